@@ -1,0 +1,1 @@
+//! Corelog's load generator.

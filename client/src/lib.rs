@@ -1,0 +1,1 @@
+//! The native Rust client of the Corelog message broker.

@@ -1,0 +1,1 @@
+//! Raft without I/O, for many mostly idle groups.

@@ -1,0 +1,1 @@
+//! The state machine of Corelog's metadata group.

@@ -1,0 +1,1 @@
+//! Corelog's Io trait and its back ends.

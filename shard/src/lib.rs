@@ -1,0 +1,1 @@
+//! One core of a Corelog node at work.

@@ -1,0 +1,1 @@
+//! Whole Corelog clusters on the simulated runtime.
