@@ -1,1 +1,9 @@
-//! Corelog's Io trait and its back ends.
+//! Corelog's [`Io`] trait and its back ends.
+
+mod aligned;
+mod doorbell;
+mod io;
+
+pub use aligned::{AlignedBuf, SECTOR};
+pub use doorbell::Doorbell;
+pub use io::{File, Io, Listener, Stream};
