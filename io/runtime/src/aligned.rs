@@ -4,12 +4,22 @@
 
 use std::mem::MaybeUninit;
 use std::ops::{Deref, DerefMut};
-use std::{fmt, ptr, slice};
+use std::{fmt, io, ptr, slice};
 
 use bytes::Bytes;
 
 /// The unit of file I/O: every position, length and buffer address is a multiple of it.
 pub const SECTOR: usize = 4096;
+
+/// Refuses what O_DIRECT may refuse, so that a mistake shows on every back end and file system.
+pub(crate) fn check_alignment(position: u64, len: usize) -> io::Result<()> {
+    let end = position.checked_add(len as u64).and_then(|end| i64::try_from(end).ok());
+    if position.is_multiple_of(SECTOR as u64) && len.is_multiple_of(SECTOR) && end.is_some() {
+        return Ok(());
+    }
+    let message = format!("cannot transfer {len} bytes at {position}: use multiples of {SECTOR} that end below 2^63");
+    Err(io::Error::new(io::ErrorKind::InvalidInput, message))
+}
 
 #[repr(C, align(4096))]
 struct Sector([u8; SECTOR]);

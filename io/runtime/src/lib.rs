@@ -3,6 +3,10 @@
 mod aligned;
 mod doorbell;
 mod io;
+mod reply;
+pub mod sim;
+mod tasks;
+mod timers;
 
 pub use aligned::{AlignedBuf, SECTOR};
 pub use doorbell::Doorbell;

@@ -1,0 +1,169 @@
+//! A simulated disk: operations in flight, and what a crash does to them.
+
+use std::collections::BTreeMap;
+use std::io::{self, ErrorKind};
+use std::mem;
+use std::path::PathBuf;
+use std::sync::Weak;
+
+use super::contents::Inode;
+use super::names::Names;
+use super::world::Agenda;
+use crate::AlignedBuf;
+use crate::reply::Reply;
+
+/// What a drive writes whole or not at all.
+const ATOMIC_WRITE: usize = 512;
+
+pub(super) struct Write {
+    pub inode: Inode,
+    pub position: u64,
+    pub buffer: AlignedBuf,
+    pub reply: Reply<(io::Result<()>, AlignedBuf)>,
+}
+
+impl Write {
+    fn end(&self) -> u64 {
+        self.position + self.buffer.len() as u64
+    }
+
+    fn land(&self) {
+        self.inode.borrow_mut().write(self.position, &self.buffer);
+    }
+
+    fn tear(&self, agenda: &mut Agenda) {
+        let mut contents = self.inode.borrow_mut();
+        // The share varies, so that a large write also loses just one sector, or keeps just one.
+        let share = agenda.rng.u8(..);
+        for (position, sector) in (self.position..).step_by(ATOMIC_WRITE).zip(self.buffer.chunks(ATOMIC_WRITE)) {
+            if agenda.rng.u8(..) < share {
+                contents.write(position, sector);
+                contents.len = contents.len.max(self.end());
+            }
+        }
+    }
+}
+
+type Action = Box<dyn FnOnce(&mut Disk, &mut Agenda)>;
+
+/// It takes effect when it completes, whether or not a task still waits for it.
+pub(super) enum Operation {
+    Write(Write),
+    Atomic(Action),
+}
+
+pub(super) struct Disk {
+    pub names: Names,
+    pub capacity: u64,
+    pub failing: bool,
+    pub locks: BTreeMap<PathBuf, Weak<()>>,
+    pub in_flight: BTreeMap<u64, Operation>,
+    /// While the disk hangs, the operations that came due meanwhile.
+    overdue: Option<Vec<u64>>,
+}
+
+impl Disk {
+    pub fn new() -> Self {
+        Self {
+            names: Names::default(),
+            capacity: 1 << 40,
+            failing: false,
+            locks: BTreeMap::new(),
+            in_flight: BTreeMap::new(),
+            overdue: None,
+        }
+    }
+
+    pub fn complete(&mut self, id: u64, agenda: &mut Agenda) {
+        if let Some(overdue) = &mut self.overdue {
+            return overdue.push(id);
+        }
+        match self.in_flight.remove(&id) {
+            Some(Operation::Write(write)) => {
+                let result = self.write(&write, agenda);
+                write.reply.send((result, write.buffer));
+            }
+            Some(Operation::Atomic(action)) => action(self, agenda),
+            None => {}
+        }
+    }
+
+    fn write(&self, write: &Write, agenda: &mut Agenda) -> io::Result<()> {
+        self.check_room(&write.inode, write.end(), agenda)?;
+        self.check_health(agenda).inspect_err(|_| write.tear(agenda))?;
+        write.land();
+        Ok(())
+    }
+
+    pub fn free_space(&self) -> u64 {
+        self.capacity.saturating_sub(self.names.used())
+    }
+
+    /// Fails unless the file can be `len` bytes long.
+    pub fn check_room(&self, inode: &Inode, len: u64, agenda: &mut Agenda) -> io::Result<()> {
+        let growth = len.saturating_sub(inode.borrow().len);
+        if growth > 0 && growth > self.free_space() {
+            agenda.stats.out_of_space += 1;
+            return Err(io::Error::from_raw_os_error(libc::ENOSPC));
+        }
+        Ok(())
+    }
+
+    pub fn check_health(&self, agenda: &mut Agenda) -> io::Result<()> {
+        agenda.stats.writes_failed += u64::from(self.failing);
+        if self.failing { Err(io::Error::from_raw_os_error(libc::EIO)) } else { Ok(()) }
+    }
+
+    pub fn lock(&mut self, path: PathBuf, holder: Weak<()>) -> io::Result<()> {
+        self.names.check_directory(&path)?;
+        if self.locks.get(&path).is_some_and(|holder| holder.strong_count() > 0) {
+            return Err(ErrorKind::WouldBlock.into());
+        }
+        self.locks.insert(path, holder);
+        Ok(())
+    }
+
+    pub fn set_hung(&mut self, hung: bool, agenda: &mut Agenda) {
+        if hung {
+            agenda.stats.disk_hangs += u64::from(self.overdue.is_none());
+            self.overdue.get_or_insert_default();
+        } else {
+            self.overdue.take().into_iter().flatten().for_each(|id| self.complete(id, agenda));
+        }
+    }
+
+    pub fn end_process(&mut self, agenda: &mut Agenda) {
+        self.crash(false, agenda);
+    }
+
+    pub fn cut_power(&mut self, agenda: &mut Agenda) {
+        self.crash(true, agenda);
+        self.names.cut_power(agenda);
+    }
+
+    fn crash(&mut self, tearing: bool, agenda: &mut Agenda) {
+        self.locks.clear();
+        let mut operations: Vec<_> = mem::take(&mut self.in_flight).into_values().collect();
+        agenda.rng.shuffle(&mut operations);
+        for operation in operations {
+            match operation {
+                Operation::Write(write) => self.interrupt(&write, tearing, agenda),
+                Operation::Atomic(action) if agenda.rng.bool() => action(self, agenda),
+                Operation::Atomic(_) => {}
+            }
+        }
+    }
+
+    fn interrupt(&self, write: &Write, tearing: bool, agenda: &mut Agenda) {
+        let fate = agenda.rng.u8(0..if tearing { 3 } else { 2 });
+        if fate == 0 || self.check_room(&write.inode, write.end(), agenda).is_err() {
+            agenda.stats.writes_dropped += 1;
+        } else if fate == 1 {
+            agenda.stats.writes_kept += 1;
+            write.land();
+        } else {
+            agenda.stats.writes_torn += 1;
+            write.tear(agenda);
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! A simulated process's open files.
+
+use std::io;
+use std::sync::Arc;
+
+use super::SimIo;
+use super::contents::Inode;
+use super::disk::{Operation, Write};
+use super::process::ended;
+use crate::aligned::check_alignment;
+use crate::reply::reply;
+use crate::{AlignedBuf, File};
+
+/// An open file on a simulated disk.
+pub struct SimFile {
+    pub(super) io: SimIo,
+    pub(super) inode: Inode,
+}
+
+/// The lock on a simulated directory.
+#[derive(Debug)]
+pub struct SimLock {
+    pub(super) _held: Arc<()>,
+}
+
+impl File for SimFile {
+    async fn read_at(&self, position: u64, len: usize) -> io::Result<AlignedBuf> {
+        check_alignment(position, len)?;
+        self.io.world()?.agenda.stats.disk_reads += 1;
+        let inode = self.inode.clone();
+        self.io.on_disk(move |_, _| Ok(inode.borrow().read(position, len))).await
+    }
+
+    async fn write_at(&self, position: u64, buffer: AlignedBuf) -> (io::Result<()>, AlignedBuf) {
+        match check_alignment(position, buffer.len()).and_then(|()| self.io.world()) {
+            Ok(mut world) => {
+                world.agenda.stats.disk_writes += 1;
+                world.agenda.stats.bytes_written += buffer.len() as u64;
+            }
+            Err(error) => return (Err(error), buffer),
+        }
+        let (reply, answer) = reply();
+        self.io.submit(Operation::Write(Write { inode: self.inode.clone(), position, buffer, reply }));
+        answer.await.unwrap_or_else(|| (Err(ended()), AlignedBuf::new()))
+    }
+
+    async fn allocate(&self, len: u64) -> io::Result<()> {
+        let inode = self.inode.clone();
+        let allocated = self.io.on_disk(move |disk, agenda| {
+            disk.check_health(agenda)?;
+            disk.check_room(&inode, len, agenda)?;
+            let mut contents = inode.borrow_mut();
+            contents.len = contents.len.max(len);
+            Ok(())
+        });
+        allocated.await
+    }
+
+    async fn truncate(&self, len: u64) -> io::Result<()> {
+        let inode = self.inode.clone();
+        self.io.on_disk(move |disk, agenda| disk.check_health(agenda).map(|()| inode.borrow_mut().set_len(len))).await
+    }
+
+    async fn size(&self) -> io::Result<u64> {
+        let inode = self.inode.clone();
+        self.io.on_disk(move |_, _| Ok(inode.borrow().len)).await
+    }
+}

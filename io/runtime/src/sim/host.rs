@@ -1,0 +1,169 @@
+//! One simulated machine, and the faults that it can suffer.
+
+use std::io;
+use std::net::IpAddr;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::task::Waker;
+
+use super::SimIo;
+use super::contents::Contents;
+use super::disk::Disk;
+use super::world::{Agenda, HostId, Machine, Shared};
+
+/// A machine with an address, a clock and a disk, which runs one process at a time. Clones are cheap.
+#[derive(Clone)]
+pub struct Host {
+    pub(super) shared: Rc<Shared>,
+    pub(super) id: HostId,
+}
+
+impl Host {
+    /// Its address.
+    pub fn ip(&self) -> IpAddr {
+        self.with(|machine, _| machine.ip)
+    }
+
+    /// The [`Io`](crate::Io) of the current process. After a power cut, this call brings the host back.
+    ///
+    /// Once that process has ended, its sockets and files fail and it spawns nothing.
+    pub fn io(&self) -> SimIo {
+        let world = &mut *self.shared.world.borrow_mut();
+        if world.network.unpowered.remove(&self.id) {
+            world.network.retransmit(&mut world.agenda);
+        }
+        SimIo { shared: self.shared.clone(), host: self.id, incarnation: world.machines[self.id].incarnation }
+    }
+
+    /// Ends the process as SIGKILL does: tasks are dropped, sockets reset and locks released.
+    ///
+    /// Each disk operation in flight takes effect now or never.
+    pub fn kill(&self) {
+        self.with(|machine, agenda| {
+            agenda.stats.kills += 1;
+            machine.disk.end_process(agenda);
+        });
+        self.end_process();
+    }
+
+    /// Cuts the power. Peers hear nothing until [`Host::io`] is next called, and then a reset.
+    ///
+    /// Each write in flight is dropped, kept or torn by 512-byte sector. Names that were not synced may revert.
+    pub fn cut_power(&self) {
+        self.with(|machine, agenda| {
+            agenda.stats.power_cuts += 1;
+            machine.disk.cut_power(agenda);
+        });
+        self.shared.world.borrow_mut().network.cut_power(self.id);
+        self.end_process();
+    }
+
+    fn end_process(&self) {
+        {
+            let world = &mut *self.shared.world.borrow_mut();
+            world.machines[self.id].incarnation += 1;
+            world.machines[self.id].paused = None;
+            world.network.end_process(self.id, &mut world.agenda);
+        }
+        // Last, so that no destructor can do what a dead process could not.
+        self.shared.tasks.cancel(|owner| owner == self.id);
+    }
+
+    /// Stops the process as SIGSTOP does. Its kernel still accepts connections, takes in bytes and finishes writes.
+    pub fn pause(&self) {
+        self.with(|machine, agenda| {
+            agenda.stats.pauses += u64::from(machine.paused.is_none());
+            machine.paused.get_or_insert_default();
+        });
+    }
+
+    /// Lets a paused process go on.
+    pub fn resume(&self) {
+        self.with(|machine, _| machine.paused.take()).into_iter().flatten().for_each(Waker::wake);
+    }
+
+    /// Moves the wall clock by `millis`, forward or back. Monotonic time is not affected.
+    pub fn jump_clock(&self, millis: i64) {
+        self.with(|machine, agenda| {
+            agenda.stats.clock_jumps += 1;
+            machine.clock_offset = machine.clock_offset.saturating_add(millis);
+        });
+    }
+
+    /// Removes every file and directory.
+    pub fn wipe_disk(&self) {
+        self.with(|machine, agenda| {
+            agenda.stats.disks_wiped += 1;
+            machine.disk.names = Default::default();
+        });
+    }
+
+    /// While true, no disk operation completes.
+    pub fn hang_disk(&self, hung: bool) {
+        self.with(|machine, agenda| machine.disk.set_hung(hung, agenda));
+    }
+
+    /// While true, whatever would make something durable fails. A write that fails may have landed in part.
+    pub fn fail_writes(&self, failing: bool) {
+        self.with(|machine, _| machine.disk.failing = failing);
+    }
+
+    /// Limits the sum of the files' lengths. The default is 1 TiB.
+    pub fn set_disk_capacity(&self, bytes: u64) {
+        self.with(|machine, _| machine.disk.capacity = bytes);
+    }
+
+    /// The sum of the files' lengths.
+    pub fn disk_usage(&self) -> u64 {
+        self.with(|machine, _| machine.disk.names.used())
+    }
+
+    /// The paths of all files, sorted.
+    pub fn files(&self) -> Vec<PathBuf> {
+        self.with(|machine, _| machine.disk.names.paths())
+    }
+
+    /// The length of a file.
+    pub fn file_size(&self, path: impl AsRef<Path>) -> io::Result<u64> {
+        self.with_file(path.as_ref(), |contents, _| contents.len)
+    }
+
+    /// A whole file, holes included.
+    pub fn read_file(&self, path: impl AsRef<Path>) -> io::Result<Vec<u8>> {
+        self.read_file_at(path, 0, usize::MAX)
+    }
+
+    /// Up to `len` bytes of a file, with any alignment.
+    pub fn read_file_at(&self, path: impl AsRef<Path>, position: u64, len: usize) -> io::Result<Vec<u8>> {
+        self.with_file(path.as_ref(), |contents, _| contents.read(position, len).to_vec())
+    }
+
+    /// Overwrites part of a file at once and durably, with any alignment.
+    pub fn overwrite_file(&self, path: impl AsRef<Path>, position: u64, bytes: &[u8]) -> io::Result<()> {
+        self.with_file(path.as_ref(), |contents, agenda| {
+            agenda.stats.files_overwritten += 1;
+            contents.write(position, bytes);
+        })
+    }
+
+    /// Flips one bit of the byte at `position`. Panics if the file is missing or ends before that.
+    pub fn flip_bit(&self, path: impl AsRef<Path>, position: u64) {
+        self.with_file(path.as_ref(), |contents, agenda| {
+            let byte = *contents.read(position, 1).first().expect("the bit to flip lies within the file");
+            contents.write(position, &[byte ^ (1 << agenda.rng.u8(0..8))]);
+            agenda.stats.bits_flipped += 1;
+        })
+        .expect("the file to damage exists");
+    }
+
+    fn with_file<T>(&self, path: &Path, act: impl FnOnce(&mut Contents, &mut Agenda) -> T) -> io::Result<T> {
+        self.with(|Machine { disk: Disk { names, .. }, .. }, agenda| {
+            Ok(act(&mut names.open(path)?.borrow_mut(), agenda))
+        })
+    }
+
+    fn with<T>(&self, act: impl FnOnce(&mut Machine, &mut Agenda) -> T) -> T {
+        let world = &mut *self.shared.world.borrow_mut();
+        act(&mut world.machines[self.id], &mut world.agenda)
+    }
+}

@@ -1,0 +1,315 @@
+//! Simulated TCP: ordered packets between sockets, over links that can be slow or blocked.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::io::{self, ErrorKind};
+use std::net::IpAddr;
+use std::ops::RangeInclusive;
+use std::sync::mpsc::{Receiver, Sender, channel};
+use std::task::{Poll, Waker};
+use std::time::Duration;
+
+use bytes::{Buf, Bytes, BytesMut};
+
+use super::world::{Agenda, Event, HostId};
+
+const EPHEMERAL_PORTS: RangeInclusive<u16> = 32768..=60999;
+
+/// The two ends of a connection differ in the lowest bit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct SocketId(u64);
+
+impl SocketId {
+    fn peer(self) -> Self {
+        Self(self.0 ^ 1)
+    }
+}
+
+enum Packet {
+    Data(Bytes),
+    End,
+    Reset,
+}
+
+/// One end of a connection. It stays until both ends are closed.
+#[derive(Default)]
+struct Socket {
+    host: HostId,
+    peer_host: HostId,
+    /// Packets on their way here, with the earliest time at which each may arrive.
+    incoming: VecDeque<(Duration, Packet)>,
+    received: VecDeque<Bytes>,
+    /// Bytes that the peer has sent and that have not been read.
+    unread: usize,
+    peer_ended: bool,
+    reset: bool,
+    shut_down: bool,
+    closed: bool,
+    reader: Option<Waker>,
+    writer: Option<Waker>,
+}
+
+impl Socket {
+    fn wake(&mut self) {
+        self.reader.take().into_iter().chain(self.writer.take()).for_each(Waker::wake);
+    }
+}
+
+struct Port {
+    ip: IpAddr,
+    backlog: VecDeque<SocketId>,
+    acceptors: Vec<Waker>,
+}
+
+pub(super) struct Network {
+    pub latency: RangeInclusive<Duration>,
+    pub window: usize,
+    pub delays: BTreeMap<(HostId, HostId), Duration>,
+    pub blocked: BTreeSet<(HostId, HostId)>,
+    pub unpowered: BTreeSet<HostId>,
+    /// Takes the sockets that were dropped while detached, when they cannot reach this state.
+    pub abandon: Sender<SocketId>,
+    abandoned: Receiver<SocketId>,
+    sockets: BTreeMap<SocketId, Socket>,
+    ports: BTreeMap<(HostId, u16), Port>,
+}
+
+impl Network {
+    pub fn new() -> Self {
+        let (abandon, abandoned) = channel();
+        Self {
+            latency: Duration::from_micros(50)..=Duration::from_micros(500),
+            window: 256 * 1024,
+            delays: BTreeMap::new(),
+            blocked: BTreeSet::new(),
+            unpowered: BTreeSet::new(),
+            abandon,
+            abandoned,
+            sockets: BTreeMap::new(),
+            ports: BTreeMap::new(),
+        }
+    }
+
+    pub fn reaches(&self, from: HostId, to: HostId) -> bool {
+        !self.blocked.contains(&(from, to)) && !self.unpowered.contains(&from) && !self.unpowered.contains(&to)
+    }
+
+    pub fn travel_time(&self, from: HostId, to: HostId, agenda: &mut Agenda) -> Duration {
+        agenda.pick(&self.latency) + self.delays.get(&(from, to)).copied().unwrap_or_default()
+    }
+
+    fn socket(&mut self, id: SocketId) -> &mut Socket {
+        self.sockets.get_mut(&id).expect("a socket stays while either end is open")
+    }
+
+    pub fn listen(&mut self, host: HostId, ip: IpAddr, port: u16) -> io::Result<u16> {
+        let mut candidates = if port == 0 { EPHEMERAL_PORTS } else { port..=port };
+        let port = candidates.find(|port| !self.ports.contains_key(&(host, *port))).ok_or(ErrorKind::AddrInUse)?;
+        self.ports.insert((host, port), Port { ip, backlog: VecDeque::new(), acceptors: Vec::new() });
+        Ok(port)
+    }
+
+    pub fn stop_listening(&mut self, host: HostId, port: u16, agenda: &mut Agenda) {
+        let Some(port) = self.ports.remove(&(host, port)) else { return };
+        port.backlog.into_iter().for_each(|socket| self.abort(socket, agenda));
+        port.acceptors.into_iter().for_each(Waker::wake);
+    }
+
+    /// The caller's end of a new connection, if something listens at that address of `to`.
+    pub fn connect(&mut self, from: HostId, to: HostId, ip: IpAddr, port: u16, id: u64) -> Option<SocketId> {
+        let port = self.ports.get_mut(&(to, port)).filter(|port| port.ip.is_unspecified() || port.ip == ip)?;
+        let socket = SocketId(id * 2);
+        port.backlog.push_back(socket.peer());
+        port.acceptors.drain(..).for_each(Waker::wake);
+        self.sockets.insert(socket, Socket { host: from, peer_host: to, ..Socket::default() });
+        self.sockets.insert(socket.peer(), Socket { host: to, peer_host: from, ..Socket::default() });
+        Some(socket)
+    }
+
+    pub fn accept(&mut self, host: HostId, port: u16, waker: &Waker) -> Poll<SocketId> {
+        let port = self.ports.get_mut(&(host, port)).expect("a listener holds its port");
+        if port.backlog.is_empty() {
+            port.acceptors.push(waker.clone());
+        }
+        port.backlog.pop_front().map_or(Poll::Pending, Poll::Ready)
+    }
+
+    /// Appends at most `limit` bytes to `buffer`.
+    pub fn read(
+        &mut self,
+        id: SocketId,
+        buffer: &mut BytesMut,
+        limit: usize,
+        waker: &Waker,
+        agenda: &mut Agenda,
+    ) -> Poll<io::Result<usize>> {
+        let socket = self.socket(id);
+        if socket.received.is_empty() {
+            if socket.peer_ended || socket.shut_down {
+                return Poll::Ready(Ok(0));
+            } else if socket.reset {
+                return Poll::Ready(Err(ErrorKind::ConnectionReset.into()));
+            }
+            socket.reader = Some(waker.clone());
+            return Poll::Pending;
+        }
+        let mut len = limit.min(socket.received.iter().take(limit).map(Bytes::len).sum());
+        if len > 1 && agenda.rng.u8(..4) == 0 {
+            len = agenda.rng.usize(1..len);
+            agenda.stats.reads_split += 1;
+        }
+        let end = buffer.len() + len;
+        while buffer.len() < end {
+            let chunk = &mut socket.received[0];
+            let taken = chunk.len().min(end - buffer.len());
+            buffer.extend_from_slice(&chunk[..taken]);
+            chunk.advance(taken);
+            socket.received.pop_front_if(|chunk| chunk.is_empty());
+        }
+        socket.unread -= len;
+        self.socket(id.peer()).writer.take().into_iter().for_each(Waker::wake);
+        Poll::Ready(Ok(len))
+    }
+
+    /// Sends, and takes off `chunks`, as much as the peer has room for.
+    pub fn write(
+        &mut self,
+        id: SocketId,
+        chunks: &mut VecDeque<Bytes>,
+        waker: &Waker,
+        agenda: &mut Agenda,
+    ) -> Poll<io::Result<()>> {
+        let socket = self.socket(id);
+        if socket.shut_down || socket.reset {
+            return Poll::Ready(Err(ErrorKind::BrokenPipe.into()));
+        }
+        let mut room = self.window.saturating_sub(self.socket(id.peer()).unread);
+        let mut packets = Vec::new();
+        while let Some(chunk) = chunks.front_mut().filter(|_| room > 0) {
+            let piece = chunk.split_to(chunk.len().min(room));
+            chunks.pop_front_if(|chunk| chunk.is_empty());
+            room -= piece.len();
+            self.socket(id.peer()).unread += piece.len();
+            agenda.stats.bytes_sent += piece.len() as u64;
+            packets.push(Packet::Data(piece));
+        }
+        if !packets.is_empty() {
+            self.send(id, packets, agenda);
+        }
+        if chunks.is_empty() {
+            return Poll::Ready(Ok(()));
+        }
+        self.socket(id).writer = Some(waker.clone());
+        Poll::Pending
+    }
+
+    fn send(&mut self, from: SocketId, packets: impl IntoIterator<Item = Packet>, agenda: &mut Agenda) {
+        let Socket { host, peer_host, .. } = *self.socket(from);
+        let arrival = agenda.now + self.travel_time(host, peer_host, agenda);
+        self.socket(from.peer()).incoming.extend(packets.into_iter().map(|packet| (arrival, packet)));
+        agenda.schedule(arrival, Event::Arrival(from.peer()));
+    }
+
+    /// Lets in the packets that are due. One that is early waits for those before it.
+    pub fn deliver(&mut self, id: SocketId, agenda: &mut Agenda) {
+        if !self.sockets.get(&id).is_some_and(|socket| self.reaches(socket.peer_host, socket.host)) {
+            return;
+        }
+        let socket = self.socket(id);
+        let mut unwanted = false;
+        while let Some((_, packet)) = socket.incoming.pop_front_if(|(arrival, _)| *arrival <= agenda.now) {
+            match packet {
+                Packet::Data(_) if socket.shut_down || socket.reset => unwanted = true,
+                Packet::Data(bytes) => socket.received.push_back(bytes),
+                Packet::End => socket.peer_ended = true,
+                Packet::Reset => socket.reset = true,
+            }
+            socket.wake();
+        }
+        if unwanted && !socket.reset {
+            socket.reset = true;
+            self.send(id, [Packet::Reset], agenda);
+        }
+    }
+
+    /// Tries again to deliver what was held back.
+    pub fn retransmit(&mut self, agenda: &mut Agenda) {
+        for (id, socket) in self.sockets.iter().filter(|(_, socket)| !socket.incoming.is_empty()) {
+            let arrival = agenda.now + self.travel_time(socket.peer_host, socket.host, agenda);
+            agenda.schedule(arrival, Event::Arrival(*id));
+        }
+    }
+
+    pub fn shut_down(&mut self, id: SocketId, agenda: &mut Agenda) {
+        let socket = self.socket(id);
+        socket.wake();
+        if !std::mem::replace(&mut socket.shut_down, true) && !socket.reset {
+            self.send(id, [Packet::End], agenda);
+        }
+    }
+
+    /// As in TCP, closing a socket with bytes unread resets the connection.
+    pub fn close(&mut self, id: SocketId, agenda: &mut Agenda) {
+        match self.sockets.get(&id).filter(|socket| !socket.closed) {
+            Some(socket) if socket.received.is_empty() => {
+                self.shut_down(id, agenda);
+                self.release(id);
+            }
+            Some(_) => self.abort(id, agenda),
+            None => {}
+        }
+    }
+
+    pub fn close_abandoned(&mut self, agenda: &mut Agenda) {
+        while let Ok(id) = self.abandoned.try_recv() {
+            self.close(id, agenda);
+        }
+    }
+
+    fn abort(&mut self, id: SocketId, agenda: &mut Agenda) {
+        self.socket(id).reset = true;
+        self.send(id, [Packet::Reset], agenda);
+        self.release(id);
+    }
+
+    fn release(&mut self, id: SocketId) {
+        let socket = self.socket(id);
+        socket.closed = true;
+        socket.received.clear();
+        socket.wake();
+        if self.socket(id.peer()).closed {
+            self.sockets.remove(&id);
+            self.sockets.remove(&id.peer());
+        }
+    }
+
+    pub fn end_process(&mut self, host: HostId, agenda: &mut Agenda) {
+        let ports = self.ports.extract_if((host, 0)..=(host, u16::MAX), |_, _| true);
+        ports.flat_map(|(_, port)| port.acceptors).for_each(Waker::wake);
+        let open = self.sockets.iter().filter(|(_, socket)| socket.host == host && !socket.closed);
+        for id in open.map(|(id, _)| *id).collect::<Vec<_>>() {
+            self.abort(id, agenda);
+        }
+    }
+
+    /// Loses what the host was sending. The reset in its place is held back until the host has power again.
+    pub fn cut_power(&mut self, host: HostId) {
+        self.unpowered.insert(host);
+        for socket in self.sockets.values_mut().filter(|socket| socket.peer_host == host) {
+            socket.incoming = [(Duration::ZERO, Packet::Reset)].into();
+        }
+    }
+
+    /// Returns the number of connections that it broke.
+    pub fn reset_between(&mut self, a: HostId, b: HostId) -> u64 {
+        let mut broken = BTreeSet::new();
+        for (id, socket) in &mut self.sockets {
+            if [(a, b), (b, a)].contains(&(socket.host, socket.peer_host)) && !socket.reset {
+                socket.reset = true;
+                socket.incoming.clear();
+                socket.wake();
+                broken.insert(id.0 / 2);
+            }
+        }
+        broken.len() as u64
+    }
+}

@@ -1,0 +1,137 @@
+//! The tasks of one thread, and wakers that any thread may use or drop.
+//!
+//! A waker holds only a task's number. The future stays in the table, so it is always dropped on its own thread.
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::pin::Pin;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::task::{Context, Wake, Waker};
+
+/// Stands for the future that a runtime blocks on, which borrows from the caller and so is not in the table.
+const MAIN: usize = usize::MAX;
+
+#[derive(Default)]
+struct Queue {
+    ready: VecDeque<usize>,
+    /// Wakes the runtime, while it sleeps.
+    sleeper: Option<Waker>,
+}
+
+fn lock(queue: &Mutex<Queue>) -> MutexGuard<'_, Queue> {
+    queue.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+struct Signal {
+    index: usize,
+    queued: AtomicBool,
+    queue: Arc<Mutex<Queue>>,
+}
+
+impl Wake for Signal {
+    fn wake(self: Arc<Self>) {
+        self.wake_by_ref();
+    }
+
+    fn wake_by_ref(self: &Arc<Self>) {
+        if !self.queued.swap(true, Ordering::AcqRel) {
+            let mut queue = lock(&self.queue);
+            queue.ready.push_back(self.index);
+            // Under the lock, so that no thread still holds this waker once its runtime has taken it back.
+            if let Some(sleeper) = queue.sleeper.take() {
+                sleeper.wake();
+            }
+        }
+    }
+}
+
+struct Task<O> {
+    owner: O,
+    signal: Arc<Signal>,
+    /// Absent while it is being polled.
+    future: Option<Pin<Box<dyn Future<Output = ()>>>>,
+}
+
+/// Whose turn it is.
+pub(crate) enum Turn<O> {
+    Main,
+    Task { index: usize, owner: O, waker: Waker },
+}
+
+/// Tasks, each with an owner of type `O`, served in the order in which they were woken.
+pub(crate) struct Tasks<O> {
+    table: RefCell<Vec<Option<Task<O>>>>,
+    vacant: RefCell<Vec<usize>>,
+    main: Arc<Signal>,
+}
+
+impl<O: Copy + PartialEq> Tasks<O> {
+    pub(crate) fn new() -> Self {
+        let main = Arc::new(Signal { index: MAIN, queued: AtomicBool::new(false), queue: Arc::default() });
+        Self { table: RefCell::default(), vacant: RefCell::default(), main }
+    }
+
+    pub(crate) fn main_waker(&self) -> Waker {
+        self.main.clone().into()
+    }
+
+    pub(crate) fn spawn(&self, owner: O, future: impl Future<Output = ()> + 'static) {
+        let mut table = self.table.borrow_mut();
+        let index = self.vacant.borrow_mut().pop().unwrap_or_else(|| {
+            table.push(None);
+            table.len() - 1
+        });
+        let signal = Arc::new(Signal { index, queued: AtomicBool::new(false), queue: self.main.queue.clone() });
+        signal.wake_by_ref();
+        table[index] = Some(Task { owner, signal, future: Some(Box::pin(future)) });
+    }
+
+    /// Takes the next task off the queue. The caller polls it, or keeps its waker to queue it again.
+    pub(crate) fn next(&self) -> Option<Turn<O>> {
+        loop {
+            let index = lock(&self.main.queue).ready.pop_front()?;
+            if index == MAIN {
+                self.main.queued.swap(false, Ordering::AcqRel);
+                return Some(Turn::Main);
+            }
+            if let Some(task) = &self.table.borrow()[index] {
+                task.signal.queued.swap(false, Ordering::AcqRel);
+                return Some(Turn::Task { index, owner: task.owner, waker: task.signal.clone().into() });
+            }
+        }
+    }
+
+    pub(crate) fn poll(&self, index: usize, waker: &Waker) {
+        let taken = self.table.borrow_mut()[index].as_mut().and_then(|task| task.future.take());
+        let mut future = taken.expect("a task does not drive its own runtime");
+        let finished = future.as_mut().poll(&mut Context::from_waker(waker)).is_ready();
+        let mut table = self.table.borrow_mut();
+        // A task may have cancelled itself, and another may have its place by now.
+        match &mut table[index] {
+            Some(Task { future: place @ None, .. }) if !finished => *place = Some(future),
+            slot @ Some(Task { future: None, .. }) => drop(self.vacate(slot)),
+            _ => {}
+        }
+    }
+
+    /// Drops the tasks of the owners that `doomed` picks, and any that their destructors spawn.
+    pub(crate) fn cancel(&self, doomed: impl Fn(O) -> bool) {
+        loop {
+            let mut table = self.table.borrow_mut();
+            let slots = table.iter_mut().filter(|slot| slot.as_ref().is_some_and(|task| doomed(task.owner)));
+            let cancelled: Vec<_> = slots.map(|slot| self.vacate(slot)).collect();
+            drop(table);
+            if cancelled.is_empty() {
+                return;
+            }
+        }
+    }
+
+    fn vacate(&self, slot: &mut Option<Task<O>>) -> Task<O> {
+        let task = slot.take().expect("only a task that exists ends");
+        task.signal.queued.store(true, Ordering::Release);
+        self.vacant.borrow_mut().push(task.signal.index);
+        task
+    }
+}
