@@ -1,0 +1,105 @@
+//! Encoding records into a batch.
+
+use bytes::{BufMut, BytesMut};
+
+use super::{BATCH_HEADER_BYTES, BatchHeader, Compression, RecordHeader, varint};
+use crate::{Offset, Timestamp};
+
+/// Collects records into one batch.
+#[derive(Debug)]
+pub struct BatchBuilder {
+    buffer: BytesMut,
+    records: u32,
+    base_timestamp: Timestamp,
+    max_timestamp: Timestamp,
+}
+
+impl BatchBuilder {
+    /// An empty batch that takes `capacity` bytes before it has to grow.
+    pub fn with_capacity(capacity: usize) -> Self {
+        let mut buffer = BytesMut::with_capacity(capacity.max(BATCH_HEADER_BYTES));
+        buffer.put_bytes(0, BATCH_HEADER_BYTES);
+        Self { buffer, records: 0, base_timestamp: Timestamp(0), max_timestamp: Timestamp(i64::MIN) }
+    }
+
+    /// How many records it holds.
+    pub fn records(&self) -> u32 {
+        self.records
+    }
+
+    /// Its bytes so far, with the header and before compression.
+    pub fn size(&self) -> usize {
+        self.buffer.len()
+    }
+
+    /// The most that such a record adds to any batch.
+    pub fn record_size_bound(key: Option<&[u8]>, value: Option<&[u8]>, headers: &[RecordHeader]) -> usize {
+        const LENGTH_ATTRIBUTES_AND_DELTAS: usize = 5 + 1 + 10 + 5;
+        LENGTH_ATTRIBUTES_AND_DELTAS + content_size(key, value, headers)
+    }
+
+    /// Appends a record. The caller keeps the batch within [`limits::BATCH_BYTES`](crate::limits::BATCH_BYTES).
+    pub fn push(&mut self, timestamp: Timestamp, key: Option<&[u8]>, value: Option<&[u8]>, headers: &[RecordHeader]) {
+        if self.records == 0 {
+            self.base_timestamp = timestamp;
+        }
+        self.max_timestamp = self.max_timestamp.max(timestamp);
+        let (time_delta, offset_delta) = (timestamp.0.wrapping_sub(self.base_timestamp.0), self.records.into());
+        let length = 1 + varint::size(time_delta) + varint::size(offset_delta) + content_size(key, value, headers);
+
+        let out = &mut self.buffer;
+        out.reserve(varint::size(length as i64) + length);
+        varint::put(out, length as i64);
+        out.put_u8(0);
+        varint::put(out, time_delta);
+        varint::put(out, offset_delta);
+        put_field(out, key);
+        put_field(out, value);
+        varint::put(out, headers.len() as i64);
+        for header in headers {
+            put_field(out, Some(header.key.as_bytes()));
+            put_field(out, header.value.as_deref());
+        }
+        self.records += 1;
+    }
+
+    /// The batch, ready for [`seal`](super::seal). It stays uncompressed if compressing would not make it smaller.
+    pub fn finish(self, wanted: Compression) -> BytesMut {
+        assert!(self.records > 0, "a batch needs a record");
+        let (mut batch, compression) = match self.compressed(wanted) {
+            Some(batch) => (batch, wanted),
+            None => (self.buffer, Compression::None),
+        };
+        let Self { records, base_timestamp, max_timestamp, .. } = self;
+        BatchHeader { base_offset: Offset(0), records, compression, base_timestamp, max_timestamp, producer: None }
+            .write(&mut batch);
+        batch
+    }
+
+    fn compressed(&self, compression: Compression) -> Option<BytesMut> {
+        if compression == Compression::None {
+            return None;
+        }
+        let mut batch = BytesMut::zeroed(BATCH_HEADER_BYTES);
+        compression.compress(&self.buffer[BATCH_HEADER_BYTES..], &mut batch).ok()?;
+        (batch.len() < self.buffer.len()).then_some(batch)
+    }
+}
+
+fn content_size(key: Option<&[u8]>, value: Option<&[u8]>, headers: &[RecordHeader]) -> usize {
+    let header_size =
+        |header: &RecordHeader| field_size(Some(header.key.as_bytes())) + field_size(header.value.as_deref());
+    field_size(key)
+        + field_size(value)
+        + varint::size(headers.len() as i64)
+        + headers.iter().map(header_size).sum::<usize>()
+}
+
+fn field_size(field: Option<&[u8]>) -> usize {
+    field.map_or(1, |bytes| varint::size(bytes.len() as i64) + bytes.len())
+}
+
+fn put_field(out: &mut BytesMut, field: Option<&[u8]>) {
+    varint::put(out, field.map_or(-1, |bytes| bytes.len() as i64));
+    out.extend_from_slice(field.unwrap_or_default());
+}

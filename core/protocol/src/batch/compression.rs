@@ -1,0 +1,82 @@
+//! The codecs of a batch's records.
+
+use std::io::{self, Read, Write};
+
+use bytes::{BufMut, BytesMut};
+
+use super::BatchError;
+use crate::limits;
+
+/// A zstd frame states its own window, and the decoder allocates it. 2^26 covers the largest batch.
+const ZSTD_WINDOW_LOG: u32 = 26;
+
+/// How a batch's records are compressed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Compression {
+    /// Not at all.
+    #[default]
+    None,
+    /// In the LZ4 frame format.
+    Lz4,
+    /// With Zstandard.
+    Zstd,
+}
+
+impl Compression {
+    pub(super) fn code(self) -> u16 {
+        match self {
+            Self::None => 0,
+            Self::Lz4 => 3,
+            Self::Zstd => 4,
+        }
+    }
+
+    pub(super) fn from_code(code: u16) -> Result<Self, BatchError> {
+        match code {
+            0 => Ok(Self::None),
+            1 => Err(BatchError::Unsupported("gzip")),
+            2 => Err(BatchError::Unsupported("snappy")),
+            3 => Ok(Self::Lz4),
+            4 => Ok(Self::Zstd),
+            _ => Err(BatchError::Unsupported("an unknown codec")),
+        }
+    }
+
+    pub(super) fn compress(self, records: &[u8], out: &mut BytesMut) -> io::Result<()> {
+        let mut out = out.writer();
+        match self {
+            Self::None => out.write_all(records),
+            Self::Lz4 => {
+                let mut encoder = lz4_flex::frame::FrameEncoder::new(out);
+                encoder.write_all(records)?;
+                encoder.finish()?;
+                Ok(())
+            }
+            Self::Zstd => out.write_all(&zstd::bulk::compress(records, zstd::DEFAULT_COMPRESSION_LEVEL)?),
+        }
+    }
+
+    /// `None` if the records are not compressed.
+    pub(super) fn decompress(self, body: &[u8]) -> Result<Option<Vec<u8>>, BatchError> {
+        let records = match self {
+            Self::None => return Ok(None),
+            Self::Lz4 => read_to_limit(lz4_flex::frame::FrameDecoder::new(body)),
+            Self::Zstd => zstd::Decoder::with_buffer(body).and_then(|mut decoder| {
+                decoder.window_log_max(ZSTD_WINDOW_LOG)?;
+                read_to_limit(decoder)
+            }),
+        };
+        match records {
+            Ok(records) if records.len() > limits::DECOMPRESSED_BYTES => Err(BatchError::ExpandsTooFar),
+            Ok(records) => Ok(Some(records)),
+            Err(_) => Err(BatchError::Malformed("its records do not decompress")),
+        }
+    }
+}
+
+fn read_to_limit(decoder: impl Read) -> io::Result<Vec<u8>> {
+    let mut records = Vec::new();
+    decoder.take(limits::DECOMPRESSED_BYTES as u64 + 1).read_to_end(&mut records)?;
+    Ok(records)
+}

@@ -1,0 +1,52 @@
+//! Record batches, in the layout of Kafka's record batch v2. The same bytes serve the wire and the disk.
+
+mod builder;
+mod compression;
+mod header;
+mod records;
+mod varint;
+
+pub use builder::BatchBuilder;
+pub use compression::Compression;
+pub use header::{BATCH_HEADER_BYTES, BatchHeader, ProducerStamp, seal, sequence_after, stamp};
+pub use records::{Record, RecordHeader, Records, validate};
+
+use crate::{ErrorCode, ServerError};
+
+/// Why a batch cannot be read.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum BatchError {
+    /// It passes [`limits::BATCH_BYTES`](crate::limits::BATCH_BYTES).
+    #[error("the batch is {0} bytes, but the limit is 8 MiB; send smaller batches or smaller records")]
+    TooLarge(usize),
+    /// It passes [`limits::DECOMPRESSED_BYTES`](crate::limits::DECOMPRESSED_BYTES).
+    #[error("the batch decompresses to more than the limit of 64 MiB; send smaller batches")]
+    ExpandsTooFar,
+    /// Its bytes do not match its checksum.
+    #[error(
+        "the batch's checksum is {stated:#010x}, but its bytes give {actual:#010x}; it was damaged, so send it again"
+    )]
+    Checksum {
+        /// The checksum in its header.
+        stated: u32,
+        /// The checksum of its bytes.
+        actual: u32,
+    },
+    /// It uses a part of Kafka's format that Corelog does not offer.
+    #[error("the batch uses {0}, which is not supported; send plain batches with no compression, lz4 or zstd")]
+    Unsupported(&'static str),
+    /// It does not parse.
+    #[error("the batch is malformed: {0}; encode it as a Kafka record batch v2")]
+    Malformed(&'static str),
+}
+
+impl From<BatchError> for ServerError {
+    fn from(error: BatchError) -> Self {
+        let code = match error {
+            BatchError::TooLarge(_) | BatchError::ExpandsTooFar => ErrorCode::LimitExceeded,
+            _ => ErrorCode::InvalidBatch,
+        };
+        Self::new(code, error)
+    }
+}

@@ -1,0 +1,137 @@
+//! Checking and decoding the records of a batch.
+
+use bytes::Bytes;
+
+use super::{BATCH_HEADER_BYTES, BatchError, BatchHeader, varint};
+use crate::{Offset, Timestamp};
+
+const UNPARSED: BatchError = BatchError::Malformed("a record does not parse");
+
+/// A named value beside a record's key and value.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RecordHeader {
+    /// Its name. A record may have several headers of one name.
+    pub key: String,
+    /// Its value.
+    pub value: Option<Bytes>,
+}
+
+/// A decoded record. Its bytes are shared with its batch.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Record {
+    /// Its place in the partition.
+    pub offset: Offset,
+    /// The time that its producer gave it.
+    pub timestamp: Timestamp,
+    /// Its key.
+    pub key: Option<Bytes>,
+    /// Its value.
+    pub value: Option<Bytes>,
+    /// Its headers, in order.
+    pub headers: Vec<RecordHeader>,
+}
+
+/// Checks all of a batch: header, checksum, compression and every record. Allocates only to decompress.
+pub fn validate(batch: &[u8]) -> Result<BatchHeader, BatchError> {
+    let header = BatchHeader::verify(batch)?;
+    let body = &batch[BATCH_HEADER_BYTES..];
+    let decompressed = header.compression.decompress(body)?;
+    let mut rest = decompressed.as_deref().unwrap_or(body);
+    let mut latest = Timestamp(i64::MIN);
+    for position in 0..header.records {
+        let record = RawRecord::take(&mut rest, &header, position, |_, _| ()).ok_or(UNPARSED)?;
+        latest = latest.max(record.timestamp);
+    }
+    if !rest.is_empty() {
+        return Err(BatchError::Malformed("bytes follow its last record"));
+    }
+    // Seeking by time trusts this field.
+    if latest != header.max_timestamp {
+        return Err(BatchError::Malformed("its latest timestamp is not the one that it states"));
+    }
+    Ok(header)
+}
+
+/// The records of one batch, in order. It ends after the first error.
+#[derive(Debug)]
+pub struct Records {
+    header: BatchHeader,
+    body: Bytes,
+    read: usize,
+    position: u32,
+}
+
+impl Records {
+    /// Checks the batch's checksum, and decompresses it.
+    pub fn new(batch: Bytes) -> Result<Self, BatchError> {
+        let header = BatchHeader::verify(&batch)?;
+        let body = batch.slice(BATCH_HEADER_BYTES..);
+        let body = header.compression.decompress(&body)?.map_or(body, Bytes::from);
+        Ok(Self { header, body, read: 0, position: 0 })
+    }
+
+    /// The batch's header.
+    pub fn header(&self) -> &BatchHeader {
+        &self.header
+    }
+}
+
+impl Iterator for Records {
+    type Item = Result<Record, BatchError>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        if self.position == self.header.records {
+            return None;
+        }
+        let share = |field: Option<&[u8]>| field.map(|bytes| self.body.slice_ref(bytes));
+        let mut headers = Vec::new();
+        let mut rest = &self.body[self.read..];
+        let keep = |key: &str, value| headers.push(RecordHeader { key: key.to_owned(), value: share(value) });
+        let Some(raw) = RawRecord::take(&mut rest, &self.header, self.position, keep) else {
+            self.position = self.header.records;
+            return Some(Err(UNPARSED));
+        };
+        let offset = Offset(self.header.base_offset.0.saturating_add(self.position.into()));
+        let record = Record { offset, timestamp: raw.timestamp, key: share(raw.key), value: share(raw.value), headers };
+        self.read = self.body.len() - rest.len();
+        self.position += 1;
+        Some(Ok(record))
+    }
+}
+
+struct RawRecord<'a> {
+    timestamp: Timestamp,
+    key: Option<&'a [u8]>,
+    value: Option<&'a [u8]>,
+}
+
+impl<'a> RawRecord<'a> {
+    #[inline]
+    fn take(
+        input: &mut &'a [u8],
+        batch: &BatchHeader,
+        position: u32,
+        mut on_header: impl FnMut(&'a str, Option<&'a [u8]>),
+    ) -> Option<Self> {
+        let record = &mut take_field(input)??;
+        let _attributes = record.split_off_first()?;
+        let timestamp = Timestamp(batch.base_timestamp.0.wrapping_add(varint::take(record)?));
+        if varint::take(record)? != i64::from(position) {
+            return None;
+        }
+        let (key, value) = (take_field(record)?, take_field(record)?);
+        for _ in 0..u32::try_from(varint::take(record)?).ok()? {
+            on_header(str::from_utf8(take_field(record)??).ok()?, take_field(record)?);
+        }
+        record.is_empty().then_some(Self { timestamp, key, value })
+    }
+}
+
+/// The outer `None` is a parse error, and the inner one a null field.
+#[inline]
+fn take_field<'a>(input: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
+    match varint::take(input)? {
+        -1 => Some(None),
+        length => input.split_off(..usize::try_from(length).ok()?).map(Some),
+    }
+}

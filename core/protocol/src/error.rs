@@ -1,0 +1,153 @@
+//! The errors that a node sends to a client.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{NodeId, ShardId};
+
+macro_rules! error_codes {
+    ($($(#[$doc:meta])* $name:ident = $code:literal, $class:ident;)*) => {
+        /// Why a node did not do what was asked.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+        #[serde(from = "u16", into = "u16")]
+        #[non_exhaustive]
+        pub enum ErrorCode {
+            $($(#[$doc])* $name,)*
+            /// A code from a later release. The error's text tells what it means.
+            Other(u16),
+        }
+
+        impl From<u16> for ErrorCode {
+            fn from(code: u16) -> Self {
+                match code {
+                    $($code => Self::$name,)*
+                    other => Self::Other(other),
+                }
+            }
+        }
+
+        impl From<ErrorCode> for u16 {
+            fn from(code: ErrorCode) -> Self {
+                match code {
+                    $(ErrorCode::$name => $code,)*
+                    ErrorCode::Other(other) => other,
+                }
+            }
+        }
+
+        impl ErrorCode {
+            /// Whether the same request may succeed when it is sent again.
+            pub fn is_retriable(self) -> bool {
+                let class = match self {
+                    $(Self::$name => Class::$class,)*
+                    Self::Other(_) => Class::Final,
+                };
+                matches!(class, Class::Retry)
+            }
+        }
+    };
+}
+
+enum Class {
+    Retry,
+    Final,
+}
+
+error_codes! {
+    /// The frame or its body does not parse.
+    Malformed = 1, Final;
+    /// The two sides share no protocol version.
+    UnsupportedVersion = 2, Final;
+    /// The node knows no operation of that code.
+    UnknownOperation = 3, Final;
+    /// Only nodes may send that operation.
+    InternalOperation = 4, Final;
+    /// A name is empty, too long, or holds a character that names may not.
+    InvalidName = 5, Final;
+    /// A value in the request makes no sense.
+    InvalidArgument = 6, Final;
+    /// The request passes a limit, which the text names.
+    LimitExceeded = 7, Final;
+
+    /// The name is taken.
+    AlreadyExists = 20, Final;
+    /// No such stream.
+    StreamNotFound = 21, Final;
+    /// No such topic.
+    TopicNotFound = 22, Final;
+    /// No such partition. It may have been deleted with its topic.
+    PartitionNotFound = 23, Final;
+    /// No such consumer group.
+    ConsumerGroupNotFound = 24, Final;
+    /// The stream still has topics or groups, or the group still has members.
+    NotEmpty = 25, Final;
+    /// Another client's change came first.
+    Conflict = 26, Final;
+
+    /// This node does not lead the partition. The error names the leader, if one is known.
+    NotLeader = 40, Retry;
+    /// The node cannot serve that yet. Nothing was written.
+    Unavailable = 41, Retry;
+    /// A queue is full. Nothing was written.
+    Overloaded = 42, Retry;
+    /// The leader changed, or a link failed, while the write was under way. It may still take effect.
+    OutcomeUnknown = 43, Retry;
+    /// The disk has no room for records. Nothing was written.
+    DiskFull = 44, Final;
+    /// The stored records fail their checksum.
+    Damaged = 45, Final;
+
+    /// The batch's checksum is wrong, or its records do not parse.
+    InvalidBatch = 60, Final;
+    /// The batch's sequence does not follow the producer's last one. An earlier batch must be sent first.
+    OutOfOrderSequence = 61, Final;
+    /// The producer has since written with a higher epoch.
+    ProducerFenced = 62, Final;
+    /// The offset lies before the partition's start.
+    OffsetExpired = 63, Final;
+    /// The offset lies beyond the partition's end.
+    OffsetAhead = 64, Final;
+
+    /// The member has left or expired, or never joined.
+    NotAMember = 80, Final;
+    /// Another process has joined under the member's instance name.
+    InstanceReplaced = 81, Final;
+    /// The epoch is not the partition's current grant.
+    Fenced = 82, Final;
+    /// The partition is being handed over. Its owner may commit it, but gets no more records.
+    Revoking = 83, Final;
+    /// A later commit of the same grant has been applied.
+    StaleCommit = 84, Final;
+}
+
+/// Where a partition's leader is.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LeaderHint {
+    /// The leader's node.
+    pub node: NodeId,
+    /// The shard that holds the partition there.
+    pub shard: ShardId,
+    /// The node's address for clients.
+    pub address: String,
+}
+
+/// A typed code, and a text that names the cause and the remedy.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[error("{message}")]
+#[non_exhaustive]
+pub struct ServerError {
+    /// What kind of error it is.
+    pub code: ErrorCode,
+    /// The text for people.
+    pub message: String,
+    /// With [`ErrorCode::NotLeader`], where to go instead.
+    pub leader: Option<Box<LeaderHint>>,
+}
+
+impl ServerError {
+    /// An error that names no leader.
+    pub fn new(code: ErrorCode, message: impl fmt::Display) -> Self {
+        Self { code, message: message.to_string(), leader: None }
+    }
+}

@@ -1,0 +1,88 @@
+//! Cutting a byte stream into frames.
+
+use bytes::{Buf, BytesMut};
+
+use super::{Frame, HEADER_BYTES, Header};
+use crate::ServerError;
+
+/// The buffer of a quiet connection.
+const MIN_CHUNK: usize = 2 << 10;
+/// The buffer of a connection that sends many small frames.
+const MAX_CHUNK: usize = 64 << 10;
+/// A frame of this size gets a buffer of its own. A smaller one is copied out, so that it pins no receive buffer.
+const LARGE_FRAME: usize = 16 << 10;
+/// The most that a header alone can make us allocate. Beyond it, memory follows the bytes that really arrive.
+const ON_TRUST: usize = 2 << 20;
+
+/// Collects received bytes and yields whole frames.
+#[derive(Debug)]
+pub struct FrameReader {
+    buffer: BytesMut,
+    limit: usize,
+    chunk: usize,
+    /// The length of the incomplete frame at the front of the buffer, or 0 if it is unknown.
+    awaited: usize,
+}
+
+impl FrameReader {
+    /// A reader that refuses frames of more than `limit` bytes.
+    pub fn new(limit: usize) -> Self {
+        Self { buffer: BytesMut::new(), limit, chunk: MIN_CHUNK, awaited: 0 }
+    }
+
+    /// Changes the limit, as after a handshake.
+    pub fn set_limit(&mut self, limit: usize) {
+        self.limit = limit;
+    }
+
+    /// Whether a part of a frame has arrived.
+    pub fn is_mid_frame(&self) -> bool {
+        !self.buffer.is_empty()
+    }
+
+    /// The buffer to append received bytes to, and how many to ask for. Call it once `next_frame` yields `None`.
+    pub fn space(&mut self) -> (&mut BytesMut, usize) {
+        let held = self.buffer.len();
+        if self.awaited >= LARGE_FRAME {
+            // Reading the next header too lets a run of large frames land in their own buffers without a copy.
+            let whole = self.awaited + HEADER_BYTES;
+            let wanted = whole.min(ON_TRUST.max(held.saturating_mul(4)));
+            if self.buffer.capacity() < wanted && self.buffer.capacity() < ON_TRUST.max(held + 1) {
+                let mut own = BytesMut::with_capacity(wanted);
+                own.extend_from_slice(&self.buffer);
+                self.buffer = own;
+            }
+            let room = self.buffer.capacity().min(whole).saturating_sub(held);
+            return (&mut self.buffer, room);
+        }
+        self.buffer.reserve(self.chunk);
+        (&mut self.buffer, self.chunk)
+    }
+
+    /// Appends bytes that were received elsewhere.
+    pub fn push(&mut self, bytes: &[u8]) {
+        self.buffer.extend_from_slice(bytes);
+    }
+
+    /// The next whole frame. After an error the stream cannot be read further.
+    pub fn next_frame(&mut self) -> Result<Option<Frame>, ServerError> {
+        self.awaited = 0;
+        let Some(measured) = Header::decode(&self.buffer, self.limit)? else { return Ok(None) };
+        if self.buffer.len() >= self.chunk && measured.length < LARGE_FRAME {
+            self.chunk = MAX_CHUNK.min(self.chunk * 2);
+        }
+        if self.buffer.len() < measured.length {
+            self.awaited = measured.length;
+            return Ok(None);
+        }
+        let rest = if measured.length < LARGE_FRAME {
+            let rest = BytesMut::from(&self.buffer[HEADER_BYTES..measured.length]);
+            self.buffer.advance(measured.length);
+            rest
+        } else {
+            self.buffer.advance(HEADER_BYTES);
+            self.buffer.split_to(measured.length - HEADER_BYTES)
+        };
+        Ok(Some(Frame { header: measured.header, control_len: measured.control_length, rest }))
+    }
+}

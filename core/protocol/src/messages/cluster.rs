@@ -1,0 +1,101 @@
+//! Messages about connections, nodes and the cluster.
+
+use crate::{ClusterId, DirectoryId, NodeId, ReplicaId, ShardId};
+
+messages! {
+    /// The first request of a connection.
+    pub struct Hello {
+        /// The oldest protocol version that the client speaks.
+        pub min_version: u8,
+        /// The newest.
+        pub max_version: u8,
+        /// The shard to hand the socket to. Without one the node chooses.
+        pub shard: Option<ShardId>,
+    }
+
+    /// Tells a client where it has arrived.
+    pub struct Welcome {
+        /// The protocol version of this connection.
+        pub version: u8,
+        /// The cluster.
+        pub cluster: ClusterId,
+        /// The node.
+        pub node: NodeId,
+        /// The shard that now owns the socket.
+        pub shard: ShardId,
+        /// How many shards the node has.
+        pub shards: u16,
+    }
+
+    /// Asks the shard at the other end of the connection what it holds.
+    pub struct DescribeShard {}
+
+    /// One shard's partitions, counted.
+    pub struct ShardReport {
+        /// The partition replicas on the shard.
+        pub replicas: u32,
+        /// Those that lead and serve.
+        pub leaders: u32,
+        /// Those of the leaders that have fewer replicas in sync than their topic asks for.
+        pub under_replicated: u32,
+        /// The requests of the partition plane that it has passed to another shard since it started.
+        pub forwarded: u64,
+    }
+
+    /// Asks for the nodes.
+    pub struct DescribeCluster {}
+
+    /// The cluster as its metadata leader knows it.
+    pub struct ClusterDescription {
+        /// The node that answered.
+        pub metadata_leader: NodeId,
+        /// Every node, by id.
+        pub nodes: Vec<NodeDescription>,
+        /// The partitions of all topics.
+        pub partitions: u64,
+    }
+
+    /// What a client needs to know of a node.
+    pub struct NodeDescription {
+        /// The node.
+        pub id: NodeId,
+        /// Where clients reach it, as `host:port`.
+        pub address: String,
+        /// How many shards it has.
+        pub shards: u16,
+        /// Its rack.
+        pub rack: Option<String>,
+        /// The partition replicas placed on it.
+        pub replicas: u64,
+    }
+
+    /// What a node tells the cluster about itself.
+    pub struct Registration {
+        /// The node.
+        pub id: NodeId,
+        /// Its data directory.
+        pub directory: DirectoryId,
+        /// How many shards it has.
+        pub shards: u16,
+        /// Where clients reach it, as `host:port`.
+        pub address: String,
+        /// Where peers reach it, as `host:port`.
+        pub peer_address: String,
+        /// Its rack.
+        pub rack: Option<String>,
+    }
+
+    /// Sent by a node each time it starts.
+    pub struct EnrollNode {
+        /// The node.
+        pub node: Registration,
+        /// Whether its directory is new to the cluster. Such a directory replaces the node's former one.
+        pub fresh: bool,
+    }
+
+    /// Admits a node.
+    pub struct Enrolled {
+        /// The node's replica of the metadata group.
+        pub metadata_replica: ReplicaId,
+    }
+}

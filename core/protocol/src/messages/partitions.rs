@@ -1,0 +1,235 @@
+//! Messages of the partition plane. Each request names many partitions, and each partition has its own outcome.
+
+use serde::{Deserialize, Serialize};
+
+use super::Done;
+use crate::frame::{Body, Payload};
+use crate::{Call, ConsensusGroupId, ConsumerGroupId, Epoch, MemberId, NodeId, Offset, ServerError, Term, Timestamp};
+
+/// What a request asks of one partition.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Part<T> {
+    /// The partition's consensus group.
+    pub group: ConsensusGroupId,
+    /// What is asked.
+    pub ask: T,
+}
+
+/// One outcome for each partition of the request, in its order.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Outcomes<T> {
+    /// The outcomes.
+    pub partitions: Vec<Result<T, ServerError>>,
+}
+
+impl<T: Body> Body for Outcomes<T> {
+    fn payloads(&mut self, visit: &mut dyn FnMut(&mut Payload)) {
+        self.partitions.iter_mut().flatten().for_each(|outcome| outcome.payloads(visit));
+    }
+}
+
+/// A request of the partition plane.
+pub trait PartitionCall: Call<Reply = Outcomes<Self::Outcome>> + Clone {
+    /// What it asks of each partition.
+    type Ask;
+    /// What each partition answers.
+    type Outcome;
+
+    /// The partitions that it names.
+    fn parts(&self) -> &[Part<Self::Ask>];
+    /// The same, for changing.
+    fn parts_mut(&mut self) -> &mut Vec<Part<Self::Ask>>;
+}
+
+macro_rules! partition_calls {
+    ($($call:ident: $ask:ty => $outcome:ty;)*) => {$(
+        impl PartitionCall for $call {
+            type Ask = $ask;
+            type Outcome = $outcome;
+
+            fn parts(&self) -> &[Part<$ask>] {
+                &self.partitions
+            }
+
+            fn parts_mut(&mut self) -> &mut Vec<Part<$ask>> {
+                &mut self.partitions
+            }
+        }
+    )*};
+}
+
+partition_calls! {
+    Produce: Payload => Produced;
+    Fetch: FetchFrom => Fetched;
+    DescribePartitions: () => PartitionReport;
+    FindOffsets: Landmark => FoundOffset;
+    Trim: Offset => Trimmed;
+    Claim: Epoch => Progress;
+    Commit: CommitAt => Done;
+    ReadCommitted: () => Progress;
+}
+
+/// Appends batches. A partition may be named more than once, and takes its batches in order.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Produce {
+    /// One batch each.
+    pub partitions: Vec<Part<Payload>>,
+}
+
+impl Body for Produce {
+    fn payloads(&mut self, visit: &mut dyn FnMut(&mut Payload)) {
+        self.partitions.iter_mut().for_each(|part| visit(&mut part.ask));
+    }
+}
+
+/// Committed batches of one partition.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Fetched {
+    /// The partition's first offset.
+    pub start: Offset,
+    /// The offset after its last committed record.
+    pub end: Offset,
+    /// Whole batches. The first may begin before the offset that was asked for.
+    pub batches: Vec<Payload>,
+}
+
+impl Body for Fetched {
+    fn payloads(&mut self, visit: &mut dyn FnMut(&mut Payload)) {
+        self.batches.iter_mut().for_each(visit);
+    }
+}
+
+/// A place in a partition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Landmark {
+    /// Its first offset.
+    Start,
+    /// The offset after its last committed record.
+    End,
+    /// The first record whose timestamp is this or later, or else the end.
+    Time(Timestamp),
+    /// This offset, or the nearer of the start and the end if it lies outside them.
+    Offset(Offset),
+}
+
+messages! {
+    /// A batch is on the disks of a majority.
+    pub struct Produced {
+        /// The offset of its first record.
+        pub offset: Offset,
+    }
+
+    /// Reads committed records. It is answered when any partition has records or an error, or when the wait ends.
+    pub struct Fetch {
+        /// The group that the reader is a member of. Each partition then carries its grant's epoch.
+        pub consumer_group: Option<ConsumerGroupId>,
+        /// How long to wait for records.
+        pub max_wait_ms: u32,
+        /// The bytes of batches in the reply, given out in the order of `partitions`. The first batch comes anyway.
+        pub max_bytes: u32,
+        /// The bytes for one partition. Its first batch may be larger, while `max_bytes` allows.
+        pub max_partition_bytes: u32,
+        /// Where to read.
+        pub partitions: Vec<Part<FetchFrom>>,
+    }
+
+    /// Where to read one partition.
+    #[derive(Copy)]
+    pub struct FetchFrom {
+        /// The first offset wanted.
+        pub offset: Offset,
+        /// The epoch of the reader's grant. It means nothing without a consumer group.
+        pub epoch: Epoch,
+    }
+
+    /// Asks the leaders of partitions how they stand.
+    pub struct DescribePartitions {
+        /// The partitions.
+        pub partitions: Vec<Part<()>>,
+    }
+
+    /// A partition, as its leader sees it.
+    pub struct PartitionReport {
+        /// The leader's term.
+        pub term: Term,
+        /// Its first offset.
+        pub start: Offset,
+        /// The offset after its last committed record.
+        pub end: Offset,
+        /// The nodes whose replicas keep up, the leader's among them.
+        pub in_sync: Vec<NodeId>,
+    }
+
+    /// Turns places into offsets.
+    pub struct FindOffsets {
+        /// The places.
+        pub partitions: Vec<Part<Landmark>>,
+    }
+
+    /// The offset of a place.
+    pub struct FoundOffset {
+        /// The offset.
+        pub offset: Offset,
+        /// For [`Landmark::Time`] and [`Landmark::Offset`], when the leader logged the record there, if there is one.
+        pub logged_at: Option<Timestamp>,
+    }
+
+    /// Deletes the records before an offset, which must not lie beyond the end.
+    pub struct Trim {
+        /// The new first offset of each partition. A start never moves back.
+        pub partitions: Vec<Part<Offset>>,
+    }
+
+    /// A partition after a trim.
+    pub struct Trimmed {
+        /// Its first offset.
+        pub start: Offset,
+    }
+
+    /// Raises the fences of partitions to the epochs of new grants. A retry is harmless.
+    pub struct Claim {
+        /// The consumer group.
+        pub consumer_group: ConsumerGroupId,
+        /// The member that holds the grants, or `None` after a reset.
+        pub member: Option<MemberId>,
+        /// The epoch of each grant.
+        pub partitions: Vec<Part<Epoch>>,
+    }
+
+    /// How far a consumer group has come in a partition.
+    pub struct Progress {
+        /// The next offset to read, if the group has ever committed one.
+        pub committed: Option<Offset>,
+        /// The partition's first offset.
+        pub start: Offset,
+        /// The offset after its last committed record.
+        pub end: Offset,
+    }
+
+    /// Stores a consumer group's offsets in claimed partitions.
+    pub struct Commit {
+        /// The consumer group.
+        pub consumer_group: ConsumerGroupId,
+        /// The offsets.
+        pub partitions: Vec<Part<CommitAt>>,
+    }
+
+    /// One partition's commit.
+    #[derive(Copy)]
+    pub struct CommitAt {
+        /// The epoch that the partition was claimed with.
+        pub epoch: Epoch,
+        /// Rises with each commit under that epoch, from 1. A retry repeats it with the same offset.
+        pub number: u64,
+        /// The next offset to read.
+        pub offset: Offset,
+    }
+
+    /// Reads a consumer group's offsets.
+    pub struct ReadCommitted {
+        /// The consumer group.
+        pub consumer_group: ConsumerGroupId,
+        /// The partitions.
+        pub partitions: Vec<Part<()>>,
+    }
+}

@@ -1,0 +1,274 @@
+//! The one table of operations. Codecs, routing and permissions all derive from it.
+
+use std::collections::BTreeMap;
+
+use crate::frame::{Body, Frame, FrameWriter, Header, Kind, decode_control};
+use crate::messages::*;
+use crate::{ConsensusGroupId, ErrorCode, Revision, ServerError, ShardId, scatter};
+
+/// Where an operation is served.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Plane {
+    /// At the shard that received it.
+    Local,
+    /// At the leader of the metadata group. Any shard forwards it there.
+    Metadata,
+    /// At the leader of each partition that it names.
+    Partition,
+}
+
+/// What a caller needs in order to send an operation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Permission {
+    /// Nothing.
+    Anyone,
+    /// Any permission on what it names.
+    Describe,
+    /// The right to write records.
+    Produce,
+    /// The right to read records and to take part in consumer groups.
+    Consume,
+    /// The right to create, change and delete.
+    Manage,
+    /// No client has it: only nodes send the operation.
+    Internal,
+}
+
+/// A request, tied to the type of its reply.
+pub trait Call: Into<Request> {
+    /// The request's row in the table.
+    const OPERATION: Operation;
+    /// What a node answers.
+    type Reply;
+
+    /// Wraps a reply to this call.
+    fn wrap(reply: Self::Reply) -> Reply;
+    /// Unwraps a reply, unless it answers another operation.
+    fn unwrap(reply: Reply) -> Option<Self::Reply>;
+}
+
+macro_rules! if_partition {
+    (Partition, $then:expr, $otherwise:expr) => {
+        $then
+    };
+    ($other:ident, $then:expr, $otherwise:expr) => {
+        $otherwise
+    };
+}
+
+macro_rules! operations {
+    ($($name:ident = $code:literal, $plane:ident, $permission:ident => $reply:ty;)*) => {
+        /// A row of the table.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[repr(u16)]
+        pub enum Operation {
+            $(#[doc = concat!("See [`", stringify!($name), "`].")] $name = $code,)*
+        }
+
+        /// The request of any operation.
+        #[derive(Clone, Debug, PartialEq)]
+        pub enum Request {
+            $(#[doc = concat!("See [`", stringify!($name), "`].")] $name($name),)*
+        }
+
+        /// The successful reply of any operation.
+        #[derive(Clone, Debug, PartialEq)]
+        pub enum Reply {
+            $(#[doc = concat!("The reply to [`", stringify!($name), "`].")] $name($reply),)*
+        }
+
+        impl Operation {
+            /// Every operation.
+            pub const ALL: &[Self] = &[$(Self::$name),*];
+
+            /// The operation with this code.
+            pub fn from_code(code: u16) -> Result<Self, ServerError> {
+                match code {
+                    $($code => Ok(Self::$name),)*
+                    _ => Err(ServerError::new(
+                        ErrorCode::UnknownOperation,
+                        format!("operation {code} is unknown to this release; upgrade the older side"),
+                    )),
+                }
+            }
+
+            /// Where it is served.
+            pub fn plane(self) -> Plane {
+                match self { $(Self::$name => Plane::$plane,)* }
+            }
+
+            /// What its caller needs.
+            pub fn permission(self) -> Permission {
+                match self { $(Self::$name => Permission::$permission,)* }
+            }
+        }
+
+        operations!(@codec Request, $($name)*);
+        operations!(@codec Reply, $($name)*);
+
+        #[allow(unused_variables, reason = "only rows of the partition plane use their body")]
+        impl Request {
+            /// The consensus groups that a request of the partition plane names, in order.
+            pub fn groups(&self) -> Vec<ConsensusGroupId> {
+                match self { $(Self::$name(body) => if_partition!($plane, scatter::groups(body), Vec::new()),)* }
+            }
+
+            /// Cuts a request of the partition plane into one for each shard. `owners` follows [`Request::groups`].
+            pub fn scatter(self, owners: &[ShardId]) -> BTreeMap<ShardId, Request> {
+                match self {
+                    $(Self::$name(body) => if_partition!($plane, scatter::split(body, owners), BTreeMap::new()),)*
+                }
+            }
+        }
+
+        impl Reply {
+            /// Joins the answers to the requests of [`Request::scatter`]. `None` outside the partition plane.
+            pub fn gather(
+                operation: Operation,
+                owners: &[ShardId],
+                answers: BTreeMap<ShardId, Result<Reply, ServerError>>,
+            ) -> Option<Reply> {
+                match operation {
+                    $(Operation::$name => if_partition!($plane, Some(scatter::join::<$name>(owners, answers)), None),)*
+                }
+            }
+        }
+
+        $(
+            impl From<$name> for Request {
+                fn from(request: $name) -> Self {
+                    Self::$name(request)
+                }
+            }
+
+            impl Call for $name {
+                const OPERATION: Operation = Operation::$name;
+                type Reply = $reply;
+
+                fn wrap(reply: $reply) -> Reply {
+                    Reply::$name(reply)
+                }
+
+                fn unwrap(reply: Reply) -> Option<$reply> {
+                    if let Reply::$name(reply) = reply { Some(reply) } else { None }
+                }
+            }
+        )*
+    };
+
+    (@codec $side:ident, $($name:ident)*) => {
+        impl $side {
+            /// Its row in the table.
+            pub fn operation(&self) -> Operation {
+                match self { $(Self::$name(_) => Operation::$name,)* }
+            }
+
+            /// Appends the control body, which is all of a message but its batches.
+            pub fn encode_control(&self, out: &mut Vec<u8>) {
+                match self { $(Self::$name(body) => crate::frame::encode_control(body, out),)* }
+            }
+
+            /// Reads what `encode_control` wrote.
+            pub fn decode_control(operation: Operation, control: &[u8]) -> Result<Self, ServerError> {
+                match operation { $(Operation::$name => decode_control(control).map(Self::$name),)* }
+            }
+
+            fn write_body(self, header: Header, out: &mut FrameWriter) {
+                match self { $(Self::$name(body) => out.body(header, body),)* }
+            }
+
+            fn read_body(frame: Frame) -> Result<Self, ServerError> {
+                match Operation::from_code(frame.header.operation)? {
+                    $(Operation::$name => frame.decode().map(Self::$name),)*
+                }
+            }
+        }
+    };
+}
+
+operations! {
+    Hello                        = 1,   Local,     Anyone   => Welcome;
+    DescribeShard                = 2,   Local,     Describe => ShardReport;
+
+    DescribeCluster              = 10,  Metadata,  Describe => ClusterDescription;
+    CreateStream                 = 11,  Metadata,  Manage   => StreamCreated;
+    DeleteStream                 = 12,  Metadata,  Manage   => Done;
+    ListStreams                  = 13,  Metadata,  Describe => Listing<StreamSummary>;
+    CreateTopic                  = 14,  Metadata,  Manage   => TopicChanged;
+    DeleteTopic                  = 15,  Metadata,  Manage   => Done;
+    ListTopics                   = 16,  Metadata,  Describe => Listing<TopicSummary>;
+    DescribeTopic                = 17,  Metadata,  Describe => TopicDescription;
+    AddPartitions                = 18,  Metadata,  Manage   => TopicChanged;
+    RemovePartitions             = 19,  Metadata,  Manage   => TopicChanged;
+    AllocateProducer             = 20,  Metadata,  Produce  => ProducerAllocated;
+
+    CreateConsumerGroup          = 30,  Metadata,  Manage   => ConsumerGroupCreated;
+    DeleteConsumerGroup          = 31,  Metadata,  Manage   => Done;
+    ListConsumerGroups           = 32,  Metadata,  Describe => Listing<ConsumerGroupSummary>;
+    DescribeConsumerGroup        = 33,  Metadata,  Describe => ConsumerGroupDescription;
+    JoinConsumerGroup            = 34,  Metadata,  Consume  => Joined;
+    LeaveConsumerGroup           = 35,  Metadata,  Consume  => Done;
+    SyncConsumerGroup            = 36,  Metadata,  Consume  => Synced;
+    ReleasePartitions            = 37,  Metadata,  Consume  => Done;
+    ResetConsumerGroup           = 38,  Metadata,  Manage   => ResetGranted;
+
+    Produce                      = 50,  Partition, Produce  => Outcomes<Produced>;
+    Fetch                        = 51,  Partition, Consume  => Outcomes<Fetched>;
+    DescribePartitions           = 52,  Partition, Describe => Outcomes<PartitionReport>;
+    FindOffsets                  = 53,  Partition, Consume  => Outcomes<FoundOffset>;
+    Trim                         = 54,  Partition, Manage   => Outcomes<Trimmed>;
+    Claim                        = 55,  Partition, Consume  => Outcomes<Progress>;
+    Commit                       = 56,  Partition, Consume  => Outcomes<Done>;
+    ReadCommitted                = 57,  Partition, Describe => Outcomes<Progress>;
+
+    EnrollNode                   = 100, Metadata,  Internal => Enrolled;
+    CreateTopicWithAssignments   = 101, Metadata,  Internal => TopicChanged;
+    AddPartitionsWithAssignments = 102, Metadata,  Internal => TopicChanged;
+    ExpireMember                 = 103, Metadata,  Internal => Done;
+    ForceTransfer                = 104, Metadata,  Internal => Done;
+}
+
+impl Request {
+    /// Appends the request's frame. `seen` is the latest revision that its sender knows of.
+    pub fn write(self, id: u64, seen: Revision, out: &mut FrameWriter) {
+        let mut header = Header::new(Kind::Request, self.operation() as u16, id, seen);
+        header.group = self.groups().first().copied().unwrap_or(ConsensusGroupId::METADATA);
+        self.write_body(header, out);
+    }
+
+    /// Decodes a request's frame.
+    pub fn read(frame: Frame) -> Result<Self, ServerError> {
+        if frame.header.kind != Kind::Request {
+            return Err(ServerError::new(ErrorCode::Malformed, "the frame is not a request; send requests only"));
+        }
+        Self::read_body(frame)
+    }
+}
+
+impl Reply {
+    /// Appends the frame that answers request `id`. `revision` is that of the metadata which the answer rests on.
+    pub fn write(
+        answer: Result<Self, ServerError>,
+        operation: u16,
+        id: u64,
+        revision: Revision,
+        out: &mut FrameWriter,
+    ) {
+        match answer {
+            Ok(reply) => reply.write_body(Header::new(Kind::Reply, operation, id, revision), out),
+            Err(error) => out.body(Header::new(Kind::Error, operation, id, revision), error),
+        }
+    }
+
+    /// Decodes an answer's frame. The outer error means that the frame does not parse; the inner one is the node's.
+    pub fn read(frame: Frame) -> Result<Result<Self, ServerError>, ServerError> {
+        match frame.header.kind {
+            Kind::Reply => Self::read_body(frame).map(Ok),
+            Kind::Error => frame.decode().map(Err),
+            Kind::Request | Kind::Peer => Err(ServerError::new(ErrorCode::Malformed, "the frame is not an answer")),
+        }
+    }
+}
+
+impl Body for ServerError {}
