@@ -101,6 +101,16 @@ impl AlignedBuf {
     pub(crate) fn spare(&mut self) -> *mut u8 {
         self.sectors.as_mut_ptr().cast::<u8>().wrapping_add(self.len)
     }
+
+    /// Takes in `len` bytes of the spare capacity.
+    ///
+    /// # Safety
+    ///
+    /// They must have been written.
+    pub(crate) unsafe fn assume_filled(&mut self, len: usize) {
+        assert!(len <= self.capacity() - self.len, "more was written than the buffer holds");
+        self.len += len;
+    }
 }
 
 impl Deref for AlignedBuf {

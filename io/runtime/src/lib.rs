@@ -1,13 +1,19 @@
-//! Corelog's [`Io`] trait and its back ends.
+//! Corelog's [`Io`] trait and its back ends: [`Monoio`] for real machines, and [`sim`] for deterministic tests.
+//!
+//! Code that is generic over [`Io`] runs unchanged on both. Files take [`AlignedBuf`]s, and a [`Doorbell`] wakes a task.
 
 mod aligned;
+mod cpus;
 mod doorbell;
 mod io;
+mod native;
 mod reply;
 pub mod sim;
 mod tasks;
 mod timers;
 
 pub use aligned::{AlignedBuf, SECTOR};
+pub use cpus::{allowed_cpus, pin_thread};
 pub use doorbell::Doorbell;
 pub use io::{File, Io, Listener, Stream};
+pub use native::{DirectoryLock, Driver, Monoio, MonoioFile, MonoioListener, MonoioStream, Options};

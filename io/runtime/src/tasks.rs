@@ -115,6 +115,18 @@ impl<O: Copy + PartialEq> Tasks<O> {
         }
     }
 
+    /// If no task is ready, arranges for `sleeper` to be woken when one is, and returns true.
+    pub(crate) fn try_sleep(&self, sleeper: &Waker) -> bool {
+        let mut queue = lock(&self.main.queue);
+        queue.sleeper = queue.ready.is_empty().then(|| sleeper.clone());
+        queue.sleeper.is_some()
+    }
+
+    /// Takes back the waker given to [`Tasks::try_sleep`].
+    pub(crate) fn stop_sleeping(&self) {
+        lock(&self.main.queue).sleeper = None;
+    }
+
     /// Drops the tasks of the owners that `doomed` picks, and any that their destructors spawn.
     pub(crate) fn cancel(&self, doomed: impl Fn(O) -> bool) {
         loop {

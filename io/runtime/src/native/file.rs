@@ -1,0 +1,198 @@
+//! Files whose every write is durable.
+
+use std::fs::{self, OpenOptions};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::path::Path;
+use std::sync::{Arc, Once};
+
+use rustix::fs::{FallocateFlags, fallocate};
+use rustix::io::{Errno, retry_on_intr};
+
+use super::Monoio;
+use super::buffers::{Spare, Unwritten};
+use crate::aligned::check_alignment;
+use crate::{AlignedBuf, File, SECTOR};
+
+/// An open file of a [`Monoio`] runtime.
+pub struct MonoioFile {
+    io: Monoio,
+    /// For the helper threads.
+    blocking: Arc<fs::File>,
+    /// Absent under epoll, where monoio's file I/O would block the thread.
+    ring: Option<monoio::fs::File>,
+}
+
+impl MonoioFile {
+    pub(super) async fn open(io: &Monoio, path: &Path, create: bool) -> io::Result<Self> {
+        let (path, driver) = (path.to_owned(), io.driver());
+        let opened = io.on_helper(move || {
+            let (file, direct) = open_synchronous(&path, create, driver.direct_files)?;
+            // What an earlier process left in a cache must be durable before anything is built on it.
+            file.sync_data()?;
+            Ok((file, direct))
+        });
+        let (file, direct) = opened.await?;
+        if !direct {
+            io.note_buffered_files();
+        }
+        let ring = if driver.io_uring { Some(monoio::fs::File::from_std(file.try_clone()?)?) } else { None };
+        Ok(Self { io: io.clone(), blocking: Arc::new(file), ring })
+    }
+
+    async fn on_helper<T: Send + 'static>(
+        &self,
+        job: impl FnOnce(&fs::File) -> io::Result<T> + Send + 'static,
+    ) -> io::Result<T> {
+        let file = self.blocking.clone();
+        self.io.on_helper(move || job(&file)).await
+    }
+
+    async fn read_by_ring(&self, ring: &monoio::fs::File, position: u64, len: usize) -> io::Result<AlignedBuf> {
+        let mut buffer = AlignedBuf::with_capacity(len);
+        while wants_more(buffer.len(), len) {
+            let filled = buffer.len();
+            let spare = Spare { buffer, limit: len - filled, _in_flight: self.io.in_flight() };
+            let (result, spare) = ring.read_at(spare, position + filled as u64).await;
+            buffer = spare.buffer;
+            match result {
+                Ok(0) => break,
+                Err(error) if error.kind() != ErrorKind::Interrupted => return Err(error),
+                _ => {}
+            }
+        }
+        Ok(buffer)
+    }
+}
+
+impl File for MonoioFile {
+    async fn read_at(&self, position: u64, len: usize) -> io::Result<AlignedBuf> {
+        check_alignment(position, len)?;
+        match &self.ring {
+            Some(ring) => self.read_by_ring(ring, position, len).await,
+            None => self.on_helper(move |file| read_blocking(file, position, len)).await,
+        }
+    }
+
+    async fn write_at(&self, position: u64, buffer: AlignedBuf) -> (io::Result<()>, AlignedBuf) {
+        if let Err(error) = check_alignment(position, buffer.len()) {
+            return (Err(error), buffer);
+        }
+        let Some(ring) = &self.ring else {
+            let written = self.on_helper(move |file| Ok((file.write_all_at(&buffer, position), buffer)));
+            return written.await.unwrap_or_else(|error| (Err(error), AlignedBuf::new()));
+        };
+        let mut rest = Unwritten { buffer, written: 0, _in_flight: self.io.in_flight() };
+        while rest.written < rest.buffer.len() {
+            let at = position + rest.written as u64;
+            let result;
+            (result, rest) = ring.write_at(rest, at).await;
+            match result {
+                Ok(0) => return (Err(ErrorKind::WriteZero.into()), rest.buffer),
+                Ok(written) => rest.written += written,
+                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                Err(error) => return (Err(error), rest.buffer),
+            }
+        }
+        (Ok(()), rest.buffer)
+    }
+
+    async fn allocate(&self, len: u64) -> io::Result<()> {
+        self.on_helper(move |file| reserve(file, len).and_then(|()| file.sync_all())).await
+    }
+
+    async fn truncate(&self, len: u64) -> io::Result<()> {
+        self.on_helper(move |file| file.set_len(len).and_then(|()| file.sync_all())).await
+    }
+
+    async fn size(&self) -> io::Result<u64> {
+        self.on_helper(|file| Ok(file.metadata()?.len())).await
+    }
+}
+
+/// Opens with O_DSYNC, which makes each write an fdatasync of its range. Tells whether it also got O_DIRECT.
+fn open_synchronous(path: &Path, create: bool, direct: bool) -> io::Result<(fs::File, bool)> {
+    let mut options = OpenOptions::new();
+    options.read(true).write(true).create(create).truncate(create).mode(0o600);
+    if direct {
+        match options.custom_flags(libc::O_DSYNC | libc::O_DIRECT).open(path) {
+            Err(error) if error.raw_os_error() == Some(libc::EINVAL) => warn_of_buffering(path),
+            opened => return Ok((opened?, true)),
+        }
+    }
+    Ok((options.custom_flags(libc::O_DSYNC).open(path)?, false))
+}
+
+fn warn_of_buffering(path: &Path) {
+    static WARNED: Once = Once::new();
+    WARNED.call_once(|| {
+        tracing::warn!(
+            "the file system of {} refuses O_DIRECT. Falling back to buffered writes that are each flushed, which \
+             is as durable but slower. For direct I/O, put the data directory on ext4 or XFS",
+            path.display()
+        );
+    });
+}
+
+/// A read that stops within a sector has met the end of the file, and O_DIRECT would refuse to go on from there.
+fn wants_more(filled: usize, len: usize) -> bool {
+    filled < len && filled.is_multiple_of(SECTOR)
+}
+
+fn read_blocking(file: &fs::File, position: u64, len: usize) -> io::Result<AlignedBuf> {
+    let mut buffer = AlignedBuf::zeroed(len);
+    let mut filled = 0;
+    while wants_more(filled, len) {
+        match retry_on_intr(|| rustix::io::pread(file, &mut buffer[filled..], position + filled as u64))? {
+            0 => break,
+            read => filled += read,
+        }
+    }
+    buffer.resize(filled);
+    Ok(buffer)
+}
+
+fn reserve(file: &fs::File, len: u64) -> io::Result<()> {
+    static WARNED: Once = Once::new();
+    if len == 0 {
+        return Ok(());
+    }
+    match retry_on_intr(|| fallocate(file, FallocateFlags::empty(), 0, len)) {
+        Err(Errno::OPNOTSUPP) => {
+            WARNED.call_once(|| {
+                tracing::warn!(
+                    "the file system cannot reserve space, so a full disk will show as a failed write. To avoid \
+                     that, put the data directory on ext4 or XFS"
+                );
+            });
+            if file.metadata()?.len() < len { file.set_len(len) } else { Ok(()) }
+        }
+        result => Ok(result?),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rustix::fs::{OFlags, fcntl_getfl};
+
+    use super::*;
+
+    #[test]
+    fn a_file_system_that_refuses_direct_io_still_gets_synchronous_writes() {
+        // procfs has no direct I/O, and this thread's name is a file there that it may open for writing.
+        let (file, direct) = open_synchronous(Path::new("/proc/thread-self/comm"), false, true).unwrap();
+        let flags = fcntl_getfl(&file).unwrap();
+        assert!(!direct && !flags.contains(OFlags::DIRECT));
+        assert_ne!(flags.bits() & libc::O_DSYNC as u32, 0);
+    }
+
+    #[test]
+    fn a_new_file_is_synchronous_and_private() {
+        let directory = tempfile::tempdir().unwrap();
+        let (file, direct) = open_synchronous(&directory.path().join("log"), true, true).unwrap();
+        let flags = fcntl_getfl(&file).unwrap();
+        assert_eq!(flags.contains(OFlags::DIRECT), direct);
+        assert_ne!(flags.bits() & libc::O_DSYNC as u32, 0);
+        assert_eq!(rustix::fs::fstat(&file).unwrap().st_mode & 0o077, 0);
+    }
+}

@@ -1,0 +1,169 @@
+//! The [`Io`] of one real thread.
+
+use std::cell::Cell;
+use std::net::{SocketAddr, TcpStream};
+use std::path::Path;
+use std::rc::Rc;
+use std::time::{Duration, SystemTime};
+use std::{fs, io};
+
+use rustix::io::retry_on_intr;
+use rustix::rand::{GetRandomFlags, getrandom};
+
+use super::helpers::DISK;
+use super::scheduler::{self, InFlight, Scheduler};
+use super::{DirectoryLock, Driver, MonoioFile, MonoioListener, MonoioStream, directory};
+use crate::Io;
+
+/// The [`Io`] of one thread, over io_uring or else epoll. [`Monoio::run`] hands it out.
+///
+/// Timers, and wake-ups from other threads, are served whenever a task yields or waits, however busy the thread is.
+///
+/// ```
+/// use std::time::Duration;
+/// use corelog_runtime::{Io, Monoio};
+///
+/// let slept = Monoio::run(|io| async move {
+///     let start = io.now();
+///     io.sleep_until(start + Duration::from_millis(1)).await;
+///     io.now() - start
+/// })?;
+/// assert!(slept >= Duration::from_millis(1));
+/// # Ok::<(), std::io::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Monoio(Rc<Thread>);
+
+struct Thread {
+    scheduler: Scheduler,
+    driver: Cell<Driver>,
+}
+
+impl Monoio {
+    pub(super) fn new(driver: Driver) -> Self {
+        Self(Rc::new(Thread { scheduler: Scheduler::new(), driver: Cell::new(driver) }))
+    }
+
+    /// The driver and the file mode in use.
+    pub fn driver(&self) -> Driver {
+        self.0.driver.get()
+    }
+
+    pub(super) fn note_buffered_files(&self) {
+        self.0.driver.set(Driver { direct_files: false, ..self.driver() });
+    }
+
+    pub(super) fn scheduler(&self) -> &Scheduler {
+        &self.0.scheduler
+    }
+
+    pub(super) fn in_flight(&self) -> InFlight {
+        self.scheduler().in_flight.clone()
+    }
+
+    /// Makes a blocking call to a file system off this thread.
+    pub(super) async fn on_helper<T: Send + 'static>(
+        &self,
+        job: impl FnOnce() -> io::Result<T> + Send + 'static,
+    ) -> io::Result<T> {
+        let in_flight = self.in_flight();
+        let job = move || {
+            let _until_done = in_flight;
+            job()
+        };
+        DISK.run(job).await?
+    }
+
+    async fn on_path<T: Send + 'static>(&self, path: &Path, job: fn(&Path) -> io::Result<T>) -> io::Result<T> {
+        let path = path.to_owned();
+        self.on_helper(move || job(&path)).await
+    }
+}
+
+impl Io for Monoio {
+    type Stream = MonoioStream;
+    type Listener = MonoioListener;
+    type Detached = TcpStream;
+    type File = MonoioFile;
+    type Lock = DirectoryLock;
+
+    fn now(&self) -> Duration {
+        scheduler::now()
+    }
+
+    fn wall_clock(&self) -> Duration {
+        SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
+    }
+
+    fn random(&self) -> u64 {
+        let mut bytes = [0; 8];
+        let filled = retry_on_intr(|| getrandom(&mut bytes, GetRandomFlags::empty()));
+        assert_eq!(filled, Ok(8), "the kernel always has eight random bytes");
+        u64::from_ne_bytes(bytes)
+    }
+
+    fn spawn(&self, task: impl Future<Output = ()> + 'static) {
+        self.scheduler().tasks.spawn((), task);
+    }
+
+    async fn sleep_until(&self, deadline: Duration) {
+        self.scheduler().timers.sleep_until(deadline, scheduler::now).await;
+    }
+
+    async fn yield_now(&self) {
+        self.scheduler().yield_now().await;
+    }
+
+    fn listen(&self, address: SocketAddr) -> io::Result<MonoioListener> {
+        MonoioListener::bind(self, address)
+    }
+
+    async fn connect(&self, address: &str, timeout: Duration) -> io::Result<MonoioStream> {
+        MonoioStream::connect(self, address, timeout).await
+    }
+
+    fn detach(&self, stream: MonoioStream) -> io::Result<TcpStream> {
+        stream.detach()
+    }
+
+    fn attach(&self, detached: TcpStream) -> io::Result<MonoioStream> {
+        MonoioStream::attach(self, detached)
+    }
+
+    async fn open(&self, path: &Path) -> io::Result<MonoioFile> {
+        MonoioFile::open(self, path, false).await
+    }
+
+    async fn create(&self, path: &Path) -> io::Result<MonoioFile> {
+        MonoioFile::open(self, path, true).await
+    }
+
+    async fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        let (from, to) = (from.to_owned(), to.to_owned());
+        self.on_helper(|| fs::rename(from, to)).await
+    }
+
+    async fn remove(&self, path: &Path) -> io::Result<()> {
+        self.on_path(path, |path| fs::remove_file(path)).await
+    }
+
+    async fn create_dir(&self, path: &Path) -> io::Result<()> {
+        self.on_path(path, directory::create).await
+    }
+
+    async fn sync_dir(&self, path: &Path) -> io::Result<()> {
+        self.on_path(path, directory::sync).await
+    }
+
+    async fn list(&self, path: &Path) -> io::Result<Vec<String>> {
+        self.on_path(path, directory::list).await
+    }
+
+    async fn free_space(&self, path: &Path) -> io::Result<u64> {
+        self.on_path(path, directory::free_space).await
+    }
+
+    fn lock(&self, path: &Path) -> io::Result<DirectoryLock> {
+        directory::lock(path)
+    }
+}

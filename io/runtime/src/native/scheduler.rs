@@ -1,0 +1,144 @@
+//! Runs all tasks of a thread inside a single monoio task.
+//!
+//! monoio attends to timers and to wake-ups from other threads only when no task is runnable, which on a busy shard
+//! is never. It also lets a waker drop a task's future on another thread. So it gets one task, which is this loop.
+
+use std::cell::{Cell, RefCell};
+use std::future::poll_fn;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::pin::{Pin, pin};
+use std::sync::{Arc, LazyLock};
+use std::task::{Context, Poll, Waker};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use crate::tasks::{Tasks, Turn};
+use crate::timers::Timers;
+
+/// The most polls between two looks at I/O and timers.
+const POLLS_PER_ROUND: usize = 256;
+
+/// monoio polls a lone task that wakes itself this many times, and then submits and reaps without blocking.
+const POLLS_PER_SUBMISSION: usize = 3;
+
+/// Keeps a far deadline within the range of monoio's timer.
+const LONGEST_SLEEP: Duration = Duration::from_secs(3600);
+
+pub(super) fn now() -> Duration {
+    static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
+    ORIGIN.elapsed()
+}
+
+/// Travels with whatever the kernel or a helper thread is working on. The runtime outlasts every one.
+#[derive(Clone, Default)]
+pub(super) struct InFlight(Arc<()>);
+
+pub(super) struct Scheduler {
+    pub tasks: Tasks<()>,
+    pub timers: Timers,
+    pub in_flight: InFlight,
+    submissions: Cell<u64>,
+    yielded: RefCell<Vec<Waker>>,
+}
+
+impl Scheduler {
+    pub fn new() -> Self {
+        Self {
+            tasks: Tasks::new(),
+            timers: Timers::default(),
+            in_flight: InFlight::default(),
+            submissions: Cell::new(0),
+            yielded: RefCell::default(),
+        }
+    }
+
+    pub async fn yield_now(&self) {
+        let before = self.submissions.get();
+        poll_fn(|cx| {
+            if self.submissions.get() != before {
+                return Poll::Ready(());
+            }
+            self.yielded.borrow_mut().push(cx.waker().clone());
+            Poll::Pending
+        })
+        .await;
+    }
+
+    /// Runs until `main` ends or any task panics. Then it drops all tasks and waits for what they left in flight.
+    pub async fn run<T>(&self, main: impl Future<Output = T>) -> thread::Result<T> {
+        let outcome = self.serve(main).await;
+        self.tasks.cancel(|()| true);
+        submit().await;
+        while Arc::strong_count(&self.in_flight.0) > 1 {
+            monoio::time::sleep(Duration::from_millis(1)).await;
+        }
+        outcome
+    }
+
+    async fn serve<T>(&self, main: impl Future<Output = T>) -> thread::Result<T> {
+        let mut main = pin!(main);
+        let waker = self.tasks.main_waker();
+        waker.wake_by_ref();
+        loop {
+            if let Poll::Ready(output) = catch_unwind(AssertUnwindSafe(|| self.round(main.as_mut(), &waker)))? {
+                return Ok(output);
+            }
+            let busy = !self.yielded.borrow().is_empty() || !self.park().await;
+            if busy {
+                submit().await;
+                self.submissions.set(self.submissions.get() + 1);
+            }
+            self.timers.fire(now());
+            // Last, so that a task that yielded finds the work of those that I/O and timers woke.
+            self.yielded.borrow_mut().drain(..).for_each(Waker::wake);
+        }
+    }
+
+    fn round<T>(&self, mut main: Pin<&mut impl Future<Output = T>>, main_waker: &Waker) -> Poll<T> {
+        for turn in std::iter::from_fn(|| self.tasks.next()).take(POLLS_PER_ROUND) {
+            match turn {
+                Turn::Task { index, waker, .. } => self.tasks.poll(index, &waker),
+                Turn::Main => {
+                    if let ready @ Poll::Ready(_) = main.as_mut().poll(&mut Context::from_waker(main_waker)) {
+                        return ready;
+                    }
+                }
+            }
+        }
+        Poll::Pending
+    }
+
+    /// Blocks the thread until a task is woken or a timer is due. False if one already is.
+    async fn park(&self) -> bool {
+        let timeout = self.timers.earliest().map(|deadline| deadline.saturating_sub(now()).min(LONGEST_SLEEP));
+        if timeout == Some(Duration::ZERO) {
+            return false;
+        }
+        let mut alarm = pin!(timeout.map(monoio::time::sleep));
+        let mut parked = false;
+        poll_fn(|cx| {
+            if parked || alarm.as_mut().as_pin_mut().is_some_and(|alarm| alarm.poll(cx).is_ready()) {
+                return Poll::Ready(());
+            }
+            parked = self.tasks.try_sleep(cx.waker());
+            if parked { Poll::Pending } else { Poll::Ready(()) }
+        })
+        .await;
+        self.tasks.stop_sleeping();
+        parked
+    }
+}
+
+/// Has monoio submit pending operations and take in completions.
+async fn submit() {
+    let mut polls = 0;
+    poll_fn(|cx| {
+        if polls == POLLS_PER_SUBMISSION {
+            return Poll::Ready(());
+        }
+        polls += 1;
+        cx.waker().wake_by_ref();
+        Poll::Pending
+    })
+    .await;
+}
