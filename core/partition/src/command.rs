@@ -1,0 +1,56 @@
+//! The entries of a partition's log that hold no records.
+
+use bytes::Bytes;
+use corelog_protocol::messages::CommitAt;
+use corelog_protocol::{ConsumerGroupId, Epoch, Index, Offset};
+use serde::{Deserialize, Serialize};
+
+use crate::Unusable;
+
+/// The kind of an entry whose payload is one record batch.
+pub const KIND_RECORDS: u8 = 16;
+/// The kind of an entry whose payload is a [`Command`].
+pub const KIND_COMMAND: u8 = 17;
+
+/// A change to a partition other than new records. Stored, so variants are only ever added at the end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Command {
+    /// Raises a consumer group's fence.
+    Claim {
+        /// The group.
+        group: ConsumerGroupId,
+        /// The new fence.
+        epoch: Epoch,
+    },
+    /// Stores a consumer group's offset.
+    Commit {
+        /// The group.
+        group: ConsumerGroupId,
+        /// The offset, with the epoch and the number that must pass the fence.
+        at: CommitAt,
+    },
+    /// Drops the offset and the fence of a deleted consumer group.
+    Forget {
+        /// The group.
+        group: ConsumerGroupId,
+    },
+    /// Moves the partition's start.
+    Trim {
+        /// The new first offset.
+        start: Offset,
+        /// No entry up to this one holds a record from `start` on, so replicas may drop them.
+        through: Index,
+    },
+}
+
+impl Command {
+    /// The payload of its entry.
+    pub fn encode(&self) -> Bytes {
+        crate::encode(self)
+    }
+
+    /// Reads the payload of an entry of [`KIND_COMMAND`].
+    pub fn decode(payload: &[u8]) -> Result<Self, Unusable> {
+        crate::decode("partition command", payload)
+    }
+}

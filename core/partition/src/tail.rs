@@ -1,0 +1,50 @@
+//! What a leader knows beyond the committed state.
+
+use std::collections::BTreeMap;
+
+use corelog_protocol::batch::BatchHeader;
+use corelog_protocol::{Offset, ProducerId, ServerError};
+
+use crate::Partition;
+use crate::producers::Producer;
+
+/// The batches that a leader has logged in its term and not yet applied. Drop it when the term ends.
+///
+/// A leader serves only after it has applied an entry of its own term, so no older batch can be missing here.
+#[derive(Debug, Default)]
+pub struct Tail {
+    end: Offset,
+    producers: BTreeMap<ProducerId, Producer>,
+}
+
+/// What to do with a batch that passes the sequence check.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Admission {
+    /// Log it at this offset.
+    Next(Offset),
+    /// It is in the log at this offset. Say so once that is committed.
+    Duplicate(Offset),
+}
+
+impl Tail {
+    /// Checks a batch against the log with its uncommitted tail. [`Admission::Next`] counts it as logged.
+    pub fn admit(&mut self, committed: &Partition, batch: &BatchHeader) -> Result<Admission, ServerError> {
+        let offset = self.end.max(committed.end());
+        if let Some(stamp) = batch.producer {
+            let known = self.producers.get(&stamp.id).or_else(|| committed.producers.get(stamp.id));
+            let mut producer = known.copied().unwrap_or_default();
+            if let Some(first) = producer.check(stamp, batch.records)? {
+                return Ok(Admission::Duplicate(first));
+            }
+            producer.record(stamp, batch.records, offset);
+            self.producers.insert(stamp.id, producer);
+        }
+        self.end = Offset(offset.0 + u64::from(batch.records));
+        Ok(Admission::Next(offset))
+    }
+
+    /// Forgets the producers whose every batch `committed` holds.
+    pub fn settle(&mut self, committed: &Partition) {
+        self.producers.retain(|_, producer| producer.last_offset() >= committed.end());
+    }
+}
