@@ -1,0 +1,306 @@
+//! The public face of a replica, which passes each input to the role that deals with it.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use corelog_protocol::{Index, NodeId, ReplicaId, Term};
+
+use crate::candidate::Candidate;
+use crate::farewell::Farewell;
+use crate::follower::Follower;
+use crate::leader::Leader;
+use crate::local::Local;
+use crate::message::Body;
+use crate::{Context, Entry, Member, Membership, Message, Position, Snapshot, Ticket, Want};
+
+/// One member of one replicated log.
+#[derive(Debug)]
+pub struct Replica {
+    pub(crate) local: Local,
+    pub(crate) role: Role,
+    /// When to give up on hearing from a leader.
+    pub(crate) election_at: Option<Duration>,
+    /// Campaigns since a leader last spoke or a link changed.
+    pub(crate) attempts: u8,
+    pub(crate) farewell: Option<Box<Farewell>>,
+}
+
+#[derive(Debug)]
+pub(crate) enum Role {
+    Follower(Follower),
+    Candidate(Candidate),
+    Leader(Box<Leader>),
+}
+
+/// Why a proposal was not written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Refusal {
+    /// This replica does not lead.
+    #[error("this replica does not lead its consensus group; ask the leader")]
+    NotLeader {
+        /// Who does, if that is known.
+        leader: Option<Member>,
+    },
+    /// It has not yet committed an entry of its own term.
+    #[error("the leader was only just elected; retry shortly")]
+    NotReady,
+    /// It is handing over.
+    #[error("the leader is handing over to another replica; retry shortly")]
+    Transferring,
+}
+
+/// Inputs.
+impl Replica {
+    /// Takes a message, with its payloads put back. One that no working replica could have sent is ignored.
+    pub fn handle_message(&mut self, from: Member, message: Message, cx: &mut Context) {
+        if from.replica == self.local.me.replica || !message.is_well_formed() {
+            return;
+        }
+        let Message { term, body } = message;
+        // A pre-vote must disturb nobody, so it alone does not spread its term.
+        if term > self.term() && !matches!(body, Body::PreVote { .. }) {
+            self.enter_term(term, cx);
+        }
+        self.note_awareness(from, term, &body);
+        match body {
+            Body::PreVote { last } => self.handle_pre_vote(from, term, last, cx),
+            Body::PreVoteGranted { asked_in } => self.handle_pre_vote_granted(from, asked_in, cx),
+            Body::Hello => self.handle_hello(from, term, cx),
+            Body::Ask => self.handle_ask(from, term, cx),
+            body if term == self.term() => self.handle_current(from, body, cx),
+            Body::Append { .. } | Body::Install(_) | Body::Vote { .. } | Body::Resigned => {
+                self.local.send(from, Body::Outdated, cx);
+            }
+            _ => {}
+        }
+    }
+
+    fn handle_current(&mut self, from: Member, body: Body, cx: &mut Context) {
+        match (body, &mut self.role) {
+            (Body::Ack(ack), Role::Leader(leader)) => leader.handle_ack(&mut self.local, from, ack, cx),
+            (Body::Reject { previous, hint }, Role::Leader(leader)) => {
+                leader.handle_reject(&self.local, from, previous, hint, cx);
+            }
+            (Body::Resigned, _) => self.handle_resigned(from, cx),
+            (_, Role::Leader(_)) => {}
+            (Body::Append { previous, commit, entries }, _) => self.handle_append(from, previous, commit, entries, cx),
+            (Body::Install(install), _) => self.handle_install(from, *install, cx),
+            (Body::Vote { last }, _) => self.handle_vote(from, last, cx),
+            (Body::VoteGranted(_), _) => self.handle_vote_granted(from, cx),
+            (Body::TakeOver, _) if self.local.may_lead() => self.stand(cx),
+            _ => {}
+        }
+    }
+
+    /// Reports that a write, and every earlier one of this replica, is durable.
+    ///
+    /// # Panics
+    /// If tickets come back out of order.
+    pub fn handle_durable(&mut self, ticket: Ticket, cx: &mut Context) {
+        let was_settled = self.local.ledger.is_settled();
+        self.local.ledger.redeem(ticket);
+        let just_settled = !was_settled && self.local.ledger.is_settled();
+        match &mut self.role {
+            Role::Leader(leader) => leader.advance(&mut self.local, cx),
+            Role::Candidate(_) if just_settled => self.request_votes(cx),
+            Role::Follower(_) if just_settled => self.handle_promise_stored(cx),
+            _ => {}
+        }
+    }
+
+    /// Reports that the link to `node` went down, came up or both, so messages either way may have been lost.
+    pub fn handle_link_reset(&mut self, node: NodeId, cx: &mut Context) {
+        self.spare_farewell(node, cx);
+        match &mut self.role {
+            Role::Leader(leader) => leader.handle_link_reset(&self.local, node, cx),
+            _ => self.seek_leader_after_reset(node, cx),
+        }
+    }
+
+    /// Does what is due. Calling it early does no harm.
+    pub fn handle_timeout(&mut self, cx: &mut Context) {
+        self.repeat_farewell(cx);
+        match &mut self.role {
+            Role::Leader(leader) if leader.is_cut_off(cx.now) => self.step_down(cx),
+            Role::Leader(leader) => leader.handle_timeout(&self.local, cx),
+            _ if self.election_at.is_some_and(|at| at <= cx.now) => self.canvass(cx),
+            _ => {}
+        }
+    }
+
+    /// The slow backstop for a lost wake-up. A follower asks whether its leader still leads.
+    pub fn sweep(&mut self, cx: &mut Context) {
+        match &mut self.role {
+            Role::Leader(leader) => leader.sweep(&self.local, cx),
+            Role::Follower(Follower { leader: Some(_), .. }) => self.question_leader(cx),
+            _ => self.seek_leader(|_| true, cx),
+        }
+    }
+
+    /// Sends the acknowledgement or commit notice that has built up. Call it at the end of each round in which
+    /// the replica got any input.
+    pub fn flush(&mut self, cx: &mut Context) {
+        match &mut self.role {
+            Role::Leader(leader) => leader.flush(&self.local, cx),
+            Role::Follower(follower) => follower.flush(&self.local, cx),
+            Role::Candidate(_) => {}
+        }
+    }
+
+    /// Moves the log's base up to `through`, once the host has dropped those entries.
+    ///
+    /// # Panics
+    /// If `through` is not committed.
+    pub fn compact(&mut self, through: Index) {
+        self.local.log.compact(through);
+    }
+}
+
+/// Leading. On any other replica these do nothing, or refuse.
+impl Replica {
+    /// Appends an entry. It is committed when [`Replica::commit`] reaches its index and it still has this term.
+    ///
+    /// # Panics
+    /// If `kind` is below [`Entry::FIRST_HOST_KIND`].
+    pub fn propose(&mut self, kind: u8, payload: Bytes, cx: &mut Context) -> Result<Index, Refusal> {
+        assert!(kind >= Entry::FIRST_HOST_KIND, "entry kind {kind} is reserved");
+        let Role::Leader(leader) = &mut self.role else { return Err(Refusal::NotLeader { leader: self.leader() }) };
+        leader.check_serving(&self.local)?;
+        Ok(leader.append(&mut self.local, kind, payload, cx))
+    }
+
+    /// What linked followers with room in their windows need. A want stays until it is met.
+    pub fn wants(&self) -> impl Iterator<Item = Want> {
+        self.leading().into_iter().flat_map(|leader| leader.wants(&self.local))
+    }
+
+    /// Meets a [`Want::Entries`], at once or after a disk read. Entries that are no longer wanted are dropped.
+    pub fn send_entries(&mut self, to: Member, from: Index, entries: Vec<Entry>, cx: &mut Context) {
+        if let Role::Leader(leader) = &mut self.role {
+            leader.send_entries(&self.local, to, from, entries, cx);
+        }
+    }
+
+    /// Meets a [`Want::Snapshot`]. One that is no longer wanted, or is older than the base, is dropped.
+    pub fn send_snapshot(&mut self, to: Member, snapshot: Snapshot, cx: &mut Context) {
+        if let Role::Leader(leader) = &mut self.role {
+            leader.send_snapshot(&self.local, to, snapshot, cx);
+        }
+    }
+
+    /// Takes the next safe step, if there is one now, towards the voters `target` and the learners
+    /// `target_learners`. Call it again after any input.
+    ///
+    /// Newcomers start as learners and are promoted once they keep up. Only then are other voters removed. A
+    /// leader that must go hands over first. A removed replica is not told: its host deletes it.
+    pub fn steer(&mut self, target: &[Member], target_learners: &[Member], cx: &mut Context) {
+        if let Role::Leader(leader) = &mut self.role {
+            leader.steer(&mut self.local, target, target_learners, cx);
+        }
+    }
+
+    /// Hands leadership to `to`, if that is another linked voter and no transfer is under way. Proposals are
+    /// refused until it takes over, or [`Timing::transfer_timeout`](crate::Timing::transfer_timeout) passes.
+    pub fn transfer(&mut self, to: ReplicaId, cx: &mut Context) {
+        if let Role::Leader(leader) = &mut self.role {
+            leader.transfer(&self.local, to, cx);
+        }
+    }
+
+    /// Stops leading, and tells the followers. They get the first chance to be elected.
+    pub fn step_down(&mut self, cx: &mut Context) {
+        if self.is_leader() {
+            self.become_leaderless(self.term(), cx);
+            let turn = self.local.retry_at(cx.timing.election_retry, 1, cx);
+            self.campaign_at(turn, cx);
+        }
+    }
+
+    fn leading(&self) -> Option<&Leader> {
+        match &self.role {
+            Role::Leader(leader) => Some(leader),
+            _ => None,
+        }
+    }
+}
+
+/// Questions.
+impl Replica {
+    /// When to call [`Replica::handle_timeout`]. An idle replica has no deadline.
+    pub fn deadline(&self) -> Option<Duration> {
+        let farewell = self.farewell.as_ref().map(|farewell| farewell.retry_at);
+        [self.election_at, farewell, self.leading().and_then(Leader::deadline)].into_iter().flatten().min()
+    }
+
+    /// This replica.
+    pub fn me(&self) -> Member {
+        self.local.me
+    }
+
+    /// The last entry known to be committed. It is in the log, but may not be on this disk yet.
+    pub fn commit(&self) -> Index {
+        self.local.log.commit()
+    }
+
+    /// The last entry's index, or the base's if the log is empty.
+    pub fn last(&self) -> Index {
+        self.local.log.last().index
+    }
+
+    /// The position just before the first entry.
+    pub fn base(&self) -> Position {
+        self.local.log.base()
+    }
+
+    /// The highest term seen.
+    pub fn term(&self) -> Term {
+        self.local.state.term
+    }
+
+    /// The term of an index from the base to the last entry.
+    pub fn term_at(&self, index: Index) -> Option<Term> {
+        self.local.log.term_at(index)
+    }
+
+    /// Who leads, as far as this replica knows.
+    pub fn leader(&self) -> Option<Member> {
+        match &self.role {
+            Role::Leader(_) => Some(self.local.me),
+            Role::Follower(follower) => follower.leader,
+            Role::Candidate(_) => None,
+        }
+    }
+
+    /// Whether this replica leads its term.
+    pub fn is_leader(&self) -> bool {
+        self.leading().is_some()
+    }
+
+    /// Whether it leads, has committed an entry of its own term, and is not handing over.
+    pub fn is_serving(&self) -> bool {
+        self.leading().is_some_and(|leader| leader.check_serving(&self.local).is_ok())
+    }
+
+    /// A leader's first entry of its own term, committed or not. State applied that far has all earlier terms in it.
+    pub fn serving_from(&self) -> Option<Index> {
+        self.leading().map(|leader| leader.first)
+    }
+
+    /// The membership in force, which may not be committed yet. Empty on a replica that has only just joined.
+    pub fn membership(&self) -> &Membership {
+        self.local.membership()
+    }
+
+    /// The newest membership known to be committed. A leader no longer needs a replica that is in neither this
+    /// nor [`Replica::membership`].
+    pub fn committed_membership(&self) -> &Membership {
+        &self.local.state.memberships.committed(self.commit()).membership
+    }
+
+    /// On a leader: itself, and the linked voters that are caught up or keeping up. Elsewhere, nobody.
+    pub fn in_sync(&self) -> impl Iterator<Item = Member> {
+        let keeps_up = |voter: &Member| self.leading().is_some_and(|leader| leader.keeps_up(&self.local, *voter));
+        self.membership().voters.iter().copied().filter(keeps_up)
+    }
+}

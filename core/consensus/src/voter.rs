@@ -1,0 +1,84 @@
+//! Answering candidates. Learners answer too: a candidate may know of a promotion that they have not seen.
+
+use std::cmp::Reverse;
+
+use corelog_protocol::Term;
+
+use crate::follower::Follower;
+use crate::message::Body;
+use crate::replica::Role;
+use crate::{Context, Member, Position, Replica};
+
+impl Replica {
+    pub(crate) fn handle_pre_vote(&mut self, from: Member, term: Term, last: Position, cx: &mut Context) {
+        self.handle_hello(from, term, cx);
+        if term < self.term() {
+            return self.local.send(from, Body::Outdated, cx);
+        }
+        match self.role {
+            Role::Leader(_) => {}
+            // The candidate may be right, so the refusal comes with a check.
+            Role::Follower(Follower { leader: Some(leader), confirmed: true, .. })
+                if self.local.reaches(leader, cx) =>
+            {
+                self.question_leader(cx);
+            }
+            // A vote is on its way to the disk. Helping to start the next term now would let slow disks
+            // void every election.
+            _ if self.local.state.vote.is_some() && !self.local.ledger.is_settled() => {}
+            _ => self.weigh_pre_vote(from, term, last, cx),
+        }
+    }
+
+    fn weigh_pre_vote(&mut self, from: Member, term: Term, last: Position, cx: &mut Context) {
+        let mine = self.local.log.last();
+        let acceptable = last.recency() >= mine.recency();
+        if acceptable {
+            self.local.send(from, Body::PreVoteGranted { asked_in: term }, cx);
+        }
+        // Of two who canvass at once, only the better goes on, so that they do not split the vote.
+        let outranks = (mine.recency(), Reverse(self.local.me.replica)) > (last.recency(), Reverse(from.replica));
+        match &mut self.role {
+            Role::Candidate(candidate) if candidate.is_canvassing() && outranks => {
+                // The rival may have refused the first request, when it still believed in the old leader.
+                self.local.send(from, Body::PreVote { last: mine }, cx);
+                return;
+            }
+            Role::Candidate(candidate) => candidate.stop_canvassing(),
+            _ => {}
+        }
+        if acceptable {
+            let turn = self.local.retry_at(cx.timing.election_retry, 0, cx);
+            self.election_at = self.election_at.map(|at| at.max(turn));
+        }
+    }
+
+    pub(crate) fn handle_vote(&mut self, from: Member, last: Position, cx: &mut Context) {
+        let free = self.local.state.vote.is_none_or(|vote| vote == from.replica);
+        if !free || self.leader().is_some() || last.recency() < self.local.log.last().recency() {
+            return;
+        }
+        if self.local.state.vote.is_none() {
+            self.local.promise(self.term(), Some(from.replica), cx);
+        }
+        self.role = Role::Follower(Follower::voting_for(from));
+        self.election_at = None;
+        if self.local.ledger.is_settled() {
+            self.handle_promise_stored(cx);
+        }
+    }
+
+    /// The term and the vote are durable. The wait for a winner starts only now, however long the disk took.
+    pub(crate) fn handle_promise_stored(&mut self, cx: &mut Context) {
+        let Role::Follower(follower @ Follower { leader: None, .. }) = &mut self.role else { return };
+        if let Some(grant) = self.local.ledger.grant()
+            && let Some(candidate) = follower.owed_vote.take()
+        {
+            self.local.send(candidate, Body::VoteGranted(grant), cx);
+            self.election_at = None;
+        }
+        if self.election_at.is_none() {
+            self.campaign_at(self.local.retry_at(cx.timing.election_retry, self.attempts, cx), cx);
+        }
+    }
+}
