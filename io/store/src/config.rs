@@ -1,0 +1,42 @@
+//! The store's sizes and times.
+
+use std::time::Duration;
+
+/// How a store uses disk and memory. Any of it may change between two openings.
+#[derive(Clone, Debug)]
+pub struct Config {
+    /// The size at which a log file is full. A file is larger only if a single block is.
+    pub file_size: u64,
+    /// The memory for recent entries. Entries that are not yet durable stay even beyond it.
+    pub cache_bytes: usize,
+    /// The memory for pages of sealed files' indexes.
+    pub index_cache_bytes: usize,
+    /// The bytes written after which a checkpoint is due. A store with large checkpoints waits longer.
+    pub checkpoint_bytes: u64,
+    /// How long after its last write an idle store records that the write was durable.
+    pub idle_mark_after: Duration,
+    /// A block of this size or more is written without waiting for the write in flight.
+    pub large_block_bytes: usize,
+    /// The most blocks in flight together.
+    pub writes_in_flight: usize,
+    /// The most reads that use the disk together. The rest queue.
+    pub reads_in_flight: usize,
+    /// The memory for the buffers of those reads. One read may always run.
+    pub read_bytes: usize,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            file_size: 256 << 20,
+            cache_bytes: 64 << 20,
+            index_cache_bytes: 16 << 20,
+            checkpoint_bytes: 256 << 20,
+            idle_mark_after: Duration::from_millis(100),
+            large_block_bytes: 256 << 10,
+            writes_in_flight: 4,
+            reads_in_flight: 32,
+            read_bytes: 32 << 20,
+        }
+    }
+}

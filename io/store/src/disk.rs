@@ -1,0 +1,168 @@
+//! The store's directory: making, finding and opening its files.
+
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, VecDeque};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use corelog_runtime::{AlignedBuf, File, Io, SECTOR};
+
+use crate::StoreError;
+use crate::format::SECTOR_LEN;
+use crate::format::checkpoint::LiveFile;
+use crate::format::file::{BadHeader, DRAFT, FileHeader, Kind, Name, VERSION};
+
+/// The most files that are kept open for reads.
+const OPEN_FILES: usize = 32;
+
+pub(crate) struct Disk<I: Io> {
+    pub io: I,
+    pub dir: PathBuf,
+    last_number: Cell<u32>,
+    live: RefCell<BTreeMap<u32, LiveFile>>,
+    /// Least recently used first.
+    readable: RefCell<VecDeque<(u32, Rc<I::File>)>>,
+}
+
+/// An open file and its header.
+pub(crate) struct Handle<I: Io> {
+    pub file: I::File,
+    pub header: FileHeader,
+    pub path: PathBuf,
+}
+
+impl<I: Io> Disk<I> {
+    /// Creates the directory if it is missing, and lists its files and its drafts.
+    pub async fn survey(io: I, dir: &Path) -> Result<(Self, Vec<Name>, Vec<Name>), StoreError> {
+        io.create_dir(dir).await.map_err(StoreError::io("create", dir))?;
+        // A killed process may have left names that a power cut would still undo.
+        io.sync_dir(dir).await.map_err(StoreError::io("sync", dir))?;
+        let listing = io.list(dir).await.map_err(StoreError::io("list", dir))?;
+        let names: Vec<_> = listing.iter().filter_map(|text| Name::parse(text)).collect();
+        let drafts = listing.iter().filter_map(|text| Name::parse(text.strip_suffix(DRAFT)?)).collect();
+        let last_number = Cell::new(names.last().map_or(0, |name| name.number));
+        let disk =
+            Self { io, dir: dir.to_owned(), last_number, live: RefCell::default(), readable: RefCell::default() };
+        Ok((disk, names, drafts))
+    }
+
+    pub fn path(&self, name: Name) -> PathBuf {
+        self.dir.join(name.text())
+    }
+
+    pub fn draft_path(&self, name: Name) -> PathBuf {
+        self.dir.join(name.text() + DRAFT)
+    }
+
+    /// The header for a file with a new number and a new salt.
+    pub fn new_header(&self, kind: Kind) -> Result<FileHeader, StoreError> {
+        let number = self.last_number.get().checked_add(1);
+        let number = number.ok_or_else(|| StoreError::corrupt(&self.dir, "its file numbers are used up"))?;
+        self.last_number.set(number);
+        Ok(FileHeader { name: Name { number, kind }, salt: self.io.random(), previous: 0, cut: None })
+    }
+
+    /// Starts a file under a name that recovery discards. So a file under its real name always had a whole header.
+    pub async fn draft(&self, header: FileHeader) -> Result<Handle<I>, StoreError> {
+        let path = self.draft_path(header.name);
+        let file = self.io.create(&path).await.map_err(StoreError::io("create", &path))?;
+        let handle = Handle { file, header, path: self.path(header.name) };
+        handle.write(0, header.encode()).await?;
+        Ok(handle)
+    }
+
+    /// Gives a draft its real name, durably.
+    pub async fn publish(&self, draft: &Handle<I>) -> Result<(), StoreError> {
+        let from = self.draft_path(draft.header.name);
+        self.io.rename(&from, &draft.path).await.map_err(StoreError::io("rename", &from))?;
+        self.sync().await
+    }
+
+    /// Removes a file, durably.
+    pub async fn remove(&self, path: &Path) -> Result<(), StoreError> {
+        self.io.remove(path).await.map_err(StoreError::io("remove", path))?;
+        self.sync().await
+    }
+
+    async fn sync(&self) -> Result<(), StoreError> {
+        self.io.sync_dir(&self.dir).await.map_err(StoreError::io("sync", &self.dir))
+    }
+
+    /// Opens a file by either copy of its header.
+    pub async fn open(&self, name: Name) -> Result<Handle<I>, StoreError> {
+        let path = self.path(name);
+        let file = self.io.open(&path).await.map_err(StoreError::io("open", &path))?;
+        let mut refusal = None;
+        for position in [0, SECTOR_LEN] {
+            match file.read_at(position, SECTOR).await.map(|sector| FileHeader::decode(&sector)) {
+                Ok(Ok(header)) if header.name == name => return Ok(Handle { file, header, path }),
+                Ok(Err(BadHeader::Newer(found))) => {
+                    return Err(StoreError::NewerFormat { path, found, supported: VERSION });
+                }
+                Ok(_) => tracing::warn!(path = %path.display(), position, "a copy of a file's header is damaged"),
+                Err(error) => refusal = Some(StoreError::io("read", &path)(error)),
+            }
+        }
+        Err(refusal.unwrap_or_else(|| StoreError::corrupt(&path, "both copies of its header are unreadable")))
+    }
+
+    /// Notes that rows may point into a file.
+    pub fn set_live(&self, file: LiveFile) {
+        self.live.borrow_mut().insert(file.name.number, file);
+    }
+
+    pub fn live(&self, number: u32) -> Option<LiveFile> {
+        self.live.borrow().get(&number).copied()
+    }
+
+    pub fn live_files(&self) -> Vec<LiveFile> {
+        self.live.borrow().values().copied().collect()
+    }
+
+    /// A live file and its salt, for reading. Its header is not needed, so damage there hides nothing.
+    pub async fn readable(&self, number: u32) -> io::Result<(Rc<I::File>, u64)> {
+        let live = self.live(number).ok_or(io::ErrorKind::NotFound)?;
+        let file = match self.take_readable(number) {
+            Some(file) => file,
+            None => Rc::new(self.io.open(&self.path(live.name)).await?),
+        };
+        // Another read may have opened it meanwhile.
+        self.take_readable(number);
+        let mut readable = self.readable.borrow_mut();
+        if readable.len() == OPEN_FILES {
+            readable.pop_front();
+        }
+        readable.push_back((number, file.clone()));
+        Ok((file, live.salt))
+    }
+
+    fn take_readable(&self, number: u32) -> Option<Rc<I::File>> {
+        let mut readable = self.readable.borrow_mut();
+        let place = readable.iter().rposition(|open| open.0 == number)?;
+        readable.remove(place).map(|open| open.1)
+    }
+}
+
+impl<I: Io> Handle<I> {
+    /// The file as a checkpoint lists it, when its contents end at `len`.
+    pub fn live(&self, len: u64) -> LiveFile {
+        LiveFile { name: self.header.name, salt: self.header.salt, len }
+    }
+
+    pub async fn write(&self, position: u64, buffer: AlignedBuf) -> Result<AlignedBuf, StoreError> {
+        let (result, buffer) = self.file.write_at(position, buffer).await;
+        result.map(|()| buffer).map_err(StoreError::io("write", &self.path))
+    }
+
+    pub async fn size(&self) -> Result<u64, StoreError> {
+        self.file.size().await.map_err(StoreError::io("measure", &self.path))
+    }
+
+    /// Reserves space ahead of the writes. They work without it, and fail by themselves if the disk is full.
+    pub async fn preallocate(&self, len: u64) {
+        if let Err(error) = self.file.allocate(len).await {
+            tracing::warn!(path = %self.path.display(), len, %error, "cannot reserve space for a log file");
+        }
+    }
+}

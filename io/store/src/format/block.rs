@@ -1,0 +1,197 @@
+//! One write to a log file: header, directory, extents, padding, and the directory and header again.
+
+use bytes::{BufMut, Bytes};
+use corelog_runtime::{AlignedBuf, SECTOR};
+
+use super::row::{ROW_LEN, Row};
+use super::{Reader, SECTOR_LEN, checksum, extent, put_base, put_blob, put_log, sign, verify};
+use crate::{Base, Entry, LogId, Snapshot};
+
+const HEADER_LEN: usize = 56;
+
+/// One line of a directory, which changes one log.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Record {
+    Remove,
+    State(Bytes),
+    Install(Base, Snapshot),
+    Truncate(u64),
+    Extent(Row),
+}
+
+impl Record {
+    fn len(&self) -> usize {
+        let body = match self {
+            Self::Remove => 0,
+            Self::State(state) => 4 + state.len(),
+            Self::Install(_, snapshot) => 24 + snapshot.data.len(),
+            Self::Truncate(_) => 8,
+            Self::Extent(_) => ROW_LEN,
+        };
+        17 + body
+    }
+
+    fn encode(&self, out: &mut impl BufMut) {
+        match self {
+            Self::Remove => out.put_u8(1),
+            Self::State(state) => {
+                out.put_u8(2);
+                put_blob(out, state);
+            }
+            Self::Install(base, snapshot) => {
+                out.put_u8(3);
+                put_base(out, *base);
+                out.put_u64_le(snapshot.index);
+                put_blob(out, &snapshot.data);
+            }
+            Self::Truncate(from_index) => {
+                out.put_u8(4);
+                out.put_u64_le(*from_index);
+            }
+            Self::Extent(row) => {
+                out.put_u8(5);
+                row.encode(out);
+            }
+        }
+    }
+
+    fn decode(reader: &mut Reader<'_>) -> Option<Self> {
+        match reader.u8()? {
+            1 => Some(Self::Remove),
+            2 => Some(Self::State(reader.blob()?)),
+            3 => Some(Self::Install(reader.base()?, reader.snapshot()?)),
+            4 => Some(Self::Truncate(reader.number()?)),
+            5 => Row::decode(reader).filter(Row::is_extent).map(Self::Extent),
+            _ => None,
+        }
+    }
+}
+
+/// Where a block goes, and what it says about the blocks before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Place {
+    pub salt: u64,
+    pub position: u64,
+    /// Blocks count from 1, across all log files.
+    pub sequence: u64,
+    /// The mark: every block through this one was durable when this block was written.
+    pub durable: u64,
+}
+
+/// The first and last bytes of a block.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct BlockHeader {
+    pub place: Place,
+    pub len: u64,
+    directory_len: u64,
+    directory_checksum: u32,
+}
+
+impl BlockHeader {
+    /// The header of a block that starts or ends with the sector at `position`.
+    pub fn find(sector: &[u8], salt: u64, position: u64) -> Option<Self> {
+        let starts = |header: &Self| header.place.position == position;
+        let ends = |header: &Self| header.place.position + header.len == position + SECTOR_LEN;
+        let front = Self::decode(sector.first_chunk()?, salt).filter(starts);
+        front.or_else(|| Self::decode(sector.last_chunk()?, salt).filter(ends))
+    }
+
+    /// The first copy of the directory in `block` that is intact.
+    pub fn directory(&self, block: &[u8]) -> Option<Vec<(LogId, Record)>> {
+        let len = self.directory_len as usize;
+        let starts = [HEADER_LEN, self.len as usize - HEADER_LEN - len];
+        let intact = |copy: &&[u8]| checksum(&[self.place.salt], copy) == self.directory_checksum;
+        let mut reader = Reader(starts.into_iter().filter_map(|start| block.get(start..start + len)).find(intact)?);
+        let mut records = Vec::new();
+        while !reader.0.is_empty() {
+            records.push((reader.log()?, Record::decode(&mut reader)?));
+        }
+        Some(records)
+    }
+
+    fn encode(&self) -> [u8; HEADER_LEN] {
+        let mut bytes = [0; HEADER_LEN];
+        let mut out = &mut bytes[..];
+        let Place { salt, position, sequence, durable } = self.place;
+        for word in [salt, position, sequence, durable, self.len, self.directory_len] {
+            out.put_u64_le(word);
+        }
+        out.put_u32_le(self.directory_checksum);
+        sign(&[], &mut bytes);
+        bytes
+    }
+
+    fn decode(bytes: &[u8; HEADER_LEN], salt: u64) -> Option<Self> {
+        if !bytes.starts_with(&salt.to_le_bytes()) {
+            return None;
+        }
+        let mut reader = Reader(&verify(&[], bytes)?[8..]);
+        let place = Place { salt, position: reader.number()?, sequence: reader.number()?, durable: reader.number()? };
+        let header =
+            Self { place, len: reader.number()?, directory_len: reader.number()?, directory_checksum: reader.u32()? };
+        let sound = place.durable < place.sequence
+            && header.len.is_multiple_of(SECTOR_LEN)
+            && header.len >= 2 * (HEADER_LEN as u64 + header.directory_len);
+        sound.then_some(header)
+    }
+}
+
+/// The contents of a block that has no place yet. An empty one is only a mark.
+#[derive(Default)]
+pub(crate) struct Draft<'a> {
+    lines: Vec<(LogId, Record, &'a [Entry])>,
+    directory_len: usize,
+    extents_len: usize,
+}
+
+impl<'a> Draft<'a> {
+    pub fn record(&mut self, log: LogId, record: Record) {
+        self.push(log, record, &[]);
+    }
+
+    pub fn entries(&mut self, log: LogId, mut entries: &'a [Entry]) {
+        while let Some((row, extent)) = extent::split_off(&mut entries) {
+            self.extents_len += row.len as usize;
+            self.push(log, Record::Extent(row), extent);
+        }
+    }
+
+    fn push(&mut self, log: LogId, record: Record, entries: &'a [Entry]) {
+        self.directory_len += record.len();
+        self.lines.push((log, record, entries));
+    }
+
+    /// The fewest sectors that hold the block without the two copies sharing one.
+    pub fn len(&self) -> usize {
+        let copy = HEADER_LEN + self.directory_len;
+        (2 * copy + self.extents_len).next_multiple_of(SECTOR).max(2 * copy.next_multiple_of(SECTOR))
+    }
+
+    /// Replaces the contents of `out` with the block, and passes the finished row of each extent to `placed`.
+    pub fn encode(self, file: u32, place: Place, out: &mut AlignedBuf, mut placed: impl FnMut(LogId, Row)) {
+        let (len, directory_len) = (self.len(), self.directory_len);
+        let directory = HEADER_LEN..HEADER_LEN + directory_len;
+        out.clear();
+        out.reserve(len);
+        out.resize(directory.end);
+        let mut line = directory.start;
+        for (log, mut record, entries) in self.lines {
+            if let Record::Extent(row) = &mut record {
+                (row.file, row.position) = (file, place.position + out.len() as u64);
+                row.checksum = extent::encode(out, place.salt, log, entries);
+                placed(log, *row);
+            }
+            let mut room = &mut out[line..line + record.len()];
+            put_log(&mut room, log);
+            record.encode(&mut room);
+            line += record.len();
+        }
+        let directory_checksum = checksum(&[place.salt], &out[directory.clone()]);
+        let header = BlockHeader { place, len: len as u64, directory_len: directory_len as u64, directory_checksum };
+        let header = header.encode();
+        out.resize(len - HEADER_LEN);
+        out.copy_within(directory, len - HEADER_LEN - directory_len);
+        out.extend_from_slice(&header);
+        out[..HEADER_LEN].copy_from_slice(&header);
+    }
+}

@@ -1,0 +1,105 @@
+//! The stream in a checkpoint file: where replay starts, the live files, and every log.
+
+use bytes::BufMut;
+
+use super::file::{Kind, Name};
+use super::row::Row;
+use super::{Reader, SECTOR_LEN, put_base, put_blob, put_count, put_log};
+use crate::LogId;
+use crate::outline::Outline;
+
+/// Follows the last log.
+pub(crate) const LAST: [u8; 1] = [0];
+
+/// The end of a block. All zeros before the first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct End {
+    pub sequence: u64,
+    pub file: u32,
+    pub position: u64,
+}
+
+/// A file that rows may point into.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct LiveFile {
+    pub name: Name,
+    pub salt: u64,
+    /// Where its last block or page ends.
+    pub len: u64,
+}
+
+/// The whole store as of the end of one block.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub(crate) struct Checkpoint {
+    pub end: End,
+    pub files: Vec<LiveFile>,
+    pub logs: Vec<(LogId, Outline)>,
+}
+
+/// Starts the stream.
+pub(crate) fn encode_start(out: &mut Vec<u8>, end: End, files: &[LiveFile]) {
+    out.put_u64_le(end.sequence);
+    out.put_u32_le(end.file);
+    out.put_u64_le(end.position);
+    put_count(out, files.len());
+    for file in files {
+        out.put_u8(file.name.kind as u8);
+        out.put_u32_le(file.name.number);
+        out.put_u64_le(file.salt);
+        out.put_u64_le(file.len);
+    }
+}
+
+/// Encodes a log up to its snapshot's data, and returns that. It comes next, and may be too long to copy in one go.
+pub(crate) fn encode_log<'a>(out: &mut Vec<u8>, id: LogId, log: &'a Outline) -> &'a [u8] {
+    out.put_u8(1);
+    put_log(out, id);
+    put_blob(out, &log.state);
+    put_base(out, log.base);
+    out.put_u64_le(log.last_index);
+    put_count(out, log.terms.len());
+    for (first_index, term) in &log.terms {
+        out.put_u64_le(*first_index);
+        out.put_u32_le(*term);
+    }
+    put_count(out, log.rows.len());
+    log.rows.iter().for_each(|row| row.encode(out));
+    out.put_u8(log.snapshot.is_some().into());
+    let Some(snapshot) = &log.snapshot else { return &[] };
+    out.put_u64_le(snapshot.index);
+    put_count(out, snapshot.data.len());
+    &snapshot.data
+}
+
+impl Checkpoint {
+    /// Also returns the length of the stream without its padding.
+    pub fn decode(stream: &[u8]) -> Option<(Self, usize)> {
+        let mut reader = Reader(stream);
+        let end = End { sequence: reader.number()?, file: reader.u32()?, position: reader.number()? };
+        let files = reader.list(|reader| {
+            let name = Name { kind: Kind::decode(reader.u8()?)?, number: reader.u32()? };
+            Some(LiveFile { name, salt: reader.u64()?, len: reader.number()? })
+        })?;
+        let mut logs = Vec::new();
+        while flag(&mut reader)? {
+            logs.push((reader.log()?, decode_log(&mut reader)?));
+        }
+        end.position.is_multiple_of(SECTOR_LEN).then_some((Self { end, files, logs }, stream.len() - reader.0.len()))
+    }
+}
+
+fn decode_log(reader: &mut Reader<'_>) -> Option<Outline> {
+    let log = Outline {
+        state: reader.blob()?,
+        base: reader.base()?,
+        last_index: reader.number()?,
+        terms: reader.list(|reader| Some((reader.number()?, reader.u32()?)))?,
+        rows: reader.list(Row::decode)?,
+        snapshot: if flag(reader)? { Some(reader.snapshot()?) } else { None },
+    };
+    log.is_sound().then_some(log)
+}
+
+fn flag(reader: &mut Reader<'_>) -> Option<bool> {
+    reader.u8().filter(|flag| *flag <= 1).map(|flag| flag == 1)
+}

@@ -1,0 +1,111 @@
+//! The one shape that directories, indexes and checkpoints use to say where entries are.
+
+use bytes::BufMut;
+
+use super::Reader;
+use super::extent::MAX_EXTENT;
+
+/// The bytes of an encoded [`Row`].
+pub(crate) const ROW_LEN: usize = 80;
+
+/// No tree grows this high: each level holds at least four times the extents of the one below.
+const LEVEL_LIMIT: u8 = 32;
+
+/// Consecutive entries of one log: an extent in a log file, or a node of rows in an index file.
+///
+/// A truncation lowers `last_index` and nothing else. So what the row points to may hold more entries than it
+/// shows, and its [`Summary`] can only rule a match out.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Row {
+    pub first_index: u64,
+    pub last_index: u64,
+    pub summary: Summary,
+    pub position: u64,
+    /// The length of the extent, or of all extents under the node.
+    pub len: u64,
+    pub file: u32,
+    /// The term of the extent, or of the node's last one.
+    pub term: u32,
+    /// Of the extent. A node is covered by the checksum of its page.
+    pub checksum: u32,
+    /// 0 for an extent, and above that of its rows for a node.
+    pub level: u8,
+}
+
+/// The bounds of the entries that hold records.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Summary {
+    pub first_offset: u64,
+    /// 0 if there are no records.
+    pub end_offset: u64,
+    pub max_logged_at: i64,
+    pub max_time: i64,
+}
+
+impl Summary {
+    pub fn has_records(&self) -> bool {
+        self.end_offset > 0
+    }
+
+    pub fn merge(self, other: Self) -> Self {
+        match (self.has_records(), other.has_records()) {
+            (_, false) => self,
+            (false, true) => other,
+            (true, true) => Self {
+                first_offset: self.first_offset.min(other.first_offset),
+                end_offset: self.end_offset.max(other.end_offset),
+                max_logged_at: self.max_logged_at.max(other.max_logged_at),
+                max_time: self.max_time.max(other.max_time),
+            },
+        }
+    }
+}
+
+impl Row {
+    pub fn is_extent(&self) -> bool {
+        self.level == 0
+    }
+
+    /// Whether `rows` follow one another without a gap and hold every entry from `first` through `last`.
+    pub fn cover(rows: &[Self], first: u64, last: u64) -> bool {
+        rows.first().is_some_and(|row| row.first_index <= first)
+            && rows.last().is_some_and(|row| row.last_index >= last)
+            && rows.windows(2).all(|pair| pair[0].last_index + 1 == pair[1].first_index)
+    }
+
+    pub(super) fn encode(&self, out: &mut impl BufMut) {
+        out.put_u64_le(self.first_index);
+        out.put_u64_le(self.last_index);
+        out.put_u64_le(self.summary.first_offset);
+        out.put_u64_le(self.summary.end_offset);
+        out.put_i64_le(self.summary.max_logged_at);
+        out.put_i64_le(self.summary.max_time);
+        out.put_u64_le(self.position);
+        out.put_u64_le(self.len);
+        out.put_u32_le(self.file);
+        out.put_u32_le(self.term);
+        out.put_u32_le(self.checksum);
+        out.put_slice(&[self.level, 0, 0, 0]);
+    }
+
+    pub(super) fn decode(reader: &mut Reader<'_>) -> Option<Self> {
+        let row = Self {
+            first_index: reader.number()?,
+            last_index: reader.number()?,
+            summary: Summary {
+                first_offset: reader.u64()?,
+                end_offset: reader.u64()?,
+                max_logged_at: reader.i64()?,
+                max_time: reader.i64()?,
+            },
+            position: reader.number()?,
+            len: reader.number()?,
+            file: reader.u32()?,
+            term: reader.u32()?,
+            checksum: reader.u32()?,
+            level: reader.array::<4>()?[0],
+        };
+        let bounded = if row.is_extent() { row.len <= MAX_EXTENT as u64 } else { row.level < LEVEL_LIMIT };
+        (bounded && row.first_index <= row.last_index).then_some(row)
+    }
+}

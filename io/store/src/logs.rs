@@ -1,0 +1,196 @@
+//! Every log in memory: its outline, its share of the cache, and its image for a checkpoint.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::Bound;
+
+use bytes::Bytes;
+
+use crate::format::row::Row;
+use crate::outline::Outline;
+use crate::tail::Tail;
+use crate::{Base, Entry, LogId, Snapshot};
+
+const ARRIVAL_COST: usize = size_of::<(LogId, u64)>();
+
+pub(crate) struct Log {
+    pub outline: Outline,
+    pub tail: Tail,
+    /// Changes whenever entries are taken back, so that work begun before can tell. Never repeats.
+    pub epoch: u64,
+    /// The last capture that has this log's image, or that began before the log existed.
+    captured: u64,
+}
+
+#[derive(Default)]
+pub(crate) struct Logs {
+    logs: BTreeMap<LogId, Box<Log>>,
+    epochs: u64,
+    /// Which block added to which tail, oldest first: the order of eviction.
+    arrivals: VecDeque<(LogId, u64)>,
+    cached_bytes: usize,
+    captures: u64,
+    /// Logs as they were when the current capture began, taken just before they changed.
+    images: Vec<(LogId, Outline)>,
+}
+
+impl Logs {
+    pub fn get(&self, id: LogId) -> Option<&Log> {
+        self.logs.get(&id).map(|log| &**log)
+    }
+
+    pub fn epoch(&self, id: LogId) -> Option<u64> {
+        self.get(id).map(|log| log.epoch)
+    }
+
+    /// The logs after `cursor`, in order.
+    pub fn after(&self, cursor: Option<LogId>) -> impl Iterator<Item = (LogId, &Log)> {
+        self.logs.range(beyond(cursor)).map(|(id, log)| (*id, &**log))
+    }
+
+    pub fn insert(&mut self, id: LogId, outline: Outline) {
+        let log = Log { outline, tail: Tail::default(), epoch: self.next_epoch(), captured: self.captures };
+        self.logs.insert(id, Box::new(log));
+    }
+
+    pub fn set_state(&mut self, id: LogId, state: Bytes) {
+        if self.logs.contains_key(&id) {
+            self.change(id).outline.state = state;
+        } else {
+            self.insert(id, Outline { state, ..Outline::default() });
+        }
+    }
+
+    /// Adds an entry that block `sequence` will hold.
+    pub fn append(&mut self, id: LogId, entry: Entry, sequence: u64) {
+        let log = self.change(id);
+        assert_eq!(entry.index, log.outline.last_index + 1, "{id:?} has a gap or an overlap");
+        if let Some(records) = entry.records {
+            assert!(records.count > 0, "an entry without records has `records: None`");
+            assert!(records.first_offset >= log.tail.end_offset(), "the offsets of {id:?} fall");
+        }
+        log.outline.extend(entry.index, entry.term);
+        let arrives = log.tail.last_sequence() != Some(sequence);
+        self.cached_bytes += log.tail.push(entry, sequence);
+        if arrives {
+            self.arrive(id, sequence);
+        }
+    }
+
+    pub fn place(&mut self, id: LogId, row: Row) {
+        self.change(id).outline.place(row);
+    }
+
+    /// Adds an extent that recovery found in block `sequence`, with its entries unless it is damaged.
+    pub fn replay_extent(&mut self, id: LogId, row: Row, entries: Option<Vec<Entry>>, sequence: u64) {
+        let log = self.change(id);
+        log.outline.extend(row.last_index, row.term);
+        log.outline.place(row);
+        match entries {
+            Some(entries) => {
+                self.cached_bytes += entries.into_iter().map(|entry| log.tail.push(entry, sequence)).sum::<usize>();
+                self.arrive(id, sequence);
+            }
+            // A tail has no gaps.
+            None => self.cached_bytes -= log.tail.truncate(0),
+        }
+    }
+
+    pub fn truncate(&mut self, id: LogId, from_index: u64) {
+        self.take_back(id, from_index).truncate(from_index);
+    }
+
+    pub fn install(&mut self, id: LogId, base: Base, snapshot: Snapshot) {
+        self.take_back(id, 0).install(base, snapshot);
+    }
+
+    /// Returns whether there was such a log.
+    pub fn remove(&mut self, id: LogId) -> bool {
+        if self.logs.contains_key(&id) {
+            self.take_back(id, 0);
+        }
+        self.logs.remove(&id).is_some()
+    }
+
+    pub fn set_snapshot(&mut self, id: LogId, snapshot: Snapshot, base: Base) {
+        let log = self.change(id);
+        assert!(base.index <= log.outline.last_index, "the base of {id:?} passes its last entry");
+        assert!(snapshot.index >= base.index.max(log.outline.base.index), "the snapshot of {id:?} is before its base");
+        log.outline.snapshot = Some(snapshot);
+        if base.index > log.outline.base.index {
+            log.outline.advance(base);
+            self.cached_bytes -= log.tail.drop_front(|cached| cached.entry.index <= base.index);
+        }
+    }
+
+    /// Swaps in rows that were folded at `epoch`, unless entries have been taken back since.
+    pub fn replace_rows(&mut self, id: LogId, epoch: u64, folded: Vec<Row>) {
+        if self.epoch(id) == Some(epoch) {
+            self.change(id).outline.replace_rows(folded);
+        }
+    }
+
+    /// Drops the oldest entries of blocks through `durable` until the cache is within `limit`.
+    pub fn evict(&mut self, limit: usize, durable: u64) {
+        while self.cached_bytes > limit
+            && let Some((id, sequence)) = self.arrivals.pop_front_if(|arrival| arrival.1 <= durable)
+        {
+            self.cached_bytes -= ARRIVAL_COST;
+            if let Some(log) = self.logs.get_mut(&id) {
+                self.cached_bytes -= log.tail.drop_front(|cached| cached.sequence <= sequence);
+            }
+        }
+    }
+
+    /// From now on, [`Logs::capture`] yields every log as it is at this moment.
+    pub fn begin_capture(&mut self) {
+        self.captures += 1;
+    }
+
+    /// The images of up to `count` logs after `cursor` and of those that have changed. `None` once all are taken.
+    pub fn capture(&mut self, cursor: &mut Option<LogId>, count: usize) -> Option<Vec<(LogId, Outline)>> {
+        let start = *cursor;
+        for (id, log) in self.logs.range_mut(beyond(start)).take(count) {
+            log.capture(*id, self.captures, &mut self.images);
+            *cursor = Some(*id);
+        }
+        (*cursor != start || !self.images.is_empty()).then(|| std::mem::take(&mut self.images))
+    }
+
+    /// The only way to a log that may be changed, so that no change leaks into a checkpoint that began before it.
+    fn change(&mut self, id: LogId) -> &mut Log {
+        let log = self.logs.get_mut(&id).unwrap_or_else(|| panic!("{id:?} was not created by `set_state`"));
+        log.capture(id, self.captures, &mut self.images);
+        log
+    }
+
+    fn take_back(&mut self, id: LogId, from_index: u64) -> &mut Outline {
+        let epoch = self.next_epoch();
+        let log = self.change(id);
+        log.epoch = epoch;
+        self.cached_bytes -= log.tail.truncate(from_index);
+        &mut self.change(id).outline
+    }
+
+    fn arrive(&mut self, id: LogId, sequence: u64) {
+        self.arrivals.push_back((id, sequence));
+        self.cached_bytes += ARRIVAL_COST;
+    }
+
+    fn next_epoch(&mut self) -> u64 {
+        self.epochs += 1;
+        self.epochs
+    }
+}
+
+impl Log {
+    fn capture(&mut self, id: LogId, capture: u64, images: &mut Vec<(LogId, Outline)>) {
+        if self.captured != capture {
+            self.captured = capture;
+            images.push((id, self.outline.clone()));
+        }
+    }
+}
+
+fn beyond(cursor: Option<LogId>) -> (Bound<LogId>, Bound<LogId>) {
+    (cursor.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded)
+}

@@ -1,0 +1,103 @@
+//! What a checkpoint keeps of one log: everything but its entries.
+
+use bytes::Bytes;
+
+use crate::format::row::Row;
+use crate::{Base, LogId, RecoveredLog, Snapshot};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Outline {
+    pub state: Bytes,
+    pub base: Base,
+    pub last_index: u64,
+    /// The first index and the term of each run of entries after `base`.
+    pub terms: Vec<(u64, u32)>,
+    /// Where the entries that have been given to the disk are, in order. Levels never rise along it.
+    pub rows: Vec<Row>,
+    pub snapshot: Option<Snapshot>,
+}
+
+impl Outline {
+    pub fn first_index(&self) -> u64 {
+        self.base.index + 1
+    }
+
+    /// Whether the parts agree, as they do when nothing is staged.
+    pub fn is_sound(&self) -> bool {
+        if self.last_index <= self.base.index {
+            return self.last_index == self.base.index && self.terms.is_empty() && self.rows.is_empty();
+        }
+        Row::cover(&self.rows, self.first_index(), self.last_index)
+            && self.rows.last().is_some_and(|row| row.last_index == self.last_index)
+            && self.terms.first().is_some_and(|run| run.0 == self.first_index())
+            && self.terms.last().is_some_and(|run| run.0 <= self.last_index)
+            && self.terms.is_sorted_by(|earlier, later| earlier.0 < later.0)
+    }
+
+    /// Adds entries of one term, through `last_index`.
+    pub fn extend(&mut self, last_index: u64, term: u32) {
+        if self.terms.last().is_none_or(|run| run.1 != term) {
+            self.terms.push((self.last_index + 1, term));
+        }
+        self.last_index = last_index;
+    }
+
+    /// Records where an extent went. The base may have passed it while it was staged.
+    pub fn place(&mut self, row: Row) {
+        if row.last_index > self.base.index {
+            // Most logs are small, and a vector's first growth is to four.
+            self.rows.reserve_exact(usize::from(self.rows.len() < 4));
+            self.rows.push(row);
+        }
+    }
+
+    pub fn truncate(&mut self, from_index: u64) {
+        self.last_index = from_index - 1;
+        self.terms.truncate(self.terms.partition_point(|run| run.0 < from_index));
+        self.rows.truncate(self.rows.partition_point(|row| row.first_index < from_index));
+        if let Some(row) = self.rows.last_mut() {
+            row.last_index = row.last_index.min(self.last_index);
+        }
+        self.drop_rows_before_start();
+    }
+
+    pub fn install(&mut self, base: Base, snapshot: Snapshot) {
+        let state = std::mem::take(&mut self.state);
+        *self = Self { state, base, last_index: base.index, snapshot: Some(snapshot), ..Self::default() };
+    }
+
+    pub fn advance(&mut self, base: Base) {
+        self.base = base;
+        self.drop_rows_before_start();
+        if base.index == self.last_index {
+            self.terms = Vec::new();
+        } else {
+            let first_index = self.first_index();
+            self.terms.drain(..self.terms.partition_point(|run| run.0 <= first_index) - 1);
+            self.terms[0].0 = first_index;
+        }
+    }
+
+    /// Replaces the rows that `folded` stands for.
+    pub fn replace_rows(&mut self, folded: Vec<Row>) {
+        let through = folded.last().map_or(0, |row| row.last_index);
+        self.rows.splice(..self.rows.partition_point(|row| row.last_index <= through), folded);
+        self.drop_rows_before_start();
+        self.rows.shrink_to_fit();
+    }
+
+    fn drop_rows_before_start(&mut self) {
+        self.rows.drain(..self.rows.partition_point(|row| row.last_index <= self.base.index));
+    }
+
+    pub fn recovered(&self, id: LogId) -> RecoveredLog {
+        RecoveredLog {
+            id,
+            state: self.state.clone(),
+            base: self.base,
+            last_index: self.last_index,
+            terms: self.terms.clone(),
+            snapshot: self.snapshot.clone(),
+        }
+    }
+}

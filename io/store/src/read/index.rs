@@ -1,0 +1,83 @@
+//! Reading nodes of index files through a bounded cache of pages.
+
+use std::io;
+use std::rc::Rc;
+
+use corelog_runtime::{File, Io, SECTOR};
+use rustc_hash::FxHashMap;
+
+use crate::LogId;
+use crate::format::row::Row;
+use crate::format::{SECTOR_LEN, page};
+use crate::shared::Shared;
+
+/// A file's number and a position in it.
+type PageId = (u32, u64);
+
+/// Verified pages in two generations. When the young one is full the old one is dropped, so pages in use survive.
+pub(super) struct PageCache {
+    young: FxHashMap<PageId, Rc<[u8]>>,
+    old: FxHashMap<PageId, Rc<[u8]>>,
+    generation_pages: usize,
+}
+
+impl PageCache {
+    pub fn new(bytes: usize) -> Self {
+        Self { young: FxHashMap::default(), old: FxHashMap::default(), generation_pages: bytes / SECTOR / 2 }
+    }
+
+    fn get(&mut self, id: PageId) -> Option<Rc<[u8]>> {
+        if let Some(page) = self.young.get(&id) {
+            return Some(page.clone());
+        }
+        let page = self.old.remove(&id)?;
+        self.insert(id, page.clone());
+        Some(page)
+    }
+
+    fn insert(&mut self, id: PageId, page: Rc<[u8]>) {
+        if self.young.len() >= self.generation_pages {
+            self.old = std::mem::take(&mut self.young);
+        }
+        self.young.insert(id, page);
+    }
+}
+
+/// The rows under `parent`, or `None` if both copies of them are damaged. Fails if their file cannot be opened.
+pub(super) async fn children<I: Io>(shared: &Shared<I>, log: LogId, parent: &Row) -> io::Result<Option<Vec<Row>>> {
+    let id = (parent.file, parent.position / SECTOR_LEN * SECTOR_LEN);
+    let cached = shared.reads.borrow_mut().pages.get(id);
+    let page = if cached.is_some() { cached } else { load(shared, id).await? };
+    Ok(page.and_then(|page| page::decode_node(&page, log, parent)))
+}
+
+async fn load<I: Io>(shared: &Shared<I>, id: PageId) -> io::Result<Option<Rc<[u8]>>> {
+    let (number, position) = id;
+    let (file, salt) = shared.disk.readable(number).await?;
+    for copy in [position, position + SECTOR_LEN] {
+        let sector = file.read_at(copy, SECTOR).await.unwrap_or_default();
+        if let Some(contents) = page::contents(&sector, salt, position) {
+            let page: Rc<[u8]> = contents.into();
+            shared.reads.borrow_mut().pages.insert(id, page.clone());
+            return Ok(Some(page));
+        }
+        tracing::warn!(dir = %shared.disk.dir.display(), file = number, position = copy, "an index page is damaged");
+    }
+    Ok(None)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_scan_stays_within_the_bound_and_spares_a_page_in_use() {
+        let mut cache = PageCache::new(8 * SECTOR);
+        cache.insert((1, 0), Rc::new([7]));
+        for position in 0..100 {
+            cache.insert((2, position), Rc::new([0]));
+            assert!(cache.get((1, 0)).is_some());
+            assert!(cache.young.len() + cache.old.len() <= 8);
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! Reads: answered from a log's tail at once, or queued for a bounded number of tasks that go to the disk.
+
+mod budget;
+mod cold;
+mod index;
+mod plan;
+mod query;
+
+use std::collections::VecDeque;
+use std::rc::Rc;
+
+use corelog_runtime::Io;
+
+use self::budget::Budget;
+use self::index::PageCache;
+pub(crate) use self::query::Query;
+use self::query::Source;
+use crate::shared::Shared;
+use crate::{Config, Entry, Event, Read, ReadError, ReadId};
+
+pub(crate) struct Reads {
+    issued: u64,
+    queued: VecDeque<Request>,
+    tasks: usize,
+    finished: VecDeque<(Request, Result<Vec<Entry>, ReadError>)>,
+    budget: Budget,
+    pages: PageCache,
+}
+
+struct Request {
+    id: ReadId,
+    query: Query,
+    /// Of the log when the read was asked for.
+    epoch: u64,
+}
+
+impl Reads {
+    pub fn new(config: &Config) -> Self {
+        Self {
+            issued: 0,
+            queued: VecDeque::new(),
+            tasks: 0,
+            finished: VecDeque::new(),
+            budget: Budget::new(config.read_bytes),
+            pages: PageCache::new(config.index_cache_bytes),
+        }
+    }
+}
+
+pub(crate) fn start<I: Io>(shared: &Rc<Shared<I>>, query: Query) -> Read {
+    let logs = shared.logs.borrow();
+    let Some(log) = logs.get(query.log) else { return Read::Ready(Err(ReadError::NoLog(query.log))) };
+    if let Source::Memory(result) = query.locate(log, 0) {
+        return Read::Ready(result);
+    }
+    let mut reads = shared.reads.borrow_mut();
+    reads.issued += 1;
+    let id = ReadId(reads.issued);
+    reads.queued.push_back(Request { id, query, epoch: log.epoch });
+    if reads.tasks < shared.config.reads_in_flight.max(1) {
+        reads.tasks += 1;
+        shared.disk.io.spawn(serve(shared.clone()));
+    }
+    Read::Pending(id)
+}
+
+/// The next finished read. The epoch is checked here, because the log may change up to the moment the host asks.
+pub(crate) fn poll<I: Io>(shared: &Shared<I>) -> Option<Event> {
+    let (request, result) = shared.reads.borrow_mut().finished.pop_front()?;
+    let unchanged = shared.logs.borrow().epoch(request.query.log) == Some(request.epoch);
+    Some(Event::Read { id: request.id, result: if unchanged { result } else { Err(ReadError::Changed) } })
+}
+
+async fn serve<I: Io>(shared: Rc<Shared<I>>) {
+    let next = || shared.reads.borrow_mut().queued.pop_front();
+    while let Some(request) = next() {
+        let result = cold::read(&shared, &request).await;
+        shared.reads.borrow_mut().finished.push_back((request, result));
+        shared.bell.ring();
+    }
+    shared.reads.borrow_mut().tasks -= 1;
+}

@@ -1,0 +1,81 @@
+//! Joining neighbouring extents into few reads of the disk.
+
+use crate::format::SECTOR_LEN;
+use crate::format::row::Row;
+
+/// Reading over a gap of up to this many bytes is cheaper than another request.
+const MAX_GAP: u64 = 16 << 10;
+/// The requests that one read has in flight together.
+const MAX_SPANS: usize = 64;
+/// A plan stops growing here, whatever the read allows.
+const MAX_BYTES: usize = 4 << 20;
+
+/// Whole sectors of one file, and the extents in them.
+pub(super) struct Span {
+    pub file: u32,
+    pub start: u64,
+    pub end: u64,
+    pub extents: Vec<Row>,
+}
+
+impl Span {
+    pub fn of(extent: Row) -> Self {
+        let start = extent.position / SECTOR_LEN * SECTOR_LEN;
+        let end = (extent.position + extent.len).next_multiple_of(SECTOR_LEN);
+        Self { file: extent.file, start, end, extents: vec![extent] }
+    }
+
+    pub fn len(&self) -> usize {
+        (self.end - self.start) as usize
+    }
+
+    /// Whether most of it is wanted.
+    pub fn is_dense(&self) -> bool {
+        2 * self.extents.iter().map(|extent| extent.len).sum::<u64>() >= self.end - self.start
+    }
+}
+
+/// Extents in the order of their entries.
+#[derive(Default)]
+pub(super) struct Plan {
+    pub spans: Vec<Span>,
+    extent_bytes: usize,
+}
+
+impl Plan {
+    pub fn push(&mut self, extent: Row) {
+        self.extent_bytes += extent.len as usize;
+        match self.spans.last_mut() {
+            Some(span) if span.file == extent.file && (span.start..span.end + MAX_GAP).contains(&extent.position) => {
+                span.end = span.end.max((extent.position + extent.len).next_multiple_of(SECTOR_LEN));
+                span.extents.push(extent);
+            }
+            _ => self.spans.push(Span::of(extent)),
+        }
+    }
+
+    /// The memory that reading it takes.
+    pub fn buffer_bytes(&self) -> usize {
+        self.spans.iter().map(Span::len).sum()
+    }
+
+    pub fn is_full(&self, max_bytes: usize) -> bool {
+        !self.spans.is_empty()
+            && (self.extent_bytes >= max_bytes || self.spans.len() >= MAX_SPANS || self.buffer_bytes() >= MAX_BYTES)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_near_extents_of_one_file_share_a_request() {
+        let mut plan = Plan::default();
+        for (file, position) in [(1, 8300), (1, 16_500), (1, 100_000), (2, 100_100)] {
+            plan.push(Row { file, position, len: 100, ..Row::default() });
+        }
+        let spans: Vec<_> = plan.spans.iter().map(|span| (span.file, span.start, span.end)).collect();
+        assert_eq!(spans, [(1, 8192, 20_480), (1, 98_304, 102_400), (2, 98_304, 102_400)]);
+    }
+}

@@ -1,0 +1,109 @@
+//! Which entries a read wants, and whether memory has them.
+
+use crate::format::extent;
+use crate::format::row::{Row, Summary};
+use crate::logs::Log;
+use crate::{Entry, From, LogId, ReadError};
+
+#[derive(Clone, Copy)]
+pub(crate) struct Query {
+    pub log: LogId,
+    pub from: From,
+    pub through_index: u64,
+    pub max_bytes: usize,
+}
+
+pub(super) enum Source<'a> {
+    Memory(Result<Vec<Entry>, ReadError>),
+    /// The first entry wanted may be among `first_index..=last_index`, under the first of `rows` or a later one.
+    Disk {
+        rows: &'a [Row],
+        first_index: u64,
+        last_index: u64,
+    },
+}
+
+impl Query {
+    /// Looks for the first entry wanted, given that none is before `cursor`.
+    pub(super) fn locate<'a>(&self, log: &'a Log, cursor: u64) -> Source<'a> {
+        let outline = &log.outline;
+        let first_index = match self.from {
+            From::Index(index) if index < outline.first_index() => {
+                return Source::Memory(Err(ReadError::Compacted { first_index: outline.first_index() }));
+            }
+            From::Index(index) => index.max(cursor),
+            _ => outline.first_index().max(cursor),
+        };
+        if first_index > self.through_index.min(outline.last_index) {
+            return Source::Memory(Ok(Vec::new()));
+        }
+        if let From::Offset(offset) = self.from
+            && let Some(skipped) = log.tail.seek(offset)
+        {
+            return self.read_tail(log, skipped);
+        }
+        let tail_start = outline.last_index + 1 - log.tail.len() as u64;
+        if first_index >= tail_start {
+            return self.read_tail(log, (first_index - tail_start) as usize);
+        }
+        // Only entries before the tail are sure to have reached the disk.
+        let last_index = self.through_index.min(tail_start - 1);
+        let rows = &outline.rows[..outline.rows.partition_point(|row| row.first_index <= last_index)];
+        let rows = &rows[rows.partition_point(|row| row.last_index < first_index)..];
+        match rows.iter().position(|row| self.wants(&row.summary, false)) {
+            Some(skipped) => Source::Disk { rows: &rows[skipped..], first_index, last_index },
+            None => self.read_tail(log, 0),
+        }
+    }
+
+    fn read_tail(&self, log: &Log, skipped: usize) -> Source<'static> {
+        let mut batch = Batch::new(self);
+        batch.fill(log.tail.entries(skipped));
+        Source::Memory(Ok(batch.entries))
+    }
+
+    /// Whether entries with these bounds can start the read, or continue it once it has `started`.
+    pub(super) fn wants(&self, summary: &Summary, started: bool) -> bool {
+        let reached = match self.from {
+            From::Index(_) => return true,
+            From::Offset(offset) => summary.end_offset > offset,
+            From::RecordTime(time) => summary.max_time >= time,
+            From::LoggedTime(time) => summary.max_logged_at >= time,
+        };
+        summary.has_records() && (started || reached)
+    }
+}
+
+/// The answer to a query as it is gathered.
+pub(super) struct Batch<'a> {
+    query: &'a Query,
+    pub entries: Vec<Entry>,
+    bytes: usize,
+}
+
+impl<'a> Batch<'a> {
+    pub fn new(query: &'a Query) -> Self {
+        Self { query, entries: Vec::new(), bytes: 0 }
+    }
+
+    pub fn is_started(&self) -> bool {
+        !self.entries.is_empty()
+    }
+
+    /// Takes those of the next entries that are wanted. Returns false once no later one can be.
+    pub fn fill<'e>(&mut self, entries: impl Iterator<Item = &'e Entry>) -> bool {
+        for entry in entries {
+            if entry.index > self.query.through_index {
+                return false;
+            }
+            if self.query.wants(&extent::summary(entry), self.is_started()) {
+                self.bytes += extent::stored_len(entry);
+                if self.is_started() && self.bytes > self.query.max_bytes {
+                    return false;
+                }
+                self.entries.push(entry.clone());
+            }
+        }
+        true
+    }
+}

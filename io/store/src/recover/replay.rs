@@ -1,0 +1,144 @@
+//! Telling a torn write from corruption, and applying the blocks that count.
+
+use std::collections::VecDeque;
+
+use corelog_runtime::Io;
+
+use super::scan::{Found, Line};
+use crate::StoreError;
+use crate::disk::Disk;
+use crate::format::block::Record;
+use crate::format::checkpoint::{End, LiveFile};
+use crate::logs::Logs;
+
+/// What the disk has of the next block.
+#[derive(Clone, Copy)]
+enum Condition {
+    /// A copy of its directory, and all its extents.
+    Whole,
+    /// A copy of its directory, which tells the entries that were hit.
+    BadExtents,
+    /// Nothing that tells what it held.
+    Unknown,
+}
+
+enum Verdict {
+    Apply,
+    /// The log ends before this block, unless a later mark vouches for it.
+    Cut,
+    Fail,
+}
+
+/// `marked` is whether anything on the disk says that the block was durable.
+fn judge(condition: Condition, marked: bool) -> Verdict {
+    match (condition, marked) {
+        (Condition::Whole, _) => Verdict::Apply,
+        (Condition::BadExtents, true) => Verdict::Apply,
+        (Condition::BadExtents, false) => Verdict::Cut,
+        (Condition::Unknown, true) => Verdict::Fail,
+        (Condition::Unknown, false) => Verdict::Cut,
+    }
+}
+
+pub(super) struct Replay<'a, I: Io> {
+    disk: &'a Disk<I>,
+    logs: &'a mut Logs,
+    cache_bytes: usize,
+    /// Of the last block applied. When the scan is over, this is the cut.
+    pub end: End,
+    /// Of all blocks applied.
+    pub bytes: u64,
+    mark: u64,
+    /// Blocks that wait for a verdict. Marks trail by the writes in flight, so there are few.
+    doubtful: VecDeque<Found>,
+}
+
+impl<'a, I: Io> Replay<'a, I> {
+    pub fn new(disk: &'a Disk<I>, logs: &'a mut Logs, start: End, cache_bytes: usize) -> Self {
+        Self { disk, logs, cache_bytes, end: start, bytes: 0, mark: start.sequence, doubtful: VecDeque::new() }
+    }
+
+    /// Takes the next block of the scan.
+    pub fn offer(&mut self, block: Found) -> Result<(), StoreError> {
+        let place = block.header.place;
+        let last = self.doubtful.back().map_or(self.end.sequence, |last| last.header.place.sequence);
+        if place.sequence <= last {
+            let what = format!("block {} follows block {last}", place.sequence);
+            return Err(StoreError::corrupt(&self.disk.path(block.file.name), what));
+        }
+        self.doubtful.push_back(block);
+        self.mark(place.durable)
+    }
+
+    /// Learns that every block through `durable` was durable, and decides what that allows.
+    pub fn mark(&mut self, durable: u64) -> Result<(), StoreError> {
+        self.mark = self.mark.max(durable);
+        loop {
+            let sequence = self.end.sequence + 1;
+            let next = self.doubtful.front().filter(|block| block.header.place.sequence == sequence);
+            match judge(next.map_or(Condition::Unknown, condition), sequence <= self.mark) {
+                Verdict::Apply => {
+                    let block = self.doubtful.pop_front().expect("a block that is not there is never applied");
+                    self.apply(block)?;
+                }
+                Verdict::Cut => return Ok(()),
+                Verdict::Fail => {
+                    let End { file, position, .. } = self.end;
+                    let what = format!(
+                        "block {sequence}, after byte {position} of file {file}, was durable but both copies of its \
+                         directory are gone"
+                    );
+                    return Err(StoreError::corrupt(&self.disk.dir, what));
+                }
+            }
+        }
+    }
+
+    fn apply(&mut self, block: Found) -> Result<(), StoreError> {
+        let Found { file, header, lines } = block;
+        let sequence = header.place.sequence;
+        for line in lines.into_iter().flatten() {
+            let log = line.log;
+            if is_damaged(&line) {
+                let path = self.disk.path(file.name);
+                tracing::error!(path = %path.display(), ?log, record = ?line.record, "durable entries are damaged");
+            }
+            apply_line(self.logs, line, sequence).ok_or_else(|| {
+                StoreError::corrupt(&self.disk.path(file.name), format!("block {sequence} does not continue {log:?}"))
+            })?;
+        }
+        self.end = End { sequence, file: file.name.number, position: header.place.position + header.len };
+        self.bytes = self.bytes.saturating_add(header.len);
+        self.disk.set_live(LiveFile { name: file.name, salt: file.salt, len: self.end.position });
+        self.logs.evict(self.cache_bytes, sequence);
+        Ok(())
+    }
+}
+
+fn condition(block: &Found) -> Condition {
+    match &block.lines {
+        Some(lines) if lines.iter().any(is_damaged) => Condition::BadExtents,
+        Some(_) => Condition::Whole,
+        None => Condition::Unknown,
+    }
+}
+
+fn is_damaged(line: &Line) -> bool {
+    matches!(line.record, Record::Extent(_)) && line.entries.is_none()
+}
+
+/// `None` if the store could not have written the line to a log in this state.
+fn apply_line(logs: &mut Logs, Line { log, record, entries }: Line, sequence: u64) -> Option<()> {
+    let bounds = logs.get(log).map(|log| (log.outline.first_index(), log.outline.last_index));
+    match (record, bounds) {
+        (Record::Remove, _) => drop(logs.remove(log)),
+        (Record::State(state), _) => logs.set_state(log, state),
+        (Record::Install(base, snapshot), Some(_)) => logs.install(log, base, snapshot),
+        (Record::Truncate(from), Some((first, last))) if (first..=last).contains(&from) => logs.truncate(log, from),
+        (Record::Extent(row), Some((_, last))) if row.first_index == last + 1 => {
+            logs.replay_extent(log, row, entries, sequence);
+        }
+        _ => return None,
+    }
+    Some(())
+}

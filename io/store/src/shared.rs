@@ -1,0 +1,86 @@
+//! What the store's methods and its tasks share. No borrow is held across an await.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+
+use corelog_runtime::{Doorbell, Io};
+
+use crate::disk::Disk;
+use crate::logs::Logs;
+use crate::read::Reads;
+use crate::upkeep::Upkeep;
+use crate::writer::Writer;
+use crate::{Config, StoreError};
+
+pub(crate) struct Shared<I: Io> {
+    pub config: Config,
+    pub disk: Disk<I>,
+    pub logs: RefCell<Logs>,
+    pub writer: RefCell<Writer<I>>,
+    pub upkeep: RefCell<Upkeep>,
+    pub reads: RefCell<Reads>,
+    /// Wakes the host.
+    pub bell: Doorbell,
+    /// Wakes the upkeep task when what it waits for may have happened.
+    pub progress: Doorbell,
+    pub health: Health,
+}
+
+#[derive(Default)]
+pub(crate) struct Health {
+    /// A write has failed, or the store has been dropped.
+    stopped: Cell<bool>,
+    /// The failure, until the host has taken it.
+    failure: Cell<Option<StoreError>>,
+    /// Tasks that write and have not ended.
+    jobs: Cell<usize>,
+}
+
+impl<I: Io> Shared<I> {
+    /// Runs a task that writes. If it fails, the store stops.
+    pub fn spawn_job<F>(self: &Rc<Self>, job: impl FnOnce(Rc<Self>) -> F)
+    where
+        F: Future<Output = Result<(), StoreError>> + 'static,
+    {
+        let (shared, job) = (self.clone(), job(self.clone()));
+        self.health.jobs.update(|jobs| jobs + 1);
+        self.disk.io.spawn(async move {
+            if let Err(error) = job.await
+                && !shared.is_stopped()
+            {
+                shared.health.failure.set(Some(error));
+                shared.stop();
+            }
+            shared.health.jobs.update(|jobs| jobs - 1);
+            shared.bell.ring();
+        });
+    }
+
+    pub fn has_jobs(&self) -> bool {
+        self.health.jobs.get() > 0
+    }
+
+    pub fn stop(&self) {
+        self.health.stopped.set(true);
+        self.progress.ring();
+    }
+
+    pub fn is_stopped(&self) -> bool {
+        self.health.stopped.get()
+    }
+
+    pub fn take_failure(&self) -> Option<StoreError> {
+        self.health.failure.take()
+    }
+
+    /// Waits until `ready` yields something. `None` if the store stops first. Only the upkeep task may call it.
+    pub async fn wait_for<T>(&self, mut ready: impl FnMut() -> Option<T>) -> Option<T> {
+        while !self.is_stopped() {
+            if let Some(value) = ready() {
+                return Some(value);
+            }
+            self.progress.wait().await;
+        }
+        None
+    }
+}

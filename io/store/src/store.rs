@@ -1,0 +1,184 @@
+//! The store as its host sees it.
+
+use std::path::Path;
+use std::rc::Rc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use corelog_runtime::{Doorbell, Io};
+
+use crate::format::NUMBER_LIMIT;
+use crate::read::{self, Query};
+use crate::shared::Shared;
+use crate::stage::Stage;
+use crate::{
+    Base, Config, Entry, Event, From, LogId, MAX_PAYLOAD, MAX_SNAPSHOT, MAX_STATE, Read, RecoveredLog, Round, Snapshot,
+    StoreError, recover, upkeep,
+};
+
+/// Many logs in one append-only sequence of files.
+///
+/// No method waits. The store runs its I/O in tasks of its own and rings the host's bell when one ends. The host then
+/// drains [`Store::poll`], makes its changes, and calls [`Store::flush`].
+///
+/// Changes show in reads at once, and are staged into the next block. A block is recovered whole or not at all, and
+/// only if all before it are. A change that breaks a rule stated here is the host's bug, and panics.
+pub struct Store<I: Io> {
+    shared: Rc<Shared<I>>,
+    stage: Stage,
+    /// The last round that the host was told is durable.
+    reported: Round,
+}
+
+impl<I: Io> Store<I> {
+    /// Recovers the store in `dir`, or creates it. Everything returned is durable, and the logs come in order.
+    ///
+    /// The caller makes sure that no other store uses the directory.
+    pub async fn open(
+        io: I,
+        dir: &Path,
+        config: Config,
+        bell: Doorbell,
+    ) -> Result<(Self, Vec<RecoveredLog>), StoreError> {
+        let shared = Rc::new(recover::open(io, dir, config, bell).await?);
+        let logs = shared.logs.borrow().after(None).map(|(id, log)| log.outline.recovered(id)).collect();
+        let reported = Round(shared.writer.borrow().durable_round);
+        Ok((Self { shared, stage: Stage::default(), reported }, logs))
+    }
+
+    /// Replaces a log's opaque state, of at most [`MAX_STATE`] bytes. This alone creates a log.
+    pub fn set_state(&mut self, log: LogId, state: Bytes) {
+        assert!(state.len() <= MAX_STATE, "the state of {log:?} is too large");
+        self.shared.logs.borrow_mut().set_state(log, state.clone());
+        self.stage.set_state(log, state);
+    }
+
+    /// Adds the entry that follows the log's last.
+    pub fn append(&mut self, log: LogId, entry: Entry) {
+        assert!(entry.payload.len() <= MAX_PAYLOAD, "an entry of {log:?} is too large");
+        self.shared.logs.borrow_mut().append(log, entry.clone(), self.next_block());
+        self.stage.append(log, entry);
+    }
+
+    /// Drops the entry at `from_index`, which is after the log's base, and all later ones.
+    pub fn truncate(&mut self, log: LogId, from_index: u64) {
+        let mut logs = self.shared.logs.borrow_mut();
+        let outline = &logs.get(log).expect("a log is created before it is truncated").outline;
+        assert!(from_index > outline.base.index, "a truncation of {log:?} reaches its base");
+        if from_index <= outline.last_index {
+            logs.truncate(log, from_index);
+            self.stage.truncate(log, from_index);
+        }
+    }
+
+    /// Discards every entry, and restarts the log after `base` with `snapshot`. Its state stays.
+    pub fn install(&mut self, log: LogId, base: Base, snapshot: Snapshot) {
+        assert!(snapshot.data.len() <= MAX_SNAPSHOT, "the snapshot of {log:?} is too large");
+        assert!(base.index <= snapshot.index, "the snapshot of {log:?} is before its base");
+        assert!(base.index < NUMBER_LIMIT / 2, "the base of {log:?} leaves no room for entries");
+        self.shared.logs.borrow_mut().install(log, base, snapshot.clone());
+        self.stage.install(log, base, snapshot);
+    }
+
+    /// Forgets a log, if it exists.
+    pub fn remove(&mut self, log: LogId) {
+        if self.shared.logs.borrow_mut().remove(log) {
+            self.stage.remove(log);
+        }
+    }
+
+    /// Keeps `snapshot` for the next checkpoint, and moves the log's start to after `base` if that is forward.
+    ///
+    /// Neither is durable before that checkpoint. `base` is at most the log's last entry and the snapshot's index.
+    pub fn set_snapshot(&mut self, log: LogId, snapshot: Snapshot, base: Base) {
+        assert!(snapshot.data.len() <= MAX_SNAPSHOT, "the snapshot of {log:?} is too large");
+        self.shared.logs.borrow_mut().set_snapshot(log, snapshot, base);
+    }
+
+    /// Starts a checkpoint that includes every change and snapshot so far. Call it after [`Event::CheckpointDue`], and
+    /// before a clean stop.
+    pub fn checkpoint(&mut self) {
+        upkeep::request_checkpoint(&self.shared);
+    }
+
+    /// The round that makes everything staged so far durable. At most [`Store::durable`] if it already is.
+    pub fn staged(&self) -> Round {
+        Round(if self.stage.is_empty() { self.shared.writer.borrow().last_round } else { self.next_block() })
+    }
+
+    /// The last durable round. [`Event::Durable`] may not have reported it yet.
+    pub fn durable(&self) -> Round {
+        Round(self.shared.writer.borrow().durable_round)
+    }
+
+    /// Submits what is staged as one block. A small block waits for the write in flight, and grows meanwhile.
+    pub fn flush(&mut self, now: Duration) {
+        let shared = &self.shared;
+        if shared.is_stopped() {
+            return;
+        }
+        let due = shared.writer.borrow().due(&self.stage, &shared.config);
+        if due.is_some_and(|due| due <= now) && shared.writer.borrow_mut().submit(shared, &self.stage, now) {
+            self.stage = Stage::default();
+        }
+        if self.stage.is_empty() {
+            upkeep::offer_capture(shared);
+        }
+    }
+
+    /// The next thing that has happened. One [`Event::Durable`] may stand for several rounds.
+    pub fn poll(&mut self) -> Option<Event> {
+        if self.reported < self.durable() {
+            self.reported = self.durable();
+            return Some(Event::Durable(self.reported));
+        }
+        let shared = &self.shared;
+        let checkpoint_due = || shared.upkeep.borrow_mut().announce(&shared.config).then_some(Event::CheckpointDue);
+        shared.take_failure().map(Event::Failed).or_else(|| read::poll(shared)).or_else(checkpoint_due)
+    }
+
+    /// When [`Store::flush`] has work, which may be in the past. `None` if only the bell can bring any.
+    pub fn deadline(&self) -> Option<Duration> {
+        if self.shared.is_stopped() {
+            return None;
+        }
+        if self.stage.is_empty() && self.shared.upkeep.borrow().wants_capture() {
+            return Some(Duration::ZERO);
+        }
+        self.shared.writer.borrow().due(&self.stage, &self.shared.config)
+    }
+
+    /// The bytes that are staged or in flight.
+    pub fn backlog(&self) -> usize {
+        self.stage.bytes() + self.shared.writer.borrow().bytes_in_flight()
+    }
+
+    /// Since when the oldest block that is not durable has waited for the disk.
+    pub fn writing_since(&self) -> Option<Duration> {
+        self.shared.writer.borrow().writing_since()
+    }
+
+    /// Whether every change, the last mark and any checkpoint are on the disk. Never true after a failure.
+    pub fn is_idle(&self) -> bool {
+        let shared = &self.shared;
+        self.stage.is_empty() && shared.writer.borrow().is_marked() && !shared.has_jobs() && !shared.is_stopped()
+    }
+
+    /// Reads entries up to `through_index`.
+    ///
+    /// The result is empty only if no entry matches. It may stop well short of `max_bytes`, and exceeds it only when
+    /// it is a single entry. It stops before damage, which the read that starts there reports.
+    pub fn read(&mut self, log: LogId, from: From, through_index: u64, max_bytes: usize) -> Read {
+        read::start(&self.shared, Query { log, from, through_index, max_bytes })
+    }
+
+    fn next_block(&self) -> u64 {
+        self.shared.writer.borrow().end.sequence + 1
+    }
+}
+
+impl<I: Io> Drop for Store<I> {
+    fn drop(&mut self) {
+        self.shared.stop();
+    }
+}

@@ -1,0 +1,133 @@
+//! What the store keeps, and what it tells its host.
+
+use bytes::Bytes;
+
+use crate::{ReadError, StoreError};
+
+/// The largest [`Entry::payload`].
+pub const MAX_PAYLOAD: usize = 16 << 20;
+/// The largest [`Snapshot::data`].
+pub const MAX_SNAPSHOT: usize = 256 << 20;
+/// The largest state of a log.
+pub const MAX_STATE: usize = 1 << 20;
+
+/// Names one log. It is stored with every extent of the log.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct LogId {
+    /// The consensus group.
+    pub group: u64,
+    /// The group's replica on this shard.
+    pub replica: u64,
+}
+
+/// One entry of a log.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Entry {
+    /// Its place in the log. Indexes are dense.
+    pub index: u64,
+    /// The term in which it was created.
+    pub term: u32,
+    /// Opaque to the store.
+    pub kind: u8,
+    /// When the leader logged it.
+    pub logged_at: i64,
+    /// `None` for an entry that holds no records.
+    pub records: Option<Records>,
+    /// Opaque to the store, and at most [`MAX_PAYLOAD`] bytes.
+    pub payload: Bytes,
+}
+
+/// The records in an entry. Offsets rise with the index.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Records {
+    /// The offset of the first record.
+    pub first_offset: u64,
+    /// How many there are: at least one.
+    pub count: u32,
+    /// The latest of their times.
+    pub max_time: i64,
+}
+
+/// The entry just before a log's first. The default is that of a new log.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Base {
+    /// Its index.
+    pub index: u64,
+    /// Its term.
+    pub term: u32,
+}
+
+/// The host's state as of an index.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Snapshot {
+    /// At least the index of the log's [`Base`]. After an install it may lie beyond the last entry.
+    pub index: u64,
+    /// Opaque to the store, and at most [`MAX_SNAPSHOT`] bytes.
+    pub data: Bytes,
+}
+
+/// A log as it was found on disk.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct RecoveredLog {
+    /// Which log it is.
+    pub id: LogId,
+    /// Its last state.
+    pub state: Bytes,
+    /// The entry before its first.
+    pub base: Base,
+    /// The index of its last entry, or of `base` if it has none.
+    pub last_index: u64,
+    /// The first index and the term of each run of entries after `base`. Empty if there are no entries.
+    pub terms: Vec<(u64, u32)>,
+    /// The snapshot of the last checkpoint or install.
+    pub snapshot: Option<Snapshot>,
+}
+
+/// One group commit. Later rounds compare greater.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Round(pub(crate) u64);
+
+/// Names a read that has gone to the disk.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ReadId(pub(crate) u64);
+
+/// Where a read starts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum From {
+    /// Consecutive entries of every kind, from this index.
+    Index(u64),
+    /// Entries with records, from the one that holds this offset or else the first after it.
+    Offset(u64),
+    /// Entries with records, from the first whose [`Records::max_time`] is at least this.
+    RecordTime(i64),
+    /// Entries with records, from the first whose [`Entry::logged_at`] is at least this.
+    LoggedTime(i64),
+}
+
+/// The answer to [`Store::read`](crate::Store::read).
+#[derive(Debug)]
+pub enum Read {
+    /// It was answered from memory.
+    Ready(Result<Vec<Entry>, ReadError>),
+    /// An [`Event::Read`] with this id follows.
+    Pending(ReadId),
+}
+
+/// Something that has happened in the store.
+#[derive(Debug)]
+pub enum Event {
+    /// This round and all before it are durable.
+    Durable(Round),
+    /// A pending read has ended.
+    Read {
+        /// What [`Read::Pending`] held.
+        id: ReadId,
+        /// The entries.
+        result: Result<Vec<Entry>, ReadError>,
+    },
+    /// The host should refresh its snapshots, then call [`Store::checkpoint`](crate::Store::checkpoint).
+    CheckpointDue,
+    /// A write has failed. Nothing more becomes durable, and the host must stop.
+    Failed(StoreError),
+}

@@ -1,0 +1,78 @@
+//! Writing a checkpoint while appends go on.
+
+use corelog_runtime::Io;
+
+use super::{SLICE_BYTES, SLICE_LOGS};
+use crate::StoreError;
+use crate::disk::Handle;
+use crate::format::checkpoint::{End, LAST, LiveFile, encode_log, encode_start};
+use crate::format::file::{Kind, Name};
+use crate::format::page::Pages;
+use crate::shared::Shared;
+
+/// Writes the capture that began at `end`, and returns its name and length. `None` if the store stops first.
+pub(super) async fn write<I: Io>(
+    shared: &Shared<I>,
+    end: End,
+    files: &[LiveFile],
+) -> Result<Option<(Name, usize)>, StoreError> {
+    let header = shared.disk.new_header(Kind::Checkpoint)?;
+    let file = shared.disk.draft(header).await?;
+    let mut stream = Stream { file, pages: Pages::new(header.name.number, header.salt), len: 0 };
+    let mut encoded = Vec::new();
+    encode_start(&mut encoded, end, files);
+    stream.put(&encoded).await?;
+    let mut cursor = None;
+    let mut next_slice = || shared.logs.borrow_mut().capture(&mut cursor, SLICE_LOGS);
+    while !shared.is_stopped()
+        && let Some(images) = next_slice()
+    {
+        for (id, log) in images {
+            encoded.clear();
+            let snapshot = encode_log(&mut encoded, id, &log);
+            stream.put(&encoded).await?;
+            stream.put(snapshot).await?;
+        }
+        shared.disk.io.yield_now().await;
+    }
+    if shared.is_stopped() {
+        return Ok(None);
+    }
+    stream.put(&LAST).await?;
+    stream.pages.close_page();
+    stream.write_pages().await?;
+
+    // Recovery trusts a checkpoint's rows unseen, so it gets its name only when their blocks are durable.
+    if shared.wait_for(|| (shared.writer.borrow().durable >= end.sequence).then_some(())).await.is_none() {
+        return Ok(None);
+    }
+    shared.disk.publish(&stream.file).await?;
+    Ok(Some((header.name, stream.len)))
+}
+
+struct Stream<I: Io> {
+    file: Handle<I>,
+    pages: Pages,
+    len: usize,
+}
+
+impl<I: Io> Stream<I> {
+    async fn put(&mut self, bytes: &[u8]) -> Result<(), StoreError> {
+        self.len += bytes.len();
+        for slice in bytes.chunks(SLICE_BYTES / 2) {
+            self.pages.put(slice);
+            if self.pages.ready() >= SLICE_BYTES {
+                self.write_pages().await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn write_pages(&mut self) -> Result<(), StoreError> {
+        let (position, buffer) = self.pages.take();
+        if !buffer.is_empty() {
+            self.file.write(position, buffer).await?;
+        }
+        Ok(())
+    }
+}

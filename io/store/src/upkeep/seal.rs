@@ -1,0 +1,98 @@
+//! Sealing: moving rows from memory into an index file, ordered by log.
+//!
+//! A log's rows work like the digits of a counter. Once it has [`FOLD`] rows of one level, they are written as a node
+//! and replaced by one row of the next level. So its memory grows with the logarithm of its length.
+
+use corelog_runtime::Io;
+
+use super::{SLICE_BYTES, SLICE_LOGS};
+use crate::disk::Handle;
+use crate::format::file::{FileHeader, Kind};
+use crate::format::page::{NODE_ROWS, Pages};
+use crate::format::row::Row;
+use crate::shared::Shared;
+use crate::{LogId, StoreError};
+
+const FOLD: usize = 4;
+
+struct Seal<I: Io> {
+    header: FileHeader,
+    /// Created only if there is something to write.
+    file: Option<Handle<I>>,
+    pages: Pages,
+    /// Each log's epoch and new rows. They replace the old ones once their nodes can be read from the disk.
+    folded: Vec<(LogId, u64, Vec<Row>)>,
+    cursor: Option<LogId>,
+}
+
+pub(super) async fn run<I: Io>(shared: &Shared<I>) -> Result<(), StoreError> {
+    let header = shared.disk.new_header(Kind::Index)?;
+    let pages = Pages::new(header.name.number, header.salt);
+    let mut seal = Seal { header, file: None, pages, folded: Vec::new(), cursor: None };
+    while !shared.is_stopped() {
+        if !seal.fold_slice(shared) {
+            return seal.write(shared).await;
+        }
+        if seal.pages.ready() >= SLICE_BYTES {
+            seal.write(shared).await?;
+        }
+        shared.disk.io.yield_now().await;
+    }
+    Ok(())
+}
+
+impl<I: Io> Seal<I> {
+    /// Returns false when no log is left.
+    fn fold_slice(&mut self, shared: &Shared<I>) -> bool {
+        let start = self.cursor;
+        for (id, log) in shared.logs.borrow().after(start).take(SLICE_LOGS) {
+            self.cursor = Some(id);
+            if let Some(rows) = fold(&mut self.pages, id, &log.outline.rows) {
+                self.folded.push((id, log.epoch, rows));
+            }
+            if self.pages.ready() >= SLICE_BYTES {
+                break;
+            }
+        }
+        self.cursor != start
+    }
+
+    async fn write(&mut self, shared: &Shared<I>) -> Result<(), StoreError> {
+        if self.folded.is_empty() {
+            return Ok(());
+        }
+        let file = match &self.file {
+            Some(file) => file,
+            None => {
+                let file = shared.disk.draft(self.header).await?;
+                shared.disk.publish(&file).await?;
+                self.file.insert(file)
+            }
+        };
+        self.pages.close_page();
+        let (position, buffer) = self.pages.take();
+        let len = file.write(position, buffer).await?.len();
+        shared.disk.set_live(file.live(position + len as u64));
+        let mut logs = shared.logs.borrow_mut();
+        self.folded.drain(..).for_each(|(id, epoch, rows)| logs.replace_rows(id, epoch, rows));
+        Ok(())
+    }
+}
+
+/// The rows that stand for `rows` once the nodes added to `pages` are written. `None` if there are too few to fold.
+fn fold(pages: &mut Pages, log: LogId, rows: &[Row]) -> Option<Vec<Row>> {
+    let mut folded = fold_level(pages, log, rows, 0)?;
+    let mut level = 1;
+    while let Some(higher) = fold_level(pages, log, &folded, level) {
+        folded = higher;
+        level += 1;
+    }
+    Some(folded)
+}
+
+fn fold_level(pages: &mut Pages, log: LogId, rows: &[Row], level: u8) -> Option<Vec<Row>> {
+    let count = rows.iter().rev().take_while(|row| row.level == level).count();
+    let (kept, run) = rows.split_at(rows.len() - count);
+    let parents = run.chunks(NODE_ROWS).map(|node| pages.put_node(log, node));
+    (count >= FOLD).then(|| kept.iter().copied().chain(parents).collect())
+}

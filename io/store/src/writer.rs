@@ -1,0 +1,133 @@
+//! Group commit: when a block is written, where it goes, and when it counts as durable.
+
+use std::collections::VecDeque;
+use std::rc::Rc;
+use std::time::Duration;
+
+use corelog_runtime::{AlignedBuf, Io};
+
+use crate::chain::Chain;
+use crate::format::block::Place;
+use crate::format::checkpoint::End;
+use crate::shared::Shared;
+use crate::stage::Stage;
+use crate::{Config, StoreError};
+
+/// A larger buffer is freed after its write, so that one burst does not hold memory for ever.
+const KEPT_BUFFER_LEN: usize = 16 << 20;
+
+pub(crate) struct Writer<I: Io> {
+    pub chain: Chain<I>,
+    /// Of the last block that was submitted.
+    pub end: End,
+    /// Every block through this one is durable.
+    pub durable: u64,
+    /// The last submitted block that is more than a mark.
+    pub last_round: u64,
+    /// The last such block that is durable.
+    pub durable_round: u64,
+    /// The highest mark submitted.
+    marked: u64,
+    /// In order. One that has completed stays until all before it have.
+    in_flight: VecDeque<Write>,
+    last_completion: Duration,
+    buffers: Vec<AlignedBuf>,
+}
+
+struct Write {
+    len: usize,
+    started: Duration,
+    is_round: bool,
+    completed: bool,
+}
+
+impl<I: Io> Writer<I> {
+    /// Continues after `end`, which the header of the chain's file marks as durable.
+    pub fn new(chain: Chain<I>, end: End) -> Self {
+        Self {
+            chain,
+            end,
+            durable: end.sequence,
+            last_round: end.sequence,
+            durable_round: end.sequence,
+            marked: end.sequence,
+            in_flight: VecDeque::new(),
+            last_completion: Duration::ZERO,
+            buffers: Vec::new(),
+        }
+    }
+
+    /// When the next block may be written. `None` if there is none, or it waits for the disk.
+    pub fn due(&self, stage: &Stage, config: &Config) -> Option<Duration> {
+        if self.chain.stalled_since().is_some() {
+            return None;
+        }
+        if stage.is_empty() {
+            let wanted = self.in_flight.is_empty() && !self.is_marked();
+            return wanted.then(|| self.last_completion.saturating_add(config.idle_mark_after));
+        }
+        let alone = self.in_flight.iter().all(|write| !write.is_round);
+        let large = stage.bytes() >= config.large_block_bytes && self.in_flight.len() < config.writes_in_flight;
+        (alone || large).then_some(Duration::ZERO)
+    }
+
+    pub fn is_marked(&self) -> bool {
+        self.marked >= self.last_round
+    }
+
+    pub fn bytes_in_flight(&self) -> usize {
+        self.in_flight.iter().map(|write| write.len).sum()
+    }
+
+    pub fn writing_since(&self) -> Option<Duration> {
+        self.in_flight.front().map(|write| write.started).or(self.chain.stalled_since())
+    }
+
+    /// Writes the stage as one block, or a mark if it is empty. Returns false if it must wait for the next file.
+    pub fn submit(&mut self, shared: &Rc<Shared<I>>, stage: &Stage, now: Duration) -> bool {
+        let draft = stage.draft();
+        let len = draft.len();
+        let Some((handle, position)) = self.chain.claim(shared, len as u64, now) else { return false };
+        let (file, sequence) = (handle.header.name.number, self.end.sequence + 1);
+        let place = Place { salt: handle.header.salt, position, sequence, durable: self.durable };
+        let mut buffer = self.buffers.pop().unwrap_or_default();
+        let mut logs = shared.logs.borrow_mut();
+        draft.encode(file, place, &mut buffer, |log, row| logs.place(log, row));
+
+        self.end = End { sequence, file, position: position + len as u64 };
+        self.marked = self.durable;
+        if stage.is_empty() {
+            self.buffers.clear();
+        } else {
+            self.last_round = sequence;
+        }
+        self.in_flight.push_back(Write { len, started: now, is_round: !stage.is_empty(), completed: false });
+        shared.disk.set_live(handle.live(self.end.position));
+        shared.upkeep.borrow_mut().count_written(len as u64);
+        shared.spawn_job(|shared| async move {
+            let buffer = handle.write(position, buffer).await?;
+            shared.writer.borrow_mut().complete(&shared, sequence, buffer);
+            Ok::<_, StoreError>(())
+        });
+        true
+    }
+
+    fn complete(&mut self, shared: &Shared<I>, sequence: u64, buffer: AlignedBuf) {
+        if shared.is_stopped() {
+            return;
+        }
+        self.in_flight[(sequence - self.durable - 1) as usize].completed = true;
+        while let Some(write) = self.in_flight.pop_front_if(|write| write.completed) {
+            self.durable += 1;
+            if write.is_round {
+                self.durable_round = self.durable;
+            }
+        }
+        self.last_completion = shared.disk.io.now();
+        if buffer.capacity() <= KEPT_BUFFER_LEN {
+            self.buffers.push(buffer);
+        }
+        shared.logs.borrow_mut().evict(shared.config.cache_bytes, self.durable);
+        shared.progress.ring();
+    }
+}
