@@ -136,7 +136,7 @@ impl Replica {
             return self.lead(cx);
         }
         candidate.votes.ask_the_rest(&self.local, &Body::Vote { last: self.local.log.last() }, cx);
-        self.campaign_at(self.local.retry_at(cx.timing.election_retry, self.attempts, cx), cx);
+        self.campaign_at(self.local.election_ends_at(self.attempts, cx), cx);
     }
 
     pub(crate) fn handle_vote_granted(&mut self, from: Member, cx: &mut Context) {

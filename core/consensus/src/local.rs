@@ -20,9 +20,23 @@ pub(crate) struct Local {
     pub ledger: Ledger,
     /// How far the host's state was ahead when it was installed or restored.
     pub snapshot_index: Index,
+    /// When the term or the vote last changed.
+    promised_at: Duration,
 }
 
 impl Local {
+    /// All of `log` is durable.
+    pub fn new(me: Member, state: HardState, log: LogShape, snapshot_index: Index) -> Self {
+        Self {
+            me,
+            state,
+            ledger: Ledger::recovered(log.last().index),
+            log,
+            snapshot_index,
+            promised_at: Duration::ZERO,
+        }
+    }
+
     pub fn membership(&self) -> &Membership {
         self.state.membership()
     }
@@ -52,6 +66,12 @@ impl Local {
         cx.now + cx.timing.backoff(first, attempts, random)
     }
 
+    /// When to give up on an election, just after a vote in it became durable. The other disks get as long again
+    /// as this one took, or slow disks would void every election.
+    pub fn election_ends_at(&self, attempts: u8, cx: &Context) -> Duration {
+        self.retry_at(cx.timing.election_retry, attempts, cx) + cx.now.saturating_sub(self.promised_at)
+    }
+
     pub fn send(&self, to: Member, body: Body, cx: &mut Context) {
         if self.reaches(to, cx) {
             cx.out.push(Effect::Send { to, message: Message { term: self.state.term, body } });
@@ -59,7 +79,7 @@ impl Local {
     }
 
     pub fn promise(&mut self, term: Term, vote: Option<ReplicaId>, cx: &mut Context) {
-        (self.state.term, self.state.vote) = (term, vote);
+        (self.state.term, self.state.vote, self.promised_at) = (term, vote, cx.now);
         let ticket = self.ledger.issue_promise(self.log.last().index);
         cx.out.push(Effect::Write { ticket, write: Write::State(self.state.clone()) });
     }

@@ -21,6 +21,8 @@ pub(crate) struct Progress {
     next: Index,
     /// Nothing more is sent until it confirms the entry before `next`.
     probing: bool,
+    /// A snapshot was the last thing sent, so any rejection answers something older.
+    installing: bool,
     commit_sent: Index,
     commit_confirmed: Index,
     window: Window,
@@ -60,6 +62,7 @@ impl Progress {
             held: Index(0),
             next: last,
             probing: true,
+            installing: false,
             commit_sent: Index(0),
             commit_confirmed: Index(0),
             window: Window::default(),
@@ -106,13 +109,14 @@ impl Progress {
         let previous = Position { index, term: local.log.term_at(index).expect("`next` lies within the log") };
         self.next = Index(self.next.0 + entries.len() as u64);
         self.window.newer += entries.iter().map(|entry| entry.payload.len() + ENTRY_OVERHEAD).sum::<usize>();
-        self.commit_sent = local.log.commit();
+        (self.commit_sent, self.installing) = (local.log.commit(), false);
         local.send(self.member, Body::Append { previous, commit: self.commit_sent, entries }, cx);
     }
 
     pub fn send_snapshot(&mut self, local: &Local, snapshot: Snapshot, cx: &mut Context) {
         let base = local.log.base();
-        (self.next, self.probing, self.lagging) = (base.index.next(), true, true);
+        self.next = base.index.next();
+        (self.probing, self.installing, self.lagging) = (true, true, true);
         self.goal = self.goal.max(snapshot.index);
         let membership = local.state.memberships.committed(local.log.commit()).clone();
         local.send(self.member, Body::Install(Box::new(Install { base, snapshot, membership })), cx);
@@ -132,7 +136,7 @@ impl Progress {
 
     pub fn handle_reject(&mut self, local: &Local, previous: Index, hint: Position, cx: &mut Context) {
         let is_current = if self.probing { previous.next() == self.next } else { previous < self.next };
-        if !is_current || previous <= self.held {
+        if !is_current || self.installing || previous <= self.held {
             return;
         }
         let shared = local.log.best_match(hint).map_or(Index(0), |at| at.index).clamp(self.held, previous.previous());

@@ -4,7 +4,6 @@ use corelog_protocol::{Index, ReplicaId, Term};
 
 use crate::candidate::Candidate;
 use crate::follower::Follower;
-use crate::ledger::Ledger;
 use crate::local::Local;
 use crate::log_shape::LogShape;
 use crate::membership::{History, Logged};
@@ -74,7 +73,7 @@ impl Replica {
             return Err(StateError::Damaged("the snapshot is older than the log's start"));
         }
         log.commit_through(snapshot_index.min(last));
-        let mut replica = Self::new(Local { me, state, log, ledger: Ledger::recovered(last), snapshot_index });
+        let mut replica = Self::new(Local::new(me, state, log, snapshot_index));
         replica.start_leaderless(cx);
         Ok(replica)
     }
@@ -86,7 +85,7 @@ impl Replica {
     fn empty(me: Member, membership: Membership) -> Self {
         let memberships = History::starting_at(Logged { index: Index(0), membership });
         let state = HardState { term: Term(0), vote: None, memberships };
-        Self::new(Local { me, state, log: LogShape::default(), ledger: Ledger::default(), snapshot_index: Index(0) })
+        Self::new(Local::new(me, state, LogShape::default(), Index(0)))
     }
 
     fn expect_first_leader(&mut self, leader: Member, cx: &mut Context) {

@@ -53,18 +53,13 @@ impl Replica {
         }
     }
 
+    /// A candidate asks once, so a vote is sent once. If it is lost, the next term makes up for it.
     pub(crate) fn handle_vote(&mut self, from: Member, last: Position, cx: &mut Context) {
-        let free = self.local.state.vote.is_none_or(|vote| vote == from.replica);
-        if !free || self.leader().is_some() || last.recency() < self.local.log.last().recency() {
-            return;
-        }
-        if self.local.state.vote.is_none() {
+        let is_free = self.local.state.vote.is_none() && self.leader().is_none();
+        if is_free && last.recency() >= self.local.log.last().recency() {
             self.local.promise(self.term(), Some(from.replica), cx);
-        }
-        self.role = Role::Follower(Follower::voting_for(from));
-        self.election_at = None;
-        if self.local.ledger.is_settled() {
-            self.handle_promise_stored(cx);
+            self.role = Role::Follower(Follower::voting_for(from));
+            self.election_at = None;
         }
     }
 
@@ -78,7 +73,7 @@ impl Replica {
             self.election_at = None;
         }
         if self.election_at.is_none() {
-            self.campaign_at(self.local.retry_at(cx.timing.election_retry, self.attempts, cx), cx);
+            self.campaign_at(self.local.election_ends_at(self.attempts, cx), cx);
         }
     }
 }

@@ -1,6 +1,14 @@
 //! Stories and seeded runs. Both use one simulated world, which checks safety after every step.
 
+mod bad_input;
+mod elections;
+mod formats;
 mod host;
+mod members;
 mod referee;
+mod replication;
+mod script;
 mod seeded;
+mod sleep;
+mod snapshots;
 mod world;

@@ -1,0 +1,76 @@
+use corelog_protocol::{Index, Term, Timestamp};
+
+use super::script::{append, at, entry, voters};
+use super::world::member;
+use crate::ledger::Ledger;
+use crate::membership::{History, Logged};
+use crate::message::{Body, Install};
+use crate::{Entry, HardState, Membership, Message, Snapshot, StateError};
+
+const STATE: &[u8] = &[1, 5, 1, 2, 9, 1, 2, 2, 1, 3, 3, 1, 0, 1, 2, 2, 0];
+
+fn with_learner() -> Membership {
+    Membership { learners: vec![member(3)], ..voters(&[2]) }
+}
+
+#[test]
+fn every_message_keeps_its_bytes() {
+    let ledger = Ledger::recovered(Index(6));
+    let install = Install {
+        base: at(7, 2),
+        snapshot: Snapshot { index: Index(9), data: "".into() },
+        membership: Logged { index: Index(4), membership: with_learner() },
+    };
+    let golden: [(Body, &[u8]); 14] = [
+        (append(at(300, 2), 8, &[Entry { logged_at: Timestamp(3), ..entry(5, "") }]), &[0, 172, 2, 2, 8, 1, 5, 6, 16]),
+        (Body::Ack(ledger.ack(Index(7), Index(4)).unwrap()), &[1, 6, 7, 4]),
+        (Body::Reject { previous: Index(9), hint: at(7, 2) }, &[2, 9, 7, 2]),
+        (Body::Install(Box::new(install)), &[3, 7, 2, 9, 4, 1, 2, 2, 1, 3, 3]),
+        (Body::PreVote { last: at(7, 2) }, &[4, 7, 2]),
+        (Body::PreVoteGranted { asked_in: Term(6) }, &[5, 6]),
+        (Body::Vote { last: at(7, 2) }, &[6, 7, 2]),
+        (Body::VoteGranted(ledger.grant().unwrap()), &[7]),
+        (Body::Outdated, &[8]),
+        (Body::Hello, &[9]),
+        (Body::Ask, &[10]),
+        (Body::Resigned, &[11]),
+        (Body::ResignationNoted, &[12]),
+        (Body::TakeOver, &[13]),
+    ];
+    for (body, bytes) in golden {
+        let (message, bytes) = (Message { term: Term(5), body }, [&[5], bytes].concat());
+        assert_eq!(postcard::to_stdvec(&message).unwrap(), bytes);
+        assert_eq!(postcard::from_bytes(&bytes), Ok(message));
+    }
+}
+
+#[test]
+fn payloads_travel_beside_the_message() {
+    let message = Message { term: Term(1), body: append(at(0, 0), 0, &[entry(1, "a"), entry(1, ""), entry(1, "c")]) };
+    let received: Message = postcard::from_bytes(&postcard::to_stdvec(&message).unwrap()).unwrap();
+    assert_eq!(message.payloads().collect::<Vec<_>>(), ["a", "", "c"]);
+    assert_eq!(received.payloads().collect::<Vec<_>>(), [""; 3]);
+}
+
+#[test]
+fn a_membership_entry_keeps_its_bytes() {
+    let bytes = [1, 1, 2, 2, 1, 3, 3];
+    assert_eq!(with_learner().encode()[..], bytes);
+    assert_eq!(Membership::decode(&bytes), Some(with_learner()));
+}
+
+#[test]
+fn the_hard_state_keeps_its_bytes() {
+    let mut memberships = History::starting_at(Logged { index: Index(0), membership: voters(&[2]) });
+    memberships.append(Logged { index: Index(9), membership: with_learner() });
+    let state = HardState { term: Term(5), vote: Some(member(2).replica), memberships };
+    assert_eq!(state.encode(), STATE);
+    assert_eq!(HardState::decode(STATE), Ok(state));
+}
+
+#[test]
+fn a_hard_state_that_is_cut_padded_or_from_another_release_is_an_error() {
+    assert!((0..STATE.len()).all(|length| HardState::decode(&STATE[..length]).is_err()));
+    assert!(HardState::decode(&[STATE, &[0]].concat()).is_err());
+    assert_eq!(HardState::decode(&[&[2], &STATE[1..]].concat()), Err(StateError::Version(2)));
+}
