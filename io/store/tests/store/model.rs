@@ -1,0 +1,61 @@
+//! The plainest thing that does what a store does.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use corelog_store::{Base, Entry, From, LogId, RecoveredLog, Snapshot};
+
+pub type Model = BTreeMap<LogId, ModelLog>;
+
+#[derive(Clone, Debug)]
+pub struct ModelLog {
+    pub state: Bytes,
+    /// Every base and snapshot since the last that is sure to be durable. A crash may go back to any of them.
+    pub starts: Vec<(Base, Option<Snapshot>)>,
+    /// From the first of `starts`.
+    pub entries: Vec<Entry>,
+    /// Changes when entries are taken back.
+    pub version: u64,
+}
+
+impl ModelLog {
+    pub fn new(version: u64) -> Self {
+        Self { state: Bytes::new(), starts: vec![(Base::default(), None)], entries: Vec::new(), version }
+    }
+
+    pub fn base(&self) -> Base {
+        self.starts.last().unwrap().0
+    }
+
+    pub fn last_index(&self) -> u64 {
+        self.starts[0].0.index + self.entries.len() as u64
+    }
+
+    pub fn after(&self, index: u64) -> &[Entry] {
+        &self.entries[self.entries.partition_point(|entry| entry.index <= index)..]
+    }
+
+    /// What a read without a limit on bytes returns.
+    pub fn read(&self, from: From, through_index: u64) -> Vec<Entry> {
+        let starts = |entry: &Entry| match (from, entry.records) {
+            (From::Index(index), _) => entry.index >= index,
+            (_, None) => false,
+            (From::Offset(offset), Some(records)) => records.first_offset + u64::from(records.count) > offset,
+            (From::RecordTime(time), Some(records)) => records.max_time >= time,
+            (From::LoggedTime(time), Some(_)) => entry.logged_at >= time,
+        };
+        let entries = self.after(self.base().index).iter().skip_while(|entry| !starts(entry));
+        let entries = entries.filter(|entry| matches!(from, From::Index(_)) || entry.records.is_some());
+        entries.take_while(|entry| entry.index <= through_index).cloned().collect()
+    }
+
+    /// Whether a store that had written this log may come back with `log` and `entries`.
+    pub fn explains(&self, log: &RecoveredLog, entries: &[Entry]) -> bool {
+        let runs = entries.chunk_by(|one, next| one.term == next.term).map(|run| (run[0].index, run[0].term));
+        log.state == self.state
+            && log.last_index == self.last_index()
+            && self.starts.contains(&(log.base, log.snapshot.clone()))
+            && self.after(log.base.index) == entries
+            && runs.eq(log.terms.iter().copied())
+    }
+}

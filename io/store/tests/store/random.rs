@@ -1,0 +1,266 @@
+//! Seeded operations and power cuts, checked against the model.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::time::Duration;
+
+use bytes::Bytes;
+use corelog_runtime::{Doorbell, Io};
+use corelog_store::{
+    Base, Config, Entry, Event, From, LogId, Read, ReadError, ReadId, Records, Round, Snapshot, Store,
+};
+use fastrand::Rng;
+
+use crate::model::{Model, ModelLog};
+use crate::rig::{DIR, Rig};
+
+/// `STORE_SEEDS=2000` runs longer.
+#[test]
+fn random_operations_and_power_cuts_lose_nothing_durable() {
+    let seeds = std::env::var("STORE_SEEDS").map_or(60, |seeds| seeds.parse().unwrap());
+    let mut reached = BTreeMap::new();
+    for seed in 0..seeds {
+        println!("seed {seed}");
+        let mut run = Run::new(seed, &mut reached);
+        (0..500).for_each(|_| run.step());
+        run.stop_cleanly();
+        let stats = run.rig.sim.stats();
+        *reached.entry("torn write").or_default() += stats.writes_torn;
+        *reached.entry("name reverted").or_default() += stats.names_reverted;
+    }
+    println!("{reached:?}");
+    assert!(reached.len() == 8 && reached.values().all(|count| *count > 0), "{reached:?}");
+}
+
+struct Asked {
+    log: LogId,
+    version: u64,
+    base: Base,
+    max_bytes: usize,
+    expected: Vec<Entry>,
+}
+
+struct Run<'a> {
+    rig: Rig,
+    random: Rng,
+    model: Model,
+    /// The model at each flush since the last durable round.
+    history: Vec<(Round, Model)>,
+    pending: BTreeMap<ReadId, Asked>,
+    serial: u64,
+    reached: &'a mut BTreeMap<&'static str, u64>,
+}
+
+impl<'a> Run<'a> {
+    fn new(seed: u64, reached: &'a mut BTreeMap<&'static str, u64>) -> Self {
+        let mut random = Rng::with_seed(seed);
+        let config = Config {
+            file_size: 4096 * random.u64(4..40),
+            cache_bytes: random.choice([0, 5000, 100_000]).unwrap(),
+            index_cache_bytes: random.usize(..40_000),
+            checkpoint_bytes: random.u64(50_000..1_000_000),
+            idle_mark_after: Duration::from_micros(random.u64(..3000)),
+            large_block_bytes: random.usize(..6000),
+            writes_in_flight: random.usize(1..6),
+            reads_in_flight: random.usize(1..4),
+            read_bytes: random.usize(..50_000),
+        };
+        let rig = Rig::new(seed, config);
+        let history = vec![(rig.store.staged(), Model::new())];
+        Self { rig, random, model: Model::new(), history, pending: BTreeMap::new(), serial: 0, reached }
+    }
+
+    fn reach(&mut self, what: &'static str) {
+        *self.reached.entry(what).or_default() += 1;
+    }
+
+    /// One round of a host's loop, and some time after it.
+    fn step(&mut self) {
+        while let Some(event) = self.rig.store.poll() {
+            self.handle(event);
+        }
+        for _ in 0..self.random.usize(..5) {
+            self.operate();
+        }
+        self.history.push((self.rig.store.staged(), self.model.clone()));
+        self.rig.flush();
+        let longest = if self.random.u8(..10) == 0 { 8000 } else { 800 };
+        self.rig.sim.run_for(Duration::from_micros(self.random.u64(..longest)));
+        if self.random.u8(..70) == 0 {
+            self.crash();
+        }
+    }
+
+    fn handle(&mut self, event: Event) {
+        match event {
+            Event::Durable(durable) => self.history.retain(|(round, _)| *round >= durable),
+            Event::CheckpointDue => self.rig.store.checkpoint(),
+            Event::Read { id, result } => {
+                let asked = self.pending.remove(&id).unwrap();
+                self.reach("cold read");
+                self.check_read(&asked, result);
+            }
+            Event::Failed(error) => panic!("{error}"),
+        }
+    }
+
+    /// Bytes that differ from all others, so that nothing stale can pass for them.
+    fn unique(&mut self, longest: usize) -> Bytes {
+        self.serial += 1;
+        self.serial.to_le_bytes().repeat(1 + self.random.usize(..longest / 8)).into()
+    }
+
+    fn operate(&mut self) {
+        let id = LogId { group: self.random.u64(..2), replica: self.random.u64(..2) };
+        let state = self.unique(200);
+        let Some(log) = self.model.get_mut(&id) else {
+            self.model.insert(id, ModelLog { state: state.clone(), ..ModelLog::new(self.serial) });
+            return self.rig.store.set_state(id, state);
+        };
+        match self.random.u16(..1000) {
+            0..3 => {
+                self.model.remove(&id);
+                self.rig.store.remove(id);
+            }
+            3..7 => self.install(id),
+            7..30 => self.truncate(id),
+            30..50 => self.set_snapshot(id),
+            50..60 => self.rig.store.checkpoint(),
+            60..100 => {
+                log.state = state.clone();
+                self.rig.store.set_state(id, state);
+            }
+            100..350 => self.read(id),
+            _ => self.append(id),
+        }
+    }
+
+    fn append(&mut self, id: LogId) {
+        let longest = if self.random.u8(..40) == 0 { 90_000 } else { 1500 };
+        let payload = if self.random.u8(..30) == 0 { Bytes::new() } else { self.unique(longest) };
+        let (log, random) = (self.model.get_mut(&id).unwrap(), &mut self.random);
+        let index = log.last_index() + 1;
+        let term = log.entries.last().map_or(log.base().term, |last| last.term) + u32::from(random.u8(..12) == 0);
+        let last_records = log.entries.iter().rev().find_map(|entry| entry.records);
+        let first_offset = last_records.map_or(0, |last| last.first_offset + u64::from(last.count));
+        let [logged_at, max_time] = [0; 2].map(|_| index as i64 + random.i64(-20..20));
+        let records = (random.u8(..4) > 0).then(|| Records { first_offset, count: random.u32(1..5), max_time });
+        log.entries.push(Entry { index, term, kind: random.u8(..), logged_at, records, payload });
+        self.rig.store.append(id, log.entries.last().unwrap().clone());
+    }
+
+    fn truncate(&mut self, id: LogId) {
+        let log = self.model.get_mut(&id).unwrap();
+        let depth = if self.random.u8(..4) == 0 { 60 } else { 4 };
+        let from_index = (log.last_index() + 1).saturating_sub(self.random.u64(..depth)).max(log.base().index + 1);
+        if from_index <= log.last_index() {
+            log.version = self.serial;
+        }
+        log.entries.retain(|entry| entry.index < from_index);
+        self.rig.store.truncate(id, from_index);
+    }
+
+    fn install(&mut self, id: LogId) {
+        let base = Base { index: self.random.u64(..100), term: self.random.u32(..9) };
+        let snapshot = Snapshot { index: base.index + self.random.u64(..9), data: self.unique(10_000) };
+        let log = self.model.get_mut(&id).unwrap();
+        (log.starts, log.entries, log.version) = (vec![(base, Some(snapshot.clone()))], Vec::new(), self.serial);
+        self.rig.store.install(id, base, snapshot);
+    }
+
+    fn set_snapshot(&mut self, id: LogId) {
+        let data = self.unique(6000);
+        let log = self.model.get_mut(&id).unwrap();
+        let passed = log.after(log.base().index).iter().take(self.random.usize(..8)).next_back();
+        let base = passed.map_or(log.base(), |entry| Base { index: entry.index, term: entry.term });
+        let snapshot = Snapshot { index: log.last_index(), data };
+        log.starts.push((base, Some(snapshot.clone())));
+        self.rig.store.set_snapshot(id, snapshot, base);
+    }
+
+    fn read(&mut self, id: LogId) {
+        let (log, random) = (&self.model[&id], &mut self.random);
+        let index = random.u64(log.base().index + 1..log.last_index() + 3);
+        let offset = random.u64(..2 * log.entries.len() as u64 + 5);
+        let time = index as i64 + 10;
+        let from = [From::Index(index), From::Offset(offset), From::RecordTime(time), From::LoggedTime(time)];
+        let from = random.choice(from).unwrap();
+        let through_index = if random.bool() { log.last_index() } else { random.u64(..=log.last_index()) };
+        let max_bytes = random.choice([0, 3000, usize::MAX]).unwrap();
+        let expected = log.read(from, through_index);
+        let asked = Asked { log: id, version: log.version, base: log.base(), max_bytes, expected };
+        match self.rig.store.read(id, from, through_index, max_bytes) {
+            Read::Ready(result) => self.check_read(&asked, result),
+            Read::Pending(read) => assert!(self.pending.insert(read, asked).is_none()),
+        }
+    }
+
+    fn check_read(&mut self, asked: &Asked, result: Result<Vec<Entry>, ReadError>) {
+        let Some(log) = self.model.get(&asked.log).filter(|log| log.version == asked.version) else {
+            assert_eq!(result, Err(ReadError::Changed));
+            return self.reach("read of a changed log");
+        };
+        if log.base() != asked.base {
+            let right = |entries: &Vec<Entry>| entries.iter().all(|entry| asked.expected.contains(entry));
+            return assert!(matches!(result, Err(ReadError::Compacted { .. })) || result.as_ref().is_ok_and(right));
+        }
+        let entries = result.unwrap();
+        assert!(asked.expected.starts_with(&entries) && entries.is_empty() == asked.expected.is_empty());
+        assert!(entries.len() < 2 || entries.iter().map(|entry| entry.payload.len()).sum::<usize>() <= asked.max_bytes);
+    }
+
+    fn crash(&mut self) {
+        let durable = self.rig.store.durable();
+        self.history.retain(|(round, _)| *round >= durable);
+        for draft in self.rig.files("tmp") {
+            match draft.with_extension("").extension().and_then(|kind| kind.to_str()) {
+                Some("checkpoint") => self.reach("crash in a checkpoint"),
+                Some("index") => self.reach("crash in a seal"),
+                _ => self.reach("crash while preparing a file"),
+            }
+        }
+        while self.random.bool() {
+            if self.random.bool() {
+                self.rig.host.cut_power()
+            } else {
+                self.rig.host.kill()
+            }
+            let (io, config) = (self.rig.host.io(), self.rig.config.clone());
+            self.rig.host.io().spawn(async move {
+                Store::open(io, Path::new(DIR), config, Doorbell::new()).await.unwrap();
+            });
+            self.rig.sim.run_for(Duration::from_micros(self.random.u64(..20_000)));
+            self.reach("second crash");
+        }
+        self.recover();
+    }
+
+    fn stop_cleanly(&mut self) {
+        self.rig.checkpoint();
+        for log in self.model.values_mut() {
+            log.entries = log.after(log.base().index).to_vec();
+            log.starts.drain(..log.starts.len() - 1);
+        }
+        self.history = vec![(self.rig.store.staged(), self.model.clone())];
+        self.recover();
+    }
+
+    /// The store must come back as it was at one flush, for all logs at once. The run goes on from there.
+    fn recover(&mut self) {
+        let logs = self.rig.restart().unwrap();
+        let found: Vec<_> =
+            logs.iter().map(|log| (log, self.rig.read_all(log.id, log.base.index + 1).unwrap())).collect();
+        let explains = |model: &Model| {
+            model.keys().eq(logs.iter().map(|log| &log.id))
+                && found.iter().all(|(log, entries)| model[&log.id].explains(log, entries))
+        };
+        assert!(self.history.iter().any(|(_, model)| explains(model)), "no flush left the store as it came back");
+        let restored = found.into_iter().map(|(log, entries)| {
+            let starts = vec![(log.base, log.snapshot.clone())];
+            (log.id, ModelLog { state: log.state.clone(), starts, entries, version: 0 })
+        });
+        self.model = restored.collect();
+        self.history = vec![(self.rig.store.staged(), self.model.clone())];
+        self.pending.clear();
+    }
+}

@@ -1,0 +1,148 @@
+//! Reads from memory and from the disk.
+
+use corelog_store::{Base, Config, Entry, Event, From, LogId, Read, ReadError, Records};
+
+use crate::rig::{A, B, Rig, entries, entry, snapshot, tiny};
+
+fn ready(rig: &mut Rig, from: From) -> Vec<Entry> {
+    match rig.store.read(A, from, u64::MAX, usize::MAX) {
+        Read::Ready(result) => result.unwrap(),
+        Read::Pending(_) => panic!("{from:?} went to the disk"),
+    }
+}
+
+#[test]
+fn an_entry_is_readable_before_it_is_durable_and_shares_its_payload() {
+    let mut rig = Rig::with_logs(tiny());
+    rig.fill(1..=2);
+    let staged = entry(A, 3);
+    rig.store.append(A, staged.clone());
+    for _ in ["staged", "in flight"] {
+        for from in [From::Index(3), From::Offset(30), From::Offset(39), From::RecordTime(3), From::LoggedTime(1003)] {
+            assert_eq!(ready(&mut rig, from)[0].payload.as_ptr(), staged.payload.as_ptr());
+        }
+        assert_eq!(ready(&mut rig, From::Offset(40)), []);
+        rig.flush();
+    }
+}
+
+#[test]
+fn what_recovery_replayed_is_read_from_memory() {
+    let mut rig = Rig::with_logs(Config::default());
+    rig.fill(1..=5);
+    rig.restart().unwrap();
+    assert_eq!(ready(&mut rig, From::Index(1)), entries(A, 1..=5));
+}
+
+#[test]
+fn a_cold_read_leaves_the_recent_entries_in_memory() {
+    let mut rig = Rig::with_logs(Config { cache_bytes: 2000, ..tiny() });
+    rig.fill(1..=60);
+    rig.start_cold_read(A, From::Index(40));
+    assert_eq!(rig.read_all(A, 1).unwrap(), entries(A, 1..=60));
+    assert_eq!(ready(&mut rig, From::Offset(585)), entries(A, 58..=60));
+}
+
+#[test]
+fn a_read_by_time_starts_at_the_first_entry_that_late_though_times_fall() {
+    let mut rig = Rig::with_logs(tiny());
+    for (index, max_time) in (1..).zip([5, 3, 9, 2, 9, 12, 1, 1, 1, 4]) {
+        let records = (index != 4).then_some(Records { first_offset: index, count: 1, max_time });
+        rig.store.append(A, Entry { records, ..entry(A, index) });
+        rig.commit();
+    }
+    rig.checkpoint();
+    let mut indexes = |time| -> Vec<_> {
+        rig.read(A, From::RecordTime(time), usize::MAX).unwrap().iter().map(|entry| entry.index).collect()
+    };
+    assert_eq!(indexes(6), [3, 5, 6, 7, 8, 9, 10]);
+    assert_eq!(indexes(13), []);
+}
+
+#[test]
+fn an_entry_larger_than_the_limit_is_returned_alone() {
+    let mut rig = Rig::with_logs(tiny());
+    rig.fill(1..=3);
+    assert_eq!(rig.read(A, From::Offset(25), 0).unwrap(), entries(A, [2]));
+}
+
+#[test]
+fn a_read_outside_a_log_says_why() {
+    let mut rig = Rig::with_logs(tiny());
+    rig.fill(1..=5);
+    rig.store.set_snapshot(A, snapshot(5), Base { index: 3, term: 1 });
+    assert_eq!(rig.read_all(A, 3), Err(ReadError::Compacted { first_index: 4 }));
+    assert_eq!(rig.read(A, From::Offset(0), usize::MAX).unwrap(), entries(A, 4..=5));
+    let unknown = LogId { replica: 11, ..A };
+    assert_eq!(rig.read_all(unknown, 1), Err(ReadError::NoLog(unknown)));
+}
+
+#[test]
+fn a_pending_read_fails_if_its_log_is_cut_installed_or_removed() {
+    let changes: [fn(&mut Rig); 3] = [
+        |rig| rig.store.truncate(A, 3),
+        |rig| rig.store.install(A, Base { index: 2, term: 1 }, snapshot(2)),
+        |rig| rig.store.remove(A),
+    ];
+    for change in changes {
+        for millis in [0, 50] {
+            let mut rig = Rig::with_logs(tiny());
+            rig.fill(1..=5);
+            let id = rig.start_cold_read(A, From::Index(1));
+            rig.wait(millis);
+            change(&mut rig);
+            assert_eq!(rig.finish_read(id), Err(ReadError::Changed));
+        }
+    }
+}
+
+#[test]
+fn a_truncation_into_sealed_files_hides_the_old_entries_from_every_kind_of_read() {
+    let mut rig = Rig::with_logs(tiny());
+    rig.fill(1..=40);
+    rig.checkpoint();
+    let new = Entry { term: 2, records: Some(Records { first_offset: 30, count: 500, max_time: 20 }), ..entry(B, 3) };
+    rig.store.truncate(A, 3);
+    rig.store.append(A, new.clone());
+    rig.commit();
+    for _ in ["running", "replayed", "from a checkpoint"] {
+        for from in [From::Index(3), From::Offset(45), From::RecordTime(4), From::LoggedTime(1003)] {
+            assert_eq!(rig.read(A, from, usize::MAX).unwrap(), std::slice::from_ref(&new));
+        }
+        assert_eq!(rig.read(A, From::RecordTime(21), usize::MAX).unwrap(), []);
+        assert_eq!(rig.restart().unwrap()[0].terms, [(1, 1), (3, 2)]);
+        rig.checkpoint();
+    }
+}
+
+#[test]
+fn neighbouring_extents_are_one_request_and_index_pages_are_cached() {
+    let mut rig = Rig::with_logs(Config { cache_bytes: 0, ..Config::default() });
+    rig.fill(1..=120);
+    rig.checkpoint();
+    for requests in [3 + 1, 1] {
+        let before = rig.sim.stats().disk_reads;
+        assert_eq!(rig.read(A, From::Index(1), usize::MAX).unwrap(), entries(A, 1..=120));
+        assert_eq!(rig.sim.stats().disk_reads - before, requests);
+    }
+}
+
+#[test]
+fn cold_reads_beyond_either_bound_queue() {
+    for config in [Config { reads_in_flight: 2, ..tiny() }, Config { read_bytes: 2 * 4096, ..tiny() }] {
+        let mut rig = Rig::with_logs(config);
+        rig.fill([1]);
+        rig.settle();
+        rig.read_all(A, 1).unwrap();
+        let before = rig.sim.stats().disk_reads;
+        rig.host.hang_disk(true);
+        for _ in 0..10 {
+            rig.start_cold_read(A, From::Index(1));
+        }
+        rig.wait(100);
+        assert_eq!(rig.sim.stats().disk_reads - before, 2);
+        rig.host.hang_disk(false);
+        let events = rig.run(|_, events| events.len() == 10);
+        assert!(events.iter().all(|event| matches!(event, Event::Read { result: Ok(read), .. } if read.len() == 1)));
+    }
+}

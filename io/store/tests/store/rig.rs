@@ -1,0 +1,184 @@
+//! A store on a simulated machine, and a host for it.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use bytes::Bytes;
+use corelog_runtime::sim::{Host, SimIo, Simulation};
+use corelog_runtime::{Doorbell, SECTOR};
+use corelog_store::{
+    Config, Entry, Event, From, LogId, Read, ReadError, ReadId, Records, RecoveredLog, Snapshot, Store, StoreError,
+};
+
+pub const DIR: &str = "/shard";
+pub const A: LogId = LogId { group: 1, replica: 10 };
+pub const B: LogId = LogId { group: 2, replica: 20 };
+
+/// Tiny files, and no cache of entries, so that every read of a durable entry goes to the disk.
+pub fn tiny() -> Config {
+    Config { file_size: 64 << 10, cache_bytes: 0, large_block_bytes: 8 << 10, ..Config::default() }
+}
+
+/// Holds offsets `10 * index` to `10 * index + 9`. Its payload is found nowhere else.
+pub fn entry(log: LogId, index: u64) -> Entry {
+    let records = Some(Records { first_offset: 10 * index, count: 10, max_time: index as i64 });
+    let payload = format!("<entry {index} of {}>", log.group).into();
+    Entry { index, term: 1, kind: 7, logged_at: 1000 + index as i64, records, payload }
+}
+
+pub fn entries(log: LogId, indexes: impl IntoIterator<Item = u64>) -> Vec<Entry> {
+    indexes.into_iter().map(|index| entry(log, index)).collect()
+}
+
+pub fn snapshot(index: u64) -> Snapshot {
+    Snapshot { index, data: format!("<snapshot {index}>").into() }
+}
+
+pub struct Rig {
+    pub sim: Simulation,
+    pub host: Host,
+    pub config: Config,
+    pub store: Store<SimIo>,
+    pub bell: Doorbell,
+}
+
+impl Rig {
+    pub fn new(seed: u64, config: Config) -> Self {
+        let sim = Simulation::new(seed);
+        let host = sim.add_host([10, 0, 0, 1].into());
+        let bell = Doorbell::new();
+        let (store, _) = sim.block_on(Store::open(host.io(), Path::new(DIR), config.clone(), bell.clone())).unwrap();
+        Self { sim, host, config, store, bell }
+    }
+
+    /// With the logs [`A`] and [`B`], created by the first block.
+    pub fn with_logs(config: Config) -> Self {
+        let mut rig = Self::new(1, config);
+        rig.store.set_state(A, Bytes::from_static(b"<state A>"));
+        rig.store.set_state(B, Bytes::from_static(b"<state B>"));
+        rig.commit();
+        rig
+    }
+
+    /// Cuts the power and opens the store again.
+    pub fn restart(&mut self) -> Result<Vec<RecoveredLog>, StoreError> {
+        self.host.cut_power();
+        let opening = Store::open(self.host.io(), Path::new(DIR), self.config.clone(), self.bell.clone());
+        let (store, logs) = self.sim.block_on(opening)?;
+        self.store = store;
+        Ok(logs)
+    }
+
+    pub fn flush(&mut self) {
+        self.store.flush(self.sim.now());
+    }
+
+    /// Runs a host's loop until `done`. It wakes only for the bell or the deadline, so a lost ring is a deadlock.
+    pub fn run(&mut self, mut done: impl FnMut(&Store<SimIo>, &[Event]) -> bool) -> Vec<Event> {
+        let mut events = Vec::new();
+        loop {
+            events.extend(std::iter::from_fn(|| self.store.poll()));
+            self.flush();
+            if done(&self.store, &events) {
+                return events;
+            }
+            match self.store.deadline() {
+                Some(deadline) => self.sim.block_on(self.bell.wait_until(&self.host.io(), deadline)),
+                None => self.sim.block_on(self.bell.wait()),
+            }
+        }
+    }
+
+    /// Makes what is staged durable, but leaves it unmarked.
+    pub fn commit(&mut self) -> Vec<Event> {
+        let round = self.store.staged();
+        self.run(|store, _| store.durable() >= round)
+    }
+
+    pub fn settle(&mut self) {
+        self.run(|store, _| store.is_idle());
+    }
+
+    pub fn checkpoint(&mut self) {
+        self.store.checkpoint();
+        self.settle();
+    }
+
+    pub fn wait(&mut self, millis: u64) {
+        self.sim.run_for(Duration::from_millis(millis));
+    }
+
+    /// Commits one block for each index, with an entry for both logs.
+    pub fn fill(&mut self, indexes: impl IntoIterator<Item = u64>) {
+        for index in indexes {
+            self.store.append(A, entry(A, index));
+            self.store.append(B, entry(B, index));
+            self.commit();
+        }
+    }
+
+    pub fn start_cold_read(&mut self, log: LogId, from: From) -> ReadId {
+        match self.store.read(log, from, u64::MAX, usize::MAX) {
+            Read::Pending(id) => id,
+            Read::Ready(result) => panic!("the read was answered from memory: {result:?}"),
+        }
+    }
+
+    pub fn finish_read(&mut self, wanted: ReadId) -> Result<Vec<Entry>, ReadError> {
+        let answer = |event: &Event| match event {
+            Event::Read { id, result } if *id == wanted => Some(result.clone()),
+            _ => None,
+        };
+        self.run(|_, events| events.iter().any(|event| answer(event).is_some())).iter().find_map(answer).unwrap()
+    }
+
+    pub fn read(&mut self, log: LogId, from: From, max_bytes: usize) -> Result<Vec<Entry>, ReadError> {
+        match self.store.read(log, from, u64::MAX, max_bytes) {
+            Read::Ready(result) => result,
+            Read::Pending(id) => self.finish_read(id),
+        }
+    }
+
+    /// Every entry from `index` on.
+    pub fn read_all(&mut self, log: LogId, index: u64) -> Result<Vec<Entry>, ReadError> {
+        let mut all = Vec::new();
+        loop {
+            let entries = self.read(log, From::Index(index + all.len() as u64), usize::MAX)?;
+            if entries.is_empty() {
+                return Ok(all);
+            }
+            all.extend(entries);
+        }
+    }
+
+    pub fn files(&self, extension: &str) -> Vec<PathBuf> {
+        self.host.files().into_iter().filter(|path| path.extension().is_some_and(|found| found == extension)).collect()
+    }
+
+    /// Every place on the disk that holds `text`.
+    pub fn find(&self, text: &[u8]) -> Vec<(PathBuf, u64)> {
+        let mut places = Vec::new();
+        for path in self.host.files() {
+            let bytes = self.host.read_file(&path).unwrap();
+            let matches = bytes.windows(text.len()).enumerate().filter(|(_, window)| *window == text);
+            places.extend(matches.map(|(position, _)| (path.clone(), position as u64)));
+        }
+        places
+    }
+
+    /// Where the payload of an entry is.
+    pub fn place_of(&self, log: LogId, index: u64) -> (PathBuf, u64) {
+        let [place] = self.find(&entry(log, index).payload).try_into().unwrap();
+        place
+    }
+
+    /// Zeroes the two sectors of the small block that holds an entry.
+    pub fn erase_block_of(&self, log: LogId, index: u64) {
+        let (path, position) = self.place_of(log, index);
+        self.host.overwrite_file(path, position - position % SECTOR as u64, &[0; 2 * SECTOR]).unwrap();
+    }
+
+    pub fn disk_image(&self) -> Vec<(PathBuf, Vec<u8>)> {
+        self.host.files().into_iter().map(|path| (path.clone(), self.host.read_file(path).unwrap())).collect()
+    }
+}
