@@ -1,1 +1,37 @@
-//! The state machine of Corelog's metadata group.
+//! The state machine of Corelog's metadata group: nodes, streams, topics, placement and consumer groups.
+//!
+//! The leader turns a request into an answer or a [`Command`] with [`Metadata::plan`]. Every replica passes the
+//! committed commands to [`Metadata::apply`], and shares the result as a [`View`]. Nothing here uses I/O, a clock,
+//! configuration or hash order, so equal logs give equal states.
+
+/// Returns a `ServerError` with this code and text.
+macro_rules! refuse {
+    ($code:ident, $($text:tt)*) => {
+        return Err(corelog_protocol::ServerError::new(corelog_protocol::ErrorCode::$code, format!($($text)*)))
+    };
+}
+
+mod answers;
+mod command;
+mod counters;
+mod describe;
+mod groups;
+pub mod limits;
+mod machine;
+mod nodes;
+mod retired;
+mod snapshot;
+mod streams;
+mod topics;
+mod view;
+
+pub use command::Command;
+pub use groups::{GrantState, Member};
+pub use machine::{Change, Metadata, Plan, allocates};
+pub use nodes::{Charter, MetadataReplicas, Node};
+pub use topics::{Partition, Replica, Topic};
+pub use view::View;
+
+/// An ordered map whose clones share all that has not changed.
+type Map<K, V> = rpds::RedBlackTreeMapSync<K, V>;
+type Result<T, E = corelog_protocol::ServerError> = std::result::Result<T, E>;

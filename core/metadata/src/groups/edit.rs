@@ -1,0 +1,131 @@
+//! One command's changes to one consumer group.
+
+use std::collections::BTreeSet;
+
+use corelog_protocol::messages::Joined;
+use corelog_protocol::{Epoch, MemberId, Revision, TopicId};
+
+use super::group::Seat;
+use super::{Group, Key, Member};
+use crate::Change;
+
+pub(super) struct Edit<'a> {
+    pub group: &'a mut Group,
+    now: Revision,
+    /// The members whose sessions or grants have changed.
+    touched: BTreeSet<MemberId>,
+    /// The seats that wait for a target.
+    pub untargeted: BTreeSet<Key>,
+    /// The seats that wait for an owner.
+    pub unowned: Vec<Key>,
+}
+
+impl<'a> Edit<'a> {
+    /// Runs `work`, then gives a new version to each member that it has touched, and reports them.
+    pub fn run(group: &'a mut Group, now: Revision, changes: &mut Vec<Change>, work: impl FnOnce(&mut Self)) {
+        let mut edit = Self { group, now, touched: BTreeSet::new(), untargeted: BTreeSet::new(), unowned: Vec::new() };
+        work(&mut edit);
+        assert!(edit.untargeted.is_empty() && edit.unowned.is_empty(), "every seat has an owner and a target");
+        for member in edit.touched {
+            if let Some(member) = edit.group.members.get_mut(&member) {
+                member.version = now;
+            }
+            changes.push(Change::Member(Joined { group: edit.group.id, member }));
+        }
+    }
+
+    pub fn join(&mut self, member: Member) {
+        self.touched.insert(member.id);
+        self.group.reset = None;
+        self.group.insert_member(member);
+    }
+
+    pub fn leave(&mut self, member: MemberId) {
+        for key in self.group.share(member).all() {
+            let seat = self.seat(key);
+            let others = |holder: Option<MemberId>| holder.filter(|holder| *holder != member);
+            self.put(key, Seat { owner: others(seat.owner), target: others(seat.target), ..seat });
+            if seat.owner == Some(member) {
+                self.unowned.push(key);
+            }
+        }
+        self.touched.insert(member);
+        self.group.remove_member(member, self.now, false);
+        if self.group.members.is_empty() {
+            self.group.seats.values_mut().for_each(|seats| *seats = Default::default());
+            self.untargeted.clear();
+            self.unowned.clear();
+        }
+    }
+
+    /// Puts `successor` wherever `former` is. The new epochs fence a former process that still runs.
+    pub fn take_over(&mut self, former: MemberId, successor: Member) {
+        let id = successor.id;
+        self.join(successor);
+        for key in self.group.share(former).all() {
+            let mut seat = self.seat(key);
+            if seat.owner == Some(former) {
+                (seat.owner, seat.epoch) = (Some(id), Epoch(self.now.0));
+            }
+            if seat.target == Some(former) {
+                seat.target = Some(id);
+            }
+            self.put(key, seat);
+        }
+        self.touched.insert(former);
+        self.group.remove_member(former, self.now, true);
+    }
+
+    /// Gives a topic this many seats, if the group has members. The seats that go have no handoff.
+    pub fn resize(&mut self, topic: TopicId, partitions: u32) {
+        if self.group.members.is_empty() {
+            return;
+        }
+        let present = self.group.seats[&topic].len() as u32;
+        for number in (partitions..present).rev() {
+            let former = self.group.put((topic, number), Seat::default());
+            self.touched.extend(former.owner);
+            self.group.seats_mut(topic).drop_last_mut();
+        }
+        for number in present..partitions {
+            self.group.seats_mut(topic).push_back_mut(Seat::default());
+            self.untargeted.insert((topic, number));
+            self.unowned.push((topic, number));
+        }
+    }
+
+    pub fn drop_topic(&mut self, topic: TopicId) {
+        self.resize(topic, 0);
+        self.group.seats.remove(&topic);
+        self.touched.extend(self.group.members.keys());
+    }
+
+    /// Hands a seat to its target, under a new epoch.
+    pub fn grant(&mut self, key: Key) {
+        let seat = self.seat(key);
+        self.put(key, Seat { owner: seat.target, epoch: Epoch(self.now.0), ..seat });
+    }
+
+    pub fn retarget(&mut self, key: Key, target: Option<MemberId>) {
+        self.put(key, Seat { target, ..self.seat(key) });
+    }
+
+    pub fn seat(&self, key: Key) -> Seat {
+        self.group.seat(key).expect("shares name only seats that exist")
+    }
+
+    fn put(&mut self, key: Key, mut seat: Seat) {
+        // A revocation keeps its age when its target changes, so no run of joins can put its deadline off.
+        let revoking = seat.owner.is_some() && seat.owner != seat.target;
+        seat.revoking_since = revoking.then(|| seat.revoking_since.unwrap_or(self.now));
+        let former = self.group.put(key, seat);
+        if (former.owner, former.epoch, former.revoking_since) != (seat.owner, seat.epoch, seat.revoking_since) {
+            self.touched.extend(former.owner.into_iter().chain(seat.owner));
+        }
+        if seat.target.is_none() {
+            self.untargeted.insert(key);
+        } else if former.target.is_none() {
+            self.untargeted.remove(&key);
+        }
+    }
+}

@@ -1,0 +1,155 @@
+//! The state of one consumer group.
+
+use std::collections::BTreeMap;
+
+use corelog_protocol::messages::Release;
+use corelog_protocol::{ConsumerGroupId, Epoch, MemberId, QualifiedName, Revision, TopicId};
+use rpds::VectorSync;
+use serde::{Deserialize, Serialize};
+
+use super::Key;
+use super::member::{Member, Role, Share};
+use crate::Map;
+
+/// A group remembers this many ended sessions, and one more for each member.
+const ENDED_SESSIONS: usize = 64;
+
+/// Who has a partition. It lacks an owner or a target only in the middle of an edit.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Seat {
+    pub owner: Option<MemberId>,
+    pub target: Option<MemberId>,
+    pub epoch: Epoch,
+    /// Set while it has an owner that is not its target.
+    pub revoking_since: Option<Revision>,
+}
+
+impl Seat {
+    fn roles(self) -> [Option<(MemberId, Role)>; 2] {
+        let owner = self.owner.map(|owner| (owner, self.revoking_since.map_or(Role::Kept, Role::Outgoing)));
+        let target = self.target.filter(|_| self.target != self.owner).map(|target| (target, Role::Incoming));
+        [owner, target]
+    }
+}
+
+/// A session that is over. It is kept so that its delayed join changes nothing, and to tell it what happened.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Ended {
+    pub member: MemberId,
+    pub token: u128,
+    pub at: Revision,
+    pub replaced: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Group {
+    pub id: ConsumerGroupId,
+    pub name: QualifiedName,
+    pub generation: u64,
+    /// The epoch of a reset that holds all partitions, until a member joins.
+    pub(super) reset: Option<Epoch>,
+    /// The topics. They have seats only while the group has members.
+    pub(super) seats: BTreeMap<TopicId, VectorSync<Seat>>,
+    pub(super) members: Map<MemberId, Member>,
+    pub(super) instances: Map<String, MemberId>,
+    /// Of members and of ended sessions.
+    pub(super) tokens: Map<u128, MemberId>,
+    pub(super) ended: Map<MemberId, Ended>,
+    ended_by_age: Map<(Revision, MemberId), u128>,
+}
+
+impl Group {
+    pub(super) fn new(id: ConsumerGroupId, name: QualifiedName, topics: &[TopicId]) -> Self {
+        Self {
+            id,
+            name,
+            generation: 0,
+            reset: None,
+            seats: topics.iter().map(|topic| (*topic, VectorSync::new_sync())).collect(),
+            members: Map::default(),
+            instances: Map::default(),
+            tokens: Map::default(),
+            ended: Map::default(),
+            ended_by_age: Map::default(),
+        }
+    }
+
+    pub fn topics(&self) -> impl ExactSizeIterator<Item = TopicId> {
+        self.seats.keys().copied()
+    }
+
+    pub fn members(&self) -> impl ExactSizeIterator<Item = &Member> {
+        self.members.values()
+    }
+
+    /// The owner and the target of a partition.
+    pub fn ownership(&self, topic: TopicId, partition: u32) -> (Option<MemberId>, Option<MemberId>) {
+        let seat = self.seat((topic, partition)).unwrap_or_default();
+        (seat.owner, seat.target)
+    }
+
+    pub(super) fn seat(&self, (topic, number): Key) -> Option<Seat> {
+        self.seats.get(&topic)?.get(number as usize).copied()
+    }
+
+    pub(super) fn share(&self, member: MemberId) -> &Share {
+        &self.members[&member].share
+    }
+
+    pub(super) fn is_live(&self, member: MemberId, grant: &Release) -> bool {
+        self.seat((grant.topic, grant.partition)).is_some_and(|s| s.owner == Some(member) && s.epoch == grant.epoch)
+    }
+
+    pub(super) fn member_mut(&mut self, member: MemberId) -> &mut Member {
+        self.members.get_mut(&member).expect("seats name only members")
+    }
+
+    pub(super) fn seats_mut(&mut self, topic: TopicId) -> &mut VectorSync<Seat> {
+        self.seats.get_mut(&topic).expect("the group reads the topic")
+    }
+
+    /// The one place where a seat changes, so the members' shares always match the seats. Returns the former seat.
+    pub(super) fn put(&mut self, key: Key, seat: Seat) -> Seat {
+        let former = std::mem::replace(&mut self.seats_mut(key.0)[key.1 as usize], seat);
+        for (before, after) in former.roles().into_iter().zip(seat.roles()).filter(|(before, after)| before != after) {
+            if let Some((member, role)) = before {
+                self.member_mut(member).share.remove(key, role);
+            }
+            if let Some((member, role)) = after {
+                self.member_mut(member).share.insert(key, role);
+            }
+        }
+        former
+    }
+
+    pub(super) fn insert_member(&mut self, member: Member) {
+        if let Some(instance) = &member.instance {
+            self.instances.insert_mut(instance.clone(), member.id);
+        }
+        self.tokens.insert_mut(member.token, member.id);
+        self.members.insert_mut(member.id, member);
+    }
+
+    /// Removes a member that no seat names any more. A replaced one has already lost its instance name.
+    pub(super) fn remove_member(&mut self, id: MemberId, at: Revision, replaced: bool) {
+        let member = &self.members[&id];
+        assert_eq!(member.share, Share::default(), "a member gives up its seats before it goes");
+        if let Some(instance) = member.instance.as_ref().filter(|_| !replaced) {
+            self.instances.remove_mut(instance);
+        }
+        self.insert_ended(Ended { member: id, token: member.token, at, replaced });
+        self.members.remove_mut(&id);
+        while self.ended.size() > ENDED_SESSIONS + self.members.size() {
+            let (&oldest, &token) = self.ended_by_age.first().expect("every ended session has an age");
+            self.ended_by_age.remove_mut(&oldest);
+            self.ended.remove_mut(&oldest.1);
+            self.tokens.remove_mut(&token);
+        }
+    }
+
+    pub(super) fn insert_ended(&mut self, ended: Ended) {
+        self.tokens.insert_mut(ended.token, ended.member);
+        self.ended_by_age.insert_mut((ended.at, ended.member), ended.token);
+        self.ended.insert_mut(ended.member, ended);
+    }
+}

@@ -1,0 +1,82 @@
+//! The consumer groups, by id, by name and by topic.
+
+use corelog_protocol::{ConsumerGroupId, QualifiedName, Revision, TopicId};
+use rpds::RedBlackTreeSetSync;
+
+use super::Group;
+use super::edit::Edit;
+use crate::{Change, Map};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Groups {
+    by_id: Map<ConsumerGroupId, Group>,
+    by_name: Map<QualifiedName, ConsumerGroupId>,
+    readers: RedBlackTreeSetSync<(TopicId, ConsumerGroupId)>,
+}
+
+impl Groups {
+    pub fn iter(&self) -> impl Iterator<Item = &Group> {
+        self.by_id.values()
+    }
+
+    pub fn count(&self) -> usize {
+        self.by_id.size()
+    }
+
+    pub fn get(&self, id: ConsumerGroupId) -> Option<&Group> {
+        self.by_id.get(&id)
+    }
+
+    /// A group that an index refers to.
+    pub fn known(&self, id: ConsumerGroupId) -> &Group {
+        self.get(id).expect("nothing refers to a deleted group")
+    }
+
+    pub fn names(&self) -> &Map<QualifiedName, ConsumerGroupId> {
+        &self.by_name
+    }
+
+    pub(super) fn known_mut(&mut self, id: ConsumerGroupId) -> &mut Group {
+        self.by_id.get_mut(&id).expect("nothing refers to a deleted group")
+    }
+
+    pub(super) fn readers(&self, topic: TopicId) -> Vec<ConsumerGroupId> {
+        let range = (topic, ConsumerGroupId(0))..=(topic, ConsumerGroupId(u64::MAX));
+        self.readers.range(range).map(|(_, group)| *group).collect()
+    }
+
+    pub(super) fn insert(&mut self, group: Group) {
+        group.topics().for_each(|topic| self.readers.insert_mut((topic, group.id)));
+        self.by_name.insert_mut(group.name.clone(), group.id);
+        self.by_id.insert_mut(group.id, group);
+    }
+
+    pub(super) fn remove(&mut self, id: ConsumerGroupId) -> Group {
+        let group = self.known(id).clone();
+        for topic in group.topics() {
+            self.readers.remove_mut(&(topic, id));
+        }
+        self.by_name.remove_mut(&group.name);
+        self.by_id.remove_mut(&id);
+        group
+    }
+
+    pub fn resize_topic(&mut self, topic: TopicId, partitions: u32, now: Revision, changes: &mut Vec<Change>) {
+        for id in self.readers(topic) {
+            Edit::run(self.known_mut(id), now, changes, |edit| {
+                edit.resize(topic, partitions);
+                edit.rebalance();
+            });
+        }
+    }
+
+    pub fn drop_topic(&mut self, topic: TopicId, now: Revision, changes: &mut Vec<Change>) {
+        for id in self.readers(topic) {
+            self.readers.remove_mut(&(topic, id));
+            Edit::run(self.known_mut(id), now, changes, |edit| {
+                edit.drop_topic(topic);
+                edit.rebalance();
+            });
+        }
+    }
+}

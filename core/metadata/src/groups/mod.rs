@@ -1,0 +1,24 @@
+//! Consumer groups: who is a member, who owns each partition, and who is to own it.
+//!
+//! Each partition of a group with members has a *seat*, with an owner and a target. A change of members or partitions
+//! computes the targets anew. A seat whose target is not its owner is revoking until the owner releases it, leaves,
+//! or runs out of time. Then the target is granted it under a new epoch.
+
+mod edit;
+mod group;
+mod image;
+mod index;
+mod member;
+mod operations;
+mod queries;
+mod rebalance;
+
+pub(crate) use group::Group;
+pub(crate) use image::GroupImage;
+pub(crate) use index::Groups;
+pub use member::Member;
+pub(crate) use operations::Admission;
+pub use queries::GrantState;
+
+/// A topic and the number of one of its partitions.
+type Key = (corelog_protocol::TopicId, u32);

@@ -1,0 +1,28 @@
+//! Limits that only the metadata group enforces. They bound its memory and keep every reply within one frame.
+//!
+//! Applying a command checks them, so all nodes of a cluster must agree on them.
+
+/// The nodes of a cluster.
+pub const NODES: usize = 1_000;
+/// The shards of one node.
+pub const SHARDS_PER_NODE: u16 = 1_024;
+/// The bytes of a node's address or of its rack's name.
+pub const ADDRESS_BYTES: usize = 300;
+/// The nodes that vote in the metadata group.
+pub const METADATA_VOTERS: usize = 5;
+/// The streams of a cluster.
+pub const STREAMS: usize = 100_000;
+/// The copies of one partition.
+pub const REPLICAS_PER_PARTITION: u8 = 7;
+/// The consumer groups of a cluster.
+pub const CONSUMER_GROUPS: usize = 100_000;
+/// The topics of one consumer group.
+pub const TOPICS_PER_GROUP: usize = 256;
+/// The partitions of all topics of one consumer group.
+pub const PARTITIONS_PER_GROUP: usize = 100_000;
+/// The names in one page of a listing. A consumer group counts with its topics.
+pub const NAMES_PER_PAGE: usize = 1_000;
+/// The answers remembered for one client. A write older than all of them is refused, since it may be a retry.
+pub const ANSWERS_PER_CLIENT: usize = 128;
+/// The bytes of all remembered answers. Beyond it, the client that wrote longest ago is forgotten.
+pub const ANSWER_BYTES: usize = 4 << 20;

@@ -1,0 +1,170 @@
+//! Planning requests at the leader, and applying commands at every replica.
+
+use corelog_protocol::messages::{Done, Joined, ProducerAllocated};
+use corelog_protocol::{DEFAULT_STREAM, NodeId, Operation, ProducerId, Reply, Request, Revision, UserId};
+
+use crate::answers::{Answers, Write};
+use crate::groups::Admission;
+use crate::{Charter, Command, Result, View};
+
+/// The state machine of the metadata group.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Metadata {
+    pub(crate) view: View,
+    pub(crate) answers: Answers,
+}
+
+/// What the leader does with a request.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Plan {
+    /// Answers at once. The request is a read, a retry, or a write that would change nothing.
+    Answer(Reply),
+    /// Logs this, and answers with what applying it yields.
+    Log(Request),
+}
+
+/// What applying a command has done that someone may be waiting for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Change {
+    /// The member has joined, its grants have changed, or it is gone, perhaps with its group.
+    Member(Joined),
+}
+
+/// Whether the operation's plan rests on the id counters and the nodes, or the operation can change those.
+///
+/// The leader keeps only one such request between planning and applying. A second plan would be refused as stale.
+pub fn allocates(operation: Operation) -> bool {
+    use Operation::{AddPartitions, AddPartitionsWithAssignments, CreateTopic, CreateTopicWithAssignments, EnrollNode};
+    matches!(
+        operation,
+        CreateTopic | AddPartitions | EnrollNode | CreateTopicWithAssignments | AddPartitionsWithAssignments
+    )
+}
+
+impl Metadata {
+    /// The state at revision 0: the founders and the default stream.
+    ///
+    /// # Panics
+    ///
+    /// If [`Charter::check`] refuses the charter.
+    pub fn found(charter: &Charter) -> Self {
+        charter.check().expect("a charter is checked before a cluster is founded on it");
+        let mut view = View::empty(charter.cluster);
+        for founder in &charter.founders {
+            view.add_node(founder.clone());
+        }
+        view.create_stream(DEFAULT_STREAM.to_owned()).expect("the first stream has a good name and no rival");
+        Self { view, answers: Answers::default() }
+    }
+
+    /// The state after the last applied entry.
+    pub fn view(&self) -> &View {
+        &self.view
+    }
+
+    /// Decides, at the `leader` and against the applied state, what becomes of a request.
+    pub fn plan(&self, request: Request, leader: NodeId) -> Result<Plan> {
+        if let Some(answer) = Write::of(&request).and_then(|write| self.answers.recall(write)) {
+            return answer.map(Plan::Answer);
+        }
+        let view = &self.view;
+        Ok(Plan::Answer(match request {
+            Request::DescribeCluster(_) => Reply::DescribeCluster(view.describe_cluster(leader)),
+            Request::ListStreams(list) => Reply::ListStreams(view.list_streams(list.after)),
+            Request::ListTopics(list) => Reply::ListTopics(view.list_topics(list.after)),
+            Request::DescribeTopic(describe) => Reply::DescribeTopic(view.describe_topic(&describe)?),
+            Request::ListConsumerGroups(list) => Reply::ListConsumerGroups(view.list_groups(list.after)),
+            Request::DescribeConsumerGroup(group) => Reply::DescribeConsumerGroup(view.describe_group(&group.name)?),
+            Request::SyncConsumerGroup(sync) => Reply::SyncConsumerGroup(view.sync(sync.session, sync.known)?),
+            Request::CreateTopic(create) => return Ok(Plan::Log(view.plan_topic(create)?.into())),
+            Request::AddPartitions(add) => return Ok(Plan::Log(view.plan_growth(&add)?.into())),
+            Request::ReleasePartitions(release) => match view.check_release(release)? {
+                release if release.partitions.is_empty() => Reply::ReleasePartitions(Done {}),
+                release => return Ok(Plan::Log(release.into())),
+            },
+            request => match check(view, &request)? {
+                Some(reply) => reply,
+                None => return Ok(Plan::Log(request)),
+            },
+        }))
+    }
+
+    /// Applies the committed entry at `revision`, and appends to `changes`. An error is the command's answer.
+    ///
+    /// Everything is checked again, since other commands may have been applied after the plan was made. A revision
+    /// that is not later than the view's is refused.
+    pub fn apply(&mut self, revision: Revision, command: Command, changes: &mut Vec<Change>) -> Result<Reply> {
+        if revision <= self.view.revision {
+            refuse!(Unavailable, "the metadata is already past revision {revision}; retry");
+        }
+        self.view.revision = revision;
+        let write = Write::of(&command.request);
+        if let Some(answer) = write.and_then(|write| self.answers.recall(write)) {
+            return answer;
+        }
+        let answer = execute(&mut self.view, command, changes);
+        if let Some(write) = write.filter(|_| !answer.as_ref().is_err_and(|error| error.code.is_retriable())) {
+            self.answers.remember(revision, write, &answer);
+        }
+        answer
+    }
+
+    /// Passes a committed entry that holds no command.
+    pub fn skip(&mut self, revision: Revision) {
+        self.view.revision = self.view.revision.max(revision);
+    }
+}
+
+/// Checks a write that is logged as it came. Returns its reply if it would change nothing.
+fn check(view: &View, request: &Request) -> Result<Option<Reply>> {
+    match request {
+        Request::CreateStream(create) => view.check_new_stream(&create.name).map(|()| None),
+        Request::DeleteStream(delete) => view.check_stream_deletion(&delete.name).map(|()| None),
+        Request::DeleteTopic(delete) => view.topic_named(&delete.name).map(|_| None),
+        Request::RemovePartitions(remove) => view.check_shrinking(remove).map(|_| None),
+        Request::AllocateProducer(_) => Ok(None),
+        Request::CreateConsumerGroup(create) => view.check_new_group(&create.name, &create.topics).map(|_| None),
+        Request::DeleteConsumerGroup(delete) => view.group_named(&delete.name).map(|_| None),
+        Request::ResetConsumerGroup(reset) => view.check_reset(&reset.name).map(|_| None),
+        Request::LeaveConsumerGroup(leave) => view.member(leave.session).map(|_| None),
+        Request::ExpireMember(expire) => view.member(expire.session).map(|_| None),
+        Request::ForceTransfer(force) => Ok(view.overdue(force)?.is_empty().then_some(Reply::ForceTransfer(Done {}))),
+        Request::EnrollNode(enroll) => Ok(view.check_enrolment(enroll)?.map(Reply::EnrollNode)),
+        Request::JoinConsumerGroup(join) => Ok(match view.check_join(join)? {
+            Admission::Repeated(session) => Some(Reply::JoinConsumerGroup(session)),
+            Admission::First(..) | Admission::Further(_) | Admission::Successor(_) => None,
+        }),
+        other => {
+            refuse!(InvalidArgument, "the metadata leader takes no {:?} request; do not send it", other.operation())
+        }
+    }
+}
+
+fn execute(view: &mut View, Command { user, request }: Command, changes: &mut Vec<Change>) -> Result<Reply> {
+    match request {
+        Request::EnrollNode(enroll) => view.enroll(enroll).map(Reply::EnrollNode),
+        Request::CreateStream(create) => view.create_stream(create.name).map(Reply::CreateStream),
+        Request::DeleteStream(delete) => view.delete_stream(&delete.name).map(Reply::DeleteStream),
+        Request::CreateTopicWithAssignments(create) => view.create_topic(create).map(Reply::CreateTopic),
+        Request::DeleteTopic(delete) => view.delete_topic(&delete.name, changes).map(Reply::DeleteTopic),
+        Request::AddPartitionsWithAssignments(add) => view.grow_topic(add, changes).map(Reply::AddPartitions),
+        Request::RemovePartitions(remove) => view.shrink_topic(&remove, changes).map(Reply::RemovePartitions),
+        Request::AllocateProducer(_) => allocate_producer(view, user).map(Reply::AllocateProducer),
+        Request::CreateConsumerGroup(create) => view.create_group(create).map(Reply::CreateConsumerGroup),
+        Request::DeleteConsumerGroup(group) => view.delete_group(&group.name, changes).map(Reply::DeleteConsumerGroup),
+        Request::ResetConsumerGroup(reset) => view.reset_group(&reset.name).map(Reply::ResetConsumerGroup),
+        Request::JoinConsumerGroup(join) => view.join(user, join, changes).map(Reply::JoinConsumerGroup),
+        Request::LeaveConsumerGroup(leave) => view.leave(leave.session, changes).map(Reply::LeaveConsumerGroup),
+        Request::ExpireMember(expire) => view.leave(expire.session, changes).map(Reply::ExpireMember),
+        Request::ReleasePartitions(release) => view.release(release, changes).map(Reply::ReleasePartitions),
+        Request::ForceTransfer(force) => view.force_transfer(&force, changes).map(Reply::ForceTransfer),
+        other => refuse!(InvalidArgument, "{:?} is not a command; log only what a plan yields", other.operation()),
+    }
+}
+
+fn allocate_producer(view: &mut View, user: UserId) -> Result<ProducerAllocated> {
+    let Some(id) = ProducerId::new(user, view.counters.producer.take()) else {
+        refuse!(LimitExceeded, "no producer id is left for user {user}; reuse the producers that exist");
+    };
+    Ok(ProducerAllocated { id })
+}

@@ -1,0 +1,116 @@
+//! The topics, by id, by name and by consensus group.
+
+use std::sync::Arc;
+
+use corelog_protocol::{ConsensusGroupId, NodeId, QualifiedName, ReplicaId, Revision, TopicId};
+
+use super::Topic;
+use super::load::{Load, Loads};
+use crate::Map;
+use crate::counters::Counter;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Topics {
+    by_id: Map<TopicId, Arc<Topic>>,
+    by_name: Map<QualifiedName, TopicId>,
+    /// The first partition of each run whose consensus groups have consecutive ids.
+    runs: Map<ConsensusGroupId, (TopicId, u32)>,
+    loads: Arc<Loads>,
+    partitions: u64,
+}
+
+impl Topics {
+    pub fn iter(&self) -> impl Iterator<Item = &Arc<Topic>> {
+        self.by_id.values()
+    }
+
+    pub fn get(&self, id: TopicId) -> Option<&Arc<Topic>> {
+        self.by_id.get(&id)
+    }
+
+    /// A topic that an index or a consumer group refers to.
+    pub fn known(&self, id: TopicId) -> &Arc<Topic> {
+        self.get(id).expect("nothing refers to a deleted topic")
+    }
+
+    pub fn names(&self) -> &Map<QualifiedName, TopicId> {
+        &self.by_name
+    }
+
+    pub fn loads(&self) -> &Loads {
+        &self.loads
+    }
+
+    pub fn partitions(&self) -> u64 {
+        self.partitions
+    }
+
+    pub fn locate(&self, group: ConsensusGroupId) -> Option<(&Arc<Topic>, u32)> {
+        let (start, &(topic, first)) = self.runs.range(..=group).next_back()?;
+        let number = first.checked_add(u32::try_from(group.0 - start.0).ok()?)?;
+        let topic = self.known(topic);
+        (topic.partitions.get(number as usize)?.group == group).then_some((topic, number))
+    }
+
+    pub fn add_node(&mut self, node: NodeId, shards: u16) {
+        Arc::make_mut(&mut self.loads).0.insert(node, Load::new(shards));
+    }
+
+    pub fn insert(&mut self, topic: Arc<Topic>) {
+        for (group, number) in runs(&topic) {
+            self.runs.insert_mut(group, (topic.id, number));
+        }
+        Arc::make_mut(&mut self.loads).add(&topic.partitions);
+        self.partitions += topic.partitions.len() as u64;
+        self.by_name.insert_mut(topic.name.clone(), topic.id);
+        self.by_id.insert_mut(topic.id, topic);
+    }
+
+    pub fn remove(&mut self, id: TopicId) -> Arc<Topic> {
+        let topic = self.known(id).clone();
+        for (group, _) in runs(&topic) {
+            self.runs.remove_mut(&group);
+        }
+        Arc::make_mut(&mut self.loads).subtract(&topic.partitions);
+        self.partitions -= topic.partitions.len() as u64;
+        self.by_name.remove_mut(&topic.name);
+        self.by_id.remove_mut(&id);
+        topic
+    }
+
+    pub fn load_if_resharded(&self, node: NodeId, shards: u16) -> Load {
+        let mut load = Load::new(shards);
+        for partition in self.iter().flat_map(|topic| &topic.partitions) {
+            if let Some(position) = partition.position_of(node) {
+                load.add(partition.slot, position == 0);
+            }
+        }
+        load
+    }
+
+    /// Gives every replica on a node with a new data directory a new id. Returns the former ids.
+    pub fn renew_replicas(&mut self, node: NodeId, shards: u16, now: Revision, ids: &mut Counter) -> Vec<ReplicaId> {
+        let load = self.load_if_resharded(node, shards);
+        Arc::make_mut(&mut self.loads).0.insert(node, load);
+        let affected = self.iter().filter(|topic| topic.partitions.iter().any(|p| p.position_of(node).is_some()));
+        let mut former = Vec::new();
+        for id in affected.map(|topic| topic.id).collect::<Vec<_>>() {
+            let topic = Arc::make_mut(self.by_id.get_mut(&id).expect("the topic was just listed"));
+            topic.changed = now;
+            for partition in &mut topic.partitions {
+                if let Some(position) = partition.position_of(node) {
+                    former.push(partition.renew(position, ReplicaId(ids.take())));
+                }
+            }
+        }
+        former
+    }
+}
+
+fn runs(topic: &Topic) -> impl Iterator<Item = (ConsensusGroupId, u32)> {
+    topic.partitions.chunk_by(|a, b| a.group.0 + 1 == b.group.0).scan(0, |next, run| {
+        let first = *next;
+        *next += run.len() as u32;
+        Some((run[0].group, first))
+    })
+}

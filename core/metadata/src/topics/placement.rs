@@ -1,0 +1,124 @@
+//! Choosing the nodes and the slot of new partitions.
+//!
+//! Each choice is greedy. It evens out the topic first, since a topic's partitions tend to be busy together, and
+//! breaks ties by what the whole cluster holds, which evens out many small topics. The slot is chosen by the load of
+//! the shards that it leads to, never by counting up: with as many shards as nodes, counting would put all of a
+//! node's leaders on one shard.
+
+use corelog_protocol::limits::REPLICAS_PER_SHARD;
+use corelog_protocol::messages::Assignment;
+use corelog_protocol::{ConsensusGroupId, NodeId, ReplicaId, Slot};
+
+use super::Partition;
+use super::load::Load;
+use crate::View;
+
+/// Unequal shard counts can combine in too many ways to try. This many slots are tried for each shard of a node.
+const TRIES_PER_SHARD: u32 = 4;
+/// Leaves a slot room for its multiples.
+const LONGEST_PERIOD: u64 = 1 << 30;
+
+struct Host {
+    node: NodeId,
+    /// The position of the rack's first node. A node without a rack is alone in its own.
+    rack: usize,
+    topic: Load,
+    cluster: Load,
+}
+
+/// Places `count` more partitions beside a topic's `existing` ones. `None` if the shards have no room for them.
+pub(super) fn place(view: &View, existing: &[Partition], count: u32, replicas: u8) -> Option<Vec<Assignment>> {
+    let mut hosts = hosts(view, existing);
+    let room: u64 = hosts.iter().map(|host| host.cluster.room().min(count.into())).sum();
+    if room < u64::from(count) * u64::from(replicas) {
+        return None;
+    }
+    let mut counters = view.counters;
+    let mut chosen = Vec::new();
+    let assign = |_| {
+        let group = ConsensusGroupId(counters.consensus_group.take());
+        choose_hosts(&hosts, replicas.into(), &mut chosen)?;
+        let slot = choose_slot(&hosts, &chosen, group)?;
+        for (position, &host) in chosen.iter().enumerate() {
+            hosts[host].topic.add(slot, position == 0);
+            hosts[host].cluster.add(slot, position == 0);
+        }
+        let replicas = chosen.iter().map(|&host| (hosts[host].node, ReplicaId(counters.replica.take()))).collect();
+        Some(Assignment { group, slot, replicas })
+    };
+    (0..count).map(assign).collect()
+}
+
+fn hosts(view: &View, existing: &[Partition]) -> Vec<Host> {
+    let loads = view.topics.loads();
+    let mut topic = loads.emptied();
+    topic.add(existing);
+    let racks: Vec<_> = view.nodes().map(|node| &node.registration.rack).collect();
+    let host = |(position, (node, topic))| {
+        let rack = racks.iter().position(|rack| rack.is_some() && *rack == racks[position]).unwrap_or(position);
+        Host { node, rack, topic, cluster: loads.0[&node].clone() }
+    };
+    topic.0.into_iter().enumerate().map(host).collect()
+}
+
+/// Fills `chosen` with positions in `hosts`, the preferred leader first.
+fn choose_hosts(hosts: &[Host], replicas: usize, chosen: &mut Vec<usize>) -> Option<()> {
+    let open = || hosts.iter().enumerate().filter(|(_, host)| host.cluster.room() > 0);
+    let (leader, _) = open().min_by_key(|(_, Host { topic, cluster, .. })| {
+        (topic.total.leaders, topic.total.replicas, cluster.total.leaders, cluster.total.replicas)
+    })?;
+    chosen.clear();
+    chosen.push(leader);
+    while chosen.len() < replicas {
+        let (follower, _) = open().filter(|(position, _)| !chosen.contains(position)).min_by_key(|(_, host)| {
+            let in_rack = chosen.iter().filter(|&&other| hosts[other].rack == host.rack).count();
+            let (topic, cluster) = (host.topic.total, host.cluster.total);
+            // A node that is short of leaders is about to get a replica anyway, so it comes last among equals.
+            (in_rack, topic.replicas, u32::MAX - topic.leaders, cluster.replicas, u32::MAX - cluster.leaders)
+        })?;
+        chosen.push(follower);
+    }
+    Some(())
+}
+
+fn choose_slot(hosts: &[Host], chosen: &[usize], group: ConsensusGroupId) -> Option<Slot> {
+    let shard_counts = chosen.iter().map(|&host| u32::from(hosts[host].cluster.shard_count()));
+    // Slots that are this far apart lead to the same shards.
+    let period = shard_counts.clone().fold(1, |period, shards| lcm(period, shards.into()).min(LONGEST_PERIOD)) as u32;
+    let tries = period.min(shard_counts.max()? * TRIES_PER_SHARD);
+    let first = (group.0.wrapping_mul(tries.into()) % u64::from(period)) as u32;
+    let (_, slot) = (first..first + tries).filter_map(|slot| Some((cost(hosts, chosen, slot)?, slot))).min()?;
+
+    // Varying the multiple keeps the slots spread on a later node with another number of shards.
+    let leader = &hosts[chosen[0]].cluster;
+    let neighbours = leader.shards[slot as usize % leader.shards.len()].replicas;
+    let multiples = LONGEST_PERIOD as u32 / period;
+    Some(Slot(slot + period * (neighbours % multiples)))
+}
+
+/// What the shards of this slot hold already, the weightiest first. `None` if one of them is full.
+fn cost(hosts: &[Host], chosen: &[usize], slot: u32) -> Option<(u32, u32, u32, u32)> {
+    let (mut topic_leaders, mut topic_replicas, mut leaders, mut replicas) = (0, 0, 0, 0);
+    for (position, &host) in chosen.iter().enumerate() {
+        let Host { topic, cluster, .. } = &hosts[host];
+        let shard = usize::from(Slot(slot).shard(cluster.shard_count()).0);
+        let (topic, cluster) = (topic.shards[shard], cluster.shards[shard]);
+        if cluster.replicas >= REPLICAS_PER_SHARD {
+            return None;
+        }
+        if position == 0 {
+            (topic_leaders, leaders) = (topic.leaders, cluster.leaders);
+        }
+        topic_replicas += topic.replicas;
+        replicas += cluster.replicas;
+    }
+    Some((topic_leaders, topic_replicas, leaders, replicas))
+}
+
+fn lcm(a: u64, b: u64) -> u64 {
+    let (mut divisor, mut rest) = (a, b);
+    while rest != 0 {
+        (divisor, rest) = (rest, divisor % rest);
+    }
+    a / divisor * b
+}
