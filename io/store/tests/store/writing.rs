@@ -1,5 +1,7 @@
 //! Group commit, marks, checkpoints and failed writes.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use corelog_store::{Base, Config, Entry, Event, LogId, StoreError};
 
@@ -71,6 +73,42 @@ fn large_blocks_fly_together_and_a_hung_disk_shows() {
     rig.host.hang_disk(false);
     rig.commit();
     assert_eq!(rig.store.backlog(), 0);
+}
+
+/// Starts a write of entry 1 that takes a second, while later operations take a millisecond.
+fn start_slow_write(rig: &mut Rig) {
+    rig.sim.set_disk_latency(Duration::from_secs(1)..=Duration::from_secs(1));
+    rig.store.append(A, entry(A, 1));
+    rig.flush();
+    rig.wait(1);
+    rig.sim.set_disk_latency(Duration::from_millis(1)..=Duration::from_millis(1));
+}
+
+#[test]
+fn a_block_is_not_durable_before_the_one_it_overtook() {
+    let mut rig = Rig::with_logs(Config { large_block_bytes: 0, ..Config::default() });
+    let durable = rig.store.durable();
+    start_slow_write(&mut rig);
+    rig.store.append(A, entry(A, 2));
+    rig.flush();
+    rig.wait(500);
+    assert_eq!((rig.find(&entry(A, 2).payload).len(), rig.store.durable()), (1, durable));
+    rig.wait(600);
+    assert_eq!(rig.store.durable(), rig.store.staged());
+}
+
+#[test]
+fn a_checkpoint_is_not_valid_before_the_blocks_it_describes_are_durable() {
+    let mut rig = Rig::with_logs(Config::default());
+    start_slow_write(&mut rig);
+    rig.store.checkpoint();
+    for _ in 0..50 {
+        rig.wait(10);
+        rig.flush();
+    }
+    assert_eq!((rig.files("tmp").len(), rig.files("checkpoint").len()), (1, 0));
+    rig.settle();
+    assert_eq!((rig.files("tmp").len(), rig.files("checkpoint").len()), (0, 1));
 }
 
 #[test]
