@@ -15,6 +15,9 @@ use crate::View;
 
 /// Unequal shard counts can combine in too many ways to try. This many slots are tried for each shard of a node.
 const TRIES_PER_SHARD: u32 = 4;
+/// A shard this many leaders ahead of another on its node is avoided, even where that suits the topic less. Otherwise
+/// a run of small topics can make the same uneven choice each time.
+const LEADER_SLACK: u32 = 2;
 /// Leaves a slot room for its multiples.
 const LONGEST_PERIOD: u64 = 1 << 30;
 
@@ -87,17 +90,19 @@ fn choose_slot(hosts: &[Host], chosen: &[usize], group: ConsensusGroupId) -> Opt
     let period = shard_counts.clone().fold(1, |period, shards| lcm(period, shards.into()).min(LONGEST_PERIOD)) as u32;
     let tries = period.min(shard_counts.max()? * TRIES_PER_SHARD);
     let first = (group.0.wrapping_mul(tries.into()) % u64::from(period)) as u32;
-    let (_, slot) = (first..first + tries).filter_map(|slot| Some((cost(hosts, chosen, slot)?, slot))).min()?;
+    let leader = &hosts[chosen[0]].cluster;
+    let crowded = leader.shards.iter().map(|shard| shard.leaders).min()? + LEADER_SLACK;
+    let (_, slot) =
+        (first..first + tries).filter_map(|slot| Some((cost(hosts, chosen, slot, crowded)?, slot))).min()?;
 
     // Varying the multiple keeps the slots spread on a later node with another number of shards.
-    let leader = &hosts[chosen[0]].cluster;
     let neighbours = leader.shards[slot as usize % leader.shards.len()].replicas;
     let multiples = LONGEST_PERIOD as u32 / period;
     Some(Slot(slot + period * (neighbours % multiples)))
 }
 
 /// What the shards of this slot hold already, the weightiest first. `None` if one of them is full.
-fn cost(hosts: &[Host], chosen: &[usize], slot: u32) -> Option<(u32, u32, u32, u32)> {
+fn cost(hosts: &[Host], chosen: &[usize], slot: u32, crowded: u32) -> Option<(u32, bool, u32, u32, u32)> {
     let (mut topic_leaders, mut topic_replicas, mut leaders, mut replicas) = (0, 0, 0, 0);
     for (position, &host) in chosen.iter().enumerate() {
         let Host { topic, cluster, .. } = &hosts[host];
@@ -112,7 +117,7 @@ fn cost(hosts: &[Host], chosen: &[usize], slot: u32) -> Option<(u32, u32, u32, u
         topic_replicas += topic.replicas;
         replicas += cluster.replicas;
     }
-    Some((topic_leaders, topic_replicas, leaders, replicas))
+    Some((topic_leaders, leaders >= crowded, topic_replicas, leaders, replicas))
 }
 
 fn lcm(a: u64, b: u64) -> u64 {

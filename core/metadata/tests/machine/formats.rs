@@ -1,0 +1,74 @@
+//! The bytes of commands and snapshots. They lie on disks, so a change needs a new version.
+
+use corelog_metadata::{Charter, Command, Metadata};
+use corelog_protocol::ClusterId;
+use corelog_protocol::ErrorCode::*;
+use corelog_protocol::frame::encode_control;
+use corelog_protocol::messages::*;
+
+use crate::world::*;
+
+fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// A state that uses every field of a snapshot.
+pub fn busy_world() -> World {
+    let mut world = World::of(vec![Registration { rack: Some("r".into()), ..node(1, 2) }, node(2, 1)]);
+    world.create_stream("shop").unwrap();
+    world.create_topic("orders", 4).unwrap();
+    world.shrink("orders", 3).unwrap();
+    world.call(with_new_disk(2, 1, 9)).unwrap();
+    world.create_topic("refunds", 1).unwrap();
+    world.call(AllocateProducer {}).unwrap();
+    world.create_group("shop/audit", &["refunds"]).unwrap();
+    world.reset("shop/audit").unwrap();
+    for instance in [Some("a"), None, Some("a")] {
+        let request = world.join_request(&["orders", "refunds"]);
+        world.call(JoinConsumerGroup { instance: instance.map(String::from), ..request }).unwrap();
+    }
+    let write = world.write();
+    world.apply(DeleteStream { write, name: "x".into() }).unwrap_err();
+    world
+}
+
+#[test]
+fn a_snapshot_has_its_golden_bytes() {
+    let golden: String = include_str!("snapshot.hex").split_whitespace().collect();
+    let mut world = busy_world();
+    assert_eq!(hex(&world.metadata.snapshot()), golden);
+    world.restart();
+}
+
+#[test]
+fn a_command_has_its_golden_bytes() {
+    let mut world = World::with_shards(&[1, 1]);
+    let request = world.topic_request("t", 1);
+    let command = Command { user: USER, request: world.plan(request) };
+    let golden = [
+        "01 6500 07000000",           // version, operation, user
+        "0101 0764656661756c74 0174", // write, name
+        "818080808080808080dcff870c", // topic id
+        "02 01 01 00 02 0103 0204",   // replicas, and one assignment
+    ];
+    assert_eq!(hex(&command.encode()), golden.concat().replace(' ', ""));
+    assert_eq!(Command::decode(&command.encode()), Ok(command));
+}
+
+#[test]
+fn a_charter_has_its_golden_bytes() {
+    let mut bytes = Vec::new();
+    encode_control(&Charter { cluster: ClusterId(9), founders: vec![node(1, 2)] }, &mut bytes);
+    assert_eq!(bytes, b"\x09\x01\x01\x01\x02\x07n1:7400\x07n1:7401\x00");
+}
+
+#[test]
+fn an_entry_or_a_snapshot_that_cannot_be_read_is_refused() {
+    let entry = Command { user: USER, request: ListStreams { after: Some("a".into()) }.into() }.encode();
+    (0..entry.len()).for_each(|length| assert_refused(Command::decode(&entry[..length]), Malformed, ""));
+    assert_refused(Command::decode(&[2]), UnsupportedVersion, "version 2");
+    assert_refused(Command::decode(&[1, 255, 255, 0, 0, 0, 0]), UnknownOperation, "65535");
+    assert_refused(Command::decode(&[1, 50, 0, 0, 0, 0, 0, 0]), Malformed, "Produce");
+    assert_refused(Metadata::restore(&[2]), UnsupportedVersion, "version 2");
+    assert_refused(Metadata::restore(&[1]), Damaged, "does not parse");
+}

@@ -1,0 +1,132 @@
+//! Random logs, in which plans are applied late, twice or never.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use corelog_metadata::{GrantState, Metadata, Plan};
+use corelog_protocol::messages::*;
+use corelog_protocol::*;
+use proptest::prelude::*;
+
+use crate::formats::busy_world;
+use crate::world::*;
+
+/// Picks a request, and the things that it names.
+type Dice = [u8; 3];
+
+fn request(world: &mut World, [kind, x, y]: Dice) -> Request {
+    let write = world.write();
+    let topic = |dice: u8| name(["orders", "refunds", "shop/orders"][usize::from(dice % 3)]);
+    let group = name(["billing", "shop/audit"][usize::from(x % 2)]);
+    let (topics, total) = ((0..y % 3).map(topic).collect(), u32::from(y % 9));
+    let sessions: Vec<_> = world.view().sessions().collect();
+    let session = sessions.get(usize::from(x) % sessions.len().max(1)).copied();
+    match (kind % 32, session) {
+        (0, _) => CreateStream { write, name: "shop".into() }.into(),
+        (1, _) => DeleteStream { write, name: "shop".into() }.into(),
+        (2..=4, _) => CreateTopic { write, name: topic(x), partitions: total, replicas: Some(1 + x % 2) }.into(),
+        (5, _) => DeleteTopic { write, name: topic(x) }.into(),
+        (6 | 7, _) => AddPartitions { write, name: topic(x), total }.into(),
+        (8, _) => RemovePartitions { write, name: topic(x), total }.into(),
+        (9, _) => with_new_disk(1 + u32::from(x % 4), 1 + u16::from(y % 3), y.into()).into(),
+        (10, _) => CreateConsumerGroup { write, name: group, topics }.into(),
+        (11, _) => DeleteConsumerGroup { write, name: group }.into(),
+        (12, _) => ResetConsumerGroup { write, name: group }.into(),
+        (13, _) => AllocateProducer {}.into(),
+        (14 | 15, Some(session)) => LeaveConsumerGroup { write, session }.into(),
+        (16, Some(session)) => ExpireMember { session }.into(),
+        (17 | 18, Some(session)) => ForceTransfer { session, since: Revision(y.into()) }.into(),
+        (19..=23, Some(session)) => ReleasePartitions { session, partitions: world.revoking(session) }.into(),
+        _ => {
+            let instance = (x % 3 == 0).then(|| format!("i{}", y % 2));
+            JoinConsumerGroup { name: group, topics, instance, ..world.join_request(&[]) }.into()
+        }
+    }
+}
+
+/// What each member gets from a sync.
+fn told(world: &World) -> BTreeMap<Joined, Synced> {
+    world.view().sessions().map(|session| (session, world.view().sync(session, Revision(0)).unwrap())).collect()
+}
+
+fn assert_exactly_the_affected_are_told(world: &World, before: &BTreeMap<Joined, Synced>) {
+    let after = told(world);
+    let differs = |session: &&Joined| before.get(session).map(|s| &s.topics) != after.get(session).map(|s| &s.topics);
+    let affected: BTreeSet<_> = before.keys().chain(after.keys()).filter(differs).copied().collect();
+    assert_eq!(world.changed(), Vec::from_iter(affected.iter().copied()));
+    for (session, synced) in &after {
+        let version = if affected.contains(session) { world.view().revision() } else { before[session].version };
+        assert_eq!(synced.version, version);
+    }
+}
+
+/// The last grant of each partition in each group.
+type Ledger = BTreeMap<(ConsumerGroupId, ConsensusGroupId), (Epoch, MemberId)>;
+
+fn assert_one_owner_and_rising_epochs(world: &mut World, ledger: &mut Ledger) {
+    let mut owned = BTreeSet::new();
+    for session in world.view().sessions() {
+        for (topic, Grant { partition, placement, epoch, revoking }) in world.grants(session) {
+            let key = (session.group, placement.group);
+            assert!(owned.insert(key), "two owners");
+            let last = ledger.insert(key, (epoch, session.member));
+            assert!(last.is_none_or(|last| last == (epoch, session.member) || last.0 < epoch));
+            let state = GrantState { member: Some(session.member), revoking };
+            assert_eq!(world.view().check_grant(session.group, topic, partition, epoch), Ok(state));
+        }
+    }
+    for group in world.call(ListConsumerGroups { after: None }).unwrap().items {
+        for seat in world.call(DescribeConsumerGroup { name: group.name }).unwrap().partitions.concat() {
+            assert_eq!(owned.contains(&(group.id, seat.placement.group)), group.members > 0);
+        }
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig::with_cases(96))]
+
+    #[test]
+    fn any_log_keeps_the_invariants_and_any_snapshot_goes_on_alike(
+        steps in prop::collection::vec((any::<Dice>(), any::<u8>()), 1..120),
+    ) {
+        let mut world = World::with_orders(5);
+        let mut restarting = world.clone();
+        let (mut plans, mut ledger) = (Vec::new(), Ledger::new());
+        for (dice, fate) in steps {
+            let request = request(&mut world, dice);
+            if let Ok(Plan::Log(plan)) = world.metadata.plan(request, LEADER) {
+                plans.push(plan);
+            }
+            let age = if fate < 192 { 0 } else { usize::from(fate % 8) };
+            let Some(plan) = plans.iter().rev().nth(age) else { continue };
+            let before = told(&world);
+            restarting.restart();
+
+            prop_assert_eq!(world.apply(plan.clone()), restarting.apply(plan.clone()));
+
+            prop_assert!(world.metadata == restarting.metadata && world.changes == restarting.changes);
+            assert_exactly_the_affected_are_told(&world, &before);
+            assert_one_owner_and_rising_epochs(&mut world, &mut ledger);
+        }
+    }
+}
+
+#[test]
+fn a_damaged_snapshot_is_refused_or_harmless() {
+    let mut world = busy_world();
+    let snapshot = world.metadata.snapshot();
+    assert!((0..snapshot.len()).all(|length| Metadata::restore(&snapshot[..length]).is_err()));
+
+    for (position, flip) in (0..snapshot.len()).flat_map(|position| [(position, 1), (position, 2), (position, 0x80)]) {
+        let mut damaged = snapshot.to_vec();
+        damaged[position] ^= flip;
+        let Ok(metadata) = Metadata::restore(&damaged) else { continue };
+        world.metadata = metadata;
+        for kind in (0..26).rev() {
+            let request = request(&mut world, [kind, position as u8, (position / 3) as u8]);
+            if let Ok(Plan::Log(plan)) = world.metadata.plan(request, LEADER) {
+                world.apply(plan).ok();
+            }
+        }
+        world.restart();
+    }
+}

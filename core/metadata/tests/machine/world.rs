@@ -1,0 +1,234 @@
+//! A metadata leader whose log commits at once, and shorthands for its requests.
+
+use std::collections::BTreeMap;
+use std::fmt::Debug;
+
+use corelog_metadata::{Change, Charter, Command, GrantState, Metadata, Plan, Topic, View};
+use corelog_protocol::messages::*;
+use corelog_protocol::*;
+
+pub type Outcome<T> = Result<T, ServerError>;
+
+pub const LEADER: NodeId = NodeId(1);
+pub const USER: UserId = UserId(7);
+
+pub fn name(text: &str) -> QualifiedName {
+    text.parse().unwrap()
+}
+
+pub fn node(id: u32, shards: u16) -> Registration {
+    let (address, peer_address) = (format!("n{id}:7400"), format!("n{id}:7401"));
+    Registration { id: NodeId(id), directory: DirectoryId(id.into()), shards, address, peer_address, rack: None }
+}
+
+pub fn with_new_disk(id: u32, shards: u16, directory: u128) -> EnrollNode {
+    EnrollNode { node: Registration { directory: DirectoryId(directory), ..node(id, shards) }, fresh: true }
+}
+
+#[track_caller]
+pub fn assert_refused<T: Debug>(outcome: Outcome<T>, code: ErrorCode, text: &str) {
+    let error = outcome.unwrap_err();
+    assert!(error.code == code && error.message.contains(text), "{error:?}");
+}
+
+#[derive(Clone)]
+pub struct World {
+    pub metadata: Metadata,
+    /// Those of the last command.
+    pub changes: Vec<Change>,
+    pub logged_bytes: usize,
+    serial: u64,
+}
+
+impl World {
+    pub fn of(founders: Vec<Registration>) -> Self {
+        let metadata = Metadata::found(&Charter { cluster: ClusterId(0xc0ffee), founders });
+        Self { metadata, changes: Vec::new(), logged_bytes: 0, serial: 0 }
+    }
+
+    pub fn with_shards(shards: &[u16]) -> Self {
+        Self::of((1..).zip(shards).map(|(id, shards)| node(id, *shards)).collect())
+    }
+
+    pub fn new() -> Self {
+        Self::with_shards(&[2, 2, 2])
+    }
+
+    pub fn with_orders(partitions: u32) -> Self {
+        let mut world = Self::new();
+        world.create_topic("orders", partitions).unwrap();
+        world
+    }
+
+    pub fn view(&self) -> &View {
+        self.metadata.view()
+    }
+
+    pub fn write(&mut self) -> WriteId {
+        self.serial += 1;
+        WriteId { client: ClientId(1), number: self.serial }
+    }
+
+    /// The entry that the leader would log.
+    pub fn plan(&self, request: impl Into<Request>) -> Request {
+        match self.metadata.plan(request.into(), LEADER).unwrap() {
+            Plan::Log(request) => request,
+            Plan::Answer(reply) => panic!("nothing to log: {reply:?}"),
+        }
+    }
+
+    pub fn apply(&mut self, request: impl Into<Request>) -> Outcome<Reply> {
+        let entry = Command { user: USER, request: request.into() }.encode();
+        self.logged_bytes += entry.len();
+        self.changes.clear();
+        let revision = Revision(self.view().revision().0 + 1);
+        self.metadata.apply(revision, Command::decode(&entry).unwrap(), &mut self.changes)
+    }
+
+    pub fn call<C: Call>(&mut self, call: C) -> Outcome<C::Reply> {
+        let reply = match self.metadata.plan(call.into(), LEADER)? {
+            Plan::Answer(reply) => reply,
+            Plan::Log(request) => self.apply(request)?,
+        };
+        Ok(C::unwrap(reply).expect("the reply is that of the call"))
+    }
+
+    /// Goes on from a snapshot, as a restarted node or a new leader does.
+    pub fn restart(&mut self) {
+        let restored = Metadata::restore(&self.metadata.snapshot()).unwrap();
+        assert!(restored == self.metadata, "a snapshot holds the whole state");
+        self.metadata = restored;
+    }
+
+    pub fn create_stream(&mut self, stream: &str) -> Outcome<StreamCreated> {
+        let write = self.write();
+        self.call(CreateStream { write, name: stream.to_owned() })
+    }
+
+    pub fn delete_stream(&mut self, stream: &str) -> Outcome<Done> {
+        let write = self.write();
+        self.call(DeleteStream { write, name: stream.to_owned() })
+    }
+
+    pub fn topic_request(&mut self, topic: &str, partitions: u32) -> CreateTopic {
+        CreateTopic { write: self.write(), name: name(topic), partitions, replicas: None }
+    }
+
+    pub fn create_topic(&mut self, topic: &str, partitions: u32) -> Outcome<TopicChanged> {
+        let request = self.topic_request(topic, partitions);
+        self.call(request)
+    }
+
+    pub fn create_replicated(&mut self, topic: &str, partitions: u32, replicas: u8) -> Outcome<TopicChanged> {
+        let request = self.topic_request(topic, partitions);
+        self.call(CreateTopic { replicas: Some(replicas), ..request })
+    }
+
+    pub fn delete_topic(&mut self, topic: &str) -> Outcome<Done> {
+        let write = self.write();
+        self.call(DeleteTopic { write, name: name(topic) })
+    }
+
+    pub fn grow(&mut self, topic: &str, total: u32) -> Outcome<TopicChanged> {
+        let write = self.write();
+        self.call(AddPartitions { write, name: name(topic), total })
+    }
+
+    pub fn shrink(&mut self, topic: &str, total: u32) -> Outcome<TopicChanged> {
+        let write = self.write();
+        self.call(RemovePartitions { write, name: name(topic), total })
+    }
+
+    pub fn topic(&self, topic: &str) -> Topic {
+        Topic::clone(self.view().topics().find(|known| known.name == name(topic)).unwrap())
+    }
+
+    pub fn create_group(&mut self, group: &str, topics: &[&str]) -> Outcome<ConsumerGroupCreated> {
+        let (write, topics) = (self.write(), topics.iter().copied().map(name).collect());
+        self.call(CreateConsumerGroup { write, name: name(group), topics })
+    }
+
+    pub fn delete_group(&mut self, group: &str) -> Outcome<Done> {
+        let write = self.write();
+        self.call(DeleteConsumerGroup { write, name: name(group) })
+    }
+
+    pub fn reset(&mut self, group: &str) -> Outcome<ResetGranted> {
+        let write = self.write();
+        self.call(ResetConsumerGroup { write, name: name(group) })
+    }
+
+    /// A join of the group `billing`.
+    pub fn join_request(&mut self, topics: &[&str]) -> JoinConsumerGroup {
+        JoinConsumerGroup {
+            name: name("billing"),
+            topics: topics.iter().copied().map(name).collect(),
+            token: self.write().number.into(),
+            instance: None,
+            rejoining: None,
+            session_timeout_ms: 10_000,
+            revocation_timeout_ms: 30_000,
+        }
+    }
+
+    pub fn join_reading(&mut self, topics: &[&str]) -> Outcome<Joined> {
+        let request = self.join_request(topics);
+        self.call(request)
+    }
+
+    pub fn join(&mut self) -> Joined {
+        self.join_reading(&["orders"]).unwrap()
+    }
+
+    /// Members that have completed their handoffs.
+    pub fn settled_members<const N: usize>(&mut self) -> [Joined; N] {
+        let members = [(); N].map(|()| self.join());
+        self.settle();
+        members
+    }
+
+    pub fn leave(&mut self, session: Joined) -> Outcome<Done> {
+        let write = self.write();
+        self.call(LeaveConsumerGroup { write, session })
+    }
+
+    pub fn grants(&self, session: Joined) -> Vec<(TopicId, Grant)> {
+        let topics = self.view().sync(session, Revision(0)).unwrap().topics.unwrap();
+        topics.into_iter().flat_map(|topic| topic.grants.into_iter().map(move |grant| (topic.id, grant))).collect()
+    }
+
+    pub fn counts(&self, sessions: &[Joined]) -> Vec<usize> {
+        sessions.iter().map(|session| self.grants(*session).len()).collect()
+    }
+
+    pub fn revoking(&self, session: Joined) -> Vec<Release> {
+        let revoking = self.grants(session).into_iter().filter(|(_, grant)| grant.revoking);
+        revoking.map(|(topic, grant)| Release { topic, partition: grant.partition, epoch: grant.epoch }).collect()
+    }
+
+    pub fn release_revoking(&mut self, session: Joined) {
+        self.call(ReleasePartitions { session, partitions: self.revoking(session) }).unwrap();
+    }
+
+    pub fn settle(&mut self) {
+        self.view().clone().sessions().for_each(|session| self.release_revoking(session));
+    }
+
+    pub fn check(&self, session: Joined, grant: &Release) -> Outcome<GrantState> {
+        self.view().check_grant(session.group, grant.topic, grant.partition, grant.epoch)
+    }
+
+    pub fn changed(&self) -> Vec<Joined> {
+        self.changes.iter().map(|Change::Member(session)| *session).collect()
+    }
+
+    pub fn billing(&mut self) -> ConsumerGroupDescription {
+        self.call(DescribeConsumerGroup { name: name("billing") }).unwrap()
+    }
+
+    /// The owner and the target of each partition of `billing` that has them.
+    pub fn seats(&mut self) -> BTreeMap<ConsensusGroupId, (MemberId, MemberId)> {
+        let partitions = self.billing().partitions.into_iter().flatten();
+        partitions.filter_map(|seat| Some((seat.placement.group, (seat.owner?, seat.target?)))).collect()
+    }
+}
