@@ -1,1 +1,28 @@
 //! One core of a Corelog node at work.
+//!
+//! [`Node::open`] claims a data directory and yields one [`Seat`] for each shard. Each seat runs on a thread of its
+//! own, or as a task of the simulation, until [`Node::stop`].
+//!
+//! A shard is one loop over parts that each own their state: client connections, peer links, the router, the
+//! partitions, the reconciler and, on shard 0, the coordinator of the metadata group. Small tasks move bytes between
+//! sockets and queues, and decide nothing.
+
+mod call;
+mod clients;
+mod config;
+mod coordinator;
+mod error;
+mod groups;
+mod links;
+mod mail;
+mod net;
+mod node;
+mod partitions;
+mod ports;
+mod reconciler;
+mod router;
+mod shard;
+
+pub use config::{Config, Formation, Tuning};
+pub use error::NodeError;
+pub use node::{Node, Seat};

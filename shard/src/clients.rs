@@ -1,0 +1,228 @@
+//! Client connections: which requests are taken in, and how much each client may have under way.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::mem;
+use std::rc::Rc;
+use std::time::Duration;
+
+use corelog_protocol::frame::{Frame, FrameReader, Header};
+use corelog_protocol::{ErrorCode, Operation, Permission, Plane, Reply, Request, Revision, ServerError, limits};
+use corelog_runtime::{Doorbell, Io};
+
+use crate::call::{Call, Origin};
+use crate::config::{Budgets, Tuning};
+use crate::net::{Pipe, Switchboard};
+
+/// One connection's unanswered requests and unread replies. At this, its socket is paused.
+const CONNECTION_BYTES: usize = 32 << 20;
+/// Charged for each request beyond its frame, for the state that it takes on the way and for a small reply.
+const REQUEST_OVERHEAD: usize = 2 << 10;
+/// Reserved for a reply that describes metadata, before its request is forwarded.
+const DESCRIPTION_BYTES: usize = 256 << 10;
+/// How many frames one connection may send before the others get their turn.
+const TURN: usize = 32;
+/// When replies have used up their budget, a client that has read nothing for this long is disconnected.
+const CROWDED_STALL: Duration = Duration::from_secs(2);
+
+/// A request that has been taken in, and what was charged for it.
+#[derive(Debug)]
+pub(crate) struct Admitted {
+    connection: u64,
+    id: u64,
+    operation: u16,
+    charge: usize,
+}
+
+pub(crate) struct Clients<I: Io> {
+    connections: BTreeMap<u64, Connection<I>>,
+    next_id: u64,
+    board: Rc<Switchboard<u64>>,
+    /// The connection whose turn it is, and how many more frames it may send in it.
+    turn: Option<(u64, usize)>,
+    /// Connections that have a produce waiting for room.
+    held: BTreeSet<u64>,
+    producing: usize,
+    requesting: usize,
+    budgets: Budgets,
+    limit: usize,
+    stall_timeout: Duration,
+}
+
+struct Connection<I: Io> {
+    pipe: Pipe<I, u64>,
+    /// It came to the peer port, and may enrol.
+    is_node: bool,
+    charged: usize,
+    reading: Stall,
+    writing: Stall,
+}
+
+/// Since when a counter has stood still although it should move.
+#[derive(Default)]
+struct Stall(Option<(u64, Duration)>);
+
+impl Stall {
+    fn observe(&mut self, should_move: bool, counter: u64, now: Duration) -> Duration {
+        self.0 = should_move.then(|| self.0.filter(|(seen, _)| *seen == counter).unwrap_or((counter, now)));
+        self.0.map_or(Duration::ZERO, |(_, since)| now - since)
+    }
+}
+
+impl<I: Io> Clients<I> {
+    pub fn new(bell: Doorbell, tuning: &Tuning, budgets: Budgets) -> Self {
+        Self {
+            connections: BTreeMap::new(),
+            next_id: 0,
+            board: Switchboard::new(bell),
+            turn: None,
+            held: BTreeSet::new(),
+            producing: 0,
+            requesting: 0,
+            budgets,
+            limit: tuning.connections,
+            stall_timeout: tuning.stall_timeout,
+        }
+    }
+
+    /// Adopts a socket. A client's hello is answered with `welcome`; a socket without one is a node's.
+    pub fn adopt(&mut self, io: &I, stream: I::Stream, mut reader: FrameReader, welcome: Option<(u64, Reply)>) {
+        reader.set_limit(limits::FRAME_BYTES);
+        self.next_id += 1;
+        let pipe = Pipe::open(io, stream, reader, self.next_id, &self.board);
+        let is_node = welcome.is_none();
+        if let Some((id, welcome)) = welcome {
+            let full = self.connections.len() >= self.limit;
+            let text = || format!("the shard has its limit of {} connections; close some, or share one", self.limit);
+            let answer = if full { Err(ServerError::new(ErrorCode::LimitExceeded, text())) } else { Ok(welcome) };
+            pipe.send(|out| Reply::write(answer, Operation::Hello as u16, id, Revision(0), out));
+            if full {
+                pipe.finish();
+            }
+        }
+        let (reading, writing) = Default::default();
+        self.connections.insert(self.next_id, Connection { pipe, is_node, charged: 0, reading, writing });
+    }
+
+    /// The next request for which there is room. `backlog` is what the disk has yet to write.
+    pub fn next_call(&mut self, backlog: usize) -> Option<Call> {
+        let may_produce = self.producing.max(backlog) < self.budgets.produce;
+        if may_produce {
+            mem::take(&mut self.held).iter().filter_map(|id| self.connections.get(id)).for_each(|c| c.pipe.relist());
+        }
+        loop {
+            let (id, left) = self.turn.take().or_else(|| Some((self.board.next_ready()?, TURN)))?;
+            let Some(frame) = self.next_frame(id, left, may_produce) else { continue };
+            // One produce is a whole turn, or a client that pipelines would take all the room that frees up.
+            let is_large = frame.size() > REQUEST_OVERHEAD * TURN;
+            self.turn = Some((id, if is_large { 0 } else { left - 1 }));
+            if let Some(call) = self.admit(id, frame) {
+                return Some(call);
+            }
+        }
+    }
+
+    fn next_frame(&mut self, id: u64, left: usize, may_produce: bool) -> Option<Frame> {
+        let Connection { pipe, charged, .. } = self.connections.get(&id)?;
+        if left == TURN {
+            pipe.attend();
+        }
+        match (pipe.peek(), pipe.ended()) {
+            _ if pipe.is_closed() => drop(self.connections.remove(&id)),
+            (None, None) => {}
+            (None, Some(None)) => drop(self.connections.remove(&id)),
+            (None, Some(Some(fault))) => {
+                pipe.send(|out| Reply::write(Err(fault), 0, 0, Revision(0), out));
+                pipe.finish();
+            }
+            (Some(_), _) if left == 0 => pipe.relist(),
+            (Some(_), _) if charged + pipe.unsent() >= CONNECTION_BYTES => pipe.want_room(),
+            (Some(header), _) if is_produce(header.operation) && !may_produce => drop(self.held.insert(id)),
+            (Some(_), _) => return pipe.receive(),
+        }
+        None
+    }
+
+    /// Charges a request to its connection. One that is refused is answered at once.
+    fn admit(&mut self, connection: u64, frame: Frame) -> Option<Call> {
+        let Header { request: id, operation, revision: seen, .. } = frame.header;
+        let crowded = self.requesting >= self.budgets.requests && !is_produce(operation);
+        let client = self.connections.get_mut(&connection)?;
+        let size = frame.size();
+        let request = check(&frame, client.is_node, crowded).and_then(|()| Request::read(frame));
+        let request = match request {
+            Ok(request) => request,
+            Err(error) => {
+                client.pipe.send(|out| Reply::write(Err(error), operation, id, Revision(0), out));
+                return None;
+            }
+        };
+        let describes = request.operation().plane() == Plane::Metadata && is_read(request.operation());
+        let charge = size + if describes { DESCRIPTION_BYTES } else { REQUEST_OVERHEAD };
+        client.charged += charge;
+        *self.account(operation) += charge;
+        Some(Call { origin: Origin::Client(Admitted { connection, id, operation, charge }), seen, request })
+    }
+
+    pub fn answer(&mut self, admitted: Admitted, mut result: Result<Reply, ServerError>, revision: Revision) {
+        let Admitted { connection, id, operation, charge } = admitted;
+        *self.account(operation) -= charge;
+        let Some(client) = self.connections.get_mut(&connection) else { return };
+        client.charged -= charge;
+        // Waiting fetches are not charged for their replies, so that many fit on a connection. They are bounded here.
+        let unsent = client.pipe.unsent();
+        let crowded = unsent >= CONNECTION_BYTES || (unsent > 0 && self.board.unsent() >= self.budgets.replies);
+        if crowded && result.as_ref().is_ok_and(|reply| is_read(reply.operation())) {
+            let text = "too many replies are waiting to be read; read them, then ask again";
+            result = Err(ServerError::new(ErrorCode::Overloaded, text));
+        }
+        client.pipe.send(|out| Reply::write(result, operation, id, revision, out));
+    }
+
+    /// Whether a produce waits for room.
+    pub fn has_paused(&self) -> bool {
+        !self.held.is_empty()
+    }
+
+    /// Disconnects clients that hold memory and make no progress.
+    pub fn drop_stalled(&mut self, now: Duration) {
+        let crowded = self.board.unsent() >= self.budgets.replies;
+        let (read_limit, write_limit) = (self.stall_timeout, if crowded { CROWDED_STALL } else { self.stall_timeout });
+        self.connections.retain(|_, Connection { pipe, reading, writing, .. }| {
+            reading.observe(pipe.is_mid_frame(), pipe.reads(), now) < read_limit
+                && writing.observe(pipe.unsent() > 0, pipe.writes(), now) < write_limit
+        });
+    }
+
+    fn account(&mut self, operation: u16) -> &mut usize {
+        if is_produce(operation) { &mut self.producing } else { &mut self.requesting }
+    }
+}
+
+fn is_produce(operation: u16) -> bool {
+    operation == Operation::Produce as u16
+}
+
+/// Whether it changes nothing and may have a large reply.
+fn is_read(operation: Operation) -> bool {
+    operation == Operation::Fetch || operation.permission() == Permission::Describe
+}
+
+/// What can be refused from the header alone, before memory is taken for the body.
+fn check(frame: &Frame, is_node: bool, crowded: bool) -> Result<(), ServerError> {
+    let operation = Operation::from_code(frame.header.operation)?;
+    let allowed =
+        if is_node { operation == Operation::EnrollNode } else { operation.permission() != Permission::Internal };
+    if !allowed {
+        let text = format!("{operation:?} may not be sent on this port; use the operations that the client offers");
+        return Err(ServerError::new(ErrorCode::InternalOperation, text));
+    }
+    if frame.control().len() > limits::REQUEST_CONTROL_BYTES {
+        let fault = format!("the request is {} bytes without its batches", frame.control().len());
+        return Err(ServerError::new(ErrorCode::LimitExceeded, format!("{fault}, but the limit is 1 MiB; split it")));
+    }
+    // Heartbeats and commits still pass: refusing them would turn a crowd of readers into a rebalance.
+    if crowded && is_read(operation) {
+        return Err(ServerError::new(ErrorCode::Overloaded, "the shard has too many requests waiting; retry shortly"));
+    }
+    Ok(())
+}

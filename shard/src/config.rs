@@ -1,0 +1,138 @@
+//! What a node is told when it starts.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use corelog_consensus::Timing;
+use corelog_protocol::NodeId;
+
+/// Who a node is, where it keeps its data, and how it finds its cluster.
+#[derive(Clone, Debug)]
+pub struct Config {
+    /// Its id, unique in the cluster.
+    pub node: NodeId,
+    /// Its data directory.
+    pub data_dir: PathBuf,
+    /// The shard count that was asked for. A directory in use keeps its own, and refuses another.
+    pub shards: Option<u16>,
+    /// The shard count of a new directory if none was asked for.
+    pub default_shards: u16,
+    /// Replicas of one partition go to different racks where they can.
+    pub rack: Option<String>,
+    /// Where it listens for clients.
+    pub listen: SocketAddr,
+    /// The `host:port` that clients are told, if that is not `listen`.
+    pub advertise: Option<String>,
+    /// Where it listens for other nodes.
+    pub peer_listen: SocketAddr,
+    /// Where it serves HTTP.
+    pub admin_listen: Option<SocketAddr>,
+    /// How a new directory finds its cluster.
+    pub formation: Formation,
+    /// Sizes and times.
+    pub tuning: Tuning,
+}
+
+/// How a node with a new data directory becomes part of a cluster.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Formation {
+    /// It founds a cluster of one.
+    Alone,
+    /// It founds a cluster with these nodes and peer addresses, its own among them, unless they already have one.
+    Bootstrap(Vec<(NodeId, String)>),
+    /// It asks the node at this peer address to admit it.
+    Join(String),
+}
+
+/// The sizes and times of a node. None of them affects safety.
+#[derive(Clone, Debug)]
+pub struct Tuning {
+    /// The memory for caches and queues, shared out over the shards.
+    pub memory: u64,
+    /// Each shard's store. Its caches shrink to fit `memory`.
+    pub store: corelog_store::Config,
+    /// The delays of consensus groups.
+    pub consensus: Timing,
+    /// How often a link sends its heartbeat.
+    pub heartbeat: Duration,
+    /// A link that has been silent for this long is reset.
+    pub link_timeout: Duration,
+    /// A shard drops its links while a write has been in flight for this long.
+    pub disk_timeout: Duration,
+    /// How long the sweep takes to ask every leader whether it still leads.
+    pub sweep_period: Duration,
+    /// How long a request waits at a shard whose metadata is behind the client's.
+    pub revision_wait: Duration,
+    /// How many applied entries the metadata log keeps, so that a node slightly behind needs no snapshot.
+    pub metadata_tail: u64,
+    /// The client connections of one shard.
+    pub connections: usize,
+    /// How long a connection may take to finish its handshake.
+    pub handshake_timeout: Duration,
+    /// A client is disconnected when it has left a frame unfinished, or its replies unread, for this long.
+    pub stall_timeout: Duration,
+}
+
+impl Default for Tuning {
+    fn default() -> Self {
+        Self {
+            memory: u64::MAX,
+            store: corelog_store::Config::default(),
+            consensus: Timing::default(),
+            heartbeat: Duration::from_millis(100),
+            link_timeout: Duration::from_secs(1),
+            disk_timeout: Duration::from_secs(3),
+            sweep_period: Duration::from_secs(300),
+            revision_wait: Duration::from_secs(1),
+            metadata_tail: 4096,
+            connections: 10_000,
+            handshake_timeout: Duration::from_secs(10),
+            stall_timeout: Duration::from_secs(60),
+        }
+    }
+}
+
+impl Tuning {
+    /// The defaults, with caches and queues sized to `memory` bytes for the whole node.
+    pub fn for_memory(memory: u64) -> Self {
+        let unlimited = corelog_store::Config { cache_bytes: usize::MAX, ..Default::default() };
+        Self { memory, store: unlimited, ..Self::default() }
+    }
+
+    pub(crate) fn budgets(&self, shards: u16) -> Budgets {
+        let share = usize::try_from(self.memory / u64::from(shards)).unwrap_or(usize::MAX);
+        let part = |divisor: usize, most: usize| (share / divisor).min(most);
+        let store = corelog_store::Config {
+            cache_bytes: part(4, self.store.cache_bytes),
+            index_cache_bytes: part(32, self.store.index_cache_bytes),
+            read_bytes: part(16, self.store.read_bytes),
+            ..self.store.clone()
+        };
+        Budgets {
+            store,
+            produce: part(8, 64 << 20),
+            requests: part(16, 128 << 20),
+            replies: part(8, 256 << 20),
+            cold_fetches: part(8, 128 << 20),
+            link: part(32, 32 << 20),
+        }
+    }
+}
+
+/// One shard's memory, by purpose. Each has its own bound, so that no kind of work can crowd out another.
+/// One item is always let through, however large.
+#[derive(Clone, Debug)]
+pub(crate) struct Budgets {
+    pub store: corelog_store::Config,
+    /// Batches taken from clients and not yet answered.
+    pub produce: usize,
+    /// All other requests that are not yet answered.
+    pub requests: usize,
+    /// Replies that clients have not yet read.
+    pub replies: usize,
+    /// Records being read from disk for fetches.
+    pub cold_fetches: usize,
+    /// Entries sent over one link that the other side has not yet made durable.
+    pub link: usize,
+}

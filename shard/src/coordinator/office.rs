@@ -1,0 +1,142 @@
+//! What the metadata leader holds for one term: the writes under way, and the members' sessions.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use corelog_metadata::{Change, Command, Plan, View, allocates};
+use corelog_protocol::messages::EnrollNode;
+use corelog_protocol::{ErrorCode, Index, Reply, Request, Revision, ServerError, Term, UserId};
+use corelog_runtime::Io;
+
+use super::sessions::Sessions;
+use super::{GROUP, KIND_COMMAND, MetadataReplica, SLOT};
+use crate::call::{Answers, Call, Origin};
+use crate::groups::{Groups, Hosted};
+use crate::ports::Ports;
+
+type Group = Groups<MetadataReplica>;
+
+pub(super) struct Office {
+    pub term: Term,
+    /// Who is answered when an index is applied, in order.
+    waiters: VecDeque<(Index, Origin)>,
+    /// The entry that takes ids from the counters, if one is under way. Ids are planned against applied state, so
+    /// the next such request waits for it.
+    allocating: Option<Index>,
+    queued: VecDeque<Call>,
+    sessions: Sessions,
+}
+
+impl Office {
+    pub fn take(term: Term, view: &View, now: Duration) -> Self {
+        let (waiters, queued) = Default::default();
+        Self { term, waiters, allocating: None, queued, sessions: Sessions::afresh(view, now) }
+    }
+
+    pub fn vacate(self, answers: &mut Answers) {
+        for (_, origin) in self.waiters {
+            let text = "the metadata leader changed while the write was under way; retry it unchanged";
+            answers.refuse(origin, ErrorCode::OutcomeUnknown, text);
+        }
+        for origin in self.queued.into_iter().map(|call| call.origin).chain(self.sessions.into_waiting()) {
+            answers.refuse(origin, ErrorCode::Unavailable, "the metadata leader has changed; retry");
+        }
+    }
+
+    pub fn handle<I: Io>(&mut self, call: Call, group: &mut Group, ports: &mut Ports<I>) {
+        match call.request {
+            Request::SyncConsumerGroup(sync) => self.sessions.sync(call.origin, sync, view(group), ports),
+            _ if allocates(call.request.operation()) => self.queued.push_back(call),
+            _ => drop(self.plan(call, group, ports)),
+        }
+    }
+
+    /// Answers the call, or logs it and returns its index.
+    fn plan<I: Io>(&mut self, call: Call, group: &mut Group, ports: &mut Ports<I>) -> Option<Index> {
+        let Call { origin, request, .. } = call;
+        let Hosted { machine, raft, .. } = hosted(group);
+        let plan = match request {
+            Request::EnrollNode(enrol) => {
+                // An enrolment is always logged. Its revision then proves to the node that its view is current,
+                // which the word of a leader that may have been deposed would not.
+                let checked = check_not_running(&enrol, hosted(group), ports);
+                let planned = checked.and_then(|()| machine.metadata.plan(enrol.clone().into(), raft.me().node));
+                planned.map(|_| Plan::Log(enrol.into()))
+            }
+            request => machine.metadata.plan(request, raft.me().node),
+        };
+        match plan {
+            Ok(Plan::Log(request)) => {
+                let index = propose(request, group, ports);
+                self.waiters.push_back((index, origin));
+                return Some(index);
+            }
+            Ok(Plan::Answer(reply)) => ports.answers.push(origin, Ok(reply)),
+            Err(error) => ports.answers.push(origin, Err(error)),
+        }
+        None
+    }
+
+    pub fn applied<I: Io>(
+        &mut self,
+        revision: Revision,
+        result: Result<Reply, ServerError>,
+        changes: &[Change],
+        view: &View,
+        ports: &mut Ports<I>,
+    ) {
+        self.allocating.take_if(|index| index.0 == revision.0);
+        if let Some((_, origin)) = self.waiters.pop_front_if(|(index, _)| index.0 == revision.0) {
+            ports.answers.push(origin, result);
+        }
+        for Change::Member(session) in changes {
+            self.sessions.changed(*session, view, ports.now);
+        }
+    }
+
+    /// Plans the requests whose turn has come, pushes changes to members, and logs the deadlines that have passed.
+    pub fn end_round<I: Io>(&mut self, group: &mut Group, ports: &mut Ports<I>) {
+        while self.allocating.is_none()
+            && let Some(call) = self.queued.pop_front()
+        {
+            self.allocating = self.plan(call, group, ports);
+        }
+        for overdue in self.sessions.end_round(view(group), ports) {
+            propose(overdue, group, ports);
+        }
+    }
+
+    pub fn deadline(&self) -> Option<Duration> {
+        self.sessions.deadline()
+    }
+}
+
+fn hosted(group: &Group) -> &Hosted<MetadataReplica> {
+    group.get(GROUP).expect("shard 0 always hosts the metadata group")
+}
+
+fn view(group: &Group) -> &View {
+    hosted(group).machine.metadata.view()
+}
+
+fn propose<I: Io>(request: Request, group: &mut Group, ports: &mut Ports<I>) -> Index {
+    let command = Command { user: UserId(0), request }.encode();
+    let proposed = group.step(GROUP, ports, |raft, cx| raft.propose(KIND_COMMAND, command, cx));
+    proposed.and_then(Result::ok).expect("a serving leader takes proposals")
+}
+
+/// A second process with a node's id and an empty directory must not replace the one that is running.
+fn check_not_running<I: Io>(
+    enrol: &EnrollNode,
+    hosted: &Hosted<MetadataReplica>,
+    ports: &Ports<I>,
+) -> Result<(), ServerError> {
+    let id = enrol.node.id;
+    let known = hosted.machine.metadata.view().node(id);
+    let replaces = enrol.fresh && known.is_some_and(|node| node.registration.directory != enrol.node.directory);
+    if replaces && (id == hosted.raft.me().node || ports.links.connected(id, SLOT).is_some()) {
+        let text = format!("node {id} is running with another data directory; stop it, or pass another --node-id");
+        return Err(ServerError::new(ErrorCode::Unavailable, text));
+    }
+    Ok(())
+}

@@ -1,0 +1,129 @@
+//! The deadlines of consumer groups, and the long polls through which members learn of changes.
+//!
+//! None of this is logged. A new leader starts every deadline afresh, so a failover expires nobody.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use corelog_metadata::View;
+use corelog_protocol::messages::{ExpireMember, ForceTransfer, Joined, SyncConsumerGroup};
+use corelog_protocol::{Reply, Request, Revision, limits};
+use corelog_runtime::Io;
+
+use crate::call::{Answers, Origin};
+use crate::ports::Ports;
+
+/// The loop runs at least once a heartbeat. After a gap this long it was we who were away, not the members.
+const OWN_PAUSE: Duration = Duration::from_millis(600);
+
+pub(super) struct Sessions {
+    live: BTreeMap<Joined, Session>,
+    timers: BTreeSet<(Duration, Joined, Timer)>,
+    /// The members that this round has changed.
+    changed: BTreeSet<Joined>,
+    last_round: Duration,
+}
+
+struct Session {
+    expires: Duration,
+    /// The latest revocation that has a timer.
+    timed: Revision,
+    poll: Option<Poll>,
+}
+
+struct Poll {
+    origin: Origin,
+    known: Revision,
+    until: Duration,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Timer {
+    Poll,
+    Expiry,
+    Revocation(Revision),
+}
+
+impl Sessions {
+    pub fn afresh(view: &View, now: Duration) -> Self {
+        let (live, timers, changed) = Default::default();
+        let mut sessions = Self { live, timers, changed, last_round: now };
+        view.sessions().for_each(|session| sessions.changed(session, view, now));
+        sessions
+    }
+
+    pub fn into_waiting(self) -> impl Iterator<Item = Origin> {
+        self.live.into_values().filter_map(|session| Some(session.poll?.origin))
+    }
+
+    /// Takes a heartbeat. It is answered at once if there is news, and otherwise when there is or the wait ends.
+    pub fn sync<I: Io>(&mut self, origin: Origin, sync: SyncConsumerGroup, view: &View, ports: &mut Ports<I>) {
+        let SyncConsumerGroup { session: id, known, max_wait_ms } = sync;
+        self.answer_poll(id, view, &mut ports.answers);
+        if let (Ok(member), Some(session)) = (view.member(id), self.live.get_mut(&id)) {
+            session.expires = ports.now + member.session_timeout;
+            let wait = Duration::from_millis(max_wait_ms.into()).min(member.session_timeout / 3).min(limits::LONG_POLL);
+            if member.version <= known && !wait.is_zero() {
+                session.poll = Some(Poll { origin, known, until: ports.now + wait });
+                self.timers.insert((ports.now + wait, id, Timer::Poll));
+                return;
+            }
+        }
+        ports.answers.push(origin, view.sync(id, known).map(Reply::SyncConsumerGroup));
+    }
+
+    /// Notes that a member has joined, has other grants, or is gone.
+    pub fn changed(&mut self, id: Joined, view: &View, now: Duration) {
+        self.changed.insert(id);
+        let Ok(member) = view.member(id) else { return };
+        let session = self.live.entry(id).or_insert_with(|| {
+            self.timers.insert((now + member.session_timeout, id, Timer::Expiry));
+            Session { expires: now + member.session_timeout, timed: Revision(0), poll: None }
+        });
+        if let Some(since) = member.newest_revocation().filter(|since| *since > session.timed) {
+            session.timed = since;
+            self.timers.insert((now + member.revocation_timeout, id, Timer::Revocation(since)));
+        }
+    }
+
+    /// Answers the polls that have news or are due, and returns what has to be logged.
+    pub fn end_round<I: Io>(&mut self, view: &View, ports: &mut Ports<I>) -> Vec<Request> {
+        let now = ports.now;
+        let gap = now - std::mem::replace(&mut self.last_round, now);
+        if gap > OWN_PAUSE {
+            self.live.values_mut().for_each(|session| session.expires += gap);
+        }
+        for id in std::mem::take(&mut self.changed) {
+            self.answer_poll(id, view, &mut ports.answers);
+            if view.member(id).is_err() {
+                self.live.remove(&id);
+            }
+        }
+        let mut overdue = Vec::new();
+        while let Some(&(at, id, timer)) = self.timers.first().filter(|(at, ..)| *at <= now) {
+            self.timers.remove(&(at, id, timer));
+            let Some(session) = self.live.get(&id) else { continue };
+            match timer {
+                Timer::Poll => self.answer_poll(id, view, &mut ports.answers),
+                Timer::Expiry if session.expires > now => drop(self.timers.insert((session.expires, id, timer))),
+                Timer::Expiry => overdue.push(ExpireMember { session: id }.into()),
+                Timer::Revocation(since) if view.revoking_since(id).is_some_and(|oldest| oldest <= since) => {
+                    overdue.push(ForceTransfer { session: id, since }.into());
+                }
+                Timer::Revocation(_) => {}
+            }
+        }
+        overdue
+    }
+
+    pub fn deadline(&self) -> Option<Duration> {
+        self.timers.first().map(|(at, ..)| *at)
+    }
+
+    fn answer_poll(&mut self, id: Joined, view: &View, answers: &mut Answers) {
+        if let Some(Poll { origin, known, until }) = self.live.get_mut(&id).and_then(|session| session.poll.take()) {
+            self.timers.remove(&(until, id, Timer::Poll));
+            answers.push(origin, view.sync(id, known).map(Reply::SyncConsumerGroup));
+        }
+    }
+}

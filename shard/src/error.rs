@@ -1,0 +1,49 @@
+//! Why a node does not start, or stops.
+
+use std::io;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+
+use corelog_protocol::{ClusterId, ConsensusGroupId, NodeId, ServerError};
+use corelog_store::StoreError;
+
+/// Why a node does not start, or has stopped.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each message says what its variant and fields mean")]
+pub enum NodeError {
+    #[error("cannot {action} {}: {source}; check the path and its permissions, or choose another --data-dir", path.display())]
+    Directory { action: &'static str, path: PathBuf, source: io::Error },
+    #[error("another process is using {}; stop it, or choose another --data-dir", .0.display())]
+    Locked(PathBuf),
+    #[error("cannot listen on {address}: {source}; stop what holds that port, or choose another with {flag}")]
+    Listen { address: SocketAddr, flag: &'static str, source: io::Error },
+    #[error("{} belongs to node {owner}, not node {asked}; pass --node-id {owner}, or another --data-dir", path.display())]
+    OtherNode { path: PathBuf, owner: NodeId, asked: NodeId },
+    #[error("{} has {has} shards, not {asked}; a data directory keeps its count, so pass --shards {has}", path.display())]
+    OtherShardCount { path: PathBuf, has: u16, asked: u16 },
+    #[error("{} belongs to cluster {ours}, but the peers form cluster {theirs}; use this cluster's directory, or an empty one", path.display())]
+    OtherCluster { path: PathBuf, ours: ClusterId, theirs: ClusterId },
+    #[error("{} {fault}; restore it, or start with an empty data directory to refill this node from its peers", path.display())]
+    Incomplete { path: PathBuf, fault: &'static str },
+    #[error("{} has format {found}, which needs a newer release of Corelog", path.display())]
+    NewerFormat { path: PathBuf, found: u32 },
+    #[error("the cluster refuses this node: {0}")]
+    Refused(ServerError),
+    #[error(
+        "consensus group {group} cannot go on: {fault}; run a release as new as the peers', or refill this node from an empty data directory"
+    )]
+    Unusable { group: ConsensusGroupId, fault: String },
+    #[error(transparent)]
+    Store(#[from] StoreError),
+}
+
+impl NodeError {
+    pub(crate) fn directory(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Self {
+        move |source| Self::Directory { action, path: path.to_owned(), source }
+    }
+
+    pub(crate) fn unusable(group: ConsensusGroupId, fault: impl ToString) -> Self {
+        Self::Unusable { group, fault: fault.to_string() }
+    }
+}

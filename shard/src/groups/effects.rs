@@ -1,0 +1,133 @@
+//! Starting replicas, and carrying out what they ask for.
+
+use std::mem;
+
+use corelog_consensus::{Context, Effect, HardState, Member, Membership, Position, Replica, Restored, Timing, Write};
+use corelog_protocol::{ConsensusGroupId, Index, ReplicaId, Slot, Term};
+use corelog_runtime::Io;
+use corelog_store::{Base, RecoveredLog, Snapshot};
+
+use super::{Groups, Hosted, Machine};
+use crate::NodeError;
+use crate::links::Envelope;
+use crate::ports::Ports;
+
+/// How a replica comes to be on this shard.
+pub(crate) enum Beginning {
+    /// With its group. The first of the voters leads the first term.
+    Founder(Membership),
+    /// Empty, in a group that exists and has these members.
+    Newcomer(Vec<Member>),
+    Recovered(RecoveredLog),
+}
+
+pub(super) fn with_context<I: Io, T>(
+    ports: &Ports<I>,
+    slot: Slot,
+    timing: &Timing,
+    out: &mut Vec<Effect>,
+    call: impl FnOnce(&mut Context) -> T,
+) -> T {
+    let linked = |node| ports.links.connected(node, slot).is_some();
+    call(&mut Context { now: ports.now, wall: ports.wall, timing, linked: &linked, random: ports.random, out })
+}
+
+impl<M: Machine> Groups<M> {
+    /// Starts a replica. `machine` is the state before the group's first entry.
+    pub fn start<I: Io>(
+        &mut self,
+        group: ConsensusGroupId,
+        slot: Slot,
+        me: Member,
+        mut machine: M,
+        beginning: Beginning,
+        ports: &mut Ports<I>,
+    ) {
+        let mut applied = Index(0);
+        let raft = with_context(ports, slot, &self.timing, &mut self.effects, |cx| match beginning {
+            Beginning::Founder(membership) => {
+                let first_leader: Option<ReplicaId> = membership.voters.first().map(|voter| voter.replica);
+                Ok(Replica::found(me, membership, first_leader, cx))
+            }
+            Beginning::Newcomer(peers) => Ok(Replica::join(me, &peers, cx)),
+            Beginning::Recovered(log) => {
+                if let Some(snapshot) = &log.snapshot {
+                    machine.install(&snapshot.data)?;
+                    applied = Index(snapshot.index);
+                }
+                restore(me, log, applied, cx).map_err(|error| error.to_string())
+            }
+        });
+        let raft = match raft {
+            Ok(raft) => raft,
+            Err(fault) => return ports.fail(NodeError::unusable(group, fault)),
+        };
+        let hosted =
+            Hosted { raft, machine, slot, applied, timer: None, touched: false, unsaved: false, reading: Vec::new() };
+        assert!(self.hosted.insert(group, Box::new(hosted)).is_none(), "group {group} has two replicas on one shard");
+        self.carry_out(group, ports);
+        self.touch(group);
+    }
+
+    pub(super) fn carry_out<I: Io>(&mut self, group: ConsensusGroupId, ports: &mut Ports<I>) {
+        if self.effects.is_empty() {
+            return;
+        }
+        let hosted = self.hosted.get_mut(&group).expect("effects come from a hosted replica");
+        let mut effects = mem::take(&mut self.effects);
+        for effect in effects.drain(..) {
+            match effect {
+                Effect::Send { to, message } => {
+                    let envelope = Envelope { group, from: hosted.raft.me().replica, to: to.replica, message };
+                    ports.links.send(to.node, hosted.slot, &envelope);
+                }
+                Effect::Write { ticket, write } => {
+                    hosted.stage(group, write, ports);
+                    self.writes.push_back((ports.store.staged(), hosted.log(group), ticket));
+                }
+            }
+        }
+        self.effects = effects;
+    }
+}
+
+impl<M: Machine> Hosted<M> {
+    fn stage<I: Io>(&mut self, group: ConsensusGroupId, write: Write, ports: &mut Ports<I>) {
+        let (log, store) = (self.log(group), &mut ports.store);
+        match write {
+            Write::State(state) => store.set_state(log, state.encode()),
+            Write::Truncate { from } => store.truncate(log, from.0),
+            Write::Append { first, entries } => {
+                for (entry, index) in entries.into_iter().zip(first.0..) {
+                    let (records, term, logged_at) = (M::records(&entry), entry.term.0, entry.logged_at.0);
+                    let (kind, payload) = (entry.kind, entry.payload);
+                    store.append(log, corelog_store::Entry { index, term, kind, logged_at, records, payload });
+                }
+            }
+            Write::Install { base, snapshot } => {
+                let base = Base { index: base.index.0, term: base.term.0 };
+                store.install(log, base, Snapshot { index: snapshot.index.0, data: snapshot.data.clone() });
+                self.applied = snapshot.index;
+                if let Err(fault) = self.machine.install(&snapshot.data) {
+                    ports.fail(NodeError::unusable(group, fault));
+                }
+            }
+        }
+    }
+}
+
+fn restore(
+    me: Member,
+    log: RecoveredLog,
+    snapshot_index: Index,
+    cx: &mut Context,
+) -> Result<Replica, corelog_consensus::StateError> {
+    let restored = Restored {
+        state: HardState::decode(&log.state)?,
+        base: Position { index: Index(log.base.index), term: Term(log.base.term) },
+        terms: log.terms.iter().map(|&(index, term)| (Index(index), Term(term))).collect(),
+        last: Index(log.last_index),
+        snapshot_index,
+    };
+    Replica::restore(me, restored, cx)
+}

@@ -1,0 +1,83 @@
+//! Reading a replica's log back, to apply it and to snapshot it.
+
+use corelog_protocol::{ConsensusGroupId, Index};
+use corelog_runtime::Io;
+use corelog_store::{Base, Entry, From, Read, ReadError, ReadId, Snapshot};
+
+use super::{Groups, Machine, Reader};
+use crate::NodeError;
+use crate::ports::Ports;
+
+/// How much one group applies before the others get their turn.
+const APPLY_BYTES: usize = 4 << 20;
+
+impl<M: Machine> Groups<M> {
+    /// Passes the next committed entries, of every kind, to `apply`. An error from it stops the node.
+    pub fn apply<I: Io>(
+        &mut self,
+        group: ConsensusGroupId,
+        ports: &mut Ports<I>,
+        mut apply: impl FnMut(&mut M, &Entry, &mut Ports<I>) -> Result<(), String>,
+    ) {
+        let Some(hosted) = self.hosted.get_mut(&group) else { return };
+        let fetched = self.fetched.remove(&group);
+        let (log, next, commit) = (hosted.log(group), hosted.applied.next().0, hosted.raft.commit().0);
+        if next > commit || hosted.reading.contains(&Reader::Machine) {
+            return;
+        }
+        let read = match fetched.filter(|entries| entries.first().is_some_and(|entry| entry.index == next)) {
+            Some(entries) => Read::Ready(Ok(entries)),
+            None => ports.store.read(log, From::Index(next), commit, APPLY_BYTES),
+        };
+        let entries = match read {
+            Read::Ready(Ok(entries)) => entries,
+            Read::Ready(Err(error)) => return ports.fail(NodeError::unusable(group, error)),
+            Read::Pending(id) => {
+                hosted.reading.push(Reader::Machine);
+                self.reads.insert(id, (log, Reader::Machine));
+                return;
+            }
+        };
+        for entry in &entries {
+            if let Err(fault) = apply(&mut hosted.machine, entry, ports) {
+                return ports.fail(NodeError::unusable(group, fault));
+            }
+            hosted.applied = Index(entry.index);
+        }
+        if !std::mem::replace(&mut hosted.unsaved, true) {
+            self.unsaved.push_back(group);
+        }
+    }
+
+    /// Whether a disk read was made for one of these groups.
+    pub fn awaits(&self, read: ReadId) -> bool {
+        self.reads.contains_key(&read)
+    }
+
+    pub fn handle_read<I: Io>(&mut self, read: ReadId, result: Result<Vec<Entry>, ReadError>, ports: &mut Ports<I>) {
+        let Some((log, reader)) = self.reads.remove(&read) else { return };
+        let Some(group) = self.group_of(log) else { return };
+        if let Some(hosted) = self.get_mut(group) {
+            hosted.reading.retain(|waiting| *waiting != reader);
+        }
+        self.touch(group);
+        match (reader, result) {
+            (_, Err(ReadError::Changed | ReadError::Compacted { .. })) => {}
+            (Reader::Machine, Ok(entries)) => drop(self.fetched.insert(group, entries)),
+            (Reader::Machine, Err(error)) => ports.fail(NodeError::unusable(group, error)),
+            (Reader::Follower(to), result) => self.send_entries(group, to, result, ports),
+        }
+    }
+
+    /// Gives the store a snapshot for its next checkpoint, and drops the entries that the machine no longer needs.
+    pub fn save<I: Io>(&mut self, group: ConsensusGroupId, ports: &mut Ports<I>) {
+        let Some(hosted) = self.get_mut(group) else { return };
+        let raft = &hosted.raft;
+        let base =
+            hosted.machine.droppable(hosted.applied).min(hosted.applied).min(raft.commit()).max(raft.base().index);
+        let term = raft.term_at(base).expect("the base lies between the old one and the commit index");
+        let snapshot = Snapshot { index: hosted.applied.0, data: hosted.machine.snapshot() };
+        ports.store.set_snapshot(hosted.log(group), snapshot, Base { index: base.0, term: term.0 });
+        hosted.raft.compact(base);
+    }
+}

@@ -1,0 +1,221 @@
+//! Hosting consensus groups: their replicas, joined to the store, the links and the clock.
+//!
+//! Every input touches a replica. At the end of the round its owner settles each touched one: it applies what is
+//! committed, then calls [`Groups::finish`]. So the cost of a round follows the groups that had traffic.
+
+mod effects;
+mod log;
+mod replication;
+mod upkeep;
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::time::Duration;
+
+use bytes::Bytes;
+use corelog_consensus::{Context, Effect, Entry, Member, Replica, Ticket, Timing};
+use corelog_protocol::{ConsensusGroupId, Index, ReplicaId, Slot};
+use corelog_runtime::Io;
+use corelog_store::{LogId, ReadId, Records, Round};
+
+use crate::links::{Endpoint, Envelope};
+use crate::ports::Ports;
+
+pub(crate) use effects::Beginning;
+
+/// The state that a group's entries are applied to.
+pub(crate) trait Machine {
+    /// Whether its entries wait for room on a link. The metadata group's do not, so records cannot hold it up.
+    const SHARES_LINK_WINDOW: bool;
+
+    /// Whether an entry from a peer is fit to be stored.
+    fn is_sound(entry: &Entry) -> bool;
+    /// What the store's index must know about an entry.
+    fn records(entry: &Entry) -> Option<Records>;
+    fn snapshot(&self) -> Bytes;
+    /// Replaces the state by a snapshot's.
+    fn install(&mut self, snapshot: &[u8]) -> Result<(), String>;
+    /// The last entry that the log need not keep.
+    fn droppable(&self, applied: Index) -> Index;
+}
+
+/// One replica on this shard.
+pub(crate) struct Hosted<M> {
+    pub raft: Replica,
+    pub machine: M,
+    pub slot: Slot,
+    /// After a snapshot was installed, this may lie beyond the log's end.
+    pub applied: Index,
+    /// Its place in `Groups::timers`.
+    timer: Option<Duration>,
+    touched: bool,
+    /// Whether it has applied entries that its stored snapshot lacks.
+    unsaved: bool,
+    /// The reads that it waits for.
+    reading: Vec<Reader>,
+}
+
+/// Who wants entries from the disk.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Reader {
+    Machine,
+    Follower(Member),
+}
+
+impl<M> Hosted<M> {
+    /// Whether it leads, and has applied everything that earlier leaders committed.
+    pub fn serves(&self) -> bool {
+        self.raft.is_serving() && self.raft.serving_from().is_some_and(|first| first <= self.applied)
+    }
+
+    pub fn log(&self, group: ConsensusGroupId) -> LogId {
+        log_id(group, self.raft.me().replica)
+    }
+}
+
+pub(crate) fn log_id(group: ConsensusGroupId, replica: ReplicaId) -> LogId {
+    LogId { group: group.0, replica: replica.0 }
+}
+
+/// The replicas of one kind on this shard.
+pub(crate) struct Groups<M> {
+    hosted: BTreeMap<ConsensusGroupId, Box<Hosted<M>>>,
+    timing: Timing,
+    effects: Vec<Effect>,
+    touched: VecDeque<ConsensusGroupId>,
+    timers: BTreeSet<(Duration, ConsensusGroupId)>,
+    /// Writes that are not yet durable, oldest first.
+    writes: VecDeque<(Round, LogId, Ticket)>,
+    reads: BTreeMap<ReadId, (LogId, Reader)>,
+    /// Entries that a disk read has brought for a machine, until the group is settled.
+    fetched: BTreeMap<ConsensusGroupId, Vec<corelog_store::Entry>>,
+    /// Leaders that wait for room on a link, in turn.
+    starved: BTreeMap<Endpoint, replication::Queue>,
+    unsaved: VecDeque<ConsensusGroupId>,
+    upkeep: upkeep::Upkeep,
+}
+
+impl<M: Machine> Groups<M> {
+    pub fn new(timing: Timing) -> Self {
+        Self {
+            hosted: BTreeMap::new(),
+            timing,
+            effects: Vec::new(),
+            touched: VecDeque::new(),
+            timers: BTreeSet::new(),
+            writes: VecDeque::new(),
+            reads: BTreeMap::new(),
+            fetched: BTreeMap::new(),
+            starved: BTreeMap::new(),
+            unsaved: VecDeque::new(),
+            upkeep: upkeep::Upkeep::default(),
+        }
+    }
+
+    pub fn get(&self, group: ConsensusGroupId) -> Option<&Hosted<M>> {
+        self.hosted.get(&group).map(Box::as_ref)
+    }
+
+    pub fn get_mut(&mut self, group: ConsensusGroupId) -> Option<&mut Hosted<M>> {
+        self.hosted.get_mut(&group).map(Box::as_mut)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (ConsensusGroupId, &Hosted<M>)> {
+        self.hosted.iter().map(|(group, hosted)| (*group, hosted.as_ref()))
+    }
+
+    /// Deletes a replica and its log.
+    pub fn remove<I: Io>(&mut self, group: ConsensusGroupId, ports: &mut Ports<I>) -> Option<M> {
+        let hosted = self.hosted.remove(&group)?;
+        if let Some(at) = hosted.timer {
+            self.timers.remove(&(at, group));
+        }
+        self.fetched.remove(&group);
+        ports.store.remove(hosted.log(group));
+        Some(hosted.machine)
+    }
+
+    /// Has the group settled at the end of the round.
+    pub fn touch(&mut self, group: ConsensusGroupId) {
+        if let Some(hosted) = self.hosted.get_mut(&group)
+            && !std::mem::replace(&mut hosted.touched, true)
+        {
+            self.touched.push_back(group);
+        }
+    }
+
+    /// How many groups wait to be settled.
+    pub fn touched(&self) -> usize {
+        self.touched.len()
+    }
+
+    /// The next group to settle. It may have been removed since it was touched.
+    pub fn next_touched(&mut self) -> Option<ConsensusGroupId> {
+        self.touched.pop_front()
+    }
+
+    /// Gives a replica an input, and carries out its effects.
+    pub fn step<I: Io, T>(
+        &mut self,
+        group: ConsensusGroupId,
+        ports: &mut Ports<I>,
+        input: impl FnOnce(&mut Replica, &mut Context) -> T,
+    ) -> Option<T> {
+        let hosted = self.hosted.get_mut(&group)?;
+        let raft = &mut hosted.raft;
+        let result = effects::with_context(ports, hosted.slot, &self.timing, &mut self.effects, |cx| input(raft, cx));
+        self.carry_out(group, ports);
+        self.touch(group);
+        Some(result)
+    }
+
+    pub fn handle_message<I: Io>(&mut self, peer: Endpoint, envelope: Envelope, ports: &mut Ports<I>) {
+        let Envelope { group, from, to, message } = envelope;
+        // A replica that does not exist yet announces itself once it does, so its messages may be dropped.
+        if self.get(group).is_none_or(|hosted| hosted.raft.me().replica != to) {
+            return;
+        }
+        if !message.entries().iter().all(|entry| entry.kind < Entry::FIRST_HOST_KIND || M::is_sound(entry)) {
+            return ports.links.reset(peer, "an entry has arrived damaged");
+        }
+        self.step(group, ports, |raft, cx| raft.handle_message(Member { replica: from, node: peer.node }, message, cx));
+    }
+
+    /// Hands out the tickets of up to `limit` writes that have become durable.
+    fn redeem_writes<I: Io>(&mut self, limit: usize, ports: &mut Ports<I>) {
+        let durable = ports.store.durable();
+        for _ in 0..limit {
+            let Some((_, log, ticket)) = self.writes.pop_front_if(|(round, ..)| *round <= durable) else { break };
+            if let Some(group) = self.group_of(log) {
+                self.step(group, ports, |raft, cx| raft.handle_durable(ticket, cx));
+            }
+        }
+    }
+
+    /// The last step of settling a group: replicates, sends what has built up, and sets its timer.
+    ///
+    /// The group counts as touched until here, so that what settling does to it does not list it again.
+    pub fn finish<I: Io>(&mut self, group: ConsensusGroupId, ports: &mut Ports<I>) {
+        let more_to_send = self.replicate(group, ports);
+        self.step(group, ports, |raft, cx| raft.flush(cx));
+        let Some(hosted) = self.hosted.get_mut(&group) else { return };
+        hosted.touched = false;
+        // A timer that fires early does no harm, so a busy group need not move its timer with every entry.
+        if let Some(deadline) = hosted.raft.deadline()
+            && hosted.timer.is_none_or(|at| deadline < at)
+        {
+            if let Some(at) = hosted.timer.replace(deadline) {
+                self.timers.remove(&(at, group));
+            }
+            self.timers.insert((deadline, group));
+        }
+        if more_to_send || (hosted.applied < hosted.raft.commit() && !hosted.reading.contains(&Reader::Machine)) {
+            self.touch(group);
+        }
+    }
+
+    /// The group of a log, unless that replica is gone.
+    fn group_of(&self, log: LogId) -> Option<ConsensusGroupId> {
+        let group = ConsensusGroupId(log.group);
+        self.get(group).is_some_and(|hosted| hosted.log(group) == log).then_some(group)
+    }
+}

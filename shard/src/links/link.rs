@@ -1,0 +1,116 @@
+//! One established connection between two shards: its liveness and its window.
+
+use std::collections::VecDeque;
+
+use corelog_protocol::frame::FrameWriter;
+use corelog_runtime::Io;
+use corelog_store::Round;
+
+use super::Session;
+use super::wire::{Envelope, Heartbeat};
+use crate::net::Pipe;
+
+/// An echo may queue behind a full window of entries, so it gets this many times as long as silence does.
+const ECHO_PATIENCE: u64 = 5;
+
+pub(super) struct Link<I: Io> {
+    pub pipe: Pipe<I, Session>,
+    pub session: Session,
+    /// What we last told the other side.
+    ours: Heartbeat,
+    /// What it last told us.
+    theirs: Heartbeat,
+    /// Beats, not time, so that a pause of our own process does not look like silence.
+    silent_beats: u64,
+    reads: u64,
+    sent: u64,
+    received: u64,
+    /// How much had been received when each round was staged.
+    unsettled: VecDeque<(Round, u64)>,
+    settled: u64,
+}
+
+impl<I: Io> Link<I> {
+    pub fn new(pipe: Pipe<I, Session>, session: Session, our_boot: u64, their_boot: u64) -> Self {
+        let [ours, theirs] = [our_boot, their_boot].map(|boot| Heartbeat { boot, ..Heartbeat::default() });
+        let unsettled = VecDeque::new();
+        let mut link = Self {
+            pipe,
+            session,
+            ours,
+            theirs,
+            silent_beats: 0,
+            reads: 0,
+            sent: 0,
+            received: 0,
+            unsettled,
+            settled: 0,
+        };
+        link.report();
+        link
+    }
+
+    pub fn their_boot(&self) -> u64 {
+        self.theirs.boot
+    }
+
+    pub fn write(&self, write: impl FnOnce(&mut FrameWriter)) {
+        self.pipe.send(write);
+    }
+
+    pub fn send(&mut self, envelope: &Envelope) {
+        self.sent += envelope.weight();
+        self.pipe.send(|out| envelope.write(out));
+    }
+
+    /// The weight that was sent and is not yet on the other side's disk.
+    pub fn in_flight(&self) -> u64 {
+        self.sent.saturating_sub(self.theirs.settled)
+    }
+
+    pub fn note_received(&mut self, envelope: &Envelope) {
+        self.received += envelope.weight();
+    }
+
+    pub fn note_heartbeat(&mut self, heartbeat: Heartbeat) {
+        self.theirs = heartbeat;
+    }
+
+    /// Returns credit for what has become durable, at once if the sender may be waiting for it.
+    pub fn settle(&mut self, staged: Round, durable: Round, prompt_from: u64) {
+        match self.unsettled.back_mut() {
+            Some((round, received)) if *round == staged => *received = self.received,
+            last => {
+                if last.map_or(self.settled, |(_, received)| *received) < self.received {
+                    self.unsettled.push_back((staged, self.received));
+                }
+            }
+        }
+        while let Some((_, received)) = self.unsettled.pop_front_if(|(round, _)| *round <= durable) {
+            self.settled = received;
+        }
+        if self.settled - self.ours.settled >= prompt_from {
+            self.report();
+        }
+    }
+
+    /// Sends a heartbeat, unless the link has failed.
+    pub fn beat(&mut self, patience: u64) -> Result<(), &'static str> {
+        let heard = std::mem::replace(&mut self.reads, self.pipe.reads()) != self.reads;
+        self.silent_beats = if heard { 0 } else { self.silent_beats + 1 };
+        if self.silent_beats >= patience {
+            return Err("it has gone silent");
+        }
+        if self.ours.beat.saturating_sub(self.theirs.echo) >= patience * ECHO_PATIENCE {
+            return Err("it does not echo our heartbeats");
+        }
+        self.ours.beat += 1;
+        self.report();
+        Ok(())
+    }
+
+    fn report(&mut self) {
+        (self.ours.echo, self.ours.settled) = (self.theirs.beat, self.settled);
+        self.pipe.send(|out| self.ours.write(out));
+    }
+}

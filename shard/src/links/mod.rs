@@ -1,0 +1,29 @@
+//! The links from this shard to the shards of other nodes that it can share a consensus group with.
+//!
+//! Liveness belongs to links, so idle groups need no timers. Between two resets a link is ordered and loses nothing.
+
+pub(crate) mod dial;
+mod link;
+mod table;
+mod wire;
+
+use corelog_protocol::frame::Frame;
+
+pub(crate) use table::Links;
+pub(crate) use wire::{Caller, Endpoint, Envelope, Greeting, Standing};
+
+/// One connection of a link. An answer for an earlier connection is dropped, since its sender has given up on it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Session {
+    pub peer: Endpoint,
+    number: u64,
+}
+
+/// What a link has for the loop.
+pub(crate) enum Incoming {
+    /// The link went down, came up, or both. Messages may have been lost either way.
+    Reset(Endpoint),
+    Consensus(Endpoint, Envelope),
+    /// A forwarded request, or the answer to one.
+    Operation(Session, Frame),
+}

@@ -1,0 +1,301 @@
+//! Keeping every link up: who dials, which connection wins, and when one has failed.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, VecDeque};
+use std::rc::Rc;
+use std::time::Duration;
+
+use corelog_metadata::View;
+use corelog_protocol::frame::{Frame, FrameReader, FrameWriter, Kind};
+use corelog_protocol::{ClusterId, NodeId, ServerError, ShardId, Slot};
+use corelog_runtime::{Doorbell, Io};
+use corelog_store::Round;
+
+use super::link::Link;
+use super::wire::{self, Heartbeat, PEER_FRAME_BYTES};
+use super::{Caller, Endpoint, Envelope, Greeting, Incoming, Session, dial};
+use crate::config::{Config, Formation};
+use crate::net::{Pipe, Switchboard};
+
+/// The node with the lower id dials. The other one does after this many beats, in case it is not yet known there.
+const DIAL_BACK_BEATS: u32 = 3;
+/// A link with this much unsent is reset, since dropping a single consensus message would go unnoticed.
+const UNSENT_BYTES: usize = 2 * PEER_FRAME_BYTES;
+
+type Dialled<I> = (Endpoint, Result<(<I as Io>::Stream, FrameReader, Heartbeat), ServerError>);
+
+pub(crate) struct Links<I: Io> {
+    io: I,
+    bell: Doorbell,
+    cluster: ClusterId,
+    me: Caller,
+    /// The addresses on the command line. They may be newer than the metadata's.
+    configured: BTreeMap<NodeId, String>,
+    nodes: BTreeMap<NodeId, PeerNode>,
+    peers: BTreeMap<Endpoint, Peer<I>>,
+    board: Rc<Switchboard<Session>>,
+    dialled: Rc<RefCell<VecDeque<Dialled<I>>>>,
+    resets: VecDeque<Endpoint>,
+    draining: Option<Session>,
+    sessions: u64,
+    suspended: bool,
+    timeout: Duration,
+    patience: u64,
+    window: u64,
+}
+
+struct PeerNode {
+    shards: u16,
+    address: Option<String>,
+}
+
+struct Peer<I: Io> {
+    link: Option<Link<I>>,
+    dialling: bool,
+    beats_down: u32,
+    /// Whether its refusal has been logged since it was last up.
+    reported: bool,
+}
+
+impl<I: Io> Default for Peer<I> {
+    fn default() -> Self {
+        Self { link: None, dialling: false, beats_down: 0, reported: false }
+    }
+}
+
+/// Keeping links up.
+impl<I: Io> Links<I> {
+    pub fn new(io: I, bell: Doorbell, config: &Config, cluster: ClusterId, me: Caller, window: usize) -> Self {
+        let tuning = &config.tuning;
+        let configured = match &config.formation {
+            Formation::Bootstrap(founders) => founders.iter().cloned().collect(),
+            Formation::Alone | Formation::Join(_) => BTreeMap::new(),
+        };
+        Self {
+            io,
+            board: Switchboard::new(bell.clone()),
+            bell,
+            cluster,
+            me,
+            configured,
+            nodes: BTreeMap::new(),
+            peers: BTreeMap::new(),
+            dialled: Rc::default(),
+            resets: VecDeque::new(),
+            draining: None,
+            sessions: 0,
+            suspended: false,
+            timeout: tuning.link_timeout,
+            patience: tuning.link_timeout.div_duration_f32(tuning.heartbeat).ceil().max(2.0) as u64,
+            window: window as u64,
+        }
+    }
+
+    /// Learns the nodes. Two shards can share a slot only if their numbers agree modulo the common divisor.
+    pub fn follow(&mut self, view: &View) {
+        let me = self.me.endpoint;
+        for node in view.nodes().map(|node| &node.registration).filter(|node| node.id != me.node) {
+            self.nodes.insert(node.id, PeerNode { shards: node.shards, address: Some(node.peer_address.clone()) });
+            let step = greatest_common_divisor(self.me.shards, node.shards);
+            for shard in (me.shard.0 % step..node.shards).step_by(step.into()) {
+                self.peers.entry(Endpoint { node: node.id, shard: ShardId(shard) }).or_default();
+            }
+        }
+    }
+
+    /// Sends heartbeats, resets failed links and dials missing ones. While `suspended`, all links are down.
+    pub fn beat(&mut self, suspended: bool) {
+        self.suspended = suspended;
+        for endpoint in self.peers.keys().copied().collect::<Vec<_>>() {
+            let peer = self.peers.entry(endpoint).or_default();
+            let health = match &mut peer.link {
+                Some(_) if suspended => Err("our disk does not answer"),
+                Some(link) if link.pipe.unsent() > UNSENT_BYTES => Err("it does not take what we send"),
+                Some(link) => link.beat(self.patience),
+                None => {
+                    peer.beats_down += 1;
+                    let our_turn = self.me.endpoint.node < endpoint.node || peer.beats_down > DIAL_BACK_BEATS;
+                    if our_turn && !peer.dialling && !suspended {
+                        self.dial(endpoint);
+                    }
+                    Ok(())
+                }
+            };
+            if let Err(cause) = health {
+                self.reset(endpoint, cause);
+            }
+        }
+    }
+
+    fn dial(&mut self, to: Endpoint) {
+        let peer = self.peers.entry(to).or_default();
+        let known = self.nodes.get(&to.node).and_then(|node| node.address.as_ref());
+        let mut addresses = [self.configured.get(&to.node), known];
+        addresses.rotate_left(usize::from(self.io.random() & 1 == 1));
+        let Some(address) = addresses.into_iter().flatten().next().cloned() else { return };
+        peer.dialling = true;
+
+        let greeting = Greeting::Link { cluster: self.cluster, from: self.me, to };
+        let (io, dialled, bell, timeout) = (self.io.clone(), self.dialled.clone(), self.bell.clone(), self.timeout);
+        self.io.spawn(async move {
+            let outcome = async {
+                let mut handshake = dial::greet(&io, &address, &greeting, timeout).await?;
+                let heartbeat = Heartbeat::read(dial::answer(&mut handshake).await?)?;
+                let (stream, reader) = handshake.finish();
+                Ok((stream, reader, heartbeat))
+            };
+            let outcome = outcome.await;
+            dialled.borrow_mut().push_back((to, outcome));
+            bell.ring();
+        });
+    }
+
+    fn finish_dial(&mut self, (endpoint, outcome): Dialled<I>) {
+        let peer = self.peers.entry(endpoint).or_default();
+        peer.dialling = false;
+        match outcome {
+            Ok((stream, reader, heartbeat)) => {
+                self.establish(endpoint, self.me.endpoint.node, stream, reader, heartbeat.boot)
+            }
+            Err(error) if error.code.is_retriable() || std::mem::replace(&mut peer.reported, true) => {}
+            Err(error) => tracing::warn!("node {} refuses a link: {:?}", endpoint.node, error.message),
+        }
+    }
+
+    /// Takes a connection that another shard has dialled.
+    pub fn accept(&mut self, stream: I::Stream, reader: FrameReader, caller: Caller) {
+        let Caller { endpoint, shards, boot } = caller;
+        if endpoint.node != self.me.endpoint.node && endpoint.shard.0 < shards {
+            self.nodes.entry(endpoint.node).or_insert(PeerNode { shards, address: None }).shards = shards;
+            self.establish(endpoint, endpoint.node, stream, reader, boot);
+        }
+    }
+
+    /// If both sides dial at once, both keep the connection of the lower id.
+    fn establish(&mut self, peer: Endpoint, dialler: NodeId, stream: I::Stream, mut reader: FrameReader, boot: u64) {
+        let outranks = dialler == peer.node.min(self.me.endpoint.node);
+        let place = self.peers.entry(peer).or_default();
+        if self.suspended || place.link.as_ref().is_some_and(|link| link.their_boot() == boot && !outranks) {
+            return;
+        }
+        self.sessions += 1;
+        let session = Session { peer, number: self.sessions };
+        reader.set_limit(PEER_FRAME_BYTES);
+        let pipe = Pipe::open(&self.io, stream, reader, session, &self.board);
+        place.link = Some(Link::new(pipe, session, self.me.boot, boot));
+        (place.beats_down, place.reported) = (0, false);
+        self.resets.push_back(peer);
+        tracing::info!("shard {} is linked to shard {} of node {}", self.me.endpoint.shard, peer.shard, peer.node);
+    }
+
+    pub fn reset(&mut self, peer: Endpoint, cause: &str) {
+        if self.peers.get_mut(&peer).and_then(|place| place.link.take()).is_some() {
+            self.resets.push_back(peer);
+            self.bell.ring();
+            let me = self.me.endpoint.shard;
+            tracing::warn!("shard {me} has lost its link to shard {} of node {}: {cause}", peer.shard, peer.node);
+        }
+    }
+}
+
+/// Using them.
+impl<I: Io> Links<I> {
+    /// The next thing that has happened. A reset comes before any message of the connection that follows it.
+    pub fn poll(&mut self) -> Option<Incoming> {
+        loop {
+            if let Some(peer) = self.resets.pop_front() {
+                return Some(Incoming::Reset(peer));
+            }
+            let dialled = self.dialled.borrow_mut().pop_front();
+            if let Some(dialled) = dialled {
+                self.finish_dial(dialled);
+                continue;
+            }
+            let session = self.draining.take().or_else(|| self.board.next_ready())?;
+            let Some(link) = self.session(session) else { continue };
+            let Some(frame) = link.pipe.receive() else {
+                link.pipe.attend();
+                if link.pipe.ended().is_some() || link.pipe.is_closed() {
+                    self.reset(session.peer, "the connection has ended");
+                }
+                continue;
+            };
+            match read(link, frame) {
+                Ok(incoming) => {
+                    self.draining = Some(session);
+                    if incoming.is_some() {
+                        return incoming;
+                    }
+                }
+                Err(error) => self.reset(session.peer, &error.message.escape_debug().to_string()),
+            }
+        }
+    }
+
+    /// The shard of `node` that holds `slot`.
+    pub fn endpoint(&self, node: NodeId, slot: Slot) -> Option<Endpoint> {
+        self.nodes.get(&node).map(|known| Endpoint { node, shard: slot.shard(known.shards) })
+    }
+
+    /// The connection to the shard of `node` that holds `slot`, if it is up.
+    pub fn connected(&self, node: NodeId, slot: Slot) -> Option<Session> {
+        self.link(self.endpoint(node, slot)?).map(|link| link.session)
+    }
+
+    /// How many more bytes of entries the link takes.
+    pub fn room(&self, peer: Endpoint) -> usize {
+        self.link(peer).map_or(0, |link| self.window.saturating_sub(link.in_flight()) as usize)
+    }
+
+    /// Sends a consensus message. If the link is down, the reset that follows makes up for the loss.
+    pub fn send(&mut self, node: NodeId, slot: Slot, envelope: &Envelope) {
+        let peer = self.endpoint(node, slot).and_then(|peer| self.peers.get_mut(&peer));
+        if let Some(link) = peer.and_then(|peer| peer.link.as_mut()) {
+            link.send(envelope);
+        }
+    }
+
+    /// Sends frames on one connection, unless that has ended.
+    pub fn write(&mut self, session: Session, write: impl FnOnce(&mut FrameWriter)) {
+        if let Some(link) = self.session(session) {
+            link.write(write);
+        }
+    }
+
+    /// Tells the links how far the store has come, at the end of a round.
+    pub fn settle(&mut self, staged: Round, durable: Round) {
+        // Small enough for a peer with a much smaller window than ours.
+        let prompt_from = (self.window / 8).clamp(1, 512 << 10);
+        for link in self.peers.values_mut().filter_map(|peer| peer.link.as_mut()) {
+            link.settle(staged, durable, prompt_from);
+        }
+    }
+
+    fn link(&self, peer: Endpoint) -> Option<&Link<I>> {
+        self.peers.get(&peer)?.link.as_ref()
+    }
+
+    fn session(&mut self, session: Session) -> Option<&mut Link<I>> {
+        self.peers.get_mut(&session.peer)?.link.as_mut().filter(|link| link.session == session)
+    }
+}
+
+fn read<I: Io>(link: &mut Link<I>, frame: Frame) -> Result<Option<Incoming>, ServerError> {
+    match (frame.header.kind, frame.header.operation) {
+        (Kind::Peer, wire::HEARTBEAT) => {
+            link.note_heartbeat(Heartbeat::read(frame)?);
+            Ok(None)
+        }
+        (Kind::Peer, wire::CONSENSUS) => {
+            let envelope = Envelope::read(frame)?;
+            link.note_received(&envelope);
+            Ok(Some(Incoming::Consensus(link.session.peer, envelope)))
+        }
+        (Kind::Peer, _) => Err(wire::malformed("a peer message is of an unknown kind")),
+        _ => Ok(Some(Incoming::Operation(link.session, frame))),
+    }
+}
+
+fn greatest_common_divisor(a: u16, b: u16) -> u16 {
+    if b == 0 { a } else { greatest_common_divisor(b, a % b) }
+}

@@ -1,0 +1,222 @@
+//! What nodes send each other, apart from forwarded operations. The frame's operation field tells which shape follows.
+
+use bytes::Bytes;
+use corelog_consensus::Message;
+use corelog_metadata::Charter;
+use corelog_protocol::frame::{Frame, FrameWriter, Header, Kind, decode_control};
+use corelog_protocol::messages::Registration;
+use corelog_protocol::{
+    ClusterId, ConsensusGroupId, ErrorCode, NodeId, ReplicaId, Reply, Revision, ServerError, ShardId,
+};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+/// The largest frame between nodes. It holds the largest snapshot.
+pub(crate) const PEER_FRAME_BYTES: usize = corelog_store::MAX_SNAPSHOT + (1 << 20);
+/// Bounds what decoding a consensus message can allocate.
+const CONTROL_BYTES: usize = 4 << 20;
+/// Counted against a link's window for each entry, so that empty ones fill it too.
+const ENTRY_OVERHEAD: u64 = 64;
+
+const GREETING: u16 = 1;
+const STANDING: u16 = 2;
+pub(super) const HEARTBEAT: u16 = 3;
+pub(super) const CONSENSUS: u16 = 4;
+
+/// One shard of one node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Endpoint {
+    pub node: NodeId,
+    pub shard: ShardId,
+}
+
+/// The shard that has dialled a link.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Caller {
+    pub endpoint: Endpoint,
+    pub shards: u16,
+    /// Random, and new each time its process starts.
+    pub boot: u64,
+}
+
+/// The first frame on the peer port.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Greeting {
+    /// Asks for the node's [`Standing`].
+    Meet,
+    /// An enrolment follows, as an ordinary request.
+    Apply { cluster: ClusterId },
+    /// Opens a link. The first heartbeat accepts it.
+    Link { cluster: ClusterId, from: Caller, to: Endpoint },
+}
+
+/// Whether a node has a cluster.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Standing {
+    Waiting { node: Registration, founders: Vec<NodeId> },
+    Member(Charter),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Heartbeat {
+    pub boot: u64,
+    pub beat: u64,
+    /// The last beat that the sender has received.
+    pub echo: u64,
+    /// The weight of the messages on this connection whose entries the sender has made durable.
+    pub settled: u64,
+}
+
+/// A consensus message with its addresses.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Envelope {
+    pub group: ConsensusGroupId,
+    pub from: ReplicaId,
+    pub to: ReplicaId,
+    pub message: Message,
+}
+
+impl Greeting {
+    pub fn write(&self, out: &mut FrameWriter) {
+        out.parts(header(GREETING), self, Vec::new());
+    }
+
+    pub fn read(frame: Frame) -> Result<Self, ServerError> {
+        read(frame, GREETING)
+    }
+}
+
+impl Standing {
+    pub fn write(&self, out: &mut FrameWriter) {
+        out.parts(header(STANDING), self, Vec::new());
+    }
+
+    pub fn read(frame: Frame) -> Result<Self, ServerError> {
+        read(frame, STANDING)
+    }
+}
+
+impl Heartbeat {
+    pub fn write(&self, out: &mut FrameWriter) {
+        out.parts(header(HEARTBEAT), self, Vec::new());
+    }
+
+    pub fn read(frame: Frame) -> Result<Self, ServerError> {
+        read(frame, HEARTBEAT)
+    }
+}
+
+impl Envelope {
+    /// What it counts against a link's window.
+    pub fn weight(&self) -> u64 {
+        self.message.payloads().map(|payload| payload.len() as u64 + ENTRY_OVERHEAD).sum()
+    }
+
+    pub fn write(&self, out: &mut FrameWriter) {
+        let payloads: Vec<Bytes> = self.message.payloads().cloned().collect();
+        let lengths: Vec<u32> = payloads.iter().map(|payload| payload.len() as u32).collect();
+        let header = Header { group: self.group, ..header(CONSENSUS) };
+        out.parts(header, &(self.from, self.to, &self.message, lengths), payloads);
+    }
+
+    pub fn read(frame: Frame) -> Result<Self, ServerError> {
+        if frame.control().len() > CONTROL_BYTES {
+            return Err(malformed("a consensus message is too long"));
+        }
+        let group = frame.header.group;
+        let (from, to, mut message, lengths): (_, _, Message, Vec<u32>) = decode_control(frame.control())?;
+        let mut rest = frame.into_payloads().freeze();
+        let total: u64 = lengths.iter().copied().map(u64::from).sum();
+        if total != rest.len() as u64 || lengths.len() != message.payloads().count() {
+            return Err(malformed("a consensus message does not have the payloads that it states"));
+        }
+        for (payload, length) in message.payloads_mut().zip(lengths) {
+            *payload = rest.split_to(length as usize);
+        }
+        if message.entries().iter().any(|entry| entry.payload.len() > corelog_store::MAX_PAYLOAD)
+            || message.payloads().any(|payload| payload.len() > corelog_store::MAX_SNAPSHOT)
+        {
+            return Err(malformed("a consensus message holds more than can be stored"));
+        }
+        Ok(Self { group, from, to, message })
+    }
+}
+
+fn header(shape: u16) -> Header {
+    Header::new(Kind::Peer, shape, 0, Revision(0))
+}
+
+/// Reads a frame of the given shape. If the other side sent an error instead, that is returned.
+fn read<T: DeserializeOwned>(frame: Frame, shape: u16) -> Result<T, ServerError> {
+    match frame.header.kind {
+        Kind::Peer if frame.header.operation == shape => decode_control(frame.control()),
+        Kind::Error => Reply::read(frame)?.and(Err(malformed("an error holds a reply"))),
+        _ => Err(malformed("this port is for nodes, and the frame is not one of theirs")),
+    }
+}
+
+pub(super) fn malformed(fault: &str) -> ServerError {
+    ServerError::new(
+        ErrorCode::Malformed,
+        format!("{fault}; clients use the port of --listen, nodes that of --peer-listen"),
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use corelog_protocol::frame::{FrameReader, HEADER_BYTES};
+
+    use super::*;
+
+    fn frame(write: impl FnOnce(&mut FrameWriter)) -> (Vec<u8>, Frame) {
+        let (mut out, mut chunks, mut reader) = (FrameWriter::default(), Vec::new(), FrameReader::new(1 << 20));
+        write(&mut out);
+        out.take(&mut chunks);
+        let bytes = chunks.concat();
+        reader.push(&bytes);
+        (bytes[HEADER_BYTES..].to_vec(), reader.next_frame().unwrap().unwrap())
+    }
+
+    fn append_of_one_entry() -> Envelope {
+        let mut message: Message = decode_control(&[2, 0, 4, 2, 3, 1, 2, 6, 16]).unwrap();
+        *message.payloads_mut().next().unwrap() = Bytes::from_static(b"abc");
+        Envelope { group: ConsensusGroupId(7), from: ReplicaId(8), to: ReplicaId(9), message }
+    }
+
+    #[test]
+    fn peer_messages_keep_their_bytes() {
+        let endpoint = |node| Endpoint { node: NodeId(node), shard: ShardId(1) };
+        let from = Caller { endpoint: endpoint(2), shards: 4, boot: 5 };
+        let link = Greeting::Link { cluster: ClusterId(9), from, to: endpoint(3) };
+        let greetings = [(Greeting::Meet, &[0][..]), (Greeting::Apply { cluster: ClusterId(9) }, &[1, 9])];
+        for (greeting, golden) in greetings.into_iter().chain([(link, &[2, 9, 2, 1, 4, 5, 3, 1][..])]) {
+            let (bytes, frame) = frame(|out| greeting.write(out));
+            assert_eq!((&bytes[..], Greeting::read(frame)), (golden, Ok(greeting)));
+        }
+
+        let node = [1, 2, 3, 1, b'a', 1, b'b', 0];
+        for golden in [[&[0][..], &node, &[1, 1]].concat(), [&[1, 9, 1][..], &node].concat()] {
+            let standing: Standing = decode_control(&golden).unwrap();
+            let (bytes, frame) = frame(|out| standing.write(out));
+            assert_eq!((bytes, Standing::read(frame)), (golden, Ok(standing)));
+        }
+
+        let heartbeat = Heartbeat { boot: 1, beat: 2, echo: 3, settled: 4 };
+        let (bytes, frame_) = frame(|out| heartbeat.write(out));
+        assert_eq!((bytes, Heartbeat::read(frame_)), (vec![1, 2, 3, 4], Ok(heartbeat)));
+
+        let (bytes, frame) = frame(|out| append_of_one_entry().write(out));
+        assert_eq!(bytes, [8, 9, 2, 0, 4, 2, 3, 1, 2, 6, 16, 1, 3, b'a', b'b', b'c']);
+        assert_eq!(Envelope::read(frame), Ok(append_of_one_entry()));
+    }
+
+    #[test]
+    fn a_message_with_other_payloads_than_it_states_is_refused() {
+        let Envelope { from, to, message, .. } = append_of_one_entry();
+        for lengths in [vec![], vec![2], vec![4], vec![1, 2], vec![u32::MAX]] {
+            let control = (from, to, &message, lengths);
+            let (_, frame) = frame(|out| out.parts(header(CONSENSUS), &control, vec![Bytes::from_static(b"abc")]));
+            assert_eq!(Envelope::read(frame).unwrap_err().code, ErrorCode::Malformed);
+        }
+    }
+}

@@ -1,0 +1,253 @@
+//! A socket as two queues of frames, with one reader task and one writer task.
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::mem;
+use std::rc::Rc;
+
+use corelog_protocol::ServerError;
+use corelog_protocol::frame::{Frame, FrameReader, FrameWriter, Header};
+use corelog_runtime::{Doorbell, Io, Stream};
+
+/// The reader stops while this much waits for the loop. So the loop pauses a socket just by not taking its frames.
+const READ_AHEAD: usize = 256 << 10;
+
+/// Tells the loop which of a set of pipes need a look.
+pub(crate) struct Switchboard<K> {
+    ready: RefCell<VecDeque<K>>,
+    unsent: Cell<usize>,
+    bell: Doorbell,
+}
+
+impl<K> Switchboard<K> {
+    pub fn new(bell: Doorbell) -> Rc<Self> {
+        Rc::new(Self { ready: RefCell::default(), unsent: Cell::new(0), bell })
+    }
+
+    /// A pipe that has frames, has ended, or has made the room that was asked for. Call [`Pipe::attend`] on it.
+    pub fn next_ready(&self) -> Option<K> {
+        self.ready.borrow_mut().pop_front()
+    }
+
+    /// The bytes that all its pipes have yet to send.
+    pub fn unsent(&self) -> usize {
+        self.unsent.get()
+    }
+}
+
+/// The loop's end of a socket. Dropping it closes the socket.
+pub(crate) struct Pipe<I: Io, K: Copy>(Rc<Shared<I::Stream, K>>);
+
+struct Shared<S, K> {
+    stream: S,
+    key: K,
+    board: Rc<Switchboard<K>>,
+    listed: Cell<bool>,
+
+    frames: RefCell<VecDeque<Frame>>,
+    frame_bytes: Cell<usize>,
+    mid_frame: Cell<bool>,
+    reads: Cell<u64>,
+    /// Set when nothing more will be read: `Some` inside if the bytes were no frame.
+    ended: RefCell<Option<Option<ServerError>>>,
+    reader_bell: Doorbell,
+
+    out: RefCell<FrameWriter>,
+    unsent: Cell<usize>,
+    writes: Cell<u64>,
+    wants_room: Cell<bool>,
+    finishing: Cell<bool>,
+    closed: Cell<bool>,
+    writer_bell: Doorbell,
+}
+
+impl<I: Io, K: Copy + 'static> Pipe<I, K> {
+    pub fn open(io: &I, stream: I::Stream, reader: FrameReader, key: K, board: &Rc<Switchboard<K>>) -> Self {
+        let shared = Rc::new(Shared {
+            stream,
+            key,
+            board: board.clone(),
+            listed: Cell::default(),
+            frames: RefCell::default(),
+            frame_bytes: Cell::default(),
+            mid_frame: Cell::default(),
+            reads: Cell::default(),
+            ended: RefCell::default(),
+            reader_bell: Doorbell::new(),
+            out: RefCell::default(),
+            unsent: Cell::default(),
+            writes: Cell::default(),
+            wants_room: Cell::default(),
+            finishing: Cell::default(),
+            closed: Cell::default(),
+            writer_bell: Doorbell::new(),
+        });
+        io.spawn(shared.clone().read(reader));
+        io.spawn(shared.clone().write());
+        Self(shared)
+    }
+
+    /// Notes that the loop has taken this pipe off the switchboard.
+    pub fn attend(&self) {
+        self.0.listed.set(false);
+    }
+
+    /// Puts it on the switchboard again.
+    pub fn relist(&self) {
+        self.0.notify();
+    }
+
+    pub fn peek(&self) -> Option<Header> {
+        self.0.frames.borrow().front().map(|frame| frame.header)
+    }
+
+    pub fn receive(&self) -> Option<Frame> {
+        let frame = self.0.frames.borrow_mut().pop_front()?;
+        let before = self.0.frame_bytes.replace(self.0.frame_bytes.get() - frame.size());
+        if before >= READ_AHEAD && self.0.frame_bytes.get() < READ_AHEAD {
+            self.0.reader_bell.ring();
+        }
+        Some(frame)
+    }
+
+    /// `Some` once the other side has sent its last frame, with the error if it broke the framing.
+    pub fn ended(&self) -> Option<Option<ServerError>> {
+        self.0.ended.borrow().clone()
+    }
+
+    /// Whether the socket is shut in both directions.
+    pub fn is_closed(&self) -> bool {
+        self.0.closed.get()
+    }
+
+    /// Queues frames. The writer runs when the loop yields, so all of one round leaves in one vectored send.
+    pub fn send(&self, write: impl FnOnce(&mut FrameWriter)) {
+        if self.0.closed.get() || self.0.finishing.get() {
+            return;
+        }
+        let out = &mut *self.0.out.borrow_mut();
+        let before = out.len();
+        write(out);
+        self.0.set_unsent(self.0.unsent.get() + out.len() - before);
+        if before == 0 {
+            self.0.writer_bell.ring();
+        }
+    }
+
+    pub fn unsent(&self) -> usize {
+        self.0.unsent.get()
+    }
+
+    /// Asks to be listed when the next send has completed.
+    pub fn want_room(&self) {
+        self.0.wants_room.set(true);
+    }
+
+    /// Sends what is queued, then closes.
+    pub fn finish(&self) {
+        self.0.finishing.set(true);
+        self.0.writer_bell.ring();
+    }
+
+    /// Rises whenever bytes arrive.
+    pub fn reads(&self) -> u64 {
+        self.0.reads.get()
+    }
+
+    /// Rises whenever a send completes.
+    pub fn writes(&self) -> u64 {
+        self.0.writes.get()
+    }
+
+    /// Whether the reader is waiting for the rest of a frame.
+    pub fn is_mid_frame(&self) -> bool {
+        self.0.mid_frame.get()
+    }
+}
+
+impl<I: Io, K: Copy> Drop for Pipe<I, K> {
+    fn drop(&mut self) {
+        self.0.close();
+    }
+}
+
+impl<S: Stream, K: Copy> Shared<S, K> {
+    async fn read(self: Rc<Self>, mut reader: FrameReader) {
+        let fault = loop {
+            if let Err(fault) = self.queue_frames(&mut reader) {
+                break Some(fault);
+            }
+            while self.frame_bytes.get() >= READ_AHEAD && !self.closed.get() {
+                self.reader_bell.wait().await;
+            }
+            self.mid_frame.set(reader.is_mid_frame());
+            let (buffer, limit) = reader.space();
+            let (read, filled) = self.stream.read(mem::take(buffer), limit).await;
+            *buffer = filled;
+            self.mid_frame.set(false);
+            if !matches!(read, Ok(1..)) || self.closed.get() {
+                break None;
+            }
+            self.reads.set(self.reads.get() + 1);
+        };
+        self.ended.replace(Some(fault));
+        self.notify();
+    }
+
+    fn queue_frames(&self, reader: &mut FrameReader) -> Result<(), ServerError> {
+        while let Some(frame) = reader.next_frame()? {
+            self.frame_bytes.set(self.frame_bytes.get() + frame.size());
+            self.frames.borrow_mut().push_back(frame);
+            self.notify();
+        }
+        Ok(())
+    }
+
+    async fn write(self: Rc<Self>) {
+        let mut chunks = Vec::new();
+        while !self.closed.get() {
+            if self.out.borrow().is_empty() {
+                if self.finishing.get() {
+                    break;
+                }
+                self.writer_bell.wait().await;
+                continue;
+            }
+            self.out.borrow_mut().take(&mut chunks);
+            let sent;
+            (sent, chunks) = self.stream.write_all(chunks).await;
+            if sent.is_err() || self.closed.get() {
+                break;
+            }
+            self.set_unsent(self.out.borrow().len());
+            self.writes.set(self.writes.get() + 1);
+            if self.wants_room.take() {
+                self.notify();
+            }
+        }
+        self.close();
+        self.notify();
+    }
+
+    fn set_unsent(&self, unsent: usize) {
+        let total = &self.board.unsent;
+        total.set(total.get() + unsent - self.unsent.replace(unsent));
+    }
+
+    fn notify(&self) {
+        if !self.listed.replace(true) {
+            self.board.ready.borrow_mut().push_back(self.key);
+            self.board.bell.ring();
+        }
+    }
+
+    fn close(&self) {
+        if !self.closed.replace(true) {
+            self.stream.shutdown();
+            self.out.take();
+            self.set_unsent(0);
+            self.reader_bell.ring();
+            self.writer_bell.ring();
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! How a new data directory becomes part of a cluster.
+//!
+//! It always asks first whether the cluster exists. Only if every founder answers that it is waiting does the one with
+//! the lowest id write the charter. So a node that has lost its disk can never found the cluster a second time.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use corelog_metadata::{Charter, Metadata};
+use corelog_protocol::messages::{EnrollNode, Registration};
+use corelog_protocol::{ClusterId, NodeId, Reply, Request, Revision, ServerError};
+use corelog_runtime::Io;
+
+use super::identity::ClusterSeat;
+use super::random_id;
+use crate::links::{Greeting, Standing, dial};
+use crate::net::Door;
+use crate::{Formation, NodeError};
+
+/// How long an enrolment may take. It has to be committed.
+const ENROLMENT_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// One attempt to find or found the cluster. The inner error says what the node is waiting for.
+pub(super) async fn attempt<I: Io>(door: &Door<I>) -> Result<Result<ClusterSeat, String>, NodeError> {
+    let (mut founders, mut members, mut missing) = (vec![door.me.clone()], Vec::new(), Vec::new());
+    for (expected, address) in others(door) {
+        match meet(door, &address).await {
+            Ok(Standing::Member(charter)) => members.push((charter, address)),
+            Ok(Standing::Waiting { node, founders: theirs })
+                if Some(node.id) == expected && theirs == door.founders() =>
+            {
+                founders.push(Registration { peer_address: address, ..node });
+            }
+            Ok(Standing::Waiting { node, .. }) => {
+                missing
+                    .push(format!("{address} is node {} with other founders; give all the same --bootstrap", node.id));
+            }
+            Err(error) => missing.push(format!("{address}: {}", error.message.escape_debug())),
+        }
+    }
+
+    if members.iter().map(|(charter, _)| charter.cluster).collect::<BTreeSet<_>>().len() > 1 {
+        return Ok(Err("the peers belong to different clusters; check their data directories".into()));
+    }
+    if !members.is_empty() {
+        return enter(door, members).await;
+    }
+    founders.sort_by_key(|founder| founder.id);
+    if !missing.is_empty() {
+        return Ok(Err(missing.join("; ")));
+    }
+    if founders[0].id != door.me.id {
+        return Ok(Err(format!("node {} is about to found it", founders[0].id)));
+    }
+    let charter = Charter { cluster: ClusterId(random_id(&door.io)), founders };
+    charter.check().map_err(NodeError::Refused)?;
+    Ok(Ok(founder_seat(&charter, &door.me).expect("this node is among the founders")))
+}
+
+async fn enter<I: Io>(
+    door: &Door<I>,
+    members: Vec<(Charter, String)>,
+) -> Result<Result<ClusterSeat, String>, NodeError> {
+    let mut waiting_for = String::new();
+    for (charter, address) in members {
+        charter.check().map_err(NodeError::Refused)?;
+        if let Some(seat) = founder_seat(&charter, &door.me) {
+            return Ok(Ok(seat));
+        }
+        match apply(door, &address, charter.cluster).await {
+            Ok(Reply::EnrollNode(enrolled)) => {
+                return Ok(Ok(ClusterSeat { charter, metadata_replica: enrolled.metadata_replica }));
+            }
+            Ok(_) => waiting_for = format!("{address} does not answer as a node does"),
+            Err(error) if error.code.is_retriable() => {
+                waiting_for = format!("{address}: {}", error.message.escape_debug())
+            }
+            Err(error) => return Err(NodeError::Refused(error)),
+        }
+    }
+    Ok(Err(waiting_for))
+}
+
+/// The seat that the charter gives this very directory, if any.
+fn founder_seat(charter: &Charter, me: &Registration) -> Option<ClusterSeat> {
+    let founded = Metadata::found(charter);
+    let node = founded.view().node(me.id).filter(|node| node.registration.directory == me.directory)?;
+    Some(ClusterSeat { charter: charter.clone(), metadata_replica: node.metadata_replica })
+}
+
+/// The cluster that most of the configured peers belong to, if that is not ours.
+pub(super) async fn other_cluster<I: Io>(door: &Door<I>, ours: ClusterId) -> Option<ClusterId> {
+    let (others, mut strangers) = (others(door), Vec::new());
+    for (_, address) in &others {
+        if let Ok(Standing::Member(charter)) = meet(door, address).await {
+            strangers.extend(Some(charter.cluster).filter(|theirs| *theirs != ours));
+        }
+    }
+    let is_majority = |theirs: &ClusterId| strangers.iter().filter(|other| *other == theirs).count() * 2 > others.len();
+    strangers.iter().copied().find(is_majority)
+}
+
+fn others<I: Io>(door: &Door<I>) -> Vec<(Option<NodeId>, String)> {
+    match &door.config.formation {
+        Formation::Alone => Vec::new(),
+        Formation::Join(address) => vec![(None, address.clone())],
+        Formation::Bootstrap(founders) => founders
+            .iter()
+            .filter(|(id, _)| *id != door.me.id)
+            .map(|(id, address)| (Some(*id), address.clone()))
+            .collect(),
+    }
+}
+
+async fn meet<I: Io>(door: &Door<I>, address: &str) -> Result<Standing, ServerError> {
+    let mut handshake = dial::greet(&door.io, address, &Greeting::Meet, door.config.tuning.link_timeout).await?;
+    Standing::read(dial::answer(&mut handshake).await?)
+}
+
+async fn apply<I: Io>(door: &Door<I>, address: &str, cluster: ClusterId) -> Result<Reply, ServerError> {
+    let mut handshake = dial::greet(&door.io, address, &Greeting::Apply { cluster }, ENROLMENT_TIMEOUT).await?;
+    let request = Request::from(EnrollNode { node: door.me.clone(), fresh: true });
+    handshake.send(|out| request.write(1, Revision(0), out)).await.map_err(dial::unreachable)?;
+    Reply::read(dial::answer(&mut handshake).await?)?
+}

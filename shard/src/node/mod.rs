@@ -1,0 +1,140 @@
+//! A node: its data directory, and the little that its shards share.
+
+mod formation;
+mod identity;
+mod seat;
+
+use std::io::ErrorKind;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, AtomicU16, Ordering};
+use std::sync::{Arc, Mutex};
+
+use corelog_protocol::messages::Registration;
+use corelog_protocol::{DirectoryId, ShardId};
+use corelog_runtime::Io;
+
+use self::identity::Identity;
+use crate::mail::Mailbox;
+use crate::{Config, Formation, NodeError};
+
+pub use seat::Seat;
+
+/// A handle on a node. Keep it until every seat has returned, since it holds the lock on the data directory.
+pub struct Node<I: Io> {
+    commons: Arc<Commons<I>>,
+    _lock: I::Lock,
+}
+
+/// Everything that the shards of a node share. Only the mailboxes are used while it serves.
+pub(crate) struct Commons<I: Io> {
+    pub config: Config,
+    pub me: Registration,
+    /// Random, and new each time the process starts.
+    pub boot: u64,
+    pub mailboxes: Arc<[Mailbox<I>]>,
+    identity: Identity,
+    /// How many shards have opened their store.
+    opened: AtomicU16,
+    /// How many have started all their replicas.
+    pub recovered: AtomicU16,
+    stopping: AtomicBool,
+    /// Why a task outside the loops has stopped the node.
+    verdict: Mutex<Option<NodeError>>,
+}
+
+impl<I: Io> Node<I> {
+    /// Claims the data directory, creating it if need be, and yields one seat for each shard.
+    pub async fn open(io: &I, config: Config) -> Result<(Self, Vec<Seat<I>>), NodeError> {
+        let dir = &config.data_dir;
+        io.create_dir(dir).await.map_err(NodeError::directory("create", dir))?;
+        let lock = io.lock(dir).map_err(|error| match error.kind() {
+            ErrorKind::WouldBlock => NodeError::Locked(dir.clone()),
+            _ => NodeError::directory("lock", dir)(error),
+        })?;
+        let identity = match Identity::read(io, dir).await? {
+            Some(identity) => check(identity, &config)?,
+            None => create(io, &config).await?,
+        };
+        let commons = Arc::new(Commons {
+            me: registration(&config, &identity),
+            boot: io.random(),
+            mailboxes: (0..identity.shards).map(|_| Mailbox::new()).collect(),
+            opened: AtomicU16::new(0),
+            recovered: AtomicU16::new(0),
+            stopping: AtomicBool::new(false),
+            verdict: Mutex::new(None),
+            identity,
+            config,
+        });
+        let seats = (0..commons.me.shards).map(|shard| Seat::new(ShardId(shard), commons.clone())).collect();
+        Ok((Self { commons, _lock: lock }, seats))
+    }
+
+    /// Asks the seats to write a checkpoint and return. Any thread may call it.
+    pub fn stop(&self) {
+        self.commons.stop();
+    }
+}
+
+impl<I: Io> Commons<I> {
+    pub fn stop(&self) {
+        self.stopping.store(true, Ordering::Release);
+        self.mailboxes.iter().for_each(|mailbox| mailbox.bell.ring());
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.stopping.load(Ordering::Acquire)
+    }
+
+    fn shard_dir(&self, shard: ShardId) -> PathBuf {
+        self.config.data_dir.join(format!("{SHARD_PREFIX}{shard}"))
+    }
+}
+
+const SHARD_PREFIX: &str = "shard-";
+
+fn check(identity: Identity, config: &Config) -> Result<Identity, NodeError> {
+    let path = config.data_dir.clone();
+    if identity.node != config.node {
+        return Err(NodeError::OtherNode { path, owner: identity.node, asked: config.node });
+    }
+    match config.shards {
+        Some(asked) if asked != identity.shards => {
+            Err(NodeError::OtherShardCount { path, has: identity.shards, asked })
+        }
+        _ => Ok(identity),
+    }
+}
+
+async fn create<I: Io>(io: &I, config: &Config) -> Result<Identity, NodeError> {
+    let dir = &config.data_dir;
+    let names = io.list(dir).await.map_err(NodeError::directory("list", dir))?;
+    if names.iter().any(|name| name.starts_with(SHARD_PREFIX)) {
+        return Err(NodeError::Incomplete { path: dir.clone(), fault: "holds shards, but has lost its identity file" });
+    }
+    let shards = config.shards.unwrap_or(config.default_shards).max(1);
+    let identity = Identity { node: config.node, directory: DirectoryId(random_id(io)), shards, seat: None };
+    identity.write(io, dir).await?;
+    Ok(identity)
+}
+
+fn registration(config: &Config, identity: &Identity) -> Registration {
+    let address = config.advertise.clone().unwrap_or_else(|| config.listen.to_string());
+    let listed = match &config.formation {
+        Formation::Bootstrap(founders) => founders.iter().find(|(id, _)| *id == config.node),
+        Formation::Alone | Formation::Join(_) => None,
+    };
+    let peer_address = match (listed, address.rsplit_once(':')) {
+        (Some((_, listed)), _) => listed.clone(),
+        (None, Some((host, _))) if config.peer_listen.ip().is_unspecified() => {
+            format!("{host}:{}", config.peer_listen.port())
+        }
+        (None, _) => config.peer_listen.to_string(),
+    };
+    let Identity { node: id, directory, shards, .. } = *identity;
+    Registration { id, directory, shards, address, peer_address, rack: config.rack.clone() }
+}
+
+fn random_id<I: Io>(io: &I) -> u128 {
+    u128::from(io.random()) << 64 | u128::from(io.random())
+}

@@ -1,0 +1,151 @@
+//! Bringing one shard from a data directory to its loop.
+
+use std::cell::Cell;
+use std::net::SocketAddr;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use corelog_metadata::Metadata;
+use corelog_protocol::ShardId;
+use corelog_runtime::Io;
+use corelog_store::Store;
+
+use super::identity::{ClusterSeat, Identity};
+use super::{Commons, formation};
+use crate::NodeError;
+use crate::mail::{Post, Published};
+use crate::net::{Door, serve_admin};
+use crate::shard::{MetadataSeat, Shard};
+
+/// The pause between two attempts to find the cluster.
+const MEETING_PAUSE: Duration = Duration::from_millis(50);
+/// How often a node says what it is waiting for.
+const WAITING_REPORT: Duration = Duration::from_secs(5);
+
+/// One shard that is ready to run. Move it to its thread.
+pub struct Seat<I: Io> {
+    shard: ShardId,
+    commons: Arc<Commons<I>>,
+}
+
+impl<I: Io> Seat<I> {
+    pub(super) fn new(shard: ShardId, commons: Arc<Commons<I>>) -> Self {
+        Self { shard, commons }
+    }
+
+    /// Runs the shard until the node is stopped. Shard 0 binds the ports. When one shard fails, the others stop.
+    ///
+    /// Tasks that it has spawned on `io` end with the runtime.
+    pub async fn run(self, io: I) -> Result<(), NodeError> {
+        let outcome = self.serve(io).await;
+        self.commons.stop();
+        let verdict = self.commons.verdict.lock().ok().and_then(|mut verdict| verdict.take());
+        outcome.and(verdict.map_or(Ok(()), Err))
+    }
+
+    async fn serve(&self, io: I) -> Result<(), NodeError> {
+        let commons = &self.commons;
+        let post = Post::new(self.shard, commons.mailboxes.clone());
+        let ready = Rc::new(Cell::new(false));
+        let door = (self.shard == ShardId(0)).then(|| self.listen(&io, &post, &ready)).transpose()?;
+
+        let dir = commons.shard_dir(self.shard);
+        if commons.identity.seat.is_some() && !io.list(&dir).await.is_ok_and(|names| !names.is_empty()) {
+            // Its replicas have voted and acknowledged. Starting them again, empty, would take that back.
+            return Err(NodeError::Incomplete { path: dir, fault: "is missing or empty" });
+        }
+        let budgets = commons.config.tuning.budgets(commons.me.shards);
+        let (store, recovered) = Store::open(io.clone(), &dir, budgets.store.clone(), post.bell().clone()).await?;
+        commons.opened.fetch_add(1, Ordering::AcqRel);
+        commons.mailboxes[0].bell.ring();
+
+        let mut metadata = None;
+        if let Some(door) = door {
+            let Some(ClusterSeat { charter, metadata_replica }) = self.find_cluster(&door, &post).await? else {
+                return Ok(());
+            };
+            tracing::info!(
+                "node {} of cluster {} listens for clients on {}",
+                commons.me.id,
+                charter.cluster,
+                commons.config.listen
+            );
+            post.publish(&Published { view: Metadata::found(&charter).view().clone(), current: false });
+            door.charter.get_or_init(|| charter.clone());
+            metadata = Some(MetadataSeat { charter, replica: metadata_replica, ready });
+        }
+        let first = loop {
+            match post.take_view() {
+                Some(first) => break first,
+                None if commons.is_stopping() => return Ok(()),
+                None => post.bell().wait().await,
+            }
+        };
+        Shard::new(io, commons.clone(), post, budgets, (store, recovered), first, metadata)?.run().await
+    }
+
+    fn listen(&self, io: &I, post: &Post<I>, ready: &Rc<Cell<bool>>) -> Result<Rc<Door<I>>, NodeError> {
+        let config = &self.commons.config;
+        let bind = |address: SocketAddr, flag| {
+            io.listen(address).map_err(|source| NodeError::Listen { address, flag, source })
+        };
+        let door = Door::new(io.clone(), config.clone(), self.commons.me.clone(), post.clone());
+        if let Some(seat) = &self.commons.identity.seat {
+            // A member must never be heard to say that it is waiting, or the others could found the cluster again.
+            door.charter.get_or_init(|| seat.charter.clone());
+        }
+        door.accept(bind(config.listen, "--listen")?, Door::greet_client);
+        door.accept(bind(config.peer_listen, "--peer-listen")?, Door::greet_peer);
+        if let Some(address) = config.admin_listen {
+            let ready = ready.clone();
+            door.accept(bind(address, "--admin-listen")?, move |_, socket| {
+                let ready = ready.clone();
+                serve_admin(socket, move || ready.get())
+            });
+        }
+        Ok(door)
+    }
+
+    /// This directory's place in its cluster, or `None` if the node is stopped before it has one.
+    async fn find_cluster(&self, door: &Rc<Door<I>>, post: &Post<I>) -> Result<Option<ClusterSeat>, NodeError> {
+        let (commons, io) = (&self.commons, &door.io);
+        if let Some(seat) = &commons.identity.seat {
+            self.stop_if_misplaced(door.clone(), seat);
+            return Ok(Some(seat.clone()));
+        }
+        let mut report_at = io.now() + WAITING_REPORT / 5;
+        while !commons.is_stopping() {
+            if commons.opened.load(Ordering::Acquire) == commons.me.shards {
+                match formation::attempt(door).await? {
+                    Ok(seat) => {
+                        let identity = Identity { seat: Some(seat), ..commons.identity.clone() };
+                        identity.write(io, &commons.config.data_dir).await?;
+                        return Ok(identity.seat);
+                    }
+                    Err(reason) if io.now() >= report_at => {
+                        tracing::warn!("waiting for the cluster: {reason}");
+                        report_at = io.now() + WAITING_REPORT;
+                    }
+                    Err(_) => {}
+                }
+            }
+            post.bell().wait_until(io, io.now() + MEETING_PAUSE).await;
+        }
+        Ok(None)
+    }
+
+    /// Asks the configured peers, beside the start-up, whether this directory is from their cluster.
+    fn stop_if_misplaced(&self, door: Rc<Door<I>>, seat: &ClusterSeat) {
+        let (commons, ours) = (self.commons.clone(), seat.charter.cluster);
+        door.io.clone().spawn(async move {
+            if let Some(theirs) = formation::other_cluster(&door, ours).await {
+                if let Ok(mut verdict) = commons.verdict.lock() {
+                    *verdict = Some(NodeError::OtherCluster { path: commons.config.data_dir.clone(), ours, theirs });
+                }
+                commons.stop();
+            }
+        });
+    }
+}

@@ -1,0 +1,214 @@
+//! Fetches: answered from memory, after disk reads, or when records arrive.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::time::Duration;
+
+use corelog_metadata::View;
+use corelog_protocol::messages::{Fetch, FetchFrom, Fetched, Outcomes};
+use corelog_protocol::{ConsensusGroupId, ErrorCode, Reply, ServerError, limits};
+use corelog_runtime::Io;
+use corelog_store::{Entry, From, Read, ReadError, ReadId};
+
+use super::{Led, Partitions, unreadable};
+use crate::call::{Answers, Origin};
+use crate::ports::Ports;
+
+/// A disk read counts as at least this much of a fetch's bytes, which bounds how many one fetch starts.
+const MIN_COLD_BYTES: usize = 32 << 10;
+/// A batch counts as this much more than its length, which bounds the reply's control body.
+const BATCH_OVERHEAD: usize = 8;
+/// The partitions that woken fetches may look at in one round.
+const WOKEN_PARTITIONS: usize = 32_768;
+
+pub(super) struct Fetches {
+    parked: BTreeMap<u64, Parked>,
+    watchers: BTreeSet<(ConsensusGroupId, u64)>,
+    deadlines: BTreeSet<(Duration, u64)>,
+    woken: VecDeque<u64>,
+    reading: BTreeMap<u64, Reading>,
+    /// Which partition of which fetch each disk read is for.
+    reads: BTreeMap<ReadId, (u64, usize)>,
+    cold_bytes: usize,
+    cold_limit: usize,
+    next_id: u64,
+}
+
+struct Parked {
+    origin: Origin,
+    fetch: Fetch,
+    deadline: Duration,
+    woken: bool,
+}
+
+struct Reading {
+    origin: Origin,
+    reply: Filling,
+    missing: usize,
+    reserved: usize,
+}
+
+/// A reply that takes batches until it is full.
+struct Filling {
+    partitions: Vec<Result<Fetched, ServerError>>,
+    bytes: usize,
+    limit: usize,
+}
+
+impl Filling {
+    fn take(&mut self, position: usize, read: Result<Vec<Entry>, ReadError>) {
+        let outcome = &mut self.partitions[position];
+        match (read, outcome.as_mut()) {
+            (Ok(entries), Ok(fetched)) => {
+                for entry in entries {
+                    let size = entry.payload.len() + BATCH_OVERHEAD;
+                    // The first batch comes whatever its size, or a large record could never be read.
+                    if self.bytes > 0 && self.bytes + size > self.limit {
+                        break;
+                    }
+                    self.bytes += size;
+                    fetched.batches.push(entry.payload.into());
+                }
+            }
+            (Err(error), _) => *outcome = Err(unreadable(&error)),
+            (Ok(_), Err(_)) => {}
+        }
+    }
+
+    fn answer(self, origin: Origin, answers: &mut Answers) {
+        answers.push(origin, Ok(Reply::Fetch(Outcomes { partitions: self.partitions })));
+    }
+}
+
+impl Fetches {
+    pub fn new(cold_limit: usize) -> Self {
+        Self {
+            parked: BTreeMap::new(),
+            watchers: BTreeSet::new(),
+            deadlines: BTreeSet::new(),
+            woken: VecDeque::new(),
+            reading: BTreeMap::new(),
+            reads: BTreeMap::new(),
+            cold_bytes: 0,
+            cold_limit,
+            next_id: 0,
+        }
+    }
+
+    /// Wakes the fetches that wait on a partition, because it has new records or has lost its leader.
+    pub fn wake(&mut self, group: ConsensusGroupId) {
+        for (_, id) in self.watchers.range((group, 0)..=(group, u64::MAX)) {
+            if self.parked.get_mut(id).is_some_and(|parked| !std::mem::replace(&mut parked.woken, true)) {
+                self.woken.push_back(*id);
+            }
+        }
+    }
+
+    pub fn deadline(&self) -> Option<Duration> {
+        if self.woken.is_empty() { self.deadlines.first().map(|(at, _)| *at) } else { Some(Duration::ZERO) }
+    }
+
+    pub fn handle_read(&mut self, read: ReadId, result: Result<Vec<Entry>, ReadError>, answers: &mut Answers) {
+        let Some((id, position)) = self.reads.remove(&read) else { return };
+        let reading = self.reading.get_mut(&id).expect("a fetch stays until its last read");
+        reading.reply.take(position, result);
+        reading.missing -= 1;
+        if reading.missing == 0
+            && let Some(Reading { origin, reply, reserved, .. }) = self.reading.remove(&id)
+        {
+            self.cold_bytes -= reserved;
+            reply.answer(origin, answers);
+        }
+    }
+
+    fn park(&mut self, id: u64, parked: Parked) {
+        self.watchers.extend(parked.fetch.partitions.iter().map(|part| (part.group, id)));
+        self.deadlines.insert((parked.deadline, id));
+        self.parked.insert(id, parked);
+    }
+
+    /// Takes the next fetch that is woken or has waited long enough.
+    fn unpark(&mut self, now: Duration) -> Option<Parked> {
+        let due = || self.deadlines.first().filter(|(at, _)| *at <= now).map(|(_, id)| *id);
+        let id = self.woken.pop_front().or_else(due)?;
+        let parked = self.parked.remove(&id).expect("woken fetches are taken before those that are due");
+        self.deadlines.remove(&(parked.deadline, id));
+        for part in &parked.fetch.partitions {
+            self.watchers.remove(&(part.group, id));
+        }
+        Some(parked)
+    }
+}
+
+impl Partitions {
+    pub(super) fn fetch<I: Io>(&mut self, origin: Origin, fetch: Fetch, view: &View, ports: &mut Ports<I>) {
+        let deadline = ports.now + Duration::from_millis(fetch.max_wait_ms.into()).min(limits::LONG_POLL);
+        self.try_fetch(Parked { origin, fetch, deadline, woken: false }, view, ports);
+    }
+
+    pub(super) fn serve_woken_fetches<I: Io>(&mut self, view: &View, ports: &mut Ports<I>) {
+        let mut looked_at = 0;
+        while looked_at < WOKEN_PARTITIONS
+            && let Some(parked) = self.fetches.unpark(ports.now)
+        {
+            looked_at += parked.fetch.partitions.len();
+            self.try_fetch(Parked { woken: false, ..parked }, view, ports);
+        }
+    }
+
+    fn try_fetch<I: Io>(&mut self, parked: Parked, view: &View, ports: &mut Ports<I>) {
+        let fetch = &parked.fetch;
+        let id = self.fetches.next_id;
+        self.fetches.next_id += 1;
+        // A fetch of a single read is answered as soon as that ends, so it holds nothing while it waits.
+        let most_reads = if self.fetches.cold_bytes < self.fetches.cold_limit { usize::MAX } else { 1 };
+        let limit = (fetch.max_bytes as usize).clamp(1, limits::FETCH_BYTES);
+        let mut reply = Filling { partitions: Vec::with_capacity(fetch.partitions.len()), bytes: 0, limit };
+        let (mut has_news, mut reserved, mut missing) = (false, 0, 0);
+        for (position, part) in fetch.partitions.iter().enumerate() {
+            let led = match self.led(part.group, view).and_then(|led| check(led, fetch, part.ask, view)) {
+                Ok(led) => led,
+                Err(error) => {
+                    reply.partitions.push(Err(error));
+                    has_news = true;
+                    continue;
+                }
+            };
+            let (state, log, applied) = (&led.hosted.machine.state, led.hosted.log(part.group), led.hosted.applied);
+            reply.partitions.push(Ok(Fetched { start: state.start(), end: state.end(), batches: Vec::new() }));
+            let room = limit.saturating_sub(reply.bytes + reserved);
+            if part.ask.offset == state.end() || room == 0 || missing == most_reads {
+                continue;
+            }
+            has_news = true;
+            let wanted = room.min(fetch.max_partition_bytes as usize);
+            match ports.store.read(log, From::Offset(part.ask.offset.0), applied.0, wanted) {
+                Read::Ready(result) => reply.take(position, result),
+                Read::Pending(read) => {
+                    self.fetches.reads.insert(read, (id, position));
+                    (reserved, missing) = (reserved + wanted.max(MIN_COLD_BYTES), missing + 1);
+                }
+            }
+        }
+
+        if missing > 0 {
+            self.fetches.cold_bytes += reserved;
+            self.fetches.reading.insert(id, Reading { origin: parked.origin, reply, missing, reserved });
+        } else if has_news || parked.deadline <= ports.now {
+            reply.answer(parked.origin, &mut ports.answers);
+        } else {
+            self.fetches.park(id, parked);
+        }
+    }
+}
+
+/// Whether the reader may have the partition's records from there on.
+fn check<'a>(led: Led<'a>, fetch: &Fetch, from: FetchFrom, view: &View) -> Result<Led<'a>, ServerError> {
+    if let Some(consumers) = fetch.consumer_group
+        && view.check_grant(consumers, led.topic, led.number, from.epoch)?.revoking
+    {
+        let text = format!("partition {} is being handed to another member; commit and release it", led.number);
+        return Err(ServerError::new(ErrorCode::Revoking, text));
+    }
+    led.hosted.machine.state.readable(from.offset)?;
+    Ok(led)
+}

@@ -1,0 +1,119 @@
+//! Settling a partition at the end of a round: applying, answering, and taking or leaving office.
+
+use std::collections::VecDeque;
+
+use corelog_consensus::{Entry, Member};
+use corelog_metadata::View;
+use corelog_partition::{Command, KIND_COMMAND, KIND_RECORDS, Tail};
+use corelog_protocol::{ConsensusGroupId, ErrorCode, ServerError, Timestamp};
+use corelog_runtime::Io;
+
+use super::replica::Office;
+use super::tally::{Tallies, Waiter};
+use super::{PartitionReplica, Partitions};
+use crate::call::Answers;
+use crate::ports::Ports;
+
+impl Partitions {
+    pub(super) fn settle<I: Io>(&mut self, group: ConsensusGroupId, view: &View, ports: &mut Ports<I>) {
+        let Some(hosted) = self.groups.get_mut(group) else { return };
+        let before = (hosted.machine.state.start(), hosted.machine.state.end());
+
+        // This comes before applying: under a later term, another leader's entry may sit at a waiter's index.
+        let term = hosted.raft.is_leader().then(|| hosted.raft.term());
+        if let Some(office) = hosted.machine.office.take_if(|office| Some(office.term) != term) {
+            self.vacate(group, *office, ports);
+        }
+        let tallies = &mut self.tallies;
+        self.groups.apply(group, ports, |replica, entry, ports| replica.apply(entry, tallies, &mut ports.answers));
+
+        let Some(hosted) = self.groups.get_mut(group) else { return };
+        let (serves, term) = (hosted.serves(), hosted.raft.term());
+        let PartitionReplica { state, office } = &mut hosted.machine;
+        match office {
+            Some(office) => office.tail.settle(state),
+            None if serves => {
+                let (tail, waiters) = (Tail::default(), VecDeque::new());
+                *office = Some(Box::new(Office { term, tail, waiters, steering: true, deletions_seen: 0 }));
+            }
+            None => {}
+        }
+        if (state.start(), state.end()) != before {
+            self.fetches.wake(group);
+        }
+        if state.start() != before.0 {
+            self.groups.save(group, ports);
+        }
+        if serves {
+            self.steer(group, view, ports);
+            self.forget_deleted_consumers(group, view, ports);
+        }
+        self.groups.finish(group, ports);
+    }
+
+    pub(super) fn vacate<I: Io>(&mut self, group: ConsensusGroupId, office: Office, ports: &mut Ports<I>) {
+        for (_, waiter) in office.waiters {
+            let text = "the partition lost its leader while the write was under way; retry it unchanged";
+            self.tallies.resolve(waiter, Err(ServerError::new(ErrorCode::OutcomeUnknown, text)), &mut ports.answers);
+        }
+        self.fetches.wake(group);
+    }
+
+    /// Moves the group's membership towards its placement.
+    fn steer<I: Io>(&mut self, group: ConsensusGroupId, view: &View, ports: &mut Ports<I>) {
+        let Some(hosted) = self.groups.get_mut(group) else { return };
+        let Some(office) = hosted.machine.office.as_mut().filter(|office| office.steering) else { return };
+        let Some((topic, number)) = view.locate(group) else { return };
+        let placed = &topic.partitions[number as usize].replicas;
+        let target: Vec<_> = placed.iter().map(|replica| Member { replica: replica.id, node: replica.node }).collect();
+        let members = hosted.raft.membership();
+        office.steering =
+            members.members().count() != target.len() || !target.iter().all(|m| members.voters.contains(m));
+        if office.steering {
+            self.groups.step(group, ports, |raft, cx| raft.steer(&target, &[], cx));
+        }
+    }
+
+    fn forget_deleted_consumers<I: Io>(&mut self, group: ConsensusGroupId, view: &View, ports: &mut Ports<I>) {
+        let Some(hosted) = self.groups.get_mut(group) else { return };
+        let PartitionReplica { state, office: Some(office) } = &mut hosted.machine else { return };
+        if std::mem::replace(&mut office.deletions_seen, view.groups_deleted()) == view.groups_deleted() {
+            return;
+        }
+        // A claim that is logged but not yet applied must be forgotten too.
+        let claiming = office.waiters.iter().filter_map(|(_, waiter)| match waiter {
+            Waiter::Claim(_, consumers) => Some(*consumers),
+            _ => None,
+        });
+        let known = state.consumer_groups().chain(claiming);
+        for consumers in known.filter(|consumers| view.consumer_group_deleted(*consumers)).collect::<Vec<_>>() {
+            let command = Command::Forget { group: consumers }.encode();
+            // If it is refused, this leader is on its way out, and the next one looks again.
+            self.groups.step(group, ports, |raft, cx| raft.propose(KIND_COMMAND, command, cx));
+        }
+    }
+}
+
+impl PartitionReplica {
+    fn apply(
+        &mut self,
+        entry: &corelog_store::Entry,
+        tallies: &mut Tallies,
+        answers: &mut Answers,
+    ) -> Result<(), String> {
+        let outcome = match entry.kind {
+            KIND_RECORDS => self.state.apply_records(&entry.payload, Timestamp(entry.logged_at)).map(Ok),
+            KIND_COMMAND => Command::decode(&entry.payload).map(|command| self.state.apply_command(command)),
+            ..Entry::FIRST_HOST_KIND => Ok(Ok(())),
+            kind => return Err(format!("entry {} is of kind {kind}, which needs a newer release", entry.index)),
+        };
+        let outcome = outcome.map_err(|error| error.to_string())?;
+        let Some(office) = &mut self.office else { return Ok(()) };
+        while let Some((_, waiter)) = office.waiters.pop_front_if(|(index, _)| index.0 <= entry.index) {
+            // A duplicate batch waits at whatever entry was last, and has no part in that entry's outcome.
+            let outcome = if matches!(waiter, Waiter::Produce(..)) { Ok(()) } else { outcome.clone() };
+            tallies.resolve(waiter, outcome.map(|()| &self.state), answers);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,160 @@
+//! The partitions on this shard, and the requests that their leaders serve.
+
+mod fetch;
+mod leading;
+mod offsets;
+mod replica;
+mod tally;
+mod writes;
+
+use std::time::Duration;
+
+use corelog_consensus::Timing;
+use corelog_metadata::View;
+use corelog_protocol::messages::{Outcomes, PartitionCall, ShardReport};
+use corelog_protocol::{ConsensusGroupId, ErrorCode, LeaderHint, NodeId, Request, ServerError, TopicId};
+use corelog_runtime::Io;
+use corelog_store::{Entry, ReadError, ReadId};
+
+pub(crate) use replica::PartitionReplica;
+
+use crate::call::{Call, Origin};
+use crate::groups::{Groups, Hosted};
+use crate::ports::Ports;
+
+/// The groups that are settled in one round. The rest wait for the next.
+const SETTLE_SLICE: usize = 4096;
+
+pub(crate) struct Partitions {
+    pub groups: Groups<PartitionReplica>,
+    me: NodeId,
+    tallies: tally::Tallies,
+    fetches: fetch::Fetches,
+    lookups: offsets::Lookups,
+}
+
+/// A partition that this shard leads and serves.
+struct Led<'a> {
+    hosted: &'a mut Hosted<PartitionReplica>,
+    topic: TopicId,
+    number: u32,
+}
+
+impl Partitions {
+    pub fn new(me: NodeId, timing: Timing, cold_bytes: usize) -> Self {
+        let (tallies, lookups) = Default::default();
+        Self { groups: Groups::new(timing), me, tallies, fetches: fetch::Fetches::new(cold_bytes), lookups }
+    }
+
+    /// Serves a request of the partition plane whose partitions all belong to this shard.
+    pub fn handle<I: Io>(&mut self, call: Call, view: &View, ports: &mut Ports<I>) {
+        let Call { origin, request, .. } = call;
+        match request {
+            Request::Produce(produce) => self.produce(origin, produce, view, ports),
+            Request::Fetch(fetch) => self.fetch(origin, fetch, view, ports),
+            Request::DescribePartitions(describe) => self.describe(origin, describe, view, ports),
+            Request::FindOffsets(find) => self.find_offsets(origin, find, view, ports),
+            Request::Trim(trim) => self.trim(origin, trim, view, ports),
+            Request::Claim(claim) => self.claim(origin, claim, view, ports),
+            Request::Commit(commit) => self.commit(origin, commit, view, ports),
+            Request::ReadCommitted(read) => self.read_committed(origin, read, view, ports),
+            other => unreachable!("{:?} is routed to the partitions, which do not serve it", other.operation()),
+        }
+    }
+
+    pub fn handle_read<I: Io>(
+        &mut self,
+        read: ReadId,
+        result: Result<Vec<Entry>, ReadError>,
+        view: &View,
+        ports: &mut Ports<I>,
+    ) {
+        if self.groups.awaits(read) {
+            self.groups.handle_read(read, result, ports);
+        } else if let Some(lookup) = self.lookups.take(read) {
+            self.finish_lookup(lookup, result, view, ports);
+        } else {
+            self.fetches.handle_read(read, result, &mut ports.answers);
+        }
+    }
+
+    /// Settles the groups that had input, and answers the fetches that this wakes. Returns when there is more to do.
+    pub fn end_round<I: Io>(&mut self, view: &View, ports: &mut Ports<I>) -> Option<Duration> {
+        let busy = self.groups.keep_up(ports);
+        for _ in 0..self.groups.touched().min(SETTLE_SLICE) {
+            let Some(group) = self.groups.next_touched() else { break };
+            self.settle(group, view, ports);
+        }
+        self.serve_woken_fetches(view, ports);
+        [busy, self.groups.deadline(), self.fetches.deadline()].into_iter().flatten().min()
+    }
+
+    /// Deletes a replica that a committed operation has removed.
+    pub fn remove<I: Io>(&mut self, group: ConsensusGroupId, ports: &mut Ports<I>) {
+        if let Some(office) = self.groups.remove(group, ports).and_then(|replica| replica.office) {
+            self.vacate(group, *office, ports);
+        }
+    }
+
+    pub fn report(&self, view: &View, forwarded: u64) -> ShardReport {
+        let mut report = ShardReport { replicas: 0, leaders: 0, under_replicated: 0, forwarded };
+        for (group, hosted) in self.groups.iter() {
+            report.replicas += 1;
+            if let Some((topic, _)) = hosted.serves().then(|| view.locate(group)).flatten() {
+                report.leaders += 1;
+                report.under_replicated += u32::from(hosted.raft.in_sync().count() < topic.replicas.into());
+            }
+        }
+        report
+    }
+
+    /// The partition, if this shard serves it. Otherwise the error says where to go.
+    fn led(&mut self, group: ConsensusGroupId, view: &View) -> Result<Led<'_>, ServerError> {
+        let Some((topic, number)) = view.locate(group) else {
+            let text = format!("no partition has consensus group {group}; it was deleted, so look the topic up again");
+            return Err(ServerError::new(ErrorCode::PartitionNotFound, text));
+        };
+        let partition = &topic.partitions[number as usize];
+        let leader = match self.groups.get_mut(group) {
+            Some(hosted) => {
+                if hosted.serves() && hosted.machine.office.as_ref().is_some_and(|o| o.term == hosted.raft.term()) {
+                    return Ok(Led { hosted, topic: topic.id, number });
+                }
+                hosted.raft.leader().map(|leader| leader.node)
+            }
+            None => partition.replicas.first().map(|preferred| preferred.node),
+        };
+        let name = format!("partition {number} of topic `{}`", topic.name);
+        if leader == Some(self.me) {
+            return Err(ServerError::new(ErrorCode::Unavailable, format!("{name} is starting; retry shortly")));
+        }
+        let Some(node) = leader.and_then(|leader| view.node(leader)).map(|node| &node.registration) else {
+            let text = format!("{name} has no leader; check that a majority of its replicas is up");
+            return Err(ServerError::new(ErrorCode::NotLeader, text));
+        };
+        let mut error = ServerError::new(ErrorCode::NotLeader, format!("{name} is led by node {}; ask there", node.id));
+        let hint =
+            LeaderHint { node: node.id, shard: partition.slot.shard(node.shards), address: node.address.clone() };
+        error.leader = Some(Box::new(hint));
+        Err(error)
+    }
+
+    /// Answers a request whose every outcome is known at once.
+    fn answer_each<I: Io, C: PartitionCall>(
+        &mut self,
+        origin: Origin,
+        call: &C,
+        view: &View,
+        ports: &mut Ports<I>,
+        outcome: impl Fn(Led) -> Result<C::Outcome, ServerError>,
+    ) {
+        let partitions = call.parts().iter().map(|part| self.led(part.group, view).and_then(&outcome)).collect();
+        ports.answers.push(origin, Ok(C::wrap(Outcomes { partitions })));
+    }
+}
+
+/// What a client is told when stored records cannot be read.
+fn unreadable(error: &ReadError) -> ServerError {
+    let code = if matches!(error, ReadError::Damaged { .. }) { ErrorCode::Damaged } else { ErrorCode::Unavailable };
+    ServerError::new(code, error)
+}

@@ -1,0 +1,74 @@
+//! A partition as the state machine of a consensus group.
+
+use std::collections::VecDeque;
+
+use bytes::Bytes;
+use corelog_consensus::Entry;
+use corelog_partition::{KIND_RECORDS, Partition, Tail};
+use corelog_protocol::batch::BatchHeader;
+use corelog_protocol::{Index, Term};
+use corelog_store::Records;
+
+use super::tally::Waiter;
+use crate::groups::Machine;
+
+#[derive(Default)]
+pub(crate) struct PartitionReplica {
+    pub(super) state: Partition,
+    pub(super) office: Option<Box<Office>>,
+}
+
+/// What a leader holds for one term.
+pub(super) struct Office {
+    pub term: Term,
+    pub tail: Tail,
+    /// Who is answered when an index is applied, in order.
+    pub waiters: VecDeque<(Index, Waiter)>,
+    /// Whether the metadata may want other members than the group has.
+    pub steering: bool,
+    /// How many consumer groups had been deleted when it last looked for their offsets.
+    pub deletions_seen: u64,
+}
+
+impl PartitionReplica {
+    /// Makes its leader look at the placement again.
+    pub fn placement_changed(&mut self) {
+        if let Some(office) = &mut self.office {
+            office.steering = true;
+        }
+    }
+
+    /// Whether it leads, and a consumer group has claimed it or may be doing so.
+    pub fn may_hold_offsets(&self) -> bool {
+        self.office
+            .as_ref()
+            .is_some_and(|office| self.state.consumer_groups().next().is_some() || !office.waiters.is_empty())
+    }
+}
+
+impl Machine for PartitionReplica {
+    const SHARES_LINK_WINDOW: bool = true;
+
+    /// The leader has checked the records, but TCP's own checksum is too weak to vouch for the way here.
+    fn is_sound(entry: &Entry) -> bool {
+        entry.kind != KIND_RECORDS || BatchHeader::verify(&entry.payload).is_ok()
+    }
+
+    fn records(entry: &Entry) -> Option<Records> {
+        let header = (entry.kind == KIND_RECORDS).then(|| BatchHeader::parse(&entry.payload))?.ok()?;
+        Some(Records { first_offset: header.base_offset.0, count: header.records, max_time: header.max_timestamp.0 })
+    }
+
+    fn snapshot(&self) -> Bytes {
+        self.state.snapshot()
+    }
+
+    fn install(&mut self, snapshot: &[u8]) -> Result<(), String> {
+        self.state = Partition::restore(snapshot).map_err(|error| error.to_string())?;
+        Ok(())
+    }
+
+    fn droppable(&self, _applied: Index) -> Index {
+        self.state.droppable()
+    }
+}

@@ -1,0 +1,122 @@
+//! Requests that add an entry to a partition's log: batches, claims and commits.
+
+use std::time::Duration;
+
+use bytes::{Bytes, BytesMut};
+use corelog_metadata::View;
+use corelog_partition::{Admission, Command, KIND_COMMAND, KIND_RECORDS};
+use corelog_protocol::batch::{self, Compression};
+use corelog_protocol::frame::Payload;
+use corelog_protocol::messages::{Claim, Commit, Part, Produce, Produced};
+use corelog_protocol::{ConsensusGroupId, ErrorCode, Index, ServerError};
+use corelog_runtime::Io;
+
+use super::Partitions;
+use super::tally::{Place, Waiter};
+use crate::call::Origin;
+use crate::ports::Ports;
+
+/// A smaller batch is copied out of its frame, so that keeping it does not keep the whole frame.
+const COPIED_BATCH: usize = 4 << 10;
+/// A few bytes can take long to decompress. After this long, the rest of a request has to be sent again.
+const DECOMPRESSION_TIME: Duration = Duration::from_millis(100);
+
+impl Partitions {
+    pub(super) fn produce<I: Io>(&mut self, origin: Origin, produce: Produce, view: &View, ports: &mut Ports<I>) {
+        let places = self.tallies.produce.open(origin, &produce);
+        let mut spent = Duration::ZERO;
+        for (Part { group, ask: batch }, place) in produce.partitions.into_iter().zip(places) {
+            let plain = batch::BatchHeader::parse(&batch).is_ok_and(|header| header.compression == Compression::None);
+            let began = (!plain).then(|| ports.io.now());
+            let appended = if spent < DECOMPRESSION_TIME {
+                self.append(group, batch, place, view, ports)
+            } else {
+                let text = "the request takes too long to decompress; send this batch again";
+                Err(ServerError::new(ErrorCode::Overloaded, text))
+            };
+            spent += began.map_or(Duration::ZERO, |began| ports.io.now() - began);
+            if let Err(error) = appended {
+                self.tallies.produce.put(place, Err(error), &mut ports.answers);
+            }
+        }
+    }
+
+    fn append<I: Io>(
+        &mut self,
+        group: ConsensusGroupId,
+        batch: Payload,
+        place: Place,
+        view: &View,
+        ports: &mut Ports<I>,
+    ) -> Result<(), ServerError> {
+        let hosted = self.led(group, view)?.hosted;
+        let header = batch::validate(&batch)?;
+        let (state, office) = (&hosted.machine.state, hosted.machine.office.as_mut().expect("it serves"));
+        match office.tail.admit(state, &header)? {
+            Admission::Next(offset) => {
+                let mut batch = if batch.len() < COPIED_BATCH { BytesMut::from(&*batch) } else { batch.into_mut() };
+                batch::stamp(&mut batch, offset, office.term);
+                self.log(group, KIND_RECORDS, batch.freeze(), Waiter::Produce(place, offset), ports);
+            }
+            Admission::Duplicate(offset) if offset < state.end() => {
+                self.tallies.produce.put(place, Ok(Produced { offset }), &mut ports.answers);
+            }
+            Admission::Duplicate(offset) => {
+                office.waiters.push_back((hosted.raft.last(), Waiter::Produce(place, offset)))
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn claim<I: Io>(&mut self, origin: Origin, claim: Claim, view: &View, ports: &mut Ports<I>) {
+        let consumers = claim.consumer_group;
+        for (&Part { group, ask: epoch }, place) in claim.partitions.iter().zip(self.tallies.claim.open(origin, &claim))
+        {
+            let checked = self.led(group, view).and_then(|led| {
+                if view.check_grant(consumers, led.topic, led.number, epoch)?.member != claim.member {
+                    let text = format!("epoch {epoch} was granted to another member; sync with the consumer group");
+                    return Err(ServerError::new(ErrorCode::Fenced, text));
+                }
+                Ok(Command::Claim { group: consumers, epoch })
+            });
+            self.log_command(group, checked, Waiter::Claim(place, consumers), ports);
+        }
+    }
+
+    pub(super) fn commit<I: Io>(&mut self, origin: Origin, commit: Commit, view: &View, ports: &mut Ports<I>) {
+        let consumers = commit.consumer_group;
+        for (&Part { group, ask: at }, place) in commit.partitions.iter().zip(self.tallies.commit.open(origin, &commit))
+        {
+            // The fence in the log decides. This also stops a former owner whose successor has not claimed yet.
+            let checked =
+                self.led(group, view).and_then(|led| view.check_grant(consumers, led.topic, led.number, at.epoch));
+            self.log_command(
+                group,
+                checked.map(|_| Command::Commit { group: consumers, at }),
+                Waiter::Commit(place),
+                ports,
+            );
+        }
+    }
+
+    /// Logs a command of a partition that was just found to be served here, or passes the refusal on.
+    pub(super) fn log_command<I: Io>(
+        &mut self,
+        group: ConsensusGroupId,
+        command: Result<Command, ServerError>,
+        waiter: Waiter,
+        ports: &mut Ports<I>,
+    ) {
+        match command {
+            Ok(command) => self.log(group, KIND_COMMAND, command.encode(), waiter, ports),
+            Err(error) => self.tallies.resolve(waiter, Err(error), &mut ports.answers),
+        }
+    }
+
+    fn log<I: Io>(&mut self, group: ConsensusGroupId, kind: u8, payload: Bytes, waiter: Waiter, ports: &mut Ports<I>) {
+        let proposed = self.groups.step(group, ports, |raft, cx| raft.propose(kind, payload, cx));
+        let index: Index = proposed.and_then(Result::ok).expect("a serving leader takes proposals");
+        let office = self.groups.get_mut(group).and_then(|hosted| hosted.machine.office.as_mut());
+        office.expect("a serving leader is in office").waiters.push_back((index, waiter));
+    }
+}

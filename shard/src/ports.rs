@@ -1,0 +1,45 @@
+//! What every part of a shard acts on.
+
+use std::time::Duration;
+
+use corelog_protocol::Timestamp;
+use corelog_runtime::Io;
+use corelog_store::Store;
+
+use crate::NodeError;
+use crate::call::Answers;
+use crate::links::Links;
+
+/// The disk, the peers and the way back to callers, with the time of the current round.
+pub(crate) struct Ports<I: Io> {
+    pub io: I,
+    pub store: Store<I>,
+    pub links: Links<I>,
+    pub answers: Answers,
+    pub now: Duration,
+    pub wall: Timestamp,
+    pub random: u64,
+    /// Ends the shard before the round's writes and messages leave it.
+    pub failure: Option<NodeError>,
+}
+
+impl<I: Io> Ports<I> {
+    pub fn new(io: I, store: Store<I>, links: Links<I>) -> Self {
+        let (now, answers, random) = (io.now(), Answers::default(), io.random());
+        let mut ports = Self { io, store, links, answers, now, wall: Timestamp(0), random, failure: None };
+        ports.begin_round();
+        ports
+    }
+
+    /// Reads the clocks. A busy runtime stops its timers, so each round looks for itself.
+    pub fn begin_round(&mut self) {
+        self.now = self.io.now();
+        self.wall = Timestamp(self.io.wall_clock().as_millis() as i64);
+        // Spreading retries needs no better randomness than this, and it saves a system call.
+        self.random = self.random.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+    }
+
+    pub fn fail(&mut self, error: NodeError) {
+        self.failure.get_or_insert(error);
+    }
+}

@@ -1,0 +1,123 @@
+//! Making this shard's replicas match the metadata.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+use corelog_consensus::{Member, Membership};
+use corelog_metadata::{Topic, View};
+use corelog_protocol::{ConsensusGroupId, ReplicaId, Revision, TopicId};
+use corelog_runtime::Io;
+use corelog_store::{LogId, RecoveredLog};
+
+use crate::groups::{Beginning, log_id};
+use crate::links::Endpoint;
+use crate::partitions::{PartitionReplica, Partitions};
+use crate::ports::Ports;
+
+/// The groups that are looked at in one round.
+const SLICE: usize = 256;
+
+/// It must only be shown views that are current. An older one could name a replica that we have since deleted, and
+/// starting that again, empty, would let it vote twice.
+pub(crate) struct Reconciler {
+    me: Endpoint,
+    shards: u16,
+    /// Logs found on disk that have no running replica. One that the metadata never mentions stays here, untouched.
+    dormant: BTreeMap<LogId, RecoveredLog>,
+    topics: BTreeMap<TopicId, Arc<Topic>>,
+    placement: Option<Revision>,
+    groups_deleted: u64,
+    work: VecDeque<ConsensusGroupId>,
+}
+
+impl Reconciler {
+    pub fn new(me: Endpoint, shards: u16, recovered: Vec<RecoveredLog>) -> Self {
+        let work = recovered.iter().map(|log| ConsensusGroupId(log.id.group)).collect();
+        let dormant = recovered.into_iter().map(|log| (log.id, log)).collect();
+        Self { me, shards, dormant, topics: BTreeMap::new(), placement: None, groups_deleted: 0, work }
+    }
+
+    /// Notes the groups that a new view may have changed.
+    pub fn follow(&mut self, view: &View, partitions: &Partitions) {
+        if std::mem::replace(&mut self.groups_deleted, view.groups_deleted()) != view.groups_deleted() {
+            let leading = partitions.groups.iter().filter(|(_, hosted)| hosted.machine.may_hold_offsets());
+            self.work.extend(leading.map(|(group, _)| group));
+        }
+        if self.placement.replace(view.placement_revision()) == Some(view.placement_revision()) {
+            return;
+        }
+        let mut before = std::mem::take(&mut self.topics);
+        for topic in view.topics() {
+            match before.remove(&topic.id) {
+                Some(old) if Arc::ptr_eq(&old, topic) => {}
+                Some(old) => [&old, topic].into_iter().for_each(|topic| self.note(topic)),
+                None => self.note(topic),
+            }
+            self.topics.insert(topic.id, topic.clone());
+        }
+        before.values().for_each(|gone| self.note(gone));
+    }
+
+    fn note(&mut self, topic: &Topic) {
+        let mine = topic.partitions.iter().filter(|partition| partition.slot.shard(self.shards) == self.me.shard);
+        self.work.extend(mine.map(|partition| partition.group));
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.work.is_empty()
+    }
+
+    pub fn work<I: Io>(&mut self, view: &View, partitions: &mut Partitions, ports: &mut Ports<I>) {
+        for _ in 0..SLICE {
+            let Some(group) = self.work.pop_front() else { break };
+            self.delete_retired(group, view, partitions, ports);
+            self.start_placed(group, view, partitions, ports);
+        }
+    }
+
+    /// Only an explicit removal deletes data. Absence from the metadata never does.
+    fn delete_retired<I: Io>(
+        &mut self,
+        group: ConsensusGroupId,
+        view: &View,
+        partitions: &mut Partitions,
+        ports: &mut Ports<I>,
+    ) {
+        if partitions.groups.get(group).is_some_and(|hosted| view.is_retired(hosted.raft.me().replica)) {
+            partitions.remove(group, ports);
+        }
+        let logs = log_id(group, ReplicaId(0))..=log_id(group, ReplicaId(u64::MAX));
+        for (log, _) in self.dormant.extract_if(logs, |log, _| view.is_retired(ReplicaId(log.replica))) {
+            ports.store.remove(log);
+        }
+    }
+
+    fn start_placed<I: Io>(
+        &mut self,
+        group: ConsensusGroupId,
+        view: &View,
+        partitions: &mut Partitions,
+        ports: &mut Ports<I>,
+    ) {
+        if let Some(hosted) = partitions.groups.get_mut(group) {
+            hosted.machine.placement_changed();
+            return partitions.groups.touch(group);
+        }
+        let Some((topic, number)) = view.locate(group) else { return };
+        let partition = &topic.partitions[number as usize];
+        let Some(mine) = partition.replicas.iter().find(|replica| replica.node == self.me.node) else { return };
+        let beginning = match self.dormant.remove(&log_id(group, mine.id)) {
+            Some(log) => Beginning::Recovered(log),
+            None if mine.founding => {
+                let voters = partition.founders().into_iter().map(|(node, replica)| Member { replica, node }).collect();
+                Beginning::Founder(Membership { voters, learners: Vec::new() })
+            }
+            None => {
+                let others = partition.replicas.iter().filter(|replica| replica.id != mine.id);
+                Beginning::Newcomer(others.map(|other| Member { replica: other.id, node: other.node }).collect())
+            }
+        };
+        let me = Member { replica: mine.id, node: mine.node };
+        partitions.groups.start(group, partition.slot, me, PartitionReplica::default(), beginning, ports);
+    }
+}

@@ -1,0 +1,240 @@
+//! Getting each request to the shard and the node that serve it, and its answer back the same way.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use corelog_metadata::View;
+use corelog_protocol::frame::{Frame, Kind};
+use corelog_protocol::{ErrorCode, NodeId, Operation, Plane, Reply, Request, Revision, ServerError, ShardId, limits};
+use corelog_runtime::Io;
+
+use crate::call::{Answer, Call, Origin};
+use crate::coordinator;
+use crate::links::{Endpoint, Session};
+use crate::mail::{Mail, Post};
+use crate::ports::Ports;
+
+/// A fetch that spans shards waits no longer than this, or one shard's records would wait for another's silence.
+const SCATTERED_WAIT_MS: u32 = 50;
+
+pub(crate) struct Router<I: Io> {
+    post: Post<I>,
+    me: NodeId,
+    next_ticket: u64,
+    /// Calls that are at another shard of this node.
+    at_shards: BTreeMap<u64, Origin>,
+    /// Calls that are at the metadata leader's node.
+    at_leader: BTreeMap<u64, (Session, Origin)>,
+    gathers: BTreeMap<u64, Gather>,
+    /// Calls that wait for this shard's view, by the revision that they need and then in their order.
+    early: BTreeMap<(Revision, u64), Call>,
+    early_deadlines: std::collections::VecDeque<(Duration, Revision, u64)>,
+    revision_wait: Duration,
+    forwarded: u64,
+}
+
+/// A request whose partitions are at several shards.
+struct Gather {
+    origin: Origin,
+    operation: Operation,
+    owners: Vec<ShardId>,
+    answers: BTreeMap<ShardId, Result<Reply, ServerError>>,
+    shares: usize,
+    revision: Revision,
+}
+
+impl<I: Io> Router<I> {
+    pub fn new(post: Post<I>, me: NodeId, revision_wait: Duration) -> Self {
+        let (at_shards, at_leader, gathers, early, early_deadlines) = Default::default();
+        Self {
+            post,
+            me,
+            next_ticket: 0,
+            at_shards,
+            at_leader,
+            gathers,
+            early,
+            early_deadlines,
+            revision_wait,
+            forwarded: 0,
+        }
+    }
+
+    /// The requests of the partition plane that have crossed to another shard.
+    pub fn forwarded(&self) -> u64 {
+        self.forwarded
+    }
+
+    /// Sends a call of the metadata plane on towards `leader`, or returns it if this shard is where it ends.
+    pub fn route_metadata(&mut self, call: Call, leader: Option<NodeId>, ports: &mut Ports<I>) -> Option<Call> {
+        if self.post.me() != ShardId(0) {
+            self.send_to_shard(ShardId(0), call);
+            return None;
+        }
+        // A call makes one hop between nodes, so two that disagree about the leader cannot pass it back and forth.
+        let onward = leader.filter(|leader| *leader != self.me && !matches!(call.origin, Origin::Peer { .. }));
+        let Some(session) = onward.and_then(|leader| ports.links.connected(leader, coordinator::SLOT)) else {
+            return Some(call);
+        };
+        let ticket = self.ticket();
+        ports.links.write(session, |out| call.request.write(ticket, call.seen, out));
+        self.at_leader.insert(ticket, (session, call.origin));
+        None
+    }
+
+    /// Sends the parts of a call of the partition plane to their shards, and returns what is left for this one.
+    /// `view` is `None` until the metadata is current.
+    pub fn route_partitions(&mut self, mut call: Call, view: Option<&View>, ports: &mut Ports<I>) -> Option<Call> {
+        let Some(view) = view.filter(|view| view.revision() >= call.seen) else {
+            let key = (call.seen, self.ticket());
+            self.early_deadlines.push_back((ports.now + self.revision_wait, key.0, key.1));
+            self.early.insert(key, call);
+            return None;
+        };
+        let (me, groups) = (self.post.me(), call.request.groups());
+        if groups.is_empty() || groups.len() > limits::PARTITIONS_PER_REQUEST {
+            let (code, limit) = (ErrorCode::LimitExceeded, limits::PARTITIONS_PER_REQUEST);
+            let text = format!("the request names {} partitions; name from 1 to {limit} in each", groups.len());
+            ports.answers.refuse(call.origin, code, &text);
+            return None;
+        }
+        let slot = |group| view.locate(group).map(|(topic, number)| topic.partitions[number as usize].slot);
+        let owner = |group| slot(group).map_or(me, |slot| slot.shard(self.post.shards()));
+        if self.post.shards() == 1 || groups.iter().all(|group| owner(*group) == me) {
+            return Some(call);
+        }
+
+        let owners: Vec<_> = groups.into_iter().map(owner).collect();
+        if let Request::Fetch(fetch) = &mut call.request
+            && let shares @ 2.. = owners.iter().collect::<std::collections::BTreeSet<_>>().len()
+        {
+            fetch.max_wait_ms = fetch.max_wait_ms.min(SCATTERED_WAIT_MS);
+            fetch.max_bytes = fetch.max_bytes.min(limits::FETCH_BYTES as u32) / shares as u32;
+        }
+        // The owners must know the partitions as we do, or they would say that a new one does not exist.
+        let (operation, seen, gather) = (call.request.operation(), view.revision(), self.ticket());
+        let shares = call.request.scatter(&owners);
+        let (answers, count) = (BTreeMap::new(), shares.len());
+        let waiting = Gather { origin: call.origin, operation, owners, answers, shares: count, revision: Revision(0) };
+        self.gathers.insert(gather, waiting);
+        self.forwarded += 1;
+        let mut mine = None;
+        for (shard, request) in shares {
+            let share = Call { origin: Origin::Share { gather, shard }, seen, request };
+            if shard == me { mine = Some(share) } else { self.send_to_shard(shard, share) }
+        }
+        mine
+    }
+
+    /// The next call that was waiting for a view as recent as this one.
+    pub fn next_due(&mut self, view: &View) -> Option<Call> {
+        self.early.first_entry().filter(|first| first.key().0 <= view.revision()).map(|first| first.remove())
+    }
+
+    /// Refuses the calls that have waited too long for the view. Returns when the next one will have.
+    pub fn expire(&mut self, ports: &mut Ports<I>) -> Option<Duration> {
+        while let Some(&(deadline, seen, ticket)) = self.early_deadlines.front() {
+            if deadline > ports.now && self.early.contains_key(&(seen, ticket)) {
+                return Some(deadline);
+            }
+            self.early_deadlines.pop_front();
+            if let Some(call) = self.early.remove(&(seen, ticket)) {
+                let text = format!("node {} has not caught up with the cluster's metadata; retry shortly", self.me);
+                ports.answers.refuse(call.origin, ErrorCode::Unavailable, &text);
+            }
+        }
+        None
+    }
+
+    pub fn handle_shard_answer(
+        &mut self,
+        ticket: u64,
+        revision: Revision,
+        result: Result<Reply, ServerError>,
+    ) -> Answer {
+        let origin = self.at_shards.remove(&ticket).expect("a shard answers each ticket once");
+        Answer { origin, result, revision }
+    }
+
+    /// Takes what a link has brought: the answer to one of our calls, or a call to be served here.
+    pub fn handle_peer_frame(&mut self, session: Session, frame: Frame, ports: &mut Ports<I>) -> Option<Call> {
+        let (ticket, operation, revision) = (frame.header.request, frame.header.operation, frame.header.revision);
+        if frame.header.kind != Kind::Request {
+            let (_, origin) = self.at_leader.remove(&ticket)?;
+            let unreadable = |error| Err(ServerError::new(ErrorCode::OutcomeUnknown, error));
+            ports.answers.0.push(Answer { origin, result: Reply::read(frame).unwrap_or_else(unreadable), revision });
+            return None;
+        }
+        let origin = Origin::Peer { session, operation, ticket };
+        let fits = frame.control().len() <= limits::REQUEST_CONTROL_BYTES && self.post.me() == ShardId(0);
+        if !fits || !Operation::from_code(operation).is_ok_and(|operation| operation.plane() == Plane::Metadata) {
+            let text = "the metadata leader does not serve that request; upgrade the older node";
+            ports.answers.refuse(origin, ErrorCode::UnknownOperation, text);
+            return None;
+        }
+        match Request::read(frame) {
+            Ok(request) => return Some(Call { origin, seen: revision, request }),
+            Err(error) => ports.answers.push(origin, Err(error)),
+        }
+        None
+    }
+
+    /// Gives up on the calls that went over a link which has been reset.
+    pub fn handle_link_reset(&mut self, peer: Endpoint, ports: &mut Ports<I>) {
+        let current = ports.links.connected(peer.node, coordinator::SLOT);
+        let lost = |_: &u64, (session, _): &mut (Session, Origin)| session.peer == peer && Some(*session) != current;
+        for (_, (_, origin)) in self.at_leader.extract_if(.., lost) {
+            let text = "the link to the metadata leader failed while the request was under way; retry it unchanged";
+            ports.answers.refuse(origin, ErrorCode::OutcomeUnknown, text);
+        }
+    }
+
+    /// Sends an answer back the way its call came. Returns it if the call began at this shard.
+    pub fn send_back(&mut self, answer: Answer, ports: &mut Ports<I>) -> Option<Answer> {
+        let Answer { origin, result, revision } = answer;
+        match origin {
+            Origin::Shard { shard, ticket } => self.post.send(shard, Mail::Answer { ticket, revision, result }),
+            Origin::Peer { session, operation, ticket } => {
+                ports.links.write(session, |out| Reply::write(result, operation, ticket, revision, out));
+            }
+            Origin::Share { gather, shard } => {
+                let waiting = self.gathers.get_mut(&gather).expect("a gather stays until its last share");
+                waiting.answers.insert(shard, result);
+                waiting.revision = waiting.revision.max(revision);
+                if waiting.answers.len() == waiting.shares {
+                    let Gather { origin, operation, owners, answers, revision, .. } = self.gathers.remove(&gather)?;
+                    let mut reply = Reply::gather(operation, &owners, answers).expect("it is of the partition plane");
+                    fit_frame(&mut reply);
+                    return self.send_back(Answer { origin, result: Ok(reply), revision }, ports);
+                }
+            }
+            Origin::Client(_) | Origin::Enrolment => return Some(Answer { origin, result, revision }),
+        }
+        None
+    }
+
+    fn send_to_shard(&mut self, shard: ShardId, call: Call) {
+        let (ticket, Call { origin, seen, request }) = (self.ticket(), call);
+        self.at_shards.insert(ticket, origin);
+        self.post.send(shard, Mail::Call { from: self.post.me(), ticket, seen, request });
+    }
+
+    fn ticket(&mut self) -> u64 {
+        self.next_ticket += 1;
+        self.next_ticket
+    }
+}
+
+/// Each shard may send one batch beyond its share. Together they must still fit a frame.
+fn fit_frame(reply: &mut Reply) {
+    let Reply::Fetch(outcomes) = reply else { return };
+    let mut bytes = 0;
+    for fetched in outcomes.partitions.iter_mut().flatten() {
+        let size: usize = fetched.batches.iter().map(|batch| batch.len()).sum();
+        if bytes > 0 && bytes + size > limits::FETCH_BYTES {
+            fetched.batches.clear();
+        } else {
+            bytes += size;
+        }
+    }
+}

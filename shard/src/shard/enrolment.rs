@@ -1,0 +1,58 @@
+//! Telling the cluster, after each start, that this node is back.
+//!
+//! The answer's revision marks the point from which the node's view of the metadata is current. Before it, the view
+//! comes from an old checkpoint and may be behind what the shards have already acted on.
+
+use std::time::Duration;
+
+use corelog_protocol::messages::{EnrollNode, Registration};
+use corelog_protocol::{NodeId, Reply, Revision, ServerError};
+
+use crate::NodeError;
+use crate::call::{Call, Origin};
+
+const RETRY: Duration = Duration::from_millis(20);
+
+pub(super) struct Enrolment {
+    me: Registration,
+    state: State,
+}
+
+enum State {
+    Due(Duration),
+    Asked,
+    Granted(Revision),
+}
+
+impl Enrolment {
+    pub fn new(me: Registration) -> Self {
+        Self { me, state: State::Due(Duration::ZERO) }
+    }
+
+    pub fn next_call(&mut self, leader: Option<NodeId>, now: Duration) -> Option<Call> {
+        if leader.is_none() || !matches!(self.state, State::Due(at) if at <= now) {
+            return None;
+        }
+        self.state = State::Asked;
+        let request = EnrollNode { node: self.me.clone(), fresh: false }.into();
+        Some(Call { origin: Origin::Enrolment, seen: Revision(0), request })
+    }
+
+    pub fn handle_answer(
+        &mut self,
+        result: Result<Reply, ServerError>,
+        revision: Revision,
+        now: Duration,
+    ) -> Result<(), NodeError> {
+        self.state = match result {
+            Ok(_) => State::Granted(revision),
+            Err(error) if error.code.is_retriable() => State::Due(now + RETRY),
+            Err(error) => return Err(NodeError::Refused(error)),
+        };
+        Ok(())
+    }
+
+    pub fn is_complete(&self, revision: Revision) -> bool {
+        matches!(self.state, State::Granted(needed) if needed <= revision)
+    }
+}

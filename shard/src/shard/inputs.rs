@@ -1,0 +1,147 @@
+//! Taking a round's input: disk completions, peers, other shards and clients. Each has its own share of the round.
+
+use std::time::Duration;
+
+use corelog_protocol::frame::VERSION;
+use corelog_protocol::messages::Welcome;
+use corelog_protocol::{ConsensusGroupId, Plane, Reply, Request, ShardId};
+use corelog_runtime::Io;
+use corelog_store::Event;
+
+use super::Shard;
+use crate::call::{Call, Origin};
+use crate::links::Incoming;
+use crate::mail::{Mail, Visitor};
+
+/// How many inputs of one kind a round takes.
+const SHARE: usize = 4096;
+/// How long a round goes on taking requests, so that the first of them do not wait for the last to reach the disk.
+const REQUEST_TIME: Duration = Duration::from_millis(2);
+
+impl<I: Io> Shard<I> {
+    /// True if some was left for the next round.
+    pub(super) fn take_inputs(&mut self) -> bool {
+        let mut more = (0..SHARE).all(|_| self.take_store_event());
+        more |= (0..SHARE).all(|_| self.take_peer_message());
+        for take in [Self::take_mail, Self::take_client_call] {
+            let until = self.ports.io.now() + REQUEST_TIME;
+            more |= self.take_until(until, take);
+        }
+        more
+    }
+
+    fn take_until(&mut self, until: Duration, take: fn(&mut Self) -> bool) -> bool {
+        for _ in 0..SHARE {
+            if !take(self) {
+                return false;
+            }
+            if self.ports.io.now() >= until {
+                break;
+            }
+        }
+        true
+    }
+
+    fn take_store_event(&mut self) -> bool {
+        let Some(event) = self.ports.store.poll() else { return false };
+        match (event, &mut self.head) {
+            // The groups redeem their writes when they are settled.
+            (Event::Durable(_), _) => {}
+            (Event::Read { id, result }, Some(head)) if head.coordinator.groups.awaits(id) => {
+                head.coordinator.groups.handle_read(id, result, &mut self.ports);
+            }
+            (Event::Read { id, result }, _) => {
+                self.partitions.handle_read(id, result, &self.metadata.view, &mut self.ports)
+            }
+            (Event::CheckpointDue, _) => self.begin_checkpoint(),
+            (Event::Failed(error), _) => self.ports.fail(error.into()),
+        }
+        true
+    }
+
+    fn take_peer_message(&mut self) -> bool {
+        let Some(incoming) = self.ports.links.poll() else { return false };
+        let ports = &mut self.ports;
+        match (incoming, &mut self.head) {
+            (Incoming::Reset(peer), head) => {
+                self.partitions.groups.handle_link_reset(peer);
+                self.router.handle_link_reset(peer, ports);
+                if let Some(head) = head {
+                    head.coordinator.groups.handle_link_reset(peer);
+                }
+            }
+            (Incoming::Consensus(peer, envelope), Some(head)) if envelope.group == ConsensusGroupId::METADATA => {
+                head.coordinator.groups.handle_message(peer, envelope, ports);
+            }
+            (Incoming::Consensus(peer, envelope), _) => self.partitions.groups.handle_message(peer, envelope, ports),
+            (Incoming::Operation(session, frame), _) => {
+                if let Some(call) = self.router.handle_peer_frame(session, frame, ports) {
+                    self.dispatch(call);
+                }
+            }
+        }
+        true
+    }
+
+    fn take_mail(&mut self) -> bool {
+        let Some(mail) = self.post.receive() else { return false };
+        match mail {
+            Mail::Call { from, ticket, seen, request } => {
+                self.dispatch(Call { origin: Origin::Shard { shard: from, ticket }, seen, request });
+            }
+            Mail::Answer { ticket, revision, result } => {
+                self.ports.answers.0.push(self.router.handle_shard_answer(ticket, revision, result));
+            }
+            Mail::Socket { socket, reader, visitor } => match (self.ports.io.attach(socket), visitor) {
+                (Ok(stream), Visitor::Peer(caller)) => self.ports.links.accept(stream, reader, caller),
+                (Ok(stream), Visitor::Applicant) => self.clients.adopt(&self.ports.io, stream, reader, None),
+                (Ok(stream), Visitor::Client { hello }) => {
+                    let welcome = (hello, self.welcome());
+                    self.clients.adopt(&self.ports.io, stream, reader, Some(welcome));
+                }
+                (Err(error), _) => tracing::warn!("cannot take over a socket: {error}; check the limit on open files"),
+            },
+        }
+        true
+    }
+
+    fn take_client_call(&mut self) -> bool {
+        let Some(call) = self.clients.next_call(self.ports.store.backlog()) else { return false };
+        self.dispatch(call);
+        true
+    }
+
+    /// Sends a call to its plane, as the table of operations says.
+    pub(super) fn dispatch(&mut self, call: Call) {
+        let ports = &mut self.ports;
+        match call.request.operation().plane() {
+            Plane::Local => {
+                let reply = match call.request {
+                    Request::DescribeShard(_) => {
+                        Reply::DescribeShard(self.partitions.report(&self.metadata.view, self.router.forwarded()))
+                    }
+                    Request::Hello(_) => self.welcome(),
+                    other => unreachable!("{:?} is local, but no shard serves it", other.operation()),
+                };
+                self.ports.answers.push(call.origin, Ok(reply));
+            }
+            Plane::Metadata => {
+                let leader = self.head.as_ref().and_then(|head| head.coordinator.leader());
+                if let Some(call) = self.router.route_metadata(call, leader, ports) {
+                    assert_eq!(self.post.me(), ShardId(0), "other shards forward the metadata plane");
+                    self.head.as_mut().expect("shard 0 has the coordinator").coordinator.handle(call, ports);
+                }
+            }
+            Plane::Partition => {
+                if let Some(call) = self.router.route_partitions(call, Self::view(&self.metadata), ports) {
+                    self.partitions.handle(call, &self.metadata.view, ports);
+                }
+            }
+        }
+    }
+
+    fn welcome(&self) -> Reply {
+        let (cluster, shard, shards) = (self.metadata.view.cluster(), self.post.me(), self.post.shards());
+        Reply::Hello(Welcome { version: VERSION, cluster, node: self.commons.me.id, shard, shards })
+    }
+}

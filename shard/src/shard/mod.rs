@@ -1,0 +1,298 @@
+//! The loop of one shard. It decides nothing: it passes messages between parts that each own their state.
+//!
+//! A round takes a bounded amount of input, settles the consensus groups that this touched, and flushes: one disk
+//! write for all groups, and one vectored send for each connection. It never waits for the disk.
+
+mod enrolment;
+mod inputs;
+
+use std::cell::Cell;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use corelog_consensus::Member;
+use corelog_metadata::{Charter, View};
+use corelog_protocol::{ConsensusGroupId, ReplicaId};
+use corelog_runtime::Io;
+use corelog_store::{Event, RecoveredLog, Store};
+
+use self::enrolment::Enrolment;
+use crate::NodeError;
+use crate::call::{Answer, Origin};
+use crate::clients::Clients;
+use crate::config::Budgets;
+use crate::coordinator::Coordinator;
+use crate::groups::log_id;
+use crate::links::{Caller, Endpoint, Links};
+use crate::mail::{Post, Published};
+use crate::node::Commons;
+use crate::partitions::Partitions;
+use crate::ports::Ports;
+use crate::reconciler::Reconciler;
+use crate::router::Router;
+
+/// How soon mail is tried again when a queue was full.
+const MAIL_RETRY: Duration = Duration::from_millis(1);
+/// How often client connections are checked for stalls.
+const STALL_CHECK: Duration = Duration::from_secs(1);
+
+/// What shard 0 needs beyond the others.
+pub(crate) struct MetadataSeat {
+    pub charter: Charter,
+    pub replica: ReplicaId,
+    /// What the admin port reports.
+    pub ready: Rc<Cell<bool>>,
+}
+
+/// The parts that only shard 0 has.
+struct Head {
+    coordinator: Coordinator,
+    enrolment: Enrolment,
+    ready: Rc<Cell<bool>>,
+}
+
+pub(crate) struct Shard<I: Io> {
+    commons: Arc<Commons<I>>,
+    post: Post<I>,
+    ports: Ports<I>,
+    clients: Clients<I>,
+    router: Router<I>,
+    partitions: Partitions,
+    reconciler: Reconciler,
+    head: Option<Head>,
+    metadata: Published,
+    recovered: bool,
+    checkpointing: bool,
+    beat_at: Duration,
+    stall_check_at: Duration,
+}
+
+impl<I: Io> Shard<I> {
+    pub fn new(
+        io: I,
+        commons: Arc<Commons<I>>,
+        post: Post<I>,
+        budgets: Budgets,
+        (store, mut logs): (Store<I>, Vec<RecoveredLog>),
+        metadata: Published,
+        seat: Option<MetadataSeat>,
+    ) -> Result<Self, NodeError> {
+        let (config, node, shards) = (&commons.config, commons.me.id, commons.me.shards);
+        let (tuning, me) = (&config.tuning, Endpoint { node, shard: post.me() });
+        let caller = Caller { endpoint: me, shards, boot: commons.boot };
+        let mut links =
+            Links::new(io.clone(), post.bell().clone(), config, metadata.view.cluster(), caller, budgets.link);
+        links.follow(&metadata.view);
+        let mut ports = Ports::new(io, store, links);
+
+        let head = seat.map(|MetadataSeat { charter, replica, ready }| {
+            let log = logs.extract_if(.., |log| log.id == log_id(ConsensusGroupId::METADATA, replica)).next();
+            let coordinator = Coordinator::start(&charter, Member { replica, node }, log, tuning, &mut ports);
+            Head { coordinator, enrolment: Enrolment::new(commons.me.clone()), ready }
+        });
+        if let Some(failure) = ports.failure.take() {
+            return Err(failure);
+        }
+        Ok(Self {
+            router: Router::new(post.clone(), node, tuning.revision_wait),
+            partitions: Partitions::new(node, tuning.consensus.clone(), budgets.cold_fetches),
+            clients: Clients::new(post.bell().clone(), tuning, budgets),
+            reconciler: Reconciler::new(me, shards, logs),
+            head,
+            metadata,
+            recovered: false,
+            checkpointing: false,
+            beat_at: ports.now,
+            stall_check_at: ports.now,
+            ports,
+            post,
+            commons,
+        })
+    }
+
+    pub async fn run(mut self) -> Result<(), NodeError> {
+        let io = self.ports.io.clone();
+        while !self.commons.is_stopping() {
+            let deadline = self.round()?;
+            // Sends and writes start only when we yield, and a bell that has already rung would not make us.
+            io.yield_now().await;
+            if deadline > io.now() {
+                self.post.bell().wait_until(&io, deadline).await;
+            }
+        }
+        self.stop().await
+    }
+
+    /// Returns when the next round is due, if nothing rings before.
+    fn round(&mut self) -> Result<Duration, NodeError> {
+        self.ports.begin_round();
+        let more_input = self.take_inputs();
+        self.tick();
+        let metadata_due = self.settle_metadata();
+        self.follow_metadata();
+        let partitions_due = self.partitions.end_round(&self.metadata.view, &mut self.ports);
+        let early_due = self.router.expire(&mut self.ports);
+        if let Some(failure) = self.ports.failure.take() {
+            return Err(failure);
+        }
+        let answered = self.deliver_answers()?;
+        let mail_due = self.flush();
+
+        // An answer may have made room for a client that is paused.
+        let busy = more_input
+            || (answered && self.clients.has_paused())
+            || (self.metadata.current && !self.reconciler.is_done());
+        let due = [
+            busy.then_some(self.ports.now),
+            metadata_due,
+            partitions_due,
+            early_due,
+            mail_due,
+            self.ports.store.deadline(),
+        ];
+        Ok(due.into_iter().flatten().fold(self.beat_at, Duration::min))
+    }
+
+    fn tick(&mut self) {
+        let (tuning, ports) = (&self.commons.config.tuning, &mut self.ports);
+        if ports.now < self.beat_at {
+            return;
+        }
+        self.beat_at = ports.now + tuning.heartbeat;
+        let disk_hangs =
+            ports.store.writing_since().is_some_and(|since| ports.now.saturating_sub(since) >= tuning.disk_timeout);
+        ports.links.beat(disk_hangs);
+        let share = tuning.heartbeat.div_duration_f64(tuning.sweep_period);
+        self.partitions.groups.sweep(share, ports);
+        if let Some(head) = &mut self.head {
+            head.coordinator.groups.sweep(share, ports);
+        }
+        if ports.now >= self.stall_check_at {
+            self.stall_check_at = ports.now + STALL_CHECK;
+            self.clients.drop_stalled(ports.now);
+        }
+    }
+
+    /// On shard 0, settles the metadata group and hands its state to all shards.
+    fn settle_metadata(&mut self) -> Option<Duration> {
+        let head = self.head.as_mut()?;
+        if let Some(call) = head.enrolment.next_call(head.coordinator.leader(), self.ports.now) {
+            self.dispatch(call);
+        }
+        let Head { coordinator, enrolment, ready } = self.head.as_mut()?;
+        let due = coordinator.end_round(&mut self.ports);
+        let (view, known) = (coordinator.view(), &self.metadata);
+        let current = enrolment.is_complete(view.revision());
+        if (view.revision(), current) != (known.view.revision(), known.current) {
+            self.post.publish(&Published { view: view.clone(), current });
+        }
+        let recovered = self.commons.recovered.load(Ordering::Acquire) == self.post.shards();
+        ready.set(recovered && coordinator.leader().is_some());
+        due
+    }
+
+    fn follow_metadata(&mut self) {
+        if let Some(published) = self.post.take_view() {
+            if published.view.placement_revision() != self.metadata.view.placement_revision() {
+                self.ports.links.follow(&published.view);
+            }
+            self.metadata = published;
+        }
+        if !self.metadata.current {
+            return;
+        }
+        let view = &self.metadata.view;
+        self.reconciler.follow(view, &self.partitions);
+        self.reconciler.work(view, &mut self.partitions, &mut self.ports);
+        if self.reconciler.is_done() && !std::mem::replace(&mut self.recovered, true) {
+            self.commons.recovered.fetch_add(1, Ordering::AcqRel);
+            self.commons.mailboxes[0].bell.ring();
+        }
+        while let Some(call) = self.router.next_due(&self.metadata.view) {
+            self.dispatch(call);
+        }
+    }
+
+    /// The metadata, once it is current.
+    fn view(metadata: &Published) -> Option<&View> {
+        metadata.current.then_some(&metadata.view)
+    }
+
+    /// True if there were any.
+    fn deliver_answers(&mut self) -> Result<bool, NodeError> {
+        let mut answers = std::mem::take(&mut self.ports.answers.0);
+        let any = !answers.is_empty();
+        for mut answer in answers.drain(..) {
+            answer.revision = answer.revision.max(self.metadata.view.revision());
+            match (self.router.send_back(answer, &mut self.ports), &mut self.head) {
+                (Some(Answer { origin: Origin::Client(admitted), result, revision }), _) => {
+                    self.clients.answer(admitted, result, revision);
+                }
+                (Some(Answer { result, revision, .. }), Some(head)) => {
+                    head.enrolment.handle_answer(result, revision, self.ports.now)?;
+                    self.post.bell().ring();
+                }
+                _ => {}
+            }
+        }
+        self.ports.answers.0 = answers;
+        Ok(any)
+    }
+
+    /// Returns when to try again, if some mail could not be sent.
+    fn flush(&mut self) -> Option<Duration> {
+        if self.checkpointing && self.is_saved() {
+            self.checkpointing = false;
+            self.ports.store.checkpoint();
+        }
+        let Ports { store, links, now, .. } = &mut self.ports;
+        store.flush(*now);
+        links.settle(store.staged(), store.durable());
+        (!self.post.flush()).then_some(*now + MAIL_RETRY)
+    }
+
+    fn begin_checkpoint(&mut self) {
+        self.checkpointing = true;
+        self.partitions.groups.begin_saving();
+        if let Some(head) = &mut self.head {
+            head.coordinator.groups.begin_saving();
+        }
+    }
+
+    fn is_saved(&self) -> bool {
+        self.partitions.groups.is_saved() && self.head.as_ref().is_none_or(|head| head.coordinator.groups.is_saved())
+    }
+
+    /// Closes every connection, so that clients and peers move on at once, and leaves a checkpoint behind.
+    async fn stop(mut self) -> Result<(), NodeError> {
+        self.begin_checkpoint();
+        while !self.is_saved() {
+            self.partitions.groups.save_some(&mut self.ports);
+            if let Some(head) = &mut self.head {
+                head.coordinator.groups.save_some(&mut self.ports);
+            }
+        }
+        if let Some(head) = &self.head {
+            head.ready.set(false);
+        }
+        let Ports { io, mut store, links, .. } = self.ports;
+        drop((links, self.clients));
+        store.checkpoint();
+        loop {
+            while let Some(event) = store.poll() {
+                if let Event::Failed(error) = event {
+                    return Err(error.into());
+                }
+            }
+            store.flush(io.now());
+            if store.is_idle() {
+                return Ok(());
+            }
+            io.yield_now().await;
+            let deadline = store.deadline().unwrap_or(io.now() + STALL_CHECK);
+            self.post.bell().wait_until(&io, deadline).await;
+        }
+    }
+}
