@@ -61,7 +61,7 @@ impl Compression {
     pub(super) fn decompress(self, body: &[u8]) -> Result<Option<Vec<u8>>, BatchError> {
         let records = match self {
             Self::None => return Ok(None),
-            Self::Lz4 => read_to_limit(lz4_flex::frame::FrameDecoder::new(body)),
+            Self::Lz4 => read_lz4(body),
             Self::Zstd => zstd::Decoder::with_buffer(body).and_then(|mut decoder| {
                 decoder.window_log_max(ZSTD_WINDOW_LOG)?;
                 read_to_limit(decoder)
@@ -72,6 +72,19 @@ impl Compression {
             Ok(records) => Ok(Some(records)),
             Err(_) => Err(BatchError::Malformed("its records do not decompress")),
         }
+    }
+}
+
+/// Reads exactly one frame. The decoder alone accepts a missing end mark and ignores what follows one, and a stricter
+/// consumer could never get past such a batch.
+fn read_lz4(body: &[u8]) -> io::Result<Vec<u8>> {
+    let mut input = body.chain(&[0][..]);
+    let records = read_to_limit(lz4_flex::frame::FrameDecoder::new(&mut input))?;
+    let ended_with_the_body = matches!(input.into_inner(), ([], [_unread]));
+    if ended_with_the_body || records.len() > limits::DECOMPRESSED_BYTES {
+        Ok(records)
+    } else {
+        Err(io::ErrorKind::InvalidData.into())
     }
 }
 

@@ -56,6 +56,11 @@ impl FrameReader {
             return (&mut self.buffer, room);
         }
         self.buffer.reserve(self.chunk);
+        // Reserving takes back the whole buffer of a large frame that is gone, and an idle connection would keep it.
+        if self.buffer.capacity() > held + 3 * MAX_CHUNK {
+            self.buffer = BytesMut::from(&self.buffer[..]);
+            self.buffer.reserve(self.chunk);
+        }
         (&mut self.buffer, self.chunk)
     }
 

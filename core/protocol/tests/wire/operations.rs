@@ -1,0 +1,125 @@
+//! Every row of the table, every enum variant and every error code keeps its bytes.
+
+use std::fmt::{Debug, Write};
+
+use corelog_protocol::frame::{HEADER_BYTES, Kind, decode_control, encode_control};
+use corelog_protocol::messages::Landmark;
+use corelog_protocol::*;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::raw::*;
+
+/// A frame that fills every field of the operation's request or reply.
+///
+/// In postcard a byte of 1 is the number 1, `true`, `Some`, or a length of 1, so some run of them fits any shape. It is
+/// also `Err`, so the outcomes of partitions start with a 0 for `Ok`.
+pub fn sample(kind: Kind, operation: Operation) -> Vec<u8> {
+    let start: &[u8] = if kind == Kind::Reply && operation.plane() == Plane::Partition { &[1, 0] } else { &[] };
+    let controls = (0..100).map(|ones| [start, &vec![1; ones]].concat());
+    let mut frames = controls.flat_map(|control| [&b""[..], b"p"].map(|p| frame(kind, operation as u16, &control, p)));
+    let decodes = |frame: &Vec<u8>| match kind {
+        Kind::Request => Request::read(parse(frame)).is_ok(),
+        _ => Reply::read(parse(frame)).is_ok(),
+    };
+    frames.find(decodes).unwrap_or_else(|| panic!("no sample for the {kind:?} of {operation:?}"))
+}
+
+#[test]
+fn every_request_survives_a_decode_and_an_encode() {
+    for &operation in Operation::ALL {
+        let sample = sample(Kind::Request, operation);
+        let request = Request::read(parse(&sample)).unwrap();
+        let bytes = written(|out| request.clone().write(5, Revision(6), out));
+        let frame = parse(&bytes);
+
+        assert_eq!((request.operation(), &bytes[HEADER_BYTES..]), (operation, &sample[HEADER_BYTES..]));
+        let group = ConsensusGroupId((operation.plane() == Plane::Partition).into());
+        assert_eq!((frame.header.request, frame.header.revision, frame.header.group), (5, Revision(6), group));
+        let mut control = Vec::new();
+        request.encode_control(&mut control);
+        assert_eq!(control, frame.control());
+        assert_eq!(Request::decode_control(operation, &control).unwrap().operation(), operation);
+        assert_eq!(Request::read(frame), Ok(request));
+    }
+}
+
+#[test]
+fn every_reply_survives_a_decode_and_an_encode() {
+    for &operation in Operation::ALL {
+        let sample = sample(Kind::Reply, operation);
+        let reply = Reply::read(parse(&sample)).unwrap();
+        assert_eq!(reply.as_ref().unwrap().operation(), operation);
+        assert_eq!(written(|out| Reply::write(reply, operation as u16, 1, Revision(0), out)), sample);
+    }
+}
+
+/// A new row adds lines to the golden file. Any other difference breaks the clients and the logs that exist.
+#[test]
+fn every_operation_has_its_golden_shape() {
+    let mut table = String::new();
+    for &operation in Operation::ALL {
+        let [request, reply] = [Kind::Request, Kind::Reply].map(|kind| sample(kind, operation));
+        let (plane, permission) = (operation.plane(), operation.permission());
+        writeln!(table, "{} {operation:?} {plane:?} {permission:?}", operation as u16).unwrap();
+        writeln!(table, "  > [{}] {:?}", hex(&request[HEADER_BYTES..]), Request::read(parse(&request)).unwrap())
+            .unwrap();
+        writeln!(table, "  < [{}] {:?}", hex(&reply[HEADER_BYTES..]), Reply::read(parse(&reply)).unwrap().unwrap())
+            .unwrap();
+    }
+    let golden = include_str!("golden/operations.txt");
+    table.lines().zip(golden.lines()).for_each(|(line, golden)| assert_eq!(line, golden));
+    assert!(table == golden, "golden/operations.txt should read:\n{table}");
+}
+
+#[track_caller]
+fn assert_golden<T: Serialize + DeserializeOwned + PartialEq + Debug>(value: T, golden: &str) {
+    let mut bytes = Vec::new();
+    encode_control(&value, &mut bytes);
+    assert_eq!(hex(&bytes), golden.replace(' ', ""));
+    assert_eq!(decode_control(&bytes), Ok(value));
+}
+
+#[test]
+fn every_landmark_has_its_golden_bytes() {
+    for landmark in [Landmark::Start, Landmark::End, Landmark::Time(Timestamp(-2)), Landmark::Offset(Offset(300))] {
+        let golden = match landmark {
+            Landmark::Start => "00",
+            Landmark::End => "01",
+            Landmark::Time(_) => "02 03",
+            Landmark::Offset(_) => "03 ac02",
+        };
+        assert_golden(landmark, golden);
+    }
+}
+
+#[test]
+fn an_error_has_its_golden_bytes() {
+    let mut error = ServerError::new(ErrorCode::NotLeader, "go");
+    assert_golden(error.clone(), "28 02676f 00");
+    error.leader = Some(Box::new(LeaderHint { node: NodeId(2), shard: ShardId(3), address: "h:1".into() }));
+    assert_golden(Err::<(), _>(error.clone()), "01 28 02676f 01 02 03 03683a31");
+
+    let bytes = written(|out| Reply::write(Err(error.clone()), 999, 1, Revision(0), out));
+    assert_eq!(bytes, frame(Kind::Error, 999, &unhex("28 02676f 01 02 03 03683a31"), b""));
+    assert_eq!(Reply::read(parse(&bytes)), Ok(Err(error)));
+}
+
+#[test]
+fn every_error_code_keeps_its_number_and_class() {
+    let mut table = String::new();
+    for number in 0..=u16::MAX {
+        let code = ErrorCode::from(number);
+        assert_eq!(u16::from(code), number);
+        if code != ErrorCode::Other(number) {
+            writeln!(table, "{number} {code:?} {}", if code.is_retriable() { "retry" } else { "final" }).unwrap();
+        }
+    }
+    assert_eq!(table, include_str!("golden/errors.txt"));
+}
+
+#[test]
+fn an_error_code_of_a_later_release_is_carried_and_final() {
+    assert_golden(ErrorCode::Other(300), "ac02");
+    assert!(!ErrorCode::Other(300).is_retriable());
+}
