@@ -1,1 +1,48 @@
 //! The native Rust client of the Corelog message broker.
+//!
+//! A [`Client`] finds leaders and shards by itself and rides out failovers. It administers the cluster, and it makes a
+//! [`Producer`], a [`Consumer`] that shares partitions with the rest of its group, or a [`Reader`] that has no group.
+//!
+//! ```no_run
+//! use corelog_client::{Client, ConsumerOptions, ProducerOptions, Record, TopicOptions};
+//!
+//! # #[tokio::main]
+//! # async fn main() -> corelog_client::Result<()> {
+//! let client = Client::connect("127.0.0.1:7400").await?;
+//! client.create_topic("orders", TopicOptions::default().partitions(4)).await?;
+//!
+//! let producer = client.producer("orders", ProducerOptions::default()).await?;
+//! let delivery = producer.send(Record::new("paid").key("order-17")).await?;
+//! println!("stored at {:?}", delivery.await?);
+//!
+//! let mut consumer = client.consumer("billing", &["orders"], ConsumerOptions::default().until_end(true)).await?;
+//! while let Some(message) = consumer.recv().await? {
+//!     println!("{:?}", message.value);
+//! }
+//! consumer.close().await
+//! # }
+//! ```
+
+mod admin;
+mod calls;
+mod client;
+mod consumer;
+mod driver;
+#[doc(hidden)]
+pub mod engine;
+mod error;
+mod position;
+mod producer;
+
+pub use admin::{
+    ClusterStatus, GroupInfo, GroupPartition, GroupStatus, MemberStatus, NodeStatus, Ownership, PartitionStatus,
+    StreamInfo, TopicInfo, TopicOptions, TopicStatus,
+};
+pub use bytes::Bytes;
+pub use client::{Client, ClientOptions};
+pub use consumer::{Consumer, ConsumerOptions, Event, Message, Reader, ReaderOptions, ResetPolicy};
+pub use corelog_protocol::ErrorCode;
+pub use corelog_protocol::batch::{Compression, RecordHeader};
+pub use error::{Error, ErrorKind, Result};
+pub use position::{Position, TopicPartition};
+pub use producer::{Ack, Delivery, Producer, ProducerOptions, Record};

@@ -1,0 +1,11 @@
+//! Administering streams, topics, consumer groups and the cluster.
+
+mod cluster;
+mod groups;
+mod streams;
+mod topics;
+
+pub use cluster::{ClusterStatus, NodeStatus};
+pub use groups::{GroupInfo, GroupPartition, GroupStatus, MemberStatus, Ownership};
+pub use streams::StreamInfo;
+pub use topics::{PartitionStatus, TopicInfo, TopicOptions, TopicStatus};

@@ -1,0 +1,191 @@
+//! Topics and their partitions.
+
+use std::time::Duration;
+
+use corelog_protocol::messages::{
+    AddPartitions, CreateTopic, DeleteTopic, DescribePartitions, ListTopics, PartitionReport, Placement,
+    RemovePartitions, TopicSummary, Trim,
+};
+use corelog_protocol::{ErrorCode, NodeId, Offset};
+
+use crate::{Client, Error, Position, Result};
+
+/// How long a description waits for a partition to get a leader. It covers noticing a frozen node.
+const LEADER_WAIT: Duration = Duration::from_secs(2);
+
+/// What a new topic is like.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct TopicOptions {
+    partitions: u32,
+    replicas: Option<u32>,
+}
+
+impl Default for TopicOptions {
+    fn default() -> Self {
+        Self { partitions: 1, replicas: None }
+    }
+}
+
+impl TopicOptions {
+    /// How many partitions it gets. The default is 1.
+    pub fn partitions(mut self, partitions: u32) -> Self {
+        self.partitions = partitions;
+        self
+    }
+
+    /// The copies of each partition. The default is 3, or as many as there are nodes if fewer.
+    pub fn replicas(mut self, replicas: u32) -> Self {
+        self.replicas = Some(replicas);
+        self
+    }
+}
+
+/// A topic.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct TopicInfo {
+    /// Its id. A later topic of the same name has another.
+    pub id: u128,
+    /// Its name.
+    pub name: String,
+    /// How many partitions it has.
+    pub partitions: u32,
+    /// The copies of each partition.
+    pub replicas: u32,
+}
+
+/// A topic, and how each of its partitions stands.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct TopicStatus {
+    /// The topic.
+    pub info: TopicInfo,
+    /// Its partitions, in order.
+    pub partitions: Vec<PartitionStatus>,
+}
+
+/// How a partition stands. What only a leader knows is missing while there is none.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PartitionStatus {
+    /// Its number.
+    pub partition: u32,
+    /// The id of its replicated log, which is never reused.
+    pub consensus_group: u64,
+    /// The node that leads it.
+    pub leader: Option<u32>,
+    /// The shard that holds it on that node.
+    pub shard: Option<u16>,
+    /// The nodes of its replicas. The first is the preferred leader.
+    pub replicas: Vec<u32>,
+    /// Those of them that keep up.
+    pub in_sync: Vec<u32>,
+    /// Its first offset.
+    pub start_offset: Option<u64>,
+    /// The offset after its last record.
+    pub end_offset: Option<u64>,
+}
+
+impl Client {
+    /// Creates a topic, and returns when every partition has a leader that serves.
+    pub async fn create_topic(&self, name: &str, options: TopicOptions) -> Result<TopicInfo> {
+        let replicas = options.replicas.map(u8::try_from).transpose().map_err(|_| {
+            Error::coded(ErrorCode::LimitExceeded, "a partition has at most 255 replicas, one a node; ask for fewer")
+        })?;
+        let (topic, partitions) = (name.parse()?, options.partitions);
+        self.write(|write| CreateTopic { write, name: topic, partitions, replicas }).await?;
+        self.await_leaders(name).await.map_err(|error| error.context(format_args!("topic `{name}` was created, but")))
+    }
+
+    /// Deletes a topic and its records.
+    pub async fn delete_topic(&self, name: &str) -> Result<()> {
+        let name = name.parse()?;
+        self.write(|write| DeleteTopic { write, name }).await.map(drop)
+    }
+
+    /// Deletes the records that a topic holds now. Later records carry on from the same offsets.
+    pub async fn purge_topic(&self, name: &str) -> Result<()> {
+        let placements = self.layout(name).await?.partitions;
+        let ends = self.locate(&placements, Position::Latest).await?;
+        let trim = Trim { partitions: Vec::new() };
+        let trimmed = self.ask_each(trim, &placements, |index| Offset(ends[index]), self.engine.deadline()).await;
+        let touched = trimmed.iter().any(|outcome| outcome.as_ref().err().is_none_or(Error::outcome_unknown));
+        trimmed.into_iter().try_for_each(|outcome| outcome.map(drop)).map_err(|error| error.with_unknown(touched))
+    }
+
+    /// The topics of all streams, by name.
+    pub async fn list_topics(&self) -> Result<Vec<TopicInfo>> {
+        let page = |last: Option<&TopicSummary>| ListTopics { after: last.map(|topic| topic.name.clone()) };
+        Ok(self.list(page).await?.iter().map(topic_info).collect())
+    }
+
+    /// One topic.
+    pub async fn topic(&self, name: &str) -> Result<TopicInfo> {
+        Ok(topic_info(&self.layout(name).await?.summary))
+    }
+
+    /// Grows a topic to `total` partitions, and returns when each has a leader. Keys then map to other partitions.
+    pub async fn add_partitions(&self, name: &str, total: u32) -> Result<()> {
+        let topic = name.parse()?;
+        self.write(|write| AddPartitions { write, name: topic, total }).await?;
+        self.await_leaders(name).await.map(drop).map_err(|error| error.context("the partitions were added, but"))
+    }
+
+    /// Shrinks a topic to `total` partitions. The records of the others are deleted.
+    pub async fn remove_partitions(&self, name: &str, total: u32) -> Result<()> {
+        let name = name.parse()?;
+        self.write(|write| RemovePartitions { write, name, total }).await.map(drop)
+    }
+
+    /// Asks each partition how it stands. One that has no leader is reported as such after a short wait.
+    pub async fn describe_topic(&self, name: &str) -> Result<TopicStatus> {
+        let layout = self.layout(name).await?;
+        let describe = DescribePartitions { partitions: Vec::new() };
+        let deadline = self.engine.now() + LEADER_WAIT.min(self.engine.timeout);
+        let reports = self.ask_each(describe, &layout.partitions, |_| (), deadline).await;
+        let mut partitions = Vec::with_capacity(reports.len());
+        for ((number, placement), report) in (0..).zip(&layout.partitions).zip(reports) {
+            let report = report.map(Some).or_else(|error| if error.is_retriable() { Ok(None) } else { Err(error) })?;
+            partitions.push(self.partition_status(number, placement, report.as_ref()));
+        }
+        Ok(TopicStatus { info: topic_info(&layout.summary), partitions })
+    }
+
+    /// The offset of `position` in each partition, in order. One outside a partition becomes its start or its end.
+    pub async fn find_offsets(&self, topic: &str, position: Position) -> Result<Vec<u64>> {
+        self.locate(&self.layout(topic).await?.partitions, position).await
+    }
+
+    async fn await_leaders(&self, name: &str) -> Result<TopicInfo> {
+        let layout = self.layout(name).await?;
+        let describe = DescribePartitions { partitions: Vec::new() };
+        let reports = self.ask_each(describe, &layout.partitions, |_| (), self.engine.deadline()).await;
+        // A partition that another client has removed meanwhile needs no leader.
+        let waiting = |error: &Error| error.code() != Some(ErrorCode::PartitionNotFound);
+        match reports.into_iter().filter_map(Result::err).find(waiting) {
+            Some(error) => Err(error.context("a partition has no leader yet")),
+            None => Ok(topic_info(&layout.summary)),
+        }
+    }
+
+    fn partition_status(&self, number: u32, place: &Placement, report: Option<&PartitionReport>) -> PartitionStatus {
+        let ids = |nodes: &[NodeId]| nodes.iter().map(|node| node.0).collect();
+        let route = report.map(|_| self.engine.leader(place));
+        PartitionStatus {
+            partition: number,
+            consensus_group: place.group.0,
+            leader: route.map(|route| route.node.0),
+            shard: route.map(|route| route.shard.0),
+            replicas: ids(&place.replicas),
+            in_sync: report.map_or_else(Vec::new, |report| ids(&report.in_sync)),
+            start_offset: report.map(|report| report.start.0),
+            end_offset: report.map(|report| report.end.0),
+        }
+    }
+}
+
+fn topic_info(topic: &TopicSummary) -> TopicInfo {
+    let replicas = topic.replicas.into();
+    TopicInfo { id: topic.id.0, name: topic.name.to_string(), partitions: topic.partitions, replicas }
+}

@@ -1,0 +1,14 @@
+//! Calls that are retried until they have an answer or their deadline passes.
+
+mod metadata;
+mod offsets;
+mod retry;
+mod scatter;
+mod watch;
+mod writes;
+
+pub(crate) use offsets::beyond_the_end;
+pub(crate) use retry::{Backoff, Retry};
+pub(crate) use scatter::Scatter;
+pub(crate) use watch::{Layout, TopicWatch};
+pub(crate) use writes::Writes;

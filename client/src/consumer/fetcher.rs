@@ -1,0 +1,231 @@
+//! Keeps the prefetch filled.
+//!
+//! Each shard normally has one fetch, which names all the partitions that it leads. A partition that turns up while
+//! that fetch is parked gets a small one beside it. When either returns, the next takes over from both.
+
+use std::collections::BTreeMap;
+use std::mem;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use corelog_protocol::messages::{Fetch, FetchFrom, Fetched, FindOffsets, Landmark, Part};
+use corelog_protocol::{ConsumerGroupId, ErrorCode, Offset, limits};
+
+use super::inbox::{Inbox, REST};
+use super::track::{Phase, Stamp, Track};
+use super::{Event, ResetPolicy};
+use crate::calls::Scatter;
+use crate::engine::{Alarm, Attempt, Lane, Route};
+use crate::position::to_millis;
+use crate::{Client, Error, ErrorKind, Result};
+
+const MAX_WAIT: Duration = Duration::from_secs(1);
+const TRY_TIMEOUT: Duration = Duration::from_secs(10);
+/// A node stops reading a socket whose parked fetches ask for too much, and replaced ones stay parked for a while.
+const FETCH_BYTES: usize = 2 << 20;
+const SIDE_FETCH_BYTES: usize = 128 << 10;
+/// A sync ends this pause early. It only covers a revocation that is cancelled before the member hears of it.
+const REVOKING_PAUSE: Duration = Duration::from_millis(200);
+
+struct Flight {
+    id: u64,
+    route: Route,
+    attempt: Attempt<Fetch>,
+    stamps: Vec<Stamp>,
+}
+
+pub(super) struct Fetcher {
+    client: Client,
+    consumer_group: Option<ConsumerGroupId>,
+    reset: ResetPolicy,
+    /// Half of the prefetch is for what has arrived, and half for what is asked for.
+    half: usize,
+    lane: Lane,
+    flights: Vec<Flight>,
+    last_flight: u64,
+    lookups: Scatter<FindOffsets, Stamp>,
+    alarm: Alarm,
+}
+
+impl Fetcher {
+    pub fn new(client: &Client, consumer_group: Option<ConsumerGroupId>, reset: ResetPolicy, prefetch: usize) -> Self {
+        Self {
+            client: client.clone(),
+            consumer_group,
+            reset,
+            half: prefetch / 2,
+            lane: client.engine.open_fetch_lane(),
+            flights: Vec::new(),
+            last_flight: 0,
+            lookups: Scatter::new(client, FindOffsets { partitions: Vec::new() }),
+            alarm: client.engine.alarm(),
+        }
+    }
+
+    pub fn poll(&mut self, inbox: &mut Inbox, cx: &mut Context<'_>, now: Duration) {
+        self.land(inbox, cx, 0, now);
+        self.locate(inbox, cx, now);
+        if inbox.closing.is_none() {
+            let first_new = self.last_flight + 1;
+            self.launch(inbox, now);
+            if self.land(inbox, cx, first_new, now) {
+                cx.waker().wake_by_ref();
+            }
+        }
+        self.alarm.wake_at(cx, inbox.tracks.values().map(|track| track.retry_at).filter(|at| *at > now).min());
+    }
+
+    fn locate(&mut self, inbox: &mut Inbox, cx: &mut Context<'_>, now: Duration) {
+        for track in inbox.live().filter(|track| track.retry_at <= now) {
+            if let Phase::Unlocated(landmark) = track.phase {
+                track.phase = Phase::Locating(landmark);
+                self.lookups.push(track.stamp(), track.placement.clone(), landmark, now + self.client.engine.timeout);
+            }
+        }
+        for (stamp, found) in self.lookups.poll(cx) {
+            let Some(track) = inbox.current(stamp) else { continue };
+            match found.map(|found| found.offset.0) {
+                Ok(to) if track.placed => {
+                    let reset = Event::Reset { partition: track.name.clone(), from: track.handed, to };
+                    track.place(to);
+                    inbox.notify(Ok(reset));
+                }
+                Ok(start) => track.start_at(start, self.consumer_group.is_some()),
+                Err(error) => {
+                    track.rewind();
+                    let stamp = track.stamp();
+                    give_up_or_rest(inbox, stamp, error, now);
+                }
+            }
+            inbox.application.wake();
+        }
+    }
+
+    fn launch(&mut self, inbox: &mut Inbox, now: Duration) {
+        let buffered: usize = inbox.tracks.values().map(|track| track.bytes).sum();
+        inbox.excess = buffered.checked_sub(self.half + 1);
+        let ready = |track: &Track| track.wants_records() && track.retry_at <= now;
+        if inbox.excess.is_some() || !inbox.live().any(|track| ready(track) && track.fetching.flight.is_none()) {
+            return;
+        }
+        let flying: BTreeMap<u64, Route> = self.flights.iter().map(|flight| (flight.id, flight.route)).collect();
+        let mut by_route: BTreeMap<Route, Vec<&mut Track>> = BTreeMap::new();
+        for track in inbox.live().filter(|track| ready(track)) {
+            let route = track.fetching.flight.map(|id| flying[&id]);
+            by_route
+                .entry(route.unwrap_or_else(|| self.client.engine.leader(&track.placement)))
+                .or_default()
+                .push(track);
+        }
+        let share = (self.half / by_route.len()).clamp(1, FETCH_BYTES);
+        for (route, tracks) in by_route {
+            self.launch_at(route, tracks, share, now);
+        }
+    }
+
+    fn launch_at(&mut self, route: Route, mut tracks: Vec<&mut Track>, mut bytes: usize, now: Duration) {
+        let free = |track: &&mut Track| track.fetching.flight.is_none();
+        let returned = tracks.iter().any(|track| free(track) && track.fetching.warm);
+        if tracks.iter().all(free) || returned && tracks.len() <= limits::PARTITIONS_PER_REQUEST {
+            self.flights.retain(|flight| flight.route != route);
+        } else {
+            tracks.retain(free);
+            bytes = if returned { bytes } else { bytes.min(SIDE_FETCH_BYTES) };
+        }
+        tracks.sort_by_key(|track| track.fetching.served);
+        for tracks in tracks.chunks_mut(limits::PARTITIONS_PER_REQUEST) {
+            self.last_flight += 1;
+            tracks.iter_mut().for_each(|track| track.fetching.flight = Some(self.last_flight));
+            let part = |track: &&mut Track| Part {
+                group: track.placement.group,
+                ask: FetchFrom { offset: Offset(track.fetched), epoch: track.epoch },
+            };
+            let fetch = Fetch {
+                consumer_group: self.consumer_group,
+                max_wait_ms: to_millis(MAX_WAIT),
+                max_bytes: bytes as u32,
+                max_partition_bytes: bytes.div_ceil(tracks.len().min(4)) as u32,
+                partitions: tracks.iter().map(part).collect(),
+            };
+            let attempt = self.client.engine.send_to_shard(route, self.lane, fetch, now + MAX_WAIT + TRY_TIMEOUT);
+            let stamps = tracks.iter().map(|track| track.stamp()).collect();
+            self.flights.push(Flight { id: self.last_flight, route, attempt, stamps });
+        }
+    }
+
+    /// Polls the flights from id `first` on, and tells whether any has ended.
+    fn land(&mut self, inbox: &mut Inbox, cx: &mut Context<'_>, first: u64, now: Duration) -> bool {
+        let before = self.flights.len();
+        for mut flight in mem::take(&mut self.flights) {
+            let polled = (flight.id >= first).then(|| flight.attempt.poll_outcomes(cx, flight.stamps.len()));
+            let Some(Poll::Ready(outcomes)) = polled else {
+                self.flights.push(flight);
+                continue;
+            };
+            for (stamp, outcome) in flight.stamps.into_iter().zip(outcomes) {
+                let Some(track) = inbox.current(stamp) else { continue };
+                track.fetching.flight = None;
+                let accepted = outcome.and_then(|fetched| accept(track, fetched, flight.id));
+                track.fetching.warm = accepted.is_ok();
+                if let Err(error) = accepted {
+                    self.client.engine.redirect(&track.placement, flight.route, &error);
+                    self.handle_error(inbox, stamp, error.with_unknown(false), now);
+                }
+                inbox.line_up(stamp.group);
+            }
+        }
+        self.flights.len() < before
+    }
+
+    fn handle_error(&self, inbox: &mut Inbox, stamp: Stamp, error: Error, now: Duration) {
+        let Some(track) = inbox.current(stamp) else { return };
+        match (error.code(), self.reset) {
+            (Some(ErrorCode::Revoking), _) => track.retry_at = now + REVOKING_PAUSE,
+            (Some(ErrorCode::OffsetExpired | ErrorCode::OffsetAhead), ResetPolicy::Earliest | ResetPolicy::Latest) => {
+                track.rewind();
+                let landmark = if self.reset == ResetPolicy::Latest { Landmark::End } else { Landmark::Start };
+                track.phase = Phase::Unlocated(landmark);
+            }
+            _ if error.is_retriable() => {
+                track.retry_at = now + track.fetching.backoff.pause_after(&error);
+                if now >= *track.fetching.failing_since.get_or_insert(now) + self.client.engine.timeout {
+                    track.fetching.failing_since = None;
+                    let context = format!("cannot read {}", track.name);
+                    inbox.report(error.timed_out().context(context));
+                }
+            }
+            _ => give_up_or_rest(inbox, stamp, error, now),
+        }
+    }
+}
+
+impl Drop for Fetcher {
+    fn drop(&mut self) {
+        self.client.engine.close_lane(self.lane);
+    }
+}
+
+fn accept(track: &mut Track, fetched: Fetched, flight: u64) -> Result<()> {
+    track.fetching.failing_since = None;
+    track.fetching.backoff = Default::default();
+    if !fetched.batches.is_empty() {
+        track.fetching.served = flight;
+    }
+    fetched.batches.into_iter().try_for_each(|batch| track.accept(batch.into_bytes()))
+}
+
+/// Deals with an error that retrying has not cured: the partition is lost, or else it is reported and tried later.
+pub(super) fn give_up_or_rest(inbox: &mut Inbox, stamp: Stamp, error: Error, now: Duration) {
+    let in_group = inbox.member.is_some();
+    let Some(track) = inbox.granted(stamp) else { return };
+    track.retry_at = now + REST;
+    let gone = matches!(error.kind(), ErrorKind::Lost | ErrorKind::NotFound);
+    // In a group, losing a partition is part of life, and the next sync tells if it is worse than that.
+    if !(gone && in_group) {
+        let context = format!("cannot read {}", track.name);
+        inbox.report(error.clone().context(context));
+    }
+    if gone {
+        inbox.lose(stamp.group, &error);
+    }
+}

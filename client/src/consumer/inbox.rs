@@ -1,0 +1,246 @@
+//! What a consumer's handle shares with its task.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use bytes::Bytes;
+use corelog_protocol::{ConsensusGroupId, ErrorCode, MemberId};
+
+use super::Event;
+use super::track::{Phase, Revocation, Stamp, Track};
+use crate::engine::{Waiter, lock};
+use crate::{Error, Result, TopicPartition};
+
+/// How long a partition rests after an error that retrying is unlikely to cure.
+pub(super) const REST: Duration = Duration::from_secs(1);
+
+pub(super) type SharedInbox = Arc<Mutex<Inbox>>;
+
+/// How the application has ended the consumer.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Closing {
+    /// A member with an instance name keeps its place.
+    Close,
+    Leave,
+}
+
+#[derive(Default)]
+pub(super) struct Inbox {
+    pub tracks: BTreeMap<ConsensusGroupId, Track>,
+    pub member: Option<MemberId>,
+    /// With `until_end`, where each partition stops.
+    ends: Option<BTreeMap<ConsensusGroupId, u64>>,
+    /// Whether no partition is on its way to this consumer.
+    pub complete: bool,
+
+    /// The tracks that have batches, in the order of their turns.
+    line: VecDeque<ConsensusGroupId>,
+    /// The tracks that the application holds records of.
+    held: Vec<ConsensusGroupId>,
+    /// While the prefetch is full, the bytes that the application must take before fetching goes on.
+    pub excess: Option<usize>,
+    notices: VecDeque<Result<Event>>,
+    notices_taken: u64,
+    /// The notices that the application has seen and come back from.
+    pub notices_done: u64,
+    /// Set when records that were handed out can no longer be committed.
+    pub forfeited: Option<Error>,
+
+    /// Set each time the application asks for records.
+    pub polled: bool,
+    /// Set once the first grants are known and placed.
+    pub started: bool,
+    pub closing: Option<Closing>,
+    /// How the task has ended.
+    pub outcome: Option<Result<()>>,
+    /// Why there will be no more records.
+    pub fatal: Option<Error>,
+    pub task: Waiter,
+    pub application: Waiter,
+}
+
+impl Inbox {
+    /// The track, unless the stamp is void.
+    pub fn current(&mut self, stamp: Stamp) -> Option<&mut Track> {
+        self.tracks.get_mut(&stamp.group).filter(|track| track.stamp() == stamp)
+    }
+
+    /// The track, if its grant lasts.
+    pub fn granted(&mut self, stamp: Stamp) -> Option<&mut Track> {
+        self.tracks.get_mut(&stamp.group).filter(|track| track.epoch == stamp.epoch && track.is_live())
+    }
+
+    pub fn live(&mut self) -> impl Iterator<Item = &mut Track> {
+        self.tracks.values_mut().filter(|track| track.is_live())
+    }
+
+    pub fn find(&mut self, name: &TopicPartition) -> Result<&mut Track> {
+        self.live().find(|track| track.name == *name).ok_or_else(|| not_assigned(name))
+    }
+
+    /// Adds tracks, and tells the application.
+    pub fn assign(&mut self, tracks: Vec<Track>) {
+        self.announce(Event::Assigned, tracks.iter().map(|track| track.name.clone()).collect());
+        for mut track in tracks {
+            let group = track.placement.group;
+            track.end = self.ends.as_ref().map_or(u64::MAX, |ends| ends.get(&group).copied().unwrap_or(0));
+            self.tracks.insert(group, track);
+        }
+    }
+
+    pub fn stop_at(&mut self, ends: BTreeMap<ConsensusGroupId, u64>) {
+        self.tracks.iter_mut().for_each(|(group, track)| track.end = ends.get(group).copied().unwrap_or(0));
+        self.ends = Some(ends);
+    }
+
+    pub fn is_at_end(&self) -> bool {
+        self.ends.is_some() && self.tracks.values().all(|track| !track.is_live() || track.is_at_end())
+    }
+
+    /// Ends a track without the commit of a handoff.
+    pub fn lose(&mut self, group: ConsensusGroupId, cause: &Error) {
+        let Some(track) = self.tracks.get_mut(&group).filter(|track| track.is_live()) else { return };
+        let error = || cause.clone().context(format_args!("cannot commit {}", track.name));
+        // Nobody will read the records of a deleted partition again.
+        let deleted = cause.code() == Some(ErrorCode::PartitionNotFound);
+        if track.placed && track.commits.confirmed != Some(track.handed) && !deleted {
+            self.forfeited.get_or_insert_with(error);
+        }
+        if let Some(wish) = track.commits.wish.take() {
+            wish.answer(&Err(error()));
+        }
+        track.rewind();
+        track.phase = Phase::Ended { release_sent: false };
+        let name = track.name.clone();
+        match self.notices.back_mut() {
+            Some(Ok(Event::Lost(names))) => names.push(name),
+            _ => self.notify(Ok(Event::Lost(vec![name]))),
+        }
+    }
+
+    /// Loses and forgets the tracks that `doomed` picks.
+    pub fn remove(&mut self, cause: &Error, doomed: impl Fn(&Track) -> bool) {
+        let groups: Vec<_> = self.tracks.iter().filter(|(_, track)| doomed(track)).map(|(group, _)| *group).collect();
+        for group in groups {
+            self.lose(group, cause);
+            self.tracks.remove(&group);
+        }
+    }
+
+    /// Queues an event about some partitions, if there are any.
+    pub fn announce(&mut self, event: fn(Vec<TopicPartition>) -> Event, mut partitions: Vec<TopicPartition>) {
+        if !partitions.is_empty() {
+            partitions.sort();
+            self.notify(Ok(event(partitions)));
+        }
+    }
+
+    /// Queues an error that the consumer survives. One at a time is enough to break the silence.
+    pub fn report(&mut self, error: Error) {
+        if !self.notices.iter().any(Result::is_err) {
+            self.notify(Err(error));
+        }
+    }
+
+    pub fn notify(&mut self, notice: Result<Event>) {
+        self.notices.push_back(notice);
+        self.application.wake();
+    }
+
+    /// The number that the next notice will have.
+    pub fn next_notice(&self) -> u64 {
+        self.notices_taken + self.notices.len() as u64 + 1
+    }
+
+    pub fn has_notice(&self) -> bool {
+        !self.notices.is_empty()
+    }
+
+    pub fn take_notice(&mut self) -> Option<Result<Event>> {
+        self.notices.pop_front().inspect(|_| self.notices_taken += 1)
+    }
+
+    /// Gives a track that has batches a turn.
+    pub fn line_up(&mut self, group: ConsensusGroupId) {
+        if let Some(track) = self.tracks.get_mut(&group).filter(|track| !track.lined_up && !track.batches.is_empty()) {
+            track.lined_up = true;
+            self.line.push_back(group);
+            self.application.wake();
+        }
+    }
+
+    pub fn has_batches(&self) -> bool {
+        !self.line.is_empty()
+    }
+
+    /// The next batch of the track whose turn it is.
+    pub fn take_batch(&mut self) -> Option<(&Track, Bytes)> {
+        let (group, batch) = loop {
+            let group = self.line.pop_front()?;
+            let Some(track) = self.tracks.get_mut(&group) else { continue };
+            track.lined_up = false;
+            if let Some(batch) = track.batches.pop_front() {
+                track.bytes -= batch.len();
+                break (group, batch);
+            }
+        };
+        self.line_up(group);
+        if let Some(excess) = self.excess {
+            self.excess = excess.checked_sub(batch.len());
+            if self.excess.is_none() {
+                self.task.wake();
+            }
+        }
+        Some((&self.tracks[&group], batch))
+    }
+
+    /// Notes that the records before `next` go to the application, unless the stamp has become void.
+    pub fn hand_out(&mut self, stamp: Stamp, next: u64) -> bool {
+        let Some(track) = self.current(stamp) else { return false };
+        track.handed = next;
+        if !std::mem::replace(&mut track.held, true) {
+            self.held.push(stamp.group);
+        }
+        true
+    }
+
+    /// The application has finished with all the records that it was handed.
+    pub fn finish_handout(&mut self) {
+        for group in self.held.drain(..) {
+            let Some(track) = self.tracks.get_mut(&group) else { continue };
+            track.held = false;
+            track.finished = track.handed;
+            if track.revocation != Revocation::None {
+                self.task.wake();
+            }
+        }
+    }
+
+    /// The application asks for more, so it has dealt with all that it was handed.
+    pub fn come_back(&mut self) {
+        self.polled = true;
+        self.finish_handout();
+        if self.notices_done != self.notices_taken || self.member.is_none() && !self.complete {
+            self.notices_done = self.notices_taken;
+            self.task.wake();
+        }
+    }
+}
+
+pub(super) fn not_assigned(name: &TopicPartition) -> Error {
+    Error::coded(ErrorCode::Fenced, format!("{name} is not assigned to this consumer; name one that is"))
+}
+
+/// Held by the task, so that nobody waits for it if the runtime drops it.
+pub(super) struct TaskGuard(pub SharedInbox);
+
+impl Drop for TaskGuard {
+    fn drop(&mut self) {
+        let mut inbox = lock(&self.0);
+        let cause = inbox.fatal.get_or_insert_with(Error::closed).clone();
+        inbox.remove(&cause, |_| true);
+        inbox.outcome.get_or_insert(Err(cause));
+        inbox.application.wake();
+    }
+}

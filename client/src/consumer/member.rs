@@ -1,0 +1,128 @@
+//! A consumer's task: joins the group, runs one session after another, and leaves.
+
+use std::future::poll_fn;
+use std::task::Poll;
+
+use corelog_protocol::messages::{JoinConsumerGroup, Joined, LeaveConsumerGroup};
+use corelog_protocol::{ConsumerGroupId, ErrorCode, QualifiedName};
+
+use super::ConsumerOptions;
+use super::inbox::{Closing, TaskGuard};
+use super::session::{Exit, Session};
+use crate::engine::lock;
+use crate::position::to_millis;
+use crate::{Client, Error, ErrorKind, Result};
+
+pub(super) struct Member {
+    pub client: Client,
+    pub guard: TaskGuard,
+    pub name: QualifiedName,
+    /// As of the last sync, so that a rejoin does not name a topic that has been deleted.
+    pub topics: Vec<QualifiedName>,
+    pub options: ConsumerOptions,
+}
+
+impl Member {
+    pub async fn run(mut self) {
+        let outcome = self.take_part().await.unwrap_or_else(|fatal| {
+            let mut inbox = lock(&self.guard.0);
+            inbox.remove(&fatal, |_| true);
+            inbox.fatal = Some(fatal);
+            Ok(())
+        });
+        lock(&self.guard.0).outcome = Some(outcome);
+    }
+
+    /// The outer error ends the consumer against its will. The inner one is the outcome of closing it.
+    async fn take_part(&mut self) -> Result<Result<()>> {
+        let mut rejoining = None;
+        while let Some(joined) = self.join(rejoining).await? {
+            rejoining = Some(joined.group);
+            match self.run_session(joined).await {
+                Exit::Expelled(cause) => self.forget_session(&cause),
+                Exit::Idle => {
+                    self.forget_session(&idle());
+                    self.leave(joined).await.unwrap_or_else(|error| lock(&self.guard.0).report(error));
+                    self.await_application().await;
+                }
+                Exit::Closed(closing, committed) => {
+                    let stays = closing == Closing::Close && self.options.instance.is_some();
+                    let left = if stays { Ok(()) } else { self.leave(joined).await };
+                    lock(&self.guard.0).tracks.clear();
+                    return Ok(committed.and(left));
+                }
+                Exit::Failed(error) => {
+                    if error.code() == Some(ErrorCode::TopicNotFound) {
+                        // If this fails, the session expires instead.
+                        let _ = self.leave(joined).await;
+                    }
+                    return Err(error);
+                }
+            }
+        }
+        Ok(Ok(()))
+    }
+
+    /// `None` if the consumer is closed first.
+    async fn join(&self, rejoining: Option<ConsumerGroupId>) -> Result<Option<Joined>> {
+        let join = JoinConsumerGroup {
+            name: self.name.clone(),
+            topics: self.topics.clone(),
+            token: self.client.engine.random(),
+            instance: self.options.instance.clone(),
+            rejoining,
+            session_timeout_ms: to_millis(self.options.session_timeout),
+            revocation_timeout_ms: to_millis(self.options.revocation_timeout),
+        };
+        while lock(&self.guard.0).closing.is_none() {
+            match self.client.call(join.clone()).await {
+                Err(error) if error.is_retriable() && rejoining.is_some() => {
+                    lock(&self.guard.0).report(error.context(format_args!("cannot rejoin group `{}`", self.name)));
+                }
+                joined => return joined.map(Some),
+            }
+        }
+        Ok(None)
+    }
+
+    async fn run_session(&mut self, joined: Joined) -> Exit {
+        let mut session = Session::new(&self.client, self.name.clone(), joined, self.options.clone());
+        lock(&self.guard.0).member = Some(joined.member);
+        let exit = poll_fn(|cx| session.poll(&mut lock(&self.guard.0), cx)).await;
+        if !session.topics.is_empty() {
+            self.topics = session.topics;
+        }
+        exit
+    }
+
+    fn forget_session(&self, cause: &Error) {
+        let mut inbox = lock(&self.guard.0);
+        inbox.remove(cause, |_| true);
+        (inbox.member, inbox.complete, inbox.polled) = (None, false, false);
+    }
+
+    async fn leave(&self, session: Joined) -> Result<()> {
+        match self.client.write(|write| LeaveConsumerGroup { write, session }).await {
+            Err(error) if !matches!(error.kind(), ErrorKind::Lost | ErrorKind::NotFound) => {
+                Err(error.context(format_args!("cannot leave group `{}`", self.name)))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    async fn await_application(&self) {
+        poll_fn(|cx| {
+            let mut inbox = lock(&self.guard.0);
+            inbox.task.register(cx);
+            // It may have come back, and be waiting, since before the session was forgotten.
+            inbox.application.wake();
+            if inbox.polled || inbox.closing.is_some() { Poll::Ready(()) } else { Poll::Pending }
+        })
+        .await;
+    }
+}
+
+fn idle() -> Error {
+    let fault = "the consumer left its group because the application stopped asking for records";
+    Error::coded(ErrorCode::NotAMember, format!("{fault}; take fewer at a time, or raise `max_poll_interval`"))
+}

@@ -1,0 +1,208 @@
+//! Reading records, in a group or without one.
+//!
+//! A handle and its task share an `Inbox`, which holds one `Track` for each partition. The task fills the tracks, and
+//! in a group it also claims, commits and releases them. The handle decodes, and notes how far the application is.
+
+mod event;
+mod fetcher;
+mod finish;
+mod handoff;
+mod inbox;
+mod member;
+mod offsets;
+mod options;
+mod reader;
+mod receiver;
+mod session;
+#[cfg(test)]
+mod tests;
+mod track;
+
+use std::fmt;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use corelog_protocol::messages::DescribeConsumerGroup;
+use corelog_protocol::{ErrorCode, QualifiedName};
+use futures_core::Stream;
+use tokio::sync::oneshot;
+
+pub use event::{Event, Message};
+use inbox::{Closing, SharedInbox, TaskGuard};
+use member::Member;
+pub use options::{ConsumerOptions, ReaderOptions, ResetPolicy};
+pub use reader::Reader;
+use receiver::Receiver;
+use track::Track;
+
+use crate::{Client, Error, Position, Result, TopicPartition};
+
+/// A member of a consumer group. It reads the partitions that the group gives it, each record at least once.
+///
+/// **Asking for more means having finished with all that was handed out.** Automatic commits cover only that, and a
+/// partition is handed to another member only then. So a graceful handoff repeats and skips nothing.
+///
+/// All receiving calls are cancel-safe. An error from one leaves the consumer usable, unless the group or all its
+/// topics have been deleted, or another process has taken its instance name; then every call repeats that error.
+///
+/// End it with [`close`](Consumer::close). Dropping it never blocks: it commits what was finished and leaves in the
+/// background, if the runtime lives that long.
+pub struct Consumer {
+    receiver: Receiver,
+    manual_commit: bool,
+}
+
+impl Client {
+    /// Joins a consumer group, and creates it if it is missing. No `topics` at all means those that the group has.
+    pub async fn consumer(&self, group: &str, topics: &[&str], options: ConsumerOptions) -> Result<Consumer> {
+        let name: QualifiedName = group.parse()?;
+        let topics = topics.iter().map(|topic| topic.parse()).collect::<Result<_, _>>()?;
+        let (manual_commit, until_end) = (options.manual_commit, options.until_end);
+        let inbox = SharedInbox::default();
+        let receiver = Receiver::new(self, inbox.clone(), manual_commit);
+        let member = Member { client: self.clone(), guard: TaskGuard(inbox), name: name.clone(), topics, options };
+        self.engine.spawn(member.run());
+        receiver.wait_for(|inbox| inbox.fatal.clone().map(Err).or(inbox.started.then_some(Ok(())))).await?;
+        if until_end {
+            let partitions = self.call(DescribeConsumerGroup { name }).await?.partitions;
+            let placements: Vec<_> = partitions.into_iter().flatten().map(|it| Arc::new(it.placement)).collect();
+            let ends = self.ends(&placements).await?;
+            receiver.inbox().stop_at(ends);
+        }
+        Ok(Consumer { receiver, manual_commit })
+    }
+}
+
+impl Consumer {
+    /// The next record, or `None` at the end with `until_end`.
+    ///
+    /// It passes over events, and logs [`Event::Reset`] and [`Event::Lost`] as warnings through `tracing`.
+    pub async fn recv(&mut self) -> Result<Option<Message>> {
+        self.receiver.recv().await
+    }
+
+    /// The records that are ready, from 1 to `max`. None at all means the end, with `until_end`.
+    pub async fn recv_many(&mut self, max: usize) -> Result<Vec<Message>> {
+        self.receiver.recv_many(max).await
+    }
+
+    /// Up to `max` records, or news about the partitions.
+    pub async fn next_event(&mut self, max: usize) -> Result<Event> {
+        self.receiver.next_event(max).await
+    }
+
+    /// Commits all that has been handed out.
+    ///
+    /// It fails with [`ErrorKind::Lost`](crate::ErrorKind::Lost) if some of that belongs to a partition which was lost
+    /// before the application could know. The other partitions are committed even so.
+    pub async fn commit(&self) -> Result<()> {
+        let (mut result, waits) = {
+            let mut inbox = self.receiver.inbox();
+            inbox.finish_handout();
+            inbox.task.wake();
+            let open = |track: &&mut Track| track.commits.confirmed != Some(track.handed) || !track.commits.is_idle();
+            let wait = |track: &mut Track| {
+                track.commits.requested = Some(track.handed);
+                await_commit(track, track.handed)
+            };
+            let waits: Vec<_> = inbox.live().filter(|track| track.placed).filter(open).map(wait).collect();
+            (inbox.forfeited.take().or_else(|| inbox.fatal.clone()).map_or(Ok(()), Err), waits)
+        };
+        for wait in waits {
+            result = result.and(wait.await);
+        }
+        result
+    }
+
+    /// Commits `next_offset` as the next record to read in one partition. It does not move this consumer.
+    pub async fn commit_offset(&self, partition: &TopicPartition, next_offset: u64) -> Result<()> {
+        let wait = {
+            let mut inbox = self.receiver.inbox();
+            inbox.task.wake();
+            await_commit(inbox.find(partition)?, next_offset)
+        };
+        wait.await
+    }
+
+    /// Goes on from another place in a partition that it owns. An offset beyond its end is an error.
+    pub async fn seek(&mut self, partition: &TopicPartition, position: Position) -> Result<()> {
+        self.receiver.seek(partition, position).await
+    }
+
+    /// Hands out no records of a partition until it is resumed, or is granted anew.
+    pub fn pause(&self, partition: &TopicPartition) -> Result<()> {
+        self.receiver.set_paused(partition, true)
+    }
+
+    /// Goes on with a paused partition.
+    pub fn resume(&self, partition: &TopicPartition) -> Result<()> {
+        self.receiver.set_paused(partition, false)
+    }
+
+    /// The partitions that it owns, in order.
+    pub fn assignment(&self) -> Vec<TopicPartition> {
+        self.receiver.assignment()
+    }
+
+    /// Its id in the group, or `None` between losing a session and joining again.
+    pub fn member_id(&self) -> Option<u64> {
+        self.receiver.inbox().member.map(|member| member.0)
+    }
+
+    /// Commits all that was handed out, unless commits are manual, and then leaves the group.
+    ///
+    /// A member with an instance name stays until its session ends, so that it can restart without a rebalance.
+    pub async fn close(self) -> Result<()> {
+        self.end(Closing::Close, true).await
+    }
+
+    /// Like [`close`](Consumer::close), but a member with an instance name leaves too.
+    pub async fn leave(self) -> Result<()> {
+        self.end(Closing::Leave, true).await
+    }
+
+    /// Leaves without committing the last handout, for an application that has failed on it.
+    pub async fn abandon(self) -> Result<()> {
+        self.end(Closing::Leave, false).await
+    }
+
+    async fn end(self, closing: Closing, finished: bool) -> Result<()> {
+        {
+            let mut inbox = self.receiver.inbox();
+            if finished {
+                inbox.finish_handout();
+            }
+            inbox.closing = Some(closing);
+            inbox.task.wake();
+        }
+        self.receiver.wait_for(|inbox| inbox.outcome.clone()).await?;
+        self.receiver.inbox().forfeited.take().filter(|_| finished && !self.manual_commit).map_or(Ok(()), Err)
+    }
+}
+
+fn await_commit(track: &mut Track, offset: u64) -> impl Future<Output = Result<()>> + use<> {
+    let (waiter, answer) = oneshot::channel();
+    track.commits.request(offset).waiters.push(waiter);
+    async {
+        answer.await.unwrap_or_else(|_| {
+            let message = "the session ended during the commit; the partition's next owner may read the records again";
+            Err(Error::coded(ErrorCode::NotAMember, message).with_unknown(true))
+        })
+    }
+}
+
+/// It ends at the end with `until_end`, or after an error that the consumer does not survive.
+impl Stream for Consumer {
+    type Item = Result<Message>;
+
+    fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        self.get_mut().receiver.poll_next(cx)
+    }
+}
+
+impl fmt::Debug for Consumer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Consumer").field("member_id", &self.member_id()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,118 @@
+//! A member's claims and commits, which go to the partitions' leaders.
+
+use std::task::Context;
+use std::time::Duration;
+
+use corelog_protocol::Offset;
+use corelog_protocol::messages::{Claim, Commit, CommitAt, Joined, Landmark, Progress};
+
+use super::fetcher::give_up_or_rest;
+use super::inbox::Inbox;
+use super::track::{CommitWish, Phase, Stamp, Track};
+use crate::calls::Scatter;
+use crate::position::to_timestamp;
+use crate::{Client, Error, ErrorKind, Position, Result};
+
+pub(super) struct Offsets {
+    start: Position,
+    timeout: Duration,
+    claims: Scatter<Claim, Stamp>,
+    commits: Scatter<Commit, (Stamp, CommitWish)>,
+    /// The first commit that has failed since this was cleared, unless by the loss of its partition.
+    pub failure: Option<Error>,
+}
+
+impl Offsets {
+    pub fn new(client: &Client, Joined { group, member }: Joined, start: Position) -> Self {
+        Self {
+            start,
+            timeout: client.engine.timeout,
+            claims: Scatter::new(client, Claim { consumer_group: group, member: Some(member), partitions: Vec::new() }),
+            commits: Scatter::new(client, Commit { consumer_group: group, partitions: Vec::new() }),
+            failure: None,
+        }
+    }
+
+    pub fn claim(&mut self, inbox: &mut Inbox, cx: &mut Context<'_>, now: Duration) {
+        for track in inbox.live().filter(|track| track.phase == Phase::Unclaimed && track.retry_at <= now) {
+            track.phase = Phase::Claiming;
+            self.claims.push(track.stamp(), track.placement.clone(), track.epoch, now + self.timeout);
+        }
+        for (stamp, claimed) in self.claims.poll(cx) {
+            let Some(track) = inbox.granted(stamp) else { continue };
+            match claimed {
+                Ok(progress) => self.begin(track, &progress),
+                Err(error) => {
+                    track.phase = Phase::Unclaimed;
+                    track.commits.wish.take().into_iter().for_each(|wish| wish.answer(&Err(error.clone())));
+                    give_up_or_rest(inbox, stamp, error, now);
+                }
+            }
+            inbox.application.wake();
+        }
+    }
+
+    fn begin(&self, track: &mut Track, Progress { committed, start, end }: &Progress) {
+        let committed = committed.map(|offset| offset.0);
+        track.phase = Phase::Reading;
+        (track.commits.requested, track.commits.confirmed) = (committed, committed);
+        let inside = |offset: u64| offset.min(end.0).max(start.0);
+        match (committed, self.start) {
+            // The application has sought while the claim was under way.
+            _ if track.placed => {}
+            (Some(committed), _) => track.place(committed),
+            (None, Position::Earliest) => track.start_at(start.0, false),
+            (None, Position::Latest) => track.start_at(end.0, true),
+            (None, Position::Offset(offset)) => track.start_at(inside(offset), true),
+            (None, Position::Last(count)) => track.start_at(inside(end.0.saturating_sub(count)), true),
+            (None, Position::Time(time)) => track.phase = Phase::Unlocated(Landmark::Time(to_timestamp(time))),
+        }
+    }
+
+    pub fn commit(&mut self, inbox: &mut Inbox, cx: &mut Context<'_>, now: Duration) {
+        loop {
+            for track in inbox.live().filter(|track| track.is_claimed() && !track.commits.in_flight) {
+                let Some(wish) = track.commits.wish.take() else { continue };
+                track.commits.in_flight = true;
+                track.commits.last_number += 1;
+                let at =
+                    CommitAt { epoch: track.epoch, number: track.commits.last_number, offset: Offset(wish.offset) };
+                self.commits.push((track.stamp(), wish), track.placement.clone(), at, now + self.timeout);
+            }
+            let ended = self.commits.poll(cx);
+            if ended.is_empty() {
+                return;
+            }
+            for ((stamp, wish), result) in ended {
+                if result.is_err() {
+                    // A handoff that waits for this commit has to ask for it again.
+                    cx.waker().wake_by_ref();
+                }
+                self.handle_commit(inbox, stamp, wish, result.map(drop));
+            }
+        }
+    }
+
+    fn handle_commit(&mut self, inbox: &mut Inbox, stamp: Stamp, wish: CommitWish, result: Result<()>) {
+        let Some(track) = inbox.granted(stamp) else { return wish.answer(&result) };
+        track.commits.in_flight = false;
+        let Err(cause) = result else {
+            track.commits.confirmed = Some(wish.offset);
+            return wish.answer(&result);
+        };
+        let error = cause.clone().context(format_args!("cannot commit {}", track.name));
+        if cause.is_retriable() {
+            // It may have been applied, so nothing is known any more of what is committed.
+            (track.commits.requested, track.commits.confirmed) = (None, None);
+        }
+        if matches!(cause.kind(), ErrorKind::Lost | ErrorKind::NotFound) {
+            inbox.lose(stamp.group, &cause);
+        } else {
+            self.failure.get_or_insert_with(|| error.clone());
+            if wish.waiters.is_empty() {
+                inbox.report(error.clone());
+            }
+        }
+        wish.answer(&Err(error));
+    }
+}

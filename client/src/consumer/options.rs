@@ -1,0 +1,175 @@
+//! The settings of consumers and readers.
+
+use std::time::Duration;
+
+use corelog_protocol::limits;
+
+use crate::Position;
+use crate::client::FOREVER;
+
+const DEFAULT_PREFETCH_BYTES: usize = 32 << 20;
+
+/// What to do when the next offset to read has been deleted, or lies beyond the partition's end.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ResetPolicy {
+    /// Report [`Event::Reset`](crate::Event::Reset), and go on from the partition's first record.
+    #[default]
+    Earliest,
+    /// Report it likewise, and go on from the partition's end.
+    Latest,
+    /// Return an error, about once a second, until the application seeks. Other partitions go on.
+    Fail,
+}
+
+/// How a [`Consumer`](crate::Consumer) behaves.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct ConsumerOptions {
+    pub(super) start: Position,
+    pub(super) reset: ResetPolicy,
+    pub(super) instance: Option<String>,
+    pub(super) session_timeout: Duration,
+    pub(super) revocation_timeout: Duration,
+    pub(super) max_poll_interval: Duration,
+    pub(super) manual_commit: bool,
+    pub(super) commit_interval: Duration,
+    pub(super) prefetch_bytes: usize,
+    pub(super) until_end: bool,
+}
+
+impl Default for ConsumerOptions {
+    fn default() -> Self {
+        Self {
+            start: Position::Earliest,
+            reset: ResetPolicy::Earliest,
+            instance: None,
+            session_timeout: limits::DEFAULT_SESSION_TIMEOUT,
+            revocation_timeout: limits::DEFAULT_REVOCATION_TIMEOUT,
+            max_poll_interval: Duration::from_secs(300),
+            manual_commit: false,
+            commit_interval: Duration::from_secs(1),
+            prefetch_bytes: DEFAULT_PREFETCH_BYTES,
+            until_end: false,
+        }
+    }
+}
+
+impl ConsumerOptions {
+    /// Where to start in a partition that the group has never committed. The default is the first record.
+    ///
+    /// Any other start is committed at once, also with manual commits, so that the next owner starts there too.
+    pub fn start(mut self, start: Position) -> Self {
+        self.start = start;
+        self
+    }
+
+    /// What to do about an offset outside its partition.
+    pub fn reset(mut self, policy: ResetPolicy) -> Self {
+        self.reset = policy;
+        self
+    }
+
+    /// A stable name. A consumer that restarts under it within the session timeout gets its partitions back.
+    pub fn instance(mut self, name: impl Into<String>) -> Self {
+        self.instance = Some(name.into());
+        self
+    }
+
+    /// How long the group waits for a silent member. The default is 10 s, the least 1 s.
+    pub fn session_timeout(mut self, timeout: Duration) -> Self {
+        self.session_timeout = timeout.min(FOREVER);
+        self
+    }
+
+    /// How long this member may take to hand a partition over before it is taken by force. The default is 30 s.
+    pub fn revocation_timeout(mut self, timeout: Duration) -> Self {
+        self.revocation_timeout = timeout.min(FOREVER);
+        self
+    }
+
+    /// How long the application may go without asking for records before the member leaves. The default is 5 min.
+    pub fn max_poll_interval(mut self, interval: Duration) -> Self {
+        self.max_poll_interval = interval.clamp(Duration::from_millis(4), FOREVER);
+        self
+    }
+
+    /// Commits only when the application says so.
+    pub fn manual_commit(mut self) -> Self {
+        self.manual_commit = true;
+        self
+    }
+
+    /// The time between automatic commits. The default is 1 s.
+    pub fn commit_interval(mut self, interval: Duration) -> Self {
+        self.commit_interval = interval.clamp(Duration::from_millis(1), FOREVER);
+        self
+    }
+
+    /// The bytes that may be fetched ahead of the application. The default is 32 MiB. A larger batch still comes.
+    pub fn prefetch_bytes(mut self, bytes: usize) -> Self {
+        self.prefetch_bytes = bytes;
+        self
+    }
+
+    /// Whether to end once this member's partitions have reached the end offsets that were found when it joined.
+    pub fn until_end(mut self, until_end: bool) -> Self {
+        self.until_end = until_end;
+        self
+    }
+}
+
+/// What a [`Reader`](crate::Reader) reads.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct ReaderOptions {
+    pub(super) partitions: Option<Vec<u32>>,
+    pub(super) from: Position,
+    pub(super) reset: ResetPolicy,
+    pub(super) prefetch_bytes: usize,
+    pub(super) until_end: bool,
+}
+
+impl Default for ReaderOptions {
+    fn default() -> Self {
+        Self {
+            partitions: None,
+            from: Position::Earliest,
+            reset: ResetPolicy::Earliest,
+            prefetch_bytes: DEFAULT_PREFETCH_BYTES,
+            until_end: false,
+        }
+    }
+}
+
+impl ReaderOptions {
+    /// Reads only these partitions. The default is all, and those added later from their first record.
+    pub fn partitions(mut self, partitions: impl IntoIterator<Item = u32>) -> Self {
+        self.partitions = Some(partitions.into_iter().collect());
+        self
+    }
+
+    /// Where to start in each partition. The default is the first record. An offset beyond the end is an error.
+    pub fn from(mut self, position: Position) -> Self {
+        self.from = position;
+        self
+    }
+
+    /// What to do about an offset that has been deleted.
+    pub fn reset(mut self, policy: ResetPolicy) -> Self {
+        self.reset = policy;
+        self
+    }
+
+    /// The bytes that may be fetched ahead of the application. The default is 32 MiB. A larger batch still comes.
+    pub fn prefetch_bytes(mut self, bytes: usize) -> Self {
+        self.prefetch_bytes = bytes;
+        self
+    }
+
+    /// Whether to end at the end offsets that are found when the reader is made.
+    pub fn until_end(mut self, until_end: bool) -> Self {
+        self.until_end = until_end;
+        self
+    }
+}

@@ -1,0 +1,244 @@
+//! All that a consumer knows of one partition under one grant.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use corelog_protocol::batch::BatchHeader;
+use corelog_protocol::messages::{Landmark, Placement};
+use corelog_protocol::{ConsensusGroupId, Epoch, ErrorCode, ServerError, TopicId};
+use tokio::sync::oneshot;
+
+use crate::calls::Backoff;
+use crate::{Error, Result, TopicPartition};
+
+/// Names a track as it was when something was started for it. A seek or a revocation voids the earlier stamps.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Stamp {
+    pub group: ConsensusGroupId,
+    pub epoch: Epoch,
+    generation: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Phase {
+    Unclaimed,
+    Claiming,
+    /// The offset to read is to be looked up.
+    Unlocated(Landmark),
+    Locating(Landmark),
+    Reading,
+    /// Given up. The track stays until the grant is gone, so that a late sync cannot bring its epoch back to life.
+    Ended {
+        release_sent: bool,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Revocation {
+    None,
+    /// The group wants the partition back, and may yet change its mind.
+    Asked,
+    /// The application is told by the notice of this number, so there is no way back.
+    Told(u64),
+}
+
+/// An offset to commit, and who waits for that.
+pub(super) struct CommitWish {
+    pub offset: u64,
+    pub waiters: Vec<oneshot::Sender<Result<()>>>,
+}
+
+impl CommitWish {
+    pub fn answer(self, result: &Result<()>) {
+        self.waiters.into_iter().for_each(|waiter| drop(waiter.send(result.clone())));
+    }
+}
+
+/// The commits of one grant. One is under way at a time.
+#[derive(Default)]
+pub(super) struct Commits {
+    pub wish: Option<CommitWish>,
+    pub in_flight: bool,
+    pub last_number: u64,
+    /// The position that needs no further automatic commit.
+    pub requested: Option<u64>,
+    /// Where the partition's next owner would start.
+    pub confirmed: Option<u64>,
+}
+
+impl Commits {
+    pub fn request(&mut self, offset: u64) -> &mut CommitWish {
+        let wish = self.wish.get_or_insert_with(|| CommitWish { offset, waiters: Vec::new() });
+        wish.offset = offset;
+        wish
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.wish.is_none() && !self.in_flight
+    }
+}
+
+/// How fetching has gone.
+#[derive(Default)]
+pub(super) struct Fetching {
+    /// The fetch whose answer counts.
+    pub flight: Option<u64>,
+    /// The last fetch that brought records. The partition that has waited longest is named first.
+    pub served: u64,
+    /// Whether the last fetch succeeded.
+    pub warm: bool,
+    pub failing_since: Option<Duration>,
+    pub backoff: Backoff,
+}
+
+pub(super) struct Track {
+    pub name: TopicPartition,
+    pub topic: TopicId,
+    pub placement: Arc<Placement>,
+    pub epoch: Epoch,
+    pub phase: Phase,
+    pub revocation: Revocation,
+    pub paused: bool,
+    /// Nothing is sent for it before this time.
+    pub retry_at: Duration,
+
+    /// Whether the offsets below are known.
+    pub placed: bool,
+    /// The offset after the records that the application has finished with.
+    pub finished: u64,
+    /// The offset after those that it was handed.
+    pub handed: u64,
+    /// The offset after those that are prefetched.
+    pub fetched: u64,
+    /// Where to stop.
+    pub end: u64,
+    /// Whether the application has records that it has not finished with.
+    pub held: bool,
+
+    pub batches: VecDeque<Bytes>,
+    pub bytes: usize,
+    /// Whether it is in the inbox's line of tracks with batches.
+    pub lined_up: bool,
+    pub fetching: Fetching,
+    pub commits: Commits,
+    generation: u64,
+}
+
+impl Track {
+    pub fn new(name: TopicPartition, topic: TopicId, placement: Arc<Placement>, epoch: Epoch, phase: Phase) -> Self {
+        Self {
+            name,
+            topic,
+            placement,
+            epoch,
+            phase,
+            revocation: Revocation::None,
+            paused: false,
+            retry_at: Duration::ZERO,
+            placed: false,
+            finished: 0,
+            handed: 0,
+            fetched: 0,
+            end: u64::MAX,
+            held: false,
+            batches: VecDeque::new(),
+            bytes: 0,
+            lined_up: false,
+            fetching: Fetching::default(),
+            commits: Commits::default(),
+            generation: 0,
+        }
+    }
+
+    pub fn stamp(&self) -> Stamp {
+        Stamp { group: self.placement.group, epoch: self.epoch, generation: self.generation }
+    }
+
+    pub fn is_live(&self) -> bool {
+        !matches!(self.phase, Phase::Ended { .. })
+    }
+
+    /// Whether the partition's leader would take a commit.
+    pub fn is_claimed(&self) -> bool {
+        matches!(self.phase, Phase::Unlocated(_) | Phase::Locating(_) | Phase::Reading)
+    }
+
+    /// Whether its start is being found, as opposed to known or out of reach.
+    pub fn is_being_placed(&self, now: Duration) -> bool {
+        !self.placed && self.retry_at <= now
+    }
+
+    pub fn wants_records(&self) -> bool {
+        self.phase == Phase::Reading && self.revocation == Revocation::None && !self.paused && self.fetched < self.end
+    }
+
+    pub fn is_at_end(&self) -> bool {
+        self.phase == Phase::Reading && self.handed >= self.end
+    }
+
+    /// Drops what is prefetched, and voids what is being fetched, looked up or decoded.
+    pub fn rewind(&mut self) {
+        self.generation += 1;
+        self.batches.clear();
+        self.bytes = 0;
+        self.fetched = self.handed;
+        self.fetching = Fetching::default();
+        if let Phase::Locating(landmark) = self.phase {
+            self.phase = Phase::Unlocated(landmark);
+        }
+    }
+
+    /// Makes `offset` the next to hand out.
+    pub fn place(&mut self, offset: u64) {
+        self.placed = true;
+        self.handed = offset;
+        if !self.held {
+            self.finished = offset;
+        }
+        if self.is_claimed() {
+            self.phase = Phase::Reading;
+        }
+        self.retry_at = Duration::ZERO;
+        self.rewind();
+    }
+
+    /// Starts in a partition that the group has never committed. A `pinned` start is committed, because the next
+    /// owner would find another.
+    pub fn start_at(&mut self, offset: u64, pinned: bool) {
+        self.place(offset);
+        self.commits.requested = Some(offset);
+        if !pinned {
+            self.commits.confirmed = Some(offset);
+        } else if self.commits.is_idle() {
+            self.commits.request(offset);
+        }
+    }
+
+    pub fn needs_commit(&self) -> bool {
+        self.placed && self.is_claimed() && self.commits.requested != Some(self.finished)
+    }
+
+    pub fn commit_finished(&mut self) {
+        if self.needs_commit() {
+            self.commits.requested = Some(self.finished);
+            self.commits.request(self.finished);
+        }
+    }
+
+    /// Queues a fetched batch. Its checksum is left to the application's thread.
+    pub fn accept(&mut self, batch: Bytes) -> Result<()> {
+        let header = BatchHeader::parse(&batch).map_err(ServerError::from)?;
+        if header.base_offset.0 > self.fetched {
+            let fault = format!("the node skipped from offset {} to {}", self.fetched, header.base_offset);
+            return Err(Error::coded(ErrorCode::Damaged, format!("{fault}; check its log for damage")));
+        }
+        if header.end_offset().0 > self.fetched && self.fetched < self.end {
+            self.fetched = header.end_offset().0;
+            self.bytes += batch.len();
+            self.batches.push_back(batch);
+        }
+        Ok(())
+    }
+}

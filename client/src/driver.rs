@@ -1,0 +1,121 @@
+//! Drives the engine on Tokio. It moves bytes and keeps time, and decides nothing.
+
+use std::collections::BTreeMap;
+use std::future::poll_fn;
+use std::io::{self, IoSlice};
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use bytes::{BufMut, Bytes};
+use corelog_protocol::frame::FrameReader;
+use corelog_protocol::limits;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::net::tcp::{ReadHalf, WriteHalf};
+use tokio::time::Instant;
+
+use crate::engine::{Action, Clock, Connecting, ConnectionId, Engine};
+use crate::{ClientOptions, Result};
+
+struct TokioClock(Instant);
+
+impl Clock for TokioClock {
+    fn now(&self) -> Duration {
+        self.0.elapsed()
+    }
+
+    fn wall(&self) -> SystemTime {
+        SystemTime::now()
+    }
+}
+
+/// Fails the calls that wait when the runtime drops the pump.
+struct StopOnDrop(Engine);
+
+impl Drop for StopOnDrop {
+    fn drop(&mut self) {
+        self.0.stop();
+    }
+}
+
+pub(crate) fn start(servers: &str, options: ClientOptions) -> Result<Connecting> {
+    let origin = Instant::now();
+    let (engine, connecting) = Engine::new(servers, options, Arc::new(TokioClock(origin)), seed())?;
+    tokio::spawn(pump(StopOnDrop(engine), origin));
+    Ok(connecting)
+}
+
+/// Two clients with one seed would share write ids, so it comes from the system's randomness, which keys this hasher.
+fn seed() -> u64 {
+    std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), SystemTime::now())
+}
+
+async fn pump(guard: StopOnDrop, origin: Instant) {
+    let engine = &guard.0;
+    let mut connections = BTreeMap::new();
+    let mut alarm = None;
+    loop {
+        let action = tokio::select! {
+            action = poll_fn(|cx| engine.poll_action(cx)) => action,
+            () = tokio::time::sleep_until(alarm.unwrap_or(origin)), if alarm.is_some() => {
+                alarm = None;
+                engine.handle_timeout();
+                continue;
+            }
+        };
+        match action {
+            Action::Connect { id, address } => {
+                connections.insert(id, tokio::spawn(serve(engine.clone(), id, address)));
+            }
+            Action::Close(id) => connections.remove(&id).iter().for_each(|task| task.abort()),
+            Action::Spawn(task) => drop(tokio::spawn(task)),
+            Action::WakeAt(time) => alarm = Some(origin + time),
+            Action::Stop => return connections.values().for_each(|task| task.abort()),
+        }
+    }
+}
+
+async fn serve(engine: Engine, id: ConnectionId, address: Arc<str>) {
+    let exchange = async {
+        let mut socket = TcpStream::connect(&*address).await?;
+        socket.set_nodelay(true)?;
+        engine.handle_connected(id);
+        let (reader, writer) = socket.split();
+        tokio::try_join!(receive(&engine, id, reader), transmit(&engine, id, writer))
+    };
+    if let Err(error) = exchange.await {
+        engine.handle_closed(id, &error.to_string());
+    }
+}
+
+async fn receive(engine: &Engine, id: ConnectionId, mut socket: ReadHalf<'_>) -> io::Result<()> {
+    let mut frames = FrameReader::new(limits::FRAME_BYTES);
+    loop {
+        let (buffer, room) = frames.space();
+        if socket.read_buf(&mut buffer.limit(room)).await? == 0 {
+            return Err(io::Error::other("the node closed the connection"));
+        }
+        while let Some(frame) = frames.next_frame().map_err(io::Error::other)? {
+            engine.handle_frame(id, frame);
+        }
+        if frames.is_mid_frame() {
+            engine.handle_progress(id);
+        }
+    }
+}
+
+async fn transmit(engine: &Engine, id: ConnectionId, mut socket: WriteHalf<'_>) -> io::Result<()> {
+    let mut chunks: Vec<Bytes> = Vec::new();
+    loop {
+        poll_fn(|cx| engine.poll_transmit(id, cx, &mut chunks)).await;
+        let mut slices: Vec<_> = chunks.iter().map(|chunk| IoSlice::new(chunk)).collect();
+        let mut rest = &mut slices[..];
+        while !rest.is_empty() {
+            match socket.write_vectored(rest).await? {
+                0 => return Err(io::ErrorKind::WriteZero.into()),
+                written => IoSlice::advance_slices(&mut rest, written),
+            }
+        }
+        chunks.clear();
+    }
+}

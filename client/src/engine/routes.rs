@@ -1,0 +1,114 @@
+//! Where nodes are, and which of them is thought to lead each partition.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use corelog_protocol::messages::{NodeDescription, Placement};
+use corelog_protocol::{ConsensusGroupId, ErrorCode, NodeId, ShardId};
+use rustc_hash::FxHashMap;
+
+use crate::{Error, ErrorKind, Result};
+
+/// One shard of one node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Route {
+    pub node: NodeId,
+    pub shard: ShardId,
+}
+
+struct Node {
+    address: Arc<str>,
+    shards: u16,
+}
+
+struct Guess {
+    route: Route,
+    /// Hints do not move this, so a replica that keeps naming a dead leader cannot hide the others.
+    turn: usize,
+}
+
+pub(super) struct Routes {
+    seeds: Vec<Arc<str>>,
+    /// The seeds, then the other nodes: all that can take a request of the metadata plane.
+    contacts: Vec<Arc<str>>,
+    contact: usize,
+    nodes: BTreeMap<NodeId, Node>,
+    /// Only for partitions whose preferred replica has failed us.
+    leaders: FxHashMap<ConsensusGroupId, Guess>,
+}
+
+impl Routes {
+    pub fn new(servers: &str) -> Result<Self> {
+        let seeds = servers.split(',').map(|address| parse_address(address.trim())).collect::<Result<Vec<_>>>()?;
+        Ok(Self { contacts: seeds.clone(), seeds, contact: 0, nodes: BTreeMap::new(), leaders: FxHashMap::default() })
+    }
+
+    pub fn seeds(&self) -> &[Arc<str>] {
+        &self.seeds
+    }
+
+    pub fn contact(&self) -> Arc<str> {
+        self.contacts[self.contact].clone()
+    }
+
+    /// Moves on to the next contact, unless another call has done so since `failed` was tried.
+    pub fn pass_over(&mut self, failed: &str) {
+        if *self.contacts[self.contact] == *failed {
+            self.contact = (self.contact + 1) % self.contacts.len();
+        }
+    }
+
+    pub fn learn(&mut self, nodes: &[NodeDescription]) {
+        let entry = |node: &NodeDescription| (node.id, Node { address: node.address[..].into(), shards: node.shards });
+        self.nodes = nodes.iter().map(entry).collect();
+        let current = self.contact();
+        let others = self.nodes.values().map(|node| &node.address).filter(|address| !self.seeds.contains(address));
+        self.contacts = self.seeds.iter().chain(others).cloned().collect();
+        self.contact = self.contacts.iter().position(|address| *address == current).unwrap_or(0);
+    }
+
+    pub fn address(&self, node: NodeId) -> Option<Arc<str>> {
+        self.nodes.get(&node).map(|node| node.address.clone())
+    }
+
+    pub fn leader(&self, placement: &Placement) -> Route {
+        self.leaders.get(&placement.group).map_or_else(|| self.replica(placement, 0), |guess| guess.route)
+    }
+
+    /// Draws the lesson from a failure at `tried`.
+    pub fn redirect(&mut self, placement: &Placement, tried: Route, error: &Error) {
+        if error.code() == Some(ErrorCode::PartitionNotFound) {
+            self.leaders.remove(&placement.group);
+        }
+        if !error.is_retriable() || error.code() == Some(ErrorCode::Overloaded) || self.leader(placement) != tried {
+            return;
+        }
+        let mut turn = self.leaders.get(&placement.group).map_or(0, |guess| guess.turn);
+        let route = if let Some(hint) = error.leader() {
+            let node = self.nodes.entry(hint.node).or_insert_with(|| Node { address: "".into(), shards: 1 });
+            if *node.address != hint.address {
+                node.address = hint.address[..].into();
+            }
+            Route { node: hint.node, shard: hint.shard }
+        } else {
+            turn += if self.replica(placement, turn + 1).node == tried.node { 2 } else { 1 };
+            self.replica(placement, turn)
+        };
+        self.leaders.insert(placement.group, Guess { route, turn });
+    }
+
+    fn replica(&self, placement: &Placement, turn: usize) -> Route {
+        let node = placement.replicas.get(turn % placement.replicas.len().max(1)).copied().unwrap_or_default();
+        Route { node, shard: placement.slot.shard(self.nodes.get(&node).map_or(1, |node| node.shards)) }
+    }
+}
+
+fn parse_address(address: &str) -> Result<Arc<str>> {
+    match address.rsplit_once(':') {
+        Some((host, port)) if !host.is_empty() && port.parse::<u16>().is_ok() => Ok(address.into()),
+        _ => Err(Error::new(
+            ErrorKind::InvalidInput,
+            format!("{address:?} is not the address of a server; write HOST:PORT, such as 127.0.0.1:7400"),
+        )),
+    }
+}

@@ -1,0 +1,229 @@
+//! The records that a producer has accepted, collected into batches by partition.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::mem;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::BytesMut;
+use corelog_protocol::batch::{BATCH_HEADER_BYTES, BatchBuilder};
+use corelog_protocol::{ErrorCode, Timestamp, partition_for_key};
+
+use super::delivery::Outcome;
+use super::{Ack, Delivery, ProducerOptions, Record};
+use crate::calls::Layout;
+use crate::engine::{Handle, Waiter};
+use crate::{Error, Result};
+
+/// Records without a key stay with one partition for this fraction of what is buffered. So they take turns one by one
+/// when there is little to send, and fill whole batches under load.
+const RUN_DIVISOR: usize = 16;
+
+/// What is kept of a batch until it has an outcome.
+#[derive(Debug)]
+pub(super) struct Ticket {
+    /// Rises with each batch of the producer.
+    pub number: u64,
+    pub deadline: Duration,
+    /// What it counts for in the buffer.
+    pub bytes: usize,
+}
+
+pub(super) enum Contents {
+    Open(BatchBuilder),
+    /// Encoded by its sender, and closed to further records.
+    Finished {
+        batch: BytesMut,
+        records: u32,
+    },
+}
+
+pub(super) struct Unsent {
+    pub ticket: Ticket,
+    pub contents: Contents,
+    outcome: Arc<Outcome>,
+}
+
+#[derive(Default)]
+struct Queue {
+    batches: VecDeque<Unsent>,
+    /// The size of its last batch. Allocating that much at once spares the next one from being copied as it grows.
+    last_size: usize,
+}
+
+pub(super) struct Buffer {
+    pub layout: Arc<Layout>,
+    /// The partitions that have unsent batches.
+    pub waiting: BTreeSet<u32>,
+    /// Why no more records are accepted.
+    pub closed: Option<Error>,
+    /// Whether every handle is gone.
+    pub abandoned: bool,
+    /// The first failure since the last flush.
+    pub failure: Option<Error>,
+    pub sender: Waiter,
+    pub last_number: u64,
+    unanswered: BTreeMap<u64, Arc<Outcome>>,
+    queues: Vec<Queue>,
+    options: ProducerOptions,
+    bytes: usize,
+    /// The partition for records without a key, and the bytes that it is still to get.
+    turn: u32,
+    run: usize,
+}
+
+impl Buffer {
+    pub fn new(layout: Arc<Layout>, options: ProducerOptions, first_turn: u32) -> Self {
+        Self {
+            queues: layout.partitions.iter().map(|_| Queue::default()).collect(),
+            layout,
+            waiting: BTreeSet::new(),
+            closed: None,
+            abandoned: false,
+            failure: None,
+            sender: Waiter::default(),
+            last_number: 0,
+            unanswered: BTreeMap::new(),
+            options,
+            bytes: 0,
+            turn: first_turn,
+            run: 0,
+        }
+    }
+
+    pub fn partitions(&self) -> u32 {
+        self.queues.len() as u32
+    }
+
+    /// The last record may overshoot the limit, so a large one is never starved by small ones.
+    pub fn has_room(&self) -> bool {
+        self.bytes < self.options.buffer_bytes || self.closed.is_some()
+    }
+
+    pub fn is_answered_through(&self, number: u64) -> bool {
+        self.unanswered.first_key_value().is_none_or(|(oldest, _)| *oldest > number)
+    }
+
+    /// `size` is the record's [`Record::size_bound`].
+    pub fn push(&mut self, record: &Record, size: usize, now: Timestamp, engine: &Handle) -> Result<Delivery> {
+        let partition = match (record.partition, &record.key) {
+            (Some(partition), _) => partition,
+            (None, Some(key)) => partition_for_key(key, self.partitions()),
+            (None, None) => self.spread(size),
+        };
+        self.check(partition)?;
+        let queue = &mut self.queues[partition as usize];
+        if let Some(Unsent { ticket, contents: Contents::Open(batch), outcome }) = queue.batches.back_mut()
+            && batch.size() + size <= self.options.batch_bytes
+        {
+            let position = batch.records();
+            record.append_to(batch, now);
+            self.bytes += batch.size() - mem::replace(&mut ticket.bytes, batch.size());
+            queue.last_size = batch.size();
+            return Ok(Delivery::new(outcome.clone(), position));
+        }
+        let expected = (queue.last_size + queue.last_size / 4).min(self.options.batch_bytes);
+        let mut batch = BatchBuilder::with_capacity(expected.max(BATCH_HEADER_BYTES + size));
+        record.append_to(&mut batch, now);
+        queue.last_size = batch.size();
+        Ok(self.enqueue(partition, batch.size(), Contents::Open(batch), engine))
+    }
+
+    pub fn push_batch(&mut self, to: Option<u32>, batch: BytesMut, records: u32, engine: &Handle) -> Result<Delivery> {
+        let partition = to.unwrap_or_else(|| self.next_turn());
+        self.check(partition)?;
+        Ok(self.enqueue(partition, batch.len(), Contents::Finished { batch, records }, engine))
+    }
+
+    /// A partition's oldest unsent batch. One that could still grow is given only if `even_open`.
+    pub fn take(&mut self, partition: u32, even_open: bool) -> Option<Unsent> {
+        let batches = &mut self.queues[partition as usize].batches;
+        let growing = batches.len() == 1 && matches!(batches[0].contents, Contents::Open(_));
+        let batch = batches.pop_front_if(|_| even_open || !growing);
+        if batches.is_empty() {
+            self.waiting.remove(&partition);
+        }
+        batch
+    }
+
+    pub fn settle(&mut self, ticket: Ticket, result: Result<Ack>) {
+        self.bytes -= ticket.bytes;
+        if let Err(error) = &result {
+            // A flush must not call the records "not written" while any of them may be.
+            let first = self.failure.take().unwrap_or_else(|| error.clone());
+            let unknown = first.outcome_unknown() || error.outcome_unknown();
+            self.failure = Some(first.with_unknown(unknown));
+        }
+        if let Some(outcome) = self.unanswered.remove(&ticket.number) {
+            outcome.set(result);
+        }
+    }
+
+    /// Follows a change of partitions. Batches for one that is gone fail, even if its number is in use again.
+    pub fn relayout(&mut self, layout: Arc<Layout>) {
+        let old = mem::replace(&mut self.layout, layout);
+        for (partition, placement) in (0..).zip(&old.partitions) {
+            if self.layout.partitions.get(partition as usize).is_none_or(|new| new.group != placement.group) {
+                let message = format!("{} has been removed; send the records again", old.partition(partition));
+                self.fail_unsent(partition, &Error::coded(ErrorCode::PartitionNotFound, message));
+            }
+        }
+        self.queues.resize_with(self.layout.partitions.len(), Queue::default);
+    }
+
+    /// Fails what is unsent, and all that is sent from now on.
+    pub fn close(&mut self, error: Error) {
+        while let Some(&partition) = self.waiting.first() {
+            self.fail_unsent(partition, &error);
+        }
+        self.closed.get_or_insert(error);
+    }
+
+    /// Ends the batches that were under way when the sender stopped.
+    pub fn fail_unanswered(&mut self, error: &Error) {
+        for outcome in mem::take(&mut self.unanswered).into_values() {
+            outcome.set(Err(error.clone()));
+            self.failure = Some(error.clone());
+        }
+    }
+
+    fn fail_unsent(&mut self, partition: u32, error: &Error) {
+        while let Some(batch) = self.take(partition, true) {
+            self.settle(batch.ticket, Err(error.clone()));
+        }
+    }
+
+    fn check(&self, partition: u32) -> Result<()> {
+        match &self.closed {
+            Some(error) => Err(error.clone()),
+            None if partition >= self.partitions() => Err(self.layout.no_such_partition(partition)),
+            None => Ok(()),
+        }
+    }
+
+    fn enqueue(&mut self, partition: u32, bytes: usize, contents: Contents, engine: &Handle) -> Delivery {
+        self.last_number += 1;
+        self.bytes += bytes;
+        let ticket = Ticket { number: self.last_number, deadline: engine.deadline(), bytes };
+        let outcome = Arc::new(Outcome::default());
+        self.unanswered.insert(ticket.number, outcome.clone());
+        self.queues[partition as usize].batches.push_back(Unsent { ticket, contents, outcome: outcome.clone() });
+        self.waiting.insert(partition);
+        self.sender.wake();
+        Delivery::new(outcome, 0)
+    }
+
+    fn spread(&mut self, size: usize) -> u32 {
+        if self.run < size || self.bytes == 0 || self.turn >= self.partitions() {
+            self.next_turn();
+            self.run = (self.bytes / RUN_DIVISOR).min(self.options.batch_bytes.saturating_sub(BATCH_HEADER_BYTES));
+        }
+        self.run = self.run.saturating_sub(size);
+        self.turn
+    }
+
+    fn next_turn(&mut self) -> u32 {
+        self.turn = self.turn.wrapping_add(1) % self.partitions();
+        self.turn
+    }
+}
