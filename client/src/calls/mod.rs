@@ -4,6 +4,8 @@ mod metadata;
 mod offsets;
 mod retry;
 mod scatter;
+#[cfg(test)]
+mod tests;
 mod watch;
 mod writes;
 

@@ -53,6 +53,8 @@ pub(super) struct Session {
     idle: bool,
     /// Whether the last commits have been asked for.
     ending: bool,
+    /// Whether that was on closing. An application that comes back late may have finished with more since.
+    closed: bool,
     alarm: Alarm,
 }
 
@@ -74,6 +76,7 @@ impl Session {
             check_at: now,
             idle: false,
             ending: false,
+            closed: false,
             alarm: client.engine.alarm(),
             name,
             options,
@@ -190,7 +193,8 @@ impl Session {
             self.commit_at = now + self.options.commit_interval;
             due = !self.ending;
         }
-        if !self.ending && (self.idle || inbox.closing.is_some()) {
+        if !self.ending && self.idle || !self.closed && inbox.closing.is_some() {
+            self.closed = inbox.closing.is_some();
             (self.ending, due, self.offsets.failure) = (true, true, None);
         }
         if due && !self.options.manual_commit {

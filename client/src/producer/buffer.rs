@@ -55,6 +55,8 @@ pub(super) struct Buffer {
     pub layout: Arc<Layout>,
     /// The partitions that have unsent batches.
     pub waiting: BTreeSet<u32>,
+    /// Those that have got a batch since the task last looked.
+    pub fresh: Vec<u32>,
     /// Why no more records are accepted.
     pub closed: Option<Error>,
     /// Whether every handle is gone.
@@ -78,6 +80,7 @@ impl Buffer {
             queues: layout.partitions.iter().map(|_| Queue::default()).collect(),
             layout,
             waiting: BTreeSet::new(),
+            fresh: Vec::new(),
             closed: None,
             abandoned: false,
             failure: None,
@@ -168,6 +171,7 @@ impl Buffer {
                 self.fail_unsent(partition, &Error::coded(ErrorCode::PartitionNotFound, message));
             }
         }
+        self.fresh.retain(|partition| self.waiting.contains(partition));
         self.queues.resize_with(self.layout.partitions.len(), Queue::default);
     }
 
@@ -209,6 +213,7 @@ impl Buffer {
         self.unanswered.insert(ticket.number, outcome.clone());
         self.queues[partition as usize].batches.push_back(Unsent { ticket, contents, outcome: outcome.clone() });
         self.waiting.insert(partition);
+        self.fresh.push(partition);
         self.sender.wake();
         Delivery::new(outcome, 0)
     }

@@ -46,6 +46,8 @@ pub(super) struct Sender {
     stirred: BTreeSet<ConsensusGroupId>,
     flights: Vec<Flight>,
     settled: Settled,
+    /// Whether a request or a batch has ended, which may let any waiting partition send.
+    freed: bool,
     alarm: Alarm,
 }
 
@@ -60,6 +62,7 @@ impl Sender {
             stirred: BTreeSet::new(),
             flights: Vec::new(),
             settled: Vec::new(),
+            freed: false,
         }
     }
 
@@ -78,7 +81,8 @@ impl Sender {
         let polled = self.flights.len();
         self.launch(now);
         // A try that fails at once, or a batch that expires, makes room that nothing else would tell of.
-        if self.land(cx, polled, now) || !self.settled.is_empty() {
+        self.land(cx, polled, now);
+        if self.freed || !self.settled.is_empty() {
             cx.waker().wake_by_ref();
             return Poll::Pending;
         }
@@ -87,14 +91,14 @@ impl Sender {
         if buffer.abandoned && buffer.is_answered_through(u64::MAX) { Poll::Ready(()) } else { Poll::Pending }
     }
 
-    /// Polls the flights from `first` on, and tells whether any has ended.
-    fn land(&mut self, cx: &mut Context<'_>, first: usize, now: Duration) -> bool {
-        let before = self.flights.len();
+    /// Polls the flights from `first` on.
+    fn land(&mut self, cx: &mut Context<'_>, first: usize, now: Duration) {
         for mut flight in self.flights.split_off(first) {
             let Poll::Ready(outcomes) = flight.attempt.poll_outcomes(cx, flight.batches.len()) else {
                 self.flights.push(flight);
                 continue;
             };
+            self.freed = true;
             for ((group, number), outcome) in flight.batches.into_iter().zip(outcomes) {
                 let window = self.windows.get_mut(&group).expect("windows are kept");
                 if let Err(error) = &outcome {
@@ -107,7 +111,6 @@ impl Sender {
                 window.land(number, outcome.map(|produced| produced.offset.0), now, &mut self.settled);
             }
         }
-        self.flights.len() < before
     }
 
     fn follow_topic(&mut self, cx: &mut Context<'_>) {
@@ -125,6 +128,7 @@ impl Sender {
 
     fn settle(&mut self) {
         if !self.settled.is_empty() {
+            self.freed = true;
             let mut buffer = lock(&self.shared.buffer);
             self.settled.drain(..).for_each(|(ticket, result)| buffer.settle(ticket, result));
             drop(buffer);
@@ -139,7 +143,13 @@ impl Sender {
         buffer.sender.register(cx);
         let layout = buffer.layout.clone();
         let mut taken = Vec::new();
-        for partition in buffer.waiting.iter().copied().collect::<Vec<_>>() {
+        let mut partitions = mem::take(&mut buffer.fresh);
+        if mem::take(&mut self.freed) {
+            partitions = buffer.waiting.iter().copied().collect();
+        }
+        partitions.sort_unstable();
+        partitions.dedup();
+        for partition in partitions {
             let placement = &layout.partitions[partition as usize];
             let new = || Window::new(layout.partition(partition), placement.clone(), self.id);
             let room = self.windows.entry(placement.group).or_insert_with(new).room(self.shared.options.in_flight);

@@ -1,1 +1,224 @@
+use std::collections::BTreeSet;
 
+use corelog_protocol::batch::validate;
+use corelog_protocol::messages::{Produce, Produced};
+use corelog_protocol::{ErrorCode, Offset, Operation, Revision, TopicId, partition_for_key};
+
+use crate::engine::script::{Asked, Script, led_by, refusal, take};
+use crate::{Delivery, ErrorKind, Producer, ProducerOptions, Record};
+
+fn producer_with(partitions: u32, options: ProducerOptions) -> (Script, Producer) {
+    let (mut script, client) = Script::new(partitions);
+    let producer = script.finish(client.producer("orders", options)).unwrap();
+    (script, producer)
+}
+
+fn producer(partitions: u32) -> (Script, Producer) {
+    producer_with(partitions, ProducerOptions::default())
+}
+
+fn send(script: &mut Script, producer: &Producer) -> Delivery {
+    script.finish(producer.send(Record::new("paid"))).unwrap()
+}
+
+/// Sends records one by one, each of which gets a request of its own.
+fn send_apart<const N: usize>(script: &mut Script, producer: &Producer) -> [(Delivery, Asked<Produce>); N] {
+    [(); N].map(|()| (send(script, producer), take!(script, Produce)))
+}
+
+/// The epoch, the sequence and the number of records of each batch.
+fn stamps(asked: &Asked<Produce>) -> Vec<(u16, u32, u32)> {
+    let headers = asked.call.partitions.iter().map(|part| validate(&part.ask).unwrap());
+    headers.map(|header| (header.producer.unwrap().epoch, header.producer.unwrap().sequence, header.records)).collect()
+}
+
+fn store(script: &mut Script, asked: &Asked<Produce>, offset: u64) {
+    script.answer_each(asked, Ok(Produced { offset: Offset(offset) }));
+}
+
+#[test]
+fn records_that_wait_for_the_window_form_one_batch() {
+    let (mut script, producer) = producer_with(1, ProducerOptions::default().in_flight(1));
+    let [(_, first)] = send_apart(&mut script, &producer);
+    let [_, _, last] = [(); 3].map(|()| send(&mut script, &producer));
+    assert!(!script.has(Operation::Produce));
+    store(&mut script, &first, 0);
+
+    let second = take!(script, Produce);
+    assert_eq!(stamps(&second), [(0, 1, 3)]);
+    store(&mut script, &second, 1);
+    assert_eq!(script.finish(last).unwrap().offset, 3);
+}
+
+#[test]
+fn the_window_is_counted_from_the_oldest_unanswered_batch() {
+    let (mut script, producer) = producer(1);
+    let [(_, oldest), later @ ..] = send_apart::<5>(&mut script, &producer);
+    later.iter().for_each(|(_, asked)| store(&mut script, asked, 1));
+    send(&mut script, &producer);
+    assert!(!script.has(Operation::Produce));
+
+    store(&mut script, &oldest, 0);
+    assert_eq!(stamps(&take!(script, Produce)), [(0, 5, 1)]);
+}
+
+#[test]
+fn batches_behind_a_refused_one_go_again_in_order_and_unchanged() {
+    let (mut script, producer) = producer(1);
+    let [(_, first), (_, second)] = send_apart(&mut script, &producer);
+    script.answer_each(&first, Err(led_by(2)));
+    send(&mut script, &producer);
+    assert!(!script.has(Operation::Produce), "the second batch is still under way");
+    script.answer_each(&second, Err(refusal(ErrorCode::OutOfOrderSequence)));
+
+    let again = take!(script, Produce);
+    assert_eq!((again.node, stamps(&again)), (2, vec![(0, 0, 1), (0, 1, 1), (0, 2, 1)]));
+}
+
+#[test]
+fn a_batch_that_overtook_its_predecessor_keeps_its_epoch() {
+    let (mut script, producer) = producer(1);
+    let [(_, first), (_, second)] = send_apart(&mut script, &producer);
+    store(&mut script, &first, 0);
+    script.answer_each(&second, Err(refusal(ErrorCode::OutOfOrderSequence)));
+    script.wait_ms(10);
+
+    assert_eq!(stamps(&take!(script, Produce)), [(0, 1, 1)]);
+}
+
+#[test]
+fn a_batch_in_doubt_stays_in_doubt_after_a_refusal() {
+    let (mut script, producer) = producer(1);
+    let [(delivery, first)] = send_apart(&mut script, &producer);
+    script.cut(&first);
+    script.wait_ms(10);
+    let second = take!(script, Produce);
+    script.answer_each(&second, Err(refusal(ErrorCode::DiskFull)));
+
+    let error = script.finish(delivery).unwrap_err();
+    assert_eq!((error.code(), error.outcome_unknown()), (Some(ErrorCode::DiskFull), true));
+    assert!(script.finish(producer.flush()).unwrap_err().outcome_unknown());
+    assert!(script.finish(producer.flush()).is_ok());
+}
+
+#[test]
+fn after_a_gap_only_batches_known_to_be_unwritten_get_the_new_epoch() {
+    let (mut script, producer) = producer(1);
+    let [(refused, first), (doubtful, second), (_, third)] = send_apart(&mut script, &producer);
+    script.answer_each(&first, Err(refusal(ErrorCode::DiskFull)));
+    script.answer_each(&second, Err(refusal(ErrorCode::OutcomeUnknown)));
+    script.answer_each(&third, Err(refusal(ErrorCode::OutOfOrderSequence)));
+    script.wait_ms(10);
+    let unchanged = take!(script, Produce);
+    assert_eq!(stamps(&unchanged), [(0, 1, 1), (0, 2, 1)]);
+    script.answer_each(&unchanged, Err(refusal(ErrorCode::OutOfOrderSequence)));
+    script.wait_ms(10);
+
+    assert_eq!(stamps(&take!(script, Produce)), [(1, 0, 1)]);
+    assert!(!script.finish(refused).unwrap_err().outcome_unknown());
+    assert!(script.finish(doubtful).unwrap_err().outcome_unknown());
+}
+
+#[test]
+fn a_producer_that_the_partition_has_forgotten_starts_again_at_zero() {
+    let (mut script, producer) = producer(1);
+    let [(_, first)] = send_apart(&mut script, &producer);
+    store(&mut script, &first, 0);
+    let [(_, second)] = send_apart(&mut script, &producer);
+    script.answer_each(&second, Err(refusal(ErrorCode::OutOfOrderSequence)));
+    script.wait_ms(10);
+
+    assert_eq!(stamps(&take!(script, Produce)), [(1, 0, 1)]);
+}
+
+#[test]
+fn a_frozen_leader_is_left_within_a_second_and_a_half() {
+    let (mut script, producer) = producer(1);
+    send_apart::<1>(&mut script, &producer);
+    script.frozen.insert(1);
+    script.wait_ms(1550);
+
+    assert_eq!(take!(script, Produce).node, 2);
+}
+
+#[test]
+fn a_leader_that_is_only_busy_is_waited_for() {
+    let (mut script, producer) = producer(1);
+    let [(delivery, slow)] = send_apart(&mut script, &producer);
+    script.wait_ms(20_000);
+    assert!(!script.has(Operation::Produce));
+
+    store(&mut script, &slow, 7);
+    assert_eq!(script.finish(delivery).unwrap().offset, 7);
+}
+
+#[test]
+fn records_that_never_reached_a_node_time_out_as_not_written() {
+    let (mut script, producer) = producer(1);
+    script.dead.extend([1, 2, 3]);
+    let deliveries = [(); 8].map(|()| send(&mut script, &producer));
+    script.wait_ms(30_000);
+
+    for delivery in deliveries {
+        let error = script.finish(delivery).unwrap_err();
+        assert_eq!((error.kind(), error.outcome_unknown()), (ErrorKind::TimedOut, false), "{error}");
+    }
+}
+
+#[test]
+fn sending_waits_for_room_in_the_buffer() {
+    let (mut script, producer) = producer_with(1, ProducerOptions::default().buffer_bytes(1));
+    let [(_, first)] = send_apart(&mut script, &producer);
+    let second = script.start(async move { producer.send(Record::null()).await.is_ok() });
+    assert!(!second.is_done());
+
+    store(&mut script, &first, 0);
+    assert!(second.result());
+    assert!(script.has(Operation::Produce), "it is sent although the producer has been dropped");
+}
+
+#[test]
+fn ten_records_sent_at_once_reach_all_four_partitions() {
+    let (mut script, producer) = producer(4);
+    script.finish(async {
+        for _ in 0..10 {
+            producer.send(Record::new("paid")).await.unwrap();
+        }
+    });
+
+    let groups: BTreeSet<_> = take!(script, Produce).call.partitions.iter().map(|part| part.group).collect();
+    assert_eq!(groups.len(), 4);
+}
+
+#[test]
+fn keys_follow_added_partitions() {
+    let (mut script, producer) = producer(1);
+    (script.partitions, script.revision) = (64, Revision(2));
+    script.wait_ms(1000);
+    script.finish(producer.send(Record::new("paid").key("order-17"))).unwrap();
+
+    let expected = Script::placement(partition_for_key(b"order-17", 64)).group;
+    assert_eq!((producer.partitions(), take!(script, Produce).call.partitions[0].group), (64, expected));
+}
+
+#[test]
+fn nothing_goes_to_a_new_topic_of_the_same_name() {
+    let (mut script, producer) = producer(1);
+    let [(delivery, asked)] = send_apart(&mut script, &producer);
+    (script.topic, script.revision) = (TopicId(2), Revision(2));
+    script.answer_each(&asked, Err(refusal(ErrorCode::PartitionNotFound)));
+
+    assert_eq!(script.finish(delivery).unwrap_err().kind(), ErrorKind::NotFound);
+    assert_eq!(script.finish(producer.send(Record::null())).unwrap_err().code(), Some(ErrorCode::TopicNotFound));
+    assert!(!script.has(Operation::Produce));
+}
+
+#[test]
+fn an_oversized_record_and_a_missing_partition_are_refused_at_once() {
+    let (mut script, producer) = producer(2);
+    let oversized = script.finish(producer.send(Record::new(vec![0; 8 << 20]))).unwrap_err();
+    let astray = script.finish(producer.send(Record::null().partition(2))).unwrap_err();
+
+    assert!(oversized.to_string().contains("limit is 8 MiB"), "{oversized}");
+    assert!(astray.to_string().contains("from 0 to 1"), "{astray}");
+}

@@ -1,0 +1,113 @@
+use corelog_protocol::ErrorCode;
+
+use super::*;
+use crate::Position;
+use crate::engine::script::refusal;
+
+#[test]
+fn a_partition_is_released_only_after_what_was_handed_out_is_finished_and_committed() {
+    let (mut script, mut consumer) = member(ConsumerOptions::default(), &[Owned(0)]);
+    feed(&mut script, 0..10);
+    assert_eq!(receive(&mut script, &mut consumer, 2), [(0, 0), (0, 1)]);
+    sync(&mut script, &[Revoking(0)]);
+    assert!(!script.has(Operation::Commit) && !script.has(Operation::ReleasePartitions));
+
+    assert!(script.try_finish(consumer.recv()).is_none(), "the prefetched records are dropped");
+    let commit = take!(script, Commit);
+    assert_eq!(offsets(&commit), [2]);
+    assert!(!script.has(Operation::ReleasePartitions));
+
+    script.answer_each(&commit, Ok(Done {}));
+    assert_eq!(take!(script, ReleasePartitions).call.partitions[0].epoch, Epoch(8));
+    assert_eq!(script.finish(consumer.next_event(1)).unwrap(), Event::Revoked(vec![orders(0)]));
+}
+
+#[test]
+fn a_busy_application_does_not_hold_up_a_partition_that_it_has_no_records_of() {
+    let (mut script, mut consumer) = member(ConsumerOptions::default(), &[Owned(0), Owned(1)]);
+    feed(&mut script, 0..2);
+    assert_eq!(receive(&mut script, &mut consumer, 1), [(0, 0)]);
+    sync(&mut script, &[Owned(0), Revoking(1)]);
+
+    assert_eq!(take!(script, ReleasePartitions).call.partitions[0].partition, 1);
+    assert_eq!(receive(&mut script, &mut consumer, 10), [(0, 1)]);
+}
+
+#[test]
+fn a_cancelled_revocation_goes_on_after_the_last_record_handed_out() {
+    let (mut script, mut consumer) = member(ConsumerOptions::default(), &[Owned(0)]);
+    feed(&mut script, 0..10);
+    receive(&mut script, &mut consumer, 3);
+    script.ignore(Operation::Fetch);
+    sync(&mut script, &[Revoking(0)]);
+    sync(&mut script, &[Owned(0)]);
+
+    feed(&mut script, 0..10);
+    assert_eq!(receive(&mut script, &mut consumer, 1), [(0, 3)]);
+}
+
+#[test]
+fn a_released_epoch_is_never_read_again() {
+    let (mut script, consumer) = member(ConsumerOptions::default(), &[Owned(0)]);
+    script.ignore(Operation::Fetch);
+    sync(&mut script, &[Revoking(0)]);
+    assert!(script.has(Operation::ReleasePartitions));
+    sync(&mut script, &[Owned(0)]);
+
+    assert!(!script.has(Operation::Claim) && !script.has(Operation::Fetch));
+    assert_eq!(consumer.assignment(), []);
+}
+
+#[test]
+fn with_manual_commits_the_release_waits_until_the_application_has_had_its_chance() {
+    let (mut script, mut consumer) = member(ConsumerOptions::default().manual_commit(), &[Owned(0)]);
+    feed(&mut script, 0..4);
+    receive(&mut script, &mut consumer, 4);
+    sync(&mut script, &[Revoking(0)]);
+    assert_eq!(script.finish(consumer.next_event(1)).unwrap(), Event::Revoked(vec![orders(0)]));
+    assert!(!script.has(Operation::Commit));
+
+    let committing = script.start(async move { (consumer.commit().await, consumer) });
+    let commit = take!(script, Commit);
+    script.answer_each(&commit, Ok(Done {}));
+    let (committed, mut consumer) = committing.result();
+    assert!(committed.is_ok() && offsets(&commit) == [4] && !script.has(Operation::ReleasePartitions));
+
+    script.try_finish(consumer.recv());
+    assert!(script.has(Operation::ReleasePartitions));
+}
+
+#[test]
+fn a_start_at_the_end_is_committed_before_the_partition_moves_on() {
+    let (mut script, _consumer) = member(ConsumerOptions::default().start(Position::Latest), &[Revoking(0)]);
+    let commit = take!(script, Commit);
+    assert!(offsets(&commit) == [END] && !script.has(Operation::ReleasePartitions));
+
+    script.answer_each(&commit, Ok(Done {}));
+    assert!(script.has(Operation::ReleasePartitions));
+}
+
+#[test]
+fn a_new_grant_starts_at_the_committed_offset_beside_the_parked_fetch() {
+    let (mut script, _consumer) = member(ConsumerOptions::default(), &[Owned(0)]);
+    let parked = take!(script, Fetch);
+    sync(&mut script, &[Owned(0), Owned(1)]);
+    claim(&mut script, Some(30));
+    let beside = take!(script, Fetch);
+    assert_eq!((wanted(&parked), wanted(&beside)), (vec![(0, 0)], vec![(1, 30)]));
+
+    script.answer_each(&beside, Ok(fetched(vec![batch(30..32)])));
+    assert_eq!(wanted(&take!(script, Fetch)), [(0, 0), (1, 32)]);
+}
+
+#[test]
+fn a_fenced_partition_is_lost_and_the_commit_of_its_records_fails() {
+    let (mut script, mut consumer) = member(ConsumerOptions::default().manual_commit(), &[Owned(0)]);
+    feed(&mut script, 0..4);
+    receive(&mut script, &mut consumer, 2);
+    let fetch = take!(script, Fetch);
+    script.answer_each(&fetch, Err(refusal(ErrorCode::Fenced)));
+
+    assert_eq!(script.finish(consumer.commit()).unwrap_err().code(), Some(ErrorCode::Fenced));
+    assert_eq!(script.finish(consumer.next_event(1)).unwrap(), Event::Lost(vec![orders(0)]));
+}
