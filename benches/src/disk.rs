@@ -1,0 +1,138 @@
+//! The disk's own durable write rate and latency, through the same I/O path as a node.
+
+use std::cell::{Cell, RefCell};
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+use std::{fmt, io};
+
+use bytesize::ByteSize;
+use corelog_runtime::{AlignedBuf, File, Io, Monoio, SECTOR};
+use futures_util::future::try_join_all;
+use serde::Serialize;
+
+use crate::tally::Tally;
+use crate::{Error, Report};
+
+const MIB: usize = 1 << 20;
+/// The bytes of a block, and the writes in flight.
+const SHAPES: [(usize, usize); 2] = [(MIB, 4), (SECTOR, 1)];
+
+/// Where and how long to write.
+#[derive(Clone, Debug, clap::Args)]
+#[non_exhaustive]
+pub struct DiskOptions {
+    /// A directory on the disk to measure
+    #[arg(long, value_name = "DIR")]
+    pub dir: PathBuf,
+    /// The size of the temporary file
+    #[arg(long, value_name = "SIZE", default_value = "1GiB")]
+    pub size: ByteSize,
+    /// The longest that each of the four cases runs
+    #[arg(long, value_name = "TIME", default_value = "3s", value_parser = humantime::parse_duration)]
+    pub duration: Duration,
+}
+
+/// What the disk achieved.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct DiskReport {
+    /// The case that bounds a node's throughput: large blocks over written ones.
+    #[serde(flatten)]
+    pub headline: Report,
+    /// All four cases.
+    pub cases: Vec<DiskCase>,
+}
+
+/// One way of writing. Each write counts as a record.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct DiskCase {
+    /// The bytes of each write.
+    pub block_bytes: usize,
+    /// The writes in flight.
+    pub depth: usize,
+    /// `fresh` blocks were allocated and never written; `written` ones are overwritten.
+    pub blocks: &'static str,
+    /// The figures.
+    #[serde(flatten)]
+    pub report: Report,
+}
+
+/// Measures durable sequential writes, large and small, to fresh and to written blocks.
+pub fn disk(options: &DiskOptions) -> Result<DiskReport, Error> {
+    if options.size.0 < MIB as u64 || options.duration.is_zero() || options.duration.as_secs() > 86_400 {
+        return Err(Error::Options("give a --size of at least 1MiB, and a --duration between 1ms and 1d".to_owned()));
+    }
+    let cases = Monoio::run(async |io| all_cases(&io, options).await)
+        .flatten()
+        .map_err(|source| Error::Disk { dir: options.dir.clone(), source })?;
+    Ok(DiskReport { headline: cases[1].report.clone(), cases })
+}
+
+async fn all_cases(io: &impl Io, options: &DiskOptions) -> io::Result<Vec<DiskCase>> {
+    io.create_dir(&options.dir).await?;
+    let mut cases = Vec::new();
+    for (block_bytes, depth) in SHAPES {
+        let path = options.dir.join(format!("corelog-bench-{:016x}", io.random()));
+        let file = io.create(&path).await?;
+        // Without a name the file goes away however this process ends.
+        io.remove(&path).await?;
+        file.allocate(options.size.0).await?;
+
+        let capacity = options.size.0 / block_bytes as u64;
+        let pass = Pass { block_bytes, depth, span: capacity, writes: capacity };
+        let fresh = pass.run(&file, options.duration).await?;
+        let written = Pass { span: fresh.records, writes: u64::MAX, ..pass }.run(&file, options.duration).await?;
+        cases.push(DiskCase { block_bytes, depth, blocks: "fresh", report: fresh });
+        cases.push(DiskCase { block_bytes, depth, blocks: "written", report: written });
+    }
+    Ok(cases)
+}
+
+/// At most `writes` sequential writes, which wrap around after `span` blocks.
+struct Pass {
+    block_bytes: usize,
+    depth: usize,
+    span: u64,
+    writes: u64,
+}
+
+impl Pass {
+    async fn run(&self, file: &impl File, duration: Duration) -> io::Result<Report> {
+        let buffers: Vec<_> = (0..self.depth).map(|_| noise(self.block_bytes)).collect();
+        let start = Instant::now();
+        let (next, tally) = (Cell::new(0), RefCell::new(Tally::new(start..start + duration)));
+        let lane = async |mut buffer| {
+            while next.get() < self.writes && (next.get() == 0 || start.elapsed() < duration) {
+                let block = next.replace(next.get() + 1) % self.span;
+                let began = Instant::now();
+                let written;
+                (written, buffer) = file.write_at(block * self.block_bytes as u64, buffer).await;
+                written?;
+                let (now, mut tally) = (Instant::now(), tally.borrow_mut());
+                tally.count(now, 1, self.block_bytes as u64);
+                tally.time(began, now);
+            }
+            io::Result::Ok(())
+        };
+        try_join_all(buffers.into_iter().map(lane)).await?;
+        Ok(tally.into_inner().report(Instant::now()))
+    }
+}
+
+fn noise(len: usize) -> AlignedBuf {
+    let mut buffer = AlignedBuf::zeroed(len);
+    fastrand::fill(&mut buffer);
+    buffer
+}
+
+impl fmt::Display for DiskReport {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "BLOCK     DEPTH  BLOCKS      MIB/S  WRITES/S  LATENCY")?;
+        for DiskCase { block_bytes, depth, blocks, report } in &self.cases {
+            let (block, Report { mib_per_s, records_per_s, latency_us, .. }) = (ByteSize(*block_bytes as u64), report);
+            write!(f, "\n{block:<8}  {depth:<5}  {blocks:<7}  {mib_per_s:>8.1}  {records_per_s:>8.0}  {latency_us}")?;
+        }
+        Ok(())
+    }
+}

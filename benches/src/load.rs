@@ -1,0 +1,116 @@
+//! The options that the produce, consume and end-to-end workloads share.
+
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use clap::value_parser;
+use corelog_protocol::limits::BATCH_BYTES;
+
+use crate::Error;
+use crate::target::TopicPlan;
+
+const DEFAULT_BATCH_RECORDS: u64 = 250;
+const DEFAULT_BATCH_BYTES: u64 = 256 << 10;
+const LONGEST_WARM_UP: Duration = Duration::from_secs(2);
+const LONGEST_RUN: Duration = Duration::from_secs(365 * 24 * 3600);
+
+/// The shape of a load.
+#[derive(Clone, Debug, clap::Args)]
+#[non_exhaustive]
+pub struct LoadOptions {
+    /// The topic to use, created if it is missing, and kept [default: a temporary one]
+    #[arg(long, value_name = "NAME")]
+    pub topic: Option<String>,
+    /// The partitions of a new topic
+    #[arg(long, value_name = "N", default_value_t = 8, value_parser = value_parser!(u32).range(1..))]
+    pub partitions: u32,
+    /// The replicas of a new topic [default: 3, or every node if there are fewer]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    pub replicas: Option<u32>,
+    /// Producers, each with its own connections
+    #[arg(long, value_name = "N", default_value_t = 8, value_parser = value_parser!(u32).range(1..=10_000))]
+    pub producers: u32,
+    /// Consumers, which divide the partitions between them
+    #[arg(long, value_name = "N", default_value_t = 4, value_parser = value_parser!(u32).range(1..=10_000))]
+    pub consumers: u32,
+    /// The bytes of each record's value
+    #[arg(long, value_name = "BYTES", default_value = "1000")]
+    pub record_size: ByteSize,
+    /// The records of a batch [default: 250, within 256 KiB and within a millisecond of --rate]
+    #[arg(long, value_name = "RECORDS", value_parser = value_parser!(u64).range(1..))]
+    pub batch: Option<u64>,
+    /// The batches that each producer keeps unanswered
+    #[arg(long, value_name = "N", default_value_t = 4, value_parser = value_parser!(u32).range(1..=100_000))]
+    pub in_flight: u32,
+    /// Follow this schedule, in total, and count latency from the intended time [default: as fast as possible]
+    #[arg(long, value_name = "RECORDS_PER_S", value_parser = value_parser!(u64).range(1..))]
+    pub rate: Option<u64>,
+    /// How long to run, with the warm-up
+    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = humantime::parse_duration)]
+    pub duration: Duration,
+    /// The start of the run, which rates and latencies leave out [default: a fifth of it, at most 2s]
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    pub warm_up: Option<Duration>,
+}
+
+impl LoadOptions {
+    /// Refuses a load that cannot run, and names its topic otherwise.
+    pub(crate) fn plan(&self) -> Result<TopicPlan<'_>, Error> {
+        if self.batch_records().saturating_mul(self.record_size.0.max(1)) > BATCH_BYTES as u64 {
+            let (records, size, limit) = (self.batch_records(), self.record_size, ByteSize(BATCH_BYTES as u64));
+            return Err(Error::Options(format!(
+                "{records} records of {size} pass the limit of {limit} a batch; lower --batch or --record-size"
+            )));
+        }
+        if self.warm_up() >= self.duration || self.duration > LONGEST_RUN {
+            return Err(Error::Options("--duration must be longer than the warm-up, and at most a year".to_owned()));
+        }
+        Ok(TopicPlan { name: self.topic.as_deref(), partitions: self.partitions, replicas: self.replicas })
+    }
+
+    pub(crate) fn batch_records(&self) -> u64 {
+        let by_size = DEFAULT_BATCH_BYTES / self.record_size.0.max(1);
+        let by_rate = self.rate.map_or(u64::MAX, |rate| rate / 1000);
+        self.batch.unwrap_or(by_size.min(by_rate).clamp(1, DEFAULT_BATCH_RECORDS))
+    }
+
+    /// The time between two batches of the whole load, if it follows a schedule.
+    pub(crate) fn interval(&self) -> Option<Duration> {
+        self.rate.map(|rate| Duration::from_secs_f64(self.batch_records() as f64 / rate as f64))
+    }
+
+    pub(crate) fn warm_up(&self) -> Duration {
+        self.warm_up.unwrap_or((self.duration / 5).min(LONGEST_WARM_UP))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    use super::*;
+
+    #[derive(Parser)]
+    struct Line {
+        #[command(flatten)]
+        load: LoadOptions,
+    }
+
+    fn load(flags: &str) -> LoadOptions {
+        Line::parse_from(["bench"].into_iter().chain(flags.split_whitespace())).load
+    }
+
+    #[test]
+    fn the_default_batch_shrinks_for_large_records_and_low_rates() {
+        assert_eq!(load("").batch_records(), 250);
+        assert_eq!(load("--record-size 1MiB").batch_records(), 1);
+        assert_eq!(load("--rate 20000").batch_records(), 20);
+        assert_eq!(load("--rate 10 --batch 5").interval(), Some(Duration::from_millis(500)));
+    }
+
+    #[test]
+    fn a_batch_past_the_limit_is_refused_before_it_is_built() {
+        let error = load("--batch 1000000 --record-size 1GB").plan().err().unwrap();
+        assert!(error.to_string().contains("8.0 MiB a batch"), "{error}");
+    }
+}
