@@ -1,3 +1,99 @@
-//! The `corelog` command.
+//! The `corelog` command: runs a node, and manages, feeds and reads a cluster.
 
-fn main() {}
+mod admin;
+mod bench;
+mod connection;
+mod failure;
+mod local;
+mod records;
+mod serve;
+mod signals;
+mod terminal;
+mod values;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::connection::Connection;
+use crate::failure::{Context, Result};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// A replicated message broker for bare-metal Linux
+#[derive(Parser)]
+#[command(name = "corelog", version, after_help = "To see it work, run `corelog demo`.")]
+struct CommandLine {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a node
+    Serve(serve::Serve),
+    /// Run a local cluster in the foreground, until Ctrl-C
+    Dev(local::Dev),
+    /// Start a temporary cluster, produce, consume in a group, kill a leader and check every record
+    Demo(local::Demo),
+    /// Manage streams, the namespaces of topics and consumer groups
+    Stream(WithConnection<admin::stream::Command>),
+    /// Manage topics
+    Topic(WithConnection<admin::topic::Command>),
+    /// Send each line of standard input as a record
+    Produce(records::Produce),
+    /// Print the records of a topic
+    Consume(records::Consume),
+    /// Manage consumer groups
+    Group(WithConnection<admin::group::Command>),
+    /// Inspect the cluster
+    Cluster(WithConnection<admin::cluster::Command>),
+    /// Measure a cluster or a disk
+    Bench(WithConnection<bench::Command>),
+}
+
+#[derive(clap::Args)]
+struct WithConnection<C: Subcommand> {
+    #[command(subcommand)]
+    command: C,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+fn main() -> ExitCode {
+    let outcome = match CommandLine::parse().command {
+        Command::Serve(serve) => serve.run(),
+        Command::Dev(dev) => block_on(1, dev.run()),
+        Command::Demo(demo) => block_on(1, demo.run()),
+        Command::Stream(it) => block_on(1, it.command.run(&it.connection)),
+        Command::Topic(it) => block_on(1, it.command.run(&it.connection)),
+        Command::Produce(produce) => block_on(1, produce.run()),
+        Command::Consume(consume) => block_on(1, consume.run()),
+        Command::Group(it) => block_on(1, it.command.run(&it.connection)),
+        Command::Cluster(it) => block_on(1, it.command.run(&it.connection)),
+        Command::Bench(it) => it.command.run(&it.connection),
+    };
+    outcome.map_or_else(failure::Failure::report, |()| ExitCode::SUCCESS)
+}
+
+/// Runs a client command on this thread. The client's own tasks run on `workers` others, so its heartbeats go on
+/// while the command waits for a terminal or a pipe.
+fn block_on(workers: usize, command: impl Future<Output = Result>) -> Result {
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(workers).enable_all().build();
+    let runtime = runtime.context("cannot start the client's threads")?;
+    let outcome = runtime.block_on(command);
+    // A write to a pipe that nobody reads would hold up an orderly shutdown for ever.
+    runtime.shutdown_background();
+    outcome
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    #[test]
+    fn the_flags_of_every_command_are_consistent() {
+        super::CommandLine::command().debug_assert();
+    }
+}

@@ -1,0 +1,6 @@
+//! The commands that manage and inspect a cluster.
+
+pub mod cluster;
+pub mod group;
+pub mod stream;
+pub mod topic;

@@ -1,0 +1,158 @@
+//! `corelog topic`.
+
+use clap::value_parser;
+use corelog_client::{Client, PartitionStatus, TopicInfo, TopicOptions, TopicStatus};
+use serde_json::{Value, json};
+
+use crate::connection::Connection;
+use crate::failure::Result;
+use crate::terminal::{Consent, counted, list, or_dash, table};
+use crate::values;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Create a topic, and wait until every partition has its leader
+    Create {
+        #[command(flatten)]
+        topic: Topic,
+        /// How many partitions it has
+        #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..))]
+        partitions: u32,
+        /// How many nodes hold each partition [default: 3, or every node if there are fewer]
+        #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+        replicas: Option<u32>,
+    },
+    /// Add partitions, or remove the last ones with their records
+    Alter {
+        #[command(flatten)]
+        topic: Topic,
+        /// How many partitions it should have in all
+        #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+        partitions: u32,
+        #[command(flatten)]
+        consent: Consent,
+    },
+    /// List the topics of every stream
+    List,
+    /// Show each partition's leader, replicas and offsets
+    Describe(Topic),
+    /// Delete a topic and its records
+    Delete {
+        #[command(flatten)]
+        topic: Topic,
+        #[command(flatten)]
+        consent: Consent,
+    },
+    /// Delete a topic's records. Offsets go on from where they are
+    Purge {
+        #[command(flatten)]
+        topic: Topic,
+        #[command(flatten)]
+        consent: Consent,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct Topic {
+    /// The topic, as `topic` or `stream/topic`
+    #[arg(value_parser = values::name)]
+    name: String,
+}
+
+impl Command {
+    pub async fn run(self, connection: &Connection) -> Result {
+        let client = connection.open().await?;
+        match self {
+            Self::Create { topic, partitions, replicas } => {
+                let options = replicas.into_iter().fold(TopicOptions::default(), TopicOptions::replicas);
+                let info = client.create_topic(&topic.name, options.partitions(partitions)).await?;
+                connection.show(info_json(&info), format!("created topic {}", summary(&info)))
+            }
+            Self::Alter { topic, partitions, consent } => {
+                let info = resize(&client, &topic.name, partitions, &consent).await?;
+                connection.show(info_json(&info), format!("topic {}", summary(&info)))
+            }
+            Self::List => {
+                let topics = client.list_topics().await?;
+                let rows =
+                    topics.iter().map(|it| [it.name.clone(), it.partitions.to_string(), it.replicas.to_string()]);
+                let json = Value::from_iter(topics.iter().map(info_json));
+                connection.show(json, table(["TOPIC", "PARTITIONS", "REPLICAS"], rows))
+            }
+            Self::Describe(topic) => {
+                let status = client.describe_topic(&topic.name).await?;
+                connection.show(status_json(&status), status_text(&status))
+            }
+            Self::Delete { topic: Topic { name }, consent } => {
+                client.topic(&name).await?;
+                consent.require(&format!("delete topic {name} and all its records"))?;
+                client.delete_topic(&name).await?;
+                connection.show(json!({"name": name, "deleted": true}), format!("deleted topic {name}"))
+            }
+            Self::Purge { topic: Topic { name }, consent } => {
+                client.topic(&name).await?;
+                consent.require(&format!("delete all records of topic {name}"))?;
+                client.purge_topic(&name).await?;
+                connection.show(json!({"name": name, "purged": true}), format!("purged topic {name}"))
+            }
+        }
+    }
+}
+
+async fn resize(client: &Client, name: &str, total: u32, consent: &Consent) -> Result<TopicInfo> {
+    let present = client.topic(name).await?.partitions;
+    if total > present {
+        client.add_partitions(name, total).await?;
+    } else if total < present {
+        let removed = counted(present - total, "partition");
+        consent.require(&format!("delete the last {removed} of topic {name}, and all records there"))?;
+        client.remove_partitions(name, total).await?;
+    }
+    Ok(client.topic(name).await?)
+}
+
+fn summary(info: &TopicInfo) -> String {
+    format!("{}: {}, {}", info.name, counted(info.partitions, "partition"), counted(info.replicas, "replica"))
+}
+
+/// The id is text, because most readers of JSON would round 128 bits.
+fn id(info: &TopicInfo) -> String {
+    format!("{:032x}", info.id)
+}
+
+fn info_json(info: &TopicInfo) -> Value {
+    json!({"name": info.name, "id": id(info), "partitions": info.partitions, "replicas": info.replicas})
+}
+
+fn status_json(TopicStatus { info, partitions, .. }: &TopicStatus) -> Value {
+    let partition = |it: &PartitionStatus| {
+        json!({
+            "partition": it.partition,
+            "consensus_group": it.consensus_group,
+            "leader": it.leader,
+            "shard": it.shard,
+            "replicas": it.replicas,
+            "in_sync": it.in_sync,
+            "start_offset": it.start_offset,
+            "end_offset": it.end_offset,
+        })
+    };
+    json!({"name": info.name, "id": id(info), "partitions": Value::from_iter(partitions.iter().map(partition))})
+}
+
+pub fn status_text(status: &TopicStatus) -> String {
+    let row = |it: &PartitionStatus| {
+        [
+            it.partition.to_string(),
+            it.consensus_group.to_string(),
+            or_dash(it.leader),
+            or_dash(it.shard),
+            list(&it.replicas),
+            list(&it.in_sync),
+            or_dash(it.start_offset),
+            or_dash(it.end_offset),
+        ]
+    };
+    let header = ["PARTITION", "CONSENSUS GROUP", "LEADER", "SHARD", "REPLICAS", "IN SYNC", "START", "END"];
+    format!("topic {}\n\n{}", summary(&status.info), table(header, status.partitions.iter().map(row)))
+}

@@ -1,0 +1,90 @@
+//! `corelog serve`: one node, with a thread for each shard.
+
+mod file;
+mod plan;
+mod settings;
+mod shards;
+
+use std::io::{self, IsTerminal};
+use std::path::PathBuf;
+use std::{env, panic, process};
+
+use rustix::process::{Pid, Resource, Rlimit, Signal};
+use tracing::level_filters::LevelFilter;
+
+pub use self::plan::DEFAULT_PORT;
+use self::plan::Plan;
+use self::settings::Settings;
+use crate::failure::{Context, Failure, Result};
+use crate::signals::Signals;
+use crate::terminal;
+
+#[derive(clap::Args)]
+#[command(after_help = "Each setting is also a variable (--data-dir is CORELOG_DATA_DIR) and a key of the TOML file \
+    (data_dir).\nFlags beat variables, which beat the file.")]
+pub struct Serve {
+    /// A TOML file of settings
+    #[arg(long, value_name = "FILE", env = "CORELOG_CONFIG")]
+    config: Option<PathBuf>,
+    #[command(flatten)]
+    settings: Settings,
+    /// Print the settings that would be used, and exit
+    #[arg(long)]
+    check: bool,
+    /// Die with the parent process, which has this id
+    #[arg(long, hide = true, value_name = "PID")]
+    parent: Option<i32>,
+}
+
+impl Serve {
+    pub fn run(self) -> Result {
+        let signals = Signals::catch()?;
+        if let Some(parent) = self.parent {
+            die_with(parent)?;
+        }
+        let from_file = self.config.as_deref().map(file::read).transpose().map_err(Failure::Usage)?;
+        let from_variables = Settings::from_variables(|name| env::var_os(name)).map_err(Failure::Usage)?;
+        let settings = self.settings.over(from_variables).over(from_file.unwrap_or_default());
+        let cpus = corelog_runtime::allowed_cpus().context("cannot tell which cores this process may use")?;
+        let plan = Plan::new(settings, cpus.len()).map_err(Failure::Usage)?;
+        if self.check {
+            return terminal::print(plan);
+        }
+        start_logging(plan.log);
+        raise_open_files_limit();
+        exit_on_panic();
+        shards::run(plan, &cpus, signals)
+    }
+}
+
+fn die_with(parent: i32) -> Result {
+    rustix::process::set_parent_process_death_signal(Some(Signal::KILL)).context("cannot follow the parent process")?;
+    // The parent may have died before that call.
+    if rustix::process::getppid() != Pid::from_raw(parent.max(0)) {
+        return Err(Failure::Failed(format!("process {parent} is not the parent of this node, or has ended")));
+    }
+    Ok(())
+}
+
+fn start_logging(level: LevelFilter) {
+    let colour = io::stderr().is_terminal() && env::var_os("NO_COLOR").is_none();
+    // Reporting a failed log write would itself write to standard error, and panic.
+    let logger = tracing_subscriber::fmt().log_internal_errors(false).with_writer(io::stderr);
+    logger.with_max_level(level).with_ansi(colour).with_target(false).with_thread_names(true).init();
+}
+
+fn raise_open_files_limit() {
+    let maximum = rustix::process::getrlimit(Resource::Nofile).maximum;
+    if let Err(error) = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }) {
+        tracing::warn!("cannot raise the limit of open files: {error}; raise it with `ulimit -n` to take more clients");
+    }
+}
+
+/// A node that lacks a shard would look alive to its peers and serve only some of its partitions.
+fn exit_on_panic() {
+    let report = panic::take_hook();
+    panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        process::exit(1);
+    }));
+}

@@ -1,0 +1,217 @@
+//! From settings to a node's configuration: the defaults, and the checks that span several settings.
+
+use std::fmt;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+
+use bytesize::ByteSize;
+use corelog_protocol::NodeId;
+use corelog_shard::{Config, Formation, Tuning};
+use tracing::level_filters::LevelFilter;
+
+use super::settings::{Founders, Settings};
+use crate::{terminal, values};
+
+/// The port for clients. The next two are for peers and for HTTP.
+pub const DEFAULT_PORT: u16 = 7400;
+
+/// Settings that are complete and agree with each other.
+#[derive(Debug)]
+pub struct Plan {
+    pub pin: bool,
+    pub log: LevelFilter,
+    node: NodeId,
+    data_dir: PathBuf,
+    shards: Option<u16>,
+    default_shards: u16,
+    memory: Option<ByteSize>,
+    rack: Option<String>,
+    listen: SocketAddr,
+    advertise: Option<String>,
+    peer_listen: SocketAddr,
+    admin_listen: Option<SocketAddr>,
+    formation: Formation,
+}
+
+impl Plan {
+    pub fn new(settings: Settings, cores: usize) -> Result<Self, String> {
+        let node = settings.node_id.unwrap_or(NodeId(1));
+        let listen = settings.listen.unwrap_or(loopback(DEFAULT_PORT));
+        let own_entry = settings.bootstrap.as_ref().map(|founders| own_entry(founders, node)).transpose()?;
+        let peer_listen = match (settings.peer_listen, own_entry) {
+            (Some(given), _) => given,
+            (None, Some(entry)) => peer_socket(entry, listen)?,
+            (None, None) => loopback(DEFAULT_PORT + 1),
+        };
+        let formation = match (settings.bootstrap, settings.join) {
+            (None, None) => Formation::Alone,
+            (Some(founders), None) => Formation::Bootstrap(founders.0),
+            (None, Some(peer)) => Formation::Join(peer),
+            (Some(_), Some(_)) => return Err("--bootstrap founds a cluster and --join enters one; give one".to_owned()),
+        };
+        let plan = Self {
+            pin: settings.no_pin != Some(true),
+            log: settings.log.unwrap_or(LevelFilter::INFO),
+            node,
+            data_dir: settings.data_dir.unwrap_or_else(|| "./corelog-data".into()),
+            shards: settings.shards,
+            default_shards: u16::try_from(cores).unwrap_or(u16::MAX),
+            memory: settings.memory,
+            rack: settings.rack,
+            listen,
+            advertise: settings.advertise,
+            peer_listen,
+            admin_listen: settings.admin_listen.map_or(Some(loopback(DEFAULT_PORT + 2)), |admin| admin.0),
+            formation,
+        };
+        plan.check_pinning(plan.shards.unwrap_or(1).into(), cores)?;
+        plan.check_addresses()?;
+        Ok(plan)
+    }
+
+    pub fn check_pinning(&self, shards: usize, cores: usize) -> Result<(), String> {
+        if self.pin && shards > cores {
+            let cores = terminal::counted(cores as u64, "core");
+            return Err(format!("{shards} shards need a core each, and this process may use {cores}; add --no-pin"));
+        }
+        Ok(())
+    }
+
+    fn check_addresses(&self) -> Result<(), String> {
+        let Self { listen, peer_listen, .. } = self;
+        if listen.ip().is_unspecified() && self.advertise.is_none() {
+            let port = listen.port();
+            return Err(format!(
+                "clients cannot be sent to {listen}; add --advertise HOST:{port} with this node's host"
+            ));
+        }
+        if peer_listen.ip().is_unspecified() && !matches!(self.formation, Formation::Bootstrap(_)) {
+            return Err(format!("other nodes cannot be sent to {peer_listen}; give --peer-listen this node's address"));
+        }
+        let admin = self.admin_listen.as_ref();
+        for (flags, one, other) in [
+            ("--listen and --peer-listen", listen, Some(peer_listen)),
+            ("--listen and --admin-listen", listen, admin),
+            ("--peer-listen and --admin-listen", peer_listen, admin),
+        ] {
+            if Some(one) == other && one.port() != 0 {
+                return Err(format!("{flags} are both {one}; give each a port of its own"));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn config(&self) -> Config {
+        Config {
+            node: self.node,
+            data_dir: self.data_dir.clone(),
+            shards: self.shards,
+            default_shards: self.default_shards,
+            rack: self.rack.clone(),
+            listen: self.listen,
+            advertise: self.advertise.clone(),
+            peer_listen: self.peer_listen,
+            admin_listen: self.admin_listen,
+            formation: self.formation.clone(),
+            tuning: self.memory.map_or_else(Tuning::default, |memory| Tuning::for_memory(memory.0)),
+        }
+    }
+}
+
+fn loopback(port: u16) -> SocketAddr {
+    (Ipv4Addr::LOCALHOST, port).into()
+}
+
+fn own_entry(founders: &Founders, node: NodeId) -> Result<&str, String> {
+    founders.0.iter().find(|(id, _)| *id == node).map(|(_, address)| address.as_str()).ok_or_else(|| {
+        let ids = terminal::list(founders.0.iter().map(|(id, _)| id));
+        format!("this is node {node}, and --bootstrap names only {ids}; correct --node-id, or use --join")
+    })
+}
+
+/// A node that takes clients on every interface takes peers there too, because a host often resolves its own name to
+/// loopback, and a container may not own the address at which it is reached.
+fn peer_socket(entry: &str, listen: SocketAddr) -> Result<SocketAddr, String> {
+    match entry.rsplit_once(':').and_then(|(_, port)| port.parse().ok()) {
+        Some(port) if listen.ip().is_unspecified() && entry.parse::<SocketAddr>().is_err() => {
+            Ok(SocketAddr::new(listen.ip(), port))
+        }
+        _ => values::socket(entry).map_err(|error| format!("{error}; correct --bootstrap, or give --peer-listen")),
+    }
+}
+
+/// The plan as a configuration file.
+impl fmt::Display for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let text = |value: &dyn fmt::Display| Some(toml::Value::from(value.to_string()));
+        let formation = match &self.formation {
+            Formation::Bootstrap(founders) => {
+                ("bootstrap", text(&terminal::list(founders.iter().map(|(id, address)| format!("{id}={address}")))))
+            }
+            Formation::Join(peer) => ("join", text(peer)),
+            Formation::Alone => ("join", None),
+        };
+        let entries = [
+            ("node_id", Some(self.node.0.into())),
+            ("data_dir", text(&self.data_dir.display())),
+            ("shards", self.shards.map(|shards| u32::from(shards).into())),
+            ("no_pin", Some((!self.pin).into())),
+            ("memory", self.memory.and_then(|memory| text(&memory.0))),
+            ("rack", self.rack.as_ref().and_then(|rack| text(rack))),
+            ("listen", text(&self.listen)),
+            ("advertise", self.advertise.as_ref().and_then(|address| text(address))),
+            ("peer_listen", text(&self.peer_listen)),
+            ("admin_listen", self.admin_listen.map_or(text(&"off"), |address| text(&address))),
+            formation,
+            ("log", text(&self.log)),
+        ];
+        let lines = entries.into_iter().filter_map(|(key, value)| Some(format!("{key} = {}", value?)));
+        f.write_str(&lines.collect::<Vec<_>>().join("\n"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::settings::tests::given;
+    use super::*;
+
+    fn plan(pairs: &[(&str, &str)]) -> Result<Plan, String> {
+        Plan::new(given(pairs), 4)
+    }
+
+    #[test]
+    fn without_settings_a_node_runs_alone_on_loopback_with_a_shard_a_core() {
+        let config = plan(&[]).unwrap().config();
+        assert_eq!((config.listen, config.peer_listen), (loopback(7400), loopback(7401)));
+        assert_eq!((config.admin_listen, config.shards, config.default_shards), (Some(loopback(7402)), None, 4));
+        assert!(matches!(config.formation, Formation::Alone));
+    }
+
+    #[test]
+    fn a_founder_listens_for_peers_at_its_own_entry() {
+        let by_address = plan(&[("node_id", "2"), ("bootstrap", "1=127.0.0.1:9001,2=127.0.0.2:9002")]);
+        assert_eq!(by_address.unwrap().peer_listen.to_string(), "127.0.0.2:9002");
+
+        let by_name = plan(&[("listen", "0.0.0.0:7400"), ("advertise", "one:7400"), ("bootstrap", "1=one:9001")]);
+        assert_eq!(by_name.unwrap().peer_listen.to_string(), "0.0.0.0:9001");
+    }
+
+    #[test]
+    fn more_shards_than_cores_need_no_pin() {
+        assert!(plan(&[("shards", "5")]).unwrap_err().contains("--no-pin"));
+        assert!(!plan(&[("shards", "5"), ("no_pin", "true")]).unwrap().pin);
+    }
+
+    #[test]
+    fn settings_that_disagree_are_refused_with_the_remedy() {
+        for (pairs, remedy) in [
+            (&[("listen", "0.0.0.0:7400")][..], "--advertise"),
+            (&[("listen", "127.0.0.1:7401")], "a port of its own"),
+            (&[("node_id", "3"), ("bootstrap", "1=127.0.0.1:1")], "correct --node-id"),
+            (&[("join", "127.0.0.1:2"), ("bootstrap", "1=127.0.0.1:1")], "give one"),
+        ] {
+            let error = plan(pairs).unwrap_err();
+            assert!(error.contains(remedy), "{error}");
+        }
+    }
+}

@@ -1,0 +1,223 @@
+//! A node's settings, as one source gives them: flags, variables or the file.
+
+use std::ffi::OsString;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use bytesize::ByteSize;
+use corelog_protocol::NodeId;
+use tracing::level_filters::LevelFilter;
+
+use crate::values;
+
+type Parsed<T> = Result<T, String>;
+
+const MOST_SHARDS: u16 = 1024;
+const LEAST_MEMORY: ByteSize = ByteSize::mib(16);
+
+/// Declares each setting once, for the command line, the environment and the file.
+macro_rules! settings {
+    ($($(#[$attribute:meta])* $key:ident: $type:ty = $parser:path;)*) => {
+        #[derive(Debug, Default, PartialEq, clap::Args)]
+        pub struct Settings {
+            $($(#[$attribute])* #[arg(long, value_parser = $parser)] pub $key: Option<$type>,)*
+        }
+
+        impl Settings {
+            pub const KEYS: &[&str] = &[$(stringify!($key)),*];
+
+            /// Sets one of [`Self::KEYS`].
+            pub fn set(&mut self, key: &str, text: &str) -> Parsed<()> {
+                match key {
+                    $(stringify!($key) => self.$key = Some($parser(text)?),)*
+                    _ => unreachable!("{key} is not a setting"),
+                }
+                Ok(())
+            }
+
+            fn or(self, lower: Self) -> Self {
+                Self { $($key: self.$key.or(lower.$key)),* }
+            }
+        }
+    };
+}
+
+settings! {
+    /// Where the node keeps its data [default: ./corelog-data]
+    #[arg(value_name = "DIR")]
+    data_dir: PathBuf = path;
+    /// How many shards to run. A used data directory keeps its count [default: one a core]
+    #[arg(value_name = "N")]
+    shards: u16 = shards;
+    /// Do not pin shards to cores, and allow more shards than cores
+    #[arg(value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    no_pin: bool = boolean;
+    /// The memory for caches and queues, over all shards
+    #[arg(value_name = "SIZE")]
+    memory: ByteSize = memory;
+    /// This node's number in its cluster [default: 1]
+    #[arg(value_name = "N")]
+    node_id: NodeId = node_id;
+    /// The rack or zone that this node is in
+    #[arg(value_name = "NAME")]
+    rack: String = values::stream_name;
+    /// Where to listen for clients [default: 127.0.0.1:7400]
+    #[arg(value_name = "ADDR")]
+    listen: SocketAddr = values::socket;
+    /// The HOST:PORT at which clients reach this node [default: that of --listen]
+    #[arg(value_name = "ADDR")]
+    advertise: String = reachable;
+    /// Where to listen for other nodes [default: this node's entry in --bootstrap, or 127.0.0.1:7401]
+    #[arg(value_name = "ADDR")]
+    peer_listen: SocketAddr = values::socket;
+    /// Where to answer HTTP requests for /ready, or `off` [default: 127.0.0.1:7402]
+    #[arg(value_name = "ADDR")]
+    admin_listen: Admin = admin;
+    /// The founders of the cluster and their peer addresses, the same on each of them
+    #[arg(value_name = "1=PEER_ADDR,2=PEER_ADDR,…")]
+    bootstrap: Founders = founders;
+    /// Join the running cluster that has a node at this peer address
+    #[arg(value_name = "PEER_ADDR")]
+    join: String = reachable;
+    /// off, error, warn, info, debug or trace [default: info]
+    #[arg(value_name = "LEVEL")]
+    log: LevelFilter = level;
+}
+
+/// The admin port's address, unless it is off.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Admin(pub Option<SocketAddr>);
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Founders(pub Vec<(NodeId, String)>);
+
+impl Settings {
+    /// Reads `CORELOG_*`. An empty variable counts as unset.
+    pub fn from_variables(variable: impl Fn(&str) -> Option<OsString>) -> Parsed<Self> {
+        let mut settings = Self::default();
+        for key in Self::KEYS {
+            let name = format!("CORELOG_{}", key.to_uppercase());
+            let Some(value) = variable(&name).filter(|value| !value.is_empty()) else { continue };
+            let text = value.to_str().ok_or_else(|| format!("{name} is not UTF-8"))?;
+            settings.set(key, text).map_err(|error| format!("{name}={text:?}: {error}"))?;
+        }
+        Ok(settings)
+    }
+
+    /// These settings, with `lower` filling their gaps. `bootstrap` and `join` are one choice.
+    pub fn over(self, mut lower: Self) -> Self {
+        if self.bootstrap.is_some() || self.join.is_some() {
+            (lower.bootstrap, lower.join) = (None, None);
+        }
+        self.or(lower)
+    }
+}
+
+fn path(text: &str) -> Parsed<PathBuf> {
+    match text {
+        "" => Err("the path is empty".to_owned()),
+        _ if text.starts_with("~/") => Err("only a shell expands `~`; write the whole path".to_owned()),
+        _ => Ok(text.into()),
+    }
+}
+
+fn shards(text: &str) -> Parsed<u16> {
+    let count = text.trim().parse().ok().filter(|count| (1..=MOST_SHARDS).contains(count));
+    count.ok_or_else(|| format!("expected a number from 1 to {MOST_SHARDS}"))
+}
+
+fn boolean(text: &str) -> Parsed<bool> {
+    match text.trim().to_lowercase().as_str() {
+        "true" | "yes" | "on" | "1" => Ok(true),
+        "false" | "no" | "off" | "0" => Ok(false),
+        _ => Err("expected true or false".to_owned()),
+    }
+}
+
+fn memory(text: &str) -> Parsed<ByteSize> {
+    match values::size(text)? {
+        size if size < LEAST_MEMORY => Err(format!("{size} is less than {LEAST_MEMORY}; give a unit, as in 4GiB")),
+        size => Ok(size),
+    }
+}
+
+fn node_id(text: &str) -> Parsed<NodeId> {
+    text.trim().parse().map(NodeId).map_err(|_| format!("expected a node's number, from 0 to {}", u32::MAX))
+}
+
+/// An address that others connect to.
+fn reachable(text: &str) -> Parsed<String> {
+    let address = values::address(text)?;
+    if address.ends_with(":0") || address.parse::<SocketAddr>().is_ok_and(|socket| socket.ip().is_unspecified()) {
+        return Err(format!("nobody can connect to {address}; give the host and port that others should use"));
+    }
+    Ok(address)
+}
+
+fn admin(text: &str) -> Parsed<Admin> {
+    (text != "off").then(|| values::socket(text)).transpose().map(Admin)
+}
+
+fn founders(text: &str) -> Parsed<Founders> {
+    let mut founders = Vec::new();
+    for entry in text.split(',') {
+        let (id, address) = entry
+            .split_once('=')
+            .ok_or_else(|| format!("{entry:?} is not ID=HOST:PORT, as in 1=10.0.0.1:7401,2=10.0.0.2:7401"))?;
+        let founder = (node_id(id)?, reachable(address)?);
+        if founders.iter().any(|(id, address)| *id == founder.0 || *address == founder.1) {
+            return Err(format!("{entry:?} repeats an id or an address; give each node its own"));
+        }
+        founders.push(founder);
+    }
+    founders.sort();
+    Ok(Founders(founders))
+}
+
+fn level(text: &str) -> Parsed<LevelFilter> {
+    text.trim().parse().map_err(|_| "expected off, error, warn, info, debug or trace".to_owned())
+}
+
+#[cfg(test)]
+pub mod tests {
+    use super::*;
+
+    pub fn given(pairs: &[(&str, &str)]) -> Settings {
+        let mut settings = Settings::default();
+        pairs.iter().for_each(|(key, text)| settings.set(key, text).unwrap());
+        settings
+    }
+
+    #[test]
+    fn a_higher_source_wins_and_a_lower_one_fills_its_gaps() {
+        let flags = given(&[("shards", "1"), ("join", "a:1")]);
+        let file = given(&[("shards", "3"), ("rack", "r3"), ("bootstrap", "1=a:1")]);
+        assert_eq!(flags.over(file), given(&[("shards", "1"), ("join", "a:1"), ("rack", "r3")]));
+    }
+
+    #[test]
+    fn a_wrong_variable_is_named_and_an_empty_one_is_unset() {
+        let with = |value: &str| Settings::from_variables(|name| (name == "CORELOG_NODE_ID").then(|| value.into()));
+        assert_eq!(with("7"), Ok(given(&[("node_id", "7")])));
+        assert_eq!(with(""), Ok(Settings::default()));
+        assert!(with("one").unwrap_err().starts_with("CORELOG_NODE_ID=\"one\": expected"));
+    }
+
+    #[test]
+    fn founders_need_distinct_ids_and_reachable_addresses() {
+        assert_eq!(founders("2=b:1, 1=a:1"), founders("1=a:1,2=b:1"));
+        for (text, cause) in [
+            ("a:1", "ID=HOST:PORT"),
+            ("1=a:1,1=b:1", "repeats"),
+            ("1=a:1,2=a:1", "repeats"),
+            ("1=0.0.0.0:7401", "nobody can connect"),
+        ] {
+            assert!(founders(text).unwrap_err().contains(cause), "{text}");
+        }
+    }
+
+    #[test]
+    fn memory_without_its_unit_is_refused() {
+        assert!(memory("512").unwrap_err().contains("give a unit"));
+    }
+}

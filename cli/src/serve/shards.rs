@@ -1,0 +1,44 @@
+//! The threads of a node.
+
+use std::sync::Arc;
+use std::thread;
+
+use corelog_runtime::{Monoio, pin_thread};
+use corelog_shard::{Node, Seat};
+
+use super::plan::Plan;
+use crate::failure::{Context, Failure, Result};
+use crate::signals::Signals;
+
+/// Runs the node until a signal stops it or a shard fails.
+pub fn run(plan: Plan, cpus: &[usize], signals: Signals) -> Result {
+    let opened = Monoio::run(async |io| Node::open(&io, plan.config()).await).context("cannot start the runtime")?;
+    let (node, seats) = opened.map_err(|error| Failure::Failed(error.to_string()))?;
+    // A used directory brings its own count.
+    plan.check_pinning(seats.len(), cpus.len()).map_err(Failure::Usage)?;
+
+    let node = Arc::new(node);
+    let signalled = node.clone();
+    signals.on_first(move || {
+        tracing::info!("stopping");
+        signalled.stop();
+    });
+
+    let mut threads = Vec::new();
+    for (index, seat) in seats.into_iter().enumerate() {
+        let (node, cpu) = (node.clone(), plan.pin.then(|| cpus[index]));
+        let shard = move || run_shard(seat, cpu).inspect_err(|_| node.stop());
+        threads
+            .push(thread::Builder::new().name(format!("shard-{index}")).spawn(shard).context("cannot start a shard")?);
+    }
+    let outcomes: Vec<_> = threads.into_iter().map(|thread| thread.join().expect("a panic ends the process")).collect();
+    outcomes.into_iter().collect()
+}
+
+fn run_shard(seat: Seat<Monoio>, cpu: Option<usize>) -> Result {
+    if let Some(cpu) = cpu {
+        pin_thread(cpu).context(format_args!("cannot pin a shard to core {cpu} (--no-pin runs without)"))?;
+    }
+    let ended = Monoio::run(async |io| seat.run(io).await).context("cannot start a shard's runtime")?;
+    ended.map_err(|error| Failure::Failed(error.to_string()))
+}

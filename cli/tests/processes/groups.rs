@@ -1,0 +1,128 @@
+//! `corelog group`, and `corelog consume` in a group.
+
+use std::fs::File;
+use std::io::Read;
+use std::process::Stdio;
+
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+use crate::cluster::{Cluster, column, numbered, sum};
+use crate::process::{Process, eventually, wait_until, whole_lines};
+
+fn committed(cluster: &Cluster) -> u64 {
+    sum(&cluster.json("group describe billing")["partitions"], "committed")
+}
+
+#[test]
+fn a_group_without_members_lists_every_partition_with_its_lag() {
+    let cluster = Cluster::start(1);
+    cluster.run("topic create orders --partitions 2").ok();
+    cluster.spawn("produce orders --input json").feed(r#"{"partition":1,"value":"v","timestamp":"2020-01-01"}"#).ok();
+    cluster.run("group create billing --topic orders").ok();
+
+    let mut group = cluster.json("group describe billing");
+
+    assert_eq!((&group["name"], &group["members"]), (&json!("billing"), &json!([])));
+    assert!(group["generation"].is_u64());
+    assert!(group["partitions"][1]["lag_seconds"].take().as_f64().unwrap() > 0.0);
+    let partition = |number, lag, seconds: Value| {
+        json!({"topic": "orders", "partition": number, "owner": null, "state": "unowned", "committed": null,
+            "end_offset": lag, "lag": lag, "lag_seconds": seconds})
+    };
+    assert_eq!(group["partitions"], json!([partition(0, 0, json!(0.0)), partition(1, 1, Value::Null)]));
+    assert!(cluster.run("group describe billing").ok().contains("1 record behind"));
+}
+
+#[test]
+fn a_count_commits_exactly_what_was_printed() {
+    let cluster = Cluster::start(1);
+    cluster.fill("orders", 1, numbered(0..100));
+
+    assert_eq!(cluster.run("consume orders --group billing --count 7").ok(), numbered(0..7));
+    assert_eq!(committed(&cluster), 7);
+    assert_eq!(cluster.run("consume orders --group billing --from latest --until-end").ok(), numbered(7..100));
+    assert_eq!(cluster.run("consume orders --group billing --until-end").ok(), "");
+}
+
+#[test]
+fn two_members_share_the_partitions_and_a_signal_commits_and_leaves() {
+    let cluster = Cluster::start(1);
+    cluster.fill("orders", 4, numbered(0..100));
+    let members = [(); 2].map(|()| cluster.spawn("consume orders --group billing"));
+
+    let group = eventually("each member owns two partitions", || {
+        let group = cluster.json("group describe billing");
+        let shares = group["members"].as_array()?.iter().map(|member| member["partitions"].as_array().unwrap().len());
+        (shares.eq([2, 2]) && column(&group["partitions"], "state") == json!(["owned"; 4].to_vec())).then_some(group)
+    });
+    let (member, share) = (&group["members"][0]["id"], &group["members"][0]["partitions"][0]);
+    assert_eq!(share["topic"], "orders");
+    assert_eq!(&group["partitions"][share["partition"].as_u64().unwrap() as usize]["owner"], member);
+    cluster.run("group seek billing --topic orders --to earliest").fails(1, "member");
+    wait_until("all is printed", || members.iter().map(|member| member.lines().len()).sum::<usize>() == 100);
+
+    for (member, signal) in members.into_iter().zip([Signal::INT, Signal::TERM]) {
+        member.stop(signal).ok();
+    }
+    assert_eq!(column(&cluster.json("group list"), "members"), json!([0]));
+    assert_eq!(committed(&cluster), 100);
+}
+
+#[test]
+fn a_member_blocked_on_its_pipe_stops_at_a_signal_and_commits_nothing_unprinted() {
+    let cluster = Cluster::start(1);
+    cluster.fill("orders", 1, numbered(0..100_000));
+    let mut member = Process::start_into(&mut cluster.command("consume orders --group billing"), Stdio::piped());
+    let (mut pipe, mut printed) = (member.child.stdout.take().unwrap(), vec![0]);
+    pipe.read_exact(&mut printed).unwrap();
+    wait_until("the member has committed something", || committed(&cluster) > 0);
+
+    member.stop(Signal::TERM).ok();
+
+    pipe.read_to_end(&mut printed).unwrap();
+    assert!(committed(&cluster) <= whole_lines(&printed).len() as u64);
+    assert_eq!(cluster.json("group describe billing")["members"], json!([]));
+}
+
+#[test]
+fn records_that_could_not_be_written_are_not_committed() {
+    let cluster = Cluster::start(1);
+    cluster.fill("orders", 1, numbered(0..10));
+    let full = File::options().write(true).open("/dev/full").unwrap();
+
+    Process::start_into(&mut cluster.command("consume orders --group billing"), full).wait().fails(1, "cannot write");
+
+    assert_eq!(cluster.run("consume orders --group billing --until-end").ok(), numbered(0..10));
+}
+
+#[test]
+fn a_named_instance_restarts_without_a_rebalance() {
+    let cluster = Cluster::start(1);
+    cluster.fill("orders", 1, numbered(0..10));
+    let line = "consume orders --group billing --instance worker --session-timeout 2m --count 5";
+    assert_eq!(cluster.run(line).ok(), numbered(0..5));
+    let before = cluster.json("group describe billing");
+
+    assert_eq!(cluster.run(line).ok(), numbered(5..10));
+
+    let after = cluster.json("group describe billing");
+    assert_eq!(column(&after["members"], "instance"), json!(["worker"]));
+    assert_eq!(after["generation"], before["generation"]);
+}
+
+#[test]
+fn a_seek_moves_the_group_and_a_delete_forgets_its_offsets() {
+    let cluster = Cluster::start(1);
+    cluster.fill("orders", 1, numbered(0..10));
+    cluster.run("consume orders --group billing --until-end").ok();
+
+    let sought = cluster.json("group seek billing --topic orders --partition 0 --to 8");
+    assert_eq!(column(&sought["partitions"], "committed"), json!([8]));
+    assert_eq!(cluster.run("consume orders --group billing --until-end").ok(), numbered(8..10));
+
+    cluster.run("group delete billing").fails(2, "--yes");
+    cluster.run("group delete billing --yes").ok();
+    cluster.run("group describe billing").fails(1, "billing");
+    assert_eq!(cluster.run("consume orders --group billing --until-end").ok(), numbered(0..10));
+}

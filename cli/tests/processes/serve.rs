@@ -1,0 +1,80 @@
+//! `corelog serve`.
+
+use std::fs;
+
+use rustix::process::Signal;
+use tempfile::TempDir;
+
+use crate::cluster::{Cluster, free_ports, numbered, serve};
+use crate::process::{Process, corelog};
+
+#[test]
+fn a_signal_stops_a_node_cleanly_and_it_restarts_with_its_data() {
+    let mut cluster = Cluster::start(1);
+    cluster.fill("orders", 3, numbered(0..1000));
+    for signal in [Signal::TERM, Signal::INT] {
+        assert_eq!(cluster.stop(1, signal).ok(), "");
+        cluster.restart();
+        assert_eq!(cluster.run("consume orders --until-end").ok().lines().count(), 1000);
+    }
+}
+
+#[test]
+fn the_other_nodes_go_on_when_one_is_stopped() {
+    let mut cluster = Cluster::start(3);
+    cluster.fill("orders", 3, numbered(0..1000));
+
+    cluster.stop(1, Signal::TERM).ok();
+
+    cluster.spawn("produce orders").feed(numbered(1000..2000)).ok();
+    assert_eq!(cluster.run("consume orders --until-end").ok().lines().count(), 2000);
+}
+
+#[test]
+fn a_second_process_on_the_same_directory_or_port_is_refused() {
+    let cluster = Cluster::start(1);
+
+    Process::start(&mut serve(free_ports(), cluster.data_dir(1))).wait().fails(1, "another process");
+    let taken = format!("127.0.0.1:{}", cluster.port(1));
+    Process::start(serve(free_ports(), cluster.data_dir(2)).args(["--listen", &taken])).wait().fails(1, &taken);
+
+    cluster.fill("orders", 1, "the first is unharmed");
+}
+
+#[test]
+fn a_used_directory_refuses_another_shard_count_or_node_id() {
+    let mut cluster = Cluster::start(1);
+    cluster.stop(1, Signal::TERM).ok();
+    let with = |flag| Process::start(serve(cluster.port(1), cluster.data_dir(1)).arg(flag)).wait();
+
+    with("--shards=3").fails(1, "--shards 2");
+    with("--node-id=2").fails(1, "--node-id 1");
+}
+
+#[test]
+fn flags_beat_variables_which_beat_the_file() {
+    let folder = TempDir::new().unwrap();
+    fs::write(folder.path().join("node.toml"), "node_id = 1\nrack = 'file'\ndata_dir = 'file'\n").unwrap();
+    let mut command = corelog("serve --check --config node.toml --node-id 3");
+    command.current_dir(&folder).envs([("CORELOG_NODE_ID", "2"), ("CORELOG_RACK", "variable")]);
+
+    let plan = Process::start(&mut command).wait().ok();
+
+    for line in ["node_id = 3", "rack = \"variable\"", "data_dir = \"file\""] {
+        assert!(plan.lines().any(|printed| printed == line), "{plan}");
+    }
+    fs::write(folder.path().join("node.toml"), &plan).unwrap();
+    assert_eq!(Process::start(corelog("serve --check --config node.toml").current_dir(&folder)).wait().ok(), plan);
+}
+
+#[test]
+fn a_mistyped_key_stops_the_node_before_it_touches_its_directory() {
+    let folder = TempDir::new().unwrap();
+    let (config, data) = (folder.path().join("node.toml"), folder.path().join("data"));
+    fs::write(&config, "# node one\nadvertize = 'one:7400'\n").unwrap();
+
+    let ended = Process::start(serve(free_ports(), data.clone()).arg("--config").arg(config)).wait();
+
+    ended.fails(2, "node.toml, line 2: unknown key \"advertize\"; the nearest is `advertise`");
+    assert!(!data.exists());
+}
