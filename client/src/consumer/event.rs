@@ -46,7 +46,8 @@ pub enum Event {
     Revoked(Vec<TopicPartition>),
     /// These partitions were taken away or deleted. What was not committed will be read again by their next owner.
     Lost(Vec<TopicPartition>),
-    /// The next offset was outside its partition, and the [`ResetPolicy`](crate::ResetPolicy) has moved it.
+    /// The next offset was outside its partition, and the [`ResetPolicy`](crate::ResetPolicy) has moved it. Or it was
+    /// among damaged records that an operator has given up, and reading goes on right after them.
     Reset {
         /// The partition.
         partition: TopicPartition,

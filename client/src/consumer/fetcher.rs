@@ -24,8 +24,8 @@ const TRY_TIMEOUT: Duration = Duration::from_secs(10);
 /// A node stops reading a socket whose parked fetches ask for too much, and replaced ones stay parked for a while.
 const FETCH_BYTES: usize = 2 << 20;
 const SIDE_FETCH_BYTES: usize = 128 << 10;
-/// A sync ends this pause early. It only covers a revocation that is cancelled before the member hears of it.
-const REVOKING_PAUSE: Duration = Duration::from_millis(200);
+/// Before asking again about a partition that is revoking or has a gap ahead. A sync ends it early.
+const SHORT_PAUSE: Duration = Duration::from_millis(200);
 
 struct Flight {
     id: u64,
@@ -165,11 +165,14 @@ impl Fetcher {
             for (stamp, outcome) in flight.stamps.into_iter().zip(outcomes) {
                 let Some(track) = inbox.current(stamp) else { continue };
                 track.fetching.flight = None;
+                let lost_until = outcome.as_ref().ok().and_then(|fetched| fetched.lost_until);
                 let accepted = outcome.and_then(|fetched| accept(track, fetched, flight.id));
                 track.fetching.warm = accepted.is_ok();
                 if let Err(error) = accepted {
                     self.client.engine.redirect(&track.placement, flight.route, &error);
                     self.handle_error(inbox, stamp, error.with_unknown(false), now);
+                } else if let Some(until) = lost_until {
+                    self.handle_gap(inbox, stamp, until.0, now);
                 }
                 inbox.line_up(stamp.group);
             }
@@ -177,10 +180,27 @@ impl Fetcher {
         self.flights.len() < before
     }
 
+    /// The records from the fetched offset up to `to` were damaged, and have been given up.
+    fn handle_gap(&self, inbox: &mut Inbox, stamp: Stamp, to: u64, now: Duration) {
+        let Some(track) = inbox.current(stamp) else { return };
+        let from = track.fetched;
+        if track.handed < from || to <= from {
+            // The records before the gap go to the application first.
+            track.retry_at = now + SHORT_PAUSE;
+        } else if self.reset == ResetPolicy::Fail {
+            let message = format!("the records from offset {from} are lost; seek to offset {to} to go on");
+            give_up_or_rest(inbox, stamp, Error::coded(ErrorCode::Damaged, message), now);
+        } else {
+            track.place(to);
+            let partition = track.name.clone();
+            inbox.notify(Ok(Event::Reset { partition, from, to }));
+        }
+    }
+
     fn handle_error(&self, inbox: &mut Inbox, stamp: Stamp, error: Error, now: Duration) {
         let Some(track) = inbox.current(stamp) else { return };
         match (error.code(), self.reset) {
-            (Some(ErrorCode::Revoking), _) => track.retry_at = now + REVOKING_PAUSE,
+            (Some(ErrorCode::Revoking), _) => track.retry_at = now + SHORT_PAUSE,
             (Some(ErrorCode::OffsetExpired | ErrorCode::OffsetAhead), ResetPolicy::Earliest | ResetPolicy::Latest) => {
                 track.rewind();
                 let landmark = if self.reset == ResetPolicy::Latest { Landmark::End } else { Landmark::Start };

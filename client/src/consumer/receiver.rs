@@ -140,7 +140,7 @@ impl Receiver {
             match ready!(self.poll_event(cx, max))? {
                 None | Some(Event::End) => return Poll::Ready(Ok(())),
                 Some(Event::Reset { partition, from, to }) => {
-                    tracing::warn!("offset {from} is outside {partition}; going on from offset {to}");
+                    tracing::warn!("{partition} does not hold offset {from}; going on from offset {to}");
                 }
                 Some(Event::Lost(partitions)) => {
                     let count = partitions.len();

@@ -71,7 +71,12 @@ impl Transport {
         }
     }
 
-    pub fn sweep(&mut self, now: Duration) {
+    pub fn sweep(&mut self, due: Duration, now: Duration) {
+        // It is this process that has been away, and answers may be waiting in its sockets. They get one interval.
+        if now >= due + QUIET && !std::mem::replace(&mut self.sweep_deferred, true) {
+            return self.keep_sweeping(now);
+        }
+        self.sweep_deferred = false;
         for id in self.connections.keys().copied().collect::<Vec<_>>() {
             self.expire_requests(id, now);
             self.check_silence(id, now);

@@ -142,6 +142,14 @@ impl Script {
         *lock(&self.clock.0) = until;
     }
 
+    /// Lets time pass with the client's process stopped, so that it meets its timer before its sockets.
+    pub fn suspend_ms(&mut self, millis: u64) {
+        *lock(&self.clock.0) += Duration::from_millis(millis);
+        self.alarm = None;
+        self.engine.handle_timeout();
+        self.settle();
+    }
+
     pub fn has(&self, operation: Operation) -> bool {
         self.asked.iter().any(|asked| asked.call.operation() == operation)
     }

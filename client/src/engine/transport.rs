@@ -27,6 +27,8 @@ pub(super) struct Transport {
     pub timers: BTreeMap<(Duration, u64), Waker>,
     /// When deadlines and silent connections are next looked at.
     pub sweep_at: Option<Duration>,
+    /// Whether the last sweep was put off. That happens only once in a row, so deadlines still pass.
+    pub sweep_deferred: bool,
     /// The highest revision of any answer.
     pub seen: Revision,
     pub stopped: bool,
@@ -48,6 +50,7 @@ impl Transport {
             health: BTreeMap::new(),
             timers: BTreeMap::new(),
             sweep_at: None,
+            sweep_deferred: false,
             seen: Revision(0),
             stopped: false,
             cluster: None,
@@ -193,8 +196,8 @@ impl Transport {
         while let Some(timer) = self.timers.first_entry().filter(|timer| timer.key().0 <= now) {
             timer.remove().wake();
         }
-        if self.sweep_at.take_if(|at| *at <= now).is_some() {
-            self.sweep(now);
+        if let Some(due) = self.sweep_at.take_if(|at| *at <= now) {
+            self.sweep(due, now);
         }
         if let Some(next) = self.timers.keys().next().map(|(at, _)| *at).into_iter().chain(self.sweep_at).min() {
             self.wake_by(next);

@@ -142,6 +142,19 @@ fn a_frozen_leader_is_left_within_a_second_and_a_half() {
 }
 
 #[test]
+fn the_clients_own_pause_is_not_held_against_the_leader() {
+    let (mut script, producer) = producer(1);
+    send_apart::<1>(&mut script, &producer);
+    script.frozen.insert(1);
+    script.wait_ms(600);
+    script.frozen.clear();
+    script.suspend_ms(5000);
+    script.wait_ms(500);
+
+    assert!(!script.has(Operation::Produce));
+}
+
+#[test]
 fn a_leader_that_is_only_busy_is_waited_for() {
     let (mut script, producer) = producer(1);
     let [(delivery, slow)] = send_apart(&mut script, &producer);

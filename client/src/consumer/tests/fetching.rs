@@ -62,6 +62,22 @@ fn an_expired_offset_is_reported_and_follows_the_policy() {
 }
 
 #[test]
+fn lost_records_are_reported_after_those_before_them_and_then_skipped() {
+    let (mut script, mut consumer) = member(ConsumerOptions::default(), &[Owned(0)]);
+    let gap = Fetched { lost_until: Some(Offset(7)), ..fetched(Vec::new()) };
+    feed(&mut script, 0..2);
+    let early = take!(script, Fetch);
+    script.answer_each(&early, Ok(gap.clone()));
+    assert_eq!(receive(&mut script, &mut consumer, 10), [(0, 0), (0, 1)]);
+    script.wait_ms(200);
+    let again = take!(script, Fetch);
+    script.answer_each(&again, Ok(gap));
+
+    assert_eq!(script.finish(consumer.next_event(1)).unwrap(), Event::Reset { partition: orders(0), from: 2, to: 7 });
+    assert_eq!(wanted(&take!(script, Fetch)), [(0, 7)]);
+}
+
+#[test]
 fn the_failing_policy_returns_the_error_and_stays_put() {
     let (mut script, mut consumer) = member(ConsumerOptions::default().reset(ResetPolicy::Fail), &[Owned(0)]);
     let fetch = take!(script, Fetch);
