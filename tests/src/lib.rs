@@ -1,1 +1,17 @@
 //! Whole Corelog clusters on the simulated runtime.
+//!
+//! A [`World`] runs the real shards, store and client on one thread, in virtual time. A [`Wire`] speaks the protocol
+//! without the client. `docs/testing.md` says how to read their logs.
+
+mod caller;
+mod driver;
+mod job;
+mod trace;
+mod wire;
+mod world;
+
+pub use caller::Caller;
+pub use job::{Job, sleep, within};
+pub use trace::branches;
+pub use wire::{Answer, Wire, batch};
+pub use world::{Application, DATA_DIR, World};

@@ -1,0 +1,107 @@
+//! What the code under test says through `tracing`: logs in virtual time, and counts of rare branches.
+//!
+//! One subscriber serves the process, and keeps its state by thread, since each world lives on one.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::fmt::{self, Write};
+use std::future::poll_fn;
+use std::rc::{Rc, Weak};
+use std::sync::Once;
+
+use corelog_runtime::sim::Simulation;
+use tracing::field::{Field, Visit};
+use tracing::level_filters::LevelFilter;
+use tracing::span::{Attributes, Id, Record};
+use tracing::{Event, Metadata, Subscriber};
+
+/// Names the most detailed level to print.
+const LOG_VARIABLE: &str = "CORELOG_SIM_LOG";
+const BRANCH: &str = "branch";
+
+thread_local! {
+    static SIMULATION: RefCell<Weak<Simulation>> = RefCell::default();
+    static SPEAKER: RefCell<Option<Rc<str>>> = RefCell::default();
+    static BRANCHES: RefCell<BTreeMap<String, u64>> = RefCell::default();
+}
+
+/// How often each `tracing::debug!(target: "branch", "name")` was reached in this thread's latest world.
+pub fn branches() -> BTreeMap<String, u64> {
+    BRANCHES.with_borrow(Clone::clone)
+}
+
+pub(crate) fn follow(simulation: &Rc<Simulation>) {
+    static INSTALL: Once = Once::new();
+    INSTALL.call_once(|| {
+        let level = std::env::var(LOG_VARIABLE).map_or(LevelFilter::OFF, |level| {
+            level.parse().unwrap_or_else(|_| panic!("{LOG_VARIABLE} is `{level}`; use warn, info, debug or trace"))
+        });
+        tracing::subscriber::set_global_default(Listener { level }).expect("nothing else subscribes in a simulation");
+    });
+    SIMULATION.set(Rc::downgrade(simulation));
+    SPEAKER.take();
+    BRANCHES.take();
+}
+
+/// Puts `label` on what `future` logs.
+pub(crate) fn labelled<T>(label: Rc<str>, future: impl Future<Output = T>) -> impl Future<Output = T> {
+    let mut future = Box::pin(future);
+    poll_fn(move |cx| {
+        let outer = SPEAKER.replace(Some(label.clone()));
+        let poll = future.as_mut().poll(cx);
+        SPEAKER.set(outer);
+        poll
+    })
+}
+
+struct Listener {
+    level: LevelFilter,
+}
+
+impl Subscriber for Listener {
+    fn enabled(&self, metadata: &Metadata<'_>) -> bool {
+        metadata.is_event() && (metadata.target() == BRANCH || *metadata.level() <= self.level)
+    }
+
+    fn event(&self, event: &Event<'_>) {
+        let (metadata, mut text) = (event.metadata(), Text::default());
+        event.record(&mut text);
+        if *metadata.level() <= self.level {
+            let now = SIMULATION.with_borrow(Weak::upgrade).map_or(0.0, |simulation| simulation.now().as_secs_f64());
+            let speaker = SPEAKER.with_borrow(Clone::clone).unwrap_or_else(|| "-".into());
+            let (level, target, Text { message, fields }) = (metadata.level(), metadata.target(), &text);
+            eprintln!("{now:11.6} {speaker:9} {level:5} {target}: {message}{fields}");
+        }
+        if metadata.target() == BRANCH {
+            BRANCHES.with_borrow_mut(|branches| *branches.entry(text.message).or_default() += 1);
+        }
+    }
+
+    fn new_span(&self, _: &Attributes<'_>) -> Id {
+        Id::from_u64(1)
+    }
+
+    fn record(&self, _: &Id, _: &Record<'_>) {}
+
+    fn record_follows_from(&self, _: &Id, _: &Id) {}
+
+    fn enter(&self, _: &Id) {}
+
+    fn exit(&self, _: &Id) {}
+}
+
+#[derive(Default)]
+struct Text {
+    message: String,
+    fields: String,
+}
+
+impl Visit for Text {
+    fn record_debug(&mut self, field: &Field, value: &dyn fmt::Debug) {
+        let written = match field.name() {
+            "message" => write!(self.message, "{value:?}"),
+            name => write!(self.fields, " {name}={value:?}"),
+        };
+        written.expect("a string takes any text");
+    }
+}

@@ -1,0 +1,140 @@
+//! The steps and questions that most stories share. Each panics if it fails.
+
+use std::time::Duration;
+
+use bytes::BytesMut;
+use corelog_client::{Client, ClientOptions, Message, ProducerOptions, ReaderOptions, Record, TopicOptions};
+use corelog_protocol::ShardId;
+use corelog_protocol::messages::{DescribeCluster, DescribePartitions, Part, Placement};
+use corelog_runtime::sim::SimIo;
+use corelog_runtime::{Io, Stream};
+
+use super::{PATIENCE, World};
+use crate::{Caller, Wire};
+
+const READY_TIMEOUT: Duration = Duration::from_secs(1);
+const READY_PAUSE: Duration = Duration::from_millis(20);
+
+impl World {
+    /// The clock and the sockets of a host that no fault touches.
+    pub fn io(&self) -> SimIo {
+        self.observer.io()
+    }
+
+    /// A new real client on that host.
+    #[track_caller]
+    pub fn client(&self) -> Client {
+        self.run(self.observer.connect(ClientOptions::default())).expect("a client connects")
+    }
+
+    /// Raw requests, retried, from that host.
+    pub fn caller(&self) -> Caller {
+        self.observer.caller()
+    }
+
+    /// A raw connection to one shard of a node, after its handshake.
+    #[track_caller]
+    pub fn wire(&self, node: u32, shard: u16) -> Wire {
+        self.run(Wire::connect(&self.io(), &self.address(node), Some(ShardId(shard)))).expect("the node greets").0
+    }
+
+    /// Whether a node's admin port says that it is ready.
+    pub fn is_ready(&self, node: u32) -> bool {
+        let (io, address) = (self.io(), self.config(node).admin_listen.expect("a node has an admin port"));
+        let ask = async {
+            let socket = io.connect(&address.to_string(), READY_TIMEOUT).await.ok()?;
+            socket.write_all(vec!["GET /ready HTTP/1.1\r\n\r\n".into()]).await.0.ok()?;
+            let mut answer = BytesMut::with_capacity(1024);
+            loop {
+                let (read, filled) = socket.read(answer, 1024).await;
+                answer = filled;
+                if !matches!(read, Ok(1..)) {
+                    return Some(answer.starts_with(b"HTTP/1.1 200"));
+                }
+            }
+        };
+        self.run_within(READY_TIMEOUT, ask) == Some(Some(true))
+    }
+
+    /// Waits until every node that runs is ready.
+    #[track_caller]
+    pub fn wait_until_ready(&self) {
+        let deadline = self.sim.now() + PATIENCE;
+        for node in self.nodes().filter(|node| self.is_running(*node)) {
+            while !self.is_ready(node) {
+                assert!(self.is_running(node), "node {node} has stopped: {:?}", self.take_errors(node));
+                assert!(self.sim.now() < deadline, "node {node} is not ready after {PATIENCE:?}");
+                self.run_for(READY_PAUSE);
+            }
+        }
+    }
+
+    /// The node that leads the metadata group, once one does.
+    #[track_caller]
+    pub fn metadata_leader(&self) -> u32 {
+        self.run(self.caller().call(DescribeCluster {})).expect("the cluster describes itself").metadata_leader.0
+    }
+
+    /// Where a partition is.
+    #[track_caller]
+    pub fn placement(&self, topic: &str, partition: u32) -> Placement {
+        self.run(self.caller().placements(topic)).expect("the topic exists").swap_remove(partition as usize)
+    }
+
+    /// A node that serves a partition, once one does. An isolated leader goes on serving for a moment.
+    #[track_caller]
+    pub fn leader_of(&self, topic: &str, partition: u32) -> u32 {
+        let caller = self.caller();
+        let group = self.run(caller.placements(topic)).expect("the topic exists")[partition as usize].group;
+        let describe = DescribePartitions { partitions: vec![Part { group, ask: () }] };
+        self.run(caller.ask(describe)).expect("the partition exists");
+        caller.served_by()
+    }
+
+    /// Creates a topic with the default number of replicas.
+    #[track_caller]
+    pub fn create_topic(&self, topic: &str, partitions: u32) {
+        let options = TopicOptions::default().partitions(partitions);
+        self.run(self.client().create_topic(topic, options)).expect("the topic is created");
+    }
+
+    /// Stores one batch, and returns its first offset.
+    #[track_caller]
+    pub fn produce(&self, topic: &str, partition: u32, values: &[&str]) -> u64 {
+        let client = self.client();
+        let records = values.iter().map(|value| Record::new(value.to_string()));
+        let stored = self.run(async {
+            let producer = client.producer(topic, ProducerOptions::default()).await?;
+            producer.send_batch(Some(partition), records).await?.await
+        });
+        stored.expect("the batch is stored").offset
+    }
+
+    /// Every record of a topic, by partition and offset.
+    #[track_caller]
+    pub fn read_all(&self, topic: &str) -> Vec<Message> {
+        self.read(topic, ReaderOptions::default())
+    }
+
+    /// The values in one partition, as text.
+    #[track_caller]
+    pub fn values(&self, topic: &str, partition: u32) -> Vec<String> {
+        let text = |message: Message| String::from_utf8_lossy(&message.value.unwrap_or_default()).into_owned();
+        self.read(topic, ReaderOptions::default().partitions([partition])).into_iter().map(text).collect()
+    }
+
+    #[track_caller]
+    fn read(&self, topic: &str, options: ReaderOptions) -> Vec<Message> {
+        let (client, mut messages) = (self.client(), Vec::new());
+        let read: corelog_client::Result<()> = self.run(async {
+            let mut reader = client.reader(topic, options.until_end(true)).await?;
+            while let Some(message) = reader.recv().await? {
+                messages.push(message);
+            }
+            Ok(())
+        });
+        read.expect("the topic is read");
+        messages.sort_by_key(|message| message.partition);
+        messages
+    }
+}

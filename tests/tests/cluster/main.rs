@@ -1,0 +1,3 @@
+//! Scripted and seeded runs of whole clusters.
+
+mod world;
