@@ -221,6 +221,7 @@ operations! {
     Claim                        = 55,  Partition, Consume  => Outcomes<Progress>;
     Commit                       = 56,  Partition, Consume  => Outcomes<Done>;
     ReadCommitted                = 57,  Partition, Describe => Outcomes<Progress>;
+    AcceptLoss                   = 58,  Partition, Manage   => Outcomes<Losses>;
 
     EnrollNode                   = 100, Metadata,  Internal => Enrolled;
     CreateTopicWithAssignments   = 101, Metadata,  Internal => TopicChanged;

@@ -12,7 +12,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use bytes::Bytes;
-use corelog_consensus::{Context, Effect, Entry, Member, Replica, Ticket, Timing};
+use corelog_consensus::{Context, Effect, Entry, Member, Message, Replica, Ticket, Timing};
 use corelog_protocol::{ConsensusGroupId, Index, ReplicaId, Slot};
 use corelog_runtime::Io;
 use corelog_store::{LogId, ReadId, Records, Round};
@@ -168,7 +168,7 @@ impl<M: Machine> Groups<M> {
         Some(result)
     }
 
-    pub fn handle_message<I: Io>(&mut self, peer: Endpoint, envelope: Envelope, ports: &mut Ports<I>) {
+    pub fn handle_message<I: Io>(&mut self, peer: Endpoint, envelope: Envelope<Message>, ports: &mut Ports<I>) {
         let Envelope { group, from, to, message } = envelope;
         // A replica that does not exist yet announces itself once it does, so its messages may be dropped.
         if self.get(group).is_none_or(|hosted| hosted.raft.me().replica != to) {

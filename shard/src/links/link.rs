@@ -2,12 +2,13 @@
 
 use std::collections::VecDeque;
 
-use corelog_protocol::frame::FrameWriter;
+use corelog_protocol::ServerError;
+use corelog_protocol::frame::{Frame, FrameWriter};
 use corelog_runtime::Io;
 use corelog_store::Round;
 
 use super::Session;
-use super::wire::{Envelope, Heartbeat};
+use super::wire::{Enclosed, Envelope, Heartbeat};
 use crate::net::Pipe;
 
 /// An echo may queue behind a full window of entries, so it gets this many times as long as silence does.
@@ -58,7 +59,7 @@ impl<I: Io> Link<I> {
         self.pipe.send(write);
     }
 
-    pub fn send(&mut self, envelope: &Envelope) {
+    pub fn send(&mut self, envelope: &Envelope<impl Enclosed>) {
         self.sent += envelope.weight();
         self.pipe.send(|out| envelope.write(out));
     }
@@ -68,16 +69,22 @@ impl<I: Io> Link<I> {
         self.sent.saturating_sub(self.theirs.settled)
     }
 
-    pub fn note_received(&mut self, envelope: &Envelope) {
-        self.received += envelope.weight();
+    /// Whether the other side's disk has only its reserve left.
+    pub fn is_full(&self) -> bool {
+        self.theirs.full
+    }
+
+    /// Decodes a message, and counts it against the sender's window.
+    pub fn open<M: Enclosed>(&mut self, frame: Frame) -> Result<Envelope<M>, ServerError> {
+        Envelope::read(frame).inspect(|envelope| self.received += envelope.weight())
     }
 
     pub fn note_heartbeat(&mut self, heartbeat: Heartbeat) {
         self.theirs = heartbeat;
     }
 
-    /// Returns credit for what has become durable, at once if the sender may be waiting for it.
-    pub fn settle(&mut self, staged: Round, durable: Round, prompt_from: u64) {
+    /// Returns credit for what has become durable, at once if the sender may be waiting for it or our disk has filled.
+    pub fn settle(&mut self, staged: Round, durable: Round, full: bool, prompt_from: u64) {
         match self.unsettled.back_mut() {
             Some((round, received)) if *round == staged => *received = self.received,
             last => {
@@ -89,7 +96,7 @@ impl<I: Io> Link<I> {
         while let Some((_, received)) = self.unsettled.pop_front_if(|(round, _)| *round <= durable) {
             self.settled = received;
         }
-        if self.settled - self.ours.settled >= prompt_from {
+        if std::mem::replace(&mut self.ours.full, full) != full || self.settled - self.ours.settled >= prompt_from {
             self.report();
         }
     }

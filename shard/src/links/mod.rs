@@ -7,10 +7,11 @@ mod link;
 mod table;
 mod wire;
 
+use corelog_consensus::Message;
 use corelog_protocol::frame::Frame;
 
 pub(crate) use table::Links;
-pub(crate) use wire::{Caller, Endpoint, Envelope, Greeting, Standing};
+pub(crate) use wire::{Caller, Enclosed, Endpoint, Envelope, Greeting, Repair, Standing};
 
 /// One connection of a link. An answer for an earlier connection is dropped, since its sender has given up on it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -23,7 +24,8 @@ pub(crate) struct Session {
 pub(crate) enum Incoming {
     /// The link went down, came up, or both. Messages may have been lost either way.
     Reset(Endpoint),
-    Consensus(Endpoint, Envelope),
+    Consensus(Endpoint, Envelope<Message>),
+    Repair(Endpoint, Envelope<Repair>),
     /// A forwarded request, or the answer to one.
     Operation(Session, Frame),
 }

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 use std::time::Duration;
 
+use corelog_consensus::Message;
 use corelog_metadata::View;
 use corelog_protocol::frame::{Frame, FrameReader, FrameWriter, Kind};
 use corelog_protocol::{ClusterId, NodeId, ServerError, ShardId, Slot};
@@ -13,7 +14,7 @@ use corelog_store::Round;
 
 use super::link::Link;
 use super::wire::{self, Heartbeat, PEER_FRAME_BYTES};
-use super::{Caller, Endpoint, Envelope, Greeting, Incoming, Session, dial};
+use super::{Caller, Enclosed, Endpoint, Envelope, Greeting, Incoming, Repair, Session, dial};
 use crate::config::{Config, Formation};
 use crate::net::{Pipe, Switchboard};
 
@@ -247,8 +248,13 @@ impl<I: Io> Links<I> {
         self.link(peer).map_or(0, |link| self.window.saturating_sub(link.in_flight()) as usize)
     }
 
-    /// Sends a consensus message. If the link is down, the reset that follows makes up for the loss.
-    pub fn send(&mut self, node: NodeId, slot: Slot, envelope: &Envelope) {
+    /// Whether that shard has said that its disk has only its reserve left.
+    pub fn is_full(&self, peer: Endpoint) -> bool {
+        self.link(peer).is_some_and(Link::is_full)
+    }
+
+    /// Sends a message to a replica. If the link is down, the reset that follows makes up for the loss.
+    pub fn send(&mut self, node: NodeId, slot: Slot, envelope: &Envelope<impl Enclosed>) {
         let peer = self.endpoint(node, slot).and_then(|peer| self.peers.get_mut(&peer));
         if let Some(link) = peer.and_then(|peer| peer.link.as_mut()) {
             link.send(envelope);
@@ -263,11 +269,11 @@ impl<I: Io> Links<I> {
     }
 
     /// Tells the links how far the store has come, at the end of a round.
-    pub fn settle(&mut self, staged: Round, durable: Round) {
+    pub fn settle(&mut self, staged: Round, durable: Round, full: bool) {
         // Small enough for a peer with a much smaller window than ours.
         let prompt_from = (self.window / 8).clamp(1, 512 << 10);
         for link in self.peers.values_mut().filter_map(|peer| peer.link.as_mut()) {
-            link.settle(staged, durable, prompt_from);
+            link.settle(staged, durable, full, prompt_from);
         }
     }
 
@@ -286,11 +292,8 @@ fn read<I: Io>(link: &mut Link<I>, frame: Frame) -> Result<Option<Incoming>, Ser
             link.note_heartbeat(Heartbeat::read(frame)?);
             Ok(None)
         }
-        (Kind::Peer, wire::CONSENSUS) => {
-            let envelope = Envelope::read(frame)?;
-            link.note_received(&envelope);
-            Ok(Some(Incoming::Consensus(link.session.peer, envelope)))
-        }
+        (Kind::Peer, Message::SHAPE) => Ok(Some(Incoming::Consensus(link.session.peer, link.open(frame)?))),
+        (Kind::Peer, Repair::SHAPE) => Ok(Some(Incoming::Repair(link.session.peer, link.open(frame)?))),
         (Kind::Peer, _) => Err(wire::malformed("a peer message is of an unknown kind")),
         _ => Ok(Some(Incoming::Operation(link.session, frame))),
     }

@@ -1,12 +1,12 @@
 //! What nodes send each other, apart from forwarded operations. The frame's operation field tells which shape follows.
 
 use bytes::Bytes;
-use corelog_consensus::Message;
+use corelog_consensus::{Entry, Message, Snapshot};
 use corelog_metadata::Charter;
 use corelog_protocol::frame::{Frame, FrameWriter, Header, Kind, decode_control};
 use corelog_protocol::messages::Registration;
 use corelog_protocol::{
-    ClusterId, ConsensusGroupId, ErrorCode, NodeId, ReplicaId, Reply, Revision, ServerError, ShardId,
+    ClusterId, ConsensusGroupId, ErrorCode, Index, NodeId, ReplicaId, Reply, Revision, ServerError, ShardId,
 };
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -21,7 +21,6 @@ const ENTRY_OVERHEAD: u64 = 64;
 const GREETING: u16 = 1;
 const STANDING: u16 = 2;
 pub(super) const HEARTBEAT: u16 = 3;
-pub(super) const CONSENSUS: u16 = 4;
 
 /// One shard of one node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -65,15 +64,75 @@ pub(super) struct Heartbeat {
     pub echo: u64,
     /// The weight of the messages on this connection whose entries the sender has made durable.
     pub settled: u64,
+    /// Whether the sender's disk has only its reserve left.
+    pub full: bool,
 }
 
-/// A consensus message with its addresses.
+/// A message between two replicas of a group, with its addresses.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Envelope {
+pub(crate) struct Envelope<M> {
     pub group: ConsensusGroupId,
     pub from: ReplicaId,
     pub to: ReplicaId,
-    pub message: Message,
+    pub message: M,
+}
+
+/// A message whose payloads travel behind its control body.
+pub(crate) trait Enclosed: Serialize + DeserializeOwned {
+    const SHAPE: u16;
+
+    fn entries(&self) -> &[Entry];
+    fn payloads(&self) -> impl Iterator<Item = &Bytes>;
+    fn payloads_mut(&mut self) -> impl Iterator<Item = &mut Bytes>;
+}
+
+impl Enclosed for Message {
+    const SHAPE: u16 = 4;
+
+    fn entries(&self) -> &[Entry] {
+        self.entries()
+    }
+
+    fn payloads(&self) -> impl Iterator<Item = &Bytes> {
+        self.payloads()
+    }
+
+    fn payloads_mut(&mut self) -> impl Iterator<Item = &mut Bytes> {
+        self.payloads_mut()
+    }
+}
+
+/// The repair of a damaged log from another replica's.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Repair {
+    /// The sender cannot read these entries.
+    Ask { first: Index, last: Index },
+    /// What the sender has from there on. Without entries, it has no good copy of the first.
+    Offer { first: Index, entries: Vec<Entry> },
+    /// The sender has dropped the entries, and this is the state that they led to.
+    State(Snapshot),
+}
+
+impl Enclosed for Repair {
+    const SHAPE: u16 = 5;
+
+    fn entries(&self) -> &[Entry] {
+        if let Self::Offer { entries, .. } = self { entries } else { &[] }
+    }
+
+    fn payloads(&self) -> impl Iterator<Item = &Bytes> {
+        let state = if let Self::State(snapshot) = self { Some(&snapshot.data) } else { None };
+        self.entries().iter().map(|entry| &entry.payload).chain(state)
+    }
+
+    fn payloads_mut(&mut self) -> impl Iterator<Item = &mut Bytes> {
+        let (entries, state): (&mut [Entry], _) = match self {
+            Self::Ask { .. } => (&mut [], None),
+            Self::Offer { entries, .. } => (entries, None),
+            Self::State(snapshot) => (&mut [], Some(&mut snapshot.data)),
+        };
+        entries.iter_mut().map(|entry| &mut entry.payload).chain(state)
+    }
 }
 
 impl Greeting {
@@ -106,7 +165,7 @@ impl Heartbeat {
     }
 }
 
-impl Envelope {
+impl<M: Enclosed> Envelope<M> {
     /// What it counts against a link's window.
     pub fn weight(&self) -> u64 {
         self.message.payloads().map(|payload| payload.len() as u64 + ENTRY_OVERHEAD).sum()
@@ -115,7 +174,7 @@ impl Envelope {
     pub fn write(&self, out: &mut FrameWriter) {
         let payloads: Vec<Bytes> = self.message.payloads().cloned().collect();
         let lengths: Vec<u32> = payloads.iter().map(|payload| payload.len() as u32).collect();
-        let header = Header { group: self.group, ..header(CONSENSUS) };
+        let header = Header { group: self.group, ..header(M::SHAPE) };
         out.parts(header, &(self.from, self.to, &self.message, lengths), payloads);
     }
 
@@ -124,7 +183,7 @@ impl Envelope {
             return Err(malformed("a consensus message is too long"));
         }
         let group = frame.header.group;
-        let (from, to, mut message, lengths): (_, _, Message, Vec<u32>) = decode_control(frame.control())?;
+        let (from, to, mut message, lengths): (_, _, M, Vec<u32>) = decode_control(frame.control())?;
         let mut rest = frame.into_payloads().freeze();
         let total: u64 = lengths.iter().copied().map(u64::from).sum();
         if total != rest.len() as u64 || lengths.len() != message.payloads().count() {
@@ -177,7 +236,7 @@ mod tests {
         (bytes[HEADER_BYTES..].to_vec(), reader.next_frame().unwrap().unwrap())
     }
 
-    fn append_of_one_entry() -> Envelope {
+    fn append_of_one_entry() -> Envelope<Message> {
         let mut message: Message = decode_control(&[2, 0, 4, 2, 3, 1, 2, 6, 16]).unwrap();
         *message.payloads_mut().next().unwrap() = Bytes::from_static(b"abc");
         Envelope { group: ConsensusGroupId(7), from: ReplicaId(8), to: ReplicaId(9), message }
@@ -201,9 +260,9 @@ mod tests {
             assert_eq!((bytes, Standing::read(frame)), (golden, Ok(standing)));
         }
 
-        let heartbeat = Heartbeat { boot: 1, beat: 2, echo: 3, settled: 4 };
+        let heartbeat = Heartbeat { boot: 1, beat: 2, echo: 3, settled: 4, full: true };
         let (bytes, frame_) = frame(|out| heartbeat.write(out));
-        assert_eq!((bytes, Heartbeat::read(frame_)), (vec![1, 2, 3, 4], Ok(heartbeat)));
+        assert_eq!((bytes, Heartbeat::read(frame_)), (vec![1, 2, 3, 4, 1], Ok(heartbeat)));
 
         let (bytes, frame) = frame(|out| append_of_one_entry().write(out));
         assert_eq!(bytes, [8, 9, 2, 0, 4, 2, 3, 1, 2, 6, 16, 1, 3, b'a', b'b', b'c']);
@@ -211,12 +270,26 @@ mod tests {
     }
 
     #[test]
+    fn repair_messages_keep_their_bytes() {
+        let Envelope { group, from, to, message } = append_of_one_entry();
+        let offer = Repair::Offer { first: Index(4), entries: message.entries().to_vec() };
+        let state = Repair::State(Snapshot { index: Index(5), data: Bytes::from_static(b"s") });
+        let ask = Repair::Ask { first: Index(4), last: Index(6) };
+        let golden: [&[u8]; 3] = [b"\x00\x04\x06\x00", b"\x01\x04\x01\x02\x06\x10\x01\x03abc", b"\x02\x05\x01\x01s"];
+        for (message, golden) in [ask, offer, state].into_iter().zip(golden) {
+            let envelope = Envelope { group, from, to, message };
+            let (bytes, frame) = frame(|out| envelope.write(out));
+            assert_eq!((&bytes[2..], Envelope::read(frame)), (golden, Ok(envelope)));
+        }
+    }
+
+    #[test]
     fn a_message_with_other_payloads_than_it_states_is_refused() {
         let Envelope { from, to, message, .. } = append_of_one_entry();
         for lengths in [vec![], vec![2], vec![4], vec![1, 2], vec![u32::MAX]] {
             let control = (from, to, &message, lengths);
-            let (_, frame) = frame(|out| out.parts(header(CONSENSUS), &control, vec![Bytes::from_static(b"abc")]));
-            assert_eq!(Envelope::read(frame).unwrap_err().code, ErrorCode::Malformed);
+            let (_, frame) = frame(|out| out.parts(header(Message::SHAPE), &control, vec![Bytes::from_static(b"abc")]));
+            assert_eq!(Envelope::<Message>::read(frame).unwrap_err().code, ErrorCode::Malformed);
         }
     }
 }

@@ -126,9 +126,9 @@ mod tests {
         sim.block_on(async {
             io.create_dir(dir).await.unwrap();
             identity().write(&io, dir).await.unwrap();
-            host.flip_bit(&dir.join(NAME), 22);
+            host.flip_bit(dir.join(NAME), 22);
             assert_eq!(Identity::read(&io, dir).await.unwrap(), Some(identity()));
-            host.flip_bit(&dir.join(NAME), 4096 + 9);
+            host.flip_bit(dir.join(NAME), 4096 + 9);
             assert!(Identity::read(&io, dir).await.unwrap_err().to_string().contains("both its copies"));
         });
     }

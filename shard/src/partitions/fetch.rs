@@ -174,7 +174,12 @@ impl Partitions {
                 }
             };
             let (state, log, applied) = (&led.hosted.machine.state, led.hosted.log(part.group), led.hosted.applied);
-            reply.partitions.push(Ok(Fetched { start: state.start(), end: state.end(), batches: Vec::new() }));
+            reply.partitions.push(Ok(Fetched {
+                start: state.start(),
+                end: state.end(),
+                batches: Vec::new(),
+                lost_until: None,
+            }));
             let room = limit.saturating_sub(reply.bytes + reserved);
             if part.ask.offset == state.end() || room == 0 || missing == most_reads {
                 continue;

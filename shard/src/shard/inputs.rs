@@ -74,6 +74,7 @@ impl<I: Io> Shard<I> {
                 head.coordinator.groups.handle_message(peer, envelope, ports);
             }
             (Incoming::Consensus(peer, envelope), _) => self.partitions.groups.handle_message(peer, envelope, ports),
+            (Incoming::Repair(..), _) => {}
             (Incoming::Operation(session, frame), _) => {
                 if let Some(call) = self.router.handle_peer_frame(session, frame, ports) {
                     self.dispatch(call);

@@ -249,7 +249,7 @@ impl<I: Io> Shard<I> {
         }
         let Ports { store, links, now, .. } = &mut self.ports;
         store.flush(*now);
-        links.settle(store.staged(), store.durable());
+        links.settle(store.staged(), store.durable(), false);
         (!self.post.flush()).then_some(*now + MAIL_RETRY)
     }
 

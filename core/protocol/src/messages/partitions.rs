@@ -67,6 +67,7 @@ partition_calls! {
     Claim: Epoch => Progress;
     Commit: CommitAt => Done;
     ReadCommitted: () => Progress;
+    AcceptLoss: () => Losses;
 }
 
 /// Appends batches. A partition may be named more than once, and takes its batches in order.
@@ -91,6 +92,8 @@ pub struct Fetched {
     pub end: Offset,
     /// Whole batches. The first may begin before the offset that was asked for.
     pub batches: Vec<Payload>,
+    /// Set in place of batches if the records from the offset asked for up to this one are gone. See [`AcceptLoss`].
+    pub lost_until: Option<Offset>,
 }
 
 impl Body for Fetched {
@@ -231,5 +234,19 @@ messages! {
         pub consumer_group: ConsumerGroupId,
         /// The partitions.
         pub partitions: Vec<Part<()>>,
+    }
+
+    /// Gives up the damaged entries of which every replica has said that it has no good copy. Readers then skip them.
+    pub struct AcceptLoss {
+        /// Whether only to tell what would be given up.
+        pub dry_run: bool,
+        /// The partitions.
+        pub partitions: Vec<Part<()>>,
+    }
+
+    /// What a partition has lost.
+    pub struct Losses {
+        /// The first offset of each damaged range, and the one after it. They are equal if it held no records.
+        pub ranges: Vec<(Offset, Offset)>,
     }
 }

@@ -68,7 +68,6 @@ fn every_operation_has_its_golden_shape() {
             .unwrap();
     }
     let golden = include_str!("golden/operations.txt");
-    table.lines().zip(golden.lines()).for_each(|(line, golden)| assert_eq!(line, golden));
     assert!(table == golden, "golden/operations.txt should read:\n{table}");
 }
 
