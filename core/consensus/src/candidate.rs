@@ -13,7 +13,7 @@ use crate::replica::Role;
 use crate::{Context, Member, Replica};
 
 /// Both tallies can be open at once: votes that slow disks deliver late still win the term they were cast in.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Candidate {
     /// For the current term.
     votes: Tally,
@@ -22,7 +22,7 @@ pub(crate) struct Candidate {
 }
 
 /// Open once it holds the candidate's own support.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 struct Tally(Vec<ReplicaId>);
 
 impl Tally {
@@ -92,6 +92,11 @@ impl Replica {
         self.election_at = None;
         if self.leader().is_some() {
             self.role = Role::Follower(Follower::default());
+        }
+        if cx.now < self.abstains_until {
+            // A leader that was only slow learns from this, as it would from a pre-vote, that it must speak again.
+            self.greet(|_| true, cx);
+            return self.campaign_at(self.abstains_until, cx);
         }
         // A completion sets the timer again.
         if !self.could_win(cx) || !self.local.ledger.is_settled() {

@@ -42,7 +42,7 @@ pub enum Effect {
 }
 
 /// A change to a replica's stored state.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Write {
     /// Replace the hard state.
     State(HardState),

@@ -5,7 +5,7 @@ use corelog_protocol::{Index, Term, Timestamp};
 use serde::{Deserialize, Serialize};
 
 /// One entry of the log.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Entry {
     /// The term of the leader that made it.
     pub term: Term,
@@ -28,7 +28,7 @@ impl Entry {
 }
 
 /// Names an entry. Two logs that share a position are equal up to it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Position {
     /// The entry's index.
     pub index: Index,
@@ -44,7 +44,7 @@ impl Position {
 }
 
 /// The host's state machine after it applied an entry.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Snapshot {
     /// The last entry applied.
     pub index: Index,

@@ -9,7 +9,7 @@ use crate::replica::Role;
 use crate::{Context, Member, Replica};
 
 /// An announcement that not everyone has acknowledged.
-#[derive(Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Farewell {
     led: Term,
     unaware: Vec<Member>,

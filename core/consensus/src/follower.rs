@@ -7,7 +7,7 @@ use crate::message::{Body, Install};
 use crate::replica::Role;
 use crate::{Context, Entry, Member, Position, Replica};
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Follower {
     pub leader: Option<Member>,
     /// The leader has spoken since its link was last reset.
@@ -120,6 +120,10 @@ impl Replica {
     pub(crate) fn enter_term(&mut self, term: Term, cx: &mut Context) {
         let ended = self.term();
         self.local.promise(term, None, cx);
+        // A leader that is asleep, and has no link to its successor, would otherwise go on serving stale reads.
+        if let Role::Follower(Follower { leader: Some(deposed), .. }) = self.role {
+            self.local.send(deposed, Body::Outdated, cx);
+        }
         self.become_leaderless(ended, cx);
         // An earlier turn is kept, or a candidate that cannot win could keep putting off one that can.
         let turn = self.local.retry_at(cx.timing.election_retry, 0, cx);
@@ -188,10 +192,14 @@ impl Replica {
         if matches!(self.role, Role::Candidate(_)) && !self.local.ledger.is_settled() {
             return;
         }
+        self.greet(chosen, cx);
+        let turn = self.ranked_turn(None, cx);
+        self.campaign_at(self.election_at.map_or(turn, |at| at.min(turn)), cx);
+    }
+
+    pub(crate) fn greet(&self, chosen: impl Fn(&Member) -> bool, cx: &mut Context) {
         for peer in self.local.peers().filter(chosen) {
             self.local.send(peer, Body::Hello, cx);
         }
-        let turn = self.ranked_turn(None, cx);
-        self.campaign_at(self.election_at.map_or(turn, |at| at.min(turn)), cx);
     }
 }

@@ -12,7 +12,7 @@ use crate::membership::History;
 const VERSION: u8 = 1;
 
 /// A replica's term, vote and last two memberships. With it, recovery needs no payloads.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct HardState {
     pub(crate) term: Term,
     pub(crate) vote: Option<ReplicaId>,

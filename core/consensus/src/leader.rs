@@ -13,7 +13,7 @@ use crate::quorum::majority_index;
 use crate::{Context, Entry, Member, Position, Refusal, Snapshot, Want};
 
 /// A leader is always a voter: it hands over before it is removed.
-#[derive(Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Leader {
     /// The first entry of its term.
     pub first: Index,
@@ -30,7 +30,7 @@ pub(crate) struct Leader {
     transfer: Option<Transfer>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 struct Transfer {
     to: Member,
     give_up_at: Duration,

@@ -4,7 +4,7 @@ use corelog_protocol::Index;
 use serde::{Deserialize, Serialize};
 
 /// Stands for one write, and all the replica's writes before it. So the host may return only the last of several.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Ticket {
     serial: u64,
     /// Where the log ends after this write.
@@ -12,11 +12,11 @@ pub struct Ticket {
 }
 
 /// A vote that will survive a crash.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Grant(());
 
 /// A follower's report to its leader.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Ack {
     held: Index,
     /// How far its log equals the leader's, durably or not.
@@ -31,7 +31,7 @@ impl Ack {
     }
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Ledger {
     issued: u64,
     redeemed: u64,

@@ -12,7 +12,7 @@ use crate::message::{Body, Install};
 use crate::quorum::is_majority;
 use crate::{Context, Effect, Entry, HardState, Member, Membership, Message, Write};
 
-#[derive(Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Local {
     pub me: Member,
     pub state: HardState,

@@ -5,7 +5,7 @@ use corelog_protocol::{Index, Term};
 use crate::entry::MAX_INDEX;
 use crate::{Position, StateError};
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct LogShape {
     /// Just before the first entry.
     base: Position,

@@ -16,7 +16,7 @@ pub struct Member {
 }
 
 /// The members of a group.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Membership {
     /// Those who count towards a majority. Earlier ones campaign sooner.
     pub voters: Vec<Member>,
@@ -63,7 +63,7 @@ impl Membership {
 }
 
 /// A membership and the index of the entry that made it. The founding one has index 0.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Logged {
     pub index: Index,
     pub membership: Membership,
@@ -71,7 +71,7 @@ pub(crate) struct Logged {
 
 /// The last two memberships. A change starts only when the one before it is committed, so a truncation never
 /// needs a third.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct History {
     /// In force from the moment it is appended.
     latest: Logged,

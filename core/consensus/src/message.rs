@@ -13,7 +13,7 @@ use crate::{Entry, Membership, Position, Snapshot};
 ///
 /// Serialising it leaves out the payloads, so that they need not be copied. The sender ships
 /// [`Message::payloads`] beside it, and the receiver puts them back through [`Message::payloads_mut`].
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Message {
     /// Always the sender's current term, even in a pre-vote.
     pub(crate) term: Term,
@@ -21,7 +21,7 @@ pub struct Message {
 }
 
 /// A variant's position is its tag on the wire, and so its version: a new shape is a new variant at the end.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum Body {
     /// Without entries, it asks for an answer at once.
     Append {
@@ -60,7 +60,7 @@ pub(crate) enum Body {
     TakeOver,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Install {
     pub base: Position,
     pub snapshot: Snapshot,

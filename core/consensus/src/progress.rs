@@ -10,12 +10,12 @@ use crate::{Context, Entry, Member, Position, Snapshot, Want};
 /// Charged to the window for each entry, so that empty ones fill it too.
 const ENTRY_OVERHEAD: usize = 32;
 
-#[derive(Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Progress {
     pub member: Member,
     pub is_voter: bool,
     pub linked: bool,
-    /// How far its disk equals the leader's log.
+    /// How far its disk equals the leader's log. It falls only if the follower comes back with less.
     pub held: Index,
     /// The first entry not yet sent.
     next: Index,
@@ -34,7 +34,7 @@ pub(crate) struct Progress {
 }
 
 /// Unacknowledged bytes. They are released in two lots, which overestimates a little but needs no queue.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 struct Window {
     older: usize,
     older_through: Index,
@@ -74,7 +74,7 @@ impl Progress {
         progress
     }
 
-    /// Messages were lost, or the follower restarted. Only what its disk holds is still certain.
+    /// Messages were lost, or the follower restarted. Nothing more is sent until it says what it has.
     pub fn restart(&mut self, local: &Local, cx: &mut Context) {
         self.linked = local.reaches(self.member, cx);
         (self.probing, self.lagging, self.advanced) = (true, true, false);
@@ -135,9 +135,15 @@ impl Progress {
     }
 
     pub fn handle_reject(&mut self, local: &Local, previous: Index, hint: Position, cx: &mut Context) {
-        let is_current = if self.probing { previous.next() == self.next } else { previous < self.next };
-        if !is_current || self.installing || previous <= self.held {
+        let is_newest = previous == self.next.previous();
+        let is_in_flight = !self.probing && self.held < previous && previous < self.next;
+        if !(is_newest || is_in_flight) || self.installing || previous == Index(0) {
             return;
+        }
+        if previous <= self.held {
+            // Its disk has lost what it acknowledged. If the rejection is merely late, the probe will show that.
+            (self.held, self.commit_confirmed, self.lagging) = (Index(0), Index(0), true);
+            self.goal = self.goal.max(local.log.commit());
         }
         let shared = local.log.best_match(hint).map_or(Index(0), |at| at.index).clamp(self.held, previous.previous());
         self.next = shared.next();

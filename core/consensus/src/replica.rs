@@ -14,7 +14,9 @@ use crate::message::Body;
 use crate::{Context, Entry, Member, Membership, Message, Position, Snapshot, Ticket, Want};
 
 /// One member of one replicated log.
-#[derive(Debug)]
+///
+/// It can be cloned and hashed so that a model checker can branch on it. A host must run only one copy.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Replica {
     pub(crate) local: Local,
     pub(crate) role: Role,
@@ -22,10 +24,12 @@ pub struct Replica {
     pub(crate) election_at: Option<Duration>,
     /// Campaigns since a leader last spoke or a link changed.
     pub(crate) attempts: u8,
+    /// It does not campaign before this.
+    pub(crate) abstains_until: Duration,
     pub(crate) farewell: Option<Box<Farewell>>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Role {
     Follower(Follower),
     Candidate(Candidate),
@@ -88,7 +92,7 @@ impl Replica {
             (Body::Install(install), _) => self.handle_install(from, *install, cx),
             (Body::Vote { last }, _) => self.handle_vote(from, last, cx),
             (Body::VoteGranted(_), _) => self.handle_vote_granted(from, cx),
-            (Body::TakeOver, _) if self.local.may_lead() => self.stand(cx),
+            (Body::TakeOver, _) if self.local.may_lead() && cx.now >= self.abstains_until => self.stand(cx),
             _ => {}
         }
     }
@@ -145,6 +149,21 @@ impl Replica {
             Role::Leader(leader) => leader.flush(&self.local, cx),
             Role::Follower(follower) => follower.flush(&self.local, cx),
             Role::Candidate(_) => {}
+        }
+    }
+
+    /// Stops leading or campaigning, and neither campaigns nor accepts a transfer before `until`. It still votes
+    /// and follows. A host whose log is damaged calls this, so that the others may elect a healthy leader.
+    ///
+    /// A later call can only lengthen the time, and a restart forgets it. A sole voter ignores the call.
+    pub fn abstain(&mut self, until: Duration, cx: &mut Context) {
+        if self.membership().voters == [self.local.me] || until <= cx.now {
+            return;
+        }
+        self.abstains_until = self.abstains_until.max(until);
+        if !matches!(self.role, Role::Follower(_)) {
+            self.become_leaderless(self.term(), cx);
+            self.campaign_at(self.abstains_until, cx);
         }
     }
 

@@ -1,5 +1,7 @@
 //! The three ways a replica comes to life.
 
+use std::time::Duration;
+
 use corelog_protocol::{Index, ReplicaId, Term};
 
 use crate::candidate::Candidate;
@@ -79,7 +81,8 @@ impl Replica {
     }
 
     fn new(local: Local) -> Self {
-        Self { local, role: Role::Follower(Follower::default()), election_at: None, attempts: 0, farewell: None }
+        let role = Role::Follower(Follower::default());
+        Self { local, role, election_at: None, attempts: 0, abstains_until: Duration::ZERO, farewell: None }
     }
 
     fn empty(me: Member, membership: Membership) -> Self {
@@ -95,9 +98,7 @@ impl Replica {
     }
 
     fn start_leaderless(&mut self, cx: &mut Context) {
-        for peer in self.local.peers() {
-            self.local.send(peer, Body::Hello, cx);
-        }
+        self.greet(|_| true, cx);
         if self.local.membership().voters.len() == 1 && self.local.may_lead() {
             self.stand(cx);
         } else {

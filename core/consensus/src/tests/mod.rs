@@ -1,9 +1,11 @@
 //! Stories and seeded runs. Both use one simulated world, which checks safety after every step.
 
+mod abstaining;
 mod bad_input;
 mod elections;
 mod formats;
 mod host;
+mod lost_tail;
 mod members;
 mod referee;
 mod replication;

@@ -22,7 +22,7 @@ fn an_idle_group_has_no_deadline_and_sends_nothing() {
 
 #[test]
 fn a_replica_is_a_few_hundred_bytes() {
-    assert!(size_of::<Replica>() <= 336);
+    assert!(size_of::<Replica>() <= 352);
     assert!(size_of::<Leader>() + 2 * size_of::<Progress>() <= 360);
 }
 
@@ -138,4 +138,14 @@ fn a_message_that_outlives_its_link_does_not_put_a_follower_to_sleep() {
     world.settle();
     assert_eq!(world.serving(), Some(1));
     assert_eq!(world.count_sent(|body| matches!(body, Body::Vote { .. })), 1);
+}
+
+#[test]
+fn a_sleeping_leader_that_cannot_hear_its_successor_is_told_by_a_follower() {
+    let mut world = World::asleep(3);
+    world.set_link(0, 1, false);
+    world.run_for(ms(1));
+    world.elect(1);
+    world.run_for(ms(10));
+    assert_eq!((world.serving(), world.replica(0).is_leader()), (Some(1), false));
 }
