@@ -113,6 +113,7 @@ impl Reconciler {
                 Beginning::Founder(Membership { voters, learners: Vec::new() })
             }
             None => {
+                tracing::debug!(target: "branch", "replica refilled");
                 let others = partition.replicas.iter().filter(|replica| replica.id != mine.id);
                 Beginning::Newcomer(others.map(|other| Member { replica: other.id, node: other.node }).collect())
             }

@@ -86,6 +86,7 @@ impl<I: Io> Router<I> {
     /// `view` is `None` until the metadata is current.
     pub fn route_partitions(&mut self, mut call: Call, view: Option<&View>, ports: &mut Ports<I>) -> Option<Call> {
         let Some(view) = view.filter(|view| view.revision() >= call.seen) else {
+            tracing::debug!(target: "branch", "request waits for the view");
             let key = (call.seen, self.ticket());
             self.early_deadlines.push_back((ports.now + self.revision_wait, key.0, key.1));
             self.early.insert(key, call);

@@ -39,6 +39,10 @@ fn run_shard(seat: Seat<Monoio>, cpu: Option<usize>) -> Result {
     if let Some(cpu) = cpu {
         pin_thread(cpu).context(format_args!("cannot pin a shard to core {cpu} (--no-pin runs without)"))?;
     }
-    let ended = Monoio::run(async |io| seat.run(io).await).context("cannot start a shard's runtime")?;
+    let ended = Monoio::run(async |io| {
+        tracing::info!("running on {}", if io.driver().io_uring { "io_uring" } else { "epoll" });
+        seat.run(io).await
+    })
+    .context("cannot start a shard's runtime")?;
     ended.map_err(|error| Failure::Failed(error.to_string()))
 }

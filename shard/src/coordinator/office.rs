@@ -102,6 +102,7 @@ impl Office {
             self.allocating = self.plan(call, group, ports);
         }
         for overdue in self.sessions.end_round(view(group), ports) {
+            tracing::debug!(target: "branch", "{:?}", overdue.operation());
             propose(overdue, group, ports);
         }
     }

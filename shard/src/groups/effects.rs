@@ -96,7 +96,10 @@ impl<M: Machine> Hosted<M> {
         let (log, store) = (self.log(group), &mut ports.store);
         match write {
             Write::State(state) => store.set_state(log, state.encode()),
-            Write::Truncate { from } => store.truncate(log, from.0),
+            Write::Truncate { from } => {
+                tracing::debug!(target: "branch", "log truncated");
+                store.truncate(log, from.0);
+            }
             Write::Append { first, entries } => {
                 for (entry, index) in entries.into_iter().zip(first.0..) {
                     let (records, term, logged_at) = (M::records(&entry), entry.term.0, entry.logged_at.0);
@@ -105,6 +108,7 @@ impl<M: Machine> Hosted<M> {
                 }
             }
             Write::Install { base, snapshot } => {
+                tracing::debug!(target: "branch", "snapshot installed");
                 let base = Base { index: base.index.0, term: base.term.0 };
                 store.install(log, base, Snapshot { index: snapshot.index.0, data: snapshot.data.clone() });
                 self.applied = snapshot.index;

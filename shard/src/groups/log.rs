@@ -33,6 +33,7 @@ impl<M: Machine> Groups<M> {
             Read::Ready(Ok(entries)) => entries,
             Read::Ready(Err(error)) => return ports.fail(NodeError::unusable(group, error)),
             Read::Pending(id) => {
+                tracing::debug!(target: "branch", "applying waits for the disk");
                 hosted.reading.push(Reader::Machine);
                 self.reads.insert(id, (log, Reader::Machine));
                 return;

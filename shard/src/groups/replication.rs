@@ -99,6 +99,7 @@ impl<M: Machine> Groups<M> {
     }
 
     fn starve(&mut self, group: ConsensusGroupId, peer: crate::links::Endpoint) -> bool {
+        tracing::debug!(target: "branch", "leader waits for room on a link");
         let queue = self.starved.entry(peer).or_default();
         if queue.members.insert(group) {
             queue.order.push_back(group);

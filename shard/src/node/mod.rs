@@ -1,7 +1,7 @@
 //! A node: its data directory, and the little that its shards share.
 
 mod formation;
-mod identity;
+pub(crate) mod identity;
 mod seat;
 
 use std::io::ErrorKind;
@@ -28,11 +28,10 @@ pub struct Node<I: Io> {
 /// Everything that the shards of a node share. Only the mailboxes are used while it serves.
 pub(crate) struct Commons<I: Io> {
     pub config: Config,
-    pub me: Registration,
     /// Random, and new each time the process starts.
     pub boot: u64,
     pub mailboxes: Arc<[Mailbox<I>]>,
-    identity: Identity,
+    pub identity: Identity,
     /// How many shards have opened their store.
     opened: AtomicU16,
     /// How many have started all their replicas.
@@ -56,7 +55,6 @@ impl<I: Io> Node<I> {
             None => create(io, &config).await?,
         };
         let commons = Arc::new(Commons {
-            me: registration(&config, &identity),
             boot: io.random(),
             mailboxes: (0..identity.shards).map(|_| Mailbox::new()).collect(),
             opened: AtomicU16::new(0),
@@ -66,7 +64,7 @@ impl<I: Io> Node<I> {
             identity,
             config,
         });
-        let seats = (0..commons.me.shards).map(|shard| Seat::new(ShardId(shard), commons.clone())).collect();
+        let seats = (0..commons.identity.shards).map(|shard| Seat::new(ShardId(shard), commons.clone())).collect();
         Ok((Self { commons, _lock: lock }, seats))
     }
 

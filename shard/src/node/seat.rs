@@ -9,11 +9,11 @@ use std::time::Duration;
 
 use corelog_metadata::Metadata;
 use corelog_protocol::ShardId;
-use corelog_runtime::Io;
+use corelog_runtime::{Io, Listener};
 use corelog_store::Store;
 
 use super::identity::{ClusterSeat, Identity};
-use super::{Commons, formation};
+use super::{Commons, formation, registration};
 use crate::NodeError;
 use crate::mail::{Post, Published};
 use crate::net::{Door, serve_admin};
@@ -56,7 +56,7 @@ impl<I: Io> Seat<I> {
             // Its replicas have voted and acknowledged. Starting them again, empty, would take that back.
             return Err(NodeError::Incomplete { path: dir, fault: "is missing or empty" });
         }
-        let budgets = commons.config.tuning.budgets(commons.me.shards);
+        let budgets = commons.config.tuning.budgets(commons.identity.shards);
         let (store, recovered) = Store::open(io.clone(), &dir, budgets.store.clone(), post.bell().clone()).await?;
         commons.opened.fetch_add(1, Ordering::AcqRel);
         commons.mailboxes[0].bell.ring();
@@ -68,13 +68,13 @@ impl<I: Io> Seat<I> {
             };
             tracing::info!(
                 "node {} of cluster {} listens for clients on {}",
-                commons.me.id,
+                commons.identity.node,
                 charter.cluster,
-                commons.config.listen
+                door.config.listen
             );
             post.publish(&Published { view: Metadata::found(&charter).view().clone(), current: false });
             door.charter.get_or_init(|| charter.clone());
-            metadata = Some(MetadataSeat { charter, replica: metadata_replica, ready });
+            metadata = Some(MetadataSeat { me: door.me.clone(), charter, replica: metadata_replica, ready });
         }
         let first = loop {
             match post.take_view() {
@@ -87,20 +87,28 @@ impl<I: Io> Seat<I> {
     }
 
     fn listen(&self, io: &I, post: &Post<I>, ready: &Rc<Cell<bool>>) -> Result<Rc<Door<I>>, NodeError> {
-        let config = &self.commons.config;
-        let bind = |address: SocketAddr, flag| {
-            io.listen(address).map_err(|source| NodeError::Listen { address, flag, source })
+        // Port 0 asks for any free port, and others must be told the one that it got.
+        let bind = |address: &mut SocketAddr, flag| {
+            let bound = io.listen(*address).and_then(|listener| Ok((listener.local_addr()?, listener)));
+            let listener;
+            (*address, listener) = bound.map_err(|source| NodeError::Listen { address: *address, flag, source })?;
+            Ok::<_, NodeError>(listener)
         };
-        let door = Door::new(io.clone(), config.clone(), self.commons.me.clone(), post.clone());
+        let mut config = self.commons.config.clone();
+        let clients = bind(&mut config.listen, "--listen")?;
+        let peers = bind(&mut config.peer_listen, "--peer-listen")?;
+        let admin = config.admin_listen.as_mut().map(|address| bind(address, "--admin-listen")).transpose()?;
+        let me = registration(&config, &self.commons.identity);
+        let door = Door::new(io.clone(), config, me, post.clone());
         if let Some(seat) = &self.commons.identity.seat {
             // A member must never be heard to say that it is waiting, or the others could found the cluster again.
             door.charter.get_or_init(|| seat.charter.clone());
         }
-        door.accept(bind(config.listen, "--listen")?, Door::greet_client);
-        door.accept(bind(config.peer_listen, "--peer-listen")?, Door::greet_peer);
-        if let Some(address) = config.admin_listen {
+        door.accept(clients, Door::greet_client);
+        door.accept(peers, Door::greet_peer);
+        if let Some(admin) = admin {
             let ready = ready.clone();
-            door.accept(bind(address, "--admin-listen")?, move |_, socket| {
+            door.accept(admin, move |_, socket| {
                 let ready = ready.clone();
                 serve_admin(socket, move || ready.get())
             });
@@ -117,7 +125,7 @@ impl<I: Io> Seat<I> {
         }
         let mut report_at = io.now() + WAITING_REPORT / 5;
         while !commons.is_stopping() {
-            if commons.opened.load(Ordering::Acquire) == commons.me.shards {
+            if commons.opened.load(Ordering::Acquire) == commons.identity.shards {
                 match formation::attempt(door).await? {
                     Ok(seat) => {
                         let identity = Identity { seat: Some(seat), ..commons.identity.clone() };

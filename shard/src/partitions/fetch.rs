@@ -52,25 +52,30 @@ struct Filling {
     partitions: Vec<Result<Fetched, ServerError>>,
     bytes: usize,
     limit: usize,
+    /// The first partition of the request that has records.
+    first: Option<usize>,
 }
 
 impl Filling {
-    fn take(&mut self, position: usize, read: Result<Vec<Entry>, ReadError>) {
-        let outcome = &mut self.partitions[position];
-        match (read, outcome.as_mut()) {
-            (Ok(entries), Ok(fetched)) => {
-                for entry in entries {
-                    let size = entry.payload.len() + BATCH_OVERHEAD;
-                    // The first batch comes whatever its size, or a large record could never be read.
-                    if self.bytes > 0 && self.bytes + size > self.limit {
-                        break;
-                    }
-                    self.bytes += size;
-                    fetched.batches.push(entry.payload.into());
-                }
+    fn take(&mut self, position: usize, read: Result<Vec<Entry>, ServerError>) {
+        let entries = match read {
+            Ok(entries) => entries,
+            Err(error) => return self.partitions[position] = Err(error),
+        };
+        let size = |entry: &Entry| entry.payload.len() + BATCH_OVERHEAD;
+        // The first partition's first batch comes whatever its size, or a large record could never be read. If it
+        // had to wait for the disk, the others make way.
+        if self.first == Some(position) && entries.first().is_some_and(|entry| self.bytes + size(entry) > self.limit) {
+            self.partitions.iter_mut().flatten().for_each(|fetched| fetched.batches.clear());
+            self.bytes = 0;
+        }
+        let Ok(fetched) = &mut self.partitions[position] else { return };
+        for entry in entries {
+            if self.bytes > 0 && self.bytes + size(&entry) > self.limit {
+                break;
             }
-            (Err(error), _) => *outcome = Err(unreadable(&error)),
-            (Ok(_), Err(_)) => {}
+            self.bytes += size(&entry);
+            fetched.batches.push(entry.payload.into());
         }
     }
 
@@ -110,7 +115,7 @@ impl Fetches {
     pub fn handle_read(&mut self, read: ReadId, result: Result<Vec<Entry>, ReadError>, answers: &mut Answers) {
         let Some((id, position)) = self.reads.remove(&read) else { return };
         let reading = self.reading.get_mut(&id).expect("a fetch stays until its last read");
-        reading.reply.take(position, result);
+        reading.reply.take(position, result.map_err(|error| unreadable(&error)));
         reading.missing -= 1;
         if reading.missing == 0
             && let Some(Reading { origin, reply, reserved, .. }) = self.reading.remove(&id)
@@ -162,7 +167,8 @@ impl Partitions {
         // A fetch of a single read is answered as soon as that ends, so it holds nothing while it waits.
         let most_reads = if self.fetches.cold_bytes < self.fetches.cold_limit { usize::MAX } else { 1 };
         let limit = (fetch.max_bytes as usize).clamp(1, limits::FETCH_BYTES);
-        let mut reply = Filling { partitions: Vec::with_capacity(fetch.partitions.len()), bytes: 0, limit };
+        let mut reply =
+            Filling { partitions: Vec::with_capacity(fetch.partitions.len()), bytes: 0, limit, first: None };
         let (mut has_news, mut reserved, mut missing) = (false, 0, 0);
         for (position, part) in fetch.partitions.iter().enumerate() {
             let led = match self.led(part.group, view).and_then(|led| check(led, fetch, part.ask, view)) {
@@ -185,9 +191,10 @@ impl Partitions {
                 continue;
             }
             has_news = true;
+            reply.first.get_or_insert(position);
             let wanted = room.min(fetch.max_partition_bytes as usize);
             match ports.store.read(log, From::Offset(part.ask.offset.0), applied.0, wanted) {
-                Read::Ready(result) => reply.take(position, result),
+                Read::Ready(result) => reply.take(position, result.map_err(|error| unreadable(&error))),
                 Read::Pending(read) => {
                     self.fetches.reads.insert(read, (id, position));
                     (reserved, missing) = (reserved + wanted.max(MIN_COLD_BYTES), missing + 1);

@@ -53,6 +53,7 @@ impl Partitions {
 
     pub(super) fn vacate<I: Io>(&mut self, group: ConsensusGroupId, office: Office, ports: &mut Ports<I>) {
         for (_, waiter) in office.waiters {
+            tracing::debug!(target: "branch", "write outlived its leader");
             let text = "the partition lost its leader while the write was under way; retry it unchanged";
             self.tallies.resolve(waiter, Err(ServerError::new(ErrorCode::OutcomeUnknown, text)), &mut ports.answers);
         }

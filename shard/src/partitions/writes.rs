@@ -59,9 +59,11 @@ impl Partitions {
                 self.log(group, KIND_RECORDS, batch.freeze(), Waiter::Produce(place, offset), ports);
             }
             Admission::Duplicate(offset) if offset < state.end() => {
+                tracing::debug!(target: "branch", "duplicate of a committed batch");
                 self.tallies.produce.put(place, Ok(Produced { offset }), &mut ports.answers);
             }
             Admission::Duplicate(offset) => {
+                tracing::debug!(target: "branch", "duplicate of an uncommitted batch");
                 office.waiters.push_back((hosted.raft.last(), Waiter::Produce(place, offset)))
             }
         }

@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use corelog_protocol::messages::{EnrollNode, Registration};
-use corelog_protocol::{NodeId, Reply, Revision, ServerError};
+use corelog_protocol::{Reply, Revision, ServerError};
 
 use crate::NodeError;
 use crate::call::{Call, Origin};
@@ -29,10 +29,12 @@ impl Enrolment {
         Self { me, state: State::Due(Duration::ZERO) }
     }
 
-    pub fn next_call(&mut self, leader: Option<NodeId>, now: Duration) -> Option<Call> {
-        if leader.is_none() || !matches!(self.state, State::Due(at) if at <= now) {
-            return None;
-        }
+    pub fn deadline(&self) -> Option<Duration> {
+        if let State::Due(at) = self.state { Some(at) } else { None }
+    }
+
+    pub fn next_call(&mut self, now: Duration) -> Option<Call> {
+        self.deadline().filter(|at| *at <= now)?;
         self.state = State::Asked;
         let request = EnrollNode { node: self.me.clone(), fresh: false }.into();
         Some(Call { origin: Origin::Enrolment, seen: Revision(0), request })

@@ -143,6 +143,6 @@ impl<I: Io> Shard<I> {
 
     fn welcome(&self) -> Reply {
         let (cluster, shard, shards) = (self.metadata.view.cluster(), self.post.me(), self.post.shards());
-        Reply::Hello(Welcome { version: VERSION, cluster, node: self.commons.me.id, shard, shards })
+        Reply::Hello(Welcome { version: VERSION, cluster, node: self.commons.identity.node, shard, shards })
     }
 }

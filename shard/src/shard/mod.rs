@@ -14,6 +14,7 @@ use std::time::Duration;
 
 use corelog_consensus::Member;
 use corelog_metadata::{Charter, View};
+use corelog_protocol::messages::Registration;
 use corelog_protocol::{ConsensusGroupId, ReplicaId};
 use corelog_runtime::Io;
 use corelog_store::{Event, RecoveredLog, Store};
@@ -40,6 +41,7 @@ const STALL_CHECK: Duration = Duration::from_secs(1);
 
 /// What shard 0 needs beyond the others.
 pub(crate) struct MetadataSeat {
+    pub me: Registration,
     pub charter: Charter,
     pub replica: ReplicaId,
     /// What the admin port reports.
@@ -79,7 +81,7 @@ impl<I: Io> Shard<I> {
         metadata: Published,
         seat: Option<MetadataSeat>,
     ) -> Result<Self, NodeError> {
-        let (config, node, shards) = (&commons.config, commons.me.id, commons.me.shards);
+        let (config, node, shards) = (&commons.config, commons.identity.node, commons.identity.shards);
         let (tuning, me) = (&config.tuning, Endpoint { node, shard: post.me() });
         let caller = Caller { endpoint: me, shards, boot: commons.boot };
         let mut links =
@@ -87,10 +89,10 @@ impl<I: Io> Shard<I> {
         links.follow(&metadata.view);
         let mut ports = Ports::new(io, store, links);
 
-        let head = seat.map(|MetadataSeat { charter, replica, ready }| {
+        let head = seat.map(|MetadataSeat { me, charter, replica, ready }| {
             let log = logs.extract_if(.., |log| log.id == log_id(ConsensusGroupId::METADATA, replica)).next();
             let coordinator = Coordinator::start(&charter, Member { replica, node }, log, tuning, &mut ports);
-            Head { coordinator, enrolment: Enrolment::new(commons.me.clone()), ready }
+            Head { coordinator, enrolment: Enrolment::new(me), ready }
         });
         if let Some(failure) = ports.failure.take() {
             return Err(failure);
@@ -177,11 +179,16 @@ impl<I: Io> Shard<I> {
 
     /// On shard 0, settles the metadata group and hands its state to all shards.
     fn settle_metadata(&mut self) -> Option<Duration> {
-        let head = self.head.as_mut()?;
-        if let Some(call) = head.enrolment.next_call(head.coordinator.leader(), self.ports.now) {
-            self.dispatch(call);
-        }
         let Head { coordinator, enrolment, ready } = self.head.as_mut()?;
+        if let Some(call) = enrolment.next_call(self.ports.now) {
+            // A directory that has been replaced is never told who leads. It must still get to hear its refusal.
+            let mut nodes = coordinator.view().nodes();
+            let anyone = nodes.nth((self.ports.random >> 32) as usize % nodes.len()).map(|node| node.registration.id);
+            drop(nodes);
+            if let Some(call) = self.router.route_metadata(call, coordinator.leader().or(anyone), &mut self.ports) {
+                coordinator.handle(call, &mut self.ports);
+            }
+        }
         let due = coordinator.end_round(&mut self.ports);
         let (view, known) = (coordinator.view(), &self.metadata);
         let current = enrolment.is_complete(view.revision());
@@ -190,7 +197,7 @@ impl<I: Io> Shard<I> {
         }
         let recovered = self.commons.recovered.load(Ordering::Acquire) == self.post.shards();
         ready.set(recovered && coordinator.leader().is_some());
-        due
+        due.into_iter().chain(enrolment.deadline()).min()
     }
 
     fn follow_metadata(&mut self) {
