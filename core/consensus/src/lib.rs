@@ -18,6 +18,11 @@
 //! nodes stays up, so the host must report every loss through [`Replica::handle_link_reset`], and call
 //! [`Replica::sweep`] now and then as a backstop. Safety depends on neither: messages may be lost, repeated or
 //! reordered, and one that makes no sense is ignored.
+//!
+//! # A disk that loses its last write
+//!
+//! A follower that returns with fewer entries than it acknowledged is caught up again, and the commit index stays.
+//! Until then those entries have one copy fewer than was counted, and the follower votes by the log that it has.
 
 mod candidate;
 mod context;

@@ -61,6 +61,10 @@ impl Run {
             }
             38..42 if !self.repairing => self.retarget(),
             42..45 => self.wipe(anyone),
+            45..47 => {
+                let until = world.now + ms(world.rng.u64(..1000));
+                world.call(id, |replica, cx| replica.abstain(until, cx));
+            }
             _ => (0..world.rng.u8(1..4)).for_each(|n| _ = world.propose(id, &format!("{turn}.{n}"))),
         }
     }
