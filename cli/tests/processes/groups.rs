@@ -49,6 +49,7 @@ fn a_count_commits_exactly_what_was_printed() {
 fn two_members_share_the_partitions_and_a_signal_commits_and_leaves() {
     let cluster = Cluster::start(1);
     cluster.fill("orders", 4, numbered(0..100));
+    cluster.run("group create billing --topic orders").ok();
     let members = [(); 2].map(|()| cluster.spawn("consume orders --group billing"));
 
     let group = eventually("each member owns two partitions", || {
