@@ -45,8 +45,10 @@ pub trait Io: Clone + 'static {
     /// Adopts a connection from another thread.
     fn attach(&self, detached: Self::Detached) -> io::Result<Self::Stream>;
 
-    /// Opens an existing file for reading and writing.
+    /// Opens an existing file for reading and writing, and makes what it holds durable.
     fn open(&self, path: &Path) -> impl Future<Output = io::Result<Self::File>>;
+    /// Opens an existing file without touching the disk. Whatever would change it fails.
+    fn open_read_only(&self, path: &Path) -> impl Future<Output = io::Result<Self::File>>;
     /// Creates a file that only its owner can read, or empties it. The name is durable after [`Io::sync_dir`].
     fn create(&self, path: &Path) -> impl Future<Output = io::Result<Self::File>>;
     /// Renames a file, replacing any at `to`. Durable after [`Io::sync_dir`].
@@ -97,6 +99,8 @@ pub trait File: 'static {
     /// Writes all of `buffer`. Success means that it is **durable**. Returns the buffer for reuse.
     fn write_at(&self, position: u64, buffer: AlignedBuf) -> impl Future<Output = (io::Result<()>, AlignedBuf)>;
     /// Reserves disk space, so that the file is at least `len` bytes long, durably. New bytes read as zero.
+    ///
+    /// It never shortens the file. If it fails, it may have taken part of the space.
     fn allocate(&self, len: u64) -> impl Future<Output = io::Result<()>>;
     /// Shortens the file to `len` bytes, durably.
     fn truncate(&self, len: u64) -> impl Future<Output = io::Result<()>>;

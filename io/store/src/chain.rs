@@ -5,99 +5,167 @@ use std::time::Duration;
 
 use corelog_runtime::Io;
 
-use crate::disk::{Disk, Handle};
-use crate::format::SECTOR_LEN;
+use crate::disk::Handle;
 use crate::format::file::{BODY, FileHeader, Kind};
 use crate::shared::Shared;
-use crate::{Config, StoreError, upkeep};
+use crate::space::{self, whole_sectors};
+use crate::{StoreError, upkeep};
 
 /// What the first file after an opening starts with, so that an empty store is small.
-const FIRST_ALLOCATION: u64 = 256 << 10;
+pub(crate) const FIRST_ALLOCATION: u64 = 256 << 10;
 
 pub(crate) struct Chain<I: Io> {
-    current: Rc<Handle<I>>,
-    position: u64,
-    /// What has been asked of the file system for the current file.
-    allocated: u64,
+    /// `None` until the disk has had room for the first file.
+    current: Option<Open<I>>,
     next: Next<I>,
+    /// Since when a block has had no place.
+    stalled_since: Option<Duration>,
+    /// Nothing has happened since that block last asked for one.
+    blocked: bool,
+}
+
+struct Open<I: Io> {
+    handle: Rc<Handle<I>>,
+    position: u64,
+    allocated: u64,
+    growth: Growth,
+}
+
+#[derive(PartialEq, Eq)]
+enum Growth {
+    Possible,
+    Running,
+    /// The disk had nothing to spare, so the file grows only for a block that needs it.
+    Refused,
 }
 
 enum Next<I: Io> {
     Unneeded,
-    Preparing { awaited_since: Option<Duration> },
-    Ready(Handle<I>),
+    Preparing,
+    Ready(Open<I>),
+}
+
+/// Creates the first file to write to, in place of any of the same name. It is used after [`Chain::resume`].
+pub(crate) async fn start<I: Io>(shared: &Rc<Shared<I>>, header: FileHeader) -> Result<(), StoreError> {
+    let first = create(shared, header, FIRST_ALLOCATION.min(full_size(shared))).await?;
+    shared.writer.borrow_mut().chain.next = Next::Ready(first);
+    Ok(())
 }
 
 impl<I: Io> Chain<I> {
-    /// Creates the first file to write to, in place of any of the same name.
-    pub async fn start(disk: &Disk<I>, header: FileHeader, config: &Config) -> Result<Self, StoreError> {
-        let allocated = FIRST_ALLOCATION.min(full_size(config));
-        let current = Rc::new(create(disk, header, allocated).await?);
-        Ok(Self { current, position: BODY, allocated, next: Next::Unneeded })
+    pub fn new() -> Self {
+        Self { current: None, next: Next::Preparing, stalled_since: None, blocked: false }
     }
 
-    /// Since when a block has been waiting for the next file.
+    /// Lets blocks into the file that [`start`] made.
+    pub fn resume(&mut self) {
+        self.advance();
+        self.blocked = false;
+    }
+
+    pub fn is_started(&self) -> bool {
+        self.current.is_some()
+    }
+
+    /// Since when a block has been waiting for a file or for space.
     pub fn stalled_since(&self) -> Option<Duration> {
-        match self.next {
-            Next::Preparing { awaited_since } => awaited_since,
-            Next::Unneeded | Next::Ready(_) => None,
-        }
+        self.stalled_since
     }
 
-    /// Takes room for a block, or `None` if it needs the next file and that is not ready.
+    /// Whether asking for a place is in vain until the bell rings.
+    pub fn is_blocked(&self) -> bool {
+        self.blocked
+    }
+
+    /// The headers of the current file and the next.
+    pub fn headers(&self) -> impl Iterator<Item = FileHeader> {
+        let next = if let Next::Ready(next) = &self.next { Some(next) } else { None };
+        self.current.iter().chain(next).map(|open| open.handle.header)
+    }
+
+    /// Takes allocated room for a block, or `None` if there is none yet.
     pub fn claim(&mut self, shared: &Rc<Shared<I>>, len: u64, now: Duration) -> Option<(Rc<Handle<I>>, u64)> {
-        let full_size = full_size(&shared.config);
-        if self.position > BODY && self.position + len > full_size {
+        let place = self.find_place(shared, len);
+        self.blocked = place.is_none();
+        self.stalled_since = self.blocked.then(|| self.stalled_since.unwrap_or(now));
+        place
+    }
+
+    fn find_place(&mut self, shared: &Rc<Shared<I>>, len: u64) -> Option<(Rc<Handle<I>>, u64)> {
+        let (full_size, position) = (full_size(shared), self.current.as_ref()?.position);
+        if position > BODY && position + len > full_size {
             self.prepare_next(shared);
-            let Next::Ready(next) = std::mem::replace(&mut self.next, Next::Preparing { awaited_since: Some(now) })
-            else {
+            if !self.advance() {
                 return None;
-            };
-            *self = Self { current: Rc::new(next), position: BODY, allocated: full_size, next: Next::Unneeded };
+            }
             upkeep::request_seal(shared);
         }
-        let position = self.position;
-        self.position += len;
-        if self.position > full_size / 2 {
+        let open = self.current.as_mut()?;
+        let (position, end) = (open.position, open.position + len);
+        if end > open.allocated {
+            open.grow(shared, end);
+            return None;
+        }
+        open.position = end;
+        if open.allocated < full_size && end > open.allocated / 2 && open.growth == Growth::Possible {
+            open.grow(shared, end);
+        }
+        let handle = open.handle.clone();
+        if end > full_size / 2 {
             self.prepare_next(shared);
         }
-        self.grow(shared, full_size);
-        Some((self.current.clone(), position))
+        Some((handle, position))
     }
 
-    fn grow(&mut self, shared: &Rc<Shared<I>>, full_size: u64) {
-        if self.allocated < full_size && self.position > self.allocated / 4 * 3 {
-            self.allocated = (2 * self.position).min(full_size);
-            let (handle, len) = (self.current.clone(), self.allocated);
-            shared.spawn_job(|_| async move {
-                handle.preallocate(len).await;
-                Ok(())
-            });
-        }
+    /// Moves on to the next file, if it is ready.
+    fn advance(&mut self) -> bool {
+        let Next::Ready(next) = std::mem::replace(&mut self.next, Next::Preparing) else { return false };
+        (self.current, self.next) = (Some(next), Next::Unneeded);
+        true
     }
 
     fn prepare_next(&mut self, shared: &Rc<Shared<I>>) {
-        if !matches!(self.next, Next::Unneeded) {
-            return;
-        }
-        self.next = Next::Preparing { awaited_since: None };
-        let previous = self.current.header.name.number;
+        let (Next::Unneeded, Some(current)) = (&self.next, &self.current) else { return };
+        let previous = current.handle.header.name.number;
+        self.next = Next::Preparing;
         shared.spawn_job(|shared| async move {
             let header = FileHeader { previous, ..shared.disk.new_header(Kind::Log)? };
-            let next = create(&shared.disk, header, full_size(&shared.config)).await?;
-            shared.writer.borrow_mut().chain.next = Next::Ready(next);
+            let next = create(&shared, header, full_size(&shared)).await?;
+            let chain = &mut shared.writer.borrow_mut().chain;
+            (chain.next, chain.blocked) = (Next::Ready(next), false);
             Ok(())
         });
     }
 }
 
-async fn create<I: Io>(disk: &Disk<I>, header: FileHeader, len: u64) -> Result<Handle<I>, StoreError> {
-    let handle = disk.draft(header).await?;
-    handle.preallocate(len).await;
-    disk.publish(&handle).await?;
-    Ok(handle)
+impl<I: Io> Open<I> {
+    /// Starts to allocate at least `needed` bytes, unless an allocation is running.
+    fn grow(&mut self, shared: &Rc<Shared<I>>, needed: u64) {
+        if std::mem::replace(&mut self.growth, Growth::Running) == Growth::Running {
+            return;
+        }
+        let (handle, len) = (self.handle.clone(), self.allocated);
+        let wanted = (2 * needed.max(len)).min(full_size(shared)).max(needed);
+        shared.spawn_job(|shared| async move {
+            let allocated = space::extend(&shared, &handle, len, needed, wanted).await?;
+            let chain = &mut shared.writer.borrow_mut().chain;
+            chain.blocked = false;
+            if let Some(open) = chain.current.as_mut().filter(|open| Rc::ptr_eq(&open.handle, &handle)) {
+                open.allocated = allocated;
+                open.growth = if allocated > len { Growth::Possible } else { Growth::Refused };
+            }
+            Ok(())
+        });
+    }
 }
 
-fn full_size(config: &Config) -> u64 {
-    config.file_size / SECTOR_LEN * SECTOR_LEN
+async fn create<I: Io>(shared: &Rc<Shared<I>>, header: FileHeader, wanted: u64) -> Result<Open<I>, StoreError> {
+    let handle = space::draft(shared, header).await?;
+    let allocated = space::extend(shared, &handle, BODY, BODY, wanted).await?;
+    space::publish(shared, &handle).await?;
+    Ok(Open { handle: Rc::new(handle), position: BODY, allocated, growth: Growth::Possible })
+}
+
+fn full_size<I: Io>(shared: &Shared<I>) -> u64 {
+    whole_sectors(shared.config.file_size)
 }

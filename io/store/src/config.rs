@@ -23,6 +23,12 @@ pub struct Config {
     pub reads_in_flight: usize,
     /// The memory for the buffers of those reads. One read may always run.
     pub read_bytes: usize,
+    /// The disk space that is held back in a file, for the writes that must go on when the disk is full.
+    pub reserve_bytes: u64,
+    /// How fast the scrub reads. 0 turns it off.
+    pub scrub_bytes_per_second: u64,
+    /// The time between two passes of the scrub. The first starts after this time or a minute, whichever is less.
+    pub scrub_pause: Duration,
 }
 
 impl Default for Config {
@@ -37,6 +43,9 @@ impl Default for Config {
             writes_in_flight: 4,
             reads_in_flight: 32,
             read_bytes: 32 << 20,
+            reserve_bytes: 32 << 20,
+            scrub_bytes_per_second: 8 << 20,
+            scrub_pause: Duration::from_secs(6 * 3600),
         }
     }
 }

@@ -19,7 +19,10 @@ const OPEN_FILES: usize = 32;
 pub(crate) struct Disk<I: Io> {
     pub io: I,
     pub dir: PathBuf,
+    read_only: bool,
     last_number: Cell<u32>,
+    /// Of the log files that were recovered or written since the opening. Only theirs can still be needed.
+    headers: RefCell<BTreeMap<u32, FileHeader>>,
     live: RefCell<BTreeMap<u32, LiveFile>>,
     /// Least recently used first.
     readable: RefCell<VecDeque<(u32, Rc<I::File>)>>,
@@ -33,17 +36,26 @@ pub(crate) struct Handle<I: Io> {
 }
 
 impl<I: Io> Disk<I> {
-    /// Creates the directory if it is missing, and lists its files and its drafts.
-    pub async fn survey(io: I, dir: &Path) -> Result<(Self, Vec<Name>, Vec<Name>), StoreError> {
-        io.create_dir(dir).await.map_err(StoreError::io("create", dir))?;
-        // A killed process may have left names that a power cut would still undo.
-        io.sync_dir(dir).await.map_err(StoreError::io("sync", dir))?;
+    /// Lists the directory's files and its drafts. Unless it is only to be read, it is created if it is missing.
+    pub async fn survey(io: I, dir: &Path, read_only: bool) -> Result<(Self, Vec<Name>, Vec<Name>), StoreError> {
+        if !read_only {
+            io.create_dir(dir).await.map_err(StoreError::io("create", dir))?;
+            // A killed process may have left names that a power cut would still undo.
+            io.sync_dir(dir).await.map_err(StoreError::io("sync", dir))?;
+        }
         let listing = io.list(dir).await.map_err(StoreError::io("list", dir))?;
         let names: Vec<_> = listing.iter().filter_map(|text| Name::parse(text)).collect();
         let drafts = listing.iter().filter_map(|text| Name::parse(text.strip_suffix(DRAFT)?)).collect();
         let last_number = Cell::new(names.last().map_or(0, |name| name.number));
-        let disk =
-            Self { io, dir: dir.to_owned(), last_number, live: RefCell::default(), readable: RefCell::default() };
+        let disk = Self {
+            io,
+            dir: dir.to_owned(),
+            read_only,
+            last_number,
+            headers: RefCell::default(),
+            live: RefCell::default(),
+            readable: RefCell::default(),
+        };
         Ok((disk, names, drafts))
     }
 
@@ -64,19 +76,39 @@ impl<I: Io> Disk<I> {
     }
 
     /// Starts a file under a name that recovery discards. So a file under its real name always had a whole header.
-    pub async fn draft(&self, header: FileHeader) -> Result<Handle<I>, StoreError> {
+    pub async fn create_draft(&self, header: FileHeader) -> Result<Handle<I>, StoreError> {
         let path = self.draft_path(header.name);
         let file = self.io.create(&path).await.map_err(StoreError::io("create", &path))?;
-        let handle = Handle { file, header, path: self.path(header.name) };
-        handle.write(0, header.encode()).await?;
-        Ok(handle)
+        Ok(Handle { file, header, path: self.path(header.name) })
     }
 
-    /// Gives a draft its real name, durably.
-    pub async fn publish(&self, draft: &Handle<I>) -> Result<(), StoreError> {
+    /// Gives a draft its real name, which is durable after [`Disk::sync`].
+    pub async fn rename_draft(&self, draft: &Handle<I>) -> Result<(), StoreError> {
         let from = self.draft_path(draft.header.name);
         self.io.rename(&from, &draft.path).await.map_err(StoreError::io("rename", &from))?;
-        self.sync().await
+        self.remember(draft.header);
+        Ok(())
+    }
+
+    fn remember(&self, header: FileHeader) {
+        if header.name.kind == Kind::Log {
+            self.headers.borrow_mut().insert(header.name.number, header);
+        }
+    }
+
+    /// A header that can stand in for a file's own.
+    pub fn header(&self, file: LiveFile) -> FileHeader {
+        let known = self.headers.borrow().get(&file.name.number).copied();
+        known.unwrap_or(FileHeader { name: file.name, salt: file.salt, previous: 0, cut: None })
+    }
+
+    pub async fn free_space(&self) -> Result<u64, StoreError> {
+        self.io.free_space(&self.dir).await.map_err(StoreError::io("measure", &self.dir))
+    }
+
+    pub async fn open_file(&self, name: Name) -> io::Result<I::File> {
+        let path = self.path(name);
+        if self.read_only { self.io.open_read_only(&path).await } else { self.io.open(&path).await }
     }
 
     /// Removes a file, durably.
@@ -85,18 +117,24 @@ impl<I: Io> Disk<I> {
         self.sync().await
     }
 
-    async fn sync(&self) -> Result<(), StoreError> {
+    pub async fn sync(&self) -> Result<(), StoreError> {
         self.io.sync_dir(&self.dir).await.map_err(StoreError::io("sync", &self.dir))
     }
 
     /// Opens a file by either copy of its header.
     pub async fn open(&self, name: Name) -> Result<Handle<I>, StoreError> {
         let path = self.path(name);
-        let file = self.io.open(&path).await.map_err(StoreError::io("open", &path))?;
+        let file = self.open_file(name).await.map_err(StoreError::io("open", &path))?;
         let mut refusal = None;
         for position in [0, SECTOR_LEN] {
             match file.read_at(position, SECTOR).await.map(|sector| FileHeader::decode(&sector)) {
-                Ok(Ok(header)) if header.name == name => return Ok(Handle { file, header, path }),
+                Ok(Ok(header)) if header.name == name => {
+                    if position > 0 {
+                        tracing::debug!(target: "branch", "second copy of a file header used");
+                    }
+                    self.remember(header);
+                    return Ok(Handle { file, header, path });
+                }
                 Ok(Err(BadHeader::Newer(found))) => {
                     return Err(StoreError::NewerFormat { path, found, supported: VERSION });
                 }
@@ -125,7 +163,7 @@ impl<I: Io> Disk<I> {
         let live = self.live(number).ok_or(io::ErrorKind::NotFound)?;
         let file = match self.take_readable(number) {
             Some(file) => file,
-            None => Rc::new(self.io.open(&self.path(live.name)).await?),
+            None => Rc::new(self.open_file(live.name).await?),
         };
         // Another read may have opened it meanwhile.
         self.take_readable(number);
@@ -159,10 +197,10 @@ impl<I: Io> Handle<I> {
         self.file.size().await.map_err(StoreError::io("measure", &self.path))
     }
 
-    /// Reserves space ahead of the writes. They work without it, and fail by themselves if the disk is full.
-    pub async fn preallocate(&self, len: u64) {
-        if let Err(error) = self.file.allocate(len).await {
-            tracing::warn!(path = %self.path.display(), len, %error, "cannot reserve space for a log file");
+    pub async fn shorten(&self, len: u64) -> Result<(), StoreError> {
+        if self.size().await? <= len {
+            return Ok(());
         }
+        self.file.truncate(len).await.map_err(StoreError::io("shorten", &self.path))
     }
 }

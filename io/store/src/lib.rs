@@ -8,22 +8,32 @@ mod config;
 mod disk;
 mod error;
 mod format;
+mod inspect;
 mod logs;
+mod mend;
 mod outline;
 mod read;
 mod recover;
+mod repair;
+mod report;
+mod runs;
+mod scrub;
 mod shared;
+mod space;
 mod stage;
 mod store;
 mod tail;
 mod types;
 mod upkeep;
+mod wounds;
 mod writer;
 
 pub use config::Config;
 pub use error::{ReadError, StoreError};
+pub use inspect::inspect;
+pub use report::{FileReport, Finding, LogReport, Problem, Report, Structure};
 pub use store::Store;
 pub use types::{
-    Base, Entry, Event, From, LogId, MAX_PAYLOAD, MAX_SNAPSHOT, MAX_STATE, Read, ReadId, Records, RecoveredLog, Round,
-    Snapshot,
+    Base, Damage, Entry, Event, From, KIND_LOST, LogId, MAX_PAYLOAD, MAX_SNAPSHOT, MAX_STATE, Read, ReadId, Records,
+    RecoveredLog, Round, Snapshot, Stats,
 };

@@ -5,10 +5,12 @@ use std::ops::Bound;
 
 use bytes::Bytes;
 
+use crate::format::block::Record;
 use crate::format::row::Row;
 use crate::outline::Outline;
 use crate::tail::Tail;
-use crate::{Base, Entry, LogId, Snapshot};
+use crate::wounds::{Stretch, Wounds};
+use crate::{Base, Entry, KIND_LOST, LogId, Snapshot};
 
 const ARRIVAL_COST: usize = size_of::<(LogId, u64)>();
 
@@ -23,6 +25,7 @@ pub(crate) struct Log {
 
 #[derive(Default)]
 pub(crate) struct Logs {
+    pub wounds: Wounds,
     logs: BTreeMap<LogId, Box<Log>>,
     epochs: u64,
     /// Which block added to which tail, oldest first: the order of eviction.
@@ -62,11 +65,17 @@ impl Logs {
 
     /// Adds an entry that block `sequence` will hold.
     pub fn append(&mut self, id: LogId, entry: Entry, sequence: u64) {
+        if let Some(records) = entry.records {
+            self.wounds.bound(id, records.first_offset);
+        }
         let log = self.change(id);
         assert_eq!(entry.index, log.outline.last_index + 1, "{id:?} has a gap or an overlap");
         if let Some(records) = entry.records {
             assert!(records.count > 0, "an entry without records has `records: None`");
-            assert!(records.first_offset >= log.tail.end_offset(), "the offsets of {id:?} fall");
+            // A placeholder from a peer may also cover offsets that this replica has in other entries.
+            let is_lost = |entry: &Entry| entry.kind == KIND_LOST;
+            let rises = records.first_offset >= log.tail.end_offset();
+            assert!(rises || is_lost(&entry) || log.tail.entries(0).any(is_lost), "the offsets of {id:?} fall");
         }
         log.outline.extend(entry.index, entry.term);
         let arrives = log.tail.last_sequence() != Some(sequence);
@@ -76,12 +85,55 @@ impl Logs {
         }
     }
 
-    pub fn place(&mut self, id: LogId, row: Row) {
-        self.change(id).outline.place(row);
+    /// Records where a block puts an extent or a patch.
+    pub fn place(&mut self, id: LogId, record: &Record) {
+        match record {
+            Record::Extent(row) => self.change(id).outline.place(*row),
+            Record::Patch(row) => self.change(id).outline.patch(*row),
+            _ => {}
+        }
+    }
+
+    /// Notes that `row`, which holds a stretch of a log, is damaged. No record of it reaches `ceiling`.
+    pub fn wound(&mut self, (id, first, last): Stretch, row: Row, ceiling: u64) {
+        let Some(log) = self.get(id) else { return };
+        let (first, last) = (first.max(log.outline.first_index()), last.min(log.outline.last_index));
+        let placed = Row::floor(log.outline.rows.iter().filter(|later| later.first_index > last));
+        let skipped = ((last + 1).saturating_sub(log.tail_start()) as usize).min(log.tail.len());
+        let cached = log.tail.entries(skipped).find_map(|entry| entry.records);
+        let ceiling = ceiling.min(placed).min(cached.map_or(u64::MAX, |records| records.first_offset));
+        self.wounds.open((id, first, last), row, ceiling);
+    }
+
+    /// Whether any entry may still be read from an extent.
+    pub fn needs(&self, id: LogId, row: &Row) -> bool {
+        let Some(Log { outline, .. }) = self.get(id) else { return false };
+        let (mut index, last) = (row.first_index.max(outline.first_index()), row.last_index.min(outline.last_index));
+        let wounded = !self.wounds.within(id, index, last).is_empty();
+        while index <= last {
+            let patch = outline.patches.at(index);
+            if patch.value.is_none_or(|patch| (patch.file, patch.position) <= (row.file, row.position)) {
+                return true;
+            }
+            index = patch.last + 1;
+        }
+        wounded
+    }
+
+    /// Adds a patch that recovery found.
+    pub fn replay_patch(&mut self, id: LogId, row: Row, intact: bool) {
+        let log = self.change(id);
+        log.outline.patch(row);
+        self.cached_bytes -= log.tail.drop_front(|cached| cached.entry.index <= row.last_index);
+        self.wounds.forget((id, row.first_index, row.last_index));
+        if !intact {
+            self.wound((id, row.first_index, row.last_index), row, u64::MAX);
+        }
     }
 
     /// Adds an extent that recovery found in block `sequence`, with its entries unless it is damaged.
     pub fn replay_extent(&mut self, id: LogId, row: Row, entries: Option<Vec<Entry>>, sequence: u64) {
+        self.wounds.bound(id, Row::floor([&row]));
         let log = self.change(id);
         log.outline.extend(row.last_index, row.term);
         log.outline.place(row);
@@ -90,8 +142,11 @@ impl Logs {
                 self.cached_bytes += entries.into_iter().map(|entry| log.tail.push(entry, sequence)).sum::<usize>();
                 self.arrive(id, sequence);
             }
-            // A tail has no gaps.
-            None => self.cached_bytes -= log.tail.truncate(0),
+            None => {
+                // A tail has no gaps.
+                self.cached_bytes -= log.tail.truncate(0);
+                self.wound((id, row.first_index, row.last_index), row, u64::MAX);
+            }
         }
     }
 
@@ -119,6 +174,7 @@ impl Logs {
         if base.index > log.outline.base.index {
             log.outline.advance(base);
             self.cached_bytes -= log.tail.drop_front(|cached| cached.entry.index <= base.index);
+            self.wounds.forget((id, 0, base.index));
         }
     }
 
@@ -164,6 +220,7 @@ impl Logs {
     }
 
     fn take_back(&mut self, id: LogId, from_index: u64) -> &mut Outline {
+        self.wounds.forget((id, from_index, u64::MAX));
         let epoch = self.next_epoch();
         let log = self.change(id);
         log.epoch = epoch;
@@ -183,6 +240,11 @@ impl Logs {
 }
 
 impl Log {
+    /// The index of the first entry in the cache, or the one after the last.
+    pub fn tail_start(&self) -> u64 {
+        self.outline.last_index + 1 - self.tail.len() as u64
+    }
+
     fn capture(&mut self, id: LogId, capture: u64, images: &mut Vec<(LogId, Outline)>) {
         if self.captured != capture {
             self.captured = capture;

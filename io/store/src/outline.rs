@@ -3,6 +3,7 @@
 use bytes::Bytes;
 
 use crate::format::row::Row;
+use crate::runs::{Run, Runs};
 use crate::{Base, LogId, RecoveredLog, Snapshot};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -14,6 +15,8 @@ pub(crate) struct Outline {
     pub terms: Vec<(u64, u32)>,
     /// Where the entries that have been given to the disk are, in order. Levels never rise along it.
     pub rows: Vec<Row>,
+    /// Extents that were written by repairs. They hide what `rows` has for their indexes.
+    pub patches: Runs<Row>,
     pub snapshot: Option<Snapshot>,
 }
 
@@ -24,6 +27,14 @@ impl Outline {
 
     /// Whether the parts agree, as they do when nothing is staged.
     pub fn is_sound(&self) -> bool {
+        let fits = |patch: &Run<Row>| {
+            patch.value.is_extent()
+                && patch.first >= patch.value.first_index.max(self.first_index())
+                && patch.last <= patch.value.last_index.min(self.last_index)
+        };
+        if !self.patches.all().iter().all(fits) {
+            return false;
+        }
         if self.last_index <= self.base.index {
             return self.last_index == self.base.index && self.terms.is_empty() && self.rows.is_empty();
         }
@@ -51,13 +62,33 @@ impl Outline {
         }
     }
 
+    /// Records where the replacement of damaged entries went.
+    pub fn patch(&mut self, row: Row) {
+        self.patches.put(row.first_index, row.last_index, row);
+        self.patches.remove(0, self.base.index);
+    }
+
+    /// The entries around `index` that are in one patch, or between two, and the rows that hold them from `index` on.
+    pub fn segment(&self, index: u64) -> Run<&[Row]> {
+        let Run { first, last, value } = self.patches.at(index);
+        let rows = value.map_or(&self.rows[..], std::slice::from_ref);
+        let rows = &rows[..rows.partition_point(|row| row.first_index <= last)];
+        Run { first, last, value: &rows[rows.partition_point(|row| row.last_index < index)..] }
+    }
+
+    /// The term of an entry of the log.
+    pub fn term(&self, index: u64) -> u32 {
+        self.terms[self.terms.partition_point(|run| run.0 <= index) - 1].1
+    }
+
     pub fn truncate(&mut self, from_index: u64) {
         self.last_index = from_index - 1;
         self.terms.truncate(self.terms.partition_point(|run| run.0 < from_index));
         self.rows.truncate(self.rows.partition_point(|row| row.first_index < from_index));
         if let Some(row) = self.rows.last_mut() {
-            row.last_index = row.last_index.min(self.last_index);
+            *row = row.through(self.last_index);
         }
+        self.patches.remove(from_index, u64::MAX);
         self.drop_rows_before_start();
     }
 
@@ -68,6 +99,7 @@ impl Outline {
 
     pub fn advance(&mut self, base: Base) {
         self.base = base;
+        self.patches.remove(0, base.index);
         self.drop_rows_before_start();
         if base.index == self.last_index {
             self.terms = Vec::new();

@@ -6,11 +6,13 @@ use std::rc::Rc;
 use corelog_runtime::{Doorbell, Io};
 
 use crate::disk::Disk;
+use crate::format::row::Row;
 use crate::logs::Logs;
 use crate::read::Reads;
+use crate::space::Space;
 use crate::upkeep::Upkeep;
 use crate::writer::Writer;
-use crate::{Config, StoreError};
+use crate::{Config, LogId, Stats, StoreError};
 
 pub(crate) struct Shared<I: Io> {
     pub config: Config,
@@ -19,10 +21,14 @@ pub(crate) struct Shared<I: Io> {
     pub writer: RefCell<Writer<I>>,
     pub upkeep: RefCell<Upkeep>,
     pub reads: RefCell<Reads>,
+    pub space: Space<I>,
+    pub stats: RefCell<Stats>,
     /// Wakes the host.
     pub bell: Doorbell,
     /// Wakes the upkeep task when what it waits for may have happened.
     pub progress: Doorbell,
+    /// Wakes the scrub when the store stops.
+    pub stopping: Doorbell,
     pub health: Health,
 }
 
@@ -45,15 +51,34 @@ impl<I: Io> Shared<I> {
         let (shared, job) = (self.clone(), job(self.clone()));
         self.health.jobs.update(|jobs| jobs + 1);
         self.disk.io.spawn(async move {
-            if let Err(error) = job.await
-                && !shared.is_stopped()
-            {
-                shared.health.failure.set(Some(error));
-                shared.stop();
+            if let Err(error) = job.await {
+                shared.fail(error);
             }
             shared.health.jobs.update(|jobs| jobs - 1);
             shared.bell.ring();
         });
+    }
+
+    /// Stops the store and tells the host why, unless it has already stopped.
+    pub fn fail(&self, error: StoreError) {
+        if !self.is_stopped() {
+            self.health.failure.set(Some(error));
+            self.stop();
+            self.bell.ring();
+        }
+    }
+
+    /// Notes that `row` has passed its checksum.
+    pub fn acquit(&self, log: LogId, row: &Row) {
+        let mut logs = self.logs.borrow_mut();
+        logs.wounds.acquit(log, row);
+        self.ring_for_wounds(&logs);
+    }
+
+    pub fn ring_for_wounds(&self, logs: &Logs) {
+        if logs.wounds.has_news() {
+            self.bell.ring();
+        }
     }
 
     pub fn has_jobs(&self) -> bool {
@@ -63,6 +88,7 @@ impl<I: Io> Shared<I> {
     pub fn stop(&self) {
         self.health.stopped.set(true);
         self.progress.ring();
+        self.stopping.ring();
     }
 
     pub fn is_stopped(&self) -> bool {

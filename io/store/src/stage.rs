@@ -26,6 +26,8 @@ struct Change {
     install: Option<Box<(Base, Snapshot)>>,
     truncate: Option<u64>,
     entries: Vec<Entry>,
+    /// Each is a run of entries in place of damaged ones.
+    patches: Vec<Vec<Entry>>,
 }
 
 impl Stage {
@@ -47,13 +49,20 @@ impl Stage {
         self.change(log).entries.push(entry);
     }
 
+    pub fn patch(&mut self, log: LogId, entries: Vec<Entry>) {
+        self.bytes += LOG_COST + entries.iter().map(extent::stored_len).sum::<usize>();
+        self.change(log).patches.push(entries);
+    }
+
     /// `from_index` is an entry of the log.
     pub fn truncate(&mut self, log: LogId, from_index: u64) {
         let change = self.change(log);
         if change.entries.first().is_none_or(|first| from_index < first.index) {
             change.truncate = Some(from_index);
         }
-        change.entries.truncate(change.entries.partition_point(|entry| entry.index < from_index));
+        for entries in change.patches.iter_mut().chain([&mut change.entries]) {
+            entries.truncate(entries.partition_point(|entry| entry.index < from_index));
+        }
     }
 
     pub fn install(&mut self, log: LogId, base: Base, snapshot: Snapshot) {
@@ -62,6 +71,7 @@ impl Stage {
         change.install = Some(Box::new((base, snapshot)));
         change.truncate = None;
         change.entries.clear();
+        change.patches.clear();
     }
 
     pub fn remove(&mut self, log: LogId) {
@@ -86,7 +96,8 @@ impl Stage {
                 change.truncate.map(Record::Truncate),
             ];
             records.into_iter().flatten().for_each(|record| draft.record(*log, record));
-            draft.entries(*log, &change.entries);
+            draft.entries(*log, &change.entries, Record::Extent);
+            change.patches.iter().for_each(|entries| draft.entries(*log, entries, Record::Patch));
         }
         draft
     }

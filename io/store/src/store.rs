@@ -1,5 +1,6 @@
 //! The store as its host sees it.
 
+use std::collections::VecDeque;
 use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
@@ -9,11 +10,13 @@ use corelog_runtime::{Doorbell, Io};
 
 use crate::format::NUMBER_LIMIT;
 use crate::read::{self, Query};
+use crate::repair::Repair;
 use crate::shared::Shared;
 use crate::stage::Stage;
+use crate::wounds::Stretch;
 use crate::{
-    Base, Config, Entry, Event, From, LogId, MAX_PAYLOAD, MAX_SNAPSHOT, MAX_STATE, Read, RecoveredLog, Round, Snapshot,
-    StoreError, recover, upkeep,
+    Base, Config, Damage, Entry, Event, From, LogId, MAX_PAYLOAD, MAX_SNAPSHOT, MAX_STATE, Read, RecoveredLog, Round,
+    Snapshot, Stats, StoreError, recover, scrub, upkeep,
 };
 
 /// Many logs in one append-only sequence of files.
@@ -28,22 +31,29 @@ pub struct Store<I: Io> {
     stage: Stage,
     /// The last round that the host was told is durable.
     reported: Round,
+    /// Accepted losses that are too large for one block, each with the epoch of its log.
+    losses: VecDeque<(Stretch, Option<u64>)>,
 }
 
 impl<I: Io> Store<I> {
     /// Recovers the store in `dir`, or creates it. Everything returned is durable, and the logs come in order.
     ///
-    /// The caller makes sure that no other store uses the directory.
+    /// It also opens on a full disk. The caller makes sure that no other store uses the directory.
     pub async fn open(
         io: I,
         dir: &Path,
         config: Config,
         bell: Doorbell,
     ) -> Result<(Self, Vec<RecoveredLog>), StoreError> {
-        let shared = Rc::new(recover::open(io, dir, config, bell).await?);
+        let (shared, pending) = recover::load(io, dir, false, config, bell).await?;
         let logs = shared.logs.borrow().after(None).map(|(id, log)| log.outline.recovered(id)).collect();
         let reported = Round(shared.writer.borrow().durable_round);
-        Ok((Self { shared, stage: Stage::default(), reported }, logs))
+        // From here on there may be tasks, which end when this is dropped.
+        let store = Self { shared, stage: Stage::default(), reported, losses: VecDeque::new() };
+        pending.finish(&store.shared).await?;
+        store.shared.ring_for_wounds(&store.shared.logs.borrow());
+        scrub::start(&store.shared);
+        Ok((store, logs))
     }
 
     /// Replaces a log's opaque state, of at most [`MAX_STATE`] bytes. This alone creates a log.
@@ -123,6 +133,7 @@ impl<I: Io> Store<I> {
         }
         if self.stage.is_empty() {
             upkeep::offer_capture(shared);
+            self.continue_losses();
         }
     }
 
@@ -131,6 +142,9 @@ impl<I: Io> Store<I> {
         if self.reported < self.durable() {
             self.reported = self.durable();
             return Some(Event::Durable(self.reported));
+        }
+        if let Some(event) = self.poll_wounds() {
+            return Some(event);
         }
         let shared = &self.shared;
         let checkpoint_due = || shared.upkeep.borrow_mut().announce(&shared.config).then_some(Event::CheckpointDue);
@@ -153,7 +167,7 @@ impl<I: Io> Store<I> {
         self.stage.bytes() + self.shared.writer.borrow().bytes_in_flight()
     }
 
-    /// Since when the oldest block that is not durable has waited for the disk.
+    /// Since when the oldest block that is not durable has waited for the disk, or for room on it.
     pub fn writing_since(&self) -> Option<Duration> {
         self.shared.writer.borrow().writing_since()
     }
@@ -170,6 +184,71 @@ impl<I: Io> Store<I> {
     /// it is a single entry. It stops before damage, which the read that starts there reports.
     pub fn read(&mut self, log: LogId, from: From, through_index: u64, max_bytes: usize) -> Read {
         read::start(&self.shared, Query { log, from, through_index, max_bytes })
+    }
+
+    /// The entries of a log that are known to be damaged, in order, until their repair is durable.
+    pub fn damage(&self, log: LogId) -> Vec<Damage> {
+        let logs = self.shared.logs.borrow();
+        logs.get(log).map_or_else(Vec::new, |found| logs.wounds.describe(log, &found.outline.patches))
+    }
+
+    /// Offers a peer's copies of damaged entries, or its placeholders for them, and returns how many were taken.
+    ///
+    /// Any entries may be offered: those that are not damaged here, or that differ from what the store still knows of
+    /// them, are ignored. The rest are staged, and can be read once [`Event::Repaired`] reports them.
+    pub fn repair(&mut self, log: LogId, entries: Vec<Entry>) -> usize {
+        self.begin_repair(log).offer(&entries)
+    }
+
+    /// Gives up the damaged entries in a range from [`Store::damage`] or [`Event::Damaged`]. Entries that are not
+    /// damaged stay, and so does an extent that the range holds only in part, because its offsets cannot be divided.
+    ///
+    /// They become placeholders of [`KIND_LOST`](crate::KIND_LOST) with the same indexes and terms. The last one of each
+    /// extent covers its offsets, and the others have no records. [`Event::Repaired`] follows.
+    pub fn accept_loss(&mut self, log: LogId, first_index: u64, last_index: u64) {
+        if !self.begin_repair(log).give_up(first_index, last_index) {
+            self.losses.push_back(((log, first_index, last_index), self.shared.logs.borrow().epoch(log)));
+        }
+    }
+
+    /// False while only the reserve is left, so the host should refuse new records. The bell rings when it changes.
+    ///
+    /// Whatever is staged is still written, out of the reserve. When that is gone too, it waits for room.
+    pub fn has_room(&self) -> bool {
+        self.shared.space.has_room()
+    }
+
+    /// What the scrub, repairs and the reserve have done.
+    pub fn stats(&self) -> Stats {
+        *self.shared.stats.borrow()
+    }
+
+    /// The cache comes first, so that nothing is given up that memory still has.
+    fn begin_repair(&mut self, log: LogId) -> Repair<'_, I> {
+        let mut repair = Repair { shared: &self.shared, stage: &mut self.stage, log };
+        repair.rescue_cached();
+        repair
+    }
+
+    fn continue_losses(&mut self) {
+        while self.stage.is_empty()
+            && let Some(((log, first_index, last_index), epoch)) = self.losses.pop_front()
+        {
+            if self.shared.logs.borrow().epoch(log) == epoch {
+                self.accept_loss(log, first_index, last_index);
+            }
+        }
+    }
+
+    fn poll_wounds(&mut self) -> Option<Event> {
+        if let Some((log, first_index, last_index)) = self.shared.logs.borrow_mut().wounds.next_repaired() {
+            self.shared.stats.borrow_mut().repaired_entries += last_index + 1 - first_index;
+            return Some(Event::Repaired { log, first_index, last_index });
+        }
+        let (log, first_index, last_index) = self.shared.logs.borrow_mut().wounds.next_found()?;
+        self.shared.stats.borrow_mut().damaged_entries += last_index + 1 - first_index;
+        self.begin_repair(log);
+        Some(Event::Damaged { log, first_index, last_index })
     }
 
     fn next_block(&self) -> u64 {

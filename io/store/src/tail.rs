@@ -32,6 +32,11 @@ impl Tail {
         self.0.back().map(|cached| cached.sequence)
     }
 
+    /// The index of the first entry whose block is after `durable`.
+    pub fn first_after(&self, durable: u64) -> Option<u64> {
+        self.0.get(self.0.partition_point(|cached| cached.sequence <= durable)).map(|cached| cached.entry.index)
+    }
+
     /// No later record may have an offset below this.
     pub fn end_offset(&self) -> u64 {
         self.0.back().map_or(0, |cached| cached.end_offset)

@@ -1,7 +1,10 @@
 //! What the store keeps, and what it tells its host.
 
+use std::ops::Range;
+
 use bytes::Bytes;
 
+use crate::format::lost;
 use crate::{ReadError, StoreError};
 
 /// The largest [`Entry::payload`].
@@ -10,6 +13,8 @@ pub const MAX_PAYLOAD: usize = 16 << 20;
 pub const MAX_SNAPSHOT: usize = 256 << 20;
 /// The largest state of a log.
 pub const MAX_STATE: usize = 1 << 20;
+/// The [`Entry::kind`] of a placeholder for an entry whose loss was accepted. No other entry may have it.
+pub const KIND_LOST: u8 = 255;
 
 /// Names one log. It is stored with every extent of the log.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -27,7 +32,7 @@ pub struct Entry {
     pub index: u64,
     /// The term in which it was created.
     pub term: u32,
-    /// Opaque to the store.
+    /// Opaque to the store, except for [`KIND_LOST`].
     pub kind: u8,
     /// When the leader logged it.
     pub logged_at: i64,
@@ -46,6 +51,53 @@ pub struct Records {
     pub count: u32,
     /// The latest of their times.
     pub max_time: i64,
+}
+
+impl Records {
+    /// The [`Entry::records`] of a placeholder with this payload.
+    pub fn of_lost(payload: &[u8]) -> Option<Self> {
+        lost::decode(payload)
+    }
+}
+
+/// Consecutive entries that cannot be read from this disk.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Damage {
+    /// The first of them.
+    pub first_index: u64,
+    /// The last of them.
+    pub last_index: u64,
+    /// The offsets of their records. Empty if they hold none.
+    pub offsets: Range<u64>,
+    /// False if each of them is known to hold records.
+    pub has_entries_without_records: bool,
+    /// Whether their replacements have been taken, and [`Event::Repaired`] is on its way.
+    pub repairing: bool,
+}
+
+/// Counts since the store was opened, and the state of its reserve.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Stats {
+    /// Passes that the scrub has finished.
+    pub scrub_passes: u64,
+    /// The bytes that it has verified.
+    pub scrubbed_bytes: u64,
+    /// Sectors rewritten from the other copy of a header, a directory or a page.
+    pub mended_sectors: u64,
+    /// Entries reported in [`Event::Damaged`].
+    pub damaged_entries: u64,
+    /// Entries reported in [`Event::Repaired`].
+    pub repaired_entries: u64,
+    /// Entries offered for a repair that did not match the damaged ones.
+    pub refused_entries: u64,
+    /// Damaged entries replaced by placeholders.
+    pub lost_entries: u64,
+    /// Times that only the reserve was left.
+    pub times_full: u64,
+    /// What is left of the reserve.
+    pub reserve_bytes: u64,
 }
 
 /// The entry just before a log's first. The default is that of a new log.
@@ -128,6 +180,25 @@ pub enum Event {
     },
     /// The host should refresh its snapshots, then call [`Store::checkpoint`](crate::Store::checkpoint).
     CheckpointDue,
+    /// Entries cannot be read. The host fetches them from a peer and calls [`Store::repair`](crate::Store::repair).
+    /// It is told once for each opening of the store.
+    Damaged {
+        /// Their log.
+        log: LogId,
+        /// The first of them.
+        first_index: u64,
+        /// The last of them.
+        last_index: u64,
+    },
+    /// Damaged entries, or their placeholders, are durable and can be read. A range may be repaired in parts.
+    Repaired {
+        /// Their log.
+        log: LogId,
+        /// The first of them.
+        first_index: u64,
+        /// The last of them.
+        last_index: u64,
+    },
     /// A write has failed. Nothing more becomes durable, and the host must stop.
     Failed(StoreError),
 }

@@ -22,6 +22,8 @@ pub(crate) struct Writer<I: Io> {
     pub end: End,
     /// Every block through this one is durable.
     pub durable: u64,
+    /// Of that block.
+    pub durable_end: End,
     /// The last submitted block that is more than a mark.
     pub last_round: u64,
     /// The last such block that is durable.
@@ -36,16 +38,18 @@ pub(crate) struct Writer<I: Io> {
 
 struct Write {
     len: usize,
+    end: End,
     started: Duration,
     is_round: bool,
     completed: bool,
 }
 
 impl<I: Io> Writer<I> {
-    /// Continues after `end`, which the header of the chain's file marks as durable.
-    pub fn new(chain: Chain<I>, end: End) -> Self {
+    /// Continues after `end`, which the header of the chain's first file marks as durable.
+    pub fn new(end: End) -> Self {
         Self {
-            chain,
+            chain: Chain::new(),
+            durable_end: end,
             end,
             durable: end.sequence,
             last_round: end.sequence,
@@ -59,7 +63,7 @@ impl<I: Io> Writer<I> {
 
     /// When the next block may be written. `None` if there is none, or it waits for the disk.
     pub fn due(&self, stage: &Stage, config: &Config) -> Option<Duration> {
-        if self.chain.stalled_since().is_some() {
+        if self.chain.is_blocked() {
             return None;
         }
         if stage.is_empty() {
@@ -83,7 +87,7 @@ impl<I: Io> Writer<I> {
         self.in_flight.front().map(|write| write.started).or(self.chain.stalled_since())
     }
 
-    /// Writes the stage as one block, or a mark if it is empty. Returns false if it must wait for the next file.
+    /// Writes the stage as one block, or a mark if it is empty. Returns false if it must wait for a place.
     pub fn submit(&mut self, shared: &Rc<Shared<I>>, stage: &Stage, now: Duration) -> bool {
         let draft = stage.draft();
         let len = draft.len();
@@ -92,7 +96,7 @@ impl<I: Io> Writer<I> {
         let place = Place { salt: handle.header.salt, position, sequence, durable: self.durable };
         let mut buffer = self.buffers.pop().unwrap_or_default();
         let mut logs = shared.logs.borrow_mut();
-        draft.encode(file, place, &mut buffer, |log, row| logs.place(log, row));
+        draft.encode(file, place, &mut buffer, |log, record| logs.place(log, record));
 
         self.end = End { sequence, file, position: position + len as u64 };
         self.marked = self.durable;
@@ -101,7 +105,13 @@ impl<I: Io> Writer<I> {
         } else {
             self.last_round = sequence;
         }
-        self.in_flight.push_back(Write { len, started: now, is_round: !stage.is_empty(), completed: false });
+        self.in_flight.push_back(Write {
+            len,
+            end: self.end,
+            started: now,
+            is_round: !stage.is_empty(),
+            completed: false,
+        });
         shared.disk.set_live(handle.live(self.end.position));
         shared.upkeep.borrow_mut().count_written(len as u64);
         shared.spawn_job(|shared| async move {
@@ -118,7 +128,7 @@ impl<I: Io> Writer<I> {
         }
         self.in_flight[(sequence - self.durable - 1) as usize].completed = true;
         while let Some(write) = self.in_flight.pop_front_if(|write| write.completed) {
-            self.durable += 1;
+            (self.durable, self.durable_end) = (write.end.sequence, write.end);
             if write.is_round {
                 self.durable_round = self.durable;
             }
@@ -127,6 +137,7 @@ impl<I: Io> Writer<I> {
         if buffer.capacity() <= KEPT_BUFFER_LEN {
             self.buffers.push(buffer);
         }
+        shared.logs.borrow_mut().wounds.settle(self.durable);
         shared.logs.borrow_mut().evict(shared.config.cache_bytes, self.durable);
         shared.progress.ring();
     }

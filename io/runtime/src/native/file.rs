@@ -1,18 +1,29 @@
 //! Files whose every write is durable.
 
 use std::fs::{self, OpenOptions};
-use std::io::{self, ErrorKind};
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::io::{self, ErrorKind, IoSlice};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
 use std::sync::{Arc, Once};
 
 use rustix::fs::{FallocateFlags, fallocate};
-use rustix::io::{Errno, retry_on_intr};
+use rustix::io::{Errno, ReadWriteFlags, pwritev2, retry_on_intr};
 
 use super::Monoio;
 use super::buffers::{Spare, Unwritten};
 use crate::aligned::check_alignment;
 use crate::{AlignedBuf, File, SECTOR};
+
+/// The most zeros in one write, where space can only be reserved by writing.
+const ZEROS_LEN: u64 = 4 << 20;
+
+/// What a file is opened for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Access {
+    Read,
+    Write,
+    Create,
+}
 
 /// An open file of a [`Monoio`] runtime.
 pub struct MonoioFile {
@@ -24,12 +35,14 @@ pub struct MonoioFile {
 }
 
 impl MonoioFile {
-    pub(super) async fn open(io: &Monoio, path: &Path, create: bool) -> io::Result<Self> {
+    pub(super) async fn open(io: &Monoio, path: &Path, access: Access) -> io::Result<Self> {
         let (path, driver) = (path.to_owned(), io.driver());
         let opened = io.on_helper(move || {
-            let (file, direct) = open_synchronous(&path, create, driver.direct_files)?;
+            let (file, direct) = open_synchronous(&path, access, driver.direct_files)?;
             // What an earlier process left in a cache must be durable before anything is built on it.
-            file.sync_data()?;
+            if access != Access::Read {
+                file.sync_data()?;
+            }
             Ok((file, direct))
         });
         let (file, direct) = opened.await?;
@@ -111,9 +124,10 @@ impl File for MonoioFile {
 }
 
 /// Opens with O_DSYNC, which makes each write an fdatasync of its range. Tells whether it also got O_DIRECT.
-fn open_synchronous(path: &Path, create: bool, direct: bool) -> io::Result<(fs::File, bool)> {
+fn open_synchronous(path: &Path, access: Access, direct: bool) -> io::Result<(fs::File, bool)> {
     let mut options = OpenOptions::new();
-    options.read(true).write(true).create(create).truncate(create).mode(0o600);
+    let create = access == Access::Create;
+    options.read(true).write(access != Access::Read).create(create).truncate(create).mode(0o600);
     if direct {
         match options.custom_flags(libc::O_DSYNC | libc::O_DIRECT).open(path) {
             Err(error) if error.raw_os_error() == Some(libc::EINVAL) => warn_of_buffering(path),
@@ -154,20 +168,37 @@ fn read_blocking(file: &fs::File, position: u64, len: usize) -> io::Result<Align
 
 fn reserve(file: &fs::File, len: u64) -> io::Result<()> {
     static WARNED: Once = Once::new();
-    if len == 0 {
+    let metadata = file.metadata()?;
+    // XFS wants free space for the whole range, also for the part that the file already has.
+    let start = if metadata.blocks().saturating_mul(512) >= metadata.len() { metadata.len() } else { 0 };
+    if len <= start {
         return Ok(());
     }
-    match retry_on_intr(|| fallocate(file, FallocateFlags::empty(), 0, len)) {
+    match retry_on_intr(|| fallocate(file, FallocateFlags::empty(), start, len - start)) {
         Err(Errno::OPNOTSUPP) => {
             WARNED.call_once(|| {
                 tracing::warn!(
-                    "the file system cannot reserve space, so a full disk will show as a failed write. To avoid \
-                     that, put the data directory on ext4 or XFS"
+                    "the file system cannot reserve space, so files are filled with zeros first, which is slow. To \
+                     avoid that, put the data directory on ext4 or XFS"
                 );
             });
-            if file.metadata()?.len() < len { file.set_len(len) } else { Ok(()) }
+            append_zeros(file, len)
         }
         result => Ok(result?),
+    }
+}
+
+/// The kernel picks the place of an append. Setting the length instead could cut off a write that has just landed.
+fn append_zeros(file: &fs::File, len: u64) -> io::Result<()> {
+    loop {
+        let missing = len.saturating_sub(file.metadata()?.len()).min(ZEROS_LEN) as usize;
+        if missing == 0 {
+            return Ok(());
+        }
+        let zeros = AlignedBuf::zeroed(missing.next_multiple_of(SECTOR));
+        if retry_on_intr(|| pwritev2(file, &[IoSlice::new(&zeros)], 0, ReadWriteFlags::APPEND))? == 0 {
+            return Err(ErrorKind::WriteZero.into());
+        }
     }
 }
 
@@ -180,16 +211,34 @@ mod tests {
     #[test]
     fn a_file_system_that_refuses_direct_io_still_gets_synchronous_writes() {
         // procfs has no direct I/O, and this thread's name is a file there that it may open for writing.
-        let (file, direct) = open_synchronous(Path::new("/proc/thread-self/comm"), false, true).unwrap();
+        let (file, direct) = open_synchronous(Path::new("/proc/thread-self/comm"), Access::Write, true).unwrap();
         let flags = fcntl_getfl(&file).unwrap();
         assert!(!direct && !flags.contains(OFlags::DIRECT));
         assert_ne!(flags.bits() & libc::O_DSYNC as u32, 0);
     }
 
     #[test]
+    fn reserving_by_zeros_never_cuts_or_covers_a_concurrent_write() {
+        let directory = tempfile::tempdir().unwrap();
+        let (file, _) = open_synchronous(&directory.path().join("log"), Access::Create, true).unwrap();
+        let mut data = AlignedBuf::zeroed(SECTOR);
+        data.fill(7);
+        for round in 0..50 {
+            let start = file.metadata().unwrap().len();
+            let position = start + (round % 4) * SECTOR as u64;
+            std::thread::scope(|scope| {
+                scope.spawn(|| append_zeros(&file, start + 2 * SECTOR as u64).unwrap());
+                file.write_all_at(&data, position).unwrap();
+            });
+            assert!(file.metadata().unwrap().len() >= start + 2 * SECTOR as u64);
+            assert_eq!(*read_blocking(&file, position, SECTOR).unwrap(), *data);
+        }
+    }
+
+    #[test]
     fn a_new_file_is_synchronous_and_private() {
         let directory = tempfile::tempdir().unwrap();
-        let (file, direct) = open_synchronous(&directory.path().join("log"), true, true).unwrap();
+        let (file, direct) = open_synchronous(&directory.path().join("log"), Access::Create, true).unwrap();
         let flags = fcntl_getfl(&file).unwrap();
         assert_eq!(flags.contains(OFlags::DIRECT), direct);
         assert_ne!(flags.bits() & libc::O_DSYNC as u32, 0);

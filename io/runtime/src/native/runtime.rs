@@ -10,6 +10,7 @@ use std::{fs, io};
 use rustix::io::retry_on_intr;
 use rustix::rand::{GetRandomFlags, getrandom};
 
+use super::file::Access;
 use super::helpers::DISK;
 use super::scheduler::{self, InFlight, Scheduler};
 use super::{DirectoryLock, Driver, MonoioFile, MonoioListener, MonoioStream, directory};
@@ -131,11 +132,15 @@ impl Io for Monoio {
     }
 
     async fn open(&self, path: &Path) -> io::Result<MonoioFile> {
-        MonoioFile::open(self, path, false).await
+        MonoioFile::open(self, path, Access::Write).await
+    }
+
+    async fn open_read_only(&self, path: &Path) -> io::Result<MonoioFile> {
+        MonoioFile::open(self, path, Access::Read).await
     }
 
     async fn create(&self, path: &Path) -> io::Result<MonoioFile> {
-        MonoioFile::open(self, path, true).await
+        MonoioFile::open(self, path, Access::Create).await
     }
 
     async fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {

@@ -1,7 +1,7 @@
 //! The bytes of a simulated file.
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use crate::{AlignedBuf, SECTOR};
@@ -17,9 +17,20 @@ pub(super) type Inode = Rc<RefCell<Contents>>;
 pub(super) struct Contents {
     pub len: u64,
     pages: BTreeMap<u64, Box<[u8]>>,
+    /// The pages that the drive refuses to read.
+    unreadable: BTreeSet<u64>,
 }
 
 impl Contents {
+    pub fn make_unreadable(&mut self, position: u64) {
+        assert!(position < self.len, "the sector to damage lies within the file");
+        self.unreadable.insert(position / PAGE);
+    }
+
+    pub fn is_unreadable(&self, position: u64, len: usize) -> bool {
+        self.unreadable.range(position / PAGE..(position + len as u64).div_ceil(PAGE)).next().is_some()
+    }
+
     pub fn read(&self, position: u64, len: usize) -> AlignedBuf {
         let len = self.len.saturating_sub(position).min(len as u64) as usize;
         let mut buffer = AlignedBuf::with_capacity(len);
@@ -40,6 +51,9 @@ impl Contents {
                 let page = self.pages.entry(number).or_insert_with(|| ZEROS[..].into());
                 page[start..start + piece.len()].copy_from_slice(piece);
             }
+            if piece.len() == SECTOR {
+                self.unreadable.remove(&number);
+            }
             (position, bytes) = (position + piece.len() as u64, rest);
             self.len = self.len.max(position);
         }
@@ -47,6 +61,7 @@ impl Contents {
 
     pub fn set_len(&mut self, len: u64) {
         self.len = len;
+        self.unreadable.split_off(&len.div_ceil(PAGE));
         self.pages.split_off(&len.div_ceil(PAGE));
         if let Some(page) = self.pages.get_mut(&(len / PAGE)) {
             page[(len % PAGE) as usize..].fill(0);

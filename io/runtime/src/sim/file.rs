@@ -15,6 +15,13 @@ use crate::{AlignedBuf, File};
 pub struct SimFile {
     pub(super) io: SimIo,
     pub(super) inode: Inode,
+    pub(super) writable: bool,
+}
+
+impl SimFile {
+    fn check_writable(&self) -> io::Result<()> {
+        if self.writable { Ok(()) } else { Err(io::Error::from_raw_os_error(libc::EBADF)) }
+    }
 }
 
 /// The lock on a simulated directory.
@@ -28,11 +35,19 @@ impl File for SimFile {
         check_alignment(position, len)?;
         self.io.world()?.agenda.stats.disk_reads += 1;
         let inode = self.inode.clone();
-        self.io.on_disk(move |_, _| Ok(inode.borrow().read(position, len))).await
+        let read = self.io.on_disk(move |_, agenda| {
+            let contents = inode.borrow();
+            if contents.is_unreadable(position, len) {
+                agenda.stats.reads_failed += 1;
+                return Err(io::Error::from_raw_os_error(libc::EIO));
+            }
+            Ok(contents.read(position, len))
+        });
+        read.await
     }
 
     async fn write_at(&self, position: u64, buffer: AlignedBuf) -> (io::Result<()>, AlignedBuf) {
-        match check_alignment(position, buffer.len()).and_then(|()| self.io.world()) {
+        match check_alignment(position, buffer.len()).and(self.check_writable()).and_then(|()| self.io.world()) {
             Ok(mut world) => {
                 world.agenda.stats.disk_writes += 1;
                 world.agenda.stats.bytes_written += buffer.len() as u64;
@@ -45,6 +60,7 @@ impl File for SimFile {
     }
 
     async fn allocate(&self, len: u64) -> io::Result<()> {
+        self.check_writable()?;
         let inode = self.inode.clone();
         let allocated = self.io.on_disk(move |disk, agenda| {
             disk.check_health(agenda)?;
@@ -57,6 +73,7 @@ impl File for SimFile {
     }
 
     async fn truncate(&self, len: u64) -> io::Result<()> {
+        self.check_writable()?;
         let inode = self.inode.clone();
         self.io.on_disk(move |disk, agenda| disk.check_health(agenda).map(|()| inode.borrow_mut().set_len(len))).await
     }

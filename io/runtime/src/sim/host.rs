@@ -156,6 +156,16 @@ impl Host {
         .expect("the file to damage exists");
     }
 
+    /// Makes every read of the sector that holds `position` fail with EIO, until the whole sector is written again.
+    /// Panics if the file is missing or ends before that.
+    pub fn fail_reads(&self, path: impl AsRef<Path>, position: u64) {
+        self.with_file(path.as_ref(), |contents, agenda| {
+            contents.make_unreadable(position);
+            agenda.stats.sectors_spoiled += 1;
+        })
+        .expect("the file to damage exists");
+    }
+
     fn with_file<T>(&self, path: &Path, act: impl FnOnce(&mut Contents, &mut Agenda) -> T) -> io::Result<T> {
         self.with(|Machine { disk: Disk { names, .. }, .. }, agenda| {
             Ok(act(&mut names.open(path)?.borrow_mut(), agenda))

@@ -112,13 +112,17 @@ impl Io for SimIo {
     async fn open(&self, path: &Path) -> io::Result<SimFile> {
         let path = path.to_owned();
         let inode = self.on_disk(move |disk, _| disk.names.open(&path)).await?;
-        Ok(SimFile { io: self.clone(), inode })
+        Ok(SimFile { io: self.clone(), inode, writable: true })
+    }
+
+    async fn open_read_only(&self, path: &Path) -> io::Result<SimFile> {
+        Ok(SimFile { writable: false, ..self.open(path).await? })
     }
 
     async fn create(&self, path: &Path) -> io::Result<SimFile> {
         let path = path.to_owned();
         let inode = self.on_disk(move |disk, _| disk.names.create(&path)).await?;
-        Ok(SimFile { io: self.clone(), inode })
+        Ok(SimFile { io: self.clone(), inode, writable: true })
     }
 
     async fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {

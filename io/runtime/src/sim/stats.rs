@@ -54,6 +54,10 @@ pub struct Stats {
     pub disk_hangs: u64,
     /// Bits flipped.
     pub bits_flipped: u64,
+    /// Sectors made unreadable.
+    pub sectors_spoiled: u64,
+    /// Reads that met such a sector.
+    pub reads_failed: u64,
     /// Files that a test overwrote.
     pub files_overwritten: u64,
 }

@@ -17,16 +17,22 @@ pub(crate) enum Record {
     Install(Base, Snapshot),
     Truncate(u64),
     Extent(Row),
+    /// An extent that takes the place of damaged entries.
+    Patch(Row),
 }
 
 impl Record {
+    pub fn row(&self) -> Option<&Row> {
+        if let Self::Extent(row) | Self::Patch(row) = self { Some(row) } else { None }
+    }
+
     fn len(&self) -> usize {
         let body = match self {
             Self::Remove => 0,
             Self::State(state) => 4 + state.len(),
             Self::Install(_, snapshot) => 24 + snapshot.data.len(),
             Self::Truncate(_) => 8,
-            Self::Extent(_) => ROW_LEN,
+            Self::Extent(_) | Self::Patch(_) => ROW_LEN,
         };
         17 + body
     }
@@ -52,6 +58,10 @@ impl Record {
                 out.put_u8(5);
                 row.encode(out);
             }
+            Self::Patch(row) => {
+                out.put_u8(6);
+                row.encode(out);
+            }
         }
     }
 
@@ -62,6 +72,7 @@ impl Record {
             3 => Some(Self::Install(reader.base()?, reader.snapshot()?)),
             4 => Some(Self::Truncate(reader.number()?)),
             5 => Row::decode(reader).filter(Row::is_extent).map(Self::Extent),
+            6 => Row::decode(reader).filter(Row::is_extent).map(Self::Patch),
             _ => None,
         }
     }
@@ -97,11 +108,40 @@ impl BlockHeader {
     }
 
     /// The first copy of the directory in `block` that is intact.
-    pub fn directory(&self, block: &[u8]) -> Option<Vec<(LogId, Record)>> {
+    fn intact_directory<'a>(&self, block: &'a [u8]) -> Option<&'a [u8]> {
         let len = self.directory_len as usize;
         let starts = [HEADER_LEN, self.len as usize - HEADER_LEN - len];
         let intact = |copy: &&[u8]| checksum(&[self.place.salt], copy) == self.directory_checksum;
-        let mut reader = Reader(starts.into_iter().filter_map(|start| block.get(start..start + len)).find(intact)?);
+        starts.into_iter().filter_map(|start| block.get(start..start + len)).find(intact)
+    }
+
+    /// The sectors of `block` in which a copy of the header or the directory is bad: where each starts in the block,
+    /// and what it should hold.
+    pub fn mended_sectors(&self, block: &[u8]) -> Vec<(usize, AlignedBuf)> {
+        let whole = block.len() as u64 == self.len;
+        let Some(directory) = self.intact_directory(block).filter(|_| whole) else { return Vec::new() };
+        let (header, copy_len) = (self.encode(), HEADER_LEN + directory.len());
+        let copies = [(0, [&header, directory].concat()), (block.len() - copy_len, [directory, &header].concat())];
+        let mut mended = Vec::new();
+        for (start, copy) in copies {
+            for sector in (start / SECTOR * SECTOR..start + copy_len).step_by(SECTOR) {
+                let (from, to) = (start.max(sector), (start + copy_len).min(sector + SECTOR));
+                let right = &copy[from - start..to - start];
+                if block[from..to] != *right {
+                    let mut bytes = AlignedBuf::new();
+                    [&block[sector..from], right, &block[to..sector + SECTOR]]
+                        .iter()
+                        .for_each(|part| bytes.extend_from_slice(part));
+                    mended.push((sector, bytes));
+                }
+            }
+        }
+        mended
+    }
+
+    /// The records of `block`, if a copy of its directory is intact.
+    pub fn directory(&self, block: &[u8]) -> Option<Vec<(LogId, Record)>> {
+        let mut reader = Reader(self.intact_directory(block)?);
         let mut records = Vec::new();
         while !reader.0.is_empty() {
             records.push((reader.log()?, Record::decode(&mut reader)?));
@@ -149,10 +189,11 @@ impl<'a> Draft<'a> {
         self.push(log, record, &[]);
     }
 
-    pub fn entries(&mut self, log: LogId, mut entries: &'a [Entry]) {
+    /// Adds consecutive entries, with one `record` for each extent.
+    pub fn entries(&mut self, log: LogId, mut entries: &'a [Entry], record: fn(Row) -> Record) {
         while let Some((row, extent)) = extent::split_off(&mut entries) {
             self.extents_len += row.len as usize;
-            self.push(log, Record::Extent(row), extent);
+            self.push(log, record(row), extent);
         }
     }
 
@@ -167,8 +208,8 @@ impl<'a> Draft<'a> {
         (2 * copy + self.extents_len).next_multiple_of(SECTOR).max(2 * copy.next_multiple_of(SECTOR))
     }
 
-    /// Replaces the contents of `out` with the block, and passes the finished row of each extent to `placed`.
-    pub fn encode(self, file: u32, place: Place, out: &mut AlignedBuf, mut placed: impl FnMut(LogId, Row)) {
+    /// Replaces the contents of `out` with the block, and passes the finished record of each extent to `placed`.
+    pub fn encode(self, file: u32, place: Place, out: &mut AlignedBuf, mut placed: impl FnMut(LogId, &Record)) {
         let (len, directory_len) = (self.len(), self.directory_len);
         let directory = HEADER_LEN..HEADER_LEN + directory_len;
         out.clear();
@@ -176,10 +217,10 @@ impl<'a> Draft<'a> {
         out.resize(directory.end);
         let mut line = directory.start;
         for (log, mut record, entries) in self.lines {
-            if let Record::Extent(row) = &mut record {
+            if let Record::Extent(row) | Record::Patch(row) = &mut record {
                 (row.file, row.position) = (file, place.position + out.len() as u64);
                 row.checksum = extent::encode(out, place.salt, log, entries);
-                placed(log, *row);
+                placed(log, &record);
             }
             let mut room = &mut out[line..line + record.len()];
             put_log(&mut room, log);

@@ -7,6 +7,7 @@ use super::row::Row;
 use super::{Reader, SECTOR_LEN, put_base, put_blob, put_count, put_log};
 use crate::LogId;
 use crate::outline::Outline;
+use crate::runs::{Run, Runs};
 
 /// Follows the last log.
 pub(crate) const LAST: [u8; 1] = [0];
@@ -64,6 +65,12 @@ pub(crate) fn encode_log<'a>(out: &mut Vec<u8>, id: LogId, log: &'a Outline) -> 
     }
     put_count(out, log.rows.len());
     log.rows.iter().for_each(|row| row.encode(out));
+    put_count(out, log.patches.all().len());
+    for patch in log.patches.all() {
+        out.put_u64_le(patch.first);
+        out.put_u64_le(patch.last);
+        patch.value.encode(out);
+    }
     out.put_u8(log.snapshot.is_some().into());
     let Some(snapshot) = &log.snapshot else { return &[] };
     out.put_u64_le(snapshot.index);
@@ -81,7 +88,7 @@ impl Checkpoint {
             Some(LiveFile { name, salt: reader.u64()?, len: reader.number()? })
         })?;
         let mut logs = Vec::new();
-        while flag(&mut reader)? {
+        while reader.flag()? {
             logs.push((reader.log()?, decode_log(&mut reader)?));
         }
         end.position.is_multiple_of(SECTOR_LEN).then_some((Self { end, files, logs }, stream.len() - reader.0.len()))
@@ -95,11 +102,10 @@ fn decode_log(reader: &mut Reader<'_>) -> Option<Outline> {
         last_index: reader.number()?,
         terms: reader.list(|reader| Some((reader.number()?, reader.u32()?)))?,
         rows: reader.list(Row::decode)?,
-        snapshot: if flag(reader)? { Some(reader.snapshot()?) } else { None },
+        patches: Runs::sorted(reader.list(|reader| {
+            Some(Run { first: reader.number()?, last: reader.number()?, value: Row::decode(reader)? })
+        })?)?,
+        snapshot: if reader.flag()? { Some(reader.snapshot()?) } else { None },
     };
     log.is_sound().then_some(log)
-}
-
-fn flag(reader: &mut Reader<'_>) -> Option<bool> {
-    reader.u8().filter(|flag| *flag <= 1).map(|flag| flag == 1)
 }

@@ -5,7 +5,7 @@ use corelog_runtime::AlignedBuf;
 
 use super::row::{Row, Summary};
 use super::{Reader, checksum, put_count};
-use crate::{Entry, LogId, MAX_PAYLOAD, Records};
+use crate::{Entry, KIND_LOST, LogId, MAX_PAYLOAD, Records};
 
 const ENTRY_HEADER_LEN: usize = 33;
 
@@ -22,11 +22,14 @@ pub(crate) fn stored_len(entry: &Entry) -> usize {
 
 /// The bounds of one entry.
 pub(crate) fn summary(entry: &Entry) -> Summary {
-    entry.records.map_or_else(Summary::default, |records| Summary {
+    let lost = entry.kind == KIND_LOST;
+    entry.records.map_or(Summary { bare: true, lost, ..Summary::default() }, |records| Summary {
         first_offset: records.first_offset,
         end_offset: records.first_offset.saturating_add(records.count.into()),
         max_logged_at: entry.logged_at,
         max_time: records.max_time,
+        bare: false,
+        lost,
     })
 }
 
@@ -48,7 +51,7 @@ pub(crate) fn split_off<'a>(entries: &mut &'a [Entry]) -> Option<(Row, &'a [Entr
 }
 
 /// Appends the extent to `out`, and returns its checksum.
-pub(super) fn encode(out: &mut AlignedBuf, salt: u64, log: LogId, entries: &[Entry]) -> u32 {
+pub(crate) fn encode(out: &mut AlignedBuf, salt: u64, log: LogId, entries: &[Entry]) -> u32 {
     let start = out.len();
     for entry in entries {
         let records = entry.records.unwrap_or(Records { first_offset: 0, count: 0, max_time: 0 });

@@ -4,6 +4,7 @@ pub(crate) mod block;
 pub(crate) mod checkpoint;
 pub(crate) mod extent;
 pub(crate) mod file;
+pub(crate) mod lost;
 pub(crate) mod page;
 pub(crate) mod row;
 
@@ -76,6 +77,10 @@ impl<'a> Reader<'a> {
 
     fn u8(&mut self) -> Option<u8> {
         self.array().map(u8::from_le_bytes)
+    }
+
+    fn flag(&mut self) -> Option<bool> {
+        self.u8().filter(|flag| *flag <= 1).map(|flag| flag == 1)
     }
 
     fn u32(&mut self) -> Option<u32> {

@@ -72,6 +72,7 @@ impl Pages {
             term: last.term,
             checksum: 0,
             level: first.level + 1,
+            truncated: false,
         };
         put_log(&mut self.open, log);
         put_count(&mut self.open, rows.len());

@@ -13,7 +13,7 @@ const LEVEL_LIMIT: u8 = 32;
 
 /// Consecutive entries of one log: an extent in a log file, or a node of rows in an index file.
 ///
-/// A truncation lowers `last_index` and nothing else. So what the row points to may hold more entries than it
+/// A truncation lowers `last_index` and rewrites nothing. So what the row points to may hold more entries than it
 /// shows, and its [`Summary`] can only rule a match out.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Row {
@@ -30,9 +30,11 @@ pub(crate) struct Row {
     pub checksum: u32,
     /// 0 for an extent, and above that of its rows for a node.
     pub level: u8,
+    /// Whether a truncation has lowered `last_index`.
+    pub truncated: bool,
 }
 
-/// The bounds of the entries that hold records.
+/// The bounds of the entries that hold records, and what other entries there are.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Summary {
     pub first_offset: u64,
@@ -40,6 +42,10 @@ pub(crate) struct Summary {
     pub end_offset: u64,
     pub max_logged_at: i64,
     pub max_time: i64,
+    /// Whether an entry has no records.
+    pub bare: bool,
+    /// Whether an entry is a placeholder.
+    pub lost: bool,
 }
 
 impl Summary {
@@ -48,14 +54,17 @@ impl Summary {
     }
 
     pub fn merge(self, other: Self) -> Self {
+        let (bare, lost) = (self.bare || other.bare, self.lost || other.lost);
         match (self.has_records(), other.has_records()) {
-            (_, false) => self,
-            (false, true) => other,
+            (_, false) => Self { bare, lost, ..self },
+            (false, true) => Self { bare, lost, ..other },
             (true, true) => Self {
                 first_offset: self.first_offset.min(other.first_offset),
                 end_offset: self.end_offset.max(other.end_offset),
                 max_logged_at: self.max_logged_at.max(other.max_logged_at),
                 max_time: self.max_time.max(other.max_time),
+                bare,
+                lost,
             },
         }
     }
@@ -64,6 +73,17 @@ impl Summary {
 impl Row {
     pub fn is_extent(&self) -> bool {
         self.level == 0
+    }
+
+    /// The row without the entries after `last_index`.
+    pub fn through(self, last_index: u64) -> Self {
+        if last_index < self.last_index { Self { last_index, truncated: true, ..self } } else { self }
+    }
+
+    /// The lowest offset under `rows`. No record of an earlier entry reaches it.
+    pub fn floor<'a>(rows: impl IntoIterator<Item = &'a Self>) -> u64 {
+        let summaries = rows.into_iter().map(|row| row.summary).filter(Summary::has_records);
+        summaries.map(|summary| summary.first_offset).min().unwrap_or(u64::MAX)
     }
 
     /// Whether `rows` follow one another without a gap and hold every entry from `first` through `last`.
@@ -85,11 +105,11 @@ impl Row {
         out.put_u32_le(self.file);
         out.put_u32_le(self.term);
         out.put_u32_le(self.checksum);
-        out.put_slice(&[self.level, 0, 0, 0]);
+        out.put_slice(&[self.level, self.summary.bare.into(), self.summary.lost.into(), self.truncated.into()]);
     }
 
     pub(super) fn decode(reader: &mut Reader<'_>) -> Option<Self> {
-        let row = Self {
+        let mut row = Self {
             first_index: reader.number()?,
             last_index: reader.number()?,
             summary: Summary {
@@ -97,14 +117,17 @@ impl Row {
                 end_offset: reader.u64()?,
                 max_logged_at: reader.i64()?,
                 max_time: reader.i64()?,
+                ..Summary::default()
             },
             position: reader.number()?,
             len: reader.number()?,
             file: reader.u32()?,
             term: reader.u32()?,
             checksum: reader.u32()?,
-            level: reader.array::<4>()?[0],
+            level: reader.u8()?,
+            truncated: false,
         };
+        (row.summary.bare, row.summary.lost, row.truncated) = (reader.flag()?, reader.flag()?, reader.flag()?);
         let bounded = if row.is_extent() { row.len <= MAX_EXTENT as u64 } else { row.level < LEVEL_LIMIT };
         (bounded && row.first_index <= row.last_index).then_some(row)
     }

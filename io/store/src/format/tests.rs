@@ -8,32 +8,35 @@ use super::checkpoint::{self, Checkpoint, End, LiveFile};
 use super::file::{FileHeader, Kind, Name};
 use super::page::{self, Pages};
 use super::row::Row;
-use super::{checksum, extent, sign};
+use super::{checksum, extent, lost, sign};
 use crate::outline::Outline;
+use crate::runs::Runs;
 use crate::{Base, Entry, LogId, Records, Snapshot};
 
 const HEADER: &str = "434f52454c4f47000100000001030000008877665544332211020000000600000000000000";
 const HEADER_SUM: &str = "31b46987";
 const BLOCK_HEADER: &str = "88776655443322110020000000000000060000000000000005000000000000000020000000000000\
-    d100000000000000595b959de71b1567";
+    d10000000000000027c9d4382f37160f";
 const DIRECTORY: &str = "0700000000000000090000000000000001070000000000000009000000000000000204000000766f\
     74650700000000000000090000000000000003040000000000000001000000080000000000000004\
     000000736e6170070000000000000009000000000000000405000000000000000700000000000000\
     0900000000000000050500000000000000060000000000000028000000000000002b000000000000\
     0064000000000000005a000000000000000921000000000000440000000000000003000000020000\
-    0060fd8a4b00000000";
+    0060fd8a4b00010000";
 const EXTENT: &str = "020000000164000000000000002800000000000000030000005a0000000000000068690000000002\
     65000000000000000000000000000000000000000000000000000000";
 const NODE: &str = "07000000000000000900000000000000010000000500000000000000060000000000000028000000\
     000000002b0000000000000064000000000000005a00000000000000092100000000000044000000\
-    00000000030000000200000060fd8a4b00000000";
-const NODE_SUM: &str = "bccca8cb";
+    00000000030000000200000060fd8a4b00010000";
+const NODE_SUM: &str = "d69095bf";
 const CHECKPOINT: &str = "06000000000000000300000000400000000000000100000001030000008877665544332211004000\
     0000000000010700000000000000090000000000000004000000766f746504000000000000000100\
     00000600000000000000010000000500000000000000020000000100000005000000000000000600\
     00000000000028000000000000002b0000000000000064000000000000005a000000000000000020\
-    00000000000044000000000000000400000002000000000000000100000001080000000000000004\
-    000000736e617000";
+    00000000000044000000000000000400000002000000000000000101000001000000060000000000\
+    000006000000000000000500000000000000060000000000000028000000000000002b0000000000\
+    000064000000000000005a0000000000000009210000000000004400000000000000030000000200\
+    000060fd8a4b0001000001080000000000000004000000736e617000";
 
 const SALT: u64 = 0x1122_3344_5566_7788;
 const LOG: LogId = LogId { group: 7, replica: 9 };
@@ -67,9 +70,9 @@ fn records() -> [Record; 4] {
 fn block() -> (AlignedBuf, Row) {
     let (entries, mut draft, mut out, mut placed) = (entries(), Draft::default(), AlignedBuf::new(), None);
     records().into_iter().for_each(|record| draft.record(LOG, record));
-    draft.entries(LOG, &entries);
+    draft.entries(LOG, &entries, Record::Extent);
     let place = Place { salt: SALT, position: 8192, sequence: 6, durable: 5 };
-    draft.encode(NAME.number, place, &mut out, |_, row| placed = Some(row));
+    draft.encode(NAME.number, place, &mut out, |_, record| placed = record.row().copied());
     (out, placed.unwrap())
 }
 
@@ -112,13 +115,33 @@ fn a_checkpoint_has_its_golden_bytes() {
     let end = End { sequence: 6, file: 3, position: 16_384 };
     let files = vec![LiveFile { name: NAME, salt: SALT, len: 16_384 }];
     let (terms, rows) = (vec![(5, 2)], vec![index().1]);
-    let log = Outline { state: VOTE, base: BASE, last_index: 6, terms, rows, snapshot: Some(SNAPSHOT) };
+    let mut patches = Runs::default();
+    patches.put(6, 6, block().1);
+    let log = Outline { state: VOTE, base: BASE, last_index: 6, terms, rows, patches, snapshot: Some(SNAPSHOT) };
     let mut stream = Vec::new();
     checkpoint::encode_start(&mut stream, end, &files);
     let snapshot = checkpoint::encode_log(&mut stream, LOG, &log);
     stream.extend([snapshot, &checkpoint::LAST].concat());
     assert_eq!(stream, unhex(CHECKPOINT));
     assert_eq!(Checkpoint::decode(&stream), Some((Checkpoint { end, files, logs: vec![(LOG, log)] }, stream.len())));
+}
+
+#[test]
+fn a_patch_differs_from_an_extent_by_its_tag() {
+    let (entries, mut draft, mut block) = (entries(), Draft::default(), AlignedBuf::new());
+    draft.entries(LOG, &entries, Record::Patch);
+    draft.encode(NAME.number, Place { salt: SALT, position: 8192, sequence: 6, durable: 5 }, &mut block, |_, _| {});
+    assert_eq!(block[56..81], unhex("07000000000000000900000000000000060500000000000000"));
+    let records = BlockHeader::find(&block[..SECTOR], SALT, 8192).unwrap().directory(&block).unwrap();
+    assert!(matches!(records[..], [(LOG, Record::Patch(Row { first_index: 5, last_index: 6, .. }))]));
+}
+
+#[test]
+fn a_placeholder_has_its_golden_bytes() {
+    let (records, golden) = (entries()[0].records, unhex("012800000000000000030000005a00000000000000"));
+    assert_eq!((lost::encode(records), lost::encode(None)), (golden.clone().into(), Bytes::new()));
+    assert_eq!(Records::of_lost(&golden), records);
+    assert!((0..golden.len()).all(|len| Records::of_lost(&golden[..len]).is_none()));
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! One read from the disk: walk the index to a plan, fetch it, verify it. Nothing read here enters a tail.
 
+use std::collections::BTreeMap;
 use std::io;
 
 use bytes::Bytes;
@@ -11,11 +12,16 @@ use super::query::{Batch, Query, Source};
 use super::{Request, index};
 use crate::format::extent;
 use crate::format::row::Row;
+use crate::logs::Logs;
+use crate::runs::Run;
 use crate::shared::Shared;
-use crate::{Entry, LogId, ReadError};
+use crate::{Entry, From, LogId, ReadError};
 
 /// The most rows copied out of a log for one pass.
 const PASS_ROWS: usize = 512;
+
+/// What one step of a probe reads.
+const PROBE_BYTES: usize = 256 << 10;
 
 /// The entries of an extent. `Ok(None)` if it is damaged, and an error if its file cannot be opened.
 type Fetched = io::Result<Option<Vec<Entry>>>;
@@ -30,55 +36,109 @@ pub(super) async fn read<I: Io>(shared: &Shared<I>, request: &Request) -> Result
             let log = logs.get(query.log).filter(|log| log.epoch == request.epoch).ok_or(ReadError::Changed)?;
             match query.locate(log, cursor) {
                 Source::Memory(result) => return result,
-                Source::Disk { rows, first_index, last_index } => Pass::new(query, rows, first_index, last_index),
+                Source::Disk { segment, first_index, last_index } => {
+                    Pass::new(query, &logs, segment, first_index, last_index)
+                }
             }
         };
-        let plan = pass.plan(shared).await?;
-        let entries = pass.fetch(shared, &plan).await?;
-        if !entries.is_empty() {
-            return Ok(entries);
+        match pass.run(shared).await {
+            Ok(entries) if entries.is_empty() => cursor = pass.visited + 1,
+            Err(ReadError::Changed) => {}
+            result => return result,
         }
-        cursor = pass.visited + 1;
     }
+}
+
+/// Reads the first durable entries among `from..=through` from the disk, whatever is cached, and notes any damage.
+/// `None` if there are none.
+pub(crate) async fn probe<I: Io>(
+    shared: &Shared<I>,
+    id: LogId,
+    from: u64,
+    through: u64,
+) -> Option<Result<Vec<Entry>, ReadError>> {
+    let query = Query { log: id, from: From::Index(from), through_index: through, max_bytes: PROBE_BYTES };
+    let mut pass = {
+        let logs = shared.logs.borrow();
+        let log = logs.get(id)?;
+        let durable =
+            log.tail.first_after(shared.writer.borrow().durable).map_or(log.outline.last_index, |next| next - 1);
+        let first_index = from.max(log.outline.first_index());
+        let segment = log.outline.segment(first_index);
+        let last_index = through.min(durable).min(segment.last);
+        (first_index <= last_index).then(|| Pass::new(&query, &logs, segment, first_index, last_index))?
+    };
+    Some(pass.run(shared).await)
 }
 
 struct Pass<'a> {
     query: &'a Query,
     first_index: u64,
-    /// The rows still to visit, the next one last.
-    stack: Vec<Row>,
+    last_index: u64,
+    /// The first and last index that no other patch hides. Damage reaches that far, whatever the read wants.
+    segment: (u64, u64),
+    /// The log's epoch and the generation of repairs when the rows were copied.
+    version: (Option<u64>, u64),
+    /// The rows still to visit, the next one last, each with an offset that its records do not reach.
+    stack: Vec<(Row, u64)>,
+    /// Those offsets for the planned extents that were truncated, by first index.
+    ceilings: BTreeMap<u64, u64>,
     /// Every entry through this one has been planned or ruled out.
     visited: u64,
 }
 
 impl<'a> Pass<'a> {
-    fn new(query: &'a Query, rows: &[Row], first_index: u64, last_index: u64) -> Self {
-        let mut pass = Self { query, first_index, stack: Vec::new(), visited: first_index };
-        pass.descend(&rows[..rows.len().min(PASS_ROWS)], last_index);
+    fn new(query: &'a Query, logs: &Logs, segment: Run<&[Row]>, first_index: u64, last_index: u64) -> Self {
+        let mut pass = Self {
+            query,
+            first_index,
+            last_index,
+            segment: (segment.first, segment.last),
+            version: (logs.epoch(query.log), logs.wounds.generation),
+            stack: Vec::new(),
+            ceilings: BTreeMap::new(),
+            visited: first_index,
+        };
+        pass.descend(&segment.value[..segment.value.len().min(PASS_ROWS)], u64::MAX, u64::MAX);
         pass
     }
 
-    fn descend(&mut self, rows: &[Row], last_index: u64) {
-        let shown = rows.iter().rev().filter(|row| row.first_index <= last_index && row.last_index >= self.first_index);
-        self.stack.extend(shown.map(|row| Row { last_index: row.last_index.min(last_index), ..*row }));
+    /// `rows` end at `last_index`, whatever they say.
+    fn descend(&mut self, rows: &[Row], last_index: u64, mut ceiling: u64) {
+        for row in rows.iter().rev().filter(|row| row.first_index <= last_index) {
+            if row.first_index <= self.last_index && row.last_index >= self.first_index {
+                self.stack.push((row.through(last_index), ceiling));
+            }
+            ceiling = ceiling.min(Row::floor([row]));
+        }
+    }
+
+    /// Fails with [`ReadError::Changed`] if it met damage that may no longer be part of the log.
+    async fn run<I: Io>(&mut self, shared: &Shared<I>) -> Result<Vec<Entry>, ReadError> {
+        let plan = self.plan(shared).await?;
+        self.fetch(shared, &plan).await
     }
 
     async fn plan<I: Io>(&mut self, shared: &Shared<I>) -> Result<Plan, ReadError> {
         let mut plan = Plan::default();
         while !plan.is_full(self.query.max_bytes)
-            && let Some(row) = self.stack.pop()
+            && let Some((row, ceiling)) = self.stack.pop()
         {
             let started = !plan.spans.is_empty();
             if !self.query.wants(&row.summary, started) {
-                self.visited = row.last_index;
+                self.visited = row.last_index.min(self.last_index);
             } else if row.is_extent() {
-                self.visited = row.last_index;
+                self.visited = row.last_index.min(self.last_index);
+                self.ceilings.extend(row.truncated.then_some((row.first_index, ceiling)));
                 plan.push(row);
             } else {
                 match index::children(shared, self.query.log, &row).await {
-                    Ok(Some(rows)) => self.descend(&rows, row.last_index),
+                    Ok(Some(rows)) => {
+                        shared.acquit(self.query.log, &row);
+                        self.descend(&rows, row.last_index, ceiling);
+                    }
                     _ if started => break,
-                    failure => return Err(self.unreadable(shared, &row, failure.err())),
+                    failure => return Err(self.unreadable(shared, &row, ceiling, failure.err())),
                 }
             }
         }
@@ -95,28 +155,42 @@ impl<'a> Pass<'a> {
         for (row, entries) in plan.spans.iter().flat_map(|span| &span.extents).zip(fetched.into_iter().flatten()) {
             match entries {
                 Ok(Some(entries)) => {
-                    if !batch.fill(entries.iter().skip_while(|entry| entry.index < self.first_index)) {
+                    shared.acquit(self.query.log, row);
+                    let shown = self.first_index..=self.last_index;
+                    if !batch.fill(entries.iter().filter(|entry| shown.contains(&entry.index))) {
                         break;
                     }
                 }
-                // What precedes the damage is served, and the next read reports it.
-                _ if batch.is_started() => break,
-                _ if !self.query.wants(&row.summary, false) => {}
-                failure => return Err(self.unreadable(shared, row, failure.err())),
+                failure => {
+                    let ceiling = self.ceilings.get(&row.first_index).copied().unwrap_or(u64::MAX);
+                    let error = self.unreadable(shared, row, ceiling, failure.err());
+                    // What precedes the damage is served, and the next read fails.
+                    if batch.is_started() {
+                        break;
+                    }
+                    if self.query.wants(&row.summary, false) {
+                        return Err(error);
+                    }
+                }
             }
         }
         Ok(batch.entries)
     }
 
-    fn unreadable<I: Io>(&self, shared: &Shared<I>, row: &Row, refusal: Option<io::Error>) -> ReadError {
+    fn unreadable<I: Io>(&self, shared: &Shared<I>, row: &Row, ceiling: u64, refusal: Option<io::Error>) -> ReadError {
         if let Some(refusal) = refusal.filter(|refusal| refusal.kind() != io::ErrorKind::NotFound) {
             return ReadError::Unavailable(refusal.to_string());
         }
-        let (dir, log) = (shared.disk.dir.display(), self.query.log);
-        tracing::error!(%dir, ?log, row.file, row.position, row.first_index, row.last_index, "entries are damaged");
+        let (mut logs, log) = (shared.logs.borrow_mut(), self.query.log);
+        if (logs.epoch(log), logs.wounds.generation) != self.version {
+            return ReadError::Changed;
+        }
+        tracing::debug!(target: "branch", "read met damage");
+        logs.wound((log, row.first_index.max(self.segment.0), row.last_index.min(self.segment.1)), *row, ceiling);
+        shared.ring_for_wounds(&logs);
         ReadError::Damaged {
             first_index: row.first_index.max(self.first_index),
-            last_index: row.last_index,
+            last_index: row.last_index.min(self.last_index),
             first_offset: row.summary.first_offset,
             end_offset: row.summary.end_offset,
         }
@@ -136,6 +210,7 @@ async fn fetch_span<I: Io>(shared: &Shared<I>, log: LogId, span: &Span) -> Vec<F
         return span.extents.iter().map(|row| Ok(decode(&buffer, span, salt, log, row))).collect();
     }
     // One bad sector fails the whole request, but must not take its neighbours with it.
+    tracing::debug!(target: "branch", "disk refused a read");
     let mut fetched = Vec::new();
     for row in &span.extents {
         let alone = Span::of(*row);

@@ -35,6 +35,11 @@ impl PageCache {
         Some(page)
     }
 
+    pub fn remove(&mut self, id: PageId) {
+        self.young.remove(&id);
+        self.old.remove(&id);
+    }
+
     fn insert(&mut self, id: PageId, page: Rc<[u8]>) {
         if self.young.len() >= self.generation_pages {
             self.old = std::mem::take(&mut self.young);
@@ -57,6 +62,9 @@ async fn load<I: Io>(shared: &Shared<I>, id: PageId) -> io::Result<Option<Rc<[u8
     for copy in [position, position + SECTOR_LEN] {
         let sector = file.read_at(copy, SECTOR).await.unwrap_or_default();
         if let Some(contents) = page::contents(&sector, salt, position) {
+            if copy != position {
+                tracing::debug!(target: "branch", "second copy of an index page used");
+            }
             let page: Rc<[u8]> = contents.into();
             shared.reads.borrow_mut().pages.insert(id, page.clone());
             return Ok(Some(page));

@@ -12,6 +12,7 @@ use std::rc::Rc;
 use corelog_runtime::Io;
 
 use self::budget::Budget;
+pub(crate) use self::cold::probe;
 use self::index::PageCache;
 pub(crate) use self::query::Query;
 use self::query::Source;
@@ -44,6 +45,11 @@ impl Reads {
             budget: Budget::new(config.read_bytes),
             pages: PageCache::new(config.index_cache_bytes),
         }
+    }
+
+    /// Drops the page at `position` of an index file from the cache.
+    pub fn forget_page(&mut self, file: u32, position: u64) {
+        self.pages.remove((file, position));
     }
 }
 

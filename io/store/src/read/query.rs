@@ -3,6 +3,7 @@
 use crate::format::extent;
 use crate::format::row::{Row, Summary};
 use crate::logs::Log;
+use crate::runs::Run;
 use crate::{Entry, From, LogId, ReadError};
 
 #[derive(Clone, Copy)]
@@ -15,9 +16,9 @@ pub(crate) struct Query {
 
 pub(super) enum Source<'a> {
     Memory(Result<Vec<Entry>, ReadError>),
-    /// The first entry wanted may be among `first_index..=last_index`, under the first of `rows` or a later one.
+    /// The first entry wanted may be among `first_index..=last_index`, which lie in `segment`.
     Disk {
-        rows: &'a [Row],
+        segment: Run<&'a [Row]>,
         first_index: u64,
         last_index: u64,
     },
@@ -27,7 +28,7 @@ impl Query {
     /// Looks for the first entry wanted, given that none is before `cursor`.
     pub(super) fn locate<'a>(&self, log: &'a Log, cursor: u64) -> Source<'a> {
         let outline = &log.outline;
-        let first_index = match self.from {
+        let mut first_index = match self.from {
             From::Index(index) if index < outline.first_index() => {
                 return Source::Memory(Err(ReadError::Compacted { first_index: outline.first_index() }));
             }
@@ -42,18 +43,23 @@ impl Query {
         {
             return self.read_tail(log, skipped);
         }
-        let tail_start = outline.last_index + 1 - log.tail.len() as u64;
+        let tail_start = log.tail_start();
         if first_index >= tail_start {
             return self.read_tail(log, (first_index - tail_start) as usize);
         }
         // Only entries before the tail are sure to have reached the disk.
         let last_index = self.through_index.min(tail_start - 1);
-        let rows = &outline.rows[..outline.rows.partition_point(|row| row.first_index <= last_index)];
-        let rows = &rows[rows.partition_point(|row| row.last_index < first_index)..];
-        match rows.iter().position(|row| self.wants(&row.summary, false)) {
-            Some(skipped) => Source::Disk { rows: &rows[skipped..], first_index, last_index },
-            None => self.read_tail(log, 0),
+        while first_index <= last_index {
+            let segment = outline.segment(first_index);
+            let last_index = last_index.min(segment.last);
+            let mut rows = segment.value.iter().take_while(|row| row.first_index <= last_index);
+            if let Some(skipped) = rows.position(|row| self.wants(&row.summary, false)) {
+                let segment = Run { value: &segment.value[skipped..], ..segment };
+                return Source::Disk { segment, first_index, last_index };
+            }
+            first_index = last_index + 1;
         }
+        self.read_tail(log, 0)
     }
 
     fn read_tail(&self, log: &Log, skipped: usize) -> Source<'static> {

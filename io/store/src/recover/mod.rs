@@ -1,81 +1,136 @@
 //! Opening a store: load the checkpoint, replay what follows it, and record the cut in a fresh file.
 
+mod cut;
 mod replay;
-mod scan;
-mod window;
+pub(crate) mod scan;
+pub(crate) mod window;
 
 use std::cell::RefCell;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::pin::pin;
+use std::rc::Rc;
 
-use corelog_runtime::{Doorbell, File, Io, SECTOR};
+use corelog_runtime::{Doorbell, Io, SECTOR};
+use futures_util::future::{Either, select};
 
+use self::cut::Cut;
 use self::replay::Replay;
 use self::scan::Scan;
 use self::window::Window;
-use crate::chain::Chain;
 use crate::disk::{Disk, Handle};
 use crate::format::checkpoint::{Checkpoint, End};
-use crate::format::file::{BODY, FileHeader, Kind, Name};
-use crate::format::page;
+use crate::format::file::{BODY, Kind, Name};
 use crate::logs::Logs;
+use crate::mend::Mend;
 use crate::read::Reads;
 use crate::shared::{Health, Shared};
-use crate::upkeep::Upkeep;
+use crate::space::{self, Space};
+use crate::upkeep::{Latest, Upkeep};
 use crate::writer::Writer;
 use crate::{Config, StoreError};
 
-pub(crate) async fn open<I: Io>(io: I, dir: &Path, config: Config, bell: Doorbell) -> Result<Shared<I>, StoreError> {
-    let (disk, names, drafts) = Disk::survey(io, dir).await?;
-    let mut logs = Logs::default();
-    let (start, latest) = match names.iter().rfind(|name| name.kind == Kind::Checkpoint) {
-        Some(name) => {
-            let (checkpoint, len) = load_checkpoint(&disk, *name).await?;
-            checkpoint.files.into_iter().for_each(|file| disk.set_live(file));
-            checkpoint.logs.into_iter().for_each(|(id, outline)| logs.insert(id, outline));
-            (checkpoint.end, Some((*name, len)))
-        }
-        None => (End::default(), None),
-    };
+const READ_AHEAD: u64 = 4 << 20;
+
+/// What recovery has decided, and has yet to do to the disk.
+pub(crate) struct Pending<I: Io> {
+    pub cut: Cut<I>,
+    checkpoint: Option<Handle<I>>,
+    mends: Vec<Mend>,
+    unwanted: Vec<PathBuf>,
+}
+
+/// Finds out what the store holds, and changes no file. So a store that fails to open is left as it was found.
+pub(crate) async fn load<I: Io>(
+    io: I,
+    dir: &Path,
+    read_only: bool,
+    config: Config,
+    bell: Doorbell,
+) -> Result<(Rc<Shared<I>>, Pending<I>), StoreError> {
+    let (disk, names, drafts) = Disk::survey(io, dir, read_only).await?;
+    let (mut logs, mut mends) = (Logs::default(), Vec::new());
+    let (checkpoint, latest) = match names.iter().rfind(|name| name.kind == Kind::Checkpoint) {
+        Some(name) => Some(load_checkpoint(&disk, *name, &mut logs, &mut mends).await?),
+        None => None,
+    }
+    .unzip();
+    let start = latest.map_or(End::default(), |latest| latest.end);
     let files = open_chain(&disk, &names, start).await?;
     let mut replay = Replay::new(&disk, &mut logs, start, config.cache_bytes);
-    replay_chain(&mut replay, &files, start).await?;
+    let used = replay_chain(&mut replay, &files, start).await?;
     let (end, replayed) = (replay.end, replay.bytes);
+    mends.append(&mut replay.mends);
 
-    // Nothing has been changed up to here, so a store that fails to open is left as it was found.
-    for draft in drafts {
-        disk.remove(&disk.draft_path(draft)).await?;
-    }
-    let chain = record_cut(&disk, &files, end, &config).await?;
-    for name in names {
-        let current = latest.is_some_and(|latest| latest.0 == name) || disk.live(name.number).is_some();
-        if name.kind != Kind::Log && !current {
-            disk.remove(&disk.path(name)).await?;
-        }
-    }
-    Ok(Shared {
+    let current =
+        |name: &Name| latest.is_some_and(|latest| latest.file.name == *name) || disk.live(name.number).is_some();
+    let stale = names.into_iter().filter(|name| name.kind != Kind::Log && !current(name)).map(|name| disk.path(name));
+    let unwanted = drafts.into_iter().map(|draft| disk.draft_path(draft)).chain(stale).collect();
+    let shared = Shared {
         logs: RefCell::new(logs),
-        writer: RefCell::new(Writer::new(chain, end)),
+        writer: RefCell::new(Writer::new(end)),
         upkeep: RefCell::new(Upkeep::new(latest, replayed)),
         reads: RefCell::new(Reads::new(&config)),
+        space: Space::new(&disk),
+        stats: RefCell::default(),
         progress: Doorbell::new(),
+        stopping: Doorbell::new(),
         health: Health::default(),
         config,
         disk,
         bell,
-    })
+    };
+    Ok((Rc::new(shared), Pending { cut: Cut { files, used, end }, checkpoint, mends, unwanted }))
 }
 
-async fn load_checkpoint<I: Io>(disk: &Disk<I>, name: Name) -> Result<(Checkpoint, usize), StoreError> {
+impl<I: Io> Pending<I> {
+    /// Makes the store ready for writes. On a disk without room for the cut, that part ends in the background.
+    pub async fn finish(mut self, shared: &Rc<Shared<I>>) -> Result<(), StoreError> {
+        for path in &self.unwanted {
+            shared.disk.remove(path).await?;
+        }
+        for handle in self.cut.kept().iter().chain(&self.checkpoint) {
+            let found = self.mends.extract_if(.., |mend| mend.file == handle.header.name);
+            for mend in Mend::of_header(handle).await.into_iter().chain(found) {
+                mend.apply(shared, handle).await?;
+            }
+        }
+        space::adopt(shared).await?;
+        match select(Box::pin(self.cut.record(shared.clone())), pin!(shared.space.starved.wait())).await {
+            Either::Left((recorded, _)) => recorded?,
+            Either::Right(((), recording)) => {
+                tracing::debug!(target: "branch", "opened without room");
+                shared.spawn_job(|_| recording);
+            }
+        }
+        space::assess(shared).await
+    }
+}
+
+async fn load_checkpoint<I: Io>(
+    disk: &Disk<I>,
+    name: Name,
+    logs: &mut Logs,
+    mends: &mut Vec<Mend>,
+) -> Result<(Handle<I>, Latest), StoreError> {
     let handle = disk.open(name).await?;
-    let mut window = Window::new(&handle).await?;
+    let mut window = Window::new(&handle, u64::MAX, READ_AHEAD).await?;
     let mut stream = Vec::new();
     for position in (BODY..window.size).step_by(2 * SECTOR) {
         let copies = window.get(position, 2 * SECTOR as u64).await;
-        let intact = copies.chunks(SECTOR).find_map(|copy| page::contents(copy, handle.header.salt, position));
         let lost = || StoreError::corrupt(&handle.path, format!("both copies of the page at byte {position} are bad"));
-        stream.extend_from_slice(intact.ok_or_else(lost)?);
+        let (contents, mend) = Mend::of_page(&handle.header, position, copies).ok_or_else(lost)?;
+        if mend.as_ref().is_some_and(|mend| mend.position == position) {
+            tracing::debug!(target: "branch", "second copy of a checkpoint page used");
+        }
+        stream.extend_from_slice(contents);
+        mends.extend(mend);
     }
-    Checkpoint::decode(&stream).ok_or_else(|| StoreError::corrupt(&handle.path, "it is incomplete or malformed"))
+    let malformed = || StoreError::corrupt(&handle.path, "it is incomplete or malformed");
+    let (checkpoint, stream_len) = Checkpoint::decode(&stream).ok_or_else(malformed)?;
+    checkpoint.files.into_iter().for_each(|file| disk.set_live(file));
+    checkpoint.logs.into_iter().for_each(|(id, outline)| logs.insert(id, outline));
+    let latest = Latest { file: handle.live(window.size), stream_len, end: checkpoint.end };
+    Ok((handle, latest))
 }
 
 /// The log files from the one that holds `start`. Each names the one before it, so a missing one shows.
@@ -99,7 +154,13 @@ async fn open_chain<I: Io>(disk: &Disk<I>, names: &[Name], start: End) -> Result
     Ok(files)
 }
 
-async fn replay_chain<I: Io>(replay: &mut Replay<'_, I>, files: &[Handle<I>], start: End) -> Result<(), StoreError> {
+/// Returns how much of each file is in use.
+async fn replay_chain<I: Io>(
+    replay: &mut Replay<'_, I>,
+    files: &[Handle<I>],
+    start: End,
+) -> Result<Vec<u64>, StoreError> {
+    let mut used = Vec::new();
     let mut last_refusal = None;
     for (place, file) in files.iter().enumerate() {
         let number = file.header.name.number;
@@ -107,12 +168,14 @@ async fn replay_chain<I: Io>(replay: &mut Replay<'_, I>, files: &[Handle<I>], st
             replay.mark(cut)?;
         }
         let void_after = files.get(place + 1).and_then(|next| next.header.cut).unwrap_or(u64::MAX);
-        let mut scan = Scan::new(file, if number == start.file { start.position } else { BODY }).await?;
+        let window = Window::new(file, u64::MAX, READ_AHEAD).await?;
+        let mut scan = Scan::new(file.header, window, if number == start.file { start.position } else { BODY });
         while let Some(block) = scan.next().await {
             if block.header.place.sequence <= void_after {
                 replay.offer(block)?;
             }
         }
+        used.push(scan.used);
         if let Some((position, error)) = scan.into_refusal() {
             last_refusal = Some(((number, position), StoreError::io("read", &file.path)(error)));
         }
@@ -120,34 +183,6 @@ async fn replay_chain<I: Io>(replay: &mut Replay<'_, I>, files: &[Handle<I>], st
     match last_refusal {
         // A sector that the disk refuses is no sign of a torn write: it may hold an acknowledged block.
         Some((place, error)) if place >= (replay.end.file, replay.end.position) => Err(error),
-        _ => Ok(()),
+        _ => Ok(used),
     }
-}
-
-/// Makes the decision to end the log at `end` final, and returns the file to continue in.
-async fn record_cut<I: Io>(
-    disk: &Disk<I>,
-    files: &[Handle<I>],
-    end: End,
-    config: &Config,
-) -> Result<Chain<I>, StoreError> {
-    let (kept, void) = files.split_at(files.partition_point(|file| file.header.name.number <= end.file));
-    // The last writes of a killed process can be read before they are durable. Allocating syncs the file.
-    for file in kept {
-        file.file.allocate(BODY).await.map_err(StoreError::io("sync", &file.path))?;
-    }
-    let fresh = disk.new_header(Kind::Log)?;
-    let name = void.first().map_or(fresh.name, |file| file.header.name);
-    let header = FileHeader { name, previous: end.file, cut: Some(end.sequence), ..fresh };
-    let chain = Chain::start(disk, header, config).await?;
-    // Marks beyond the cut may go only now that the header stands in for them. Last first keeps the chain whole.
-    for file in void.iter().skip(1).rev() {
-        disk.remove(&file.path).await?;
-    }
-    if let Some(last) = kept.last()
-        && last.size().await? > end.position
-    {
-        last.file.truncate(end.position).await.map_err(StoreError::io("shorten", &last.path))?;
-    }
-    Ok(chain)
 }

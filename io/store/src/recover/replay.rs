@@ -10,6 +10,7 @@ use crate::disk::Disk;
 use crate::format::block::Record;
 use crate::format::checkpoint::{End, LiveFile};
 use crate::logs::Logs;
+use crate::mend::Mend;
 
 /// What the disk has of the next block.
 #[derive(Clone, Copy)]
@@ -48,6 +49,8 @@ pub(super) struct Replay<'a, I: Io> {
     pub end: End,
     /// Of all blocks applied.
     pub bytes: u64,
+    /// For the blocks applied.
+    pub mends: Vec<Mend>,
     mark: u64,
     /// Blocks that wait for a verdict. Marks trail by the writes in flight, so there are few.
     doubtful: VecDeque<Found>,
@@ -55,7 +58,16 @@ pub(super) struct Replay<'a, I: Io> {
 
 impl<'a, I: Io> Replay<'a, I> {
     pub fn new(disk: &'a Disk<I>, logs: &'a mut Logs, start: End, cache_bytes: usize) -> Self {
-        Self { disk, logs, cache_bytes, end: start, bytes: 0, mark: start.sequence, doubtful: VecDeque::new() }
+        Self {
+            disk,
+            logs,
+            cache_bytes,
+            end: start,
+            bytes: 0,
+            mends: Vec::new(),
+            mark: start.sequence,
+            doubtful: VecDeque::new(),
+        }
     }
 
     /// Takes the next block of the scan.
@@ -83,6 +95,7 @@ impl<'a, I: Io> Replay<'a, I> {
                 }
                 Verdict::Cut => return Ok(()),
                 Verdict::Fail => {
+                    tracing::debug!(target: "branch", "durable block gone");
                     let End { file, position, .. } = self.end;
                     let what = format!(
                         "block {sequence}, after byte {position} of file {file}, was durable but both copies of its \
@@ -95,13 +108,16 @@ impl<'a, I: Io> Replay<'a, I> {
     }
 
     fn apply(&mut self, block: Found) -> Result<(), StoreError> {
-        let Found { file, header, lines } = block;
+        let Found { file, header, lines, mends } = block;
+        if !mends.is_empty() {
+            tracing::debug!(target: "branch", "second copy of a directory used");
+        }
+        self.mends.extend(mends);
         let sequence = header.place.sequence;
         for line in lines.into_iter().flatten() {
             let log = line.log;
-            if is_damaged(&line) {
-                let path = self.disk.path(file.name);
-                tracing::error!(path = %path.display(), ?log, record = ?line.record, "durable entries are damaged");
+            if line.is_damaged() {
+                tracing::debug!(target: "branch", "corruption found in recovery");
             }
             apply_line(self.logs, line, sequence).ok_or_else(|| {
                 StoreError::corrupt(&self.disk.path(file.name), format!("block {sequence} does not continue {log:?}"))
@@ -117,14 +133,10 @@ impl<'a, I: Io> Replay<'a, I> {
 
 fn condition(block: &Found) -> Condition {
     match &block.lines {
-        Some(lines) if lines.iter().any(is_damaged) => Condition::BadExtents,
+        Some(lines) if lines.iter().any(Line::is_damaged) => Condition::BadExtents,
         Some(_) => Condition::Whole,
         None => Condition::Unknown,
     }
-}
-
-fn is_damaged(line: &Line) -> bool {
-    matches!(line.record, Record::Extent(_)) && line.entries.is_none()
 }
 
 /// `None` if the store could not have written the line to a log in this state.
@@ -137,6 +149,9 @@ fn apply_line(logs: &mut Logs, Line { log, record, entries }: Line, sequence: u6
         (Record::Truncate(from), Some((first, last))) if (first..=last).contains(&from) => logs.truncate(log, from),
         (Record::Extent(row), Some((_, last))) if row.first_index == last + 1 => {
             logs.replay_extent(log, row, entries, sequence);
+        }
+        (Record::Patch(row), Some((_, last))) if row.last_index <= last => {
+            logs.replay_patch(log, row, entries.is_some())
         }
         _ => return None,
     }

@@ -3,60 +3,83 @@
 use std::io;
 
 use bytes::Bytes;
-use corelog_runtime::Io;
+use corelog_runtime::{Io, SECTOR};
 
 use super::window::Window;
-use crate::disk::Handle;
 use crate::format::block::{BlockHeader, Record};
 use crate::format::file::FileHeader;
 use crate::format::row::Row;
 use crate::format::{SECTOR_LEN, extent};
-use crate::{Entry, LogId, StoreError};
+use crate::mend::Mend;
+use crate::{Entry, LogId, Structure};
 
 /// What is left of a block.
-pub(super) struct Found {
+pub(crate) struct Found {
     pub file: FileHeader,
     pub header: BlockHeader,
     /// `None` if both copies of the directory are bad.
     pub lines: Option<Vec<Line>>,
+    /// For a bad copy of its header or directory.
+    pub mends: Vec<Mend>,
 }
 
-pub(super) struct Line {
+pub(crate) struct Line {
     pub log: LogId,
     pub record: Record,
     /// Of an extent that is intact.
     pub entries: Option<Vec<Entry>>,
 }
 
-pub(super) struct Scan<'a, I: Io> {
+impl Line {
+    pub fn is_damaged(&self) -> bool {
+        self.record.row().is_some() && self.entries.is_none()
+    }
+}
+
+pub(crate) struct Scan<'a, I: Io> {
     file: FileHeader,
     window: Window<'a, I>,
     /// The end of the last block found.
     position: u64,
+    /// The end of the last sector seen that belongs to a block or is not blank.
+    pub used: u64,
 }
 
 impl<'a, I: Io> Scan<'a, I> {
-    pub async fn new(handle: &'a Handle<I>, position: u64) -> Result<Self, StoreError> {
-        Ok(Self { file: handle.header, window: Window::new(handle).await?, position })
+    pub fn new(file: FileHeader, window: Window<'a, I>, position: u64) -> Self {
+        Self { file, window, position, used: position }
     }
 
     pub async fn next(&mut self) -> Option<Found> {
         let header = self.next_header().await?;
         self.position = header.place.position + header.len;
+        self.used = self.position;
         let block = self.window.get(header.place.position, header.len).await;
-        let line = |(log, record)| {
-            let entries = if let Record::Extent(row) = &record { entries(&header, block, log, row) } else { None };
+        let line = |(log, record): (LogId, Record)| {
+            let entries = record.row().and_then(|row| entries(&header, block, log, row));
             Line { log, record, entries }
         };
-        let lines = header.directory(block).map(|records| records.into_iter().map(line).collect());
-        Some(Found { file: self.file, header, lines })
+        let lines: Option<Vec<_>> = header.directory(block).map(|records| records.into_iter().map(line).collect());
+        let mends = header.mended_sectors(block).into_iter().map(|(start, sector)| {
+            let position = header.place.position + start as u64;
+            let extents = lines.iter().flatten().filter_map(|line| Some((line.log, *line.record.row()?)));
+            let inside =
+                extents.filter(|(_, row)| row.position < position + SECTOR_LEN && row.position + row.len > position);
+            let unread = if self.window.refused.contains(&position) { inside.collect() } else { Vec::new() };
+            Mend { file: self.file.name, position, structure: Structure::Directory, sector, unread }
+        });
+        Some(Found { file: self.file, header, mends: mends.collect(), lines })
     }
 
     async fn next_header(&mut self) -> Option<BlockHeader> {
-        for position in (self.position..self.window.size).step_by(SECTOR_LEN as usize) {
-            let header = BlockHeader::find(self.window.get(position, SECTOR_LEN).await, self.file.salt, position);
+        for position in (self.position..self.window.size).step_by(SECTOR) {
+            let sector = self.window.get(position, SECTOR_LEN).await;
+            let header = BlockHeader::find(sector, self.file.salt, position);
             if header.is_some_and(|header| header.place.position >= self.position) {
                 return header;
+            }
+            if *sector != [0; SECTOR] {
+                self.used = position + SECTOR_LEN;
             }
         }
         None

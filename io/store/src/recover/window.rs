@@ -8,35 +8,46 @@ use crate::StoreError;
 use crate::disk::Handle;
 use crate::format::SECTOR_LEN;
 
-const READ_AHEAD: u64 = 4 << 20;
-
-pub(super) struct Window<'a, I: Io> {
+pub(crate) struct Window<'a, I: Io> {
     file: &'a I::File,
     /// Of the file, in whole sectors.
     pub size: u64,
+    read_ahead: u64,
     start: u64,
     bytes: AlignedBuf,
     /// The last sector that the disk would not read. Such sectors read as zeros, which no checksum accepts.
     pub refusal: Option<(u64, io::Error)>,
+    /// Those among `bytes`.
+    pub refused: Vec<u64>,
 }
 
 impl<'a, I: Io> Window<'a, I> {
-    pub async fn new(handle: &'a Handle<I>) -> Result<Self, StoreError> {
-        let size = handle.size().await? / SECTOR_LEN * SECTOR_LEN;
-        Ok(Self { file: &handle.file, size, start: 0, bytes: AlignedBuf::new(), refusal: None })
+    /// Reads nothing beyond `limit`.
+    pub async fn new(handle: &'a Handle<I>, limit: u64, read_ahead: u64) -> Result<Self, StoreError> {
+        let size = handle.size().await?.min(limit) / SECTOR_LEN * SECTOR_LEN;
+        Ok(Self {
+            file: &handle.file,
+            size,
+            read_ahead,
+            refused: Vec::new(),
+            start: 0,
+            bytes: AlignedBuf::new(),
+            refusal: None,
+        })
     }
 
     /// The sectors from `position`, which is within the file. Fewer than `len` bytes at its end.
     pub async fn get(&mut self, position: u64, len: u64) -> &[u8] {
         let end = (position + len).min(self.size);
         if position < self.start || end > self.start + self.bytes.len() as u64 {
-            self.load(position, len.max(READ_AHEAD).min(self.size - position) as usize).await;
+            self.load(position, len.max(self.read_ahead).min(self.size - position) as usize).await;
         }
         &self.bytes[(position - self.start) as usize..(end - self.start) as usize]
     }
 
     async fn load(&mut self, position: u64, len: usize) {
         self.start = position;
+        self.refused.clear();
         self.bytes = match self.file.read_at(position, len).await {
             Ok(bytes) => bytes,
             Err(_) => self.salvage(position, len).await,
@@ -45,14 +56,17 @@ impl<'a, I: Io> Window<'a, I> {
     }
 
     async fn salvage(&mut self, start: u64, len: usize) -> AlignedBuf {
+        tracing::debug!(target: "branch", "disk refused a scan");
         let mut bytes = AlignedBuf::zeroed(len);
         for (position, room) in (start..).step_by(SECTOR).zip(bytes.chunks_mut(SECTOR)) {
             match self.file.read_at(position, SECTOR).await {
                 Ok(sector) => room[..sector.len()].copy_from_slice(&sector),
-                Err(error) if self.refusal.as_ref().is_none_or(|last| last.0 < position) => {
-                    self.refusal = Some((position, error));
+                Err(error) => {
+                    self.refused.push(position);
+                    if self.refusal.as_ref().is_none_or(|last| last.0 < position) {
+                        self.refusal = Some((position, error));
+                    }
                 }
-                Err(_) => {}
             }
         }
         bytes

@@ -1,24 +1,26 @@
 //! Writing a checkpoint while appends go on.
 
+use std::rc::Rc;
+
 use corelog_runtime::Io;
 
-use super::{SLICE_BYTES, SLICE_LOGS};
-use crate::StoreError;
+use super::{Latest, SLICE_BYTES, SLICE_LOGS};
 use crate::disk::Handle;
 use crate::format::checkpoint::{End, LAST, LiveFile, encode_log, encode_start};
-use crate::format::file::{Kind, Name};
+use crate::format::file::{BODY, Kind};
 use crate::format::page::Pages;
 use crate::shared::Shared;
+use crate::{StoreError, space};
 
-/// Writes the capture that began at `end`, and returns its name and length. `None` if the store stops first.
+/// Writes the capture that began at `end`. `None` if the store stops first.
 pub(super) async fn write<I: Io>(
-    shared: &Shared<I>,
+    shared: &Rc<Shared<I>>,
     end: End,
     files: &[LiveFile],
-) -> Result<Option<(Name, usize)>, StoreError> {
+) -> Result<Option<Latest>, StoreError> {
     let header = shared.disk.new_header(Kind::Checkpoint)?;
-    let file = shared.disk.draft(header).await?;
-    let mut stream = Stream { file, pages: Pages::new(header.name.number, header.salt), len: 0 };
+    let file = space::draft(shared, header).await?;
+    let mut stream = Stream { shared, file, size: BODY, pages: Pages::new(header.name.number, header.salt), len: 0 };
     let mut encoded = Vec::new();
     encode_start(&mut encoded, end, files);
     stream.put(&encoded).await?;
@@ -46,17 +48,21 @@ pub(super) async fn write<I: Io>(
     if shared.wait_for(|| (shared.writer.borrow().durable >= end.sequence).then_some(())).await.is_none() {
         return Ok(None);
     }
-    shared.disk.publish(&stream.file).await?;
-    Ok(Some((header.name, stream.len)))
+    space::publish(shared, &stream.file).await?;
+    tracing::debug!(target: "branch", "checkpoint");
+    Ok(Some(Latest { file: stream.file.live(stream.size), stream_len: stream.len, end }))
 }
 
-struct Stream<I: Io> {
+struct Stream<'a, I: Io> {
+    shared: &'a Rc<Shared<I>>,
+    /// Of the file.
+    size: u64,
     file: Handle<I>,
     pages: Pages,
     len: usize,
 }
 
-impl<I: Io> Stream<I> {
+impl<I: Io> Stream<'_, I> {
     async fn put(&mut self, bytes: &[u8]) -> Result<(), StoreError> {
         self.len += bytes.len();
         for slice in bytes.chunks(SLICE_BYTES / 2) {
@@ -71,7 +77,7 @@ impl<I: Io> Stream<I> {
     async fn write_pages(&mut self) -> Result<(), StoreError> {
         let (position, buffer) = self.pages.take();
         if !buffer.is_empty() {
-            self.file.write(position, buffer).await?;
+            self.size = space::append(self.shared, &self.file, position, buffer).await?;
         }
         Ok(())
     }

@@ -8,7 +8,7 @@ use std::rc::Rc;
 use corelog_runtime::Io;
 
 use crate::format::checkpoint::{End, LiveFile};
-use crate::format::file::Name;
+use crate::format::file::Kind;
 use crate::shared::Shared;
 use crate::{Config, StoreError};
 
@@ -28,9 +28,19 @@ pub(crate) struct Upkeep {
     announced: bool,
     /// The bytes that recovery would replay.
     written: u64,
-    /// The current checkpoint, and the length of its stream.
-    latest: Option<(Name, usize)>,
+    /// Something that recovery would need is damaged.
+    urgent: bool,
+    pub latest: Option<Latest>,
     capture: Capture,
+}
+
+/// The current checkpoint.
+#[derive(Clone, Copy)]
+pub(crate) struct Latest {
+    pub file: LiveFile,
+    pub stream_len: usize,
+    /// Where replay starts.
+    pub end: End,
 }
 
 /// A checkpoint describes the end of a block, so it begins in a flush that leaves nothing staged.
@@ -43,7 +53,7 @@ enum Capture {
 }
 
 impl Upkeep {
-    pub fn new(latest: Option<(Name, usize)>, replayed: u64) -> Self {
+    pub fn new(latest: Option<Latest>, replayed: u64) -> Self {
         Self { latest, written: replayed, ..Self::default() }
     }
 
@@ -51,10 +61,21 @@ impl Upkeep {
         self.written += len;
     }
 
+    /// Makes a checkpoint due if recovery would read `position` of a file, which is damaged beyond mending.
+    pub fn avoid(&mut self, file: LiveFile, position: u64) {
+        let start = self.latest.map_or((0, 0), |latest| (latest.end.file, latest.end.position));
+        self.urgent |= match file.name.kind {
+            Kind::Log => (file.name.number, position) >= start,
+            Kind::Checkpoint => self.latest.is_some_and(|latest| latest.file == file),
+            Kind::Index => false,
+        };
+    }
+
     /// True once for each checkpoint that falls due.
     pub fn announce(&mut self, config: &Config) -> bool {
-        let cost = self.latest.map_or(0, |(_, len)| 2 * len as u64);
-        let due = !self.announced && self.written >= config.checkpoint_bytes.max(APPENDS_PER_CHECKPOINT * cost).max(1);
+        let cost = self.latest.map_or(0, |latest| 2 * latest.stream_len as u64);
+        let worthwhile = self.written >= config.checkpoint_bytes.max(APPENDS_PER_CHECKPOINT * cost).max(1);
+        let due = !self.announced && (worthwhile || self.urgent);
         self.announced |= due;
         due
     }
@@ -84,13 +105,15 @@ pub(crate) fn offer_capture<I: Io>(shared: &Shared<I>) {
     let mut upkeep = shared.upkeep.borrow_mut();
     if upkeep.wants_capture() {
         upkeep.capture = Capture::Begun(shared.writer.borrow().end, shared.disk.live_files());
-        upkeep.written = 0;
+        (upkeep.written, upkeep.urgent) = (0, false);
         shared.logs.borrow_mut().begin_capture();
         shared.progress.ring();
     }
 }
 
 async fn run<I: Io>(shared: Rc<Shared<I>>) -> Result<(), StoreError> {
+    // Recovery takes other files without a log file for a loss.
+    shared.wait_for(|| shared.writer.borrow().chain.is_started().then_some(())).await;
     while !shared.is_stopped() && std::mem::take(&mut shared.upkeep.borrow_mut().seal_wanted) {
         let checkpoint_wanted = std::mem::take(&mut shared.upkeep.borrow_mut().checkpoint_wanted);
         seal::run(&shared).await?;
@@ -102,7 +125,7 @@ async fn run<I: Io>(shared: Rc<Shared<I>>) -> Result<(), StoreError> {
     Ok(())
 }
 
-async fn take_checkpoint<I: Io>(shared: &Shared<I>) -> Result<(), StoreError> {
+async fn take_checkpoint<I: Io>(shared: &Rc<Shared<I>>) -> Result<(), StoreError> {
     shared.upkeep.borrow_mut().capture = Capture::Wanted;
     shared.bell.ring();
     let begun = || {
@@ -120,7 +143,7 @@ async fn take_checkpoint<I: Io>(shared: &Shared<I>) -> Result<(), StoreError> {
         upkeep.latest.replace(written)
     };
     match replaced {
-        Some((name, _)) => shared.disk.remove(&shared.disk.path(name)).await,
+        Some(old) => shared.disk.remove(&shared.disk.path(old.file.name)).await,
         None => Ok(()),
     }
 }

@@ -3,6 +3,8 @@
 //! A log's rows work like the digits of a counter. Once it has [`FOLD`] rows of one level, they are written as a node
 //! and replaced by one row of the next level. So its memory grows with the logarithm of its length.
 
+use std::rc::Rc;
+
 use corelog_runtime::Io;
 
 use super::{SLICE_BYTES, SLICE_LOGS};
@@ -11,7 +13,7 @@ use crate::format::file::{FileHeader, Kind};
 use crate::format::page::{NODE_ROWS, Pages};
 use crate::format::row::Row;
 use crate::shared::Shared;
-use crate::{LogId, StoreError};
+use crate::{LogId, StoreError, space};
 
 const FOLD: usize = 4;
 
@@ -25,7 +27,7 @@ struct Seal<I: Io> {
     cursor: Option<LogId>,
 }
 
-pub(super) async fn run<I: Io>(shared: &Shared<I>) -> Result<(), StoreError> {
+pub(super) async fn run<I: Io>(shared: &Rc<Shared<I>>) -> Result<(), StoreError> {
     let header = shared.disk.new_header(Kind::Index)?;
     let pages = Pages::new(header.name.number, header.salt);
     let mut seal = Seal { header, file: None, pages, folded: Vec::new(), cursor: None };
@@ -57,22 +59,23 @@ impl<I: Io> Seal<I> {
         self.cursor != start
     }
 
-    async fn write(&mut self, shared: &Shared<I>) -> Result<(), StoreError> {
+    async fn write(&mut self, shared: &Rc<Shared<I>>) -> Result<(), StoreError> {
         if self.folded.is_empty() {
             return Ok(());
         }
         let file = match &self.file {
             Some(file) => file,
             None => {
-                let file = shared.disk.draft(self.header).await?;
-                shared.disk.publish(&file).await?;
+                tracing::debug!(target: "branch", "seal");
+                let file = space::draft(shared, self.header).await?;
+                space::publish(shared, &file).await?;
                 self.file.insert(file)
             }
         };
         self.pages.close_page();
         let (position, buffer) = self.pages.take();
-        let len = file.write(position, buffer).await?.len();
-        shared.disk.set_live(file.live(position + len as u64));
+        let end = space::append(shared, file, position, buffer).await?;
+        shared.disk.set_live(file.live(end));
         let mut logs = shared.logs.borrow_mut();
         self.folded.drain(..).for_each(|(id, epoch, rows)| logs.replace_rows(id, epoch, rows));
         Ok(())

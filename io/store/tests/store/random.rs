@@ -64,6 +64,7 @@ impl<'a> Run<'a> {
             writes_in_flight: random.usize(1..6),
             reads_in_flight: random.usize(1..4),
             read_bytes: random.usize(..50_000),
+            ..Config::default()
         };
         let rig = Rig::new(seed, config);
         let history = vec![(rig.store.staged(), Model::new())];
@@ -100,6 +101,7 @@ impl<'a> Run<'a> {
                 self.reach("cold read");
                 self.check_read(&asked, result);
             }
+            Event::Damaged { .. } | Event::Repaired { .. } => panic!("{event:?}"),
             Event::Failed(error) => panic!("{error}"),
         }
     }

@@ -16,7 +16,14 @@ pub const B: LogId = LogId { group: 2, replica: 20 };
 
 /// Tiny files, and no cache of entries, so that every read of a durable entry goes to the disk.
 pub fn tiny() -> Config {
-    Config { file_size: 64 << 10, cache_bytes: 0, large_block_bytes: 8 << 10, ..Config::default() }
+    Config {
+        file_size: 64 << 10,
+        cache_bytes: 0,
+        large_block_bytes: 8 << 10,
+        reserve_bytes: 0,
+        scrub_bytes_per_second: 0,
+        ..Config::default()
+    }
 }
 
 /// Holds offsets `10 * index` to `10 * index + 9`. Its payload is found nowhere else.
@@ -158,7 +165,7 @@ impl Rig {
     /// Every place on the disk that holds `text`.
     pub fn find(&self, text: &[u8]) -> Vec<(PathBuf, u64)> {
         let mut places = Vec::new();
-        for path in self.host.files() {
+        for path in self.host.files().into_iter().filter(|path| !path.ends_with("reserve")) {
             let bytes = self.host.read_file(&path).unwrap();
             let matches = bytes.windows(text.len()).enumerate().filter(|(_, window)| *window == text);
             places.extend(matches.map(|(position, _)| (path.clone(), position as u64)));

@@ -1,0 +1,80 @@
+//! Verifying a stopped store without changing it.
+
+use std::ops::Range;
+use std::path::Path;
+
+use corelog_runtime::{Doorbell, File, Io};
+
+use crate::format::extent;
+use crate::scrub::{Check, Purpose};
+use crate::shared::Shared;
+use crate::{Config, FileReport, Finding, KIND_LOST, LogId, LogReport, Problem, Report, StoreError, recover};
+
+/// Verifies every checksum that the store in `dir` relies on, and lists what it holds. Nothing on the disk changes.
+///
+/// The caller makes sure that no store is using the directory.
+pub async fn inspect<I: Io>(io: I, dir: &Path) -> Report {
+    let mut report = Report::default();
+    report.failure = fill(&mut report, io, dir).await.err();
+    report.findings.sort_by(|one, other| (&one.file, one.position).cmp(&(&other.file, other.position)));
+    report
+}
+
+async fn fill<I: Io>(report: &mut Report, io: I, dir: &Path) -> Result<(), StoreError> {
+    for name in io.list(dir).await.map_err(StoreError::io("list", dir))? {
+        let bytes = async { io.open_read_only(&dir.join(&name)).await?.size().await }.await.unwrap_or(0);
+        report.files.push(FileReport { name, bytes });
+    }
+    let config = Config { cache_bytes: 0, ..Config::default() };
+    let (shared, pending) = recover::load(io, dir, true, config, Doorbell::new()).await?;
+    let mut check = Check::new(&shared, Purpose::Inspect);
+    check.files(pending.cut.headers().collect()).await?;
+    let ids: Vec<_> = shared.logs.borrow().after(None).map(|(id, _)| id).collect();
+    for id in ids {
+        report.logs.push(inspect_log(&shared, &mut check, id).await);
+        report.findings.extend(damaged_places(&shared, id));
+    }
+    report.findings.append(&mut check.findings);
+    let torn = pending.cut.torn_tail();
+    report.findings.extend(torn.map(|(name, position)| Finding {
+        file: name.text(),
+        position,
+        problem: Problem::TornTail,
+    }));
+    Ok(())
+}
+
+async fn inspect_log<I: Io>(shared: &Shared<I>, check: &mut Check<'_, I>, id: LogId) -> LogReport {
+    let (mut offsets, mut bytes, mut lost_entries) = (0..0, 0, 0);
+    let walk = check.entries((id, 0, u64::MAX), |entry| {
+        let summary = extent::summary(entry);
+        widen(&mut offsets, summary.first_offset..summary.end_offset);
+        bytes += extent::stored_len(entry) as u64;
+        lost_entries += u64::from(entry.kind == KIND_LOST);
+    });
+    walk.await;
+    let logs = shared.logs.borrow();
+    let outline = &logs.get(id).expect("an inspection removes no log").outline;
+    let damage = logs.wounds.describe(id, &outline.patches);
+    damage.iter().for_each(|damage| widen(&mut offsets, damage.offsets.clone()));
+    LogReport { id, base: outline.base, last_index: outline.last_index, offsets, bytes, lost_entries, damage }
+}
+
+fn damaged_places<I: Io>(shared: &Shared<I>, log: LogId) -> Vec<Finding> {
+    let logs = shared.logs.borrow();
+    let places = logs.wounds.within(log, 0, u64::MAX).iter().map(|wound| {
+        let row = wound.value.row;
+        let file = shared.disk.live(row.file).map_or_else(|| format!("{:010}", row.file), |file| file.name.text());
+        let problem = Problem::Entries { log, first_index: wound.first, last_index: wound.last };
+        Finding { file, position: row.position, problem }
+    });
+    places.collect()
+}
+
+fn widen(range: &mut Range<u64>, other: Range<u64>) {
+    if Range::is_empty(range) {
+        *range = other;
+    } else if !other.is_empty() {
+        *range = range.start.min(other.start)..range.end.max(other.end);
+    }
+}

@@ -1,0 +1,161 @@
+//! Replacing damaged entries by a peer's copies, by those in the cache, or by placeholders.
+//!
+//! Replacements are appended to the shared log as patches, like any other change. Nothing is overwritten, so a crash
+//! cannot harm what shares a sector with the damage.
+
+use std::ops::Range;
+
+use corelog_runtime::{AlignedBuf, Io};
+
+use crate::format::row::{Row, Summary};
+use crate::format::{extent, lost};
+use crate::runs::Run;
+use crate::shared::Shared;
+use crate::stage::Stage;
+use crate::wounds::Wound;
+use crate::{Entry, KIND_LOST, LogId, MAX_PAYLOAD, Records};
+
+/// The most placeholders in one go, which bounds the memory that a large loss takes.
+const PLACEHOLDERS: u64 = 16_384;
+
+/// Stages replacements for one log.
+pub(crate) struct Repair<'a, I: Io> {
+    pub shared: &'a Shared<I>,
+    pub stage: &'a mut Stage,
+    pub log: LogId,
+}
+
+impl<I: Io> Repair<'_, I> {
+    /// Replaces the damaged entries that are still in the cache.
+    pub fn rescue_cached(&mut self) {
+        let Some(start) = self.shared.logs.borrow().get(self.log).map(|log| log.tail_start()) else { return };
+        for wound in self.open_wounds(start, u64::MAX) {
+            let first = wound.first.max(start);
+            let logs = self.shared.logs.borrow();
+            let cached = logs.get(self.log).into_iter().flat_map(|log| log.tail.entries((first - start) as usize));
+            let entries = cached.take_while(|entry| entry.index <= wound.last).cloned().collect();
+            drop(logs);
+            tracing::debug!(target: "branch", "repair from the cache");
+            self.replace(entries);
+        }
+    }
+
+    /// Takes those of `entries` that are damaged here and match what is known of them. Returns how many.
+    pub fn offer(&mut self, entries: &[Entry]) -> usize {
+        let mut taken = 0;
+        for run in entries.chunk_by(|one, next| one.index.checked_add(1) == Some(next.index)) {
+            let (first, last) = (run[0].index, run[run.len() - 1].index);
+            for wound in self.open_wounds(first, last) {
+                let offered = &run[(wound.first.max(first) - first) as usize..=(wound.last.min(last) - first) as usize];
+                let (matching, refused) = offered.split_at(self.count_matching(&wound, offered));
+                if let Some(entry) = refused.first() {
+                    tracing::debug!(target: "branch", "repair refused");
+                    tracing::warn!(log = ?self.log, entry.index, entry.term, "a peer's entry is not the damaged one");
+                    self.shared.stats.borrow_mut().refused_entries += refused.len() as u64;
+                }
+                if !matching.is_empty() {
+                    tracing::debug!(target: "branch", "repair");
+                    self.replace(matching.to_vec());
+                    taken += matching.len();
+                }
+            }
+        }
+        taken
+    }
+
+    /// Replaces the wounds that lie wholly within a range by placeholders. Returns false if it must be called again.
+    pub fn give_up(&mut self, first: u64, last: u64) -> bool {
+        let mut allowed = PLACEHOLDERS;
+        for wound in self.open_wounds(first, last).iter().filter(|wound| first <= wound.first && wound.last <= last) {
+            let through = wound.last.min(wound.first + allowed - 1);
+            if allowed > 0 {
+                tracing::debug!(target: "branch", "loss accepted");
+                tracing::warn!(log = ?self.log, first = wound.first, last = through, "entries are given up as lost");
+                self.replace(self.placeholders(wound, through));
+                allowed -= through + 1 - wound.first;
+            }
+            if through < wound.last {
+                return false;
+            }
+        }
+        true
+    }
+
+    fn open_wounds(&self, first: u64, last: u64) -> Vec<Run<Wound>> {
+        let logs = self.shared.logs.borrow();
+        logs.wounds.within(self.log, first, last).iter().filter(|wound| wound.value.is_open()).copied().collect()
+    }
+
+    /// How many of the first of `offered`, which lie in `wound`, can be the entries that were there.
+    fn count_matching(&self, wound: &Run<Wound>, offered: &[Entry]) -> usize {
+        let logs = self.shared.logs.borrow();
+        let outline = &logs.get(self.log).expect("only a log that exists has wounds").outline;
+        let row = &wound.value.row;
+        let mut next_offset = row.summary.first_offset;
+        let matches =
+            |entry: &&Entry| entry.term == outline.term(entry.index) && fits(entry, &row.summary, &mut next_offset);
+        let count = offered.iter().take_while(matches).count();
+        let whole = row.is_extent() && !row.truncated && count as u64 == row.last_index + 1 - row.first_index;
+        let real = !row.summary.lost && offered.iter().all(|entry| entry.kind != KIND_LOST);
+        match self.shared.disk.live(row.file) {
+            Some(file) if whole && real => {
+                let checksum = extent::encode(&mut AlignedBuf::new(), file.salt, self.log, offered);
+                if checksum == row.checksum { count } else { 0 }
+            }
+            _ => count,
+        }
+    }
+
+    fn placeholders(&self, wound: &Run<Wound>, through: u64) -> Vec<Entry> {
+        let logs = self.shared.logs.borrow();
+        let outline = &logs.get(self.log).expect("only a log that exists has wounds").outline;
+        let (offsets, summary) = (logs.wounds.offsets(self.log, wound, &outline.patches), wound.value.row.summary);
+        let placeholder = |index| {
+            let records = share(&offsets, wound.last - index, summary.max_time);
+            let (term, logged_at) = (outline.term(index), summary.max_logged_at);
+            Entry { index, term, kind: KIND_LOST, logged_at, records, payload: lost::encode(records) }
+        };
+        (wound.first..=through).map(placeholder).collect()
+    }
+
+    fn replace(&mut self, entries: Vec<Entry>) {
+        let summary = entries.iter().map(extent::summary).fold(Summary::default(), Summary::merge);
+        let (first_index, last_index) = (entries[0].index, entries[entries.len() - 1].index);
+        let row = Row { first_index, last_index, summary, ..Row::default() };
+        let sequence = self.shared.writer.borrow().end.sequence + 1;
+        self.shared.logs.borrow_mut().wounds.stage(self.log, row, sequence);
+        let placeholders = entries.iter().filter(|entry| entry.kind == KIND_LOST).count();
+        self.shared.stats.borrow_mut().lost_entries += placeholders as u64;
+        self.stage.patch(self.log, entries);
+    }
+}
+
+/// Whether `entry` can be under a row with `summary`, after records that end at `next_offset`.
+fn fits(entry: &Entry, summary: &Summary, next_offset: &mut u64) -> bool {
+    if entry.kind == KIND_LOST {
+        return entry.payload == lost::encode(entry.records) && entry.records == Records::of_lost(&entry.payload);
+    }
+    if entry.payload.len() > MAX_PAYLOAD || entry.records.is_some_and(|records| records.count == 0) {
+        return false;
+    }
+    // Placeholders say nothing of how the real entries shared the offsets.
+    if summary.lost {
+        return true;
+    }
+    if entry.records.is_none() {
+        return summary.bare;
+    }
+    let own = extent::summary(entry);
+    own.first_offset >= std::mem::replace(next_offset, own.end_offset)
+        && own.end_offset <= summary.end_offset
+        && own.max_logged_at <= summary.max_logged_at
+        && own.max_time <= summary.max_time
+}
+
+/// The offsets of the placeholder that has `later` more after it. The last takes all that it can hold, so that a
+/// replay that starts among the placeholders still learns where the offsets end.
+fn share(offsets: &Range<u64>, later: u64, max_time: i64) -> Option<Records> {
+    let end = offsets.end.saturating_sub(later.saturating_mul(u32::MAX.into()));
+    let count = u32::try_from(end.saturating_sub(offsets.start)).unwrap_or(u32::MAX);
+    (count > 0).then(|| Records { first_offset: end - u64::from(count), count, max_time })
+}

@@ -1,0 +1,208 @@
+//! Disk space. Every write goes to space that was allocated before, so a full disk shows here and fails nothing.
+
+mod reserve;
+
+use std::cell::Cell;
+use std::path::Path;
+use std::rc::Rc;
+use std::time::Duration;
+
+use corelog_runtime::{AlignedBuf, Doorbell, File, Io};
+use futures_util::lock::Mutex;
+
+use self::reserve::Reserve;
+use crate::StoreError;
+use crate::disk::{Disk, Handle};
+use crate::format::SECTOR_LEN;
+use crate::format::file::{BODY, FileHeader, Kind};
+use crate::shared::Shared;
+
+/// How often a full disk is looked at.
+const RETRY: Duration = Duration::from_millis(250);
+/// The least that must be free beside the reserve before there is room again, so that the answer does not flap.
+const HEADROOM: u64 = 64 << 10;
+
+pub(crate) struct Space<I: Io> {
+    reserve: Mutex<Reserve<I>>,
+    /// Only the reserve is left. A task watches for room for as long as this holds.
+    full: Cell<bool>,
+    /// Allocations that have been refused and have not yet succeeded.
+    refused: Cell<usize>,
+    /// Rings when the reserve cannot help an allocation.
+    pub starved: Doorbell,
+}
+
+impl<I: Io> Space<I> {
+    pub fn new(disk: &Disk<I>) -> Self {
+        let reserve = Mutex::new(Reserve::new(disk));
+        Self { reserve, full: Cell::new(false), refused: Cell::new(0), starved: Doorbell::new() }
+    }
+
+    pub fn has_room(&self) -> bool {
+        !self.full.get()
+    }
+}
+
+/// Takes over the reserve that is on the disk.
+pub(crate) async fn adopt<I: Io>(shared: &Shared<I>) -> Result<(), StoreError> {
+    let mut reserve = shared.space.reserve.lock().await;
+    reserve.adopt(&shared.disk).await?;
+    shared.stats.borrow_mut().reserve_bytes = reserve.held;
+    Ok(())
+}
+
+/// Brings the reserve to its size if it can, and finds out whether there is room.
+pub(crate) async fn assess<I: Io>(shared: &Rc<Shared<I>>) -> Result<(), StoreError> {
+    let (space, target) = (&shared.space, whole_sectors(shared.config.reserve_bytes));
+    let mut reserve = space.reserve.lock().await;
+    let (free, held) = (shared.disk.free_space().await?, reserve.held);
+    if shared.is_stopped() {
+        return Ok(());
+    }
+    reserve.shrink(target).await?;
+    match reserve.grow(&shared.disk, target.min(held.saturating_add(whole_sectors(free)))).await {
+        Err(error) if !error.is_out_of_space() => return Err(error),
+        _ => shared.stats.borrow_mut().reserve_bytes = reserve.held,
+    }
+    let left = free.saturating_add(held).saturating_sub(reserve.held);
+    if reserve.held < target || left < HEADROOM.max(target / 8) || space.refused.get() > 0 {
+        note_full(shared);
+    } else if space.full.replace(false) {
+        tracing::debug!(target: "branch", "room returned");
+        tracing::info!(dir = %shared.disk.dir.display(), "the disk has room again");
+        shared.bell.ring();
+    }
+    Ok(())
+}
+
+fn note_full<I: Io>(shared: &Rc<Shared<I>>) {
+    if !shared.space.full.replace(true) {
+        tracing::debug!(target: "branch", "reserve entered");
+        tracing::warn!(dir = %shared.disk.dir.display(), "the disk is full; free some space to store records again");
+        shared.stats.borrow_mut().times_full += 1;
+        shared.bell.ring();
+        shared.disk.io.spawn(watch(shared.clone(), shared.stats.borrow().times_full));
+    }
+}
+
+/// Looks for room until the disk's `time`th spell of being full is over.
+async fn watch<I: Io>(shared: Rc<Shared<I>>, time: u64) {
+    loop {
+        shared.disk.io.sleep_until(shared.disk.io.now() + RETRY).await;
+        if shared.is_stopped() || shared.space.has_room() || shared.stats.borrow().times_full != time {
+            return;
+        }
+        if let Err(error) = assess(&shared).await {
+            return shared.fail(error);
+        }
+    }
+}
+
+/// Starts a file, with its header.
+pub(crate) async fn draft<I: Io>(shared: &Rc<Shared<I>>, header: FileHeader) -> Result<Handle<I>, StoreError> {
+    let handle = insist(shared, header.name.kind, SECTOR_LEN, || shared.disk.create_draft(header)).await?;
+    append(shared, &handle, 0, header.encode()).await?;
+    Ok(handle)
+}
+
+/// Gives a draft its real name, durably.
+pub(crate) async fn publish<I: Io>(shared: &Rc<Shared<I>>, draft: &Handle<I>) -> Result<(), StoreError> {
+    insist(shared, draft.header.name.kind, SECTOR_LEN, || shared.disk.rename_draft(draft)).await?;
+    shared.disk.sync().await
+}
+
+/// Writes at the end of a file, which is at `position`, and returns the new end.
+pub(crate) async fn append<I: Io>(
+    shared: &Rc<Shared<I>>,
+    handle: &Handle<I>,
+    position: u64,
+    buffer: AlignedBuf,
+) -> Result<u64, StoreError> {
+    let end = position + buffer.len() as u64;
+    insist(shared, handle.header.name.kind, end - position, || grow(&handle.file, &handle.path, position, end)).await?;
+    handle.write(position, buffer).await?;
+    Ok(end)
+}
+
+/// Lengthens a log file of `len` bytes towards `wanted` as far as the disk can spare, and to `needed` at any cost.
+/// Returns its new length.
+pub(crate) async fn extend<I: Io>(
+    shared: &Rc<Shared<I>>,
+    handle: &Handle<I>,
+    len: u64,
+    needed: u64,
+    wanted: u64,
+) -> Result<u64, StoreError> {
+    // Half is left to checkpoints and to the other shards.
+    let ample = wanted.min(len.saturating_add(whole_sectors(shared.disk.free_space().await? / 2)));
+    if ample > len && ample >= needed {
+        match grow(&handle.file, &handle.path, len, ample).await {
+            Err(error) if error.is_out_of_space() => {}
+            result => return result.map(|()| ample),
+        }
+    }
+    if needed <= len {
+        return Ok(len);
+    }
+    // Taking a little more spares most small blocks the wait for an allocation.
+    let step = wanted.min(len + whole_sectors(shared.stats.borrow().reserve_bytes / 32)).max(needed);
+    insist(shared, Kind::Log, step - len, || grow(&handle.file, &handle.path, len, step)).await?;
+    Ok(step)
+}
+
+/// Repeats `attempt`, which takes about `bytes` for a file of `kind`, until the disk has room for it or the store stops.
+async fn insist<I: Io, T, F>(
+    shared: &Rc<Shared<I>>,
+    kind: Kind,
+    bytes: u64,
+    attempt: impl Fn() -> F,
+) -> Result<T, StoreError>
+where
+    F: Future<Output = Result<T, StoreError>>,
+{
+    let is_refused = |result: &Result<T, StoreError>| result.as_ref().is_err_and(StoreError::is_out_of_space);
+    let mut result = attempt().await;
+    if !is_refused(&result) {
+        return result;
+    }
+    let space = &shared.space;
+    note_full(shared);
+    space.refused.update(|refused| refused + 1);
+    // A checkpoint that is too large must not take what votes need.
+    let kept = if kind == Kind::Log { 0 } else { whole_sectors(shared.config.reserve_bytes / 4) };
+    while is_refused(&result) && !shared.is_stopped() {
+        // The lock is held through the attempt, or the reserve could take back what it has just given.
+        let mut reserve = space.reserve.lock().await;
+        let missing = bytes.saturating_sub(whole_sectors(shared.disk.free_space().await?)).max(BODY.min(bytes));
+        if let Some(rest) = reserve.held.checked_sub(missing).filter(|rest| *rest >= kept && !shared.is_stopped()) {
+            tracing::debug!(target: "branch", "reserve drawn on");
+            reserve.shrink(rest).await?;
+            shared.stats.borrow_mut().reserve_bytes = rest;
+            result = attempt().await;
+            continue;
+        }
+        drop(reserve);
+        tracing::debug!(target: "branch", "write waits for room");
+        space.starved.ring();
+        shared.disk.io.sleep_until(shared.disk.io.now() + RETRY).await;
+        if !shared.is_stopped() {
+            result = attempt().await;
+        }
+    }
+    space.refused.update(|refused| refused - 1);
+    result
+}
+
+/// Lengthens a file from `len` to `target` bytes, or leaves it as it was.
+async fn grow(file: &impl File, path: &Path, len: u64, target: u64) -> Result<(), StoreError> {
+    let result = file.allocate(target).await.map_err(StoreError::io("allocate space for", path));
+    // A refused allocation keeps what it got, which is all that the disk had.
+    if result.as_ref().is_err_and(StoreError::is_out_of_space) && file.size().await.is_ok_and(|size| size > len) {
+        file.truncate(len).await.map_err(StoreError::io("shorten", path))?;
+    }
+    result
+}
+
+pub(crate) fn whole_sectors(bytes: u64) -> u64 {
+    bytes / SECTOR_LEN * SECTOR_LEN
+}
