@@ -25,4 +25,6 @@ mod shard;
 
 pub use config::{Config, Formation, Tuning};
 pub use error::NodeError;
+#[doc(hidden)]
+pub use links::probe::{PeerContent, read_peer_frame};
 pub use node::{Node, Seat};

@@ -4,6 +4,7 @@
 
 pub(crate) mod dial;
 mod link;
+pub(crate) mod probe;
 mod table;
 mod wire;
 

@@ -18,7 +18,7 @@ const CONTROL_BYTES: usize = 4 << 20;
 /// Counted against a link's window for each entry, so that empty ones fill it too.
 const ENTRY_OVERHEAD: u64 = 64;
 
-const GREETING: u16 = 1;
+pub(super) const GREETING: u16 = 1;
 const STANDING: u16 = 2;
 pub(super) const HEARTBEAT: u16 = 3;
 
