@@ -162,7 +162,11 @@ impl<M: Machine> Groups<M> {
     ) -> Option<T> {
         let hosted = self.hosted.get_mut(&group)?;
         let raft = &mut hosted.raft;
+        let led = raft.is_leader();
         let result = effects::with_context(ports, hosted.slot, &self.timing, &mut self.effects, |cx| input(raft, cx));
+        if !led && raft.is_leader() {
+            tracing::debug!(target: "branch", group = group.0, term = raft.term().0, "elected");
+        }
         self.carry_out(group, ports);
         self.touch(group);
         Some(result)
