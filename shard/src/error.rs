@@ -4,7 +4,7 @@ use std::io;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
-use corelog_protocol::{ClusterId, ConsensusGroupId, NodeId, ServerError};
+use corelog_protocol::{ClusterId, ConsensusGroupId, Index, NodeId, ServerError};
 use corelog_store::StoreError;
 
 /// Why a node does not start, or has stopped.
@@ -34,6 +34,10 @@ pub enum NodeError {
         "consensus group {group} cannot go on: {fault}; run a release as new as the peers', or refill this node from an empty data directory"
     )]
     Unusable { group: ConsensusGroupId, fault: String },
+    #[error(
+        "entries {first} to {last} of the metadata log are damaged on every node; restore the data directories from a copy"
+    )]
+    MetadataLost { first: Index, last: Index },
     #[error(transparent)]
     Store(#[from] StoreError),
 }

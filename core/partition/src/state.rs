@@ -75,6 +75,11 @@ impl Partition {
         Ok(())
     }
 
+    /// Goes on after entries that were lost, whose records ended before `end`. Their offsets are never used again.
+    pub fn apply_loss(&mut self, end: Offset) {
+        self.end = self.end.max(end);
+    }
+
     /// Applies a committed command. A refusal changes nothing, on every replica alike.
     pub fn apply_command(&mut self, command: Command) -> Result<(), ServerError> {
         match command {

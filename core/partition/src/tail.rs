@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use corelog_protocol::batch::BatchHeader;
+use corelog_protocol::batch::{BatchHeader, ProducerStamp};
 use corelog_protocol::{Offset, ProducerId, ServerError};
 
 use crate::Partition;
@@ -27,20 +27,26 @@ pub enum Admission {
 }
 
 impl Tail {
-    /// Checks a batch against the log with its uncommitted tail. [`Admission::Next`] counts it as logged.
-    pub fn admit(&mut self, committed: &Partition, batch: &BatchHeader) -> Result<Admission, ServerError> {
+    /// Checks a batch against the log with its uncommitted tail.
+    pub fn check(&self, committed: &Partition, batch: &BatchHeader) -> Result<Admission, ServerError> {
+        let check = |stamp: ProducerStamp| self.producer(committed, stamp.id).check(stamp, batch.records);
+        let first = batch.producer.map_or(Ok(None), check)?;
+        Ok(first.map_or(Admission::Next(self.end.max(committed.end())), Admission::Duplicate))
+    }
+
+    /// Counts a batch as logged, at the offset that [`Tail::check`] has just given it.
+    pub fn record(&mut self, committed: &Partition, batch: &BatchHeader) {
         let offset = self.end.max(committed.end());
         if let Some(stamp) = batch.producer {
-            let known = self.producers.get(&stamp.id).or_else(|| committed.producers.get(stamp.id));
-            let mut producer = known.copied().unwrap_or_default();
-            if let Some(first) = producer.check(stamp, batch.records)? {
-                return Ok(Admission::Duplicate(first));
-            }
+            let mut producer = self.producer(committed, stamp.id);
             producer.record(stamp, batch.records, offset);
             self.producers.insert(stamp.id, producer);
         }
         self.end = Offset(offset.0 + u64::from(batch.records));
-        Ok(Admission::Next(offset))
+    }
+
+    fn producer(&self, committed: &Partition, id: ProducerId) -> Producer {
+        self.producers.get(&id).or_else(|| committed.producers.get(id)).copied().unwrap_or_default()
     }
 
     /// Forgets the producers whose every batch `committed` holds.

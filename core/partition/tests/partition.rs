@@ -22,9 +22,10 @@ impl Leader {
         (0..records).for_each(|_| builder.push(Timestamp(1), None, Some(b"x"), &[]));
         let mut bytes = builder.finish(Compression::None);
         batch::seal(&mut bytes, Some(ProducerStamp { id: ProducerId(producer), epoch, sequence }));
-        let admission =
-            self.tail.admit(&self.state, &BatchHeader::parse(&bytes).unwrap()).map_err(|error| error.code)?;
+        let header = BatchHeader::parse(&bytes).unwrap();
+        let admission = self.tail.check(&self.state, &header).map_err(|error| error.code)?;
         if let Admission::Next(offset) = admission {
+            self.tail.record(&self.state, &header);
             batch::stamp(&mut bytes, offset, Term(1));
             self.uncommitted.push(bytes);
         }

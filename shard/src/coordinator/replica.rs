@@ -18,10 +18,11 @@ pub(crate) struct MetadataReplica {
 }
 
 impl Machine for MetadataReplica {
-    const SHARES_LINK_WINDOW: bool = false;
+    const HOLDS_RECORDS: bool = false;
 
     fn is_sound(entry: &Entry) -> bool {
-        entry.kind != KIND_COMMAND || corelog_metadata::Command::decode(&entry.payload).is_ok()
+        entry.kind < Entry::FIRST_HOST_KIND
+            || entry.kind == KIND_COMMAND && corelog_metadata::Command::decode(&entry.payload).is_ok()
     }
 
     fn records(_: &Entry) -> Option<Records> {
@@ -34,6 +35,7 @@ impl Machine for MetadataReplica {
 
     fn install(&mut self, snapshot: &[u8]) -> Result<(), String> {
         self.metadata = Metadata::restore(snapshot).map_err(|error| error.message)?;
+        tracing::debug!(target: "branch", "metadata restored from a snapshot");
         Ok(())
     }
 

@@ -7,9 +7,9 @@ use corelog_protocol::{ConsensusGroupId, Index, ReplicaId, Slot, Term};
 use corelog_runtime::Io;
 use corelog_store::{Base, RecoveredLog, Snapshot};
 
-use super::{Groups, Hosted, Machine};
+use super::{Groups, Hosted, Machine, entries};
 use crate::NodeError;
-use crate::links::Envelope;
+
 use crate::ports::Ports;
 
 /// How a replica comes to be on this shard.
@@ -62,11 +62,24 @@ impl<M: Machine> Groups<M> {
             Ok(raft) => raft,
             Err(fault) => return ports.fail(NodeError::unusable(group, fault)),
         };
-        let hosted =
-            Hosted { raft, machine, slot, applied, timer: None, touched: false, unsaved: false, reading: Vec::new() };
+        let (log, last_records) = (super::log_id(group, me.replica), raft.last());
+        let hosted = Hosted {
+            raft,
+            machine,
+            slot,
+            applied,
+            last_records,
+            timer: None,
+            touched: false,
+            unsaved: false,
+            reading: Vec::new(),
+        };
         assert!(self.hosted.insert(group, Box::new(hosted)).is_none(), "group {group} has two replicas on one shard");
         self.carry_out(group, ports);
         self.touch(group);
+        if !ports.store.damage(log).is_empty() {
+            self.handle_damage(log, ports);
+        }
     }
 
     pub(super) fn carry_out<I: Io>(&mut self, group: ConsensusGroupId, ports: &mut Ports<I>) {
@@ -77,10 +90,7 @@ impl<M: Machine> Groups<M> {
         let mut effects = mem::take(&mut self.effects);
         for effect in effects.drain(..) {
             match effect {
-                Effect::Send { to, message } => {
-                    let envelope = Envelope { group, from: hosted.raft.me().replica, to: to.replica, message };
-                    ports.links.send(to.node, hosted.slot, &envelope);
-                }
+                Effect::Send { to, message } => hosted.send(group, to, message, ports),
                 Effect::Write { ticket, write } => {
                     hosted.stage(group, write, ports);
                     self.writes.push_back((ports.store.staged(), hosted.log(group), ticket));
@@ -101,10 +111,12 @@ impl<M: Machine> Hosted<M> {
                 store.truncate(log, from.0);
             }
             Write::Append { first, entries } => {
-                for (entry, index) in entries.into_iter().zip(first.0..) {
-                    let (records, term, logged_at) = (M::records(&entry), entry.term.0, entry.logged_at.0);
-                    let (kind, payload) = (entry.kind, entry.payload);
-                    store.append(log, corelog_store::Entry { index, term, kind, logged_at, records, payload });
+                for entry in entries.into_iter().zip(first.0..).map(|(entry, index)| entries::stored::<M>(entry, index))
+                {
+                    if entry.records.is_some() {
+                        self.last_records = Index(entry.index);
+                    }
+                    store.append(log, entry);
                 }
             }
             Write::Install { base, snapshot } => {

@@ -31,7 +31,7 @@ impl<M: Machine> Groups<M> {
         };
         let entries = match read {
             Read::Ready(Ok(entries)) => entries,
-            Read::Ready(Err(error)) => return ports.fail(NodeError::unusable(group, error)),
+            Read::Ready(Err(error)) => return self.wait_after_failed_read(group, Reader::Machine, &error),
             Read::Pending(id) => {
                 tracing::debug!(target: "branch", "applying waits for the disk");
                 hosted.reading.push(Reader::Machine);
@@ -63,19 +63,43 @@ impl<M: Machine> Groups<M> {
         }
         self.touch(group);
         match (reader, result) {
-            (_, Err(ReadError::Changed | ReadError::Compacted { .. })) => {}
-            (Reader::Machine, Ok(entries)) => drop(self.fetched.insert(group, entries)),
-            (Reader::Machine, Err(error)) => ports.fail(NodeError::unusable(group, error)),
+            (Reader::Repair(peer, first), result) => self.offer(group, peer, first, result, ports),
             (Reader::Follower(to), result) => self.send_entries(group, to, result, ports),
+            (Reader::Machine, Ok(entries)) => drop(self.fetched.insert(group, entries)),
+            (Reader::Machine, Err(error)) => self.wait_after_failed_read(group, reader, &error),
         }
     }
 
-    /// Gives the store a snapshot for its next checkpoint, and drops the entries that the machine no longer needs.
-    pub fn save<I: Io>(&mut self, group: ConsensusGroupId, ports: &mut Ports<I>) {
+    /// Reading again at once would fail again. So the reader waits for a repair, or else for the next heartbeat.
+    pub(super) fn wait_after_failed_read(&mut self, group: ConsensusGroupId, reader: Reader, error: &ReadError) {
+        if matches!(error, ReadError::Changed | ReadError::Compacted { .. }) {
+            return self.touch(group);
+        }
+        if let Some(hosted) = self.get_mut(group) {
+            hosted.reading.push(reader);
+            self.failed_reads.insert(group);
+        }
+    }
+
+    pub(super) fn retry_failed_reads(&mut self, group: ConsensusGroupId) {
+        let Some(hosted) = self.hosted.get_mut(&group).filter(|_| self.failed_reads.remove(&group)) else { return };
+        let log = hosted.log(group);
+        hosted.reading.retain(|reader| self.reads.values().any(|read| *read == (log, *reader)));
+        self.touch(group);
+    }
+
+    /// Gives the store a snapshot for its next checkpoint. Drops the entries that the machine no longer needs, and
+    /// the applied ones up to `needless`.
+    pub fn save<I: Io>(&mut self, group: ConsensusGroupId, needless: Index, ports: &mut Ports<I>) {
         let Some(hosted) = self.get_mut(group) else { return };
         let raft = &hosted.raft;
-        let base =
-            hosted.machine.droppable(hosted.applied).min(hosted.applied).min(raft.commit()).max(raft.base().index);
+        let base = hosted
+            .machine
+            .droppable(hosted.applied)
+            .max(needless)
+            .min(hosted.applied)
+            .min(raft.commit())
+            .max(raft.base().index);
         let term = raft.term_at(base).expect("the base lies between the old one and the commit index");
         let snapshot = Snapshot { index: hosted.applied.0, data: hosted.machine.snapshot() };
         ports.store.set_snapshot(hosted.log(group), snapshot, Base { index: base.0, term: term.0 });

@@ -4,8 +4,11 @@
 //! committed, then calls [`Groups::finish`]. So the cost of a round follows the groups that had traffic.
 
 mod effects;
+mod entries;
 mod log;
+mod repair;
 mod replication;
+mod space;
 mod upkeep;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -15,17 +18,19 @@ use bytes::Bytes;
 use corelog_consensus::{Context, Effect, Entry, Member, Message, Replica, Ticket, Timing};
 use corelog_protocol::{ConsensusGroupId, Index, ReplicaId, Slot};
 use corelog_runtime::Io;
-use corelog_store::{LogId, ReadId, Records, Round};
+use corelog_store::{Damage, LogId, ReadId, Records, Round};
 
-use crate::links::{Endpoint, Envelope};
+use crate::links::{Enclosed, Endpoint, Envelope};
 use crate::ports::Ports;
 
 pub(crate) use effects::Beginning;
+pub(crate) use space::Space;
 
 /// The state that a group's entries are applied to.
 pub(crate) trait Machine {
-    /// Whether its entries wait for room on a link. The metadata group's do not, so records cannot hold it up.
-    const SHARES_LINK_WINDOW: bool;
+    /// Whether entries still matter once they are applied. Those of the metadata group do not. Nor do they wait for
+    /// room on a link, so records cannot hold it up.
+    const HOLDS_RECORDS: bool;
 
     /// Whether an entry from a peer is fit to be stored.
     fn is_sound(entry: &Entry) -> bool;
@@ -36,6 +41,8 @@ pub(crate) trait Machine {
     fn install(&mut self, snapshot: &[u8]) -> Result<(), String>;
     /// The last entry that the log need not keep.
     fn droppable(&self, applied: Index) -> Index;
+    /// Goes on without entries that cannot be read. Only a machine that holds records is asked to.
+    fn pass_over(&mut self, _damage: &Damage) {}
 }
 
 /// One replica on this shard.
@@ -45,12 +52,14 @@ pub(crate) struct Hosted<M> {
     pub slot: Slot,
     /// After a snapshot was installed, this may lie beyond the log's end.
     pub applied: Index,
+    /// No later entry holds records.
+    last_records: Index,
     /// Its place in `Groups::timers`.
     timer: Option<Duration>,
     touched: bool,
     /// Whether it has applied entries that its stored snapshot lacks.
     unsaved: bool,
-    /// The reads that it waits for.
+    /// The reads that it waits for, and those that have failed and wait for a repair.
     reading: Vec<Reader>,
 }
 
@@ -59,6 +68,8 @@ pub(crate) struct Hosted<M> {
 enum Reader {
     Machine,
     Follower(Member),
+    /// A member whose own copy is damaged from this index on.
+    Repair(Member, Index),
 }
 
 impl<M> Hosted<M> {
@@ -69,6 +80,16 @@ impl<M> Hosted<M> {
 
     pub fn log(&self, group: ConsensusGroupId) -> LogId {
         log_id(group, self.raft.me().replica)
+    }
+
+    /// The members on other nodes.
+    fn peers(&self) -> impl Iterator<Item = Member> {
+        self.raft.membership().members().filter(|member| member.node != self.raft.me().node)
+    }
+
+    fn send<I: Io>(&self, group: ConsensusGroupId, to: Member, message: impl Enclosed, ports: &mut Ports<I>) {
+        let envelope = Envelope { group, from: self.raft.me().replica, to: to.replica, message };
+        ports.links.send(to.node, self.slot, &envelope);
     }
 }
 
@@ -86,11 +107,13 @@ pub(crate) struct Groups<M> {
     /// Writes that are not yet durable, oldest first.
     writes: VecDeque<(Round, LogId, Ticket)>,
     reads: BTreeMap<ReadId, (LogId, Reader)>,
+    failed_reads: BTreeSet<ConsensusGroupId>,
     /// Entries that a disk read has brought for a machine, until the group is settled.
     fetched: BTreeMap<ConsensusGroupId, Vec<corelog_store::Entry>>,
     /// Leaders that wait for room on a link, in turn.
     starved: BTreeMap<Endpoint, replication::Queue>,
     unsaved: VecDeque<ConsensusGroupId>,
+    repairs: repair::Repairs,
     upkeep: upkeep::Upkeep,
 }
 
@@ -104,9 +127,11 @@ impl<M: Machine> Groups<M> {
             timers: BTreeSet::new(),
             writes: VecDeque::new(),
             reads: BTreeMap::new(),
+            failed_reads: BTreeSet::new(),
             fetched: BTreeMap::new(),
             starved: BTreeMap::new(),
             unsaved: VecDeque::new(),
+            repairs: repair::Repairs::default(),
             upkeep: upkeep::Upkeep::default(),
         }
     }
@@ -130,6 +155,7 @@ impl<M: Machine> Groups<M> {
             self.timers.remove(&(at, group));
         }
         self.fetched.remove(&group);
+        self.failed_reads.remove(&group);
         ports.store.remove(hosted.log(group));
         Some(hosted.machine)
     }
@@ -178,7 +204,7 @@ impl<M: Machine> Groups<M> {
         if self.get(group).is_none_or(|hosted| hosted.raft.me().replica != to) {
             return;
         }
-        if !message.entries().iter().all(|entry| entry.kind < Entry::FIRST_HOST_KIND || M::is_sound(entry)) {
+        if !message.entries().iter().all(M::is_sound) {
             return ports.links.reset(peer, "an entry has arrived damaged");
         }
         self.step(group, ports, |raft, cx| raft.handle_message(Member { replica: from, node: peer.node }, message, cx));

@@ -3,19 +3,19 @@
 use std::collections::{BTreeSet, VecDeque};
 
 use corelog_consensus::{Member, Snapshot, Want};
-use corelog_protocol::{ConsensusGroupId, Index, Term, Timestamp};
+use corelog_protocol::{ConsensusGroupId, Index};
 use corelog_runtime::Io;
 use corelog_store::{Entry, From, Read, ReadError};
 
-use super::{Groups, Machine, Reader};
+use super::{Groups, Machine, Reader, entries};
 use crate::ports::Ports;
 
 /// The entries in one message. One entry is sent even if it is larger.
-const MESSAGE_BYTES: usize = 1 << 20;
+pub(super) const MESSAGE_BYTES: usize = 1 << 20;
 /// The entries in one message, however small they are.
-const MESSAGE_ENTRIES: u64 = 8192;
+pub(super) const MESSAGE_ENTRIES: u64 = 8192;
 /// The disk reads that may be under way for followers, which bounds their memory.
-const COLD_READS: usize = 32;
+pub(super) const COLD_READS: usize = 32;
 /// How many waiting leaders are woken at once when a link has room again.
 const WAKE_TOGETHER: usize = 64;
 
@@ -24,6 +24,12 @@ const WAKE_TOGETHER: usize = 64;
 pub(super) struct Queue {
     order: VecDeque<ConsensusGroupId>,
     members: BTreeSet<ConsensusGroupId>,
+}
+
+impl Queue {
+    fn take(&mut self, most: usize) -> impl Iterator<Item = ConsensusGroupId> {
+        self.order.drain(..self.order.len().min(most)).inspect(|group| _ = self.members.remove(group))
+    }
 }
 
 impl<M: Machine> Groups<M> {
@@ -45,7 +51,7 @@ impl<M: Machine> Groups<M> {
         if hosted.reading.contains(&Reader::Follower(to)) {
             return false;
         }
-        let room = if M::SHARES_LINK_WINDOW { ports.links.room(session.peer) } else { usize::MAX };
+        let room = if M::HOLDS_RECORDS { ports.links.room(session.peer) } else { usize::MAX };
         let Want::Entries { from, max_bytes, .. } = want else {
             if room == 0 {
                 return self.starve(group, session.peer);
@@ -55,7 +61,10 @@ impl<M: Machine> Groups<M> {
             return false;
         };
         // What the machine has not yet applied is recent, and must not queue behind followers that catch up.
-        if room == 0 || (from <= hosted.applied && self.reads.len() >= COLD_READS) {
+        if room == 0
+            || (from <= hosted.applied && self.reads.len() >= COLD_READS)
+            || (M::HOLDS_RECORDS && !hosted.may_send(to, from, ports))
+        {
             return self.starve(group, session.peer);
         }
         let (log, through) = (hosted.log(group), hosted.raft.last().0.min(from.0 + MESSAGE_ENTRIES));
@@ -83,18 +92,10 @@ impl<M: Machine> Groups<M> {
         match read {
             Ok(entries) => {
                 let Some(from) = entries.first().map(|entry| Index(entry.index)) else { return };
-                let entries = entries.into_iter().map(|Entry { term, kind, logged_at, payload, .. }| {
-                    corelog_consensus::Entry { term: Term(term), logged_at: Timestamp(logged_at), kind, payload }
-                });
-                self.step(group, ports, |raft, cx| raft.send_entries(to, from, entries.collect(), cx));
+                let entries = entries.into_iter().map(entries::replicated).collect();
+                self.step(group, ports, |raft, cx| raft.send_entries(to, from, entries, cx));
             }
-            Err(error) => {
-                tracing::error!("consensus group {group} cannot bring node {} up to date: {error}", to.node);
-                // Reading again would fail again at once. The sweep lets it try later.
-                if let Some(hosted) = self.get_mut(group) {
-                    hosted.reading.push(Reader::Follower(to));
-                }
-            }
+            Err(error) => self.wait_after_failed_read(group, Reader::Follower(to), &error),
         }
     }
 
@@ -107,15 +108,21 @@ impl<M: Machine> Groups<M> {
         false
     }
 
+    /// Wakes leaders that wait on a full disk. What they must send there depends on how the other followers fare.
+    pub(super) fn wake_starved_by_full_disks<I: Io>(&mut self, ports: &Ports<I>) {
+        let full = self.starved.iter_mut().filter(|(peer, _)| ports.links.is_full(**peer));
+        let woken: Vec<_> = full.flat_map(|(_, queue)| queue.take(8 * WAKE_TOGETHER)).collect();
+        woken.into_iter().for_each(|group| self.touch(group));
+    }
+
     /// Wakes some of the leaders whose link has room again. True if more could be woken.
     pub(super) fn wake_starved<I: Io>(&mut self, ports: &Ports<I>) -> bool {
         let (mut woken, mut more) = (Vec::new(), false);
-        for (peer, queue) in self.starved.iter_mut().filter(|(peer, _)| ports.links.room(**peer) > 0) {
-            for group in queue.order.drain(..queue.order.len().min(WAKE_TOGETHER)) {
-                queue.members.remove(&group);
-                woken.push(group);
-            }
-            more |= !queue.order.is_empty() && ports.links.room(*peer) > 0;
+        for (_, queue) in
+            self.starved.iter_mut().filter(|(peer, _)| ports.links.room(**peer) > 0 && !ports.links.is_full(**peer))
+        {
+            woken.extend(queue.take(WAKE_TOGETHER));
+            more |= !queue.order.is_empty();
         }
         woken.into_iter().for_each(|group| self.touch(group));
         more && self.reads.len() < COLD_READS

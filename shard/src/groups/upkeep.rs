@@ -1,14 +1,14 @@
 //! The work on groups that no message brings: completions, timers, waking, sweeping and snapshots. All of it is cut
 //! into slices, so that 50,000 groups never hold up a round.
 
-use std::collections::BTreeMap;
+use std::collections::VecDeque;
 use std::ops::Bound;
 use std::time::Duration;
 
-use corelog_protocol::ConsensusGroupId;
+use corelog_protocol::{ConsensusGroupId, Index};
 use corelog_runtime::Io;
 
-use super::{Groups, Machine, Reader};
+use super::{Groups, Machine};
 use crate::links::Endpoint;
 use crate::ports::Ports;
 
@@ -17,10 +17,18 @@ const SLICE: usize = 512;
 
 type Cursor = Bound<ConsensusGroupId>;
 
+/// A pass that tells the groups of a link's reset.
+struct Waking {
+    peer: Endpoint,
+    cursor: Cursor,
+    /// Whether the link was reset again. Starting over at once would let a flapping link starve the last groups.
+    again: bool,
+}
+
 #[derive(Default)]
 pub(super) struct Upkeep {
-    /// The links that were reset, and how far their groups have been told.
-    waking: BTreeMap<Endpoint, Cursor>,
+    /// The links that were reset, in turn.
+    waking: VecDeque<Waking>,
     swept: Option<ConsensusGroupId>,
     /// The share of a group that the sweep has not yet spent.
     sweep_credit: f64,
@@ -30,7 +38,10 @@ pub(super) struct Upkeep {
 
 impl<M: Machine> Groups<M> {
     pub fn handle_link_reset(&mut self, peer: Endpoint) {
-        self.upkeep.waking.insert(peer, Bound::Unbounded);
+        match self.upkeep.waking.iter_mut().find(|waking| waking.peer == peer) {
+            Some(waking) => waking.again = waking.cursor != Bound::Unbounded,
+            None => self.upkeep.waking.push_back(Waking { peer, cursor: Bound::Unbounded, again: false }),
+        }
         self.starved.remove(&peer);
     }
 
@@ -49,6 +60,7 @@ impl<M: Machine> Groups<M> {
         self.fire_timers(ports);
         self.wake_after_reset(ports);
         self.save_some(ports);
+        self.ask_for_repairs(ports);
         let busy = self.wake_starved(ports)
             || !self.upkeep.waking.is_empty()
             || !self.is_saved()
@@ -58,7 +70,8 @@ impl<M: Machine> Groups<M> {
 
     /// When a group next needs the loop, once the round's groups are settled.
     pub fn deadline(&self) -> Option<Duration> {
-        if self.touched.is_empty() { self.timers.first().map(|(at, _)| *at) } else { Some(Duration::ZERO) }
+        let busy = (!self.touched.is_empty()).then_some(Duration::ZERO);
+        [busy, self.timers.first().map(|(at, _)| *at), self.repairs.deadline()].into_iter().flatten().min()
     }
 
     fn fire_timers<I: Io>(&mut self, ports: &mut Ports<I>) {
@@ -73,10 +86,12 @@ impl<M: Machine> Groups<M> {
     }
 
     fn wake_after_reset<I: Io>(&mut self, ports: &mut Ports<I>) {
-        let Some((peer, cursor)) = self.upkeep.waking.pop_first() else { return };
+        let Some(Waking { peer, cursor, again }) = self.upkeep.waking.pop_front() else { return };
         let slice = self.slice(cursor, SLICE);
-        if let Some(&last) = slice.get(SLICE - 1) {
-            self.upkeep.waking.insert(peer, Bound::Excluded(last));
+        match slice.get(SLICE - 1) {
+            Some(&last) => self.upkeep.waking.push_back(Waking { peer, cursor: Bound::Excluded(last), again }),
+            None if again => self.upkeep.waking.push_back(Waking { peer, cursor: Bound::Unbounded, again: false }),
+            None => {}
         }
         for group in slice {
             if self.get(group).is_some_and(|hosted| ports.links.endpoint(peer.node, hosted.slot) == Some(peer)) {
@@ -85,8 +100,16 @@ impl<M: Machine> Groups<M> {
         }
     }
 
-    /// Sweeps this share of all groups.
-    pub fn sweep<I: Io>(&mut self, share: f64, ports: &mut Ports<I>) {
+    /// Called once a heartbeat. Tries again what has no event to wait for, and sweeps this share of all groups.
+    pub fn tick<I: Io>(&mut self, share: f64, ports: &mut Ports<I>) {
+        for group in self.failed_reads.clone() {
+            self.retry_failed_reads(group);
+        }
+        self.wake_starved_by_full_disks(ports);
+        self.sweep(share, ports);
+    }
+
+    fn sweep<I: Io>(&mut self, share: f64, ports: &mut Ports<I>) {
         self.upkeep.sweep_credit += share * self.hosted.len() as f64;
         let count = self.upkeep.sweep_credit as usize;
         if count == 0 {
@@ -99,15 +122,8 @@ impl<M: Machine> Groups<M> {
         self.upkeep.sweep_credit -= count as f64;
         self.upkeep.swept = slice.last().copied();
         for group in slice {
-            self.retry_failed_reads(group);
             self.step(group, ports, |raft, cx| raft.sweep(cx));
         }
-    }
-
-    fn retry_failed_reads(&mut self, group: ConsensusGroupId) {
-        let Some(hosted) = self.hosted.get_mut(&group) else { return };
-        let log = hosted.log(group);
-        hosted.reading.retain(|reader: &Reader| self.reads.values().any(|read| *read == (log, *reader)));
     }
 
     pub fn save_some<I: Io>(&mut self, ports: &mut Ports<I>) {
@@ -117,7 +133,7 @@ impl<M: Machine> Groups<M> {
             if let Some(hosted) = self.get_mut(group) {
                 hosted.unsaved = false;
             }
-            self.save(group, ports);
+            self.save(group, Index(0), ports);
         }
     }
 

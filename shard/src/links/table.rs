@@ -96,12 +96,23 @@ impl<I: Io> Links<I> {
     pub fn follow(&mut self, view: &View) {
         let me = self.me.endpoint;
         for node in view.nodes().map(|node| &node.registration).filter(|node| node.id != me.node) {
-            self.nodes.insert(node.id, PeerNode { shards: node.shards, address: Some(node.peer_address.clone()) });
+            self.learn(node.id, node.shards).address = Some(node.peer_address.clone());
             let step = greatest_common_divisor(self.me.shards, node.shards);
             for shard in (me.shard.0 % step..node.shards).step_by(step.into()) {
                 self.peers.entry(Endpoint { node: node.id, shard: ShardId(shard) }).or_default();
             }
         }
+    }
+
+    /// A node with a new disk may have another shard count. Its slots then map to other links, so all are reset.
+    fn learn(&mut self, node: NodeId, shards: u16) -> &mut PeerNode {
+        if self.nodes.get(&node).is_some_and(|known| known.shards != shards) {
+            self.peers.retain(|peer, _| peer.node != node || peer.shard.0 < shards);
+            self.resets.extend((0..shards).map(|shard| Endpoint { node, shard: ShardId(shard) }));
+        }
+        let known = self.nodes.entry(node).or_insert(PeerNode { shards, address: None });
+        known.shards = shards;
+        known
     }
 
     /// Sends heartbeats, resets failed links and dials missing ones. While `suspended`, all links are down.
@@ -167,7 +178,7 @@ impl<I: Io> Links<I> {
     pub fn accept(&mut self, stream: I::Stream, reader: FrameReader, caller: Caller) {
         let Caller { endpoint, shards, boot } = caller;
         if endpoint.node != self.me.endpoint.node && endpoint.shard.0 < shards {
-            self.nodes.entry(endpoint.node).or_insert(PeerNode { shards, address: None }).shards = shards;
+            self.learn(endpoint.node, shards);
             self.establish(endpoint, endpoint.node, stream, reader, boot);
         }
     }

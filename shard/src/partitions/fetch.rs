@@ -9,7 +9,8 @@ use corelog_protocol::{ConsensusGroupId, ErrorCode, Reply, ServerError, limits};
 use corelog_runtime::Io;
 use corelog_store::{Entry, From, Read, ReadError, ReadId};
 
-use super::{Led, Partitions, unreadable};
+use super::damage::lost_until;
+use super::{Led, Partitions};
 use crate::call::{Answers, Origin};
 use crate::ports::Ports;
 
@@ -27,7 +28,7 @@ pub(super) struct Fetches {
     woken: VecDeque<u64>,
     reading: BTreeMap<u64, Reading>,
     /// Which partition of which fetch each disk read is for.
-    reads: BTreeMap<ReadId, (u64, usize)>,
+    reads: BTreeMap<ReadId, (u64, usize, ConsensusGroupId)>,
     cold_bytes: usize,
     cold_limit: usize,
     next_id: u64,
@@ -70,7 +71,8 @@ impl Filling {
             self.bytes = 0;
         }
         let Ok(fetched) = &mut self.partitions[position] else { return };
-        for entry in entries {
+        fetched.lost_until = entries.first().and_then(lost_until);
+        for entry in entries.into_iter().take_while(|entry| lost_until(entry).is_none()) {
             if self.bytes > 0 && self.bytes + size(&entry) > self.limit {
                 break;
             }
@@ -112,19 +114,6 @@ impl Fetches {
         if self.woken.is_empty() { self.deadlines.first().map(|(at, _)| *at) } else { Some(Duration::ZERO) }
     }
 
-    pub fn handle_read(&mut self, read: ReadId, result: Result<Vec<Entry>, ReadError>, answers: &mut Answers) {
-        let Some((id, position)) = self.reads.remove(&read) else { return };
-        let reading = self.reading.get_mut(&id).expect("a fetch stays until its last read");
-        reading.reply.take(position, result.map_err(|error| unreadable(&error)));
-        reading.missing -= 1;
-        if reading.missing == 0
-            && let Some(Reading { origin, reply, reserved, .. }) = self.reading.remove(&id)
-        {
-            self.cold_bytes -= reserved;
-            reply.answer(origin, answers);
-        }
-    }
-
     fn park(&mut self, id: u64, parked: Parked) {
         self.watchers.extend(parked.fetch.partitions.iter().map(|part| (part.group, id)));
         self.deadlines.insert((parked.deadline, id));
@@ -157,6 +146,25 @@ impl Partitions {
         {
             looked_at += parked.fetch.partitions.len();
             self.try_fetch(Parked { woken: false, ..parked }, view, ports);
+        }
+    }
+
+    pub(super) fn finish_fetch_read<I: Io>(
+        &mut self,
+        read: ReadId,
+        result: Result<Vec<Entry>, ReadError>,
+        ports: &mut Ports<I>,
+    ) {
+        let Some((id, position, group)) = self.fetches.reads.remove(&read) else { return };
+        let result = result.map_err(|error| self.unreadable(group, error, ports));
+        let reading = self.fetches.reading.get_mut(&id).expect("a fetch stays until its last read");
+        reading.reply.take(position, result);
+        reading.missing -= 1;
+        if reading.missing == 0
+            && let Some(Reading { origin, reply, reserved, .. }) = self.fetches.reading.remove(&id)
+        {
+            self.fetches.cold_bytes -= reserved;
+            reply.answer(origin, &mut ports.answers);
         }
     }
 
@@ -194,9 +202,11 @@ impl Partitions {
             reply.first.get_or_insert(position);
             let wanted = room.min(fetch.max_partition_bytes as usize);
             match ports.store.read(log, From::Offset(part.ask.offset.0), applied.0, wanted) {
-                Read::Ready(result) => reply.take(position, result.map_err(|error| unreadable(&error))),
+                Read::Ready(result) => {
+                    reply.take(position, result.map_err(|error| self.unreadable(part.group, error, ports)))
+                }
                 Read::Pending(read) => {
-                    self.fetches.reads.insert(read, (id, position));
+                    self.fetches.reads.insert(read, (id, position, part.group));
                     (reserved, missing) = (reserved + wanted.max(MIN_COLD_BYTES), missing + 1);
                 }
             }

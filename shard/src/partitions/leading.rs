@@ -5,9 +5,11 @@ use std::collections::VecDeque;
 use corelog_consensus::{Entry, Member};
 use corelog_metadata::View;
 use corelog_partition::{Command, KIND_COMMAND, KIND_RECORDS, Tail};
-use corelog_protocol::{ConsensusGroupId, ErrorCode, ServerError, Timestamp};
+use corelog_protocol::{ConsensusGroupId, ErrorCode, Index, ServerError, Timestamp};
 use corelog_runtime::Io;
+use corelog_store::KIND_LOST;
 
+use super::damage::lost_until;
 use super::replica::Office;
 use super::tally::{Tallies, Waiter};
 use super::{PartitionReplica, Partitions};
@@ -42,7 +44,7 @@ impl Partitions {
             self.fetches.wake(group);
         }
         if state.start() != before.0 {
-            self.groups.save(group, ports);
+            self.groups.save(group, Index(0), ports);
         }
         if serves {
             self.steer(group, view, ports);
@@ -105,6 +107,10 @@ impl PartitionReplica {
         let outcome = match entry.kind {
             KIND_RECORDS => self.state.apply_records(&entry.payload, Timestamp(entry.logged_at)).map(Ok),
             KIND_COMMAND => Command::decode(&entry.payload).map(|command| self.state.apply_command(command)),
+            KIND_LOST => {
+                self.state.apply_loss(lost_until(entry).unwrap_or_default());
+                Ok(Ok(()))
+            }
             ..Entry::FIRST_HOST_KIND => Ok(Ok(())),
             kind => return Err(format!("entry {} is of kind {kind}, which needs a newer release", entry.index)),
         };

@@ -1,5 +1,6 @@
 //! The partitions on this shard, and the requests that their leaders serve.
 
+mod damage;
 mod fetch;
 mod leading;
 mod offsets;
@@ -58,6 +59,7 @@ impl Partitions {
             Request::Claim(claim) => self.claim(origin, claim, view, ports),
             Request::Commit(commit) => self.commit(origin, commit, view, ports),
             Request::ReadCommitted(read) => self.read_committed(origin, read, view, ports),
+            Request::AcceptLoss(accept) => self.accept_loss(origin, accept, view, ports),
             other => unreachable!("{:?} is routed to the partitions, which do not serve it", other.operation()),
         }
     }
@@ -74,7 +76,7 @@ impl Partitions {
         } else if let Some(lookup) = self.lookups.take(read) {
             self.finish_lookup(lookup, result, view, ports);
         } else {
-            self.fetches.handle_read(read, result, &mut ports.answers);
+            self.finish_fetch_read(read, result, ports);
         }
     }
 
@@ -151,10 +153,4 @@ impl Partitions {
         let partitions = call.parts().iter().map(|part| self.led(part.group, view).and_then(&outcome)).collect();
         ports.answers.push(origin, Ok(C::wrap(Outcomes { partitions })));
     }
-}
-
-/// What a client is told when stored records cannot be read.
-fn unreadable(error: &ReadError) -> ServerError {
-    let code = if matches!(error, ReadError::Damaged { .. }) { ErrorCode::Damaged } else { ErrorCode::Unavailable };
-    ServerError::new(code, error)
 }

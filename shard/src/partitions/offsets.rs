@@ -12,8 +12,9 @@ use corelog_protocol::{ConsensusGroupId, ErrorCode, Index, Offset, ServerError, 
 use corelog_runtime::Io;
 use corelog_store::{Entry, From, Read, ReadError, ReadId};
 
+use super::damage::lost_until;
 use super::tally::{Place, Waiter};
-use super::{Led, Partitions, unreadable};
+use super::{Led, Partitions};
 use crate::call::Origin;
 use crate::ports::Ports;
 
@@ -132,13 +133,21 @@ impl Partitions {
         ports: &mut Ports<I>,
     ) {
         let Lookup { group, place, goal, end: (end, applied) } = lookup;
+        // Damage must not keep anyone from deleting records, or from seeing how far behind a group is.
+        let (entry, before) = match (read, goal) {
+            (Err(ReadError::Damaged { first_index, .. }), Goal::Trim(_) | Goal::Age(_)) => {
+                (Ok(None), Index(first_index).previous())
+            }
+            (read, _) => (
+                read.map(|entries| entries.into_iter().next()).map_err(|error| self.unreadable(group, error, ports)),
+                applied,
+            ),
+        };
         // Leadership may have moved during the read.
-        let found = self.led(group, view).and_then(|led| {
-            Ok((led.hosted.machine.state.start(), read.map_err(|error| unreadable(&error))?.into_iter().next()))
-        });
+        let found = self.led(group, view).and_then(|led| Ok((led.hosted.machine.state.start(), entry?)));
         let outcome = match goal {
             Goal::Trim(start) => {
-                let through = |entry: Option<Entry>| entry.map_or(applied, |entry| Index(entry.index).previous());
+                let through = |entry: Option<Entry>| entry.map_or(before, |entry| Index(entry.index).previous());
                 let command = found.map(|(_, entry)| Command::Trim { start, through: through(entry) });
                 return self.log_command(group, command, Waiter::Trim(place), ports);
             }
@@ -160,6 +169,9 @@ fn logged_at(entry: &Entry) -> Timestamp {
 
 /// If a trim has cut off the batch's records of that time, the offset after the batch stands in for them.
 fn first_record_from(entry: &Entry, time: Timestamp, start: Offset) -> Result<FoundOffset, ServerError> {
+    if let Some(end) = lost_until(entry) {
+        return Ok(FoundOffset { offset: end.max(start), logged_at: None });
+    }
     let damaged = |error| ServerError::new(ErrorCode::Damaged, error);
     let records = Records::new(entry.payload.clone()).map_err(damaged)?;
     let mut offset = records.header().end_offset().max(start);

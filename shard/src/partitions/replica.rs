@@ -6,8 +6,8 @@ use bytes::Bytes;
 use corelog_consensus::Entry;
 use corelog_partition::{KIND_RECORDS, Partition, Tail};
 use corelog_protocol::batch::BatchHeader;
-use corelog_protocol::{Index, Term};
-use corelog_store::Records;
+use corelog_protocol::{Index, Offset, Term};
+use corelog_store::{Damage, KIND_LOST, Records};
 
 use super::tally::Waiter;
 use crate::groups::Machine;
@@ -47,7 +47,7 @@ impl PartitionReplica {
 }
 
 impl Machine for PartitionReplica {
-    const SHARES_LINK_WINDOW: bool = true;
+    const HOLDS_RECORDS: bool = true;
 
     /// The leader has checked the records, but TCP's own checksum is too weak to vouch for the way here.
     fn is_sound(entry: &Entry) -> bool {
@@ -55,6 +55,9 @@ impl Machine for PartitionReplica {
     }
 
     fn records(entry: &Entry) -> Option<Records> {
+        if entry.kind == KIND_LOST {
+            return Records::of_lost(&entry.payload);
+        }
         let header = (entry.kind == KIND_RECORDS).then(|| BatchHeader::parse(&entry.payload))?.ok()?;
         Some(Records { first_offset: header.base_offset.0, count: header.records, max_time: header.max_timestamp.0 })
     }
@@ -70,5 +73,9 @@ impl Machine for PartitionReplica {
 
     fn droppable(&self, _applied: Index) -> Index {
         self.state.droppable()
+    }
+
+    fn pass_over(&mut self, damage: &Damage) {
+        self.state.apply_loss(Offset(damage.offsets.end));
     }
 }

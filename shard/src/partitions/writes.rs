@@ -14,6 +14,7 @@ use corelog_runtime::Io;
 use super::Partitions;
 use super::tally::{Place, Waiter};
 use crate::call::Origin;
+use crate::groups::Space;
 use crate::ports::Ports;
 
 /// A smaller batch is copied out of its frame, so that keeping it does not keep the whole frame.
@@ -51,9 +52,12 @@ impl Partitions {
     ) -> Result<(), ServerError> {
         let hosted = self.led(group, view)?.hosted;
         let header = batch::validate(&batch)?;
+        let space = hosted.space(ports);
         let (state, office) = (&hosted.machine.state, hosted.machine.office.as_mut().expect("it serves"));
-        match office.tail.admit(state, &header)? {
+        match office.tail.check(state, &header)? {
+            Admission::Next(_) if space != Space::Enough => return Err(self.refuse_for_space(group, space, ports)),
             Admission::Next(offset) => {
+                office.tail.record(state, &header);
                 let mut batch = if batch.len() < COPIED_BATCH { BytesMut::from(&*batch) } else { batch.into_mut() };
                 batch::stamp(&mut batch, offset, office.term);
                 self.log(group, KIND_RECORDS, batch.freeze(), Waiter::Produce(place, offset), ports);
@@ -68,6 +72,17 @@ impl Partitions {
             }
         }
         Ok(())
+    }
+
+    fn refuse_for_space<I: Io>(&mut self, group: ConsensusGroupId, space: Space, ports: &mut Ports<I>) -> ServerError {
+        if let Space::Elsewhere(successor) = space {
+            tracing::debug!(target: "branch", "a full leader hands over");
+            self.groups.step(group, ports, |raft, cx| raft.transfer(successor.replica, cx));
+            return ServerError::new(ErrorCode::Unavailable, "the leader's disk is full, so it is handing over; retry");
+        }
+        tracing::debug!(target: "branch", "a produce is refused for space");
+        let text = "the disks of the partition's replicas are full, so it takes no records; make room on them";
+        ServerError::new(ErrorCode::DiskFull, text)
     }
 
     pub(super) fn claim<I: Io>(&mut self, origin: Origin, claim: Claim, view: &View, ports: &mut Ports<I>) {

@@ -6,7 +6,7 @@ use corelog_protocol::frame::VERSION;
 use corelog_protocol::messages::Welcome;
 use corelog_protocol::{ConsensusGroupId, Plane, Reply, Request, ShardId};
 use corelog_runtime::Io;
-use corelog_store::Event;
+use corelog_store::{Event, LogId};
 
 use super::Shard;
 use crate::call::{Call, Origin};
@@ -53,10 +53,28 @@ impl<I: Io> Shard<I> {
             (Event::Read { id, result }, _) => {
                 self.partitions.handle_read(id, result, &self.metadata.view, &mut self.ports)
             }
+            (Event::Damaged { log, first_index, last_index }, _) => {
+                tracing::warn!(
+                    "entries {first_index} to {last_index} of consensus group {} are damaged on this disk",
+                    log.group
+                );
+                self.note_damage(log);
+            }
+            (Event::Repaired { log, first_index, last_index }, _) => {
+                tracing::info!("entries {first_index} to {last_index} of consensus group {} are replaced", log.group);
+                self.note_damage(log);
+            }
             (Event::CheckpointDue, _) => self.begin_checkpoint(),
             (Event::Failed(error), _) => self.ports.fail(error.into()),
         }
         true
+    }
+
+    fn note_damage(&mut self, log: LogId) {
+        self.partitions.groups.handle_damage(log, &mut self.ports);
+        if let Some(head) = &mut self.head {
+            head.coordinator.groups.handle_damage(log, &mut self.ports);
+        }
     }
 
     fn take_peer_message(&mut self) -> bool {
@@ -74,7 +92,10 @@ impl<I: Io> Shard<I> {
                 head.coordinator.groups.handle_message(peer, envelope, ports);
             }
             (Incoming::Consensus(peer, envelope), _) => self.partitions.groups.handle_message(peer, envelope, ports),
-            (Incoming::Repair(..), _) => {}
+            (Incoming::Repair(peer, envelope), Some(head)) if envelope.group == ConsensusGroupId::METADATA => {
+                head.coordinator.groups.handle_repair(peer, envelope, ports);
+            }
+            (Incoming::Repair(peer, envelope), _) => self.partitions.groups.handle_repair(peer, envelope, ports),
             (Incoming::Operation(session, frame), _) => {
                 if let Some(call) = self.router.handle_peer_frame(session, frame, ports) {
                     self.dispatch(call);

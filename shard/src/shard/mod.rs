@@ -167,9 +167,9 @@ impl<I: Io> Shard<I> {
             ports.store.writing_since().is_some_and(|since| ports.now.saturating_sub(since) >= tuning.disk_timeout);
         ports.links.beat(disk_hangs);
         let share = tuning.heartbeat.div_duration_f64(tuning.sweep_period);
-        self.partitions.groups.sweep(share, ports);
+        self.partitions.groups.tick(share, ports);
         if let Some(head) = &mut self.head {
-            head.coordinator.groups.sweep(share, ports);
+            head.coordinator.groups.tick(share, ports);
         }
         if ports.now >= self.stall_check_at {
             self.stall_check_at = ports.now + STALL_CHECK;
@@ -256,7 +256,7 @@ impl<I: Io> Shard<I> {
         }
         let Ports { store, links, now, .. } = &mut self.ports;
         store.flush(*now);
-        links.settle(store.staged(), store.durable(), false);
+        links.settle(store.staged(), store.durable(), !store.has_room());
         (!self.post.flush()).then_some(*now + MAIL_RETRY)
     }
 

@@ -1,0 +1,261 @@
+//! Repairing a damaged log from the other replicas.
+//!
+//! Two entries with the same index and term are the same entry. So any member may supply one, whatever its role, and
+//! no repair can change what the log says.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use corelog_consensus::{Entry, Member, Snapshot};
+use corelog_protocol::{ConsensusGroupId, Index, NodeId};
+use corelog_runtime::Io;
+use corelog_store::{Damage, From, LogId, Read, ReadError};
+
+use super::replication::{COLD_READS, MESSAGE_BYTES, MESSAGE_ENTRIES};
+use super::{Groups, Machine, Reader, entries};
+use crate::NodeError;
+use crate::links::{Endpoint, Envelope, Repair};
+use crate::ports::Ports;
+
+/// The pause before the peers are asked again. It doubles up to [`LONGEST_PAUSE`].
+const FIRST_PAUSE: Duration = Duration::from_millis(100);
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+/// The ranges that one round asks for.
+const ASKS: usize = 16;
+/// How long a leader stands back when nobody has an uncommitted entry that it cannot read.
+const ABSTENTION: Duration = Duration::from_secs(3);
+
+/// The groups that have damaged entries.
+#[derive(Default)]
+pub(super) struct Repairs {
+    groups: BTreeMap<ConsensusGroupId, Wounded>,
+    due: BTreeSet<(Duration, ConsensusGroupId)>,
+}
+
+#[derive(Default)]
+struct Wounded {
+    ask_at: Duration,
+    pause: Duration,
+    /// Where the last round of asking stopped.
+    asked: u64,
+    /// For the first index of a damaged range, the nodes that have no good copy of it.
+    lacking: BTreeMap<u64, BTreeSet<NodeId>>,
+    /// A peer's state, which stands in for entries that it has dropped once our log is committed that far.
+    state: Option<Snapshot>,
+}
+
+impl Repairs {
+    pub fn deadline(&self) -> Option<Duration> {
+        self.due.first().map(|(at, _)| *at)
+    }
+
+    fn schedule(&mut self, group: ConsensusGroupId, at: Duration, pause: Duration) {
+        let wounded = self.groups.entry(group).or_default();
+        self.due.remove(&(std::mem::replace(&mut wounded.ask_at, at), group));
+        self.due.insert((at, group));
+        wounded.pause = pause;
+    }
+}
+
+/// The damaged side.
+impl<M: Machine> Groups<M> {
+    /// The store has found damage in a log, or has repaired some.
+    pub fn handle_damage<I: Io>(&mut self, log: LogId, ports: &mut Ports<I>) {
+        if let Some(group) = self.group_of(log) {
+            self.repairs.schedule(group, ports.now, FIRST_PAUSE);
+            self.retry_failed_reads(group);
+            self.touch(group);
+        }
+    }
+
+    /// The damaged ranges of which every other member has said that it has no good copy.
+    pub fn lost<I: Io>(&self, group: ConsensusGroupId, ports: &Ports<I>) -> Vec<Damage> {
+        let Some(hosted) = self.get(group).filter(|hosted| !hosted.raft.membership().voters.is_empty()) else {
+            return Vec::new();
+        };
+        let is_lost = |damage: &Damage| {
+            let lacking = self.repairs.groups.get(&group).and_then(|wounded| wounded.lacking.get(&damage.first_index));
+            !damage.repairing && hosted.peers().all(|peer| lacking.is_some_and(|nodes| nodes.contains(&peer.node)))
+        };
+        ports.store.damage(hosted.log(group)).into_iter().filter(is_lost).collect()
+    }
+
+    pub(super) fn ask_for_repairs<I: Io>(&mut self, ports: &mut Ports<I>) {
+        for _ in 0..ASKS {
+            let Some(&(at, group)) = self.repairs.due.first().filter(|(at, _)| *at <= ports.now) else { break };
+            self.repairs.due.remove(&(at, group));
+            self.drop_needless_damage(group, ports);
+            let damage = self.get(group).map_or_else(Vec::new, |hosted| ports.store.damage(hosted.log(group)));
+            let (Some(hosted), Some(wounded), false) =
+                (self.hosted.get(&group), self.repairs.groups.get_mut(&group), damage.is_empty())
+            else {
+                self.repairs.groups.remove(&group);
+                self.retry_failed_reads(group);
+                self.touch(group);
+                continue;
+            };
+            wounded.lacking.retain(|first, _| damage.iter().any(|range| range.first_index == *first));
+            // In turns, so that ranges which nobody has do not keep the others from being asked for.
+            let (done, to_do) = damage.split_at(damage.partition_point(|range| range.first_index <= wounded.asked));
+            for range in to_do.iter().chain(done).filter(|range| !range.repairing).take(ASKS) {
+                wounded.asked = range.first_index;
+                let ask = Repair::Ask { first: Index(range.first_index), last: Index(range.last_index) };
+                hosted.peers().for_each(|peer| hosted.send(group, peer, ask.clone(), ports));
+            }
+            let pause = wounded.pause;
+            self.repairs.schedule(group, ports.now + pause, LONGEST_PAUSE.min(pause * 2));
+            self.face_loss(group, ports);
+        }
+    }
+
+    /// Damage that lies before a snapshot which needs no records is dropped instead of repaired.
+    fn drop_needless_damage<I: Io>(&mut self, group: ConsensusGroupId, ports: &mut Ports<I>) {
+        let (Some(hosted), Some(wounded)) = (self.hosted.get_mut(&group), self.repairs.groups.get_mut(&group)) else {
+            return;
+        };
+        // Beyond our commit index the log may hold stale entries, which a snapshot would pass off as committed.
+        let state = wounded.state.take_if(|state| state.index <= hosted.raft.commit());
+        if let Some(Snapshot { index, data }) = state.filter(|state| state.index > hosted.applied) {
+            tracing::debug!(target: "branch", "a peer's state replaces damaged entries");
+            if let Err(fault) = hosted.machine.install(&data) {
+                return ports.fail(NodeError::unusable(group, fault));
+            }
+            hosted.applied = index;
+            self.save(group, Index(0), ports);
+        }
+        let Some(hosted) = self.get(group).filter(|_| !M::HOLDS_RECORDS) else { return };
+        let damage = ports.store.damage(hosted.log(group));
+        if let Some(applied) = damage.iter().rev().find(|range| range.first_index <= hosted.applied.0) {
+            self.save(group, Index(applied.last_index), ports);
+        }
+    }
+
+    /// Acts on entries that no replica can supply.
+    fn face_loss<I: Io>(&mut self, group: ConsensusGroupId, ports: &mut Ports<I>) {
+        for range in self.lost(group, ports) {
+            let Some(hosted) = self.hosted.get_mut(&group) else { return };
+            let (first, last) = (Index(range.first_index), Index(range.last_index));
+            if last > hosted.raft.commit() {
+                // The others may never have had them. Then a leader from among those replaces them.
+                if hosted.raft.is_leader() && hosted.reading.iter().any(|reader| matches!(reader, Reader::Follower(_)))
+                {
+                    tracing::debug!(target: "branch", "a damaged leader stands back");
+                    let until = ports.now + ABSTENTION;
+                    self.step(group, ports, |raft, cx| raft.abstain(until, cx));
+                }
+            } else if (first..=last).contains(&hosted.applied.next()) {
+                if !M::HOLDS_RECORDS {
+                    return ports.fail(NodeError::MetadataLost { first, last });
+                }
+                // With no other replica to differ from, what follows the damage can be served.
+                if hosted.peers().next().is_none() {
+                    tracing::debug!(target: "branch", "a sole replica passes over damage");
+                    hosted.machine.pass_over(&range);
+                    hosted.applied = last;
+                    self.save(group, Index(0), ports);
+                    self.retry_failed_reads(group);
+                    self.touch(group);
+                }
+            }
+        }
+    }
+
+    pub fn handle_repair<I: Io>(&mut self, peer: Endpoint, envelope: Envelope<Repair>, ports: &mut Ports<I>) {
+        // The replica that it names may have been replaced. Its successor answers for the node.
+        let Envelope { group, from, message, .. } = envelope;
+        let peer = Member { replica: from, node: peer.node };
+        match (message, self.repairs.groups.get_mut(&group)) {
+            (Repair::Ask { first, last }, _) => self.read_for(group, peer, first, last, ports),
+            (Repair::Offer { first, entries }, Some(_)) => self.take_offer(group, peer, first, entries, ports),
+            (Repair::State(state), Some(wounded)) => {
+                // The first one is kept, or a busy peer's would always be ahead of our commit index.
+                wounded.state.get_or_insert(state);
+            }
+            (_, None) => {}
+        }
+    }
+
+    fn take_offer<I: Io>(
+        &mut self,
+        group: ConsensusGroupId,
+        peer: Member,
+        first: Index,
+        offered: Vec<Entry>,
+        ports: &mut Ports<I>,
+    ) {
+        let (Some(hosted), Some(wounded)) = (self.hosted.get(&group), self.repairs.groups.get_mut(&group)) else {
+            return;
+        };
+        let (log, last) = (hosted.log(group), hosted.raft.last());
+        let ours = |(entry, index): &(Entry, u64)| {
+            hosted.raft.term_at(Index(*index)) == Some(entry.term) && M::is_sound(entry)
+        };
+        let matching = offered.into_iter().zip(first.0..=last.0).take_while(ours);
+        let matching: Vec<_> = matching.map(|(entry, index)| entries::stored::<M>(entry, index)).collect();
+        let Some(range) =
+            ports.store.damage(log).into_iter().find(|range| (range.first_index..=range.last_index).contains(&first.0))
+        else {
+            return;
+        };
+        let Some(next) = matching.last().map(|entry| entry.index + 1) else {
+            if wounded.lacking.entry(range.first_index).or_default().insert(peer.node) {
+                tracing::debug!(target: "branch", "a peer lacks damaged entries too");
+            }
+            return;
+        };
+        if ports.store.repair(log, matching) > 0 {
+            wounded.lacking.remove(&range.first_index);
+        }
+        if next <= range.last_index {
+            hosted.send(group, peer, Repair::Ask { first: Index(next), last: Index(range.last_index) }, ports);
+        }
+    }
+}
+
+/// The helping side.
+impl<M: Machine> Groups<M> {
+    fn read_for<I: Io>(
+        &mut self,
+        group: ConsensusGroupId,
+        peer: Member,
+        first: Index,
+        last: Index,
+        ports: &mut Ports<I>,
+    ) {
+        // A request that finds no room is dropped. Its sender asks again.
+        let has_room =
+            |slot| ports.links.connected(peer.node, slot).is_some_and(|link| ports.links.room(link.peer) > 0);
+        let Some(hosted) = self.get(group).filter(|hosted| has_room(hosted.slot) && self.reads.len() < 2 * COLD_READS)
+        else {
+            return;
+        };
+        if first <= hosted.raft.base().index {
+            let state = Snapshot { index: hosted.applied, data: hosted.machine.snapshot() };
+            return hosted.send(group, peer, Repair::State(state), ports);
+        }
+        let (log, through) =
+            (hosted.log(group), last.min(hosted.raft.last()).0.min(first.0.saturating_add(MESSAGE_ENTRIES)));
+        match ports.store.read(log, From::Index(first.0), through, MESSAGE_BYTES) {
+            Read::Ready(result) => self.offer(group, peer, first, result, ports),
+            Read::Pending(id) => drop(self.reads.insert(id, (log, Reader::Repair(peer, first)))),
+        }
+    }
+
+    pub(super) fn offer<I: Io>(
+        &self,
+        group: ConsensusGroupId,
+        peer: Member,
+        first: Index,
+        read: Result<Vec<corelog_store::Entry>, ReadError>,
+        ports: &mut Ports<I>,
+    ) {
+        let entries = match read {
+            Ok(entries) => entries.into_iter().map(entries::replicated).collect(),
+            Err(ReadError::Damaged { .. }) => Vec::new(),
+            Err(_) => return,
+        };
+        if let Some(hosted) = self.get(group) {
+            hosted.send(group, peer, Repair::Offer { first, entries }, ports);
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! What clients are told about damaged records, and giving them up.
+
+use corelog_metadata::View;
+use corelog_protocol::messages::{AcceptLoss, Losses, Outcomes};
+use corelog_protocol::{ConsensusGroupId, ErrorCode, Offset, Reply, ServerError};
+use corelog_runtime::Io;
+use corelog_store::{Entry, KIND_LOST, ReadError};
+
+use super::Partitions;
+use crate::call::Origin;
+use crate::ports::Ports;
+
+/// If the entry stands for records that were given up, the offset after them.
+pub(super) fn lost_until(entry: &Entry) -> Option<Offset> {
+    let records = entry.records.filter(|_| entry.kind == KIND_LOST)?;
+    Some(Offset(records.first_offset.saturating_add(records.count.into())))
+}
+
+impl Partitions {
+    /// Why stored records cannot be read. It is final only once every other replica has said that it lacks them too.
+    pub(super) fn unreadable<I: Io>(&self, group: ConsensusGroupId, error: ReadError, ports: &Ports<I>) -> ServerError {
+        let ReadError::Damaged { first_index, last_index, first_offset, end_offset } = error else {
+            return ServerError::new(ErrorCode::Unavailable, error);
+        };
+        let offsets = format!("the records from offset {first_offset} to before {end_offset}");
+        let lost = self.groups.lost(group, ports);
+        if lost.iter().any(|range| range.first_index <= last_index && first_index <= range.last_index) {
+            let remedy = "read on after them, or give them up with `corelog topic accept-loss`";
+            ServerError::new(ErrorCode::Damaged, format!("{offsets} are damaged on every replica; {remedy}"))
+        } else {
+            let text = format!("{offsets} are damaged here and wait for another replica's copy; check that all are up");
+            ServerError::new(ErrorCode::Unavailable, text)
+        }
+    }
+
+    /// A leader whose damage keeps it from serving must take this too, since nothing else gets it going again.
+    pub(super) fn accept_loss<I: Io>(&mut self, origin: Origin, call: AcceptLoss, view: &View, ports: &mut Ports<I>) {
+        let mut partitions = Vec::new();
+        for group in call.partitions.iter().map(|part| part.group) {
+            let leading =
+                self.groups.get(group).filter(|hosted| hosted.raft.is_leader()).map(|hosted| hosted.log(group));
+            let Some(log) = leading else {
+                partitions.push(self.led(group, view).map(|_| Losses { ranges: Vec::new() }));
+                continue;
+            };
+            let lost = self.groups.lost(group, ports);
+            for range in lost.iter().filter(|_| !call.dry_run) {
+                tracing::warn!(
+                    "consensus group {group} gives up offsets {:?}, as an operator has asked",
+                    range.offsets
+                );
+                ports.store.accept_loss(log, range.first_index, range.last_index);
+            }
+            let ranges = lost.iter().map(|range| (Offset(range.offsets.start), Offset(range.offsets.end))).collect();
+            partitions.push(Ok(Losses { ranges }));
+        }
+        ports.answers.push(origin, Ok(Reply::AcceptLoss(Outcomes { partitions })));
+    }
+}
