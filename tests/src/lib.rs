@@ -1,11 +1,12 @@
 //! Whole Corelog clusters on the simulated runtime.
 //!
 //! A [`World`] runs the real shards, store and client on one thread, in virtual time. A [`Wire`] speaks the protocol
-//! without the client. `docs/testing.md` says how to read their logs.
+//! without the client. [`seeded`] runs worlds under faults. `docs/testing.md` says how to use them.
 
 mod caller;
 mod driver;
 mod job;
+pub mod seeded;
 mod trace;
 mod wire;
 mod world;

@@ -23,6 +23,24 @@ thread_local! {
     static SIMULATION: RefCell<Weak<Simulation>> = RefCell::default();
     static SPEAKER: RefCell<Option<Rc<str>>> = RefCell::default();
     static BRANCHES: RefCell<BTreeMap<String, u64>> = RefCell::default();
+    static SIGHTINGS: RefCell<Vec<Sighting>> = RefCell::default();
+}
+
+/// The loop of a shard has reached a branch.
+pub(crate) struct Sighting {
+    pub node: u32,
+    pub name: String,
+    pub fields: String,
+}
+
+/// The sightings since this was last called.
+pub(crate) fn take_sightings() -> Vec<Sighting> {
+    SIGHTINGS.take()
+}
+
+/// The node of the first of them that is `wanted`.
+pub(crate) fn sighted(wanted: impl Fn(&Sighting) -> bool) -> Option<u32> {
+    SIGHTINGS.with_borrow(|sightings| sightings.iter().find(|sighting| wanted(sighting)).map(|it| it.node))
 }
 
 /// How often each `tracing::debug!(target: "branch", "name")` was reached in this thread's latest world.
@@ -41,6 +59,7 @@ pub(crate) fn follow(simulation: &Rc<Simulation>) {
     SIMULATION.set(Rc::downgrade(simulation));
     SPEAKER.take();
     BRANCHES.take();
+    SIGHTINGS.take();
 }
 
 /// Puts `label` on what `future` logs.
@@ -73,7 +92,11 @@ impl Subscriber for Listener {
             eprintln!("{now:11.6} {speaker:9} {level:5} {target}: {message}{fields}");
         }
         if metadata.target() == BRANCH {
-            BRANCHES.with_borrow_mut(|branches| *branches.entry(text.message).or_default() += 1);
+            let Text { message: name, fields } = text;
+            BRANCHES.with_borrow_mut(|branches| *branches.entry(name.clone()).or_default() += 1);
+            let node =
+                SPEAKER.with_borrow(|label| label.as_ref()?.strip_prefix("node ")?.split('/').next()?.parse().ok());
+            SIGHTINGS.with_borrow_mut(|sightings| sightings.extend(node.map(|node| Sighting { node, name, fields })));
         }
     }
 

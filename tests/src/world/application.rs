@@ -35,6 +35,11 @@ impl Application {
         self.host.io()
     }
 
+    /// Where it reaches a node.
+    pub fn server(&self, node: u32) -> &str {
+        &self.servers[node as usize - 1]
+    }
+
     /// Starts a task here.
     pub fn spawn<T: 'static>(&self, task: impl Future<Output = T> + 'static) -> Job<T> {
         Job::spawn(&self.io(), self.label.clone(), task)

@@ -1,0 +1,36 @@
+//! A cluster without clients writes nothing, and sends only heartbeats.
+
+use crate::seeded::faults::Director;
+
+/// The most that a heartbeat takes in a run, with its header.
+const HEARTBEAT_BYTES: u64 = 56;
+/// How many beats in a row must be quiet. They span the longest pause between two retries.
+const QUIET_BEATS: u32 = 6;
+/// How many beats the cluster has to become so, with sessions to expire and damage to find.
+const SETTLING_BEATS: u32 = 300;
+
+pub(crate) fn check_idle(director: &mut Director) {
+    let (sim, stage) = (director.world.sim(), director.stage.clone());
+    let budget = link_ends(&stage.plan.shards) * HEARTBEAT_BYTES;
+    let (mut quiet, mut last_noise) = (0, (0, 0));
+    for _ in 0..SETTLING_BEATS {
+        let before = sim.stats();
+        director.wait(stage.plan.tuning.heartbeat);
+        let after = sim.stats();
+        let (writes, bytes) = (after.disk_writes - before.disk_writes, after.bytes_sent - before.bytes_sent);
+        (quiet, last_noise) =
+            if writes == 0 && bytes <= budget { (quiet + 1, last_noise) } else { (0, (writes, bytes)) };
+        if quiet == QUIET_BEATS {
+            return;
+        }
+    }
+    let (writes, bytes) = last_noise;
+    panic!("an idle cluster makes {writes} writes and sends {bytes} bytes in a beat; heartbeats take {budget}");
+}
+
+/// Two shards are linked if some slot falls on both.
+fn link_ends(shards: &[u16]) -> u64 {
+    let pairs = |a: u16, b: u16| (1..=a * b).find(|slots| slots % a == 0 && slots % b == 0).map_or(0, u64::from);
+    let links = shards.iter().enumerate().flat_map(|(node, &a)| shards[..node].iter().map(move |&b| pairs(a, b)));
+    2 * links.sum::<u64>()
+}

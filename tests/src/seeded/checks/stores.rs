@@ -1,0 +1,146 @@
+//! Stops every node, and compares what the replicas of each group have on their disks.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use corelog_consensus::HardState;
+use corelog_metadata::Metadata;
+use corelog_partition::{Command, KIND_COMMAND, KIND_RECORDS, Partition};
+use corelog_protocol::{ConsensusGroupId, Timestamp};
+use corelog_runtime::Doorbell;
+use corelog_runtime::sim::SimIo;
+use corelog_store::{Config, Entry, Event, From, Read, RecoveredLog, Store};
+
+use crate::seeded::faults::Director;
+use crate::{DATA_DIR, World};
+
+/// One replica, as its stopped node has left it.
+struct Copy {
+    node: u32,
+    log: RecoveredLog,
+    entries: Vec<Entry>,
+}
+
+pub(crate) fn check_replicas_agree(director: &Director) {
+    let world = director.world;
+    world.nodes().for_each(|node| world.ask_to_stop(node));
+    world.run_until(|| world.nodes().all(|node| !world.is_running(node)));
+    let mut groups = BTreeMap::<_, Vec<_>>::new();
+    for node in world.nodes() {
+        let errors = world.take_errors(node);
+        assert!(errors.is_empty(), "node {node} does not stop cleanly: {errors:?}");
+        read_node(world, node).into_iter().for_each(|copy| groups.entry(copy.log.id.group).or_default().push(copy));
+    }
+    check_placement(&groups);
+    for (&group, copies) in &groups {
+        copies.windows(2).for_each(|pair| check_equal(group, &pair[0], &pair[1]));
+        if group != ConsensusGroupId::METADATA.0 {
+            copies.iter().for_each(|copy| check_replay(group, copy));
+        }
+        if !copies.iter().any(|copy| director.is_damaged(copy.node)) {
+            check_votes(group, copies);
+        }
+    }
+}
+
+fn read_node(world: &World, node: u32) -> Vec<Copy> {
+    let io = world.host(node).io();
+    let read = |shard| world.run(read_store(io.clone(), node, format!("{DATA_DIR}/shard-{shard}")));
+    let copies = (0..world.config(node).default_shards).flat_map(read).collect();
+    world.host(node).kill();
+    copies
+}
+
+async fn read_store(io: SimIo, node: u32, directory: String) -> Vec<Copy> {
+    let (bell, config) = (Doorbell::new(), Config { file_size: 64 << 10, ..Config::default() });
+    let opened = Store::open(io, Path::new(&directory), config, bell.clone()).await;
+    let (mut store, logs) = opened.unwrap_or_else(|error| panic!("a store of node {node} does not open: {error}"));
+    let mut copies = Vec::new();
+    for log in logs {
+        let mut entries = Vec::new();
+        while let next = log.base.index + 1 + entries.len() as u64
+            && next <= log.last_index
+        {
+            let read = match store.read(log.id, From::Index(next), log.last_index, usize::MAX) {
+                Read::Ready(read) => read,
+                Read::Pending(_) => loop {
+                    match store.poll() {
+                        Some(Event::Read { result, .. }) => break result,
+                        Some(_) => {}
+                        None => bell.wait().await,
+                    }
+                },
+            };
+            entries.extend(read.unwrap_or_else(|error| panic!("node {node} has not repaired {:?}: {error}", log.id)));
+        }
+        copies.push(Copy { node, log, entries });
+    }
+    copies
+}
+
+/// The disks hold exactly the replicas that the metadata names, and those are each group's voters.
+fn check_placement(groups: &BTreeMap<u64, Vec<Copy>>) {
+    let snapshot = groups[&ConsensusGroupId::METADATA.0][0].log.snapshot.as_ref().expect("a clean stop saves state");
+    let metadata = Metadata::restore(&snapshot.data).expect("the snapshot parses");
+    let view = metadata.view();
+    let mut placed: BTreeSet<_> = view.nodes().map(|it| (0, it.registration.id.0, it.metadata_replica.0)).collect();
+    for partition in view.topics().flat_map(|topic| &topic.partitions) {
+        placed.extend(partition.replicas.iter().map(|replica| (partition.group.0, replica.node.0, replica.id.0)));
+    }
+    let held = groups.values().flatten().map(|copy| (copy.log.id.group, copy.node, copy.log.id.replica)).collect();
+    let odd: Vec<_> = placed.symmetric_difference(&held).map(|it| (it, held.contains(it))).collect();
+    assert!(odd.is_empty(), "placements and disks differ in ((group, node, replica), on the disk): {odd:?}");
+
+    for (group, copies) in groups {
+        let replicas: BTreeSet<_> = copies.iter().map(|copy| copy.log.id.replica).collect();
+        for copy in copies {
+            let voters = state(copy).membership().voters.iter().map(|voter| voter.replica.0).collect();
+            assert_eq!(replicas, voters, "node {} has other voters for group {group}", copy.node);
+        }
+    }
+}
+
+fn check_equal(group: u64, a: &Copy, b: &Copy) {
+    let who = format!("in group {group}, nodes {} and {}", a.node, b.node);
+    assert_eq!(a.log.last_index, b.log.last_index, "{who} end at different entries");
+    let differing = a.entries.iter().rev().zip(b.entries.iter().rev()).find(|(a, b)| a != b);
+    assert_eq!(differing, None, "{who} hold different entries");
+    assert!(a.log.snapshot == b.log.snapshot, "{who} have different states");
+}
+
+/// A partition that still has its whole log has the state that the log leads to, and all have their records.
+fn check_replay(group: u64, Copy { node, log, entries }: &Copy) {
+    let snapshot = log.snapshot.as_ref().expect("a clean stop saves state");
+    assert_eq!(snapshot.index, log.last_index, "node {node} has not applied all of group {group}");
+    let stored = Partition::restore(&snapshot.data).expect("the snapshot parses");
+    let first = entries.iter().find_map(|entry| entry.records).map_or(stored.end().0, |it| it.first_offset);
+    assert!(first <= stored.start().0, "node {node} lacks the records of group {group} before offset {first}");
+    if log.base.index > 0 {
+        return;
+    }
+    let mut replayed = Partition::default();
+    for entry in entries {
+        match entry.kind {
+            KIND_RECORDS => {
+                replayed.apply_records(&entry.payload, Timestamp(entry.logged_at)).expect("offsets are dense")
+            }
+            KIND_COMMAND => drop(replayed.apply_command(Command::decode(&entry.payload).expect("a command parses"))),
+            _ => {}
+        }
+    }
+    assert_eq!(replayed, stored, "the log and the state of group {group} differ on node {node}");
+}
+
+/// The votes that made the last leader are on the disks. Founders appoint the first without any.
+fn check_votes(group: u64, copies: &[Copy]) {
+    let log = &copies[0].log;
+    let term = log.terms.last().map_or(log.base.term, |(_, term)| *term);
+    let states: Vec<_> = copies.iter().map(state).collect();
+    let supports = |leader| states.iter().filter(|it| it.term().0 > term || it.vote() == Some(leader)).count();
+    let elected = states[0].membership().voters.iter().any(|voter| 2 * supports(voter.replica) > copies.len());
+    assert!(elected || term <= 1, "no majority has stored a vote in term {term} of group {group}: {states:?}");
+}
+
+fn state(copy: &Copy) -> HardState {
+    HardState::decode(&copy.log.state).expect("the consensus state parses")
+}

@@ -1,0 +1,141 @@
+//! Faults that wait for a leader, an acknowledgement or a rare branch.
+
+use std::time::Duration;
+
+use corelog_protocol::messages::{DescribeCluster, DescribePartitions, Part};
+
+use super::{Director, Remedy, Target};
+use crate::seeded::plan::{millis, pick};
+use crate::seeded::workload::LASTING;
+use crate::trace;
+
+/// How long a fault looks for a leader. It is short, or faults would come only when the cluster is well.
+const SEARCH: Duration = millis(100);
+/// How long a fault lies in wait.
+const AMBUSH: Duration = millis(600);
+
+impl Director<'_> {
+    /// A leader, more often than chance would have it.
+    pub(super) fn any_node(&mut self) -> u32 {
+        let leader = match self.rng.u8(..4) {
+            0 => self.metadata_leader(),
+            1 => self.partition_leader(),
+            _ => None,
+        };
+        leader.unwrap_or_else(|| self.shuffled_nodes()[0])
+    }
+
+    fn metadata_leader(&mut self) -> Option<u32> {
+        let caller = self.world.caller();
+        Some(self.run(SEARCH, async move { caller.call(DescribeCluster {}).await })?.ok()?.metadata_leader.0)
+    }
+
+    /// The leader of the first partition, which has the most kinds of traffic.
+    pub(super) fn partition_leader(&mut self) -> Option<u32> {
+        let caller = self.world.caller();
+        self.run(SEARCH, async move {
+            let group = caller.placements(LASTING).await.ok()?[0].group;
+            caller.ask(DescribePartitions { partitions: vec![Part { group, ask: () }] }).await.ok()?;
+            Some(caller.served_by())
+        })?
+    }
+
+    pub(super) fn await_ack(&mut self) -> Option<()> {
+        let stage = self.stage.clone();
+        let acknowledged = || stage.model.borrow().records.acknowledged();
+        let before = acknowledged();
+        self.wait_until(AMBUSH, || acknowledged() > before).then_some(())
+    }
+
+    /// Waits until a node reaches this branch, or any, and tells which node.
+    fn await_branch(&mut self, name: Option<&str>) -> Option<u32> {
+        let mut node = None;
+        self.supervise();
+        self.wait_until(AMBUSH, || {
+            node = trace::sighted(|sighting| name.is_none_or(|name| sighting.name == name));
+            node.is_some()
+        });
+        node
+    }
+
+    /// Lets about as much time pass as a few writes and messages take.
+    fn wait_a_moment(&mut self) {
+        let plan = &self.stage.plan;
+        let most = 2 * (*plan.disk_latency.end() + *plan.network_latency.end());
+        let moment = Duration::from_micros(self.rng.u64(..most.as_micros() as u64));
+        self.wait(moment);
+    }
+
+    /// An acknowledgement that did not wait for the disks comes while they still hang.
+    pub(super) fn blackout_after_ack(&mut self) -> Option<()> {
+        let hung = self.rng.usize(..=self.stage.plan.shards.len());
+        self.shuffled_nodes().into_iter().take(hung).for_each(|node| self.hang(node, millis(200)));
+        self.await_ack()?;
+        self.blackout()
+    }
+
+    pub(super) fn crash_at_branch(&mut self) -> Option<()> {
+        let node = self.await_branch(None)?;
+        self.wait_a_moment();
+        let downtime = self.downtime();
+        self.crash(node, downtime)
+    }
+
+    pub(super) fn crash_while_recovering(&mut self) -> Option<()> {
+        let node = self.any_node();
+        for _ in 0..self.rng.u8(2..5) {
+            self.crash(node, Duration::ZERO)?;
+            (0..self.rng.u8(1..10)).for_each(|_| self.wait_a_moment());
+        }
+        Some(())
+    }
+
+    /// Leaves a leader with entries of its own, then brings down each successor before or just as it has spread its log.
+    pub(super) fn topple_leaders(&mut self) -> Option<()> {
+        let mut leader = self.partition_leader()?;
+        let alone = millis(self.rng.u64(20..250));
+        self.world
+            .nodes()
+            .filter(|peer| *peer != leader)
+            .for_each(|peer| self.block(Target::Node(leader), Target::Node(peer), alone));
+        self.wait(alone - millis(1));
+        for round in 0..self.rng.u8(2..7) {
+            self.world.kill(leader);
+            self.after(Remedy::Start(leader), AMBUSH);
+            let former = std::mem::replace(&mut leader, self.await_branch(Some("elected"))?);
+            if round > 0 || self.rng.bool() {
+                (0..self.rng.u8(..4)).for_each(|_| self.wait_a_moment());
+            } else {
+                self.isolate(leader, 4 * *self.stage.plan.disk_latency.end());
+                self.wait(2 * *self.stage.plan.disk_latency.end());
+            }
+            self.mend(Remedy::Start(former));
+        }
+        Some(())
+    }
+
+    /// Two candidates that cannot hear each other ask a third node, which restarts just after it has voted.
+    pub(super) fn restart_voter(&mut self) -> Option<()> {
+        let nodes = self.shuffled_nodes();
+        let (voter, a, b) = (nodes[0], nodes[1], nodes[2]);
+        self.separate(a, b, millis(1000));
+        self.crash(voter, Duration::ZERO)?;
+        for _ in 0..self.rng.u8(1..4) {
+            let winner = self.await_branch(Some("elected"))?;
+            self.isolate(winner, millis(300));
+            self.crash(voter, Duration::ZERO)?;
+        }
+        Some(())
+    }
+
+    /// A partition passes to a node that has not heard the latest metadata.
+    pub(super) fn stale_successor(&mut self) -> Option<()> {
+        let (metadata, leader) = (self.metadata_leader()?, self.partition_leader()?);
+        let others = self.shuffled_nodes().into_iter().filter(|node| ![metadata, leader].contains(node));
+        let (behind, lag) = (self.stage.plan.shards.len() / 2, millis(self.rng.u64(200..800)));
+        others.take(behind).for_each(|node| self.separate(metadata, node, lag + millis(500)));
+        self.wait(lag);
+        let downtime = pick(&mut self.rng, &[Duration::ZERO, millis(400)]);
+        self.crash(leader, downtime)
+    }
+}

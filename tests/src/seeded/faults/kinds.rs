@@ -1,0 +1,68 @@
+//! The one table of faults.
+
+use super::Director;
+
+macro_rules! faults {
+    ($($(#[$doc:meta])* $name:ident, $fewest_nodes:literal => $method:ident;)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub(crate) enum Fault {
+            $($(#[$doc])* $name,)*
+        }
+
+        impl Fault {
+            pub const ALL: &[Self] = &[$(Self::$name),*];
+
+            fn fewest_nodes(self) -> usize {
+                match self { $(Self::$name => $fewest_nodes,)* }
+            }
+        }
+
+        impl Director<'_> {
+            /// `None` if the fault has found nothing to strike.
+            pub(super) fn strike(&mut self, fault: Fault) -> Option<()> {
+                match fault { $(Fault::$name => self.$method(),)* }
+            }
+        }
+    };
+}
+
+faults! {
+    DelayLink,            1 => delay_link;
+    ResetLink,            1 => reset_link;
+    BlockOneWay,          1 => block_one_way;
+    BlockLink,            1 => block_link;
+    Isolate,              3 => isolate_one;
+    Split,                3 => split;
+    Pause,                1 => pause_node;
+    ClockJump,            1 => jump_clock;
+    Stop,                 1 => stop;
+    Crash,                1 => crash_one;
+    Blackout,             1 => blackout;
+    SlowDisks,            1 => slow_disks;
+    HungDisk,             1 => hang_disk;
+    FailedWrites,         1 => fail_writes;
+    FullDisk,             1 => fill_disk;
+    Lull,                 1 => lull;
+    PauseApplication,     1 => pause_application;
+    CrashApplication,     1 => crash_application;
+    BlackoutAfterAck,     1 => blackout_after_ack;
+    CrashAtBranch,        1 => crash_at_branch;
+    CrashWhileRecovering, 1 => crash_while_recovering;
+    ToppleLeaders,        3 => topple_leaders;
+    RestartVoter,         3 => restart_voter;
+    StaleSuccessor,       3 => stale_successor;
+    Wipe,                 3 => wipe;
+    Rot,                  1 => rot;
+    DamageLastHolder,     3 => damage_last_holder;
+}
+
+impl Fault {
+    /// Whether it takes data from a disk.
+    pub fn damages(self) -> bool {
+        matches!(self, Self::Wipe | Self::Rot | Self::DamageLastHolder)
+    }
+
+    pub fn suits(self, nodes: usize, reckless: bool) -> bool {
+        nodes >= self.fewest_nodes() && (nodes > 1 || reckless || !self.damages())
+    }
+}

@@ -1,0 +1,66 @@
+//! The seeded simulator: one number fixes a cluster, a workload and its faults, and replays them exactly.
+
+mod checks;
+mod faults;
+mod model;
+mod plan;
+mod report;
+mod stage;
+mod workload;
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::panic::{self, AssertUnwindSafe};
+use std::rc::Rc;
+
+use fastrand::Rng;
+
+use self::faults::Director;
+use self::plan::Plan;
+pub use self::report::{Failure, Run, Summary, run_seeds};
+use self::stage::Stage;
+use crate::{World, branches};
+
+/// Runs one seed. A broken promise and a panic in a node are both a [`Failure`].
+pub fn run_seed(seed: u64) -> Result<Run, Failure> {
+    let mut rng = Rng::with_seed(seed);
+    let stage = Rc::new(Stage::new(Plan::new(&mut rng)));
+    let world = World::stopped(rng.u64(..), &stage.plan.shards, stage.plan.tuning.clone());
+    let outcome = panic::catch_unwind(AssertUnwindSafe(|| play(&world, &stage, rng)));
+    let (time, stats) = (world.sim().now(), world.sim().stats());
+    outcome.map_err(|panic| Failure::new(seed, time, &*panic))?;
+
+    let mut counts = stage.counts.take();
+    counts.extend(branches().into_iter().map(|(name, count)| (format!("branch: {name}"), count)));
+    counts.extend(report::effects(&stats));
+    let mut trace = DefaultHasher::new();
+    (&stage.model.borrow().records, &counts, time, format!("{stats:?}")).hash(&mut trace);
+    Ok(Run { trace: trace.finish(), counts })
+}
+
+fn play(world: &World, stage: &Rc<Stage>, mut rng: Rng) {
+    let plan = &stage.plan;
+    tracing::info!("{plan:?}");
+    world.sim().set_disk_latency(plan.disk_latency.clone());
+    world.sim().set_network_latency(plan.network_latency.clone());
+    world.sim().set_socket_buffer(plan.socket_buffer);
+    world.nodes().for_each(|node| world.start(node));
+    world.wait_until_ready();
+
+    let actors = workload::start(world, stage, &mut rng);
+    let mut director = Director::new(world, stage.clone(), actors, rng);
+    director.storm();
+    if plan.reckless {
+        director.heal_all();
+        checks::check_nothing_wrong_is_served(&mut director);
+    } else {
+        let healed = director.heal_majority();
+        checks::check_majority_serves(&mut director, healed);
+        director.heal_all();
+        checks::check_nothing_is_lost(&mut director);
+        checks::check_idle(&mut director);
+        checks::check_replicas_agree(&director);
+    }
+    let records = &stage.model.borrow().records;
+    records.check_order();
+    assert!(records.acknowledged() > 0, "the run has committed nothing");
+}

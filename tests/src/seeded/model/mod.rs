@@ -1,0 +1,32 @@
+//! What the clients have been told, kept plainly. Each method panics on news that contradicts it.
+
+mod groups;
+mod records;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+pub(super) use groups::{Groups, Tenure};
+pub(super) use records::{Records, TopicKey};
+
+#[derive(Default)]
+pub(super) struct Model {
+    pub records: Records,
+    pub groups: Groups,
+    /// The topic and the partition of each consensus group.
+    consensus_groups: BTreeMap<u64, (TopicKey, u32)>,
+    ids: BTreeSet<(&'static str, u128)>,
+}
+
+impl Model {
+    /// The cluster has given out an id.
+    pub fn issued(&mut self, kind: &'static str, id: impl Into<u128>) {
+        let id = id.into();
+        assert!(self.ids.insert((kind, id)), "{kind} id {id} was given twice");
+    }
+
+    /// A partition was described as this consensus group.
+    pub fn placed(&mut self, topic: TopicKey, partition: u32, group: u64) {
+        let first = *self.consensus_groups.entry(group).or_insert((topic, partition));
+        assert_eq!(first, (topic, partition), "consensus group {group} was given twice");
+    }
+}

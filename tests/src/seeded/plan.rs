@@ -1,0 +1,113 @@
+//! What a seed decides before its run starts.
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use corelog_shard::Tuning;
+use fastrand::Rng;
+
+use super::faults::Fault;
+
+pub(super) const fn millis(count: u64) -> Duration {
+    Duration::from_millis(count)
+}
+
+pub(super) fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
+    choices[rng.usize(..choices.len())]
+}
+
+/// A span of up to `most`, as likely to be short as long on a scale of halvings.
+pub(super) fn span(rng: &mut Rng, most: Duration) -> Duration {
+    let halvings = rng.u32(..7);
+    Duration::from_micros(rng.u64(..=most.as_micros() as u64 >> halvings))
+}
+
+#[derive(Debug)]
+pub(super) struct Plan {
+    pub shards: Vec<u16>,
+    pub tuning: Tuning,
+    pub disk_latency: RangeInclusive<Duration>,
+    pub network_latency: RangeInclusive<Duration>,
+    pub socket_buffer: usize,
+    /// Each run leaves most faults out, so that those it has come often and meet each other.
+    pub faults: Vec<Fault>,
+    pub fault_gap: Duration,
+    pub storm: Duration,
+    /// Whether damage may hit more than one node.
+    pub reckless: bool,
+    pub client_timeout: Duration,
+}
+
+impl Plan {
+    pub fn new(rng: &mut Rng) -> Self {
+        let nodes = pick(rng, &[1, 3, 3, 3, 3, 3, 5, 5]);
+        let shards = (0..nodes).map(|_| pick(rng, if nodes < 5 { &[1, 1, 2, 2, 3] } else { &[1, 1, 1, 2] })).collect();
+        let reckless = rng.u8(..16) == 0;
+        // In 16, how many of the faults it has. A run with none shows that every handoff is graceful.
+        let share = if rng.u8(..20) == 0 { 0 } else { pick(rng, &[2, 3, 5, 8]) };
+        let mut faults: Vec<_> = Fault::ALL.iter().copied().filter(|_| rng.u8(..16) < share).collect();
+        if reckless {
+            faults.extend([Fault::Rot, Fault::Rot, Fault::Rot]);
+        }
+        faults.retain(|fault| fault.suits(nodes, reckless));
+        Self {
+            shards,
+            tuning: tuning(rng),
+            disk_latency: Duration::from_micros(50)..=pick(rng, &[millis(1), millis(1), millis(4), millis(12)]),
+            network_latency: Duration::from_micros(50)..=Duration::from_micros(pick(rng, &[100, 500, 500, 4000])),
+            socket_buffer: pick(rng, &[2 << 10, 256 << 10, 256 << 10]),
+            faults,
+            fault_gap: pick(rng, &[millis(200), millis(600), millis(1500)]),
+            storm: millis(rng.u64(1500..4000)),
+            reckless,
+            client_timeout: pick(rng, &[millis(400), millis(1500), millis(10_000)]),
+        }
+    }
+
+    pub fn has(&self, fault: Fault) -> bool {
+        self.faults.contains(&fault)
+    }
+
+    /// The copies of a new topic. Fewer than three only if no disk loses anything.
+    pub fn replicas(&self, rng: &mut Rng) -> u32 {
+        let nodes = self.shards.len() as u32;
+        let fewest = if self.faults.iter().any(|fault| fault.damages()) { 3 } else { 1 };
+        pick(rng, &[1, 2, 3, 3, 3, 3, 3, 5]).max(fewest).min(nodes)
+    }
+}
+
+fn tuning(rng: &mut Rng) -> Tuning {
+    let mut tuning = Tuning {
+        memory: pick(rng, &[256 << 10, 4 << 20, u64::MAX]),
+        heartbeat: millis(100),
+        link_timeout: millis(300),
+        disk_timeout: millis(400),
+        // Longer than any run, or it would make up for a lost wake-up.
+        sweep_period: Duration::from_secs(1 << 20),
+        revision_wait: millis(200),
+        metadata_tail: pick(rng, &[0, 4, 4096]),
+        ..Tuning::default()
+    };
+    let store = &mut tuning.store;
+    store.file_size = pick(rng, &[64 << 10, 128 << 10, 512 << 10]);
+    store.checkpoint_bytes = pick(rng, &[64 << 10, 256 << 10, 64 << 20]);
+    store.cache_bytes = pick(rng, &[0, 8 << 10, 1 << 20]);
+    store.index_cache_bytes = pick(rng, &[0, 1 << 20]);
+    store.large_block_bytes = pick(rng, &[1, 4 << 10, 256 << 10]);
+    store.reads_in_flight = pick(rng, &[1, 32]);
+
+    let consensus = &mut tuning.consensus;
+    consensus.election_delay = millis(pick(rng, &[1, 20]));
+    // Without a stagger, candidates meet in one term.
+    consensus.rank_stagger = millis(pick(rng, &[0, 2, 40]));
+    consensus.election_retry = millis(pick(rng, &[30, 100]));
+    consensus.probe_retry = millis(100);
+    consensus.max_retry = millis(400);
+    consensus.silence_timeout = millis(600);
+    consensus.quorum_timeout = millis(300);
+    consensus.transfer_timeout = millis(300);
+    consensus.commit_delay = millis(pick(rng, &[0, 5]));
+    // With a window of one entry, those of an earlier term travel without the new leader's first.
+    consensus.window_bytes = pick(rng, &[1, 2 << 10, 16 << 20]);
+    tuning
+}

@@ -1,0 +1,116 @@
+//! A raw member that keeps giving up its partition and taking it again, while its old claims and commits arrive late.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use corelog_protocol::messages::{
+    Claim, Commit, CommitAt, Grant, JoinConsumerGroup, Joined, Part, Release, ReleasePartitions, SyncConsumerGroup,
+};
+use corelog_protocol::{Offset, Reply, Request, Revision, TopicId};
+
+use super::{Desk, LASTING, PATIENT};
+use crate::job::until;
+use crate::seeded::plan::millis;
+use crate::{Caller, Wire, within};
+
+/// How many of the latest superseded requests are replayed.
+const REMEMBERED: usize = 6;
+
+/// Requests that a later claim or commit is known to have superseded.
+type Superseded = Rc<RefCell<Vec<Request>>>;
+
+pub(super) async fn run(mut desk: Desk) {
+    let superseded = Superseded::default();
+    let replaying = replay(Desk::new(&desk.stage.clone(), desk.app.clone(), &mut desk.rng), superseded.clone());
+    until(replaying, own(desk, superseded)).await;
+}
+
+async fn own(mut desk: Desk, superseded: Superseded) {
+    let caller = desk.app.caller();
+    let session = caller.call(join()).await.expect("the topic exists");
+    let consumer_group = session.group;
+    let (mut committed, mut open) = (None, Vec::new());
+    while desk.goes_on() {
+        let (topic, Grant { epoch, placement, .. }) = first_grant(&caller, session).await;
+        let group = placement.group;
+        let claim =
+            Claim { consumer_group, member: Some(session.member), partitions: vec![Part { group, ask: epoch }] };
+        let progress = caller.ask(claim.clone()).await.expect("the owner may claim");
+        assert_eq!(progress.committed, committed, "the claim under epoch {epoch} finds another offset");
+        superseded.borrow_mut().append(&mut open);
+
+        for number in 1..=desk.rng.u64(..3) {
+            desk.rest(millis(300)).await;
+            let offset = Offset(desk.rng.u64(committed.unwrap_or_default().0..=progress.end.0));
+            let ask = CommitAt { epoch, number, offset };
+            let commit = Commit { consumer_group, partitions: vec![Part { group, ask }] };
+            caller.ask(commit.clone()).await.expect("the owner may commit");
+            committed = Some(offset);
+            superseded.borrow_mut().append(&mut open);
+            open.push(commit.into());
+        }
+        // This commit was never sent, so only the fence can refuse it.
+        let ask = CommitAt { epoch, number: 1000, offset: Offset(0) };
+        open.extend([claim.into(), Commit { consumer_group, partitions: vec![Part { group, ask }] }.into()]);
+        desk.rest(millis(600)).await;
+        let release = ReleasePartitions { session, partitions: vec![Release { topic, partition: 0, epoch }] };
+        caller.call(release).await.expect("the owner may release");
+    }
+}
+
+fn join() -> JoinConsumerGroup {
+    JoinConsumerGroup {
+        name: "haunted".parse().expect("the name is valid"),
+        topics: vec![LASTING.parse().expect("the name is valid")],
+        token: 1,
+        instance: None,
+        rejoining: None,
+        session_timeout_ms: PATIENT.as_millis() as u32,
+        revocation_timeout_ms: PATIENT.as_millis() as u32,
+    }
+}
+
+async fn first_grant(caller: &Caller, session: Joined) -> (TopicId, Grant) {
+    let synced = caller.call(SyncConsumerGroup { session, known: Revision(0), max_wait_ms: 0 }).await;
+    let mut topic = synced.expect("the session lasts").topics.expect("it knew no grants").swap_remove(0);
+    (topic.id, topic.grants.swap_remove(0))
+}
+
+/// Sends superseded requests with no revision, so that a leader whose metadata is behind has only its fence.
+async fn replay(mut desk: Desk, superseded: Superseded) {
+    let (io, mut wires, mut node) = (desk.app.io(), BTreeMap::new(), 1);
+    loop {
+        desk.rest(millis(200)).await;
+        let request = {
+            let requests = superseded.borrow();
+            let Some(request) = desk.rng.choice(&requests[requests.len().saturating_sub(REMEMBERED)..]) else {
+                continue;
+            };
+            request.clone()
+        };
+        let (address, wire) = (desk.app.server(node), wires.remove(&node));
+        let attempt = async {
+            let mut wire = match wire {
+                Some(wire) => wire,
+                None => Wire::connect(&io, address, None).await.ok()?.0,
+            };
+            wire.seen = Revision(0);
+            let id = wire.send(request.clone()).await.ok()?;
+            let refusal = match wire.answer_to(id).await.ok()?.result {
+                Ok(Reply::Claim(mut claimed)) => claimed.partitions.remove(0).err(),
+                Ok(Reply::Commit(mut committed)) => committed.partitions.remove(0).err(),
+                other => other.err(),
+            };
+            Some((wire, refusal.unwrap_or_else(|| panic!("node {node} has taken the superseded {request:?}"))))
+        };
+        let answer = within(&io, millis(200), attempt).await.flatten();
+        let served = answer.as_ref().is_some_and(|(_, refusal)| !refusal.code.is_retriable());
+        wires.extend(answer.map(|(wire, _)| (node, wire)));
+        if served {
+            desk.stage.count("client: a superseded claim or commit is refused");
+        } else {
+            node = desk.rng.u32(1..=desk.stage.plan.shards.len() as u32);
+        }
+    }
+}

@@ -1,0 +1,231 @@
+//! Members of a consumer group that come and go, and someone who watches its offsets.
+
+use std::collections::BTreeMap;
+
+use corelog_client::{Client, Consumer, ConsumerOptions, Event, Message, Position, TopicPartition};
+use corelog_protocol::messages::{DescribeConsumerGroup, DescribePartitions, Part, ReadCommitted};
+use corelog_protocol::{ConsensusGroupId, ConsumerGroupId, Term};
+use corelog_runtime::Io;
+
+use super::{Desk, GROUP, LASTING};
+use crate::seeded::model::{Tenure, TopicKey};
+use crate::seeded::plan::{millis, span};
+use crate::{Wire, sleep, within};
+
+pub(super) async fn run(mut desk: Desk) {
+    let client = desk.connect(desk.stage.plan.client_timeout).await;
+    while desk.goes_on() {
+        desk.rest(millis(1000)).await;
+        let manual = desk.rng.u8(..3) == 0;
+        let options = ConsumerOptions::default()
+            .session_timeout(millis(1000))
+            .revocation_timeout(desk.pick(&[millis(500), millis(5000)]))
+            .commit_interval(desk.pick(&[millis(20), millis(200), millis(5000)]))
+            .prefetch_bytes(desk.pick(&[1, 1 << 20]));
+        let options = if manual { options.manual_commit() } else { options };
+        let session = Session::new(&desk, manual);
+        if let Ok(consumer) = desk.ends("joining", client.consumer(GROUP, &[LASTING], options)).await {
+            session.run(&mut desk, consumer).await;
+        }
+    }
+}
+
+/// Once every other member is gone, reads what is left, and checks that the group has then committed everything.
+pub(crate) async fn drain_group(desk: &Desk, client: &Client) {
+    let ends = client.find_offsets(LASTING, Position::Latest).await.expect("a healed cluster answers");
+    let mut session = Session::new(desk, false);
+    let options = ConsumerOptions::default().until_end(true);
+    let mut consumer = client.consumer(GROUP, &[LASTING], options).await.expect("a healed cluster admits a member");
+    while consumer.assignment().len() < ends.len() {
+        sleep(&desk.app.io(), millis(20)).await;
+    }
+    loop {
+        session.finish(desk);
+        match consumer.next_event(1000).await.expect("a healed cluster serves a member") {
+            Event::End => break,
+            event => session.follow(desk, event),
+        }
+    }
+    consumer.close().await.expect("a healed cluster lets a member go");
+    session.keep(None);
+    session.end(desk);
+    for partition in client.describe_group(GROUP).await.expect("a healed cluster answers").partitions {
+        assert_eq!(partition.lag, 0, "the group has not committed all that it has read: {partition:?}");
+    }
+}
+
+/// One consumer, from joining to leaving.
+struct Session {
+    topic: TopicKey,
+    manual: bool,
+    /// What the group had committed before it joined.
+    floors: BTreeMap<u32, u64>,
+    tenures: BTreeMap<u32, Tenure>,
+}
+
+impl Session {
+    fn new(desk: &Desk, manual: bool) -> Self {
+        let model = desk.stage.model.borrow();
+        let topic = model.records.find(LASTING).expect("it is never deleted");
+        Self { topic, manual, floors: model.groups.floors(GROUP), tenures: BTreeMap::new() }
+    }
+
+    async fn run(mut self, desk: &mut Desk, mut consumer: Consumer) {
+        let io = desk.app.io();
+        let (leave_at, mut member) = (io.now() + millis(desk.rng.u64(..2500)), None);
+        while desk.goes_on() && io.now() < leave_at {
+            if let Some(id) = consumer.member_id().filter(|id| member.replace(*id) != Some(*id)) {
+                desk.stage.model.borrow_mut().issued("member", id);
+            }
+            self.finish(desk);
+            let max = desk.pick(&[1, 3, 100]);
+            let Some(Ok(event)) = within(&io, millis(100), consumer.next_event(max)).await else { continue };
+            if self.manual && (matches!(event, Event::Revoked(_)) || desk.rng.u8(..4) == 0) {
+                self.commit(desk, &consumer, &event).await;
+            }
+            self.follow(desk, event);
+            sleep(&io, span(&mut desk.rng, millis(20))).await;
+        }
+        self.leave(desk, consumer).await;
+        self.end(desk);
+    }
+
+    async fn commit(&mut self, desk: &Desk, consumer: &Consumer, latest: &Event) {
+        if let Event::Records(messages) = latest {
+            // The commit covers them, though the session has yet to follow them.
+            let groups = &mut desk.stage.model.borrow_mut().groups;
+            messages.iter().for_each(|message| groups.finish(GROUP, message.partition, message.offset + 1));
+        }
+        if desk.ends("a commit", consumer.commit()).await.is_ok() {
+            self.keep(None);
+        }
+    }
+
+    async fn leave(&mut self, desk: &mut Desk, consumer: Consumer) {
+        match desk.rng.u8(..8) {
+            0 => drop(consumer),
+            1 => drop(desk.ends("abandoning", consumer.abandon()).await),
+            _ => {
+                self.finish(desk);
+                if desk.ends("closing", consumer.close()).await.is_ok() && !self.manual {
+                    self.keep(None);
+                }
+            }
+        }
+    }
+
+    fn follow(&mut self, desk: &Desk, event: Event) {
+        if !matches!(event, Event::Records(_)) {
+            tracing::debug!("{event:?}");
+        }
+        match event {
+            Event::Records(messages) => messages.iter().for_each(|message| self.handed(desk, message)),
+            Event::Assigned(partitions) => {
+                for TopicPartition { partition, .. } in partitions {
+                    let former = self.tenures.insert(partition, Tenure { handed: None, kept: 0 });
+                    assert!(former.is_none(), "partition {partition} was assigned to the member that has it");
+                }
+            }
+            Event::Revoked(partitions) => {
+                desk.stage.count("client: partitions are handed over");
+                if !self.manual {
+                    self.keep(Some(&partitions));
+                }
+                self.give_up(desk, &partitions);
+            }
+            Event::Lost(partitions) => {
+                assert!(!desk.stage.plan.faults.is_empty(), "with no fault, a member has lost {partitions:?}");
+                desk.stage.count("client: partitions are lost");
+                self.give_up(desk, &partitions);
+            }
+            Event::Reset { partition: TopicPartition { partition, .. }, from, to } => {
+                let model = &mut *desk.stage.model.borrow_mut();
+                model.records.skipped(self.topic, partition, from, to);
+                model.groups.finish(GROUP, partition, to);
+                self.tenures.entry(partition).and_modify(|it| it.handed.iter_mut().for_each(|it| it.end = to));
+            }
+            _ => {}
+        }
+    }
+
+    fn handed(&mut self, desk: &Desk, message: &Message) {
+        let (model, &Message { partition, offset, .. }) = (&mut *desk.stage.model.borrow_mut(), message);
+        model.records.seen(self.topic, message);
+        let tenure = self.tenures.get_mut(&partition).expect("a member gets records only of its own partitions");
+        let handed = tenure.handed.get_or_insert_with(|| {
+            let floor = self.floors.get(&partition).copied().unwrap_or(0);
+            assert!(offset >= floor, "a member starts at {partition}@{offset}, but {floor} was committed before");
+            let finished = model.groups.finished(GROUP, partition);
+            if offset > finished {
+                model.records.skipped(self.topic, partition, finished, offset);
+            }
+            offset..offset
+        });
+        assert_eq!(offset, handed.end, "a member is astray in partition {partition}");
+        handed.end += 1;
+    }
+
+    /// The application is done with all that it was handed.
+    fn finish(&self, desk: &Desk) {
+        let groups = &mut desk.stage.model.borrow_mut().groups;
+        for (&partition, tenure) in &self.tenures {
+            tenure.handed.iter().for_each(|handed| groups.finish(GROUP, partition, handed.end));
+        }
+    }
+
+    /// All that was handed out of these partitions, or of all, is said to be committed.
+    fn keep(&mut self, only: Option<&[TopicPartition]>) {
+        for (partition, tenure) in &mut self.tenures {
+            if only.is_none_or(|only| only.iter().any(|it| it.partition == *partition)) {
+                tenure.kept = tenure.handed.as_ref().map_or(0, |handed| handed.end);
+            }
+        }
+    }
+
+    fn give_up(&mut self, desk: &Desk, partitions: &[TopicPartition]) {
+        for TopicPartition { partition, .. } in partitions {
+            let tenure = self.tenures.remove(partition).expect("a member gives up only its own partitions");
+            desk.stage.model.borrow_mut().groups.ended(GROUP, *partition, tenure);
+        }
+    }
+
+    fn end(self, desk: &Desk) {
+        let groups = &mut desk.stage.model.borrow_mut().groups;
+        self.tenures.into_iter().for_each(|(partition, tenure)| groups.ended(GROUP, partition, tenure));
+    }
+}
+
+/// Reads the group's committed offsets from whichever node serves them.
+pub(super) async fn watch_offsets(mut desk: Desk) {
+    let caller = desk.app.caller();
+    while desk.goes_on() {
+        desk.rest(millis(600)).await;
+        let name = GROUP.parse().expect("the name is valid");
+        let Ok(mut group) = caller.call(DescribeConsumerGroup { name }).await else { continue };
+        let partitions = group.partitions.swap_remove(0);
+        for (partition, placement) in (0..).zip(partitions.into_iter().map(|it| it.placement)) {
+            let node = desk.pick(&placement.replicas);
+            let read = read_offset(&desk, node.0, group.summary.id, placement.group);
+            if let Some(Some((term, offset))) = within(&desk.app.io(), millis(100), read).await {
+                desk.stage.model.borrow_mut().groups.read(GROUP, partition, term, offset);
+            }
+        }
+    }
+}
+
+/// The committed offset, and the term of the leader that told it.
+async fn read_offset(
+    desk: &Desk,
+    node: u32,
+    consumer_group: ConsumerGroupId,
+    group: ConsensusGroupId,
+) -> Option<(Term, u64)> {
+    let (mut wire, _) = Wire::connect(&desk.app.io(), desk.app.server(node), None).await.ok()?;
+    let partitions = vec![Part { group, ask: () }];
+    let describe = DescribePartitions { partitions: partitions.clone() };
+    let before = wire.try_call(describe.clone()).await.ok()?.ok()?.partitions.pop()?.ok()?;
+    let progress =
+        wire.try_call(ReadCommitted { consumer_group, partitions }).await.ok()?.ok()?.partitions.pop()?.ok()?;
+    let after = wire.try_call(describe).await.ok()?.ok()?.partitions.pop()?.ok()?;
+    (before.term == after.term).then_some((after.term, progress.committed.unwrap_or_default().0))
+}

@@ -1,0 +1,160 @@
+//! The applications of a run. They tell the model all that they hear.
+
+mod admin;
+mod former_owner;
+mod member;
+mod producer;
+mod reader;
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use corelog_client::{Client, ClientOptions};
+use corelog_runtime::Io;
+use fastrand::Rng;
+
+pub(super) use self::member::drain_group;
+pub(super) use self::producer::produce_one;
+pub(super) use self::reader::read_to_end;
+use super::faults::Fault;
+use super::plan::{millis, pick, span};
+use super::stage::Stage;
+use crate::{Application, Job, World, sleep, within};
+
+/// The topic that consumer groups read. It grows, and is never deleted.
+pub(super) const LASTING: &str = "lasting";
+/// The topic that is deleted and created again.
+const PASSING: &str = "passing";
+/// The topic that gets no traffic until progress is checked.
+pub(super) const QUIET: &str = "quiet";
+pub(super) const GROUP: &str = "workers";
+
+/// The timeout of a client that outlasts every fault.
+pub(super) const PATIENT: Duration = Duration::from_secs(3600);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Role {
+    Producer(&'static str),
+    Reader(&'static str),
+    Member,
+    Admin,
+    FormerOwner,
+    OffsetWatcher,
+}
+
+/// An application, and what it does.
+pub(super) struct Actor {
+    pub app: Application,
+    pub role: Role,
+    job: Job<()>,
+}
+
+/// What a task of the workload works with.
+pub(super) struct Desk {
+    stage: Rc<Stage>,
+    app: Application,
+    rng: Rng,
+}
+
+/// Creates the first topics, and starts the applications.
+pub(super) fn start(world: &World, stage: &Rc<Stage>, rng: &mut Rng) -> Vec<Actor> {
+    let mut desk = Desk::new(stage, world.add_application(), rng);
+    world.run(async {
+        let client = desk.connect(PATIENT).await;
+        for topic in [LASTING, QUIET] {
+            admin::create(&mut desk, &client, topic).await;
+        }
+        // So that a run whose faults leave no quiet moment has something to lose, too.
+        produce_one(&desk, &client, LASTING, 0).await.expect("a healthy cluster stores a record");
+    });
+    let mut roles = vec![Role::Producer(LASTING)];
+    let optional: [&[Role]; 7] = [
+        &[Role::Producer(LASTING)],
+        &[Role::Reader(LASTING)],
+        &[Role::Admin],
+        &[Role::Producer(PASSING), Role::Reader(PASSING), Role::Admin],
+        &[Role::Member, Role::Member, Role::OffsetWatcher],
+        &[Role::Member],
+        &[Role::FormerOwner],
+    ];
+    for role in optional.into_iter().filter(|_| rng.bool()).flatten() {
+        if *role != Role::Admin || !roles.contains(role) {
+            roles.push(*role);
+        }
+    }
+    let cast = |role| {
+        let app = world.add_application();
+        Actor { job: play(role, Desk::new(stage, app.clone(), rng)), app, role }
+    };
+    roles.into_iter().map(cast).collect()
+}
+
+fn play(role: Role, desk: Desk) -> Job<()> {
+    desk.app.clone().spawn(async move {
+        tracing::info!("plays {role:?}");
+        match role {
+            Role::Producer(topic) => producer::run(desk, topic).await,
+            Role::Reader(topic) => reader::run(desk, topic).await,
+            Role::Member => member::run(desk).await,
+            Role::Admin => admin::run(desk).await,
+            Role::FormerOwner => former_owner::run(desk).await,
+            Role::OffsetWatcher => member::watch_offsets(desk).await,
+        }
+    })
+}
+
+impl Actor {
+    /// The others must learn the outcome of each of their writes.
+    pub fn may_crash(&self) -> bool {
+        matches!(self.role, Role::Producer(_) | Role::Reader(_) | Role::Member)
+    }
+
+    /// Starts it again after a crash.
+    pub fn revive(&mut self, stage: &Rc<Stage>, rng: &mut Rng) {
+        self.job = play(self.role, Desk::new(stage, self.app.clone(), rng));
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.job.is_done()
+    }
+}
+
+impl Desk {
+    pub fn new(stage: &Rc<Stage>, app: Application, rng: &mut Rng) -> Self {
+        Self { stage: stage.clone(), app, rng: rng.fork() }
+    }
+
+    pub async fn connect(&self, timeout: Duration) -> Client {
+        loop {
+            if let Ok(client) = self.app.connect(ClientOptions::default().timeout(timeout)).await {
+                return client;
+            }
+            sleep(&self.app.io(), millis(50)).await;
+        }
+    }
+
+    fn goes_on(&self) -> bool {
+        !self.stage.closing.get()
+    }
+
+    /// Waits for up to `most`, and for the end of a lull.
+    async fn rest(&mut self, most: Duration) {
+        let io = self.app.io();
+        sleep(&io, span(&mut self.rng, most)).await;
+        while self.goes_on() && io.now() < self.stage.lull_until.get() {
+            sleep(&io, millis(20)).await;
+        }
+    }
+
+    fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
+        pick(&mut self.rng, choices)
+    }
+
+    /// Awaits a call of a client with the run's timeout. It may be made of a few requests, each with that deadline.
+    async fn ends<T>(&self, what: &str, call: impl Future<Output = T>) -> T {
+        let plan = &self.stage.plan;
+        let frozen = if plan.has(Fault::PauseApplication) { 4 * plan.storm } else { Duration::ZERO };
+        let limit = 4 * plan.client_timeout + millis(1000) + frozen;
+        within(&self.app.io(), limit, call).await.unwrap_or_else(|| panic!("{what} has not ended after {limit:?}"))
+    }
+}
