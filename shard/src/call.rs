@@ -1,6 +1,6 @@
 //! A request on its way through a node, and the way back for its answer.
 
-use corelog_protocol::{ErrorCode, Reply, Request, Revision, ServerError, ShardId};
+use corelog_protocol::{ErrorCode, Operation, Permission, Reply, Request, Revision, ServerError, ShardId};
 
 use crate::clients::Admitted;
 use crate::links::Session;
@@ -59,4 +59,9 @@ impl Answers {
     pub fn refuse(&mut self, origin: Origin, code: ErrorCode, text: &str) {
         self.push(origin, Err(ServerError::new(code, text)));
     }
+}
+
+/// Whether it changes nothing and may have a large reply.
+pub(crate) fn is_read(operation: Operation) -> bool {
+    operation == Operation::Fetch || operation.permission() == Permission::Describe
 }

@@ -9,7 +9,7 @@ use corelog_protocol::frame::{Frame, FrameReader, Header};
 use corelog_protocol::{ErrorCode, Operation, Permission, Plane, Reply, Request, Revision, ServerError, limits};
 use corelog_runtime::{Doorbell, Io};
 
-use crate::call::{Call, Origin};
+use crate::call::{Call, Origin, is_read};
 use crate::config::{Budgets, Tuning};
 use crate::net::{Pipe, Switchboard};
 
@@ -17,11 +17,13 @@ use crate::net::{Pipe, Switchboard};
 const CONNECTION_BYTES: usize = 32 << 20;
 /// Charged for each request beyond its frame, for the state that it takes on the way and for a small reply.
 const REQUEST_OVERHEAD: usize = 2 << 10;
+/// Charged for each partition that a request names, for its entry, its waiter and its outcome.
+const PARTITION_OVERHEAD: usize = 256;
 /// Reserved for a reply that describes metadata, before its request is forwarded.
 const DESCRIPTION_BYTES: usize = 256 << 10;
 /// How many frames one connection may send before the others get their turn.
 const TURN: usize = 32;
-/// When replies have used up their budget, a client that has read nothing for this long is disconnected.
+/// When frames or replies have used up their budget, a client that has stalled for this long is disconnected.
 const CROWDED_STALL: Duration = Duration::from_secs(2);
 
 /// A request that has been taken in, and what was charged for it.
@@ -57,6 +59,14 @@ struct Connection<I: Io> {
     writing: Stall,
 }
 
+/// How much the requests other than produces have taken of their budget.
+#[derive(Clone, Copy)]
+enum Load {
+    Light,
+    Crowded,
+    Full,
+}
+
 /// Since when a counter has stood still although it should move.
 #[derive(Default)]
 struct Stall(Option<(u64, Duration)>);
@@ -73,7 +83,7 @@ impl<I: Io> Clients<I> {
         Self {
             connections: BTreeMap::new(),
             next_id: 0,
-            board: Switchboard::new(bell),
+            board: Switchboard::new(bell, budgets.frames),
             turn: None,
             held: BTreeSet::new(),
             producing: 0,
@@ -115,7 +125,7 @@ impl<I: Io> Clients<I> {
             // One produce is a whole turn, or a client that pipelines would take all the room that frees up.
             let is_large = frame.size() > REQUEST_OVERHEAD * TURN;
             self.turn = Some((id, if is_large { 0 } else { left - 1 }));
-            if let Some(call) = self.admit(id, frame) {
+            if let Some(call) = self.admit(id, frame, backlog) {
                 return Some(call);
             }
         }
@@ -128,8 +138,11 @@ impl<I: Io> Clients<I> {
         }
         match (pipe.peek(), pipe.ended()) {
             _ if pipe.is_closed() => drop(self.connections.remove(&id)),
+            _ if pipe.is_finishing() => {}
             (None, None) => {}
-            (None, Some(None)) => drop(self.connections.remove(&id)),
+            // A client that has closed only its own direction still gets its answers.
+            (None, Some(None)) if *charged > 0 => pipe.want_room(),
+            (None, Some(None)) => pipe.finish(),
             (None, Some(Some(fault))) => {
                 pipe.send(|out| Reply::write(Err(fault), 0, 0, Revision(0), out));
                 pipe.finish();
@@ -143,12 +156,20 @@ impl<I: Io> Clients<I> {
     }
 
     /// Charges a request to its connection. One that is refused is answered at once.
-    fn admit(&mut self, connection: u64, frame: Frame) -> Option<Call> {
+    fn admit(&mut self, connection: u64, frame: Frame, backlog: usize) -> Option<Call> {
         let Header { request: id, operation, revision: seen, .. } = frame.header;
-        let crowded = self.requesting >= self.budgets.requests && !is_produce(operation);
+        let load = if self.requesting / 2 >= self.budgets.requests
+            || backlog / 2 >= self.budgets.produce.max(limits::FRAME_BYTES)
+        {
+            Load::Full
+        } else if self.requesting >= self.budgets.requests {
+            Load::Crowded
+        } else {
+            Load::Light
+        };
         let client = self.connections.get_mut(&connection)?;
         let size = frame.size();
-        let request = check(&frame, client.is_node, crowded).and_then(|()| Request::read(frame));
+        let request = check(&frame, client.is_node, load).and_then(|()| Request::read(frame));
         let request = match request {
             Ok(request) => request,
             Err(error) => {
@@ -157,7 +178,8 @@ impl<I: Io> Clients<I> {
             }
         };
         let describes = request.operation().plane() == Plane::Metadata && is_read(request.operation());
-        let charge = size + if describes { DESCRIPTION_BYTES } else { REQUEST_OVERHEAD };
+        let overhead = if describes { DESCRIPTION_BYTES } else { REQUEST_OVERHEAD };
+        let charge = size + overhead + request.groups().len() * PARTITION_OVERHEAD;
         client.charged += charge;
         *self.account(operation) += charge;
         Some(Call { origin: Origin::Client(Admitted { connection, id, operation, charge }), seen, request })
@@ -185,8 +207,9 @@ impl<I: Io> Clients<I> {
 
     /// Disconnects clients that hold memory and make no progress.
     pub fn drop_stalled(&mut self, now: Duration) {
-        let crowded = self.board.unsent() >= self.budgets.replies;
-        let (read_limit, write_limit) = (self.stall_timeout, if crowded { CROWDED_STALL } else { self.stall_timeout });
+        let patience = |crowded| if crowded { CROWDED_STALL } else { self.stall_timeout };
+        let read_limit = patience(self.board.is_crowded());
+        let write_limit = patience(self.board.unsent() >= self.budgets.replies);
         self.connections.retain(|_, Connection { pipe, reading, writing, .. }| {
             reading.observe(pipe.is_mid_frame(), pipe.reads(), now) < read_limit
                 && writing.observe(pipe.unsent() > 0, pipe.writes(), now) < write_limit
@@ -202,13 +225,8 @@ fn is_produce(operation: u16) -> bool {
     operation == Operation::Produce as u16
 }
 
-/// Whether it changes nothing and may have a large reply.
-fn is_read(operation: Operation) -> bool {
-    operation == Operation::Fetch || operation.permission() == Permission::Describe
-}
-
 /// What can be refused from the header alone, before memory is taken for the body.
-fn check(frame: &Frame, is_node: bool, crowded: bool) -> Result<(), ServerError> {
+fn check(frame: &Frame, is_node: bool, load: Load) -> Result<(), ServerError> {
     let operation = Operation::from_code(frame.header.operation)?;
     let allowed =
         if is_node { operation == Operation::EnrollNode } else { operation.permission() != Permission::Internal };
@@ -220,8 +238,14 @@ fn check(frame: &Frame, is_node: bool, crowded: bool) -> Result<(), ServerError>
         let fault = format!("the request is {} bytes without its batches", frame.control().len());
         return Err(ServerError::new(ErrorCode::LimitExceeded, format!("{fault}, but the limit is 1 MiB; split it")));
     }
-    // Heartbeats and commits still pass: refusing them would turn a crowd of readers into a rebalance.
-    if crowded && is_read(operation) {
+    let refused = match load {
+        Load::Light => false,
+        // Commits still pass: refusing them would let a crowd of readers hold up a handoff.
+        Load::Crowded => is_read(operation),
+        // A member has one heartbeat waiting at most, and produces are held back by their own budget.
+        Load::Full => !matches!(operation, Operation::SyncConsumerGroup | Operation::Produce),
+    };
+    if refused {
         return Err(ServerError::new(ErrorCode::Overloaded, "the shard has too many requests waiting; retry shortly"));
     }
     Ok(())

@@ -113,6 +113,7 @@ impl Tuning {
             store,
             produce: part(8, 64 << 20),
             requests: part(16, 128 << 20),
+            frames: part(16, 256 << 20),
             replies: part(8, 256 << 20),
             cold_fetches: part(8, 128 << 20),
             link: part(32, 32 << 20),
@@ -129,6 +130,8 @@ pub(crate) struct Budgets {
     pub produce: usize,
     /// All other requests that are not yet answered.
     pub requests: usize,
+    /// Frames that have arrived from clients, in whole or in part, and are not yet taken.
+    pub frames: usize,
     /// Replies that clients have not yet read.
     pub replies: usize,
     /// Records being read from disk for fetches.

@@ -28,6 +28,8 @@ pub enum NodeError {
     Incomplete { path: PathBuf, fault: &'static str },
     #[error("{} has format {found}, which needs a newer release of Corelog", path.display())]
     NewerFormat { path: PathBuf, found: u32 },
+    #[error("{} has been replaced by another data directory of this node; run that one, or start with an empty one", .0.display())]
+    Replaced(PathBuf),
     #[error("the cluster refuses this node: {0}")]
     Refused(ServerError),
     #[error(

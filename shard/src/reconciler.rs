@@ -1,6 +1,6 @@
 //! Making this shard's replicas match the metadata.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use corelog_consensus::{Member, Membership};
@@ -27,7 +27,7 @@ pub(crate) struct Reconciler {
     topics: BTreeMap<TopicId, Arc<Topic>>,
     placement: Option<Revision>,
     groups_deleted: u64,
-    work: VecDeque<ConsensusGroupId>,
+    work: BTreeSet<ConsensusGroupId>,
 }
 
 impl Reconciler {
@@ -69,7 +69,7 @@ impl Reconciler {
 
     pub fn work<I: Io>(&mut self, view: &View, partitions: &mut Partitions, ports: &mut Ports<I>) {
         for _ in 0..SLICE {
-            let Some(group) = self.work.pop_front() else { break };
+            let Some(group) = self.work.pop_first() else { break };
             self.delete_retired(group, view, partitions, ports);
             self.start_placed(group, view, partitions, ports);
         }

@@ -8,7 +8,7 @@ use corelog_protocol::frame::{Frame, Kind};
 use corelog_protocol::{ErrorCode, NodeId, Operation, Plane, Reply, Request, Revision, ServerError, ShardId, limits};
 use corelog_runtime::Io;
 
-use crate::call::{Answer, Call, Origin};
+use crate::call::{Answer, Call, Origin, is_read};
 use crate::coordinator;
 use crate::links::{Endpoint, Session};
 use crate::mail::{Mail, Post};
@@ -16,6 +16,9 @@ use crate::ports::Ports;
 
 /// A fetch that spans shards waits no longer than this, or one shard's records would wait for another's silence.
 const SCATTERED_WAIT_MS: u32 = 50;
+
+/// With this much unsent on a link, requests that came over it and only read are refused.
+const LINK_REPLY_BYTES: usize = 48 << 20;
 
 pub(crate) struct Router<I: Io> {
     post: Post<I>,
@@ -174,6 +177,10 @@ impl<I: Io> Router<I> {
             return None;
         }
         match Request::read(frame) {
+            // Heartbeats and consensus messages queue behind the replies.
+            Ok(request) if is_read(request.operation()) && ports.links.unsent(session) >= LINK_REPLY_BYTES => {
+                ports.answers.refuse(origin, ErrorCode::Overloaded, "the metadata leader is busy; retry shortly");
+            }
             Ok(request) => return Some(Call { origin, seen: revision, request }),
             Err(error) => ports.answers.push(origin, Err(error)),
         }

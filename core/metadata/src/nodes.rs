@@ -59,6 +59,13 @@ pub(crate) fn check_registration(node: &Registration) -> Result<()> {
     Ok(())
 }
 
+impl Node {
+    /// Whether this data directory was the node's until another replaced it.
+    pub fn has_replaced(&self, directory: DirectoryId) -> bool {
+        self.former_directories.contains(&directory)
+    }
+}
+
 impl View {
     /// The voters and the learners that the metadata group is to have. The first five nodes to have joined vote.
     pub fn metadata_members(&self) -> (MetadataReplicas, MetadataReplicas) {

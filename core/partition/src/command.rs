@@ -41,6 +41,8 @@ pub enum Command {
         /// No entry up to this one holds a record from `start` on, so replicas may drop them.
         through: Index,
     },
+    /// Changes nothing. Its commit proves that its leader still led when it was proposed.
+    Barrier,
 }
 
 impl Command {

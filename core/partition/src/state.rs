@@ -90,7 +90,7 @@ impl Partition {
                 self.readable(start)?;
                 (self.start, self.droppable) = (start, self.droppable.max(through));
             }
-            Command::Trim { .. } => {}
+            Command::Trim { .. } | Command::Barrier => {}
         }
         Ok(())
     }

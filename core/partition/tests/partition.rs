@@ -177,8 +177,8 @@ fn a_batch_at_the_wrong_offset_is_not_applied() {
 
 #[test]
 fn stored_shapes_keep_their_bytes() {
-    let commands = [claim(5), commit(5, 2, 3), Command::Forget { group: GROUP }, trim(1, 4)];
-    let golden: [&[u8]; 4] = [&[1, 0, 9, 5], &[1, 1, 9, 5, 2, 3], &[1, 2, 9], &[1, 3, 1, 4]];
+    let commands = [claim(5), commit(5, 2, 3), Command::Forget { group: GROUP }, trim(1, 4), Command::Barrier];
+    let golden: [&[u8]; 5] = [&[1, 0, 9, 5], &[1, 1, 9, 5, 2, 3], &[1, 2, 9], &[1, 3, 1, 4], &[1, 4]];
     assert_eq!(commands.map(|command| command.encode()), golden);
 
     let mut leader = Leader::with_records(3);

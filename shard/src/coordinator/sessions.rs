@@ -21,6 +21,8 @@ pub(super) struct Sessions {
     timers: BTreeSet<(Duration, Joined, Timer)>,
     /// The members that this round has changed.
     changed: BTreeSet<Joined>,
+    /// How many sessions have ended since the timers of such sessions were last cleared out.
+    ended: usize,
     last_round: Duration,
 }
 
@@ -47,7 +49,7 @@ enum Timer {
 impl Sessions {
     pub fn afresh(view: &View, now: Duration) -> Self {
         let (live, timers, changed) = Default::default();
-        let mut sessions = Self { live, timers, changed, last_round: now };
+        let mut sessions = Self { live, timers, changed, ended: 0, last_round: now };
         view.sessions().for_each(|session| sessions.changed(session, view, now));
         sessions
     }
@@ -95,9 +97,13 @@ impl Sessions {
         }
         for id in std::mem::take(&mut self.changed) {
             self.answer_poll(id, view, &mut ports.answers);
-            if view.member(id).is_err() {
-                self.live.remove(&id);
+            if view.member(id).is_err() && self.live.remove(&id).is_some() {
+                self.ended += 1;
             }
+        }
+        if self.ended > self.live.len() {
+            self.ended = 0;
+            self.timers.retain(|(_, id, _)| self.live.contains_key(id));
         }
         let mut overdue = Vec::new();
         while let Some(&(at, id, timer)) = self.timers.first().filter(|(at, ..)| *at <= now) {

@@ -74,7 +74,7 @@ impl<I: Io> Links<I> {
         };
         Self {
             io,
-            board: Switchboard::new(bell.clone()),
+            board: Switchboard::new(bell.clone(), usize::MAX),
             bell,
             cluster,
             me,
@@ -175,9 +175,11 @@ impl<I: Io> Links<I> {
     }
 
     /// Takes a connection that another shard has dialled.
-    pub fn accept(&mut self, stream: I::Stream, reader: FrameReader, caller: Caller) {
-        let Caller { endpoint, shards, boot } = caller;
-        if endpoint.node != self.me.endpoint.node && endpoint.shard.0 < shards {
+    pub fn accept(&mut self, stream: I::Stream, reader: FrameReader, caller: Caller, view: &View) {
+        let Caller { endpoint, directory, shards, boot } = caller;
+        // It would take the link from its successor.
+        let is_replaced = view.node(endpoint.node).is_some_and(|node| node.has_replaced(directory));
+        if !is_replaced && endpoint.node != self.me.endpoint.node && endpoint.shard.0 < shards {
             self.learn(endpoint.node, shards);
             self.establish(endpoint, endpoint.node, stream, reader, boot);
         }
@@ -262,6 +264,11 @@ impl<I: Io> Links<I> {
     /// Whether that shard has said that its disk has only its reserve left.
     pub fn is_full(&self, peer: Endpoint) -> bool {
         self.link(peer).is_some_and(Link::is_full)
+    }
+
+    /// The bytes that wait to be sent on a connection.
+    pub fn unsent(&self, session: Session) -> usize {
+        self.link(session.peer).map_or(0, |link| link.pipe.unsent())
     }
 
     /// Sends a message to a replica. If the link is down, the reset that follows makes up for the loss.

@@ -6,7 +6,8 @@ use corelog_metadata::Charter;
 use corelog_protocol::frame::{Frame, FrameWriter, Header, Kind, decode_control};
 use corelog_protocol::messages::Registration;
 use corelog_protocol::{
-    ClusterId, ConsensusGroupId, ErrorCode, Index, NodeId, ReplicaId, Reply, Revision, ServerError, ShardId,
+    ClusterId, ConsensusGroupId, DirectoryId, ErrorCode, Index, NodeId, ReplicaId, Reply, Revision, ServerError,
+    ShardId,
 };
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -33,6 +34,7 @@ pub(crate) struct Endpoint {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Caller {
     pub endpoint: Endpoint,
+    pub directory: DirectoryId,
     pub shards: u16,
     /// Random, and new each time its process starts.
     pub boot: u64,
@@ -245,10 +247,10 @@ mod tests {
     #[test]
     fn peer_messages_keep_their_bytes() {
         let endpoint = |node| Endpoint { node: NodeId(node), shard: ShardId(1) };
-        let from = Caller { endpoint: endpoint(2), shards: 4, boot: 5 };
+        let from = Caller { endpoint: endpoint(2), directory: DirectoryId(6), shards: 4, boot: 5 };
         let link = Greeting::Link { cluster: ClusterId(9), from, to: endpoint(3) };
         let greetings = [(Greeting::Meet, &[0][..]), (Greeting::Apply { cluster: ClusterId(9) }, &[1, 9])];
-        for (greeting, golden) in greetings.into_iter().chain([(link, &[2, 9, 2, 1, 4, 5, 3, 1][..])]) {
+        for (greeting, golden) in greetings.into_iter().chain([(link, &[2, 9, 2, 1, 6, 4, 5, 3, 1][..])]) {
             let (bytes, frame) = frame(|out| greeting.write(out));
             assert_eq!((&bytes[..], Greeting::read(frame)), (golden, Ok(greeting)));
         }

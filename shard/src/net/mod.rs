@@ -3,6 +3,7 @@
 mod admin;
 mod door;
 mod handshake;
+mod intake;
 mod pipe;
 
 pub(crate) use admin::serve_admin;

@@ -9,6 +9,8 @@ use corelog_protocol::ServerError;
 use corelog_protocol::frame::{Frame, FrameReader, FrameWriter, Header};
 use corelog_runtime::{Doorbell, Io, Stream};
 
+use super::intake::Intake;
+
 /// The reader stops while this much waits for the loop. So the loop pauses a socket just by not taking its frames.
 const READ_AHEAD: usize = 256 << 10;
 
@@ -16,12 +18,18 @@ const READ_AHEAD: usize = 256 << 10;
 pub(crate) struct Switchboard<K> {
     ready: RefCell<VecDeque<K>>,
     unsent: Cell<usize>,
+    intake: Intake,
     bell: Doorbell,
 }
 
 impl<K> Switchboard<K> {
-    pub fn new(bell: Doorbell) -> Rc<Self> {
-        Rc::new(Self { ready: RefCell::default(), unsent: Cell::new(0), bell })
+    /// Large frames wait while its pipes hold `frame_bytes` that the loop has not taken.
+    pub fn new(bell: Doorbell, frame_bytes: usize) -> Rc<Self> {
+        Rc::new(Self { ready: RefCell::default(), unsent: Cell::new(0), intake: Intake::new(frame_bytes), bell })
+    }
+
+    pub fn is_crowded(&self) -> bool {
+        self.intake.is_crowded()
     }
 
     /// A pipe that has frames, has ended, or has made the room that was asked for. Call [`Pipe::attend`] on it.
@@ -104,6 +112,7 @@ impl<I: Io, K: Copy + 'static> Pipe<I, K> {
     pub fn receive(&self) -> Option<Frame> {
         let frame = self.0.frames.borrow_mut().pop_front()?;
         let before = self.0.frame_bytes.replace(self.0.frame_bytes.get() - frame.size());
+        self.0.board.intake.remove_whole(frame.size());
         if before >= READ_AHEAD && self.0.frame_bytes.get() < READ_AHEAD {
             self.0.reader_bell.ring();
         }
@@ -149,6 +158,10 @@ impl<I: Io, K: Copy + 'static> Pipe<I, K> {
         self.0.writer_bell.ring();
     }
 
+    pub fn is_finishing(&self) -> bool {
+        self.0.finishing.get()
+    }
+
     /// Rises whenever bytes arrive.
     pub fn reads(&self) -> u64 {
         self.0.reads.get()
@@ -173,11 +186,13 @@ impl<I: Io, K: Copy> Drop for Pipe<I, K> {
 
 impl<S: Stream, K: Copy> Shared<S, K> {
     async fn read(self: Rc<Self>, mut reader: FrameReader) {
+        let mut holding = self.board.intake.holding();
         let fault = loop {
             if let Err(fault) = self.queue_frames(&mut reader) {
                 break Some(fault);
             }
-            while self.frame_bytes.get() >= READ_AHEAD && !self.closed.get() {
+            holding.set_partial(reader.buffered());
+            while !self.closed.get() && (self.frame_bytes.get() >= READ_AHEAD || !holding.may_read(&self.reader_bell)) {
                 self.reader_bell.wait().await;
             }
             self.mid_frame.set(reader.is_mid_frame());
@@ -195,8 +210,11 @@ impl<S: Stream, K: Copy> Shared<S, K> {
     }
 
     fn queue_frames(&self, reader: &mut FrameReader) -> Result<(), ServerError> {
-        while let Some(frame) = reader.next_frame()? {
+        while !self.closed.get()
+            && let Some(frame) = reader.next_frame()?
+        {
             self.frame_bytes.set(self.frame_bytes.get() + frame.size());
+            self.board.intake.add_whole(frame.size());
             self.frames.borrow_mut().push_back(frame);
             self.notify();
         }
@@ -245,6 +263,8 @@ impl<S: Stream, K: Copy> Shared<S, K> {
         if !self.closed.replace(true) {
             self.stream.shutdown();
             self.out.take();
+            self.frames.take();
+            self.board.intake.remove_whole(self.frame_bytes.take());
             self.set_unsent(0);
             self.reader_bell.ring();
             self.writer_bell.ring();

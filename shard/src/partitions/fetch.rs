@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use corelog_metadata::View;
-use corelog_protocol::messages::{Fetch, FetchFrom, Fetched, Outcomes};
+use corelog_partition::{Command, KIND_COMMAND};
+use corelog_protocol::messages::{Fetch, FetchFrom, Fetched, Outcomes, Part};
 use corelog_protocol::{ConsensusGroupId, ErrorCode, Reply, ServerError, limits};
 use corelog_runtime::Io;
 use corelog_store::{Entry, From, Read, ReadError, ReadId};
@@ -20,6 +21,9 @@ const MIN_COLD_BYTES: usize = 32 << 10;
 const BATCH_OVERHEAD: usize = 8;
 /// The partitions that woken fetches may look at in one round.
 const WOKEN_PARTITIONS: usize = 32_768;
+
+/// How many offsets beyond its end a leader remembers having confirmed.
+const DOUBTS: usize = 64;
 
 pub(super) struct Fetches {
     parked: BTreeMap<u64, Parked>,
@@ -168,6 +172,26 @@ impl Partitions {
         }
     }
 
+    /// A reader that is told that it is beyond the end starts again elsewhere. But it may have read on at a later
+    /// leader than us, so we say that only once a barrier has shown that there was none.
+    fn confirm<I: Io>(&mut self, error: ServerError, part: &Part<FetchFrom>, ports: &mut Ports<I>) -> ServerError {
+        let Some(hosted) = self.groups.get_mut(part.group).filter(|_| error.code == ErrorCode::OffsetAhead) else {
+            return error;
+        };
+        let doubts = &mut hosted.machine.office.as_mut().expect("it has just served").doubts;
+        match doubts.iter().find(|(offset, _)| *offset == part.ask.offset) {
+            Some((_, barrier)) if *barrier <= hosted.applied => return error,
+            Some(_) => {}
+            None => {
+                doubts.truncate(DOUBTS - 1);
+                doubts.push_front((part.ask.offset, hosted.raft.last().next()));
+                self.groups
+                    .step(part.group, ports, |raft, cx| raft.propose(KIND_COMMAND, Command::Barrier.encode(), cx));
+            }
+        }
+        ServerError::new(ErrorCode::Unavailable, format!("{error}, unless there is a later leader; retry"))
+    }
+
     fn try_fetch<I: Io>(&mut self, parked: Parked, view: &View, ports: &mut Ports<I>) {
         let fetch = &parked.fetch;
         let id = self.fetches.next_id;
@@ -182,7 +206,7 @@ impl Partitions {
             let led = match self.led(part.group, view).and_then(|led| check(led, fetch, part.ask, view)) {
                 Ok(led) => led,
                 Err(error) => {
-                    reply.partitions.push(Err(error));
+                    reply.partitions.push(Err(self.confirm(error, part, ports)));
                     has_news = true;
                     continue;
                 }

@@ -36,7 +36,14 @@ impl Partitions {
             Some(office) => office.tail.settle(state),
             None if serves => {
                 let (tail, waiters) = (Tail::default(), VecDeque::new());
-                *office = Some(Box::new(Office { term, tail, waiters, steering: true, deletions_seen: 0 }));
+                *office = Some(Box::new(Office {
+                    term,
+                    tail,
+                    waiters,
+                    doubts: VecDeque::new(),
+                    steering: true,
+                    deletions_seen: 0,
+                }));
             }
             None => {}
         }

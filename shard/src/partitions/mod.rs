@@ -3,6 +3,7 @@
 mod damage;
 mod fetch;
 mod leading;
+mod lookups;
 mod offsets;
 mod replica;
 mod tally;
@@ -12,14 +13,14 @@ use std::time::Duration;
 
 use corelog_consensus::Timing;
 use corelog_metadata::View;
-use corelog_protocol::messages::{Outcomes, PartitionCall, ShardReport};
+use corelog_protocol::messages::ShardReport;
 use corelog_protocol::{ConsensusGroupId, ErrorCode, LeaderHint, NodeId, Request, ServerError, TopicId};
 use corelog_runtime::Io;
 use corelog_store::{Entry, ReadError, ReadId};
 
 pub(crate) use replica::PartitionReplica;
 
-use crate::call::{Call, Origin};
+use crate::call::Call;
 use crate::groups::{Groups, Hosted};
 use crate::ports::Ports;
 
@@ -31,7 +32,7 @@ pub(crate) struct Partitions {
     me: NodeId,
     tallies: tally::Tallies,
     fetches: fetch::Fetches,
-    lookups: offsets::Lookups,
+    lookups: lookups::Lookups,
 }
 
 /// A partition that this shard leads and serves.
@@ -83,12 +84,16 @@ impl Partitions {
     /// Settles the groups that had input, and answers the fetches that this wakes. Returns when there is more to do.
     pub fn end_round<I: Io>(&mut self, view: &View, ports: &mut Ports<I>) -> Option<Duration> {
         let busy = self.groups.keep_up(ports);
+        self.start_lookups(view, ports);
         for _ in 0..self.groups.touched().min(SETTLE_SLICE) {
             let Some(group) = self.groups.next_touched() else { break };
             self.settle(group, view, ports);
         }
         self.serve_woken_fetches(view, ports);
-        [busy, self.groups.deadline(), self.fetches.deadline()].into_iter().flatten().min()
+        [busy, self.lookups.can_start().then_some(ports.now), self.groups.deadline(), self.fetches.deadline()]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     /// Deletes a replica that a committed operation has removed.
@@ -139,18 +144,5 @@ impl Partitions {
             LeaderHint { node: node.id, shard: partition.slot.shard(node.shards), address: node.address.clone() };
         error.leader = Some(Box::new(hint));
         Err(error)
-    }
-
-    /// Answers a request whose every outcome is known at once.
-    fn answer_each<I: Io, C: PartitionCall>(
-        &mut self,
-        origin: Origin,
-        call: &C,
-        view: &View,
-        ports: &mut Ports<I>,
-        outcome: impl Fn(Led) -> Result<C::Outcome, ServerError>,
-    ) {
-        let partitions = call.parts().iter().map(|part| self.led(part.group, view).and_then(&outcome)).collect();
-        ports.answers.push(origin, Ok(C::wrap(Outcomes { partitions })));
     }
 }

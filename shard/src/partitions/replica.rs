@@ -24,6 +24,8 @@ pub(super) struct Office {
     pub tail: Tail,
     /// Who is answered when an index is applied, in order.
     pub waiters: VecDeque<(Index, Waiter)>,
+    /// Offsets beyond the end that readers have asked for, each with the barrier that was logged then.
+    pub doubts: VecDeque<(Offset, Index)>,
     /// Whether the metadata may want other members than the group has.
     pub steering: bool,
     /// How many consumer groups had been deleted when it last looked for their offsets.

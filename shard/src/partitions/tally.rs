@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use corelog_partition::Partition;
 use corelog_protocol::messages::{
-    Claim, Commit, Done, FindOffsets, Outcomes, PartitionCall, Produce, Produced, Trim, Trimmed,
+    Claim, Commit, Done, FindOffsets, Outcomes, PartitionCall, Produce, Produced, ReadCommitted, Trim, Trimmed,
 };
 use corelog_protocol::{ConsumerGroupId, Offset, ServerError};
 
@@ -62,6 +62,7 @@ impl<C: PartitionCall> Tally<C> {
 pub(super) enum Waiter {
     Produce(Place, Offset),
     Claim(Place, ConsumerGroupId),
+    Read(Place, ConsumerGroupId),
     Commit(Place),
     Trim(Place),
 }
@@ -70,6 +71,7 @@ pub(super) enum Waiter {
 pub(super) struct Tallies {
     pub produce: Tally<Produce>,
     pub claim: Tally<Claim>,
+    pub read: Tally<ReadCommitted>,
     pub commit: Tally<Commit>,
     pub trim: Tally<Trim>,
     pub find: Tally<FindOffsets>,
@@ -81,6 +83,7 @@ impl Tallies {
         match waiter {
             Waiter::Produce(place, offset) => self.produce.put(place, state.map(|_| Produced { offset }), answers),
             Waiter::Claim(place, group) => self.claim.put(place, state.map(|state| state.progress(group)), answers),
+            Waiter::Read(place, group) => self.read.put(place, state.map(|state| state.progress(group)), answers),
             Waiter::Commit(place) => self.commit.put(place, state.map(|_| Done {}), answers),
             Waiter::Trim(place) => self.trim.put(place, state.map(|state| Trimmed { start: state.start() }), answers),
         }

@@ -18,11 +18,14 @@ const SHARE: usize = 4096;
 /// How long a round goes on taking requests, so that the first of them do not wait for the last to reach the disk.
 const REQUEST_TIME: Duration = Duration::from_millis(2);
 
+/// Peers get longer, since what they send is already under way.
+const PEER_TIME: Duration = Duration::from_millis(10);
+
 impl<I: Io> Shard<I> {
     /// True if some was left for the next round.
     pub(super) fn take_inputs(&mut self) -> bool {
         let mut more = (0..SHARE).all(|_| self.take_store_event());
-        more |= (0..SHARE).all(|_| self.take_peer_message());
+        more |= self.take_until(self.ports.now + PEER_TIME, Self::take_peer_message);
         for take in [Self::take_mail, Self::take_client_call] {
             let until = self.ports.io.now() + REQUEST_TIME;
             more |= self.take_until(until, take);
@@ -115,7 +118,9 @@ impl<I: Io> Shard<I> {
                 self.ports.answers.0.push(self.router.handle_shard_answer(ticket, revision, result));
             }
             Mail::Socket { socket, reader, visitor } => match (self.ports.io.attach(socket), visitor) {
-                (Ok(stream), Visitor::Peer(caller)) => self.ports.links.accept(stream, reader, caller),
+                (Ok(stream), Visitor::Peer(caller)) => {
+                    self.ports.links.accept(stream, reader, caller, &self.metadata.view)
+                }
                 (Ok(stream), Visitor::Applicant) => self.clients.adopt(&self.ports.io, stream, reader, None),
                 (Ok(stream), Visitor::Client { hello }) => {
                     let welcome = (hello, self.welcome());

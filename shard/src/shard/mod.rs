@@ -29,6 +29,7 @@ use crate::groups::log_id;
 use crate::links::{Caller, Endpoint, Links};
 use crate::mail::{Post, Published};
 use crate::node::Commons;
+use crate::node::identity::Identity;
 use crate::partitions::Partitions;
 use crate::ports::Ports;
 use crate::reconciler::Reconciler;
@@ -83,7 +84,7 @@ impl<I: Io> Shard<I> {
     ) -> Result<Self, NodeError> {
         let (config, node, shards) = (&commons.config, commons.identity.node, commons.identity.shards);
         let (tuning, me) = (&config.tuning, Endpoint { node, shard: post.me() });
-        let caller = Caller { endpoint: me, shards, boot: commons.boot };
+        let caller = Caller { endpoint: me, directory: commons.identity.directory, shards, boot: commons.boot };
         let mut links =
             Links::new(io.clone(), post.bell().clone(), config, metadata.view.cluster(), caller, budgets.link);
         links.follow(&metadata.view);
@@ -210,7 +211,11 @@ impl<I: Io> Shard<I> {
         if !self.metadata.current {
             return;
         }
-        let view = &self.metadata.view;
+        let (view, Identity { node, directory, .. }) = (&self.metadata.view, &self.commons.identity);
+        // The replicas placed on this node are then its successor's. Two disks under one replica id could vote twice.
+        if view.node(*node).is_some_and(|node| node.registration.directory != *directory) {
+            return self.ports.fail(NodeError::Replaced(self.commons.config.data_dir.clone()));
+        }
         self.reconciler.follow(view, &self.partitions);
         self.reconciler.work(view, &mut self.partitions, &mut self.ports);
         if self.reconciler.is_done() && !std::mem::replace(&mut self.recovered, true) {

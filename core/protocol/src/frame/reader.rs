@@ -35,6 +35,11 @@ impl FrameReader {
         self.limit = limit;
     }
 
+    /// The bytes that have arrived and are not yet part of a frame that was yielded.
+    pub fn buffered(&self) -> usize {
+        self.buffer.len()
+    }
+
     /// Whether a part of a frame has arrived.
     pub fn is_mid_frame(&self) -> bool {
         !self.buffer.is_empty()
