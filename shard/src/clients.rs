@@ -211,8 +211,17 @@ impl<I: Io> Clients<I> {
         let read_limit = patience(self.board.is_crowded());
         let write_limit = patience(self.board.unsent() >= self.budgets.replies);
         self.connections.retain(|_, Connection { pipe, reading, writing, .. }| {
-            reading.observe(pipe.is_mid_frame(), pipe.reads(), now) < read_limit
-                && writing.observe(pipe.unsent() > 0, pipe.writes(), now) < write_limit
+            if reading.observe(pipe.is_mid_frame(), pipe.reads(), now) >= read_limit {
+                // It has until the next check to take the reason.
+                if pipe.is_finishing() {
+                    return false;
+                }
+                let text = format!("a frame was left unfinished for {read_limit:?}; connect again and send it whole");
+                let error = ServerError::new(ErrorCode::LimitExceeded, text);
+                pipe.send(|out| Reply::write(Err(error), 0, 0, Revision(0), out));
+                pipe.finish();
+            }
+            writing.observe(pipe.unsent() > 0, pipe.writes(), now) < write_limit
         });
     }
 

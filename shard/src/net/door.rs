@@ -66,7 +66,9 @@ impl<I: Io> Door<I> {
     }
 
     pub async fn greet_client(self: Rc<Self>, mut handshake: Handshake<I>) {
-        let (id, outcome) = match handshake.receive().await {
+        let timeout = self.config.tuning.handshake_timeout;
+        let text = format!("the handshake took longer than {timeout:?}; send Hello right after connecting");
+        let (id, outcome) = match handshake.receive_or_tell(ServerError::new(ErrorCode::LimitExceeded, text)).await {
             Ok(None) => return,
             Ok(Some(frame)) => (frame.header.request, self.read_hello(frame)),
             Err(error) => (0, Err(error)),
