@@ -1,0 +1,17 @@
+//! Stories of whole clusters, told through the real client, or through the raw protocol where the moment matters.
+
+mod assignment;
+mod bad_input;
+mod consuming;
+mod cost;
+mod fences;
+mod handoffs;
+mod identities;
+mod member;
+mod offsets;
+mod records;
+mod routing;
+mod sessions;
+mod stage;
+mod traffic;
+mod worker;

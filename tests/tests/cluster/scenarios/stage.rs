@@ -1,0 +1,184 @@
+//! Three nodes with the topic `orders`, and the steps that the stories share.
+
+use std::fmt::Debug;
+use std::ops::Deref;
+use std::time::Duration;
+
+use corelog_client::{Client, ClientOptions, Consumer, ConsumerOptions, GroupStatus, ProducerOptions, Record};
+use corelog_protocol::frame::Payload;
+use corelog_protocol::messages::{DescribeShard, Part, PartitionCall, Produce, ShardReport, WriteId};
+use corelog_protocol::{Call, ClientId, ConsensusGroupId, ErrorCode, QualifiedName, ServerError};
+use corelog_shard::Tuning;
+use corelog_tests::{Application, Caller, Wire, World};
+
+pub const TOPIC: &str = "orders";
+pub const GROUP: &str = "billing";
+const SHARDS: [u16; 3] = [2, 3, 4];
+
+pub struct Stage {
+    pub admin: Client,
+    pub raw: Caller,
+    world: World,
+}
+
+impl Deref for Stage {
+    type Target = World;
+
+    fn deref(&self) -> &World {
+        &self.world
+    }
+}
+
+impl Stage {
+    pub fn new(seed: u64, partitions: u32) -> Self {
+        Self::tuned(seed, partitions, |_| ())
+    }
+
+    pub fn tuned(seed: u64, partitions: u32, tune: impl FnOnce(&mut Tuning)) -> Self {
+        let stage = Self::empty(seed, tune);
+        stage.create_topic(TOPIC, partitions);
+        stage
+    }
+
+    pub fn empty(seed: u64, tune: impl FnOnce(&mut Tuning)) -> Self {
+        let mut tuning = World::tuning();
+        tune(&mut tuning);
+        let world = World::running(seed, &SHARDS, tuning);
+        Self { admin: world.client(), raw: world.caller(), world }
+    }
+
+    #[track_caller]
+    pub fn ok<T, E: Debug>(&self, future: impl Future<Output = Result<T, E>>) -> T {
+        self.run(future).unwrap()
+    }
+
+    #[track_caller]
+    pub fn call<C: Call + Clone>(&self, request: C) -> Result<C::Reply, ServerError> {
+        self.run(self.raw.call(request))
+    }
+
+    #[track_caller]
+    pub fn ask<C: PartitionCall>(&self, request: C) -> Result<C::Outcome, ServerError> {
+        self.run(self.raw.ask(request))
+    }
+
+    /// The first outcome of a request that is sent once.
+    #[track_caller]
+    pub fn ask_on<C: PartitionCall>(&self, wire: &mut Wire, request: C) -> Result<C::Outcome, ServerError> {
+        self.run(wire.call(request))?.partitions.remove(0)
+    }
+
+    /// Like [`World::run_until`], for a condition that has to ask the cluster.
+    #[track_caller]
+    pub fn eventually(&self, mut condition: impl FnMut() -> bool) {
+        let deadline = self.now() + secs(20);
+        while !condition() {
+            assert!(self.now() < deadline, "the condition does not come to hold");
+            self.run_for(millis(20));
+        }
+    }
+
+    pub fn now(&self) -> Duration {
+        self.sim().now()
+    }
+
+    pub fn shards(&self) -> Vec<(u32, u16)> {
+        self.nodes().zip(SHARDS).flat_map(|(node, shards)| (0..shards).map(move |shard| (node, shard))).collect()
+    }
+
+    pub fn report(&self, (node, shard): (u32, u16)) -> ShardReport {
+        self.ok(self.wire(node, shard).call(DescribeShard {}))
+    }
+
+    pub fn others(&self, node: u32) -> [u32; 2] {
+        [node % 3 + 1, (node + 1) % 3 + 1]
+    }
+
+    /// The node that leads a partition of `orders`, and its shard there.
+    pub fn home(&self, partition: u32) -> (u32, u16) {
+        let node = self.leader_of(TOPIC, partition);
+        (node, self.placement(TOPIC, partition).slot.shard(SHARDS[node as usize - 1]).0)
+    }
+
+    pub fn restart_all(&self) {
+        self.nodes().for_each(|node| self.kill(node));
+        self.nodes().for_each(|node| self.start(node));
+        self.wait_until_ready();
+    }
+
+    /// Adds `count` records to every partition of a topic.
+    #[track_caller]
+    pub fn fill(&self, topic: &str, count: usize) {
+        self.ok(async {
+            let producer = self.admin.producer(topic, ProducerOptions::default()).await?;
+            for partition in 0..producer.partitions() {
+                producer.send_batch(Some(partition), (0..count).map(|_| Record::new("filler"))).await?;
+            }
+            producer.flush().await
+        });
+    }
+
+    /// A member of `billing` on a host of its own.
+    #[track_caller]
+    pub fn consumer(&self, options: ConsumerOptions) -> (Application, Consumer) {
+        let app = self.add_application();
+        let client = self.ok(app.connect(ClientOptions::default()));
+        (app, self.ok(client.consumer(GROUP, &[TOPIC], options)))
+    }
+
+    /// The offsets of the next `count` records.
+    #[track_caller]
+    pub fn take(&self, consumer: &mut Consumer, count: usize) -> Vec<u64> {
+        (0..count).map(|_| self.ok(consumer.recv()).unwrap().offset).collect()
+    }
+
+    #[track_caller]
+    pub fn group(&self) -> GroupStatus {
+        self.ok(self.admin.describe_group(GROUP))
+    }
+
+    #[track_caller]
+    pub fn committed(&self) -> Vec<Option<u64>> {
+        self.group().partitions.iter().map(|partition| partition.committed).collect()
+    }
+}
+
+pub fn secs(count: u64) -> Duration {
+    Duration::from_secs(count)
+}
+
+pub fn millis(count: u64) -> Duration {
+    Duration::from_millis(count)
+}
+
+pub fn name(text: &str) -> QualifiedName {
+    text.parse().unwrap()
+}
+
+/// The first write of a client.
+pub fn write(client: u128) -> WriteId {
+    WriteId { client: ClientId(client), number: 1 }
+}
+
+pub fn one<T>(group: ConsensusGroupId, ask: T) -> Vec<Part<T>> {
+    vec![Part { group, ask }]
+}
+
+pub fn produce(group: ConsensusGroupId, batch: Payload) -> Produce {
+    Produce { partitions: one(group, batch) }
+}
+
+#[track_caller]
+pub fn assert_refused<T: Debug>(result: Result<T, ServerError>, code: ErrorCode, words: &str) {
+    let error = result.unwrap_err();
+    assert!(error.code == code && error.message.contains(words), "{error:?} is not {code:?} with `{words}`");
+}
+
+#[track_caller]
+pub fn assert_fails<T: Debug>(result: corelog_client::Result<T>, code: ErrorCode, words: &str) {
+    let error = result.unwrap_err();
+    assert!(
+        error.code() == Some(code) && error.to_string().contains(words),
+        "{error:?} is not {code:?} with `{words}`"
+    );
+}

@@ -1,0 +1,40 @@
+//! A steady producer.
+
+use std::cell::Cell;
+use std::rc::Rc;
+use std::time::Duration;
+
+use corelog_client::{ProducerOptions, Record, Result};
+use corelog_tests::{Job, sleep};
+
+use super::stage::*;
+
+/// The time between two records of one partition.
+pub const TICK: Duration = Duration::from_millis(25);
+
+pub struct Traffic {
+    stop: Rc<Cell<bool>>,
+    job: Job<Result<()>>,
+}
+
+impl Traffic {
+    /// Sends records without a key to `orders`, so the producer chooses their partitions.
+    pub fn start(stage: &Stage) -> Self {
+        let producer = stage.ok(stage.client().producer(TOPIC, ProducerOptions::default()));
+        let (io, stop) = (stage.io(), Rc::new(Cell::new(false)));
+        let stopped = stop.clone();
+        let job = stage.spawn(async move {
+            while !stopped.get() {
+                producer.send(Record::new("tick")).await?;
+                sleep(&io, TICK / producer.partitions()).await;
+            }
+            producer.flush().await
+        });
+        Self { stop, job }
+    }
+
+    pub fn stop(self, stage: &Stage) {
+        self.stop.set(true);
+        stage.join(self.job).unwrap();
+    }
+}
