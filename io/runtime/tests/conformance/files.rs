@@ -14,6 +14,7 @@ on_every_back_end! {
     allocating_adds_zeros_and_never_shortens,
     truncated_bytes_do_not_come_back,
     creating_empties_a_file_that_exists,
+    a_file_opened_read_only_cannot_be_changed,
     misaligned_transfers_are_refused,
     renaming_replaces_and_removing_unlists,
     missing_paths_are_not_found,
@@ -126,4 +127,14 @@ async fn a_directory_has_one_lock_holder_at_a_time(io: impl Io, directory: &Path
     assert_eq!(io.lock(directory).err().unwrap().kind(), ErrorKind::WouldBlock);
     drop(held);
     io.lock(directory).unwrap();
+}
+
+async fn a_file_opened_read_only_cannot_be_changed(io: impl Io, directory: &Path) {
+    let path = directory.join("log");
+    file_of(&io, &path, 1).await;
+    let file = io.open_read_only(&path).await.unwrap();
+    assert!(file.write_at(0, sector_of(2)).await.0.is_err());
+    assert!(file.allocate(2 * PAGE).await.is_err());
+    assert!(file.truncate(0).await.is_err());
+    assert_eq!(*file.read_at(0, 2 * SECTOR).await.unwrap(), [1; SECTOR]);
 }

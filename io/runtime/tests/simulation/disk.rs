@@ -137,3 +137,15 @@ fn a_wiped_disk_stays_empty() {
     host.cut_power();
     assert!(host.files().is_empty());
 }
+
+#[test]
+fn a_bad_sector_fails_the_reads_that_touch_it_until_it_is_written_again() {
+    let (sim, host, file) = host_with_log(1);
+    sim.block_on(file.write_at(SECTOR as u64, sector_of(2))).0.unwrap();
+    host.fail_reads("/log", SECTOR as u64 + 5);
+    assert!(sim.block_on(file.read_at(0, SECTOR)).is_ok());
+    assert_eq!(sim.block_on(file.read_at(0, 2 * SECTOR)).unwrap_err().raw_os_error(), Some(5));
+    sim.block_on(file.write_at(SECTOR as u64, sector_of(3))).0.unwrap();
+    assert_eq!(sim.block_on(file.read_at(0, 2 * SECTOR)).unwrap()[SECTOR..], [3; SECTOR]);
+    assert_eq!((sim.stats().sectors_spoiled, sim.stats().reads_failed), (1, 1));
+}

@@ -57,8 +57,8 @@ pub(crate) async fn load<I: Io>(
     let start = latest.map_or(End::default(), |latest| latest.end);
     let files = open_chain(&disk, &names, start).await?;
     let mut replay = Replay::new(&disk, &mut logs, start, config.cache_bytes);
-    let used = replay_chain(&mut replay, &files, start).await?;
-    let (end, replayed) = (replay.end, replay.bytes);
+    let cut = replay_chain(&mut replay, files, start).await?;
+    let (end, replayed) = (cut.end, replay.bytes);
     mends.append(&mut replay.mends);
 
     let current =
@@ -79,7 +79,7 @@ pub(crate) async fn load<I: Io>(
         disk,
         bell,
     };
-    Ok((Rc::new(shared), Pending { cut: Cut { files, used, end }, checkpoint, mends, unwanted }))
+    Ok((Rc::new(shared), Pending { cut, checkpoint, mends, unwanted }))
 }
 
 impl<I: Io> Pending<I> {
@@ -154,14 +154,13 @@ async fn open_chain<I: Io>(disk: &Disk<I>, names: &[Name], start: End) -> Result
     Ok(files)
 }
 
-/// Returns how much of each file is in use.
+/// Replays `files`, and decides where the log ends.
 async fn replay_chain<I: Io>(
     replay: &mut Replay<'_, I>,
-    files: &[Handle<I>],
+    files: Vec<Handle<I>>,
     start: End,
-) -> Result<Vec<u64>, StoreError> {
-    let mut used = Vec::new();
-    let mut last_refusal = None;
+) -> Result<Cut<I>, StoreError> {
+    let (mut used, mut refusals) = (Vec::new(), Vec::new());
     for (place, file) in files.iter().enumerate() {
         let number = file.header.name.number;
         if let Some(cut) = file.header.cut {
@@ -176,13 +175,16 @@ async fn replay_chain<I: Io>(
             }
         }
         used.push(scan.used);
-        if let Some((position, error)) = scan.into_refusal() {
-            last_refusal = Some(((number, position), StoreError::io("read", &file.path)(error)));
+        for (position, error) in scan.into_refusals() {
+            refusals.push(((number, position), StoreError::io("read", &file.path)(error)));
         }
     }
-    match last_refusal {
-        // A sector that the disk refuses is no sign of a torn write: it may hold an acknowledged block.
-        Some((place, error)) if place >= (replay.end.file, replay.end.position) => Err(error),
-        _ => Ok(used),
+    let cut = Cut { files, used, end: replay.end };
+    refusals.retain(|(place, _)| *place >= (cut.end.file, cut.end.position));
+    // A sector that the disk refuses is no sign of a torn write: it may hold an acknowledged block. One alone in blank
+    // space does not, because a block has a header at both ends.
+    match refusals.pop() {
+        Some((_, error)) if !refusals.is_empty() || cut.torn_tail().is_some() => Err(error),
+        _ => Ok(cut),
     }
 }

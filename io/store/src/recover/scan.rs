@@ -85,9 +85,9 @@ impl<'a, I: Io> Scan<'a, I> {
         None
     }
 
-    /// The last sector that the disk would not read.
-    pub fn into_refusal(self) -> Option<(u64, io::Error)> {
-        self.window.refusal
+    /// The last two sectors that the disk would not read.
+    pub fn into_refusals(self) -> Vec<(u64, io::Error)> {
+        self.window.refusals
     }
 }
 

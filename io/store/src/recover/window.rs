@@ -15,9 +15,9 @@ pub(crate) struct Window<'a, I: Io> {
     read_ahead: u64,
     start: u64,
     bytes: AlignedBuf,
-    /// The last sector that the disk would not read. Such sectors read as zeros, which no checksum accepts.
-    pub refusal: Option<(u64, io::Error)>,
-    /// Those among `bytes`.
+    /// The last two sectors that the disk would not read. Such sectors read as zeros, which no checksum accepts.
+    pub refusals: Vec<(u64, io::Error)>,
+    /// All such sectors among `bytes`.
     pub refused: Vec<u64>,
 }
 
@@ -32,7 +32,7 @@ impl<'a, I: Io> Window<'a, I> {
             refused: Vec::new(),
             start: 0,
             bytes: AlignedBuf::new(),
-            refusal: None,
+            refusals: Vec::new(),
         })
     }
 
@@ -63,8 +63,9 @@ impl<'a, I: Io> Window<'a, I> {
                 Ok(sector) => room[..sector.len()].copy_from_slice(&sector),
                 Err(error) => {
                     self.refused.push(position);
-                    if self.refusal.as_ref().is_none_or(|last| last.0 < position) {
-                        self.refusal = Some((position, error));
+                    if self.refusals.last().is_none_or(|last| last.0 < position) {
+                        self.refusals.push((position, error));
+                        self.refusals.drain(..self.refusals.len().saturating_sub(2));
                     }
                 }
             }

@@ -1,10 +1,15 @@
 //! The store through its public interface.
 
 mod damage;
+mod full_disk;
+mod inspecting;
+mod loss;
 mod model;
 mod native;
 mod random;
 mod reading;
 mod recovery;
+mod repair;
 mod rig;
+mod scrub;
 mod writing;

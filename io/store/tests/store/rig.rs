@@ -41,6 +41,21 @@ pub fn snapshot(index: u64) -> Snapshot {
     Snapshot { index, data: format!("<snapshot {index}>").into() }
 }
 
+/// Like [`tiny`], with a scrub that is always about to start.
+pub fn scrubbing() -> Config {
+    Config { scrub_bytes_per_second: 10 << 20, scrub_pause: Duration::from_secs(1), ..tiny() }
+}
+
+/// What `events` tell of damage and repairs.
+pub fn news(events: &[Event]) -> Vec<(&'static str, LogId, u64, u64)> {
+    let told = |event: &Event| match *event {
+        Event::Damaged { log, first_index, last_index } => Some(("damaged", log, first_index, last_index)),
+        Event::Repaired { log, first_index, last_index } => Some(("repaired", log, first_index, last_index)),
+        _ => None,
+    };
+    events.iter().filter_map(told).collect()
+}
+
 pub struct Rig {
     pub sim: Simulation,
     pub host: Host,
@@ -102,8 +117,8 @@ impl Rig {
         self.run(|store, _| store.durable() >= round)
     }
 
-    pub fn settle(&mut self) {
-        self.run(|store, _| store.is_idle());
+    pub fn settle(&mut self) -> Vec<Event> {
+        self.run(|store, _| store.is_idle())
     }
 
     pub fn checkpoint(&mut self) {
@@ -179,10 +194,33 @@ impl Rig {
         place
     }
 
+    /// Flips a bit in the payload of an entry, in each place that has it.
+    pub fn rot(&self, log: LogId, index: u64) {
+        self.find(&entry(log, index).payload)
+            .into_iter()
+            .for_each(|(path, position)| self.host.flip_bit(path, position));
+    }
+
+    /// The first and last index of each damaged range that the store knows.
+    pub fn damage(&self, log: LogId) -> Vec<(u64, u64)> {
+        self.store.damage(log).iter().map(|damage| (damage.first_index, damage.last_index)).collect()
+    }
+
+    /// Lets the scrub make a whole pass that starts from now, and returns what the host heard meanwhile.
+    pub fn scrub(&mut self) -> Vec<Event> {
+        let passes = self.store.stats().scrub_passes + 2;
+        assert!(self.sim.run_until(|| self.store.stats().scrub_passes >= passes, Duration::from_secs(600)));
+        self.run(|_, _| true)
+    }
+
     /// Zeroes the two sectors of the small block that holds an entry.
     pub fn erase_block_of(&self, log: LogId, index: u64) {
         let (path, position) = self.place_of(log, index);
         self.host.overwrite_file(path, position - position % SECTOR as u64, &[0; 2 * SECTOR]).unwrap();
+    }
+
+    pub fn inspect(&self) -> corelog_store::Report {
+        self.sim.block_on(corelog_store::inspect(self.host.io(), Path::new(DIR)))
     }
 
     pub fn disk_image(&self) -> Vec<(PathBuf, Vec<u8>)> {

@@ -1,35 +1,52 @@
 //! Seeded operations and power cuts, checked against the model.
 
-use std::collections::BTreeMap;
-use std::path::Path;
+mod faults;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use bytes::Bytes;
 use corelog_runtime::{Doorbell, Io};
 use corelog_store::{
-    Base, Config, Entry, Event, From, LogId, Read, ReadError, ReadId, Records, Round, Snapshot, Store,
+    Base, Config, Entry, Event, From, KIND_LOST, LogId, Read, ReadError, ReadId, Records, RecoveredLog, Round,
+    Snapshot, Store,
 };
 use fastrand::Rng;
 
 use crate::model::{Model, ModelLog};
 use crate::rig::{DIR, Rig};
 
-/// `STORE_SEEDS=2000` runs longer.
 #[test]
 fn random_operations_and_power_cuts_lose_nothing_durable() {
-    let seeds = std::env::var("STORE_SEEDS").map_or(60, |seeds| seeds.parse().unwrap());
+    assert_eq!(run_seeds(false).len(), 8);
+}
+
+#[test]
+fn rot_repairs_and_a_full_disk_lose_nothing_either() {
+    let reached = run_seeds(true);
+    assert!(faults::CASES.iter().all(|case| reached.contains_key(case)), "{reached:?}");
+}
+
+/// Returns how often each case was reached. `STORE_SEEDS=2000` runs longer.
+fn run_seeds(faulty: bool) -> BTreeMap<&'static str, u64> {
+    let seeds = std::env::var("STORE_SEEDS").map_or(40, |seeds| seeds.parse().unwrap());
     let mut reached = BTreeMap::new();
     for seed in 0..seeds {
         println!("seed {seed}");
-        let mut run = Run::new(seed, &mut reached);
+        let mut run = Run::new(seed, faulty, &mut reached);
         (0..500).for_each(|_| run.step());
+        if faulty {
+            run.heal();
+        }
         run.stop_cleanly();
         let stats = run.rig.sim.stats();
         *reached.entry("torn write").or_default() += stats.writes_torn;
         *reached.entry("name reverted").or_default() += stats.names_reverted;
     }
+    reached.retain(|_, count| *count > 0);
     println!("{reached:?}");
-    assert!(reached.len() == 8 && reached.values().all(|count| *count > 0), "{reached:?}");
+    reached
 }
 
 struct Asked {
@@ -48,11 +65,15 @@ struct Run<'a> {
     history: Vec<(Round, Model)>,
     pending: BTreeMap<ReadId, Asked>,
     serial: u64,
+    faulty: bool,
+    /// Each file gets at most one bad sector, so that one copy of what is stored twice stays good.
+    rotten: BTreeSet<PathBuf>,
+    disk_is_full: bool,
     reached: &'a mut BTreeMap<&'static str, u64>,
 }
 
 impl<'a> Run<'a> {
-    fn new(seed: u64, reached: &'a mut BTreeMap<&'static str, u64>) -> Self {
+    fn new(seed: u64, faulty: bool, reached: &'a mut BTreeMap<&'static str, u64>) -> Self {
         let mut random = Rng::with_seed(seed);
         let config = Config {
             file_size: 4096 * random.u64(4..40),
@@ -64,11 +85,24 @@ impl<'a> Run<'a> {
             writes_in_flight: random.usize(1..6),
             reads_in_flight: random.usize(1..4),
             read_bytes: random.usize(..50_000),
-            ..Config::default()
+            reserve_bytes: random.u64(..400_000),
+            scrub_bytes_per_second: random.u64(1 << 20..8 << 20),
+            scrub_pause: Duration::from_millis(random.u64(50..2000)),
         };
         let rig = Rig::new(seed, config);
         let history = vec![(rig.store.staged(), Model::new())];
-        Self { rig, random, model: Model::new(), history, pending: BTreeMap::new(), serial: 0, reached }
+        Self {
+            rig,
+            random,
+            model: Model::new(),
+            history,
+            pending: BTreeMap::new(),
+            serial: 0,
+            faulty,
+            rotten: BTreeSet::new(),
+            disk_is_full: false,
+            reached,
+        }
     }
 
     fn reach(&mut self, what: &'static str) {
@@ -79,6 +113,9 @@ impl<'a> Run<'a> {
     fn step(&mut self) {
         while let Some(event) = self.rig.store.poll() {
             self.handle(event);
+        }
+        if self.faulty {
+            self.meddle();
         }
         for _ in 0..self.random.usize(..5) {
             self.operate();
@@ -101,7 +138,11 @@ impl<'a> Run<'a> {
                 self.reach("cold read");
                 self.check_read(&asked, result);
             }
-            Event::Damaged { .. } | Event::Repaired { .. } => panic!("{event:?}"),
+            Event::Damaged { .. } => {
+                assert!(!self.rotten.is_empty(), "{event:?}");
+                self.reach("damage");
+            }
+            Event::Repaired { .. } => self.reach("repair"),
             Event::Failed(error) => panic!("{error}"),
         }
     }
@@ -147,7 +188,7 @@ impl<'a> Run<'a> {
         let first_offset = last_records.map_or(0, |last| last.first_offset + u64::from(last.count));
         let [logged_at, max_time] = [0; 2].map(|_| index as i64 + random.i64(-20..20));
         let records = (random.u8(..4) > 0).then(|| Records { first_offset, count: random.u32(1..5), max_time });
-        log.entries.push(Entry { index, term, kind: random.u8(..), logged_at, records, payload });
+        log.entries.push(Entry { index, term, kind: random.u8(..KIND_LOST), logged_at, records, payload });
         self.rig.store.append(id, log.entries.last().unwrap().clone());
     }
 
@@ -202,6 +243,9 @@ impl<'a> Run<'a> {
             assert_eq!(result, Err(ReadError::Changed));
             return self.reach("read of a changed log");
         };
+        if matches!(result, Err(ReadError::Damaged { .. })) && !self.rotten.is_empty() {
+            return self.reach("read of damage");
+        }
         if log.base() != asked.base {
             let right = |entries: &Vec<Entry>| entries.iter().all(|entry| asked.expected.contains(entry));
             return assert!(matches!(result, Err(ReadError::Compacted { .. })) || result.as_ref().is_ok_and(right));
@@ -247,21 +291,43 @@ impl<'a> Run<'a> {
         self.recover();
     }
 
+    /// Each entry of a range, or `None` if it is damaged.
+    fn read_back(&mut self, id: LogId, first: u64, last: u64) -> Vec<Option<Entry>> {
+        let mut found = Vec::new();
+        while first + found.len() as u64 <= last {
+            let next = first + found.len() as u64;
+            match self.rig.read(id, From::Index(next), usize::MAX) {
+                Ok(entries) => found.extend(entries.into_iter().filter(|entry| entry.index <= last).map(Some)),
+                Err(ReadError::Damaged { last_index, .. }) if !self.rotten.is_empty() => {
+                    found.extend((next..=last_index.min(last)).map(|_| None));
+                }
+                Err(error) => panic!("{error}"),
+            }
+        }
+        found
+    }
+
     /// The store must come back as it was at one flush, for all logs at once. The run goes on from there.
     fn recover(&mut self) {
         let logs = self.rig.restart().unwrap();
-        let found: Vec<_> =
-            logs.iter().map(|log| (log, self.rig.read_all(log.id, log.base.index + 1).unwrap())).collect();
-        let explains = |model: &Model| {
-            model.keys().eq(logs.iter().map(|log| &log.id))
-                && found.iter().all(|(log, entries)| model[&log.id].explains(log, entries))
+        let found: Vec<_> = logs.iter().map(|log| self.read_back(log.id, log.base.index + 1, log.last_index)).collect();
+        let explain = |model: &Model| {
+            if !model.keys().eq(logs.iter().map(|log| &log.id)) {
+                return None;
+            }
+            let restore = |(log, found): (&RecoveredLog, &Vec<Option<Entry>>)| {
+                let known = &model[&log.id];
+                let pairs = found.iter().zip(known.after(log.base.index));
+                let entries: Vec<_> = pairs.map(|(found, known)| found.as_ref().unwrap_or(known).clone()).collect();
+                let starts = vec![(log.base, log.snapshot.clone())];
+                known
+                    .explains(log, &entries)
+                    .then(|| (log.id, ModelLog { state: log.state.clone(), starts, entries, version: 0 }))
+            };
+            logs.iter().zip(&found).map(restore).collect::<Option<Model>>()
         };
-        assert!(self.history.iter().any(|(_, model)| explains(model)), "no flush left the store as it came back");
-        let restored = found.into_iter().map(|(log, entries)| {
-            let starts = vec![(log.base, log.snapshot.clone())];
-            (log.id, ModelLog { state: log.state.clone(), starts, entries, version: 0 })
-        });
-        self.model = restored.collect();
+        let restored = self.history.iter().find_map(|(_, model)| explain(model));
+        self.model = restored.expect("no flush left the store as it came back");
         self.history = vec![(self.rig.store.staged(), self.model.clone())];
         self.pending.clear();
     }
