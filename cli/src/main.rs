@@ -4,6 +4,7 @@ mod admin;
 mod bench;
 mod connection;
 mod failure;
+mod inspect;
 mod local;
 mod records;
 mod serve;
@@ -49,6 +50,8 @@ enum Command {
     Group(WithConnection<admin::group::Command>),
     /// Inspect the cluster
     Cluster(WithConnection<admin::cluster::Command>),
+    /// Verify and list the files of a stopped node, and change nothing
+    Inspect(inspect::Inspect),
     /// Measure a cluster or a disk
     Bench(WithConnection<bench::Command>),
 }
@@ -72,6 +75,7 @@ fn main() -> ExitCode {
         Command::Consume(consume) => block_on(1, consume.run()),
         Command::Group(it) => block_on(1, it.command.run(&it.connection)),
         Command::Cluster(it) => block_on(1, it.command.run(&it.connection)),
+        Command::Inspect(inspect) => inspect.run(),
         Command::Bench(it) => it.command.run(&it.connection),
     };
     outcome.map_or_else(failure::Failure::report, |()| ExitCode::SUCCESS)

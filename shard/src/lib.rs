@@ -27,4 +27,5 @@ pub use config::{Config, Formation, Tuning};
 pub use error::NodeError;
 #[doc(hidden)]
 pub use links::probe::{PeerContent, read_peer_frame};
+pub use node::identity::{IdentityReport, inspect_identity};
 pub use node::{Node, Seat};

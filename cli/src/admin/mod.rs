@@ -2,5 +2,6 @@
 
 pub mod cluster;
 pub mod group;
+mod loss;
 pub mod stream;
 pub mod topic;

@@ -4,6 +4,7 @@ use clap::value_parser;
 use corelog_client::{Client, PartitionStatus, TopicInfo, TopicOptions, TopicStatus};
 use serde_json::{Value, json};
 
+use super::loss;
 use crate::connection::Connection;
 use crate::failure::Result;
 use crate::terminal::{Consent, counted, list, or_dash, table};
@@ -47,6 +48,16 @@ pub enum Command {
     Purge {
         #[command(flatten)]
         topic: Topic,
+        #[command(flatten)]
+        consent: Consent,
+    },
+    /// Give up the records that are damaged on every replica, so that consumers skip them
+    AcceptLoss {
+        #[command(flatten)]
+        topic: Topic,
+        /// Only those of this partition
+        #[arg(long, value_name = "N")]
+        partition: Option<u32>,
         #[command(flatten)]
         consent: Consent,
     },
@@ -94,6 +105,9 @@ impl Command {
                 consent.require(&format!("delete all records of topic {name}"))?;
                 client.purge_topic(&name).await?;
                 connection.show(json!({"name": name, "purged": true}), format!("purged topic {name}"))
+            }
+            Self::AcceptLoss { topic, partition, consent } => {
+                loss::accept(&client, &topic.name, partition, &consent, connection).await
             }
         }
     }

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
+use std::time::Duration;
 
 use bytesize::ByteSize;
 use corelog_protocol::NodeId;
@@ -25,6 +26,9 @@ pub struct Plan {
     shards: Option<u16>,
     default_shards: u16,
     memory: Option<ByteSize>,
+    scrub_pause: Duration,
+    scrub_rate: u64,
+    disk_reserve: u64,
     rack: Option<String>,
     listen: SocketAddr,
     advertise: Option<String>,
@@ -49,6 +53,7 @@ impl Plan {
             (None, Some(peer)) => Formation::Join(peer),
             (Some(_), Some(_)) => return Err("--bootstrap founds a cluster and --join enters one; give one".to_owned()),
         };
+        let store = Tuning::default().store;
         let plan = Self {
             pin: settings.no_pin != Some(true),
             log: settings.log.unwrap_or(LevelFilter::INFO),
@@ -57,6 +62,9 @@ impl Plan {
             shards: settings.shards,
             default_shards: u16::try_from(cores).unwrap_or(u16::MAX),
             memory: settings.memory,
+            scrub_pause: settings.scrub_pause.unwrap_or(store.scrub_pause),
+            scrub_rate: settings.scrub_rate.map_or(store.scrub_bytes_per_second, |rate| rate.0),
+            disk_reserve: settings.disk_reserve.map_or(store.reserve_bytes, |reserve| reserve.0),
             rack: settings.rack,
             listen,
             advertise: settings.advertise,
@@ -102,6 +110,10 @@ impl Plan {
     }
 
     pub fn config(&self) -> Config {
+        let mut tuning = self.memory.map_or_else(Tuning::default, |memory| Tuning::for_memory(memory.0));
+        tuning.store.scrub_pause = self.scrub_pause;
+        tuning.store.scrub_bytes_per_second = self.scrub_rate;
+        tuning.store.reserve_bytes = self.disk_reserve;
         Config {
             node: self.node,
             data_dir: self.data_dir.clone(),
@@ -113,7 +125,7 @@ impl Plan {
             peer_listen: self.peer_listen,
             admin_listen: self.admin_listen,
             formation: self.formation.clone(),
-            tuning: self.memory.map_or_else(Tuning::default, |memory| Tuning::for_memory(memory.0)),
+            tuning,
         }
     }
 }
@@ -157,6 +169,9 @@ impl fmt::Display for Plan {
             ("shards", self.shards.map(|shards| u32::from(shards).into())),
             ("no_pin", Some((!self.pin).into())),
             ("memory", self.memory.and_then(|memory| text(&memory.0))),
+            ("scrub_pause", text(&humantime::format_duration(self.scrub_pause))),
+            ("scrub_rate", text(&self.scrub_rate)),
+            ("disk_reserve", text(&self.disk_reserve)),
             ("rack", self.rack.as_ref().and_then(|rack| text(rack))),
             ("listen", text(&self.listen)),
             ("advertise", self.advertise.as_ref().and_then(|address| text(address))),
@@ -194,6 +209,13 @@ mod tests {
 
         let by_name = plan(&[("listen", "0.0.0.0:7400"), ("advertise", "one:7400"), ("bootstrap", "1=one:9001")]);
         assert_eq!(by_name.unwrap().peer_listen.to_string(), "0.0.0.0:9001");
+    }
+
+    #[test]
+    fn the_scrub_and_the_reserve_reach_the_store() {
+        let pairs = [("memory", "1GiB"), ("scrub_pause", "2s"), ("scrub_rate", "0"), ("disk_reserve", "1MiB")];
+        let store = plan(&pairs).unwrap().config().tuning.store;
+        assert_eq!((store.scrub_pause.as_secs(), store.scrub_bytes_per_second, store.reserve_bytes), (2, 0, 1 << 20));
     }
 
     #[test]

@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use bytesize::ByteSize;
 use corelog_protocol::NodeId;
@@ -14,6 +15,8 @@ type Parsed<T> = Result<T, String>;
 
 const MOST_SHARDS: u16 = 1024;
 const LEAST_MEMORY: ByteSize = ByteSize::mib(16);
+/// A smaller scrub rate or reserve is most likely a number without its unit.
+const LEAST_DISK_SIZE: ByteSize = ByteSize::kib(4);
 
 /// Declares each setting once, for the command line, the environment and the file.
 macro_rules! settings {
@@ -55,6 +58,15 @@ settings! {
     /// The memory for caches and queues, over all shards
     #[arg(value_name = "SIZE")]
     memory: ByteSize = memory;
+    /// The time between two passes of the scrub, which verifies all stored data [default: 6h]
+    #[arg(value_name = "TIME")]
+    scrub_pause: Duration = values::timeout;
+    /// What each shard's scrub reads in a second; 0 turns it off [default: 8MiB]
+    #[arg(value_name = "SIZE")]
+    scrub_rate: ByteSize = disk_size;
+    /// The space that each shard holds back, to keep working when the disk is full [default: 32MiB]
+    #[arg(value_name = "SIZE")]
+    disk_reserve: ByteSize = disk_size;
     /// This node's number in its cluster [default: 1]
     #[arg(value_name = "N")]
     node_id: NodeId = node_id;
@@ -141,6 +153,15 @@ fn memory(text: &str) -> Parsed<ByteSize> {
     }
 }
 
+fn disk_size(text: &str) -> Parsed<ByteSize> {
+    match values::size(text)? {
+        size if size.0 > 0 && size < LEAST_DISK_SIZE => {
+            Err(format!("{size} is less than {LEAST_DISK_SIZE}; give a unit, as in 32MiB"))
+        }
+        size => Ok(size),
+    }
+}
+
 fn node_id(text: &str) -> Parsed<NodeId> {
     text.trim().parse().map(NodeId).map_err(|_| format!("expected a node's number, from 0 to {}", u32::MAX))
 }
@@ -217,7 +238,8 @@ pub mod tests {
     }
 
     #[test]
-    fn memory_without_its_unit_is_refused() {
+    fn a_size_without_its_unit_is_refused() {
         assert!(memory("512").unwrap_err().contains("give a unit"));
+        assert!(disk_size("64").unwrap_err().contains("give a unit"));
     }
 }

@@ -6,6 +6,8 @@ mod churn;
 mod cluster;
 mod consume;
 mod crashes;
+mod damage;
+mod faults;
 mod groups;
 mod local;
 mod process;

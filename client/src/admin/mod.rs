@@ -2,10 +2,12 @@
 
 mod cluster;
 mod groups;
+mod losses;
 mod streams;
 mod topics;
 
 pub use cluster::{ClusterStatus, NodeStatus};
 pub use groups::{GroupInfo, GroupPartition, GroupStatus, MemberStatus, Ownership};
+pub use losses::LostRecords;
 pub use streams::StreamInfo;
 pub use topics::{PartitionStatus, TopicInfo, TopicOptions, TopicStatus};

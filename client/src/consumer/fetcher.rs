@@ -24,7 +24,7 @@ const TRY_TIMEOUT: Duration = Duration::from_secs(10);
 /// A node stops reading a socket whose parked fetches ask for too much, and replaced ones stay parked for a while.
 const FETCH_BYTES: usize = 2 << 20;
 const SIDE_FETCH_BYTES: usize = 128 << 10;
-/// Before asking again about a partition that is revoking or has a gap ahead. A sync ends it early.
+/// Before asking again about a partition that is revoking or has damage ahead. A sync ends it early.
 const SHORT_PAUSE: Duration = Duration::from_millis(200);
 
 struct Flight {
@@ -201,6 +201,10 @@ impl Fetcher {
         let Some(track) = inbox.current(stamp) else { return };
         match (error.code(), self.reset) {
             (Some(ErrorCode::Revoking), _) => track.retry_at = now + SHORT_PAUSE,
+            // An application that seeks past the damage on hearing of it would miss the good records before it.
+            (Some(ErrorCode::Damaged), _) if track.handed < track.fetched.min(track.end) => {
+                track.retry_at = now + SHORT_PAUSE;
+            }
             (Some(ErrorCode::OffsetExpired | ErrorCode::OffsetAhead), ResetPolicy::Earliest | ResetPolicy::Latest) => {
                 track.rewind();
                 let landmark = if self.reset == ResetPolicy::Latest { Landmark::End } else { Landmark::Start };

@@ -8,7 +8,7 @@ use std::path::Path;
 
 use corelog_metadata::Charter;
 use corelog_protocol::frame::{decode_control, encode_control};
-use corelog_protocol::{DirectoryId, NodeId, ReplicaId};
+use corelog_protocol::{ClusterId, DirectoryId, NodeId, ReplicaId};
 use corelog_runtime::{AlignedBuf, File, Io};
 use serde::{Deserialize, Serialize};
 
@@ -35,18 +35,60 @@ pub(crate) struct ClusterSeat {
     pub metadata_replica: ReplicaId,
 }
 
+/// Whose a data directory is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct IdentityReport {
+    /// The node that owns it.
+    pub node: NodeId,
+    /// Its own random id.
+    pub directory: DirectoryId,
+    /// How many shards it has.
+    pub shards: u16,
+    /// Its cluster, once it has one. Every shard has a store from then on.
+    pub cluster: Option<ClusterId>,
+    /// Whether one of the file's two copies is damaged. The next start mends that.
+    pub bad_copy: bool,
+}
+
+/// Verifies the identity file of a data directory, if there is one. Nothing on the disk changes.
+pub async fn inspect_identity<I: Io>(io: &I, dir: &Path) -> Result<Option<IdentityReport>, NodeError> {
+    Ok(Identity::load(io, dir).await?.map(|(Identity { node, directory, shards, seat }, bad_copy)| IdentityReport {
+        node,
+        directory,
+        shards,
+        cluster: seat.map(|seat| seat.charter.cluster),
+        bad_copy,
+    }))
+}
+
 impl Identity {
+    /// Reads the file, and writes it anew if one copy is damaged.
     pub async fn read<I: Io>(io: &I, dir: &Path) -> Result<Option<Self>, NodeError> {
+        let Some((identity, bad_copy)) = Self::load(io, dir).await? else { return Ok(None) };
+        if bad_copy {
+            // The good copy is enough to run on, so a full disk must not keep the node from starting.
+            match identity.write(io, dir).await {
+                Ok(()) => tracing::warn!("a copy in the identity file was damaged, and has been mended"),
+                Err(error) => tracing::warn!("a copy in the identity file is damaged, and stays so: {error}"),
+            }
+        }
+        Ok(Some(identity))
+    }
+
+    /// The identity, and whether one of its copies is damaged.
+    async fn load<I: Io>(io: &I, dir: &Path) -> Result<Option<(Self, bool)>, NodeError> {
         let path = dir.join(NAME);
-        let file = match io.open(&path).await {
+        let file = match io.open_read_only(&path).await {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
             file => file.map_err(NodeError::directory("open", &path))?,
         };
         let bytes = file.read_at(0, MAX_BYTES).await.map_err(NodeError::directory("read", &path))?;
         let (first, second) = bytes.split_at(bytes.len() / 2);
-        match checked_body(first).or_else(|| checked_body(second)) {
+        let (first, second) = (checked_body(first), checked_body(second));
+        match first.or(second) {
             Some((FORMAT, body)) => match decode_control::<Self>(body) {
-                Ok(identity) if identity.is_sound() => Ok(Some(identity)),
+                Ok(identity) if identity.is_sound() => Ok(Some((identity, first != second))),
                 _ => Err(NodeError::Incomplete { path, fault: "does not parse" }),
             },
             Some((found, _)) => Err(NodeError::NewerFormat { path, found }),
@@ -97,7 +139,6 @@ fn checked_body(copy: &[u8]) -> Option<(u32, &[u8])> {
 
 #[cfg(test)]
 mod tests {
-    use corelog_protocol::ClusterId;
     use corelog_protocol::messages::Registration;
     use corelog_runtime::sim::Simulation;
 
@@ -119,7 +160,7 @@ mod tests {
     }
 
     #[test]
-    fn an_identity_survives_damage_to_one_copy_and_reports_damage_to_both() {
+    fn damage_to_one_copy_is_mended_and_damage_to_both_is_reported() {
         let sim = Simulation::new(1);
         let host = sim.add_host([10, 0, 0, 1].into());
         let (io, dir) = (host.io(), Path::new("/data"));
@@ -127,7 +168,10 @@ mod tests {
             io.create_dir(dir).await.unwrap();
             identity().write(&io, dir).await.unwrap();
             host.flip_bit(dir.join(NAME), 22);
+            assert!(inspect_identity(&io, dir).await.unwrap().unwrap().bad_copy);
             assert_eq!(Identity::read(&io, dir).await.unwrap(), Some(identity()));
+            assert!(!inspect_identity(&io, dir).await.unwrap().unwrap().bad_copy);
+            host.flip_bit(dir.join(NAME), 22);
             host.flip_bit(dir.join(NAME), 4096 + 9);
             assert!(Identity::read(&io, dir).await.unwrap_err().to_string().contains("both its copies"));
         });

@@ -1,4 +1,4 @@
-use corelog_protocol::{ErrorCode, Revision};
+use corelog_protocol::{ErrorCode, Revision, ServerError};
 
 use super::*;
 use crate::engine::script::refusal;
@@ -100,6 +100,35 @@ fn a_damaged_batch_is_reported_and_fetched_again() {
     assert_eq!(script.finish(consumer.recv()).unwrap_err().kind(), ErrorKind::Damaged);
     script.wait_ms(1000);
     assert_eq!(wanted(&take!(script, Fetch)), [(0, 0)]);
+}
+
+#[test]
+fn damage_on_every_replica_is_reported_after_the_records_before_it_and_holds_up_nothing_else() {
+    let (mut script, mut consumer) = member(ConsumerOptions::default(), &[Owned(0), Owned(1)]);
+    let fail_first = |script: &mut Script, other: Vec<Payload>| {
+        let fetch = take!(script, Fetch);
+        let outcome = |(partition, _)| match partition {
+            0 => Err(ServerError::new(ErrorCode::Damaged, "offsets 2 to 7")),
+            _ => Ok(fetched(other.clone())),
+        };
+        script.answer(&fetch, Outcomes { partitions: wanted(&fetch).into_iter().map(outcome).collect() });
+    };
+    feed(&mut script, 0..2);
+    fail_first(&mut script, Vec::new());
+    assert_eq!(receive(&mut script, &mut consumer, 10), [(0, 0), (0, 1), (1, 0), (1, 1)]);
+
+    script.wait_ms(200);
+    fail_first(&mut script, vec![batch(2..3)]);
+    fail_first(&mut script, Vec::new());
+    fail_first(&mut script, Vec::new());
+    let error = script.finish(consumer.recv()).unwrap_err();
+    assert_eq!(error.to_string(), "cannot read partition 0 of `orders`: offsets 2 to 7");
+    assert_eq!(receive(&mut script, &mut consumer, 10), [(1, 2)]);
+
+    script.ignore(Operation::Fetch);
+    let _seeking = script.start(async move { (consumer.seek(&orders(0), Position::Offset(7)).await, consumer) });
+    find(&mut script, 7);
+    assert_eq!(wanted(&take!(script, Fetch)), [(0, 7)]);
 }
 
 #[test]

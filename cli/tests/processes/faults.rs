@@ -1,0 +1,16 @@
+//! A short run of the fault runner.
+
+use std::time::Duration;
+
+use corelog_faults::{Fault, Options};
+
+#[test]
+fn nothing_acknowledged_is_lost_to_kills_pauses_flipped_bytes_or_a_wiped_directory() {
+    let mut options = Options::new(env!("CARGO_BIN_EXE_corelog"));
+    (options.duration, options.seed) = (Duration::from_secs(15), 1);
+
+    let report = corelog_faults::run(&options).unwrap_or_else(|failure| panic!("{failure}"));
+
+    use Fault::*;
+    assert!(report.faults.keys().eq(&[Kill, KillAll, Pause, Restart, FlipStopped, FlipRunning, Wipe]), "{report}");
+}
