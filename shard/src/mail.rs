@@ -52,6 +52,8 @@ pub(crate) struct Published {
     pub view: View,
     /// Whether it has caught up since the node started. Until then it may be older than what is on our disk.
     pub current: bool,
+    /// Whether the node knows no metadata leader, so that the view does not move.
+    pub cut_off: bool,
 }
 
 /// One shard's incoming queues. Other threads only push and ring.

@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use corelog_metadata::View;
 use corelog_protocol::frame::{Frame, Kind};
-use corelog_protocol::{ErrorCode, NodeId, Operation, Plane, Reply, Request, Revision, ServerError, ShardId, limits};
+use corelog_protocol::{
+    ConsensusGroupId, ErrorCode, NodeId, Operation, Plane, Reply, Request, Revision, ServerError, ShardId, limits,
+};
 use corelog_runtime::Io;
 
 use crate::call::{Answer, Call, Origin, is_read};
@@ -135,14 +137,16 @@ impl<I: Io> Router<I> {
         self.early.first_entry().filter(|first| first.key().0 <= view.revision()).map(|first| first.remove())
     }
 
-    /// Refuses the calls that have waited too long for the view. Returns when the next one will have.
-    pub fn expire(&mut self, ports: &mut Ports<I>) -> Option<Duration> {
+    /// Refuses the calls that have waited too long for the view, and adds their groups to `refused`. Returns when
+    /// the next one will have.
+    pub fn expire(&mut self, refused: &mut Vec<ConsensusGroupId>, ports: &mut Ports<I>) -> Option<Duration> {
         while let Some(&(deadline, seen, ticket)) = self.early_deadlines.front() {
             if deadline > ports.now && self.early.contains_key(&(seen, ticket)) {
                 return Some(deadline);
             }
             self.early_deadlines.pop_front();
             if let Some(call) = self.early.remove(&(seen, ticket)) {
+                refused.extend(call.request.groups());
                 let text = format!("node {} has not caught up with the cluster's metadata; retry shortly", self.me);
                 ports.answers.refuse(call.origin, ErrorCode::Unavailable, &text);
             }

@@ -72,7 +72,8 @@ impl<I: Io> Seat<I> {
                 charter.cluster,
                 door.config.listen
             );
-            post.publish(&Published { view: Metadata::found(&charter).view().clone(), current: false });
+            let view = Metadata::found(&charter).view().clone();
+            post.publish(&Published { view, current: false, cut_off: true });
             door.charter.get_or_init(|| charter.clone());
             metadata = Some(MetadataSeat { me: door.me.clone(), charter, replica: metadata_replica, ready });
         }

@@ -14,6 +14,7 @@ use super::replica::Office;
 use super::tally::{Tallies, Waiter};
 use super::{PartitionReplica, Partitions};
 use crate::call::Answers;
+use crate::groups::Hosted;
 use crate::ports::Ports;
 
 impl Partitions {
@@ -67,6 +68,16 @@ impl Partitions {
             self.tallies.resolve(waiter, Err(ServerError::new(ErrorCode::OutcomeUnknown, text)), &mut ports.answers);
         }
         self.fetches.wake(group);
+    }
+
+    /// If this shard leads the group, has another replica take over. It is picked at random, as any may be unfit too.
+    pub fn hand_over<I: Io>(&mut self, group: ConsensusGroupId, ports: &mut Ports<I>) {
+        let Some(Hosted { raft, .. }) = self.groups.get(group) else { return };
+        let others: Vec<_> = raft.in_sync().filter(|voter| *voter != raft.me()).collect();
+        if let Some(successor) = others.get(ports.random as usize % others.len().max(1)) {
+            tracing::debug!(target: "branch", "a leader without metadata hands over");
+            self.groups.step(group, ports, |raft, cx| raft.transfer(successor.replica, cx));
+        }
     }
 
     /// Moves the group's membership towards its placement.

@@ -135,8 +135,8 @@ impl<I: Io> Shard<I> {
         self.tick();
         let metadata_due = self.settle_metadata();
         self.follow_metadata();
+        let early_due = self.expire_early_calls();
         let partitions_due = self.partitions.end_round(&self.metadata.view, &mut self.ports);
-        let early_due = self.router.expire(&mut self.ports);
         if let Some(failure) = self.ports.failure.take() {
             return Err(failure);
         }
@@ -193,8 +193,9 @@ impl<I: Io> Shard<I> {
         let due = coordinator.end_round(&mut self.ports);
         let (view, known) = (coordinator.view(), &self.metadata);
         let current = enrolment.is_complete(view.revision());
-        if (view.revision(), current) != (known.view.revision(), known.current) {
-            self.post.publish(&Published { view: view.clone(), current });
+        let cut_off = coordinator.leader().is_none();
+        if (view.revision(), current, cut_off) != (known.view.revision(), known.current, known.cut_off) {
+            self.post.publish(&Published { view: view.clone(), current, cut_off });
         }
         let recovered = self.commons.recovered.load(Ordering::Acquire) == self.post.shards();
         ready.set(recovered && coordinator.leader().is_some());
@@ -225,6 +226,16 @@ impl<I: Io> Shard<I> {
         while let Some(call) = self.router.next_due(&self.metadata.view) {
             self.dispatch(call);
         }
+    }
+
+    /// A leader that cannot catch up with its clients' metadata would refuse them for ever, so it makes way.
+    fn expire_early_calls(&mut self) -> Option<Duration> {
+        let mut refused = Vec::new();
+        let due = self.router.expire(&mut refused, &mut self.ports);
+        if self.metadata.cut_off {
+            refused.into_iter().for_each(|group| self.partitions.hand_over(group, &mut self.ports));
+        }
+        due
     }
 
     /// The metadata, once it is current.
