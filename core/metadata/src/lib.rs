@@ -15,6 +15,7 @@ mod answers;
 mod command;
 mod counters;
 mod describe;
+mod footprint;
 mod groups;
 pub mod limits;
 mod machine;

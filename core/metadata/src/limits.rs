@@ -26,3 +26,8 @@ pub const NAMES_PER_PAGE: usize = 1_000;
 pub const ANSWERS_PER_CLIENT: usize = 128;
 /// The bytes of all remembered answers. Beyond it, the client that wrote longest ago is forgotten.
 pub const ANSWER_BYTES: usize = 4 << 20;
+/// The bytes that all topics and consumer groups together can come to in a snapshot, with their names, partitions,
+/// replicas, members and grants. That is room for about 1.3 million partitions of three replicas, or 5 million grants.
+pub const TOPIC_AND_GROUP_BYTES: usize = 216 << 20;
+/// The bytes of a snapshot, which the other limits imply. The store must be able to hold one of this size.
+pub const SNAPSHOT_BYTES: usize = 250 << 20;

@@ -111,6 +111,7 @@ impl Image {
         require(view.topics.loads().are_within_limit(), "a shard holds too many replicas")?;
         let mut sessions = BTreeSet::new();
         self.groups.into_iter().try_for_each(|group| group.restore(&mut view, &mut sessions))?;
+        require(view.check_room(0).is_ok(), "it holds too much")?;
         Ok(view)
     }
 

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Key;
 use super::member::{Member, Role, Share};
-use crate::Map;
+use crate::{Map, footprint};
 
 /// A group remembers this many ended sessions, and one more for each member.
 const ENDED_SESSIONS: usize = 64;
@@ -82,6 +82,13 @@ impl Group {
         self.members.values()
     }
 
+    /// What it can come to in a snapshot. Only a join or an added partition raises that.
+    pub(super) fn footprint(&self) -> usize {
+        let seats = self.seats.values().map(VectorSync::len).sum();
+        footprint::new_group(&self.name, self.seats.len())
+            + sessions_footprint(self.members.size(), self.ended.size(), seats)
+    }
+
     /// The owner and the target of a partition.
     pub fn ownership(&self, topic: TopicId, partition: u32) -> (Option<MemberId>, Option<MemberId>) {
         let seat = self.seat((topic, partition)).unwrap_or_default();
@@ -152,4 +159,10 @@ impl Group {
         self.ended_by_age.insert_mut((ended.at, ended.member), ended.token);
         self.ended.insert_mut(ended.member, ended);
     }
+}
+
+/// What a group's sessions and seats can come to in a snapshot before the next member is admitted.
+pub(super) fn sessions_footprint(members: usize, ended: usize, seats: usize) -> usize {
+    let ended = if members == 0 { ended } else { ended.max(ENDED_SESSIONS + members) };
+    members * footprint::MEMBER + ended * footprint::ENDED_SESSION + seats * footprint::SEAT
 }

@@ -12,6 +12,7 @@ pub(crate) struct Groups {
     by_id: Map<ConsumerGroupId, Group>,
     by_name: Map<QualifiedName, ConsumerGroupId>,
     readers: RedBlackTreeSetSync<(TopicId, ConsumerGroupId)>,
+    pub footprint: usize,
 }
 
 impl Groups {
@@ -40,6 +41,25 @@ impl Groups {
         self.by_id.get_mut(&id).expect("nothing refers to a deleted group")
     }
 
+    pub(super) fn edit(
+        &mut self,
+        id: ConsumerGroupId,
+        now: Revision,
+        changes: &mut Vec<Change>,
+        work: impl FnOnce(&mut Edit<'_>),
+    ) {
+        let group = self.known_mut(id);
+        let before = group.footprint();
+        Edit::run(group, now, changes, work);
+        let after = group.footprint();
+        self.footprint = self.footprint - before + after;
+    }
+
+    /// How many groups have seats for the topic's partitions.
+    pub fn active_readers(&self, topic: TopicId) -> usize {
+        self.readers(topic).into_iter().filter(|id| !self.known(*id).members.is_empty()).count()
+    }
+
     pub(super) fn readers(&self, topic: TopicId) -> Vec<ConsumerGroupId> {
         let range = (topic, ConsumerGroupId(0))..=(topic, ConsumerGroupId(u64::MAX));
         self.readers.range(range).map(|(_, group)| *group).collect()
@@ -47,6 +67,7 @@ impl Groups {
 
     pub(super) fn insert(&mut self, group: Group) {
         group.topics().for_each(|topic| self.readers.insert_mut((topic, group.id)));
+        self.footprint += group.footprint();
         self.by_name.insert_mut(group.name.clone(), group.id);
         self.by_id.insert_mut(group.id, group);
     }
@@ -56,6 +77,7 @@ impl Groups {
         for topic in group.topics() {
             self.readers.remove_mut(&(topic, id));
         }
+        self.footprint -= group.footprint();
         self.by_name.remove_mut(&group.name);
         self.by_id.remove_mut(&id);
         group
@@ -63,7 +85,7 @@ impl Groups {
 
     pub fn resize_topic(&mut self, topic: TopicId, partitions: u32, now: Revision, changes: &mut Vec<Change>) {
         for id in self.readers(topic) {
-            Edit::run(self.known_mut(id), now, changes, |edit| {
+            self.edit(id, now, changes, |edit| {
                 edit.resize(topic, partitions);
                 edit.rebalance();
             });
@@ -73,7 +95,7 @@ impl Groups {
     pub fn drop_topic(&mut self, topic: TopicId, now: Revision, changes: &mut Vec<Change>) {
         for id in self.readers(topic) {
             self.readers.remove_mut(&(topic, id));
-            Edit::run(self.known_mut(id), now, changes, |edit| {
+            self.edit(id, now, changes, |edit| {
                 edit.drop_topic(topic);
                 edit.rebalance();
             });

@@ -9,11 +9,11 @@ use corelog_protocol::messages::{
 };
 use corelog_protocol::{ConsumerGroupId, Epoch, MemberId, QualifiedName, TopicId, UserId, check_name};
 
-use super::edit::Edit;
+use super::group::sessions_footprint;
 use super::queries::{deleted, replaced};
 use super::{Group, Key, Member};
 use crate::limits::{CONSUMER_GROUPS, PARTITIONS_PER_GROUP, TOPICS_PER_GROUP};
-use crate::{Change, Result, View};
+use crate::{Change, Result, View, footprint};
 
 /// What a join amounts to.
 pub(crate) enum Admission {
@@ -39,7 +39,9 @@ impl View {
     /// Returns the ids of the group's topics.
     pub(crate) fn check_new_group(&self, name: &QualifiedName, topics: &[QualifiedName]) -> Result<Vec<TopicId>> {
         self.check_group_name_is_free(name)?;
-        self.resolve_topics(name, topics)
+        let topics = self.resolve_topics(name, topics)?;
+        self.check_room(footprint::new_group(name, topics.len()))?;
+        Ok(topics)
     }
 
     pub(super) fn check_group_name_is_free(&self, name: &QualifiedName) -> Result<()> {
@@ -78,7 +80,7 @@ impl View {
             return Err(deleted(former));
         }
         if id.is_none() && !join.topics.is_empty() {
-            return Ok(Admission::First(None, self.check_new_group(&join.name, &join.topics)?));
+            return self.check_first_member(&join.name, None, self.check_new_group(&join.name, &join.topics)?);
         }
         self.check_admission(self.group_named(&join.name)?, join)
     }
@@ -97,7 +99,7 @@ impl View {
             self.resolve_topics(name, &join.topics)?
         };
         if group.members.is_empty() {
-            return Ok(Admission::First(Some(group.id), topics));
+            return self.check_first_member(name, Some(group), topics);
         }
         if !group.topics().eq(topics) {
             refuse!(
@@ -108,9 +110,25 @@ impl View {
         match join.instance.as_ref().and_then(|instance| group.instances.get(instance)) {
             Some(_) if join.rejoining.is_some() => Err(replaced(group)),
             Some(&member) => Ok(Admission::Successor(Joined { group: group.id, member })),
-            None if group.members.size() < MEMBERS_PER_GROUP => Ok(Admission::Further(group.id)),
+            None if group.members.size() < MEMBERS_PER_GROUP => {
+                self.check_room(footprint::MEMBER + footprint::ENDED_SESSION).map(|()| Admission::Further(group.id))
+            }
             None => refuse!(LimitExceeded, "consumer group `{name}` has 10,000 members, the limit; stop one first"),
         }
+    }
+
+    /// The first member gives the group its topics, and a seat for each of their partitions.
+    fn check_first_member(
+        &self,
+        name: &QualifiedName,
+        group: Option<&Group>,
+        topics: Vec<TopicId>,
+    ) -> Result<Admission> {
+        let (before, ended) = group.map_or((0, 0), |group| (group.footprint(), group.ended.size()));
+        let seats = self.partitions_of(topics.iter().copied());
+        let after = footprint::new_group(name, topics.len()) + sessions_footprint(1, ended, seats);
+        self.check_room(after.saturating_sub(before))?;
+        Ok(Admission::First(group.map(|group| group.id), topics))
     }
 
     pub(crate) fn join(&mut self, user: UserId, join: JoinConsumerGroup, changes: &mut Vec<Change>) -> Result<Joined> {
@@ -128,7 +146,7 @@ impl View {
         };
         let session = Joined { group, member: MemberId(self.counters.member.take()) };
         let member = Member::new(session.member, user, join, self.revision);
-        Edit::run(self.groups.known_mut(group), self.revision, changes, |edit| {
+        self.groups.edit(group, self.revision, changes, |edit| {
             if let Some(former) = former {
                 return edit.take_over(former, member);
             }
@@ -143,7 +161,7 @@ impl View {
 
     pub(crate) fn leave(&mut self, session: Joined, changes: &mut Vec<Change>) -> Result<Done> {
         self.member(session)?;
-        Edit::run(self.groups.known_mut(session.group), self.revision, changes, |edit| {
+        self.groups.edit(session.group, self.revision, changes, |edit| {
             edit.leave(session.member);
             edit.rebalance();
         });
@@ -210,8 +228,7 @@ impl View {
     }
 
     fn hand_over(&mut self, session: Joined, keys: impl Iterator<Item = Key>, changes: &mut Vec<Change>) -> Done {
-        let group = self.groups.known_mut(session.group);
-        Edit::run(group, self.revision, changes, |edit| keys.for_each(|key| edit.grant(key)));
+        self.groups.edit(session.group, self.revision, changes, |edit| keys.for_each(|key| edit.grant(key)));
         Done {}
     }
 

@@ -6,8 +6,8 @@ use corelog_protocol::{ConsensusGroupId, NodeId, QualifiedName, ReplicaId, Revis
 
 use super::Topic;
 use super::load::{Load, Loads};
-use crate::Map;
 use crate::counters::Counter;
+use crate::{Map, footprint};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Topics {
@@ -17,6 +17,7 @@ pub(crate) struct Topics {
     runs: Map<ConsensusGroupId, (TopicId, u32)>,
     loads: Arc<Loads>,
     partitions: u64,
+    pub footprint: usize,
 }
 
 impl Topics {
@@ -61,6 +62,7 @@ impl Topics {
             self.runs.insert_mut(group, (topic.id, number));
         }
         Arc::make_mut(&mut self.loads).add(&topic.partitions);
+        self.footprint += footprint::topic(&topic.name, topic.partitions.len(), topic.replicas);
         self.partitions += topic.partitions.len() as u64;
         self.by_name.insert_mut(topic.name.clone(), topic.id);
         self.by_id.insert_mut(topic.id, topic);
@@ -72,6 +74,7 @@ impl Topics {
             self.runs.remove_mut(&group);
         }
         Arc::make_mut(&mut self.loads).subtract(&topic.partitions);
+        self.footprint -= footprint::topic(&topic.name, topic.partitions.len(), topic.replicas);
         self.partitions -= topic.partitions.len() as u64;
         self.by_name.remove_mut(&topic.name);
         self.by_id.remove_mut(&id);

@@ -12,7 +12,7 @@ use corelog_protocol::{ErrorCode, QualifiedName, ServerError, TopicId};
 use super::{Partition, Topic, placement};
 use crate::counters::{Counters, topic_id};
 use crate::limits::REPLICAS_PER_PARTITION;
-use crate::{Change, Result, View};
+use crate::{Change, Result, View, footprint};
 
 const DEFAULT_REPLICAS: usize = 3;
 
@@ -131,7 +131,7 @@ impl View {
         if self.topics.names().contains_key(name) {
             refuse!(AlreadyExists, "topic `{name}` already exists; use it, or choose another name");
         }
-        Ok(())
+        self.check_room(footprint::topic(name, partitions, replicas))
     }
 
     /// Whether the partition has this many replicas, on different nodes of the cluster.
@@ -148,7 +148,9 @@ impl View {
         if total <= present {
             refuse!(Conflict, "topic `{name}` already has {present} partitions; to add some, ask for more than that");
         }
-        self.check_readers_have_room(topic.id, total - present)
+        self.check_readers_have_room(topic.id, total - present)?;
+        let seats = self.groups.active_readers(topic.id) * footprint::SEAT;
+        self.check_room((total - present) * (footprint::partition(topic.replicas) + seats))
     }
 
     /// Checks a plan against the present state. Returns its partitions, and the counters that follow its ids.

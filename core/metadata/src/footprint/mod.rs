@@ -1,0 +1,55 @@
+//! What topics and consumer groups can come to in a snapshot, so that no legal request makes one too large to store.
+//!
+//! Each thing counts with its widest numbers, and with all that it may gain by commands that cannot be refused: leaving,
+//! handing over, and replacing a disk.
+
+#[cfg(test)]
+mod tests;
+
+use corelog_protocol::QualifiedName;
+use corelog_protocol::limits::NAME_LENGTH;
+
+use crate::limits::TOPIC_AND_GROUP_BYTES;
+use crate::{Result, View};
+
+const TOPIC: usize = 37;
+const PARTITION: usize = 18;
+/// With its place among the founders, and the range of retired ids that can lie before it.
+const REPLICA: usize = 16 + 15 + 20;
+const GROUP: usize = 43;
+const TOPIC_OF_GROUP: usize = 22;
+pub(crate) const MEMBER: usize = 82 + NAME_LENGTH;
+pub(crate) const ENDED_SESSION: usize = 40;
+pub(crate) const SEAT: usize = 43;
+
+pub(crate) fn topic(name: &QualifiedName, partitions: usize, replicas: u8) -> usize {
+    TOPIC + name.stream.len() + name.name.len() + partitions * partition(replicas)
+}
+
+pub(crate) fn partition(replicas: u8) -> usize {
+    PARTITION + usize::from(replicas) * REPLICA
+}
+
+/// A group that has never had a member.
+pub(crate) fn new_group(name: &QualifiedName, topics: usize) -> usize {
+    GROUP + name.stream.len() + name.name.len() + topics * TOPIC_OF_GROUP
+}
+
+impl View {
+    /// Refuses to let the footprint grow past its limit.
+    pub(crate) fn check_room(&self, added: usize) -> Result<()> {
+        if self.footprint() + added > TOPIC_AND_GROUP_BYTES {
+            refuse!(
+                LimitExceeded,
+                "the cluster's topics and consumer groups would pass the limit of {} MiB of metadata; delete topics \
+                 or consumer groups, or stop the members of groups that read many partitions",
+                TOPIC_AND_GROUP_BYTES >> 20
+            );
+        }
+        Ok(())
+    }
+
+    fn footprint(&self) -> usize {
+        self.topics.footprint + self.groups.footprint
+    }
+}

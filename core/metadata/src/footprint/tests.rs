@@ -1,0 +1,173 @@
+use corelog_protocol::frame::{decode_control, encode_control};
+use corelog_protocol::messages::*;
+use corelog_protocol::*;
+
+use super::*;
+use crate::limits::{ADDRESS_BYTES, ANSWER_BYTES, NODES, SNAPSHOT_BYTES, STREAMS};
+use crate::{Charter, Command, Metadata, Plan};
+
+const FAR: u64 = 1 << 61;
+
+/// A cluster of seven whose names are the longest, and whose numbers are the widest.
+struct Aged {
+    metadata: Metadata,
+    serial: u64,
+}
+
+fn longest(number: usize) -> String {
+    format!("{number:0NAME_LENGTH$}")
+}
+
+fn name(number: usize) -> QualifiedName {
+    QualifiedName { stream: longest(0), name: longest(number) }
+}
+
+fn node(number: u32, disk: u32) -> Registration {
+    let (id, directory) = (NodeId(u32::MAX - 7 + number), DirectoryId(u128::MAX - u128::from(disk * 7 + number)));
+    let text = "a".repeat(ADDRESS_BYTES);
+    Registration { id, directory, shards: 200, address: text.clone(), peer_address: text.clone(), rack: Some(text) }
+}
+
+impl Aged {
+    fn new() -> Self {
+        let founders = (0..7).map(|number| node(number, 0)).collect();
+        let mut metadata = Metadata::found(&Charter { cluster: ClusterId(1 << 127), founders });
+        let mut counters = Vec::new();
+        encode_control(&[FAR; 7], &mut counters);
+        metadata.view.counters = decode_control(&counters).unwrap();
+        metadata.skip(Revision(u64::MAX - FAR));
+        let mut aged = Self { metadata, serial: 0 };
+        aged.call(|write| CreateStream { write, name: longest(0) }).unwrap();
+        aged
+    }
+
+    fn call<C: Call>(&mut self, make: impl FnOnce(WriteId) -> C) -> Result<C::Reply> {
+        self.serial += 1;
+        let call = make(WriteId { client: ClientId(u128::MAX - u128::from(self.serial)), number: u64::MAX });
+        let Plan::Log(request) = self.metadata.plan(call.into(), NodeId(1))? else { panic!("nothing would change") };
+        let (revision, user) = (Revision(self.metadata.view.revision.0 + 1), UserId(1));
+        let reply = self.metadata.apply(revision, Command { user, request }, &mut Vec::new())?;
+        Ok(C::unwrap(reply).unwrap())
+    }
+
+    fn create_topic(&mut self, number: usize, partitions: u32) -> Result<TopicChanged> {
+        self.call(|write| CreateTopic { write, name: name(number), partitions, replicas: Some(7) })
+    }
+
+    fn join(&mut self, group: usize, instance: usize) -> Result<Joined> {
+        self.call(|write| JoinConsumerGroup {
+            name: name(group),
+            topics: vec![name(0)],
+            token: write.client.0,
+            instance: Some(longest(instance)),
+            rejoining: None,
+            session_timeout_ms: u32::MAX,
+            revocation_timeout_ms: u32::MAX,
+        })
+    }
+
+    fn leave(&mut self, session: Joined) {
+        self.call(|write| LeaveConsumerGroup { write, session }).unwrap();
+    }
+
+    /// Counts all but `room` of the limit as taken.
+    fn fill(&mut self, room: usize) {
+        let view = &mut self.metadata.view;
+        view.topics.footprint += TOPIC_AND_GROUP_BYTES - view.footprint() - room;
+    }
+
+    /// By how much `work` grows the snapshot without its answers, and the footprint.
+    fn growth(&mut self, work: impl FnOnce(&mut Self)) -> (usize, usize) {
+        let measure = |Self { metadata, .. }: &Self| {
+            let bare = Metadata { view: metadata.view.clone(), answers: Default::default() };
+            (bare.snapshot().len(), metadata.view.footprint())
+        };
+        let before = measure(self);
+        work(self);
+        let after = measure(self);
+        (after.0 - before.0, after.1 - before.1)
+    }
+}
+
+#[track_caller]
+fn assert_full<T: std::fmt::Debug>(outcome: Result<T>) {
+    let error = outcome.unwrap_err();
+    assert!(error.code == ErrorCode::LimitExceeded && error.message.contains("216 MiB"), "{error:?}");
+}
+
+#[test]
+fn nothing_takes_more_of_a_snapshot_than_it_is_counted_for() {
+    let mut aged = Aged::new();
+    let growths = [
+        aged.growth(|aged| (1..50).for_each(|number| _ = aged.create_topic(number, 1).unwrap())),
+        aged.growth(|aged| {
+            aged.create_topic(0, 200).unwrap();
+            aged.call(|_| EnrollNode { node: node(0, 1), fresh: true }).unwrap();
+        }),
+        aged.growth(|aged| {
+            for number in 0..50 {
+                let topics = (0..50).map(name).collect();
+                aged.call(|write| CreateConsumerGroup { write, name: name(100 + number), topics }).unwrap();
+            }
+        }),
+        // All members but the first wait for their seats, and successors leave the most ended sessions.
+        aged.growth(|aged| (0..400).for_each(|number| _ = aged.join(0, number % 100).unwrap())),
+        aged.growth(|aged| {
+            for _ in 0..100 {
+                let session = aged.join(1, 0).unwrap();
+                aged.leave(session);
+            }
+        }),
+    ];
+    for (snapshot, footprint) in growths {
+        assert!((footprint / 2..=footprint).contains(&snapshot), "{growths:?}");
+    }
+}
+
+#[test]
+fn the_largest_state_fits_in_a_snapshot() {
+    let mut aged = Aged::new();
+    let (stream, _) = aged.growth(|aged| _ = aged.call(|write| CreateStream { write, name: longest(1) }).unwrap());
+    for disk in 1..100 {
+        aged.call(|_| EnrollNode { node: node(0, disk), fresh: true }).unwrap();
+    }
+    let mut node = Vec::new();
+    encode_control(aged.metadata.view.nodes().next().unwrap(), &mut node);
+    let (wider_numbers, retired_range, head) = (10, 20, 1 << 10);
+
+    let nodes = NODES * (node.len() + wider_numbers + retired_range);
+    let largest = head + nodes + STREAMS * (stream + wider_numbers) + ANSWER_BYTES + TOPIC_AND_GROUP_BYTES;
+    assert!(largest <= SNAPSHOT_BYTES, "{largest}");
+}
+
+#[test]
+fn a_full_cluster_refuses_whatever_would_grow_it_until_room_is_made() {
+    let mut aged = Aged::new();
+    aged.create_topic(0, 100).unwrap();
+    aged.call(|write| CreateConsumerGroup { write, name: name(1), topics: vec![name(0)] }).unwrap();
+    aged.join(0, 0).unwrap();
+    aged.fill(0);
+
+    assert_full(aged.create_topic(1, 1));
+    assert_full(aged.call(|write| CreateConsumerGroup { write, name: name(2), topics: vec![name(0)] }));
+    (0..3).for_each(|group| assert_full(aged.join(group, 1)));
+    let restarted = aged.join(0, 0).unwrap();
+    assert_eq!(aged.metadata.view.footprint(), TOPIC_AND_GROUP_BYTES);
+
+    aged.leave(restarted);
+    aged.create_topic(1, 1).unwrap();
+}
+
+#[test]
+fn an_added_partition_counts_once_more_for_each_group_that_has_members() {
+    let mut aged = Aged::new();
+    aged.create_topic(0, 1).unwrap();
+    let [first, _] = [0, 1].map(|group| aged.join(group, 0).unwrap());
+    aged.fill(partition(7) + SEAT);
+    assert_full(aged.call(|write| AddPartitions { write, name: name(0), total: 2 }));
+
+    aged.leave(first);
+    aged.fill(partition(7) + SEAT);
+    aged.call(|write| AddPartitions { write, name: name(0), total: 2 }).unwrap();
+    assert_eq!(aged.metadata.view.footprint(), TOPIC_AND_GROUP_BYTES);
+}
