@@ -70,13 +70,7 @@ impl Logs {
         }
         let log = self.change(id);
         assert_eq!(entry.index, log.outline.last_index + 1, "{id:?} has a gap or an overlap");
-        if let Some(records) = entry.records {
-            assert!(records.count > 0, "an entry without records has `records: None`");
-            // A placeholder from a peer may also cover offsets that this replica has in other entries.
-            let is_lost = |entry: &Entry| entry.kind == KIND_LOST;
-            let rises = records.first_offset >= log.tail.end_offset();
-            assert!(rises || is_lost(&entry) || log.tail.entries(0).any(is_lost), "the offsets of {id:?} fall");
-        }
+        assert!(log.accepts(&entry), "the offsets of {id:?} fall");
         log.outline.extend(entry.index, entry.term);
         let arrives = log.tail.last_sequence() != Some(sequence);
         self.cached_bytes += log.tail.push(entry, sequence);
@@ -255,4 +249,16 @@ impl Log {
 
 fn beyond(cursor: Option<LogId>) -> (Bound<LogId>, Bound<LogId>) {
     (cursor.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded)
+}
+
+impl Log {
+    /// Whether the entry's records can follow those of the log.
+    pub fn accepts(&self, entry: &Entry) -> bool {
+        // A placeholder from a peer may also cover offsets that this replica has in other entries.
+        let is_lost = |entry: &Entry| entry.kind == KIND_LOST;
+        entry.records.is_none_or(|records| {
+            let rises = records.first_offset >= self.tail.end_offset();
+            records.count > 0 && (rises || is_lost(entry) || self.tail.entries(0).any(is_lost))
+        })
+    }
 }

@@ -63,6 +63,11 @@ impl<I: Io> Store<I> {
         self.stage.set_state(log, state);
     }
 
+    /// Whether the entry's offsets follow those of the log. Ask before appending one that came from elsewhere.
+    pub fn accepts(&self, log: LogId, entry: &Entry) -> bool {
+        self.shared.logs.borrow().get(log).is_some_and(|log| log.accepts(entry))
+    }
+
     /// Adds the entry that follows the log's last.
     pub fn append(&mut self, log: LogId, entry: Entry) {
         assert!(entry.payload.len() <= MAX_PAYLOAD, "an entry of {log:?} is too large");

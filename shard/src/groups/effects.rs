@@ -103,6 +103,10 @@ impl<M: Machine> Groups<M> {
 
 impl<M: Machine> Hosted<M> {
     fn stage<I: Io>(&mut self, group: ConsensusGroupId, write: Write, ports: &mut Ports<I>) {
+        // The log may lack what was refused, and nothing of this round will be written.
+        if ports.failure.is_some() {
+            return;
+        }
         let (log, store) = (self.log(group), &mut ports.store);
         match write {
             Write::State(state) => store.set_state(log, state.encode()),
@@ -113,6 +117,10 @@ impl<M: Machine> Hosted<M> {
             Write::Append { first, entries } => {
                 for entry in entries.into_iter().zip(first.0..).map(|(entry, index)| entries::stored::<M>(entry, index))
                 {
+                    if !store.accepts(log, &entry) {
+                        let fault = format!("the leader has sent entry {} with offsets that are taken", entry.index);
+                        return ports.fail(NodeError::unusable(group, fault));
+                    }
                     if entry.records.is_some() {
                         self.last_records = Index(entry.index);
                     }

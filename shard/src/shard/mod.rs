@@ -40,6 +40,9 @@ const MAIL_RETRY: Duration = Duration::from_millis(1);
 /// How often client connections are checked for stalls.
 const STALL_CHECK: Duration = Duration::from_secs(1);
 
+/// How long a stop waits for its checkpoint. Nothing that was acknowledged depends on it.
+const STOP_TIME: Duration = Duration::from_secs(20);
+
 /// What shard 0 needs beyond the others.
 pub(crate) struct MetadataSeat {
     pub me: Registration,
@@ -167,6 +170,7 @@ impl<I: Io> Shard<I> {
         let disk_hangs =
             ports.store.writing_since().is_some_and(|since| ports.now.saturating_sub(since) >= tuning.disk_timeout);
         ports.links.beat(disk_hangs);
+        self.clients.disk_hangs = disk_hangs;
         let share = tuning.heartbeat.div_duration_f64(tuning.sweep_period);
         self.partitions.groups.tick(share, ports);
         if let Some(head) = &mut self.head {
@@ -303,6 +307,7 @@ impl<I: Io> Shard<I> {
         let Ports { io, mut store, links, .. } = self.ports;
         drop((links, self.clients));
         store.checkpoint();
+        let give_up_at = io.now() + STOP_TIME;
         loop {
             while let Some(event) = store.poll() {
                 if let Event::Failed(error) = event {
@@ -311,6 +316,12 @@ impl<I: Io> Shard<I> {
             }
             store.flush(io.now());
             if store.is_idle() {
+                return Ok(());
+            }
+            if io.now() >= give_up_at {
+                tracing::warn!(
+                    "stopping without a checkpoint, as the disk is full or slow; the next start takes longer"
+                );
                 return Ok(());
             }
             io.yield_now().await;
