@@ -43,7 +43,8 @@ struct Route<'a, F> {
 
 impl<F: Fn(Member) -> bool> Route<'_, F> {
     fn next_step(&self) -> Option<Step> {
-        let change = self.drop_learner().or_else(|| self.add_learner()).or_else(|| self.promote());
+        let dropped = self.drop_learner().or_else(|| self.drop_replaced_voter());
+        let change = dropped.or_else(|| self.add_learner()).or_else(|| self.promote());
         change.map(Step::Change).or_else(|| self.drop_voter())
     }
 
@@ -54,6 +55,14 @@ impl<F: Fn(Member) -> bool> Route<'_, F> {
     fn drop_learner(&self) -> Option<Membership> {
         let unwanted = self.current.learners.iter().find(|&&learner| self.wanted().all(|member| member != learner));
         unwanted.map(|&learner| self.without(learner))
+    }
+
+    /// A voter whose node is to hold another member is gone for good, so it goes before its successor is promoted.
+    /// Otherwise both would count, and one more failure of that node would take two votes, possibly for ever.
+    fn drop_replaced_voter(&self) -> Option<Membership> {
+        let is_replaced = |voter: &&Member| self.wanted().any(|member| member.node == voter.node && member != **voter);
+        let &replaced = self.current.voters.iter().filter(|voter| **voter != self.me).find(is_replaced)?;
+        self.if_workable(self.without(replaced))
     }
 
     fn add_learner(&self) -> Option<Membership> {

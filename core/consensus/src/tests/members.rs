@@ -11,7 +11,7 @@ fn changes(world: &World, id: usize) -> Vec<(usize, usize)> {
 }
 
 #[test]
-fn a_wiped_member_is_replaced_by_adding_promoting_and_removing() {
+fn a_wiped_member_is_replaced_by_removing_adding_and_promoting() {
     let mut world = World::asleep(3);
     world.propose(0, "a").unwrap();
     world.settle();
@@ -22,7 +22,7 @@ fn a_wiped_member_is_replaced_by_adding_promoting_and_removing() {
     world.aim(target.clone());
     world.settle();
 
-    assert_eq!(changes(&world, 3), [(3, 1), (4, 0), (3, 0)]);
+    assert_eq!(changes(&world, 3), [(2, 0), (2, 1), (3, 0)]);
     assert_eq!((world.replica(3).committed_membership(), world.stored(3)), (&target, vec!["a"]));
 }
 
