@@ -8,6 +8,7 @@ use corelog_client::{
     ReaderOptions, Record, ResetPolicy, TopicOptions,
 };
 use futures_util::future::try_join_all;
+use tokio::sync::Notify;
 use tokio::sync::mpsc::unbounded_channel;
 use tokio::time::{MissedTickBehavior, interval, sleep};
 
@@ -27,6 +28,8 @@ pub(crate) struct Load {
     pub client: Client,
     pub ledger: RefCell<Ledger>,
     pub producing: Cell<bool>,
+    /// Rung when a producer has sent the records of a tick.
+    pub sending: Notify,
     rate: u32,
 }
 
@@ -35,7 +38,13 @@ impl Load {
         let topic = TopicOptions::default().partitions(PARTITIONS as u32).replicas(options.nodes.into());
         Client::connect(servers).await?.create_topic(TOPIC, topic).await?;
         let client = retried(|| Client::connect_with(servers, ClientOptions::default().timeout(TIMEOUT))).await?;
-        Ok(Self { client, ledger: RefCell::default(), producing: Cell::new(true), rate: options.rate })
+        Ok(Self {
+            client,
+            ledger: RefCell::default(),
+            producing: Cell::new(true),
+            sending: Notify::new(),
+            rate: options.rate,
+        })
     }
 
     /// Ends only if a check fails.
@@ -58,6 +67,7 @@ impl Load {
                     queue
                         .send((number, producer.send(Record::new(value(number)).partition(partition as u32)).await?))?;
                 }
+                self.sending.notify_waiters();
                 ticks.tick().await;
             }
             Result::Ok(producer)

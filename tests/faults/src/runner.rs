@@ -65,6 +65,9 @@ impl Runner<'_> {
     async fn inject(&mut self, fault: Fault, rng: &mut Rng) -> Result {
         let victims = &self.choose_victims(fault, rng);
         self.say(format_args!("{fault} {victims:?}"));
+        // The nodes are idle between two ticks of the load, and a fault is worth most in the middle of a write.
+        self.load.sending.notified().await;
+        sleep(Duration::from_micros(rng.u64(..3000))).await;
         match fault {
             Fault::Kill | Fault::KillAll => self.cluster.stop(victims, Signal::KILL).await?,
             Fault::Restart => self.cluster.stop(victims, Signal::TERM).await?,
