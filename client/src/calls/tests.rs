@@ -43,6 +43,19 @@ fn a_node_too_slow_for_the_first_handshake_is_given_longer() {
 }
 
 #[test]
+fn a_silent_node_is_pinged_with_a_hello_and_keeps_its_request() {
+    let (mut script, client) = Script::new(1);
+    let created = create_stream(&mut script, &client);
+    let asked = take!(script, CreateStream);
+    script.routine.clear();
+    script.wait_ms(1700);
+    assert_eq!(script.routine, [corelog_protocol::Operation::Hello; 3]);
+
+    script.answer(&asked, StreamCreated { id: StreamId(4) });
+    assert!(created.result().is_ok());
+}
+
+#[test]
 fn a_write_is_retried_through_another_node_under_the_same_id() {
     let (mut script, client) = Script::new(1);
     let created = create_stream(&mut script, &client);

@@ -1,12 +1,11 @@
 //! Noticing that a node has frozen, and that it is back.
 //!
 //! A connection that has requests and is silent gets a ping. The ping travels on the shard's control lane, because a
-//! healthy node stops reading the other lanes when it is overloaded.
+//! healthy node stops reading the other lanes when it is overloaded. It is a second `Hello`, which costs the shard
+//! the same however many replicas it has.
 
 use std::sync::Arc;
 use std::time::Duration;
-
-use corelog_protocol::messages::DescribeShard;
 
 use super::ConnectionId;
 use super::connection::{Connection, Endpoint, Lane};
@@ -117,7 +116,7 @@ impl Transport {
             let (control_id, control) = self.open(Endpoint { lane: Lane::Control, ..connection.endpoint.clone() }, now);
             if control.ready && control.pinged.is_none() && now >= control.heard + QUIET {
                 control.pinged = Some(now);
-                self.post(control_id, DescribeShard {});
+                self.say_hello(control_id);
             }
         }
     }

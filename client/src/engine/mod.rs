@@ -94,7 +94,7 @@ impl Engine {
 
     /// The socket is open.
     pub fn handle_connected(&self, id: ConnectionId) {
-        self.lock().handle_connected(id);
+        self.lock().say_hello(id);
     }
 
     /// A whole frame has arrived.

@@ -70,6 +70,8 @@ pub struct Script {
     pub frozen: BTreeSet<u32>,
     /// Nodes that refuse connections.
     pub dead: BTreeSet<u32>,
+    /// The operations that the script has answered by itself.
+    pub routine: Vec<Operation>,
     engine: Engine,
     clock: Arc<ManualClock>,
     alarm: Option<Duration>,
@@ -88,10 +90,23 @@ impl Script {
     pub fn unconnected(partitions: u32) -> (Self, Task<Result<Client>>) {
         let clock = Arc::new(ManualClock::default());
         let (engine, connecting) = Engine::new("node:1,node:2", ClientOptions::default(), clock.clone(), 7).unwrap();
-        let (frozen, dead, sockets, tasks, asked) = Default::default();
+        let (frozen, dead, routine, sockets, tasks, asked) = Default::default();
         let (topic, revision) = (TopicId(1), Revision(1));
         (
-            Self { partitions, topic, revision, frozen, dead, engine, clock, alarm: None, tasks, sockets, asked },
+            Self {
+                partitions,
+                topic,
+                revision,
+                frozen,
+                dead,
+                routine,
+                engine,
+                clock,
+                alarm: None,
+                tasks,
+                sockets,
+                asked,
+            },
             connecting,
         )
     }
@@ -254,7 +269,10 @@ impl Script {
                 let (id, seen) = (frame.header.request, frame.header.revision);
                 let asked = Asked { node, seen, call: Request::read(frame).unwrap(), connection, id };
                 match self.routine_reply(&asked) {
-                    Some(reply) => self.deliver(&asked, reply.operation(), Ok(reply)),
+                    Some(reply) => {
+                        self.routine.push(reply.operation());
+                        self.deliver(&asked, reply.operation(), Ok(reply));
+                    }
                     None => self.asked.push(asked),
                 }
             }

@@ -136,7 +136,8 @@ impl Transport {
         }
     }
 
-    pub fn handle_connected(&mut self, id: ConnectionId) {
+    /// Starts the handshake, or pings once that is done.
+    pub fn say_hello(&mut self, id: ConnectionId) {
         if let Some(connection) = self.connections.get(&id) {
             self.post(id, Hello { min_version: VERSION, max_version: VERSION, shard: connection.endpoint.shard });
         }
