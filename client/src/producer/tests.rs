@@ -120,6 +120,33 @@ fn after_a_gap_only_batches_known_to_be_unwritten_get_the_new_epoch() {
 }
 
 #[test]
+fn a_full_disk_fails_sends_as_not_written_uses_up_no_epochs_and_is_survived() {
+    let (mut script, producer) = producer(1);
+    let [(_, first), (_, second)] = send_apart(&mut script, &producer);
+    store(&mut script, &first, 0);
+    script.answer_each(&second, Err(refusal(ErrorCode::DiskFull)));
+    let send_after_gap = |script: &mut Script| {
+        script.wait_ms(50);
+        let [(delivery, skipping)] = send_apart(script, &producer);
+        script.answer_each(&skipping, Err(refusal(ErrorCode::OutOfOrderSequence)));
+        script.wait_ms(50);
+        let again = take!(script, Produce);
+        assert_eq!(stamps(&again), [(1, 0, 1)]);
+        (delivery, again)
+    };
+    for _ in 0..3 {
+        let (delivery, asked) = send_after_gap(&mut script);
+        script.answer_each(&asked, Err(refusal(ErrorCode::DiskFull)));
+        let error = script.finish(delivery).unwrap_err();
+        assert_eq!((error.code(), error.outcome_unknown()), (Some(ErrorCode::DiskFull), false));
+    }
+
+    let (delivery, asked) = send_after_gap(&mut script);
+    store(&mut script, &asked, 1);
+    assert_eq!(script.finish(delivery).unwrap().offset, 1);
+}
+
+#[test]
 fn a_producer_that_the_partition_has_forgotten_starts_again_at_zero() {
     let (mut script, producer) = producer(1);
     let [(_, first)] = send_apart(&mut script, &producer);

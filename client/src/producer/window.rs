@@ -52,6 +52,8 @@ pub(super) struct Window {
     resume_at: Option<Duration>,
     /// Whether the leader expects another sequence than that of the oldest open batch.
     broken: bool,
+    /// Whether any batch may have been written under the present epoch.
+    epoch_used: bool,
     backoff: Backoff,
     obstacle: Option<Error>,
 }
@@ -66,6 +68,7 @@ impl Window {
             open: VecDeque::new(),
             resume_at: None,
             broken: false,
+            epoch_used: false,
             backoff: Backoff::default(),
             obstacle: None,
         }
@@ -108,6 +111,7 @@ impl Window {
     /// Takes the answer to a try of the batch with this ticket number.
     pub fn land(&mut self, number: u64, answer: Result<u64>, now: Duration, settled: &mut Settled) {
         let index = self.open.iter().position(|batch| batch.ticket.number == number).expect("a flying batch is open");
+        self.epoch_used |= answer.as_ref().err().is_none_or(Error::outcome_unknown);
         let error = match answer {
             Ok(offset) => {
                 (self.backoff, self.obstacle) = (Backoff::default(), None);
@@ -150,9 +154,11 @@ impl Window {
     }
 
     fn raise_epoch(&mut self, settled: &mut Settled) {
-        let exhausted = self.next.epoch == i16::MAX as u16;
+        let exhausted = self.epoch_used && self.next.epoch == i16::MAX as u16;
         if !exhausted {
-            self.next = ProducerStamp { epoch: self.next.epoch + 1, sequence: 0, ..self.next };
+            // An unused epoch starts over. Otherwise a long run of refusals, as from a full disk, would use them all up.
+            let epoch = self.next.epoch + u16::from(mem::take(&mut self.epoch_used));
+            self.next = ProducerStamp { epoch, sequence: 0, ..self.next };
         }
         for mut batch in mem::take(&mut self.open) {
             if exhausted || batch.unknown {
