@@ -11,7 +11,7 @@ use corelog_protocol::messages::{
 };
 use corelog_protocol::{ErrorCode, Offset, QualifiedName};
 
-use crate::calls::beyond_the_end;
+use crate::calls::{all_written, beyond_the_end};
 use crate::{Client, Error, Position, Result, TopicPartition};
 
 /// A consumer group.
@@ -171,9 +171,7 @@ impl Client {
         self.ask_all(claim, placements, |_| epoch, deadline).await?;
         let commit = Commit { consumer_group, partitions: Vec::new() };
         let at = |index: usize| CommitAt { epoch, number: 1, offset: Offset(offsets[index]) };
-        let committed = self.ask_each(commit, placements, at, deadline).await;
-        let touched = committed.iter().any(|outcome| outcome.as_ref().err().is_none_or(Error::outcome_unknown));
-        committed.into_iter().try_for_each(|outcome| outcome.map(drop)).map_err(|error| error.with_unknown(touched))
+        all_written(self.ask_each(commit, placements, at, deadline).await)
     }
 
     async fn lag_times(&self, places: &[Arc<Placement>], progress: &[Progress], by: Duration) -> Result<Vec<Duration>> {

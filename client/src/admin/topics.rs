@@ -8,6 +8,7 @@ use corelog_protocol::messages::{
 };
 use corelog_protocol::{ErrorCode, NodeId, Offset};
 
+use crate::calls::all_written;
 use crate::{Client, Error, Position, Result};
 
 /// How long a description waits for a partition to get a leader. It covers noticing a frozen node.
@@ -109,9 +110,7 @@ impl Client {
         let placements = self.layout(name).await?.partitions;
         let ends = self.locate(&placements, Position::Latest).await?;
         let trim = Trim { partitions: Vec::new() };
-        let trimmed = self.ask_each(trim, &placements, |index| Offset(ends[index]), self.engine.deadline()).await;
-        let touched = trimmed.iter().any(|outcome| outcome.as_ref().err().is_none_or(Error::outcome_unknown));
-        trimmed.into_iter().try_for_each(|outcome| outcome.map(drop)).map_err(|error| error.with_unknown(touched))
+        all_written(self.ask_each(trim, &placements, |index| Offset(ends[index]), self.engine.deadline()).await)
     }
 
     /// The topics of all streams, by name.

@@ -11,6 +11,6 @@ mod writes;
 
 pub(crate) use offsets::beyond_the_end;
 pub(crate) use retry::{Backoff, Retry};
-pub(crate) use scatter::Scatter;
+pub(crate) use scatter::{Scatter, all_written};
 pub(crate) use watch::{Layout, TopicWatch};
 pub(crate) use writes::Writes;

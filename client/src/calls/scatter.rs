@@ -11,7 +11,7 @@ use corelog_protocol::messages::{Part, PartitionCall, Placement};
 
 use super::Retry;
 use crate::engine::{Alarm, Attempt, Lane, Route};
-use crate::{Client, Result};
+use crate::{Client, Error, Result};
 
 /// After this long a try is given up for one at another replica.
 const TRY_TIMEOUT: Duration = Duration::from_secs(10);
@@ -148,4 +148,10 @@ impl Client {
     ) -> Result<Vec<C::Outcome>> {
         self.ask_each(template, placements, ask, deadline).await.into_iter().collect()
     }
+}
+
+/// The outcome of a write to several partitions. It counts as not written only if none of them may have taken it.
+pub(crate) fn all_written<T>(outcomes: Vec<Result<T>>) -> Result<()> {
+    let touched = outcomes.iter().any(|outcome| outcome.as_ref().err().is_none_or(Error::outcome_unknown));
+    outcomes.into_iter().try_for_each(|outcome| outcome.map(drop)).map_err(|error| error.with_unknown(touched))
 }

@@ -74,7 +74,8 @@ impl Handoffs {
             }
             match track.revocation {
                 Revocation::Told(notice) if notice <= notices_done => {}
-                Revocation::Asked if !self.manual_commit && !track.needs_commit() => revoked.push(track.name.clone()),
+                Revocation::Unheard if track.is_committed() => revoked.push(track.name.clone()),
+                Revocation::Asked if !self.manual_commit && track.is_settled() => revoked.push(track.name.clone()),
                 _ => continue,
             }
             track.rewind();

@@ -46,6 +46,8 @@ pub(super) struct Inbox {
     pub notices_done: u64,
     /// Set when records that were handed out can no longer be committed.
     pub forfeited: Option<Error>,
+    /// Whether the last such loss has been logged. That is enough for an application that never commits by itself.
+    pub loss_logged: bool,
 
     /// Set each time the application asks for records.
     pub polled: bool,
@@ -106,6 +108,7 @@ impl Inbox {
         let deleted = cause.code() == Some(ErrorCode::PartitionNotFound);
         if track.placed && track.commits.confirmed != Some(track.handed) && !deleted {
             self.forfeited.get_or_insert_with(error);
+            self.loss_logged = false;
         }
         if let Some(wish) = track.commits.wish.take() {
             wish.answer(&Err(error()));
@@ -159,6 +162,22 @@ impl Inbox {
 
     pub fn take_notice(&mut self) -> Option<Result<Event>> {
         self.notices.pop_front().inspect(|_| self.notices_taken += 1)
+    }
+
+    /// The application has been shown an [`Event::Lost`], so its next commit need not tell of that one.
+    pub fn acknowledge_loss(&mut self) {
+        if !self.notices.iter().any(|notice| matches!(notice, Ok(Event::Lost(_)))) {
+            self.forfeited = None;
+        }
+    }
+
+    /// The last notice taken was an [`Event::Revoked`] that the application has not been shown.
+    pub fn pass_over_revocation(&mut self) {
+        let told = Revocation::Told(self.notices_taken);
+        for track in self.live().filter(|track| track.revocation == told) {
+            track.revocation = if track.revoking { Revocation::Unheard } else { Revocation::None };
+        }
+        self.task.wake();
     }
 
     /// Gives a track that has batches a turn.

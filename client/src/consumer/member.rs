@@ -3,15 +3,15 @@
 use std::future::poll_fn;
 use std::task::Poll;
 
-use corelog_protocol::messages::{JoinConsumerGroup, Joined, LeaveConsumerGroup};
-use corelog_protocol::{ConsumerGroupId, ErrorCode, QualifiedName};
+use corelog_protocol::messages::{DescribeConsumerGroup, JoinConsumerGroup, Joined, LeaveConsumerGroup};
+use corelog_protocol::{ConsensusGroupId, ConsumerGroupId, ErrorCode, QualifiedName};
 
 use super::ConsumerOptions;
 use super::inbox::{Closing, TaskGuard};
 use super::session::{Exit, Session};
 use crate::engine::lock;
 use crate::position::to_millis;
-use crate::{Client, Error, ErrorKind, Result};
+use crate::{Client, Error, ErrorKind, Position, Result};
 
 pub(super) struct Member {
     pub client: Client,
@@ -35,14 +35,16 @@ impl Member {
 
     /// The outer error ends the consumer against its will. The inner one is the outcome of closing it.
     async fn take_part(&mut self) -> Result<Result<()>> {
-        let mut rejoining = None;
+        let (mut rejoining, mut newest) = (None, None);
         while let Some(joined) = self.join(rejoining).await? {
-            rejoining = Some(joined.group);
-            match self.run_session(joined).await {
+            if rejoining.replace(joined.group).is_none() && self.options.start != Position::Earliest {
+                newest = self.newest_partition().await?;
+            }
+            match self.run_session(joined, newest).await {
                 Exit::Expelled(cause) => self.forget_session(&cause),
                 Exit::Idle => {
                     self.forget_session(&idle());
-                    self.leave(joined).await.unwrap_or_else(|error| lock(&self.guard.0).report(error));
+                    self.keep_leaving(joined).await;
                     self.await_application().await;
                 }
                 Exit::Closed(closing, committed) => {
@@ -85,8 +87,13 @@ impl Member {
         Ok(None)
     }
 
-    async fn run_session(&mut self, joined: Joined) -> Exit {
-        let mut session = Session::new(&self.client, self.name.clone(), joined, self.options.clone());
+    async fn newest_partition(&self) -> Result<Option<ConsensusGroupId>> {
+        let group = self.client.call(DescribeConsumerGroup { name: self.name.clone() }).await?;
+        Ok(group.partitions.iter().flatten().map(|partition| partition.placement.group).max())
+    }
+
+    async fn run_session(&mut self, joined: Joined, newest: Option<ConsensusGroupId>) -> Exit {
+        let mut session = Session::new(&self.client, self.name.clone(), joined, self.options.clone(), newest);
         lock(&self.guard.0).member = Some(joined.member);
         let exit = poll_fn(|cx| session.poll(&mut lock(&self.guard.0), cx)).await;
         if !session.topics.is_empty() {
@@ -107,6 +114,17 @@ impl Member {
                 Err(error.context(format_args!("cannot leave group `{}`", self.name)))
             }
             _ => Ok(()),
+        }
+    }
+
+    /// While the session lasts, the group would take a rejoin under its instance name for a second process.
+    async fn keep_leaving(&self, session: Joined) {
+        while let Err(error) = self.leave(session).await {
+            let mut inbox = lock(&self.guard.0);
+            inbox.report(error.clone());
+            if inbox.closing.is_some() || !error.is_retriable() {
+                return;
+            }
         }
     }
 

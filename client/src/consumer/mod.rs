@@ -60,7 +60,7 @@ impl Client {
         let topics = topics.iter().map(|topic| topic.parse()).collect::<Result<_, _>>()?;
         let (manual_commit, until_end) = (options.manual_commit, options.until_end);
         let inbox = SharedInbox::default();
-        let receiver = Receiver::new(self, inbox.clone(), manual_commit);
+        let receiver = Receiver::new(self, inbox.clone());
         let member = Member { client: self.clone(), guard: TaskGuard(inbox), name: name.clone(), topics, options };
         self.engine.spawn(member.run());
         receiver.wait_for(|inbox| inbox.fatal.clone().map(Err).or(inbox.started.then_some(Ok(())))).await?;
@@ -77,7 +77,9 @@ impl Client {
 impl Consumer {
     /// The next record, or `None` at the end with `until_end`.
     ///
-    /// It passes over events, and logs [`Event::Reset`] and [`Event::Lost`] as warnings through `tracing`.
+    /// It passes over events, and logs [`Event::Reset`] and [`Event::Lost`] as warnings through `tracing`. With
+    /// manual commits, a partition that is to move stays until what was handed out of it is committed, or until the
+    /// revocation timeout takes it by force.
     pub async fn recv(&mut self) -> Result<Option<Message>> {
         self.receiver.recv().await
     }
@@ -95,7 +97,7 @@ impl Consumer {
     /// Commits all that has been handed out.
     ///
     /// It fails with [`ErrorKind::Lost`](crate::ErrorKind::Lost) if some of that belongs to a partition which was lost
-    /// before the application could know. The other partitions are committed even so.
+    /// without the application being shown an event. The other partitions are committed even so.
     pub async fn commit(&self) -> Result<()> {
         let (mut result, waits) = {
             let mut inbox = self.receiver.inbox();
@@ -107,11 +109,13 @@ impl Consumer {
                 await_commit(track, track.handed)
             };
             let waits: Vec<_> = inbox.live().filter(|track| track.placed).filter(open).map(wait).collect();
-            (inbox.forfeited.take().or_else(|| inbox.fatal.clone()).map_or(Ok(()), Err), waits)
+            (inbox.forfeited.clone().or_else(|| inbox.fatal.clone()).map_or(Ok(()), Err), waits)
         };
         for wait in waits {
             result = result.and(wait.await);
         }
+        // Only now, so that a commit which is cancelled leaves the news to the next one.
+        self.receiver.inbox().forfeited = None;
         result
     }
 
@@ -177,7 +181,8 @@ impl Consumer {
             inbox.task.wake();
         }
         self.receiver.wait_for(|inbox| inbox.outcome.clone()).await?;
-        self.receiver.inbox().forfeited.take().filter(|_| finished && !self.manual_commit).map_or(Ok(()), Err)
+        let mut inbox = self.receiver.inbox();
+        inbox.forfeited.take().filter(|_| finished && !self.manual_commit && !inbox.loss_logged).map_or(Ok(()), Err)
     }
 }
 

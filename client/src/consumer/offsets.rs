@@ -3,8 +3,8 @@
 use std::task::Context;
 use std::time::Duration;
 
-use corelog_protocol::Offset;
 use corelog_protocol::messages::{Claim, Commit, CommitAt, Joined, Landmark, Progress};
+use corelog_protocol::{ConsensusGroupId, Offset};
 
 use super::fetcher::give_up_or_rest;
 use super::inbox::Inbox;
@@ -15,6 +15,8 @@ use crate::{Client, Error, ErrorKind, Position, Result};
 
 pub(super) struct Offsets {
     start: Position,
+    /// The last partition that `start` applies to. Ids rise, so those after it were added since the member joined.
+    newest: Option<ConsensusGroupId>,
     timeout: Duration,
     claims: Scatter<Claim, Stamp>,
     commits: Scatter<Commit, (Stamp, CommitWish)>,
@@ -23,9 +25,15 @@ pub(super) struct Offsets {
 }
 
 impl Offsets {
-    pub fn new(client: &Client, Joined { group, member }: Joined, start: Position) -> Self {
+    pub fn new(
+        client: &Client,
+        Joined { group, member }: Joined,
+        start: Position,
+        newest: Option<ConsensusGroupId>,
+    ) -> Self {
         Self {
             start,
+            newest,
             timeout: client.engine.timeout,
             claims: Scatter::new(client, Claim { consumer_group: group, member: Some(member), partitions: Vec::new() }),
             commits: Scatter::new(client, Commit { consumer_group: group, partitions: Vec::new() }),
@@ -62,6 +70,7 @@ impl Offsets {
             _ if track.placed => {}
             (Some(committed), _) => track.place(committed),
             (None, Position::Earliest) => track.start_at(start.0, false),
+            (None, _) if Some(track.placement.group) > self.newest => track.start_at(start.0, true),
             (None, Position::Latest) => track.start_at(end.0, true),
             (None, Position::Offset(offset)) => track.start_at(inside(offset), true),
             (None, Position::Last(count)) => track.start_at(inside(end.0.saturating_sub(count)), true),
@@ -104,6 +113,9 @@ impl Offsets {
         if cause.is_retriable() {
             // It may have been applied, so nothing is known any more of what is committed.
             (track.commits.requested, track.commits.confirmed) = (None, None);
+        } else if track.commits.requested == Some(wish.offset) {
+            // Asking again would not help, but the partition must not be handed over as if this were committed.
+            track.commits.confirmed = None;
         }
         if matches!(cause.kind(), ErrorKind::Lost | ErrorKind::NotFound) {
             inbox.lose(stamp.group, &cause);

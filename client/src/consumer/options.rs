@@ -58,7 +58,8 @@ impl Default for ConsumerOptions {
 impl ConsumerOptions {
     /// Where to start in a partition that the group has never committed. The default is the first record.
     ///
-    /// Any other start is committed at once, also with manual commits, so that the next owner starts there too.
+    /// Any other start is committed at once, also with manual commits, so that the next owner starts there too. A
+    /// partition that is added after this member has joined is read from its first record, whatever the start.
     pub fn start(mut self, start: Position) -> Self {
         self.start = start;
         self

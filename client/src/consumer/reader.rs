@@ -59,7 +59,7 @@ impl Client {
             grows: options.partitions.is_none() && !options.until_end,
         };
         self.engine.spawn(poll_fn(move |cx| task.poll(cx)));
-        Ok(Reader { receiver: Receiver::new(self, inbox, false) })
+        Ok(Reader { receiver: Receiver::new(self, inbox) })
     }
 }
 

@@ -50,7 +50,6 @@ impl Cursor {
 pub(super) struct Receiver {
     pub client: Client,
     inbox: SharedInbox,
-    manual_commit: bool,
     cursor: Option<Cursor>,
     /// Empty between calls. It is kept so that taking one record at a time allocates nothing.
     messages: Vec<Message>,
@@ -59,8 +58,8 @@ pub(super) struct Receiver {
 }
 
 impl Receiver {
-    pub fn new(client: &Client, inbox: SharedInbox, manual_commit: bool) -> Self {
-        Self { client: client.clone(), inbox, manual_commit, cursor: None, messages: Vec::new(), failed: false }
+    pub fn new(client: &Client, inbox: SharedInbox) -> Self {
+        Self { client: client.clone(), inbox, cursor: None, messages: Vec::new(), failed: false }
     }
 
     pub fn inbox(&self) -> MutexGuard<'_, Inbox> {
@@ -80,7 +79,7 @@ impl Receiver {
     pub async fn next_event(&mut self, max: usize) -> Result<Event> {
         let event = poll_fn(|cx| self.poll_event(cx, max)).await?;
         if matches!(event, Some(Event::Lost(_))) {
-            self.inbox().forfeited = None;
+            self.inbox().acknowledge_loss();
         }
         Ok(event.unwrap_or_else(|| Event::Records(std::mem::take(&mut self.messages))))
     }
@@ -145,9 +144,9 @@ impl Receiver {
                 Some(Event::Lost(partitions)) => {
                     let count = partitions.len();
                     tracing::warn!("lost {count} partitions; their next owner reads again what was not committed");
-                    // An application that commits by itself learns of it from its next commit.
-                    self.inbox().forfeited.take_if(|_| !self.manual_commit);
+                    self.inbox().loss_logged = true;
                 }
+                Some(Event::Revoked(_)) => self.inbox().pass_over_revocation(),
                 Some(_) => {}
             }
         }

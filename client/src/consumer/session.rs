@@ -6,7 +6,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use corelog_protocol::messages::{Joined, SyncConsumerGroup, Synced, TopicGrants};
-use corelog_protocol::{ErrorCode, QualifiedName, Revision};
+use corelog_protocol::{ConsensusGroupId, ErrorCode, QualifiedName, Revision};
 
 use super::ConsumerOptions;
 use super::fetcher::Fetcher;
@@ -59,7 +59,13 @@ pub(super) struct Session {
 }
 
 impl Session {
-    pub fn new(client: &Client, name: QualifiedName, joined: Joined, options: ConsumerOptions) -> Self {
+    pub fn new(
+        client: &Client,
+        name: QualifiedName,
+        joined: Joined,
+        options: ConsumerOptions,
+        newest: Option<ConsensusGroupId>,
+    ) -> Self {
         let now = client.engine.now();
         Self {
             client: client.clone(),
@@ -67,7 +73,7 @@ impl Session {
             topics: Vec::new(),
             known: Revision(0),
             sync: None,
-            offsets: Offsets::new(client, joined, options.start),
+            offsets: Offsets::new(client, joined, options.start, newest),
             handoffs: Handoffs::new(client, joined, &options),
             fetcher: Fetcher::new(client, Some(joined.group), options.reset, options.prefetch_bytes),
             finish: FinishLine::new(client, name.clone(), joined.member),
@@ -204,13 +210,13 @@ impl Session {
 }
 
 fn follow(track: &mut Track, revoking: bool) {
-    track.retry_at = Duration::ZERO;
+    (track.revoking, track.retry_at) = (revoking, Duration::ZERO);
     match (track.revocation, revoking) {
         (Revocation::None, true) => {
             track.revocation = Revocation::Asked;
             track.rewind();
         }
-        (Revocation::Asked, false) => track.revocation = Revocation::None,
+        (Revocation::Asked | Revocation::Unheard, false) => track.revocation = Revocation::None,
         _ => {}
     }
 }

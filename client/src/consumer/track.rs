@@ -42,6 +42,8 @@ pub(super) enum Revocation {
     Asked,
     /// The application is told by the notice of this number, so there is no way back.
     Told(u64),
+    /// That notice was passed over, so the partition goes only once the application has committed what it was handed.
+    Unheard,
 }
 
 /// An offset to commit, and who waits for that.
@@ -99,6 +101,8 @@ pub(super) struct Track {
     pub placement: Arc<Placement>,
     pub epoch: Epoch,
     pub phase: Phase,
+    /// Whether the group wants it back, as of the last sync.
+    pub revoking: bool,
     pub revocation: Revocation,
     pub paused: bool,
     /// Nothing is sent for it before this time.
@@ -134,6 +138,7 @@ impl Track {
             placement,
             epoch,
             phase,
+            revoking: false,
             revocation: Revocation::None,
             paused: false,
             retry_at: Duration::ZERO,
@@ -216,8 +221,18 @@ impl Track {
         }
     }
 
+    /// Whether its next owner would repeat nothing that the application was handed.
+    pub fn is_committed(&self) -> bool {
+        !self.placed || self.commits.confirmed >= Some(self.handed)
+    }
+
     pub fn needs_commit(&self) -> bool {
         self.placed && self.is_claimed() && self.commits.requested != Some(self.finished)
+    }
+
+    /// Whether automatic commits have stored all that they are to.
+    pub fn is_settled(&self) -> bool {
+        !self.needs_commit() && (self.commits.confirmed.is_some() || !self.placed || !self.is_claimed())
     }
 
     pub fn commit_finished(&mut self) {

@@ -38,6 +38,9 @@ fn begin_joining(options: ConsumerOptions) -> (Script, Started<Result<Consumer>>
 /// A member that has claimed its partitions, has seen them assigned, and has a fetch parked.
 fn member(options: ConsumerOptions, grants: &[Has]) -> (Script, Consumer) {
     let (mut script, joining) = begin_joining(options);
+    if script.has(Operation::DescribeConsumerGroup) {
+        describe_group(&mut script, SESSION.member);
+    }
     sync(&mut script, grants);
     claim(&mut script, None);
     let mut consumer = joining.result().unwrap();
@@ -98,4 +101,14 @@ fn offsets(asked: &Asked<Commit>) -> Vec<u64> {
 /// The partition and the offset of the next records.
 fn receive(script: &mut Script, consumer: &mut Consumer, max: usize) -> Vec<(u32, u64)> {
     script.finish(consumer.recv_many(max)).unwrap().iter().map(|message| (message.partition, message.offset)).collect()
+}
+
+/// Answers that member 1 owns the only partition.
+fn describe_group(script: &mut Script, target: MemberId) {
+    let asked = take!(script, DescribeConsumerGroup);
+    let (id, name) = (SESSION.group, asked.call.name.clone());
+    let summary = ConsumerGroupSummary { id, name, generation: 2, members: 2, topics: Vec::new() };
+    let members = [MemberId(1), SESSION.member].map(|id| MemberDescription { id, instance: None }).to_vec();
+    let ownership = Ownership { placement: Script::placement(0), owner: Some(MemberId(1)), target: Some(target) };
+    script.answer(&asked, ConsumerGroupDescription { summary, members, partitions: vec![vec![ownership]] });
 }

@@ -99,6 +99,32 @@ fn a_member_whose_application_stops_asking_leaves_and_rejoins_when_it_asks_again
 }
 
 #[test]
+fn a_named_member_rejoins_only_when_its_former_session_has_ended() {
+    let options = ConsumerOptions::default().instance("till-1").max_poll_interval(Duration::from_secs(2));
+    let (mut script, mut consumer) = member(options, &[Owned(0)]);
+    script.wait_ms(35_000);
+    assert_eq!(script.finish(consumer.recv()).unwrap_err().kind(), ErrorKind::TimedOut);
+    script.ignore(Operation::LeaveConsumerGroup);
+    script.try_finish(consumer.recv());
+    script.wait_ms(10_000);
+    assert!(!script.has(Operation::JoinConsumerGroup), "its own session would count as another process");
+
+    let leave = take!(script, LeaveConsumerGroup);
+    script.refuse(&leave, ErrorCode::NotAMember);
+    assert!(script.has(Operation::JoinConsumerGroup));
+}
+
+#[test]
+fn a_commit_fails_for_records_whose_loss_was_only_logged() {
+    let (mut script, mut consumer) = busy_member(ConsumerOptions::default());
+    sync(&mut script, &[]);
+    assert!(script.try_finish(consumer.recv()).is_none());
+
+    assert_eq!(script.finish(consumer.commit()).unwrap_err().kind(), ErrorKind::Lost);
+    assert!(script.finish(consumer.commit()).is_ok());
+}
+
+#[test]
 fn waiting_for_records_counts_as_asking() {
     let options = ConsumerOptions::default().max_poll_interval(Duration::from_secs(2));
     let (mut script, mut consumer) = member(options, &[Owned(0)]);
@@ -122,14 +148,4 @@ fn until_end_waits_for_a_pending_handoff_but_ends_for_a_spare_member() {
 
         assert_eq!(receiving.is_done(), ends);
     }
-}
-
-/// Answers that member 1 owns the only partition.
-fn describe_group(script: &mut Script, target: MemberId) {
-    let asked = take!(script, DescribeConsumerGroup);
-    let (id, name) = (SESSION.group, asked.call.name.clone());
-    let summary = ConsumerGroupSummary { id, name, generation: 2, members: 2, topics: Vec::new() };
-    let members = [MemberId(1), SESSION.member].map(|id| MemberDescription { id, instance: None }).to_vec();
-    let ownership = Ownership { placement: Script::placement(0), owner: Some(MemberId(1)), target: Some(target) };
-    script.answer(&asked, ConsumerGroupDescription { summary, members, partitions: vec![vec![ownership]] });
 }
