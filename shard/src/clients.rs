@@ -43,6 +43,8 @@ pub(crate) struct Clients<I: Io> {
     turn: Option<(u64, usize)>,
     /// Connections that have a produce waiting for room.
     held: BTreeSet<u64>,
+    /// While it does, no room will come, so clients are sent elsewhere instead of being kept waiting.
+    pub disk_hangs: bool,
     producing: usize,
     requesting: usize,
     budgets: Budgets,
@@ -86,6 +88,7 @@ impl<I: Io> Clients<I> {
             board: Switchboard::new(bell, budgets.frames),
             turn: None,
             held: BTreeSet::new(),
+            disk_hangs: false,
             producing: 0,
             requesting: 0,
             budgets,
@@ -115,7 +118,7 @@ impl<I: Io> Clients<I> {
 
     /// The next request for which there is room. `backlog` is what the disk has yet to write.
     pub fn next_call(&mut self, backlog: usize) -> Option<Call> {
-        let may_produce = self.producing.max(backlog) < self.budgets.produce;
+        let may_produce = self.disk_hangs || self.producing.max(backlog) < self.budgets.produce;
         if may_produce {
             mem::take(&mut self.held).iter().filter_map(|id| self.connections.get(id)).for_each(|c| c.pipe.relist());
         }
@@ -169,7 +172,7 @@ impl<I: Io> Clients<I> {
         };
         let client = self.connections.get_mut(&connection)?;
         let size = frame.size();
-        let request = check(&frame, client.is_node, load).and_then(|()| Request::read(frame));
+        let request = check(&frame, client.is_node, load, self.disk_hangs).and_then(|()| Request::read(frame));
         let request = match request {
             Ok(request) => request,
             Err(error) => {
@@ -235,7 +238,7 @@ fn is_produce(operation: u16) -> bool {
 }
 
 /// What can be refused from the header alone, before memory is taken for the body.
-fn check(frame: &Frame, is_node: bool, load: Load) -> Result<(), ServerError> {
+fn check(frame: &Frame, is_node: bool, load: Load, disk_hangs: bool) -> Result<(), ServerError> {
     let operation = Operation::from_code(frame.header.operation)?;
     let allowed =
         if is_node { operation == Operation::EnrollNode } else { operation.permission() != Permission::Internal };
@@ -254,6 +257,9 @@ fn check(frame: &Frame, is_node: bool, load: Load) -> Result<(), ServerError> {
         // A member has one heartbeat waiting at most, and produces are held back by their own budget.
         Load::Full => !matches!(operation, Operation::SyncConsumerGroup | Operation::Produce),
     };
+    if disk_hangs && (refused || operation == Operation::Produce) {
+        return Err(ServerError::new(ErrorCode::Unavailable, "this node's disk does not answer; ask another replica"));
+    }
     if refused {
         return Err(ServerError::new(ErrorCode::Overloaded, "the shard has too many requests waiting; retry shortly"));
     }
