@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io;
+use std::ops::Range;
 
 use bytes::Bytes;
 use corelog_runtime::{File, Io};
@@ -11,10 +12,11 @@ use super::plan::{Plan, Span};
 use super::query::{Batch, Query, Source};
 use super::{Request, index};
 use crate::format::extent;
-use crate::format::row::Row;
+use crate::format::row::{Row, Summary};
 use crate::logs::Logs;
 use crate::runs::Run;
 use crate::shared::Shared;
+use crate::wounds::Stretch;
 use crate::{Entry, From, LogId, ReadError};
 
 /// The most rows copied out of a log for one pass.
@@ -138,7 +140,13 @@ impl<'a> Pass<'a> {
                         self.descend(&rows, row.last_index, ceiling);
                     }
                     _ if started => break,
-                    failure => return Err(self.unreadable(shared, &row, ceiling, failure.err())),
+                    failure => {
+                        let error = self.unreadable(shared, &row, ceiling, failure.err());
+                        if self.is_barred_by(&row, &error) {
+                            return Err(error);
+                        }
+                        self.visited = row.last_index.min(self.last_index);
+                    }
                 }
             }
         }
@@ -168,13 +176,22 @@ impl<'a> Pass<'a> {
                     if batch.is_started() {
                         break;
                     }
-                    if self.query.wants(&row.summary, false) {
+                    if self.is_barred_by(row, &error) {
                         return Err(error);
                     }
                 }
             }
         }
         Ok(batch.entries)
+    }
+
+    /// Whether the read would start among the entries of `row` that cannot be read.
+    fn is_barred_by(&self, row: &Row, error: &ReadError) -> bool {
+        let summary = match *error {
+            ReadError::Damaged { first_offset, end_offset, .. } => Summary { first_offset, end_offset, ..row.summary },
+            _ => row.summary,
+        };
+        self.query.wants(&summary, false)
     }
 
     fn unreadable<I: Io>(&self, shared: &Shared<I>, row: &Row, ceiling: u64, refusal: Option<io::Error>) -> ReadError {
@@ -188,13 +205,19 @@ impl<'a> Pass<'a> {
         tracing::debug!(target: "branch", "read met damage");
         logs.wound((log, row.first_index.max(self.segment.0), row.last_index.min(self.segment.1)), *row, ceiling);
         shared.ring_for_wounds(&logs);
-        ReadError::Damaged {
-            first_index: row.first_index.max(self.first_index),
-            last_index: row.last_index.min(self.last_index),
-            first_offset: row.summary.first_offset,
-            end_offset: row.summary.end_offset,
-        }
+        let (first_index, last_index) = (row.first_index.max(self.first_index), row.last_index.min(self.last_index));
+        let offsets = unrepaired_offsets(&logs, (log, first_index, last_index));
+        let Range { start, end } = offsets.unwrap_or(row.summary.first_offset..row.summary.end_offset);
+        ReadError::Damaged { first_index, last_index, first_offset: start, end_offset: end }
     }
+}
+
+/// The offsets of the wound that holds a whole stretch. They are fewer than its row's once part of that is repaired.
+fn unrepaired_offsets(logs: &Logs, (log, first, last): Stretch) -> Option<Range<u64>> {
+    let [wound] = logs.wounds.within(log, first, last) else { return None };
+    let patches = &logs.get(log)?.outline.patches;
+    (wound.value.is_open() && wound.first <= first && last <= wound.last)
+        .then(|| logs.wounds.offsets(log, wound, patches))
 }
 
 /// One result for each extent of `span`.
