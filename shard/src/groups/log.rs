@@ -63,7 +63,7 @@ impl<M: Machine> Groups<M> {
         }
         self.touch(group);
         match (reader, result) {
-            (Reader::Repair(peer, first), result) => self.offer(group, peer, first, result, ports),
+            (Reader::Repair(peer, ask), result) => self.offer(group, peer, ask, result, ports),
             (Reader::Follower(to), result) => self.send_entries(group, to, result, ports),
             (Reader::Machine, Ok(entries)) => drop(self.fetched.insert(group, entries)),
             (Reader::Machine, Err(error)) => self.wait_after_failed_read(group, reader, &error),

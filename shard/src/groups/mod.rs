@@ -5,6 +5,7 @@
 
 mod effects;
 mod entries;
+mod lacking;
 mod log;
 mod repair;
 mod replication;
@@ -20,7 +21,7 @@ use corelog_protocol::{ConsensusGroupId, Index, ReplicaId, Slot};
 use corelog_runtime::Io;
 use corelog_store::{Damage, LogId, ReadId, Records, Round};
 
-use crate::links::{Enclosed, Endpoint, Envelope};
+use crate::links::{Ask, Enclosed, Endpoint, Envelope};
 use crate::ports::Ports;
 
 pub(crate) use effects::Beginning;
@@ -68,8 +69,8 @@ pub(crate) struct Hosted<M> {
 enum Reader {
     Machine,
     Follower(Member),
-    /// A member whose own copy is damaged from this index on.
-    Repair(Member, Index),
+    /// A member whose own copy is damaged.
+    Repair(Member, Ask),
 }
 
 impl<M> Hosted<M> {

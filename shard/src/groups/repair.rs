@@ -4,17 +4,19 @@
 //! no repair can change what the log says.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use corelog_consensus::{Entry, Member, Snapshot};
-use corelog_protocol::{ConsensusGroupId, Index, NodeId};
+use corelog_protocol::{ConsensusGroupId, Index};
 use corelog_runtime::Io;
 use corelog_store::{Damage, From, LogId, Read, ReadError};
 
+use super::lacking::Lacking;
 use super::replication::{COLD_READS, MESSAGE_BYTES, MESSAGE_ENTRIES};
-use super::{Groups, Machine, Reader, entries};
+use super::{Groups, Hosted, Machine, Reader, entries};
 use crate::NodeError;
-use crate::links::{Endpoint, Envelope, Repair};
+use crate::links::{Ask, Endpoint, Envelope, Repair};
 use crate::ports::Ports;
 
 /// The pause before the peers are asked again. It doubles up to [`LONGEST_PAUSE`].
@@ -38,9 +40,8 @@ struct Wounded {
     pause: Duration,
     /// Where the last round of asking stopped.
     asked: u64,
-    /// For the first index of a damaged range, the nodes that have no good copy of it.
-    lacking: BTreeMap<u64, BTreeSet<NodeId>>,
-    /// A peer's state, which stands in for entries that it has dropped once our log is committed that far.
+    lacking: Lacking,
+    /// A peer's state, which stands in for entries that it no longer has once our log is committed that far.
     state: Option<Snapshot>,
 }
 
@@ -54,6 +55,19 @@ impl Repairs {
         self.due.remove(&(std::mem::replace(&mut wounded.ask_at, at), group));
         self.due.insert((at, group));
         wounded.pause = pause;
+    }
+}
+
+impl<M: Machine> Hosted<M> {
+    fn state(&self) -> Repair {
+        Repair::State(Snapshot { index: self.applied, data: self.machine.snapshot() })
+    }
+
+    fn ask<I: Io>(&self, group: ConsensusGroupId, peer: Member, entries: RangeInclusive<u64>, ports: &mut Ports<I>) {
+        if !entries.is_empty() {
+            let ask = Ask { first: Index(*entries.start()), last: Index(*entries.end()), applied: self.applied };
+            self.send(group, peer, Repair::Ask(ask), ports);
+        }
     }
 }
 
@@ -74,8 +88,11 @@ impl<M: Machine> Groups<M> {
             return Vec::new();
         };
         let is_lost = |damage: &Damage| {
-            let lacking = self.repairs.groups.get(&group).and_then(|wounded| wounded.lacking.get(&damage.first_index));
-            !damage.repairing && hosted.peers().all(|peer| lacking.is_some_and(|nodes| nodes.contains(&peer.node)))
+            let lacks = |peer: Member| {
+                let wounded = self.repairs.groups.get(&group);
+                wounded.is_some_and(|wounded| wounded.lacking.covers(peer.node, damage.first_index, damage.last_index))
+            };
+            !damage.repairing && hosted.peers().all(lacks)
         };
         ports.store.damage(hosted.log(group)).into_iter().filter(is_lost).collect()
     }
@@ -94,13 +111,12 @@ impl<M: Machine> Groups<M> {
                 self.touch(group);
                 continue;
             };
-            wounded.lacking.retain(|first, _| damage.iter().any(|range| range.first_index == *first));
+            wounded.lacking.keep_to(&damage);
             // In turns, so that ranges which nobody has do not keep the others from being asked for.
             let (done, to_do) = damage.split_at(damage.partition_point(|range| range.first_index <= wounded.asked));
             for range in to_do.iter().chain(done).filter(|range| !range.repairing).take(ASKS) {
                 wounded.asked = range.first_index;
-                let ask = Repair::Ask { first: Index(range.first_index), last: Index(range.last_index) };
-                hosted.peers().for_each(|peer| hosted.send(group, peer, ask.clone(), ports));
+                hosted.peers().for_each(|peer| hosted.ask(group, peer, range.first_index..=range.last_index, ports));
             }
             let pause = wounded.pause;
             self.repairs.schedule(group, ports.now + pause, LONGEST_PAUSE.min(pause * 2));
@@ -120,8 +136,7 @@ impl<M: Machine> Groups<M> {
             if let Err(fault) = hosted.machine.install(&data) {
                 return ports.fail(NodeError::unusable(group, fault));
             }
-            hosted.applied = index;
-            self.save(group, Index(0), ports);
+            self.leap(group, index, ports);
         }
         let Some(hosted) = self.get(group).filter(|_| !M::HOLDS_RECORDS) else { return };
         let damage = ports.store.damage(hosted.log(group));
@@ -130,8 +145,23 @@ impl<M: Machine> Groups<M> {
         }
     }
 
+    /// Goes on after `applied`, where the machine has got without applying the entries on the way.
+    fn leap<I: Io>(&mut self, group: ConsensusGroupId, applied: Index, ports: &mut Ports<I>) {
+        let Some(hosted) = self.hosted.get_mut(&group) else { return };
+        let served = hosted.serves();
+        hosted.applied = applied;
+        if served {
+            // Requests may wait for those entries, and their outcomes are unknown.
+            self.step(group, ports, |raft, cx| raft.step_down(cx));
+        }
+        self.save(group, Index(0), ports);
+        self.retry_failed_reads(group);
+        self.touch(group);
+    }
+
     /// Acts on entries that no replica can supply.
     fn face_loss<I: Io>(&mut self, group: ConsensusGroupId, ports: &mut Ports<I>) {
+        let awaits_state = self.repairs.groups.get(&group).is_some_and(|wounded| wounded.state.is_some());
         for range in self.lost(group, ports) {
             let Some(hosted) = self.hosted.get_mut(&group) else { return };
             let (first, last) = (Index(range.first_index), Index(range.last_index));
@@ -143,18 +173,16 @@ impl<M: Machine> Groups<M> {
                     let until = ports.now + ABSTENTION;
                     self.step(group, ports, |raft, cx| raft.abstain(until, cx));
                 }
-            } else if (first..=last).contains(&hosted.applied.next()) {
+            } else if (first..=last).contains(&hosted.applied.next()) && !awaits_state {
                 if !M::HOLDS_RECORDS {
                     return ports.fail(NodeError::MetadataLost { first, last });
                 }
-                // With no other replica to differ from, what follows the damage can be served.
-                if hosted.peers().next().is_none() {
-                    tracing::debug!(target: "branch", "a sole replica passes over damage");
+                // No replica has applied them, and none can. Only the leader goes on by itself, so that what follows
+                // is served. The others take its state, since each knows the lost offsets only as its own index does.
+                if hosted.raft.is_leader() {
+                    tracing::debug!(target: "branch", "a leader passes over damage");
                     hosted.machine.pass_over(&range);
-                    hosted.applied = last;
-                    self.save(group, Index(0), ports);
-                    self.retry_failed_reads(group);
-                    self.touch(group);
+                    self.leap(group, last, ports);
                 }
             }
         }
@@ -164,15 +192,40 @@ impl<M: Machine> Groups<M> {
         // The replica that it names may have been replaced. Its successor answers for the node.
         let Envelope { group, from, message, .. } = envelope;
         let peer = Member { replica: from, node: peer.node };
-        match (message, self.repairs.groups.get_mut(&group)) {
-            (Repair::Ask { first, last }, _) => self.read_for(group, peer, first, last, ports),
-            (Repair::Offer { first, entries }, Some(_)) => self.take_offer(group, peer, first, entries, ports),
-            (Repair::State(state), Some(wounded)) => {
-                // The first one is kept, or a busy peer's would always be ahead of our commit index.
-                wounded.state.get_or_insert(state);
-            }
-            (_, None) => {}
+        match message {
+            Repair::Ask(ask) => self.read_for(group, peer, ask, ports),
+            Repair::Offer { first, entries } => self.take_offer(group, peer, first, entries, ports),
+            Repair::Lack { first, last } => self.note_lack(group, peer, first, last, ports),
+            Repair::State(state) => self.keep_state(group, state),
         }
+    }
+
+    fn keep_state(&mut self, group: ConsensusGroupId, state: Snapshot) {
+        let (Some(hosted), Some(wounded)) = (self.hosted.get(&group), self.repairs.groups.get_mut(&group)) else {
+            return;
+        };
+        // One that waits for our commit index is kept, or a busy peer's would always be ahead of it.
+        if wounded.state.as_ref().is_none_or(|kept| kept.index <= hosted.raft.commit() && kept.index < state.index) {
+            wounded.state = Some(state);
+        }
+    }
+
+    fn note_lack<I: Io>(
+        &mut self,
+        group: ConsensusGroupId,
+        peer: Member,
+        first: Index,
+        last: Index,
+        ports: &mut Ports<I>,
+    ) {
+        let (Some(hosted), Some(wounded)) = (self.hosted.get(&group), self.repairs.groups.get_mut(&group)) else {
+            return;
+        };
+        let Some(range) = damage_at(hosted.log(group), first, ports) else { return };
+        let last = last.0.clamp(first.0, range.last_index);
+        tracing::debug!(target: "branch", "a peer lacks damaged entries too");
+        wounded.lacking.note(peer.node, first.0, last);
+        hosted.ask(group, peer, last + 1..=range.last_index, ports);
     }
 
     fn take_offer<I: Io>(
@@ -183,45 +236,33 @@ impl<M: Machine> Groups<M> {
         offered: Vec<Entry>,
         ports: &mut Ports<I>,
     ) {
-        let (Some(hosted), Some(wounded)) = (self.hosted.get(&group), self.repairs.groups.get_mut(&group)) else {
-            return;
-        };
+        let Some(hosted) = self.get(group) else { return };
         let (log, last) = (hosted.log(group), hosted.raft.last());
+        let Some(range) = damage_at(log, first, ports) else { return };
+        if offered.first().is_some_and(|entry| hosted.raft.term_at(first) != Some(entry.term)) {
+            // Two logs that differ in one entry differ in all later ones.
+            return self.note_lack(group, peer, first, Index(range.last_index), ports);
+        }
         let ours = |(entry, index): &(Entry, u64)| {
             hosted.raft.term_at(Index(*index)) == Some(entry.term) && M::is_sound(entry)
         };
         let matching = offered.into_iter().zip(first.0..=last.0).take_while(ours);
         let matching: Vec<_> = matching.map(|(entry, index)| entries::stored::<M>(entry, index)).collect();
-        let Some(range) =
-            ports.store.damage(log).into_iter().find(|range| (range.first_index..=range.last_index).contains(&first.0))
-        else {
-            return;
-        };
-        let Some(next) = matching.last().map(|entry| entry.index + 1) else {
-            if wounded.lacking.entry(range.first_index).or_default().insert(peer.node) {
-                tracing::debug!(target: "branch", "a peer lacks damaged entries too");
-            }
-            return;
-        };
-        if ports.store.repair(log, matching) > 0 {
-            wounded.lacking.remove(&range.first_index);
-        }
-        if next <= range.last_index {
-            hosted.send(group, peer, Repair::Ask { first: Index(next), last: Index(range.last_index) }, ports);
+        if let Some(next) = matching.last().map(|entry| entry.index + 1) {
+            ports.store.repair(log, matching);
+            hosted.ask(group, peer, next..=range.last_index, ports);
         }
     }
 }
 
+fn damage_at<I: Io>(log: LogId, index: Index, ports: &Ports<I>) -> Option<Damage> {
+    ports.store.damage(log).into_iter().find(|range| (range.first_index..=range.last_index).contains(&index.0))
+}
+
 /// The helping side.
 impl<M: Machine> Groups<M> {
-    fn read_for<I: Io>(
-        &mut self,
-        group: ConsensusGroupId,
-        peer: Member,
-        first: Index,
-        last: Index,
-        ports: &mut Ports<I>,
-    ) {
+    fn read_for<I: Io>(&mut self, group: ConsensusGroupId, peer: Member, ask: Ask, ports: &mut Ports<I>) {
+        let Ask { first, last, .. } = ask;
         // A request that finds no room is dropped. Its sender asks again.
         let has_room =
             |slot| ports.links.connected(peer.node, slot).is_some_and(|link| ports.links.room(link.peer) > 0);
@@ -230,14 +271,13 @@ impl<M: Machine> Groups<M> {
             return;
         };
         if first <= hosted.raft.base().index {
-            let state = Snapshot { index: hosted.applied, data: hosted.machine.snapshot() };
-            return hosted.send(group, peer, Repair::State(state), ports);
+            return hosted.send(group, peer, hosted.state(), ports);
         }
         let (log, through) =
             (hosted.log(group), last.min(hosted.raft.last()).0.min(first.0.saturating_add(MESSAGE_ENTRIES)));
         match ports.store.read(log, From::Index(first.0), through, MESSAGE_BYTES) {
-            Read::Ready(result) => self.offer(group, peer, first, result, ports),
-            Read::Pending(id) => drop(self.reads.insert(id, (log, Reader::Repair(peer, first)))),
+            Read::Ready(result) => self.offer(group, peer, ask, result, ports),
+            Read::Pending(id) => drop(self.reads.insert(id, (log, Reader::Repair(peer, ask)))),
         }
     }
 
@@ -245,17 +285,24 @@ impl<M: Machine> Groups<M> {
         &self,
         group: ConsensusGroupId,
         peer: Member,
-        first: Index,
+        ask: Ask,
         read: Result<Vec<corelog_store::Entry>, ReadError>,
         ports: &mut Ports<I>,
     ) {
-        let entries = match read {
-            Ok(entries) => entries.into_iter().map(entries::replicated).collect(),
-            Err(ReadError::Damaged { .. }) => Vec::new(),
+        let (Some(hosted), Ask { first, last, applied }) = (self.get(group), ask) else { return };
+        let answer = match read {
+            Ok(entries) if entries.is_empty() => Repair::Lack { first, last },
+            Ok(entries) => Repair::Offer { first, entries: entries.into_iter().map(entries::replicated).collect() },
+            Err(ReadError::Damaged { last_index, .. }) => {
+                let last = last.min(Index(last_index));
+                // The state goes first, or the asker could give up on what the entries did.
+                if first <= hosted.applied && applied < last.min(hosted.applied) {
+                    hosted.send(group, peer, hosted.state(), ports);
+                }
+                Repair::Lack { first, last }
+            }
             Err(_) => return,
         };
-        if let Some(hosted) = self.get(group) {
-            hosted.send(group, peer, Repair::Offer { first, entries }, ports);
-        }
+        hosted.send(group, peer, answer, ports);
     }
 }

@@ -107,12 +107,28 @@ impl Enclosed for Message {
 /// The repair of a damaged log from another replica's.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Repair {
-    /// The sender cannot read these entries.
-    Ask { first: Index, last: Index },
-    /// What the sender has from there on. Without entries, it has no good copy of the first.
-    Offer { first: Index, entries: Vec<Entry> },
-    /// The sender has dropped the entries, and this is the state that they led to.
+    Ask(Ask),
+    /// What the sender has from there on.
+    Offer {
+        first: Index,
+        entries: Vec<Entry>,
+    },
+    /// The sender no longer has the entries, and this is the state that they led to.
     State(Snapshot),
+    /// The sender has no good copy of these. It may have those after them.
+    Lack {
+        first: Index,
+        last: Index,
+    },
+}
+
+/// The sender cannot read these entries.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Ask {
+    pub first: Index,
+    pub last: Index,
+    /// How far it has applied its log.
+    pub applied: Index,
 }
 
 impl Enclosed for Repair {
@@ -129,7 +145,7 @@ impl Enclosed for Repair {
 
     fn payloads_mut(&mut self) -> impl Iterator<Item = &mut Bytes> {
         let (entries, state): (&mut [Entry], _) = match self {
-            Self::Ask { .. } => (&mut [], None),
+            Self::Ask(_) | Self::Lack { .. } => (&mut [], None),
             Self::Offer { entries, .. } => (entries, None),
             Self::State(snapshot) => (&mut [], Some(&mut snapshot.data)),
         };
@@ -276,9 +292,15 @@ mod tests {
         let Envelope { group, from, to, message } = append_of_one_entry();
         let offer = Repair::Offer { first: Index(4), entries: message.entries().to_vec() };
         let state = Repair::State(Snapshot { index: Index(5), data: Bytes::from_static(b"s") });
-        let ask = Repair::Ask { first: Index(4), last: Index(6) };
-        let golden: [&[u8]; 3] = [b"\x00\x04\x06\x00", b"\x01\x04\x01\x02\x06\x10\x01\x03abc", b"\x02\x05\x01\x01s"];
-        for (message, golden) in [ask, offer, state].into_iter().zip(golden) {
+        let ask = Repair::Ask(Ask { first: Index(4), last: Index(6), applied: Index(3) });
+        let lack = Repair::Lack { first: Index(4), last: Index(5) };
+        let golden: [&[u8]; 4] = [
+            b"\x00\x04\x06\x03\x00",
+            b"\x01\x04\x01\x02\x06\x10\x01\x03abc",
+            b"\x02\x05\x01\x01s",
+            b"\x03\x04\x05\x00",
+        ];
+        for (message, golden) in [ask, offer, state, lack].into_iter().zip(golden) {
             let envelope = Envelope { group, from, to, message };
             let (bytes, frame) = frame(|out| envelope.write(out));
             assert_eq!((&bytes[2..], Envelope::read(frame)), (golden, Ok(envelope)));

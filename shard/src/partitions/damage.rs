@@ -24,7 +24,7 @@ impl Partitions {
         };
         let offsets = format!("the records from offset {first_offset} to before {end_offset}");
         let lost = self.groups.lost(group, ports);
-        if lost.iter().any(|range| range.first_index <= last_index && first_index <= range.last_index) {
+        if lost.iter().any(|range| range.first_index <= first_index && last_index <= range.last_index) {
             let remedy = "read on after them, or give them up with `corelog topic accept-loss`";
             ServerError::new(ErrorCode::Damaged, format!("{offsets} are damaged on every replica; {remedy}"))
         } else {
