@@ -8,7 +8,7 @@ use std::time::Duration;
 use corelog_consensus::Message;
 use corelog_metadata::View;
 use corelog_protocol::frame::{Frame, FrameReader, FrameWriter, Kind};
-use corelog_protocol::{ClusterId, NodeId, ServerError, ShardId, Slot};
+use corelog_protocol::{ClusterId, ErrorCode, NodeId, ServerError, ShardId, Slot};
 use corelog_runtime::{Doorbell, Io};
 use corelog_store::Round;
 
@@ -16,7 +16,7 @@ use super::link::Link;
 use super::wire::{self, Heartbeat, PEER_FRAME_BYTES};
 use super::{Caller, Enclosed, Endpoint, Envelope, Greeting, Incoming, Repair, Session, dial};
 use crate::config::{Config, Formation};
-use crate::net::{Pipe, Switchboard};
+use crate::net::{Handshake, Pipe, Switchboard, refuse};
 
 /// The node with the lower id dials. The other one does after this many beats, in case it is not yet known there.
 const DIAL_BACK_BEATS: u32 = 3;
@@ -40,6 +40,7 @@ pub(crate) struct Links<I: Io> {
     draining: Option<Session>,
     sessions: u64,
     suspended: bool,
+    replaced: bool,
     timeout: Duration,
     patience: u64,
     window: u64,
@@ -86,6 +87,7 @@ impl<I: Io> Links<I> {
             draining: None,
             sessions: 0,
             suspended: false,
+            replaced: false,
             timeout: tuning.link_timeout,
             patience: tuning.link_timeout.div_duration_f32(tuning.heartbeat).ceil().max(2.0) as u64,
             window: window as u64,
@@ -169,6 +171,7 @@ impl<I: Io> Links<I> {
             Ok((stream, reader, heartbeat)) => {
                 self.establish(endpoint, self.me.endpoint.node, stream, reader, heartbeat.boot)
             }
+            Err(error) if error.code == ErrorCode::Conflict => self.replaced = true,
             Err(error) if error.code.is_retriable() || std::mem::replace(&mut peer.reported, true) => {}
             Err(error) => tracing::warn!("node {} refuses a link: {:?}", endpoint.node, error.message),
         }
@@ -177,9 +180,12 @@ impl<I: Io> Links<I> {
     /// Takes a connection that another shard has dialled.
     pub fn accept(&mut self, stream: I::Stream, reader: FrameReader, caller: Caller, view: &View) {
         let Caller { endpoint, directory, shards, boot } = caller;
-        // It would take the link from its successor.
-        let is_replaced = view.node(endpoint.node).is_some_and(|node| node.has_replaced(directory));
-        if !is_replaced && endpoint.node != self.me.endpoint.node && endpoint.shard.0 < shards {
+        if view.node(endpoint.node).is_some_and(|node| node.has_replaced(directory)) {
+            // It would take the link from its successor. And without a link, nothing else would tell it to stop.
+            let text = format!("node {} has another data directory by now", endpoint.node);
+            let handshake = Handshake::new(&self.io, stream, 0, self.timeout);
+            self.io.spawn(async move { refuse(&handshake, 0, ServerError::new(ErrorCode::Conflict, text)).await });
+        } else if endpoint.node != self.me.endpoint.node && endpoint.shard.0 < shards {
             self.learn(endpoint.node, shards);
             self.establish(endpoint, endpoint.node, stream, reader, boot);
         }
@@ -244,6 +250,11 @@ impl<I: Io> Links<I> {
                 Err(error) => self.reset(session.peer, &error.message.escape_debug().to_string()),
             }
         }
+    }
+
+    /// Whether a peer has said that another data directory has taken the place of ours.
+    pub fn is_replaced(&self) -> bool {
+        self.replaced
     }
 
     /// The shard of `node` that holds `slot`.

@@ -175,7 +175,7 @@ impl<I: Io> Door<I> {
     }
 }
 
-async fn refuse<I: Io>(handshake: &Handshake<I>, id: u64, error: ServerError) {
+pub(crate) async fn refuse<I: Io>(handshake: &Handshake<I>, id: u64, error: ServerError) {
     // If this does not arrive, the other side is gone and there is nobody to tell.
     let _ = handshake.send(|out| Reply::write(Err(error), Operation::Hello as u16, id, Revision(0), out)).await;
 }

@@ -7,6 +7,6 @@ mod intake;
 mod pipe;
 
 pub(crate) use admin::serve_admin;
-pub(crate) use door::Door;
+pub(crate) use door::{Door, refuse};
 pub(crate) use handshake::Handshake;
 pub(crate) use pipe::{Pipe, Switchboard};

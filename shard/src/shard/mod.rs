@@ -213,6 +213,9 @@ impl<I: Io> Shard<I> {
             }
             self.metadata = published;
         }
+        if self.ports.links.is_replaced() {
+            return self.ports.fail(NodeError::Replaced(self.commons.config.data_dir.clone()));
+        }
         if !self.metadata.current {
             return;
         }
