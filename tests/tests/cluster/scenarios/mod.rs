@@ -12,6 +12,6 @@ mod offsets;
 mod records;
 mod routing;
 mod sessions;
-mod stage;
+pub mod stage;
 mod traffic;
 mod worker;

@@ -1,0 +1,122 @@
+//! Disks that fill.
+
+use corelog_client::ConsumerOptions;
+use corelog_protocol::{ErrorCode, NodeId};
+
+use super::rig::*;
+
+const BALLAST: usize = 64 << 10;
+
+fn take_free_space(rig: &Rig, node: u32) {
+    rig.host(node).set_disk_capacity(rig.host(node).disk_usage());
+}
+
+fn give_room(rig: &Rig, node: u32) {
+    rig.host(node).set_disk_capacity(1 << 40);
+}
+
+/// Produces until the files that these nodes have allocated are used up, and the partition refuses.
+#[track_caller]
+fn fill_until_refused(rig: &Rig, nodes: &[u32]) {
+    nodes.iter().for_each(|node| take_free_space(rig, *node));
+    let refusal = rig.try_fill(100, BALLAST);
+    assert!(refusal.as_ref().is_err_and(|error| !error.outcome_unknown()), "{refusal:?}");
+    assert_fails(refusal, ErrorCode::DiskFull, "make room");
+}
+
+#[track_caller]
+fn assert_all_but_producing_works(rig: &Rig) {
+    let client = rig.client();
+    rig.assert_serves_from(0);
+    let mut consumer = rig.ok(client.consumer(GROUP, &[TOPIC], ConsumerOptions::default()));
+    rig.ok(consumer.recv());
+    rig.ok(consumer.close());
+    assert_eq!(rig.ok(client.describe_group(GROUP)).partitions[0].committed, Some(1));
+    rig.ok(client.delete_group(GROUP));
+    rig.ok(client.delete_topic("spare"));
+    rig.ok(client.purge_topic(TOPIC));
+    assert_fails(rig.try_fill(1, 0), ErrorCode::DiskFull, "make room");
+}
+
+#[track_caller]
+fn assert_resumes_with_room(rig: &Rig) {
+    let start = rig.written();
+    rig.nodes().for_each(|node| give_room(rig, node));
+    rig.run_for(secs(1));
+    rig.try_fill(10, BALLAST).unwrap();
+    rig.assert_serves_from(start);
+    rig.nodes().for_each(|node| rig.assert_whole_from(node, start));
+}
+
+fn full_then_room(rig: &Rig, nodes: &[u32], restart: bool) {
+    rig.create_topic("spare", 1);
+    fill_until_refused(rig, nodes);
+    if restart {
+        for &node in nodes {
+            rig.cut_power(node);
+            take_free_space(rig, node);
+        }
+        rig.start_all();
+    }
+    assert_all_but_producing_works(rig);
+    assert_resumes_with_room(rig);
+}
+
+#[test]
+fn a_full_sole_node_refuses_only_records_and_resumes_without_a_restart() {
+    full_then_room(&Rig::one_node(1), &[1], false);
+}
+
+#[test]
+fn a_full_cluster_refuses_only_records_and_resumes_without_a_restart() {
+    full_then_room(&Rig::three_nodes(2), &[1, 2, 3], false);
+}
+
+#[test]
+fn two_full_followers_stop_only_records_until_they_have_room() {
+    let rig = Rig::three_nodes(3);
+    full_then_room(&rig, &rig.roles()[1..], false);
+}
+
+#[test]
+fn a_full_leader_and_a_full_follower_stop_only_records_until_they_have_room() {
+    let rig = Rig::three_nodes(4);
+    full_then_room(&rig, &rig.roles()[..2], false);
+}
+
+#[test]
+fn a_sole_node_starts_on_a_full_disk() {
+    full_then_room(&Rig::one_node(5), &[1], true);
+}
+
+#[test]
+fn a_cluster_starts_on_full_disks() {
+    full_then_room(&Rig::three_nodes(6), &[1, 2, 3], true);
+}
+
+/// Produces more than the node's files and its reserve could take.
+fn outgrow(rig: &Rig, node: u32) {
+    take_free_space(rig, node);
+    rig.try_fill(60, BALLAST).unwrap();
+    assert_reached("reserve entered");
+    assert_eq!(count("write waits for room"), 0, "the reserve is spared");
+    assert!(!rig.holds(node, &value(rig.written() - 1)));
+    assert_ne!(rig.leader(), node);
+    give_room(rig, node);
+    rig.eventually(|| rig.report(rig.group).in_sync.contains(&NodeId(node)));
+    rig.assert_serves_from(0);
+    rig.assert_whole_from(node, 0);
+}
+
+#[test]
+fn one_full_follower_stops_nothing_and_catches_up_once_it_has_room() {
+    let rig = Rig::three_nodes(7);
+    outgrow(&rig, rig.roles()[1]);
+}
+
+#[test]
+fn a_full_leader_hands_over_and_no_record_is_refused() {
+    let rig = Rig::three_nodes(8);
+    outgrow(&rig, rig.leader());
+    assert_reached("a full leader hands over");
+}

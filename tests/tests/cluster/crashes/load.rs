@@ -1,0 +1,51 @@
+//! Producers that run through faults, and remember what was acknowledged.
+
+use std::cell::Cell;
+use std::collections::BTreeSet;
+use std::rc::Rc;
+
+use corelog_client::{ProducerOptions, Record};
+use corelog_tests::{Job, sleep};
+
+use super::rig::*;
+
+const LANES: u32 = 4;
+
+/// A partition, an offset and a value.
+type Stored = (u32, u64, Vec<u8>);
+
+pub struct Load {
+    stop: Rc<Cell<bool>>,
+    lanes: Vec<Job<Vec<Stored>>>,
+}
+
+impl Load {
+    pub fn start(rig: &Rig) -> Self {
+        let (producer, stop) =
+            (rig.ok(rig.client().producer(TOPIC, ProducerOptions::default())), Rc::<Cell<bool>>::default());
+        let lane = |lane| {
+            let (producer, stop, io) = (producer.clone(), stop.clone(), rig.io());
+            rig.spawn(async move {
+                let (partition, mut stored) = (lane % producer.partitions(), Vec::new());
+                while !stop.get() {
+                    let value = format!("load-{lane}-{}", stored.len());
+                    let delivery = producer.send(Record::new(value.clone()).partition(partition)).await.unwrap();
+                    stored.push((partition, delivery.await.unwrap().offset, value.into_bytes()));
+                    sleep(&io, millis(20)).await;
+                }
+                stored
+            })
+        };
+        Self { lanes: (0..LANES).map(lane).collect(), stop }
+    }
+
+    /// Stops, and finds each acknowledged record once, at its offset.
+    #[track_caller]
+    pub fn assert_kept(self, rig: &Rig) {
+        self.stop.set(true);
+        let acknowledged: BTreeSet<_> = self.lanes.into_iter().flat_map(|lane| rig.join(lane)).collect();
+        assert!(acknowledged.len() > 2 * LANES as usize, "there was hardly any load");
+        let read = rig.read_all(TOPIC).into_iter().map(|it| (it.partition, it.offset, it.value.unwrap().to_vec()));
+        assert_eq!(read.filter(|(.., value)| value.starts_with(b"load")).collect::<BTreeSet<_>>(), acknowledged);
+    }
+}

@@ -1,0 +1,188 @@
+//! Damage of which no replica has a good copy. It is always the record at offset 2.
+
+use corelog_client::{ConsumerOptions, Event, LostRecords, ReaderOptions};
+use corelog_protocol::ErrorCode;
+use corelog_tests::World;
+
+use super::rig::*;
+
+#[track_caller]
+fn assert_names_the_record(lost: Vec<LostRecords>) {
+    assert_eq!(Vec::from_iter(lost.into_iter().map(|lost| (lost.partition, lost.offsets))), [(0, 2..3)]);
+}
+
+/// That record alone cannot be read, producing goes on, and a dry run changes nothing.
+#[track_caller]
+fn assert_fails_alone(rig: &Rig) {
+    for _before_and_after_the_dry_run in 0..2 {
+        assert_refused(rig.run(rig.fetch(2)), ErrorCode::Damaged, "from offset 2 to before 3");
+        assert_names_the_record(rig.ok(rig.client().lost_records(TOPIC)));
+    }
+    rig.fill(1);
+    assert_eq!(rig.ok(rig.fetch(0)).batches.len(), 2);
+    assert!(!rig.ok(rig.fetch(3)).batches.is_empty());
+    let mut reader = rig.ok(rig.client().reader(TOPIC, ReaderOptions::default()));
+    assert_eq!([(); 2].map(|()| rig.ok(reader.recv()).unwrap().offset), [0, 1]);
+    assert_fails(rig.run(reader.recv()), ErrorCode::Damaged, "from offset 2 to before 3");
+}
+
+#[track_caller]
+fn assert_skipped_with_a_report(rig: &Rig) {
+    let mut reader = rig.ok(rig.client().reader(TOPIC, ReaderOptions::default().until_end(true)));
+    let (mut read, mut skipped) = (Vec::new(), Vec::new());
+    loop {
+        match rig.ok(reader.next_event(100)) {
+            Event::Records(records) => read.extend(records.into_iter().map(|it| (it.offset, it.value.unwrap()))),
+            Event::Reset { from, to, .. } => skipped.push((from, to)),
+            Event::End => break,
+            _ => {}
+        }
+    }
+    let others = (0..rig.written()).filter(|offset| *offset != 2).map(|offset| (offset, value(offset).into()));
+    assert_eq!((read, skipped), (others.collect(), vec![(2, 3)]));
+}
+
+#[track_caller]
+fn give_up(rig: &Rig) {
+    assert_names_the_record(rig.ok(rig.client().accept_loss(TOPIC, None)));
+    rig.fill(1);
+    assert_skipped_with_a_report(rig);
+    assert!(rig.ok(rig.client().lost_records(TOPIC)).is_empty());
+}
+
+fn sole_replica(seed: u64, end: End) {
+    let rig = Rig::one_node(seed);
+    rig.fill(5);
+    rig.rot(1, &value(2));
+    end(&rig, 1);
+    rig.start_all();
+    assert_fails_alone(&rig);
+    rig.stop(1);
+    assert_eq!((rig.log(1).offsets, rig.damage(1)), (0..rig.written(), vec![(2, 3)]), "nothing is deleted");
+    rig.start_all();
+    assert_fails_alone(&rig);
+    give_up(&rig);
+    rig.cut_power(1);
+    rig.start_all();
+    assert_skipped_with_a_report(&rig);
+}
+
+#[test]
+fn a_sole_replica_damaged_before_its_checkpoint_serves_the_rest_and_deletes_nothing() {
+    sole_replica(1, World::stop);
+    assert_eq!(count("corruption found in recovery"), 0);
+}
+
+#[test]
+fn a_sole_replica_damaged_after_its_checkpoint_serves_the_rest_and_deletes_nothing() {
+    sole_replica(2, World::cut_power);
+    assert_reached("corruption found in recovery");
+}
+
+/// Three nodes that each have the record in an extent of its own.
+fn three_copies(seed: u64) -> Rig {
+    let rig = Rig::three_nodes(seed);
+    for _ in 0..5 {
+        rig.fill(1);
+        rig.run_for(millis(50));
+    }
+    rig
+}
+
+fn rot_everywhere(rig: &Rig) {
+    for node in rig.nodes() {
+        rig.rot(node, &value(2));
+        assert_eq!(rig.damage(node), [(2, 3)]);
+    }
+}
+
+fn damaged_on_all_three(seed: u64, end: End) -> Rig {
+    let rig = three_copies(seed);
+    rig.end_all_favouring(1, end);
+    rot_everywhere(&rig);
+    rig.start_all_favouring(1);
+    rig
+}
+
+/// Each node leads in turn, and serves what is left.
+fn assert_all_agree(rig: &Rig) {
+    rig.run_for(secs(3));
+    for node in rig.nodes() {
+        rig.end_all_favouring(node, World::stop);
+        assert_eq!((rig.damage(node), rig.log(node).lost_entries), (vec![], 1));
+        rig.start_all_favouring(node);
+        assert_eq!(rig.leader(), node);
+        assert_skipped_with_a_report(rig);
+    }
+}
+
+#[test]
+fn a_record_damaged_on_all_three_replicas_fails_alone_until_it_is_given_up() {
+    let rig = damaged_on_all_three(3, World::stop);
+    assert_fails_alone(&rig);
+    give_up(&rig);
+    assert_all_agree(&rig);
+}
+
+#[test]
+fn a_record_damaged_on_all_three_replicas_before_any_has_applied_it_fails_alone() {
+    let rig = damaged_on_all_three(4, World::cut_power);
+    assert_reached("corruption found in recovery");
+    assert_fails_alone(&rig);
+    rig.eventually(|| count("a peer's state replaces damaged entries") == 2);
+    assert_eq!(count("a leader passes over damage"), 1);
+    give_up(&rig);
+    assert_all_agree(&rig);
+}
+
+#[test]
+fn a_wiped_node_is_refilled_across_a_gap_that_was_given_up() {
+    let rig = damaged_on_all_three(5, World::stop);
+    assert_fails_alone(&rig);
+    give_up(&rig);
+    rig.run_for(secs(3));
+    rig.wipe(2);
+    rig.start_all();
+    assert_reached("replica refilled");
+    rig.await_in_sync(3);
+    assert_all_agree(&rig);
+}
+
+#[test]
+fn only_the_records_that_every_replica_lacks_are_lost() {
+    for first in [2, 0] {
+        let rig = Rig::three_nodes(6);
+        let [_, laggard, _] = rig.roles();
+        rig.fill(first);
+        rig.run_for(millis(50));
+        // It gets the records that it has missed in one message, and so stores them under one checksum.
+        rig.kill(laggard);
+        rig.fill(6 - first);
+        rig.start_all();
+        rig.await_in_sync(3);
+        rig.end_all_favouring(laggard, World::stop);
+        rig.nodes().for_each(|node| rig.rot(node, &value(2)));
+        assert_eq!(rig.damage(laggard), [(first, 6)]);
+        rig.start_all_favouring(laggard);
+        assert_eq!(rig.leader(), laggard);
+        rig.ok(rig.fetch(5));
+        rig.run_for(secs(1));
+        assert_refused(rig.run(rig.fetch(2)), ErrorCode::Damaged, "from offset 2 to before 3");
+        give_up(&rig);
+    }
+}
+
+#[test]
+fn a_leader_that_cannot_apply_lost_entries_takes_the_state_of_a_peer_that_has() {
+    let rig = three_copies(7);
+    let mut consumer = rig.ok(rig.client().consumer(GROUP, &[TOPIC], ConsumerOptions::default()));
+    rig.ok(consumer.recv());
+    rig.ok(consumer.close());
+    rig.end_all_favouring(1, |world, node| if node == 1 { world.cut_power(node) } else { world.stop(node) });
+    rot_everywhere(&rig);
+    rig.start_all_favouring(1);
+    assert_fails_alone(&rig);
+    assert_eq!(rig.leader(), 1);
+    assert_reached("a peer's state replaces damaged entries");
+    assert_eq!(rig.ok(rig.client().describe_group(GROUP)).partitions[0].committed, Some(1));
+}

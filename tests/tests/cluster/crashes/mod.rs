@@ -1,0 +1,13 @@
+//! Stories of crashes, and of disks that rot, fill, fail or are replaced.
+
+mod catching_up;
+mod directories;
+mod disks;
+mod failover;
+mod full;
+mod load;
+mod loss;
+mod power;
+mod rig;
+mod rot;
+mod wiped;
