@@ -79,7 +79,7 @@ struct Listener {
 
 impl Subscriber for Listener {
     fn enabled(&self, metadata: &Metadata<'_>) -> bool {
-        metadata.is_event() && (metadata.target() == BRANCH || *metadata.level() <= self.level)
+        !metadata.is_span() && (metadata.target() == BRANCH || *metadata.level() <= self.level)
     }
 
     fn event(&self, event: &Event<'_>) {

@@ -57,6 +57,7 @@ fn play(world: &World, stage: &Rc<Stage>, mut rng: Rng) {
         checks::check_majority_serves(&mut director, healed);
         director.heal_all();
         checks::check_nothing_is_lost(&mut director);
+        director.await_scrub();
         checks::check_idle(&mut director);
         checks::check_replicas_agree(&director);
     }

@@ -50,9 +50,13 @@ impl Plan {
             faults.extend([Fault::Rot, Fault::Rot, Fault::Rot]);
         }
         faults.retain(|fault| fault.suits(nodes, reckless));
+        let mut tuning = tuning(rng);
+        if faults.iter().any(|fault| fault.damages()) {
+            tuning.store.scrub_pause = millis(pick(rng, &[500, 2000]));
+        }
         Self {
             shards,
-            tuning: tuning(rng),
+            tuning,
             disk_latency: Duration::from_micros(50)..=pick(rng, &[millis(1), millis(1), millis(4), millis(12)]),
             network_latency: Duration::from_micros(50)..=Duration::from_micros(pick(rng, &[100, 500, 500, 4000])),
             socket_buffer: pick(rng, &[2 << 10, 256 << 10, 256 << 10]),
@@ -94,6 +98,8 @@ fn tuning(rng: &mut Rng) -> Tuning {
     store.cache_bytes = pick(rng, &[0, 8 << 10, 1 << 20]);
     store.index_cache_bytes = pick(rng, &[0, 1 << 20]);
     store.large_block_bytes = pick(rng, &[1, 4 << 10, 256 << 10]);
+    store.reserve_bytes = pick(rng, &[1 << 20, 32 << 20]);
+    store.scrub_bytes_per_second = 1 << 30;
     store.reads_in_flight = pick(rng, &[1, 32]);
 
     let consensus = &mut tuning.consensus;

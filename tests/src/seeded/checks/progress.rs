@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use corelog_client::ErrorKind;
+use corelog_client::{ErrorCode, ErrorKind};
 
 use crate::seeded::faults::Director;
 use crate::seeded::plan::millis;
@@ -21,6 +21,7 @@ fn desk(director: &mut Director) -> Desk {
 /// The metadata takes a write, and so does each partition with most of its replicas on the `healed` nodes.
 pub(crate) fn check_majority_serves(director: &mut Director, healed: Vec<u32>) {
     let (desk, caller, stage) = (desk(director), director.world.caller(), director.stage.clone());
+    let io = director.world.io();
     let served = director.run(RECOVERY, async move {
         let client = desk.connect(PATIENT).await;
         client.create_stream("progress").await.expect("a majority takes a metadata write");
@@ -29,8 +30,11 @@ pub(crate) fn check_majority_serves(director: &mut Director, healed: Vec<u32>) {
                 let replicas = &placement.replicas;
                 if 2 * replicas.iter().filter(|node| healed.contains(&node.0)).count() > replicas.len() {
                     tracing::info!("{name}/{partition}, group {} on {replicas:?}, must serve", placement.group);
-                    let stored = workload::produce_one(&desk, &client, name, partition).await;
-                    stored.unwrap_or_else(|error| panic!("a majority does not store a record: {error}"));
+                    while let Err(error) = workload::produce_one(&desk, &client, name, partition).await {
+                        // A node takes a moment to notice that there is room again.
+                        assert_eq!(error.code(), Some(ErrorCode::DiskFull), "a majority refuses a record: {error}");
+                        sleep(&io, millis(100)).await;
+                    }
                     stage.count("check: a majority serves a partition");
                 }
             }

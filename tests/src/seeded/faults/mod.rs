@@ -118,6 +118,14 @@ impl<'a> Director<'a> {
         self.wiped.contains(&node) || self.rotten.contains(&node)
     }
 
+    /// Gives the scrub the time for a whole pass, if there is anything to find.
+    pub fn await_scrub(&mut self) {
+        if !self.rotten.is_empty() {
+            let plan = &self.stage.plan;
+            self.wait(plan.tuning.store.scrub_pause + 1000 * *plan.disk_latency.end());
+        }
+    }
+
     pub fn wait(&mut self, duration: Duration) {
         self.wait_until(duration, || false);
     }
@@ -182,7 +190,9 @@ impl<'a> Director<'a> {
         }
         if let Some(error) = self.world.take_errors(node).first() {
             self.stage.count("node: stops with an error");
-            if !self.failing.contains(&node) {
+            // A new directory has no reserve yet.
+            let lacks_room = self.wiped.contains(&node) && error.to_string().contains("No space left");
+            if !self.failing.contains(&node) && !lacks_room {
                 assert!(self.rotten.contains(&node), "node {node} has stopped for no fault of its disk: {error}");
                 self.replace_disk(node);
             }

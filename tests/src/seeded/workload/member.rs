@@ -80,22 +80,21 @@ impl Session {
             self.finish(desk);
             let max = desk.pick(&[1, 3, 100]);
             let Some(Ok(event)) = within(&io, millis(100), consumer.next_event(max)).await else { continue };
-            if self.manual && (matches!(event, Event::Revoked(_)) || desk.rng.u8(..4) == 0) {
-                self.commit(desk, &consumer, &event).await;
+            if self.manual && matches!(event, Event::Revoked(_)) {
+                self.commit(desk, &consumer).await;
             }
             self.follow(desk, event);
+            if self.manual && desk.rng.u8(..4) == 0 {
+                self.commit(desk, &consumer).await;
+            }
             sleep(&io, span(&mut desk.rng, millis(20))).await;
         }
         self.leave(desk, consumer).await;
         self.end(desk);
     }
 
-    async fn commit(&mut self, desk: &Desk, consumer: &Consumer, latest: &Event) {
-        if let Event::Records(messages) = latest {
-            // The commit covers them, though the session has yet to follow them.
-            let groups = &mut desk.stage.model.borrow_mut().groups;
-            messages.iter().for_each(|message| groups.finish(GROUP, message.partition, message.offset + 1));
-        }
+    async fn commit(&mut self, desk: &Desk, consumer: &Consumer) {
+        self.finish(desk);
         if desk.ends("a commit", consumer.commit()).await.is_ok() {
             self.keep(None);
         }

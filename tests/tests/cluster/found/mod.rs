@@ -1,0 +1,3 @@
+//! What the seeded simulator has found, told as stories. A seed stops reproducing when the workload changes.
+
+mod stalls;

@@ -1,0 +1,50 @@
+//! A majority was well, and yet a partition took no records.
+
+use std::time::Duration;
+
+use corelog_client::{ProducerOptions, Record};
+use corelog_shard::Tuning;
+use corelog_tests::World;
+
+#[test]
+fn a_node_that_is_wiped_again_during_its_refill_costs_only_one_vote() {
+    for delay in 0..40 {
+        let world = World::running(delay, &[1, 1, 1], World::tuning());
+        world.create_topic("orders", 3);
+        world.wipe(3);
+        world.start(3);
+        world.run_until(|| corelog_tests::branches().contains_key("replica refilled"));
+        world.run_for(Duration::from_micros(500 * delay));
+
+        world.wipe(3);
+        (0..3).for_each(|partition| assert_eq!(world.produce("orders", partition, &["paid"]), 0));
+    }
+}
+
+#[test]
+fn a_leader_that_is_cut_off_from_the_metadata_hands_its_partition_over() {
+    let world = World::three_nodes(1);
+    world.create_topic("orders", 3);
+    let metadata = world.metadata_leader();
+    let partition = (0..3).find(|partition| world.leader_of("orders", *partition) != metadata).unwrap();
+    let leader = world.leader_of("orders", partition);
+    world.separate(world.host(metadata), world.host(leader));
+    world.run_for(Duration::from_secs(2));
+
+    // Taking a producer id shows the client a revision that the leader has not heard of.
+    let client = world.client();
+    let producer = world.run(client.producer("orders", ProducerOptions::default())).unwrap();
+    let delivery = world.run(producer.send(Record::new("paid").partition(partition))).unwrap();
+    assert_eq!(world.run(delivery).unwrap().offset, 0);
+    assert_ne!(world.leader_of("orders", partition), leader);
+}
+
+#[test]
+fn a_node_whose_disk_hangs_with_a_full_queue_sends_producers_elsewhere() {
+    let world = World::running(1, &[1, 1, 1], Tuning { memory: 256 << 10, ..World::tuning() });
+    world.create_topic("orders", 1);
+    world.host(world.leader_of("orders", 0)).hang_disk(true);
+    world.produce("orders", 0, &[&"x".repeat(64 << 10)]);
+
+    assert_eq!(world.produce("orders", 0, &["paid"]), 1);
+}
