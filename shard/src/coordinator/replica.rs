@@ -11,6 +11,8 @@ use crate::groups::Machine;
 /// The kind of an entry whose payload is a [`corelog_metadata::Command`].
 pub(super) const KIND_COMMAND: u8 = Entry::FIRST_HOST_KIND;
 
+const _: () = assert!(corelog_metadata::limits::SNAPSHOT_BYTES as u64 <= corelog_store::MAX_SNAPSHOT as u64);
+
 pub(crate) struct MetadataReplica {
     pub(super) metadata: Metadata,
     /// How many applied entries the log keeps.
