@@ -58,7 +58,7 @@ pub struct Tuning {
     pub heartbeat: Duration,
     /// A link that has been silent for this long is reset.
     pub link_timeout: Duration,
-    /// A shard drops its links while a write has been in flight for this long.
+    /// A shard drops its links while a write has been in flight, or no read has ended, for this long.
     pub disk_timeout: Duration,
     /// How long the sweep takes to ask every leader whether it still leads.
     pub sweep_period: Duration,

@@ -177,6 +177,11 @@ impl<I: Io> Store<I> {
         self.shared.writer.borrow().writing_since()
     }
 
+    /// Since when reads have waited for the disk without any of them ending.
+    pub fn reading_since(&self) -> Option<Duration> {
+        self.shared.reads.borrow().waiting_since()
+    }
+
     /// Whether every change, the last mark and any checkpoint are on the disk. Never true after a failure.
     pub fn is_idle(&self) -> bool {
         let shared = &self.shared;

@@ -167,8 +167,8 @@ impl<I: Io> Shard<I> {
             return;
         }
         self.beat_at = ports.now + tuning.heartbeat;
-        let disk_hangs =
-            ports.store.writing_since().is_some_and(|since| ports.now.saturating_sub(since) >= tuning.disk_timeout);
+        let mut waits = [ports.store.writing_since(), ports.store.reading_since()].into_iter().flatten();
+        let disk_hangs = waits.any(|since| ports.now.saturating_sub(since) >= tuning.disk_timeout);
         ports.links.beat(disk_hangs);
         self.clients.disk_hangs = disk_hangs;
         let share = tuning.heartbeat.div_duration_f64(tuning.sweep_period);

@@ -8,6 +8,7 @@ mod query;
 
 use std::collections::VecDeque;
 use std::rc::Rc;
+use std::time::Duration;
 
 use corelog_runtime::Io;
 
@@ -23,6 +24,8 @@ pub(crate) struct Reads {
     issued: u64,
     queued: VecDeque<Request>,
     tasks: usize,
+    /// When a read last ended, or began with none under way.
+    moved_at: Duration,
     finished: VecDeque<(Request, Result<Vec<Entry>, ReadError>)>,
     budget: Budget,
     pages: PageCache,
@@ -41,10 +44,15 @@ impl Reads {
             issued: 0,
             queued: VecDeque::new(),
             tasks: 0,
+            moved_at: Duration::ZERO,
             finished: VecDeque::new(),
             budget: Budget::new(config.read_bytes),
             pages: PageCache::new(config.index_cache_bytes),
         }
+    }
+
+    pub fn waiting_since(&self) -> Option<Duration> {
+        (self.tasks > 0).then_some(self.moved_at)
     }
 
     /// Drops the page at `position` of an index file from the cache.
@@ -63,6 +71,9 @@ pub(crate) fn start<I: Io>(shared: &Rc<Shared<I>>, query: Query) -> Read {
     reads.issued += 1;
     let id = ReadId(reads.issued);
     reads.queued.push_back(Request { id, query, epoch: log.epoch });
+    if reads.tasks == 0 {
+        reads.moved_at = shared.disk.io.now();
+    }
     if reads.tasks < shared.config.reads_in_flight.max(1) {
         reads.tasks += 1;
         shared.disk.io.spawn(serve(shared.clone()));
@@ -81,7 +92,9 @@ async fn serve<I: Io>(shared: Rc<Shared<I>>) {
     let next = || shared.reads.borrow_mut().queued.pop_front();
     while let Some(request) = next() {
         let result = cold::read(&shared, &request).await;
-        shared.reads.borrow_mut().finished.push_back((request, result));
+        let mut reads = shared.reads.borrow_mut();
+        reads.finished.push_back((request, result));
+        reads.moved_at = shared.disk.io.now();
         shared.bell.ring();
     }
     shared.reads.borrow_mut().tasks -= 1;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use corelog_client::{ProducerOptions, Record};
+use corelog_client::{ProducerOptions, ReaderOptions, Record};
 use corelog_shard::Tuning;
 use corelog_tests::World;
 
@@ -47,4 +47,20 @@ fn a_node_whose_disk_hangs_with_a_full_queue_sends_producers_elsewhere() {
     world.produce("orders", 0, &[&"x".repeat(64 << 10)]);
 
     assert_eq!(world.produce("orders", 0, &["paid"]), 1);
+}
+
+#[test]
+fn a_leader_whose_reads_hang_makes_way_though_it_has_nothing_to_write() {
+    let mut tuning = World::tuning();
+    tuning.store.cache_bytes = 0;
+    let world = World::running(1, &[1, 1, 1], tuning);
+    world.create_topic("orders", 1);
+    world.produce("orders", 0, &["paid"]);
+    let (leader, client) = (world.leader_of("orders", 0), world.client());
+    world.run_for(Duration::from_secs(1));
+    world.host(leader).hang_disk(true);
+
+    let mut reader = world.run(client.reader("orders", ReaderOptions::default())).unwrap();
+    assert_eq!(world.run(reader.recv()).unwrap().unwrap().offset, 0);
+    assert_ne!(world.leader_of("orders", 0), leader);
 }
