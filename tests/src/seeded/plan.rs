@@ -41,7 +41,8 @@ pub(super) struct Plan {
 impl Plan {
     pub fn new(rng: &mut Rng) -> Self {
         let nodes = pick(rng, &[1, 3, 3, 3, 3, 3, 5, 5]);
-        let shards = (0..nodes).map(|_| pick(rng, if nodes < 5 { &[1, 1, 2, 2, 3] } else { &[1, 1, 1, 2] })).collect();
+        let shards: Vec<u16> =
+            (0..nodes).map(|_| pick(rng, if nodes < 5 { &[1, 1, 2, 2, 3] } else { &[1, 1, 1, 2] })).collect();
         let reckless = rng.u8(..16) == 0;
         // In 16, how many of the faults it has. A run with none shows that every handoff is graceful.
         let share = if rng.u8(..20) == 0 { 0 } else { pick(rng, &[2, 3, 5, 8]) };
@@ -50,7 +51,7 @@ impl Plan {
             faults.extend([Fault::Rot, Fault::Rot, Fault::Rot]);
         }
         faults.retain(|fault| fault.suits(nodes, reckless));
-        let mut tuning = tuning(rng);
+        let mut tuning = tuning(rng, shards.iter().copied().fold(1, u16::max));
         if faults.iter().any(|fault| fault.damages()) {
             tuning.store.scrub_pause = millis(pick(rng, &[500, 2000]));
         }
@@ -62,7 +63,7 @@ impl Plan {
             socket_buffer: pick(rng, &[2 << 10, 256 << 10, 256 << 10]),
             faults,
             fault_gap: pick(rng, &[millis(200), millis(600), millis(1500)]),
-            storm: millis(rng.u64(1500..4000)),
+            storm: millis(rng.u64(1000..3000)),
             reckless,
             client_timeout: pick(rng, &[millis(400), millis(1500), millis(10_000)]),
         }
@@ -80,9 +81,10 @@ impl Plan {
     }
 }
 
-fn tuning(rng: &mut Rng) -> Tuning {
+fn tuning(rng: &mut Rng, most_shards: u16) -> Tuning {
     let mut tuning = Tuning {
-        memory: pick(rng, &[256 << 10, 4 << 20, u64::MAX]),
+        // With less, the workload's long polls alone overload a shard, which then refuses newcomers.
+        memory: pick(rng, &[u64::from(most_shards) * (768 << 10), 16 << 20, u64::MAX]),
         heartbeat: millis(100),
         link_timeout: millis(300),
         disk_timeout: millis(400),

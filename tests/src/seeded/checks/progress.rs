@@ -23,7 +23,8 @@ pub(crate) fn check_majority_serves(director: &mut Director, healed: Vec<u32>) {
     let (desk, caller, stage) = (desk(director), director.world.caller(), director.stage.clone());
     let io = director.world.io();
     let served = director.run(RECOVERY, async move {
-        let client = desk.connect(PATIENT).await;
+        // A call that times out names its obstacle.
+        let client = desk.connect(RECOVERY / 2).await;
         client.create_stream("progress").await.expect("a majority takes a metadata write");
         for name in [workload::QUIET, workload::LASTING] {
             for (partition, placement) in (0..).zip(caller.placements(name).await.expect("the topic exists")) {

@@ -90,7 +90,7 @@ impl Director<'_> {
         Some(())
     }
 
-    /// Leaves a leader with entries of its own, then brings down each successor before or just as it has spread its log.
+    /// Leaves a leader with entries of its own, then brings down each successor as it starts to spread its log.
     pub(super) fn topple_leaders(&mut self) -> Option<()> {
         let mut leader = self.partition_leader()?;
         let alone = millis(self.rng.u64(20..250));

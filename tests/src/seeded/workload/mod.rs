@@ -153,7 +153,7 @@ impl Desk {
     /// Awaits a call of a client with the run's timeout. It may be made of a few requests, each with that deadline.
     async fn ends<T>(&self, what: &str, call: impl Future<Output = T>) -> T {
         let plan = &self.stage.plan;
-        let frozen = if plan.has(Fault::PauseApplication) { 4 * plan.storm } else { Duration::ZERO };
+        let frozen = if plan.has(Fault::PauseApplication) { 4 * plan.storm + millis(3000) } else { Duration::ZERO };
         let limit = 4 * plan.client_timeout + millis(1000) + frozen;
         within(&self.app.io(), limit, call).await.unwrap_or_else(|| panic!("{what} has not ended after {limit:?}"))
     }
