@@ -3,6 +3,7 @@
 //! A [`World`] runs the real shards, store and client on one thread, in virtual time. A [`Wire`] speaks the protocol
 //! without the client. [`seeded`] runs worlds under faults. `docs/testing.md` says how to use them.
 
+mod applied;
 mod caller;
 mod driver;
 mod job;

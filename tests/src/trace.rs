@@ -15,6 +15,8 @@ use tracing::level_filters::LevelFilter;
 use tracing::span::{Attributes, Id, Record};
 use tracing::{Event, Metadata, Subscriber};
 
+use crate::applied;
+
 /// Names the most detailed level to print.
 const LOG_VARIABLE: &str = "CORELOG_SIM_LOG";
 const BRANCH: &str = "branch";
@@ -59,6 +61,7 @@ pub(crate) fn follow(simulation: &Rc<Simulation>) {
     SIMULATION.set(Rc::downgrade(simulation));
     SPEAKER.take();
     BRANCHES.take();
+    applied::forget();
     SIGHTINGS.take();
 }
 
@@ -79,10 +82,13 @@ struct Listener {
 
 impl Subscriber for Listener {
     fn enabled(&self, metadata: &Metadata<'_>) -> bool {
-        !metadata.is_span() && (metadata.target() == BRANCH || *metadata.level() <= self.level)
+        !metadata.is_span() && ([BRANCH, applied::TARGET].contains(&metadata.target()) || *metadata.level() <= self.level)
     }
 
     fn event(&self, event: &Event<'_>) {
+        if event.metadata().target() == applied::TARGET {
+            return applied::note(event);
+        }
         let (metadata, mut text) = (event.metadata(), Text::default());
         event.record(&mut text);
         if *metadata.level() <= self.level {

@@ -44,6 +44,7 @@ impl<M: Machine> Groups<M> {
                 return ports.fail(NodeError::unusable(group, fault));
             }
             hosted.applied = Index(entry.index);
+            tracing::trace!(target: "applied", group = group.0, index = entry.index, term = entry.term);
         }
         if !std::mem::replace(&mut hosted.unsaved, true) {
             self.unsaved.push_back(group);

@@ -18,7 +18,7 @@ use self::faults::Director;
 use self::plan::Plan;
 pub use self::report::{Failure, Run, Summary, run_seeds};
 use self::stage::Stage;
-use crate::{World, branches};
+use crate::{World, applied, branches};
 
 /// Runs one seed. A broken promise and a panic in a node are both a [`Failure`].
 pub fn run_seed(seed: u64) -> Result<Run, Failure> {
@@ -53,6 +53,7 @@ fn play(world: &World, stage: &Rc<Stage>, mut rng: Rng) {
         director.heal_all();
         checks::check_nothing_wrong_is_served(&mut director);
     } else {
+        applied::check_one_entry_at_each_index();
         let healed = director.heal_majority();
         checks::check_majority_serves(&mut director, healed);
         director.heal_all();
@@ -60,6 +61,7 @@ fn play(world: &World, stage: &Rc<Stage>, mut rng: Rng) {
         director.await_scrub();
         checks::check_idle(&mut director);
         checks::check_replicas_agree(&director);
+        applied::check_one_entry_at_each_index();
     }
     let records = &stage.model.borrow().records;
     records.check_order();
