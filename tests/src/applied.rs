@@ -13,6 +13,7 @@ pub(crate) const TARGET: &str = "applied";
 #[derive(Default)]
 struct Applied {
     terms: HashMap<(u64, u64), u64>,
+    highest: HashMap<u64, u64>,
     conflict: Option<String>,
 }
 
@@ -29,12 +30,19 @@ pub(crate) fn note(event: &Event<'_>) {
     event.record(&mut entry);
     let Entry { group, index, term } = entry;
     APPLIED.with_borrow_mut(|applied| {
+        let highest = applied.highest.entry(group).or_default();
+        *highest = index.max(*highest);
         let first = *applied.terms.entry((group, index)).or_insert(term);
         if first != term {
             let text = || format!("group {group} has applied entries of terms {first} and {term} at index {index}");
             applied.conflict.get_or_insert_with(text);
         }
     });
+}
+
+/// The highest index that any replica of the group has applied.
+pub(crate) fn highest(group: u64) -> Option<u64> {
+    APPLIED.with_borrow(|applied| applied.highest.get(&group).copied())
 }
 
 /// Fails if two replicas, or one before and after a restart, have applied different entries at one index.

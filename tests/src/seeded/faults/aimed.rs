@@ -7,7 +7,8 @@ use corelog_protocol::messages::{DescribeCluster, DescribePartitions, Part};
 use super::{Director, Remedy, Target};
 use crate::seeded::plan::{millis, pick};
 use crate::seeded::workload::LASTING;
-use crate::trace;
+use crate::applied;
+use crate::trace::{self, Sighting};
 
 /// How long a fault looks for a leader. It is short, or faults would come only when the cluster is well.
 const SEARCH: Duration = millis(100);
@@ -49,10 +50,19 @@ impl Director<'_> {
 
     /// Waits until a node reaches this branch, or any, and tells which node.
     fn await_branch(&mut self, name: Option<&str>) -> Option<u32> {
+        self.await_sighting(|sighting| name.is_none_or(|name| sighting.name == name))
+    }
+
+    fn await_election(&mut self, group: u64) -> Option<u32> {
+        let of_group = format!(" group={group} ");
+        self.await_sighting(|sighting| sighting.name == "elected" && sighting.fields.starts_with(&of_group))
+    }
+
+    fn await_sighting(&mut self, wanted: impl Fn(&Sighting) -> bool) -> Option<u32> {
         let mut node = None;
         self.supervise();
         self.wait_until(AMBUSH, || {
-            node = trace::sighted(|sighting| name.is_none_or(|name| sighting.name == name));
+            node = trace::sighted(&wanted);
             node.is_some()
         });
         node
@@ -112,6 +122,29 @@ impl Director<'_> {
             self.mend(Remedy::Start(former));
         }
         Some(())
+    }
+
+    /// Two leaders in turn are left alone with entries of their own. The first returns, and falls as soon as it has
+    /// committed anything, so that the second may overwrite whatever was not safe.
+    pub(super) fn rival_tails(&mut self) -> Option<()> {
+        let caller = self.world.caller();
+        let group = self.run(SEARCH, async move { caller.placements(LASTING).await })?.ok()?[0].group.0;
+        let first = self.partition_leader()?;
+        self.isolate(first, 2 * AMBUSH);
+        let rival = self.await_election(group).filter(|rival| *rival != first)?;
+        self.isolate(rival, 3 * AMBUSH);
+        for peer in self.world.nodes().filter(|peer| ![first, rival].contains(peer)) {
+            self.separate(first, peer, Duration::ZERO);
+        }
+        self.await_election(group).filter(|elected| *elected == first)?;
+        let before = applied::highest(group);
+        self.wait_until(AMBUSH, || applied::highest(group) > before);
+        self.isolate(first, AMBUSH);
+        self.crash(first, AMBUSH)?;
+        for peer in self.world.nodes().filter(|peer| ![first, rival].contains(peer)) {
+            self.separate(rival, peer, Duration::ZERO);
+        }
+        self.await_election(group).map(drop)
     }
 
     /// Two candidates that cannot hear each other ask a third node, which restarts just after it has voted.

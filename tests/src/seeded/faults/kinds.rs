@@ -49,6 +49,7 @@ faults! {
     CrashAtBranch,        1 => crash_at_branch;
     CrashWhileRecovering, 1 => crash_while_recovering;
     ToppleLeaders,        3 => topple_leaders;
+    RivalTails,           3 => rival_tails;
     RestartVoter,         3 => restart_voter;
     StaleSuccessor,       3 => stale_successor;
     Wipe,                 3 => wipe;
