@@ -12,6 +12,8 @@ pub(super) struct Stage {
     pub model: RefCell<Model>,
     /// Until then, the workload writes nothing, so that the groups fall asleep.
     pub lull_until: Cell<Duration>,
+    /// Whether any fault has struck yet.
+    pub disturbed: Cell<bool>,
     /// Whether the workload is to end.
     pub closing: Cell<bool>,
     pub counts: RefCell<BTreeMap<String, u64>>,
@@ -19,8 +21,8 @@ pub(super) struct Stage {
 
 impl Stage {
     pub fn new(plan: Plan) -> Self {
-        let (model, lull_until, closing, counts) = Default::default();
-        Self { plan, model, lull_until, closing, counts }
+        let (model, lull_until, disturbed, closing, counts) = Default::default();
+        Self { plan, model, lull_until, disturbed, closing, counts }
     }
 
     /// Notes that something has happened, for the report.

@@ -5,9 +5,9 @@ use std::time::Duration;
 use corelog_protocol::messages::{DescribeCluster, DescribePartitions, Part};
 
 use super::{Director, Remedy, Target};
+use crate::applied;
 use crate::seeded::plan::{millis, pick};
 use crate::seeded::workload::LASTING;
-use crate::applied;
 use crate::trace::{self, Sighting};
 
 /// How long a fault looks for a leader. It is short, or faults would come only when the cluster is well.

@@ -72,6 +72,7 @@ impl<'a> Director<'a> {
         while self.now() < end {
             if let Some(&fault) = self.rng.choice(&stage.plan.faults) {
                 tracing::info!("fault: {fault:?}");
+                stage.disturbed.set(true);
                 if self.strike(fault).is_some() {
                     stage.count(format!("fault: {fault:?}"));
                 }

@@ -138,6 +138,7 @@ impl Director<'_> {
 
     /// Breaks a node for good, in one of the ways that its peers must tell apart.
     pub(super) fn disable(&mut self, node: u32) {
+        self.stage.disturbed.set(true);
         let (target, peers) = (Target::Node(node), self.world.nodes().filter(|peer| *peer != node).map(Target::Node));
         match self.rng.u8(..7) {
             0 | 1 => drop(self.crash(node, FOREVER)),

@@ -133,7 +133,7 @@ impl Session {
                 self.give_up(desk, &partitions);
             }
             Event::Lost(mut partitions) => {
-                assert!(!desk.stage.plan.faults.is_empty(), "with no fault, a member has lost {partitions:?}");
+                assert!(desk.stage.disturbed.get(), "with no fault, a member has lost {partitions:?}");
                 desk.stage.count("client: partitions are lost");
                 // With manual commits a partition is revoked before it is released, and can be lost in between.
                 partitions.retain(|it| !self.manual || self.tenures.contains_key(&it.partition));
