@@ -82,7 +82,8 @@ struct Listener {
 
 impl Subscriber for Listener {
     fn enabled(&self, metadata: &Metadata<'_>) -> bool {
-        !metadata.is_span() && ([BRANCH, applied::TARGET].contains(&metadata.target()) || *metadata.level() <= self.level)
+        !metadata.is_span()
+            && ([BRANCH, applied::TARGET].contains(&metadata.target()) || *metadata.level() <= self.level)
     }
 
     fn event(&self, event: &Event<'_>) {
