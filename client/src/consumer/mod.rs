@@ -97,7 +97,8 @@ impl Consumer {
     /// Commits all that has been handed out.
     ///
     /// It fails with [`ErrorKind::Lost`](crate::ErrorKind::Lost) if some of that belongs to a partition which was lost
-    /// without the application being shown an event. The other partitions are committed even so.
+    /// without the application being shown an event. The other partitions are committed even so. It goes on failing
+    /// until the application has asked for records or events again, and so come to the loss.
     pub async fn commit(&self) -> Result<()> {
         let (mut result, waits) = {
             let mut inbox = self.receiver.inbox();
@@ -115,7 +116,7 @@ impl Consumer {
             result = result.and(wait.await);
         }
         // Only now, so that a commit which is cancelled leaves the news to the next one.
-        self.receiver.inbox().forfeited = None;
+        self.receiver.inbox().acknowledge_loss();
         result
     }
 

@@ -125,6 +125,17 @@ fn a_commit_fails_for_records_whose_loss_was_only_logged() {
 }
 
 #[test]
+fn commits_go_on_failing_until_the_loss_has_come_up_in_its_turn() {
+    let (mut script, mut consumer) = busy_member(ConsumerOptions::default().manual_commit());
+    sync(&mut script, &[]);
+
+    assert_eq!(script.finish(consumer.commit()).unwrap_err().kind(), ErrorKind::Lost);
+    assert_eq!(script.finish(consumer.commit()).unwrap_err().kind(), ErrorKind::Lost);
+    assert!(matches!(script.finish(consumer.next_event(1)), Ok(Event::Lost(_))));
+    assert!(script.finish(consumer.commit()).is_ok());
+}
+
+#[test]
 fn waiting_for_records_counts_as_asking() {
     let options = ConsumerOptions::default().max_poll_interval(Duration::from_secs(2));
     let (mut script, mut consumer) = member(options, &[Owned(0)]);
