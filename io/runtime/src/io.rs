@@ -107,3 +107,8 @@ pub trait File: 'static {
     /// The length of the file.
     fn size(&self) -> impl Future<Output = io::Result<u64>>;
 }
+
+/// Whether the process or the machine has too many open files, which passes when some are closed.
+pub fn is_out_of_descriptors(error: &io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE))
+}

@@ -15,5 +15,5 @@ mod timers;
 pub use aligned::{AlignedBuf, SECTOR};
 pub use cpus::{allowed_cpus, pin_thread};
 pub use doorbell::Doorbell;
-pub use io::{File, Io, Listener, Stream};
+pub use io::{File, Io, Listener, Stream, is_out_of_descriptors};
 pub use native::{DirectoryLock, Driver, Monoio, MonoioFile, MonoioListener, MonoioStream, Options};

@@ -6,11 +6,12 @@ use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
 use std::sync::{Arc, Once};
 
-use rustix::fs::{FallocateFlags, fallocate};
+use rustix::fs::{Advice, FallocateFlags, fadvise, fallocate};
 use rustix::io::{Errno, ReadWriteFlags, pwritev2, retry_on_intr};
 
 use super::Monoio;
 use super::buffers::{Spare, Unwritten};
+use super::helpers::READS;
 use crate::aligned::check_alignment;
 use crate::{AlignedBuf, File, SECTOR};
 
@@ -32,6 +33,8 @@ pub struct MonoioFile {
     blocking: Arc<fs::File>,
     /// Absent under epoll, where monoio's file I/O would block the thread.
     ring: Option<monoio::fs::File>,
+    /// Whether it bypasses the page cache.
+    direct: bool,
 }
 
 impl MonoioFile {
@@ -43,6 +46,11 @@ impl MonoioFile {
             if access != Access::Read {
                 file.sync_data()?;
             }
+            if !direct {
+                // Nothing that is read ahead would be used.
+                fadvise(&file, 0, None, Advice::Random)?;
+                forget_cached(&file)?;
+            }
             Ok((file, direct))
         });
         let (file, direct) = opened.await?;
@@ -50,7 +58,7 @@ impl MonoioFile {
             io.note_buffered_files();
         }
         let ring = if driver.io_uring { Some(monoio::fs::File::from_std(file.try_clone()?)?) } else { None };
-        Ok(Self { io: io.clone(), blocking: Arc::new(file), ring })
+        Ok(Self { io: io.clone(), blocking: Arc::new(file), ring, direct })
     }
 
     async fn on_helper<T: Send + 'static>(
@@ -81,10 +89,17 @@ impl MonoioFile {
 impl File for MonoioFile {
     async fn read_at(&self, position: u64, len: usize) -> io::Result<AlignedBuf> {
         check_alignment(position, len)?;
-        match &self.ring {
-            Some(ring) => self.read_by_ring(ring, position, len).await,
-            None => self.on_helper(move |file| read_blocking(file, position, len)).await,
+        if let Some(ring) = self.ring.as_ref().filter(|_| self.direct) {
+            return self.read_by_ring(ring, position, len).await;
         }
+        let (file, direct) = (self.blocking.clone(), self.direct);
+        let read = move || {
+            if !direct {
+                forget_cached(&file)?;
+            }
+            read_blocking(&file, position, len)
+        };
+        self.io.on_pool(&READS, read).await
     }
 
     async fn write_at(&self, position: u64, buffer: AlignedBuf) -> (io::Result<()>, AlignedBuf) {
@@ -135,6 +150,13 @@ fn open_synchronous(path: &Path, access: Access, direct: bool) -> io::Result<(fs
         }
     }
     Ok((options.custom_flags(libc::O_DSYNC).open(path)?, false))
+}
+
+/// Makes the next read reach the disk. The page cache keeps a write that has failed as if it had not, and hides rot.
+///
+/// It takes the whole file, because the kernel keeps a large page that a range covers only in part.
+fn forget_cached(file: &fs::File) -> io::Result<()> {
+    Ok(fadvise(file, 0, None, Advice::DontNeed)?)
 }
 
 fn warn_of_buffering(path: &Path) {
@@ -207,6 +229,59 @@ mod tests {
     use rustix::fs::{OFlags, fcntl_getfl};
 
     use super::*;
+    use crate::{Io, Options};
+
+    /// Whether the first page of a file is in the page cache.
+    #[allow(unsafe_code)]
+    fn is_cached(file: &fs::File) -> bool {
+        let (fd, mut resident) = (std::os::fd::AsRawFd::as_raw_fd(file), 0);
+        // SAFETY: the mapping is new, never touched and gone again, and its one page needs one byte of answer.
+        unsafe {
+            let page = libc::mmap(std::ptr::null_mut(), 1, libc::PROT_READ, libc::MAP_SHARED, fd, 0);
+            assert_eq!([libc::mincore(page, 1, &mut resident), libc::munmap(page, 1)], [0, 0]);
+        }
+        resident & 1 == 1
+    }
+
+    #[test]
+    fn a_buffered_file_leaves_the_page_cache_when_it_is_opened_and_before_each_read() {
+        // Beside the test's binary, since a temporary directory may be in memory alone.
+        let directory = tempfile::tempdir_in(std::env::current_exe().unwrap().parent().unwrap()).unwrap();
+        let path = directory.path().join("log");
+        let test = |io: Monoio| async move {
+            let file = io.create(&path).await.unwrap();
+            file.write_at(0, AlignedBuf::zeroed(SECTOR)).await.0.unwrap();
+            assert!(is_cached(&file.blocking));
+            io.open(&path).await.unwrap();
+            assert!(!is_cached(&file.blocking));
+            file.write_at(0, AlignedBuf::zeroed(SECTOR)).await.0.unwrap();
+            file.read_at(1 << 20, SECTOR).await.unwrap();
+            assert!(!is_cached(&file.blocking));
+        };
+        Monoio::run_with(Options::default().with_buffered_files(), test).unwrap();
+    }
+
+    #[test]
+    fn under_epoll_a_write_passes_reads_that_wait() {
+        let directory = tempfile::tempdir().unwrap();
+        let (path, gate) = (directory.path().join("log"), Arc::new(std::sync::RwLock::new(())));
+        let closed = gate.write().unwrap();
+        let gate = gate.clone();
+        let test = |io: Monoio| async move {
+            let file = std::rc::Rc::new(io.create(&path).await.unwrap());
+            for gate in std::iter::repeat_n(gate, 64) {
+                io.spawn(async move { READS.run(move || drop(gate.read())).await.unwrap() });
+            }
+            io.yield_now().await;
+            let reader = file.clone();
+            io.spawn(async move { drop(reader.read_at(0, SECTOR).await) });
+            io.yield_now().await;
+            file.write_at(0, AlignedBuf::zeroed(SECTOR)).await.0.unwrap();
+            assert_eq!(std::rc::Rc::strong_count(&file), 2, "the read still waits");
+            drop(closed);
+        };
+        Monoio::run_with(Options::default().with_epoll(), test).unwrap();
+    }
 
     #[test]
     fn a_file_system_that_refuses_direct_io_still_gets_synchronous_writes() {

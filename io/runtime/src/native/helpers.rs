@@ -7,7 +7,10 @@ use std::{io, thread};
 use crate::cpus::unpin_thread;
 use crate::reply::reply;
 
-/// For calls to a file system.
+/// For reads of files. They are apart so that a block never queues behind a scan of old records.
+pub(super) static READS: Pool = Pool::new("corelog-reads", 16);
+
+/// For all other calls to a file system.
 pub(super) static DISK: Pool = Pool::new("corelog-disk", 16);
 
 /// For name resolution. It is apart so that a silent name server cannot hold up the disk.

@@ -11,7 +11,7 @@ use rustix::io::retry_on_intr;
 use rustix::rand::{GetRandomFlags, getrandom};
 
 use super::file::Access;
-use super::helpers::DISK;
+use super::helpers::{DISK, Pool};
 use super::scheduler::{self, InFlight, Scheduler};
 use super::{DirectoryLock, Driver, MonoioFile, MonoioListener, MonoioStream, directory};
 use crate::Io;
@@ -67,12 +67,20 @@ impl Monoio {
         &self,
         job: impl FnOnce() -> io::Result<T> + Send + 'static,
     ) -> io::Result<T> {
+        self.on_pool(&DISK, job).await
+    }
+
+    pub(super) async fn on_pool<T: Send + 'static>(
+        &self,
+        pool: &'static Pool,
+        job: impl FnOnce() -> io::Result<T> + Send + 'static,
+    ) -> io::Result<T> {
         let in_flight = self.in_flight();
         let job = move || {
             let _until_done = in_flight;
             job()
         };
-        DISK.run(job).await?
+        pool.run(job).await?
     }
 
     async fn on_path<T: Send + 'static>(&self, path: &Path, job: fn(&Path) -> io::Result<T>) -> io::Result<T> {

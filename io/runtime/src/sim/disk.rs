@@ -56,6 +56,7 @@ pub(super) struct Disk {
     pub names: Names,
     pub capacity: u64,
     pub failing: bool,
+    pub out_of_descriptors: bool,
     pub locks: BTreeMap<PathBuf, Weak<()>>,
     pub in_flight: BTreeMap<u64, Operation>,
     /// While the disk hangs, the operations that came due meanwhile.
@@ -68,6 +69,7 @@ impl Disk {
             names: Names::default(),
             capacity: 1 << 40,
             failing: false,
+            out_of_descriptors: false,
             locks: BTreeMap::new(),
             in_flight: BTreeMap::new(),
             overdue: None,
@@ -112,6 +114,10 @@ impl Disk {
     pub fn check_health(&self, agenda: &mut Agenda) -> io::Result<()> {
         agenda.stats.writes_failed += u64::from(self.failing);
         if self.failing { Err(io::Error::from_raw_os_error(libc::EIO)) } else { Ok(()) }
+    }
+
+    pub fn check_descriptors(&self) -> io::Result<()> {
+        if self.out_of_descriptors { Err(io::Error::from_raw_os_error(libc::EMFILE)) } else { Ok(()) }
     }
 
     pub fn lock(&mut self, path: PathBuf, holder: Weak<()>) -> io::Result<()> {

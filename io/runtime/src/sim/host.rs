@@ -108,6 +108,11 @@ impl Host {
         self.with(|machine, _| machine.disk.failing = failing);
     }
 
+    /// While true, opening or creating a file and syncing a directory fail with EMFILE.
+    pub fn exhaust_descriptors(&self, exhausted: bool) {
+        self.with(|machine, _| machine.disk.out_of_descriptors = exhausted);
+    }
+
     /// Limits the sum of the files' lengths. The default is 1 TiB.
     pub fn set_disk_capacity(&self, bytes: u64) {
         self.with(|machine, _| machine.disk.capacity = bytes);

@@ -111,7 +111,8 @@ impl Io for SimIo {
 
     async fn open(&self, path: &Path) -> io::Result<SimFile> {
         let path = path.to_owned();
-        let inode = self.on_disk(move |disk, _| disk.names.open(&path)).await?;
+        self.world()?.agenda.stats.files_opened += 1;
+        let inode = self.on_disk(move |disk, _| disk.check_descriptors().and_then(|()| disk.names.open(&path))).await?;
         Ok(SimFile { io: self.clone(), inode, writable: true })
     }
 
@@ -121,7 +122,8 @@ impl Io for SimIo {
 
     async fn create(&self, path: &Path) -> io::Result<SimFile> {
         let path = path.to_owned();
-        let inode = self.on_disk(move |disk, _| disk.names.create(&path)).await?;
+        let inode =
+            self.on_disk(move |disk, _| disk.check_descriptors().and_then(|()| disk.names.create(&path))).await?;
         Ok(SimFile { io: self.clone(), inode, writable: true })
     }
 
@@ -142,7 +144,12 @@ impl Io for SimIo {
 
     async fn sync_dir(&self, path: &Path) -> io::Result<()> {
         let path = path.to_owned();
-        self.on_disk(move |disk, agenda| disk.check_health(agenda).and_then(|()| disk.names.sync_dir(&path))).await
+        self.on_disk(move |disk, agenda| {
+            disk.check_descriptors()?;
+            disk.check_health(agenda)?;
+            disk.names.sync_dir(&path)
+        })
+        .await
     }
 
     async fn list(&self, path: &Path) -> io::Result<Vec<String>> {

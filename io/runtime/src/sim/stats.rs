@@ -22,6 +22,8 @@ pub struct Stats {
     pub links_blocked: u64,
     /// Times that one direction of a link was given an extra delay.
     pub links_delayed: u64,
+    /// Openings of existing files started.
+    pub files_opened: u64,
     /// File reads started.
     pub disk_reads: u64,
     /// File writes started.
