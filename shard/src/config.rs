@@ -103,7 +103,10 @@ impl Tuning {
     pub(crate) fn budgets(&self, shards: u16) -> Budgets {
         let share = usize::try_from(self.memory / u64::from(shards)).unwrap_or(usize::MAX);
         let part = |divisor: usize, most: usize| (share / divisor).min(most);
+        let (produce, link) = (part(8, 64 << 20), part(32, 32 << 20));
         let store = corelog_store::Config {
+            // A small reserve is the sign of a small disk, which must still take records.
+            backlog_bytes: ((produce + 2 * link) as u64).min(self.store.reserve_bytes.saturating_mul(4)),
             cache_bytes: part(4, self.store.cache_bytes),
             index_cache_bytes: part(32, self.store.index_cache_bytes),
             read_bytes: part(16, self.store.read_bytes),
@@ -111,12 +114,12 @@ impl Tuning {
         };
         Budgets {
             store,
-            produce: part(8, 64 << 20),
+            produce,
             requests: part(16, 128 << 20),
             frames: part(16, 256 << 20),
             replies: part(8, 256 << 20),
             cold_fetches: part(8, 128 << 20),
-            link: part(32, 32 << 20),
+            link,
         }
     }
 }

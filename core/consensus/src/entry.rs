@@ -57,4 +57,4 @@ pub struct Snapshot {
 pub(crate) const MAX_TERM: Term = Term(i32::MAX as u32);
 
 /// No log gets this long. Refusing larger indexes on the way in keeps arithmetic on them from overflowing.
-pub(crate) const MAX_INDEX: Index = Index(1 << 62);
+pub const MAX_INDEX: Index = Index(1 << 58);

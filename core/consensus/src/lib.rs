@@ -47,7 +47,7 @@ mod timing;
 mod voter;
 
 pub use context::{Context, Effect, Want, Write};
-pub use entry::{Entry, Position, Snapshot};
+pub use entry::{Entry, MAX_INDEX, Position, Snapshot};
 pub use hard_state::{HardState, StateError};
 pub use ledger::Ticket;
 pub use membership::{Member, Membership};

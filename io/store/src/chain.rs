@@ -79,8 +79,17 @@ impl<I: Io> Chain<I> {
 
     /// The headers of the current file and the next.
     pub fn headers(&self) -> impl Iterator<Item = FileHeader> {
+        self.files().map(|open| open.handle.header)
+    }
+
+    /// The largest block that needs no allocation.
+    pub fn allocated_ahead(&self) -> u64 {
+        self.files().map(|open| open.allocated - open.position).max().unwrap_or(0)
+    }
+
+    fn files(&self) -> impl Iterator<Item = &Open<I>> {
         let next = if let Next::Ready(next) = &self.next { Some(next) } else { None };
-        self.current.iter().chain(next).map(|open| open.handle.header)
+        self.current.iter().chain(next)
     }
 
     /// Takes allocated room for a block, or `None` if there is none yet.

@@ -25,6 +25,9 @@ pub struct Config {
     pub read_bytes: usize,
     /// The disk space that is held back in a file, for the writes that must go on when the disk is full.
     pub reserve_bytes: u64,
+    /// The most that the host may still stage once it hears that there is no room. There is none while less than this
+    /// is free or allocated ahead, so that such a backlog leaves the reserve alone. With 0, only a refusal ends the room.
+    pub backlog_bytes: u64,
     /// How fast the scrub reads. 0 turns it off.
     pub scrub_bytes_per_second: u64,
     /// The time between two passes of the scrub. The first starts after this time or a minute, whichever is less.
@@ -44,6 +47,7 @@ impl Default for Config {
             reads_in_flight: 32,
             read_bytes: 32 << 20,
             reserve_bytes: 32 << 20,
+            backlog_bytes: 0,
             scrub_bytes_per_second: 8 << 20,
             scrub_pause: Duration::from_secs(6 * 3600),
         }

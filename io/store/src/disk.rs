@@ -5,8 +5,10 @@ use std::collections::{BTreeMap, VecDeque};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
+use std::time::Duration;
 
-use corelog_runtime::{AlignedBuf, File, Io, SECTOR};
+use corelog_runtime::{AlignedBuf, File, Io, SECTOR, is_out_of_descriptors};
+use futures_util::lock::Mutex;
 
 use crate::StoreError;
 use crate::format::SECTOR_LEN;
@@ -15,10 +17,14 @@ use crate::format::file::{BadHeader, DRAFT, FileHeader, Kind, Name, VERSION};
 
 /// The most files that are kept open for reads.
 const OPEN_FILES: usize = 32;
+/// The pause between two attempts that need a file descriptor.
+const DESCRIPTOR_PAUSE: Duration = Duration::from_millis(100);
 
 pub(crate) struct Disk<I: Io> {
     pub io: I,
     pub dir: PathBuf,
+    /// A write has failed, or the store has been dropped.
+    pub stopped: Cell<bool>,
     read_only: bool,
     last_number: Cell<u32>,
     /// Of the log files that were recovered or written since the opening. Only theirs can still be needed.
@@ -26,6 +32,8 @@ pub(crate) struct Disk<I: Io> {
     live: RefCell<BTreeMap<u32, LiveFile>>,
     /// Least recently used first.
     readable: RefCell<VecDeque<(u32, Rc<I::File>)>>,
+    /// Held while a file is opened for reads, so that the many requests of one read share a descriptor.
+    opening: Mutex<()>,
 }
 
 /// An open file and its header.
@@ -50,11 +58,13 @@ impl<I: Io> Disk<I> {
         let disk = Self {
             io,
             dir: dir.to_owned(),
+            stopped: Cell::new(false),
             read_only,
             last_number,
             headers: RefCell::default(),
             live: RefCell::default(),
             readable: RefCell::default(),
+            opening: Mutex::new(()),
         };
         Ok((disk, names, drafts))
     }
@@ -78,8 +88,28 @@ impl<I: Io> Disk<I> {
     /// Starts a file under a name that recovery discards. So a file under its real name always had a whole header.
     pub async fn create_draft(&self, header: FileHeader) -> Result<Handle<I>, StoreError> {
         let path = self.draft_path(header.name);
-        let file = self.io.create(&path).await.map_err(StoreError::io("create", &path))?;
-        Ok(Handle { file, header, path: self.path(header.name) })
+        Ok(Handle { file: self.create(&path).await?, header, path: self.path(header.name) })
+    }
+
+    pub async fn create(&self, path: &Path) -> Result<I::File, StoreError> {
+        self.with_descriptor(|| self.io.create(path)).await.map_err(StoreError::io("create", path))
+    }
+
+    /// Repeats `attempt` for as long as there are too many open files, so that a flood of connections stops no store.
+    async fn with_descriptor<T, F: Future<Output = io::Result<T>>>(&self, attempt: impl Fn() -> F) -> io::Result<T> {
+        let is_refused = |result: &io::Result<T>| result.as_ref().is_err_and(is_out_of_descriptors);
+        let mut result = attempt().await;
+        if is_refused(&result) {
+            tracing::warn!(dir = %self.dir.display(), "waiting for a file descriptor; raise the limit on open files");
+        }
+        while is_refused(&result) {
+            self.io.sleep_until(self.io.now() + DESCRIPTOR_PAUSE).await;
+            if self.stopped.get() {
+                break;
+            }
+            result = attempt().await;
+        }
+        result
     }
 
     /// Gives a draft its real name, which is durable after [`Disk::sync`].
@@ -111,14 +141,16 @@ impl<I: Io> Disk<I> {
         if self.read_only { self.io.open_read_only(&path).await } else { self.io.open(&path).await }
     }
 
-    /// Removes a file, durably.
+    /// Removes a file if it is there, durably.
     pub async fn remove(&self, path: &Path) -> Result<(), StoreError> {
-        self.io.remove(path).await.map_err(StoreError::io("remove", path))?;
-        self.sync().await
+        match self.io.remove(path).await {
+            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(StoreError::io("remove", path)(error)),
+            _ => self.sync().await,
+        }
     }
 
     pub async fn sync(&self) -> Result<(), StoreError> {
-        self.io.sync_dir(&self.dir).await.map_err(StoreError::io("sync", &self.dir))
+        self.with_descriptor(|| self.io.sync_dir(&self.dir)).await.map_err(StoreError::io("sync", &self.dir))
     }
 
     /// Opens a file by either copy of its header.
@@ -163,10 +195,14 @@ impl<I: Io> Disk<I> {
         let live = self.live(number).ok_or(io::ErrorKind::NotFound)?;
         let file = match self.take_readable(number) {
             Some(file) => file,
-            None => Rc::new(self.open_file(live.name).await?),
+            None => {
+                let _alone = self.opening.lock().await;
+                match self.take_readable(number) {
+                    Some(opened_meanwhile) => opened_meanwhile,
+                    None => Rc::new(self.io.open_read_only(&self.path(live.name)).await?),
+                }
+            }
         };
-        // Another read may have opened it meanwhile.
-        self.take_readable(number);
         let mut readable = self.readable.borrow_mut();
         if readable.len() == OPEN_FILES {
             readable.pop_front();

@@ -34,6 +34,6 @@ pub use inspect::inspect;
 pub use report::{FileReport, Finding, LogReport, Problem, Report, Structure};
 pub use store::Store;
 pub use types::{
-    Base, Damage, Entry, Event, From, KIND_LOST, LogId, MAX_PAYLOAD, MAX_SNAPSHOT, MAX_STATE, Read, ReadId, Records,
-    RecoveredLog, Round, Snapshot, Stats,
+    Base, Damage, Entry, Event, From, KIND_LOST, LogId, MAX_INDEX, MAX_PAYLOAD, MAX_SNAPSHOT, MAX_STATE, Read, ReadId,
+    Records, RecoveredLog, Round, Snapshot, Stats,
 };

@@ -15,7 +15,7 @@ pub(crate) struct Mend {
     pub position: u64,
     pub structure: Structure,
     pub sector: AlignedBuf,
-    /// The extents in it, if the disk would not read it. They may yet come back, so it stays while they are needed.
+    /// The extents in it that were refused or misread. They may yet come back, so it stays while they are needed.
     pub unread: Vec<(LogId, Row)>,
 }
 

@@ -34,8 +34,6 @@ pub(crate) struct Shared<I: Io> {
 
 #[derive(Default)]
 pub(crate) struct Health {
-    /// A write has failed, or the store has been dropped.
-    stopped: Cell<bool>,
     /// The failure, until the host has taken it.
     failure: Cell<Option<StoreError>>,
     /// Tasks that write and have not ended.
@@ -86,13 +84,14 @@ impl<I: Io> Shared<I> {
     }
 
     pub fn stop(&self) {
-        self.health.stopped.set(true);
+        self.disk.stopped.set(true);
+        self.space.look.ring();
         self.progress.ring();
         self.stopping.ring();
     }
 
     pub fn is_stopped(&self) -> bool {
-        self.health.stopped.get()
+        self.disk.stopped.get()
     }
 
     pub fn take_failure(&self) -> Option<StoreError> {

@@ -8,15 +8,15 @@ use std::time::Duration;
 use bytes::Bytes;
 use corelog_runtime::{Doorbell, Io};
 
-use crate::format::NUMBER_LIMIT;
+use crate::format::file::Name;
 use crate::read::{self, Query};
 use crate::repair::Repair;
 use crate::shared::Shared;
 use crate::stage::Stage;
 use crate::wounds::Stretch;
 use crate::{
-    Base, Config, Damage, Entry, Event, From, LogId, MAX_PAYLOAD, MAX_SNAPSHOT, MAX_STATE, Read, RecoveredLog, Round,
-    Snapshot, Stats, StoreError, recover, scrub, upkeep,
+    Base, Config, Damage, Entry, Event, From, LogId, MAX_INDEX, MAX_PAYLOAD, MAX_SNAPSHOT, MAX_STATE, Read,
+    RecoveredLog, Round, Snapshot, Stats, StoreError, recover, scrub, space, upkeep,
 };
 
 /// Many logs in one append-only sequence of files.
@@ -53,7 +53,24 @@ impl<I: Io> Store<I> {
         pending.finish(&store.shared).await?;
         store.shared.ring_for_wounds(&store.shared.logs.borrow());
         scrub::start(&store.shared);
+        store.shared.disk.io.spawn(space::patrol(store.shared.clone()));
         Ok((store, logs))
+    }
+
+    /// Whether `dir` holds any of a store's data. If not, [`Store::open`] would start an empty one.
+    pub async fn exists(io: &I, dir: &Path) -> Result<bool, StoreError> {
+        match io.list(dir).await {
+            Ok(names) => Ok(names.iter().any(|name| Name::parse(name).is_some())),
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(false),
+            Err(error) => Err(StoreError::io("list", dir)(error)),
+        }
+    }
+
+    /// False until the disk has had room for the first log file of this opening. The bell rings when it changes.
+    ///
+    /// From then on [`Store::exists`] holds, also after a power cut.
+    pub fn is_established(&self) -> bool {
+        self.shared.writer.borrow().chain.is_started()
     }
 
     /// Replaces a log's opaque state, of at most [`MAX_STATE`] bytes. This alone creates a log.
@@ -90,7 +107,7 @@ impl<I: Io> Store<I> {
     pub fn install(&mut self, log: LogId, base: Base, snapshot: Snapshot) {
         assert!(snapshot.data.len() <= MAX_SNAPSHOT, "the snapshot of {log:?} is too large");
         assert!(base.index <= snapshot.index, "the snapshot of {log:?} is before its base");
-        assert!(base.index < NUMBER_LIMIT / 2, "the base of {log:?} leaves no room for entries");
+        assert!(snapshot.index <= MAX_INDEX, "the snapshot of {log:?} leaves no room for entries");
         self.shared.logs.borrow_mut().install(log, base, snapshot.clone());
         self.stage.install(log, base, snapshot);
     }
@@ -114,6 +131,13 @@ impl<I: Io> Store<I> {
     /// before a clean stop.
     pub fn checkpoint(&mut self) {
         upkeep::request_checkpoint(&self.shared);
+    }
+
+    /// Brings the next [`Event::CheckpointDue`] forward, for a snapshot that recovery could not do without. Any number
+    /// of calls before a checkpoint begins share it.
+    pub fn hasten_checkpoint(&mut self) {
+        self.shared.upkeep.borrow_mut().hasten();
+        self.shared.bell.ring();
     }
 
     /// The round that makes everything staged so far durable. At most [`Store::durable`] if it already is.
@@ -221,7 +245,8 @@ impl<I: Io> Store<I> {
         }
     }
 
-    /// False while only the reserve is left, so the host should refuse new records. The bell rings when it changes.
+    /// False while less than [`Config::backlog_bytes`] is left beside the reserve, or the disk refuses space, so the
+    /// host should refuse new records. The bell rings when it changes.
     ///
     /// Whatever is staged is still written, out of the reserve. When that is gone too, it waits for room.
     pub fn has_room(&self) -> bool {

@@ -7,6 +7,8 @@ use bytes::Bytes;
 use crate::format::lost;
 use crate::{ReadError, StoreError};
 
+/// The largest index of a snapshot that is installed. As many entries again fit after it.
+pub const MAX_INDEX: u64 = crate::format::NUMBER_LIMIT / 2 - 1;
 /// The largest [`Entry::payload`].
 pub const MAX_PAYLOAD: usize = 16 << 20;
 /// The largest [`Snapshot::data`].

@@ -114,6 +114,7 @@ impl<I: Io> Writer<I> {
         });
         shared.disk.set_live(handle.live(self.end.position));
         shared.upkeep.borrow_mut().count_written(len as u64);
+        shared.space.count_written(len as u64, &shared.config);
         shared.spawn_job(|shared| async move {
             let buffer = handle.write(position, buffer).await?;
             shared.writer.borrow_mut().complete(&shared, sequence, buffer);

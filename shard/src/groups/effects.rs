@@ -12,6 +12,9 @@ use crate::NodeError;
 
 use crate::ports::Ports;
 
+// The store asserts its bound, so a peer must not be able to get past it.
+const _: () = assert!(corelog_consensus::MAX_INDEX.0 <= corelog_store::MAX_INDEX);
+
 /// How a replica comes to be on this shard.
 pub(crate) enum Beginning {
     /// With its group. The first of the voters leads the first term.

@@ -67,7 +67,12 @@ impl<M: Machine> Groups<M> {
             (Reader::Repair(peer, ask), result) => self.offer(group, peer, ask, result, ports),
             (Reader::Follower(to), result) => self.send_entries(group, to, result, ports),
             (Reader::Machine, Ok(entries)) => drop(self.fetched.insert(group, entries)),
-            (Reader::Machine, Err(error)) => self.wait_after_failed_read(group, reader, &error),
+            (Reader::Machine, Err(error)) => {
+                if matches!(error, ReadError::Damaged { .. }) {
+                    self.note_failure_to_apply(group, ports.now);
+                }
+                self.wait_after_failed_read(group, reader, &error);
+            }
         }
     }
 
@@ -78,14 +83,13 @@ impl<M: Machine> Groups<M> {
         }
         if let Some(hosted) = self.get_mut(group) {
             hosted.reading.push(reader);
-            self.failed_reads.insert(group);
+            self.failed_reads.entry(group).or_default().push(reader);
         }
     }
 
     pub(super) fn retry_failed_reads(&mut self, group: ConsensusGroupId) {
-        let Some(hosted) = self.hosted.get_mut(&group).filter(|_| self.failed_reads.remove(&group)) else { return };
-        let log = hosted.log(group);
-        hosted.reading.retain(|reader| self.reads.values().any(|read| *read == (log, *reader)));
+        let (Some(failed), Some(hosted)) = (self.failed_reads.remove(&group), self.get_mut(group)) else { return };
+        hosted.reading.retain(|reader| !failed.contains(reader));
         self.touch(group);
     }
 

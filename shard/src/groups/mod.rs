@@ -108,7 +108,8 @@ pub(crate) struct Groups<M> {
     /// Writes that are not yet durable, oldest first.
     writes: VecDeque<(Round, LogId, Ticket)>,
     reads: BTreeMap<ReadId, (LogId, Reader)>,
-    failed_reads: BTreeSet<ConsensusGroupId>,
+    /// Readers that wait to try again.
+    failed_reads: BTreeMap<ConsensusGroupId, Vec<Reader>>,
     /// Entries that a disk read has brought for a machine, until the group is settled.
     fetched: BTreeMap<ConsensusGroupId, Vec<corelog_store::Entry>>,
     /// Leaders that wait for room on a link, in turn.
@@ -128,7 +129,7 @@ impl<M: Machine> Groups<M> {
             timers: BTreeSet::new(),
             writes: VecDeque::new(),
             reads: BTreeMap::new(),
-            failed_reads: BTreeSet::new(),
+            failed_reads: BTreeMap::new(),
             fetched: BTreeMap::new(),
             starved: BTreeMap::new(),
             unsaved: VecDeque::new(),

@@ -26,6 +26,8 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 const ASKS: usize = 16;
 /// How long a leader stands back when nobody has an uncommitted entry that it cannot read.
 const ABSTENTION: Duration = Duration::from_secs(3);
+/// How long reads of an entry must go on failing before it is given up, since a disk's error may pass.
+const PERSISTENCE: Duration = Duration::from_secs(2);
 
 /// The groups that have damaged entries.
 #[derive(Default)]
@@ -43,6 +45,16 @@ struct Wounded {
     lacking: Lacking,
     /// A peer's state, which stands in for entries that it no longer has once our log is committed that far.
     state: Option<Snapshot>,
+    /// A checkpoint has been asked for that spares recovery the entries through this one.
+    saved: u64,
+    /// The entry that the machine last failed to read, and the times of its first and latest failure.
+    failing: Option<(Index, RangeInclusive<Duration>)>,
+}
+
+impl Wounded {
+    fn keeps_failing_at(&self, index: Index) -> bool {
+        self.failing.as_ref().is_some_and(|(at, times)| *at == index && *times.end() >= *times.start() + PERSISTENCE)
+    }
 }
 
 impl Repairs {
@@ -82,6 +94,15 @@ impl<M: Machine> Groups<M> {
         }
     }
 
+    /// The disk has not given the machine its next entry.
+    pub(super) fn note_failure_to_apply(&mut self, group: ConsensusGroupId, now: Duration) {
+        if let (Some(hosted), Some(wounded)) = (self.hosted.get(&group), self.repairs.groups.get_mut(&group)) {
+            let next = hosted.applied.next();
+            let earlier = wounded.failing.take().filter(|(at, _)| *at == next);
+            wounded.failing = Some((next, earlier.map_or(now, |(_, times)| *times.start())..=now));
+        }
+    }
+
     /// The damaged ranges of which every other member has said that it has no good copy.
     pub fn lost<I: Io>(&self, group: ConsensusGroupId, ports: &Ports<I>) -> Vec<Damage> {
         let Some(hosted) = self.get(group).filter(|hosted| !hosted.raft.membership().voters.is_empty()) else {
@@ -101,7 +122,8 @@ impl<M: Machine> Groups<M> {
         for _ in 0..ASKS {
             let Some(&(at, group)) = self.repairs.due.first().filter(|(at, _)| *at <= ports.now) else { break };
             self.repairs.due.remove(&(at, group));
-            self.drop_needless_damage(group, ports);
+            self.take_state(group, ports);
+            self.save_past_damage(group, ports);
             let damage = self.get(group).map_or_else(Vec::new, |hosted| ports.store.damage(hosted.log(group)));
             let (Some(hosted), Some(wounded), false) =
                 (self.hosted.get(&group), self.repairs.groups.get_mut(&group), damage.is_empty())
@@ -124,8 +146,8 @@ impl<M: Machine> Groups<M> {
         }
     }
 
-    /// Damage that lies before a snapshot which needs no records is dropped instead of repaired.
-    fn drop_needless_damage<I: Io>(&mut self, group: ConsensusGroupId, ports: &mut Ports<I>) {
+    /// Lets a peer's state stand in for entries that cannot be applied.
+    fn take_state<I: Io>(&mut self, group: ConsensusGroupId, ports: &mut Ports<I>) {
         let (Some(hosted), Some(wounded)) = (self.hosted.get_mut(&group), self.repairs.groups.get_mut(&group)) else {
             return;
         };
@@ -138,11 +160,23 @@ impl<M: Machine> Groups<M> {
             }
             self.leap(group, index, ports);
         }
-        let Some(hosted) = self.get(group).filter(|_| !M::HOLDS_RECORDS) else { return };
-        let damage = ports.store.damage(hosted.log(group));
-        if let Some(applied) = damage.iter().rev().find(|range| range.first_index <= hosted.applied.0) {
-            self.save(group, Index(applied.last_index), ports);
+    }
+
+    /// What damaged entries did is left only in memory, so it needs a checkpoint before the next crash. If they hold no
+    /// records, they are then dropped instead of repaired.
+    fn save_past_damage<I: Io>(&mut self, group: ConsensusGroupId, ports: &mut Ports<I>) {
+        let (Some(hosted), Some(wounded)) = (self.hosted.get(&group), self.repairs.groups.get_mut(&group)) else {
+            return;
+        };
+        let (damage, applied) = (ports.store.damage(hosted.log(group)), hosted.applied.0);
+        let Some(range) = damage.iter().rev().find(|range| range.first_index <= applied) else { return };
+        if wounded.saved < range.last_index.min(applied) {
+            wounded.saved = applied;
+            ports.store.hasten_checkpoint();
+        } else if M::HOLDS_RECORDS {
+            return;
         }
+        self.save(group, Index(if M::HOLDS_RECORDS { 0 } else { range.last_index }), ports);
     }
 
     /// Goes on after `applied`, where the machine has got without applying the entries on the way.
@@ -155,16 +189,17 @@ impl<M: Machine> Groups<M> {
             self.step(group, ports, |raft, cx| raft.step_down(cx));
         }
         self.save(group, Index(0), ports);
+        ports.store.hasten_checkpoint();
         self.retry_failed_reads(group);
         self.touch(group);
     }
 
     /// Acts on entries that no replica can supply.
     fn face_loss<I: Io>(&mut self, group: ConsensusGroupId, ports: &mut Ports<I>) {
-        let awaits_state = self.repairs.groups.get(&group).is_some_and(|wounded| wounded.state.is_some());
         for range in self.lost(group, ports) {
             let Some(hosted) = self.hosted.get_mut(&group) else { return };
-            let (first, last) = (Index(range.first_index), Index(range.last_index));
+            let (first, last, next) = (Index(range.first_index), Index(range.last_index), hosted.applied.next());
+            let is_stuck = |wounded: &Wounded| wounded.state.is_none() && wounded.keeps_failing_at(next);
             if last > hosted.raft.commit() {
                 // The others may never have had them. Then a leader from among those replaces them.
                 if hosted.raft.is_leader() && hosted.reading.iter().any(|reader| matches!(reader, Reader::Follower(_)))
@@ -173,7 +208,7 @@ impl<M: Machine> Groups<M> {
                     let until = ports.now + ABSTENTION;
                     self.step(group, ports, |raft, cx| raft.abstain(until, cx));
                 }
-            } else if (first..=last).contains(&hosted.applied.next()) && !awaits_state {
+            } else if (first..=last).contains(&next) && self.repairs.groups.get(&group).is_some_and(is_stuck) {
                 if !M::HOLDS_RECORDS {
                     return ports.fail(NodeError::MetadataLost { first, last });
                 }

@@ -29,6 +29,8 @@ struct Waking {
 pub(super) struct Upkeep {
     /// The links that were reset, in turn.
     waking: VecDeque<Waking>,
+    /// Where the last heartbeat stopped among the failed reads.
+    retried: Option<ConsensusGroupId>,
     swept: Option<ConsensusGroupId>,
     /// The share of a group that the sweep has not yet spent.
     sweep_credit: f64,
@@ -102,7 +104,11 @@ impl<M: Machine> Groups<M> {
 
     /// Called once a heartbeat. Tries again what has no event to wait for, and sweeps this share of all groups.
     pub fn tick<I: Io>(&mut self, share: f64, ports: &mut Ports<I>) {
-        for group in self.failed_reads.clone() {
+        let from = self.upkeep.retried.map_or(Bound::Unbounded, Bound::Excluded);
+        let slice: Vec<_> =
+            self.failed_reads.range((from, Bound::Unbounded)).take(SLICE).map(|(group, _)| *group).collect();
+        self.upkeep.retried = slice.get(SLICE - 1).copied();
+        for group in slice {
             self.retry_failed_reads(group);
         }
         self.wake_starved_by_full_disks(ports);

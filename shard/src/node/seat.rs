@@ -10,7 +10,7 @@ use std::time::Duration;
 use corelog_metadata::Metadata;
 use corelog_protocol::ShardId;
 use corelog_runtime::{Io, Listener};
-use corelog_store::Store;
+use corelog_store::{Event, Store};
 
 use super::identity::{ClusterSeat, Identity};
 use super::{Commons, formation, registration};
@@ -52,12 +52,20 @@ impl<I: Io> Seat<I> {
         let door = (self.shard == ShardId(0)).then(|| self.listen(&io, &post, &ready)).transpose()?;
 
         let dir = commons.shard_dir(self.shard);
-        if commons.identity.seat.is_some() && !io.list(&dir).await.is_ok_and(|names| !names.is_empty()) {
+        if commons.identity.seat.is_some() && !Store::exists(&io, &dir).await? {
             // Its replicas have voted and acknowledged. Starting them again, empty, would take that back.
-            return Err(NodeError::Incomplete { path: dir, fault: "is missing or empty" });
+            return Err(NodeError::Incomplete { path: dir, fault: "is missing or holds no store" });
         }
         let budgets = commons.config.tuning.budgets(commons.identity.shards);
-        let (store, recovered) = Store::open(io.clone(), &dir, budgets.store.clone(), post.bell().clone()).await?;
+        let (mut store, recovered) = Store::open(io.clone(), &dir, budgets.store.clone(), post.bell().clone()).await?;
+        // A seat says that every shard has a store on the disk, and a full disk may not yet have taken this one.
+        while commons.identity.seat.is_none() && !store.is_established() {
+            match store.poll() {
+                Some(Event::Failed(error)) => return Err(error.into()),
+                _ if commons.is_stopping() => return Ok(()),
+                _ => post.bell().wait_until(&io, io.now() + MEETING_PAUSE).await,
+            }
+        }
         commons.opened.fetch_add(1, Ordering::AcqRel);
         commons.mailboxes[0].bell.ring();
 

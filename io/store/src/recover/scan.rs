@@ -62,11 +62,12 @@ impl<'a, I: Io> Scan<'a, I> {
         let lines: Option<Vec<_>> = header.directory(block).map(|records| records.into_iter().map(line).collect());
         let mends = header.mended_sectors(block).into_iter().map(|(start, sector)| {
             let position = header.place.position + start as u64;
-            let extents = lines.iter().flatten().filter_map(|line| Some((line.log, *line.record.row()?)));
+            let refused = self.window.refused.contains(&position);
+            let doubtful = lines.iter().flatten().filter(|line| refused || line.is_damaged());
+            let extents = doubtful.filter_map(|line| Some((line.log, *line.record.row()?)));
             let inside =
                 extents.filter(|(_, row)| row.position < position + SECTOR_LEN && row.position + row.len > position);
-            let unread = if self.window.refused.contains(&position) { inside.collect() } else { Vec::new() };
-            Mend { file: self.file.name, position, structure: Structure::Directory, sector, unread }
+            Mend { file: self.file.name, position, structure: Structure::Directory, sector, unread: inside.collect() }
         });
         Some(Found { file: self.file, header, mends: mends.collect(), lines })
     }

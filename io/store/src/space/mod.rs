@@ -1,5 +1,6 @@
 //! Disk space. Every write goes to space that was allocated before, so a full disk shows here and fails nothing.
 
+mod patrol;
 mod reserve;
 
 use std::cell::Cell;
@@ -10,32 +11,53 @@ use std::time::Duration;
 use corelog_runtime::{AlignedBuf, Doorbell, File, Io};
 use futures_util::lock::Mutex;
 
+pub(crate) use self::patrol::patrol;
 use self::reserve::Reserve;
-use crate::StoreError;
 use crate::disk::{Disk, Handle};
 use crate::format::SECTOR_LEN;
 use crate::format::file::{BODY, FileHeader, Kind};
 use crate::shared::Shared;
+use crate::{Config, StoreError};
 
-/// How often a full disk is looked at.
+/// How often the free space is looked at.
 const RETRY: Duration = Duration::from_millis(250);
 /// The least that must be free beside the reserve before there is room again, so that the answer does not flap.
 const HEADROOM: u64 = 64 << 10;
+/// The least that is written before the patrol looks ahead of its time.
+const LOOK_BYTES: u64 = 256 << 10;
 
 pub(crate) struct Space<I: Io> {
     reserve: Mutex<Reserve<I>>,
-    /// Only the reserve is left. A task watches for room for as long as this holds.
+    /// Little more than the reserve is left. A task watches for room for as long as this holds.
     full: Cell<bool>,
     /// Allocations that have been refused and have not yet succeeded.
     refused: Cell<usize>,
     /// Rings when the reserve cannot help an allocation.
     pub starved: Doorbell,
+    /// Wakes the patrol.
+    pub look: Doorbell,
+    /// The bytes of the blocks since it last looked.
+    unseen: Cell<u64>,
 }
 
 impl<I: Io> Space<I> {
     pub fn new(disk: &Disk<I>) -> Self {
         let reserve = Mutex::new(Reserve::new(disk));
-        Self { reserve, full: Cell::new(false), refused: Cell::new(0), starved: Doorbell::new() }
+        Self {
+            reserve,
+            full: Cell::new(false),
+            refused: Cell::new(0),
+            starved: Doorbell::new(),
+            look: Doorbell::new(),
+            unseen: Cell::new(0),
+        }
+    }
+
+    pub fn count_written(&self, len: u64, config: &Config) {
+        self.unseen.update(|unseen| unseen + len);
+        if self.unseen.get() >= LOOK_BYTES.max(config.backlog_bytes / 8) {
+            self.look.ring();
+        }
     }
 
     pub fn has_room(&self) -> bool {
@@ -65,7 +87,8 @@ pub(crate) async fn assess<I: Io>(shared: &Rc<Shared<I>>) -> Result<(), StoreErr
         _ => shared.stats.borrow_mut().reserve_bytes = reserve.held,
     }
     let left = free.saturating_add(held).saturating_sub(reserve.held);
-    if reserve.held < target || left < HEADROOM.max(target / 8) || space.refused.get() > 0 {
+    let headroom = HEADROOM.max(target / 8);
+    if reserve.held < target || left < headroom || !holds_backlog(shared, left - headroom) || space.refused.get() > 0 {
         note_full(shared);
     } else if space.full.replace(false) {
         tracing::debug!(target: "branch", "room returned");
@@ -73,6 +96,11 @@ pub(crate) async fn assess<I: Io>(shared: &Rc<Shared<I>>) -> Result<(), StoreErr
         shared.bell.ring();
     }
     Ok(())
+}
+
+/// Whether the largest backlog fits without the reserve, if so much of the disk is free.
+fn holds_backlog<I: Io>(shared: &Shared<I>, free: u64) -> bool {
+    free.saturating_add(shared.writer.borrow().chain.allocated_ahead()) >= shared.config.backlog_bytes
 }
 
 fn note_full<I: Io>(shared: &Rc<Shared<I>>) {
@@ -133,8 +161,9 @@ pub(crate) async fn extend<I: Io>(
     needed: u64,
     wanted: u64,
 ) -> Result<u64, StoreError> {
-    // Half is left to checkpoints and to the other shards.
-    let ample = wanted.min(len.saturating_add(whole_sectors(shared.disk.free_space().await? / 2)));
+    // A backlog and half of the rest are left to checkpoints and to the other shards.
+    let spare = shared.disk.free_space().await?.saturating_sub(shared.config.backlog_bytes) / 2;
+    let ample = wanted.min(len.saturating_add(whole_sectors(spare)));
     if ample > len && ample >= needed {
         match grow(&handle.file, &handle.path, len, ample).await {
             Err(error) if error.is_out_of_space() => {}

@@ -50,7 +50,7 @@ impl<I: Io> Reserve<I> {
         let file = match &self.file {
             Some(file) => file,
             None => {
-                let file = disk.io.create(&self.path).await.map_err(StoreError::io("create", &self.path))?;
+                let file = disk.create(&self.path).await?;
                 disk.sync().await?;
                 self.file.insert(file)
             }

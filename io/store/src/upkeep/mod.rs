@@ -71,6 +71,11 @@ impl Upkeep {
         };
     }
 
+    /// Makes a checkpoint due, unless one that has been asked for has yet to begin.
+    pub fn hasten(&mut self) {
+        self.urgent = true;
+    }
+
     /// True once for each checkpoint that falls due.
     pub fn announce(&mut self, config: &Config) -> bool {
         let cost = self.latest.map_or(0, |latest| 2 * latest.stream_len as u64);

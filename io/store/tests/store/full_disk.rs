@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use corelog_store::{Config, Event};
+use corelog_runtime::{File, Io};
+use corelog_store::{Config, Entry, Event};
 
 use crate::rig::{A, B, Rig, entries, entry, tiny};
 
@@ -137,4 +138,37 @@ fn a_failed_write_in_the_reserve_still_stops_the_store() {
     rig.host.fail_writes(true);
     rig.store.append(A, entry(A, last + 1));
     assert!(matches!(rig.run(|_, events| !events.is_empty())[..], [Event::Failed(_)]));
+}
+
+#[test]
+fn room_ends_while_a_backlog_larger_than_the_reserve_still_fits() {
+    for idle in [true, false] {
+        let backlog_bytes = 16 * RESERVE;
+        let mut rig = Rig::with_logs(Config { reserve_bytes: RESERVE, backlog_bytes, ..tiny() });
+        rig.host.set_disk_capacity(rig.host.disk_usage() + if idle { 14 } else { 20 } * RESERVE);
+        rig.wait(300);
+        assert_eq!(rig.store.has_room(), !idle);
+        let mut payloads = (1..).map(|index| Entry { payload: vec![1; 64 << 10].into(), ..entry(A, index) });
+        while rig.store.has_room() {
+            rig.store.append(A, payloads.next().unwrap());
+            rig.commit();
+        }
+        payloads.take(48).for_each(|entry| rig.store.append(A, entry));
+        rig.commit();
+        assert_eq!((rig.store.stats().reserve_bytes, rig.sim.stats().out_of_space), (RESERVE, 0));
+        rig.host.set_disk_capacity(1 << 30);
+        rig.run(|store, _| store.has_room());
+    }
+}
+
+#[test]
+fn a_disk_of_one_gibibyte_has_room_until_only_the_backlog_and_the_reserve_are_left() {
+    let mut rig = Rig::with_logs(Config { backlog_bytes: 128 << 20, cache_bytes: 0, ..Config::default() });
+    rig.host.set_disk_capacity(1 << 30);
+    let other = rig.sim.block_on(rig.host.io().create("/shard/other".as_ref())).unwrap();
+    for (held, has_room) in [(850 << 20, true), (870 << 20, false)] {
+        rig.sim.block_on(other.allocate(held)).unwrap();
+        rig.wait(1000);
+        assert_eq!(rig.store.has_room(), has_room);
+    }
 }

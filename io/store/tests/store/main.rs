@@ -1,6 +1,7 @@
 //! The store through its public interface.
 
 mod damage;
+mod files;
 mod full_disk;
 mod inspecting;
 mod loss;

@@ -129,3 +129,16 @@ fn an_unreadable_sector_fails_the_opening_only_if_it_may_hide_the_last_write() {
         }
     }
 }
+
+#[test]
+fn a_mend_does_not_write_back_entries_that_were_misread() {
+    let mut rig = filled(scrubbing());
+    let (path, position) = rig.place_of(A, 12);
+    let start = position - position % SECTOR as u64;
+    let good = rig.host.read_file_at(&path, start, SECTOR).unwrap();
+    rig.host.overwrite_file(&path, start, &[0xA5; SECTOR]).unwrap();
+    assert_eq!(news(&rig.scrub()).len(), 2);
+    assert_eq!(rig.store.stats().mended_sectors, 0);
+    rig.host.overwrite_file(&path, start, &good).unwrap();
+    assert_eq!(rig.read_all(A, 1).unwrap(), entries(A, 1..=12));
+}

@@ -3,7 +3,7 @@
 use corelog_protocol::NodeId;
 use corelog_runtime::Io;
 use corelog_shard::{Config, Formation, Node, NodeError};
-use corelog_tests::DATA_DIR;
+use corelog_tests::{DATA_DIR, World};
 
 use super::rig::*;
 
@@ -50,7 +50,7 @@ fn a_directory_of_another_node_is_refused() {
 
 #[test]
 fn a_node_without_its_identity_file_or_a_shard_directory_does_not_start() {
-    for (gone, words) in [("identity", "lost its identity file"), ("shard-1", "shard-1 is missing or empty")] {
+    for (gone, words) in [("identity", "lost its identity file"), ("shard-1", "shard-1 is missing")] {
         let rig = Rig::three_nodes(5);
         rig.fill(2);
         rig.stop(3);
@@ -64,6 +64,36 @@ fn a_node_without_its_identity_file_or_a_shard_directory_does_not_start() {
         assert!(error.contains(words), "{error}");
         assert!(logs.iter().all(|path| host.file_size(path).is_ok()));
         rig.fill(1);
+    }
+}
+
+#[test]
+fn a_shard_directory_with_only_its_reserve_is_not_taken_for_a_new_store() {
+    let rig = three_records(10);
+    rig.stop(3);
+    for path in rig.files(3, "").iter().filter(|path| path.starts_with(format!("{DATA_DIR}/shard-1"))) {
+        if !path.ends_with("reserve") {
+            rig.ok(rig.host(3).io().remove(path));
+        }
+    }
+    rig.start(3);
+    assert!(rig.failure(3).to_string().contains("shard-1 is missing or holds no store"));
+}
+
+#[test]
+fn a_new_node_takes_its_seat_only_once_every_shard_has_a_store() {
+    // Some of these disks have room for the identity file, but not for three log files.
+    for sectors in 1..12 {
+        let world = World::stopped(11, &[3], World::tuning());
+        world.host(1).set_disk_capacity(sectors * 4096);
+        world.start(1);
+        world.run_for(secs(1));
+        world.cut_power(1);
+        world.take_errors(1);
+        world.host(1).set_disk_capacity(1 << 40);
+        world.start(1);
+        world.wait_until_ready();
+        assert!(world.take_errors(1).is_empty());
     }
 }
 

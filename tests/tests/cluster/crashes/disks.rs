@@ -15,7 +15,7 @@ impl Rig {
     }
 
     /// Where a node's log files have `text`.
-    fn places(&self, node: u32, text: &str) -> Vec<(PathBuf, u64)> {
+    pub fn places(&self, node: u32, text: &str) -> Vec<(PathBuf, u64)> {
         let (text, mut places) = (text.as_bytes(), Vec::new());
         for path in self.files(node, ".log") {
             let bytes = self.host(node).read_file(&path).unwrap();

@@ -2,6 +2,7 @@
 
 use corelog_client::{ConsumerOptions, Event, LostRecords, ReaderOptions};
 use corelog_protocol::ErrorCode;
+use corelog_runtime::SECTOR;
 use corelog_tests::World;
 
 use super::rig::*;
@@ -185,4 +186,23 @@ fn a_leader_that_cannot_apply_lost_entries_takes_the_state_of_a_peer_that_has() 
     assert_eq!(rig.leader(), 1);
     assert_reached("a peer's state replaces damaged entries");
     assert_eq!(rig.ok(rig.client().describe_group(GROUP)).partitions[0].committed, Some(1));
+}
+
+#[test]
+fn a_sole_replica_passes_over_nothing_for_a_read_error_that_passes() {
+    let rig = Rig::one_node(8);
+    rig.fill(5);
+    rig.run_for(millis(200));
+    rig.cut_power(1);
+    let (path, position) = rig.places(1, &value(2)).remove(0);
+    let start = position - position % SECTOR as u64;
+    let sector = rig.host(1).read_file_at(&path, start, SECTOR).unwrap();
+    rig.host(1).fail_reads(&path, position);
+    rig.start(1);
+    rig.run_for(millis(1500));
+    assert_reached("read met damage");
+    rig.host(1).overwrite_file(&path, start, &sector).unwrap();
+    rig.fill(1);
+    rig.assert_serves_from(0);
+    assert_eq!(count("a leader passes over damage"), 0);
 }

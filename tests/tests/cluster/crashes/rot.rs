@@ -216,3 +216,18 @@ fn a_sole_node_that_has_lost_a_metadata_entry_stops_and_deletes_no_topic() {
     assert!(matches!(rig.failure(1), NodeError::MetadataLost { .. }));
     assert_eq!((rig.log(1).offsets, rig.log_of(1, invoices.0).offsets), (0..2, 0..1));
 }
+
+#[test]
+fn a_sole_node_survives_a_crash_once_the_scrub_has_found_damage_in_applied_entries() {
+    let rig = Rig::new(14, &[1], 1, |tuning| (tuning.store.scrub_pause, tuning.store.cache_bytes) = (secs(2), 0));
+    let rig = with_invoices(rig);
+    for text in ["invoices", &value(2)] {
+        rig.rot(1, text);
+        rig.run_for(secs(5));
+        rig.kill(1);
+        rig.start_all();
+        assert_eq!(rig.values("invoices", 0), ["due"]);
+        rig.fill(1);
+    }
+    assert_eq!(count("a leader passes over damage"), 0);
+}

@@ -86,6 +86,7 @@ impl<'a> Run<'a> {
             reads_in_flight: random.usize(1..4),
             read_bytes: random.usize(..50_000),
             reserve_bytes: random.u64(..400_000),
+            backlog_bytes: 0,
             scrub_bytes_per_second: random.u64(1 << 20..8 << 20),
             scrub_pause: Duration::from_millis(random.u64(50..2000)),
         };
