@@ -11,9 +11,9 @@ use std::time::Duration;
 use corelog_protocol::messages::{Fetch, FetchFrom, Fetched, FindOffsets, Landmark, Part};
 use corelog_protocol::{ConsumerGroupId, ErrorCode, Offset, limits};
 
+use super::ResetPolicy;
 use super::inbox::{Inbox, REST};
 use super::track::{Phase, Stamp, Track};
-use super::{Event, ResetPolicy};
 use crate::calls::Scatter;
 use crate::engine::{Alarm, Attempt, Lane, Route};
 use crate::position::to_millis;
@@ -85,11 +85,7 @@ impl Fetcher {
         for (stamp, found) in self.lookups.poll(cx) {
             let Some(track) = inbox.current(stamp) else { continue };
             match found.map(|found| found.offset.0) {
-                Ok(to) if track.placed => {
-                    let reset = Event::Reset { partition: track.name.clone(), from: track.handed, to };
-                    track.place(to);
-                    inbox.notify(Ok(reset));
-                }
+                Ok(to) if track.placed => inbox.reset(stamp, to),
                 Ok(start) => track.start_at(start, self.consumer_group.is_some()),
                 Err(error) => {
                     track.rewind();
@@ -191,9 +187,7 @@ impl Fetcher {
             let message = format!("the records from offset {from} are lost; seek to offset {to} to go on");
             give_up_or_rest(inbox, stamp, Error::coded(ErrorCode::Damaged, message), now);
         } else {
-            track.place(to);
-            let partition = track.name.clone();
-            inbox.notify(Ok(Event::Reset { partition, from, to }));
+            inbox.reset(stamp, to);
         }
     }
 

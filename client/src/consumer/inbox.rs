@@ -161,7 +161,25 @@ impl Inbox {
     }
 
     pub fn take_notice(&mut self) -> Option<Result<Event>> {
-        self.notices.pop_front().inspect(|_| self.notices_taken += 1)
+        let notice = self.notices.pop_front()?;
+        self.notices_taken += 1;
+        if matches!(notice, Ok(Event::Reset { .. })) {
+            for track in self.tracks.values_mut() {
+                track.unreported_reset.take_if(|(notice, _)| *notice == self.notices_taken);
+            }
+            self.task.wake();
+        }
+        Some(notice)
+    }
+
+    /// Moves a partition past offsets that are gone, and tells the application.
+    pub fn reset(&mut self, stamp: Stamp, to: u64) {
+        let notice = self.next_notice();
+        let Some(track) = self.current(stamp) else { return };
+        let reset = Event::Reset { partition: track.name.clone(), from: track.handed, to };
+        track.unreported_reset = Some((notice, track.shown()));
+        track.place(to);
+        self.notify(Ok(reset));
     }
 
     /// The application has been shown an [`Event::Lost`], so its next commit need not tell of that one.

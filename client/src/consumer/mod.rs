@@ -104,10 +104,10 @@ impl Consumer {
             let mut inbox = self.receiver.inbox();
             inbox.finish_handout();
             inbox.task.wake();
-            let open = |track: &&mut Track| track.commits.confirmed != Some(track.handed) || !track.commits.is_idle();
+            let open = |track: &&mut Track| track.commits.confirmed != Some(track.shown()) || !track.commits.is_idle();
             let wait = |track: &mut Track| {
-                track.commits.requested = Some(track.handed);
-                await_commit(track, track.handed)
+                track.commits.requested = Some(track.shown());
+                await_commit(track, track.shown())
             };
             let waits: Vec<_> = inbox.live().filter(|track| track.placed).filter(open).map(wait).collect();
             (inbox.forfeited.clone().or_else(|| inbox.fatal.clone()).map_or(Ok(()), Err), waits)

@@ -120,6 +120,9 @@ pub(super) struct Track {
     pub end: u64,
     /// Whether the application has records that it has not finished with.
     pub held: bool,
+    /// The notice of a reset that the application has yet to come to, and the offset before it. Committing the reset
+    /// earlier could hide it for good, since the next owner would start after the gap.
+    pub unreported_reset: Option<(u64, u64)>,
 
     pub batches: VecDeque<Bytes>,
     pub bytes: usize,
@@ -148,6 +151,7 @@ impl Track {
             fetched: 0,
             end: u64::MAX,
             held: false,
+            unreported_reset: None,
             batches: VecDeque::new(),
             bytes: 0,
             lined_up: false,
@@ -226,6 +230,11 @@ impl Track {
         !self.placed || self.commits.confirmed >= Some(self.handed)
     }
 
+    /// The offset after all that the application knows of.
+    pub fn shown(&self) -> u64 {
+        self.unreported_reset.map_or(self.handed, |(_, before)| before)
+    }
+
     pub fn needs_commit(&self) -> bool {
         self.placed && self.is_claimed() && self.commits.requested != Some(self.finished)
     }
@@ -236,7 +245,7 @@ impl Track {
     }
 
     pub fn commit_finished(&mut self) {
-        if self.needs_commit() {
+        if self.needs_commit() && self.unreported_reset.is_none() {
             self.commits.requested = Some(self.finished);
             self.commits.request(self.finished);
         }

@@ -62,6 +62,21 @@ fn an_expired_offset_is_reported_and_follows_the_policy() {
 }
 
 #[test]
+fn a_reset_is_committed_only_after_the_application_has_come_to_it() {
+    let (mut script, mut consumer) = member(ConsumerOptions::default(), &[Owned(0)]);
+    let fetch = take!(script, Fetch);
+    script.answer_each(&fetch, Err(refusal(ErrorCode::OffsetExpired)));
+    find(&mut script, 20);
+    script.wait_ms(1000);
+    script.finish(consumer.commit()).unwrap();
+    assert!(!script.has(Operation::Commit));
+
+    assert!(matches!(script.finish(consumer.next_event(1)), Ok(Event::Reset { .. })));
+    script.wait_ms(1000);
+    assert_eq!(take!(script, Commit).call.partitions[0].ask.offset, Offset(20));
+}
+
+#[test]
 fn lost_records_are_reported_after_those_before_them_and_then_skipped() {
     let (mut script, mut consumer) = member(ConsumerOptions::default(), &[Owned(0)]);
     let gap = Fetched { lost_until: Some(Offset(7)), ..fetched(Vec::new()) };
