@@ -231,7 +231,10 @@ impl<M: Machine> Groups<M> {
             Repair::Ask(ask) => self.read_for(group, peer, ask, ports),
             Repair::Offer { first, entries } => self.take_offer(group, peer, first, entries, ports),
             Repair::Lack { first, last } => self.note_lack(group, peer, first, last, ports),
-            Repair::State(state) => self.keep_state(group, state),
+            Repair::State(state) => {
+                self.keep_state(group, state);
+                self.take_state(group, ports);
+            }
         }
     }
 
@@ -241,6 +244,9 @@ impl<M: Machine> Groups<M> {
         };
         // One that waits for our commit index is kept, or a busy peer's would always be ahead of it.
         if wounded.state.as_ref().is_none_or(|kept| kept.index <= hosted.raft.commit() && kept.index < state.index) {
+            if state.index <= hosted.raft.commit() {
+                tracing::debug!(target: "branch", "a peer's state can be taken");
+            }
             wounded.state = Some(state);
         }
     }

@@ -144,6 +144,24 @@ fn damage_in_entries_that_the_peers_have_purged_is_replaced_by_their_state() {
 }
 
 #[test]
+fn a_peers_state_is_taken_as_it_arrives_and_not_at_the_next_asking() {
+    let rig = Rig::three_nodes(9);
+    rig.fill(4);
+    let [leader, follower, other] = rig.roles();
+    rig.ok(rig.client().purge_topic(TOPIC));
+    rig.run_for(millis(200));
+    rig.rot(follower, &value(1));
+    rig.cut_power(follower);
+    // The leader's commit index then comes before any state.
+    rig.sim().set_link_delay(rig.host(other), rig.host(follower), millis(50));
+    rig.sim().set_link_delay(rig.host(leader), rig.host(follower), millis(1));
+    rig.start(follower);
+    let reached = |name: &str| corelog_tests::branches().contains_key(name);
+    rig.run_until(|| reached("a peer's state can be taken"));
+    assert!(reached("a peer's state replaces damaged entries"));
+}
+
+#[test]
 fn a_damaged_uncommitted_entry_that_only_the_leader_has_is_replaced() {
     let rig = Rig::three_nodes(10);
     rig.fill(2);
