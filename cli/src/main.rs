@@ -3,18 +3,22 @@
 mod admin;
 mod bench;
 mod connection;
+mod doctor;
 mod failure;
 mod inspect;
 mod local;
+mod manual;
+mod offline;
 mod records;
 mod serve;
 mod signals;
 mod terminal;
+mod top;
 mod values;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::connection::Connection;
 use crate::failure::{Context, Result};
@@ -38,6 +42,8 @@ enum Command {
     Dev(local::Dev),
     /// Start a temporary cluster, produce, consume in a group, kill a leader and check every record
     Demo(local::Demo),
+    /// Check this machine, and say what to change
+    Doctor(doctor::Doctor),
     /// Manage streams, the namespaces of topics and consumer groups
     Stream(WithConnection<admin::stream::Command>),
     /// Manage topics
@@ -50,10 +56,23 @@ enum Command {
     Group(WithConnection<admin::group::Command>),
     /// Inspect the cluster
     Cluster(WithConnection<admin::cluster::Command>),
+    /// Drain, resume or remove a node
+    Node(WithConnection<admin::node::Command>),
+    /// Watch nodes, shards, topics and consumer lag
+    Top(top::Top),
+    /// Change the shard count of a stopped node
+    Reshard(offline::Reshard),
+    /// Rebuild a cluster from its stopped survivors, when a majority is gone for good
+    Rebuild(offline::Rebuild),
     /// Verify and list the files of a stopped node, and change nothing
     Inspect(inspect::Inspect),
     /// Measure a cluster or a disk
     Bench(WithConnection<bench::Command>),
+    /// Print the completions for a shell
+    Completions(manual::Completions),
+    /// Write the man pages
+    #[command(hide = true)]
+    Manual(manual::Manual),
 }
 
 #[derive(clap::Args)]
@@ -75,6 +94,13 @@ fn main() -> ExitCode {
         Command::Consume(consume) => block_on(1, consume.run()),
         Command::Group(it) => block_on(1, it.command.run(&it.connection)),
         Command::Cluster(it) => block_on(1, it.command.run(&it.connection)),
+        Command::Node(it) => block_on(1, it.command.run(&it.connection)),
+        Command::Top(top) => block_on(1, top.run()),
+        Command::Doctor(doctor) => doctor.run(),
+        Command::Reshard(reshard) => reshard.run(),
+        Command::Rebuild(rebuild) => rebuild.run(),
+        Command::Completions(completions) => completions.run(CommandLine::command()),
+        Command::Manual(manual) => manual.run(CommandLine::command()),
         Command::Inspect(inspect) => inspect.run(),
         Command::Bench(it) => it.command.run(&it.connection),
     };

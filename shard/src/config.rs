@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use corelog_consensus::Timing;
 use corelog_protocol::NodeId;
+use corelog_protocol::messages::Formats;
 
 /// Who a node is, where it keeps its data, and how it finds its cluster.
 #[derive(Clone, Debug)]
@@ -72,6 +73,13 @@ pub struct Tuning {
     pub handshake_timeout: Duration,
     /// A client is disconnected when it has left a frame unfinished, or its replies unread, for this long.
     pub stall_timeout: Duration,
+    /// How fast the node sends records to replicas that are moving.
+    pub move_bytes_per_second: u64,
+    /// Whether leaders and replicas even out by themselves.
+    pub balance: bool,
+    /// The formats that the node has. Only tests of upgrades change them.
+    #[doc(hidden)]
+    pub formats: Formats,
 }
 
 impl Default for Tuning {
@@ -89,6 +97,9 @@ impl Default for Tuning {
             connections: 10_000,
             handshake_timeout: Duration::from_secs(10),
             stall_timeout: Duration::from_secs(60),
+            move_bytes_per_second: 64 << 20,
+            balance: true,
+            formats: Formats::CURRENT,
         }
     }
 }

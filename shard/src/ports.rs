@@ -9,6 +9,7 @@ use corelog_store::Store;
 use crate::NodeError;
 use crate::call::Answers;
 use crate::links::Links;
+use crate::metrics::Meters;
 
 /// The disk, the peers and the way back to callers, with the time of the current round.
 pub(crate) struct Ports<I: Io> {
@@ -16,6 +17,7 @@ pub(crate) struct Ports<I: Io> {
     pub store: Store<I>,
     pub links: Links<I>,
     pub answers: Answers,
+    pub meters: Meters,
     pub now: Duration,
     pub wall: Timestamp,
     pub random: u64,
@@ -26,7 +28,17 @@ pub(crate) struct Ports<I: Io> {
 impl<I: Io> Ports<I> {
     pub fn new(io: I, store: Store<I>, links: Links<I>) -> Self {
         let (now, answers, random) = (io.now(), Answers::default(), io.random());
-        let mut ports = Self { io, store, links, answers, now, wall: Timestamp(0), random, failure: None };
+        let mut ports = Self {
+            io,
+            store,
+            links,
+            answers,
+            meters: Meters::default(),
+            now,
+            wall: Timestamp(0),
+            random,
+            failure: None,
+        };
         ports.begin_round();
         ports
     }

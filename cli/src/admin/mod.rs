@@ -3,5 +3,7 @@
 pub mod cluster;
 pub mod group;
 mod loss;
+pub mod node;
+mod retention;
 pub mod stream;
 pub mod topic;

@@ -1,10 +1,11 @@
 //! `corelog topic`.
 
-use clap::value_parser;
-use corelog_client::{Client, PartitionStatus, TopicInfo, TopicOptions, TopicStatus};
+use clap::{ArgGroup, value_parser};
+use corelog_client::{Client, PartitionStatus, Position, TopicInfo, TopicOptions, TopicStatus};
 use serde_json::{Value, json};
 
 use super::loss;
+use super::retention::{self, Limits};
 use crate::connection::Connection;
 use crate::failure::Result;
 use crate::terminal::{Consent, counted, list, or_dash, table};
@@ -22,14 +23,19 @@ pub enum Command {
         /// How many nodes hold each partition [default: 3, or every node if there are fewer]
         #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
         replicas: Option<u32>,
+        #[command(flatten)]
+        limits: Limits,
     },
-    /// Add partitions, or remove the last ones with their records
+    /// Change a topic's retention, add partitions, or remove the last ones with their records
+    #[command(group = ArgGroup::new("change").required(true).multiple(true).args(["partitions", "retention", "retention_size"]))]
     Alter {
         #[command(flatten)]
         topic: Topic,
         /// How many partitions it should have in all
         #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
-        partitions: u32,
+        partitions: Option<u32>,
+        #[command(flatten)]
+        limits: Limits,
         #[command(flatten)]
         consent: Consent,
     },
@@ -48,6 +54,12 @@ pub enum Command {
     Purge {
         #[command(flatten)]
         topic: Topic,
+        /// Only those of this partition
+        #[arg(long, value_name = "N")]
+        partition: Option<u32>,
+        /// Only those before this offset or time
+        #[arg(long, value_name = "OFFSET|TIME", value_parser = values::position, allow_hyphen_values = true)]
+        before: Option<Position>,
         #[command(flatten)]
         consent: Consent,
     },
@@ -74,21 +86,26 @@ impl Command {
     pub async fn run(self, connection: &Connection) -> Result {
         let client = connection.open().await?;
         match self {
-            Self::Create { topic, partitions, replicas } => {
+            Self::Create { topic, partitions, replicas, limits } => {
                 let options = replicas.into_iter().fold(TopicOptions::default(), TopicOptions::replicas);
-                let info = client.create_topic(&topic.name, options.partitions(partitions)).await?;
+                let info = client.create_topic(&topic.name, limits.of_new(options.partitions(partitions))).await?;
                 connection.show(info_json(&info), format!("created topic {}", summary(&info)))
             }
-            Self::Alter { topic, partitions, consent } => {
-                let info = resize(&client, &topic.name, partitions, &consent).await?;
+            Self::Alter { topic, partitions, limits, consent } => {
+                if let Some(total) = partitions {
+                    resize(&client, &topic.name, total, &consent).await?;
+                }
+                limits.set(&client, &topic.name).await?;
+                let info = client.topic(&topic.name).await?;
                 connection.show(info_json(&info), format!("topic {}", summary(&info)))
             }
             Self::List => {
                 let topics = client.list_topics().await?;
-                let rows =
-                    topics.iter().map(|it| [it.name.clone(), it.partitions.to_string(), it.replicas.to_string()]);
+                let rows = topics.iter().map(|it| {
+                    [it.name.clone(), it.partitions.to_string(), it.replicas.to_string(), retention::text(it)]
+                });
                 let json = Value::from_iter(topics.iter().map(info_json));
-                connection.show(json, table(["TOPIC", "PARTITIONS", "REPLICAS"], rows))
+                connection.show(json, table(["TOPIC", "PARTITIONS", "REPLICAS", "RETENTION"], rows))
             }
             Self::Describe(topic) => {
                 let status = client.describe_topic(&topic.name).await?;
@@ -100,11 +117,13 @@ impl Command {
                 client.delete_topic(&name).await?;
                 connection.show(json!({"name": name, "deleted": true}), format!("deleted topic {name}"))
             }
-            Self::Purge { topic: Topic { name }, consent } => {
+            Self::Purge { topic: Topic { name }, partition, before, consent } => {
                 client.topic(&name).await?;
-                consent.require(&format!("delete all records of topic {name}"))?;
-                client.purge_topic(&name).await?;
-                connection.show(json!({"name": name, "purged": true}), format!("purged topic {name}"))
+                let which = if before.is_some() { "the older" } else { "all" };
+                let place = partition.map_or_else(String::new, |number| format!("partition {number} of "));
+                consent.require(&format!("delete {which} records of {place}topic {name}"))?;
+                client.delete_records(&name, partition, before.unwrap_or(Position::Latest)).await?;
+                connection.show(json!({"name": name, "purged": true}), format!("purged {place}topic {name}"))
             }
             Self::AcceptLoss { topic, partition, consent } => {
                 loss::accept(&client, &topic.name, partition, &consent, connection).await
@@ -113,7 +132,7 @@ impl Command {
     }
 }
 
-async fn resize(client: &Client, name: &str, total: u32, consent: &Consent) -> Result<TopicInfo> {
+async fn resize(client: &Client, name: &str, total: u32, consent: &Consent) -> Result {
     let present = client.topic(name).await?.partitions;
     if total > present {
         client.add_partitions(name, total).await?;
@@ -122,11 +141,14 @@ async fn resize(client: &Client, name: &str, total: u32, consent: &Consent) -> R
         consent.require(&format!("delete the last {removed} of topic {name}, and all records there"))?;
         client.remove_partitions(name, total).await?;
     }
-    Ok(client.topic(name).await?)
+    Ok(())
 }
 
 fn summary(info: &TopicInfo) -> String {
-    format!("{}: {}, {}", info.name, counted(info.partitions, "partition"), counted(info.replicas, "replica"))
+    let (partitions, replicas) = (counted(info.partitions, "partition"), counted(info.replicas, "replica"));
+    let limited = info.retention.is_some() || info.retention_size.is_some();
+    let kept = if limited { format!(", retention {}", retention::text(info)) } else { String::new() };
+    format!("{}: {partitions}, {replicas}{kept}", info.name)
 }
 
 /// The id is text, because most readers of JSON would round 128 bits.
@@ -135,7 +157,14 @@ fn id(info: &TopicInfo) -> String {
 }
 
 fn info_json(info: &TopicInfo) -> Value {
-    json!({"name": info.name, "id": id(info), "partitions": info.partitions, "replicas": info.replicas})
+    json!({
+        "name": info.name,
+        "id": id(info),
+        "partitions": info.partitions,
+        "replicas": info.replicas,
+        "retention_ms": info.retention.map(|age| age.as_millis() as u64),
+        "retention_bytes": info.retention_size,
+    })
 }
 
 fn status_json(TopicStatus { info, partitions, .. }: &TopicStatus) -> Value {
@@ -151,7 +180,9 @@ fn status_json(TopicStatus { info, partitions, .. }: &TopicStatus) -> Value {
             "end_offset": it.end_offset,
         })
     };
-    json!({"name": info.name, "id": id(info), "partitions": Value::from_iter(partitions.iter().map(partition))})
+    let mut json = info_json(info);
+    json["partitions"] = partitions.iter().map(partition).collect();
+    json
 }
 
 pub fn status_text(status: &TopicStatus) -> String {

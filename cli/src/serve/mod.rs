@@ -1,16 +1,16 @@
 //! `corelog serve`: one node, with a thread for each shard.
 
 mod file;
+mod logging;
 mod plan;
 mod settings;
 mod shards;
+mod supervisor;
 
-use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 use std::{env, panic, process};
 
 use rustix::process::{Pid, Resource, Rlimit, Signal};
-use tracing::level_filters::LevelFilter;
 
 pub use self::plan::DEFAULT_PORT;
 use self::plan::Plan;
@@ -50,7 +50,7 @@ impl Serve {
         if self.check {
             return terminal::print(plan);
         }
-        start_logging(plan.log);
+        let _logging = logging::start(plan.log, plan.log_format);
         raise_open_files_limit();
         exit_on_panic();
         shards::run(plan, &cpus, signals)
@@ -64,13 +64,6 @@ fn die_with(parent: i32) -> Result {
         return Err(Failure::Failed(format!("process {parent} is not the parent of this node, or has ended")));
     }
     Ok(())
-}
-
-fn start_logging(level: LevelFilter) {
-    let colour = io::stderr().is_terminal() && env::var_os("NO_COLOR").is_none();
-    // Reporting a failed log write would itself write to standard error, and panic.
-    let logger = tracing_subscriber::fmt().log_internal_errors(false).with_writer(io::stderr);
-    logger.with_max_level(level).with_ansi(colour).with_target(false).with_thread_names(true).init();
 }
 
 fn raise_open_files_limit() {

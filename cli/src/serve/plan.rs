@@ -10,7 +10,9 @@ use corelog_protocol::NodeId;
 use corelog_shard::{Config, Formation, Tuning};
 use tracing::level_filters::LevelFilter;
 
+use super::logging;
 use super::settings::{Founders, Settings};
+use super::shards::Runtime;
 use crate::{terminal, values};
 
 /// The port for clients. The next two are for peers and for HTTP.
@@ -21,6 +23,8 @@ pub const DEFAULT_PORT: u16 = 7400;
 pub struct Plan {
     pub pin: bool,
     pub log: LevelFilter,
+    pub log_format: logging::Format,
+    pub runtime: Runtime,
     node: NodeId,
     data_dir: PathBuf,
     shards: Option<u16>,
@@ -57,6 +61,8 @@ impl Plan {
         let plan = Self {
             pin: settings.no_pin != Some(true),
             log: settings.log.unwrap_or(LevelFilter::INFO),
+            log_format: logging::Format::default(),
+            runtime: Runtime::default(),
             node,
             data_dir: settings.data_dir.unwrap_or_else(|| "./corelog-data".into()),
             shards: settings.shards,

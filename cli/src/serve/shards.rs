@@ -7,17 +7,30 @@ use corelog_runtime::{Monoio, pin_thread};
 use corelog_shard::{Node, Seat};
 
 use super::plan::Plan;
+use super::supervisor;
 use crate::failure::{Context, Failure, Result};
 use crate::signals::Signals;
 
+/// The back end that shards run on.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Runtime {
+    #[default]
+    Monoio,
+    Glommio,
+}
+
 /// Runs the node until a signal stops it or a shard fails.
 pub fn run(plan: Plan, cpus: &[usize], signals: Signals) -> Result {
+    if plan.runtime != Runtime::Monoio {
+        return Err(Failure::Usage("this build has only monoio".to_owned()));
+    }
     let opened = Monoio::run(async |io| Node::open(&io, plan.config()).await).context("cannot start the runtime")?;
     let (node, seats) = opened.map_err(|error| Failure::Failed(error.to_string()))?;
     // A used directory brings its own count.
     plan.check_pinning(seats.len(), cpus.len()).map_err(Failure::Usage)?;
 
     let node = Arc::new(node);
+    supervisor::watch(node.clone());
     let signalled = node.clone();
     signals.on_first(move || {
         tracing::info!("stopping");

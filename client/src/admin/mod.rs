@@ -3,6 +3,8 @@
 mod cluster;
 mod groups;
 mod losses;
+mod measures;
+mod retention;
 mod streams;
 mod topics;
 

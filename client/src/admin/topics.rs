@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use corelog_protocol::messages::{
     AddPartitions, CreateTopic, DeleteTopic, DescribePartitions, ListTopics, PartitionReport, Placement,
-    RemovePartitions, TopicSummary, Trim,
+    RemovePartitions, Retention, TopicSummary,
 };
-use corelog_protocol::{ErrorCode, NodeId, Offset};
+use corelog_protocol::{ErrorCode, NodeId};
 
-use crate::calls::all_written;
+use super::retention::milliseconds;
 use crate::{Client, Error, Position, Result};
 
 /// How long a description waits for a partition to get a leader. It covers noticing a frozen node.
@@ -20,11 +20,12 @@ const LEADER_WAIT: Duration = Duration::from_secs(2);
 pub struct TopicOptions {
     partitions: u32,
     replicas: Option<u32>,
+    retention: Retention,
 }
 
 impl Default for TopicOptions {
     fn default() -> Self {
-        Self { partitions: 1, replicas: None }
+        Self { partitions: 1, replicas: None, retention: Retention::default() }
     }
 }
 
@@ -38,6 +39,18 @@ impl TopicOptions {
     /// The copies of each partition. The default is 3, or as many as there are nodes if fewer.
     pub fn replicas(mut self, replicas: u32) -> Self {
         self.replicas = Some(replicas);
+        self
+    }
+
+    /// How long a record is kept after it was stored, whatever its own timestamp. The default is for ever.
+    pub fn retention(mut self, age: Duration) -> Self {
+        self.retention.age = Some(milliseconds(age));
+        self
+    }
+
+    /// The most bytes that each partition keeps. Its oldest batches go first. The default is no limit.
+    pub fn retention_size(mut self, bytes: u64) -> Self {
+        self.retention.bytes = Some(bytes);
         self
     }
 }
@@ -54,6 +67,10 @@ pub struct TopicInfo {
     pub partitions: u32,
     /// The copies of each partition.
     pub replicas: u32,
+    /// How long its records are kept, if not for ever.
+    pub retention: Option<Duration>,
+    /// The most bytes that each partition keeps.
+    pub retention_size: Option<u64>,
 }
 
 /// A topic, and how each of its partitions stands.
@@ -94,8 +111,8 @@ impl Client {
         let replicas = options.replicas.map(u8::try_from).transpose().map_err(|_| {
             Error::coded(ErrorCode::LimitExceeded, "a partition has at most 255 replicas, one a node; ask for fewer")
         })?;
-        let (topic, partitions) = (name.parse()?, options.partitions);
-        self.write(|write| CreateTopic { write, name: topic, partitions, replicas }).await?;
+        let (topic, partitions, retention) = (name.parse()?, options.partitions, options.retention);
+        self.write(|write| CreateTopic { write, name: topic, partitions, replicas, retention }).await?;
         self.await_leaders(name).await.map_err(|error| error.context(format_args!("topic `{name}` was created, but")))
     }
 
@@ -103,14 +120,6 @@ impl Client {
     pub async fn delete_topic(&self, name: &str) -> Result<()> {
         let name = name.parse()?;
         self.write(|write| DeleteTopic { write, name }).await.map(drop)
-    }
-
-    /// Deletes the records that a topic holds now. Later records carry on from the same offsets.
-    pub async fn purge_topic(&self, name: &str) -> Result<()> {
-        let placements = self.layout(name).await?.partitions;
-        let ends = self.locate(&placements, Position::Latest).await?;
-        let trim = Trim { partitions: Vec::new() };
-        all_written(self.ask_each(trim, &placements, |index| Offset(ends[index]), self.engine.deadline()).await)
     }
 
     /// The topics of all streams, by name.
@@ -185,6 +194,12 @@ impl Client {
 }
 
 fn topic_info(topic: &TopicSummary) -> TopicInfo {
-    let replicas = topic.replicas.into();
-    TopicInfo { id: topic.id.0, name: topic.name.to_string(), partitions: topic.partitions, replicas }
+    TopicInfo {
+        id: topic.id.0,
+        name: topic.name.to_string(),
+        partitions: topic.partitions,
+        replicas: topic.replicas.into(),
+        retention: topic.retention.age.map(Duration::from_millis),
+        retention_size: topic.retention.bytes,
+    }
 }

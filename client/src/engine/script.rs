@@ -297,7 +297,13 @@ impl Script {
                 DescribeCluster::wrap(ClusterDescription { metadata_leader: NodeId(1), nodes, partitions })
             }
             Request::DescribeTopic(call) => DescribeTopic::wrap(TopicDescription {
-                summary: TopicSummary { id: self.topic, name: call.name.clone(), partitions, replicas: 3 },
+                summary: TopicSummary {
+                    id: self.topic,
+                    name: call.name.clone(),
+                    partitions,
+                    replicas: 3,
+                    retention: Default::default(),
+                },
                 changed: self.revision,
                 partitions: (call.known != self.revision).then(|| (0..partitions).map(Self::placement).collect()),
                 nodes,

@@ -30,6 +30,7 @@ impl Write {
             Request::AddPartitions(body) => (body.write, Operation::AddPartitions),
             Request::AddPartitionsWithAssignments(body) => (body.write, Operation::AddPartitions),
             Request::RemovePartitions(body) => (body.write, Operation::RemovePartitions),
+            Request::SetRetention(body) => (body.write, Operation::SetRetention),
             Request::CreateConsumerGroup(body) => (body.write, Operation::CreateConsumerGroup),
             Request::DeleteConsumerGroup(body) => (body.write, Operation::DeleteConsumerGroup),
             Request::LeaveConsumerGroup(body) => (body.write, Operation::LeaveConsumerGroup),

@@ -88,7 +88,13 @@ impl View {
 
 fn summarise_topic(topic: &Topic) -> TopicSummary {
     let partitions = topic.partitions.len() as u32;
-    TopicSummary { id: topic.id, name: topic.name.clone(), partitions, replicas: topic.replicas }
+    TopicSummary {
+        id: topic.id,
+        name: topic.name.clone(),
+        partitions,
+        replicas: topic.replicas,
+        retention: topic.retention,
+    }
 }
 
 fn following<K: Ord, V>(map: &Map<K, V>, after: Option<K>) -> impl Iterator<Item = (&K, &V)> {

@@ -53,6 +53,7 @@ impl Metadata {
         for founder in &charter.founders {
             view.add_node(founder.clone());
         }
+        view.raise_format();
         view.create_stream(DEFAULT_STREAM.to_owned()).expect("the first stream has a good name and no rival");
         Self { view, answers: Answers::default() }
     }
@@ -122,6 +123,7 @@ fn check(view: &View, request: &Request) -> Result<Option<Reply>> {
         Request::DeleteStream(delete) => view.check_stream_deletion(&delete.name).map(|()| None),
         Request::DeleteTopic(delete) => view.topic_named(&delete.name).map(|_| None),
         Request::RemovePartitions(remove) => view.check_shrinking(remove).map(|_| None),
+        Request::SetRetention(set) => view.check_retention(set).map(|_| None),
         Request::AllocateProducer(_) => Ok(None),
         Request::CreateConsumerGroup(create) => view.check_new_group(&create.name, &create.topics).map(|_| None),
         Request::DeleteConsumerGroup(delete) => view.group_named(&delete.name).map(|_| None),
@@ -149,6 +151,7 @@ fn execute(view: &mut View, Command { user, request }: Command, changes: &mut Ve
         Request::DeleteTopic(delete) => view.delete_topic(&delete.name, changes).map(Reply::DeleteTopic),
         Request::AddPartitionsWithAssignments(add) => view.grow_topic(add, changes).map(Reply::AddPartitions),
         Request::RemovePartitions(remove) => view.shrink_topic(&remove, changes).map(Reply::RemovePartitions),
+        Request::SetRetention(set) => view.set_retention(&set).map(Reply::SetRetention),
         Request::AllocateProducer(_) => allocate_producer(view, user).map(Reply::AllocateProducer),
         Request::CreateConsumerGroup(create) => view.create_group(create).map(Reply::CreateConsumerGroup),
         Request::DeleteConsumerGroup(group) => view.delete_group(&group.name, changes).map(Reply::DeleteConsumerGroup),

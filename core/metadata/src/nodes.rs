@@ -80,6 +80,7 @@ impl View {
     pub(crate) fn check_enrolment(&self, request: &EnrollNode) -> Result<Option<Enrolled>> {
         let Registration { id, directory, shards, .. } = request.node;
         check_registration(&request.node)?;
+        self.check_formats(&request.node)?;
         let mut registrations = self.nodes().map(|node| &node.registration);
         if let Some(other) = registrations.find(|other| other.directory == directory && other.id != id) {
             refuse!(Conflict, "the data directory belongs to node {}, not {id}; start it with that id", other.id);
@@ -91,11 +92,7 @@ impl View {
             return Ok(None);
         };
         let known = &node.registration;
-        if known.directory == directory {
-            if known.shards != shards {
-                refuse!(InvalidArgument, "node {id} has {} shards, not {shards}; start it with as many", known.shards);
-            }
-        } else if !request.fresh || node.former_directories.contains(&directory) {
+        if known.directory != directory && (!request.fresh || node.former_directories.contains(&directory)) {
             refuse!(Conflict, "node {id} has another data directory by now; start it with that one, or an empty one");
         } else if known.shards != shards && !self.topics.load_if_resharded(id, shards).is_within_limit() {
             refuse!(
@@ -113,19 +110,28 @@ impl View {
             return Ok(unchanged);
         }
         self.placement_revision = self.revision;
-        let Registration { id, directory, shards, .. } = request.node;
+        let metadata_replica = self.register(request.node);
+        self.raise_format();
+        Ok(Enrolled { metadata_replica })
+    }
+
+    fn register(&mut self, registration: Registration) -> ReplicaId {
+        let Registration { id, directory, shards, .. } = registration;
         let Some(node) = Arc::make_mut(&mut self.nodes).get_mut(&id) else {
-            return Ok(Enrolled { metadata_replica: self.add_node(request.node) });
+            return self.add_node(registration);
         };
-        let former = mem::replace(&mut node.registration, request.node).directory;
+        let Registration { directory: former, shards: had, .. } = mem::replace(&mut node.registration, registration);
+        if had != shards {
+            self.topics.reshard(id, shards);
+        }
         if former != directory {
             node.former_directories.insert(0, former);
             node.former_directories.truncate(FORMER_DIRECTORIES);
             let replaced = mem::replace(&mut node.metadata_replica, ReplicaId(self.counters.replica.take()));
-            let replicas = self.topics.renew_replicas(id, shards, self.revision, &mut self.counters.replica);
+            let replicas = self.topics.renew_replicas(id, self.revision, &mut self.counters.replica);
             self.retired.extend(replicas.into_iter().chain([replaced]));
         }
-        Ok(Enrolled { metadata_replica: node.metadata_replica })
+        node.metadata_replica
     }
 
     pub(crate) fn add_node(&mut self, registration: Registration) -> ReplicaId {

@@ -31,6 +31,7 @@ pub(crate) fn require(holds: bool, otherwise: &'static str) -> Soundness {
 #[derive(Serialize, Deserialize)]
 struct Image {
     cluster: ClusterId,
+    format: u16,
     revision: Revision,
     placement_revision: Revision,
     counters: Counters,
@@ -78,6 +79,7 @@ impl Image {
     fn of(view: &View) -> Self {
         Self {
             cluster: view.cluster,
+            format: view.format,
             revision: view.revision,
             placement_revision: view.placement_revision,
             counters: view.counters,
@@ -92,9 +94,9 @@ impl Image {
     fn restore(self) -> Result<View, &'static str> {
         self.check_ids()?;
         self.check_nodes()?;
-        let Self { cluster, revision, placement_revision, counters, retired, .. } = self;
+        let Self { cluster, format, revision, placement_revision, counters, retired, .. } = self;
         require(placement_revision <= revision, "its revisions are out of order")?;
-        let mut view = View { revision, placement_revision, counters, retired, ..View::empty(cluster) };
+        let mut view = View { format, revision, placement_revision, counters, retired, ..View::empty(cluster) };
         self.nodes.into_iter().for_each(|node| view.insert_node(node));
         for (name, id) in self.streams {
             require(view.check_new_stream(&name).is_ok(), "a stream's name is wrong")?;

@@ -190,6 +190,7 @@ macro_rules! operations {
 operations! {
     Hello                        = 1,   Local,     Anyone   => Welcome;
     DescribeShard                = 2,   Local,     Describe => ShardReport;
+    MeasureShard                 = 3,   Local,     Describe => ShardMeasures;
 
     DescribeCluster              = 10,  Metadata,  Describe => ClusterDescription;
     CreateStream                 = 11,  Metadata,  Manage   => StreamCreated;
@@ -202,6 +203,7 @@ operations! {
     AddPartitions                = 18,  Metadata,  Manage   => TopicChanged;
     RemovePartitions             = 19,  Metadata,  Manage   => TopicChanged;
     AllocateProducer             = 20,  Metadata,  Produce  => ProducerAllocated;
+    SetRetention                 = 21,  Metadata,  Manage   => Done;
 
     CreateConsumerGroup          = 30,  Metadata,  Manage   => ConsumerGroupCreated;
     DeleteConsumerGroup          = 31,  Metadata,  Manage   => Done;

@@ -1,21 +1,26 @@
 //! The admin port: HTTP for supervisors and load balancers.
 
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
 use bytes::BytesMut;
 use corelog_runtime::Io;
 
 use super::Handshake;
+use crate::node::Commons;
 
 const REQUEST_BYTES: usize = 8 << 10;
 
 /// Answers one request and closes the connection.
-pub(crate) async fn serve_admin<I: Io>(socket: Handshake<I>, is_ready: impl Fn() -> bool) {
+pub(crate) async fn serve_admin<I: Io>(_io: I, socket: Handshake<I>, commons: Arc<Commons<I>>) {
+    let _ = &commons.board;
     let mut received = BytesMut::with_capacity(REQUEST_BYTES);
     let (status, text) = loop {
         let more = socket.receive_bytes(&mut received).await;
         let mut headers = [httparse::EMPTY_HEADER; 64];
         let mut request = httparse::Request::new(&mut headers);
         match request.parse(&received) {
-            Ok(httparse::Status::Complete(_)) => break answer(&request, is_ready()),
+            Ok(httparse::Status::Complete(_)) => break answer(&request, commons.ready.load(Ordering::Acquire)),
             Ok(httparse::Status::Partial) if more => {}
             _ => break ("400 Bad Request", "send one HTTP request of at most 8 KiB\n"),
         }

@@ -139,23 +139,31 @@ fn checked_body(copy: &[u8]) -> Option<(u32, &[u8])> {
 
 #[cfg(test)]
 mod tests {
-    use corelog_protocol::messages::Registration;
+    use corelog_protocol::messages::{Formats, Registration};
     use corelog_runtime::sim::Simulation;
 
     use super::*;
 
     fn identity() -> Identity {
         let (id, directory, address, peer_address) = (NodeId(1), DirectoryId(2), "a:1".into(), "b:2".into());
-        let founders = vec![Registration { id, directory, shards: 3, address, peer_address, rack: None }];
+        let founders = vec![Registration {
+            id,
+            directory,
+            shards: 3,
+            address,
+            peer_address,
+            rack: None,
+            formats: Formats::CURRENT,
+        }];
         let seat = ClusterSeat { charter: Charter { cluster: ClusterId(9), founders }, metadata_replica: ReplicaId(1) };
         Identity { node: id, directory, shards: 3, seat: Some(seat) }
     }
 
     #[test]
     fn an_identity_keeps_its_bytes() {
-        let body = b"\x01\x02\x03\x01\x09\x01\x01\x02\x03\x03a:1\x03b:2\x00\x01";
+        let body = b"\x01\x02\x03\x01\x09\x01\x01\x02\x03\x03a:1\x03b:2\x00\x01\x01\x01";
         let encoded = identity().encode();
-        assert_eq!(&encoded[..16], b"corelogI\x01\0\0\0\x13\0\0\0");
+        assert_eq!(&encoded[..16], b"corelogI\x01\0\0\0\x15\0\0\0");
         assert_eq!(checked_body(&encoded), Some((1, &body[..])));
     }
 

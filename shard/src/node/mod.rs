@@ -6,7 +6,7 @@ mod seat;
 
 use std::io::ErrorKind;
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, AtomicU16, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU16, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use corelog_protocol::messages::Registration;
@@ -15,6 +15,7 @@ use corelog_runtime::Io;
 
 use self::identity::Identity;
 use crate::mail::Mailbox;
+use crate::metrics::Board;
 use crate::{Config, Formation, NodeError};
 
 pub use seat::Seat;
@@ -36,6 +37,11 @@ pub(crate) struct Commons<I: Io> {
     opened: AtomicU16,
     /// How many have started all their replicas.
     pub recovered: AtomicU16,
+    /// Whether every shard has recovered, and the metadata leader is known.
+    pub ready: AtomicBool,
+    /// How many heartbeats each shard's loop has made.
+    pub beats: Box<[AtomicU64]>,
+    pub board: Board,
     stopping: AtomicBool,
     /// Why a task outside the loops has stopped the node.
     verdict: Mutex<Option<NodeError>>,
@@ -59,6 +65,9 @@ impl<I: Io> Node<I> {
             mailboxes: (0..identity.shards).map(|_| Mailbox::new()).collect(),
             opened: AtomicU16::new(0),
             recovered: AtomicU16::new(0),
+            ready: AtomicBool::new(false),
+            beats: (0..identity.shards).map(|_| AtomicU64::new(0)).collect(),
+            board: Board::new(identity.shards),
             stopping: AtomicBool::new(false),
             verdict: Mutex::new(None),
             identity,
@@ -66,6 +75,16 @@ impl<I: Io> Node<I> {
         });
         let seats = (0..commons.identity.shards).map(|shard| Seat::new(ShardId(shard), commons.clone())).collect();
         Ok((Self { commons, _lock: lock }, seats))
+    }
+
+    /// Whether every shard has recovered, and the metadata leader is known.
+    pub fn is_ready(&self) -> bool {
+        self.commons.ready.load(Ordering::Acquire)
+    }
+
+    /// A number for each shard that rises with each heartbeat of its loop. It is 0 until the loop has started.
+    pub fn pulse(&self) -> Vec<u64> {
+        self.commons.beats.iter().map(|beats| beats.load(Ordering::Relaxed)).collect()
     }
 
     /// Asks the seats to write a checkpoint and return. Any thread may call it.
@@ -130,7 +149,15 @@ fn registration(config: &Config, identity: &Identity) -> Registration {
         (None, _) => config.peer_listen.to_string(),
     };
     let Identity { node: id, directory, shards, .. } = *identity;
-    Registration { id, directory, shards, address, peer_address, rack: config.rack.clone() }
+    Registration {
+        id,
+        directory,
+        shards,
+        address,
+        peer_address,
+        rack: config.rack.clone(),
+        formats: config.tuning.formats,
+    }
 }
 
 fn random_id<I: Io>(io: &I) -> u128 {

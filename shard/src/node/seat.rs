@@ -1,6 +1,5 @@
 //! Bringing one shard from a data directory to its loop.
 
-use std::cell::Cell;
 use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -48,8 +47,7 @@ impl<I: Io> Seat<I> {
     async fn serve(&self, io: I) -> Result<(), NodeError> {
         let commons = &self.commons;
         let post = Post::new(self.shard, commons.mailboxes.clone());
-        let ready = Rc::new(Cell::new(false));
-        let door = (self.shard == ShardId(0)).then(|| self.listen(&io, &post, &ready)).transpose()?;
+        let door = (self.shard == ShardId(0)).then(|| self.listen(&io, &post)).transpose()?;
 
         let dir = commons.shard_dir(self.shard);
         if commons.identity.seat.is_some() && !Store::exists(&io, &dir).await? {
@@ -83,7 +81,7 @@ impl<I: Io> Seat<I> {
             let view = Metadata::found(&charter).view().clone();
             post.publish(&Published { view, current: false, cut_off: true });
             door.charter.get_or_init(|| charter.clone());
-            metadata = Some(MetadataSeat { me: door.me.clone(), charter, replica: metadata_replica, ready });
+            metadata = Some(MetadataSeat { me: door.me.clone(), charter, replica: metadata_replica });
         }
         let first = loop {
             match post.take_view() {
@@ -95,7 +93,7 @@ impl<I: Io> Seat<I> {
         Shard::new(io, commons.clone(), post, budgets, (store, recovered), first, metadata)?.run().await
     }
 
-    fn listen(&self, io: &I, post: &Post<I>, ready: &Rc<Cell<bool>>) -> Result<Rc<Door<I>>, NodeError> {
+    fn listen(&self, io: &I, post: &Post<I>) -> Result<Rc<Door<I>>, NodeError> {
         // Port 0 asks for any free port, and others must be told the one that it got.
         let bind = |address: &mut SocketAddr, flag| {
             let bound = io.listen(*address).and_then(|listener| Ok((listener.local_addr()?, listener)));
@@ -116,11 +114,8 @@ impl<I: Io> Seat<I> {
         door.accept(clients, Door::greet_client);
         door.accept(peers, Door::greet_peer);
         if let Some(admin) = admin {
-            let ready = ready.clone();
-            door.accept(admin, move |_, socket| {
-                let ready = ready.clone();
-                serve_admin(socket, move || ready.get())
-            });
+            let commons = self.commons.clone();
+            door.accept(admin, move |door, socket| serve_admin(door.io.clone(), socket, commons.clone()));
         }
         Ok(door)
     }

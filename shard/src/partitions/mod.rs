@@ -1,5 +1,6 @@
 //! The partitions on this shard, and the requests that their leaders serve.
 
+pub(crate) mod census;
 mod damage;
 mod fetch;
 mod leading;

@@ -147,6 +147,7 @@ impl<I: Io> Shard<I> {
                     Request::DescribeShard(_) => {
                         Reply::DescribeShard(self.partitions.report(&self.metadata.view, self.router.forwarded()))
                     }
+                    Request::MeasureShard(request) => return self.measure(call.origin, request),
                     Request::Hello(_) => self.welcome(),
                     other => unreachable!("{:?} is local, but no shard serves it", other.operation()),
                 };

@@ -5,9 +5,8 @@
 
 mod enrolment;
 mod inputs;
+mod observe;
 
-use std::cell::Cell;
-use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -20,6 +19,7 @@ use corelog_runtime::Io;
 use corelog_store::{Event, RecoveredLog, Store};
 
 use self::enrolment::Enrolment;
+use self::observe::Observer;
 use crate::NodeError;
 use crate::call::{Answer, Origin};
 use crate::clients::Clients;
@@ -48,15 +48,12 @@ pub(crate) struct MetadataSeat {
     pub me: Registration,
     pub charter: Charter,
     pub replica: ReplicaId,
-    /// What the admin port reports.
-    pub ready: Rc<Cell<bool>>,
 }
 
 /// The parts that only shard 0 has.
 struct Head {
     coordinator: Coordinator,
     enrolment: Enrolment,
-    ready: Rc<Cell<bool>>,
 }
 
 pub(crate) struct Shard<I: Io> {
@@ -67,6 +64,7 @@ pub(crate) struct Shard<I: Io> {
     router: Router<I>,
     partitions: Partitions,
     reconciler: Reconciler,
+    observer: Observer,
     head: Option<Head>,
     metadata: Published,
     recovered: bool,
@@ -93,10 +91,10 @@ impl<I: Io> Shard<I> {
         links.follow(&metadata.view);
         let mut ports = Ports::new(io, store, links);
 
-        let head = seat.map(|MetadataSeat { me, charter, replica, ready }| {
+        let head = seat.map(|MetadataSeat { me, charter, replica }| {
             let log = logs.extract_if(.., |log| log.id == log_id(ConsensusGroupId::METADATA, replica)).next();
             let coordinator = Coordinator::start(&charter, Member { replica, node }, log, tuning, &mut ports);
-            Head { coordinator, enrolment: Enrolment::new(me), ready }
+            Head { coordinator, enrolment: Enrolment::new(me) }
         });
         if let Some(failure) = ports.failure.take() {
             return Err(failure);
@@ -106,6 +104,7 @@ impl<I: Io> Shard<I> {
             partitions: Partitions::new(node, tuning.consensus.clone(), budgets.cold_fetches),
             clients: Clients::new(post.bell().clone(), tuning, budgets),
             reconciler: Reconciler::new(me, shards, logs),
+            observer: Observer::default(),
             head,
             metadata,
             recovered: false,
@@ -145,6 +144,7 @@ impl<I: Io> Shard<I> {
         }
         let answered = self.deliver_answers()?;
         let mail_due = self.flush();
+        let observer_due = self.observe();
 
         // An answer may have made room for a client that is paused.
         let busy = more_input
@@ -156,6 +156,7 @@ impl<I: Io> Shard<I> {
             partitions_due,
             early_due,
             mail_due,
+            observer_due,
             self.ports.store.deadline(),
         ];
         Ok(due.into_iter().flatten().fold(self.beat_at, Duration::min))
@@ -167,6 +168,7 @@ impl<I: Io> Shard<I> {
             return;
         }
         self.beat_at = ports.now + tuning.heartbeat;
+        self.commons.beats[usize::from(self.post.me().0)].fetch_add(1, Ordering::Relaxed);
         let mut waits = [ports.store.writing_since(), ports.store.reading_since()].into_iter().flatten();
         let disk_hangs = waits.any(|since| ports.now.saturating_sub(since) >= tuning.disk_timeout);
         ports.links.beat(disk_hangs);
@@ -184,7 +186,7 @@ impl<I: Io> Shard<I> {
 
     /// On shard 0, settles the metadata group and hands its state to all shards.
     fn settle_metadata(&mut self) -> Option<Duration> {
-        let Head { coordinator, enrolment, ready } = self.head.as_mut()?;
+        let Head { coordinator, enrolment } = self.head.as_mut()?;
         if let Some(call) = enrolment.next_call(self.ports.now) {
             // A directory that has been replaced is never told who leads. It must still get to hear its refusal.
             let mut nodes = coordinator.view().nodes();
@@ -202,7 +204,7 @@ impl<I: Io> Shard<I> {
             self.post.publish(&Published { view: view.clone(), current, cut_off });
         }
         let recovered = self.commons.recovered.load(Ordering::Acquire) == self.post.shards();
-        ready.set(recovered && coordinator.leader().is_some());
+        self.commons.ready.store(recovered && coordinator.leader().is_some(), Ordering::Release);
         due.into_iter().chain(enrolment.deadline()).min()
     }
 
@@ -304,8 +306,8 @@ impl<I: Io> Shard<I> {
                 head.coordinator.groups.save_some(&mut self.ports);
             }
         }
-        if let Some(head) = &self.head {
-            head.ready.set(false);
+        if self.head.is_some() {
+            self.commons.ready.store(false, Ordering::Release);
         }
         let Ports { io, mut store, links, .. } = self.ports;
         drop((links, self.clients));

@@ -2,6 +2,10 @@
 
 mod crashes;
 mod found;
+mod membership;
+mod monitoring;
+mod offline;
+mod retention;
 mod scenarios;
 mod seeds;
 mod world;

@@ -12,7 +12,7 @@ use corelog_protocol::limits::NAME_LENGTH;
 use crate::limits::TOPIC_AND_GROUP_BYTES;
 use crate::{Result, View};
 
-const TOPIC: usize = 37;
+const TOPIC: usize = 59;
 const PARTITION: usize = 18;
 /// With its place among the founders, and the range of retired ids that can lie before it.
 const REPLICA: usize = 16 + 15 + 20;

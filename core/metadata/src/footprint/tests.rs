@@ -25,7 +25,16 @@ fn name(number: usize) -> QualifiedName {
 fn node(number: u32, disk: u32) -> Registration {
     let (id, directory) = (NodeId(u32::MAX - 7 + number), DirectoryId(u128::MAX - u128::from(disk * 7 + number)));
     let text = "a".repeat(ADDRESS_BYTES);
-    Registration { id, directory, shards: 200, address: text.clone(), peer_address: text.clone(), rack: Some(text) }
+    let formats = Formats::CURRENT;
+    Registration {
+        id,
+        directory,
+        shards: 200,
+        address: text.clone(),
+        peer_address: text.clone(),
+        rack: Some(text),
+        formats,
+    }
 }
 
 impl Aged {
@@ -51,7 +60,13 @@ impl Aged {
     }
 
     fn create_topic(&mut self, number: usize, partitions: u32) -> Result<TopicChanged> {
-        self.call(|write| CreateTopic { write, name: name(number), partitions, replicas: Some(7) })
+        self.call(|write| CreateTopic {
+            write,
+            name: name(number),
+            partitions,
+            replicas: Some(7),
+            retention: Default::default(),
+        })
     }
 
     fn join(&mut self, group: usize, instance: usize) -> Result<Joined> {

@@ -91,10 +91,13 @@ impl Topics {
         load
     }
 
-    /// Gives every replica on a node with a new data directory a new id. Returns the former ids.
-    pub fn renew_replicas(&mut self, node: NodeId, shards: u16, now: Revision, ids: &mut Counter) -> Vec<ReplicaId> {
+    pub fn reshard(&mut self, node: NodeId, shards: u16) {
         let load = self.load_if_resharded(node, shards);
         Arc::make_mut(&mut self.loads).0.insert(node, load);
+    }
+
+    /// Gives every replica on a node with a new data directory a new id. Returns the former ids.
+    pub fn renew_replicas(&mut self, node: NodeId, now: Revision, ids: &mut Counter) -> Vec<ReplicaId> {
         let affected = self.iter().filter(|topic| topic.partitions.iter().any(|p| p.position_of(node).is_some()));
         let mut former = Vec::new();
         for id in affected.map(|topic| topic.id).collect::<Vec<_>>() {

@@ -4,8 +4,9 @@ mod index;
 mod load;
 mod operations;
 mod placement;
+mod retention;
 
-use corelog_protocol::messages::{Assignment, Placement};
+use corelog_protocol::messages::{Assignment, Placement, Retention};
 use corelog_protocol::{ConsensusGroupId, NodeId, QualifiedName, ReplicaId, Revision, Slot, TopicId};
 use serde::{Deserialize, Serialize};
 
@@ -21,6 +22,8 @@ pub struct Topic {
     pub name: QualifiedName,
     /// The copies of each partition.
     pub replicas: u8,
+    /// Which records it keeps.
+    pub retention: Retention,
     /// The revision that last changed its partitions or their replicas.
     pub changed: Revision,
     /// Its partitions, in order.

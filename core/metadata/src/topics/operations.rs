@@ -9,7 +9,7 @@ use corelog_protocol::messages::{
 };
 use corelog_protocol::{ErrorCode, QualifiedName, ServerError, TopicId};
 
-use super::{Partition, Topic, placement};
+use super::{Partition, Topic, placement, retention};
 use crate::counters::{Counters, topic_id};
 use crate::limits::REPLICAS_PER_PARTITION;
 use crate::{Change, Result, View, footprint};
@@ -26,16 +26,17 @@ impl View {
     }
 
     pub(crate) fn plan_topic(&self, request: CreateTopic) -> Result<CreateTopicWithAssignments> {
-        let CreateTopic { write, name, partitions, replicas } = request;
+        let CreateTopic { write, name, partitions, replicas, retention } = request;
+        retention::check_limits(retention)?;
         let replicas = replicas.unwrap_or(self.nodes.len().min(DEFAULT_REPLICAS) as u8);
         self.check_new_topic(&name, partitions as usize, replicas)?;
         let partitions = placement::place(self, &[], partitions, replicas).ok_or_else(no_room)?;
         let id = topic_id(self.cluster, self.counters.topic.given() + 1);
-        Ok(CreateTopicWithAssignments { write, name, id, replicas, partitions })
+        Ok(CreateTopicWithAssignments { write, name, id, replicas, retention, partitions })
     }
 
     pub(crate) fn create_topic(&mut self, request: CreateTopicWithAssignments) -> Result<TopicChanged> {
-        let CreateTopicWithAssignments { name, id, replicas, partitions, .. } = request;
+        let CreateTopicWithAssignments { name, id, replicas, retention, partitions, .. } = request;
         self.check_new_topic(&name, partitions.len(), replicas)?;
         let (partitions, mut counters) = self.accept(partitions, replicas)?;
         if id != topic_id(self.cluster, counters.topic.take()) {
@@ -44,7 +45,7 @@ impl View {
         let reply = TopicChanged { id, partitions: partitions.len() as u32 };
         self.counters = counters;
         self.placement_revision = self.revision;
-        self.insert_topic(Arc::new(Topic { id, name, replicas, changed: self.revision, partitions }));
+        self.insert_topic(Arc::new(Topic { id, name, replicas, retention, changed: self.revision, partitions }));
         Ok(reply)
     }
 

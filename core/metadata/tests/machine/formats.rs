@@ -18,6 +18,8 @@ pub fn busy_world() -> World {
     world.create_stream("shop").unwrap();
     world.create_topic("orders", 4).unwrap();
     world.shrink("orders", 3).unwrap();
+    let write = world.write();
+    world.call(SetRetention { write, name: name("orders"), age: Some(Some(1000)), bytes: Some(Some(300)) }).unwrap();
     world.call(with_new_disk(2, 1, 9)).unwrap();
     world.create_topic("refunds", 1).unwrap();
     world.call(AllocateProducer {}).unwrap();
@@ -46,10 +48,10 @@ fn a_command_has_its_golden_bytes() {
     let request = world.topic_request("t", 1);
     let command = Command { user: USER, request: world.plan(request) };
     let golden = [
-        "01 6500 07000000",           // version, operation, user
-        "0101 0764656661756c74 0174", // write, name
-        "818080808080808080dcff870c", // topic id
-        "02 01 01 00 02 0103 0204",   // replicas, and one assignment
+        "01 6500 07000000",              // version, operation, user
+        "0101 0764656661756c74 0174",    // write, name
+        "818080808080808080dcff870c",    // topic id
+        "02 0000 01 01 00 02 0103 0204", // replicas, retention, and one assignment
     ];
     assert_eq!(hex(&command.encode()), golden.concat().replace(' ', ""));
     assert_eq!(Command::decode(&command.encode()), Ok(command));
@@ -59,7 +61,7 @@ fn a_command_has_its_golden_bytes() {
 fn a_charter_has_its_golden_bytes() {
     let mut bytes = Vec::new();
     encode_control(&Charter { cluster: ClusterId(9), founders: vec![node(1, 2)] }, &mut bytes);
-    assert_eq!(bytes, b"\x09\x01\x01\x01\x02\x07n1:7400\x07n1:7401\x00");
+    assert_eq!(bytes, b"\x09\x01\x01\x01\x02\x07n1:7400\x07n1:7401\x00\x01\x01");
 }
 
 #[test]

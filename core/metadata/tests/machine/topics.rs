@@ -92,7 +92,10 @@ fn of_twenty_creations_of_one_name_one_succeeds() {
     let mut world = World::with_orders(1);
     let kinds: [fn(WriteId) -> Request; 3] = [
         |write| CreateStream { write, name: "shop".into() }.into(),
-        |write| CreateTopic { write, name: name("shop"), partitions: 2, replicas: None }.into(),
+        |write| {
+            CreateTopic { write, name: name("shop"), partitions: 2, replicas: None, retention: Default::default() }
+                .into()
+        },
         |write| CreateConsumerGroup { write, name: name("shop"), topics: vec![name("orders")] }.into(),
     ];
     for request in kinds {

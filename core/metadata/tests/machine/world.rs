@@ -18,7 +18,15 @@ pub fn name(text: &str) -> QualifiedName {
 
 pub fn node(id: u32, shards: u16) -> Registration {
     let (address, peer_address) = (format!("n{id}:7400"), format!("n{id}:7401"));
-    Registration { id: NodeId(id), directory: DirectoryId(id.into()), shards, address, peer_address, rack: None }
+    Registration {
+        id: NodeId(id),
+        directory: DirectoryId(id.into()),
+        shards,
+        address,
+        peer_address,
+        rack: None,
+        formats: Formats::CURRENT,
+    }
 }
 
 pub fn with_new_disk(id: u32, shards: u16, directory: u128) -> EnrollNode {
@@ -111,7 +119,13 @@ impl World {
     }
 
     pub fn topic_request(&mut self, topic: &str, partitions: u32) -> CreateTopic {
-        CreateTopic { write: self.write(), name: name(topic), partitions, replicas: None }
+        CreateTopic {
+            write: self.write(),
+            name: name(topic),
+            partitions,
+            replicas: None,
+            retention: Default::default(),
+        }
     }
 
     pub fn create_topic(&mut self, topic: &str, partitions: u32) -> Outcome<TopicChanged> {

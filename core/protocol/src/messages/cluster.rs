@@ -83,6 +83,17 @@ messages! {
         pub peer_address: String,
         /// Its rack.
         pub rack: Option<String>,
+        /// The formats that its release has.
+        pub formats: Formats,
+    }
+
+    /// A range of formats. A format covers everything that nodes store, and send to each other.
+    #[derive(Copy)]
+    pub struct Formats {
+        /// The oldest that can be read.
+        pub oldest: u16,
+        /// The newest that can be written.
+        pub newest: u16,
     }
 
     /// Sent by a node each time it starts.
@@ -98,4 +109,9 @@ messages! {
         /// The node's replica of the metadata group.
         pub metadata_replica: ReplicaId,
     }
+}
+
+impl Formats {
+    /// Those of this release.
+    pub const CURRENT: Self = Self { oldest: 1, newest: 1 };
 }

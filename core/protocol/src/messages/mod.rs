@@ -21,11 +21,13 @@ macro_rules! messages {
 
 mod cluster;
 mod groups;
+mod measures;
 mod partitions;
 mod topics;
 
 pub use cluster::*;
 pub use groups::*;
+pub use measures::*;
 pub use partitions::*;
 pub use topics::*;
 

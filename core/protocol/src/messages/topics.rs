@@ -44,6 +44,15 @@ messages! {
         pub consumer_groups: u32,
     }
 
+    /// Which records a topic keeps. A batch is deleted as soon as one of the limits is passed.
+    #[derive(Copy, Default)]
+    pub struct Retention {
+        /// The milliseconds for which a batch is kept after its leader has logged it.
+        pub age: Option<u64>,
+        /// The most bytes of batches that each partition keeps.
+        pub bytes: Option<u64>,
+    }
+
     /// Creates a topic.
     pub struct CreateTopic {
         /// Names this write.
@@ -54,6 +63,20 @@ messages! {
         pub partitions: u32,
         /// The copies of each partition. By default 3, or as many as there are nodes if fewer.
         pub replicas: Option<u8>,
+        /// Which records it keeps.
+        pub retention: Retention,
+    }
+
+    /// Changes a topic's retention. A field that is `None` stays as it is.
+    pub struct SetRetention {
+        /// Names this write.
+        pub write: WriteId,
+        /// The topic.
+        pub name: QualifiedName,
+        /// The new [`Retention::age`].
+        pub age: Option<Option<u64>>,
+        /// The new [`Retention::bytes`].
+        pub bytes: Option<Option<u64>>,
     }
 
     /// A topic after its creation or a change of its partitions.
@@ -88,6 +111,8 @@ messages! {
         pub partitions: u32,
         /// The copies of each partition.
         pub replicas: u8,
+        /// Which records it keeps.
+        pub retention: Retention,
     }
 
     /// Asks where a topic's partitions are.
@@ -169,6 +194,8 @@ messages! {
         pub id: TopicId,
         /// The copies of each partition.
         pub replicas: u8,
+        /// Which records it keeps.
+        pub retention: Retention,
         /// Its partitions, in order.
         pub partitions: Vec<Assignment>,
     }

@@ -6,8 +6,8 @@ use std::collections::BTreeMap;
 
 use corelog_metadata::{Charter, Command, GrantState, Metadata, Plan};
 use corelog_protocol::messages::{
-    CreateTopic, ExpireMember, ForceTransfer, JoinConsumerGroup, Joined, Registration, Release, ReleasePartitions,
-    WriteId,
+    CreateTopic, ExpireMember, ForceTransfer, Formats, JoinConsumerGroup, Joined, Registration, Release,
+    ReleasePartitions, WriteId,
 };
 use corelog_protocol::{
     ClientId, ClusterId, ConsumerGroupId, DirectoryId, Epoch, NodeId, QualifiedName, Reply, Request, Revision, TopicId,
@@ -64,10 +64,23 @@ pub struct History {
 impl History {
     pub fn of(members: usize) -> Self {
         let (address, peer_address) = ("n1:7400".to_owned(), "n1:7401".to_owned());
-        let node = Registration { id: NODE, directory: DirectoryId(1), shards: 1, address, peer_address, rack: None };
+        let node = Registration {
+            id: NODE,
+            directory: DirectoryId(1),
+            shards: 1,
+            address,
+            peer_address,
+            rack: None,
+            formats: Formats::CURRENT,
+        };
         let mut metadata = Metadata::found(&Charter { cluster: ClusterId(1), founders: vec![node] });
         let write = WriteId { client: ClientId(1), number: 1 };
-        log(&mut metadata, CreateTopic { write, name: name("orders"), partitions: 2, replicas: None }.into()).unwrap();
+        log(
+            &mut metadata,
+            CreateTopic { write, name: name("orders"), partitions: 2, replicas: None, retention: Default::default() }
+                .into(),
+        )
+        .unwrap();
         let topic = metadata.view().topics().next().unwrap().id;
         let Some(Reply::JoinConsumerGroup(first)) = log(&mut metadata, join(0)) else { panic!("nobody can join") };
 

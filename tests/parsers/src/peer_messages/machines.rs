@@ -2,7 +2,7 @@
 
 use corelog_metadata::{Charter, Metadata, Plan};
 use corelog_partition::Partition;
-use corelog_protocol::messages::Registration;
+use corelog_protocol::messages::{Formats, Registration};
 use corelog_protocol::{ClusterId, DirectoryId, NodeId, Revision, Timestamp};
 
 pub(super) struct Machines {
@@ -20,6 +20,7 @@ pub(super) fn charter() -> Charter {
         address: format!("n{id}:1"),
         peer_address: format!("n{id}:2"),
         rack: None,
+        formats: Formats::CURRENT,
     };
     Charter { cluster: ClusterId(0), founders: [1, 2, 3].map(founder).into() }
 }

@@ -104,7 +104,8 @@ fn history() -> Vec<Vec<u8>> {
     };
     let requests: [Request; 7] = [
         CreateStream { write: write(1), name: "s".to_owned() }.into(),
-        CreateTopic { write: write(2), name: name("t"), partitions: 3, replicas: None }.into(),
+        CreateTopic { write: write(2), name: name("t"), partitions: 3, replicas: None, retention: Default::default() }
+            .into(),
         join(1).into(),
         join(2).into(),
         AddPartitions { write: write(3), name: name("t"), total: 5 }.into(),

@@ -143,7 +143,13 @@ fn a_bad_name_is_refused_with_the_rule() {
         for bad in ["", "..", "a b", "a/b", "é", &"n".repeat(limits::NAME_LENGTH + 1)] {
             let name = QualifiedName { name: bad.into(), ..name(TOPIC) };
             let stream = CreateStream { write: write(1), name: bad.into() };
-            let topic = CreateTopic { write: write(2), name: name.clone(), partitions: 1, replicas: None };
+            let topic = CreateTopic {
+                write: write(2),
+                name: name.clone(),
+                partitions: 1,
+                replicas: None,
+                retention: Default::default(),
+            };
             let join = JoinConsumerGroup { name, ..join_request(1) };
             for request in [Request::from(stream), topic.into(), join.into()] {
                 let id = stage.ok(wire.send(request));
@@ -157,7 +163,13 @@ fn a_bad_name_is_refused_with_the_rule() {
 fn a_request_beyond_a_limit_is_refused_with_the_limit() {
     beside_a_bystander(8, |scene| {
         let (stage, mut wire, exceeded) = (scene.stage, scene.wire(), ErrorCode::LimitExceeded);
-        let topic = CreateTopic { write: write(1), name: name("wide"), partitions: u32::MAX, replicas: None };
+        let topic = CreateTopic {
+            write: write(1),
+            name: name("wide"),
+            partitions: u32::MAX,
+            replicas: None,
+            retention: Default::default(),
+        };
         assert_refused(stage.run(wire.call(topic)), exceeded, "100");
         let hasty = JoinConsumerGroup { session_timeout_ms: 1, ..join_request(1) };
         assert_refused(stage.run(wire.call(hasty)), exceeded, "1 s");

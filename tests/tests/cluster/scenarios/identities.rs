@@ -14,7 +14,7 @@ fn groups(stage: &Stage, topic: &str) -> Vec<ConsensusGroupId> {
 }
 
 fn create(writer: u128, topic: &str, partitions: u32) -> CreateTopic {
-    CreateTopic { write: write(writer), name: name(topic), partitions, replicas: None }
+    CreateTopic { write: write(writer), name: name(topic), partitions, replicas: None, retention: Default::default() }
 }
 
 fn recreate(stage: &Stage, writer: u128) {

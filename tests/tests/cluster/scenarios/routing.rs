@@ -127,7 +127,13 @@ fn a_produce_right_after_its_create_waits_for_a_node_that_is_behind() {
     let [behind, _] = stage.others(leader);
     let (mut first, mut second) = (stage.wire(leader, 1), stage.wire(behind, 1));
     stage.sim().set_link_delay(stage.host(leader), stage.host(behind), millis(200));
-    stage.ok(first.call(CreateTopic { write: write(1), name: name(TOPIC), partitions: 3, replicas: Some(1) }));
+    stage.ok(first.call(CreateTopic {
+        write: write(1),
+        name: name(TOPIC),
+        partitions: 3,
+        replicas: Some(1),
+        retention: Default::default(),
+    }));
     let topic = stage.ok(first.call(DescribeTopic { name: name(TOPIC), known: Revision(0) }));
     let placement = topic.partitions.unwrap().into_iter().find(|it| it.replicas[0].0 == behind).unwrap();
     let request = produce(placement.group, batch(&["paid"], None));

@@ -1,0 +1,12 @@
+//! `corelog doctor`.
+
+use crate::failure::{Failure, Result};
+
+#[derive(clap::Args)]
+pub struct Doctor {}
+
+impl Doctor {
+    pub fn run(self) -> Result {
+        Err(Failure::Failed("this command is not built yet".to_owned()))
+    }
+}

@@ -1,0 +1,1 @@
+//! Commands on stopped nodes, and addresses.

@@ -1,0 +1,1 @@
+//! Nodes on each back end.

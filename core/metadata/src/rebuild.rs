@@ -1,0 +1,1 @@
+//! Rebuilding a cluster from its survivors.

@@ -1,0 +1,1 @@
+//! Changes to the directory of a stopped node.

@@ -1,0 +1,1 @@
+//! Counting the partitions of a shard, a slice at a time.

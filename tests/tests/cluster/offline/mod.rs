@@ -1,0 +1,1 @@
+//! Resharding, rebuilding, restoring and upgrading.

@@ -1,0 +1,1 @@
+//! Records that expire, and what many partitions cost.
