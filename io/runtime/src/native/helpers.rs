@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::{io, thread};
 
-use crate::cpus::unpin_thread;
+use crate::machine::unpin_thread;
 use crate::reply::reply;
 
 /// For reads of files. They are apart so that a block never queues behind a scan of old records.
