@@ -69,10 +69,19 @@ fn a_wrong_directory_or_shard_count_is_refused() {
     let mut world = World::new();
     assert_refused(world.call(EnrollNode { fresh: false, ..with_new_disk(2, 2, 99) }), Conflict, "another data");
     assert_refused(world.call(with_new_disk(4, 2, 3)), Conflict, "belongs to node 3");
-    assert_refused(world.call(EnrollNode { node: node(2, 4), fresh: false }), InvalidArgument, "2 shards, not 4");
     assert_refused(world.call(with_new_disk(4, 0, 4)), LimitExceeded, "1 to 1024");
     let wordy = Registration { rack: Some("r".repeat(301)), ..node(4, 1) };
     assert_refused(world.call(EnrollNode { node: wordy, fresh: true }), LimitExceeded, "300 bytes");
+}
+
+#[test]
+fn a_resharded_node_keeps_its_replicas() {
+    let mut world = World::with_orders(16);
+    let orders = world.topic("orders");
+    world.call(EnrollNode { node: node(2, 4), fresh: false }).unwrap();
+    world.restart();
+    assert_eq!(world.metadata.view().node(NodeId(2)).unwrap().registration.shards, 4);
+    assert_eq!(world.topic("orders"), orders);
 }
 
 #[test]
