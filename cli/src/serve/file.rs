@@ -89,6 +89,33 @@ mod tests {
         assert_eq!(parse(text), Ok(given(&expected)));
     }
 
+    const SHIPPED: &str = include_str!("../../../deploy/corelog.toml");
+
+    /// The settings of the shipped file, in force or commented out, each with whether it is called an example.
+    fn shipped_settings() -> Vec<(&'static str, bool)> {
+        let lines: Vec<_> = SHIPPED.lines().collect();
+        let settings = lines.windows(2).filter(|pair| !pair[1].starts_with("# ") && pair[1].contains(" = "));
+        settings.map(|pair| (pair[1].trim_start_matches('#'), pair[0].ends_with("An example:"))).collect()
+    }
+
+    #[test]
+    fn the_shipped_file_and_the_manual_have_every_key() {
+        let (shipped, manual) = (shipped_settings(), include_str!("../../../docs/configuration.md"));
+        for key in Settings::KEYS {
+            assert!(shipped.iter().any(|(line, _)| line.starts_with(&format!("{key} = "))), "corelog.toml lacks {key}");
+            assert!(manual.contains(&format!("\n| `{key}` |")), "configuration.md lacks {key}");
+        }
+    }
+
+    #[test]
+    fn the_shipped_file_shows_valid_examples_and_the_true_defaults() {
+        let planned = |settings| super::super::plan::tests::planned(settings).unwrap().to_string();
+        for (line, example) in shipped_settings() {
+            let uncommented = parse(line).unwrap().over(parse(SHIPPED).unwrap());
+            assert!(example || planned(uncommented) == planned(parse(SHIPPED).unwrap()), "not the default: {line}");
+        }
+    }
+
     #[test]
     fn a_mistyped_key_names_its_line_and_the_nearest_key() {
         assert_eq!(

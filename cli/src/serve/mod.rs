@@ -10,10 +10,11 @@ mod supervisor;
 use std::path::PathBuf;
 use std::{env, panic, process};
 
+use corelog_runtime::Allowance;
 use rustix::process::{Pid, Resource, Rlimit, Signal};
 
 pub use self::plan::DEFAULT_PORT;
-use self::plan::Plan;
+use self::plan::{Plan, Room};
 use self::settings::Settings;
 use crate::failure::{Context, Failure, Result};
 use crate::signals::Signals;
@@ -45,15 +46,16 @@ impl Serve {
         let from_file = self.config.as_deref().map(file::read).transpose().map_err(Failure::Usage)?;
         let from_variables = Settings::from_variables(|name| env::var_os(name)).map_err(Failure::Usage)?;
         let settings = self.settings.over(from_variables).over(from_file.unwrap_or_default());
-        let cpus = corelog_runtime::allowed_cpus().context("cannot tell which cores this process may use")?;
-        let plan = Plan::new(settings, cpus.len()).map_err(Failure::Usage)?;
+        let allowance = Allowance::detect().context("cannot tell which cores this process may use")?;
+        let room = Room { cpus: allowance.cpus.len(), cores: allowance.cores, memory: allowance.memory };
+        let plan = Plan::new(settings, room).map_err(Failure::Usage)?;
         if self.check {
             return terminal::print(plan);
         }
         let _logging = logging::start(plan.log, plan.log_format);
         raise_open_files_limit();
         exit_on_panic();
-        shards::run(plan, &cpus, signals)
+        shards::run(plan, &allowance.cpus, signals)
     }
 }
 

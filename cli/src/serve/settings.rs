@@ -2,25 +2,31 @@
 
 use std::ffi::OsString;
 use std::net::SocketAddr;
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use bytesize::ByteSize;
+use clap::ValueEnum;
 use corelog_protocol::NodeId;
 use tracing::level_filters::LevelFilter;
 
+use super::logging;
+use super::shards::Runtime;
 use crate::values;
 
 type Parsed<T> = Result<T, String>;
 
 const MOST_SHARDS: u16 = 1024;
-const LEAST_MEMORY: ByteSize = ByteSize::mib(16);
+/// With less, a shard has no room for a batch of the largest size beside its caches.
+pub const LEAST_SHARD_MEMORY: ByteSize = ByteSize::mib(64);
 /// A smaller scrub rate or reserve is most likely a number without its unit.
 const LEAST_DISK_SIZE: ByteSize = ByteSize::kib(4);
+const FILE_SIZES: RangeInclusive<ByteSize> = ByteSize::kib(64)..=ByteSize::gib(2);
 
 /// Declares each setting once, for the command line, the environment and the file.
 macro_rules! settings {
-    ($($(#[$attribute:meta])* $key:ident: $type:ty = $parser:path;)*) => {
+    ($($(#[$attribute:meta])* $key:ident: $type:ty = $parser:expr;)*) => {
         #[derive(Debug, Default, PartialEq, clap::Args)]
         pub struct Settings {
             $($(#[$attribute])* #[arg(long, value_parser = $parser)] pub $key: Option<$type>,)*
@@ -49,15 +55,21 @@ settings! {
     /// Where the node keeps its data [default: ./corelog-data]
     #[arg(value_name = "DIR")]
     data_dir: PathBuf = path;
-    /// How many shards to run. A used data directory keeps its count [default: one a core]
+    /// How many shards to run. A used data directory keeps its count [default: one a core, as far as CPU and memory limits allow]
     #[arg(value_name = "N")]
     shards: u16 = shards;
     /// Do not pin shards to cores, and allow more shards than cores
     #[arg(value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     no_pin: bool = boolean;
-    /// The memory for caches and queues, over all shards
+    /// The runtime that shards run on: monoio, or glommio in a build with that feature [default: monoio]
+    #[arg(value_name = "NAME")]
+    runtime: Runtime = choice::<Runtime>;
+    /// The memory for caches and queues, over all shards; 64MiB a shard at least [default: fixed sizes for each shard, within half of the memory that the process may use]
     #[arg(value_name = "SIZE")]
     memory: ByteSize = memory;
+    /// The size of a log file. Disk space is freed a file at a time [default: 256MiB]
+    #[arg(value_name = "SIZE")]
+    file_size: ByteSize = file_size;
     /// The time between two passes of the scrub, which verifies all stored data [default: 6h]
     #[arg(value_name = "TIME")]
     scrub_pause: Duration = values::timeout;
@@ -67,6 +79,12 @@ settings! {
     /// The space that each shard holds back, to keep working when the disk is full [default: 32MiB]
     #[arg(value_name = "SIZE")]
     disk_reserve: ByteSize = disk_size;
+    /// What the node sends in a second to replicas that are moving [default: 64MiB]
+    #[arg(value_name = "SIZE")]
+    move_rate: ByteSize = move_rate;
+    /// Do not even out leaders and replicas over the nodes
+    #[arg(value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    no_balance: bool = boolean;
     /// This node's number in its cluster [default: 1]
     #[arg(value_name = "N")]
     node_id: NodeId = node_id;
@@ -79,10 +97,10 @@ settings! {
     /// The HOST:PORT at which clients reach this node [default: that of --listen]
     #[arg(value_name = "ADDR")]
     advertise: String = reachable;
-    /// Where to listen for other nodes [default: this node's entry in --bootstrap, or 127.0.0.1:7401]
+    /// Where to listen for other nodes [default: this node's entry in --bootstrap, or port 7401 at the host of --listen]
     #[arg(value_name = "ADDR")]
     peer_listen: SocketAddr = values::socket;
-    /// Where to answer HTTP requests for /ready, or `off` [default: 127.0.0.1:7402]
+    /// Where to answer HTTP requests for /metrics, /health and /ready, or `off` [default: 127.0.0.1:7402]
     #[arg(value_name = "ADDR")]
     admin_listen: Admin = admin;
     /// The founders of the cluster and their peer addresses, the same on each of them
@@ -94,6 +112,9 @@ settings! {
     /// off, error, warn, info, debug or trace [default: info]
     #[arg(value_name = "LEVEL")]
     log: LevelFilter = level;
+    /// text, or json for one object a line [default: text]
+    #[arg(value_name = "FORMAT")]
+    log_format: logging::Format = choice::<logging::Format>;
 }
 
 /// The admin port's address, unless it is off.
@@ -148,8 +169,25 @@ fn boolean(text: &str) -> Parsed<bool> {
 
 fn memory(text: &str) -> Parsed<ByteSize> {
     match values::size(text)? {
-        size if size < LEAST_MEMORY => Err(format!("{size} is less than {LEAST_MEMORY}; give a unit, as in 4GiB")),
+        size if size < LEAST_SHARD_MEMORY => Err(format!(
+            "{size} is less than the {LEAST_SHARD_MEMORY} that a shard needs; give more, with a unit, as in 4GiB"
+        )),
         size => Ok(size),
+    }
+}
+
+fn file_size(text: &str) -> Parsed<ByteSize> {
+    let (least, most) = FILE_SIZES.into_inner();
+    match values::size(text)? {
+        size if FILE_SIZES.contains(&size) => Ok(size),
+        size => Err(format!("{size} is not from {least} to {most}; give a size with its unit, as in 256MiB")),
+    }
+}
+
+fn move_rate(text: &str) -> Parsed<ByteSize> {
+    match disk_size(text)? {
+        ByteSize(0) => Err("at a rate of 0 no move would end; --no-balance turns automatic moves off".to_owned()),
+        rate => Ok(rate),
     }
 }
 
@@ -193,6 +231,16 @@ fn founders(text: &str) -> Parsed<Founders> {
     }
     founders.sort();
     Ok(Founders(founders))
+}
+
+fn choice<T: ValueEnum>(text: &str) -> Parsed<T> {
+    let names = T::value_variants().iter().map(name_of);
+    T::from_str(text.trim(), true).map_err(|_| format!("expected {}", names.collect::<Vec<_>>().join(" or ")))
+}
+
+/// The word by which a choice is given.
+pub fn name_of(choice: &impl ValueEnum) -> String {
+    choice.to_possible_value().expect("every choice has a name").get_name().to_owned()
 }
 
 fn level(text: &str) -> Parsed<LevelFilter> {
@@ -239,7 +287,14 @@ pub mod tests {
 
     #[test]
     fn a_size_without_its_unit_is_refused() {
-        assert!(memory("512").unwrap_err().contains("give a unit"));
-        assert!(disk_size("64").unwrap_err().contains("give a unit"));
+        for parser in [memory, disk_size, file_size, move_rate] {
+            assert!(parser("512").unwrap_err().contains("unit"));
+        }
+    }
+
+    #[test]
+    fn a_wrong_choice_lists_the_right_ones() {
+        assert_eq!(choice(" JSON"), Ok(logging::Format::Json));
+        assert_eq!(choice::<Runtime>("tokio").unwrap_err(), "expected monoio or glommio");
     }
 }

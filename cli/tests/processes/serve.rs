@@ -1,11 +1,12 @@
 //! `corelog serve`.
 
-use std::fs;
+use std::net::UdpSocket;
+use std::{fs, process};
 
 use rustix::process::Signal;
 use tempfile::TempDir;
 
-use crate::cluster::{Cluster, free_ports, numbered, serve};
+use crate::cluster::{Cluster, free_ports, numbered, serve, wait_ready};
 use crate::process::{Process, corelog};
 
 #[test]
@@ -49,6 +50,31 @@ fn a_used_directory_refuses_another_shard_count_or_node_id() {
 
     with("--shards=3").fails(1, "--shards 2");
     with("--node-id=2").fails(1, "--node-id 1");
+}
+
+#[test]
+fn host_names_and_ipv6_addresses_work_in_every_setting() {
+    let (folder, first) = (TempDir::new().unwrap(), free_ports());
+    // Some containers have no IPv6, not even on loopback.
+    let ipv6 = if UdpSocket::bind("[::1]:0").is_ok() { "[::1]" } else { "localhost" };
+    let founders = format!("--bootstrap=1={ipv6}:{},2=localhost:{}", first + 1, first + 11);
+    let joining = format!("--join={ipv6}:{} --peer-listen={ipv6}:{}", first + 1, first + 21);
+    let start = |id: u16, host: &str, formation: &str| {
+        let port = first + (id - 1) * 10;
+        let addresses =
+            format!("--listen {host}:{port} --advertise {host}:{port} --admin-listen localhost:{}", port + 2);
+        let line =
+            format!("serve --no-pin --shards 1 --parent {} --node-id {id} {addresses} {formation}", process::id());
+        (Process::start(corelog(&line).arg("--data-dir").arg(folder.path().join(id.to_string()))), port + 2)
+    };
+    let mut nodes = [start(1, ipv6, &founders), start(2, "localhost", &founders), start(3, ipv6, &joining)];
+    nodes.iter_mut().for_each(|(node, admin_port)| wait_ready(node, *admin_port));
+
+    let by_address = |line: &str| Process::start(&mut corelog(&format!("{line} --server {ipv6}:{first}")));
+    by_address("topic create orders --partitions 3 --replicas 3").wait().ok();
+    by_address("produce orders").feed(numbered(0..100)).ok();
+    let by_name = format!("consume orders --until-end --server localhost:{}", first + 10);
+    assert_eq!(Process::start(&mut corelog(&by_name)).wait().ok().lines().count(), 100);
 }
 
 #[test]
