@@ -81,7 +81,7 @@ impl Stall {
 }
 
 impl<I: Io> Clients<I> {
-    pub fn new(bell: Doorbell, tuning: &Tuning, budgets: Budgets) -> Self {
+    pub fn new(_clock: I, bell: Doorbell, tuning: &Tuning, budgets: Budgets) -> Self {
         Self {
             connections: BTreeMap::new(),
             next_id: 0,

@@ -29,5 +29,6 @@ pub use config::{Config, Formation, Tuning};
 pub use error::NodeError;
 #[doc(hidden)]
 pub use links::probe::{PeerContent, read_peer_frame};
+pub use metrics::Usage;
 pub use node::identity::{IdentityReport, inspect_identity};
 pub use node::{Node, Seat};

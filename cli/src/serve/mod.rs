@@ -6,6 +6,7 @@ mod plan;
 mod settings;
 mod shards;
 mod supervisor;
+mod usage;
 
 use std::path::PathBuf;
 use std::{env, panic, process};

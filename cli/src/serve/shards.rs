@@ -29,6 +29,7 @@ pub fn run(plan: Plan, cpus: &[usize], signals: Signals) -> Result {
     // A used directory brings its own count.
     plan.check_pinning(seats.len(), cpus.len()).map_err(Failure::Usage)?;
 
+    node.report_usage(super::usage::read);
     let node = Arc::new(node);
     supervisor::watch(node.clone());
     let signalled = node.clone();

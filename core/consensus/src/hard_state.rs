@@ -1,13 +1,13 @@
 //! What a replica must remember across a restart, besides its log.
 
 use bytes::Bytes;
-use corelog_protocol::{ReplicaId, Term};
+use corelog_protocol::{Index, ReplicaId, Term};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::Membership;
 use crate::entry::MAX_TERM;
-use crate::membership::History;
+use crate::membership::{History, Logged};
 
 const VERSION: u8 = 1;
 
@@ -32,6 +32,17 @@ pub enum StateError {
 }
 
 impl HardState {
+    /// A state that no log has led to, for a group that has lost its majority for good. `membership` counts as
+    /// committed at `index`, so only a log that reaches `index` can lead, and no entry up to it is ever replaced.
+    ///
+    /// Every replica must get the same state, and a log that is a prefix of the one that ends at `index`.
+    pub fn imposed(term: Term, membership: Membership, index: Index) -> Result<Self, StateError> {
+        if term > MAX_TERM || !membership.is_valid() {
+            return Err(StateError::Damaged("its term or membership is impossible"));
+        }
+        Ok(Self { term, vote: None, memberships: History::starting_at(Logged { index, membership }) })
+    }
+
     /// The highest term seen.
     pub fn term(&self) -> Term {
         self.term

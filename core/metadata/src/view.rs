@@ -76,6 +76,11 @@ impl View {
         self.topics.iter()
     }
 
+    /// The partitions of all topics.
+    pub fn partition_count(&self) -> u64 {
+        self.topics.partitions()
+    }
+
     /// The topic with this id.
     pub fn topic(&self, id: TopicId) -> Option<&Arc<Topic>> {
         self.topics.get(id)

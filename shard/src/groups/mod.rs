@@ -150,6 +150,11 @@ impl<M: Machine> Groups<M> {
         self.hosted.iter().map(|(group, hosted)| (*group, hosted.as_ref()))
     }
 
+    /// The replicas from this group on.
+    pub fn iter_from(&self, first: ConsensusGroupId) -> impl Iterator<Item = (ConsensusGroupId, &Hosted<M>)> {
+        self.hosted.range(first..).map(|(group, hosted)| (*group, hosted.as_ref()))
+    }
+
     /// Deletes a replica and its log.
     pub fn remove<I: Io>(&mut self, group: ConsensusGroupId, ports: &mut Ports<I>) -> Option<M> {
         let hosted = self.hosted.remove(&group)?;
@@ -194,6 +199,7 @@ impl<M: Machine> Groups<M> {
         let result = effects::with_context(ports, hosted.slot, &self.timing, &mut self.effects, |cx| input(raft, cx));
         if !led && raft.is_leader() {
             tracing::debug!(target: "branch", group = group.0, term = raft.term().0, "elected");
+            ports.meters.elections += 1;
         }
         self.carry_out(group, ports);
         self.touch(group);

@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use corelog_consensus::Message;
@@ -15,8 +16,9 @@ use corelog_store::Round;
 use super::link::Link;
 use super::wire::{self, Heartbeat, PEER_FRAME_BYTES};
 use super::{Caller, Enclosed, Endpoint, Envelope, Greeting, Incoming, Repair, Session, dial};
-use crate::config::{Config, Formation};
+use crate::config::Formation;
 use crate::net::{Handshake, Pipe, Switchboard, refuse};
+use crate::node::Commons;
 
 /// The node with the lower id dials. The other one does after this many beats, in case it is not yet known there.
 const DIAL_BACK_BEATS: u32 = 3;
@@ -67,7 +69,15 @@ impl<I: Io> Default for Peer<I> {
 
 /// Keeping links up.
 impl<I: Io> Links<I> {
-    pub fn new(io: I, bell: Doorbell, config: &Config, cluster: ClusterId, me: Caller, window: usize) -> Self {
+    pub fn new(
+        io: I,
+        bell: Doorbell,
+        commons: &Arc<Commons<I>>,
+        cluster: ClusterId,
+        me: Caller,
+        window: usize,
+    ) -> Self {
+        let config = &commons.config;
         let tuning = &config.tuning;
         let configured = match &config.formation {
             Formation::Bootstrap(founders) => founders.iter().cloned().collect(),

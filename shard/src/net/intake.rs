@@ -27,7 +27,11 @@ impl Intake {
     }
 
     pub fn is_crowded(&self) -> bool {
-        self.partial.get() + self.whole.get() >= self.limit
+        self.bytes() >= self.limit
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.partial.get() + self.whole.get()
     }
 
     pub fn holding(&self) -> Holding<'_> {

@@ -32,6 +32,11 @@ impl<K> Switchboard<K> {
         self.intake.is_crowded()
     }
 
+    /// The bytes that its pipes have received and the loop has not taken.
+    pub fn received(&self) -> usize {
+        self.intake.bytes()
+    }
+
     /// A pipe that has frames, has ended, or has made the room that was asked for. Call [`Pipe::attend`] on it.
     pub fn next_ready(&self) -> Option<K> {
         self.ready.borrow_mut().pop_front()

@@ -82,9 +82,24 @@ impl<I: Io> Node<I> {
         self.commons.ready.load(Ordering::Acquire)
     }
 
+    /// Whether its ports are bound and every shard has replayed its store. That needs no other node.
+    pub fn has_started(&self) -> bool {
+        self.commons.opened.load(Ordering::Acquire) == self.commons.identity.shards
+    }
+
+    /// Whether it has been asked to stop, or a shard has failed.
+    pub fn is_stopping(&self) -> bool {
+        self.commons.is_stopping()
+    }
+
     /// A number for each shard that rises with each heartbeat of its loop. It is 0 until the loop has started.
     pub fn pulse(&self) -> Vec<u64> {
         self.commons.beats.iter().map(|beats| beats.load(Ordering::Relaxed)).collect()
+    }
+
+    /// Tells the node how to learn what its process has used, for its metrics. Only the first call counts.
+    pub fn report_usage(&self, probe: fn() -> crate::Usage) {
+        self.commons.board.probe.get_or_init(|| probe);
     }
 
     /// Asks the seats to write a checkpoint and return. Any thread may call it.

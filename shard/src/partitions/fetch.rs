@@ -164,6 +164,8 @@ impl Partitions {
         let reading = self.fetches.reading.get_mut(&id).expect("a fetch stays until its last read");
         reading.reply.take(position, result);
         reading.missing -= 1;
+        let reading = &self.fetches.reading[&id];
+        self.count_fetched(group, &reading.reply.partitions[position], &mut ports.meters);
         if reading.missing == 0
             && let Some(Reading { origin, reply, reserved, .. }) = self.fetches.reading.remove(&id)
         {
@@ -227,7 +229,8 @@ impl Partitions {
             let wanted = room.min(fetch.max_partition_bytes as usize);
             match ports.store.read(log, From::Offset(part.ask.offset.0), applied.0, wanted) {
                 Read::Ready(result) => {
-                    reply.take(position, result.map_err(|error| self.unreadable(part.group, error, ports)))
+                    reply.take(position, result.map_err(|error| self.unreadable(part.group, error, ports)));
+                    self.count_fetched(part.group, &reply.partitions[position], &mut ports.meters);
                 }
                 Read::Pending(read) => {
                     self.fetches.reads.insert(read, (id, position, part.group));

@@ -32,7 +32,7 @@ impl Partitions {
 
         let Some(hosted) = self.groups.get_mut(group) else { return };
         let (serves, term) = (hosted.serves(), hosted.raft.term());
-        let PartitionReplica { state, office } = &mut hosted.machine;
+        let PartitionReplica { state, office, .. } = &mut hosted.machine;
         match office {
             Some(office) => office.tail.settle(state),
             None if serves => {
@@ -97,7 +97,7 @@ impl Partitions {
 
     fn forget_deleted_consumers<I: Io>(&mut self, group: ConsensusGroupId, view: &View, ports: &mut Ports<I>) {
         let Some(hosted) = self.groups.get_mut(group) else { return };
-        let PartitionReplica { state, office: Some(office) } = &mut hosted.machine else { return };
+        let PartitionReplica { state, office: Some(office), .. } = &mut hosted.machine else { return };
         if std::mem::replace(&mut office.deletions_seen, view.groups_deleted()) == view.groups_deleted() {
             return;
         }

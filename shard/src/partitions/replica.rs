@@ -1,11 +1,13 @@
 //! A partition as the state machine of a consensus group.
 
+use std::cell::Cell;
 use std::collections::VecDeque;
 
 use bytes::Bytes;
 use corelog_consensus::Entry;
 use corelog_partition::{KIND_RECORDS, Partition, Tail};
 use corelog_protocol::batch::BatchHeader;
+use corelog_protocol::messages::Traffic;
 use corelog_protocol::{Index, Offset, Term};
 use corelog_store::{Damage, KIND_LOST, Records};
 
@@ -16,6 +18,8 @@ use crate::groups::Machine;
 pub(crate) struct PartitionReplica {
     pub(super) state: Partition,
     pub(super) office: Option<Box<Office>>,
+    /// Since the last census.
+    pub(super) traffic: Cell<Traffic>,
 }
 
 /// What a leader holds for one term.

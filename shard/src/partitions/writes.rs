@@ -60,6 +60,7 @@ impl Partitions {
                 office.tail.record(state, &header);
                 let mut batch = if batch.len() < COPIED_BATCH { BytesMut::from(&*batch) } else { batch.into_mut() };
                 batch::stamp(&mut batch, offset, office.term);
+                hosted.machine.count_produced(header.records, batch.len(), &mut ports.meters);
                 self.log(group, KIND_RECORDS, batch.freeze(), Waiter::Produce(place, offset), ports);
             }
             Admission::Duplicate(offset) if offset < state.end() => {

@@ -87,7 +87,7 @@ impl<I: Io> Shard<I> {
         let (tuning, me) = (&config.tuning, Endpoint { node, shard: post.me() });
         let caller = Caller { endpoint: me, directory: commons.identity.directory, shards, boot: commons.boot };
         let mut links =
-            Links::new(io.clone(), post.bell().clone(), config, metadata.view.cluster(), caller, budgets.link);
+            Links::new(io.clone(), post.bell().clone(), &commons, metadata.view.cluster(), caller, budgets.link);
         links.follow(&metadata.view);
         let mut ports = Ports::new(io, store, links);
 
@@ -102,7 +102,7 @@ impl<I: Io> Shard<I> {
         Ok(Self {
             router: Router::new(post.clone(), node, tuning.revision_wait),
             partitions: Partitions::new(node, tuning.consensus.clone(), budgets.cold_fetches),
-            clients: Clients::new(post.bell().clone(), tuning, budgets),
+            clients: Clients::new(ports.io.clone(), post.bell().clone(), tuning, budgets),
             reconciler: Reconciler::new(me, shards, logs),
             observer: Observer::default(),
             head,

@@ -20,6 +20,6 @@ impl<I: Io> Shard<I> {
     }
 
     pub(super) fn measure(&mut self, origin: Origin, _request: MeasureShard) {
-        self.ports.answers.push(origin, Ok(Reply::MeasureShard(ShardMeasures {})));
+        self.ports.answers.push(origin, Ok(Reply::MeasureShard(ShardMeasures::default())));
     }
 }

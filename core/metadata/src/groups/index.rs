@@ -37,7 +37,7 @@ impl Groups {
         &self.by_name
     }
 
-    pub(super) fn known_mut(&mut self, id: ConsumerGroupId) -> &mut Group {
+    pub fn known_mut(&mut self, id: ConsumerGroupId) -> &mut Group {
         self.by_id.get_mut(&id).expect("nothing refers to a deleted group")
     }
 
@@ -61,8 +61,11 @@ impl Groups {
     }
 
     pub(super) fn readers(&self, topic: TopicId) -> Vec<ConsumerGroupId> {
-        let range = (topic, ConsumerGroupId(0))..=(topic, ConsumerGroupId(u64::MAX));
-        self.readers.range(range).map(|(_, group)| *group).collect()
+        self.readers_from(topic, ConsumerGroupId(0)).collect()
+    }
+
+    pub(super) fn readers_from(&self, topic: TopicId, first: ConsumerGroupId) -> impl Iterator<Item = ConsumerGroupId> {
+        self.readers.range((topic, first)..=(topic, ConsumerGroupId(u64::MAX))).map(|(_, group)| *group)
     }
 
     pub(super) fn insert(&mut self, group: Group) {

@@ -1,7 +1,7 @@
 //! What the shards ask about consumer groups.
 
 use corelog_protocol::messages::{Grant, Joined, Synced, TopicGrants};
-use corelog_protocol::{ConsumerGroupId, Epoch, ErrorCode, MemberId, Revision, ServerError, TopicId};
+use corelog_protocol::{ConsumerGroupId, Epoch, ErrorCode, MemberId, QualifiedName, Revision, ServerError, TopicId};
 
 use super::{Group, Key, Member};
 use crate::{Result, View};
@@ -19,6 +19,16 @@ impl View {
     /// Whether this group has existed and is gone. One that is newer than the view is not.
     pub fn consumer_group_deleted(&self, group: ConsumerGroupId) -> bool {
         self.counters.consumer_group.has_given(group.0) && self.groups.get(group).is_none()
+    }
+
+    /// The consumer groups that read a topic, by id, from `first` on.
+    pub fn readers(&self, topic: TopicId, first: ConsumerGroupId) -> impl Iterator<Item = ConsumerGroupId> {
+        self.groups.readers_from(topic, first)
+    }
+
+    /// A consumer group's name, and how many members it has.
+    pub fn consumer_group(&self, group: ConsumerGroupId) -> Option<(&QualifiedName, usize)> {
+        self.groups.get(group).map(|group| (&group.name, group.members.size()))
     }
 
     /// How many consumer groups have ever been deleted.
