@@ -56,7 +56,9 @@ impl Serve {
         let _logging = logging::start(plan.log, plan.log_format);
         raise_open_files_limit();
         exit_on_panic();
-        shards::run(plan, &allowance.cpus, signals)
+        let outcome = shards::run(plan, &allowance.cpus, signals);
+        supervisor::stopping();
+        outcome
     }
 }
 
