@@ -1,6 +1,7 @@
-//! Corelog's [`Io`] trait and its back ends: [`Monoio`] for real machines, and [`sim`] for deterministic tests.
+//! Corelog's [`Io`] trait and its back ends: [`Monoio`] for real machines, `Glommio` beside it under the feature
+//! `glommio`, and [`sim`] for deterministic tests.
 //!
-//! Code that is generic over [`Io`] runs unchanged on both. Files take [`AlignedBuf`]s, and a [`Doorbell`] wakes a task.
+//! Code that is generic over [`Io`] runs unchanged on all. Files take [`AlignedBuf`]s, and a [`Doorbell`] wakes a task.
 
 mod aligned;
 mod doorbell;
@@ -16,4 +17,6 @@ pub use aligned::{AlignedBuf, SECTOR};
 pub use doorbell::Doorbell;
 pub use io::{File, Io, Listener, Stream, is_out_of_descriptors};
 pub use machine::{Allowance, NumaNode, allowed_cpus, pin_thread};
-pub use native::{DirectoryLock, Driver, Monoio, MonoioFile, MonoioListener, MonoioStream, Options};
+#[cfg(feature = "glommio")]
+pub use native::Glommio;
+pub use native::{BackEnd, DirectoryLock, Driver, Monoio, Native, Options, check_io_uring};

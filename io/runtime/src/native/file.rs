@@ -9,9 +9,9 @@ use std::sync::{Arc, Once};
 use rustix::fs::{Advice, FallocateFlags, fadvise, fallocate};
 use rustix::io::{Errno, ReadWriteFlags, pwritev2, retry_on_intr};
 
-use super::Monoio;
-use super::buffers::{Spare, Unwritten};
 use super::helpers::READS;
+use super::library::{Mode, RingFile};
+use super::{BackEnd, Native};
 use crate::aligned::check_alignment;
 use crate::{AlignedBuf, File, SECTOR};
 
@@ -26,19 +26,19 @@ pub(super) enum Access {
     Create,
 }
 
-/// An open file of a [`Monoio`] runtime.
-pub struct MonoioFile {
-    io: Monoio,
+/// An open file of a [`Native`] runtime.
+pub struct NativeFile<B: BackEnd> {
+    io: Native<B>,
     /// For the helper threads.
     blocking: Arc<fs::File>,
-    /// Absent under epoll, where monoio's file I/O would block the thread.
-    ring: Option<monoio::fs::File>,
+    /// Absent where the library cannot serve the file.
+    ring: Option<B::File>,
     /// Whether it bypasses the page cache.
     direct: bool,
 }
 
-impl MonoioFile {
-    pub(super) async fn open(io: &Monoio, path: &Path, access: Access) -> io::Result<Self> {
+impl<B: BackEnd> NativeFile<B> {
+    pub(super) async fn open(io: &Native<B>, path: &Path, access: Access) -> io::Result<Self> {
         let (path, driver) = (path.to_owned(), io.driver());
         let opened = io.on_helper(move || {
             let (file, direct) = open_synchronous(&path, access, driver.direct_files)?;
@@ -57,7 +57,7 @@ impl MonoioFile {
         if !direct {
             io.note_buffered_files();
         }
-        let ring = if driver.io_uring { Some(monoio::fs::File::from_std(file.try_clone()?)?) } else { None };
+        let ring = B::File::adopt(&io.0, &file, Mode { writable: access != Access::Read, direct }).await?;
         Ok(Self { io: io.clone(), blocking: Arc::new(file), ring, direct })
     }
 
@@ -69,13 +69,12 @@ impl MonoioFile {
         self.io.on_helper(move || job(&file)).await
     }
 
-    async fn read_by_ring(&self, ring: &monoio::fs::File, position: u64, len: usize) -> io::Result<AlignedBuf> {
+    async fn read_by_ring(&self, ring: &B::File, position: u64, len: usize) -> io::Result<AlignedBuf> {
         let mut buffer = AlignedBuf::with_capacity(len);
         while wants_more(buffer.len(), len) {
             let filled = buffer.len();
-            let spare = Spare { buffer, limit: len - filled, _in_flight: self.io.in_flight() };
-            let (result, spare) = ring.read_at(spare, position + filled as u64).await;
-            buffer = spare.buffer;
+            let result;
+            (result, buffer) = ring.read(&self.io.0, position + filled as u64, buffer, len - filled).await;
             match result {
                 Ok(0) => break,
                 Err(error) if error.kind() != ErrorKind::Interrupted => return Err(error),
@@ -86,7 +85,7 @@ impl MonoioFile {
     }
 }
 
-impl File for MonoioFile {
+impl<B: BackEnd> File for NativeFile<B> {
     async fn read_at(&self, position: u64, len: usize) -> io::Result<AlignedBuf> {
         check_alignment(position, len)?;
         if let Some(ring) = self.ring.as_ref().filter(|_| self.direct) {
@@ -102,7 +101,7 @@ impl File for MonoioFile {
         self.io.on_pool(&READS, read).await
     }
 
-    async fn write_at(&self, position: u64, buffer: AlignedBuf) -> (io::Result<()>, AlignedBuf) {
+    async fn write_at(&self, position: u64, mut buffer: AlignedBuf) -> (io::Result<()>, AlignedBuf) {
         if let Err(error) = check_alignment(position, buffer.len()) {
             return (Err(error), buffer);
         }
@@ -110,19 +109,18 @@ impl File for MonoioFile {
             let written = self.on_helper(move |file| Ok((file.write_all_at(&buffer, position), buffer)));
             return written.await.unwrap_or_else(|error| (Err(error), AlignedBuf::new()));
         };
-        let mut rest = Unwritten { buffer, written: 0, _in_flight: self.io.in_flight() };
-        while rest.written < rest.buffer.len() {
-            let at = position + rest.written as u64;
+        let mut written = 0;
+        while written < buffer.len() {
             let result;
-            (result, rest) = ring.write_at(rest, at).await;
+            (result, buffer) = ring.write(&self.io.0, position + written as u64, buffer, written).await;
             match result {
-                Ok(0) => return (Err(ErrorKind::WriteZero.into()), rest.buffer),
-                Ok(written) => rest.written += written,
+                Ok(0) => return (Err(ErrorKind::WriteZero.into()), buffer),
+                Ok(more) => written += more,
                 Err(error) if error.kind() == ErrorKind::Interrupted => {}
-                Err(error) => return (Err(error), rest.buffer),
+                Err(error) => return (Err(error), buffer),
             }
         }
-        (Ok(()), rest.buffer)
+        (Ok(()), buffer)
     }
 
     async fn allocate(&self, len: u64) -> io::Result<()> {
@@ -229,7 +227,7 @@ mod tests {
     use rustix::fs::{OFlags, fcntl_getfl};
 
     use super::*;
-    use crate::{Io, Options};
+    use crate::{Io, Monoio, Options};
 
     /// Whether the first page of a file is in the page cache.
     #[allow(unsafe_code)]

@@ -1,6 +1,7 @@
 //! The [`Io`] of one real thread.
 
 use std::cell::Cell;
+use std::marker::PhantomData;
 use std::net::{SocketAddr, TcpStream};
 use std::path::Path;
 use std::rc::Rc;
@@ -10,13 +11,15 @@ use std::{fs, io};
 use rustix::io::retry_on_intr;
 use rustix::rand::{GetRandomFlags, getrandom};
 
-use super::file::Access;
+use super::file::{Access, NativeFile};
 use super::helpers::{DISK, Pool};
+use super::library::Socket;
 use super::scheduler::{self, InFlight, Scheduler};
-use super::{DirectoryLock, Driver, MonoioFile, MonoioListener, MonoioStream, directory};
+use super::socket::{self, NativeListener};
+use super::{BackEnd, DirectoryLock, Driver, directory};
 use crate::Io;
 
-/// The [`Io`] of one thread, over io_uring or else epoll. [`Monoio::run`] hands it out.
+/// The [`Io`] of one real thread. [`Native::run`] hands it out.
 ///
 /// Timers, and wake-ups from other threads, are served whenever a task yields or waits, however busy the thread is.
 ///
@@ -32,17 +35,33 @@ use crate::Io;
 /// assert!(slept >= Duration::from_millis(1));
 /// # Ok::<(), std::io::Error>(())
 /// ```
-#[derive(Clone)]
-pub struct Monoio(Rc<Thread>);
+pub struct Native<B>(pub(super) Rc<Thread>, PhantomData<B>);
 
-struct Thread {
+impl<B> Clone for Native<B> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone(), PhantomData)
+    }
+}
+
+/// The part of a runtime that is the same on every back end.
+pub struct Thread {
     scheduler: Scheduler,
     driver: Cell<Driver>,
 }
 
-impl Monoio {
+impl Thread {
+    pub(super) fn has_ring(&self) -> bool {
+        self.driver.get().io_uring
+    }
+
+    pub(super) fn in_flight(&self) -> InFlight {
+        self.scheduler.in_flight.clone()
+    }
+}
+
+impl<B: BackEnd> Native<B> {
     pub(super) fn new(driver: Driver) -> Self {
-        Self(Rc::new(Thread { scheduler: Scheduler::new(), driver: Cell::new(driver) }))
+        Self(Rc::new(Thread { scheduler: Scheduler::new(), driver: Cell::new(driver) }), PhantomData)
     }
 
     /// The driver and the file mode in use.
@@ -58,10 +77,6 @@ impl Monoio {
         &self.0.scheduler
     }
 
-    pub(super) fn in_flight(&self) -> InFlight {
-        self.scheduler().in_flight.clone()
-    }
-
     /// Makes a blocking call to a file system off this thread.
     pub(super) async fn on_helper<T: Send + 'static>(
         &self,
@@ -75,7 +90,7 @@ impl Monoio {
         pool: &'static Pool,
         job: impl FnOnce() -> io::Result<T> + Send + 'static,
     ) -> io::Result<T> {
-        let in_flight = self.in_flight();
+        let in_flight = self.0.in_flight();
         let job = move || {
             let _until_done = in_flight;
             job()
@@ -89,11 +104,11 @@ impl Monoio {
     }
 }
 
-impl Io for Monoio {
-    type Stream = MonoioStream;
-    type Listener = MonoioListener;
+impl<B: BackEnd> Io for Native<B> {
+    type Stream = B::Socket;
+    type Listener = NativeListener<B::Socket>;
     type Detached = TcpStream;
-    type File = MonoioFile;
+    type File = NativeFile<B>;
     type Lock = DirectoryLock;
 
     fn now(&self) -> Duration {
@@ -123,32 +138,32 @@ impl Io for Monoio {
         self.scheduler().yield_now().await;
     }
 
-    fn listen(&self, address: SocketAddr) -> io::Result<MonoioListener> {
-        MonoioListener::bind(self, address)
+    fn listen(&self, address: SocketAddr) -> io::Result<Self::Listener> {
+        NativeListener::bind(&self.0, address)
     }
 
-    async fn connect(&self, address: &str, timeout: Duration) -> io::Result<MonoioStream> {
-        MonoioStream::connect(self, address, timeout).await
+    async fn connect(&self, address: &str, timeout: Duration) -> io::Result<Self::Stream> {
+        socket::connect(self, address, timeout).await
     }
 
-    fn detach(&self, stream: MonoioStream) -> io::Result<TcpStream> {
+    fn detach(&self, stream: Self::Stream) -> io::Result<TcpStream> {
         stream.detach()
     }
 
-    fn attach(&self, detached: TcpStream) -> io::Result<MonoioStream> {
-        MonoioStream::attach(self, detached)
+    fn attach(&self, detached: TcpStream) -> io::Result<Self::Stream> {
+        B::Socket::attach(&self.0, detached)
     }
 
-    async fn open(&self, path: &Path) -> io::Result<MonoioFile> {
-        MonoioFile::open(self, path, Access::Write).await
+    async fn open(&self, path: &Path) -> io::Result<Self::File> {
+        NativeFile::open(self, path, Access::Write).await
     }
 
-    async fn open_read_only(&self, path: &Path) -> io::Result<MonoioFile> {
-        MonoioFile::open(self, path, Access::Read).await
+    async fn open_read_only(&self, path: &Path) -> io::Result<Self::File> {
+        NativeFile::open(self, path, Access::Read).await
     }
 
-    async fn create(&self, path: &Path) -> io::Result<MonoioFile> {
-        MonoioFile::open(self, path, Access::Create).await
+    async fn create(&self, path: &Path) -> io::Result<Self::File> {
+        NativeFile::open(self, path, Access::Create).await
     }
 
     async fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {

@@ -1,7 +1,8 @@
-//! Runs all tasks of a thread inside a single monoio task.
+//! Runs all tasks of a thread inside a single task of the library.
 //!
 //! monoio attends to timers and to wake-ups from other threads only when no task is runnable, which on a busy shard
-//! is never. It also lets a waker drop a task's future on another thread. So it gets one task, which is this loop.
+//! is never. It also lets a waker drop a task's future on another thread. glommio makes a busy thread's timers and I/O
+//! wait for its next preemption. So each gets one task, which is this loop.
 
 use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
@@ -12,16 +13,14 @@ use std::task::{Context, Poll, Waker};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use super::library::Library;
 use crate::tasks::{Tasks, Turn};
 use crate::timers::Timers;
 
 /// The most polls between two looks at I/O and timers.
 const POLLS_PER_ROUND: usize = 256;
 
-/// monoio polls a lone task that wakes itself this many times, and then submits and reaps without blocking.
-const POLLS_PER_SUBMISSION: usize = 3;
-
-/// Keeps a far deadline within the range of monoio's timer.
+/// Keeps a far deadline within the range of a library's timer.
 const LONGEST_SLEEP: Duration = Duration::from_secs(3600);
 
 pub(super) fn now() -> Duration {
@@ -65,17 +64,19 @@ impl Scheduler {
     }
 
     /// Runs until `main` ends or any task panics. Then it drops all tasks and waits for what they left in flight.
-    pub async fn run<T>(&self, main: impl Future<Output = T>) -> thread::Result<T> {
-        let outcome = self.serve(main).await;
+    pub async fn run<L: Library, T>(&self, main: impl Future<Output = T>) -> thread::Result<T> {
+        let outcome = self.serve::<L, T>(main).await;
         self.tasks.cancel(|()| true);
-        submit().await;
+        L::submit().await;
         while Arc::strong_count(&self.in_flight.0) > 1 {
-            monoio::time::sleep(Duration::from_millis(1)).await;
+            L::sleep(Duration::from_millis(1)).await;
         }
+        // Files that those operations kept open are closed through the ring.
+        L::submit().await;
         outcome
     }
 
-    async fn serve<T>(&self, main: impl Future<Output = T>) -> thread::Result<T> {
+    async fn serve<L: Library, T>(&self, main: impl Future<Output = T>) -> thread::Result<T> {
         let mut main = pin!(main);
         let waker = self.tasks.main_waker();
         waker.wake_by_ref();
@@ -83,9 +84,9 @@ impl Scheduler {
             if let Poll::Ready(output) = catch_unwind(AssertUnwindSafe(|| self.round(main.as_mut(), &waker)))? {
                 return Ok(output);
             }
-            let busy = !self.yielded.borrow().is_empty() || !self.park().await;
+            let busy = !self.yielded.borrow().is_empty() || !self.park::<L>().await;
             if busy {
-                submit().await;
+                L::submit().await;
                 self.submissions.set(self.submissions.get() + 1);
             }
             self.timers.fire(now());
@@ -109,12 +110,12 @@ impl Scheduler {
     }
 
     /// Blocks the thread until a task is woken or a timer is due. False if one already is.
-    async fn park(&self) -> bool {
+    async fn park<L: Library>(&self) -> bool {
         let timeout = self.timers.earliest().map(|deadline| deadline.saturating_sub(now()).min(LONGEST_SLEEP));
         if timeout == Some(Duration::ZERO) {
             return false;
         }
-        let mut alarm = pin!(timeout.map(monoio::time::sleep));
+        let mut alarm = pin!(timeout.map(L::sleep));
         let mut parked = false;
         poll_fn(|cx| {
             if parked || alarm.as_mut().as_pin_mut().is_some_and(|alarm| alarm.poll(cx).is_ready()) {
@@ -129,14 +130,13 @@ impl Scheduler {
     }
 }
 
-/// Has monoio submit pending operations and take in completions.
-async fn submit() {
-    let mut polls = 0;
+/// Goes to the back of the queue. A socket that is always ready would otherwise keep the thread to one task.
+pub(super) async fn requeue() {
+    let mut queued = false;
     poll_fn(|cx| {
-        if polls == POLLS_PER_SUBMISSION {
+        if std::mem::replace(&mut queued, true) {
             return Poll::Ready(());
         }
-        polls += 1;
         cx.waker().wake_by_ref();
         Poll::Pending
     })

@@ -1,58 +1,56 @@
-//! TCP sockets.
+//! Listening and connecting.
 
-#![allow(unsafe_code)]
-
-use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
 use std::io::{self, ErrorKind};
-use std::net::{self, SocketAddr, ToSocketAddrs};
-use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
+use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
 use std::pin::pin;
+use std::rc::Rc;
 use std::task::Poll;
 use std::time::Duration;
 
-use bytes::{Bytes, BytesMut};
-use monoio::io::{AsyncReadRent, AsyncWriteRent, OwnedReadHalf, OwnedWriteHalf, Splitable};
-use monoio::net::{TcpListener, TcpStream};
 use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::net::{AddressFamily, Shutdown, SocketFlags, SocketType, sockopt};
 
-use super::Monoio;
-use super::buffers::{Spare, Unsent};
 use super::helpers::RESOLVER;
-use crate::{Io, Listener, Stream};
+use super::library::Socket;
+use super::runtime::Thread;
+use super::scheduler::requeue;
+use super::{BackEnd, Native};
+use crate::{Io, Listener};
 
 /// The kernel lowers it to `net.core.somaxconn`.
 const BACKLOG: i32 = 65535;
 
-/// A listening TCP socket of a [`Monoio`] runtime.
-pub struct MonoioListener {
-    io: Monoio,
+/// A listening TCP socket of a [`Native`] runtime.
+pub struct NativeListener<S: Socket> {
+    thread: Rc<Thread>,
     socket: TcpListener,
+    /// Holds a duplicate of `socket`.
+    acceptor: S::Acceptor,
 }
 
-impl MonoioListener {
-    /// Makes the socket itself, because monoio's would share its port with a second broker through SO_REUSEPORT.
-    pub(super) fn bind(io: &Monoio, address: SocketAddr) -> io::Result<Self> {
+impl<S: Socket> NativeListener<S> {
+    /// Makes the socket itself, because a library's would share its port with a second broker through SO_REUSEPORT.
+    pub(super) fn bind(thread: &Rc<Thread>, address: SocketAddr) -> io::Result<Self> {
         let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
         let socket = rustix::net::socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
         // A restarted broker must not wait for its old connections to leave TIME_WAIT.
         sockopt::set_socket_reuseaddr(&socket, true)?;
         rustix::net::bind(&socket, &address)?;
         rustix::net::listen(&socket, BACKLOG)?;
-        let socket = net::TcpListener::from(socket);
-        socket.set_nonblocking(!io.driver().io_uring)?;
-        Ok(Self { io: io.clone(), socket: TcpListener::from_std(socket)? })
+        let socket = TcpListener::from(socket);
+        Ok(Self { thread: thread.clone(), acceptor: S::acceptor(thread, socket.try_clone()?)?, socket })
     }
 }
 
-impl Listener for MonoioListener {
-    type Stream = MonoioStream;
+impl<S: Socket> Listener for NativeListener<S> {
+    type Stream = S;
 
-    async fn accept(&self) -> io::Result<MonoioStream> {
+    async fn accept(&self) -> io::Result<S> {
         loop {
-            match self.socket.accept().await {
-                Ok((socket, _)) => return MonoioStream::new(&self.io, socket),
+            requeue().await;
+            match S::accept(&self.thread, &self.acceptor).await {
+                Ok(socket) => return prepared(socket),
                 Err(error) if matches!(error.kind(), ErrorKind::ConnectionAborted | ErrorKind::Interrupted) => {}
                 Err(error) => return Err(error),
             }
@@ -64,69 +62,33 @@ impl Listener for MonoioListener {
     }
 }
 
-impl Drop for MonoioListener {
+impl<S: Socket> Drop for NativeListener<S> {
     fn drop(&mut self) {
-        // SAFETY: `self.socket` keeps the descriptor open.
-        let descriptor = unsafe { BorrowedFd::borrow_raw(self.socket.as_raw_fd()) };
-        // The ring closes it only later. This frees the port now, and leaves nothing for a cancelled accept to take.
-        let _ = rustix::net::shutdown(descriptor, Shutdown::Both);
+        // The ring lets go of it only later. This frees the port now, and leaves a cancelled accept nothing to take.
+        let _ = rustix::net::shutdown(&self.socket, Shutdown::Both);
     }
 }
 
-/// A TCP connection of a [`Monoio`] runtime.
-pub struct MonoioStream {
-    io: Monoio,
-    descriptor: RawFd,
-    reader: RefCell<OwnedReadHalf<TcpStream>>,
-    writer: RefCell<OwnedWriteHalf<TcpStream>>,
-    vectors: Cell<Vec<libc::iovec>>,
+fn prepared<S: Socket>(socket: S) -> io::Result<S> {
+    sockopt::set_tcp_nodelay(&socket, true)?;
+    fcntl_setfd(&socket, FdFlags::CLOEXEC)?;
+    Ok(socket)
 }
 
-impl MonoioStream {
-    fn new(io: &Monoio, socket: TcpStream) -> io::Result<Self> {
-        socket.set_nodelay(true)?;
-        let descriptor = socket.as_raw_fd();
-        let (reader, writer) = socket.into_split();
-        let stream =
-            Self { io: io.clone(), descriptor, reader: reader.into(), writer: writer.into(), vectors: Cell::default() };
-        fcntl_setfd(stream.descriptor(), FdFlags::CLOEXEC)?;
-        Ok(stream)
-    }
-
-    fn descriptor(&self) -> BorrowedFd<'_> {
-        // SAFETY: the two halves keep the descriptor open as long as `self` lives.
-        unsafe { BorrowedFd::borrow_raw(self.descriptor) }
-    }
-
-    pub(super) async fn connect(io: &Monoio, address: &str, timeout: Duration) -> io::Result<Self> {
-        let deadline = io.now().saturating_add(timeout);
-        let candidates = before(io, deadline, resolve(address)).await?;
-        let mut failure = io::Error::new(ErrorKind::NotFound, format!("`{address}` resolves to no address"));
-        for (tried, candidate) in candidates.iter().enumerate() {
-            // Each gets a share of the time, so that a silent address does not hide one that answers.
-            let now = io.now();
-            let share = deadline.saturating_sub(now) / (candidates.len() - tried) as u32;
-            match before(io, now.saturating_add(share), TcpStream::connect_addr(*candidate)).await {
-                Ok(socket) => return Self::new(io, socket),
-                Err(error) => failure = error,
-            }
+pub(super) async fn connect<B: BackEnd>(io: &Native<B>, address: &str, timeout: Duration) -> io::Result<B::Socket> {
+    let deadline = io.now().saturating_add(timeout);
+    let candidates = before(io, deadline, resolve(address)).await?;
+    let mut failure = io::Error::new(ErrorKind::NotFound, format!("`{address}` resolves to no address"));
+    for (tried, candidate) in candidates.iter().enumerate() {
+        // Each gets a share of the time, so that a silent address does not hide one that answers.
+        let now = io.now();
+        let share = deadline.saturating_sub(now) / (candidates.len() - tried) as u32;
+        match before(io, now.saturating_add(share), B::Socket::connect(&io.0, *candidate)).await {
+            Ok(socket) => return prepared(socket),
+            Err(error) => failure = error,
         }
-        Err(failure)
     }
-
-    /// Duplicates the descriptor, because monoio's `into_raw_fd` is unsound.
-    pub(super) fn detach(self) -> io::Result<net::TcpStream> {
-        let duplicate = self.descriptor().try_clone_to_owned()?;
-        // A write half that is dropped alone shuts the connection down.
-        let whole = self.reader.into_inner().reunite(self.writer.into_inner());
-        assert!(whole.is_ok(), "the halves belong together");
-        Ok(duplicate.into())
-    }
-
-    pub(super) fn attach(io: &Monoio, socket: net::TcpStream) -> io::Result<Self> {
-        socket.set_nonblocking(!io.driver().io_uring)?;
-        Self::new(io, TcpStream::from_std(socket)?)
-    }
+    Err(failure)
 }
 
 async fn resolve(address: &str) -> io::Result<Vec<SocketAddr>> {
@@ -137,52 +99,11 @@ async fn resolve(address: &str) -> io::Result<Vec<SocketAddr>> {
     RESOLVER.run(move || name.to_socket_addrs().map(Iterator::collect)).await?
 }
 
-async fn before<T>(io: &Monoio, deadline: Duration, attempt: impl Future<Output = io::Result<T>>) -> io::Result<T> {
+async fn before<T>(io: &impl Io, deadline: Duration, attempt: impl Future<Output = io::Result<T>>) -> io::Result<T> {
     let (mut attempt, mut expiry) = (pin!(attempt), pin!(io.sleep_until(deadline)));
     poll_fn(|cx| match attempt.as_mut().poll(cx) {
         Poll::Pending => expiry.as_mut().poll(cx).map(|()| Err(ErrorKind::TimedOut.into())),
         done => done,
     })
     .await
-}
-
-#[expect(clippy::await_holding_refcell_ref, reason = "the borrows assert one reader and one writer at a time")]
-impl Stream for MonoioStream {
-    async fn read(&self, buffer: BytesMut, limit: usize) -> (io::Result<usize>, BytesMut) {
-        if limit == 0 || buffer.len() == buffer.capacity() {
-            return (Ok(0), buffer);
-        }
-        let mut reader = self.reader.borrow_mut();
-        let mut spare = Spare { buffer, limit, _in_flight: self.io.in_flight() };
-        loop {
-            match reader.read(spare).await {
-                (Err(error), returned) if error.kind() == ErrorKind::Interrupted => spare = returned,
-                (result, returned) => return (result, returned.buffer),
-            }
-        }
-    }
-
-    async fn write_all(&self, chunks: Vec<Bytes>) -> (io::Result<()>, Vec<Bytes>) {
-        let mut writer = self.writer.borrow_mut();
-        let mut unsent = Unsent::new(chunks, self.vectors.take(), self.io.in_flight());
-        let mut outcome = Ok(());
-        while outcome.is_ok() && !unsent.is_empty() {
-            let result;
-            (result, unsent) = writer.writev(unsent).await;
-            match result {
-                Ok(0) => outcome = Err(ErrorKind::WriteZero.into()),
-                Ok(sent) => unsent.advance(sent),
-                Err(error) if error.kind() == ErrorKind::Interrupted => {}
-                Err(error) => outcome = Err(error),
-            }
-        }
-        let (chunks, vectors) = unsent.into_empty();
-        self.vectors.set(vectors);
-        (outcome, chunks)
-    }
-
-    fn shutdown(&self) {
-        // It fails only when the connection is already gone.
-        let _ = rustix::net::shutdown(self.descriptor(), Shutdown::Both);
-    }
 }

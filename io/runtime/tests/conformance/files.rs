@@ -13,6 +13,7 @@ on_every_back_end! {
     a_read_stops_at_the_end_of_the_file,
     allocating_adds_zeros_and_never_shortens,
     truncated_bytes_do_not_come_back,
+    a_file_that_starts_as_a_hole_can_be_overwritten,
     creating_empties_a_file_that_exists,
     a_file_opened_read_only_cannot_be_changed,
     misaligned_transfers_are_refused,
@@ -73,6 +74,16 @@ async fn truncated_bytes_do_not_come_back(io: impl Io, directory: &Path) {
     assert_eq!(file.size().await.unwrap(), 0);
     file.allocate(PAGE).await.unwrap();
     assert_eq!(*file.read_at(0, SECTOR).await.unwrap(), [0; SECTOR]);
+}
+
+async fn a_file_that_starts_as_a_hole_can_be_overwritten(io: impl Io, directory: &Path) {
+    let path = directory.join("log");
+    io.create(&path).await.unwrap().allocate(4 * PAGE).await.unwrap();
+    let file = io.open(&path).await.unwrap();
+    for byte in [1, 2] {
+        file.write_at(PAGE, sector_of(byte)).await.0.unwrap();
+        assert_eq!(*file.read_at(PAGE, SECTOR).await.unwrap(), [byte; SECTOR]);
+    }
 }
 
 async fn creating_empties_a_file_that_exists(io: impl Io, directory: &Path) {

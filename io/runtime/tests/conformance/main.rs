@@ -1,4 +1,5 @@
-//! What every back end must do. Each story runs on io_uring, on epoll with buffered files, and in the simulation.
+//! What every back end must do. Each story runs on monoio's io_uring, on its epoll with buffered files, on glommio if
+//! that is built, and in the simulation.
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -6,7 +7,7 @@ use std::time::Duration;
 
 use corelog_runtime::{Doorbell, Io};
 
-/// Makes three tests of each `async fn story(io, directory)`.
+/// Makes a test for each back end of each `async fn story(io, directory)`.
 macro_rules! on_every_back_end {
     ($($story:ident),* $(,)?) => {$(
         mod $story {
@@ -26,6 +27,13 @@ macro_rules! on_every_back_end {
             #[test]
             fn epoll() {
                 on_monoio(Options::default().with_epoll().with_buffered_files());
+            }
+
+            #[cfg(feature = "glommio")]
+            #[test]
+            fn glommio() {
+                let directory = tempfile::tempdir().unwrap();
+                corelog_runtime::Glommio::run(|io| super::$story(io, directory.path())).unwrap();
             }
 
             #[test]

@@ -5,17 +5,13 @@
 
 #![allow(unsafe_code)]
 
-use bytes::{Buf, BufMut, Bytes, BytesMut};
+use bytes::{BufMut, BytesMut};
 use monoio::buf::{IoBuf, IoBufMut, IoVecBuf};
 
-use super::scheduler::InFlight;
 use crate::AlignedBuf;
-
-/// The most pieces that Linux takes in one vectored write.
-const IOV_MAX: usize = 1024;
-
-/// Keeps a length within the ring's 32 bits, and aligned.
-const LARGEST_TRANSFER: usize = 1 << 30;
+use crate::native::library::LARGEST_TRANSFER;
+use crate::native::scheduler::InFlight;
+use crate::native::unsent::Unsent;
 
 /// Up to `limit` bytes of a buffer's spare capacity. monoio by itself would overwrite the buffer from its start.
 pub(super) struct Spare<B> {
@@ -74,57 +70,20 @@ unsafe impl IoBuf for Unwritten {
     }
 }
 
-/// What is left to send of some chunks.
-pub(super) struct Unsent {
-    chunks: Vec<Bytes>,
-    /// The chunks before this one are sent.
-    next: usize,
-    /// Describes the chunks from `next` on, as many as one write takes.
-    vectors: Vec<libc::iovec>,
-    _in_flight: InFlight,
-}
-
-impl Unsent {
-    pub fn new(mut chunks: Vec<Bytes>, vectors: Vec<libc::iovec>, in_flight: InFlight) -> Self {
-        chunks.retain(|chunk| !chunk.is_empty());
-        let mut unsent = Self { chunks, next: 0, vectors, _in_flight: in_flight };
-        unsent.advance(0);
-        unsent
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.vectors.is_empty()
-    }
-
-    pub fn advance(&mut self, mut sent: usize) {
-        while sent > 0 {
-            let chunk = &mut self.chunks[self.next];
-            let taken = sent.min(chunk.len());
-            chunk.advance(taken);
-            sent -= taken;
-            self.next += usize::from(chunk.is_empty());
-        }
-        let describe = |chunk: &Bytes| libc::iovec { iov_base: chunk.as_ptr().cast_mut().cast(), iov_len: chunk.len() };
-        self.vectors.clear();
-        self.vectors.extend(self.chunks[self.next..].iter().take(IOV_MAX).map(describe));
-    }
-
-    /// Both vectors, emptied for reuse.
-    pub fn into_empty(mut self) -> (Vec<Bytes>, Vec<libc::iovec>) {
-        self.chunks.clear();
-        self.vectors.clear();
-        (self.chunks, self.vectors)
-    }
+/// Chunks on their way to a socket.
+pub(super) struct Sending {
+    pub unsent: Unsent,
+    pub _in_flight: InFlight,
 }
 
 // SAFETY: the vectors are on the heap and point into chunks that this value owns. Only `advance` changes either,
 // and it cannot be called while monoio holds the value.
-unsafe impl IoVecBuf for Unsent {
+unsafe impl IoVecBuf for Sending {
     fn read_iovec_ptr(&self) -> *const libc::iovec {
-        self.vectors.as_ptr()
+        self.unsent.vectors().as_ptr()
     }
 
     fn read_iovec_len(&self) -> usize {
-        self.vectors.len()
+        self.unsent.vectors().len()
     }
 }
