@@ -1,9 +1,10 @@
 //! The threads of a node.
 
+use std::marker::PhantomData;
 use std::sync::Arc;
 use std::thread;
 
-use corelog_runtime::{Monoio, pin_thread};
+use corelog_runtime::{BackEnd, Monoio, Native, pin_thread};
 use corelog_shard::{Node, Seat};
 
 use super::plan::Plan;
@@ -21,10 +22,20 @@ pub enum Runtime {
 
 /// Runs the node until a signal stops it or a shard fails.
 pub fn run(plan: Plan, cpus: &[usize], signals: Signals) -> Result {
-    if plan.runtime != Runtime::Monoio {
-        return Err(Failure::Usage("this build has only monoio".to_owned()));
+    match plan.runtime {
+        Runtime::Monoio => run_on(PhantomData::<Monoio>, plan, cpus, signals),
+        #[cfg(feature = "glommio")]
+        Runtime::Glommio => run_on(PhantomData::<corelog_runtime::Glommio>, plan, cpus, signals),
+        #[cfg(not(feature = "glommio"))]
+        Runtime::Glommio => Err(Failure::Usage(
+            "this build lacks glommio; use --runtime monoio, or build with `--features glommio`".to_owned(),
+        )),
     }
-    let opened = Monoio::run(async |io| Node::open(&io, plan.config()).await).context("cannot start the runtime")?;
+}
+
+fn run_on<B: BackEnd>(_: PhantomData<Native<B>>, plan: Plan, cpus: &[usize], signals: Signals) -> Result {
+    let opened = Native::<B>::run(async |io| Node::open(&io, plan.config()).await);
+    let opened = opened.context("cannot start the runtime")?;
     let (node, seats) = opened.map_err(|error| Failure::Failed(error.to_string()))?;
     // A used directory brings its own count.
     plan.check_pinning(seats.len(), cpus.len()).map_err(Failure::Usage)?;
@@ -49,12 +60,12 @@ pub fn run(plan: Plan, cpus: &[usize], signals: Signals) -> Result {
     outcomes.into_iter().collect()
 }
 
-fn run_shard(seat: Seat<Monoio>, cpu: Option<usize>) -> Result {
+fn run_shard<B: BackEnd>(seat: Seat<Native<B>>, cpu: Option<usize>) -> Result {
     if let Some(cpu) = cpu {
         pin_thread(cpu).context(format_args!("cannot pin a shard to core {cpu} (--no-pin runs without)"))?;
     }
-    let ended = Monoio::run(async |io| {
-        tracing::info!("running on {}", if io.driver().io_uring { "io_uring" } else { "epoll" });
+    let ended = Native::<B>::run(async |io| {
+        tracing::info!("running on {} with {}", B::NAME, if io.driver().io_uring { "io_uring" } else { "epoll" });
         seat.run(io).await
     })
     .context("cannot start a shard's runtime")?;
