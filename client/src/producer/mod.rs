@@ -1,5 +1,6 @@
 //! The batching, pipelined, idempotent producer.
 
+mod batch;
 mod buffer;
 mod delivery;
 mod options;
@@ -12,8 +13,7 @@ mod window;
 use std::fmt;
 use std::sync::{Arc, Mutex};
 
-use bytes::BytesMut;
-use corelog_protocol::batch::{BATCH_HEADER_BYTES, BatchBuilder};
+use corelog_protocol::batch::BATCH_HEADER_BYTES;
 use corelog_protocol::messages::AllocateProducer;
 use corelog_protocol::{ErrorCode, limits};
 use tokio::sync::Notify;
@@ -89,15 +89,18 @@ impl Producer {
     /// Sends records as exactly one batch to `partition`, or else to the next partition in turn.
     ///
     /// They are stored together or not at all, and the [`Ack`] has the first one's offset. Their keys and their own
-    /// partitions do not choose the partition.
+    /// partitions do not choose the partition. [`Producer::batch`] does the same from borrowed bytes.
     pub async fn send_batch(
         &self,
         partition: Option<u32>,
         records: impl IntoIterator<Item = Record>,
     ) -> Result<Delivery> {
-        let (batch, records) = self.encode(&records.into_iter().collect::<Vec<_>>())?;
-        let engine = &self.owner.0.client.engine;
-        self.when(Buffer::has_room, |buffer| buffer.push_batch(partition, batch, records, engine)).await
+        let records: Vec<_> = records.into_iter().collect();
+        let size = records.iter().map(Record::size_bound).fold(BATCH_HEADER_BYTES, usize::saturating_add);
+        batch::check_size(size)?;
+        let mut batch = self.batch(size);
+        records.into_iter().try_for_each(|record| batch.push_record(&record))?;
+        batch.send(partition).await
     }
 
     /// Waits until every record accepted so far has its outcome. Fails if any has failed since the last flush.
@@ -125,25 +128,6 @@ impl Producer {
             };
             answered.await;
         }
-    }
-
-    fn encode(&self, records: &[Record]) -> Result<(BytesMut, u32)> {
-        const REMEDY: &str = "send fewer records at once";
-        if records.is_empty() {
-            return Err(Error::coded(ErrorCode::InvalidArgument, "the batch has no records; send at least one"));
-        }
-        let size = records.iter().map(Record::size_bound).fold(BATCH_HEADER_BYTES, usize::saturating_add);
-        if size > limits::DECOMPRESSED_BYTES {
-            return Err(too_large("batch", size, "8 MiB, or 64 MiB before compression", REMEDY));
-        }
-        let mut builder = BatchBuilder::with_capacity(size);
-        let now = self.owner.0.client.engine.wall();
-        records.iter().for_each(|record| record.append_to(&mut builder, now));
-        let batch = builder.finish(self.owner.0.options.compression);
-        if batch.len() > limits::BATCH_BYTES {
-            return Err(too_large("batch", batch.len(), "8 MiB", REMEDY));
-        }
-        Ok((batch, records.len() as u32))
     }
 }
 

@@ -4,6 +4,9 @@ use corelog_protocol::limits;
 
 use crate::Compression;
 
+/// A request takes no further batch beyond this size, so the node starts on the first while the rest is on the wire.
+pub(super) const REQUEST_BYTES: usize = 1 << 20;
+
 /// How a [`Producer`](crate::Producer) batches.
 #[derive(Clone, Debug)]
 #[must_use]
@@ -11,13 +14,19 @@ pub struct ProducerOptions {
     pub(super) compression: Compression,
     pub(super) batch_bytes: usize,
     pub(super) buffer_bytes: usize,
+    pub(super) request_bytes: usize,
     pub(super) in_flight: usize,
 }
 
 impl Default for ProducerOptions {
     fn default() -> Self {
-        let in_flight = limits::PRODUCER_WINDOW;
-        Self { compression: Compression::None, batch_bytes: 1 << 20, buffer_bytes: 32 << 20, in_flight }
+        Self {
+            compression: Compression::None,
+            batch_bytes: 1 << 20,
+            buffer_bytes: 32 << 20,
+            request_bytes: REQUEST_BYTES,
+            in_flight: limits::PRODUCER_WINDOW,
+        }
     }
 }
 
@@ -37,6 +46,13 @@ impl ProducerOptions {
     /// The bytes of unanswered records at which sending waits. The default is 32 MiB.
     pub fn buffer_bytes(mut self, bytes: usize) -> Self {
         self.buffer_bytes = bytes.max(1);
+        self
+    }
+
+    /// The size at which a request takes no more batches. The default, and the most, is 1 MiB. With 0, each batch
+    /// has a request of its own.
+    pub fn request_bytes(mut self, bytes: usize) -> Self {
+        self.request_bytes = bytes.min(REQUEST_BYTES);
         self
     }
 

@@ -12,6 +12,7 @@ use corelog_protocol::{ConsensusGroupId, ErrorCode, ProducerId, limits};
 
 use super::Shared;
 use super::buffer::{Contents, Unsent};
+use super::options::REQUEST_BYTES;
 use super::window::{Settled, Window};
 use crate::Error;
 use crate::calls::TopicWatch;
@@ -19,8 +20,6 @@ use crate::engine::{Alarm, Attempt, Lane, Route, lock};
 
 /// While a shard has this many requests, batches for it that can still grow are left to grow.
 const REQUESTS_PER_SHARD: usize = 5;
-/// A request takes no further batch beyond this size, so the node starts on the first while the rest is on the wire.
-const REQUEST_BYTES: usize = 1 << 20;
 
 struct Flight {
     route: Route,
@@ -179,7 +178,7 @@ impl Sender {
             let window = self.windows.get_mut(&group).expect("windows are kept");
             let loads = loads.entry(engine.leader(&window.placement)).or_default();
             window.launch(now, &mut self.settled, |ticket, batch| {
-                let load = load_with_room(loads);
+                let load = load_with_room(loads, self.shared.options.request_bytes);
                 load.bytes += batch.len();
                 load.deadline = load.deadline.min(ticket.deadline);
                 load.batches.push((group, ticket.number));
@@ -198,9 +197,9 @@ impl Sender {
     }
 }
 
-fn load_with_room(loads: &mut Vec<Load>) -> &mut Load {
+fn load_with_room(loads: &mut Vec<Load>, request_bytes: usize) -> &mut Load {
     const { assert!(REQUEST_BYTES + limits::BATCH_BYTES + limits::REQUEST_CONTROL_BYTES < limits::FRAME_BYTES) };
-    let full = |load: &Load| load.bytes >= REQUEST_BYTES || load.batches.len() == limits::PARTITIONS_PER_REQUEST;
+    let full = |load: &Load| load.bytes >= request_bytes || load.batches.len() == limits::PARTITIONS_PER_REQUEST;
     if loads.last().is_none_or(full) {
         let produce = Produce { partitions: Vec::new() };
         loads.push(Load { produce, batches: Vec::new(), bytes: 0, deadline: Duration::MAX });

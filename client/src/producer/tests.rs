@@ -1,6 +1,6 @@
 use std::collections::BTreeSet;
 
-use corelog_protocol::batch::validate;
+use corelog_protocol::batch::{Records, validate};
 use corelog_protocol::messages::{Produce, Produced};
 use corelog_protocol::{ErrorCode, Offset, Operation, Revision, TopicId, partition_for_key};
 
@@ -261,4 +261,35 @@ fn an_oversized_record_and_a_missing_partition_are_refused_at_once() {
 
     assert!(oversized.to_string().contains("limit is 8 MiB"), "{oversized}");
     assert!(astray.to_string().contains("from 0 to 1"), "{astray}");
+}
+
+#[test]
+fn a_filled_batch_goes_out_whole_and_a_refused_record_leaves_it_as_it_was() {
+    let (mut script, producer) = producer(2);
+    let mut batch = producer.batch(0);
+    batch.push(Some(b"order-17"), b"paid").unwrap();
+    assert_eq!(batch.push(None, &vec![0; 64 << 20]).unwrap_err().code(), Some(ErrorCode::LimitExceeded));
+    batch.push_record(&Record::null()).unwrap();
+    let delivery = script.finish(batch.send(Some(1))).unwrap();
+
+    let asked = take!(script, Produce);
+    let records = Records::new(asked.call.partitions[0].ask.clone().into_bytes()).unwrap();
+    let records: Vec<_> = records.map(|record| record.map(|it| (it.key, it.value)).unwrap()).collect();
+    assert_eq!(records, [(Some("order-17".into()), Some("paid".into())), (None, None)]);
+    store(&mut script, &asked, 7);
+    assert_eq!(script.finish(delivery).map(|ack| (ack.partition, ack.offset)).unwrap(), (1, 7));
+    assert_eq!(script.finish(producer.batch(0).send(None)).unwrap_err().code(), Some(ErrorCode::InvalidArgument));
+}
+
+#[test]
+fn batches_share_a_request_unless_that_is_turned_off() {
+    for (options, shared) in [(ProducerOptions::default(), 2), (ProducerOptions::default().request_bytes(0), 1)] {
+        let (mut script, producer) = producer_with(1, options);
+        script.finish(async {
+            for _ in 0..2 {
+                producer.send_batch(None, [Record::null()]).await.unwrap();
+            }
+        });
+        assert_eq!(take!(script, Produce).call.partitions.len(), shared);
+    }
 }

@@ -1,0 +1,80 @@
+//! A batch that the application fills itself.
+
+use std::fmt;
+
+use corelog_protocol::batch::BatchBuilder;
+use corelog_protocol::{ErrorCode, Timestamp, limits};
+
+use super::buffer::Buffer;
+use super::{Delivery, Producer, Record, too_large};
+use crate::{Error, Result};
+
+const REMEDY: &str = "send fewer records at once";
+
+/// Records that go to one partition together, and share one [`Delivery`].
+///
+/// This is the cheapest way to send: a record is copied once from borrowed bytes, and takes no lock, allocation or
+/// look at the clock. Nothing is sent before [`Batch::send`].
+#[must_use]
+pub struct Batch<'a> {
+    producer: &'a Producer,
+    builder: BatchBuilder,
+    now: Timestamp,
+}
+
+impl Producer {
+    /// An empty batch that takes `capacity` bytes before it has to grow. Its records get the time of this call.
+    pub fn batch(&self, capacity: usize) -> Batch<'_> {
+        let builder = BatchBuilder::with_capacity(capacity.min(limits::DECOMPRESSED_BYTES));
+        Batch { producer: self, builder, now: self.owner.0.client.engine.wall() }
+    }
+}
+
+impl Batch<'_> {
+    /// Adds a record. Its key does not choose the partition. After an error the batch is as it was.
+    #[inline]
+    pub fn push(&mut self, key: Option<&[u8]>, value: &[u8]) -> Result<()> {
+        check_size(self.builder.size() + key.map_or(0, <[u8]>::len) + value.len())?;
+        self.builder.push(self.now, key, Some(value), &[]);
+        Ok(())
+    }
+
+    /// Like [`Batch::push`], for a record with headers, a time of its own or no value.
+    pub fn push_record(&mut self, record: &Record) -> Result<()> {
+        check_size(self.builder.size() + record.size_bound())?;
+        record.append_to(&mut self.builder, self.now);
+        Ok(())
+    }
+
+    /// Sends it to `partition`, or else to the next partition in turn, waiting only for room in the buffer.
+    ///
+    /// The records are stored together or not at all, and the [`Ack`](crate::Ack) has the first one's offset.
+    pub async fn send(self, partition: Option<u32>) -> Result<Delivery> {
+        let Self { producer, builder, .. } = self;
+        let (shared, records) = (&producer.owner.0, builder.records());
+        if records == 0 {
+            return Err(Error::coded(ErrorCode::InvalidArgument, "the batch has no records; send at least one"));
+        }
+        check_size(builder.size())?;
+        let batch = builder.finish(shared.options.compression);
+        if batch.len() > limits::BATCH_BYTES {
+            return Err(too_large("batch", batch.len(), "8 MiB", REMEDY));
+        }
+        let push = |buffer: &mut Buffer| buffer.push_batch(partition, batch, records, &shared.client.engine);
+        producer.when(Buffer::has_room, push).await
+    }
+}
+
+#[inline]
+pub(super) fn check_size(bytes: usize) -> Result<()> {
+    if bytes > limits::DECOMPRESSED_BYTES {
+        return Err(too_large("batch", bytes, "8 MiB, or 64 MiB before compression", REMEDY));
+    }
+    Ok(())
+}
+
+impl fmt::Debug for Batch<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Batch").field("records", &self.builder.records()).finish_non_exhaustive()
+    }
+}
