@@ -73,12 +73,7 @@ async fn all_cases(io: &impl Io, options: &DiskOptions) -> io::Result<Vec<DiskCa
     io.create_dir(&options.dir).await?;
     let mut cases = Vec::new();
     for (block_bytes, depth) in SHAPES {
-        let path = options.dir.join(format!("corelog-bench-{:016x}", io.random()));
-        let file = io.create(&path).await?;
-        // Without a name the file goes away however this process ends.
-        io.remove(&path).await?;
-        file.allocate(options.size.0).await?;
-
+        let file = scratch_file(io, options).await?;
         let capacity = options.size.0 / block_bytes as u64;
         let pass = Pass { block_bytes, depth, span: capacity, writes: capacity };
         let fresh = pass.run(&file, options.duration).await?;
@@ -87,6 +82,37 @@ async fn all_cases(io: &impl Io, options: &DiskOptions) -> io::Result<Vec<DiskCa
         cases.push(DiskCase { block_bytes, depth, blocks: "written", report: written });
     }
     Ok(cases)
+}
+
+/// The rate of direct reads of `block_bytes`, in MiB a second, from a file that has just been written.
+pub(crate) fn read_rate(options: &DiskOptions, block_bytes: usize, depth: usize, random: bool) -> Result<f64, Error> {
+    let measure = async |io: &Monoio| {
+        let (file, blocks) = (scratch_file(io, options).await?, options.size.0 / MIB as u64);
+        let fill = Pass { block_bytes: MIB, depth: 4, span: blocks, writes: blocks };
+        let written = fill.run(&file, options.duration * 10).await?.records * MIB as u64;
+        let (start, reads, places) = (Instant::now(), Cell::new(0), written / block_bytes as u64);
+        let lane = async |_| {
+            while start.elapsed() < options.duration {
+                let turn = reads.replace(reads.get() + 1);
+                let place = if random { fastrand::u64(..places) } else { turn % places };
+                file.read_at(place * block_bytes as u64, block_bytes).await?;
+            }
+            io::Result::Ok(())
+        };
+        try_join_all((0..depth).map(lane)).await?;
+        Ok((reads.get() * block_bytes as u64) as f64 / MIB as f64 / start.elapsed().as_secs_f64())
+    };
+    let rate = Monoio::run(async |io| measure(&io).await).flatten();
+    rate.map_err(|source| Error::Disk { dir: options.dir.clone(), source })
+}
+
+async fn scratch_file<I: Io>(io: &I, options: &DiskOptions) -> io::Result<I::File> {
+    let path = options.dir.join(format!("corelog-bench-{:016x}", io.random()));
+    let file = io.create(&path).await?;
+    // Without a name the file goes away however this process ends.
+    io.remove(&path).await?;
+    file.allocate(options.size.0).await?;
+    Ok(file)
 }
 
 /// At most `writes` sequential writes, which wrap around after `span` blocks.
@@ -101,7 +127,7 @@ impl Pass {
     async fn run(&self, file: &impl File, duration: Duration) -> io::Result<Report> {
         let buffers: Vec<_> = (0..self.depth).map(|_| noise(self.block_bytes)).collect();
         let start = Instant::now();
-        let (next, tally) = (Cell::new(0), RefCell::new(Tally::new(start..start + duration)));
+        let (next, tally) = (Cell::new(0), RefCell::new(Tally::new(start, Duration::ZERO, duration)));
         let lane = async |mut buffer| {
             while next.get() < self.writes && (next.get() == 0 || start.elapsed() < duration) {
                 let block = next.replace(next.get() + 1) % self.span;
@@ -116,7 +142,7 @@ impl Pass {
             io::Result::Ok(())
         };
         try_join_all(buffers.into_iter().map(lane)).await?;
-        Ok(tally.into_inner().report(Instant::now()))
+        Ok(Report { timeline: Vec::new(), percentiles: Vec::new(), ..tally.into_inner().report(Instant::now()) })
     }
 }
 

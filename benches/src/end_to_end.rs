@@ -1,18 +1,22 @@
-//! The end-to-end workload: from a batch's intended send time to its arrival at a consumer.
+//! The end-to-end workload: from a batch's intended send time until a consumer has all of it.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
-use corelog_client::{Message, Position, Reader, ReaderOptions, TopicInfo};
+use corelog_client::{Client, Position, Reader, ReaderOptions, TopicInfo};
+use futures_util::future::try_join_all;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-use crate::consume::{payload, readers};
-use crate::produce::{DUE_HEADER, Producers};
+use crate::consume::{Consumers, Intake, RECEIVE, collect};
+use crate::payload::Stamp;
+use crate::produce::Producers;
 use crate::tally::Tally;
-use crate::target::next_result;
 use crate::{Error, LoadOptions, Report, Target};
+
+/// The end offset of each partition, once the producers have stopped.
+type Ends = Option<Arc<Vec<u64>>>;
 
 /// Produces and consumes at once, and reports what the consumers received.
 pub async fn end_to_end(
@@ -20,66 +24,73 @@ pub async fn end_to_end(
     load: &LoadOptions,
     interrupt: impl Future<Output = ()>,
 ) -> Result<Report, Error> {
-    target.with_topic(load.plan()?, interrupt, async |_, topic| measure(target, load, topic).await).await
+    target.with_topic(load.plan()?, interrupt, async |client, topic| measure(target, client, load, topic).await).await
 }
 
-async fn measure(target: &Target, load: &LoadOptions, topic: &TopicInfo) -> Result<Report, Error> {
-    let readers = readers(target, load, topic, || ReaderOptions::default().from(Position::Latest)).await?;
-    let mut producers = Producers::connect(target, load, topic).await?;
-    producers.stamped = true;
+async fn measure(target: &Target, client: &Client, load: &LoadOptions, topic: &TopicInfo) -> Result<Report, Error> {
+    let consumers = Consumers::connect(target, load, topic).await?;
+    let readers = try_join_all(consumers.readers(ReaderOptions::default().from(Position::Latest))).await?;
+    let starts = client.find_offsets(&topic.name, Position::Latest).await?;
+    let producers = Producers::connect(target, load, topic).await?;
 
-    let start = Instant::now();
-    let window = start + load.warm_up()..start + load.duration;
-    let (received, stop) = (Arc::new(AtomicU64::new(0)), watch::Sender::new(()));
-    let mut tasks = JoinSet::new();
+    let total = Tally::new(Instant::now(), load.warm_up(), load.duration);
+    let (ends, mut tasks) = (watch::Sender::new(None), JoinSet::new());
     for reader in readers {
-        tasks.spawn(follow(reader, start, Tally::new(window.clone()), received.clone(), stop.subscribe()));
+        let next = reader.assignment().iter().map(|it| (it.partition, starts[it.partition as usize])).collect();
+        let follower = Follower { reader, run: producers.run, next, intake: consumers.intake(total.fork()) };
+        tasks.spawn(follower.run(ends.subscribe(), target.timeout));
     }
-    let sent = producers.run(start).await;
-    let deadline = Instant::now() + target.timeout;
-    while received.load(Ordering::Relaxed) < sent.records && Instant::now() < deadline {
-        tokio::time::sleep(Duration::from_millis(5)).await;
-    }
-    drop(stop);
+    let produced = producers.run(total.start).await;
+    // Without the ends, the consumers read until nothing more comes.
+    let found = client.find_offsets(&topic.name, Position::Latest).await;
+    ends.send_replace(Some(Arc::new(found.unwrap_or_else(|_| vec![u64::MAX; starts.len()]))));
 
-    let mut total = Tally::new(window.clone());
-    while let Some(tally) = next_result(&mut tasks).await {
-        total.add(tally);
-    }
-    if total.records < sent.records {
-        total.fail(sent.records - total.records, "acknowledged records did not arrive within --timeout");
-    }
-    total.add_errors(sent);
-    Ok(total.report(window.end))
+    let Intake { mut tally, checker } = collect(consumers.intake(total), tasks).await;
+    checker.reconcile(&produced.sent, &mut tally);
+    tally.add_findings(produced.tally);
+    Ok(Report { command: format!("corelog bench e2e {}", load.flags(topic)), ..tally.report(Instant::now()) })
 }
 
-async fn follow(
-    mut reader: Reader,
-    start: Instant,
-    mut tally: Tally,
-    received: Arc<AtomicU64>,
-    mut stop: watch::Receiver<()>,
-) -> Tally {
-    loop {
-        let messages = tokio::select! {
-            messages = reader.recv_many(1024) => messages,
-            _ = stop.changed() => return tally,
-        };
-        let messages = match messages {
-            Ok(messages) => messages,
-            Err(error) => {
-                tally.fail(1, error);
-                return tally;
-            }
-        };
-        let now = Instant::now();
-        tally.count(now, messages.len() as u64, payload(&messages));
-        messages.iter().filter_map(due).for_each(|due| tally.time(start + due, now));
-        received.fetch_add(messages.len() as u64, Ordering::Relaxed);
-    }
+struct Follower {
+    reader: Reader,
+    run: u32,
+    /// The next offset of each of its partitions.
+    next: BTreeMap<u32, u64>,
+    intake: Intake,
 }
 
-fn due(message: &Message) -> Option<Duration> {
-    let stamp = message.headers.iter().find(|header| header.key == DUE_HEADER)?.value.as_deref()?;
-    Some(Duration::from_nanos(u64::from_le_bytes(stamp.try_into().ok()?)))
+impl Follower {
+    /// Reads until the ends are known and reached, or nothing has come for `patience` since they are known.
+    async fn run(mut self, mut told: watch::Receiver<Ends>, patience: Duration) -> Intake {
+        let mut ends: Ends = None;
+        while !ends.as_ref().is_some_and(|ends| self.next.iter().all(|(at, next)| *next >= ends[*at as usize])) {
+            let silence = async { tokio::time::sleep(patience).await };
+            let messages = tokio::select! {
+                biased;
+                messages = self.reader.recv_many(RECEIVE) => messages,
+                _ = told.changed(), if ends.is_none() => {
+                    ends = told.borrow().clone();
+                    continue;
+                }
+                () = silence, if ends.is_some() => break,
+            };
+            let messages = match messages {
+                Ok(messages) => messages,
+                Err(error) => {
+                    self.intake.tally.refuse(1, &error);
+                    break;
+                }
+            };
+            let now = Instant::now();
+            let time = |stamp: Stamp, tally: &mut Tally| {
+                if stamp.run() == self.run {
+                    tally.time(tally.start + Duration::from_nanos(stamp.due_ns), now);
+                }
+            };
+            self.intake.take(&messages, now, time);
+            let lasts = messages.chunk_by(|a, b| a.partition == b.partition).filter_map(<[_]>::last);
+            self.next.extend(lasts.map(|last| (last.partition, last.offset + 1)));
+        }
+        self.intake
+    }
 }

@@ -1,5 +1,6 @@
 //! Why a benchmark gave no figures.
 
+use std::fmt::Display;
 use std::io;
 use std::path::PathBuf;
 
@@ -21,10 +22,33 @@ pub enum Error {
         /// What the system said.
         source: io::Error,
     },
+    /// A file or a process could not be handled.
+    #[error("cannot {doing}: {source}")]
+    System {
+        /// What was being done.
+        doing: String,
+        /// What the system said.
+        source: io::Error,
+    },
+    /// A file does not hold a result that can be compared.
+    #[error("{}: {fault}; save one with `corelog bench produce|consume|e2e|disk|suite --json`", path.display())]
+    NotAResult {
+        /// The file.
+        path: PathBuf,
+        /// What is wrong with it.
+        fault: String,
+    },
     /// The cluster did not reach the state that the benchmark waited for.
     #[error("{0}")]
     Stalled(String),
     /// The caller asked to stop.
     #[error("interrupted before the benchmark ended")]
     Interrupted,
+}
+
+impl Error {
+    /// For `map_err`, to say what was being done.
+    pub(crate) fn doing<E: Into<io::Error>>(doing: impl Display) -> impl FnOnce(E) -> Self {
+        move |source| Self::System { doing: doing.to_string(), source: source.into() }
+    }
 }

@@ -1,19 +1,31 @@
 //! Corelog's load generator, which `corelog bench` runs.
 //!
 //! The workloads drive a cluster through the public client, and need a Tokio runtime. Each takes a future that
-//! interrupts it, so that it can remove its temporary topic first. [`disk`] needs no cluster and no Tokio.
+//! interrupts it, so that it can remove its temporary topic first. [`suite()`] starts clusters of its own. [`disk()`]
+//! and [`compare()`] need no cluster and no Tokio.
 
+mod check;
+mod compare;
 mod consume;
 mod disk;
 mod end_to_end;
 mod error;
+mod figure;
+mod html;
 mod load;
 mod pace;
+mod payload;
 mod produce;
+mod progress;
 mod rebalance;
+mod report;
+mod suite;
 mod tally;
 mod target;
+mod text;
+mod timeline;
 
+pub use compare::{Comparison, compare};
 pub use consume::consume;
 pub use disk::{DiskCase, DiskOptions, DiskReport, disk};
 pub use end_to_end::end_to_end;
@@ -21,5 +33,6 @@ pub use error::Error;
 pub use load::LoadOptions;
 pub use produce::produce;
 pub use rebalance::{Handoff, RebalanceOptions, RebalanceReport, rebalance};
-pub use tally::{Latency, Report};
+pub use report::{Latency, Percentile, Report, Sample};
+pub use suite::{SuiteOptions, SuiteReport, suite};
 pub use target::Target;

@@ -3,16 +3,21 @@
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use clap::value_parser;
+use clap::{Args, FromArgMatches, value_parser};
+use corelog_client::TopicInfo;
 use corelog_protocol::limits::BATCH_BYTES;
 
 use crate::Error;
+use crate::payload::KEY_BYTES;
 use crate::target::TopicPlan;
 
 const DEFAULT_BATCH_RECORDS: u64 = 250;
 const DEFAULT_BATCH_BYTES: u64 = 256 << 10;
+/// What encoding adds at most: to a record its lengths and place, to a batch its header and stamp.
+const RECORD_FRAMING: u64 = 16;
+const BATCH_FRAMING: u64 = 128;
 const LONGEST_WARM_UP: Duration = Duration::from_secs(2);
-const LONGEST_RUN: Duration = Duration::from_secs(365 * 24 * 3600);
+pub(crate) const LONGEST_RUN: Duration = Duration::from_secs(365 * 24 * 3600);
 
 /// The shape of a load.
 #[derive(Clone, Debug, clap::Args)]
@@ -51,12 +56,28 @@ pub struct LoadOptions {
     /// The start of the run, which rates and latencies leave out [default: a fifth of it, at most 2s]
     #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
     pub warm_up: Option<Duration>,
+    /// Give records keys, out of this many [default: no keys]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=10_000_000))]
+    pub keys: Option<u32>,
+    /// Let batches for one shard share a request, as the client does by default
+    #[arg(long)]
+    pub coalesce: bool,
+    /// Do not read produced records back, and do not compare the bytes of received ones
+    #[arg(long)]
+    pub no_verify: bool,
+}
+
+/// The options that `flags` give on a command line. They are our own, so they parse.
+pub(crate) fn from_flags<T: Args + FromArgMatches>(flags: &str) -> T {
+    let command = T::augment_args(clap::Command::new("bench").no_binary_name(true).args_override_self(true));
+    let matches = command.try_get_matches_from(flags.split_whitespace());
+    matches.and_then(|matches| T::from_arg_matches(&matches)).expect("our own flags are valid")
 }
 
 impl LoadOptions {
     /// Refuses a load that cannot run, and names its topic otherwise.
     pub(crate) fn plan(&self) -> Result<TopicPlan<'_>, Error> {
-        if self.batch_records().saturating_mul(self.record_size.0.max(1)) > BATCH_BYTES as u64 {
+        if self.batch_bytes() > BATCH_BYTES as u64 {
             let (records, size, limit) = (self.batch_records(), self.record_size, ByteSize(BATCH_BYTES as u64));
             return Err(Error::Options(format!(
                 "{records} records of {size} pass the limit of {limit} a batch; lower --batch or --record-size"
@@ -74,6 +95,31 @@ impl LoadOptions {
         self.batch.unwrap_or(by_size.min(by_rate).clamp(1, DEFAULT_BATCH_RECORDS))
     }
 
+    /// The most that a batch takes when it is encoded.
+    pub(crate) fn batch_bytes(&self) -> u64 {
+        let framing = RECORD_FRAMING + self.keys.map_or(0, |_| KEY_BYTES as u64);
+        self.batch_records().saturating_mul(self.record_size.0.saturating_add(framing)).saturating_add(BATCH_FRAMING)
+    }
+
+    /// The flags that repeat this load on `topic`.
+    pub(crate) fn flags(&self, topic: &TopicInfo) -> String {
+        let Self { producers, consumers, in_flight, .. } = self;
+        let (size, batch) = (self.record_size.0, self.batch_records());
+        let time = |time| humantime::format_duration(time).to_string().replace(' ', "");
+        let flags = [
+            Some(format!("--partitions {} --replicas {}", topic.partitions, topic.replicas)),
+            Some(format!("--producers {producers} --consumers {consumers}")),
+            Some(format!("--record-size {size} --batch {batch} --in-flight {in_flight}")),
+            self.rate.map(|rate| format!("--rate {rate}")),
+            self.keys.map(|keys| format!("--keys {keys}")),
+            (self.duration < LONGEST_RUN).then(|| format!("--duration {}", time(self.duration))),
+            self.warm_up.map(|warm_up| format!("--warm-up {}", time(warm_up))),
+            self.coalesce.then(|| "--coalesce".to_owned()),
+            self.no_verify.then(|| "--no-verify".to_owned()),
+        ];
+        flags.into_iter().flatten().collect::<Vec<_>>().join(" ")
+    }
+
     /// The time between two batches of the whole load, if it follows a schedule.
     pub(crate) fn interval(&self) -> Option<Duration> {
         self.rate.map(|rate| Duration::from_secs_f64(self.batch_records() as f64 / rate as f64))
@@ -86,18 +132,10 @@ impl LoadOptions {
 
 #[cfg(test)]
 mod tests {
-    use clap::Parser;
-
     use super::*;
 
-    #[derive(Parser)]
-    struct Line {
-        #[command(flatten)]
-        load: LoadOptions,
-    }
-
     fn load(flags: &str) -> LoadOptions {
-        Line::parse_from(["bench"].into_iter().chain(flags.split_whitespace())).load
+        from_flags(flags)
     }
 
     #[test]

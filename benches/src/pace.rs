@@ -1,5 +1,6 @@
 //! When each worker may take its next step: at once in a closed loop, or on a schedule in an open one.
 
+use std::num::NonZero;
 use std::sync::{Arc, Weak};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -19,10 +20,15 @@ struct Schedule {
 }
 
 impl Pace {
+    /// Every turn comes at once, until `end`.
+    pub fn free(end: Instant) -> Self {
+        Self { end, schedule: None }
+    }
+
     /// The paces of `workers`, who take turns every `interval` from `start` until `end`.
     pub fn share(workers: u32, interval: Option<Duration>, start: Instant, end: Instant) -> Vec<Self> {
         let Some(interval) = interval.map(|interval| interval.max(Duration::from_nanos(1))) else {
-            return (0..workers).map(|_| Self { end, schedule: None }).collect();
+            return (0..workers).map(|_| Self::free(end)).collect();
         };
         let turns: Vec<_> = (0..workers).map(|_| Arc::new(Semaphore::new(0))).collect();
         let watched: Vec<_> = turns.iter().map(Arc::downgrade).collect();
@@ -46,9 +52,17 @@ impl Pace {
         schedule.due += schedule.step;
         Some(due)
     }
+
+    /// The turns that were due before `now` and have not been taken.
+    pub fn missed(&self, now: Instant) -> u64 {
+        let Some(Schedule { due, step, .. }) = &self.schedule else { return 0 };
+        now.min(self.end).saturating_duration_since(*due).as_nanos().div_ceil(step.as_nanos()) as u64
+    }
 }
 
 fn announce(workers: &[Weak<Semaphore>], interval: Duration, mut due: Instant, end: Instant) {
+    // The kernel would otherwise let each sleep run 50 µs late. If it refuses, latencies are that much too high.
+    let _ = rustix::thread::set_current_timer_slack(Some(NonZero::<u64>::MIN));
     for worker in workers.iter().cycle() {
         if due >= end {
             return;
@@ -75,5 +89,6 @@ mod tests {
         assert_eq!(paces[1].next().await, Some(start + tick));
         assert_eq!(paces[1].next().await, Some(start + tick * 3));
         assert_eq!(paces[0].next().await, Some(start));
+        assert_eq!(paces[0].missed(start + tick * 7), 3);
     }
 }

@@ -1,150 +1,249 @@
 //! The produce workload.
 
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Instant, SystemTime};
 
-use bytes::Bytes;
-use corelog_client::{Producer, ProducerOptions, Record, TopicInfo};
+use corelog_client::{Client, Delivery, Position, Producer, ProducerOptions, Record, TopicInfo};
+use corelog_protocol::limits::PRODUCER_WINDOW;
 use futures_util::FutureExt;
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use tokio::task::JoinSet;
 
+use crate::check::Sent;
+use crate::consume::Consumers;
 use crate::pace::Pace;
+use crate::payload::{self, Destination, STAMP_HEADER, Stamp, digest};
+use crate::progress::{note, showing};
 use crate::tally::Tally;
 use crate::target::next_result;
 use crate::{Error, LoadOptions, Report, Target};
 
-/// The header that tells when a batch was due, in nanoseconds from the start of the run.
-pub(crate) const DUE_HEADER: &str = "due";
-
-/// Measures how fast batches are acknowledged.
+/// Measures how fast batches are acknowledged, and then reads them back.
 pub async fn produce(
     target: &Target,
     load: &LoadOptions,
     interrupt: impl Future<Output = ()>,
 ) -> Result<Report, Error> {
-    let work = async |_: &_, topic: &TopicInfo| {
-        let producers = Producers::connect(target, load, topic).await?;
-        Ok(producers.run(Instant::now()).await.report(Instant::now()))
+    let work = async |client: &Client, topic: &TopicInfo| {
+        Ok(Producers::connect(target, load, topic).await?.run(Instant::now()).await.verify(client).await)
     };
     target.with_topic(load.plan()?, interrupt, work).await
 }
 
 /// Connected producers that have not started yet.
 pub(crate) struct Producers<'a> {
+    target: &'a Target,
     load: &'a LoadOptions,
+    topic: &'a TopicInfo,
     producers: Vec<Producer>,
-    /// Whether each batch carries [`DUE_HEADER`].
-    pub stamped: bool,
+    /// Tells their batches from those of other runs.
+    pub run: u32,
+    /// The partitions that get batches, in turn.
+    pub destinations: Arc<[Destination]>,
     /// The most batches that each producer sends.
     pub quota: u64,
+    /// Ends the run before its time.
+    pub stop: Arc<AtomicBool>,
+    /// Whether the first error does so too.
+    pub stop_at_error: bool,
+}
+
+/// A run of producers that has ended.
+pub(crate) struct Produced<'a> {
+    target: &'a Target,
+    load: &'a LoadOptions,
+    topic: &'a TopicInfo,
+    began: SystemTime,
+    ended: Instant,
+    pub tally: Tally,
+    pub sent: Vec<Sent>,
 }
 
 impl<'a> Producers<'a> {
-    pub async fn connect(target: &Target, load: &'a LoadOptions, topic: &TopicInfo) -> Result<Self, Error> {
+    pub async fn connect(target: &'a Target, load: &'a LoadOptions, topic: &'a TopicInfo) -> Result<Self, Error> {
+        payload::prepare();
+        let destinations = payload::destinations(topic.partitions, load.keys);
+        let most = destinations.len() * PRODUCER_WINDOW;
+        if load.in_flight as usize > most {
+            note(format_args!(
+                "warning: a partition takes {PRODUCER_WINDOW} unanswered batches from a producer, so of --in-flight \
+                 only {most} are on the wire and the rest wait in the client"
+            ));
+        }
+        // `--in-flight` is what bounds the buffer.
+        let options = ProducerOptions::default().buffer_bytes(usize::MAX);
+        let options = if load.coalesce { options } else { options.request_bytes(0) };
         let mut producers = Vec::new();
         for _ in 0..load.producers {
-            producers.push(target.connect().await?.producer(&topic.name, ProducerOptions::default()).await?);
+            producers.push(target.connect().await?.producer(&topic.name, options.clone()).await?);
         }
-        Ok(Self { load, producers, stamped: false, quota: u64::MAX })
+        let (run, stop) = (fastrand::u32(..), Arc::default());
+        Ok(Self { target, load, topic, producers, run, destinations, quota: u64::MAX, stop, stop_at_error: false })
     }
 
-    pub async fn run(self, start: Instant) -> Tally {
-        let Self { load, producers, stamped, quota } = self;
-        let window = start + load.warm_up()..start + load.duration;
-        let paces = Pace::share(load.producers, load.interval(), start, window.end);
+    /// Lets them send `bytes` of payload between them, rounded up to whole batches.
+    pub fn limit_to(&mut self, bytes: u64) {
+        let round = self.load.batch_records() * self.load.record_size.0.max(1) * u64::from(self.load.producers);
+        self.quota = bytes.div_ceil(round);
+    }
+
+    pub async fn run(self, start: Instant) -> Produced<'a> {
+        let Self { target, load, topic, producers, run, destinations, quota, stop, stop_at_error } = self;
+        let (began, mut total) = (SystemTime::now(), Tally::new(start, load.warm_up(), load.duration));
+        let paces = Pace::share(load.producers, load.interval(), start, total.window.end);
         let mut tasks = JoinSet::new();
         for ((producer, pace), index) in producers.into_iter().zip(paces).zip(0..) {
-            let first_partition = index * u64::from(producer.partitions()) / u64::from(load.producers);
-            let batches = Batches::new(load, stamped.then_some(start));
-            let worker = Worker { producer, batches, first_partition, in_flight: load.in_flight as usize, quota };
-            tasks.spawn(worker.run(pace, Tally::new(window.clone())));
+            let (source, records_each) = (u64::from(run) << 32 | index, load.batch_records());
+            let sent = |to: &Destination| Sent { source, partition: to.partition, records_each, ..Sent::default() };
+            let worker = Worker {
+                producer,
+                load: load.clone(),
+                sent: destinations.iter().map(sent).collect(),
+                turn: index as usize * destinations.len() / load.producers as usize,
+                destinations: destinations.clone(),
+                tally: total.fork(),
+                stop: stop.clone(),
+                stop_at_error,
+            };
+            tasks.spawn(worker.run(pace, quota));
         }
-        let mut total = Tally::new(window);
-        while let Some(tally) = next_result(&mut tasks).await {
-            total.add(tally);
+        let (gauge, mut sent) = (total.gauge.clone(), Vec::new());
+        let collect = async {
+            while let Some((tally, own)) = next_result(&mut tasks).await {
+                total.add(tally);
+                sent.extend(own);
+            }
+        };
+        showing("producing", &gauge, target.log_progress, collect).await;
+        Produced { target, load, topic, began, ended: Instant::now(), tally: total, sent }
+    }
+}
+
+impl Produced<'_> {
+    /// Reads everything back, unless the load says not to, and reports.
+    pub async fn verify(mut self, client: &Client) -> Report {
+        if !self.load.no_verify
+            && let Err(error) = self.read_back(client).await
+        {
+            // The figures are worth having, also of a cluster that has gone.
+            self.tally.fail("unverified", self.tally.records, format_args!("cannot read the records back: {error}"));
         }
-        total
+        self.report()
+    }
+
+    pub fn report(self) -> Report {
+        let command = format!("corelog bench produce {}", self.load.flags(self.topic));
+        Report { command, ..self.tally.report(self.ended) }
+    }
+
+    async fn read_back(&mut self, client: &Client) -> Result<(), Error> {
+        let consumers = Consumers::connect(self.target, self.load, self.topic).await?;
+        let (mut tally, checker) = consumers.read_to_end("verifying", Position::Time(self.began)).await;
+        if self.load.topic.is_none() || !self.may_have_expired(client).await? {
+            checker.reconcile(&self.sent, &mut tally);
+        }
+        self.tally.add_findings(tally);
+        Ok(())
+    }
+
+    /// Whether retention or a purge has reached the first record that this run could have written.
+    async fn may_have_expired(&self, client: &Client) -> Result<bool, Error> {
+        let ours = client.find_offsets(&self.topic.name, Position::Time(self.began)).await?;
+        let starts = client.find_offsets(&self.topic.name, Position::Earliest).await?;
+        let ends = client.find_offsets(&self.topic.name, Position::Latest).await?;
+        let left: u64 = ends.iter().zip(&ours).map(|(end, ours)| end.saturating_sub(*ours)).sum();
+        let expired = left < self.tally.records && starts.iter().zip(&ours).any(|(start, ours)| *start >= 1.max(*ours));
+        if expired {
+            note("warning: the topic's retention has deleted records, so lost ones would not be noticed");
+        }
+        Ok(expired)
     }
 }
 
 struct Worker {
     producer: Producer,
-    batches: Batches,
-    first_partition: u64,
-    in_flight: usize,
-    quota: u64,
+    load: LoadOptions,
+    destinations: Arc<[Destination]>,
+    /// For each destination.
+    sent: Vec<Sent>,
+    turn: usize,
+    tally: Tally,
+    stop: Arc<AtomicBool>,
+    stop_at_error: bool,
 }
 
 impl Worker {
-    async fn run(self, mut pace: Pace, mut tally: Tally) -> Tally {
-        let (records, bytes) = (self.batches.records as u64, (self.batches.records * self.batches.size) as u64);
+    async fn run(mut self, mut pace: Pace, quota: u64) -> (Tally, Vec<Sent>) {
         let mut unanswered = FuturesUnordered::new();
-        let (mut sent, mut sending) = (0, true);
+        let (mut batches, mut sending) = (0, true);
         loop {
             tokio::select! {
                 biased;
-                Some((due, answer)) = unanswered.next() => match answer {
-                    Ok(_) => {
-                        let now = Instant::now();
-                        tally.count(now, records, bytes);
-                        tally.time(due, now);
-                    }
-                    Err(error) => tally.fail(records, error),
-                },
-                due = pace.next(), if sending && unanswered.len() < self.in_flight => {
-                    let Some(due) = due.filter(|_| sent < self.quota) else {
+                Some((due, turn, sequence, answer)) = unanswered.next() => self.settle(due, turn, sequence, answer),
+                due = pace.next(), if sending && unanswered.len() < self.load.in_flight as usize => {
+                    let Some(due) = due.filter(|_| batches < quota && !self.stop.load(Ordering::Relaxed)) else {
+                        self.tally.unsent = pace.missed(Instant::now()) * self.load.batch_records();
                         sending = false;
                         continue;
                     };
-                    let partition = (self.first_partition + sent) % u64::from(self.producer.partitions());
-                    sent += 1;
-                    match self.producer.send_batch(Some(partition as u32), self.batches.next(due)).await {
-                        Ok(delivery) => unanswered.push(delivery.map(move |answer| (due, answer))),
+                    let (turn, sequence) = (self.turn, self.sent[self.turn].batches);
+                    self.sent[turn].batches += 1;
+                    self.turn = (turn + 1) % self.sent.len();
+                    batches += 1;
+                    let stamp = self.stamp(turn, sequence, due);
+                    match send(&self.producer, &self.destinations[turn], stamp, &self.load).await {
+                        Ok(delivery) => unanswered.push(delivery.map(move |it| (due, turn, sequence, it.map(drop)))),
                         // What is refused before it is sent would be refused again, in a busy loop.
                         Err(error) => {
-                            tally.fail(records, error);
+                            self.settle(due, turn, sequence, Err(error));
                             sending = false;
                         }
                     }
                 }
-                else => return tally,
+                else => return (self.tally, self.sent),
+            }
+        }
+    }
+
+    fn stamp(&self, turn: usize, sequence: u64, due: Instant) -> Stamp {
+        let Sent { source, records_each, .. } = self.sent[turn];
+        let (due_ns, record_size) = ((due - self.tally.start).as_nanos() as u64, self.load.record_size.0 as u32);
+        Stamp { source, sequence, due_ns, keys: 0, records: records_each as u32, record_size }
+    }
+
+    fn settle(&mut self, due: Instant, turn: usize, sequence: u64, answer: corelog_client::Result<()>) {
+        let records = self.sent[turn].records_each;
+        match answer {
+            Ok(()) => {
+                let now = Instant::now();
+                self.tally.count(now, records, records * self.load.record_size.0);
+                self.tally.time(due, now);
+            }
+            Err(error) => {
+                self.sent[turn].failed.insert(sequence, error.outcome_unknown());
+                self.tally.refuse(records, &error);
+                self.stop.fetch_or(self.stop_at_error, Ordering::Relaxed);
             }
         }
     }
 }
 
-/// Cuts batches from random bytes that are made once, so that a record costs no allocation.
-struct Batches {
-    noise: Bytes,
-    records: usize,
-    size: usize,
-    stamp_from: Option<Instant>,
-}
+/// Sends the batch that `stamp` describes. Only its first record, which carries the stamp, allocates.
+async fn send(
+    producer: &Producer,
+    to: &Destination,
+    mut stamp: Stamp,
+    load: &LoadOptions,
+) -> corelog_client::Result<Delivery> {
+    let (values, size, records) = (stamp.values(to.partition), stamp.record_size as usize, stamp.records as usize);
+    let first_key = (stamp.sequence as usize * records).checked_rem(to.keys.len()).unwrap_or(0);
+    let mut keys = to.keys[first_key..].iter().chain(to.keys.iter().cycle()).map(|key| &key[..]);
+    stamp.keys = keys.clone().take(records).fold(0, |before, key| digest(before, Some(key)));
 
-impl Batches {
-    /// Each batch starts somewhere in this many bytes, so that the disk does not see the same blocks again and again.
-    const SHIFT: usize = 64 << 10;
-
-    fn new(load: &LoadOptions, stamp_from: Option<Instant>) -> Self {
-        let (records, size) = (load.batch_records() as usize, load.record_size.0 as usize);
-        let mut noise = vec![0; records * size + Self::SHIFT];
-        fastrand::fill(&mut noise);
-        Self { noise: noise.into(), records, size, stamp_from }
-    }
-
-    fn next(&self, due: Instant) -> impl Iterator<Item = Record> + Send {
-        let shift = fastrand::usize(..Self::SHIFT);
-        (0..self.records).map(move |index| {
-            let at = shift + index * self.size;
-            let record = Record::new(self.noise.slice(at..at + self.size));
-            match self.stamp_from {
-                Some(start) if index == 0 => record.header(DUE_HEADER, stamp(due - start)),
-                _ => record,
-            }
-        })
-    }
-}
-
-fn stamp(since_start: Duration) -> Bytes {
-    Bytes::copy_from_slice(&(since_start.as_nanos() as u64).to_le_bytes())
+    let mut batch = producer.batch(load.batch_bytes() as usize);
+    let first = Record::new(&values[..size]).header(STAMP_HEADER, stamp.encode());
+    batch.push_record(&keys.next().into_iter().fold(first, |first, key| first.key(key.to_vec())))?;
+    (1..records).try_for_each(|index| batch.push(keys.next(), &values[index * size..][..size]))?;
+    batch.send(Some(to.partition)).await
 }

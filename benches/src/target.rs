@@ -12,6 +12,8 @@ use crate::Error;
 pub struct Target {
     servers: String,
     pub(crate) timeout: Duration,
+    /// Whether progress is also written when standard error is no terminal.
+    pub(crate) log_progress: bool,
 }
 
 /// The topic that a workload wants. Without a name it is temporary.
@@ -24,7 +26,7 @@ pub(crate) struct TopicPlan<'a> {
 impl Target {
     /// The cluster at `host:port[,host:port]`, where every call has `timeout`.
     pub fn new(servers: &str, timeout: Duration) -> Self {
-        Self { servers: servers.to_owned(), timeout }
+        Self { servers: servers.to_owned(), timeout, log_progress: true }
     }
 
     /// A client with connections of its own, as a separate application would have.

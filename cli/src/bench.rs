@@ -1,12 +1,14 @@
 //! `corelog bench`: the command line of the load generator.
 
+use std::fs::{self, OpenOptions};
 use std::num::NonZero;
+use std::path::{Path, PathBuf};
 
 use bytesize::ByteSize;
-use corelog_bench::{DiskOptions, Error, LoadOptions, RebalanceOptions, Report, Target};
+use corelog_bench::{DiskOptions, Error, LoadOptions, RebalanceOptions, Report, SuiteOptions, Target};
 
 use crate::connection::Connection;
-use crate::failure::{Failure, Result};
+use crate::failure::{Context, Failure, Result};
 use crate::signals::Interrupt;
 use crate::{block_on, values};
 
@@ -16,24 +18,53 @@ pub enum Command {
     Cluster(Workload),
     /// The disk's own durable write rate and latency
     Disk(DiskOptions),
+    /// Set two results of --json side by side: two runs, or two suites
+    Compare {
+        /// The result to compare with
+        #[arg(value_name = "A.json")]
+        a: PathBuf,
+        /// The result to judge
+        #[arg(value_name = "B.json")]
+        b: PathBuf,
+    },
 }
 
 #[derive(clap::Subcommand)]
 pub enum Workload {
     /// How fast records are acknowledged
-    Produce(LoadOptions),
+    Produce(Load),
     /// How fast a topic is read from its start
     Consume {
         #[command(flatten)]
-        load: LoadOptions,
+        load: Load,
         /// How much to produce first, if the topic is empty
         #[arg(long, value_name = "SIZE", default_value = "1GiB", value_parser = values::size)]
         fill: ByteSize,
     },
     /// The time from a producer to a consumer
-    E2e(LoadOptions),
+    E2e(Load),
     /// What a join or a leave costs a consumer group under load
     Rebalance(RebalanceOptions),
+    /// Every published workload against its target, on clusters that it starts itself
+    Suite {
+        #[command(flatten)]
+        options: SuiteOptions,
+        /// Also write a page with every figure and its charts
+        #[arg(long, value_name = "FILE.html")]
+        report: Option<PathBuf>,
+        /// Also draw each throughput against the disk's limit
+        #[arg(long, value_name = "FILE.svg")]
+        plot: Option<PathBuf>,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct Load {
+    #[command(flatten)]
+    options: LoadOptions,
+    /// Also write a page with throughput over time and latency percentiles
+    #[arg(long, value_name = "FILE.html")]
+    report: Option<PathBuf>,
 }
 
 impl Command {
@@ -42,6 +73,10 @@ impl Command {
             Self::Disk(options) => {
                 let report = corelog_bench::disk(&options)?;
                 connection.show(&report, &report)
+            }
+            Self::Compare { a, b } => {
+                let comparison = corelog_bench::compare(&a, &b)?;
+                connection.show(&comparison, &comparison)
             }
             Self::Cluster(workload) => {
                 // The nodes often share this machine.
@@ -55,17 +90,55 @@ impl Command {
 impl Workload {
     async fn run(self, connection: &Connection) -> Result {
         let (target, interrupt) = (Target::new(&connection.server, connection.timeout), Interrupt::catch()?);
-        let show = |report: Report| connection.show(&report, &report).and(verdict(report.errors, report.first_error));
+        let interrupt = interrupt.wait();
         match self {
-            Self::Produce(load) => show(corelog_bench::produce(&target, &load, interrupt.wait()).await?),
-            Self::Consume { load, fill } => show(corelog_bench::consume(&target, &load, fill, interrupt.wait()).await?),
-            Self::E2e(load) => show(corelog_bench::end_to_end(&target, &load, interrupt.wait()).await?),
+            Self::Produce(load) => {
+                load.run(connection, corelog_bench::produce(&target, &load.options, interrupt)).await
+            }
+            Self::Consume { load, fill } => {
+                load.run(connection, corelog_bench::consume(&target, &load.options, fill, interrupt)).await
+            }
+            Self::E2e(load) => load.run(connection, corelog_bench::end_to_end(&target, &load.options, interrupt)).await,
             Self::Rebalance(options) => {
-                let report = corelog_bench::rebalance(&target, &options, interrupt.wait()).await?;
+                let report = corelog_bench::rebalance(&target, &options, interrupt).await?;
                 connection.show(&report, &report).and(verdict(report.errors, report.first_error))
+            }
+            Self::Suite { options, report, plot } => {
+                report.iter().chain(&plot).try_for_each(|path| check_writable(path))?;
+                let program = std::env::current_exe().context("cannot find this program's file")?;
+                let suite = corelog_bench::suite(&program, &options, interrupt).await?;
+                let saved = save(report.as_deref(), || suite.html()).and(save(plot.as_deref(), || suite.plot()));
+                let (shown, failures) = (connection.show(&suite, &suite), suite.failures());
+                saved?;
+                if failures.is_empty() { shown } else { Err(Failure::Failed(failures.join("; "))) }
             }
         }
     }
+}
+
+impl Load {
+    async fn run(
+        &self,
+        connection: &Connection,
+        work: impl Future<Output = std::result::Result<Report, Error>>,
+    ) -> Result {
+        self.report.as_deref().map_or(Ok(()), check_writable)?;
+        let report = work.await?;
+        let (saved, shown) = (save(self.report.as_deref(), || report.html()), connection.show(&report, &report));
+        saved.and(verdict(report.errors, report.first_error)).and(shown)
+    }
+}
+
+/// Finds a wrong path before the run, not after it, and changes nothing.
+fn check_writable(path: &Path) -> Result {
+    let existed = path.symlink_metadata().is_ok();
+    let opened = OpenOptions::new().append(true).create(true).open(path);
+    let checked = opened.and_then(|_| if existed { Ok(()) } else { fs::remove_file(path) });
+    checked.context(format_args!("cannot write {}", path.display()))
+}
+
+fn save(path: Option<&Path>, contents: impl FnOnce() -> String) -> Result {
+    path.map_or(Ok(()), |path| fs::write(path, contents()).context(format_args!("cannot write {}", path.display())))
 }
 
 fn verdict(errors: u64, first: Option<String>) -> Result {

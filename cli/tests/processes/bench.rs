@@ -1,5 +1,8 @@
 //! `corelog bench`.
 
+use std::fs;
+use std::path::Path;
+
 use rustix::process::Signal;
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -23,9 +26,11 @@ fn records(report: &Value) -> u64 {
 fn a_named_topic_is_kept_with_exactly_the_counted_records() {
     let cluster = Cluster::start(1);
 
-    let produced = records(&cluster.json(&format!("bench produce {SMALL} --topic kept --duration 1s --rate 2000")));
+    let report = cluster.json(&format!("bench produce {SMALL} --topic kept --duration 1s --rate 2000 --keys 50"));
 
-    assert!(produced <= 2000);
+    let produced = records(&report);
+    assert_eq!(produced + report["unsent"].as_u64().unwrap(), 2000);
+    assert_eq!(report["verified"], produced);
     assert_eq!(sum(&cluster.partitions("kept"), "end_offset"), produced);
     assert_eq!(records(&cluster.json(&format!("bench consume {SMALL} --topic kept --duration 1m"))), produced);
 }
@@ -35,7 +40,8 @@ fn each_workload_removes_its_temporary_topic() {
     let cluster = Cluster::start(1);
 
     records(&cluster.json(&format!("bench produce {SMALL} --duration 1s")));
-    records(&cluster.json(&format!("bench e2e {SMALL} --duration 1s --rate 1000")));
+    let followed = cluster.json(&format!("bench e2e {SMALL} --duration 1s --rate 1000"));
+    assert_eq!(followed["verified"], records(&followed));
     assert_eq!(records(&cluster.json(&format!("bench consume {SMALL} --fill 100kB --duration 1m"))), 1000);
 
     assert_eq!(cluster.json("topic list"), json!([]));
@@ -78,5 +84,95 @@ fn the_disk_is_measured_in_four_ways_and_left_empty() {
     assert_eq!(column(cases, "depth"), json!([4, 4, 1, 1]));
     assert_eq!(column(cases, "blocks"), json!(["fresh", "written", "fresh", "written"]));
     assert_eq!(cases.as_array().unwrap().iter().map(records).nth(1), Some(records(&report)));
-    assert_eq!(std::fs::read_dir(&folder).unwrap().count(), 0);
+    assert_eq!(fs::read_dir(&folder).unwrap().count(), 0);
+}
+
+#[test]
+fn a_repeated_batch_and_an_altered_record_fail_the_run() {
+    let cluster = Cluster::start(1);
+    cluster.json("bench consume --topic kept --partitions 1 --producers 1 --batch 2 --record-size 100 --fill 200B");
+    let mut copies = cluster.run("consume kept --until-end --json").json_lines();
+    copies[1] = json!({"value": "something else"});
+    cluster.spawn("produce kept --input json").feed(format!("{}\n{}\n", copies[0], copies[1])).ok();
+
+    let ended = cluster.run("bench consume --topic kept --json");
+
+    ended.fails(1, "partition 0 has a repeated batch at offset 2");
+    let report: Value = serde_json::from_slice(&ended.stdout).unwrap();
+    assert_eq!(report["errors_by_kind"], json!({"altered": 1, "repeated": 2}));
+}
+
+#[test]
+fn a_run_is_saved_as_a_page_and_compared_with_another() {
+    let (cluster, folder) = (Cluster::start(1), TempDir::new().unwrap());
+    let within = |line: &str| Process::start(cluster.command(line).current_dir(&folder)).wait();
+
+    let mut report = within(&format!("bench produce {SMALL} --duration 500ms --json --report run.html")).json();
+    for (name, rate) in [("a.json", 100.0), ("b.json", 150.0)] {
+        report["mib_per_s"] = json!(rate);
+        fs::write(folder.path().join(name), report.to_string()).unwrap();
+    }
+
+    assert_eq!(fs::read_to_string(folder.path().join("run.html")).unwrap().matches("<svg").count(), 3);
+    let table = within("bench compare a.json b.json").ok();
+    assert!(table.lines().any(|line| line.contains("throughput") && line.ends_with("+50.0%  better")), "{table}");
+    within("bench compare a.json run.html").fails(1, "run.html: it is not one JSON value");
+    within("bench produce --duration 1h --report missing/run.html").fails(1, "cannot write missing/run.html");
+}
+
+fn suite(flags: &str, folder: &TempDir) -> Process {
+    Process::start(corelog(&format!("bench suite --quick --json --dir data {flags}")).current_dir(folder))
+}
+
+/// How many processes have `folder` as their working directory.
+fn users_of(folder: &Path) -> usize {
+    let inside = |process: &fs::DirEntry| fs::read_link(process.path().join("cwd")).is_ok_and(|cwd| cwd == folder);
+    fs::read_dir("/proc").unwrap().flatten().filter(inside).count()
+}
+
+#[track_caller]
+fn assert_nothing_is_left(folder: &TempDir) {
+    assert_eq!((fs::read_dir(folder.path().join("data")).unwrap().count(), users_of(folder.path())), (0, 0));
+}
+
+#[test]
+fn the_suite_holds_figures_against_targets_and_cleans_up() {
+    let folder = TempDir::new().unwrap();
+
+    let flags = "--only one-at-a-time,two-shards --nodes 1 --duration 500ms --report suite.html --plot suite.svg";
+    let report = suite(flags, &folder).wait().json();
+
+    assert_eq!(column(&report["workloads"], "name"), json!(["one-at-a-time", "two-shards"]));
+    let forwarded = &report["workloads"][1]["figures"][2];
+    assert_eq!((&forwarded["value"], &forwarded["met"]), (&json!(0.0), &json!(true)), "{forwarded}");
+    assert!(fs::read_to_string(folder.path().join("suite.html")).unwrap().contains("requests forwarded"));
+    assert!(fs::read_to_string(folder.path().join("suite.svg")).unwrap().starts_with("<svg"));
+    assert_nothing_is_left(&folder);
+
+    fs::write(folder.path().join("suite.json"), report.to_string()).unwrap();
+    let compared = Process::start(corelog("bench compare suite.json suite.json --json").current_dir(&folder)).wait();
+    assert_eq!(column(&compared.json()["rows"], "change_percent"), json!(vec![0.0; 6]));
+}
+
+#[test]
+fn a_workload_that_fails_is_reported_and_the_next_one_runs() {
+    let folder = TempDir::new().unwrap();
+
+    let ended = suite("--only consume --duration 100ms --runtime no-such-runtime", &folder).wait();
+
+    ended.fails(1, "consume, 1 node failed; consume, 3 nodes failed");
+    let report: Value = serde_json::from_slice(&ended.stdout).unwrap();
+    assert!(report["workloads"][1]["error"].as_str().unwrap().contains("has ended; the end of its log: error"));
+    assert_nothing_is_left(&folder);
+}
+
+#[test]
+fn an_interrupted_suite_leaves_no_node_and_no_file() {
+    let folder = TempDir::new().unwrap();
+    let suite = suite("--only idle --duration 3s", &folder);
+    wait_until("the nodes run", || users_of(folder.path()) == 4);
+
+    suite.stop(Signal::INT).fails(1, "interrupted");
+
+    assert_nothing_is_left(&folder);
 }

@@ -1,0 +1,160 @@
+//! The check that what was sent arrived: nothing lost, repeated, reordered or altered.
+
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
+
+use crate::payload::{Stamp, digest};
+use crate::tally::Tally;
+
+const LOST: &str = "lost";
+const REPEATED: &str = "repeated";
+const REORDERED: &str = "reordered";
+const ALTERED: &str = "altered";
+/// A record that no producer sent, or that its producer was told is not written.
+const UNEXPECTED: &str = "unexpected";
+/// The kinds of error that this check finds. All others were told to the client.
+pub(crate) const FAULTS: [&str; 5] = [LOST, REPEATED, REORDERED, ALTERED, UNEXPECTED];
+
+/// What one producer sent to one partition.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Sent {
+    pub source: u64,
+    pub partition: u32,
+    pub batches: u64,
+    pub records_each: u64,
+    /// The sequences that failed, and whether each may be stored all the same.
+    pub failed: BTreeMap<u64, bool>,
+}
+
+/// A record as it arrived.
+pub(crate) struct Arrival<'a> {
+    pub partition: u32,
+    pub offset: u64,
+    pub stamp: Option<Stamp>,
+    pub key: Option<&'a [u8]>,
+    pub value: Option<&'a [u8]>,
+}
+
+/// A batch that has partly arrived.
+struct Open {
+    stamp: Stamp,
+    values: &'static [u8],
+    missing: u32,
+    keys: u64,
+}
+
+/// What has arrived from one producer in one partition.
+#[derive(Default)]
+struct Seen {
+    next: u64,
+    gaps: Vec<Range<u64>>,
+}
+
+/// How strict a [`Checker`] is.
+#[derive(Clone, Copy)]
+pub(crate) struct Rules {
+    pub compare_bytes: bool,
+    /// Whether the topic has no other writer, so that a record outside every batch is a fault.
+    pub exclusive: bool,
+}
+
+/// Follows the records of some partitions. Its memory grows with producers and partitions, not with records.
+pub(crate) struct Checker {
+    rules: Rules,
+    open: Vec<Option<Open>>,
+    seen: HashMap<(u64, u32), Seen>,
+}
+
+impl Checker {
+    pub fn new(rules: Rules) -> Self {
+        Self { rules, open: Vec::new(), seen: HashMap::new() }
+    }
+
+    /// Checks a record. Returns the stamp of its batch, if it is the last of it.
+    #[inline]
+    pub fn take(&mut self, record: Arrival<'_>, tally: &mut Tally) -> Option<Stamp> {
+        let Arrival { partition, offset, .. } = record;
+        let place = |fault: &str| format!("partition {partition} has {fault} at offset {offset}");
+        if self.open.len() <= partition as usize {
+            self.open.resize_with(partition as usize + 1, || None);
+        }
+        if let Some(stamp) = record.stamp {
+            let open = Open { stamp, values: stamp.values(partition), missing: stamp.records, keys: 0 };
+            if let Some(cut) = self.open[partition as usize].replace(open) {
+                tally.fail(LOST, cut.missing.into(), place("a batch that is cut short"));
+            }
+            if let Some(kind) = self.seen.entry((stamp.source, partition)).or_default().note(stamp.sequence) {
+                tally.fail(kind, stamp.records.into(), place(&format!("a {kind} batch")));
+            }
+        }
+        let slot = &mut self.open[partition as usize];
+        let Some(open) = slot else {
+            if self.rules.exclusive {
+                tally.fail(UNEXPECTED, 1, place("a record that belongs to no batch"));
+            }
+            return None;
+        };
+        let expected = open.values.split_off(..open.stamp.record_size as usize);
+        if self.rules.compare_bytes {
+            if record.value == expected {
+                tally.verified += 1;
+            } else {
+                tally.fail(ALTERED, 1, place("a value that was not sent"));
+            }
+        }
+        open.keys = digest(open.keys, record.key);
+        open.missing -= 1;
+        let Open { stamp, keys, .. } = slot.take_if(|open| open.missing == 0)?;
+        if keys != stamp.keys {
+            tally.fail(ALTERED, 1, place("the end of a batch with a key that was not sent"));
+        }
+        Some(stamp)
+    }
+
+    /// Takes over what the checker of other partitions has seen.
+    pub fn merge(&mut self, other: Self) {
+        self.seen.extend(other.seen);
+        self.open.extend(other.open.into_iter().filter(Option::is_some));
+    }
+
+    /// Holds what has arrived against what was sent, once everything has been read.
+    pub fn reconcile(mut self, sent: &[Sent], tally: &mut Tally) {
+        for cut in self.open.iter().flatten().filter(|open| sent.iter().any(|sent| sent.source == open.stamp.source)) {
+            tally.fail(LOST, cut.missing.into(), "a partition ends in a batch that is cut short");
+        }
+        for Sent { source, partition, batches, records_each, failed } in sent {
+            let Seen { next, mut gaps } = self.seen.remove(&(*source, *partition)).unwrap_or_default();
+            gaps.push(next..u64::MAX);
+            let absent = |sequence: &u64| gaps.iter().any(|gap| gap.contains(sequence));
+            let missing = gaps.iter().flat_map(|gap| gap.start..gap.end.min(*batches));
+            let lost = missing.filter(|sequence| !failed.contains_key(sequence)).count() as u64;
+            if lost > 0 {
+                tally.fail(LOST, lost * records_each, format!("partition {partition} lacks acknowledged records"));
+            }
+            let refused = failed.iter().filter(|(sequence, unknown)| !**unknown && !absent(sequence)).count() as u64;
+            let unexpected = refused + u64::from(next > *batches);
+            if unexpected > 0 {
+                let message = format!("partition {partition} holds records that were refused, or never sent");
+                tally.fail(UNEXPECTED, unexpected * records_each, message);
+            }
+        }
+    }
+}
+
+impl Seen {
+    /// Notes a batch, and tells what is wrong with its coming now. A gap is judged at the end: its batch may have failed.
+    fn note(&mut self, sequence: u64) -> Option<&'static str> {
+        if sequence >= self.next {
+            self.gaps.extend((sequence > self.next).then_some(self.next..sequence));
+            self.next = sequence.saturating_add(1);
+            return None;
+        }
+        let Some(at) = self.gaps.iter().position(|gap| gap.contains(&sequence)) else { return Some(REPEATED) };
+        let gap = self.gaps.swap_remove(at);
+        self.gaps.extend([gap.start..sequence, sequence + 1..gap.end].into_iter().filter(|gap| !gap.is_empty()));
+        Some(REORDERED)
+    }
+}

@@ -1,0 +1,129 @@
+//! What the producers send. Every byte follows from a batch's stamp, so a reader can check it with no copy of it.
+
+use std::sync::{Arc, LazyLock};
+
+use bytes::{Buf, BufMut, Bytes};
+use corelog_client::Message;
+use corelog_protocol::limits::BATCH_BYTES;
+use corelog_protocol::partition_for_key;
+
+/// The header on the first record of each batch. Another layout or other noise needs another name.
+pub(crate) const STAMP_HEADER: &str = "bench1";
+pub(crate) const KEY_BYTES: usize = 8;
+
+/// A batch starts anywhere in this many bytes of the noise, and its values follow each other there.
+const SHIFT: usize = 8 << 20;
+const GOLDEN: u64 = 0x9e37_79b9_7f4a_7c15;
+
+/// The same in every run, so that one run can check the records of another.
+static NOISE: LazyLock<Vec<u8>> = LazyLock::new(|| {
+    let mut noise = Vec::with_capacity(SHIFT + BATCH_BYTES);
+    (0..(SHIFT + BATCH_BYTES) as u64 / 8).for_each(|word| noise.extend_from_slice(&mix(word).to_le_bytes()));
+    noise
+});
+
+/// Makes the noise now, so that no measurement pays for it.
+pub(crate) fn prepare() {
+    LazyLock::force(&NOISE);
+}
+
+/// A step of SplitMix64.
+fn mix(value: u64) -> u64 {
+    let value = value.wrapping_add(1).wrapping_mul(GOLDEN);
+    let value = (value ^ (value >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    let value = (value ^ (value >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+    value ^ (value >> 31)
+}
+
+/// Describes a batch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Stamp {
+    /// The run in the upper half, and the producer in the lower.
+    pub source: u64,
+    /// Counts the source's batches to this partition.
+    pub sequence: u64,
+    /// When it was to be sent, from the start of the run.
+    pub due_ns: u64,
+    /// The [`digest`] of its keys.
+    pub keys: u64,
+    pub records: u32,
+    pub record_size: u32,
+}
+
+impl Stamp {
+    const BYTES: usize = 40;
+
+    pub fn encode(&self) -> Bytes {
+        let mut bytes = Vec::with_capacity(Self::BYTES);
+        [self.source, self.sequence, self.due_ns, self.keys].into_iter().for_each(|word| bytes.put_u64_le(word));
+        [self.records, self.record_size].into_iter().for_each(|word| bytes.put_u32_le(word));
+        bytes.into()
+    }
+
+    /// The stamp of the batch that `message` opens, if it has one that a producer could have made.
+    pub fn of(message: &Message) -> Option<Self> {
+        let header = message.headers.first().filter(|header| header.key == STAMP_HEADER)?;
+        let mut bytes = header.value.as_deref().filter(|bytes| bytes.len() == Self::BYTES)?;
+        let [source, sequence, due_ns, keys] = [(); 4].map(|()| bytes.get_u64_le());
+        let [records, record_size] = [(); 2].map(|()| bytes.get_u32_le());
+        let possible = records > 0 && u64::from(records) * u64::from(record_size) <= BATCH_BYTES as u64;
+        possible.then_some(Self { source, sequence, due_ns, keys, records, record_size })
+    }
+
+    pub fn run(&self) -> u32 {
+        (self.source >> 32) as u32
+    }
+
+    /// The values of all its records, one after the other.
+    pub fn values(&self, partition: u32) -> &'static [u8] {
+        let shift = mix(mix(self.source ^ mix(partition.into())) ^ self.sequence) as usize % SHIFT;
+        &NOISE[shift..][..self.records as usize * self.record_size as usize]
+    }
+}
+
+/// Adds a record's key to the digest of those before it. It stays 0 while there are none.
+pub(crate) fn digest(before: u64, key: Option<&[u8]>) -> u64 {
+    let word = key.map_or(0, |key| key.try_into().map_or(u64::MAX, u64::from_le_bytes));
+    (before.rotate_left(5) ^ word).wrapping_mul(GOLDEN)
+}
+
+/// A partition that gets batches, and the keys that the client's partitioner gives it.
+pub(crate) struct Destination {
+    pub partition: u32,
+    pub keys: Vec<[u8; KEY_BYTES]>,
+}
+
+/// All of a topic's partitions, or with `keys` those that have one.
+pub(crate) fn destinations(partitions: u32, keys: Option<u32>) -> Arc<[Destination]> {
+    let mut all: Vec<_> = (0..partitions).map(|partition| Destination { partition, keys: Vec::new() }).collect();
+    for number in 0..keys.unwrap_or(0) {
+        let key: [u8; KEY_BYTES] = format!("k{number:07}").as_bytes().try_into().expect("there are at most 10^7 keys");
+        all[partition_for_key(&key, partitions) as usize].keys.push(key);
+    }
+    all.into_iter().filter(|destination| keys.is_none() || !destination.keys.is_empty()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use corelog_protocol::Timestamp;
+    use corelog_protocol::batch::{BatchBuilder, Compression};
+
+    use super::*;
+
+    #[test]
+    fn a_batch_does_not_compress() {
+        let stamp = Stamp { source: 1, sequence: 2, due_ns: 0, keys: 0, records: 250, record_size: 1000 };
+        let mut batch = BatchBuilder::with_capacity(0);
+        stamp.values(0).chunks(1000).for_each(|value| batch.push(Timestamp(0), None, Some(value), &[]));
+        assert!(batch.finish(Compression::Zstd).len() > 250_000);
+    }
+
+    #[test]
+    fn keys_go_where_the_partitioner_sends_them() {
+        let destinations = destinations(100, Some(10));
+        assert_eq!(destinations.iter().map(|destination| destination.keys.len()).sum::<usize>(), 10);
+        for Destination { partition, keys } in destinations.iter() {
+            assert!(!keys.is_empty() && keys.iter().all(|key| partition_for_key(key, 100) == *partition));
+        }
+    }
+}

@@ -1,0 +1,153 @@
+//! What a workload of the suite works with, and where it leaves its figures.
+
+use std::cell::RefCell;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering;
+use std::time::Instant;
+
+use corelog_client::{TopicInfo, TopicOptions};
+
+use super::cluster::Cluster;
+use super::machine::DiskLimit;
+use super::report::Run;
+use super::{Outcome, SuiteOptions};
+use crate::figure::Figure;
+use crate::load::{LONGEST_RUN, from_flags};
+use crate::produce::Producers;
+use crate::{Error, LoadOptions, Report};
+
+pub(super) struct Stage {
+    pub options: SuiteOptions,
+    pub root: PathBuf,
+    pub nodes: u32,
+    /// Measured just before.
+    pub disk: DiskLimit,
+    program: PathBuf,
+    figures: RefCell<Vec<Figure>>,
+    runs: RefCell<Vec<Run>>,
+}
+
+/// A run of producers, and what it cost the nodes.
+pub(super) struct Measured {
+    pub report: Report,
+    pub cpu_s_per_gb: f64,
+}
+
+impl Stage {
+    pub fn new(program: &Path, options: &SuiteOptions, root: &Path, nodes: u32, disk: DiskLimit) -> Self {
+        let (figures, runs) = Default::default();
+        Self {
+            options: options.clone(),
+            root: root.to_owned(),
+            nodes,
+            disk,
+            program: program.to_owned(),
+            figures,
+            runs,
+        }
+    }
+
+    pub fn hand_over(self, outcome: &mut Outcome) {
+        (outcome.disk, outcome.figures, outcome.runs) = (Some(self.disk), self.figures.take(), self.runs.take());
+    }
+
+    /// Nodes of one shard, with these further flags.
+    pub async fn cluster(&self, flags: &str) -> Result<Cluster, Error> {
+        self.cluster_of(1, flags).await
+    }
+
+    pub async fn cluster_of(&self, shards: usize, flags: &str) -> Result<Cluster, Error> {
+        let mut flags: Vec<_> = flags.split_whitespace().map(str::to_owned).collect();
+        flags.push(format!("--shards={shards}"));
+        // Every node pins its shards to the same first cores, so only a lone one may.
+        if self.nodes > 1 || shards > std::thread::available_parallelism().map_or(1, Into::into) {
+            flags.push("--no-pin".to_owned());
+        }
+        flags.extend(self.options.runtime.iter().map(|runtime| format!("--runtime={runtime}")));
+        Cluster::start(&self.program, &self.root, self.nodes, &flags).await
+    }
+
+    /// The most payload that the disk allows, in MiB a second. Every node writes each byte to it.
+    pub fn limit(&self) -> f64 {
+        self.disk.mib_per_s / f64::from(self.nodes)
+    }
+
+    /// A load of the suite's duration.
+    pub fn load(&self, flags: &str) -> LoadOptions {
+        let load: LoadOptions = from_flags(flags);
+        let no_verify = load.no_verify || self.options.no_verify;
+        LoadOptions { duration: self.options.duration(), no_verify, ..load }
+    }
+
+    pub fn note(&self, figure: Figure) {
+        self.figures.borrow_mut().push(figure);
+    }
+
+    /// Keeps a run for the report. Any error in it fails the workload.
+    pub fn keep(&self, label: &str, report: Report) -> Result<Report, Error> {
+        self.keep_with_errors(label, &report);
+        match &report.first_error {
+            Some(first) => Err(Error::Stalled(format!("{label}: errors ({}); the first: {first}", report.kinds()))),
+            None => Ok(report),
+        }
+    }
+
+    pub fn keep_with_errors(&self, label: &str, report: &Report) {
+        self.runs.borrow_mut().push(Run { label: label.to_owned(), limit_mib_per_s: None, report: report.clone() });
+    }
+
+    /// Runs producers on a new topic, and reads their records back.
+    pub async fn produce(&self, cluster: &Cluster, label: &str, flags: &str) -> Result<Measured, Error> {
+        let load = self.load(flags);
+        let topic = cluster.topic(TopicOptions::default().partitions(load.partitions)).await?;
+        let producers = Producers::connect(&cluster.target, &load, &topic).await?;
+        let before = cluster.total(|usage| usage.cpu_seconds)?;
+        let produced = producers.run(Instant::now()).await;
+        let cpu = cluster.total(|usage| usage.cpu_seconds)? - before;
+        let report = self.keep(label, produced.verify(&cluster.client().await?).await)?;
+        Ok(Measured { cpu_s_per_gb: cpu / ((report.records * load.record_size.0) as f64 / 1e9), report })
+    }
+
+    /// Like [`Stage::produce`], for a load that only the disk should hold back. Notes its throughput and cost.
+    pub async fn saturate(&self, cluster: &Cluster, label: &str, flags: &str) -> Result<Report, Error> {
+        let Measured { report, cpu_s_per_gb } = self.produce(cluster, label, flags).await?;
+        self.runs.borrow_mut().last_mut().expect("the run was kept").limit_mib_per_s = Some(self.limit());
+        self.note(Figure::higher(format!("{label}: throughput"), report.mib_per_s, "MiB/s"));
+        self.note(Figure::lower(format!("{label}: p99"), millis(report.latency_us.p99), "ms"));
+        self.note(Figure::lower(format!("{label}: servers' CPU"), cpu_s_per_gb, "s/GB"));
+        Ok(report)
+    }
+
+    /// Runs `load` on `topic` for as long as `event` takes. All of that time is measured.
+    pub async fn produce_during<T>(
+        &self,
+        cluster: &Cluster,
+        label: &str,
+        (load, topic): (&LoadOptions, &TopicInfo),
+        event: impl Future<Output = Result<T, Error>>,
+    ) -> Result<(Report, T), Error> {
+        let load = LoadOptions { duration: LONGEST_RUN, warm_up: Some(self.options.duration() / 10), ..load.clone() };
+        let producers = Producers::connect(&cluster.target, &load, topic).await?;
+        let stop = producers.stop.clone();
+        let event = async {
+            tokio::time::sleep(load.warm_up()).await;
+            let outcome = event.await;
+            stop.store(true, Ordering::Relaxed);
+            outcome
+        };
+        let (produced, outcome) = tokio::join!(producers.run(Instant::now()), event);
+        cluster.check()?;
+        let outcome = outcome?;
+        Ok((self.keep(label, produced.verify(&cluster.client().await?).await)?, outcome))
+    }
+}
+
+pub(super) fn millis(micros: u64) -> f64 {
+    micros as f64 / 1000.0
+}
+
+/// Not a number if there are no values.
+pub(super) fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values.get(values.len() / 2).copied().unwrap_or(f64::NAN)
+}

@@ -1,0 +1,181 @@
+//! A cluster under stress: a node that fails or limps, a group that changes, and more load than the disk takes.
+
+use std::future::pending;
+use std::time::{Duration, Instant};
+
+use corelog_client::{Producer, ProducerOptions, Record, TopicInfo, TopicOptions};
+use rustix::process::Signal;
+use tokio::time::sleep;
+
+use super::speed::LARGE;
+use crate::check::FAULTS;
+use crate::figure::Figure;
+use crate::load::from_flags;
+use crate::payload::Destination;
+use crate::produce::Producers;
+use crate::report::MIB;
+use crate::suite::cluster::Cluster;
+use crate::suite::stage::{Stage, median, millis};
+use crate::{Error, Report, rebalance};
+
+/// The node that is slow or down.
+const VICTIM: u32 = 3;
+/// A slow node is stopped for the first time, and then runs for the second.
+const LIMP: [Duration; 2] = [Duration::from_millis(80), Duration::from_millis(20)];
+const OVERLOAD_MEMORY_MIB: u64 = 128;
+
+pub(super) async fn failover(stage: &Stage) -> Result<(), Error> {
+    for (name, frozen, target) in [("killed", false, 0.5), ("frozen", true, 2.0)] {
+        let mut times = Vec::new();
+        for _ in 0..stage.options.count(3) {
+            times.push(fail_over_once(stage, frozen).await?.as_secs_f64());
+        }
+        let slowest = times.iter().copied().fold(0.0, f64::max);
+        stage.note(
+            Figure::lower(format!("{name}: until every partition takes writes"), median(times), "s").target(target),
+        );
+        stage.note(Figure::lower(format!("{name}: the slowest try"), slowest, "s"));
+    }
+    Ok(())
+}
+
+/// The victim leads the metadata group as well as a third of the partitions.
+async fn fail_over_once(stage: &Stage, frozen: bool) -> Result<Duration, Error> {
+    let mut cluster = stage.cluster("").await?;
+    let topic = cluster.topic(TopicOptions::default().partitions(stage.options.count(1000))).await?;
+    let client = cluster.client().await?;
+    let producer = client.producer(&topic.name, ProducerOptions::default()).await?;
+    let victim = client.cluster_status().await?.metadata_leader;
+    write_everywhere(&producer, 0).await?;
+    write_everywhere(&producer, 1).await?;
+
+    let began = Instant::now();
+    if frozen {
+        cluster.freeze(victim)?;
+    } else {
+        cluster.kill(victim);
+    }
+    write_everywhere(&producer, 2).await?;
+    Ok(began.elapsed())
+}
+
+/// Writes one record to each partition, which must get `offset`.
+async fn write_everywhere(producer: &Producer, offset: u64) -> Result<(), Error> {
+    let mut deliveries = Vec::new();
+    for partition in 0..producer.partitions() {
+        deliveries.push(producer.send(Record::new(&[0; 100][..]).partition(partition)).await?);
+    }
+    for delivery in deliveries {
+        let ack = delivery.await?;
+        if ack.offset != offset {
+            let (partition, got) = (ack.partition, ack.offset);
+            return Err(Error::Stalled(format!("record {offset} of partition {partition} got offset {got}")));
+        }
+    }
+    Ok(())
+}
+
+pub(super) async fn degraded(stage: &Stage) -> Result<(), Error> {
+    let all_up = run_degraded(stage, "all up", async |_, _| Ok(None), false).await?;
+    let follows = async |cluster: &mut Cluster, topic: &TopicInfo| {
+        let partitions = cluster.client().await?.describe_topic(&topic.name).await?.partitions;
+        Ok(Some(partitions.iter().filter(|it| it.leader != Some(VICTIM)).map(|it| it.partition).collect()))
+    };
+    let down = async |cluster: &mut Cluster, topic: &TopicInfo| {
+        cluster.kill(VICTIM);
+        let producer = cluster.client().await?.producer(&topic.name, ProducerOptions::default()).await?;
+        write_everywhere(&producer, 0).await.map(|()| None)
+    };
+    let against = |label: &str, report: Report| {
+        let rate = report.mib_per_s / all_up.mib_per_s;
+        let p99 = report.latency_us.p99 as f64 / all_up.latency_us.p99 as f64;
+        stage.note(Figure::higher(format!("{label}: throughput against all up"), rate, "×").target(1.0));
+        stage.note(Figure::lower(format!("{label}: p99 against all up"), p99, "×").target(1.0));
+    };
+    against("one down", run_degraded(stage, "one down", down, false).await?);
+    against("a slow follower", run_degraded(stage, "a slow follower", follows, true).await?);
+    against("a slow leader", run_degraded(stage, "a slow leader", async |_, _| Ok(None), true).await?);
+    Ok(())
+}
+
+/// Produces to a new cluster after `prepare`, which may choose the partitions. With `limping`, the victim is slow.
+async fn run_degraded(
+    stage: &Stage,
+    label: &str,
+    prepare: impl AsyncFnOnce(&mut Cluster, &TopicInfo) -> Result<Option<Vec<u32>>, Error>,
+    limping: bool,
+) -> Result<Report, Error> {
+    let (mut cluster, mut load) = (stage.cluster("").await?, stage.load(LARGE));
+    let topic = cluster.topic(TopicOptions::default().partitions(12)).await?;
+    // Preparing may write records of its own.
+    load.topic = Some(topic.name.clone());
+    let chosen = prepare(&mut cluster, &topic).await?;
+    let mut producers = Producers::connect(&cluster.target, &load, &topic).await?;
+    if let Some(chosen) = chosen {
+        producers.destinations =
+            chosen.into_iter().map(|partition| Destination { partition, keys: Vec::new() }).collect();
+    }
+    let produced = tokio::select! {
+        produced = producers.run(Instant::now()) => produced,
+        Err(error) = limp(&cluster), if limping => return Err(error),
+    };
+    if limping {
+        cluster.signal(VICTIM, Signal::CONT)?;
+    }
+    cluster.check()?;
+    let report = stage.keep(label, produced.verify(&cluster.client().await?).await)?;
+    stage.note(Figure::higher(format!("{label}: throughput"), report.mib_per_s, "MiB/s"));
+    stage.note(Figure::lower(format!("{label}: p99"), millis(report.latency_us.p99), "ms"));
+    Ok(report)
+}
+
+async fn limp(cluster: &Cluster) -> Result<(), Error> {
+    loop {
+        for (signal, time) in [Signal::STOP, Signal::CONT].into_iter().zip(LIMP) {
+            cluster.signal(VICTIM, signal)?;
+            sleep(time).await;
+        }
+    }
+}
+
+pub(super) async fn rebalance_group(stage: &Stage) -> Result<(), Error> {
+    let options = from_flags(if stage.options.quick { "--partitions 20 --members 3 --runs 1" } else { "" });
+    let report = rebalance(&stage.cluster("").await?.target, &options, pending()).await?;
+    for (change, handoff) in [("join", report.join), ("leave", report.leave)] {
+        stage.note(Figure::fact(format!("{change}: partitions moved"), handoff.moved as f64, ""));
+        stage.note(Figure::lower(format!("{change}: until all deliver again"), handoff.resume_ms, "ms"));
+        stage.note(Figure::lower(format!("{change}: longest gap of those that stay"), handoff.gap_ms, "ms"));
+        stage.note(Figure::fact(format!("{change}: the same with no rebalance"), handoff.baseline_gap_ms, "ms"));
+    }
+    stage.note(Figure::lower("records repeated or skipped", report.errors as f64, "").target(0.0));
+    report.first_error.map_or(Ok(()), |error| Err(Error::Stalled(error)))
+}
+
+pub(super) async fn overload(stage: &Stage) -> Result<(), Error> {
+    let cluster = stage.cluster(&format!("--memory {OVERLOAD_MEMORY_MIB}MiB")).await?;
+    // What the producers keep on the wire, 640 MB, is five times the budget too.
+    let (rate, producers) = ((stage.limit() * MIB * 5.0 / 1000.0) as u64 + 1, stage.options.count(64));
+    let mut load = stage.load(&format!("{LARGE} --producers {producers} --in-flight 40 --rate {rate}"));
+    load.no_verify = false;
+    let topic = cluster.topic(TopicOptions::default().partitions(load.partitions)).await?;
+    let produced = Producers::connect(&cluster.target, &load, &topic).await?.run(Instant::now()).await;
+    let peak = cluster.total(|usage| usage.peak_resident_bytes)? / MIB;
+    let sent: u64 = produced.sent.iter().map(|sent| sent.batches * sent.records_each).sum();
+    let report = produced.verify(&cluster.client().await?).await;
+    stage.keep_with_errors("five times", &report);
+
+    let unsound = |kind: &str| FAULTS.contains(&kind) || kind == "unverified";
+    let faults: u64 = report.errors_by_kind.iter().filter(|(kind, _)| unsound(kind)).map(|(_, count)| count).sum();
+    let refused = report.errors - faults;
+    let unaccounted = faults + sent.abs_diff(report.records + refused);
+    stage.note(Figure::fact("offered", rate as f64 * 1000.0 / MIB, "MiB/s"));
+    stage.note(Figure::higher("acknowledged", report.mib_per_s, "MiB/s"));
+    stage.note(Figure::fact("records held back at the producers", report.unsent as f64, ""));
+    stage.note(Figure::fact("records refused with an error", refused as f64, ""));
+    stage.note(Figure::lower("records neither refused nor read back", unaccounted as f64, "").target(0.0));
+    stage.note(Figure::lower("peak resident memory", peak, "MiB").target(OVERLOAD_MEMORY_MIB as f64));
+    match unaccounted {
+        0 => Ok(()),
+        _ => Err(Error::Stalled(format!("records are unaccounted for ({})", report.kinds()))),
+    }
+}

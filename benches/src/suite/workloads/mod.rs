@@ -1,0 +1,62 @@
+//! The table of the suite's workloads.
+
+mod faults;
+mod history;
+mod partitions;
+mod reclaiming;
+mod speed;
+
+use futures_util::future::LocalBoxFuture;
+
+use super::stage::Stage;
+use crate::Error;
+
+pub(super) struct Workload {
+    pub name: &'static str,
+    /// `speed` or `scale`.
+    pub half: &'static str,
+    pub about: &'static str,
+    pub nodes: &'static [u32],
+    /// What it writes at most: this many gigabytes, and what the disk takes in this many timed runs.
+    pub gigabytes: u64,
+    pub durations: u32,
+    pub run: fn(&Stage) -> LocalBoxFuture<'_, Result<(), Error>>,
+}
+
+macro_rules! workloads {
+    ($($half:ident $name:literal $nodes:tt, $gigabytes:literal GB + $durations:literal runs, $run:path, $about:literal;)*) => {
+        pub(super) const WORKLOADS: &[Workload] = &[$(Workload {
+            name: $name,
+            half: stringify!($half),
+            about: $about,
+            nodes: &$nodes,
+            gigabytes: $gigabytes,
+            durations: $durations,
+            run: |stage| Box::pin($run(stage)),
+        }),*];
+    };
+}
+
+workloads! {
+    speed "large-batches" [1, 3], 0 GB + 2 runs, speed::large_batches, "8 producers, batches of 250 × 1,000 B";
+    speed "small-records" [1, 3], 0 GB + 1 runs, speed::small_records, "8 producers, batches of 1,000 × 100 B";
+    speed "single-records" [1, 3], 0 GB + 1 runs, speed::single_records, "8 producers, one record a request, one in flight";
+    speed "1k-partitions" [1, 3], 0 GB + 1 runs, speed::thousand_partitions, "1,000 partitions, batches of 10 × 1,000 B";
+    speed "10k-partitions" [1, 3], 0 GB + 2 runs, speed::ten_thousand_partitions, "10,000 partitions against 8, pipelined";
+    speed "one-at-a-time" [1, 3], 0 GB + 1 runs, speed::one_at_a_time, "one producer, one record at a time";
+    speed "consume" [1, 3], 2 GB + 0 runs, speed::consume_recent, "8 consumers, recent data";
+    speed "e2e" [1, 3], 0 GB + 2 runs, speed::end_to_end_at_half, "producer to consumer at half of the top rate";
+    speed "failover" [3], 0 GB + 0 runs, faults::failover, "writes to 1,000 partitions after a node is killed or frozen";
+    speed "degraded" [3], 0 GB + 4 runs, faults::degraded, "one node of three slow or down, against all up";
+    speed "rebalance" [3], 1 GB + 0 runs, faults::rebalance_group, "a member joins and leaves a group of 50 on 1,000 partitions";
+    speed "two-shards" [1], 0 GB + 1 runs, speed::two_shards, "produce and fetch on two shards cross no shard";
+    scale "idle" [3], 0 GB + 0 runs, partitions::idle, "the cost of 50,000 idle partitions";
+    scale "create" [3], 1 GB + 0 runs, partitions::create, "creating 10,000 partitions while another topic flows";
+    scale "retention" [1], 8 GB + 0 runs, reclaiming::one_retention, "bytes written and disk used, with one retention for all";
+    scale "mixed-retention" [1], 10 GB + 0 runs, reclaiming::mixed_retention, "the same, when a quarter is kept and the rest is short-lived";
+    scale "start-up" [1], 21 GB + 0 runs, history::start_up, "start-up after kill -9 and memory, with 2 GB and with 20 GB";
+    scale "cold-read" [1], 5 GB + 0 runs, history::cold_read, "a topic of 1,000 partitions read from the disk, whole and by partition";
+    scale "beside-reader" [1], 3 GB + 0 runs, history::beside_reader, "a producer's p99 beside a cold reader";
+    scale "beside-reclaim" [1], 6 GB + 0 runs, reclaiming::beside_reclaiming, "a producer's p99 while space is reclaimed";
+    scale "overload" [1], 0 GB + 2 runs, faults::overload, "producers offer five times what the disk takes";
+}

@@ -1,0 +1,70 @@
+//! What partitions cost when there are very many.
+
+use std::time::{Duration, Instant};
+
+use corelog_client::TopicOptions;
+use tokio::time::sleep;
+
+use crate::Error;
+use crate::figure::Figure;
+use crate::suite::cluster::Cluster;
+use crate::suite::stage::{Stage, millis};
+use crate::suite::usage::Usage;
+
+/// A light load on a fixed schedule, whose latency shows what other work does to a producer.
+pub(super) const PROBE: &str = "--producers 2 --batch 10 --record-size 1000 --rate 10000 --in-flight 40";
+
+/// Waits until no node has written for `quiet`, but no longer than ten times that.
+pub(super) async fn settle(cluster: &Cluster, quiet: Duration) -> Result<(), Error> {
+    for _ in 0..10 {
+        let before = cluster.total(|usage| usage.written_bytes)?;
+        sleep(quiet).await;
+        if cluster.total(|usage| usage.written_bytes)? == before {
+            break;
+        }
+    }
+    Ok(())
+}
+
+pub(super) async fn idle(stage: &Stage) -> Result<(), Error> {
+    let (cluster, partitions, duration) =
+        (stage.cluster("").await?, stage.options.count(50_000), stage.options.duration());
+    settle(&cluster, duration / 5).await?;
+    let empty = cluster.usage()?;
+    cluster.topic(TopicOptions::default().partitions(partitions)).await?;
+    settle(&cluster, duration / 2).await?;
+
+    let (before, began) = (cluster.usage()?, Instant::now());
+    sleep(duration * 3).await;
+    let (after, seconds) = (cluster.usage()?, began.elapsed().as_secs_f64());
+    let most = |since: &[Usage], figure: fn(&Usage) -> f64| {
+        after.iter().zip(since).map(|(after, since)| figure(after) - figure(since)).fold(0.0, f64::max)
+    };
+    let cpu = most(&before, |usage| usage.cpu_seconds) / seconds * 100.0;
+    let memory = most(&empty, |usage| usage.resident_bytes) / f64::from(partitions) / 1024.0;
+    let leaderless = cluster.client().await?.cluster_status().await?.leaderless;
+    stage.note(Figure::fact("partitions", partitions.into(), ""));
+    stage.note(Figure::lower("partitions without a leader", leaderless as f64, "").target(0.0));
+    stage.note(Figure::lower("share of a core, on the busiest node", cpu, "%").target(1.0));
+    stage.note(Figure::lower("resident memory a replica, on the largest node", memory, "KiB").target(4.0));
+    stage.note(Figure::lower("written to the disk", most(&before, |usage| usage.written_bytes), "B").target(0.0));
+    Ok(())
+}
+
+pub(super) async fn create(stage: &Stage) -> Result<(), Error> {
+    let (cluster, load) = (stage.cluster("").await?, stage.load(PROBE));
+    let other = cluster.topic(TopicOptions::default().partitions(load.partitions)).await?;
+    let creation = async {
+        let began = Instant::now();
+        cluster.topic(TopicOptions::default().partitions(stage.options.count(10_000))).await?;
+        let seconds = began.elapsed().as_secs_f64();
+        // Followers may still be at work.
+        sleep(stage.options.duration() / 5).await;
+        Ok(seconds)
+    };
+    let (flow, seconds) = stage.produce_during(&cluster, "another topic", (&load, &other), creation).await?;
+    stage.note(Figure::lower("until every partition has a leader", seconds, "s").target(5.0));
+    stage.note(Figure::lower("another topic: p99", millis(flow.latency_us.p99), "ms"));
+    stage.note(Figure::lower("another topic: the longest wait", millis(flow.latency_us.max), "ms").target(500.0));
+    Ok(())
+}

@@ -1,0 +1,166 @@
+//! What retention costs: bytes written again, space that is not yet free, and a producer's latency.
+
+use std::time::{Duration, Instant};
+
+use corelog_client::{Client, Position, TopicInfo, TopicOptions};
+use futures_util::future::{try_join, try_join_all};
+use tokio::time::sleep;
+
+use super::history::note_disturbance;
+use super::partitions::{PROBE, settle};
+use super::speed::LARGE;
+use crate::consume::fill;
+use crate::figure::Figure;
+use crate::load::LONGEST_RUN;
+use crate::produce::Producers;
+use crate::report::MIB;
+use crate::suite::cluster::Cluster;
+use crate::suite::stage::{Stage, median};
+use crate::{Error, LoadOptions};
+
+const REWRITTEN: &str = "corelog_store_rewritten_bytes_total";
+const PARTITIONS: u32 = 8;
+const RECORD_BYTES: u64 = 1000;
+/// The share of the disk's limit that producers use, which leaves room for rewriting.
+const LOAD: f64 = 0.4;
+const FILE_BYTES: u64 = 64_000_000;
+/// What a shard may hold beside its data: the file being written, the next one, and the spare ones.
+const SPARE_FILES: u64 = 4;
+const SAMPLE_INTERVAL: Duration = Duration::from_millis(250);
+
+/// A node whose files are small beside the data, as they are after months.
+async fn node(stage: &Stage) -> Result<Cluster, Error> {
+    stage.cluster(&format!("--file-size {}", file_bytes(stage))).await
+}
+
+fn file_bytes(stage: &Stage) -> u64 {
+    stage.options.bytes(FILE_BYTES).next_multiple_of(1 << 20)
+}
+
+pub(super) async fn one_retention(stage: &Stage) -> Result<(), Error> {
+    churn(stage, &[(8, Some(1_500_000_000))], 1.1).await
+}
+
+pub(super) async fn mixed_retention(stage: &Stage) -> Result<(), Error> {
+    churn(stage, &[(2, None), (6, Some(500_000_000))], 1.5).await
+}
+
+/// Writes 6 GB to topics that each have some of 8 producers, and keep some bytes or all.
+async fn churn(stage: &Stage, topics: &[(u32, Option<u64>)], most_written: f64) -> Result<(), Error> {
+    let cluster = node(stage).await?;
+    let (client, total) = (cluster.client().await?, stage.options.bytes(6_000_000_000));
+    // A quick run spreads its few bytes over its duration, for reclaiming takes time however little there is.
+    let bytes_per_s = (stage.limit() * MIB * LOAD).min(total as f64 / (stage.options.duration() * 3).as_secs_f64());
+    let mut loads = Vec::new();
+    for (producers, kept) in topics {
+        let options = TopicOptions::default().partitions(PARTITIONS);
+        let limit = kept.map(|bytes| stage.options.bytes(bytes) / u64::from(PARTITIONS));
+        let topic = cluster.topic(limit.into_iter().fold(options, TopicOptions::retention_size)).await?;
+        let rate = bytes_per_s as u64 / RECORD_BYTES * u64::from(*producers) / 8 + 1;
+        let load = stage.load(&format!("{LARGE} --producers {producers} --rate {rate} --no-verify"));
+        loads.push((LoadOptions { duration: LONGEST_RUN, ..load }, topic));
+    }
+    let (written_before, spare) = (cluster.total(|usage| usage.written_bytes)?, spare_bytes(stage));
+    let produce = try_join_all(loads.iter().map(async |(load, topic)| {
+        let mut producers = Producers::connect(&cluster.target, load, topic).await?;
+        producers.limit_to(total * u64::from(load.producers) / 8);
+        producers.stop_at_error = true;
+        stage.keep(&format!("{} producers", load.producers), producers.run(Instant::now()).await.report())
+    }));
+    let (topics, mut ratios): (Vec<_>, _) = (loads.iter().map(|(_, topic)| topic).collect(), Vec::new());
+    let watch = async {
+        loop {
+            sleep(SAMPLE_INTERVAL).await;
+            let (live, produced) = holdings(&client, &topics).await?;
+            if produced > total / 2 {
+                ratios.push(cluster.disk_bytes().saturating_sub(spare) as f64 / live as f64);
+            }
+        }
+    };
+    tokio::select! {
+        reports = produce => drop(reports?),
+        failed = watch => return failed,
+    }
+    settle(&cluster, stage.options.duration() / 2).await?;
+
+    let ((live, produced), used) = (holdings(&client, &topics).await?, cluster.disk_bytes());
+    let written = cluster.total(|usage| usage.written_bytes)? - written_before;
+    for (name, bytes) in [("produced", produced), ("live at the end", live), ("disk used at the end", used)] {
+        stage.note(Figure::fact(name, bytes as f64 / MIB, "MiB"));
+    }
+    let most = ratios.iter().copied().fold(f64::NAN, f64::max);
+    stage.note(Figure::lower("disk used, less the spare pool, against live data", median(ratios), "×").target(1.5));
+    stage.note(Figure::lower("the same at its highest", most, "×"));
+    // Writing each byte once is easy for a node that never frees anything.
+    if used >= produced {
+        return Err(Error::Stalled("no space was reclaimed, so the bytes written would say nothing".to_owned()));
+    }
+    let amplification = written / produced as f64;
+    stage.note(Figure::lower("bytes written for each byte produced", amplification, "×").target(most_written));
+    stage.note(Figure::lower("rewritten", cluster.metric(REWRITTEN).await? / MIB, "MiB"));
+    Ok(())
+}
+
+fn spare_bytes(stage: &Stage) -> u64 {
+    const RESERVE: u64 = 32 << 20;
+    SPARE_FILES * file_bytes(stage) + RESERVE
+}
+
+/// The payload that `topics` hold, and all that they ever got, by their offsets.
+async fn holdings(client: &Client, topics: &[&TopicInfo]) -> Result<(u64, u64), Error> {
+    let (mut deleted, mut produced) = (0, 0);
+    for topic in topics {
+        deleted += client.find_offsets(&topic.name, Position::Earliest).await?.iter().sum::<u64>();
+        produced += client.find_offsets(&topic.name, Position::Latest).await?.iter().sum::<u64>();
+    }
+    Ok(((produced - deleted) * RECORD_BYTES, produced * RECORD_BYTES))
+}
+
+pub(super) async fn beside_reclaiming(stage: &Stage) -> Result<(), Error> {
+    let (cluster, probe) = (node(stage).await?, stage.load(PROBE));
+    let options = || TopicOptions::default().partitions(PARTITIONS);
+    let (kept, doomed) = (cluster.topic(options()).await?, cluster.topic(options()).await?);
+    // A quarter of every file survives the purge, so no file is freed without rewriting.
+    let [few, many] = [2, 6].map(|producers| stage.load(&format!("{LARGE} --producers {producers}")));
+    let quarter = stage.options.bytes(1_000_000_000);
+    try_join(fill(&cluster.target, &few, &kept, quarter), fill(&cluster.target, &many, &doomed, quarter * 3)).await?;
+    settle(&cluster, stage.options.duration() / 5).await?;
+    let alone = stage.produce(&cluster, "alone", PROBE).await?.report;
+
+    let (topic, client) = (cluster.topic(options()).await?, cluster.client().await?);
+    let reclaiming = async {
+        let before = cluster.metric(REWRITTEN).await?;
+        client.purge_topic(&doomed.name).await?;
+        let busy = watch_rewriting(&cluster, before, stage.options.duration()).await?;
+        Ok((cluster.metric(REWRITTEN).await? - before, busy))
+    };
+    let label = "while reclaiming";
+    let (beside, (rewritten, busy)) = stage.produce_during(&cluster, label, (&probe, &topic), reclaiming).await?;
+    stage.note(Figure::fact("rewritten meanwhile", rewritten / MIB, "MiB"));
+    // Quiet time would thin out the slow batches.
+    let share = busy.as_secs_f64() / beside.seconds * 100.0;
+    stage.note(Figure::higher("share of the run with rewriting under way", share, "%").target(50.0));
+    note_disturbance(stage, label, &alone, &beside);
+    Ok(())
+}
+
+/// Waits for rewriting to start, and then until it rests or has gone on for two `duration`s. Returns how long it did.
+async fn watch_rewriting(cluster: &Cluster, mut rewritten: f64, duration: Duration) -> Result<Duration, Error> {
+    const REST: Duration = Duration::from_secs(1);
+    let (began, mut busy) = (Instant::now(), None);
+    loop {
+        let asked = Instant::now();
+        sleep(SAMPLE_INTERVAL).await;
+        let now = cluster.metric(REWRITTEN).await?;
+        if now > std::mem::replace(&mut rewritten, now) {
+            busy = Some((busy.map_or(asked, |(first, _)| first), Instant::now()));
+        }
+        match busy {
+            Some((first, last)) if last.elapsed() > REST || last - first > duration * 2 => return Ok(last - first),
+            None if began.elapsed() > duration * 6 => {
+                return Err(Error::Stalled(format!("nothing was rewritten within {:?} of the purge", duration * 6)));
+            }
+            _ => {}
+        }
+    }
+}
