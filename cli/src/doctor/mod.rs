@@ -39,7 +39,10 @@ impl Doctor {
             false => terminal::print(text(&findings)),
         };
         if !failed.is_empty() {
-            return Err(Failure::Failed(format!("a node would fail or lose records here; failed: {}", failed.join(", "))));
+            return Err(Failure::Failed(format!(
+                "a node would fail or lose records here; failed: {}",
+                failed.join(", ")
+            )));
         }
         printed
     }

@@ -69,7 +69,7 @@ fn open_files(machine: &Machine) -> Finding {
 fn cpus(machine: &Machine) -> Finding {
     let quota = machine.cpu_quota.map_or("no cgroup quota".to_owned(), |cpus| format!("a cgroup quota of {cpus:.2}"));
     let shards = counted(machine.cores as u64, "shard");
-    let finding = Finding::new("cpus", format!("CPUs {}, {quota}: {shards} by default", ranges(&machine.cpus)));
+    let finding = Finding::new("cpus", format!("CPUs {}, {quota}: room for {shards}", ranges(&machine.cpus)));
     if machine.cpu_quota.is_some_and(|quota| quota < 1.0) {
         return finding.warn("give the cgroup a whole CPU or more; a shard stalls each time its quota runs out");
     }

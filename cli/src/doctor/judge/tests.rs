@@ -81,7 +81,7 @@ fn the_cpu_set_the_cgroup_and_the_numa_layout_are_told() {
     let findings = machine(|it| (it.cores, it.cpu_quota, it.memory) = (2, Some(2.5), 1 << 30));
     let found = |check| findings.iter().find(|finding| finding.check == check).unwrap().found.as_str();
     passes(&findings);
-    assert_eq!(found("cpus"), "CPUs 0-2,8, a cgroup quota of 2.50: 2 shards by default");
+    assert_eq!(found("cpus"), "CPUs 0-2,8, a cgroup quota of 2.50: room for 2 shards");
     assert_eq!(found("memory"), "a cgroup limit of 1.0 GiB, of 16.0 GiB");
     assert_eq!(found("numa"), "node 0 has CPUs 0-2; node 1 has CPUs 8");
 }
