@@ -39,7 +39,7 @@ impl Doorbell {
 
     /// Waits for a ring and clears it. One task at a time may wait. Safe to cancel.
     ///
-    /// It does not yield if the bell is already rung, so a busy loop also calls [`Io::yield_now`].
+    /// It does not yield if the bell is already rung, so a busy loop calls [`Doorbell::rest_until`].
     pub async fn wait(&self) {
         poll_fn(|cx| self.poll(cx)).await;
     }
@@ -48,6 +48,17 @@ impl Doorbell {
     pub async fn wait_until<I: Io>(&self, io: &I, deadline: Duration) {
         let mut sleep = pin!(io.sleep_until(deadline));
         poll_fn(|cx| if self.poll(cx).is_ready() { Poll::Ready(()) } else { sleep.as_mut().poll(cx) }).await;
+    }
+
+    /// Ends a round of a loop: [`Io::yield_now`] and [`Doorbell::wait_until`] in one, at less cost.
+    pub async fn rest_until<I: Io>(&self, io: &I, deadline: Duration) {
+        if self.0.rung.load(Ordering::Relaxed) || io.now() >= deadline {
+            // In this order, so that the rings of the tasks that run meanwhile are cleared too.
+            io.yield_now().await;
+            self.wait_until(io, deadline).await;
+        } else {
+            io.yield_during(self.wait_until(io, deadline)).await;
+        }
     }
 
     fn poll(&self, cx: &mut Context<'_>) -> Poll<()> {

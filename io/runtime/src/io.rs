@@ -35,6 +35,13 @@ pub trait Io: Clone + 'static {
     fn sleep_until(&self, deadline: Duration) -> impl Future<Output = ()>;
     /// Lets other tasks run, submits pending I/O and takes in its completions.
     fn yield_now(&self) -> impl Future<Output = ()>;
+    /// Does both [`Io::yield_now`] and `wait`. It spares a system call if the thread goes to sleep during `wait`.
+    fn yield_during(&self, wait: impl Future<Output = ()>) -> impl Future<Output = ()> {
+        async {
+            self.yield_now().await;
+            wait.await;
+        }
+    }
 
     /// Listens on `address`. Fails if another socket does.
     fn listen(&self, address: SocketAddr) -> io::Result<Self::Listener>;
@@ -53,7 +60,7 @@ pub trait Io: Clone + 'static {
     fn create(&self, path: &Path) -> impl Future<Output = io::Result<Self::File>>;
     /// Renames a file, replacing any at `to`. Durable after [`Io::sync_dir`].
     fn rename(&self, from: &Path, to: &Path) -> impl Future<Output = io::Result<()>>;
-    /// Removes a file. Durable after [`Io::sync_dir`].
+    /// Removes a file or an empty directory. Durable after [`Io::sync_dir`].
     fn remove(&self, path: &Path) -> impl Future<Output = io::Result<()>>;
     /// Creates a directory and its missing parents, durably.
     fn create_dir(&self, path: &Path) -> impl Future<Output = io::Result<()>>;

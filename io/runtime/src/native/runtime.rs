@@ -135,7 +135,11 @@ impl<B: BackEnd> Io for Native<B> {
     }
 
     async fn yield_now(&self) {
-        self.scheduler().yield_now().await;
+        self.scheduler().yield_during(async {}).await;
+    }
+
+    async fn yield_during(&self, wait: impl Future<Output = ()>) {
+        self.scheduler().yield_during(wait).await;
     }
 
     fn listen(&self, address: SocketAddr) -> io::Result<Self::Listener> {
@@ -172,7 +176,7 @@ impl<B: BackEnd> Io for Native<B> {
     }
 
     async fn remove(&self, path: &Path) -> io::Result<()> {
-        self.on_path(path, |path| fs::remove_file(path)).await
+        self.on_path(path, directory::remove).await
     }
 
     async fn create_dir(&self, path: &Path) -> io::Result<()> {

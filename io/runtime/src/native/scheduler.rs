@@ -51,8 +51,10 @@ impl Scheduler {
         }
     }
 
-    pub async fn yield_now(&self) {
+    /// Ends once `wait` has, and the thread has been to the kernel since the call.
+    pub async fn yield_during(&self, wait: impl Future<Output = ()>) {
         let before = self.submissions.get();
+        wait.await;
         poll_fn(|cx| {
             if self.submissions.get() != before {
                 return Poll::Ready(());
@@ -87,8 +89,9 @@ impl Scheduler {
             let busy = !self.yielded.borrow().is_empty() || !self.park::<L>().await;
             if busy {
                 L::submit().await;
-                self.submissions.set(self.submissions.get() + 1);
             }
+            // Going to sleep submits too. Another thread may forestall it, and then the next round does.
+            self.submissions.set(self.submissions.get() + 1);
             self.timers.fire(now());
             // Last, so that a task that yielded finds the work of those that I/O and timers woke.
             self.yielded.borrow_mut().drain(..).for_each(Waker::wake);

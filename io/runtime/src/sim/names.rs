@@ -65,6 +65,13 @@ impl Names {
     }
 
     pub fn remove(&mut self, path: &Path) -> io::Result<()> {
+        if self.directories.contains(path) {
+            if !self.list(path)?.is_empty() {
+                return Err(error(ErrorKind::DirectoryNotEmpty, path));
+            }
+            self.directories.remove(path);
+            return Ok(());
+        }
         self.open(path)?;
         self.record(Change(vec![(path.into(), None)]));
         Ok(())
@@ -113,6 +120,8 @@ impl Names {
             }
         }
         self.current = self.durable.clone();
+        // A file whose removal is lost brings back the directories that were removed after it.
+        self.directories.extend(self.current.keys().flat_map(|file| file.ancestors().skip(1)).map(PathBuf::from));
     }
 
     pub fn list(&self, directory: &Path) -> io::Result<Vec<String>> {

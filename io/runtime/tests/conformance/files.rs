@@ -18,6 +18,7 @@ on_every_back_end! {
     a_file_opened_read_only_cannot_be_changed,
     misaligned_transfers_are_refused,
     renaming_replaces_and_removing_unlists,
+    only_an_empty_directory_can_be_removed,
     missing_paths_are_not_found,
     a_directory_has_one_lock_holder_at_a_time,
 }
@@ -116,6 +117,16 @@ async fn renaming_replaces_and_removing_unlists(io: impl Io, directory: &Path) {
 
     assert_eq!(io.list(directory).await.unwrap(), ["c"]);
     assert_eq!(*file.read_at(0, SECTOR).await.unwrap(), [1; SECTOR]);
+}
+
+async fn only_an_empty_directory_can_be_removed(io: impl Io, directory: &Path) {
+    let inner = directory.join("inner");
+    io.create_dir(&inner).await.unwrap();
+    file_of(&io, &inner.join("log"), 1).await;
+    assert_eq!(io.remove(&inner).await.unwrap_err().kind(), ErrorKind::DirectoryNotEmpty);
+    io.remove(&inner.join("log")).await.unwrap();
+    io.remove(&inner).await.unwrap();
+    assert!(io.list(directory).await.unwrap().is_empty());
 }
 
 async fn missing_paths_are_not_found(io: impl Io, directory: &Path) {

@@ -18,6 +18,7 @@ on_every_back_end! {
     many_rings_count_as_one,
     a_ring_ends_a_wait_with_the_farthest_deadline,
     a_wait_that_timed_out_loses_no_later_ring,
+    resting_ends_at_a_ring_or_at_the_deadline,
     the_wall_clock_is_a_date_and_random_numbers_differ,
 }
 
@@ -89,6 +90,18 @@ async fn a_wait_that_timed_out_loses_no_later_ring(io: impl Io, _: &Path) {
     let deadline = io.now() + Duration::from_secs(60);
     bell.wait_until(&io, deadline).await;
     assert!(io.now() < deadline);
+}
+
+async fn resting_ends_at_a_ring_or_at_the_deadline(io: impl Io, _: &Path) {
+    let bell = Doorbell::new();
+    let rung = bell.clone();
+    io.spawn(async move { rung.ring() });
+    bell.rest_until(&io, Duration::MAX).await;
+    bell.ring();
+    bell.rest_until(&io, Duration::MAX).await;
+    let deadline = io.now() + MOMENT;
+    bell.rest_until(&io, deadline).await;
+    assert!(io.now() >= deadline);
 }
 
 async fn the_wall_clock_is_a_date_and_random_numbers_differ(io: impl Io, _: &Path) {

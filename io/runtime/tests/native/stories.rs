@@ -31,6 +31,7 @@ on_every_driver! {
     a_file_that_ends_within_a_sector_is_read_to_its_end,
     a_socket_that_is_always_ready_does_not_keep_the_thread,
     a_busy_thread_reads_what_has_arrived_within_a_few_yields,
+    a_rest_that_is_cut_short_still_submits,
     a_failed_write_keeps_its_error_number,
 }
 
@@ -213,6 +214,23 @@ fn a_busy_thread_reads_what_has_arrived_within_a_few_yields<B: BackEnd>(options:
         }
         // Loopback delivers within the call, except now and then on a very busy machine.
         assert!(fewest <= 3, "it took {fewest} yields");
+    };
+    Native::run_with(options, test).unwrap();
+}
+
+fn a_rest_that_is_cut_short_still_submits<B: BackEnd>(options: Options) {
+    let test = async |io: Native<B>| {
+        let (mut client, server) = pair(&io).await;
+        let bell = Doorbell::new();
+        let rung = bell.clone();
+        io.spawn(async move {
+            rung.ring();
+            server.write_all(vec!["!".into()]).await.0.unwrap();
+        });
+        bell.rest_until(&io, Duration::MAX).await;
+        // This blocks the runtime, so the byte must have left by now.
+        client.set_read_timeout(Some(PATIENCE)).unwrap();
+        assert_eq!(client.read(&mut [0]).unwrap(), 1);
     };
     Native::run_with(options, test).unwrap();
 }

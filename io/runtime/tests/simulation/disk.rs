@@ -77,6 +77,25 @@ fn only_a_power_cut_reverts_names_and_only_those_not_synced() {
 }
 
 #[test]
+fn a_file_that_a_power_cut_brings_back_has_its_directory() {
+    let (directory, log) = (Path::new("/old"), Path::new("/old/log"));
+    let listings = (0..20).map(|seed| {
+        let (sim, host, _) = two_hosts(seed);
+        let io = host.io();
+        sim.block_on(async {
+            io.create_dir(directory).await.unwrap();
+            io.create(log).await.unwrap();
+            io.sync_dir(directory).await.unwrap();
+            io.remove(log).await.unwrap();
+            io.remove(directory).await.unwrap();
+        });
+        host.cut_power();
+        (host.files().len(), sim.block_on(host.io().list(directory)).is_ok())
+    });
+    assert_eq!(listings.collect::<BTreeSet<_>>(), [(0, false), (1, true)].into());
+}
+
+#[test]
 fn a_hung_disk_completes_nothing_until_it_recovers() {
     let (sim, host, file) = host_with_log(1);
     host.hang_disk(true);
