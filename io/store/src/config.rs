@@ -32,6 +32,13 @@ pub struct Config {
     pub scrub_bytes_per_second: u64,
     /// The time between two passes of the scrub. The first starts after this time or a minute, whichever is less.
     pub scrub_pause: Duration,
+    /// The time within which the payload of a deleted entry leaves every file, if the store runs and its disk keeps up.
+    pub erase_within: Duration,
+    /// How long deletions are gathered before their space is reclaimed, unless they are large or the disk is full. A
+    /// store with large checkpoints waits longer.
+    pub reclaim_after: Duration,
+    /// How many log files without live entries are kept to be written over.
+    pub spare_files: usize,
 }
 
 impl Default for Config {
@@ -50,6 +57,9 @@ impl Default for Config {
             backlog_bytes: 0,
             scrub_bytes_per_second: 8 << 20,
             scrub_pause: Duration::from_secs(6 * 3600),
+            erase_within: Duration::from_secs(3600),
+            reclaim_after: Duration::from_secs(10),
+            spare_files: 2,
         }
     }
 }

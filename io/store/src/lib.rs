@@ -21,6 +21,7 @@ mod scrub;
 mod shared;
 mod space;
 mod stage;
+mod stats;
 mod store;
 mod tail;
 mod types;
@@ -32,8 +33,9 @@ pub use config::Config;
 pub use error::{ReadError, StoreError};
 pub use inspect::inspect;
 pub use report::{FileReport, Finding, LogReport, Problem, Report, Structure};
+pub use stats::{Latencies, Stats};
 pub use store::Store;
 pub use types::{
     Base, Damage, Entry, Event, From, KIND_LOST, LogId, MAX_INDEX, MAX_PAYLOAD, MAX_SNAPSHOT, MAX_STATE, Read, ReadId,
-    Records, RecoveredLog, Round, Snapshot, Stats,
+    Records, RecoveredLog, Round, Snapshot,
 };

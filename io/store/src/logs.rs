@@ -1,11 +1,12 @@
 //! Every log in memory: its outline, its share of the cache, and its image for a checkpoint.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Bound;
 
 use bytes::Bytes;
 
 use crate::format::block::Record;
+use crate::format::extent;
 use crate::format::row::Row;
 use crate::outline::Outline;
 use crate::tail::Tail;
@@ -19,6 +20,10 @@ pub(crate) struct Log {
     pub tail: Tail,
     /// Changes whenever entries are taken back, so that work begun before can tell. Never repeats.
     pub epoch: u64,
+    /// The payload of every entry with records that it has had since the opening.
+    pub appended_bytes: u64,
+    /// The part of that which is known to be gone.
+    gone_bytes: u64,
     /// The last capture that has this log's image, or that began before the log existed.
     captured: u64,
 }
@@ -26,6 +31,8 @@ pub(crate) struct Log {
 #[derive(Default)]
 pub(crate) struct Logs {
     pub wounds: Wounds,
+    /// The logs whose record bytes may count entries that are gone.
+    pub unmeasured: BTreeSet<LogId>,
     logs: BTreeMap<LogId, Box<Log>>,
     epochs: u64,
     /// Which block added to which tail, oldest first: the order of eviction.
@@ -51,7 +58,14 @@ impl Logs {
     }
 
     pub fn insert(&mut self, id: LogId, outline: Outline) {
-        let log = Log { outline, tail: Tail::default(), epoch: self.next_epoch(), captured: self.captures };
+        let rows = outline.rows.iter().chain(outline.patches.all().iter().map(|patch| &patch.value));
+        let appended_bytes = rows.map(|row| row.summary.record_bytes).fold(0, u64::saturating_add);
+        let is_cut = |row: &Row| row.truncated || row.first_index <= outline.base.index;
+        if outline.rows.iter().any(is_cut) || !outline.patches.all().is_empty() {
+            self.unmeasured.insert(id);
+        }
+        let (tail, epoch, captured) = (Tail::default(), self.next_epoch(), self.captures);
+        let log = Log { outline, tail, epoch, appended_bytes, gone_bytes: 0, captured };
         self.logs.insert(id, Box::new(log));
     }
 
@@ -72,6 +86,7 @@ impl Logs {
         assert_eq!(entry.index, log.outline.last_index + 1, "{id:?} has a gap or an overlap");
         assert!(log.accepts(&entry), "the offsets of {id:?} fall");
         log.outline.extend(entry.index, entry.term);
+        log.count(extent::summary(&entry).record_bytes);
         let arrives = log.tail.last_sequence() != Some(sequence);
         self.cached_bytes += log.tail.push(entry, sequence);
         if arrives {
@@ -83,7 +98,7 @@ impl Logs {
     pub fn place(&mut self, id: LogId, record: &Record) {
         match record {
             Record::Extent(row) => self.change(id).outline.place(*row),
-            Record::Patch(row) => self.change(id).outline.patch(*row),
+            Record::Patch(row) => self.patch(id, *row),
             _ => {}
         }
     }
@@ -116,8 +131,8 @@ impl Logs {
 
     /// Adds a patch that recovery found.
     pub fn replay_patch(&mut self, id: LogId, row: Row, intact: bool) {
+        self.patch(id, row);
         let log = self.change(id);
-        log.outline.patch(row);
         self.cached_bytes -= log.tail.drop_front(|cached| cached.entry.index <= row.last_index);
         self.wounds.forget((id, row.first_index, row.last_index));
         if !intact {
@@ -131,6 +146,7 @@ impl Logs {
         let log = self.change(id);
         log.outline.extend(row.last_index, row.term);
         log.outline.place(row);
+        log.count(row.summary.record_bytes);
         match entries {
             Some(entries) => {
                 self.cached_bytes += entries.into_iter().map(|entry| log.tail.push(entry, sequence)).sum::<usize>();
@@ -150,6 +166,8 @@ impl Logs {
 
     pub fn install(&mut self, id: LogId, base: Base, snapshot: Snapshot) {
         self.take_back(id, 0).install(base, snapshot);
+        let log = self.change(id);
+        log.gone_bytes = log.appended_bytes;
     }
 
     /// Returns whether there was such a log.
@@ -157,6 +175,7 @@ impl Logs {
         if self.logs.contains_key(&id) {
             self.take_back(id, 0);
         }
+        self.unmeasured.remove(&id);
         self.logs.remove(&id).is_some()
     }
 
@@ -169,6 +188,20 @@ impl Logs {
             log.outline.advance(base);
             self.cached_bytes -= log.tail.drop_front(|cached| cached.entry.index <= base.index);
             self.wounds.forget((id, 0, base.index));
+            self.unmeasured.insert(id);
+        }
+    }
+
+    /// Takes the first unmeasured log from `cursor` on, or else the first of all.
+    pub fn next_unmeasured(&mut self, cursor: LogId) -> Option<LogId> {
+        let id = *self.unmeasured.range(cursor..).next().or(self.unmeasured.first())?;
+        self.unmeasured.take(&id)
+    }
+
+    /// Learns that a log had `bytes` of records when it had this epoch and these appended bytes.
+    pub fn measured(&mut self, id: LogId, epoch: u64, appended: u64, bytes: u64) {
+        if let Some(log) = self.logs.get_mut(&id).filter(|log| log.epoch == epoch) {
+            log.gone_bytes = appended.saturating_sub(bytes);
         }
     }
 
@@ -213,7 +246,15 @@ impl Logs {
         log
     }
 
+    fn patch(&mut self, id: LogId, row: Row) {
+        let log = self.change(id);
+        log.outline.patch(row);
+        log.count(row.summary.record_bytes);
+        self.unmeasured.insert(id);
+    }
+
     fn take_back(&mut self, id: LogId, from_index: u64) -> &mut Outline {
+        self.unmeasured.insert(id);
         self.wounds.forget((id, from_index, u64::MAX));
         let epoch = self.next_epoch();
         let log = self.change(id);
@@ -237,6 +278,15 @@ impl Log {
     /// The index of the first entry in the cache, or the one after the last.
     pub fn tail_start(&self) -> u64 {
         self.outline.last_index + 1 - self.tail.len() as u64
+    }
+
+    /// At least the payload of its entries with records, and exactly that unless it is yet to be measured.
+    pub fn record_bytes(&self) -> u64 {
+        self.appended_bytes - self.gone_bytes
+    }
+
+    fn count(&mut self, record_bytes: u64) {
+        self.appended_bytes = self.appended_bytes.saturating_add(record_bytes);
     }
 
     fn capture(&mut self, id: LogId, capture: u64, images: &mut Vec<(LogId, Outline)>) {

@@ -58,6 +58,7 @@ impl Mend {
         if shared.is_stopped() || self.unread.iter().any(|(log, row)| shared.logs.borrow().needs(*log, row)) {
             return Ok(false);
         }
+        shared.stats.borrow_mut().count_write(SECTOR);
         handle.write(self.position, self.sector).await?;
         tracing::debug!(target: "branch", "bad copy mended");
         tracing::warn!(path = %handle.path.display(), self.position, "mended a damaged copy of a {}", self.structure);

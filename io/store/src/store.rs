@@ -9,6 +9,7 @@ use bytes::Bytes;
 use corelog_runtime::{Doorbell, Io};
 
 use crate::format::file::Name;
+use crate::logs::Log;
 use crate::read::{self, Query};
 use crate::repair::Repair;
 use crate::shared::Shared;
@@ -52,6 +53,7 @@ impl<I: Io> Store<I> {
         let store = Self { shared, stage: Stage::default(), reported, losses: VecDeque::new() };
         pending.finish(&store.shared).await?;
         store.shared.ring_for_wounds(&store.shared.logs.borrow());
+        read::remeasure(&store.shared);
         scrub::start(&store.shared);
         store.shared.disk.io.spawn(space::patrol(store.shared.clone()));
         Ok((store, logs))
@@ -100,6 +102,8 @@ impl<I: Io> Store<I> {
         if from_index <= outline.last_index {
             logs.truncate(log, from_index);
             self.stage.truncate(log, from_index);
+            drop(logs);
+            read::remeasure(&self.shared);
         }
     }
 
@@ -125,6 +129,7 @@ impl<I: Io> Store<I> {
     pub fn set_snapshot(&mut self, log: LogId, snapshot: Snapshot, base: Base) {
         assert!(snapshot.data.len() <= MAX_SNAPSHOT, "the snapshot of {log:?} is too large");
         self.shared.logs.borrow_mut().set_snapshot(log, snapshot, base);
+        read::remeasure(&self.shared);
     }
 
     /// Starts a checkpoint that includes every change and snapshot so far. Call it after [`Event::CheckpointDue`], and
@@ -160,6 +165,7 @@ impl<I: Io> Store<I> {
         if due.is_some_and(|due| due <= now) && shared.writer.borrow_mut().submit(shared, &self.stage, now) {
             self.stage = Stage::default();
         }
+        read::remeasure(shared);
         if self.stage.is_empty() {
             upkeep::offer_capture(shared);
             self.continue_losses();
@@ -217,7 +223,25 @@ impl<I: Io> Store<I> {
     /// The result is empty only if no entry matches. It may stop well short of `max_bytes`, and exceeds it only when
     /// it is a single entry. It stops before damage, which the read that starts there reports.
     pub fn read(&mut self, log: LogId, from: From, through_index: u64, max_bytes: usize) -> Read {
-        read::start(&self.shared, Query { log, from, through_index, max_bytes })
+        read::start(&self.shared, Query { log, from, through_index, max_bytes, locating: false })
+    }
+
+    /// Like [`Store::read`], but yields only the first entry, with an empty payload and kind 0 or
+    /// [`KIND_LOST`](crate::KIND_LOST).
+    ///
+    /// It reads no data, except an extent of several entries, which is at most 64 KiB. Damage does not fail it: the
+    /// damaged entries count as one, with the first index, all the offsets and the latest times among them. Those
+    /// offsets may start before the log does.
+    pub fn locate(&mut self, log: LogId, from: From, through_index: u64) -> Read {
+        read::start(&self.shared, Query { log, from, through_index, max_bytes: 0, locating: true })
+    }
+
+    /// The payload of a log's entries with records, or 0 if there is no such log.
+    ///
+    /// After an opening, a moved base, a truncation or a repair it is too high until a few reads in the background have
+    /// corrected it. An extent that is damaged counts as a whole.
+    pub fn record_bytes(&self, log: LogId) -> u64 {
+        self.shared.logs.borrow().get(log).map_or(0, Log::record_bytes)
     }
 
     /// The entries of a log that are known to be damaged, in order, until their repair is durable.
@@ -253,7 +277,7 @@ impl<I: Io> Store<I> {
         self.shared.space.has_room()
     }
 
-    /// What the scrub, repairs and the reserve have done.
+    /// What the store has done, and how it uses the disk.
     pub fn stats(&self) -> Stats {
         *self.shared.stats.borrow()
     }

@@ -80,7 +80,7 @@ impl Tail {
         (follows_records || records.is_some_and(|records| records.first_offset <= offset)).then_some(skipped)
     }
 
-    pub fn entries(&self, skipped: usize) -> impl Iterator<Item = &Entry> {
+    pub fn entries(&self, skipped: usize) -> impl DoubleEndedIterator<Item = &Entry> + ExactSizeIterator {
         self.0.range(skipped..).map(|cached| &cached.entry)
     }
 }

@@ -78,30 +78,6 @@ pub struct Damage {
     pub repairing: bool,
 }
 
-/// Counts since the store was opened, and the state of its reserve.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Stats {
-    /// Passes that the scrub has finished.
-    pub scrub_passes: u64,
-    /// The bytes that it has verified.
-    pub scrubbed_bytes: u64,
-    /// Sectors rewritten from the other copy of a header, a directory or a page.
-    pub mended_sectors: u64,
-    /// Entries reported in [`Event::Damaged`].
-    pub damaged_entries: u64,
-    /// Entries reported in [`Event::Repaired`].
-    pub repaired_entries: u64,
-    /// Entries offered for a repair that did not match the damaged ones.
-    pub refused_entries: u64,
-    /// Damaged entries replaced by placeholders.
-    pub lost_entries: u64,
-    /// Times that only the reserve was left.
-    pub times_full: u64,
-    /// What is left of the reserve.
-    pub reserve_bytes: u64,
-}
-
 /// The entry just before a log's first. The default is that of a new log.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Base {
@@ -157,6 +133,9 @@ pub enum From {
     RecordTime(i64),
     /// Entries with records, from the first whose [`Entry::logged_at`] is at least this.
     LoggedTime(i64),
+    /// Entries with records, from the first such that it and the later ones that the read may reach have at most so
+    /// many bytes of payload. If that limit falls among damaged entries, from the first of those.
+    Newest(u64),
 }
 
 /// The answer to [`Store::read`](crate::Store::read).

@@ -115,6 +115,7 @@ impl<I: Io> Writer<I> {
         shared.disk.set_live(handle.live(self.end.position));
         shared.upkeep.borrow_mut().count_written(len as u64);
         shared.space.count_written(len as u64, &shared.config);
+        shared.stats.borrow_mut().count_write(len);
         shared.spawn_job(|shared| async move {
             let buffer = handle.write(position, buffer).await?;
             shared.writer.borrow_mut().complete(&shared, sequence, buffer);
@@ -127,14 +128,16 @@ impl<I: Io> Writer<I> {
         if shared.is_stopped() {
             return;
         }
-        self.in_flight[(sequence - self.durable - 1) as usize].completed = true;
+        self.last_completion = shared.disk.io.now();
+        let write = &mut self.in_flight[(sequence - self.durable - 1) as usize];
+        write.completed = true;
+        shared.stats.borrow_mut().write_latency.count(self.last_completion.saturating_sub(write.started));
         while let Some(write) = self.in_flight.pop_front_if(|write| write.completed) {
             (self.durable, self.durable_end) = (write.end.sequence, write.end);
             if write.is_round {
                 self.durable_round = self.durable;
             }
         }
-        self.last_completion = shared.disk.io.now();
         if buffer.capacity() <= KEPT_BUFFER_LEN {
             self.buffers.push(buffer);
         }

@@ -28,6 +28,7 @@ pub(crate) fn summary(entry: &Entry) -> Summary {
         end_offset: records.first_offset.saturating_add(records.count.into()),
         max_logged_at: entry.logged_at,
         max_time: records.max_time,
+        record_bytes: entry.payload.len() as u64,
         bare: false,
         lost,
     })

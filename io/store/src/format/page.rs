@@ -72,7 +72,8 @@ impl Pages {
             term: last.term,
             checksum: 0,
             level: first.level + 1,
-            truncated: false,
+            truncated: rows.iter().any(|row| row.truncated),
+            below: rows.iter().map(Row::files).fold((u32::MAX, 0), |all, one| (all.0.min(one.0), all.1.max(one.1))),
         };
         put_log(&mut self.open, log);
         put_count(&mut self.open, rows.len());

@@ -6,7 +6,7 @@ use super::Reader;
 use super::extent::MAX_EXTENT;
 
 /// The bytes of an encoded [`Row`].
-pub(crate) const ROW_LEN: usize = 80;
+pub(crate) const ROW_LEN: usize = 96;
 
 /// No tree grows this high: each level holds at least four times the extents of the one below.
 const LEVEL_LIMIT: u8 = 32;
@@ -30,8 +30,10 @@ pub(crate) struct Row {
     pub checksum: u32,
     /// 0 for an extent, and above that of its rows for a node.
     pub level: u8,
-    /// Whether a truncation has lowered `last_index`.
+    /// Whether a truncation has lowered `last_index`, or that of a row under the node.
     pub truncated: bool,
+    /// The lowest and the highest number among the files of all rows under a node. 0 for an extent.
+    pub below: (u32, u32),
 }
 
 /// The bounds of the entries that hold records, and what other entries there are.
@@ -42,6 +44,8 @@ pub(crate) struct Summary {
     pub end_offset: u64,
     pub max_logged_at: i64,
     pub max_time: i64,
+    /// The sum of their payloads.
+    pub record_bytes: u64,
     /// Whether an entry has no records.
     pub bare: bool,
     /// Whether an entry is a placeholder.
@@ -63,6 +67,7 @@ impl Summary {
                 end_offset: self.end_offset.max(other.end_offset),
                 max_logged_at: self.max_logged_at.max(other.max_logged_at),
                 max_time: self.max_time.max(other.max_time),
+                record_bytes: self.record_bytes.saturating_add(other.record_bytes),
                 bare,
                 lost,
             },
@@ -73,6 +78,12 @@ impl Summary {
 impl Row {
     pub fn is_extent(&self) -> bool {
         self.level == 0
+    }
+
+    /// The lowest and the highest number among the files that hold its entries and nodes.
+    pub fn files(&self) -> (u32, u32) {
+        let (lowest, highest) = if self.is_extent() { (self.file, self.file) } else { self.below };
+        (self.file.min(lowest), self.file.max(highest))
     }
 
     /// The row without the entries after `last_index`.
@@ -106,6 +117,9 @@ impl Row {
         out.put_u32_le(self.term);
         out.put_u32_le(self.checksum);
         out.put_slice(&[self.level, self.summary.bare.into(), self.summary.lost.into(), self.truncated.into()]);
+        out.put_u64_le(self.summary.record_bytes);
+        out.put_u32_le(self.below.0);
+        out.put_u32_le(self.below.1);
     }
 
     pub(super) fn decode(reader: &mut Reader<'_>) -> Option<Self> {
@@ -125,10 +139,11 @@ impl Row {
             term: reader.u32()?,
             checksum: reader.u32()?,
             level: reader.u8()?,
-            truncated: false,
+            ..Self::default()
         };
         (row.summary.bare, row.summary.lost, row.truncated) = (reader.flag()?, reader.flag()?, reader.flag()?);
+        (row.summary.record_bytes, row.below) = (reader.number()?, (reader.u32()?, reader.u32()?));
         let bounded = if row.is_extent() { row.len <= MAX_EXTENT as u64 } else { row.level < LEVEL_LIMIT };
-        (bounded && row.first_index <= row.last_index).then_some(row)
+        (bounded && row.below.0 <= row.below.1 && row.first_index <= row.last_index).then_some(row)
     }
 }

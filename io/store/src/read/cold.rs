@@ -10,6 +10,7 @@ use futures_util::future::join_all;
 
 use super::plan::{Plan, Span};
 use super::query::{Batch, Query, Source};
+use super::sizes::Newest;
 use super::{Request, index};
 use crate::format::extent;
 use crate::format::row::{Row, Summary};
@@ -17,7 +18,7 @@ use crate::logs::Logs;
 use crate::runs::Run;
 use crate::shared::Shared;
 use crate::wounds::Stretch;
-use crate::{Entry, From, LogId, ReadError};
+use crate::{Entry, From, KIND_LOST, LogId, ReadError, Records};
 
 /// The most rows copied out of a log for one pass.
 const PASS_ROWS: usize = 512;
@@ -31,6 +32,12 @@ type Fetched = io::Result<Option<Vec<Entry>>>;
 pub(super) async fn read<I: Io>(shared: &Shared<I>, request: &Request) -> Result<Vec<Entry>, ReadError> {
     let query = &request.query;
     let mut cursor = 0;
+    if let From::Newest(bytes) = query.from {
+        let durable = shared.writer.borrow().durable;
+        let newest =
+            shared.logs.borrow().get(query.log).map(|log| Newest::new(log, durable, query.through_index, bytes));
+        cursor = newest.ok_or(ReadError::Changed)?.finish(shared, query.log).await.first_index;
+    }
     // A row's summary also counts entries that have been cut off either end, so a pass may find nothing.
     loop {
         let mut pass = {
@@ -59,7 +66,8 @@ pub(crate) async fn probe<I: Io>(
     from: u64,
     through: u64,
 ) -> Option<Result<Vec<Entry>, ReadError>> {
-    let query = Query { log: id, from: From::Index(from), through_index: through, max_bytes: PROBE_BYTES };
+    let query =
+        Query { log: id, from: From::Index(from), through_index: through, max_bytes: PROBE_BYTES, locating: false };
     let mut pass = {
         let logs = shared.logs.borrow();
         let log = logs.get(id)?;
@@ -87,6 +95,8 @@ struct Pass<'a> {
     ceilings: BTreeMap<u64, u64>,
     /// Every entry through this one has been planned or ruled out.
     visited: u64,
+    /// The last extent that was planned, or the node that barred the way.
+    met: Option<Row>,
 }
 
 impl<'a> Pass<'a> {
@@ -100,6 +110,7 @@ impl<'a> Pass<'a> {
             stack: Vec::new(),
             ceilings: BTreeMap::new(),
             visited: first_index,
+            met: None,
         };
         pass.descend(&segment.value[..segment.value.len().min(PASS_ROWS)], u64::MAX, u64::MAX);
         pass
@@ -117,8 +128,31 @@ impl<'a> Pass<'a> {
 
     /// Fails with [`ReadError::Changed`] if it met damage that may no longer be part of the log.
     async fn run<I: Io>(&mut self, shared: &Shared<I>) -> Result<Vec<Entry>, ReadError> {
-        let plan = self.plan(shared).await?;
-        self.fetch(shared, &plan).await
+        let result = match self.plan(shared).await {
+            Ok(_) if self.query.locating && self.met.is_some_and(|row| is_one_entry(&row)) => {
+                return Ok(self.stand_in());
+            }
+            Ok(plan) => self.fetch(shared, &plan).await,
+            Err(error) => Err(error),
+        };
+        match result {
+            Err(ReadError::Damaged { first_offset, end_offset, .. }) if self.query.locating => {
+                self.met =
+                    self.met.map(|row| Row { summary: Summary { first_offset, end_offset, ..row.summary }, ..row });
+                Ok(self.stand_in())
+            }
+            result => result,
+        }
+    }
+
+    /// One entry without a payload that has all the records of the row that was met.
+    fn stand_in(&self) -> Vec<Entry> {
+        let Some(Row { first_index, term, summary, .. }) = self.met else { return Vec::new() };
+        let Summary { first_offset, end_offset, max_time, max_logged_at: logged_at, .. } = summary;
+        let count = u32::try_from(end_offset.saturating_sub(first_offset)).unwrap_or(u32::MAX);
+        let records = (count > 0).then_some(Records { first_offset, count, max_time });
+        let (index, kind) = (first_index.max(self.first_index), if summary.lost { KIND_LOST } else { 0 });
+        vec![Entry { index, term, kind, logged_at, records, payload: Bytes::new() }]
     }
 
     async fn plan<I: Io>(&mut self, shared: &Shared<I>) -> Result<Plan, ReadError> {
@@ -132,6 +166,7 @@ impl<'a> Pass<'a> {
             } else if row.is_extent() {
                 self.visited = row.last_index.min(self.last_index);
                 self.ceilings.extend(row.truncated.then_some((row.first_index, ceiling)));
+                self.met = Some(row);
                 plan.push(row);
             } else {
                 match index::children(shared, self.query.log, &row).await {
@@ -143,6 +178,7 @@ impl<'a> Pass<'a> {
                     failure => {
                         let error = self.unreadable(shared, &row, ceiling, failure.err());
                         if self.is_barred_by(&row, &error) {
+                            self.met = Some(row);
                             return Err(error);
                         }
                         self.visited = row.last_index.min(self.last_index);
@@ -212,6 +248,11 @@ impl<'a> Pass<'a> {
     }
 }
 
+/// Whether the row says all that there is to locate of an entry.
+fn is_one_entry(row: &Row) -> bool {
+    row.is_extent() && row.first_index == row.last_index && !row.truncated && row.summary.has_records()
+}
+
 /// The offsets of the wound that holds a whole stretch. They are fewer than its row's once part of that is repaired.
 fn unrepaired_offsets(logs: &Logs, (log, first, last): Stretch) -> Option<Range<u64>> {
     let [wound] = logs.wounds.within(log, first, last) else { return None };
@@ -221,13 +262,14 @@ fn unrepaired_offsets(logs: &Logs, (log, first, last): Stretch) -> Option<Range<
 }
 
 /// One result for each extent of `span`.
-async fn fetch_span<I: Io>(shared: &Shared<I>, log: LogId, span: &Span) -> Vec<Fetched> {
+pub(super) async fn fetch_span<I: Io>(shared: &Shared<I>, log: LogId, span: &Span) -> Vec<Fetched> {
     let (file, salt) = match shared.disk.readable(span.file).await {
         Ok(readable) => readable,
         Err(error) => {
             return span.extents.iter().map(|_| Err(io::Error::new(error.kind(), error.to_string()))).collect();
         }
     };
+    shared.stats.borrow_mut().count_read(span.len());
     if let Ok(buffer) = file.read_at(span.start, span.len()).await {
         let buffer = buffer.into_bytes();
         return span.extents.iter().map(|row| Ok(decode(&buffer, span, salt, log, row))).collect();

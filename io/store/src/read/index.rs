@@ -60,6 +60,7 @@ async fn load<I: Io>(shared: &Shared<I>, id: PageId) -> io::Result<Option<Rc<[u8
     let (number, position) = id;
     let (file, salt) = shared.disk.readable(number).await?;
     for copy in [position, position + SECTOR_LEN] {
+        shared.stats.borrow_mut().count_read(SECTOR);
         let sector = file.read_at(copy, SECTOR).await.unwrap_or_default();
         if let Some(contents) = page::contents(&sector, salt, position) {
             if copy != position {

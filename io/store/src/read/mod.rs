@@ -5,6 +5,7 @@ mod cold;
 mod index;
 mod plan;
 mod query;
+mod sizes;
 
 use std::collections::VecDeque;
 use std::rc::Rc;
@@ -17,8 +18,9 @@ pub(crate) use self::cold::probe;
 use self::index::PageCache;
 pub(crate) use self::query::Query;
 use self::query::Source;
+pub(crate) use self::sizes::remeasure;
 use crate::shared::Shared;
-use crate::{Config, Entry, Event, Read, ReadError, ReadId};
+use crate::{Config, Entry, Event, From, Read, ReadError, ReadId};
 
 pub(crate) struct Reads {
     issued: u64,
@@ -29,6 +31,8 @@ pub(crate) struct Reads {
     finished: VecDeque<(Request, Result<Vec<Entry>, ReadError>)>,
     budget: Budget,
     pages: PageCache,
+    /// Whether the task that corrects record bytes is running.
+    measuring: bool,
 }
 
 struct Request {
@@ -48,6 +52,7 @@ impl Reads {
             finished: VecDeque::new(),
             budget: Budget::new(config.read_bytes),
             pages: PageCache::new(config.index_cache_bytes),
+            measuring: false,
         }
     }
 
@@ -64,9 +69,13 @@ impl Reads {
 pub(crate) fn start<I: Io>(shared: &Rc<Shared<I>>, query: Query) -> Read {
     let logs = shared.logs.borrow();
     let Some(log) = logs.get(query.log) else { return Read::Ready(Err(ReadError::NoLog(query.log))) };
-    if let Source::Memory(result) = query.locate(log, 0) {
+    if !matches!(query.from, From::Newest(_))
+        && let Source::Memory(result) = query.locate(log, 0)
+    {
+        shared.stats.borrow_mut().cache_hits += 1;
         return Read::Ready(result);
     }
+    shared.stats.borrow_mut().cache_misses += 1;
     let mut reads = shared.reads.borrow_mut();
     reads.issued += 1;
     let id = ReadId(reads.issued);

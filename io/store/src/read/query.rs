@@ -1,10 +1,12 @@
 //! Which entries a read wants, and whether memory has them.
 
+use bytes::Bytes;
+
 use crate::format::extent;
 use crate::format::row::{Row, Summary};
 use crate::logs::Log;
 use crate::runs::Run;
-use crate::{Entry, From, LogId, ReadError};
+use crate::{Entry, From, KIND_LOST, LogId, ReadError};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Query {
@@ -12,6 +14,8 @@ pub(crate) struct Query {
     pub from: From,
     pub through_index: u64,
     pub max_bytes: usize,
+    /// Only the place of the first entry is wanted, and not its payload.
+    pub locating: bool,
 }
 
 pub(super) enum Source<'a> {
@@ -75,6 +79,7 @@ impl Query {
             From::Offset(offset) => summary.end_offset > offset,
             From::RecordTime(time) => summary.max_time >= time,
             From::LoggedTime(time) => summary.max_logged_at >= time,
+            From::Newest(_) => true,
         };
         summary.has_records() && (started || reached)
     }
@@ -105,6 +110,11 @@ impl<'a> Batch<'a> {
             if self.query.wants(&extent::summary(entry), self.is_started()) {
                 self.bytes += extent::stored_len(entry);
                 if self.is_started() && self.bytes > self.query.max_bytes {
+                    return false;
+                }
+                if self.query.locating {
+                    let kind = if entry.kind == KIND_LOST { KIND_LOST } else { 0 };
+                    self.entries.push(Entry { kind, payload: Bytes::new(), ..*entry });
                     return false;
                 }
                 self.entries.push(entry.clone());

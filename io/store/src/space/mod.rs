@@ -148,6 +148,7 @@ pub(crate) async fn append<I: Io>(
 ) -> Result<u64, StoreError> {
     let end = position + buffer.len() as u64;
     insist(shared, handle.header.name.kind, end - position, || grow(&handle.file, &handle.path, position, end)).await?;
+    shared.stats.borrow_mut().count_write(buffer.len());
     handle.write(position, buffer).await?;
     Ok(end)
 }

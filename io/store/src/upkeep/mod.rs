@@ -142,6 +142,7 @@ async fn take_checkpoint<I: Io>(shared: &Rc<Shared<I>>) -> Result<(), StoreError
     };
     let Some((end, files)) = shared.wait_for(begun).await else { return Ok(()) };
     let Some(written) = checkpoint::write(shared, end, &files).await? else { return Ok(()) };
+    shared.stats.borrow_mut().checkpoints += 1;
     let replaced = {
         let mut upkeep = shared.upkeep.borrow_mut();
         upkeep.announced = upkeep.checkpoint_wanted;

@@ -13,4 +13,5 @@ mod recovery;
 mod repair;
 mod rig;
 mod scrub;
+mod sizes;
 mod writing;

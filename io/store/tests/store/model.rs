@@ -35,6 +35,12 @@ impl ModelLog {
         &self.entries[self.entries.partition_point(|entry| entry.index <= index)..]
     }
 
+    /// The payload of the entries with records after `index`.
+    pub fn record_bytes(&self, index: u64, through_index: u64) -> u64 {
+        let counted = self.after(index).iter().filter(|entry| entry.index <= through_index && entry.records.is_some());
+        counted.map(|entry| entry.payload.len() as u64).sum()
+    }
+
     /// What a read without a limit on bytes returns.
     pub fn read(&self, from: From, through_index: u64) -> Vec<Entry> {
         let starts = |entry: &Entry| match (from, entry.records) {
@@ -43,6 +49,7 @@ impl ModelLog {
             (From::Offset(offset), Some(records)) => records.first_offset + u64::from(records.count) > offset,
             (From::RecordTime(time), Some(records)) => records.max_time >= time,
             (From::LoggedTime(time), Some(_)) => entry.logged_at >= time,
+            (From::Newest(bytes), Some(_)) => self.record_bytes(entry.index - 1, through_index) <= bytes,
         };
         let entries = self.after(self.base().index).iter().skip_while(|entry| !starts(entry));
         let entries = entries.filter(|entry| matches!(from, From::Index(_)) || entry.records.is_some());

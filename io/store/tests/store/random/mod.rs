@@ -89,6 +89,7 @@ impl<'a> Run<'a> {
             backlog_bytes: 0,
             scrub_bytes_per_second: random.u64(1 << 20..8 << 20),
             scrub_pause: Duration::from_millis(random.u64(50..2000)),
+            ..Config::default()
         };
         let rig = Rig::new(seed, config);
         let history = vec![(rig.store.staged(), Model::new())];
@@ -228,7 +229,9 @@ impl<'a> Run<'a> {
         let offset = random.u64(..2 * log.entries.len() as u64 + 5);
         let time = index as i64 + 10;
         let from = [From::Index(index), From::Offset(offset), From::RecordTime(time), From::LoggedTime(time)];
-        let from = random.choice(from).unwrap();
+        // Where damage hides the sizes of entries, the newest bytes start early.
+        let newest = From::Newest(random.u64(..20_000));
+        let from = if !self.faulty && random.u8(..5) == 0 { newest } else { random.choice(from).unwrap() };
         let through_index = if random.bool() { log.last_index() } else { random.u64(..=log.last_index()) };
         let max_bytes = random.choice([0, 3000, usize::MAX]).unwrap();
         let expected = log.read(from, through_index);
