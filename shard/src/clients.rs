@@ -11,6 +11,7 @@ use corelog_runtime::{Doorbell, Io};
 
 use crate::call::{Call, Origin, is_read};
 use crate::config::{Budgets, Tuning};
+use crate::metrics::{Queue, Requests};
 use crate::net::{Pipe, Switchboard};
 
 /// One connection's unanswered requests and unread replies. At this, its socket is paused.
@@ -33,9 +34,12 @@ pub(crate) struct Admitted {
     id: u64,
     operation: u16,
     charge: usize,
+    at: Duration,
 }
 
 pub(crate) struct Clients<I: Io> {
+    clock: I,
+    pub requests: Requests,
     connections: BTreeMap<u64, Connection<I>>,
     next_id: u64,
     board: Rc<Switchboard<u64>>,
@@ -81,8 +85,10 @@ impl Stall {
 }
 
 impl<I: Io> Clients<I> {
-    pub fn new(_clock: I, bell: Doorbell, tuning: &Tuning, budgets: Budgets) -> Self {
+    pub fn new(clock: I, bell: Doorbell, tuning: &Tuning, budgets: Budgets) -> Self {
         Self {
+            clock,
+            requests: Requests::default(),
             connections: BTreeMap::new(),
             next_id: 0,
             board: Switchboard::new(bell, budgets.frames),
@@ -107,6 +113,7 @@ impl<I: Io> Clients<I> {
             let full = self.connections.len() >= self.limit;
             let text = || format!("the shard has its limit of {} connections; close some, or share one", self.limit);
             let answer = if full { Err(ServerError::new(ErrorCode::LimitExceeded, text())) } else { Ok(welcome) };
+            self.requests.count(Operation::Hello as u16, answer.as_ref(), Duration::ZERO);
             pipe.send(|out| Reply::write(answer, Operation::Hello as u16, id, Revision(0), out));
             if full {
                 pipe.finish();
@@ -176,6 +183,7 @@ impl<I: Io> Clients<I> {
         let request = match request {
             Ok(request) => request,
             Err(error) => {
+                self.requests.count(operation, Err(&error), Duration::ZERO);
                 client.pipe.send(|out| Reply::write(Err(error), operation, id, Revision(0), out));
                 return None;
             }
@@ -185,11 +193,12 @@ impl<I: Io> Clients<I> {
         let charge = size + overhead + request.groups().len() * PARTITION_OVERHEAD;
         client.charged += charge;
         *self.account(operation) += charge;
-        Some(Call { origin: Origin::Client(Admitted { connection, id, operation, charge }), seen, request })
+        let admitted = Admitted { connection, id, operation, charge, at: self.clock.now() };
+        Some(Call { origin: Origin::Client(admitted), seen, request })
     }
 
     pub fn answer(&mut self, admitted: Admitted, mut result: Result<Reply, ServerError>, revision: Revision) {
-        let Admitted { connection, id, operation, charge } = admitted;
+        let Admitted { connection, id, operation, charge, at } = admitted;
         *self.account(operation) -= charge;
         let Some(client) = self.connections.get_mut(&connection) else { return };
         client.charged -= charge;
@@ -200,7 +209,23 @@ impl<I: Io> Clients<I> {
             let text = "too many replies are waiting to be read; read them, then ask again";
             result = Err(ServerError::new(ErrorCode::Overloaded, text));
         }
+        self.requests.count(operation, result.as_ref(), self.clock.now().saturating_sub(at));
         client.pipe.send(|out| Reply::write(result, operation, id, revision, out));
+    }
+
+    pub fn connections(&self) -> usize {
+        self.connections.len()
+    }
+
+    /// The memory that clients hold, beside each budget. `backlog` is what the disk has yet to write.
+    pub fn queues(&self, backlog: usize) -> Vec<Queue> {
+        let queue = |name, bytes: usize, limit: usize| Queue { name, bytes: bytes as u64, limit: limit as u64 };
+        vec![
+            queue("frames", self.board.received(), self.budgets.frames),
+            queue("produce", self.producing.max(backlog), self.budgets.produce),
+            queue("requests", self.requesting, self.budgets.requests),
+            queue("replies", self.board.unsent(), self.budgets.replies),
+        ]
     }
 
     /// Whether a produce waits for room.

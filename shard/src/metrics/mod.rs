@@ -1,27 +1,19 @@
-//! What a node counts.
+//! What a node counts, and the page that Prometheus reads.
+//!
+//! A shard counts in plain fields of its own. When a scrape asks through the [`Board`], each shard takes a census of
+//! its replicas, a slice a round, and hands over a [`Reading`]. A task on shard 0 joins the readings into the page.
 
+mod board;
+mod catalogue;
+mod histogram;
+mod meters;
+mod page;
+mod ranking;
+mod reading;
 mod usage;
 
-use std::sync::OnceLock;
-
-use corelog_protocol::messages::Traffic;
-
+pub(crate) use board::{Board, PACE, scrape};
+pub(crate) use meters::{Meters, Requests};
+pub(crate) use ranking::Largest;
+pub(crate) use reading::{Census, Lag, Queue, Reading, TopicCount};
 pub use usage::Usage;
-
-/// One shard's counters.
-#[derive(Default)]
-pub(crate) struct Meters {
-    pub traffic: Traffic,
-    pub elections: u64,
-}
-
-/// Where shards leave their figures for a scrape.
-pub(crate) struct Board {
-    pub probe: OnceLock<fn() -> Usage>,
-}
-
-impl Board {
-    pub fn new(_shards: u16) -> Self {
-        Self { probe: OnceLock::new() }
-    }
-}

@@ -1,40 +1,51 @@
-//! The admin port: HTTP for supervisors and load balancers.
+//! The admin port: HTTP for supervisors, load balancers and Prometheus.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use bytes::BytesMut;
+use bytes::{Bytes, BytesMut};
 use corelog_runtime::Io;
 
 use super::Handshake;
+use crate::metrics;
 use crate::node::Commons;
 
 const REQUEST_BYTES: usize = 8 << 10;
+const TEXT: &str = "text/plain";
+const METRICS: &str = "text/plain; version=0.0.4; charset=utf-8";
 
 /// Answers one request and closes the connection.
-pub(crate) async fn serve_admin<I: Io>(_io: I, socket: Handshake<I>, commons: Arc<Commons<I>>) {
-    let _ = &commons.board;
+pub(crate) async fn serve_admin<I: Io>(io: I, socket: Handshake<I>, commons: Arc<Commons<I>>) {
+    let (method, path) = receive(&socket).await.unwrap_or_default();
+    let plain = |status, text| (status, TEXT, Bytes::from(text));
+    let (status, kind, body) = match (method.as_str(), path.as_str()) {
+        ("", _) => plain("400 Bad Request", "send one HTTP request of at most 8 KiB\n"),
+        ("GET" | "HEAD", "/metrics") => ("200 OK", METRICS, metrics::scrape(&io, &commons).await),
+        ("GET" | "HEAD", "/ready") if commons.ready.load(Ordering::Acquire) => plain("200 OK", "ready\n"),
+        ("GET" | "HEAD", "/ready") => plain("503 Service Unavailable", "recovering, or no metadata leader is known\n"),
+        ("GET" | "HEAD", "/health") => plain("200 OK", "running\n"),
+        ("GET" | "HEAD", _) => plain("404 Not Found", "try /metrics, /ready or /health\n"),
+        _ => plain("405 Method Not Allowed", "use GET\n"),
+    };
+    let headers = format!("Allow: GET, HEAD\r\nContent-Type: {kind}\r\nContent-Length: {}", body.len());
+    let mut chunks = vec![format!("HTTP/1.1 {status}\r\n{headers}\r\nConnection: close\r\n\r\n").into()];
+    chunks.extend((method != "HEAD").then_some(body));
+    let _ = socket.send_bytes(chunks).await;
+}
+
+/// The method, and the path without its query.
+async fn receive<I: Io>(socket: &Handshake<I>) -> Option<(String, String)> {
     let mut received = BytesMut::with_capacity(REQUEST_BYTES);
-    let (status, text) = loop {
+    loop {
         let more = socket.receive_bytes(&mut received).await;
         let mut headers = [httparse::EMPTY_HEADER; 64];
         let mut request = httparse::Request::new(&mut headers);
-        match request.parse(&received) {
-            Ok(httparse::Status::Complete(_)) => break answer(&request, commons.ready.load(Ordering::Acquire)),
-            Ok(httparse::Status::Partial) if more => {}
-            _ => break ("400 Bad Request", "send one HTTP request of at most 8 KiB\n"),
+        match request.parse(&received).ok()? {
+            httparse::Status::Complete(_) => {
+                return Some((request.method?.to_owned(), request.path?.split('?').next()?.to_owned()));
+            }
+            httparse::Status::Partial if more => {}
+            httparse::Status::Partial => return None,
         }
-    };
-    let headers = format!("Content-Type: text/plain\r\nContent-Length: {}\r\nConnection: close", text.len());
-    let _ = socket.send_bytes(vec![format!("HTTP/1.1 {status}\r\n{headers}\r\n\r\n{text}").into()]).await;
-}
-
-fn answer(request: &httparse::Request, ready: bool) -> (&'static str, &'static str) {
-    match (request.method, request.path.and_then(|path| path.split('?').next())) {
-        (Some("GET"), Some("/ready")) if ready => ("200 OK", "ready\n"),
-        (Some("GET"), Some("/ready")) => ("503 Service Unavailable", "recovering, or no metadata leader is known\n"),
-        (Some("GET"), Some("/health")) => ("200 OK", "running\n"),
-        (Some("GET"), _) => ("404 Not Found", "try /ready or /health\n"),
-        _ => ("405 Method Not Allowed", "use GET\n"),
     }
 }
