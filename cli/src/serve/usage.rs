@@ -31,6 +31,8 @@ pub fn read() -> Usage {
     // Since Linux 6.2 the folder's size is its count. Listing it would take long with many connections.
     usage.open_files = fs::metadata("/proc/self/fd").ok().map(|folder| folder.len()).filter(|count| *count > 0);
     usage.max_files = getrlimit(Resource::Nofile).current;
+    let losses = super::logging::losses();
+    (usage.log_lines_suppressed, usage.log_lines_dropped) = (losses.suppressed, losses.dropped);
     usage
 }
 

@@ -1,9 +1,27 @@
-//! A node's log.
+//! A node's log. Threads queue their lines, and one thread of its own writes them to standard error.
 
-use std::env;
+mod limit;
+mod line;
+mod queue;
+
+use std::backtrace::{Backtrace, BacktraceStatus};
 use std::io::{self, IsTerminal};
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+use std::{env, panic, thread};
 
 use tracing::level_filters::LevelFilter;
+use tracing::span::{Attributes, Id, Record};
+use tracing::{Event, Metadata, Subscriber};
+
+use self::line::{Line, Style};
+pub use self::queue::Losses;
+use self::queue::Queue;
+
+/// How long an ending process waits for standard error to take its last lines.
+const LAST_WORDS: Duration = Duration::from_secs(2);
+
+static QUEUE: OnceLock<Arc<Queue>> = OnceLock::new();
 
 /// How lines are written.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -14,12 +32,75 @@ pub enum Format {
 }
 
 /// Flushes the log when it is dropped.
-pub struct Logging;
+pub struct Logging(Arc<Queue>);
 
-pub fn start(level: LevelFilter, _format: Format) -> Logging {
-    let colour = io::stderr().is_terminal() && env::var_os("NO_COLOR").is_none();
-    // Reporting a failed log write would itself write to standard error, and panic.
-    let logger = tracing_subscriber::fmt().log_internal_errors(false).with_writer(io::stderr);
-    logger.with_max_level(level).with_ansi(colour).with_target(false).with_thread_names(true).init();
-    Logging
+impl Drop for Logging {
+    fn drop(&mut self) {
+        self.0.flush(LAST_WORDS);
+    }
 }
+
+/// Starts the log of this process. From then on a panic is a line of it too.
+pub fn start(level: LevelFilter, format: Format) -> Logging {
+    let style = match format {
+        Format::Json => Style::Json,
+        Format::Text if io::stderr().is_terminal() && env::var_os("NO_COLOR").is_none() => Style::Colour,
+        Format::Text => Style::Plain,
+    };
+    let queue = QUEUE.get_or_init(Arc::default).clone();
+    let (written, panicking) = (queue.clone(), queue.clone());
+    let writer = thread::Builder::new().name("log".to_owned());
+    writer.spawn(move || written.write_to(style, io::stderr())).expect("a process can start its second thread");
+    tracing::subscriber::set_global_default(Logger { level, queue: queue.clone() }).expect("the log starts once");
+    // The usual hook writes to standard error itself. If that is blocked, the broken node would never exit.
+    panic::set_hook(Box::new(move |panic| {
+        let mut line = Line::new(tracing::Level::ERROR, module_path!(), panic);
+        let backtrace = Backtrace::capture();
+        if backtrace.status() == BacktraceStatus::Captured {
+            line.add_text("backtrace", backtrace);
+        }
+        panicking.push_last(line);
+        panicking.flush(LAST_WORDS);
+    }));
+    Logging(queue)
+}
+
+/// The lines that have not been written.
+pub fn losses() -> Losses {
+    QUEUE.get().map(|queue| queue.losses()).unwrap_or_default()
+}
+
+struct Logger {
+    level: LevelFilter,
+    queue: Arc<Queue>,
+}
+
+/// The node has events and no spans.
+impl Subscriber for Logger {
+    fn enabled(&self, metadata: &Metadata<'_>) -> bool {
+        !metadata.is_span() && *metadata.level() <= self.level
+    }
+
+    fn max_level_hint(&self) -> Option<LevelFilter> {
+        Some(self.level)
+    }
+
+    fn event(&self, event: &Event<'_>) {
+        self.queue.offer(event.metadata().callsite(), Instant::now(), || Line::of(event));
+    }
+
+    fn new_span(&self, _: &Attributes<'_>) -> Id {
+        Id::from_u64(1)
+    }
+
+    fn record(&self, _: &Id, _: &Record<'_>) {}
+
+    fn record_follows_from(&self, _: &Id, _: &Id) {}
+
+    fn enter(&self, _: &Id) {}
+
+    fn exit(&self, _: &Id) {}
+}
+
+#[cfg(test)]
+mod tests;
