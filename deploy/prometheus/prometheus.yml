@@ -1,0 +1,15 @@
+# A Prometheus configuration for one cluster. The rules and the dashboard need the job's name and the `cluster` label.
+global:
+  scrape_interval: 15s
+  evaluation_interval: 15s
+
+rule_files:
+  - alerts.yml
+
+scrape_configs:
+  - job_name: corelog
+    static_configs:
+      # The admin port of every node. It must listen on an address that Prometheus reaches.
+      - targets: ["node1.example:7402", "node2.example:7402", "node3.example:7402"]
+        labels:
+          cluster: main
