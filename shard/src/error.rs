@@ -12,7 +12,7 @@ use corelog_store::StoreError;
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each message says what its variant and fields mean")]
 pub enum NodeError {
-    #[error("cannot {action} {}: {source}; check the path and its permissions, or choose another --data-dir", path.display())]
+    #[error("cannot {action} {}: {source}; {}", path.display(), remedy(source))]
     Directory { action: &'static str, path: PathBuf, source: io::Error },
     #[error("another process is using {}; stop it, or choose another --data-dir", .0.display())]
     Locked(PathBuf),
@@ -20,14 +20,24 @@ pub enum NodeError {
     Listen { address: SocketAddr, flag: &'static str, source: io::Error },
     #[error("{} belongs to node {owner}, not node {asked}; pass --node-id {owner}, or another --data-dir", path.display())]
     OtherNode { path: PathBuf, owner: NodeId, asked: NodeId },
-    #[error("{} has {has} shards, not {asked}; a data directory keeps its count, so pass --shards {has}", path.display())]
+    #[error("{} has {has} shards, not {asked}; a data directory keeps its count, so pass --shards {has}, or change it with `corelog reshard`", path.display())]
     OtherShardCount { path: PathBuf, has: u16, asked: u16 },
     #[error("{} belongs to cluster {ours}, but the peers form cluster {theirs}; use this cluster's directory, or an empty one", path.display())]
     OtherCluster { path: PathBuf, ours: ClusterId, theirs: ClusterId },
     #[error("{} {fault}; restore it, or start with an empty data directory to refill this node from its peers", path.display())]
     Incomplete { path: PathBuf, fault: &'static str },
-    #[error("{} has format {found}, which needs a newer release of Corelog", path.display())]
-    NewerFormat { path: PathBuf, found: u32 },
+    #[error("{} has format {found}, and this release reads up to format {newest}; run a newer release of Corelog", path.display())]
+    NewerFormat { path: PathBuf, found: u32, newest: u16 },
+    #[error("{} has format {found}, and this release reads from format {oldest}; upgrade through a release that has both", path.display())]
+    OlderFormat { path: PathBuf, found: u32, oldest: u16 },
+    #[error(
+        "the cluster has switched to format {format}, and this release has up to format {newest}; upgrade this node"
+    )]
+    Outdated { format: u16, newest: u16 },
+    #[error("{} is in the middle of a change of its shard count; start the node, or run `corelog reshard` again", .0.display())]
+    HalfResharded(PathBuf),
+    #[error("the cluster has been rebuilt without {}; set that directory aside, and start this node with an empty one", .0.display())]
+    LeftBehind(PathBuf),
     #[error("{} has been replaced by another data directory of this node; run that one, or start with an empty one", .0.display())]
     Replaced(PathBuf),
     #[error("the cluster refuses this node: {0}")]
@@ -49,7 +59,25 @@ impl NodeError {
         move |source| Self::Directory { action, path: path.to_owned(), source }
     }
 
+    /// Its replicas have voted and acknowledged. Starting them again, empty, would take that back.
+    pub(crate) fn missing_store(path: PathBuf) -> Self {
+        Self::Incomplete { path, fault: "is missing or holds no store" }
+    }
+
     pub(crate) fn unusable(group: ConsensusGroupId, fault: impl ToString) -> Self {
         Self::Unusable { group, fault: fault.to_string() }
+    }
+}
+
+fn remedy(error: &io::Error) -> &'static str {
+    use io::ErrorKind::*;
+    match error.kind() {
+        StorageFull | QuotaExceeded => "free some space on that disk, or choose another --data-dir",
+        ReadOnlyFilesystem => "mount that file system for writing, or choose another --data-dir",
+        NotFound | PermissionDenied | NotADirectory | IsADirectory | AlreadyExists | InvalidFilename => {
+            "check the path and its permissions, or choose another --data-dir"
+        }
+        _ if corelog_runtime::is_out_of_descriptors(error) => "raise the limit on open files",
+        _ => "check the disk and its file system",
     }
 }

@@ -32,8 +32,7 @@ pub(super) struct Link<I: Io> {
 }
 
 impl<I: Io> Link<I> {
-    pub fn new(pipe: Pipe<I, Session>, session: Session, our_boot: u64, their_boot: u64) -> Self {
-        let [ours, theirs] = [our_boot, their_boot].map(|boot| Heartbeat { boot, ..Heartbeat::default() });
+    pub fn new(pipe: Pipe<I, Session>, session: Session, ours: Heartbeat, theirs: Heartbeat) -> Self {
         let unsettled = VecDeque::new();
         let mut link = Self {
             pipe,
@@ -55,13 +54,23 @@ impl<I: Io> Link<I> {
         self.theirs.boot
     }
 
+    pub fn their_format(&self) -> u16 {
+        self.theirs.format
+    }
+
+    /// Announces the format of all that we send from now on.
+    pub fn switch(&mut self, format: u16) {
+        self.ours.format = format;
+        self.report();
+    }
+
     pub fn write(&self, write: impl FnOnce(&mut FrameWriter)) {
         self.pipe.send(write);
     }
 
     pub fn send(&mut self, envelope: &Envelope<impl Enclosed>) {
         self.sent += envelope.weight();
-        self.pipe.send(|out| envelope.write(out));
+        self.pipe.send(|out| envelope.write(self.ours.format, out));
     }
 
     /// The weight that was sent and is not yet on the other side's disk.
@@ -76,7 +85,7 @@ impl<I: Io> Link<I> {
 
     /// Decodes a message, and counts it against the sender's window.
     pub fn open<M: Enclosed>(&mut self, frame: Frame) -> Result<Envelope<M>, ServerError> {
-        Envelope::read(frame).inspect(|envelope| self.received += envelope.weight())
+        Envelope::read(frame, self.theirs.format).inspect(|envelope| self.received += envelope.weight())
     }
 
     pub fn note_heartbeat(&mut self, heartbeat: Heartbeat) {

@@ -15,10 +15,10 @@ use corelog_store::Round;
 
 use super::link::Link;
 use super::wire::{self, Heartbeat, PEER_FRAME_BYTES};
-use super::{Caller, Enclosed, Endpoint, Envelope, Greeting, Incoming, Repair, Session, dial};
-use crate::config::Formation;
+use super::{Caller, Enclosed, Endpoint, Envelope, Greeting, Incoming, Repair, Session, Versions, dial};
 use crate::net::{Handshake, Pipe, Switchboard, refuse};
 use crate::node::Commons;
+use crate::{Formation, NodeError};
 
 /// The node with the lower id dials. The other one does after this many beats, in case it is not yet known there.
 const DIAL_BACK_BEATS: u32 = 3;
@@ -30,8 +30,13 @@ type Dialled<I> = (Endpoint, Result<(<I as Io>::Stream, FrameReader, Heartbeat),
 pub(crate) struct Links<I: Io> {
     io: I,
     bell: Doorbell,
+    commons: Arc<Commons<I>>,
     cluster: ClusterId,
     me: Caller,
+    /// The format that we send in. The identity file names it.
+    format: u16,
+    /// The newest that a peer sends in. Nothing is taken from the links until ours has caught up.
+    heard_format: u16,
     /// The addresses on the command line. They may be newer than the metadata's.
     configured: BTreeMap<NodeId, String>,
     nodes: BTreeMap<NodeId, PeerNode>,
@@ -87,8 +92,11 @@ impl<I: Io> Links<I> {
             io,
             board: Switchboard::new(bell.clone(), usize::MAX),
             bell,
+            commons: commons.clone(),
             cluster,
             me,
+            format: commons.format(),
+            heard_format: 0,
             configured,
             nodes: BTreeMap::new(),
             peers: BTreeMap::new(),
@@ -106,6 +114,7 @@ impl<I: Io> Links<I> {
 
     /// Learns the nodes. Two shards can share a slot only if their numbers agree modulo the common divisor.
     pub fn follow(&mut self, view: &View) {
+        self.commons.adopt_format(view.format());
         let me = self.me.endpoint;
         for node in view.nodes().map(|node| &node.registration).filter(|node| node.id != me.node) {
             self.learn(node.id, node.shards).address = Some(node.peer_address.clone());
@@ -116,7 +125,7 @@ impl<I: Io> Links<I> {
         }
     }
 
-    /// A node with a new disk may have another shard count. Its slots then map to other links, so all are reset.
+    /// A node may come back with another shard count. Its slots then map to other links, so all are reset.
     fn learn(&mut self, node: NodeId, shards: u16) -> &mut PeerNode {
         if self.nodes.get(&node).is_some_and(|known| known.shards != shards) {
             self.peers.retain(|peer, _| peer.node != node || peer.shard.0 < shards);
@@ -159,7 +168,9 @@ impl<I: Io> Links<I> {
         let Some(address) = addresses.into_iter().flatten().next().cloned() else { return };
         peer.dialling = true;
 
-        let greeting = Greeting::Link { cluster: self.cluster, from: self.me, to };
+        let versions = Versions { format: self.format, formats: self.commons.config.tuning.formats };
+        let era = self.commons.seat().era;
+        let greeting = Greeting::Link { cluster: self.cluster, era, versions, from: self.me, to };
         let (io, dialled, bell, timeout) = (self.io.clone(), self.dialled.clone(), self.bell.clone(), self.timeout);
         self.io.spawn(async move {
             let outcome = async {
@@ -175,13 +186,15 @@ impl<I: Io> Links<I> {
     }
 
     fn finish_dial(&mut self, (endpoint, outcome): Dialled<I>) {
-        let peer = self.peers.entry(endpoint).or_default();
+        // Its node may have come back with fewer shards meanwhile.
+        let Some(peer) = self.peers.get_mut(&endpoint) else { return };
         peer.dialling = false;
         match outcome {
             Ok((stream, reader, heartbeat)) => {
-                self.establish(endpoint, self.me.endpoint.node, stream, reader, heartbeat.boot)
+                self.establish(endpoint, self.me.endpoint.node, stream, reader, heartbeat)
             }
             Err(error) if error.code == ErrorCode::Conflict => self.replaced = true,
+            Err(error) if error.code == ErrorCode::Fenced => self.commons.fail(NodeError::Refused(error)),
             Err(error) if error.code.is_retriable() || std::mem::replace(&mut peer.reported, true) => {}
             Err(error) => tracing::warn!("node {} refuses a link: {:?}", endpoint.node, error.message),
         }
@@ -197,25 +210,49 @@ impl<I: Io> Links<I> {
             self.io.spawn(async move { refuse(&handshake, 0, ServerError::new(ErrorCode::Conflict, text)).await });
         } else if endpoint.node != self.me.endpoint.node && endpoint.shard.0 < shards {
             self.learn(endpoint.node, shards);
-            self.establish(endpoint, endpoint.node, stream, reader, boot);
+            self.establish(endpoint, endpoint.node, stream, reader, Heartbeat { boot, ..Heartbeat::default() });
         }
     }
 
     /// If both sides dial at once, both keep the connection of the lower id.
-    fn establish(&mut self, peer: Endpoint, dialler: NodeId, stream: I::Stream, mut reader: FrameReader, boot: u64) {
+    fn establish(
+        &mut self,
+        peer: Endpoint,
+        dialler: NodeId,
+        stream: I::Stream,
+        mut reader: FrameReader,
+        theirs: Heartbeat,
+    ) {
         let outranks = dialler == peer.node.min(self.me.endpoint.node);
         let place = self.peers.entry(peer).or_default();
-        if self.suspended || place.link.as_ref().is_some_and(|link| link.their_boot() == boot && !outranks) {
+        if self.suspended || place.link.as_ref().is_some_and(|link| link.their_boot() == theirs.boot && !outranks) {
             return;
         }
         self.sessions += 1;
         let session = Session { peer, number: self.sessions };
         reader.set_limit(PEER_FRAME_BYTES);
         let pipe = Pipe::open(&self.io, stream, reader, session, &self.board);
-        place.link = Some(Link::new(pipe, session, self.me.boot, boot));
+        let ours = Heartbeat { boot: self.me.boot, format: self.format, ..Heartbeat::default() };
+        place.link = Some(Link::new(pipe, session, ours, theirs));
         (place.beats_down, place.reported) = (0, false);
+        self.hear_format(theirs.format);
         self.resets.push_back(peer);
         tracing::info!("shard {} is linked to shard {} of node {}", self.me.endpoint.shard, peer.shard, peer.node);
+    }
+
+    /// A peer sends in a format only once the cluster has switched to it.
+    fn hear_format(&mut self, format: u16) {
+        if format > self.heard_format {
+            self.heard_format = format;
+            self.commons.adopt_format(format);
+        }
+    }
+
+    fn follow_format(&mut self) {
+        let format = self.commons.format();
+        if std::mem::replace(&mut self.format, format) != format {
+            self.peers.values_mut().filter_map(|peer| peer.link.as_mut()).for_each(|link| link.switch(format));
+        }
     }
 
     pub fn reset(&mut self, peer: Endpoint, cause: &str) {
@@ -232,6 +269,7 @@ impl<I: Io> Links<I> {
 impl<I: Io> Links<I> {
     /// The next thing that has happened. A reset comes before any message of the connection that follows it.
     pub fn poll(&mut self) -> Option<Incoming> {
+        self.follow_format();
         loop {
             if let Some(peer) = self.resets.pop_front() {
                 return Some(Incoming::Reset(peer));
@@ -240,6 +278,9 @@ impl<I: Io> Links<I> {
             if let Some(dialled) = dialled {
                 self.finish_dial(dialled);
                 continue;
+            }
+            if self.heard_format > self.format {
+                return None;
             }
             let session = self.draining.take().or_else(|| self.board.next_ready())?;
             let Some(link) = self.session(session) else { continue };
@@ -252,6 +293,8 @@ impl<I: Io> Links<I> {
             };
             match read(link, frame) {
                 Ok(incoming) => {
+                    let format = link.their_format();
+                    self.hear_format(format);
                     self.draining = Some(session);
                     if incoming.is_some() {
                         return incoming;

@@ -4,13 +4,16 @@ use bytes::Bytes;
 use corelog_consensus::{Entry, Message, Snapshot};
 use corelog_metadata::Charter;
 use corelog_protocol::frame::{Frame, FrameWriter, Header, Kind, decode_control};
-use corelog_protocol::messages::Registration;
+use corelog_protocol::messages::{Formats, Registration};
 use corelog_protocol::{
     ClusterId, ConsensusGroupId, DirectoryId, ErrorCode, Index, NodeId, ReplicaId, Reply, Revision, ServerError,
     ShardId,
 };
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+
+use crate::node::format::TRIAL_FORMAT;
+use crate::node::identity::Era;
 
 /// The largest frame between nodes. It holds the largest snapshot.
 pub(crate) const PEER_FRAME_BYTES: usize = corelog_store::MAX_SNAPSHOT + (1 << 20);
@@ -40,22 +43,31 @@ pub(crate) struct Caller {
     pub boot: u64,
 }
 
-/// The first frame on the peer port.
+/// What a node can speak.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Versions {
+    /// The one that its cluster has switched to, as far as it knows.
+    pub format: u16,
+    /// Those of its release.
+    pub formats: Formats,
+}
+
+/// The first frame on the peer port. Releases that share no format must still read it, so it only ever gains variants.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Greeting {
     /// Asks for the node's [`Standing`].
     Meet,
     /// An enrolment follows, as an ordinary request.
-    Apply { cluster: ClusterId },
+    Apply { cluster: ClusterId, era: Era },
     /// Opens a link. The first heartbeat accepts it.
-    Link { cluster: ClusterId, from: Caller, to: Endpoint },
+    Link { cluster: ClusterId, era: Era, versions: Versions, from: Caller, to: Endpoint },
 }
 
 /// Whether a node has a cluster.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Standing {
     Waiting { node: Registration, founders: Vec<NodeId> },
-    Member(Charter),
+    Member(Charter, Era),
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -68,6 +80,8 @@ pub(super) struct Heartbeat {
     pub settled: u64,
     /// Whether the sender's disk has only its reserve left.
     pub full: bool,
+    /// The format of the sender's messages from here on.
+    pub format: u16,
 }
 
 /// A message between two replicas of a group, with its addresses.
@@ -189,19 +203,28 @@ impl<M: Enclosed> Envelope<M> {
         self.message.payloads().map(|payload| payload.len() as u64 + ENTRY_OVERHEAD).sum()
     }
 
-    pub fn write(&self, out: &mut FrameWriter) {
+    pub fn write(&self, format: u16, out: &mut FrameWriter) {
         let payloads: Vec<Bytes> = self.message.payloads().cloned().collect();
         let lengths: Vec<u32> = payloads.iter().map(|payload| payload.len() as u32).collect();
         let header = Header { group: self.group, ..header(M::SHAPE) };
-        out.parts(header, &(self.from, self.to, &self.message, lengths), payloads);
+        match format {
+            TRIAL_FORMAT => out.parts(header, &(lengths, &self.message, self.to, self.from), payloads),
+            _ => out.parts(header, &(self.from, self.to, &self.message, lengths), payloads),
+        }
     }
 
-    pub fn read(frame: Frame) -> Result<Self, ServerError> {
+    pub fn read(frame: Frame, format: u16) -> Result<Self, ServerError> {
         if frame.control().len() > CONTROL_BYTES {
             return Err(malformed("a consensus message is too long"));
         }
         let group = frame.header.group;
-        let (from, to, mut message, lengths): (_, _, M, Vec<u32>) = decode_control(frame.control())?;
+        let (from, to, mut message, lengths): (_, _, M, Vec<u32>) = match format {
+            TRIAL_FORMAT => {
+                let (lengths, message, to, from) = decode_control(frame.control())?;
+                (from, to, message, lengths)
+            }
+            _ => decode_control(frame.control())?,
+        };
         let mut rest = frame.into_payloads().freeze();
         let total: u64 = lengths.iter().copied().map(u64::from).sum();
         if total != rest.len() as u64 || lengths.len() != message.payloads().count() {
@@ -264,27 +287,33 @@ mod tests {
     fn peer_messages_keep_their_bytes() {
         let endpoint = |node| Endpoint { node: NodeId(node), shard: ShardId(1) };
         let from = Caller { endpoint: endpoint(2), directory: DirectoryId(6), shards: 4, boot: 5 };
-        let link = Greeting::Link { cluster: ClusterId(9), from, to: endpoint(3) };
-        let greetings = [(Greeting::Meet, &[0][..]), (Greeting::Apply { cluster: ClusterId(9) }, &[1, 9])];
-        for (greeting, golden) in greetings.into_iter().chain([(link, &[2, 9, 2, 1, 6, 4, 5, 3, 1][..])]) {
+        let (cluster, era) = (ClusterId(9), Era { number: 7, id: 8 });
+        let versions = Versions { format: 2, formats: Formats { oldest: 1, newest: 3 } };
+        let link = Greeting::Link { cluster, era, versions, from, to: endpoint(3) };
+        let greetings = [
+            (Greeting::Meet, &[0][..]),
+            (Greeting::Apply { cluster, era }, &[1, 9, 7, 8]),
+            (link, &[2, 9, 7, 8, 2, 1, 3, 2, 1, 6, 4, 5, 3, 1]),
+        ];
+        for (greeting, golden) in greetings {
             let (bytes, frame) = frame(|out| greeting.write(out));
             assert_eq!((&bytes[..], Greeting::read(frame)), (golden, Ok(greeting)));
         }
 
         let node = [1, 2, 3, 1, b'a', 1, b'b', 0, 1, 1];
-        for golden in [[&[0][..], &node, &[1, 1]].concat(), [&[1, 9, 1][..], &node].concat()] {
+        for golden in [[&[0][..], &node, &[1, 1]].concat(), [&[1, 9, 1][..], &node, &[7, 8]].concat()] {
             let standing: Standing = decode_control(&golden).unwrap();
             let (bytes, frame) = frame(|out| standing.write(out));
             assert_eq!((bytes, Standing::read(frame)), (golden, Ok(standing)));
         }
 
-        let heartbeat = Heartbeat { boot: 1, beat: 2, echo: 3, settled: 4, full: true };
+        let heartbeat = Heartbeat { boot: 1, beat: 2, echo: 3, settled: 4, full: true, format: 5 };
         let (bytes, frame_) = frame(|out| heartbeat.write(out));
-        assert_eq!((bytes, Heartbeat::read(frame_)), (vec![1, 2, 3, 4, 1], Ok(heartbeat)));
+        assert_eq!((bytes, Heartbeat::read(frame_)), (vec![1, 2, 3, 4, 1, 5], Ok(heartbeat)));
 
-        let (bytes, frame) = frame(|out| append_of_one_entry().write(out));
+        let (bytes, frame) = frame(|out| append_of_one_entry().write(1, out));
         assert_eq!(bytes, [8, 9, 2, 0, 4, 2, 3, 1, 2, 6, 16, 1, 3, b'a', b'b', b'c']);
-        assert_eq!(Envelope::read(frame), Ok(append_of_one_entry()));
+        assert_eq!(Envelope::read(frame, 1), Ok(append_of_one_entry()));
     }
 
     #[test]
@@ -302,9 +331,16 @@ mod tests {
         ];
         for (message, golden) in [ask, offer, state, lack].into_iter().zip(golden) {
             let envelope = Envelope { group, from, to, message };
-            let (bytes, frame) = frame(|out| envelope.write(out));
-            assert_eq!((&bytes[2..], Envelope::read(frame)), (golden, Ok(envelope)));
+            let (bytes, frame) = frame(|out| envelope.write(1, out));
+            assert_eq!((&bytes[2..], Envelope::read(frame, 1)), (golden, Ok(envelope)));
         }
+    }
+
+    #[test]
+    fn a_message_in_the_trial_format_can_be_read_only_in_that() {
+        let trial = || frame(|out| append_of_one_entry().write(TRIAL_FORMAT, out)).1;
+        assert_eq!(Envelope::read(trial(), TRIAL_FORMAT), Ok(append_of_one_entry()));
+        assert!(Envelope::<Message>::read(trial(), 1).is_err());
     }
 
     #[test]
@@ -313,7 +349,7 @@ mod tests {
         for lengths in [vec![], vec![2], vec![4], vec![1, 2], vec![u32::MAX]] {
             let control = (from, to, &message, lengths);
             let (_, frame) = frame(|out| out.parts(header(Message::SHAPE), &control, vec![Bytes::from_static(b"abc")]));
-            assert_eq!(Envelope::<Message>::read(frame).unwrap_err().code, ErrorCode::Malformed);
+            assert_eq!(Envelope::<Message>::read(frame, 1).unwrap_err().code, ErrorCode::Malformed);
         }
     }
 }

@@ -1,20 +1,22 @@
 //! Accepting sockets on shard 0, and handing each to the shard that it asks for.
 
-use std::cell::{Cell, OnceCell};
+use std::cell::Cell;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
-use corelog_metadata::Charter;
 use corelog_protocol::frame::{Frame, VERSION};
 use corelog_protocol::messages::Registration;
-use corelog_protocol::{ErrorCode, Operation, Reply, Request, Revision, ServerError, ShardId};
+use corelog_protocol::{ClusterId, ErrorCode, NodeId, Operation, Reply, Request, Revision, ServerError, ShardId};
 use corelog_runtime::{Io, Listener};
 
 use super::Handshake;
-use crate::Config;
 use crate::config::Formation;
-use crate::links::{Greeting, Standing};
+use crate::links::{Greeting, Standing, Versions};
 use crate::mail::{Mail, Post, Visitor};
+use crate::node::Commons;
+use crate::node::identity::Era;
+use crate::{Config, NodeError};
 
 /// All that a stranger can make us hold.
 const GREETING_BYTES: usize = 1 << 10;
@@ -26,15 +28,14 @@ pub(crate) struct Door<I: Io> {
     pub io: I,
     pub config: Config,
     pub me: Registration,
-    /// Set once this node is a member of a cluster.
-    pub charter: OnceCell<Charter>,
+    pub commons: Arc<Commons<I>>,
     post: Post<I>,
     next_shard: Cell<u16>,
 }
 
 impl<I: Io> Door<I> {
-    pub fn new(io: I, config: Config, me: Registration, post: Post<I>) -> Rc<Self> {
-        Rc::new(Self { io, config, me, charter: OnceCell::new(), post, next_shard: Cell::new(0) })
+    pub fn new(io: I, config: Config, me: Registration, commons: Arc<Commons<I>>, post: Post<I>) -> Rc<Self> {
+        Rc::new(Self { io, config, me, commons, post, next_shard: Cell::new(0) })
     }
 
     /// Runs `greet` for each socket, as a task of its own.
@@ -91,9 +92,8 @@ impl<I: Io> Door<I> {
             let text = format!("{fault}, but this node speaks version {VERSION}; upgrade the older side");
             return Err(ServerError::new(ErrorCode::UnsupportedVersion, text));
         }
-        if self.charter.get().is_none() {
-            let text = format!("node {} is not yet part of a cluster; start the other founders", self.me.id);
-            return Err(ServerError::new(ErrorCode::Unavailable, text));
+        if self.commons.seated.get().is_none() {
+            return Err(self.unseated());
         }
         let in_turn = || ShardId(self.next_shard.replace((self.next_shard.get() + 1) % self.me.shards));
         self.check_shard(hello.shard.unwrap_or_else(in_turn))
@@ -106,14 +106,17 @@ impl<I: Io> Door<I> {
             Err(error) => Err(error),
         };
         let outcome = match greeting {
-            Ok(Greeting::Meet) => {
-                let _ = handshake.send(|out| self.standing().write(out)).await;
-                return;
+            Ok(Greeting::Meet) => match self.standing() {
+                Ok(standing) => return drop(handshake.send(|out| standing.write(out)).await),
+                Err(error) => Err(error),
+            },
+            Ok(Greeting::Apply { cluster, era }) => {
+                self.check_cluster(cluster, era).map(|()| (ShardId(0), Visitor::Applicant))
             }
-            Ok(Greeting::Apply { cluster }) => self.check_cluster(cluster).map(|()| (ShardId(0), Visitor::Applicant)),
-            Ok(Greeting::Link { cluster, from, to }) if to.node == self.me.id => {
-                self.check_cluster(cluster).and_then(|()| Ok((self.check_shard(to.shard)?, Visitor::Peer(from))))
-            }
+            Ok(Greeting::Link { cluster, era, versions, from, to }) if to.node == self.me.id => self
+                .check_cluster(cluster, era)
+                .and_then(|()| self.check_versions(from.endpoint.node, versions))
+                .and_then(|()| Ok((self.check_shard(to.shard)?, Visitor::Peer(from)))),
             Ok(Greeting::Link { to, .. }) => {
                 let text = format!("this is node {}, not node {}; check the peer addresses", self.me.id, to.node);
                 Err(ServerError::new(ErrorCode::InvalidArgument, text))
@@ -127,7 +130,7 @@ impl<I: Io> Door<I> {
     }
 
     /// The nodes that this one was told to found a cluster with.
-    pub fn founders(&self) -> Vec<corelog_protocol::NodeId> {
+    pub fn founders(&self) -> Vec<NodeId> {
         let mut founders = match &self.config.formation {
             Formation::Bootstrap(founders) => founders.iter().map(|(id, _)| *id).collect(),
             Formation::Alone => vec![self.me.id],
@@ -137,22 +140,65 @@ impl<I: Io> Door<I> {
         founders
     }
 
-    fn standing(&self) -> Standing {
-        match self.charter.get() {
-            Some(charter) => Standing::Member(charter.clone()),
-            None => Standing::Waiting { node: self.me.clone(), founders: self.founders() },
+    fn standing(&self) -> Result<Standing, ServerError> {
+        match self.commons.seated.get() {
+            Some(seat) => Ok(Standing::Member(seat.charter.clone(), seat.era)),
+            // It must not help to found a cluster.
+            None if self.commons.identity.seat.is_some() => Err(self.unseated()),
+            None => Ok(Standing::Waiting { node: self.me.clone(), founders: self.founders() }),
         }
     }
 
-    fn check_cluster(&self, theirs: corelog_protocol::ClusterId) -> Result<(), ServerError> {
-        match self.charter.get().map(|charter| charter.cluster) {
-            Some(ours) if ours == theirs => Ok(()),
-            Some(ours) => {
-                let fault = format!("node {} belongs to cluster {ours}, not {theirs}", self.me.id);
-                Err(ServerError::new(ErrorCode::InvalidArgument, format!("{fault}; check addresses and directories")))
-            }
-            None => Err(ServerError::new(ErrorCode::Unavailable, "the node is not yet part of a cluster; retry")),
+    fn unseated(&self) -> ServerError {
+        let state = match self.commons.identity.seat {
+            Some(_) => "waits to rebuild its cluster; run `corelog rebuild` on the other survivors, and start them",
+            None => "is not yet part of a cluster; start the other founders",
+        };
+        ServerError::new(ErrorCode::Unavailable, format!("node {} {state}", self.me.id))
+    }
+
+    /// Whichever side a rebuild has left behind stops.
+    fn check_cluster(&self, cluster: ClusterId, era: Era) -> Result<(), ServerError> {
+        let seat = self.commons.seated.get().ok_or_else(|| self.unseated())?;
+        let (me, ours) = (self.me.id, seat.charter.cluster);
+        let (code, text) = if cluster != ours {
+            let fault = format!("node {me} belongs to cluster {ours}, not {cluster}");
+            (ErrorCode::InvalidArgument, format!("{fault}; check addresses and directories"))
+        } else if era == seat.era {
+            return Ok(());
+        } else if era.number < seat.era.number {
+            let fault = "the cluster has been rebuilt without this data directory";
+            (ErrorCode::Fenced, format!("{fault}; set it aside, and start the node with an empty one"))
+        } else if era.number > seat.era.number {
+            self.commons.fail(NodeError::LeftBehind(self.config.data_dir.clone()));
+            (ErrorCode::Unavailable, format!("node {me} was lost before the cluster was rebuilt, and is stopping"))
+        } else {
+            let fault = format!("node {me} has rebuilt the cluster with other survivors");
+            (ErrorCode::InvalidArgument, format!("{fault}; keep one of the two, and empty the other's directories"))
+        };
+        Err(ServerError::new(code, text))
+    }
+
+    /// A side that lacks the cluster's format stops. Both dial, so both log any other mismatch.
+    fn check_versions(
+        &self,
+        caller: NodeId,
+        Versions { format, formats: theirs }: Versions,
+    ) -> Result<(), ServerError> {
+        let (me, ours, current) = (self.me.id, self.me.formats, self.commons.format());
+        if theirs.newest < current {
+            let text = format!("it has switched to format {current}, which node {caller} lacks; upgrade that node");
+            return Err(ServerError::new(ErrorCode::Fenced, text));
         }
+        self.commons.adopt_format(format);
+        if theirs.oldest.max(ours.oldest).max(format) <= theirs.newest.min(ours.newest) {
+            return Ok(());
+        }
+        let text = format!(
+            "node {caller} has formats {} to {}, and node {me} has {} to {}; upgrade the older one",
+            theirs.oldest, theirs.newest, ours.oldest, ours.newest
+        );
+        Err(ServerError::new(ErrorCode::UnsupportedVersion, text))
     }
 
     fn check_shard(&self, shard: ShardId) -> Result<ShardId, ServerError> {

@@ -4,6 +4,7 @@
 //! the lowest id write the charter. So a node that has lost its disk can never found the cluster a second time.
 
 use std::collections::BTreeSet;
+use std::rc::Rc;
 use std::time::Duration;
 
 use corelog_metadata::{Charter, Metadata};
@@ -11,7 +12,7 @@ use corelog_protocol::messages::{EnrollNode, Registration};
 use corelog_protocol::{ClusterId, NodeId, Reply, Request, Revision, ServerError};
 use corelog_runtime::Io;
 
-use super::identity::ClusterSeat;
+use super::identity::{ClusterSeat, Era};
 use super::random_id;
 use crate::links::{Greeting, Standing, dial};
 use crate::net::Door;
@@ -25,7 +26,7 @@ pub(super) async fn attempt<I: Io>(door: &Door<I>) -> Result<Result<ClusterSeat,
     let (mut founders, mut members, mut missing) = (vec![door.me.clone()], Vec::new(), Vec::new());
     for (expected, address) in others(door) {
         match meet(door, &address).await {
-            Ok(Standing::Member(charter)) => members.push((charter, address)),
+            Ok(Standing::Member(charter, era)) => members.push((charter, era, address)),
             Ok(Standing::Waiting { node, founders: theirs })
                 if Some(node.id) == expected && theirs == door.founders() =>
             {
@@ -39,15 +40,21 @@ pub(super) async fn attempt<I: Io>(door: &Door<I>) -> Result<Result<ClusterSeat,
         }
     }
 
-    if members.iter().map(|(charter, _)| charter.cluster).collect::<BTreeSet<_>>().len() > 1 {
+    if members.iter().map(|(charter, ..)| charter.cluster).collect::<BTreeSet<_>>().len() > 1 {
         return Ok(Err("the peers belong to different clusters; check their data directories".into()));
     }
-    if !members.is_empty() {
+    if let Some(latest) = members.iter().map(|(_, era, _)| era.number).max() {
+        // The others were lost, and have yet to hear that the cluster was rebuilt.
+        members.retain(|(_, era, _)| era.number == latest);
         return enter(door, members).await;
     }
     founders.sort_by_key(|founder| founder.id);
     if !missing.is_empty() {
         return Ok(Err(missing.join("; ")));
+    }
+    let lacks = |founder: &&Registration| founders.iter().any(|other| other.formats.oldest > founder.formats.newest);
+    if let Some(older) = founders.iter().find(lacks) {
+        return Ok(Err(format!("node {} shares no format with another founder; upgrade it", older.id)));
     }
     if founders[0].id != door.me.id {
         return Ok(Err(format!("node {} is about to found it", founders[0].id)));
@@ -59,17 +66,17 @@ pub(super) async fn attempt<I: Io>(door: &Door<I>) -> Result<Result<ClusterSeat,
 
 async fn enter<I: Io>(
     door: &Door<I>,
-    members: Vec<(Charter, String)>,
+    members: Vec<(Charter, Era, String)>,
 ) -> Result<Result<ClusterSeat, String>, NodeError> {
     let mut waiting_for = String::new();
-    for (charter, address) in members {
+    for (charter, era, address) in members {
         charter.check().map_err(NodeError::Refused)?;
-        if let Some(seat) = founder_seat(&charter, &door.me) {
+        if let Some(seat) = founder_seat(&charter, &door.me).filter(|seat| seat.era == era) {
             return Ok(Ok(seat));
         }
-        match apply(door, &address, charter.cluster).await {
+        match apply(door, &address, charter.cluster, era).await {
             Ok(Reply::EnrollNode(enrolled)) => {
-                return Ok(Ok(ClusterSeat { charter, metadata_replica: enrolled.metadata_replica }));
+                return Ok(Ok(ClusterSeat { charter, metadata_replica: enrolled.metadata_replica, era }));
             }
             Ok(_) => waiting_for = format!("{address} does not answer as a node does"),
             Err(error) if error.code.is_retriable() => {
@@ -85,19 +92,26 @@ async fn enter<I: Io>(
 fn founder_seat(charter: &Charter, me: &Registration) -> Option<ClusterSeat> {
     let founded = Metadata::found(charter);
     let node = founded.view().node(me.id).filter(|node| node.registration.directory == me.directory)?;
-    Some(ClusterSeat { charter: charter.clone(), metadata_replica: node.metadata_replica })
+    Some(ClusterSeat { charter: charter.clone(), metadata_replica: node.metadata_replica, era: Era::default() })
 }
 
-/// The cluster that most of the configured peers belong to, if that is not ours.
-pub(super) async fn other_cluster<I: Io>(door: &Door<I>, ours: ClusterId) -> Option<ClusterId> {
-    let (others, mut strangers) = (others(door), Vec::new());
+/// Stops the node if a configured peer has rebuilt its cluster, or most of them belong to another.
+pub(super) async fn stop_if_misplaced<I: Io>(door: Rc<Door<I>>) {
+    let (others, mut strangers, commons) = (others(&door), Vec::new(), &door.commons);
+    let (ours, path) = (commons.seat().charter.cluster, commons.config.data_dir.clone());
     for (_, address) in &others {
-        if let Ok(Standing::Member(charter)) = meet(door, address).await {
-            strangers.extend(Some(charter.cluster).filter(|theirs| *theirs != ours));
+        match meet(&door, address).await {
+            Ok(Standing::Member(charter, _)) if charter.cluster != ours => strangers.push(charter.cluster),
+            Ok(Standing::Member(_, era)) if era.number > commons.seat().era.number => {
+                return commons.fail(NodeError::LeftBehind(path));
+            }
+            _ => {}
         }
     }
     let is_majority = |theirs: &ClusterId| strangers.iter().filter(|other| *other == theirs).count() * 2 > others.len();
-    strangers.iter().copied().find(is_majority)
+    if let Some(theirs) = strangers.iter().copied().find(is_majority) {
+        commons.fail(NodeError::OtherCluster { path, ours, theirs });
+    }
 }
 
 fn others<I: Io>(door: &Door<I>) -> Vec<(Option<NodeId>, String)> {
@@ -117,8 +131,8 @@ async fn meet<I: Io>(door: &Door<I>, address: &str) -> Result<Standing, ServerEr
     Standing::read(dial::answer(&mut handshake).await?)
 }
 
-async fn apply<I: Io>(door: &Door<I>, address: &str, cluster: ClusterId) -> Result<Reply, ServerError> {
-    let mut handshake = dial::greet(&door.io, address, &Greeting::Apply { cluster }, ENROLMENT_TIMEOUT).await?;
+async fn apply<I: Io>(door: &Door<I>, address: &str, cluster: ClusterId, era: Era) -> Result<Reply, ServerError> {
+    let mut handshake = dial::greet(&door.io, address, &Greeting::Apply { cluster, era }, ENROLMENT_TIMEOUT).await?;
     let request = Request::from(EnrollNode { node: door.me.clone(), fresh: true });
     handshake.send(|out| request.write(1, Revision(0), out)).await.map_err(dial::unreachable)?;
     Reply::read(dial::answer(&mut handshake).await?)?

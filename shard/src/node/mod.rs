@@ -1,19 +1,22 @@
 //! A node: its data directory, and the little that its shards share.
 
+pub(crate) mod format;
 mod formation;
 pub(crate) mod identity;
+pub(crate) mod layout;
+pub(crate) mod sealed;
 mod seat;
 
-use std::io::ErrorKind;
-use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, AtomicU16, AtomicU64, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use corelog_protocol::messages::Registration;
 use corelog_protocol::{DirectoryId, ShardId};
 use corelog_runtime::Io;
 
-use self::identity::Identity;
+use self::format::Switch;
+use self::identity::{ClusterSeat, Identity};
+use self::layout::SHARD_PREFIX;
 use crate::mail::Mailbox;
 use crate::metrics::Board;
 use crate::{Config, Formation, NodeError};
@@ -32,7 +35,11 @@ pub(crate) struct Commons<I: Io> {
     /// Random, and new each time the process starts.
     pub boot: u64,
     pub mailboxes: Arc<[Mailbox<I>]>,
+    /// As it was when the node started.
     pub identity: Identity,
+    /// Set once the directory has its place in a cluster, and may act on it.
+    pub seated: OnceLock<ClusterSeat>,
+    switch: Switch,
     /// How many shards have opened their store.
     opened: AtomicU16,
     /// How many have started all their replicas.
@@ -52,15 +59,20 @@ impl<I: Io> Node<I> {
     pub async fn open(io: &I, config: Config) -> Result<(Self, Vec<Seat<I>>), NodeError> {
         let dir = &config.data_dir;
         io.create_dir(dir).await.map_err(NodeError::directory("create", dir))?;
-        let lock = io.lock(dir).map_err(|error| match error.kind() {
-            ErrorKind::WouldBlock => NodeError::Locked(dir.clone()),
-            _ => NodeError::directory("lock", dir)(error),
-        })?;
-        let identity = match Identity::read(io, dir).await? {
-            Some(identity) => check(identity, &config)?,
+        let lock = layout::lock(io, dir)?;
+        let identity = match Identity::read(io, dir, config.tuning.formats).await? {
+            Some(mut identity) => {
+                check(&identity, &config)?;
+                layout::settle(io, dir, &mut identity).await?;
+                identity
+            }
             None => create(io, &config).await?,
         };
+        // A member must never be heard to say that it is waiting, or the others could found the cluster again.
+        let seat = identity.seat.clone().filter(|_| identity.pending.is_none());
         let commons = Arc::new(Commons {
+            seated: seat.map_or_else(OnceLock::new, OnceLock::from),
+            switch: Switch::new(identity.format),
             boot: io.random(),
             mailboxes: (0..identity.shards).map(|_| Mailbox::new()).collect(),
             opened: AtomicU16::new(0),
@@ -111,21 +123,36 @@ impl<I: Io> Node<I> {
 impl<I: Io> Commons<I> {
     pub fn stop(&self) {
         self.stopping.store(true, Ordering::Release);
-        self.mailboxes.iter().for_each(|mailbox| mailbox.bell.ring());
+        self.ring_shards();
+    }
+
+    /// Stops the node. The first reason is the one that it gives.
+    pub fn fail(&self, error: NodeError) {
+        if let Ok(mut verdict) = self.verdict.lock() {
+            verdict.get_or_insert(error);
+        }
+        self.stop();
     }
 
     pub fn is_stopping(&self) -> bool {
         self.stopping.load(Ordering::Acquire)
     }
 
-    fn shard_dir(&self, shard: ShardId) -> PathBuf {
-        self.config.data_dir.join(format!("{SHARD_PREFIX}{shard}"))
+    /// The directory's place in its cluster, for a shard whose loop has started.
+    pub fn seat(&self) -> &ClusterSeat {
+        self.seated.get().expect("the shards start once the node has its seat")
+    }
+
+    fn seated_identity(&self, seat: ClusterSeat) -> Identity {
+        Identity { seat: Some(seat), pending: None, ..self.identity.clone() }
+    }
+
+    fn ring_shards(&self) {
+        self.mailboxes.iter().for_each(|mailbox| mailbox.bell.ring());
     }
 }
 
-const SHARD_PREFIX: &str = "shard-";
-
-fn check(identity: Identity, config: &Config) -> Result<Identity, NodeError> {
+fn check(identity: &Identity, config: &Config) -> Result<(), NodeError> {
     let path = config.data_dir.clone();
     if identity.node != config.node {
         return Err(NodeError::OtherNode { path, owner: identity.node, asked: config.node });
@@ -134,7 +161,7 @@ fn check(identity: Identity, config: &Config) -> Result<Identity, NodeError> {
         Some(asked) if asked != identity.shards => {
             Err(NodeError::OtherShardCount { path, has: identity.shards, asked })
         }
-        _ => Ok(identity),
+        _ => Ok(()),
     }
 }
 
@@ -145,7 +172,8 @@ async fn create<I: Io>(io: &I, config: &Config) -> Result<Identity, NodeError> {
         return Err(NodeError::Incomplete { path: dir.clone(), fault: "holds shards, but has lost its identity file" });
     }
     let shards = config.shards.unwrap_or(config.default_shards).max(1);
-    let identity = Identity { node: config.node, directory: DirectoryId(random_id(io)), shards, seat: None };
+    let (format, directory) = (config.tuning.formats.oldest, DirectoryId(random_id(io)));
+    let identity = Identity { format, node: config.node, directory, shards, seat: None, pending: None };
     identity.write(io, dir).await?;
     Ok(identity)
 }

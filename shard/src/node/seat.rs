@@ -11,8 +11,8 @@ use corelog_protocol::ShardId;
 use corelog_runtime::{Io, Listener};
 use corelog_store::{Event, Store};
 
-use super::identity::{ClusterSeat, Identity};
-use super::{Commons, formation, registration};
+use super::identity::ClusterSeat;
+use super::{Commons, format, formation, layout, registration};
 use crate::NodeError;
 use crate::mail::{Post, Published};
 use crate::net::{Door, serve_admin};
@@ -49,10 +49,9 @@ impl<I: Io> Seat<I> {
         let post = Post::new(self.shard, commons.mailboxes.clone());
         let door = (self.shard == ShardId(0)).then(|| self.listen(&io, &post)).transpose()?;
 
-        let dir = commons.shard_dir(self.shard);
+        let dir = layout::shard_dir(&commons.config.data_dir, self.shard);
         if commons.identity.seat.is_some() && !Store::exists(&io, &dir).await? {
-            // Its replicas have voted and acknowledged. Starting them again, empty, would take that back.
-            return Err(NodeError::Incomplete { path: dir, fault: "is missing or holds no store" });
+            return Err(NodeError::missing_store(dir));
         }
         let budgets = commons.config.tuning.budgets(commons.identity.shards);
         let (mut store, recovered) = Store::open(io.clone(), &dir, budgets.store.clone(), post.bell().clone()).await?;
@@ -69,7 +68,7 @@ impl<I: Io> Seat<I> {
 
         let mut metadata = None;
         if let Some(door) = door {
-            let Some(ClusterSeat { charter, metadata_replica }) = self.find_cluster(&door, &post).await? else {
+            let Some(ClusterSeat { charter, metadata_replica, .. }) = self.find_cluster(&door, &post).await? else {
                 return Ok(());
             };
             tracing::info!(
@@ -80,7 +79,7 @@ impl<I: Io> Seat<I> {
             );
             let view = Metadata::found(&charter).view().clone();
             post.publish(&Published { view, current: false, cut_off: true });
-            door.charter.get_or_init(|| charter.clone());
+            io.spawn(format::keep_recorded(io.clone(), commons.clone()));
             metadata = Some(MetadataSeat { me: door.me.clone(), charter, replica: metadata_replica });
         }
         let first = loop {
@@ -106,11 +105,7 @@ impl<I: Io> Seat<I> {
         let peers = bind(&mut config.peer_listen, "--peer-listen")?;
         let admin = config.admin_listen.as_mut().map(|address| bind(address, "--admin-listen")).transpose()?;
         let me = registration(&config, &self.commons.identity);
-        let door = Door::new(io.clone(), config, me, post.clone());
-        if let Some(seat) = &self.commons.identity.seat {
-            // A member must never be heard to say that it is waiting, or the others could found the cluster again.
-            door.charter.get_or_init(|| seat.charter.clone());
-        }
+        let door = Door::new(io.clone(), config, me, self.commons.clone(), post.clone());
         door.accept(clients, Door::greet_client);
         door.accept(peers, Door::greet_peer);
         if let Some(admin) = admin {
@@ -123,8 +118,8 @@ impl<I: Io> Seat<I> {
     /// This directory's place in its cluster, or `None` if the node is stopped before it has one.
     async fn find_cluster(&self, door: &Rc<Door<I>>, post: &Post<I>) -> Result<Option<ClusterSeat>, NodeError> {
         let (commons, io) = (&self.commons, &door.io);
-        if let Some(seat) = &commons.identity.seat {
-            self.stop_if_misplaced(door.clone(), seat);
+        if let Some(seat) = commons.seated.get() {
+            io.spawn(formation::stop_if_misplaced(door.clone()));
             return Ok(Some(seat.clone()));
         }
         let mut report_at = io.now() + WAITING_REPORT / 5;
@@ -132,9 +127,8 @@ impl<I: Io> Seat<I> {
             if commons.opened.load(Ordering::Acquire) == commons.identity.shards {
                 match formation::attempt(door).await? {
                     Ok(seat) => {
-                        let identity = Identity { seat: Some(seat), ..commons.identity.clone() };
-                        identity.write(io, &commons.config.data_dir).await?;
-                        return Ok(identity.seat);
+                        commons.seated_identity(seat.clone()).write(io, &commons.config.data_dir).await?;
+                        return Ok(Some(commons.seated.get_or_init(|| seat).clone()));
                     }
                     Err(reason) if io.now() >= report_at => {
                         tracing::warn!("waiting for the cluster: {reason}");
@@ -146,18 +140,5 @@ impl<I: Io> Seat<I> {
             post.bell().wait_until(io, io.now() + MEETING_PAUSE).await;
         }
         Ok(None)
-    }
-
-    /// Asks the configured peers, beside the start-up, whether this directory is from their cluster.
-    fn stop_if_misplaced(&self, door: Rc<Door<I>>, seat: &ClusterSeat) {
-        let (commons, ours) = (self.commons.clone(), seat.charter.cluster);
-        door.io.clone().spawn(async move {
-            if let Some(theirs) = formation::other_cluster(&door, ours).await {
-                if let Ok(mut verdict) = commons.verdict.lock() {
-                    *verdict = Some(NodeError::OtherCluster { path: commons.config.data_dir.clone(), ours, theirs });
-                }
-                commons.stop();
-            }
-        });
     }
 }

@@ -1,1 +1,61 @@
 //! Changes to the directory of a stopped node.
+
+mod error;
+mod metadata;
+mod reshard;
+mod stores;
+
+use std::path::Path;
+
+use corelog_protocol::ShardId;
+use corelog_runtime::Io;
+use corelog_store::Store;
+
+pub use self::error::OfflineError;
+pub use self::reshard::{Progress, Resharded, reshard};
+use self::stores::OpenStore;
+use crate::node::identity::Identity;
+use crate::node::layout;
+use crate::{NodeError, Tuning};
+
+/// A data directory that no node can start on while this lives.
+struct Stopped<'a, I: Io> {
+    io: &'a I,
+    dir: &'a Path,
+    tuning: &'a Tuning,
+    identity: Identity,
+    _lock: I::Lock,
+}
+
+impl<'a, I: Io> Stopped<'a, I> {
+    async fn claim(io: &'a I, dir: &'a Path, tuning: &'a Tuning) -> Result<Self, OfflineError> {
+        let lock = layout::lock(io, dir)?;
+        let identity = Identity::read(io, dir, tuning.formats).await?;
+        let mut identity = identity.ok_or_else(|| OfflineError::NoNode(dir.to_owned()))?;
+        layout::settle(io, dir, &mut identity).await?;
+        Ok(Self { io, dir, tuning, identity, _lock: lock })
+    }
+
+    fn shards(&self) -> impl Iterator<Item = ShardId> + use<I> {
+        (0..self.identity.shards).map(ShardId)
+    }
+
+    async fn open(&self, shard: ShardId) -> Result<OpenStore<I>, NodeError> {
+        open_shard(self.io, self.dir, shard, self.identity.shards, self.tuning).await
+    }
+}
+
+/// Opens the store of a node that has a cluster.
+async fn open_shard<I: Io>(
+    io: &I,
+    dir: &Path,
+    shard: ShardId,
+    shards: u16,
+    tuning: &Tuning,
+) -> Result<OpenStore<I>, NodeError> {
+    let path = layout::shard_dir(dir, shard);
+    if !Store::exists(io, &path).await? {
+        return Err(NodeError::missing_store(path));
+    }
+    Ok(OpenStore::open(io, &path, stores::frugal(tuning, shards)).await?)
+}

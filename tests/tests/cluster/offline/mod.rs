@@ -1,1 +1,7 @@
 //! Resharding, rebuilding, restoring and upgrading.
+
+mod disks;
+mod reshard;
+mod restore;
+mod site;
+mod upgrades;

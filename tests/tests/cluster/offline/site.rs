@@ -1,0 +1,171 @@
+//! A cluster with the topic `orders`, whose partitions hold numbered records.
+
+use std::cell::Cell;
+use std::fmt::Debug;
+use std::ops::{Deref, DerefMut};
+use std::rc::Rc;
+
+use corelog_client::{ConsumerOptions, Message, ProducerOptions, Record, Result};
+use corelog_shard::Tuning;
+use corelog_tests::{Job, World, sleep};
+
+pub use crate::scenarios::stage::{GROUP, TOPIC, millis, secs};
+
+pub const PARTITIONS: u32 = 6;
+
+pub struct Site {
+    world: World,
+    /// The records in each partition.
+    pub written: Cell<u64>,
+}
+
+impl Deref for Site {
+    type Target = World;
+
+    fn deref(&self) -> &World {
+        &self.world
+    }
+}
+
+impl DerefMut for Site {
+    fn deref_mut(&mut self) -> &mut World {
+        &mut self.world
+    }
+}
+
+pub fn value(partition: u32, offset: u64) -> String {
+    format!("record-{partition}-{offset:04}")
+}
+
+pub fn text(message: Message) -> String {
+    String::from_utf8(message.value.unwrap().into()).unwrap()
+}
+
+/// Small files, and replicas that stay where they are put.
+pub fn tuning() -> Tuning {
+    let mut tuning = Tuning { balance: false, ..Tuning::default() };
+    (tuning.store.file_size, tuning.store.reserve_bytes) = (256 << 10, 256 << 10);
+    tuning
+}
+
+impl Site {
+    pub fn running(seed: u64, shards: &[u16]) -> Self {
+        let world = World::running(seed, shards, tuning());
+        world.create_topic(TOPIC, PARTITIONS);
+        Self { world, written: Cell::new(0) }
+    }
+
+    /// Empty machines for the directories of a site with so many records.
+    pub fn empty(seed: u64, nodes: usize, written: u64) -> Self {
+        Self { world: World::stopped(seed, &vec![1; nodes], tuning()), written: Cell::new(written) }
+    }
+
+    #[track_caller]
+    pub fn ok<T, E: Debug>(&self, future: impl Future<Output = std::result::Result<T, E>>) -> T {
+        self.run(future).unwrap()
+    }
+
+    /// Adds records to each partition, each in a batch of its own.
+    #[track_caller]
+    pub fn fill(&self, records: u64) {
+        let producer = self.ok(self.client().producer(TOPIC, ProducerOptions::default()));
+        for offset in self.written.get()..self.written.get() + records {
+            for partition in 0..PARTITIONS {
+                let record = Record::new(value(partition, offset)).partition(partition);
+                assert_eq!(self.ok(async { producer.send(record).await?.await }).offset, offset);
+            }
+        }
+        self.written.update(|written| written + records);
+    }
+
+    /// The values that all partitions have from an offset on.
+    pub fn expected(&self, from: u64) -> Vec<String> {
+        (0..PARTITIONS).flat_map(|number| (from..self.written.get()).map(move |offset| value(number, offset))).collect()
+    }
+
+    #[track_caller]
+    pub fn assert_whole(&self) {
+        assert_eq!(Vec::from_iter(self.read_all(TOPIC).into_iter().map(text)), self.expected(0));
+    }
+
+    /// What a new member of the consumer group gets and commits, sorted.
+    #[track_caller]
+    pub fn consume(&self) -> Vec<String> {
+        let (client, mut values) = (self.client(), Vec::new());
+        self.ok(async {
+            let mut consumer = client.consumer(GROUP, &[TOPIC], ConsumerOptions::default().until_end(true)).await?;
+            while let Some(message) = consumer.recv().await? {
+                values.push(text(message));
+            }
+            consumer.close().await
+        });
+        values.sort();
+        values
+    }
+
+    pub fn start_all(&self) {
+        self.nodes().filter(|node| !self.is_running(*node)).for_each(|node| self.start(node));
+        self.wait_until_ready();
+    }
+
+    #[track_caller]
+    pub fn eventually(&self, mut condition: impl FnMut() -> bool) {
+        let deadline = self.sim().now() + secs(40);
+        while !condition() {
+            assert!(self.sim().now() < deadline, "the condition does not come to hold");
+            self.run_for(millis(100));
+        }
+    }
+
+    /// Waits until every partition has so many replicas that keep up.
+    #[track_caller]
+    pub fn await_in_sync(&self, replicas: usize) {
+        let client = self.client();
+        let partitions = || self.ok(client.describe_topic(TOPIC)).partitions;
+        self.eventually(|| partitions().iter().all(|partition| partition.in_sync.len() == replicas));
+    }
+
+    /// Why a node stops by itself.
+    #[track_caller]
+    pub fn failure(&self, node: u32) -> String {
+        self.eventually(|| !self.is_running(node));
+        self.take_errors(node).first().expect("it gives a reason").to_string()
+    }
+}
+
+/// One producer that keeps adding to every partition.
+pub struct Load {
+    stop: Rc<Cell<bool>>,
+    job: Job<Result<u64>>,
+}
+
+impl Load {
+    pub fn start(site: &Site) -> Self {
+        let producer = site.ok(site.client().producer(TOPIC, ProducerOptions::default()));
+        let (io, stop, mut offset) = (site.io(), Rc::new(Cell::new(false)), site.written.get());
+        let stopped = stop.clone();
+        let job = site.spawn(async move {
+            let mut deliveries = Vec::new();
+            while !stopped.get() {
+                for partition in 0..PARTITIONS {
+                    deliveries.push(producer.send(Record::new(value(partition, offset)).partition(partition)).await?);
+                }
+                offset += 1;
+                sleep(&io, millis(40)).await;
+            }
+            for delivery in deliveries {
+                delivery.await?;
+            }
+            Ok(offset)
+        });
+        Self { stop, job }
+    }
+
+    /// Every record must have been acknowledged, and be there once.
+    #[track_caller]
+    pub fn finish(self, site: &Site) {
+        self.stop.set(true);
+        site.written.set(site.join(self.job).unwrap());
+        site.assert_whole();
+    }
+}
