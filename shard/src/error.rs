@@ -38,6 +38,8 @@ pub enum NodeError {
     HalfResharded(PathBuf),
     #[error("the cluster has been rebuilt without {}; set that directory aside, and start this node with an empty one", .0.display())]
     LeftBehind(PathBuf),
+    #[error("this node cannot rebuild the cluster: {0}")]
+    Rebuild(String),
     #[error("{} has been replaced by another data directory of this node; run that one, or start with an empty one", .0.display())]
     Replaced(PathBuf),
     #[error("the cluster refuses this node: {0}")]

@@ -1,1 +1,188 @@
-//! Commands on stopped nodes, and addresses.
+//! Commands on stopped nodes, a directory of the first format, and addresses.
+
+use std::fs;
+use std::net::{Ipv6Addr, TcpListener};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use rustix::process::Signal;
+use serde_json::json;
+use tempfile::TempDir;
+
+use crate::cluster::{Cluster, column, free_ports, numbered, serve, wait_ready};
+use crate::process::{Ended, Process, corelog};
+
+fn offline(line: &str, dir: &Path) -> Ended {
+    Process::start(corelog(line).arg("--data-dir").arg(dir)).wait()
+}
+
+/// One node, with the shard count of its directory.
+fn start(port: u16, dir: PathBuf) -> Process {
+    let mut node = Process::start(serve(port, dir).env_remove("CORELOG_SHARDS"));
+    wait_ready(&mut node, port + 2);
+    node
+}
+
+fn client(line: &str, port: u16) -> Process {
+    Process::start(&mut corelog(&format!("{line} --server 127.0.0.1:{port}")))
+}
+
+fn sorted(numbers: &str) -> Vec<u64> {
+    let mut numbers: Vec<_> = numbers.lines().map(|line| line.parse().unwrap()).collect();
+    numbers.sort();
+    numbers
+}
+
+#[test]
+fn a_stopped_node_is_resharded() {
+    let mut cluster = Cluster::start(1);
+    let (port, dir) = (cluster.port(1), cluster.data_dir(1));
+    cluster.fill("orders", 7, numbered(0..500));
+    offline("reshard --shards 3", &dir).fails(1, "another process is using");
+    cluster.kill(1);
+    offline("reshard --shards 0", &dir).fails(2, "--shards");
+    offline("reshard --shards 3", cluster.root.path()).fails(1, "has no identity file");
+    assert!(offline("reshard --shards 3", &dir).ok().contains("has 3 shards now, and had 2; copied 8 logs"));
+    assert!(offline("reshard --shards 3", &dir).ok().ends_with("has 3 shards\n"));
+    Process::start(corelog("inspect").arg(&dir)).wait().ok();
+    Process::start(&mut serve(port, dir.clone())).wait().fails(1, "has 3 shards, not 2");
+
+    let _node = start(port, dir);
+    assert_eq!(column(&cluster.json("cluster status")["nodes"], "shards"), json!([3]));
+    assert_eq!(sorted(&cluster.run("consume orders --until-end").ok()), Vec::from_iter(0..500));
+}
+
+#[test]
+fn a_survivor_says_what_may_be_lost_and_rebuilds_the_cluster() {
+    let mut cluster = Cluster::start(3);
+    let (port, dir) = (cluster.port(1), cluster.data_dir(1));
+    cluster.run("topic create orders --partitions 3").ok();
+    // Without node 3, nothing is acknowledged that the survivor lacks.
+    cluster.kill(3);
+    cluster.spawn("produce orders").feed(numbered(0..100)).ok();
+    [1, 2].into_iter().for_each(|id| cluster.kill(id));
+
+    let identity = fs::read(dir.join("identity")).unwrap();
+    let report = offline("rebuild --survivors 1 --dry-run --json", &dir).json();
+    assert_eq!((&report["lost_nodes"], &report["metadata_at_risk"]), (&json!([2, 3]), &json!(true)));
+    assert_eq!(report["at_risk"], json!([{"topic": "orders", "partitions": [0, 1, 2]}]));
+    offline("rebuild --survivors 1", &dir).fails(2, "add --yes");
+    offline("rebuild --survivors 2 --yes", &dir).fails(1, "list it among the survivors");
+    assert!(fs::read(dir.join("identity")).unwrap() == identity);
+    assert!(offline("rebuild --survivors 1 --yes", &dir).ok().contains("3 partitions lost a majority"));
+    offline("reshard --shards 1", &dir).fails(1, "is prepared for a rebuild");
+
+    let _survivor = start(port, dir);
+    let lost = Process::start(serve(cluster.port(2), cluster.data_dir(2)).arg("--node-id=2"));
+    lost.wait().fails(1, "has been rebuilt without");
+    client("produce orders", port).feed(numbered(100..200)).ok();
+    assert_eq!(sorted(&client("consume orders --group billing --until-end", port).wait().ok()), Vec::from_iter(0..200));
+}
+
+#[test]
+fn nodes_find_each_other_by_host_name_and_over_ipv6() {
+    let ip = if TcpListener::bind((Ipv6Addr::LOCALHOST, 0)).is_ok() { "[::1]" } else { "127.0.0.1" };
+    let (root, first) = (TempDir::new().unwrap(), free_ports());
+    let founders = format!("--bootstrap=1={ip}:{},2=localhost:{}", first + 1, first + 11);
+    let launch = |id: u16, host: &str, formation: &str| {
+        let port = first + (id - 1) * 10;
+        let flags = format!("--node-id={id} --listen={host}:{port} --advertise={host}:{port} {formation}");
+        let mut command = serve(port, root.path().join(id.to_string()));
+        Process::start(command.args(flags.split(' ')).arg(format!("--peer-listen={host}:{}", port + 1)))
+    };
+    let join = format!("--join=localhost:{}", first + 11);
+    let mut nodes = [launch(1, ip, &founders), launch(2, "localhost", &founders), launch(3, ip, &join)];
+    (0..).zip(&mut nodes).for_each(|(at, node)| wait_ready(node, first + at * 10 + 2));
+
+    let run = |line: &str| Process::start(&mut corelog(&format!("{line} --server {ip}:{first}")));
+    let status = run("cluster status --json").wait().json();
+    let addresses = [format!("{ip}:{first}"), format!("localhost:{}", first + 10), format!("{ip}:{}", first + 20)];
+    assert_eq!(column(&status["nodes"], "address"), json!(addresses));
+    run("topic create orders --partitions 3").wait().ok();
+    run("produce orders").feed(numbered(0..50)).ok();
+
+    // The node with the name comes back, and is needed for a majority.
+    let [_first, named, joined] = nodes;
+    drop((named, joined));
+    let _named = launch(2, "localhost", &founders);
+    run("produce orders").feed(numbered(50..100)).ok();
+    assert_eq!(sorted(&run("consume orders --until-end").wait().ok()), Vec::from_iter(0..100));
+}
+
+/// Each file is a line `file PATH LENGTH`, and a line `POSITION BASE64` for each stretch that is not zero.
+const FIXTURE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/format-1.txt");
+const KEYED: &str = r#"{"key":"k","value":"v"}"#;
+
+#[test]
+fn a_directory_of_format_1_is_read_whole() {
+    let (root, port) = (TempDir::new().unwrap(), free_ports());
+    unpack(&fs::read_to_string(FIXTURE).unwrap(), root.path());
+    Process::start(corelog("inspect").arg(root.path())).wait().ok();
+    let _node = start(port, root.path().to_owned());
+    let run = |line: &str| client(line, port).wait();
+
+    assert_eq!(run("consume orders --partition 0 --until-end").ok(), numbered(0..6));
+    assert_eq!(run("consume orders --partition 1 --until-end").ok(), numbered(6..9));
+    let keyed = run("consume shop/late --until-end --json").json();
+    assert_eq!((&keyed["key"], &keyed["value"], &keyed["offset"]), (&json!("k"), &json!("v"), &json!(0)));
+    let group = run("group describe billing --json").json();
+    assert_eq!(column(&group["partitions"], "committed"), json!([3, 3]));
+    assert_eq!(run("consume orders --group billing --until-end").ok(), numbered(3..6));
+    client("produce orders --partition 1", port).feed("9\n").ok();
+    assert_eq!(column(&run("topic describe orders --json").json()["partitions"], "end_offset"), json!([6, 4]));
+}
+
+/// Once a format is released, its fixture never changes.
+#[test]
+#[ignore = "it rewrites a file of the repository"]
+fn regenerate_the_fixture() {
+    let (root, port) = (TempDir::new().unwrap(), free_ports());
+    let mut node = Process::start(&mut serve(port, root.path().to_owned()));
+    wait_ready(&mut node, port + 2);
+    let feed = |line: &str, input: String| drop(client(line, port).feed(input).ok());
+    feed("topic create orders --partitions 2 --retention-size 1GiB", String::new());
+    feed("produce orders --partition 0", numbered(0..3));
+    feed("produce orders --partition 1 --compression lz4", numbered(6..9));
+    feed("consume orders --group billing --until-end", String::new());
+    node.stop(Signal::TERM).ok();
+
+    // What follows is in no checkpoint.
+    let node = start(port, root.path().to_owned());
+    feed("produce orders --partition 0 --compression zstd", numbered(3..6));
+    feed("stream create shop", String::new());
+    feed("topic create shop/late", String::new());
+    feed("produce shop/late --input json", format!("{KEYED}\n"));
+    drop(node);
+    fs::write(FIXTURE, pack(root.path(), Path::new(""))).unwrap();
+}
+
+fn pack(root: &Path, path: &Path) -> String {
+    let Ok(entries) = fs::read_dir(root.join(path)) else {
+        let bytes = fs::read(root.join(path)).unwrap();
+        let (mut text, mut at) = (format!("file {} {}\n", path.display(), bytes.len()), 0);
+        while let Some(zeros) = bytes[at..].iter().position(|byte| *byte != 0) {
+            let rest = &bytes[at + zeros..];
+            let len = rest.windows(16).position(|window| window == [0; 16]).unwrap_or(rest.len());
+            text += &format!("{} {}\n", at + zeros, BASE64_STANDARD.encode(&rest[..len]));
+            at += zeros + len;
+        }
+        return text;
+    };
+    let mut names: Vec<_> = entries.map(|entry| entry.unwrap().file_name()).filter(|name| name != "reserve").collect();
+    names.sort();
+    names.iter().map(|name| pack(root, &path.join(name))).collect()
+}
+
+fn unpack(text: &str, root: &Path) {
+    for packed in text.split("file ").skip(1) {
+        let mut lines = packed.lines().map(|line| line.split_once(' ').unwrap());
+        let (path, len) = lines.next().unwrap();
+        fs::create_dir_all(root.join(path).parent().unwrap()).unwrap();
+        let file = fs::File::create(root.join(path)).unwrap();
+        file.set_len(len.parse().unwrap()).unwrap();
+        for (position, bytes) in lines {
+            file.write_all_at(&BASE64_STANDARD.decode(bytes).unwrap(), position.parse().unwrap()).unwrap();
+        }
+    }
+}

@@ -7,7 +7,9 @@ use corelog_protocol::frame::Frame;
 use corelog_protocol::messages::Formats;
 use corelog_protocol::{ReplicaId, ServerError};
 
-use super::wire::{Enclosed, Envelope, GREETING, Greeting, HEARTBEAT, Heartbeat, Repair, Standing};
+use super::wire::{
+    Enclosed, Envelope, GREETING, Greeting, HEARTBEAT, Heartbeat, Repair, STATEMENT, Standing, Statement,
+};
 
 const FORMAT: u16 = Formats::CURRENT.newest;
 
@@ -29,6 +31,7 @@ pub fn read_peer_frame(frame: Frame) -> Result<PeerContent, ServerError> {
     match frame.header.operation {
         GREETING => _ = Greeting::read(frame)?,
         HEARTBEAT => _ = Heartbeat::read(frame)?,
+        STATEMENT => _ = Statement::read(frame)?,
         Message::SHAPE => {
             let Envelope { from, message, .. } = Envelope::<Message>::read(frame, FORMAT)?;
             content.payloads.extend(message.payloads().cloned());

@@ -25,6 +25,7 @@ const ENTRY_OVERHEAD: u64 = 64;
 pub(super) const GREETING: u16 = 1;
 const STANDING: u16 = 2;
 pub(super) const HEARTBEAT: u16 = 3;
+pub(super) const STATEMENT: u16 = 6;
 
 /// One shard of one node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -61,6 +62,16 @@ pub(crate) enum Greeting {
     Apply { cluster: ClusterId, era: Era },
     /// Opens a link. The first heartbeat accepts it.
     Link { cluster: ClusterId, era: Era, versions: Versions, from: Caller, to: Endpoint },
+    /// Asks a survivor for its [`Statement`], whatever its era.
+    Testify { cluster: ClusterId, to: NodeId },
+}
+
+/// What a survivor tells another while they rebuild their cluster.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Statement {
+    /// Its era, unless it still waits for the others.
+    pub serving: Option<Era>,
+    pub testimony: Vec<u8>,
 }
 
 /// Whether a node has a cluster.
@@ -187,6 +198,16 @@ impl Standing {
     }
 }
 
+impl Statement {
+    pub fn write(&self, out: &mut FrameWriter) {
+        out.parts(header(STATEMENT), self, Vec::new());
+    }
+
+    pub fn read(frame: Frame) -> Result<Self, ServerError> {
+        read(frame, STATEMENT)
+    }
+}
+
 impl Heartbeat {
     pub fn write(&self, out: &mut FrameWriter) {
         out.parts(header(HEARTBEAT), self, Vec::new());
@@ -293,6 +314,7 @@ mod tests {
         let greetings = [
             (Greeting::Meet, &[0][..]),
             (Greeting::Apply { cluster, era }, &[1, 9, 7, 8]),
+            (Greeting::Testify { cluster, to: NodeId(3) }, &[3, 9, 3]),
             (link, &[2, 9, 7, 8, 2, 1, 3, 2, 1, 6, 4, 5, 3, 1]),
         ];
         for (greeting, golden) in greetings {
@@ -306,6 +328,10 @@ mod tests {
             let (bytes, frame) = frame(|out| standing.write(out));
             assert_eq!((bytes, Standing::read(frame)), (golden, Ok(standing)));
         }
+
+        let statement = Statement { serving: Some(era), testimony: vec![9] };
+        let (bytes, frame_) = frame(|out| statement.write(out));
+        assert_eq!((bytes, Statement::read(frame_)), (vec![1, 7, 8, 1, 9], Ok(statement)));
 
         let heartbeat = Heartbeat { boot: 1, beat: 2, echo: 3, settled: 4, full: true, format: 5 };
         let (bytes, frame_) = frame(|out| heartbeat.write(out));

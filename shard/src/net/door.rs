@@ -12,10 +12,11 @@ use corelog_runtime::{Io, Listener};
 
 use super::Handshake;
 use crate::config::Formation;
-use crate::links::{Greeting, Standing, Versions};
+use crate::links::{Endpoint, Greeting, Standing, Statement, Versions};
 use crate::mail::{Mail, Post, Visitor};
 use crate::node::Commons;
 use crate::node::identity::Era;
+use crate::offline::rebuild;
 use crate::{Config, NodeError};
 
 /// All that a stranger can make us hold.
@@ -117,8 +118,12 @@ impl<I: Io> Door<I> {
                 .check_cluster(cluster, era)
                 .and_then(|()| self.check_versions(from.endpoint.node, versions))
                 .and_then(|()| Ok((self.check_shard(to.shard)?, Visitor::Peer(from)))),
-            Ok(Greeting::Link { to, .. }) => {
-                let text = format!("this is node {}, not node {}; check the peer addresses", self.me.id, to.node);
+            Ok(Greeting::Testify { cluster, to }) if to == self.me.id => match self.testify(cluster).await {
+                Ok(statement) => return drop(handshake.send(|out| statement.write(out)).await),
+                Err(error) => Err(error),
+            },
+            Ok(Greeting::Link { to: Endpoint { node: to, .. }, .. } | Greeting::Testify { to, .. }) => {
+                let text = format!("this is node {}, not node {to}; check the peer addresses", self.me.id);
                 Err(ServerError::new(ErrorCode::InvalidArgument, text))
             }
             Err(error) => Err(error),
@@ -147,6 +152,20 @@ impl<I: Io> Door<I> {
             None if self.commons.identity.seat.is_some() => Err(self.unseated()),
             None => Ok(Standing::Waiting { node: self.me.clone(), founders: self.founders() }),
         }
+    }
+
+    async fn testify(&self, cluster: ClusterId) -> Result<Statement, ServerError> {
+        if self
+            .commons
+            .seated
+            .get()
+            .or(self.commons.identity.seat.as_ref())
+            .is_none_or(|seat| seat.charter.cluster != cluster)
+        {
+            let text = format!("node {} is not part of cluster {cluster}; check addresses and directories", self.me.id);
+            return Err(ServerError::new(ErrorCode::InvalidArgument, text));
+        }
+        rebuild::testify(&self.io, &self.commons).await
     }
 
     fn unseated(&self) -> ServerError {

@@ -47,6 +47,11 @@ impl<I: Io> Handshake<I> {
         Self { stream, reader: FrameReader::new(limit), farewell, _watch: Watch(done) }
     }
 
+    /// Takes frames of up to `limit` bytes from now on.
+    pub fn set_limit(&mut self, limit: usize) {
+        self.reader.set_limit(limit);
+    }
+
     /// The next frame, or `None` if the socket ends first.
     pub async fn receive(&mut self) -> Result<Option<Frame>, ServerError> {
         loop {

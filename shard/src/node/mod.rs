@@ -94,9 +94,11 @@ impl<I: Io> Node<I> {
         self.commons.ready.load(Ordering::Acquire)
     }
 
-    /// Whether its ports are bound and every shard has replayed its store. That needs no other node.
+    /// Whether its ports are bound and every shard has replayed its store. That needs no other node, so one that has
+    /// to meet the other survivors of its cluster first counts as started.
     pub fn has_started(&self) -> bool {
-        self.commons.opened.load(Ordering::Acquire) == self.commons.identity.shards
+        let Identity { shards, pending, .. } = self.commons.identity;
+        self.commons.opened.load(Ordering::Acquire) == shards || pending.is_some()
     }
 
     /// Whether it has been asked to stop, or a shard has failed.

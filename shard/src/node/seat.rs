@@ -16,10 +16,13 @@ use super::{Commons, format, formation, layout, registration};
 use crate::NodeError;
 use crate::mail::{Post, Published};
 use crate::net::{Door, serve_admin};
+use crate::offline::rebuild;
 use crate::shard::{MetadataSeat, Shard};
 
 /// The pause between two attempts to find the cluster.
 const MEETING_PAUSE: Duration = Duration::from_millis(50);
+/// The same between two attempts to meet the other survivors, which cost more.
+const REBUILD_PAUSE: Duration = Duration::from_millis(500);
 /// How often a node says what it is waiting for.
 const WAITING_REPORT: Duration = Duration::from_secs(5);
 
@@ -48,6 +51,16 @@ impl<I: Io> Seat<I> {
         let commons = &self.commons;
         let post = Post::new(self.shard, commons.mailboxes.clone());
         let door = (self.shard == ShardId(0)).then(|| self.listen(&io, &post)).transpose()?;
+        // A rebuild changes the stores, so it comes before they are opened.
+        while commons.identity.pending.is_some() && commons.seated.get().is_none() {
+            match &door {
+                _ if commons.is_stopping() => return Ok(()),
+                Some(door) => {
+                    _ = self.take_seat(&io, &post, REBUILD_PAUSE, async || rebuild::attempt(door).await).await?
+                }
+                None => post.bell().wait().await,
+            }
+        }
 
         let dir = layout::shard_dir(&commons.config.data_dir, self.shard);
         if commons.identity.seat.is_some() && !Store::exists(&io, &dir).await? {
@@ -122,22 +135,36 @@ impl<I: Io> Seat<I> {
             io.spawn(formation::stop_if_misplaced(door.clone()));
             return Ok(Some(seat.clone()));
         }
-        let mut report_at = io.now() + WAITING_REPORT / 5;
+        while commons.opened.load(Ordering::Acquire) < commons.identity.shards && !commons.is_stopping() {
+            post.bell().wait().await;
+        }
+        self.take_seat(io, post, MEETING_PAUSE, async || formation::attempt(door).await).await
+    }
+
+    /// Repeats `attempt` until it yields a seat, and records that. `None` if the node is stopped first.
+    async fn take_seat(
+        &self,
+        io: &I,
+        post: &Post<I>,
+        pause: Duration,
+        attempt: impl AsyncFn() -> Result<Result<ClusterSeat, String>, NodeError>,
+    ) -> Result<Option<ClusterSeat>, NodeError> {
+        let (commons, mut report_at) = (&self.commons, io.now() + WAITING_REPORT / 5);
         while !commons.is_stopping() {
-            if commons.opened.load(Ordering::Acquire) == commons.identity.shards {
-                match formation::attempt(door).await? {
-                    Ok(seat) => {
-                        commons.seated_identity(seat.clone()).write(io, &commons.config.data_dir).await?;
-                        return Ok(Some(commons.seated.get_or_init(|| seat).clone()));
-                    }
-                    Err(reason) if io.now() >= report_at => {
-                        tracing::warn!("waiting for the cluster: {reason}");
-                        report_at = io.now() + WAITING_REPORT;
-                    }
-                    Err(_) => {}
+            match attempt().await? {
+                Ok(seat) => {
+                    commons.seated_identity(seat.clone()).write(io, &commons.config.data_dir).await?;
+                    commons.seated.get_or_init(|| seat.clone());
+                    commons.ring_shards();
+                    return Ok(Some(seat));
                 }
+                Err(reason) if io.now() >= report_at => {
+                    tracing::warn!("waiting for the cluster: {reason}");
+                    report_at = io.now() + WAITING_REPORT;
+                }
+                Err(_) => {}
             }
-            post.bell().wait_until(io, io.now() + MEETING_PAUSE).await;
+            post.bell().wait_until(io, io.now() + pause).await;
         }
         Ok(None)
     }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use corelog_protocol::limits::REPLICAS_PER_SHARD;
-use corelog_protocol::{ConsensusGroupId, ShardId};
+use corelog_protocol::{ConsensusGroupId, NodeId, ShardId};
 use corelog_store::{ReadError, StoreError};
 
 use crate::NodeError;
@@ -40,6 +40,10 @@ pub enum OfflineError {
         "consensus group {group} cannot be read ({source}); start the node, which repairs it from its peers, or give the records up with `corelog topic accept-loss`, and run this again"
     )]
     Unreadable { group: ConsensusGroupId, source: ReadError },
+    #[error("this is the directory of node {0}; list it among the survivors, or run this on one of those")]
+    NotASurvivor(NodeId),
+    #[error("this node knows no node {0}; check the id, or give its peer address as {0}=HOST:PORT")]
+    UnknownSurvivor(NodeId),
     #[error(transparent)]
     Node(#[from] NodeError),
 }

@@ -2,6 +2,7 @@
 
 mod error;
 mod metadata;
+pub(crate) mod rebuild;
 mod reshard;
 mod stores;
 
@@ -12,6 +13,7 @@ use corelog_runtime::Io;
 use corelog_store::Store;
 
 pub use self::error::OfflineError;
+pub use self::rebuild::{Forecast, Losses, Survivor};
 pub use self::reshard::{Progress, Resharded, reshard};
 use self::stores::OpenStore;
 use crate::node::identity::Identity;

@@ -1,0 +1,120 @@
+//! Rebuilding a cluster from its survivors.
+//!
+//! The command changes no log. It writes down what one stopped survivor has, as its *testimony*, and marks the
+//! directory. When a marked node starts, it collects the testimony of every survivor. All derive the same plan from
+//! those, carry out their part, and begin a new era, which no node of the former one can join.
+
+mod losses;
+mod meeting;
+mod plan;
+mod testimony;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use corelog_protocol::{NodeId, Revision, ShardId};
+use corelog_runtime::Io;
+
+pub use self::losses::Losses;
+pub(crate) use self::meeting::{attempt, testify};
+use self::testimony::{Held, Testimony};
+use super::metadata::Replay;
+use super::{OfflineError, Stopped};
+use crate::node::identity::{Identity, Pending};
+use crate::{NodeError, Tuning};
+
+/// A stopped survivor that has been looked at. No node can start on its directory while this lives.
+pub struct Survivor<'a, I: Io> {
+    node: Stopped<'a, I>,
+    testimony: Testimony,
+    forecast: Forecast,
+}
+
+/// What a rebuild may lose, as far as one survivor knows. Another one may have later metadata, which then counts.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Forecast {
+    /// The survivor.
+    pub node: NodeId,
+    /// The last change of the metadata that it has.
+    pub revision: Revision,
+    /// Whether damage has made it leave out later changes.
+    pub damaged: bool,
+    /// What the missing nodes take with them.
+    pub losses: Losses,
+}
+
+impl<'a, I: Io> Survivor<'a, I> {
+    /// Looks at the directory of one of the `survivors`. A peer address is needed only for one that has moved, or
+    /// that this node has never heard of.
+    pub async fn examine(
+        io: &'a I,
+        dir: &'a Path,
+        survivors: &BTreeMap<NodeId, Option<String>>,
+        tuning: &'a Tuning,
+    ) -> Result<Self, OfflineError> {
+        let node = Stopped::claim(io, dir, tuning).await?;
+        let Identity { node: me, directory, ref seat, .. } = node.identity;
+        let seat = seat.as_ref().ok_or_else(|| OfflineError::NoCluster(dir.to_owned()))?;
+        if !survivors.contains_key(&me) {
+            return Err(OfflineError::NotASurvivor(me));
+        }
+        let mut first = node.open(ShardId(0)).await?;
+        let mut replay = Replay::start(&first, seat)?;
+        let committed = replay.metadata.view().revision();
+        replay.finish(&mut first, seat, |_| ()).await?;
+        let mut logs = Held::all(&first.logs)?;
+        first.close().await?;
+        for shard in node.shards().skip(1) {
+            let store = node.open(shard).await?;
+            logs.extend(Held::all(&store.logs)?);
+            store.close().await?;
+        }
+
+        let view = replay.metadata.view();
+        let locate = |(&id, given): (&NodeId, &Option<String>)| {
+            let known = view.node(id).map(|node| node.registration.peer_address.clone());
+            let address = given.clone().or(known).or_else(|| (id == me).then(String::new));
+            Ok::<_, OfflineError>((id, address.ok_or(OfflineError::UnknownSurvivor(id))?))
+        };
+        let testimony = Testimony {
+            node: me,
+            directory,
+            era: seat.era,
+            nonce: io.random(),
+            survivors: survivors.iter().map(locate).collect::<Result<_, _>>()?,
+            metadata_replica: seat.metadata_replica,
+            committed,
+            revision: view.revision(),
+            metadata: replay.metadata.snapshot().into(),
+            logs,
+        };
+        let losses = Losses::of(view, &survivors.keys().copied().collect());
+        // Better now than when the node can no longer go back.
+        let known = survivors.keys().copied().filter(|id| view.node(*id).is_some()).collect();
+        if view.node(me).is_some() {
+            replay.metadata.clone().outlive(&known).map_err(|error| NodeError::Rebuild(error.message))?;
+        }
+        let forecast = Forecast { node: me, revision: view.revision(), damaged: replay.unreadable.is_some(), losses };
+        Ok(Self { node, testimony, forecast })
+    }
+
+    /// What may be lost.
+    pub fn forecast(&self) -> &Forecast {
+        &self.forecast
+    }
+
+    /// From now on the node serves only in the rebuilt cluster. Doing it again does no harm.
+    pub async fn prepare(self) -> Result<(), OfflineError> {
+        let Self { node: Stopped { io, dir, identity, _lock, .. }, mut testimony, .. } = self;
+        // Others may have acted on the earlier testimony, and this node on theirs, in part.
+        if identity.pending == Some(Pending::Rebuild)
+            && let Ok(Some(earlier)) = Testimony::read(io, dir).await
+            && earlier.names_the_same_survivors(&testimony)
+        {
+            testimony = Testimony { survivors: testimony.survivors, ..earlier };
+        }
+        testimony.write(io, dir, identity.format).await?;
+        Ok(Identity { pending: Some(Pending::Rebuild), ..identity }.write(io, dir).await?)
+    }
+}

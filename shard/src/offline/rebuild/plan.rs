@@ -1,0 +1,137 @@
+//! What becomes of every log. It follows from the testimonies alone, so each survivor arrives at the same.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use corelog_consensus::{HardState, Member, Membership};
+use corelog_metadata::limits::METADATA_VOTERS;
+use corelog_metadata::{Metadata, Partition};
+use corelog_protocol::{ConsensusGroupId, Index, NodeId, ReplicaId, Slot, Term};
+use corelog_store::{Base, LogId, Snapshot};
+
+use super::Losses;
+use super::testimony::{Held, Testimony};
+use crate::coordinator;
+use crate::groups::log_id;
+use crate::node::identity::Era;
+
+/// More elections than lost nodes can have held without a survivor hearing of one.
+const TERM_LEAP: u32 = 1 << 20;
+
+pub(super) struct Plan {
+    pub era: Era,
+    pub losses: Losses,
+    pub metadata_replica: ReplicaId,
+    /// For this node.
+    pub orders: Vec<Order>,
+}
+
+/// A change to one log. Repeating it changes nothing more.
+pub(super) struct Order {
+    pub log: LogId,
+    pub slot: Slot,
+    pub state: HardState,
+    pub entries: Entries,
+}
+
+pub(super) enum Entries {
+    KeepThrough(u64),
+    Discard,
+    Replace(Base, Snapshot),
+}
+
+impl Plan {
+    /// The plan for `me`, from the testimonies of all survivors in the order of their ids.
+    pub fn new(me: NodeId, testimonies: &[Testimony]) -> Result<Self, String> {
+        let survivors: BTreeSet<_> = testimonies.iter().map(|testimony| testimony.node).collect();
+        let mut metadata = latest_metadata(testimonies)?;
+        let losses = Losses::of(metadata.view(), &survivors);
+        metadata.outlive(&survivors).map_err(|error| error.message)?;
+
+        let logs = || testimonies.iter().flat_map(|testimony| testimony.logs.iter().map(|log| (testimony.node, log)));
+        let term = Term(logs().map(|(_, log)| log.term).max().unwrap_or(0).saturating_add(TERM_LEAP));
+        let held = logs().map(|(node, log)| ((log.group, Member { replica: log.replica, node }), log)).collect();
+        let scene = Scene { me, survivors, term, held };
+
+        let (view, snapshot) = (metadata.view(), metadata.snapshot());
+        let mine = view.node(me).expect("every survivor is in the metadata").metadata_replica;
+        let (voters, learners) = view.metadata_members();
+        let mut voters = scene.surviving(voters.into_iter().chain(learners));
+        let learners = voters.split_off(voters.len().min(METADATA_VOTERS));
+        let base = Base { index: view.revision().0, term: term.0 };
+        let mut orders = vec![Order {
+            log: log_id(ConsensusGroupId::METADATA, mine),
+            slot: coordinator::SLOT,
+            state: scene.impose(Membership { voters, learners }, base.index)?,
+            entries: Entries::Replace(base, Snapshot { index: base.index, data: snapshot.clone() }),
+        }];
+        for partition in view.topics().flat_map(|topic| &topic.partitions) {
+            orders.extend(scene.order(partition)?);
+        }
+
+        let latest = testimonies.iter().map(|testimony| testimony.era.number).max().unwrap_or(0);
+        // Releases that differ on the metadata must not end up in one era.
+        let digest = u64::from(crc_fast::crc32_iscsi(&snapshot));
+        let id = testimonies.iter().fold(digest, |id, testimony| id.rotate_left(7) ^ testimony.nonce);
+        Ok(Self { era: Era { number: latest.saturating_add(1), id }, losses, metadata_replica: mine, orders })
+    }
+}
+
+/// The metadata that would win an election, among those that have all that any survivor knows to be committed.
+fn latest_metadata(testimonies: &[Testimony]) -> Result<Metadata, String> {
+    let committed = testimonies.iter().map(|testimony| testimony.committed).max();
+    let complete = testimonies.iter().filter(|testimony| Some(testimony.revision) >= committed);
+    let best = complete.max_by_key(|testimony| testimony.recency()).ok_or("no survivor has usable metadata")?;
+    let metadata = Metadata::restore(&best.metadata).map_err(|error| error.message)?;
+    for &Testimony { node, directory, .. } in testimonies {
+        if metadata.view().node(node).is_none_or(|known| known.registration.directory != directory) {
+            let fault =
+                format!("the cluster has removed or replaced the data directory of node {node}, or never had it");
+            return Err(format!("{fault}; run `corelog rebuild` again without that node"));
+        }
+    }
+    Ok(metadata)
+}
+
+struct Scene<'a> {
+    me: NodeId,
+    survivors: BTreeSet<NodeId>,
+    /// Later than any before.
+    term: Term,
+    held: BTreeMap<(ConsensusGroupId, Member), &'a Held>,
+}
+
+impl Scene<'_> {
+    /// The most recent log becomes the partition's, and the others are cut back to what they share with it.
+    fn order(&self, partition: &Partition) -> Result<Option<Order>, String> {
+        let members = self.surviving(partition.replicas.iter().map(|replica| (replica.node, replica.id)));
+        let Some(&mine) = members.iter().find(|member| member.node == self.me) else { return Ok(None) };
+        let held = |member: Member| self.held.get(&(partition.group, member)).copied();
+        let whole = members.iter().filter_map(|member| held(*member)).filter(|log| log.is_whole());
+        let best = whole.max_by_key(|log| log.recency());
+        let kept = |member| held(member)?.agreement_with(best?);
+        let last = best.map_or(0, |best| best.last);
+        // A copy that was still being filled would hold up every commit.
+        let votes = |member: &Member| match kept(*member) {
+            Some(kept) => kept == last || held(*member).is_some_and(|log| log.voter),
+            None => last == 0,
+        };
+        let (voters, learners) = members.iter().copied().partition(votes);
+        Ok(Some(Order {
+            log: log_id(partition.group, mine.replica),
+            slot: partition.slot,
+            state: self.impose(Membership { voters, learners }, last)?,
+            entries: kept(mine).map_or(Entries::Discard, Entries::KeepThrough),
+        }))
+    }
+
+    fn surviving(&self, replicas: impl Iterator<Item = (NodeId, ReplicaId)>) -> Vec<Member> {
+        replicas
+            .filter(|(node, _)| self.survivors.contains(node))
+            .map(|(node, replica)| Member { replica, node })
+            .collect()
+    }
+
+    fn impose(&self, membership: Membership, last: u64) -> Result<HardState, String> {
+        HardState::imposed(self.term, membership, Index(last)).map_err(|error| error.to_string())
+    }
+}

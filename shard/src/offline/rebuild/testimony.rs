@@ -1,0 +1,188 @@
+//! What a survivor had when it was prepared. It is kept afterwards, for a survivor that is late or has crashed.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use corelog_consensus::HardState;
+use corelog_protocol::frame::{decode_control, encode_control};
+use corelog_protocol::{ConsensusGroupId, DirectoryId, NodeId, ReplicaId, Revision};
+use corelog_runtime::Io;
+use corelog_store::RecoveredLog;
+use serde::{Deserialize, Serialize};
+
+use crate::NodeError;
+use crate::node::identity::Era;
+use crate::node::sealed::Sealed;
+
+/// The largest snapshot, and as much again for the logs.
+pub(super) const TESTIMONY_BYTES: usize = 2 * corelog_store::MAX_SNAPSHOT;
+const FILE: Sealed = Sealed { name: "testimony", magic: b"corelogT", limit: TESTIMONY_BYTES };
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Testimony {
+    pub node: NodeId,
+    pub directory: DirectoryId,
+    pub era: Era,
+    /// Random, so that no two rebuilds begin the same era.
+    pub nonce: u64,
+    /// With their peer addresses.
+    pub survivors: BTreeMap<NodeId, String>,
+    pub metadata_replica: ReplicaId,
+    /// How far its metadata is known to be committed.
+    pub committed: Revision,
+    pub revision: Revision,
+    /// A snapshot at `revision`.
+    pub metadata: Vec<u8>,
+    pub logs: Vec<Held>,
+}
+
+/// A log without its entries.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Held {
+    pub group: ConsensusGroupId,
+    pub replica: ReplicaId,
+    /// The highest that the replica has seen.
+    pub term: u32,
+    pub voter: bool,
+    /// The index and the term before the first entry.
+    pub base: (u64, u32),
+    /// Where each term starts.
+    pub terms: Vec<(u64, u32)>,
+    pub last: u64,
+    /// The index of its snapshot. It lies beyond `last` while a leader is filling the log.
+    pub applied: u64,
+}
+
+impl Testimony {
+    pub async fn read<I: Io>(io: &I, dir: &Path) -> Result<Option<Self>, NodeError> {
+        let unparsed = |_| NodeError::Incomplete { path: dir.join(FILE.name), fault: "does not parse" };
+        FILE.read(io, dir).await?.map(|file| decode_control(&file.body).map_err(unparsed)).transpose()
+    }
+
+    pub async fn write<I: Io>(&self, io: &I, dir: &Path, format: u16) -> Result<(), NodeError> {
+        let mut body = Vec::new();
+        encode_control(self, &mut body);
+        FILE.write(io, dir, format, &body).await
+    }
+
+    pub fn names_the_same_survivors(&self, other: &Self) -> bool {
+        self.survivors.keys().eq(other.survivors.keys())
+    }
+
+    /// Orders copies of the metadata as an election would.
+    pub fn recency(&self) -> (u32, Revision) {
+        let log = self.logs.iter().find(|log| log.replica == self.metadata_replica);
+        (log.and_then(|log| log.term_at(self.revision.0.min(log.last))).unwrap_or(0), self.revision)
+    }
+}
+
+impl Held {
+    pub fn all(logs: &[RecoveredLog]) -> Result<Vec<Self>, NodeError> {
+        let held = |log: &RecoveredLog| {
+            let (group, replica) = (ConsensusGroupId(log.id.group), ReplicaId(log.id.replica));
+            let state = HardState::decode(&log.state).map_err(|error| NodeError::unusable(group, error))?;
+            Ok(Self {
+                group,
+                replica,
+                term: state.term().0,
+                voter: state.membership().is_voter(replica),
+                base: (log.base.index, log.base.term),
+                terms: log.terms.clone(),
+                last: log.last_index,
+                applied: log.snapshot.as_ref().map_or(0, |snapshot| snapshot.index),
+            })
+        };
+        logs.iter().map(held).collect()
+    }
+
+    fn term_at(&self, index: u64) -> Option<u32> {
+        let run = self.terms[..self.terms.partition_point(|run| run.0 <= index)].last();
+        (self.base.0..=self.last).contains(&index).then(|| run.unwrap_or(&self.base).1)
+    }
+
+    /// Whether it has the entries that its state rests on, so that it can lead.
+    pub fn is_whole(&self) -> bool {
+        self.applied <= self.last
+    }
+
+    /// Orders logs as an election would.
+    pub fn recency(&self) -> (Option<u32>, u64) {
+        (self.term_at(self.last), self.last)
+    }
+
+    /// How far it can stay, if `best` is to be the group's log. `None` if its state rests on other entries.
+    pub fn agreement_with(&self, best: &Self) -> Option<u64> {
+        let (top, settled) = (self.last.min(best.last), self.applied.min(self.last));
+        // Two logs part where one of them starts a term.
+        let ends = self.terms.iter().chain(&best.terms).map(|run| run.0.saturating_sub(1)).chain([top]);
+        let shared = ends.filter(|&index| self.term_at(index).is_some_and(|term| best.term_at(index) == Some(term)));
+        // What lies before a log's start is committed, like all that has been applied.
+        let keep = shared.max().or((settled < best.base.0).then_some(settled))?;
+        (keep >= settled && self.applied <= best.last).then_some(keep)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The log whose entries have these terms, which has dropped those through `base`.
+    fn log(terms: &[u32], base: usize, applied: u64) -> Held {
+        let mut runs: Vec<_> = (1..).zip(terms.iter().copied()).skip(base).collect();
+        runs.dedup_by_key(|run| run.1);
+        let (base, last) = ((base as u64, base.checked_sub(1).map_or(0, |at| terms[at])), terms.len() as u64);
+        Held {
+            group: ConsensusGroupId(1),
+            replica: ReplicaId(2),
+            term: 9,
+            voter: true,
+            base,
+            terms: runs,
+            last,
+            applied,
+        }
+    }
+
+    #[test]
+    fn a_log_keeps_what_it_shares_with_the_best_one() {
+        let (best, trimmed) = (log(&[1, 1, 1, 3, 3], 0, 0), log(&[1, 1, 1, 3, 3], 4, 4));
+        let cases = [
+            (log(&[1, 1, 1, 3, 3], 2, 5), Some(5), Some(5)),
+            (log(&[1, 1], 0, 1), Some(2), Some(1)),
+            (log(&[], 0, 0), Some(0), Some(0)),
+            (log(&[1, 1, 1, 1, 1, 1], 0, 2), Some(3), Some(2)),
+            (log(&[1, 2, 2], 1, 1), Some(1), Some(1)),
+            // It has applied an entry that the best log lacks.
+            (log(&[1, 1, 1, 1], 0, 4), None, None),
+            // It is being filled, up to a state that the best log does or does not reach.
+            (log(&[1, 1], 1, 5), Some(2), Some(2)),
+            (log(&[1, 1], 1, 6), None, None),
+        ];
+        for (held, with_best, with_trimmed) in cases {
+            assert_eq!(
+                (held.agreement_with(&best), held.agreement_with(&trimmed)),
+                (with_best, with_trimmed),
+                "{held:?}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_testimony_keeps_its_bytes() {
+        let golden =
+            b"\x01\x02\x03\x04\x05\x01\x01\x01a\x06\x07\x08\x01m\x01\x01\x02\x09\x01\x01\x01\x01\x02\x03\x02\x01";
+        let testimony = Testimony {
+            node: NodeId(1),
+            directory: DirectoryId(2),
+            era: Era { number: 3, id: 4 },
+            nonce: 5,
+            survivors: [(NodeId(1), "a".to_owned())].into(),
+            metadata_replica: ReplicaId(6),
+            committed: Revision(7),
+            revision: Revision(8),
+            metadata: b"m".into(),
+            logs: vec![log(&[1, 3], 1, 1)],
+        };
+        assert_eq!(decode_control(golden), Ok(testimony));
+    }
+}

@@ -1,0 +1,313 @@
+//! Rebuilding a cluster that has lost a majority for good.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+use std::rc::Rc;
+
+use corelog_client::{ConsumerOptions, ProducerOptions, Record, TopicOptions};
+use corelog_protocol::messages::{AllocateProducer, DescribePartitions, ResetConsumerGroup, WriteId};
+use corelog_protocol::{ClientId, NodeId};
+use corelog_runtime::sim::SimIo;
+use corelog_shard::offline::{Forecast, OfflineError, Survivor};
+use corelog_tests::DATA_DIR;
+
+use super::site::*;
+use crate::scenarios::stage::one;
+
+async fn prepare(io: SimIo, survivors: &[u32]) -> Result<Forecast, OfflineError> {
+    let (survivors, tuning) = (survivors.iter().map(|node| (NodeId(*node), None)).collect(), tuning());
+    let survivor = Survivor::examine(&io, Path::new(DATA_DIR), &survivors, &tuning).await?;
+    let forecast = survivor.forecast().clone();
+    survivor.prepare().await.map(|()| forecast)
+}
+
+impl Site {
+    fn prepare(&self, node: u32, survivors: &[u32]) -> Forecast {
+        let forecast = self.ok(prepare(self.host(node).io(), survivors));
+        self.kill(node);
+        forecast
+    }
+
+    /// Ends every node, and starts the survivors as a rebuilt cluster.
+    fn rebuild(&self, survivors: &[u32]) -> Vec<Forecast> {
+        self.nodes().for_each(|node| self.cut_power(node));
+        let forecasts = survivors.iter().map(|node| self.prepare(*node, survivors)).collect();
+        survivors.iter().for_each(|node| self.start(*node));
+        self.wait_until_ready();
+        forecasts
+    }
+
+    fn create(&self, topic: &str, partitions: u32, replicas: u32) {
+        self.ok(self.client().create_topic(topic, TopicOptions::default().partitions(partitions).replicas(replicas)));
+    }
+
+    /// Takes one id or epoch of every kind that a client can see. What it creates gets this name.
+    fn take_ids(&self, name: &str, number: u64) -> BTreeMap<&'static str, u128> {
+        let (client, caller) = (self.client(), self.caller());
+        let topic = self.ok(client.create_topic(name, TopicOptions::default()));
+        let consumer = self.ok(client.consumer(GROUP, &[TOPIC], ConsumerOptions::default()));
+        let group = self.ok(client.describe_group(GROUP));
+        self.ok(consumer.close());
+        let write = WriteId { client: ClientId(1), number };
+        let reset = self.ok(caller.call(ResetConsumerGroup { write, name: GROUP.parse().unwrap() }));
+        let describe = DescribePartitions { partitions: one(self.placement(TOPIC, 0).group, ()) };
+        let ids = [
+            ("stream", self.ok(client.create_stream(name))),
+            ("consensus group", self.placement(name, 0).group.0),
+            ("consumer group", self.ok(client.create_group(name, &[TOPIC]))),
+            ("member", group.members[0].id),
+            ("generation", group.info.generation),
+            ("epoch", reset.epoch.0),
+            ("producer", self.ok(caller.call(AllocateProducer {})).id.0),
+            ("term", self.ok(caller.ask(describe)).term.0.into()),
+        ];
+        ids.into_iter().map(|(kind, id)| (kind, id.into())).chain([("topic", topic.id)]).collect()
+    }
+}
+
+#[test]
+fn one_of_three_goes_on_with_what_it_had_and_the_cluster_grows_again() {
+    let mut site = Site::running(1, &[2, 1, 3]);
+    site.create("single", 3, 1);
+    (0..3).for_each(|partition| _ = site.produce("single", partition, &["only"]));
+    let survives = |partition: &u32| site.placement("single", *partition).replicas == [NodeId(1)];
+    let (kept, gone): (Vec<_>, Vec<_>) = (0..3).partition(survives);
+    site.fill(2);
+    site.consume();
+    site.fill(1);
+    site.run_for(millis(300));
+
+    // The survivor misses records, commits, elections, and ids of every kind.
+    site.stop(1);
+    site.fill(2);
+    site.consume();
+    for node in [2, 3, 2] {
+        site.restart(node);
+        site.wait_until_ready();
+    }
+    let given = site.take_ids("lost", 1);
+    site.written.set(3);
+
+    let losses = site.rebuild(&[1]).remove(0).losses;
+    assert_eq!((losses.nodes, losses.metadata_at_risk, losses.intact), (vec![NodeId(2), NodeId(3)], true, 1));
+    assert_eq!(losses.at_risk, [(TOPIC.parse().unwrap(), Vec::from_iter(0..PARTITIONS))].into());
+    assert_eq!(losses.emptied, [("single".parse().unwrap(), gone.clone())].into());
+    site.assert_whole();
+    site.fill(1);
+    assert_eq!(site.consume(), site.expected(2));
+    assert_eq!((site.values("single", kept[0]), site.produce("single", gone[0], &["anew"])), (vec!["only".into()], 0));
+
+    for node in [2, 3] {
+        site.wipe(node);
+    }
+    site.add_node(2, 1);
+    site.start_all();
+    site.await_in_sync(3);
+    for (kind, id) in site.take_ids("later", 2) {
+        assert!(id > given[kind], "the {kind} {id} is not above {}", given[kind]);
+    }
+    site.cut_power(1);
+    site.fill(1);
+    site.assert_whole();
+}
+
+#[test]
+fn two_of_five_go_on_from_the_more_complete_copy_with_the_same_clients() {
+    for (seed, behind) in [(2, 2), (3, 5)] {
+        let site = Site::empty(seed, 5, 0);
+        site.start_all();
+        site.create(TOPIC, PARTITIONS, 5);
+        let (seen, client) = (Rc::new(RefCell::new(BTreeSet::new())), site.client());
+        let (mut consumer, noted) =
+            (site.ok(client.consumer(GROUP, &[TOPIC], ConsumerOptions::default())), seen.clone());
+        site.spawn(async move {
+            while let Some(message) = consumer.recv().await.unwrap() {
+                noted.borrow_mut().insert(text(message));
+            }
+        });
+        let load = Load::start(&site);
+        site.run_for(millis(300));
+        site.kill(behind);
+        site.run_for(secs(1));
+        site.create("late", 2, 5);
+        site.produce("late", 1, &["kept"]);
+        // From here on, nothing is acknowledged without the other survivor.
+        site.kill(1);
+        site.run_for(millis(500));
+
+        let forecasts = site.rebuild(&[2, 5]);
+        assert_ne!(forecasts[0].revision, forecasts[1].revision);
+        site.await_in_sync(2);
+        load.finish(&site);
+        assert_eq!(site.values("late", 1), ["kept"]);
+        site.eventually(|| seen.borrow().iter().eq(&site.expected(0)));
+
+        [1, 3, 4].into_iter().for_each(|node| site.wipe(node));
+        site.start_all();
+        site.await_in_sync(5);
+        site.run_for(secs(1));
+        [2, 5].into_iter().for_each(|node| site.kill(node));
+        site.fill(1);
+        site.assert_whole();
+    }
+}
+
+#[test]
+fn a_longer_log_of_an_earlier_term_gives_way() {
+    let site = Site::empty(4, 5, 0);
+    site.start_all();
+    site.create(TOPIC, 1, 5);
+    site.produce(TOPIC, 0, &["shared"]);
+    let deposed = site.leader_of(TOPIC, 0);
+    let abandoned = site.add_application();
+    let options = ProducerOptions::default().in_flight(5);
+    let doomed = site.ok(async { abandoned.connect(Default::default()).await?.producer(TOPIC, options).await });
+    site.ok(async { doomed.send(Record::new("sent")).await?.await });
+    site.isolate(deposed);
+    for _ in 0..5 {
+        site.ok(doomed.send_batch(Some(0), [Record::new("never acknowledged")]));
+        site.run_for(millis(20));
+    }
+    abandoned.host().kill();
+    site.kill(deposed);
+    assert!(site.back_up(deposed).values().any(|file| file.windows(5).any(|it| it == b"never")));
+    site.produce(TOPIC, 0, &["acknowledged"]);
+    site.run_for(millis(300));
+    site.sim().heal();
+
+    let other = deposed % 5 + 1;
+    site.rebuild(&[deposed, other]);
+    site.await_in_sync(2);
+    assert_eq!(site.values(TOPIC, 0), ["shared", "sent", "acknowledged"]);
+    // A second rebuild shows what the deposed leader holds by now.
+    site.rebuild(&[deposed]);
+    assert_eq!(site.values(TOPIC, 0), ["shared", "sent", "acknowledged"]);
+}
+
+#[test]
+fn lost_nodes_that_come_back_stop_and_change_nothing() {
+    let site = Site::running(5, &[2, 1, 3]);
+    site.fill(2);
+    site.run_for(millis(300));
+    site.rebuild(&[2]);
+    site.fill(1);
+
+    // Out of the survivor's reach they are a majority, and take records.
+    site.isolate(2);
+    [1, 3].into_iter().for_each(|node| site.start(node));
+    site.wait_until_ready();
+    let stray = site.add_application();
+    site.ok(async {
+        let client = stray.connect_through(stray.server(1), Default::default()).await?;
+        client.delete_topic(TOPIC).await
+    });
+    site.sim().heal();
+    for _ in 0..2 {
+        for node in [1, 3] {
+            assert!(site.failure(node).contains("has been rebuilt without"));
+        }
+        site.fill(1);
+        site.assert_whole();
+        [1, 3].into_iter().for_each(|node| site.start(node));
+    }
+}
+
+#[test]
+fn survivors_wait_until_all_of_them_are_prepared_alike() {
+    let site = Site::empty(6, 5, 0);
+    site.start_all();
+    site.create(TOPIC, PARTITIONS, 5);
+    site.fill(2);
+    site.run_for(millis(300));
+    site.nodes().for_each(|node| site.kill(node));
+    assert!(matches!(site.run(prepare(site.host(1).io(), &[2])), Err(OfflineError::NotASurvivor(_))));
+    assert!(matches!(site.run(prepare(site.host(1).io(), &[1, 9])), Err(OfflineError::UnknownSurvivor(_))));
+    site.kill(1);
+    site.prepare(1, &[1, 2]);
+    site.start(1);
+    let assert_waits = || {
+        site.start(2);
+        site.run_for(secs(3));
+        assert!([1, 2].into_iter().all(|node| site.is_running(node) && !site.is_ready(node)));
+        site.stop(2);
+    };
+    assert_waits();
+    site.prepare(2, &[1, 2, 3]);
+    assert_waits();
+    site.prepare(2, &[1, 2]);
+    site.start(2);
+    site.wait_until_ready();
+    site.fill(1);
+
+    // Run again on one alone, it must not act on what the other had before the first rebuild.
+    site.stop(2);
+    site.prepare(2, &[1, 2]);
+    site.start(2);
+    site.run_for(secs(3));
+    assert!(site.is_running(1) && !site.is_ready(2));
+    site.stop(1);
+    site.prepare(1, &[1, 2]);
+    site.start(1);
+    site.wait_until_ready();
+    site.assert_whole();
+}
+
+/// The directories of nodes 1 and 2 of three. The first is behind.
+fn two_survivors() -> Site {
+    let site = Site::running(7, &[2, 1, 1]);
+    site.fill(1);
+    site.stop(1);
+    site.fill(1);
+    [2, 3].into_iter().for_each(|node| site.stop(node));
+    site.prepare(2, &[1, 2]);
+    site
+}
+
+#[test]
+fn the_command_may_crash_at_any_disk_operation() {
+    let original = two_survivors();
+    let files = [1, 2].map(|node| original.back_up(node));
+    for step in 0.. {
+        let site = Site::empty(step.into(), 3, original.written.get());
+        site.restore(1, &files[0]);
+        let ended = site.interrupt(1, step, async |io| _ = prepare(io, &[1, 2]).await.unwrap());
+        // Until it makes a file of its own it has only opened the stores, as any start does.
+        if site.host(1).files().iter().any(|path| path.to_string_lossy().contains("testimony")) {
+            site.prepare(1, &[1, 2]);
+            site.restore(2, &files[1]);
+            [1, 2].into_iter().for_each(|node| site.start(node));
+            site.assert_whole();
+        }
+        if ended {
+            return assert!(site.is_running(1));
+        }
+    }
+}
+
+#[test]
+fn a_survivor_may_crash_at_any_disk_operation_of_its_start() {
+    let original = two_survivors();
+    original.prepare(1, &[1, 2]);
+    let files = [1, 2].map(|node| original.back_up(node));
+    let mut reads = 0;
+    for step in 0.. {
+        let site = Site::empty(7, 3, original.written.get());
+        [1, 2].into_iter().zip(&files).for_each(|(node, files)| site.restore(node, files));
+        // Node 2 hears node 1 only at its next attempt, so it is the last to finish.
+        site.start(2);
+        site.run_for(millis(100));
+        site.start(1);
+        site.interrupt(1, step, |_| std::future::pending());
+        let rebuilt = site.host(1).read_file("/data/identity").unwrap() != files[0][Path::new("/data/identity")];
+        // A crash in a read leaves what one in the operation before it does.
+        let stats = site.sim().stats();
+        if std::mem::replace(&mut reads, stats.disk_reads + stats.files_opened) == reads || rebuilt {
+            site.start(1);
+            site.assert_whole();
+        }
+        if rebuilt {
+            return site.fill(1);
+        }
+    }
+}
