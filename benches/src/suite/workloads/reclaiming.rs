@@ -23,14 +23,15 @@ const PARTITIONS: u32 = 8;
 const RECORD_BYTES: u64 = 1000;
 /// The share of the disk's limit that producers use, which leaves room for rewriting.
 const LOAD: f64 = 0.4;
-const FILE_BYTES: u64 = 64_000_000;
-/// What a shard may hold beside its data: the file being written, the next one, and the spare ones.
-const SPARE_FILES: u64 = 4;
+const FILE_BYTES: u64 = 64 << 20;
+/// What a shard holds beside its data: two spare files, the one being written, which is allocated ahead, and a reserve.
+const SPARE_FILES: u64 = 3;
+const RESERVE_BYTES: u64 = 32 << 20;
 const SAMPLE_INTERVAL: Duration = Duration::from_millis(250);
 
 /// A node whose files are small beside the data, as they are after months.
 async fn node(stage: &Stage) -> Result<Cluster, Error> {
-    stage.cluster(&format!("--file-size {}", file_bytes(stage))).await
+    stage.cluster(&format!("--file-size {} --disk-reserve {RESERVE_BYTES}", file_bytes(stage))).await
 }
 
 fn file_bytes(stage: &Stage) -> u64 {
@@ -60,7 +61,8 @@ async fn churn(stage: &Stage, topics: &[(u32, Option<u64>)], most_written: f64) 
         let load = stage.load(&format!("{LARGE} --producers {producers} --rate {rate} --no-verify"));
         loads.push((LoadOptions { duration: LONGEST_RUN, ..load }, topic));
     }
-    let (written_before, spare) = (cluster.total(|usage| usage.written_bytes)?, spare_bytes(stage));
+    let written_before = cluster.total(|usage| usage.written_bytes)?;
+    let spare = SPARE_FILES * file_bytes(stage) + RESERVE_BYTES;
     let produce = try_join_all(loads.iter().map(async |(load, topic)| {
         let mut producers = Producers::connect(&cluster.target, load, topic).await?;
         producers.limit_to(total * u64::from(load.producers) / 8);
@@ -88,22 +90,21 @@ async fn churn(stage: &Stage, topics: &[(u32, Option<u64>)], most_written: f64) 
     for (name, bytes) in [("produced", produced), ("live at the end", live), ("disk used at the end", used)] {
         stage.note(Figure::fact(name, bytes as f64 / MIB, "MiB"));
     }
+    // Both ratios are easy for a node that never deletes or frees anything.
+    let nearly_all = produced / 10 * 9;
+    if live > nearly_all {
+        return Err(Error::Stalled("retention deleted almost nothing, so the ratios would say nothing".to_owned()));
+    }
     let most = ratios.iter().copied().fold(f64::NAN, f64::max);
     stage.note(Figure::lower("disk used, less the spare pool, against live data", median(ratios), "×").target(1.5));
     stage.note(Figure::lower("the same at its highest", most, "×"));
-    // Writing each byte once is easy for a node that never frees anything.
-    if used >= produced {
-        return Err(Error::Stalled("no space was reclaimed, so the bytes written would say nothing".to_owned()));
+    if used.saturating_sub(spare) > nearly_all {
+        return Err(Error::Stalled("almost no space was reclaimed, so the bytes written would say nothing".to_owned()));
     }
     let amplification = written / produced as f64;
     stage.note(Figure::lower("bytes written for each byte produced", amplification, "×").target(most_written));
     stage.note(Figure::lower("rewritten", cluster.metric(REWRITTEN).await? / MIB, "MiB"));
     Ok(())
-}
-
-fn spare_bytes(stage: &Stage) -> u64 {
-    const RESERVE: u64 = 32 << 20;
-    SPARE_FILES * file_bytes(stage) + RESERVE
 }
 
 /// The payload that `topics` hold, and all that they ever got, by their offsets.
