@@ -1,0 +1,29 @@
+---
+- name: Install Prometheus
+  ansible.builtin.apt:
+    name: prometheus
+    install_recommends: false
+    update_cache: "{{ corelog_prometheus_update_cache }}"
+
+- name: Copy the alert rules
+  ansible.builtin.copy:
+    src: "{{ role_path }}/../../../prometheus/alerts.yml"
+    dest: /etc/prometheus/corelog-alerts.yml
+    mode: "0644"
+    validate: promtool check rules %s
+  notify: Restart Prometheus
+
+- name: Make the nodes its targets
+  ansible.builtin.template:
+    src: prometheus.yml.j2
+    dest: /etc/prometheus/prometheus.yml
+    mode: "0644"
+    backup: true
+    validate: promtool check config %s
+  notify: Restart Prometheus
+
+- name: Start Prometheus, now and at boot
+  ansible.builtin.systemd:
+    name: prometheus
+    state: started
+    enabled: true
