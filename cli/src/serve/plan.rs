@@ -42,6 +42,7 @@ pub struct Plan {
     memory: Option<ByteSize>,
     default_memory: u64,
     file_size: u64,
+    erase_within: Duration,
     scrub_pause: Duration,
     scrub_rate: u64,
     disk_reserve: u64,
@@ -87,6 +88,7 @@ impl Plan {
             memory: settings.memory,
             default_memory,
             file_size: settings.file_size.map_or(store.file_size, |size| size.0),
+            erase_within: settings.erase_within.unwrap_or(store.erase_within),
             scrub_pause: settings.scrub_pause.unwrap_or(store.scrub_pause),
             scrub_rate: settings.scrub_rate.map_or(store.scrub_bytes_per_second, |rate| rate.0),
             disk_reserve: settings.disk_reserve.map_or(store.reserve_bytes, |reserve| reserve.0),
@@ -152,6 +154,7 @@ impl Plan {
         tuning.move_bytes_per_second = self.move_rate;
         tuning.balance = self.balance;
         tuning.store.file_size = self.file_size;
+        tuning.store.erase_within = self.erase_within;
         tuning.store.scrub_pause = self.scrub_pause;
         tuning.store.scrub_bytes_per_second = self.scrub_rate;
         tuning.store.reserve_bytes = self.disk_reserve;
@@ -230,6 +233,7 @@ impl fmt::Display for Plan {
             ("runtime", text(&name_of(&self.runtime))),
             ("memory", self.memory.and_then(|memory| size(memory.0))),
             ("file_size", size(self.file_size)),
+            ("erase_within", text(&humantime::format_duration(self.erase_within))),
             ("scrub_pause", text(&humantime::format_duration(self.scrub_pause))),
             ("scrub_rate", size(self.scrub_rate)),
             ("disk_reserve", size(self.disk_reserve)),
@@ -291,6 +295,11 @@ pub mod tests {
         let tuning =
             plan(&[("file_size", "1MiB"), ("move_rate", "2MiB"), ("no_balance", "true")]).unwrap().config().tuning;
         assert_eq!((tuning.store.file_size, tuning.move_bytes_per_second, tuning.balance), (1 << 20, 2 << 20, false));
+    }
+
+    #[test]
+    fn the_time_to_erase_reaches_the_store() {
+        assert_eq!(plan(&[("erase_within", "5m")]).unwrap().config().tuning.store.erase_within.as_secs(), 300);
     }
 
     #[test]

@@ -70,6 +70,9 @@ settings! {
     /// The size of a log file. Disk space is freed a file at a time [default: 256MiB]
     #[arg(value_name = "SIZE")]
     file_size: ByteSize = file_size;
+    /// The time within which deleted and expired records are wiped from the node's files [default: 1h]
+    #[arg(value_name = "TIME")]
+    erase_within: Duration = values::timeout;
     /// The time between two passes of the scrub, which verifies all stored data [default: 6h]
     #[arg(value_name = "TIME")]
     scrub_pause: Duration = values::timeout;
