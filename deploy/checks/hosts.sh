@@ -21,6 +21,8 @@ make_network() {
     ip link set bridge up
     mkdir -p /run/netns
     mount -t tmpfs tmpfs /run/netns
+    printf '192.0.2.%s node%s\n' 1 1 2 2 3 3 4 4 >"$work/hosts"
+    mount --bind "$work/hosts" /etc/hosts
     ssh-keygen -q -t ed25519 -N '' -f "$work/key"
     echo "* $(cat "$image/etc/ssh/ssh_host_ed25519_key.pub")" >"$work/known_hosts"
 }
@@ -45,7 +47,7 @@ init() {
     exec env -i container=rehearsal /usr/bin/setpriv --bounding-set=-sys_time,-sys_module,-sys_rawio /lib/systemd/systemd
 }
 
-# boot NAME N: a host at 192.0.2.N and 2001:db8::N, which every host knows by name.
+# boot NAME N: a host at 192.0.2.N and 2001:db8::N. The names node1 to node4 are known everywhere.
 boot() {
     local name=$1 home=$work/$1
     mkdir -p "$home"/{upper,scratch,root} "$cgroup/$name"
@@ -54,7 +56,7 @@ boot() {
     echo "$name" >"$home/root/etc/hostname"
     # As Debian's installer has it, a host's own name is a loopback address.
     printf '%s\n' '127.0.0.1 localhost' "127.0.1.1 $name" >"$home/root/etc/hosts"
-    printf '192.0.2.%s node%s\n' 1 1 2 2 3 3 4 4 | grep -v " $name$" >>"$home/root/etc/hosts"
+    grep -v " $name$" "$work/hosts" >>"$home/root/etc/hosts"
 
     ip netns add "$name"
     ip link add "to-$name" master bridge up type veth peer name eth0 netns "$name"
