@@ -86,6 +86,11 @@ impl Intake {
         self.tally.count(now, messages.len() as u64, bytes as u64);
     }
 
+    pub fn break_off(&mut self, error: &corelog_client::Error) {
+        self.tally.refuse(1, error);
+        self.checker.broken_off = true;
+    }
+
     pub fn add(&mut self, other: Self) {
         self.tally.add(other.tally);
         self.checker.merge(other.checker);
@@ -148,7 +153,7 @@ impl<'a> Consumers<'a> {
             tasks.spawn(async move {
                 let reading = async { read(reader.await?, pace, batch, &mut intake).await };
                 if let Ok(Err(error)) = timeout_at(end.into(), reading).await {
-                    intake.tally.refuse(1, &error);
+                    intake.break_off(&error);
                 }
                 intake
             });

@@ -72,12 +72,15 @@ impl Follower {
                     ends = told.borrow().clone();
                     continue;
                 }
-                () = silence, if ends.is_some() => break,
+                () = silence, if ends.is_some() => {
+                    self.intake.checker.broken_off = true;
+                    break;
+                }
             };
             let messages = match messages {
                 Ok(messages) => messages,
                 Err(error) => {
-                    self.intake.tally.refuse(1, &error);
+                    self.intake.break_off(&error);
                     break;
                 }
             };

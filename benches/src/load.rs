@@ -80,7 +80,7 @@ impl LoadOptions {
         if self.batch_bytes() > BATCH_BYTES as u64 {
             let (records, size, limit) = (self.batch_records(), self.record_size, ByteSize(BATCH_BYTES as u64));
             return Err(Error::Options(format!(
-                "{records} records of {size} pass the limit of {limit} a batch; lower --batch or --record-size"
+                "{records} × {size} and their framing pass the limit of {limit} a batch; lower --batch or --record-size"
             )));
         }
         if self.warm_up() >= self.duration || self.duration > LONGEST_RUN {

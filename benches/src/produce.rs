@@ -10,7 +10,7 @@ use futures_util::FutureExt;
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use tokio::task::JoinSet;
 
-use crate::check::Sent;
+use crate::check::{Sent, UNVERIFIED};
 use crate::consume::Consumers;
 use crate::pace::Pace;
 use crate::payload::{self, Destination, STAMP_HEADER, Stamp, digest};
@@ -127,7 +127,7 @@ impl Produced<'_> {
             && let Err(error) = self.read_back(client).await
         {
             // The figures are worth having, also of a cluster that has gone.
-            self.tally.fail("unverified", self.tally.records, format_args!("cannot read the records back: {error}"));
+            self.tally.fail(UNVERIFIED, self.tally.records, format_args!("cannot read the records back: {error}"));
         }
         self.report()
     }

@@ -15,8 +15,10 @@ const REORDERED: &str = "reordered";
 const ALTERED: &str = "altered";
 /// A record that no producer sent, or that its producer was told is not written.
 const UNEXPECTED: &str = "unexpected";
+/// Acknowledged records that could not be read, and may well be there.
+pub(crate) const UNVERIFIED: &str = "unverified";
 /// The kinds of error that this check finds. All others were told to the client.
-pub(crate) const FAULTS: [&str; 5] = [LOST, REPEATED, REORDERED, ALTERED, UNEXPECTED];
+pub(crate) const FAULTS: [&str; 6] = [LOST, REPEATED, REORDERED, ALTERED, UNEXPECTED, UNVERIFIED];
 
 /// What one producer sent to one partition.
 #[derive(Clone, Debug, Default)]
@@ -64,13 +66,15 @@ pub(crate) struct Rules {
 /// Follows the records of some partitions. Its memory grows with producers and partitions, not with records.
 pub(crate) struct Checker {
     rules: Rules,
+    /// Whether reading stopped before the end.
+    pub broken_off: bool,
     open: Vec<Option<Open>>,
     seen: HashMap<(u64, u32), Seen>,
 }
 
 impl Checker {
     pub fn new(rules: Rules) -> Self {
-        Self { rules, open: Vec::new(), seen: HashMap::new() }
+        Self { rules, broken_off: false, open: Vec::new(), seen: HashMap::new() }
     }
 
     /// Checks a record. Returns the stamp of its batch, if it is the last of it.
@@ -116,14 +120,16 @@ impl Checker {
 
     /// Takes over what the checker of other partitions has seen.
     pub fn merge(&mut self, other: Self) {
+        self.broken_off |= other.broken_off;
         self.seen.extend(other.seen);
         self.open.extend(other.open.into_iter().filter(Option::is_some));
     }
 
     /// Holds what has arrived against what was sent, once everything has been read.
     pub fn reconcile(mut self, sent: &[Sent], tally: &mut Tally) {
+        let not_come = if self.broken_off { UNVERIFIED } else { LOST };
         for cut in self.open.iter().flatten().filter(|open| sent.iter().any(|sent| sent.source == open.stamp.source)) {
-            tally.fail(LOST, cut.missing.into(), "a partition ends in a batch that is cut short");
+            tally.fail(not_come, cut.missing.into(), "a partition ends in a batch that is cut short");
         }
         for Sent { source, partition, batches, records_each, failed } in sent {
             let Seen { next, mut gaps } = self.seen.remove(&(*source, *partition)).unwrap_or_default();
@@ -132,7 +138,11 @@ impl Checker {
             let missing = gaps.iter().flat_map(|gap| gap.start..gap.end.min(*batches));
             let lost = missing.filter(|sequence| !failed.contains_key(sequence)).count() as u64;
             if lost > 0 {
-                tally.fail(LOST, lost * records_each, format!("partition {partition} lacks acknowledged records"));
+                tally.fail(
+                    not_come,
+                    lost * records_each,
+                    format!("acknowledged records of partition {partition} did not come"),
+                );
             }
             let refused = failed.iter().filter(|(sequence, unknown)| !**unknown && !absent(sequence)).count() as u64;
             let unexpected = refused + u64::from(next > *batches);

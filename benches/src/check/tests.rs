@@ -24,12 +24,17 @@ fn log(sequences: &[u64]) -> Vec<Stored> {
 
 /// The faults in `log`, after three batches were sent.
 fn faults(log: &[Stored], failed: &[(u64, bool)]) -> String {
+    faults_after(log, failed, false)
+}
+
+fn faults_after(log: &[Stored], failed: &[(u64, bool)], broken_off: bool) -> String {
     let mut tally = Tally::new(Instant::now(), Duration::ZERO, Duration::from_secs(1));
     let mut checker = Checker::new(Rules { compare_bytes: true, exclusive: true });
     for (Stored { stamp, key, value }, offset) in log.iter().zip(0..) {
         checker.take(Arrival { partition: 0, offset, stamp: *stamp, key: Some(key), value: Some(value) }, &mut tally);
     }
     let sent = Sent { source: 7, partition: 0, batches: 3, records_each: 2, failed: failed.iter().copied().collect() };
+    checker.broken_off = broken_off;
     checker.reconcile(&[sent], &mut tally);
     tally.report(Instant::now()).kinds()
 }
@@ -66,4 +71,9 @@ fn a_refused_batch_must_be_absent_and_one_in_doubt_may_be() {
     assert_eq!(faults(&log(&[0, 1, 2]), &[(1, false)]), "2 unexpected");
     assert_eq!(faults(&log(&[0, 2]), &[(1, true)]), "");
     assert_eq!(faults(&log(&[0, 1, 2]), &[(1, true)]), "");
+}
+
+#[test]
+fn records_that_could_not_be_read_are_not_called_lost() {
+    assert_eq!(faults_after(&log(&[0, 1, 2])[..3], &[], true), "3 unverified");
 }

@@ -164,8 +164,8 @@ pub(super) async fn overload(stage: &Stage) -> Result<(), Error> {
     let report = produced.verify(&cluster.client().await?).await;
     stage.keep_with_errors("five times", &report);
 
-    let unsound = |kind: &str| FAULTS.contains(&kind) || kind == "unverified";
-    let faults: u64 = report.errors_by_kind.iter().filter(|(kind, _)| unsound(kind)).map(|(_, count)| count).sum();
+    let faults: u64 =
+        report.errors_by_kind.iter().filter(|(kind, _)| FAULTS.contains(&kind.as_str())).map(|(_, count)| count).sum();
     let refused = report.errors - faults;
     let unaccounted = faults + sent.abs_diff(report.records + refused);
     stage.note(Figure::fact("offered", rate as f64 * 1000.0 / MIB, "MiB/s"));
