@@ -9,9 +9,10 @@ use corelog_protocol::frame::{Frame, FrameReader, Header};
 use corelog_protocol::{ErrorCode, Operation, Permission, Plane, Reply, Request, Revision, ServerError, limits};
 use corelog_runtime::{Doorbell, Io};
 
+use crate::budgets::Budgets;
 use crate::call::{Call, Origin, is_read};
-use crate::config::{Budgets, Tuning};
 use crate::metrics::{Queue, Requests};
+use crate::config::Tuning;
 use crate::net::{Pipe, Switchboard};
 
 /// One connection's unanswered requests and unread replies. At this, its socket is paused.
@@ -97,8 +98,8 @@ impl<I: Io> Clients<I> {
             disk_hangs: false,
             producing: 0,
             requesting: 0,
+            limit: budgets.connections,
             budgets,
-            limit: tuning.connections,
             stall_timeout: tuning.stall_timeout,
         }
     }
@@ -111,7 +112,12 @@ impl<I: Io> Clients<I> {
         let is_node = welcome.is_none();
         if let Some((id, welcome)) = welcome {
             let full = self.connections.len() >= self.limit;
-            let text = || format!("the shard has its limit of {} connections; close some, or share one", self.limit);
+            let text = || {
+                format!(
+                    "the shard has its limit of {} connections; close or share some, or give it more memory",
+                    self.limit
+                )
+            };
             let answer = if full { Err(ServerError::new(ErrorCode::LimitExceeded, text())) } else { Ok(welcome) };
             self.requests.count(Operation::Hello as u16, answer.as_ref(), Duration::ZERO);
             pipe.send(|out| Reply::write(answer, Operation::Hello as u16, id, Revision(0), out));

@@ -49,7 +49,7 @@ pub enum Formation {
 /// The sizes and times of a node. None of them affects safety.
 #[derive(Clone, Debug)]
 pub struct Tuning {
-    /// The memory for caches and queues, shared out over the shards.
+    /// The memory for caches, indexes, queues and connections, shared out over the shards.
     pub memory: u64,
     /// Each shard's store. Its caches shrink to fit `memory`.
     pub store: corelog_store::Config,
@@ -67,7 +67,7 @@ pub struct Tuning {
     pub revision_wait: Duration,
     /// How many applied entries the metadata log keeps, so that a node slightly behind needs no snapshot.
     pub metadata_tail: u64,
-    /// The client connections of one shard.
+    /// The client connections of one shard, if `memory` allows that many.
     pub connections: usize,
     /// How long a connection may take to finish its handshake.
     pub handshake_timeout: Duration,
@@ -110,46 +110,4 @@ impl Tuning {
         let unlimited = corelog_store::Config { cache_bytes: usize::MAX, ..Default::default() };
         Self { memory, store: unlimited, ..Self::default() }
     }
-
-    pub(crate) fn budgets(&self, shards: u16) -> Budgets {
-        let share = usize::try_from(self.memory / u64::from(shards)).unwrap_or(usize::MAX);
-        let part = |divisor: usize, most: usize| (share / divisor).min(most);
-        let (produce, link) = (part(8, 64 << 20), part(32, 32 << 20));
-        let store = corelog_store::Config {
-            // A small reserve is the sign of a small disk, which must still take records.
-            backlog_bytes: ((produce + 2 * link) as u64).min(self.store.reserve_bytes.saturating_mul(4)),
-            cache_bytes: part(4, self.store.cache_bytes),
-            index_cache_bytes: part(32, self.store.index_cache_bytes),
-            read_bytes: part(16, self.store.read_bytes),
-            ..self.store.clone()
-        };
-        Budgets {
-            store,
-            produce,
-            requests: part(16, 128 << 20),
-            frames: part(16, 256 << 20),
-            replies: part(8, 256 << 20),
-            cold_fetches: part(8, 128 << 20),
-            link,
-        }
-    }
-}
-
-/// One shard's memory, by purpose. Each has its own bound, so that no kind of work can crowd out another.
-/// One item is always let through, however large.
-#[derive(Clone, Debug)]
-pub(crate) struct Budgets {
-    pub store: corelog_store::Config,
-    /// Batches taken from clients and not yet answered.
-    pub produce: usize,
-    /// All other requests that are not yet answered.
-    pub requests: usize,
-    /// Frames that have arrived from clients, in whole or in part, and are not yet taken.
-    pub frames: usize,
-    /// Replies that clients have not yet read.
-    pub replies: usize,
-    /// Records being read from disk for fetches.
-    pub cold_fetches: usize,
-    /// Entries sent over one link that the other side has not yet made durable.
-    pub link: usize,
 }

@@ -7,6 +7,7 @@
 //! partitions, the reconciler and, on shard 0, the coordinator of the metadata group. Small tasks move bytes between
 //! sockets and queues, and decide nothing.
 
+mod budgets;
 mod call;
 mod clients;
 mod config;

@@ -8,12 +8,12 @@ use std::time::Duration;
 
 use corelog_consensus::{Entry, Member, Membership, Timing};
 use corelog_metadata::{Charter, Command, Metadata, View};
-use corelog_protocol::{ConsensusGroupId, ErrorCode, NodeId, ReplicaId, Revision, Slot};
+use corelog_protocol::{ConsensusGroupId, ErrorCode, Index, NodeId, ReplicaId, Revision, Slot};
 use corelog_runtime::Io;
 use corelog_store::RecoveredLog;
 
 use self::office::Office;
-use self::replica::{KIND_COMMAND, MetadataReplica};
+use self::replica::{KIND_COMMAND, MetadataReplica, Tail};
 use crate::call::Call;
 use crate::config::Tuning;
 use crate::groups::{Beginning, Groups, Hosted};
@@ -46,7 +46,14 @@ impl Coordinator {
             None if founders.contains(me.replica) => Beginning::Founder(founders),
             None => Beginning::Newcomer(founders.members().filter(|founder| founder.node != me.node).collect()),
         };
-        groups.start(GROUP, SLOT, me, MetadataReplica { metadata, tail: tuning.metadata_tail }, beginning, ports);
+        groups.start(
+            GROUP,
+            SLOT,
+            me,
+            MetadataReplica { metadata, tail: Tail::of(tuning.metadata_tail) },
+            beginning,
+            ports,
+        );
         Self { groups, office: None }
     }
 
@@ -96,7 +103,8 @@ impl Coordinator {
 
     fn apply<I: Io>(&mut self, ports: &mut Ports<I>) {
         let (office, mut changes) = (&mut self.office, Vec::new());
-        self.groups.apply(GROUP, ports, |MetadataReplica { metadata, .. }, entry, ports| {
+        self.groups.apply(GROUP, ports, |MetadataReplica { metadata, tail }, entry, ports| {
+            tail.note(Index(entry.index), entry.payload.len());
             let revision = Revision(entry.index);
             match entry.kind {
                 KIND_COMMAND => {

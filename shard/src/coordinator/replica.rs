@@ -11,12 +11,36 @@ use crate::groups::Machine;
 /// The kind of an entry whose payload is a [`corelog_metadata::Command`].
 pub(super) const KIND_COMMAND: u8 = Entry::FIRST_HOST_KIND;
 
+/// An entry that creates a large topic is large, so a count alone would not bound the tail.
+const STRETCH_BYTES: usize = 256 << 10;
+
 const _: () = assert!(corelog_metadata::limits::SNAPSHOT_BYTES as u64 <= corelog_store::MAX_SNAPSHOT as u64);
 
 pub(crate) struct MetadataReplica {
     pub(super) metadata: Metadata,
-    /// How many applied entries the log keeps.
-    pub(super) tail: u64,
+    pub(super) tail: Tail,
+}
+
+/// The applied entries that the log keeps, so that a node slightly behind needs no snapshot.
+pub(super) struct Tail {
+    entries: u64,
+    /// The ends of the last two stretches of [`STRETCH_BYTES`]. The older one and all before it go.
+    marks: [Index; 2],
+    /// The bytes applied since.
+    bytes: usize,
+}
+
+impl Tail {
+    pub fn of(entries: u64) -> Self {
+        Self { entries, marks: [Index(0); 2], bytes: 0 }
+    }
+
+    pub fn note(&mut self, index: Index, bytes: usize) {
+        self.bytes += bytes;
+        if self.bytes >= STRETCH_BYTES {
+            (self.marks, self.bytes) = ([self.marks[1], index], 0);
+        }
+    }
 }
 
 impl Machine for MetadataReplica {
@@ -42,6 +66,6 @@ impl Machine for MetadataReplica {
     }
 
     fn droppable(&self, applied: Index) -> Index {
-        Index(applied.0.saturating_sub(self.tail))
+        Index(applied.0.saturating_sub(self.tail.entries)).max(self.tail.marks[0])
     }
 }

@@ -7,6 +7,7 @@ use corelog_runtime::Doorbell;
 /// Only bytes that have really arrived are counted, so a header that announces a large frame holds nobody up.
 pub(super) struct Intake {
     limit: usize,
+    readers: Cell<usize>,
     partial: Cell<usize>,
     whole: Cell<usize>,
     /// Whether one reader has leave to finish its frame. Without that, half frames could fill the memory for ever.
@@ -23,7 +24,8 @@ pub(super) struct Holding<'a> {
 
 impl Intake {
     pub fn new(limit: usize) -> Self {
-        Self { limit, partial: Cell::new(0), whole: Cell::new(0), lent: Cell::new(false), waiting: RefCell::default() }
+        let [readers, partial, whole] = Default::default();
+        Self { limit, readers, partial, whole, lent: Cell::new(false), waiting: RefCell::default() }
     }
 
     pub fn is_crowded(&self) -> bool {
@@ -34,7 +36,13 @@ impl Intake {
         self.partial.get() + self.whole.get()
     }
 
+    /// What one reader may hold even when the intake is crowded.
+    pub fn share(&self) -> usize {
+        (self.limit / self.readers.get().max(1)).max(LEAST_SHARE)
+    }
+
     pub fn holding(&self) -> Holding<'_> {
+        self.readers.set(self.readers.get() + 1);
         Holding { intake: self, partial: 0, has_leave: false }
     }
 
@@ -74,7 +82,7 @@ impl Holding<'_> {
     /// Whether the reader may read more of its frame. If not, `bell` rings when that may have changed.
     pub fn may_read(&mut self, bell: &Doorbell) -> bool {
         let intake = self.intake;
-        if self.partial < FREE_BYTES || self.has_leave || !intake.is_crowded() {
+        if self.partial < intake.share().min(FREE_BYTES) || self.has_leave || !intake.is_crowded() {
             return true;
         }
         self.has_leave = intake.could_lend();
@@ -90,11 +98,14 @@ impl Holding<'_> {
 impl Drop for Holding<'_> {
     fn drop(&mut self) {
         self.set_partial(0);
+        self.intake.readers.set(self.intake.readers.get() - 1);
     }
 }
 
-/// A frame this small is always read, so that heartbeats and commits never wait behind other clients' batches.
+/// A frame this small is always read, so that heartbeats and commits never wait behind other clients' batches. It is
+/// less when the readers are many.
 const FREE_BYTES: usize = 64 << 10;
+const LEAST_SHARE: usize = 4 << 10;
 
 #[cfg(test)]
 mod tests {

@@ -14,6 +14,11 @@ use super::intake::Intake;
 /// The reader stops while this much waits for the loop. So the loop pauses a socket just by not taking its frames.
 const READ_AHEAD: usize = 256 << 10;
 
+/// The memory of a frame that waits, with its place in the queue.
+fn weight(frame: &Frame) -> usize {
+    frame.size() + size_of::<Frame>()
+}
+
 /// Tells the loop which of a set of pipes need a look.
 pub(crate) struct Switchboard<K> {
     ready: RefCell<VecDeque<K>>,
@@ -59,6 +64,8 @@ struct Shared<S, K> {
 
     frames: RefCell<VecDeque<Frame>>,
     frame_bytes: Cell<usize>,
+    /// Whether the reader waits for the loop to take frames.
+    paused: Cell<bool>,
     mid_frame: Cell<bool>,
     reads: Cell<u64>,
     /// Set when nothing more will be read: `Some` inside if the bytes were no frame.
@@ -83,6 +90,7 @@ impl<I: Io, K: Copy + 'static> Pipe<I, K> {
             listed: Cell::default(),
             frames: RefCell::default(),
             frame_bytes: Cell::default(),
+            paused: Cell::default(),
             mid_frame: Cell::default(),
             reads: Cell::default(),
             ended: RefCell::default(),
@@ -116,9 +124,10 @@ impl<I: Io, K: Copy + 'static> Pipe<I, K> {
 
     pub fn receive(&self) -> Option<Frame> {
         let frame = self.0.frames.borrow_mut().pop_front()?;
-        let before = self.0.frame_bytes.replace(self.0.frame_bytes.get() - frame.size());
-        self.0.board.intake.remove_whole(frame.size());
-        if before >= READ_AHEAD && self.0.frame_bytes.get() < READ_AHEAD {
+        self.0.frame_bytes.set(self.0.frame_bytes.get() - weight(&frame));
+        self.0.board.intake.remove_whole(weight(&frame));
+        if self.0.paused.get() && !self.0.is_far_ahead() {
+            self.0.paused.set(false);
             self.0.reader_bell.ring();
         }
         Some(frame)
@@ -197,10 +206,12 @@ impl<S: Stream, K: Copy> Shared<S, K> {
                 break Some(fault);
             }
             holding.set_partial(reader.buffered());
-            while !self.closed.get() && (self.frame_bytes.get() >= READ_AHEAD || !holding.may_read(&self.reader_bell)) {
+            while !self.closed.get() && (self.is_far_ahead() || !holding.may_read(&self.reader_bell)) {
+                self.paused.set(self.is_far_ahead());
                 self.reader_bell.wait().await;
             }
             self.mid_frame.set(reader.is_mid_frame());
+            reader.set_allowance(self.board.intake.share());
             let (buffer, limit) = reader.space();
             let (read, filled) = self.stream.read(mem::take(buffer), limit).await;
             *buffer = filled;
@@ -214,12 +225,16 @@ impl<S: Stream, K: Copy> Shared<S, K> {
         self.notify();
     }
 
+    fn is_far_ahead(&self) -> bool {
+        self.frame_bytes.get() >= READ_AHEAD.min(self.board.intake.share())
+    }
+
     fn queue_frames(&self, reader: &mut FrameReader) -> Result<(), ServerError> {
         while !self.closed.get()
             && let Some(frame) = reader.next_frame()?
         {
-            self.frame_bytes.set(self.frame_bytes.get() + frame.size());
-            self.board.intake.add_whole(frame.size());
+            self.frame_bytes.set(self.frame_bytes.get() + weight(&frame));
+            self.board.intake.add_whole(weight(&frame));
             self.frames.borrow_mut().push_back(frame);
             self.notify();
         }

@@ -20,6 +20,8 @@ pub struct FrameReader {
     buffer: BytesMut,
     limit: usize,
     chunk: usize,
+    /// The memory that it may take ahead of the bytes that arrive.
+    allowance: usize,
     /// The length of the incomplete frame at the front of the buffer, or 0 if it is unknown.
     awaited: usize,
 }
@@ -27,12 +29,17 @@ pub struct FrameReader {
 impl FrameReader {
     /// A reader that refuses frames of more than `limit` bytes.
     pub fn new(limit: usize) -> Self {
-        Self { buffer: BytesMut::new(), limit, chunk: MIN_CHUNK, awaited: 0 }
+        Self { buffer: BytesMut::new(), limit, chunk: MIN_CHUNK, allowance: ON_TRUST, awaited: 0 }
     }
 
     /// Changes the limit, as after a handshake.
     pub fn set_limit(&mut self, limit: usize) {
         self.limit = limit;
+    }
+
+    /// Bounds the memory that it takes ahead of the bytes that arrive, for a host that has many readers.
+    pub fn set_allowance(&mut self, bytes: usize) {
+        self.allowance = bytes.clamp(2 * MIN_CHUNK, ON_TRUST);
     }
 
     /// The bytes that have arrived and are not yet part of a frame that was yielded.
@@ -51,8 +58,8 @@ impl FrameReader {
         if self.awaited >= LARGE_FRAME {
             // Reading the next header too lets a run of large frames land in their own buffers without a copy.
             let whole = self.awaited + HEADER_BYTES;
-            let wanted = whole.min(ON_TRUST.max(held.saturating_mul(4)));
-            if self.buffer.capacity() < wanted && self.buffer.capacity() < ON_TRUST.max(held + 1) {
+            let wanted = whole.min(self.allowance.max(held.saturating_mul(4)));
+            if self.buffer.capacity() < wanted && self.buffer.capacity() < self.allowance.max(held + 1) {
                 let mut own = BytesMut::with_capacity(wanted);
                 own.extend_from_slice(&self.buffer);
                 self.buffer = own;
@@ -60,9 +67,11 @@ impl FrameReader {
             let room = self.buffer.capacity().min(whole).saturating_sub(held);
             return (&mut self.buffer, room);
         }
+        let most = (self.allowance / 4).clamp(MIN_CHUNK, MAX_CHUNK);
+        self.chunk = self.chunk.min(most);
         self.buffer.reserve(self.chunk);
         // Reserving takes back the whole buffer of a large frame that is gone, and an idle connection would keep it.
-        if self.buffer.capacity() > held + 3 * MAX_CHUNK {
+        if self.buffer.capacity() > held + 3 * most {
             self.buffer = BytesMut::from(&self.buffer[..]);
             self.buffer.reserve(self.chunk);
         }
