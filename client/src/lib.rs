@@ -45,4 +45,4 @@ pub use corelog_protocol::ErrorCode;
 pub use corelog_protocol::batch::{Compression, RecordHeader};
 pub use error::{Error, ErrorKind, Result};
 pub use position::{Position, TopicPartition};
-pub use producer::{Ack, Delivery, Producer, ProducerOptions, Record};
+pub use producer::{Ack, Batch, Delivery, Producer, ProducerOptions, Record};

@@ -11,8 +11,8 @@ use corelog_runtime::{Doorbell, Io};
 
 use crate::budgets::Budgets;
 use crate::call::{Call, Origin, is_read};
-use crate::metrics::{Queue, Requests};
 use crate::config::Tuning;
+use crate::metrics::{Queue, Requests};
 use crate::net::{Pipe, Switchboard};
 
 /// One connection's unanswered requests and unread replies. At this, its socket is paused.

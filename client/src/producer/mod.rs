@@ -18,6 +18,7 @@ use corelog_protocol::messages::AllocateProducer;
 use corelog_protocol::{ErrorCode, limits};
 use tokio::sync::Notify;
 
+pub use batch::Batch;
 use buffer::Buffer;
 pub use delivery::{Ack, Delivery};
 pub use options::ProducerOptions;

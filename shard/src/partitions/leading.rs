@@ -44,6 +44,7 @@ impl Partitions {
                     doubts: VecDeque::new(),
                     steering: true,
                     deletions_seen: 0,
+                    expiry: Default::default(),
                 }));
             }
             None => {}
@@ -57,11 +58,13 @@ impl Partitions {
         if serves {
             self.steer(group, view, ports);
             self.forget_deleted_consumers(group, view, ports);
+            self.watch_retention(group, view, ports);
         }
         self.groups.finish(group, ports);
     }
 
-    pub(super) fn vacate<I: Io>(&mut self, group: ConsensusGroupId, office: Office, ports: &mut Ports<I>) {
+    pub(super) fn vacate<I: Io>(&mut self, group: ConsensusGroupId, mut office: Office, ports: &mut Ports<I>) {
+        self.expiries.schedule(group, &mut office.expiry, None);
         for (_, waiter) in office.waiters {
             tracing::debug!(target: "branch", "write outlived its leader");
             let text = "the partition lost its leader while the write was under way; retry it unchanged";

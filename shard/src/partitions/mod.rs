@@ -7,6 +7,7 @@ mod leading;
 mod lookups;
 mod offsets;
 mod replica;
+mod retention;
 mod tally;
 mod writes;
 
@@ -34,6 +35,7 @@ pub(crate) struct Partitions {
     tallies: tally::Tallies,
     fetches: fetch::Fetches,
     lookups: lookups::Lookups,
+    expiries: retention::Expiries,
 }
 
 /// A partition that this shard leads and serves.
@@ -45,8 +47,8 @@ struct Led<'a> {
 
 impl Partitions {
     pub fn new(me: NodeId, timing: Timing, cold_bytes: usize) -> Self {
-        let (tallies, lookups) = Default::default();
-        Self { groups: Groups::new(timing), me, tallies, fetches: fetch::Fetches::new(cold_bytes), lookups }
+        let (tallies, lookups, expiries) = Default::default();
+        Self { groups: Groups::new(timing), me, tallies, fetches: fetch::Fetches::new(cold_bytes), lookups, expiries }
     }
 
     /// Serves a request of the partition plane whose partitions all belong to this shard.
@@ -77,6 +79,8 @@ impl Partitions {
             self.groups.handle_read(read, result, ports);
         } else if let Some(lookup) = self.lookups.take(read) {
             self.finish_lookup(lookup, result, view, ports);
+        } else if let Some(search) = self.expiries.take(read) {
+            self.finish_search(search, result, ports);
         } else {
             self.finish_fetch_read(read, result, ports);
         }
@@ -86,12 +90,14 @@ impl Partitions {
     pub fn end_round<I: Io>(&mut self, view: &View, ports: &mut Ports<I>) -> Option<Duration> {
         let busy = self.groups.keep_up(ports);
         self.start_lookups(view, ports);
+        self.start_expiries(ports);
         for _ in 0..self.groups.touched().min(SETTLE_SLICE) {
             let Some(group) = self.groups.next_touched() else { break };
             self.settle(group, view, ports);
         }
         self.serve_woken_fetches(view, ports);
-        [busy, self.lookups.can_start().then_some(ports.now), self.groups.deadline(), self.fetches.deadline()]
+        let looking = self.lookups.can_start().then_some(ports.now);
+        [busy, looking, self.expiries.deadline(), self.groups.deadline(), self.fetches.deadline()]
             .into_iter()
             .flatten()
             .min()

@@ -11,6 +11,7 @@ use corelog_protocol::messages::Traffic;
 use corelog_protocol::{Index, Offset, Term};
 use corelog_store::{Damage, KIND_LOST, Records};
 
+use super::retention::Expiry;
 use super::tally::Waiter;
 use crate::groups::Machine;
 
@@ -34,6 +35,7 @@ pub(super) struct Office {
     pub steering: bool,
     /// How many consumer groups had been deleted when it last looked for their offsets.
     pub deletions_seen: u64,
+    pub expiry: Expiry,
 }
 
 impl PartitionReplica {
@@ -77,8 +79,10 @@ impl Machine for PartitionReplica {
         Ok(())
     }
 
-    fn droppable(&self, _applied: Index) -> Index {
-        self.state.droppable()
+    /// Without records, the snapshot says it all. So a partition that has expired keeps nothing in the log files.
+    fn droppable(&self, applied: Index) -> Index {
+        let expired = self.state.start() == self.state.end() && self.state.start() > Offset(0);
+        if expired { applied } else { self.state.droppable() }
     }
 
     fn pass_over(&mut self, damage: &Damage) {

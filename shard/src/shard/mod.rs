@@ -121,11 +121,8 @@ impl<I: Io> Shard<I> {
         let io = self.ports.io.clone();
         while !self.commons.is_stopping() {
             let deadline = self.round()?;
-            // Sends and writes start only when we yield, and a bell that has already rung would not make us.
-            io.yield_now().await;
-            if deadline > io.now() {
-                self.post.bell().wait_until(&io, deadline).await;
-            }
+            // Sends and writes start only when we rest.
+            self.post.bell().rest_until(&io, deadline).await;
         }
         self.stop().await
     }

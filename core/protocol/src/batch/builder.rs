@@ -5,6 +5,9 @@ use bytes::{BufMut, BytesMut};
 use super::{BATCH_HEADER_BYTES, BatchHeader, Compression, RecordHeader, varint};
 use crate::{Offset, Timestamp};
 
+/// A record has none. The byte that says so is also the varint 0.
+const ATTRIBUTES: i64 = 0;
+
 /// Collects records into one batch.
 #[derive(Debug)]
 pub struct BatchBuilder {
@@ -49,12 +52,17 @@ impl BatchBuilder {
 
         let out = &mut self.buffer;
         out.reserve(varint::size(length as i64) + length);
-        varint::put(out, length as i64);
-        out.put_u8(0);
-        varint::put(out, time_delta);
-        varint::put(out, offset_delta);
-        put_field(out, key);
-        put_field(out, value);
+        let mut head = varint::Run::default();
+        for number in [length as i64, ATTRIBUTES, time_delta, offset_delta, field_length(key)] {
+            head.push(number);
+        }
+        if let Some(key) = key {
+            head.drain_into(out);
+            out.extend_from_slice(key);
+        }
+        head.push(field_length(value));
+        head.drain_into(out);
+        out.extend_from_slice(value.unwrap_or_default());
         varint::put(out, headers.len() as i64);
         for header in headers {
             put_field(out, Some(header.key.as_bytes()));
@@ -99,7 +107,11 @@ fn field_size(field: Option<&[u8]>) -> usize {
     field.map_or(1, |bytes| varint::size(bytes.len() as i64) + bytes.len())
 }
 
+fn field_length(field: Option<&[u8]>) -> i64 {
+    field.map_or(-1, |bytes| bytes.len() as i64)
+}
+
 fn put_field(out: &mut BytesMut, field: Option<&[u8]>) {
-    varint::put(out, field.map_or(-1, |bytes| bytes.len() as i64));
+    varint::put(out, field_length(field));
     out.extend_from_slice(field.unwrap_or_default());
 }

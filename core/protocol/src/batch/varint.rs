@@ -1,6 +1,6 @@
 //! The zigzag integers of Kafka's records.
 
-use bytes::{BufMut, BytesMut};
+use bytes::BytesMut;
 
 fn zigzag(value: i64) -> u64 {
     ((value << 1) ^ (value >> 63)) as u64
@@ -11,12 +11,44 @@ pub(super) fn size(value: i64) -> usize {
 }
 
 pub(super) fn put(out: &mut BytesMut, value: i64) {
+    encode(value, |byte| out.extend_from_slice(&[byte]));
+}
+
+#[inline]
+fn encode(value: i64, mut put: impl FnMut(u8)) {
     let mut rest = zigzag(value);
     while rest >= 0x80 {
-        out.put_u8(rest as u8 | 0x80);
+        put(rest as u8 | 0x80);
         rest >>= 7;
     }
-    out.put_u8(rest as u8);
+    put(rest as u8);
+}
+
+/// Up to six integers, gathered so that they are appended at once.
+pub(super) struct Run {
+    bytes: [u8; 64],
+    len: usize,
+}
+
+impl Default for Run {
+    fn default() -> Self {
+        Self { bytes: [0; 64], len: 0 }
+    }
+}
+
+impl Run {
+    #[inline]
+    pub fn push(&mut self, value: i64) {
+        encode(value, |byte| {
+            self.bytes[self.len] = byte;
+            self.len += 1;
+        });
+    }
+
+    #[inline]
+    pub fn drain_into(&mut self, out: &mut BytesMut) {
+        out.extend_from_slice(&self.bytes[..std::mem::take(&mut self.len)]);
+    }
 }
 
 #[inline]

@@ -132,8 +132,8 @@ fn damage_in_entries_that_the_peers_have_purged_is_replaced_by_their_state() {
     let [_, follower, _] = rig.roles();
     rig.rot(follower, &value(1));
     rig.cut_power(follower);
-    rig.ok(rig.client().purge_topic(TOPIC));
     rig.fill(2);
+    rig.ok(rig.client().delete_records(TOPIC, None, corelog_client::Position::Offset(4)));
     rig.start_all();
     rig.assert_whole_from(follower, 4);
     assert_reached("a peer's state replaces damaged entries");
