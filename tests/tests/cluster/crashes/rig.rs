@@ -62,7 +62,7 @@ impl Rig {
 
     /// Files are small, and no checkpoint falls due unless `tune` says so.
     pub fn new(seed: u64, shards: &[u16], partitions: u32, tune: impl FnOnce(&mut Tuning)) -> Self {
-        let mut tuning = Tuning::default();
+        let mut tuning = Tuning { balance: false, ..Tuning::default() };
         (tuning.store.file_size, tuning.store.reserve_bytes) = (512 << 10, 2 << 20);
         tune(&mut tuning);
         let world = World::running(seed, shards, tuning);
