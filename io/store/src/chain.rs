@@ -7,12 +7,17 @@ use corelog_runtime::Io;
 
 use crate::disk::Handle;
 use crate::format::file::{BODY, FileHeader, Kind};
+use crate::reclaim::{Halt, spares, until};
 use crate::shared::Shared;
-use crate::space::{self, whole_sectors};
+use crate::space::{self, Claim, whole_sectors};
 use crate::{StoreError, upkeep};
 
 /// What the first file after an opening starts with, so that an empty store is small.
 pub(crate) const FIRST_ALLOCATION: u64 = 256 << 10;
+/// How long [`roll`] waits for the next file.
+const ROLL_PATIENCE: Duration = Duration::from_secs(2);
+/// For how long after a write more are expected.
+const BUSY: Duration = Duration::from_secs(1);
 
 pub(crate) struct Chain<I: Io> {
     /// `None` until the disk has had room for the first file.
@@ -22,6 +27,8 @@ pub(crate) struct Chain<I: Io> {
     stalled_since: Option<Duration>,
     /// Nothing has happened since that block last asked for one.
     blocked: bool,
+    /// The next block goes to the next file, which is ready, though this one is not full.
+    closing: bool,
 }
 
 struct Open<I: Io> {
@@ -29,6 +36,8 @@ struct Open<I: Io> {
     position: u64,
     allocated: u64,
     growth: Growth,
+    /// What is allocated still holds the blocks of the file that it was before.
+    stale: bool,
 }
 
 #[derive(PartialEq, Eq)]
@@ -52,9 +61,50 @@ pub(crate) async fn start<I: Io>(shared: &Rc<Shared<I>>, header: FileHeader) -> 
     Ok(())
 }
 
+/// Moves the log on to a file without stale contents, and waits until a block in it is durable. False if there is no
+/// room for that file.
+pub(crate) async fn roll<I: Io>(shared: &Rc<Shared<I>>) -> Result<bool, Halt> {
+    let (io, writer) = (&shared.disk.io, &shared.writer);
+    let current =
+        || writer.borrow().chain.current.as_ref().map(|open| (open.handle.clone(), open.position, open.stale));
+    let Some((handle, position, stale)) = current() else { return Ok(false) };
+    let mut target = handle.header.name.number;
+    if position > BODY || stale {
+        // An idle store stays small, and a busy one need not wait for its file to grow.
+        let is_busy = writer.borrow().has_written_since(io.now().saturating_sub(BUSY));
+        let expected = if is_busy { whole_sectors(position.min(shared.disk.last_free.get() / 16)) } else { 0 };
+        let wanted = expected.max(FIRST_ALLOCATION).min(full_size(shared));
+        let (give_up_at, mut next) = (io.now() + ROLL_PATIENCE, None);
+        let take_next = || {
+            let chain = &mut writer.borrow_mut().chain;
+            chain.prepare_next(shared, wanted);
+            next = chain.take_next();
+            next.is_some() || io.now() >= give_up_at
+        };
+        until(shared, take_next).await?;
+        let Some(mut next) = next else { return Ok(false) };
+        let is_ready = next.clear(shared, wanted).await?;
+        target = next.handle.header.name.number;
+        let chain = &mut writer.borrow_mut().chain;
+        (chain.next, chain.blocked, chain.closing) = (Next::Ready(next), false, is_ready);
+        shared.bell.ring();
+        if !is_ready {
+            return Ok(false);
+        }
+    }
+    writer.borrow_mut().mark_wanted = true;
+    shared.bell.ring();
+    if let Some((old, ..)) = current().filter(|(old, ..)| old.header.name.number != target) {
+        // The new file may need the space that this one has allocated ahead.
+        until(shared, || !writer.borrow().chain.closing).await?;
+        old.shorten(shared.disk.live(old.header.name.number).map_or(BODY, |live| live.len)).await?;
+    }
+    until(shared, || writer.borrow().durable_end.file >= target).await.map(|()| true)
+}
+
 impl<I: Io> Chain<I> {
     pub fn new() -> Self {
-        Self { current: None, next: Next::Preparing, stalled_since: None, blocked: false }
+        Self { current: None, next: Next::Preparing, stalled_since: None, blocked: false, closing: false }
     }
 
     /// Lets blocks into the file that [`start`] made.
@@ -87,6 +137,11 @@ impl<I: Io> Chain<I> {
         self.files().map(|open| open.allocated - open.position).max().unwrap_or(0)
     }
 
+    /// The bytes of the current file and the next that hold no block.
+    pub fn unwritten_bytes(&self) -> u64 {
+        self.files().map(|open| open.allocated - open.position).sum()
+    }
+
     fn files(&self) -> impl Iterator<Item = &Open<I>> {
         let next = if let Next::Ready(next) = &self.next { Some(next) } else { None };
         self.current.iter().chain(next)
@@ -102,8 +157,8 @@ impl<I: Io> Chain<I> {
 
     fn find_place(&mut self, shared: &Rc<Shared<I>>, len: u64) -> Option<(Rc<Handle<I>>, u64)> {
         let (full_size, position) = (full_size(shared), self.current.as_ref()?.position);
-        if position > BODY && position + len > full_size {
-            self.prepare_next(shared);
+        if self.closing || position > BODY && position + len > full_size {
+            self.prepare_next(shared, full_size);
             if !self.advance() {
                 return None;
             }
@@ -121,25 +176,29 @@ impl<I: Io> Chain<I> {
         }
         let handle = open.handle.clone();
         if end > full_size / 2 {
-            self.prepare_next(shared);
+            self.prepare_next(shared, full_size);
         }
         Some((handle, position))
     }
 
     /// Moves on to the next file, if it is ready.
     fn advance(&mut self) -> bool {
-        let Next::Ready(next) = std::mem::replace(&mut self.next, Next::Preparing) else { return false };
-        (self.current, self.next) = (Some(next), Next::Unneeded);
+        let Some(next) = self.take_next() else { return false };
+        (self.current, self.next, self.closing) = (Some(next), Next::Unneeded, false);
         true
     }
 
-    fn prepare_next(&mut self, shared: &Rc<Shared<I>>) {
+    fn take_next(&mut self) -> Option<Open<I>> {
+        if let Next::Ready(next) = std::mem::replace(&mut self.next, Next::Preparing) { Some(next) } else { None }
+    }
+
+    fn prepare_next(&mut self, shared: &Rc<Shared<I>>, wanted: u64) {
         let (Next::Unneeded, Some(current)) = (&self.next, &self.current) else { return };
         let previous = current.handle.header.name.number;
         self.next = Next::Preparing;
         shared.spawn_job(|shared| async move {
             let header = FileHeader { previous, ..shared.disk.new_header(Kind::Log)? };
-            let next = create(&shared, header, full_size(&shared)).await?;
+            let next = create(&shared, header, wanted).await?;
             let chain = &mut shared.writer.borrow_mut().chain;
             (chain.next, chain.blocked) = (Next::Ready(next), false);
             Ok(())
@@ -148,6 +207,19 @@ impl<I: Io> Chain<I> {
 }
 
 impl<I: Io> Open<I> {
+    /// Drops the stale contents of a file that has no block yet. Returns whether it then has room for a mark.
+    async fn clear(&mut self, shared: &Rc<Shared<I>>, wanted: u64) -> Result<bool, StoreError> {
+        if std::mem::take(&mut self.stale) {
+            self.handle.shorten(BODY).await?;
+            self.allocated = BODY;
+        }
+        match space::extend(shared, Claim::Rewrite, &self.handle, self.allocated, 2 * BODY, wanted).await {
+            Err(error) if error.is_out_of_space() => return Ok(false),
+            allocated => self.allocated = allocated?,
+        }
+        Ok(true)
+    }
+
     /// Starts to allocate at least `needed` bytes, unless an allocation is running.
     fn grow(&mut self, shared: &Rc<Shared<I>>, needed: u64) {
         if std::mem::replace(&mut self.growth, Growth::Running) == Growth::Running {
@@ -156,7 +228,7 @@ impl<I: Io> Open<I> {
         let (handle, len) = (self.handle.clone(), self.allocated);
         let wanted = (2 * needed.max(len)).min(full_size(shared)).max(needed);
         shared.spawn_job(|shared| async move {
-            let allocated = space::extend(&shared, &handle, len, needed, wanted).await?;
+            let allocated = space::extend(&shared, Claim::Block, &handle, len, needed, wanted).await?;
             let chain = &mut shared.writer.borrow_mut().chain;
             chain.blocked = false;
             if let Some(open) = chain.current.as_mut().filter(|open| Rc::ptr_eq(&open.handle, &handle)) {
@@ -169,10 +241,14 @@ impl<I: Io> Open<I> {
 }
 
 async fn create<I: Io>(shared: &Rc<Shared<I>>, header: FileHeader, wanted: u64) -> Result<Open<I>, StoreError> {
-    let handle = space::draft(shared, header).await?;
-    let allocated = space::extend(shared, &handle, BODY, BODY, wanted).await?;
-    space::publish(shared, &handle).await?;
-    Ok(Open { handle: Rc::new(handle), position: BODY, allocated, growth: Growth::Possible })
+    let (handle, len) = match spares::recycle(shared, header).await? {
+        Some(recycled) => recycled,
+        None => (space::draft(shared, Claim::Block, header).await?, BODY),
+    };
+    let allocated = space::extend(shared, Claim::Block, &handle, len, BODY, wanted).await?;
+    space::publish(shared, Claim::Block, &handle).await?;
+    let stale = handle.header.recycled;
+    Ok(Open { handle: Rc::new(handle), position: BODY, allocated, growth: Growth::Possible, stale })
 }
 
 fn full_size<I: Io>(shared: &Shared<I>) -> u64 {

@@ -9,7 +9,7 @@ pub struct Config {
     pub file_size: u64,
     /// The memory for recent entries. Entries that are not yet durable stay even beyond it.
     pub cache_bytes: usize,
-    /// The memory for pages of sealed files' indexes.
+    /// The memory for the index: half for its pages, and half for the rows of extents that are not yet sealed.
     pub index_cache_bytes: usize,
     /// The bytes written after which a checkpoint is due. A store with large checkpoints waits longer.
     pub checkpoint_bytes: u64,
@@ -21,7 +21,7 @@ pub struct Config {
     pub writes_in_flight: usize,
     /// The most reads that use the disk together. The rest queue.
     pub reads_in_flight: usize,
-    /// The memory for the buffers of those reads. One read may always run.
+    /// The memory for the buffers of those reads, and for what is read ahead. One read may always run.
     pub read_bytes: usize,
     /// The disk space that is held back in a file, for the writes that must go on when the disk is full.
     pub reserve_bytes: u64,

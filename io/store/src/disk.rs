@@ -1,10 +1,10 @@
 //! The store's directory: making, finding and opening its files.
 
 use std::cell::{Cell, RefCell};
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::io;
 use std::path::{Path, PathBuf};
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 use std::time::Duration;
 
 use corelog_runtime::{AlignedBuf, File, Io, SECTOR, is_out_of_descriptors};
@@ -13,7 +13,7 @@ use futures_util::lock::Mutex;
 use crate::StoreError;
 use crate::format::SECTOR_LEN;
 use crate::format::checkpoint::LiveFile;
-use crate::format::file::{BadHeader, DRAFT, FileHeader, Kind, Name, VERSION};
+use crate::format::file::{BODY, BadHeader, DRAFT, FileHeader, Kind, Name, SPARE, VERSION};
 
 /// The most files that are kept open for reads.
 const OPEN_FILES: usize = 32;
@@ -25,11 +25,19 @@ pub(crate) struct Disk<I: Io> {
     pub dir: PathBuf,
     /// A write has failed, or the store has been dropped.
     pub stopped: Cell<bool>,
+    /// What was free on the file system at the last look.
+    pub last_free: Cell<u64>,
+    /// Rises when deleted extents start to be zeroed, and again when that ends.
+    pub erasures: Cell<u64>,
     read_only: bool,
     last_number: Cell<u32>,
     /// Of the log files that were recovered or written since the opening. Only theirs can still be needed.
     headers: RefCell<BTreeMap<u32, FileHeader>>,
     live: RefCell<BTreeMap<u32, LiveFile>>,
+    /// Live files that no row points into any more. Checkpoints leave them out.
+    condemned: RefCell<BTreeSet<u32>>,
+    /// Shared by all that have begun to use files since the pins were last retired.
+    pin: RefCell<Rc<()>>,
     /// Least recently used first.
     readable: RefCell<VecDeque<(u32, Rc<I::File>)>>,
     /// Held while a file is opened for reads, so that the many requests of one read share a descriptor.
@@ -44,8 +52,8 @@ pub(crate) struct Handle<I: Io> {
 }
 
 impl<I: Io> Disk<I> {
-    /// Lists the directory's files and its drafts. Unless it is only to be read, it is created if it is missing.
-    pub async fn survey(io: I, dir: &Path, read_only: bool) -> Result<(Self, Vec<Name>, Vec<Name>), StoreError> {
+    /// Lists the directory's files and its leftovers. Unless it is only to be read, it is created if it is missing.
+    pub async fn survey(io: I, dir: &Path, read_only: bool) -> Result<(Self, Vec<Name>, Vec<PathBuf>), StoreError> {
         if !read_only {
             io.create_dir(dir).await.map_err(StoreError::io("create", dir))?;
             // A killed process may have left names that a power cut would still undo.
@@ -53,12 +61,18 @@ impl<I: Io> Disk<I> {
         }
         let listing = io.list(dir).await.map_err(StoreError::io("list", dir))?;
         let names: Vec<_> = listing.iter().filter_map(|text| Name::parse(text)).collect();
-        let drafts = listing.iter().filter_map(|text| Name::parse(text.strip_suffix(DRAFT)?)).collect();
+        let is_leftover =
+            |text: &&String| [DRAFT, SPARE].iter().any(|end| text.strip_suffix(end).and_then(Name::parse).is_some());
+        let leftovers = listing.iter().filter(is_leftover).map(|text| dir.join(text)).collect();
         let last_number = Cell::new(names.last().map_or(0, |name| name.number));
         let disk = Self {
             io,
             dir: dir.to_owned(),
             stopped: Cell::new(false),
+            last_free: Cell::new(0),
+            erasures: Cell::new(0),
+            condemned: RefCell::default(),
+            pin: RefCell::default(),
             read_only,
             last_number,
             headers: RefCell::default(),
@@ -66,7 +80,7 @@ impl<I: Io> Disk<I> {
             readable: RefCell::default(),
             opening: Mutex::new(()),
         };
-        Ok((disk, names, drafts))
+        Ok((disk, names, leftovers))
     }
 
     pub fn path(&self, name: Name) -> PathBuf {
@@ -77,12 +91,20 @@ impl<I: Io> Disk<I> {
         self.dir.join(name.text() + DRAFT)
     }
 
+    pub fn spare_path(&self, name: Name) -> PathBuf {
+        self.dir.join(name.text() + SPARE)
+    }
+
+    pub fn last_number(&self) -> u32 {
+        self.last_number.get()
+    }
+
     /// The header for a file with a new number and a new salt.
     pub fn new_header(&self, kind: Kind) -> Result<FileHeader, StoreError> {
         let number = self.last_number.get().checked_add(1);
         let number = number.ok_or_else(|| StoreError::corrupt(&self.dir, "its file numbers are used up"))?;
         self.last_number.set(number);
-        Ok(FileHeader { name: Name { number, kind }, salt: self.io.random(), previous: 0, cut: None })
+        Ok(FileHeader::new(Name { number, kind }, self.io.random()))
     }
 
     /// Starts a file under a name that recovery discards. So a file under its real name always had a whole header.
@@ -129,16 +151,27 @@ impl<I: Io> Disk<I> {
     /// A header that can stand in for a file's own.
     pub fn header(&self, file: LiveFile) -> FileHeader {
         let known = self.headers.borrow().get(&file.name.number).copied();
-        known.unwrap_or(FileHeader { name: file.name, salt: file.salt, previous: 0, cut: None })
+        known.unwrap_or(FileHeader::new(file.name, file.salt))
     }
 
     pub async fn free_space(&self) -> Result<u64, StoreError> {
-        self.io.free_space(&self.dir).await.map_err(StoreError::io("measure", &self.dir))
+        let free = self.io.free_space(&self.dir).await.map_err(StoreError::io("measure", &self.dir))?;
+        self.last_free.set(free);
+        Ok(free)
     }
 
     pub async fn open_file(&self, name: Name) -> io::Result<I::File> {
         let path = self.path(name);
         if self.read_only { self.io.open_read_only(&path).await } else { self.io.open(&path).await }
+    }
+
+    /// Opens a live file to change it. Its header is not needed. `None` if it cannot be opened, which is logged.
+    pub async fn reopen(&self, live: LiveFile) -> Option<Handle<I>> {
+        let path = self.path(live.name);
+        let file = self.with_descriptor(|| self.open_file(live.name)).await;
+        let file =
+            file.inspect_err(|error| tracing::warn!(path = %path.display(), %error, "cannot open a file")).ok()?;
+        Some(Handle { file, header: self.header(live), path })
     }
 
     /// Removes a file if it is there, durably.
@@ -177,21 +210,71 @@ impl<I: Io> Disk<I> {
         Err(refusal.unwrap_or_else(|| StoreError::corrupt(&path, "both copies of its header are unreadable")))
     }
 
-    /// Notes that rows may point into a file.
-    pub fn set_live(&self, file: LiveFile) {
-        self.live.borrow_mut().insert(file.name.number, file);
+    /// Notes that rows may point into a file, which has grown by so many bytes of extents.
+    pub fn extend_live(&self, file: LiveFile, extent_bytes: u64) {
+        let mut live = self.live.borrow_mut();
+        let known = live.entry(file.name.number).or_insert(file);
+        (known.len, known.unerased) = (file.len, known.unerased.saturating_add(extent_bytes));
+    }
+
+    pub fn amend(&self, number: u32, change: impl FnOnce(&mut LiveFile)) {
+        self.live.borrow_mut().entry(number).and_modify(change);
+    }
+
+    pub fn condemn(&self, number: u32) {
+        self.condemned.borrow_mut().insert(number);
+    }
+
+    /// Drops all that is known of a file, and its descriptor, which would keep its space.
+    pub fn forget(&self, number: u32) {
+        self.live.borrow_mut().remove(&number);
+        self.condemned.borrow_mut().remove(&number);
+        self.headers.borrow_mut().remove(&number);
+        self.readable.borrow_mut().retain(|open| open.0 != number);
+    }
+
+    /// Whether a file has been released or shortened since it was listed like this.
+    pub fn has_shrunk(&self, file: LiveFile) -> bool {
+        match self.live(file.name.number) {
+            Some(now) => now.len < file.len,
+            None => file.name.kind != Kind::Checkpoint && !self.headers.borrow().contains_key(&file.name.number),
+        }
+    }
+
+    /// The log files before `number` that never got a block.
+    pub fn blank_files(&self, number: u32) -> Vec<LiveFile> {
+        let headers = self.headers.borrow();
+        let blank = headers.range(..number).filter(|(number, _)| self.live(**number).is_none());
+        blank.map(|(_, header)| LiveFile::new(header, BODY)).collect()
+    }
+
+    /// For as long as this is held, no file that rows now point into is released, shortened or erased in.
+    pub fn pin(&self) -> Rc<()> {
+        self.pin.borrow().clone()
+    }
+
+    /// What all pins so far share. It is dead once they have been dropped.
+    pub fn retire_pins(&self) -> Weak<()> {
+        Rc::downgrade(&self.pin.take())
+    }
+
+    /// The bytes of the live files.
+    pub fn live_len(&self) -> u64 {
+        self.live.borrow().values().map(|file| file.len).fold(0, u64::saturating_add)
     }
 
     pub fn live(&self, number: u32) -> Option<LiveFile> {
         self.live.borrow().get(&number).copied()
     }
 
+    /// Without those that are condemned.
     pub fn live_files(&self) -> Vec<LiveFile> {
-        self.live.borrow().values().copied().collect()
+        let condemned = self.condemned.borrow();
+        self.live.borrow().values().filter(|file| !condemned.contains(&file.name.number)).copied().collect()
     }
 
-    /// A live file and its salt, for reading. Its header is not needed, so damage there hides nothing.
-    pub async fn readable(&self, number: u32) -> io::Result<(Rc<I::File>, u64)> {
+    /// A live file, for reading. Its header is not needed, so damage there hides nothing.
+    pub async fn readable(&self, number: u32) -> io::Result<Rc<I::File>> {
         let live = self.live(number).ok_or(io::ErrorKind::NotFound)?;
         let file = match self.take_readable(number) {
             Some(file) => file,
@@ -208,7 +291,7 @@ impl<I: Io> Disk<I> {
             readable.pop_front();
         }
         readable.push_back((number, file.clone()));
-        Ok((file, live.salt))
+        Ok(file)
     }
 
     fn take_readable(&self, number: u32) -> Option<Rc<I::File>> {
@@ -221,7 +304,7 @@ impl<I: Io> Disk<I> {
 impl<I: Io> Handle<I> {
     /// The file as a checkpoint lists it, when its contents end at `len`.
     pub fn live(&self, len: u64) -> LiveFile {
-        LiveFile { name: self.header.name, salt: self.header.salt, len }
+        LiveFile::new(&self.header, len)
     }
 
     pub async fn write(&self, position: u64, buffer: AlignedBuf) -> Result<AlignedBuf, StoreError> {

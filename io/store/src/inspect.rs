@@ -6,9 +6,10 @@ use std::path::Path;
 use corelog_runtime::{Doorbell, File, Io};
 
 use crate::format::extent;
+use crate::format::file::{Kind, Name};
 use crate::scrub::{Check, Purpose};
 use crate::shared::Shared;
-use crate::{Config, FileReport, Finding, KIND_LOST, LogId, LogReport, Problem, Report, StoreError, recover};
+use crate::{Config, FileReport, Finding, KIND_LOST, LogId, LogReport, Problem, Report, StoreError, reclaim, recover};
 
 /// Verifies every checksum that the store in `dir` relies on, and lists what it holds. Nothing on the disk changes.
 ///
@@ -23,7 +24,7 @@ pub async fn inspect<I: Io>(io: I, dir: &Path) -> Report {
 async fn fill<I: Io>(report: &mut Report, io: I, dir: &Path) -> Result<(), StoreError> {
     for name in io.list(dir).await.map_err(StoreError::io("list", dir))? {
         let bytes = async { io.open_read_only(&dir.join(&name)).await?.size().await }.await.unwrap_or(0);
-        report.files.push(FileReport { name, bytes });
+        report.files.push(FileReport { name, bytes, live_bytes: None });
     }
     let config = Config { cache_bytes: 0, ..Config::default() };
     let (shared, pending) = recover::load(io, dir, true, config, Doorbell::new()).await?;
@@ -33,6 +34,11 @@ async fn fill<I: Io>(report: &mut Report, io: I, dir: &Path) -> Result<(), Store
     for id in ids {
         report.logs.push(inspect_log(&shared, &mut check, id).await);
         report.findings.extend(damaged_places(&shared, id));
+    }
+    let live = reclaim::live_bytes(&shared).await;
+    for file in &mut report.files {
+        let holds_rows = Name::parse(&file.name).is_some_and(|name| name.kind != Kind::Checkpoint);
+        file.live_bytes = holds_rows.then(|| live.get(&file.name).copied().unwrap_or(0));
     }
     report.findings.append(&mut check.findings);
     let torn = pending.cut.torn_tail();

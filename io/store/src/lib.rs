@@ -13,6 +13,7 @@ mod logs;
 mod mend;
 mod outline;
 mod read;
+mod reclaim;
 mod recover;
 mod repair;
 mod report;

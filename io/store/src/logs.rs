@@ -14,6 +14,8 @@ use crate::wounds::{Stretch, Wounds};
 use crate::{Base, Entry, KIND_LOST, LogId, Snapshot};
 
 const ARRIVAL_COST: usize = size_of::<(LogId, u64)>();
+/// Too few to be worth tidying.
+const FEW_ARRIVALS: usize = 1024;
 
 pub(crate) struct Log {
     pub outline: Outline,
@@ -33,6 +35,8 @@ pub(crate) struct Logs {
     pub wounds: Wounds,
     /// The logs whose record bytes may count entries that are gone.
     pub unmeasured: BTreeSet<LogId>,
+    /// About how many bytes of extents have been deleted since this was taken. `None` if nothing at all was.
+    pub dropped: Option<u64>,
     logs: BTreeMap<LogId, Box<Log>>,
     epochs: u64,
     /// Which block added to which tail, oldest first: the order of eviction.
@@ -185,8 +189,10 @@ impl Logs {
         assert!(snapshot.index >= base.index.max(log.outline.base.index), "the snapshot of {id:?} is before its base");
         log.outline.snapshot = Some(snapshot);
         if base.index > log.outline.base.index {
+            let dropped = log.outline.extent_bytes(0, base.index);
             log.outline.advance(base);
             self.cached_bytes -= log.tail.drop_front(|cached| cached.entry.index <= base.index);
+            self.count_dropped(dropped);
             self.wounds.forget((id, 0, base.index));
             self.unmeasured.insert(id);
         }
@@ -212,6 +218,14 @@ impl Logs {
         }
     }
 
+    /// Points what the patch at `old` still has of a stretch to its copy.
+    pub fn move_patch(&mut self, (id, first, last): Stretch, old: &Row, copy: Row) {
+        let patches = &mut self.change(id).outline.patches;
+        for run in patches.overlapping(first, last).to_vec().iter().filter(|run| run.value == *old) {
+            patches.put(run.first.max(first), run.last.min(last), copy);
+        }
+    }
+
     /// Drops the oldest entries of blocks through `durable` until the cache is within `limit`.
     pub fn evict(&mut self, limit: usize, durable: u64) {
         while self.cached_bytes > limit
@@ -221,6 +235,15 @@ impl Logs {
             if let Some(log) = self.logs.get_mut(&id) {
                 self.cached_bytes -= log.tail.drop_front(|cached| cached.sequence <= sequence);
             }
+        }
+        // An entry costs several arrivals, so most of these are for entries that have been deleted.
+        if self.arrivals.len() >= FEW_ARRIVALS && 2 * ARRIVAL_COST * self.arrivals.len() > self.cached_bytes {
+            let count = self.arrivals.len();
+            self.arrivals.retain(|(id, sequence)| self.logs.get(id).is_some_and(|log| log.tail.has_block(*sequence)));
+            self.cached_bytes -= ARRIVAL_COST * (count - self.arrivals.len());
+        }
+        if self.arrivals.capacity() > 4 * self.arrivals.len().max(FEW_ARRIVALS) {
+            self.arrivals.shrink_to(2 * self.arrivals.len());
         }
     }
 
@@ -251,6 +274,7 @@ impl Logs {
         log.outline.patch(row);
         log.count(row.summary.record_bytes);
         self.unmeasured.insert(id);
+        self.count_dropped(row.len);
     }
 
     fn take_back(&mut self, id: LogId, from_index: u64) -> &mut Outline {
@@ -259,8 +283,14 @@ impl Logs {
         let epoch = self.next_epoch();
         let log = self.change(id);
         log.epoch = epoch;
+        let dropped = log.outline.extent_bytes(from_index, u64::MAX);
         self.cached_bytes -= log.tail.truncate(from_index);
+        self.count_dropped(dropped);
         &mut self.change(id).outline
+    }
+
+    fn count_dropped(&mut self, bytes: u64) {
+        self.dropped = Some(self.dropped.unwrap_or(0).saturating_add(bytes));
     }
 
     fn arrive(&mut self, id: LogId, sequence: u64) {

@@ -76,6 +76,17 @@ impl Outline {
         Run { first, last, value: &rows[rows.partition_point(|row| row.last_index < index)..] }
     }
 
+    /// About how many bytes the extents of the entries from `first` through `last` have.
+    pub fn extent_bytes(&self, first: u64, last: u64) -> u64 {
+        let first = first.max(self.first_index());
+        let rows = self.rows[self.rows.partition_point(|row| row.last_index < first)..].iter();
+        let share = |row: &Row| {
+            let count = (last.min(row.last_index) + 1).saturating_sub(first.max(row.first_index));
+            (u128::from(row.len) * u128::from(count) / u128::from(row.last_index + 1 - row.first_index)) as u64
+        };
+        rows.take_while(|row| row.first_index <= last).map(share).fold(0, u64::saturating_add)
+    }
+
     /// The term of an entry of the log.
     pub fn term(&self, index: u64) -> u32 {
         self.terms[self.terms.partition_point(|run| run.0 <= index) - 1].1
@@ -120,6 +131,9 @@ impl Outline {
 
     fn drop_rows_before_start(&mut self) {
         self.rows.drain(..self.rows.partition_point(|row| row.last_index <= self.base.index));
+        if self.rows.len() <= self.rows.capacity() / 4 {
+            self.rows.shrink_to(2 * self.rows.len());
+        }
     }
 
     pub fn recovered(&self, id: LogId) -> RecoveredLog {

@@ -34,6 +34,9 @@ pub struct FileReport {
     pub name: String,
     /// Its length, with the space that is allocated ahead. 0 if it cannot be opened.
     pub bytes: u64,
+    /// What the extents or nodes in it that logs still need take. `None` if it is of a kind that holds none, or the
+    /// store would not open.
+    pub live_bytes: Option<u64>,
 }
 
 /// One log of a store.

@@ -4,11 +4,14 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
 use corelog_runtime::{Doorbell, Io};
+use futures_util::lock::Mutex;
 
 use crate::disk::Disk;
 use crate::format::row::Row;
 use crate::logs::Logs;
 use crate::read::Reads;
+use crate::reclaim::Demand;
+use crate::reclaim::spares::Spares;
 use crate::space::Space;
 use crate::upkeep::Upkeep;
 use crate::writer::Writer;
@@ -22,6 +25,10 @@ pub(crate) struct Shared<I: Io> {
     pub upkeep: RefCell<Upkeep>,
     pub reads: RefCell<Reads>,
     pub space: Space<I>,
+    pub demand: Demand,
+    pub spares: Spares,
+    /// Held from reading a log's rows to replacing them, by a seal or a rewrite.
+    pub reshaping: Mutex<()>,
     pub stats: RefCell<Stats>,
     /// Wakes the host.
     pub bell: Doorbell,
@@ -88,6 +95,7 @@ impl<I: Io> Shared<I> {
         self.space.look.ring();
         self.progress.ring();
         self.stopping.ring();
+        self.demand.wake.ring();
     }
 
     pub fn is_stopped(&self) -> bool {

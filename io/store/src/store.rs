@@ -17,7 +17,7 @@ use crate::stage::Stage;
 use crate::wounds::Stretch;
 use crate::{
     Base, Config, Damage, Entry, Event, From, LogId, MAX_INDEX, MAX_PAYLOAD, MAX_SNAPSHOT, MAX_STATE, Read,
-    RecoveredLog, Round, Snapshot, Stats, StoreError, recover, scrub, space, upkeep,
+    RecoveredLog, Round, Snapshot, Stats, StoreError, reclaim, recover, scrub, space, upkeep,
 };
 
 /// Many logs in one append-only sequence of files.
@@ -54,6 +54,7 @@ impl<I: Io> Store<I> {
         pending.finish(&store.shared).await?;
         store.shared.ring_for_wounds(&store.shared.logs.borrow());
         read::remeasure(&store.shared);
+        reclaim::start(&store.shared);
         scrub::start(&store.shared);
         store.shared.disk.io.spawn(space::patrol(store.shared.clone()));
         Ok((store, logs))
@@ -103,7 +104,7 @@ impl<I: Io> Store<I> {
             logs.truncate(log, from_index);
             self.stage.truncate(log, from_index);
             drop(logs);
-            read::remeasure(&self.shared);
+            self.note_deletions();
         }
     }
 
@@ -114,6 +115,7 @@ impl<I: Io> Store<I> {
         assert!(snapshot.index <= MAX_INDEX, "the snapshot of {log:?} leaves no room for entries");
         self.shared.logs.borrow_mut().install(log, base, snapshot.clone());
         self.stage.install(log, base, snapshot);
+        self.note_deletions();
     }
 
     /// Forgets a log, if it exists.
@@ -121,15 +123,16 @@ impl<I: Io> Store<I> {
         if self.shared.logs.borrow_mut().remove(log) {
             self.stage.remove(log);
         }
+        self.note_deletions();
     }
 
     /// Keeps `snapshot` for the next checkpoint, and moves the log's start to after `base` if that is forward.
     ///
-    /// Neither is durable before that checkpoint. `base` is at most the log's last entry and the snapshot's index.
+    /// Neither is durable before that checkpoint, which a moved start makes due before long. `base` is at most the log's last entry and the snapshot's index.
     pub fn set_snapshot(&mut self, log: LogId, snapshot: Snapshot, base: Base) {
         assert!(snapshot.data.len() <= MAX_SNAPSHOT, "the snapshot of {log:?} is too large");
         self.shared.logs.borrow_mut().set_snapshot(log, snapshot, base);
-        read::remeasure(&self.shared);
+        self.note_deletions();
     }
 
     /// Starts a checkpoint that includes every change and snapshot so far. Call it after [`Event::CheckpointDue`], and
@@ -165,7 +168,7 @@ impl<I: Io> Store<I> {
         if due.is_some_and(|due| due <= now) && shared.writer.borrow_mut().submit(shared, &self.stage, now) {
             self.stage = Stage::default();
         }
-        read::remeasure(shared);
+        self.note_deletions();
         if self.stage.is_empty() {
             upkeep::offer_capture(shared);
             self.continue_losses();
@@ -213,6 +216,8 @@ impl<I: Io> Store<I> {
     }
 
     /// Whether every change, the last mark and any checkpoint are on the disk. Never true after a failure.
+    ///
+    /// Reclaiming may be under way. It can be cut short at any point.
     pub fn is_idle(&self) -> bool {
         let shared = &self.shared;
         self.stage.is_empty() && shared.writer.borrow().is_marked() && !shared.has_jobs() && !shared.is_stopped()
@@ -279,7 +284,21 @@ impl<I: Io> Store<I> {
 
     /// What the store has done, and how it uses the disk.
     pub fn stats(&self) -> Stats {
-        *self.shared.stats.borrow()
+        let Shared { disk, demand, spares, writer, upkeep, stats, .. } = &*self.shared;
+        let spare_bytes = spares.bytes() + writer.borrow().chain.unwritten_bytes();
+        let checkpoint = upkeep.borrow().latest.map_or(0, |latest| latest.file.len);
+        Stats {
+            disk_bytes: disk.live_len().saturating_add(checkpoint + spare_bytes),
+            spare_bytes,
+            live_bytes: demand.live_bytes.get(),
+            free_bytes: disk.last_free.get(),
+            ..*stats.borrow()
+        }
+    }
+
+    fn note_deletions(&self) {
+        read::remeasure(&self.shared);
+        reclaim::note_deletions(&self.shared);
     }
 
     /// The cache comes first, so that nothing is given up that memory still has.

@@ -32,6 +32,10 @@ impl Tail {
         self.0.back().map(|cached| cached.sequence)
     }
 
+    pub fn has_block(&self, sequence: u64) -> bool {
+        self.0.binary_search_by_key(&sequence, |cached| cached.sequence).is_ok()
+    }
+
     /// The index of the first entry whose block is after `durable`.
     pub fn first_after(&self, durable: u64) -> Option<u64> {
         self.0.get(self.0.partition_point(|cached| cached.sequence <= durable)).map(|cached| cached.entry.index)

@@ -159,7 +159,8 @@ pub enum Event {
         /// The entries.
         result: Result<Vec<Entry>, ReadError>,
     },
-    /// The host should refresh its snapshots, then call [`Store::checkpoint`](crate::Store::checkpoint).
+    /// The host should refresh its snapshots, then call [`Store::checkpoint`](crate::Store::checkpoint). No
+    /// space is reclaimed until it does.
     CheckpointDue,
     /// Entries cannot be read. The host fetches them from a peer and calls [`Store::repair`](crate::Store::repair).
     /// It is told once for each opening of the store.

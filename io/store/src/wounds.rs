@@ -40,7 +40,7 @@ pub(crate) struct Wounds {
     /// Which block repairs which log, oldest first.
     staged: VecDeque<(u64, LogId)>,
     repaired: VecDeque<Stretch>,
-    /// Changes when a repair becomes durable, so that a read that began before it does not blame the old place.
+    /// Changes when a repair becomes durable or extents move, so that a read that began before it does not blame the old place.
     pub generation: u64,
 }
 
@@ -67,6 +67,15 @@ impl Wounds {
             if wounds.all().is_empty() {
                 self.logs.remove(&log);
             }
+        }
+    }
+
+    /// Follows a damaged extent to its copy.
+    pub fn relocate(&mut self, log: LogId, old: &Row, copy: &Row) {
+        let wounds = self.logs.get_mut(&log).into_iter().flat_map(Runs::values_mut);
+        for Wound { row, .. } in wounds.filter(|wound| (wound.row.file, wound.row.position) == (old.file, old.position))
+        {
+            (row.file, row.position, row.checksum) = (copy.file, copy.position, copy.checksum);
         }
     }
 

@@ -11,7 +11,7 @@ use crate::format::block::Place;
 use crate::format::checkpoint::End;
 use crate::shared::Shared;
 use crate::stage::Stage;
-use crate::{Config, StoreError};
+use crate::{Config, StoreError, upkeep};
 
 /// A larger buffer is freed after its write, so that one burst does not hold memory for ever.
 const KEPT_BUFFER_LEN: usize = 16 << 20;
@@ -28,6 +28,8 @@ pub(crate) struct Writer<I: Io> {
     pub last_round: u64,
     /// The last such block that is durable.
     pub durable_round: u64,
+    /// A block is wanted even if there is nothing to write.
+    pub mark_wanted: bool,
     /// The highest mark submitted.
     marked: u64,
     /// In order. One that has completed stays until all before it have.
@@ -54,6 +56,7 @@ impl<I: Io> Writer<I> {
             durable: end.sequence,
             last_round: end.sequence,
             durable_round: end.sequence,
+            mark_wanted: false,
             marked: end.sequence,
             in_flight: VecDeque::new(),
             last_completion: Duration::ZERO,
@@ -66,6 +69,9 @@ impl<I: Io> Writer<I> {
         if self.chain.is_blocked() {
             return None;
         }
+        if stage.is_empty() && self.mark_wanted && self.in_flight.is_empty() {
+            return Some(Duration::ZERO);
+        }
         if stage.is_empty() {
             let wanted = self.in_flight.is_empty() && !self.is_marked();
             return wanted.then(|| self.last_completion.saturating_add(config.idle_mark_after));
@@ -77,6 +83,10 @@ impl<I: Io> Writer<I> {
 
     pub fn is_marked(&self) -> bool {
         self.marked >= self.last_round
+    }
+
+    pub fn has_written_since(&self, time: Duration) -> bool {
+        !self.in_flight.is_empty() || self.last_completion > time
     }
 
     pub fn bytes_in_flight(&self) -> usize {
@@ -94,15 +104,20 @@ impl<I: Io> Writer<I> {
         let Some((handle, position)) = self.chain.claim(shared, len as u64, now) else { return false };
         let (file, sequence) = (handle.header.name.number, self.end.sequence + 1);
         let place = Place { salt: handle.header.salt, position, sequence, durable: self.durable };
-        let mut buffer = self.buffers.pop().unwrap_or_default();
-        let mut logs = shared.logs.borrow_mut();
-        draft.encode(file, place, &mut buffer, |log, record| logs.place(log, record));
-
-        self.end = End { sequence, file, position: position + len as u64 };
-        self.marked = self.durable;
         if stage.is_empty() {
             self.buffers.clear();
-        } else {
+        }
+        let mut buffer = self.buffers.pop().unwrap_or_default();
+        let (extent_bytes, padding, mut rows) = (draft.extent_bytes(), draft.padding(), 0);
+        let mut logs = shared.logs.borrow_mut();
+        draft.encode(file, place, &mut buffer, |log, record| {
+            logs.place(log, record);
+            rows += 1;
+        });
+
+        self.end = End { sequence, file, position: position + len as u64 };
+        (self.marked, self.mark_wanted) = (self.durable, false);
+        if !stage.is_empty() {
             self.last_round = sequence;
         }
         self.in_flight.push_back(Write {
@@ -112,7 +127,9 @@ impl<I: Io> Writer<I> {
             is_round: !stage.is_empty(),
             completed: false,
         });
-        shared.disk.set_live(handle.live(self.end.position));
+        shared.disk.extend_live(handle.live(self.end.position), extent_bytes);
+        shared.demand.count_block(extent_bytes, padding);
+        upkeep::count_rows(shared, rows);
         shared.upkeep.borrow_mut().count_written(len as u64);
         shared.space.count_written(len as u64, &shared.config);
         shared.stats.borrow_mut().count_write(len);

@@ -8,6 +8,10 @@ use super::{Reader, SECTOR_LEN, checksum, extent, put_base, put_blob, put_log, s
 use crate::{Base, Entry, LogId, Snapshot};
 
 const HEADER_LEN: usize = 56;
+/// A log id and a tag.
+const LINE_HEADER_LEN: usize = 17;
+/// What an extent adds to the two directories of its block.
+pub(crate) const EXTENT_OVERHEAD: u64 = 2 * (LINE_HEADER_LEN + ROW_LEN) as u64;
 
 /// One line of a directory, which changes one log.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -34,7 +38,7 @@ impl Record {
             Self::Truncate(_) => 8,
             Self::Extent(_) | Self::Patch(_) => ROW_LEN,
         };
-        17 + body
+        LINE_HEADER_LEN + body
     }
 
     fn encode(&self, out: &mut impl BufMut) {
@@ -179,27 +183,48 @@ impl BlockHeader {
 /// The contents of a block that has no place yet. An empty one is only a mark.
 #[derive(Default)]
 pub(crate) struct Draft<'a> {
-    lines: Vec<(LogId, Record, &'a [Entry])>,
+    lines: Vec<(LogId, Record, Body<'a>)>,
     directory_len: usize,
     extents_len: usize,
 }
 
+enum Body<'a> {
+    Entries(&'a [Entry]),
+    /// The bytes of a damaged extent, and the salt of its old file.
+    Damaged(&'a [u8], u64),
+}
+
 impl<'a> Draft<'a> {
     pub fn record(&mut self, log: LogId, record: Record) {
-        self.push(log, record, &[]);
+        self.push(log, record, Body::Entries(&[]));
     }
 
     /// Adds consecutive entries, with one `record` for each extent.
     pub fn entries(&mut self, log: LogId, mut entries: &'a [Entry], record: fn(Row) -> Record) {
         while let Some((row, extent)) = extent::split_off(&mut entries) {
-            self.extents_len += row.len as usize;
-            self.push(log, record(row), extent);
+            self.push(log, record(row), Body::Entries(extent));
         }
     }
 
-    fn push(&mut self, log: LogId, record: Record, entries: &'a [Entry]) {
+    /// Adds an extent that fails its checksum, in such a way that it still does.
+    pub fn damaged(&mut self, log: LogId, row: Row, bytes: &'a [u8], salt: u64) {
+        self.push(log, Record::Extent(row), Body::Damaged(bytes, salt));
+    }
+
+    pub fn extent_bytes(&self) -> u64 {
+        self.extents_len as u64
+    }
+
+    /// The bytes that are neither extents nor their rows.
+    pub fn padding(&self) -> u64 {
+        let extents = self.lines.iter().filter(|line| line.1.row().is_some()).count() as u64;
+        self.len() as u64 - self.extent_bytes() - extents * EXTENT_OVERHEAD
+    }
+
+    fn push(&mut self, log: LogId, record: Record, body: Body<'a>) {
         self.directory_len += record.len();
-        self.lines.push((log, record, entries));
+        self.extents_len += record.row().map_or(0, |row| row.len as usize);
+        self.lines.push((log, record, body));
     }
 
     /// The fewest sectors that hold the block without the two copies sharing one.
@@ -216,10 +241,16 @@ impl<'a> Draft<'a> {
         out.reserve(len);
         out.resize(directory.end);
         let mut line = directory.start;
-        for (log, mut record, entries) in self.lines {
+        for (log, mut record, body) in self.lines {
             if let Record::Extent(row) | Record::Patch(row) = &mut record {
                 (row.file, row.position) = (file, place.position + out.len() as u64);
-                row.checksum = extent::encode(out, place.salt, log, entries);
+                row.checksum = match body {
+                    Body::Entries(entries) => extent::encode(out, place.salt, log, entries),
+                    Body::Damaged(bytes, salt) => {
+                        out.extend_from_slice(bytes);
+                        extent::resalted(bytes, log, row, salt, place.salt)
+                    }
+                };
                 placed(log, &record);
             }
             let mut room = &mut out[line..line + record.len()];

@@ -2,7 +2,7 @@
 
 use bytes::BufMut;
 
-use super::file::{Kind, Name};
+use super::file::{FileHeader, Kind, Name};
 use super::row::Row;
 use super::{Reader, SECTOR_LEN, put_base, put_blob, put_count, put_log};
 use crate::LogId;
@@ -27,6 +27,14 @@ pub(crate) struct LiveFile {
     pub salt: u64,
     /// Where its last block or page ends.
     pub len: u64,
+    /// The bytes of its extents, live or not, less those that have been erased.
+    pub unerased: u64,
+}
+
+impl LiveFile {
+    pub fn new(header: &FileHeader, len: u64) -> Self {
+        Self { name: header.name, salt: header.salt, len, unerased: 0 }
+    }
 }
 
 /// The whole store as of the end of one block.
@@ -48,6 +56,7 @@ pub(crate) fn encode_start(out: &mut Vec<u8>, end: End, files: &[LiveFile]) {
         out.put_u32_le(file.name.number);
         out.put_u64_le(file.salt);
         out.put_u64_le(file.len);
+        out.put_u64_le(file.unerased);
     }
 }
 
@@ -85,7 +94,7 @@ impl Checkpoint {
         let end = End { sequence: reader.number()?, file: reader.u32()?, position: reader.number()? };
         let files = reader.list(|reader| {
             let name = Name { kind: Kind::decode(reader.u8()?)?, number: reader.u32()? };
-            Some(LiveFile { name, salt: reader.u64()?, len: reader.number()? })
+            Some(LiveFile { name, salt: reader.u64()?, len: reader.number()?, unerased: reader.number()? })
         })?;
         let mut logs = Vec::new();
         while reader.flag()? {

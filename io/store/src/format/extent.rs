@@ -70,6 +70,14 @@ pub(crate) fn encode(out: &mut AlignedBuf, salt: u64, log: LogId, entries: &[Ent
     checksum(&[salt, log.group, log.replica, entries[0].index], &out[start..])
 }
 
+/// The checksum for a copy of a damaged extent in a file with another salt.
+///
+/// A CRC is linear, so the copy fails it just as the original did, and the right bytes would pass it.
+pub(super) fn resalted(bytes: &[u8], log: LogId, row: &Row, old_salt: u64, new_salt: u64) -> u32 {
+    let under = |salt| checksum(&[salt, log.group, log.replica, row.first_index], bytes);
+    row.checksum ^ under(old_salt) ^ under(new_salt)
+}
+
 /// The entries that `row` shows, with payloads that share `bytes`. `None` if the extent is damaged.
 pub(crate) fn decode(bytes: &Bytes, salt: u64, log: LogId, row: &Row) -> Option<Vec<Entry>> {
     if checksum(&[salt, log.group, log.replica, row.first_index], bytes) != row.checksum {

@@ -11,6 +11,8 @@ pub(crate) const VERSION: u32 = 1;
 pub(crate) const BODY: u64 = 2 * SECTOR_LEN;
 /// Ends the name of a file that is not yet part of the store.
 pub(crate) const DRAFT: &str = ".tmp";
+/// Ends the name of a log file that waits to be written over.
+pub(crate) const SPARE: &str = ".spare";
 
 const MAGIC: [u8; 8] = *b"CORELOG\0";
 
@@ -20,10 +22,12 @@ pub(crate) enum Kind {
     Log = 1,
     Index = 2,
     Checkpoint = 3,
+    /// Blocks of extents that were copied out of other files. They are never replayed.
+    Rewritten = 4,
 }
 
 impl Kind {
-    const ALL: [Self; 3] = [Self::Log, Self::Index, Self::Checkpoint];
+    const ALL: [Self; 4] = [Self::Log, Self::Index, Self::Checkpoint, Self::Rewritten];
 
     pub(super) fn decode(code: u8) -> Option<Self> {
         Self::ALL.into_iter().find(|kind| *kind as u8 == code)
@@ -34,6 +38,7 @@ impl Kind {
             Self::Log => "log",
             Self::Index => "index",
             Self::Checkpoint => "checkpoint",
+            Self::Rewritten => "rewritten",
         }
     }
 }
@@ -66,6 +71,8 @@ pub(crate) struct FileHeader {
     pub previous: u32,
     /// Set by recovery. Blocks through this one are durable, and later ones in earlier files are void.
     pub cut: Option<u64>,
+    /// Whether it was another file before, so that what follows its blocks is not blank.
+    pub recycled: bool,
 }
 
 /// Why a sector is not a header that this build can use.
@@ -76,6 +83,10 @@ pub(crate) enum BadHeader {
 }
 
 impl FileHeader {
+    pub fn new(name: Name, salt: u64) -> Self {
+        Self { name, salt, previous: 0, cut: None, recycled: false }
+    }
+
     /// Both copies.
     pub fn encode(&self) -> AlignedBuf {
         let mut buffer = AlignedBuf::zeroed(2 * SECTOR);
@@ -87,6 +98,7 @@ impl FileHeader {
         out.put_u64_le(self.salt);
         out.put_u32_le(self.previous);
         out.put_u64_le(self.cut.map_or(0, |cut| cut + 1));
+        out.put_u8(self.recycled.into());
         sign(&[], &mut buffer[..SECTOR]);
         buffer.copy_within(..SECTOR, SECTOR);
         buffer
@@ -105,6 +117,7 @@ impl FileHeader {
 
     fn decode_fields(reader: &mut Reader<'_>) -> Option<Self> {
         let name = Name { kind: Kind::decode(reader.u8()?)?, number: reader.u32()? };
-        Some(Self { name, salt: reader.u64()?, previous: reader.u32()?, cut: reader.number()?.checked_sub(1) })
+        let (salt, previous, cut) = (reader.u64()?, reader.u32()?, reader.number()?.checked_sub(1));
+        Some(Self { name, salt, previous, cut, recycled: reader.flag()? })
     }
 }

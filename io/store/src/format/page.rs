@@ -13,6 +13,11 @@ const NODE_HEADER_LEN: usize = 20;
 /// The most rows in a node, which never crosses a page.
 pub(crate) const NODE_ROWS: usize = (PAGE_LEN - NODE_HEADER_LEN) / ROW_LEN;
 
+/// What a node of so many rows takes on the disk.
+pub(crate) fn node_cost(rows: u8) -> u64 {
+    2 * (NODE_HEADER_LEN + usize::from(rows) * ROW_LEN) as u64
+}
+
 /// The contents of the page whose first copy is at `position`, if this copy of it is intact.
 pub(crate) fn contents(sector: &[u8], salt: u64, position: u64) -> Option<&[u8]> {
     verify(&[salt, position], sector)
@@ -71,6 +76,7 @@ impl Pages {
             file: self.file,
             term: last.term,
             checksum: 0,
+            rows: rows.len() as u8,
             level: first.level + 1,
             truncated: rows.iter().any(|row| row.truncated),
             below: rows.iter().map(Row::files).fold((u32::MAX, 0), |all, one| (all.0.min(one.0), all.1.max(one.1))),

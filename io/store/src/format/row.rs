@@ -28,6 +28,8 @@ pub(crate) struct Row {
     pub term: u32,
     /// Of the extent. A node is covered by the checksum of its page.
     pub checksum: u32,
+    /// How many rows a node has. 0 for an extent.
+    pub rows: u8,
     /// 0 for an extent, and above that of its rows for a node.
     pub level: u8,
     /// Whether a truncation has lowered `last_index`, or that of a row under the node.
@@ -115,7 +117,7 @@ impl Row {
         out.put_u64_le(self.len);
         out.put_u32_le(self.file);
         out.put_u32_le(self.term);
-        out.put_u32_le(self.checksum);
+        out.put_u32_le(if self.is_extent() { self.checksum } else { self.rows.into() });
         out.put_slice(&[self.level, self.summary.bare.into(), self.summary.lost.into(), self.truncated.into()]);
         out.put_u64_le(self.summary.record_bytes);
         out.put_u32_le(self.below.0);
@@ -143,6 +145,9 @@ impl Row {
         };
         (row.summary.bare, row.summary.lost, row.truncated) = (reader.flag()?, reader.flag()?, reader.flag()?);
         (row.summary.record_bytes, row.below) = (reader.number()?, (reader.u32()?, reader.u32()?));
+        if !row.is_extent() {
+            row.rows = std::mem::take(&mut row.checksum).try_into().ok()?;
+        }
         let bounded = if row.is_extent() { row.len <= MAX_EXTENT as u64 } else { row.level < LEVEL_LIMIT };
         (bounded && row.below.0 <= row.below.1 && row.first_index <= row.last_index).then_some(row)
     }

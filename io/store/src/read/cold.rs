@@ -5,14 +5,14 @@ use std::io;
 use std::ops::Range;
 
 use bytes::Bytes;
-use corelog_runtime::{File, Io};
+use corelog_runtime::Io;
 use futures_util::future::join_all;
 
-use super::plan::{Plan, Span};
+use super::fetch::fetch_span;
+use super::index;
+use super::plan::Plan;
 use super::query::{Batch, Query, Source};
 use super::sizes::Newest;
-use super::{Request, index};
-use crate::format::extent;
 use crate::format::row::{Row, Summary};
 use crate::logs::Logs;
 use crate::runs::Run;
@@ -26,11 +26,9 @@ const PASS_ROWS: usize = 512;
 /// What one step of a probe reads.
 const PROBE_BYTES: usize = 256 << 10;
 
-/// The entries of an extent. `Ok(None)` if it is damaged, and an error if its file cannot be opened.
-type Fetched = io::Result<Option<Vec<Entry>>>;
-
-pub(super) async fn read<I: Io>(shared: &Shared<I>, request: &Request) -> Result<Vec<Entry>, ReadError> {
-    let query = &request.query;
+/// `epoch` is that of the log when the read was asked for.
+pub(super) async fn read<I: Io>(shared: &Shared<I>, query: &Query, epoch: u64) -> Result<Vec<Entry>, ReadError> {
+    let _pin = shared.disk.pin();
     let mut cursor = 0;
     if let From::Newest(bytes) = query.from {
         let durable = shared.writer.borrow().durable;
@@ -42,7 +40,7 @@ pub(super) async fn read<I: Io>(shared: &Shared<I>, request: &Request) -> Result
     loop {
         let mut pass = {
             let logs = shared.logs.borrow();
-            let log = logs.get(query.log).filter(|log| log.epoch == request.epoch).ok_or(ReadError::Changed)?;
+            let log = logs.get(query.log).filter(|log| log.epoch == epoch).ok_or(ReadError::Changed)?;
             match query.locate(log, cursor) {
                 Source::Memory(result) => return result,
                 Source::Disk { segment, first_index, last_index } => {
@@ -66,6 +64,7 @@ pub(crate) async fn probe<I: Io>(
     from: u64,
     through: u64,
 ) -> Option<Result<Vec<Entry>, ReadError>> {
+    let _pin = shared.disk.pin();
     let query =
         Query { log: id, from: From::Index(from), through_index: through, max_bytes: PROBE_BYTES, locating: false };
     let mut pass = {
@@ -259,36 +258,4 @@ fn unrepaired_offsets(logs: &Logs, (log, first, last): Stretch) -> Option<Range<
     let patches = &logs.get(log)?.outline.patches;
     (wound.value.is_open() && wound.first <= first && last <= wound.last)
         .then(|| logs.wounds.offsets(log, wound, patches))
-}
-
-/// One result for each extent of `span`.
-pub(super) async fn fetch_span<I: Io>(shared: &Shared<I>, log: LogId, span: &Span) -> Vec<Fetched> {
-    let (file, salt) = match shared.disk.readable(span.file).await {
-        Ok(readable) => readable,
-        Err(error) => {
-            return span.extents.iter().map(|_| Err(io::Error::new(error.kind(), error.to_string()))).collect();
-        }
-    };
-    shared.stats.borrow_mut().count_read(span.len());
-    if let Ok(buffer) = file.read_at(span.start, span.len()).await {
-        let buffer = buffer.into_bytes();
-        return span.extents.iter().map(|row| Ok(decode(&buffer, span, salt, log, row))).collect();
-    }
-    // One bad sector fails the whole request, but must not take its neighbours with it.
-    tracing::debug!(target: "branch", "disk refused a read");
-    let mut fetched = Vec::new();
-    for row in &span.extents {
-        let alone = Span::of(*row);
-        let buffer = file.read_at(alone.start, alone.len()).await.unwrap_or_default().into_bytes();
-        fetched.push(Ok(decode(&buffer, &alone, salt, log, row)));
-    }
-    fetched
-}
-
-fn decode(buffer: &Bytes, span: &Span, salt: u64, log: LogId, row: &Row) -> Option<Vec<Entry>> {
-    let start = (row.position - span.start) as usize;
-    let bytes = buffer.get(start..start + row.len as usize)?;
-    // A small payload must not pin a buffer that is mostly other logs' entries.
-    let bytes = if span.is_dense() { buffer.slice_ref(bytes) } else { Bytes::copy_from_slice(bytes) };
-    extent::decode(&bytes, salt, log, row)
 }

@@ -49,7 +49,7 @@ impl PageCache {
 }
 
 /// The rows under `parent`, or `None` if both copies of them are damaged. Fails if their file cannot be opened.
-pub(super) async fn children<I: Io>(shared: &Shared<I>, log: LogId, parent: &Row) -> io::Result<Option<Vec<Row>>> {
+pub(crate) async fn children<I: Io>(shared: &Shared<I>, log: LogId, parent: &Row) -> io::Result<Option<Vec<Row>>> {
     let id = (parent.file, parent.position / SECTOR_LEN * SECTOR_LEN);
     let cached = shared.reads.borrow_mut().pages.get(id);
     let page = if cached.is_some() { cached } else { load(shared, id).await? };
@@ -58,7 +58,8 @@ pub(super) async fn children<I: Io>(shared: &Shared<I>, log: LogId, parent: &Row
 
 async fn load<I: Io>(shared: &Shared<I>, id: PageId) -> io::Result<Option<Rc<[u8]>>> {
     let (number, position) = id;
-    let (file, salt) = shared.disk.readable(number).await?;
+    let salt = shared.disk.live(number).ok_or(io::ErrorKind::NotFound)?.salt;
+    let file = shared.disk.readable(number).await?;
     for copy in [position, position + SECTOR_LEN] {
         shared.stats.borrow_mut().count_read(SECTOR);
         let sector = file.read_at(copy, SECTOR).await.unwrap_or_default();

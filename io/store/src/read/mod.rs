@@ -1,7 +1,10 @@
 //! Reads: answered from a log's tail at once, or queued for a bounded number of tasks that go to the disk.
 
+mod ahead;
 mod budget;
 mod cold;
+mod elevator;
+mod fetch;
 mod index;
 mod plan;
 mod query;
@@ -13,9 +16,13 @@ use std::time::Duration;
 
 use corelog_runtime::Io;
 
+use self::ahead::Readers;
 use self::budget::Budget;
 pub(crate) use self::cold::probe;
+use self::elevator::Elevator;
+pub(crate) use self::fetch::extent_bytes;
 use self::index::PageCache;
+pub(crate) use self::index::children;
 pub(crate) use self::query::Query;
 use self::query::Source;
 pub(crate) use self::sizes::remeasure;
@@ -31,10 +38,13 @@ pub(crate) struct Reads {
     finished: VecDeque<(Request, Result<Vec<Entry>, ReadError>)>,
     budget: Budget,
     pages: PageCache,
+    elevator: Elevator,
+    readers: Readers,
     /// Whether the task that corrects record bytes is running.
     measuring: bool,
 }
 
+#[derive(Clone, Copy)]
 struct Request {
     id: ReadId,
     query: Query,
@@ -50,8 +60,10 @@ impl Reads {
             tasks: 0,
             moved_at: Duration::ZERO,
             finished: VecDeque::new(),
-            budget: Budget::new(config.read_bytes),
-            pages: PageCache::new(config.index_cache_bytes),
+            budget: Budget::new(config.read_bytes - config.read_bytes / ahead::SHARE),
+            pages: PageCache::new(config.index_cache_bytes / 2),
+            elevator: Elevator::default(),
+            readers: Readers::default(),
             measuring: false,
         }
     }
@@ -100,7 +112,7 @@ pub(crate) fn poll<I: Io>(shared: &Shared<I>) -> Option<Event> {
 async fn serve<I: Io>(shared: Rc<Shared<I>>) {
     let next = || shared.reads.borrow_mut().queued.pop_front();
     while let Some(request) = next() {
-        let result = cold::read(&shared, &request).await;
+        let result = ahead::read(&shared, &request).await;
         let mut reads = shared.reads.borrow_mut();
         reads.finished.push_back((request, result));
         reads.moved_at = shared.disk.io.now();

@@ -1,12 +1,13 @@
 //! Joining neighbouring extents into few reads of the disk.
 
+use super::elevator::MAX_REQUEST;
 use crate::format::SECTOR_LEN;
 use crate::format::row::Row;
 
 /// Reading over a gap of up to this many bytes is cheaper than another request.
 const MAX_GAP: u64 = 16 << 10;
-/// The requests that one read has in flight together.
-const MAX_SPANS: usize = 64;
+/// The requests that one read makes together.
+const MAX_SPANS: usize = 256;
 /// A plan stops growing here, whatever the read allows.
 const MAX_BYTES: usize = 4 << 20;
 
@@ -29,6 +30,11 @@ impl Span {
         (self.end - self.start) as usize
     }
 
+    fn can_take(&self, extent: &Row) -> bool {
+        let is_near = self.file == extent.file && (self.start..self.end + MAX_GAP).contains(&extent.position);
+        is_near && extent.position + extent.len <= self.start + MAX_REQUEST
+    }
+
     /// Whether most of it is wanted.
     pub fn is_dense(&self) -> bool {
         2 * self.extents.iter().map(|extent| extent.len).sum::<u64>() >= self.end - self.start
@@ -46,7 +52,7 @@ impl Plan {
     pub fn push(&mut self, extent: Row) {
         self.extent_bytes += extent.len as usize;
         match self.spans.last_mut() {
-            Some(span) if span.file == extent.file && (span.start..span.end + MAX_GAP).contains(&extent.position) => {
+            Some(span) if span.can_take(&extent) => {
                 span.end = span.end.max((extent.position + extent.len).next_multiple_of(SECTOR_LEN));
                 span.extents.push(extent);
             }

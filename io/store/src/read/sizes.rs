@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use corelog_runtime::Io;
 
-use super::cold::fetch_span;
+use super::fetch::fetch_span;
 use super::index;
 use super::plan::Span;
 use crate::format::extent;
@@ -117,6 +117,7 @@ async fn measure<I: Io>(shared: Rc<Shared<I>>) {
         let durable = shared.writer.borrow().durable;
         let begin = |log: &Log| (Newest::new(log, durable, u64::MAX, u64::MAX), log.epoch, log.appended_bytes);
         let Some((newest, epoch, appended)) = shared.logs.borrow().get(id).map(begin) else { continue };
+        let _pin = shared.disk.pin();
         let bytes = newest.finish(&shared, id).await.bytes;
         shared.logs.borrow_mut().measured(id, epoch, appended, bytes);
         if count % SLICE_LOGS == 0 {

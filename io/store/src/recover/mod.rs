@@ -12,6 +12,7 @@ use std::rc::Rc;
 
 use corelog_runtime::{Doorbell, Io, SECTOR};
 use futures_util::future::{Either, select};
+use futures_util::lock::Mutex;
 
 use self::cut::Cut;
 use self::replay::Replay;
@@ -23,13 +24,17 @@ use crate::format::file::{BODY, Kind, Name};
 use crate::logs::Logs;
 use crate::mend::Mend;
 use crate::read::Reads;
+use crate::reclaim::Demand;
+use crate::reclaim::spares::Spares;
 use crate::shared::{Health, Shared};
 use crate::space::{self, Space};
-use crate::upkeep::{Latest, Upkeep};
+use crate::upkeep::{self, Latest, Upkeep};
 use crate::writer::Writer;
 use crate::{Config, StoreError};
 
 const READ_AHEAD: u64 = 4 << 20;
+/// About as many rows of a log stay in memory after a seal.
+const SEALED_ROWS: usize = 8;
 
 /// What recovery has decided, and has yet to do to the disk.
 pub(crate) struct Pending<I: Io> {
@@ -47,7 +52,7 @@ pub(crate) async fn load<I: Io>(
     config: Config,
     bell: Doorbell,
 ) -> Result<(Rc<Shared<I>>, Pending<I>), StoreError> {
-    let (disk, names, drafts) = Disk::survey(io, dir, read_only).await?;
+    let (disk, names, leftovers) = Disk::survey(io, dir, read_only).await?;
     let (mut logs, mut mends) = (Logs::default(), Vec::new());
     let (checkpoint, latest) = match names.iter().rfind(|name| name.kind == Kind::Checkpoint) {
         Some(name) => Some(load_checkpoint(&disk, *name, &mut logs, &mut mends).await?),
@@ -63,14 +68,24 @@ pub(crate) async fn load<I: Io>(
 
     let current =
         |name: &Name| latest.is_some_and(|latest| latest.file.name == *name) || disk.live(name.number).is_some();
-    let stale = names.into_iter().filter(|name| name.kind != Kind::Log && !current(name)).map(|name| disk.path(name));
-    let unwanted = drafts.into_iter().map(|draft| disk.draft_path(draft)).chain(stale).collect();
+    let is_stale = |name: &Name| (name.kind != Kind::Log || name.number < start.file) && !current(name);
+    let unwanted =
+        leftovers.into_iter().chain(names.into_iter().filter(is_stale).map(|name| disk.path(name))).collect();
+    let demand = Demand::default();
+    demand
+        .live_bytes
+        .set(logs.after(None).map(|(_, log)| log.outline.extent_bytes(0, u64::MAX)).fold(0, u64::saturating_add));
+    // The first round of reclaiming finds what the replay has deleted.
+    logs.dropped = None;
     let shared = Shared {
         logs: RefCell::new(logs),
         writer: RefCell::new(Writer::new(end)),
         upkeep: RefCell::new(Upkeep::new(latest, replayed)),
         reads: RefCell::new(Reads::new(&config)),
         space: Space::new(&disk),
+        demand,
+        spares: Spares::default(),
+        reshaping: Mutex::new(()),
         stats: RefCell::default(),
         progress: Doorbell::new(),
         stopping: Doorbell::new(),
@@ -102,6 +117,9 @@ impl<I: Io> Pending<I> {
                 shared.spawn_job(|_| recording);
             }
         }
+        let rows =
+            shared.logs.borrow().after(None).map(|(_, log)| log.outline.rows.len().saturating_sub(SEALED_ROWS)).sum();
+        upkeep::count_rows(shared, rows);
         space::assess(shared).await
     }
 }
@@ -127,7 +145,7 @@ async fn load_checkpoint<I: Io>(
     }
     let malformed = || StoreError::corrupt(&handle.path, "it is incomplete or malformed");
     let (checkpoint, stream_len) = Checkpoint::decode(&stream).ok_or_else(malformed)?;
-    checkpoint.files.into_iter().for_each(|file| disk.set_live(file));
+    checkpoint.files.into_iter().for_each(|file| disk.extend_live(file, 0));
     checkpoint.logs.into_iter().for_each(|(id, outline)| logs.insert(id, outline));
     let latest = Latest { file: handle.live(window.size), stream_len, end: checkpoint.end };
     Ok((handle, latest))

@@ -114,6 +114,8 @@ impl<'a, I: Io> Replay<'a, I> {
         }
         self.mends.extend(mends);
         let sequence = header.place.sequence;
+        let rows = lines.iter().flatten().filter_map(|line| line.record.row());
+        let extent_bytes = rows.map(|row| row.len).sum();
         for line in lines.into_iter().flatten() {
             let log = line.log;
             if line.is_damaged() {
@@ -125,7 +127,7 @@ impl<'a, I: Io> Replay<'a, I> {
         }
         self.end = End { sequence, file: file.name.number, position: header.place.position + header.len };
         self.bytes = self.bytes.saturating_add(header.len);
-        self.disk.set_live(LiveFile { name: file.name, salt: file.salt, len: self.end.position });
+        self.disk.extend_live(LiveFile::new(&file, self.end.position), extent_bytes);
         self.logs.evict(self.cache_bytes, sequence);
         Ok(())
     }

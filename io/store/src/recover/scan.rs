@@ -41,7 +41,7 @@ pub(crate) struct Scan<'a, I: Io> {
     window: Window<'a, I>,
     /// The end of the last block found.
     position: u64,
-    /// The end of the last sector seen that belongs to a block or is not blank.
+    /// The end of the last sector seen that belongs to a block or, in a file that started blank, is not.
     pub used: u64,
 }
 
@@ -72,6 +72,12 @@ impl<'a, I: Io> Scan<'a, I> {
         Some(Found { file: self.file, header, mends: mends.collect(), lines })
     }
 
+    /// The bytes of the block that was just found, and the sectors around it that the disk refused.
+    pub async fn bytes(&mut self, block: &Found) -> (&[u8], &[u64]) {
+        self.window.get(block.header.place.position, block.header.len).await;
+        (self.window.loaded(block.header.place.position, block.header.len), &self.window.refused)
+    }
+
     async fn next_header(&mut self) -> Option<BlockHeader> {
         for position in (self.position..self.window.size).step_by(SECTOR) {
             let sector = self.window.get(position, SECTOR_LEN).await;
@@ -79,7 +85,7 @@ impl<'a, I: Io> Scan<'a, I> {
             if header.is_some_and(|header| header.place.position >= self.position) {
                 return header;
             }
-            if *sector != [0; SECTOR] {
+            if !self.file.recycled && *sector != [0; SECTOR] {
                 self.used = position + SECTOR_LEN;
             }
         }

@@ -42,6 +42,12 @@ impl<'a, I: Io> Window<'a, I> {
         if position < self.start || end > self.start + self.bytes.len() as u64 {
             self.load(position, len.max(self.read_ahead).min(self.size - position) as usize).await;
         }
+        self.loaded(position, len)
+    }
+
+    /// What [`Window::get`] has just returned.
+    pub fn loaded(&self, position: u64, len: u64) -> &[u8] {
+        let end = (position + len).min(self.size);
         &self.bytes[(position - self.start) as usize..(end - self.start) as usize]
     }
 

@@ -20,9 +20,10 @@ impl<I: Io> Check<'_, I> {
     /// Fails only if a mend cannot be written.
     pub(super) async fn file(&mut self, live: LiveFile) -> Result<(), StoreError> {
         let disk = &self.shared.disk;
-        if self.shared.is_stopped() {
+        if self.is_over(live) {
             return Ok(());
         }
+        self.erasures = disk.erasures.get();
         let file = disk.open_file(live.name).await.inspect_err(|error| match error.kind() {
             ErrorKind::NotFound => self.lose(live, 0, Problem::Missing),
             _ => self.note(live, 0, Problem::Unreadable(error.to_string())),
@@ -37,15 +38,20 @@ impl<I: Io> Check<'_, I> {
         self.mend(live, &handle, Mend::of_header(&handle).await).await?;
         self.pace(BODY).await;
         match live.name.kind {
-            Kind::Log => self.blocks(live, &handle, Scan::new(handle.header, window, BODY)).await,
+            Kind::Log | Kind::Rewritten => self.blocks(live, &handle, Scan::new(handle.header, window, BODY)).await,
             Kind::Index | Kind::Checkpoint => self.pages(live, &handle, window).await,
         }
+    }
+
+    /// Whether the store has stopped, or reclaiming has taken the file or part of it. It may be another file by now.
+    fn is_over(&self, live: LiveFile) -> bool {
+        self.shared.is_stopped() || self.shared.disk.has_shrunk(live)
     }
 
     async fn blocks(&mut self, live: LiveFile, handle: &Handle<I>, mut scan: Scan<'_, I>) -> Result<(), StoreError> {
         let mut position = BODY;
         while let Some(block) = scan.next().await {
-            if self.shared.is_stopped() {
+            if self.is_over(live) {
                 return Ok(());
             }
             let (start, end) = (block.header.place.position, block.header.place.position + block.header.len);
@@ -78,7 +84,7 @@ impl<I: Io> Check<'_, I> {
 
     async fn pages(&mut self, live: LiveFile, handle: &Handle<I>, mut window: Window<'_, I>) -> Result<(), StoreError> {
         for position in (BODY..live.len).step_by(2 * SECTOR) {
-            if self.shared.is_stopped() {
+            if self.is_over(live) {
                 break;
             }
             if position >= window.size {
@@ -105,6 +111,12 @@ impl<I: Io> Check<'_, I> {
         mends: impl IntoIterator<Item = Mend>,
     ) -> Result<(), StoreError> {
         for mend in mends {
+            // A sector that was read before an erasure would bring deleted entries back. The next pass mends it.
+            let (disk, has_entries) = (&self.shared.disk, mend.structure == Structure::Directory);
+            if self.is_over(live) || has_entries && (disk.erasures.get() != self.erasures || self.erasures % 2 == 1) {
+                break;
+            }
+            let _pin = disk.pin();
             let (position, problem) = (mend.position, Problem::BadCopy(mend.structure));
             if self.purpose == Purpose::Inspect || !mend.apply(self.shared, handle).await? {
                 self.note(live, position, problem);
@@ -117,7 +129,7 @@ impl<I: Io> Check<'_, I> {
     /// Deals with the loss of something that says where entries are.
     fn lose(&mut self, live: LiveFile, position: u64, problem: Problem) {
         let is_replaced = self.shared.upkeep.borrow().latest.is_none_or(|latest| latest.file != live);
-        if live.name.kind == Kind::Checkpoint && is_replaced {
+        if live.name.kind == Kind::Checkpoint && is_replaced || self.is_over(live) {
             return;
         }
         tracing::debug!(target: "branch", "scrub found both copies bad");

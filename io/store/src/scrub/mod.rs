@@ -54,13 +54,15 @@ pub(crate) struct Check<'a, I: Io> {
     due: Duration,
     /// Something was hit that does not tell which entries it held.
     blind: bool,
+    /// The count of erasures when the current file was begun.
+    erasures: u64,
     /// Only of an inspection.
     pub findings: Vec<Finding>,
 }
 
 impl<'a, I: Io> Check<'a, I> {
     pub fn new(shared: &'a Shared<I>, purpose: Purpose) -> Self {
-        Self { shared, purpose, due: shared.disk.io.now(), blind: false, findings: Vec::new() }
+        Self { shared, purpose, due: shared.disk.io.now(), blind: false, erasures: 0, findings: Vec::new() }
     }
 
     /// Files are read from front to back, which is cheap. Logs are walked only to place what that has found.
@@ -93,7 +95,7 @@ impl<'a, I: Io> Check<'a, I> {
             file.len = if file.name.number == durable.file { durable.position } else { BODY };
         }
         let empty = log_files.into_iter().filter(|header| disk.live(header.name.number).is_none());
-        files.extend(empty.map(|header| LiveFile { name: header.name, salt: header.salt, len: BODY }));
+        files.extend(empty.map(|header| LiveFile::new(&header, BODY)));
         for file in files {
             self.file(file).await?;
         }

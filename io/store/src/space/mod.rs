@@ -15,7 +15,8 @@ pub(crate) use self::patrol::patrol;
 use self::reserve::Reserve;
 use crate::disk::{Disk, Handle};
 use crate::format::SECTOR_LEN;
-use crate::format::file::{BODY, FileHeader, Kind};
+use crate::format::file::{BODY, FileHeader};
+use crate::reclaim::spares;
 use crate::shared::Shared;
 use crate::{Config, StoreError};
 
@@ -25,6 +26,17 @@ const RETRY: Duration = Duration::from_millis(250);
 const HEADROOM: u64 = 64 << 10;
 /// The least that is written before the patrol looks ahead of its time.
 const LOOK_BYTES: u64 = 256 << 10;
+
+/// What space is wanted for, which decides how much of the reserve it may take.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Claim {
+    Block,
+    Checkpoint,
+    /// It fails rather than wait.
+    Seal,
+    /// So does this.
+    Rewrite,
+}
 
 pub(crate) struct Space<I: Io> {
     reserve: Mutex<Reserve<I>>,
@@ -109,6 +121,9 @@ fn note_full<I: Io>(shared: &Rc<Shared<I>>) {
         tracing::warn!(dir = %shared.disk.dir.display(), "the disk is full; free some space to store records again");
         shared.stats.borrow_mut().times_full += 1;
         shared.bell.ring();
+        shared.spawn_job(|shared| async move { spares::remove_all(&shared).await });
+        shared.demand.want_round(shared.disk.io.now());
+        shared.demand.wake.ring();
         shared.disk.io.spawn(watch(shared.clone(), shared.stats.borrow().times_full));
     }
 }
@@ -127,36 +142,61 @@ async fn watch<I: Io>(shared: Rc<Shared<I>>, time: u64) {
 }
 
 /// Starts a file, with its header.
-pub(crate) async fn draft<I: Io>(shared: &Rc<Shared<I>>, header: FileHeader) -> Result<Handle<I>, StoreError> {
-    let handle = insist(shared, header.name.kind, SECTOR_LEN, || shared.disk.create_draft(header)).await?;
-    append(shared, &handle, 0, header.encode()).await?;
+pub(crate) async fn draft<I: Io>(
+    shared: &Rc<Shared<I>>,
+    claim: Claim,
+    header: FileHeader,
+) -> Result<Handle<I>, StoreError> {
+    let handle = insist(shared, claim, SECTOR_LEN, || shared.disk.create_draft(header)).await?;
+    append(shared, claim, &handle, 0, header.encode()).await?;
     Ok(handle)
 }
 
 /// Gives a draft its real name, durably.
-pub(crate) async fn publish<I: Io>(shared: &Rc<Shared<I>>, draft: &Handle<I>) -> Result<(), StoreError> {
-    insist(shared, draft.header.name.kind, SECTOR_LEN, || shared.disk.rename_draft(draft)).await?;
+pub(crate) async fn publish<I: Io>(shared: &Rc<Shared<I>>, claim: Claim, draft: &Handle<I>) -> Result<(), StoreError> {
+    insist(shared, claim, SECTOR_LEN, || shared.disk.rename_draft(draft)).await?;
     shared.disk.sync().await
+}
+
+/// Starts a file under its real name. It is live from then on, so a census finds it if it is abandoned.
+pub(crate) async fn create<I: Io>(
+    shared: &Rc<Shared<I>>,
+    claim: Claim,
+    header: FileHeader,
+) -> Result<Handle<I>, StoreError> {
+    let created = async {
+        let handle = draft(shared, claim, header).await?;
+        publish(shared, claim, &handle).await.map(|()| handle)
+    };
+    let created = created.await;
+    match &created {
+        Ok(handle) => shared.disk.extend_live(handle.live(BODY), 0),
+        Err(_) if shared.is_stopped() => {}
+        Err(_) => shared.disk.remove(&shared.disk.draft_path(header.name)).await?,
+    }
+    created
 }
 
 /// Writes at the end of a file, which is at `position`, and returns the new end.
 pub(crate) async fn append<I: Io>(
     shared: &Rc<Shared<I>>,
+    claim: Claim,
     handle: &Handle<I>,
     position: u64,
     buffer: AlignedBuf,
 ) -> Result<u64, StoreError> {
     let end = position + buffer.len() as u64;
-    insist(shared, handle.header.name.kind, end - position, || grow(&handle.file, &handle.path, position, end)).await?;
+    insist(shared, claim, end - position, || grow(&handle.file, &handle.path, position, end)).await?;
     shared.stats.borrow_mut().count_write(buffer.len());
     handle.write(position, buffer).await?;
     Ok(end)
 }
 
-/// Lengthens a log file of `len` bytes towards `wanted` as far as the disk can spare, and to `needed` at any cost.
+/// Lengthens a file of `len` bytes towards `wanted` as far as the disk can spare, and to `needed` by its claim.
 /// Returns its new length.
 pub(crate) async fn extend<I: Io>(
     shared: &Rc<Shared<I>>,
+    claim: Claim,
     handle: &Handle<I>,
     len: u64,
     needed: u64,
@@ -176,14 +216,14 @@ pub(crate) async fn extend<I: Io>(
     }
     // Taking a little more spares most small blocks the wait for an allocation.
     let step = wanted.min(len + whole_sectors(shared.stats.borrow().reserve_bytes / 32)).max(needed);
-    insist(shared, Kind::Log, step - len, || grow(&handle.file, &handle.path, len, step)).await?;
+    insist(shared, claim, step - len, || grow(&handle.file, &handle.path, len, step)).await?;
     Ok(step)
 }
 
-/// Repeats `attempt`, which takes about `bytes` for a file of `kind`, until the disk has room for it or the store stops.
+/// Repeats `attempt`, which takes about `bytes`, until the disk has room for it or the store stops.
 async fn insist<I: Io, T, F>(
     shared: &Rc<Shared<I>>,
-    kind: Kind,
+    claim: Claim,
     bytes: u64,
     attempt: impl Fn() -> F,
 ) -> Result<T, StoreError>
@@ -198,9 +238,14 @@ where
     let space = &shared.space;
     note_full(shared);
     space.refused.update(|refused| refused + 1);
-    // A checkpoint that is too large must not take what votes need.
-    let kept = if kind == Kind::Log { 0 } else { whole_sectors(shared.config.reserve_bytes / 4) };
     while is_refused(&result) && !shared.is_stopped() {
+        let kept = match claim {
+            Claim::Block => 0,
+            // A checkpoint that is too large must not take what votes need, unless it is the way to more space.
+            Claim::Checkpoint if shared.demand.is_freeing.get() => 0,
+            Claim::Checkpoint | Claim::Rewrite => whole_sectors(shared.config.reserve_bytes / 4),
+            Claim::Seal => whole_sectors(shared.config.reserve_bytes / 2),
+        };
         // The lock is held through the attempt, or the reserve could take back what it has just given.
         let mut reserve = space.reserve.lock().await;
         let missing = bytes.saturating_sub(whole_sectors(shared.disk.free_space().await?)).max(BODY.min(bytes));
@@ -212,6 +257,9 @@ where
             continue;
         }
         drop(reserve);
+        if matches!(claim, Claim::Seal | Claim::Rewrite) {
+            break;
+        }
         tracing::debug!(target: "branch", "write waits for room");
         space.starved.ring();
         shared.disk.io.sleep_until(shared.disk.io.now() + RETRY).await;

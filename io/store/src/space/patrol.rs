@@ -36,6 +36,7 @@ async fn look<I: Io>(shared: &Rc<Shared<I>>) -> Result<(), StoreError> {
             ErrorKind::NotFound => StoreError::corrupt(&path, "it was deleted while in use"),
             _ => StoreError::io("measure", &path)(error),
         })?;
+        shared.disk.last_free.set(free);
         if !holds_backlog(shared, free) && !shared.is_stopped() {
             note_full(shared);
         }

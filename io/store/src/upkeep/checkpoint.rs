@@ -5,12 +5,13 @@ use std::rc::Rc;
 use corelog_runtime::Io;
 
 use super::{Latest, SLICE_BYTES, SLICE_LOGS};
+use crate::StoreError;
 use crate::disk::Handle;
 use crate::format::checkpoint::{End, LAST, LiveFile, encode_log, encode_start};
 use crate::format::file::{BODY, Kind};
 use crate::format::page::Pages;
 use crate::shared::Shared;
-use crate::{StoreError, space};
+use crate::space::{self, Claim};
 
 /// Writes the capture that began at `end`. `None` if the store stops first.
 pub(super) async fn write<I: Io>(
@@ -19,7 +20,7 @@ pub(super) async fn write<I: Io>(
     files: &[LiveFile],
 ) -> Result<Option<Latest>, StoreError> {
     let header = shared.disk.new_header(Kind::Checkpoint)?;
-    let file = space::draft(shared, header).await?;
+    let file = space::draft(shared, Claim::Checkpoint, header).await?;
     let mut stream = Stream { shared, file, size: BODY, pages: Pages::new(header.name.number, header.salt), len: 0 };
     let mut encoded = Vec::new();
     encode_start(&mut encoded, end, files);
@@ -48,7 +49,7 @@ pub(super) async fn write<I: Io>(
     if shared.wait_for(|| (shared.writer.borrow().durable >= end.sequence).then_some(())).await.is_none() {
         return Ok(None);
     }
-    space::publish(shared, &stream.file).await?;
+    space::publish(shared, Claim::Checkpoint, &stream.file).await?;
     tracing::debug!(target: "branch", "checkpoint");
     Ok(Some(Latest { file: stream.file.live(stream.size), stream_len: stream.len, end }))
 }
@@ -77,7 +78,7 @@ impl<I: Io> Stream<'_, I> {
     async fn write_pages(&mut self) -> Result<(), StoreError> {
         let (position, buffer) = self.pages.take();
         if !buffer.is_empty() {
-            self.size = space::append(self.shared, &self.file, position, buffer).await?;
+            self.size = space::append(self.shared, Claim::Checkpoint, &self.file, position, buffer).await?;
         }
         Ok(())
     }

@@ -9,6 +9,7 @@ use corelog_runtime::Io;
 
 use crate::format::checkpoint::{End, LiveFile};
 use crate::format::file::Kind;
+use crate::format::row::Row;
 use crate::shared::Shared;
 use crate::{Config, StoreError};
 
@@ -16,6 +17,8 @@ use crate::{Config, StoreError};
 const SLICE_LOGS: usize = 512;
 /// The bytes of pages gathered for one write.
 const SLICE_BYTES: usize = 1 << 20;
+/// No seal is made only for the memory of fewer rows than this.
+const LEAST_ROWS: usize = 1024;
 /// Appends outweigh checkpoints at least this many times.
 const APPENDS_PER_CHECKPOINT: u64 = 25;
 
@@ -31,6 +34,12 @@ pub(crate) struct Upkeep {
     /// Something that recovery would need is damaged.
     urgent: bool,
     pub latest: Option<Latest>,
+    /// How many checkpoints have begun.
+    pub begun: u64,
+    /// How many of them are durable.
+    pub finished: u64,
+    /// The rows that blocks have added since a seal was last asked for.
+    rows: usize,
     capture: Capture,
 }
 
@@ -67,7 +76,7 @@ impl Upkeep {
         self.urgent |= match file.name.kind {
             Kind::Log => (file.name.number, position) >= start,
             Kind::Checkpoint => self.latest.is_some_and(|latest| latest.file == file),
-            Kind::Index => false,
+            Kind::Index | Kind::Rewritten => false,
         };
     }
 
@@ -78,11 +87,25 @@ impl Upkeep {
 
     /// True once for each checkpoint that falls due.
     pub fn announce(&mut self, config: &Config) -> bool {
-        let cost = self.latest.map_or(0, |latest| 2 * latest.stream_len as u64);
-        let worthwhile = self.written >= config.checkpoint_bytes.max(APPENDS_PER_CHECKPOINT * cost).max(1);
+        let worthwhile = self.written >= config.checkpoint_bytes.max(self.worthwhile_bytes()).max(1);
         let due = !self.announced && (worthwhile || self.urgent);
         self.announced |= due;
         due
+    }
+
+    /// About what the next checkpoint will write.
+    pub fn checkpoint_cost(&self) -> u64 {
+        self.latest.map_or(0, |latest| 2 * latest.stream_len as u64)
+    }
+
+    /// The least that is worth that cost.
+    pub fn worthwhile_bytes(&self) -> u64 {
+        APPENDS_PER_CHECKPOINT * self.checkpoint_cost()
+    }
+
+    /// The first log file that recovery would read.
+    pub fn replay_start(&self) -> u32 {
+        self.latest.map_or(0, |latest| latest.end.file)
     }
 
     pub fn wants_capture(&self) -> bool {
@@ -90,9 +113,18 @@ impl Upkeep {
     }
 }
 
+/// Seals before the file is full if its rows would outgrow their share of the memory.
+pub(crate) fn count_rows<I: Io>(shared: &Rc<Shared<I>>, rows: usize) {
+    shared.upkeep.borrow_mut().rows += rows;
+    // Vectors take up to twice what they hold.
+    if shared.upkeep.borrow().rows >= LEAST_ROWS.max(shared.config.index_cache_bytes / 2 / (2 * size_of::<Row>())) {
+        request_seal(shared);
+    }
+}
+
 pub(crate) fn request_seal<I: Io>(shared: &Rc<Shared<I>>) {
     let mut upkeep = shared.upkeep.borrow_mut();
-    upkeep.seal_wanted = true;
+    (upkeep.seal_wanted, upkeep.rows) = (true, 0);
     if !std::mem::replace(&mut upkeep.running, true) {
         shared.spawn_job(run);
     }
@@ -111,6 +143,8 @@ pub(crate) fn offer_capture<I: Io>(shared: &Shared<I>) {
     if upkeep.wants_capture() {
         upkeep.capture = Capture::Begun(shared.writer.borrow().end, shared.disk.live_files());
         (upkeep.written, upkeep.urgent) = (0, false);
+        upkeep.begun += 1;
+        shared.demand.note_capture();
         shared.logs.borrow_mut().begin_capture();
         shared.progress.ring();
     }
@@ -145,7 +179,7 @@ async fn take_checkpoint<I: Io>(shared: &Rc<Shared<I>>) -> Result<(), StoreError
     shared.stats.borrow_mut().checkpoints += 1;
     let replaced = {
         let mut upkeep = shared.upkeep.borrow_mut();
-        upkeep.announced = upkeep.checkpoint_wanted;
+        (upkeep.announced, upkeep.finished) = (upkeep.checkpoint_wanted, upkeep.begun);
         upkeep.latest.replace(written)
     };
     match replaced {

@@ -13,7 +13,8 @@ use crate::format::file::{FileHeader, Kind};
 use crate::format::page::{NODE_ROWS, Pages};
 use crate::format::row::Row;
 use crate::shared::Shared;
-use crate::{LogId, StoreError, space};
+use crate::space::{self, Claim};
+use crate::{LogId, StoreError};
 
 const FOLD: usize = 4;
 
@@ -27,7 +28,13 @@ struct Seal<I: Io> {
     cursor: Option<LogId>,
 }
 
+/// Without room for the index, the rows stay in memory.
 pub(super) async fn run<I: Io>(shared: &Rc<Shared<I>>) -> Result<(), StoreError> {
+    let _no_rewrite = shared.reshaping.lock().await;
+    seal(shared).await.or_else(|error| if error.is_out_of_space() { Ok(()) } else { Err(error) })
+}
+
+async fn seal<I: Io>(shared: &Rc<Shared<I>>) -> Result<(), StoreError> {
     let header = shared.disk.new_header(Kind::Index)?;
     let pages = Pages::new(header.name.number, header.salt);
     let mut seal = Seal { header, file: None, pages, folded: Vec::new(), cursor: None };
@@ -67,15 +74,13 @@ impl<I: Io> Seal<I> {
             Some(file) => file,
             None => {
                 tracing::debug!(target: "branch", "seal");
-                let file = space::draft(shared, self.header).await?;
-                space::publish(shared, &file).await?;
-                self.file.insert(file)
+                self.file.insert(space::create(shared, Claim::Seal, self.header).await?)
             }
         };
         self.pages.close_page();
         let (position, buffer) = self.pages.take();
-        let end = space::append(shared, file, position, buffer).await?;
-        shared.disk.set_live(file.live(end));
+        let end = space::append(shared, Claim::Seal, file, position, buffer).await?;
+        shared.disk.extend_live(file.live(end), 0);
         let mut logs = shared.logs.borrow_mut();
         self.folded.drain(..).for_each(|(id, epoch, rows)| logs.replace_rows(id, epoch, rows));
         Ok(())
@@ -84,12 +89,24 @@ impl<I: Io> Seal<I> {
 
 /// The rows that stand for `rows` once the nodes added to `pages` are written. `None` if there are too few to fold.
 fn fold(pages: &mut Pages, log: LogId, rows: &[Row]) -> Option<Vec<Row>> {
-    let mut folded = fold_level(pages, log, rows, 0)?;
+    let (nodes, mut extents) = rows.split_at(rows.partition_point(|row| !row.is_extent()));
+    if extents.len() < FOLD {
+        return None;
+    }
+    let mut folded = nodes.to_vec();
+    // A node ends with a file if it can, so that a census need not read it.
+    while extents.len() >= FOLD {
+        let most = extents.len().min(NODE_ROWS);
+        let count = (FOLD..most).find(|at| extents[*at].file != extents[at - 1].file).unwrap_or(most);
+        folded.push(pages.put_node(log, &extents[..count]));
+        extents = &extents[count..];
+    }
     let mut level = 1;
     while let Some(higher) = fold_level(pages, log, &folded, level) {
         folded = higher;
         level += 1;
     }
+    folded.extend(extents);
     Some(folded)
 }
 

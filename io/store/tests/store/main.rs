@@ -9,6 +9,7 @@ mod model;
 mod native;
 mod random;
 mod reading;
+mod reclaim;
 mod recovery;
 mod repair;
 mod rig;

@@ -116,11 +116,12 @@ fn a_truncation_into_sealed_files_hides_the_old_entries_from_every_kind_of_read(
 }
 
 #[test]
-fn neighbouring_extents_are_one_request_and_index_pages_are_cached() {
+fn neighbouring_extents_share_requests_and_index_pages_are_cached() {
     let mut rig = Rig::with_logs(Config { cache_bytes: 0, ..Config::default() });
     rig.fill(1..=120);
     rig.checkpoint();
-    for requests in [3 + 1, 1] {
+    // 120 blocks of 8 KiB are four requests of 256 KiB.
+    for requests in [3 + 4, 4] {
         let before = rig.sim.stats().disk_reads;
         assert_eq!(rig.read(A, From::Index(1), usize::MAX).unwrap(), entries(A, 1..=120));
         assert_eq!(rig.sim.stats().disk_reads - before, requests);
@@ -129,15 +130,15 @@ fn neighbouring_extents_are_one_request_and_index_pages_are_cached() {
 
 #[test]
 fn cold_reads_beyond_either_bound_queue() {
-    for config in [Config { reads_in_flight: 2, ..tiny() }, Config { read_bytes: 2 * 4096, ..tiny() }] {
+    for config in [Config { reads_in_flight: 2, ..tiny() }, Config { read_bytes: 3 * 4096, ..tiny() }] {
         let mut rig = Rig::with_logs(config);
-        rig.fill([1]);
+        rig.fill(1..=20);
         rig.settle();
         rig.read_all(A, 1).unwrap();
         let before = rig.sim.stats().disk_reads;
         rig.host.hang_disk(true);
-        for _ in 0..10 {
-            rig.start_cold_read(A, From::Index(1));
+        for index in (1..20).step_by(2) {
+            rig.store.read(A, From::Index(index), index, 0);
         }
         rig.wait(100);
         assert_eq!(rig.sim.stats().disk_reads - before, 2);

@@ -62,6 +62,8 @@ pub struct Rig {
     pub config: Config,
     pub store: Store<SimIo>,
     pub bell: Doorbell,
+    /// Whether [`Rig::run`] has passed on a [`Event::CheckpointDue`] that nobody has answered.
+    owes_checkpoint: bool,
 }
 
 impl Rig {
@@ -70,7 +72,7 @@ impl Rig {
         let host = sim.add_host([10, 0, 0, 1].into());
         let bell = Doorbell::new();
         let (store, _) = sim.block_on(Store::open(host.io(), Path::new(DIR), config.clone(), bell.clone())).unwrap();
-        Self { sim, host, config, store, bell }
+        Self { sim, host, config, store, bell, owes_checkpoint: false }
     }
 
     /// With the logs [`A`] and [`B`], created by the first block.
@@ -102,12 +104,37 @@ impl Rig {
             events.extend(std::iter::from_fn(|| self.store.poll()));
             self.flush();
             if done(&self.store, &events) {
+                self.owes_checkpoint |= events.iter().any(|event| matches!(event, Event::CheckpointDue));
                 return events;
             }
             match self.store.deadline() {
                 Some(deadline) => self.sim.block_on(self.bell.wait_until(&self.host.io(), deadline)),
                 None => self.sim.block_on(self.bell.wait()),
             }
+        }
+    }
+
+    /// Runs a host that takes the checkpoints that fall due, and returns what it heard of reads and damage.
+    pub fn serve(&mut self, time: Duration) -> Vec<Event> {
+        let (end, mut events) = (self.sim.now() + time, Vec::new());
+        if std::mem::take(&mut self.owes_checkpoint) {
+            self.store.checkpoint();
+        }
+        loop {
+            while let Some(event) = self.store.poll() {
+                match event {
+                    Event::CheckpointDue => self.store.checkpoint(),
+                    Event::Durable(_) => {}
+                    Event::Failed(error) => panic!("{error}"),
+                    event => events.push(event),
+                }
+            }
+            self.flush();
+            if self.sim.now() >= end {
+                return events;
+            }
+            self.sim
+                .block_on(self.bell.wait_until(&self.host.io(), self.store.deadline().map_or(end, |due| due.min(end))));
         }
     }
 
@@ -122,6 +149,7 @@ impl Rig {
     }
 
     pub fn checkpoint(&mut self) {
+        self.owes_checkpoint = false;
         self.store.checkpoint();
         self.settle();
     }
@@ -175,6 +203,10 @@ impl Rig {
 
     pub fn files(&self, extension: &str) -> Vec<PathBuf> {
         self.host.files().into_iter().filter(|path| path.extension().is_some_and(|found| found == extension)).collect()
+    }
+
+    pub fn file_sizes(&self) -> Vec<(PathBuf, u64)> {
+        self.host.files().into_iter().map(|path| (path.clone(), self.host.file_size(path).unwrap())).collect()
     }
 
     /// Every place on the disk that holds `text`.

@@ -59,7 +59,8 @@ impl Run<'_> {
         if sector.iter().all(|byte| *byte == 0) || !self.rotten.insert(path.clone()) {
             return;
         }
-        match self.random.u8(..3) {
+        // Recovery cannot tell a refused sector among a recycled file's stale contents from one that hides a write.
+        match self.random.u8(..if self.rig.config.spare_files == 0 { 3 } else { 2 }) {
             0 => self.rig.host.flip_bit(path, position + self.random.u64(..1000)),
             1 => self.rig.host.overwrite_file(path, position, &[0xA5; SECTOR]).unwrap(),
             _ => self.rig.host.fail_reads(path, position),

@@ -17,9 +17,14 @@ use fastrand::Rng;
 use crate::model::{Model, ModelLog};
 use crate::rig::{DIR, Rig};
 
+/// Tells payloads from states and snapshots.
+const PAYLOAD_TAG: u8 = 0xE5;
+const PAYLOAD_WORD: u64 = u64::from_le_bytes([0, 0, 0, 0, 1, 2, 3, PAYLOAD_TAG]);
+
 #[test]
 fn random_operations_and_power_cuts_lose_nothing_durable() {
-    assert_eq!(run_seeds(false).len(), 8);
+    let reached = run_seeds(false);
+    assert_eq!(reached.len(), 13, "{reached:?}");
 }
 
 #[test]
@@ -28,16 +33,19 @@ fn rot_repairs_and_a_full_disk_lose_nothing_either() {
     assert!(faults::CASES.iter().all(|case| reached.contains_key(case)), "{reached:?}");
 }
 
-/// Returns how often each case was reached. `STORE_SEEDS=2000` runs longer.
+/// Returns how often each case was reached. `STORE_SEEDS=2000` runs longer, and `STORE_FIRST_SEED` skips some.
 fn run_seeds(faulty: bool) -> BTreeMap<&'static str, u64> {
     let seeds = std::env::var("STORE_SEEDS").map_or(40, |seeds| seeds.parse().unwrap());
     let mut reached = BTreeMap::new();
-    for seed in 0..seeds {
+    for seed in std::env::var("STORE_FIRST_SEED").map_or(0, |seed| seed.parse().unwrap())..seeds {
         println!("seed {seed}");
         let mut run = Run::new(seed, faulty, &mut reached);
         (0..500).for_each(|_| run.step());
         if faulty {
             run.heal();
+        }
+        if !faulty {
+            run.check_erased();
         }
         run.stop_cleanly();
         let stats = run.rig.sim.stats();
@@ -89,7 +97,9 @@ impl<'a> Run<'a> {
             backlog_bytes: 0,
             scrub_bytes_per_second: random.u64(1 << 20..8 << 20),
             scrub_pause: Duration::from_millis(random.u64(50..2000)),
-            ..Config::default()
+            erase_within: Duration::from_millis(random.u64(10..600)),
+            reclaim_after: Duration::from_millis(random.u64(..50)),
+            spare_files: random.usize(..3),
         };
         let rig = Rig::new(seed, config);
         let history = vec![(rig.store.staged(), Model::new())];
@@ -126,8 +136,36 @@ impl<'a> Run<'a> {
         self.rig.flush();
         let longest = if self.random.u8(..10) == 0 { 8000 } else { 800 };
         self.rig.sim.run_for(Duration::from_micros(self.random.u64(..longest)));
-        if self.random.u8(..70) == 0 {
+        let has_lull = self.random.u8(..50) == 0;
+        if has_lull {
+            let millis = self.random.u64(..150);
+            self.lull(Duration::from_millis(millis));
+        }
+        if self.random.u8(..if has_lull { 3 } else { 100 }) == 0 {
             self.crash();
+        }
+    }
+
+    /// Time in which only the store has work.
+    fn lull(&mut self, time: Duration) {
+        self.rig.serve(time).into_iter().for_each(|event| self.handle(event));
+        // A repair from the cache makes a round of its own.
+        self.history.push((self.rig.store.staged(), self.model.clone()));
+    }
+
+    /// Once the store has had the time, every payload on the disk is that of an entry that a log still has.
+    fn check_erased(&mut self) {
+        self.lull(Duration::from_secs(5));
+        let word = |bytes: &[u8]| bytes.first_chunk().map(|word| u64::from_le_bytes(*word));
+        let entries = self.model.values().flat_map(|log| log.after(log.base().index));
+        let live: BTreeSet<_> = entries.filter_map(|entry| word(&entry.payload)).collect();
+        for (path, bytes) in self.rig.disk_image().iter().filter(|(path, _)| !path.ends_with("reserve")) {
+            // A payload is one word over and over, at any alignment.
+            for pair in bytes.chunks_exact(16).filter(|pair| pair[..8] == pair[8..] && pair.contains(&PAYLOAD_TAG)) {
+                let mut words =
+                    (0..8).filter_map(|shift| word(&pair[shift..])).filter(|it| it >> 32 == PAYLOAD_WORD >> 32);
+                assert!(words.all(|word| live.contains(&word)), "{path:?} has {pair:?}");
+            }
         }
     }
 
@@ -151,8 +189,12 @@ impl<'a> Run<'a> {
 
     /// Bytes that differ from all others, so that nothing stale can pass for them.
     fn unique(&mut self, longest: usize) -> Bytes {
+        self.tagged(0, longest)
+    }
+
+    fn tagged(&mut self, tag: u64, longest: usize) -> Bytes {
         self.serial += 1;
-        self.serial.to_le_bytes().repeat(1 + self.random.usize(..longest / 8)).into()
+        (tag | self.serial).to_le_bytes().repeat(1 + self.random.usize(..longest / 8)).into()
     }
 
     fn operate(&mut self) {
@@ -182,7 +224,7 @@ impl<'a> Run<'a> {
 
     fn append(&mut self, id: LogId) {
         let longest = if self.random.u8(..40) == 0 { 90_000 } else { 1500 };
-        let payload = if self.random.u8(..30) == 0 { Bytes::new() } else { self.unique(longest) };
+        let payload = if self.random.u8(..30) == 0 { Bytes::new() } else { self.tagged(PAYLOAD_WORD, longest) };
         let (log, random) = (self.model.get_mut(&id).unwrap(), &mut self.random);
         let index = log.last_index() + 1;
         let term = log.entries.last().map_or(log.base().term, |last| last.term) + u32::from(random.u8(..12) == 0);
@@ -216,7 +258,8 @@ impl<'a> Run<'a> {
     fn set_snapshot(&mut self, id: LogId) {
         let data = self.unique(6000);
         let log = self.model.get_mut(&id).unwrap();
-        let passed = log.after(log.base().index).iter().take(self.random.usize(..8)).next_back();
+        let most = if self.random.u8(..4) == 0 { 80 } else { 8 };
+        let passed = log.after(log.base().index).iter().take(self.random.usize(..most)).next_back();
         let base = passed.map_or(log.base(), |entry| Base { index: entry.index, term: entry.term });
         let snapshot = Snapshot { index: log.last_index(), data };
         log.starts.push((base, Some(snapshot.clone())));
@@ -262,10 +305,16 @@ impl<'a> Run<'a> {
     fn crash(&mut self) {
         let durable = self.rig.store.durable();
         self.history.retain(|(round, _)| *round >= durable);
+        let stats = self.rig.store.stats();
+        let counts = [stats.rewritten_bytes, stats.erased_bytes, stats.recycled_files, stats.removed_files];
+        for (what, count) in ["rewrite", "erasure", "recycled file", "removed file"].into_iter().zip(counts) {
+            *self.reached.entry(what).or_default() += count.min(1);
+        }
         for draft in self.rig.files("tmp") {
             match draft.with_extension("").extension().and_then(|kind| kind.to_str()) {
                 Some("checkpoint") => self.reach("crash in a checkpoint"),
                 Some("index") => self.reach("crash in a seal"),
+                Some("rewritten") => self.reach("crash in a rewrite"),
                 _ => self.reach("crash while preparing a file"),
             }
         }
@@ -287,6 +336,10 @@ impl<'a> Run<'a> {
 
     fn stop_cleanly(&mut self) {
         self.rig.checkpoint();
+        self.rig.wait(100);
+        for (id, log) in self.model.iter().filter(|_| !self.faulty) {
+            assert_eq!(self.rig.store.record_bytes(*id), log.record_bytes(log.base().index, u64::MAX));
+        }
         for log in self.model.values_mut() {
             log.entries = log.after(log.base().index).to_vec();
             log.starts.drain(..log.starts.len() - 1);
@@ -334,5 +387,6 @@ impl<'a> Run<'a> {
         self.model = restored.expect("no flush left the store as it came back");
         self.history = vec![(self.rig.store.staged(), self.model.clone())];
         self.pending.clear();
+        self.rig.serve(Duration::ZERO);
     }
 }

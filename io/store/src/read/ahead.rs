@@ -1,0 +1,91 @@
+//! Reading ahead for a reader that goes through a log in order, while it is busy with what it got.
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::rc::Rc;
+
+use corelog_runtime::{Doorbell, Io};
+
+use super::query::{Batch, Query};
+use super::{Request, cold};
+use crate::format::extent;
+use crate::shared::Shared;
+use crate::{Entry, From, LogId, ReadError};
+
+/// The readers that are followed. With more reads than this under way, the disk has enough to do.
+const READERS: usize = 4;
+/// The part of the memory for reads that holds what was read ahead.
+pub(super) const SHARE: usize = 4;
+
+/// The latest last.
+#[derive(Default)]
+pub(super) struct Readers(VecDeque<Reader>);
+
+/// Where a reader has stopped.
+struct Reader {
+    log: LogId,
+    /// The log's epoch and the generation of repairs.
+    version: (u64, u64),
+    index: u64,
+    offset: u64,
+    ahead: Option<Rc<Ahead>>,
+}
+
+/// The entries from a reader's index on, once the bell has rung.
+#[derive(Default)]
+struct Ahead {
+    entries: RefCell<Vec<Entry>>,
+    bell: Doorbell,
+}
+
+impl Reader {
+    fn continues_with(&self, query: &Query) -> bool {
+        let resumes =
+            query.from == From::Index(self.index) || self.offset > 0 && query.from == From::Offset(self.offset);
+        query.log == self.log && resumes && !query.locating
+    }
+}
+
+/// Answers a request from what was read ahead, or else from the disk.
+pub(super) async fn read<I: Io>(shared: &Rc<Shared<I>>, request: &Request) -> Result<Vec<Entry>, ReadError> {
+    let query = &request.query;
+    let reader = {
+        let readers = &mut shared.reads.borrow_mut().readers.0;
+        readers.iter().position(|reader| reader.continues_with(query)).and_then(|place| readers.remove(place))
+    };
+    let mut batch = Batch::new(query);
+    if let Some(Reader { ahead: Some(ahead), version, index, .. }) = &reader {
+        ahead.bell.wait().await;
+        let logs = shared.logs.borrow();
+        let is_kept = logs.get(query.log).is_some_and(|log| log.outline.first_index() <= *index);
+        if is_kept && *version == (request.epoch, logs.wounds.generation) {
+            batch.fill(ahead.entries.take().iter());
+        }
+    }
+    let entries = if batch.is_started() { batch.entries } else { cold::read(shared, query, request.epoch).await? };
+    if let Some(last) = entries.last().filter(|_| !query.locating) {
+        follow(shared, request, last, reader.is_some());
+    }
+    Ok(entries)
+}
+
+fn follow<I: Io>(shared: &Rc<Shared<I>>, request: &Request, last: &Entry, is_in_order: bool) {
+    let (Request { query, epoch, .. }, logs) = (*request, shared.logs.borrow());
+    let mut reads = shared.reads.borrow_mut();
+    let index = last.index + 1;
+    let is_cold = logs.get(query.log).is_some_and(|log| index < log.tail_start()) && index <= query.through_index;
+    let ahead = (is_in_order && is_cold && reads.tasks <= READERS).then(Rc::<Ahead>::default);
+    if let Some(ahead) = ahead.clone() {
+        let max_bytes = query.max_bytes.min(shared.config.read_bytes / SHARE / READERS);
+        let (shared, query) = (shared.clone(), Query { from: From::Index(index), max_bytes, ..query });
+        shared.clone().disk.io.spawn(async move {
+            ahead.entries.replace(cold::read(&shared, &query, epoch).await.unwrap_or_default());
+            ahead.bell.ring();
+        });
+    }
+    if reads.readers.0.len() == READERS {
+        reads.readers.0.pop_front();
+    }
+    let (version, offset) = ((epoch, logs.wounds.generation), extent::summary(last).end_offset);
+    reads.readers.0.push_back(Reader { log: query.log, version, index, offset, ahead });
+}

@@ -1,0 +1,152 @@
+//! How much of each file is live. It is counted afresh from the logs' rows each time, so no count can drift.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+use std::time::Duration;
+
+use corelog_runtime::Io;
+
+use super::Halt;
+use super::walk::{Part, Walk};
+use crate::format::block::EXTENT_OVERHEAD;
+use crate::format::checkpoint::LiveFile;
+use crate::format::file::Kind;
+use crate::format::page;
+use crate::shared::Shared;
+
+#[derive(Clone, Copy)]
+pub(super) struct Usage {
+    pub file: LiveFile,
+    /// Nothing is written to it any more, so what is not live in it never will be.
+    pub is_closed: bool,
+    /// A node that cannot be read may point into it.
+    pub is_pinned: bool,
+    /// Whether an extent in it holds both live and deleted entries.
+    pub has_cut: bool,
+    pub extents: u64,
+    pub extent_bytes: u64,
+    node_bytes: u64,
+}
+
+impl Usage {
+    /// What a copy of all that is live would take.
+    pub fn live(&self) -> u64 {
+        self.extent_bytes.saturating_add(self.extents * EXTENT_OVERHEAD + self.node_bytes)
+    }
+
+    /// Whether it has a dead extent that was not erased.
+    pub fn is_dirty(&self) -> bool {
+        self.extent_bytes < self.file.unerased
+    }
+
+    /// Whether copying what is live is cheaper than erasing the rest.
+    pub fn is_half_dead(&self) -> bool {
+        self.is_closed && self.is_dirty() && (1..=self.file.len / 2).contains(&self.live())
+    }
+
+    pub fn is_dead(&self) -> bool {
+        self.is_closed && !self.is_pinned && self.live() == 0
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Census {
+    pub files: BTreeMap<u32, Usage>,
+    /// How long it took.
+    pub time: Duration,
+}
+
+impl Census {
+    pub async fn take<I: Io>(shared: &Shared<I>) -> Result<Self, Halt> {
+        let mut census = Self::list(shared).await;
+        let start = shared.disk.io.now();
+        let (mut walk, mut patches) = (Walk::new(shared), BTreeSet::new());
+        while let Some(part @ Part { row, .. }) = walk.next().await? {
+            if row.is_extent() {
+                let is_new = !part.is_patch || patches.insert((row.file, row.position));
+                census.add(row.file, u64::from(is_new), u64::from(is_new) * row.len, part.is_cut);
+                continue;
+            }
+            if let Some(usage) = census.files.get_mut(&row.file) {
+                usage.node_bytes += page::node_cost(row.rows);
+            }
+            // Most nodes have all their extents in one file, and need not be read.
+            if row.level == 1 && row.below.0 == row.below.1 && !part.is_cut {
+                census.add(row.below.0, row.rows.into(), row.len, false);
+            } else if !walk.open(&part).await {
+                census.files.range_mut(row.below.0..=row.below.1).for_each(|(_, usage)| usage.is_pinned = true);
+            }
+        }
+        census.time = shared.disk.io.now() - start;
+        let bytes = census.files.values().map(|usage| usage.extent_bytes);
+        shared.demand.live_bytes.set(bytes.fold(0, u64::saturating_add));
+        Ok(census)
+    }
+
+    async fn list<I: Io>(shared: &Shared<I>) -> Self {
+        // The file of a seal that is under way has rows yet to point into it.
+        let _no_seal = shared.reshaping.lock().await;
+        let written = shared.writer.borrow().durable_end.file;
+        let unused = |file: LiveFile| {
+            let is_closed = file.name.kind != Kind::Log || file.name.number < written;
+            let usage =
+                Usage { file, is_closed, is_pinned: false, has_cut: false, extents: 0, extent_bytes: 0, node_bytes: 0 };
+            (file.name.number, usage)
+        };
+        Self { files: shared.disk.live_files().into_iter().map(unused).collect(), time: Duration::ZERO }
+    }
+
+    fn add(&mut self, file: u32, extents: u64, bytes: u64, is_cut: bool) {
+        if let Some(usage) = self.files.get_mut(&file) {
+            usage.extents += extents;
+            usage.extent_bytes = usage.extent_bytes.saturating_add(bytes);
+            usage.has_cut |= is_cut;
+        }
+    }
+
+    pub fn live(&self, number: u32) -> u64 {
+        self.files.get(&number).map_or(0, Usage::live)
+    }
+
+    pub fn holds_extents(&self, number: u32) -> bool {
+        self.files.get(&number).is_some_and(|usage| usage.extents > 0)
+    }
+
+    pub fn dead(&self) -> impl Iterator<Item = LiveFile> {
+        self.files.values().filter(|usage| usage.is_dead()).map(|usage| usage.file)
+    }
+
+    pub fn closed(&self) -> impl Iterator<Item = u32> {
+        self.files.iter().filter(|(_, usage)| usage.is_closed).map(|(number, _)| *number)
+    }
+
+    pub fn has_cut_extents(&self) -> bool {
+        self.files.values().any(|usage| usage.is_closed && usage.has_cut)
+    }
+
+    pub fn holds_deleted(&self) -> bool {
+        self.files.values().any(|usage| usage.has_cut || usage.is_dirty())
+    }
+}
+
+/// Where the live extents of some closed files are, in order. A file is left out if that cannot be known.
+pub(super) async fn extents<I: Io>(shared: &Shared<I>, files: &[u32]) -> Result<BTreeMap<u32, Vec<Range<u64>>>, Halt> {
+    let mut found: BTreeMap<_, _> = files.iter().map(|number| (*number, Vec::new())).collect();
+    let mut walk = Walk::new(shared);
+    while !found.is_empty()
+        && let Some(part @ Part { row, .. }) = walk.next().await?
+    {
+        let below = row.below.0..=row.below.1;
+        if row.is_extent() {
+            found.entry(row.file).and_modify(|extents| extents.push(row.position..row.position + row.len));
+        } else if found.range(below.clone()).next().is_some() && !walk.open(&part).await {
+            found.retain(|number, _| !below.contains(number));
+        }
+    }
+    for extents in found.values_mut() {
+        extents.sort_unstable_by_key(|extent| extent.start);
+        extents.dedup();
+        shared.disk.io.yield_now().await;
+    }
+    Ok(found)
+}

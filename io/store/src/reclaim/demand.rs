@@ -1,0 +1,152 @@
+//! When a round of reclaiming or an erasure is due.
+
+use std::cell::Cell;
+use std::time::Duration;
+
+use corelog_runtime::{Doorbell, Io};
+
+use super::census::Census;
+use crate::Config;
+use crate::shared::Shared;
+
+/// Less waste than this is never worth a round before its time.
+const LEAST_WASTE: u64 = 1 << 20;
+/// How long deletions are gathered while the disk is full.
+const FULL_DELAY: Duration = Duration::from_millis(100);
+/// Checkpoints that only a timer brings about write no more than this in a second.
+const CHECKPOINT_RATE: u64 = 256 << 10;
+/// The timer waits at least this many times as long as a census takes.
+const CENSUS_EASE: u32 = 50;
+
+#[derive(Default)]
+pub(crate) struct Demand {
+    /// Wakes the task when a time here has come closer.
+    pub wake: Doorbell,
+    /// An estimate of the bytes of the live extents.
+    pub live_bytes: Cell<u64>,
+    /// Whether space comes back once a checkpoint is durable.
+    pub is_freeing: Cell<bool>,
+    /// Since when a round has been wanted.
+    since: Cell<Option<Duration>>,
+    /// The time of the first deletion that no erasure has begun after.
+    unerased_since: Cell<Option<Duration>>,
+    /// Whether something was deleted after the last checkpoint began.
+    unsaved: Cell<bool>,
+    /// About how many bytes have been deleted, or written as padding, since the last round began.
+    waste: Cell<u64>,
+    /// The waste that is worth a round at once.
+    enough: Cell<u64>,
+    census_time: Cell<Duration>,
+}
+
+/// Takes note of what the logs have lost since the last call.
+pub(crate) fn note_deletions<I: Io>(shared: &Shared<I>) {
+    let Some(bytes) = shared.logs.borrow_mut().dropped.take() else { return };
+    let (demand, now) = (&shared.demand, shared.disk.io.now());
+    demand.unsaved.set(true);
+    demand.live_bytes.update(|live| live.saturating_sub(bytes));
+    demand.want_round(now);
+    demand.erase_later(now);
+    demand.add_waste(bytes);
+}
+
+impl Demand {
+    pub fn count_block(&self, extent_bytes: u64, padding: u64) {
+        self.live_bytes.update(|live| live.saturating_add(extent_bytes));
+        self.add_waste(padding);
+    }
+
+    pub fn want_round(&self, now: Duration) {
+        self.start(&self.since, now);
+    }
+
+    pub fn note_capture(&self) {
+        self.unsaved.set(false);
+    }
+
+    /// Returns whether an earlier process has left files, which a first round then looks at.
+    pub(super) fn open<I: Io>(&self, shared: &Shared<I>) -> bool {
+        self.set_enough(shared);
+        let inherited = !shared.disk.live_files().is_empty();
+        if inherited {
+            self.want_round(shared.disk.io.now());
+        }
+        inherited
+    }
+
+    pub(super) fn erase_later(&self, now: Duration) {
+        self.start(&self.unerased_since, now);
+    }
+
+    pub(super) fn is_unsaved(&self) -> bool {
+        self.unsaved.get()
+    }
+
+    /// Two thirds of the time are left for the work, and for a second try.
+    pub(super) fn erasure_due(&self, config: &Config) -> Option<Duration> {
+        self.unerased_since.get()?.checked_add(config.erase_within / 3)
+    }
+
+    pub(super) fn begin_erasure(&self) {
+        self.unerased_since.set(None);
+    }
+
+    pub(super) fn round_due<I: Io>(&self, shared: &Shared<I>) -> Option<Duration> {
+        if self.waste.get() >= self.enough.get() { Some(Duration::ZERO) } else { self.timer(shared) }
+    }
+
+    /// Returns whether the timer has run out. If not, it runs on.
+    pub(super) fn begin_round<I: Io>(&self, shared: &Shared<I>) -> bool {
+        let overdue = self.timer(shared).is_some_and(|due| due <= shared.disk.io.now());
+        if overdue {
+            self.since.set(None);
+        }
+        self.waste.set(0);
+        overdue
+    }
+
+    pub(super) fn end_round<I: Io>(&self, shared: &Shared<I>, census: &Census, again: bool, later: bool) {
+        self.census_time.set(census.time);
+        self.set_enough(shared);
+        if again {
+            self.add_waste(u64::MAX);
+        }
+        if later {
+            self.want_round(shared.disk.io.now());
+        }
+    }
+
+    fn timer<I: Io>(&self, shared: &Shared<I>) -> Option<Duration> {
+        let delay = if shared.space.has_room() {
+            let saving = Duration::from_millis(shared.upkeep.borrow().checkpoint_cost() / (CHECKPOINT_RATE / 1000));
+            shared
+                .config
+                .reclaim_after
+                .max(saving.max(self.census_time.get() * CENSUS_EASE).min(Duration::from_secs(600)))
+        } else {
+            FULL_DELAY.min(shared.config.reclaim_after)
+        };
+        self.since.get()?.checked_add(delay)
+    }
+
+    /// A round costs a census and a checkpoint, so it must have more to gain the larger those are.
+    fn set_enough<I: Io>(&self, shared: &Shared<I>) {
+        let worthwhile = (shared.config.file_size / 2).max(shared.disk.live_len() / 32);
+        let worthwhile = worthwhile.max(shared.upkeep.borrow().worthwhile_bytes());
+        self.enough.set(worthwhile.min(shared.disk.last_free.get() / 8).max(LEAST_WASTE));
+    }
+
+    fn add_waste(&self, bytes: u64) {
+        let before = self.waste.replace(self.waste.get().saturating_add(bytes));
+        if before < self.enough.get() && self.waste.get() >= self.enough.get() {
+            self.wake.ring();
+        }
+    }
+
+    fn start(&self, timer: &Cell<Option<Duration>>, now: Duration) {
+        if timer.get().is_none() {
+            timer.set(Some(now));
+            self.wake.ring();
+        }
+    }
+}

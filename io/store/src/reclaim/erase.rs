@@ -1,0 +1,148 @@
+//! Getting every deleted entry off the disk, at a cost that follows what was deleted and not what is kept.
+//!
+//! The log moves on to a fresh file, spare files go, and extents that are deleted in part are rewritten. What is then
+//! dead in a file that stays is overwritten with zeros. Directories are left, so the file can still be verified.
+
+use std::ops::Range;
+
+use corelog_runtime::{AlignedBuf, Io, SECTOR};
+
+use super::{Extras, Halt, Pace, Reclaimer, census, checkpoint, drain, go_on, spares};
+use crate::chain;
+use crate::format::checkpoint::LiveFile;
+use crate::format::file::BODY;
+use crate::recover::scan::{Found, Scan};
+use crate::recover::window::Window;
+use crate::shared::Shared;
+
+/// The live extents whose places are held in memory at a time, unless one file has more.
+const BATCH_EXTENTS: u64 = 64 << 10;
+/// The most files between two chances for a round.
+const BATCH_FILES: usize = 16;
+/// What is read or written at once.
+const STEP_BYTES: usize = 256 << 10;
+
+impl<I: Io> Reclaimer<I> {
+    /// Erases all that was deleted before the call.
+    pub(super) async fn erase(&mut self) -> Result<(), Halt> {
+        let shared = &self.shared.clone();
+        let (io, demand) = (&shared.disk.io, &shared.demand);
+        demand.begin_erasure();
+        self.stuck.clear();
+        shared.spares.barred.set(true);
+        spares::remove_all(shared).await?;
+        if !chain::roll(shared).await? {
+            demand.erase_later(io.now());
+        }
+        let erasing_below = shared.disk.last_number() + 1;
+        let mut extras = Extras { cut_extents: true, erasing_below };
+        while self.round(extras).await? && self.census.files.range(..erasing_below).any(|(_, it)| it.is_half_dead()) {
+            extras.cut_extents = false;
+        }
+        self.trim_all().await?;
+
+        let dirty = self.census.files.values().filter(|it| it.is_closed && it.is_dirty() && !it.is_dead());
+        let mut dirty: Vec<_> = dirty.rev().map(|usage| (usage.file.name.number, usage.extents)).collect();
+        let any = !dirty.is_empty();
+        while !dirty.is_empty() {
+            let (mut batch, mut extents) = (Vec::new(), 0);
+            while let Some((number, count)) = dirty.pop_if(|_| extents < BATCH_EXTENTS && batch.len() < BATCH_FILES) {
+                batch.push(number);
+                extents += count;
+            }
+            erase_files(shared, &batch).await?;
+            if demand.round_due(shared).is_some_and(|due| due <= io.now()) {
+                self.round(Extras::default()).await?;
+            }
+        }
+        shared.spares.barred.set(false);
+        tracing::debug!(target: "branch", "erasure");
+        // It spares the next opening the search for what has just been erased.
+        if any { checkpoint(shared).await } else { Ok(()) }
+    }
+}
+
+async fn erase_files<I: Io>(shared: &Shared<I>, files: &[u32]) -> Result<(), Halt> {
+    let live = census::extents(shared, files).await?;
+    // A crash must not bring back an entry that was dead just now.
+    checkpoint(shared).await?;
+    shared.disk.erasures.update(|count| count + 1);
+    drain(shared).await?;
+    for (number, extents) in live {
+        let Some(file) = shared.disk.live(number) else { continue };
+        if erase_file(shared, file, &extents).await? {
+            shared.disk.amend(number, |file| file.unerased = extents.iter().map(|it| it.end - it.start).sum());
+        }
+    }
+    shared.disk.erasures.update(|count| count + 1);
+    Ok(())
+}
+
+/// Zeroes every extent but the `live` ones. False if some had to stay.
+async fn erase_file<I: Io>(shared: &Shared<I>, file: LiveFile, live: &[Range<u64>]) -> Result<bool, Halt> {
+    let Some(handle) = shared.disk.reopen(file).await else {
+        shared.demand.erase_later(shared.disk.io.now());
+        return Ok(false);
+    };
+    let mut scan = Scan::new(handle.header, Window::new(&handle, file.len, STEP_BYTES as u64).await?, BODY);
+    let (mut pace, mut unpaid, mut complete) = (Pace::new(&shared.disk.io, 1), 0, true);
+    while let Some(block) = scan.next().await {
+        let (bytes, refused) = scan.bytes(&block).await;
+        let (writes, whole) = blank(&block, bytes, refused, live);
+        complete &= whole;
+        unpaid += bytes.len();
+        for (position, buffer) in writes {
+            go_on(shared)?;
+            shared.stats.borrow_mut().count_write(buffer.len());
+            shared.stats.borrow_mut().erased_bytes += buffer.len() as u64;
+            handle.write(position, buffer).await?;
+            pace.rest(shared).await?;
+        }
+        if unpaid >= STEP_BYTES {
+            unpaid = 0;
+            pace.rest(shared).await?;
+        }
+    }
+    Ok(complete)
+}
+
+/// The writes that zero the dead extents of a block, and whether they reach all of them.
+///
+/// Other bytes in those sectors are written as they were read, so a write may be torn anywhere. That needs them to be
+/// right: a sector that was refused, or in which a live extent fails its checksum, is left.
+fn blank(block: &Found, bytes: &[u8], refused: &[u64], live: &[Range<u64>]) -> (Vec<(u64, AlignedBuf)>, bool) {
+    let start = block.header.place.position;
+    let offset = |position: u64| (position.saturating_sub(start) as usize).min(bytes.len());
+    let mut unsafe_sectors = vec![false; bytes.len() / SECTOR];
+    for position in refused.iter().filter(|position| (start..start + bytes.len() as u64).contains(*position)) {
+        unsafe_sectors[offset(*position) / SECTOR] = true;
+    }
+    let mut dead = Vec::new();
+    for line in block.lines.iter().flatten() {
+        let Some(row) = line.record.row() else { continue };
+        let place = offset(row.position)..offset(row.position + row.len);
+        if live.binary_search_by_key(&row.position, |extent| extent.start).is_err() {
+            dead.push(place);
+        } else if line.is_damaged() {
+            unsafe_sectors[place.start / SECTOR..place.end.div_ceil(SECTOR)].fill(true);
+        }
+    }
+    let mut blanked = bytes.to_vec();
+    dead.into_iter().for_each(|place| blanked[place].fill(0));
+
+    let (mut writes, mut whole) = (Vec::<(u64, AlignedBuf)>::new(), true);
+    for (at, (old, new)) in bytes.chunks(SECTOR).zip(blanked.chunks(SECTOR)).enumerate().filter(|(_, it)| it.0 != it.1)
+    {
+        let position = start + (at * old.len()) as u64;
+        if unsafe_sectors[at] {
+            whole = false;
+            continue;
+        }
+        let joins = |(from, run): &(u64, AlignedBuf)| from + run.len() as u64 == position && run.len() < STEP_BYTES;
+        if !writes.last().is_some_and(joins) {
+            writes.push((position, AlignedBuf::new()));
+        }
+        writes.last_mut().expect("one was just added").1.extend_from_slice(new);
+    }
+    (writes, whole)
+}

@@ -1,0 +1,151 @@
+//! Which files are worth rewriting, and how fast.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use corelog_runtime::Io;
+
+use super::census::{Census, Usage};
+use crate::format::block::EXTENT_OVERHEAD;
+use crate::format::file::{BODY, Kind};
+use crate::shared::Shared;
+use crate::{Config, StoreError};
+
+/// What the smallest file takes beyond its contents. A copy is no gain unless it saves more.
+const FILE_OVERHEAD: u64 = 2 * BODY;
+/// With more small files than this, they are merged.
+const SMALL_FILES: usize = 64;
+
+/// How short space is.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Pressure {
+    None,
+    Tight,
+    Full,
+}
+
+impl Pressure {
+    /// Also returns the bytes that a rewrite may take.
+    pub async fn measure<I: Io>(shared: &Shared<I>) -> Result<(Self, u64), StoreError> {
+        let (config, free) = (&shared.config, shared.disk.free_space().await?);
+        if !shared.space.has_room() {
+            let lent = shared.stats.borrow().reserve_bytes.saturating_sub(config.reserve_bytes / 4);
+            // The rest is for the nodes.
+            return Ok((Self::Full, free.saturating_add(lent).saturating_sub(2 * FILE_OVERHEAD) / 4 * 3));
+        }
+        let wanted = config.file_size.saturating_mul(2).saturating_add(config.backlog_bytes);
+        let is_tight = free.saturating_add(shared.spares.bytes()) < wanted.max(shared.disk.live_len() / 8);
+        Ok((if is_tight { Self::Tight } else { Self::None }, free / 2))
+    }
+}
+
+/// What a round rewrites.
+#[derive(Default)]
+pub(super) struct Plan {
+    /// Each file, with the position from which it is emptied.
+    pub victims: BTreeMap<u32, u64>,
+    /// The one victim, if there is no room for all its survivors.
+    pub partial: Option<u32>,
+    /// About how many bytes are copied.
+    pub bytes: u64,
+    /// How many times as long as it works the rewrite rests.
+    pub ease: u32,
+    /// Other files were left for want of room or time.
+    pub more: bool,
+    /// Other files were left because they are still losing entries.
+    pub postponed: bool,
+}
+
+pub(super) struct Choice<'a> {
+    pub config: &'a Config,
+    pub pressure: Pressure,
+    pub room: u64,
+    /// The census of the round before.
+    pub before: &'a Census,
+    pub stuck: &'a BTreeMap<u32, u64>,
+}
+
+impl Choice<'_> {
+    pub fn make(&self, census: &Census, erasing_below: u32) -> Plan {
+        let file_size = self.config.file_size;
+        let is_free = |usage: &&Usage| self.stuck.get(&usage.file.name.number) != Some(&usage.live());
+        let files = census.files.values().filter(|usage| usage.is_closed && !usage.is_pinned && usage.live() > 0);
+        let mut files: Vec<_> = files.filter(is_free).collect();
+        files.sort_by_key(|usage| u128::from(usage.live()) * 1024 / u128::from(usage.file.len.max(1)));
+
+        let live = census.files.values().map(Usage::live).fold(0, u64::saturating_add);
+        let sparse = files.iter().filter(|usage| self.is_sparse(usage));
+        let mut waste = sparse.map(|usage| gain(usage)).fold(0, u64::saturating_add);
+        // One file's worth is let be: where all entries live equally long, it is the oldest, which dies by itself.
+        let tolerated = if self.pressure == Pressure::None { (live / 8).saturating_add(file_size) } else { 0 };
+        let is_behind = |share: u64| waste > (live / share).saturating_add(file_size.saturating_mul(4 / share));
+        let ease = match self.pressure {
+            Pressure::None if !is_behind(2) => 3,
+            Pressure::None | Pressure::Tight if !is_behind(1) => 1,
+            _ => 0,
+        };
+        let is_small = |usage: &Usage| usage.file.len < (file_size / 256).max(2 * FILE_OVERHEAD);
+        let merges = self.pressure != Pressure::Full && files.iter().filter(|it| is_small(it)).count() > SMALL_FILES;
+        let most = file_size.max(live / 32).max(1 << 20).min(self.room);
+
+        let mut plan = Plan { ease, ..Plan::default() };
+        for usage in files {
+            let number = usage.file.name.number;
+            let wasteful = waste > tolerated && self.is_sparse(usage);
+            let erases = number < erasing_below && usage.is_half_dead();
+            if !(erases || merges && is_small(usage) || wasteful && !self.is_dying(usage)) {
+                plan.postponed |= wasteful;
+                continue;
+            }
+            if plan.bytes.saturating_add(usage.live()) > most && !(plan.victims.is_empty() && usage.live() <= self.room)
+            {
+                plan.more = true;
+                if plan.victims.is_empty() && wasteful && usage.extents > 0 && self.room > 0 {
+                    plan.victims.insert(number, 0);
+                    (plan.partial, plan.bytes) = (Some(number), self.room);
+                    break;
+                }
+                continue;
+            }
+            plan.victims.insert(number, 0);
+            plan.bytes += usage.live();
+            waste = waste.saturating_sub(gain(usage));
+        }
+        plan
+    }
+
+    /// Nodes fill as little as half of their pages, so an index must be emptier than other files.
+    fn is_sparse(&self, usage: &Usage) -> bool {
+        let eighths = match (usage.file.name.kind, self.pressure) {
+            (Kind::Index, _) => 2,
+            (_, Pressure::Full) => 7,
+            _ => 6,
+        };
+        usage.live().saturating_add(FILE_OVERHEAD) <= usage.file.len / 8 * eighths
+    }
+
+    /// Whether it has lost so much since the round before that waiting is likely to spare the copy.
+    fn is_dying(&self, usage: &Usage) -> bool {
+        let before = self.before.files.get(&usage.file.name.number);
+        let before = before.map_or(usage.file.unerased, |before| before.extent_bytes);
+        self.pressure != Pressure::Full && usage.extent_bytes < before - before / 8
+    }
+}
+
+fn gain(usage: &Usage) -> u64 {
+    usage.file.len.saturating_sub(usage.live()).saturating_sub(FILE_OVERHEAD)
+}
+
+/// Whether the log file that is being written has enough waste to be closed early, so that it can be reclaimed.
+pub(super) fn should_close(census: &Census) -> bool {
+    let is_wasteful = |usage: &Usage| gain(usage) >= (usage.file.len / 4).max(4 * FILE_OVERHEAD);
+    census.files.values().any(|usage| !usage.is_closed && is_wasteful(usage))
+}
+
+/// The lowest position from which the `extents` of a file can be copied into `room`.
+pub(super) fn tail_within(extents: &[Range<u64>], mut room: u64) -> u64 {
+    let fits = |extent: &&Range<u64>| {
+        room.checked_sub(extent.end - extent.start + EXTENT_OVERHEAD).map(|left| room = left).is_some()
+    };
+    extents.iter().rev().take_while(fits).last().map_or(u64::MAX, |extent| extent.start)
+}

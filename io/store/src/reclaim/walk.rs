@@ -1,0 +1,117 @@
+//! Visiting the rows that logs still need, log by log and in slices.
+
+use corelog_runtime::Io;
+
+use super::{Halt, go_on};
+use crate::LogId;
+use crate::format::row::Row;
+use crate::read;
+use crate::runs::Runs;
+use crate::shared::Shared;
+
+/// The logs and rows visited before other tasks get a turn.
+const SLICE: usize = 1024;
+
+/// A row, and what its log needs of it.
+#[derive(Clone, Copy)]
+pub(super) struct Part {
+    pub log: LogId,
+    /// Of the log when the walk reached it.
+    pub epoch: u64,
+    pub row: Row,
+    pub first: u64,
+    pub last: u64,
+    pub is_patch: bool,
+    /// Whether some of what the row points to may be needed no more.
+    pub is_cut: bool,
+}
+
+/// Sees each log as it is when the walk reaches it: its patches, then its rows in order.
+pub(super) struct Walk<'a, I: Io> {
+    shared: &'a Shared<I>,
+    log: Option<LogId>,
+    epoch: u64,
+    first_index: u64,
+    patches: Runs<Row>,
+    patches_seen: usize,
+    /// The next row last.
+    stack: Vec<Row>,
+    steps: usize,
+}
+
+impl<'a, I: Io> Walk<'a, I> {
+    pub fn new(shared: &'a Shared<I>) -> Self {
+        let (patches, stack) = (Runs::default(), Vec::new());
+        Self { shared, log: None, epoch: 0, first_index: 0, patches, patches_seen: 0, stack, steps: 0 }
+    }
+
+    pub async fn next(&mut self) -> Result<Option<Part>, Halt> {
+        loop {
+            self.steps += 1;
+            if self.steps.is_multiple_of(SLICE) {
+                self.shared.disk.io.yield_now().await;
+            }
+            go_on(self.shared)?;
+            if let Some(patch) = self.patches.all().get(self.patches_seen) {
+                self.patches_seen += 1;
+                return Ok(Some(self.part(patch.value, patch.first, patch.last, true)));
+            }
+            match self.stack.pop() {
+                Some(row) => {
+                    let first = row.first_index.max(self.first_index);
+                    if self.is_shown(first, row.last_index) {
+                        return Ok(Some(self.part(row, first, row.last_index, false)));
+                    }
+                }
+                None if self.next_log() => {}
+                None => return Ok(None),
+            }
+        }
+    }
+
+    /// Goes on with the rows under the node that was just visited. False if they cannot be read.
+    pub async fn open(&mut self, node: &Part) -> bool {
+        let Some(rows) = children(self.shared, node.log, &node.row).await else {
+            // This tells the host, whose repair hides the node.
+            read::probe(self.shared, node.log, node.first, node.last).await;
+            return false;
+        };
+        self.steps += rows.len().min(SLICE - 1 - self.steps % SLICE);
+        self.stack.extend(rows.into_iter().rev());
+        true
+    }
+
+    fn next_log(&mut self) -> bool {
+        let logs = self.shared.logs.borrow();
+        let Some((id, log)) = logs.after(self.log).next() else { return false };
+        (self.log, self.epoch, self.first_index) = (Some(id), log.epoch, log.outline.first_index());
+        (self.patches, self.patches_seen) = (log.outline.patches.clone(), 0);
+        self.stack.extend(log.outline.rows.iter().rev());
+        true
+    }
+
+    /// Whether patches leave any of these indexes uncovered.
+    fn is_shown(&self, mut first: u64, last: u64) -> bool {
+        while first <= last {
+            let patch = self.patches.at(first);
+            if patch.value.is_none() {
+                return true;
+            }
+            first = patch.last + 1;
+        }
+        false
+    }
+
+    fn part(&self, row: Row, first: u64, last: u64, is_patch: bool) -> Part {
+        let patched = !row.is_extent() && !self.patches.overlapping(first, last).is_empty();
+        let is_cut = patched || row.truncated || (first, last) != (row.first_index, row.last_index);
+        Part { log: self.log.unwrap_or_default(), epoch: self.epoch, row, first, last, is_patch, is_cut }
+    }
+}
+
+/// The rows under a node, without what a truncation has dropped. `None` if they cannot be read.
+pub(super) async fn children<I: Io>(shared: &Shared<I>, log: LogId, node: &Row) -> Option<Vec<Row>> {
+    let rows = read::children(shared, log, node).await.ok()??;
+    let shown = rows.into_iter().filter(|row| row.first_index <= node.last_index);
+    Some(shown.map(|row| row.through(node.last_index)).collect())
+}
