@@ -101,7 +101,9 @@ impl From<ServerError> for Error {
         use ErrorCode::*;
         let kind = match error.code {
             InvalidName | InvalidArgument | LimitExceeded | OffsetExpired | OffsetAhead => ErrorKind::InvalidInput,
-            StreamNotFound | TopicNotFound | PartitionNotFound | ConsumerGroupNotFound => ErrorKind::NotFound,
+            StreamNotFound | TopicNotFound | PartitionNotFound | ConsumerGroupNotFound | NodeNotFound => {
+                ErrorKind::NotFound
+            }
             AlreadyExists => ErrorKind::AlreadyExists,
             NotAMember | InstanceReplaced | Fenced => ErrorKind::Lost,
             Damaged | InvalidBatch => ErrorKind::Damaged,

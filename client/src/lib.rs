@@ -35,8 +35,8 @@ mod position;
 mod producer;
 
 pub use admin::{
-    ClusterStatus, GroupInfo, GroupPartition, GroupStatus, LostRecords, MemberStatus, NodeStatus, Ownership,
-    PartitionStatus, StreamInfo, TopicInfo, TopicOptions, TopicStatus,
+    ClusterStatus, GroupInfo, GroupPartition, GroupStatus, LostRecords, MemberStatus, NodeProgress, NodeState,
+    NodeStatus, Ownership, PartitionStatus, ReplicaMove, StreamInfo, TopicInfo, TopicOptions, TopicStatus,
 };
 pub use bytes::Bytes;
 pub use client::{Client, ClientOptions};

@@ -36,6 +36,8 @@ pub(crate) enum Origin {
     },
     /// This node, enrolling after its start.
     Enrolment,
+    /// This shard, reporting the moves that its groups have completed.
+    Arrivals,
 }
 
 /// An answer that the router has yet to deliver.

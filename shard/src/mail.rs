@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use corelog_metadata::View;
 use corelog_protocol::frame::FrameReader;
@@ -62,11 +63,18 @@ pub(crate) struct Mailbox<I: Io> {
     queue: ArrayQueue<Mail<I>>,
     /// Only the latest view matters, so a new one replaces one that was not yet taken.
     view: ArrayQueue<Published>,
+    /// Whether the shard is copying records for a move.
+    copying: AtomicBool,
 }
 
 impl<I: Io> Mailbox<I> {
     pub fn new() -> Self {
-        Self { bell: Doorbell::new(), queue: ArrayQueue::new(QUEUE_LENGTH), view: ArrayQueue::new(1) }
+        Self {
+            bell: Doorbell::new(),
+            queue: ArrayQueue::new(QUEUE_LENGTH),
+            view: ArrayQueue::new(1),
+            copying: AtomicBool::new(false),
+        }
     }
 }
 
@@ -141,6 +149,12 @@ impl<I: Io> Post<I> {
 
     pub fn take_view(&self) -> Option<Published> {
         self.own().view.pop()
+    }
+
+    /// Tells the others whether this shard is copying records for a move. Returns how many of them are.
+    pub fn others_copying(&self, copying: bool) -> u64 {
+        self.own().copying.store(copying, Ordering::Relaxed);
+        self.boxes.iter().filter(|mailbox| mailbox.copying.load(Ordering::Relaxed)).count() as u64 - u64::from(copying)
     }
 
     fn own(&self) -> &Mailbox<I> {

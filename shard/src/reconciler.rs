@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use corelog_consensus::{Member, Membership};
-use corelog_metadata::{Topic, View};
-use corelog_protocol::{ConsensusGroupId, ReplicaId, Revision, TopicId};
+use corelog_metadata::{Partition, Topic, View};
+use corelog_protocol::{ConsensusGroupId, NodeId, ReplicaId, Revision};
 use corelog_runtime::Io;
 use corelog_store::{LogId, RecoveredLog};
 
@@ -24,7 +24,10 @@ pub(crate) struct Reconciler {
     shards: u16,
     /// Logs found on disk that have no running replica. One that the metadata never mentions stays here, untouched.
     dormant: BTreeMap<LogId, RecoveredLog>,
-    topics: BTreeMap<TopicId, Arc<Topic>>,
+    /// As they were in the last view, in the order of their ids.
+    topics: Vec<Arc<Topic>>,
+    /// The nodes that were draining or being removed then.
+    departing: Vec<NodeId>,
     placement: Option<Revision>,
     groups_deleted: u64,
     work: BTreeSet<ConsensusGroupId>,
@@ -34,7 +37,16 @@ impl Reconciler {
     pub fn new(me: Endpoint, shards: u16, recovered: Vec<RecoveredLog>) -> Self {
         let work = recovered.iter().map(|log| ConsensusGroupId(log.id.group)).collect();
         let dormant = recovered.into_iter().map(|log| (log.id, log)).collect();
-        Self { me, shards, dormant, topics: BTreeMap::new(), placement: None, groups_deleted: 0, work }
+        Self {
+            me,
+            shards,
+            dormant,
+            topics: Vec::new(),
+            departing: Vec::new(),
+            placement: None,
+            groups_deleted: 0,
+            work,
+        }
     }
 
     /// Notes the groups that a new view may have changed.
@@ -46,20 +58,46 @@ impl Reconciler {
         if self.placement.replace(view.placement_revision()) == Some(view.placement_revision()) {
             return;
         }
-        let mut before = std::mem::take(&mut self.topics);
-        for topic in view.topics() {
-            match before.remove(&topic.id) {
-                Some(old) if Arc::ptr_eq(&old, topic) => {}
-                Some(old) => [&old, topic].into_iter().for_each(|topic| self.note(topic)),
-                None => self.note(topic),
-            }
-            self.topics.insert(topic.id, topic.clone());
+        let departing: Vec<_> =
+            view.nodes().map(|node| node.registration.id).filter(|id| !view.is_active(*id)).collect();
+        if std::mem::replace(&mut self.departing, departing) != self.departing {
+            self.note_leaders(partitions);
         }
-        before.values().for_each(|gone| self.note(gone));
+        let mut before = std::mem::take(&mut self.topics).into_iter().peekable();
+        for topic in view.topics() {
+            if let Some(same) = before.next_if(|old| Arc::ptr_eq(old, topic)) {
+                self.topics.push(same);
+                continue;
+            }
+            while let Some(gone) = before.next_if(|old| old.id < topic.id) {
+                self.note(&gone.partitions);
+            }
+            match before.next_if(|old| old.id == topic.id) {
+                Some(old) if Arc::ptr_eq(&old, topic) => {}
+                Some(old) => self.note_changes(&old, topic),
+                None => self.note(&topic.partitions),
+            }
+            self.topics.push(topic.clone());
+        }
+        before.for_each(|gone| self.note(&gone.partitions));
     }
 
-    fn note(&mut self, topic: &Topic) {
-        let mine = topic.partitions.iter().filter(|partition| partition.slot.shard(self.shards) == self.me.shard);
+    /// Has every leader on this shard look again at who should lead.
+    pub fn note_leaders(&mut self, partitions: &Partitions) {
+        self.work
+            .extend(partitions.groups.iter().filter(|(_, hosted)| hosted.raft.is_leader()).map(|(group, _)| group));
+    }
+
+    fn note_changes(&mut self, old: &Topic, new: &Topic) {
+        let common = old.partitions.len().min(new.partitions.len());
+        let pairs = old.partitions.iter().zip(&new.partitions);
+        let changed = pairs.filter(|(before, after)| before != after || old.retention != new.retention);
+        self.note(changed.flat_map(|(before, after)| [before, after]));
+        self.note(old.partitions[common..].iter().chain(&new.partitions[common..]));
+    }
+
+    fn note<'a>(&mut self, partitions: impl IntoIterator<Item = &'a Partition>) {
+        let mine = partitions.into_iter().filter(|partition| partition.slot.shard(self.shards) == self.me.shard);
         self.work.extend(mine.map(|partition| partition.group));
     }
 

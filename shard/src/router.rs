@@ -220,7 +220,9 @@ impl<I: Io> Router<I> {
                     return self.send_back(Answer { origin, result: Ok(reply), revision }, ports);
                 }
             }
-            Origin::Client(_) | Origin::Enrolment => return Some(Answer { origin, result, revision }),
+            Origin::Client(_) | Origin::Enrolment | Origin::Arrivals => {
+                return Some(Answer { origin, result, revision });
+            }
         }
         None
     }

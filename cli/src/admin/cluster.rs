@@ -1,6 +1,6 @@
 //! `corelog cluster`.
 
-use corelog_client::{ClusterStatus, NodeStatus};
+use corelog_client::{ClusterStatus, NodeState, NodeStatus};
 use serde_json::{Value, json};
 
 use crate::connection::Connection;
@@ -28,6 +28,7 @@ fn status_json(status: &ClusterStatus) -> Value {
             "address": it.address,
             "rack": it.rack,
             "alive": it.alive,
+            "state": state_name(it.state),
             "shards": it.shards,
             "replicas": it.replicas,
             "leaders": it.leaders,
@@ -39,24 +40,36 @@ fn status_json(status: &ClusterStatus) -> Value {
         "nodes": Value::from_iter(status.nodes.iter().map(node)),
         "leaderless": status.leaderless,
         "under_replicated": status.under_replicated,
+        "moving": status.moving,
     })
 }
 
 pub fn status_text(
-    ClusterStatus { metadata_leader, nodes, leaderless, under_replicated, .. }: &ClusterStatus,
+    ClusterStatus { metadata_leader, nodes, leaderless, under_replicated, moving, .. }: &ClusterStatus,
 ) -> String {
     let row = |it: &NodeStatus| {
+        let life = if it.alive { "alive" } else { "down" };
         [
             it.id.to_string(),
             it.address.clone(),
             or_dash(it.rack.as_ref()),
-            if it.alive { "alive" } else { "down" }.to_owned(),
+            if it.state == NodeState::Active { life.to_owned() } else { format!("{life},{}", state_name(it.state)) },
             it.shards.to_string(),
             it.replicas.to_string(),
             it.leaders.to_string(),
         ]
     };
     let nodes = table(["NODE", "ADDRESS", "RACK", "STATE", "SHARDS", "REPLICAS", "LEADERS"], nodes.iter().map(row));
-    let partitions = format!("partitions: {leaderless} leaderless, {under_replicated} under-replicated");
+    let partitions =
+        format!("partitions: {leaderless} leaderless, {under_replicated} under-replicated, {moving} moving");
     format!("metadata leader: node {metadata_leader}\n{partitions}\n\n{nodes}")
+}
+
+pub fn state_name(state: NodeState) -> &'static str {
+    match state {
+        NodeState::Active => "active",
+        NodeState::Draining => "draining",
+        NodeState::Removing => "removing",
+        _ => "unknown",
+    }
 }

@@ -7,3 +7,4 @@ pub mod node;
 mod retention;
 pub mod stream;
 pub mod topic;
+mod waiting;

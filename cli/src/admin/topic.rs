@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::loss;
 use super::retention::{self, Limits};
+use super::waiting::{Waiting, lost_sight};
 use crate::connection::Connection;
 use crate::failure::Result;
 use crate::terminal::{Consent, counted, list, or_dash, table};
@@ -20,20 +21,25 @@ pub enum Command {
         /// How many partitions it has
         #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..))]
         partitions: u32,
-        /// How many nodes hold each partition [default: 3, or every node if there are fewer]
+        /// How many nodes hold each partition [default: 3, or every node until there are 3]
         #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
         replicas: Option<u32>,
         #[command(flatten)]
         limits: Limits,
     },
-    /// Change a topic's retention, add partitions, or remove the last ones with their records
-    #[command(group = ArgGroup::new("change").required(true).multiple(true).args(["partitions", "retention", "retention_size"]))]
+    /// Change a topic's retention or replicas, add partitions, or remove the last ones with their records
+    #[command(group = ArgGroup::new("change").required(true).multiple(true).args(["partitions", "replicas", "retention", "retention_size"]))]
     Alter {
         #[command(flatten)]
         topic: Topic,
         /// How many partitions it should have in all
         #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
         partitions: Option<u32>,
+        /// How many nodes should hold each partition
+        #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+        replicas: Option<u32>,
+        #[command(flatten)]
+        waiting: Waiting,
         #[command(flatten)]
         limits: Limits,
         #[command(flatten)]
@@ -91,11 +97,14 @@ impl Command {
                 let info = client.create_topic(&topic.name, limits.of_new(options.partitions(partitions))).await?;
                 connection.show(info_json(&info), format!("created topic {}", summary(&info)))
             }
-            Self::Alter { topic, partitions, limits, consent } => {
+            Self::Alter { topic, partitions, replicas, waiting, limits, consent } => {
                 if let Some(total) = partitions {
                     resize(&client, &topic.name, total, &consent).await?;
                 }
                 limits.set(&client, &topic.name).await?;
+                if let Some(replicas) = replicas {
+                    replicate(&client, &topic.name, replicas, &waiting).await?;
+                }
                 let info = client.topic(&topic.name).await?;
                 connection.show(info_json(&info), format!("topic {}", summary(&info)))
             }
@@ -144,6 +153,15 @@ async fn resize(client: &Client, name: &str, total: u32, consent: &Consent) -> R
     Ok(())
 }
 
+async fn replicate(client: &Client, name: &str, replicas: u32, waiting: &Waiting) -> Result {
+    client.set_replicas(name, replicas).await?;
+    let look = async || {
+        let left = client.unsettled_partitions(name).await.map_err(lost_sight)?;
+        Ok((left > 0).then(|| format!("{} yet to reach {}", counted(left, "partition"), counted(replicas, "replica"))))
+    };
+    waiting.until_done(look).await
+}
+
 fn summary(info: &TopicInfo) -> String {
     let (partitions, replicas) = (counted(info.partitions, "partition"), counted(info.replicas, "replica"));
     let limited = info.retention.is_some() || info.retention_size.is_some();
@@ -178,6 +196,8 @@ fn status_json(TopicStatus { info, partitions, .. }: &TopicStatus) -> Value {
             "in_sync": it.in_sync,
             "start_offset": it.start_offset,
             "end_offset": it.end_offset,
+            "moving": it.moving.map(|moving| json!({"from": moving.from, "to": moving.to})),
+            "copied_percent": it.copied,
         })
     };
     let mut json = info_json(info);
@@ -199,5 +219,15 @@ pub fn status_text(status: &TopicStatus) -> String {
         ]
     };
     let header = ["PARTITION", "CONSENSUS GROUP", "LEADER", "SHARD", "REPLICAS", "IN SYNC", "START", "END"];
-    format!("topic {}\n\n{}", summary(&status.info), table(header, status.partitions.iter().map(row)))
+    let text = format!("topic {}\n\n{}", summary(&status.info), table(header, status.partitions.iter().map(row)));
+    let moves: Vec<_> = status.partitions.iter().filter_map(move_row).collect();
+    if moves.is_empty() { text } else { format!("{text}\n\n{}", table(["MOVING", "FROM", "TO", "COPIED"], moves)) }
+}
+
+/// A replica that refills a replaced disk is copied without a move.
+fn move_row(it: &PartitionStatus) -> Option<[String; 4]> {
+    let (from, to) = it.moving.map_or((None, None), |moving| (moving.from, moving.to));
+    let copied = it.copied.map(|percent| format!("{percent}%"));
+    (it.moving.is_some() || copied.is_some())
+        .then(|| [it.partition.to_string(), or_dash(from), or_dash(to), or_dash(copied)])
 }

@@ -4,11 +4,11 @@ use std::future::poll_fn;
 use std::task::Poll;
 use std::time::Duration;
 
-use corelog_protocol::ShardId;
 use corelog_protocol::messages::{DescribeCluster, DescribeShard, NodeDescription, ShardReport};
+use corelog_protocol::{NodeId, ShardId};
 
 use crate::engine::{Lane, Route};
-use crate::{Client, Result};
+use crate::{Client, NodeState, Result};
 
 /// How long a shard has to answer before it counts as dead.
 const SHARD_TIMEOUT: Duration = Duration::from_millis(1500);
@@ -28,6 +28,8 @@ pub struct ClusterStatus {
     pub leaderless: u64,
     /// The partitions whose leader has fewer replicas in sync than their topic asks for.
     pub under_replicated: u64,
+    /// The partitions that are moving a replica.
+    pub moving: u64,
 }
 
 /// How a node stands.
@@ -42,6 +44,8 @@ pub struct NodeStatus {
     pub rack: Option<String>,
     /// Whether all its shards answered.
     pub alive: bool,
+    /// What the operator wants of it.
+    pub state: NodeState,
     /// How many shards it has.
     pub shards: u16,
     /// The partition replicas placed on it.
@@ -56,10 +60,6 @@ impl Client {
     /// Asks every shard of every node how it stands.
     pub async fn cluster_status(&self) -> Result<ClusterStatus> {
         let cluster = self.call(DescribeCluster {}).await?;
-        let routes = |node: &NodeDescription| {
-            let id = node.id;
-            (0..node.shards).map(move |shard| Route { node: id, shard: ShardId(shard) })
-        };
         let reports = self.describe_shards(cluster.nodes.iter().flat_map(routes).collect()).await;
         let status = |node: NodeDescription| {
             let own = || reports.iter().filter(|(route, _)| route.node == node.id).map(|(_, report)| report);
@@ -68,6 +68,7 @@ impl Client {
                 alive: own().count() == usize::from(node.shards),
                 leaders: own().map(|report| u64::from(report.leaders)).sum(),
                 forwarded: own().map(|report| report.forwarded).fold(0, u64::saturating_add),
+                state: NodeState::of(node.state),
                 address: node.address,
                 rack: node.rack,
                 shards: node.shards,
@@ -79,8 +80,16 @@ impl Client {
             metadata_leader: cluster.metadata_leader.0,
             leaderless: cluster.partitions.saturating_sub(nodes.iter().map(|node| node.leaders).sum()),
             under_replicated: reports.iter().map(|(_, report)| u64::from(report.under_replicated)).sum(),
+            moving: cluster.moving,
             nodes,
         })
+    }
+
+    /// The partitions that those of a node's shards which answer lead.
+    pub(super) async fn leaders_on(&self, node: NodeId) -> Result<u64> {
+        let cluster = self.call(DescribeCluster {}).await?;
+        let shards = cluster.nodes.iter().filter(|it| it.id == node).flat_map(routes).collect();
+        Ok(self.describe_shards(shards).await.iter().map(|(_, report)| u64::from(report.leaders)).sum())
     }
 
     /// The reports of those shards that answer, all asked at once.
@@ -105,4 +114,8 @@ impl Client {
         }
         None
     }
+}
+
+fn routes(node: &NodeDescription) -> impl Iterator<Item = Route> {
+    (0..node.shards).map(|shard| Route { node: node.id, shard: ShardId(shard) })
 }

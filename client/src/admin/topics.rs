@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use corelog_protocol::messages::{
     AddPartitions, CreateTopic, DeleteTopic, DescribePartitions, ListTopics, PartitionReport, Placement,
-    RemovePartitions, Retention, TopicSummary,
+    RemovePartitions, Retention, SetReplicas, TopicSummary,
 };
 use corelog_protocol::{ErrorCode, NodeId};
 
@@ -36,7 +36,8 @@ impl TopicOptions {
         self
     }
 
-    /// The copies of each partition. The default is 3, or as many as there are nodes if fewer.
+    /// The copies of each partition. The default is 3, or as many as there are nodes if fewer; it then rises to 3
+    /// as nodes join.
     pub fn replicas(mut self, replicas: u32) -> Self {
         self.replicas = Some(replicas);
         self
@@ -103,14 +104,26 @@ pub struct PartitionStatus {
     pub start_offset: Option<u64>,
     /// The offset after its last record.
     pub end_offset: Option<u64>,
+    /// The move under way. Both its ends are among the replicas.
+    pub moving: Option<ReplicaMove>,
+    /// While a new replica catches up, the percentage of the log that it holds.
+    pub copied: Option<u8>,
+}
+
+/// A replica that joins a partition, one that leaves it, or both.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ReplicaMove {
+    /// The node whose replica leaves.
+    pub from: Option<u32>,
+    /// The node whose replica joins.
+    pub to: Option<u32>,
 }
 
 impl Client {
     /// Creates a topic, and returns when every partition has a leader that serves.
     pub async fn create_topic(&self, name: &str, options: TopicOptions) -> Result<TopicInfo> {
-        let replicas = options.replicas.map(u8::try_from).transpose().map_err(|_| {
-            Error::coded(ErrorCode::LimitExceeded, "a partition has at most 255 replicas, one a node; ask for fewer")
-        })?;
+        let replicas = options.replicas.map(replica_count).transpose()?;
         let (topic, partitions, retention) = (name.parse()?, options.partitions, options.retention);
         self.write(|write| CreateTopic { write, name: topic, partitions, replicas, retention }).await?;
         self.await_leaders(name).await.map_err(|error| error.context(format_args!("topic `{name}` was created, but")))
@@ -144,6 +157,20 @@ impl Client {
     pub async fn remove_partitions(&self, name: &str, total: u32) -> Result<()> {
         let name = name.parse()?;
         self.write(|write| RemovePartitions { write, name, total }).await.map(drop)
+    }
+
+    /// Changes the copies of each partition. The replicas follow; [`Client::unsettled_partitions`] tells how far.
+    pub async fn set_replicas(&self, name: &str, replicas: u32) -> Result<()> {
+        let (name, replicas) = (name.parse()?, replica_count(replicas)?);
+        self.write(|write| SetReplicas { write, name, replicas }).await.map(drop)
+    }
+
+    /// How many of a topic's partitions are moving a replica, or have yet to reach the topic's number of replicas.
+    pub async fn unsettled_partitions(&self, name: &str) -> Result<u32> {
+        let layout = self.layout(name).await?;
+        let is_settled =
+            |it: &Placement| it.moving.is_none() && it.replicas.len() == usize::from(layout.summary.replicas);
+        Ok(layout.partitions.iter().filter(|placement| !is_settled(placement)).count() as u32)
     }
 
     /// Asks each partition how it stands. One that has no leader is reported as such after a short wait.
@@ -189,8 +216,16 @@ impl Client {
             in_sync: report.map_or_else(Vec::new, |report| ids(&report.in_sync)),
             start_offset: report.map(|report| report.start.0),
             end_offset: report.map(|report| report.end.0),
+            moving: place.moving.map(|it| ReplicaMove { from: it.from.map(|id| id.0), to: it.to.map(|id| id.0) }),
+            copied: report.and_then(|report| report.copied),
         }
     }
+}
+
+fn replica_count(replicas: u32) -> Result<u8> {
+    u8::try_from(replicas).map_err(|_| {
+        Error::coded(ErrorCode::LimitExceeded, "a partition has at most 255 replicas, one a node; ask for fewer")
+    })
 }
 
 fn topic_info(topic: &TopicSummary) -> TopicInfo {

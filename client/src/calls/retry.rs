@@ -48,6 +48,7 @@ impl Retry {
             operation,
             DescribeShard
                 | DescribeCluster
+                | DescribeNode
                 | ListStreams
                 | ListTopics
                 | DescribeTopic

@@ -9,6 +9,9 @@ use rustc_hash::FxHashMap;
 
 use crate::{Error, ErrorKind, Result};
 
+/// How often a partition's replicas are tried before some other node is asked where it is.
+const LAPS: usize = 3;
+
 /// One shard of one node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Route {
@@ -60,7 +63,12 @@ impl Routes {
 
     pub fn learn(&mut self, nodes: &[NodeDescription]) {
         let entry = |node: &NodeDescription| (node.id, Node { address: node.address[..].into(), shards: node.shards });
-        self.nodes = nodes.iter().map(entry).collect();
+        let former = std::mem::replace(&mut self.nodes, nodes.iter().map(entry).collect());
+        // A guess names a shard, which is the wrong one once its node has another number of them.
+        let shards = |nodes: &BTreeMap<NodeId, Node>, id| nodes.get(&id).map(|node| node.shards);
+        if former.keys().any(|id| shards(&former, *id) != shards(&self.nodes, *id)) {
+            self.leaders.retain(|_, guess| shards(&former, guess.route.node) == shards(&self.nodes, guess.route.node));
+        }
         let current = self.contact();
         let others = self.nodes.values().map(|node| &node.address).filter(|address| !self.seeds.contains(address));
         self.contacts = self.seeds.iter().chain(others).cloned().collect();
@@ -91,14 +99,28 @@ impl Routes {
             }
             Route { node: hint.node, shard: hint.shard }
         } else {
-            turn += if self.replica(placement, turn + 1).node == tried.node { 2 } else { 1 };
-            self.replica(placement, turn)
+            turn += if self.candidate(placement, turn + 1).node == tried.node { 2 } else { 1 };
+            self.candidate(placement, turn)
         };
         self.leaders.insert(placement.group, Guess { route, turn });
     }
 
+    /// The replicas in turn, and now and then another node, since all the replicas that we know may have moved.
+    fn candidate(&self, placement: &Placement, turn: usize) -> Route {
+        let mut others = self.nodes.keys().filter(|node| !placement.replicas.contains(node)).cycle();
+        let period = LAPS * placement.replicas.len() + 1;
+        match (turn % period == period - 1).then(|| others.nth(turn / period % self.nodes.len().max(1))).flatten() {
+            Some(node) => self.route(*node, placement),
+            None => self.replica(placement, turn),
+        }
+    }
+
     fn replica(&self, placement: &Placement, turn: usize) -> Route {
         let node = placement.replicas.get(turn % placement.replicas.len().max(1)).copied().unwrap_or_default();
+        self.route(node, placement)
+    }
+
+    fn route(&self, node: NodeId, placement: &Placement) -> Route {
         Route { node, shard: placement.slot.shard(self.nodes.get(&node).map_or(1, |node| node.shards)) }
     }
 }

@@ -113,7 +113,7 @@ impl Script {
 
     pub fn placement(partition: u32) -> Placement {
         let replicas = vec![NodeId(1), NodeId(2), NodeId(3)];
-        Placement { group: ConsensusGroupId(100 + u64::from(partition)), slot: Slot(partition), replicas }
+        Placement { group: ConsensusGroupId(100 + u64::from(partition)), slot: Slot(partition), replicas, moving: None }
     }
 
     pub fn start<T: Send + 'static>(&mut self, future: impl Future<Output = T> + Send + 'static) -> Started<T> {
@@ -281,8 +281,14 @@ impl Script {
     }
 
     fn routine_reply(&self, asked: &Asked<Request>) -> Option<Reply> {
-        let node =
-            |id| NodeDescription { id: NodeId(id), address: format!("node:{id}"), shards: 1, rack: None, replicas: 0 };
+        let node = |id| NodeDescription {
+            id: NodeId(id),
+            address: format!("node:{id}"),
+            shards: 1,
+            rack: None,
+            replicas: 0,
+            state: corelog_protocol::messages::NodeState::Active,
+        };
         let (nodes, partitions) = ((1..=3).map(node).collect(), self.partitions);
         Some(match &asked.call {
             Request::Hello(_) => {
@@ -294,7 +300,7 @@ impl Script {
             }
             Request::DescribeCluster(_) => {
                 let partitions = partitions.into();
-                DescribeCluster::wrap(ClusterDescription { metadata_leader: NodeId(1), nodes, partitions })
+                DescribeCluster::wrap(ClusterDescription { metadata_leader: NodeId(1), nodes, partitions, moving: 0 })
             }
             Request::DescribeTopic(call) => DescribeTopic::wrap(TopicDescription {
                 summary: TopicSummary {

@@ -40,7 +40,11 @@ impl HardState {
         if term > MAX_TERM || !membership.is_valid() {
             return Err(StateError::Damaged("its term or membership is impossible"));
         }
-        Ok(Self { term, vote: None, memberships: History::starting_at(Logged { index, membership }) })
+        Ok(Self {
+            term,
+            vote: None,
+            memberships: History::starting_at(Logged { index, membership, ..Logged::default() }),
+        })
     }
 
     /// The highest term seen.

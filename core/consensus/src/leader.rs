@@ -28,6 +28,8 @@ pub(crate) struct Leader {
     /// Set while it has no links to a majority.
     resign_at: Option<Duration>,
     transfer: Option<Transfer>,
+    /// Those who have declined to take over, and until when they are not asked again. The earliest comes first.
+    unwilling: Vec<(Member, Duration)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -48,6 +50,7 @@ impl Leader {
             notice_at: None,
             resign_at: None,
             transfer: None,
+            unwilling: Vec::new(),
         };
         leader.append(local, Entry::NO_OP, Bytes::new(), cx);
         leader.track_members(local, cx);
@@ -180,6 +183,21 @@ impl Leader {
         }
     }
 
+    pub fn handle_declined(&mut self, from: Member, cx: &Context) {
+        if self.transfer.take_if(|transfer| transfer.to == from).is_some() {
+            self.unwilling.push((from, cx.now + cx.timing.max_retry));
+        }
+    }
+
+    pub fn would_succeed(&self, local: &Local, voter: Member) -> bool {
+        voter != local.me && self.keeps_up(local, voter) && self.unwilling.iter().all(|(member, _)| *member != voter)
+    }
+
+    /// Each learner, and how far its disk has come.
+    pub fn learners(&self) -> impl Iterator<Item = (Member, Index)> {
+        self.followers.iter().filter(|follower| !follower.is_voter).map(|follower| (follower.member, follower.held))
+    }
+
     fn invite_successor(&mut self, local: &Local, cx: &mut Context) {
         let last = local.log.last().index;
         if let Some(transfer @ Transfer { invited: false, .. }) = &mut self.transfer
@@ -200,6 +218,7 @@ impl Leader {
 
     pub fn handle_timeout(&mut self, local: &Local, cx: &mut Context) {
         self.flush(local, cx);
+        self.unwilling.retain(|(_, until)| *until > cx.now);
         if let Some(failed) = self.transfer.take_if(|transfer| transfer.give_up_at <= cx.now) {
             // It must answer again before it is chosen again.
             self.handle_hello(local, failed.to, cx);
@@ -215,7 +234,8 @@ impl Leader {
 
     pub fn deadline(&self) -> Option<Duration> {
         let transfer = self.transfer.as_ref().map(|transfer| transfer.give_up_at);
-        [self.check_at, self.notice_at, self.resign_at, transfer].into_iter().flatten().min()
+        let unwilling = self.unwilling.first().map(|(_, until)| *until);
+        [self.check_at, self.notice_at, self.resign_at, transfer, unwilling].into_iter().flatten().min()
     }
 
     pub fn is_cut_off(&self, now: Duration) -> bool {

@@ -90,8 +90,10 @@ impl Local {
         for entry in &entries {
             self.log.push(entry.term);
             if entry.kind == Entry::MEMBERSHIP {
-                let membership = Membership::decode(&entry.payload).expect("memberships are checked on the way in");
-                members_changed |= self.state.memberships.append(Logged { index: self.log.last().index, membership });
+                let (membership, revision) =
+                    Membership::decode(&entry.payload).expect("memberships are checked on the way in");
+                members_changed |=
+                    self.state.memberships.append(Logged { index: self.log.last().index, membership, revision });
             }
         }
         self.write(Write::Append { first, entries }, cx);

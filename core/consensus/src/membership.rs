@@ -1,7 +1,7 @@
 //! Who belongs to a group, and how that follows the log.
 
 use bytes::Bytes;
-use corelog_protocol::{Index, NodeId, ReplicaId};
+use corelog_protocol::{Index, NodeId, ReplicaId, Revision};
 use serde::{Deserialize, Serialize};
 
 use crate::hard_state::{decode_versioned, encode_versioned};
@@ -53,12 +53,13 @@ impl Membership {
         !self.voters.is_empty() && self.len() <= Self::MAX_MEMBERS && self.members().enumerate().all(is_first)
     }
 
-    pub(crate) fn encode(&self) -> Bytes {
-        encode_versioned(self)
+    /// The payload of an entry that makes this the membership, on the strength of `revision`.
+    pub(crate) fn encode(&self, revision: Revision) -> Bytes {
+        encode_versioned(&(self, revision))
     }
 
-    pub(crate) fn decode(payload: &[u8]) -> Option<Self> {
-        decode_versioned(payload).ok().filter(Self::is_valid)
+    pub(crate) fn decode(payload: &[u8]) -> Option<(Self, Revision)> {
+        decode_versioned(payload).ok().filter(|(membership, _): &(Self, _)| membership.is_valid())
     }
 }
 
@@ -67,6 +68,8 @@ impl Membership {
 pub(crate) struct Logged {
     pub index: Index,
     pub membership: Membership,
+    /// That of the target which the leader was steering towards.
+    pub revision: Revision,
 }
 
 /// The last two memberships. A change starts only when the one before it is committed, so a truncation never

@@ -58,6 +58,8 @@ pub(crate) enum Body {
     ResignationNoted,
     /// Campaign now, without a pre-vote.
     TakeOver,
+    /// I will not take over.
+    Declined,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -75,6 +77,11 @@ impl Message {
             Body::Append { entries, .. } => entries,
             _ => &[],
         }
+    }
+
+    /// Whether it asks its receiver to take over as leader. See [`Replica::decline`](crate::Replica::decline).
+    pub fn is_invitation(&self) -> bool {
+        self.body == Body::TakeOver
     }
 
     /// The bytes that serialising leaves out: one item for each entry or snapshot, even if it is empty.

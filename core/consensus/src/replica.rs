@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use corelog_protocol::{Index, NodeId, ReplicaId, Term};
+use corelog_protocol::{Index, NodeId, ReplicaId, Revision, Term};
 
 use crate::candidate::Candidate;
 use crate::farewell::Farewell;
@@ -86,6 +86,7 @@ impl Replica {
             (Body::Reject { previous, hint }, Role::Leader(leader)) => {
                 leader.handle_reject(&self.local, from, previous, hint, cx);
             }
+            (Body::Declined, Role::Leader(leader)) => leader.handle_declined(from, cx),
             (Body::Resigned, _) => self.handle_resigned(from, cx),
             (_, Role::Leader(_)) => {}
             (Body::Append { previous, commit, entries }, _) => self.handle_append(from, previous, commit, entries, cx),
@@ -93,8 +94,14 @@ impl Replica {
             (Body::Vote { last }, _) => self.handle_vote(from, last, cx),
             (Body::VoteGranted(_), _) => self.handle_vote_granted(from, cx),
             (Body::TakeOver, _) if self.local.may_lead() && cx.now >= self.abstains_until => self.stand(cx),
+            (Body::TakeOver, _) => self.decline(from, cx),
             _ => {}
         }
+    }
+
+    /// Answers an invitation that the host does not want taken up, so that the leader goes on serving at once.
+    pub fn decline(&mut self, leader: Member, cx: &mut Context) {
+        self.local.send(leader, Body::Declined, cx);
     }
 
     /// Reports that a write, and every earlier one of this replica, is durable.
@@ -214,8 +221,17 @@ impl Replica {
     /// Newcomers start as learners and are promoted once they keep up. Only then are other voters removed. A
     /// leader that must go hands over first. A removed replica is not told: its host deletes it.
     pub fn steer(&mut self, target: &[Member], target_learners: &[Member], cx: &mut Context) {
+        self.steer_as_of(Revision(0), target, target_learners, cx);
+    }
+
+    /// Like [`Replica::steer`], for targets that come from outside the group's own log, so that a leader may know
+    /// an older one than its predecessor did. `revision` orders them.
+    ///
+    /// The revision is logged, even if no member changes, and a target with an earlier one is ignored. So once
+    /// [`Replica::committed_revision`] has reached it, nobody steers back.
+    pub fn steer_as_of(&mut self, revision: Revision, target: &[Member], learners: &[Member], cx: &mut Context) {
         if let Role::Leader(leader) = &mut self.role {
-            leader.steer(&mut self.local, target, target_learners, cx);
+            leader.steer(&mut self.local, target, learners, revision, cx);
         }
     }
 
@@ -315,6 +331,22 @@ impl Replica {
     /// nor [`Replica::membership`].
     pub fn committed_membership(&self) -> &Membership {
         &self.local.state.memberships.committed(self.commit()).membership
+    }
+
+    /// The revision that [`Replica::committed_membership`] was logged with.
+    pub fn committed_revision(&self) -> Revision {
+        self.local.state.memberships.committed(self.commit()).revision
+    }
+
+    /// On a leader: the other voters that keep up, and have not lately declined to take over.
+    pub fn successors(&self) -> impl Iterator<Item = Member> {
+        let would = |voter: &Member| self.leading().is_some_and(|leader| leader.would_succeed(&self.local, *voter));
+        self.membership().voters.iter().copied().filter(would)
+    }
+
+    /// On a leader: each learner, and the last entry that it is known to hold.
+    pub fn learners(&self) -> impl Iterator<Item = (Member, Index)> {
+        self.leading().into_iter().flat_map(Leader::learners)
     }
 
     /// On a leader: itself, and the linked voters that are caught up or keeping up. Elsewhere, nobody.

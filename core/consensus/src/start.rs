@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use corelog_protocol::{Index, ReplicaId, Term};
+use corelog_protocol::{Index, ReplicaId, Revision, Term};
 
 use crate::candidate::Candidate;
 use crate::follower::Follower;
@@ -86,7 +86,7 @@ impl Replica {
     }
 
     fn empty(me: Member, membership: Membership) -> Self {
-        let memberships = History::starting_at(Logged { index: Index(0), membership });
+        let memberships = History::starting_at(Logged { index: Index(0), membership, revision: Revision(0) });
         let state = HardState { term: Term(0), vote: None, memberships };
         Self::new(Local::new(me, state, LogShape::default(), Index(0)))
     }

@@ -1,5 +1,7 @@
 //! Moving the membership towards a target, one change at a time.
 
+use corelog_protocol::Revision;
+
 use crate::leader::Leader;
 use crate::local::Local;
 use crate::quorum::is_majority;
@@ -7,14 +9,22 @@ use crate::{Context, Entry, Member, Membership};
 
 enum Step {
     Change(Membership),
-    HandOver(Member),
+    HandOver,
 }
 
 impl Leader {
-    pub fn steer(&mut self, local: &mut Local, voters: &[Member], learners: &[Member], cx: &mut Context) {
+    pub fn steer(
+        &mut self,
+        local: &mut Local,
+        voters: &[Member],
+        learners: &[Member],
+        revision: Revision,
+        cx: &mut Context,
+    ) {
         let latest = local.state.memberships.latest();
         let current = &latest.membership;
-        if current.voters == voters && current.learners == learners {
+        let is_news = revision > latest.revision;
+        if revision < latest.revision || (!is_news && current.voters == voters && current.learners == learners) {
             return;
         }
         // Two changes in flight, from this term or an earlier one, could leave majorities that do not overlap.
@@ -22,12 +32,16 @@ impl Leader {
             return;
         }
         let route = Route { current, voters, learners, me: local.me, keeps_up: |member| self.keeps_up(local, member) };
-        match route.next_step() {
+        match route.next_step().or_else(|| is_news.then(|| Step::Change(current.clone()))) {
             Some(Step::Change(membership)) => {
-                self.append(local, Entry::MEMBERSHIP, membership.encode(), cx);
+                self.append(local, Entry::MEMBERSHIP, membership.encode(revision), cx);
                 self.track_members(local, cx);
             }
-            Some(Step::HandOver(to)) => self.transfer(local, to.replica, cx),
+            Some(Step::HandOver) => {
+                if let Some(to) = voters.iter().find(|voter| self.would_succeed(local, **voter)) {
+                    self.transfer(local, to.replica, cx);
+                }
+            }
             None => {}
         }
     }
@@ -89,7 +103,7 @@ impl<F: Fn(Member) -> bool> Route<'_, F> {
         // Those that do not keep up go first, and the leader last.
         let leaver = surplus.min_by_key(|&voter| (voter == self.me, (self.keeps_up)(voter)))?;
         if leaver == self.me {
-            return self.voters.iter().copied().find(|&voter| (self.keeps_up)(voter)).map(Step::HandOver);
+            return Some(Step::HandOver);
         }
         self.if_workable(self.without(leaver)).map(Step::Change)
     }

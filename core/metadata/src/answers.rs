@@ -31,6 +31,8 @@ impl Write {
             Request::AddPartitionsWithAssignments(body) => (body.write, Operation::AddPartitions),
             Request::RemovePartitions(body) => (body.write, Operation::RemovePartitions),
             Request::SetRetention(body) => (body.write, Operation::SetRetention),
+            Request::SetReplicas(body) => (body.write, Operation::SetReplicas),
+            Request::SetNodeState(body) => (body.write, Operation::SetNodeState),
             Request::CreateConsumerGroup(body) => (body.write, Operation::CreateConsumerGroup),
             Request::DeleteConsumerGroup(body) => (body.write, Operation::DeleteConsumerGroup),
             Request::LeaveConsumerGroup(body) => (body.write, Operation::LeaveConsumerGroup),

@@ -14,7 +14,8 @@ use crate::{Map, Member, Node, Partition, Result, Topic, View};
 
 impl View {
     pub(crate) fn describe_cluster(&self, metadata_leader: NodeId) -> ClusterDescription {
-        ClusterDescription { metadata_leader, nodes: self.describe_nodes(), partitions: self.topics.partitions() }
+        let (partitions, moving) = (self.topics.partitions(), self.topics.move_count() as u64);
+        ClusterDescription { metadata_leader, nodes: self.describe_nodes(), partitions, moving }
     }
 
     pub(crate) fn list_streams(&self, after: Option<String>) -> Listing<StreamSummary> {
@@ -75,12 +76,13 @@ impl View {
     }
 
     fn describe_nodes(&self) -> Vec<NodeDescription> {
-        let describe = |Node { registration: node, .. }: &Node| NodeDescription {
+        let describe = |Node { registration: node, state, .. }: &Node| NodeDescription {
             id: node.id,
             address: node.address.clone(),
             shards: node.shards,
             rack: node.rack.clone(),
             replicas: self.topics.loads().0[&node.id].total.replicas.into(),
+            state: *state,
         };
         self.nodes().map(describe).collect()
     }

@@ -14,10 +14,12 @@ macro_rules! refuse {
 mod answers;
 mod command;
 mod counters;
+mod departures;
 mod describe;
 mod footprint;
 mod formats;
 mod groups;
+mod health;
 pub mod limits;
 mod machine;
 mod nodes;
@@ -30,9 +32,10 @@ mod view;
 
 pub use command::Command;
 pub use groups::{GrantState, Member};
+pub use health::{Condition, Health};
 pub use machine::{Change, Metadata, Plan, allocates};
 pub use nodes::{Charter, MetadataReplicas, Node};
-pub use topics::{Partition, Replica, Topic};
+pub use topics::{Partition, Replica, Survey, Topic};
 pub use view::View;
 
 /// An ordered map whose clones share all that has not changed.

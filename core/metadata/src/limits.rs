@@ -31,3 +31,5 @@ pub const ANSWER_BYTES: usize = 4 << 20;
 pub const TOPIC_AND_GROUP_BYTES: usize = 216 << 20;
 /// The bytes of a snapshot, which the other limits imply. The store must be able to hold one of this size.
 pub const SNAPSHOT_BYTES: usize = 250 << 20;
+/// The partitions of a cluster that may be moving a replica at one time.
+pub const MOVES: usize = 1_024;

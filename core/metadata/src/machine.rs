@@ -34,10 +34,18 @@ pub enum Change {
 ///
 /// The leader keeps only one such request between planning and applying. A second plan would be refused as stale.
 pub fn allocates(operation: Operation) -> bool {
-    use Operation::{AddPartitions, AddPartitionsWithAssignments, CreateTopic, CreateTopicWithAssignments, EnrollNode};
+    use Operation::*;
     matches!(
         operation,
-        CreateTopic | AddPartitions | EnrollNode | CreateTopicWithAssignments | AddPartitionsWithAssignments
+        CreateTopic
+            | AddPartitions
+            | EnrollNode
+            | CreateTopicWithAssignments
+            | AddPartitionsWithAssignments
+            | SetReplicas
+            | SetNodeState
+            | Rearrange
+            | ForgetNode
     )
 }
 
@@ -124,6 +132,12 @@ fn check(view: &View, request: &Request) -> Result<Option<Reply>> {
         Request::DeleteTopic(delete) => view.topic_named(&delete.name).map(|_| None),
         Request::RemovePartitions(remove) => view.check_shrinking(remove).map(|_| None),
         Request::SetRetention(set) => view.check_retention(set).map(|_| None),
+        Request::SetReplicas(set) => view.check_replicas(set).map(|_| None),
+        Request::SetNodeState(set) => view.check_node_state(set).map(|()| None),
+        Request::FinishMoves(finish) => {
+            let is_stale = !finish.arrived.iter().any(|&(group, revised)| view.awaits_arrival(group, revised));
+            Ok(is_stale.then_some(Reply::FinishMoves(Done {})))
+        }
         Request::AllocateProducer(_) => Ok(None),
         Request::CreateConsumerGroup(create) => view.check_new_group(&create.name, &create.topics).map(|_| None),
         Request::DeleteConsumerGroup(delete) => view.group_named(&delete.name).map(|_| None),
@@ -152,6 +166,11 @@ fn execute(view: &mut View, Command { user, request }: Command, changes: &mut Ve
         Request::AddPartitionsWithAssignments(add) => view.grow_topic(add, changes).map(Reply::AddPartitions),
         Request::RemovePartitions(remove) => view.shrink_topic(&remove, changes).map(Reply::RemovePartitions),
         Request::SetRetention(set) => view.set_retention(&set).map(Reply::SetRetention),
+        Request::SetReplicas(set) => view.set_replicas(&set).map(Reply::SetReplicas),
+        Request::SetNodeState(set) => view.set_node_state(&set).map(Reply::SetNodeState),
+        Request::Rearrange(rearrange) => Ok(Reply::Rearrange(view.rearrange(&rearrange.steps))),
+        Request::FinishMoves(finish) => Ok(Reply::FinishMoves(view.finish_moves(&finish.arrived))),
+        Request::ForgetNode(forget) => view.forget_node(forget.node).map(Reply::ForgetNode),
         Request::AllocateProducer(_) => allocate_producer(view, user).map(Reply::AllocateProducer),
         Request::CreateConsumerGroup(create) => view.create_group(create).map(Reply::CreateConsumerGroup),
         Request::DeleteConsumerGroup(group) => view.delete_group(&group.name, changes).map(Reply::DeleteConsumerGroup),

@@ -4,11 +4,11 @@ use std::mem;
 use std::sync::Arc;
 
 use corelog_protocol::limits::REPLICAS_PER_SHARD;
-use corelog_protocol::messages::{EnrollNode, Enrolled, Registration};
-use corelog_protocol::{ClusterId, DirectoryId, NodeId, ReplicaId};
+use corelog_protocol::messages::{EnrollNode, Enrolled, NodeState, Registration};
+use corelog_protocol::{ClusterId, DirectoryId, ErrorCode, NodeId, ReplicaId, ServerError};
 use serde::{Deserialize, Serialize};
 
-use crate::limits::{ADDRESS_BYTES, METADATA_VOTERS, NODES, SHARDS_PER_NODE};
+use crate::limits::{ADDRESS_BYTES, NODES, SHARDS_PER_NODE};
 use crate::{Result, View};
 
 const FORMER_DIRECTORIES: usize = 64;
@@ -39,7 +39,9 @@ pub struct Node {
     pub registration: Registration,
     /// Its replica of the metadata group.
     pub metadata_replica: ReplicaId,
-    /// How many nodes joined before it.
+    /// What the operator wants of it.
+    pub state: NodeState,
+    /// How many of the present nodes joined before it.
     pub(crate) rank: u32,
     /// Kept so that a delayed enrolment of a replaced directory cannot retire the replicas of its successor.
     former_directories: Vec<DirectoryId>,
@@ -67,19 +69,30 @@ impl Node {
 }
 
 impl View {
-    /// The voters and the learners that the metadata group is to have. The first five nodes to have joined vote.
+    /// The voters and the learners that the metadata group is to have. Of the nodes that are not being removed, the
+    /// first five to have joined vote.
     pub fn metadata_members(&self) -> (MetadataReplicas, MetadataReplicas) {
+        let voters = self.voters_without(None);
         let members = |voting| {
-            let nodes = self.nodes().filter(|node| ((node.rank as usize) < METADATA_VOTERS) == voting);
+            let nodes = self.nodes().filter(|node| voters.contains(&node.registration.id) == voting);
             nodes.map(|node| (node.registration.id, node.metadata_replica)).collect()
         };
         (members(true), members(false))
+    }
+
+    /// What a node that has been removed is told when it comes back.
+    pub fn removal_notice(node: NodeId) -> ServerError {
+        let remedy = "to add its machine again, start it with an empty data directory and --join";
+        ServerError::new(ErrorCode::Fenced, format!("node {node} has been removed from the cluster; {remedy}"))
     }
 
     /// The answer, if the enrolment would change nothing.
     pub(crate) fn check_enrolment(&self, request: &EnrollNode) -> Result<Option<Enrolled>> {
         let Registration { id, directory, shards, .. } = request.node;
         check_registration(&request.node)?;
+        if self.has_removed(directory) || !(request.fresh || self.nodes.contains_key(&id)) {
+            return Err(Self::removal_notice(id));
+        }
         self.check_formats(&request.node)?;
         let mut registrations = self.nodes().map(|node| &node.registration);
         if let Some(other) = registrations.find(|other| other.directory == directory && other.id != id) {
@@ -112,6 +125,7 @@ impl View {
         self.placement_revision = self.revision;
         let metadata_replica = self.register(request.node);
         self.raise_format();
+        self.grow_default_replicas();
         Ok(Enrolled { metadata_replica })
     }
 
@@ -137,7 +151,13 @@ impl View {
     pub(crate) fn add_node(&mut self, registration: Registration) -> ReplicaId {
         let metadata_replica = ReplicaId(self.counters.replica.take());
         let rank = self.nodes.len() as u32;
-        self.insert_node(Node { registration, metadata_replica, rank, former_directories: Vec::new() });
+        self.insert_node(Node {
+            registration,
+            metadata_replica,
+            state: NodeState::Active,
+            rank,
+            former_directories: Vec::new(),
+        });
         metadata_replica
     }
 

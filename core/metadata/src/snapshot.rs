@@ -8,13 +8,14 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use corelog_protocol::frame::{decode_control, encode_control};
-use corelog_protocol::{ClusterId, DEFAULT_STREAM, Revision, StreamId};
+use corelog_protocol::messages::NodeState;
+use corelog_protocol::{ClusterId, DEFAULT_STREAM, DirectoryId, NodeId, Revision, StreamId};
 use serde::{Deserialize, Serialize};
 
 use crate::answers::Answers;
 use crate::counters::{Counter, Counters, topic_id};
 use crate::groups::GroupImage;
-use crate::limits::NODES;
+use crate::limits::{MOVES, NODES};
 use crate::nodes::check_registration;
 use crate::retired::Retired;
 use crate::{Metadata, Node, Result, Topic, View};
@@ -37,6 +38,7 @@ struct Image {
     counters: Counters,
     retired: Retired,
     nodes: Vec<Node>,
+    removed: Arc<Vec<(NodeId, DirectoryId)>>,
     streams: Vec<(String, StreamId)>,
     topics: Vec<Arc<Topic>>,
     groups: Vec<GroupImage>,
@@ -85,6 +87,7 @@ impl Image {
             counters: view.counters,
             retired: view.retired.clone(),
             nodes: view.nodes().cloned().collect(),
+            removed: view.removed.clone(),
             streams: view.streams.iter().map(|(name, stream)| (name.clone(), stream.id)).collect(),
             topics: view.topics().cloned().collect(),
             groups: view.groups.iter().map(GroupImage::of).collect(),
@@ -94,9 +97,10 @@ impl Image {
     fn restore(self) -> Result<View, &'static str> {
         self.check_ids()?;
         self.check_nodes()?;
-        let Self { cluster, format, revision, placement_revision, counters, retired, .. } = self;
+        let Self { cluster, format, revision, placement_revision, counters, retired, removed, .. } = self;
         require(placement_revision <= revision, "its revisions are out of order")?;
-        let mut view = View { format, revision, placement_revision, counters, retired, ..View::empty(cluster) };
+        let mut view =
+            View { format, revision, placement_revision, counters, retired, removed, ..View::empty(cluster) };
         self.nodes.into_iter().for_each(|node| view.insert_node(node));
         for (name, id) in self.streams {
             require(view.check_new_stream(&name).is_ok(), "a stream's name is wrong")?;
@@ -104,13 +108,15 @@ impl Image {
         }
         require(view.streams.contains_key(DEFAULT_STREAM), "the default stream is missing")?;
         for topic in self.topics {
-            let sound = view.check_new_topic(&topic.name, topic.partitions.len(), topic.replicas).is_ok()
+            let sound = view.check_new_topic(&topic.name, topic.partitions.len(), topic.widest).is_ok()
+                && (1..=topic.widest).contains(&topic.replicas)
                 && topic.changed <= placement_revision
-                && topic.partitions.iter().all(|partition| view.is_well_placed(partition, topic.replicas));
+                && topic.partitions.iter().all(|partition| view.is_sound(partition, &topic));
             require(sound, "a topic is wrong")?;
             view.insert_topic(topic);
         }
         require(view.topics.loads().are_within_limit(), "a shard holds too many replicas")?;
+        require(view.topics.move_count() <= MOVES, "too many replicas are moving")?;
         let mut sessions = BTreeSet::new();
         self.groups.into_iter().try_for_each(|group| group.restore(&mut view, &mut sessions))?;
         require(view.check_room(0).is_ok(), "it holds too much")?;
@@ -119,6 +125,8 @@ impl Image {
 
     fn check_nodes(&self) -> Soundness {
         let sound = (1..=NODES).contains(&self.nodes.len())
+            && self.removed.len() <= NODES
+            && self.nodes.iter().any(|node| node.state == NodeState::Active)
             && self.nodes.is_sorted_by(|a, b| a.registration.id < b.registration.id)
             && self.nodes.iter().all(|node| check_registration(&node.registration).is_ok())
             && self

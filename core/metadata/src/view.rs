@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use corelog_protocol::{ClusterId, ConsensusGroupId, NodeId, ReplicaId, Revision, TopicId};
+use corelog_protocol::{ClusterId, ConsensusGroupId, DirectoryId, NodeId, ReplicaId, Revision, TopicId};
 
 use crate::counters::Counters;
 use crate::groups::Groups;
 use crate::retired::Retired;
 use crate::streams::Streams;
 use crate::topics::Topics;
-use crate::{Node, Topic};
+use crate::{Node, Partition, Topic};
 
 /// The metadata at one revision.
 ///
@@ -24,6 +24,8 @@ pub struct View {
     pub(crate) format: u16,
     pub(crate) counters: Counters,
     pub(crate) nodes: Arc<BTreeMap<NodeId, Node>>,
+    /// The nodes that were removed, the latest first.
+    pub(crate) removed: Arc<Vec<(NodeId, DirectoryId)>>,
     pub(crate) retired: Retired,
     pub(crate) streams: Streams,
     pub(crate) topics: Topics,
@@ -39,6 +41,7 @@ impl View {
             format: 0,
             counters: Counters::default(),
             nodes: Arc::default(),
+            removed: Arc::default(),
             retired: Retired::default(),
             streams: Streams::default(),
             topics: Topics::default(),
@@ -89,6 +92,11 @@ impl View {
     /// The topic and the partition that a consensus group holds.
     pub fn locate(&self, group: ConsensusGroupId) -> Option<(&Arc<Topic>, u32)> {
         self.topics.locate(group)
+    }
+
+    /// The partition that a consensus group holds.
+    pub fn partition(&self, group: ConsensusGroupId) -> Option<&Partition> {
+        self.topics.partition(group)
     }
 
     /// Whether a committed operation has removed this replica. Only then may its data be deleted.

@@ -84,6 +84,10 @@ error_codes! {
     NotEmpty = 25, Final;
     /// Another client's change came first.
     Conflict = 26, Final;
+    /// No such node. It may have been removed.
+    NodeNotFound = 27, Final;
+    /// The step would cost a majority, or a copy that no node can replace.
+    Unsafe = 28, Final;
 
     /// This node does not lead the partition. The error names the leader, if one is known.
     NotLeader = 40, Retry;

@@ -204,6 +204,9 @@ operations! {
     RemovePartitions             = 19,  Metadata,  Manage   => TopicChanged;
     AllocateProducer             = 20,  Metadata,  Produce  => ProducerAllocated;
     SetRetention                 = 21,  Metadata,  Manage   => Done;
+    SetReplicas                  = 22,  Metadata,  Manage   => Done;
+    SetNodeState                 = 23,  Metadata,  Manage   => Done;
+    DescribeNode                 = 24,  Metadata,  Describe => NodeHoldings;
 
     CreateConsumerGroup          = 30,  Metadata,  Manage   => ConsumerGroupCreated;
     DeleteConsumerGroup          = 31,  Metadata,  Manage   => Done;
@@ -230,6 +233,9 @@ operations! {
     AddPartitionsWithAssignments = 102, Metadata,  Internal => TopicChanged;
     ExpireMember                 = 103, Metadata,  Internal => Done;
     ForceTransfer                = 104, Metadata,  Internal => Done;
+    Rearrange                    = 105, Metadata,  Internal => Done;
+    FinishMoves                  = 106, Metadata,  Internal => Done;
+    ForgetNode                   = 107, Metadata,  Internal => Done;
 }
 
 impl Request {

@@ -3,6 +3,7 @@
 mod office;
 mod replica;
 mod sessions;
+mod steward;
 
 use std::time::Duration;
 
@@ -16,7 +17,7 @@ use self::office::Office;
 use self::replica::{KIND_COMMAND, MetadataReplica, Tail};
 use crate::call::Call;
 use crate::config::Tuning;
-use crate::groups::{Beginning, Groups, Hosted};
+use crate::groups::{Beginning, Groups, Hosted, Stance};
 use crate::ports::Ports;
 
 const GROUP: ConsensusGroupId = ConsensusGroupId::METADATA;
@@ -26,6 +27,7 @@ pub(crate) const SLOT: Slot = Slot(0);
 pub(crate) struct Coordinator {
     pub groups: Groups<MetadataReplica>,
     office: Option<Office>,
+    balance: bool,
 }
 
 impl Coordinator {
@@ -54,7 +56,7 @@ impl Coordinator {
             beginning,
             ports,
         );
-        Self { groups, office: None }
+        Self { groups, office: None, balance: tuning.balance }
     }
 
     pub fn view(&self) -> &View {
@@ -130,12 +132,20 @@ impl Coordinator {
             |have: &[Member], want: &[Member]| have.len() == want.len() && want.iter().all(|m| have.contains(m));
         let members = hosted.raft.membership();
         let must_steer = !arrived(&members.voters, &target.voters) || !arrived(&members.learners, &target.learners);
+        let is_active = |member: &Member| view.is_active(member.node);
+        let successor = match self.groups.stance {
+            Stance::Stopping => hosted.raft.successors().min_by_key(|voter| !is_active(voter)),
+            _ if is_active(&hosted.raft.me()) => None,
+            _ => hosted.raft.successors().find(is_active),
+        };
         let office = self.office.get_or_insert_with(|| {
             tracing::info!("this node leads the metadata group in term {}", hosted.raft.term());
-            Office::take(hosted.raft.term(), view, ports.now)
+            Office::take(hosted.raft.term(), view, self.balance, ports.now)
         });
         office.end_round(&mut self.groups, ports);
-        if must_steer {
+        if let Some(successor) = successor {
+            self.groups.step(GROUP, ports, |raft, cx| raft.transfer(successor.replica, cx));
+        } else if must_steer {
             self.groups.step(GROUP, ports, |raft, cx| raft.steer(&target.voters, &target.learners, cx));
         }
     }

@@ -1,4 +1,5 @@
-//! What the metadata leader holds for one term: the writes under way, and the members' sessions.
+//! What the metadata leader holds for one term: the writes under way, the members' sessions, and its survey of
+//! the placement.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -9,6 +10,7 @@ use corelog_protocol::{ErrorCode, Index, Reply, Request, Revision, ServerError, 
 use corelog_runtime::Io;
 
 use super::sessions::Sessions;
+use super::steward::Steward;
 use super::{GROUP, KIND_COMMAND, MetadataReplica, SLOT};
 use crate::call::{Answers, Call, Origin};
 use crate::groups::{Groups, Hosted};
@@ -25,12 +27,20 @@ pub(super) struct Office {
     allocating: Option<Index>,
     queued: VecDeque<Call>,
     sessions: Sessions,
+    steward: Steward,
 }
 
 impl Office {
-    pub fn take(term: Term, view: &View, now: Duration) -> Self {
+    pub fn take(term: Term, view: &View, balance: bool, now: Duration) -> Self {
         let (waiters, queued) = Default::default();
-        Self { term, waiters, allocating: None, queued, sessions: Sessions::afresh(view, now) }
+        Self {
+            term,
+            waiters,
+            allocating: None,
+            queued,
+            sessions: Sessions::afresh(view, now),
+            steward: Steward::new(balance),
+        }
     }
 
     pub fn vacate(self, answers: &mut Answers) {
@@ -62,6 +72,17 @@ impl Office {
                 let checked = check_not_running(&enrol, hosted(group), ports);
                 let planned = checked.and_then(|()| machine.metadata.plan(enrol.clone().into(), raft.me().node));
                 planned.map(|_| Plan::Log(enrol.into()))
+            }
+            Request::SetNodeState(set) => machine.metadata.plan(set.clone().into(), raft.me().node).and_then(|plan| {
+                if let Plan::Log(_) = plan {
+                    view(group).check_departure(&set, self.steward.look(view(group), raft.me().node, ports))?;
+                }
+                Ok(plan)
+            }),
+            Request::DescribeNode(describe) => {
+                let health = self.steward.look(view(group), raft.me().node, ports);
+                let holdings = view(group).describe_node(describe.node, raft.me().node, health);
+                holdings.map(|holdings| Plan::Answer(Reply::DescribeNode(holdings)))
             }
             request => machine.metadata.plan(request, raft.me().node),
         };
@@ -101,6 +122,11 @@ impl Office {
         {
             self.allocating = self.plan(call, group, ports);
         }
+        if self.allocating.is_none()
+            && let Some(request) = self.steward.next_request(view(group), &hosted(group).raft, ports)
+        {
+            self.allocating = Some(propose(request, group, ports));
+        }
         for overdue in self.sessions.end_round(view(group), ports) {
             tracing::debug!(target: "branch", "{:?}", overdue.operation());
             propose(overdue, group, ports);
@@ -108,7 +134,8 @@ impl Office {
     }
 
     pub fn deadline(&self) -> Option<Duration> {
-        self.sessions.deadline()
+        let survey = self.steward.deadline().filter(|_| self.allocating.is_none());
+        self.sessions.deadline().into_iter().chain(survey).min()
     }
 }
 

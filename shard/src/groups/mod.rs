@@ -7,6 +7,7 @@ mod effects;
 mod entries;
 mod lacking;
 mod log;
+mod pacing;
 mod repair;
 mod replication;
 mod space;
@@ -64,6 +65,16 @@ pub(crate) struct Hosted<M> {
     reading: Vec<Reader>,
 }
 
+/// Whether this shard wants to lead.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Stance {
+    Willing,
+    /// It declines to take over from a leader.
+    Unwilling,
+    /// It also hands over what it leads.
+    Stopping,
+}
+
 /// Who wants entries from the disk.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Reader {
@@ -100,6 +111,8 @@ pub(crate) fn log_id(group: ConsensusGroupId, replica: ReplicaId) -> LogId {
 
 /// The replicas of one kind on this shard.
 pub(crate) struct Groups<M> {
+    pub stance: Stance,
+    pub pacing: pacing::Pacing,
     hosted: BTreeMap<ConsensusGroupId, Box<Hosted<M>>>,
     timing: Timing,
     effects: Vec<Effect>,
@@ -122,6 +135,8 @@ pub(crate) struct Groups<M> {
 impl<M: Machine> Groups<M> {
     pub fn new(timing: Timing) -> Self {
         Self {
+            stance: Stance::Willing,
+            pacing: pacing::Pacing::default(),
             hosted: BTreeMap::new(),
             timing,
             effects: Vec::new(),
@@ -215,7 +230,18 @@ impl<M: Machine> Groups<M> {
         if !message.entries().iter().all(M::is_sound) {
             return ports.links.reset(peer, "an entry has arrived damaged");
         }
-        self.step(group, ports, |raft, cx| raft.handle_message(Member { replica: from, node: peer.node }, message, cx));
+        let from = Member { replica: from, node: peer.node };
+        if message.is_invitation() && self.stance != Stance::Willing {
+            self.step(group, ports, |raft, cx| raft.decline(from, cx));
+        } else {
+            self.step(group, ports, |raft, cx| raft.handle_message(from, message, cx));
+        }
+    }
+
+    /// Whether some group that this shard leads has yet to be taken over, and can be.
+    pub fn is_handing_over(&self) -> bool {
+        let mut leaders = self.hosted.values().filter(|hosted| hosted.raft.is_leader());
+        leaders.any(|hosted| !hosted.raft.is_serving() || hosted.raft.successors().next().is_some())
     }
 
     /// Hands out the tickets of up to `limit` writes that have become durable.

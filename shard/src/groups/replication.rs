@@ -27,7 +27,13 @@ pub(super) struct Queue {
 }
 
 impl Queue {
-    fn take(&mut self, most: usize) -> impl Iterator<Item = ConsensusGroupId> {
+    pub fn push(&mut self, group: ConsensusGroupId) {
+        if self.members.insert(group) {
+            self.order.push_back(group);
+        }
+    }
+
+    pub fn take(&mut self, most: usize) -> impl Iterator<Item = ConsensusGroupId> {
         self.order.drain(..self.order.len().min(most)).inspect(|group| _ = self.members.remove(group))
     }
 }
@@ -67,6 +73,7 @@ impl<M: Machine> Groups<M> {
         {
             return self.starve(group, session.peer);
         }
+        let room @ 1.. = room.min(self.pacing.room(group, to, from)) else { return false };
         let (log, through) = (hosted.log(group), hosted.raft.last().0.min(from.0 + MESSAGE_ENTRIES));
         match ports.store.read(log, From::Index(from.0), through, max_bytes.min(room).min(MESSAGE_BYTES)) {
             Read::Ready(result) => {
@@ -92,6 +99,7 @@ impl<M: Machine> Groups<M> {
         match read {
             Ok(entries) => {
                 let Some(from) = entries.first().map(|entry| Index(entry.index)) else { return };
+                self.pacing.charge(group, to, &entries);
                 let entries = entries.into_iter().map(entries::replicated).collect();
                 self.step(group, ports, |raft, cx| raft.send_entries(to, from, entries, cx));
             }
@@ -101,10 +109,7 @@ impl<M: Machine> Groups<M> {
 
     fn starve(&mut self, group: ConsensusGroupId, peer: crate::links::Endpoint) -> bool {
         tracing::debug!(target: "branch", "leader waits for room on a link");
-        let queue = self.starved.entry(peer).or_default();
-        if queue.members.insert(group) {
-            queue.order.push_back(group);
-        }
+        self.starved.entry(peer).or_default().push(group);
         false
     }
 

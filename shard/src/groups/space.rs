@@ -49,7 +49,7 @@ impl<M> Hosted<M> {
     }
 
     /// `None` if the member is out of reach.
-    fn has_room<I: Io>(&self, member: Member, ports: &Ports<I>) -> Option<bool> {
+    pub fn has_room<I: Io>(&self, member: Member, ports: &Ports<I>) -> Option<bool> {
         if member == self.raft.me() {
             return Some(ports.store.has_room());
         }

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use corelog_consensus::{Entry, Member};
+use corelog_consensus::Entry;
 use corelog_metadata::View;
 use corelog_partition::{Command, KIND_COMMAND, KIND_RECORDS, Tail};
 use corelog_protocol::{ConsensusGroupId, ErrorCode, Index, ServerError, Timestamp};
@@ -14,7 +14,6 @@ use super::replica::Office;
 use super::tally::{Tallies, Waiter};
 use super::{PartitionReplica, Partitions};
 use crate::call::Answers;
-use crate::groups::Hosted;
 use crate::ports::Ports;
 
 impl Partitions {
@@ -43,6 +42,7 @@ impl Partitions {
                     waiters,
                     doubts: VecDeque::new(),
                     steering: true,
+                    returning: false,
                     deletions_seen: 0,
                     expiry: Default::default(),
                 }));
@@ -56,9 +56,9 @@ impl Partitions {
             self.groups.save(group, Index(0), ports);
         }
         if serves {
-            self.steer(group, view, ports);
             self.forget_deleted_consumers(group, view, ports);
             self.watch_retention(group, view, ports);
+            self.steer(group, view, ports);
         }
         self.groups.finish(group, ports);
     }
@@ -71,31 +71,7 @@ impl Partitions {
             self.tallies.resolve(waiter, Err(ServerError::new(ErrorCode::OutcomeUnknown, text)), &mut ports.answers);
         }
         self.fetches.wake(group);
-    }
-
-    /// If this shard leads the group, has another replica take over. It is picked at random, as any may be unfit too.
-    pub fn hand_over<I: Io>(&mut self, group: ConsensusGroupId, ports: &mut Ports<I>) {
-        let Some(Hosted { raft, .. }) = self.groups.get(group) else { return };
-        let others: Vec<_> = raft.in_sync().filter(|voter| *voter != raft.me()).collect();
-        if let Some(successor) = others.get(ports.random as usize % others.len().max(1)) {
-            tracing::debug!(target: "branch", "a leader without metadata hands over");
-            self.groups.step(group, ports, |raft, cx| raft.transfer(successor.replica, cx));
-        }
-    }
-
-    /// Moves the group's membership towards its placement.
-    fn steer<I: Io>(&mut self, group: ConsensusGroupId, view: &View, ports: &mut Ports<I>) {
-        let Some(hosted) = self.groups.get_mut(group) else { return };
-        let Some(office) = hosted.machine.office.as_mut().filter(|office| office.steering) else { return };
-        let Some((topic, number)) = view.locate(group) else { return };
-        let placed = &topic.partitions[number as usize].replicas;
-        let target: Vec<_> = placed.iter().map(|replica| Member { replica: replica.id, node: replica.node }).collect();
-        let members = hosted.raft.membership();
-        office.steering =
-            members.members().count() != target.len() || !target.iter().all(|m| members.voters.contains(m));
-        if office.steering {
-            self.groups.step(group, ports, |raft, cx| raft.steer(&target, &[], cx));
-        }
+        self.groups.pacing.end(group);
     }
 
     fn forget_deleted_consumers<I: Io>(&mut self, group: ConsensusGroupId, view: &View, ports: &mut Ports<I>) {

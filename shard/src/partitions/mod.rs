@@ -1,5 +1,6 @@
 //! The partitions on this shard, and the requests that their leaders serve.
 
+mod arrivals;
 pub(crate) mod census;
 mod damage;
 mod fetch;
@@ -8,12 +9,12 @@ mod lookups;
 mod offsets;
 mod replica;
 mod retention;
+mod steering;
 mod tally;
 mod writes;
 
 use std::time::Duration;
 
-use corelog_consensus::Timing;
 use corelog_metadata::View;
 use corelog_protocol::messages::ShardReport;
 use corelog_protocol::{ConsensusGroupId, ErrorCode, LeaderHint, NodeId, Request, ServerError, TopicId};
@@ -23,6 +24,7 @@ use corelog_store::{Entry, ReadError, ReadId};
 pub(crate) use replica::PartitionReplica;
 
 use crate::call::Call;
+use crate::config::Tuning;
 use crate::groups::{Groups, Hosted};
 use crate::ports::Ports;
 
@@ -31,7 +33,11 @@ const SETTLE_SLICE: usize = 4096;
 
 pub(crate) struct Partitions {
     pub groups: Groups<PartitionReplica>,
+    pub arrivals: arrivals::Arrivals,
+    returns: steering::Returns,
     me: NodeId,
+    /// How many requests were for partitions that have no replica on this node.
+    referrals: usize,
     tallies: tally::Tallies,
     fetches: fetch::Fetches,
     lookups: lookups::Lookups,
@@ -46,9 +52,19 @@ struct Led<'a> {
 }
 
 impl Partitions {
-    pub fn new(me: NodeId, timing: Timing, cold_bytes: usize) -> Self {
+    pub fn new(me: NodeId, tuning: &Tuning, cold_bytes: usize) -> Self {
         let (tallies, lookups, expiries) = Default::default();
-        Self { groups: Groups::new(timing), me, tallies, fetches: fetch::Fetches::new(cold_bytes), lookups, expiries }
+        Self {
+            groups: Groups::new(tuning.consensus.clone()),
+            arrivals: arrivals::Arrivals::default(),
+            returns: steering::Returns::new(tuning.balance),
+            me,
+            referrals: 0,
+            tallies,
+            fetches: fetch::Fetches::new(cold_bytes),
+            lookups,
+            expiries,
+        }
     }
 
     /// Serves a request of the partition plane whose partitions all belong to this shard.
@@ -91,13 +107,14 @@ impl Partitions {
         let busy = self.groups.keep_up(ports);
         self.start_lookups(view, ports);
         self.start_expiries(ports);
+        self.return_leaderships(view, ports);
         for _ in 0..self.groups.touched().min(SETTLE_SLICE) {
             let Some(group) = self.groups.next_touched() else { break };
             self.settle(group, view, ports);
         }
         self.serve_woken_fetches(view, ports);
         let looking = self.lookups.can_start().then_some(ports.now);
-        [busy, looking, self.expiries.deadline(), self.groups.deadline(), self.fetches.deadline()]
+        [busy, looking, self.expiries.deadline(), self.groups.deadline(), self.fetches.deadline(), self.returns.deadline()]
             .into_iter()
             .flatten()
             .min()
@@ -136,11 +153,21 @@ impl Partitions {
                 }
                 hosted.raft.leader().map(|leader| leader.node)
             }
-            None => partition.replicas.first().map(|preferred| preferred.node),
+            None if partition.replicas.iter().any(|replica| replica.node == self.me) => {
+                Some(partition.replicas[0].node)
+            }
+            // The client's placement is out of date, so it must get to hear of every replica, in case one is down.
+            None => {
+                self.referrals += 1;
+                Some(partition.replicas[self.referrals % partition.replicas.len()].node)
+            }
         };
         let name = format!("partition {number} of topic `{}`", topic.name);
         if leader == Some(self.me) {
-            return Err(ServerError::new(ErrorCode::Unavailable, format!("{name} is starting; retry shortly")));
+            return Err(ServerError::new(
+                ErrorCode::Unavailable,
+                format!("{name} is starting or changing its leader; retry shortly"),
+            ));
         }
         let Some(node) = leader.and_then(|leader| view.node(leader)).map(|node| &node.registration) else {
             let text = format!("{name} has no leader; check that a majority of its replicas is up");

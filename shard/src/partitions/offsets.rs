@@ -27,7 +27,10 @@ impl Partitions {
             let mut in_sync: Vec<_> = hosted.raft.in_sync().map(|member| member.node).collect();
             in_sync.sort();
             let state = &hosted.machine.state;
-            PartitionReport { term: hosted.raft.term(), start: state.start(), end: state.end(), in_sync }
+            let (base, last) = (hosted.raft.base().index.0, hosted.raft.last().0);
+            let held = hosted.raft.learners().map(|(_, held)| held.0.saturating_sub(base)).min();
+            let copied = held.map(|held| (u128::from(held) * 100 / u128::from((last - base).max(1))) as u8);
+            PartitionReport { term: hosted.raft.term(), start: state.start(), end: state.end(), in_sync, copied }
         };
         let partitions = call.partitions.iter().map(|part| self.led(part.group, view).map(report)).collect();
         ports.answers.push(origin, Ok(Reply::DescribePartitions(Outcomes { partitions })));

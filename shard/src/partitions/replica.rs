@@ -31,8 +31,10 @@ pub(super) struct Office {
     pub waiters: VecDeque<(Index, Waiter)>,
     /// Offsets beyond the end that readers have asked for, each with the barrier that was logged then.
     pub doubts: VecDeque<(Offset, Index)>,
-    /// Whether the metadata may want other members than the group has.
+    /// Whether the metadata may want other members than the group has, or another leader.
     pub steering: bool,
+    /// Whether the partition waits to be given back to its preferred leader.
+    pub returning: bool,
     /// How many consumer groups had been deleted when it last looked for their offsets.
     pub deletions_seen: u64,
     pub expiry: Expiry,

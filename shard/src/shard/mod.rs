@@ -4,6 +4,7 @@
 //! write for all groups, and one vectored send for each connection. It never waits for the disk.
 
 mod enrolment;
+mod handover;
 mod inputs;
 mod observe;
 
@@ -70,6 +71,8 @@ pub(crate) struct Shard<I: Io> {
     recovered: bool,
     checkpointing: bool,
     beat_at: Duration,
+    /// When the node last knew a metadata leader.
+    in_touch_at: Duration,
     stall_check_at: Duration,
 }
 
@@ -101,7 +104,7 @@ impl<I: Io> Shard<I> {
         }
         Ok(Self {
             router: Router::new(post.clone(), node, tuning.revision_wait),
-            partitions: Partitions::new(node, tuning.consensus.clone(), budgets.cold_fetches),
+            partitions: Partitions::new(node, tuning, budgets.cold_fetches),
             clients: Clients::new(ports.io.clone(), post.bell().clone(), tuning, budgets),
             reconciler: Reconciler::new(me, shards, logs),
             observer: Observer::default(),
@@ -110,6 +113,7 @@ impl<I: Io> Shard<I> {
             recovered: false,
             checkpointing: false,
             beat_at: ports.now,
+            in_touch_at: ports.now,
             stall_check_at: ports.now,
             ports,
             post,
@@ -118,13 +122,19 @@ impl<I: Io> Shard<I> {
     }
 
     pub async fn run(mut self) -> Result<(), NodeError> {
-        let io = self.ports.io.clone();
         while !self.commons.is_stopping() {
-            let deadline = self.round()?;
-            // Sends and writes start only when we rest.
-            self.post.bell().rest_until(&io, deadline).await;
+            self.turn(Duration::MAX).await?;
         }
+        self.hand_over().await?;
         self.stop().await
+    }
+
+    /// Makes a round, and waits for the next one, though not beyond `latest`.
+    async fn turn(&mut self, latest: Duration) -> Result<(), NodeError> {
+        let deadline = self.round()?.min(latest);
+        // Sends and writes start only when we rest.
+        self.post.bell().rest_until(&self.ports.io, deadline).await;
+        Ok(())
     }
 
     /// Returns when the next round is due, if nothing rings before.
@@ -132,8 +142,10 @@ impl<I: Io> Shard<I> {
         self.ports.begin_round();
         let more_input = self.take_inputs();
         self.tick();
+        self.report_arrivals();
         let metadata_due = self.settle_metadata();
         self.follow_metadata();
+        self.review_stance();
         let early_due = self.expire_early_calls();
         let partitions_due = self.partitions.end_round(&self.metadata.view, &mut self.ports);
         if let Some(failure) = self.ports.failure.take() {
@@ -152,6 +164,7 @@ impl<I: Io> Shard<I> {
             metadata_due,
             partitions_due,
             early_due,
+            self.partitions.arrivals.deadline(),
             mail_due,
             observer_due,
             self.ports.store.deadline(),
@@ -172,12 +185,21 @@ impl<I: Io> Shard<I> {
         self.clients.disk_hangs = disk_hangs;
         let share = tuning.heartbeat.div_duration_f64(tuning.sweep_period);
         self.partitions.groups.tick(share, ports);
+        let sharers = 1 + self.post.others_copying(self.partitions.groups.pacing.is_in_use());
+        let bytes = tuning.move_bytes_per_second as f64 * tuning.heartbeat.as_secs_f64();
+        self.partitions.groups.allow_moves(bytes as u64 / sharers);
         if let Some(head) = &mut self.head {
             head.coordinator.groups.tick(share, ports);
         }
         if ports.now >= self.stall_check_at {
             self.stall_check_at = ports.now + STALL_CHECK;
             self.clients.drop_stalled(ports.now);
+        }
+    }
+
+    fn report_arrivals(&mut self) {
+        if let Some(call) = self.partitions.arrivals.next_call(self.metadata.view.revision(), self.ports.now) {
+            self.dispatch(call);
         }
     }
 
@@ -201,7 +223,8 @@ impl<I: Io> Shard<I> {
             self.post.publish(&Published { view: view.clone(), current, cut_off });
         }
         let recovered = self.commons.recovered.load(Ordering::Acquire) == self.post.shards();
-        self.commons.ready.store(recovered && coordinator.leader().is_some(), Ordering::Release);
+        let ready = recovered && coordinator.leader().is_some() && !self.commons.is_stopping();
+        self.commons.ready.store(ready, Ordering::Release);
         due.into_iter().chain(enrolment.deadline()).min()
     }
 
@@ -219,6 +242,9 @@ impl<I: Io> Shard<I> {
             return;
         }
         let (view, Identity { node, directory, .. }) = (&self.metadata.view, &self.commons.identity);
+        if view.has_removed(*directory) {
+            return self.ports.fail(NodeError::Refused(View::removal_notice(*node)));
+        }
         // The replicas placed on this node are then its successor's. Two disks under one replica id could vote twice.
         if view.node(*node).is_some_and(|node| node.registration.directory != *directory) {
             return self.ports.fail(NodeError::Replaced(self.commons.config.data_dir.clone()));
@@ -258,6 +284,9 @@ impl<I: Io> Shard<I> {
             match (self.router.send_back(answer, &mut self.ports), &mut self.head) {
                 (Some(Answer { origin: Origin::Client(admitted), result, revision }), _) => {
                     self.clients.answer(admitted, result, revision);
+                }
+                (Some(Answer { origin: Origin::Arrivals, result, .. }), _) => {
+                    self.partitions.arrivals.handle_answer(result.is_ok(), self.ports.now);
                 }
                 (Some(Answer { result, revision, .. }), Some(head)) => {
                     head.enrolment.handle_answer(result, revision, self.ports.now)?;

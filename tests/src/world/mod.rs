@@ -68,9 +68,9 @@ impl World {
         Self { sim, machines, observer, applications: Cell::new(0) }
     }
 
-    /// The product's times, with files of 1 MiB.
+    /// The product's times, with files of 1 MiB. Balancing is off, so that leaders stay where a story puts them.
     pub fn tuning() -> Tuning {
-        let mut tuning = Tuning::default();
+        let mut tuning = Tuning { balance: false, ..Tuning::default() };
         tuning.store.file_size = 1 << 20;
         tuning.store.checkpoint_bytes = 1 << 20;
         tuning

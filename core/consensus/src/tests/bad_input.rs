@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use corelog_protocol::{Index, NodeId, Term, Timestamp};
+use corelog_protocol::{Index, NodeId, Revision, Term, Timestamp};
 use fastrand::Rng;
 
 use super::script::{append, at, entry, voters};
@@ -25,8 +25,8 @@ fn impossible_messages_change_nothing() {
         (2, append(at(1, 1), 0, &[entry(2, "a"), entry(1, "backwards")])),
         (2, append(at(1, 1), 0, &[Entry { kind: 9, ..entry(2, "unknown") }])),
         (2, append(at(1, 1), 0, &[change("garbage".into())])),
-        (2, append(at(1, 1), 0, &[change(voters(&[]).encode())])),
-        (2, append(at(1, 1), 0, &[change(voters(&[1, 1, 2]).encode())])),
+        (2, append(at(1, 1), 0, &[change(voters(&[]).encode(Revision(0)))])),
+        (2, append(at(1, 1), 0, &[change(voters(&[1, 1, 2]).encode(Revision(0)))])),
     ] {
         world.tell(1, 2, term, body);
     }
@@ -85,8 +85,11 @@ fn arbitrary_message(rng: &mut Rng, replica: &Replica) -> Message {
         at(index.0, replica.term_at(index).filter(|_| rng.u8(..4) > 0).unwrap_or_else(|| term(rng)).0)
     };
     let membership = |rng: &mut Rng| voters(&(0..4).filter(|_| rng.u8(..4) > 0).collect::<Vec<_>>());
-    let entry =
-        |rng: &mut Rng| Entry { kind: rng.u8(..2), payload: membership(rng).encode(), ..entry(term(rng).0, "") };
+    let entry = |rng: &mut Rng| Entry {
+        kind: rng.u8(..2),
+        payload: membership(rng).encode(Revision(0)),
+        ..entry(term(rng).0, "")
+    };
     let body = match rng.u8(..16) {
         0..3 => append(position(rng), index(rng).0, &[entry(rng), entry(rng)][..rng.usize(..3)]),
         3..7 => Body::Ack(Ledger::recovered(index(rng)).ack(index(rng), index(rng)).unwrap()),
@@ -94,7 +97,7 @@ fn arbitrary_message(rng: &mut Rng, replica: &Replica) -> Message {
         9 => Body::Install(Box::new(Install {
             base: position(rng),
             snapshot: Snapshot { index: index(rng), data: "".into() },
-            membership: Logged { index: index(rng), membership: membership(rng) },
+            membership: Logged { index: index(rng), membership: membership(rng), revision: Revision(0) },
         })),
         10 => Body::PreVote { last: position(rng) },
         11 => Body::PreVoteGranted { asked_in: term(rng) },

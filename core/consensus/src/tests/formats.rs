@@ -1,4 +1,4 @@
-use corelog_protocol::{Index, Term, Timestamp};
+use corelog_protocol::{Index, Revision, Term, Timestamp};
 
 use super::script::{append, at, entry, voters};
 use super::world::member;
@@ -7,7 +7,7 @@ use crate::membership::{History, Logged};
 use crate::message::{Body, Install};
 use crate::{Entry, HardState, Membership, Message, Snapshot, StateError};
 
-const STATE: &[u8] = &[1, 5, 1, 2, 9, 1, 2, 2, 1, 3, 3, 1, 0, 1, 2, 2, 0];
+const STATE: &[u8] = &[1, 5, 1, 2, 9, 1, 2, 2, 1, 3, 3, 8, 1, 0, 1, 2, 2, 0, 0];
 
 fn with_learner() -> Membership {
     Membership { learners: vec![member(3)], ..voters(&[2]) }
@@ -19,13 +19,13 @@ fn every_message_keeps_its_bytes() {
     let install = Install {
         base: at(7, 2),
         snapshot: Snapshot { index: Index(9), data: "".into() },
-        membership: Logged { index: Index(4), membership: with_learner() },
+        membership: Logged { index: Index(4), membership: with_learner(), revision: Revision(8) },
     };
-    let golden: [(Body, &[u8]); 14] = [
+    let golden: [(Body, &[u8]); 15] = [
         (append(at(300, 2), 8, &[Entry { logged_at: Timestamp(3), ..entry(5, "") }]), &[0, 172, 2, 2, 8, 1, 5, 6, 16]),
         (Body::Ack(ledger.ack(Index(7), Index(4)).unwrap()), &[1, 6, 7, 4]),
         (Body::Reject { previous: Index(9), hint: at(7, 2) }, &[2, 9, 7, 2]),
-        (Body::Install(Box::new(install)), &[3, 7, 2, 9, 4, 1, 2, 2, 1, 3, 3]),
+        (Body::Install(Box::new(install)), &[3, 7, 2, 9, 4, 1, 2, 2, 1, 3, 3, 8]),
         (Body::PreVote { last: at(7, 2) }, &[4, 7, 2]),
         (Body::PreVoteGranted { asked_in: Term(6) }, &[5, 6]),
         (Body::Vote { last: at(7, 2) }, &[6, 7, 2]),
@@ -36,6 +36,7 @@ fn every_message_keeps_its_bytes() {
         (Body::Resigned, &[11]),
         (Body::ResignationNoted, &[12]),
         (Body::TakeOver, &[13]),
+        (Body::Declined, &[14]),
     ];
     for (body, bytes) in golden {
         let (message, bytes) = (Message { term: Term(5), body }, [&[5], bytes].concat());
@@ -54,15 +55,16 @@ fn payloads_travel_beside_the_message() {
 
 #[test]
 fn a_membership_entry_keeps_its_bytes() {
-    let bytes = [1, 1, 2, 2, 1, 3, 3];
-    assert_eq!(with_learner().encode()[..], bytes);
-    assert_eq!(Membership::decode(&bytes), Some(with_learner()));
+    let bytes = [1, 1, 2, 2, 1, 3, 3, 8];
+    assert_eq!(with_learner().encode(Revision(8))[..], bytes);
+    assert_eq!(Membership::decode(&bytes), Some((with_learner(), Revision(8))));
 }
 
 #[test]
 fn the_hard_state_keeps_its_bytes() {
-    let mut memberships = History::starting_at(Logged { index: Index(0), membership: voters(&[2]) });
-    memberships.append(Logged { index: Index(9), membership: with_learner() });
+    let mut memberships =
+        History::starting_at(Logged { index: Index(0), membership: voters(&[2]), revision: Revision(0) });
+    memberships.append(Logged { index: Index(9), membership: with_learner(), revision: Revision(8) });
     let state = HardState { term: Term(5), vote: Some(member(2).replica), memberships };
     assert_eq!(state.encode(), STATE);
     assert_eq!(HardState::decode(STATE), Ok(state));

@@ -6,7 +6,7 @@ use crate::{Entry, Membership};
 
 fn changes(world: &World, id: usize) -> Vec<(usize, usize)> {
     let entries = world.hosts[id].memory.entries.iter().filter(|entry| entry.kind == Entry::MEMBERSHIP);
-    let memberships = entries.map(|entry| Membership::decode(&entry.payload).unwrap());
+    let memberships = entries.map(|entry| Membership::decode(&entry.payload).unwrap().0);
     memberships.map(|membership| (membership.voters.len(), membership.learners.len())).collect()
 }
 
@@ -79,7 +79,8 @@ fn a_learner_that_missed_its_promotion_still_votes() {
     world.add_host(2);
     world.start(2);
     world.lose(|packet| {
-        let promotes = |entry: &Entry| Membership::decode(&entry.payload).is_some_and(|next| next.voters.len() == 3);
+        let promotes =
+            |entry: &Entry| Membership::decode(&entry.payload).is_some_and(|(next, _)| next.voters.len() == 3);
         packet.to == member(2) && packet.message.entries().iter().any(promotes)
     });
     world.aim(voters(&[0, 1, 2]));

@@ -83,7 +83,7 @@ impl Referee {
         assert!(copies > voters.len() / 2, "entry {index} was committed on {copies} of {} disks", voters.len());
         assert_eq!(replica.term_at(replica.commit()), Some(replica.term()), "an earlier term was committed by count");
         if entry.kind == Entry::MEMBERSHIP {
-            self.committed_membership = Membership::decode(&entry.payload).unwrap();
+            self.committed_membership = Membership::decode(&entry.payload).unwrap().0;
         }
         let mut machine = self.machine_at(index.previous());
         machine.apply(&entry);

@@ -1,7 +1,8 @@
 //! What topics and consumer groups can come to in a snapshot, so that no legal request makes one too large to store.
 //!
 //! Each thing counts with its widest numbers, and with all that it may gain by commands that cannot be refused: leaving,
-//! handing over, and replacing a disk.
+//! handing over, and replacing a disk. A topic counts with the most replicas that it has ever had. The few moves that
+//! are under way at one time fit in what the snapshot has to spare.
 
 #[cfg(test)]
 mod tests;
@@ -12,8 +13,8 @@ use corelog_protocol::limits::NAME_LENGTH;
 use crate::limits::TOPIC_AND_GROUP_BYTES;
 use crate::{Result, View};
 
-const TOPIC: usize = 59;
-const PARTITION: usize = 18;
+const TOPIC: usize = 61;
+const PARTITION: usize = 29;
 /// With its place among the founders, and the range of retired ids that can lie before it.
 const REPLICA: usize = 16 + 15 + 20;
 const GROUP: usize = 43;

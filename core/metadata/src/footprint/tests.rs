@@ -3,7 +3,7 @@ use corelog_protocol::messages::*;
 use corelog_protocol::*;
 
 use super::*;
-use crate::limits::{ADDRESS_BYTES, ANSWER_BYTES, NODES, SNAPSHOT_BYTES, STREAMS};
+use crate::limits::{ADDRESS_BYTES, ANSWER_BYTES, MOVES, NODES, SNAPSHOT_BYTES, STREAMS};
 use crate::{Charter, Command, Metadata, Plan};
 
 const FAR: u64 = 1 << 61;
@@ -150,8 +150,14 @@ fn the_largest_state_fits_in_a_snapshot() {
     encode_control(aged.metadata.view.nodes().next().unwrap(), &mut node);
     let (wider_numbers, retired_range, head) = (10, 20, 1 << 10);
 
-    let nodes = NODES * (node.len() + wider_numbers + retired_range);
-    let largest = head + nodes + STREAMS * (stream + wider_numbers) + ANSWER_BYTES + TOPIC_AND_GROUP_BYTES;
+    let (removed_node, moving_replica) = (24, REPLICA + 12);
+    let nodes = NODES * (node.len() + wider_numbers + retired_range + removed_node);
+    let largest = head
+        + nodes
+        + MOVES * moving_replica
+        + STREAMS * (stream + wider_numbers)
+        + ANSWER_BYTES
+        + TOPIC_AND_GROUP_BYTES;
     assert!(largest <= SNAPSHOT_BYTES, "{largest}");
 }
 

@@ -1,11 +1,12 @@
 //! The topics, by id, by name and by consensus group.
 
+use std::slice;
 use std::sync::Arc;
 
 use corelog_protocol::{ConsensusGroupId, NodeId, QualifiedName, ReplicaId, Revision, TopicId};
 
-use super::Topic;
 use super::load::{Load, Loads};
+use super::{Partition, Topic};
 use crate::counters::Counter;
 use crate::{Map, footprint};
 
@@ -15,6 +16,8 @@ pub(crate) struct Topics {
     by_name: Map<QualifiedName, TopicId>,
     /// The first partition of each run whose consensus groups have consecutive ids.
     runs: Map<ConsensusGroupId, (TopicId, u32)>,
+    /// The partitions that are moving a replica.
+    moving: Map<ConsensusGroupId, ()>,
     loads: Arc<Loads>,
     partitions: u64,
     pub footprint: usize,
@@ -57,12 +60,53 @@ impl Topics {
         Arc::make_mut(&mut self.loads).0.insert(node, Load::new(shards));
     }
 
+    pub fn remove_node(&mut self, node: NodeId) {
+        Arc::make_mut(&mut self.loads).0.remove(&node);
+    }
+
+    /// The topic with this id or the next higher one, and all that follow it.
+    pub fn iter_from(&self, first: TopicId) -> impl Iterator<Item = &Arc<Topic>> {
+        self.by_id.range(first..).map(|(_, topic)| topic)
+    }
+
+    pub fn move_count(&self) -> usize {
+        self.moving.size()
+    }
+
+    pub fn moving(&self) -> impl Iterator<Item = &Partition> {
+        self.moving.keys().filter_map(|group| self.partition(*group))
+    }
+
+    pub fn partition(&self, group: ConsensusGroupId) -> Option<&Partition> {
+        self.locate(group).map(|(topic, number)| &topic.partitions[number as usize])
+    }
+
+    /// Changes the replicas of a partition that exists.
+    pub fn edit<T>(&mut self, group: ConsensusGroupId, now: Revision, edit: impl FnOnce(&mut Partition) -> T) -> T {
+        let (id, number) = self.locate(group).map(|(topic, number)| (topic.id, number)).expect("it exists");
+        let topic = Arc::make_mut(self.by_id.get_mut(&id).expect("the topic was just found"));
+        topic.changed = now;
+        let (partition, loads) = (&mut topic.partitions[number as usize], Arc::make_mut(&mut self.loads));
+        loads.subtract(slice::from_ref(partition));
+        partition.keep_founders();
+        let outcome = edit(partition);
+        loads.add(slice::from_ref(partition));
+        match partition.moving {
+            Some(_) => self.moving.insert_mut(group, ()),
+            None => _ = self.moving.remove_mut(&group),
+        }
+        outcome
+    }
+
     pub fn insert(&mut self, topic: Arc<Topic>) {
         for (group, number) in runs(&topic) {
             self.runs.insert_mut(group, (topic.id, number));
         }
+        for partition in topic.partitions.iter().filter(|partition| partition.moving.is_some()) {
+            self.moving.insert_mut(partition.group, ());
+        }
         Arc::make_mut(&mut self.loads).add(&topic.partitions);
-        self.footprint += footprint::topic(&topic.name, topic.partitions.len(), topic.replicas);
+        self.footprint += footprint::topic(&topic.name, topic.partitions.len(), topic.widest);
         self.partitions += topic.partitions.len() as u64;
         self.by_name.insert_mut(topic.name.clone(), topic.id);
         self.by_id.insert_mut(topic.id, topic);
@@ -73,8 +117,11 @@ impl Topics {
         for (group, _) in runs(&topic) {
             self.runs.remove_mut(&group);
         }
+        for partition in topic.partitions.iter().filter(|partition| partition.moving.is_some()) {
+            self.moving.remove_mut(&partition.group);
+        }
         Arc::make_mut(&mut self.loads).subtract(&topic.partitions);
-        self.footprint -= footprint::topic(&topic.name, topic.partitions.len(), topic.replicas);
+        self.footprint -= footprint::topic(&topic.name, topic.partitions.len(), topic.widest);
         self.partitions -= topic.partitions.len() as u64;
         self.by_name.remove_mut(&topic.name);
         self.by_id.remove_mut(&id);
@@ -105,7 +152,7 @@ impl Topics {
             topic.changed = now;
             for partition in &mut topic.partitions {
                 if let Some(position) = partition.position_of(node) {
-                    former.push(partition.renew(position, ReplicaId(ids.take())));
+                    former.push(partition.renew(position, ReplicaId(ids.take()), now));
                 }
             }
         }

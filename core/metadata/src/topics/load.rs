@@ -48,6 +48,10 @@ impl Load {
         (u64::from(self.shard_count()) * u64::from(REPLICAS_PER_SHARD)).saturating_sub(self.total.replicas.into())
     }
 
+    pub fn has_room_in(&self, slot: Slot) -> bool {
+        self.shards[usize::from(slot.shard(self.shard_count()).0)].replicas < REPLICAS_PER_SHARD
+    }
+
     pub fn is_within_limit(&self) -> bool {
         self.shards.iter().all(|shard| shard.replicas <= REPLICAS_PER_SHARD)
     }

@@ -2,15 +2,19 @@
 
 mod index;
 mod load;
+mod moves;
 mod operations;
 mod placement;
+mod replication;
 mod retention;
+mod survey;
 
-use corelog_protocol::messages::{Assignment, Placement, Retention};
+use corelog_protocol::messages::{Assignment, Move, Placement, Retention};
 use corelog_protocol::{ConsensusGroupId, NodeId, QualifiedName, ReplicaId, Revision, Slot, TopicId};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use index::Topics;
+pub use survey::Survey;
 
 /// A topic and its partitions.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -20,8 +24,12 @@ pub struct Topic {
     pub id: TopicId,
     /// Its name.
     pub name: QualifiedName,
-    /// The copies of each partition.
+    /// The copies that each partition is to have.
     pub replicas: u8,
+    /// Whether nobody chose that number, so that it rises to the default as nodes join.
+    pub(crate) by_default: bool,
+    /// The most that it has ever been.
+    pub(crate) widest: u8,
     /// Which records it keeps.
     pub retention: Retention,
     /// The revision that last changed its partitions or their replicas.
@@ -39,6 +47,10 @@ pub struct Partition {
     pub slot: Slot,
     /// Its replicas. The first is the preferred leader.
     pub replicas: Box<[Replica]>,
+    /// The move under way. Both its ends are among the replicas.
+    pub moving: Option<Move>,
+    /// The revision that last changed [`Partition::members`], or 0.
+    pub revised: Revision,
     /// The founders, once they differ from the replicas.
     founders: Option<Box<[(NodeId, ReplicaId)]>>,
 }
@@ -66,22 +78,66 @@ impl Partition {
 
     /// What a client is told of it.
     pub fn placement(&self) -> Placement {
-        let replicas = self.replicas.iter().map(|replica| replica.node).collect();
-        Placement { group: self.group, slot: self.slot, replicas }
+        Placement { group: self.group, slot: self.slot, replicas: self.nodes().collect(), moving: self.moving }
+    }
+
+    /// The voters that the consensus group is to have: every replica but one that is leaving.
+    pub fn members(&self) -> impl Iterator<Item = &Replica> {
+        self.replicas.iter().filter(|replica| Some(replica.node) != self.leaver())
+    }
+
+    /// The node whose replica is moving away.
+    pub fn leaver(&self) -> Option<NodeId> {
+        self.moving?.from
+    }
+
+    /// The node whose replica is moving in.
+    pub fn joiner(&self) -> Option<NodeId> {
+        self.moving?.to
+    }
+
+    /// The node that is to lead. A replica that moves passes that on to its successor.
+    pub fn preferred(&self) -> NodeId {
+        let first = self.replicas[0].node;
+        if self.leaver() == Some(first) { self.joiner().unwrap_or(self.replicas[1].node) } else { first }
+    }
+
+    pub(crate) fn nodes(&self) -> impl Iterator<Item = NodeId> {
+        self.replicas.iter().map(|replica| replica.node)
+    }
+
+    /// The nodes that had a replica before the move under way.
+    pub(crate) fn settled_nodes(&self) -> impl Iterator<Item = NodeId> {
+        self.nodes().filter(|node| Some(*node) != self.joiner())
     }
 
     fn assigned(assignment: Assignment) -> Self {
         let replicas = assignment.replicas.iter().map(|&(node, id)| Replica { node, id, founding: true }).collect();
-        Self { group: assignment.group, slot: assignment.slot, replicas, founders: None }
+        Self {
+            group: assignment.group,
+            slot: assignment.slot,
+            replicas,
+            moving: None,
+            revised: Revision(0),
+            founders: None,
+        }
     }
 
     fn position_of(&self, node: NodeId) -> Option<usize> {
         self.replicas.iter().position(|replica| replica.node == node)
     }
 
+    /// Call it before the replicas change. A founder that starts late needs them as they were, in their order.
+    fn keep_founders(&mut self) {
+        if self.founders.is_none() {
+            self.founders = Some(self.founders().into());
+        }
+    }
+
     /// Puts a new replica in the place of another, and returns the id of that one.
-    fn renew(&mut self, position: usize, id: ReplicaId) -> ReplicaId {
-        self.founders = Some(self.founders().into());
+    fn renew(&mut self, position: usize, id: ReplicaId, now: Revision) -> ReplicaId {
+        self.keep_founders();
+        self.revised = now;
         let former = self.replicas[position];
         self.replicas[position] = Replica { id, founding: false, ..former };
         former.id

@@ -11,10 +11,7 @@ use corelog_protocol::{ErrorCode, QualifiedName, ServerError, TopicId};
 
 use super::{Partition, Topic, placement, retention};
 use crate::counters::{Counters, topic_id};
-use crate::limits::REPLICAS_PER_PARTITION;
 use crate::{Change, Result, View, footprint};
-
-const DEFAULT_REPLICAS: usize = 3;
 
 impl View {
     pub(crate) fn topic_named(&self, name: &QualifiedName) -> Result<&Arc<Topic>> {
@@ -28,15 +25,17 @@ impl View {
     pub(crate) fn plan_topic(&self, request: CreateTopic) -> Result<CreateTopicWithAssignments> {
         let CreateTopic { write, name, partitions, replicas, retention } = request;
         retention::check_limits(retention)?;
-        let replicas = replicas.unwrap_or(self.nodes.len().min(DEFAULT_REPLICAS) as u8);
+        let (by_default, replicas) = (replicas.is_none(), replicas.unwrap_or(self.default_replicas()));
+        self.check_replica_count(replicas)?;
         self.check_new_topic(&name, partitions as usize, replicas)?;
         let partitions = placement::place(self, &[], partitions, replicas).ok_or_else(no_room)?;
         let id = topic_id(self.cluster, self.counters.topic.given() + 1);
-        Ok(CreateTopicWithAssignments { write, name, id, replicas, retention, partitions })
+        Ok(CreateTopicWithAssignments { write, name, id, replicas, by_default, retention, partitions })
     }
 
     pub(crate) fn create_topic(&mut self, request: CreateTopicWithAssignments) -> Result<TopicChanged> {
-        let CreateTopicWithAssignments { name, id, replicas, retention, partitions, .. } = request;
+        let CreateTopicWithAssignments { name, id, replicas, by_default, retention, partitions, .. } = request;
+        self.check_replica_count(replicas)?;
         self.check_new_topic(&name, partitions.len(), replicas)?;
         let (partitions, mut counters) = self.accept(partitions, replicas)?;
         if id != topic_id(self.cluster, counters.topic.take()) {
@@ -45,7 +44,8 @@ impl View {
         let reply = TopicChanged { id, partitions: partitions.len() as u32 };
         self.counters = counters;
         self.placement_revision = self.revision;
-        self.insert_topic(Arc::new(Topic { id, name, replicas, retention, changed: self.revision, partitions }));
+        let (widest, changed) = (replicas, self.revision);
+        self.insert_topic(Arc::new(Topic { id, name, replicas, by_default, widest, retention, changed, partitions }));
         Ok(reply)
     }
 
@@ -118,29 +118,10 @@ impl View {
     pub(crate) fn check_new_topic(&self, name: &QualifiedName, partitions: usize, replicas: u8) -> Result<()> {
         self.check_qualified(name)?;
         check_partition_count(partitions)?;
-        let nodes = self.nodes.len();
-        if replicas > REPLICAS_PER_PARTITION {
-            refuse!(LimitExceeded, "{replicas} replicas pass the limit of {REPLICAS_PER_PARTITION}; ask for fewer");
-        }
-        if !(1..=nodes).contains(&replicas.into()) {
-            refuse!(
-                InvalidArgument,
-                "a partition needs at least 1 replica and a node for each, so {replicas} replicas do not fit this \
-                 cluster of {nodes}; ask for another number, or add nodes"
-            );
-        }
         if self.topics.names().contains_key(name) {
             refuse!(AlreadyExists, "topic `{name}` already exists; use it, or choose another name");
         }
         self.check_room(footprint::topic(name, partitions, replicas))
-    }
-
-    /// Whether the partition has this many replicas, on different nodes of the cluster.
-    pub(crate) fn is_well_placed(&self, partition: &Partition, replicas: u8) -> bool {
-        partition.replicas.len() == usize::from(replicas)
-            && partition.replicas.iter().enumerate().all(|(position, replica)| {
-                self.nodes.contains_key(&replica.node) && partition.position_of(replica.node) == Some(position)
-            })
     }
 
     fn check_growth(&self, topic: &Topic, total: usize) -> Result<()> {
@@ -149,9 +130,10 @@ impl View {
         if total <= present {
             refuse!(Conflict, "topic `{name}` already has {present} partitions; to add some, ask for more than that");
         }
+        self.check_replica_count(topic.replicas)?;
         self.check_readers_have_room(topic.id, total - present)?;
         let seats = self.groups.active_readers(topic.id) * footprint::SEAT;
-        self.check_room((total - present) * (footprint::partition(topic.replicas) + seats))
+        self.check_room((total - present) * (footprint::partition(topic.widest) + seats))
     }
 
     /// Checks a plan against the present state. Returns its partitions, and the counters that follow its ids.
@@ -159,7 +141,9 @@ impl View {
         let partitions: Vec<_> = assignments.into_iter().map(Partition::assigned).collect();
         let mut counters = self.counters;
         let current = partitions.iter().all(|partition| {
-            self.is_well_placed(partition, replicas)
+            partition.replicas.len() == usize::from(replicas)
+                && self.is_well_placed(partition)
+                && partition.nodes().all(|node| self.is_active(node))
                 && partition.group.0 == counters.consensus_group.take()
                 && partition.replicas.iter().all(|replica| replica.id.0 == counters.replica.take())
         });
@@ -203,7 +187,7 @@ fn check_partition_count(count: usize) -> Result<()> {
     Ok(())
 }
 
-fn no_room() -> ServerError {
+pub(super) fn no_room() -> ServerError {
     let (thousands, units) = (REPLICAS_PER_SHARD / 1000, REPLICAS_PER_SHARD % 1000);
     let fault = format!("the partitions would pass the limit of {thousands},{units:03} replicas a shard");
     ServerError::new(ErrorCode::LimitExceeded, format!("{fault}; ask for fewer, delete a topic, or add nodes"))

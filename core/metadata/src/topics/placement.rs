@@ -5,6 +5,8 @@
 //! the shards that it leads to, never by counting up: with as many shards as nodes, counting would put all of a
 //! node's leaders on one shard.
 
+use std::collections::BTreeMap;
+
 use corelog_protocol::limits::REPLICAS_PER_SHARD;
 use corelog_protocol::messages::Assignment;
 use corelog_protocol::{ConsensusGroupId, NodeId, ReplicaId, Slot};
@@ -23,7 +25,6 @@ const LONGEST_PERIOD: u64 = 1 << 30;
 
 struct Host {
     node: NodeId,
-    /// The position of the rack's first node. A node without a rack is alone in its own.
     rack: usize,
     topic: Load,
     cluster: Load,
@@ -56,12 +57,16 @@ fn hosts(view: &View, existing: &[Partition]) -> Vec<Host> {
     let loads = view.topics.loads();
     let mut topic = loads.emptied();
     topic.add(existing);
-    let racks: Vec<_> = view.nodes().map(|node| &node.registration.rack).collect();
-    let host = |(position, (node, topic))| {
-        let rack = racks.iter().position(|rack| rack.is_some() && *rack == racks[position]).unwrap_or(position);
-        Host { node, rack, topic, cluster: loads.0[&node].clone() }
-    };
-    topic.0.into_iter().enumerate().map(host).collect()
+    let host = |((node, topic), rack)| Host { node, rack, topic, cluster: loads.0[&node].clone() };
+    topic.0.into_iter().zip(racks(view)).map(host).filter(|host| view.is_active(host.node)).collect()
+}
+
+/// For each node, the position of its rack's first node. A node without a rack is alone in its own.
+pub(super) fn racks(view: &View) -> impl Iterator<Item = usize> {
+    let mut firsts = BTreeMap::new();
+    view.nodes().enumerate().map(move |(position, node)| {
+        node.registration.rack.as_ref().map_or(position, |rack| *firsts.entry(rack).or_insert(position))
+    })
 }
 
 /// Fills `chosen` with positions in `hosts`, the preferred leader first.

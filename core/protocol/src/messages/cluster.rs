@@ -1,5 +1,6 @@
 //! Messages about connections, nodes and the cluster.
 
+use super::NodeState;
 use crate::{ClusterId, DirectoryId, NodeId, ReplicaId, ShardId};
 
 messages! {
@@ -53,6 +54,8 @@ messages! {
         pub nodes: Vec<NodeDescription>,
         /// The partitions of all topics.
         pub partitions: u64,
+        /// Those of them that are moving a replica.
+        pub moving: u64,
     }
 
     /// What a client needs to know of a node.
@@ -67,6 +70,8 @@ messages! {
         pub rack: Option<String>,
         /// The partition replicas placed on it.
         pub replicas: u64,
+        /// What the operator wants of it.
+        pub state: NodeState,
     }
 
     /// What a node tells the cluster about itself.

@@ -22,12 +22,14 @@ macro_rules! messages {
 mod cluster;
 mod groups;
 mod measures;
+mod moves;
 mod partitions;
 mod topics;
 
 pub use cluster::*;
 pub use groups::*;
 pub use measures::*;
+pub use moves::*;
 pub use partitions::*;
 pub use topics::*;
 

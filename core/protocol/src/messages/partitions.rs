@@ -161,6 +161,8 @@ messages! {
         pub end: Offset,
         /// The nodes whose replicas keep up, the leader's among them.
         pub in_sync: Vec<NodeId>,
+        /// While a new replica catches up, the percentage of the log that it holds.
+        pub copied: Option<u8>,
     }
 
     /// Turns places into offsets.

@@ -1,6 +1,6 @@
 //! Messages about streams, topics and producers.
 
-use super::{NodeDescription, WriteId};
+use super::{Move, NodeDescription, WriteId};
 use crate::{ConsensusGroupId, NodeId, ProducerId, QualifiedName, ReplicaId, Revision, Slot, StreamId, TopicId};
 
 messages! {
@@ -143,6 +143,8 @@ messages! {
         pub slot: Slot,
         /// The nodes of its replicas. The first is the preferred leader.
         pub replicas: Vec<NodeId>,
+        /// The move under way. Both its ends are among the replicas.
+        pub moving: Option<Move>,
     }
 
     /// Grows a topic. It is refused if the topic already has that many partitions.
@@ -194,6 +196,8 @@ messages! {
         pub id: TopicId,
         /// The copies of each partition.
         pub replicas: u8,
+        /// Whether the client left that number to the cluster, so that it grows with the nodes.
+        pub by_default: bool,
         /// Which records it keeps.
         pub retention: Retention,
         /// Its partitions, in order.

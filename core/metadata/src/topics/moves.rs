@@ -1,0 +1,119 @@
+//! Starting, diverting and finishing moves.
+//!
+//! A move adds its new replica at once. The old one stays until the partition's leader reports that the group has
+//! committed its members without it. That report names the revision which asked for those members, so it counts for
+//! nothing once the move has been diverted or a disk has been replaced, nor for a later move.
+
+use corelog_protocol::messages::{Done, Move, Step};
+use corelog_protocol::{ConsensusGroupId, NodeId, ReplicaId, Revision};
+
+use super::{Partition, Replica, Topic};
+use crate::View;
+use crate::limits::MOVES;
+
+impl View {
+    pub(crate) fn rearrange(&mut self, steps: &[(ConsensusGroupId, Step)]) -> Done {
+        for &(group, step) in steps {
+            if self.fits(group, step) {
+                self.take_step(group, step);
+                self.placement_revision = self.revision;
+            }
+        }
+        Done {}
+    }
+
+    fn fits(&self, group: ConsensusGroupId, step: Step) -> bool {
+        let Some((topic, number)) = self.locate(group) else { return false };
+        let partition = &topic.partitions[number as usize];
+        let holds = |node| partition.position_of(node).is_some();
+        match (step, partition.moving) {
+            (Step::Start(Move { from, to }), None) => {
+                let (has, wants) = (partition.replicas.len(), usize::from(topic.replicas));
+                let is_due = match (from, to) {
+                    (Some(_), Some(_)) => has == wants,
+                    (None, Some(_)) => has < wants,
+                    (Some(_), None) => has > wants,
+                    (None, None) => false,
+                };
+                is_due
+                    && self.topics.move_count() < MOVES
+                    && from.is_none_or(holds)
+                    && to.is_none_or(|node| self.is_active(node) && self.can_take(node, partition))
+            }
+            (Step::Divert(node), Some(Move { from, .. })) => holds(node) && from != Some(node),
+            (Step::Prefer(node), None) => holds(node),
+            _ => false,
+        }
+    }
+
+    /// Whether a node of the cluster has no replica of the partition, and room for one.
+    pub(crate) fn can_take(&self, node: NodeId, partition: &Partition) -> bool {
+        partition.position_of(node).is_none() && self.topics.loads().0[&node].has_room_in(partition.slot)
+    }
+
+    fn take_step(&mut self, group: ConsensusGroupId, step: Step) {
+        let (now, ids) = (self.revision, &mut self.counters.replica);
+        self.topics.edit(group, now, |partition| match step {
+            Step::Start(moving) => {
+                let newcomer = moving.to.map(|node| Replica { node, id: ReplicaId(ids.take()), founding: false });
+                partition.replicas = partition.replicas.iter().copied().chain(newcomer).collect();
+                (partition.moving, partition.revised) = (Some(moving), now);
+            }
+            Step::Divert(node) => {
+                let to = partition.joiner().filter(|joiner| *joiner != node);
+                (partition.moving, partition.revised) = (Some(Move { from: Some(node), to }), now);
+            }
+            Step::Prefer(node) => {
+                let position = partition.position_of(node).expect("the step fits");
+                partition.replicas.swap(0, position);
+            }
+        });
+    }
+
+    pub(crate) fn awaits_arrival(&self, group: ConsensusGroupId, revised: Revision) -> bool {
+        self.topics.partition(group).is_some_and(|partition| partition.moving.is_some() && partition.revised == revised)
+    }
+
+    pub(crate) fn finish_moves(&mut self, arrived: &[(ConsensusGroupId, Revision)]) -> Done {
+        let mut left = Vec::new();
+        for &(group, revised) in arrived {
+            if self.awaits_arrival(group, revised) {
+                left.extend(self.topics.edit(group, self.revision, Partition::finish_move));
+                self.placement_revision = self.revision;
+            }
+        }
+        self.retired.extend(left);
+        Done {}
+    }
+
+    /// Whether its replicas lie on different nodes of the cluster.
+    pub(super) fn is_well_placed(&self, partition: &Partition) -> bool {
+        let is_first = |(position, node)| partition.position_of(node) == Some(position);
+        partition.nodes().all(|node| self.nodes.contains_key(&node)) && partition.nodes().enumerate().all(is_first)
+    }
+
+    /// Whether commands could have led to this partition of a snapshot.
+    pub(crate) fn is_sound(&self, partition: &Partition, topic: &Topic) -> bool {
+        let holds = |node| partition.position_of(node).is_some();
+        let move_is_sound = partition.moving.is_none_or(|Move { from, to }| {
+            from != to && from.is_none_or(holds) && to.is_none_or(holds) && partition.replicas.len() > 1
+        });
+        self.is_well_placed(partition)
+            && move_is_sound
+            && (1..=usize::from(topic.widest)).contains(&partition.members().count())
+            && partition.revised <= topic.changed
+    }
+}
+
+impl Partition {
+    /// Returns the replica that has left, whose place in the order the newcomer takes.
+    fn finish_move(&mut self) -> Option<ReplicaId> {
+        let Move { from, to } = self.moving.take()?;
+        let (mut replicas, position) = (self.replicas.to_vec(), self.position_of(from?)?);
+        let last = to.and_then(|node| self.position_of(node)).unwrap_or(position);
+        replicas.swap(position, last);
+        let left = replicas.remove(last);
+        self.replicas = replicas.into();
+        Some(left.id)
+    }
+}
