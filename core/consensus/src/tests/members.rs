@@ -1,4 +1,4 @@
-use corelog_protocol::Index;
+use corelog_protocol::{Index, Revision};
 
 use super::script::voters;
 use super::world::{World, member, ms};
@@ -159,4 +159,32 @@ fn a_snapshot_brings_the_membership_whose_entry_was_compacted() {
     world.start(2);
     world.settle();
     assert_eq!((world.replica(2).membership(), changes(&world, 2)), (&target, vec![]));
+}
+
+#[test]
+fn a_later_leader_does_not_steer_towards_an_older_target() {
+    let mut world = World::asleep(3);
+    world.add_host(3);
+    let (old, new) = (voters(&[0, 1, 3]), voters(&[0, 1, 2]));
+    world.call(0, |replica, cx| replica.steer_as_of(Revision(8), &new.voters, &[], cx));
+    world.settle();
+    assert_eq!((world.replica(1).committed_revision(), changes(&world, 1)), (Revision(8), vec![(3, 0)]));
+
+    world.elect(1);
+    world.call(1, |replica, cx| replica.steer_as_of(Revision(7), &old.voters, &[], cx));
+    assert_eq!(world.replica(1).membership(), &new);
+    world.call(1, |replica, cx| replica.steer_as_of(Revision(9), &old.voters, &[], cx));
+    assert_eq!(world.replica(1).membership().learners, [member(3)]);
+}
+
+#[test]
+fn a_voter_that_declines_to_take_over_is_passed_over_for_a_while() {
+    let mut world = World::asleep(3);
+    world.call(1, |replica, cx| replica.abstain(ms(60_000), cx));
+    world.call(0, |replica, cx| replica.transfer(member(1).replica, cx));
+    world.run_for(ms(20));
+    assert_eq!((world.serving(), world.replica(0).successors().collect()), (Some(0), vec![member(2)]));
+
+    world.settle();
+    assert_eq!(world.replica(0).successors().count(), 2);
 }

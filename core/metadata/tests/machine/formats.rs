@@ -1,10 +1,10 @@
 //! The bytes of commands and snapshots. They lie on disks, so a change needs a new version.
 
 use corelog_metadata::{Charter, Command, Metadata};
-use corelog_protocol::ClusterId;
 use corelog_protocol::ErrorCode::*;
 use corelog_protocol::frame::encode_control;
 use corelog_protocol::messages::*;
+use corelog_protocol::{ClusterId, NodeId};
 
 use crate::world::*;
 
@@ -29,6 +29,12 @@ pub fn busy_world() -> World {
         let request = world.join_request(&["orders", "refunds"]);
         world.call(JoinConsumerGroup { instance: instance.map(String::from), ..request }).unwrap();
     }
+    for id in [3, 4] {
+        world.add_node(node(id, 1));
+    }
+    world.set_state(4, NodeState::Removing).unwrap();
+    world.apply(ForgetNode { node: NodeId(4) }).unwrap();
+    world.step("orders", 0, Step::Start(Move { from: None, to: Some(NodeId(3)) }));
     let write = world.write();
     world.apply(DeleteStream { write, name: "x".into() }).unwrap_err();
     world
@@ -48,10 +54,10 @@ fn a_command_has_its_golden_bytes() {
     let request = world.topic_request("t", 1);
     let command = Command { user: USER, request: world.plan(request) };
     let golden = [
-        "01 6500 07000000",              // version, operation, user
-        "0101 0764656661756c74 0174",    // write, name
-        "818080808080808080dcff870c",    // topic id
-        "02 0000 01 01 00 02 0103 0204", // replicas, retention, and one assignment
+        "01 6500 07000000",                 // version, operation, user
+        "0101 0764656661756c74 0174",       // write, name
+        "818080808080808080dcff870c",       // topic id
+        "02 01 0000 01 01 00 02 0103 0204", // replicas, by default, retention, and one assignment
     ];
     assert_eq!(hex(&command.encode()), golden.concat().replace(' ', ""));
     assert_eq!(Command::decode(&command.encode()), Ok(command));

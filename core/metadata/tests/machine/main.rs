@@ -1,12 +1,16 @@
 //! The metadata state machine, driven through its public interface.
 
 mod assignment;
+mod balance;
+mod departures;
 mod formats;
 mod handoffs;
 mod membership;
+mod moves;
 mod nodes;
 mod placement;
 mod random;
 mod retries;
+mod steward;
 mod topics;
 mod world;

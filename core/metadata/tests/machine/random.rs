@@ -20,7 +20,12 @@ fn request(world: &mut World, [kind, x, y]: Dice) -> Request {
     let (topics, total) = ((0..y % 3).map(topic).collect(), u32::from(y % 9));
     let sessions: Vec<_> = world.view().sessions().collect();
     let session = sessions.get(usize::from(x) % sessions.len().max(1)).copied();
-    match (kind % 32, session) {
+    let node = NodeId(1 + u32::from(x % 4));
+    let partition = world.partitions().nth(usize::from(y % 8));
+    let (target, revised) = partition.map_or_else(Default::default, |it| (it.group, it.revised));
+    let end = |dice: u8| (dice % 5 > 0).then_some(NodeId(u32::from(dice % 5)));
+    let step = |step| Rearrange { steps: vec![(target, step)] }.into();
+    match (kind % 44, session) {
         (0, _) => CreateStream { write, name: "shop".into() }.into(),
         (1, _) => DeleteStream { write, name: "shop".into() }.into(),
         (2..=4, _) => CreateTopic {
@@ -43,6 +48,16 @@ fn request(world: &mut World, [kind, x, y]: Dice) -> Request {
         (16, Some(session)) => ExpireMember { session }.into(),
         (17 | 18, Some(session)) => ForceTransfer { session, since: Revision(y.into()) }.into(),
         (19..=23, Some(session)) => ReleasePartitions { session, partitions: world.revoking(session) }.into(),
+        (32..=35, _) => step(Step::Start(Move { from: end(x), to: end(x / 5) })),
+        (36, _) => step(Step::Divert(node)),
+        (37, _) => step(Step::Prefer(node)),
+        (38 | 39, _) => FinishMoves { arrived: vec![(target, revised)] }.into(),
+        (40, _) => SetReplicas { write, name: topic(x), replicas: y % 5 }.into(),
+        (41 | 42, _) => {
+            let state = [NodeState::Active, NodeState::Draining, NodeState::Removing][usize::from(y % 3)];
+            SetNodeState { write, node, state }.into()
+        }
+        (43, _) => ForgetNode { node }.into(),
         _ => {
             let instance = (x % 3 == 0).then(|| format!("i{}", y % 2));
             JoinConsumerGroup { name: group, topics, instance, ..world.join_request(&[]) }.into()
@@ -50,9 +65,25 @@ fn request(world: &mut World, [kind, x, y]: Dice) -> Request {
     }
 }
 
+/// What the leader would log. Its own requests are logged as they are.
+fn plan(world: &World, request: Request) -> Option<Request> {
+    if matches!(request, Request::Rearrange(_) | Request::ForgetNode(_)) {
+        return Some(request);
+    }
+    if let Ok(Plan::Log(plan)) = world.metadata.plan(request, LEADER) { Some(plan) } else { None }
+}
+
 /// What each member gets from a sync.
 fn told(world: &World) -> BTreeMap<Joined, Synced> {
-    world.view().sessions().map(|session| (session, world.view().sync(session, Revision(0)).unwrap())).collect()
+    let sync = |session| {
+        let mut synced = world.view().sync(session, Revision(0)).unwrap();
+        // A move is no change to the group. Members find a partition that has moved as any client does.
+        for grant in synced.topics.iter_mut().flatten().flat_map(|topic| &mut topic.grants) {
+            (grant.placement.replicas, grant.placement.moving) = (Vec::new(), None);
+        }
+        (session, synced)
+    };
+    world.view().sessions().map(sync).collect()
 }
 
 fn assert_exactly_the_affected_are_told(world: &World, before: &BTreeMap<Joined, Synced>) {
@@ -100,9 +131,7 @@ proptest! {
         let (mut plans, mut ledger) = (Vec::new(), Ledger::new());
         for (dice, fate) in steps {
             let request = request(&mut world, dice);
-            if let Ok(Plan::Log(plan)) = world.metadata.plan(request, LEADER) {
-                plans.push(plan);
-            }
+            plans.extend(plan(&world, request));
             let age = if fate < 192 { 0 } else { usize::from(fate % 8) };
             let Some(plan) = plans.iter().rev().nth(age) else { continue };
             let before = told(&world);
@@ -128,9 +157,9 @@ fn a_damaged_snapshot_is_refused_or_harmless() {
         damaged[position] ^= flip;
         let Ok(metadata) = Metadata::restore(&damaged) else { continue };
         world.metadata = metadata;
-        for kind in (0..26).rev() {
+        for kind in (0..26).chain(35..44).rev() {
             let request = request(&mut world, [kind, position as u8, (position / 3) as u8]);
-            if let Ok(Plan::Log(plan)) = world.metadata.plan(request, LEADER) {
+            if let Some(plan) = plan(&world, request) {
                 world.apply(plan).ok();
             }
         }

@@ -1,1 +1,9 @@
 //! Clusters that grow, shrink and balance.
+
+mod balance;
+mod departures;
+mod growth;
+mod load;
+mod moves;
+mod scene;
+mod stopping;

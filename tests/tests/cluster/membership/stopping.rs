@@ -1,0 +1,46 @@
+//! A node that is asked to stop hands over first.
+
+use std::time::Duration;
+
+use corelog_tests::World;
+
+use super::load::Load;
+use super::scene::*;
+
+#[test]
+fn others_lead_by_the_time_that_a_node_has_stopped() {
+    let mut tuning = World::tuning();
+    // With elections this slow, only a handover keeps the records flowing.
+    tuning.consensus.election_delay = seconds(5);
+    let world = World::running(1, &[2, 1, 3], tuning);
+    world.create_topic(TOPIC, 6);
+    let (load, node) = (Load::start(&world), world.metadata_leader());
+    world.run_for(seconds(1));
+
+    world.stop(node);
+
+    let status = world.run_within(seconds(1), world.client().cluster_status()).unwrap().unwrap();
+    assert_eq!(status.leaderless, 0);
+    world.run_for(seconds(1));
+    assert!(load.longest_wait() < Duration::from_millis(500), "{:?}", load.longest_wait());
+    load.check(&world);
+}
+
+#[test]
+fn nodes_that_stop_together_do_not_wait_for_each_other() {
+    let world = World::three_nodes(2);
+    world.create_topic(TOPIC, 6);
+    world.nodes().for_each(|node| world.ask_to_stop(node));
+    world.run_for(Duration::from_millis(900));
+    assert!(world.nodes().all(|node| !world.is_running(node) && world.take_errors(node).is_empty()));
+}
+
+#[test]
+fn a_node_stops_although_nobody_answers_its_offer() {
+    let world = World::three_nodes(3);
+    world.create_topic(TOPIC, 6);
+    [2, 3].into_iter().for_each(|node| world.host(node).pause());
+    world.ask_to_stop(1);
+    world.run_for(seconds(6));
+    assert!(!world.is_running(1) && world.take_errors(1).is_empty());
+}
