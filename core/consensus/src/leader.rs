@@ -144,6 +144,8 @@ impl Leader {
     }
 
     pub fn handle_link_reset(&mut self, local: &Local, node: NodeId, cx: &mut Context) {
+        // The invitation may be lost with the link, and writes should not wait for its timeout.
+        self.transfer.take_if(|transfer| transfer.to.node == node && !local.reaches(transfer.to, cx));
         self.restart_followers(local, |follower, _| follower.member.node == node, cx);
     }
 

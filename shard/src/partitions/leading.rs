@@ -42,7 +42,7 @@ impl Partitions {
                     waiters,
                     doubts: VecDeque::new(),
                     steering: true,
-                    returning: false,
+                    return_at: None,
                     deletions_seen: 0,
                     expiry: Default::default(),
                 }));

@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::collections::VecDeque;
+use std::time::Duration;
 
 use bytes::Bytes;
 use corelog_consensus::Entry;
@@ -33,8 +34,8 @@ pub(super) struct Office {
     pub doubts: VecDeque<(Offset, Index)>,
     /// Whether the metadata may want other members than the group has, or another leader.
     pub steering: bool,
-    /// Whether the partition waits to be given back to its preferred leader.
-    pub returning: bool,
+    /// When the partition goes back to its preferred leader, if that keeps up until then.
+    pub return_at: Option<Duration>,
     /// How many consumer groups had been deleted when it last looked for their offsets.
     pub deletions_seen: u64,
     pub expiry: Expiry,

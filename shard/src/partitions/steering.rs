@@ -93,20 +93,20 @@ impl Partitions {
         if !self.returns.enabled || partition.preferred() == self.me {
             return true;
         }
-        if heir(hosted, partition, view, ports).is_some()
-            && let Some(office) = &mut hosted.machine.office
-            && !std::mem::replace(&mut office.returning, true)
-        {
-            self.returns.queue.push_back((ports.now + RETURN_DELAY, group));
+        let is_ready = heir(hosted, partition, view, ports).is_some();
+        let Some(office) = &mut hosted.machine.office else { return true };
+        if is_ready != office.return_at.is_some() {
+            office.return_at = is_ready.then_some(ports.now + RETURN_DELAY);
+            self.returns.queue.extend(office.return_at.map(|at| (at, group)));
         }
         false
     }
 
     pub(super) fn return_leaderships<I: Io>(&mut self, view: &View, ports: &mut Ports<I>) {
         for _ in 0..RETURN_SLICE {
-            let Some((_, group)) = self.returns.queue.pop_front_if(|(at, _)| *at <= ports.now) else { break };
+            let Some((at, group)) = self.returns.queue.pop_front_if(|(at, _)| *at <= ports.now) else { break };
             let (Some(hosted), Some(partition)) = (self.groups.get_mut(group), view.partition(group)) else { continue };
-            if hosted.machine.office.as_mut().is_some_and(|office| std::mem::take(&mut office.returning))
+            if hosted.machine.office.as_mut().is_some_and(|office| office.return_at.take_if(|due| *due == at).is_some())
                 && let Some(heir) = heir(hosted, partition, view, ports)
             {
                 tracing::debug!(target: "branch", "leadership returns");

@@ -188,3 +188,14 @@ fn a_voter_that_declines_to_take_over_is_passed_over_for_a_while() {
     world.settle();
     assert_eq!(world.replica(0).successors().count(), 2);
 }
+
+#[test]
+fn a_handover_ends_with_the_link_to_its_successor() {
+    let mut world = World::asleep(3);
+    world.lose(|packet| packet.involves(1));
+    world.call(0, |replica, cx| replica.transfer(member(1).replica, cx));
+    assert_eq!(world.serving(), None);
+    world.crash(1);
+    world.run_for(ms(100));
+    assert_eq!(world.serving(), Some(0));
+}

@@ -17,8 +17,10 @@ fn with_as_many_nodes_as_replicas_a_drain_moves_the_leaderships_and_a_resume_bri
 
     assert_eq!((left.replicas, left.stranded, left.leaders), (6, 6, 0));
     let status = world.wait_for_status(is_whole);
-    assert_eq!(status.nodes.iter().map(|it| it.leaders).collect::<Vec<_>>(), [0, 3, 3]);
-    assert!(status.metadata_leader != node && status.nodes[0].state == NodeState::Draining);
+    for it in &status.nodes {
+        assert_eq!((it.state, it.leaders), if it.id == node { (NodeState::Draining, 0) } else { (NodeState::Active, 3) });
+    }
+    assert_ne!(status.metadata_leader, node);
 
     world.run(world.client().resume_node(node)).unwrap();
     world.wait_for_status(is_even);
@@ -50,7 +52,7 @@ fn a_running_metadata_leader_is_removed_stops_and_is_refused_when_it_comes_back(
     assert_told_of_its_removal(&world, node);
 
     // Two of three are a majority only if the removed node has lost its vote.
-    world.kill(2);
+    world.kill(4);
     world.create_topic("refunds", 1);
     load.check(&world);
 }

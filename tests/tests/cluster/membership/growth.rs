@@ -40,6 +40,8 @@ fn one_node_grows_into_three_that_outlive_it() {
     world.join_node(1, 1, None);
     world.join_node(3, 2, None);
     world.wait_for_status(|status| is_whole(status) && status.nodes.iter().all(|node| node.replicas == 3));
+    // The clients were given only the first node, and have to hear of the others.
+    world.run_for(seconds(10));
     world.cut_power(1);
 
     load.check(&world);
