@@ -7,7 +7,7 @@ use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use corelog_protocol::frame::{Header, VERSION};
-use corelog_protocol::messages::{DescribeCluster, Hello};
+use corelog_protocol::messages::{ClusterDescription, DescribeCluster, Hello, TopicDescription};
 use corelog_protocol::{ClusterId, Reply, Request, Revision, ServerError};
 
 use super::connection::{Connection, Endpoint, Lane, Pending};
@@ -18,6 +18,8 @@ use crate::{Error, ErrorKind};
 
 /// The least time between two lookups of the nodes' addresses.
 const LOOKUP_INTERVAL: Duration = Duration::from_secs(1);
+/// How long the list of nodes is trusted once the metadata has changed.
+const NODES_TRUSTED: Duration = Duration::from_secs(5);
 
 pub(super) struct Transport {
     pub routes: Routes,
@@ -34,6 +36,8 @@ pub(super) struct Transport {
     pub stopped: bool,
     cluster: Option<ClusterId>,
     lookup_at: Duration,
+    /// The revision of the list of nodes, and when it came.
+    nodes_known: (Revision, Duration),
     last_id: u64,
     /// What the driver's timer is set to.
     armed: Option<Duration>,
@@ -55,6 +59,7 @@ impl Transport {
             stopped: false,
             cluster: None,
             lookup_at: Duration::ZERO,
+            nodes_known: (Revision(0), Duration::ZERO),
             last_id: 0,
             armed: None,
             actions: VecDeque::new(),
@@ -154,13 +159,20 @@ impl Transport {
             };
         }
         self.seen = self.seen.max(head.revision);
-        match &answer {
-            Ok(Reply::DescribeCluster(cluster)) => self.routes.learn(&cluster.nodes),
-            Ok(Reply::DescribeTopic(topic)) => self.routes.learn(&topic.nodes),
-            _ => {}
+        if let Ok(
+            Reply::DescribeCluster(ClusterDescription { nodes, .. })
+            | Reply::DescribeTopic(TopicDescription { nodes, .. }),
+        ) = &answer
+        {
+            self.routes.learn(nodes);
+            self.nodes_known = (self.seen, now);
         }
         if let Some(pending) = connection.pending.remove(&head.request) {
             let _ = pending.reply.send(answer.map_err(Error::from));
+        }
+        // A member of a group asks for no description, and would be lost once the nodes that it knows have gone.
+        if self.seen > self.nodes_known.0 && now >= self.nodes_known.1 + NODES_TRUSTED {
+            self.look_up_nodes(now);
         }
     }
 

@@ -114,10 +114,17 @@ impl Partitions {
         }
         self.serve_woken_fetches(view, ports);
         let looking = self.lookups.can_start().then_some(ports.now);
-        [busy, looking, self.expiries.deadline(), self.groups.deadline(), self.fetches.deadline(), self.returns.deadline()]
-            .into_iter()
-            .flatten()
-            .min()
+        [
+            busy,
+            looking,
+            self.expiries.deadline(),
+            self.groups.deadline(),
+            self.fetches.deadline(),
+            self.returns.deadline(),
+        ]
+        .into_iter()
+        .flatten()
+        .min()
     }
 
     /// Deletes a replica that a committed operation has removed.

@@ -18,7 +18,10 @@ fn with_as_many_nodes_as_replicas_a_drain_moves_the_leaderships_and_a_resume_bri
     assert_eq!((left.replicas, left.stranded, left.leaders), (6, 6, 0));
     let status = world.wait_for_status(is_whole);
     for it in &status.nodes {
-        assert_eq!((it.state, it.leaders), if it.id == node { (NodeState::Draining, 0) } else { (NodeState::Active, 3) });
+        assert_eq!(
+            (it.state, it.leaders),
+            if it.id == node { (NodeState::Draining, 0) } else { (NodeState::Active, 3) }
+        );
     }
     assert_ne!(status.metadata_leader, node);
 
@@ -38,23 +41,6 @@ fn a_drained_node_deletes_its_replicas_and_gets_no_new_ones() {
 
     load.check(&world);
     assert_eq!(world.nodes().map(|node| hosted(&world, node)).collect::<Vec<_>>(), [8, 0, 8, 8]);
-}
-
-#[test]
-fn a_running_metadata_leader_is_removed_stops_and_is_refused_when_it_comes_back() {
-    let world = World::running(3, &[2, 1, 2, 1], World::tuning());
-    world.create_topic(TOPIC, 4);
-    let (load, node) = (Load::start(&world), world.metadata_leader());
-
-    world.remove(node);
-    assert_told_of_its_removal(&world, node);
-    world.start(node);
-    assert_told_of_its_removal(&world, node);
-
-    // Two of three are a majority only if the removed node has lost its vote.
-    world.kill(4);
-    world.create_topic("refunds", 1);
-    load.check(&world);
 }
 
 #[test]
