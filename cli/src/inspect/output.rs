@@ -26,9 +26,16 @@ impl Inspection {
 
     fn files_text(&self) -> String {
         let rows = self.stores.iter().flat_map(|(shard, store)| {
-            store.files.iter().map(|file| [shard.to_string(), file.name.clone(), ByteSize(file.bytes).to_string()])
+            store.files.iter().map(|file| {
+                [
+                    shard.to_string(),
+                    file.name.clone(),
+                    ByteSize(file.bytes).to_string(),
+                    or_dash(file.live_bytes.map(ByteSize)),
+                ]
+            })
         });
-        table(["SHARD", "FILE", "SIZE"], rows)
+        table(["SHARD", "FILE", "SIZE", "LIVE"], rows)
     }
 
     fn logs_text(&self) -> String {
@@ -73,7 +80,7 @@ fn log_row(shard: u16, log: &LogReport) -> [String; 8] {
 }
 
 fn store_json(shard: u16, store: &Report) -> Value {
-    let file = |it: &FileReport| json!({"name": it.name, "bytes": it.bytes});
+    let file = |it: &FileReport| json!({"name": it.name, "bytes": it.bytes, "live_bytes": it.live_bytes});
     let (files, logs) = (store.files.iter().map(file), store.logs.iter().map(log_json));
     json!({"shard": shard, "files": Value::from_iter(files), "logs": Value::from_iter(logs)})
 }

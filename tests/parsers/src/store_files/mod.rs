@@ -34,6 +34,7 @@ pub(crate) fn check(input: &[u8]) -> bool {
             assert_eq!(logs, written);
         }
         logs.iter().for_each(|log| read_everything(&mut machine, log, honest));
+        machine.reclaim();
         machine.checkpoint();
     }
     true

@@ -1,6 +1,7 @@
-//! A small store on a simulated machine, with a sealed file, an index, a checkpoint and every kind of record to replay.
+//! A small store on a simulated machine, with a file of each kind and every kind of record to replay.
 
 use std::path::Path;
+use std::time::Duration;
 
 use bytes::Bytes;
 use corelog_runtime::Doorbell;
@@ -10,6 +11,7 @@ use corelog_store::{
 };
 
 const LOGS: [LogId; 4] = [log(1), log(2), log(3), log(4)];
+const ERASE_WITHIN: Duration = Duration::from_secs(30);
 
 const fn log(group: u64) -> LogId {
     LogId { group, replica: 10 * group }
@@ -34,7 +36,13 @@ pub(super) struct Machine {
 }
 
 fn open(sim: &Simulation, host: &Host, bell: &Doorbell) -> Result<(Store<SimIo>, Vec<RecoveredLog>), StoreError> {
-    let config = Config { file_size: 64 << 10, cache_bytes: 0, ..Config::default() };
+    let config = Config {
+        file_size: 64 << 10,
+        cache_bytes: 0,
+        erase_within: ERASE_WITHIN,
+        reclaim_after: ERASE_WITHIN,
+        ..Config::default()
+    };
     sim.block_on(Store::open(host.io(), Path::new("/shard"), config, bell.clone()))
 }
 
@@ -49,12 +57,14 @@ impl Machine {
         LOGS.into_iter().for_each(|log| machine.store.set_state(log, Bytes::from_static(b"state")));
         (1..=9).for_each(|index| machine.commit(index));
         machine.store.set_snapshot(first, snapshot(5), Base { index: 2, term: 1 });
+        machine.reclaim();
+        (10..=13).for_each(|index| machine.commit(index));
         machine.checkpoint();
         machine.store.set_state(second, Bytes::from_static(b"vote"));
         machine.store.install(installed, Base { index: 5, term: 1 }, snapshot(5));
         machine.store.remove(removed);
-        (10..=11).for_each(|index| machine.commit(index));
-        machine.store.truncate(first, 11);
+        (14..=15).for_each(|index| machine.commit(index));
+        machine.store.truncate(first, 15);
         machine.run(|store, _| store.is_idle().then_some(()));
         let logs = machine.restart().expect("a sound store opens");
         (machine, logs)
@@ -70,6 +80,20 @@ impl Machine {
     pub fn checkpoint(&mut self) {
         self.store.checkpoint();
         self.run(|store, event| (store.is_idle() || matches!(event, Some(Event::Failed(_)))).then_some(()));
+    }
+
+    /// Gives the store the time to rewrite and erase.
+    pub fn reclaim(&mut self) {
+        let end = self.sim.now() + 2 * ERASE_WITHIN;
+        while self.sim.now() < end {
+            while let Some(event) = self.store.poll() {
+                if matches!(event, Event::CheckpointDue) {
+                    self.store.checkpoint();
+                }
+            }
+            self.store.flush(self.sim.now());
+            self.sim.block_on(self.bell.wait_until(&self.host.io(), self.store.deadline().unwrap_or(end)));
+        }
     }
 
     pub fn read(&mut self, log: LogId, from: From) -> Result<Vec<Entry>, ReadError> {
