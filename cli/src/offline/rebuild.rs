@@ -41,6 +41,7 @@ pub struct Rebuild {
 
 impl Rebuild {
     pub fn run(self) -> Result {
+        super::check_owner(&self.data_dir)?;
         Monoio::run(async |io| self.prepare(&io).await).context("cannot start the runtime")?
     }
 

@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::net::{Ipv6Addr, TcpListener};
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, chown};
 use std::path::{Path, PathBuf};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -43,6 +43,11 @@ fn a_stopped_node_is_resharded() {
     cluster.kill(1);
     offline("reshard --shards 0", &dir).fails(2, "--shards");
     offline("reshard --shards 3", cluster.root.path()).fails(1, "has no identity file");
+    // Only root can give a file away.
+    if chown(dir.join("identity"), Some(1), None).is_ok() {
+        offline("reshard --shards 3", &dir).fails(1, "run this as that user");
+        chown(dir.join("identity"), Some(0), None).unwrap();
+    }
     assert!(offline("reshard --shards 3", &dir).ok().contains("has 3 shards now, and had 2; copied 8 logs"));
     assert!(offline("reshard --shards 3", &dir).ok().ends_with("has 3 shards\n"));
     Process::start(corelog("inspect").arg(&dir)).wait().ok();

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use corelog_protocol::messages::{EnrollNode, Registration};
-use corelog_protocol::{DirectoryId, NodeId, ReplicaId};
+use corelog_protocol::messages::NodeState;
+use corelog_protocol::{NodeId, ReplicaId};
 
 use crate::counters::Counters;
 use crate::{Metadata, Partition, Replica, Result, View};
@@ -17,8 +17,8 @@ const REVISION_LEAP: u64 = 1 << 40;
 impl Metadata {
     /// Goes on with the data of `survivors` alone, who must be nodes of the cluster. Equal states give equal results.
     ///
-    /// Every other node stays, as if its disk had been replaced, until it comes back empty or is removed. A partition
-    /// without a replica on a survivor gets one, all members leave their groups, and every counter leaps ahead.
+    /// Every other node is removed with its replicas, and no survivor is draining any more. A partition without a
+    /// replica on a survivor gets one, all members leave their groups, and every counter leaps ahead.
     pub fn outlive(&mut self, survivors: &BTreeSet<NodeId>) -> Result<()> {
         let view = &mut self.view;
         if survivors.is_empty() || !survivors.iter().all(|survivor| view.node(*survivor).is_some()) {
@@ -28,12 +28,12 @@ impl Metadata {
         for session in view.sessions().collect::<Vec<_>>() {
             view.leave(session, &mut Vec::new())?;
         }
-        view.rehome(survivors);
-        let lost = view.nodes().map(|node| &node.registration).filter(|node| !survivors.contains(&node.id));
-        for node in lost.cloned().collect::<Vec<_>>() {
-            // No disk has this id, since real ones are random.
-            let directory = DirectoryId(u128::from(view.revision.0) << 32 | u128::from(node.id.0));
-            view.enroll(EnrollNode { node: Registration { directory, ..node }, fresh: true })?;
+        view.drop_lost_replicas(survivors);
+        for (id, node) in Arc::make_mut(&mut view.nodes) {
+            node.state = if survivors.contains(id) { NodeState::Active } else { NodeState::Removing };
+        }
+        for lost in view.emptied_nodes().collect::<Vec<_>>() {
+            view.forget_node(lost)?;
         }
         // The survivors could not start from a state that passes a limit.
         Self::restore(&self.snapshot()).map(drop)
@@ -54,20 +54,26 @@ impl View {
         }
     }
 
-    /// Moves the first replica of each partition that has none on a survivor to one of those, in turn.
-    fn rehome(&mut self, survivors: &BTreeSet<NodeId>) {
-        let is_gone = |partition: &Partition| partition.replicas.iter().all(|copy| !survivors.contains(&copy.node));
-        let affected = self.topics().filter(|topic| topic.partitions.iter().any(is_gone)).map(|topic| topic.id);
-        let (mut homes, mut former) = (survivors.iter().copied().cycle(), Vec::new());
+    /// A partition that loses a replica gives up its move. One that loses all gets a new one, on each survivor in turn.
+    fn drop_lost_replicas(&mut self, survivors: &BTreeSet<NodeId>) {
+        let is_left = |replica: &Replica| survivors.contains(&replica.node);
+        let is_hit = |partition: &Partition| !partition.replicas.iter().all(is_left);
+        let affected = self.topics().filter(|topic| topic.partitions.iter().any(is_hit)).map(|topic| topic.id);
+        let (mut homes, mut lost) = (survivors.iter().copied().cycle(), Vec::new());
         for id in affected.collect::<Vec<_>>() {
             let mut topic = Arc::unwrap_or_clone(self.topics.remove(id));
             topic.changed = self.revision;
-            for (partition, node) in topic.partitions.iter_mut().filter(|it| is_gone(it)).zip(&mut homes) {
-                let (first, id) = (&mut partition.replicas[0], ReplicaId(self.counters.replica.take()));
-                former.push(std::mem::replace(first, Replica { node, id, founding: false }).id);
+            for partition in topic.partitions.iter_mut().filter(|partition| is_hit(partition)) {
+                let (mut left, gone): (Vec<_>, Vec<_>) = partition.replicas.iter().copied().partition(is_left);
+                if left.is_empty() {
+                    let id = ReplicaId(self.counters.replica.take());
+                    left.extend(homes.next().map(|node| Replica { node, id, founding: false }));
+                }
+                lost.extend(gone.iter().map(|replica| replica.id));
+                (partition.replicas, partition.moving, partition.revised) = (left.into(), None, self.revision);
             }
             self.topics.insert(Arc::new(topic));
         }
-        self.retired.extend(former);
+        self.retired.extend(lost);
     }
 }

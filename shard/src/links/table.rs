@@ -116,6 +116,7 @@ impl<I: Io> Links<I> {
     pub fn follow(&mut self, view: &View) {
         self.commons.adopt_format(view.format());
         let me = self.me.endpoint;
+        view.removed_nodes().for_each(|node| self.forget(node));
         for node in view.nodes().map(|node| &node.registration).filter(|node| node.id != me.node) {
             self.learn(node.id, node.shards).address = Some(node.peer_address.clone());
             let step = greatest_common_divisor(self.me.shards, node.shards);
@@ -123,6 +124,13 @@ impl<I: Io> Links<I> {
                 self.peers.entry(Endpoint { node: node.id, shard: ShardId(shard) }).or_default();
             }
         }
+    }
+
+    /// Drops the links to a node that has been removed, and dials it no more. Its shard count stays known, so that the
+    /// resets reach their groups.
+    fn forget(&mut self, node: NodeId) {
+        self.resets.extend(self.peers.extract_if(.., |peer, _| peer.node == node).map(|(peer, _)| peer));
+        self.configured.remove(&node);
     }
 
     /// A node may come back with another shard count. Its slots then map to other links, so all are reset.
@@ -203,11 +211,15 @@ impl<I: Io> Links<I> {
     /// Takes a connection that another shard has dialled.
     pub fn accept(&mut self, stream: I::Stream, reader: FrameReader, caller: Caller, view: &View) {
         let Caller { endpoint, directory, shards, boot } = caller;
-        if view.node(endpoint.node).is_some_and(|node| node.has_replaced(directory)) {
-            // It would take the link from its successor. And without a link, nothing else would tell it to stop.
-            let text = format!("node {} has another data directory by now", endpoint.node);
+        let replaced = view.node(endpoint.node).is_some_and(|node| node.has_replaced(directory)).then(|| {
+            ServerError::new(ErrorCode::Conflict, format!("node {} has another data directory by now", endpoint.node))
+        });
+        if let Some(error) =
+            replaced.or_else(|| view.has_removed(directory).then(|| View::removal_notice(endpoint.node)))
+        {
+            // It could take the link from a successor. And without a link, nothing else would tell it to stop.
             let handshake = Handshake::new(&self.io, stream, 0, self.timeout);
-            self.io.spawn(async move { refuse(&handshake, 0, ServerError::new(ErrorCode::Conflict, text)).await });
+            self.io.spawn(async move { refuse(&handshake, 0, error).await });
         } else if endpoint.node != self.me.endpoint.node && endpoint.shard.0 < shards {
             self.learn(endpoint.node, shards);
             self.establish(endpoint, endpoint.node, stream, reader, Heartbeat { boot, ..Heartbeat::default() });

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use corelog_protocol::frame::{Frame, VERSION};
-use corelog_protocol::messages::Registration;
+use corelog_protocol::messages::{Formats, Registration};
 use corelog_protocol::{ClusterId, ErrorCode, NodeId, Operation, Reply, Request, Revision, ServerError, ShardId};
 use corelog_runtime::{Io, Listener};
 
@@ -198,26 +198,22 @@ impl<I: Io> Door<I> {
         Err(ServerError::new(code, text))
     }
 
-    /// A side that lacks the cluster's format stops. Both dial, so both log any other mismatch.
-    fn check_versions(
-        &self,
-        caller: NodeId,
-        Versions { format, formats: theirs }: Versions,
-    ) -> Result<(), ServerError> {
-        let (me, ours, current) = (self.me.id, self.me.formats, self.commons.format());
-        if theirs.newest < current {
-            let text = format!("it has switched to format {current}, which node {caller} lacks; upgrade that node");
-            return Err(ServerError::new(ErrorCode::Fenced, text));
-        }
+    /// Each side is in a format that its release has. If the ranges do not overlap, the older side stops.
+    fn check_versions(&self, caller: NodeId, Versions { format, formats }: Versions) -> Result<(), ServerError> {
         self.commons.adopt_format(format);
-        if theirs.oldest.max(ours.oldest).max(format) <= theirs.newest.min(ours.newest) {
+        let format = format.max(self.commons.format());
+        let (code, older, Formats { oldest, newest }) = if formats.newest < format {
+            (ErrorCode::Fenced, caller, formats)
+        } else if self.me.formats.newest < format {
+            (ErrorCode::UnsupportedVersion, self.me.id, self.me.formats)
+        } else {
             return Ok(());
-        }
+        };
         let text = format!(
-            "node {caller} has formats {} to {}, and node {me} has {} to {}; upgrade the older one",
-            theirs.oldest, theirs.newest, ours.oldest, ours.newest
+            "the cluster has switched to format {format}, and node {older} has formats {oldest} to {newest}; upgrade it"
         );
-        Err(ServerError::new(ErrorCode::UnsupportedVersion, text))
+        tracing::warn!("there is no link with node {caller}: {text}");
+        Err(ServerError::new(code, text))
     }
 
     fn check_shard(&self, shard: ShardId) -> Result<ShardId, ServerError> {

@@ -89,11 +89,14 @@ impl<'a, I: Io> Survivor<'a, I> {
             metadata: replay.metadata.snapshot().into(),
             logs,
         };
-        let losses = Losses::of(view, &survivors.keys().copied().collect());
+        let losses = Losses::of(view, &survivors.keys().copied().collect(), std::slice::from_ref(&testimony));
         // Better now than when the node can no longer go back.
-        let known = survivors.keys().copied().filter(|id| view.node(*id).is_some()).collect();
-        if view.node(me).is_some() {
-            replay.metadata.clone().outlive(&known).map_err(|error| NodeError::Rebuild(error.message))?;
+        if survivors.keys().all(|id| view.node(*id).is_some()) {
+            replay
+                .metadata
+                .clone()
+                .outlive(&survivors.keys().copied().collect())
+                .map_err(|error| NodeError::Rebuild(error.message))?;
         }
         let forecast = Forecast { node: me, revision: view.revision(), damaged: replay.unreadable.is_some(), losses };
         Ok(Self { node, testimony, forecast })

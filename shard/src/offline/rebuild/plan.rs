@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use corelog_consensus::{HardState, Member, Membership};
-use corelog_metadata::limits::METADATA_VOTERS;
 use corelog_metadata::{Metadata, Partition};
 use corelog_protocol::{ConsensusGroupId, Index, NodeId, ReplicaId, Slot, Term};
 use corelog_store::{Base, LogId, Snapshot};
@@ -44,7 +43,7 @@ impl Plan {
     pub fn new(me: NodeId, testimonies: &[Testimony]) -> Result<Self, String> {
         let survivors: BTreeSet<_> = testimonies.iter().map(|testimony| testimony.node).collect();
         let mut metadata = latest_metadata(testimonies)?;
-        let losses = Losses::of(metadata.view(), &survivors);
+        let losses = Losses::of(metadata.view(), &survivors, testimonies);
         metadata.outlive(&survivors).map_err(|error| error.message)?;
 
         let logs = || testimonies.iter().flat_map(|testimony| testimony.logs.iter().map(|log| (testimony.node, log)));
@@ -55,8 +54,7 @@ impl Plan {
         let (view, snapshot) = (metadata.view(), metadata.snapshot());
         let mine = view.node(me).expect("every survivor is in the metadata").metadata_replica;
         let (voters, learners) = view.metadata_members();
-        let mut voters = scene.surviving(voters.into_iter().chain(learners));
-        let learners = voters.split_off(voters.len().min(METADATA_VOTERS));
+        let [voters, learners] = [voters, learners].map(|members| scene.surviving(members.into_iter()));
         let base = Base { index: view.revision().0, term: term.0 };
         let mut orders = vec![Order {
             log: log_id(ConsensusGroupId::METADATA, mine),

@@ -98,11 +98,11 @@ fn one_of_three_goes_on_with_what_it_had_and_the_cluster_grows_again() {
     assert_eq!(site.consume(), site.expected(2));
     assert_eq!((site.values("single", kept[0]), site.produce("single", gone[0], &["anew"])), (vec!["only".into()], 0));
 
-    for node in [2, 3] {
-        site.wipe(node);
-    }
-    site.add_node(2, 1);
-    site.start_all();
+    // One machine comes back empty, and another takes the place of the third.
+    site.wipe(2);
+    [2, site.add_node(2, 1)].into_iter().for_each(|node| site.start(node));
+    site.wait_until_ready();
+    assert_eq!(Vec::from_iter(site.ok(site.client().cluster_status()).nodes.iter().map(|node| node.id)), [1, 2, 4]);
     site.await_in_sync(3);
     for (kind, id) in site.take_ids("later", 2) {
         assert!(id > given[kind], "the {kind} {id} is not above {}", given[kind]);
@@ -183,6 +183,42 @@ fn a_longer_log_of_an_earlier_term_gives_way() {
     // A second rebuild shows what the deposed leader holds by now.
     site.rebuild(&[deposed]);
     assert_eq!(site.values(TOPIC, 0), ["shared", "sent", "acknowledged"]);
+}
+
+#[test]
+fn moves_that_are_under_way_neither_lose_records_nor_hang() {
+    // Replicas are moving from node 1 to node 4.
+    for (seed, survivors) in [(8, &[1, 2][..]), (9, &[1, 4]), (10, &[1, 2, 3, 4]), (11, &[4])] {
+        let mut site = Site::running(seed, &[1, 1, 1]);
+        site.fill(3);
+        site.await_in_sync(3);
+        for node in site.nodes() {
+            site.config_mut(node).tuning.move_bytes_per_second = 1;
+            site.restart(node);
+        }
+        site.add_node(2, 1);
+        site.start_all();
+        site.ok(site.client().drain_node(1));
+        let moving = |site: &Site| (0..PARTITIONS).rfind(|number| site.placement(TOPIC, *number).moving.is_some());
+        site.eventually(|| moving(&site).is_some());
+        site.run_for(secs(1));
+        let stuck = moving(&site).unwrap();
+        site.nodes().for_each(|node| site.config_mut(node).tuning = tuning());
+
+        let losses = site.rebuild(survivors).pop().unwrap().losses;
+        let mut reported = losses.at_risk.values().chain(losses.emptied.values()).flatten();
+        assert_eq!(reported.any(|partition| *partition == stuck), survivors.len() < 4, "{losses:?}");
+        site.await_in_sync(survivors.len().min(3));
+        site.eventually(|| moving(&site).is_none());
+        if survivors.contains(&1) {
+            site.fill(1);
+            site.assert_whole();
+        } else {
+            let had = site.values(TOPIC, stuck);
+            assert_eq!(had, Vec::from_iter((0..had.len() as u64).map(|offset| value(stuck, offset))));
+            assert_eq!(site.produce(TOPIC, stuck, &["next"]), had.len() as u64);
+        }
+    }
 }
 
 #[test]
