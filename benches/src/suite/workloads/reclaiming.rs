@@ -28,6 +28,9 @@ const FILE_BYTES: u64 = 64 << 20;
 const SPARE_FILES: u64 = 3;
 const RESERVE_BYTES: u64 = 32 << 20;
 const SAMPLE_INTERVAL: Duration = Duration::from_millis(250);
+const REWRITE_DEADLINE: Duration = Duration::from_secs(60);
+/// Rewriting that has made no progress for this long has ended.
+const REWRITE_REST: Duration = Duration::from_secs(1);
 
 /// A node whose files are small beside the data, as they are after months.
 async fn node(stage: &Stage) -> Result<Cluster, Error> {
@@ -122,19 +125,20 @@ pub(super) async fn beside_reclaiming(stage: &Stage) -> Result<(), Error> {
     let options = || TopicOptions::default().partitions(PARTITIONS);
     let (kept, doomed) = (cluster.topic(options()).await?, cluster.topic(options()).await?);
     // A quarter of every file survives the purge, so no file is freed without rewriting.
-    let [few, many] = [2, 6].map(|producers| stage.load(&format!("{LARGE} --producers {producers}")));
+    // That takes batches that are small beside a file.
+    let batch = stage.options.count(250);
+    let [few, many] = [2, 6].map(|producers| stage.load(&format!("{LARGE} --producers {producers} --batch {batch}")));
     let quarter = stage.options.bytes(1_000_000_000);
     try_join(fill(&cluster.target, &few, &kept, quarter), fill(&cluster.target, &many, &doomed, quarter * 3)).await?;
     settle(&cluster, stage.options.duration() / 5).await?;
     let alone = stage.produce(&cluster, "alone", PROBE).await?.report;
 
     let (topic, client) = (cluster.topic(options()).await?, cluster.client().await?);
-    let reclaiming = async {
-        let before = cluster.metric(REWRITTEN).await?;
-        client.purge_topic(&doomed.name).await?;
-        let busy = watch_rewriting(&cluster, before, stage.options.duration()).await?;
-        Ok((cluster.metric(REWRITTEN).await? - before, busy))
-    };
+    let before = cluster.metric(REWRITTEN).await?;
+    client.purge_topic(&doomed.name).await?;
+    // A node lets a round or two pass first, in case the survivors die too. That quiet time must not be measured.
+    await_rewriting(&cluster, before).await?;
+    let reclaiming = watch_rewriting(&cluster, stage.options.duration() * 2);
     let label = "while reclaiming";
     let (beside, (rewritten, busy)) = stage.produce_during(&cluster, label, (&probe, &topic), reclaiming).await?;
     stage.note(Figure::fact("rewritten meanwhile", rewritten / MIB, "MiB"));
@@ -145,23 +149,27 @@ pub(super) async fn beside_reclaiming(stage: &Stage) -> Result<(), Error> {
     Ok(())
 }
 
-/// Waits for rewriting to start, and then until it rests or has gone on for two `duration`s. Returns how long it did.
-async fn watch_rewriting(cluster: &Cluster, mut rewritten: f64, duration: Duration) -> Result<Duration, Error> {
-    const REST: Duration = Duration::from_secs(1);
-    let (began, mut busy) = (Instant::now(), None);
-    loop {
-        let asked = Instant::now();
+async fn await_rewriting(cluster: &Cluster, before: f64) -> Result<(), Error> {
+    let began = Instant::now();
+    while cluster.metric(REWRITTEN).await? <= before {
+        if began.elapsed() > REWRITE_DEADLINE {
+            return Err(Error::Stalled(format!("nothing was rewritten within {REWRITE_DEADLINE:?} of the purge")));
+        }
+        sleep(SAMPLE_INTERVAL / 5).await;
+    }
+    Ok(())
+}
+
+/// Waits until rewriting rests, or for `longest`. Returns the bytes that were rewritten, and how long that took.
+async fn watch_rewriting(cluster: &Cluster, longest: Duration) -> Result<(f64, Duration), Error> {
+    let (began, first) = (Instant::now(), cluster.metric(REWRITTEN).await?);
+    let (mut last, mut busy) = (first, Duration::ZERO);
+    while began.elapsed() < longest.min(busy + REWRITE_REST) {
         sleep(SAMPLE_INTERVAL).await;
         let now = cluster.metric(REWRITTEN).await?;
-        if now > std::mem::replace(&mut rewritten, now) {
-            busy = Some((busy.map_or(asked, |(first, _)| first), Instant::now()));
-        }
-        match busy {
-            Some((first, last)) if last.elapsed() > REST || last - first > duration * 2 => return Ok(last - first),
-            None if began.elapsed() > duration * 6 => {
-                return Err(Error::Stalled(format!("nothing was rewritten within {:?} of the purge", duration * 6)));
-            }
-            _ => {}
+        if now > last {
+            (last, busy) = (now, began.elapsed());
         }
     }
+    Ok((last - first, busy))
 }
