@@ -62,6 +62,11 @@ impl HardState {
         &self.memberships.latest().membership
     }
 
+    /// Where its latest membership took effect. A log that is being filled may end before it.
+    pub fn membership_index(&self) -> Index {
+        self.memberships.latest().index
+    }
+
     /// The bytes to store.
     pub fn encode(&self) -> Bytes {
         encode_versioned(self)

@@ -10,7 +10,7 @@ use crate::counters::Counters;
 use crate::{Metadata, Partition, Replica, Result, View};
 
 /// More ids of one kind than lost entries can have given out. Producer ids have room for 255 such leaps.
-const ID_LEAP: u64 = 1 << 32;
+pub(crate) const ID_LEAP: u64 = 1 << 32;
 /// More entries than can have been lost. Epochs are revisions, so they leap too.
 const REVISION_LEAP: u64 = 1 << 40;
 

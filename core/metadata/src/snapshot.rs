@@ -157,7 +157,8 @@ impl Image {
         let retired = self.retired.checked_len(counters.replica).ok_or("its retired replicas are out of order")?;
         let each_is_live_or_retired = are_unique(live.clone().map(|id| id.0), counters.replica)
             && live.clone().all(|id| !self.retired.contains(id))
-            && live.count() as u64 + retired == counters.replica.given();
+            // Or a rebuild has leapt over it.
+            && matches!(counters.replica.given() - retired - live.count() as u64, 0 | crate::rebuild::ID_LEAP..);
         require(each_is_live_or_retired, "a replica's id is wrong")
     }
 }
