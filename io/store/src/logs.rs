@@ -178,6 +178,8 @@ impl Logs {
     pub fn remove(&mut self, id: LogId) -> bool {
         if self.logs.contains_key(&id) {
             self.take_back(id, 0);
+            // Even a log without entries has a state and a snapshot in the checkpoint.
+            self.count_dropped(0);
         }
         self.unmeasured.remove(&id);
         self.logs.remove(&id).is_some()
@@ -284,8 +286,11 @@ impl Logs {
         let log = self.change(id);
         log.epoch = epoch;
         let dropped = log.outline.extent_bytes(from_index, u64::MAX);
+        let has_entries = log.outline.last_index > log.outline.base.index;
         self.cached_bytes -= log.tail.truncate(from_index);
-        self.count_dropped(dropped);
+        if has_entries {
+            self.count_dropped(dropped);
+        }
         &mut self.change(id).outline
     }
 

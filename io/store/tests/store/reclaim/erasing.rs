@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use corelog_store::{Config, LogId};
+use corelog_store::{Base, Config, LogId};
 
 use super::{ERASE_WITHIN, kept, reclaiming, sized};
-use crate::rig::{A, B, Rig, entries, entry};
+use crate::rig::{A, B, Rig, entries, entry, snapshot};
 
 fn on_disk(rig: &Rig, log: LogId, indexes: impl IntoIterator<Item = u64>) -> Vec<u64> {
     let image: Vec<u8> = rig.disk_image().into_iter().flat_map(|(_, bytes)| bytes).collect();
@@ -101,4 +101,12 @@ fn a_moved_start_is_saved_by_itself_and_then_the_store_rests() {
     let before = rig.sim.stats();
     rig.serve(10 * ERASE_WITHIN);
     assert_eq!(rig.sim.stats().disk_writes, before.disk_writes);
+}
+
+#[test]
+fn an_install_that_drops_no_entry_is_no_deletion() {
+    let mut rig = Rig::with_logs(reclaiming());
+    rig.store.install(A, Base { index: 5, term: 1 }, snapshot(5));
+    rig.serve(ERASE_WITHIN);
+    assert_eq!(rig.store.stats().checkpoints, 0);
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use corelog_store::{Config, From, KIND_LOST, Read, ReadError};
+use corelog_store::{Config, Event, From, KIND_LOST, Read, ReadError};
 
 use super::{kept, reclaiming, sized};
 use crate::rig::{A, B, Rig, entries, entry};
@@ -49,8 +49,8 @@ fn readers_during_a_rewrite_get_what_was_written() {
         let Read::Pending(id) = rig.store.read(A, From::Index(first), first + 5, usize::MAX) else { unreachable!() };
         let mut result = None;
         while result.is_none() {
-            result = rig.serve(Duration::from_millis(1)).into_iter().find_map(|event| match event {
-                corelog_store::Event::Read { id: answered, result } if answered == id => Some(result),
+            result = rig.serve(Duration::from_millis(1)).pop().map(|event| match event {
+                Event::Read { id: answered, result } if answered == id => result,
                 other => panic!("{other:?}"),
             });
         }
