@@ -252,6 +252,7 @@ impl Logs {
     /// From now on, [`Logs::capture`] yields every log as it is at this moment.
     pub fn begin_capture(&mut self) {
         self.captures += 1;
+        self.images.clear();
     }
 
     /// The images of up to `count` logs after `cursor` and of those that have changed. `None` once all are taken.

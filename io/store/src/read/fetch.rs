@@ -28,7 +28,7 @@ pub(super) async fn fetch_span<I: Io>(shared: &Shared<I>, log: LogId, span: &Spa
             tracing::debug!(target: "branch", "disk refused a read");
             let mut fetched = Vec::new();
             for row in &span.extents {
-                fetched.push(Ok(decode(extent_bytes(shared, row).await, row)));
+                fetched.push(extent_bytes(shared, row).await.map(|bytes| decode(bytes, row)));
             }
             fetched
         }
@@ -39,9 +39,10 @@ pub(super) async fn fetch_span<I: Io>(shared: &Shared<I>, log: LogId, span: &Spa
 /// The bytes of one extent, not verified. `None` if the disk does not give them.
 ///
 /// It passes the reads that wait, so that a scan of old records cannot keep space from being reclaimed.
-pub(crate) async fn extent_bytes<I: Io>(shared: &Shared<I>, row: &Row) -> Option<Bytes> {
+pub(crate) async fn extent_bytes<I: Io>(shared: &Shared<I>, row: &Row) -> io::Result<Option<Bytes>> {
     let span = Span::of(*row);
-    cut_out(&elevator::read(shared, span.file, span.start..span.end, true).await.ok()??, &span, row, span.is_dense())
+    let buffer = elevator::read(shared, span.file, span.start..span.end, true).await?;
+    Ok(buffer.and_then(|buffer| cut_out(&buffer, &span, row, span.is_dense())))
 }
 
 fn cut_out(buffer: &Bytes, span: &Span, row: &Row, is_dense: bool) -> Option<Bytes> {

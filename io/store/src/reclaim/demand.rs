@@ -1,6 +1,7 @@
 //! When a round of reclaiming or an erasure is due.
 
 use std::cell::Cell;
+use std::io;
 use std::time::Duration;
 
 use corelog_runtime::{Doorbell, Io};
@@ -26,6 +27,10 @@ pub(crate) struct Demand {
     pub live_bytes: Cell<u64>,
     /// Whether space comes back once a checkpoint is durable.
     pub is_freeing: Cell<bool>,
+    /// How many times something has been deleted.
+    pub deletions: Cell<u64>,
+    /// Whether a file could not be opened since the round began.
+    hindered: Cell<bool>,
     /// Since when a round has been wanted.
     since: Cell<Option<Duration>>,
     /// The time of the first deletion that no erasure has begun after.
@@ -44,6 +49,7 @@ pub(crate) fn note_deletions<I: Io>(shared: &Shared<I>) {
     let Some(bytes) = shared.logs.borrow_mut().dropped.take() else { return };
     let (demand, now) = (&shared.demand, shared.disk.io.now());
     demand.unsaved.set(true);
+    demand.deletions.update(|count| count + 1);
     demand.live_bytes.update(|live| live.saturating_sub(bytes));
     demand.want_round(now);
     demand.erase_later(now);
@@ -78,6 +84,20 @@ impl Demand {
         self.start(&self.unerased_since, now);
     }
 
+    /// Passes on what was read. If its file could not be opened for a reason that may pass, the work is tried again.
+    pub(super) fn retry_if_hindered<T>(&self, now: Duration, read: io::Result<Option<T>>) -> Option<T> {
+        if read.as_ref().is_err_and(|error| error.kind() != io::ErrorKind::NotFound) {
+            self.hindered.set(true);
+            self.want_round(now);
+            self.erase_later(now);
+        }
+        read.ok()?
+    }
+
+    pub(super) fn was_hindered(&self) -> bool {
+        self.hindered.get()
+    }
+
     pub(super) fn is_unsaved(&self) -> bool {
         self.unsaved.get()
     }
@@ -102,6 +122,7 @@ impl Demand {
             self.since.set(None);
         }
         self.waste.set(0);
+        self.hindered.set(false);
         overdue
     }
 

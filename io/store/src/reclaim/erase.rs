@@ -58,14 +58,14 @@ impl<I: Io> Reclaimer<I> {
         shared.spares.barred.set(false);
         tracing::debug!(target: "branch", "erasure");
         // It spares the next opening the search for what has just been erased.
-        if any { checkpoint(shared).await } else { Ok(()) }
+        if any { checkpoint(shared, false).await } else { Ok(()) }
     }
 }
 
 async fn erase_files<I: Io>(shared: &Shared<I>, files: &[u32]) -> Result<(), Halt> {
     let live = census::extents(shared, files).await?;
     // A crash must not bring back an entry that was dead just now.
-    checkpoint(shared).await?;
+    checkpoint(shared, false).await?;
     shared.disk.erasures.update(|count| count + 1);
     drain(shared).await?;
     for (number, extents) in live {
@@ -103,6 +103,7 @@ async fn erase_file<I: Io>(shared: &Shared<I>, file: LiveFile, live: &[Range<u64
             pace.rest(shared).await?;
         }
     }
+    shared.spares.rule_out_if_refused(file.name.number, scan);
     Ok(complete)
 }
 

@@ -124,7 +124,7 @@ impl<I: Io> Reclaimer<I> {
                 let extents = census::extents(shared, &[number]).await?.remove(&number).unwrap_or_default();
                 plan.victims.insert(number, policy::tail_within(&extents, room));
             }
-            finished = rewrite::run(shared, &census, &plan, extras.cut_extents).await?;
+            finished = rewrite::run(shared, &census, &plan, extras.cut_extents).await? && !shared.demand.was_hindered();
             if !finished && extras.cut_extents {
                 shared.demand.erase_later(shared.disk.io.now());
             }
@@ -139,14 +139,10 @@ impl<I: Io> Reclaimer<I> {
         let frees = !dead.is_empty() || !shortened.is_empty();
         dead.iter().for_each(|file| shared.disk.condemn(file.name.number));
         if frees || rewrites || extras.cut_extents || overdue && shared.demand.is_unsaved() {
-            shared.demand.is_freeing.set(frees);
-            checkpoint(shared).await?;
-            shared.demand.is_freeing.set(false);
+            checkpoint(shared, frees).await?;
             drain(shared).await?;
             let blank = shared.disk.blank_files(shared.upkeep.borrow().replay_start());
             for file in dead.into_iter().chain(blank) {
-                self.trimmed.remove(&file.name.number);
-                self.stuck.remove(&file.name.number);
                 spares::release(shared, file, pressure == Pressure::None).await?;
             }
             for number in shortened {
@@ -156,6 +152,8 @@ impl<I: Io> Reclaimer<I> {
         // A rewrite that ran out of room frees its own copies, which is no reason to try again.
         let gained = frees && finished;
         shared.demand.end_round(shared, &census, gained && (plan.more || frees_first), plan.postponed);
+        self.trimmed.retain(|number| shared.disk.live(*number).is_some());
+        self.stuck.retain(|number, _| shared.disk.live(*number).is_some());
         self.census = census;
         Ok(gained)
     }
@@ -194,12 +192,46 @@ async fn shorten<I: Io>(shared: &Shared<I>, census: &Census, files: &[u32]) -> R
     Ok(shortened)
 }
 
-/// Waits until a checkpoint that begins after now is durable. It goes through the host, whose snapshots it takes along.
-async fn checkpoint<I: Io>(shared: &Shared<I>) -> Result<(), Halt> {
-    let wanted = shared.upkeep.borrow().begun + 1;
-    shared.upkeep.borrow_mut().hasten();
+/// Waits until a checkpoint that begins after now is durable. `frees` tells whether space then comes back.
+///
+/// A checkpoint that waits for room may get it only from later deletions, so those are followed meanwhile.
+async fn checkpoint<I: Io>(shared: &Shared<I>, frees: bool) -> Result<(), Halt> {
+    let demand = &shared.demand;
+    let (mut wanted, mut seen, mut dead) = (ask_for_checkpoint(shared, frees), None, Vec::new());
+    loop {
+        let is_finished = || shared.upkeep.borrow().finished >= wanted;
+        let may_help = || shared.space.is_refused() && seen != Some(demand.deletions.get());
+        until(shared, || is_finished() || may_help()).await?;
+        if is_finished() {
+            break;
+        }
+        seen = Some(demand.deletions.get());
+        let (census, known) = (Census::take(shared).await?, dead.len());
+        dead.extend(census.dead().inspect(|file| shared.disk.condemn(file.name.number)));
+        if dead.len() > known {
+            wanted = ask_for_checkpoint(shared, true);
+        } else if policy::has_waste(&census) {
+            demand.is_freeing.set(true);
+        }
+    }
+    demand.is_freeing.set(false);
+    if !dead.is_empty() {
+        drain(shared).await?;
+    }
+    for file in dead {
+        spares::release(shared, file, false).await?;
+    }
+    Ok(())
+}
+
+/// Returns its number. It goes through the host, whose snapshots it takes along.
+fn ask_for_checkpoint<I: Io>(shared: &Shared<I>, frees: bool) -> u64 {
+    let mut upkeep = shared.upkeep.borrow_mut();
+    shared.demand.is_freeing.set(frees);
+    upkeep.is_outdated |= frees;
+    upkeep.hasten();
     shared.bell.ring();
-    until(shared, || shared.upkeep.borrow().finished >= wanted).await
+    upkeep.begun + 1
 }
 
 /// Waits for the reads and mends that have begun.

@@ -136,6 +136,12 @@ fn gain(usage: &Usage) -> u64 {
     usage.file.len.saturating_sub(usage.live()).saturating_sub(FILE_OVERHEAD)
 }
 
+/// Whether a round on a full disk would find something to rewrite.
+pub(super) fn has_waste(census: &Census) -> bool {
+    let is_wasteful = |usage: &Usage| usage.is_closed && usage.extents > 0 && gain(usage) >= usage.file.len / 8;
+    census.files.values().any(is_wasteful) || should_close(census)
+}
+
 /// Whether the log file that is being written has enough waste to be closed early, so that it can be reclaimed.
 pub(super) fn should_close(census: &Census) -> bool {
     let is_wasteful = |usage: &Usage| gain(usage) >= (usage.file.len / 4).max(4 * FILE_OVERHEAD);

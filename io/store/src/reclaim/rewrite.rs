@@ -224,7 +224,8 @@ impl<I: Io> Rewrite<'_, I> {
 async fn fetch<I: Io>(shared: &Shared<I>, part: &Part) -> Option<Content> {
     let (salt, mut first_read) = (shared.disk.live(part.row.file)?.salt, None);
     for _ in 0..2 {
-        let Some(bytes) = read::extent_bytes(shared, &part.row).await else { continue };
+        let read = read::extent_bytes(shared, &part.row).await;
+        let Some(bytes) = shared.demand.retry_if_hindered(shared.disk.io.now(), read) else { continue };
         if let Some(mut entries) = extent::decode(&bytes, salt, part.log, &part.row) {
             shared.acquit(part.log, &part.row);
             entries.retain(|entry| (part.first..=part.last).contains(&entry.index));

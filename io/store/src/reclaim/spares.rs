@@ -11,13 +11,14 @@ use crate::StoreError;
 use crate::disk::Handle;
 use crate::format::checkpoint::LiveFile;
 use crate::format::file::{BODY, FileHeader, Kind};
+use crate::recover::scan::Scan;
 use crate::shared::Shared;
 use crate::space::whole_sectors;
 
 #[derive(Default)]
 pub(crate) struct Spares {
     files: RefCell<Vec<LiveFile>>,
-    /// The live files in which the disk has refused a read. Recovery would take that place for a hidden block.
+    /// The live files in which the disk has refused a read. They are not used again.
     unsound: RefCell<BTreeSet<u32>>,
     /// None are kept during an erasure, since they are full of deleted entries.
     pub(super) barred: Cell<bool>,
@@ -30,6 +31,12 @@ impl Spares {
 
     pub fn rule_out(&self, number: u32) {
         self.unsound.borrow_mut().insert(number);
+    }
+
+    pub fn rule_out_if_refused<I: Io>(&self, number: u32, scan: Scan<'_, I>) {
+        if !scan.into_refusals().is_empty() {
+            self.rule_out(number);
+        }
     }
 
     fn take(&self) -> Option<LiveFile> {

@@ -111,7 +111,8 @@ impl<'a, I: Io> Walk<'a, I> {
 
 /// The rows under a node, without what a truncation has dropped. `None` if they cannot be read.
 pub(super) async fn children<I: Io>(shared: &Shared<I>, log: LogId, node: &Row) -> Option<Vec<Row>> {
-    let rows = read::children(shared, log, node).await.ok()??;
+    let read = read::children(shared, log, node).await;
+    let rows = shared.demand.retry_if_hindered(shared.disk.io.now(), read)?;
     let shown = rows.into_iter().filter(|row| row.first_index <= node.last_index);
     Some(shown.map(|row| row.through(node.last_index)).collect())
 }

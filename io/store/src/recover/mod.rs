@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::pin::pin;
 use std::rc::Rc;
 
-use corelog_runtime::{Doorbell, Io, SECTOR};
+use corelog_runtime::{Doorbell, File, Io, SECTOR};
 use futures_util::future::{Either, select};
 use futures_util::lock::Mutex;
 
@@ -186,14 +186,15 @@ async fn replay_chain<I: Io>(
         }
         let void_after = files.get(place + 1).and_then(|next| next.header.cut).unwrap_or(u64::MAX);
         let window = Window::new(file, u64::MAX, READ_AHEAD).await?;
-        let mut scan = Scan::new(file.header, window, if number == start.file { start.position } else { BODY });
+        let from = if number == start.file { start.position } else { BODY };
+        let mut scan = Scan::new(file.header, window, from);
         while let Some(block) = scan.next().await {
             if block.header.place.sequence <= void_after {
                 replay.offer(block)?;
             }
         }
         used.push(scan.used);
-        for (position, error) in scan.into_refusals() {
+        for (position, error) in suspect_refusals(file, from, scan).await? {
             refusals.push(((number, position), StoreError::io("read", &file.path)(error)));
         }
     }
@@ -205,4 +206,22 @@ async fn replay_chain<I: Io>(
         Some((_, error)) if !refusals.is_empty() || cut.torn_tail().is_some() => Err(error),
         _ => Ok(cut),
     }
+}
+
+/// The last two sectors that a finished scan could not read, among those that may hide a block.
+///
+/// A recycled file may have bad sectors from its earlier life. Blocks follow one another without a gap, so if the sector
+/// after the last one can be read, those beyond it hide none.
+async fn suspect_refusals<I: Io>(
+    file: &Handle<I>,
+    from: u64,
+    scan: Scan<'_, I>,
+) -> Result<Vec<(u64, std::io::Error)>, StoreError> {
+    let (used, refusals) = (scan.used, scan.into_refusals());
+    if refusals.is_empty() || !file.header.recycled || file.file.read_at(used, SECTOR).await.is_err() {
+        return Ok(refusals);
+    }
+    let mut blocks = Scan::new(file.header, Window::new(file, used, READ_AHEAD).await?, from);
+    while blocks.next().await.is_some() {}
+    Ok(blocks.into_refusals())
 }

@@ -66,6 +66,7 @@ impl<I: Io> Check<'_, I> {
             self.pace(end - position).await;
             position = end;
         }
+        self.shared.spares.rule_out_if_refused(live.name.number, scan);
         if position < live.len {
             self.lose(live, position, Problem::BothCopiesBad(Structure::Directory));
             self.avoid(live, live.len - SECTOR_LEN);

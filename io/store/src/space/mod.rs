@@ -72,6 +72,11 @@ impl<I: Io> Space<I> {
         }
     }
 
+    /// Whether an allocation is waiting, or drawing on the reserve.
+    pub fn is_refused(&self) -> bool {
+        self.refused.get() > 0
+    }
+
     pub fn has_room(&self) -> bool {
         !self.full.get()
     }
@@ -239,6 +244,9 @@ where
     note_full(shared);
     space.refused.update(|refused| refused + 1);
     while is_refused(&result) && !shared.is_stopped() {
+        if claim == Claim::Checkpoint && shared.upkeep.borrow().is_outdated {
+            break;
+        }
         let kept = match claim {
             Claim::Block => 0,
             // A checkpoint that is too large must not take what votes need, unless it is the way to more space.

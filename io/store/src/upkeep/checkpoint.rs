@@ -8,7 +8,7 @@ use super::{Latest, SLICE_BYTES, SLICE_LOGS};
 use crate::StoreError;
 use crate::disk::Handle;
 use crate::format::checkpoint::{End, LAST, LiveFile, encode_log, encode_start};
-use crate::format::file::{BODY, Kind};
+use crate::format::file::{BODY, FileHeader};
 use crate::format::page::Pages;
 use crate::shared::Shared;
 use crate::space::{self, Claim};
@@ -16,10 +16,10 @@ use crate::space::{self, Claim};
 /// Writes the capture that began at `end`. `None` if the store stops first.
 pub(super) async fn write<I: Io>(
     shared: &Rc<Shared<I>>,
+    header: FileHeader,
     end: End,
     files: &[LiveFile],
 ) -> Result<Option<Latest>, StoreError> {
-    let header = shared.disk.new_header(Kind::Checkpoint)?;
     let file = space::draft(shared, Claim::Checkpoint, header).await?;
     let mut stream = Stream { shared, file, size: BODY, pages: Pages::new(header.name.number, header.salt), len: 0 };
     let mut encoded = Vec::new();

@@ -36,7 +36,9 @@ pub(crate) struct Upkeep {
     pub latest: Option<Latest>,
     /// How many checkpoints have begun.
     pub begun: u64,
-    /// How many of them are durable.
+    /// The checkpoint under way lists files that the next would free. If it lacks room, it makes way for that one.
+    pub is_outdated: bool,
+    /// The last of them that is durable.
     pub finished: u64,
     /// The rows that blocks have added since a seal was last asked for.
     rows: usize,
@@ -143,7 +145,7 @@ pub(crate) fn offer_capture<I: Io>(shared: &Shared<I>) {
     if upkeep.wants_capture() {
         upkeep.capture = Capture::Begun(shared.writer.borrow().end, shared.disk.live_files());
         (upkeep.written, upkeep.urgent) = (0, false);
-        upkeep.begun += 1;
+        (upkeep.begun, upkeep.is_outdated) = (upkeep.begun + 1, false);
         shared.demand.note_capture();
         shared.logs.borrow_mut().begin_capture();
         shared.progress.ring();
@@ -175,7 +177,16 @@ async fn take_checkpoint<I: Io>(shared: &Rc<Shared<I>>) -> Result<(), StoreError
         Some(begun)
     };
     let Some((end, files)) = shared.wait_for(begun).await else { return Ok(()) };
-    let Some(written) = checkpoint::write(shared, end, &files).await? else { return Ok(()) };
+    let header = shared.disk.new_header(Kind::Checkpoint)?;
+    let written = match checkpoint::write(shared, header, end, &files).await {
+        Err(error) if error.is_out_of_space() && !shared.is_stopped() => {
+            tracing::debug!(target: "branch", "checkpoint begun anew");
+            request_checkpoint(shared);
+            return shared.disk.remove(&shared.disk.draft_path(header.name)).await;
+        }
+        written => written?,
+    };
+    let Some(written) = written else { return Ok(()) };
     shared.stats.borrow_mut().checkpoints += 1;
     let replaced = {
         let mut upkeep = shared.upkeep.borrow_mut();

@@ -110,3 +110,22 @@ fn an_install_that_drops_no_entry_is_no_deletion() {
     rig.serve(ERASE_WITHIN);
     assert_eq!(rig.store.stats().checkpoints, 0);
 }
+
+#[test]
+fn an_erasure_that_runs_out_of_descriptors_is_tried_again() {
+    for millis in (0..160).step_by(20) {
+        // More files than are kept open, and no page in memory.
+        let mut rig = Rig::with_logs(Config { index_cache_bytes: 0, ..reclaiming() });
+        rig.mix(1..=150);
+        rig.checkpoint();
+        rig.trim(A, 140);
+        rig.serve(ERASE_WITHIN / 3 + Duration::from_millis(millis));
+        rig.host.exhaust_descriptors(true);
+        rig.serve(Duration::from_secs(1));
+        rig.host.exhaust_descriptors(false);
+        rig.serve(ERASE_WITHIN / 2);
+        let image = rig.disk_image();
+        let dots = image.iter().map(|(_, bytes)| bytes.chunks(512).filter(|chunk| **chunk == [b'.'; 512]).count());
+        assert!(dots.sum::<usize>() * 512 <= 150 * 11_700 + 10 * 3900, "after {millis} ms");
+    }
+}

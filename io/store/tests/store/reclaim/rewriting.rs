@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use corelog_store::{Config, Event, From, KIND_LOST, Read, ReadError};
+use corelog_store::{Base, Config, Event, From, KIND_LOST, Read, ReadError, Snapshot};
 
 use super::{kept, reclaiming, sized};
 use crate::rig::{A, B, Rig, entries, entry};
@@ -186,4 +186,45 @@ fn a_full_disk_takes_writes_again_after_a_delete() {
         assert!(rig.store.has_room(), "{file_size}, {restarts}: {:?}", rig.file_sizes());
         assert_eq!(rig.read_all(A, 1).unwrap(), kept(1..=last + 64));
     }
+}
+
+#[test]
+fn a_checkpoint_that_waits_for_room_gets_it_from_a_later_deletion() {
+    let mut rig = Rig::mixed(Config { reserve_bytes: 256 << 10, ..reclaiming() });
+    rig.host.set_disk_capacity(rig.host.disk_usage());
+    // Stored twice, it fits the reserve once, and only with the last quarter.
+    let data = bytes::Bytes::from(vec![1; 100 << 10]);
+    rig.store.set_snapshot(A, Snapshot { index: 40, data: data.clone() }, Base { index: 1, term: 1 });
+    rig.serve(2 * SECOND);
+    assert_eq!((rig.store.has_room(), rig.store.stats().checkpoints), (false, 1));
+
+    rig.store.set_snapshot(A, Snapshot { index: 40, data }, Base { index: 36, term: 1 });
+    rig.trim(B, 36);
+    rig.serve(5 * SECOND);
+    assert!(rig.store.has_room(), "{:?}", rig.file_sizes());
+    assert_eq!(rig.restart().unwrap()[0].base.index, 36);
+    assert_eq!(rig.read_all(A, 37).unwrap(), kept(37..=40));
+}
+
+#[test]
+fn bad_sectors_in_a_recycled_file_fail_the_opening_only_where_they_may_hide_a_block() {
+    let mut rig = Rig::mixed(reclaiming());
+    [A, B].into_iter().for_each(|log| rig.trim(log, 40));
+    rig.serve(SECOND);
+    for path in rig.files("spare") {
+        [44 << 10, 52 << 10].into_iter().for_each(|position| rig.host.fail_reads(&path, position));
+    }
+    let mut last = 40;
+    let recycled = loop {
+        last += 1;
+        rig.fill([last]);
+        let (path, position) = rig.place_of(A, last);
+        if rig.host.read_file_at(&path, 37, 1).unwrap() == [1] {
+            break (path, position / 4096 * 4096);
+        }
+    };
+    rig.host.cut_power();
+    assert!(rig.inspect().failure.is_none());
+    [0, 4096].into_iter().for_each(|sector| rig.host.fail_reads(&recycled.0, recycled.1 + sector));
+    assert!(rig.restart().is_err());
 }
