@@ -44,6 +44,23 @@ fn a_drained_node_deletes_its_replicas_and_gets_no_new_ones() {
 }
 
 #[test]
+fn a_running_metadata_leader_is_removed_stops_and_is_refused_when_it_comes_back() {
+    let world = World::running(3, &[2, 1, 2, 1], World::tuning());
+    world.create_topic(TOPIC, 4);
+    let (load, node) = (Load::start(&world), world.metadata_leader());
+
+    world.remove(node);
+    assert_told_of_its_removal(&world, node);
+    world.start(node);
+    assert_told_of_its_removal(&world, node);
+
+    // Two of three are a majority only if the removed node has lost its vote.
+    world.kill(4);
+    world.create_topic("refunds", 1);
+    load.check(&world);
+}
+
+#[test]
 fn the_same_settings_restart_a_node_although_they_name_a_removed_one() {
     let mut world = World::three_nodes(4);
     world.create_topic(TOPIC, 3);
