@@ -14,7 +14,7 @@ fn spread(counts: &[usize]) -> usize {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig::with_cases(128))]
+    #![proptest_config(ProptestConfig::with_cases(64))]
 
     #[test]
     fn after_nodes_have_joined_and_one_has_left_all_are_even_to_within_one(

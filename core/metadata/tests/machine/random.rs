@@ -23,7 +23,7 @@ fn request(world: &mut World, [kind, x, y]: Dice) -> Request {
     let node = NodeId(1 + u32::from(x % 4));
     let partition = world.partitions().nth(usize::from(y % 8));
     let (target, revised) = partition.map_or_else(Default::default, |it| (it.group, it.revised));
-    let end = |dice: u8| (dice % 5 > 0).then_some(NodeId(u32::from(dice % 5)));
+    let end = |dice: u8| (!dice.is_multiple_of(5)).then_some(NodeId(u32::from(dice % 5)));
     let step = |step| Rearrange { steps: vec![(target, step)] }.into();
     match (kind % 44, session) {
         (0, _) => CreateStream { write, name: "shop".into() }.into(),

@@ -40,7 +40,10 @@ fn a_node_that_keeps_crashing_is_given_nothing() {
 
 #[test]
 fn many_partitions_even_out_over_racks_and_then_nothing_is_written() {
-    let mut world = World::stopped(3, &[2, 1, 1], balancing());
+    let mut tuning = balancing();
+    // Freeing the space of the old replicas is the last work that the moves cause.
+    tuning.store.reclaim_after = seconds(1);
+    let mut world = World::stopped(3, &[2, 1, 1], tuning);
     for (node, rack) in [(1, "a"), (2, "b"), (3, "c")] {
         world.config_mut(node).rack = Some(rack.into());
         world.start(node);
