@@ -37,6 +37,8 @@ pub(crate) struct Logs {
     pub unmeasured: BTreeSet<LogId>,
     /// About how many bytes of extents have been deleted since this was taken. `None` if nothing at all was.
     pub dropped: Option<u64>,
+    /// Whether a start has moved, or a log has been removed, since the last capture began.
+    pub unsaved: bool,
     logs: BTreeMap<LogId, Box<Log>>,
     epochs: u64,
     /// Which block added to which tail, oldest first: the order of eviction.
@@ -180,6 +182,7 @@ impl Logs {
             self.take_back(id, 0);
             // Even a log without entries has a state and a snapshot in the checkpoint.
             self.count_dropped(0);
+            self.unsaved = true;
         }
         self.unmeasured.remove(&id);
         self.logs.remove(&id).is_some()
@@ -195,6 +198,7 @@ impl Logs {
             log.outline.advance(base);
             self.cached_bytes -= log.tail.drop_front(|cached| cached.entry.index <= base.index);
             self.count_dropped(dropped);
+            self.unsaved = true;
             self.wounds.forget((id, 0, base.index));
             self.unmeasured.insert(id);
         }
@@ -253,6 +257,7 @@ impl Logs {
     pub fn begin_capture(&mut self) {
         self.captures += 1;
         self.images.clear();
+        self.unsaved = false;
     }
 
     /// The images of up to `count` logs after `cursor` and of those that have changed. `None` once all are taken.

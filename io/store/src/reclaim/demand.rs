@@ -35,8 +35,6 @@ pub(crate) struct Demand {
     since: Cell<Option<Duration>>,
     /// The time of the first deletion that no erasure has begun after.
     unerased_since: Cell<Option<Duration>>,
-    /// Whether something was deleted after the last checkpoint began.
-    unsaved: Cell<bool>,
     /// About how many bytes have been deleted, or written as padding, since the last round began.
     waste: Cell<u64>,
     /// The waste that is worth a round at once.
@@ -48,7 +46,6 @@ pub(crate) struct Demand {
 pub(crate) fn note_deletions<I: Io>(shared: &Shared<I>) {
     let Some(bytes) = shared.logs.borrow_mut().dropped.take() else { return };
     let (demand, now) = (&shared.demand, shared.disk.io.now());
-    demand.unsaved.set(true);
     demand.deletions.update(|count| count + 1);
     demand.live_bytes.update(|live| live.saturating_sub(bytes));
     demand.want_round(now);
@@ -64,10 +61,6 @@ impl Demand {
 
     pub fn want_round(&self, now: Duration) {
         self.start(&self.since, now);
-    }
-
-    pub fn note_capture(&self) {
-        self.unsaved.set(false);
     }
 
     /// Returns whether an earlier process has left files, which a first round then looks at.
@@ -96,10 +89,6 @@ impl Demand {
 
     pub(super) fn was_hindered(&self) -> bool {
         self.hindered.get()
-    }
-
-    pub(super) fn is_unsaved(&self) -> bool {
-        self.unsaved.get()
     }
 
     /// Two thirds of the time are left for the work, and for a second try.

@@ -138,7 +138,7 @@ impl<I: Io> Reclaimer<I> {
         let dead: Vec<_> = census.dead().collect();
         let frees = !dead.is_empty() || !shortened.is_empty();
         dead.iter().for_each(|file| shared.disk.condemn(file.name.number));
-        if frees || rewrites || extras.cut_extents || overdue && shared.demand.is_unsaved() {
+        if frees || rewrites || extras.cut_extents || overdue && shared.logs.borrow().unsaved {
             checkpoint(shared, frees).await?;
             drain(shared).await?;
             let blank = shared.disk.blank_files(shared.upkeep.borrow().replay_start());

@@ -76,7 +76,7 @@ pub(crate) async fn load<I: Io>(
         .live_bytes
         .set(logs.after(None).map(|(_, log)| log.outline.extent_bytes(0, u64::MAX)).fold(0, u64::saturating_add));
     // The first round of reclaiming finds what the replay has deleted.
-    logs.dropped = None;
+    (logs.dropped, logs.unsaved) = (None, false);
     let shared = Shared {
         logs: RefCell::new(logs),
         writer: RefCell::new(Writer::new(end)),

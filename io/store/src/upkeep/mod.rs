@@ -146,7 +146,6 @@ pub(crate) fn offer_capture<I: Io>(shared: &Shared<I>) {
         upkeep.capture = Capture::Begun(shared.writer.borrow().end, shared.disk.live_files());
         (upkeep.written, upkeep.urgent) = (0, false);
         (upkeep.begun, upkeep.is_outdated) = (upkeep.begun + 1, false);
-        shared.demand.note_capture();
         shared.logs.borrow_mut().begin_capture();
         shared.progress.ring();
     }

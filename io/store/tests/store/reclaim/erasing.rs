@@ -129,3 +129,12 @@ fn an_erasure_that_runs_out_of_descriptors_is_tried_again() {
         assert!(dots.sum::<usize>() * 512 <= 150 * 11_700 + 10 * 3900, "after {millis} ms");
     }
 }
+
+#[test]
+fn a_truncation_is_durable_by_its_block_and_brings_no_checkpoint_forward() {
+    let mut rig = Rig::with_logs(reclaiming());
+    rig.fill(1..=3);
+    rig.store.truncate(A, 3);
+    rig.serve(Duration::from_secs(1));
+    assert_eq!(rig.store.stats().checkpoints, 0);
+}
