@@ -67,22 +67,30 @@ fn conversation() -> [Vec<Step>; 4] {
     heard
 }
 
-/// Greetings, standings, a heartbeat, and the three messages of a repair.
+/// Greetings, standings, a heartbeat, the four messages of a repair, and a survivor's statement.
 fn link_frames() -> Vec<Step> {
     let (mut waiting, mut member) = (vec![0], vec![1]);
     encode_control(&(&charter().founders[0], vec![NodeId(1)]), &mut waiting);
-    encode_control(&charter(), &mut member);
-    vec![
+    encode_control(&(charter(), [7u8, 8]), &mut member);
+    let steps = vec![
         frame(1, &[0], b""),
-        frame(1, &[1, 9], b""),
-        frame(1, &[2, 9, 2, 1, 4, 5, 3, 1], b""),
+        frame(1, &[1, 9, 7, 8], b""),
+        frame(1, &[2, 9, 7, 8, 2, 1, 3, 2, 1, 6, 4, 5, 3, 1], b""),
+        frame(1, &[3, 9, 3], b""),
         frame(2, &waiting, b""),
         frame(2, &member, b""),
-        frame(3, &[1, 2, 3, 4, 1], b""),
-        frame(5, &[1, 2, 0, 4, 6, 0], b""),
+        frame(3, &[1, 2, 3, 4, 1, 5], b""),
+        frame(5, &[1, 2, 0, 4, 6, 3, 0], b""),
         frame(5, &[1, 2, 1, 4, 1, 2, 6, 16, 1, 3], b"abc"),
         frame(5, &[1, 2, 2, 5, 1, 1], b"s"),
-    ]
+        frame(5, &[1, 2, 3, 4, 5, 0], b""),
+        frame(6, &[1, 7, 8, 1, 9], b""),
+    ];
+    // A run is accepted if any of its steps is, which would hide one whose shape has changed.
+    for step in &steps {
+        assert!(super::check(&[&[0], &step[..]].concat()), "the seed {step:?} does not parse");
+    }
+    steps
 }
 
 fn logged(request: Request) -> Vec<u8> {
