@@ -16,7 +16,7 @@ pub enum NodeError {
     Directory { action: &'static str, path: PathBuf, source: io::Error },
     #[error("another process is using {}; stop it, or choose another --data-dir", .0.display())]
     Locked(PathBuf),
-    #[error("cannot listen on {address}: {source}; stop what holds that port, or choose another with {flag}")]
+    #[error("cannot listen on {address}: {source}; {}", listen_remedy(source, flag))]
     Listen { address: SocketAddr, flag: &'static str, source: io::Error },
     #[error("{} belongs to node {owner}, not node {asked}; pass --node-id {owner}, or another --data-dir", path.display())]
     OtherNode { path: PathBuf, owner: NodeId, asked: NodeId },
@@ -81,5 +81,34 @@ fn remedy(error: &io::Error) -> &'static str {
         }
         _ if corelog_runtime::is_out_of_descriptors(error) => "raise the limit on open files",
         _ => "check the disk and its file system",
+    }
+}
+
+fn listen_remedy(error: &io::Error, flag: &str) -> String {
+    match error.kind() {
+        io::ErrorKind::AddrInUse => format!("stop what holds that port, or choose another with {flag}"),
+        io::ErrorKind::PermissionDenied => format!("choose a port that this user may open with {flag}"),
+        _ if corelog_runtime::is_out_of_descriptors(error) => remedy(error).to_owned(),
+        _ => format!("choose an address of this machine with {flag}"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_remedy_for_a_port_fits_the_cause() {
+        const EMFILE: i32 = 24;
+        let cases = [
+            (io::ErrorKind::AddrInUse.into(), "stop what holds that port"),
+            (io::ErrorKind::PermissionDenied.into(), "a port that this user may open"),
+            (io::ErrorKind::AddrNotAvailable.into(), "an address of this machine"),
+            (io::Error::from_raw_os_error(EMFILE), "raise the limit on open files"),
+        ];
+        for (source, remedy) in cases {
+            let error = NodeError::Listen { address: ([127, 0, 0, 1], 1).into(), flag: "--listen", source }.to_string();
+            assert!(error.contains(remedy), "{error}");
+        }
     }
 }
