@@ -81,7 +81,7 @@ fn survivors(text: &str) -> std::result::Result<Survivors, String> {
     Ok(survivors)
 }
 
-fn as_text(Forecast { node, revision, damaged, losses, .. }: &Forecast) -> String {
+fn as_text(Forecast { node, revision, damaged, founders_lost, losses, .. }: &Forecast) -> String {
     let mut lines = vec![
         format!("Lost nodes: {}", terminal::list(&losses.nodes)),
         format!("Node {node} has the metadata up to revision {revision}, and this report rests on that."),
@@ -106,10 +106,25 @@ fn as_text(Forecast { node, revision, damaged, losses, .. }: &Forecast) -> Strin
             lines.push(format!("\n{} {fate}:\n{table}", count(partitions)));
         }
     }
+    if !losses.stranded.is_empty() {
+        lines.push(format!(
+            "\nThis metadata does not know {} on this node. Unless another survivor's does, their records stay on disk \
+             but are not served.\nConsensus groups: {}",
+            counted(losses.stranded.len() as u64, "partition log"),
+            terminal::list(&losses.stranded),
+        ));
+    }
+    if *founders_lost {
+        lines.push(
+            "\nNo founder survives. Start their replacements with --join and a survivor's peer address: with their \
+             former flags they would found a second, empty cluster."
+                .into(),
+        );
+    }
     lines.join("\n")
 }
 
-fn as_json(Forecast { node, revision, damaged, losses, .. }: &Forecast) -> Value {
+fn as_json(Forecast { node, revision, damaged, founders_lost, losses, .. }: &Forecast) -> Value {
     let list = |partitions: &Partitions| -> Value {
         partitions.iter().map(|(topic, numbers)| json!({"topic": topic.to_string(), "partitions": numbers})).collect()
     };
@@ -121,6 +136,8 @@ fn as_json(Forecast { node, revision, damaged, losses, .. }: &Forecast) -> Value
         "intact": losses.intact,
         "at_risk": list(&losses.at_risk),
         "emptied": list(&losses.emptied),
+        "stranded": losses.stranded,
+        "founders_lost": founders_lost,
     })
 }
 

@@ -72,6 +72,7 @@ fn a_survivor_says_what_may_be_lost_and_rebuilds_the_cluster() {
     let report = offline("rebuild --survivors 1 --dry-run --json", &dir).json();
     assert_eq!((&report["lost_nodes"], &report["metadata_at_risk"]), (&json!([2, 3]), &json!(true)));
     assert_eq!(report["at_risk"], json!([{"topic": "orders", "partitions": [0, 1, 2]}]));
+    assert_eq!((&report["stranded"], &report["founders_lost"]), (&json!([]), &json!(false)));
     offline("rebuild --survivors 1", &dir).fails(2, "add --yes");
     offline("rebuild --survivors 2 --yes", &dir).fails(1, "list it among the survivors");
     assert!(fs::read(dir.join("identity")).unwrap() == identity);

@@ -4,27 +4,32 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use corelog_protocol::messages::NodeState;
-use corelog_protocol::{NodeId, ReplicaId};
+use corelog_protocol::{ConsensusGroupId, NodeId, ReplicaId};
 
 use crate::counters::Counters;
 use crate::{Metadata, Partition, Replica, Result, View};
 
-/// More ids of one kind than lost entries can have given out. Producer ids have room for 255 such leaps.
+/// More ids of one kind than lost entries can have given out. Producer ids have room for 191 such leaps.
 pub(crate) const ID_LEAP: u64 = 1 << 32;
 /// More entries than can have been lost. Epochs are revisions, so they leap too.
 const REVISION_LEAP: u64 = 1 << 40;
+/// What ids and revisions leap on top of that for each second, so that a later rebuild from the same state starts higher.
+const PER_SECOND: u64 = 1 << 16;
+/// The same for producer ids, which have only 40 bits.
+const PRODUCERS_PER_SECOND: u64 = 1 << 7;
 
 impl Metadata {
     /// Goes on with the data of `survivors` alone, who must be nodes of the cluster. Equal states give equal results.
     ///
     /// Every other node is removed with its replicas, and no survivor is draining any more. A partition without a
-    /// replica on a survivor gets one, all members leave their groups, and every counter leaps ahead.
-    pub fn outlive(&mut self, survivors: &BTreeSet<NodeId>) -> Result<()> {
+    /// replica on a survivor gets one, all members leave their groups, and every counter leaps ahead: the
+    /// further, the more `seconds` have passed since the last rebuild.
+    pub fn outlive(&mut self, survivors: &BTreeSet<NodeId>, seconds: u32) -> Result<()> {
         let view = &mut self.view;
         if survivors.is_empty() || !survivors.iter().all(|survivor| view.node(*survivor).is_some()) {
             refuse!(InvalidArgument, "a survivor is not a node of the cluster; check the ids");
         }
-        view.leap();
+        view.leap(seconds.into());
         for session in view.sessions().collect::<Vec<_>>() {
             view.leave(session, &mut Vec::new())?;
         }
@@ -32,25 +37,43 @@ impl Metadata {
         for (id, node) in Arc::make_mut(&mut view.nodes) {
             node.state = if survivors.contains(id) { NodeState::Active } else { NodeState::Removing };
         }
+        // A survivor may have gone back to an older release since it registered.
+        let format = view.format;
         for lost in view.emptied_nodes().collect::<Vec<_>>() {
             view.forget_node(lost)?;
         }
+        view.format = format;
         // The survivors could not start from a state that passes a limit.
         Self::restore(&self.snapshot()).map(drop)
     }
 }
 
 impl View {
-    fn leap(&mut self) {
-        self.revision.0 += REVISION_LEAP;
+    /// Whether a rebuild has gone back to before this replica was made. It never runs again, and is never retired.
+    pub fn is_stranded(&self, group: ConsensusGroupId, replica: ReplicaId) -> bool {
+        self.counters.replica.has_given(replica.0) && self.has_no_trace_of(group, replica)
+    }
+
+    /// Whether this is a partition's replica that is neither placed nor retired.
+    pub fn has_no_trace_of(&self, group: ConsensusGroupId, replica: ReplicaId) -> bool {
+        let is_placed = self.locate(group).is_some_and(|(topic, number)| {
+            topic.partitions[number as usize].replicas.iter().any(|placed| placed.id == replica)
+        });
+        group != ConsensusGroupId::METADATA && !is_placed && !self.is_retired(replica)
+    }
+
+    /// The replica ids that are passed over are not retired. That would delete the logs that lost entries have made.
+    fn leap(&mut self, seconds: u64) {
+        let ids = ID_LEAP + seconds * PER_SECOND;
+        self.revision.0 += REVISION_LEAP + seconds * PER_SECOND;
         self.placement_revision = self.revision;
         let Counters { consensus_group, replica, topic, stream, consumer_group, member, producer } = &mut self.counters;
-        for counter in [consensus_group, topic, stream, consumer_group, member, producer] {
-            counter.skip(ID_LEAP);
+        for counter in [consensus_group, replica, topic, stream, consumer_group, member] {
+            counter.skip(ids);
         }
-        self.retired.extend_ranges([replica.skip(ID_LEAP)]);
+        producer.skip(ID_LEAP + seconds * PRODUCERS_PER_SECOND);
         for id in self.groups.iter().map(|group| group.id).collect::<Vec<_>>() {
-            self.groups.known_mut(id).generation += ID_LEAP;
+            self.groups.known_mut(id).generation += ids;
         }
     }
 

@@ -39,7 +39,7 @@ pub(crate) struct ClusterSeat {
 /// A cluster's life between two rebuilds. Nodes of different eras never work together.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Era {
-    /// How many rebuilds have led to it.
+    /// 0 until a rebuild, which sets it to its time, and always raises it.
     pub number: u32,
     /// Tells apart the eras that different survivors have begun.
     pub id: u64,

@@ -150,6 +150,11 @@ async fn share_out<I: Io>(
         unplaced.extend(kept.map(|log| ((log.id, shard), log.clone())));
     }
     let mut shares = vec![Vec::new(); shards.into()];
+    // A log that never runs again can lie on any shard.
+    let is_stranded = |id: LogId| replay.metadata.view().is_stranded(group_of(id), ReplicaId(id.replica));
+    for ((_, from), log) in unplaced.extract_if(.., |&(id, _), _| is_stranded(id)) {
+        shares[usize::from(from.0 % shards)].push((from, log));
+    }
     let mut place = |view: &View| {
         unplaced.retain(|&(id, from), log| {
             let slot = match group_of(id) {

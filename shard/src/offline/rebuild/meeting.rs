@@ -61,10 +61,12 @@ pub(crate) async fn attempt<I: Io>(door: &Door<I>) -> Result<Result<ClusterSeat,
         return Ok(Err("the node is stopping".into()));
     }
     tracing::warn!(
-        "the cluster is rebuilt; lost nodes: {}, partitions that may lack records: {}, that start empty: {}",
+        "the cluster is rebuilt; lost nodes: {}, partitions that may lack records: {}, that start empty: {}, \
+         that the metadata does not know: {}",
         plan.losses.nodes.len(),
         plan.losses.at_risk.values().map(Vec::len).sum::<usize>(),
         plan.losses.emptied.values().map(Vec::len).sum::<usize>(),
+        plan.losses.stranded.len(),
     );
     Ok(Ok(ClusterSeat { charter: former.charter.clone(), metadata_replica: plan.metadata_replica, era: plan.era }))
 }

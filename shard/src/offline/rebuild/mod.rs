@@ -17,7 +17,7 @@ use corelog_runtime::Io;
 
 pub use self::losses::Losses;
 pub(crate) use self::meeting::{attempt, testify};
-use self::testimony::{Held, Testimony};
+use self::testimony::{Held, Testimony, clock};
 use super::metadata::Replay;
 use super::{OfflineError, Stopped};
 use crate::node::identity::{Identity, Pending};
@@ -40,6 +40,8 @@ pub struct Forecast {
     pub revision: Revision,
     /// Whether damage has made it leave out later changes.
     pub damaged: bool,
+    /// Whether no founder is left. If they all came back empty with their `--bootstrap`, they would found a new cluster.
+    pub founders_lost: bool,
     /// What the missing nodes take with them.
     pub losses: Losses,
 }
@@ -82,6 +84,7 @@ impl<'a, I: Io> Survivor<'a, I> {
             directory,
             era: seat.era,
             nonce: io.random(),
+            time: clock(io),
             survivors: survivors.iter().map(locate).collect::<Result<_, _>>()?,
             metadata_replica: seat.metadata_replica,
             committed,
@@ -95,10 +98,17 @@ impl<'a, I: Io> Survivor<'a, I> {
             replay
                 .metadata
                 .clone()
-                .outlive(&survivors.keys().copied().collect())
+                .outlive(&survivors.keys().copied().collect(), testimony.time.saturating_sub(seat.era.number))
                 .map_err(|error| NodeError::Rebuild(error.message))?;
         }
-        let forecast = Forecast { node: me, revision: view.revision(), damaged: replay.unreadable.is_some(), losses };
+        let founders_lost = !seat.charter.founders.iter().any(|founder| survivors.contains_key(&founder.id));
+        let forecast = Forecast {
+            node: me,
+            revision: view.revision(),
+            damaged: replay.unreadable.is_some(),
+            founders_lost,
+            losses,
+        };
         Ok(Self { node, testimony, forecast })
     }
 

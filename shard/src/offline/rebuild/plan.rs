@@ -15,6 +15,8 @@ use crate::node::identity::Era;
 
 /// More elections than lost nodes can have held without a survivor hearing of one.
 const TERM_LEAP: u32 = 1 << 20;
+/// Terms leap one more for so many seconds, so that a later rebuild from the same state starts higher.
+const SECONDS_PER_TERM: u32 = 4;
 
 pub(super) struct Plan {
     pub era: Era,
@@ -44,10 +46,14 @@ impl Plan {
         let survivors: BTreeSet<_> = testimonies.iter().map(|testimony| testimony.node).collect();
         let mut metadata = latest_metadata(testimonies)?;
         let losses = Losses::of(metadata.view(), &survivors, testimonies);
-        metadata.outlive(&survivors).map_err(|error| error.message)?;
+        let former = testimonies.iter().map(|testimony| testimony.era.number).max().unwrap_or(0);
+        let number = testimonies.iter().map(|testimony| testimony.time).fold(former.saturating_add(1), u32::max);
+        let seconds = number - former;
+        metadata.outlive(&survivors, seconds).map_err(|error| error.message)?;
 
         let logs = || testimonies.iter().flat_map(|testimony| testimony.logs.iter().map(|log| (testimony.node, log)));
-        let term = Term(logs().map(|(_, log)| log.term).max().unwrap_or(0).saturating_add(TERM_LEAP));
+        let highest = logs().map(|(_, log)| log.term).max().unwrap_or(0);
+        let term = Term(highest.saturating_add(TERM_LEAP + seconds / SECONDS_PER_TERM));
         let held = logs().map(|(node, log)| ((log.group, Member { replica: log.replica, node }), log)).collect();
         let scene = Scene { me, survivors, term, held };
 
@@ -66,11 +72,10 @@ impl Plan {
             orders.extend(scene.order(partition)?);
         }
 
-        let latest = testimonies.iter().map(|testimony| testimony.era.number).max().unwrap_or(0);
         // Releases that differ on the metadata must not end up in one era.
         let digest = u64::from(crc_fast::crc32_iscsi(&snapshot));
         let id = testimonies.iter().fold(digest, |id, testimony| id.rotate_left(7) ^ testimony.nonce);
-        Ok(Self { era: Era { number: latest.saturating_add(1), id }, losses, metadata_replica: mine, orders })
+        Ok(Self { era: Era { number, id }, losses, metadata_replica: mine, orders })
     }
 }
 
@@ -110,7 +115,7 @@ impl Scene<'_> {
         let last = best.map_or(0, |best| best.last);
         // A copy that was still being filled would hold up every commit.
         let votes = |member: &Member| match kept(*member) {
-            Some(kept) => kept == last || held(*member).is_some_and(|log| log.voter),
+            Some(kept) => kept == last || held(*member).is_some_and(Held::votes),
             None => last == 0,
         };
         let (voters, learners) = members.iter().copied().partition(votes);

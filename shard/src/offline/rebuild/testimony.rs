@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use corelog_consensus::HardState;
+use corelog_consensus::{HardState, Member};
 use corelog_protocol::frame::{decode_control, encode_control};
 use corelog_protocol::{ConsensusGroupId, DirectoryId, NodeId, ReplicaId, Revision};
 use corelog_runtime::Io;
@@ -25,6 +25,8 @@ pub(super) struct Testimony {
     pub era: Era,
     /// Random, so that no two rebuilds begin the same era.
     pub nonce: u64,
+    /// When it was made, by [`clock`].
+    pub time: u32,
     /// With their peer addresses.
     pub survivors: BTreeMap<NodeId, String>,
     pub metadata_replica: ReplicaId,
@@ -43,7 +45,10 @@ pub(super) struct Held {
     pub replica: ReplicaId,
     /// The highest that the replica has seen.
     pub term: u32,
-    pub voter: bool,
+    /// Those of its latest membership.
+    pub voters: Vec<Member>,
+    /// The index at which that took effect.
+    pub voters_since: u64,
     /// The index and the term before the first entry.
     pub base: (u64, u32),
     /// Where each term starts.
@@ -51,6 +56,11 @@ pub(super) struct Held {
     pub last: u64,
     /// The index of its snapshot. It lies beyond `last` while a leader is filling the log.
     pub applied: u64,
+}
+
+/// Seconds since the start of 2025. The limit keeps a wrong clock from using up the ids.
+pub(super) fn clock<I: Io>(io: &I) -> u32 {
+    io.wall_clock().as_secs().saturating_sub(1_735_689_600).min(1 << 31) as u32
 }
 
 impl Testimony {
@@ -85,7 +95,8 @@ impl Held {
                 group,
                 replica,
                 term: state.term().0,
-                voter: state.membership().is_voter(replica),
+                voters: state.membership().voters.clone(),
+                voters_since: state.membership_index().0,
                 base: (log.base.index, log.base.term),
                 terms: log.terms.clone(),
                 last: log.last_index,
@@ -105,20 +116,29 @@ impl Held {
         self.applied <= self.last
     }
 
+    /// Whether it counts towards a majority. A rebuild names voters that have yet to catch up with what it has kept.
+    pub fn votes(&self) -> bool {
+        self.last >= self.voters_since && self.voters.iter().any(|voter| voter.replica == self.replica)
+    }
+
     /// Orders logs as an election would.
     pub fn recency(&self) -> (Option<u32>, u64) {
         (self.term_at(self.last), self.last)
     }
 
-    /// How far it can stay, if `best` is to be the group's log. `None` if its state rests on other entries.
+    /// How far it can stay, if `best` is to be the group's log. `None` if its state may rest on other entries.
     pub fn agreement_with(&self, best: &Self) -> Option<u64> {
-        let (top, settled) = (self.last.min(best.last), self.applied.min(self.last));
+        // Nothing tells which entries led to a snapshot that lies beyond the log.
+        if !self.is_whole() {
+            return None;
+        }
+        let (top, settled) = (self.last.min(best.last), self.applied);
         // Two logs part where one of them starts a term.
         let ends = self.terms.iter().chain(&best.terms).map(|run| run.0.saturating_sub(1)).chain([top]);
         let shared = ends.filter(|&index| self.term_at(index).is_some_and(|term| best.term_at(index) == Some(term)));
         // What lies before a log's start is committed, like all that has been applied.
         let keep = shared.max().or((settled < best.base.0).then_some(settled))?;
-        (keep >= settled && self.applied <= best.last).then_some(keep)
+        (keep >= settled).then_some(keep)
     }
 }
 
@@ -135,7 +155,8 @@ mod tests {
             group: ConsensusGroupId(1),
             replica: ReplicaId(2),
             term: 9,
-            voter: true,
+            voters: vec![Member { replica: ReplicaId(2), node: NodeId(1) }],
+            voters_since: 0,
             base,
             terms: runs,
             last,
@@ -154,8 +175,8 @@ mod tests {
             (log(&[1, 2, 2], 1, 1), Some(1), Some(1)),
             // It has applied an entry that the best log lacks.
             (log(&[1, 1, 1, 1], 0, 4), None, None),
-            // It is being filled, up to a state that the best log does or does not reach.
-            (log(&[1, 1], 1, 5), Some(2), Some(2)),
+            // It is being filled, up to a state that entries other than the best log's may have led to.
+            (log(&[1, 1], 1, 5), None, None),
             (log(&[1, 1], 1, 6), None, None),
         ];
         for (held, with_best, with_trimmed) in cases {
@@ -170,12 +191,13 @@ mod tests {
     #[test]
     fn a_testimony_keeps_its_bytes() {
         let golden =
-            b"\x01\x02\x03\x04\x05\x01\x01\x01a\x06\x07\x08\x01m\x01\x01\x02\x09\x01\x01\x01\x01\x02\x03\x02\x01";
+            b"\x01\x02\x03\x04\x05\x0a\x01\x01\x01a\x06\x07\x08\x01m\x01\x01\x02\x09\x01\x02\x01\x00\x01\x01\x01\x02\x03\x02\x01";
         let testimony = Testimony {
             node: NodeId(1),
             directory: DirectoryId(2),
             era: Era { number: 3, id: 4 },
             nonce: 5,
+            time: 10,
             survivors: [(NodeId(1), "a".to_owned())].into(),
             metadata_replica: ReplicaId(6),
             committed: Revision(7),

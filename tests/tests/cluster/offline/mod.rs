@@ -2,6 +2,7 @@
 
 mod disks;
 mod rebuild;
+mod rebuild_hazards;
 mod reshard;
 mod restore;
 mod site;

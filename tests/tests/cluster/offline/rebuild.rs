@@ -23,14 +23,14 @@ async fn prepare(io: SimIo, survivors: &[u32]) -> Result<Forecast, OfflineError>
 }
 
 impl Site {
-    fn prepare(&self, node: u32, survivors: &[u32]) -> Forecast {
+    pub fn prepare(&self, node: u32, survivors: &[u32]) -> Forecast {
         let forecast = self.ok(prepare(self.host(node).io(), survivors));
         self.kill(node);
         forecast
     }
 
     /// Ends every node, and starts the survivors as a rebuilt cluster.
-    fn rebuild(&self, survivors: &[u32]) -> Vec<Forecast> {
+    pub fn rebuild(&self, survivors: &[u32]) -> Vec<Forecast> {
         self.nodes().for_each(|node| self.cut_power(node));
         let forecasts = survivors.iter().map(|node| self.prepare(*node, survivors)).collect();
         survivors.iter().for_each(|node| self.start(*node));
@@ -38,12 +38,12 @@ impl Site {
         forecasts
     }
 
-    fn create(&self, topic: &str, partitions: u32, replicas: u32) {
+    pub fn create(&self, topic: &str, partitions: u32, replicas: u32) {
         self.ok(self.client().create_topic(topic, TopicOptions::default().partitions(partitions).replicas(replicas)));
     }
 
     /// Takes one id or epoch of every kind that a client can see. What it creates gets this name.
-    fn take_ids(&self, name: &str, number: u64) -> BTreeMap<&'static str, u128> {
+    pub fn take_ids(&self, name: &str, number: u64) -> BTreeMap<&'static str, u128> {
         let (client, caller) = (self.client(), self.caller());
         let topic = self.ok(client.create_topic(name, TopicOptions::default()));
         let consumer = self.ok(client.consumer(GROUP, &[TOPIC], ConsumerOptions::default()));

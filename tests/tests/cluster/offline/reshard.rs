@@ -12,19 +12,12 @@ use corelog_tests::{DATA_DIR, World};
 use super::site::*;
 
 impl Site {
-    fn reshard(&self, node: u32, shards: u16) -> Result<Resharded, OfflineError> {
+    pub fn reshard(&self, node: u32, shards: u16) -> Result<Resharded, OfflineError> {
         let (io, tuning, mut last) = (self.host(node).io(), &self.config(node).tuning, None);
         let outcome = self.run(reshard(&io, Path::new(DATA_DIR), shards, tuning, |progress| last = Some(progress)));
         assert!(outcome.is_err() || last.is_none_or(|last| last.done == last.total), "{last:?}");
         self.host(node).kill();
         outcome
-    }
-
-    /// Damages the only record with this value on a stopped node.
-    fn rot(&self, node: u32, value: &str) {
-        let find = |bytes: &[u8]| bytes.windows(value.len()).position(|window| window == value.as_bytes());
-        let (path, at) = self.back_up(node).into_iter().find_map(|(path, bytes)| Some((path, find(&bytes)?))).unwrap();
-        self.host(node).flip_bit(path, at as u64);
     }
 
     fn shard_counts(&self) -> Vec<u16> {
