@@ -86,6 +86,9 @@ fn remainder(id: u32, progress: &NodeProgress) -> String {
     let mut line = format!("node {id} holds {replicas} ({} moving) and leads {leaders}", progress.moving);
     if progress.state == NodeState::Removing && progress.stranded > 0 {
         line += &format!("; {} cannot move until more nodes are up", progress.stranded);
+    } else if progress.sole > 0 {
+        let sole = counted(progress.sole, "partition");
+        line += &format!("; no other node can take or lead {sole} until one is active and up, with room on its disk");
     }
     line
 }
@@ -102,9 +105,6 @@ fn outcome(id: u32, progress: Option<&NodeProgress>) -> String {
     if progress.stranded > 0 {
         let kept = counted(progress.stranded, "replica");
         text += &format!(" of its leaderships only: it keeps {kept}, which no other node can take");
-    }
-    if progress.sole > 0 {
-        text += &format!("; no other node can lead {} of them, so those stop when it does", progress.sole);
     }
     text
 }

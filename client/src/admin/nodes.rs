@@ -31,18 +31,19 @@ pub struct NodeProgress {
     pub stranded: u64,
     /// The partitions that it leads.
     pub leaders: u64,
-    /// The stranded replicas whose partitions no other node could lead either.
+    /// The stranded replicas whose partitions no other node could lead either. A drain waits for them.
     pub sole: u64,
     /// Whether it leads the metadata group while another node could.
     pub leads_metadata: bool,
 }
 
 impl NodeProgress {
-    /// Whether it is draining, and has given up all that it can.
+    /// Whether it is draining, and has given up all that it can, and no partition depends on it alone.
     pub fn is_drained(&self) -> bool {
         self.state == NodeState::Draining
             && self.replicas == self.stranded
-            && self.leaders <= self.sole
+            && self.sole == 0
+            && self.leaders == 0
             && !self.leads_metadata
     }
 }

@@ -129,6 +129,15 @@ impl View {
             let remedy = remedy(&voters, health);
             refuse!(Unsafe, "without node {node} the metadata group would have no majority; {remedy}");
         }
+        // The leaver keeps its vote until its heir has caught up.
+        let present = self.voters_without(None);
+        if let Some(heir) = voters.iter().find(|voter| !present.contains(voter) && !health.is_up(**voter)) {
+            refuse!(
+                Unsafe,
+                "node {heir} would gain the vote of node {node} in the metadata group, but is down; first bring back \
+                 or remove node {heir}"
+            );
+        }
         for (topic, number, partition) in self.partitions_on(node) {
             let (name, members) = (&topic.name, partition.settled_nodes().collect::<Vec<_>>());
             if members == [node] && !health.is_up(node) {
@@ -167,7 +176,9 @@ impl View {
             holdings.replicas += 1;
             if !self.can_leave(node, topic, partition, health) {
                 holdings.stranded += 1;
-                holdings.sole += u64::from(!partition.nodes().any(could_lead));
+                // Either end of a move may hold only a part of the log.
+                let mut whole = partition.settled_nodes().filter(|other| Some(*other) != partition.leaver());
+                holdings.sole += u64::from(!whole.any(could_lead));
             } else if partition.leaver() == Some(node) {
                 holdings.moving += 1;
             }

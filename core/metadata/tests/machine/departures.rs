@@ -90,3 +90,27 @@ fn a_move_gives_way_to_a_dead_target_and_to_the_removal_of_a_dead_member() {
         assert_eq!(nodes_of(&world.partition("orders", 0)), expected);
     }
 }
+
+#[test]
+fn a_removal_is_refused_while_the_node_that_would_gain_the_vote_is_down() {
+    let mut world = World::with_shards(&[1; 6]);
+    assert_refused(check(&mut world, 3, Removing, &[6]), Unsafe, "node 6 would gain the vote of node 3");
+    assert_eq!(check(&mut world, 3, Removing, &[5]), Ok(()));
+
+    assert_eq!(check(&mut world, 6, Removing, &[3, 6]), Ok(()));
+    world.set_state(6, Removing).unwrap();
+    assert_eq!(check(&mut world, 3, Removing, &[3, 6]), Ok(()));
+}
+
+#[test]
+fn a_partial_copy_does_not_make_up_for_the_only_whole_one() {
+    let mut world = World::with_shards(&[1]);
+    world.create_replicated("single", 1, 1).unwrap();
+    world.add_node(node(2, 1));
+    world.set_state(1, Draining).unwrap();
+    for step in [between(1, 2), Step::Divert(NodeId(2))] {
+        world.step("single", 0, step);
+        let left = world.view().describe_node(NodeId(1), NodeId(2), &world.health(&[1])).unwrap();
+        assert_eq!((left.stranded, left.sole), (1, 1), "{step:?}");
+    }
+}

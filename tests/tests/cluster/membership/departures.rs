@@ -44,6 +44,27 @@ fn a_drained_node_deletes_its_replicas_and_gets_no_new_ones() {
 }
 
 #[test]
+fn a_drain_does_not_end_while_the_node_has_the_only_copy_of_a_partition() {
+    let world = World::running(7, &[1; 5], World::tuning());
+    (2..=4).for_each(|node| _ = world.drain(node));
+    create(&world, TOPIC, 2, 1);
+    (0..2).for_each(|partition| _ = world.produce(TOPIC, partition, &["paid"]));
+    world.kill(5);
+    world.run_for(seconds(2));
+
+    world.run(world.client().drain_node(1)).unwrap();
+    world.run_for(seconds(2));
+    let left = world.run(world.client().node_progress(1)).unwrap().unwrap();
+    assert_eq!((left.replicas, left.stranded, left.sole, left.is_drained()), (1, 1, 1, false));
+
+    world.start(5);
+    world.wait_until_ready();
+    assert_eq!(world.drain(1).replicas, 0);
+    world.wipe(1);
+    (0..2).for_each(|partition| assert_eq!(world.values(TOPIC, partition), ["paid"]));
+}
+
+#[test]
 fn a_running_metadata_leader_is_removed_stops_and_is_refused_when_it_comes_back() {
     let world = World::running(3, &[2, 1, 2, 1], World::tuning());
     world.create_topic(TOPIC, 4);
