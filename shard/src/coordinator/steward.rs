@@ -76,7 +76,7 @@ impl Steward {
             tracing::info!("node {node} holds nothing any more, and is removed from the cluster");
             return Some(ForgetNode { node }.into());
         }
-        let steps = self.survey.advance(view, &self.health, self.balance && ports.now >= self.steady_at);
+        let steps = self.survey.advance(view, &self.health, self.balance && ports.now >= self.steady_at, ports.now);
         self.look_at = ports.now + if self.survey.is_busy() { SLICE_PAUSE } else { LOOK_INTERVAL };
         (!steps.is_empty()).then(|| Rearrange { steps }.into())
     }

@@ -1,6 +1,7 @@
 //! Replicas and leaders even out, and then stay where they are.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use corelog_metadata::Survey;
 use corelog_protocol::messages::*;
@@ -85,7 +86,7 @@ fn many_partitions_are_surveyed_in_slices_and_few_move_at_once() {
     world.add_node(node(4, 2));
     let (mut survey, health, mut slices) = (Survey::default(), world.health(&[]), 0);
     while slices == 0 || survey.is_busy() {
-        let mut steps = survey.advance(world.view(), &health, true);
+        let mut steps = survey.advance(world.view(), &health, true, Duration::ZERO);
         steps.retain(|(_, step)| matches!(step, Step::Start(_)));
         if !steps.is_empty() {
             world.apply(Rearrange { steps }).unwrap();

@@ -11,6 +11,7 @@ mod nodes;
 mod placement;
 mod random;
 mod retries;
+mod stalls;
 mod steward;
 mod topics;
 mod world;

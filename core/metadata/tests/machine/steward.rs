@@ -1,6 +1,7 @@
 //! Shorthands for what the metadata leader and the partitions' leaders do to the placement.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use corelog_metadata::{Condition, Health, Partition, Survey};
 use corelog_protocol::NodeId;
@@ -51,7 +52,7 @@ impl World {
     pub fn converge(&mut self, down: &[u32], balance: bool) -> usize {
         let (mut survey, mut moves) = (Survey::default(), 0);
         for _ in 0..10_000 {
-            let steps = survey.advance(self.view(), &self.health(down), balance);
+            let steps = survey.advance(self.view(), &self.health(down), balance, Duration::ZERO);
             let is_idle = steps.is_empty() && !survey.is_busy();
             moves += steps.iter().filter(|(_, step)| matches!(step, Step::Start(_))).count();
             if !steps.is_empty() {

@@ -5,13 +5,17 @@
 
 mod leaders;
 mod outlook;
+mod patience;
 mod replicas;
+
+use std::time::Duration;
 
 use corelog_protocol::messages::Step;
 use corelog_protocol::{ConsensusGroupId, Revision, TopicId};
 
 use self::leaders::Handovers;
 use self::outlook::Outlook;
+use self::patience::Patience;
 use crate::{Health, View};
 
 /// The pairs of a partition and a node that one slice may weigh.
@@ -29,6 +33,7 @@ pub struct Survey {
     again: bool,
     /// Whether the last whole lap started no move. Leaders are evened out only then, since moves shift them.
     calm: bool,
+    patience: Patience,
 }
 
 #[derive(Debug, Default)]
@@ -47,7 +52,8 @@ impl Survey {
     /// Looks at a slice of the partitions. Its steps must be applied before the next call.
     ///
     /// Without `balance` it plans only what drains, removals and changed numbers of replicas need.
-    pub fn advance(&mut self, view: &View, health: &Health, balance: bool) -> Steps {
+    pub fn advance(&mut self, view: &View, health: &Health, balance: bool, now: Duration) -> Steps {
+        self.again |= self.patience.advance(view, health, now);
         let revision = view.placement_revision();
         let changed = self.seen.as_ref().is_none_or(|seen| (seen.0, &seen.1, seen.2) != (revision, health, balance));
         if changed {
@@ -60,7 +66,7 @@ impl Survey {
             self.again = false;
             Lap::default()
         });
-        let mut outlook = Outlook::new(view, health, balance);
+        let mut outlook = Outlook::new(view, health, &self.patience, balance);
         let mut steps: Steps =
             view.topics.moving().filter_map(|it| Some((it.group, Step::Divert(outlook.diversion(it)?)))).collect();
         if !self.walk(&mut lap, &mut outlook, &mut steps) {

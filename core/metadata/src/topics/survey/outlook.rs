@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use corelog_protocol::NodeId;
 use corelog_protocol::messages::Move;
 
+use super::patience::Patience;
 use crate::limits::MOVES;
 use crate::topics::placement::racks;
 use crate::{Condition, Health, Partition, Topic, View};
@@ -15,6 +16,7 @@ const MOVES_PER_NODE: u32 = 32;
 pub(super) struct Outlook<'a> {
     pub view: &'a View,
     pub health: &'a Health,
+    pub patience: &'a Patience,
     pub balance: bool,
     pub hosts: BTreeMap<NodeId, Host>,
     moves: usize,
@@ -35,17 +37,20 @@ pub(super) struct Host {
 }
 
 impl<'a> Outlook<'a> {
-    pub fn new(view: &'a View, health: &'a Health, balance: bool) -> Self {
+    pub fn new(view: &'a View, health: &'a Health, patience: &'a Patience, balance: bool) -> Self {
         let loads = view.topics.loads().0.iter().zip(racks(view));
         let hosts = loads.map(|((&node, load), rack)| {
             let is_open = view.is_active(node) && health.of(node) == Condition::Up;
             let (replicas, leaders) = (load.total.replicas.into(), load.total.leaders.into());
             (node, Host { rack, is_open, replicas, leaders, ..Host::default() })
         });
-        let mut outlook = Self { view, health, balance, hosts: hosts.collect(), moves: view.topics.move_count() };
+        let mut outlook =
+            Self { view, health, patience, balance, hosts: hosts.collect(), moves: view.topics.move_count() };
         for partition in view.topics.moving() {
             partition.leaver().into_iter().for_each(|node| outlook.host(node).replicas -= 1);
-            partition.joiner().into_iter().for_each(|node| outlook.host(node).incoming += 1);
+            if let Some(node) = partition.joiner().filter(|_| !outlook.seems_stuck(partition)) {
+                outlook.host(node).incoming += 1;
+            }
             outlook.count_leader(partition.replicas[0].node, partition.preferred());
         }
         outlook
@@ -83,6 +88,14 @@ impl<'a> Outlook<'a> {
             host.leaders += change;
             host.leaders_of_topic += change;
         }
+    }
+
+    /// A move that cannot end must not hold up others. Nothing tells a slow one from one whose partition has lost its
+    /// majority with replaced disks, except that founders still have theirs.
+    fn seems_stuck(&self, partition: &Partition) -> bool {
+        let founders = partition.replicas.iter().filter(|it| it.founding && self.health.is_up(it.node)).count();
+        let can_elect = founders * 2 > partition.settled_nodes().count();
+        !self.health.has_majority(partition.settled_nodes()) || (!can_elect && self.patience.is_overdue(partition))
     }
 
     fn host(&mut self, node: NodeId) -> &mut Host {

@@ -28,11 +28,22 @@ impl Outlook<'_> {
 
     /// The replica that should leave in place of the one that the move has chosen.
     pub fn diversion(&self, partition: &Partition) -> Option<NodeId> {
-        let is_unfit = |node: &NodeId| !self.view.is_active(*node) || self.health.of(*node) == Condition::Lost;
-        // A dead member that has no vote yet would keep the move from ending, and so its own removal.
+        let is_unfit = |&node: &NodeId| {
+            !self.view.is_active(node) || self.health.of(node) == Condition::Lost || self.patience.shuns(node)
+        };
+        partition.joiner().filter(is_unfit).or_else(|| self.blocker(partition))
+    }
+
+    /// A dead member that has no vote yet would keep the move from ending, and so its own removal. Only the partition's
+    /// leader knows who votes, so several dead members that are being removed take turns.
+    fn blocker(&self, partition: &Partition) -> Option<NodeId> {
         let blocks = |node: &NodeId| self.is_removing(*node) && !self.health.is_up(*node);
-        let may_stay = partition.leaver().is_none_or(|node| self.health.is_up(node));
-        partition.joiner().filter(is_unfit).or_else(|| partition.nodes().find(blocks).filter(|_| may_stay))
+        let Some(leaver) = partition.leaver() else { return partition.nodes().find(blocks) };
+        let may_stay = self.health.is_up(leaver) && !self.patience.shuns(leaver);
+        let has_had_its_turn = blocks(&leaver) && self.patience.is_overdue(partition);
+        let later = partition.nodes().skip_while(|node| *node != leaver).skip(1);
+        let earlier = partition.nodes().take_while(|node| *node != leaver);
+        later.chain(earlier).find(blocks).filter(|_| may_stay || has_had_its_turn)
     }
 
     fn best_taker(&self, partition: &Partition, from: Option<NodeId>) -> Option<NodeId> {
@@ -67,7 +78,7 @@ impl Outlook<'_> {
 
     fn takers(&self, partition: &Partition) -> impl Iterator<Item = NodeId> {
         let open = self.hosts.iter().filter(|(_, host)| host.is_open).map(|(node, _)| *node);
-        open.filter(|node| self.view.can_take(*node, partition))
+        open.filter(|node| !self.patience.shuns(*node) && self.view.can_take(*node, partition))
     }
 
     /// The replicas in the rack of `node`, not counting that on `leaver`.
