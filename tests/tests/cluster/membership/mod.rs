@@ -6,4 +6,5 @@ mod growth;
 mod load;
 mod moves;
 mod scene;
+mod stalls;
 mod stopping;
