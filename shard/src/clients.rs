@@ -242,10 +242,13 @@ impl<I: Io> Clients<I> {
     /// Disconnects clients that hold memory and make no progress.
     pub fn drop_stalled(&mut self, now: Duration) {
         let patience = |crowded| if crowded { CROWDED_STALL } else { self.stall_timeout };
-        let read_limit = patience(self.board.is_crowded());
+        let is_crowded = self.board.is_crowded();
+        let read_limit = patience(is_crowded);
         let write_limit = patience(self.board.unsent() >= self.budgets.replies);
         self.connections.retain(|_, Connection { pipe, reading, writing, .. }| {
-            if reading.observe(pipe.is_mid_frame(), pipe.reads(), now) >= read_limit {
+            // A trickle would keep everybody else waiting for as long as it liked.
+            let progress = if is_crowded { pipe.strides() } else { pipe.reads() };
+            if reading.observe(pipe.is_mid_frame(), progress, now) >= read_limit {
                 // It has until the next check to take the reason.
                 if pipe.is_finishing() {
                     return false;

@@ -84,6 +84,11 @@ impl View {
         self.topics.partitions()
     }
 
+    /// How many replicas are moving to another node.
+    pub fn move_count(&self) -> u64 {
+        self.topics.move_count() as u64
+    }
+
     /// The topic with this id.
     pub fn topic(&self, id: TopicId) -> Option<&Arc<Topic>> {
         self.topics.get(id)

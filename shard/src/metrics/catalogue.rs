@@ -143,6 +143,8 @@ fn partitions(page: &mut Page, all: &Figures) {
         .set(all.sum(|it| it.census.under_replicated));
     page.gauge("corelog_learner_replicas", "Moving or refilling replicas that leaders here are bringing up to date.")
         .set(all.sum(|it| it.census.learners));
+    page.gauge("corelog_cluster_moving_replicas", "Replicas of the cluster that are moving to another node.")
+        .set(all.view.map(View::move_count));
     page.counter("corelog_elections_total", "Elections and handovers that replicas on this node have won.")
         .set(all.sum(|it| it.meters.elections));
 }

@@ -14,6 +14,9 @@ use super::intake::Intake;
 /// The reader stops while this much waits for the loop. So the loop pauses a socket just by not taking its frames.
 const READ_AHEAD: usize = 256 << 10;
 
+/// How far a frame must get between two looks to count as moving, while others wait for its memory.
+const STRIDE: usize = 2 << 20;
+
 /// The memory of a frame that waits, with its place in the queue.
 fn weight(frame: &Frame) -> usize {
     frame.size() + size_of::<Frame>()
@@ -68,6 +71,7 @@ struct Shared<S, K> {
     paused: Cell<bool>,
     mid_frame: Cell<bool>,
     reads: Cell<u64>,
+    strides: Cell<u64>,
     /// Set when nothing more will be read: `Some` inside if the bytes were no frame.
     ended: RefCell<Option<Option<ServerError>>>,
     reader_bell: Doorbell,
@@ -93,6 +97,7 @@ impl<I: Io, K: Copy + 'static> Pipe<I, K> {
             paused: Cell::default(),
             mid_frame: Cell::default(),
             reads: Cell::default(),
+            strides: Cell::default(),
             ended: RefCell::default(),
             reader_bell: Doorbell::new(),
             out: RefCell::default(),
@@ -181,6 +186,11 @@ impl<I: Io, K: Copy + 'static> Pipe<I, K> {
         self.0.reads.get()
     }
 
+    /// Rises with each whole frame, and with each [`STRIDE`] of one.
+    pub fn strides(&self) -> u64 {
+        self.0.strides.get()
+    }
+
     /// Rises whenever a send completes.
     pub fn writes(&self) -> u64 {
         self.0.writes.get()
@@ -212,6 +222,7 @@ impl<S: Stream, K: Copy> Shared<S, K> {
             }
             self.mid_frame.set(reader.is_mid_frame());
             reader.set_allowance(self.board.intake.share());
+            let held = reader.buffered();
             let (buffer, limit) = reader.space();
             let (read, filled) = self.stream.read(mem::take(buffer), limit).await;
             *buffer = filled;
@@ -220,6 +231,7 @@ impl<S: Stream, K: Copy> Shared<S, K> {
                 break None;
             }
             self.reads.set(self.reads.get() + 1);
+            self.strides.set(self.strides.get() + (reader.buffered() / STRIDE - held / STRIDE) as u64);
         };
         self.ended.replace(Some(fault));
         self.notify();
@@ -236,6 +248,7 @@ impl<S: Stream, K: Copy> Shared<S, K> {
             self.frame_bytes.set(self.frame_bytes.get() + weight(&frame));
             self.board.intake.add_whole(weight(&frame));
             self.frames.borrow_mut().push_back(frame);
+            self.strides.set(self.strides.get() + 1);
             self.notify();
         }
         Ok(())

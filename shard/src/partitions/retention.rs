@@ -32,6 +32,8 @@ const SLACK_DIVISOR: u64 = 8;
 pub(super) struct Expiries {
     due: BTreeSet<(Duration, ConsensusGroupId)>,
     reading: BTreeMap<ReadId, Search>,
+    /// Set while the node has no metadata leader, and so would not hear that a retention has been lifted.
+    held: bool,
 }
 
 /// What a leader knows about the expiry of its records.
@@ -83,7 +85,7 @@ impl Expiries {
     }
 
     pub fn deadline(&self) -> Option<Duration> {
-        self.due.first().filter(|_| self.reading.len() < READS).map(|(at, _)| *at)
+        self.due.first().filter(|_| !self.held && self.reading.len() < READS).map(|(at, _)| *at)
     }
 
     pub fn schedule(&mut self, group: ConsensusGroupId, expiry: &mut Expiry, at: Option<Duration>) {
@@ -135,6 +137,10 @@ fn next_step(time: Duration, step: Duration) -> Duration {
 }
 
 impl Partitions {
+    pub fn hold_retention(&mut self, held: bool) {
+        self.expiries.held = held;
+    }
+
     /// Sets the deadline of a partition that is served here. Call it whenever the partition is settled.
     pub(super) fn watch_retention<I: Io>(&mut self, group: ConsensusGroupId, view: &View, ports: &Ports<I>) {
         let Some(hosted) = self.groups.get_mut(group) else { return };
@@ -213,7 +219,7 @@ impl Partitions {
         let Some(office) = hosted.machine.office.as_mut().filter(|office| office.term == term) else { return };
         let expiry = &mut office.expiry;
         expiry.searching = false;
-        let (Ok(found), true) = (found, serves && expiry.retention == retention) else {
+        let (Ok(found), true) = (found, serves && !self.expiries.held && expiry.retention == retention) else {
             expiry.not_before = next_step(ports.now, PAUSE);
             return;
         };

@@ -80,6 +80,7 @@ fn records_requests_and_errors_are_counted_once() {
         assert_eq!(sum(r#"corelog_request_errors_total{operation="DescribeTopic",code="TopicNotFound"}"#), 1);
         assert_eq!((sum("corelog_shard_replicas"), sum("corelog_shard_leaders"), sum("corelog_shard_up")), (18, 6, 6));
         assert!(sum("corelog_store_written_bytes_total") >= 3 * sum("corelog_produced_bytes_total"));
+        assert!((1..=sum("corelog_store_used_bytes")).contains(&sum("corelog_store_live_bytes")));
     }
 }
 

@@ -158,3 +158,18 @@ fn records_before_an_offset_are_deleted_in_one_partition_to_the_record() {
     let missing = stage.admin.delete_records(TOPIC, Some(2), Position::Latest);
     assert_fails(stage.run(missing), ErrorCode::PartitionNotFound, "from 0 to 1");
 }
+
+#[test]
+fn a_node_that_cannot_hear_of_a_lifted_retention_deletes_nothing() {
+    let stage = stage_with(11, TopicOptions::default().replicas(1).retention(secs(10)));
+    stage.produce(TOPIC, 0, &["kept"]);
+    let node = stage.leader_of(TOPIC, 0);
+    let others = stage.others(node).map(|other| stage.host(other));
+    others.iter().for_each(|other| stage.separate(stage.host(node), other));
+    stage.run_for(secs(3));
+    stage.ok(stage.admin.set_retention(TOPIC, None));
+    stage.run_for(secs(20));
+    stage.sim().heal();
+    stage.run_for(secs(3));
+    assert_eq!(held(&stage), 0..1);
+}

@@ -1,0 +1,10 @@
+//! What nodes hold and allocate, counted by the allocator. A simulation runs on one thread, so each test has its own
+//! counts.
+
+mod connections;
+mod heap;
+mod partitions;
+mod records;
+
+#[global_allocator]
+static ALLOCATOR: heap::Counting = heap::Counting;

@@ -1,0 +1,73 @@
+//! What partitions cost while they are idle, and after they are gone.
+
+use std::time::Duration;
+
+use corelog_protocol::messages::{DescribePartitions, Part};
+use corelog_tests::World;
+
+use crate::heap::Gauge;
+
+fn one_shard_each(nodes: usize) -> World {
+    let mut tuning = World::tuning();
+    tuning.store.cache_bytes = 256 << 10;
+    let world = World::running(1, &vec![1; nodes], tuning);
+    world.create_topic("steady", 1);
+    world
+}
+
+/// The simulated disks are in the heap too, but for their sectors of zeros.
+fn on_disk(world: &World) -> isize {
+    let sectors = |node| {
+        let files = world.host(node).files().into_iter().map(move |path| world.host(node).read_file(path).unwrap());
+        files.map(|file| file.chunks(4096).filter(|sector| **sector != [0; 4096]).count()).sum::<usize>()
+    };
+    (world.nodes().map(sectors).sum::<usize>() * 4096).cast_signed()
+}
+
+#[test]
+fn an_idle_replica_takes_less_than_four_kibibytes_and_writes_nothing() {
+    const PARTITIONS: isize = 3000;
+    let world = one_shard_each(3);
+    let (gauge, disk) = (Gauge::start(), on_disk(&world));
+    world.create_topic("idle", PARTITIONS as u32);
+    world.run_for(Duration::from_secs(15));
+    let each = (gauge.growth() - (on_disk(&world) - disk)) / (3 * PARTITIONS);
+    println!("{each} bytes a replica");
+    assert!(each < 4096, "{each} bytes a replica");
+    let writes = world.sim().stats().disk_writes;
+    world.run_for(Duration::from_secs(15));
+    assert_eq!(world.sim().stats().disk_writes, writes);
+}
+
+#[test]
+fn twenty_thousand_partitions_come_and_go_beside_a_producer_and_memory_and_disk_return() {
+    let world = one_shard_each(1);
+    let (client, group) = (world.client(), world.placement("steady", 0).group);
+    let report = || {
+        let describe = DescribePartitions { partitions: vec![Part { group, ask: () }] };
+        world.run(world.caller().ask(describe)).unwrap()
+    };
+    let term = report().term;
+    let gauge = Gauge::start();
+    let mut levels = Vec::new();
+    for _ in 0..3 {
+        let (admin, produced) = (client.clone(), report().end);
+        let churn = world.spawn(async move {
+            admin.create_topic("wide", corelog_client::TopicOptions::default().partitions(20_000)).await?;
+            admin.delete_topic("wide").await
+        });
+        while !churn.is_done() {
+            world.produce("steady", 0, &["tick"]);
+        }
+        world.join(churn).unwrap();
+        assert!(report().end.0 > produced.0 + 1, "records flow meanwhile");
+        world.run_for(Duration::from_secs(60));
+        levels.push((gauge.growth() - on_disk(&world), world.host(1).disk_usage()));
+    }
+    println!("{levels:?}");
+    assert_eq!(report().term, term);
+    let [(memory, disk), .., (last_memory, last_disk)] = levels[..] else { unreachable!() };
+    // Each round's partitions take some 30 MB while they live.
+    assert!(last_memory < 12 << 20 && last_memory < memory + (2 << 20), "{levels:?}");
+    assert!(last_disk <= disk + (2 << 20), "{levels:?}");
+}

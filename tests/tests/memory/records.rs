@@ -1,0 +1,37 @@
+//! The way of a record through three nodes allocates nothing for it.
+
+use corelog_protocol::messages::{Fetch, FetchFrom, Part, Produce};
+use corelog_protocol::{Epoch, Offset};
+use corelog_tests::{World, batch};
+
+use crate::heap::Gauge;
+
+const BATCHES: u64 = 50;
+
+/// Of the whole cluster, for producing and fetching batches of about 60 KB.
+fn allocations(records: usize) -> u64 {
+    let mut tuning = World::tuning();
+    (tuning.store.file_size, tuning.store.checkpoint_bytes) = (64 << 20, 64 << 20);
+    let world = World::running(1, &[1, 1, 1], tuning);
+    world.create_topic("orders", 1);
+    let (group, mut wire) = (world.placement("orders", 0).group, world.wire(world.leader_of("orders", 0), 0));
+    let value = "x".repeat(60_000 / records - 8);
+    let batch = batch(&vec![value.as_str(); records], None);
+    let gauge = Gauge::start();
+    for number in 0..BATCHES {
+        let produced = world.run(wire.call(Produce { partitions: vec![Part { group, ask: batch.clone() }] }));
+        let offset = Offset(number * records as u64);
+        assert_eq!(produced.unwrap().partitions[0].as_ref().unwrap().offset, offset);
+        let partitions = vec![Part { group, ask: FetchFrom { offset, epoch: Epoch(0) } }];
+        let fetch = Fetch { consumer_group: None, max_bytes: 1, max_partition_bytes: 1, max_wait_ms: 0, partitions };
+        assert_eq!(world.run(wire.call(fetch)).unwrap().partitions[0].as_ref().unwrap().batches.len(), 1);
+    }
+    gauge.allocations()
+}
+
+#[test]
+fn three_thousand_records_in_a_batch_take_no_more_allocations_than_one() {
+    let [few, many] = [1, 3000].map(allocations);
+    println!("{few} and {many} allocations for {BATCHES} batches");
+    assert!(many <= few + few / 10, "{many} allocations against {few}");
+}
