@@ -3,10 +3,11 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use corelog_runtime::Io;
+use corelog_runtime::{AlignedBuf, Io};
 
 use crate::disk::Handle;
 use crate::format::file::{BODY, FileHeader, Kind};
+use crate::primer::Primer;
 use crate::reclaim::{Halt, spares, until};
 use crate::shared::Shared;
 use crate::space::{self, Claim, whole_sectors};
@@ -38,6 +39,7 @@ struct Open<I: Io> {
     growth: Growth,
     /// What is allocated still holds the blocks of the file that it was before.
     stale: bool,
+    primer: Primer,
 }
 
 #[derive(PartialEq, Eq)]
@@ -159,7 +161,8 @@ impl<I: Io> Chain<I> {
         let (full_size, position) = (full_size(shared), self.current.as_ref()?.position);
         if self.closing || position > BODY && position + len > full_size {
             self.prepare_next(shared, full_size);
-            if !self.advance() {
+            // A file that is left behind may be recycled, so no zeros may still be on their way to it.
+            if self.current.as_ref()?.primer.is_in_the_way(u64::MAX) || !self.advance() {
                 return None;
             }
             upkeep::request_seal(shared);
@@ -170,7 +173,11 @@ impl<I: Io> Chain<I> {
             open.grow(shared, end);
             return None;
         }
+        if open.primer.is_in_the_way(end) {
+            return None;
+        }
         open.position = end;
+        open.prime(shared, position);
         if open.allocated < full_size && end > open.allocated / 2 && open.growth == Growth::Possible {
             open.grow(shared, end);
         }
@@ -220,6 +227,21 @@ impl<I: Io> Open<I> {
         Ok(true)
     }
 
+    /// Starts to write zeros ahead, if the block that was just placed at `position` calls for that.
+    fn prime(&mut self, shared: &Rc<Shared<I>>, position: u64) {
+        let most = if self.stale || !shared.space.has_room() { 0 } else { whole_sectors(shared.config.prime_bytes) };
+        let Some(range) = self.primer.follow(position..self.position, self.allocated, most) else { return };
+        let (handle, len) = (self.handle.clone(), (range.end - range.start) as usize);
+        shared.stats.borrow_mut().count_write(len);
+        shared.spawn_job(|shared| async move {
+            handle.write(range.start, AlignedBuf::zeroed(len)).await?;
+            let chain = &mut shared.writer.borrow_mut().chain;
+            chain.current.iter_mut().for_each(|open| open.primer.finish());
+            chain.blocked = false;
+            Ok(())
+        });
+    }
+
     /// Starts to allocate at least `needed` bytes, unless an allocation is running.
     fn grow(&mut self, shared: &Rc<Shared<I>>, needed: u64) {
         if std::mem::replace(&mut self.growth, Growth::Running) == Growth::Running {
@@ -248,7 +270,7 @@ async fn create<I: Io>(shared: &Rc<Shared<I>>, header: FileHeader, wanted: u64) 
     let allocated = space::extend(shared, Claim::Block, &handle, len, BODY, wanted).await?;
     space::publish(shared, Claim::Block, &handle).await?;
     let stale = handle.header.recycled;
-    Ok(Open { handle: Rc::new(handle), position: BODY, allocated, growth: Growth::Possible, stale })
+    Ok(Open { handle: Rc::new(handle), position: BODY, allocated, growth: Growth::Possible, stale, primer: Primer::default() })
 }
 
 fn full_size<I: Io>(shared: &Shared<I>) -> u64 {

@@ -15,10 +15,13 @@ pub struct Config {
     pub checkpoint_bytes: u64,
     /// How long after its last write an idle store records that the write was durable.
     pub idle_mark_after: Duration,
-    /// A block of this size or more is written without waiting for the write in flight.
+    /// The least size of a block that is written without waiting for those in flight. It must also be as large as they
+    /// are together, up to 16 times this.
     pub large_block_bytes: usize,
     /// The most blocks in flight together.
     pub writes_in_flight: usize,
+    /// How many zeros are written at once ahead of a run of small blocks, which then take half as long. 0 for none.
+    pub prime_bytes: u64,
     /// The most reads that use the disk together. The rest queue.
     pub reads_in_flight: usize,
     /// The memory for the buffers of those reads, and for what is read ahead. One read may always run.
@@ -51,6 +54,7 @@ impl Default for Config {
             idle_mark_after: Duration::from_millis(100),
             large_block_bytes: 256 << 10,
             writes_in_flight: 4,
+            prime_bytes: 2 << 20,
             reads_in_flight: 32,
             read_bytes: 32 << 20,
             reserve_bytes: 32 << 20,

@@ -12,6 +12,7 @@ mod inspect;
 mod logs;
 mod mend;
 mod outline;
+mod primer;
 mod read;
 mod reclaim;
 mod recover;

@@ -77,7 +77,9 @@ impl<I: Io> Writer<I> {
             return wanted.then(|| self.last_completion.saturating_add(config.idle_mark_after));
         }
         let alone = self.in_flight.iter().all(|write| !write.is_round);
-        let large = stage.bytes() >= config.large_block_bytes && self.in_flight.len() < config.writes_in_flight;
+        // Each block costs a flush, so blocks that overlap must not get ever smaller.
+        let least = self.bytes_in_flight().clamp(config.large_block_bytes, config.large_block_bytes.saturating_mul(16));
+        let large = stage.bytes() >= least && self.in_flight.len() < config.writes_in_flight;
         (alone || large).then_some(Duration::ZERO)
     }
 

@@ -58,18 +58,51 @@ fn small_rounds_join_while_a_write_is_in_flight() {
 }
 
 #[test]
+fn a_block_joins_those_in_flight_only_when_it_is_as_large_as_they_are() {
+    let mut rig = Rig::with_logs(Config { large_block_bytes: 10_000, ..Config::default() });
+    let before = rig.sim.stats().disk_writes;
+    rig.host.hang_disk(true);
+    let writes = [(1, 40_000), (2, 30_000), (3, 30_000)].map(|(index, len)| {
+        rig.store.append(A, large(index, len));
+        rig.flush();
+        rig.wait(10);
+        rig.sim.stats().disk_writes - before
+    });
+    assert_eq!(writes, [1, 1, 2]);
+}
+
+#[test]
+fn zeros_go_ahead_of_small_blocks_only_and_never_land_on_one() {
+    let written_for = |len: usize, prime_bytes| {
+        let mut rig = Rig::with_logs(Config { prime_bytes, ..Config::default() });
+        rig.sim.set_disk_latency(Duration::from_micros(1)..=Duration::from_millis(5));
+        let all: Vec<_> = (1..=200).map(|index| large(index, len)).collect();
+        for entry in &all {
+            rig.store.append(A, entry.clone());
+            rig.commit();
+        }
+        let written = rig.sim.stats().bytes_written;
+        rig.restart().unwrap();
+        assert!(rig.read_all(A, 1).unwrap() == all);
+        written
+    };
+    assert!(written_for(100, 16 << 10) > written_for(100, 0) * 3 / 2);
+    assert_eq!(written_for(40_000, 16 << 10), written_for(40_000, 0));
+}
+
+#[test]
 fn large_blocks_fly_together_and_a_hung_disk_shows() {
     let mut rig = Rig::with_logs(Config { large_block_bytes: 1000, writes_in_flight: 3, ..Config::default() });
     let (before, durable, since) = (rig.sim.stats().disk_writes, rig.store.durable(), rig.sim.now());
     rig.host.hang_disk(true);
     for index in 1..=5 {
-        rig.store.append(A, large(index, 1000));
+        rig.store.append(A, large(index, 16_000));
         rig.flush();
         rig.wait(10);
     }
     assert_eq!(rig.sim.stats().disk_writes, before + 3);
     assert_eq!((rig.store.durable(), rig.store.writing_since()), (durable, Some(since)));
-    assert!(rig.store.backlog() > 5000);
+    assert!(rig.store.backlog() > 80_000);
     rig.host.hang_disk(false);
     rig.commit();
     assert_eq!(rig.store.backlog(), 0);

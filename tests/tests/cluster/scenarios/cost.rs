@@ -54,7 +54,7 @@ fn cost_of_a_join(members: u32) -> Cost {
     let stage = Stage::empty(2, |tuning| {
         // Checkpoints and the sweep go by all that a node holds, and would fall into the measurement by chance.
         (tuning.store.file_size, tuning.store.checkpoint_bytes) = (64 << 20, 256 << 20);
-        tuning.sweep_period = secs(1_000_000);
+        (tuning.sweep_period, tuning.store.prime_bytes) = (secs(1_000_000), 0);
     });
     let mut wire = stage.wire(stage.metadata_leader(), 0);
     let waiting = waiting_group(&stage, &mut wire, members);

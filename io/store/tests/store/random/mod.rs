@@ -90,6 +90,7 @@ impl<'a> Run<'a> {
             checkpoint_bytes: random.u64(50_000..1_000_000),
             idle_mark_after: Duration::from_micros(random.u64(..3000)),
             large_block_bytes: random.usize(..6000),
+            prime_bytes: random.u64(..64 << 10),
             writes_in_flight: random.usize(1..6),
             reads_in_flight: random.usize(1..4),
             read_bytes: random.usize(..50_000),

@@ -1,0 +1,45 @@
+//! Writing zeros ahead of a run of small blocks.
+//!
+//! The first write to an allocated sector also commits the file system's journal, which takes as long again. Large
+//! blocks hardly notice that, and would pay with twice the bytes, so only small ones get their sectors written before.
+
+use std::ops::Range;
+
+const SMALL_BLOCK: u64 = 32 << 10;
+/// How many small blocks in a row make more of them likely.
+const RUN: u32 = 32;
+
+/// The zeros in one log file.
+#[derive(Default)]
+pub(crate) struct Primer {
+    run: u32,
+    /// The end of the last zeros that were asked for.
+    through: u64,
+    /// Their start, while they are in flight.
+    writing_from: Option<u64>,
+}
+
+impl Primer {
+    /// Whether a block that ends here must wait, as zeros could land on top of it.
+    pub fn is_in_the_way(&self, end: u64) -> bool {
+        self.writing_from.is_some_and(|from| from < end)
+    }
+
+    /// Notes a block, and returns up to `most` bytes to be zeroed now.
+    pub fn follow(&mut self, block: Range<u64>, allocated: u64, most: u64) -> Option<Range<u64>> {
+        self.run = if block.end - block.start <= SMALL_BLOCK { self.run.saturating_add(1) } else { 0 };
+        // Blocks go on into this gap while the zeros are written.
+        let near = block.end + crate::space::whole_sectors(most / 8);
+        let from = self.through.max(near);
+        let until = allocated.min(from + most);
+        if self.run < RUN || self.writing_from.is_some() || self.through > near + most / 8 || from >= until {
+            return None;
+        }
+        (self.writing_from, self.through) = (Some(from), until);
+        Some(from..until)
+    }
+
+    pub fn finish(&mut self) {
+        self.writing_from = None;
+    }
+}
