@@ -3,30 +3,35 @@
 //! A waker holds only a task's number. The future stays in the table, so it is always dropped on its own thread.
 
 use std::cell::RefCell;
-use std::collections::VecDeque;
 use std::pin::Pin;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering, fence};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Wake, Waker};
+
+use crossbeam_queue::SegQueue;
 
 /// Stands for the future that a runtime blocks on, which borrows from the caller and so is not in the table.
 const MAIN: usize = usize::MAX;
 
 #[derive(Default)]
 struct Queue {
-    ready: VecDeque<usize>,
+    ready: SegQueue<usize>,
+    /// Whether there may be a sleeper. So a thread that is awake, and whoever wakes its tasks, take no lock.
+    sleeping: AtomicBool,
     /// Wakes the runtime, while it sleeps.
-    sleeper: Option<Waker>,
+    sleeper: Mutex<Option<Waker>>,
 }
 
-fn lock(queue: &Mutex<Queue>) -> MutexGuard<'_, Queue> {
-    queue.lock().unwrap_or_else(PoisonError::into_inner)
+impl Queue {
+    fn sleeper(&self) -> MutexGuard<'_, Option<Waker>> {
+        self.sleeper.lock().unwrap_or_else(PoisonError::into_inner)
+    }
 }
 
 struct Signal {
     index: usize,
     queued: AtomicBool,
-    queue: Arc<Mutex<Queue>>,
+    queue: Arc<Queue>,
 }
 
 impl Wake for Signal {
@@ -35,11 +40,16 @@ impl Wake for Signal {
     }
 
     fn wake_by_ref(self: &Arc<Self>) {
-        if !self.queued.swap(true, Ordering::AcqRel) {
-            let mut queue = lock(&self.queue);
-            queue.ready.push_back(self.index);
+        if self.queued.swap(true, Ordering::AcqRel) {
+            return;
+        }
+        self.queue.ready.push(self.index);
+        // Either this sees the flag, or `try_sleep` sees the task.
+        fence(Ordering::SeqCst);
+        if self.queue.sleeping.load(Ordering::Relaxed) {
             // Under the lock, so that no thread still holds this waker once its runtime has taken it back.
-            if let Some(sleeper) = queue.sleeper.take() {
+            let mut sleeper = self.queue.sleeper();
+            if let Some(sleeper) = sleeper.take() {
                 sleeper.wake();
             }
         }
@@ -90,7 +100,7 @@ impl<O: Copy + PartialEq> Tasks<O> {
     /// Takes the next task off the queue. The caller polls it, or keeps its waker to queue it again.
     pub(crate) fn next(&self) -> Option<Turn<O>> {
         loop {
-            let index = lock(&self.main.queue).ready.pop_front()?;
+            let index = self.main.queue.ready.pop()?;
             if index == MAIN {
                 self.main.queued.swap(false, Ordering::AcqRel);
                 return Some(Turn::Main);
@@ -117,14 +127,21 @@ impl<O: Copy + PartialEq> Tasks<O> {
 
     /// If no task is ready, arranges for `sleeper` to be woken when one is, and returns true.
     pub(crate) fn try_sleep(&self, sleeper: &Waker) -> bool {
-        let mut queue = lock(&self.main.queue);
-        queue.sleeper = queue.ready.is_empty().then(|| sleeper.clone());
-        queue.sleeper.is_some()
+        let queue = &self.main.queue;
+        if !queue.ready.is_empty() {
+            return false;
+        }
+        *queue.sleeper() = Some(sleeper.clone());
+        queue.sleeping.store(true, Ordering::Relaxed);
+        fence(Ordering::SeqCst);
+        queue.ready.is_empty()
     }
 
     /// Takes back the waker given to [`Tasks::try_sleep`].
     pub(crate) fn stop_sleeping(&self) {
-        lock(&self.main.queue).sleeper = None;
+        if self.main.queue.sleeping.swap(false, Ordering::AcqRel) {
+            *self.main.queue.sleeper() = None;
+        }
     }
 
     /// Drops the tasks of the owners that `doomed` picks, and any that their destructors spawn.

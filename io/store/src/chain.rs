@@ -270,7 +270,14 @@ async fn create<I: Io>(shared: &Rc<Shared<I>>, header: FileHeader, wanted: u64) 
     let allocated = space::extend(shared, Claim::Block, &handle, len, BODY, wanted).await?;
     space::publish(shared, Claim::Block, &handle).await?;
     let stale = handle.header.recycled;
-    Ok(Open { handle: Rc::new(handle), position: BODY, allocated, growth: Growth::Possible, stale, primer: Primer::default() })
+    Ok(Open {
+        handle: Rc::new(handle),
+        position: BODY,
+        allocated,
+        growth: Growth::Possible,
+        stale,
+        primer: Primer::default(),
+    })
 }
 
 fn full_size<I: Io>(shared: &Shared<I>) -> u64 {
