@@ -113,7 +113,10 @@ impl<'a> Consumers<'a> {
         options: ReaderOptions,
     ) -> impl Iterator<Item = impl Future<Output = corelog_client::Result<Reader>> + use<>> {
         self.clients.iter().zip(0..).map(move |(client, index)| {
-            let options = options.clone().partitions((index..self.topic.partitions).step_by(self.clients.len()));
+            let bound = |index: u32| {
+                (u64::from(index) * u64::from(self.topic.partitions)).div_ceil(self.clients.len() as u64) as u32
+            };
+            let options = options.clone().partitions(bound(index)..bound(index + 1));
             let (client, topic) = (client.clone(), self.topic.name.clone());
             async move { client.reader(&topic, options).await }
         })

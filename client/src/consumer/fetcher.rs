@@ -24,6 +24,10 @@ const TRY_TIMEOUT: Duration = Duration::from_secs(10);
 /// A node stops reading a socket whose parked fetches ask for too much, and replaced ones stay parked for a while.
 const FETCH_BYTES: usize = 2 << 20;
 const SIDE_FETCH_BYTES: usize = 128 << 10;
+/// A fetch is shared out over at least and at most this many partitions, if it names that many. Batches that were
+/// written together lie together on the disk, so old records come faster as a little of each of many partitions.
+const FEWEST_SHARES: usize = 4;
+const MOST_SHARES: usize = 32;
 /// Before asking again about a partition that is revoking or has damage ahead. A sync ends it early.
 const SHORT_PAUSE: Duration = Duration::from_millis(200);
 
@@ -140,7 +144,7 @@ impl Fetcher {
                 consumer_group: self.consumer_group,
                 max_wait_ms: to_millis(MAX_WAIT),
                 max_bytes: bytes as u32,
-                max_partition_bytes: bytes.div_ceil(tracks.len().min(4)) as u32,
+                max_partition_bytes: partition_bytes(tracks, bytes) as u32,
                 partitions: tracks.iter().map(part).collect(),
             };
             let attempt = self.client.engine.send_to_shard(route, self.lane, fetch, now + MAX_WAIT + TRY_TIMEOUT);
@@ -223,13 +227,23 @@ impl Drop for Fetcher {
     }
 }
 
+/// The part of a fetch of `bytes` that one partition may take. It has room for several batches like the last.
+fn partition_bytes(tracks: &[&mut Track], bytes: usize) -> usize {
+    let behind = || tracks.iter().filter(|track| track.fetching.behind);
+    let batch = behind().map(|track| track.fetching.batch_bytes).max().filter(|batch| *batch > 0).unwrap_or(bytes);
+    let shares = behind().count().min(bytes / (4 * batch).max(1)).min(MOST_SHARES);
+    bytes.div_ceil(shares.max(tracks.len().min(FEWEST_SHARES)))
+}
+
 fn accept(track: &mut Track, fetched: Fetched, flight: u64) -> Result<()> {
     track.fetching.failing_since = None;
     track.fetching.backoff = Default::default();
-    if !fetched.batches.is_empty() {
-        track.fetching.served = flight;
+    if let Some(largest) = fetched.batches.iter().map(|batch| batch.len()).max() {
+        (track.fetching.served, track.fetching.batch_bytes) = (flight, largest);
     }
-    fetched.batches.into_iter().try_for_each(|batch| track.accept(batch.into_bytes()))
+    fetched.batches.into_iter().try_for_each(|batch| track.accept(batch.into_bytes()))?;
+    track.fetching.behind = track.fetched < fetched.end.0;
+    Ok(())
 }
 
 /// Deals with an error that retrying has not cured: the partition is lost, or else it is reported and tried later.

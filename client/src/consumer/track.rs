@@ -89,6 +89,10 @@ pub(super) struct Fetching {
     pub flight: Option<u64>,
     /// The last fetch that brought records. The partition that has waited longest is named first.
     pub served: u64,
+    /// The largest batch of that fetch.
+    pub batch_bytes: usize,
+    /// Whether its leader had more when it last answered.
+    pub behind: bool,
     /// Whether the last fetch succeeded.
     pub warm: bool,
     pub failing_since: Option<Duration>,

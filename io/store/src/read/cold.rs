@@ -163,6 +163,9 @@ impl<'a> Pass<'a> {
             if !self.query.wants(&row.summary, started) {
                 self.visited = row.last_index.min(self.last_index);
             } else if row.is_extent() {
+                if !plan.has_room_for(&row, self.query.max_bytes) {
+                    break;
+                }
                 self.visited = row.last_index.min(self.last_index);
                 self.ceilings.extend(row.truncated.then_some((row.first_index, ceiling)));
                 self.met = Some(row);

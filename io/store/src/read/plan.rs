@@ -65,6 +65,11 @@ impl Plan {
         self.spans.iter().map(Span::len).sum()
     }
 
+    /// An extent of which only a part is served would be read a second time for the rest.
+    pub fn has_room_for(&self, extent: &Row, max_bytes: usize) -> bool {
+        self.spans.is_empty() || self.extent_bytes + extent.len as usize <= max_bytes
+    }
+
     pub fn is_full(&self, max_bytes: usize) -> bool {
         !self.spans.is_empty()
             && (self.extent_bytes >= max_bytes || self.spans.len() >= MAX_SPANS || self.buffer_bytes() >= MAX_BYTES)

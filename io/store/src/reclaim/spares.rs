@@ -2,11 +2,12 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
+use std::path::Path;
 use std::rc::Rc;
 
-use corelog_runtime::Io;
+use corelog_runtime::{File, Io};
 
-use super::{Halt, go_on};
+use super::{Halt, Pace, go_on};
 use crate::StoreError;
 use crate::disk::Handle;
 use crate::format::checkpoint::LiveFile;
@@ -14,6 +15,9 @@ use crate::format::file::{BODY, FileHeader, Kind};
 use crate::recover::scan::Scan;
 use crate::shared::Shared;
 use crate::space::whole_sectors;
+
+/// How much of a file is freed at once. Where freed blocks are discarded, the log's writes wait for that.
+const FREED_AT_ONCE: u64 = 4 << 20;
 
 #[derive(Default)]
 pub(crate) struct Spares {
@@ -60,8 +64,27 @@ pub(super) async fn release<I: Io>(shared: &Shared<I>, file: LiveFile, may_keep:
         return Ok(());
     }
     tracing::debug!(target: "branch", "file removed");
+    // Under a spare's name, what a crash leaves of it is not taken for a damaged file.
+    let (mut path, spare) = (path, disk.spare_path(file.name));
+    if may_keep && file.len > FREED_AT_ONCE && disk.io.rename(&path, &spare).await.is_ok() {
+        disk.sync().await?;
+        path = spare;
+        whittle(shared, &path, file.len).await?;
+    }
     disk.remove(&path).await?;
     shared.stats.borrow_mut().removed_files += 1;
+    Ok(())
+}
+
+/// Shortens a file step by step, as far as that goes.
+async fn whittle<I: Io>(shared: &Shared<I>, path: &Path, mut len: u64) -> Result<(), Halt> {
+    let Ok(file) = shared.disk.io.open(path).await else { return Ok(()) };
+    let mut pace = Pace::new(&shared.disk.io, 1);
+    while len > FREED_AT_ONCE && shared.space.has_room() {
+        len -= FREED_AT_ONCE;
+        pace.rest(shared).await?;
+        file.truncate(len).await.map_err(StoreError::io("shorten", path))?;
+    }
     Ok(())
 }
 
