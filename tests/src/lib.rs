@@ -14,6 +14,6 @@ mod world;
 
 pub use caller::Caller;
 pub use job::{Job, sleep, within};
-pub use trace::branches;
+pub use trace::{branches, forget_history};
 pub use wire::{Answer, Wire, batch};
 pub use world::{Application, DATA_DIR, World};

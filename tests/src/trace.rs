@@ -50,6 +50,12 @@ pub fn branches() -> BTreeMap<String, u64> {
     BRANCHES.with_borrow(Clone::clone)
 }
 
+/// Drops what this thread has noted of each branch and applied entry, for tests that count the heap.
+pub fn forget_history() {
+    applied::forget();
+    SIGHTINGS.take();
+}
+
 pub(crate) fn follow(simulation: &Rc<Simulation>) {
     static INSTALL: Once = Once::new();
     INSTALL.call_once(|| {

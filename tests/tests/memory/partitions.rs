@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use corelog_protocol::messages::{DescribePartitions, Part};
-use corelog_tests::World;
+use corelog_tests::{World, forget_history};
 
 use crate::heap::Gauge;
 
@@ -31,6 +31,7 @@ fn an_idle_replica_takes_less_than_four_kibibytes_and_writes_nothing() {
     let (gauge, disk) = (Gauge::start(), on_disk(&world));
     world.create_topic("idle", PARTITIONS as u32);
     world.run_for(Duration::from_secs(15));
+    forget_history();
     let each = (gauge.growth() - (on_disk(&world) - disk)) / (3 * PARTITIONS);
     println!("{each} bytes a replica");
     assert!(each < 4096, "{each} bytes a replica");
@@ -62,12 +63,13 @@ fn twenty_thousand_partitions_come_and_go_beside_a_producer_and_memory_and_disk_
         world.join(churn).unwrap();
         assert!(report().end.0 > produced.0 + 1, "records flow meanwhile");
         world.run_for(Duration::from_secs(60));
+        forget_history();
         levels.push((gauge.growth() - on_disk(&world), world.host(1).disk_usage()));
     }
     println!("{levels:?}");
     assert_eq!(report().term, term);
     let [(memory, disk), .., (last_memory, last_disk)] = levels[..] else { unreachable!() };
-    // Each round's partitions take some 30 MB while they live.
+    // Each round's partitions take some 40 MB while they live.
     assert!(last_memory < 12 << 20 && last_memory < memory + (2 << 20), "{levels:?}");
     assert!(last_disk <= disk + (2 << 20), "{levels:?}");
 }
