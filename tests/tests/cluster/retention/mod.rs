@@ -2,6 +2,7 @@
 
 mod age;
 mod size;
+mod space;
 
 use std::ops::Range;
 
