@@ -2,7 +2,9 @@
 
 mod checks;
 mod faults;
+mod fleet;
 mod model;
+mod operations;
 mod plan;
 mod report;
 mod stage;
@@ -24,7 +26,12 @@ use crate::{World, applied, branches};
 pub fn run_seed(seed: u64) -> Result<Run, Failure> {
     let mut rng = Rng::with_seed(seed);
     let stage = Rc::new(Stage::new(Plan::new(&mut rng)));
-    let world = World::stopped(rng.u64(..), &stage.plan.shards, stage.plan.tuning.clone());
+    let plan = &stage.plan;
+    let (founders, joiners) = plan.shards.split_at(plan.founders as usize);
+    let mut world = World::stopped(rng.u64(..), founders, plan.tuning.clone());
+    for &shards in joiners {
+        world.add_node(shards, plan.sponsor());
+    }
     let outcome = panic::catch_unwind(AssertUnwindSafe(|| play(&world, &stage, rng)));
     let (time, stats) = (world.sim().now(), world.sim().stats());
     outcome.map_err(|panic| Failure::new(seed, time, &*panic))?;
@@ -43,7 +50,7 @@ fn play(world: &World, stage: &Rc<Stage>, mut rng: Rng) {
     world.sim().set_disk_latency(plan.disk_latency.clone());
     world.sim().set_network_latency(plan.network_latency.clone());
     world.sim().set_socket_buffer(plan.socket_buffer);
-    world.nodes().for_each(|node| world.start(node));
+    (1..=plan.founders).for_each(|node| world.start(node));
     world.wait_until_ready();
 
     let actors = workload::start(world, stage, &mut rng);
@@ -57,13 +64,20 @@ fn play(world: &World, stage: &Rc<Stage>, mut rng: Rng) {
         let healed = director.heal_majority();
         checks::check_majority_serves(&mut director, healed);
         director.heal_all();
+        checks::end_workload(&mut director);
         checks::check_nothing_is_lost(&mut director);
+        checks::check_placement_settles(&mut director);
+        checks::check_records_expire(&mut director);
+        checks::check_nothing_is_lost(&mut director);
+        checks::check_group_finishes(&mut director);
         director.await_scrub();
+        checks::await_erasure(&mut director);
         checks::check_idle(&mut director);
         checks::check_replicas_agree(&director);
         applied::check_one_entry_at_each_index();
     }
     let records = &stage.model.borrow().records;
     records.check_order();
+    records.check_deletions(stage.disturbed.get());
     assert!(records.acknowledged() > 0, "the run has committed nothing");
 }

@@ -7,6 +7,7 @@ use corelog_shard::Tuning;
 use fastrand::Rng;
 
 use super::faults::Fault;
+use super::operations::Operation;
 
 pub(super) const fn millis(count: u64) -> Duration {
     Duration::from_millis(count)
@@ -24,7 +25,12 @@ pub(super) fn span(rng: &mut Rng, most: Duration) -> Duration {
 
 #[derive(Debug)]
 pub(super) struct Plan {
+    /// Of each machine, the founders first.
     pub shards: Vec<u16>,
+    pub founders: u32,
+    pub operations: Vec<Operation>,
+    /// The one node that loses data, unless the run is reckless.
+    pub victim: u32,
     pub tuning: Tuning,
     pub disk_latency: RangeInclusive<Duration>,
     pub network_latency: RangeInclusive<Duration>,
@@ -35,36 +41,50 @@ pub(super) struct Plan {
     pub storm: Duration,
     /// Whether damage may hit more than one node.
     pub reckless: bool,
+    /// Whether every topic has three replicas or more, as it must if a disk may lose what it holds.
+    pub sturdy: bool,
     pub client_timeout: Duration,
 }
 
 impl Plan {
     pub fn new(rng: &mut Rng) -> Self {
-        let nodes = pick(rng, &[1, 3, 3, 3, 3, 3, 5, 5]);
+        let reckless = rng.u8(..16) == 0;
+        let operated = !reckless && rng.u8(..3) == 0;
+        let founders = pick(rng, if operated { &[1, 3, 3, 3, 5] } else { &[1, 3, 3, 3, 3, 3, 5, 5] });
+        let (operations, nodes) = if operated { Operation::draw(rng, founders) } else { (Vec::new(), founders) };
         let shards: Vec<u16> =
             (0..nodes).map(|_| pick(rng, if nodes < 5 { &[1, 1, 2, 2, 3] } else { &[1, 1, 1, 2] })).collect();
-        let reckless = rng.u8(..16) == 0;
         // In 16, how many of the faults it has. A run with none shows that every handoff is graceful.
         let share = if rng.u8(..20) == 0 { 0 } else { pick(rng, &[2, 3, 5, 8]) };
         let mut faults: Vec<_> = Fault::ALL.iter().copied().filter(|_| rng.u8(..16) < share).collect();
         if reckless {
             faults.extend([Fault::Rot, Fault::Rot, Fault::Rot]);
         }
-        faults.retain(|fault| fault.suits(nodes, reckless));
+        faults.retain(|fault| nodes >= fault.fewest_nodes() && !fault.needs_moves());
+        faults.retain(|fault| founders > 1 || reckless || !fault.damages());
+        if operated && share > 0 {
+            faults.extend(Fault::ALL.iter().filter(|fault| fault.needs_moves() && rng.u8(..4) > 0));
+        }
         let mut tuning = tuning(rng, shards.iter().copied().fold(1, u16::max));
-        if faults.iter().any(|fault| fault.damages()) {
+        let damages = faults.iter().any(|fault| fault.damages());
+        let sturdy = founders > 1 && (damages || faults.is_empty() || operations.contains(&Operation::LoseAndRemove));
+        if damages {
             tuning.store.scrub_pause = millis(pick(rng, &[500, 2000]));
         }
         Self {
             shards,
+            founders,
+            operations,
+            victim: rng.u32(1..=nodes),
             tuning,
             disk_latency: Duration::from_micros(50)..=pick(rng, &[millis(1), millis(1), millis(4), millis(12)]),
             network_latency: Duration::from_micros(50)..=Duration::from_micros(pick(rng, &[100, 500, 500, 4000])),
             socket_buffer: pick(rng, &[2 << 10, 256 << 10, 256 << 10]),
             faults,
             fault_gap: pick(rng, &[millis(200), millis(600), millis(1500)]),
-            storm: millis(rng.u64(1000..3000)),
+            storm: millis(rng.u64(if operated { 2500..5000 } else { 1000..3000 })),
             reckless,
+            sturdy,
             client_timeout: pick(rng, &[millis(400), millis(1500), millis(10_000)]),
         }
     }
@@ -73,11 +93,22 @@ impl Plan {
         self.faults.contains(&fault)
     }
 
-    /// The copies of a new topic. Fewer than three only if no disk loses anything.
-    pub fn replicas(&self, rng: &mut Rng) -> u32 {
-        let nodes = self.shards.len() as u32;
-        let fewest = if self.faults.iter().any(|fault| fault.damages()) { 3 } else { 1 };
-        pick(rng, &[1, 2, 3, 3, 3, 3, 3, 5]).max(fewest).min(nodes)
+    /// The copies of a topic among this many nodes. No more than there will be nodes in the end.
+    pub fn replicas(&self, rng: &mut Rng, nodes: u32) -> u32 {
+        let staying = self.shards.len() as u32 - u32::from(self.leaver().is_some());
+        let fewest = if self.sturdy { 3 } else { 1 };
+        pick(rng, &[1, 2, 3, 3, 3, 3, 3, 5]).max(fewest).min(nodes).min(staying)
+    }
+
+    /// The node that is removed. One that runs must keep its disk, or it would join again.
+    pub fn leaver(&self) -> Option<u32> {
+        let operation = self.operations.iter().find(|operation| operation.removes())?;
+        Some(if *operation == Operation::Remove { self.victim % self.shards.len() as u32 + 1 } else { self.victim })
+    }
+
+    /// The founder through which the other machines join.
+    pub fn sponsor(&self) -> u32 {
+        if self.leaver() == Some(1) { 2 } else { 1 }
     }
 }
 
@@ -92,6 +123,8 @@ fn tuning(rng: &mut Rng, most_shards: u16) -> Tuning {
         sweep_period: Duration::from_secs(1 << 20),
         revision_wait: millis(200),
         metadata_tail: pick(rng, &[0, 4, 4096]),
+        move_bytes_per_second: pick(rng, &[64 << 10, 64 << 20]),
+        balance: true,
         ..Tuning::default()
     };
     let store = &mut tuning.store;
@@ -104,6 +137,9 @@ fn tuning(rng: &mut Rng, most_shards: u16) -> Tuning {
     store.reserve_bytes = pick(rng, &[1 << 20, 32 << 20]);
     store.scrub_bytes_per_second = 1 << 30;
     store.reads_in_flight = pick(rng, &[1, 32]);
+    store.reclaim_after = millis(pick(rng, &[5, 200, 10_000]));
+    store.erase_within = millis(pick(rng, &[1000, 3_600_000]));
+    store.spare_files = pick(rng, &[0, 2]);
 
     let consensus = &mut tuning.consensus;
     consensus.election_delay = millis(pick(rng, &[1, 20]));

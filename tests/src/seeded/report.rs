@@ -12,6 +12,31 @@ use corelog_runtime::sim::Stats;
 use super::faults::Fault;
 use super::run_seed;
 
+/// What a hundred seeds must reach beside the faults.
+const REQUIRED: [&str; 21] = [
+    "admin: deleting some records",
+    "admin: setting a size",
+    "admin: setting an age",
+    "branch: erasure",
+    "branch: file recycled",
+    "branch: file removed",
+    "branch: leadership returns",
+    "branch: retention trims a partition",
+    "branch: rewrite",
+    "check: a topic has expired",
+    "check: deleted records have left a disk",
+    "check: leaders are even to within one",
+    "client: a member is told of deleted records",
+    "client: a reader is told of deleted records",
+    "operation: DrainAndResume",
+    "operation: LoseAndRemove",
+    "operation: Remove",
+    "operation: RestartInTurn",
+    "operation: SetReplicas",
+    "operation: growing from 1 to 3",
+    "operation: growing from 3 to 5",
+];
+
 /// A seed that has passed.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Run {
@@ -42,8 +67,9 @@ pub struct Summary {
 
 /// Runs `seeds` on `jobs` threads.
 pub fn run_seeds(seeds: Range<u64>, jobs: usize) -> Summary {
-    // A fault that was never reached must show, too.
-    let counts = Fault::ALL.iter().map(|fault| (format!("fault: {fault:?}"), (0, 0))).collect();
+    // What was never reached must show, too.
+    let faults = Fault::ALL.iter().map(|fault| format!("fault: {fault:?}"));
+    let counts = faults.chain(REQUIRED.map(String::from)).map(|name| (name, (0, 0))).collect();
     let (seeds, summary) = (Mutex::new(seeds), Mutex::new(Summary { counts, ..Summary::default() }));
     let next = || seeds.lock().expect("no thread panics while it takes a seed").next();
     std::thread::scope(|scope| {

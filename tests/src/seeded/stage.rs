@@ -4,16 +4,18 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use super::fleet::Fleet;
 use super::model::Model;
 use super::plan::Plan;
 
 pub(super) struct Stage {
     pub plan: Plan,
     pub model: RefCell<Model>,
+    pub fleet: RefCell<Fleet>,
     /// Until then, the workload writes nothing, so that the groups fall asleep.
     pub lull_until: Cell<Duration>,
-    /// Whether any fault has struck yet.
-    pub disturbed: Cell<bool>,
+    /// When the first fault struck.
+    pub disturbed: Cell<Option<Duration>>,
     /// Whether the workload is to end.
     pub closing: Cell<bool>,
     pub counts: RefCell<BTreeMap<String, u64>>,
@@ -22,7 +24,16 @@ pub(super) struct Stage {
 impl Stage {
     pub fn new(plan: Plan) -> Self {
         let (model, lull_until, disturbed, closing, counts) = Default::default();
-        Self { plan, model, lull_until, disturbed, closing, counts }
+        let fleet = RefCell::new(Fleet::new(plan.founders));
+        Self { plan, model, fleet, lull_until, disturbed, closing, counts }
+    }
+
+    pub fn disturb(&self, now: Duration) {
+        self.disturbed.set(self.disturbed.get().or(Some(now)));
+    }
+
+    pub fn is_disturbed(&self) -> bool {
+        self.disturbed.get().is_some()
     }
 
     /// Notes that something has happened, for the report.

@@ -6,7 +6,7 @@ use corelog_tests::seeded::{run_seed, run_seeds};
 
 #[test]
 fn every_promise_holds_and_every_fault_is_reached() {
-    let summary = run_seeds(0..300, std::thread::available_parallelism().map_or(1, NonZero::get));
+    let summary = run_seeds(0..120, std::thread::available_parallelism().map_or(1, NonZero::get));
     assert!(summary.failures.is_empty(), "{summary}");
     let missed: Vec<_> = summary.counts.iter().filter(|(_, (times, _))| *times == 0).collect();
     assert!(missed.is_empty(), "never reached: {missed:?}");

@@ -11,7 +11,8 @@ const SETTLING_BEATS: u32 = 300;
 
 pub(crate) fn check_idle(director: &mut Director) {
     let (sim, stage) = (director.world.sim(), director.stage.clone());
-    let budget = link_ends(&stage.plan.shards) * HEARTBEAT_BYTES;
+    let shards: Vec<_> = director.nodes().map(|node| stage.plan.shards[node as usize - 1]).collect();
+    let budget = link_ends(&shards) * HEARTBEAT_BYTES;
     let (mut quiet, mut last_noise) = (0, (0, 0));
     for _ in 0..SETTLING_BEATS {
         let before = sim.stats();

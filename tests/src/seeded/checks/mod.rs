@@ -1,9 +1,15 @@
 //! What must hold once the storm is over.
 
+mod balance;
+mod expiry;
 mod idle;
 mod progress;
 mod stores;
 
+pub(super) use balance::check_placement_settles;
+pub(super) use expiry::{await_erasure, check_records_expire};
 pub(super) use idle::check_idle;
-pub(super) use progress::{check_majority_serves, check_nothing_is_lost, check_nothing_wrong_is_served};
+pub(super) use progress::{
+    check_group_finishes, check_majority_serves, check_nothing_is_lost, check_nothing_wrong_is_served, end_workload,
+};
 pub(super) use stores::check_replicas_agree;

@@ -3,18 +3,21 @@
 use std::time::Duration;
 
 use corelog_client::{ErrorCode, ErrorKind};
+use corelog_protocol::messages::{AllocateProducer, Placement};
 
 use crate::seeded::faults::Director;
 use crate::seeded::plan::millis;
-use crate::seeded::workload::{self, Desk, PATIENT};
+use crate::seeded::workload::{self, Desk, PATIENT, Role};
 use crate::sleep;
 
 /// Many times what noticing a failure, an election and a recovery take together.
-const RECOVERY: Duration = Duration::from_secs(20);
+pub(super) const RECOVERY: Duration = Duration::from_secs(20);
 /// How long the workload takes to end. A call may just have begun, with the longest timeout.
 const CLOSING: Duration = Duration::from_secs(60);
+/// How long the workload goes on beside an operator who has not finished.
+const OVERTIME: Duration = Duration::from_secs(2);
 
-fn desk(director: &mut Director) -> Desk {
+pub(super) fn desk(director: &mut Director) -> Desk {
     Desk::new(&director.stage, director.world.add_application(), &mut director.rng)
 }
 
@@ -26,11 +29,12 @@ pub(crate) fn check_majority_serves(director: &mut Director, healed: Vec<u32>) {
         // A call that times out names its obstacle.
         let client = desk.connect(RECOVERY / 2).await;
         client.create_stream("progress").await.expect("a majority takes a metadata write");
+        // A caller that has seen nothing may reach a deposed leader, which does not know of the latest moves.
+        caller.call(AllocateProducer {}).await.expect("there are producer ids");
         for name in [workload::QUIET, workload::LASTING] {
             for (partition, placement) in (0..).zip(caller.placements(name).await.expect("the topic exists")) {
-                let replicas = &placement.replicas;
-                if 2 * replicas.iter().filter(|node| healed.contains(&node.0)).count() > replicas.len() {
-                    tracing::info!("{name}/{partition}, group {} on {replicas:?}, must serve", placement.group);
+                if keeps_a_majority(&placement, &healed, stage.fleet.borrow().fewest_replicas) {
+                    tracing::info!("{name}/{partition} must serve: {placement:?}");
                     while let Err(error) = workload::produce_one(&desk, &client, name, partition).await {
                         // A node takes a moment to notice that there is room again.
                         assert_eq!(error.code(), Some(ErrorCode::DiskFull), "a majority refuses a record: {error}");
@@ -44,16 +48,31 @@ pub(crate) fn check_majority_serves(director: &mut Director, healed: Vec<u32>) {
     served.expect("a healed majority makes progress");
 }
 
-/// Ends the workload, waits until every replica is in sync, and reads everything back.
-pub(crate) fn check_nothing_is_lost(director: &mut Director) {
-    director.stage.closing.set(true);
+/// Whether most voters are healed before, during and after a move, and also if the replicas fall to `fewest`.
+fn keeps_a_majority(Placement { replicas, moving, .. }: &Placement, healed: &[u32], fewest: u32) -> bool {
+    let broken = replicas.iter().filter(|node| !healed.contains(&node.0)).count();
+    let has_majority = |absent| {
+        let voters = || replicas.iter().filter(|node| Some(**node) != absent);
+        2 * voters().filter(|node| healed.contains(&node.0)).count() > voters().count()
+    };
+    let absentees = [None, moving.and_then(|it| it.from), moving.and_then(|it| it.to)];
+    absentees.into_iter().all(has_majority) && 2 * broken < fewest as usize
+}
+
+/// Lets the operator finish, and ends every application.
+pub(crate) fn end_workload(director: &mut Director) {
     let actors = std::mem::take(&mut director.actors);
+    director.wait_until(OVERTIME, || actors.iter().all(|actor| actor.role != Role::Operator || actor.has_ended()));
+    director.stage.closing.set(true);
     director.wait_until(CLOSING, || actors.iter().all(|actor| actor.has_ended()));
     let stuck: Vec<_> = actors.iter().filter(|actor| !actor.has_ended()).map(|actor| actor.role).collect();
     assert!(stuck.is_empty(), "the calls of {stuck:?} have not ended in a healed cluster");
     // What they left on its way would still be a write, and a consumer that was dropped still leaves.
     actors.iter().for_each(|actor| actor.app.host().kill());
+}
 
+/// Waits until every replica is in sync, and reads everything back.
+pub(crate) fn check_nothing_is_lost(director: &mut Director) {
     let (desk, stage, io) = (desk(director), director.stage.clone(), director.world.io());
     let checked = director.run(RECOVERY, async move {
         let client = desk.connect(PATIENT).await;
@@ -72,11 +91,19 @@ pub(crate) fn check_nothing_is_lost(director: &mut Director) {
             let read = workload::read_to_end(&desk, &client, topic, name).await;
             read.unwrap_or_else(|error| panic!("a healed cluster does not serve {name}: {error}"));
         }
+    });
+    checked.expect("a healed cluster gets all replicas in sync, and serves everything");
+}
+
+pub(crate) fn check_group_finishes(director: &mut Director) {
+    let desk = desk(director);
+    let finished = director.run(RECOVERY, async move {
+        let client = desk.connect(PATIENT).await;
         if client.describe_group(workload::GROUP).await.is_ok() {
             workload::drain_group(&desk, &client).await;
         }
     });
-    checked.expect("a healed cluster gets all replicas in sync, and serves everything");
+    finished.expect("a healed cluster serves a consumer group to the end");
 }
 
 /// After damage to more than a minority, a topic is read whole, or the read fails or stalls. It is never just short.

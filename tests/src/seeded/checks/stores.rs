@@ -4,13 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use corelog_consensus::HardState;
-use corelog_metadata::Metadata;
+use corelog_metadata::{Metadata, View};
 use corelog_partition::{Command, KIND_COMMAND, KIND_RECORDS, Partition};
-use corelog_protocol::{ConsensusGroupId, Timestamp};
+use corelog_protocol::{ConsensusGroupId, Revision, Timestamp};
 use corelog_runtime::Doorbell;
 use corelog_runtime::sim::SimIo;
 use corelog_store::{Config, Entry, Event, From, Read, RecoveredLog, Store};
 
+use super::expiry::{check_erased, records_on_disk};
 use crate::seeded::faults::Director;
 use crate::{DATA_DIR, World};
 
@@ -21,23 +22,45 @@ struct Copy {
     entries: Vec<Entry>,
 }
 
+impl Copy {
+    /// The batches of a partition that are not deleted.
+    fn batches(&self) -> Vec<&Entry> {
+        let snapshot = self.log.snapshot.as_ref().filter(|_| self.log.id.group != ConsensusGroupId::METADATA.0);
+        let start = snapshot.map_or(0, |it| Partition::restore(&it.data).expect("the snapshot parses").start().0);
+        let is_live = |entry: &&Entry| entry.records.is_some_and(|it| it.first_offset + u64::from(it.count) > start);
+        self.entries.iter().filter(is_live).collect()
+    }
+}
+
 pub(crate) fn check_replicas_agree(director: &Director) {
-    let world = director.world;
-    world.nodes().for_each(|node| world.ask_to_stop(node));
+    let (world, plan) = (director.world, &director.stage.plan);
+    director.nodes().for_each(|node| world.ask_to_stop(node));
     world.run_until(|| world.nodes().all(|node| !world.is_running(node)));
     let mut groups = BTreeMap::<_, Vec<_>>::new();
-    for node in world.nodes() {
+    for node in director.nodes() {
         let errors = world.take_errors(node);
         assert!(errors.is_empty(), "node {node} does not stop cleanly: {errors:?}");
-        read_node(world, node).into_iter().for_each(|copy| groups.entry(copy.log.id.group).or_default().push(copy));
+        let (files, copies) = (records_on_disk(world, plan, node), read_node(world, node));
+        if !files.is_empty() && !director.is_damaged(node) {
+            check_erased(node, &files, copies.iter().flat_map(Copy::batches));
+            director.stage.count("check: deleted records have left a disk");
+        }
+        copies.into_iter().for_each(|copy| groups.entry(copy.log.id.group).or_default().push(copy));
     }
-    check_placement(&groups);
+    let snapshot = groups[&ConsensusGroupId::METADATA.0][0].log.snapshot.as_ref().expect("a clean stop saves state");
+    let metadata = Metadata::restore(&snapshot.data).expect("the snapshot parses");
+    check_placement(metadata.view(), &groups);
     for (&group, copies) in &groups {
         copies.windows(2).for_each(|pair| check_equal(group, &pair[0], &pair[1]));
-        if group != ConsensusGroupId::METADATA.0 {
-            copies.iter().for_each(|copy| check_replay(group, copy));
-        }
-        if !copies.iter().any(|copy| director.is_damaged(copy.node)) {
+        let has_its_founders = match metadata.view().locate(ConsensusGroupId(group)) {
+            Some((topic, number)) => {
+                copies.iter().for_each(|copy| check_replay(group, copy));
+                topic.retention.bytes.into_iter().for_each(|limit| check_size(group, &copies[0], limit));
+                topic.partitions[number as usize].revised == Revision(0)
+            }
+            None => director.nodes().eq(1..=plan.founders) && plan.leaver().is_none(),
+        };
+        if has_its_founders && !copies.iter().any(|copy| director.is_damaged(copy.node)) {
             check_votes(group, copies);
         }
     }
@@ -79,10 +102,7 @@ async fn read_store(io: SimIo, node: u32, directory: String) -> Vec<Copy> {
 }
 
 /// The disks hold exactly the replicas that the metadata names, and those are each group's voters.
-fn check_placement(groups: &BTreeMap<u64, Vec<Copy>>) {
-    let snapshot = groups[&ConsensusGroupId::METADATA.0][0].log.snapshot.as_ref().expect("a clean stop saves state");
-    let metadata = Metadata::restore(&snapshot.data).expect("the snapshot parses");
-    let view = metadata.view();
+fn check_placement(view: &View, groups: &BTreeMap<u64, Vec<Copy>>) {
     let mut placed: BTreeSet<_> = view.nodes().map(|it| (0, it.registration.id.0, it.metadata_replica.0)).collect();
     for partition in view.topics().flat_map(|topic| &topic.partitions) {
         placed.extend(partition.replicas.iter().map(|replica| (partition.group.0, replica.node.0, replica.id.0)));
@@ -129,6 +149,14 @@ fn check_replay(group: u64, Copy { node, log, entries }: &Copy) {
         }
     }
     assert_eq!(replayed, stored, "the log and the state of group {group} differ on node {node}");
+}
+
+fn check_size(group: u64, copy: &Copy, limit: u64) {
+    let sizes: Vec<_> = copy.batches().iter().map(|entry| entry.payload.len() as u64).collect();
+    assert!(
+        sizes.len() <= 1 || sizes.iter().sum::<u64>() <= limit,
+        "group {group} keeps {sizes:?}, over {limit} bytes"
+    );
 }
 
 /// The votes that made the last leader are on the disks. Founders appoint the first without any.

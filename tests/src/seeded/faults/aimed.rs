@@ -13,7 +13,7 @@ use crate::trace::{self, Sighting};
 /// How long a fault looks for a leader. It is short, or faults would come only when the cluster is well.
 const SEARCH: Duration = millis(100);
 /// How long a fault lies in wait.
-const AMBUSH: Duration = millis(600);
+pub(super) const AMBUSH: Duration = millis(600);
 
 impl Director<'_> {
     /// A leader, more often than chance would have it.
@@ -69,7 +69,7 @@ impl Director<'_> {
     }
 
     /// Lets about as much time pass as a few writes and messages take.
-    fn wait_a_moment(&mut self) {
+    pub(super) fn wait_a_moment(&mut self) {
         let plan = &self.stage.plan;
         let most = 2 * (*plan.disk_latency.end() + *plan.network_latency.end());
         let moment = Duration::from_micros(self.rng.u64(..most.as_micros() as u64));
@@ -78,7 +78,7 @@ impl Director<'_> {
 
     /// An acknowledgement that did not wait for the disks comes while they still hang.
     pub(super) fn blackout_after_ack(&mut self) -> Option<()> {
-        let hung = self.rng.usize(..=self.stage.plan.shards.len());
+        let hung = self.rng.usize(..=self.nodes().count());
         self.shuffled_nodes().into_iter().take(hung).for_each(|node| self.hang(node, millis(200)));
         self.await_ack()?;
         self.blackout()
@@ -104,8 +104,7 @@ impl Director<'_> {
     pub(super) fn topple_leaders(&mut self) -> Option<()> {
         let mut leader = self.partition_leader()?;
         let alone = millis(self.rng.u64(20..250));
-        self.world
-            .nodes()
+        self.nodes()
             .filter(|peer| *peer != leader)
             .for_each(|peer| self.block(Target::Node(leader), Target::Node(peer), alone));
         self.wait(alone - millis(1));
@@ -133,7 +132,7 @@ impl Director<'_> {
         self.isolate(first, 2 * AMBUSH);
         let rival = self.await_election(group).filter(|rival| *rival != first)?;
         self.isolate(rival, 3 * AMBUSH);
-        for peer in self.world.nodes().filter(|peer| ![first, rival].contains(peer)) {
+        for peer in self.nodes().filter(|peer| ![first, rival].contains(peer)) {
             self.separate(first, peer, Duration::ZERO);
         }
         self.await_election(group).filter(|elected| *elected == first)?;
@@ -141,7 +140,7 @@ impl Director<'_> {
         self.wait_until(AMBUSH, || applied::highest(group) > before);
         self.isolate(first, AMBUSH);
         self.crash(first, AMBUSH)?;
-        for peer in self.world.nodes().filter(|peer| ![first, rival].contains(peer)) {
+        for peer in self.nodes().filter(|peer| ![first, rival].contains(peer)) {
             self.separate(rival, peer, Duration::ZERO);
         }
         self.await_election(group).map(drop)
@@ -165,7 +164,7 @@ impl Director<'_> {
     pub(super) fn stale_successor(&mut self) -> Option<()> {
         let (metadata, leader) = (self.metadata_leader()?, self.partition_leader()?);
         let others = self.shuffled_nodes().into_iter().filter(|node| ![metadata, leader].contains(node));
-        let (behind, lag) = (self.stage.plan.shards.len() / 2, millis(self.rng.u64(200..800)));
+        let (behind, lag) = (self.nodes().count() / 2, millis(self.rng.u64(200..800)));
         others.take(behind).for_each(|node| self.separate(metadata, node, lag + millis(500)));
         self.wait(lag);
         let downtime = pick(&mut self.rng, &[Duration::ZERO, millis(400)]);

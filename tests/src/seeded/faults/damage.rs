@@ -13,7 +13,7 @@ const OPERATIONS_TO_MARK: u32 = 16;
 
 impl Director<'_> {
     pub(super) fn wipe(&mut self) -> Option<()> {
-        let (node, downtime) = (self.damageable_node(), self.downtime());
+        let (node, downtime) = (self.damageable_node()?, self.downtime());
         self.replace_disk(node)?;
         self.after(Remedy::Start(node), downtime);
         Some(())
@@ -21,7 +21,7 @@ impl Director<'_> {
 
     /// One node always keeps its disk, or the others would rightly found a new cluster.
     pub(super) fn replace_disk(&mut self, node: u32) -> Option<()> {
-        self.world.nodes().any(|other| other != node && !self.wiped.contains(&other)).then_some(())?;
+        self.nodes().any(|other| other != node && !self.wiped.contains(&other)).then_some(())?;
         self.world.wipe(node);
         self.world.take_errors(node);
         self.world.host(node).set_disk_capacity(1 << 40);
@@ -31,7 +31,7 @@ impl Director<'_> {
     }
 
     pub(super) fn rot(&mut self) -> Option<()> {
-        let node = self.damageable_node();
+        let node = self.damageable_node()?;
         self.flip_bits(node)?;
         if self.rng.bool() {
             let downtime = self.downtime();
@@ -42,7 +42,7 @@ impl Director<'_> {
 
     /// Records are committed on a bare majority. One of those nodes is damaged, and the others go down.
     pub(super) fn damage_last_holder(&mut self) -> Option<()> {
-        let victim = self.victim;
+        let victim = self.victim()?;
         let mut holders: Vec<_> = self.shuffled_nodes().into_iter().filter(|node| *node != victim).collect();
         let behind = holders.split_off(holders.len() / 2);
         behind.iter().for_each(|&node| self.isolate(node, millis(1500)));
@@ -58,7 +58,8 @@ impl Director<'_> {
         }
         self.crash(victim, Duration::ZERO);
         self.after(Remedy::Start(victim), Duration::ZERO);
-        for (from, to) in self.world.nodes().flat_map(|from| self.world.nodes().map(move |to| (from, to))) {
+        let nodes: Vec<_> = self.nodes().collect();
+        for (from, to) in nodes.iter().flat_map(|&from| nodes.iter().map(move |&to| (from, to))) {
             let remedy = Remedy::Unblock(Target::Node(from), Target::Node(to));
             self.remedies.entry(remedy).and_modify(|at| *at = Duration::ZERO);
         }
@@ -66,8 +67,12 @@ impl Director<'_> {
         Some(())
     }
 
-    fn damageable_node(&mut self) -> u32 {
-        if self.stage.plan.reckless { self.shuffled_nodes()[0] } else { self.victim }
+    fn damageable_node(&mut self) -> Option<u32> {
+        if self.stage.plan.reckless { Some(self.shuffled_nodes()[0]) } else { self.victim() }
+    }
+
+    fn victim(&self) -> Option<u32> {
+        self.nodes().find(|node| *node == self.stage.plan.victim)
     }
 
     /// Damages bytes that are on the disk now, once a mark covers them. Sooner, a crash would make it a torn write.
@@ -81,7 +86,8 @@ impl Director<'_> {
         let marked_after = plan.tuning.store.idle_mark_after + OPERATIONS_TO_MARK * *plan.disk_latency.end();
         let world = self.world;
         (!self.wait_until(marked_after, || !world.is_running(node))).then_some(())?;
-        for (path, position) in spots.into_iter().filter(|(path, _)| host.file_size(path).is_ok()) {
+        let is_left = |(path, position): &(PathBuf, u64)| host.file_size(path).is_ok_and(|size| *position < size);
+        for (path, position) in spots.into_iter().filter(is_left) {
             tracing::info!("a bit flips at byte {position} of {} on node {node}", path.display());
             host.flip_bit(&path, position);
             self.rotten.insert(node);

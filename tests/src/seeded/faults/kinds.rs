@@ -12,7 +12,7 @@ macro_rules! faults {
         impl Fault {
             pub const ALL: &[Self] = &[$(Self::$name),*];
 
-            fn fewest_nodes(self) -> usize {
+            pub fn fewest_nodes(self) -> u32 {
                 match self { $(Self::$name => $fewest_nodes,)* }
             }
         }
@@ -20,6 +20,7 @@ macro_rules! faults {
         impl Director<'_> {
             /// `None` if the fault has found nothing to strike.
             pub(super) fn strike(&mut self, fault: Fault) -> Option<()> {
+                (self.nodes().count() as u32 >= fault.fewest_nodes()).then_some(())?;
                 match fault { $(Fault::$name => self.$method(),)* }
             }
         }
@@ -48,6 +49,10 @@ faults! {
     BlackoutAfterAck,     1 => blackout_after_ack;
     CrashAtBranch,        1 => crash_at_branch;
     CrashWhileRecovering, 1 => crash_while_recovering;
+    CutPowerAtRewrite,    1 => cut_power_at_rewrite;
+    CrashMoveSource,      2 => crash_move_source;
+    CrashMoveTarget,      2 => crash_move_target;
+    CrashMoveLeader,      2 => crash_move_leader;
     ToppleLeaders,        3 => topple_leaders;
     RivalTails,           3 => rival_tails;
     RestartVoter,         3 => restart_voter;
@@ -63,7 +68,8 @@ impl Fault {
         matches!(self, Self::Wipe | Self::Rot | Self::DamageLastHolder)
     }
 
-    pub fn suits(self, nodes: usize, reckless: bool) -> bool {
-        nodes >= self.fewest_nodes() && (nodes > 1 || reckless || !self.damages())
+    /// Whether it is of use only to a run with an operator.
+    pub fn needs_moves(self) -> bool {
+        matches!(self, Self::CrashMoveSource | Self::CrashMoveTarget | Self::CrashMoveLeader)
     }
 }

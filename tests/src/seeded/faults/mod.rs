@@ -1,9 +1,11 @@
 //! Breaking the cluster, and mending it later.
 
 mod aimed;
+mod chores;
 mod damage;
 mod kinds;
 mod plain;
+mod upheavals;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
@@ -13,6 +15,7 @@ use corelog_runtime::sim::Host;
 use fastrand::Rng;
 
 pub(super) use self::kinds::Fault;
+use super::fleet::Chore;
 use super::plan::{millis, pick, span};
 use super::stage::Stage;
 use super::workload::Actor;
@@ -47,8 +50,6 @@ pub(super) struct Director<'a> {
     pub actors: Vec<Actor>,
     pub rng: Rng,
     remedies: BTreeMap<Remedy, Duration>,
-    /// The one node that loses data, unless the run is reckless.
-    victim: u32,
     wiped: BTreeSet<u32>,
     rotten: BTreeSet<u32>,
     /// The nodes whose writes were made to fail since they last started.
@@ -58,21 +59,21 @@ pub(super) struct Director<'a> {
 }
 
 impl<'a> Director<'a> {
-    pub fn new(world: &'a World, stage: Rc<Stage>, actors: Vec<Actor>, mut rng: Rng) -> Self {
-        let victim = rng.u32(1..=stage.plan.shards.len() as u32);
+    pub fn new(world: &'a World, stage: Rc<Stage>, actors: Vec<Actor>, rng: Rng) -> Self {
         let (remedies, wiped, rotten, failing, elected) = Default::default();
-        Self { world, stage, actors, rng, remedies, victim, wiped, rotten, failing, elected }
+        Self { world, stage, actors, rng, remedies, wiped, rotten, failing, elected }
     }
 
     /// Lets the run's faults loose for as long as its plan says.
     pub fn storm(&mut self) {
         let stage = self.stage.clone();
         let end = self.now() + stage.plan.storm;
+        self.read_clocks();
         self.wait(millis(100));
         while self.now() < end {
             if let Some(&fault) = self.rng.choice(&stage.plan.faults) {
                 tracing::info!("fault: {fault:?}");
-                stage.disturbed.set(true);
+                stage.disturb(self.now());
                 if self.strike(fault).is_some() {
                     stage.count(format!("fault: {fault:?}"));
                 }
@@ -86,7 +87,8 @@ impl<'a> Director<'a> {
     pub fn heal_majority(&mut self) -> Vec<u32> {
         let mut nodes = self.shuffled_nodes();
         nodes.sort_by_key(|node| self.is_damaged(*node));
-        let others = nodes.split_off(nodes.len() / 2 + 1);
+        self.stage.fleet.borrow_mut().on_hold = true;
+        let others = nodes.split_off(nodes.len() - self.dispensable());
         let is_out = |target| matches!(target, Target::Node(node) if others.contains(&node));
         let stays = |remedy: &Remedy| match *remedy {
             Remedy::Start(node) | Remedy::Unhang(node) | Remedy::MendDisk(node) => others.contains(&node),
@@ -107,7 +109,20 @@ impl<'a> Director<'a> {
         nodes
     }
 
+    /// How many nodes the metadata group can do without. While nodes join or leave, it may have only three voters.
+    fn dispensable(&self) -> usize {
+        let plan = &self.stage.plan;
+        let voters = plan.founders.min(plan.shards.len() as u32 - u32::from(plan.leaver().is_some()));
+        (voters as usize - 1) / 2 - usize::from(self.stage.fleet.borrow().has_lost_one)
+    }
+
+    /// The machines in service.
+    pub fn nodes(&self) -> impl Iterator<Item = u32> + use<> {
+        self.stage.fleet.borrow().in_service.clone().into_iter()
+    }
+
     pub fn heal_all(&mut self) {
+        self.stage.fleet.borrow_mut().on_hold = false;
         tracing::info!("all is healed");
         while let Some((&remedy, _)) = self.remedies.first_key_value() {
             self.mend(remedy);
@@ -157,7 +172,8 @@ impl<'a> Director<'a> {
             let first = *self.elected.entry(fields.clone()).or_insert(node);
             assert_eq!(first, node, "two nodes have led with{fields}");
         }
-        for node in self.world.nodes() {
+        self.do_chore();
+        for node in self.nodes() {
             if !self.world.is_running(node) && !self.remedies.contains_key(&Remedy::Start(node)) {
                 self.later(Remedy::Start(node), millis(300));
             }
@@ -186,13 +202,17 @@ impl<'a> Director<'a> {
 
     /// Starts a node that is down, as an operator would after reading why it stopped.
     fn start(&mut self, node: u32) {
-        if self.world.is_running(node) {
+        if self.world.is_running(node) || !self.nodes().any(|other| other == node) {
             return;
         }
         if let Some(error) = self.world.take_errors(node).first() {
+            if self.retire_if_removed(node, error) {
+                return;
+            }
             self.stage.count("node: stops with an error");
             // A new directory has no reserve yet.
-            let lacks_room = self.wiped.contains(&node) && error.to_string().contains("No space left");
+            let is_new = self.wiped.contains(&node) || node > self.stage.plan.founders;
+            let lacks_room = is_new && error.to_string().contains("No space left");
             if !self.failing.contains(&node) && !lacks_room {
                 assert!(self.rotten.contains(&node), "node {node} has stopped for no fault of its disk: {error}");
                 self.replace_disk(node);
@@ -202,6 +222,7 @@ impl<'a> Director<'a> {
             self.failing.remove(&node);
         }
         self.world.start(node);
+        self.stage.fleet.borrow_mut().chore.take_if(|chore| *chore == Chore::AwaitStart(node));
     }
 
     /// Has a remedy come within `most`, unless it is already on its way.
@@ -237,7 +258,7 @@ impl<'a> Director<'a> {
     }
 
     fn shuffled_nodes(&mut self) -> Vec<u32> {
-        let mut nodes: Vec<_> = self.world.nodes().collect();
+        let mut nodes: Vec<_> = self.nodes().collect();
         self.rng.shuffle(&mut nodes);
         nodes
     }

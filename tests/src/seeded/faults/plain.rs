@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use corelog_runtime::Io;
+
 use super::{Director, Remedy, Target};
 use crate::seeded::plan::{millis, pick};
 
@@ -59,7 +61,14 @@ impl Director<'_> {
         let most = pick(&mut self.rng, &[1000, 3_600_000]);
         let jump = self.rng.i64(-most..most);
         self.host(target).jump_clock(jump);
+        self.read_clocks();
         Some(())
+    }
+
+    pub(super) fn read_clocks(&self) {
+        let records = &mut self.stage.model.borrow_mut().records;
+        let clocks = self.world.nodes().map(|node| self.world.host(node).io());
+        clocks.for_each(|clock| records.clock_leads(clock.wall_clock() - clock.now()));
     }
 
     pub(super) fn stop(&mut self) -> Option<()> {
@@ -138,8 +147,8 @@ impl Director<'_> {
 
     /// Breaks a node for good, in one of the ways that its peers must tell apart.
     pub(super) fn disable(&mut self, node: u32) {
-        self.stage.disturbed.set(true);
-        let (target, peers) = (Target::Node(node), self.world.nodes().filter(|peer| *peer != node).map(Target::Node));
+        self.stage.disturb(self.now());
+        let (target, peers) = (Target::Node(node), self.nodes().filter(|peer| *peer != node).map(Target::Node));
         match self.rng.u8(..7) {
             0 | 1 => drop(self.crash(node, FOREVER)),
             2 => self.pause(target, FOREVER),
@@ -168,7 +177,7 @@ impl Director<'_> {
     }
 
     pub(super) fn isolate(&mut self, node: u32, spell: Duration) {
-        self.world.nodes().filter(|peer| *peer != node).for_each(|peer| self.separate(node, peer, spell));
+        self.nodes().filter(|peer| *peer != node).for_each(|peer| self.separate(node, peer, spell));
     }
 
     pub(super) fn separate(&mut self, a: u32, b: u32, spell: Duration) {

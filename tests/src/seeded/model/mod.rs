@@ -1,12 +1,14 @@
 //! What the clients have been told, kept plainly. Each method panics on news that contradicts it.
 
+mod deletions;
 mod groups;
 mod records;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+pub(super) use deletions::{Limit, Purge};
 pub(super) use groups::{Groups, Tenure};
-pub(super) use records::{Records, TopicKey};
+pub(super) use records::{Records, TopicKey, records_in};
 
 #[derive(Default)]
 pub(super) struct Model {

@@ -1,9 +1,29 @@
 //! Every record that was sent, and where it was said to be.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use bytes::Bytes;
 use corelog_client::{Ack, Error, Message};
+
+use super::deletions::Deletions;
+
+/// A value is one word, repeated: the record's number, and this.
+const MARK: [u8; 4] = [0xc0, 0xde, 0xfa, 0xce];
+const WORD: usize = 8;
+/// A value of twice this length holds such a stretch, wherever the stretches of a file begin.
+const STRETCH: usize = 6 * WORD;
+
+/// The records whose values stand uncompressed in `bytes`. It finds all that have a hundred bytes or more.
+pub(crate) fn records_in(bytes: &[u8]) -> impl Iterator<Item = usize> {
+    let repeats = |stretch: &&[u8]| stretch[..STRETCH - WORD] == stretch[WORD..] && stretch[..WORD] != [0; WORD];
+    bytes.chunks_exact(STRETCH).filter(repeats).filter_map(|stretch| stretch.windows(WORD).find_map(number_in))
+}
+
+fn number_in(word: &[u8]) -> Option<usize> {
+    let (number, rest) = word.split_first_chunk()?;
+    rest.starts_with(&MARK).then_some(u32::from_le_bytes(*number) as usize)
+}
 
 /// One life of a topic. Another of the same name has another key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -13,8 +33,6 @@ pub(crate) struct TopicKey(usize);
 struct Topic {
     name: &'static str,
     live: bool,
-    /// The records sent before this one may have been purged.
-    purged_before: usize,
     partitions: BTreeMap<u32, Partition>,
 }
 
@@ -22,45 +40,41 @@ struct Topic {
 struct Partition {
     /// The record at each offset that an acknowledgement or a consumer has named.
     slots: BTreeMap<u64, usize>,
-    /// The furthest that any consumer was moved on, past records that it was told are purged.
-    skipped_to: u64,
+    /// The offset before which a client was told that all is deleted.
+    start: u64,
 }
 
 #[derive(Hash)]
-struct Sent {
-    topic: TopicKey,
-    producer: usize,
+pub(super) struct Sent {
+    pub topic: TopicKey,
+    pub producer: usize,
+    pub at: Duration,
     key: Option<Bytes>,
-    value: Bytes,
-    refused: bool,
-    place: Option<(u32, u64)>,
+    pub value: Bytes,
+    /// The number of the first record that was sent after this one had its answer.
+    pub answered_before: Option<usize>,
+    pub refused: bool,
+    pub place: Option<(u32, u64)>,
 }
 
 #[derive(Default, Hash)]
 pub(crate) struct Records {
     topics: Vec<Topic>,
     /// In the order of sending. A record's value starts with its place here.
-    sent: Vec<Sent>,
+    pub(super) sent: Vec<Sent>,
+    pub(super) deletions: Deletions,
     producers: usize,
     acknowledged: u64,
 }
 
 impl Records {
     pub fn created(&mut self, name: &'static str) -> TopicKey {
-        self.topics.push(Topic { name, live: true, purged_before: 0, partitions: BTreeMap::new() });
+        self.topics.push(Topic { name, live: true, partitions: BTreeMap::new() });
         TopicKey(self.topics.len() - 1)
     }
 
     pub fn deleting(&mut self, topic: TopicKey) {
         self.topics[topic.0].live = false;
-    }
-
-    pub fn purging(&mut self, topic: TopicKey) {
-        self.topics[topic.0].purged_before = usize::MAX;
-    }
-
-    pub fn purged(&mut self, topic: TopicKey) {
-        self.topics[topic.0].purged_before = self.sent.len();
     }
 
     pub fn live_topics(&self) -> Vec<(TopicKey, &'static str)> {
@@ -86,14 +100,23 @@ impl Records {
     }
 
     /// The number and the value of a new record.
-    pub fn sending(&mut self, topic: TopicKey, producer: usize, key: Option<Bytes>, size: usize) -> (usize, Bytes) {
+    pub fn sending(
+        &mut self,
+        topic: TopicKey,
+        producer: usize,
+        key: Option<Bytes>,
+        size: usize,
+        at: Duration,
+    ) -> (usize, Bytes) {
         let record = self.sent.len();
-        let value = Bytes::from(record.to_le_bytes().repeat(1 + size / size_of::<usize>()));
-        self.sent.push(Sent { topic, producer, key, value: value.clone(), refused: false, place: None });
+        let value = Bytes::from([(record as u32).to_le_bytes(), MARK].concat().repeat(1 + size / WORD));
+        let (answered_before, refused, place) = Default::default();
+        self.sent.push(Sent { topic, producer, at, key, value: value.clone(), answered_before, refused, place });
         (record, value)
     }
 
     pub fn answered(&mut self, record: usize, outcome: Result<(u32, u64), &Error>) {
+        self.sent[record].answered_before = Some(self.sent.len());
         match outcome {
             Ok((partition, offset)) => {
                 self.acknowledged += 1;
@@ -116,7 +139,7 @@ impl Records {
     }
 
     pub fn seen(&mut self, topic: TopicKey, message: &Message) {
-        let number = message.value.as_ref().and_then(|value| value.first_chunk()).map(|it| usize::from_le_bytes(*it));
+        let number = message.value.as_deref().and_then(number_in);
         let is_it =
             |sent: &Sent| (sent.topic, &sent.key) == (topic, &message.key) && message.value == Some(sent.value.clone());
         let record = number.filter(|number| self.sent.get(*number).is_some_and(is_it));
@@ -124,24 +147,12 @@ impl Records {
         self.place(record, message.partition, message.offset);
     }
 
-    /// A consumer that expected `from` was moved on to `to`.
-    pub fn skipped(&mut self, topic: TopicKey, partition: u32, from: u64, to: u64) {
-        let Topic { name, purged_before, partitions, .. } = &mut self.topics[topic.0];
-        assert!(to > from, "a consumer of {name}/{partition} was moved back from {from} to {to}");
-        assert!(*purged_before > 0, "offsets {from}..{to} of {name}/{partition} were skipped, but never purged");
-        let skipped_to = &mut partitions.entry(partition).or_default().skipped_to;
-        *skipped_to = to.max(*skipped_to);
-    }
-
-    /// Once all is quiet, a reader has seen exactly the offsets `start..end`.
+    /// A reader has seen every offset from `start`, where the partition now starts, to `end`.
     pub fn check_partition(&mut self, topic: TopicKey, partition: u32, start: u64, end: u64) {
-        let Topic { name, purged_before, partitions, .. } = &mut self.topics[topic.0];
-        let Partition { slots, skipped_to } = partitions.entry(partition).or_default();
+        let Topic { name, partitions, .. } = &mut self.topics[topic.0];
+        let Partition { slots, start: told } = partitions.entry(partition).or_default();
         assert_eq!(slots.range(end..).next(), None, "{name}/{partition} ends at {end}, and has lost a record");
-        assert!(*skipped_to <= start, "{name}/{partition} starts at {start}, but a consumer skipped to {skipped_to}");
-        assert!(start == 0 || *purged_before > 0, "{name}/{partition} starts at {start}, but was never purged");
-        let spared = slots.range(..start).find(|(_, record)| *record >= purged_before);
-        assert_eq!(spared, None, "{name}/{partition} starts at {start}, past a record sent after the last purge");
+        assert!(*told <= start, "{name}/{partition} starts at {start}, but all before {told} was said to be deleted");
     }
 
     /// In every partition, the records of one producer lie in the order of sending.
@@ -160,6 +171,26 @@ impl Records {
     /// The partitions of a topic in which any record was placed.
     pub fn partitions_used(&self, topic: TopicKey) -> u32 {
         self.topics[topic.0].partitions.last_key_value().map_or(0, |(last, _)| last + 1)
+    }
+
+    /// The offset after the last record of a partition that any client has heard of.
+    pub fn known_end(&self, topic: TopicKey, partition: u32) -> u64 {
+        self.last_before(topic, partition, u64::MAX).map_or(0, |(offset, _)| offset + 1)
+    }
+
+    /// The offset and the number of the last record before `offset` that any client has heard of.
+    pub(super) fn last_before(&self, topic: TopicKey, partition: u32, offset: u64) -> Option<(u64, usize)> {
+        let slots = &self.topics[topic.0].partitions.get(&partition)?.slots;
+        slots.range(..offset).next_back().map(|(offset, record)| (*offset, *record))
+    }
+
+    pub(super) fn must_start_at(&mut self, topic: TopicKey, partition: u32, offset: u64) {
+        let start = &mut self.topics[topic.0].partitions.entry(partition).or_default().start;
+        *start = offset.max(*start);
+    }
+
+    pub(super) fn name(&self, topic: TopicKey) -> &'static str {
+        self.topics[topic.0].name
     }
 
     fn place(&mut self, record: usize, partition: u32, offset: u64) {

@@ -133,7 +133,7 @@ impl Session {
                 self.give_up(desk, &partitions);
             }
             Event::Lost(mut partitions) => {
-                assert!(desk.stage.disturbed.get(), "with no fault, a member has lost {partitions:?}");
+                assert!(desk.stage.is_disturbed(), "with no fault, a member has lost {partitions:?}");
                 desk.stage.count("client: partitions are lost");
                 // With manual commits a partition is revoked before it is released, and can be lost in between.
                 partitions.retain(|it| !self.manual || self.tenures.contains_key(&it.partition));
@@ -141,7 +141,8 @@ impl Session {
             }
             Event::Reset { partition: TopicPartition { partition, .. }, from, to } => {
                 let model = &mut *desk.stage.model.borrow_mut();
-                model.records.skipped(self.topic, partition, from, to);
+                model.records.skipped(self.topic, partition, from, to, desk.now());
+                desk.stage.count("client: a member is told of deleted records");
                 model.groups.finish(GROUP, partition, to);
                 self.tenures.entry(partition).and_modify(|it| it.handed.iter_mut().for_each(|it| it.end = to));
             }
@@ -158,7 +159,8 @@ impl Session {
             assert!(offset >= floor, "a member starts at {partition}@{offset}, but {floor} was committed before");
             let finished = model.groups.finished(GROUP, partition);
             if offset > finished {
-                model.records.skipped(self.topic, partition, finished, offset);
+                assert_eq!(floor, 0, "a member is not told that {partition}@{finished}..{offset} are deleted");
+                model.records.skipped(self.topic, partition, finished, offset, desk.now());
             }
             offset..offset
         });

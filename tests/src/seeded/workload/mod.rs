@@ -1,8 +1,10 @@
 //! The applications of a run. They tell the model all that they hear.
 
 mod admin;
+mod bounds;
 mod former_owner;
 mod member;
+mod operator;
 mod producer;
 mod reader;
 
@@ -25,7 +27,7 @@ use crate::{Application, Job, World, sleep, within};
 pub(super) const LASTING: &str = "lasting";
 /// The topic that is deleted and created again.
 const PASSING: &str = "passing";
-/// The topic that gets no traffic until progress is checked.
+/// The topic that keeps its first record for ever, and gets no other until progress is checked.
 pub(super) const QUIET: &str = "quiet";
 pub(super) const GROUP: &str = "workers";
 
@@ -40,6 +42,8 @@ pub(super) enum Role {
     Admin,
     FormerOwner,
     OffsetWatcher,
+    BoundsWatcher,
+    Operator,
 }
 
 /// An application, and what it does.
@@ -65,10 +69,12 @@ pub(super) fn start(world: &World, stage: &Rc<Stage>, rng: &mut Rng) -> Vec<Acto
             admin::create(&mut desk, &client, topic).await;
         }
         // So that a run whose faults leave no quiet moment has something to lose, too.
-        produce_one(&desk, &client, LASTING, 0).await.expect("a healthy cluster stores a record");
+        for topic in [LASTING, QUIET] {
+            produce_one(&desk, &client, topic, 0).await.expect("a healthy cluster stores a record");
+        }
     });
     let mut roles = vec![Role::Producer(LASTING)];
-    let optional: [&[Role]; 7] = [
+    let optional: [&[Role]; 8] = [
         &[Role::Producer(LASTING)],
         &[Role::Reader(LASTING)],
         &[Role::Admin],
@@ -76,11 +82,15 @@ pub(super) fn start(world: &World, stage: &Rc<Stage>, rng: &mut Rng) -> Vec<Acto
         &[Role::Member, Role::Member, Role::OffsetWatcher],
         &[Role::Member],
         &[Role::FormerOwner],
+        &[Role::BoundsWatcher],
     ];
     for role in optional.into_iter().filter(|_| rng.bool()).flatten() {
         if *role != Role::Admin || !roles.contains(role) {
             roles.push(*role);
         }
+    }
+    if !stage.plan.operations.is_empty() {
+        roles.push(Role::Operator);
     }
     let cast = |role| {
         let app = world.add_application();
@@ -99,6 +109,8 @@ fn play(role: Role, desk: Desk) -> Job<()> {
             Role::Admin => admin::run(desk).await,
             Role::FormerOwner => former_owner::run(desk).await,
             Role::OffsetWatcher => member::watch_offsets(desk).await,
+            Role::BoundsWatcher => bounds::run(desk).await,
+            Role::Operator => operator::run(desk).await,
         }
     })
 }
@@ -131,6 +143,10 @@ impl Desk {
             }
             sleep(&self.app.io(), millis(50)).await;
         }
+    }
+
+    pub fn now(&self) -> Duration {
+        self.app.io().now()
     }
 
     fn goes_on(&self) -> bool {

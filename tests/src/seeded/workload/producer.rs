@@ -31,7 +31,7 @@ pub(crate) async fn produce_one(desk: &Desk, client: &Client, name: &str, partit
     let (record, value) = {
         let records = &mut desk.stage.model.borrow_mut().records;
         let (topic, producer) = (records.find(name).expect("the topic lives"), records.new_producer());
-        records.sending(topic, producer, None, 0)
+        records.sending(topic, producer, None, 0, desk.now())
     };
     let producer = client.producer(name, ProducerOptions::default()).await?;
     let outcome = producer.send(Record::new(value).partition(partition)).await?.await;
@@ -93,8 +93,13 @@ impl Sender<'_> {
     fn record(&mut self) -> (usize, Record) {
         let key = self.desk.rng.bool().then(|| Bytes::from(vec![self.desk.rng.u8(..8)]));
         let size = if self.desk.rng.u8(..100) == 0 { 20_000 } else { self.desk.pick(&[0, 0, 100, 1500]) };
-        let (number, value) =
-            self.desk.stage.model.borrow_mut().records.sending(self.topic, self.number, key.clone(), size);
+        let (number, value) = self.desk.stage.model.borrow_mut().records.sending(
+            self.topic,
+            self.number,
+            key.clone(),
+            size,
+            self.desk.now(),
+        );
         (number, key.into_iter().fold(Record::new(value), Record::key))
     }
 
@@ -107,6 +112,9 @@ impl Sender<'_> {
         });
         if let Err(error) = &outcome {
             assert!(error.kind() != ErrorKind::NotFound || !self.is_live(), "a topic that lives is missing: {error}");
+            let stage = &self.desk.stage;
+            let is_excused = stage.is_disturbed() || stage.plan.client_timeout < millis(1000) || !self.is_live();
+            assert!(is_excused, "with no fault, a send has failed: {error}");
         }
         self.desk.stage.model.borrow_mut().records.delivered(records, &outcome);
     }

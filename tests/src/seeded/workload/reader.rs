@@ -24,15 +24,20 @@ impl Positions {
                     let (partition, offset) = (message.partition, message.offset);
                     match self.next.insert(partition, offset + 1) {
                         Some(next) => assert_eq!(offset, next, "a reader of {}/{partition} is astray", message.topic),
-                        None if offset > 0 => records.skipped(self.topic, partition, 0, offset),
+                        None if offset > 0 => records.skipped(self.topic, partition, 0, offset, desk.now()),
                         None => {}
                     }
                     records.seen(self.topic, &message);
                 }
             }
             Event::Reset { partition, from, to } => {
-                records.skipped(self.topic, partition.partition, from, to);
-                self.next.insert(partition.partition, to);
+                desk.stage.count("client: a reader is told of deleted records");
+                records.skipped(self.topic, partition.partition, from, to, desk.now());
+                let next = self.next.insert(partition.partition, to);
+                assert!(
+                    next.is_none_or(|next| next == from),
+                    "a reader of {partition} at {next:?} is moved from {from}"
+                );
             }
             _ => {}
         }
@@ -69,8 +74,7 @@ pub(super) async fn run(mut desk: Desk, name: &'static str) {
 
 /// Reads a topic that nobody writes to any more, and checks that it holds all that it should.
 pub(crate) async fn read_to_end(desk: &Desk, client: &Client, topic: TopicKey, name: &str) -> Result<(), Error> {
-    let starts = client.find_offsets(name, Position::Earliest).await?;
-    let mut positions = Positions { topic, next: (0..).zip(starts.iter().copied()).collect() };
+    let mut positions = Positions { topic, next: BTreeMap::new() };
     let mut reader = client.reader(name, ReaderOptions::default().until_end(true)).await?;
     loop {
         match reader.next_event(1000).await? {
@@ -78,10 +82,14 @@ pub(crate) async fn read_to_end(desk: &Desk, client: &Client, topic: TopicKey, n
             event => positions.follow(desk, event),
         }
     }
+    // Retention may have gone on meanwhile.
+    let starts = client.find_offsets(name, Position::Earliest).await?;
     let records = &mut desk.stage.model.borrow_mut().records;
     assert!(records.partitions_used(topic) as usize <= starts.len(), "{name} has lost a partition");
-    for ((partition, end), start) in positions.next.into_iter().zip(starts) {
+    for (partition, start) in (0..).zip(starts) {
+        let end = positions.next.get(&partition).map_or(start, |next| start.max(*next));
         records.check_partition(topic, partition, start, end);
+        records.started(topic, partition, start, desk.now());
     }
     Ok(())
 }

@@ -1,0 +1,39 @@
+//! Which machines are in use, and what the operator wants done to them.
+
+use std::collections::BTreeSet;
+
+/// What the operator cannot do through a client.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Chore {
+    /// Puts a machine into service.
+    Start(u32),
+    /// Sends SIGTERM, and becomes [`Chore::AwaitStart`].
+    Restart(u32),
+    AwaitStart(u32),
+    /// Cuts a machine's power for good.
+    Lose(u32),
+}
+
+pub(super) struct Fleet {
+    /// The machines that faults hit, and that are started again whenever they are down.
+    pub in_service: BTreeSet<u32>,
+    /// It is taken away once it is done.
+    pub chore: Option<Chore>,
+    /// While a bare majority is checked, chores wait.
+    pub on_hold: bool,
+    /// The node whose removal has been asked for. It goes out of service when it says that it has been removed.
+    pub leaving: Option<u32>,
+    pub has_lost_one: bool,
+    /// Whether any node has been drained or removed, after which a topic may find too few.
+    pub was_short: bool,
+    /// The fewest replicas that the operator has asked for.
+    pub fewest_replicas: u32,
+}
+
+impl Fleet {
+    pub fn new(founders: u32) -> Self {
+        let (chore, on_hold, leaving, has_lost_one, was_short) = Default::default();
+        let in_service = (1..=founders).collect();
+        Self { in_service, chore, on_hold, leaving, has_lost_one, was_short, fewest_replicas: u32::MAX }
+    }
+}

@@ -1,0 +1,160 @@
+//! The one who grows, drains, restarts and shrinks the cluster, as docs/operations.md says. It finishes what it began.
+
+use corelog_client::{Client, ErrorCode, NodeProgress};
+
+use super::{Desk, LASTING, PATIENT, QUIET};
+use crate::seeded::fleet::Chore;
+use crate::seeded::operations::Operation;
+use crate::seeded::plan::{millis, span};
+use crate::sleep;
+
+struct Operator {
+    desk: Desk,
+    client: Client,
+    /// The nodes of the cluster.
+    nodes: Vec<u32>,
+}
+
+pub(super) async fn run(desk: Desk) {
+    let (stage, client) = (desk.stage.clone(), desk.connect(PATIENT).await);
+    let mut operator = Operator { desk, client, nodes: (1..=stage.plan.founders).collect() };
+    for &operation in &stage.plan.operations {
+        operator.hesitate().await;
+        tracing::info!("operation: {operation:?}");
+        match operation {
+            Operation::Grow => operator.grow().await,
+            Operation::SetReplicas => operator.set_replicas().await,
+            Operation::DrainAndResume => operator.drain_and_resume().await,
+            Operation::RestartInTurn => operator.restart_in_turn().await,
+            Operation::Remove => operator.remove().await,
+            Operation::LoseAndRemove => operator.lose_and_remove().await,
+        }
+        stage.count(format!("operation: {operation:?}"));
+    }
+}
+
+impl Operator {
+    async fn grow(&mut self) {
+        let (founders, machines) = (self.desk.stage.plan.founders, self.desk.stage.plan.shards.len() as u32);
+        for node in founders + 1..=machines {
+            self.have(Chore::Start(node)).await;
+            self.nodes.push(node);
+            self.hesitate().await;
+        }
+        for node in founders + 1..=machines {
+            while self.progress(node).await.is_none() {
+                self.pause().await;
+            }
+        }
+        self.desk.stage.count(format!("operation: growing from {founders} to {machines}"));
+    }
+
+    async fn set_replicas(&mut self) {
+        let (name, stage) = (self.desk.pick(&[LASTING, LASTING, QUIET]), self.desk.stage.clone());
+        let present = self.client.topic(name).await.expect("the topic exists").replicas;
+        let mut draws = (0..8).map(|_| stage.plan.replicas(&mut self.desk.rng, self.nodes.len() as u32));
+        let replicas = draws.find(|replicas| *replicas != present).unwrap_or(present);
+        let fewest = stage.fleet.borrow().fewest_replicas;
+        stage.fleet.borrow_mut().fewest_replicas = fewest.min(replicas);
+        tracing::info!("{name} is to have {replicas} replicas, not {present}");
+        self.client.set_replicas(name, replicas).await.expect("there are enough nodes");
+    }
+
+    async fn drain_and_resume(&mut self) {
+        let node = self.desk.pick(&self.nodes);
+        self.insist(async || self.client.drain_node(node).await).await;
+        if self.desk.rng.bool() {
+            while !self.progress(node).await.expect("the node is in the cluster").is_drained() {
+                self.pause().await;
+            }
+        }
+        self.hesitate().await;
+        self.client.resume_node(node).await.expect("a node can always be resumed");
+    }
+
+    async fn restart_in_turn(&mut self) {
+        for node in self.nodes.clone() {
+            while !self.is_whole().await {
+                self.pause().await;
+            }
+            // A partition with fewer than three replicas pauses.
+            if !self.desk.stage.plan.sturdy {
+                self.desk.stage.disturb(self.desk.now());
+            }
+            self.have(Chore::Restart(node)).await;
+        }
+    }
+
+    async fn remove(&mut self) {
+        let node = self.forget_leaver().await;
+        self.await_notice(node).await;
+    }
+
+    async fn lose_and_remove(&mut self) {
+        let stage = self.desk.stage.clone();
+        self.have(Chore::Lose(stage.plan.victim)).await;
+        self.hesitate().await;
+        let node = self.forget_leaver().await;
+        if !stage.plan.faults.iter().any(|fault| fault.damages()) && self.desk.rng.bool() {
+            self.have(Chore::Start(node)).await;
+            self.await_notice(node).await;
+            stage.count("operation: a lost node returns, and is refused");
+        }
+    }
+
+    /// Removes the node that the plan names, and waits until the cluster has forgotten it.
+    async fn forget_leaver(&mut self) -> u32 {
+        let node = self.desk.stage.plan.leaver().expect("the plan removes a node");
+        self.desk.stage.fleet.borrow_mut().leaving = Some(node);
+        self.insist(async || self.client.remove_node(node).await).await;
+        while self.progress(node).await.is_some() {
+            self.pause().await;
+        }
+        self.nodes.retain(|other| *other != node);
+        node
+    }
+
+    async fn await_notice(&self, node: u32) {
+        tracing::info!("node {node} must hear of its removal");
+        while self.desk.stage.fleet.borrow().in_service.contains(&node) {
+            self.pause().await;
+        }
+    }
+
+    /// Repeats a departure while it is refused because nodes are down.
+    async fn insist(&self, depart: impl AsyncFn() -> corelog_client::Result<()>) {
+        self.desk.stage.fleet.borrow_mut().was_short = true;
+        while let Err(error) = depart().await {
+            assert_eq!(error.code(), Some(ErrorCode::Unsafe), "a departure has failed: {error}");
+            tracing::info!("{error}");
+            self.desk.stage.count("operation: a departure is refused as unsafe");
+            self.pause().await;
+        }
+    }
+
+    async fn is_whole(&self) -> bool {
+        let status = self.client.cluster_status().await.expect("the cluster answers");
+        status.leaderless + status.under_replicated == 0 && status.nodes.iter().all(|node| node.alive)
+    }
+
+    async fn progress(&self, node: u32) -> Option<NodeProgress> {
+        let progress = self.client.node_progress(node).await.expect("the cluster answers");
+        tracing::debug!("node {node}: {progress:?}");
+        progress
+    }
+
+    async fn have(&self, chore: Chore) {
+        self.desk.stage.fleet.borrow_mut().chore = Some(chore);
+        while self.desk.stage.fleet.borrow().chore.is_some() {
+            sleep(&self.desk.app.io(), millis(10)).await;
+        }
+    }
+
+    async fn hesitate(&mut self) {
+        sleep(&self.desk.app.io(), span(&mut self.desk.rng, millis(1000))).await;
+    }
+
+    async fn pause(&self) {
+        sleep(&self.desk.app.io(), millis(100)).await;
+    }
+}
