@@ -113,6 +113,16 @@ impl<M: Machine> Groups<M> {
         false
     }
 
+    /// Has a leader settled again when a voter that is full has room. Nothing else would wake an idle one for that.
+    pub fn await_room<I: Io>(&mut self, group: ConsensusGroupId, ports: &Ports<I>) {
+        let Some(hosted) = self.hosted.get(&group) else { return };
+        let voters = hosted.raft.membership().voters.iter().filter(|voter| **voter != hosted.raft.me());
+        let links = voters.filter_map(|voter| ports.links.connected(voter.node, hosted.slot));
+        for link in links.filter(|link| ports.links.is_full(link.peer)) {
+            self.starved.entry(link.peer).or_default().push(group);
+        }
+    }
+
     /// Wakes leaders that wait on a full disk. What they must send there depends on how the other followers fare.
     pub(super) fn wake_starved_by_full_disks<I: Io>(&mut self, ports: &Ports<I>) {
         let full = self.starved.iter_mut().filter(|(peer, _)| ports.links.is_full(**peer));

@@ -45,6 +45,9 @@ impl Partitions {
         if let Some(office) = self.groups.get_mut(group).and_then(|hosted| hosted.machine.office.as_mut()) {
             office.steering = !settled;
         }
+        if !settled {
+            self.groups.await_room(group, ports);
+        }
     }
 
     /// True if there is nothing left to do.

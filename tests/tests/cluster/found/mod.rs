@@ -1,3 +1,4 @@
 //! What the seeded simulator has found, told as stories. A seed stops reproducing when the workload changes.
 
+mod balance;
 mod stalls;
