@@ -30,12 +30,17 @@ pub(crate) async fn patrol<I: Io>(shared: Rc<Shared<I>>) {
 
 /// Measures the disk by the names of the files that take blocks. Writes to a deleted file would succeed, and be lost.
 async fn look<I: Io>(shared: &Rc<Shared<I>>) -> Result<(), StoreError> {
-    let paths: Vec<_> = shared.writer.borrow().chain.headers().map(|header| shared.disk.path(header.name)).collect();
-    for path in paths {
-        let free = shared.disk.io.free_space(&path).await.map_err(|error| match error.kind() {
-            ErrorKind::NotFound => StoreError::corrupt(&path, "it was deleted while in use"),
-            _ => StoreError::io("measure", &path)(error),
-        })?;
+    let in_use = || Vec::from_iter(shared.writer.borrow().chain.headers().map(|header| shared.disk.path(header.name)));
+    for path in in_use() {
+        let free = match shared.disk.io.free_space(&path).await {
+            Ok(free) => free,
+            // The log has moved on while the disk was asked, and the file may have been reclaimed.
+            Err(_) if !in_use().contains(&path) => continue,
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                return Err(StoreError::corrupt(&path, "it was deleted while in use"));
+            }
+            Err(error) => return Err(StoreError::io("measure", &path)(error)),
+        };
         shared.disk.last_free.set(free);
         if !holds_backlog(shared, free) && !shared.is_stopped() {
             note_full(shared);

@@ -1,4 +1,5 @@
 //! What the seeded simulator has found, told as stories. A seed stops reproducing when the workload changes.
 
 mod balance;
+mod false_alarms;
 mod stalls;
