@@ -8,10 +8,9 @@ use serde::{Deserialize, Serialize};
 pub(crate) struct Counter(u64);
 
 impl Counter {
-    /// Passes over `count` ids, and returns them.
-    pub fn skip(&mut self, count: u64) -> std::ops::Range<u64> {
+    /// Passes over `count` ids.
+    pub fn skip(&mut self, count: u64) {
         self.0 += count;
-        self.0 + 1 - count..self.0 + 1
     }
 
     pub fn take(&mut self) -> u64 {

@@ -19,10 +19,7 @@ impl Retired {
     }
 
     pub fn extend(&mut self, replicas: impl IntoIterator<Item = ReplicaId>) {
-        self.extend_ranges(replicas.into_iter().map(|id| id.0..id.0 + 1));
-    }
-
-    pub fn extend_ranges(&mut self, added: impl IntoIterator<Item = Range<u64>>) {
+        let added = replicas.into_iter().map(|id| id.0..id.0 + 1);
         let mut ranges: Vec<_> = self.0.iter().cloned().chain(added).collect();
         ranges.sort_by_key(|range| range.start);
         ranges.dedup_by(|next, merged| {

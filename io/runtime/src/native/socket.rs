@@ -6,7 +6,7 @@ use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
 use std::pin::pin;
 use std::rc::Rc;
 use std::task::Poll;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::net::{AddressFamily, Shutdown, SocketFlags, SocketType, sockopt};
@@ -20,6 +20,8 @@ use crate::{Io, Listener};
 
 /// The kernel lowers it to `net.core.somaxconn`.
 const BACKLOG: i32 = 65535;
+/// The kernel takes a killed process's rings down after it has gone, and until then they hold its ports.
+const PORT_PATIENCE: Duration = Duration::from_secs(1);
 
 /// A listening TCP socket of a [`Native`] runtime.
 pub struct NativeListener<S: Socket> {
@@ -36,7 +38,13 @@ impl<S: Socket> NativeListener<S> {
         let socket = rustix::net::socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
         // A restarted broker must not wait for its old connections to leave TIME_WAIT.
         sockopt::set_socket_reuseaddr(&socket, true)?;
-        rustix::net::bind(&socket, &address)?;
+        let give_up_at = Instant::now() + PORT_PATIENCE;
+        while let Err(error) = rustix::net::bind(&socket, &address) {
+            if error != rustix::io::Errno::ADDRINUSE || Instant::now() >= give_up_at {
+                return Err(error.into());
+            }
+            std::thread::sleep(PORT_PATIENCE / 100);
+        }
         rustix::net::listen(&socket, BACKLOG)?;
         let socket = TcpListener::from(socket);
         Ok(Self { thread: thread.clone(), acceptor: S::acceptor(thread, socket.try_clone()?)?, socket })

@@ -27,6 +27,7 @@ on_every_driver! {
     a_runtime_that_ends_while_accepting_and_reading_frees_its_sockets,
     a_connection_moves_to_another_thread_and_outlives_the_first_runtime,
     a_connect_that_gets_no_answer_times_out,
+    a_port_that_is_let_go_in_a_moment_is_waited_for,
     a_broken_pipe_does_not_end_a_process_that_leaves_sigpipe_fatal,
     a_file_that_ends_within_a_sector_is_read_to_its_end,
     a_socket_that_is_always_ready_does_not_keep_the_thread,
@@ -254,4 +255,18 @@ async fn pair<I: Io>(io: &I) -> (TcpStream, I::Stream) {
     let client = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
     client.set_nodelay(true).unwrap();
     (client, listener.accept().await.unwrap())
+}
+
+fn a_port_that_is_let_go_in_a_moment_is_waited_for<B: BackEnd>(options: Options) {
+    Native::<B>::run_with(options, async |io| {
+        let holder = TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = holder.local_addr().unwrap();
+        let letting_go = thread::spawn(move || {
+            thread::sleep(Duration::from_millis(20));
+            drop(holder);
+        });
+        assert_eq!(io.listen(address).unwrap().local_addr().unwrap(), address);
+        letting_go.join().unwrap();
+    })
+    .unwrap();
 }

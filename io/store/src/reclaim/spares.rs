@@ -17,7 +17,7 @@ use crate::shared::Shared;
 use crate::space::whole_sectors;
 
 /// How much of a file is freed at once. Where freed blocks are discarded, the log's writes wait for that.
-const FREED_AT_ONCE: u64 = 4 << 20;
+const FREED_AT_ONCE: u64 = 2 << 20;
 
 #[derive(Default)]
 pub(crate) struct Spares {
