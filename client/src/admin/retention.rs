@@ -37,7 +37,10 @@ impl Client {
                 Error::coded(ErrorCode::PartitionNotFound, text)
             })?,
         };
-        let starts = self.locate(placements, before).await?;
+        let starts = match before {
+            Position::Latest => vec![Trim::END.0; placements.len()],
+            _ => self.locate(placements, before).await?,
+        };
         let trim = Trim { partitions: Vec::new() };
         all_written(self.ask_each(trim, placements, |index| Offset(starts[index]), self.engine.deadline()).await)
     }

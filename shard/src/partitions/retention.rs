@@ -22,7 +22,7 @@ const READS: usize = 16;
 /// write many trims.
 const SHORTEST_STEP: Duration = Duration::from_millis(100);
 const LONGEST_STEP: Duration = Duration::from_secs(60);
-/// How long a partition may stay a little over its size, and how long a failed search waits.
+/// How long a partition may stay a little over its size, and how long a failed search or a node that was cut off waits.
 const PAUSE: Duration = Duration::from_secs(1);
 /// A partition that is over its size by more than this part of it is trimmed at once.
 const SLACK_DIVISOR: u64 = 8;
@@ -32,8 +32,9 @@ const SLACK_DIVISOR: u64 = 8;
 pub(super) struct Expiries {
     due: BTreeSet<(Duration, ConsensusGroupId)>,
     reading: BTreeMap<ReadId, Search>,
-    /// Set while the node has no metadata leader, and so would not hear that a retention has been lifted.
-    held: bool,
+    /// While the node has no metadata leader, and until it has caught up with one, it may not have heard that a
+    /// retention was lifted.
+    held_until: Duration,
 }
 
 /// What a leader knows about the expiry of its records.
@@ -85,7 +86,7 @@ impl Expiries {
     }
 
     pub fn deadline(&self) -> Option<Duration> {
-        self.due.first().filter(|_| !self.held && self.reading.len() < READS).map(|(at, _)| *at)
+        self.due.first().filter(|_| self.reading.len() < READS).map(|(at, _)| self.held_until.max(*at))
     }
 
     pub fn schedule(&mut self, group: ConsensusGroupId, expiry: &mut Expiry, at: Option<Duration>) {
@@ -137,8 +138,9 @@ fn next_step(time: Duration, step: Duration) -> Duration {
 }
 
 impl Partitions {
-    pub fn hold_retention(&mut self, held: bool) {
-        self.expiries.held = held;
+    /// Call it in each round in which the node has no metadata leader.
+    pub fn hold_retention(&mut self, now: Duration) {
+        self.expiries.held_until = now + PAUSE;
     }
 
     /// Sets the deadline of a partition that is served here. Call it whenever the partition is settled.
@@ -219,7 +221,9 @@ impl Partitions {
         let Some(office) = hosted.machine.office.as_mut().filter(|office| office.term == term) else { return };
         let expiry = &mut office.expiry;
         expiry.searching = false;
-        let (Ok(found), true) = (found, serves && !self.expiries.held && expiry.retention == retention) else {
+        let (Ok(found), true) =
+            (found, serves && self.expiries.held_until <= ports.now && expiry.retention == retention)
+        else {
             expiry.not_before = next_step(ports.now, PAUSE);
             return;
         };

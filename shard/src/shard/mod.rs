@@ -147,7 +147,9 @@ impl<I: Io> Shard<I> {
         self.follow_metadata();
         self.review_stance();
         let early_due = self.expire_early_calls();
-        self.partitions.hold_retention(self.metadata.cut_off);
+        if self.metadata.cut_off {
+            self.partitions.hold_retention(self.ports.now);
+        }
         let partitions_due = self.partitions.end_round(&self.metadata.view, &mut self.ports);
         if let Some(failure) = self.ports.failure.take() {
             return Err(failure);

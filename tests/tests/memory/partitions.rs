@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use corelog_protocol::messages::{DescribePartitions, Part};
-use corelog_tests::{World, forget_history};
+use corelog_protocol::messages::{DescribePartitions, Part, Produce};
+use corelog_tests::{World, batch, forget_history};
 
 use crate::heap::Gauge;
 
@@ -48,17 +48,18 @@ fn twenty_thousand_partitions_come_and_go_beside_a_producer_and_memory_and_disk_
         let describe = DescribePartitions { partitions: vec![Part { group, ask: () }] };
         world.run(world.caller().ask(describe)).unwrap()
     };
-    let term = report().term;
+    let (term, mut wire) = (report().term, world.wire(1, 0));
     let gauge = Gauge::start();
     let mut levels = Vec::new();
-    for _ in 0..3 {
+    for _ in 0..4 {
         let (admin, produced) = (client.clone(), report().end);
         let churn = world.spawn(async move {
             admin.create_topic("wide", corelog_client::TopicOptions::default().partitions(20_000)).await?;
             admin.delete_topic("wide").await
         });
         while !churn.is_done() {
-            world.produce("steady", 0, &["tick"]);
+            let tick = Produce { partitions: vec![Part { group, ask: batch(&["tick"], None) }] };
+            world.run(wire.call(tick)).unwrap().partitions.remove(0).unwrap();
         }
         world.join(churn).unwrap();
         assert!(report().end.0 > produced.0 + 1, "records flow meanwhile");

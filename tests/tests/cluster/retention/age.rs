@@ -173,3 +173,18 @@ fn a_node_that_cannot_hear_of_a_lifted_retention_deletes_nothing() {
     stage.run_for(secs(3));
     assert_eq!(held(&stage), 0..1);
 }
+
+#[test]
+fn a_purge_that_first_meets_a_deposed_leader_deletes_what_its_successor_has_acknowledged() {
+    let stage = stage_with(12, TopicOptions::default());
+    stage.produce(TOPIC, 0, &["a"]);
+    let deposed = stage.leader_of(TOPIC, 0);
+    let client = stage.client();
+    stage.ok(client.describe_topic(TOPIC));
+    stage.host(deposed).pause();
+    stage.produce(TOPIC, 0, &["b"]);
+    stage.others(deposed).iter().for_each(|other| stage.separate(stage.host(deposed), stage.host(*other)));
+    stage.host(deposed).resume();
+    stage.ok(client.purge_topic(TOPIC));
+    assert_eq!(held(&stage), 2..2);
+}
