@@ -12,6 +12,9 @@ use crate::{Error, ErrorKind, Result};
 /// How often a partition's replicas are tried before some other node is asked where it is.
 const LAPS: usize = 3;
 
+/// Nothing says when another client deletes a topic, so the guesses start afresh at this many.
+const MOST_GUESSES: usize = 4 * corelog_protocol::limits::PARTITIONS_PER_TOPIC as usize;
+
 /// One shard of one node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Route {
@@ -102,7 +105,15 @@ impl Routes {
             turn += if self.candidate(placement, turn + 1).node == tried.node { 2 } else { 1 };
             self.candidate(placement, turn)
         };
+        if self.leaders.len() >= MOST_GUESSES {
+            self.forget_leaders();
+        }
         self.leaders.insert(placement.group, Guess { route, turn });
+    }
+
+    /// Drops the guesses about deleted partitions, and the others with them. Each of those costs one redirection.
+    pub fn forget_leaders(&mut self) {
+        self.leaders = FxHashMap::default();
     }
 
     /// The replicas in turn, and now and then another node, since all the replicas that we know may have moved.

@@ -167,6 +167,9 @@ impl Transport {
             self.routes.learn(nodes);
             self.nodes_known = (self.seen, now);
         }
+        if let Ok(Reply::DeleteTopic(_)) = answer {
+            self.routes.forget_leaders();
+        }
         if let Some(pending) = connection.pending.remove(&head.request) {
             let _ = pending.reply.send(answer.map_err(Error::from));
         }

@@ -69,8 +69,8 @@ fn twenty_thousand_partitions_come_and_go_beside_a_producer_and_memory_and_disk_
     }
     println!("{levels:?}");
     assert_eq!(report().term, term);
-    let [(memory, disk), .., (last_memory, last_disk)] = levels[..] else { unreachable!() };
-    // Each round's partitions take some 40 MB while they live.
+    let [(memory, _), .., (last_memory, last_disk)] = levels[..] else { unreachable!() };
+    // Each round's partitions take some 40 MB of memory while they live, and write 9 MB. Spare files come and go.
     assert!(last_memory < 12 << 20 && last_memory < memory + (2 << 20), "{levels:?}");
-    assert!(last_disk <= disk + (2 << 20), "{levels:?}");
+    assert!(last_disk <= World::tuning().store.reserve_bytes + (12 << 20), "{levels:?}");
 }
