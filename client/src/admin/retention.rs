@@ -1,9 +1,10 @@
 //! Deleting records: by retention, or at once.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use corelog_protocol::messages::{SetRetention, Trim};
-use corelog_protocol::{ErrorCode, Offset};
+use corelog_protocol::messages::{Placement, ReadCommitted, SetRetention, Trim};
+use corelog_protocol::{ConsumerGroupId, ErrorCode, Offset};
 
 use crate::calls::all_written;
 use crate::{Client, Error, Position, Result};
@@ -38,11 +39,22 @@ impl Client {
             })?,
         };
         let starts = match before {
-            Position::Latest => vec![Trim::END.0; placements.len()],
+            Position::Latest => self.confirmed_ends(placements).await?,
+            Position::Offset(offset) => {
+                self.confirmed_ends(placements).await?.into_iter().map(|end| end.min(offset)).collect()
+            }
             _ => self.locate(placements, before).await?,
         };
         let trim = Trim { partitions: Vec::new() };
         all_written(self.ask_each(trim, placements, |index| Offset(starts[index]), self.engine.deadline()).await)
+    }
+
+    /// The ends come through the log, since a deposed leader would tell old ones. A trim names its offset all the same,
+    /// so that one which arrives late deletes nothing newer.
+    async fn confirmed_ends(&self, placements: &[Arc<Placement>]) -> Result<Vec<u64>> {
+        let read = ReadCommitted { consumer_group: ConsumerGroupId(0), partitions: Vec::new() };
+        let progress = self.ask_all(read, placements, |_| (), self.engine.deadline()).await?;
+        Ok(progress.into_iter().map(|progress| progress.end.0).collect())
     }
 }
 

@@ -77,16 +77,6 @@ impl Partitions {
 
     pub(super) fn trim<I: Io>(&mut self, origin: Origin, call: Trim, view: &View, ports: &mut Ports<I>) {
         for (&Part { group, ask: start }, place) in call.partitions.iter().zip(self.tallies.trim.open(origin, &call)) {
-            if start == Trim::END {
-                // It is logged even if it seems to change nothing: a deposed leader's end may be an old one.
-                let all = |Led { hosted, .. }: Led| Command::Trim {
-                    start: hosted.machine.state.end(),
-                    through: hosted.applied,
-                };
-                let command = self.led(group, view).map(all);
-                self.log_command(group, command, Waiter::Trim(place), ports);
-                continue;
-            }
             let checked = self.led(group, view).and_then(|Led { hosted, .. }| {
                 let state = &hosted.machine.state;
                 if start <= state.start() { Ok(Some(state.start())) } else { state.readable(start).map(|_| None) }

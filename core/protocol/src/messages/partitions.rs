@@ -252,8 +252,3 @@ messages! {
         pub ranges: Vec<(Offset, Offset)>,
     }
 }
-
-impl Trim {
-    /// In place of an offset: the partition's end, as the leader that logs the trim knows it.
-    pub const END: Offset = Offset(u64::MAX);
-}
