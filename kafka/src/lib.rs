@@ -1,0 +1,1 @@
+//! Serves Kafka's protocol with Corelog's operations.
