@@ -60,6 +60,6 @@ pub(crate) fn sample(compression: Compression, producer: Option<ProducerStamp>) 
 pub(crate) const PRODUCER: ProducerStamp = ProducerStamp { id: ProducerId(1), epoch: 0, sequence: 0 };
 
 pub(crate) fn seeds() -> Vec<Vec<u8>> {
-    let codecs = [Compression::None, Compression::Lz4, Compression::Zstd];
+    let codecs = [Compression::None, Compression::Gzip, Compression::Snappy, Compression::Lz4, Compression::Zstd];
     codecs.into_iter().flat_map(|codec| [sample(codec, None), sample(codec, Some(PRODUCER))]).collect()
 }

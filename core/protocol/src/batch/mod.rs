@@ -4,6 +4,7 @@ mod builder;
 mod compression;
 mod header;
 mod records;
+mod snappy;
 mod varint;
 
 pub use builder::BatchBuilder;
@@ -34,7 +35,9 @@ pub enum BatchError {
         actual: u32,
     },
     /// It uses a part of Kafka's format that Corelog does not offer.
-    #[error("the batch uses {0}, which is not supported; send plain batches with no compression, lz4 or zstd")]
+    #[error(
+        "the batch uses {0}, which is not supported; send plain batches with no compression, gzip, snappy, lz4 or zstd"
+    )]
     Unsupported(&'static str),
     /// It does not parse.
     #[error("the batch is malformed: {0}; encode it as a Kafka record batch v2")]

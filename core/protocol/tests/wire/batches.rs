@@ -10,8 +10,14 @@ use proptest::prelude::*;
 use crate::raw::{kafka_batch, mended};
 
 const PRODUCER: ProducerStamp = ProducerStamp { id: ProducerId(77), epoch: 3, sequence: 40 };
-const CODECS: [(&str, Compression); 3] =
-    [("none", Compression::None), ("lz4", Compression::Lz4), ("zstd", Compression::Zstd)];
+const CODECS: [(&str, Compression); 6] = [
+    ("none", Compression::None),
+    ("gzip", Compression::Gzip),
+    ("snappy", Compression::Snappy),
+    ("raw-snappy", Compression::Snappy),
+    ("lz4", Compression::Lz4),
+    ("zstd", Compression::Zstd),
+];
 
 /// What the golden batches hold.
 fn golden_records() -> Vec<Record> {
@@ -101,8 +107,8 @@ fn a_batch_can_be_sealed_again_under_another_stamp() {
 
 #[test]
 fn records_are_compressed_only_if_that_makes_them_smaller() {
-    for compression in [Compression::Lz4, Compression::Zstd] {
-        let used = [1, 1_000].map(|size| validate(&of_one_value(size, compression)).unwrap().compression);
+    for compression in [Compression::Gzip, Compression::Snappy, Compression::Lz4, Compression::Zstd] {
+        let used = [1, 100_000].map(|size| validate(&of_one_value(size, compression)).unwrap().compression);
         assert_eq!(used, [Compression::None, compression]);
     }
 }
@@ -148,7 +154,7 @@ fn records_that_do_not_parse_are_refused() {
 
 #[test]
 fn bytes_after_the_compressed_records_are_refused() {
-    for codec in ["lz4", "zstd"] {
+    for (codec, _) in &CODECS[1..] {
         assert_refused(&mended([kafka_batch(codec), b"junk".to_vec()].concat()), ErrorCode::InvalidBatch, "decompress");
     }
 }
@@ -163,7 +169,7 @@ fn a_header_that_lies_or_asks_for_what_is_not_offered_is_refused() {
         (with_byte(max_timestamp, 0), "latest timestamp"),
         (with_byte(epoch, 0xff), "no epoch"),
         (with_byte(count, 4), "their count"),
-        (kafka_batch("gzip"), "gzip"),
+        (with_byte(attributes, 5), "an unknown codec"),
     ] {
         assert_refused(&batch, ErrorCode::InvalidBatch, text);
     }
@@ -186,8 +192,18 @@ fn a_decompression_bomb_is_refused() {
     let mut lz4 = lz4_flex::frame::FrameEncoder::new(Vec::new());
     (0..65).for_each(|_| lz4.write_all(&megabyte).unwrap());
     let sixty_four_gigabytes = zstd::bulk::compress(&megabyte, 1).unwrap().repeat(1 << 16);
+    let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    (0..65).for_each(|_| gzip.write_all(&megabyte).unwrap());
+    let block = snap::raw::Encoder::new().compress_vec(&megabyte).unwrap();
+    let blocks = [&(block.len() as u32).to_be_bytes()[..], &block].concat().repeat(65);
+    let snappy = [&kafka_batch("snappy")[BATCH_HEADER_BYTES..][..16], &blocks].concat();
 
-    for (codec, bomb) in [("lz4", lz4.finish().unwrap()), ("zstd", sixty_four_gigabytes)] {
+    for (codec, bomb) in [
+        ("gzip", gzip.finish().unwrap()),
+        ("snappy", snappy),
+        ("lz4", lz4.finish().unwrap()),
+        ("zstd", sixty_four_gigabytes),
+    ] {
         let batch = mended([&kafka_batch(codec)[..BATCH_HEADER_BYTES], &bomb].concat());
         assert_refused(&batch, ErrorCode::LimitExceeded, "64 MiB");
         assert_eq!(decode(batch), Err(BatchError::ExpandsTooFar));

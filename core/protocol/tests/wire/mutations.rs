@@ -63,7 +63,7 @@ proptest! {
 
     #[test]
     fn a_mutated_batch_is_refused_or_decodes_in_full(
-        codec in select(&["none", "lz4", "zstd"][..]),
+        codec in select(&["none", "gzip", "snappy", "raw-snappy", "lz4", "zstd"][..]),
         splices in splices(),
     ) {
         let batch = mutated(kafka_batch(codec), splices);

@@ -43,6 +43,7 @@ pub fn written(write: impl FnOnce(&mut FrameWriter)) -> Vec<u8> {
 }
 
 /// The same three records under each codec, as `DefaultRecordBatchBuilder` of kafka-python 3.0.13 encodes them.
+/// `raw-snappy` has one block without framing, as librdkafka sends it.
 pub fn kafka_batch(codec: &str) -> Vec<u8> {
     unhex(include_str!("golden/batches.txt").lines().find_map(|line| line.strip_prefix(codec)).unwrap())
 }
