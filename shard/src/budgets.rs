@@ -1,9 +1,11 @@
 //! Sharing the node's memory out over shards and purposes.
 
-use crate::Tuning;
+use crate::Config;
 
 /// What one connection holds beside its share of the frames and replies: its tasks, its queues and its least buffers.
 const CONNECTION_BYTES: usize = 12 << 10;
+/// What TLS adds at most: its keys, and one record each as it arrives, as it is put together, and decrypted.
+const TLS_BYTES: usize = 56 << 10;
 /// However little memory there is, a node takes this many connections.
 const FEWEST_CONNECTIONS: usize = 256;
 
@@ -28,19 +30,21 @@ pub(crate) struct Budgets {
     pub connections: usize,
 }
 
-impl Tuning {
+impl Config {
     /// A shard's share has 32 parts. What is not given out here is for catching up, the replicas and the allocator.
     pub(crate) fn budgets(&self, shards: u16) -> Budgets {
-        let share = usize::try_from(self.memory / u64::from(shards)).unwrap_or(usize::MAX);
+        let tuning = &self.tuning;
+        let connection = CONNECTION_BYTES + self.security.tls.as_ref().map_or(0, |_| TLS_BYTES);
+        let share = usize::try_from(tuning.memory / u64::from(shards)).unwrap_or(usize::MAX);
         let parts = |count: usize, most: usize| (share / 32 * count).min(most);
         let (produce, link) = (parts(2, 64 << 20), parts(1, 32 << 20));
         let store = corelog_store::Config {
             // A small reserve is the sign of a small disk, which must still take records.
-            backlog_bytes: ((produce + 2 * link) as u64).min(self.store.reserve_bytes.saturating_mul(4)),
-            cache_bytes: parts(8, self.store.cache_bytes),
-            index_cache_bytes: parts(1, self.store.index_cache_bytes),
-            read_bytes: parts(1, self.store.read_bytes),
-            ..self.store.clone()
+            backlog_bytes: ((produce + 2 * link) as u64).min(tuning.store.reserve_bytes.saturating_mul(4)),
+            cache_bytes: parts(8, tuning.store.cache_bytes),
+            index_cache_bytes: parts(1, tuning.store.index_cache_bytes),
+            read_bytes: parts(1, tuning.store.read_bytes),
+            ..tuning.store.clone()
         };
         Budgets {
             store,
@@ -50,7 +54,7 @@ impl Tuning {
             replies: parts(2, 256 << 20),
             cold_fetches: parts(2, 128 << 20),
             link,
-            connections: (parts(4, usize::MAX) / CONNECTION_BYTES).max(FEWEST_CONNECTIONS).min(self.connections),
+            connections: (parts(4, usize::MAX) / connection).max(FEWEST_CONNECTIONS).min(tuning.connections),
         }
     }
 }

@@ -13,7 +13,7 @@ use crate::budgets::Budgets;
 use crate::call::{Call, Origin, is_read};
 use crate::config::Tuning;
 use crate::metrics::{Queue, Requests};
-use crate::net::{Pipe, Switchboard};
+use crate::net::{Channel, Pipe, Switchboard};
 
 /// One connection's unanswered requests and unread replies. At this, its socket is paused.
 const CONNECTION_BYTES: usize = 32 << 20;
@@ -105,7 +105,7 @@ impl<I: Io> Clients<I> {
     }
 
     /// Adopts a socket. A client's hello is answered with `welcome`; a socket without one is a node's.
-    pub fn adopt(&mut self, io: &I, stream: I::Stream, mut reader: FrameReader, welcome: Option<(u64, Reply)>) {
+    pub fn adopt(&mut self, io: &I, stream: Channel<I>, mut reader: FrameReader, welcome: Option<(u64, Reply)>) {
         reader.set_limit(limits::FRAME_BYTES);
         self.next_id += 1;
         let pipe = Pipe::open(io, stream, reader, self.next_id, &self.board);

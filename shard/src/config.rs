@@ -8,6 +8,8 @@ use corelog_consensus::Timing;
 use corelog_protocol::NodeId;
 use corelog_protocol::messages::Formats;
 
+use crate::Security;
+
 /// Who a node is, where it keeps its data, and how it finds its cluster.
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -29,10 +31,54 @@ pub struct Config {
     pub peer_listen: SocketAddr,
     /// Where it serves HTTP.
     pub admin_listen: Option<SocketAddr>,
+    /// Its port for Kafka clients.
+    pub kafka: Option<KafkaConfig>,
+    /// Whom it lets in.
+    pub security: Security,
     /// How a new directory finds its cluster.
     pub formation: Formation,
     /// Sizes and times.
     pub tuning: Tuning,
+}
+
+/// A node's port for Kafka clients.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct KafkaConfig {
+    /// Where it listens.
+    pub listen: SocketAddr,
+    /// The `host:port` that clients are told. Without it they are told `listen`, with the host of the node's client
+    /// address if `listen` names none.
+    pub advertise: Option<String>,
+    /// Whether a missing topic is created for a client that asks for it.
+    pub create_topics: bool,
+}
+
+impl Config {
+    /// Where clients reach the node.
+    pub(crate) fn address(&self) -> String {
+        self.advertise.clone().unwrap_or_else(|| self.listen.to_string())
+    }
+
+    /// Where its peers reach it.
+    pub(crate) fn peer_address(&self) -> String {
+        let listed = match &self.formation {
+            Formation::Bootstrap(founders) => founders.iter().find(|(id, _)| *id == self.node),
+            Formation::Alone | Formation::Join(_) => None,
+        };
+        listed.map_or_else(|| self.reachable(self.peer_listen), |(_, listed)| listed.clone())
+    }
+
+    /// Where Kafka clients reach it.
+    pub(crate) fn kafka_address(&self) -> Option<String> {
+        self.kafka.as_ref().map(|kafka| kafka.advertise.clone().unwrap_or_else(|| self.reachable(kafka.listen)))
+    }
+
+    fn reachable(&self, listen: SocketAddr) -> String {
+        match self.address().rsplit_once(':') {
+            Some((host, _)) if listen.ip().is_unspecified() => format!("{host}:{}", listen.port()),
+            _ => listen.to_string(),
+        }
+    }
 }
 
 /// How a node with a new data directory becomes part of a cluster.

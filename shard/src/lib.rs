@@ -24,12 +24,14 @@ mod partitions;
 mod ports;
 mod reconciler;
 mod router;
+mod security;
 mod shard;
 
-pub use config::{Config, Formation, Tuning};
+pub use config::{Config, Formation, KafkaConfig, Tuning};
 pub use error::NodeError;
 #[doc(hidden)]
 pub use links::probe::{PeerContent, read_peer_frame};
 pub use metrics::Usage;
 pub use node::identity::{IdentityReport, inspect_identity};
 pub use node::{Node, Seat};
+pub use security::{ClusterSecret, Pem, PemPart, Security, Tls, TlsError};

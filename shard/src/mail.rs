@@ -13,6 +13,7 @@ use corelog_runtime::{Doorbell, Io};
 use crossbeam_queue::ArrayQueue;
 
 use crate::links::Caller;
+use crate::net::DetachedChannel;
 
 const QUEUE_LENGTH: usize = 1024;
 
@@ -30,7 +31,7 @@ pub(crate) enum Mail<I: Io> {
     },
     /// A socket that has finished its handshake, with whatever was read beyond it.
     Socket {
-        socket: I::Detached,
+        socket: DetachedChannel<I>,
         reader: FrameReader,
         visitor: Visitor,
     },
@@ -45,6 +46,8 @@ pub(crate) enum Visitor {
     /// A node with a new directory, which has come to enrol.
     Applicant,
     Peer(Caller),
+    /// A Kafka client, of which nothing has been read.
+    Kafka,
 }
 
 /// The committed metadata, as shard 0 hands it out.

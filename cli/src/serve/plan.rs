@@ -168,6 +168,8 @@ impl Plan {
             advertise: self.advertise.clone(),
             peer_listen: self.peer_listen,
             admin_listen: self.admin_listen,
+            kafka: None,
+            security: Default::default(),
             formation: self.formation.clone(),
             tuning,
         }

@@ -1,7 +1,7 @@
 //! Everything that a shard may ask of the machine.
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::Path;
 use std::time::Duration;
 
@@ -43,6 +43,12 @@ pub trait Io: Clone + 'static {
         }
     }
 
+    /// Runs a long calculation on a thread that gives way to the shards. The caller bounds how many wait.
+    fn compute<T: Send + 'static>(
+        &self,
+        job: impl FnOnce() -> T + Send + 'static,
+    ) -> impl Future<Output = io::Result<T>>;
+
     /// Listens on `address`. Fails if another socket does.
     fn listen(&self, address: SocketAddr) -> io::Result<Self::Listener>;
     /// Connects to `host:port`, with Nagle's algorithm off, and gives up after `timeout`.
@@ -62,7 +68,7 @@ pub trait Io: Clone + 'static {
     fn rename(&self, from: &Path, to: &Path) -> impl Future<Output = io::Result<()>>;
     /// Removes a file or an empty directory. Durable after [`Io::sync_dir`].
     fn remove(&self, path: &Path) -> impl Future<Output = io::Result<()>>;
-    /// Creates a directory and its missing parents, durably.
+    /// Creates a directory and its missing parents, durably and for their owner only.
     fn create_dir(&self, path: &Path) -> impl Future<Output = io::Result<()>>;
     /// Makes the names in a directory durable.
     fn sync_dir(&self, path: &Path) -> impl Future<Output = io::Result<()>>;
@@ -95,6 +101,8 @@ pub trait Stream: 'static {
     fn write_all(&self, chunks: Vec<Bytes>) -> impl Future<Output = (io::Result<()>, Vec<Bytes>)>;
     /// Closes both directions, which ends any read or write in flight. Bytes already written still arrive.
     fn shutdown(&self);
+    /// The address of the other side, unless the connection is gone.
+    fn peer_ip(&self) -> Option<IpAddr>;
 }
 
 /// A file for direct I/O. Positions and lengths are multiples of [`SECTOR`](crate::SECTOR).

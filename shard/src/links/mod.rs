@@ -5,6 +5,7 @@
 pub(crate) mod dial;
 mod link;
 pub(crate) mod probe;
+pub(crate) mod proof;
 mod table;
 mod wire;
 

@@ -7,6 +7,7 @@ use corelog_protocol::frame::Frame;
 use corelog_protocol::messages::Formats;
 use corelog_protocol::{ReplicaId, ServerError};
 
+use super::proof::{PROOF, Step};
 use super::wire::{
     Enclosed, Envelope, GREETING, Greeting, HEARTBEAT, Heartbeat, Repair, STATEMENT, Standing, Statement,
 };
@@ -30,6 +31,7 @@ pub fn read_peer_frame(frame: Frame) -> Result<PeerContent, ServerError> {
     let mut content = PeerContent::default();
     match frame.header.operation {
         GREETING => _ = Greeting::read(frame)?,
+        PROOF => _ = Step::read(frame)?,
         HEARTBEAT => _ = Heartbeat::read(frame)?,
         STATEMENT => _ = Statement::read(frame)?,
         Message::SHAPE => {

@@ -16,7 +16,7 @@ use corelog_store::Round;
 use super::link::Link;
 use super::wire::{self, Heartbeat, PEER_FRAME_BYTES};
 use super::{Caller, Enclosed, Endpoint, Envelope, Greeting, Incoming, Repair, Session, Versions, dial};
-use crate::net::{Handshake, Pipe, Switchboard, refuse};
+use crate::net::{Channel, Handshake, Pipe, Switchboard, refuse};
 use crate::node::Commons;
 use crate::{Formation, NodeError};
 
@@ -25,7 +25,7 @@ const DIAL_BACK_BEATS: u32 = 3;
 /// A link with this much unsent is reset, since dropping a single consensus message would go unnoticed.
 const UNSENT_BYTES: usize = 2 * PEER_FRAME_BYTES;
 
-type Dialled<I> = (Endpoint, Result<(<I as Io>::Stream, FrameReader, Heartbeat), ServerError>);
+type Dialled<I> = (Endpoint, Result<(Channel<I>, FrameReader, Heartbeat), ServerError>);
 
 pub(crate) struct Links<I: Io> {
     io: I,
@@ -180,9 +180,10 @@ impl<I: Io> Links<I> {
         let era = self.commons.seat().era;
         let greeting = Greeting::Link { cluster: self.cluster, era, versions, from: self.me, to };
         let (io, dialled, bell, timeout) = (self.io.clone(), self.dialled.clone(), self.bell.clone(), self.timeout);
+        let commons = self.commons.clone();
         self.io.spawn(async move {
             let outcome = async {
-                let mut handshake = dial::greet(&io, &address, &greeting, timeout).await?;
+                let mut handshake = dial::greet(&io, &commons.config, &address, &greeting, timeout).await?;
                 let heartbeat = Heartbeat::read(dial::answer(&mut handshake).await?)?;
                 let (stream, reader) = handshake.finish();
                 Ok((stream, reader, heartbeat))
@@ -204,12 +205,12 @@ impl<I: Io> Links<I> {
             Err(error) if error.code == ErrorCode::Conflict => self.replaced = true,
             Err(error) if error.code == ErrorCode::Fenced => self.commons.fail(NodeError::Refused(error)),
             Err(error) if error.code.is_retriable() || std::mem::replace(&mut peer.reported, true) => {}
-            Err(error) => tracing::warn!("node {} refuses a link: {:?}", endpoint.node, error.message),
+            Err(error) => tracing::warn!("there is no link with node {}: {:?}", endpoint.node, error.message),
         }
     }
 
     /// Takes a connection that another shard has dialled.
-    pub fn accept(&mut self, stream: I::Stream, reader: FrameReader, caller: Caller, view: &View) {
+    pub fn accept(&mut self, stream: Channel<I>, reader: FrameReader, caller: Caller, view: &View) {
         let Caller { endpoint, directory, shards, boot } = caller;
         let replaced = view.node(endpoint.node).is_some_and(|node| node.has_replaced(directory)).then(|| {
             ServerError::new(ErrorCode::Conflict, format!("node {} has another data directory by now", endpoint.node))
@@ -231,7 +232,7 @@ impl<I: Io> Links<I> {
         &mut self,
         peer: Endpoint,
         dialler: NodeId,
-        stream: I::Stream,
+        stream: Channel<I>,
         mut reader: FrameReader,
         theirs: Heartbeat,
     ) {

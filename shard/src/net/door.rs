@@ -1,14 +1,13 @@
-//! Accepting sockets on shard 0, and handing each to the shard that it asks for.
+//! Greeting sockets on shard 0, and handing each to the shard that it asks for.
 
 use std::cell::Cell;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Duration;
 
 use corelog_protocol::frame::{Frame, VERSION};
 use corelog_protocol::messages::{Formats, Registration};
 use corelog_protocol::{ClusterId, ErrorCode, NodeId, Operation, Reply, Request, Revision, ServerError, ShardId};
-use corelog_runtime::{Io, Listener};
+use corelog_runtime::Io;
 
 use super::Handshake;
 use crate::config::Formation;
@@ -18,11 +17,6 @@ use crate::node::Commons;
 use crate::node::identity::Era;
 use crate::offline::rebuild;
 use crate::{Config, NodeError};
-
-/// All that a stranger can make us hold.
-const GREETING_BYTES: usize = 1 << 10;
-/// Keeps a lack of descriptors from turning the accept loop into a spin.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 /// What the handshakes of one node share.
 pub(crate) struct Door<I: Io> {
@@ -39,35 +33,7 @@ impl<I: Io> Door<I> {
         Rc::new(Self { io, config, me, commons, post, next_shard: Cell::new(0) })
     }
 
-    /// Runs `greet` for each socket, as a task of its own.
-    pub fn accept<F>(self: &Rc<Self>, listener: I::Listener, greet: impl Fn(Rc<Self>, Handshake<I>) -> F + 'static)
-    where
-        F: Future<Output = ()> + 'static,
-    {
-        let door = self.clone();
-        self.io.spawn(async move {
-            let (io, tuning, greeting) = (&door.io, &door.config.tuning, Rc::new(()));
-            loop {
-                match listener.accept().await {
-                    Ok(_) if Rc::strong_count(&greeting) > tuning.connections => {}
-                    Ok(stream) => {
-                        let handshake = Handshake::new(io, stream, GREETING_BYTES, tuning.handshake_timeout);
-                        let (task, counted) = (greet(door.clone(), handshake), greeting.clone());
-                        io.spawn(async move {
-                            task.await;
-                            drop(counted);
-                        });
-                    }
-                    Err(error) => {
-                        tracing::warn!("cannot accept a connection: {error}; check the limit on open files");
-                        io.sleep_until(io.now() + ACCEPT_PAUSE).await;
-                    }
-                }
-            }
-        });
-    }
-
-    pub async fn greet_client(self: Rc<Self>, mut handshake: Handshake<I>) {
+    pub(super) async fn greet_client(&self, mut handshake: Handshake<I>) {
         let timeout = self.config.tuning.handshake_timeout;
         let text = format!("the handshake took longer than {timeout:?}; send Hello right after connecting");
         let (id, outcome) = match handshake.receive_or_tell(ServerError::new(ErrorCode::LimitExceeded, text)).await {
@@ -96,17 +62,23 @@ impl<I: Io> Door<I> {
         if self.commons.seated.get().is_none() {
             return Err(self.unseated());
         }
-        let in_turn = || ShardId(self.next_shard.replace((self.next_shard.get() + 1) % self.me.shards));
-        self.check_shard(hello.shard.unwrap_or_else(in_turn))
+        self.check_shard(hello.shard.unwrap_or_else(|| self.shard_in_turn()))
     }
 
-    pub async fn greet_peer(self: Rc<Self>, mut handshake: Handshake<I>) {
-        let greeting = match handshake.receive().await {
-            Ok(None) => return,
-            Ok(Some(frame)) => Greeting::read(frame),
-            Err(error) => Err(error),
-        };
-        let outcome = match greeting {
+    /// The Kafka protocol has its own handshake, which the connection's shard sees to.
+    pub(super) fn greet_kafka(&self, handshake: Handshake<I>) {
+        if self.commons.seated.get().is_some() {
+            self.hand_over(handshake, self.shard_in_turn(), Visitor::Kafka);
+        }
+    }
+
+    fn shard_in_turn(&self) -> ShardId {
+        ShardId(self.next_shard.replace((self.next_shard.get() + 1) % self.me.shards))
+    }
+
+    /// Serves a node that has proved its membership.
+    pub(super) async fn greet_peer(&self, handshake: Handshake<I>, first: Frame) {
+        let outcome = match Greeting::read(first) {
             Ok(Greeting::Meet) => match self.standing() {
                 Ok(standing) => return drop(handshake.send(|out| standing.write(out)).await),
                 Err(error) => Err(error),
@@ -226,7 +198,7 @@ impl<I: Io> Door<I> {
 
     fn hand_over(&self, handshake: Handshake<I>, shard: ShardId, visitor: Visitor) {
         let (stream, reader) = handshake.finish();
-        match self.io.detach(stream) {
+        match stream.detach(&self.io) {
             Ok(socket) => {
                 self.post.send(shard, Mail::Socket { socket, reader, visitor });
                 self.post.bell().ring();

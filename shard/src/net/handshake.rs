@@ -1,25 +1,40 @@
 //! A few frames exchanged in turn on a new socket, under one deadline.
 
 use std::cell::Cell;
+use std::future::poll_fn;
+use std::pin::pin;
 use std::rc::Rc;
+use std::task::Poll;
 use std::time::Duration;
 use std::{io, mem};
 
 use bytes::{Bytes, BytesMut};
 use corelog_protocol::frame::{Frame, FrameReader, FrameWriter};
-use corelog_protocol::{Reply, Revision, ServerError};
+use corelog_protocol::{ErrorCode, Reply, Revision, ServerError};
 use corelog_runtime::{Doorbell, Io, Stream};
 
-/// A socket that no pipe owns yet. It is shut when the deadline passes.
+use super::porch::{Place, Rank};
+use super::{Channel, Porch};
+use crate::security::explain;
+
+/// A socket that no pipe owns yet. It is shut when the deadline passes, or when it has to make room on its porch.
 pub(crate) struct Handshake<I: Io> {
-    stream: Rc<I::Stream>,
+    stream: Rc<Channel<I>>,
     reader: FrameReader,
-    /// What the other side is told if the deadline passes now.
-    farewell: Rc<Cell<Option<ServerError>>>,
-    _watch: Watch,
+    ending: Rc<Ending>,
+    place: Option<Place>,
+    watch: Watch,
 }
 
-/// Ends the task that waits for the deadline.
+#[derive(Default)]
+struct Ending {
+    /// What the other side is told if the deadline passes now.
+    farewell: Cell<Option<ServerError>>,
+    has_come: Cell<bool>,
+    bell: Doorbell,
+}
+
+/// Wakes the task that waits for the deadline, which shuts the socket if a handshake still has it.
 struct Watch(Doorbell);
 
 impl Drop for Watch {
@@ -30,21 +45,56 @@ impl Drop for Watch {
 
 impl<I: Io> Handshake<I> {
     /// Takes frames of up to `limit` bytes.
-    pub fn new(io: &I, stream: I::Stream, limit: usize, timeout: Duration) -> Self {
-        let (stream, done) = (Rc::new(stream), Doorbell::new());
+    pub fn new(io: &I, stream: Channel<I>, limit: usize, timeout: Duration) -> Self {
+        let (stream, done, ending) = (Rc::new(stream), Doorbell::new(), Rc::<Ending>::default());
         let (watched, bell, clock, deadline) = (Rc::downgrade(&stream), done.clone(), io.clone(), io.now() + timeout);
-        let farewell: Rc<Cell<Option<ServerError>>> = Rc::default();
-        let last_words = farewell.clone();
+        let end = ending.clone();
         io.spawn(async move {
             bell.wait_until(&clock, deadline).await;
             if let Some(stream) = watched.upgrade() {
-                if let Some(error) = last_words.take() {
-                    let _ = stream.write_all(frames(|out| Reply::write(Err(error), 0, 0, Revision(0), out))).await;
+                end.has_come.set(true);
+                if let Some(late) = end.farewell.take() {
+                    let text = "too many connections are waiting to finish their handshake; connect again";
+                    let error =
+                        if clock.now() < deadline { ServerError::new(ErrorCode::Overloaded, text) } else { late };
+                    let farewell = frames(|out| Reply::write(Err(error), 0, 0, Revision(0), out));
+                    let _ = Box::pin(stream.write_all(farewell)).await;
                 }
                 stream.shutdown();
+                end.bell.ring();
             }
         });
-        Self { stream, reader: FrameReader::new(limit), farewell, _watch: Watch(done) }
+        Self { stream, reader: FrameReader::new(limit), ending, place: None, watch: Watch(done) }
+    }
+
+    /// Counts it among the connections of `porch` until it is finished or dropped.
+    pub fn wait_on(&mut self, porch: &Rc<Porch>) {
+        self.place = Some(porch.enter(self.stream.peer_ip(), self.watch.0.clone()));
+    }
+
+    pub(super) fn rank(&self) -> Rank {
+        self.place.as_ref().map(|place| place.rank).unwrap_or_default()
+    }
+
+    pub fn channel(&self) -> &Channel<I> {
+        &self.stream
+    }
+
+    /// The other side, for a line of the log.
+    pub fn source(&self) -> String {
+        self.stream.peer_ip().map_or_else(|| "a connection".into(), |address| address.to_string())
+    }
+
+    /// Waits for something other than the socket, and gives that up if the socket is shut meanwhile.
+    pub async fn unless_over<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        let (mut work, mut end) = (pin!(work), pin!(self.ending.bell.wait()));
+        poll_fn(|cx| {
+            if self.ending.has_come.get() || end.as_mut().poll(cx).is_ready() {
+                return Poll::Ready(None);
+            }
+            work.as_mut().poll(cx).map(Some)
+        })
+        .await
     }
 
     /// Takes frames of up to `limit` bytes from now on.
@@ -61,18 +111,27 @@ impl<I: Io> Handshake<I> {
             let (buffer, limit) = self.reader.space();
             let (read, filled) = self.stream.read(mem::take(buffer), limit).await;
             *buffer = filled;
-            if !matches!(read, Ok(1..)) {
-                return Ok(None);
+            match read {
+                Ok(1..) => {}
+                Ok(0) => return Ok(None),
+                // Under TLS 1.3 the side that dials hears only now that its certificate is refused.
+                Err(error) => match error.get_ref().and_then(|cause| cause.downcast_ref()) {
+                    Some(cause) => {
+                        let text = format!("TLS has failed: {}", explain(cause));
+                        return Err(ServerError::new(ErrorCode::InvalidArgument, text));
+                    }
+                    None => return Ok(None),
+                },
             }
         }
     }
 
     /// Like [`Handshake::receive`], and sends `late` before the socket is shut if the deadline passes first.
     pub async fn receive_or_tell(&mut self, late: ServerError) -> Result<Option<Frame>, ServerError> {
-        self.farewell.set(Some(late));
+        self.ending.farewell.set(Some(late));
         let received = self.receive().await;
         // Once the deadline has taken the farewell it holds the socket, so a frame that comes now is too late.
-        if self.farewell.take().is_some() { received } else { Ok(None) }
+        if self.ending.farewell.take().is_some() { received } else { Ok(None) }
     }
 
     /// Appends bytes that are not frames to `buffer`. False if the socket has ended or the buffer is full.
@@ -95,7 +154,7 @@ impl<I: Io> Handshake<I> {
     }
 
     /// The socket, and what has been read beyond the handshake.
-    pub fn finish(self) -> (I::Stream, FrameReader) {
+    pub fn finish(self) -> (Channel<I>, FrameReader) {
         (Rc::into_inner(self.stream).expect("the deadline holds the socket only weakly"), self.reader)
     }
 }

@@ -9,6 +9,7 @@ use corelog_protocol::ServerError;
 use corelog_protocol::frame::{Frame, FrameReader, FrameWriter, Header};
 use corelog_runtime::{Doorbell, Io, Stream};
 
+use super::Channel;
 use super::intake::Intake;
 
 /// The reader stops while this much waits for the loop. So the loop pauses a socket just by not taking its frames.
@@ -57,7 +58,7 @@ impl<K> Switchboard<K> {
 }
 
 /// The loop's end of a socket. Dropping it closes the socket.
-pub(crate) struct Pipe<I: Io, K: Copy>(Rc<Shared<I::Stream, K>>);
+pub(crate) struct Pipe<I: Io, K: Copy>(Rc<Shared<Channel<I>, K>>);
 
 struct Shared<S, K> {
     stream: S,
@@ -86,7 +87,8 @@ struct Shared<S, K> {
 }
 
 impl<I: Io, K: Copy + 'static> Pipe<I, K> {
-    pub fn open(io: &I, stream: I::Stream, reader: FrameReader, key: K, board: &Rc<Switchboard<K>>) -> Self {
+    pub fn open(io: &I, stream: Channel<I>, reader: FrameReader, key: K, board: &Rc<Switchboard<K>>) -> Self {
+        let read_buffers = stream.read_buffers();
         let shared = Rc::new(Shared {
             stream,
             key,
@@ -108,7 +110,7 @@ impl<I: Io, K: Copy + 'static> Pipe<I, K> {
             closed: Cell::default(),
             writer_bell: Doorbell::new(),
         });
-        io.spawn(shared.clone().read(reader));
+        io.spawn(shared.clone().read(reader, read_buffers));
         io.spawn(shared.clone().write());
         Self(shared)
     }
@@ -209,7 +211,7 @@ impl<I: Io, K: Copy> Drop for Pipe<I, K> {
 }
 
 impl<S: Stream, K: Copy> Shared<S, K> {
-    async fn read(self: Rc<Self>, mut reader: FrameReader) {
+    async fn read(self: Rc<Self>, mut reader: FrameReader, read_buffers: usize) {
         let mut holding = self.board.intake.holding();
         let fault = loop {
             if let Err(fault) = self.queue_frames(&mut reader) {
@@ -221,7 +223,7 @@ impl<S: Stream, K: Copy> Shared<S, K> {
                 self.reader_bell.wait().await;
             }
             self.mid_frame.set(reader.is_mid_frame());
-            reader.set_allowance(self.board.intake.share());
+            reader.set_allowance(self.board.intake.share() / read_buffers);
             let held = reader.buffered();
             let (buffer, limit) = reader.space();
             let (read, filled) = self.stream.read(mem::take(buffer), limit).await;

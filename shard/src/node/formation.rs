@@ -127,12 +127,14 @@ fn others<I: Io>(door: &Door<I>) -> Vec<(Option<NodeId>, String)> {
 }
 
 async fn meet<I: Io>(door: &Door<I>, address: &str) -> Result<Standing, ServerError> {
-    let mut handshake = dial::greet(&door.io, address, &Greeting::Meet, door.config.tuning.link_timeout).await?;
+    let mut handshake =
+        dial::greet(&door.io, &door.config, address, &Greeting::Meet, door.config.tuning.link_timeout).await?;
     Standing::read(dial::answer(&mut handshake).await?)
 }
 
 async fn apply<I: Io>(door: &Door<I>, address: &str, cluster: ClusterId, era: Era) -> Result<Reply, ServerError> {
-    let mut handshake = dial::greet(&door.io, address, &Greeting::Apply { cluster, era }, ENROLMENT_TIMEOUT).await?;
+    let mut handshake =
+        dial::greet(&door.io, &door.config, address, &Greeting::Apply { cluster, era }, ENROLMENT_TIMEOUT).await?;
     let request = Request::from(EnrollNode { node: door.me.clone(), fresh: true });
     handshake.send(|out| request.write(1, Revision(0), out)).await.map_err(dial::unreachable)?;
     Reply::read(dial::answer(&mut handshake).await?)?

@@ -19,7 +19,7 @@ use self::identity::{ClusterSeat, Identity};
 use self::layout::SHARD_PREFIX;
 use crate::mail::Mailbox;
 use crate::metrics::Board;
-use crate::{Config, Formation, NodeError};
+use crate::{Config, NodeError};
 
 pub use seat::Seat;
 
@@ -181,25 +181,13 @@ async fn create<I: Io>(io: &I, config: &Config) -> Result<Identity, NodeError> {
 }
 
 fn registration(config: &Config, identity: &Identity) -> Registration {
-    let address = config.advertise.clone().unwrap_or_else(|| config.listen.to_string());
-    let listed = match &config.formation {
-        Formation::Bootstrap(founders) => founders.iter().find(|(id, _)| *id == config.node),
-        Formation::Alone | Formation::Join(_) => None,
-    };
-    let peer_address = match (listed, address.rsplit_once(':')) {
-        (Some((_, listed)), _) => listed.clone(),
-        (None, Some((host, _))) if config.peer_listen.ip().is_unspecified() => {
-            format!("{host}:{}", config.peer_listen.port())
-        }
-        (None, _) => config.peer_listen.to_string(),
-    };
     let Identity { node: id, directory, shards, .. } = *identity;
     Registration {
         id,
         directory,
         shards,
-        address,
-        peer_address,
+        address: config.address(),
+        peer_address: config.peer_address(),
         rack: config.rack.clone(),
         formats: config.tuning.formats,
     }

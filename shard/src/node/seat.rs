@@ -15,7 +15,7 @@ use super::identity::ClusterSeat;
 use super::{Commons, format, formation, layout, registration};
 use crate::NodeError;
 use crate::mail::{Post, Published};
-use crate::net::{Door, serve_admin};
+use crate::net::{Door, Port};
 use crate::offline::rebuild;
 use crate::shard::{MetadataSeat, Shard};
 
@@ -66,7 +66,7 @@ impl<I: Io> Seat<I> {
         if commons.identity.seat.is_some() && !Store::exists(&io, &dir).await? {
             return Err(NodeError::missing_store(dir));
         }
-        let budgets = commons.config.tuning.budgets(commons.identity.shards);
+        let budgets = commons.config.budgets(commons.identity.shards);
         let (mut store, recovered) = Store::open(io.clone(), &dir, budgets.store.clone(), post.bell().clone()).await?;
         // A seat says that every shard has a store on the disk, and a full disk may not yet have taken this one.
         while commons.identity.seat.is_none() && !store.is_established() {
@@ -117,13 +117,13 @@ impl<I: Io> Seat<I> {
         let clients = bind(&mut config.listen, "--listen")?;
         let peers = bind(&mut config.peer_listen, "--peer-listen")?;
         let admin = config.admin_listen.as_mut().map(|address| bind(address, "--admin-listen")).transpose()?;
+        let kafka = config.kafka.as_mut().map(|kafka| bind(&mut kafka.listen, "--kafka-listen")).transpose()?;
         let me = registration(&config, &self.commons.identity);
         let door = Door::new(io.clone(), config, me, self.commons.clone(), post.clone());
-        door.accept(clients, Door::greet_client);
-        door.accept(peers, Door::greet_peer);
-        if let Some(admin) = admin {
-            let commons = self.commons.clone();
-            door.accept(admin, move |door, socket| serve_admin(door.io.clone(), socket, commons.clone()));
+        let ports =
+            [(Some(clients), Port::Client), (Some(peers), Port::Peer), (admin, Port::Admin), (kafka, Port::Kafka)];
+        for (listener, port) in ports {
+            listener.into_iter().for_each(|listener| door.accept(listener, port));
         }
         Ok(door)
     }

@@ -117,7 +117,7 @@ impl<I: Io> Shard<I> {
             Mail::Answer { ticket, revision, result } => {
                 self.ports.answers.0.push(self.router.handle_shard_answer(ticket, revision, result));
             }
-            Mail::Socket { socket, reader, visitor } => match (self.ports.io.attach(socket), visitor) {
+            Mail::Socket { socket, reader, visitor } => match (socket.attach(&self.ports.io), visitor) {
                 (Ok(stream), Visitor::Peer(caller)) => {
                     self.ports.links.accept(stream, reader, caller, &self.metadata.view)
                 }
@@ -126,6 +126,7 @@ impl<I: Io> Shard<I> {
                     let welcome = (hello, self.welcome());
                     self.clients.adopt(&self.ports.io, stream, reader, Some(welcome));
                 }
+                (Ok(stream), Visitor::Kafka) => drop(stream),
                 (Err(error), _) => tracing::warn!("cannot take over a socket: {error}; check the limit on open files"),
             },
         }

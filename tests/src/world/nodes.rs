@@ -7,7 +7,7 @@ use std::rc::Rc;
 use corelog_protocol::NodeId;
 use corelog_runtime::sim::{Host, SimIo, Simulation};
 use corelog_runtime::{Doorbell, Io};
-use corelog_shard::{Config, Formation, Node, NodeError, Tuning};
+use corelog_shard::{Config, Formation, Node, NodeError, Security, Tuning};
 
 use super::World;
 use crate::job::until;
@@ -61,6 +61,8 @@ impl Machine {
             advertise: None,
             peer_listen: port(PEER_PORT),
             admin_listen: Some(port(ADMIN_PORT)),
+            kafka: None,
+            security: Security::default(),
             formation,
             tuning,
         };

@@ -1,6 +1,6 @@
 //! The blocking calls on directories.
 
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::Path;
 use std::{fs, io};
 
@@ -19,7 +19,7 @@ pub(super) fn lock(path: &Path) -> io::Result<DirectoryLock> {
 }
 
 pub(super) fn create(path: &Path) -> io::Result<()> {
-    fs::create_dir_all(path)?;
+    fs::DirBuilder::new().recursive(true).mode(0o700).create(path)?;
     let path = fs::canonicalize(path)?;
     let device = fs::metadata(&path)?.dev();
     // Also those that existed: another thread, or a process that crashed, may have made them and not yet synced.

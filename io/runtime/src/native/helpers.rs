@@ -16,10 +16,15 @@ pub(super) static DISK: Pool = Pool::new("corelog-disk", 16);
 /// For name resolution. It is apart so that a silent name server cannot hold up the disk.
 pub(super) static RESOLVER: Pool = Pool::new("corelog-names", 4);
 
+/// For long calculations. They are few, since the shards have the cores.
+pub(super) static COMPUTE: Pool = Pool::new("corelog-compute", 2).giving_way();
+
 /// Starts threads as they are needed, up to a limit, and keeps them.
 pub(super) struct Pool {
     name: &'static str,
     most_threads: usize,
+    /// How far its threads give way to others.
+    niceness: i32,
     state: Mutex<State>,
     work: Condvar,
 }
@@ -33,7 +38,12 @@ struct State {
 impl Pool {
     const fn new(name: &'static str, most_threads: usize) -> Self {
         let state = Mutex::new(State { jobs: VecDeque::new(), threads: 0, idle: 0 });
-        Self { name, most_threads, state, work: Condvar::new() }
+        Self { name, most_threads, niceness: 0, state, work: Condvar::new() }
+    }
+
+    const fn giving_way(mut self) -> Self {
+        self.niceness = 10;
+        self
     }
 
     /// Runs `job` on a helper, also if the caller stops waiting. Fails only if there is no thread to run it.
@@ -61,6 +71,10 @@ impl Pool {
     fn serve(&self) {
         // It inherited the one CPU of the shard that started it. Staying there is slower, but not wrong.
         let _ = unpin_thread();
+        if self.niceness > 0 {
+            // On Linux this changes only the calling thread.
+            let _ = rustix::process::nice(self.niceness);
+        }
         loop {
             let mut state = self.state();
             state.idle += 1;

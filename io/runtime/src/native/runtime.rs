@@ -12,7 +12,7 @@ use rustix::io::retry_on_intr;
 use rustix::rand::{GetRandomFlags, getrandom};
 
 use super::file::{Access, NativeFile};
-use super::helpers::{DISK, Pool};
+use super::helpers::{COMPUTE, DISK, Pool};
 use super::library::Socket;
 use super::scheduler::{self, InFlight, Scheduler};
 use super::socket::{self, NativeListener};
@@ -140,6 +140,10 @@ impl<B: BackEnd> Io for Native<B> {
 
     async fn yield_during(&self, wait: impl Future<Output = ()>) {
         self.scheduler().yield_during(wait).await;
+    }
+
+    async fn compute<T: Send + 'static>(&self, job: impl FnOnce() -> T + Send + 'static) -> io::Result<T> {
+        COMPUTE.run(job).await
     }
 
     fn listen(&self, address: SocketAddr) -> io::Result<Self::Listener> {

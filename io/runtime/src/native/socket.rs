@@ -2,7 +2,7 @@
 
 use std::future::poll_fn;
 use std::io::{self, ErrorKind};
-use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
+use std::net::{IpAddr, SocketAddr, TcpListener, ToSocketAddrs};
 use std::pin::pin;
 use std::rc::Rc;
 use std::task::Poll;
@@ -81,6 +81,11 @@ fn prepared<S: Socket>(socket: S) -> io::Result<S> {
     sockopt::set_tcp_nodelay(&socket, true)?;
     fcntl_setfd(&socket, FdFlags::CLOEXEC)?;
     Ok(socket)
+}
+
+pub(super) fn peer_ip(socket: &impl Socket) -> Option<IpAddr> {
+    let address = SocketAddr::try_from(rustix::net::getpeername(socket).ok()??).ok()?;
+    Some(address.ip().to_canonical())
 }
 
 pub(super) async fn connect<B: BackEnd>(io: &Native<B>, address: &str, timeout: Duration) -> io::Result<B::Socket> {

@@ -239,6 +239,10 @@ impl Network {
         }
     }
 
+    pub fn peer_host(&mut self, id: SocketId) -> HostId {
+        self.socket(id).peer_host
+    }
+
     pub fn shut_down(&mut self, id: SocketId, agenda: &mut Agenda) {
         let socket = self.socket(id);
         socket.wake();

@@ -17,6 +17,8 @@ use crate::reply::reply;
 
 /// What a round of a busy loop takes.
 const YIELD_TIME: RangeInclusive<Duration> = Duration::from_micros(5)..=Duration::from_micros(50);
+/// What a long calculation takes.
+const COMPUTE_TIME: Duration = Duration::from_millis(10);
 
 /// The [`Io`] of one process on a [`Host`](super::Host). All its shards are tasks of that process.
 #[derive(Clone)]
@@ -91,6 +93,11 @@ impl Io for SimIo {
     async fn yield_now(&self) {
         let pause = self.shared.world.borrow_mut().agenda.pick(&YIELD_TIME);
         self.sleep_until(self.now() + pause).await;
+    }
+
+    async fn compute<T: Send + 'static>(&self, job: impl FnOnce() -> T + Send + 'static) -> io::Result<T> {
+        self.sleep_until(self.now() + COMPUTE_TIME).await;
+        Ok(job())
     }
 
     fn listen(&self, address: SocketAddr) -> io::Result<SimListener> {

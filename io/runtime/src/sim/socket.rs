@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::io::{self, ErrorKind};
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::mpsc::Sender;
 use std::time::Duration;
 
@@ -178,6 +178,11 @@ impl Stream for SimStream {
         if let Ok(world) = self.io.world().as_deref_mut() {
             world.network.shut_down(self.socket, &mut world.agenda);
         }
+    }
+
+    fn peer_ip(&self) -> Option<IpAddr> {
+        let world = &mut *self.io.world().ok()?;
+        Some(world.machines[world.network.peer_host(self.socket)].ip)
     }
 }
 

@@ -80,7 +80,7 @@ async fn hear<I: Io>(
 ) -> Result<(Testimony, Option<Era>), ServerError> {
     let ask = async |address: &str| {
         let greeting = Greeting::Testify { cluster: seat.charter.cluster, to: node };
-        let mut handshake = dial::greet(&door.io, address, &greeting, TIMEOUT).await?;
+        let mut handshake = dial::greet(&door.io, &door.config, address, &greeting, TIMEOUT).await?;
         handshake.set_limit(TESTIMONY_BYTES);
         let Statement { serving, testimony } = Statement::read(dial::answer(&mut handshake).await?)?;
         Ok((decode_control(&testimony)?, serving))

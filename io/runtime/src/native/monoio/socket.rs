@@ -118,4 +118,8 @@ impl Stream for MonoioSocket {
         // It fails only when the connection is already gone.
         let _ = rustix::net::shutdown(self, Shutdown::Both);
     }
+
+    fn peer_ip(&self) -> Option<net::IpAddr> {
+        crate::native::socket::peer_ip(self)
+    }
 }
