@@ -285,6 +285,7 @@ impl Script {
             id: NodeId(id),
             address: format!("node:{id}"),
             shards: 1,
+            kafka_address: None,
             rack: None,
             replicas: 0,
             state: corelog_protocol::messages::NodeState::Active,
@@ -293,7 +294,14 @@ impl Script {
         Some(match &asked.call {
             Request::Hello(_) => {
                 let (cluster, node) = (ClusterId(1), NodeId(asked.node));
-                Hello::wrap(Welcome { version: VERSION, cluster, node, shard: ShardId(0), shards: 1 })
+                Hello::wrap(Welcome {
+                    version: VERSION,
+                    cluster,
+                    node,
+                    shard: ShardId(0),
+                    shards: 1,
+                    needs_login: false,
+                })
             }
             Request::DescribeShard(_) => {
                 DescribeShard::wrap(ShardReport { replicas: 0, leaders: 1, under_replicated: 0, forwarded: 0 })

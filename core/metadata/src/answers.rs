@@ -37,6 +37,14 @@ impl Write {
             Request::DeleteConsumerGroup(body) => (body.write, Operation::DeleteConsumerGroup),
             Request::LeaveConsumerGroup(body) => (body.write, Operation::LeaveConsumerGroup),
             Request::ResetConsumerGroup(body) => (body.write, Operation::ResetConsumerGroup),
+            Request::CreateUser(body) => (body.write, Operation::CreateUser),
+            Request::DeleteUser(body) => (body.write, Operation::DeleteUser),
+            Request::SetPassword(body) => (body.write, Operation::SetPassword),
+            Request::AlterUser(body) => (body.write, Operation::AlterUser),
+            Request::GrantAccess(body) => (body.write, Operation::GrantAccess),
+            Request::RevokeAccess(body) => (body.write, Operation::RevokeAccess),
+            Request::CreateToken(body) => (body.write, Operation::CreateToken),
+            Request::DeleteToken(body) => (body.write, Operation::DeleteToken),
             _ => return None,
         };
         Some(Self { id, operation })

@@ -6,7 +6,7 @@ use corelog_protocol::messages::{
     ClusterDescription, ConsumerGroupDescription, ConsumerGroupSummary, DescribeTopic, Listing, MemberDescription,
     NodeDescription, Ownership, StreamSummary, TopicDescription, TopicSummary,
 };
-use corelog_protocol::{NodeId, QualifiedName};
+use corelog_protocol::{NodeId, QualifiedName, UserId};
 
 use crate::groups::Group;
 use crate::limits::NAMES_PER_PAGE;
@@ -18,8 +18,8 @@ impl View {
         ClusterDescription { metadata_leader, nodes: self.describe_nodes(), partitions, moving }
     }
 
-    pub(crate) fn list_streams(&self, after: Option<String>) -> Listing<StreamSummary> {
-        let summaries = following(&self.streams, after).map(|(name, stream)| StreamSummary {
+    pub(crate) fn list_streams(&self, user: UserId, after: Option<String>) -> Listing<StreamSummary> {
+        let summaries = self.visible_streams(user, after).map(|(name, stream)| StreamSummary {
             id: stream.id,
             name: name.clone(),
             topics: stream.topics,
@@ -28,13 +28,15 @@ impl View {
         page(summaries, |_| 1)
     }
 
-    pub(crate) fn list_topics(&self, after: Option<QualifiedName>) -> Listing<TopicSummary> {
-        page(following(self.topics.names(), after).map(|(_, id)| summarise_topic(self.topics.known(*id))), |_| 1)
+    pub(crate) fn list_topics(&self, user: UserId, after: Option<QualifiedName>) -> Listing<TopicSummary> {
+        page(self.visible_topics(user, after).map(|(_, id)| summarise_topic(self.topics.known(*id))), |_| 1)
     }
 
-    pub(crate) fn list_groups(&self, after: Option<QualifiedName>) -> Listing<ConsumerGroupSummary> {
-        let groups = following(self.groups.names(), after).map(|(_, id)| self.groups.known(*id));
-        page(groups.map(|group| self.summarise_group(group)), |summary| 1 + summary.topics.len())
+    pub(crate) fn list_groups(&self, user: UserId, after: Option<QualifiedName>) -> Listing<ConsumerGroupSummary> {
+        let groups = self.visible_groups(user, after).map(|(_, id)| self.groups.known(*id));
+        let mut listing = page(groups.map(|group| self.summarise_group(group)), |summary| 1 + summary.topics.len());
+        listing.items.iter_mut().for_each(|summary| self.hide_topics(user, &mut summary.topics));
+        listing
     }
 
     pub(crate) fn describe_topic(&self, request: &DescribeTopic) -> Result<TopicDescription> {
@@ -79,6 +81,7 @@ impl View {
         let describe = |Node { registration: node, state, .. }: &Node| NodeDescription {
             id: node.id,
             address: node.address.clone(),
+            kafka_address: node.kafka_address.clone(),
             shards: node.shards,
             rack: node.rack.clone(),
             replicas: self.topics.loads().0[&node.id].total.replicas.into(),
@@ -99,11 +102,11 @@ fn summarise_topic(topic: &Topic) -> TopicSummary {
     }
 }
 
-fn following<K: Ord, V>(map: &Map<K, V>, after: Option<K>) -> impl Iterator<Item = (&K, &V)> {
+pub(crate) fn following<K: Ord, V>(map: &Map<K, V>, after: Option<K>) -> impl Iterator<Item = (&K, &V)> {
     map.range((after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded))
 }
 
-fn page<T>(all: impl Iterator<Item = T>, names_in: impl Fn(&T) -> usize) -> Listing<T> {
+pub(crate) fn page<T>(all: impl Iterator<Item = T>, names_in: impl Fn(&T) -> usize) -> Listing<T> {
     let (mut items, mut names) = (Vec::new(), 0);
     for item in all {
         names += names_in(&item);

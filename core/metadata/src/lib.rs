@@ -1,4 +1,4 @@
-//! The state machine of Corelog's metadata group: nodes, streams, topics, placement and consumer groups.
+//! The state machine of Corelog's metadata group: nodes, streams, topics, placement, consumer groups and users.
 //!
 //! The leader turns a request into an answer or a [`Command`] with [`Metadata::plan`]. Every replica passes the
 //! committed commands to [`Metadata::apply`], and shares the result as a [`View`]. Nothing here uses I/O, a clock,
@@ -11,6 +11,7 @@ macro_rules! refuse {
     };
 }
 
+mod access;
 mod answers;
 mod command;
 mod counters;
@@ -30,6 +31,7 @@ mod streams;
 mod topics;
 mod view;
 
+pub use access::{Need, Refusals, Resource, User};
 pub use command::Command;
 pub use groups::{GrantState, Member};
 pub use health::{Condition, Health};

@@ -29,7 +29,15 @@ pub const ANSWER_BYTES: usize = 4 << 20;
 /// The bytes that all topics and consumer groups together can come to in a snapshot, with their names, partitions,
 /// replicas, members and grants. That is room for about 1.3 million partitions of three replicas, or 5 million grants.
 pub const TOPIC_AND_GROUP_BYTES: usize = 216 << 20;
+/// The bytes that all users can come to in a snapshot, with their privileges and tokens: about 10,000 users.
+pub const ACCESS_BYTES: usize = 5 << 20;
+/// The privileges of one user.
+pub const PRIVILEGES_PER_USER: usize = 500;
+/// The tokens of one user, expired ones included.
+pub const TOKENS_PER_USER: usize = 64;
+/// The lowest quota, in bytes a second.
+pub const MIN_RATE: u64 = 1_000;
 /// The bytes of a snapshot, which the other limits imply. The store must be able to hold one of this size.
-pub const SNAPSHOT_BYTES: usize = 250 << 20;
+pub const SNAPSHOT_BYTES: usize = 255 << 20;
 /// The partitions of a cluster that may be moving a replica at one time.
 pub const MOVES: usize = 1_024;

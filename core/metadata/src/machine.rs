@@ -3,6 +3,7 @@
 use corelog_protocol::messages::{Done, Joined, ProducerAllocated};
 use corelog_protocol::{DEFAULT_STREAM, NodeId, Operation, ProducerId, Reply, Request, Revision, UserId};
 
+use crate::access::writes_access;
 use crate::answers::{Answers, Write};
 use crate::groups::Admission;
 use crate::{Charter, Command, Result, View};
@@ -71,19 +72,23 @@ impl Metadata {
         &self.view
     }
 
-    /// Decides, at the `leader` and against the applied state, what becomes of a request.
-    pub fn plan(&self, request: Request, leader: NodeId) -> Result<Plan> {
+    /// Decides, at the `leader` and against the applied state, what becomes of a request that `user` may send.
+    pub fn plan(&self, user: UserId, request: Request, leader: NodeId) -> Result<Plan> {
         if let Some(answer) = Write::of(&request).and_then(|write| self.answers.recall(write)) {
             return answer.map(Plan::Answer);
         }
         let view = &self.view;
         Ok(Plan::Answer(match request {
             Request::DescribeCluster(_) => Reply::DescribeCluster(view.describe_cluster(leader)),
-            Request::ListStreams(list) => Reply::ListStreams(view.list_streams(list.after)),
-            Request::ListTopics(list) => Reply::ListTopics(view.list_topics(list.after)),
+            Request::ListStreams(list) => Reply::ListStreams(view.list_streams(user, list.after)),
+            Request::ListTopics(list) => Reply::ListTopics(view.list_topics(user, list.after)),
             Request::DescribeTopic(describe) => Reply::DescribeTopic(view.describe_topic(&describe)?),
-            Request::ListConsumerGroups(list) => Reply::ListConsumerGroups(view.list_groups(list.after)),
-            Request::DescribeConsumerGroup(group) => Reply::DescribeConsumerGroup(view.describe_group(&group.name)?),
+            Request::ListConsumerGroups(list) => Reply::ListConsumerGroups(view.list_groups(user, list.after)),
+            Request::DescribeConsumerGroup(group) => {
+                Reply::DescribeConsumerGroup(view.hide_partitions(user, view.describe_group(&group.name)?))
+            }
+            Request::ListUsers(list) => Reply::ListUsers(view.list_users(user, list.after)),
+            Request::ListTokens(list) => Reply::ListTokens(view.list_tokens(user, list.user.as_deref())?),
             Request::SyncConsumerGroup(sync) => Reply::SyncConsumerGroup(view.sync(sync.session, sync.known)?),
             Request::CreateTopic(create) => return Ok(Plan::Log(view.plan_topic(create)?.into())),
             Request::AddPartitions(add) => return Ok(Plan::Log(view.plan_growth(&add)?.into())),
@@ -91,7 +96,7 @@ impl Metadata {
                 release if release.partitions.is_empty() => Reply::ReleasePartitions(Done {}),
                 release => return Ok(Plan::Log(release.into())),
             },
-            request => match check(view, &request)? {
+            request => match check(view, user, &request)? {
                 Some(reply) => reply,
                 None => return Ok(Plan::Log(request)),
             },
@@ -125,7 +130,7 @@ impl Metadata {
 }
 
 /// Checks a write that is logged as it came. Returns its reply if it would change nothing.
-fn check(view: &View, request: &Request) -> Result<Option<Reply>> {
+fn check(view: &View, user: UserId, request: &Request) -> Result<Option<Reply>> {
     match request {
         Request::CreateStream(create) => view.check_new_stream(&create.name).map(|()| None),
         Request::DeleteStream(delete) => view.check_stream_deletion(&delete.name).map(|()| None),
@@ -150,6 +155,7 @@ fn check(view: &View, request: &Request) -> Result<Option<Reply>> {
             Admission::Repeated(session) => Some(Reply::JoinConsumerGroup(session)),
             Admission::First(..) | Admission::Further(_) | Admission::Successor(_) => None,
         }),
+        _ if writes_access(request) => view.check_access_write(user, request),
         other => {
             refuse!(InvalidArgument, "the metadata leader takes no {:?} request; do not send it", other.operation())
         }
@@ -180,6 +186,7 @@ fn execute(view: &mut View, Command { user, request }: Command, changes: &mut Ve
         Request::ExpireMember(expire) => view.leave(expire.session, changes).map(Reply::ExpireMember),
         Request::ReleasePartitions(release) => view.release(release, changes).map(Reply::ReleasePartitions),
         Request::ForceTransfer(force) => view.force_transfer(&force, changes).map(Reply::ForceTransfer),
+        request if writes_access(&request) => view.write_access(user, request),
         other => refuse!(InvalidArgument, "{:?} is not a command; log only what a plan yields", other.operation()),
     }
 }

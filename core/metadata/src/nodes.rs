@@ -55,7 +55,8 @@ pub(crate) fn check_registration(node: &Registration) -> Result<()> {
     if !(1..=SHARDS_PER_NODE).contains(shards) {
         refuse!(LimitExceeded, "node {id} has {shards} shards; start it with 1 to {SHARDS_PER_NODE}");
     }
-    if [&node.address, &node.peer_address].into_iter().chain(&node.rack).any(|text| text.len() > ADDRESS_BYTES) {
+    let mut texts = [&node.address, &node.peer_address].into_iter().chain(&node.kafka_address).chain(&node.rack);
+    if texts.any(|text| text.len() > ADDRESS_BYTES) {
         refuse!(LimitExceeded, "an address or the rack of node {id} is longer than {ADDRESS_BYTES} bytes; shorten it");
     }
     Ok(())

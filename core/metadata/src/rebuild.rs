@@ -23,7 +23,7 @@ impl Metadata {
     ///
     /// Every other node is removed with its replicas, and no survivor is draining any more. A partition without a
     /// replica on a survivor gets one, all members leave their groups, and every counter leaps ahead: the
-    /// further, the more `seconds` have passed since the last rebuild.
+    /// further, the more `seconds` have passed since the last rebuild. No password or token is trusted any more.
     pub fn outlive(&mut self, survivors: &BTreeSet<NodeId>, seconds: u32) -> Result<()> {
         let view = &mut self.view;
         if survivors.is_empty() || !survivors.iter().all(|survivor| view.node(*survivor).is_some()) {
@@ -33,6 +33,7 @@ impl Metadata {
         for session in view.sessions().collect::<Vec<_>>() {
             view.leave(session, &mut Vec::new())?;
         }
+        view.access.distrust(view.revision);
         view.drop_lost_replicas(survivors);
         for (id, node) in Arc::make_mut(&mut view.nodes) {
             node.state = if survivors.contains(id) { NodeState::Active } else { NodeState::Removing };

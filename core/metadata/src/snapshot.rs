@@ -12,6 +12,7 @@ use corelog_protocol::messages::NodeState;
 use corelog_protocol::{ClusterId, DEFAULT_STREAM, DirectoryId, NodeId, Revision, StreamId};
 use serde::{Deserialize, Serialize};
 
+use crate::access::AccessImage;
 use crate::answers::Answers;
 use crate::counters::{Counter, Counters, topic_id};
 use crate::groups::GroupImage;
@@ -42,6 +43,7 @@ struct Image {
     streams: Vec<(String, StreamId)>,
     topics: Vec<Arc<Topic>>,
     groups: Vec<GroupImage>,
+    access: AccessImage,
 }
 
 impl Metadata {
@@ -91,6 +93,7 @@ impl Image {
             streams: view.streams.iter().map(|(name, stream)| (name.clone(), stream.id)).collect(),
             topics: view.topics().cloned().collect(),
             groups: view.groups.iter().map(GroupImage::of).collect(),
+            access: view.access.image(),
         }
     }
 
@@ -120,6 +123,7 @@ impl Image {
         let mut sessions = BTreeSet::new();
         self.groups.into_iter().try_for_each(|group| group.restore(&mut view, &mut sessions))?;
         require(view.check_room(0).is_ok(), "it holds too much")?;
+        self.access.restore(&mut view)?;
         Ok(view)
     }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use corelog_protocol::{ClusterId, ConsensusGroupId, DirectoryId, NodeId, ReplicaId, Revision, TopicId};
 
+use crate::access::Access;
 use crate::counters::Counters;
 use crate::groups::Groups;
 use crate::retired::Retired;
@@ -30,6 +31,7 @@ pub struct View {
     pub(crate) streams: Streams,
     pub(crate) topics: Topics,
     pub(crate) groups: Groups,
+    pub(crate) access: Access,
 }
 
 impl View {
@@ -46,6 +48,7 @@ impl View {
             streams: Streams::default(),
             topics: Topics::default(),
             groups: Groups::default(),
+            access: Access::default(),
         }
     }
 

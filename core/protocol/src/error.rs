@@ -123,6 +123,25 @@ error_codes! {
     Revoking = 83, Final;
     /// A later commit of the same grant has been applied.
     StaleCommit = 84, Final;
+
+    /// The cluster requires a login, and the connection has made none.
+    LoginRequired = 100, Final;
+    /// The user, the password or the token is wrong, or the user is locked.
+    BadCredentials = 101, Final;
+    /// The token has expired.
+    TokenExpired = 102, Final;
+    /// Since the login, its user was deleted or locked, its password changed or its token deleted.
+    LoginRevoked = 103, Final;
+    /// The user lacks a permission, which the text names.
+    Denied = 104, Final;
+    /// The user has as many connections to this node as it may.
+    TooManyConnections = 105, Final;
+    /// No such user.
+    UserNotFound = 106, Final;
+    /// No such token.
+    TokenNotFound = 107, Final;
+    /// The port speaks TLS, and the client does not.
+    TlsRequired = 108, Final;
 }
 
 /// Where a partition's leader is.

@@ -3,6 +3,7 @@
 //! Clients and nodes share this crate. It does no I/O.
 
 pub mod batch;
+pub mod credentials;
 mod error;
 pub mod frame;
 mod ids;
@@ -11,10 +12,16 @@ pub mod messages;
 mod name;
 mod operations;
 mod partitioner;
+mod principal;
+mod privilege;
 mod scatter;
+mod secret;
 
 pub use error::{ErrorCode, LeaderHint, ServerError};
 pub use ids::*;
 pub use name::{DEFAULT_STREAM, QualifiedName, check_name};
 pub use operations::{Call, Operation, Permission, Plane, Reply, Request};
 pub use partitioner::partition_for_key;
+pub use principal::{Principal, Proof, ROOT_USER};
+pub use privilege::{Pattern, Privilege, Right, Scope};
+pub use secret::Secret;

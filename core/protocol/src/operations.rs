@@ -31,6 +31,8 @@ pub enum Permission {
     Consume,
     /// The right to create, change and delete.
     Manage,
+    /// To be the user that it names, or to manage the cluster.
+    Own,
     /// No client has it: only nodes send the operation.
     Internal,
 }
@@ -191,6 +193,7 @@ operations! {
     Hello                        = 1,   Local,     Anyone   => Welcome;
     DescribeShard                = 2,   Local,     Describe => ShardReport;
     MeasureShard                 = 3,   Local,     Describe => ShardMeasures;
+    Login                        = 4,   Local,     Anyone   => LoginReply;
 
     DescribeCluster              = 10,  Metadata,  Describe => ClusterDescription;
     CreateStream                 = 11,  Metadata,  Manage   => StreamCreated;
@@ -218,6 +221,17 @@ operations! {
     ReleasePartitions            = 37,  Metadata,  Consume  => Done;
     ResetConsumerGroup           = 38,  Metadata,  Manage   => ResetGranted;
 
+    CreateUser                   = 40,  Metadata,  Manage   => Done;
+    DeleteUser                   = 41,  Metadata,  Manage   => Done;
+    ListUsers                    = 42,  Metadata,  Describe => Listing<UserSummary>;
+    SetPassword                  = 43,  Metadata,  Own      => Done;
+    AlterUser                    = 44,  Metadata,  Manage   => Done;
+    GrantAccess                  = 45,  Metadata,  Manage   => Done;
+    RevokeAccess                 = 46,  Metadata,  Manage   => Done;
+    CreateToken                  = 47,  Metadata,  Own      => Done;
+    DeleteToken                  = 48,  Metadata,  Own      => Done;
+    ListTokens                   = 49,  Metadata,  Own      => Listing<TokenSummary>;
+
     Produce                      = 50,  Partition, Produce  => Outcomes<Produced>;
     Fetch                        = 51,  Partition, Consume  => Outcomes<Fetched>;
     DescribePartitions           = 52,  Partition, Describe => Outcomes<PartitionReport>;
@@ -236,6 +250,7 @@ operations! {
     Rearrange                    = 105, Metadata,  Internal => Done;
     FinishMoves                  = 106, Metadata,  Internal => Done;
     ForgetNode                   = 107, Metadata,  Internal => Done;
+    SeedRoot                     = 108, Metadata,  Internal => Done;
 }
 
 impl Request {

@@ -63,28 +63,30 @@ impl Office {
 
     /// Answers the call, or logs it and returns its index.
     fn plan<I: Io>(&mut self, call: Call, group: &mut Group, ports: &mut Ports<I>) -> Option<Index> {
-        let Call { origin, request, .. } = call;
+        let (Call { origin, request, .. }, user) = (call, UserId::NODE);
         let Hosted { machine, raft, .. } = hosted(group);
         let plan = match request {
             Request::EnrollNode(enrol) => {
                 // An enrolment is always logged. Its revision then proves to the node that its view is current,
                 // which the word of a leader that may have been deposed would not.
                 let checked = check_not_running(&enrol, hosted(group), ports);
-                let planned = checked.and_then(|()| machine.metadata.plan(enrol.clone().into(), raft.me().node));
+                let planned = checked.and_then(|()| machine.metadata.plan(user, enrol.clone().into(), raft.me().node));
                 planned.map(|_| Plan::Log(enrol.into()))
             }
-            Request::SetNodeState(set) => machine.metadata.plan(set.clone().into(), raft.me().node).and_then(|plan| {
-                if let Plan::Log(_) = plan {
-                    view(group).check_departure(&set, self.steward.look(view(group), raft.me().node, ports))?;
-                }
-                Ok(plan)
-            }),
+            Request::SetNodeState(set) => {
+                machine.metadata.plan(user, set.clone().into(), raft.me().node).and_then(|plan| {
+                    if let Plan::Log(_) = plan {
+                        view(group).check_departure(&set, self.steward.look(view(group), raft.me().node, ports))?;
+                    }
+                    Ok(plan)
+                })
+            }
             Request::DescribeNode(describe) => {
                 let health = self.steward.look(view(group), raft.me().node, ports);
                 let holdings = view(group).describe_node(describe.node, raft.me().node, health);
                 holdings.map(|holdings| Plan::Answer(Reply::DescribeNode(holdings)))
             }
-            request => machine.metadata.plan(request, raft.me().node),
+            request => machine.metadata.plan(user, request, raft.me().node),
         };
         match plan {
             Ok(Plan::Log(request)) => {

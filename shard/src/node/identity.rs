@@ -151,7 +151,16 @@ mod tests {
 
     fn identity() -> Identity {
         let (id, directory, address, peer_address) = (NodeId(1), DirectoryId(2), "a:1".into(), "b:2".into());
-        let founder = Registration { id, directory, shards: 3, address, peer_address, rack: None, formats: FORMATS };
+        let founder = Registration {
+            id,
+            directory,
+            shards: 3,
+            address,
+            peer_address,
+            kafka_address: None,
+            rack: None,
+            formats: FORMATS,
+        };
         let charter = Charter { cluster: ClusterId(9), founders: vec![founder] };
         let seat = ClusterSeat { charter, metadata_replica: ReplicaId(1), era: Era { number: 4, id: 5 } };
         Identity { format: 1, node: id, directory, shards: 3, seat: Some(seat), pending: Some(Pending::Rebuild) }
@@ -162,9 +171,9 @@ mod tests {
         let sim = Simulation::new(1);
         let host = sim.add_host([10, 0, 0, 1].into());
         sim.block_on(identity().write(&host.io(), Path::new("/"))).unwrap();
-        let body = b"\x01\x02\x03\x01\x09\x01\x01\x02\x03\x03a:1\x03b:2\x00\x01\x01\x01\x04\x05\x01\x02";
+        let body = b"\x01\x02\x03\x01\x09\x01\x01\x02\x03\x03a:1\x03b:2\x00\x00\x01\x01\x01\x04\x05\x01\x02";
         let file = host.read_file("/identity").unwrap();
-        assert_eq!(&file[..16], b"corelogI\x01\0\0\0\x19\0\0\0");
+        assert_eq!(&file[..16], b"corelogI\x01\0\0\0\x1a\0\0\0");
         assert_eq!((&file[20..][..body.len()], &file[..4096]), (&body[..], &file[4096..]));
     }
 

@@ -188,6 +188,7 @@ fn registration(config: &Config, identity: &Identity) -> Registration {
         shards,
         address: config.address(),
         peer_address: config.peer_address(),
+        kafka_address: config.kafka_address(),
         rack: config.rack.clone(),
         formats: config.tuning.formats,
     }

@@ -5,6 +5,7 @@ mod tls;
 
 use std::fmt;
 
+use corelog_protocol::messages::SeedRoot;
 use ring::hmac;
 
 pub(crate) use tls::{Audience, explain};
@@ -13,6 +14,8 @@ pub use tls::{Pem, PemPart, Tls, TlsError};
 /// Whom a node lets in. The default lets in everybody, without encryption.
 #[derive(Clone, Debug, Default)]
 pub struct Security {
+    /// Turns authentication on, and gives root its password if it has none.
+    pub root: Option<SeedRoot>,
     /// What this node proves its membership with, and what it asks of its peers.
     pub cluster_secret: Option<ClusterSecret>,
     /// Also accepted from peers, while the secret is being changed.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use corelog_protocol::frame::VERSION;
 use corelog_protocol::messages::Welcome;
-use corelog_protocol::{ConsensusGroupId, Plane, Reply, Request, ShardId};
+use corelog_protocol::{ConsensusGroupId, ErrorCode, Plane, Reply, Request, ShardId};
 use corelog_runtime::Io;
 use corelog_store::{Event, LogId};
 
@@ -150,6 +150,10 @@ impl<I: Io> Shard<I> {
                     }
                     Request::MeasureShard(request) => return self.measure(call.origin, request),
                     Request::Hello(_) => self.welcome(),
+                    Request::Login(_) => {
+                        let text = "a login belongs in the handshake, if that asks for one; open another connection";
+                        return ports.answers.refuse(call.origin, ErrorCode::InvalidArgument, text);
+                    }
                     other => unreachable!("{:?} is local, but no shard serves it", other.operation()),
                 };
                 self.ports.answers.push(call.origin, Ok(reply));
@@ -171,6 +175,13 @@ impl<I: Io> Shard<I> {
 
     fn welcome(&self) -> Reply {
         let (cluster, shard, shards) = (self.metadata.view.cluster(), self.post.me(), self.post.shards());
-        Reply::Hello(Welcome { version: VERSION, cluster, node: self.commons.identity.node, shard, shards })
+        Reply::Hello(Welcome {
+            version: VERSION,
+            cluster,
+            node: self.commons.identity.node,
+            shard,
+            shards,
+            needs_login: false,
+        })
     }
 }

@@ -3,7 +3,7 @@ use corelog_protocol::messages::*;
 use corelog_protocol::*;
 
 use super::*;
-use crate::limits::{ADDRESS_BYTES, ANSWER_BYTES, MOVES, NODES, SNAPSHOT_BYTES, STREAMS};
+use crate::limits::{ACCESS_BYTES, ADDRESS_BYTES, ANSWER_BYTES, MOVES, NODES, SNAPSHOT_BYTES, STREAMS};
 use crate::{Charter, Command, Metadata, Plan};
 
 const FAR: u64 = 1 << 61;
@@ -32,6 +32,7 @@ fn node(number: u32, disk: u32) -> Registration {
         shards: 200,
         address: text.clone(),
         peer_address: text.clone(),
+        kafka_address: Some(text.clone()),
         rack: Some(text),
         formats,
     }
@@ -53,7 +54,9 @@ impl Aged {
     fn call<C: Call>(&mut self, make: impl FnOnce(WriteId) -> C) -> Result<C::Reply> {
         self.serial += 1;
         let call = make(WriteId { client: ClientId(u128::MAX - u128::from(self.serial)), number: u64::MAX });
-        let Plan::Log(request) = self.metadata.plan(call.into(), NodeId(1))? else { panic!("nothing would change") };
+        let Plan::Log(request) = self.metadata.plan(UserId(1), call.into(), NodeId(1))? else {
+            panic!("nothing would change")
+        };
         let (revision, user) = (Revision(self.metadata.view.revision.0 + 1), UserId(1));
         let reply = self.metadata.apply(revision, Command { user, request }, &mut Vec::new())?;
         Ok(C::unwrap(reply).unwrap())
@@ -157,6 +160,7 @@ fn the_largest_state_fits_in_a_snapshot() {
         + MOVES * moving_replica
         + STREAMS * (stream + wider_numbers)
         + ANSWER_BYTES
+        + ACCESS_BYTES
         + TOPIC_AND_GROUP_BYTES;
     assert!(largest <= SNAPSHOT_BYTES, "{largest}");
 }

@@ -19,6 +19,7 @@ pub(crate) use index::Groups;
 pub use member::Member;
 pub(crate) use operations::Admission;
 pub use queries::GrantState;
+pub(crate) use queries::deleted;
 
 /// A topic and the number of one of its partitions.
 type Key = (corelog_protocol::TopicId, u32);

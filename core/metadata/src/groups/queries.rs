@@ -118,7 +118,7 @@ impl View {
     }
 }
 
-pub(super) fn deleted(group: ConsumerGroupId) -> ServerError {
+pub(crate) fn deleted(group: ConsumerGroupId) -> ServerError {
     let fault = format!("the consumer group with id {group} has been deleted, or never existed");
     ServerError::new(ErrorCode::ConsumerGroupNotFound, format!("{fault}; start a new consumer to create it anew"))
 }

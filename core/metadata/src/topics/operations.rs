@@ -14,7 +14,8 @@ use crate::counters::{Counters, topic_id};
 use crate::{Change, Result, View, footprint};
 
 impl View {
-    pub(crate) fn topic_named(&self, name: &QualifiedName) -> Result<&Arc<Topic>> {
+    /// The topic with this name, or why there is none.
+    pub fn topic_named(&self, name: &QualifiedName) -> Result<&Arc<Topic>> {
         self.check_qualified(name)?;
         let Some(id) = self.topics.names().get(name) else {
             refuse!(TopicNotFound, "topic `{name}` does not exist; check the name, or create the topic");

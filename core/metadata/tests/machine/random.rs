@@ -70,7 +70,7 @@ fn plan(world: &World, request: Request) -> Option<Request> {
     if matches!(request, Request::Rearrange(_) | Request::ForgetNode(_)) {
         return Some(request);
     }
-    if let Ok(Plan::Log(plan)) = world.metadata.plan(request, LEADER) { Some(plan) } else { None }
+    if let Ok(Plan::Log(plan)) = world.metadata.plan(USER, request, LEADER) { Some(plan) } else { None }
 }
 
 /// What each member gets from a sync.

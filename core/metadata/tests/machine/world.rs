@@ -24,6 +24,7 @@ pub fn node(id: u32, shards: u16) -> Registration {
         shards,
         address,
         peer_address,
+        kafka_address: None,
         rack: None,
         formats: Formats::CURRENT,
     }
@@ -79,7 +80,7 @@ impl World {
 
     /// The entry that the leader would log.
     pub fn plan(&self, request: impl Into<Request>) -> Request {
-        match self.metadata.plan(request.into(), LEADER).unwrap() {
+        match self.metadata.plan(USER, request.into(), LEADER).unwrap() {
             Plan::Log(request) => request,
             Plan::Answer(reply) => panic!("nothing to log: {reply:?}"),
         }
@@ -94,7 +95,7 @@ impl World {
     }
 
     pub fn call<C: Call>(&mut self, call: C) -> Outcome<C::Reply> {
-        let reply = match self.metadata.plan(call.into(), LEADER)? {
+        let reply = match self.metadata.plan(USER, call.into(), LEADER)? {
             Plan::Answer(reply) => reply,
             Plan::Log(request) => self.apply(request)?,
         };

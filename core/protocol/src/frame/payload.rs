@@ -62,6 +62,12 @@ impl From<Bytes> for Payload {
     }
 }
 
+impl From<BytesMut> for Payload {
+    fn from(bytes: BytesMut) -> Self {
+        Self(State::Received(bytes))
+    }
+}
+
 impl Deref for Payload {
     type Target = [u8];
 

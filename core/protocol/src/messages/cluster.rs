@@ -26,6 +26,8 @@ messages! {
         pub shard: ShardId,
         /// How many shards the node has.
         pub shards: u16,
+        /// Whether a [`Login`](super::Login) must come next.
+        pub needs_login: bool,
     }
 
     /// Asks the shard at the other end of the connection what it holds.
@@ -64,6 +66,8 @@ messages! {
         pub id: NodeId,
         /// Where clients reach it, as `host:port`.
         pub address: String,
+        /// Where Kafka clients reach it, if they can.
+        pub kafka_address: Option<String>,
         /// How many shards it has.
         pub shards: u16,
         /// Its rack.
@@ -86,6 +90,8 @@ messages! {
         pub address: String,
         /// Where peers reach it, as `host:port`.
         pub peer_address: String,
+        /// Where Kafka clients reach it, if they can.
+        pub kafka_address: Option<String>,
         /// Its rack.
         pub rack: Option<String>,
         /// The formats that its release has.

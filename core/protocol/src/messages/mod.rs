@@ -19,15 +19,19 @@ macro_rules! messages {
     )*};
 }
 
+mod access;
 mod cluster;
 mod groups;
+mod login;
 mod measures;
 mod moves;
 mod partitions;
 mod topics;
 
+pub use access::*;
 pub use cluster::*;
 pub use groups::*;
+pub use login::*;
 pub use measures::*;
 pub use moves::*;
 pub use partitions::*;

@@ -16,7 +16,7 @@ use crate::raw::*;
 /// also `Err`, so the outcomes of partitions start with a 0 for `Ok`.
 pub fn sample(kind: Kind, operation: Operation) -> Vec<u8> {
     let start: &[u8] = if kind == Kind::Reply && operation.plane() == Plane::Partition { &[1, 0] } else { &[] };
-    let controls = (0..100).map(|ones| [start, &vec![1; ones]].concat());
+    let controls = (0..200).map(|ones| [start, &vec![1; ones]].concat());
     let mut frames = controls.flat_map(|control| [&b""[..], b"p"].map(|p| frame(kind, operation as u16, &control, p)));
     let decodes = |frame: &Vec<u8>| match kind {
         Kind::Request => Request::read(parse(frame)).is_ok(),

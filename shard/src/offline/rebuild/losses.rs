@@ -105,6 +105,7 @@ mod tests {
             shards: 1,
             address: format!("node{id}:1"),
             peer_address: format!("node{id}:2"),
+            kafka_address: None,
             rack: None,
             formats: Formats::CURRENT,
         };

@@ -70,6 +70,7 @@ impl History {
             shards: 1,
             address,
             peer_address,
+            kafka_address: None,
             rack: None,
             formats: Formats::CURRENT,
         };
@@ -164,7 +165,7 @@ fn join(member: usize) -> Request {
 
 /// The reply, unless the leader refuses the request or finds that it changes nothing.
 fn log(metadata: &mut Metadata, request: Request) -> Option<Reply> {
-    let Ok(Plan::Log(request)) = metadata.plan(request, NODE) else { return None };
+    let Ok(Plan::Log(request)) = metadata.plan(UserId(1), request, NODE) else { return None };
     let revision = Revision(metadata.view().revision().0 + 1);
     Some(metadata.apply(revision, Command { user: UserId(1), request }, &mut Vec::new()).unwrap())
 }

@@ -16,7 +16,7 @@ use super::worker::{Worker, assert_each_once, settle};
 /// In postcard a byte of 1 is the number 1, `true`, `Some`, or a length of 1, so some run of them fits any request.
 /// One of the partition plane names consensus group 1.
 fn sample(operation: Operation) -> Request {
-    let request = (0..100).find_map(|ones| Request::decode_control(operation, &vec![1; ones]).ok());
+    let request = (0..200).find_map(|ones| Request::decode_control(operation, &vec![1; ones]).ok());
     request.unwrap_or_else(|| panic!("no sample of {operation:?}"))
 }
 
@@ -47,7 +47,9 @@ fn every_operation_reaches_its_plane_from_every_shard_of_every_node() {
                 (_, Plane::Local) => match answer() {
                     Ok(Reply::Hello(welcome)) => assert_eq!((welcome.node.0, welcome.shard.0), shard),
                     Ok(Reply::DescribeShard(report)) => assert_eq!(report, stage.report(shard)),
-                    Err(error) if operation == Operation::Hello => assert!(error.message.contains("handshake")),
+                    Err(error) if operation.permission() == Permission::Anyone => {
+                        assert!(error.message.contains("handshake"))
+                    }
                     other => assert_eq!(other.unwrap().operation(), operation),
                 },
                 (_, Plane::Metadata) => {

@@ -1,0 +1,262 @@
+//! The one decision whether a user may send a request.
+//!
+//! The table of operations says which right it takes, and the match here says on what.
+
+use std::fmt::Display;
+
+use corelog_protocol::batch::BatchHeader;
+use corelog_protocol::messages::{Joined, Part, PartitionCall};
+use corelog_protocol::{
+    ConsumerGroupId, Epoch, ErrorCode, Permission, Principal, Proof, QualifiedName, ROOT_USER, Request, Right, Scope,
+    ServerError, Timestamp, TopicId, UserId, check_name,
+};
+
+use super::rights::allow;
+use super::{Need, Resource, User};
+use crate::groups::deleted;
+use crate::limits::TOPICS_PER_GROUP;
+use crate::{Result, View};
+
+/// The partitions of a request that are refused, by their places in it, in order.
+pub type Refusals = Vec<(usize, ServerError)>;
+
+/// A user whose login holds, and what its request needs.
+#[derive(Clone, Copy)]
+struct Asker<'a> {
+    view: &'a View,
+    user: &'a User,
+    proof: Proof,
+    need: Need,
+}
+
+impl View {
+    /// Refuses a request that its sender may not send, or else those of its partitions that it may not name.
+    ///
+    /// The view must have reached the revision that the sender has seen. Nothing is allocated if all is allowed.
+    pub fn authorize(&self, principal: Principal, request: &Request, now: Timestamp) -> Result<Refusals> {
+        self.check_login(principal, now)?;
+        let Some(user) = self.user(principal.user) else { return Ok(Refusals::new()) };
+        let need = match request.operation().permission() {
+            Permission::Anyone | Permission::Describe => Need::Any,
+            Permission::Produce => Need::Right(Right::Produce),
+            Permission::Consume => Need::Right(Right::Consume),
+            Permission::Manage | Permission::Own => Need::Right(Right::Manage),
+            _ => return Err(internal(request)),
+        };
+        Asker { view: self, user, proof: principal.proof, need }.decide(request)
+    }
+}
+
+impl Asker<'_> {
+    fn decide(self, request: &Request) -> Result<Refusals> {
+        use Request::*;
+        match request {
+            Hello(_) | Login(_) => {}
+            // Every client needs the nodes' addresses, and a listing holds only what its caller may see.
+            DescribeCluster(_) | ListStreams(_) | ListTopics(_) | ListConsumerGroups(_) | ListUsers(_) => {}
+            DescribeShard(_) | MeasureShard(_) | DescribeNode(_) | SetNodeState(_) => self.on(Resource::Cluster)?,
+
+            CreateStream(it) => self.on(Resource::Stream(&it.name))?,
+            DeleteStream(it) => self.on(Resource::Stream(&it.name))?,
+            CreateTopic(it) => self.on(Resource::Topic(&it.name))?,
+            DeleteTopic(it) => self.on(Resource::Topic(&it.name))?,
+            DescribeTopic(it) => self.on(Resource::Topic(&it.name))?,
+            AddPartitions(it) => self.on(Resource::Topic(&it.name))?,
+            RemovePartitions(it) => self.on(Resource::Topic(&it.name))?,
+            SetRetention(it) => self.on(Resource::Topic(&it.name))?,
+            SetReplicas(it) => self.on(Resource::Topic(&it.name))?,
+            AllocateProducer(_) => self.on_some_topic()?,
+
+            CreateConsumerGroup(it) => self.on_group_of(&it.name, &it.topics)?,
+            DeleteConsumerGroup(it) => self.on(Resource::Group(&it.name))?,
+            DescribeConsumerGroup(it) => self.on(Resource::Group(&it.name))?,
+            ResetConsumerGroup(it) => self.on(Resource::Group(&it.name))?,
+            JoinConsumerGroup(it) => self.on_group_of(&it.name, &it.topics)?,
+            SyncConsumerGroup(it) => self.on_session(it.session).and_then(|()| self.on_topics_of(it.session.group))?,
+            LeaveConsumerGroup(it) => self.on_session(it.session)?,
+            ReleasePartitions(it) => self.on_session(it.session)?,
+
+            CreateUser(_) => self.on(Resource::Cluster).and_then(|()| self.with_password())?,
+            DeleteUser(it) => self.on_user(&it.name)?,
+            AlterUser(it) => self.on_user(&it.name)?,
+            GrantAccess(it) => self.on_user(&it.user)?,
+            RevokeAccess(it) => self.on_user(&it.user)?,
+            SetPassword(it) => self.on_own(it.user.as_deref()).and_then(|()| self.with_password())?,
+            CreateToken(it) => self.on_own(it.user.as_deref()).and_then(|()| self.with_password())?,
+            DeleteToken(it) => self.on_own(it.user.as_deref())?,
+            ListTokens(it) => self.on_own(it.user.as_deref())?,
+
+            Produce(it) => return Ok(self.on_partitions(it, |_, _, batch| self.on_producer(batch))),
+            Fetch(it) => {
+                let Some(group) = it.consumer_group else { return Ok(self.on_topics(it)) };
+                return self.on_grants(group, it, |from| from.epoch);
+            }
+            Claim(it) => return self.on_grants(it.consumer_group, it, |epoch| *epoch),
+            Commit(it) => return self.on_grants(it.consumer_group, it, |at| at.epoch),
+            // No group has id 0, so this reads nothing but the partitions' bounds.
+            ReadCommitted(it) if it.consumer_group.0 == 0 => return Ok(self.on_topics(it)),
+            ReadCommitted(it) => return self.on_group(it.consumer_group).map(|()| self.on_topics(it)),
+            DescribePartitions(it) => return Ok(self.on_topics(it)),
+            FindOffsets(it) => return Ok(self.on_topics(it)),
+            Trim(it) => return Ok(self.on_topics(it)),
+            AcceptLoss(it) => return Ok(self.on_topics(it)),
+
+            EnrollNode(_)
+            | CreateTopicWithAssignments(_)
+            | AddPartitionsWithAssignments(_)
+            | ExpireMember(_)
+            | ForceTransfer(_)
+            | Rearrange(_)
+            | FinishMoves(_)
+            | ForgetNode(_)
+            | SeedRoot(_) => return Err(internal(request)),
+        }
+        Ok(Refusals::new())
+    }
+
+    /// For a resource that the request has named. The answer is the same whether or not it exists.
+    fn on(self, resource: Resource) -> Result<()> {
+        if allow(&self.user.privileges, self.need, resource) {
+            return Ok(());
+        }
+        match resource {
+            Resource::Cluster => {}
+            Resource::Stream(name) => check_name(name)?,
+            Resource::Topic(name) | Resource::Group(name) => name.check()?,
+        }
+        Err(self.lacks(resource))
+    }
+
+    /// For a resource that was found by an id. One that the user may not see goes by its `alias`.
+    fn on_found(self, resource: Resource, alias: &str) -> Result<()> {
+        match [self.need, Need::Any].into_iter().position(|need| allow(&self.user.privileges, need, resource)) {
+            Some(0) => Ok(()),
+            Some(_) => Err(self.lacks(resource)),
+            None => Err(self.lacks(alias)),
+        }
+    }
+
+    fn lacks(self, what: impl Display) -> ServerError {
+        let fact = format!("user `{}` lacks {} on {what}", self.user.name, self.need);
+        ServerError::new(ErrorCode::Denied, format!("{fact}; ask a manager of the cluster to grant it"))
+    }
+
+    fn on_some_topic(self) -> Result<()> {
+        let mut on_topics = self.user.privileges.iter().filter(|it| !matches!(it.scope, Scope::Group { .. }));
+        if on_topics.any(|it| self.need.is_met_by(it.right)) { Ok(()) } else { Err(self.lacks("any topic")) }
+    }
+
+    /// A consumer group, and the right to read `topics`, or those that it has if none are named.
+    fn on_group_of(self, name: &QualifiedName, topics: &[QualifiedName]) -> Result<()> {
+        self.on(Resource::Group(name))?;
+        match self.view.groups.names().get(name) {
+            Some(group) if topics.is_empty() => self.on_topics_of(*group),
+            // A longer list is refused for its length, and would be costly to check.
+            _ if topics.len() > TOPICS_PER_GROUP => {
+                refuse!(LimitExceeded, "a consumer group reads {TOPICS_PER_GROUP} topics at most; name fewer")
+            }
+            _ => topics.iter().try_for_each(|topic| self.reading().on(Resource::Topic(topic))),
+        }
+    }
+
+    fn on_topics_of(self, group: ConsumerGroupId) -> Result<()> {
+        let ids = self.view.groups.get(group).into_iter().flat_map(|group| group.topics());
+        let mut names = ids.map(|id| &self.view.topics.known(id).name);
+        names.try_for_each(|name| self.reading().on_found(Resource::Topic(name), "a topic of that consumer group"))
+    }
+
+    fn reading(self) -> Self {
+        Self { need: Need::Right(Right::Consume), ..self }
+    }
+
+    fn on_group(self, id: ConsumerGroupId) -> Result<()> {
+        let group = self.view.groups.get(id).ok_or_else(|| deleted(id))?;
+        self.on_found(Resource::Group(&group.name), "that consumer group")
+    }
+
+    fn on_session(self, session: Joined) -> Result<()> {
+        self.on_group(session.group)?;
+        if self.is_anothers(session) {
+            refuse!(NotAMember, "member {} of that consumer group is another user's; join it yourself", session.member);
+        }
+        Ok(())
+    }
+
+    fn is_anothers(self, session: Joined) -> bool {
+        self.view.member(session).is_ok_and(|member| member.user != self.user.id)
+    }
+
+    /// Changing a user takes managing the cluster. Root is changed by root alone, so no manager can take its place.
+    fn on_user(self, name: &str) -> Result<()> {
+        self.on(Resource::Cluster)?;
+        if name == ROOT_USER && self.user.id != UserId::ROOT {
+            refuse!(Denied, "only root may change root or see its tokens; log in as root");
+        }
+        Ok(())
+    }
+
+    fn on_own(self, name: Option<&str>) -> Result<()> {
+        name.filter(|name| *name != self.user.name).map_or(Ok(()), |name| self.on_user(name))
+    }
+
+    /// Whoever holds a token must not be able to make a login that outlasts it.
+    fn with_password(self) -> Result<()> {
+        if !matches!(self.proof, Proof::Password { .. }) {
+            refuse!(Denied, "a token cannot create users or tokens, or set passwords; log in with a password");
+        }
+        Ok(())
+    }
+
+    /// A batch that does not parse is left to the leader, which says what is wrong with it.
+    fn on_producer(self, batch: &[u8]) -> Result<()> {
+        let producer = BatchHeader::parse(batch).ok().and_then(|header| header.producer);
+        if let Some(producer) = producer.filter(|producer| producer.id.owner() != self.user.id) {
+            refuse!(Denied, "producer id {} was given to another user; start a new producer", producer.id);
+        }
+        Ok(())
+    }
+
+    /// A grant that is not in force is left to the leader, which fences it.
+    fn on_grants<C: PartitionCall>(
+        self,
+        group: ConsumerGroupId,
+        call: &C,
+        epoch_of: impl Fn(&C::Ask) -> Epoch,
+    ) -> Result<Refusals> {
+        self.on_group(group)?;
+        Ok(self.on_partitions(call, |topic, number, ask| {
+            let holder = self.view.check_grant(group, topic, number, epoch_of(ask)).ok().and_then(|grant| grant.member);
+            if holder.is_some_and(|member| self.is_anothers(Joined { group, member })) {
+                refuse!(Fenced, "partition {number} is granted to another user's member; join the group yourself");
+            }
+            Ok(())
+        }))
+    }
+
+    fn on_topics(self, call: &impl PartitionCall) -> Refusals {
+        self.on_partitions(call, |_, _, _| Ok(()))
+    }
+
+    /// Checks the topic of each partition, once for a run of them, and then asks `also`.
+    fn on_partitions<C: PartitionCall>(self, call: &C, also: impl Fn(TopicId, u32, &C::Ask) -> Result<()>) -> Refusals {
+        let mut last: Option<(TopicId, Result<()>)> = None;
+        let mut check = |Part { group, ask }: &Part<C::Ask>| {
+            let Some((topic, number)) = self.view.locate(*group) else {
+                refuse!(
+                    PartitionNotFound,
+                    "no partition has consensus group {group}; it was deleted, so look the topic up again"
+                );
+            };
+            last.take_if(|(id, _)| *id != topic.id);
+            let judge = || (topic.id, self.on_found(Resource::Topic(&topic.name), "the topic of that partition"));
+            last.get_or_insert_with(judge).1.clone()?;
+            also(topic.id, number, ask)
+        };
+        call.parts().iter().enumerate().filter_map(|(place, part)| Some((place, check(part).err()?))).collect()
+    }
+}
+
+fn internal(request: &Request) -> ServerError {
+    let text = format!("{:?} may not be sent by a client; only nodes send it", request.operation());
+    ServerError::new(ErrorCode::InternalOperation, text)
+}

@@ -1,0 +1,64 @@
+//! Who a password or a token stands for, and for how long.
+
+use corelog_protocol::credentials::{DEFAULT_ITERATIONS, TokenHash, Verifier};
+use corelog_protocol::{Principal, Proof, Timestamp, UserId};
+
+use crate::{Result, View};
+
+impl View {
+    /// What a login as `name` is checked against, and who has logged in if it passes.
+    ///
+    /// A name without a user or without a password gets a decoy, which looks the same at every node.
+    pub fn verifier_of(&self, name: &str) -> Result<(Verifier, Option<Principal>)> {
+        let Some(key) = &self.access.decoy_key else {
+            refuse!(Unavailable, "the cluster is still setting up its root user; retry shortly");
+        };
+        let root = self.user(UserId::ROOT).and_then(|root| root.password.as_ref());
+        let iterations = root.map_or(DEFAULT_ITERATIONS, |password| password.verifier.salting().iterations);
+        // It is made for every name, so that the time taken tells nothing either.
+        let decoy = (Verifier::decoy(key, name, iterations), None);
+        let real = self.user_named(name).and_then(|user| {
+            let password = user.password.as_ref()?;
+            let principal = Principal { user: user.id, proof: Proof::Password { since: password.since } };
+            Some((password.verifier.clone(), Some(principal)))
+        });
+        Ok(real.unwrap_or(decoy))
+    }
+
+    /// Who a token stands for. It may have expired: see [`View::check_login`].
+    pub fn holder_of(&self, hash: &TokenHash) -> Option<Principal> {
+        let user = self.user(*self.access.tokens.get(&hash.key())?)?;
+        let token = user.tokens.iter().find(|token| token.hash == *hash)?;
+        Some(Principal { user: user.id, proof: Proof::Token { since: token.since, expires: token.expires } })
+    }
+
+    /// Refuses a login that has ended. One that is newer than the view gets a retriable error.
+    pub fn check_login(&self, principal: Principal, now: Timestamp) -> Result<()> {
+        let since = match principal.proof {
+            Proof::Node => return Ok(()),
+            Proof::Password { since } | Proof::Token { since, .. } => since,
+        };
+        if since > self.revision {
+            refuse!(Unavailable, "this node has not yet heard of the login's password or token; retry shortly");
+        }
+        let Some(user) = self.user(principal.user) else {
+            refuse!(LoginRevoked, "the user of this login has been deleted; log in as another");
+        };
+        let name = &user.name;
+        match principal.expires() {
+            None if user.password.as_ref().is_none_or(|password| password.since != since) => {
+                refuse!(LoginRevoked, "the password of user `{name}` has been changed; log in with the new one")
+            }
+            Some(_) if !user.tokens.iter().any(|token| token.since == since) => {
+                refuse!(LoginRevoked, "this token of user `{name}` has been deleted; log in with another")
+            }
+            Some(expires) if expires <= now => {
+                refuse!(TokenExpired, "this token of user `{name}` has expired; create a new one")
+            }
+            _ if user.locked => {
+                refuse!(LoginRevoked, "user `{name}` is locked; ask a manager of the cluster to unlock it")
+            }
+            _ => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,213 @@
+//! The commands that change users. Each comes down to one user as it is to be, which is checked as a whole.
+
+use std::sync::Arc;
+
+use corelog_protocol::credentials::Verifier;
+use corelog_protocol::messages::{AlterUser, CreateToken, CreateUser, Done, Quotas, RevokeAccess, SeedRoot};
+use corelog_protocol::{Operation, Privilege, ProducerId, ROOT_USER, Reply, Request, UserId, check_name};
+
+use super::User;
+use super::user::{Password, Token};
+use crate::limits::{ACCESS_BYTES, PRIVILEGES_PER_USER};
+use crate::{Result, View};
+
+const DECOY_KEY_BYTES: usize = 128;
+
+/// What a command does.
+enum Effect {
+    Put(User),
+    Delete(UserId),
+    Nothing,
+}
+
+pub(crate) fn writes_access(request: &Request) -> bool {
+    use Operation::*;
+    matches!(
+        request.operation(),
+        SeedRoot
+            | CreateUser
+            | DeleteUser
+            | SetPassword
+            | AlterUser
+            | GrantAccess
+            | RevokeAccess
+            | CreateToken
+            | DeleteToken
+    )
+}
+
+impl View {
+    /// Checks a write about users. Returns its reply if it would change nothing.
+    pub(crate) fn check_access_write(&self, caller: UserId, request: &Request) -> Result<Option<Reply>> {
+        let (effect, reply) = self.effect(caller, request)?;
+        Ok(matches!(effect, Effect::Nothing).then_some(reply))
+    }
+
+    pub(crate) fn write_access(&mut self, caller: UserId, request: Request) -> Result<Reply> {
+        let (effect, reply) = self.effect(caller, &request)?;
+        let access = &mut self.access;
+        match effect {
+            Effect::Put(user) => {
+                if !access.ids.has_given(user.id.0.into()) {
+                    access.ids.take();
+                }
+                access.remove(user.id);
+                access.insert(Arc::new(user));
+            }
+            Effect::Delete(id) => access.remove(id),
+            Effect::Nothing => return Ok(reply),
+        }
+        if let Request::SeedRoot(seed) = request {
+            access.decoy_key.get_or_insert_with(|| Arc::new(seed.decoy_key));
+        }
+        access.revision = self.revision;
+        Ok(reply)
+    }
+
+    /// The user that a request names, or else its caller.
+    pub(super) fn subject(&self, caller: UserId, name: Option<&str>) -> Result<&User> {
+        self.check_authentication_is_on()?;
+        name.map(check_name).transpose()?;
+        match (name, name.map_or_else(|| self.user(caller), |name| self.user_named(name))) {
+            (_, Some(user)) => Ok(user),
+            (Some(name), None) => refuse!(UserNotFound, "user `{name}` does not exist; check the name, or create it"),
+            (None, None) => refuse!(UserNotFound, "the caller is not a user of this cluster; log in, or name a user"),
+        }
+    }
+
+    fn check_authentication_is_on(&self) -> Result<()> {
+        if !self.requires_login() {
+            refuse!(
+                InvalidArgument,
+                "this cluster has no authentication, and so no users; start its nodes with a root password and a \
+                 cluster secret"
+            );
+        }
+        Ok(())
+    }
+
+    fn effect(&self, caller: UserId, request: &Request) -> Result<(Effect, Reply)> {
+        let subject = |name: Option<&str>| self.subject(caller, name).cloned();
+        let (user, reply): (User, fn(Done) -> Reply) = match request {
+            Request::SeedRoot(seed) => match self.seeded(seed)? {
+                Some(root) => (root, Reply::SeedRoot),
+                None => return Ok((Effect::Nothing, Reply::SeedRoot(Done {}))),
+            },
+            Request::CreateUser(create) => (self.new_user(create)?, Reply::CreateUser),
+            Request::DeleteUser(delete) => match self.subject(caller, Some(&delete.name))?.id {
+                UserId::ROOT => refuse!(InvalidArgument, "root always exists; change its password instead"),
+                id => return Ok((Effect::Delete(id), Reply::DeleteUser(Done {}))),
+            },
+            Request::SetPassword(set) => {
+                let password = Some(self.password(&set.password));
+                (User { password, ..subject(set.user.as_deref())? }, Reply::SetPassword)
+            }
+            Request::AlterUser(alter) => (altered(subject(Some(&alter.name))?, alter), Reply::AlterUser),
+            Request::GrantAccess(grant) => {
+                (granted(subject(Some(&grant.user))?, &grant.privileges)?, Reply::GrantAccess)
+            }
+            Request::RevokeAccess(revoke) => (revoked(subject(Some(&revoke.user))?, revoke)?, Reply::RevokeAccess),
+            Request::CreateToken(create) => {
+                (self.with_token(subject(create.user.as_deref())?, create)?, Reply::CreateToken)
+            }
+            Request::DeleteToken(delete) => {
+                (without_token(subject(delete.user.as_deref())?, &delete.name)?, Reply::DeleteToken)
+            }
+            other => refuse!(InvalidArgument, "{:?} changes no user; log only what a plan yields", other.operation()),
+        };
+        user.check()?;
+        if self.access.footprint - self.user(user.id).map_or(0, User::footprint) + user.footprint() > ACCESS_BYTES {
+            refuse!(
+                LimitExceeded,
+                "the cluster's users, permissions and tokens would pass the limit of {} MiB; delete some",
+                ACCESS_BYTES >> 20
+            );
+        }
+        Ok((Effect::Put(user), reply(Done {})))
+    }
+
+    fn password(&self, verifier: &Verifier) -> Password {
+        Password { verifier: verifier.clone(), since: self.revision }
+    }
+
+    fn seeded(&self, seed: &SeedRoot) -> Result<Option<User>> {
+        if seed.decoy_key.expose().len() > DECOY_KEY_BYTES {
+            refuse!(InvalidArgument, "the key for made-up salts is too long; run the same release on every node");
+        }
+        let root = self.user(UserId::ROOT).cloned().unwrap_or_else(|| User::new(UserId::ROOT, ROOT_USER));
+        let stays = root.password.as_ref().is_some_and(|it| !seed.overwrite || it.verifier == seed.password);
+        Ok((!stays).then(|| User { password: Some(self.password(&seed.password)), tokens: Vec::new(), ..root }))
+    }
+
+    fn new_user(&self, CreateUser { name, password, home, .. }: &CreateUser) -> Result<User> {
+        self.check_authentication_is_on()?;
+        if self.user_named(name).is_some() {
+            refuse!(AlreadyExists, "user `{name}` already exists; change it, or choose another name");
+        }
+        let id = u32::try_from(self.access.ids.given() + 1).map(UserId).ok();
+        let Some(id) = id.filter(|id| ProducerId::new(*id, 0).is_some()) else {
+            refuse!(LimitExceeded, "no user id is left; reuse the users that exist");
+        };
+        let user = User::new(id, name);
+        let password = password.as_ref().map(|verifier| self.password(verifier));
+        Ok(User { password, home: home.clone().unwrap_or(user.home), ..user })
+    }
+
+    fn with_token(&self, mut user: User, CreateToken { name, hash, expires, .. }: &CreateToken) -> Result<User> {
+        let Err(place) = user.tokens.binary_search_by(|token| token.name.cmp(name)) else {
+            refuse!(AlreadyExists, "user `{}` has a token `{name}`; delete it, or choose another name", user.name);
+        };
+        if self.access.tokens.contains_key(&hash.key()) {
+            refuse!(Conflict, "that token is in use; make a new one");
+        }
+        user.tokens.insert(place, Token { name: name.clone(), hash: *hash, since: self.revision, expires: *expires });
+        Ok(user)
+    }
+}
+
+fn altered(user: User, alter: &AlterUser) -> User {
+    let quotas = Quotas {
+        produce_rate: alter.produce_rate.unwrap_or(user.quotas.produce_rate),
+        consume_rate: alter.consume_rate.unwrap_or(user.quotas.consume_rate),
+        connections: alter.connections.unwrap_or(user.quotas.connections),
+    };
+    User { quotas, locked: alter.locked.unwrap_or(user.locked), home: alter.home.clone().unwrap_or(user.home), ..user }
+}
+
+fn check_privileges(privileges: &[Privilege]) -> Result<()> {
+    if !(1..=PRIVILEGES_PER_USER).contains(&privileges.len()) {
+        refuse!(LimitExceeded, "the request names {} permissions; name 1 to {PRIVILEGES_PER_USER}", privileges.len());
+    }
+    privileges.iter().try_for_each(|privilege| privilege.scope.check())
+}
+
+fn granted(mut user: User, privileges: &[Privilege]) -> Result<User> {
+    check_privileges(privileges)?;
+    user.privileges.extend_from_slice(privileges);
+    user.privileges.sort();
+    user.privileges.dedup();
+    Ok(user)
+}
+
+/// A revocation that matches nothing is refused, or its sender would believe that the user had lost something.
+fn revoked(mut user: User, RevokeAccess { privileges, .. }: &RevokeAccess) -> Result<User> {
+    check_privileges(privileges)?;
+    if let Some(missing) = privileges.iter().find(|privilege| user.privileges.binary_search(privilege).is_err()) {
+        refuse!(
+            InvalidArgument,
+            "user `{}` was not granted {missing}; list its permissions, and revoke them as they are written there",
+            user.name
+        );
+    }
+    user.privileges.retain(|privilege| !privileges.contains(privilege));
+    Ok(user)
+}
+
+fn without_token(mut user: User, name: &str) -> Result<User> {
+    check_name(name)?;
+    let Some(place) = user.tokens.iter().position(|token| token.name == name) else {
+        refuse!(TokenNotFound, "user `{}` has no token `{name}`; list its tokens, and check the name", user.name);
+    };
+    user.tokens.remove(place);
+    Ok(user)
+}

@@ -1,0 +1,123 @@
+//! One user, with all that belongs to it.
+
+use corelog_protocol::credentials::{TokenHash, Verifier};
+use corelog_protocol::messages::{Quotas, UserSummary};
+use corelog_protocol::{DEFAULT_STREAM, Pattern, Privilege, Revision, Scope, Timestamp, UserId, check_name};
+use serde::{Deserialize, Serialize};
+
+use super::rights::EVERYTHING;
+use crate::Result;
+use crate::limits::{MIN_RATE, PRIVILEGES_PER_USER, TOKENS_PER_USER};
+
+/// What each takes of a snapshot at most, without its names. A user counts with a password, so one can always be set.
+const USER_BYTES: usize = 256;
+const PRIVILEGE_BYTES: usize = 7;
+const TOKEN_BYTES: usize = 54;
+
+/// A user of the cluster.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct User {
+    /// Its id, which is never reused.
+    pub id: UserId,
+    /// Its name.
+    pub name: String,
+    /// The stream that its Kafka clients work in.
+    pub home: String,
+    /// What it may take of each node.
+    pub quotas: Quotas,
+    pub(super) locked: bool,
+    pub(super) password: Option<Password>,
+    /// In order.
+    pub(super) privileges: Vec<Privilege>,
+    /// In the order of names.
+    pub(super) tokens: Vec<Token>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Password {
+    pub verifier: Verifier,
+    pub since: Revision,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Token {
+    pub name: String,
+    pub hash: TokenHash,
+    pub since: Revision,
+    pub expires: Timestamp,
+}
+
+impl User {
+    pub(super) fn new(id: UserId, name: &str) -> Self {
+        Self {
+            id,
+            name: name.to_owned(),
+            home: DEFAULT_STREAM.to_owned(),
+            quotas: Quotas::default(),
+            locked: false,
+            password: None,
+            privileges: if id == UserId::ROOT { EVERYTHING.to_vec() } else { Vec::new() },
+            tokens: Vec::new(),
+        }
+    }
+
+    /// Refuses a user that no command may leave behind.
+    pub(super) fn check(&self) -> Result<()> {
+        let Self { name, quotas, .. } = self;
+        [name, &self.home]
+            .into_iter()
+            .chain(self.tokens.iter().map(|it| &it.name))
+            .try_for_each(|it| check_name(it))?;
+        self.password.iter().try_for_each(|password| password.verifier.check())?;
+        self.privileges.iter().try_for_each(|privilege| privilege.scope.check())?;
+        if self.id == UserId::ROOT && (self.locked || *quotas != Quotas::default() || self.privileges != EVERYTHING) {
+            refuse!(InvalidArgument, "root always may do everything, without limits; create another user to restrict");
+        }
+        if [quotas.produce_rate, quotas.consume_rate].into_iter().flatten().any(|rate| rate < MIN_RATE) {
+            refuse!(InvalidArgument, "a quota is below {MIN_RATE} bytes a second; raise it, or revoke the permission");
+        }
+        if quotas.connections == Some(0) {
+            refuse!(InvalidArgument, "a user needs one connection at least; raise the limit, or lock the user");
+        }
+        if self.privileges.len() > PRIVILEGES_PER_USER {
+            refuse!(LimitExceeded, "user `{name}` would have over {PRIVILEGES_PER_USER} permissions; use prefixes");
+        }
+        if self.tokens.len() > TOKENS_PER_USER {
+            refuse!(LimitExceeded, "user `{name}` has {TOKENS_PER_USER} tokens, expired ones included; delete one");
+        }
+        Ok(())
+    }
+
+    /// Whether commands up to `revision` can have made it.
+    pub(super) fn is_sound(&self, revision: Revision) -> bool {
+        let mut sinces = self.tokens.iter().map(|it| it.since).chain(self.password.iter().map(|it| it.since));
+        self.check().is_ok()
+            && self.privileges.is_sorted_by(|a, b| a < b)
+            && self.tokens.is_sorted_by(|a, b| a.name < b.name)
+            && sinces.all(|since| since <= revision)
+    }
+
+    pub(super) fn footprint(&self) -> usize {
+        let length = |(Pattern::Exact(text) | Pattern::Prefix(text)): &Pattern| text.len();
+        let names = |privilege: &Privilege| match &privilege.scope {
+            Scope::Cluster => 0,
+            Scope::Stream(name) => length(name),
+            Scope::Topic { stream, name } | Scope::Group { stream, name } => stream.len() + length(name),
+        };
+        let privileges: usize = self.privileges.iter().map(|privilege| PRIVILEGE_BYTES + names(privilege)).sum();
+        let tokens: usize = self.tokens.iter().map(|token| TOKEN_BYTES + token.name.len()).sum();
+        USER_BYTES + self.name.len() + self.home.len() + privileges + tokens
+    }
+
+    pub(super) fn summary(&self) -> UserSummary {
+        UserSummary {
+            id: self.id,
+            name: self.name.clone(),
+            home: self.home.clone(),
+            has_password: self.password.is_some(),
+            locked: self.locked,
+            quotas: self.quotas,
+            privileges: self.privileges.clone(),
+        }
+    }
+}

@@ -1,0 +1,190 @@
+//! What a user may do, and to what.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{DEFAULT_STREAM, ErrorCode, ServerError, check_name};
+
+/// A right within a scope.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Privilege {
+    /// What may be done.
+    pub right: Right,
+    /// To what.
+    pub scope: Scope,
+}
+
+/// What may be done. Each right also lets its holder list and describe what it covers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Right {
+    /// Writing records.
+    Produce,
+    /// Reading records, and taking part in consumer groups.
+    Consume,
+    /// Creating, changing and deleting. It includes the other two.
+    Manage,
+}
+
+/// What a right covers, whether or not it exists yet.
+///
+/// It is written `cluster`, `stream:shop`, `topic:shop/orders` or `group:billing`. A final `*` makes a prefix.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Scope {
+    /// Everything.
+    Cluster,
+    /// Streams, with their topics and consumer groups.
+    Stream(Pattern),
+    /// Topics of one stream.
+    Topic {
+        /// The stream.
+        stream: String,
+        /// The topics.
+        name: Pattern,
+    },
+    /// Consumer groups of one stream.
+    Group {
+        /// The stream.
+        stream: String,
+        /// The groups.
+        name: Pattern,
+    },
+}
+
+/// One name, or many.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Pattern {
+    /// This name.
+    Exact(String),
+    /// Every name that starts with this, which may be empty.
+    Prefix(String),
+}
+
+impl Pattern {
+    /// Whether `name` is among them.
+    pub fn matches(&self, name: &str) -> bool {
+        match self {
+            Self::Exact(exact) => name == exact,
+            Self::Prefix(prefix) => name.starts_with(prefix),
+        }
+    }
+
+    fn parse(text: &str) -> Self {
+        text.strip_suffix('*').map_or_else(|| Self::Exact(text.to_owned()), |prefix| Self::Prefix(prefix.to_owned()))
+    }
+
+    fn check(&self) -> Result<(), ServerError> {
+        match self {
+            // None of these is a name, but names start with each.
+            Self::Prefix(prefix) if matches!(prefix.as_str(), "" | "." | "..") => Ok(()),
+            Self::Exact(name) | Self::Prefix(name) => check_name(name),
+        }
+    }
+}
+
+impl Scope {
+    /// Refuses a scope that no name can match. One that came from a socket is unchecked until this has passed.
+    pub fn check(&self) -> Result<(), ServerError> {
+        match self {
+            Self::Cluster => Ok(()),
+            Self::Stream(name) => name.check(),
+            Self::Topic { stream, name } | Self::Group { stream, name } => check_name(stream).and(name.check()),
+        }
+    }
+}
+
+impl FromStr for Right {
+    type Err = ServerError;
+
+    fn from_str(text: &str) -> Result<Self, ServerError> {
+        match text {
+            "produce" => Ok(Self::Produce),
+            "consume" => Ok(Self::Consume),
+            "manage" => Ok(Self::Manage),
+            _ => Err(invalid(format!("{text:?} is not a permission; write produce, consume or manage"))),
+        }
+    }
+}
+
+impl FromStr for Scope {
+    type Err = ServerError;
+
+    fn from_str(text: &str) -> Result<Self, ServerError> {
+        let qualified = |text: &str| {
+            let (stream, name) = text.split_once('/').unwrap_or((DEFAULT_STREAM, text));
+            (stream.to_owned(), Pattern::parse(name))
+        };
+        let scope = match text.split_once(':').map(|(kind, rest)| (kind, rest, qualified(rest))) {
+            None if text == "cluster" => Self::Cluster,
+            Some(("stream", name, _)) => Self::Stream(Pattern::parse(name)),
+            Some(("topic", _, (stream, name))) => Self::Topic { stream, name },
+            Some(("group", _, (stream, name))) => Self::Group { stream, name },
+            _ => {
+                let remedy = "write cluster, stream:NAME, topic:NAME or group:NAME";
+                return Err(invalid(format!("{text:?} is not a scope; {remedy}")));
+            }
+        };
+        scope.check().map(|()| scope)
+    }
+}
+
+fn invalid(message: String) -> ServerError {
+    ServerError::new(ErrorCode::InvalidArgument, message)
+}
+
+impl fmt::Display for Privilege {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} on {}", self.right, self.scope)
+    }
+}
+
+impl fmt::Display for Right {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Produce => "produce",
+            Self::Consume => "consume",
+            Self::Manage => "manage",
+        })
+    }
+}
+
+impl fmt::Display for Scope {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (kind, stream, name) = match self {
+            Self::Cluster => return f.write_str("cluster"),
+            Self::Stream(name) => return write!(f, "stream:{name}"),
+            Self::Topic { stream, name } => ("topic", stream, name),
+            Self::Group { stream, name } => ("group", stream, name),
+        };
+        if stream == DEFAULT_STREAM { write!(f, "{kind}:{name}") } else { write!(f, "{kind}:{stream}/{name}") }
+    }
+}
+
+impl fmt::Display for Pattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Exact(name) => f.write_str(name),
+            Self::Prefix(prefix) => write!(f, "{prefix}*"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_scope_reads_back_as_written() {
+        for text in ["cluster", "stream:shop", "stream:*", "topic:orders", "topic:shop/orders-*", "group:shop/*"] {
+            assert_eq!(text.parse::<Scope>().unwrap().to_string(), text);
+        }
+    }
+
+    #[test]
+    fn a_star_stands_only_at_the_end_of_a_scope() {
+        for text in ["", "*", "cluster:a", "topic:", "topic:*/a", "topic:a*b", "stream:a/b", "group:a**", "user:a"] {
+            assert!(text.parse::<Scope>().is_err(), "{text}");
+        }
+    }
+}
