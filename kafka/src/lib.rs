@@ -1,1 +1,29 @@
 //! Serves Kafka's protocol with Corelog's operations.
+//!
+//! The crate does no I/O. Its host gives it a [`Socket`], first to [`log_in`] if the cluster asks for that, and then
+//! to [`converse`]. All that the adapter asks of a node goes through [`Broker`].
+
+mod apis;
+mod broker;
+mod cluster;
+mod codec;
+mod context;
+mod conversation;
+pub mod errors;
+mod fetch;
+mod frames;
+mod guard;
+mod leaders;
+mod login;
+pub mod names;
+mod positions;
+mod produce;
+mod question;
+
+pub use broker::{Broker, Pending};
+pub use context::{Context, Endpoint, Shared};
+pub use conversation::converse;
+pub use errors::Fault;
+pub use frames::{Frames, Socket};
+pub use guard::sample_requests;
+pub use login::{Doorkeeper, Verdict, log_in};

@@ -1,0 +1,94 @@
+//! The one table of APIs. ApiVersions and dispatch both derive from it.
+//!
+//! A handler is `async fn(cx: &Context, request: XRequest, version: i16) -> XResponse`. It is dropped at any `await`
+//! if its socket closes.
+
+use std::ops::RangeInclusive;
+
+use bytes::BytesMut;
+use futures_util::future::LocalBoxFuture;
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::api_versions_response::ApiVersion;
+use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse};
+
+use crate::codec::{Ask, Output, Tell};
+use crate::guard::{Shape, schema};
+use crate::{Context, Fault};
+
+/// A row of the table.
+pub(crate) struct Api {
+    pub key: ApiKey,
+    pub versions: RangeInclusive<i16>,
+    pub schema: &'static [Shape],
+    /// Only decodes a body, and tells how many of its bytes were left.
+    #[cfg(test)]
+    pub decode: fn(BytesMut, i16) -> Result<usize, Fault>,
+    /// Decodes a body, runs the handler, and appends its reply to the header.
+    pub serve: fn(&Context, BytesMut, i16, Output) -> LocalBoxFuture<'_, Result<Output, Fault>>,
+}
+
+impl Api {
+    /// Whether this version has compact lengths and tagged fields.
+    pub fn is_flexible(&self, version: i16) -> bool {
+        self.key.request_header_version(version) >= 2
+    }
+}
+
+macro_rules! apis {
+    ($($key:ident, $versions:expr => $handler:path;)*) => {
+        pub(crate) const APIS: &[Api] = &[$(Api {
+            key: ApiKey::$key,
+            versions: $versions,
+            schema: schema(ApiKey::$key),
+            #[cfg(test)]
+            decode: |body, version| decode($handler, body, version),
+            serve: |cx, body, version, out| Box::pin(serve($handler, cx, body, version, out)),
+        }),*];
+    };
+}
+
+apis! {
+    ApiVersions,             0..=4  => api_versions;
+    SaslHandshake,           0..=1  => crate::login::late_handshake;
+    SaslAuthenticate,        0..=2  => crate::login::late_authenticate;
+    Metadata,                0..=13 => crate::cluster::metadata;
+    DescribeCluster,         0..=2  => crate::cluster::describe_cluster;
+
+    InitProducerId,          0..=5  => crate::produce::init_producer_id;
+    Produce,                 0..=13 => crate::produce::produce;
+    Fetch,                   4..=17 => crate::fetch::fetch;
+    ListOffsets,             1..=6  => crate::positions::list_offsets;
+    OffsetForLeaderEpoch,    2..=4  => crate::positions::offset_for_leader_epoch;
+}
+
+async fn serve<A: Ask, T: Tell>(
+    handler: impl AsyncFn(&Context, A, i16) -> T,
+    cx: &Context,
+    body: BytesMut,
+    version: i16,
+    mut out: Output,
+) -> Result<Output, Fault> {
+    let (request, _) = A::read(body, version)?;
+    handler(cx, request, version).await.write(version, &mut out)?;
+    Ok(out)
+}
+
+#[cfg(test)]
+fn decode<A: Ask, T>(_: impl AsyncFn(&Context, A, i16) -> T, body: BytesMut, version: i16) -> Result<usize, Fault> {
+    A::read(body, version).map(|(_, left)| left)
+}
+
+async fn api_versions(_: &Context, _: ApiVersionsRequest, _: i16) -> ApiVersionsResponse {
+    listing(None)
+}
+
+/// The table, as a client is told it.
+pub(crate) fn listing(error: Option<ResponseError>) -> ApiVersionsResponse {
+    let row = |api: &Api| {
+        let (min, max) = api.versions.clone().into_inner();
+        ApiVersion::default().with_api_key(api.key as i16).with_min_version(min).with_max_version(max)
+    };
+    let mut rows: Vec<_> = APIS.iter().map(row).collect();
+    rows.sort_by_key(|row| row.api_key);
+    ApiVersionsResponse::default().with_error_code(error.map_or(0, |error| error.code())).with_api_keys(rows)
+}

@@ -1,0 +1,212 @@
+//! What a handler knows of its connection, and how it asks the node.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use corelog_metadata::{Need, Resource, Topic, View};
+use corelog_protocol::messages::WriteId;
+use corelog_protocol::{
+    Call, ClientId, ConsensusGroupId, DEFAULT_STREAM, ErrorCode, NodeId, QualifiedName, ServerError, TopicId, UserId,
+};
+use kafka_protocol::messages::BrokerId;
+use kafka_protocol::protocol::StrBytes;
+use uuid::Uuid;
+
+use crate::Broker;
+use crate::fetch::Watches;
+use crate::leaders::Leaders;
+use crate::names::{broker_id, text};
+
+/// How long a request is retried. It outlasts an election, and stays well below any client's own timeout.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(5);
+/// The pause before a retry.
+pub(crate) const RETRY_PAUSE: Duration = Duration::from_millis(50);
+
+/// What the Kafka connections of one shard share.
+#[derive(Debug)]
+pub struct Shared {
+    node: NodeId,
+    pub(crate) create_topics: bool,
+    pub(crate) leaders: Leaders,
+}
+
+impl Shared {
+    /// `create_topics` lets a Metadata request create the topics that it names.
+    pub fn new(node: NodeId, create_topics: bool) -> Rc<Self> {
+        Rc::new(Self { node, create_topics, leaders: Leaders::default() })
+    }
+}
+
+/// Where Kafka clients reach a node.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Endpoint {
+    /// The node.
+    pub id: BrokerId,
+    /// Its name or address.
+    pub host: StrBytes,
+    /// Its Kafka port.
+    pub port: i32,
+    /// Its rack.
+    pub rack: Option<StrBytes>,
+}
+
+/// One connection, after its login.
+pub struct Context {
+    broker: Box<dyn Broker>,
+    pub(crate) shared: Rc<Shared>,
+    user: UserId,
+    client: ClientId,
+    writes: Cell<u64>,
+    pub(crate) client_id: RefCell<StrBytes>,
+    /// The partitions that have been sent a producer's first batch, and have taken none since.
+    pub(crate) opening: RefCell<BTreeSet<ConsensusGroupId>>,
+    pub(crate) watches: Watches,
+}
+
+impl Context {
+    /// The context of a connection of `user`.
+    pub fn new(broker: Box<dyn Broker>, shared: Rc<Shared>, user: UserId) -> Self {
+        let client = ClientId(u128::from(broker.random()) << 64 | u128::from(broker.random()));
+        let (writes, client_id, opening, watches) = Default::default();
+        Self { broker, shared, user, client, writes, client_id, opening, watches }
+    }
+
+    /// Makes one attempt at a request, which is queued at once. A request of the partition plane stays on this node.
+    pub fn call<C: Call>(&self, call: C) -> impl Future<Output = Result<C::Reply, ServerError>> + use<C> {
+        self.call_at(self.node(), call)
+    }
+
+    /// Like [`Context::call`], at any node.
+    pub fn call_at<C: Call>(
+        &self,
+        node: NodeId,
+        call: C,
+    ) -> impl Future<Output = Result<C::Reply, ServerError>> + use<C> {
+        let pending = self.broker.call(node, call.into());
+        async {
+            let text = "the node answered another operation; run the same release on every node";
+            C::unwrap(pending.await?).ok_or_else(|| ServerError::new(ErrorCode::Malformed, text))
+        }
+    }
+
+    /// Repeats a request for a few seconds, while its error may pass.
+    pub async fn persist<C: Call + Clone>(&self, call: C) -> Result<C::Reply, ServerError> {
+        let deadline = self.now() + PATIENCE;
+        loop {
+            match self.call(call.clone()).await {
+                Err(error) if error.code.is_retriable() && self.now() < deadline => self.sleep(RETRY_PAUSE).await,
+                answer => return answer,
+            }
+        }
+    }
+
+    /// Names a new metadata write.
+    pub fn write_id(&self) -> WriteId {
+        self.writes.set(self.writes.get() + 1);
+        WriteId { client: self.client, number: self.writes.get() }
+    }
+
+    /// The connection's user.
+    pub fn user(&self) -> UserId {
+        self.user
+    }
+
+    /// The one stream that the connection sees.
+    pub fn stream(&self) -> String {
+        self.view().user(self.user).map_or(DEFAULT_STREAM, |user| &user.home).to_owned()
+    }
+
+    /// The full name of a topic or a group. It is not checked.
+    pub fn qualify(&self, name: &str) -> QualifiedName {
+        QualifiedName { stream: self.stream(), name: name.to_owned() }
+    }
+
+    /// The committed metadata. It holds what the user may not see, too.
+    pub fn view(&self) -> Rc<View> {
+        self.broker.view()
+    }
+
+    /// The topic of this name. A user who may not see it does not learn whether it exists.
+    pub fn topic(&self, name: &str) -> Result<Arc<Topic>, ServerError> {
+        let (view, name) = (self.view(), self.qualify(name));
+        name.check()?;
+        self.check_sight(&view, &name)?;
+        view.topic_named(&name).cloned()
+    }
+
+    /// The topic with this id, if it is in the connection's stream.
+    pub fn topic_by_id(&self, id: Uuid) -> Result<Arc<Topic>, ServerError> {
+        let view = self.view();
+        let Some(topic) = view.topic(TopicId(id.as_u128())).filter(|topic| topic.name.stream == self.stream()) else {
+            let text = format!("no topic has the id {id}; look the topic up by its name again");
+            return Err(ServerError::new(ErrorCode::TopicNotFound, text));
+        };
+        self.check_sight(&view, &topic.name).map(|()| topic.clone())
+    }
+
+    /// The topics of the connection's stream that its user may see, the oldest first.
+    pub fn topics(&self) -> Vec<Arc<Topic>> {
+        let (view, stream) = (self.view(), self.stream());
+        let is_seen = |topic: &&Arc<Topic>| topic.name.stream == stream && self.sees(&view, &topic.name);
+        view.topics().filter(is_seen).cloned().collect()
+    }
+
+    /// The node that the connection has come to.
+    pub fn node(&self) -> NodeId {
+        self.shared.node
+    }
+
+    /// The live nodes that have a Kafka port, by id.
+    pub fn brokers(&self) -> Vec<Endpoint> {
+        let view = self.view();
+        let alive = view.nodes().map(|node| &node.registration).filter(|node| self.is_alive(node.id));
+        let endpoints = alive.filter_map(|node| {
+            let (host, port) = node.kafka_address.as_ref()?.rsplit_once(':')?;
+            Some(Endpoint {
+                id: broker_id(node.id),
+                host: text(host.trim_matches(['[', ']'])),
+                port: port.parse().ok()?,
+                rack: node.rack.as_deref().map(text),
+            })
+        });
+        endpoints.collect()
+    }
+
+    /// Whether a node is this one, or has a link to it.
+    pub fn is_alive(&self, node: NodeId) -> bool {
+        self.broker.is_alive(node)
+    }
+
+    /// What the client calls itself in the request that is being served.
+    pub fn client_id(&self) -> StrBytes {
+        self.client_id.borrow().clone()
+    }
+
+    /// Monotonic time.
+    pub fn now(&self) -> Duration {
+        self.broker.now()
+    }
+
+    /// Lets time pass.
+    pub async fn sleep(&self, time: Duration) {
+        self.broker.sleep_until(self.now() + time).await;
+    }
+
+    /// A number that is unlikely to repeat. It is not fit for secrets.
+    pub fn random(&self) -> u64 {
+        self.broker.random()
+    }
+
+    fn sees(&self, view: &View, topic: &QualifiedName) -> bool {
+        view.allows(self.user, Need::Any, Resource::Topic(topic))
+    }
+
+    fn check_sight(&self, view: &View, topic: &QualifiedName) -> Result<(), ServerError> {
+        let text = "the user has no permission on that topic; ask a manager of the cluster for one";
+        if self.sees(view, topic) { Ok(()) } else { Err(ServerError::new(ErrorCode::Denied, text)) }
+    }
+}

@@ -1,0 +1,148 @@
+//! Fetch: reading partitions until there is enough, or the wait is over. There are no sessions.
+
+mod reply;
+mod watch;
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use corelog_protocol::batch::BatchHeader;
+use corelog_protocol::messages::{Fetch, FetchFrom, Fetched, Part};
+use corelog_protocol::{ConsensusGroupId, Epoch, Offset, ServerError, ShardId, limits};
+use kafka_protocol::ResponseError as Kafka;
+use kafka_protocol::messages::FetchRequest;
+
+use self::reply::{Delivery, PartitionDelivery, TopicDelivery};
+pub(crate) use self::watch::Watches;
+use crate::{Context, errors, names};
+
+const FIRST_WITH_TOPIC_IDS: i16 = 13;
+
+/// How far one partition has been read for this reply.
+struct Cursor {
+    /// Its topic and its partition in the reply.
+    place: (usize, usize),
+    group: ConsensusGroupId,
+    shard: ShardId,
+    offset: Offset,
+    /// The bytes that it may still take.
+    room: usize,
+}
+
+/// A reply as it fills.
+struct Filling {
+    delivery: Delivery,
+    cursors: Vec<Cursor>,
+    bytes: usize,
+    limit: usize,
+    /// Whether waiting cannot improve it: it holds an error, or records have been left behind.
+    is_final: bool,
+}
+
+pub(crate) async fn fetch(cx: &Context, request: FetchRequest, version: i16) -> Delivery {
+    if request.session_id != 0 {
+        return Delivery { error: Kafka::FetchSessionIdNotFound.code(), topics: Vec::new() };
+    }
+    let wait = Duration::from_millis(request.max_wait_ms.max(0) as u64).min(limits::LONG_POLL);
+    let (deadline, enough) = (cx.now() + wait, request.min_bytes.max(0) as usize);
+    let mut filling = Filling::new(cx, request, version);
+    // A native fetch can wait at one shard only.
+    let shards: BTreeSet<_> = filling.cursors.iter().map(|cursor| cursor.shard).collect();
+    let waits_itself = shards.len() == 1 && filling.cursors.len() <= limits::PARTITIONS_PER_REQUEST;
+    while !filling.cursors.is_empty() {
+        let may_wait = waits_itself && enough > 0 && !filling.is_final;
+        filling.read(cx, if may_wait { deadline.saturating_sub(cx.now()) } else { Duration::ZERO }).await;
+        if filling.is_final || filling.bytes >= enough.min(filling.limit) || cx.now() >= deadline {
+            break;
+        }
+        if !waits_itself && !cx.watches.wait(cx, &filling.cursors, deadline).await {
+            break;
+        }
+    }
+    filling.delivery
+}
+
+impl Filling {
+    fn new(cx: &Context, request: FetchRequest, version: i16) -> Self {
+        let shards = cx.view().node(cx.node()).map_or(1, |node| node.registration.shards);
+        let (mut topics, mut cursors, mut is_final) = (Vec::new(), Vec::new(), false);
+        for asked in request.topics {
+            let by_id = version >= FIRST_WITH_TOPIC_IDS;
+            let topic = if by_id { cx.topic_by_id(asked.topic_id) } else { cx.topic(&asked.topic) };
+            let topic = topic.map_err(|error| errors::lookup_code(&error, by_id));
+            let mut partitions = Vec::with_capacity(asked.partitions.len());
+            for from in asked.partitions {
+                let cursor = topic.as_ref().map_err(|code| *code).and_then(|topic| {
+                    Ok(Cursor {
+                        place: (topics.len(), partitions.len()),
+                        group: names::partition(topic, from.partition).map_err(|error| errors::code(&error))?,
+                        shard: topic.partitions[from.partition as usize].slot.shard(shards),
+                        offset: Offset(from.fetch_offset.try_into().map_err(|_| Kafka::OffsetOutOfRange.code())?),
+                        room: from.partition_max_bytes.max(1) as usize,
+                    })
+                });
+                let error = cursor.map(|cursor| cursors.push(cursor)).err();
+                is_final |= error.is_some();
+                partitions.push(PartitionDelivery::new(from.partition, error.unwrap_or(0)));
+            }
+            topics.push(TopicDelivery { name: asked.topic, id: asked.topic_id, partitions });
+        }
+        let limit = (request.max_bytes.max(1) as usize).min(limits::FETCH_BYTES);
+        Self { delivery: Delivery { error: 0, topics }, cursors, bytes: 0, limit, is_final }
+    }
+
+    async fn read(&mut self, cx: &Context, wait: Duration) {
+        let calls = self.cursors.len().div_ceil(limits::PARTITIONS_PER_REQUEST);
+        let fetch = Fetch {
+            consumer_group: None,
+            max_wait_ms: milliseconds(wait),
+            max_bytes: (self.limit - self.bytes).div_ceil(calls) as u32,
+            max_partition_bytes: self.cursors.iter().fold(1, |most, cursor| cursor.room.max(most)) as u32,
+            partitions: Vec::new(),
+        };
+        let parts = self.cursors.iter().map(|cursor| part(cursor.group, cursor.offset)).collect();
+        for (position, outcome) in cx.ask_node(cx.node(), &fetch, parts).await.into_iter().enumerate() {
+            self.take(position, outcome);
+        }
+    }
+
+    fn take(&mut self, position: usize, outcome: Result<Fetched, ServerError>) {
+        let cursor = &mut self.cursors[position];
+        let partition = &mut self.delivery.topics[cursor.place.0].partitions[cursor.place.1];
+        let fetched = match outcome {
+            Ok(fetched) => fetched,
+            Err(error) => {
+                // What was read before is still good, and the next fetch will meet the error.
+                if partition.batches.is_empty() {
+                    *partition = PartitionDelivery::new(partition.index, errors::code(&error));
+                }
+                return self.is_final = true;
+            }
+        };
+        (partition.start, partition.end) = (fetched.start.0 as i64, fetched.end.0 as i64);
+        for batch in fetched.batches {
+            // The first batch comes whatever its size, or a large record could never be read.
+            let fits = batch.len() <= self.limit.saturating_sub(self.bytes)
+                && (batch.len() <= cursor.room || partition.batches.is_empty());
+            let (true, Ok(header)) = (fits || self.bytes == 0, BatchHeader::parse(&batch)) else { break };
+            cursor.offset = header.end_offset();
+            cursor.room = cursor.room.saturating_sub(batch.len());
+            self.bytes += batch.len();
+            partition.batches.push(batch.into_bytes());
+        }
+        match fetched.lost_until {
+            // Kafka's consumers step over gaps, which compaction leaves too.
+            Some(offset) => cursor.offset = offset,
+            None => self.is_final |= cursor.offset < fetched.end,
+        }
+    }
+}
+
+fn part(group: ConsensusGroupId, offset: Offset) -> Part<FetchFrom> {
+    Part { group, ask: FetchFrom { offset, epoch: Epoch(0) } }
+}
+
+/// Rounds up, or the last fraction of a wait would be spent spinning.
+fn milliseconds(wait: Duration) -> u32 {
+    wait.as_micros().div_ceil(1000) as u32
+}

@@ -1,0 +1,93 @@
+//! Cutting a socket's bytes into requests. Each has its length before it, in four bytes.
+
+use std::mem;
+
+use bytes::{Buf, Bytes, BytesMut};
+
+use crate::Fault;
+
+const PREFIX: usize = 4;
+/// The buffer of a quiet connection.
+const MIN_CHUNK: usize = 2 << 10;
+/// The buffer of a connection that sends many small frames.
+const MAX_CHUNK: usize = 64 << 10;
+/// A frame of this size takes its buffer with it. A smaller one is copied out, so that it pins none.
+const LARGE_FRAME: usize = 16 << 10;
+
+/// A client's connection, as its host offers it.
+pub trait Socket {
+    /// Counts memory against the host's budget until it is dropped.
+    type Held;
+
+    /// Waits until more may be read beside the `buffered` bytes. Returns how much memory may be taken ahead of them.
+    fn allowance(&self, buffered: usize) -> impl Future<Output = usize>;
+    /// Appends at most `limit` bytes, within the buffer's capacity. `None` at the end of the stream.
+    fn read(&self, buffer: BytesMut, limit: usize) -> impl Future<Output = Option<BytesMut>>;
+    /// Sends all of `chunks`. False if the client is gone.
+    fn write(&self, chunks: Vec<Bytes>) -> impl Future<Output = bool>;
+    /// Waits until there is memory for decoding and serving a request.
+    fn hold(&self, bytes: usize) -> impl Future<Output = Self::Held>;
+}
+
+/// The bytes that have arrived and are not yet part of a request.
+#[derive(Default)]
+pub struct Frames {
+    buffer: BytesMut,
+    chunk: usize,
+}
+
+impl Frames {
+    /// The next frame, without its length. Nothing else shares its memory. `None` at the end of the stream.
+    pub(crate) async fn next(&mut self, socket: &impl Socket, limit: usize) -> Result<Option<BytesMut>, Fault> {
+        loop {
+            let length = self.buffer.first_chunk().map_or(0, |prefix| u32::from_be_bytes(*prefix) as usize);
+            if length > limit {
+                return Err(Fault::TooLarge { length, limit });
+            }
+            if self.buffer.len() >= PREFIX + length {
+                return Ok(Some(self.cut(length)));
+            }
+            let allowance = socket.allowance(self.buffer.len()).await;
+            let wanted = self.make_room(length, allowance.max(MIN_CHUNK));
+            let before = self.buffer.len();
+            let Some(filled) = socket.read(mem::take(&mut self.buffer), wanted).await else { return Ok(None) };
+            self.buffer = filled;
+            if length < LARGE_FRAME && self.buffer.len() - before == wanted {
+                self.chunk *= 2;
+            }
+        }
+    }
+
+    fn cut(&mut self, length: usize) -> BytesMut {
+        self.buffer.advance(PREFIX);
+        if length < LARGE_FRAME {
+            let frame = BytesMut::from(&self.buffer[..length]);
+            self.buffer.advance(length);
+            return frame;
+        }
+        let rest = BytesMut::from(&self.buffer[length..]);
+        self.buffer.truncate(length);
+        // Little of the next large frame should land in a buffer from which it has to be copied.
+        self.chunk = MIN_CHUNK;
+        mem::replace(&mut self.buffer, rest)
+    }
+
+    /// Returns how many bytes to ask for. Beyond the allowance, memory follows the bytes that really arrive.
+    fn make_room(&mut self, length: usize, allowance: usize) -> usize {
+        let held = self.buffer.len();
+        if length < LARGE_FRAME {
+            self.chunk = self.chunk.clamp(MIN_CHUNK, (allowance / 4).clamp(MIN_CHUNK, MAX_CHUNK));
+            self.buffer.reserve(self.chunk);
+            return self.chunk;
+        }
+        // Reading the next length too lets a run of large frames land in their own buffers.
+        let whole = PREFIX + length + PREFIX;
+        let wanted = whole.min(allowance.max(held * 4));
+        if self.buffer.capacity() < wanted && self.buffer.capacity() < allowance.max(held + 1) {
+            let mut own = BytesMut::with_capacity(wanted);
+            own.extend_from_slice(&self.buffer);
+            self.buffer = own;
+        }
+        self.buffer.capacity().min(whole) - held
+    }
+}

@@ -1,0 +1,87 @@
+//! A request from its frame to its reply.
+
+use bytes::{Buf, BufMut, BytesMut};
+use corelog_protocol::limits;
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::ApiKey;
+use kafka_protocol::protocol::StrBytes;
+
+use crate::apis::{APIS, Api, listing};
+use crate::codec::{Output, Tell};
+use crate::guard::{ITEM_BYTES, Walk, cut_short};
+use crate::names::text;
+use crate::{Context, Fault};
+
+/// A request that has passed the guard, and is not yet decoded.
+pub(crate) struct Question {
+    pub api: &'static Api,
+    pub version: i16,
+    pub body: BytesMut,
+    correlation: i32,
+    client_id: StrBytes,
+    items: usize,
+}
+
+impl Question {
+    /// Reads a frame, without the length before it.
+    pub fn read(mut frame: BytesMut) -> Result<Self, Fault> {
+        let &[a, b, c, d] = frame.first_chunk().ok_or_else(cut_short)?;
+        let (key, version) = (i16::from_be_bytes([a, b]), i16::from_be_bytes([c, d]));
+        let serves = |api: &&Api| api.key == ApiKey::ApiVersions || api.versions.contains(&version);
+        let api = APIS.iter().find(|api| api.key as i16 == key).filter(serves);
+        let api = api.ok_or(Fault::Unserved { key, version })?;
+
+        let is_known = api.versions.contains(&version);
+        let mut walk = Walk::new(&frame, version, is_known && api.is_flexible(version));
+        let (correlation, client_id) = walk.header()?;
+        let client_id = text(String::from_utf8_lossy(&client_id[..client_id.len().min(limits::NAME_LENGTH)]));
+        let header = frame.len() - walk.left();
+        if is_known {
+            walk.fields(api.schema)?;
+        }
+        // Kafka ignores what follows a request, and some clients rely on that.
+        let (items, end) = (walk.items(), frame.len() - walk.left());
+        frame.truncate(end);
+        frame.advance(header);
+        Ok(Self { api, version, body: frame, correlation, client_id, items })
+    }
+
+    pub fn is_produce(&self) -> bool {
+        self.api.key == ApiKey::Produce
+    }
+
+    /// The memory that serving it takes. The node counts a produce's batches itself.
+    pub fn weight(&self) -> usize {
+        (self.items + 1) * ITEM_BYTES + if self.is_produce() { 0 } else { self.body.len() }
+    }
+
+    /// The header of its reply.
+    pub fn begin_reply(&self) -> Output {
+        let mut out = Output::begin();
+        out.tail.put_i32(self.correlation);
+        if self.api.key.response_header_version(self.version) > 0 {
+            out.tail.put_u8(0);
+        }
+        out
+    }
+
+    /// Answers ApiVersions, which needs no login. Every client reads version 0, and learns from it what to ask for.
+    pub fn list_apis(&self) -> Result<Output, Fault> {
+        let mut out = self.begin_reply();
+        if self.api.versions.contains(&self.version) {
+            listing(None).write(self.version, &mut out)?;
+        } else {
+            listing(Some(ResponseError::UnsupportedVersion)).write(0, &mut out)?;
+        }
+        Ok(out)
+    }
+
+    pub async fn answer(self, cx: &Context) -> Result<Output, Fault> {
+        if !self.api.versions.contains(&self.version) {
+            return self.list_apis();
+        }
+        let out = self.begin_reply();
+        cx.client_id.replace(self.client_id);
+        (self.api.serve)(cx, self.body, self.version, out).await
+    }
+}
