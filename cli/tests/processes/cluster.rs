@@ -52,17 +52,25 @@ pub fn sum(list: &Value, field: &str) -> u64 {
     column(list, field).as_array().unwrap().iter().filter_map(Value::as_u64).sum()
 }
 
+/// Adds to a node's command. It is given the node's port for clients.
+type Setup = dyn Fn(&mut Command, u16) + Send + Sync;
+
 /// Nodes of two shards each.
 pub struct Cluster {
     nodes: Vec<Option<Process>>,
     first_port: u16,
+    setup: Box<Setup>,
     pub root: TempDir,
 }
 
 impl Cluster {
     pub fn start(nodes: u16) -> Self {
-        let nodes = (0..nodes).map(|_| None).collect();
-        let mut cluster = Self { nodes, first_port: free_ports(), root: TempDir::new().unwrap() };
+        Self::start_with(nodes, |_, _| {})
+    }
+
+    pub fn start_with(nodes: u16, setup: impl Fn(&mut Command, u16) + Send + Sync + 'static) -> Self {
+        let (nodes, setup) = ((0..nodes).map(|_| None).collect(), Box::new(setup));
+        let mut cluster = Self { nodes, first_port: free_ports(), setup, root: TempDir::new().unwrap() };
         cluster.restart();
         cluster
     }
@@ -86,6 +94,7 @@ impl Cluster {
         for id in self.ids() {
             let mut command = serve(self.port(id), self.data_dir(id));
             command.arg(format!("--node-id={id}"));
+            (self.setup)(&mut command, self.port(id));
             if founders.len() > 1 {
                 command.arg(format!("--bootstrap={}", founders.join(",")));
             }
