@@ -16,7 +16,6 @@ mod guard;
 mod leaders;
 mod login;
 pub mod names;
-mod positions;
 mod produce;
 mod question;
 
