@@ -1,16 +1,22 @@
-//! The flags that every client command takes.
+//! The flags and variables that every client command takes.
 
+use std::env;
+use std::ffi::OsString;
 use std::fmt::Display;
+use std::io::{self, IsTerminal};
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use corelog_client::{Client, ClientOptions};
+use corelog_client::{Client, ClientOptions, Credentials, TlsOptions};
+use corelog_protocol::Secret;
 use serde::Serialize;
 
-use crate::failure::Result;
-use crate::{terminal, values};
+use crate::failure::{Failure, Result};
+use crate::secrets::{self, Source};
+use crate::{terminal, text_file, values};
 
 #[derive(clap::Args)]
-#[command(next_help_heading = "Client options")]
+#[command(next_help_heading = "Client options (to log in, set CORELOG_USER and CORELOG_PASSWORD, or CORELOG_TOKEN)")]
 pub struct Connection {
     /// Any nodes of the cluster
     #[arg(long, global = true, env = "CORELOG_SERVER", value_name = "HOST:PORT[,HOST:PORT…]")]
@@ -19,6 +25,15 @@ pub struct Connection {
     /// The deadline of each call to the cluster
     #[arg(long, global = true, value_name = "TIME", default_value = "30s", value_parser = values::timeout)]
     pub timeout: Duration,
+    /// Use TLS, and trust the authorities in this PEM file and no others [env: CORELOG_TLS_CA]
+    #[arg(long, global = true, value_name = "FILE")]
+    tls_ca: Option<PathBuf>,
+    /// A client certificate, for nodes that require one [env: CORELOG_TLS_CERT]
+    #[arg(long, global = true, value_name = "FILE")]
+    tls_cert: Option<PathBuf>,
+    /// Its private key [env: CORELOG_TLS_KEY]
+    #[arg(long, global = true, value_name = "FILE")]
+    tls_key: Option<PathBuf>,
     /// Print JSON
     #[arg(long, global = true)]
     pub json: bool,
@@ -26,7 +41,34 @@ pub struct Connection {
 
 impl Connection {
     pub async fn open(&self) -> Result<Client> {
-        Ok(Client::connect_with(&self.server, ClientOptions::default().timeout(self.timeout)).await?)
+        Ok(Client::connect_with(&self.server, self.options()?).await?)
+    }
+
+    /// The timeout, TLS and credentials. It may ask for a password, so call it once.
+    pub fn options(&self) -> Result<ClientOptions> {
+        let options = self.tls()?.into_iter().fold(ClientOptions::default(), ClientOptions::tls);
+        Ok(credentials()?.into_iter().fold(options, ClientOptions::credentials).timeout(self.timeout))
+    }
+
+    /// The file of the authorities to trust, if TLS is asked for.
+    pub fn tls_ca(&self) -> Option<PathBuf> {
+        given(&self.tls_ca, "CORELOG_TLS_CA")
+    }
+
+    fn tls(&self) -> Result<Option<TlsOptions>> {
+        let read = |path: &Path| text_file::read(path).map(String::into_bytes).map_err(Failure::Usage);
+        let identity = match (given(&self.tls_cert, "CORELOG_TLS_CERT"), given(&self.tls_key, "CORELOG_TLS_KEY")) {
+            (Some(_), None) | (None, Some(_)) => return Err(usage("--tls-cert and --tls-key go together; give both")),
+            (certificate, key) => certificate.zip(key),
+        };
+        let Some(ca) = self.tls_ca() else {
+            return identity
+                .map_or(Ok(None), |_| Err(usage("--tls-cert needs TLS; give the cluster's CA as --tls-ca")));
+        };
+        let tls = TlsOptions::new(&read(&ca)?).map_err(|error| usage(format_args!("{}: {error}", ca.display())))?;
+        let Some((certificate, key)) = identity else { return Ok(Some(tls)) };
+        let wrong = |error| usage(format_args!("{} and {}: {error}", certificate.display(), key.display()));
+        tls.identity(&read(&certificate)?, &read(&key)?).map(Some).map_err(wrong)
     }
 
     /// Prints a result in the form that was asked for.
@@ -37,4 +79,48 @@ impl Connection {
             terminal::print(text)
         }
     }
+}
+
+fn credentials() -> Result<Option<Credentials>> {
+    let user = variable("CORELOG_USER").map(|user| user.to_string_lossy().into_owned());
+    Ok(Some(match (user, secret("CORELOG_PASSWORD")?, secret("CORELOG_TOKEN")?) {
+        (None, None, None) => return Ok(None),
+        (None, None, Some(token)) => Credentials::token(token.expose()),
+        (Some(user), Some(password), None) => Credentials::password(user, password.expose()),
+        (Some(user), None, None) if io::stdin().is_terminal() => {
+            let password = secrets::ask(&format!("Password of {}", user.escape_debug()))?;
+            Credentials::password(user, password.expose())
+        }
+        (Some(_), None, None) => {
+            return Err(usage("CORELOG_USER has no password; set CORELOG_PASSWORD or CORELOG_PASSWORD_FILE"));
+        }
+        (None, Some(_), None) => return Err(usage("CORELOG_PASSWORD has no user; set CORELOG_USER")),
+        (_, _, Some(_)) => {
+            return Err(usage("CORELOG_TOKEN is a whole login; unset it, or CORELOG_USER and CORELOG_PASSWORD"));
+        }
+    }))
+}
+
+/// The secret in the variable `name`, or in the file that `name` with `_FILE` names.
+fn secret(name: &'static str) -> Result<Option<Secret>> {
+    let source = match (variable(name), variable(&format!("{name}_FILE"))) {
+        (None, None) => return Ok(None),
+        (Some(value), None) => Source::variable(name, value),
+        (None, Some(path)) => Ok(Source::File(path.into())),
+        (Some(_), Some(_)) => Err(format!("{name} and {name}_FILE are both set; unset one")),
+    };
+    source.and_then(|source| source.read(1)).map(Some).map_err(Failure::Usage)
+}
+
+fn given(flag: &Option<PathBuf>, name: &str) -> Option<PathBuf> {
+    flag.clone().or_else(|| variable(name).map(PathBuf::from))
+}
+
+/// An empty variable counts as unset.
+fn variable(name: &str) -> Option<OsString> {
+    env::var_os(name).filter(|value| !value.is_empty())
+}
+
+fn usage(text: impl Display) -> Failure {
+    Failure::Usage(text.to_string())
 }

@@ -4,6 +4,8 @@ use std::fmt::Display;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
+use corelog_client::ErrorCode;
+
 pub type Result<T = ()> = std::result::Result<T, Failure>;
 
 /// Why a command ended early.
@@ -44,7 +46,12 @@ impl Failure {
 
 impl From<corelog_client::Error> for Failure {
     fn from(error: corelog_client::Error) -> Self {
-        Self::Failed(error.to_string())
+        match error.code() {
+            Some(ErrorCode::LoginRequired) => {
+                Self::Failed(format!("{error} (CORELOG_USER with CORELOG_PASSWORD, or CORELOG_TOKEN)"))
+            }
+            _ => Self::Failed(error.to_string()),
+        }
     }
 }
 

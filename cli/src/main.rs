@@ -2,6 +2,7 @@
 
 mod admin;
 mod bench;
+mod cert;
 mod connection;
 mod doctor;
 mod failure;
@@ -10,9 +11,11 @@ mod local;
 mod manual;
 mod offline;
 mod records;
+mod secrets;
 mod serve;
 mod signals;
 mod terminal;
+mod text_file;
 mod top;
 mod values;
 
@@ -58,6 +61,12 @@ enum Command {
     Cluster(WithConnection<admin::cluster::Command>),
     /// Drain, resume or remove a node
     Node(WithConnection<admin::node::Command>),
+    /// Manage users, their permissions and their quotas
+    User(WithConnection<admin::user::Command>),
+    /// Manage access tokens
+    Token(WithConnection<admin::token::Command>),
+    /// Make a certificate authority, and certificates for nodes and clients
+    Cert(cert::Cert),
     /// Watch nodes, shards, topics and consumer lag
     Top(top::Top),
     /// Change the shard count of a stopped node
@@ -95,6 +104,9 @@ fn main() -> ExitCode {
         Command::Group(it) => block_on(1, it.command.run(&it.connection)),
         Command::Cluster(it) => block_on(1, it.command.run(&it.connection)),
         Command::Node(it) => block_on(1, it.command.run(&it.connection)),
+        Command::User(it) => block_on(1, it.command.run(&it.connection)),
+        Command::Token(it) => block_on(1, it.command.run(&it.connection)),
+        Command::Cert(cert) => cert.run(),
         Command::Top(top) => block_on(1, top.run()),
         Command::Doctor(doctor) => doctor.run(),
         Command::Reshard(reshard) => reshard.run(),

@@ -10,6 +10,7 @@ use corelog_protocol::{QualifiedName, check_name};
 type Parsed<T> = Result<T, String>;
 
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(30 * 24 * 3600);
+const LONGEST_LIFETIME: Duration = Duration::from_secs(36_525 * 24 * 3600);
 
 /// A topic or a consumer group: `name` or `stream/name`.
 pub fn name(text: &str) -> Parsed<String> {
@@ -30,6 +31,15 @@ pub fn timeout(text: &str) -> Parsed<Duration> {
         return Err("expected a time above zero, and of 30d at most".to_owned());
     }
     Ok(timeout)
+}
+
+/// How long a token or a certificate is valid.
+pub fn lifetime(text: &str) -> Parsed<Duration> {
+    let lifetime = humantime::parse_duration(text).map_err(|_| "expected a time with a unit, such as 12h or 90d")?;
+    if lifetime.is_zero() || lifetime > LONGEST_LIFETIME {
+        return Err("expected a time above zero, and of 100y at most".to_owned());
+    }
+    Ok(lifetime)
 }
 
 /// `HOST:PORT`, which is looked up each time it is used.

@@ -4,8 +4,10 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use corelog_protocol::credentials::DEFAULT_ITERATIONS;
+
 use crate::engine::Handle;
-use crate::{Result, driver};
+use crate::{Credentials, Result, TlsOptions, driver};
 
 /// The longest span that an option takes, so that adding it to a time never overflows.
 pub(crate) const FOREVER: Duration = Duration::from_secs(u32::MAX as u64);
@@ -15,11 +17,14 @@ pub(crate) const FOREVER: Duration = Duration::from_secs(u32::MAX as u64);
 #[must_use]
 pub struct ClientOptions {
     pub(crate) timeout: Duration,
+    pub(crate) credentials: Option<Credentials>,
+    pub(crate) tls: Option<TlsOptions>,
+    pub(crate) password_iterations: u32,
 }
 
 impl Default for ClientOptions {
     fn default() -> Self {
-        Self { timeout: Duration::from_secs(30) }
+        Self { timeout: Duration::from_secs(30), credentials: None, tls: None, password_iterations: DEFAULT_ITERATIONS }
     }
 }
 
@@ -27,6 +32,24 @@ impl ClientOptions {
     /// How long a call is retried before it fails. The default is 30 s.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.timeout = timeout.min(FOREVER);
+        self
+    }
+
+    /// What every connection logs in with. A cluster that requires no login is not shown them.
+    pub fn credentials(mut self, credentials: Credentials) -> Self {
+        self.credentials = Some(credentials);
+        self
+    }
+
+    /// Encrypts every connection. A node that does not speak TLS is then an error.
+    pub fn tls(mut self, tls: TlsOptions) -> Self {
+        self.tls = Some(tls);
+        self
+    }
+
+    /// How often the passwords that this client sets are hashed, from 4,096 to 1,000,000. The default is 210,000.
+    pub fn password_iterations(mut self, iterations: u32) -> Self {
+        self.password_iterations = iterations;
         self
     }
 }
@@ -42,7 +65,8 @@ pub struct Client {
 impl Client {
     /// Connects through any of `servers`, written `host:port[,host:port…]`, and learns the other nodes from it.
     ///
-    /// If every address refuses connections, it fails within about two seconds.
+    /// If every address refuses connections, it fails within about two seconds. Wrong credentials or certificates
+    /// fail it at once.
     ///
     /// # Panics
     ///

@@ -3,19 +3,22 @@
 use std::collections::BTreeMap;
 use std::future::poll_fn;
 use std::io::{self, IoSlice};
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use bytes::{BufMut, Bytes};
 use corelog_protocol::frame::FrameReader;
 use corelog_protocol::limits;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
-use tokio::net::tcp::{ReadHalf, WriteHalf};
 use tokio::time::Instant;
 
 use crate::engine::{Action, Clock, Connecting, ConnectionId, Engine};
-use crate::{ClientOptions, Result};
+use crate::{ClientOptions, Result, TlsOptions, tls};
+
+/// How long a socket is still read after a write to it has failed.
+const LAST_WORDS: Duration = Duration::from_millis(20);
 
 struct TokioClock(Instant);
 
@@ -39,9 +42,9 @@ impl Drop for StopOnDrop {
 }
 
 pub(crate) fn start(servers: &str, options: ClientOptions) -> Result<Connecting> {
-    let origin = Instant::now();
+    let (origin, tls) = (Instant::now(), options.tls.clone());
     let (engine, connecting) = Engine::new(servers, options, Arc::new(TokioClock(origin)), seed())?;
-    tokio::spawn(pump(StopOnDrop(engine), origin));
+    tokio::spawn(pump(StopOnDrop(engine), origin, tls));
     Ok(connecting)
 }
 
@@ -50,7 +53,7 @@ fn seed() -> u64 {
     std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), SystemTime::now())
 }
 
-async fn pump(guard: StopOnDrop, origin: Instant) {
+async fn pump(guard: StopOnDrop, origin: Instant, tls: Option<TlsOptions>) {
     let engine = &guard.0;
     let mut connections = BTreeMap::new();
     let mut alarm = None;
@@ -65,7 +68,7 @@ async fn pump(guard: StopOnDrop, origin: Instant) {
         };
         match action {
             Action::Connect { id, address } => {
-                connections.insert(id, tokio::spawn(serve(engine.clone(), id, address)));
+                connections.insert(id, tokio::spawn(serve(engine.clone(), id, address, tls.clone())));
             }
             Action::Close(id) => connections.remove(&id).iter().for_each(|task| task.abort()),
             Action::Spawn(task) => drop(tokio::spawn(task)),
@@ -75,25 +78,46 @@ async fn pump(guard: StopOnDrop, origin: Instant) {
     }
 }
 
-async fn serve(engine: Engine, id: ConnectionId, address: Arc<str>) {
-    let exchange = async {
+async fn serve(engine: Engine, id: ConnectionId, address: Arc<str>, tls: Option<TlsOptions>) {
+    let connection = async {
         let mut socket = TcpStream::connect(&*address).await?;
         socket.set_nodelay(true)?;
-        engine.handle_connected(id);
-        let (reader, writer) = socket.split();
-        tokio::try_join!(receive(&engine, id, reader), transmit(&engine, id, writer))
+        match tls {
+            None => exchange(&engine, id, socket.split()).await,
+            Some(tls) => exchange(&engine, id, tokio::io::split(tls.connect(&address, socket).await?)).await,
+        }
     };
-    if let Err(error) = exchange.await {
-        engine.handle_closed(id, &error.to_string());
+    let Err(error) = connection.await else { return };
+    match tls::refusal(&address, &error) {
+        Some(refusal) => engine.handle_refused(id, &refusal),
+        None if error.kind() == io::ErrorKind::UnexpectedEof => {
+            engine.handle_closed(id, "the node closed the connection")
+        }
+        None => engine.handle_closed(id, &error.to_string()),
     }
 }
 
-async fn receive(engine: &Engine, id: ConnectionId, mut socket: ReadHalf<'_>) -> io::Result<()> {
+async fn exchange(
+    engine: &Engine,
+    id: ConnectionId,
+    (reader, writer): (impl AsyncRead + Unpin, impl AsyncWrite + Unpin),
+) -> io::Result<()> {
+    engine.handle_connected(id);
+    let mut receiving = pin!(receive(engine, id, reader));
+    tokio::select! {
+        biased;
+        ended = &mut receiving => ended,
+        // A node that has closed the connection may have said why, and a write can fail before that is read.
+        ended = transmit(engine, id, writer) => tokio::time::timeout(LAST_WORDS, receiving).await.unwrap_or(ended),
+    }
+}
+
+async fn receive(engine: &Engine, id: ConnectionId, mut socket: impl AsyncRead + Unpin) -> io::Result<()> {
     let mut frames = FrameReader::new(limits::FRAME_BYTES);
     loop {
         let (buffer, room) = frames.space();
         if socket.read_buf(&mut buffer.limit(room)).await? == 0 {
-            return Err(io::Error::other("the node closed the connection"));
+            return Err(io::ErrorKind::UnexpectedEof.into());
         }
         while let Some(frame) = frames.next_frame().map_err(io::Error::other)? {
             engine.handle_frame(id, frame);
@@ -104,7 +128,7 @@ async fn receive(engine: &Engine, id: ConnectionId, mut socket: ReadHalf<'_>) ->
     }
 }
 
-async fn transmit(engine: &Engine, id: ConnectionId, mut socket: WriteHalf<'_>) -> io::Result<()> {
+async fn transmit(engine: &Engine, id: ConnectionId, mut socket: impl AsyncWrite + Unpin) -> io::Result<()> {
     let mut chunks: Vec<Bytes> = Vec::new();
     loop {
         poll_fn(|cx| engine.poll_transmit(id, cx, &mut chunks)).await;
@@ -116,6 +140,7 @@ async fn transmit(engine: &Engine, id: ConnectionId, mut socket: WriteHalf<'_>) 
                 written => IoSlice::advance_slices(&mut rest, written),
             }
         }
+        socket.flush().await?;
         chunks.clear();
     }
 }

@@ -18,7 +18,7 @@ pub enum ErrorKind {
     TimedOut,
     /// A name, an option, an offset or a record is not acceptable.
     InvalidInput,
-    /// The stream, topic, partition or consumer group does not exist, or no longer does.
+    /// The stream, topic, partition, consumer group, user or token does not exist, or no longer does.
     NotFound,
     /// The name is taken.
     AlreadyExists,
@@ -26,6 +26,12 @@ pub enum ErrorKind {
     Lost,
     /// Records fail their checksum, or do not parse.
     Damaged,
+    /// The login is missing, wrong, expired or revoked, or the node has failed to prove that it knows the password.
+    Unauthenticated,
+    /// The user lacks a permission, which the text names.
+    Denied,
+    /// One side does not accept the other's certificate, or only one of them speaks TLS.
+    Tls,
     /// The cluster refused for another reason, which [`Error::code`] tells.
     Refused,
     /// The runtime that drove the client has stopped.
@@ -91,6 +97,12 @@ impl Error {
             || self.code.is_some_and(ErrorCode::is_retriable)
     }
 
+    /// Whether a node that ends a connection with this would end the next one too.
+    pub(crate) fn bars_entry(&self) -> bool {
+        matches!(self.kind, ErrorKind::Unauthenticated | ErrorKind::Tls)
+            || self.code == Some(ErrorCode::TooManyConnections)
+    }
+
     pub(crate) fn leader(&self) -> Option<&LeaderHint> {
         self.leader.as_deref()
     }
@@ -101,12 +113,19 @@ impl From<ServerError> for Error {
         use ErrorCode::*;
         let kind = match error.code {
             InvalidName | InvalidArgument | LimitExceeded | OffsetExpired | OffsetAhead => ErrorKind::InvalidInput,
-            StreamNotFound | TopicNotFound | PartitionNotFound | ConsumerGroupNotFound | NodeNotFound => {
-                ErrorKind::NotFound
-            }
+            StreamNotFound
+            | TopicNotFound
+            | PartitionNotFound
+            | ConsumerGroupNotFound
+            | NodeNotFound
+            | UserNotFound
+            | TokenNotFound => ErrorKind::NotFound,
             AlreadyExists => ErrorKind::AlreadyExists,
             NotAMember | InstanceReplaced | Fenced => ErrorKind::Lost,
             Damaged | InvalidBatch => ErrorKind::Damaged,
+            LoginRequired | BadCredentials | TokenExpired | LoginRevoked => ErrorKind::Unauthenticated,
+            Denied => ErrorKind::Denied,
+            TlsRequired => ErrorKind::Tls,
             _ => ErrorKind::Refused,
         };
         let unknown = error.code == OutcomeUnknown;

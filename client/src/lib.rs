@@ -27,22 +27,27 @@ mod admin;
 mod calls;
 mod client;
 mod consumer;
+mod credentials;
 mod driver;
 #[doc(hidden)]
 pub mod engine;
 mod error;
 mod position;
 mod producer;
+mod tls;
 
 pub use admin::{
     ClusterStatus, GroupInfo, GroupPartition, GroupStatus, LostRecords, MemberStatus, NodeProgress, NodeState,
-    NodeStatus, Ownership, PartitionStatus, ReplicaMove, StreamInfo, TopicInfo, TopicOptions, TopicStatus,
+    NodeStatus, Ownership, PartitionStatus, ReplicaMove, StreamInfo, TokenInfo, TopicInfo, TopicOptions, TopicStatus,
+    UserChanges, UserInfo,
 };
 pub use bytes::Bytes;
 pub use client::{Client, ClientOptions};
 pub use consumer::{Consumer, ConsumerOptions, Event, Message, Reader, ReaderOptions, ResetPolicy};
-pub use corelog_protocol::ErrorCode;
 pub use corelog_protocol::batch::{Compression, RecordHeader};
+pub use corelog_protocol::{ErrorCode, Pattern, Privilege, Right, Scope, Secret};
+pub use credentials::Credentials;
 pub use error::{Error, ErrorKind, Result};
 pub use position::{Position, TopicPartition};
 pub use producer::{Ack, Batch, Delivery, Producer, ProducerOptions, Record};
+pub use tls::TlsOptions;

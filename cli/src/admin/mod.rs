@@ -6,5 +6,7 @@ mod loss;
 pub mod node;
 mod retention;
 pub mod stream;
+pub mod token;
 pub mod topic;
+pub mod user;
 mod waiting;

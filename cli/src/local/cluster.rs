@@ -24,11 +24,12 @@ pub struct Addresses {
     pub client: SocketAddr,
     pub peer: SocketAddr,
     pub admin: SocketAddr,
+    pub kafka: SocketAddr,
 }
 
 impl Addresses {
     /// Finds the ports free, and takes any free one for a 0. All are held until the last is found, so that they differ.
-    pub fn reserve(ports: impl IntoIterator<Item = [u16; 3]>) -> Result<Vec<Self>> {
+    pub fn reserve(ports: impl IntoIterator<Item = [u16; 4]>) -> Result<Vec<Self>> {
         let mut held = Vec::new();
         let mut reserve = |port| {
             let bound = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).and_then(|it| Ok((it.local_addr()?, it)));
@@ -36,19 +37,36 @@ impl Addresses {
             held.push(listener);
             Ok::<_, Failure>(address)
         };
-        let node = |[client, peer, admin]: [u16; 3]| {
-            Ok(Self { client: reserve(client)?, peer: reserve(peer)?, admin: reserve(admin)? })
+        let node = |[client, peer, admin, kafka]: [u16; 4]| {
+            Ok(Self { client: reserve(client)?, peer: reserve(peer)?, admin: reserve(admin)?, kafka: reserve(kafka)? })
         };
         ports.into_iter().map(node).collect()
     }
+}
+
+/// The variables that make a node require logins.
+const SECRETS: [&str; 4] =
+    ["CORELOG_ROOT_PASSWORD", "CORELOG_ROOT_PASSWORD_FILE", "CORELOG_CLUSTER_SECRET", "CORELOG_CLUSTER_SECRET_FILE"];
+
+/// How every node runs.
+pub struct Manner {
+    pub shards: Option<u16>,
+    /// The level of its log, unless `CORELOG_LOG` names another.
+    pub log: &'static str,
+    /// Whether it gets the root password and the cluster secret of this process.
+    pub secrets: bool,
+}
+
+/// Whether this process has been given secrets for nodes.
+pub fn has_secrets() -> bool {
+    SECRETS.iter().any(|name| env::var_os(name).is_some())
 }
 
 /// Nodes 1 to N. Dropping it kills those that still run.
 pub struct Cluster {
     pub addresses: Vec<Addresses>,
     root: PathBuf,
-    shards: Option<u16>,
-    log: &'static str,
+    manner: Manner,
     running: Vec<Running>,
 }
 
@@ -64,9 +82,9 @@ pub fn node_dir(root: &Path, id: u32) -> PathBuf {
 }
 
 impl Cluster {
-    /// Starts every node. They log at the level `log`, unless `CORELOG_LOG` names another.
-    pub fn start(root: &Path, addresses: Vec<Addresses>, shards: Option<u16>, log: &'static str) -> Result<Self> {
-        let mut cluster = Self { addresses, root: root.to_owned(), shards, log, running: Vec::new() };
+    /// Starts every node.
+    pub fn start(root: &Path, addresses: Vec<Addresses>, manner: Manner) -> Result<Self> {
+        let mut cluster = Self { addresses, root: root.to_owned(), manner, running: Vec::new() };
         for id in 1..=cluster.addresses.len() as u32 {
             cluster.start_node(id)?;
         }
@@ -96,18 +114,21 @@ impl Cluster {
     }
 
     fn command(&self, id: u32) -> io::Result<Command> {
-        let Addresses { client, admin, .. } = self.addresses[id as usize - 1];
+        let Addresses { client, admin, kafka, .. } = self.addresses[id as usize - 1];
         let founders = terminal::list(self.addresses.iter().zip(1..).map(|(node, id)| format!("{id}={}", node.peer)));
         let mut command = Command::new(env::current_exe()?);
         command.args(["serve", "--no-pin", "--data-dir"]).arg(node_dir(&self.root, id));
         command.args([format!("--node-id={id}"), format!("--listen={client}"), format!("--admin-listen={admin}")]);
         command.args([format!("--bootstrap={founders}"), format!("--parent={}", process::id())]);
-        command.args(self.shards.map(|shards| format!("--shards={shards}")));
+        command.args([&format!("--kafka-listen={kafka}"), "--kafka-create-topics"]);
+        command.args(self.manner.shards.map(|shards| format!("--shards={shards}")));
         // Settings that are meant for a real node must not reach these.
         for (name, _) in env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"CORELOG_")) {
-            command.env_remove(name);
+            if !(self.manner.secrets && SECRETS.iter().any(|secret| name == **secret)) {
+                command.env_remove(name);
+            }
         }
-        command.env("CORELOG_LOG", env::var_os("CORELOG_LOG").unwrap_or_else(|| self.log.into()));
+        command.env("CORELOG_LOG", env::var_os("CORELOG_LOG").unwrap_or_else(|| self.manner.log.into()));
         // In a group of its own a node does not get the terminal's Ctrl-C, and is stopped once, by this process.
         command.process_group(0).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped());
         Ok(command)

@@ -10,7 +10,7 @@ use futures_util::future::try_join_all;
 use tokio::time::{sleep, timeout};
 
 use super::audit::{self, Audit};
-use super::cluster::{Addresses, Cluster};
+use super::cluster::{Addresses, Cluster, Manner};
 use crate::admin;
 use crate::failure::{Context, Failure, Result};
 use crate::signals::Interrupt;
@@ -37,7 +37,8 @@ impl Demo {
         let root = tempfile::Builder::new().prefix("corelog-demo-").tempdir();
         let root = root.context("cannot create a temporary folder")?;
         step(1, format_args!("Start three nodes of two shards each, in {}", root.path().display()))?;
-        let mut cluster = Cluster::start(root.path(), Addresses::reserve([[0; 3]; 3])?, Some(2), "error")?;
+        let manner = Manner { shards: Some(2), log: "error", secrets: false };
+        let mut cluster = Cluster::start(root.path(), Addresses::reserve([[0; 4]; 3])?, manner)?;
         tokio::select! {
             shown = self.show(&mut cluster) => shown?,
             () = interrupt.wait() => return Err(Failure::Failed("interrupted; the cluster is removed".to_owned())),

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use clap::value_parser;
 
-use super::cluster::{Addresses, Cluster, node_dir};
+use super::cluster::{Addresses, Cluster, Manner, has_secrets, node_dir};
 use crate::failure::{Context, Failure, Result};
 use crate::serve::DEFAULT_PORT;
 use crate::signals::Interrupt;
@@ -25,7 +25,7 @@ pub struct Dev {
     /// The shards of each node [default: 2, or as many as --data-dir holds]
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..))]
     shards: Option<u16>,
-    /// The first node's port for clients. It takes the next two as well, and each further node starts 10 higher
+    /// The first node's port for clients. It takes the next three as well, and each further node starts 10 higher
     #[arg(long, default_value_t = DEFAULT_PORT, value_parser = value_parser!(u16).range(1..=65_000))]
     port: u16,
 }
@@ -69,21 +69,27 @@ impl Dev {
                 "{root} holds a cluster of {held}; drop --nodes, or use another folder"
             )));
         }
-        let ports = (0..nodes as u16).map(|node| [0, 1, 2].map(|port| self.port + node * PORTS_APART + port));
+        let ports = (0..nodes as u16).map(|node| [0, 1, 2, 3].map(|port| self.port + node * PORTS_APART + port));
         let addresses = Addresses::reserve(ports)
             .map_err(|error| Failure::Failed(format!("{error}; stop what uses it, or choose another --port")))?;
         let shards = self.shards.or(held.is_none().then_some(DEFAULT_SHARDS));
-        Cluster::start(root, addresses, shards, "warn")
+        Cluster::start(root, addresses, Manner { shards, log: "warn", secrets: true })
     }
 
     fn announce(&self, cluster: &Cluster, root: &Path) -> Result {
-        let rows = cluster.addresses.iter().zip(1..).map(|(Addresses { client, peer, admin }, id)| {
-            [id.to_string(), client.to_string(), peer.to_string(), admin.to_string(), or_dash(cluster.pid(id))]
+        let rows = cluster.addresses.iter().zip(1..).map(|(Addresses { client, peer, admin, kafka }, id)| {
+            let [client, peer, admin, kafka] = [client, peer, admin, kafka].map(ToString::to_string);
+            [id.to_string(), client, peer, admin, kafka, or_dash(cluster.pid(id))]
         });
-        let nodes = table(["NODE", "CLIENTS", "PEERS", "ADMIN", "PID"], rows);
+        let nodes = table(["NODE", "CLIENTS", "PEERS", "ADMIN", "KAFKA", "PID"], rows);
         let fate = if self.data_dir.is_some() { "kept" } else { "removed" };
+        let login = if has_secrets() {
+            "\nexport CORELOG_USER=root    # and CORELOG_PASSWORD, as it requires logins"
+        } else {
+            ""
+        };
         terminal::print(format_args!(
-            "{nodes}\n\nexport CORELOG_SERVER={}\n\nThe cluster is ready. Ctrl-C stops it; its data in {} is then {fate}.",
+            "{nodes}\n\nexport CORELOG_SERVER={}{login}\n\nThe cluster is ready. Ctrl-C stops it; its data in {} is then {fate}.",
             cluster.servers(),
             root.display()
         ))

@@ -51,6 +51,8 @@ pub struct Produce {
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Codec {
     None,
+    Gzip,
+    Snappy,
     Lz4,
     Zstd,
 }
@@ -108,6 +110,8 @@ impl Produce {
     async fn producer(&self) -> Result<Producer> {
         let compression = match self.compression {
             Codec::None => Compression::None,
+            Codec::Gzip => Compression::Gzip,
+            Codec::Snappy => Compression::Snappy,
             Codec::Lz4 => Compression::Lz4,
             Codec::Zstd => Compression::Zstd,
         };

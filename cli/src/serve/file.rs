@@ -1,27 +1,14 @@
 //! The TOML file of settings.
 
-use std::fs::File;
-use std::io::{self, Read};
 use std::path::Path;
 
 use toml::de::{DeTable, DeValue};
 
 use super::settings::Settings;
-
-/// A wrong path may name a log, or a device that never ends.
-const LARGEST_FILE: u64 = 1 << 20;
+use crate::text_file;
 
 pub fn read(path: &Path) -> Result<Settings, String> {
-    let name = path.display();
-    let text = File::open(path).and_then(|file| io::read_to_string(file.take(LARGEST_FILE + 1)));
-    match text {
-        Ok(text) if text.len() as u64 > LARGEST_FILE => Err(format!("{name} is over 1 MiB; is it the right file?")),
-        Ok(text) => parse(&text).map_err(|error| format!("{name}, {error}")),
-        Err(error) if error.kind() == io::ErrorKind::InvalidData => {
-            Err(format!("{name} is not UTF-8; save it as that"))
-        }
-        Err(error) => Err(format!("cannot read the configuration {name}: {error}")),
-    }
+    parse(&text_file::read(path)?).map_err(|error| format!("{}, {error}", path.display()))
 }
 
 fn parse(text: &str) -> Result<Settings, String> {

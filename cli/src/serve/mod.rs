@@ -1,8 +1,10 @@
 //! `corelog serve`: one node, with a thread for each shard.
 
+mod certificates;
 mod file;
 mod logging;
 mod plan;
+mod protection;
 mod settings;
 mod shards;
 mod supervisor;
@@ -23,13 +25,17 @@ use crate::terminal;
 
 #[derive(clap::Args)]
 #[command(after_help = "Each setting is also a variable (--data-dir is CORELOG_DATA_DIR) and a key of the TOML file \
-    (data_dir).\nFlags beat variables, which beat the file.")]
+    (data_dir).\nFlags beat variables, which beat the file.\n\
+    With CORELOG_ROOT_PASSWORD and CORELOG_CLUSTER_SECRET, or their files, the node requires logins.")]
 pub struct Serve {
     /// A TOML file of settings
     #[arg(long, value_name = "FILE", env = "CORELOG_CONFIG")]
     config: Option<PathBuf>,
     #[command(flatten)]
     settings: Settings,
+    /// Give `root` the configured password, whatever it has now. Start without this flag the next time
+    #[arg(long)]
+    reset_root_password: bool,
     /// Print the settings that would be used, and exit
     #[arg(long)]
     check: bool,
@@ -50,13 +56,16 @@ impl Serve {
         let allowance = Allowance::detect().context("cannot tell which cores this process may use")?;
         let room = Room { cpus: allowance.cpus.len(), cores: allowance.cores, memory: allowance.memory };
         let plan = Plan::new(settings, room).map_err(Failure::Usage)?;
+        let _logging = logging::start(plan.log, plan.log_format);
+        plan.protection.check_exposure(&plan.ports()).map_err(Failure::Usage)?;
+        let (security, certificates) = plan.protection.load(self.reset_root_password).map_err(Failure::Usage)?;
         if self.check {
             return terminal::print(plan);
         }
-        let _logging = logging::start(plan.log, plan.log_format);
+        certificates::watch(certificates).context("cannot watch the certificates")?;
         raise_open_files_limit();
         exit_on_panic();
-        let outcome = shards::run(plan, &allowance.cpus, signals);
+        let outcome = shards::run(plan, security, &allowance.cpus, signals);
         supervisor::stopping();
         outcome
     }

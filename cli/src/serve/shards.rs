@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::thread;
 
 use corelog_runtime::{BackEnd, Monoio, Native, pin_thread};
-use corelog_shard::{Node, Seat};
+use corelog_shard::{Node, Seat, Security};
 
 use super::plan::Plan;
 use super::supervisor;
@@ -21,11 +21,11 @@ pub enum Runtime {
 }
 
 /// Runs the node until a signal stops it or a shard fails.
-pub fn run(plan: Plan, cpus: &[usize], signals: Signals) -> Result {
+pub fn run(plan: Plan, security: Security, cpus: &[usize], signals: Signals) -> Result {
     match plan.runtime {
-        Runtime::Monoio => run_on(PhantomData::<Monoio>, plan, cpus, signals),
+        Runtime::Monoio => run_on(PhantomData::<Monoio>, plan, security, cpus, signals),
         #[cfg(feature = "glommio")]
-        Runtime::Glommio => run_on(PhantomData::<corelog_runtime::Glommio>, plan, cpus, signals),
+        Runtime::Glommio => run_on(PhantomData::<corelog_runtime::Glommio>, plan, security, cpus, signals),
         #[cfg(not(feature = "glommio"))]
         Runtime::Glommio => Err(Failure::Usage(
             "this build lacks glommio; use --runtime monoio, or build with `--features glommio`".to_owned(),
@@ -33,8 +33,14 @@ pub fn run(plan: Plan, cpus: &[usize], signals: Signals) -> Result {
     }
 }
 
-fn run_on<B: BackEnd>(_: PhantomData<Native<B>>, plan: Plan, cpus: &[usize], signals: Signals) -> Result {
-    let opened = Native::<B>::run(async |io| Node::open(&io, plan.config()).await);
+fn run_on<B: BackEnd>(
+    _: PhantomData<Native<B>>,
+    plan: Plan,
+    security: Security,
+    cpus: &[usize],
+    signals: Signals,
+) -> Result {
+    let opened = Native::<B>::run(async |io| Node::open(&io, plan.config(security)).await);
     let opened = opened.context("cannot start the runtime")?;
     let (node, seats) = opened.map_err(|error| Failure::Failed(error.to_string()))?;
     // A used directory brings its own count.

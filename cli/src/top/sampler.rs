@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use corelog_client::Client;
 use corelog_protocol::messages::{ClusterDescription, NodeDescription, ShardMeasures};
-use futures_util::future::join_all;
+use futures_util::future::try_join_all;
 use tokio::time::timeout;
 
 use super::frame::Frame;
@@ -31,7 +31,7 @@ impl Sampler {
         Self { client, cluster: None, before: Sample::new() }
     }
 
-    /// Only the first can fail. It has no rates.
+    /// The first has no rates. A later one fails only if a node turns this client away.
     pub async fn next(&mut self) -> Result<Frame> {
         let described = match self.cluster {
             None => Some(self.client.describe_nodes().await?),
@@ -42,9 +42,12 @@ impl Sampler {
         let (client, cluster) = (&self.client, self.cluster.as_ref().expect("the first sample has described it"));
 
         let shards = |&NodeDescription { id, shards, .. }| (0..shards).map(move |shard| (id.0, shard));
-        let ask = async |(node, shard)| Some(((node, shard), client.measure_shard(node, shard, ROWS, PATIENCE).await?));
+        let ask = async |(node, shard)| {
+            let measures = client.measure_shard(node, shard, ROWS, PATIENCE).await;
+            measures.map(|measures| Some(((node, shard), measures?)))
+        };
         let sample: Sample =
-            join_all(cluster.nodes.iter().flat_map(shards).map(ask)).await.into_iter().flatten().collect();
+            try_join_all(cluster.nodes.iter().flat_map(shards).map(ask)).await?.into_iter().flatten().collect();
         let frame = Frame::new(cluster, leader, &sample, &self.before);
         self.before = sample;
         Ok(frame)

@@ -5,10 +5,10 @@ use std::task::Poll;
 use std::time::Duration;
 
 use corelog_protocol::messages::{DescribeCluster, DescribeShard, NodeDescription, ShardReport};
-use corelog_protocol::{NodeId, ShardId};
+use corelog_protocol::{Call, NodeId, ShardId};
 
 use crate::engine::{Lane, Route};
-use crate::{Client, NodeState, Result};
+use crate::{Client, ErrorKind, NodeState, Result};
 
 /// How long a shard has to answer before it counts as dead.
 const SHARD_TIMEOUT: Duration = Duration::from_millis(1500);
@@ -60,7 +60,7 @@ impl Client {
     /// Asks every shard of every node how it stands.
     pub async fn cluster_status(&self) -> Result<ClusterStatus> {
         let cluster = self.call(DescribeCluster {}).await?;
-        let reports = self.describe_shards(cluster.nodes.iter().flat_map(routes).collect()).await;
+        let reports = self.describe_shards(cluster.nodes.iter().flat_map(routes).collect()).await?;
         let status = |node: NodeDescription| {
             let own = || reports.iter().filter(|(route, _)| route.node == node.id).map(|(_, report)| report);
             NodeStatus {
@@ -89,30 +89,44 @@ impl Client {
     pub(super) async fn leaders_on(&self, node: NodeId) -> Result<u64> {
         let cluster = self.call(DescribeCluster {}).await?;
         let shards = cluster.nodes.iter().filter(|it| it.id == node).flat_map(routes).collect();
-        Ok(self.describe_shards(shards).await.iter().map(|(_, report)| u64::from(report.leaders)).sum())
+        Ok(self.describe_shards(shards).await?.iter().map(|(_, report)| u64::from(report.leaders)).sum())
     }
 
     /// The reports of those shards that answer, all asked at once.
-    async fn describe_shards(&self, routes: Vec<Route>) -> Vec<(Route, ShardReport)> {
+    async fn describe_shards(&self, routes: Vec<Route>) -> Result<Vec<(Route, ShardReport)>> {
         let mut calls: Vec<_> = routes.into_iter().map(|route| Box::pin(self.describe_shard(route))).collect();
         let mut reports = Vec::new();
         poll_fn(|cx| {
-            calls.retain_mut(|call| call.as_mut().poll(cx).map(|report| reports.extend(report)).is_pending());
+            calls.retain_mut(|call| {
+                call.as_mut().poll(cx).map(|report| reports.extend(report.transpose())).is_pending()
+            });
             if calls.is_empty() { Poll::Ready(()) } else { Poll::Pending }
         })
         .await;
-        reports
+        reports.into_iter().collect()
     }
 
-    async fn describe_shard(&self, route: Route) -> Option<(Route, ShardReport)> {
-        let deadline = self.engine.now() + SHARD_TIMEOUT.min(self.engine.timeout);
+    async fn describe_shard(&self, route: Route) -> Result<Option<(Route, ShardReport)>> {
+        Ok(self.ask_shard(route, DescribeShard {}, SHARD_TIMEOUT).await?.map(|report| (route, report)))
+    }
+
+    /// A shard's answer, if it gives one in time. One that turns this client away is not taken for dead.
+    pub(super) async fn ask_shard<C>(&self, route: Route, call: C, patience: Duration) -> Result<Option<C::Reply>>
+    where
+        C: Call + Clone,
+    {
+        let deadline = self.engine.now() + patience.min(self.engine.timeout);
         for _ in 0..TRIES {
-            if let Ok(report) = self.engine.send_to_shard(route, Lane::Control, DescribeShard {}, deadline).await {
-                return Some((route, report));
+            match self.engine.send_to_shard(route, Lane::Control, call.clone(), deadline).await {
+                Ok(reply) => return Ok(Some(reply)),
+                Err(error) if error.bars_entry() || error.kind() == ErrorKind::Denied => {
+                    return Err(error.with_unknown(false));
+                }
+                Err(_) => {}
             }
             self.engine.sleep_until(deadline.min(self.engine.now() + TRY_INTERVAL)).await;
         }
-        None
+        Ok(None)
     }
 }
 

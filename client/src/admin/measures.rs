@@ -5,12 +5,8 @@ use std::time::Duration;
 use corelog_protocol::messages::{ClusterDescription, DescribeCluster, MeasureShard, ShardMeasures};
 use corelog_protocol::{NodeId, ShardId};
 
-use crate::engine::{Lane, Route};
+use crate::engine::Route;
 use crate::{Client, Result};
-
-/// The first try at a node that was down only starts a new connection. The later ones find it if it is back.
-const TRIES: u32 = 3;
-const TRY_INTERVAL: Duration = Duration::from_millis(50);
 
 impl Client {
     /// The nodes, as the metadata leader knows them.
@@ -21,15 +17,13 @@ impl Client {
 
     /// One shard's load with up to `rows` topics and groups, if it answers within `patience`.
     #[doc(hidden)]
-    pub async fn measure_shard(&self, node: u32, shard: u16, rows: u16, patience: Duration) -> Option<ShardMeasures> {
-        let (engine, route) = (&self.engine, Route { node: NodeId(node), shard: ShardId(shard) });
-        let deadline = engine.now() + patience.min(engine.timeout);
-        for _ in 0..TRIES {
-            if let Ok(measures) = engine.send_to_shard(route, Lane::Control, MeasureShard { rows }, deadline).await {
-                return Some(measures);
-            }
-            engine.sleep_until(deadline.min(engine.now() + TRY_INTERVAL)).await;
-        }
-        None
+    pub async fn measure_shard(
+        &self,
+        node: u32,
+        shard: u16,
+        rows: u16,
+        patience: Duration,
+    ) -> Result<Option<ShardMeasures>> {
+        self.ask_shard(Route { node: NodeId(node), shard: ShardId(shard) }, MeasureShard { rows }, patience).await
     }
 }

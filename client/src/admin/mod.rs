@@ -1,4 +1,4 @@
-//! Administering streams, topics, consumer groups and the cluster.
+//! Administering streams, topics, consumer groups, users and the cluster.
 
 mod cluster;
 mod groups;
@@ -7,11 +7,15 @@ mod measures;
 mod nodes;
 mod retention;
 mod streams;
+mod tokens;
 mod topics;
+mod users;
 
 pub use cluster::{ClusterStatus, NodeStatus};
 pub use groups::{GroupInfo, GroupPartition, GroupStatus, MemberStatus, Ownership};
 pub use losses::LostRecords;
 pub use nodes::{NodeProgress, NodeState};
 pub use streams::StreamInfo;
+pub use tokens::TokenInfo;
 pub use topics::{PartitionStatus, ReplicaMove, TopicInfo, TopicOptions, TopicStatus};
+pub use users::{UserChanges, UserInfo};

@@ -7,7 +7,7 @@ use corelog_protocol::{Call, ErrorCode};
 
 use super::Retry;
 use crate::engine::Task;
-use crate::{Client, Result};
+use crate::{Client, ErrorKind, Result};
 
 /// After this long a try is given up for one through another node.
 const TRY_TIMEOUT: Duration = Duration::from_secs(10);
@@ -79,12 +79,28 @@ impl Client {
         }
     }
 
-    async fn try_once<C: Call>(&self, call: C, timeout: Duration, deadline: Duration) -> Result<C::Reply> {
+    /// One node with a wrong certificate does not end a call that another node can take.
+    async fn try_once<C: Call + Clone>(&self, call: C, timeout: Duration, deadline: Duration) -> Result<C::Reply> {
+        let untrusted = match self.try_contact(call.clone(), timeout, deadline).await {
+            Err(error) if error.kind() == ErrorKind::Tls => error,
+            outcome => return outcome,
+        };
+        for _ in 1..self.engine.contacts() {
+            match self.try_contact(call.clone(), timeout, deadline).await {
+                Err(error)
+                    if matches!(error.kind(), ErrorKind::Tls | ErrorKind::Unreachable) && !error.outcome_unknown() => {}
+                outcome => return outcome,
+            }
+        }
+        Err(untrusted)
+    }
+
+    async fn try_contact<C: Call>(&self, call: C, timeout: Duration, deadline: Duration) -> Result<C::Reply> {
         let contact = self.engine.contact();
         let deadline = deadline.min(self.engine.now() + timeout);
         self.engine.send_to_contact(contact.clone(), call, deadline).await.inspect_err(|error| {
             // A node that answers may still be cut off from the metadata leader.
-            if error.is_retriable() && error.code() != Some(ErrorCode::Overloaded) {
+            if error.is_retriable() && error.code() != Some(ErrorCode::Overloaded) || error.kind() == ErrorKind::Tls {
                 self.engine.pass_over(&contact);
             }
         })

@@ -61,6 +61,8 @@ impl Retry {
                 | FindOffsets
                 | Claim
                 | ReadCommitted
+                | ListUsers
+                | ListTokens
         );
         Self { deadline, writes: !reads, unknown: false, obstacle: None, backoff: Backoff::default() }
     }

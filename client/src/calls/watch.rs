@@ -11,6 +11,8 @@ use crate::engine::{Alarm, Task};
 use crate::{Client, Error, ErrorKind, Result, TopicPartition};
 
 const REFRESH_INTERVAL: Duration = Duration::from_secs(1);
+/// An idle producer whose login has ended should not fill the audit with failures.
+const LOCKED_OUT_INTERVAL: Duration = Duration::from_secs(30);
 
 /// A topic at one moment.
 pub(crate) struct Layout {
@@ -92,6 +94,7 @@ impl TopicWatch {
                 }
                 Err(error) if error.kind() == ErrorKind::NotFound => return Poll::Ready(Err(self.deleted())),
                 Err(error) if error.kind() == ErrorKind::Closed => return Poll::Ready(Err(error)),
+                Err(error) if error.kind() == ErrorKind::Unauthenticated => self.due += LOCKED_OUT_INTERVAL,
                 // Known partitions work without the metadata group.
                 Ok(_) | Err(_) => {}
             }

@@ -11,6 +11,7 @@ use corelog_protocol::{Reply, Request, Revision, ShardId};
 use tokio::sync::oneshot;
 
 use super::Waiter;
+use super::handshake::Awaited;
 use crate::{Error, Result};
 
 /// A kind of traffic. Each has its own sockets, because a node slows a sender by not reading its socket.
@@ -51,9 +52,13 @@ pub(super) struct Connection {
     pub opened: Duration,
     /// Whether the handshake is done.
     pub ready: bool,
+    /// Until then, how far it has come.
+    pub awaited: Awaited,
+    /// How long the node took to say its first word.
+    pub greeted_in: Duration,
     /// When bytes last arrived.
     pub heard: Duration,
-    /// When it last went from no requests to some. Silence before that means nothing.
+    /// When it last went from no requests to some, or sent a step of its login. Silence before that means nothing.
     pub busy_since: Duration,
     /// When the ping went out that nothing has followed yet.
     pub pinged: Option<Duration>,
@@ -68,6 +73,8 @@ impl Connection {
             endpoint,
             opened: now,
             ready: false,
+            awaited: Awaited::Welcome,
+            greeted_in: Duration::ZERO,
             heard: now,
             busy_since: now,
             pinged: None,

@@ -23,6 +23,7 @@ pub(crate) struct Handle {
     engine: Engine,
     random: Mutex<fastrand::Rng>,
     pub timeout: Duration,
+    pub password_iterations: u32,
     pub writes: Writes,
 }
 
@@ -30,7 +31,8 @@ impl Handle {
     pub(super) fn new(engine: Engine, options: ClientOptions, seed: u64) -> Self {
         let mut random = fastrand::Rng::with_seed(seed);
         let writes = Writes::new(ClientId(random.u128(..)));
-        Self { engine, random: Mutex::new(random), timeout: options.timeout, writes }
+        let ClientOptions { timeout, password_iterations, .. } = options;
+        Self { engine, random: Mutex::new(random), timeout, password_iterations, writes }
     }
 
     pub fn now(&self) -> Duration {
@@ -69,6 +71,11 @@ impl Handle {
     /// The node that takes requests of the metadata plane at present.
     pub fn contact(&self) -> Arc<str> {
         self.engine.lock().routes.contact()
+    }
+
+    /// How many nodes could take them.
+    pub fn contacts(&self) -> usize {
+        self.engine.lock().routes.contacts()
     }
 
     pub fn pass_over(&self, contact: &str) {

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use super::ConnectionId;
 use super::connection::{Connection, Endpoint, Lane};
+use super::handshake::Awaited;
 use super::transport::{Transport, unreachable};
 use crate::{Error, ErrorKind};
 
@@ -20,6 +21,10 @@ const PATIENCE: Duration = Duration::from_millis(900);
 /// The most. A node that counts as down gets all of it, so one that is merely slow is found to be up again.
 const LONG_PATIENCE: Duration = Duration::from_secs(10);
 const RECONNECT_INTERVAL: Duration = Duration::from_millis(20);
+/// The least time that a step of a login may take, since a node is slow to refuse one on purpose.
+const LOGIN_PATIENCE: Duration = Duration::from_secs(3);
+/// How long a refusal stands for the next ones, so that a busy client is no flood of failed logins.
+const BARRED_FOR: Duration = Duration::from_secs(1);
 
 /// What is known of the node at an address.
 pub(super) enum Health {
@@ -33,23 +38,38 @@ pub(super) enum Health {
         refused: bool,
         retry_at: Duration,
     },
+    /// It answers, but this client cannot get in.
+    Barred { error: Error, until: Duration },
 }
 
 impl Health {
     pub fn down(reason: &str, refused: bool, now: Duration) -> Self {
         Self::Down { reason: reason.into(), refused, retry_at: now + RECONNECT_INTERVAL }
     }
+
+    pub fn barred(error: &Error, now: Duration) -> Self {
+        Self::Barred { error: error.clone(), until: now + BARRED_FOR }
+    }
 }
 
 impl Transport {
     /// Why the endpoint's node counts as down, if it does. Asking starts a new attempt to reach it.
     pub fn check_down(&mut self, endpoint: &Endpoint, now: Duration) -> Option<Error> {
-        let Health::Down { reason, retry_at, .. } = self.health.get(&endpoint.address)? else { return None };
+        let Health::Down { reason, retry_at, .. } = self.health.get(&endpoint.address)? else {
+            return self.bar(&endpoint.address, now).cloned();
+        };
         let error = unreachable(&endpoint.address, reason);
         if now >= *retry_at {
             self.open(endpoint.clone(), now);
         }
         Some(error)
+    }
+
+    fn bar(&self, address: &str, now: Duration) -> Option<&Error> {
+        match self.health.get(address)? {
+            Health::Barred { error, until } if now < *until => Some(error),
+            _ => None,
+        }
     }
 
     /// An error that names every seed, if each has refused its last connection.
@@ -106,13 +126,23 @@ impl Transport {
     fn check_silence(&mut self, id: ConnectionId, now: Duration) {
         let Some(connection) = self.connections.get(&id) else { return };
         let address = connection.endpoint.address.clone();
-        if let Some(asked) = if connection.ready { connection.pinged } else { Some(connection.opened) } {
+        let reason = "it does not answer";
+        if !connection.ready && !matches!(connection.awaited, Awaited::Welcome) {
+            let patience = self.patience(&address).max(LOGIN_PATIENCE);
+            // The node's other connections may be well.
+            if !matches!(connection.awaited, Awaited::Hash) && now >= connection.busy_since + patience {
+                self.close_where(&unreachable(&address, reason), |other, _| other == id);
+                self.health.insert(address, Health::down(reason, false, now));
+            }
+        } else if let Some(asked) = if connection.ready { connection.pinged } else { Some(connection.opened) } {
             if now >= asked + self.patience(&address) {
-                let reason = "it does not answer";
                 self.close_where(&unreachable(&address, reason), |_, endpoint| endpoint.address == address);
                 self.health.insert(address, Health::down(reason, false, now));
             }
-        } else if !connection.pending.is_empty() && now >= connection.heard.max(connection.busy_since) + QUIET {
+        } else if !connection.pending.is_empty()
+            && now >= connection.heard.max(connection.busy_since) + QUIET
+            && self.bar(&address, now).is_none()
+        {
             let (control_id, control) = self.open(Endpoint { lane: Lane::Control, ..connection.endpoint.clone() }, now);
             if control.ready && control.pinged.is_none() && now >= control.heard + QUIET {
                 control.pinged = Some(now);
@@ -123,7 +153,7 @@ impl Transport {
 
     fn patience(&self, address: &str) -> Duration {
         match self.health.get(address) {
-            None => PATIENCE,
+            None | Some(Health::Barred { .. }) => PATIENCE,
             Some(Health::Up { handshake }) => (*handshake * 2).clamp(PATIENCE, LONG_PATIENCE),
             Some(Health::Down { .. }) => LONG_PATIENCE,
         }

@@ -1,15 +1,19 @@
 //! The client without its I/O, for drivers other than the one for Tokio.
 //!
 //! A driver makes an [`Engine`], carries out each [`Action`] of [`Engine::poll_action`], and reports what happens on
-//! the sockets. The engine's only sources of time and chance are the [`Clock`] and the seed that it is given. It and
-//! all the handles use plain wakers, so any executor can run them, and a deterministic one gets the same run each time.
+//! the sockets. The engine's only sources of time and chance are the [`Clock`] and the seed that it is given, but
+//! for the nonces of logins, which decide nothing. It and all the handles use plain wakers, so any executor can run
+//! them, and a deterministic one gets the same run each time.
 
 mod connection;
 mod handle;
+mod handshake;
 mod liveness;
 mod routes;
 #[cfg(test)]
 pub(crate) mod script;
+#[cfg(test)]
+mod tests;
 mod transport;
 
 use std::pin::Pin;
@@ -27,7 +31,7 @@ pub(crate) use routes::Route;
 use routes::Routes;
 use transport::Transport;
 
-use crate::{Client, ClientOptions, Result};
+use crate::{Client, ClientOptions, Credentials, Error, Result};
 
 /// The engine's source of time.
 pub trait Clock: Send + Sync {
@@ -76,7 +80,8 @@ pub struct Engine {
 impl Engine {
     /// An engine for the cluster at `servers`, and the future of its client. No two clients may share a `seed`.
     pub fn new(servers: &str, options: ClientOptions, clock: Arc<dyn Clock>, seed: u64) -> Result<(Self, Connecting)> {
-        let transport = Arc::new(Mutex::new(Transport::new(Routes::new(servers)?)));
+        options.credentials.iter().try_for_each(Credentials::check)?;
+        let transport = Arc::new(Mutex::new(Transport::new(Routes::new(servers)?, options.credentials.clone())));
         let engine = Self { transport, clock };
         let client = Client { engine: Arc::new(Handle::new(engine.clone(), options, seed)) };
         Ok((engine, Box::pin(client.first_contact())))
@@ -101,7 +106,7 @@ impl Engine {
     pub fn handle_frame(&self, id: ConnectionId, frame: Frame) {
         let header = frame.header;
         match Reply::read(frame) {
-            Ok(answer) => self.lock().handle_answer(id, header, answer, self.clock.now()),
+            Ok(answer) => self.lock().handle_answer(self, id, header, answer, self.clock.now()),
             Err(fault) => self.handle_closed(id, &fault.message),
         }
     }
@@ -116,6 +121,11 @@ impl Engine {
     /// The socket could not be opened, has ended, or has brought bytes that are no frame.
     pub fn handle_closed(&self, id: ConnectionId, reason: &str) {
         self.lock().handle_closed(id, reason, self.clock.now());
+    }
+
+    /// The socket has ended for a reason that another try would meet again.
+    pub(crate) fn handle_refused(&self, id: ConnectionId, error: &Error) {
+        self.lock().handle_refused(id, error, self.clock.now());
     }
 
     /// The time of the last [`Action::WakeAt`] has come.

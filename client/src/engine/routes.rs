@@ -57,6 +57,10 @@ impl Routes {
         self.contacts[self.contact].clone()
     }
 
+    pub fn contacts(&self) -> usize {
+        self.contacts.len()
+    }
+
     /// Moves on to the next contact, unless another call has done so since `failed` was tried.
     pub fn pass_over(&mut self, failed: &str) {
         if *self.contacts[self.contact] == *failed {
@@ -91,7 +95,9 @@ impl Routes {
         if error.code() == Some(ErrorCode::PartitionNotFound) {
             self.leaders.remove(&placement.group);
         }
-        if !error.is_retriable() || error.code() == Some(ErrorCode::Overloaded) || self.leader(placement) != tried {
+        // The node whose certificate is wrong may not be the leader.
+        let elsewhere = error.is_retriable() || error.kind() == ErrorKind::Tls;
+        if !elsewhere || error.code() == Some(ErrorCode::Overloaded) || self.leader(placement) != tried {
             return;
         }
         let mut turn = self.leaders.get(&placement.group).map_or(0, |guess| guess.turn);

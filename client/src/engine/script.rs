@@ -15,7 +15,7 @@ use corelog_protocol::messages::*;
 use corelog_protocol::*;
 
 use super::{Action, Clock, ConnectionId, Engine, Task, lock};
-use crate::{Client, ClientOptions, Result};
+use crate::{Client, ClientOptions, Error, ErrorKind, Result};
 
 #[derive(Default)]
 struct ManualClock(Mutex<Duration>);
@@ -70,6 +70,8 @@ pub struct Script {
     pub frozen: BTreeSet<u32>,
     /// Nodes that refuse connections.
     pub dead: BTreeSet<u32>,
+    /// Whether the nodes ask for a login, which is then the test's to answer.
+    pub needs_login: bool,
     /// The operations that the script has answered by itself.
     pub routine: Vec<Operation>,
     engine: Engine,
@@ -88,8 +90,12 @@ impl Script {
     }
 
     pub fn unconnected(partitions: u32) -> (Self, Task<Result<Client>>) {
+        Self::with_options(partitions, ClientOptions::default())
+    }
+
+    pub fn with_options(partitions: u32, options: ClientOptions) -> (Self, Task<Result<Client>>) {
         let clock = Arc::new(ManualClock::default());
-        let (engine, connecting) = Engine::new("node:1,node:2", ClientOptions::default(), clock.clone(), 7).unwrap();
+        let (engine, connecting) = Engine::new("node:1,node:2", options, clock.clone(), 7).unwrap();
         let (frozen, dead, routine, sockets, tasks, asked) = Default::default();
         let (topic, revision) = (TopicId(1), Revision(1));
         (
@@ -99,6 +105,7 @@ impl Script {
                 revision,
                 frozen,
                 dead,
+                needs_login: false,
                 routine,
                 engine,
                 clock,
@@ -208,6 +215,19 @@ impl Script {
         self.settle();
     }
 
+    /// Ends the connection that a request came on as a node does: with an error that answers no request.
+    pub fn dismiss<C>(&mut self, asked: &Asked<C>, code: ErrorCode) {
+        let unasked = Asked { node: asked.node, seen: asked.seen, call: (), connection: asked.connection, id: 0 };
+        self.deliver(&unasked, Operation::Hello, Err(refusal(code)));
+        self.settle();
+    }
+
+    /// Reports that TLS has failed on the connection that a request came on.
+    pub fn distrust<C>(&mut self, asked: &Asked<C>) {
+        self.engine.handle_refused(asked.connection, &Error::new(ErrorKind::Tls, format!("node {}", asked.node)));
+        self.settle();
+    }
+
     fn spawn(&mut self, task: Task) {
         self.tasks.push((Arc::new(Woken(true.into())), task));
     }
@@ -300,7 +320,7 @@ impl Script {
                     node,
                     shard: ShardId(0),
                     shards: 1,
-                    needs_login: false,
+                    needs_login: self.needs_login,
                 })
             }
             Request::DescribeShard(_) => {

@@ -13,8 +13,8 @@ use corelog_protocol::{ClusterId, Reply, Request, Revision, ServerError};
 use super::connection::{Connection, Endpoint, Lane, Pending};
 use super::liveness::Health;
 use super::routes::Routes;
-use super::{Action, ConnectionId, Waiter};
-use crate::{Error, ErrorKind};
+use super::{Action, ConnectionId, Engine, Waiter};
+use crate::{Credentials, Error, ErrorKind};
 
 /// The least time between two lookups of the nodes' addresses.
 const LOOKUP_INTERVAL: Duration = Duration::from_secs(1);
@@ -34,7 +34,8 @@ pub(super) struct Transport {
     /// The highest revision of any answer.
     pub seen: Revision,
     pub stopped: bool,
-    cluster: Option<ClusterId>,
+    pub credentials: Option<Credentials>,
+    pub cluster: Option<ClusterId>,
     lookup_at: Duration,
     /// The revision of the list of nodes, and when it came.
     nodes_known: (Revision, Duration),
@@ -46,7 +47,7 @@ pub(super) struct Transport {
 }
 
 impl Transport {
-    pub fn new(routes: Routes) -> Self {
+    pub fn new(routes: Routes, credentials: Option<Credentials>) -> Self {
         Self {
             routes,
             connections: BTreeMap::new(),
@@ -57,6 +58,7 @@ impl Transport {
             sweep_deferred: false,
             seen: Revision(0),
             stopped: false,
+            credentials,
             cluster: None,
             lookup_at: Duration::ZERO,
             nodes_known: (Revision(0), Duration::ZERO),
@@ -148,14 +150,22 @@ impl Transport {
         }
     }
 
-    pub fn handle_answer(&mut self, id: ConnectionId, head: Header, answer: Result<Reply, ServerError>, now: Duration) {
+    pub fn handle_answer(
+        &mut self,
+        engine: &Engine,
+        id: ConnectionId,
+        head: Header,
+        answer: Result<Reply, ServerError>,
+        now: Duration,
+    ) {
         let Some(connection) = self.connections.get_mut(&id) else { return };
         connection.hear(now);
         if !connection.ready || head.request == 0 {
-            return match answer {
-                Ok(Reply::Hello(welcome)) if !connection.ready => self.handle_welcome(id, welcome.cluster, now),
+            return match answer.map_err(Error::from) {
+                Ok(reply) if !connection.ready => self.shake_hands(engine, id, reply, head.revision, now),
                 Ok(_) => self.handle_closed(id, "the node answered a request that was not sent", now),
-                Err(error) => self.handle_closed(id, &error.message, now),
+                Err(error) if error.bars_entry() => self.handle_refused(id, &error, now),
+                Err(error) => self.handle_closed(id, &error.with_unknown(false).to_string(), now),
             };
         }
         self.seen = self.seen.max(head.revision);
@@ -179,14 +189,11 @@ impl Transport {
         }
     }
 
-    fn handle_welcome(&mut self, id: ConnectionId, cluster: ClusterId, now: Duration) {
-        // Ids of partitions and producers mean something else in another cluster.
-        if cluster != ClusterId::default() && *self.cluster.get_or_insert(cluster) != cluster {
-            return self.handle_closed(id, "it belongs to another cluster than the one first connected to", now);
-        }
-        let Some(connection) = self.connections.get_mut(&id) else { return };
-        connection.welcome(self.seen);
-        self.health.insert(connection.endpoint.address.clone(), Health::Up { handshake: now - connection.opened });
+    /// Ends a connection, and fails its requests for good.
+    pub fn handle_refused(&mut self, id: ConnectionId, error: &Error, now: Duration) {
+        let Some(connection) = self.connections.get(&id) else { return };
+        self.health.insert(connection.endpoint.address.clone(), Health::barred(error, now));
+        self.close_where(error, |other, _| other == id);
     }
 
     pub fn handle_closed(&mut self, id: ConnectionId, reason: &str, now: Duration) {

@@ -21,6 +21,9 @@ use self::queue::Queue;
 /// How long an ending process waits for standard error to take its last lines.
 const LAST_WORDS: Duration = Duration::from_secs(2);
 
+/// The target of the lines that tell who did what. A count cannot stand for those, so they have no rate limit.
+const AUDIT: &str = "corelog::audit";
+
 static QUEUE: OnceLock<Arc<Queue>> = OnceLock::new();
 
 /// How lines are written.
@@ -86,7 +89,10 @@ impl Subscriber for Logger {
     }
 
     fn event(&self, event: &Event<'_>) {
-        self.queue.offer(event.metadata().callsite(), Instant::now(), || Line::of(event));
+        match event.metadata().target() {
+            AUDIT => self.queue.push_audit(Line::of(event)),
+            _ => self.queue.offer(event.metadata().callsite(), Instant::now(), || Line::of(event)),
+        }
     }
 
     fn new_span(&self, _: &Attributes<'_>) -> Id {

@@ -13,6 +13,7 @@ use super::line::{Line, Style};
 
 /// With this much waiting, further lines are dropped.
 pub const QUEUE_BYTES: usize = 1 << 20;
+const AUDIT_QUEUE_BYTES: usize = 8 * QUEUE_BYTES;
 
 /// Lines that were not written, since the start.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -58,6 +59,11 @@ impl Queue {
                 self.work.notify_one();
             }
         }
+    }
+
+    /// Queues a line of the audit, for which there is room long after other lines are dropped.
+    pub fn push_audit(&self, line: Line) {
+        self.push(line, AUDIT_QUEUE_BYTES);
     }
 
     /// Queues a line that must not be dropped.

@@ -59,6 +59,13 @@ fn a_flood_becomes_a_count_and_silences_no_other_place() {
 }
 
 #[test]
+fn no_line_of_the_audit_becomes_a_count() {
+    let lines = logged(Style::Json, || (0..500).for_each(|number| tracing::info!(target: AUDIT, number, "login")));
+    let number = |line: &String| serde_json::from_str::<Value>(line).unwrap()["fields"]["number"].as_u64().unwrap();
+    assert_eq!(lines.iter().map(number).collect::<Vec<_>>(), Vec::from_iter(0..500));
+}
+
+#[test]
 fn a_place_that_goes_on_flooding_writes_one_line_a_window_until_it_falls_silent() {
     let (mut limit, start) = (Limit::default(), Instant::now());
     let mut flood = |window: u32| {

@@ -7,10 +7,11 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 use corelog_protocol::NodeId;
-use corelog_shard::{Config, Formation, Tuning};
+use corelog_shard::{Config, Formation, KafkaConfig, Security, Tuning};
 use tracing::level_filters::LevelFilter;
 
 use super::logging;
+use super::protection::Protection;
 use super::settings::{Founders, LEAST_SHARD_MEMORY, Settings, name_of};
 use super::shards::Runtime;
 use crate::{terminal, values};
@@ -35,6 +36,7 @@ pub struct Plan {
     pub log: LevelFilter,
     pub log_format: logging::Format,
     pub runtime: Runtime,
+    pub protection: Protection,
     node: NodeId,
     data_dir: PathBuf,
     shards: Option<u16>,
@@ -53,6 +55,7 @@ pub struct Plan {
     advertise: Option<String>,
     peer_listen: SocketAddr,
     admin_listen: Option<SocketAddr>,
+    kafka: Option<KafkaConfig>,
     formation: Formation,
 }
 
@@ -60,6 +63,7 @@ impl Plan {
     pub fn new(settings: Settings, room: Room) -> Result<Self, String> {
         let node = settings.node_id.unwrap_or(NodeId(1));
         let listen = settings.listen.unwrap_or(loopback(DEFAULT_PORT));
+        let (protection, kafka) = (Protection::new(&settings)?, kafka(&settings, listen)?);
         let own_entry = settings.bootstrap.as_ref().map(|founders| own_entry(founders, node)).transpose()?;
         let peer_listen = match (settings.peer_listen, own_entry) {
             (Some(given), _) => given,
@@ -81,6 +85,7 @@ impl Plan {
             log: settings.log.unwrap_or(LevelFilter::INFO),
             log_format: settings.log_format.unwrap_or_default(),
             runtime: settings.runtime.unwrap_or_default(),
+            protection,
             node,
             data_dir: settings.data_dir.unwrap_or_else(|| "./corelog-data".into()),
             shards: settings.shards,
@@ -99,6 +104,7 @@ impl Plan {
             advertise: settings.advertise,
             peer_listen,
             admin_listen: settings.admin_listen.map_or(Some(loopback(DEFAULT_PORT + 2)), |admin| admin.0),
+            kafka,
             formation,
         };
         plan.check_pinning(plan.shards.unwrap_or(1).into(), room.cpus)?;
@@ -133,20 +139,27 @@ impl Plan {
         if peer_listen.ip().is_unspecified() && unreachable && !matches!(self.formation, Formation::Bootstrap(_)) {
             return Err(format!("other nodes cannot be sent to {peer_listen}; give --peer-listen this node's address"));
         }
-        let admin = self.admin_listen.as_ref();
-        for (flags, one, other) in [
-            ("--listen and --peer-listen", listen, Some(peer_listen)),
-            ("--listen and --admin-listen", listen, admin),
-            ("--peer-listen and --admin-listen", peer_listen, admin),
-        ] {
-            if Some(one) == other && one.port() != 0 {
-                return Err(format!("{flags} are both {one}; give each a port of its own"));
+        let ports = self.ports();
+        for (place, (flag, one)) in ports.iter().enumerate().filter(|(_, (_, one))| one.port() != 0) {
+            if let Some((other, _)) = ports[place + 1..].iter().find(|(_, address)| address == one) {
+                return Err(format!("{flag} and {other} are both {one}; give each a port of its own"));
             }
         }
         Ok(())
     }
 
-    pub fn config(&self) -> Config {
+    /// Every address that the node listens on, with its flag.
+    pub fn ports(&self) -> Vec<(&'static str, SocketAddr)> {
+        let ports = [
+            ("--listen", Some(self.listen)),
+            ("--peer-listen", Some(self.peer_listen)),
+            ("--admin-listen", self.admin_listen),
+            ("--kafka-listen", self.kafka.as_ref().map(|kafka| kafka.listen)),
+        ];
+        ports.into_iter().filter_map(|(flag, address)| Some((flag, address?))).collect()
+    }
+
+    pub fn config(&self, security: Security) -> Config {
         let mut tuning = match self.memory {
             Some(memory) => Tuning::for_memory(memory.0),
             None => Tuning { memory: self.default_memory, ..Tuning::default() },
@@ -168,12 +181,31 @@ impl Plan {
             advertise: self.advertise.clone(),
             peer_listen: self.peer_listen,
             admin_listen: self.admin_listen,
-            kafka: None,
-            security: Default::default(),
             formation: self.formation.clone(),
+            kafka: self.kafka.clone(),
+            security,
             tuning,
         }
     }
+}
+
+fn kafka(settings: &Settings, clients: SocketAddr) -> Result<Option<KafkaConfig>, String> {
+    let create_topics = settings.kafka_create_topics == Some(true);
+    if settings.kafka_listen.is_none() && (settings.kafka_advertise.is_some() || create_topics) {
+        return Err("there are settings for Kafka clients, but no port for them; add --kafka-listen".to_owned());
+    }
+    let Some(listen) = settings.kafka_listen.and_then(|port| port.0) else { return Ok(None) };
+    let (everywhere, port) = (listen.ip().is_unspecified(), listen.port());
+    // The host at which other clients reach the node will do, if this port is there too.
+    let host = settings.advertise.as_ref().and_then(|address| address.rsplit_once(':')).map(|(host, _)| host);
+    let host = host.filter(|_| port != 0 && (everywhere || listen.ip() == clients.ip()));
+    let advertise = settings.kafka_advertise.clone().or(host.map(|host| format!("{host}:{port}")));
+    if everywhere && advertise.is_none() {
+        return Err(format!(
+            "Kafka clients cannot be sent to {listen}; add --kafka-advertise HOST:{port} with this node's host"
+        ));
+    }
+    Ok(Some(KafkaConfig { listen, advertise, create_topics }))
 }
 
 fn loopback(port: u16) -> SocketAddr {
@@ -227,6 +259,7 @@ impl fmt::Display for Plan {
             Formation::Join(peer) => ("join", text(peer)),
             Formation::Alone => ("join", None),
         };
+        let kafka = self.kafka.as_ref();
         let entries = [
             ("node_id", Some(self.node.0.into())),
             ("data_dir", text(&self.data_dir.display())),
@@ -246,110 +279,18 @@ impl fmt::Display for Plan {
             ("advertise", self.advertise.as_ref().and_then(|address| text(address))),
             ("peer_listen", text(&self.peer_listen)),
             ("admin_listen", self.admin_listen.map_or(text(&"off"), |address| text(&address))),
+            ("kafka_listen", kafka.map_or(text(&"off"), |kafka| text(&kafka.listen))),
+            ("kafka_advertise", kafka.and_then(|kafka| text(kafka.advertise.as_ref()?))),
+            ("kafka_create_topics", Some(kafka.is_some_and(|kafka| kafka.create_topics).into())),
             formation,
             ("log", text(&self.log)),
             ("log_format", text(&name_of(&self.log_format))),
         ];
-        let lines = entries.into_iter().filter_map(|(key, value)| Some(format!("{key} = {}", value?)));
+        let entries = entries.into_iter().chain(self.protection.entries());
+        let lines = entries.filter_map(|(key, value)| Some(format!("{key} = {}", value?)));
         f.write_str(&lines.collect::<Vec<_>>().join("\n"))
     }
 }
 
 #[cfg(test)]
-pub mod tests {
-    use super::super::settings::tests::given;
-    use super::*;
-
-    pub fn planned(settings: Settings) -> Result<Plan, String> {
-        Plan::new(settings, Room { cpus: 4, cores: 4, memory: 16 << 30 })
-    }
-
-    fn plan(pairs: &[(&str, &str)]) -> Result<Plan, String> {
-        planned(given(pairs))
-    }
-
-    #[test]
-    fn without_settings_a_node_runs_alone_on_loopback_with_a_shard_a_core() {
-        let config = plan(&[]).unwrap().config();
-        assert_eq!((config.listen, config.peer_listen), (loopback(7400), loopback(7401)));
-        assert_eq!((config.admin_listen, config.shards, config.default_shards), (Some(loopback(7402)), None, 4));
-        assert!(matches!(config.formation, Formation::Alone));
-    }
-
-    #[test]
-    fn a_founder_listens_for_peers_at_its_own_entry() {
-        let by_address = plan(&[("node_id", "2"), ("bootstrap", "1=127.0.0.1:9001,2=127.0.0.2:9002")]);
-        assert_eq!(by_address.unwrap().peer_listen.to_string(), "127.0.0.2:9002");
-
-        let by_name = plan(&[("listen", "0.0.0.0:7400"), ("advertise", "one:7400"), ("bootstrap", "1=one:9001")]);
-        assert_eq!(by_name.unwrap().peer_listen.to_string(), "0.0.0.0:9001");
-    }
-
-    #[test]
-    fn the_scrub_and_the_reserve_reach_the_store() {
-        let pairs = [("memory", "1GiB"), ("scrub_pause", "2s"), ("scrub_rate", "0"), ("disk_reserve", "1MiB")];
-        let store = plan(&pairs).unwrap().config().tuning.store;
-        assert_eq!((store.scrub_pause.as_secs(), store.scrub_bytes_per_second, store.reserve_bytes), (2, 0, 1 << 20));
-    }
-
-    #[test]
-    fn the_file_size_and_the_moves_reach_the_tuning() {
-        let tuning =
-            plan(&[("file_size", "1MiB"), ("move_rate", "2MiB"), ("no_balance", "true")]).unwrap().config().tuning;
-        assert_eq!((tuning.store.file_size, tuning.move_bytes_per_second, tuning.balance), (1 << 20, 2 << 20, false));
-    }
-
-    #[test]
-    fn the_time_to_erase_reaches_the_store() {
-        assert_eq!(plan(&[("erase_within", "5m")]).unwrap().config().tuning.store.erase_within.as_secs(), 300);
-    }
-
-    #[test]
-    fn the_peer_port_is_where_other_hosts_can_reach_it() {
-        for (pairs, expected) in [
-            (&[("listen", "192.0.2.4:7400"), ("join", "192.0.2.1:7401")][..], "192.0.2.4:7401"),
-            (&[("listen", "[::]:7400"), ("advertise", "four:7400"), ("join", "one:7401")], "[::]:7401"),
-            (&[("listen", "[2001:db8::1]:7400")], "[2001:db8::1]:7401"),
-            (&[("listen", "192.0.2.1:7400"), ("bootstrap", "1=localhost:9001")], "192.0.2.1:9001"),
-        ] {
-            assert_eq!(plan(pairs).unwrap().peer_listen.to_string(), expected);
-        }
-    }
-
-    #[test]
-    fn the_defaults_keep_within_a_cpu_quota_and_a_memory_limit() {
-        let within = |cores, memory| {
-            let config = Plan::new(Settings::default(), Room { cpus: 8, cores, memory }).unwrap().config();
-            (config.default_shards, config.tuning.memory)
-        };
-        assert_eq!(within(3, 4 << 30), (3, 2 << 30));
-        assert_eq!(within(8, 256 << 20), (2, 128 << 20));
-        assert_eq!(within(8, 100 << 20), (1, 50 << 20));
-    }
-
-    #[test]
-    fn little_memory_means_fewer_shards_unless_they_were_asked_for() {
-        assert_eq!(plan(&[("memory", "150MiB")]).unwrap().default_shards, 2);
-        assert!(plan(&[("memory", "150MiB"), ("shards", "3")]).unwrap_err().contains("give 192.0 MiB or more"));
-    }
-
-    #[test]
-    fn more_shards_than_cores_need_no_pin() {
-        assert!(plan(&[("shards", "5")]).unwrap_err().contains("--no-pin"));
-        assert!(!plan(&[("shards", "5"), ("no_pin", "true")]).unwrap().pin);
-    }
-
-    #[test]
-    fn settings_that_disagree_are_refused_with_the_remedy() {
-        for (pairs, remedy) in [
-            (&[("listen", "0.0.0.0:7400")][..], "--advertise"),
-            (&[("peer_listen", "0.0.0.0:7401")], "this node's address"),
-            (&[("listen", "127.0.0.1:7401")], "a port of its own"),
-            (&[("node_id", "3"), ("bootstrap", "1=127.0.0.1:1")], "correct --node-id"),
-            (&[("join", "127.0.0.1:2"), ("bootstrap", "1=127.0.0.1:1")], "give one"),
-        ] {
-            let error = plan(pairs).unwrap_err();
-            assert!(error.contains(remedy), "{error}");
-        }
-    }
-}
+pub mod tests;

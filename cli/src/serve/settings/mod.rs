@@ -13,6 +13,7 @@ use tracing::level_filters::LevelFilter;
 
 use super::logging;
 use super::shards::Runtime;
+use crate::secrets::Source;
 use crate::values;
 
 type Parsed<T> = Result<T, String>;
@@ -30,6 +31,8 @@ macro_rules! settings {
         #[derive(Debug, Default, PartialEq, clap::Args)]
         pub struct Settings {
             $($(#[$attribute])* #[arg(long, value_parser = $parser)] pub $key: Option<$type>,)*
+            #[arg(skip)]
+            pub secrets: Secrets,
         }
 
         impl Settings {
@@ -45,7 +48,7 @@ macro_rules! settings {
             }
 
             fn or(self, lower: Self) -> Self {
-                Self { $($key: self.$key.or(lower.$key)),* }
+                Self { $($key: self.$key.or(lower.$key),)* secrets: self.secrets.or(lower.secrets) }
             }
         }
     };
@@ -105,13 +108,46 @@ settings! {
     peer_listen: SocketAddr = values::socket;
     /// Where to answer HTTP requests for /metrics, /health and /ready, or `off` [default: 127.0.0.1:7402]
     #[arg(value_name = "ADDR")]
-    admin_listen: Admin = admin;
+    admin_listen: Port = port;
+    /// Where to listen for Kafka clients, or `off` [default: off]
+    #[arg(value_name = "ADDR")]
+    kafka_listen: Port = port;
+    /// The HOST:PORT at which Kafka clients reach this node [default: that of --kafka-listen, or its port at the host of --advertise]
+    #[arg(value_name = "ADDR")]
+    kafka_advertise: String = reachable;
+    /// Create a topic that a Kafka client asks for, if it is missing and the client's user may
+    #[arg(value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    kafka_create_topics: bool = boolean;
     /// The founders of the cluster and their peer addresses, the same on each of them
     #[arg(value_name = "1=PEER_ADDR,2=PEER_ADDR,…")]
     bootstrap: Founders = founders;
     /// Join the running cluster that has a node at this peer address
     #[arg(value_name = "PEER_ADDR")]
     join: String = reachable;
+    /// This node's certificate, in PEM. With --tls-key and --tls-ca it turns TLS on for every port
+    #[arg(value_name = "FILE")]
+    tls_cert: PathBuf = path;
+    /// Its private key
+    #[arg(value_name = "FILE")]
+    tls_key: PathBuf = path;
+    /// The authorities that sign the certificates of nodes and clients
+    #[arg(value_name = "FILE")]
+    tls_ca: PathBuf = path;
+    /// Let in only clients that show a certificate from --tls-ca. They must still log in
+    #[arg(value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    tls_require_client_cert: bool = boolean;
+    /// A file that holds the first password of the user `root`, in place of CORELOG_ROOT_PASSWORD
+    #[arg(value_name = "FILE")]
+    root_password_file: PathBuf = path;
+    /// A file that holds the secret which all nodes share, in place of CORELOG_CLUSTER_SECRET
+    #[arg(value_name = "FILE")]
+    cluster_secret_file: PathBuf = path;
+    /// A file that holds another secret to accept while it is being changed, in place of CORELOG_SECOND_CLUSTER_SECRET
+    #[arg(value_name = "FILE")]
+    second_cluster_secret_file: PathBuf = path;
+    /// Listen beyond loopback without authentication or without TLS
+    #[arg(value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    insecure: bool = boolean;
     /// off, error, warn, info, debug or trace [default: info]
     #[arg(value_name = "LEVEL")]
     log: LevelFilter = level;
@@ -120,17 +156,41 @@ settings! {
     log_format: logging::Format = choice::<logging::Format>;
 }
 
-/// The admin port's address, unless it is off.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Admin(pub Option<SocketAddr>);
+/// The settings that are variables only, since others can read a command line.
+#[derive(Debug, Default, PartialEq)]
+pub struct Secrets {
+    pub root_password: Option<Source>,
+    pub cluster_secret: Option<Source>,
+    pub second_cluster_secret: Option<Source>,
+}
+
+impl Secrets {
+    fn or(self, lower: Self) -> Self {
+        Self {
+            root_password: self.root_password.or(lower.root_password),
+            cluster_secret: self.cluster_secret.or(lower.cluster_secret),
+            second_cluster_secret: self.second_cluster_secret.or(lower.second_cluster_secret),
+        }
+    }
+}
+
+/// The address of a port, unless it is off.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Port(pub Option<SocketAddr>);
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Founders(pub Vec<(NodeId, String)>);
 
 impl Settings {
-    /// Reads `CORELOG_*`. An empty variable counts as unset.
+    /// Reads `CORELOG_*`. An empty variable counts as unset, but an empty secret is a mistake that must not open a node.
     pub fn from_variables(variable: impl Fn(&str) -> Option<OsString>) -> Parsed<Self> {
-        let mut settings = Self::default();
+        let secret = |name: &'static str| variable(name).map(|value| Source::variable(name, value)).transpose();
+        let secrets = Secrets {
+            root_password: secret("CORELOG_ROOT_PASSWORD")?,
+            cluster_secret: secret("CORELOG_CLUSTER_SECRET")?,
+            second_cluster_secret: secret("CORELOG_SECOND_CLUSTER_SECRET")?,
+        };
+        let mut settings = Self { secrets, ..Self::default() };
         for key in Self::KEYS {
             let name = format!("CORELOG_{}", key.to_uppercase());
             let Some(value) = variable(&name).filter(|value| !value.is_empty()) else { continue };
@@ -140,10 +200,21 @@ impl Settings {
         Ok(settings)
     }
 
-    /// These settings, with `lower` filling their gaps. `bootstrap` and `join` are one choice.
+    /// These settings, with `lower` filling their gaps. `bootstrap` and `join` are one choice, as are a secret and its file.
     pub fn over(self, mut lower: Self) -> Self {
         if self.bootstrap.is_some() || self.join.is_some() {
             (lower.bootstrap, lower.join) = (None, None);
+        }
+        let (Secrets { root_password, cluster_secret, second_cluster_secret }, hidden) =
+            (&self.secrets, &mut lower.secrets);
+        if root_password.is_some() || self.root_password_file.is_some() {
+            (hidden.root_password, lower.root_password_file) = (None, None);
+        }
+        if cluster_secret.is_some() || self.cluster_secret_file.is_some() {
+            (hidden.cluster_secret, lower.cluster_secret_file) = (None, None);
+        }
+        if second_cluster_secret.is_some() || self.second_cluster_secret_file.is_some() {
+            (hidden.second_cluster_secret, lower.second_cluster_secret_file) = (None, None);
         }
         self.or(lower)
     }
@@ -216,8 +287,8 @@ fn reachable(text: &str) -> Parsed<String> {
     Ok(address)
 }
 
-fn admin(text: &str) -> Parsed<Admin> {
-    (text != "off").then(|| values::socket(text)).transpose().map(Admin)
+fn port(text: &str) -> Parsed<Port> {
+    (text != "off").then(|| values::socket(text)).transpose().map(Port)
 }
 
 fn founders(text: &str) -> Parsed<Founders> {
@@ -251,53 +322,4 @@ fn level(text: &str) -> Parsed<LevelFilter> {
 }
 
 #[cfg(test)]
-pub mod tests {
-    use super::*;
-
-    pub fn given(pairs: &[(&str, &str)]) -> Settings {
-        let mut settings = Settings::default();
-        pairs.iter().for_each(|(key, text)| settings.set(key, text).unwrap());
-        settings
-    }
-
-    #[test]
-    fn a_higher_source_wins_and_a_lower_one_fills_its_gaps() {
-        let flags = given(&[("shards", "1"), ("join", "a:1")]);
-        let file = given(&[("shards", "3"), ("rack", "r3"), ("bootstrap", "1=a:1")]);
-        assert_eq!(flags.over(file), given(&[("shards", "1"), ("join", "a:1"), ("rack", "r3")]));
-    }
-
-    #[test]
-    fn a_wrong_variable_is_named_and_an_empty_one_is_unset() {
-        let with = |value: &str| Settings::from_variables(|name| (name == "CORELOG_NODE_ID").then(|| value.into()));
-        assert_eq!(with("7"), Ok(given(&[("node_id", "7")])));
-        assert_eq!(with(""), Ok(Settings::default()));
-        assert!(with("one").unwrap_err().starts_with("CORELOG_NODE_ID=\"one\": expected"));
-    }
-
-    #[test]
-    fn founders_need_distinct_ids_and_reachable_addresses() {
-        assert_eq!(founders("2=b:1, 1=a:1"), founders("1=a:1,2=b:1"));
-        for (text, cause) in [
-            ("a:1", "ID=HOST:PORT"),
-            ("1=a:1,1=b:1", "repeats"),
-            ("1=a:1,2=a:1", "repeats"),
-            ("1=0.0.0.0:7401", "nobody can connect"),
-        ] {
-            assert!(founders(text).unwrap_err().contains(cause), "{text}");
-        }
-    }
-
-    #[test]
-    fn a_size_without_its_unit_is_refused() {
-        for parser in [memory, disk_size, file_size, move_rate] {
-            assert!(parser("512").unwrap_err().contains("unit"));
-        }
-    }
-
-    #[test]
-    fn a_wrong_choice_lists_the_right_ones() {
-        assert_eq!(choice(" JSON"), Ok(logging::Format::Json));
-        assert_eq!(choice::<Runtime>("tokio").unwrap_err(), "expected monoio or glommio");
-    }
-}
+pub mod tests;
