@@ -57,6 +57,8 @@ apis! {
     InitProducerId,          0..=5  => crate::produce::init_producer_id;
     Produce,                 0..=13 => crate::produce::produce;
     Fetch,                   4..=17 => crate::fetch::fetch;
+    ListOffsets,             1..=6  => crate::positions::list_offsets;
+    OffsetForLeaderEpoch,    2..=4  => crate::positions::offset_for_leader_epoch;
 }
 
 async fn serve<A: Ask, T: Tell>(

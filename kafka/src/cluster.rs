@@ -29,7 +29,7 @@ const CREATIONS: usize = 100;
 const BROKERS: i8 = 1;
 
 /// Kafka's numbers for what a user may do, as bits.
-mod operation {
+pub(crate) mod operation {
     pub const READ: i32 = 1 << 3;
     pub const WRITE: i32 = 1 << 4;
     pub const CREATE: i32 = 1 << 5;

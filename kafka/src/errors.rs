@@ -62,6 +62,7 @@ pub fn code(error: &ServerError) -> i16 {
         ErrorCode::DiskFull | ErrorCode::Damaged => Kafka::KafkaStorageError,
         ErrorCode::InvalidBatch => Kafka::InvalidRecord,
         ErrorCode::OutOfOrderSequence => Kafka::OutOfOrderSequenceNumber,
+        ErrorCode::UnknownProducer => Kafka::UnknownProducerId,
         ErrorCode::ProducerFenced => Kafka::InvalidProducerEpoch,
         ErrorCode::OffsetExpired | ErrorCode::OffsetAhead => Kafka::OffsetOutOfRange,
         ErrorCode::NotAMember => Kafka::UnknownMemberId,

@@ -16,6 +16,7 @@ mod guard;
 mod leaders;
 mod login;
 pub mod names;
+mod positions;
 mod produce;
 mod question;
 

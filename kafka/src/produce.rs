@@ -157,7 +157,7 @@ fn report(
         }
         Err(error) => error,
     };
-    let is_unknown = error.code == ErrorCode::OutOfOrderSequence;
+    let is_unknown = error.code == ErrorCode::UnknownProducer;
     let (code, message) = refuse(error);
     (response.error_code, response.error_message) = (code, Some(message));
     if is_unknown && cx.opening.borrow().contains(&group) {

@@ -124,7 +124,7 @@ impl Window {
         let first = mem::replace(&mut batch.state, Try::Due) == Try::Flying { first: true };
         batch.unknown |= error.outcome_unknown();
         self.resume_at.get_or_insert_with(|| now + self.backoff.pause_after(&error));
-        if error.code() == Some(ErrorCode::OutOfOrderSequence) {
+        if matches!(error.code(), Some(ErrorCode::OutOfOrderSequence | ErrorCode::UnknownProducer)) {
             self.broken |= first;
         } else if !error.is_retriable() {
             settled.extend(self.open.remove(index).map(|batch| fail(&self.name, batch, error)));

@@ -89,8 +89,10 @@ impl Producer {
             expected = sequence_after(self.last().sequence, self.last().records);
         }
         if stamp.sequence != expected {
+            let code =
+                if self.last().records == 0 { ErrorCode::UnknownProducer } else { ErrorCode::OutOfOrderSequence };
             let fault = format!("producer {} sent sequence {}, but {expected} is next", stamp.id, stamp.sequence);
-            return Err(ServerError::new(ErrorCode::OutOfOrderSequence, format!("{fault}; send batches in order")));
+            return Err(ServerError::new(code, format!("{fault}; send batches in order")));
         }
         Ok(None)
     }

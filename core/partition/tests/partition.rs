@@ -83,7 +83,7 @@ fn a_duplicate_is_recognised_in_the_uncommitted_tail_and_by_the_next_leader() {
 fn a_gap_is_refused_and_takes_no_offset() {
     let mut leader = Leader::with_records(3);
     assert_eq!(leader.produce(1, 0, 4, 1), Err(ErrorCode::OutOfOrderSequence));
-    assert_eq!(leader.produce(2, 0, 1, 1), Err(ErrorCode::OutOfOrderSequence));
+    assert_eq!(leader.produce(2, 0, 1, 1), Err(ErrorCode::UnknownProducer));
     assert_eq!(leader.produce(1, 0, 3, 1), Ok(Admission::Next(Offset(3))));
 }
 
@@ -112,7 +112,7 @@ fn a_producer_outlives_a_leap_of_the_clock_but_not_a_silent_day() {
         leader.produce(2, 0, hour, 1).unwrap();
         leader.commit_log((9000 + i64::from(hour)) * HOUR);
     }
-    assert_eq!(leader.produce(1, 0, 1, 1), Err(ErrorCode::OutOfOrderSequence));
+    assert_eq!(leader.produce(1, 0, 1, 1), Err(ErrorCode::UnknownProducer));
 }
 
 #[test]
@@ -122,7 +122,7 @@ fn a_flood_of_producers_pushes_out_the_longest_silent() {
         leader.produce(producer, 0, 0, 1).unwrap();
         leader.commit_log(0);
     }
-    assert_eq!(leader.produce(0, 0, 1, 1), Err(ErrorCode::OutOfOrderSequence));
+    assert_eq!(leader.produce(0, 0, 1, 1), Err(ErrorCode::UnknownProducer));
     assert_eq!(leader.produce(10_000, 0, 0, 1), Ok(Admission::Duplicate(Offset(10_000))));
 }
 

@@ -112,6 +112,8 @@ error_codes! {
     OffsetExpired = 63, Final;
     /// The offset lies beyond the partition's end.
     OffsetAhead = 64, Final;
+    /// The partition has forgotten the producer, or never had its first batch, and the sequence is not 0.
+    UnknownProducer = 65, Final;
 
     /// The member has left or expired, or never joined.
     NotAMember = 80, Final;

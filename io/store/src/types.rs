@@ -127,6 +127,8 @@ pub struct ReadId(pub(crate) u64);
 pub enum From {
     /// Consecutive entries of every kind, from this index.
     Index(u64),
+    /// Entries with records, from the first at or after this index.
+    RecordsAt(u64),
     /// Entries with records, from the one that holds this offset or else the first after it.
     Offset(u64),
     /// Entries with records, from the first whose [`Records::max_time`] is at least this.

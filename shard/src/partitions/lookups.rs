@@ -3,11 +3,12 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
+use corelog_consensus::Replica;
 use corelog_metadata::View;
 use corelog_partition::Command;
 use corelog_protocol::batch::Records;
 use corelog_protocol::messages::FoundOffset;
-use corelog_protocol::{ConsensusGroupId, ErrorCode, Index, Offset, ServerError, Timestamp};
+use corelog_protocol::{ConsensusGroupId, ErrorCode, Index, Offset, ServerError, Term, Timestamp};
 use corelog_runtime::Io;
 use corelog_store::{Entry, From, Read, ReadError, ReadId};
 
@@ -54,6 +55,8 @@ pub(super) enum Goal {
     Age(Offset),
     /// The first record of this time or later.
     Time(Timestamp),
+    /// The first record of a later term.
+    AfterTerm(Term),
     /// The last entry that holds only records before this offset.
     Trim(Offset),
 }
@@ -81,6 +84,7 @@ impl Partitions {
             let from = match goal {
                 Goal::Age(offset) | Goal::Trim(offset) => From::Offset(offset.0),
                 Goal::Time(time) => From::RecordTime(time.0),
+                Goal::AfterTerm(term) => From::RecordsAt(first_index_after(&hosted.raft, term).0),
             };
             match ports.store.read(hosted.log(group), from, hosted.applied.0, 0) {
                 Read::Ready(result) => self.finish_lookup(lookup, result, view, ports),
@@ -115,16 +119,32 @@ impl Partitions {
                 let command = found.map(|(_, entry)| Command::Trim { start, through: through(entry) });
                 return self.log_command(group, command, Waiter::Trim(place), ports);
             }
-            Goal::Age(offset) => {
-                found.map(|(_, entry)| FoundOffset { offset, logged_at: entry.as_ref().map(logged_at) })
-            }
+            Goal::Age(offset) => found.map(|(_, entry)| FoundOffset {
+                offset,
+                logged_at: entry.as_ref().map(logged_at),
+                record_time: None,
+            }),
+            Goal::AfterTerm(_) => found.map(|(start, entry)| {
+                let offset = entry.and_then(|entry| entry.records).map_or(end, |records| Offset(records.first_offset));
+                FoundOffset { offset: offset.max(start), logged_at: None, record_time: None }
+            }),
             Goal::Time(time) => found.and_then(|(start, entry)| match entry {
                 Some(entry) => first_record_from(&entry, time, start),
-                None => Ok(FoundOffset { offset: end.max(start), logged_at: None }),
+                None => Ok(FoundOffset { offset: end.max(start), logged_at: None, record_time: None }),
             }),
         };
         self.tallies.find.put(place, outcome, &mut ports.answers);
     }
+}
+
+/// The first entry of a later term, or the index after the last.
+fn first_index_after(raft: &Replica, term: Term) -> Index {
+    let (mut low, mut high) = (raft.base().index.next(), raft.last().next());
+    while low < high {
+        let middle = Index(low.0.midpoint(high.0));
+        if raft.term_at(middle) > Some(term) { high = middle } else { low = middle.next() }
+    }
+    low
 }
 
 fn logged_at(entry: &Entry) -> Timestamp {
@@ -134,17 +154,17 @@ fn logged_at(entry: &Entry) -> Timestamp {
 /// If a trim has cut off the batch's records of that time, the offset after the batch stands in for them.
 fn first_record_from(entry: &Entry, time: Timestamp, start: Offset) -> Result<FoundOffset, ServerError> {
     if let Some(end) = lost_until(entry) {
-        return Ok(FoundOffset { offset: end.max(start), logged_at: None });
+        return Ok(FoundOffset { offset: end.max(start), logged_at: None, record_time: Some(time) });
     }
     let damaged = |error| ServerError::new(ErrorCode::Damaged, error);
     let records = Records::new(entry.payload.clone()).map_err(damaged)?;
-    let mut offset = records.header().end_offset().max(start);
+    let (mut offset, mut record_time) = (records.header().end_offset().max(start), time);
     for record in records {
         let record = record.map_err(damaged)?;
         if record.timestamp >= time && record.offset >= start {
-            offset = record.offset;
+            (offset, record_time) = (record.offset, record.timestamp);
             break;
         }
     }
-    Ok(FoundOffset { offset, logged_at: Some(logged_at(entry)) })
+    Ok(FoundOffset { offset, logged_at: Some(logged_at(entry)), record_time: Some(record_time) })
 }

@@ -66,10 +66,14 @@ impl Partitions {
                     self.lookups.push(group, place, Goal::Time(time));
                     continue;
                 }
+                (Ok(_), Landmark::AfterTerm(term)) => {
+                    self.lookups.push(group, place, Goal::AfterTerm(term));
+                    continue;
+                }
             };
             self.tallies.find.put(
                 place,
-                offset.map(|offset| FoundOffset { offset, logged_at: None }),
+                offset.map(|offset| FoundOffset { offset, logged_at: None, record_time: None }),
                 &mut ports.answers,
             );
         }

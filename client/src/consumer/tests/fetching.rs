@@ -6,7 +6,7 @@ use crate::{ErrorKind, Position, Reader, ReaderOptions, ResetPolicy};
 
 fn find(script: &mut Script, offset: u64) {
     let asked = take!(script, FindOffsets);
-    script.answer_each(&asked, Ok(FoundOffset { offset: Offset(offset), logged_at: None }));
+    script.answer_each(&asked, Ok(FoundOffset { offset: Offset(offset), logged_at: None, record_time: None }));
 }
 
 /// A reader of one partition, whose lookups find these offsets.

@@ -152,7 +152,7 @@ fn until_end_waits_for_a_pending_handoff_but_ends_for_a_spare_member() {
         sync(&mut script, &[]);
         describe_group(&mut script, target);
         let find = take!(script, FindOffsets);
-        script.answer_each(&find, Ok(FoundOffset { offset: Offset(END), logged_at: None }));
+        script.answer_each(&find, Ok(FoundOffset { offset: Offset(END), logged_at: None, record_time: None }));
         let mut consumer = joining.result().unwrap();
         let receiving = script.start(async move { consumer.recv().await });
         describe_group(&mut script, target);

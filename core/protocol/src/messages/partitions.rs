@@ -113,6 +113,8 @@ pub enum Landmark {
     Time(Timestamp),
     /// This offset, or the nearer of the start and the end if it lies outside them.
     Offset(Offset),
+    /// The first record that a leader of a later term has logged, or else the end.
+    AfterTerm(Term),
 }
 
 messages! {
@@ -130,7 +132,8 @@ messages! {
         pub max_wait_ms: u32,
         /// The bytes of batches in the reply, given out in the order of `partitions`. The first batch comes anyway.
         pub max_bytes: u32,
-        /// The bytes for one partition. Its first batch may be larger, while `max_bytes` allows.
+        /// The bytes for one partition. Its first batch may be larger, while `max_bytes` allows. With 0 the reply
+        /// comes at the same time, but holds no batches.
         pub max_partition_bytes: u32,
         /// Where to read.
         pub partitions: Vec<Part<FetchFrom>>,
@@ -177,6 +180,9 @@ messages! {
         pub offset: Offset,
         /// For [`Landmark::Time`] and [`Landmark::Offset`], when the leader logged the record there, if there is one.
         pub logged_at: Option<Timestamp>,
+        /// For [`Landmark::Time`], the record's own timestamp, or the time asked for if the record is gone. `None` if
+        /// no record is that late.
+        pub record_time: Option<Timestamp>,
     }
 
     /// Deletes the records before an offset, which must not lie beyond the end.

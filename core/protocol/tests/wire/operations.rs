@@ -81,12 +81,14 @@ fn assert_golden<T: Serialize + DeserializeOwned + PartialEq + Debug>(value: T, 
 
 #[test]
 fn every_landmark_has_its_golden_bytes() {
-    for landmark in [Landmark::Start, Landmark::End, Landmark::Time(Timestamp(-2)), Landmark::Offset(Offset(300))] {
+    let valued = [Landmark::Time(Timestamp(-2)), Landmark::Offset(Offset(300)), Landmark::AfterTerm(Term(7))];
+    for landmark in [Landmark::Start, Landmark::End].into_iter().chain(valued) {
         let golden = match landmark {
             Landmark::Start => "00",
             Landmark::End => "01",
             Landmark::Time(_) => "02 03",
             Landmark::Offset(_) => "03 ac02",
+            Landmark::AfterTerm(_) => "04 07",
         };
         assert_golden(landmark, golden);
     }

@@ -37,6 +37,7 @@ impl Query {
                 return Source::Memory(Err(ReadError::Compacted { first_index: outline.first_index() }));
             }
             From::Index(index) => index.max(cursor),
+            From::RecordsAt(index) => outline.first_index().max(index).max(cursor),
             _ => outline.first_index().max(cursor),
         };
         if first_index > self.through_index.min(outline.last_index) {
@@ -79,7 +80,7 @@ impl Query {
             From::Offset(offset) => summary.end_offset > offset,
             From::RecordTime(time) => summary.max_time >= time,
             From::LoggedTime(time) => summary.max_logged_at >= time,
-            From::Newest(_) => true,
+            From::RecordsAt(_) | From::Newest(_) => true,
         };
         summary.has_records() && (started || reached)
     }

@@ -46,6 +46,7 @@ impl ModelLog {
         let starts = |entry: &Entry| match (from, entry.records) {
             (From::Index(index), _) => entry.index >= index,
             (_, None) => false,
+            (From::RecordsAt(index), Some(_)) => entry.index >= index,
             (From::Offset(offset), Some(records)) => records.first_offset + u64::from(records.count) > offset,
             (From::RecordTime(time), Some(records)) => records.max_time >= time,
             (From::LoggedTime(time), Some(_)) => entry.logged_at >= time,

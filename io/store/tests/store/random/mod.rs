@@ -272,7 +272,13 @@ impl<'a> Run<'a> {
         let index = random.u64(log.base().index + 1..log.last_index() + 3);
         let offset = random.u64(..2 * log.entries.len() as u64 + 5);
         let time = index as i64 + 10;
-        let from = [From::Index(index), From::Offset(offset), From::RecordTime(time), From::LoggedTime(time)];
+        let from = [
+            From::Index(index),
+            From::RecordsAt(index),
+            From::Offset(offset),
+            From::RecordTime(time),
+            From::LoggedTime(time),
+        ];
         // Where damage hides the sizes of entries, the newest bytes start early.
         let newest = From::Newest(random.u64(..20_000));
         let from = if !self.faulty && random.u8(..5) == 0 { newest } else { random.choice(from).unwrap() };
