@@ -15,6 +15,7 @@ mod coordinator;
 mod error;
 mod groups;
 mod links;
+mod login;
 mod mail;
 mod metrics;
 mod net;

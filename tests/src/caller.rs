@@ -5,15 +5,16 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use corelog_protocol::messages::{DescribeTopic, PartitionCall, Placement};
-use corelog_protocol::{Call, Revision, ServerError};
+use corelog_protocol::{Call, ROOT_USER, Revision, ServerError};
 use corelog_runtime::sim::SimIo;
 
-use crate::{Wire, sleep, within};
+use crate::{Wire, password_of, sleep, within};
 
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(2);
 const RETRY_PAUSE: Duration = Duration::from_millis(20);
 
-/// Sends each attempt on a new [`Wire`], to one node after another, for as long as it takes.
+/// Sends each attempt on a new [`Wire`], to one node after another, for as long as it takes. It logs in as root
+/// where a login is needed.
 ///
 /// Clones share the latest revision seen. A long poll must wait for less than two seconds.
 #[derive(Clone)]
@@ -82,8 +83,13 @@ impl Caller {
     }
 
     async fn attempt<C: Call>(&self, node: usize, request: C) -> Option<Result<C::Reply, ServerError>> {
-        let (mut wire, _) = Wire::connect(&self.io, &self.addresses[node], None).await.ok()?;
+        let (mut wire, welcome) = Wire::connect(&self.io, &self.addresses[node], None).await.ok()?;
         wire.seen = self.seen.get();
+        if welcome.needs_login
+            && let Err(error) = wire.log_in(ROOT_USER, &password_of(ROOT_USER)).await.ok()?
+        {
+            return Some(Err(error));
+        }
         let answer = wire.try_call(request).await.ok()?;
         self.seen.set(self.seen.get().max(wire.seen));
         Some(answer)

@@ -16,4 +16,4 @@ pub use caller::Caller;
 pub use job::{Job, sleep, within};
 pub use trace::{branches, forget_history};
 pub use wire::{Answer, Wire, batch};
-pub use world::{Application, DATA_DIR, World};
+pub use world::{Application, DATA_DIR, World, password_of, privileges};

@@ -6,9 +6,10 @@ use std::{io, mem};
 
 use bytes::Bytes;
 use corelog_protocol::batch::{BatchBuilder, Compression, ProducerStamp, seal};
+use corelog_protocol::credentials::{ClientStart, SaltedPassword};
 use corelog_protocol::frame::{FrameReader, FrameWriter, Header, Payload, VERSION};
-use corelog_protocol::messages::{Hello, Welcome};
-use corelog_protocol::{Call, Reply, Request, Revision, ServerError, ShardId, Timestamp, limits};
+use corelog_protocol::messages::{Hello, Login, LoginReply, LoginStep, Welcome};
+use corelog_protocol::{Call, Reply, Request, Revision, Secret, ServerError, ShardId, Timestamp, limits};
 use corelog_runtime::sim::{SimIo, SimStream};
 use corelog_runtime::{Io, Stream};
 
@@ -46,6 +47,26 @@ impl Wire {
         let mut wire = Self::open(io, address).await?;
         let welcome = wire.try_call(Hello { min_version: VERSION, max_version: VERSION, shard }).await?;
         Ok((wire, welcome.map_err(io::Error::other)?))
+    }
+
+    /// Logs in with a password, and checks the node's proof.
+    pub async fn log_in(&mut self, user: &str, password: &Secret) -> io::Result<Result<(), ServerError>> {
+        let (start, first) = ClientStart::new(user);
+        let challenged = match self.try_call(Login { step: LoginStep::ScramFirst(first) }).await? {
+            Ok(LoginReply::Challenge(challenge)) => start.read_challenge(&challenge).expect("the challenge is sound"),
+            other => return Ok(other.map(|reply| panic!("{reply:?} is not a challenge"))),
+        };
+        let salted = SaltedPassword::derive(password, challenged.salting());
+        let (proved, last) = challenged.prove(&salted);
+        Ok(self.try_call(Login { step: LoginStep::ScramFinal(last) }).await?.and_then(|reply| match reply {
+            LoginReply::Accepted { signature: Some(signature), .. } => proved.verify(&signature),
+            other => panic!("{other:?} does not end a login by password"),
+        }))
+    }
+
+    /// Logs in with a token.
+    pub async fn show_token(&mut self, token: &Secret) -> io::Result<Result<LoginReply, ServerError>> {
+        self.try_call(Login { step: LoginStep::Token(token.clone()) }).await
     }
 
     /// Sends a request and waits for its answer. Panics if the connection ends first.

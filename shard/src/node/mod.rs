@@ -17,6 +17,7 @@ use corelog_runtime::Io;
 use self::format::Switch;
 use self::identity::{ClusterSeat, Identity};
 use self::layout::SHARD_PREFIX;
+use crate::login::Sentry;
 use crate::mail::Mailbox;
 use crate::metrics::Board;
 use crate::{Config, NodeError};
@@ -49,6 +50,7 @@ pub(crate) struct Commons<I: Io> {
     /// How many heartbeats each shard's loop has made.
     pub beats: Box<[AtomicU64]>,
     pub board: Board,
+    pub sentry: Sentry,
     stopping: AtomicBool,
     /// Why a task outside the loops has stopped the node.
     verdict: Mutex<Option<NodeError>>,
@@ -80,6 +82,7 @@ impl<I: Io> Node<I> {
             ready: AtomicBool::new(false),
             beats: (0..identity.shards).map(|_| AtomicU64::new(0)).collect(),
             board: Board::new(identity.shards),
+            sentry: Sentry::default(),
             stopping: AtomicBool::new(false),
             verdict: Mutex::new(None),
             identity,

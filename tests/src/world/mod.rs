@@ -4,6 +4,7 @@ mod application;
 mod membership;
 mod nodes;
 mod queries;
+mod users;
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -15,6 +16,7 @@ use corelog_shard::Tuning;
 pub use self::application::Application;
 pub use self::nodes::DATA_DIR;
 use self::nodes::Machine;
+pub use self::users::{password_of, privileges};
 use crate::{Job, trace, within};
 
 /// How long anything may take unless a test sets another limit.

@@ -3,13 +3,16 @@
 use std::time::Duration;
 
 use bytes::BytesMut;
-use corelog_client::{Client, ClientOptions, Message, ProducerOptions, ReaderOptions, Record, TopicOptions};
-use corelog_protocol::ShardId;
+use corelog_client::{
+    Client, ClientOptions, Credentials, Message, ProducerOptions, ReaderOptions, Record, TopicOptions,
+};
+use corelog_protocol::credentials::MIN_ITERATIONS;
 use corelog_protocol::messages::{DescribeCluster, DescribePartitions, Part, Placement};
+use corelog_protocol::{ROOT_USER, ShardId};
 use corelog_runtime::sim::SimIo;
 use corelog_runtime::{Io, Stream};
 
-use super::{PATIENCE, World};
+use super::{PATIENCE, World, password_of};
 use crate::{Caller, Wire};
 
 const READY_TIMEOUT: Duration = Duration::from_secs(1);
@@ -21,10 +24,14 @@ impl World {
         self.observer.io()
     }
 
-    /// A new real client on that host.
+    /// A new real client on that host. It is root's where a login is needed.
     #[track_caller]
     pub fn client(&self) -> Client {
-        self.run(self.observer.connect(ClientOptions::default())).expect("a client connects")
+        let mut options = ClientOptions::default().password_iterations(MIN_ITERATIONS);
+        if self.config(1).security.root.is_some() {
+            options = options.credentials(Credentials::password(ROOT_USER, password_of(ROOT_USER).expose()));
+        }
+        self.run(self.observer.connect(options)).expect("a client connects")
     }
 
     /// Raw requests, retried, from that host.
@@ -32,9 +39,12 @@ impl World {
         self.observer.caller()
     }
 
-    /// A raw connection to one shard of a node, after its handshake.
+    /// A raw connection to one shard of a node, after its handshake. It is root's where a login is needed.
     #[track_caller]
     pub fn wire(&self, node: u32, shard: u16) -> Wire {
+        if self.config(node).security.root.is_some() {
+            return self.wire_as(ROOT_USER, node, shard);
+        }
         self.run(Wire::connect(&self.io(), &self.address(node), Some(ShardId(shard)))).expect("the node greets").0
     }
 

@@ -1,0 +1,250 @@
+//! One connection's login.
+
+use std::mem;
+use std::rc::Rc;
+use std::time::Duration;
+
+use corelog_metadata::View;
+use corelog_protocol::credentials::{
+    MESSAGE_BYTES, ServerChallenged, ServerStart, TokenHash, Verifier, is_token, wrong_password,
+};
+use corelog_protocol::messages::LoginStep;
+use corelog_protocol::{ErrorCode, Principal, Revision, Secret, ServerError, Timestamp};
+use corelog_runtime::Io;
+
+use super::audit::Caller;
+use super::throttle::Source;
+use super::{Accepted, Logins, Progress};
+
+/// How long a refusal is held back. Meanwhile a node that is behind may hear of a new user or token.
+const PAUSE: Duration = Duration::from_millis(200);
+/// The same for a source that keeps failing, so that a flood of its logins spends its time waiting.
+const LONG_PAUSE: Duration = Duration::from_secs(1);
+/// The pauses between looks at something that is not ready. They come to about a second.
+const LOOKS_MS: [u64; 9] = [2, 4, 8, 16, 32, 64, 128, 256, 512];
+
+type Result<T> = std::result::Result<T, ServerError>;
+
+/// One connection's login. It takes no step after a success or an error, and any step may be dropped.
+pub(crate) struct Attempt<I: Io> {
+    logins: Rc<Logins<I>>,
+    caller: Caller,
+    seen: Revision,
+    stage: Stage,
+}
+
+enum Stage {
+    Fresh,
+    Challenged(Claim, Box<ServerChallenged>),
+    Over,
+}
+
+/// The name that a client gave, and who it is if its password is right.
+struct Claim {
+    name: String,
+    principal: Option<Principal>,
+}
+
+impl<I: Io> Attempt<I> {
+    pub(super) fn new(logins: Rc<Logins<I>>, caller: Caller) -> Self {
+        Self { logins, caller, seen: Revision(0), stage: Stage::Fresh }
+    }
+
+    /// The client has seen this revision, so the login waits briefly for it.
+    pub fn has_seen(&mut self, revision: Revision) {
+        self.seen = revision;
+    }
+
+    /// Takes one message of SCRAM, or a token.
+    pub async fn step(&mut self, step: LoginStep) -> Result<Progress> {
+        match (mem::replace(&mut self.stage, Stage::Over), step) {
+            (Stage::Fresh, LoginStep::ScramFirst(message)) => self.challenge(&message).await.map(Progress::Challenge),
+            (Stage::Fresh, LoginStep::Token(token)) => self.token(&token).await.map(Progress::Accepted),
+            (Stage::Challenged(claim, exchange), LoginStep::ScramFinal(message)) => {
+                self.take_turn(&claim).await?;
+                let signature = exchange.finish(&message).map(Some);
+                self.conclude(&claim, "scram", signature).await.map(Progress::Accepted)
+            }
+            _ => Err(self.rebuff(out_of_order()).await),
+        }
+    }
+
+    /// Takes a password as it is, or a token in its place. A token names its user, so `name` then counts for nothing.
+    pub async fn plain(&mut self, name: &str, password: Secret) -> Result<Accepted> {
+        if !matches!(mem::replace(&mut self.stage, Stage::Over), Stage::Fresh) {
+            return Err(self.rebuff(out_of_order()).await);
+        } else if is_token(&password) {
+            return self.token(&password).await;
+        } else if name.len().max(password.expose().len()) > MESSAGE_BYTES {
+            return Err(self.rebuff(wrong_password()).await);
+        }
+        let (verifier, claim) = self.claim(name).await?;
+        self.take_turn(&claim).await?;
+        let is_right = self.hash(&claim, verifier, password).await?;
+        self.conclude(&claim, "plain", is_right.then_some(None).ok_or_else(wrong_password)).await
+    }
+
+    async fn challenge(&mut self, message: &str) -> Result<String> {
+        let start = match ServerStart::read(message) {
+            Ok(start) => start,
+            Err(error) => return Err(self.rebuff(error).await),
+        };
+        let (verifier, claim) = self.claim(start.user()).await?;
+        let (exchange, challenge) = start.challenge(verifier);
+        self.stage = Stage::Challenged(claim, Box::new(exchange));
+        Ok(challenge)
+    }
+
+    async fn claim(&self, name: &str) -> Result<(Verifier, Claim)> {
+        let (verifier, principal) = self.view().await?.verifier_of(name)?;
+        Ok((verifier, Claim { name: name.to_owned(), principal }))
+    }
+
+    /// A token cannot be guessed, so a right one is never held back.
+    async fn token(&self, token: &Secret) -> Result<Accepted> {
+        let hash = TokenHash::of(token);
+        let mut holder = self.view().await?.holder_of(&hash);
+        if holder.is_none() {
+            self.pause_for_source().await;
+            holder = self.view().await?.holder_of(&hash);
+        }
+        let Some(principal) = holder else {
+            let text = "the token is wrong, or has been deleted; check it, or create a new one";
+            return Err(self.logged(None, ServerError::new(ErrorCode::BadCredentials, text)));
+        };
+        self.accept(principal, "token", None).await
+    }
+
+    /// Waits for the throttle, before the password is looked at. To delay only the refusals would not slow a guesser
+    /// who takes silence for one.
+    async fn take_turn(&self, claim: &Claim) -> Result<()> {
+        let (io, guesser) = (&self.logins.io, self.source().trying(&claim.name));
+        let admit = || self.logins.sentry.records().throttle.admit(guesser, io.now());
+        let Err(turn) = admit() else { return Ok(()) };
+        io.sleep_until(turn).await;
+        if admit().is_ok() {
+            return Ok(());
+        }
+        let text = "too many logins from this address have failed; correct the clients that fail, and retry";
+        let error = self.logged(claim.user(), ServerError::new(ErrorCode::Overloaded, text));
+        self.sleep(LONG_PAUSE).await;
+        Err(error)
+    }
+
+    async fn hash(&self, claim: &Claim, verifier: Verifier, password: Secret) -> Result<bool> {
+        let sentry = &self.logins.sentry;
+        let known_or_ticket = self.wait_for(|| {
+            let hashing = &mut sentry.records().hashing;
+            match claim.principal {
+                Some(principal) if hashing.knows(principal, &password) => Some(None),
+                _ => hashing.ticket(self.source()).map(Some),
+            }
+        });
+        let busy = || ServerError::new(ErrorCode::Overloaded, "too many passwords are waiting to be checked; retry");
+        let Some(ticket) = known_or_ticket.await.ok_or_else(busy)? else { return Ok(true) };
+        let job = move || {
+            let _held = ticket;
+            verifier.matches(&password).then_some(password)
+        };
+        let right = self.logins.io.compute(job).await.map_err(|_| busy())?;
+        if let (Some(principal), Some(password)) = (claim.principal, &right) {
+            sentry.records().hashing.remember(principal, password);
+        }
+        Ok(right.is_some())
+    }
+
+    /// Ends a login by password, whose check has given a signature or an error.
+    async fn conclude(&self, claim: &Claim, method: &str, checked: Result<Option<String>>) -> Result<Accepted> {
+        let error = match (checked, claim.principal) {
+            (Ok(signature), Some(principal)) => {
+                self.logins.sentry.records().throttle.forgive(self.source().trying(&claim.name), self.logins.io.now());
+                return self.accept(principal, method, signature).await;
+            }
+            (checked, _) => self.logged(claim.user(), checked.err().unwrap_or_else(wrong_password)),
+        };
+        self.sleep(PAUSE).await;
+        if self.claim(&claim.name).await?.1.principal != claim.principal {
+            return Err(ServerError::new(ErrorCode::Unavailable, "the user changed during the login; log in again"));
+        }
+        Err(error)
+    }
+
+    /// The secret was right, so the client may be told that it has expired or that its user is locked.
+    async fn accept(&self, principal: Principal, method: &str, signature: Option<String>) -> Result<Accepted> {
+        let view = self.view().await?;
+        let user = view.user(principal.user);
+        if let Err(mut error) = view.check_login(principal, Timestamp(self.logins.io.wall_clock().as_millis() as i64)) {
+            if error.code == ErrorCode::LoginRevoked {
+                error.code = ErrorCode::BadCredentials;
+            }
+            let error = self.logged(user.map(|user| user.name.as_str()), error);
+            drop(view);
+            self.pause_for_source().await;
+            return Err(error);
+        }
+        let user = user.expect("a login that holds has a user");
+        self.caller.log_success(&user.name, method);
+        Ok(Accepted {
+            principal,
+            user: user.name.clone(),
+            home: user.home.clone(),
+            signature,
+            revision: view.revision(),
+        })
+    }
+
+    /// Refuses what is not even a guess.
+    async fn rebuff(&self, error: ServerError) -> ServerError {
+        let error = self.logged(None, error);
+        self.pause_for_source().await;
+        error
+    }
+
+    async fn pause_for_source(&self) {
+        let is_rare = self.logins.sentry.records().throttle.tolerate(self.source(), self.logins.io.now());
+        self.sleep(if is_rare { PAUSE } else { LONG_PAUSE }).await;
+    }
+
+    async fn view(&self) -> Result<View> {
+        let current = || (self.logins.view)().filter(|view| view.revision() >= self.seen && view.requires_login());
+        self.wait_for(current).await.ok_or_else(|| {
+            let text =
+                "this node has not yet caught up with the cluster's users; retry, and check that a majority is up";
+            ServerError::new(ErrorCode::Unavailable, text)
+        })
+    }
+
+    async fn wait_for<T>(&self, look: impl Fn() -> Option<T>) -> Option<T> {
+        for pause in LOOKS_MS {
+            if let Some(found) = look() {
+                return Some(found);
+            }
+            self.sleep(Duration::from_millis(pause)).await;
+        }
+        look()
+    }
+
+    fn logged(&self, user: Option<&str>, error: ServerError) -> ServerError {
+        self.caller.log_failure(&self.logins, user, &error);
+        error
+    }
+
+    async fn sleep(&self, pause: Duration) {
+        self.logins.io.sleep_until(self.logins.io.now() + pause).await;
+    }
+
+    fn source(&self) -> Source {
+        Source::of(self.caller.address)
+    }
+}
+
+impl Claim {
+    fn user(&self) -> Option<&str> {
+        self.principal.map(|_| self.name.as_str())
+    }
+}
+
+fn out_of_order() -> ServerError {
+    let text = "the messages of the login are out of order; send a token, or SCRAM's first and then its final message";
+    ServerError::new(ErrorCode::Malformed, text)
+}

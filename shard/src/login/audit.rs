@@ -1,0 +1,56 @@
+//! The log's lines about logins. Every success has one. Failures have a few at a time, and the rest are counted.
+
+use std::mem;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use corelog_protocol::ServerError;
+use corelog_runtime::Io;
+
+use super::Logins;
+
+const WINDOW: Duration = Duration::from_secs(10);
+const LINES_PER_WINDOW: u64 = 10;
+
+/// Where a login comes from.
+#[derive(Clone, Copy)]
+pub(super) struct Caller {
+    pub address: Option<IpAddr>,
+    pub port: &'static str,
+}
+
+/// The failures of the current window.
+#[derive(Default)]
+pub(super) struct Failures(u64);
+
+impl Caller {
+    fn source(self) -> String {
+        self.address.map_or_else(|| "unknown".to_owned(), |address| address.to_string())
+    }
+
+    pub fn log_success(self, user: &str, method: &str) {
+        tracing::info!(target: "corelog::audit", user, method, source = self.source(), port = self.port, "logged in");
+    }
+
+    /// `user` is given only if it exists. Any other name may be a password in the wrong field.
+    pub fn log_failure<I: Io>(self, logins: &Logins<I>, user: Option<&str>, error: &ServerError) {
+        let before = {
+            let Failures(count) = &mut logins.sentry.records().failures;
+            mem::replace(count, *count + 1)
+        };
+        if before == 0 {
+            let (io, sentry) = (logins.io.clone(), logins.sentry.clone());
+            logins.io.spawn(async move {
+                io.sleep_until(io.now() + WINDOW).await;
+                let Failures(count) = mem::take(&mut sentry.records().failures);
+                if let more @ 1.. = count.saturating_sub(LINES_PER_WINDOW) {
+                    tracing::warn!(target: "corelog::audit", more, "more logins were refused in the last {WINDOW:?}");
+                }
+            });
+        }
+        if before < LINES_PER_WINDOW {
+            let (source, port) = (self.source(), self.port);
+            tracing::warn!(target: "corelog::audit", user, source, port, "a login was refused: {error}");
+        }
+    }
+}
