@@ -1,6 +1,6 @@
 //! A request on its way through a node, and the way back for its answer.
 
-use corelog_protocol::{ErrorCode, Operation, Permission, Reply, Request, Revision, ServerError, ShardId};
+use corelog_protocol::{ErrorCode, NodeId, Operation, Permission, Principal, Reply, Request, Revision, ServerError, ShardId};
 
 use crate::clients::Admitted;
 use crate::links::Session;
@@ -9,9 +9,20 @@ use crate::links::Session;
 #[derive(Debug)]
 pub(crate) struct Call {
     pub origin: Origin,
+    /// Who has sent it. It stays with the call to wherever that is served.
+    pub principal: Principal,
+    /// The node that is to serve it, for a call outside the metadata plane that is meant for another.
+    pub at: Option<NodeId>,
     /// The latest revision that its sender has seen.
     pub seen: Revision,
     pub request: Request,
+}
+
+impl Call {
+    /// A call that the node makes for itself.
+    pub fn own(origin: Origin, seen: Revision, request: Request) -> Self {
+        Self { origin, principal: Principal::NODE, at: None, seen, request }
+    }
 }
 
 /// Who waits for an answer. It is not `Clone`, so no request is answered twice.
@@ -23,7 +34,7 @@ pub(crate) enum Origin {
         shard: ShardId,
         ticket: u64,
     },
-    /// Another node, which has forwarded a request of the metadata plane.
+    /// Another node, which has forwarded a request.
     Peer {
         session: Session,
         operation: u16,

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use corelog_protocol::frame::{Frame, FrameReader, Header};
-use corelog_protocol::{ErrorCode, Operation, Permission, Plane, Reply, Request, Revision, ServerError, limits};
+use corelog_protocol::{ErrorCode, Operation, Permission, Plane, Principal, Reply, Request, Revision, ServerError, limits};
 use corelog_runtime::{Doorbell, Io};
 
 use crate::budgets::Budgets;
@@ -59,6 +59,7 @@ pub(crate) struct Clients<I: Io> {
 
 struct Connection<I: Io> {
     pipe: Pipe<I, u64>,
+    principal: Principal,
     /// It came to the peer port, and may enrol.
     is_node: bool,
     charged: usize,
@@ -105,12 +106,14 @@ impl<I: Io> Clients<I> {
     }
 
     /// Adopts a socket. A client's hello is answered with `welcome`; a socket without one is a node's.
-    pub fn adopt(&mut self, io: &I, stream: Channel<I>, mut reader: FrameReader, welcome: Option<(u64, Reply)>) {
+    pub fn adopt(&mut self, io: &I, stream: Channel<I>, mut reader: FrameReader, welcome: Option<(Principal, u64, Reply)>) {
         reader.set_limit(limits::FRAME_BYTES);
         self.next_id += 1;
         let pipe = Pipe::open(io, stream, reader, self.next_id, &self.board);
         let is_node = welcome.is_none();
-        if let Some((id, welcome)) = welcome {
+        let principal = welcome.as_ref().map_or(Principal::NODE, |(principal, ..)| *principal);
+        if let Some((_, id, welcome)) = welcome {
+            let operation = welcome.operation() as u16;
             let full = self.connections.len() >= self.limit;
             let text = || {
                 format!(
@@ -119,14 +122,14 @@ impl<I: Io> Clients<I> {
                 )
             };
             let answer = if full { Err(ServerError::new(ErrorCode::LimitExceeded, text())) } else { Ok(welcome) };
-            self.requests.count(Operation::Hello as u16, answer.as_ref(), Duration::ZERO);
-            pipe.send(|out| Reply::write(answer, Operation::Hello as u16, id, Revision(0), out));
+            self.requests.count(operation, answer.as_ref(), Duration::ZERO);
+            pipe.send(|out| Reply::write(answer, operation, id, Revision(0), out));
             if full {
                 pipe.finish();
             }
         }
         let (reading, writing) = Default::default();
-        self.connections.insert(self.next_id, Connection { pipe, is_node, charged: 0, reading, writing });
+        self.connections.insert(self.next_id, Connection { pipe, principal, is_node, charged: 0, reading, writing });
     }
 
     /// The next request for which there is room. `backlog` is what the disk has yet to write.
@@ -198,9 +201,10 @@ impl<I: Io> Clients<I> {
         let overhead = if describes { DESCRIPTION_BYTES } else { REQUEST_OVERHEAD };
         let charge = size + overhead + request.groups().len() * PARTITION_OVERHEAD;
         client.charged += charge;
+        let principal = client.principal;
         *self.account(operation) += charge;
         let admitted = Admitted { connection, id, operation, charge, at: self.clock.now() };
-        Some(Call { origin: Origin::Client(admitted), seen, request })
+        Some(Call { origin: Origin::Client(admitted), principal, at: None, seen, request })
     }
 
     pub fn answer(&mut self, admitted: Admitted, mut result: Result<Reply, ServerError>, revision: Revision) {

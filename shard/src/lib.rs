@@ -13,6 +13,7 @@ mod clients;
 mod config;
 mod coordinator;
 mod error;
+mod forwarded;
 mod groups;
 mod links;
 mod login;

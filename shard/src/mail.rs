@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use corelog_metadata::View;
 use corelog_protocol::frame::FrameReader;
-use corelog_protocol::{Reply, Request, Revision, ServerError, ShardId};
+use corelog_protocol::{NodeId, Principal, Reply, Request, Revision, ServerError, ShardId};
 use corelog_runtime::{Doorbell, Io};
 use crossbeam_queue::ArrayQueue;
 
@@ -21,6 +21,8 @@ pub(crate) enum Mail<I: Io> {
     Call {
         from: ShardId,
         ticket: u64,
+        principal: Principal,
+        at: Option<NodeId>,
         seen: Revision,
         request: Request,
     },
@@ -39,9 +41,13 @@ pub(crate) enum Mail<I: Io> {
 
 /// Who is at the other end of a socket.
 pub(crate) enum Visitor {
-    /// A client, whose hello with this request id is not yet answered.
+    /// A client, whose last request of the handshake is not yet answered: the shard may have no room for it.
     Client {
-        hello: u64,
+        principal: Principal,
+        /// That of the request.
+        id: u64,
+        /// The reply to a login. Without it the request is a hello.
+        accepted: Option<Reply>,
     },
     /// A node with a new directory, which has come to enrol.
     Applicant,

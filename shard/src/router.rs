@@ -6,20 +6,20 @@ use std::time::Duration;
 use corelog_metadata::View;
 use corelog_protocol::frame::{Frame, Kind};
 use corelog_protocol::{
-    ConsensusGroupId, ErrorCode, NodeId, Operation, Plane, Reply, Request, Revision, ServerError, ShardId, limits,
+    ConsensusGroupId, ErrorCode, NodeId, Operation, Reply, Request, Revision, ServerError, ShardId, limits,
 };
 use corelog_runtime::Io;
 
 use crate::call::{Answer, Call, Origin, is_read};
-use crate::coordinator;
 use crate::links::{Endpoint, Session};
 use crate::mail::{Mail, Post};
 use crate::ports::Ports;
+use crate::{coordinator, forwarded};
 
 /// A fetch that spans shards waits no longer than this, or one shard's records would wait for another's silence.
 const SCATTERED_WAIT_MS: u32 = 50;
 
-/// With this much unsent on a link, requests that came over it and only read are refused.
+/// With this much unsent on a link, requests that came over it and only read are refused, as are calls for its node.
 const LINK_REPLY_BYTES: usize = 48 << 20;
 
 pub(crate) struct Router<I: Io> {
@@ -28,8 +28,8 @@ pub(crate) struct Router<I: Io> {
     next_ticket: u64,
     /// Calls that are at another shard of this node.
     at_shards: BTreeMap<u64, Origin>,
-    /// Calls that are at the metadata leader's node.
-    at_leader: BTreeMap<u64, (Session, Origin)>,
+    /// Calls that are at another node.
+    at_nodes: BTreeMap<u64, (Session, Origin)>,
     gathers: BTreeMap<u64, Gather>,
     /// Calls that wait for this shard's view, by the revision that they need and then in their order.
     early: BTreeMap<(Revision, u64), Call>,
@@ -50,13 +50,13 @@ struct Gather {
 
 impl<I: Io> Router<I> {
     pub fn new(post: Post<I>, me: NodeId, revision_wait: Duration) -> Self {
-        let (at_shards, at_leader, gathers, early, early_deadlines) = Default::default();
+        let (at_shards, at_nodes, gathers, early, early_deadlines) = Default::default();
         Self {
             post,
             me,
             next_ticket: 0,
             at_shards,
-            at_leader,
+            at_nodes,
             gathers,
             early,
             early_deadlines,
@@ -81,9 +81,25 @@ impl<I: Io> Router<I> {
         let Some(session) = onward.and_then(|leader| ports.links.connected(leader, coordinator::SLOT)) else {
             return Some(call);
         };
-        let ticket = self.ticket();
-        ports.links.write(session, |out| call.request.write(ticket, call.seen, out));
-        self.at_leader.insert(ticket, (session, call.origin));
+        self.send_to_node(session, call, ports);
+        None
+    }
+
+    /// Sends a call that names another node there, over the link between the first shards. Returns any other.
+    pub fn route_to_node(&mut self, call: Call, ports: &mut Ports<I>) -> Option<Call> {
+        let Some(node) = call.at.filter(|node| *node != self.me) else { return Some(call) };
+        if self.post.me() != ShardId(0) {
+            self.send_to_shard(ShardId(0), call);
+            return None;
+        }
+        match ports.links.connected(node, coordinator::SLOT) {
+            Some(session) if ports.links.unsent(session) < LINK_REPLY_BYTES => self.send_to_node(session, call, ports),
+            Some(_) => ports.answers.refuse(call.origin, ErrorCode::Overloaded, &format!("the link to node {node} is busy; retry shortly")),
+            None => {
+                let text = format!("node {} has no link to node {node}; check that it is up", self.me);
+                ports.answers.refuse(call.origin, ErrorCode::Unavailable, &text);
+            }
+        }
         None
     }
 
@@ -126,7 +142,7 @@ impl<I: Io> Router<I> {
         self.forwarded += 1;
         let mut mine = None;
         for (shard, request) in shares {
-            let share = Call { origin: Origin::Share { gather, shard }, seen, request };
+            let share = Call { origin: Origin::Share { gather, shard }, principal: call.principal, at: None, seen, request };
             if shard == me { mine = Some(share) } else { self.send_to_shard(shard, share) }
         }
         mine
@@ -168,24 +184,23 @@ impl<I: Io> Router<I> {
     pub fn handle_peer_frame(&mut self, session: Session, frame: Frame, ports: &mut Ports<I>) -> Option<Call> {
         let (ticket, operation, revision) = (frame.header.request, frame.header.operation, frame.header.revision);
         if frame.header.kind != Kind::Request {
-            let (_, origin) = self.at_leader.remove(&ticket)?;
+            let (_, origin) = self.at_nodes.remove(&ticket)?;
             let unreadable = |error| Err(ServerError::new(ErrorCode::OutcomeUnknown, error));
             ports.answers.0.push(Answer { origin, result: Reply::read(frame).unwrap_or_else(unreadable), revision });
             return None;
         }
         let origin = Origin::Peer { session, operation, ticket };
-        let fits = frame.control().len() <= limits::REQUEST_CONTROL_BYTES && self.post.me() == ShardId(0);
-        if !fits || !Operation::from_code(operation).is_ok_and(|operation| operation.plane() == Plane::Metadata) {
-            let text = "the metadata leader does not serve that request; upgrade the older node";
+        if self.post.me() != ShardId(0) {
+            let text = "only a node's first shard takes forwarded requests; upgrade the older node";
             ports.answers.refuse(origin, ErrorCode::UnknownOperation, text);
             return None;
         }
-        match Request::read(frame) {
+        match forwarded::read(frame) {
             // Heartbeats and consensus messages queue behind the replies.
-            Ok(request) if is_read(request.operation()) && ports.links.unsent(session) >= LINK_REPLY_BYTES => {
-                ports.answers.refuse(origin, ErrorCode::Overloaded, "the metadata leader is busy; retry shortly");
+            Ok((_, request)) if is_read(request.operation()) && ports.links.unsent(session) >= LINK_REPLY_BYTES => {
+                ports.answers.refuse(origin, ErrorCode::Overloaded, &format!("node {} is busy; retry shortly", self.me));
             }
-            Ok(request) => return Some(Call { origin, seen: revision, request }),
+            Ok((principal, request)) => return Some(Call { origin, principal, at: None, seen: revision, request }),
             Err(error) => ports.answers.push(origin, Err(error)),
         }
         None
@@ -195,9 +210,9 @@ impl<I: Io> Router<I> {
     pub fn handle_link_reset(&mut self, peer: Endpoint, ports: &mut Ports<I>) {
         let current = ports.links.connected(peer.node, coordinator::SLOT);
         let lost = |_: &u64, (session, _): &mut (Session, Origin)| session.peer == peer && Some(*session) != current;
-        for (_, (_, origin)) in self.at_leader.extract_if(.., lost) {
-            let text = "the link to the metadata leader failed while the request was under way; retry it unchanged";
-            ports.answers.refuse(origin, ErrorCode::OutcomeUnknown, text);
+        for (_, (_, origin)) in self.at_nodes.extract_if(.., lost) {
+            let text = format!("the link to node {} failed while the request was under way; retry it unchanged", peer.node);
+            ports.answers.refuse(origin, ErrorCode::OutcomeUnknown, &text);
         }
     }
 
@@ -228,9 +243,15 @@ impl<I: Io> Router<I> {
     }
 
     fn send_to_shard(&mut self, shard: ShardId, call: Call) {
-        let (ticket, Call { origin, seen, request }) = (self.ticket(), call);
+        let (ticket, Call { origin, principal, at, seen, request }) = (self.ticket(), call);
         self.at_shards.insert(ticket, origin);
-        self.post.send(shard, Mail::Call { from: self.post.me(), ticket, seen, request });
+        self.post.send(shard, Mail::Call { from: self.post.me(), ticket, principal, at, seen, request });
+    }
+
+    fn send_to_node(&mut self, session: Session, call: Call, ports: &mut Ports<I>) {
+        let ticket = self.ticket();
+        ports.links.write(session, |out| forwarded::write(call.principal, call.request, ticket, call.seen, out));
+        self.at_nodes.insert(ticket, (session, call.origin));
     }
 
     fn ticket(&mut self) -> u64 {

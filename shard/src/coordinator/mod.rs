@@ -67,15 +67,19 @@ impl Coordinator {
         self.hosted().raft.leader().map(|leader| leader.node)
     }
 
+    /// Whether this node leads, as far as a client that has seen this revision can tell.
+    pub fn serves(&self, seen: Revision) -> bool {
+        let hosted = self.hosted();
+        let in_office = self.office.as_ref().is_some_and(|office| office.term == hosted.raft.term());
+        // A client that has seen more than we have has talked to a later leader.
+        hosted.serves() && in_office && seen <= self.view().revision()
+    }
+
     /// Serves a request of the metadata plane, if this node leads.
     pub fn handle<I: Io>(&mut self, call: Call, ports: &mut Ports<I>) {
-        let hosted = self.hosted();
-        let (serves, term, revision) = (hosted.serves(), hosted.raft.term(), self.view().revision());
+        let serves = self.serves(call.seen);
         match &mut self.office {
-            // A client that has seen more than we have has talked to a later leader.
-            Some(office) if serves && office.term == term && call.seen <= revision => {
-                office.handle(call, &mut self.groups, ports);
-            }
+            Some(office) if serves => office.handle(call, &mut self.groups, ports),
             _ => {
                 let text = "the metadata group has no leader at the moment; check that a majority of the nodes is up";
                 ports.answers.refuse(call.origin, ErrorCode::Unavailable, text);

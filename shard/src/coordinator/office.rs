@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use corelog_metadata::{Change, Command, Plan, View, allocates};
 use corelog_protocol::messages::EnrollNode;
-use corelog_protocol::{ErrorCode, Index, Reply, Request, Revision, ServerError, Term, UserId};
+use corelog_protocol::{ErrorCode, Index, Principal, Reply, Request, Revision, ServerError, Term, UserId};
 use corelog_runtime::Io;
 
 use super::sessions::Sessions;
@@ -63,7 +63,7 @@ impl Office {
 
     /// Answers the call, or logs it and returns its index.
     fn plan<I: Io>(&mut self, call: Call, group: &mut Group, ports: &mut Ports<I>) -> Option<Index> {
-        let (Call { origin, request, .. }, user) = (call, UserId::NODE);
+        let Call { origin, principal: Principal { user, .. }, request, .. } = call;
         let Hosted { machine, raft, .. } = hosted(group);
         let plan = match request {
             Request::EnrollNode(enrol) => {
@@ -90,7 +90,7 @@ impl Office {
         };
         match plan {
             Ok(Plan::Log(request)) => {
-                let index = propose(request, group, ports);
+                let index = propose(user, request, group, ports);
                 self.waiters.push_back((index, origin));
                 return Some(index);
             }
@@ -127,11 +127,11 @@ impl Office {
         if self.allocating.is_none()
             && let Some(request) = self.steward.next_request(view(group), &hosted(group).raft, ports)
         {
-            self.allocating = Some(propose(request, group, ports));
+            self.allocating = Some(propose(UserId::NODE, request, group, ports));
         }
         for overdue in self.sessions.end_round(view(group), ports) {
             tracing::debug!(target: "branch", "{:?}", overdue.operation());
-            propose(overdue, group, ports);
+            propose(UserId::NODE, overdue, group, ports);
         }
     }
 
@@ -149,8 +149,8 @@ fn view(group: &Group) -> &View {
     hosted(group).machine.metadata.view()
 }
 
-fn propose<I: Io>(request: Request, group: &mut Group, ports: &mut Ports<I>) -> Index {
-    let command = Command { user: UserId(0), request }.encode();
+fn propose<I: Io>(user: UserId, request: Request, group: &mut Group, ports: &mut Ports<I>) -> Index {
+    let command = Command { user, request }.encode();
     let proposed = group.step(GROUP, ports, |raft, cx| raft.propose(KIND_COMMAND, command, cx));
     proposed.and_then(Result::ok).expect("a serving leader takes proposals")
 }

@@ -32,7 +32,7 @@ impl Arrivals {
     pub fn next_call(&mut self, seen: Revision, now: Duration) -> Option<Call> {
         self.deadline().filter(|at| *at <= now)?;
         self.reporting.extend(std::mem::take(&mut self.unreported));
-        Some(Call { origin: Origin::Arrivals, seen, request: FinishMoves { arrived: self.reporting.clone() }.into() })
+        Some(Call::own(Origin::Arrivals, seen, FinishMoves { arrived: self.reporting.clone() }.into()))
     }
 
     pub fn handle_answer(&mut self, taken: bool, now: Duration) {

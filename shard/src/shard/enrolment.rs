@@ -37,7 +37,7 @@ impl Enrolment {
         self.deadline().filter(|at| *at <= now)?;
         self.state = State::Asked;
         let request = EnrollNode { node: self.me.clone(), fresh: false }.into();
-        Some(Call { origin: Origin::Enrolment, seen: Revision(0), request })
+        Some(Call::own(Origin::Enrolment, Revision(0), request))
     }
 
     pub fn handle_answer(

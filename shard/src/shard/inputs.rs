@@ -111,8 +111,8 @@ impl<I: Io> Shard<I> {
     fn take_mail(&mut self) -> bool {
         let Some(mail) = self.post.receive() else { return false };
         match mail {
-            Mail::Call { from, ticket, seen, request } => {
-                self.dispatch(Call { origin: Origin::Shard { shard: from, ticket }, seen, request });
+            Mail::Call { from, ticket, principal, at, seen, request } => {
+                self.dispatch(Call { origin: Origin::Shard { shard: from, ticket }, principal, at, seen, request });
             }
             Mail::Answer { ticket, revision, result } => {
                 self.ports.answers.0.push(self.router.handle_shard_answer(ticket, revision, result));
@@ -122,8 +122,8 @@ impl<I: Io> Shard<I> {
                     self.ports.links.accept(stream, reader, caller, &self.metadata.view)
                 }
                 (Ok(stream), Visitor::Applicant) => self.clients.adopt(&self.ports.io, stream, reader, None),
-                (Ok(stream), Visitor::Client { hello }) => {
-                    let welcome = (hello, self.welcome());
+                (Ok(stream), Visitor::Client { principal, id, accepted }) => {
+                    let welcome = (principal, id, accepted.unwrap_or_else(|| self.welcome()));
                     self.clients.adopt(&self.ports.io, stream, reader, Some(welcome));
                 }
                 (Ok(stream), Visitor::Kafka) => drop(stream),
@@ -142,6 +142,7 @@ impl<I: Io> Shard<I> {
     /// Sends a call to its plane, as the table of operations says.
     pub(super) fn dispatch(&mut self, call: Call) {
         let ports = &mut self.ports;
+        let Some(call) = self.router.route_to_node(call, ports) else { return };
         match call.request.operation().plane() {
             Plane::Local => {
                 let reply = match call.request {

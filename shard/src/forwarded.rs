@@ -1,0 +1,63 @@
+//! A client's call as it crosses a link: a frame that says whose it is, around the request's own frame.
+
+use corelog_protocol::frame::{Frame, FrameReader, FrameWriter, Header, Kind, decode_control};
+use corelog_protocol::{ErrorCode, Principal, Request, Revision, ServerError, limits};
+
+pub(crate) fn write(principal: Principal, request: Request, ticket: u64, seen: Revision, out: &mut FrameWriter) {
+    let header = Header::new(Kind::Request, request.operation() as u16, ticket, seen);
+    let (mut inner, mut chunks) = (FrameWriter::default(), Vec::new());
+    request.write(ticket, seen, &mut inner);
+    inner.take(&mut chunks);
+    out.parts(header, &principal, chunks);
+}
+
+pub(crate) fn read(frame: Frame) -> Result<(Principal, Request), ServerError> {
+    let malformed = || ServerError::new(ErrorCode::Malformed, "a forwarded request does not parse; upgrade the older node");
+    let principal = decode_control(frame.control())?;
+    if frame.size() - frame.control().len() > 2 * limits::FRAME_BYTES {
+        return Err(malformed());
+    }
+    let mut reader = FrameReader::new(limits::FRAME_BYTES);
+    reader.push(&frame.into_payloads());
+    match reader.next_frame()? {
+        Some(inner) if !reader.is_mid_frame() && inner.control().len() <= limits::REQUEST_CONTROL_BYTES => {
+            Ok((principal, Request::read(inner)?))
+        }
+        _ => Err(malformed()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use bytes::Bytes;
+    use corelog_protocol::messages::{Part, Produce};
+    use corelog_protocol::{ConsensusGroupId, Proof, UserId};
+
+    use super::*;
+
+    fn frame(write: impl FnOnce(&mut FrameWriter)) -> Frame {
+        let (mut out, mut chunks, mut reader) = (FrameWriter::default(), Vec::new(), FrameReader::new(1 << 20));
+        write(&mut out);
+        out.take(&mut chunks);
+        reader.push(&chunks.concat());
+        reader.next_frame().unwrap().unwrap()
+    }
+
+    fn produce() -> Request {
+        Produce { partitions: vec![Part { group: ConsensusGroupId(7), ask: Bytes::from(vec![9; 5000]).into() }] }.into()
+    }
+
+    #[test]
+    fn a_call_arrives_with_its_user_and_its_batches() {
+        let principal = Principal { user: UserId(5), proof: Proof::Password { since: Revision(6) } };
+        let frame = frame(|out| write(principal, produce(), 3, Revision(4), out));
+        assert_eq!((frame.header.request, frame.header.revision, frame.control()), (3, Revision(4), &[5, 1, 6][..]));
+        assert_eq!(read(frame), Ok((principal, produce())));
+    }
+
+    #[test]
+    fn a_request_that_names_no_user_is_refused() {
+        let bare = frame(|out| produce().write(3, Revision(4), out));
+        assert_eq!(read(bare).unwrap_err().code, ErrorCode::Malformed);
+    }
+}
