@@ -9,6 +9,13 @@ const TLS_BYTES: usize = 56 << 10;
 /// However little memory there is, a node takes this many connections.
 const FEWEST_CONNECTIONS: usize = 256;
 
+/// How full a budget counts as for a user that holds `own` of the `total` that is taken.
+///
+/// A user alone gets three quarters. However many want more, they get equal parts, and some is left for the next.
+pub(crate) fn pressure(total: usize, own: usize) -> usize {
+    total + own / 3
+}
+
 /// One shard's memory, by purpose. Each has its own bound, so that no kind of work can crowd out another.
 /// One item is always let through, however large.
 #[derive(Clone, Debug)]

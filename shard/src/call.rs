@@ -1,6 +1,8 @@
 //! A request on its way through a node, and the way back for its answer.
 
-use corelog_protocol::{ErrorCode, NodeId, Operation, Permission, Principal, Reply, Request, Revision, ServerError, ShardId};
+use corelog_protocol::{
+    ErrorCode, NodeId, Operation, Permission, Principal, Reply, Request, Revision, ServerError, ShardId,
+};
 
 use crate::clients::Admitted;
 use crate::links::Session;
@@ -45,6 +47,8 @@ pub(crate) enum Origin {
         gather: u64,
         shard: ShardId,
     },
+    /// The gate, which keeps the real origin under this ticket.
+    Watched(u64),
     /// This node, enrolling after its start.
     Enrolment,
     /// This shard, reporting the moves that its groups have completed.

@@ -12,7 +12,8 @@ pub(crate) fn write(principal: Principal, request: Request, ticket: u64, seen: R
 }
 
 pub(crate) fn read(frame: Frame) -> Result<(Principal, Request), ServerError> {
-    let malformed = || ServerError::new(ErrorCode::Malformed, "a forwarded request does not parse; upgrade the older node");
+    let malformed =
+        || ServerError::new(ErrorCode::Malformed, "a forwarded request does not parse; upgrade the older node");
     let principal = decode_control(frame.control())?;
     if frame.size() - frame.control().len() > 2 * limits::FRAME_BYTES {
         return Err(malformed());

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use corelog_metadata::View;
+use corelog_metadata::{Refusals, View};
 use corelog_protocol::frame::{Frame, Kind};
 use corelog_protocol::{
     ConsensusGroupId, ErrorCode, NodeId, Operation, Reply, Request, Revision, ServerError, ShardId, limits,
@@ -94,7 +94,11 @@ impl<I: Io> Router<I> {
         }
         match ports.links.connected(node, coordinator::SLOT) {
             Some(session) if ports.links.unsent(session) < LINK_REPLY_BYTES => self.send_to_node(session, call, ports),
-            Some(_) => ports.answers.refuse(call.origin, ErrorCode::Overloaded, &format!("the link to node {node} is busy; retry shortly")),
+            Some(_) => ports.answers.refuse(
+                call.origin,
+                ErrorCode::Overloaded,
+                &format!("the link to node {node} is busy; retry shortly"),
+            ),
             None => {
                 let text = format!("node {} has no link to node {node}; check that it is up", self.me);
                 ports.answers.refuse(call.origin, ErrorCode::Unavailable, &text);
@@ -142,10 +146,35 @@ impl<I: Io> Router<I> {
         self.forwarded += 1;
         let mut mine = None;
         for (shard, request) in shares {
-            let share = Call { origin: Origin::Share { gather, shard }, principal: call.principal, at: None, seen, request };
+            let share =
+                Call { origin: Origin::Share { gather, shard }, principal: call.principal, at: None, seen, request };
             if shard == me { mine = Some(share) } else { self.send_to_shard(shard, share) }
         }
         mine
+    }
+
+    /// Takes the refused partitions out of a call, and returns what is left to serve. They rejoin its answer.
+    pub fn set_aside(&mut self, mut call: Call, refusals: Refusals, ports: &mut Ports<I>) -> Option<Call> {
+        if refusals.is_empty() {
+            return Some(call);
+        }
+        if let Request::Fetch(fetch) = &mut call.request {
+            fetch.max_wait_ms = 0;
+        }
+        // Each refusal is a share of its own, with a number in place of a shard.
+        let (served, gather) = (ShardId(0), self.ticket());
+        let mut owners = vec![served; call.request.groups().len()];
+        let mut shares = refusals.len();
+        for ((position, error), shard) in refusals.into_iter().zip((1..=u16::MAX).map(ShardId)) {
+            owners[position] = shard;
+            ports.answers.push(Origin::Share { gather, shard }, Err(error));
+        }
+        let operation = call.request.operation();
+        let request = call.request.scatter(&owners).remove(&served);
+        shares += usize::from(request.is_some());
+        let (answers, revision) = Default::default();
+        self.gathers.insert(gather, Gather { origin: call.origin, operation, owners, answers, shares, revision });
+        Some(Call { origin: Origin::Share { gather, shard: served }, request: request?, ..call })
     }
 
     /// The next call that was waiting for a view as recent as this one.
@@ -198,7 +227,11 @@ impl<I: Io> Router<I> {
         match forwarded::read(frame) {
             // Heartbeats and consensus messages queue behind the replies.
             Ok((_, request)) if is_read(request.operation()) && ports.links.unsent(session) >= LINK_REPLY_BYTES => {
-                ports.answers.refuse(origin, ErrorCode::Overloaded, &format!("node {} is busy; retry shortly", self.me));
+                ports.answers.refuse(
+                    origin,
+                    ErrorCode::Overloaded,
+                    &format!("node {} is busy; retry shortly", self.me),
+                );
             }
             Ok((principal, request)) => return Some(Call { origin, principal, at: None, seen: revision, request }),
             Err(error) => ports.answers.push(origin, Err(error)),
@@ -211,7 +244,8 @@ impl<I: Io> Router<I> {
         let current = ports.links.connected(peer.node, coordinator::SLOT);
         let lost = |_: &u64, (session, _): &mut (Session, Origin)| session.peer == peer && Some(*session) != current;
         for (_, (_, origin)) in self.at_nodes.extract_if(.., lost) {
-            let text = format!("the link to node {} failed while the request was under way; retry it unchanged", peer.node);
+            let text =
+                format!("the link to node {} failed while the request was under way; retry it unchanged", peer.node);
             ports.answers.refuse(origin, ErrorCode::OutcomeUnknown, &text);
         }
     }
@@ -235,7 +269,7 @@ impl<I: Io> Router<I> {
                     return self.send_back(Answer { origin, result: Ok(reply), revision }, ports);
                 }
             }
-            Origin::Client(_) | Origin::Enrolment | Origin::Arrivals => {
+            Origin::Client(_) | Origin::Watched(_) | Origin::Enrolment | Origin::Arrivals => {
                 return Some(Answer { origin, result, revision });
             }
         }

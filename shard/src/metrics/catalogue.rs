@@ -38,7 +38,7 @@ impl Figures<'_> {
 
 pub(super) fn fill(figures: &Figures) -> Page {
     let mut page = Page::default();
-    for section in [node, process, requests, traffic, partitions, load, disk, repairs] {
+    for section in [node, process, requests, users, traffic, partitions, load, disk, repairs] {
         section(&mut page, figures);
     }
     page
@@ -104,6 +104,26 @@ fn requests(page: &mut Page, all: &Figures) {
     }
     page.counter("corelog_forwarded_requests_total", "Requests for partitions that were passed to another shard.")
         .by("shard", all.shards(|it| it.forwarded));
+}
+
+/// No series names a user, so there are as many whatever the users do.
+fn users(page: &mut Page, all: &Figures) {
+    page.counter("corelog_logins_ended_total", "Connections closed because their login was revoked or had expired.")
+        .set(all.sum(|it| it.guard.logins_ended));
+    let delays = [
+        ("Produce", Vec::from_iter(all.shards(|it| it.guard.produces))),
+        ("Fetch", Vec::from_iter(all.shards(|it| it.guard.fetches))),
+    ];
+    page.counter("corelog_throttled_requests_total", "Requests that a user's quota has held back.").by(
+        "operation",
+        delays.iter().map(|(name, shards)| (name, shards.iter().map(|(_, it)| it.requests).sum::<u64>())),
+    );
+    page.counter("corelog_throttled_seconds_total", "How long they were to wait.").by(
+        "operation",
+        delays.iter().map(|(name, shards)| {
+            (name, shards.iter().map(|(_, it)| it.time).fold(Duration::ZERO, Duration::saturating_add))
+        }),
+    );
 }
 
 fn traffic(page: &mut Page, all: &Figures) {

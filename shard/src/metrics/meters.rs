@@ -20,6 +20,28 @@ pub(crate) struct Meters {
     pub busy: Duration,
 }
 
+/// What the logins and quotas of users have cost their requests.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Guard {
+    /// Connections that were closed because their login was revoked or had expired.
+    pub logins_ended: u64,
+    pub produces: Delays,
+    pub fetches: Delays,
+}
+
+/// The requests that a quota has held back.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Delays {
+    pub requests: u64,
+    pub time: Duration,
+}
+
+impl Delays {
+    pub fn count(&mut self, delay: Duration) {
+        (self.requests, self.time) = (self.requests + 1, self.time.saturating_add(delay));
+    }
+}
+
 /// The answers to clients: a row for each operation in the table's order, and a last one for unknown operations.
 #[derive(Clone)]
 pub(crate) struct Requests(Box<[Answered]>);

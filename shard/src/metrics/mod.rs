@@ -13,7 +13,7 @@ mod reading;
 mod usage;
 
 pub(crate) use board::{Board, PACE, scrape};
-pub(crate) use meters::{Meters, Requests};
+pub(crate) use meters::{Guard, Meters, Requests};
 pub(crate) use ranking::Largest;
 pub(crate) use reading::{Census, Lag, Queue, Reading, TopicCount};
 pub use usage::Usage;

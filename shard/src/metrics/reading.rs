@@ -8,7 +8,7 @@ use corelog_protocol::messages::{GroupMeasures, ShardMeasures, TopicMeasures, Tr
 use corelog_protocol::{ConsumerGroupId, NodeId, TopicId};
 use corelog_store::Stats;
 
-use super::{Largest, Meters, Requests};
+use super::{Guard, Largest, Meters, Requests};
 
 /// One shard's figures at the end of a census.
 pub(crate) struct Reading {
@@ -23,6 +23,7 @@ pub(crate) struct Reading {
     pub census: Census,
     pub meters: Meters,
     pub requests: Requests,
+    pub guard: Guard,
     pub forwarded: u64,
     pub connections: u64,
     pub queues: Vec<Queue>,

@@ -6,7 +6,9 @@ use std::sync::Arc;
 
 use corelog_protocol::frame::{Frame, VERSION};
 use corelog_protocol::messages::{Formats, Registration};
-use corelog_protocol::{ClusterId, ErrorCode, NodeId, Operation, Principal, Reply, Request, Revision, ServerError, ShardId};
+use corelog_protocol::{
+    ClusterId, ErrorCode, NodeId, Operation, Principal, Reply, Request, Revision, ServerError, ShardId,
+};
 use corelog_runtime::Io;
 
 use super::Handshake;
@@ -42,7 +44,9 @@ impl<I: Io> Door<I> {
             Err(error) => (0, Err(error)),
         };
         match outcome {
-            Ok(shard) => self.hand_over(handshake, shard, Visitor::Client { principal: Principal::NODE, id, accepted: None }),
+            Ok(shard) => {
+                self.hand_over(handshake, shard, Visitor::Client { principal: Principal::NODE, id, accepted: None })
+            }
             Err(error) => refuse(&handshake, id, error).await,
         }
     }

@@ -1,111 +1,169 @@
-//! The memory for frames that a set of pipes has received, in whole or in part, and the loop has not yet taken.
+//! The memory for frames that a set of connections has received, in whole or in part, and the loop has not yet taken.
 
 use std::cell::{Cell, RefCell};
+use std::rc::Rc;
 
+use corelog_protocol::limits::FRAME_BYTES;
 use corelog_runtime::Doorbell;
 
+use crate::budgets::pressure;
+
+/// A frame this small is always read, so that heartbeats and commits never wait behind other clients' batches. It is
+/// less when the readers are many.
+const FREE_BYTES: usize = 64 << 10;
+const LEAST_SHARE: usize = 4 << 10;
+/// How far the frames that users have leave to finish may take the intake beyond its limit.
+const OVERDRAFT: usize = 4 * FRAME_BYTES;
+
+/// One user's part of it, or the part of all who have no user.
+///
 /// Only bytes that have really arrived are counted, so a header that announces a large frame holds nobody up.
-pub(super) struct Intake {
-    limit: usize,
-    readers: Cell<usize>,
-    partial: Cell<usize>,
-    whole: Cell<usize>,
+pub(crate) struct Intake {
+    all: Rc<All>,
+    is_user: bool,
+    own: Counts,
     /// Whether one reader has leave to finish its frame. Without that, half frames could fill the memory for ever.
     lent: Cell<bool>,
     waiting: RefCell<Vec<Doorbell>>,
 }
 
+#[derive(Default)]
+struct All {
+    limit: usize,
+    readers: Cell<usize>,
+    counts: Counts,
+    loans: Cell<usize>,
+    /// The parts that have readers waiting.
+    waiting: RefCell<Vec<Rc<Intake>>>,
+}
+
+#[derive(Default)]
+struct Counts {
+    partial: Cell<usize>,
+    whole: Cell<usize>,
+}
+
 /// What one reader holds of it.
-pub(super) struct Holding<'a> {
-    intake: &'a Intake,
+pub(crate) struct Holding {
+    intake: Rc<Intake>,
     partial: usize,
     has_leave: bool,
 }
 
+impl Counts {
+    fn sum(&self) -> usize {
+        self.partial.get() + self.whole.get()
+    }
+}
+
 impl Intake {
-    pub fn new(limit: usize) -> Self {
-        let [readers, partial, whole] = Default::default();
-        Self { limit, readers, partial, whole, lent: Cell::new(false), waiting: RefCell::default() }
+    pub fn new(limit: usize) -> Rc<Self> {
+        Self::part(Rc::new(All { limit, ..All::default() }), false)
+    }
+
+    pub fn for_user(&self) -> Rc<Self> {
+        Self::part(self.all.clone(), true)
     }
 
     pub fn is_crowded(&self) -> bool {
-        self.bytes() >= self.limit
+        self.pressure(Counts::sum) >= self.all.limit
     }
 
+    /// Those of all parts.
     pub fn bytes(&self) -> usize {
-        self.partial.get() + self.whole.get()
+        self.all.counts.sum()
     }
 
     /// What one reader may hold even when the intake is crowded.
     pub fn share(&self) -> usize {
-        (self.limit / self.readers.get().max(1)).max(LEAST_SHARE)
+        (self.all.limit / self.all.readers.get().max(1)).max(LEAST_SHARE)
     }
 
-    pub fn holding(&self) -> Holding<'_> {
-        self.readers.set(self.readers.get() + 1);
-        Holding { intake: self, partial: 0, has_leave: false }
+    pub fn holding(self: &Rc<Self>) -> Holding {
+        self.all.readers.update(|readers| readers + 1);
+        Holding { intake: self.clone(), partial: 0, has_leave: false }
     }
 
     pub fn add_whole(&self, bytes: usize) {
-        self.whole.set(self.whole.get() + bytes);
+        self.counts().for_each(|counts| counts.whole.update(|whole| whole + bytes));
     }
 
     pub fn remove_whole(&self, bytes: usize) {
-        self.whole.set(self.whole.get() - bytes);
+        self.counts().for_each(|counts| counts.whole.update(|whole| whole - bytes));
         self.wake();
     }
 
+    fn part(all: Rc<All>, is_user: bool) -> Rc<Self> {
+        Rc::new(Self { all, is_user, own: Counts::default(), lent: Cell::new(false), waiting: RefCell::default() })
+    }
+
+    fn counts(&self) -> impl Iterator<Item = &Counts> {
+        [&self.own, &self.all.counts].into_iter()
+    }
+
+    fn pressure(&self, count: fn(&Counts) -> usize) -> usize {
+        pressure(count(&self.all.counts), if self.is_user { count(&self.own) } else { 0 })
+    }
+
+    /// The frames of a user that is over its quota stay for long. They must not keep others from having even one.
     fn could_lend(&self) -> bool {
-        !self.lent.get() && self.whole.get() < self.limit
+        let All { limit, counts, loans, .. } = &*self.all;
+        let has_room = self.own.whole.get() == 0 || self.pressure(|counts| counts.whole.get()) < *limit;
+        !self.lent.get() && has_room && counts.whole.get() + loans.get() * FRAME_BYTES < limit.saturating_add(OVERDRAFT)
+    }
+
+    fn set_lent(&self, lent: bool) {
+        self.lent.set(lent);
+        self.all.loans.update(|loans| if lent { loans + 1 } else { loans - 1 });
     }
 
     fn wake(&self) {
-        if !self.is_crowded() || self.could_lend() {
-            self.waiting.borrow_mut().drain(..).for_each(|bell| bell.ring());
+        for part in self.all.waiting.borrow_mut().extract_if(.., |part| !part.is_crowded() || part.could_lend()) {
+            part.waiting.borrow_mut().drain(..).for_each(|bell| bell.ring());
         }
     }
 }
 
-impl Holding<'_> {
-    /// Notes how much of an unfinished frame the reader has. Less than before means that it has finished one.
-    pub fn set_partial(&mut self, bytes: usize) {
-        let (intake, before) = (self.intake, std::mem::replace(&mut self.partial, bytes));
-        intake.partial.set(intake.partial.get() + bytes - before);
+impl Holding {
+    /// Notes how much of an unfinished frame the reader has, and returns what it had. Less than before means that it
+    /// has finished one.
+    pub fn set_partial(&mut self, bytes: usize) -> usize {
+        let (intake, before) = (&self.intake, std::mem::replace(&mut self.partial, bytes));
+        intake.counts().for_each(|counts| counts.partial.update(|partial| partial + bytes - before));
         if bytes < before {
             if std::mem::take(&mut self.has_leave) {
-                intake.lent.set(false);
+                intake.set_lent(false);
             }
             intake.wake();
         }
+        before
     }
 
     /// Whether the reader may read more of its frame. If not, `bell` rings when that may have changed.
     pub fn may_read(&mut self, bell: &Doorbell) -> bool {
-        let intake = self.intake;
+        let intake = &self.intake;
         if self.partial < intake.share().min(FREE_BYTES) || self.has_leave || !intake.is_crowded() {
             return true;
         }
         self.has_leave = intake.could_lend();
         if self.has_leave {
-            intake.lent.set(true);
+            intake.set_lent(true);
         } else {
+            if intake.waiting.borrow().is_empty() {
+                intake.all.waiting.borrow_mut().push(intake.clone());
+            }
             intake.waiting.borrow_mut().push(bell.clone());
         }
         self.has_leave
     }
 }
 
-impl Drop for Holding<'_> {
+impl Drop for Holding {
     fn drop(&mut self) {
         self.set_partial(0);
-        self.intake.readers.set(self.intake.readers.get() - 1);
+        self.intake.all.readers.update(|readers| readers - 1);
     }
 }
-
-/// A frame this small is always read, so that heartbeats and commits never wait behind other clients' batches. It is
-/// less when the readers are many.
-const FREE_BYTES: usize = 64 << 10;
-const LEAST_SHARE: usize = 4 << 10;
 
 #[cfg(test)]
 mod tests {
@@ -130,5 +188,20 @@ mod tests {
         assert!(!third.may_read(&bell));
         intake.remove_whole(4 * FREE_BYTES);
         assert!(third.may_read(&bell));
+    }
+
+    #[test]
+    fn one_user_leaves_room_for_others_and_cannot_keep_them_from_finishing_a_frame() {
+        let (intake, bell) = (Intake::new(40 * FREE_BYTES), Doorbell::new());
+        let (greedy, modest) = (intake.for_user(), intake.for_user());
+        let [mut more, mut first, mut second] = [&greedy, &modest, &modest].map(Intake::holding);
+        for holding in [&mut more, &mut first, &mut second] {
+            holding.set_partial(FREE_BYTES);
+        }
+        greedy.add_whole(30 * FREE_BYTES);
+        assert!(!more.may_read(&bell) && first.may_read(&bell) && second.may_read(&bell));
+
+        greedy.add_whole(FRAME_BYTES);
+        assert!(!more.may_read(&bell) && first.may_read(&bell) && !second.may_read(&bell));
     }
 }

@@ -6,55 +6,35 @@ use std::mem;
 use std::rc::Rc;
 
 use corelog_protocol::ServerError;
-use corelog_protocol::frame::{Frame, FrameReader, FrameWriter, Header};
+use corelog_protocol::frame::{Frame, FrameReader, FrameWriter};
 use corelog_runtime::{Doorbell, Io, Stream};
 
 use super::Channel;
-use super::intake::Intake;
+use super::Switchboard;
 
 /// The reader stops while this much waits for the loop. So the loop pauses a socket just by not taking its frames.
-const READ_AHEAD: usize = 256 << 10;
+pub(crate) const READ_AHEAD: usize = 256 << 10;
 
 /// How far a frame must get between two looks to count as moving, while others wait for its memory.
-const STRIDE: usize = 2 << 20;
+pub(crate) const STRIDE: usize = 2 << 20;
 
 /// The memory of a frame that waits, with its place in the queue.
 fn weight(frame: &Frame) -> usize {
     frame.size() + size_of::<Frame>()
 }
 
-/// Tells the loop which of a set of pipes need a look.
-pub(crate) struct Switchboard<K> {
-    ready: RefCell<VecDeque<K>>,
-    unsent: Cell<usize>,
-    intake: Intake,
-    bell: Doorbell,
-}
-
-impl<K> Switchboard<K> {
-    /// Large frames wait while its pipes hold `frame_bytes` that the loop has not taken.
-    pub fn new(bell: Doorbell, frame_bytes: usize) -> Rc<Self> {
-        Rc::new(Self { ready: RefCell::default(), unsent: Cell::new(0), intake: Intake::new(frame_bytes), bell })
-    }
-
-    pub fn is_crowded(&self) -> bool {
-        self.intake.is_crowded()
-    }
-
-    /// The bytes that its pipes have received and the loop has not taken.
-    pub fn received(&self) -> usize {
-        self.intake.bytes()
-    }
-
-    /// A pipe that has frames, has ended, or has made the room that was asked for. Call [`Pipe::attend`] on it.
-    pub fn next_ready(&self) -> Option<K> {
-        self.ready.borrow_mut().pop_front()
-    }
-
-    /// The bytes that all its pipes have yet to send.
-    pub fn unsent(&self) -> usize {
-        self.unsent.get()
-    }
+/// How far a connection has got, which tells whether it has stalled.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Progress {
+    /// Whether the reader is waiting for the rest of a frame.
+    pub mid_frame: bool,
+    /// Rises whenever bytes arrive.
+    pub reads: u64,
+    /// Rises with each whole frame, and with each [`STRIDE`] of one.
+    pub strides: u64,
+    pub unsent: usize,
+    /// Rises whenever a send completes.
+    pub writes: u64,
 }
 
 /// The loop's end of a socket. Dropping it closes the socket.
@@ -125,8 +105,9 @@ impl<I: Io, K: Copy + 'static> Pipe<I, K> {
         self.0.notify();
     }
 
-    pub fn peek(&self) -> Option<Header> {
-        self.0.frames.borrow().front().map(|frame| frame.header)
+    /// The operation and the size of the next frame.
+    pub fn peek(&self) -> Option<(u16, usize)> {
+        self.0.frames.borrow().front().map(|frame| (frame.header.operation, frame.size()))
     }
 
     pub fn receive(&self) -> Option<Frame> {
@@ -188,19 +169,15 @@ impl<I: Io, K: Copy + 'static> Pipe<I, K> {
         self.0.reads.get()
     }
 
-    /// Rises with each whole frame, and with each [`STRIDE`] of one.
-    pub fn strides(&self) -> u64 {
-        self.0.strides.get()
-    }
-
-    /// Rises whenever a send completes.
-    pub fn writes(&self) -> u64 {
-        self.0.writes.get()
-    }
-
-    /// Whether the reader is waiting for the rest of a frame.
-    pub fn is_mid_frame(&self) -> bool {
-        self.0.mid_frame.get()
+    pub fn progress(&self) -> Progress {
+        let Shared { mid_frame, reads, strides, unsent, writes, .. } = &*self.0;
+        Progress {
+            mid_frame: mid_frame.get(),
+            reads: reads.get(),
+            strides: strides.get(),
+            unsent: unsent.get(),
+            writes: writes.get(),
+        }
     }
 }
 
@@ -283,14 +260,12 @@ impl<S: Stream, K: Copy> Shared<S, K> {
     }
 
     fn set_unsent(&self, unsent: usize) {
-        let total = &self.board.unsent;
-        total.set(total.get() + unsent - self.unsent.replace(unsent));
+        self.board.move_unsent(self.unsent.replace(unsent), unsent);
     }
 
     fn notify(&self) {
         if !self.listed.replace(true) {
-            self.board.ready.borrow_mut().push_back(self.key);
-            self.board.bell.ring();
+            self.board.list(self.key);
         }
     }
 

@@ -20,6 +20,7 @@ use self::layout::SHARD_PREFIX;
 use crate::login::Sentry;
 use crate::mail::Mailbox;
 use crate::metrics::Board;
+use crate::quotas::Accounts;
 use crate::{Config, NodeError};
 
 pub use seat::Seat;
@@ -51,6 +52,7 @@ pub(crate) struct Commons<I: Io> {
     pub beats: Box<[AtomicU64]>,
     pub board: Board,
     pub sentry: Sentry,
+    pub accounts: Accounts,
     stopping: AtomicBool,
     /// Why a task outside the loops has stopped the node.
     verdict: Mutex<Option<NodeError>>,
@@ -83,6 +85,7 @@ impl<I: Io> Node<I> {
             beats: (0..identity.shards).map(|_| AtomicU64::new(0)).collect(),
             board: Board::new(identity.shards),
             sentry: Sentry::default(),
+            accounts: Accounts::default(),
             stopping: AtomicBool::new(false),
             verdict: Mutex::new(None),
             identity,

@@ -6,13 +6,13 @@ use std::time::Duration;
 use corelog_metadata::View;
 use corelog_partition::{Command, KIND_COMMAND};
 use corelog_protocol::messages::{Fetch, FetchFrom, Fetched, Outcomes, Part};
-use corelog_protocol::{ConsensusGroupId, ErrorCode, Reply, ServerError, limits};
+use corelog_protocol::{ConsensusGroupId, ErrorCode, Principal, Reply, Request, Revision, ServerError, limits};
 use corelog_runtime::Io;
 use corelog_store::{Entry, From, Read, ReadError, ReadId};
 
 use super::damage::lost_until;
 use super::{Led, Partitions};
-use crate::call::{Answers, Origin};
+use crate::call::{Answers, Call, Origin};
 use crate::ports::Ports;
 
 /// A disk read counts as at least this much of a fetch's bytes, which bounds how many one fetch starts.
@@ -40,6 +40,7 @@ pub(super) struct Fetches {
 
 struct Parked {
     origin: Origin,
+    principal: Principal,
     fetch: Fetch,
     deadline: Duration,
     woken: bool,
@@ -128,19 +129,46 @@ impl Fetches {
     fn unpark(&mut self, now: Duration) -> Option<Parked> {
         let due = || self.deadlines.first().filter(|(at, _)| *at <= now).map(|(_, id)| *id);
         let id = self.woken.pop_front().or_else(due)?;
+        Some(self.remove(id))
+    }
+
+    fn remove(&mut self, id: u64) -> Parked {
         let parked = self.parked.remove(&id).expect("woken fetches are taken before those that are due");
         self.deadlines.remove(&(parked.deadline, id));
         for part in &parked.fetch.partitions {
             self.watchers.remove(&(part.group, id));
         }
-        Some(parked)
+        parked
     }
 }
 
 impl Partitions {
-    pub(super) fn fetch<I: Io>(&mut self, origin: Origin, fetch: Fetch, view: &View, ports: &mut Ports<I>) {
+    pub(super) fn fetch<I: Io>(
+        &mut self,
+        origin: Origin,
+        principal: Principal,
+        fetch: Fetch,
+        view: &View,
+        ports: &mut Ports<I>,
+    ) {
         let deadline = ports.now + Duration::from_millis(fetch.max_wait_ms.into()).min(limits::LONG_POLL);
-        self.try_fetch(Parked { origin, fetch, deadline, woken: false }, view, ports);
+        self.try_fetch(Parked { origin, principal, fetch, deadline, woken: false }, view, ports);
+    }
+
+    /// Takes back the waiting fetches that are no longer allowed in full, as the calls that they came in.
+    pub fn recall_fetches(&mut self, is_allowed: impl Fn(Principal, &Request) -> bool) -> Vec<Call> {
+        let fetches = &mut self.fetches;
+        let barred = fetches.parked.iter().filter(|(_, it)| !is_allowed(it.principal, &it.fetch.clone().into()));
+        let barred: Vec<u64> = barred.map(|(id, _)| *id).collect();
+        fetches.woken.retain(|id| barred.binary_search(id).is_err());
+        let call = |Parked { origin, principal, fetch, .. }| Call {
+            origin,
+            principal,
+            at: None,
+            seen: Revision(0),
+            request: fetch.into(),
+        };
+        barred.into_iter().map(|id| call(fetches.remove(id))).collect()
     }
 
     pub(super) fn serve_woken_fetches<I: Io>(&mut self, view: &View, ports: &mut Ports<I>) {
@@ -225,6 +253,10 @@ impl Partitions {
                 continue;
             }
             has_news = true;
+            // Such a fetch only asks to be told when there are records.
+            if fetch.max_partition_bytes == 0 {
+                continue;
+            }
             reply.first.get_or_insert(position);
             let wanted = room.min(fetch.max_partition_bytes as usize);
             match ports.store.read(log, From::Offset(part.ask.offset.0), applied.0, wanted) {

@@ -69,10 +69,10 @@ impl Partitions {
 
     /// Serves a request of the partition plane whose partitions all belong to this shard.
     pub fn handle<I: Io>(&mut self, call: Call, view: &View, ports: &mut Ports<I>) {
-        let Call { origin, request, .. } = call;
+        let Call { origin, principal, request, .. } = call;
         match request {
             Request::Produce(produce) => self.produce(origin, produce, view, ports),
-            Request::Fetch(fetch) => self.fetch(origin, fetch, view, ports),
+            Request::Fetch(fetch) => self.fetch(origin, principal, fetch, view, ports),
             Request::DescribePartitions(describe) => self.describe(origin, describe, view, ports),
             Request::FindOffsets(find) => self.find_offsets(origin, find, view, ports),
             Request::Trim(trim) => self.trim(origin, trim, view, ports),

@@ -2,14 +2,13 @@
 
 use std::time::Duration;
 
-use corelog_protocol::frame::VERSION;
-use corelog_protocol::messages::Welcome;
-use corelog_protocol::{ConsensusGroupId, ErrorCode, Plane, Reply, Request, ShardId};
+use corelog_protocol::ConsensusGroupId;
 use corelog_runtime::Io;
 use corelog_store::{Event, LogId};
 
 use super::Shard;
 use crate::call::{Call, Origin};
+use crate::clients::since;
 use crate::links::Incoming;
 use crate::mail::{Mail, Visitor};
 
@@ -123,6 +122,10 @@ impl<I: Io> Shard<I> {
                 }
                 (Ok(stream), Visitor::Applicant) => self.clients.adopt(&self.ports.io, stream, reader, None),
                 (Ok(stream), Visitor::Client { principal, id, accepted }) => {
+                    // The view that the door has checked the login against is in our mailbox, if we do not have it.
+                    if since(principal) > self.metadata.view.revision() {
+                        self.follow_metadata();
+                    }
                     let welcome = (principal, id, accepted.unwrap_or_else(|| self.welcome()));
                     self.clients.adopt(&self.ports.io, stream, reader, Some(welcome));
                 }
@@ -134,55 +137,8 @@ impl<I: Io> Shard<I> {
     }
 
     fn take_client_call(&mut self) -> bool {
-        let Some(call) = self.clients.next_call(self.ports.store.backlog()) else { return false };
+        let Some(call) = self.clients.next_call(self.ports.store.backlog(), self.ports.now) else { return false };
         self.dispatch(call);
         true
-    }
-
-    /// Sends a call to its plane, as the table of operations says.
-    pub(super) fn dispatch(&mut self, call: Call) {
-        let ports = &mut self.ports;
-        let Some(call) = self.router.route_to_node(call, ports) else { return };
-        match call.request.operation().plane() {
-            Plane::Local => {
-                let reply = match call.request {
-                    Request::DescribeShard(_) => {
-                        Reply::DescribeShard(self.partitions.report(&self.metadata.view, self.router.forwarded()))
-                    }
-                    Request::MeasureShard(request) => return self.measure(call.origin, request),
-                    Request::Hello(_) => self.welcome(),
-                    Request::Login(_) => {
-                        let text = "a login belongs in the handshake, if that asks for one; open another connection";
-                        return ports.answers.refuse(call.origin, ErrorCode::InvalidArgument, text);
-                    }
-                    other => unreachable!("{:?} is local, but no shard serves it", other.operation()),
-                };
-                self.ports.answers.push(call.origin, Ok(reply));
-            }
-            Plane::Metadata => {
-                let leader = self.head.as_ref().and_then(|head| head.coordinator.leader());
-                if let Some(call) = self.router.route_metadata(call, leader, ports) {
-                    assert_eq!(self.post.me(), ShardId(0), "other shards forward the metadata plane");
-                    self.head.as_mut().expect("shard 0 has the coordinator").coordinator.handle(call, ports);
-                }
-            }
-            Plane::Partition => {
-                if let Some(call) = self.router.route_partitions(call, Self::view(&self.metadata), ports) {
-                    self.partitions.handle(call, &self.metadata.view, ports);
-                }
-            }
-        }
-    }
-
-    fn welcome(&self) -> Reply {
-        let (cluster, shard, shards) = (self.metadata.view.cluster(), self.post.me(), self.post.shards());
-        Reply::Hello(Welcome {
-            version: VERSION,
-            cluster,
-            node: self.commons.identity.node,
-            shard,
-            shards,
-            needs_login: false,
-        })
     }
 }

@@ -3,6 +3,7 @@
 //! A round takes a bounded amount of input, settles the consensus groups that this touched, and flushes: one disk
 //! write for all groups, and one vectored send for each connection. It never waits for the disk.
 
+mod dispatch;
 mod enrolment;
 mod handover;
 mod inputs;
@@ -15,7 +16,7 @@ use std::time::Duration;
 use corelog_consensus::Member;
 use corelog_metadata::{Charter, View};
 use corelog_protocol::messages::Registration;
-use corelog_protocol::{ConsensusGroupId, ReplicaId};
+use corelog_protocol::{ConsensusGroupId, ReplicaId, Slot};
 use corelog_runtime::Io;
 use corelog_store::{Event, RecoveredLog, Store};
 
@@ -23,9 +24,9 @@ use self::enrolment::Enrolment;
 use self::observe::Observer;
 use crate::NodeError;
 use crate::budgets::Budgets;
-use crate::call::{Answer, Origin};
 use crate::clients::Clients;
 use crate::coordinator::Coordinator;
+use crate::gate::Gate;
 use crate::groups::log_id;
 use crate::links::{Caller, Endpoint, Links};
 use crate::mail::{Post, Published};
@@ -63,6 +64,7 @@ pub(crate) struct Shard<I: Io> {
     ports: Ports<I>,
     clients: Clients<I>,
     router: Router<I>,
+    gate: Gate,
     partitions: Partitions,
     reconciler: Reconciler,
     observer: Observer,
@@ -97,15 +99,16 @@ impl<I: Io> Shard<I> {
         let head = seat.map(|MetadataSeat { me, charter, replica }| {
             let log = logs.extract_if(.., |log| log.id == log_id(ConsensusGroupId::METADATA, replica)).next();
             let coordinator = Coordinator::start(&charter, Member { replica, node }, log, tuning, &mut ports);
-            Head { coordinator, enrolment: Enrolment::new(me) }
+            Head { coordinator, enrolment: Enrolment::new(me, config.security.root.clone()) }
         });
         if let Some(failure) = ports.failure.take() {
             return Err(failure);
         }
         Ok(Self {
             router: Router::new(post.clone(), node, tuning.revision_wait),
+            gate: Gate::new(config.security.root.is_some()),
             partitions: Partitions::new(node, tuning, budgets.cold_fetches),
-            clients: Clients::new(ports.io.clone(), post.bell().clone(), tuning, budgets),
+            clients: Clients::new(ports.io.clone(), post.bell().clone(), tuning, budgets, commons.accounts.clone()),
             reconciler: Reconciler::new(me, shards, logs),
             observer: Observer::default(),
             head,
@@ -145,6 +148,7 @@ impl<I: Io> Shard<I> {
         self.report_arrivals();
         let metadata_due = self.settle_metadata();
         self.follow_metadata();
+        self.review_access();
         self.review_stance();
         let early_due = self.expire_early_calls();
         if self.metadata.cut_off {
@@ -167,6 +171,7 @@ impl<I: Io> Shard<I> {
             metadata_due,
             partitions_due,
             early_due,
+            self.clients.deadline(),
             self.partitions.arrivals.deadline(),
             mail_due,
             observer_due,
@@ -186,6 +191,9 @@ impl<I: Io> Shard<I> {
         let disk_hangs = waits.any(|since| ports.now.saturating_sub(since) >= tuning.disk_timeout);
         ports.links.beat(disk_hangs);
         self.clients.disk_hangs = disk_hangs;
+        let (me, slot) = (self.commons.identity.node, Slot(self.post.me().0.into()));
+        let nodes = self.metadata.view.nodes().map(|node| node.registration.id);
+        self.clients.desk().beat(nodes.filter(|node| *node == me || ports.links.connected(*node, slot).is_some()));
         let share = tuning.heartbeat.div_duration_f64(tuning.sweep_period);
         self.partitions.groups.tick(share, ports);
         let sharers = 1 + self.post.others_copying(self.partitions.groups.pacing.is_in_use());
@@ -215,9 +223,10 @@ impl<I: Io> Shard<I> {
             let anyone = nodes.nth((self.ports.random >> 32) as usize % nodes.len()).map(|node| node.registration.id);
             drop(nodes);
             if let Some(call) = self.router.route_metadata(call, coordinator.leader().or(anyone), &mut self.ports) {
-                coordinator.handle(call, &mut self.ports);
+                self.serve_metadata(call);
             }
         }
+        let Head { coordinator, enrolment } = self.head.as_mut()?;
         let due = coordinator.end_round(&mut self.ports);
         let (view, known) = (coordinator.view(), &self.metadata);
         let current = enrolment.is_complete(view.revision());
@@ -235,6 +244,9 @@ impl<I: Io> Shard<I> {
         if let Some(published) = self.post.take_view() {
             if published.view.placement_revision() != self.metadata.view.placement_revision() {
                 self.ports.links.follow(&published.view);
+            }
+            if published.current {
+                self.clients.follow(&published.view);
             }
             self.metadata = published;
         }
@@ -276,30 +288,6 @@ impl<I: Io> Shard<I> {
     /// The metadata, once it is current.
     fn view(metadata: &Published) -> Option<&View> {
         metadata.current.then_some(&metadata.view)
-    }
-
-    /// True if there were any.
-    fn deliver_answers(&mut self) -> Result<bool, NodeError> {
-        let mut answers = std::mem::take(&mut self.ports.answers.0);
-        let any = !answers.is_empty();
-        for mut answer in answers.drain(..) {
-            answer.revision = answer.revision.max(self.metadata.view.revision());
-            match (self.router.send_back(answer, &mut self.ports), &mut self.head) {
-                (Some(Answer { origin: Origin::Client(admitted), result, revision }), _) => {
-                    self.clients.answer(admitted, result, revision);
-                }
-                (Some(Answer { origin: Origin::Arrivals, result, .. }), _) => {
-                    self.partitions.arrivals.handle_answer(result.is_ok(), self.ports.now);
-                }
-                (Some(Answer { result, revision, .. }), Some(head)) => {
-                    head.enrolment.handle_answer(result, revision, self.ports.now)?;
-                    self.post.bell().ring();
-                }
-                _ => {}
-            }
-        }
-        self.ports.answers.0 = answers;
-        Ok(any)
     }
 
     /// Returns when to try again, if some mail could not be sent.

@@ -145,6 +145,7 @@ impl<I: Io> Shard<I> {
             census,
             meters: ports.meters.clone(),
             requests: self.clients.requests.clone(),
+            guard: self.clients.guard,
             forwarded: self.router.forwarded(),
             connections: self.clients.connections() as u64,
             queues: self.clients.queues(ports.store.backlog()),

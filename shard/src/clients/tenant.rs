@@ -1,0 +1,88 @@
+//! What one user holds of a shard.
+
+use std::cell::{Cell, RefCell};
+use std::fmt;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::task::Waker;
+
+use corelog_metadata::View;
+use corelog_protocol::{Operation, UserId};
+
+use crate::budgets::pressure;
+use crate::net::Switchboard;
+use crate::quotas::{Account, Allowance};
+
+pub(super) struct Tenant {
+    pub user: UserId,
+    /// It counts the user's frames and replies.
+    pub board: Rc<Switchboard<u64>>,
+    /// Clients that have not logged in have none, and may use the whole of each budget.
+    pub account: Option<Arc<Account>>,
+    pub connections: Cell<usize>,
+    pub producing: Cell<usize>,
+    requesting: Cell<usize>,
+    pub requests: Rc<RequestBudget>,
+    rates: Cell<(Option<u64>, Option<u64>)>,
+}
+
+/// The memory of all users' requests other than produces.
+#[derive(Default)]
+pub(super) struct RequestBudget {
+    pub limit: usize,
+    pub taken: Cell<usize>,
+    /// The tasks that wait for room in it.
+    pub waiting: RefCell<Vec<Waker>>,
+}
+
+impl Tenant {
+    pub fn new(
+        user: UserId,
+        board: Rc<Switchboard<u64>>,
+        requests: Rc<RequestBudget>,
+        account: Option<Arc<Account>>,
+    ) -> Self {
+        let [connections, producing, requesting] = Default::default();
+        Self { user, board, account, connections, producing, requesting, requests, rates: Cell::default() }
+    }
+
+    /// Takes on the user's rates. True if they are new to this shard.
+    pub fn follow(&self, view: &View) -> bool {
+        let Some((account, user)) = self.account.as_ref().zip(view.user(self.user)) else { return false };
+        let rates = (user.quotas.produce_rate, user.quotas.consume_rate);
+        account.produce.set_rate(rates.0);
+        account.consume.set_rate(rates.1);
+        self.rates.replace(rates) != rates
+    }
+
+    /// How full a budget is for this user, which holds `own` of the `total` that is taken.
+    pub fn pressure(&self, total: usize, own: &Cell<usize>) -> usize {
+        if self.account.is_some() { pressure(total, own.get()) } else { total }
+    }
+
+    pub fn request_pressure(&self) -> usize {
+        self.pressure(self.requests.taken.get(), &self.requesting)
+    }
+
+    /// Notes that a request, which held `before` bytes, now holds `after`.
+    pub fn move_requesting(&self, before: usize, after: usize) {
+        [&self.requesting, &self.requests.taken].iter().for_each(|held| held.update(|held| held + after - before));
+    }
+
+    /// The quota that the operation counts against, if the user has it.
+    pub fn allowance(&self, operation: u16) -> Option<&Allowance> {
+        let account = self.account.as_ref()?;
+        let allowance = match operation {
+            _ if operation == Operation::Produce as u16 => &account.produce,
+            _ if operation == Operation::Fetch as u16 => &account.consume,
+            _ => return None,
+        };
+        allowance.rate().map(|_| allowance)
+    }
+}
+
+impl fmt::Debug for Tenant {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Tenant({})", self.user)
+    }
+}

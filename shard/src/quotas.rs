@@ -1,0 +1,115 @@
+//! What each user has taken of the whole node: bytes and connections.
+//!
+//! The shards share a user's account and change it with atomic operations. The lock is taken only for a user's first
+//! connection to a shard, and when the users change.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use corelog_protocol::UserId;
+
+/// A user that has been idle may run this far ahead of its rate.
+const BURST: Duration = Duration::from_secs(1);
+
+/// An account outlives its user's connections, so that connecting again clears no debt.
+#[derive(Clone, Default)]
+pub(crate) struct Accounts(Arc<Mutex<BTreeMap<UserId, Arc<Account>>>>);
+
+#[derive(Default)]
+pub(crate) struct Account {
+    pub produce: Allowance,
+    pub consume: Allowance,
+    connections: AtomicU32,
+}
+
+/// Counts as one of a user's connections until it is dropped.
+pub(crate) struct Counted(Arc<Account>);
+
+/// A rate of bytes, kept as the time until which those that were taken are paid for.
+#[derive(Default)]
+pub(crate) struct Allowance {
+    /// In bytes a second. 0 is no limit.
+    rate: AtomicU64,
+    paid_nanos: AtomicU64,
+}
+
+impl Accounts {
+    pub fn of(&self, user: UserId) -> Arc<Account> {
+        self.lock().entry(user).or_default().clone()
+    }
+
+    pub fn retain(&self, exists: impl Fn(UserId) -> bool) {
+        self.lock().retain(|user, account| exists(*user) || Arc::strong_count(account) > 1);
+    }
+
+    fn lock(&self) -> MutexGuard<'_, BTreeMap<UserId, Arc<Account>>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Account {
+    /// `None` if the user has `limit` connections already.
+    pub fn connect(self: &Arc<Self>, limit: u32) -> Option<Counted> {
+        self.connections.fetch_update(Relaxed, Relaxed, |open| (open < limit).then(|| open + 1)).ok()?;
+        Some(Counted(self.clone()))
+    }
+}
+
+impl Drop for Counted {
+    fn drop(&mut self) {
+        self.0.connections.fetch_sub(1, Relaxed);
+    }
+}
+
+impl Allowance {
+    /// A new rate clears the debt, or a user whose rate was far too low would go on waiting after it is raised.
+    pub fn set_rate(&self, rate: Option<u64>) {
+        let rate = rate.map_or(0, |rate| rate.max(1));
+        if self.rate.swap(rate, Relaxed) != rate {
+            self.paid_nanos.store(0, Relaxed);
+        }
+    }
+
+    pub fn rate(&self) -> Option<u64> {
+        Some(self.rate.load(Relaxed)).filter(|rate| *rate > 0)
+    }
+
+    /// Charges `bytes`, and returns from when they may be used: once all that was charged before is paid for. So
+    /// the shards are served in the order in which they ask, and no request is too large ever to pass.
+    pub fn charge(&self, bytes: usize, now: Duration) -> Duration {
+        let Some(rate) = self.rate() else { return now };
+        let nanos = |nanos: u128| u64::try_from(nanos).unwrap_or(u64::MAX);
+        let (cost, floor) = (nanos(bytes as u128 * 1_000_000_000 / u128::from(rate)), nanos(now.as_nanos()));
+        let paid = self.paid_nanos.fetch_update(Relaxed, Relaxed, |paid| Some(paid.max(floor).saturating_add(cost)));
+        Duration::from_nanos(paid.unwrap_or_else(|paid| paid)).saturating_sub(BURST).max(now)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn after_a_burst_each_charge_waits_for_those_before_it() {
+        let (allowance, at) = (Allowance::default(), Duration::from_secs);
+        allowance.set_rate(Some(100));
+        let starts = [100, 300, 100, 100].map(|bytes| allowance.charge(bytes, at(10)));
+        assert_eq!(starts, [at(10), at(10), at(13), at(14)]);
+        // Idling saves up no more than the burst.
+        assert_eq!([200, 100].map(|bytes| allowance.charge(bytes, at(99))), [at(99), at(100)]);
+    }
+
+    #[test]
+    fn only_another_rate_clears_the_debt() {
+        let (allowance, now) = (Allowance::default(), Duration::from_secs(1));
+        allowance.set_rate(Some(1));
+        allowance.charge(usize::MAX, now);
+        allowance.set_rate(Some(1));
+        assert!(allowance.charge(1, now) > Duration::from_secs(1 << 30));
+        allowance.set_rate(Some(2));
+        assert_eq!(allowance.charge(1, now), now);
+    }
+}

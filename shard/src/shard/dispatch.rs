@@ -1,0 +1,130 @@
+//! Taking each call through the gate to the part that serves it, and its answer back.
+
+use corelog_protocol::frame::VERSION;
+use corelog_protocol::messages::Welcome;
+use corelog_protocol::{ErrorCode, Plane, Principal, Reply, Request};
+use corelog_runtime::Io;
+
+use super::Shard;
+use crate::NodeError;
+use crate::call::{Answer, Call, Origin};
+
+impl<I: Io> Shard<I> {
+    /// Sends a call to its plane, as the table of operations says.
+    pub(super) fn dispatch(&mut self, call: Call) {
+        let ports = &mut self.ports;
+        let Some(call) = self.router.route_to_node(call, ports) else { return };
+        match call.request.operation().plane() {
+            Plane::Local => self.serve_locally(call),
+            Plane::Metadata => {
+                let leader = self.head.as_ref().and_then(|head| head.coordinator.leader());
+                if let Some(call) = self.router.route_metadata(call, leader, ports) {
+                    self.serve_metadata(call);
+                }
+            }
+            Plane::Partition => {
+                if let Some(call) = self.router.route_partitions(call, Self::view(&self.metadata), ports)
+                    && let Some((call, refusals)) = self.gate.admit(call, &self.metadata.view, ports)
+                    && let Some(call) = self.router.set_aside(call, refusals, ports)
+                {
+                    self.partitions.handle(call, &self.metadata.view, ports);
+                }
+            }
+        }
+    }
+
+    pub(super) fn serve_metadata(&mut self, call: Call) {
+        let coordinator = &mut self.head.as_mut().expect("other shards forward the metadata plane").coordinator;
+        // Only a leader's view can tell that a call is not allowed. Any other node just says that it does not lead.
+        if !coordinator.serves(call.seen) {
+            coordinator.handle(call, &mut self.ports);
+        } else if let Some((call, _)) = self.gate.admit(call, coordinator.view(), &mut self.ports) {
+            coordinator.handle(call, &mut self.ports);
+        }
+    }
+
+    fn serve_locally(&mut self, call: Call) {
+        // It is a ping, which must be answered however the metadata stands.
+        if let Request::Hello(_) = call.request {
+            let welcome = self.welcome();
+            return self.ports.answers.push(call.origin, Ok(welcome));
+        }
+        let (view, ports) = (&self.metadata.view, &mut self.ports);
+        // These calls do not wait for the view, since a node's measures are wanted most while it is cut off.
+        let may_lack_grant =
+            || view.revision() < call.seen && self.gate.judge(call.principal, &call.request, view, ports.wall).is_err();
+        if call.principal != Principal::NODE && (!self.metadata.current || may_lack_grant()) {
+            let text = "the node has not caught up with the cluster's metadata; retry shortly";
+            return ports.answers.refuse(call.origin, ErrorCode::Unavailable, text);
+        }
+        let Some((Call { origin, request, .. }, _)) = self.gate.admit(call, view, ports) else { return };
+        match request {
+            Request::DescribeShard(_) => {
+                let report = self.partitions.report(view, self.router.forwarded());
+                ports.answers.push(origin, Ok(Reply::DescribeShard(report)));
+            }
+            Request::MeasureShard(request) => self.measure(origin, request),
+            Request::Login(_) => {
+                let text = "a login belongs in the handshake, if that asks for one; open another connection";
+                ports.answers.refuse(origin, ErrorCode::InvalidArgument, text);
+            }
+            other => unreachable!("{:?} is local, but no shard serves it", other.operation()),
+        }
+    }
+
+    /// Holds open connections and waiting calls to the users and privileges as they are now.
+    pub(super) fn review_access(&mut self) {
+        let (view, ports) = (&self.metadata.view, &mut self.ports);
+        self.gate.report(ports.now);
+        if !self.metadata.current {
+            return;
+        }
+        self.clients.review_logins(&self.gate, view, ports.now, ports.wall);
+        if self.gate.review(view, ports.wall, &mut ports.answers) {
+            let is_allowed = |principal, request: &Request| {
+                self.gate.judge(principal, request, view, ports.wall).is_ok_and(|refusals| refusals.is_empty())
+            };
+            // The gate then refuses them as it would have at first.
+            self.partitions.recall_fetches(is_allowed).into_iter().for_each(|call| self.dispatch(call));
+        }
+    }
+
+    /// True if there were any.
+    pub(super) fn deliver_answers(&mut self) -> Result<bool, NodeError> {
+        let mut answers = std::mem::take(&mut self.ports.answers.0);
+        let any = !answers.is_empty();
+        for mut answer in answers.drain(..) {
+            answer.revision = answer.revision.max(self.metadata.view.revision());
+            self.deliver(answer)?;
+        }
+        self.ports.answers.0 = answers;
+        Ok(any)
+    }
+
+    fn deliver(&mut self, answer: Answer) -> Result<(), NodeError> {
+        let Some(Answer { origin, result, revision }) = self.router.send_back(answer, &mut self.ports) else {
+            return Ok(());
+        };
+        match (origin, &mut self.head) {
+            (Origin::Client(admitted), _) => self.clients.answer(admitted, result, revision),
+            (Origin::Watched(ticket), _) => {
+                if let Some(origin) = self.gate.release(ticket, &result, self.ports.now) {
+                    return self.deliver(Answer { origin, result, revision });
+                }
+            }
+            (Origin::Arrivals, _) => self.partitions.arrivals.handle_answer(result.is_ok(), self.ports.now),
+            (_, Some(head)) => {
+                head.enrolment.handle_answer(result, revision, self.ports.now)?;
+                self.post.bell().ring();
+            }
+            (_, None) => {}
+        }
+        Ok(())
+    }
+
+    pub(super) fn welcome(&self) -> Reply {
+        let (cluster, shard, shards) = (self.metadata.view.cluster(), self.post.me(), self.post.shards());
+        let node = self.commons.identity.node;
+        Reply::Hello(Welcome { version: VERSION, cluster, node, shard, shards, needs_login: false })
+    }
+}
