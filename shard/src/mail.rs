@@ -95,18 +95,25 @@ pub(crate) struct Post<I: Io> {
     me: ShardId,
     boxes: Arc<[Mailbox<I>]>,
     outgoing: Rc<RefCell<Vec<VecDeque<Mail<I>>>>>,
+    /// What this shard has last published, for its tasks outside the loop.
+    published: Rc<RefCell<Option<Published>>>,
 }
 
 impl<I: Io> Clone for Post<I> {
     fn clone(&self) -> Self {
-        Self { me: self.me, boxes: self.boxes.clone(), outgoing: self.outgoing.clone() }
+        Self {
+            me: self.me,
+            boxes: self.boxes.clone(),
+            outgoing: self.outgoing.clone(),
+            published: self.published.clone(),
+        }
     }
 }
 
 impl<I: Io> Post<I> {
     pub fn new(me: ShardId, boxes: Arc<[Mailbox<I>]>) -> Self {
         let outgoing = boxes.iter().map(|_| VecDeque::new()).collect();
-        Self { me, boxes, outgoing: Rc::new(RefCell::new(outgoing)) }
+        Self { me, boxes, outgoing: Rc::new(RefCell::new(outgoing)), published: Rc::default() }
     }
 
     pub fn me(&self) -> ShardId {
@@ -150,10 +157,20 @@ impl<I: Io> Post<I> {
     }
 
     pub fn publish(&self, published: &Published) {
+        self.published.replace(Some(published.clone()));
         for mailbox in self.boxes.iter() {
             mailbox.view.force_push(published.clone());
             mailbox.bell.ring();
         }
+    }
+
+    pub fn last_published(&self) -> Option<Published> {
+        self.published.borrow().clone()
+    }
+
+    /// The view that this shard has last published, once that has caught up.
+    pub fn current_view(&self) -> Option<View> {
+        self.last_published().filter(|published| published.current).map(|published| published.view)
     }
 
     pub fn take_view(&self) -> Option<Published> {

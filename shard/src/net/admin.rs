@@ -3,39 +3,99 @@
 use std::sync::atomic::Ordering;
 
 use bytes::{Bytes, BytesMut};
-use corelog_runtime::Io;
+use corelog_metadata::{Need, Resource};
+use corelog_protocol::credentials::TokenHash;
+use corelog_protocol::messages::LoginStep;
+use corelog_protocol::{Principal, Secret, ServerError, Timestamp};
+use corelog_runtime::{Io, Stream};
 
 use super::{Door, Handshake};
+use crate::login::Progress;
 use crate::metrics;
 
 const REQUEST_BYTES: usize = 8 << 10;
+/// Most requests fit.
+const READ_BYTES: usize = 1 << 10;
 const TEXT: &str = "text/plain";
 const METRICS: &str = "text/plain; version=0.0.4; charset=utf-8";
+const UNAUTHORIZED: &str = "401 Unauthorized";
+const UNAVAILABLE: &str = "503 Service Unavailable";
+
+#[derive(Default)]
+struct Request {
+    method: String,
+    /// Without its query.
+    path: String,
+    token: Option<Secret>,
+}
+
+struct Response {
+    status: &'static str,
+    kind: &'static str,
+    body: Bytes,
+}
+
+fn plain(status: &'static str, text: impl std::fmt::Display) -> Response {
+    Response { status, kind: TEXT, body: format!("{text}\n").into() }
+}
 
 /// Answers one request and closes the connection.
 pub(super) async fn serve<I: Io>(door: &Door<I>, socket: Handshake<I>) {
-    let (io, commons) = (&door.io, &door.commons);
-    let (method, path) = receive(&socket).await.unwrap_or_default();
-    let plain = |status, text| (status, TEXT, Bytes::from(text));
-    let (status, kind, body) = match (method.as_str(), path.as_str()) {
-        ("", _) => plain("400 Bad Request", "send one HTTP request of at most 8 KiB\n"),
-        ("GET" | "HEAD", "/metrics") => ("200 OK", METRICS, metrics::scrape(io, commons).await),
-        ("GET" | "HEAD", "/ready") if commons.ready.load(Ordering::Acquire) => plain("200 OK", "ready\n"),
-        ("GET" | "HEAD", "/ready") => plain("503 Service Unavailable", "recovering, or no metadata leader is known\n"),
-        ("GET" | "HEAD", "/health") => plain("200 OK", "running\n"),
-        ("GET" | "HEAD", _) => plain("404 Not Found", "try /metrics, /ready or /health\n"),
-        _ => plain("405 Method Not Allowed", "use GET\n"),
+    let Request { method, path, token } = receive(&socket).await.unwrap_or_default();
+    let response = match (method.as_str(), path.as_str()) {
+        ("", _) => plain("400 Bad Request", "send one HTTP request of at most 8 KiB"),
+        ("GET" | "HEAD", "/metrics") => match socket.unless_over(Box::pin(authorize(door, &socket, token))).await {
+            Some(Ok(())) => {
+                Response { status: "200 OK", kind: METRICS, body: metrics::scrape(&door.io, &door.commons).await }
+            }
+            Some(Err(refusal)) => refusal,
+            None => return,
+        },
+        ("GET" | "HEAD", "/ready") if door.commons.ready.load(Ordering::Acquire) => plain("200 OK", "ready"),
+        ("GET" | "HEAD", "/ready") => plain(UNAVAILABLE, "recovering, or no metadata leader is known"),
+        ("GET" | "HEAD", "/health") => plain("200 OK", "running"),
+        ("GET" | "HEAD", _) => plain("404 Not Found", "try /metrics, /ready or /health"),
+        _ => plain("405 Method Not Allowed", "use GET"),
     };
-    respond(&socket, (status, kind, body), method != "HEAD").await;
+    respond(&socket, response, method != "HEAD").await;
+}
+
+/// The metrics name every topic and group, so they are for those who may see the whole cluster.
+async fn authorize<I: Io>(door: &Door<I>, socket: &Handshake<I>, token: Option<Secret>) -> Result<(), Response> {
+    let refuse = |error: ServerError| plain(if error.code.is_retriable() { UNAVAILABLE } else { UNAUTHORIZED }, error);
+    if !door.needs_login().map_err(refuse)? {
+        return Ok(());
+    }
+    let remedy = "send `Authorization: Bearer TOKEN`, with one from `corelog token create`";
+    let token = token.ok_or_else(|| plain(UNAUTHORIZED, format_args!("the metrics need a token; {remedy}")))?;
+    let user = holder(door, socket, token).await.map_err(refuse)?.user;
+    if door.post.current_view().is_some_and(|view| view.allows(user, Need::Any, Resource::Cluster)) {
+        return Ok(());
+    }
+    Err(plain("403 Forbidden", "the metrics need a permission on the cluster; see `corelog user grant --cluster`"))
+}
+
+/// A good token is no login, or every scrape would fill the audit log. A bad one is paced and logged as one.
+async fn holder<I: Io>(door: &Door<I>, socket: &Handshake<I>, token: Secret) -> Result<Principal, ServerError> {
+    let (hash, now) = (TokenHash::of(&token), Timestamp(door.io.wall_clock().as_millis() as i64));
+    let view = door.post.current_view();
+    if let Some(holder) = view.and_then(|view| view.holder_of(&hash).filter(|it| view.check_login(*it, now).is_ok())) {
+        return Ok(holder);
+    }
+    match door.logins.begin(socket.channel().peer_ip(), "admin").step(LoginStep::Token(token)).await? {
+        Progress::Accepted(login) => Ok(login.principal),
+        Progress::Challenge(_) => unreachable!("a token is a whole login"),
+    }
 }
 
 /// Answers a request that has come without TLS.
 pub(super) async fn demand_tls<I: Io>(socket: &Handshake<I>) {
-    respond(socket, ("400 Bad Request", TEXT, "this port speaks TLS; use https\n".into()), true).await;
+    respond(socket, plain("400 Bad Request", "this port speaks TLS; use https"), true).await;
 }
 
-async fn respond<I: Io>(socket: &Handshake<I>, (status, kind, body): (&str, &str, Bytes), with_body: bool) {
-    let headers = format!("Allow: GET, HEAD\r\nContent-Type: {kind}\r\nContent-Length: {}", body.len());
+async fn respond<I: Io>(socket: &Handshake<I>, Response { status, kind, body }: Response, with_body: bool) {
+    let challenge = if status == UNAUTHORIZED { "WWW-Authenticate: Bearer\r\n" } else { "" };
+    let headers = format!("{challenge}Allow: GET, HEAD\r\nContent-Type: {kind}\r\nContent-Length: {}", body.len());
     let mut chunks = vec![format!("HTTP/1.1 {status}\r\n{headers}\r\nConnection: close\r\n\r\n").into()];
     chunks.extend(with_body.then_some(body));
     if socket.send_bytes(chunks).await.is_ok() {
@@ -43,19 +103,28 @@ async fn respond<I: Io>(socket: &Handshake<I>, (status, kind, body): (&str, &str
     }
 }
 
-/// The method, and the path without its query.
-async fn receive<I: Io>(socket: &Handshake<I>) -> Option<(String, String)> {
-    let mut received = BytesMut::with_capacity(REQUEST_BYTES);
+async fn receive<I: Io>(socket: &Handshake<I>) -> Option<Request> {
+    let mut received = BytesMut::with_capacity(READ_BYTES);
     loop {
+        if received.len() == READ_BYTES {
+            received.reserve(REQUEST_BYTES - READ_BYTES);
+        }
         let more = socket.receive_bytes(&mut received).await;
         let mut headers = [httparse::EMPTY_HEADER; 64];
         let mut request = httparse::Request::new(&mut headers);
         match request.parse(&received).ok()? {
             httparse::Status::Complete(_) => {
-                return Some((request.method?.to_owned(), request.path?.split('?').next()?.to_owned()));
+                let (method, path) = (request.method?.to_owned(), request.path?.split('?').next()?.to_owned());
+                return Some(Request { method, path, token: request.headers.iter().find_map(bearer_token) });
             }
             httparse::Status::Partial if more => {}
             httparse::Status::Partial => return None,
         }
     }
+}
+
+fn bearer_token(header: &httparse::Header) -> Option<Secret> {
+    let (scheme, token) = str::from_utf8(header.value).ok()?.split_once(' ')?;
+    let is_bearer = header.name.eq_ignore_ascii_case("authorization") && scheme.eq_ignore_ascii_case("bearer");
+    is_bearer.then(|| Secret::new(token.trim()))
 }

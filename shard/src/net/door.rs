@@ -4,16 +4,15 @@ use std::cell::Cell;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use corelog_protocol::frame::{Frame, VERSION};
+use corelog_protocol::frame::Frame;
 use corelog_protocol::messages::{Formats, Registration};
-use corelog_protocol::{
-    ClusterId, ErrorCode, NodeId, Operation, Principal, Reply, Request, Revision, ServerError, ShardId,
-};
+use corelog_protocol::{ClusterId, ErrorCode, NodeId, Operation, Reply, Revision, ServerError, ShardId};
 use corelog_runtime::Io;
 
 use super::Handshake;
 use crate::config::Formation;
 use crate::links::{Endpoint, Greeting, Standing, Statement, Versions};
+use crate::login::Logins;
 use crate::mail::{Mail, Post, Visitor};
 use crate::node::Commons;
 use crate::node::identity::Era;
@@ -26,47 +25,16 @@ pub(crate) struct Door<I: Io> {
     pub config: Config,
     pub me: Registration,
     pub commons: Arc<Commons<I>>,
-    post: Post<I>,
+    pub(super) post: Post<I>,
+    pub(super) logins: Rc<Logins<I>>,
     next_shard: Cell<u16>,
 }
 
 impl<I: Io> Door<I> {
     pub fn new(io: I, config: Config, me: Registration, commons: Arc<Commons<I>>, post: Post<I>) -> Rc<Self> {
-        Rc::new(Self { io, config, me, commons, post, next_shard: Cell::new(0) })
-    }
-
-    pub(super) async fn greet_client(&self, mut handshake: Handshake<I>) {
-        let timeout = self.config.tuning.handshake_timeout;
-        let text = format!("the handshake took longer than {timeout:?}; send Hello right after connecting");
-        let (id, outcome) = match handshake.receive_or_tell(ServerError::new(ErrorCode::LimitExceeded, text)).await {
-            Ok(None) => return,
-            Ok(Some(frame)) => (frame.header.request, self.read_hello(frame)),
-            Err(error) => (0, Err(error)),
-        };
-        match outcome {
-            Ok(shard) => {
-                self.hand_over(handshake, shard, Visitor::Client { principal: Principal::NODE, id, accepted: None })
-            }
-            Err(error) => refuse(&handshake, id, error).await,
-        }
-    }
-
-    fn read_hello(&self, frame: Frame) -> Result<ShardId, ServerError> {
-        let Request::Hello(hello) = Request::read(frame)? else {
-            return Err(ServerError::new(
-                ErrorCode::Malformed,
-                "the connection has had no handshake; send Hello first",
-            ));
-        };
-        if !(hello.min_version..=hello.max_version).contains(&VERSION) {
-            let fault = format!("the client speaks protocol versions {} to {}", hello.min_version, hello.max_version);
-            let text = format!("{fault}, but this node speaks version {VERSION}; upgrade the older side");
-            return Err(ServerError::new(ErrorCode::UnsupportedVersion, text));
-        }
-        if self.commons.seated.get().is_none() {
-            return Err(self.unseated());
-        }
-        self.check_shard(hello.shard.unwrap_or_else(|| self.shard_in_turn()))
+        let published = post.clone();
+        let logins = Logins::new(io.clone(), Rc::new(move || published.current_view()), commons.sentry.clone());
+        Rc::new(Self { io, config, me, commons, post, logins, next_shard: Cell::new(0) })
     }
 
     /// The Kafka protocol has its own handshake, which the connection's shard sees to.
@@ -76,7 +44,7 @@ impl<I: Io> Door<I> {
         }
     }
 
-    fn shard_in_turn(&self) -> ShardId {
+    pub(super) fn shard_in_turn(&self) -> ShardId {
         ShardId(self.next_shard.replace((self.next_shard.get() + 1) % self.me.shards))
     }
 
@@ -144,7 +112,7 @@ impl<I: Io> Door<I> {
         rebuild::testify(&self.io, &self.commons).await
     }
 
-    fn unseated(&self) -> ServerError {
+    pub(super) fn unseated(&self) -> ServerError {
         let state = match self.commons.identity.seat {
             Some(_) => "waits to rebuild its cluster; run `corelog rebuild` on the other survivors, and start them",
             None => "is not yet part of a cluster; start the other founders",
@@ -192,7 +160,7 @@ impl<I: Io> Door<I> {
         Err(ServerError::new(code, text))
     }
 
-    fn check_shard(&self, shard: ShardId) -> Result<ShardId, ServerError> {
+    pub(super) fn check_shard(&self, shard: ShardId) -> Result<ShardId, ServerError> {
         if shard.0 < self.me.shards {
             return Ok(shard);
         }
@@ -200,7 +168,7 @@ impl<I: Io> Door<I> {
         Err(ServerError::new(ErrorCode::InvalidArgument, format!("{fault}; ask for the cluster's nodes again")))
     }
 
-    fn hand_over(&self, handshake: Handshake<I>, shard: ShardId, visitor: Visitor) {
+    pub(super) fn hand_over(&self, handshake: Handshake<I>, shard: ShardId, visitor: Visitor) {
         let (stream, reader) = handshake.finish();
         match stream.detach(&self.io) {
             Ok(socket) => {

@@ -129,7 +129,7 @@ impl<I: Io> Entrance<I> {
             Port::Admin => return admin::demand_tls(handshake).await,
             Port::Kafka => return drop(handshake.send_bytes(vec![Bytes::from_static(ALERT)]).await),
         };
-        refuse(handshake, 0, ServerError::new(ErrorCode::Malformed, format!("this port speaks TLS; {remedy}"))).await;
+        refuse(handshake, 0, ServerError::new(ErrorCode::TlsRequired, format!("this port speaks TLS; {remedy}"))).await;
     }
 
     fn report(&self, trouble: std::fmt::Arguments<'_>) {

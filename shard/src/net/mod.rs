@@ -1,6 +1,7 @@
 //! The tasks that move bytes between sockets and the loop.
 
 mod admin;
+mod admission;
 mod channel;
 mod door;
 mod entrance;
