@@ -8,12 +8,13 @@ mod caller;
 mod driver;
 mod job;
 pub mod seeded;
+pub mod tls;
 mod trace;
 mod wire;
 mod world;
 
 pub use caller::Caller;
 pub use job::{Job, sleep, within};
-pub use trace::{branches, forget_history};
+pub use trace::{branches, forget_history, keep_warnings, warnings};
 pub use wire::{Answer, Wire, batch};
 pub use world::{Application, DATA_DIR, World, password_of, privileges};

@@ -13,7 +13,7 @@ use corelog_runtime::sim::Simulation;
 use tracing::field::{Field, Visit};
 use tracing::level_filters::LevelFilter;
 use tracing::span::{Attributes, Id, Record};
-use tracing::{Event, Metadata, Subscriber};
+use tracing::{Event, Level, Metadata, Subscriber};
 
 use crate::applied;
 
@@ -26,6 +26,17 @@ thread_local! {
     static SPEAKER: RefCell<Option<Rc<str>>> = RefCell::default();
     static BRANCHES: RefCell<BTreeMap<String, u64>> = RefCell::default();
     static SIGHTINGS: RefCell<Vec<Sighting>> = RefCell::default();
+    static WARNINGS: RefCell<Option<Vec<String>>> = RefCell::default();
+}
+
+/// Forgets the warnings so far, and keeps those that this thread's world logs from now on.
+pub fn keep_warnings() {
+    WARNINGS.set(Some(Vec::new()));
+}
+
+/// The warnings since [`keep_warnings`].
+pub fn warnings() -> Vec<String> {
+    WARNINGS.with_borrow(Clone::clone).expect("the warnings are being kept")
 }
 
 /// The loop of a shard has reached a branch.
@@ -66,6 +77,7 @@ pub(crate) fn follow(simulation: &Rc<Simulation>) {
     });
     SIMULATION.set(Rc::downgrade(simulation));
     SPEAKER.take();
+    WARNINGS.take();
     BRANCHES.take();
     applied::forget();
     SIGHTINGS.take();
@@ -89,7 +101,8 @@ struct Listener {
 impl Subscriber for Listener {
     fn enabled(&self, metadata: &Metadata<'_>) -> bool {
         !metadata.is_span()
-            && ([BRANCH, applied::TARGET].contains(&metadata.target()) || *metadata.level() <= self.level)
+            && ([BRANCH, applied::TARGET].contains(&metadata.target())
+                || *metadata.level() <= self.level.max(LevelFilter::WARN))
     }
 
     fn event(&self, event: &Event<'_>) {
@@ -103,6 +116,9 @@ impl Subscriber for Listener {
             let speaker = SPEAKER.with_borrow(Clone::clone).unwrap_or_else(|| "-".into());
             let (level, target, Text { message, fields }) = (metadata.level(), metadata.target(), &text);
             eprintln!("{now:11.6} {speaker:9} {level:5} {target}: {message}{fields}");
+        }
+        if *metadata.level() == Level::WARN {
+            WARNINGS.with_borrow_mut(|kept| kept.iter_mut().for_each(|kept| kept.push(text.message.clone())));
         }
         if metadata.target() == BRANCH {
             let Text { message: name, fields } = text;

@@ -8,4 +8,5 @@ mod offline;
 mod retention;
 mod scenarios;
 mod seeds;
+mod tls;
 mod world;

@@ -5,6 +5,7 @@ mod connections;
 mod heap;
 mod partitions;
 mod records;
+mod strangers;
 
 #[global_allocator]
 static ALLOCATOR: heap::Counting = heap::Counting;

@@ -1,0 +1,7 @@
+//! TLS on every port, the peers' proof of membership, and connections that have not logged in.
+
+mod clients;
+mod files;
+mod peers;
+mod site;
+mod strangers;

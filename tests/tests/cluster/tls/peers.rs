@@ -1,0 +1,243 @@
+//! Nodes proving to each other that they belong.
+
+use std::time::Duration;
+
+use corelog_protocol::frame::{FrameWriter, Header, Kind};
+use corelog_protocol::{ErrorCode, Reply, Revision, ServerError};
+use corelog_runtime::sim::SimListener;
+use corelog_runtime::{Io, Listener};
+use corelog_shard::Formation;
+use corelog_tests::keep_warnings;
+use corelog_tests::tls::{Authority, Certificate, Socket, relay};
+
+use super::site::{OBSERVER, Site, host, last_error};
+
+const SECRET: &str = "the secret";
+const PEER_PORT: &str = "10.0.0.1:7401";
+
+/// Node 1 runs, and node 2 is about to join it. Both have the secret.
+fn about_to_join(mut site: Site) -> Site {
+    site.set_secrets(1, &[SECRET]);
+    site.start_all();
+    site.wait_until_ready();
+    site.world.add_node(1, 1);
+    site.set_secrets(2, &[SECRET]);
+    if site.trust(1).is_some() {
+        site.install(2, &site.ca.node(&[&host(2)]), false);
+    }
+    site
+}
+
+/// Node 2 says why it cannot join, and keeps trying.
+#[track_caller]
+fn assert_kept_out(site: &Site, cause: &str) {
+    keep_warnings();
+    site.world.start(2);
+    site.wait_for_warning("waiting for the cluster");
+    let warnings = corelog_tests::warnings();
+    assert!(warnings.iter().any(|it| it.contains("waiting for the cluster") && it.contains(cause)), "{warnings:#?}");
+    assert!(site.world.is_running(2));
+    site.world.kill(2);
+}
+
+/// Sends node 2 to a port of the observer instead of node 1.
+fn intercept(site: &mut Site) -> SimListener {
+    let address = format!("{OBSERVER}:7401");
+    site.world.config_mut(2).formation = Formation::Join(address.clone());
+    site.world.io().listen(address.parse().unwrap()).unwrap()
+}
+
+#[test]
+fn a_node_joins_only_with_the_clusters_secret() {
+    let mut site = about_to_join(Site::plain(&[1]));
+    site.set_secrets(2, &["a guess"]);
+    assert_kept_out(&site, "the node that dials has another cluster secret");
+    site.wait_for_warning("10.0.0.2 is refused as a peer");
+    // Accepting the cluster's secret is not the same as proving it.
+    site.set_secrets(2, &["a guess", SECRET]);
+    assert_kept_out(&site, "the node that dials has another cluster secret");
+    site.set_secrets(2, &[]);
+    assert_kept_out(&site, "the node that was dialled has a cluster secret, and the other has none");
+
+    site.set_secrets(2, &[SECRET]);
+    site.world.start(2);
+    site.wait_until_ready();
+}
+
+#[test]
+fn a_node_with_a_secret_joins_no_cluster_that_lacks_it() {
+    let mut site = about_to_join(Site::plain(&[1]));
+    let cases: [(&[&str], _); 2] = [
+        (&[], "the node that dials has a cluster secret, and the other has none"),
+        (&["another", SECRET], "the node that was dialled has another cluster secret"),
+    ];
+    for (secrets, cause) in cases {
+        site.set_secrets(1, secrets);
+        site.world.restart(1);
+        site.wait_until_ready();
+        assert_kept_out(&site, cause);
+    }
+}
+
+#[test]
+fn a_member_that_comes_back_with_the_wrong_secret_gets_no_link() {
+    let mut site = Site::plain(&[1, 1, 1]);
+    site.world.nodes().for_each(|node| site.set_secrets(node, &[SECRET]));
+    site.start_all();
+    site.wait_until_ready();
+    site.set_secrets(3, &["a guess"]);
+    site.world.restart(3);
+    site.wait_for_warning("there is no link with node 3: \"the node that dials has another cluster secret");
+    site.wait_for_warning("there is no link with node 1");
+    assert!(!site.world.is_ready(3) && site.world.is_running(3));
+}
+
+#[test]
+fn the_secret_rotates_by_rolling_restarts_while_records_are_stored() {
+    let mut site = Site::plain(&[1, 2, 1]);
+    site.world.nodes().for_each(|node| site.set_secrets(node, &["old"]));
+    site.start_all();
+    site.wait_until_ready();
+    site.world.create_topic("orders", 1);
+    for secrets in [&["old", "new"][..], &["new", "old"], &["new"]] {
+        for node in site.world.nodes() {
+            site.world.stop(node);
+            site.world.produce("orders", 0, &["paid"]);
+            site.set_secrets(node, secrets);
+            site.world.start(node);
+            site.wait_until_ready();
+        }
+    }
+    assert_eq!(site.world.values("orders", 0).len(), 9);
+    assert!(corelog_tests::warnings().iter().all(|warning| !warning.contains("secret")));
+}
+
+#[test]
+fn a_certificate_must_be_a_nodes_current_from_the_ca_and_for_its_host() {
+    let mut site = about_to_join(Site::encrypted(&[1]));
+    let foreign = |node| {
+        let mut certificate = Authority::new("theirs").node(&[&host(node)]);
+        certificate.0.ca = site.ca.pem();
+        certificate
+    };
+    let (ca, own) = (&site.ca, host(2));
+    let dialling = [
+        (foreign(2), "it does not trust the CA of our certificate"),
+        (ca.expired_node(&[&own]), "our certificate has expired"),
+        (ca.node(&["elsewhere"]), "the certificate is not for the host 10.0.0.2"),
+        (ca.client(&[&own]), "it refuses our certificate"),
+    ];
+    let dialled = [
+        (foreign(1), "the certificate is from another CA"),
+        (ca.expired_node(&[&host(1)]), "the certificate has expired"),
+        (ca.node(&["elsewhere"]), "the certificate is not for the host 10.0.0.1"),
+    ];
+    let good: [Certificate; 2] = [1, 2].map(|node| ca.node(&[&host(node)]));
+    for (certificate, cause) in dialling {
+        site.install(2, &certificate, false);
+        assert_kept_out(&site, cause);
+    }
+    site.world.config_mut(2).security.tls = None;
+    assert_kept_out(&site, "this port speaks TLS");
+
+    site.install(2, &good[1], false);
+    for (certificate, cause) in dialled {
+        site.install(1, &certificate, false);
+        site.world.restart(1);
+        assert_kept_out(&site, cause);
+    }
+    site.world.config_mut(1).security.tls = None;
+    site.world.restart(1);
+    assert_kept_out(&site, "it does not speak TLS");
+
+    site.install(1, &good[0], false);
+    site.world.restart(1);
+    site.set_secrets(2, &[]);
+    assert_kept_out(&site, "has a cluster secret, and the other has none");
+    site.set_secrets(2, &[SECRET]);
+    site.world.start(2);
+    site.wait_until_ready();
+}
+
+#[test]
+fn a_recorded_handshake_is_of_no_use_in_either_direction() {
+    let mut site = about_to_join(Site::plain(&[1]));
+    let (listener, io) = (intercept(&mut site), site.world.io());
+    site.world.start(2);
+    let [dialled, answered] = site.world.run(async {
+        let near = Socket::accept(listener.accept().await.unwrap(), None).await.unwrap();
+        relay(&io, near, Socket::connect(&io, PEER_PORT, None).await.unwrap()).await
+    });
+    site.world.kill(2);
+    let is_charter = |bytes: &[u8]| String::from_utf8_lossy(bytes).contains(PEER_PORT);
+    assert!(is_charter(&answered), "the handshake that was recorded has passed");
+
+    let answer = site.world.run(async {
+        let socket = Socket::connect(&io, PEER_PORT, None).await.unwrap();
+        socket.send(&dialled).await.unwrap();
+        socket.receive_all().await
+    });
+    assert!(last_error(&answer).unwrap().message.contains("its proof is from another connection"));
+    assert!(!is_charter(&answer));
+
+    answer_with(&site, listener, answered);
+    assert_kept_out(&site, "the node that was dialled has another cluster secret, or its proof is from another");
+}
+
+fn answer_with(site: &Site, listener: SimListener, bytes: Vec<u8>) {
+    site.world.spawn(async move {
+        while let Ok(stream) = listener.accept().await {
+            let socket = Socket::accept(stream, None).await.unwrap();
+            let _ = socket.send(&bytes).await;
+            socket.receive_all().await;
+        }
+    });
+}
+
+#[test]
+fn a_proof_cannot_be_passed_from_one_tls_session_into_another() {
+    let mut site = about_to_join(Site::encrypted(&[1]));
+    let (listener, io) = (intercept(&mut site), site.world.io());
+    let stolen = site.ca.node(&[OBSERVER, &host(2)]);
+    let (serving, dialling) = (stolen.served(), site.ca.trusted_by(Some(&stolen)));
+    site.world.spawn(async move {
+        while let Ok(stream) = listener.accept().await {
+            if let Ok(near) = Socket::accept(stream, Some(serving.clone())).await {
+                relay(&io, near, Socket::connect(&io, PEER_PORT, Some(dialling.clone())).await.unwrap()).await;
+            }
+        }
+    });
+    assert_kept_out(&site, "its proof is from another connection");
+}
+
+#[test]
+fn no_greeting_is_read_before_the_proof() {
+    let site = about_to_join(Site::plain(&[1]));
+    for shape in 1..=6 {
+        let (mut out, mut chunks) = (FrameWriter::default(), Vec::new());
+        out.parts(Header::new(Kind::Peer, shape, 0, Revision(0)), &0_u8, Vec::new());
+        out.take(&mut chunks);
+        let answer = site.world.run(async {
+            let socket = Socket::connect(&site.world.io(), PEER_PORT, None).await.unwrap();
+            socket.send(&chunks.concat()).await.unwrap();
+            socket.receive_all().await
+        });
+        assert!(last_error(&answer).unwrap().message.contains("has a cluster secret, and the other has none"));
+    }
+}
+
+#[test]
+fn an_error_from_a_host_that_has_proved_nothing_does_not_stop_a_node() {
+    let site = about_to_join(Site::plain(&[1]));
+    site.world.start(2);
+    site.wait_until_ready();
+    site.world.kill(2);
+    let listener = site.world.host(2).io().listen(site.world.config(2).peer_listen).unwrap();
+    let (mut out, mut chunks) = (FrameWriter::default(), Vec::new());
+    Reply::write(Err(ServerError::new(ErrorCode::Fenced, "stop at once")), 0, 0, Revision(0), &mut out);
+    out.take(&mut chunks);
+    answer_with(&site, listener, chunks.concat());
+    site.wait_for_warning("there is no link with node 2: \"stop at once");
+    site.world.run_for(Duration::from_secs(2));
+    assert!(site.world.is_running(1));
+}

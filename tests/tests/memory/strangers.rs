@@ -1,0 +1,65 @@
+//! What a connection that never logs in makes a node hold.
+
+use std::time::Duration;
+
+use corelog_protocol::frame::{FrameWriter, VERSION};
+use corelog_protocol::messages::{Hello, Login, LoginStep};
+use corelog_protocol::{Request, Revision};
+use corelog_shard::Tls;
+use corelog_tests::World;
+use corelog_tests::tls::{Authority, Socket};
+
+use crate::heap::Gauge;
+
+const STRANGERS: usize = 32;
+
+/// The bytes that the node frees for each stranger when the deadline passes. Strangers connect under TLS if
+/// `speak_tls`, then send `frames`, then `raw` below TLS.
+fn cost(node_tls: bool, speak_tls: bool, frames: &[u8], raw: &[u8]) -> isize {
+    let (mut world, ca) = (World::stopped(1, &[1], World::tuning()), Authority::new("ours"));
+    world.secure();
+    world.config_mut(1).security.tls = node_tls.then(|| Tls::new(&ca.node(&["10.0.0.1"]).0, false).unwrap());
+    world.start(1);
+    world.run_for(Duration::from_secs(5));
+    let trust = speak_tls.then(|| ca.trusted_by(None));
+    let visit = async || {
+        let socket = Socket::connect(&world.io(), &world.address(1), trust.clone()).await.unwrap();
+        socket.send(frames).await.unwrap();
+        socket.send_raw(raw.into()).await.unwrap();
+        socket
+    };
+    let _strangers: Vec<_> = (0..STRANGERS).map(|_| world.run(visit())).collect();
+    world.run_for(Duration::from_secs(9));
+    corelog_tests::forget_history();
+    let gauge = Gauge::start();
+    world.run_for(Duration::from_secs(2));
+    corelog_tests::forget_history();
+    -gauge.growth() / STRANGERS as isize
+}
+
+#[test]
+fn a_stranger_holds_a_few_kib_until_the_deadline() {
+    let (mut out, mut chunks) = (FrameWriter::default(), Vec::new());
+    Request::from(Hello { min_version: VERSION, max_version: VERSION, shard: None }).write(1, Revision(0), &mut out);
+    Request::from(Login { step: LoginStep::ScramFirst("n,,n=root,r=0123456789abcdef".into()) }).write(
+        2,
+        Revision(0),
+        &mut out,
+    );
+    out.take(&mut chunks);
+    let half_a_login = chunks.concat();
+    let unfinished = |kind: u8, length: usize| [&[kind, 3, 3, 64, 0][..], &vec![1; length]].concat();
+
+    let cases = [
+        ("silent", cost(false, false, &[], &[]), 6),
+        ("half a login", cost(false, false, &half_a_login, &[]), 8),
+        ("silent at a TLS port", cost(true, false, &[], &[]), 8),
+        ("most of the longest TLS handshake", cost(true, false, &[], &unfinished(22, 16_000)), 32),
+        ("half a login under TLS", cost(true, true, &half_a_login, &[]), 20),
+        ("and most of the longest record", cost(true, true, &half_a_login, &unfinished(23, 16_000)), 52),
+    ];
+    println!("{cases:#?}");
+    for (name, bytes, most_kib) in cases {
+        assert!((1 << 10..most_kib << 10).contains(&bytes), "{name}: {bytes} bytes");
+    }
+}
