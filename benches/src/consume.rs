@@ -1,20 +1,24 @@
 //! The consume workload, and the reading that the other workloads share with it.
 
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use bytesize::ByteSize;
-use corelog_client::{Client, Message, Position, Reader, ReaderOptions, TopicInfo};
+use corelog_client::Position;
+use futures_util::FutureExt;
+use futures_util::future::{join_all, ready};
 use tokio::task::JoinSet;
 use tokio::time::timeout_at;
 
-use crate::check::{Arrival, Checker, Rules, Sent};
+use crate::check::{Checker, Rules, Sent};
 use crate::load::LONGEST_RUN;
 use crate::pace::Pace;
 use crate::payload::{self, Stamp};
 use crate::produce::Producers;
 use crate::progress::showing;
+use crate::source::{Source, Span};
 use crate::tally::Tally;
-use crate::target::next_result;
+use crate::target::{Link, Topic, next_result};
 use crate::{Error, LoadOptions, Report, Target};
 
 /// The most records that are taken from the client at once. More would not stay in the processor's cache.
@@ -29,9 +33,9 @@ pub async fn consume(
     bytes: ByteSize,
     interrupt: impl Future<Output = ()>,
 ) -> Result<Report, Error> {
-    let work = async |client: &Client, topic: &TopicInfo| {
-        let start = client.find_offsets(&topic.name, Position::Earliest).await?;
-        let empty = start == client.find_offsets(&topic.name, Position::Latest).await?;
+    let work = async |link: &Link, topic: &Topic| {
+        let start = link.offsets(topic, Position::Earliest).await?;
+        let empty = start == link.offsets(topic, Position::Latest).await?;
         let sent = if empty { fill(target, load, topic, bytes.0).await? } else { Vec::new() };
         Ok(Consumers::connect(target, load, topic).await?.measure(&sent).await)
     };
@@ -39,12 +43,7 @@ pub async fn consume(
 }
 
 /// Produces `bytes` in the shape of `load`, as fast as possible.
-pub(crate) async fn fill(
-    target: &Target,
-    load: &LoadOptions,
-    topic: &TopicInfo,
-    bytes: u64,
-) -> Result<Vec<Sent>, Error> {
+pub(crate) async fn fill(target: &Target, load: &LoadOptions, topic: &Topic, bytes: u64) -> Result<Vec<Sent>, Error> {
     let load = LoadOptions { rate: None, batch: Some(load.batch_records()), duration: LONGEST_RUN, ..load.clone() };
     let mut producers = Producers::connect(target, &load, topic).await?;
     producers.limit_to(bytes);
@@ -61,32 +60,41 @@ pub(crate) async fn fill(
 pub(crate) struct Consumers<'a> {
     target: &'a Target,
     load: &'a LoadOptions,
-    topic: &'a TopicInfo,
-    clients: Vec<Client>,
+    topic: &'a Topic,
+    links: Vec<Link>,
 }
 
 /// What a consumer keeps of the records that it gets.
 pub(crate) struct Intake {
     pub tally: Tally,
     pub checker: Checker,
+    /// For each partition, the offset after the last record that came.
+    pub next: Vec<u64>,
 }
 
 impl Intake {
-    /// Counts and checks records that came at `now`. Tells `whole` of each batch that they complete.
-    pub fn take(&mut self, messages: &[Message], now: Instant, mut whole: impl FnMut(Stamp, &mut Tally)) {
-        let mut bytes = 0;
-        for message in messages {
-            let (key, value) = (message.key.as_deref(), message.value.as_deref());
-            let (partition, offset, stamp) = (message.partition, message.offset, Stamp::of(message));
-            bytes += value.map_or(0, <[u8]>::len);
-            if let Some(stamp) = self.checker.take(Arrival { partition, offset, stamp, key, value }, &mut self.tally) {
-                whole(stamp, &mut self.tally);
+    /// Waits for at most `most` records, and counts and checks them. Tells `whole` of each batch that they complete.
+    /// Returns how many came and when, unless the end has come. Safe to cancel.
+    pub async fn receive(
+        &mut self,
+        source: &mut Source,
+        most: usize,
+        mut whole: impl FnMut(Stamp, Instant, &mut Tally),
+    ) -> Result<Option<(usize, Instant)>, Error> {
+        let (mut records, mut bytes, mut came) = (0, 0, None);
+        let received = source.receive(most, |record, now| {
+            (records, bytes, came) = (records + 1, bytes + record.value.map_or(0, <[u8]>::len), Some(now));
+            self.next[record.partition as usize] = record.offset + 1;
+            if let Some(stamp) = self.checker.take(record, &mut self.tally) {
+                whole(stamp, now, &mut self.tally);
             }
-        }
-        self.tally.count(now, messages.len() as u64, bytes as u64);
+        });
+        let received = received.await;
+        came.inspect(|now| self.tally.count(*now, records as u64, bytes as u64));
+        received.map(|()| came.map(|now| (records, now)))
     }
 
-    pub fn break_off(&mut self, error: &corelog_client::Error) {
+    pub fn break_off(&mut self, error: &Error) {
         self.tally.refuse(1, error);
         self.checker.broken_off = true;
     }
@@ -98,60 +106,77 @@ impl Intake {
 }
 
 impl<'a> Consumers<'a> {
-    pub async fn connect(target: &'a Target, load: &'a LoadOptions, topic: &'a TopicInfo) -> Result<Self, Error> {
+    pub async fn connect(target: &'a Target, load: &'a LoadOptions, topic: &'a Topic) -> Result<Self, Error> {
         payload::prepare();
-        let mut clients = Vec::new();
+        let mut links = Vec::new();
         for _ in 0..load.consumers.min(topic.partitions) {
-            clients.push(target.connect().await?);
+            links.push(target.link().await?);
         }
-        Ok(Self { target, load, topic, clients })
+        Ok(Self { target, load, topic, links })
     }
 
-    /// For each consumer, the opening of its reader.
+    /// For each consumer, its partitions and the opening of its reader.
     pub fn readers(
         &self,
-        options: ReaderOptions,
-    ) -> impl Iterator<Item = impl Future<Output = corelog_client::Result<Reader>> + use<>> {
-        self.clients.iter().zip(0..).map(move |(client, index)| {
+        from: Position,
+        until_end: bool,
+    ) -> impl Iterator<Item = (Range<u32>, impl Future<Output = Result<Source, Error>> + use<>)> {
+        self.links.iter().zip(0..).map(move |(link, index)| {
             let bound = |index: u32| {
-                (u64::from(index) * u64::from(self.topic.partitions)).div_ceil(self.clients.len() as u64) as u32
+                (u64::from(index) * u64::from(self.topic.partitions)).div_ceil(self.links.len() as u64) as u32
             };
-            let options = options.clone().partitions(bound(index)..bound(index + 1));
-            let (client, topic) = (client.clone(), self.topic.name.clone());
-            async move { client.reader(&topic, options).await }
+            let span = Span { partitions: bound(index)..bound(index + 1), from, until_end };
+            (span.partitions.clone(), Source::open(link.clone(), self.topic.clone(), span))
         })
     }
 
     pub fn intake(&self, tally: Tally) -> Intake {
-        let rules = Rules { compare_bytes: !self.load.no_verify, exclusive: self.load.topic.is_none() };
-        Intake { tally, checker: Checker::new(rules) }
+        let exclusive = self.load.topic.is_none();
+        let interleaved = self.target.is_kafka() || !exclusive;
+        let rules = Rules { compare_bytes: !self.load.no_verify, exclusive, interleaved };
+        Intake { tally, checker: Checker::new(rules), next: vec![0; self.topic.partitions as usize] }
     }
 
     /// One pass from the start, for `--duration` at most. If it gets to the end, all of `sent` must have come.
     pub async fn measure(&self, sent: &[Sent]) -> Report {
         // One pass may be over in less than the usual warm-up, so there is none unless it is asked for.
-        let tally = Tally::new(Instant::now(), self.load.warm_up.unwrap_or_default(), self.load.duration);
-        let Intake { mut tally, checker } =
-            self.read("consuming", Position::Earliest, self.load.interval(), tally).await;
+        let times = (self.load.warm_up.unwrap_or_default(), self.load.duration);
+        let Intake { mut tally, checker, .. } =
+            self.read("consuming", Position::Earliest, self.load.interval(), times).await;
         let ended = Instant::now();
         if ended < tally.window.end && self.load.rate.is_none() {
             checker.reconcile(sent, &mut tally);
         }
-        Report { command: format!("corelog bench consume {}", self.load.flags(self.topic)), ..tally.report(ended) }
+        Report {
+            command: format!("{} {}", self.target.command("consume"), self.load.flags(self.topic)),
+            ..tally.report(ended)
+        }
     }
 
     /// Reads to the end, however long that takes.
     pub async fn read_to_end(&self, doing: &str, from: Position) -> (Tally, Checker) {
-        let intake = self.read(doing, from, None, Tally::new(Instant::now(), Duration::ZERO, LONGEST_RUN)).await;
+        let intake = self.read(doing, from, None, (Duration::ZERO, LONGEST_RUN)).await;
         (intake.tally, intake.checker)
     }
 
-    /// The readers open after the clock has started, for they fetch ahead at once.
-    async fn read(&self, doing: &str, from: Position, interval: Option<Duration>, tally: Tally) -> Intake {
+    /// Native readers open after the clock has started, for they fetch ahead at once. Kafka's open before, which takes
+    /// librdkafka long, and fetch nothing until they are asked.
+    async fn read(
+        &self,
+        doing: &str,
+        from: Position,
+        interval: Option<Duration>,
+        (warm_up, duration): (Duration, Duration),
+    ) -> Intake {
+        let mut readers: Vec<_> = self.readers(from, true).map(|(_, opening)| opening.boxed()).collect();
+        if self.target.is_kafka() {
+            readers = join_all(readers).await.into_iter().map(|opened| ready(opened).boxed()).collect();
+        }
+        let tally = Tally::new(Instant::now(), warm_up, duration);
         let (end, batch, gauge) = (tally.window.end, self.load.batch_records() as usize, tally.gauge.clone());
-        let paces = Pace::share(self.clients.len() as u32, interval, tally.start, end);
+        let paces = Pace::share(self.links.len() as u32, interval, tally.start, end);
         let mut tasks = JoinSet::new();
-        for (reader, pace) in self.readers(ReaderOptions::default().from(from).until_end(true)).zip(paces) {
+        for (reader, pace) in readers.into_iter().zip(paces) {
             let mut intake = self.intake(tally.fork());
             tasks.spawn(async move {
                 let reading = async { read(reader.await?, pace, batch, &mut intake).await };
@@ -173,21 +198,14 @@ pub(crate) async fn collect(mut total: Intake, mut tasks: JoinSet<Intake>) -> In
     total
 }
 
-pub(crate) async fn read(
-    mut reader: Reader,
-    mut pace: Pace,
-    batch: usize,
-    intake: &mut Intake,
-) -> corelog_client::Result<()> {
+pub(crate) async fn read(mut source: Source, mut pace: Pace, batch: usize, intake: &mut Intake) -> Result<(), Error> {
     while let Some(due) = pace.next().await {
         let (mut missing, mut now) = (batch, due);
         while missing > 0 {
-            let messages = reader.recv_many(missing.min(RECEIVE)).await?;
-            if messages.is_empty() {
+            let Some((records, came)) = intake.receive(&mut source, missing.min(RECEIVE), |_, _, _| ()).await? else {
                 return Ok(());
-            }
-            (missing, now) = (missing - messages.len(), Instant::now());
-            intake.take(&messages, now, |_, _| ());
+            };
+            (missing, now) = (missing - records, came);
         }
         intake.tally.time(due, now);
     }

@@ -1,10 +1,10 @@
 //! The end-to-end workload: from a batch's intended send time until a consumer has all of it.
 
-use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use corelog_client::{Client, Position, Reader, ReaderOptions, TopicInfo};
+use corelog_client::Position;
 use futures_util::future::try_join_all;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -12,7 +12,9 @@ use tokio::task::JoinSet;
 use crate::consume::{Consumers, Intake, RECEIVE, collect};
 use crate::payload::Stamp;
 use crate::produce::Producers;
+use crate::source::Source;
 use crate::tally::Tally;
+use crate::target::{Link, Topic};
 use crate::{Error, LoadOptions, Report, Target};
 
 /// The end offset of each partition, once the producers have stopped.
@@ -24,38 +26,38 @@ pub async fn end_to_end(
     load: &LoadOptions,
     interrupt: impl Future<Output = ()>,
 ) -> Result<Report, Error> {
-    target.with_topic(load.plan()?, interrupt, async |client, topic| measure(target, client, load, topic).await).await
+    target.with_topic(load.plan()?, interrupt, async |link, topic| measure(target, link, load, topic).await).await
 }
 
-async fn measure(target: &Target, client: &Client, load: &LoadOptions, topic: &TopicInfo) -> Result<Report, Error> {
+async fn measure(target: &Target, link: &Link, load: &LoadOptions, topic: &Topic) -> Result<Report, Error> {
     let consumers = Consumers::connect(target, load, topic).await?;
-    let readers = try_join_all(consumers.readers(ReaderOptions::default().from(Position::Latest))).await?;
-    let starts = client.find_offsets(&topic.name, Position::Latest).await?;
+    let (shares, readers): (Vec<_>, Vec<_>) = consumers.readers(Position::Latest, false).unzip();
+    let readers = try_join_all(readers).await?;
+    let starts = link.offsets(topic, Position::Latest).await?;
     let producers = Producers::connect(target, load, topic).await?;
 
     let total = Tally::new(Instant::now(), load.warm_up(), load.duration);
     let (ends, mut tasks) = (watch::Sender::new(None), JoinSet::new());
-    for reader in readers {
-        let next = reader.assignment().iter().map(|it| (it.partition, starts[it.partition as usize])).collect();
-        let follower = Follower { reader, run: producers.run, next, intake: consumers.intake(total.fork()) };
+    for (reader, partitions) in readers.into_iter().zip(shares) {
+        let intake = Intake { next: starts.clone(), ..consumers.intake(total.fork()) };
+        let follower = Follower { reader, run: producers.run, partitions, intake };
         tasks.spawn(follower.run(ends.subscribe(), target.timeout));
     }
     let produced = producers.run(total.start).await;
     // Without the ends, the consumers read until nothing more comes.
-    let found = client.find_offsets(&topic.name, Position::Latest).await;
+    let found = link.offsets(topic, Position::Latest).await;
     ends.send_replace(Some(Arc::new(found.unwrap_or_else(|_| vec![u64::MAX; starts.len()]))));
 
-    let Intake { mut tally, checker } = collect(consumers.intake(total), tasks).await;
+    let Intake { mut tally, checker, .. } = collect(consumers.intake(total), tasks).await;
     checker.reconcile(&produced.sent, &mut tally);
     tally.add_findings(produced.tally);
-    Ok(Report { command: format!("corelog bench e2e {}", load.flags(topic)), ..tally.report(Instant::now()) })
+    Ok(Report { command: format!("{} {}", target.command("e2e"), load.flags(topic)), ..tally.report(Instant::now()) })
 }
 
 struct Follower {
-    reader: Reader,
+    reader: Source,
     run: u32,
-    /// The next offset of each of its partitions.
-    next: BTreeMap<u32, u64>,
+    partitions: Range<u32>,
     intake: Intake,
 }
 
@@ -63,11 +65,16 @@ impl Follower {
     /// Reads until the ends are known and reached, or nothing has come for `patience` since they are known.
     async fn run(mut self, mut told: watch::Receiver<Ends>, patience: Duration) -> Intake {
         let mut ends: Ends = None;
-        while !ends.as_ref().is_some_and(|ends| self.next.iter().all(|(at, next)| *next >= ends[*at as usize])) {
+        while !ends.as_ref().is_some_and(|ends| self.has_reached(ends)) {
             let silence = async { tokio::time::sleep(patience).await };
-            let messages = tokio::select! {
+            let time = |stamp: Stamp, now, tally: &mut Tally| {
+                if stamp.run() == self.run {
+                    tally.time(tally.start + Duration::from_nanos(stamp.due_ns), now);
+                }
+            };
+            let received = tokio::select! {
                 biased;
-                messages = self.reader.recv_many(RECEIVE) => messages,
+                received = self.intake.receive(&mut self.reader, RECEIVE, time) => received,
                 _ = told.changed(), if ends.is_none() => {
                     ends = told.borrow().clone();
                     continue;
@@ -77,23 +84,15 @@ impl Follower {
                     break;
                 }
             };
-            let messages = match messages {
-                Ok(messages) => messages,
-                Err(error) => {
-                    self.intake.break_off(&error);
-                    break;
-                }
-            };
-            let now = Instant::now();
-            let time = |stamp: Stamp, tally: &mut Tally| {
-                if stamp.run() == self.run {
-                    tally.time(tally.start + Duration::from_nanos(stamp.due_ns), now);
-                }
-            };
-            self.intake.take(&messages, now, time);
-            let lasts = messages.chunk_by(|a, b| a.partition == b.partition).filter_map(<[_]>::last);
-            self.next.extend(lasts.map(|last| (last.partition, last.offset + 1)));
+            if let Err(error) = received {
+                self.intake.break_off(&error);
+                break;
+            }
         }
         self.intake
+    }
+
+    fn has_reached(&self, ends: &[u64]) -> bool {
+        self.partitions.clone().all(|partition| self.intake.next[partition as usize] >= ends[partition as usize])
     }
 }

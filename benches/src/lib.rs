@@ -1,8 +1,8 @@
 //! Corelog's load generator, which `corelog bench` runs.
 //!
-//! The workloads drive a cluster through the public client, and need a Tokio runtime. Each takes a future that
-//! interrupts it, so that it can remove its temporary topic first. [`suite()`] starts clusters of its own. [`disk()`]
-//! and [`compare()`] need no cluster and no Tokio.
+//! The workloads drive a cluster through the public client, or with the feature `kafka` through librdkafka, and need a
+//! Tokio runtime. Each takes a future that interrupts it, so that it can remove its temporary topic first.
+//! [`suite()`] starts clusters of its own. [`disk()`] and [`compare()`] need no cluster and no Tokio.
 
 mod check;
 mod compare;
@@ -12,6 +12,8 @@ mod end_to_end;
 mod error;
 mod figure;
 mod html;
+#[cfg(feature = "kafka")]
+mod kafka;
 mod load;
 mod pace;
 mod payload;
@@ -19,6 +21,8 @@ mod produce;
 mod progress;
 mod rebalance;
 mod report;
+mod sink;
+mod source;
 mod suite;
 mod tally;
 mod target;

@@ -4,12 +4,11 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 use clap::{Args, FromArgMatches, value_parser};
-use corelog_client::TopicInfo;
 use corelog_protocol::limits::BATCH_BYTES;
 
 use crate::Error;
 use crate::payload::KEY_BYTES;
-use crate::target::TopicPlan;
+use crate::target::{Topic, TopicPlan};
 
 const DEFAULT_BATCH_RECORDS: u64 = 250;
 const DEFAULT_BATCH_BYTES: u64 = 256 << 10;
@@ -102,7 +101,7 @@ impl LoadOptions {
     }
 
     /// The flags that repeat this load on `topic`.
-    pub(crate) fn flags(&self, topic: &TopicInfo) -> String {
+    pub(crate) fn flags(&self, topic: &Topic) -> String {
         let Self { producers, consumers, in_flight, .. } = self;
         let (size, batch) = (self.record_size.0, self.batch_records());
         let time = |time| humantime::format_duration(time).to_string().replace(' ', "");

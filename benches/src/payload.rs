@@ -3,7 +3,6 @@
 use std::sync::{Arc, LazyLock};
 
 use bytes::{Buf, BufMut, Bytes};
-use corelog_client::Message;
 use corelog_protocol::limits::BATCH_BYTES;
 use corelog_protocol::partition_for_key;
 
@@ -60,10 +59,11 @@ impl Stamp {
         bytes.into()
     }
 
-    /// The stamp of the batch that `message` opens, if it has one that a producer could have made.
-    pub fn of(message: &Message) -> Option<Self> {
-        let header = message.headers.first().filter(|header| header.key == STAMP_HEADER)?;
-        let mut bytes = header.value.as_deref().filter(|bytes| bytes.len() == Self::BYTES)?;
+    /// The stamp in a record's first header, if it is one that a producer could have made.
+    pub fn decode(key: &str, mut bytes: &[u8]) -> Option<Self> {
+        if key != STAMP_HEADER || bytes.len() != Self::BYTES {
+            return None;
+        }
         let [source, sequence, due_ns, keys] = [(); 4].map(|()| bytes.get_u64_le());
         let [records, record_size] = [(); 2].map(|()| bytes.get_u32_le());
         let possible = records > 0 && u64::from(records) * u64::from(record_size) <= BATCH_BYTES as u64;
@@ -91,6 +91,37 @@ pub(crate) fn digest(before: u64, key: Option<&[u8]>) -> u64 {
 pub(crate) struct Destination {
     pub partition: u32,
     pub keys: Vec<[u8; KEY_BYTES]>,
+}
+
+/// A batch to send. Its first record carries the stamp.
+pub(crate) struct Batch<'a> {
+    pub stamp: Stamp,
+    to: &'a Destination,
+}
+
+impl<'a> Batch<'a> {
+    /// Completes `stamp` with the digest of the keys.
+    pub fn new(stamp: Stamp, to: &'a Destination) -> Self {
+        let keys = Self { stamp, to }.keys().take(stamp.records as usize);
+        Self { stamp: Stamp { keys: keys.fold(0, |before, key| digest(before, Some(key))), ..stamp }, to }
+    }
+
+    pub fn partition(&self) -> u32 {
+        self.to.partition
+    }
+
+    /// Each key and value.
+    pub fn records(&self) -> impl Iterator<Item = (Option<&'a [u8]>, &'static [u8])> + use<'a> {
+        let (values, size) = (self.stamp.values(self.to.partition), self.stamp.record_size as usize);
+        let mut keys = self.keys();
+        (0..self.stamp.records as usize).map(move |index| (keys.next(), &values[index * size..][..size]))
+    }
+
+    fn keys(&self) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+        let keys = &self.to.keys;
+        let first = (self.stamp.sequence as usize * self.stamp.records as usize).checked_rem(keys.len()).unwrap_or(0);
+        keys[first..].iter().chain(keys.iter().cycle()).map(|key| &key[..])
+    }
 }
 
 /// All of a topic's partitions, or with `keys` those that have one.

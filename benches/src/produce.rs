@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Instant, SystemTime};
 
-use corelog_client::{Client, Delivery, Position, Producer, ProducerOptions, Record, TopicInfo};
+use corelog_client::Position;
 use corelog_protocol::limits::PRODUCER_WINDOW;
 use futures_util::FutureExt;
 use futures_util::stream::{FuturesUnordered, StreamExt};
@@ -13,10 +13,11 @@ use tokio::task::JoinSet;
 use crate::check::{Sent, UNVERIFIED};
 use crate::consume::Consumers;
 use crate::pace::Pace;
-use crate::payload::{self, Destination, STAMP_HEADER, Stamp, digest};
+use crate::payload::{self, Batch, Destination, Stamp};
 use crate::progress::{note, showing};
+use crate::sink::Sink;
 use crate::tally::Tally;
-use crate::target::next_result;
+use crate::target::{Link, Topic, next_result};
 use crate::{Error, LoadOptions, Report, Target};
 
 /// Measures how fast batches are acknowledged, and then reads them back.
@@ -25,8 +26,8 @@ pub async fn produce(
     load: &LoadOptions,
     interrupt: impl Future<Output = ()>,
 ) -> Result<Report, Error> {
-    let work = async |client: &Client, topic: &TopicInfo| {
-        Ok(Producers::connect(target, load, topic).await?.run(Instant::now()).await.verify(client).await)
+    let work = async |_: &Link, topic: &Topic| {
+        Ok(Producers::connect(target, load, topic).await?.run(Instant::now()).await.verify().await)
     };
     target.with_topic(load.plan()?, interrupt, work).await
 }
@@ -35,8 +36,8 @@ pub async fn produce(
 pub(crate) struct Producers<'a> {
     target: &'a Target,
     load: &'a LoadOptions,
-    topic: &'a TopicInfo,
-    producers: Vec<Producer>,
+    topic: &'a Topic,
+    producers: Vec<Sink>,
     /// Tells their batches from those of other runs.
     pub run: u32,
     /// The partitions that get batches, in turn.
@@ -53,7 +54,7 @@ pub(crate) struct Producers<'a> {
 pub(crate) struct Produced<'a> {
     target: &'a Target,
     load: &'a LoadOptions,
-    topic: &'a TopicInfo,
+    topic: &'a Topic,
     began: SystemTime,
     ended: Instant,
     pub tally: Tally,
@@ -61,7 +62,7 @@ pub(crate) struct Produced<'a> {
 }
 
 impl<'a> Producers<'a> {
-    pub async fn connect(target: &'a Target, load: &'a LoadOptions, topic: &'a TopicInfo) -> Result<Self, Error> {
+    pub async fn connect(target: &'a Target, load: &'a LoadOptions, topic: &'a Topic) -> Result<Self, Error> {
         payload::prepare();
         let destinations = payload::destinations(topic.partitions, load.keys);
         let most = destinations.len() * PRODUCER_WINDOW;
@@ -71,12 +72,9 @@ impl<'a> Producers<'a> {
                  only {most} are on the wire and the rest wait in the client"
             ));
         }
-        // `--in-flight` is what bounds the buffer.
-        let options = ProducerOptions::default().buffer_bytes(usize::MAX);
-        let options = if load.coalesce { options } else { options.request_bytes(0) };
         let mut producers = Vec::new();
         for _ in 0..load.producers {
-            producers.push(target.connect().await?.producer(&topic.name, options.clone()).await?);
+            producers.push(Sink::open(target.link().await?, topic, load).await?);
         }
         let (run, stop) = (fastrand::u32(..), Arc::default());
         Ok(Self { target, load, topic, producers, run, destinations, quota: u64::MAX, stop, stop_at_error: false })
@@ -122,9 +120,9 @@ impl<'a> Producers<'a> {
 
 impl Produced<'_> {
     /// Reads everything back, unless the load says not to, and reports.
-    pub async fn verify(mut self, client: &Client) -> Report {
+    pub async fn verify(mut self) -> Report {
         if !self.load.no_verify
-            && let Err(error) = self.read_back(client).await
+            && let Err(error) = self.read_back().await
         {
             // The figures are worth having, also of a cluster that has gone.
             self.tally.fail(UNVERIFIED, self.tally.records, format_args!("cannot read the records back: {error}"));
@@ -133,14 +131,14 @@ impl Produced<'_> {
     }
 
     pub fn report(self) -> Report {
-        let command = format!("corelog bench produce {}", self.load.flags(self.topic));
+        let command = format!("{} {}", self.target.command("produce"), self.load.flags(self.topic));
         Report { command, ..self.tally.report(self.ended) }
     }
 
-    async fn read_back(&mut self, client: &Client) -> Result<(), Error> {
+    async fn read_back(&mut self) -> Result<(), Error> {
         let consumers = Consumers::connect(self.target, self.load, self.topic).await?;
         let (mut tally, checker) = consumers.read_to_end("verifying", Position::Time(self.began)).await;
-        if self.load.topic.is_none() || !self.may_have_expired(client).await? {
+        if self.load.topic.is_none() || !self.may_have_expired().await? {
             checker.reconcile(&self.sent, &mut tally);
         }
         self.tally.add_findings(tally);
@@ -148,10 +146,11 @@ impl Produced<'_> {
     }
 
     /// Whether retention or a purge has reached the first record that this run could have written.
-    async fn may_have_expired(&self, client: &Client) -> Result<bool, Error> {
-        let ours = client.find_offsets(&self.topic.name, Position::Time(self.began)).await?;
-        let starts = client.find_offsets(&self.topic.name, Position::Earliest).await?;
-        let ends = client.find_offsets(&self.topic.name, Position::Latest).await?;
+    async fn may_have_expired(&self) -> Result<bool, Error> {
+        let link = self.target.link().await?;
+        let ours = link.offsets(self.topic, Position::Time(self.began)).await?;
+        let starts = link.offsets(self.topic, Position::Earliest).await?;
+        let ends = link.offsets(self.topic, Position::Latest).await?;
         let left: u64 = ends.iter().zip(&ours).map(|(end, ours)| end.saturating_sub(*ours)).sum();
         let expired = left < self.tally.records && starts.iter().zip(&ours).any(|(start, ours)| *start >= 1.max(*ours));
         if expired {
@@ -162,7 +161,7 @@ impl Produced<'_> {
 }
 
 struct Worker {
-    producer: Producer,
+    producer: Sink,
     load: LoadOptions,
     destinations: Arc<[Destination]>,
     /// For each destination.
@@ -192,8 +191,8 @@ impl Worker {
                     self.turn = (turn + 1) % self.sent.len();
                     batches += 1;
                     let stamp = self.stamp(turn, sequence, due);
-                    match send(&self.producer, &self.destinations[turn], stamp, &self.load).await {
-                        Ok(delivery) => unanswered.push(delivery.map(move |it| (due, turn, sequence, it.map(drop)))),
+                    match self.producer.send(Batch::new(stamp, &self.destinations[turn])).await {
+                        Ok(receipt) => unanswered.push(receipt.acknowledged().map(move |it| (due, turn, sequence, it))),
                         // What is refused before it is sent would be refused again, in a busy loop.
                         Err(error) => {
                             self.settle(due, turn, sequence, Err(error));
@@ -212,7 +211,7 @@ impl Worker {
         Stamp { source, sequence, due_ns, keys: 0, records: records_each as u32, record_size }
     }
 
-    fn settle(&mut self, due: Instant, turn: usize, sequence: u64, answer: corelog_client::Result<()>) {
+    fn settle(&mut self, due: Instant, turn: usize, sequence: u64, answer: Result<(), Error>) {
         let records = self.sent[turn].records_each;
         match answer {
             Ok(()) => {
@@ -227,23 +226,4 @@ impl Worker {
             }
         }
     }
-}
-
-/// Sends the batch that `stamp` describes. Only its first record, which carries the stamp, allocates.
-async fn send(
-    producer: &Producer,
-    to: &Destination,
-    mut stamp: Stamp,
-    load: &LoadOptions,
-) -> corelog_client::Result<Delivery> {
-    let (values, size, records) = (stamp.values(to.partition), stamp.record_size as usize, stamp.records as usize);
-    let first_key = (stamp.sequence as usize * records).checked_rem(to.keys.len()).unwrap_or(0);
-    let mut keys = to.keys[first_key..].iter().chain(to.keys.iter().cycle()).map(|key| &key[..]);
-    stamp.keys = keys.clone().take(records).fold(0, |before, key| digest(before, Some(key)));
-
-    let mut batch = producer.batch(load.batch_bytes() as usize);
-    let first = Record::new(&values[..size]).header(STAMP_HEADER, stamp.encode());
-    batch.push_record(&keys.next().into_iter().fold(first, |first, key| first.key(key.to_vec())))?;
-    (1..records).try_for_each(|index| batch.push(keys.next(), &values[index * size..][..size]))?;
-    batch.send(Some(to.partition)).await
 }

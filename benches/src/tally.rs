@@ -11,7 +11,7 @@ use hdrhistogram::Histogram;
 
 use crate::report::MIB;
 use crate::timeline::Timeline;
-use crate::{Latency, Percentile, Report};
+use crate::{Error, Latency, Percentile, Report};
 
 const PERCENTILES: [f64; 16] =
     [0.0, 25.0, 50.0, 75.0, 90.0, 95.0, 98.0, 99.0, 99.5, 99.8, 99.9, 99.95, 99.98, 99.99, 99.995, 99.999];
@@ -96,12 +96,8 @@ impl Tally {
         self.first_error.get_or_insert_with(|| error.to_string());
     }
 
-    /// Counts an error of the client under its code, or under its kind if that says more.
-    pub fn refuse(&mut self, records: u64, error: &corelog_client::Error) {
-        let code = error.code().filter(|_| error.kind() != corelog_client::ErrorKind::TimedOut);
-        let name = code.map_or_else(|| format!("{:?}", error.kind()), |code| format!("{code:?}"));
-        let words = name.chars().flat_map(|c| c.is_uppercase().then_some('_').into_iter().chain(c.to_lowercase()));
-        self.fail(&words.skip(1).collect::<String>(), records, error);
+    pub fn refuse(&mut self, records: u64, error: &Error) {
+        self.fail(&error.kind(), records, error);
     }
 
     pub fn add(&mut self, mut other: Self) {
@@ -178,7 +174,7 @@ mod tests {
         for (samples, micros) in [(980, 100), (20, 2000)] {
             let mut worker = total.fork();
             (0..samples).for_each(|_| worker.time(total.start, total.start + Duration::from_micros(micros)));
-            worker.refuse(samples, &ServerError::new(ErrorCode::DiskFull, "full").into());
+            worker.refuse(samples, &Error::Client(ServerError::new(ErrorCode::DiskFull, "full").into()));
             total.add(worker);
         }
         let report = total.report(Instant::now());

@@ -1,19 +1,38 @@
 //! The cluster under test, and the topic that a workload uses there.
 
+use std::path::Path;
 use std::time::Duration;
 
-use corelog_client::{Client, ClientOptions, ErrorCode, TopicInfo, TopicOptions};
+use corelog_client::{Client, ClientOptions, ErrorCode, Position, TopicInfo, TopicOptions};
 use tokio::task::JoinSet;
 
 use crate::Error;
+#[cfg(feature = "kafka")]
+use crate::kafka;
 
 /// The cluster under test.
 #[derive(Clone, Debug)]
 pub struct Target {
     servers: String,
+    protocol: Protocol,
     pub(crate) timeout: Duration,
     /// Whether progress is also written when standard error is no terminal.
     pub(crate) log_progress: bool,
+}
+
+#[derive(Clone, Debug)]
+enum Protocol {
+    Native(ClientOptions),
+    #[cfg(feature = "kafka")]
+    Kafka(kafka::Brokers),
+}
+
+/// The way to a target, as one application would have it.
+#[derive(Clone)]
+pub(crate) enum Link {
+    Native(Client),
+    #[cfg(feature = "kafka")]
+    Kafka(kafka::Brokers),
 }
 
 /// The topic that a workload wants. Without a name it is temporary.
@@ -23,15 +42,69 @@ pub(crate) struct TopicPlan<'a> {
     pub replicas: Option<u32>,
 }
 
+/// The topic that a workload has.
+#[derive(Clone, Debug)]
+pub(crate) struct Topic {
+    pub name: String,
+    pub partitions: u32,
+    pub replicas: u32,
+}
+
+impl From<TopicInfo> for Topic {
+    fn from(TopicInfo { name, partitions, replicas, .. }: TopicInfo) -> Self {
+        Self { name, partitions, replicas }
+    }
+}
+
 impl Target {
     /// The cluster at `host:port[,host:port]`, where every call has `timeout`.
-    pub fn new(servers: &str, timeout: Duration) -> Self {
-        Self { servers: servers.to_owned(), timeout, log_progress: true }
+    pub fn new(servers: &str, options: ClientOptions, timeout: Duration) -> Self {
+        let protocol = Protocol::Native(options.timeout(timeout));
+        Self { servers: servers.to_owned(), protocol, timeout, log_progress: true }
     }
 
-    /// A client with connections of its own, as a separate application would have.
+    /// Brokers that speak Kafka's protocol. `properties` is a file of librdkafka's settings, which replace ours.
+    ///
+    /// It fails in a build without the feature `kafka`.
+    pub fn kafka(servers: &str, properties: Option<&Path>, timeout: Duration) -> Result<Self, Error> {
+        #[cfg(feature = "kafka")]
+        {
+            let protocol = Protocol::Kafka(kafka::Brokers::new(servers, properties, timeout)?);
+            Ok(Self { servers: servers.to_owned(), protocol, timeout, log_progress: true })
+        }
+        #[cfg(not(feature = "kafka"))]
+        {
+            let _ = (servers, properties, timeout);
+            Err(Error::no_kafka())
+        }
+    }
+
+    pub(crate) fn is_kafka(&self) -> bool {
+        !matches!(self.protocol, Protocol::Native(_))
+    }
+
+    /// The start of the command that repeats a workload.
+    pub(crate) fn command(&self, workload: &str) -> String {
+        let kafka = if self.is_kafka() { format!(" --kafka {}", self.servers) } else { String::new() };
+        format!("corelog bench {workload}{kafka}")
+    }
+
+    /// A link with connections of its own, as a separate application would have.
+    pub(crate) async fn link(&self) -> Result<Link, Error> {
+        match &self.protocol {
+            Protocol::Native(_) => self.connect().await.map(Link::Native),
+            #[cfg(feature = "kafka")]
+            Protocol::Kafka(brokers) => Ok(Link::Kafka(brokers.clone())),
+        }
+    }
+
+    /// Like [`Self::link`], for what only Corelog's own client can do.
     pub(crate) async fn connect(&self) -> Result<Client, Error> {
-        Ok(Client::connect_with(&self.servers, ClientOptions::default().timeout(self.timeout)).await?)
+        match &self.protocol {
+            Protocol::Native(options) => Ok(Client::connect_with(&self.servers, options.clone()).await?),
+            #[cfg(feature = "kafka")]
+            Protocol::Kafka(_) => Err(Error::Options("this workload needs the native port".to_owned())),
+        }
     }
 
     /// Runs `work` on the planned topic, and removes a temporary one however the work ends.
@@ -39,34 +112,59 @@ impl Target {
         &self,
         plan: TopicPlan<'_>,
         interrupt: impl Future<Output = ()>,
-        work: impl AsyncFnOnce(&Client, &TopicInfo) -> Result<T, Error>,
+        work: impl AsyncFnOnce(&Link, &Topic) -> Result<T, Error>,
     ) -> Result<T, Error> {
-        let client = self.connect().await?;
-        let topic = ensure(&client, &plan).await?;
+        let link = self.link().await?;
+        let topic = link.ensure(&plan).await?;
         let outcome = tokio::select! {
-            outcome = work(&client, &topic) => outcome,
+            outcome = work(&link, &topic) => outcome,
             () = interrupt => Err(Error::Interrupted),
         };
         if plan.name.is_none()
-            && let Err(error) = client.delete_topic(&topic.name).await
+            && let Err(error) = link.delete(&topic).await
         {
-            eprintln!("warning: {error}; remove the temporary topic with `corelog topic delete {}`", topic.name);
+            eprintln!("warning: {error}; delete the temporary topic {} yourself", topic.name);
         }
         outcome
     }
 }
 
-async fn ensure(client: &Client, plan: &TopicPlan<'_>) -> Result<TopicInfo, Error> {
-    let name = plan.name.map_or_else(|| format!("bench-{:08x}", fastrand::u32(..)), str::to_owned);
+impl Link {
+    /// The offset of `position` in each partition.
+    pub async fn offsets(&self, topic: &Topic, position: Position) -> Result<Vec<u64>, Error> {
+        match self {
+            Self::Native(client) => Ok(client.find_offsets(&topic.name, position).await?),
+            #[cfg(feature = "kafka")]
+            Self::Kafka(brokers) => brokers.offsets(topic, position).await,
+        }
+    }
+
+    async fn ensure(&self, plan: &TopicPlan<'_>) -> Result<Topic, Error> {
+        let name = plan.name.map_or_else(|| format!("bench-{:08x}", fastrand::u32(..)), str::to_owned);
+        match self {
+            Self::Native(client) => Ok(ensure(client, &name, plan).await?.into()),
+            #[cfg(feature = "kafka")]
+            Self::Kafka(brokers) => brokers.ensure(&name, plan).await,
+        }
+    }
+
+    async fn delete(&self, topic: &Topic) -> Result<(), Error> {
+        match self {
+            Self::Native(client) => Ok(client.delete_topic(&topic.name).await?),
+            #[cfg(feature = "kafka")]
+            Self::Kafka(brokers) => brokers.delete(topic).await,
+        }
+    }
+}
+
+async fn ensure(client: &Client, name: &str, plan: &TopicPlan<'_>) -> corelog_client::Result<TopicInfo> {
     let mut options = TopicOptions::default().partitions(plan.partitions);
     if let Some(replicas) = plan.replicas {
         options = options.replicas(replicas);
     }
-    match client.create_topic(&name, options).await {
-        Err(error) if plan.name.is_some() && error.code() == Some(ErrorCode::AlreadyExists) => {
-            Ok(client.topic(&name).await?)
-        }
-        created => Ok(created?),
+    match client.create_topic(name, options).await {
+        Err(error) if plan.name.is_some() && error.code() == Some(ErrorCode::AlreadyExists) => client.topic(name).await,
+        created => created,
     }
 }
 

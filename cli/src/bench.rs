@@ -65,6 +65,12 @@ pub struct Load {
     /// Also write a page with throughput over time and latency percentiles
     #[arg(long, value_name = "FILE.html")]
     report: Option<PathBuf>,
+    /// Drive these Kafka-protocol brokers instead of --server. Needs a build with the feature kafka-bench
+    #[arg(long, value_name = "HOST:PORT[,HOST:PORT…]", value_parser = values::servers)]
+    kafka: Option<String>,
+    /// Settings for librdkafka, such as a SASL login, as one KEY=VALUE a line. They replace the benchmark's own
+    #[arg(long, value_name = "FILE", requires = "kafka")]
+    kafka_config: Option<PathBuf>,
 }
 
 impl Command {
@@ -89,18 +95,22 @@ impl Command {
 
 impl Workload {
     async fn run(self, connection: &Connection) -> Result {
-        let (target, interrupt) = (Target::new(&connection.server, connection.timeout), Interrupt::catch()?);
+        let interrupt = Interrupt::catch()?;
         let interrupt = interrupt.wait();
         match self {
             Self::Produce(load) => {
-                load.run(connection, corelog_bench::produce(&target, &load.options, interrupt)).await
+                load.run(connection, corelog_bench::produce(&load.target(connection)?, &load.options, interrupt)).await
             }
             Self::Consume { load, fill } => {
-                load.run(connection, corelog_bench::consume(&target, &load.options, fill, interrupt)).await
+                load.run(connection, corelog_bench::consume(&load.target(connection)?, &load.options, fill, interrupt))
+                    .await
             }
-            Self::E2e(load) => load.run(connection, corelog_bench::end_to_end(&target, &load.options, interrupt)).await,
+            Self::E2e(load) => {
+                load.run(connection, corelog_bench::end_to_end(&load.target(connection)?, &load.options, interrupt))
+                    .await
+            }
             Self::Rebalance(options) => {
-                let report = corelog_bench::rebalance(&target, &options, interrupt).await?;
+                let report = corelog_bench::rebalance(&native(connection)?, &options, interrupt).await?;
                 connection.show(&report, &report).and(verdict(report.errors, report.first_error))
             }
             Self::Suite { options, report, plot } => {
@@ -116,7 +126,24 @@ impl Workload {
     }
 }
 
+fn native(connection: &Connection) -> Result<Target> {
+    Ok(Target::new(&connection.server, connection.options()?, connection.timeout))
+}
+
 impl Load {
+    fn target(&self, connection: &Connection) -> Result<Target> {
+        let Some(brokers) = &self.kafka else { return native(connection) };
+        let target = Target::kafka(brokers, self.kafka_config.as_deref(), connection.timeout)?;
+        if connection.tls_ca().is_some() {
+            return Err(Failure::Usage(
+                "--kafka has no TLS, since librdkafka is built without OpenSSL; leave out --tls-ca (CORELOG_TLS_CA), \
+                 and name a plain port"
+                    .to_owned(),
+            ));
+        }
+        Ok(target)
+    }
+
     async fn run(
         &self,
         connection: &Connection,

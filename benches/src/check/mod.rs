@@ -61,6 +61,8 @@ pub(crate) struct Rules {
     pub compare_bytes: bool,
     /// Whether the topic has no other writer, so that a record outside every batch is a fault.
     pub exclusive: bool,
+    /// Whether a batch may be stored in pieces, with those of other producers between them, as librdkafka may send it.
+    pub interleaved: bool,
 }
 
 /// Follows the records of some partitions. Its memory grows with producers and partitions, not with records.
@@ -69,12 +71,14 @@ pub(crate) struct Checker {
     /// Whether reading stopped before the end.
     pub broken_off: bool,
     open: Vec<Option<Open>>,
+    /// Batches that another has interrupted, with their partitions.
+    parked: Vec<(u32, Open)>,
     seen: HashMap<(u64, u32), Seen>,
 }
 
 impl Checker {
     pub fn new(rules: Rules) -> Self {
-        Self { rules, broken_off: false, open: Vec::new(), seen: HashMap::new() }
+        Self { rules, broken_off: false, open: Vec::new(), parked: Vec::new(), seen: HashMap::new() }
     }
 
     /// Checks a record. Returns the stamp of its batch, if it is the last of it.
@@ -87,12 +91,14 @@ impl Checker {
         }
         if let Some(stamp) = record.stamp {
             let open = Open { stamp, values: stamp.values(partition), missing: stamp.records, keys: 0 };
-            if let Some(cut) = self.open[partition as usize].replace(open) {
+            if let Some(cut) = self.begin(partition, open) {
                 tally.fail(LOST, cut.missing.into(), place("a batch that is cut short"));
             }
             if let Some(kind) = self.seen.entry((stamp.source, partition)).or_default().note(stamp.sequence) {
                 tally.fail(kind, stamp.records.into(), place(&format!("a {kind} batch")));
             }
+        } else if !self.parked.is_empty() {
+            self.resume(partition, record.value);
         }
         let slot = &mut self.open[partition as usize];
         let Some(open) = slot else {
@@ -118,17 +124,45 @@ impl Checker {
         Some(stamp)
     }
 
+    /// Opens a batch, and returns one that can no longer be finished.
+    fn begin(&mut self, partition: u32, open: Open) -> Option<Open> {
+        let source = open.stamp.source;
+        let before = self.open[partition as usize].replace(open);
+        if !self.rules.interleaved {
+            return before;
+        }
+        self.parked.extend(before.map(|before| (partition, before)));
+        self.unpark(partition, |parked| parked.stamp.source == source)
+    }
+
+    /// Goes back to the interrupted batch whose next value is `value`, unless that of the open one is.
+    fn resume(&mut self, partition: u32, value: Option<&[u8]>) {
+        let goes_on = |open: &Open| value == open.values.get(..open.stamp.record_size as usize);
+        if !self.open[partition as usize].as_ref().is_some_and(goes_on)
+            && let Some(resumed) = self.unpark(partition, goes_on)
+        {
+            self.parked.extend(self.open[partition as usize].replace(resumed).map(|before| (partition, before)));
+        }
+    }
+
+    fn unpark(&mut self, partition: u32, wanted: impl Fn(&Open) -> bool) -> Option<Open> {
+        let at = self.parked.iter().position(|(of, open)| *of == partition && wanted(open))?;
+        Some(self.parked.swap_remove(at).1)
+    }
+
     /// Takes over what the checker of other partitions has seen.
     pub fn merge(&mut self, other: Self) {
         self.broken_off |= other.broken_off;
         self.seen.extend(other.seen);
+        self.parked.extend(other.parked);
         self.open.extend(other.open.into_iter().filter(Option::is_some));
     }
 
     /// Holds what has arrived against what was sent, once everything has been read.
     pub fn reconcile(mut self, sent: &[Sent], tally: &mut Tally) {
         let not_come = if self.broken_off { UNVERIFIED } else { LOST };
-        for cut in self.open.iter().flatten().filter(|open| sent.iter().any(|sent| sent.source == open.stamp.source)) {
+        let unfinished = self.open.iter().flatten().chain(self.parked.iter().map(|(_, open)| open));
+        for cut in unfinished.filter(|open| sent.iter().any(|sent| sent.source == open.stamp.source)) {
             tally.fail(not_come, cut.missing.into(), "a partition ends in a batch that is cut short");
         }
         for Sent { source, partition, batches, records_each, failed } in sent {

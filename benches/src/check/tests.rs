@@ -13,9 +13,13 @@ struct Stored {
 
 /// Partition 0 with these batches, of two records each.
 fn log(sequences: &[u64]) -> Vec<Stored> {
+    log_of(7, sequences)
+}
+
+fn log_of(source: u64, sequences: &[u64]) -> Vec<Stored> {
     let keys = digest(digest(0, Some(&KEY)), Some(&KEY));
     let batch = |sequence: &u64| {
-        let stamp = Stamp { source: 7, sequence: *sequence, due_ns: 0, keys, records: 2, record_size: 16 };
+        let stamp = Stamp { source, sequence: *sequence, due_ns: 0, keys, records: 2, record_size: 16 };
         let stored = |(value, stamp): (&[u8], _)| Stored { stamp, key: KEY.into(), value: value.into() };
         stamp.values(0).chunks(16).zip([Some(stamp), None]).map(stored)
     };
@@ -28,8 +32,12 @@ fn faults(log: &[Stored], failed: &[(u64, bool)]) -> String {
 }
 
 fn faults_after(log: &[Stored], failed: &[(u64, bool)], broken_off: bool) -> String {
+    faults_under(Rules { compare_bytes: true, exclusive: true, interleaved: false }, log, failed, broken_off)
+}
+
+fn faults_under(rules: Rules, log: &[Stored], failed: &[(u64, bool)], broken_off: bool) -> String {
     let mut tally = Tally::new(Instant::now(), Duration::ZERO, Duration::from_secs(1));
-    let mut checker = Checker::new(Rules { compare_bytes: true, exclusive: true });
+    let mut checker = Checker::new(rules);
     for (Stored { stamp, key, value }, offset) in log.iter().zip(0..) {
         checker.take(Arrival { partition: 0, offset, stamp: *stamp, key: Some(key), value: Some(value) }, &mut tally);
     }
@@ -63,6 +71,21 @@ fn a_change_within_a_batch_is_found() {
     assert_eq!(with(|log| _ = log.remove(3)), "1 lost");
     assert_eq!(with(|log| _ = log.pop()), "1 lost");
     assert_eq!(with(|log| log.push(log[5].clone())), "1 unexpected");
+}
+
+#[test]
+fn pieces_of_batches_may_alternate_only_where_the_rules_say_so() {
+    let (ours, other) = (log(&[0, 1, 2]), log_of(8, &[0, 1, 2]));
+    let mixed: Vec<_> = ours.into_iter().zip(other).flat_map(<[_; 2]>::from).collect();
+    let without = |index: Option<usize>| {
+        let mut log = mixed.clone();
+        index.map(|index| log.remove(index));
+        faults_under(Rules { compare_bytes: true, exclusive: true, interleaved: true }, &log, &[], false)
+    };
+    assert_eq!(without(None), "");
+    assert_eq!(without(Some(2)), "1 lost");
+    assert_eq!(without(Some(10)), "1 lost");
+    assert!(faults(&mixed, &[]).contains("lost"));
 }
 
 #[test]

@@ -4,13 +4,13 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
-use corelog_client::{Client, Consumer, ConsumerOptions, ErrorCode, TopicInfo};
+use corelog_client::{Client, Consumer, ConsumerOptions, ErrorCode};
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 
 use super::ledger::Ledger;
 use super::traffic::sequence_of;
-use crate::target::next_result;
+use crate::target::{Topic, next_result};
 use crate::{Error, Target};
 
 /// A consumer group that has the name of its topic.
@@ -25,7 +25,7 @@ pub(super) struct Group<'a> {
 }
 
 impl<'a> Group<'a> {
-    pub fn new(target: &'a Target, topic: &'a TopicInfo) -> Self {
+    pub fn new(target: &'a Target, topic: &'a Topic) -> Self {
         let ledger = Arc::new(Mutex::new(Ledger::new(topic.partitions, Instant::now())));
         Self { target, name: &topic.name, ledger, members: VecDeque::new(), joined: 0, tasks: JoinSet::new() }
     }

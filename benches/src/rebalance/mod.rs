@@ -8,13 +8,13 @@ mod traffic;
 use std::time::{Duration, Instant};
 
 use clap::value_parser;
-use corelog_client::{Client, ProducerOptions, TopicInfo};
+use corelog_client::{Client, ProducerOptions};
 use tokio::time::sleep;
 
 use self::group::Group;
 pub use self::report::{Handoff, RebalanceReport};
 use self::traffic::Traffic;
-use crate::target::TopicPlan;
+use crate::target::{Link, Topic, TopicPlan};
 use crate::{Error, Target};
 
 /// A window lasts at least this long, and goes on for [`AFTERMATH`] once the last partition has moved.
@@ -55,7 +55,8 @@ pub async fn rebalance(
         return Err(Error::Options("give an --interval between 1ms and 1s".to_owned()));
     }
     let plan = TopicPlan { name: None, partitions: options.partitions, replicas: options.replicas };
-    let work = async |client: &Client, topic: &TopicInfo| {
+    let work = async |_: &Link, topic: &Topic| {
+        let client = &target.connect().await?;
         let mut group = Group::new(target, topic);
         let outcome = tokio::select! {
             outcome = measure(client, &mut group, topic, options) => outcome,
@@ -70,7 +71,7 @@ pub async fn rebalance(
 async fn measure(
     client: &Client,
     group: &mut Group<'_>,
-    topic: &TopicInfo,
+    topic: &Topic,
     options: &RebalanceOptions,
 ) -> Result<RebalanceReport, Error> {
     eprintln!("joining {} members to {} partitions", options.members, options.partitions);

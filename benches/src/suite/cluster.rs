@@ -8,14 +8,16 @@ use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, io, process};
 
-use corelog_client::{Client, TopicInfo, TopicOptions};
+use corelog_client::{Client, TopicOptions};
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 use tempfile::TempDir;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 
+use super::guard::{Guard, Protection};
 use super::usage::{Usage, disk_bytes};
+use crate::target::Topic;
 use crate::{Error, Target};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(30);
@@ -32,9 +34,24 @@ struct Node {
     child: Option<Child>,
 }
 
+/// What a cluster has besides the native port.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Setup {
+    pub protection: Protection,
+    pub kafka_port: bool,
+    /// Whether loads go to that port.
+    pub kafka_load: bool,
+}
+
 /// Nodes 1 to N.
 pub(super) struct Cluster {
+    /// Where loads go.
     pub target: Target,
+    /// The native ports.
+    pub servers: String,
+    pub kafka_addresses: Vec<SocketAddr>,
+    native: Target,
+    protection: Protection,
     /// It comes before `root`, so that the nodes are gone before their files are.
     nodes: Vec<Node>,
     root: TempDir,
@@ -42,12 +59,19 @@ pub(super) struct Cluster {
 
 impl Cluster {
     /// Starts `nodes` with these further flags, and waits until all are ready.
-    pub async fn start(program: &Path, parent: &Path, nodes: u32, flags: &[String]) -> Result<Self, Error> {
+    pub async fn start(
+        program: &Path,
+        parent: &Path,
+        nodes: u32,
+        flags: &[String],
+        setup: Setup,
+    ) -> Result<Self, Error> {
         let root = TempDir::new_in(parent).map_err(Error::doing("make a directory for the nodes"))?;
-        let addresses = free_addresses(nodes as usize * 3).map_err(Error::doing("find free ports"))?;
-        let (addresses, _) = addresses.as_chunks::<3>();
-        let founders: Vec<_> = addresses.iter().zip(1..).map(|([_, peer, _], id)| format!("{id}={peer}")).collect();
-        let node = |(&[client, _, admin], id): (&[SocketAddr; 3], u32)| {
+        let addresses = free_addresses(nodes as usize * 4).map_err(Error::doing("find free ports"))?;
+        let (addresses, _) = addresses.as_chunks::<4>();
+        let guard = Guard::new(program, root.path(), setup.protection)?;
+        let founders: Vec<_> = addresses.iter().zip(1..).map(|([_, peer, ..], id)| format!("{id}={peer}")).collect();
+        let node = |(&[client, _, admin, kafka], id): (&[SocketAddr; 4], u32)| {
             let mut command = Command::new(program);
             command.args(["serve", "--data-dir"]).arg(root.path().join(id.to_string())).args(flags);
             command.args([format!("--listen={client}"), format!("--admin-listen={admin}"), format!("--node-id={id}")]);
@@ -55,15 +79,20 @@ impl Cluster {
             for (name, _) in env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"CORELOG_")) {
                 command.env_remove(name);
             }
+            command.args(setup.kafka_port.then(|| format!("--kafka-listen={kafka}")));
+            guard.configure(&mut command);
             // The terminal's Ctrl-C must not reach a node before the suite, or the workload would seem to fail.
             command.process_group(0).stdin(Stdio::null()).stdout(Stdio::null());
             Node { id, command, admin, log: root.path().join(format!("{id}.log")), child: None }
         };
         let nodes = addresses.iter().zip(1..).map(node).collect();
-        let servers: Vec<_> = addresses.iter().map(|[client, ..]| client.to_string()).collect();
-        let mut target = Target::new(&servers.join(","), CALL_TIMEOUT);
+        let list = |port: usize| addresses.iter().map(|ports| ports[port].to_string()).collect::<Vec<_>>().join(",");
+        let native = Target::new(&list(0), guard.client_options()?, CALL_TIMEOUT);
+        let mut target = if setup.kafka_load { Target::kafka(&list(3), None, CALL_TIMEOUT)? } else { native.clone() };
         target.log_progress = false;
-        let mut cluster = Self { target, nodes, root };
+        let kafka_addresses = addresses.iter().map(|[.., kafka]| *kafka).collect();
+        let protection = setup.protection;
+        let mut cluster = Self { target, servers: list(0), kafka_addresses, native, protection, nodes, root };
         cluster.revive().await?;
         Ok(cluster)
     }
@@ -76,7 +105,7 @@ impl Cluster {
         }
         let began = Instant::now();
         for id in 1..=self.nodes.len() as u32 {
-            while self.get(id, "/ready").await.is_err() {
+            while !self.is_ready(id).await {
                 self.check()?;
                 if began.elapsed() > START_DEADLINE {
                     return Err(self.node(id).failure(&format!("is not ready after {START_DEADLINE:?}")));
@@ -85,6 +114,14 @@ impl Cluster {
             }
         }
         Ok(())
+    }
+
+    async fn is_ready(&self, id: u32) -> bool {
+        if self.protection == Protection::None {
+            return self.get(id, "/ready").await.is_ok();
+        }
+        let Ok(client) = self.client().await else { return false };
+        client.cluster_status().await.is_ok_and(|status| status.nodes.iter().any(|node| node.id == id && node.alive))
     }
 
     /// Fails if a node has ended by itself.
@@ -152,12 +189,12 @@ impl Cluster {
     }
 
     pub async fn client(&self) -> Result<Client, Error> {
-        self.target.connect().await
+        self.native.connect().await
     }
 
     /// A new topic with a replica on every node.
-    pub async fn topic(&self, options: TopicOptions) -> Result<TopicInfo, Error> {
-        Ok(self.client().await?.create_topic(&format!("bench-{:08x}", fastrand::u32(..)), options).await?)
+    pub async fn topic(&self, options: TopicOptions) -> Result<Topic, Error> {
+        Ok(self.client().await?.create_topic(&format!("bench-{:08x}", fastrand::u32(..)), options).await?.into())
     }
 }
 

@@ -1,6 +1,7 @@
 //! The suite: every published workload, each on a cluster of its own, held against the disk's limit and its target.
 
 mod cluster;
+mod guard;
 mod machine;
 mod report;
 mod stage;
@@ -28,6 +29,9 @@ const QUICK_BYTES: u64 = 100;
 const QUICK_COUNTS: u32 = 50;
 /// What a node takes before it holds any data, at most.
 const NODE_BYTES: u64 = 1 << 30;
+
+/// The family of workloads that need librdkafka.
+const KAFKA: &str = "kafka";
 
 /// Which workloads to run, and where.
 #[derive(Clone, Debug, clap::Args)]
@@ -57,8 +61,13 @@ pub struct SuiteOptions {
 }
 
 fn names() -> PossibleValuesParser {
-    let halves = [("speed", "Throughput, latency and failover"), ("scale", "Many partitions, much data, retention")];
-    let names = halves.into_iter().chain(WORKLOADS.iter().map(|workload| (workload.name, workload.about)));
+    let families = [
+        ("speed", "Throughput, latency and failover"),
+        ("scale", "Many partitions, much data, retention"),
+        ("security", "TLS and failed logins"),
+        (KAFKA, "The Kafka port, in a build with the feature kafka-bench"),
+    ];
+    let names = families.into_iter().chain(WORKLOADS.iter().map(|workload| (workload.name, workload.about)));
     PossibleValuesParser::new(names.map(|(name, about)| PossibleValue::new(name).help(about)))
 }
 
@@ -81,9 +90,16 @@ impl SuiteOptions {
             return Err(Error::Options("give a --duration between 100ms and 1h".to_owned()));
         }
         let named =
-            |it: &&Workload| self.only.is_empty() || self.only.iter().any(|name| name == it.name || name == it.half);
+            |it: &&Workload| self.only.is_empty() || self.only.iter().any(|name| name == it.name || name == it.family);
         let all = WORKLOADS.iter().filter(named).flat_map(|it| it.nodes.iter().map(move |nodes| (it, *nodes)));
-        let plan: Vec<_> = all.filter(|(_, nodes)| self.nodes.is_none_or(|wanted| wanted == *nodes)).collect();
+        let mut plan: Vec<_> = all.filter(|(_, nodes)| self.nodes.is_none_or(|wanted| wanted == *nodes)).collect();
+        if !cfg!(feature = "kafka") && plan.iter().any(|(it, _)| it.family == KAFKA) {
+            if !self.only.is_empty() {
+                return Err(Error::no_kafka());
+            }
+            note("this build has no Kafka client, so the Kafka port's workloads are left out");
+            plan.retain(|(it, _)| it.family != KAFKA);
+        }
         if plan.is_empty() {
             return Err(Error::Options(
                 "none of these workloads runs on that many nodes; leave out --nodes".to_owned(),

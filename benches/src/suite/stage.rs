@@ -5,16 +5,21 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering;
 use std::time::Instant;
 
-use corelog_client::{TopicInfo, TopicOptions};
+use corelog_client::TopicOptions;
 
-use super::cluster::Cluster;
+use super::cluster::{Cluster, Setup};
 use super::machine::DiskLimit;
 use super::report::Run;
+use super::usage::Usage;
 use super::{Outcome, SuiteOptions};
+use crate::consume::{Consumers, fill};
 use crate::figure::Figure;
 use crate::load::{LONGEST_RUN, from_flags};
 use crate::produce::Producers;
+use crate::target::Topic;
 use crate::{Error, LoadOptions, Report};
+
+const CONSUME_PASSES: usize = 5;
 
 pub(super) struct Stage {
     pub options: SuiteOptions,
@@ -27,10 +32,23 @@ pub(super) struct Stage {
     runs: RefCell<Vec<Run>>,
 }
 
-/// A run of producers, and what it cost the nodes.
+/// A run, and what it cost the nodes and this process.
 pub(super) struct Measured {
     pub report: Report,
     pub cpu_s_per_gb: f64,
+    own_cpu_s_per_gb: f64,
+}
+
+impl Measured {
+    fn new(bytes: u64, before: [f64; 2], after: [f64; 2], report: Report) -> Self {
+        let [cpu_s_per_gb, own_cpu_s_per_gb] = [0, 1].map(|side| (after[side] - before[side]) / (bytes as f64 / 1e9));
+        Self { report, cpu_s_per_gb, own_cpu_s_per_gb }
+    }
+}
+
+/// Of the nodes, and of this process.
+fn cpu_seconds(cluster: &Cluster) -> Result<[f64; 2], Error> {
+    Ok([cluster.total(|usage| usage.cpu_seconds)?, Usage::of(std::process::id())?.cpu_seconds])
 }
 
 impl Stage {
@@ -57,6 +75,10 @@ impl Stage {
     }
 
     pub async fn cluster_of(&self, shards: usize, flags: &str) -> Result<Cluster, Error> {
+        self.cluster_with(shards, flags, Setup::default()).await
+    }
+
+    pub async fn cluster_with(&self, shards: usize, flags: &str, setup: Setup) -> Result<Cluster, Error> {
         let mut flags: Vec<_> = flags.split_whitespace().map(str::to_owned).collect();
         flags.push(format!("--shards={shards}"));
         // Every node pins its shards to the same first cores, so only a lone one may.
@@ -64,7 +86,7 @@ impl Stage {
             flags.push("--no-pin".to_owned());
         }
         flags.extend(self.options.runtime.iter().map(|runtime| format!("--runtime={runtime}")));
-        Cluster::start(&self.program, &self.root, self.nodes, &flags).await
+        Cluster::start(&self.program, &self.root, self.nodes, &flags, setup).await
     }
 
     /// The most payload that the disk allows, in MiB a second. Every node writes each byte to it.
@@ -101,16 +123,39 @@ impl Stage {
         let load = self.load(flags);
         let topic = cluster.topic(TopicOptions::default().partitions(load.partitions)).await?;
         let producers = Producers::connect(&cluster.target, &load, &topic).await?;
-        let before = cluster.total(|usage| usage.cpu_seconds)?;
+        let before = cpu_seconds(cluster)?;
         let produced = producers.run(Instant::now()).await;
-        let cpu = cluster.total(|usage| usage.cpu_seconds)? - before;
-        let report = self.keep(label, produced.verify(&cluster.client().await?).await)?;
-        Ok(Measured { cpu_s_per_gb: cpu / ((report.records * load.record_size.0) as f64 / 1e9), report })
+        let after = cpu_seconds(cluster)?;
+        let report = self.keep(label, produced.verify().await)?;
+        Ok(Measured::new(report.records * load.record_size.0, before, after, report))
+    }
+
+    /// Fills a new topic, and reads it several times. The report is that of the median pass.
+    pub async fn consume(&self, cluster: &Cluster, label: &str, flags: &str) -> Result<Measured, Error> {
+        let load = self.load(flags);
+        let topic = cluster.topic(TopicOptions::default().partitions(load.partitions)).await?;
+        let sent = fill(&cluster.target, &load, &topic, self.options.bytes(500_000_000)).await?;
+        let consumers = Consumers::connect(&cluster.target, &load, &topic).await?;
+
+        let (before, mut passes) = (cpu_seconds(cluster)?, Vec::new());
+        for pass in 1..=CONSUME_PASSES {
+            passes.push(self.keep(&format!("{label}, pass {pass}"), consumers.measure(&sent).await)?);
+        }
+        let bytes = passes.iter().map(|pass| pass.records).sum::<u64>() * load.record_size.0;
+        passes.sort_by(|a, b| a.mib_per_s.total_cmp(&b.mib_per_s));
+        Ok(Measured::new(bytes, before, cpu_seconds(cluster)?, passes.swap_remove(CONSUME_PASSES / 2)))
+    }
+
+    /// Notes a run's throughput, and what it cost on both sides.
+    pub fn note_cost(&self, label: &str, measured: &Measured) {
+        self.note(Figure::higher(format!("{label}: throughput"), measured.report.mib_per_s, "MiB/s"));
+        self.note(Figure::lower(format!("{label}: servers' CPU"), measured.cpu_s_per_gb, "s/GB"));
+        self.note(Figure::fact(format!("{label}: clients' CPU"), measured.own_cpu_s_per_gb, "s/GB"));
     }
 
     /// Like [`Stage::produce`], for a load that only the disk should hold back. Notes its throughput and cost.
     pub async fn saturate(&self, cluster: &Cluster, label: &str, flags: &str) -> Result<Report, Error> {
-        let Measured { report, cpu_s_per_gb } = self.produce(cluster, label, flags).await?;
+        let Measured { report, cpu_s_per_gb, .. } = self.produce(cluster, label, flags).await?;
         self.runs.borrow_mut().last_mut().expect("the run was kept").limit_mib_per_s = Some(self.limit());
         self.note(Figure::higher(format!("{label}: throughput"), report.mib_per_s, "MiB/s"));
         self.note(Figure::lower(format!("{label}: p99"), millis(report.latency_us.p99), "ms"));
@@ -123,7 +168,7 @@ impl Stage {
         &self,
         cluster: &Cluster,
         label: &str,
-        (load, topic): (&LoadOptions, &TopicInfo),
+        (load, topic): (&LoadOptions, &Topic),
         event: impl Future<Output = Result<T, Error>>,
     ) -> Result<(Report, T), Error> {
         let load = LoadOptions { duration: LONGEST_RUN, warm_up: Some(self.options.duration() / 10), ..load.clone() };
@@ -138,7 +183,7 @@ impl Stage {
         let (produced, outcome) = tokio::join!(producers.run(Instant::now()), event);
         cluster.check()?;
         let outcome = outcome?;
-        Ok((self.keep(label, produced.verify(&cluster.client().await?).await)?, outcome))
+        Ok((self.keep(label, produced.verify().await)?, outcome))
     }
 }
 

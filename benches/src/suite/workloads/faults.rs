@@ -3,7 +3,7 @@
 use std::future::pending;
 use std::time::{Duration, Instant};
 
-use corelog_client::{Producer, ProducerOptions, Record, TopicInfo, TopicOptions};
+use corelog_client::{Producer, ProducerOptions, Record, TopicOptions};
 use rustix::process::Signal;
 use tokio::time::sleep;
 
@@ -16,6 +16,7 @@ use crate::produce::Producers;
 use crate::report::MIB;
 use crate::suite::cluster::Cluster;
 use crate::suite::stage::{Stage, median, millis};
+use crate::target::Topic;
 use crate::{Error, Report, rebalance};
 
 /// The node that is slow or down.
@@ -77,11 +78,11 @@ async fn write_everywhere(producer: &Producer, offset: u64) -> Result<(), Error>
 
 pub(super) async fn degraded(stage: &Stage) -> Result<(), Error> {
     let all_up = run_degraded(stage, "all up", async |_, _| Ok(None), false).await?;
-    let follows = async |cluster: &mut Cluster, topic: &TopicInfo| {
+    let follows = async |cluster: &mut Cluster, topic: &Topic| {
         let partitions = cluster.client().await?.describe_topic(&topic.name).await?.partitions;
         Ok(Some(partitions.iter().filter(|it| it.leader != Some(VICTIM)).map(|it| it.partition).collect()))
     };
-    let down = async |cluster: &mut Cluster, topic: &TopicInfo| {
+    let down = async |cluster: &mut Cluster, topic: &Topic| {
         cluster.kill(VICTIM);
         let producer = cluster.client().await?.producer(&topic.name, ProducerOptions::default()).await?;
         write_everywhere(&producer, 0).await.map(|()| None)
@@ -102,7 +103,7 @@ pub(super) async fn degraded(stage: &Stage) -> Result<(), Error> {
 async fn run_degraded(
     stage: &Stage,
     label: &str,
-    prepare: impl AsyncFnOnce(&mut Cluster, &TopicInfo) -> Result<Option<Vec<u32>>, Error>,
+    prepare: impl AsyncFnOnce(&mut Cluster, &Topic) -> Result<Option<Vec<u32>>, Error>,
     limping: bool,
 ) -> Result<Report, Error> {
     let (mut cluster, mut load) = (stage.cluster("").await?, stage.load(LARGE));
@@ -123,7 +124,7 @@ async fn run_degraded(
         cluster.signal(VICTIM, Signal::CONT)?;
     }
     cluster.check()?;
-    let report = stage.keep(label, produced.verify(&cluster.client().await?).await)?;
+    let report = stage.keep(label, produced.verify().await)?;
     stage.note(Figure::higher(format!("{label}: throughput"), report.mib_per_s, "MiB/s"));
     stage.note(Figure::lower(format!("{label}: p99"), millis(report.latency_us.p99), "ms"));
     Ok(report)
@@ -161,7 +162,7 @@ pub(super) async fn overload(stage: &Stage) -> Result<(), Error> {
     let produced = Producers::connect(&cluster.target, &load, &topic).await?.run(Instant::now()).await;
     let peak = cluster.total(|usage| usage.peak_resident_bytes)? / MIB;
     let sent: u64 = produced.sent.iter().map(|sent| sent.batches * sent.records_each).sum();
-    let report = produced.verify(&cluster.client().await?).await;
+    let report = produced.verify().await;
     stage.keep_with_errors("five times", &report);
 
     let faults: u64 =

@@ -3,7 +3,7 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
-use corelog_client::{Position, ReaderOptions, TopicInfo, TopicOptions};
+use corelog_client::{Position, TopicOptions};
 use corelog_runtime::SECTOR;
 use tokio::sync::oneshot;
 
@@ -15,10 +15,12 @@ use crate::figure::Figure;
 use crate::load::LONGEST_RUN;
 use crate::pace::Pace;
 use crate::report::MIB;
+use crate::source::{Source, Span};
 use crate::suite::cluster::Cluster;
 use crate::suite::machine::probe;
 use crate::suite::stage::{Stage, median, millis};
 use crate::tally::Tally;
+use crate::target::Topic;
 use crate::{Error, LoadOptions, Report, Target};
 
 const MEMORY: &str = "--memory 256MiB";
@@ -28,7 +30,7 @@ const RANDOM_DEPTH: usize = 64;
 const SINGLE_PARTITIONS: u32 = 20;
 
 /// Kills the only node and starts it again. Returns the time until it tells the ends of `topic`, which must be as before.
-async fn restart(cluster: &mut Cluster, topic: &TopicInfo) -> Result<Duration, Error> {
+async fn restart(cluster: &mut Cluster, topic: &Topic) -> Result<Duration, Error> {
     let ends = async |cluster: &Cluster| {
         Ok::<_, Error>(cluster.client().await?.find_offsets(&topic.name, Position::Latest).await?)
     };
@@ -98,12 +100,12 @@ pub(super) async fn cold_read(stage: &Stage) -> Result<(), Error> {
 }
 
 /// The rates of some partitions that lie far apart, each read alone.
-async fn read_singly(cluster: &Cluster, load: &LoadOptions, topic: &TopicInfo) -> Result<Vec<f64>, Error> {
-    let (client, mut rates) = (cluster.client().await?, Vec::new());
+async fn read_singly(cluster: &Cluster, load: &LoadOptions, topic: &Topic) -> Result<Vec<f64>, Error> {
+    let (link, mut rates) = (cluster.target.link().await?, Vec::new());
     let consumers = Consumers::connect(&cluster.target, load, topic).await?;
     for partition in (0..topic.partitions).step_by(topic.partitions.div_ceil(SINGLE_PARTITIONS) as usize) {
-        let reader =
-            client.reader(&topic.name, ReaderOptions::default().partitions([partition]).until_end(true)).await?;
+        let span = Span { partitions: partition..partition + 1, from: Position::Earliest, until_end: true };
+        let reader = Source::open(link.clone(), topic.clone(), span).await?;
         let mut intake = consumers.intake(Tally::new(Instant::now(), Duration::ZERO, LONGEST_RUN));
         read(reader, Pace::free(intake.tally.window.end), load.batch_records() as usize, &mut intake).await?;
         let report = intake.tally.report(Instant::now());
@@ -136,7 +138,7 @@ pub(super) async fn beside_reader(stage: &Stage) -> Result<(), Error> {
 }
 
 /// Reads a topic again and again, on a runtime of its own. Returns the rate in MiB a second.
-fn read_for(target: &Target, mut load: LoadOptions, topic: &TopicInfo, duration: Duration) -> Result<f64, Error> {
+fn read_for(target: &Target, mut load: LoadOptions, topic: &Topic, duration: Duration) -> Result<f64, Error> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     runtime.map_err(Error::doing("start the reader"))?.block_on(async {
         let (began, mut records) = (Instant::now(), 0);

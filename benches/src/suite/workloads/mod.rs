@@ -2,8 +2,10 @@
 
 mod faults;
 mod history;
+mod kafka;
 mod partitions;
 mod reclaiming;
+mod security;
 mod speed;
 
 use futures_util::future::LocalBoxFuture;
@@ -13,8 +15,8 @@ use crate::Error;
 
 pub(super) struct Workload {
     pub name: &'static str,
-    /// `speed` or `scale`.
-    pub half: &'static str,
+    /// `speed`, `scale`, `security` or `kafka`.
+    pub family: &'static str,
     pub about: &'static str,
     pub nodes: &'static [u32],
     /// What it writes at most: this many gigabytes, and what the disk takes in this many timed runs.
@@ -24,10 +26,10 @@ pub(super) struct Workload {
 }
 
 macro_rules! workloads {
-    ($($half:ident $name:literal $nodes:tt, $gigabytes:literal GB + $durations:literal runs, $run:path, $about:literal;)*) => {
+    ($($family:ident $name:literal $nodes:tt, $gigabytes:literal GB + $durations:literal runs, $run:path, $about:literal;)*) => {
         pub(super) const WORKLOADS: &[Workload] = &[$(Workload {
             name: $name,
-            half: stringify!($half),
+            family: stringify!($family),
             about: $about,
             nodes: &$nodes,
             gigabytes: $gigabytes,
@@ -59,4 +61,8 @@ workloads! {
     scale "beside-reader" [1], 3 GB + 0 runs, history::beside_reader, "a producer's p99 beside a cold reader";
     scale "beside-reclaim" [1], 6 GB + 0 runs, reclaiming::beside_reclaiming, "a producer's p99 while space is reclaimed";
     scale "overload" [1], 0 GB + 2 runs, faults::overload, "producers offer five times what the disk takes";
+    security "tls" [1, 3], 2 GB + 1 runs, security::tls, "throughput, CPU and latency with TLS and without";
+    security "login-flood" [1], 1 GB + 0 runs, security::login_flood, "a producer's p99 beside 200 connections that fail to log in";
+    kafka "kafka-batches" [1], 1 GB + 1 runs, kafka::large_batches, "the Kafka port against the native one: two shards, batches of 250 × 1,000 B";
+    kafka "kafka-records" [1], 1 GB + 1 runs, kafka::large_records, "the same with batches of 10 × 25,000 B, which cost librdkafka less";
 }

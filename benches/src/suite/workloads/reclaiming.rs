@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use corelog_client::{Client, Position, TopicInfo, TopicOptions};
+use corelog_client::{Client, Position, TopicOptions};
 use futures_util::future::{try_join, try_join_all};
 use tokio::time::sleep;
 
@@ -16,6 +16,7 @@ use crate::produce::Producers;
 use crate::report::MIB;
 use crate::suite::cluster::Cluster;
 use crate::suite::stage::{Stage, median};
+use crate::target::Topic;
 use crate::{Error, LoadOptions};
 
 const REWRITTEN: &str = "corelog_store_rewritten_bytes_total";
@@ -111,7 +112,7 @@ async fn churn(stage: &Stage, topics: &[(u32, Option<u64>)], most_written: f64) 
 }
 
 /// The payload that `topics` hold, and all that they ever got, by their offsets.
-async fn holdings(client: &Client, topics: &[&TopicInfo]) -> Result<(u64, u64), Error> {
+async fn holdings(client: &Client, topics: &[&Topic]) -> Result<(u64, u64), Error> {
     let (mut deleted, mut produced) = (0, 0);
     for topic in topics {
         deleted += client.find_offsets(&topic.name, Position::Earliest).await?.iter().sum::<u64>();

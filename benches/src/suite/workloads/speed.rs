@@ -2,15 +2,12 @@
 
 use std::future::pending;
 
-use corelog_client::TopicOptions;
-
-use crate::consume::{Consumers, fill};
 use crate::figure::Figure;
-use crate::suite::stage::{Measured, Stage, median, millis};
+use crate::suite::stage::{Measured, Stage, millis};
 use crate::{Error, Report, end_to_end};
 
 pub(super) const LARGE: &str = "--producers 8 --batch 250 --record-size 1000";
-const CONSUME_PASSES: usize = 5;
+pub(super) const ONE_AT_A_TIME: &str = "--partitions 1 --producers 1 --batch 1 --record-size 1000 --in-flight 1";
 
 fn share_of_disk(stage: &Stage, name: &str, report: &Report) -> Figure {
     Figure::higher(name, report.mib_per_s / stage.limit() * 100.0, "%")
@@ -40,7 +37,7 @@ pub(super) async fn small_records(stage: &Stage) -> Result<(), Error> {
 
 pub(super) async fn single_records(stage: &Stage) -> Result<(), Error> {
     let flags = "--producers 8 --batch 1 --record-size 1000 --in-flight 1";
-    let Measured { report, cpu_s_per_gb } = stage.produce(&stage.cluster("").await?, "1 in flight", flags).await?;
+    let Measured { report, cpu_s_per_gb, .. } = stage.produce(&stage.cluster("").await?, "1 in flight", flags).await?;
     stage.note(Figure::higher("rate", report.records_per_s, "records/s"));
     note_latency(stage, &report);
     stage.note(Figure::lower("servers' CPU", cpu_s_per_gb, "s/GB"));
@@ -67,8 +64,7 @@ pub(super) async fn ten_thousand_partitions(stage: &Stage) -> Result<(), Error> 
 }
 
 pub(super) async fn one_at_a_time(stage: &Stage) -> Result<(), Error> {
-    let flags = "--partitions 1 --producers 1 --batch 1 --record-size 1000 --in-flight 1";
-    let Measured { report, .. } = stage.produce(&stage.cluster("").await?, "1 in flight", flags).await?;
+    let Measured { report, .. } = stage.produce(&stage.cluster("").await?, "1 in flight", ONE_AT_A_TIME).await?;
     note_latency(stage, &report);
     let ratio = report.latency_us.p50 as f64 / stage.disk.write_us as f64;
     let ratio = Figure::lower("p50 against one durable 4 KiB write", ratio, "×");
@@ -78,20 +74,10 @@ pub(super) async fn one_at_a_time(stage: &Stage) -> Result<(), Error> {
 
 pub(super) async fn consume_recent(stage: &Stage) -> Result<(), Error> {
     let cluster = stage.cluster("--memory 2GiB").await?;
-    let load = stage.load(&format!("{LARGE} --consumers 8"));
-    let topic = cluster.topic(TopicOptions::default().partitions(load.partitions)).await?;
-    let sent = fill(&cluster.target, &load, &topic, stage.options.bytes(500_000_000)).await?;
-    let consumers = Consumers::connect(&cluster.target, &load, &topic).await?;
-
-    let (before, mut rates, mut records) = (cluster.total(|usage| usage.cpu_seconds)?, Vec::new(), 0);
-    for pass in 1..=CONSUME_PASSES {
-        let report = stage.keep(&format!("pass {pass}"), consumers.measure(&sent).await)?;
-        rates.push(report.mib_per_s);
-        records += report.records;
-    }
-    let cpu = cluster.total(|usage| usage.cpu_seconds)? - before;
-    stage.note(Figure::higher("throughput", median(rates), "MiB/s"));
-    stage.note(Figure::lower("servers' CPU", cpu / ((records * load.record_size.0) as f64 / 1e9), "s/GB"));
+    let Measured { report, cpu_s_per_gb, .. } =
+        stage.consume(&cluster, "recent data", &format!("{LARGE} --consumers 8")).await?;
+    stage.note(Figure::higher("throughput", report.mib_per_s, "MiB/s"));
+    stage.note(Figure::lower("servers' CPU", cpu_s_per_gb, "s/GB"));
     Ok(())
 }
 
@@ -102,7 +88,7 @@ pub(super) async fn end_to_end_at_half(stage: &Stage) -> Result<(), Error> {
     let report = stage.keep("half of it", end_to_end(&cluster.target, &load, pending()).await?)?;
 
     stage.note(Figure::higher("throughput", report.mib_per_s, "MiB/s"));
-    // A backlog that grows steadily has a p99 of only twice its median, so the ratio alone proves nothing.
+    // A backlog that grows steadily has a p99 of only twice its so the ratio alone proves nothing.
     stage.note(Figure::higher("share of the schedule", report.records_per_s / rate as f64 * 100.0, "%").target(95.0));
     note_latency(stage, &report);
     let spread = report.latency_us.p99 as f64 / report.latency_us.p50 as f64;

@@ -1,0 +1,73 @@
+//! A producer of either protocol.
+
+use corelog_client::{Delivery, Producer, ProducerOptions, Record};
+
+#[cfg(feature = "kafka")]
+use crate::kafka;
+use crate::payload::{Batch, STAMP_HEADER};
+use crate::target::{Link, Topic};
+use crate::{Error, LoadOptions};
+
+pub(crate) enum Sink {
+    Native {
+        producer: Producer,
+        batch_bytes: usize,
+    },
+    #[cfg(feature = "kafka")]
+    Kafka(kafka::Producer),
+}
+
+/// A batch that has been sent.
+pub(crate) enum Receipt {
+    Native(Delivery),
+    #[cfg(feature = "kafka")]
+    Kafka(kafka::Receipt),
+}
+
+impl Sink {
+    pub async fn open(link: Link, topic: &Topic, load: &LoadOptions) -> Result<Self, Error> {
+        match link {
+            Link::Native(client) => {
+                // `--in-flight` is what bounds the buffer.
+                let options = ProducerOptions::default().buffer_bytes(usize::MAX);
+                let options = if load.coalesce { options } else { options.request_bytes(0) };
+                let producer = client.producer(&topic.name, options).await?;
+                Ok(Self::Native { producer, batch_bytes: load.batch_bytes() as usize })
+            }
+            #[cfg(feature = "kafka")]
+            Link::Kafka(brokers) => kafka::Producer::open(&brokers, topic, load).await.map(Self::Kafka),
+        }
+    }
+
+    pub async fn send(&self, batch: Batch<'_>) -> Result<Receipt, Error> {
+        match self {
+            Self::Native { producer, batch_bytes } => Ok(Receipt::Native(send(producer, *batch_bytes, batch).await?)),
+            #[cfg(feature = "kafka")]
+            Self::Kafka(producer) => Ok(Receipt::Kafka(producer.send(&batch))),
+        }
+    }
+}
+
+impl Receipt {
+    pub async fn acknowledged(self) -> Result<(), Error> {
+        match self {
+            Self::Native(delivery) => Ok(delivery.await.map(drop)?),
+            #[cfg(feature = "kafka")]
+            Self::Kafka(receipt) => receipt.acknowledged().await,
+        }
+    }
+}
+
+/// Only the first record, which carries the stamp, allocates.
+async fn send(producer: &Producer, bytes: usize, batch: Batch<'_>) -> corelog_client::Result<Delivery> {
+    let mut built = producer.batch(bytes);
+    for (index, (key, value)) in batch.records().enumerate() {
+        if index == 0 {
+            let first = Record::new(value).header(STAMP_HEADER, batch.stamp.encode());
+            built.push_record(&key.into_iter().fold(first, |first, key| first.key(key.to_vec())))?;
+        } else {
+            built.push(key, value)?;
+        }
+    }
+    built.send(Some(batch.partition())).await
+}

@@ -1,0 +1,66 @@
+//! A reader of either protocol.
+
+use std::ops::Range;
+use std::time::Instant;
+
+use corelog_client::{Message, Position, Reader, ReaderOptions};
+
+use crate::Error;
+use crate::check::Arrival;
+#[cfg(feature = "kafka")]
+use crate::kafka;
+use crate::payload::Stamp;
+use crate::target::{Link, Topic};
+
+/// What a reader reads.
+#[derive(Clone, Debug)]
+pub(crate) struct Span {
+    pub partitions: Range<u32>,
+    pub from: Position,
+    /// Whether it stops at the ends that it finds when it opens.
+    pub until_end: bool,
+}
+
+pub(crate) enum Source {
+    Native(Box<Reader>),
+    #[cfg(feature = "kafka")]
+    Kafka(kafka::Reader),
+}
+
+impl Source {
+    pub async fn open(link: Link, topic: Topic, span: Span) -> Result<Self, Error> {
+        match link {
+            Link::Native(client) => {
+                let options = ReaderOptions::default().partitions(span.partitions).from(span.from);
+                Ok(Self::Native(Box::new(client.reader(&topic.name, options.until_end(span.until_end)).await?)))
+            }
+            #[cfg(feature = "kafka")]
+            Link::Kafka(brokers) => kafka::Reader::open(&brokers, topic, span).await.map(Self::Kafka),
+        }
+    }
+
+    /// Waits for records, and hands at most `most` to `take`, with the time when they came. At the end it hands over
+    /// none. Safe to cancel.
+    pub async fn receive(&mut self, most: usize, mut take: impl FnMut(Arrival<'_>, Instant)) -> Result<(), Error> {
+        match self {
+            Self::Native(reader) => {
+                let messages = reader.recv_many(most).await?;
+                let now = Instant::now();
+                messages.iter().for_each(|message| take(arrival(message), now));
+                Ok(())
+            }
+            #[cfg(feature = "kafka")]
+            Self::Kafka(reader) => reader.receive(most, take).await,
+        }
+    }
+}
+
+fn arrival(message: &Message) -> Arrival<'_> {
+    Arrival {
+        partition: message.partition,
+        offset: message.offset,
+        stamp: message.headers.first().and_then(|header| Stamp::decode(&header.key, header.value.as_deref()?)),
+        key: message.key.as_deref(),
+        value: message.value.as_deref(),
+    }
+}
