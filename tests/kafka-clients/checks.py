@@ -1,0 +1,178 @@
+"""What each client must be able to do. Every check names its topics and groups after `name`, which is its own."""
+
+import re
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from clients.interface import Client, FullClient, Place, Record, Stored
+from clients.kcat import Kcat
+from cluster import Cluster, wait_until
+
+PARTITIONS = 3
+RECORDS = 300
+KEYS = 30
+# A refusal that takes longer has been retried until a timeout.
+AT_ONCE = 15.0
+
+
+@dataclass
+class Scene:
+    kind: type[Client]
+    name: str
+    dev: Cluster
+    secured: Cluster
+
+    def client(self) -> Client:
+        return self.kind(self.dev.endpoint())
+
+
+def expect(what: str, found: object, expected: object) -> None:
+    if found == expected:
+        return
+    if isinstance(found, list) and isinstance(expected, list) and len(expected) > PARTITIONS:
+        first = next((pair for pair in zip(found, expected, strict=False) if pair[0] != pair[1]), None)
+        raise AssertionError(f"{what}: found {len(found)} of {len(expected)}; the first that differ: {first}")
+    raise AssertionError(f"{what}: found {found}, expected {expected}")
+
+
+def expect_refusal(what: str, call: Callable[[], object], pattern: str) -> None:
+    began = time.monotonic()
+    try:
+        call()
+    except Exception as error:
+        if time.monotonic() - began > AT_ONCE or not re.search(pattern, repr(error), re.IGNORECASE):
+            raise AssertionError(f"{what} failed late, or with an error that does not match /{pattern}/") from error
+    else:
+        raise AssertionError(f"{what} succeeded")
+
+
+def records(turn: int) -> list[Record]:
+    """Each value compresses even alone, for some clients send a batch as it is unless it shrinks."""
+    headers = (("origin", "kafka-clients"), ("turn", str(turn)))
+    return [Record(f"key-{n % KEYS}", f"{turn}/{n} größe 📦 {'filler ' * (60 + n)}", headers) for n in range(RECORDS)]
+
+
+def ends(log: list[Stored]) -> list[Place]:
+    return sorted(Place(*end) for end in {it.place.partition: it.place.offset + 1 for it in sorted(log)}.items())
+
+
+def round_trip(client: Client, cluster: Cluster, name: str, turn: int = 0, codec: str | None = None) -> list[Stored]:
+    """Produces records, and consumes them in a group that has read all before them. Returns the whole log."""
+    sent = records(turn)
+    places = client.produce(name, sent, codec)
+    read = client.consume(name, name, len(sent))
+
+    def by_key(some: list[Record]) -> list[Record]:
+        return sorted(some, key=lambda record: record.key)
+
+    expect("the records of each key, in order", by_key([it.record for it in read]), by_key(sent))
+    if places is not None:
+        expect("the acknowledged places", sorted(map(Stored, places, sent)), sorted(read))
+    log = cluster.read(name)
+    expect("the count of records in the log", len(log), RECORDS * (turn + 1))
+    ours = sorted(it for it in log if it.record.headers == sent[0].headers)
+    expect("the records that the native client reads", ours, sorted(read))
+    committed = [(it["partition"], it["committed"]) for it in cluster.describe("group", name)["partitions"]]
+    expect("the committed offsets", sorted(it for it in committed if it[1]), ends(log))
+    return log
+
+
+def resume(scene: Scene) -> None:
+    """A second member goes on where the first has committed, and so does the native client."""
+    scene.dev.create_topic(scene.name, PARTITIONS)
+    for turn in range(2):
+        round_trip(scene.client(), scene.dev, scene.name, turn)
+    scene.dev.run("produce", scene.name, stdin="last\n")
+    rest = scene.dev.run("consume", scene.name, "--group", scene.name, "--until-end")
+    expect("what is left for a native member", rest[:100], "last\n")
+
+
+def missing_topic(scene: Scene) -> None:
+    """`corelog dev` creates a topic that a producer names."""
+    round_trip(scene.client(), scene.dev, scene.name)
+
+
+def codecs(scene: Scene) -> None:
+    for codec in scene.kind.codecs:
+        name = f"{scene.name}-{codec}"
+        scene.dev.create_topic(name, 1)
+        round_trip(scene.client(), scene.dev, name, codec=codec)
+        # A client that doubts the broker sends its batches uncompressed, and says nothing.
+        expect("the stored codecs", Kcat(scene.dev.endpoint()).stored_codecs(name), {codec})
+
+
+def metadata(scene: Scene) -> None:
+    scene.dev.create_topic(scene.name, PARTITIONS)
+    client = scene.client()
+    expect("the brokers", sorted(client.brokers()), sorted(scene.dev.brokers))
+    wait_until("the topic is listed", lambda: client.topics().get(scene.name) == PARTITIONS)
+
+
+def admin(scene: Scene, client: FullClient) -> None:
+    """Any node may answer a question, and may be a moment behind the one that took the change."""
+    name = scene.name
+    client.create_topic(name, PARTITIONS - 1, {"retention.ms": "86400000"})
+    wait_until("the topic is listed", lambda: client.topics().get(name) == PARTITIONS - 1)
+    expect("the retention", client.config(name, "retention.ms"), "86400000")
+    client.set_config(name, "retention.ms", "3600000")
+    wait_until("the retention has changed", lambda: client.config(name, "retention.ms") == "3600000")
+    client.grow_topic(name, PARTITIONS)
+    wait_until("the topic has grown", lambda: client.topics().get(name) == PARTITIONS)
+
+    log = round_trip(client, scene.dev, name)
+    expect("the group's offsets", sorted(client.committed(name)), ends(log))
+    expect("the group's state", client.group_state(name), "Empty")
+    expect("whether the group is listed", name in client.groups(), True)
+    if client.delete_group(name):
+        wait_until("the group is gone", lambda: name not in client.groups())
+
+    client.delete_records(name, Place(0, 5))
+    left = sorted(it for it in log if it.place >= Place(0, 5))
+    expect("the records that are left", sorted(scene.dev.read(name)), left)
+    client.delete_topic(name)
+    wait_until("the topic is gone", lambda: name not in client.topics())
+
+
+def refusals(scene: Scene, client: FullClient) -> None:
+    """What is not offered fails at once."""
+    compacted = {"cleanup.policy": "compact"}
+    expect_refusal("a compacted topic", lambda: client.create_topic(scene.name, 1, compacted), "compact|config")
+    expect("whether the topic exists", scene.name in client.topics(), False)
+    expect_refusal("a transaction", client.start_transactions, "transaction")
+
+
+def sasl(scene: Scene, mechanism: str) -> None:
+    """The user's stream is not the default one, and the user may only produce and consume there."""
+    cluster = scene.secured
+    cluster.create_topic(scene.name, PARTITIONS)
+    client = scene.kind(cluster.endpoint(mechanism))
+    round_trip(client, cluster, scene.name)
+    if isinstance(client, FullClient):
+        expect_refusal("deleting the topic", lambda: client.delete_topic(scene.name), "authoriz")
+    stranger = scene.kind(cluster.endpoint(mechanism, password="not the password"))
+    expect_refusal("a wrong password", lambda: stranger.produce(scene.name, records(1)[:1]), "authenticat")
+    expect("the count of records in the log", len(cluster.read(scene.name)), RECORDS)
+
+
+CHECKS: dict[str, Callable[[Scene], None]] = {
+    "metadata": metadata,
+    "resume": resume,
+    "missing-topic": missing_topic,
+    "codecs": codecs,
+    "sasl-plain": lambda scene: sasl(scene, "PLAIN"),
+    "sasl-scram": lambda scene: sasl(scene, "SCRAM-SHA-512"),
+}
+FULL_CHECKS: dict[str, Callable[[Scene, FullClient], None]] = {"admin": admin, "refusals": refusals}
+
+
+def names(kind: type[Client]) -> list[str]:
+    return [*CHECKS, *(FULL_CHECKS if issubclass(kind, FullClient) else [])]
+
+
+def run(check: str, scene: Scene) -> None:
+    client = scene.client()
+    if check in FULL_CHECKS and isinstance(client, FullClient):
+        FULL_CHECKS[check](scene, client)
+    else:
+        CHECKS[check](scene)

@@ -1,0 +1,1 @@
+"""Each client behind one interface."""

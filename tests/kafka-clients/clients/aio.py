@@ -1,0 +1,118 @@
+"""aiokafka."""
+
+import asyncio
+import ssl
+from collections.abc import Awaitable, Callable
+from importlib.metadata import version
+from typing import Any
+
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
+from aiokafka.admin import AIOKafkaAdminClient, NewPartitions, NewTopic, RecordsToDelete
+from aiokafka.admin.config_resource import ConfigResource
+from aiokafka.errors import for_code
+
+from .interface import FullClient, Place, Record, Stored, stored
+
+
+def check(outcomes: list[dict[str, Any]]) -> dict[str, Any]:
+    """Most admin calls return the broker's reply as it is, errors included."""
+    (outcome,) = outcomes
+    if outcome["error_code"]:
+        raise for_code(outcome["error_code"])(outcome.get("error_message"))
+    return outcome
+
+
+class AioKafka(FullClient):
+    name = "aiokafka"
+
+    def using(self, kind: Any, work: Callable[[Any], Awaitable[Any]], **settings: Any) -> Any:
+        """Runs `work` with a started client of this class."""
+        if login := self.endpoint.login:
+            settings |= {
+                "security_protocol": "SASL_SSL",
+                "ssl_context": ssl.create_default_context(cafile=login.ca),
+                "sasl_mechanism": login.mechanism,
+                "sasl_plain_username": login.user,
+                "sasl_plain_password": login.password,
+            }
+
+        async def run() -> Any:
+            client = kind(bootstrap_servers=self.endpoint.brokers[0], **settings)
+            try:
+                await client.start()
+                return await work(client)
+            finally:
+                await (client.close() if kind is AIOKafkaAdminClient else client.stop())
+
+        return asyncio.run(run())
+
+    def admin(self, call: str, *arguments: Any) -> Any:
+        return self.using(AIOKafkaAdminClient, lambda admin: getattr(admin, call)(*arguments))
+
+    def version(self) -> str:
+        return version(self.name)
+
+    def produce(self, topic: str, records: list[Record], codec: str | None = None) -> list[Place]:
+        async def send(producer: Any) -> list[Any]:
+            sent = [
+                await producer.send(topic, it.value.encode(), it.key.encode(), headers=it.header_bytes())
+                for it in records
+            ]
+            return await asyncio.gather(*sent)
+
+        return [Place(it.partition, it.offset) for it in self.using(AIOKafkaProducer, send, compression_type=codec)]
+
+    def consume(self, topic: str, group: str, count: int) -> list[Stored]:
+        async def read(consumer: Any) -> list[Any]:
+            consumer.subscribe([topic])
+            messages = [await consumer.getone() for _ in range(count)]
+            await consumer.commit()
+            return messages
+
+        messages = self.using(AIOKafkaConsumer, read, group_id=group, auto_offset_reset="earliest")
+        return [stored(it.partition, it.offset, it.key, it.value, it.headers) for it in messages]
+
+    def topics(self) -> dict[str, int]:
+        return {topic["topic"]: len(topic["partitions"]) for topic in self.admin("describe_topics")}
+
+    def brokers(self) -> list[str]:
+        return [f"{broker['host']}:{broker['port']}" for broker in self.admin("describe_cluster")["brokers"]]
+
+    def create_topic(self, topic: str, partitions: int, configs: dict[str, str]) -> None:
+        new = NewTopic(topic, partitions, len(self.endpoint.brokers), topic_configs=configs)
+        check(self.admin("create_topics", [new]).to_object()["topic_errors"])
+
+    def grow_topic(self, topic: str, partitions: int) -> None:
+        self.admin("create_partitions", {topic: NewPartitions(partitions)})
+
+    def delete_topic(self, topic: str) -> None:
+        check(self.admin("delete_topics", [topic]).to_object()["topic_error_codes"])
+
+    def config(self, topic: str, name: str) -> str:
+        (reply,) = self.admin("describe_configs", [ConfigResource("topic", topic)])
+        entries = check(reply.to_object()["resources"])["config_entries"]
+        return str(next(entry["config_value"] for entry in entries if entry["config_names"] == name))
+
+    def set_config(self, topic: str, name: str, value: str) -> None:
+        (reply,) = self.admin("alter_configs", [ConfigResource("topic", topic, {name: value})])
+        check(reply.to_object()["resources"])
+
+    def delete_records(self, topic: str, before: Place) -> None:
+        self.admin("delete_records", {TopicPartition(topic, before.partition): RecordsToDelete(before.offset)})
+
+    def groups(self) -> list[str]:
+        return [group[0] for group in self.admin("list_consumer_groups")]
+
+    def group_state(self, group: str) -> str:
+        (reply,) = self.admin("describe_consumer_groups", [group])
+        return str(check(reply.to_object()["groups"])["state"])
+
+    def committed(self, group: str) -> list[Place]:
+        offsets = self.admin("list_consumer_group_offsets", group)
+        return [Place(where.partition, committed.offset) for where, committed in offsets.items()]
+
+    def delete_group(self, group: str) -> bool:
+        return False
+
+    def start_transactions(self) -> None:
+        self.using(AIOKafkaProducer, lambda producer: producer.begin_transaction(), transactional_id="once")

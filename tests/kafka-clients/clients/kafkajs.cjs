@@ -1,0 +1,132 @@
+// Makes the one call of KafkaJS that standard input describes, and prints its result. Both are JSON.
+"use strict";
+
+const { Console } = require("node:console");
+const fs = require("node:fs");
+const process = require("node:process");
+const { CompressionTypes, ConfigResourceTypes, Kafka } = require("kafkajs");
+
+/**
+ * @typedef {{mechanism: string, user: string, password: string, ca: string}} Login
+ * @typedef {{brokers: string[], login: Login | null}} Endpoint
+ * @typedef {object} Arguments Each call takes some of these.
+ * @property {string} topic
+ * @property {string} group
+ * @property {number} count
+ * @property {number} partition
+ * @property {number} offset
+ * @property {boolean} gzip
+ * @property {Record<string, string>} configs
+ * @property {import("kafkajs").Message[]} messages
+ */
+
+// KafkaJS logs to the console, and standard output is for the result.
+const log = (globalThis.console = new Console(process.stderr));
+
+/** @param {Endpoint} endpoint */
+function connect({ brokers, login }) {
+  if (!login) return new Kafka({ brokers: brokers.slice(0, 1) });
+  const credentials = { username: login.user, password: login.password };
+  return new Kafka({
+    brokers: brokers.slice(0, 1),
+    ssl: { ca: fs.readFileSync(login.ca) },
+    sasl:
+      login.mechanism === "PLAIN"
+        ? { mechanism: "plain", ...credentials }
+        : { mechanism: "scram-sha-512", ...credentials },
+  });
+}
+
+/**
+ * @template {{connect(): Promise<void>, disconnect(): Promise<void>}} Client
+ * @param {Client} client
+ * @param {(client: Client) => Promise<unknown>} work
+ */
+async function using(client, work) {
+  await client.connect();
+  try {
+    return await work(client);
+  } finally {
+    await client.disconnect();
+  }
+}
+
+/**
+ * Resolves once `count` records have come. Disconnecting then waits for their commit.
+ * @param {import("kafkajs").Consumer} consumer
+ * @param {Arguments} arguments
+ */
+async function read(consumer, { topic, count }) {
+  /** @type {unknown[]} */
+  const records = [];
+  await consumer.subscribe({ topics: [topic], fromBeginning: true });
+  return new Promise((resolve, reject) => {
+    consumer.on(consumer.events.CRASH, ({ payload }) => reject(payload.error));
+    consumer.on(consumer.events.END_BATCH_PROCESS, () => records.length >= count && resolve(records));
+    /** @type {import("kafkajs").EachMessageHandler} */
+    const eachMessage = async ({ partition, message: { offset, key, value, headers } }) => {
+      const texts = Object.entries(headers ?? {}).map(([name, bytes]) => [name, String(bytes)]);
+      records.push([partition, Number(offset), String(key), String(value), texts]);
+    };
+    consumer.run({ eachMessage }).catch(reject);
+  });
+}
+
+/** @param {Record<string, string>} configs */
+const entries = (configs) => Object.entries(configs).map(([name, value]) => ({ name, value }));
+
+/** @type {Record<string, (kafka: Kafka, it: Arguments) => Promise<unknown>>} */
+const calls = {
+  version: async () => JSON.parse(fs.readFileSync(require.resolve("kafkajs/package.json"), "utf8")).version,
+  produce: (kafka, { topic, messages, gzip }) =>
+    using(kafka.producer(), (producer) =>
+      producer.send({ topic, messages, compression: gzip ? CompressionTypes.GZIP : CompressionTypes.None }),
+    ),
+  consume: (kafka, it) => using(kafka.consumer({ groupId: it.group }), (consumer) => read(consumer, it)),
+  startTransactions: (kafka) =>
+    using(kafka.producer({ transactionalId: "once" }), async (producer) => void (await producer.transaction())),
+};
+
+/** @type {Record<string, (admin: import("kafkajs").Admin, it: Arguments) => Promise<unknown>>} */
+const adminCalls = {
+  topics: async (admin) => (await admin.fetchTopicMetadata()).topics.map((it) => [it.name, it.partitions.length]),
+  brokers: async (admin) => (await admin.describeCluster()).brokers.map(({ host, port }) => `${host}:${port}`),
+  createTopic: (admin, { topic, count, configs }) =>
+    admin.createTopics({ topics: [{ topic, numPartitions: count, configEntries: entries(configs) }] }),
+  growTopic: (admin, { topic, count }) => admin.createPartitions({ topicPartitions: [{ topic, count }] }),
+  deleteTopic: (admin, { topic }) => admin.deleteTopics({ topics: [topic] }),
+  configs: async (admin, { topic }) => {
+    const resources = [{ type: ConfigResourceTypes.TOPIC, name: topic }];
+    const [described] = (await admin.describeConfigs({ resources, includeSynonyms: false })).resources;
+    return described.configEntries.map((entry) => [entry.configName, entry.configValue]);
+  },
+  setConfigs: (admin, { topic, configs }) =>
+    admin.alterConfigs({
+      resources: [{ type: ConfigResourceTypes.TOPIC, name: topic, configEntries: entries(configs) }],
+      validateOnly: false,
+    }),
+  deleteRecords: (admin, { topic, partition, offset }) =>
+    admin.deleteTopicRecords({ topic, partitions: [{ partition, offset: String(offset) }] }),
+  groups: async (admin) => (await admin.listGroups()).groups.map((group) => group.groupId),
+  groupState: async (admin, { group }) => (await admin.describeGroups([group])).groups[0].state,
+  committed: async (admin, { group }) =>
+    (await admin.fetchOffsets({ groupId: group }))
+      .flatMap((topic) => topic.partitions)
+      .map(({ partition, offset }) => [partition, Number(offset)]),
+  deleteGroup: (admin, { group }) => admin.deleteGroups([group]),
+};
+
+/** @type {{endpoint: Endpoint, name: string, arguments: Arguments}} */
+const request = JSON.parse(fs.readFileSync(0, "utf8"));
+const kafka = connect(request.endpoint);
+const result =
+  request.name in calls
+    ? calls[request.name](kafka, request.arguments)
+    : using(kafka.admin(), (admin) => adminCalls[request.name](admin, request.arguments));
+result.then(
+  (value) => process.stdout.write(JSON.stringify(value ?? null), () => process.exit(0)),
+  (error) => {
+    log.error(error);
+    process.exit(1);
+  },
+);

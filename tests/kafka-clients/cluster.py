@@ -1,0 +1,152 @@
+"""The clusters that the clients talk to, and the native command line as a second witness."""
+
+import json
+import os
+import random
+import secrets
+import socket
+import subprocess
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from clients.interface import Endpoint, Login, Place, Record, Stored
+
+PATIENCE = 60.0
+# Below those that the kernel gives to connections.
+PORTS = range(15_000, 19_000)
+USER = "alice"
+STREAM = "shop"
+
+
+@dataclass
+class Cluster:
+    binary: Path
+    brokers: list[str]
+    environment: dict[str, str] = field(repr=False)
+    # What the native names of the Kafka clients' topics start with.
+    prefix: str = ""
+    ca: Path | None = None
+    password: str = field(default="", repr=False)
+
+    def endpoint(self, mechanism: str | None = None, password: str | None = None) -> Endpoint:
+        login = Login(mechanism, USER, password or self.password, str(self.ca)) if mechanism else None
+        return Endpoint(self.brokers, login)
+
+    def run(self, *words: str, stdin: str = "") -> str:
+        done = subprocess.run(
+            [self.binary, *words], input=stdin, env=self.environment, capture_output=True, encoding="utf-8"
+        )
+        if done.returncode:
+            raise RuntimeError(f"corelog {' '.join(words)}: {done.stderr.strip()}")
+        return done.stdout
+
+    def describe(self, kind: str, name: str) -> Any:
+        return json.loads(self.run(kind, "describe", self.prefix + name, "--json"))
+
+    def create_topic(self, name: str, partitions: int) -> None:
+        self.run("topic", "create", self.prefix + name, f"--partitions={partitions}")
+
+    def read(self, topic: str) -> list[Stored]:
+        lines = self.run("consume", self.prefix + topic, "--until-end", "--json").splitlines()
+        return [
+            Stored(
+                Place(it["partition"], it["offset"]),
+                Record(it["key"], it["value"], tuple((header["key"], header["value"]) for header in it["headers"])),
+            )
+            for it in map(json.loads, lines)
+        ]
+
+
+def wait_until(what: str, done: Callable[[], bool]) -> None:
+    deadline = time.monotonic() + PATIENCE
+    while not done():
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"gave up waiting until {what}")
+        time.sleep(0.1)
+
+
+def free_ports(count: int) -> int:
+    """The first of so many free loopback ports in a row."""
+    for first in random.sample(PORTS, 100):
+        with ExitStack() as sockets:
+            try:
+                for port in range(first, first + count):
+                    sockets.enter_context(socket.socket()).bind(("127.0.0.1", port))
+            except OSError:
+                continue
+        return first
+    raise RuntimeError(f"no {count} ports in a row are free in {PORTS}")
+
+
+def environment(**settings: str) -> dict[str, str]:
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith("CORELOG_")}
+    return inherited | {f"CORELOG_{name.upper()}": value for name, value in settings.items()}
+
+
+@contextmanager
+def running(cluster: Cluster, words: list[str], variables: dict[str, str], log: Path) -> Iterator[None]:
+    with log.open("w") as output:
+        process = subprocess.Popen(
+            [cluster.binary, *words], env=variables, stdin=subprocess.DEVNULL, stdout=output, stderr=output
+        )
+
+    def check_alive() -> None:
+        if process.poll() is not None:
+            raise RuntimeError(f"corelog {words[0]} has ended: {log.read_text()}")
+
+    def is_ready() -> bool:
+        check_alive()
+        try:
+            nodes = json.loads(cluster.run("cluster", "status", "--json", "--timeout=2s"))["nodes"]
+        except RuntimeError:
+            return False
+        return sum(bool(node["alive"]) for node in nodes) == len(cluster.brokers)
+
+    try:
+        wait_until(f"corelog {words[0]} is ready", is_ready)
+        yield
+        check_alive()
+    finally:
+        process.terminate()
+        try:
+            process.wait(PATIENCE)
+        finally:
+            process.kill()
+
+
+@contextmanager
+def dev(binary: Path, folder: Path) -> Iterator[Cluster]:
+    """Three nodes of `corelog dev`."""
+    port = free_ports(24)
+    brokers = [f"127.0.0.1:{port + 10 * node + 3}" for node in range(3)]
+    cluster = Cluster(binary, brokers, environment(server=f"127.0.0.1:{port}"))
+    with running(cluster, ["dev", f"--port={port}", f"--data-dir={folder}/dev"], environment(), folder / "dev.log"):
+        yield cluster
+
+
+@contextmanager
+def secured(binary: Path, folder: Path) -> Iterator[Cluster]:
+    """One node with TLS and logins, and a user who may produce and consume in one stream."""
+    port, certificates, root_password = free_ports(3), folder / "certificates", secrets.token_urlsafe()
+    ca, key, certificate = (certificates / name for name in ("ca.crt", "node.key", "node.crt"))
+    Cluster(binary, [], environment()).run("cert", "ca", f"--dir={certificates}")
+    Cluster(binary, [], environment()).run(
+        "cert", "node", "node", "--host=localhost,127.0.0.1", f"--dir={certificates}"
+    )
+
+    as_root = environment(server=f"127.0.0.1:{port}", tls_ca=str(ca), user="root", password=root_password)
+    cluster = Cluster(binary, [f"localhost:{port + 2}"], as_root, f"{STREAM}/", ca, secrets.token_urlsafe())
+    words = ["serve", f"--data-dir={folder}/secured", "--shards=2", "--no-pin", "--admin-listen=off"]
+    words += [f"--listen=127.0.0.1:{port}", f"--peer-listen=127.0.0.1:{port + 1}"]
+    words += [f"--kafka-listen=127.0.0.1:{port + 2}", f"--kafka-advertise={cluster.brokers[0]}"]
+    words += [f"--tls-ca={ca}", f"--tls-key={key}", f"--tls-cert={certificate}"]
+    variables = environment(root_password=root_password, cluster_secret=secrets.token_urlsafe())
+    with running(cluster, words, variables, folder / "secured.log"):
+        cluster.run("stream", "create", STREAM)
+        cluster.run("user", "create", USER, f"--stream={STREAM}", stdin=cluster.password + "\n")
+        cluster.run("user", "grant", USER, "produce,consume", f"--stream={STREAM}")
+        yield cluster
