@@ -5,14 +5,14 @@ use std::fs::{self, File};
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::process::{self, Child, Command, Stdio};
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 
 use crate::network::Network;
+use crate::security::Security;
 use crate::small_disk::SmallDisk;
 use crate::{Options, Result, ports};
 
@@ -33,6 +33,7 @@ pub(crate) struct Cluster {
     size: u16,
     first_port: u16,
     running: BTreeMap<u16, Child>,
+    pub security: Rc<Security>,
     pub network: Option<Network>,
     pub small_disk: Option<SmallDisk>,
 }
@@ -41,7 +42,9 @@ impl Cluster {
     /// No node runs yet.
     pub fn new(options: &Options, root: &Path) -> Result<Self> {
         let mount = root.join(SMALL_DISK_NODE.to_string());
+        let hosts = (1..=options.nodes).map(|id| (id, host(id, options.netns).into()));
         Ok(Self {
+            security: Rc::new(Security::create(&options.binary, root, hosts)?),
             binary: options.binary.clone(),
             root: root.to_owned(),
             size: options.nodes,
@@ -65,8 +68,7 @@ impl Cluster {
     }
 
     fn address(&self, id: u16, port: Port) -> SocketAddr {
-        let host = if self.network.is_some() { Network::address(id) } else { Ipv4Addr::LOCALHOST };
-        (host, self.first_port + 3 * (id - 1) + port as u16).into()
+        (host(id, self.network.is_some()), self.first_port + 3 * (id - 1) + port as u16).into()
     }
 
     /// Starts every node that is down, and waits until all are ready.
@@ -78,8 +80,9 @@ impl Cluster {
             }
         }
         for id in self.ids() {
-            let admin = self.address(id, Port::Admin);
-            let ready = async || matches!(timeout(Duration::from_secs(2), is_ready(admin)).await, Ok(Ok(true)));
+            let (admin, security) = (self.address(id, Port::Admin), self.security.clone());
+            let ready =
+                async || matches!(timeout(Duration::from_secs(2), security.is_ready(admin)).await, Ok(Ok(true)));
             self.wait_until(&format!("node {id} is ready"), ready).await?;
         }
         Ok(())
@@ -100,6 +103,7 @@ impl Cluster {
         }
         let founders: Vec<_> = self.ids().iter().map(|id| format!("{id}={}", self.address(*id, Port::Peers))).collect();
         command.arg(format!("--bootstrap={}", founders.join(","))).arg("--data-dir").arg(self.data_dir(id));
+        self.security.configure(id, &mut command);
         let log = File::options().create(true).append(true).open(self.root.join(format!("node-{id}.txt")))?;
         command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(log);
         Ok(command)
@@ -180,10 +184,6 @@ impl Drop for Cluster {
     }
 }
 
-async fn is_ready(admin: SocketAddr) -> std::io::Result<bool> {
-    let mut stream = TcpStream::connect(admin).await?;
-    stream.write_all(b"GET /ready HTTP/1.1\r\nHost: localhost\r\n\r\n").await?;
-    let mut status = [0; 12];
-    stream.read_exact(&mut status).await?;
-    Ok(status.ends_with(b" 200"))
+fn host(id: u16, in_namespace: bool) -> Ipv4Addr {
+    if in_namespace { Network::address(id) } else { Ipv4Addr::LOCALHOST }
 }

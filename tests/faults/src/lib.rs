@@ -18,6 +18,7 @@ mod ports;
 mod report;
 mod rot;
 mod runner;
+mod security;
 mod small_disk;
 mod tool;
 

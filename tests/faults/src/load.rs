@@ -4,8 +4,8 @@ use std::cell::{Cell, RefCell};
 use std::time::{Duration, Instant};
 
 use corelog_client::{
-    Client, ClientOptions, ConsumerOptions, Delivery, Error, ErrorKind, Message, Position, ProducerOptions,
-    ReaderOptions, Record, ResetPolicy, TopicOptions,
+    Client, ConsumerOptions, Delivery, Error, ErrorKind, Message, Position, ProducerOptions, ReaderOptions, Record,
+    ResetPolicy, TopicOptions,
 };
 use futures_util::future::try_join_all;
 use tokio::sync::Notify;
@@ -14,6 +14,7 @@ use tokio::time::{MissedTickBehavior, interval, sleep};
 
 use crate::cluster::PATIENCE;
 use crate::ledger::{Ledger, Offsets, Outcome, PARTITIONS, PRODUCERS, advance, value};
+use crate::security::Security;
 use crate::{Options, Result};
 
 const TOPIC: &str = "faults";
@@ -34,10 +35,12 @@ pub(crate) struct Load {
 }
 
 impl Load {
-    pub async fn prepare(servers: &str, options: &Options) -> Result<Self> {
+    pub async fn prepare(servers: &str, security: &Security, options: &Options) -> Result<Self> {
         let topic = TopicOptions::default().partitions(PARTITIONS as u32).replicas(options.nodes.into());
-        Client::connect(servers).await?.create_topic(TOPIC, topic).await?;
-        let client = retried(|| Client::connect_with(servers, ClientOptions::default().timeout(TIMEOUT))).await?;
+        let root = Client::connect_with(servers, security.as_root()?).await?;
+        root.create_topic(TOPIC, topic).await?;
+        let login = security.add_user(&root).await?;
+        let client = retried(|| Client::connect_with(servers, login.clone().timeout(TIMEOUT))).await?;
         Ok(Self {
             client,
             ledger: RefCell::default(),

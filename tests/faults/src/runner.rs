@@ -28,7 +28,7 @@ struct Runner<'a> {
 pub(crate) async fn run(options: &Options, root: &Path) -> Result<Report> {
     let mut cluster = Cluster::new(options, root)?;
     cluster.start().await?;
-    let load = Load::prepare(&cluster.servers(), options).await?;
+    let load = Load::prepare(&cluster.servers(), &cluster.security, options).await?;
     let mut runner = Runner { options, cluster, load: &load, began: Instant::now(), report: Report::default() };
     tokio::select! {
         failed = load.run() => failed?,
