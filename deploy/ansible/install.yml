@@ -1,5 +1,6 @@
 ---
 # Installs, configures and starts the nodes. It never restarts one that runs: upgrade.yml does that, safely.
+# A running node takes up new certificates.
 - name: Install Corelog
   hosts: corelog
   become: true

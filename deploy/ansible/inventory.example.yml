@@ -16,6 +16,9 @@ corelog:
     corelog_founders: [node1, node2, node3]
     # Where clients, peers and Prometheus reach a node: a name, an IPv4 address, or an IPv6 address in brackets.
     corelog_address: "{{ ansible_host }}"
+    # Files beside this one. Or leave these two out, and give them in a file of Ansible Vault.
+    corelog_root_password: "{{ lookup('file', inventory_dir ~ '/secrets/root-password') }}"
+    corelog_cluster_secret: "{{ lookup('file', inventory_dir ~ '/secrets/cluster-secret') }}"
 
 # Optional: a host that gets Debian's Prometheus, with the nodes as targets and the alert rules. The playbook replaces
 # its prometheus.yml, so leave the group out if you run a Prometheus already.

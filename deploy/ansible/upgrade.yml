@@ -8,6 +8,12 @@
   serial: 1
   any_errors_fatal: true
   tasks:
+    - name: Let the checks log in, also after root's password has changed
+      ansible.builtin.import_role:
+        name: corelog
+        tasks_from: password
+      when: not corelog_insecure
+
     - name: Make sure that the cluster can spare a node
       ansible.builtin.import_role:
         name: corelog

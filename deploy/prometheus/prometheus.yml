@@ -8,6 +8,10 @@ rule_files:
 
 scrape_configs:
   - job_name: corelog
+    # Leave these out for nodes without TLS. Each target must be a name or an address in its node's certificate.
+    scheme: https
+    tls_config:
+      ca_file: corelog-ca.crt
     static_configs:
       # The admin port of every node. It must listen on an address that Prometheus reaches.
       - targets: ["node1.example:7402", "node2.example:7402", "node3.example:7402"]

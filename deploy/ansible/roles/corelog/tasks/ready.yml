@@ -1,7 +1,8 @@
 ---
 - name: Wait for /ready
   ansible.builtin.uri:
-    url: http://{{ corelog_address }}:{{ corelog_admin_port }}/ready
+    url: "{{ 'http' if corelog_insecure else 'https' }}://{{ corelog_address }}:{{ corelog_admin_port }}/ready"
+    ca_path: "{{ omit if corelog_insecure else '/etc/corelog/private/ca.crt' }}"
     use_proxy: false
     timeout: 5
   register: corelog_ready

@@ -5,5 +5,12 @@ corelog_prometheus_cluster: main
 # The Alertmanagers that get the alerts, each as HOST:PORT. With none, alerts show only on Prometheus's own page.
 corelog_prometheus_alertmanagers: []
 
+# Whether the nodes speak TLS, and the CA's certificate on the machine that runs Ansible. Both follow the nodes' own.
+corelog_prometheus_node: "{{ groups['corelog'][0] }}"
+corelog_prometheus_tls: "{{ not hostvars[corelog_prometheus_node].corelog_insecure | default(false) }}"
+corelog_prometheus_ca: >-
+  {{ hostvars[corelog_prometheus_node].corelog_tls_ca
+     | default(hostvars[corelog_prometheus_node].corelog_certificates | default(inventory_dir ~ '/corelog-certs') ~ '/ca.crt') }}
+
 # Whether to fetch the lists of packages before installing.
 corelog_prometheus_update_cache: true

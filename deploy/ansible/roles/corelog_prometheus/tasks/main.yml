@@ -13,6 +13,14 @@
     validate: promtool check rules %s
   notify: Restart Prometheus
 
+- name: Copy the certificate of the nodes' CA
+  ansible.builtin.copy:
+    src: "{{ corelog_prometheus_ca }}"
+    dest: /etc/prometheus/corelog-ca.crt
+    mode: "0644"
+  when: corelog_prometheus_tls
+  notify: Restart Prometheus
+
 - name: Make the nodes its targets
   ansible.builtin.template:
     src: prometheus.yml.j2

@@ -1,0 +1,5 @@
+---
+- name: Reload the certificates
+  ansible.builtin.systemd:
+    name: corelog
+    state: reloaded
