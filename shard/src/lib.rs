@@ -16,6 +16,7 @@ mod error;
 mod forwarded;
 mod gate;
 mod groups;
+mod kafka;
 mod links;
 mod login;
 mod mail;

@@ -18,7 +18,7 @@ use corelog_runtime::{Doorbell, Io};
 pub(crate) use self::admission::Admitted;
 use self::connection::{Connection, Wire};
 pub(crate) use self::desk::Desk;
-pub(crate) use self::line::{Held, HeldRequest, Line, Pending};
+pub(crate) use self::line::{HeldRequest, Line};
 pub(crate) use self::logins::since;
 use self::tenant::Tenant;
 use crate::budgets::Budgets;

@@ -129,7 +129,7 @@ impl<I: Io> Shard<I> {
                     let welcome = (principal, id, accepted.unwrap_or_else(|| self.welcome()));
                     self.clients.adopt(&self.ports.io, stream, reader, Some(welcome));
                 }
-                (Ok(stream), Visitor::Kafka) => drop(stream),
+                (Ok(stream), Visitor::Kafka) => self.kafka.adopt(stream),
                 (Err(error), _) => tracing::warn!("cannot take over a socket: {error}; check the limit on open files"),
             },
         }

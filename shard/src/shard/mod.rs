@@ -9,6 +9,7 @@ mod handover;
 mod inputs;
 mod observe;
 
+use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -28,6 +29,7 @@ use crate::clients::Clients;
 use crate::coordinator::Coordinator;
 use crate::gate::Gate;
 use crate::groups::log_id;
+use crate::kafka::KafkaHost;
 use crate::links::{Caller, Endpoint, Links};
 use crate::mail::{Post, Published};
 use crate::node::Commons;
@@ -63,6 +65,7 @@ pub(crate) struct Shard<I: Io> {
     post: Post<I>,
     ports: Ports<I>,
     clients: Clients<I>,
+    kafka: Rc<KafkaHost<I>>,
     router: Router<I>,
     gate: Gate,
     partitions: Partitions,
@@ -104,11 +107,14 @@ impl<I: Io> Shard<I> {
         if let Some(failure) = ports.failure.take() {
             return Err(failure);
         }
+        let (cold_fetches, strangers) = (budgets.cold_fetches, budgets.connections);
+        let clients = Clients::new(ports.io.clone(), post.bell().clone(), tuning, budgets, commons.accounts.clone());
         Ok(Self {
+            kafka: KafkaHost::new(ports.io.clone(), &commons, clients.desk().clone(), strangers),
             router: Router::new(post.clone(), node, tuning.revision_wait),
             gate: Gate::new(config.security.root.is_some()),
-            partitions: Partitions::new(node, tuning, budgets.cold_fetches),
-            clients: Clients::new(ports.io.clone(), post.bell().clone(), tuning, budgets, commons.accounts.clone()),
+            partitions: Partitions::new(node, tuning, cold_fetches),
+            clients,
             reconciler: Reconciler::new(me, shards, logs),
             observer: Observer::default(),
             head,

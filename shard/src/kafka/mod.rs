@@ -1,0 +1,117 @@
+//! The host of the Kafka port. Each connection is a task on a shard, and a client of that shard like any other.
+
+mod broker;
+mod doorkeeper;
+mod sockets;
+
+use std::cell::Cell;
+use std::future::poll_fn;
+use std::pin::pin;
+use std::rc::Rc;
+use std::task::Poll;
+use std::time::Duration;
+
+use corelog_kafka::{Context, Frames, Shared, converse, log_in};
+use corelog_protocol::Principal;
+use corelog_runtime::{Io, Stream};
+
+use self::broker::ShardBroker;
+use self::sockets::{Admitted, Stranger};
+use crate::clients::Desk;
+use crate::login::Logins;
+use crate::net::{Channel, Handshake, Porch};
+use crate::node::Commons;
+
+/// How often a connection looks whether the node has caught up since its start.
+const START_CHECK: Duration = Duration::from_millis(20);
+/// A shard logs one closed connection in this time, since clients can cause any number.
+const REPORT_PAUSE: Duration = Duration::from_secs(1);
+
+/// What the Kafka connections of one shard share.
+pub(crate) struct KafkaHost<I: Io> {
+    io: I,
+    desk: Desk,
+    shared: Rc<Shared>,
+    logins: Rc<Logins<I>>,
+    porch: Rc<Porch>,
+    /// Whether the node's own settings ask for logins, whatever the metadata says.
+    secured: bool,
+    handshake_timeout: Duration,
+    report_at: Cell<Duration>,
+}
+
+impl<I: Io> KafkaHost<I> {
+    /// `strangers` is how many connections may be waiting for their login.
+    pub fn new(io: I, commons: &Commons<I>, desk: Desk, strangers: usize) -> Rc<Self> {
+        let (config, node, sentry, viewer) =
+            (&commons.config, commons.identity.node, commons.sentry.clone(), desk.clone());
+        Rc::new(Self {
+            logins: Logins::new(io.clone(), Rc::new(move || viewer.view().as_deref().cloned()), sentry),
+            shared: Shared::new(node, config.kafka.as_ref().is_some_and(|kafka| kafka.create_topics)),
+            porch: Porch::new(strangers),
+            secured: config.security.root.is_some(),
+            handshake_timeout: config.tuning.handshake_timeout,
+            report_at: Cell::default(),
+            io,
+            desk,
+        })
+    }
+
+    /// Serves a socket of which nothing has been read.
+    pub fn adopt(self: &Rc<Self>, channel: Channel<I>) {
+        let mut handshake = Handshake::new(&self.io, channel, 0, self.handshake_timeout);
+        handshake.wait_on(&self.porch);
+        let host = self.clone();
+        self.io.spawn(async move {
+            let source = handshake.source();
+            if let Err(reason) = host.serve(handshake).await
+                && host.io.now() >= host.report_at.get()
+            {
+                host.report_at.set(host.io.now() + REPORT_PAUSE);
+                tracing::warn!("the Kafka port has closed {source}: {reason:?}");
+            }
+        });
+    }
+
+    /// Each stage is boxed, so that a connection holds the memory of only the one that it is in.
+    async fn serve(&self, handshake: Handshake<I>) -> Result<(), String> {
+        let mut frames = Frames::default();
+        let admitted = Box::pin(handshake.unless_over(self.admit(&handshake, &mut frames))).await;
+        let Some(Ok(Some(principal))) = admitted else {
+            handshake.channel().shutdown();
+            return admitted.transpose().map(drop);
+        };
+        let (channel, _) = handshake.finish();
+        let outcome = Box::pin(self.talk(&channel, frames, principal)).await;
+        channel.shutdown();
+        outcome
+    }
+
+    async fn admit(&self, handshake: &Handshake<I>, frames: &mut Frames) -> Result<Option<Principal>, String> {
+        let requires_login = loop {
+            match self.desk.view() {
+                Some(view) => break self.secured || view.requires_login(),
+                None => self.io.sleep_until(self.io.now() + START_CHECK).await,
+            }
+        };
+        if !requires_login {
+            return Ok(Some(Principal::NODE));
+        }
+        let mut attempt = self.logins.begin(handshake.channel().peer_ip(), "kafka");
+        log_in(&Stranger(handshake.channel()), frames, &mut attempt).await.map_err(|fault| fault.to_string())
+    }
+
+    async fn talk(&self, channel: &Channel<I>, frames: Frames, principal: Principal) -> Result<(), String> {
+        let line = Rc::new(self.desk.open(principal).map_err(|error| error.message)?);
+        let broker = ShardBroker { io: self.io.clone(), desk: self.desk.clone(), line: line.clone() };
+        let cx = Context::new(Box::new(broker), self.shared.clone(), principal.user);
+        let socket = Admitted::new(channel, &line);
+        let (mut conversation, mut end) = (pin!(converse(&socket, frames, &cx)), pin!(line.ended()));
+        // The end comes first, so that nothing more is answered to a user whose login has been revoked.
+        poll_fn(|task| match end.as_mut().poll(task) {
+            Poll::Ready(reason) => Poll::Ready(Err(reason.message)),
+            Poll::Pending => conversation.as_mut().poll(task).map_err(|fault| fault.to_string()),
+        })
+        .await
+    }
+}
