@@ -4,6 +4,7 @@
 
 mod batches;
 mod frames;
+mod kafka_requests;
 mod peer_messages;
 mod store_files;
 
@@ -23,6 +24,9 @@ pub struct Target {
 pub const FRAMES: Target = Target { name: "frames", check: frames::check, seeds: frames::seeds };
 /// Record batches.
 pub const BATCHES: Target = Target { name: "batches", check: batches::check, seeds: batches::seeds };
+/// What a client sends to the Kafka port.
+pub const KAFKA_REQUESTS: Target =
+    Target { name: "kafka_requests", check: kafka_requests::check, seeds: kafka_requests::seeds };
 /// What nodes send each other, and the commands and snapshots in it.
 pub const PEER_MESSAGES: Target =
     Target { name: "peer_messages", check: peer_messages::check, seeds: peer_messages::seeds };

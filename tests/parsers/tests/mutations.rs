@@ -2,7 +2,7 @@
 
 use std::panic::catch_unwind;
 
-use corelog_parsers::{BATCHES, FRAMES, PEER_MESSAGES, STORE_FILES, Target};
+use corelog_parsers::{BATCHES, FRAMES, KAFKA_REQUESTS, PEER_MESSAGES, STORE_FILES, Target};
 use fastrand::Rng;
 
 /// The largest number in postcard.
@@ -42,6 +42,11 @@ fn mutated_frames_are_refused_or_stable_however_they_are_split() {
 #[test]
 fn mutated_batches_are_refused_or_decode_in_full() {
     survives(BATCHES, 10_000);
+}
+
+#[test]
+fn mutated_kafka_requests_are_answered_or_refused_however_they_are_split() {
+    survives(KAFKA_REQUESTS, 5_000);
 }
 
 #[test]

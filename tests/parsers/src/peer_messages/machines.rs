@@ -12,7 +12,7 @@ pub(super) struct Machines {
     from_snapshot: bool,
 }
 
-pub(super) fn charter() -> Charter {
+pub(crate) fn charter() -> Charter {
     let founder = |id: u32| Registration {
         id: NodeId(id),
         directory: DirectoryId(id.into()),

@@ -12,6 +12,7 @@ use corelog_shard::{PeerContent, read_peer_frame};
 use crate::frames;
 use host::Host;
 use machines::Machines;
+pub(crate) use machines::charter;
 pub(crate) use seeds::seeds;
 
 const SEPARATOR: u8 = 0xF5;
