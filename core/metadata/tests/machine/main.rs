@@ -1,5 +1,6 @@
 //! The metadata state machine, driven through its public interface.
 
+mod access;
 mod assignment;
 mod balance;
 mod departures;
