@@ -23,8 +23,10 @@ pub enum Right {
     Produce,
     /// Reading records, and taking part in consumer groups.
     Consume,
-    /// Creating, changing and deleting. It includes the other two.
+    /// Creating, changing and deleting. It includes the others.
     Manage,
+    /// Nothing but listing and describing, for monitoring.
+    Describe,
 }
 
 /// What a right covers, whether or not it exists yet.
@@ -102,7 +104,8 @@ impl FromStr for Right {
             "produce" => Ok(Self::Produce),
             "consume" => Ok(Self::Consume),
             "manage" => Ok(Self::Manage),
-            _ => Err(invalid(format!("{text:?} is not a permission; write produce, consume or manage"))),
+            "describe" => Ok(Self::Describe),
+            _ => Err(invalid(format!("{text:?} is not a permission; write describe, produce, consume or manage"))),
         }
     }
 }
@@ -145,6 +148,7 @@ impl fmt::Display for Right {
             Self::Produce => "produce",
             Self::Consume => "consume",
             Self::Manage => "manage",
+            Self::Describe => "describe",
         })
     }
 }

@@ -183,7 +183,7 @@ impl<I: Io> Attempt<I> {
             return Err(error);
         }
         let user = user.expect("a login that holds has a user");
-        self.caller.log_success(&user.name, method);
+        self.caller.log_success(&self.logins.sentry, &user.name, method);
         Ok(Accepted {
             principal,
             user: user.name.clone(),

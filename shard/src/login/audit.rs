@@ -7,7 +7,7 @@ use std::time::Duration;
 use corelog_protocol::ServerError;
 use corelog_runtime::Io;
 
-use super::Logins;
+use super::{Logins, Sentry};
 
 const WINDOW: Duration = Duration::from_secs(10);
 const LINES_PER_WINDOW: u64 = 10;
@@ -28,14 +28,17 @@ impl Caller {
         self.address.map_or_else(|| "unknown".to_owned(), |address| address.to_string())
     }
 
-    pub fn log_success(self, user: &str, method: &str) {
+    pub fn log_success(self, sentry: &Sentry, user: &str, method: &str) {
+        sentry.records().accepted += 1;
         tracing::info!(target: "corelog::audit", user, method, source = self.source(), port = self.port, "logged in");
     }
 
     /// `user` is given only if it exists. Any other name may be a password in the wrong field.
     pub fn log_failure<I: Io>(self, logins: &Logins<I>, user: Option<&str>, error: &ServerError) {
         let before = {
-            let Failures(count) = &mut logins.sentry.records().failures;
+            let records = &mut *logins.sentry.records();
+            records.refused += 1;
+            let Failures(count) = &mut records.failures;
             mem::replace(count, *count + 1)
         };
         if before == 0 {

@@ -24,7 +24,7 @@ pub(crate) struct Logins<I: Io> {
     sentry: Sentry,
 }
 
-/// What the logins of one node share, so that more shards do not mean more guesses. Only logins take its lock.
+/// What the logins of one node share, so that more shards do not mean more guesses. No request takes its lock.
 #[derive(Clone, Default)]
 pub(crate) struct Sentry(Arc<Mutex<Records>>);
 
@@ -33,6 +33,8 @@ struct Records {
     throttle: throttle::Throttle,
     hashing: hashing::Hashing,
     failures: audit::Failures,
+    accepted: u64,
+    refused: u64,
 }
 
 /// How a login goes on.
@@ -67,6 +69,12 @@ impl<I: Io> Logins<I> {
 }
 
 impl Sentry {
+    /// The logins that were accepted since the node started, and those that were refused.
+    pub fn totals(&self) -> (u64, u64) {
+        let records = self.records();
+        (records.accepted, records.refused)
+    }
+
     fn records(&self) -> MutexGuard<'_, Records> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }

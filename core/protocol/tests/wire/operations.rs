@@ -3,7 +3,7 @@
 use std::fmt::{Debug, Write};
 
 use corelog_protocol::frame::{HEADER_BYTES, Kind, decode_control, encode_control};
-use corelog_protocol::messages::{Landmark, Move, NodeState, Step};
+use corelog_protocol::messages::{Landmark, LoginReply, LoginStep, Move, NodeState, Step};
 use corelog_protocol::*;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -99,6 +99,19 @@ fn every_node_state_and_step_has_its_golden_bytes() {
     assert_golden([NodeState::Active, NodeState::Draining, NodeState::Removing], "00 01 02");
     let start = Step::Start(Move { from: None, to: Some(NodeId(4)) });
     assert_golden([start, Step::Divert(NodeId(5)), Step::Prefer(NodeId(6))], "00000104 0105 0206");
+}
+
+#[test]
+fn every_right_scope_proof_and_step_of_a_login_has_its_golden_bytes() {
+    assert_golden([Right::Produce, Right::Consume, Right::Manage, Right::Describe], "00 01 02 03");
+    let scopes = ["cluster", "stream:a", "topic:a/b*", "group:a/b"].map(|text| text.parse::<Scope>().unwrap());
+    assert_golden(scopes, "00 01000161 020161010162 030161000162");
+    let (since, expires) = (Revision(3), Timestamp(2));
+    assert_golden([Proof::Node, Proof::Password { since }, Proof::Token { since, expires }], "00 0103 020304");
+    let text = || Secret::new("a");
+    let steps = [LoginStep::ScramFirst("a".into()), LoginStep::ScramFinal(text()), LoginStep::Token(text())];
+    assert_golden(steps, "000161 010161 020161");
+    assert_golden(LoginReply::Challenge("a".into()), "000161");
 }
 
 #[test]

@@ -32,7 +32,8 @@ fn refused(world: &World, by: Principal, request: impl Into<Request>) -> Vec<(us
 fn a_scope_covers_what_it_names_and_no_more() {
     let mut world = market();
     let topics = ["order", "orders", "shop/a", "shop/order", "shop/orders", "shop-eu/orders"];
-    let cases: [(_, &[usize]); 9] = [
+    let cases: [(_, &[usize]); 10] = [
+        ("describe cluster", &[0, 1, 2, 3, 4, 5]),
         ("consume cluster", &[]),
         ("manage stream:shop*", &[0, 1]),
         ("consume stream:shop", &[0, 1, 5]),
