@@ -94,6 +94,10 @@ fn as_text(Forecast { node, revision, damaged, founders_lost, losses, .. }: &For
             "Later changes to topics, streams and consumer groups are lost, unless another survivor has them.".into(),
         );
     }
+    if losses.logins_reset {
+        lines.push("Every token is deleted, and every user but root is locked until you unlock it.".into());
+        lines.push("Root gets the password that a survivor starts with, so configure a new one on each.".into());
+    }
     let count = |partitions: &Partitions| counted(partitions.values().map(Vec::len).sum::<usize>() as u64, "partition");
     lines.push(format!("Every acknowledged record is kept in {}.", counted(losses.intact, "partition")));
     for (partitions, fate) in [
@@ -133,6 +137,7 @@ fn as_json(Forecast { node, revision, damaged, founders_lost, losses, .. }: &For
         "revision": revision,
         "lost_nodes": losses.nodes,
         "metadata_at_risk": losses.metadata_at_risk || *damaged,
+        "logins_reset": losses.logins_reset,
         "intact": losses.intact,
         "at_risk": list(&losses.at_risk),
         "emptied": list(&losses.emptied),

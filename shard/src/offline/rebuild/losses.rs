@@ -15,6 +15,8 @@ pub struct Losses {
     pub nodes: Vec<NodeId>,
     /// Whether they could have committed changes of the metadata that no survivor has.
     pub metadata_at_risk: bool,
+    /// Whether the cluster has users. They lose their tokens and are locked, and root loses its password.
+    pub logins_reset: bool,
     /// How many partitions have every committed entry on some survivor.
     pub intact: u64,
     /// By topic, the partitions whose other replicas could have committed entries that no survivor has.
@@ -55,6 +57,7 @@ impl Losses {
             nodes: view.nodes().map(|node| node.registration.id).filter(is_lost).collect(),
             metadata_at_risk: was_outvoted(ConsensusGroupId::METADATA)
                 || is_majority(meant.iter().map(|&(node, replica)| left(node, replica) != Some(true))),
+            logins_reset: view.requires_login(),
             stranded: logs().filter(|log| view.has_no_trace_of(log.group, log.replica)).map(|log| log.group).collect(),
             ..Self::default()
         };
