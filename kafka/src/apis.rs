@@ -59,6 +59,14 @@ apis! {
     Fetch,                   4..=17 => crate::fetch::fetch;
     ListOffsets,             1..=6  => crate::positions::list_offsets;
     OffsetForLeaderEpoch,    2..=4  => crate::positions::offset_for_leader_epoch;
+
+    FindCoordinator,         0..=6  => crate::groups::coordinator::find;
+    JoinGroup,               0..=9  => crate::groups::classic::join;
+    SyncGroup,               0..=5  => crate::groups::classic::sync;
+    Heartbeat,               0..=4  => crate::groups::classic::heartbeat;
+    LeaveGroup,              0..=5  => crate::groups::classic::leave;
+    OffsetCommit,            2..=9  => crate::groups::commit::commit;
+    OffsetFetch,             1..=9  => crate::groups::offsets::fetch;
 }
 
 async fn serve<A: Ask, T: Tell>(

@@ -67,8 +67,9 @@ pub fn code(error: &ServerError) -> i16 {
         ErrorCode::OffsetExpired | ErrorCode::OffsetAhead => Kafka::OffsetOutOfRange,
         ErrorCode::NotAMember => Kafka::UnknownMemberId,
         ErrorCode::InstanceReplaced => Kafka::FencedInstanceId,
-        ErrorCode::Fenced | ErrorCode::StaleCommit => Kafka::IllegalGeneration,
-        ErrorCode::Revoking => Kafka::RebalanceInProgress,
+        ErrorCode::Fenced | ErrorCode::StaleCommit | ErrorCode::StaleGeneration => Kafka::IllegalGeneration,
+        ErrorCode::Revoking | ErrorCode::Rebalancing => Kafka::RebalanceInProgress,
+        ErrorCode::ProtocolMismatch => Kafka::InconsistentGroupProtocol,
         ErrorCode::Denied => Kafka::TopicAuthorizationFailed,
         _ => Kafka::UnknownServerError,
     };

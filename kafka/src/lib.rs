@@ -12,6 +12,7 @@ mod conversation;
 pub mod errors;
 mod fetch;
 mod frames;
+mod groups;
 mod guard;
 mod leaders;
 mod login;

@@ -35,6 +35,7 @@ impl Write {
             Request::SetNodeState(body) => (body.write, Operation::SetNodeState),
             Request::CreateConsumerGroup(body) => (body.write, Operation::CreateConsumerGroup),
             Request::DeleteConsumerGroup(body) => (body.write, Operation::DeleteConsumerGroup),
+            Request::DeleteEmptyGroup(body) => (body.write, Operation::DeleteEmptyGroup),
             Request::LeaveConsumerGroup(body) => (body.write, Operation::LeaveConsumerGroup),
             Request::ResetConsumerGroup(body) => (body.write, Operation::ResetConsumerGroup),
             Request::CreateUser(body) => (body.write, Operation::CreateUser),

@@ -52,7 +52,11 @@ impl View {
 
     pub(crate) fn describe_group(&self, name: &QualifiedName) -> Result<ConsumerGroupDescription> {
         let group = self.group_named(name)?;
-        let member = |member: &Member| MemberDescription { id: member.id, instance: member.instance.clone() };
+        let member =
+            |member: &Member| MemberDescription { id: member.id, instance: member.instance.clone(), kafka: None };
+        let mut members: Vec<_> = group.members().map(member).collect();
+        members.extend(group.classic.iter().flat_map(|generation| generation.describe_members()));
+        members.sort_by_key(|member| member.id);
         let partitions = |topic| {
             let ownership = |(number, partition): (u32, &Partition)| {
                 let (owner, target) = group.ownership(topic, number);
@@ -62,7 +66,7 @@ impl View {
         };
         Ok(ConsumerGroupDescription {
             summary: self.summarise_group(group),
-            members: group.members().map(member).collect(),
+            members,
             partitions: group.topics().map(partitions).collect(),
         })
     }
@@ -72,8 +76,10 @@ impl View {
             id: group.id,
             name: group.name.clone(),
             generation: group.generation,
-            members: group.members().len() as u32,
+            members: group.size() as u32,
             topics: group.topics().map(|id| (id, self.topics.known(id).name.clone())).collect(),
+            protocol: group.protocol(),
+            state: group.state(),
         }
     }
 

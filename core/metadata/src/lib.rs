@@ -33,7 +33,7 @@ mod view;
 
 pub use access::{Need, Refusals, Resource, User};
 pub use command::Command;
-pub use groups::{GrantState, Member};
+pub use groups::{ClassicGroups, Effect, GrantState, Member};
 pub use health::{Condition, Health};
 pub use machine::{Change, Metadata, Plan, allocates};
 pub use nodes::{Charter, MetadataReplicas, Node};

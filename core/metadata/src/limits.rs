@@ -2,6 +2,8 @@
 //!
 //! Applying a command checks them, so all nodes of a cluster must agree on them.
 
+use std::time::Duration;
+
 /// The nodes of a cluster.
 pub const NODES: usize = 1_000;
 /// The shards of one node.
@@ -20,6 +22,14 @@ pub const CONSUMER_GROUPS: usize = 100_000;
 pub const TOPICS_PER_GROUP: usize = 256;
 /// The partitions of all topics of one consumer group.
 pub const PARTITIONS_PER_GROUP: usize = 100_000;
+/// The assignors that a member of a classic group may offer.
+pub const ASSIGNORS_PER_MEMBER: usize = 16;
+/// The longest session timeout in a classic group.
+pub const CLASSIC_SESSION_TIMEOUT: Duration = Duration::from_secs(30 * 60);
+/// The bytes that the members of one classic group may bring along, which its leader gets in one reply.
+pub const CLASSIC_GROUP_BYTES: usize = 8 << 20;
+/// The same for all classic groups together, which the metadata leader holds in memory.
+pub const CLASSIC_BYTES: usize = 128 << 20;
 /// The names in one page of a listing. A consumer group counts with its topics.
 pub const NAMES_PER_PAGE: usize = 1_000;
 /// The answers remembered for one client. A write older than all of them is refused, since it may be a retry.

@@ -1,7 +1,7 @@
 //! Planning requests at the leader, and applying commands at every replica.
 
 use corelog_protocol::messages::{Done, Joined, ProducerAllocated};
-use corelog_protocol::{DEFAULT_STREAM, NodeId, Operation, ProducerId, Reply, Request, Revision, UserId};
+use corelog_protocol::{DEFAULT_STREAM, ErrorCode, NodeId, Operation, ProducerId, Reply, Request, Revision, UserId};
 
 use crate::access::writes_access;
 use crate::answers::{Answers, Write};
@@ -146,12 +146,18 @@ fn check(view: &View, user: UserId, request: &Request) -> Result<Option<Reply>> 
         Request::AllocateProducer(_) => Ok(None),
         Request::CreateConsumerGroup(create) => view.check_new_group(&create.name, &create.topics).map(|_| None),
         Request::DeleteConsumerGroup(delete) => view.group_named(&delete.name).map(|_| None),
+        Request::DeleteEmptyGroup(delete) => view.check_empty(&delete.name).map(|()| None),
+        Request::LocateOffsets(locate) => match view.locate_offsets(user, locate) {
+            // A client takes this to mean that there are no offsets, so a deposed leader must not be the one to say it.
+            Err(error) if error.code == ErrorCode::ConsumerGroupNotFound => Ok(None),
+            located => located.map(|located| Some(Reply::LocateOffsets(located))),
+        },
         Request::ResetConsumerGroup(reset) => view.check_reset(&reset.name).map(|_| None),
         Request::LeaveConsumerGroup(leave) => view.member(leave.session).map(|_| None),
         Request::ExpireMember(expire) => view.member(expire.session).map(|_| None),
         Request::ForceTransfer(force) => Ok(view.overdue(force)?.is_empty().then_some(Reply::ForceTransfer(Done {}))),
         Request::EnrollNode(enroll) => Ok(view.check_enrolment(enroll)?.map(Reply::EnrollNode)),
-        Request::JoinConsumerGroup(join) => Ok(match view.check_join(join)? {
+        Request::JoinConsumerGroup(join) => Ok(match view.check_join(user, join)? {
             Admission::Repeated(session) => Some(Reply::JoinConsumerGroup(session)),
             Admission::First(..) | Admission::Further(_) | Admission::Successor(_) => None,
         }),
@@ -180,6 +186,13 @@ fn execute(view: &mut View, Command { user, request }: Command, changes: &mut Ve
         Request::AllocateProducer(_) => allocate_producer(view, user).map(Reply::AllocateProducer),
         Request::CreateConsumerGroup(create) => view.create_group(create).map(Reply::CreateConsumerGroup),
         Request::DeleteConsumerGroup(group) => view.delete_group(&group.name, changes).map(Reply::DeleteConsumerGroup),
+        Request::DeleteEmptyGroup(group) => {
+            view.check_empty(&group.name)?;
+            view.delete_group(&group.name, changes).map(Reply::DeleteEmptyGroup)
+        }
+        Request::RecordGeneration(record) => view.record_generation(record).map(Reply::RecordGeneration),
+        Request::OpenOffsets(open) => view.open_offsets(&open).map(Reply::PrepareCommit),
+        Request::LocateOffsets(locate) => view.locate_offsets(user, &locate).map(Reply::LocateOffsets),
         Request::ResetConsumerGroup(reset) => view.reset_group(&reset.name).map(Reply::ResetConsumerGroup),
         Request::JoinConsumerGroup(join) => view.join(user, join, changes).map(Reply::JoinConsumerGroup),
         Request::LeaveConsumerGroup(leave) => view.leave(leave.session, changes).map(Reply::LeaveConsumerGroup),

@@ -34,6 +34,8 @@ impl Metadata {
             view.leave(session, &mut Vec::new())?;
         }
         view.access.distrust(view.revision);
+        // Lost entries may have raised fences past them.
+        view.void_shared_epochs();
         view.drop_lost_replicas(survivors);
         for (id, node) in Arc::make_mut(&mut view.nodes) {
             node.state = if survivors.contains(id) { NodeState::Active } else { NodeState::Removing };

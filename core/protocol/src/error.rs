@@ -125,6 +125,12 @@ error_codes! {
     Revoking = 83, Final;
     /// A later commit of the same grant has been applied.
     StaleCommit = 84, Final;
+    /// The members of the classic group are to join its next generation.
+    Rebalancing = 85, Final;
+    /// The classic group has gone on to another generation, or has given the partition to another member.
+    StaleGeneration = 86, Final;
+    /// The group's members speak another protocol, or share no assignor with this one.
+    ProtocolMismatch = 87, Final;
 
     /// The cluster requires a login, and the connection has made none.
     LoginRequired = 100, Final;

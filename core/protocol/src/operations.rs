@@ -242,6 +242,14 @@ operations! {
     ReadCommitted                = 57,  Partition, Describe => Outcomes<Progress>;
     AcceptLoss                   = 58,  Partition, Manage   => Outcomes<Losses>;
 
+    JoinClassicGroup             = 60,  Metadata,  Consume  => ClassicJoined;
+    SyncClassicGroup             = 61,  Metadata,  Consume  => ClassicSynced;
+    ClassicHeartbeat             = 62,  Metadata,  Consume  => Done;
+    LeaveClassicGroup            = 63,  Metadata,  Consume  => Done;
+    PrepareCommit                = 64,  Metadata,  Consume  => CommitPrepared;
+    LocateOffsets                = 65,  Metadata,  Describe => OffsetsLocated;
+    DeleteEmptyGroup             = 66,  Metadata,  Manage   => Done;
+
     EnrollNode                   = 100, Metadata,  Internal => Enrolled;
     CreateTopicWithAssignments   = 101, Metadata,  Internal => TopicChanged;
     AddPartitionsWithAssignments = 102, Metadata,  Internal => TopicChanged;
@@ -251,6 +259,8 @@ operations! {
     FinishMoves                  = 106, Metadata,  Internal => Done;
     ForgetNode                   = 107, Metadata,  Internal => Done;
     SeedRoot                     = 108, Metadata,  Internal => Done;
+    RecordGeneration             = 110, Metadata,  Internal => ConsumerGroupCreated;
+    OpenOffsets                  = 111, Metadata,  Internal => CommitPrepared;
 }
 
 impl Request {

@@ -9,12 +9,16 @@ use corelog_protocol::messages::EnrollNode;
 use corelog_protocol::{ErrorCode, Index, Principal, Reply, Request, Revision, ServerError, Term, UserId};
 use corelog_runtime::Io;
 
+use super::kafka::KafkaGroups;
 use super::sessions::Sessions;
 use super::steward::Steward;
 use super::{GROUP, KIND_COMMAND, MetadataReplica, SLOT};
 use crate::call::{Answers, Call, Origin};
 use crate::groups::{Groups, Hosted};
 use crate::ports::Ports;
+
+/// The loop runs at least once a heartbeat. After a gap this long it was we who were away, not the members.
+const OWN_PAUSE: Duration = Duration::from_millis(600);
 
 type Group = Groups<MetadataReplica>;
 
@@ -27,7 +31,9 @@ pub(super) struct Office {
     allocating: Option<Index>,
     queued: VecDeque<Call>,
     sessions: Sessions,
+    kafka: KafkaGroups,
     steward: Steward,
+    last_round: Duration,
 }
 
 impl Office {
@@ -39,7 +45,9 @@ impl Office {
             allocating: None,
             queued,
             sessions: Sessions::afresh(view, now),
+            kafka: KafkaGroups::afresh(term, view, now),
             steward: Steward::new(balance),
+            last_round: now,
         }
     }
 
@@ -48,12 +56,14 @@ impl Office {
             let text = "the metadata leader changed while the write was under way; retry it unchanged";
             answers.refuse(origin, ErrorCode::OutcomeUnknown, text);
         }
-        for origin in self.queued.into_iter().map(|call| call.origin).chain(self.sessions.into_waiting()) {
+        let members = self.sessions.into_waiting().chain(self.kafka.into_waiting());
+        for origin in self.queued.into_iter().map(|call| call.origin).chain(members) {
             answers.refuse(origin, ErrorCode::Unavailable, "the metadata leader has changed; retry");
         }
     }
 
     pub fn handle<I: Io>(&mut self, call: Call, group: &mut Group, ports: &mut Ports<I>) {
+        let Some(call) = self.kafka.intercept(call, view(group), ports.now) else { return };
         match call.request {
             Request::SyncConsumerGroup(sync) => self.sessions.sync(call.origin, sync, view(group), ports),
             _ if allocates(call.request.operation()) => self.queued.push_back(call),
@@ -86,6 +96,7 @@ impl Office {
                 let holdings = view(group).describe_node(describe.node, raft.me().node, health);
                 holdings.map(|holdings| Plan::Answer(Reply::DescribeNode(holdings)))
             }
+            Request::PrepareCommit(commit) => self.kafka.plan_commit(user, &commit, view(group), ports.now),
             request => machine.metadata.plan(user, request, raft.me().node),
         };
         match plan {
@@ -94,7 +105,7 @@ impl Office {
                 self.waiters.push_back((index, origin));
                 return Some(index);
             }
-            Ok(Plan::Answer(reply)) => ports.answers.push(origin, Ok(reply)),
+            Ok(Plan::Answer(reply)) => ports.answers.push(origin, Ok(self.kafka.annotate(reply))),
             Err(error) => ports.answers.push(origin, Err(error)),
         }
         None
@@ -109,6 +120,7 @@ impl Office {
         ports: &mut Ports<I>,
     ) {
         self.allocating.take_if(|index| index.0 == revision.0);
+        self.kafka.applied(revision, &result, view, ports.now);
         if let Some((_, origin)) = self.waiters.pop_front_if(|(index, _)| index.0 == revision.0) {
             ports.answers.push(origin, result);
         }
@@ -119,6 +131,11 @@ impl Office {
 
     /// Plans the requests whose turn has come, pushes changes to members, and logs the deadlines that have passed.
     pub fn end_round<I: Io>(&mut self, group: &mut Group, ports: &mut Ports<I>) {
+        let gap = ports.now - std::mem::replace(&mut self.last_round, ports.now);
+        if gap > OWN_PAUSE {
+            self.sessions.postpone(gap);
+            self.kafka.postpone(gap);
+        }
         while self.allocating.is_none()
             && let Some(call) = self.queued.pop_front()
         {
@@ -133,11 +150,15 @@ impl Office {
             tracing::debug!(target: "branch", "{:?}", overdue.operation());
             propose(UserId::NODE, overdue, group, ports);
         }
+        for record in self.kafka.end_round(view(group), ports.now, &mut ports.answers) {
+            let name = record.name.clone();
+            self.kafka.proposed(propose(UserId::NODE, record.into(), group, ports), name);
+        }
     }
 
     pub fn deadline(&self) -> Option<Duration> {
         let survey = self.steward.deadline().filter(|_| self.allocating.is_none());
-        self.sessions.deadline().into_iter().chain(survey).min()
+        self.sessions.deadline().into_iter().chain(self.kafka.deadline()).chain(survey).min()
     }
 }
 

@@ -13,9 +13,6 @@ use corelog_runtime::Io;
 use crate::call::{Answers, Origin};
 use crate::ports::Ports;
 
-/// The loop runs at least once a heartbeat. After a gap this long it was we who were away, not the members.
-const OWN_PAUSE: Duration = Duration::from_millis(600);
-
 pub(super) struct Sessions {
     live: BTreeMap<Joined, Session>,
     timers: BTreeSet<(Duration, Joined, Timer)>,
@@ -23,7 +20,6 @@ pub(super) struct Sessions {
     changed: BTreeSet<Joined>,
     /// How many sessions have ended since the timers of such sessions were last cleared out.
     ended: usize,
-    last_round: Duration,
 }
 
 struct Session {
@@ -49,7 +45,7 @@ enum Timer {
 impl Sessions {
     pub fn afresh(view: &View, now: Duration) -> Self {
         let (live, timers, changed) = Default::default();
-        let mut sessions = Self { live, timers, changed, ended: 0, last_round: now };
+        let mut sessions = Self { live, timers, changed, ended: 0 };
         view.sessions().for_each(|session| sessions.changed(session, view, now));
         sessions
     }
@@ -88,13 +84,14 @@ impl Sessions {
         }
     }
 
+    /// Lengthens every session by a time in which the leader could hear nobody.
+    pub fn postpone(&mut self, by: Duration) {
+        self.live.values_mut().for_each(|session| session.expires += by);
+    }
+
     /// Answers the polls that have news or are due, and returns what has to be logged.
     pub fn end_round<I: Io>(&mut self, view: &View, ports: &mut Ports<I>) -> Vec<Request> {
         let now = ports.now;
-        let gap = now - std::mem::replace(&mut self.last_round, now);
-        if gap > OWN_PAUSE {
-            self.live.values_mut().for_each(|session| session.expires += gap);
-        }
         for id in std::mem::take(&mut self.changed) {
             self.answer_poll(id, view, &mut ports.answers);
             if view.member(id).is_err() && self.live.remove(&id).is_some() {

@@ -118,6 +118,7 @@ fn what(request: &Request, caller: &str, view: &View) -> Option<String> {
         Request::AcceptLoss(accept) if !accept.dry_run => partitions(),
         Request::CreateConsumerGroup(create) => format!("group {}", create.name),
         Request::DeleteConsumerGroup(delete) => format!("group {}", delete.name),
+        Request::DeleteEmptyGroup(delete) => format!("group {}", delete.name),
         Request::ResetConsumerGroup(reset) => format!("group {}", reset.name),
         Request::SetNodeState(set) => format!("node {}: {:?}", set.node, set.state),
         _ => return None,

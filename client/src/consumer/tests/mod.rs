@@ -107,8 +107,17 @@ fn receive(script: &mut Script, consumer: &mut Consumer, max: usize) -> Vec<(u32
 fn describe_group(script: &mut Script, target: MemberId) {
     let asked = take!(script, DescribeConsumerGroup);
     let (id, name) = (SESSION.group, asked.call.name.clone());
-    let summary = ConsumerGroupSummary { id, name, generation: 2, members: 2, topics: Vec::new() };
-    let members = [MemberId(1), SESSION.member].map(|id| MemberDescription { id, instance: None }).to_vec();
+    let summary = ConsumerGroupSummary {
+        id,
+        name,
+        generation: 2,
+        members: 2,
+        topics: Vec::new(),
+        protocol: GroupProtocol::Native,
+        state: GroupState::Stable,
+    };
+    let members =
+        [MemberId(1), SESSION.member].map(|id| MemberDescription { id, instance: None, kafka: None }).to_vec();
     let ownership = Ownership { placement: Script::placement(0), owner: Some(MemberId(1)), target: Some(target) };
     script.answer(&asked, ConsumerGroupDescription { summary, members, partitions: vec![vec![ownership]] });
 }

@@ -75,6 +75,14 @@ impl Asker<'_> {
             SyncConsumerGroup(it) => self.on_session(it.session).and_then(|()| self.on_topics_of(it.session.group))?,
             LeaveConsumerGroup(it) => self.on_session(it.session)?,
             ReleasePartitions(it) => self.on_session(it.session)?,
+            // Their members' users, and the topics that they assign or commit, are checked where they are served.
+            JoinClassicGroup(it) => self.on(Resource::Group(&it.name))?,
+            SyncClassicGroup(it) => self.on(Resource::Group(&it.name))?,
+            ClassicHeartbeat(it) => self.on(Resource::Group(&it.name))?,
+            LeaveClassicGroup(it) => self.on(Resource::Group(&it.name))?,
+            PrepareCommit(it) => self.on(Resource::Group(&it.name))?,
+            LocateOffsets(it) => self.on(Resource::Group(&it.name))?,
+            DeleteEmptyGroup(it) => self.on(Resource::Group(&it.name))?,
 
             CreateUser(_) => self.on(Resource::Cluster).and_then(|()| self.with_password())?,
             DeleteUser(it) => self.on_user(&it.name)?,
@@ -109,6 +117,8 @@ impl Asker<'_> {
             | Rearrange(_)
             | FinishMoves(_)
             | ForgetNode(_)
+            | RecordGeneration(_)
+            | OpenOffsets(_)
             | SeedRoot(_) => return Err(internal(request)),
         }
         Ok(Refusals::new())

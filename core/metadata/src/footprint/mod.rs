@@ -17,11 +17,12 @@ const TOPIC: usize = 61;
 const PARTITION: usize = 29;
 /// With its place among the founders, and the range of retired ids that can lie before it.
 const REPLICA: usize = 16 + 15 + 20;
-const GROUP: usize = 43;
+const GROUP: usize = 44;
 const TOPIC_OF_GROUP: usize = 22;
 pub(crate) const MEMBER: usize = 82 + NAME_LENGTH;
 pub(crate) const ENDED_SESSION: usize = 40;
 pub(crate) const SEAT: usize = 43;
+const WIDEST_NUMBER: usize = 10;
 
 pub(crate) fn topic(name: &QualifiedName, partitions: usize, replicas: u8) -> usize {
     TOPIC + name.stream.len() + name.name.len() + partitions * partition(replicas)
@@ -34,6 +35,11 @@ pub(crate) fn partition(replicas: u8) -> usize {
 /// A group that has never had a member.
 pub(crate) fn new_group(name: &QualifiedName, topics: usize) -> usize {
     GROUP + name.stream.len() + name.name.len() + topics * TOPIC_OF_GROUP
+}
+
+/// A classic generation whose record has this many bytes. Its partitions count as seats, for the index that they take.
+pub(crate) fn generation(bytes: usize, members: usize, partitions: usize) -> usize {
+    bytes + (1 + members) * WIDEST_NUMBER + partitions * SEAT
 }
 
 impl View {

@@ -1,15 +1,17 @@
 //! The state of one consumer group.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use corelog_protocol::messages::Release;
+use corelog_protocol::messages::{GroupProtocol, GroupState, Release};
 use corelog_protocol::{ConsumerGroupId, Epoch, MemberId, QualifiedName, Revision, TopicId};
 use rpds::VectorSync;
 use serde::{Deserialize, Serialize};
 
 use super::Key;
+use super::classic::Generation;
 use super::member::{Member, Role, Share};
-use crate::{Map, footprint};
+use crate::{Map, Result, footprint};
 
 /// A group remembers this many ended sessions, and one more for each member.
 const ENDED_SESSIONS: usize = 64;
@@ -46,8 +48,10 @@ pub(crate) struct Group {
     pub id: ConsumerGroupId,
     pub name: QualifiedName,
     pub generation: u64,
-    /// The epoch of a reset that holds all partitions, until a member joins.
+    /// The epoch that holds all partitions, while there are no `members`.
     pub(super) reset: Option<Epoch>,
+    /// Set while its members speak Kafka's classic protocol. They are not among `members`.
+    pub classic: Option<Arc<Generation>>,
     /// The topics. They have seats only while the group has members.
     pub(super) seats: BTreeMap<TopicId, VectorSync<Seat>>,
     pub(super) members: Map<MemberId, Member>,
@@ -65,6 +69,7 @@ impl Group {
             name,
             generation: 0,
             reset: None,
+            classic: None,
             seats: topics.iter().map(|topic| (*topic, VectorSync::new_sync())).collect(),
             members: Map::default(),
             instances: Map::default(),
@@ -82,15 +87,61 @@ impl Group {
         self.members.values()
     }
 
-    /// What it can come to in a snapshot. Only a join or an added partition raises that.
+    /// How many members it has, of any protocol.
+    pub fn size(&self) -> usize {
+        self.classic.as_ref().map_or(self.members.size(), |generation| generation.ids.len())
+    }
+
+    pub fn has_members(&self) -> bool {
+        self.size() > 0
+    }
+
+    pub fn protocol(&self) -> GroupProtocol {
+        match self.classic.as_ref().map(|generation| &generation.record) {
+            Some(record) => GroupProtocol::Classic { kind: record.kind.clone(), assignor: record.assignor.clone() },
+            None => GroupProtocol::Native,
+        }
+    }
+
+    /// As far as the log knows. The rebalances of a classic group are not in it.
+    pub fn state(&self) -> GroupState {
+        match self.members().any(|member| member.oldest_revocation().is_some()) {
+            true => GroupState::Reconciling,
+            false if self.has_members() => GroupState::Stable,
+            false => GroupState::Empty,
+        }
+    }
+
+    pub(super) fn check_not_classic(&self) -> Result<()> {
+        if self.classic.is_some() {
+            let fault = format!("the members of consumer group `{}` speak Kafka's classic protocol", self.name);
+            refuse!(ProtocolMismatch, "{fault}; stop them all first, or use another group");
+        }
+        Ok(())
+    }
+
+    pub(super) fn check_can_be_classic(&self) -> Result<()> {
+        if !self.members.is_empty() {
+            let fault = format!("the members of consumer group `{}` do not speak Kafka's classic protocol", self.name);
+            refuse!(ProtocolMismatch, "{fault}; stop them all first, or use another group");
+        }
+        Ok(())
+    }
+
+    /// What it can come to in a snapshot. Only a join, a generation or an added partition raises that.
     pub(super) fn footprint(&self) -> usize {
         let seats = self.seats.values().map(VectorSync::len).sum();
         footprint::new_group(&self.name, self.seats.len())
             + sessions_footprint(self.members.size(), self.ended.size(), seats)
+            + self.classic.as_ref().map_or(0, |generation| generation.footprint)
     }
 
     /// The owner and the target of a partition.
     pub fn ownership(&self, topic: TopicId, partition: u32) -> (Option<MemberId>, Option<MemberId>) {
+        if let Some(generation) = &self.classic {
+            let owner = generation.owner((topic, partition));
+            return (owner, owner);
+        }
         let seat = self.seat((topic, partition)).unwrap_or_default();
         (seat.owner, seat.target)
     }

@@ -1,12 +1,14 @@
 //! A consumer group in a snapshot.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use corelog_protocol::limits::{MEMBERS_PER_GROUP, MIN_SESSION_TIMEOUT};
 use corelog_protocol::{ConsumerGroupId, Epoch, MemberId, QualifiedName, TopicId, check_name};
 use serde::{Deserialize, Serialize};
 
+use super::classic::Generation;
 use super::group::{Ended, Seat};
 use super::{Group, Member};
 use crate::View;
@@ -22,6 +24,7 @@ pub(crate) struct GroupImage {
     name: QualifiedName,
     generation: u64,
     reset: Option<Epoch>,
+    classic: Option<Arc<Generation>>,
     members: Vec<Member>,
     ended: Vec<Ended>,
     topics: Vec<(TopicId, Vec<Seat>)>,
@@ -36,6 +39,7 @@ impl GroupImage {
             name: group.name.clone(),
             generation: group.generation,
             reset: group.reset,
+            classic: group.classic.clone(),
             members: group.members().map(without_share).collect(),
             ended: group.ended.values().copied().collect(),
             topics: group.seats.iter().map(|(topic, seats)| (*topic, seats.iter().copied().collect())).collect(),
@@ -45,12 +49,14 @@ impl GroupImage {
     /// Adds the group to a view that has its topics. `sessions` collects the member ids of all groups.
     pub fn restore(self, view: &mut View, sessions: &mut BTreeSet<MemberId>) -> Soundness {
         self.check(view)?;
-        let mut ids = self.members.iter().map(|member| member.id).chain(self.ended.iter().map(|ended| ended.member));
+        let ids = self.members.iter().map(|member| member.id).chain(self.ended.iter().map(|ended| ended.member));
+        let mut ids = ids.chain(self.classic.iter().flat_map(|generation| generation.ids.iter().copied()));
         require(ids.all(|id| view.counters.member.has_given(id.0) && sessions.insert(id)), "a member's id is wrong")?;
+        drop(ids);
 
         let topics: Vec<_> = self.topics.iter().map(|(topic, _)| *topic).collect();
         let mut group = Group::new(self.id, self.name, &topics);
-        (group.generation, group.reset) = (self.generation, self.reset);
+        (group.generation, group.reset, group.classic) = (self.generation, self.reset, self.classic);
         self.members.into_iter().for_each(|member| group.insert_member(member));
         self.ended.into_iter().for_each(|ended| group.insert_ended(ended));
         let named = group.members().filter(|member| member.instance.is_some()).count();
@@ -76,6 +82,8 @@ impl GroupImage {
         require(self.generation <= view.revision.0, "a group's generation is wrong")?;
         let reset_is_sound = |epoch: Epoch| epoch.0 <= view.revision.0 && self.members.is_empty();
         require(self.reset.is_none_or(reset_is_sound), "a group's reset is wrong")?;
+        let generation_is_sound = |generation: &Generation| generation.is_sound() && self.reset.is_some();
+        require(self.classic.as_deref().is_none_or(generation_is_sound), "a classic generation is wrong")?;
 
         let is_seated = |(id, seats): &(TopicId, Vec<Seat>)| {
             view.topic(*id).is_some_and(|t| seats.len() == if self.members.is_empty() { 0 } else { t.partitions.len() })

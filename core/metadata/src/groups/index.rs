@@ -37,6 +37,10 @@ impl Groups {
         &self.by_name
     }
 
+    pub fn named(&self, name: &QualifiedName) -> Option<&Group> {
+        self.by_name.get(name).map(|id| self.known(*id))
+    }
+
     pub fn known_mut(&mut self, id: ConsumerGroupId) -> &mut Group {
         self.by_id.get_mut(&id).expect("nothing refers to a deleted group")
     }

@@ -3,16 +3,23 @@
 //! Each partition of a group with members has a *seat*, with an owner and a target. A change of members or partitions
 //! computes the targets anew. A seat whose target is not its owner is revoking until the owner releases it, leaves,
 //! or runs out of time. Then the target is granted it under a new epoch.
+//!
+//! A group without such members has no seats, and one epoch can hold all its partitions: that of a reset, of commits
+//! from outside the group, or of a generation of Kafka's classic protocol.
 
+mod adoption;
+mod classic;
 mod edit;
 mod group;
 mod image;
 mod index;
 mod member;
+mod offsets;
 mod operations;
 mod queries;
 mod rebalance;
 
+pub use classic::{ClassicGroups, Effect};
 pub(crate) use group::Group;
 pub(crate) use image::GroupImage;
 pub(crate) use index::Groups;

@@ -10,7 +10,7 @@ use corelog_protocol::messages::{
 use corelog_protocol::{ConsumerGroupId, Epoch, MemberId, QualifiedName, TopicId, UserId, check_name};
 
 use super::group::sessions_footprint;
-use super::queries::{deleted, replaced};
+use super::queries::{deleted, instance_of_another_user, replaced};
 use super::{Group, Key, Member};
 use crate::limits::{CONSUMER_GROUPS, PARTITIONS_PER_GROUP, TOPICS_PER_GROUP};
 use crate::{Change, Result, View, footprint};
@@ -68,7 +68,14 @@ impl View {
         Ok(Done {})
     }
 
-    pub(crate) fn check_join(&self, join: &JoinConsumerGroup) -> Result<Admission> {
+    pub(crate) fn check_empty(&self, name: &QualifiedName) -> Result<()> {
+        if self.group_named(name)?.has_members() {
+            refuse!(NotEmpty, "consumer group `{name}` still has members; stop them before deleting it");
+        }
+        Ok(())
+    }
+
+    pub(crate) fn check_join(&self, user: UserId, join: &JoinConsumerGroup) -> Result<Admission> {
         join.name.check()?;
         join.instance.as_deref().map(check_name).transpose()?;
         let timeout = Duration::from_millis(join.session_timeout_ms.into());
@@ -82,11 +89,19 @@ impl View {
         if id.is_none() && !join.topics.is_empty() {
             return self.check_first_member(&join.name, None, self.check_new_group(&join.name, &join.topics)?);
         }
-        self.check_admission(self.group_named(&join.name)?, join)
+        self.check_admission(user, self.group_named(&join.name)?, join)
     }
 
-    fn check_admission(&self, group: &Group, join: &JoinConsumerGroup) -> Result<Admission> {
+    fn check_admission(&self, user: UserId, group: &Group, join: &JoinConsumerGroup) -> Result<Admission> {
         let name = &group.name;
+        group.check_not_classic()?;
+        let is_anothers = |member| group.members.get(member).is_some_and(|member| member.user != user);
+        if join.instance.as_ref().and_then(|instance| group.instances.get(instance)).is_some_and(is_anothers) {
+            return Err(instance_of_another_user(name));
+        }
+        if group.tokens.get(&join.token).is_some_and(is_anothers) {
+            refuse!(Denied, "another user has joined consumer group `{name}` with that token; choose one at random");
+        }
         if let Some(&member) = group.tokens.get(&join.token) {
             if group.ended.get(&member).is_some_and(|ended| ended.replaced) {
                 return Err(replaced(group));
@@ -132,7 +147,7 @@ impl View {
     }
 
     pub(crate) fn join(&mut self, user: UserId, join: JoinConsumerGroup, changes: &mut Vec<Change>) -> Result<Joined> {
-        let (group, former) = match self.check_join(&join)? {
+        let (group, former) = match self.check_join(user, &join)? {
             Admission::Repeated(session) => return Ok(session),
             Admission::First(None, topics) => (self.add_group(join.name.clone(), &topics), None),
             Admission::First(Some(id), topics) => {
@@ -192,7 +207,7 @@ impl View {
 
     pub(crate) fn check_reset(&self, name: &QualifiedName) -> Result<ConsumerGroupId> {
         let group = self.group_named(name)?;
-        if !group.members.is_empty() {
+        if group.has_members() {
             refuse!(NotEmpty, "consumer group `{name}` still has members; stop them before setting its offsets");
         }
         Ok(group.id)
@@ -249,7 +264,7 @@ impl View {
     }
 }
 
-fn check_partition_total(group: &QualifiedName, total: usize) -> Result<()> {
+pub(super) fn check_partition_total(group: &QualifiedName, total: usize) -> Result<()> {
     if total > PARTITIONS_PER_GROUP {
         refuse!(
             LimitExceeded,

@@ -9,7 +9,7 @@ use crate::{Result, View};
 /// A grant that is in force.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct GrantState {
-    /// Its holder, or `None` if a reset holds it.
+    /// Its holder, or `None` if one epoch holds all of the group's partitions.
     pub member: Option<MemberId>,
     /// Whether the partition is being handed over.
     pub revoking: bool,
@@ -28,7 +28,7 @@ impl View {
 
     /// A consumer group's name, and how many members it has.
     pub fn consumer_group(&self, group: ConsumerGroupId) -> Option<(&QualifiedName, usize)> {
-        self.groups.get(group).map(|group| (&group.name, group.members.size()))
+        self.groups.get(group).map(|group| (&group.name, group.size()))
     }
 
     /// How many consumer groups have ever been deleted.
@@ -126,4 +126,9 @@ pub(crate) fn deleted(group: ConsumerGroupId) -> ServerError {
 pub(super) fn replaced(group: &Group) -> ServerError {
     let fault = format!("another process has joined consumer group `{}` under this instance name", group.name);
     ServerError::new(ErrorCode::InstanceReplaced, format!("{fault}; stop this one, or give each its own name"))
+}
+
+pub(super) fn instance_of_another_user(group: &QualifiedName) -> ServerError {
+    let fault = format!("another user's member has that instance name in consumer group `{group}`");
+    ServerError::new(ErrorCode::Denied, format!("{fault}; choose another name"))
 }

@@ -29,6 +29,20 @@ pub fn busy_world() -> World {
         let request = world.join_request(&["orders", "refunds"]);
         world.call(JoinConsumerGroup { instance: instance.map(String::from), ..request }).unwrap();
     }
+    let member = ClassicMember {
+        id: "m".into(),
+        user: USER,
+        instance: Some("i".into()),
+        client: "c".into(),
+        session_timeout_ms: 1000,
+        rebalance_timeout_ms: 2000,
+        metadata: vec![3],
+        assignment: vec![4],
+        partitions: vec![(world.topic("orders").id, vec![1])],
+    };
+    let (kind, assignor, leader) = ("k".into(), "a".into(), "m".into());
+    let generation = Some(ClassicGeneration { number: 5, kind, assignor, leader, members: vec![member] });
+    world.apply(RecordGeneration { name: name("classic"), group: None, generation }).unwrap();
     for id in [3, 4] {
         world.add_node(node(id, 1));
     }

@@ -3,12 +3,15 @@
 mod access;
 mod assignment;
 mod balance;
+mod classic;
+mod classroom;
 mod departures;
 mod formats;
 mod handoffs;
 mod membership;
 mod moves;
 mod nodes;
+mod offsets;
 mod placement;
 mod random;
 mod retries;

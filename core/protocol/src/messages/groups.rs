@@ -1,7 +1,40 @@
 //! Messages about the membership of consumer groups.
 
+use serde::{Deserialize, Serialize};
+
 use super::{Placement, WriteId};
 use crate::{ConsumerGroupId, Epoch, MemberId, QualifiedName, Revision, TopicId};
+
+/// How the members of a consumer group share out its partitions.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum GroupProtocol {
+    /// They are native clients, or there are none.
+    Native,
+    /// They are, or include, Kafka clients that leave it to the broker.
+    Consumer,
+    /// They are Kafka clients, one of which assigns for all.
+    Classic {
+        /// What the group is for, such as `consumer`.
+        kind: String,
+        /// The assignor that they have chosen.
+        assignor: String,
+    },
+}
+
+/// How far a consumer group is from having settled.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum GroupState {
+    /// It has no members.
+    Empty,
+    /// Every partition is where it is to be.
+    Stable,
+    /// Some partitions are being handed over.
+    Reconciling,
+    /// The members of a classic group are joining its next generation.
+    Joining,
+    /// They await their assignments.
+    Syncing,
+}
 
 messages! {
     /// Creates a consumer group without members.
@@ -28,6 +61,14 @@ messages! {
         pub name: QualifiedName,
     }
 
+    /// Deletes a consumer group and its offsets, unless it has members.
+    pub struct DeleteEmptyGroup {
+        /// Names this write.
+        pub write: WriteId,
+        /// The group.
+        pub name: QualifiedName,
+    }
+
     /// Lists the consumer groups of all streams.
     pub struct ListConsumerGroups {
         /// The last name of the previous page.
@@ -46,6 +87,10 @@ messages! {
         pub members: u32,
         /// Its topics.
         pub topics: Vec<(TopicId, QualifiedName)>,
+        /// What its members speak.
+        pub protocol: GroupProtocol,
+        /// Whether it is rebalancing.
+        pub state: GroupState,
     }
 
     /// Asks who owns what in a consumer group.
@@ -70,6 +115,20 @@ messages! {
         pub id: MemberId,
         /// Its stable name, if it has one.
         pub instance: Option<String>,
+        /// Set if it is a Kafka client.
+        pub kafka: Option<KafkaMember>,
+    }
+
+    /// A member, as Kafka's tools show it.
+    pub struct KafkaMember {
+        /// The id that it knows itself by.
+        pub id: String,
+        /// What the client calls itself.
+        pub client: String,
+        /// In a classic group, what it has told the leader.
+        pub metadata: Vec<u8>,
+        /// In a classic group, what the leader has assigned to it.
+        pub assignment: Vec<u8>,
     }
 
     /// Who has a partition. It is revoking while it has an owner that is not its target.

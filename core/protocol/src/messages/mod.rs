@@ -20,20 +20,24 @@ macro_rules! messages {
 }
 
 mod access;
+mod classic;
 mod cluster;
 mod groups;
 mod login;
 mod measures;
 mod moves;
+mod offsets;
 mod partitions;
 mod topics;
 
 pub use access::*;
+pub use classic::*;
 pub use cluster::*;
 pub use groups::*;
 pub use login::*;
 pub use measures::*;
 pub use moves::*;
+pub use offsets::*;
 pub use partitions::*;
 pub use topics::*;
 

@@ -3,7 +3,7 @@
 use std::fmt::{Debug, Write};
 
 use corelog_protocol::frame::{HEADER_BYTES, Kind, decode_control, encode_control};
-use corelog_protocol::messages::{Landmark, LoginReply, LoginStep, Move, NodeState, Step};
+use corelog_protocol::messages::{GroupProtocol, GroupState, Landmark, LoginReply, LoginStep, Move, NodeState, Step};
 use corelog_protocol::*;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -112,6 +112,14 @@ fn every_right_scope_proof_and_step_of_a_login_has_its_golden_bytes() {
     let steps = [LoginStep::ScramFirst("a".into()), LoginStep::ScramFinal(text()), LoginStep::Token(text())];
     assert_golden(steps, "000161 010161 020161");
     assert_golden(LoginReply::Challenge("a".into()), "000161");
+}
+
+#[test]
+fn every_protocol_and_state_of_a_group_has_its_golden_bytes() {
+    let classic = GroupProtocol::Classic { kind: "k".into(), assignor: "a".into() };
+    assert_golden([GroupProtocol::Native, GroupProtocol::Consumer, classic], "00 01 02016b0161");
+    use GroupState::*;
+    assert_golden([Empty, Stable, Reconciling, Joining, Syncing], "00 01 02 03 04");
 }
 
 #[test]

@@ -1,0 +1,61 @@
+//! How a group takes on the topics that Kafka's clients assign or commit. They name none in advance.
+
+use std::collections::BTreeSet;
+
+use corelog_protocol::{ConsumerGroupId, QualifiedName, TopicId};
+
+use super::Group;
+use super::operations::check_partition_total;
+use crate::limits::{PARTITIONS_PER_GROUP, TOPICS_PER_GROUP};
+use crate::{Result, View};
+
+/// The id of a group that is yet to be stored.
+const UNSTORED: ConsumerGroupId = ConsumerGroupId(0);
+
+impl View {
+    /// A copy of the group, or a new one, that also has those of these topics that exist.
+    ///
+    /// Where they would not fit, it sheds the topics that nobody is assigned. Their offsets stay in their partitions.
+    pub(super) fn group_with_topics(
+        &self,
+        name: &QualifiedName,
+        topics: impl Iterator<Item = TopicId>,
+    ) -> Result<Group> {
+        let mut group = match self.groups.named(name) {
+            Some(group) => group.clone(),
+            None => self.check_group_name_is_free(name).map(|()| Group::new(UNSTORED, name.clone(), &[]))?,
+        };
+        let mut wanted: BTreeSet<_> = topics.filter(|topic| self.topic(*topic).is_some()).collect();
+        for topic in &wanted {
+            group.seats.entry(*topic).or_default();
+        }
+        if group.seats.len() > TOPICS_PER_GROUP || self.partitions_of(group.topics()) > PARTITIONS_PER_GROUP {
+            let members = group.classic.iter().flat_map(|generation| &generation.record.members);
+            wanted.extend(members.flat_map(|member| &member.partitions).map(|(topic, _)| *topic));
+            group.seats.retain(|topic, _| wanted.contains(topic));
+        }
+        if group.seats.len() > TOPICS_PER_GROUP {
+            refuse!(
+                LimitExceeded,
+                "consumer group `{name}` would read over {TOPICS_PER_GROUP} topics; use more groups"
+            );
+        }
+        check_partition_total(name, self.partitions_of(group.topics()))?;
+        Ok(group)
+    }
+
+    /// Puts a copy from [`View::group_with_topics`] in the place of its original, if there is room.
+    pub(super) fn store_group(&mut self, mut group: Group) -> Result<ConsumerGroupId> {
+        let before = self.groups.get(group.id).map_or(0, Group::footprint);
+        self.check_room(group.footprint().saturating_sub(before))?;
+        if group.id == UNSTORED {
+            let id = ConsumerGroupId(self.counters.consumer_group.take());
+            group.id = id;
+            self.insert_group(group);
+            return Ok(id);
+        }
+        let id = self.groups.remove(group.id).id;
+        self.groups.insert(group);
+        Ok(id)
+    }
+}

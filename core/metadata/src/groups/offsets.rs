@@ -1,0 +1,112 @@
+//! Under which epochs Kafka's clients commit and read a group's offsets.
+
+use corelog_protocol::limits::PARTITIONS_PER_REQUEST;
+use corelog_protocol::messages::{
+    CommitPermit, CommitPrepared, KafkaSession, LocateOffsets, OffsetsLocated, OpenOffsets, PrepareCommit,
+};
+use corelog_protocol::{ConsensusGroupId, Epoch, ErrorCode, MemberId, Reply, Right, ServerError, TopicId, UserId};
+
+use super::{Group, Key};
+use crate::{Need, Plan, Resource, Result, View};
+
+impl View {
+    /// Decides on a Kafka client's commit, which is to have this `number`.
+    pub fn plan_commit(&self, user: UserId, commit: &PrepareCommit, number: u64) -> Result<Plan> {
+        let PrepareCommit { name, session, partitions } = commit;
+        self.check_qualified(name)?;
+        if partitions.len() > PARTITIONS_PER_REQUEST {
+            refuse!(LimitExceeded, "the commit names over {PARTITIONS_PER_REQUEST} partitions; name fewer in each");
+        }
+        let mut keys: Vec<_> = partitions.iter().map(|partition| self.readable(user, *partition)).collect();
+        let group = self.groups.named(name);
+        match (session, group) {
+            (None, None) => {}
+            (None, Some(group)) if !group.has_members() => {}
+            (Some(session), Some(Group { classic: Some(generation), .. })) => {
+                let place = generation.find(&session.member).filter(|_| generation.record.number == session.generation);
+                let Some(place) = place.filter(|place| generation.record.members[*place].user == user) else {
+                    refuse!(Rebalancing, "consumer group `{name}` is rebalancing; commit when it has assigned anew");
+                };
+                for key in keys.iter_mut().filter(|key| key.is_ok_and(|key| !generation.may_commit(place, key))) {
+                    *key = Err(ErrorCode::StaleGeneration);
+                }
+            }
+            (Some(session), Some(group)) if group.has_members() => {
+                let (member, epochs) = self.member_epochs(user, group, session, &keys)?;
+                return Ok(permit(CommitPermit { group: group.id, member: Some(member), number, epochs }));
+            }
+            _ => refuse!(NotAMember, "consumer group `{name}` has no such member; join it, or stop all its members"),
+        }
+
+        let topics = || keys.iter().flatten().map(|(topic, _)| *topic);
+        let open = group.filter(|group| topics().all(|topic| group.seats.contains_key(&topic)));
+        if let Some((group, epoch)) = open.and_then(|group| Some((group.id, group.reset?))) {
+            let epochs = keys.iter().map(|key| key.map(|_| epoch)).collect();
+            return Ok(permit(CommitPermit { group, member: None, number, epochs }));
+        }
+        if let (None, Some(Err(code))) = (topics().next(), keys.first()) {
+            let text = "none of the partitions can be committed; check that they exist and may be read";
+            return Err(ServerError::new(*code, text));
+        }
+        let mut topics: Vec<_> = topics().collect();
+        topics.sort_unstable();
+        topics.dedup();
+        self.group_with_topics(name, topics.iter().copied())?;
+        Ok(Plan::Log(OpenOffsets { name: name.clone(), topics }.into()))
+    }
+
+    /// If members have joined since the plan was made, this changes nothing, and the next plan refuses the commit.
+    pub(crate) fn open_offsets(&mut self, open: &OpenOffsets) -> Result<CommitPrepared> {
+        if self.groups.named(&open.name).is_none_or(|group| group.members.is_empty()) {
+            let mut group = self.group_with_topics(&open.name, open.topics.iter().copied())?;
+            group.reset.get_or_insert(Epoch(self.revision.0));
+            self.store_group(group)?;
+        }
+        Ok(CommitPrepared { permit: None })
+    }
+
+    pub(crate) fn locate_offsets(&self, user: UserId, locate: &LocateOffsets) -> Result<OffsetsLocated> {
+        let group = self.group_named(&locate.name)?;
+        let takes_part = group.classic.as_ref().is_some_and(|generation| generation.has_user(user));
+        let (member, grants) = match &locate.session {
+            Some(session) if group.classic.is_none() => {
+                self.member_grants(user, group, session).map(|(member, grants)| (Some(member), grants))?
+            }
+            _ => (None, Vec::new()),
+        };
+        let shared = group.reset.filter(|_| takes_part);
+        let is_seen = |id: &TopicId| self.allows(user, Need::Any, Resource::Topic(&self.topics.known(*id).name));
+        Ok(OffsetsLocated { group: group.id, topics: group.topics().filter(is_seen).collect(), shared, member, grants })
+    }
+
+    /// The epochs under which a member of Kafka's newer protocol commits these partitions.
+    fn member_epochs(
+        &self,
+        _user: UserId,
+        group: &Group,
+        _session: &KafkaSession,
+        _keys: &[Result<Key, ErrorCode>],
+    ) -> Result<(MemberId, Vec<Result<Epoch, ErrorCode>>)> {
+        refuse!(NotAMember, "consumer group `{}` has no such member; join again", group.name)
+    }
+
+    /// The partitions that a member of Kafka's newer protocol owns.
+    fn member_grants(
+        &self,
+        _user: UserId,
+        group: &Group,
+        _session: &KafkaSession,
+    ) -> Result<(MemberId, Vec<(ConsensusGroupId, Epoch)>)> {
+        refuse!(NotAMember, "consumer group `{}` has no such member; join again", group.name)
+    }
+
+    fn readable(&self, user: UserId, partition: ConsensusGroupId) -> Result<Key, ErrorCode> {
+        let (topic, number) = self.locate(partition).ok_or(ErrorCode::PartitionNotFound)?;
+        let allowed = self.allows(user, Need::Right(Right::Consume), Resource::Topic(&topic.name));
+        if allowed { Ok((topic.id, number)) } else { Err(ErrorCode::Denied) }
+    }
+}
+
+fn permit(permit: CommitPermit) -> Plan {
+    Plan::Answer(Reply::PrepareCommit(CommitPrepared { permit: Some(permit) }))
+}
