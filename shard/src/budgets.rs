@@ -5,7 +5,7 @@ use crate::Config;
 /// What one connection holds beside its share of the frames and replies: its tasks, its queues and its least buffers.
 const CONNECTION_BYTES: usize = 12 << 10;
 /// What TLS adds at most: its keys, and one record each as it arrives, as it is put together, and decrypted.
-const TLS_BYTES: usize = 56 << 10;
+const TLS_BYTES: usize = 64 << 10;
 /// However little memory there is, a node takes this many connections.
 const FEWEST_CONNECTIONS: usize = 256;
 
@@ -35,6 +35,8 @@ pub(crate) struct Budgets {
     pub link: usize,
     /// How many clients may be connected.
     pub connections: usize,
+    /// How many connections may be in their handshake at one port.
+    pub visitors: usize,
 }
 
 impl Config {
@@ -62,6 +64,7 @@ impl Config {
             cold_fetches: parts(2, 128 << 20),
             link,
             connections: (parts(4, usize::MAX) / connection).max(FEWEST_CONNECTIONS).min(tuning.connections),
+            visitors: (parts(1, usize::MAX) / connection).max(FEWEST_CONNECTIONS).min(tuning.connections),
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::net::{Ipv6Addr, TcpListener};
-use std::os::unix::fs::{FileExt, chown};
+use std::os::unix::fs::{FileExt, MetadataExt, chown};
 use std::path::{Path, PathBuf};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -28,6 +28,14 @@ fn client(line: &str, port: u16) -> Process {
     Process::start(&mut corelog(&format!("{line} --server 127.0.0.1:{port}")))
 }
 
+/// Returns how many files and directories it has looked at.
+#[track_caller]
+fn assert_private(path: &Path) -> usize {
+    let mode = path.metadata().unwrap().mode();
+    assert_eq!(mode & 0o077, 0, "{} has mode {mode:o}", path.display());
+    1 + fs::read_dir(path).into_iter().flatten().map(|entry| assert_private(&entry.unwrap().path())).sum::<usize>()
+}
+
 fn sorted(numbers: &str) -> Vec<u64> {
     let mut numbers: Vec<_> = numbers.lines().map(|line| line.parse().unwrap()).collect();
     numbers.sort();
@@ -41,6 +49,7 @@ fn a_stopped_node_is_resharded() {
     cluster.fill("orders", 7, numbered(0..500));
     offline("reshard --shards 3", &dir).fails(1, "another process is using");
     cluster.kill(1);
+    assert!(assert_private(&dir) > 4);
     offline("reshard --shards 0", &dir).fails(2, "--shards");
     offline("reshard --shards 3", cluster.root.path()).fails(1, "has no identity file");
     // Only root can give a file away.
@@ -50,6 +59,7 @@ fn a_stopped_node_is_resharded() {
     }
     assert!(offline("reshard --shards 3", &dir).ok().contains("has 3 shards now, and had 2; copied 8 logs"));
     assert!(offline("reshard --shards 3", &dir).ok().ends_with("has 3 shards\n"));
+    assert!(assert_private(&dir) > 6);
     Process::start(corelog("inspect").arg(&dir)).wait().ok();
     Process::start(&mut serve(port, dir.clone())).wait().fails(1, "has 3 shards, not 2");
 
@@ -78,6 +88,7 @@ fn a_survivor_says_what_may_be_lost_and_rebuilds_the_cluster() {
     assert!(fs::read(dir.join("identity")).unwrap() == identity);
     assert!(offline("rebuild --survivors 1 --yes", &dir).ok().contains("3 partitions lost a majority"));
     offline("reshard --shards 1", &dir).fails(1, "is prepared for a rebuild");
+    assert!(assert_private(&dir) > 4);
 
     let _survivor = start(port, dir);
     let lost = Process::start(serve(cluster.port(2), cluster.data_dir(2)).arg("--node-id=2"));

@@ -47,10 +47,10 @@ struct Entrance<I: Io> {
 impl<I: Io> Door<I> {
     /// Greets each socket of `listener`, in a task of its own.
     pub fn accept(self: &Rc<Self>, listener: I::Listener, port: Port) {
-        let connections = self.config.budgets(self.me.shards).connections;
+        let visitors = self.config.budgets(self.me.shards).visitors;
         let porch = Porch::new(match port {
-            Port::Client | Port::Kafka => connections,
-            Port::Peer | Port::Admin => FEW_VISITORS,
+            Port::Client | Port::Kafka => visitors,
+            Port::Peer | Port::Admin => visitors.min(FEW_VISITORS),
         });
         let entrance = Entrance { door: self.clone(), port, porch, pace: Pace::default(), report_at: Cell::default() };
         self.io.spawn(Rc::new(entrance).accept(listener));
@@ -124,7 +124,7 @@ impl<I: Io> Entrance<I> {
     /// Answers in the protocol that the other side has begun to speak.
     async fn demand_tls(&self, handshake: &Handshake<I>) {
         let remedy = match self.port {
-            Port::Client => "give the client the cluster's CA with --tls-ca",
+            Port::Client => "give the client the CA of the cluster with --tls-ca",
             Port::Peer => "give every node --tls-cert, --tls-key and --tls-ca",
             Port::Admin => return admin::demand_tls(handshake).await,
             Port::Kafka => return drop(handshake.send_bytes(vec![Bytes::from_static(ALERT)]).await),

@@ -77,11 +77,11 @@ impl<I: Io> Handshake<I> {
         mut tls: Box<Connection>,
         mut received: BytesMut,
     ) -> Result<(), Failure> {
-        let mut total = received.len();
+        let (mut total, mut steps) = (received.len(), 0);
         loop {
             let mut work = || digest(&mut tls, &mut received);
             let outcome = match pace {
-                Some(pace) => self.unless_over(pace.run(io, self.rank(), work)).await.ok_or(Failure::Ended)?,
+                Some(pace) => self.unless_over(pace.run(io, self.rank(), steps, work)).await.ok_or(Failure::Ended)?,
                 None => work(),
             };
             // After an error this is the alert that tells the other side why.
@@ -101,7 +101,7 @@ impl<I: Io> Handshake<I> {
             if !self.receive_bytes(&mut received).await {
                 return Err(Failure::Ended);
             }
-            total += received.len();
+            (total, steps) = (total + received.len(), steps + 1);
         }
     }
 }

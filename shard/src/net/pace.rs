@@ -1,6 +1,7 @@
 //! Keeping the arithmetic of TLS handshakes to a share of a shard's time.
 
 use std::cell::{Cell, RefCell};
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -19,20 +20,38 @@ const MOST_COST: Duration = Duration::from_millis(10);
 /// One port's queue of handshakes that have work to do.
 #[derive(Default)]
 pub(super) struct Pace {
-    waiting: RefCell<BTreeMap<Rank, Doorbell>>,
+    waiting: RefCell<BTreeMap<Order, Doorbell>>,
     free_at: Cell<Duration>,
 }
 
 /// A place in the queue, which is given up also when its waiter is cancelled.
-struct Turn<'a>(&'a Pace, Rank);
+struct Turn<'a>(&'a Pace, Order);
+
+/// The least goes first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Order {
+    /// Rises with the connections that its source has waiting, and with a handshake that comes in dribs.
+    burden: u32,
+    /// Work that has begun is finished before more is begun.
+    is_new: bool,
+    /// Under overload the oldest have given up, and serving them first would complete no handshake at all.
+    arrival: Reverse<u64>,
+}
+
+impl Order {
+    fn new(rank: Rank, steps: usize) -> Self {
+        Self { burden: (1 + rank.others + steps / 4).ilog2(), is_new: steps == 0, arrival: Reverse(rank.arrival) }
+    }
+}
 
 impl Pace {
-    /// Waits for its turn, and does `work`. Safe to cancel.
-    pub async fn run<T>(&self, io: &impl Io, rank: Rank, work: impl FnOnce() -> T) -> T {
-        let (bell, _turn) = (Doorbell::new(), Turn(self, rank));
-        self.waiting.borrow_mut().insert(rank, bell.clone());
+    /// Waits for its turn, and does `work`, for a handshake that has had `steps` turns. Safe to cancel.
+    pub async fn run<T>(&self, io: &impl Io, rank: Rank, steps: usize, work: impl FnOnce() -> T) -> T {
+        let order = Order::new(rank, steps);
+        let (bell, _turn) = (Doorbell::new(), Turn(self, order));
+        self.waiting.borrow_mut().insert(order, bell.clone());
         loop {
-            let is_first = self.waiting.borrow().keys().next() == Some(&rank);
+            let is_first = self.waiting.borrow().keys().next() == Some(&order);
             if !is_first {
                 bell.wait().await;
             } else if io.now() < self.free_at.get() {
@@ -54,5 +73,18 @@ impl Drop for Turn<'_> {
         let mut waiting = self.0.waiting.borrow_mut();
         waiting.remove(&self.1);
         waiting.values().take(1).for_each(Doorbell::ring);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn small_sources_go_first_then_handshakes_under_way_then_the_newest() {
+        let order = |others, arrival, steps| Order::new(Rank { others, arrival }, steps);
+        let (alone, dribbling) = (order(0, 1, 0), order(0, 2, 5000));
+        let (under_way, newest, oldest) = (order(600, 3, 1), order(1000, 5, 0), order(600, 4, 0));
+        assert!([alone, under_way, newest, oldest, dribbling].is_sorted());
     }
 }

@@ -35,11 +35,12 @@ pub(super) struct Place {
     pub rank: Rank,
 }
 
-/// Who goes first: the one whose source had the fewest others waiting, then the one that came first.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+/// How a connection came.
+#[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Rank {
-    others: usize,
-    arrival: u64,
+    /// How many others of its source were waiting.
+    pub others: usize,
+    pub arrival: u64,
 }
 
 impl Porch {
@@ -116,7 +117,7 @@ mod tests {
         };
         let crowd = ["10.0.0.1", "2001:db8::1", "2001:db8::2", "10.0.0.2"].map(enter);
         assert_eq!(crowd.each_ref().map(|(_, bell)| has_rung(bell)), [false, true, false, false]);
-        assert!(crowd[3].0.rank < crowd[2].0.rank);
+        assert_eq!(crowd.each_ref().map(|(place, _)| place.rank.others), [0, 0, 1, 0]);
 
         let _last = enter("10.0.0.3");
         assert_eq!(crowd.each_ref().map(|(_, bell)| has_rung(bell)), [true, false, false, false]);

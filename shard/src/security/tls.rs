@@ -213,7 +213,7 @@ pub(crate) fn explain(error: &Error) -> String {
             "it finds that our certificate has expired; renew it, or check the clocks".into()
         }
         Error::AlertReceived(Alert::BadCertificate | Alert::UnsupportedCertificate | Alert::CertificateUnknown) => {
-            "it refuses our certificate; check that this is a node's, and names this host".into()
+            "it refuses our certificate; use one from `corelog cert node` that names this host".into()
         }
         Error::InvalidMessage(InvalidMessage::InvalidContentType) => {
             "it does not speak TLS; turn TLS on at both ends, or at neither".into()

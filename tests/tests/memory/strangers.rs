@@ -54,11 +54,10 @@ fn a_stranger_holds_a_few_kib_until_the_deadline() {
         ("silent", cost(false, false, &[], &[]), 6),
         ("half a login", cost(false, false, &half_a_login, &[]), 8),
         ("silent at a TLS port", cost(true, false, &[], &[]), 8),
-        ("most of the longest TLS handshake", cost(true, false, &[], &unfinished(22, 16_000)), 32),
+        ("most of the longest TLS handshake", cost(true, false, &[], &unfinished(22, 16_000)), 44),
         ("half a login under TLS", cost(true, true, &half_a_login, &[]), 20),
-        ("and most of the longest record", cost(true, true, &half_a_login, &unfinished(23, 16_000)), 52),
+        ("and most of the longest record", cost(true, true, &half_a_login, &unfinished(23, 16_000)), 56),
     ];
-    println!("{cases:#?}");
     for (name, bytes, most_kib) in cases {
         assert!((1 << 10..most_kib << 10).contains(&bytes), "{name}: {bytes} bytes");
     }

@@ -20,6 +20,7 @@ on_every_back_end! {
     writing_to_a_peer_that_left_is_an_error,
     a_loop_that_only_yields_does_not_starve_sockets,
     a_port_is_not_shared,
+    both_ends_know_the_address_of_the_other,
     a_port_can_be_taken_again_while_old_connections_linger,
     a_port_that_nobody_listens_on_refuses,
     a_burst_of_connections_waits_to_be_accepted,
@@ -42,6 +43,12 @@ fn listen<I: Io>(io: &I) -> (I::Listener, String) {
 async fn pair<I: Io>(io: &I) -> (I::Stream, I::Stream) {
     let (listener, address) = listen(io);
     (io.connect(&address, PATIENCE).await.unwrap(), listener.accept().await.unwrap())
+}
+
+async fn both_ends_know_the_address_of_the_other(io: impl Io, _: &Path) {
+    let (near, far) = pair(&io).await;
+    assert!(near.peer_ip().is_some_and(|address| address.is_ipv4() && !address.is_unspecified()));
+    assert_eq!(near.peer_ip(), far.peer_ip());
 }
 
 async fn send(stream: &impl Stream, text: &'static str) {

@@ -20,6 +20,12 @@ on_every_back_end! {
     a_wait_that_timed_out_loses_no_later_ring,
     resting_ends_at_a_ring_or_at_the_deadline,
     the_wall_clock_is_a_date_and_random_numbers_differ,
+    a_calculation_hands_back_its_result,
+}
+
+async fn a_calculation_hands_back_its_result(io: impl Io, _: &Path) {
+    let numbers = Vec::from_iter(1..=100);
+    assert_eq!(io.compute(move || numbers.iter().sum::<u32>()).await.unwrap(), 5050);
 }
 
 async fn sleepers_wake_in_order_and_never_early(io: impl Io, _: &Path) {
