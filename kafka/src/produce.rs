@@ -215,3 +215,24 @@ pub(crate) async fn init_producer_id(cx: &Context, request: InitProducerIdReques
         }),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_batch_stays_where_it_arrived() {
+        let mut body = BytesMut::from(&b"\xff\xff\0\x01\0\0\0\0\0\0\0\x01\0\x01t\0\0\0\x03"[..]);
+        let mut places = Vec::new();
+        for batch in [&b"first"[..], b"", b"third"] {
+            body.put_i32(0);
+            body.put_i32(batch.len() as i32);
+            places.push(body.len());
+            body.put_slice(batch);
+        }
+        let start = body.as_ptr().addr();
+        let (Batches { batches, .. }, _) = Batches::read(body, 8).unwrap();
+        assert_eq!(batches, [&b"first"[..], b"", b"third"]);
+        assert_eq!([0, 2].map(|at| batches[at].as_ptr().addr() - start), [places[0], places[2]]);
+    }
+}

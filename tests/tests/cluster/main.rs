@@ -2,6 +2,7 @@
 
 mod crashes;
 mod found;
+mod kafka;
 mod membership;
 mod monitoring;
 mod offline;

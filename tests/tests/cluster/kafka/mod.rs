@@ -1,0 +1,67 @@
+//! The Kafka port, under a client that is written from the protocol's description and shares no code with it.
+
+mod client;
+mod fetching;
+mod logins;
+mod messages;
+mod producing;
+mod topics;
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use corelog_shard::KafkaConfig;
+use corelog_tests::World;
+
+const TOPIC: &str = "orders";
+const PORT: u16 = 7403;
+
+/// A ready cluster whose nodes all have a Kafka port.
+fn cluster(seed: u64, shards: &[u16], prepare: impl FnOnce(&mut World)) -> World {
+    let mut world = World::stopped(seed, shards, World::tuning());
+    for node in world.nodes() {
+        let config = world.config_mut(node);
+        let listen = SocketAddr::new(config.listen.ip(), PORT);
+        config.kafka = Some(KafkaConfig { listen, advertise: None, create_topics: false });
+    }
+    prepare(&mut world);
+    world.nodes().for_each(|node| world.start(node));
+    world.wait_until_ready();
+    world
+}
+
+/// One node, with one partition of `orders` on each of its two shards.
+fn two_shards(seed: u64) -> World {
+    let world = cluster(seed, &[2], |_| ());
+    world.create_topic(TOPIC, 2);
+    assert_ne!(world.placement(TOPIC, 0).slot.shard(2), world.placement(TOPIC, 1).slot.shard(2));
+    world
+}
+
+fn millis(count: u64) -> Duration {
+    Duration::from_millis(count)
+}
+
+/// Kafka's error codes.
+mod code {
+    pub const OFFSET_OUT_OF_RANGE: i16 = 1;
+    pub const UNKNOWN_TOPIC_OR_PARTITION: i16 = 3;
+    pub const LEADER_NOT_AVAILABLE: i16 = 5;
+    pub const NOT_LEADER_OR_FOLLOWER: i16 = 6;
+    pub const MESSAGE_TOO_LARGE: i16 = 10;
+    pub const INVALID_TOPIC: i16 = 17;
+    pub const INVALID_REQUIRED_ACKS: i16 = 21;
+    pub const TOPIC_AUTHORIZATION_FAILED: i16 = 29;
+    pub const UNSUPPORTED_SASL_MECHANISM: i16 = 33;
+    pub const ILLEGAL_SASL_STATE: i16 = 34;
+    pub const UNSUPPORTED_VERSION: i16 = 35;
+    pub const UNSUPPORTED_FOR_MESSAGE_FORMAT: i16 = 43;
+    pub const OUT_OF_ORDER_SEQUENCE_NUMBER: i16 = 45;
+    pub const INVALID_PRODUCER_EPOCH: i16 = 47;
+    pub const TRANSACTIONAL_ID_AUTHORIZATION_FAILED: i16 = 53;
+    pub const SASL_AUTHENTICATION_FAILED: i16 = 58;
+    pub const UNKNOWN_PRODUCER_ID: i16 = 59;
+    pub const FENCED_LEADER_EPOCH: i16 = 74;
+    pub const UNKNOWN_LEADER_EPOCH: i16 = 75;
+    pub const INVALID_RECORD: i16 = 87;
+}
