@@ -14,6 +14,9 @@ use corelog_protocol::UserId;
 /// A user that has been idle may run this far ahead of its rate.
 const BURST: Duration = Duration::from_secs(1);
 
+/// However many connections a user has, its fetches are not cut to less than this, unless its rate is less.
+const LEAST_FETCH_BYTES: u64 = 64 << 10;
+
 /// An account outlives its user's connections, so that connecting again clears no debt.
 #[derive(Clone, Default)]
 pub(crate) struct Accounts(Arc<Mutex<BTreeMap<UserId, Arc<Account>>>>);
@@ -51,6 +54,12 @@ impl Accounts {
 }
 
 impl Account {
+    /// The most that one fetch may ask for. If every connection gets that at once, they then wait about a second.
+    pub fn fetch_bytes(&self) -> Option<u32> {
+        let (rate, connections) = (self.consume.rate()?, self.connections.load(Relaxed).max(1));
+        u32::try_from((rate / u64::from(connections)).max(LEAST_FETCH_BYTES).min(rate)).ok()
+    }
+
     /// `None` if the user has `limit` connections already.
     pub fn connect(self: &Arc<Self>, limit: u32) -> Option<Counted> {
         self.connections.fetch_update(Relaxed, Relaxed, |open| (open < limit).then(|| open + 1)).ok()?;
@@ -100,6 +109,17 @@ mod tests {
         assert_eq!(starts, [at(10), at(10), at(13), at(14)]);
         // Idling saves up no more than the burst.
         assert_eq!([200, 100].map(|bytes| allowance.charge(bytes, at(99))), [at(99), at(100)]);
+    }
+
+    #[test]
+    fn the_connections_of_a_user_share_a_seconds_worth_of_fetches() {
+        let account = Arc::new(Account::default());
+        assert_eq!(account.fetch_bytes(), None);
+        account.consume.set_rate(Some(4 << 20));
+        let mut open: Vec<_> = (0..1000).map(|_| account.connect(u32::MAX)).collect();
+        assert_eq!(account.fetch_bytes(), Some(64 << 10));
+        open.truncate(4);
+        assert_eq!(account.fetch_bytes(), Some(1 << 20));
     }
 
     #[test]

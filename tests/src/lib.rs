@@ -15,6 +15,6 @@ mod world;
 
 pub use caller::Caller;
 pub use job::{Job, sleep, within};
-pub use trace::{branches, forget_history, keep_warnings, warnings};
+pub use trace::{branches, forget_history, keep_warnings, take_audit_lines, warnings};
 pub use wire::{Answer, Wire, batch};
 pub use world::{Application, DATA_DIR, World, password_of, privileges};

@@ -20,11 +20,13 @@ use crate::applied;
 /// Names the most detailed level to print.
 const LOG_VARIABLE: &str = "CORELOG_SIM_LOG";
 const BRANCH: &str = "branch";
+const AUDIT: &str = "corelog::audit";
 
 thread_local! {
     static SIMULATION: RefCell<Weak<Simulation>> = RefCell::default();
     static SPEAKER: RefCell<Option<Rc<str>>> = RefCell::default();
     static BRANCHES: RefCell<BTreeMap<String, u64>> = RefCell::default();
+    static AUDIT_LINES: RefCell<Vec<String>> = RefCell::default();
     static SIGHTINGS: RefCell<Vec<Sighting>> = RefCell::default();
     static WARNINGS: RefCell<Option<Vec<String>>> = RefCell::default();
 }
@@ -61,6 +63,11 @@ pub fn branches() -> BTreeMap<String, u64> {
     BRANCHES.with_borrow(Clone::clone)
 }
 
+/// What the nodes of this thread's latest world have written to the audit log since this was last called.
+pub fn take_audit_lines() -> Vec<String> {
+    AUDIT_LINES.take()
+}
+
 /// Drops what this thread has noted of each branch and applied entry, for tests that count the heap.
 pub fn forget_history() {
     applied::forget();
@@ -79,6 +86,7 @@ pub(crate) fn follow(simulation: &Rc<Simulation>) {
     SPEAKER.take();
     WARNINGS.take();
     BRANCHES.take();
+    AUDIT_LINES.take();
     applied::forget();
     SIGHTINGS.take();
 }
@@ -101,7 +109,7 @@ struct Listener {
 impl Subscriber for Listener {
     fn enabled(&self, metadata: &Metadata<'_>) -> bool {
         !metadata.is_span()
-            && ([BRANCH, applied::TARGET].contains(&metadata.target())
+            && ([BRANCH, AUDIT, applied::TARGET].contains(&metadata.target())
                 || *metadata.level() <= self.level.max(LevelFilter::WARN))
     }
 
@@ -120,7 +128,9 @@ impl Subscriber for Listener {
         if *metadata.level() == Level::WARN {
             WARNINGS.with_borrow_mut(|kept| kept.iter_mut().for_each(|kept| kept.push(text.message.clone())));
         }
-        if metadata.target() == BRANCH {
+        if metadata.target() == AUDIT {
+            AUDIT_LINES.with_borrow_mut(|lines| lines.push(text.message + &text.fields));
+        } else if metadata.target() == BRANCH {
             let Text { message: name, fields } = text;
             BRANCHES.with_borrow_mut(|branches| *branches.entry(name.clone()).or_default() += 1);
             let node =

@@ -168,11 +168,10 @@ impl<I: Io> Clients<I> {
                 return None;
             }
         };
-        // With no more than a second's worth in one reply, the next fetch is held back for about as long at most.
         if let Request::Fetch(fetch) = &mut request
-            && let Some(rate) = tenant.allowance(operation).and_then(|allowance| allowance.rate())
+            && let Some(most) = tenant.account.as_ref().and_then(|account| account.fetch_bytes())
         {
-            fetch.max_bytes = fetch.max_bytes.min(u32::try_from(rate).unwrap_or(u32::MAX));
+            fetch.max_bytes = fetch.max_bytes.min(most);
         }
         let describes = request.operation().plane() == Plane::Metadata && is_read(request.operation());
         let overhead = if describes { DESCRIPTION_BYTES } else { REQUEST_OVERHEAD };

@@ -32,6 +32,10 @@ pub fn run_seed(seed: u64) -> Result<Run, Failure> {
     for &shards in joiners {
         world.add_node(shards, plan.sponsor());
     }
+    if plan.secured {
+        world.secure();
+        stage.count("logins are required");
+    }
     let outcome = panic::catch_unwind(AssertUnwindSafe(|| play(&world, &stage, rng)));
     let (time, stats) = (world.sim().now(), world.sim().stats());
     outcome.map_err(|panic| Failure::new(seed, time, &*panic))?;

@@ -44,6 +44,8 @@ pub(super) struct Plan {
     /// Whether every topic has three replicas or more, as it must if a disk may lose what it holds.
     pub sturdy: bool,
     pub client_timeout: Duration,
+    /// Whether the cluster requires logins. The workload is then root's.
+    pub secured: bool,
 }
 
 impl Plan {
@@ -86,6 +88,7 @@ impl Plan {
             reckless,
             sturdy,
             client_timeout: pick(rng, &[millis(400), millis(1500), millis(10_000)]),
+            secured: rng.u8(..8) == 0,
         }
     }
 

@@ -9,5 +9,6 @@ mod offline;
 mod retention;
 mod scenarios;
 mod seeds;
+mod tenants;
 mod tls;
 mod world;

@@ -12,7 +12,7 @@ use corelog_protocol::{Offset, Reply, Request, Revision, TopicId};
 use super::{Desk, LASTING, PATIENT};
 use crate::job::until;
 use crate::seeded::plan::millis;
-use crate::{Caller, Wire, within};
+use crate::{Caller, within};
 
 /// How many of the latest superseded requests are replayed.
 const REMEMBERED: usize = 6;
@@ -89,11 +89,11 @@ async fn replay(mut desk: Desk, superseded: Superseded) {
             };
             request.clone()
         };
-        let (address, wire) = (desk.app.server(node), wires.remove(&node));
+        let wire = wires.remove(&node);
         let attempt = async {
             let mut wire = match wire {
                 Some(wire) => wire,
-                None => Wire::connect(&io, address, None).await.ok()?.0,
+                None => desk.wire(node).await?,
             };
             wire.seen = Revision(0);
             let id = wire.send(request.clone()).await.ok()?;

@@ -10,7 +10,7 @@ use corelog_runtime::Io;
 use super::{Desk, GROUP, LASTING};
 use crate::seeded::model::{Tenure, TopicKey};
 use crate::seeded::plan::{millis, span};
-use crate::{Wire, sleep, within};
+use crate::{sleep, within};
 
 pub(super) async fn run(mut desk: Desk) {
     let client = desk.connect(desk.stage.plan.client_timeout).await;
@@ -223,7 +223,7 @@ async fn read_offset(
     consumer_group: ConsumerGroupId,
     group: ConsensusGroupId,
 ) -> Option<(Term, u64)> {
-    let (mut wire, _) = Wire::connect(&desk.app.io(), desk.app.server(node), None).await.ok()?;
+    let mut wire = desk.wire(node).await?;
     let partitions = vec![Part { group, ask: () }];
     let describe = DescribePartitions { partitions: partitions.clone() };
     let before = wire.try_call(describe.clone()).await.ok()?.ok()?.partitions.pop()?.ok()?;

@@ -11,7 +11,8 @@ mod reader;
 use std::rc::Rc;
 use std::time::Duration;
 
-use corelog_client::{Client, ClientOptions};
+use corelog_client::{Client, ClientOptions, Credentials};
+use corelog_protocol::ROOT_USER;
 use corelog_runtime::Io;
 use fastrand::Rng;
 
@@ -21,7 +22,7 @@ pub(super) use self::reader::read_to_end;
 use super::faults::Fault;
 use super::plan::{millis, pick, span};
 use super::stage::Stage;
-use crate::{Application, Job, World, sleep, within};
+use crate::{Application, Job, Wire, World, password_of, sleep, within};
 
 /// The topic that consumer groups read. It grows, and is never deleted.
 pub(super) const LASTING: &str = "lasting";
@@ -137,12 +138,25 @@ impl Desk {
     }
 
     pub async fn connect(&self, timeout: Duration) -> Client {
+        let mut options = ClientOptions::default().timeout(timeout);
+        if self.stage.plan.secured {
+            options = options.credentials(Credentials::password(ROOT_USER, password_of(ROOT_USER).expose()));
+        }
         loop {
-            if let Ok(client) = self.app.connect(ClientOptions::default().timeout(timeout)).await {
+            if let Ok(client) = self.app.connect(options.clone()).await {
                 return client;
             }
             sleep(&self.app.io(), millis(50)).await;
         }
+    }
+
+    /// One attempt at a raw connection to a node.
+    pub async fn wire(&self, node: u32) -> Option<Wire> {
+        let (mut wire, welcome) = Wire::connect(&self.app.io(), self.app.server(node), None).await.ok()?;
+        if welcome.needs_login {
+            wire.log_in(ROOT_USER, &password_of(ROOT_USER)).await.ok()?.ok()?;
+        }
+        Some(wire)
     }
 
     pub fn now(&self) -> Duration {

@@ -1,0 +1,58 @@
+//! The audit log's lines about changes.
+
+use corelog_protocol::Offset;
+use corelog_protocol::messages::{CreateStream, DeleteTopic, Trim};
+use corelog_tests::take_audit_lines;
+
+use super::house::*;
+use crate::scenarios::stage::{name, one, secs};
+
+fn changes() -> Vec<String> {
+    take_audit_lines().into_iter().filter(|line| !line.starts_with("logged in")).collect()
+}
+
+#[test]
+fn each_change_gets_one_line_with_who_what_and_the_outcome() {
+    let house = House::new(1, &[2, 1, 1]);
+    assert!(changes()[0].starts_with(r#"change user="(a node)" operation=SeedRoot"#));
+    house.add_user("ada", &["manage topic:orders"]);
+    house.add_token("ada", "laptop", secs(60));
+    let mut ada = house.at_home("ada", "orders", 0);
+    house.ask(&mut ada, Trim { partitions: one(house.group("orders", 0), Offset(0)) }).unwrap();
+    for topic in ["wages", "orders", "orders"] {
+        _ = house.call(&mut ada, DeleteTopic { write: house.write_id(), name: name(topic) });
+    }
+    let expected = [
+        ("root", "CreateUser", "user ada".to_owned(), "done"),
+        (
+            "root",
+            "GrantAccess",
+            format!("user ada: {}", corelog_tests::privileges(&["manage topic:orders"])[0]),
+            "done",
+        ),
+        ("root", "CreateToken", "token laptop of user ada".to_owned(), "done"),
+        ("ada", "Trim", format!("topic {}: 1 partitions", name("orders")), "done"),
+        ("ada", "DeleteTopic", format!("topic {}", name("wages")), "Denied"),
+        ("ada", "DeleteTopic", format!("topic {}", name("orders")), "done"),
+        ("ada", "DeleteTopic", format!("topic {}", name("orders")), "TopicNotFound"),
+    ];
+    let line = |(user, operation, what, outcome)| {
+        format!("change user={user:?} operation={operation} what={what:?} outcome={outcome:?}")
+    };
+    assert_eq!(changes(), expected.map(line));
+}
+
+#[test]
+fn a_flood_of_refusals_is_counted_and_their_names_are_cut_short() {
+    let house = House::new(2, &[1]);
+    house.add_user("ada", &[]);
+    let mut ada = house.wire_as("ada", 1, 0);
+    changes();
+    for _ in 0..100 {
+        house.call(&mut ada, CreateStream { write: house.write_id(), name: "x".repeat(10_000) }).unwrap_err();
+    }
+    house.run_for(secs(2));
+    let lines = changes();
+    assert_eq!((lines.len(), lines[20].as_str()), (21, "more changes were refused count=80"));
+    assert!(lines[0].len() < 2200);
+}

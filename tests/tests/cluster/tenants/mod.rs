@@ -1,0 +1,9 @@
+//! Users who share a cluster: what each may do and take, and how soon a revocation reaches it.
+
+mod audit;
+mod boundaries;
+mod house;
+mod quotas;
+mod revocation;
+mod root;
+mod shares;

@@ -1,0 +1,65 @@
+//! A user that takes all it can of a shard leaves enough for another, without any quota on connections or memory.
+
+use corelog_protocol::ErrorCode;
+use corelog_protocol::messages::{DescribeCluster, Quotas};
+use corelog_shard::Tuning;
+use corelog_tests::{World, password_of};
+
+use super::house::*;
+use crate::scenarios::stage::{assert_refused, millis, produce, secs};
+
+/// One shard with 1 MiB for frames and for requests, and with two users.
+fn small_house(seed: u64, connections: usize) -> House {
+    let house = House::tuned(seed, &[1], Tuning { memory: 32 << 20, connections, ..World::tuning() });
+    for user in ["greedy", "modest"] {
+        house.add_user(user, &["produce topic:orders", "consume topic:orders"]);
+    }
+    house
+}
+
+#[test]
+fn waiting_fetches_of_one_user_do_not_get_anothers_refused() {
+    let house = small_house(1, 100);
+    let group = house.group("orders", 0);
+    let [mut greedy, mut modest] = ["greedy", "modest"].map(|user| house.wire_as(user, 1, 0));
+    (0..600).for_each(|_| _ = house.run(greedy.send(fetch(group, 0, 30_000))).unwrap());
+    assert_refused(house.next(&mut greedy, secs(1)), ErrorCode::Overloaded, "too many requests");
+
+    house.ask(&mut modest, fetch(group, 0, 0)).unwrap();
+    house.call(&mut modest, DescribeCluster {}).unwrap();
+}
+
+#[test]
+fn frames_that_wait_for_a_quota_do_not_keep_anothers_out() {
+    let house = small_house(2, 100);
+    house.set_quotas("greedy", Quotas { produce_rate: Some(10_000), ..Quotas::default() });
+    let large = produce(house.group("orders", 0), filler(400_000));
+    for _ in 0..8 {
+        let (mut wire, large) = (house.wire_as("greedy", 1, 0), large.clone());
+        house.spawn(async move { wire.call(large).await });
+    }
+    house.run_for(secs(1));
+
+    let mut modest = house.wire_as("modest", 1, 0);
+    for _ in 0..3 {
+        let stored = house.run_within(millis(500), modest.call(large.clone())).expect("it has no reason to wait");
+        stored.unwrap().partitions.remove(0).unwrap();
+    }
+}
+
+#[test]
+fn one_user_cannot_take_every_connection() {
+    let house = small_house(3, 40);
+    house.run_for(secs(1));
+    let mut open = Vec::new();
+    let refusal = loop {
+        let mut wire = house.stranger(1, 0);
+        match house.run(wire.log_in("greedy", &password_of("greedy"))).unwrap() {
+            Ok(()) => open.push(wire),
+            refused => break refused,
+        }
+    };
+    assert_refused(refusal, ErrorCode::LimitExceeded, "the user has its share");
+    assert_eq!(open.len(), 30);
+    house.wire_as("modest", 1, 0);
+}
