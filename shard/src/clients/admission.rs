@@ -136,12 +136,11 @@ impl<I: Io> Clients<I> {
     fn admit(&mut self, connection: u64, size: usize, backlog: usize) -> Option<Call> {
         let client = self.connections.get_mut(&connection)?;
         let (principal, tenant) = (client.place.principal, client.place.tenant.clone());
-        let requesting = tenant.request_pressure();
-        let load = if requesting / 2 >= self.budgets.requests
+        let load = if tenant.request_pressure() / 2 >= self.budgets.requests
             || backlog / 2 >= self.budgets.produce.max(limits::FRAME_BYTES)
         {
             Load::Full
-        } else if requesting >= self.budgets.requests {
+        } else if tenant.is_crowded() {
             Load::Crowded
         } else {
             Load::Light

@@ -159,7 +159,7 @@ impl Line {
     pub async fn hold_request(&self, bytes: usize) -> HeldRequest {
         let tenant = self.tenant.clone();
         poll_fn(|cx| {
-            if bytes <= SMALL_REQUEST || tenant.request_pressure() < tenant.requests.limit {
+            if bytes <= SMALL_REQUEST || !tenant.is_crowded() {
                 return Poll::Ready(());
             }
             tenant.requests.waiting.borrow_mut().push(cx.waker().clone());

@@ -64,6 +64,14 @@ impl Tenant {
         self.pressure(self.requests.taken.get(), &self.requesting)
     }
 
+    /// Whether its large requests must wait or be refused. Another user's commits and joins may fill the budget
+    /// beyond its limit, and stay for minutes, so a user that holds little is not counted out by that.
+    pub fn is_crowded(&self) -> bool {
+        let limit = self.requests.limit;
+        let holds_little = self.account.is_some() && self.requesting.get() < limit / 8;
+        self.request_pressure() / if holds_little { 2 } else { 1 } >= limit
+    }
+
     /// Notes that a request, which held `before` bytes, now holds `after`.
     pub fn move_requesting(&self, before: usize, after: usize) {
         [&self.requesting, &self.requests.taken].iter().for_each(|held| held.update(|held| held + after - before));

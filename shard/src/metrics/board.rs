@@ -126,6 +126,7 @@ impl Scraper {
         let figures = Figures {
             config: &commons.config,
             ready: commons.ready.load(Ordering::Acquire),
+            logins: commons.sentry.totals(),
             usage: board.usage(),
             free_space: free_space.get().copied().flatten(),
             ticket,

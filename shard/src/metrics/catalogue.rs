@@ -16,6 +16,8 @@ use crate::Config;
 pub(super) struct Figures<'a> {
     pub config: &'a Config,
     pub ready: bool,
+    /// How many were accepted, and how many refused.
+    pub logins: (u64, u64),
     pub usage: Option<Usage>,
     pub free_space: Option<u64>,
     pub ticket: u64,
@@ -108,6 +110,8 @@ fn requests(page: &mut Page, all: &Figures) {
 
 /// No series names a user, so there are as many whatever the users do.
 fn users(page: &mut Page, all: &Figures) {
+    page.counter("corelog_logins_total", "Passwords and tokens that were checked, at any port.")
+        .by("outcome", [("accepted", all.logins.0), ("refused", all.logins.1)]);
     page.counter("corelog_logins_ended_total", "Connections closed because their login was revoked or had expired.")
         .set(all.sum(|it| it.guard.logins_ended));
     let delays = [

@@ -3,6 +3,7 @@
 mod audit;
 mod boundaries;
 mod house;
+mod metrics;
 mod quotas;
 mod revocation;
 mod root;

@@ -1,12 +1,12 @@
 //! A user that takes all it can of a shard leaves enough for another, without any quota on connections or memory.
 
 use corelog_protocol::ErrorCode;
-use corelog_protocol::messages::{DescribeCluster, Quotas};
+use corelog_protocol::messages::{DescribeCluster, JoinConsumerGroup, Quotas, SyncConsumerGroup};
 use corelog_shard::Tuning;
 use corelog_tests::{World, password_of};
 
 use super::house::*;
-use crate::scenarios::stage::{assert_refused, millis, produce, secs};
+use crate::scenarios::stage::{assert_refused, millis, name, produce, secs};
 
 /// One shard with 1 MiB for frames and for requests, and with two users.
 fn small_house(seed: u64, connections: usize) -> House {
@@ -27,6 +27,23 @@ fn waiting_fetches_of_one_user_do_not_get_anothers_refused() {
 
     house.ask(&mut modest, fetch(group, 0, 0)).unwrap();
     house.call(&mut modest, DescribeCluster {}).unwrap();
+}
+
+#[test]
+fn nor_do_its_waiting_heartbeats_though_they_pass_the_budget() {
+    let house = small_house(4, 100);
+    house.grant("greedy", &["consume group:*"]);
+    let [mut greedy, mut modest] = ["greedy", "modest"].map(|user| house.wire_as(user, 1, 0));
+    let joins = (0..600).map(|number| JoinConsumerGroup { name: name(&format!("group-{number}")), ..join(1) });
+    let sessions: Vec<_> = joins.map(|join| house.call(&mut greedy, join).unwrap()).collect();
+    for session in sessions {
+        house.run(greedy.send(SyncConsumerGroup { session, known: greedy.seen, max_wait_ms: 30_000 })).unwrap();
+    }
+    house.run_for(secs(1));
+
+    let request = fetch(house.group("orders", 0), 0, 0);
+    assert_refused(house.ask(&mut greedy, request.clone()), ErrorCode::Overloaded, "too many requests");
+    house.ask(&mut modest, request).unwrap();
 }
 
 #[test]

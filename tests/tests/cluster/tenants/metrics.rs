@@ -1,0 +1,49 @@
+//! What the metrics tell of logins, refusals and quotas.
+
+use bytes::BytesMut;
+use corelog_protocol::Secret;
+use corelog_protocol::messages::{DeleteUser, Quotas};
+use corelog_runtime::{Io, Stream};
+
+use super::house::*;
+use crate::scenarios::stage::{produce, secs};
+
+fn scrape(house: &House, token: &Secret) -> String {
+    house.run(async {
+        let socket = house.io().connect(&house.config(1).admin_listen.unwrap().to_string(), secs(1)).await.unwrap();
+        let request = format!("GET /metrics HTTP/1.1\r\nAuthorization: Bearer {}\r\n\r\n", token.expose());
+        socket.write_all(vec![request.into()]).await.0.unwrap();
+        let (mut page, mut read) = (BytesMut::new(), Ok(1));
+        while matches!(read, Ok(1..)) {
+            page.reserve(1 << 16);
+            (read, page) = socket.read(page, 1 << 16).await;
+        }
+        String::from_utf8(page.into()).unwrap()
+    })
+}
+
+#[test]
+fn refusals_logins_and_throttling_are_counted_without_naming_a_user() {
+    let house = House::new(1, &[2]);
+    let token = house.add_token("root", "scrape", secs(3600));
+    house.add_user("mallory", &["produce topic:orders"]);
+    house.set_quotas("mallory", Quotas { produce_rate: Some(1000), ..Quotas::default() });
+    house.run(house.stranger(1, 0).log_in("mallory", &Secret::new("not the password"))).unwrap().unwrap_err();
+    let mut wire = house.at_home("mallory", "orders", 0);
+    house.ask(&mut wire, produce(house.group("orders", 0), filler(5000))).unwrap();
+    house.ask(&mut wire, produce(house.group("wages", 0), filler(1))).unwrap_err();
+    house.write(|write| DeleteUser { write, name: "mallory".into() }).unwrap();
+    house.run_for(secs(1));
+
+    let page = scrape(&house, &token);
+    for series in [
+        r#"corelog_logins_total{outcome="refused"} 1"#,
+        "corelog_logins_ended_total 1",
+        r#"corelog_request_errors_total{operation="Produce",code="Denied"} 1"#,
+        r#"corelog_throttled_requests_total{operation="Produce"} 1"#,
+        r#"corelog_throttled_requests_total{operation="Fetch"} 0"#,
+    ] {
+        assert!(page.lines().any(|line| line == series), "`{series}` is not in {page}");
+    }
+    assert!(page.contains(r#"corelog_throttled_seconds_total{operation="Produce"} 4."#) && !page.contains("mallory"));
+}
