@@ -11,24 +11,29 @@ use std::task::{Poll, Waker};
 use std::time::Duration;
 
 use corelog_protocol::limits;
+use futures_util::FutureExt;
 use futures_util::future::{Either, LocalBoxFuture, MaybeDone, maybe_done, poll_immediate, select};
 
 use crate::codec::Output;
 use crate::question::Question;
 use crate::{Context, Fault, Frames, Socket};
 
-/// The produces that may be unanswered. The host bounds their bytes.
-const OVERLAP: usize = 1024;
+/// What the unanswered produces may weigh, about a thousand of them. The host bounds the bytes of their batches.
+const OVERLAP_BYTES: usize = 2 << 20;
 /// How long a request that waits is still served after the client has closed its side.
 const LINGER: Duration = Duration::from_secs(1);
 
-type Job<'a> = MaybeDone<LocalBoxFuture<'a, Result<Output, Fault>>>;
+/// A request that has started. Its memory stays counted until its reply is written, since that takes its place.
+struct Job<'a, H> {
+    answer: MaybeDone<LocalBoxFuture<'a, Result<Output, Fault>>>,
+    weight: usize,
+    _held: H,
+}
 
 /// What the reading and the writing half share. They are one task, and one of them waits here at a time.
-#[derive(Default)]
-struct Pipeline<'a> {
-    jobs: RefCell<VecDeque<Job<'a>>>,
-    /// The requests that have started and whose replies are not yet written.
+struct Pipeline<'a, H> {
+    jobs: RefCell<VecDeque<Job<'a, H>>>,
+    /// The weight of the requests that have started and whose replies are not yet written.
     open: Cell<usize>,
     /// Whether the latest of them is a produce.
     overlaps: Cell<bool>,
@@ -39,7 +44,8 @@ struct Pipeline<'a> {
 
 /// Serves requests until the client leaves, or does what its connection must be closed for.
 pub async fn converse(socket: &impl Socket, mut frames: Frames, cx: &Context) -> Result<(), Fault> {
-    let pipeline = Pipeline::default();
+    let (jobs, open, overlaps, ended, waiter) = Default::default();
+    let pipeline = Pipeline { jobs, open, overlaps, ended, waiter };
     let fault = Cell::new(Ok(()));
     let reading = pin!(async {
         fault.set(pipeline.read(socket, &mut frames, cx).await);
@@ -54,25 +60,23 @@ pub async fn converse(socket: &impl Socket, mut frames: Frames, cx: &Context) ->
     }
 }
 
-impl<'a> Pipeline<'a> {
-    async fn read<S>(&self, socket: &'a S, frames: &mut Frames, cx: &'a Context) -> Result<(), Fault>
-    where
-        S: Socket<Held: 'a>,
-    {
+impl<'a, H> Pipeline<'a, H> {
+    async fn read(&self, socket: &impl Socket<Held = H>, frames: &mut Frames, cx: &'a Context) -> Result<(), Fault> {
         while let Some(frame) = frames.next(socket, limits::FRAME_BYTES).await? {
             let question = Question::read(frame)?;
-            let window = if question.is_produce() && self.overlaps.get() { OVERLAP } else { 1 };
-            self.until(|| self.open.get() < window).await;
-            let held = socket.hold(question.weight()).await;
+            let (weight, overlaps) = (question.weight(), question.is_produce() && self.overlaps.get());
+            self.until(|| self.open.get() == 0 || (overlaps && self.open.get() + weight <= OVERLAP_BYTES)).await;
+            if self.open.get() > 0 {
+                // A small request never waits for memory, but a long run of them must.
+                drop(socket.hold(self.open.get()).await);
+            }
+            let _held = socket.hold(weight).await;
             self.overlaps.set(question.is_produce());
-            let mut job: Job = maybe_done(Box::pin(async move {
-                let _held = held;
-                question.answer(cx).await
-            }));
+            let mut answer = maybe_done(question.answer(cx).boxed_local());
             // This queues a produce's batches, whatever the replies before it wait for.
-            poll_immediate(&mut job).await;
-            self.jobs.borrow_mut().push_back(job);
-            self.open.set(self.open.get() + 1);
+            poll_immediate(&mut answer).await;
+            self.jobs.borrow_mut().push_back(Job { answer, weight, _held });
+            self.open.set(self.open.get() + weight);
             self.wake();
         }
         Ok(())
@@ -84,24 +88,23 @@ impl<'a> Pipeline<'a> {
             if self.open.get() == 0 {
                 return Ok(());
             }
-            let (mut chunks, mut answered, mut outcome) = (Vec::new(), 0, Ok(()));
+            let (mut chunks, mut answered, mut outcome) = (Vec::new(), Vec::new(), Ok(()));
             poll_fn(|task| {
                 let mut jobs = self.jobs.borrow_mut();
                 while outcome.is_ok()
-                    && let Some(mut job) = jobs.front_mut().map(Pin::new)
-                    && job.as_mut().poll(task).is_ready()
+                    && let Some(mut answer) = jobs.front_mut().map(|job| Pin::new(&mut job.answer))
+                    && answer.as_mut().poll(task).is_ready()
                 {
-                    outcome = job.take_output().expect("it has just ended").map(|output| output.send(&mut chunks));
-                    jobs.pop_front();
-                    answered += 1;
+                    outcome = answer.take_output().expect("it has just ended").map(|output| output.send(&mut chunks));
+                    answered.extend(jobs.pop_front());
                 }
-                if answered > 0 { Poll::Ready(()) } else { Poll::Pending }
+                if answered.is_empty() { Poll::Pending } else { Poll::Ready(()) }
             })
             .await;
             if (!chunks.is_empty() && !socket.write(chunks).await) || outcome.is_err() {
                 return outcome;
             }
-            self.open.set(self.open.get() - answered);
+            self.open.set(self.open.get() - answered.into_iter().map(|job| job.weight).sum::<usize>());
             self.wake();
         }
     }

@@ -76,18 +76,26 @@ impl Frames {
     fn make_room(&mut self, length: usize, allowance: usize) -> usize {
         let held = self.buffer.len();
         if length < LARGE_FRAME {
-            self.chunk = self.chunk.clamp(MIN_CHUNK, (allowance / 4).clamp(MIN_CHUNK, MAX_CHUNK));
+            let most = (allowance / 4).clamp(MIN_CHUNK, MAX_CHUNK);
+            self.chunk = self.chunk.clamp(MIN_CHUNK, most);
             self.buffer.reserve(self.chunk);
+            // The allowance falls as connections come, and an idle one would keep the buffer that it once had.
+            if self.buffer.capacity() > held + 3 * most {
+                self.move_to(held + self.chunk);
+            }
             return self.chunk;
         }
         // Reading the next length too lets a run of large frames land in their own buffers.
         let whole = PREFIX + length + PREFIX;
         let wanted = whole.min(allowance.max(held * 4));
         if self.buffer.capacity() < wanted && self.buffer.capacity() < allowance.max(held + 1) {
-            let mut own = BytesMut::with_capacity(wanted);
-            own.extend_from_slice(&self.buffer);
-            self.buffer = own;
+            self.move_to(wanted);
         }
         self.buffer.capacity().min(whole) - held
+    }
+
+    fn move_to(&mut self, capacity: usize) {
+        let former = mem::replace(&mut self.buffer, BytesMut::with_capacity(capacity));
+        self.buffer.extend_from_slice(&former);
     }
 }

@@ -19,7 +19,7 @@ pub(crate) struct Question {
     pub body: BytesMut,
     correlation: i32,
     client_id: StrBytes,
-    items: usize,
+    weight: usize,
 }
 
 impl Question {
@@ -39,20 +39,23 @@ impl Question {
         if is_known {
             walk.fields(api.schema)?;
         }
-        // Kafka ignores what follows a request, and some clients rely on that.
-        let (items, end) = (walk.items(), frame.len() - walk.left());
+        // The node counts a produce's batches itself. All else may be copied, into a native request or the reply.
+        let own = frame.len() - if api.key == ApiKey::Produce { walk.blob_bytes() } else { 0 };
+        let weight = (walk.items() + 1) * ITEM_BYTES + 2 * own;
+        // Kafka ignores what follows a request.
+        let end = frame.len() - walk.left();
         frame.truncate(end);
         frame.advance(header);
-        Ok(Self { api, version, body: frame, correlation, client_id, items })
+        Ok(Self { api, version, body: frame, correlation, client_id, weight })
     }
 
     pub fn is_produce(&self) -> bool {
         self.api.key == ApiKey::Produce
     }
 
-    /// The memory that serving it takes. The node counts a produce's batches itself.
+    /// The memory that serving it takes.
     pub fn weight(&self) -> usize {
-        (self.items + 1) * ITEM_BYTES + if self.is_produce() { 0 } else { self.body.len() }
+        self.weight
     }
 
     /// The header of its reply.

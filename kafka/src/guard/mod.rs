@@ -67,11 +67,12 @@ pub(crate) struct Walk<'a> {
     /// Whether lengths are varints, and structures end in tagged fields.
     flexible: bool,
     items: usize,
+    blob_bytes: usize,
 }
 
 impl<'a> Walk<'a> {
     pub fn new(bytes: &'a [u8], version: i16, flexible: bool) -> Self {
-        Self { rest: bytes, version, flexible, items: 0 }
+        Self { rest: bytes, version, flexible, items: 0, blob_bytes: 0 }
     }
 
     /// The bytes that have not been walked.
@@ -82,6 +83,11 @@ impl<'a> Walk<'a> {
     /// The items and the tagged fields that have been.
     pub fn items(&self) -> usize {
         self.items
+    }
+
+    /// The bytes in the fields that are neither numbers nor strings.
+    pub fn blob_bytes(&self) -> usize {
+        self.blob_bytes
     }
 
     /// Reads the header of a request: its correlation id and its client id. The latter is never compact.
@@ -115,7 +121,8 @@ impl<'a> Walk<'a> {
         let length = match shape {
             Shape::Fixed(length) => length,
             Shape::Text if !self.flexible => nullable(i16::from_be_bytes(self.array()?).into())?,
-            Shape::Text | Shape::Blob => self.length()?,
+            Shape::Text => self.length()?,
+            Shape::Blob => self.length().inspect(|length| self.blob_bytes += length)?,
             Shape::List(item) => return self.list(*item),
             Shape::Rows(fields) => return self.list(Shape::Fields(fields)),
             Shape::Fields(fields) => return self.fields(fields),

@@ -18,8 +18,8 @@ use crate::peer_messages::charter;
 
 const TOPIC: &str = "orders";
 const NODE: NodeId = NodeId(1);
-/// What the guard lets a request weigh, beside its own bytes.
-const HEAVIEST: usize = 65 << 20;
+/// What the guard lets a request weigh.
+const HEAVIEST: usize = 97 << 20;
 
 thread_local! {
     static VIEW: Rc<View> = Rc::new(view());
@@ -129,7 +129,7 @@ impl Socket for Client<'_> {
     }
 
     async fn hold(&self, bytes: usize) {
-        assert!(bytes <= HEAVIEST + corelog_protocol::limits::FRAME_BYTES);
+        assert!(bytes <= HEAVIEST);
     }
 }
 
