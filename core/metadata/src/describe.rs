@@ -52,8 +52,11 @@ impl View {
 
     pub(crate) fn describe_group(&self, name: &QualifiedName) -> Result<ConsumerGroupDescription> {
         let group = self.group_named(name)?;
-        let member =
-            |member: &Member| MemberDescription { id: member.id, instance: member.instance.clone(), kafka: None };
+        let member = |member: &Member| MemberDescription {
+            id: member.id,
+            instance: member.instance.clone(),
+            kafka: member.kafka(),
+        };
         let mut members: Vec<_> = group.members().map(member).collect();
         members.extend(group.classic.iter().flat_map(|generation| generation.describe_members()));
         members.sort_by_key(|member| member.id);

@@ -249,6 +249,7 @@ operations! {
     PrepareCommit                = 64,  Metadata,  Consume  => CommitPrepared;
     LocateOffsets                = 65,  Metadata,  Describe => OffsetsLocated;
     DeleteEmptyGroup             = 66,  Metadata,  Manage   => Done;
+    ConsumerHeartbeat            = 69,  Metadata,  Consume  => ConsumerAssigned;
 
     EnrollNode                   = 100, Metadata,  Internal => Enrolled;
     CreateTopicWithAssignments   = 101, Metadata,  Internal => TopicChanged;

@@ -2,6 +2,7 @@
 
 pub(crate) mod classic;
 pub(crate) mod commit;
+pub(crate) mod consumer;
 pub(crate) mod coordinator;
 pub(crate) mod offsets;
 

@@ -245,9 +245,13 @@ fn check(operation: u16, control: usize, is_node: bool, load: Load, disk_hangs: 
         // Commits still pass: refusing them would let a crowd of readers hold up a handoff.
         Load::Crowded => is_read(operation),
         // A member has one heartbeat waiting at most, and produces are held back by their own budget.
-        Load::Full => {
-            !matches!(operation, Operation::SyncConsumerGroup | Operation::ClassicHeartbeat | Operation::Produce)
-        }
+        Load::Full => !matches!(
+            operation,
+            Operation::SyncConsumerGroup
+                | Operation::ClassicHeartbeat
+                | Operation::ConsumerHeartbeat
+                | Operation::Produce
+        ),
     };
     if disk_hangs && (refused || operation == Operation::Produce) {
         return Err(ServerError::new(ErrorCode::Unavailable, "this node's disk does not answer; ask another replica"));

@@ -96,6 +96,12 @@ impl Office {
                 let holdings = view(group).describe_node(describe.node, raft.me().node, health);
                 holdings.map(|holdings| Plan::Answer(Reply::DescribeNode(holdings)))
             }
+            Request::ConsumerHeartbeat(beat) => {
+                if let Some(session) = view(group).heartbeat_session(user, &beat) {
+                    self.sessions.renew(session, view(group), ports.now);
+                }
+                machine.metadata.plan(user, beat.into(), raft.me().node)
+            }
             Request::PrepareCommit(commit) => self.kafka.plan_commit(user, &commit, view(group), ports.now),
             request => machine.metadata.plan(user, request, raft.me().node),
         };

@@ -70,6 +70,13 @@ impl Sessions {
         ports.answers.push(origin, view.sync(id, known).map(Reply::SyncConsumerGroup));
     }
 
+    /// Takes a heartbeat that waits for nothing.
+    pub fn renew(&mut self, id: Joined, view: &View, now: Duration) {
+        if let (Ok(member), Some(session)) = (view.member(id), self.live.get_mut(&id)) {
+            session.expires = now + member.session_timeout;
+        }
+    }
+
     /// Notes that a member has joined, has other grants, or is gone.
     pub fn changed(&mut self, id: Joined, view: &View, now: Duration) {
         self.changed.insert(id);

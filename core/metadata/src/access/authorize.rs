@@ -74,6 +74,7 @@ impl Asker<'_> {
             JoinConsumerGroup(it) => self.on_group_of(&it.name, &it.topics)?,
             SyncConsumerGroup(it) => self.on_session(it.session).and_then(|()| self.on_topics_of(it.session.group))?,
             LeaveConsumerGroup(it) => self.on_session(it.session)?,
+            ConsumerHeartbeat(it) => self.on_subscription(&it.name, it.topics.as_deref().unwrap_or_default())?,
             ReleasePartitions(it) => self.on_session(it.session)?,
             // Their members' users, and the topics that they assign or commit, are checked where they are served.
             JoinClassicGroup(it) => self.on(Resource::Group(&it.name))?,
@@ -167,6 +168,16 @@ impl Asker<'_> {
             }
             _ => topics.iter().try_for_each(|topic| self.reading().on(Resource::Topic(topic))),
         }
+    }
+
+    /// A consumer group, and the right to read these topics of its stream.
+    fn on_subscription(self, group: &QualifiedName, topics: &[String]) -> Result<()> {
+        self.on(Resource::Group(group))?;
+        if topics.len() > TOPICS_PER_GROUP {
+            refuse!(LimitExceeded, "a consumer group reads {TOPICS_PER_GROUP} topics at most; name fewer");
+        }
+        let mut names = topics.iter().map(|name| QualifiedName { stream: group.stream.clone(), name: name.clone() });
+        names.try_for_each(|name| self.on(Resource::Topic(&name)))
     }
 
     fn on_topics_of(self, group: ConsumerGroupId) -> Result<()> {

@@ -1,10 +1,12 @@
 //! One command's changes to one consumer group.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use corelog_protocol::messages::Joined;
 use corelog_protocol::{Epoch, MemberId, Revision, TopicId};
 
+use super::consumer::Consumer;
 use super::group::Seat;
 use super::{Group, Key, Member};
 use crate::Change;
@@ -61,6 +63,8 @@ impl<'a> Edit<'a> {
     /// Puts `successor` wherever `former` is. The new epochs fence a former process that still runs.
     pub fn take_over(&mut self, former: MemberId, successor: Member) {
         let id = successor.id;
+        let reads_more = |topic| successor.consumer.is_none() && !self.group.members[&former].reads(topic);
+        let widens = self.group.topics().any(reads_more);
         self.join(successor);
         for key in self.group.share(former).all() {
             let mut seat = self.seat(key);
@@ -74,6 +78,28 @@ impl<'a> Edit<'a> {
         }
         self.touched.insert(former);
         self.group.remove_member(former, self.now, true);
+        if widens {
+            self.rebalance();
+        }
+    }
+
+    pub fn subscribe(&mut self, member: MemberId, consumer: Arc<Consumer>) {
+        self.group.consumer_bytes += consumer.footprint();
+        let former = self.group.member_mut(member).consumer.replace(consumer.clone());
+        self.group.consumer_bytes -= former.as_ref().map_or(0, |former| former.footprint());
+        if former != Some(consumer) {
+            self.touched.insert(member);
+        }
+    }
+
+    /// Gives a group with members just these topics, which are in order. It must be out of the index meanwhile.
+    pub fn set_topics(&mut self, topics: &[TopicId], partitions: impl Fn(TopicId) -> u32) {
+        let unwanted: Vec<_> = self.group.topics().filter(|topic| topics.binary_search(topic).is_err()).collect();
+        unwanted.into_iter().for_each(|topic| self.drop_topic(topic));
+        for &topic in topics {
+            self.group.seats.entry(topic).or_default();
+            self.resize(topic, partitions(topic));
+        }
     }
 
     /// Gives a topic this many seats, if the group has members. The seats that go have no handoff.

@@ -60,6 +60,8 @@ pub(crate) struct Group {
     pub(super) tokens: Map<u128, MemberId>,
     pub(super) ended: Map<MemberId, Ended>,
     ended_by_age: Map<(Revision, MemberId), u128>,
+    /// The footprint of what is kept of the members that speak Kafka's consumer protocol.
+    pub(super) consumer_bytes: usize,
 }
 
 impl Group {
@@ -76,6 +78,7 @@ impl Group {
             tokens: Map::default(),
             ended: Map::default(),
             ended_by_age: Map::default(),
+            consumer_bytes: 0,
         }
     }
 
@@ -99,6 +102,7 @@ impl Group {
     pub fn protocol(&self) -> GroupProtocol {
         match self.classic.as_ref().map(|generation| &generation.record) {
             Some(record) => GroupProtocol::Classic { kind: record.kind.clone(), assignor: record.assignor.clone() },
+            None if self.consumer_bytes > 0 => GroupProtocol::Consumer,
             None => GroupProtocol::Native,
         }
     }
@@ -134,6 +138,7 @@ impl Group {
         footprint::new_group(&self.name, self.seats.len())
             + sessions_footprint(self.members.size(), self.ended.size(), seats)
             + self.classic.as_ref().map_or(0, |generation| generation.footprint)
+            + self.consumer_bytes
     }
 
     /// The owner and the target of a partition.
@@ -184,6 +189,7 @@ impl Group {
         if let Some(instance) = &member.instance {
             self.instances.insert_mut(instance.clone(), member.id);
         }
+        self.consumer_bytes += member.consumer_footprint();
         self.tokens.insert_mut(member.token, member.id);
         self.members.insert_mut(member.id, member);
     }
@@ -195,12 +201,20 @@ impl Group {
         if let Some(instance) = member.instance.as_ref().filter(|_| !replaced) {
             self.instances.remove_mut(instance);
         }
+        self.consumer_bytes -= member.consumer_footprint();
         self.insert_ended(Ended { member: id, token: member.token, at, replaced });
         self.members.remove_mut(&id);
         while self.ended.size() > ENDED_SESSIONS + self.members.size() {
-            let (&oldest, &token) = self.ended_by_age.first().expect("every ended session has an age");
-            self.ended_by_age.remove_mut(&oldest);
-            self.ended.remove_mut(&oldest.1);
+            let (_, &oldest) = self.ended_by_age.first().expect("every ended session has an age");
+            self.forget_session(oldest);
+        }
+    }
+
+    /// Frees the token of an ended session, if there is one.
+    pub(super) fn forget_session(&mut self, token: u128) {
+        if let Some(&Ended { member, at, .. }) = self.tokens.get(&token).and_then(|member| self.ended.get(member)) {
+            self.ended_by_age.remove_mut(&(at, member));
+            self.ended.remove_mut(&member);
             self.tokens.remove_mut(&token);
         }
     }

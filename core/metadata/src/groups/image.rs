@@ -32,8 +32,12 @@ pub(crate) struct GroupImage {
 
 impl GroupImage {
     pub fn of(group: &Group) -> Self {
-        let without_share =
-            |member: &Member| Member { instance: member.instance.clone(), share: Default::default(), ..*member };
+        let without_share = |member: &Member| Member {
+            instance: member.instance.clone(),
+            consumer: member.consumer.clone(),
+            share: Default::default(),
+            ..*member
+        };
         Self {
             id: group.id,
             name: group.name.clone(),
@@ -71,7 +75,8 @@ impl GroupImage {
             }
         }
         let targets = || group.members().map(|member| member.share.target_count());
-        require(targets().max() <= targets().min().map(|least| least + 1), "a group's targets are not balanced")?;
+        let is_balanced = targets().max() <= targets().min().map(|least| least + 1);
+        require(is_balanced || !group.is_uniform(), "a group's targets are not balanced")?;
         view.insert_group(group);
         Ok(())
     }
@@ -99,6 +104,7 @@ impl GroupImage {
                 && (MIN_SESSION_TIMEOUT..=LONGEST_TIMEOUT).contains(&member.session_timeout)
                 && member.revocation_timeout <= LONGEST_TIMEOUT
                 && member.instance.as_deref().is_none_or(|instance| check_name(instance).is_ok())
+                && member.consumer.as_ref().is_none_or(|consumer| consumer.is_sound())
         };
         require(
             self.members.len() <= MEMBERS_PER_GROUP && self.members.iter().all(member_is_sound),

@@ -1,6 +1,7 @@
 //! A member of a consumer group, and the seats that name it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use corelog_protocol::messages::JoinConsumerGroup;
@@ -8,6 +9,7 @@ use corelog_protocol::{MemberId, Revision, TopicId, UserId};
 use serde::{Deserialize, Serialize};
 
 use super::Key;
+use super::consumer::Consumer;
 
 /// A member of a consumer group.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -25,6 +27,8 @@ pub struct Member {
     /// The revision that last changed its grants or the group's topics.
     pub version: Revision,
     pub(super) token: u128,
+    /// Set if it speaks Kafka's consumer protocol.
+    pub(super) consumer: Option<Arc<Consumer>>,
     #[serde(skip)]
     pub(super) share: Share,
 }
@@ -39,6 +43,7 @@ impl Member {
             revocation_timeout: Duration::from_millis(join.revocation_timeout_ms.into()),
             version,
             token: join.token,
+            consumer: None,
             share: Share::default(),
         }
     }

@@ -9,8 +9,10 @@
 
 mod adoption;
 mod classic;
+mod consumer;
 mod edit;
 mod group;
+mod heartbeat;
 mod image;
 mod index;
 mod member;
@@ -18,6 +20,7 @@ mod offsets;
 mod operations;
 mod queries;
 mod rebalance;
+mod uneven;
 
 pub use classic::{ClassicGroups, Effect};
 pub(crate) use group::Group;

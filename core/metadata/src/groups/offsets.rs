@@ -82,22 +82,31 @@ impl View {
     /// The epochs under which a member of Kafka's newer protocol commits these partitions.
     fn member_epochs(
         &self,
-        _user: UserId,
+        user: UserId,
         group: &Group,
-        _session: &KafkaSession,
-        _keys: &[Result<Key, ErrorCode>],
+        session: &KafkaSession,
+        keys: &[Result<Key, ErrorCode>],
     ) -> Result<(MemberId, Vec<Result<Epoch, ErrorCode>>)> {
-        refuse!(NotAMember, "consumer group `{}` has no such member; join again", group.name)
+        let (member, told) = group.consumer(user, &session.member, session.generation)?;
+        // An epoch from before the grant shows a delayed commit of an earlier one.
+        let epoch = |key| {
+            let seat = group.seat(key).filter(|seat| seat.owner == Some(member.id) && seat.epoch.0 <= told.0);
+            seat.map(|seat| seat.epoch).ok_or(ErrorCode::Fenced)
+        };
+        Ok((member.id, keys.iter().map(|key| key.and_then(epoch)).collect()))
     }
 
     /// The partitions that a member of Kafka's newer protocol owns.
     fn member_grants(
         &self,
-        _user: UserId,
+        user: UserId,
         group: &Group,
-        _session: &KafkaSession,
+        session: &KafkaSession,
     ) -> Result<(MemberId, Vec<(ConsensusGroupId, Epoch)>)> {
-        refuse!(NotAMember, "consumer group `{}` has no such member; join again", group.name)
+        let member = group.consumer_named(user, &session.member)?;
+        let grant =
+            |key: Key| Some((self.topics.known(key.0).partitions[key.1 as usize].group, group.seat(key)?.epoch));
+        Ok((member.id, member.share.owned().filter_map(grant).collect()))
     }
 
     fn readable(&self, user: UserId, partition: ConsensusGroupId) -> Result<Key, ErrorCode> {

@@ -236,7 +236,7 @@ impl View {
         self.groups.insert(group);
     }
 
-    fn add_group(&mut self, name: QualifiedName, topics: &[TopicId]) -> ConsumerGroupId {
+    pub(super) fn add_group(&mut self, name: QualifiedName, topics: &[TopicId]) -> ConsumerGroupId {
         let id = ConsumerGroupId(self.counters.consumer_group.take());
         self.insert_group(Group::new(id, name, topics));
         id

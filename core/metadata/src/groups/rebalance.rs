@@ -40,6 +40,14 @@ struct Goal {
 impl Edit<'_> {
     pub fn rebalance(&mut self) {
         self.group.generation += 1;
+        match self.group.is_uniform() {
+            true => self.retarget_evenly(),
+            false => self.retarget_unevenly(),
+        }
+        mem::take(&mut self.unowned).into_iter().for_each(|key| self.grant(key));
+    }
+
+    fn retarget_evenly(&mut self) {
         let goals = goals(self.group);
         goals.iter().for_each(|goal| self.cancel_revocations(*goal));
 
@@ -61,7 +69,6 @@ impl Edit<'_> {
         self.deal_untargeted(&topics, receivers.make_contiguous());
         receivers.retain(|receiver| receiver.due > 0);
         self.revoke(&topics, donors, receivers);
-        mem::take(&mut self.unowned).into_iter().for_each(|key| self.grant(key));
     }
 
     /// Returns to their owner first the seats that nobody awaits, then those that it is least likely to have let go.

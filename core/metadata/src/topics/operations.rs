@@ -116,7 +116,8 @@ impl View {
         Ok(reply)
     }
 
-    pub(crate) fn check_new_topic(&self, name: &QualifiedName, partitions: usize, replicas: u8) -> Result<()> {
+    /// Refuses a topic that could not be created, short of placing its replicas.
+    pub fn check_new_topic(&self, name: &QualifiedName, partitions: usize, replicas: u8) -> Result<()> {
         self.check_qualified(name)?;
         check_partition_count(partitions)?;
         if self.topics.names().contains_key(name) {
@@ -125,7 +126,8 @@ impl View {
         self.check_room(footprint::topic(name, partitions, replicas))
     }
 
-    fn check_growth(&self, topic: &Topic, total: usize) -> Result<()> {
+    /// Refuses a total that the topic could not grow to, short of placing the new replicas.
+    pub fn check_growth(&self, topic: &Topic, total: usize) -> Result<()> {
         let (name, present) = (&topic.name, topic.partitions.len());
         check_partition_count(total)?;
         if total <= present {

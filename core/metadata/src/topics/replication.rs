@@ -13,11 +13,13 @@ use crate::{Result, View, footprint};
 const DEFAULT_REPLICAS: usize = 3;
 
 impl View {
-    pub(super) fn default_replicas(&self) -> u8 {
+    /// The replicas of a new topic that asks for no number.
+    pub fn default_replicas(&self) -> u8 {
         self.active_nodes().count().min(DEFAULT_REPLICAS) as u8
     }
 
-    pub(super) fn check_replica_count(&self, replicas: u8) -> Result<()> {
+    /// Refuses a number of replicas that the cluster cannot give a partition.
+    pub fn check_replica_count(&self, replicas: u8) -> Result<()> {
         if replicas > REPLICAS_PER_PARTITION {
             refuse!(LimitExceeded, "{replicas} replicas pass the limit of {REPLICAS_PER_PARTITION}; ask for fewer");
         }

@@ -6,6 +6,7 @@ use corelog_protocol::frame::encode_control;
 use corelog_protocol::messages::*;
 use corelog_protocol::{ClusterId, NodeId};
 
+use crate::heartbeats::Client;
 use crate::world::*;
 
 fn hex(bytes: &[u8]) -> String {
@@ -29,6 +30,7 @@ pub fn busy_world() -> World {
         let request = world.join_request(&["orders", "refunds"]);
         world.call(JoinConsumerGroup { instance: instance.map(String::from), ..request }).unwrap();
     }
+    Client::new("k", &["orders", "x"]).beat(&mut world).unwrap();
     let member = ClassicMember {
         id: "m".into(),
         user: USER,

@@ -8,6 +8,7 @@ mod classroom;
 mod departures;
 mod formats;
 mod handoffs;
+mod heartbeats;
 mod membership;
 mod moves;
 mod nodes;

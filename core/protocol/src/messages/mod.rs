@@ -22,6 +22,7 @@ macro_rules! messages {
 mod access;
 mod classic;
 mod cluster;
+mod consumers;
 mod groups;
 mod login;
 mod measures;
@@ -33,6 +34,7 @@ mod topics;
 pub use access::*;
 pub use classic::*;
 pub use cluster::*;
+pub use consumers::*;
 pub use groups::*;
 pub use login::*;
 pub use measures::*;
