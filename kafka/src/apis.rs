@@ -67,6 +67,19 @@ apis! {
     LeaveGroup,              0..=5  => crate::groups::classic::leave;
     OffsetCommit,            2..=9  => crate::groups::commit::commit;
     OffsetFetch,             1..=9  => crate::groups::offsets::fetch;
+    ConsumerGroupHeartbeat,  0..=1  => crate::groups::consumer::heartbeat;
+
+    CreateTopics,            2..=7  => crate::admin::topics::create_topics;
+    DeleteTopics,            1..=6  => crate::admin::topics::delete_topics;
+    CreatePartitions,        0..=3  => crate::admin::topics::create_partitions;
+    DeleteRecords,           0..=2  => crate::admin::records::delete_records;
+    DescribeConfigs,         1..=4  => crate::admin::configs::describe_configs;
+    AlterConfigs,            0..=2  => crate::admin::configs::alter_configs;
+    IncrementalAlterConfigs, 0..=1  => crate::admin::configs::incremental_alter_configs;
+    ListGroups,              0..=5  => crate::admin::groups::list_groups;
+    DescribeGroups,          0..=6  => crate::admin::groups::describe_groups;
+    ConsumerGroupDescribe,   0..=1  => crate::admin::groups::consumer_group_describe;
+    DeleteGroups,            0..=2  => crate::admin::groups::delete_groups;
 }
 
 async fn serve<A: Ask, T: Tell>(

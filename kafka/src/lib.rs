@@ -3,6 +3,7 @@
 //! The crate does no I/O. Its host gives it a [`Socket`], first to [`log_in`] if the cluster asks for that, and then
 //! to [`converse`]. All that the adapter asks of a node goes through [`Broker`].
 
+mod admin;
 mod apis;
 mod broker;
 mod cluster;
