@@ -183,3 +183,31 @@ fn out_of_turn() -> ServerError {
 fn refusal(text: impl std::fmt::Display) -> ServerError {
     ServerError::new(ErrorCode::InvalidArgument, text)
 }
+
+#[cfg(test)]
+mod tests {
+    use corelog_protocol::frame::encode_control;
+
+    use super::*;
+    use crate::ClusterSecret;
+
+    #[test]
+    fn the_proof_keeps_its_bytes() {
+        let steps = [
+            (Step::Open { host: "h".into(), nonce: Some([7; 32]) }, &[0, 1, b'h', 1][..]),
+            (Step::Challenge(Some([7; 32])), &[1, 1]),
+            (Step::Signature([7; 32]), &[2]),
+        ];
+        for (step, head) in steps {
+            let mut bytes = Vec::new();
+            encode_control(&step, &mut bytes);
+            assert_eq!(bytes, [head, &[7; 32]].concat());
+        }
+
+        let sign = |side, binding| {
+            ClusterSecret::new(b"secret").sign(&Transcript { nonces: [[1; 32], [2; 32]], binding }.of(side))
+        };
+        assert_eq!(sign(Side::Dialler, None)[..8], [165, 43, 65, 86, 49, 178, 74, 152]);
+        assert_eq!(sign(Side::Acceptor, Some([3; 32]))[..8], [66, 213, 53, 137, 13, 217, 208, 17]);
+    }
+}

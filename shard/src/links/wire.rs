@@ -322,7 +322,7 @@ mod tests {
             assert_eq!((&bytes[..], Greeting::read(frame)), (golden, Ok(greeting)));
         }
 
-        let node = [1, 2, 3, 1, b'a', 1, b'b', 0, 1, 1];
+        let node = [1, 2, 3, 1, b'a', 1, b'b', 1, 1, b'k', 0, 1, 1];
         for golden in [[&[0][..], &node, &[1, 1]].concat(), [&[1, 9, 1][..], &node, &[7, 8]].concat()] {
             let standing: Standing = decode_control(&golden).unwrap();
             let (bytes, frame) = frame(|out| standing.write(out));
