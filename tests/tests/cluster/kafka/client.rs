@@ -32,15 +32,19 @@ impl<'a> Client<'a> {
         self.world.run(self.socket.write_all(vec![Bytes::copy_from_slice(bytes)])).0.unwrap();
     }
 
+    /// Whether the node takes all of `bytes` within `limit`.
+    pub fn offer(&self, bytes: Vec<u8>, limit: Duration) -> bool {
+        self.world.run_within(limit, self.socket.write_all(vec![bytes.into()])).is_some()
+    }
+
     pub fn send_frame(&self, frame: &[u8]) {
         self.send_bytes(&[&(frame.len() as u32).to_be_bytes(), frame].concat());
     }
 
     /// Returns its correlation id.
-    pub fn send(&mut self, Request(key, version, body): Request) -> i32 {
+    pub fn send(&mut self, request: Request) -> i32 {
         self.sent += 1;
-        let header = Request::new(0, 0).i16(key).i16(version).i32(self.sent).text("tests");
-        self.send_frame(&[header.2, body].concat());
+        self.send_bytes(&request.frame(self.sent));
         self.sent
     }
 
@@ -84,6 +88,12 @@ impl<'a> Client<'a> {
 impl Request {
     pub fn new(key: i16, version: i16) -> Self {
         Self(key, version, Vec::new())
+    }
+
+    /// With its length and its header.
+    pub fn frame(self, id: i32) -> Vec<u8> {
+        let Self(key, version, body) = self;
+        Self::new(0, 0).bytes(&Self::new(0, 0).i16(key).i16(version).i32(id).text("tests").raw(&body).2).2
     }
 
     pub fn raw(mut self, bytes: &[u8]) -> Self {

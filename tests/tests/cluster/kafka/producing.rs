@@ -2,12 +2,14 @@
 
 use corelog_protocol::ProducerId;
 use corelog_protocol::batch::{ProducerStamp, seal};
-use corelog_tests::batch;
+use corelog_shard::{KafkaConfig, Tls};
+use corelog_tests::tls::{Authority, Socket};
+use corelog_tests::{World, batch};
 
-use super::client::{Client, Request};
+use super::client::{Client, Reply, Request};
 use super::code::*;
 use super::messages::*;
-use super::{TOPIC, cluster, millis, two_shards};
+use super::{PORT, TOPIC, cluster, millis, two_shards};
 
 #[test]
 fn pipelined_requests_take_effect_and_are_answered_in_their_order() {
@@ -141,6 +143,40 @@ fn what_cannot_be_read_closes_its_connection_after_the_replies_before_it() {
     let mut client = Client::connect(&world, 1);
     client.send_bytes(&[0, 1, 0, 0, 0, 3]);
     assert!(client.time_to_close() >= world.config(1).tuning.stall_timeout);
+}
+
+#[test]
+fn a_client_that_reads_no_replies_is_not_listened_to() {
+    let world = two_shards(8);
+    // Each refusal is ten times as long as what it refuses.
+    let request = produce(1, TOPIC, &[(9, &[][..]); 2000]).frame(1);
+    assert!(!Client::connect(&world, 1).offer(request.repeat(600), millis(5000)));
+    let good = produce(1, TOPIC, &[(0, &batch(&["a"], None))]);
+    assert_eq!(Client::connect(&world, 1).call(good).produced(), [Ok(0)]);
+}
+
+#[test]
+fn a_large_batch_goes_there_and_back_under_tls() {
+    let (mut world, ca) = (World::stopped(9, &[2], World::tuning()), Authority::new("ours"));
+    let (config, address) = (world.config_mut(1), format!("10.0.0.1:{PORT}"));
+    config.kafka = Some(KafkaConfig { listen: address.parse().unwrap(), advertise: None, create_topics: true });
+    config.security.tls = Some(Tls::new(&ca.node(&["10.0.0.1"]).0, false).unwrap());
+    world.start(1);
+    world.run_for(millis(1000));
+
+    let socket = world.run(Socket::connect(&world.io(), &address, Some(ca.trusted_by(None)))).unwrap();
+    let call = |request: Request| {
+        world.run(socket.send(&request.frame(1))).unwrap();
+        let mut reply = Vec::new();
+        while reply.first_chunk().is_none_or(|length| reply.len() < 4 + u32::from_be_bytes(*length) as usize) {
+            reply.extend(world.run(socket.receive()).unwrap());
+        }
+        Reply(reply.split_off(8).into())
+    };
+    let value = "x".repeat(300_000);
+    assert!(call(metadata(Some(&[TOPIC]), true)).metadata().topics[0].1.is_ok());
+    assert_eq!(call(produce(1, TOPIC, &[(0, &batch(&[&value], None))])).produced(), [Ok(0)]);
+    assert!(call(fetch(AT_ONCE, TOPIC, &[(0, 0)])).fetched() == [Ok((vec![value], 1))]);
 }
 
 #[test]
