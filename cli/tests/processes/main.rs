@@ -18,4 +18,7 @@ mod offline;
 mod process;
 mod produce;
 mod runtimes;
+mod secured;
 mod serve;
+mod tls;
+mod users;
