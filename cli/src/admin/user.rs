@@ -107,7 +107,7 @@ struct Limit<T>(Option<T>);
 pub struct Permissions {
     #[command(flatten)]
     user: User,
-    /// produce, consume or manage, which includes the other two; several with commas
+    /// describe, produce, consume, or manage, which includes the others; several with commas
     #[arg(value_name = "RIGHT", required = true, value_delimiter = ',', value_parser = right)]
     rights: Vec<Right>,
     #[command(flatten)]

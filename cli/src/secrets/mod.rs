@@ -54,12 +54,13 @@ impl fmt::Display for Source {
     }
 }
 
-/// What editors put around a line is dropped. A space there could be meant or not, so it is refused.
+/// Blank lines and a byte-order mark are dropped. A space at an end could be meant or not, so it is refused.
 fn one_line(text: &str, shortest: usize, place: impl fmt::Display) -> Parsed<Secret> {
-    let line = text.trim_start_matches('\u{feff}').trim_matches(['\r', '\n']);
+    let mut lines = text.trim_start_matches('\u{feff}').split(['\r', '\n']).filter(|line| !line.trim().is_empty());
+    let line = lines.next().unwrap_or_default();
     let fault = match line.chars().count() {
         0 => "is empty; put the secret there".to_owned(),
-        _ if line.contains(['\r', '\n']) => "holds several lines; give the secret alone, on one".to_owned(),
+        _ if lines.next().is_some() => "holds several lines; give the secret alone, on one".to_owned(),
         _ if line.trim() != line => "starts or ends with a space; remove it".to_owned(),
         _ if line.contains(char::is_control) => "holds a control character; give plain text, in UTF-8".to_owned(),
         _ if line.len() > MESSAGE_BYTES => format!("holds more than {MESSAGE_BYTES} bytes; give the secret alone"),
@@ -96,7 +97,7 @@ mod tests {
 
     #[test]
     fn a_secret_is_the_same_however_its_line_was_saved() {
-        for text in ["caf\u{e9} noir", "caf\u{e9} noir\n", "\u{feff}caf\u{e9} noir\r\n\r\n"] {
+        for text in ["caf\u{e9} noir", "caf\u{e9} noir\n", "\u{feff}caf\u{e9} noir\r\n \r\n"] {
             assert_eq!(one_line(text, 9, "it"), Ok(Secret::new("caf\u{e9} noir")));
         }
     }

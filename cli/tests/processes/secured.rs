@@ -99,6 +99,7 @@ impl Secured {
     pub fn get(&self, id: u16, path: &str, headers: &str) -> Option<String> {
         let mut roots = RootCertStore::empty();
         roots.add(CertificateDer::from_pem_file(self.path("corelog-certs/ca.crt")).unwrap()).unwrap();
+        #[allow(deprecated, reason = "the build has one provider, so there is none to choose")]
         let config = ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
         let tls = ClientConnection::new(Arc::new(config), Ipv4Addr::LOCALHOST.into()).unwrap();
         let socket = TcpStream::connect((Ipv4Addr::LOCALHOST, self.port(id) + 2)).ok()?;

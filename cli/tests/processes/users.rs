@@ -83,7 +83,7 @@ fn a_new_user_gets_what_was_granted_and_no_secret_is_written_down() {
     let metrics = cluster.get(1, "/metrics", &format!("Authorization: Bearer {root_token}\r\n")).unwrap();
     assert!(metrics.contains("corelog_"));
     let logs: String = cluster.nodes.drain(..).map(|node| node.stop(Signal::KILL).stderr).collect();
-    assert!(logs.lines().any(|line| line.contains("audit") && line.contains("bob")), "{logs}");
+    assert!(logs.contains("audit: logged in user=bob"), "{logs}");
     let data = contents(&cluster.path("data"));
     assert!(memchr::memmem::find(&data, b"salaries").is_some());
     let key = fs::read_to_string(cluster.path("corelog-certs/node.key")).unwrap();

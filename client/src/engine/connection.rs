@@ -84,6 +84,10 @@ impl Connection {
         }
     }
 
+    pub fn is_logging_in(&self) -> bool {
+        !self.ready && !matches!(self.awaited, Awaited::Welcome)
+    }
+
     pub fn hear(&mut self, now: Duration) {
         self.heard = now;
         self.pinged = None;

@@ -127,12 +127,10 @@ impl Transport {
         let Some(connection) = self.connections.get(&id) else { return };
         let address = connection.endpoint.address.clone();
         let reason = "it does not answer";
-        if !connection.ready && !matches!(connection.awaited, Awaited::Welcome) {
+        if connection.is_logging_in() {
             let patience = self.patience(&address).max(LOGIN_PATIENCE);
-            // The node's other connections may be well.
             if !matches!(connection.awaited, Awaited::Hash) && now >= connection.busy_since + patience {
-                self.close_where(&unreachable(&address, reason), |other, _| other == id);
-                self.health.insert(address, Health::down(reason, false, now));
+                self.put_off_login(id, reason, now);
             }
         } else if let Some(asked) = if connection.ready { connection.pinged } else { Some(connection.opened) } {
             if now >= asked + self.patience(&address) {

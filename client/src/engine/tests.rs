@@ -111,6 +111,23 @@ fn a_node_that_is_behind_or_silent_is_passed_over_and_a_slow_refusal_is_awaited(
 }
 
 #[test]
+fn connecting_outlasts_nodes_that_all_put_the_login_off() {
+    let (mut script, connecting) = connecting(token());
+    for _ in 0..20 {
+        while script.has(Operation::Login) {
+            let login = take!(script, Login);
+            script.refuse(&login, ErrorCode::Unavailable);
+        }
+        script.wait_ms(250);
+    }
+
+    accept_token(&mut script);
+    script.wait_ms(500);
+
+    connecting.result().unwrap();
+}
+
+#[test]
 fn a_later_login_names_the_revision_at_which_the_first_was_accepted() {
     let (mut script, connecting) = connecting(token());
     script.revision = Revision(9);

@@ -165,6 +165,7 @@ impl Transport {
                 Ok(reply) if !connection.ready => self.shake_hands(engine, id, reply, head.revision, now),
                 Ok(_) => self.handle_closed(id, "the node answered a request that was not sent", now),
                 Err(error) if error.bars_entry() => self.handle_refused(id, &error, now),
+                Err(error) if connection.is_logging_in() => self.put_off_login(id, &error.to_string(), now),
                 Err(error) => self.handle_closed(id, &error.with_unknown(false).to_string(), now),
             };
         }
@@ -187,6 +188,15 @@ impl Transport {
         if self.seen > self.nodes_known.0 && now >= self.nodes_known.1 + NODES_TRUSTED {
             self.look_up_nodes(now);
         }
+    }
+
+    /// Ends a login that the node cannot decide now. It is up, so it is worth waiting for, and its other connections
+    /// may be well.
+    pub fn put_off_login(&mut self, id: ConnectionId, reason: &str, now: Duration) {
+        let Some(connection) = self.connections.get(&id) else { return };
+        let address = connection.endpoint.address.clone();
+        self.close_where(&unreachable(&address, reason), |other, _| other == id);
+        self.health.insert(address, Health::down(reason, false, now));
     }
 
     /// Ends a connection, and fails its requests for good.

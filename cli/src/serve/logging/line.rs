@@ -8,6 +8,8 @@ use serde_json::{Map, Value};
 use tracing::field::{Field, Visit};
 use tracing::{Event, Level};
 
+use super::AUDIT;
+
 /// A message or a field is cut after this many bytes.
 pub const TEXT_BYTES: usize = 8 << 10;
 
@@ -91,7 +93,7 @@ impl Line {
     }
 
     fn text(&self) -> String {
-        let mut text = self.message.clone();
+        let mut text = if self.target == AUDIT { format!("audit: {}", self.message) } else { self.message.clone() };
         for (name, value) in &self.fields {
             // Quotes keep a value from passing for further fields.
             let bare = value.as_str().filter(|it| !it.is_empty() && !it.contains([' ', '"', '=']));
