@@ -37,9 +37,9 @@ mod producer;
 mod tls;
 
 pub use admin::{
-    ClusterStatus, GroupInfo, GroupPartition, GroupStatus, LostRecords, MemberStatus, NodeProgress, NodeState,
-    NodeStatus, Ownership, PartitionStatus, ReplicaMove, StreamInfo, TokenInfo, TopicInfo, TopicOptions, TopicStatus,
-    UserChanges, UserInfo,
+    ClusterStatus, GroupInfo, GroupPartition, GroupProtocol, GroupStatus, LostRecords, MemberStatus, NodeProgress,
+    NodeState, NodeStatus, Ownership, PartitionStatus, ReplicaMove, StreamInfo, TokenInfo, TopicInfo, TopicOptions,
+    TopicStatus, UserChanges, UserInfo,
 };
 pub use bytes::Bytes;
 pub use client::{Client, ClientOptions};

@@ -1,6 +1,6 @@
 //! `corelog group`.
 
-use corelog_client::{GroupInfo, GroupPartition, GroupStatus, MemberStatus, Ownership, Position};
+use corelog_client::{GroupInfo, GroupPartition, GroupProtocol, GroupStatus, MemberStatus, Ownership, Position};
 use serde_json::{Value, json};
 
 use crate::connection::Connection;
@@ -83,10 +83,31 @@ impl Command {
 
 fn show_list(connection: &Connection, groups: &[GroupInfo]) -> Result {
     let json = groups.iter().map(|it| {
-        json!({"name": it.name, "id": it.id, "generation": it.generation, "members": it.members, "topics": it.topics})
+        json!({
+            "name": it.name,
+            "id": it.id,
+            "generation": it.generation,
+            "protocol": protocol(it),
+            "rebalancing": it.rebalancing,
+            "members": it.members,
+            "topics": it.topics,
+        })
     });
-    let row = |it: &GroupInfo| [it.name.clone(), it.generation.to_string(), it.members.to_string(), list(&it.topics)];
-    connection.show(Value::from_iter(json), table(["GROUP", "GENERATION", "MEMBERS", "TOPICS"], groups.iter().map(row)))
+    let row = |it: &GroupInfo| {
+        [it.name.clone(), it.generation.to_string(), it.members.to_string(), or_dash(protocol(it)), list(&it.topics)]
+    };
+    connection.show(
+        Value::from_iter(json),
+        table(["GROUP", "GENERATION", "MEMBERS", "PROTOCOL", "TOPICS"], groups.iter().map(row)),
+    )
+}
+
+fn protocol(group: &GroupInfo) -> Option<&'static str> {
+    group.protocol.map(|protocol| match protocol {
+        GroupProtocol::KafkaConsumer => "kafka-consumer",
+        GroupProtocol::KafkaClassic => "kafka-classic",
+        _ => "native",
+    })
 }
 
 fn state(ownership: &Ownership) -> &'static str {
@@ -100,7 +121,7 @@ fn state(ownership: &Ownership) -> &'static str {
 fn status_json(status: &GroupStatus) -> Value {
     let member = |it: &MemberStatus| {
         let partitions = it.partitions.iter().map(|at| json!({"topic": at.topic, "partition": at.partition}));
-        json!({"id": it.id, "instance": it.instance, "partitions": Value::from_iter(partitions)})
+        json!({"id": it.id, "instance": it.instance, "kafka_id": it.kafka_id, "partitions": Value::from_iter(partitions)})
     };
     let partition = |it: &GroupPartition| {
         json!({
@@ -117,6 +138,8 @@ fn status_json(status: &GroupStatus) -> Value {
     json!({
         "name": status.info.name,
         "generation": status.info.generation,
+        "protocol": protocol(&status.info),
+        "rebalancing": status.info.rebalancing,
         "members": Value::from_iter(status.members.iter().map(member)),
         "partitions": Value::from_iter(status.partitions.iter().map(partition)),
     })
@@ -139,8 +162,18 @@ pub fn status_text(GroupStatus { info, members, partitions, .. }: &GroupStatus) 
     };
     let lag = counted(partitions.iter().map(|it| it.lag).sum::<u64>(), "record");
     let size = counted(members.len() as u64, "member");
-    let mut sections = vec![format!("group {}: generation {}, {size}, {lag} behind", info.name, info.generation)];
-    if !members.is_empty() {
+    let mut headline = format!("group {}: generation {}, {size}, {lag} behind", info.name, info.generation);
+    if info.rebalancing {
+        headline.push_str(", rebalancing");
+    }
+    let mut sections = vec![headline];
+    if members.iter().any(|it| it.kafka_id.is_some()) {
+        let row = |it: &MemberStatus| {
+            let [id, instance, partitions] = member(it);
+            [id, instance, partitions, or_dash(it.kafka_id.as_ref())]
+        };
+        sections.push(table(["MEMBER", "INSTANCE", "PARTITIONS", "KAFKA ID"], members.iter().map(row)));
+    } else if !members.is_empty() {
         sections.push(table(["MEMBER", "INSTANCE", "PARTITIONS"], members.iter().map(member)));
     }
     let header = ["TOPIC", "PARTITION", "OWNER", "STATE", "COMMITTED", "END", "LAG", "LAG SECONDS"];

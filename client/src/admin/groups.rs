@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use corelog_protocol::messages::{
     self, Claim, Commit, CommitAt, ConsumerGroupSummary, CreateConsumerGroup, DeleteConsumerGroup,
-    DescribeConsumerGroup, FindOffsets, Landmark, ListConsumerGroups, Placement, Progress, ReadCommitted,
+    DescribeConsumerGroup, FindOffsets, GroupState, Landmark, ListConsumerGroups, Placement, Progress, ReadCommitted,
     ResetConsumerGroup,
 };
 use corelog_protocol::{ErrorCode, Offset, QualifiedName};
@@ -28,6 +28,22 @@ pub struct GroupInfo {
     pub members: u32,
     /// The topics that they share.
     pub topics: Vec<String>,
+    /// What they speak, if there are any.
+    pub protocol: Option<GroupProtocol>,
+    /// Whether partitions are changing hands, or the members are waiting to be assigned them.
+    pub rebalancing: bool,
+}
+
+/// What the members of a consumer group speak.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum GroupProtocol {
+    /// This client's protocol.
+    Native,
+    /// Kafka's consumer protocol, in which the cluster assigns the partitions. Native members may be among them.
+    KafkaConsumer,
+    /// Kafka's classic protocol, in which one of the members assigns them.
+    KafkaClassic,
 }
 
 /// A consumer group with its members and its progress.
@@ -50,6 +66,8 @@ pub struct MemberStatus {
     pub id: u64,
     /// Its stable name, if it has one.
     pub instance: Option<String>,
+    /// The member id that it knows itself by, if it is a Kafka client.
+    pub kafka_id: Option<String>,
     /// The partitions that it owns.
     pub partitions: Vec<TopicPartition>,
 }
@@ -130,6 +148,7 @@ impl Client {
         let member = |member: messages::MemberDescription| MemberStatus {
             id: member.id.0,
             instance: member.instance,
+            kafka_id: member.kafka.map(|kafka| kafka.id),
             partitions: owned.remove(&Some(member.id)).unwrap_or_default(),
         };
         let members = group.members.into_iter().map(member).collect();
@@ -220,5 +239,11 @@ fn group_info(group: &ConsumerGroupSummary) -> GroupInfo {
         generation: group.generation,
         members: group.members,
         topics: group.topics.iter().map(|(_, name)| name.to_string()).collect(),
+        protocol: (group.members > 0).then_some(match group.protocol {
+            messages::GroupProtocol::Native => GroupProtocol::Native,
+            messages::GroupProtocol::Consumer => GroupProtocol::KafkaConsumer,
+            messages::GroupProtocol::Classic { .. } => GroupProtocol::KafkaClassic,
+        }),
+        rebalancing: !matches!(group.state, GroupState::Empty | GroupState::Stable),
     }
 }

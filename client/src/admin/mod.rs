@@ -12,7 +12,7 @@ mod topics;
 mod users;
 
 pub use cluster::{ClusterStatus, NodeStatus};
-pub use groups::{GroupInfo, GroupPartition, GroupStatus, MemberStatus, Ownership};
+pub use groups::{GroupInfo, GroupPartition, GroupProtocol, GroupStatus, MemberStatus, Ownership};
 pub use losses::LostRecords;
 pub use nodes::{NodeProgress, NodeState};
 pub use streams::StreamInfo;
