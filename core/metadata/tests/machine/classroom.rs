@@ -147,11 +147,15 @@ impl Classroom {
     }
 
     pub fn leave(&mut self, member: &str, instance: Option<&str>) -> Result<(), ErrorCode> {
+        let ticket = self.begin_leave(member, instance);
+        self.answer::<LeaveClassicGroup>(ticket).map(drop).map_err(|error| error.code)
+    }
+
+    pub fn begin_leave(&mut self, member: &str, instance: Option<&str>) -> Ticket {
         let (member, instance) = (member.to_owned(), instance.map(String::from));
         let leave = LeaveClassicGroup { name: name("billing"), member, instance };
         self.groups.leave(self.tickets + 1, self.user, &leave, self.world.view(), self.now);
-        let ticket = self.ticket();
-        self.answer::<LeaveClassicGroup>(ticket).map(drop).map_err(|error| error.code)
+        self.ticket()
     }
 
     /// The epoch under which a partition of `orders` may be committed.

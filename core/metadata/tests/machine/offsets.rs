@@ -59,10 +59,12 @@ fn a_commit_from_outside_creates_the_group_and_passes_only_while_it_is_empty() {
     let of_the_member = room.commit(Some(&a), 0).unwrap();
 
     room.log_hangs = true;
-    room.leave(&a.member, None).unwrap();
+    let leave = room.begin_leave(&a.member, None);
+    assert!(room.is_waiting(leave), "the last leave is answered when the log has the group empty");
     assert_eq!((room.commit(None, 0), room.commit(Some(&a), 0)), (Err(Unavailable), Err(NotAMember)));
     room.log_hangs = false;
     room.settle();
+    assert!(!room.is_waiting(leave));
     assert!(room.commit(None, 0).unwrap() > of_the_member);
     assert_eq!(room.commit(Some(&a), 0), Err(NotAMember));
 }

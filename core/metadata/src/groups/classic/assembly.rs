@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::mem;
 use std::time::Duration;
 
+use corelog_protocol::limits::MIN_SESSION_TIMEOUT;
 use corelog_protocol::messages::{
-    ClassicGeneration, ClassicJoined, ClassicRound, ClassicSynced, GroupState, RecordGeneration, RoundMember,
+    ClassicGeneration, ClassicJoined, ClassicRound, ClassicSynced, Done, GroupState, RecordGeneration, RoundMember,
 };
 use corelog_protocol::{ConsumerGroupId, ErrorCode, QualifiedName, Reply, ServerError, UserId};
 
@@ -36,6 +37,8 @@ pub(super) struct Assembly<W> {
     pub invited: BTreeMap<String, (UserId, Duration)>,
     /// The members' waiting requests: joins while the group is joining, and otherwise syncs.
     pub waiting: BTreeMap<String, W>,
+    /// The leaves of last members. They wait for the log, so that whatever their clients do next finds the group empty.
+    pub leaving: Vec<W>,
     /// The log lacks the stable generation as it now is.
     pub unrecorded: bool,
     /// An entry is on its way into the log. There is one at a time.
@@ -47,7 +50,7 @@ pub(super) struct Assembly<W> {
 impl<W> Assembly<W> {
     /// The group as the log has it, with every session started afresh.
     pub fn new(name: QualifiedName, group: Option<&Group>, now: Duration) -> Self {
-        let (kind, assignor, leader, roster, invited, waiting) = Default::default();
+        let (kind, assignor, leader, roster, invited, waiting, leaving) = Default::default();
         let mut assembly = Self {
             name,
             id: group.map(|group| group.id),
@@ -59,6 +62,7 @@ impl<W> Assembly<W> {
             roster,
             invited,
             waiting,
+            leaving,
             unrecorded: false,
             recording: false,
             due: None,
@@ -194,6 +198,9 @@ impl<W> Assembly<W> {
             Phase::Stable => self.answer_all(turn, |assembly, id| Ok(assembly.synced(id))),
             Phase::Syncing(_) => {}
         }
+        if !self.recording {
+            self.leaving.drain(..).for_each(|waiter| turn.answer(waiter, Ok(Reply::LeaveClassicGroup(Done {}))));
+        }
     }
 
     /// What a member is told of the present generation.
@@ -224,7 +231,7 @@ impl<W> Assembly<W> {
 
     fn enter(&mut self, phase: fn(Duration) -> Phase, now: Duration) {
         let longest = self.roster.iter().map(|(_, member)| member.rebalance_timeout_ms).max().unwrap_or(0);
-        let until = now + Duration::from_millis(longest.into());
+        let until = now + Duration::from_millis(longest.into()).max(MIN_SESSION_TIMEOUT);
         self.phase = phase(until);
         self.wake_by(until);
     }

@@ -67,6 +67,8 @@ enum Step {
     Answer(Reply),
     /// It waits under this member's id.
     Wait(String),
+    /// It is the last member's leave.
+    Emptied,
 }
 
 impl<W> ClassicGroups<W> {
@@ -166,7 +168,7 @@ impl<W> ClassicGroups<W> {
             Effect::Answer(waiter, _) => Some(waiter),
             Effect::Record(_) => None,
         });
-        self.groups.into_values().flat_map(|group| group.waiting.into_values()).chain(unsent)
+        self.groups.into_values().flat_map(|group| group.waiting.into_values().chain(group.leaving)).chain(unsent)
     }
 
     fn serve(
@@ -182,6 +184,7 @@ impl<W> ClassicGroups<W> {
         }
         self.step(name, view, now, |group, turn| match work(group, turn) {
             Ok(Step::Wait(id)) => group.park(id, waiter, turn),
+            Ok(Step::Emptied) => group.leaving.push(waiter),
             Ok(Step::Answer(reply)) => turn.answer(waiter, Ok(reply)),
             Err(error) => turn.answer(waiter, Err(error)),
         });

@@ -48,7 +48,7 @@ impl<W> Assembly<W> {
         let error = self.not_a_member();
         self.dismiss(&id, &error, turn);
         self.rebalance(turn);
-        Ok(done)
+        Ok(if self.roster.is_empty() { Step::Emptied } else { done })
     }
 
     /// Members commit while the group is joining, since that is when they give up their partitions.
