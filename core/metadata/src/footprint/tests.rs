@@ -88,6 +88,29 @@ impl Aged {
         self.call(|write| LeaveConsumerGroup { write, session }).unwrap();
     }
 
+    /// Logs a classic generation whose members share the first 100 partitions of a topic.
+    fn record(&mut self, group: usize, members: usize) -> Result<Reply> {
+        let topic = self.metadata.view.topic_named(&name(0))?.id;
+        let member = |number: usize| ClassicMember {
+            id: longest(number),
+            user: UserId(u32::MAX),
+            instance: Some(longest(number)),
+            client: longest(0),
+            session_timeout_ms: u32::MAX,
+            rebalance_timeout_ms: u32::MAX,
+            metadata: vec![0; 500],
+            assignment: vec![0; 500],
+            partitions: vec![(topic, (number as u32..100).step_by(members).collect())],
+        };
+        let [kind, assignor, leader] = [0; 3].map(longest);
+        let members: Vec<_> = (0..members).map(member).collect();
+        let generation =
+            (!members.is_empty()).then_some(ClassicGeneration { number: i32::MAX, kind, assignor, leader, members });
+        let request = RecordGeneration { name: name(group), group: None, generation }.into();
+        let revision = Revision(self.metadata.view.revision.0 + 1);
+        self.metadata.apply(revision, Command { user: UserId::NODE, request }, &mut Vec::new())
+    }
+
     /// Counts all but `room` of the limit as taken.
     fn fill(&mut self, room: usize) {
         let view = &mut self.metadata.view;
@@ -136,6 +159,7 @@ fn nothing_takes_more_of_a_snapshot_than_it_is_counted_for() {
                 aged.leave(session);
             }
         }),
+        aged.growth(|aged| _ = aged.record(2, 100).unwrap()),
     ];
     for (snapshot, footprint) in growths {
         assert!((footprint / 2..=footprint).contains(&snapshot), "{growths:?}");
@@ -181,6 +205,18 @@ fn a_full_cluster_refuses_whatever_would_grow_it_until_room_is_made() {
 
     aged.leave(restarted);
     aged.create_topic(1, 1).unwrap();
+}
+
+#[test]
+fn a_full_cluster_lets_a_classic_group_rebalance_and_shrink_but_not_grow() {
+    let mut aged = Aged::new();
+    aged.create_topic(0, 100).unwrap();
+    aged.record(0, 2).unwrap();
+    aged.fill(0);
+    assert_full(aged.record(0, 3));
+    assert_full(aged.record(1, 1));
+    [2, 1, 0].into_iter().for_each(|members| _ = aged.record(0, members).unwrap());
+    aged.record(1, 1).unwrap();
 }
 
 #[test]

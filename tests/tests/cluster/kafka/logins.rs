@@ -38,7 +38,7 @@ fn step(client: &mut Client, version: i16, message: &str) -> Result<String, i16>
     Ok(String::from_utf8(answer.into()).unwrap())
 }
 
-fn plain<'a>(world: &'a World, version: i16, user: &str, password: &Secret) -> Result<Client<'a>, i16> {
+pub fn plain<'a>(world: &'a World, version: i16, user: &str, password: &Secret) -> Result<Client<'a>, i16> {
     let mut client = Client::connect(world, 1);
     assert_eq!(handshake(&mut client, version, "PLAIN"), 0);
     step(&mut client, version, &format!("\0{user}\0{}", password.expose())).map(|_| client)
