@@ -56,7 +56,6 @@ impl GroupImage {
         let ids = self.members.iter().map(|member| member.id).chain(self.ended.iter().map(|ended| ended.member));
         let mut ids = ids.chain(self.classic.iter().flat_map(|generation| generation.ids.iter().copied()));
         require(ids.all(|id| view.counters.member.has_given(id.0) && sessions.insert(id)), "a member's id is wrong")?;
-        drop(ids);
 
         let topics: Vec<_> = self.topics.iter().map(|(topic, _)| *topic).collect();
         let mut group = Group::new(self.id, self.name, &topics);
