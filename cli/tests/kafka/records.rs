@@ -2,6 +2,7 @@
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use bytes::Buf;
 use futures_util::future::join_all;
 use rdkafka::consumer::Consumer;
 use rdkafka::error::RDKafkaErrorCode;
@@ -12,6 +13,7 @@ use serde_json::{Value, json};
 
 use crate::clients::{Site, TIMEOUT, at, block_on, send, take};
 use crate::cluster::column;
+use crate::wire::{END, ask, length, text};
 
 type Field = Option<Vec<u8>>;
 
@@ -83,9 +85,32 @@ impl Sample {
     }
 }
 
+/// Kafka's number for the codec of the batch that holds this offset. librdkafka falls back to none without an error.
+fn codec_at(site: &Site, topic: &str, offset: usize) -> u8 {
+    let (none, much) = ((-1_i32).to_be_bytes(), (1_i32 << 20).to_be_bytes());
+    // The replica, the wait, the least and the most bytes, the isolation level and the session.
+    let head = [&none[..], &[0; 8], &much, &[0; 5], &none].concat();
+    // Its number, its leader's epoch, the offset, what only replicas send, and the most bytes.
+    let partition = [&[0; 4][..], &none, &(offset as u64).to_be_bytes(), &[0xff; 12], &much, END].concat();
+    let topics = [&length(1)[..], &text(topic), &length(1), &partition, END].concat();
+
+    let mut reply = ask(site, 1, 12, &[&head, &topics, &length(0), &text(""), END]).unthrottled();
+    assert_eq!((reply.0.get_i16(), reply.0.get_i32()), (0, 0));
+    let batches = reply.structures(|reply| {
+        reply.text();
+        reply.structures(|reply| {
+            assert_eq!((reply.0.get_i32(), reply.0.get_i16()), (0, 0));
+            reply.0.advance(3 * 8);
+            let (_aborted, _preferred) = (reply.list(|_| ()), reply.0.get_i32());
+            reply.list(|reply| reply.0.get_u8())
+        })
+    });
+    batches[0][0][22] & 7
+}
+
 #[test]
 fn records_of_either_client_read_back_whole_in_the_other_in_every_codec() {
-    let (site, samples) = (Site::start(3), samples());
+    let (site, samples) = (Site::start(1), samples());
     site.create("mixed", 1);
     let mut written = Vec::new();
     for (codec, acks) in [("none", "all"), ("gzip", "1"), ("snappy", "all"), ("lz4", "1"), ("zstd", "all")] {
@@ -99,6 +124,9 @@ fn records_of_either_client_read_back_whole_in_the_other_in_every_codec() {
         written.extend(samples.iter().chain(&samples).cloned());
     }
 
+    let large = (samples.len() - 1..written.len()).step_by(samples.len());
+    let codecs: Vec<_> = large.map(|offset| codec_at(&site, "mixed", offset)).collect();
+    assert_eq!(codecs, [0, 0, 1, 1, 2, 2, 3, 3, 4, 4]);
     let native = site.cluster.run("consume mixed --until-end --json").json_lines();
     assert!(native.iter().map(Sample::from_json).eq(written.iter().cloned()), "the native client read otherwise");
     let reader = site.reader("mixed");

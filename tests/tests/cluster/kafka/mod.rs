@@ -3,6 +3,7 @@
 mod client;
 mod fetching;
 mod groups;
+mod heartbeats;
 mod logins;
 mod member;
 mod messages;
