@@ -184,13 +184,7 @@ impl<I: Io> Attempt<I> {
         }
         let user = user.expect("a login that holds has a user");
         self.caller.log_success(&self.logins.sentry, &user.name, method);
-        Ok(Accepted {
-            principal,
-            user: user.name.clone(),
-            home: user.home.clone(),
-            signature,
-            revision: view.revision(),
-        })
+        Ok(Accepted { principal, user: user.name.clone(), home: user.home.clone(), signature })
     }
 
     /// Refuses what is not even a guess.

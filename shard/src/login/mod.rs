@@ -13,8 +13,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 pub(crate) use attempt::Attempt;
 use corelog_metadata::View;
+use corelog_protocol::Principal;
 use corelog_protocol::messages::LoginReply;
-use corelog_protocol::{Principal, Revision};
 use corelog_runtime::Io;
 
 /// What the logins of one shard share.
@@ -52,8 +52,6 @@ pub(crate) struct Accepted {
     pub home: String,
     /// After SCRAM, the node's final message.
     pub signature: Option<String>,
-    /// Of the view that it was checked against.
-    pub revision: Revision,
 }
 
 impl<I: Io> Logins<I> {

@@ -1,5 +1,6 @@
 //! Scripted and seeded runs of whole clusters.
 
+mod access;
 mod crashes;
 mod found;
 mod kafka;

@@ -1,0 +1,323 @@
+//! For each operation, the least that it needs and a request that succeeds. A new one does not compile without them.
+
+use corelog_protocol::credentials::{MIN_ITERATIONS, TokenHash, Verifier, new_token};
+use corelog_protocol::messages::*;
+use corelog_protocol::{
+    Epoch, ErrorCode, NodeId, Offset, Operation, QualifiedName, Reply, Request, Revision, Timestamp,
+};
+use corelog_tests::{batch, password_of, privileges};
+
+use super::table::{Scene, TOPIC};
+use crate::scenarios::stage::{name, one};
+
+const MINUTE_MS: u32 = 60_000;
+
+// What the cases need. `NEW` stands for the name of what a case makes or acts on.
+const WATCHER: &[&str] = &["describe cluster"];
+const MANAGER: &[&str] = &["manage cluster"];
+const STREAM_OWNER: &[&str] = &["manage stream:NEW"];
+const NEW_TOPIC_OWNER: &[&str] = &["manage topic:NEW"];
+const TOPIC_OWNER: &[&str] = &["manage topic:orders"];
+const TOPIC_WATCHER: &[&str] = &["describe topic:orders"];
+const WRITER: &[&str] = &["produce topic:orders"];
+const GROUP_OWNER: &[&str] = &["manage group:NEW"];
+const GROUP_WATCHER: &[&str] = &["describe group:NEW"];
+const PARTAKER: &[&str] = &["consume group:NEW"];
+const MEMBER: &[&str] = &["consume group:NEW", "consume topic:orders"];
+
+pub enum Case {
+    /// It comes before the login, or is the login.
+    Handshake,
+    Internal,
+    /// A request, and whether its reply holds what was asked for.
+    Guarded(Request, fn(Reply) -> Result<(), ErrorCode>),
+}
+
+/// Grants what the operation needs, and makes what it acts on.
+pub fn case(operation: Operation, scene: &mut Scene) -> Case {
+    use Operation as O;
+    let (write, partition, orders) = (scene.world.write_id(), scene.partition, name(TOPIC));
+    let (text, new) = (scene.name.clone(), name(&scene.name));
+    let (retention, reading) = (Retention::default(), privileges(&["consume cluster"]));
+    match operation {
+        O::Hello | O::Login => Case::Handshake,
+        O::DescribeShard => scene.needs(WATCHER).whole(|_| DescribeShard {}),
+        O::MeasureShard => scene.needs(WATCHER).whole(|_| MeasureShard { rows: 1 }),
+        O::DescribeCluster => scene.whole(|_| DescribeCluster {}),
+        O::DescribeNode => scene.needs(WATCHER).whole(|_| DescribeNode { node: NodeId(1) }),
+        O::SetNodeState => {
+            scene.needs(MANAGER).whole(|_| SetNodeState { write, node: NodeId(1), state: NodeState::Active })
+        }
+
+        O::CreateStream => scene.needs(STREAM_OWNER).whole(|_| CreateStream { write, name: text }),
+        O::DeleteStream => scene.needs(STREAM_OWNER).whole(|it| DeleteStream { write, name: it.stream() }),
+        O::ListStreams => {
+            scene.needs(&["describe stream:default"]);
+            Case::Guarded(ListStreams { after: None }.into(), |it| {
+                listed(matches!(it, Reply::ListStreams(it) if it.items.len() == 1))
+            })
+        }
+        O::CreateTopic => scene.needs(NEW_TOPIC_OWNER).whole(|_| CreateTopic {
+            write,
+            name: new,
+            partitions: 1,
+            replicas: None,
+            retention,
+        }),
+        O::DeleteTopic => scene.needs(NEW_TOPIC_OWNER).whole(|it| DeleteTopic { write, name: it.topic() }),
+        O::ListTopics => {
+            scene.needs(TOPIC_WATCHER);
+            Case::Guarded(ListTopics { after: None }.into(), |it| {
+                listed(matches!(it, Reply::ListTopics(it) if !it.items.is_empty()))
+            })
+        }
+        O::DescribeTopic => scene.needs(TOPIC_WATCHER).whole(|_| DescribeTopic { name: orders, known: Revision(0) }),
+        O::AddPartitions => {
+            scene.needs(NEW_TOPIC_OWNER).whole(|it| AddPartitions { write, name: it.topic(), total: 3 })
+        }
+        O::RemovePartitions => {
+            scene.needs(NEW_TOPIC_OWNER).whole(|it| RemovePartitions { write, name: it.topic(), total: 1 })
+        }
+        O::AllocateProducer => scene.needs(WRITER).whole(|_| AllocateProducer {}),
+        O::SetRetention => {
+            scene.needs(TOPIC_OWNER).whole(|_| SetRetention { write, name: orders, age: Some(None), bytes: None })
+        }
+        O::SetReplicas => scene.needs(TOPIC_OWNER).whole(|_| SetReplicas { write, name: orders, replicas: 3 }),
+
+        O::CreateConsumerGroup => {
+            let needed = ["manage group:NEW", "consume topic:orders"];
+            scene.needs(&needed).whole(|_| CreateConsumerGroup { write, name: new, topics: vec![orders] })
+        }
+        O::DeleteConsumerGroup => scene.needs(GROUP_OWNER).whole(|it| DeleteConsumerGroup { write, name: it.group() }),
+        O::DeleteEmptyGroup => scene.needs(GROUP_OWNER).whole(|it| DeleteEmptyGroup { write, name: it.group() }),
+        O::ResetConsumerGroup => scene.needs(GROUP_OWNER).whole(|it| ResetConsumerGroup { write, name: it.group() }),
+        O::DescribeConsumerGroup => scene.needs(GROUP_WATCHER).whole(|it| DescribeConsumerGroup { name: it.group() }),
+        O::ListConsumerGroups => {
+            scene.needs(GROUP_WATCHER).group();
+            Case::Guarded(ListConsumerGroups { after: None }.into(), |it| {
+                listed(matches!(it, Reply::ListConsumerGroups(it) if !it.items.is_empty()))
+            })
+        }
+        O::JoinConsumerGroup => scene.needs(MEMBER).whole(|it| it.join_request()),
+        O::LeaveConsumerGroup => scene.needs(PARTAKER).whole(|it| LeaveConsumerGroup { write, session: it.member().0 }),
+        O::SyncConsumerGroup => scene.needs(MEMBER).whole(|it| sync(it.member().0)),
+        O::ReleasePartitions => {
+            scene.needs(PARTAKER).whole(|it| ReleasePartitions { session: it.member().0, partitions: Vec::new() })
+        }
+
+        O::JoinClassicGroup => scene.needs(PARTAKER).whole(|it| it.classic_join_request()),
+        O::SyncClassicGroup => scene.needs(PARTAKER).whole(|it| it.classic_member()),
+        O::ClassicHeartbeat => {
+            scene.needs(PARTAKER).whole(|it| ClassicHeartbeat { name: new, session: it.settled_classic_member() })
+        }
+        O::LeaveClassicGroup => scene.needs(PARTAKER).whole(|it| LeaveClassicGroup {
+            name: new,
+            member: it.settled_classic_member().member,
+            instance: None,
+        }),
+        O::PrepareCommit => {
+            scene.needs(MEMBER).whole(|_| PrepareCommit { name: new, session: None, partitions: vec![partition] })
+        }
+        O::LocateOffsets => scene.needs(GROUP_WATCHER).whole(|it| LocateOffsets { name: it.group(), session: None }),
+        O::ConsumerHeartbeat => scene.needs(MEMBER).whole(|_| ConsumerHeartbeat {
+            name: new,
+            member: text,
+            client: "test".into(),
+            epoch: ConsumerHeartbeat::JOIN,
+            instance: None,
+            session_timeout_ms: MINUTE_MS,
+            revocation_timeout_ms: MINUTE_MS,
+            topics: Some(vec![TOPIC.into()]),
+            owned: Some(Vec::new()),
+        }),
+
+        O::CreateUser => scene.needs(MANAGER).whole(|_| CreateUser { write, name: text, password: None, home: None }),
+        O::DeleteUser => scene.needs(MANAGER).whole(|it| DeleteUser { write, name: it.user() }),
+        O::ListUsers => {
+            scene.needs(MANAGER);
+            Case::Guarded(ListUsers { after: None }.into(), |it| {
+                listed(matches!(it, Reply::ListUsers(it) if it.items.len() > 1))
+            })
+        }
+        O::SetPassword => {
+            let password = Verifier::new(&password_of(&text), MIN_ITERATIONS).unwrap();
+            scene.needs(MANAGER).whole(|it| SetPassword { write, user: Some(it.user()), password })
+        }
+        O::AlterUser => scene.needs(MANAGER).whole(|it| AlterUser {
+            write,
+            name: it.user(),
+            home: None,
+            locked: Some(true),
+            produce_rate: None,
+            consume_rate: None,
+            connections: None,
+        }),
+        O::GrantAccess => scene.needs(MANAGER).whole(|it| GrantAccess { write, user: it.user(), privileges: reading }),
+        O::RevokeAccess => {
+            let user = scene.user();
+            scene.by_root(|write| GrantAccess { write, user, privileges: reading.clone() });
+            scene.needs(MANAGER).whole(|_| RevokeAccess { write, user: text, privileges: reading })
+        }
+        O::CreateToken => scene.needs(MANAGER).whole(|it| token(write, it.user())),
+        O::DeleteToken => {
+            let user = scene.user();
+            scene.by_root(|write| token(write, user));
+            scene.needs(MANAGER).whole(|_| DeleteToken { write, user: Some(text), name: "ci".into() })
+        }
+        O::ListTokens => scene.needs(MANAGER).whole(|it| ListTokens { user: Some(it.user()) }),
+
+        O::Produce => scene.needs(WRITER).parts(|_| Produce { partitions: one(partition, batch(&["paid"], None)) }),
+        O::Fetch => scene.needs(MEMBER).parts(|it| {
+            let (session, epoch) = it.claimant();
+            let partitions = one(partition, FetchFrom { offset: Offset(0), epoch });
+            Fetch {
+                consumer_group: Some(session.group),
+                max_wait_ms: 0,
+                max_bytes: 1,
+                max_partition_bytes: 1,
+                partitions,
+            }
+        }),
+        O::DescribePartitions => {
+            scene.needs(TOPIC_WATCHER).parts(|_| DescribePartitions { partitions: one(partition, ()) })
+        }
+        O::FindOffsets => {
+            scene.needs(&["consume topic:orders"]).parts(|_| FindOffsets { partitions: one(partition, Landmark::End) })
+        }
+        O::Trim => scene.needs(TOPIC_OWNER).parts(|_| Trim { partitions: one(partition, Offset(0)) }),
+        O::AcceptLoss => {
+            scene.needs(TOPIC_OWNER).parts(|_| AcceptLoss { dry_run: true, partitions: one(partition, ()) })
+        }
+        O::Claim => scene.needs(MEMBER).parts(|it| {
+            let (session, epoch) = it.member();
+            it.claim(session, epoch)
+        }),
+        O::Commit => scene.needs(MEMBER).parts(|it| {
+            let (session, epoch) = it.claimant();
+            let partitions = one(partition, CommitAt { epoch, number: 1, offset: Offset(0) });
+            Commit { consumer_group: session.group, partitions }
+        }),
+        O::ReadCommitted => {
+            let consumer_group =
+                scene.by_root(|write| CreateConsumerGroup { write, name: new, topics: vec![orders] }).id;
+            let needed = ["describe group:NEW", "describe topic:orders"];
+            scene.needs(&needed).parts(|_| ReadCommitted { consumer_group, partitions: one(partition, ()) })
+        }
+
+        O::EnrollNode
+        | O::CreateTopicWithAssignments
+        | O::AddPartitionsWithAssignments
+        | O::ExpireMember
+        | O::ForceTransfer
+        | O::Rearrange
+        | O::FinishMoves
+        | O::ForgetNode
+        | O::SeedRoot
+        | O::RecordGeneration
+        | O::OpenOffsets => Case::Internal,
+    }
+}
+
+/// A listing refuses by leaving out.
+fn listed(is_there: bool) -> Result<(), ErrorCode> {
+    if is_there { Ok(()) } else { Err(ErrorCode::Denied) }
+}
+
+fn sync(session: Joined) -> SyncConsumerGroup {
+    SyncConsumerGroup { session, known: Revision(0), max_wait_ms: 0 }
+}
+
+fn token(write: WriteId, user: String) -> CreateToken {
+    CreateToken { write, user: Some(user), name: "ci".into(), hash: TokenHash::of(&new_token()), expires: Timestamp(0) }
+}
+
+impl Scene {
+    fn whole<R: Into<Request>>(&mut self, request: impl FnOnce(&mut Self) -> R) -> Case {
+        Case::Guarded(request(self).into(), |_| Ok(()))
+    }
+
+    fn parts<C: PartitionCall>(&mut self, request: impl FnOnce(&mut Self) -> C) -> Case {
+        let verdict = |reply| C::unwrap(reply).unwrap().partitions.remove(0).map(drop).map_err(|error| error.code);
+        Case::Guarded(request(self).into(), verdict)
+    }
+
+    fn stream(&mut self) -> String {
+        let name = self.name.clone();
+        self.by_root(|write| CreateStream { write, name });
+        self.name.clone()
+    }
+
+    fn topic(&mut self) -> QualifiedName {
+        let (new, retention) = (name(&self.name), Retention::default());
+        self.by_root(|write| CreateTopic { write, name: new.clone(), partitions: 2, replicas: None, retention });
+        new
+    }
+
+    fn group(&mut self) -> QualifiedName {
+        let new = name(&self.name);
+        self.by_root(|write| CreateConsumerGroup { write, name: new.clone(), topics: vec![name(TOPIC)] });
+        new
+    }
+
+    fn user(&mut self) -> String {
+        let name = self.name.clone();
+        self.by_root(|write| CreateUser { write, name, password: None, home: None });
+        self.name.clone()
+    }
+
+    fn join_request(&self) -> JoinConsumerGroup {
+        JoinConsumerGroup {
+            name: name(&self.name),
+            topics: vec![name(TOPIC)],
+            token: 1,
+            instance: None,
+            rejoining: None,
+            session_timeout_ms: MINUTE_MS,
+            revocation_timeout_ms: MINUTE_MS,
+        }
+    }
+
+    /// The user's session in a new group, and the epoch of its one grant.
+    fn member(&mut self) -> (Joined, Epoch) {
+        let session = self.by_user(self.join_request());
+        (session, self.by_user(sync(session)).topics.unwrap()[0].grants[0].epoch)
+    }
+
+    fn claim(&self, session: Joined, epoch: Epoch) -> Claim {
+        Claim { consumer_group: session.group, member: Some(session.member), partitions: one(self.partition, epoch) }
+    }
+
+    fn claimant(&mut self) -> (Joined, Epoch) {
+        let (session, epoch) = self.member();
+        self.by_user(self.claim(session, epoch)).partitions.remove(0).unwrap();
+        (session, epoch)
+    }
+
+    fn classic_join_request(&self) -> JoinClassicGroup {
+        JoinClassicGroup {
+            name: name(&self.name),
+            member: String::new(),
+            instance: None,
+            client: "test".into(),
+            session_timeout_ms: MINUTE_MS,
+            rebalance_timeout_ms: MINUTE_MS,
+            kind: "connect".into(),
+            assignors: vec![Assignor { name: "any".into(), metadata: Vec::new() }],
+            id_first: false,
+            can_skip_assignment: false,
+        }
+    }
+
+    /// Joins a new classic group, and gives the sync that comes next.
+    fn classic_member(&mut self) -> SyncClassicGroup {
+        let ClassicJoined { member, round } = self.by_user(self.classic_join_request());
+        let session = KafkaSession { member, instance: None, generation: round.unwrap().generation };
+        SyncClassicGroup { name: name(&self.name), session, kind: None, assignor: None, assignments: Vec::new() }
+    }
+
+    fn settled_classic_member(&mut self) -> KafkaSession {
+        let sync = self.classic_member();
+        self.by_user(sync.clone());
+        sync.session
+    }
+}
