@@ -10,8 +10,6 @@ use corelog_protocol::{ROOT_USER, Secret};
 
 use crate::Error;
 
-pub(super) const USER: &str = ROOT_USER;
-
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(super) enum Protection {
     #[default]
@@ -55,7 +53,7 @@ impl Guard {
     pub fn client_options(&self) -> Result<ClientOptions, Error> {
         let mut options = ClientOptions::default();
         if let Some([password, _]) = &self.secrets {
-            options = options.credentials(Credentials::password(USER, password.expose()));
+            options = options.credentials(Credentials::password(ROOT_USER, password.expose()));
         }
         if let Some(folder) = &self.certificates {
             let authority = fs::read(folder.join("ca.crt")).map_err(Error::doing("read the CA's certificate"))?;

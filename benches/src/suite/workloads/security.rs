@@ -6,6 +6,7 @@ use std::{io, thread};
 
 use bytes::BufMut;
 use corelog_client::{Client, Credentials, ErrorKind, TopicOptions};
+use corelog_protocol::credentials::new_token;
 use futures_util::future::try_join_all;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -16,12 +17,17 @@ use super::speed::{LARGE, ONE_AT_A_TIME};
 use crate::Error;
 use crate::figure::Figure;
 use crate::suite::cluster::{Cluster, Setup};
-use crate::suite::guard::{Protection, USER};
+use crate::suite::guard::Protection;
 use crate::suite::stage::{Measured, Stage, millis};
 
 /// Each tries again as soon as it is refused.
 const FLOOD_CONNECTIONS: usize = 200;
+/// Not the producers' user, whose next logins from this address would be held back too.
+const USER: &str = "besieged";
 const WRONG_PASSWORD: &str = "not the password";
+/// A node makes refusals wait. Half of the connections hang up long before, or the node would set the flood's pace.
+const IMPATIENCE: Duration = Duration::from_millis(100);
+const PATIENCE: Duration = Duration::from_secs(3);
 /// The wait of a connection that was closed without an answer.
 const TURNED_AWAY: Duration = Duration::from_millis(1);
 
@@ -89,6 +95,7 @@ async fn beside_flood(
 ) -> Result<(), Error> {
     let (probe, duration) = (stage.load(PROBE), stage.options.duration());
     let topic = cluster.topic(TopicOptions::default().partitions(probe.partitions)).await?;
+    cluster.client().await?.create_user(USER, Some(new_token().expose())).await?;
     let flooding = async {
         let (answer, answered) = oneshot::channel();
         // On the producer's thread, the flood's own work would count as the node's latency.
@@ -103,19 +110,26 @@ async fn beside_flood(
     }
     let (p99, seconds) = (millis(beside.latency_us.p99), duration.as_secs_f64());
     stage.note(Figure::fact(format!("{name}: logins refused"), refused as f64 / seconds, "a second"));
-    stage.note(Figure::fact(format!("{name}: connections turned away"), turned_away as f64 / seconds, "a second"));
+    stage.note(Figure::fact(
+        format!("{name}: attempts given up or turned away"),
+        turned_away as f64 / seconds,
+        "a second",
+    ));
     stage.note(Figure::lower(format!("{name}: p99 beside the flood"), p99, "ms"));
     stage.note(Figure::lower(format!("{name}: against p99 alone"), p99 / p99_alone, "×").target(2.0));
     Ok(())
 }
 
-/// Counts the attempts that were turned away, and those that were refused.
+/// Counts the attempts that came to nothing, and those that were refused.
 fn flood(attempt: impl AsyncFn() -> Result<bool, Error>, duration: Duration) -> Result<[u64; 2], Error> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let counts = [const { AtomicU64::new(0) }; 2];
-    let again_and_again = async |_| -> Result<(), Error> {
+    let again_and_again = async |connection: usize| -> Result<(), Error> {
         loop {
-            let refused = attempt().await?;
+            // All wait until one is refused, which shows that the attempts get that far.
+            let waits = connection.is_multiple_of(2) || counts[1].load(Ordering::Relaxed) == 0;
+            let patience = if waits { PATIENCE } else { IMPATIENCE };
+            let refused = tokio::time::timeout(patience, attempt()).await.unwrap_or(Ok(false))?;
             counts[usize::from(refused)].fetch_add(1, Ordering::Relaxed);
             if !refused {
                 tokio::time::sleep(TURNED_AWAY).await;
