@@ -1,19 +1,19 @@
 """What each client must be able to do. Every check names its topics and groups after `name`, which is its own."""
 
+import logging
 import re
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from logging.handlers import BufferingHandler
 
-from clients.interface import Client, FullClient, Place, Record, Stored
+from clients.interface import AT_ONCE, Client, FullClient, Place, Record, Stored
 from clients.kcat import Kcat
 from cluster import Cluster, wait_until
 
 PARTITIONS = 3
 RECORDS = 300
 KEYS = 30
-# A refusal that takes longer has been retried until a timeout.
-AT_ONCE = 15.0
 
 
 @dataclass
@@ -36,12 +36,15 @@ def expect(what: str, found: object, expected: object) -> None:
     raise AssertionError(f"{what}: found {found}, expected {expected}")
 
 
-def expect_refusal(what: str, call: Callable[[], object], pattern: str) -> None:
+def expect_refusal(what: str, call: Callable[[], object], pattern: str, within: float = AT_ONCE) -> None:
+    """kafka-python and aiokafka name the cause of a failed login only in their logs, so those count too."""
+    logging.getLogger().addHandler(log := BufferingHandler(10_000))
     began = time.monotonic()
     try:
         call()
     except Exception as error:
-        if time.monotonic() - began > AT_ONCE or not re.search(pattern, repr(error), re.IGNORECASE):
+        said = repr([error, *(line.getMessage() for line in log.buffer)])
+        if time.monotonic() - began > within or not re.search(pattern, said, re.IGNORECASE):
             raise AssertionError(f"{what} failed late, or with an error that does not match /{pattern}/") from error
     else:
         raise AssertionError(f"{what} succeeded")
@@ -137,9 +140,9 @@ def admin(scene: Scene, client: FullClient) -> None:
 def refusals(scene: Scene, client: FullClient) -> None:
     """What is not offered fails at once."""
     compacted = {"cleanup.policy": "compact"}
-    expect_refusal("a compacted topic", lambda: client.create_topic(scene.name, 1, compacted), "compact|config")
+    expect_refusal("a compacted topic", lambda: client.create_topic(scene.name, 1, compacted), r"cleanup\.policy|configuration is invalid")
     expect("whether the topic exists", scene.name in client.topics(), False)
-    expect_refusal("a transaction", client.start_transactions, "transaction")
+    expect_refusal("a transaction", client.start_transactions, r"transactional[ _]?id[ _]?authorization")
 
 
 def sasl(scene: Scene, mechanism: str) -> None:
@@ -151,7 +154,8 @@ def sasl(scene: Scene, mechanism: str) -> None:
     if isinstance(client, FullClient):
         expect_refusal("deleting the topic", lambda: client.delete_topic(scene.name), "authoriz")
     stranger = scene.kind(cluster.endpoint(mechanism, password="not the password"))
-    expect_refusal("a wrong password", lambda: stranger.produce(scene.name, records(1)[:1]), "authenticat")
+    one = records(1)[:1]
+    expect_refusal("a wrong password", lambda: stranger.produce(scene.name, one), "authenticat", client.login_patience)
     expect("the count of records in the log", len(cluster.read(scene.name)), RECORDS)
 
 

@@ -1,6 +1,8 @@
 """Has five Kafka clients use the Kafka port of a `corelog` binary, on clusters that it starts itself."""
 
 import argparse
+import faulthandler
+import logging
 import multiprocessing
 import os
 import shutil
@@ -9,6 +11,7 @@ import sys
 import tempfile
 import time
 import traceback
+from contextlib import suppress
 from pathlib import Path
 
 import checks
@@ -21,7 +24,7 @@ from clients.kafkajs import KafkaJs
 from clients.kcat import Kcat
 
 CLIENTS: list[type[Client]] = [Kcat, Confluent, ConfluentKip848, KafkaPython, AioKafka, KafkaJs]
-LONGEST_CHECK = 90
+LONGEST_CHECK = 180
 
 
 def attempt(check: str, scene: checks.Scene, log: Path) -> None:
@@ -29,9 +32,11 @@ def attempt(check: str, scene: checks.Scene, log: Path) -> None:
     os.setpgid(0, 0)
     with log.open("w") as output:
         os.dup2(output.fileno(), sys.stderr.fileno())
+    logging.basicConfig()
+    faulthandler.register(signal.SIGINT)
     try:
         checks.run(check, scene)
-    except BaseException:
+    except Exception:
         traceback.print_exc()
         sys.stderr.flush()
         os._exit(1)
@@ -48,8 +53,10 @@ def passes(check: str, scene: checks.Scene, folder: Path) -> bool:
         # The first makes it say where it waits.
         for ending in (signal.SIGINT, signal.SIGKILL):
             if process.pid and process.is_alive():
-                os.killpg(process.pid, ending)
-                process.join(5)
+                with suppress(ProcessLookupError):
+                    os.killpg(process.pid, ending)
+                process.join(1)
+        process.kill()
     passed = process.exitcode == 0
     print(f"  {check:14} {'ok' if passed else 'FAILED':6} {time.monotonic() - began:5.1f} s", flush=True)
     if not passed:

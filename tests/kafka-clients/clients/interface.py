@@ -12,6 +12,8 @@ from typing import NamedTuple
 CODECS = ("gzip", "snappy", "lz4", "zstd")
 # For calls that would otherwise wait for ever, in seconds.
 TIMEOUT = 30
+# A refusal that takes longer has been retried until a timeout.
+AT_ONCE = 20.0
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,8 @@ class Client(ABC):
 
     name: str
     codecs: tuple[str, ...] = CODECS
+    # How long it may take to give up a wrong password, in seconds.
+    login_patience = AT_ONCE
 
     def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint = endpoint

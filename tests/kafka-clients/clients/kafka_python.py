@@ -12,6 +12,8 @@ from .interface import TIMEOUT, FullClient, Place, Record, Stored, stored
 
 class KafkaPython(FullClient):
     name = "kafka-python"
+    # It retries a refused login for 30 s.
+    login_patience = 45.0
 
     def settings(self) -> dict[str, Any]:
         plain = {"bootstrap_servers": self.endpoint.brokers[0]}

@@ -105,8 +105,11 @@ const adminCalls = {
       resources: [{ type: ConfigResourceTypes.TOPIC, name: topic, configEntries: entries(configs) }],
       validateOnly: false,
     }),
-  deleteRecords: (admin, { topic, partition, offset }) =>
-    admin.deleteTopicRecords({ topic, partitions: [{ partition, offset: String(offset) }] }),
+  deleteRecords: async (admin, { topic, partition, offset }) => {
+    // KafkaJS looks for the leader in metadata that it does not load by itself.
+    await admin.fetchTopicMetadata({ topics: [topic] });
+    await admin.deleteTopicRecords({ topic, partitions: [{ partition, offset: String(offset) }] });
+  },
   groups: async (admin) => (await admin.listGroups()).groups.map((group) => group.groupId),
   groupState: async (admin, { group }) => (await admin.describeGroups([group])).groups[0].state,
   committed: async (admin, { group }) =>
