@@ -12,6 +12,9 @@ scrape_configs:
     scheme: https
     tls_config:
       ca_file: corelog-ca.crt
+    # The token of a user who may describe the cluster: see docs/security.md. Nodes without logins need none.
+    authorization:
+      credentials_file: corelog-token
     static_configs:
       # The admin port of every node. It must listen on an address that Prometheus reaches.
       - targets: ["node1.example:7402", "node2.example:7402", "node3.example:7402"]

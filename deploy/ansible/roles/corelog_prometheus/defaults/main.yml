@@ -5,9 +5,9 @@ corelog_prometheus_cluster: main
 # The Alertmanagers that get the alerts, each as HOST:PORT. With none, alerts show only on Prometheus's own page.
 corelog_prometheus_alertmanagers: []
 
-# Whether the nodes speak TLS, and the CA's certificate on the machine that runs Ansible. Both follow the nodes' own.
+# The node on which its token is made. Whether the cluster is secured, and by which CA, follows that node's variables.
 corelog_prometheus_node: "{{ groups['corelog'][0] }}"
-corelog_prometheus_tls: "{{ not hostvars[corelog_prometheus_node].corelog_insecure | default(false) }}"
+corelog_prometheus_secured: "{{ not hostvars[corelog_prometheus_node].corelog_insecure | default(false) }}"
 corelog_prometheus_ca: >-
   {{ hostvars[corelog_prometheus_node].corelog_tls_ca
      | default(hostvars[corelog_prometheus_node].corelog_certificates | default(inventory_dir ~ '/corelog-certs') ~ '/ca.crt') }}

@@ -18,8 +18,12 @@
     src: "{{ corelog_prometheus_ca }}"
     dest: /etc/prometheus/corelog-ca.crt
     mode: "0644"
-  when: corelog_prometheus_tls
+  when: corelog_prometheus_secured
   notify: Restart Prometheus
+
+- name: Give it a token for the metrics
+  ansible.builtin.import_tasks: token.yml
+  when: corelog_prometheus_secured
 
 - name: Make the nodes its targets
   ansible.builtin.template:
