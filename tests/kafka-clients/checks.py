@@ -140,7 +140,11 @@ def admin(scene: Scene, client: FullClient) -> None:
 def refusals(scene: Scene, client: FullClient) -> None:
     """What is not offered fails at once."""
     compacted = {"cleanup.policy": "compact"}
-    expect_refusal("a compacted topic", lambda: client.create_topic(scene.name, 1, compacted), r"cleanup\.policy|configuration is invalid")
+    expect_refusal(
+        "a compacted topic",
+        lambda: client.create_topic(scene.name, 1, compacted),
+        r"cleanup\.policy|configuration is invalid",
+    )
     expect("whether the topic exists", scene.name in client.topics(), False)
     expect_refusal("a transaction", client.start_transactions, r"transactional[ _]?id[ _]?authorization")
 
