@@ -126,3 +126,31 @@ fn users_take_no_more_of_a_snapshot_than_their_share() {
     assert!((ACCESS_BYTES * 9 / 10..=ACCESS_BYTES).contains(&world.metadata.snapshot().len()));
     world.restart();
 }
+
+#[test]
+fn users_have_their_golden_bytes_in_a_snapshot() {
+    let mut world = World::secured();
+    let ada = world.add_user("ada", &["consume topic:a*"]);
+    world.add_token(ada, "ci").unwrap();
+    let (home, locked, produce_rate, connections) = (Some("shop".into()), Some(true), Some(Some(1_000)), Some(Some(3)));
+    world.by_root(|write| AlterUser { home, locked, produce_rate, connections, ..alteration(write, "ada") }).unwrap();
+
+    // The salt, the iterations, and two keys.
+    let password =
+        |user| [&[16], &verifier(user).salting().salt[..], &[0x80, 0x20, 64], &[0; 64], &[64], &[0; 64]].concat();
+    let golden = [
+        &b"\x05\x02\x01\x0bkey of root\x02"[..],
+        b"\x01\x04root\x07default\x00\x00\x00\x00\x01",
+        &password("root"),
+        b"\x01\x01\x02\x00\x00",
+        b"\x02\x03ada\x04shop\x01\xe8\x07\x00\x01\x03\x01\x01",
+        &password("ada"),
+        b"\x02\x01\x01\x02\x07default\x01\x01a\x01\x02ci",
+        // The SHA-256 of `ci`.
+        b"\x1b\x15\x88\x39\xf8\xaa\x33\x9e\x89\xbb\x50\xb1\x60\x3e\x90\xec",
+        b"\x68\xe0\xfd\x55\x65\xfe\x10\xa7\xcb\x32\x72\x9f\xdd\xf7\x07\x0a",
+        b"\x04\xa0\x1f",
+    ]
+    .concat();
+    assert!(world.metadata.snapshot().windows(golden.len()).any(|bytes| bytes == golden));
+}
