@@ -24,6 +24,8 @@ use crate::node::Commons;
 
 /// How often a connection looks whether the node has caught up since its start.
 const START_CHECK: Duration = Duration::from_millis(20);
+/// Some clients drop a refusal that comes together with the end of the socket, and so do not show why they failed.
+const LINGER: Duration = Duration::from_millis(200);
 /// A shard logs one closed connection in this time, since clients can cause any number.
 const REPORT_PAUSE: Duration = Duration::from_secs(1);
 
@@ -98,7 +100,11 @@ impl<I: Io> KafkaHost<I> {
             return Ok(Some(Principal::NODE));
         }
         let mut attempt = self.logins.begin(handshake.channel().peer_ip(), "kafka");
-        log_in(&Stranger(handshake.channel()), frames, &mut attempt).await.map_err(|fault| fault.to_string())
+        let login = log_in(&Stranger(handshake.channel()), frames, &mut attempt).await;
+        if let Ok(None) = login {
+            self.io.sleep_until(self.io.now() + LINGER).await;
+        }
+        login.map_err(|fault| fault.to_string())
     }
 
     async fn talk(&self, channel: &Channel<I>, frames: Frames, principal: Principal) -> Result<(), String> {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use bytes::{Bytes, BytesMut};
 use corelog_metadata::View;
 use corelog_partition::{Admission, Command, KIND_COMMAND, KIND_RECORDS};
-use corelog_protocol::batch::{self, Compression};
+use corelog_protocol::batch::{self, BatchError, BatchHeader, Compression};
 use corelog_protocol::frame::Payload;
 use corelog_protocol::messages::{Claim, Commit, Part, Produce, Produced};
 use corelog_protocol::{ConsensusGroupId, ErrorCode, Index, ServerError};
@@ -27,7 +27,7 @@ impl Partitions {
         let places = self.tallies.produce.open(origin, &produce);
         let mut spent = Duration::ZERO;
         for (Part { group, ask: batch }, place) in produce.partitions.into_iter().zip(places) {
-            let plain = batch::BatchHeader::parse(&batch).is_ok_and(|header| header.compression == Compression::None);
+            let plain = BatchHeader::parse(&batch).is_ok_and(|header| header.compression == Compression::None);
             let began = (!plain).then(|| ports.io.now());
             let appended = if spent < DECOMPRESSION_TIME {
                 self.append(group, batch, place, view, ports)
@@ -51,7 +51,7 @@ impl Partitions {
         ports: &mut Ports<I>,
     ) -> Result<(), ServerError> {
         let hosted = self.led(group, view)?.hosted;
-        let header = batch::validate(&batch)?;
+        let (header, batch) = checked(batch)?;
         let space = hosted.space(ports);
         let (state, office) = (&hosted.machine.state, hosted.machine.office.as_mut().expect("it serves"));
         match office.tail.check(state, &header)? {
@@ -136,5 +136,17 @@ impl Partitions {
         let index: Index = proposed.and_then(Result::ok).expect("a serving leader takes proposals");
         let office = self.groups.get_mut(group).and_then(|hosted| hosted.machine.office.as_mut());
         office.expect("a serving leader is in office").waiters.push_back((index, waiter));
+    }
+}
+
+/// A sound batch, whose header is true to its records.
+fn checked(batch: Payload) -> Result<(BatchHeader, Payload), BatchError> {
+    match batch::validate(&batch) {
+        Err(BatchError::Misstated(latest)) => {
+            let mut batch = batch.into_mut();
+            batch::restate_latest(&mut batch, latest);
+            Ok((BatchHeader::parse(&batch)?, batch.into()))
+        }
+        header => Ok((header?, batch)),
     }
 }

@@ -195,6 +195,9 @@ fn kafka(settings: &Settings, clients: SocketAddr) -> Result<Option<KafkaConfig>
         return Err("there are settings for Kafka clients, but no port for them; add --kafka-listen".to_owned());
     }
     let Some(listen) = settings.kafka_listen.and_then(|port| port.0) else { return Ok(None) };
+    if settings.node_id.is_some_and(|node| i32::try_from(node.0).is_err()) {
+        return Err(format!("Kafka clients know no broker above {}; give this node a lower --node-id", i32::MAX));
+    }
     let (everywhere, port) = (listen.ip().is_unspecified(), listen.port());
     // The host at which other clients reach the node will do, if this port is there too.
     let host = settings.advertise.as_ref().and_then(|address| address.rsplit_once(':')).map(|(host, _)| host);

@@ -105,6 +105,7 @@ fn settings_that_disagree_are_refused_with_the_remedy() {
         (&[("listen", "127.0.0.1:7401")], "a port of its own"),
         (&[("kafka_listen", "127.0.0.1:7402")], "a port of its own"),
         (&[("kafka_listen", "0.0.0.0:9092")], "--kafka-advertise"),
+        (&[("kafka_listen", "127.0.0.1:9092"), ("node_id", "2147483648")], "a lower --node-id"),
         (&[("kafka_create_topics", "true")], "--kafka-listen"),
         (&[("node_id", "3"), ("bootstrap", "1=127.0.0.1:1")], "correct --node-id"),
         (&[("join", "127.0.0.1:2"), ("bootstrap", "1=127.0.0.1:1")], "give one"),

@@ -146,6 +146,13 @@ pub fn seal(batch: &mut [u8], producer: Option<ProducerStamp>) {
     layout_mut(batch).checksum = checksum.into();
 }
 
+/// Mends a batch that is [`BatchError::Misstated`]. Some Kafka clients leave this field for the leader to fill.
+pub fn restate_latest(batch: &mut [u8], latest: Timestamp) {
+    layout_mut(batch).max_timestamp = latest.0.into();
+    let checksum = checksum(batch);
+    layout_mut(batch).checksum = checksum.into();
+}
+
 /// The leader's step: writes the batch's offset and the leader's term in place.
 pub fn stamp(batch: &mut [u8], base_offset: Offset, term: Term) {
     let layout = layout_mut(batch);

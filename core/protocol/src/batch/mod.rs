@@ -9,10 +9,10 @@ mod varint;
 
 pub use builder::BatchBuilder;
 pub use compression::Compression;
-pub use header::{BATCH_HEADER_BYTES, BatchHeader, ProducerStamp, seal, sequence_after, stamp};
+pub use header::{BATCH_HEADER_BYTES, BatchHeader, ProducerStamp, restate_latest, seal, sequence_after, stamp};
 pub use records::{Record, RecordHeader, Records, validate};
 
-use crate::{ErrorCode, ServerError};
+use crate::{ErrorCode, ServerError, Timestamp};
 
 /// Why a batch cannot be read.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -39,6 +39,9 @@ pub enum BatchError {
         "the batch uses {0}, which is not supported; send plain batches with no compression, gzip, snappy, lz4 or zstd"
     )]
     Unsupported(&'static str),
+    /// It is sound, but its header does not give this, the latest timestamp of its records. See [`restate_latest`].
+    #[error("the batch's latest timestamp is not the one that it states; state that of its latest record")]
+    Misstated(Timestamp),
     /// It does not parse.
     #[error("the batch is malformed: {0}; encode it as a Kafka record batch v2")]
     Malformed(&'static str),

@@ -47,7 +47,7 @@ pub fn validate(batch: &[u8]) -> Result<BatchHeader, BatchError> {
     }
     // Seeking by time trusts this field.
     if latest != header.max_timestamp {
-        return Err(BatchError::Malformed("its latest timestamp is not the one that it states"));
+        return Err(BatchError::Misstated(latest));
     }
     Ok(header)
 }

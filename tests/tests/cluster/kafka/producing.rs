@@ -1,7 +1,7 @@
 //! Produce and InitProducerId, and requests that cannot be read.
 
-use corelog_protocol::ProducerId;
-use corelog_protocol::batch::{ProducerStamp, seal};
+use corelog_protocol::batch::{ProducerStamp, restate_latest, seal};
+use corelog_protocol::{ProducerId, Timestamp};
 use corelog_shard::{KafkaConfig, Tls};
 use corelog_tests::tls::{Authority, Socket};
 use corelog_tests::{World, batch};
@@ -44,6 +44,17 @@ fn a_batch_without_acks_gets_no_reply_and_is_stored_though_its_client_leaves() {
     let mut client = Client::connect(&world, 1);
     client.send(produce(0, "missing", &[(0, &batch(&["lost"], None))]));
     assert!(client.time_to_close() < millis(100));
+}
+
+#[test]
+fn a_batch_that_leaves_its_latest_timestamp_open_is_completed() {
+    let world = two_shards(9);
+    let mut client = Client::connect(&world, 1);
+    let mut open = batch(&["undated"], None).to_vec();
+    restate_latest(&mut open, Timestamp(-1));
+    assert_eq!(client.call(produce(ALL_ACKS, TOPIC, &[(0, &open)])).produced(), [Ok(0)]);
+    assert_eq!(world.values(TOPIC, 0), ["undated"]);
+    assert_eq!(client.call(list_offsets(TOPIC, ANY_EPOCH, 0)).listed().map(|(_, offset)| offset), Ok(0));
 }
 
 #[test]
