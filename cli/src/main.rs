@@ -40,7 +40,7 @@ struct CommandLine {
 #[derive(Subcommand)]
 enum Command {
     /// Run a node
-    Serve(serve::Serve),
+    Serve(Box<serve::Serve>),
     /// Run a local cluster in the foreground, until Ctrl-C
     Dev(local::Dev),
     /// Start a temporary cluster, produce, consume in a group, kill a leader and check every record

@@ -15,6 +15,8 @@ use crate::codec::{Ask, Output, Tell};
 use crate::guard::{Shape, schema};
 use crate::{Context, Fault};
 
+type Serve = fn(&Context, BytesMut, i16, Output) -> LocalBoxFuture<'_, Result<Output, Fault>>;
+
 /// A row of the table.
 pub(crate) struct Api {
     pub key: ApiKey,
@@ -24,7 +26,7 @@ pub(crate) struct Api {
     #[cfg(test)]
     pub decode: fn(BytesMut, i16) -> Result<usize, Fault>,
     /// Decodes a body, runs the handler, and appends its reply to the header.
-    pub serve: fn(&Context, BytesMut, i16, Output) -> LocalBoxFuture<'_, Result<Output, Fault>>,
+    pub serve: Serve,
 }
 
 impl Api {
