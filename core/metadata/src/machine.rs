@@ -169,7 +169,8 @@ fn check(view: &View, user: UserId, request: &Request) -> Result<Option<Reply>> 
     }
 }
 
-fn execute(view: &mut View, Command { user, request }: Command, changes: &mut Vec<Change>) -> Result<Reply> {
+fn execute(view: &mut View, Command { principal, request }: Command, changes: &mut Vec<Change>) -> Result<Reply> {
+    let user = principal.user;
     match request {
         Request::EnrollNode(enroll) => view.enroll(enroll).map(Reply::EnrollNode),
         Request::CreateStream(create) => view.create_stream(create.name).map(Reply::CreateStream),
@@ -201,7 +202,7 @@ fn execute(view: &mut View, Command { user, request }: Command, changes: &mut Ve
         Request::ExpireMember(expire) => view.leave(expire.session, changes).map(Reply::ExpireMember),
         Request::ReleasePartitions(release) => view.release(release, changes).map(Reply::ReleasePartitions),
         Request::ForceTransfer(force) => view.force_transfer(&force, changes).map(Reply::ForceTransfer),
-        request if writes_access(&request) => view.write_access(user, request),
+        request if writes_access(&request) => view.write_access(principal, request),
         other => refuse!(InvalidArgument, "{:?} is not a command; log only what a plan yields", other.operation()),
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use corelog_metadata::{Change, Command, Plan, View, allocates};
 use corelog_protocol::messages::EnrollNode;
-use corelog_protocol::{ErrorCode, Index, Principal, Reply, Request, Revision, ServerError, Term, UserId};
+use corelog_protocol::{ErrorCode, Index, Principal, Reply, Request, Revision, ServerError, Term};
 use corelog_runtime::Io;
 
 use super::kafka::KafkaGroups;
@@ -73,7 +73,8 @@ impl Office {
 
     /// Answers the call, or logs it and returns its index.
     fn plan<I: Io>(&mut self, call: Call, group: &mut Group, ports: &mut Ports<I>) -> Option<Index> {
-        let Call { origin, principal: Principal { user, .. }, request, .. } = call;
+        let Call { origin, principal, request, .. } = call;
+        let user = principal.user;
         let Hosted { machine, raft, .. } = hosted(group);
         let plan = match request {
             Request::EnrollNode(enrol) => {
@@ -107,7 +108,7 @@ impl Office {
         };
         match plan {
             Ok(Plan::Log(request)) => {
-                let index = propose(user, request, group, ports);
+                let index = propose(principal, request, group, ports);
                 self.waiters.push_back((index, origin));
                 return Some(index);
             }
@@ -145,20 +146,24 @@ impl Office {
         while self.allocating.is_none()
             && let Some(call) = self.queued.pop_front()
         {
-            self.allocating = self.plan(call, group, ports);
+            // Its user may have lost the permission while it waited.
+            match view(group).authorize(call.principal, &call.request, ports.wall) {
+                Ok(_) => self.allocating = self.plan(call, group, ports),
+                Err(error) => ports.answers.push(call.origin, Err(error)),
+            }
         }
         if self.allocating.is_none()
             && let Some(request) = self.steward.next_request(view(group), &hosted(group).raft, ports)
         {
-            self.allocating = Some(propose(UserId::NODE, request, group, ports));
+            self.allocating = Some(propose(Principal::NODE, request, group, ports));
         }
         for overdue in self.sessions.end_round(view(group), ports) {
             tracing::debug!(target: "branch", "{:?}", overdue.operation());
-            propose(UserId::NODE, overdue, group, ports);
+            propose(Principal::NODE, overdue, group, ports);
         }
         for record in self.kafka.end_round(view(group), ports.now, &mut ports.answers) {
             let name = record.name.clone();
-            self.kafka.proposed(propose(UserId::NODE, record.into(), group, ports), name);
+            self.kafka.proposed(propose(Principal::NODE, record.into(), group, ports), name);
         }
     }
 
@@ -176,8 +181,8 @@ fn view(group: &Group) -> &View {
     hosted(group).machine.metadata.view()
 }
 
-fn propose<I: Io>(user: UserId, request: Request, group: &mut Group, ports: &mut Ports<I>) -> Index {
-    let command = Command { user, request }.encode();
+fn propose<I: Io>(principal: Principal, request: Request, group: &mut Group, ports: &mut Ports<I>) -> Index {
+    let command = Command { principal, request }.encode();
     let proposed = group.step(GROUP, ports, |raft, cx| raft.propose(KIND_COMMAND, command, cx));
     proposed.and_then(Result::ok).expect("a serving leader takes proposals")
 }

@@ -12,7 +12,9 @@ use corelog_kafka::{Broker, Context, Doorkeeper, Fault, Frames, Pending, Shared,
 use corelog_metadata::{Command, Metadata, Plan, View};
 use corelog_protocol::batch::{BatchBuilder, Compression, seal};
 use corelog_protocol::messages::{CreateTopic, LoginStep, Retention, WriteId};
-use corelog_protocol::{ClientId, ErrorCode, NodeId, Reply, Request, Revision, Secret, ServerError, Timestamp, UserId};
+use corelog_protocol::{
+    ClientId, ErrorCode, NodeId, Principal, Reply, Request, Revision, Secret, ServerError, Timestamp, UserId,
+};
 
 use crate::peer_messages::charter;
 
@@ -85,7 +87,7 @@ fn view() -> View {
     let (write, name) = (WriteId { client: ClientId(1), number: 1 }, TOPIC.parse().expect("it is a name"));
     let create = CreateTopic { write, name, partitions: 2, replicas: None, retention: Retention::default() };
     let Ok(Plan::Log(request)) = metadata.plan(UserId::NODE, create.into(), NODE) else { panic!("it has a place") };
-    let created = metadata.apply(Revision(1), Command { user: UserId::NODE, request }, &mut Vec::new());
+    let created = metadata.apply(Revision(1), Command { principal: Principal::NODE, request }, &mut Vec::new());
     created.expect("the topic is new");
     metadata.view().clone()
 }

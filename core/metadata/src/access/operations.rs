@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use corelog_protocol::credentials::Verifier;
 use corelog_protocol::messages::{AlterUser, CreateToken, CreateUser, Done, Quotas, RevokeAccess, SeedRoot};
-use corelog_protocol::{Operation, Privilege, ProducerId, ROOT_USER, Reply, Request, UserId, check_name};
+use corelog_protocol::{
+    Operation, Principal, Privilege, ProducerId, ROOT_USER, Reply, Request, Timestamp, UserId, check_name,
+};
 
 use super::User;
 use super::user::{Password, Token};
@@ -43,8 +45,12 @@ impl View {
         Ok(matches!(effect, Effect::Nothing).then_some(reply))
     }
 
-    pub(crate) fn write_access(&mut self, caller: UserId, request: Request) -> Result<Reply> {
-        let (effect, reply) = self.effect(caller, &request)?;
+    /// The leader has checked the caller without the entries that were still under way. If one of those has revoked
+    /// something, this write could give it back for good, so the caller is checked again.
+    pub(crate) fn write_access(&mut self, caller: Principal, request: Request) -> Result<Reply> {
+        // Replicas have no common clock, so the leader's word stands that a token had not expired.
+        self.authorize(caller, &request, Timestamp(i64::MIN))?;
+        let (effect, reply) = self.effect(caller.user, &request)?;
         let access = &mut self.access;
         match effect {
             Effect::Put(user) => {

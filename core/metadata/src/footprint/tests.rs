@@ -57,8 +57,9 @@ impl Aged {
         let Plan::Log(request) = self.metadata.plan(UserId(1), call.into(), NodeId(1))? else {
             panic!("nothing would change")
         };
-        let (revision, user) = (Revision(self.metadata.view.revision.0 + 1), UserId(1));
-        let reply = self.metadata.apply(revision, Command { user, request }, &mut Vec::new())?;
+        let revision = Revision(self.metadata.view.revision.0 + 1);
+        let principal = Principal { user: UserId(1), proof: Proof::Node };
+        let reply = self.metadata.apply(revision, Command { principal, request }, &mut Vec::new())?;
         Ok(C::unwrap(reply).unwrap())
     }
 
@@ -108,7 +109,7 @@ impl Aged {
             (!members.is_empty()).then_some(ClassicGeneration { number: i32::MAX, kind, assignor, leader, members });
         let request = RecordGeneration { name: name(group), group: None, generation }.into();
         let revision = Revision(self.metadata.view.revision.0 + 1);
-        self.metadata.apply(revision, Command { user: UserId::NODE, request }, &mut Vec::new())
+        self.metadata.apply(revision, Command { principal: Principal::NODE, request }, &mut Vec::new())
     }
 
     /// Counts all but `room` of the limit as taken.

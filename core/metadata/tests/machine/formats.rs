@@ -4,7 +4,7 @@ use corelog_metadata::{Charter, Command, Metadata};
 use corelog_protocol::ErrorCode::*;
 use corelog_protocol::frame::encode_control;
 use corelog_protocol::messages::*;
-use corelog_protocol::{ClusterId, NodeId};
+use corelog_protocol::{ClusterId, NodeId, Principal, Proof, Revision, Timestamp};
 
 use crate::heartbeats::Client;
 use crate::world::*;
@@ -68,9 +68,10 @@ fn a_snapshot_has_its_golden_bytes() {
 fn a_command_has_its_golden_bytes() {
     let mut world = World::with_shards(&[1, 1]);
     let request = world.topic_request("t", 1);
-    let command = Command { user: USER, request: world.plan(request) };
+    let principal = Principal { user: USER, proof: Proof::Token { since: Revision(3), expires: Timestamp(4) } };
+    let command = Command { principal, request: world.plan(request) };
     let golden = [
-        "01 6500 07000000",                 // version, operation, user
+        "01 6500 04 07020308",              // version, operation, user and login
         "0101 0764656661756c74 0174",       // write, name
         "818080808080808080dcff870c",       // topic id
         "02 01 0000 01 01 00 02 0103 0204", // replicas, by default, retention, and one assignment
@@ -88,7 +89,7 @@ fn a_charter_has_its_golden_bytes() {
 
 #[test]
 fn an_entry_or_a_snapshot_that_cannot_be_read_is_refused() {
-    let entry = Command { user: USER, request: ListStreams { after: Some("a".into()) }.into() }.encode();
+    let entry = Command { principal: SENDER, request: ListStreams { after: Some("a".into()) }.into() }.encode();
     (0..entry.len()).for_each(|length| assert_refused(Command::decode(&entry[..length]), Malformed, ""));
     assert_refused(Command::decode(&[2]), UnsupportedVersion, "version 2");
     assert_refused(Command::decode(&[1, 255, 255, 0, 0, 0, 0]), UnknownOperation, "65535");

@@ -11,6 +11,7 @@ pub type Outcome<T> = Result<T, ServerError>;
 
 pub const LEADER: NodeId = NodeId(1);
 pub const USER: UserId = UserId(7);
+pub const SENDER: Principal = Principal { user: USER, proof: Proof::Node };
 
 pub fn name(text: &str) -> QualifiedName {
     text.parse().unwrap()
@@ -87,7 +88,7 @@ impl World {
     }
 
     pub fn apply(&mut self, request: impl Into<Request>) -> Outcome<Reply> {
-        let entry = Command { user: USER, request: request.into() }.encode();
+        let entry = Command { principal: SENDER, request: request.into() }.encode();
         self.logged_bytes += entry.len();
         self.changes.clear();
         let revision = Revision(self.view().revision().0 + 1);

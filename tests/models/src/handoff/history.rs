@@ -10,8 +10,8 @@ use corelog_protocol::messages::{
     ReleasePartitions, WriteId,
 };
 use corelog_protocol::{
-    ClientId, ClusterId, ConsumerGroupId, DirectoryId, Epoch, NodeId, QualifiedName, Reply, Request, Revision, TopicId,
-    UserId,
+    ClientId, ClusterId, ConsumerGroupId, DirectoryId, Epoch, NodeId, Principal, QualifiedName, Reply, Request,
+    Revision, TopicId, UserId,
 };
 
 const NODE: NodeId = NodeId(1);
@@ -165,9 +165,9 @@ fn join(member: usize) -> Request {
 
 /// The reply, unless the leader refuses the request or finds that it changes nothing.
 fn log(metadata: &mut Metadata, request: Request) -> Option<Reply> {
-    let Ok(Plan::Log(request)) = metadata.plan(UserId(1), request, NODE) else { return None };
+    let Ok(Plan::Log(request)) = metadata.plan(UserId::NODE, request, NODE) else { return None };
     let revision = Revision(metadata.view().revision().0 + 1);
-    Some(metadata.apply(revision, Command { user: UserId(1), request }, &mut Vec::new()).unwrap())
+    Some(metadata.apply(revision, Command { principal: Principal::NODE, request }, &mut Vec::new()).unwrap())
 }
 
 fn grant(metadata: &Metadata, sessions: &[Joined]) -> Option<Grant> {

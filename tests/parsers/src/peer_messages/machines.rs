@@ -55,7 +55,7 @@ impl Machines {
 
     /// Applies what a leader would make of the request. Where that is nothing, the request is applied as it came.
     fn apply(&mut self, mut command: corelog_metadata::Command) {
-        if let Ok(Plan::Log(request)) = self.metadata.plan(command.user, command.request.clone(), NodeId(1)) {
+        if let Ok(Plan::Log(request)) = self.metadata.plan(command.principal.user, command.request.clone(), NodeId(1)) {
             command.request = request;
         }
         let revision = Revision(self.metadata.view().revision().0.saturating_add(1));

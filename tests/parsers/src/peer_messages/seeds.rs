@@ -94,7 +94,7 @@ fn link_frames() -> Vec<Step> {
 }
 
 fn logged(request: Request) -> Vec<u8> {
-    corelog_metadata::Command { user: UserId(0), request }.encode().into()
+    corelog_metadata::Command { principal: Principal::NODE, request }.encode().into()
 }
 
 /// Entries that leave a topic, a consumer group in the middle of a handoff, a producer and a committed offset.

@@ -3,10 +3,10 @@
 use corelog_protocol::credentials::{MIN_ITERATIONS, Verifier};
 use corelog_protocol::messages::*;
 use corelog_protocol::{ErrorCode, Reply, Revision, Secret};
-use corelog_tests::Wire;
+use corelog_tests::{Wire, privileges, sleep};
 
 use super::house::*;
-use crate::scenarios::stage::{assert_refused, millis, secs};
+use crate::scenarios::stage::{assert_refused, millis, name, secs};
 
 const SHARDS: [u16; 3] = [2, 2, 2];
 
@@ -124,4 +124,49 @@ fn whoever_changes_its_own_password_hears_so_before_its_connection_ends() {
         house.call(&mut wire, SetPassword { write: house.write_id(), user: None, password: password.clone() }).unwrap();
         assert_ended(&house, vec![wire], ErrorCode::LoginRevoked, "has been changed");
     }
+}
+
+/// One node whose writes take long enough for others to arrive behind them, and a connection of its manager `ada`.
+fn slow_house(seed: u64) -> (House, Wire) {
+    let house = House::new(seed, &[1]);
+    house.add_user("ada", &["manage cluster"]);
+    let wire = house.wire_as("ada", 1, 0);
+    house.sim().set_disk_latency(millis(20)..=millis(20));
+    (house, wire)
+}
+
+#[test]
+fn a_manager_cannot_undo_its_revocation_with_a_grant_that_is_under_way() {
+    let (house, mut wire) = slow_house(7);
+    let grant =
+        |_| GrantAccess { write: house.write_id(), user: "ada".into(), privileges: privileges(&["manage cluster"]) };
+    let (grants, io): (Vec<_>, _) = ((0..200).map(grant).collect(), house.io());
+    let granting = house.spawn(async move {
+        for grant in grants {
+            wire.send(grant).await.unwrap();
+            sleep(&io, millis(5)).await;
+        }
+        wire
+    });
+    house.run_for(millis(100));
+    house.revoke("ada", &["manage cluster"]);
+
+    let mut wire = house.join(granting);
+    let create = CreateStream { write: house.write_id(), name: "hers".into() };
+    assert_refused(house.call(&mut wire, create), ErrorCode::Denied, "user `ada` lacks");
+}
+
+#[test]
+fn writes_that_wait_for_their_turn_are_refused_when_their_permission_goes() {
+    let (house, mut wire) = slow_house(8);
+    for number in 0..50 {
+        let (write, name) = (house.write_id(), name(&format!("topic-{number}")));
+        let create = CreateTopic { write, name, partitions: 1, replicas: None, retention: Retention::default() };
+        house.run(wire.send(create)).unwrap();
+    }
+    house.revoke("ada", &["manage cluster"]);
+
+    let mut answers: Vec<_> = (0..50).map(|_| house.next(&mut wire, secs(5))).collect();
+    assert_refused(answers.pop().unwrap(), ErrorCode::Denied, "user `ada` lacks");
+    assert!((1..10).contains(&answers.iter().flatten().count()));
 }

@@ -96,3 +96,21 @@ fn no_secret_of_before_a_rebuild_lets_anyone_in() {
     world.send(ada, |_| AllocateProducer {}).unwrap();
     assert_eq!(world.view().holder_of(&hash("b")), None);
 }
+
+#[test]
+fn a_write_that_is_logged_behind_the_end_of_its_login_makes_no_new_one() {
+    let mut world = World::secured();
+    let stolen = [world.add_user("ada", &[]), world.login(ROOT_USER)];
+    world.set_password(stolen[1], Some("ada"), "new").unwrap();
+    world.send(Principal::NODE, |_| seed("reset", true)).unwrap();
+
+    for principal in stolen {
+        let password = SetPassword { write: world.write(), user: None, password: verifier("thief") };
+        let token = CreateToken { write: world.write(), user: None, name: "a".into(), hash: hash("a"), expires: LATER };
+        for request in [password.into(), token.into()] {
+            let revision = Revision(world.view().revision().0 + 1);
+            let outcome = world.metadata.apply(revision, Command { principal, request }, &mut Vec::new());
+            assert_refused(outcome, LoginRevoked, "has been changed");
+        }
+    }
+}

@@ -52,7 +52,7 @@ impl World {
         let reply = match self.metadata.plan(by.user, request, LEADER)? {
             Plan::Answer(reply) => reply,
             Plan::Log(request) => {
-                let command = Command::decode(&Command { user: by.user, request }.encode()).unwrap();
+                let command = Command::decode(&Command { principal: by, request }.encode()).unwrap();
                 self.metadata.apply(Revision(self.view().revision().0 + 1), command, &mut Vec::new())?
             }
         };
