@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use corelog_metadata::View;
+use corelog_metadata::limits::PRIVILEGES_PER_USER;
 use corelog_protocol::messages::{AlterUser, Outcomes};
 use corelog_protocol::{ErrorCode, Operation, Principal, Privilege, Reply, Request, ServerError};
 
@@ -10,14 +11,15 @@ const TARGET: &str = "corelog::audit";
 /// Anyone who has logged in can cause refusals, so only this many in a second get a line. The rest are counted.
 const REFUSALS: u64 = 20;
 const WINDOW: Duration = Duration::from_secs(1);
-/// A request's names have not yet been checked, and may be of any length.
-const WHAT_CHARS: usize = 2000;
+/// What one line tells of a request. Its names have not yet been checked, and may be of any length.
+const WHAT_BYTES: usize = 2000;
 
 /// A request for a change. It holds no hash of a password or a token.
 pub(super) struct Change {
     user: String,
     operation: Operation,
-    what: String,
+    /// Cut into lines. There is one at least.
+    what: Vec<String>,
 }
 
 #[derive(Default)]
@@ -34,7 +36,7 @@ impl Change {
             (None, Request::SeedRoot(seed)) if seed.overwrite || !view.requires_login() => "(a node)",
             (None, _) => return None,
         };
-        let what = what(request, user, view)?.chars().take(WHAT_CHARS).collect();
+        let what = lines(&what(request, user, view)?);
         Some(Self { user: user.to_owned(), operation: request.operation(), what })
     }
 }
@@ -47,8 +49,9 @@ impl Audit {
             Ok(_) => None,
             Err(error) => Some((error.code, false)),
         };
-        // What may have taken effect is always logged.
-        if failure.is_some_and(|(code, partly)| code != ErrorCode::OutcomeUnknown && !partly) {
+        // What may have taken effect is always logged, and in full.
+        let is_refused = failure.is_some_and(|(code, partly)| code != ErrorCode::OutcomeUnknown && !partly);
+        if is_refused {
             self.report(now);
             if self.refusals == 0 {
                 self.window_end = now + WINDOW;
@@ -64,7 +67,10 @@ impl Audit {
             Some((code, true)) => format!("partly done, partly {code:?}"),
         };
         let Change { user, operation, what } = change;
-        tracing::info!(target: TARGET, user, ?operation, what, outcome, "change");
+        for (number, what) in what.iter().enumerate().take(if is_refused { 1 } else { usize::MAX }) {
+            let message = if number == 0 { "change" } else { "change, continued" };
+            tracing::info!(target: TARGET, user, ?operation, what, outcome, "{message}");
+        }
     }
 
     /// Tells how many refusals got no line, once their second is over.
@@ -77,6 +83,18 @@ impl Audit {
     }
 }
 
+/// Breaks a long list between its items, so that none can hide behind the others.
+fn lines(text: &str) -> Vec<String> {
+    let mut lines = vec![String::new()];
+    for item in text.split_inclusive(", ").map(|item| &item[..item.floor_char_boundary(WHAT_BYTES)]) {
+        match lines.last_mut() {
+            Some(line) if line.len() + item.len() <= WHAT_BYTES => line.push_str(item),
+            _ => lines.push(item.to_owned()),
+        }
+    }
+    lines
+}
+
 /// The first refusal of a partition, and whether any other was served.
 fn failure<T>(outcomes: &Outcomes<T>) -> Option<(ErrorCode, bool)> {
     let code = outcomes.partitions.iter().find_map(|outcome| outcome.as_ref().err())?.code;
@@ -85,7 +103,10 @@ fn failure<T>(outcomes: &Outcomes<T>) -> Option<(ErrorCode, bool)> {
 
 fn what(request: &Request, caller: &str, view: &View) -> Option<String> {
     let whose = |user: &Option<String>| format!("user {}", user.as_deref().unwrap_or(caller));
-    let list = |privileges: &[Privilege]| privileges.iter().map(Privilege::to_string).collect::<Vec<_>>().join(", ");
+    let list = |privileges: &[Privilege]| {
+        // A request with more is refused.
+        privileges.iter().take(PRIVILEGES_PER_USER).map(Privilege::to_string).collect::<Vec<_>>().join(", ")
+    };
     let partitions = || {
         let groups = request.groups();
         let mut topics: Vec<_> = groups.iter().filter_map(|group| Some(&view.locate(*group)?.0.name)).collect();

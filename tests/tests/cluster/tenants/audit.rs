@@ -56,3 +56,20 @@ fn a_flood_of_refusals_is_counted_and_their_names_are_cut_short() {
     assert_eq!((lines.len(), lines[20].as_str()), (21, "more changes were refused count=80"));
     assert!(lines[0].len() < 2200);
 }
+
+#[test]
+fn a_long_grant_is_logged_whole() {
+    let house = House::new(3, &[1]);
+    house.add_user("ada", &[]);
+    changes();
+    let mut grants: Vec<_> = (0..30).map(|number| format!("consume topic:{number:0>200}")).collect();
+    grants.push("manage cluster".into());
+    let grants: Vec<_> = grants.iter().map(String::as_str).collect();
+    house.grant("ada", &grants);
+
+    let lines = changes();
+    for privilege in corelog_tests::privileges(&grants) {
+        assert!(lines.iter().any(|line| line.contains(&privilege.to_string())), "{privilege} is in no line");
+    }
+    assert!(lines.iter().all(|line| line.len() < 2200 && line.contains("operation=GrantAccess")));
+}
