@@ -42,6 +42,10 @@ pub enum NodeError {
     Rebuild(String),
     #[error("{} has been replaced by another data directory of this node; run that one, or start with an empty one", .0.display())]
     Replaced(PathBuf),
+    #[error(
+        "the cluster has users, but this node has no cluster secret, so anybody could come in as a node; set CORELOG_CLUSTER_SECRET and CORELOG_ROOT_PASSWORD, or their files"
+    )]
+    NoClusterSecret,
     #[error("the cluster refuses this node: {0}")]
     Refused(ServerError),
     #[error(

@@ -86,6 +86,11 @@ impl Allowance {
         Some(self.rate.load(Relaxed)).filter(|rate| *rate > 0)
     }
 
+    /// Whether bytes that were charged now would have to wait.
+    pub fn is_in_debt(&self, now: Duration) -> bool {
+        self.rate().is_some() && Duration::from_nanos(self.paid_nanos.load(Relaxed)) > now + BURST
+    }
+
     /// Charges `bytes`, and returns from when they may be used: once all that was charged before is paid for. So
     /// the shards are served in the order in which they ask, and no request is too large ever to pass.
     pub fn charge(&self, bytes: usize, now: Duration) -> Duration {

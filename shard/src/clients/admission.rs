@@ -110,6 +110,7 @@ impl<I: Io> Clients<I> {
                 if let Some(allowance) = tenant.allowance(operation).filter(|_| due.is_none()) {
                     // A fetch is charged when it is answered.
                     let at = *due.insert(allowance.charge(if produces { size } else { 0 }, now));
+                    tenant.review_debt(now);
                     if at > now {
                         self.throttled.insert((at, id));
                         let delays = if produces { &mut self.guard.produces } else { &mut self.guard.fetches };

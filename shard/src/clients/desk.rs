@@ -4,6 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::task::Waker;
+use std::time::Duration;
 
 use corelog_metadata::View;
 use corelog_protocol::{ErrorCode, NodeId, Principal, ServerError, UserId};
@@ -69,6 +70,11 @@ impl Desk {
         self.0.linked.borrow_mut().clear();
         self.0.linked.borrow_mut().extend(linked);
         self.requests().waiting.take().into_iter().for_each(Waker::wake);
+    }
+
+    /// Called at each heartbeat, since time pays debts off and other shards add to them.
+    pub fn review_debts(&self, now: Duration) {
+        self.0.tenants.borrow().values().for_each(|tenant| tenant.review_debt(now));
     }
 
     pub(super) fn requests(&self) -> &RequestBudget {

@@ -5,6 +5,7 @@ use std::fmt;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::task::Waker;
+use std::time::Duration;
 
 use corelog_metadata::View;
 use corelog_protocol::{Operation, UserId};
@@ -53,6 +54,11 @@ impl Tenant {
         account.produce.set_rate(rates.0);
         account.consume.set_rate(rates.1);
         self.rates.replace(rates) != rates
+    }
+
+    /// Tells the intake whether the user's next produce would wait for its quota.
+    pub fn review_debt(&self, now: Duration) {
+        self.board.intake.set_in_debt(self.account.as_ref().is_some_and(|account| account.produce.is_in_debt(now)));
     }
 
     /// How full a budget is for this user, which holds `own` of the `total` that is taken.

@@ -24,6 +24,8 @@ pub(crate) struct Intake {
     own: Counts,
     /// Whether one reader has leave to finish its frame. Without that, half frames could fill the memory for ever.
     lent: Cell<bool>,
+    /// Whether the user is over its quota. A frame that it finished then would only wait, so it gets no leave.
+    in_debt: Cell<bool>,
     waiting: RefCell<Vec<Doorbell>>,
 }
 
@@ -33,6 +35,9 @@ struct All {
     readers: Cell<usize>,
     counts: Counts,
     loans: Cell<usize>,
+    /// The whole frames, with at most [`FRAME_BYTES`] of each part. Leave adds no more than that to a full intake,
+    /// and what a user holds beyond it must not use up the overdraft of the others.
+    drawn: Cell<usize>,
     /// The parts that have readers waiting.
     waiting: RefCell<Vec<Rc<Intake>>>,
 }
@@ -85,16 +90,29 @@ impl Intake {
     }
 
     pub fn add_whole(&self, bytes: usize) {
-        self.counts().for_each(|counts| counts.whole.update(|whole| whole + bytes));
+        self.set_whole(self.own.whole.get() + bytes);
     }
 
     pub fn remove_whole(&self, bytes: usize) {
-        self.counts().for_each(|counts| counts.whole.update(|whole| whole - bytes));
+        self.set_whole(self.own.whole.get() - bytes);
         self.wake();
     }
 
+    pub fn set_in_debt(&self, in_debt: bool) {
+        if self.in_debt.replace(in_debt) && !in_debt {
+            self.wake();
+        }
+    }
+
+    fn set_whole(&self, bytes: usize) {
+        let before = self.own.whole.replace(bytes);
+        self.all.counts.whole.update(|whole| whole + bytes - before);
+        self.all.drawn.update(|drawn| drawn + bytes.min(FRAME_BYTES) - before.min(FRAME_BYTES));
+    }
+
     fn part(all: Rc<All>, is_user: bool) -> Rc<Self> {
-        Rc::new(Self { all, is_user, own: Counts::default(), lent: Cell::new(false), waiting: RefCell::default() })
+        let (own, lent, in_debt, waiting) = Default::default();
+        Rc::new(Self { all, is_user, own, lent, in_debt, waiting })
     }
 
     fn counts(&self) -> impl Iterator<Item = &Counts> {
@@ -107,9 +125,10 @@ impl Intake {
 
     /// The frames of a user that is over its quota stay for long. They must not keep others from having even one.
     fn could_lend(&self) -> bool {
-        let All { limit, counts, loans, .. } = &*self.all;
+        let All { limit, loans, drawn, .. } = &*self.all;
         let has_room = self.own.whole.get() == 0 || self.pressure(|counts| counts.whole.get()) < *limit;
-        !self.lent.get() && has_room && counts.whole.get() + loans.get() * FRAME_BYTES < limit.saturating_add(OVERDRAFT)
+        let has_credit = drawn.get() + loans.get() * FRAME_BYTES < limit.saturating_add(OVERDRAFT);
+        !self.lent.get() && !self.in_debt.get() && has_room && has_credit
     }
 
     fn set_lent(&self, lent: bool) {
@@ -203,5 +222,21 @@ mod tests {
 
         greedy.add_whole(FRAME_BYTES);
         assert!(!more.may_read(&bell) && first.may_read(&bell) && !second.may_read(&bell));
+    }
+
+    #[test]
+    fn the_overdraft_is_bounded_and_no_one_user_can_use_it_up() {
+        let (intake, bell) = (Intake::new(FRAME_BYTES), Doorbell::new());
+        // So much can arrive in small frames, on many connections.
+        intake.for_user().add_whole(FRAME_BYTES + OVERDRAFT);
+        let finishes_a_frame = |_: &u32| {
+            let user = intake.for_user();
+            let mut reader = user.holding();
+            reader.set_partial(FREE_BYTES);
+            let may_read = reader.may_read(&bell);
+            user.add_whole(if may_read { FRAME_BYTES } else { 0 });
+            may_read
+        };
+        assert_eq!((0..100).filter(finishes_a_frame).count(), OVERDRAFT / FRAME_BYTES);
     }
 }

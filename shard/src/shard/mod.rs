@@ -200,6 +200,7 @@ impl<I: Io> Shard<I> {
         let (me, slot) = (self.commons.identity.node, Slot(self.post.me().0.into()));
         let nodes = self.metadata.view.nodes().map(|node| node.registration.id);
         self.clients.desk().beat(nodes.filter(|node| *node == me || ports.links.connected(*node, slot).is_some()));
+        self.clients.desk().review_debts(ports.now);
         let share = tuning.heartbeat.div_duration_f64(tuning.sweep_period);
         self.partitions.groups.tick(share, ports);
         let sharers = 1 + self.post.others_copying(self.partitions.groups.pacing.is_in_use());
@@ -258,6 +259,10 @@ impl<I: Io> Shard<I> {
         }
         if self.ports.links.is_replaced() {
             return self.ports.fail(NodeError::Replaced(self.commons.config.data_dir.clone()));
+        }
+        // A peer may forward calls in the name of any user.
+        if self.metadata.view.requires_login() && self.commons.config.security.cluster_secret.is_none() {
+            return self.ports.fail(NodeError::NoClusterSecret);
         }
         if !self.metadata.current {
             return;

@@ -61,7 +61,13 @@ fn a_restarted_node_that_cannot_catch_up_lets_nobody_in() {
 
 #[test]
 fn the_first_node_with_a_root_password_ends_the_anonymous_connections_of_all() {
-    let mut world = World::running(4, &[1, 2, 1], World::tuning());
+    let mut world = World::stopped(4, &[1, 2, 1], World::tuning());
+    world.secure();
+    for node in world.nodes() {
+        world.config_mut(node).security.root = None;
+        world.start(node);
+    }
+    world.wait_until_ready();
     let mut anonymous = world.wire(2, 1);
     world.run(anonymous.call(DescribeCluster {})).unwrap();
     restart_with(&mut world, SeedRoot::new(&password_of(ROOT_USER), MIN_ITERATIONS, false).ok());
@@ -69,4 +75,20 @@ fn the_first_node_with_a_root_password_ends_the_anonymous_connections_of_all() {
     let last = world.run_within(secs(1), anonymous.receive()).expect("it is told in time").unwrap();
     assert_refused(last.result, ErrorCode::LoginRequired, "requires a login");
     log_in(&world, 2, &password_of(ROOT_USER)).unwrap();
+}
+
+#[test]
+fn a_node_of_a_cluster_with_users_does_not_run_without_the_secret() {
+    let mut world = World::secured(5, &[2]);
+    let security = std::mem::take(&mut world.config_mut(1).security);
+    world.restart(1);
+    world.run_for(secs(5));
+    assert!(!world.is_running(1), "its peer port is open to anybody");
+    let errors = world.take_errors(1);
+    assert!(errors[0].to_string().contains("has no cluster secret"), "{errors:?}");
+
+    world.config_mut(1).security = security;
+    world.start(1);
+    world.wait_until_ready();
+    log_in(&world, 1, &password_of(ROOT_USER)).unwrap();
 }

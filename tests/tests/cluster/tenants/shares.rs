@@ -1,5 +1,6 @@
 //! A user that takes all it can of a shard leaves enough for another, without any quota on connections or memory.
 
+use bytes::Bytes;
 use corelog_protocol::ErrorCode;
 use corelog_protocol::messages::{DescribeCluster, JoinConsumerGroup, Quotas, SyncConsumerGroup};
 use corelog_shard::Tuning;
@@ -62,6 +63,35 @@ fn frames_that_wait_for_a_quota_do_not_keep_anothers_out() {
         let stored = house.run_within(millis(500), modest.call(large.clone())).expect("it has no reason to wait");
         stored.unwrap().partitions.remove(0).unwrap();
     }
+}
+
+#[test]
+fn nor_do_the_largest_frames_of_many_users_who_are_over_their_quotas() {
+    let house = small_house(5, 100);
+    let (group, largest) = (house.group("orders", 0), Bytes::from(vec![0; 15 << 20]));
+    for user in ["a", "b", "c", "d", "e"] {
+        house.add_user(user, &["produce topic:orders"]);
+        house.set_quotas(user, Quotas { produce_rate: Some(1_000), ..Quotas::default() });
+        let (mut wire, largest) = (house.wire_as(user, 1, 0), produce(group, largest.clone().into()));
+        house.ask(&mut wire, produce(group, filler(60_000))).unwrap();
+        house.spawn(async move { wire.try_call(largest).await });
+    }
+    house.run_for(secs(10));
+
+    let (mut modest, large) = (house.wire_as("modest", 1, 0), produce(group, filler(400_000)));
+    let stored = house.run_within(millis(500), modest.call(large)).expect("it has no reason to wait");
+    stored.unwrap().partitions.remove(0).unwrap();
+}
+
+#[test]
+fn a_user_that_has_paid_for_its_bytes_may_finish_frames_again() {
+    let house = small_house(6, 100);
+    house.set_quotas("greedy", Quotas { produce_rate: Some(200_000), ..Quotas::default() });
+    let (mut wire, began) = (house.wire_as("greedy", 1, 0), house.now());
+    // Each is larger than the budget.
+    let large = produce(house.group("orders", 0), filler(1_200_000));
+    (0..3).for_each(|_| _ = house.ask(&mut wire, large.clone()).unwrap());
+    assert!((secs(11)..secs(12)).contains(&(house.now() - began)), "it took {:?}", house.now() - began);
 }
 
 #[test]
