@@ -17,7 +17,7 @@ const DECOY_KEY_BYTES: usize = 128;
 
 /// What a command does.
 enum Effect {
-    Put(User),
+    Put(Arc<User>),
     Delete(UserId),
     Nothing,
 }
@@ -58,7 +58,7 @@ impl View {
                     access.ids.take();
                 }
                 access.remove(user.id);
-                access.insert(Arc::new(user));
+                access.insert(user);
             }
             Effect::Delete(id) => access.remove(id),
             Effect::Nothing => return Ok(reply),
@@ -129,7 +129,7 @@ impl View {
                 ACCESS_BYTES >> 20
             );
         }
-        Ok((Effect::Put(user), reply(Done {})))
+        Ok((Effect::Put(Arc::new(user)), reply(Done {})))
     }
 
     fn password(&self, verifier: &Verifier) -> Password {
