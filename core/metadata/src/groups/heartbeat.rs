@@ -16,7 +16,7 @@ use super::consumer::{Consumer, epoch_of, token};
 use super::edit::Edit;
 use super::group::{Seat, sessions_footprint};
 use super::operations::check_partition_total;
-use super::queries::instance_of_another_user;
+use super::queries::{instance_of_another_user, replaced};
 use super::{Group, Key, Member};
 use crate::limits::TOPICS_PER_GROUP;
 use crate::{Change, Result, View, footprint};
@@ -210,6 +210,10 @@ impl View {
             }
             Some(group) if former.is_some_and(|former| group.members[&former].user != user) => {
                 return Err(instance_of_another_user(name));
+            }
+            // Its id has had a session, so it is the older of the two processes.
+            Some(group) if former.is_some() && group.tokens.contains_key(&token(&beat.member)) => {
+                return Err(replaced(group));
             }
             Some(group) => group.check_not_classic()?,
             None => self.check_group_name_is_free(name)?,

@@ -196,6 +196,26 @@ fn a_static_member_hands_its_partitions_to_its_successor_with_no_rebalance() {
 }
 
 #[test]
+fn a_former_process_that_joins_again_does_not_take_its_instance_name_back() {
+    let named = |id| Client { instance: Some("east".to_owned()), ..Client::new(id, &["orders"]) };
+    for expires in [true, false] {
+        let mut world = World::with_orders(2);
+        let (mut frozen, mut successor) = (named("a"), named("b"));
+        settle(&mut world, [&mut frozen]);
+        if expires {
+            let session = world.view().heartbeat_session(USER, &frozen.request()).unwrap();
+            world.call(ExpireMember { session }).unwrap();
+        }
+        settle(&mut world, [&mut successor]);
+
+        assert_refused(named("a").beat(&mut world), ErrorCode::InstanceReplaced, "instance name");
+        assert_eq!(settle(&mut world, [&mut successor]), [2]);
+        successor.leave(&mut world, ConsumerHeartbeat::LEAVE);
+        assert_eq!(settle(&mut world, [&mut named("a")]), [2]);
+    }
+}
+
+#[test]
 fn a_topic_is_assigned_once_it_exists_and_again_when_it_is_made_anew() {
     let mut world = World::new();
     let mut a = Client::new("a", &["orders"]);
