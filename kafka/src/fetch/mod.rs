@@ -4,6 +4,7 @@ mod reply;
 mod watch;
 
 use std::collections::BTreeSet;
+use std::mem;
 use std::time::Duration;
 
 use corelog_protocol::batch::BatchHeader;
@@ -37,6 +38,8 @@ struct Filling {
     limit: usize,
     /// Whether waiting cannot improve it: it holds an error, or records have been left behind.
     is_final: bool,
+    /// Whether the last read has stepped over a gap.
+    has_skipped: bool,
 }
 
 pub(crate) async fn fetch(cx: &Context, request: FetchRequest, version: i16) -> Delivery {
@@ -52,6 +55,10 @@ pub(crate) async fn fetch(cx: &Context, request: FetchRequest, version: i16) -> 
     while !filling.cursors.is_empty() {
         let may_wait = waits_itself && enough > 0 && !filling.is_final;
         filling.read(cx, if may_wait { deadline.saturating_sub(cx.now()) } else { Duration::ZERO }).await;
+        // Only a later batch takes the client past a gap. Without one, it would ask for the same offset for ever.
+        while mem::take(&mut filling.has_skipped) && filling.bytes < filling.limit {
+            filling.read(cx, Duration::ZERO).await;
+        }
         if filling.is_final || filling.bytes >= enough.min(filling.limit) || cx.now() >= deadline {
             break;
         }
@@ -88,7 +95,7 @@ impl Filling {
             topics.push(TopicDelivery { name: asked.topic, id: asked.topic_id, partitions });
         }
         let limit = (request.max_bytes.max(1) as usize).min(limits::FETCH_BYTES);
-        Self { delivery: Delivery { error: 0, topics }, cursors, bytes: 0, limit, is_final }
+        Self { delivery: Delivery { error: 0, topics }, cursors, bytes: 0, limit, is_final, has_skipped: false }
     }
 
     async fn read(&mut self, cx: &Context, wait: Duration) {
@@ -110,6 +117,7 @@ impl Filling {
         let cursor = &mut self.cursors[position];
         let partition = &mut self.delivery.topics[cursor.place.0].partitions[cursor.place.1];
         let fetched = match outcome {
+            _ if partition.error != 0 => return,
             Ok(fetched) => fetched,
             Err(error) => {
                 // What was read before is still good, and the next fetch will meet the error.
@@ -132,7 +140,7 @@ impl Filling {
         }
         match fetched.lost_until {
             // Kafka's consumers step over gaps, which compaction leaves too.
-            Some(offset) => cursor.offset = offset,
+            Some(offset) => (cursor.offset, self.has_skipped) = (offset, true),
             None => self.is_final |= cursor.offset < fetched.end,
         }
     }

@@ -115,6 +115,38 @@ fn offsets_outside_the_log_are_out_of_range_and_times_find_their_record() {
 }
 
 #[test]
+fn a_fetch_steps_over_records_that_were_given_up_however_soon_it_must_answer() {
+    let world = two_shards(17);
+    let mut client = Client::connect(&world, 1);
+    for (partition, value) in [(0, "before"), (0, "rotten"), (0, "after"), (1, "other")] {
+        store(&mut client, partition, value);
+    }
+    world.stop(1);
+    let host = world.host(1);
+    for path in host.files() {
+        if let Some(at) = host.read_file(&path).unwrap().windows(6).position(|bytes| bytes == b"rotten") {
+            host.flip_bit(&path, at as u64);
+        }
+    }
+    world.start(1);
+    world.wait_until_ready();
+    let mut client = Client::connect(&world, 1);
+    // The first read finds the damage.
+    client.call(fetch(AT_ONCE, TOPIC, &[(0, 1)]));
+    world.run_for(millis(500));
+    assert_eq!(client.call(fetch(AT_ONCE, TOPIC, &[(0, 1)])).fetched(), [Err(KAFKA_STORAGE_ERROR)]);
+    let lost = world.run(world.client().accept_loss(TOPIC, None)).unwrap();
+    assert_eq!(Vec::from_iter(lost.into_iter().map(|lost| (lost.partition, lost.offsets))), [(0, 1..2)]);
+    world.run_for(millis(500));
+
+    for wish in [PATIENT, AT_ONCE, Wish { min_bytes: 0, ..PATIENT }] {
+        assert_eq!(client.call(fetch(wish, TOPIC, &[(0, 1)])).fetched(), [got(&["after"], 3)]);
+        let fetched = client.call(fetch(wish, TOPIC, &[(0, 1), (1, 0)])).fetched();
+        assert_eq!(fetched, [got(&["after"], 3), got(&["other"], 1)]);
+    }
+}
+
+#[test]
 fn each_epoch_ends_where_the_next_leader_began() {
     let world = cluster(16, &[1, 1, 1], |_| ());
     world.create_topic(TOPIC, 1);
