@@ -14,7 +14,8 @@ pub type Pending<T> = LocalBoxFuture<'static, T>;
 pub trait Broker {
     /// Queues a request at once, behind those of earlier calls. `node` serves it, unless it is of the metadata plane.
     ///
-    /// The answer to a request of the metadata plane comes once [`Broker::view`] has caught up with it.
+    /// The answer to a request of the metadata plane comes once [`Broker::view`] has caught up with it. If that takes
+    /// long, a read fails, and a write is answered all the same.
     fn call(&self, node: NodeId, request: Request) -> Pending<Result<Reply, ServerError>>;
     /// The committed metadata, whoever may see it.
     fn view(&self) -> Rc<View>;

@@ -144,10 +144,12 @@ fn a_group_moves_between_the_protocols_and_the_native_client_and_keeps_its_place
     }
 
     // A consumer that assigns itself partitions commits for a group without members.
-    let simple = site.consumer("billing", &[]);
-    let committed = simple.committed_offsets(at("orders", Offset::Invalid), TIMEOUT).unwrap();
-    assert_eq!(committed.elements()[0].offset(), Offset::Offset(40));
-    simple.commit(&at("orders", Offset::Offset(45)), CommitMode::Sync).unwrap();
+    for (settings, from, to) in [(EAGER, 40, 42), (CONSUMER, 42, 45)] {
+        let simple = site.consumer("billing", settings);
+        let committed = simple.committed_offsets(at("orders", Offset::Invalid), TIMEOUT).unwrap();
+        assert_eq!(committed.elements()[0].offset(), Offset::Offset(from));
+        simple.commit(&at("orders", Offset::Offset(to)), CommitMode::Sync).unwrap();
+    }
     assert_eq!(site.cluster.run("consume orders --group billing --until-end").ok(), numbered(45..50));
 }
 

@@ -15,7 +15,7 @@ const UNSTORED: ConsumerGroupId = ConsumerGroupId(0);
 impl View {
     /// A copy of the group, or a new one, that also has those of these topics that exist.
     ///
-    /// Where they would not fit, it sheds the topics that nobody is assigned. Their offsets stay in their partitions.
+    /// Where they would not fit, it sheds all others. Their offsets stay in their partitions.
     pub(super) fn group_with_topics(
         &self,
         name: &QualifiedName,
@@ -25,13 +25,11 @@ impl View {
             Some(group) => group.clone(),
             None => self.check_group_name_is_free(name).map(|()| Group::new(UNSTORED, name.clone(), &[]))?,
         };
-        let mut wanted: BTreeSet<_> = topics.filter(|topic| self.topic(*topic).is_some()).collect();
+        let wanted: BTreeSet<_> = topics.filter(|topic| self.topic(*topic).is_some()).collect();
         for topic in &wanted {
             group.seats.entry(*topic).or_default();
         }
         if group.seats.len() > TOPICS_PER_GROUP || self.partitions_of(group.topics()) > PARTITIONS_PER_GROUP {
-            let members = group.classic.iter().flat_map(|generation| &generation.record.members);
-            wanted.extend(members.flat_map(|member| &member.partitions).map(|(topic, _)| *topic));
             group.seats.retain(|topic, _| wanted.contains(topic));
         }
         if group.seats.len() > TOPICS_PER_GROUP {
@@ -42,6 +40,13 @@ impl View {
         }
         check_partition_total(name, self.partitions_of(group.topics()))?;
         Ok(group)
+    }
+
+    /// The same while its generation lasts, so it sheds only topics that nobody is assigned.
+    pub(super) fn group_with_more_topics(&self, name: &QualifiedName, topics: &[TopicId]) -> Result<Group> {
+        let members = self.generation(name).into_iter().flat_map(|generation| &generation.record.members);
+        let assigned = members.flat_map(|member| &member.partitions).map(|(topic, _)| *topic);
+        self.group_with_topics(name, assigned.chain(topics.iter().copied()))
     }
 
     /// Puts a copy from [`View::group_with_topics`] in the place of its original, if there is room.

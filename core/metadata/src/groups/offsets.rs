@@ -20,8 +20,7 @@ impl View {
         let mut keys: Vec<_> = partitions.iter().map(|partition| self.readable(user, *partition)).collect();
         let group = self.groups.named(name);
         match (session, group) {
-            (None, None) => {}
-            (None, Some(group)) if !group.has_members() => {}
+            _ if is_from_outside(commit) && !group.is_some_and(Group::has_members) => {}
             (Some(session), Some(Group { classic: Some(generation), .. })) => {
                 let place = generation.find(&session.member).filter(|_| generation.record.number == session.generation);
                 let Some(place) = place.filter(|place| generation.record.members[*place].user == user) else {
@@ -51,14 +50,14 @@ impl View {
         let mut topics: Vec<_> = topics().collect();
         topics.sort_unstable();
         topics.dedup();
-        self.group_with_topics(name, topics.iter().copied())?;
+        self.group_with_more_topics(name, &topics)?;
         Ok(Plan::Log(OpenOffsets { name: name.clone(), topics }.into()))
     }
 
     /// If members have joined since the plan was made, this changes nothing, and the next plan refuses the commit.
     pub(crate) fn open_offsets(&mut self, open: &OpenOffsets) -> Result<CommitPrepared> {
         if self.groups.named(&open.name).is_none_or(|group| group.members.is_empty()) {
-            let mut group = self.group_with_topics(&open.name, open.topics.iter().copied())?;
+            let mut group = self.group_with_more_topics(&open.name, &open.topics)?;
             group.reset.get_or_insert(Epoch(self.revision.0));
             self.store_group(group)?;
         }
@@ -114,6 +113,11 @@ impl View {
         let allowed = self.allows(user, Need::Right(Right::Consume), Resource::Topic(&topic.name));
         if allowed { Ok((topic.id, number)) } else { Err(ErrorCode::Denied) }
     }
+}
+
+/// Whether its client claims no place in the group. It may still state an id, since newer clients make their own.
+pub(super) fn is_from_outside(commit: &PrepareCommit) -> bool {
+    commit.session.as_ref().is_none_or(|session| session.generation < 0)
 }
 
 fn permit(permit: CommitPermit) -> Plan {

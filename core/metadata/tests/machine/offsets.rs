@@ -123,6 +123,22 @@ fn a_group_with_too_many_topics_sheds_those_that_nobody_is_assigned() {
 }
 
 #[test]
+fn a_generation_has_room_for_as_many_topics_whatever_the_last_one_read() {
+    let (mut room, [a]) = Classroom::with([newcomer()]);
+    let mut assigned = vec![0, 0, 0, 0, 1, 0];
+    for number in 0..256 {
+        let topic = format!("t{number:03}");
+        room.world.create_topic(&topic, 1).unwrap();
+        assigned.extend([&[0, 4], topic.as_bytes(), &[0, 0, 0, 1, 0, 0, 0, 0]].concat());
+    }
+    let a = room.rejoin(&[a]).remove(0);
+    let ticket = room.sync_bytes(&a, vec![(a.member.clone(), assigned.clone())]);
+    assert_eq!(room.synced(ticket), Ok(assigned));
+    assert_eq!(room.world.billing().summary.topics.len(), 256);
+    room.world.restart();
+}
+
+#[test]
 fn a_rebuild_ends_the_generation_and_voids_its_epoch() {
     let (mut room, [a]) = Classroom::with([newcomer()]);
     let epoch = room.commit(Some(&a), 0).unwrap();

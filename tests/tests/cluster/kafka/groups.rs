@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use corelog_client::{ConsumerOptions, GroupProtocol, TopicOptions};
-use corelog_protocol::messages::{Claim, Commit, CommitAt, KafkaSession, PrepareCommit};
+use corelog_protocol::messages::{Claim, Commit, CommitAt, CreateTopic, KafkaSession, PrepareCommit, Retention};
 use corelog_protocol::{ErrorCode, Offset};
 use corelog_tests::{World, password_of};
 
@@ -198,6 +198,46 @@ fn an_offset_that_cannot_be_reached_is_an_error_and_never_no_offset() {
     world.start(home);
     world.run_until(|| world.is_ready(home));
     assert_eq!(outsider.offsets(None), Ok(vec![(0, 1)]));
+}
+
+#[test]
+fn a_node_that_has_not_heard_of_a_topic_yet_does_not_say_that_it_has_no_offsets() {
+    let world = cluster(9, &[1, 1, 1], |world| {
+        for node in world.nodes() {
+            // A node whose disk stands still then keeps its links, and is sent no more entries.
+            let tuning = &mut world.config_mut(node).tuning;
+            (tuning.consensus.window_bytes, tuning.disk_timeout) = (1, Duration::from_secs(100));
+        }
+    });
+    let leader = world.metadata_leader();
+    let slow = leader % 3 + 1;
+    let (mut reader, mut writer) = (at(&world, slow), at(&world, leader));
+    assert_eq!(reader.offsets(None), Ok(Vec::new()));
+    world.host(slow).hang_disk(true);
+    assert_eq!(writer.offsets(None), Ok(Vec::new()));
+
+    let retention = Retention::default();
+    world.write(|write| CreateTopic { write, name: name(TOPIC), partitions: 3, replicas: Some(1), retention }).unwrap();
+    let partition = (0..3).find(|number| world.placement(TOPIC, *number).replicas[0].0 == leader).unwrap() as i32;
+    assert_eq!(writer.commit(partition, 0), Ok(()));
+
+    assert_eq!(reader.offsets(Some(&[partition])), Err(COORDINATOR_LOAD_IN_PROGRESS));
+    assert_eq!(reader.offsets(None), Err(COORDINATOR_LOAD_IN_PROGRESS));
+    world.host(slow).hang_disk(false);
+    assert_eq!(reader.offsets(Some(&[partition])), Ok(vec![(partition, 0)]));
+}
+
+#[test]
+fn a_client_that_has_made_itself_an_id_commits_from_outside_an_empty_group() {
+    let world = filled(10, |_| ());
+    let (mut outsider, mut member) = (at(&world, 1), at(&world, 2));
+    // As librdkafka does in the consumer protocol, also when it is given its partitions by hand.
+    outsider.id = "its-own".into();
+    assert_eq!([outsider.commit(0, 1), outsider.commit(0, 2)], [Ok(()); 2]);
+    member.take(&[1]);
+    assert_eq!(outsider.commit(0, 9), Err(UNKNOWN_MEMBER_ID));
+    member.leave().unwrap();
+    assert_eq!((outsider.commit(0, 3), outsider.offsets(None)), (Ok(()), Ok(vec![(0, 3)])));
 }
 
 #[test]

@@ -21,6 +21,7 @@ use corelog_protocol::{QualifiedName, Reply, Revision, UserId};
 
 use self::assembly::Assembly;
 pub(crate) use self::generation::Generation;
+use super::offsets::is_from_outside;
 use crate::limits::CLASSIC_BYTES;
 use crate::{Result, View};
 
@@ -112,13 +113,11 @@ impl<W> ClassicGroups<W> {
             if group.roster.is_empty() && view.generation(&commit.name).is_none() {
                 return Ok(());
             }
-            match &commit.session {
-                // The last member has left, and the log is about to say so.
-                None if group.roster.is_empty() => {
-                    refuse!(Unavailable, "the last member of consumer group `{}` is leaving; retry", commit.name)
-                }
-                session => group.check_commit(user, session.as_ref(), turn),
+            // The last member has left, and the log is about to say so.
+            if group.roster.is_empty() && is_from_outside(commit) {
+                refuse!(Unavailable, "the last member of consumer group `{}` is leaving; retry", commit.name);
             }
+            group.check_commit(user, commit.session.as_ref(), turn)
         })
     }
 
