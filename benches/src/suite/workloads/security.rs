@@ -27,7 +27,6 @@ const USER: &str = "besieged";
 const WRONG_PASSWORD: &str = "not the password";
 /// A node makes refusals wait. Half of the connections hang up long before, or the node would set the flood's pace.
 const IMPATIENCE: Duration = Duration::from_millis(100);
-const PATIENCE: Duration = Duration::from_secs(3);
 /// The wait of a connection that was closed without an answer.
 const TURNED_AWAY: Duration = Duration::from_millis(1);
 
@@ -128,7 +127,7 @@ fn flood(attempt: impl AsyncFn() -> Result<bool, Error>, duration: Duration) -> 
         loop {
             // All wait until one is refused, which shows that the attempts get that far.
             let waits = connection.is_multiple_of(2) || counts[1].load(Ordering::Relaxed) == 0;
-            let patience = if waits { PATIENCE } else { IMPATIENCE };
+            let patience = if waits { Duration::MAX } else { IMPATIENCE };
             let refused = tokio::time::timeout(patience, attempt()).await.unwrap_or(Ok(false))?;
             counts[usize::from(refused)].fetch_add(1, Ordering::Relaxed);
             if !refused {
