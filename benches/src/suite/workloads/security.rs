@@ -124,10 +124,12 @@ fn flood(attempt: impl AsyncFn() -> Result<bool, Error>, duration: Duration) -> 
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let counts = [const { AtomicU64::new(0) }; 2];
     let again_and_again = async |connection: usize| -> Result<(), Error> {
+        let patience = if connection.is_multiple_of(2) { Duration::MAX } else { IMPATIENCE };
+        // The first refusal shows that the attempts get that far. One that hangs up must not take it.
+        while patience == IMPATIENCE && counts[1].load(Ordering::Relaxed) == 0 {
+            tokio::time::sleep(IMPATIENCE).await;
+        }
         loop {
-            // All wait until one is refused, which shows that the attempts get that far.
-            let waits = connection.is_multiple_of(2) || counts[1].load(Ordering::Relaxed) == 0;
-            let patience = if waits { Duration::MAX } else { IMPATIENCE };
             let refused = tokio::time::timeout(patience, attempt()).await.unwrap_or(Ok(false))?;
             counts[usize::from(refused)].fetch_add(1, Ordering::Relaxed);
             if !refused {
