@@ -150,7 +150,7 @@ fn check(view: &View, user: UserId, request: &Request) -> Result<Option<Reply>> 
         Request::LocateOffsets(locate) => match view.locate_offsets(user, locate) {
             // A client takes this to mean that there are no offsets, so a deposed leader must not be the one to say it.
             Err(error) if error.code == ErrorCode::ConsumerGroupNotFound => Ok(None),
-            located => located.map(|located| Some(Reply::LocateOffsets(located))),
+            located => located.map(|located| (!locate.logged).then_some(Reply::LocateOffsets(located))),
         },
         Request::ConsumerHeartbeat(beat) => Ok(view.check_heartbeat(user, beat)?.map(Reply::ConsumerHeartbeat)),
         Request::ResetConsumerGroup(reset) => view.check_reset(&reset.name).map(|_| None),

@@ -20,8 +20,8 @@ use crate::names::{self, topic_name, topic_uuid};
 const BATCHED: i16 = 8;
 /// The partitions that one request may ask for without naming them.
 const UNNAMED_PARTITIONS: usize = 500_000;
-/// A read is located again when a grant has ended under it, or its group is gone.
-const ATTEMPTS: usize = 3;
+/// A read is located again when a grant has ended under it, or its group or a topic is missing.
+const ATTEMPTS: usize = 4;
 const NO_OFFSET: i64 = -1;
 
 /// Topics, each with the numbers of its partitions.
@@ -80,7 +80,7 @@ struct Reader<'a> {
 impl Reader<'_> {
     /// The group's error is also each partition's, since some clients look only there.
     async fn answer(&mut self, group: &str, session: Option<KafkaSession>, asked: Option<Asked>) -> (i16, Found) {
-        let locate = LocateOffsets { name: self.cx.qualify(group), session };
+        let locate = LocateOffsets { name: self.cx.qualify(group), session, logged: false };
         let error = match self.read(&locate, asked.as_ref()).await {
             Ok(found) => return (0, found),
             Err(error) => error,
@@ -93,8 +93,9 @@ impl Reader<'_> {
 
     async fn read(&mut self, locate: &LocateOffsets, asked: Option<&Asked>) -> Result<Found, ServerError> {
         self.outage.clone().map_or(Ok(()), Err)?;
+        let mut logged = false;
         for _ in 0..ATTEMPTS {
-            let located = match self.cx.persist(locate.clone()).await {
+            let located = match self.cx.persist(LocateOffsets { logged, ..locate.clone() }).await {
                 Err(error) if error.code == ErrorCode::ConsumerGroupNotFound => None,
                 located => Some(located?),
             };
@@ -102,6 +103,12 @@ impl Reader<'_> {
             // Only now is the view as recent as the group. An older one might lack a topic that has offsets.
             let topics: Vec<_> =
                 asked.unwrap_or(&all).iter().map(|(name, it)| (name, self.cx.topic(name), it)).collect();
+            let is_missing = |error: &ServerError| error.code == ErrorCode::TopicNotFound;
+            if located.is_some() && !logged && topics.iter().any(|(_, topic, _)| topic.as_ref().is_err_and(is_missing))
+            {
+                logged = true;
+                continue;
+            }
             let existing = topics.iter().filter_map(|(_, topic, numbers)| Some((&**topic.as_ref().ok()?, *numbers)));
             let offsets = match located {
                 Some(located) => read_offsets(self.cx, &located, places(existing)).await,

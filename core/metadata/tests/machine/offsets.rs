@@ -11,7 +11,7 @@ use crate::classroom::*;
 use crate::world::*;
 
 fn locate() -> LocateOffsets {
-    LocateOffsets { name: name("billing"), session: None }
+    LocateOffsets { name: name("billing"), session: None, logged: false }
 }
 
 #[test]

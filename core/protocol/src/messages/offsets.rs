@@ -38,6 +38,8 @@ messages! {
         pub name: QualifiedName,
         /// The member, if the client names one. Members of a classic group do not.
         pub session: Option<KafkaSession>,
+        /// Answer through the log, which a deposed leader cannot. For a caller that will say that a topic has no offsets.
+        pub logged: bool,
     }
 
     /// How to read a group's offsets. Whoever may have come to own a partition claims it, which fences the former owner.

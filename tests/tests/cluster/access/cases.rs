@@ -118,7 +118,9 @@ pub fn case(operation: Operation, scene: &mut Scene) -> Case {
         O::PrepareCommit => {
             scene.needs(MEMBER).whole(|_| PrepareCommit { name: new, session: None, partitions: vec![partition] })
         }
-        O::LocateOffsets => scene.needs(GROUP_WATCHER).whole(|it| LocateOffsets { name: it.group(), session: None }),
+        O::LocateOffsets => {
+            scene.needs(GROUP_WATCHER).whole(|it| LocateOffsets { name: it.group(), session: None, logged: false })
+        }
         O::ConsumerHeartbeat => scene.needs(MEMBER).whole(|_| ConsumerHeartbeat {
             name: new,
             member: text,

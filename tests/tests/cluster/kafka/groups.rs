@@ -228,6 +228,19 @@ fn a_node_that_has_not_heard_of_a_topic_yet_does_not_say_that_it_has_no_offsets(
 }
 
 #[test]
+fn a_leader_that_is_cut_off_does_not_say_that_a_topic_unknown_to_it_has_no_offsets() {
+    let world = cluster(11, &[1, 1, 1], |_| ());
+    world.create_topic("earlier", 1);
+    world.run(world.client().create_group(GROUP, &["earlier"])).unwrap();
+    let leader = world.metadata_leader();
+    let mut reader = at(&world, leader);
+    assert_eq!(reader.offsets(Some(&[0])), Ok(vec![(0, -1)]));
+
+    world.isolate(leader);
+    assert_eq!(reader.offsets(Some(&[0])), Err(COORDINATOR_LOAD_IN_PROGRESS));
+}
+
+#[test]
 fn a_client_that_has_made_itself_an_id_commits_from_outside_an_empty_group() {
     let world = filled(10, |_| ());
     let (mut outsider, mut member) = (at(&world, 1), at(&world, 2));
