@@ -103,13 +103,14 @@ fn a_stranger_gets_the_versions_and_nothing_else() {
 
     let mut client = stranger();
     assert_eq!(handshake(&mut client, 1, "GSSAPI"), UNSUPPORTED_SASL_MECHANISM);
-    assert!(client.time_to_close() < millis(100));
+    // The socket stays open for a moment, so that the client reads the refusal.
+    assert!((millis(150)..millis(300)).contains(&client.time_to_close()));
 
     let mut client = stranger();
     handshake(&mut client, 1, "PLAIN");
     let as_root = format!("root\0ada\0{}", password_of("ada").expose());
     assert_eq!(step(&mut client, 1, &as_root), Err(SASL_AUTHENTICATION_FAILED));
-    assert!(client.time_to_close() < millis(100));
+    assert!((millis(150)..millis(300)).contains(&client.time_to_close()));
 
     let mut client = stranger();
     client.send_bytes(&5000_u32.to_be_bytes());
