@@ -132,7 +132,7 @@ impl<'a> Consumers<'a> {
 
     pub fn intake(&self, tally: Tally) -> Intake {
         let exclusive = self.load.topic.is_none();
-        let interleaved = self.target.is_kafka() || !exclusive;
+        let interleaved = self.target.uses_librdkafka() || !exclusive;
         let rules = Rules { compare_bytes: !self.load.no_verify, exclusive, interleaved };
         Intake { tally, checker: Checker::new(rules), next: vec![0; self.topic.partitions as usize] }
     }
@@ -159,8 +159,8 @@ impl<'a> Consumers<'a> {
         (intake.tally, intake.checker)
     }
 
-    /// Native readers open after the clock has started, for they fetch ahead at once. Kafka's open before, which takes
-    /// librdkafka long, and fetch nothing until they are asked.
+    /// Native readers open after the clock has started, for they fetch ahead at once. librdkafka's open before, which
+    /// takes long, and fetch nothing until they are asked.
     async fn read(
         &self,
         doing: &str,
@@ -169,7 +169,7 @@ impl<'a> Consumers<'a> {
         (warm_up, duration): (Duration, Duration),
     ) -> Intake {
         let mut readers: Vec<_> = self.readers(from, true).map(|(_, opening)| opening.boxed()).collect();
-        if self.target.is_kafka() {
+        if self.target.uses_librdkafka() {
             readers = join_all(readers).await.into_iter().map(|opened| ready(opened).boxed()).collect();
         }
         let tally = Tally::new(Instant::now(), warm_up, duration);

@@ -4,6 +4,7 @@
 //! Tokio runtime. Each takes a future that interrupts it, so that it can remove its temporary topic first.
 //! [`suite()`] starts clusters of its own. [`disk()`] and [`compare()`] need no cluster and no Tokio.
 
+mod bare;
 mod check;
 mod compare;
 mod consume;

@@ -6,13 +6,14 @@ use corelog_client::{Delivery, Producer, ProducerOptions, Record};
 use crate::kafka;
 use crate::payload::{Batch, STAMP_HEADER};
 use crate::target::{Link, Topic};
-use crate::{Error, LoadOptions};
+use crate::{Error, LoadOptions, bare};
 
 pub(crate) enum Sink {
     Native {
         producer: Producer,
         batch_bytes: usize,
     },
+    Bare(bare::Producer),
     #[cfg(feature = "kafka")]
     Kafka(kafka::Producer),
 }
@@ -20,6 +21,7 @@ pub(crate) enum Sink {
 /// A batch that has been sent.
 pub(crate) enum Receipt {
     Native(Delivery),
+    Bare(bare::Receipt),
     #[cfg(feature = "kafka")]
     Kafka(kafka::Receipt),
 }
@@ -34,14 +36,16 @@ impl Sink {
                 let producer = client.producer(&topic.name, options).await?;
                 Ok(Self::Native { producer, batch_bytes: load.batch_bytes() as usize })
             }
+            Link::Bare(node) => bare::Producer::open(&node, topic, load).await.map(Self::Bare),
             #[cfg(feature = "kafka")]
             Link::Kafka(brokers) => kafka::Producer::open(&brokers, topic, load).await.map(Self::Kafka),
         }
     }
 
-    pub async fn send(&self, batch: Batch<'_>) -> Result<Receipt, Error> {
+    pub async fn send(&mut self, batch: Batch<'_>) -> Result<Receipt, Error> {
         match self {
             Self::Native { producer, batch_bytes } => Ok(Receipt::Native(send(producer, *batch_bytes, batch).await?)),
+            Self::Bare(producer) => producer.send(&batch).await.map(Receipt::Bare),
             #[cfg(feature = "kafka")]
             Self::Kafka(producer) => Ok(Receipt::Kafka(producer.send(&batch))),
         }
@@ -52,6 +56,7 @@ impl Receipt {
     pub async fn acknowledged(self) -> Result<(), Error> {
         match self {
             Self::Native(delivery) => Ok(delivery.await.map(drop)?),
+            Self::Bare(receipt) => receipt.acknowledged().await,
             #[cfg(feature = "kafka")]
             Self::Kafka(receipt) => receipt.acknowledged().await,
         }

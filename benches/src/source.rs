@@ -5,12 +5,12 @@ use std::time::Instant;
 
 use corelog_client::{Message, Position, Reader, ReaderOptions};
 
-use crate::Error;
 use crate::check::Arrival;
 #[cfg(feature = "kafka")]
 use crate::kafka;
 use crate::payload::Stamp;
 use crate::target::{Link, Topic};
+use crate::{Error, bare};
 
 /// What a reader reads.
 #[derive(Clone, Debug)]
@@ -23,6 +23,7 @@ pub(crate) struct Span {
 
 pub(crate) enum Source {
     Native(Box<Reader>),
+    Bare(bare::Reader),
     #[cfg(feature = "kafka")]
     Kafka(kafka::Reader),
 }
@@ -34,6 +35,7 @@ impl Source {
                 let options = ReaderOptions::default().partitions(span.partitions).from(span.from);
                 Ok(Self::Native(Box::new(client.reader(&topic.name, options.until_end(span.until_end)).await?)))
             }
+            Link::Bare(node) => bare::Reader::open(&node, topic, span).await.map(Self::Bare),
             #[cfg(feature = "kafka")]
             Link::Kafka(brokers) => kafka::Reader::open(&brokers, topic, span).await.map(Self::Kafka),
         }
@@ -49,6 +51,7 @@ impl Source {
                 messages.iter().for_each(|message| take(arrival(message), now));
                 Ok(())
             }
+            Self::Bare(reader) => reader.receive(most, take).await,
             #[cfg(feature = "kafka")]
             Self::Kafka(reader) => reader.receive(most, take).await,
         }

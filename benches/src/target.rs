@@ -1,14 +1,15 @@
 //! The cluster under test, and the topic that a workload uses there.
 
+use std::net::SocketAddr;
 use std::path::Path;
 use std::time::Duration;
 
 use corelog_client::{Client, ClientOptions, ErrorCode, Position, TopicInfo, TopicOptions};
 use tokio::task::JoinSet;
 
-use crate::Error;
 #[cfg(feature = "kafka")]
 use crate::kafka;
+use crate::{Error, bare};
 
 /// The cluster under test.
 #[derive(Clone, Debug)]
@@ -23,6 +24,8 @@ pub struct Target {
 #[derive(Clone, Debug)]
 enum Protocol {
     Native(ClientOptions),
+    /// The Kafka port at this address, of the node that the options reach.
+    Bare(ClientOptions, SocketAddr),
     #[cfg(feature = "kafka")]
     Kafka(kafka::Brokers),
 }
@@ -31,6 +34,7 @@ enum Protocol {
 #[derive(Clone)]
 pub(crate) enum Link {
     Native(Client),
+    Bare(bare::Node),
     #[cfg(feature = "kafka")]
     Kafka(kafka::Brokers),
 }
@@ -79,13 +83,22 @@ impl Target {
         }
     }
 
-    pub(crate) fn is_kafka(&self) -> bool {
-        !matches!(self.protocol, Protocol::Native(_))
+    /// A cluster of one node, whose Kafka port at `address` takes the records.
+    pub(crate) fn bare(servers: &str, options: ClientOptions, address: SocketAddr, timeout: Duration) -> Self {
+        let protocol = Protocol::Bare(options.timeout(timeout), address);
+        Self { servers: servers.to_owned(), protocol, timeout, log_progress: true }
+    }
+
+    pub(crate) fn uses_librdkafka(&self) -> bool {
+        !matches!(self.protocol, Protocol::Native(_) | Protocol::Bare(..))
     }
 
     /// The start of the command that repeats a workload.
     pub(crate) fn command(&self, workload: &str) -> String {
-        let kafka = if self.is_kafka() { format!(" --kafka {}", self.servers) } else { String::new() };
+        if matches!(self.protocol, Protocol::Bare(..)) {
+            return "corelog bench suite --only kafka-port #".to_owned();
+        }
+        let kafka = if self.uses_librdkafka() { format!(" --kafka {}", self.servers) } else { String::new() };
         format!("corelog bench {workload}{kafka}")
     }
 
@@ -93,6 +106,9 @@ impl Target {
     pub(crate) async fn link(&self) -> Result<Link, Error> {
         match &self.protocol {
             Protocol::Native(_) => self.connect().await.map(Link::Native),
+            Protocol::Bare(_, address) => {
+                Ok(Link::Bare(bare::Node { client: self.connect().await?, address: *address, timeout: self.timeout }))
+            }
             #[cfg(feature = "kafka")]
             Protocol::Kafka(brokers) => Ok(Link::Kafka(brokers.clone())),
         }
@@ -101,7 +117,9 @@ impl Target {
     /// Like [`Self::link`], for what only Corelog's own client can do.
     pub(crate) async fn connect(&self) -> Result<Client, Error> {
         match &self.protocol {
-            Protocol::Native(options) => Ok(Client::connect_with(&self.servers, options.clone()).await?),
+            Protocol::Native(options) | Protocol::Bare(options, _) => {
+                Ok(Client::connect_with(&self.servers, options.clone()).await?)
+            }
             #[cfg(feature = "kafka")]
             Protocol::Kafka(_) => Err(Error::Options("this workload needs the native port".to_owned())),
         }
@@ -133,7 +151,9 @@ impl Link {
     /// The offset of `position` in each partition.
     pub async fn offsets(&self, topic: &Topic, position: Position) -> Result<Vec<u64>, Error> {
         match self {
-            Self::Native(client) => Ok(client.find_offsets(&topic.name, position).await?),
+            Self::Native(client) | Self::Bare(bare::Node { client, .. }) => {
+                Ok(client.find_offsets(&topic.name, position).await?)
+            }
             #[cfg(feature = "kafka")]
             Self::Kafka(brokers) => brokers.offsets(topic, position).await,
         }
@@ -142,7 +162,9 @@ impl Link {
     async fn ensure(&self, plan: &TopicPlan<'_>) -> Result<Topic, Error> {
         let name = plan.name.map_or_else(|| format!("bench-{:08x}", fastrand::u32(..)), str::to_owned);
         match self {
-            Self::Native(client) => Ok(ensure(client, &name, plan).await?.into()),
+            Self::Native(client) | Self::Bare(bare::Node { client, .. }) => {
+                Ok(ensure(client, &name, plan).await?.into())
+            }
             #[cfg(feature = "kafka")]
             Self::Kafka(brokers) => brokers.ensure(&name, plan).await,
         }
@@ -150,7 +172,9 @@ impl Link {
 
     async fn delete(&self, topic: &Topic) -> Result<(), Error> {
         match self {
-            Self::Native(client) => Ok(client.delete_topic(&topic.name).await?),
+            Self::Native(client) | Self::Bare(bare::Node { client, .. }) => {
+                Ok(client.delete_topic(&topic.name).await?)
+            }
             #[cfg(feature = "kafka")]
             Self::Kafka(brokers) => brokers.delete(topic).await,
         }

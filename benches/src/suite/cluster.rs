@@ -39,8 +39,17 @@ struct Node {
 pub(super) struct Setup {
     pub protection: Protection,
     pub kafka_port: bool,
-    /// Whether loads go to that port.
-    pub kafka_load: bool,
+    pub driver: Driver,
+}
+
+/// The client that carries loads. All but the native one need the Kafka port.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum Driver {
+    #[default]
+    Native,
+    /// For one node only.
+    Bare,
+    Librdkafka,
 }
 
 /// Nodes 1 to N.
@@ -88,7 +97,11 @@ impl Cluster {
         let nodes = addresses.iter().zip(1..).map(node).collect();
         let list = |port: usize| addresses.iter().map(|ports| ports[port].to_string()).collect::<Vec<_>>().join(",");
         let native = Target::new(&list(0), guard.client_options()?, CALL_TIMEOUT);
-        let mut target = if setup.kafka_load { Target::kafka(&list(3), None, CALL_TIMEOUT)? } else { native.clone() };
+        let mut target = match setup.driver {
+            Driver::Native => native.clone(),
+            Driver::Bare => Target::bare(&list(0), guard.client_options()?, addresses[0][3], CALL_TIMEOUT),
+            Driver::Librdkafka => Target::kafka(&list(3), None, CALL_TIMEOUT)?,
+        };
         target.log_progress = false;
         let kafka_addresses = addresses.iter().map(|[.., kafka]| *kafka).collect();
         let protection = setup.protection;

@@ -20,6 +20,8 @@ use crate::target::Topic;
 use crate::{Error, LoadOptions, Report};
 
 const CONSUME_PASSES: usize = 5;
+/// How often a workload that compares takes its sides in turn, since the disk's speed drifts.
+pub(super) const ROUNDS: usize = 3;
 
 pub(super) struct Stage {
     pub options: SuiteOptions,

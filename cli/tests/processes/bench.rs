@@ -155,6 +155,19 @@ fn the_suite_holds_figures_against_targets_and_cleans_up() {
 }
 
 #[test]
+fn the_suite_reads_back_what_it_wrote_through_the_kafka_port() {
+    let folder = TempDir::new().unwrap();
+
+    let report = suite("--only kafka-port --quick --duration 500ms", &folder).wait().json();
+
+    let runs = report["workloads"][0]["runs"].as_array().unwrap();
+    let kafka: Vec<_> =
+        runs.iter().filter(|run| run["label"].as_str().unwrap().starts_with("Kafka, consume")).collect();
+    assert!(!kafka.is_empty() && kafka.iter().all(|run| run["report"]["records"] == 6000), "{report}");
+    assert_nothing_is_left(&folder);
+}
+
+#[test]
 fn a_workload_that_fails_is_reported_and_the_next_one_runs() {
     let folder = TempDir::new().unwrap();
 

@@ -3,38 +3,55 @@
 use super::speed::LARGE;
 use crate::Error;
 use crate::figure::Figure;
-use crate::suite::cluster::Setup;
-use crate::suite::stage::{Measured, Stage};
+use crate::suite::cluster::{Driver, Setup};
+use crate::suite::stage::{Measured, ROUNDS, Stage};
 
 /// Batches of as many bytes. librdkafka spends more on each record than a node does, and here that matters little.
 const FEW_RECORDS: &str = "--producers 8 --batch 10 --record-size 25000";
 
+pub(super) async fn port(stage: &Stage) -> Result<(), Error> {
+    against_native(stage, LARGE, Driver::Bare).await
+}
+
 pub(super) async fn large_batches(stage: &Stage) -> Result<(), Error> {
-    against_native(stage, LARGE).await
+    against_native(stage, LARGE, Driver::Librdkafka).await
 }
 
 pub(super) async fn large_records(stage: &Stage) -> Result<(), Error> {
-    against_native(stage, FEW_RECORDS).await
+    against_native(stage, FEW_RECORDS, Driver::Librdkafka).await
 }
 
-async fn against_native(stage: &Stage, flags: &str) -> Result<(), Error> {
-    let (native, kafka) = (measure(stage, "native", flags, false).await?, measure(stage, "Kafka", flags, true).await?);
-    for (doing, (native, kafka)) in ["produce", "consume"].into_iter().zip(native.iter().zip(&kafka)) {
-        let share = kafka.report.mib_per_s / native.report.mib_per_s * 100.0;
-        stage.note(Figure::higher(format!("{doing}: share of the native port's throughput"), share, "%").target(80.0));
+async fn against_native(stage: &Stage, flags: &str, kafka: Driver) -> Result<(), Error> {
+    let flags = format!("{flags} --consumers 4");
+    let produce =
+        async |label: &str, setup| stage.produce(&stage.cluster_with(2, "", setup).await?, label, &flags).await;
+    compare(stage, "produce", kafka, produce).await?;
+    let consume = async |label: &str, setup| {
+        stage.consume(&stage.cluster_with(2, "--memory 2GiB", setup).await?, label, &flags).await
+    };
+    compare(stage, "consume", kafka, consume).await
+}
+
+/// Takes the ports in turn, and compares their median runs.
+async fn compare(
+    stage: &Stage,
+    doing: &str,
+    kafka: Driver,
+    measure: impl AsyncFn(&str, Setup) -> Result<Measured, Error>,
+) -> Result<(), Error> {
+    let mut sides = [("native", Driver::Native), ("Kafka", kafka)].map(|(port, driver)| (port, driver, Vec::new()));
+    for round in 1..=ROUNDS {
+        for (port, driver, runs) in &mut sides {
+            let setup = Setup { kafka_port: *driver != Driver::Native, driver: *driver, ..Setup::default() };
+            runs.push(measure(&format!("{port}, {doing}, round {round}"), setup).await?);
+        }
     }
+    let [native, kafka] = sides.map(|(port, _, mut runs)| {
+        runs.sort_by(|a, b| a.report.mib_per_s.total_cmp(&b.report.mib_per_s));
+        stage.note_cost(&format!("{port}, {doing}"), &runs[ROUNDS / 2]);
+        runs[ROUNDS / 2].report.mib_per_s
+    });
+    let share = kafka / native * 100.0;
+    stage.note(Figure::higher(format!("{doing}: share of the native port's throughput"), share, "%").target(80.0));
     Ok(())
-}
-
-/// Produces and consumes, each on a new cluster.
-async fn measure(stage: &Stage, port: &str, flags: &str, kafka: bool) -> Result<[Measured; 2], Error> {
-    let (setup, flags) =
-        (Setup { kafka_port: kafka, kafka_load: kafka, ..Setup::default() }, format!("{flags} --consumers 4"));
-    let label = |doing| format!("{port}, {doing}");
-    let produced = stage.produce(&stage.cluster_with(2, "", setup).await?, &label("produce"), &flags).await?;
-    stage.note_cost(&label("produce"), &produced);
-    let consumed =
-        stage.consume(&stage.cluster_with(2, "--memory 2GiB", setup).await?, &label("consume"), &flags).await?;
-    stage.note_cost(&label("consume"), &consumed);
-    Ok([produced, consumed])
 }

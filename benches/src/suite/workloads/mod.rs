@@ -52,6 +52,7 @@ workloads! {
     speed "degraded" [3], 0 GB + 4 runs, faults::degraded, "one node of three slow or down, against all up";
     speed "rebalance" [3], 1 GB + 0 runs, faults::rebalance_group, "a member joins and leaves a group of 50 on 1,000 partitions";
     speed "two-shards" [1], 0 GB + 1 runs, speed::two_shards, "produce and fetch on two shards cross no shard";
+    speed "kafka-port" [1], 1 GB + 1 runs, kafka::port, "the Kafka port against the native one: two shards, batches of 250 × 1,000 B";
     scale "idle" [3], 0 GB + 0 runs, partitions::idle, "the cost of 50,000 idle partitions";
     scale "create" [3], 1 GB + 0 runs, partitions::create, "creating 10,000 partitions while another topic flows";
     scale "retention" [1], 8 GB + 0 runs, reclaiming::one_retention, "bytes written and disk used, with one retention for all";
@@ -63,6 +64,6 @@ workloads! {
     scale "overload" [1], 0 GB + 2 runs, faults::overload, "producers offer five times what the disk takes";
     security "tls" [1, 3], 2 GB + 1 runs, security::tls, "throughput, CPU and latency with TLS and without";
     security "login-flood" [1], 1 GB + 0 runs, security::login_flood, "a producer's p99 beside 200 connections that fail to log in";
-    kafka "kafka-batches" [1], 1 GB + 1 runs, kafka::large_batches, "the Kafka port against the native one: two shards, batches of 250 × 1,000 B";
+    kafka "kafka-batches" [1], 1 GB + 1 runs, kafka::large_batches, "as kafka-port, but through librdkafka";
     kafka "kafka-records" [1], 1 GB + 1 runs, kafka::large_records, "the same with batches of 10 × 25,000 B, which cost librdkafka less";
 }

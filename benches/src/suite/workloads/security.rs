@@ -1,25 +1,24 @@
 //! What TLS costs, and what failed logins cost those who are logged in.
 
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::thread;
 use std::time::Duration;
-use std::{io, thread};
 
-use bytes::BufMut;
 use corelog_client::{Client, Credentials, ErrorKind, TopicOptions};
 use corelog_protocol::credentials::new_token;
 use futures_util::future::try_join_all;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
 use tokio::sync::oneshot;
 
 use super::partitions::PROBE;
 use super::speed::{LARGE, ONE_AT_A_TIME};
-use crate::Error;
 use crate::figure::Figure;
 use crate::suite::cluster::{Cluster, Setup};
 use crate::suite::guard::Protection;
-use crate::suite::stage::{Measured, Stage, millis};
+use crate::suite::stage::{Measured, ROUNDS, Stage, median, millis};
+use crate::{Error, bare};
 
+const SCRAM: &str = "SCRAM";
+const PLAIN: &str = "Kafka's PLAIN";
 /// Each tries again as soon as it is refused.
 const FLOOD_CONNECTIONS: usize = 200;
 /// Not the producers' user, whose next logins from this address would be held back too.
@@ -58,30 +57,54 @@ async fn measure(stage: &Stage, how: &str, protection: Protection) -> Result<[Me
     Ok([produced, consumed])
 }
 
+/// A producer's run beside a flood.
+struct Flooded {
+    p99_ms: f64,
+    refused_per_s: f64,
+    turned_away_per_s: f64,
+}
+
 pub(super) async fn login_flood(stage: &Stage) -> Result<(), Error> {
     let setup = Setup { protection: Protection::Logins, kafka_port: true, ..Setup::default() };
-    let alone = stage.produce(&stage.cluster_with(1, "", setup).await?, "alone", PROBE).await?.report;
-    let alone = millis(alone.latency_us.p99);
+    let start = async || stage.cluster_with(1, "", setup).await;
+    let (mut alone, mut scram, mut plain) = (Vec::new(), Vec::new(), Vec::new());
+    for round in 1..=ROUNDS {
+        let label = |name| format!("{name}, round {round}");
+        alone.push(millis(stage.produce(&start().await?, &label("alone"), PROBE).await?.report.latency_us.p99));
+        scram.push(beside_scram(stage, &start().await?, &label(SCRAM)).await?);
+        plain.push(beside_plain(stage, &start().await?, &label(PLAIN)).await?);
+    }
+    let alone = median(alone);
     stage.note(Figure::lower("p99 alone", alone, "ms"));
+    for (name, mut runs) in [(SCRAM, scram), (PLAIN, plain)] {
+        runs.sort_by(|a, b| a.p99_ms.total_cmp(&b.p99_ms));
+        let Flooded { p99_ms, refused_per_s, turned_away_per_s } = runs[ROUNDS / 2];
+        stage.note(Figure::fact(format!("{name}: logins refused"), refused_per_s, "a second"));
+        stage.note(Figure::fact(format!("{name}: attempts given up or turned away"), turned_away_per_s, "a second"));
+        stage.note(Figure::lower(format!("{name}: p99 beside the flood"), p99_ms, "ms"));
+        stage.note(Figure::lower(format!("{name}: against p99 alone"), p99_ms / alone, "×").target(2.0));
+    }
+    Ok(())
+}
 
-    let cluster = stage.cluster_with(1, "", setup).await?;
+async fn beside_scram(stage: &Stage, cluster: &Cluster, label: &str) -> Result<Flooded, Error> {
     let (servers, wrong) = (cluster.servers.clone(), Credentials::password(USER, WRONG_PASSWORD));
     let options = corelog_client::ClientOptions::default().credentials(wrong);
-    let scram = async move || match Client::connect_with(&servers, options.clone()).await {
+    let attempt = async move || match Client::connect_with(&servers, options.clone()).await {
         Ok(_) => Err(Error::Stalled("a wrong password was accepted".to_owned())),
         Err(error) => Ok(error.kind() == ErrorKind::Unauthenticated),
     };
-    beside_flood(stage, &cluster, "SCRAM", alone, scram).await?;
-    drop(cluster);
+    beside_flood(stage, cluster, label, attempt).await
+}
 
-    // Only here does the node hash the password.
-    let cluster = stage.cluster_with(1, "", setup).await?;
+/// Only here does the node hash the password.
+async fn beside_plain(stage: &Stage, cluster: &Cluster, label: &str) -> Result<Flooded, Error> {
     let address = cluster.kafka_addresses[0];
-    let plain = async move || match kafka_plain(address).await {
-        Ok(0) => Err(Error::Stalled("a wrong password was accepted".to_owned())),
+    let attempt = async move || match bare::log_in_plainly(address, USER, WRONG_PASSWORD).await {
+        Ok(true) => Err(Error::Stalled("a wrong password was accepted".to_owned())),
         answer => Ok(answer.is_ok()),
     };
-    beside_flood(stage, &cluster, "Kafka's PLAIN", alone, plain).await
+    beside_flood(stage, cluster, label, attempt).await
 }
 
 /// `attempt` tells whether its login was refused, and not turned away before that.
@@ -89,9 +112,8 @@ async fn beside_flood(
     stage: &Stage,
     cluster: &Cluster,
     name: &str,
-    p99_alone: f64,
     attempt: impl AsyncFn() -> Result<bool, Error> + Send + 'static,
-) -> Result<(), Error> {
+) -> Result<Flooded, Error> {
     let (probe, duration) = (stage.load(PROBE), stage.options.duration());
     let topic = cluster.topic(TopicOptions::default().partitions(probe.partitions)).await?;
     cluster.client().await?.create_user(USER, Some(new_token().expose())).await?;
@@ -107,16 +129,8 @@ async fn beside_flood(
             "{name}: no login was refused within {duration:?}; give a longer --duration"
         )));
     }
-    let (p99, seconds) = (millis(beside.latency_us.p99), duration.as_secs_f64());
-    stage.note(Figure::fact(format!("{name}: logins refused"), refused as f64 / seconds, "a second"));
-    stage.note(Figure::fact(
-        format!("{name}: attempts given up or turned away"),
-        turned_away as f64 / seconds,
-        "a second",
-    ));
-    stage.note(Figure::lower(format!("{name}: p99 beside the flood"), p99, "ms"));
-    stage.note(Figure::lower(format!("{name}: against p99 alone"), p99 / p99_alone, "×").target(2.0));
-    Ok(())
+    let [turned_away_per_s, refused_per_s] = [turned_away, refused].map(|count| count as f64 / duration.as_secs_f64());
+    Ok(Flooded { p99_ms: millis(beside.latency_us.p99), refused_per_s, turned_away_per_s })
 }
 
 /// Counts the attempts that came to nothing, and those that were refused.
@@ -141,28 +155,4 @@ fn flood(attempt: impl AsyncFn() -> Result<bool, Error>, duration: Duration) -> 
         async { tokio::time::timeout(duration, try_join_all((0..FLOOD_CONNECTIONS).map(&again_and_again))).await };
     runtime.map_err(Error::doing("start the flood"))?.block_on(all).unwrap_or(Ok(Vec::new()))?;
     Ok(counts.map(AtomicU64::into_inner))
-}
-
-/// Sends SaslHandshake and SaslAuthenticate with a wrong password, and returns the error code of the second.
-async fn kafka_plain(address: std::net::SocketAddr) -> io::Result<i16> {
-    const HANDSHAKE_V1: [i16; 2] = [17, 1];
-    const AUTHENTICATE_V0: [i16; 2] = [36, 0];
-    let mut stream = TcpStream::connect(address).await?;
-    let mut call = async |api: [i16; 2], body: &[u8]| {
-        let mut request = Vec::new();
-        request.put_u32(10 + body.len() as u32);
-        api.into_iter().for_each(|field| request.put_i16(field));
-        // The correlation id, and an empty client id.
-        request.put_bytes(0, 6);
-        request.put_slice(body);
-        stream.write_all(&request).await?;
-        let mut reply = vec![0; stream.read_u32().await?.clamp(6, 4096) as usize];
-        stream.read_exact(&mut reply).await?;
-        io::Result::Ok(i16::from_be_bytes([reply[4], reply[5]]))
-    };
-    if call(HANDSHAKE_V1, b"\0\x05PLAIN").await? != 0 {
-        return Err(io::Error::other("PLAIN is not offered"));
-    }
-    let login = format!("\0{USER}\0{WRONG_PASSWORD}");
-    call(AUTHENTICATE_V0, &[&(login.len() as u32).to_be_bytes(), login.as_bytes()].concat()).await
 }
