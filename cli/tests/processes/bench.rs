@@ -158,7 +158,7 @@ fn the_suite_holds_figures_against_targets_and_cleans_up() {
 fn the_suite_reads_back_what_it_wrote_through_the_kafka_port() {
     let folder = TempDir::new().unwrap();
 
-    let report = suite("--only kafka-port --quick --duration 500ms", &folder).wait().json();
+    let report = suite("--only kafka-port --duration 500ms", &folder).wait().json();
 
     let runs = report["workloads"][0]["runs"].as_array().unwrap();
     let kafka: Vec<_> =
