@@ -142,15 +142,13 @@ pub fn seal(batch: &mut [u8], producer: Option<ProducerStamp>) {
     layout.producer_id = producer.map_or(-1, |stamp| stamp.id.0 as i64).into();
     layout.producer_epoch = producer.map_or(-1, |stamp| stamp.epoch as i16).into();
     layout.base_sequence = producer.map_or(-1, |stamp| stamp.sequence as i32).into();
-    let checksum = checksum(batch);
-    layout_mut(batch).checksum = checksum.into();
+    write_checksum(batch);
 }
 
 /// Mends a batch that is [`BatchError::Misstated`]. Some Kafka clients leave this field for the leader to fill.
 pub fn restate_latest(batch: &mut [u8], latest: Timestamp) {
     layout_mut(batch).max_timestamp = latest.0.into();
-    let checksum = checksum(batch);
-    layout_mut(batch).checksum = checksum.into();
+    write_checksum(batch);
 }
 
 /// The leader's step: writes the batch's offset and the leader's term in place.
@@ -158,6 +156,11 @@ pub fn stamp(batch: &mut [u8], base_offset: Offset, term: Term) {
     let layout = layout_mut(batch);
     layout.base_offset = base_offset.0.into();
     layout.leader_epoch = term.0.into();
+}
+
+fn write_checksum(batch: &mut [u8]) {
+    let checksum = checksum(batch);
+    layout_mut(batch).checksum = checksum.into();
 }
 
 fn checksum(batch: &[u8]) -> u32 {
