@@ -26,10 +26,16 @@ pub(crate) struct Account {
     pub produce: Allowance,
     pub consume: Allowance,
     connections: AtomicU32,
+    /// Those that their clients have closed, and that still wait for an answer.
+    lingering: AtomicU32,
 }
 
 /// Counts as one of a user's connections until it is dropped.
-pub(crate) struct Counted(Arc<Account>);
+pub(crate) struct Counted {
+    account: Arc<Account>,
+    limit: u32,
+    lingers: bool,
+}
 
 /// A rate of bytes, kept as the time until which those that were taken are paid for.
 #[derive(Default)]
@@ -62,14 +68,28 @@ impl Account {
 
     /// `None` if the user has `limit` connections already.
     pub fn connect(self: &Arc<Self>, limit: u32) -> Option<Counted> {
-        self.connections.fetch_update(Relaxed, Relaxed, |open| (open < limit).then(|| open + 1)).ok()?;
-        Some(Counted(self.clone()))
+        count_within(&self.connections, limit).then(|| Counted { account: self.clone(), limit, lingers: false })
     }
+}
+
+impl Counted {
+    /// Leaves its place to a new connection, unless as many as the limit have done so and are still there.
+    pub fn linger(&mut self) {
+        if !self.lingers && count_within(&self.account.lingering, self.limit) {
+            self.lingers = true;
+            self.account.connections.fetch_sub(1, Relaxed);
+        }
+    }
+}
+
+fn count_within(count: &AtomicU32, limit: u32) -> bool {
+    count.fetch_update(Relaxed, Relaxed, |count| (count < limit).then(|| count + 1)).is_ok()
 }
 
 impl Drop for Counted {
     fn drop(&mut self) {
-        self.0.connections.fetch_sub(1, Relaxed);
+        let count = if self.lingers { &self.account.lingering } else { &self.account.connections };
+        count.fetch_sub(1, Relaxed);
     }
 }
 

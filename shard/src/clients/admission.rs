@@ -13,6 +13,7 @@ use super::logins::{ends_logins, since};
 use super::tenant::Tenant;
 use super::{CONNECTION_BYTES, Clients};
 use crate::call::{Call, Origin, is_read};
+use crate::quotas::Counted;
 
 /// Charged for each request beyond its frame, for the state that it takes on the way and for a small reply.
 const REQUEST_OVERHEAD: usize = 2 << 10;
@@ -92,7 +93,7 @@ impl<I: Io> Clients<I> {
                 // A client that has closed only its own direction still gets its answers. Most likely it is gone,
                 // and its waiting fetch must not keep the user from connecting again.
                 None if *charged > 0 => {
-                    place.counted = None;
+                    place.counted.iter_mut().for_each(Counted::linger);
                     pipe.want_room();
                 }
                 None => pipe.finish(),

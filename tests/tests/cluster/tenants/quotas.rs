@@ -119,3 +119,21 @@ fn a_connection_limit_counts_every_shard_and_frees_the_place_of_a_client_that_ha
     house.run_for(millis(100));
     log_in().unwrap();
 }
+
+#[test]
+fn no_more_connections_than_the_limit_give_their_places_up_by_closing_with_a_fetch_waiting() {
+    let house = House::new(6, &[1]);
+    house.add_user("ada", &["consume topic:orders"]);
+    house.set_quotas("ada", Quotas { connections: Some(2), ..Quotas::default() });
+    let log_in = || house.run(house.stranger(1, 0).log_in("ada", &password_of("ada"))).unwrap();
+    for _ in 0..4 {
+        let mut wire = house.wire_as("ada", 1, 0);
+        house.run(wire.send(fetch(house.group("orders", 0), 0, 5_000))).unwrap();
+        drop(wire);
+        house.run_for(millis(100));
+    }
+    assert_refused(log_in(), ErrorCode::TooManyConnections, "limit of 2 connections");
+
+    house.run_for(secs(5));
+    log_in().unwrap();
+}
