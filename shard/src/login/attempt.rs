@@ -121,13 +121,15 @@ impl<I: Io> Attempt<I> {
         let (io, guesser) = (&self.logins.io, self.source().trying(&claim.name));
         let admit = || self.logins.sentry.records().throttle.admit(guesser, io.now());
         let Err(turn) = admit() else { return Ok(()) };
+        // All who wait have the same turn. Refused together, they would come back together, and stall the shard.
+        let refuse_at = io.now() + 2 * LONG_PAUSE;
         io.sleep_until(turn).await;
         if admit().is_ok() {
             return Ok(());
         }
         let text = "too many logins from this address have failed; correct the clients that fail, and retry";
         let error = self.logged(claim.user(), ServerError::new(ErrorCode::Overloaded, text));
-        self.sleep(LONG_PAUSE).await;
+        io.sleep_until(refuse_at).await;
         Err(error)
     }
 

@@ -79,9 +79,12 @@ impl<I: Io> Entrance<I> {
     /// Each stage is boxed, so that a connection holds the memory of only the one that it is in.
     async fn receive(self: Rc<Self>, mut handshake: Handshake<I>) {
         let door = &self.door;
-        if let Some(tls) = &door.config.security.tls
-            && !Box::pin(self.encrypt(tls, &handshake)).await
-        {
+        let is_in = match &door.config.security.tls {
+            Some(tls) => Box::pin(self.encrypt(tls, &handshake)).await,
+            None if self.port == Port::Peer || !door.needs_login().is_ok_and(|needs| needs) => true,
+            None => Box::pin(handshake.unless_over(self.pace.admit(&door.io, handshake.rank()))).await.is_some(),
+        };
+        if !is_in {
             return;
         }
         match self.port {

@@ -1,4 +1,4 @@
-//! Keeping the arithmetic of TLS handshakes to a share of a shard's time.
+//! Keeping the work for new connections, and above all the arithmetic of TLS, to a share of a shard's time.
 
 use std::cell::{Cell, RefCell};
 use std::cmp::Reverse;
@@ -16,6 +16,8 @@ const CREDIT: Duration = Duration::from_millis(2);
 /// The bounds on what one step is taken to cost. One that seems longer was interrupted.
 const LEAST_COST: Duration = Duration::from_micros(20);
 const MOST_COST: Duration = Duration::from_millis(10);
+/// What a connection without TLS is taken to cost, from its accepting to the refusal of its login.
+const PLAIN_COST: Duration = Duration::from_micros(100);
 
 /// One port's queue of handshakes that have work to do.
 #[derive(Default)]
@@ -47,7 +49,20 @@ impl Order {
 impl Pace {
     /// Waits for its turn, and does `work`, for a handshake that has had `steps` turns. Safe to cancel.
     pub async fn run<T>(&self, io: &impl Io, rank: Rank, steps: usize, work: impl FnOnce() -> T) -> T {
-        let order = Order::new(rank, steps);
+        self.wait(io, Order::new(rank, steps)).await;
+        let start = io.now();
+        let outcome = work();
+        self.spend(start, (io.now() - start).clamp(LEAST_COST, MOST_COST));
+        outcome
+    }
+
+    /// Waits for the turn of a connection without TLS. Safe to cancel.
+    pub async fn admit(&self, io: &impl Io, rank: Rank) {
+        self.wait(io, Order::new(rank, 0)).await;
+        self.spend(io.now(), PLAIN_COST);
+    }
+
+    async fn wait(&self, io: &impl Io, order: Order) {
         let (bell, _turn) = (Doorbell::new(), Turn(self, order));
         self.waiting.borrow_mut().insert(order, bell.clone());
         loop {
@@ -57,14 +72,13 @@ impl Pace {
             } else if io.now() < self.free_at.get() {
                 bell.wait_until(io, self.free_at.get()).await;
             } else {
-                break;
+                return;
             }
         }
-        let start = io.now();
-        let outcome = work();
-        let cost = (io.now() - start).clamp(LEAST_COST, MOST_COST);
+    }
+
+    fn spend(&self, start: Duration, cost: Duration) {
         self.free_at.set(self.free_at.get().max(start.saturating_sub(CREDIT)) + cost * PARTS);
-        outcome
     }
 }
 

@@ -143,6 +143,26 @@ fn guesses_are_slowed_however_many_come_at_once_and_lock_nobody_out() {
 }
 
 #[test]
+fn guesses_that_came_one_by_one_are_not_refused_all_at_once() {
+    let world = with_ada(5, &[1]);
+    let (guesser, once) = (world.add_application(), millis(1));
+    let burst: Vec<_> = (0..10).map(|_| guess(&world, &guesser, "ada", world.sim().now() + once)).collect();
+    burst.into_iter().for_each(|job| _ = world.join(job));
+    let mut jobs = Vec::new();
+    for _ in 0..30 {
+        jobs.push(guess(&world, &guesser, "ada", world.sim().now() + once));
+        world.run_for(millis(20));
+    }
+
+    let done = || jobs.iter().filter(|job| job.is_done()).count();
+    while done() < jobs.len() {
+        let before = done();
+        world.run_for(millis(20));
+        assert!(done() - before <= 3, "{} were refused together", done() - before);
+    }
+}
+
+#[test]
 fn the_log_has_every_success_a_few_failures_and_no_secret() {
     let world = with_ada(6, &[1]);
     let (token, guesser) = (world.add_token("ada", "ci", secs(500)), world.add_application());

@@ -7,8 +7,8 @@ use corelog_protocol::messages::{DescribeCluster, Login, LoginStep};
 use corelog_protocol::{ErrorCode, Privilege, Right};
 use corelog_runtime::Io;
 use corelog_runtime::sim::SimIo;
-use corelog_tests::password_of;
 use corelog_tests::tls::Socket;
+use corelog_tests::{Wire, password_of};
 
 use super::site::{OBSERVER, Site, frame, hello, last_error};
 
@@ -117,6 +117,29 @@ fn a_flood_of_tls_handshakes_is_paced_and_others_go_first() {
     site.world.run_until(|| flood.iter().all(|job| job.is_done()));
     // In virtual time each of a handshake's two steps is taken to cost 20 µs, and gets a quarter of the time.
     assert!(site.world.sim().now() - began > FLOOD * Duration::from_micros(140));
+}
+
+#[test]
+fn a_flood_of_connections_without_tls_is_paced_and_others_go_first() {
+    const FLOOD: u32 = 120;
+    let mut site = Site::plain(&[1]);
+    site.world.secure();
+    site.start_all();
+    site.wait_until_ready();
+    site.world.sim().set_network_latency(Duration::from_micros(50)..=Duration::from_micros(50));
+    let (flooder, began) = (site.world.add_application().io(), site.world.sim().now());
+    let begin = |_| {
+        let (io, address) = (flooder.clone(), site.world.address(1));
+        site.world.spawn(async move { Wire::connect(&io, &address, None).await.unwrap() })
+    };
+    let flood: Vec<_> = (0..FLOOD).map(begin).collect();
+    site.world.run_for(Duration::from_millis(2));
+
+    assert!(site.greet(1, None).is_ok());
+    assert!(flood.iter().filter(|job| job.is_done()).count() < FLOOD as usize / 2);
+    site.world.run_until(|| flood.iter().all(|job| job.is_done()));
+    // Each is taken to cost 100 µs, and gets a quarter of the time.
+    assert!(site.world.sim().now() - began > FLOOD * Duration::from_micros(350));
 }
 
 #[test]
