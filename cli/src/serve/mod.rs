@@ -1,6 +1,7 @@
 //! `corelog serve`: one node, with a thread for each shard.
 
 mod certificates;
+mod descriptors;
 mod file;
 mod logging;
 mod plan;
@@ -14,7 +15,7 @@ use std::path::PathBuf;
 use std::{env, panic, process};
 
 use corelog_runtime::Allowance;
-use rustix::process::{Pid, Resource, Rlimit, Signal};
+use rustix::process::{Pid, Signal};
 
 pub use self::plan::DEFAULT_PORT;
 use self::plan::{Plan, Room};
@@ -63,7 +64,7 @@ impl Serve {
             return terminal::print(plan);
         }
         certificates::watch(certificates).context("cannot watch the certificates")?;
-        raise_open_files_limit();
+        descriptors::make_room();
         exit_on_panic();
         let outcome = shards::run(plan, security, &allowance.cpus, signals);
         supervisor::stopping();
@@ -78,13 +79,6 @@ fn die_with(parent: i32) -> Result {
         return Err(Failure::Failed(format!("process {parent} is not the parent of this node, or has ended")));
     }
     Ok(())
-}
-
-fn raise_open_files_limit() {
-    let maximum = rustix::process::getrlimit(Resource::Nofile).maximum;
-    if let Err(error) = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }) {
-        tracing::warn!("cannot raise the limit of open files: {error}; raise it with `ulimit -n` to take more clients");
-    }
 }
 
 /// A node that lacks a shard would look alive to its peers and serve only some of its partitions.

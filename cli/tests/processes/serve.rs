@@ -3,7 +3,7 @@
 use std::net::UdpSocket;
 use std::{fs, process};
 
-use rustix::process::Signal;
+use rustix::process::{Resource, Signal, getrlimit};
 use tempfile::TempDir;
 
 use crate::cluster::{Cluster, free_ports, numbered, serve, wait_ready};
@@ -18,6 +18,17 @@ fn a_signal_stops_a_node_cleanly_and_it_restarts_with_its_data() {
         cluster.restart();
         assert_eq!(cluster.run("consume orders --until-end").ok().lines().count(), 1000);
     }
+}
+
+#[test]
+fn the_table_of_descriptors_has_its_size_before_clients_come() {
+    let (folder, port) = (TempDir::new().unwrap(), free_ports());
+    let mut node = Process::start(&mut serve(port, folder.path().join("data")));
+    wait_ready(&mut node, port + 2);
+
+    let status = fs::read_to_string(format!("/proc/{}/status", node.child.id())).unwrap();
+    let size: u64 = status.lines().find_map(|line| line.strip_prefix("FDSize:")).unwrap().trim().parse().unwrap();
+    assert!(size >= getrlimit(Resource::Nofile).maximum.unwrap_or(u64::MAX).min(1 << 16), "{size}");
 }
 
 #[test]
