@@ -43,7 +43,8 @@ pub trait Io: Clone + 'static {
         }
     }
 
-    /// Runs a long calculation on a thread that gives way to the shards. The caller bounds how many wait.
+    /// Runs a long calculation on a thread that gives way to the shards. The caller bounds how many wait, and the job
+    /// calls [`give_way`](crate::give_way) often.
     fn compute<T: Send + 'static>(
         &self,
         job: impl FnOnce() -> T + Send + 'static,

@@ -10,7 +10,7 @@ use corelog_protocol::credentials::{
 };
 use corelog_protocol::messages::LoginStep;
 use corelog_protocol::{ErrorCode, Principal, Revision, Secret, ServerError, Timestamp};
-use corelog_runtime::Io;
+use corelog_runtime::{Io, give_way};
 
 use super::audit::Caller;
 use super::throttle::Source;
@@ -146,7 +146,7 @@ impl<I: Io> Attempt<I> {
         let Some(ticket) = known_or_ticket.await.ok_or_else(busy)? else { return Ok(true) };
         let job = move || {
             let _held = ticket;
-            verifier.matches(&password).then_some(password)
+            verifier.matches(&password, give_way).then_some(password)
         };
         let right = self.logins.io.compute(job).await.map_err(|_| busy())?;
         if let (Some(principal), Some(password)) = (claim.principal, &right) {

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use corelog_client::{Client, Credentials, ErrorKind, TopicOptions};
 use corelog_protocol::credentials::new_token;
+use corelog_runtime::give_way;
 use futures_util::future::try_join_all;
 use tokio::sync::oneshot;
 
@@ -144,6 +145,8 @@ fn flood(attempt: impl AsyncFn() -> Result<bool, Error>, duration: Duration) -> 
             tokio::time::sleep(IMPATIENCE).await;
         }
         loop {
+            // Or this thread keeps a core from the node for milliseconds, as a flood from another machine does not.
+            give_way();
             let refused = tokio::time::timeout(patience, attempt()).await.unwrap_or(Ok(false))?;
             counts[usize::from(refused)].fetch_add(1, Ordering::Relaxed);
             if !refused {

@@ -87,7 +87,10 @@ fn a_wrong_password_and_a_decoy_fail_alike() {
     assert_eq!(serve(decoy.clone(), &first(), &last()), Err(wrong_password()));
 
     let password = Secret::new("pencil");
-    assert!(verifier().matches(&password) && !verifier().matches(&Secret::new("pen")) && !decoy.matches(&password));
+    let mut pauses = 0;
+    assert!(verifier().matches(&password, || pauses += 1));
+    assert!(!verifier().matches(&Secret::new("pen"), || ()) && !decoy.matches(&password, || ()));
+    assert_eq!(pauses, 7);
 }
 
 #[test]

@@ -17,6 +17,7 @@ pub const MIN_ITERATIONS: u32 = 4_096;
 /// The most.
 pub const MAX_ITERATIONS: u32 = 1_000_000;
 
+const STEP_ITERATIONS: u32 = 512;
 const SALT_BYTES: usize = 16;
 const MAX_SALT_BYTES: usize = 64;
 const KEY_BYTES: usize = digest::SHA512_OUTPUT_LEN;
@@ -56,6 +57,21 @@ impl SaltedPassword {
     pub fn derive(password: &Secret, salting: &Salting) -> Self {
         let (mut key, rounds) = ([0; KEY_BYTES], NonZeroU32::new(salting.iterations).unwrap_or(NonZeroU32::MIN));
         pbkdf2::derive(pbkdf2::PBKDF2_HMAC_SHA512, rounds, &salting.salt, password.expose().as_bytes(), &mut key);
+        Self(key)
+    }
+
+    /// PBKDF2 as above, where the key is its first and only block.
+    fn derive_in_steps(password: &Secret, salting: &Salting, mut pause: impl FnMut()) -> Self {
+        let keyed = hmac::Key::new(hmac::HMAC_SHA512, password.expose().as_bytes());
+        let mut link = sign_with(&keyed, &[&salting.salt[..], &1u32.to_be_bytes()].concat());
+        let mut key = link;
+        for round in 1..salting.iterations {
+            if round.is_multiple_of(STEP_ITERATIONS) {
+                pause();
+            }
+            link = sign_with(&keyed, &link);
+            key = xor(&key, &link);
+        }
         Self(key)
     }
 
@@ -119,9 +135,10 @@ impl Verifier {
         self.salting.check()
     }
 
-    /// Whether it was made from `password`. It is as slow as [`SaltedPassword::derive`].
-    pub fn matches(&self, password: &Secret) -> bool {
-        self.accepts(&SaltedPassword::derive(password, &self.salting).client_key())
+    /// Whether it was made from `password`. It is as slow as [`SaltedPassword::derive`], and calls `pause` a few times
+    /// a millisecond.
+    pub fn matches(&self, password: &Secret, pause: impl FnMut()) -> bool {
+        self.accepts(&SaltedPassword::derive_in_steps(password, &self.salting, pause).client_key())
     }
 
     pub(super) fn accepts(&self, client_key: &Key) -> bool {
@@ -145,7 +162,11 @@ impl PartialEq for Verifier {
 impl Eq for Verifier {}
 
 pub(super) fn sign(key: &[u8], text: &[u8]) -> Key {
-    hmac::sign(&hmac::Key::new(hmac::HMAC_SHA512, key), text).as_ref().try_into().expect("SHA-512 fills a key")
+    sign_with(&hmac::Key::new(hmac::HMAC_SHA512, key), text)
+}
+
+fn sign_with(key: &hmac::Key, text: &[u8]) -> Key {
+    hmac::sign(key, text).as_ref().try_into().expect("SHA-512 fills a key")
 }
 
 pub(super) fn hash(key: &Key) -> Key {

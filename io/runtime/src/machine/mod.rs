@@ -4,12 +4,21 @@ mod cgroup;
 mod pinning;
 mod topology;
 
-use std::io;
 use std::path::Path;
+use std::time::Duration;
+use std::{io, thread};
 
 pub(crate) use self::pinning::unpin_thread;
 pub use self::pinning::{allowed_cpus, pin_thread};
 pub use self::topology::NumaNode;
+
+/// Lets the threads run that wait for this one's CPU.
+///
+/// A low priority is not enough: Linux may leave a thread running until its next tick, while the kernel's workers wait
+/// to finish a write. A yield would forfeit this thread's share of a busy CPU, and the shortest sleep does not.
+pub fn give_way() {
+    thread::sleep(Duration::from_nanos(1));
+}
 
 /// The CPUs and the memory that this process may use.
 #[derive(Clone, Debug, PartialEq)]
