@@ -15,11 +15,26 @@ const TRY_TIMEOUT: Duration = Duration::from_secs(10);
 const REFUSAL_GRACE: Duration = Duration::from_millis(1500);
 
 impl Client {
+    /// A short timeout may end before a silent server counts as down, so halfway through it the next is tried as well.
     pub(crate) async fn first_contact(self) -> Result<Self> {
-        let (started, deadline) = (self.engine.now(), self.engine.deadline());
+        let (started, deadline, first) = (self.engine.now(), self.engine.deadline(), self.engine.contact());
+        let beside = async {
+            self.engine.sleep_until(started + (deadline - started) / 2).await;
+            self.engine.pass_over(&first);
+            self.reach_any(started, deadline).await
+        };
+        tokio::select! {
+            biased;
+            outcome = self.reach_any(started, deadline) => outcome?,
+            Ok(()) = beside => {}
+        }
+        Ok(self)
+    }
+
+    async fn reach_any(&self, started: Duration, deadline: Duration) -> Result<()> {
         let mut retry = Retry::new(DescribeCluster::OPERATION, deadline);
         loop {
-            let Err(error) = self.try_once(DescribeCluster {}, TRY_TIMEOUT, deadline).await else { return Ok(self) };
+            let Err(error) = self.try_once(DescribeCluster {}, TRY_TIMEOUT, deadline).await else { return Ok(()) };
             let again = retry.after(error, self.engine.now());
             if again.as_ref().ok().is_none_or(|again| *again >= started + REFUSAL_GRACE)
                 && let Some(refusal) = self.engine.seeds_refusing()
