@@ -76,6 +76,9 @@ pub fn run_seeds(seeds: Range<u64>, jobs: usize) -> Summary {
         for _ in 0..jobs {
             scope.spawn(|| {
                 while let Some(outcome) = next().map(run_seed) {
+                    if let Err(Failure { seed, .. }) = &outcome {
+                        eprintln!("seed {seed} has failed");
+                    }
                     summary.lock().expect("no thread panics while it counts").add(outcome);
                 }
             });
