@@ -30,6 +30,8 @@ pub(crate) struct Attempt<I: Io> {
     logins: Rc<Logins<I>>,
     caller: Caller,
     seen: Revision,
+    /// Whether the node did not reach that revision in time.
+    is_behind: bool,
     stage: Stage,
 }
 
@@ -47,7 +49,7 @@ struct Claim {
 
 impl<I: Io> Attempt<I> {
     pub(super) fn new(logins: Rc<Logins<I>>, caller: Caller) -> Self {
-        Self { logins, caller, seen: Revision(0), stage: Stage::Fresh }
+        Self { logins, caller, seen: Revision(0), is_behind: false, stage: Stage::Fresh }
     }
 
     /// The client has seen this revision, so the login waits briefly for it.
@@ -56,7 +58,20 @@ impl<I: Io> Attempt<I> {
     }
 
     /// Takes one message of SCRAM, or a token.
+    ///
+    /// A node that stays behind the client goes by the users that it knows. It may lead a partition, and hands that over
+    /// only for a client that has got in. But it calls no secret wrong, for that may be new.
     pub async fn step(&mut self, step: LoginStep) -> Result<Progress> {
+        if matches!(self.stage, Stage::Fresh) {
+            let caught_up = || (self.logins.view)().filter(|view| view.revision() >= self.seen).map(drop);
+            self.is_behind = self.wait_for(caught_up).await.is_none();
+        }
+        let progress = self.advance(step).await;
+        progress
+            .map_err(|error| if self.is_behind && error.code == ErrorCode::BadCredentials { behind() } else { error })
+    }
+
+    async fn advance(&mut self, step: LoginStep) -> Result<Progress> {
         match (mem::replace(&mut self.stage, Stage::Over), step) {
             (Stage::Fresh, LoginStep::ScramFirst(message)) => self.challenge(&message).await.map(Progress::Challenge),
             (Stage::Fresh, LoginStep::Token(token)) => self.token(&token).await.map(Progress::Accepted),
@@ -202,12 +217,7 @@ impl<I: Io> Attempt<I> {
     }
 
     async fn view(&self) -> Result<View> {
-        let current = || (self.logins.view)().filter(|view| view.revision() >= self.seen && view.requires_login());
-        self.wait_for(current).await.ok_or_else(|| {
-            let text =
-                "this node has not yet caught up with the cluster's users; retry, and check that a majority is up";
-            ServerError::new(ErrorCode::Unavailable, text)
-        })
+        self.wait_for(|| (self.logins.view)().filter(View::requires_login)).await.ok_or_else(behind)
     }
 
     async fn wait_for<T>(&self, look: impl Fn() -> Option<T>) -> Option<T> {
@@ -238,6 +248,11 @@ impl Claim {
     fn user(&self) -> Option<&str> {
         self.principal.map(|_| self.name.as_str())
     }
+}
+
+fn behind() -> ServerError {
+    let text = "this node has not yet caught up with the cluster's users; retry, and check that a majority is up";
+    ServerError::new(ErrorCode::Unavailable, text)
 }
 
 fn out_of_order() -> ServerError {

@@ -124,6 +124,21 @@ fn a_node_that_is_behind_does_not_call_a_new_secret_wrong() {
 }
 
 #[test]
+fn a_node_that_stays_behind_a_client_accepts_the_users_that_it_knows_and_calls_no_other_wrong() {
+    let world = with_ada(4, &[1, 1, 1]);
+    let behind = world.metadata_leader() % 3 + 1;
+    world.run_for(millis(100));
+    world.isolate(behind);
+    let log_in = |user| {
+        let mut wire = world.stranger(behind, 0);
+        wire.seen = Revision(u64::MAX);
+        world.run(wire.log_in(user, &password_of(user))).unwrap()
+    };
+    log_in("ada").unwrap();
+    assert_refused(log_in("bob"), Unavailable, "not yet caught up");
+}
+
+#[test]
 fn guesses_are_slowed_however_many_come_at_once_and_lock_nobody_out() {
     let world = with_ada(5, &[1]);
     let (token, guesser) = (world.add_token("ada", "ci", secs(500)), world.add_application());

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use corelog_client::{ProducerOptions, ReaderOptions, Record};
+use corelog_client::{ClientOptions, ProducerOptions, ReaderOptions, Record};
 use corelog_shard::Tuning;
 use corelog_tests::World;
 
@@ -23,7 +23,15 @@ fn a_node_that_is_wiped_again_during_its_refill_costs_only_one_vote() {
 
 #[test]
 fn a_leader_that_is_cut_off_from_the_metadata_hands_its_partition_over() {
-    let world = World::three_nodes(1);
+    hands_over_when_cut_off(&World::three_nodes(1));
+}
+
+#[test]
+fn a_leader_that_is_cut_off_lets_a_client_log_in_that_has_seen_more_and_then_hands_over() {
+    hands_over_when_cut_off(&World::secured(1, &[1, 1, 1]));
+}
+
+fn hands_over_when_cut_off(world: &World) {
     world.create_topic("orders", 3);
     let metadata = world.metadata_leader();
     let partition = (0..3).find(|partition| world.leader_of("orders", *partition) != metadata).unwrap();
@@ -37,6 +45,16 @@ fn a_leader_that_is_cut_off_from_the_metadata_hands_its_partition_over() {
     let delivery = world.run(producer.send(Record::new("paid").partition(partition))).unwrap();
     assert_eq!(world.run(delivery).unwrap().offset, 0);
     assert_ne!(world.leader_of("orders", partition), leader);
+}
+
+#[test]
+fn a_client_with_a_short_timeout_connects_though_its_first_server_is_silent() {
+    let world = World::three_nodes(1);
+    world.cut_power(1);
+    world.run_for(Duration::from_secs(2));
+
+    let options = ClientOptions::default().timeout(Duration::from_millis(400));
+    world.run(world.add_application().connect(options)).unwrap();
 }
 
 #[test]
