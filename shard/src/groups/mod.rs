@@ -71,7 +71,7 @@ pub(crate) enum Stance {
     Willing,
     /// It declines to take over from a leader.
     Unwilling,
-    /// It also hands over what it leads.
+    /// It also hands over what it leads, and starts no election.
     Stopping,
 }
 
@@ -233,7 +233,7 @@ impl<M: Machine> Groups<M> {
         let from = Member { replica: from, node: peer.node };
         if message.is_invitation() && self.stance != Stance::Willing {
             self.step(group, ports, |raft, cx| raft.decline(from, cx));
-        } else {
+        } else if !(message.is_encouragement() && self.stance == Stance::Stopping) {
             self.step(group, ports, |raft, cx| raft.handle_message(from, message, cx));
         }
     }

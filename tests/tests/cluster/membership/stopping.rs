@@ -36,6 +36,25 @@ fn nodes_that_stop_together_do_not_wait_for_each_other() {
 }
 
 #[test]
+fn a_node_that_is_stopping_wins_no_election() {
+    let elections = || corelog_tests::branches().get("elected").copied();
+    let mut tuning = World::tuning();
+    (tuning.consensus.election_delay, tuning.consensus.rank_stagger) = (Duration::ZERO, Duration::from_micros(500));
+    for seed in 0..5 {
+        let world = World::running(seed, &[1; 5], tuning.clone());
+        world.create_topic(TOPIC, 10);
+        world.run_for(seconds(1));
+        let (before, leader) = (elections(), world.metadata_leader());
+
+        world.kill(leader);
+        world.nodes().filter(|node| *node != leader).for_each(|node| world.ask_to_stop(node));
+        world.run_for(seconds(6));
+
+        assert_eq!(elections(), before, "seed {seed}");
+    }
+}
+
+#[test]
 fn a_node_stops_although_nobody_answers_its_offer() {
     let world = World::three_nodes(3);
     world.create_topic(TOPIC, 6);
