@@ -84,11 +84,6 @@ impl Message {
         self.body == Body::TakeOver
     }
 
-    /// Whether it grants a pre-vote. A replica that is not given these starts no election of its own accord.
-    pub fn is_encouragement(&self) -> bool {
-        matches!(self.body, Body::PreVoteGranted { .. })
-    }
-
     /// The bytes that serialising leaves out: one item for each entry or snapshot, even if it is empty.
     pub fn payloads(&self) -> impl Iterator<Item = &Bytes> {
         let snapshot = match &self.body {

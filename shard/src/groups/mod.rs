@@ -28,6 +28,9 @@ use crate::ports::Ports;
 pub(crate) use effects::Beginning;
 pub(crate) use space::Space;
 
+/// How long a stop waits for other nodes to take over.
+pub(crate) const HANDOVER_TIME: Duration = Duration::from_secs(5);
+
 /// The state that a group's entries are applied to.
 pub(crate) trait Machine {
     /// Whether entries still matter once they are applied. Those of the metadata group do not. Nor do they wait for
@@ -71,7 +74,7 @@ pub(crate) enum Stance {
     Willing,
     /// It declines to take over from a leader.
     Unwilling,
-    /// It also hands over what it leads, and starts no election.
+    /// It also hands over what it leads, and stands in no election.
     Stopping,
 }
 
@@ -211,7 +214,12 @@ impl<M: Machine> Groups<M> {
         let hosted = self.hosted.get_mut(&group)?;
         let raft = &mut hosted.raft;
         let led = raft.is_leader();
-        let result = effects::with_context(ports, hosted.slot, &self.timing, &mut self.effects, |cx| input(raft, cx));
+        let result = effects::with_context(ports, hosted.slot, &self.timing, &mut self.effects, |cx| {
+            if self.stance == Stance::Stopping && !led {
+                raft.abstain(cx.now + HANDOVER_TIME, cx);
+            }
+            input(raft, cx)
+        });
         if !led && raft.is_leader() {
             tracing::debug!(target: "branch", group = group.0, term = raft.term().0, "elected");
             ports.meters.elections += 1;
@@ -233,7 +241,7 @@ impl<M: Machine> Groups<M> {
         let from = Member { replica: from, node: peer.node };
         if message.is_invitation() && self.stance != Stance::Willing {
             self.step(group, ports, |raft, cx| raft.decline(from, cx));
-        } else if !(message.is_encouragement() && self.stance == Stance::Stopping) {
+        } else {
             self.step(group, ports, |raft, cx| raft.handle_message(from, message, cx));
         }
     }

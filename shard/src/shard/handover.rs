@@ -6,11 +6,9 @@ use corelog_runtime::Io;
 
 use super::Shard;
 use crate::NodeError;
-use crate::groups::Stance;
+use crate::groups::{HANDOVER_TIME, Stance};
 
-/// How long a stop waits for other nodes to take over.
-const HANDOVER_TIME: Duration = Duration::from_secs(5);
-/// How often it looks whether they have.
+/// How often a stop looks whether other nodes have taken over.
 const CHECK_INTERVAL: Duration = Duration::from_millis(5);
 /// After this long without a metadata leader, the shard declines to take over. An election is much shorter.
 const CUT_OFF_PATIENCE: Duration = Duration::from_secs(1);

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use corelog_protocol::messages::DescribeCluster;
 use corelog_tests::World;
 
 use super::load::Load;
@@ -51,6 +52,32 @@ fn a_node_that_is_stopping_wins_no_election() {
         world.run_for(seconds(6));
 
         assert_eq!(elections(), before, "seed {seed}");
+    }
+}
+
+#[test]
+fn a_node_that_is_stopping_holds_up_no_election() {
+    let mut tuning = World::tuning();
+    (tuning.consensus.election_delay, tuning.consensus.rank_stagger) = (Duration::ZERO, Duration::from_micros(500));
+    tuning.consensus.election_retry = seconds(2);
+    for seed in 0..5 {
+        let world = World::running(seed, &[1; 5], tuning.clone());
+        world.create_topic(TOPIC, 60);
+        world.run_for(seconds(1));
+        let leader = world.metadata_leader();
+        let others: Vec<_> = world.nodes().filter(|node| *node != leader).collect();
+        let mut wire = world.wire(others[2], 0);
+
+        // The frozen node takes nothing over, which keeps the stopping one there.
+        world.host(others[1]).pause();
+        world.ask_to_stop(others[0]);
+        world.run_for(Duration::from_millis(20));
+        world.kill(leader);
+        world.run_for(Duration::from_millis(100));
+
+        assert!(world.is_running(others[0]), "seed {seed}");
+        let answer = world.run_within(Duration::from_millis(100), wire.call(DescribeCluster {}));
+        assert!(matches!(answer, Some(Ok(_))), "seed {seed}: {answer:?}");
     }
 }
 
