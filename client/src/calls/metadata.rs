@@ -1,5 +1,6 @@
 //! Calls of the metadata plane, which any node forwards.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use corelog_protocol::messages::{DescribeCluster, Listing, WriteId};
@@ -14,6 +15,11 @@ const TRY_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a first connection may be refused, which is enough for a node that is just starting.
 const REFUSAL_GRACE: Duration = Duration::from_millis(1500);
 
+struct Answer<C: Call> {
+    from: Arc<str>,
+    reply: C::Reply,
+}
+
 impl Client {
     /// A short timeout may end before a silent server counts as down, so halfway through it the next is tried as well.
     pub(crate) async fn first_contact(self) -> Result<Self> {
@@ -21,21 +27,26 @@ impl Client {
         let beside = async {
             self.engine.sleep_until(started + (deadline - started) / 2).await;
             self.engine.pass_over(&first);
-            self.reach_any(started, deadline).await
+            let outcome = self.reach_any(started, deadline).await;
+            outcome.as_ref().err().is_none_or(|error| error.kind() == ErrorKind::Unauthenticated).then_some(outcome)
         };
-        tokio::select! {
+        let answered = tokio::select! {
             biased;
             outcome = self.reach_any(started, deadline) => outcome?,
-            Ok(()) = beside => {}
-        }
+            Some(outcome) = beside => outcome?,
+        };
+        self.engine.prefer(&answered);
         Ok(self)
     }
 
-    async fn reach_any(&self, started: Duration, deadline: Duration) -> Result<()> {
+    /// Gives the address that answered.
+    async fn reach_any(&self, started: Duration, deadline: Duration) -> Result<Arc<str>> {
         let mut retry = Retry::new(DescribeCluster::OPERATION, deadline);
         loop {
-            let Err(error) = self.try_once(DescribeCluster {}, TRY_TIMEOUT, deadline).await else { return Ok(()) };
-            let again = retry.after(error, self.engine.now());
+            let again = match self.try_once(DescribeCluster {}, TRY_TIMEOUT, deadline).await {
+                Ok(answer) => return Ok(answer.from),
+                Err(error) => retry.after(error, self.engine.now()),
+            };
             if again.as_ref().ok().is_none_or(|again| *again >= started + REFUSAL_GRACE)
                 && let Some(refusal) = self.engine.seeds_refusing()
             {
@@ -59,7 +70,7 @@ impl Client {
             let mut retry = Retry::new(C::OPERATION, deadline);
             loop {
                 let again = match client.try_once(call.clone(), each_try, deadline).await {
-                    Ok(reply) => return Ok(reply),
+                    Ok(answer) => return Ok(answer.reply),
                     Err(error) => retry.after(error, client.engine.now())?,
                 };
                 client.engine.sleep_until(again).await;
@@ -95,7 +106,7 @@ impl Client {
     }
 
     /// One node with a wrong certificate does not end a call that another node can take.
-    async fn try_once<C: Call + Clone>(&self, call: C, timeout: Duration, deadline: Duration) -> Result<C::Reply> {
+    async fn try_once<C: Call + Clone>(&self, call: C, timeout: Duration, deadline: Duration) -> Result<Answer<C>> {
         let untrusted = match self.try_contact(call.clone(), timeout, deadline).await {
             Err(error) if error.kind() == ErrorKind::Tls => error,
             outcome => return outcome,
@@ -110,14 +121,15 @@ impl Client {
         Err(untrusted)
     }
 
-    async fn try_contact<C: Call>(&self, call: C, timeout: Duration, deadline: Duration) -> Result<C::Reply> {
+    async fn try_contact<C: Call>(&self, call: C, timeout: Duration, deadline: Duration) -> Result<Answer<C>> {
         let contact = self.engine.contact();
         let deadline = deadline.min(self.engine.now() + timeout);
-        self.engine.send_to_contact(contact.clone(), call, deadline).await.inspect_err(|error| {
+        let reply = self.engine.send_to_contact(contact.clone(), call, deadline).await.inspect_err(|error| {
             // A node that answers may still be cut off from the metadata leader.
             if error.is_retriable() && error.code() != Some(ErrorCode::Overloaded) || error.kind() == ErrorKind::Tls {
                 self.engine.pass_over(&contact);
             }
-        })
+        })?;
+        Ok(Answer { from: contact, reply })
     }
 }

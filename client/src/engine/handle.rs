@@ -82,6 +82,10 @@ impl Handle {
         self.engine.lock().routes.pass_over(contact);
     }
 
+    pub fn prefer(&self, contact: &str) {
+        self.engine.lock().routes.prefer(contact);
+    }
+
     pub fn seeds_refusing(&self) -> Option<Error> {
         self.engine.lock().seeds_refusing()
     }

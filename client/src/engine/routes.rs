@@ -68,6 +68,11 @@ impl Routes {
         }
     }
 
+    /// Makes this address the contact, or the first seed if it is no longer known.
+    pub fn prefer(&mut self, address: &str) {
+        self.contact = self.contacts.iter().position(|contact| **contact == *address).unwrap_or(0);
+    }
+
     pub fn learn(&mut self, nodes: &[NodeDescription]) {
         let entry = |node: &NodeDescription| (node.id, Node { address: node.address[..].into(), shards: node.shards });
         let former = std::mem::replace(&mut self.nodes, nodes.iter().map(entry).collect());
@@ -79,7 +84,7 @@ impl Routes {
         let current = self.contact();
         let others = self.nodes.values().map(|node| &node.address).filter(|address| !self.seeds.contains(address));
         self.contacts = self.seeds.iter().chain(others).cloned().collect();
-        self.contact = self.contacts.iter().position(|address| *address == current).unwrap_or(0);
+        self.prefer(&current);
     }
 
     pub fn address(&self, node: NodeId) -> Option<Arc<str>> {

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use corelog_client::{ClientOptions, ProducerOptions, ReaderOptions, Record};
+use corelog_client::{ClientOptions, Credentials, ErrorKind, ProducerOptions, ReaderOptions, Record};
+use corelog_protocol::credentials::new_token;
 use corelog_shard::Tuning;
 use corelog_tests::World;
 
@@ -55,6 +56,35 @@ fn a_client_with_a_short_timeout_connects_though_its_first_server_is_silent() {
 
     let options = ClientOptions::default().timeout(Duration::from_millis(400));
     world.run(world.add_application().connect(options)).unwrap();
+}
+
+#[test]
+fn a_client_whose_first_server_is_slow_keeps_to_it_and_not_to_a_silent_second() {
+    let world = World::three_nodes(1);
+    world.cut_power(2);
+    world.run_for(Duration::from_secs(2));
+    let (application, options) =
+        (world.add_application(), ClientOptions::default().timeout(Duration::from_millis(400)));
+
+    world.host(1).pause();
+    let connecting = world.spawn(async move { application.connect(options).await });
+    world.run_for(Duration::from_millis(250));
+    world.host(1).resume();
+
+    let client = world.join(connecting).unwrap();
+    world.run(client.list_streams()).unwrap();
+}
+
+#[test]
+fn a_client_with_a_short_timeout_hears_of_its_wrong_token_though_its_first_server_is_silent() {
+    let world = World::secured(1, &[1, 1, 1]);
+    world.cut_power(1);
+    world.run_for(Duration::from_secs(2));
+
+    let wrong = Credentials::token(new_token().expose());
+    let options = ClientOptions::default().timeout(Duration::from_millis(800)).credentials(wrong);
+    let error = world.run(world.add_application().connect(options)).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Unauthenticated, "{error}");
 }
 
 #[test]
