@@ -65,6 +65,10 @@ impl<I: Io> Attempt<I> {
         if matches!(self.stage, Stage::Fresh) {
             let caught_up = || (self.logins.view)().filter(|view| view.revision() >= self.seen).map(drop);
             self.is_behind = self.wait_for(caught_up).await.is_none();
+            if (self.logins.view)().is_none() {
+                self.stage = Stage::Over;
+                return Err(behind());
+            }
         }
         let progress = self.advance(step).await;
         progress

@@ -139,6 +139,20 @@ fn a_node_that_stays_behind_a_client_accepts_the_users_that_it_knows_and_calls_n
 }
 
 #[test]
+fn a_node_that_knows_no_users_yet_says_so_after_a_second() {
+    let world = with_ada(4, &[1, 1, 1]);
+    let token = world.add_token("ada", "ci", secs(60));
+    world.nodes().for_each(|node| world.kill(node));
+    world.start(1);
+    world.run_for(secs(1));
+
+    let (mut wire, _) = world.run(Wire::connect(&world.io(), &world.address(1), None)).unwrap();
+    let started = world.sim().now();
+    assert_refused(world.run(wire.show_token(&token)).unwrap(), Unavailable, "not yet caught up");
+    assert!(world.sim().now() - started < millis(1500));
+}
+
+#[test]
 fn guesses_are_slowed_however_many_come_at_once_and_lock_nobody_out() {
     let world = with_ada(5, &[1]);
     let (token, guesser) = (world.add_token("ada", "ci", secs(500)), world.add_application());
