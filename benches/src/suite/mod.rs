@@ -184,4 +184,11 @@ mod tests {
         assert_eq!(plan.len(), 2);
         assert!(error.starts_with("large-batches needs"), "{error}");
     }
+
+    #[test]
+    fn runs_on_clusters_of_their_own_do_not_add_up() {
+        let options: SuiteOptions = from_flags("--only degraded,e2e,10k-partitions,large-batches --nodes 3");
+        let error = check_space(&options, &options.plan().unwrap(), Path::new("."), 1e15).unwrap_err().to_string();
+        assert!(error.starts_with("large-batches needs"), "{error}");
+    }
 }

@@ -19,7 +19,7 @@ pub(super) struct Workload {
     pub family: &'static str,
     pub about: &'static str,
     pub nodes: &'static [u32],
-    /// What it writes at most: this many gigabytes, and what the disk takes in this many timed runs.
+    /// What one of its clusters holds at most: this many gigabytes, and what the disk takes in this many timed runs.
     pub gigabytes: u64,
     pub durations: u32,
     pub run: fn(&Stage) -> LocalBoxFuture<'_, Result<(), Error>>,
@@ -44,12 +44,12 @@ workloads! {
     speed "small-records" [1, 3], 0 GB + 1 runs, speed::small_records, "8 producers, batches of 1,000 × 100 B";
     speed "single-records" [1, 3], 0 GB + 1 runs, speed::single_records, "8 producers, one record a request, one in flight";
     speed "1k-partitions" [1, 3], 0 GB + 1 runs, speed::thousand_partitions, "1,000 partitions, batches of 10 × 1,000 B";
-    speed "10k-partitions" [1, 3], 0 GB + 2 runs, speed::ten_thousand_partitions, "10,000 partitions against 8, pipelined";
+    speed "10k-partitions" [1, 3], 0 GB + 1 runs, speed::ten_thousand_partitions, "10,000 partitions against 8, pipelined";
     speed "one-at-a-time" [1, 3], 0 GB + 1 runs, speed::one_at_a_time, "one producer, one record at a time";
     speed "consume" [1, 3], 2 GB + 0 runs, speed::consume_recent, "8 consumers, recent data";
-    speed "e2e" [1, 3], 0 GB + 2 runs, speed::end_to_end_at_half, "producer to consumer at half of the top rate";
+    speed "e2e" [1, 3], 0 GB + 1 runs, speed::end_to_end_at_half, "producer to consumer at half of the top rate";
     speed "failover" [3], 0 GB + 0 runs, faults::failover, "writes to 1,000 partitions after a node is killed or frozen";
-    speed "degraded" [3], 0 GB + 4 runs, faults::degraded, "one node of three slow or down, against all up";
+    speed "degraded" [3], 0 GB + 1 runs, faults::degraded, "one node of three slow or down, against all up";
     speed "rebalance" [3], 1 GB + 0 runs, faults::rebalance_group, "a member joins and leaves a group of 50 on 1,000 partitions";
     speed "two-shards" [1], 0 GB + 1 runs, speed::two_shards, "produce and fetch on two shards cross no shard";
     speed "kafka-port" [1], 1 GB + 1 runs, kafka::port, "the Kafka port against the native one: two shards, batches of 250 × 1,000 B";

@@ -88,7 +88,7 @@ pub(super) async fn end_to_end_at_half(stage: &Stage) -> Result<(), Error> {
     let report = stage.keep("half of it", end_to_end(&cluster.target, &load, pending()).await?)?;
 
     stage.note(Figure::higher("throughput", report.mib_per_s, "MiB/s"));
-    // A backlog that grows steadily has a p99 of only twice its so the ratio alone proves nothing.
+    // A backlog that grows steadily has a p99 of only twice its p50, so the ratio alone proves nothing.
     stage.note(Figure::higher("share of the schedule", report.records_per_s / rate as f64 * 100.0, "%").target(95.0));
     note_latency(stage, &report);
     let spread = report.latency_us.p99 as f64 / report.latency_us.p50 as f64;
