@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 use std::thread;
 
-use corelog_runtime::{BackEnd, Monoio, Native, pin_thread};
+use corelog_runtime::{BackEnd, Monoio, Native, fit_allocator, pin_thread};
 use corelog_shard::{Node, Seat, Security};
 
 use super::plan::Plan;
@@ -40,11 +40,14 @@ fn run_on<B: BackEnd>(
     cpus: &[usize],
     signals: Signals,
 ) -> Result {
-    let opened = Native::<B>::run(async |io| Node::open(&io, plan.config(security)).await);
+    let config = plan.config(security);
+    let memory = config.tuning.memory;
+    let opened = Native::<B>::run(async |io| Node::open(&io, config).await);
     let opened = opened.context("cannot start the runtime")?;
     let (node, seats) = opened.map_err(|error| Failure::Failed(error.to_string()))?;
     // A used directory brings its own count.
     plan.check_pinning(seats.len(), cpus.len()).map_err(Failure::Usage)?;
+    fit_allocator(memory / seats.len() as u64);
 
     node.report_usage(super::usage::read);
     let node = Arc::new(node);

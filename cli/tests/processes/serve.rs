@@ -20,14 +20,28 @@ fn a_signal_stops_a_node_cleanly_and_it_restarts_with_its_data() {
     }
 }
 
+/// A number in the kernel's status of a process.
+fn status(process: u32, name: &str) -> u64 {
+    let status = fs::read_to_string(format!("/proc/{process}/status")).unwrap();
+    status.lines().find_map(|line| line.strip_prefix(name)).unwrap().trim().parse().unwrap()
+}
+
+fn status_once_ready(flags: &[&str], name: &str) -> u64 {
+    let (folder, port) = (TempDir::new().unwrap(), free_ports());
+    let mut node = Process::start(serve(port, folder.path().join("data")).args(flags));
+    wait_ready(&mut node, port + 2);
+    status(node.child.id(), name)
+}
+
+#[test]
+fn only_a_node_with_little_memory_goes_without_huge_pages() {
+    assert_eq!(status_once_ready(&["--memory", "256MiB"], "THP_enabled:"), 0);
+    assert_eq!(status_once_ready(&["--memory", "1GiB"], "THP_enabled:"), status(process::id(), "THP_enabled:"));
+}
+
 #[test]
 fn the_table_of_descriptors_has_its_size_before_clients_come() {
-    let (folder, port) = (TempDir::new().unwrap(), free_ports());
-    let mut node = Process::start(&mut serve(port, folder.path().join("data")));
-    wait_ready(&mut node, port + 2);
-
-    let status = fs::read_to_string(format!("/proc/{}/status", node.child.id())).unwrap();
-    let size: u64 = status.lines().find_map(|line| line.strip_prefix("FDSize:")).unwrap().trim().parse().unwrap();
+    let size = status_once_ready(&[], "FDSize:");
     assert!(size >= getrlimit(Resource::Nofile).maximum.unwrap_or(u64::MAX).min(1 << 16), "{size}");
 }
 
