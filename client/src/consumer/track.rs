@@ -248,10 +248,14 @@ impl Track {
         !self.needs_commit() && (self.commits.confirmed.is_some() || !self.placed || !self.is_claimed())
     }
 
+    /// Commits what the application has finished with, up to a reset that it has yet to come to.
     pub fn commit_finished(&mut self) {
-        if self.needs_commit() && self.unreported_reset.is_none() {
-            self.commits.requested = Some(self.finished);
-            self.commits.request(self.finished);
+        let offset = self.unreported_reset.map_or(self.finished, |(_, before)| before.min(self.finished));
+        // A reset backwards means that the offsets before it lie beyond the partition's end.
+        let is_rewound = self.shown() > self.handed;
+        if self.needs_commit() && self.commits.requested != Some(offset) && !is_rewound {
+            self.commits.requested = Some(offset);
+            self.commits.request(offset);
         }
     }
 

@@ -77,6 +77,22 @@ fn a_reset_is_committed_only_after_the_application_has_come_to_it() {
 }
 
 #[test]
+fn closing_before_a_reset_is_reported_commits_what_came_before_it() {
+    for (abandon, committed) in [(false, 2), (true, 1)] {
+        let (mut script, mut consumer) = member(ConsumerOptions::default(), &[Owned(0)]);
+        feed(&mut script, 0..2);
+        assert_eq!(receive(&mut script, &mut consumer, 1), [(0, 0)]);
+        assert_eq!(receive(&mut script, &mut consumer, 1), [(0, 1)]);
+        let fetch = take!(script, Fetch);
+        script.answer_each(&fetch, Ok(Fetched { lost_until: Some(Offset(7)), ..fetched(Vec::new()) }));
+
+        let _closing =
+            script.start(async move { if abandon { consumer.abandon().await } else { consumer.close().await } });
+        assert_eq!(take!(script, Commit).call.partitions[0].ask.offset, Offset(committed));
+    }
+}
+
+#[test]
 fn lost_records_are_reported_after_those_before_them_and_then_skipped() {
     let (mut script, mut consumer) = member(ConsumerOptions::default(), &[Owned(0)]);
     let gap = Fetched { lost_until: Some(Offset(7)), ..fetched(Vec::new()) };
