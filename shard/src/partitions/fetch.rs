@@ -6,7 +6,7 @@ use std::time::Duration;
 use corelog_metadata::View;
 use corelog_partition::{Command, KIND_COMMAND};
 use corelog_protocol::messages::{Fetch, FetchFrom, Fetched, Outcomes, Part};
-use corelog_protocol::{ConsensusGroupId, ErrorCode, Principal, Reply, Request, Revision, ServerError, limits};
+use corelog_protocol::{ConsensusGroupId, ErrorCode, Offset, Principal, Reply, Request, Revision, ServerError, limits};
 use corelog_runtime::Io;
 use corelog_store::{Entry, From, Read, ReadError, ReadId};
 
@@ -31,8 +31,8 @@ pub(super) struct Fetches {
     deadlines: BTreeSet<(Duration, u64)>,
     woken: VecDeque<u64>,
     reading: BTreeMap<u64, Reading>,
-    /// Which partition of which fetch each disk read is for.
-    reads: BTreeMap<ReadId, (u64, usize, ConsensusGroupId)>,
+    /// Which partition of which fetch each disk read is for, and from what offset.
+    reads: BTreeMap<ReadId, (u64, usize, ConsensusGroupId, Offset)>,
     cold_bytes: usize,
     cold_limit: usize,
     next_id: u64,
@@ -187,8 +187,14 @@ impl Partitions {
         result: Result<Vec<Entry>, ReadError>,
         ports: &mut Ports<I>,
     ) {
-        let Some((id, position, group)) = self.fetches.reads.remove(&read) else { return };
-        let result = result.map_err(|error| self.unreadable(group, error, ports));
+        let Some((id, position, group, offset)) = self.fetches.reads.remove(&read) else { return };
+        // If the offset was deleted while the read waited, the store has answered from whatever is left.
+        let first = result.as_ref().ok().and_then(|entries| entries.first()?.records);
+        let missed = self.groups.get(group).filter(|_| first.is_none_or(|records| records.first_offset > offset.0));
+        let result = match missed.map(|hosted| hosted.machine.state.readable(offset)) {
+            Some(Err(expired)) if expired.code == ErrorCode::OffsetExpired => Err(expired),
+            _ => result.map_err(|error| self.unreadable(group, error, ports)),
+        };
         let reading = self.fetches.reading.get_mut(&id).expect("a fetch stays until its last read");
         reading.reply.take(position, result);
         reading.missing -= 1;
@@ -265,7 +271,7 @@ impl Partitions {
                     self.count_fetched(part.group, &reply.partitions[position], &mut ports.meters);
                 }
                 Read::Pending(read) => {
-                    self.fetches.reads.insert(read, (id, position, part.group));
+                    self.fetches.reads.insert(read, (id, position, part.group, part.ask.offset));
                     (reserved, missing) = (reserved + wanted.max(MIN_COLD_BYTES), missing + 1);
                 }
             }
