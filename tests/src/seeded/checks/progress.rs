@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use corelog_client::{ErrorCode, ErrorKind};
 use corelog_protocol::messages::{AllocateProducer, Placement};
+use corelog_shard::{Formation, IdentityReport, inspect_identity};
 
 use crate::seeded::faults::Director;
 use crate::seeded::plan::millis;
@@ -23,6 +24,7 @@ pub(super) fn desk(director: &mut Director) -> Desk {
 
 /// The metadata takes a write, and so does each partition with most of its replicas on the `healed` nodes.
 pub(crate) fn check_majority_serves(director: &mut Director, healed: Vec<u32>) {
+    let healed: Vec<_> = healed.iter().copied().filter(|node| can_find_cluster(director, *node, &healed)).collect();
     let (desk, caller, stage) = (desk(director), director.world.caller(), director.stage.clone());
     let io = director.world.io();
     let served = director.run(RECOVERY, async move {
@@ -46,6 +48,18 @@ pub(crate) fn check_majority_serves(director: &mut Director, healed: Vec<u32>) {
         }
     });
     served.expect("a healed majority makes progress");
+}
+
+/// A node that has yet to record its admission knows nobody but the node that it joins through.
+fn can_find_cluster(director: &mut Director, node: u32, healed: &[u32]) -> bool {
+    let world = director.world;
+    let Formation::Join(contact) = &world.config(node).formation else { return true };
+    if healed.iter().any(|it| world.config(*it).peer_listen.to_string() == *contact) {
+        return true;
+    }
+    let (io, dir) = (world.host(node).io(), world.config(node).data_dir.clone());
+    let identity = director.run(RECOVERY, async move { inspect_identity(&io, &dir).await });
+    !matches!(identity, Some(Ok(None | Some(IdentityReport { cluster: None, .. }))))
 }
 
 /// Whether most voters are healed before, during and after a move, and also if the replicas fall to `fewest`.
