@@ -106,7 +106,8 @@ impl Inbox {
         let error = || cause.clone().context(format_args!("cannot commit {}", track.name));
         // Nobody will read the records of a deleted partition again.
         let deleted = cause.code() == Some(ErrorCode::PartitionNotFound);
-        if track.placed && track.commits.confirmed != Some(track.handed) && !deleted {
+        let is_kept = |offset| offset == track.handed || Some(offset) == track.before_resets;
+        if track.placed && !track.commits.confirmed.is_some_and(is_kept) && !deleted {
             self.forfeited.get_or_insert_with(error);
             self.loss_logged = false;
         }
@@ -178,6 +179,7 @@ impl Inbox {
         let Some(track) = self.current(stamp) else { return };
         let reset = Event::Reset { partition: track.name.clone(), from: track.handed, to };
         track.unreported_reset = Some((notice, track.shown()));
+        track.before_resets.get_or_insert(track.handed);
         track.place(to);
         self.notify(Ok(reset));
     }
@@ -235,7 +237,7 @@ impl Inbox {
     /// Notes that the records before `next` go to the application, unless the stamp has become void.
     pub fn hand_out(&mut self, stamp: Stamp, next: u64) -> bool {
         let Some(track) = self.current(stamp) else { return false };
-        track.handed = next;
+        (track.handed, track.before_resets) = (next, None);
         if !std::mem::replace(&mut track.held, true) {
             self.held.push(stamp.group);
         }

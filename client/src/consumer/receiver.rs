@@ -110,7 +110,7 @@ impl Receiver {
         let (stamp, placement) = self.inbox().find(partition).map(|track| (track.stamp(), track.placement.clone()))?;
         let offsets = self.client.resolve(&[placement], position, |_| partition.clone()).await?;
         let mut inbox = self.inbox();
-        inbox.granted(stamp).ok_or_else(|| not_assigned(partition))?.place(offsets[0]);
+        inbox.granted(stamp).ok_or_else(|| not_assigned(partition))?.seek(offsets[0]);
         inbox.task.wake();
         Ok(())
     }

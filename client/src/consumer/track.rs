@@ -127,6 +127,8 @@ pub(super) struct Track {
     /// The notice of a reset that the application has yet to come to, and the offset before it. Committing the reset
     /// earlier could hide it for good, since the next owner would start after the gap.
     pub unreported_reset: Option<(u64, u64)>,
+    /// Where the last record or seek had left it, if only resets have moved it since.
+    pub before_resets: Option<u64>,
 
     pub batches: VecDeque<Bytes>,
     pub bytes: usize,
@@ -156,6 +158,7 @@ impl Track {
             end: u64::MAX,
             held: false,
             unreported_reset: None,
+            before_resets: None,
             batches: VecDeque::new(),
             bytes: 0,
             lined_up: false,
@@ -217,6 +220,12 @@ impl Track {
         self.rewind();
     }
 
+    /// Goes where the application wants, which outdates any reset.
+    pub fn seek(&mut self, offset: u64) {
+        (self.unreported_reset, self.before_resets) = (None, None);
+        self.place(offset);
+    }
+
     /// Starts in a partition that the group has never committed. A `pinned` start is committed, because the next
     /// owner would find another.
     pub fn start_at(&mut self, offset: u64, pinned: bool) {
@@ -231,7 +240,7 @@ impl Track {
 
     /// Whether its next owner would repeat nothing that the application was handed.
     pub fn is_committed(&self) -> bool {
-        !self.placed || self.commits.confirmed >= Some(self.handed)
+        !self.placed || self.commits.confirmed >= Some(self.before_resets.unwrap_or(u64::MAX).min(self.handed))
     }
 
     /// The offset after all that the application knows of.

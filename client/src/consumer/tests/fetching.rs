@@ -4,11 +4,6 @@ use super::*;
 use crate::engine::script::refusal;
 use crate::{ErrorKind, Position, Reader, ReaderOptions, ResetPolicy};
 
-fn find(script: &mut Script, offset: u64) {
-    let asked = take!(script, FindOffsets);
-    script.answer_each(&asked, Ok(FoundOffset { offset: Offset(offset), logged_at: None, record_time: None }));
-}
-
 /// A reader of one partition, whose lookups find these offsets.
 fn reader(options: ReaderOptions, found: &[u64]) -> (Script, Result<Reader>) {
     let (mut script, client) = Script::new(1);

@@ -1,5 +1,6 @@
 mod fetching;
 mod handoffs;
+mod resets;
 mod sessions;
 
 use std::ops::Range;
@@ -68,6 +69,11 @@ fn sync(script: &mut Script, grants: &[Has]) {
 fn claim(script: &mut Script, committed: Option<u64>) {
     let asked = take!(script, Claim);
     script.answer_each(&asked, Ok(Progress { committed: committed.map(Offset), start: Offset(0), end: Offset(END) }));
+}
+
+fn find(script: &mut Script, offset: u64) {
+    let asked = take!(script, FindOffsets);
+    script.answer_each(&asked, Ok(FoundOffset { offset: Offset(offset), logged_at: None, record_time: None }));
 }
 
 fn batch(offsets: Range<u64>) -> Payload {
