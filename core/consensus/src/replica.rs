@@ -174,6 +174,18 @@ impl Replica {
         }
     }
 
+    /// Like [`Replica::abstain`], but a leader goes on, and so does a candidate that stands: others are waiting for it.
+    pub fn start_no_election(&mut self, until: Duration, cx: &mut Context) {
+        match &mut self.role {
+            Role::Leader(_) => {}
+            Role::Candidate(candidate) if candidate.is_standing() => {
+                candidate.stop_canvassing();
+                self.abstains_until = self.abstains_until.max(until);
+            }
+            _ => self.abstain(until, cx),
+        }
+    }
+
     /// Moves the log's base up to `through`, once the host has dropped those entries.
     ///
     /// # Panics

@@ -74,7 +74,7 @@ pub(crate) enum Stance {
     Willing,
     /// It declines to take over from a leader.
     Unwilling,
-    /// It also hands over what it leads, and stands in no election.
+    /// It also hands over what it leads, and starts no election.
     Stopping,
 }
 
@@ -215,8 +215,8 @@ impl<M: Machine> Groups<M> {
         let raft = &mut hosted.raft;
         let led = raft.is_leader();
         let result = effects::with_context(ports, hosted.slot, &self.timing, &mut self.effects, |cx| {
-            if self.stance == Stance::Stopping && !led {
-                raft.abstain(cx.now + HANDOVER_TIME, cx);
+            if self.stance == Stance::Stopping {
+                raft.start_no_election(cx.now + HANDOVER_TIME, cx);
             }
             input(raft, cx)
         });

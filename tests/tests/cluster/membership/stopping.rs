@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use corelog_client::TopicOptions;
 use corelog_protocol::messages::DescribeCluster;
 use corelog_tests::World;
 
@@ -79,6 +80,28 @@ fn a_node_that_is_stopping_holds_up_no_election() {
         let answer = world.run_within(Duration::from_millis(100), wire.call(DescribeCluster {}));
         assert!(matches!(answer, Some(Ok(_))), "seed {seed}: {answer:?}");
     }
+}
+
+#[test]
+fn a_node_that_is_stopping_starts_the_new_partitions_that_it_is_to_lead() {
+    let world = World::running(1, &[1; 5], World::tuning());
+    world.create_topic(TOPIC, 60);
+    world.run_for(seconds(1));
+    let leader = world.metadata_leader();
+    let others: Vec<_> = world.nodes().filter(|node| *node != leader).collect();
+    let (stopping, frozen) = (others[0], others[1]);
+    let elections = || corelog_tests::branches().get("elected").copied().unwrap_or(0);
+    world.host(frozen).pause();
+    world.ask_to_stop(stopping);
+    world.run_for(Duration::from_millis(100));
+    let (before, client) = (elections(), world.client());
+
+    let _creating = world.spawn(async move { client.create_topic("new", TopicOptions::default().partitions(5)).await });
+    world.run_for(Duration::from_millis(200));
+
+    // Each node is the first leader of one, and the frozen one does not start its own.
+    assert!(world.is_running(stopping));
+    assert!(elections() - before >= 4, "{} partitions have had a leader", elections() - before);
 }
 
 #[test]
