@@ -118,6 +118,8 @@ async fn beside_flood(
     let (probe, duration) = (stage.load(PROBE), stage.options.duration());
     let topic = cluster.topic(TopicOptions::default().partitions(probe.partitions)).await?;
     cluster.client().await?.create_user(USER, Some(new_token().expose())).await?;
+    // The native client hashes its password once. That is not the node's work, and would keep a core from the producer.
+    attempt().await?;
     let flooding = async {
         let (answer, answered) = oneshot::channel();
         // On the producer's thread, the flood's own work would count as the node's latency.
