@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use corelog_protocol::Timestamp;
+use corelog_protocol::messages::FORMAT_2;
 use corelog_runtime::Io;
 use corelog_store::Store;
 
@@ -49,6 +50,11 @@ impl<I: Io> Ports<I> {
         self.wall = Timestamp(self.io.wall_clock().as_millis() as i64);
         // Spreading retries needs no better randomness than this, and it saves a system call.
         self.random = self.random.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+    }
+
+    /// Whether the identity file names format 2, so that this shard may log, store and send its additions.
+    pub fn has_format_2(&self) -> bool {
+        self.links.format() >= FORMAT_2
     }
 
     pub fn fail(&mut self, error: NodeError) {

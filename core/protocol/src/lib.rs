@@ -16,6 +16,7 @@ mod principal;
 mod privilege;
 mod scatter;
 mod secret;
+pub mod tagged;
 
 pub use error::{ErrorCode, LeaderHint, ServerError};
 pub use ids::*;

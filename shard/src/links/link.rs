@@ -70,7 +70,7 @@ impl<I: Io> Link<I> {
 
     pub fn send(&mut self, envelope: &Envelope<impl Enclosed>) {
         self.sent += envelope.weight();
-        self.pipe.send(|out| envelope.write(self.ours.format, out));
+        self.pipe.send(|out| envelope.write(out));
     }
 
     /// The weight that was sent and is not yet on the other side's disk.
@@ -85,7 +85,7 @@ impl<I: Io> Link<I> {
 
     /// Decodes a message, and counts it against the sender's window.
     pub fn open<M: Enclosed>(&mut self, frame: Frame) -> Result<Envelope<M>, ServerError> {
-        Envelope::read(frame, self.theirs.format).inspect(|envelope| self.received += envelope.weight())
+        Envelope::read(frame).inspect(|envelope| self.received += envelope.weight())
     }
 
     pub fn note_heartbeat(&mut self, heartbeat: Heartbeat) {

@@ -4,15 +4,12 @@ use bytes::Bytes;
 use corelog_consensus::Message;
 use corelog_metadata::Charter;
 use corelog_protocol::frame::Frame;
-use corelog_protocol::messages::Formats;
 use corelog_protocol::{ReplicaId, ServerError};
 
 use super::proof::{PROOF, Step};
 use super::wire::{
     Enclosed, Envelope, GREETING, Greeting, HEARTBEAT, Heartbeat, Repair, STATEMENT, Standing, Statement,
 };
-
-const FORMAT: u16 = Formats::CURRENT.newest;
 
 /// The parts of a peer's frame that other parsers go on to read.
 #[derive(Debug, Default)]
@@ -35,11 +32,11 @@ pub fn read_peer_frame(frame: Frame) -> Result<PeerContent, ServerError> {
         HEARTBEAT => _ = Heartbeat::read(frame)?,
         STATEMENT => _ = Statement::read(frame)?,
         Message::SHAPE => {
-            let Envelope { from, message, .. } = Envelope::<Message>::read(frame, FORMAT)?;
+            let Envelope { from, message, .. } = Envelope::<Message>::read(frame)?;
             content.payloads.extend(message.payloads().cloned());
             content.consensus = Some((from, message));
         }
-        Repair::SHAPE => content.payloads.extend(Envelope::<Repair>::read(frame, FORMAT)?.message.payloads().cloned()),
+        Repair::SHAPE => content.payloads.extend(Envelope::<Repair>::read(frame)?.message.payloads().cloned()),
         _ => {
             if let Standing::Member(charter, _) = Standing::read(frame)? {
                 content.charter = Some(charter);

@@ -318,6 +318,11 @@ impl<I: Io> Links<I> {
         }
     }
 
+    /// The format that this shard stores and sends in. Every link has announced it.
+    pub fn format(&self) -> u16 {
+        self.format
+    }
+
     /// Whether a peer has said that another data directory has taken the place of ours.
     pub fn is_replaced(&self) -> bool {
         self.replaced

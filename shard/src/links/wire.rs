@@ -12,7 +12,6 @@ use corelog_protocol::{
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::node::format::TRIAL_FORMAT;
 use crate::node::identity::Era;
 
 /// The largest frame between nodes. It holds the largest snapshot.
@@ -224,28 +223,19 @@ impl<M: Enclosed> Envelope<M> {
         self.message.payloads().map(|payload| payload.len() as u64 + ENTRY_OVERHEAD).sum()
     }
 
-    pub fn write(&self, format: u16, out: &mut FrameWriter) {
+    pub fn write(&self, out: &mut FrameWriter) {
         let payloads: Vec<Bytes> = self.message.payloads().cloned().collect();
         let lengths: Vec<u32> = payloads.iter().map(|payload| payload.len() as u32).collect();
         let header = Header { group: self.group, ..header(M::SHAPE) };
-        match format {
-            TRIAL_FORMAT => out.parts(header, &(lengths, &self.message, self.to, self.from), payloads),
-            _ => out.parts(header, &(self.from, self.to, &self.message, lengths), payloads),
-        }
+        out.parts(header, &(self.from, self.to, &self.message, lengths), payloads);
     }
 
-    pub fn read(frame: Frame, format: u16) -> Result<Self, ServerError> {
+    pub fn read(frame: Frame) -> Result<Self, ServerError> {
         if frame.control().len() > CONTROL_BYTES {
             return Err(malformed("a consensus message is too long"));
         }
         let group = frame.header.group;
-        let (from, to, mut message, lengths): (_, _, M, Vec<u32>) = match format {
-            TRIAL_FORMAT => {
-                let (lengths, message, to, from) = decode_control(frame.control())?;
-                (from, to, message, lengths)
-            }
-            _ => decode_control(frame.control())?,
-        };
+        let (from, to, mut message, lengths): (_, _, M, Vec<u32>) = decode_control(frame.control())?;
         let mut rest = frame.into_payloads().freeze();
         let total: u64 = lengths.iter().copied().map(u64::from).sum();
         if total != rest.len() as u64 || lengths.len() != message.payloads().count() {
@@ -337,9 +327,9 @@ mod tests {
         let (bytes, frame_) = frame(|out| heartbeat.write(out));
         assert_eq!((bytes, Heartbeat::read(frame_)), (vec![1, 2, 3, 4, 1, 5], Ok(heartbeat)));
 
-        let (bytes, frame) = frame(|out| append_of_one_entry().write(1, out));
+        let (bytes, frame) = frame(|out| append_of_one_entry().write(out));
         assert_eq!(bytes, [8, 9, 2, 0, 4, 2, 3, 1, 2, 6, 16, 1, 3, b'a', b'b', b'c']);
-        assert_eq!(Envelope::read(frame, 1), Ok(append_of_one_entry()));
+        assert_eq!(Envelope::read(frame), Ok(append_of_one_entry()));
     }
 
     #[test]
@@ -357,16 +347,9 @@ mod tests {
         ];
         for (message, golden) in [ask, offer, state, lack].into_iter().zip(golden) {
             let envelope = Envelope { group, from, to, message };
-            let (bytes, frame) = frame(|out| envelope.write(1, out));
-            assert_eq!((&bytes[2..], Envelope::read(frame, 1)), (golden, Ok(envelope)));
+            let (bytes, frame) = frame(|out| envelope.write(out));
+            assert_eq!((&bytes[2..], Envelope::read(frame)), (golden, Ok(envelope)));
         }
-    }
-
-    #[test]
-    fn a_message_in_the_trial_format_can_be_read_only_in_that() {
-        let trial = || frame(|out| append_of_one_entry().write(TRIAL_FORMAT, out)).1;
-        assert_eq!(Envelope::read(trial(), TRIAL_FORMAT), Ok(append_of_one_entry()));
-        assert!(Envelope::<Message>::read(trial(), 1).is_err());
     }
 
     #[test]
@@ -375,7 +358,7 @@ mod tests {
         for lengths in [vec![], vec![2], vec![4], vec![1, 2], vec![u32::MAX]] {
             let control = (from, to, &message, lengths);
             let (_, frame) = frame(|out| out.parts(header(Message::SHAPE), &control, vec![Bytes::from_static(b"abc")]));
-            assert_eq!(Envelope::<Message>::read(frame, 1).unwrap_err().code, ErrorCode::Malformed);
+            assert_eq!(Envelope::<Message>::read(frame).unwrap_err().code, ErrorCode::Malformed);
         }
     }
 }

@@ -7,16 +7,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU16, Ordering};
 use std::time::Duration;
 
-use corelog_protocol::messages::Formats;
 use corelog_runtime::{Doorbell, Io};
 
 use super::Commons;
 use super::identity::Identity;
 use crate::NodeError;
-
-/// The format by which tests rehearse an upgrade. No setting of the binary selects it, and no release reads its
-/// files. It lays out the identity file and the messages between replicas differently.
-pub(crate) const TRIAL_FORMAT: u16 = Formats::CURRENT.newest + 1;
 
 /// The pause after the identity file could not be written.
 const RETRY: Duration = Duration::from_secs(5);

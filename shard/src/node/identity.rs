@@ -9,7 +9,6 @@ use corelog_protocol::{ClusterId, DirectoryId, NodeId, ReplicaId};
 use corelog_runtime::Io;
 use serde::{Deserialize, Serialize};
 
-use super::format::TRIAL_FORMAT;
 use super::sealed::{Sealed, Unsealed};
 use crate::NodeError;
 
@@ -108,7 +107,7 @@ impl Identity {
         if found < formats.oldest.into() {
             return Err(NodeError::OlderFormat { path: dir.to_owned(), found, oldest: formats.oldest });
         }
-        match Self::decode(found as u16, body).filter(Self::is_sound) {
+        match Self::decode(found as u16, &body).filter(Self::is_sound) {
             Some(identity) => Ok(Some((identity, bad_copy))),
             None => Err(NodeError::Incomplete { path: dir.join(FILE.name), fault: "does not parse" }),
         }
@@ -126,17 +125,11 @@ impl Identity {
     fn encode(&self) -> Vec<u8> {
         let mut body = Vec::new();
         encode_control(self, &mut body);
-        if self.format == TRIAL_FORMAT {
-            body.reverse();
-        }
         body
     }
 
-    fn decode(format: u16, mut body: Vec<u8>) -> Option<Self> {
-        if format == TRIAL_FORMAT {
-            body.reverse();
-        }
-        decode_control(&body).ok().map(|identity| Self { format, ..identity })
+    fn decode(format: u16, body: &[u8]) -> Option<Self> {
+        decode_control(body).ok().map(|identity| Self { format, ..identity })
     }
 }
 

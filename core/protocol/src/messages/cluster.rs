@@ -124,5 +124,8 @@ messages! {
 
 impl Formats {
     /// Those of this release.
-    pub const CURRENT: Self = Self { oldest: 1, newest: 1 };
+    pub const CURRENT: Self = Self { oldest: 1, newest: FORMAT_2 };
 }
+
+/// Format 1 plus additions. A node stores or sends an addition only once its cluster has switched to this format.
+pub const FORMAT_2: u16 = 2;

@@ -1,12 +1,12 @@
-//! Rolling upgrades, rehearsed with a second format that only tests can select.
+//! Rolling upgrades from format 1 to format 2.
 
 use corelog_protocol::messages::Formats;
 
 use super::site::*;
 
-const OLD: Formats = Formats::CURRENT;
-const NEW: Formats = Formats { newest: OLD.newest + 1, ..OLD };
-/// A release that has dropped the present format.
+const OLD: Formats = Formats { oldest: 1, newest: 1 };
+const NEW: Formats = Formats::CURRENT;
+/// A release that has dropped format 1.
 const LATER: Formats = Formats { oldest: NEW.newest, ..NEW };
 
 impl Site {
