@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use corelog_runtime::{Io, Monoio};
 use corelog_shard::{IdentityReport, inspect_identity};
-use corelog_store::{Problem, Report};
+use corelog_store::Report;
 
 use crate::failure::{Context, Failure, Result};
 use crate::terminal;
@@ -94,7 +94,7 @@ fn findings_of(folder: &str, report: &Report) -> Vec<Finding> {
         path: format!("{folder}/{}", finding.file),
         position: Some(finding.position),
         problem: finding.problem.to_string(),
-        damage: finding.problem != Problem::TornTail,
+        damage: finding.problem.is_damage(),
     });
     whole.map(|problem| Finding::of_whole(folder.to_owned(), problem)).into_iter().chain(places).collect()
 }

@@ -7,6 +7,7 @@ use corelog_runtime::{Doorbell, File, Io};
 
 use crate::format::extent;
 use crate::format::file::{Kind, Name};
+use crate::format::row::Row;
 use crate::scrub::{Check, Purpose};
 use crate::shared::Shared;
 use crate::{Config, FileReport, Finding, KIND_LOST, LogId, LogReport, Problem, Report, StoreError, reclaim, recover};
@@ -41,6 +42,10 @@ async fn fill<I: Io>(report: &mut Report, io: I, dir: &Path) -> Result<(), Store
         file.live_bytes = holds_rows.then(|| live.get(&file.name).copied().unwrap_or(0));
     }
     report.findings.append(&mut check.findings);
+    report.findings.extend(pending.doubts.iter().map(|(log, doubt)| {
+        let (first_index, last_index) = (doubt.extent.first_index, doubt.tail.last_index);
+        finding_at(&shared, &doubt.extent, Problem::DoubtfulTail { log: *log, first_index, last_index })
+    }));
     let torn = pending.cut.torn_tail();
     report.findings.extend(torn.map(|(name, position)| Finding {
         file: name.text(),
@@ -69,12 +74,15 @@ async fn inspect_log<I: Io>(shared: &Shared<I>, check: &mut Check<'_, I>, id: Lo
 fn damaged_places<I: Io>(shared: &Shared<I>, log: LogId) -> Vec<Finding> {
     let logs = shared.logs.borrow();
     let places = logs.wounds.within(log, 0, u64::MAX).iter().map(|wound| {
-        let row = wound.value.row;
-        let file = shared.disk.live(row.file).map_or_else(|| format!("{:010}", row.file), |file| file.name.text());
         let problem = Problem::Entries { log, first_index: wound.first, last_index: wound.last };
-        Finding { file, position: row.position, problem }
+        finding_at(shared, &wound.value.row, problem)
     });
     places.collect()
+}
+
+fn finding_at<I: Io>(shared: &Shared<I>, row: &Row, problem: Problem) -> Finding {
+    let file = shared.disk.live(row.file).map_or_else(|| format!("{:010}", row.file), |file| file.name.text());
+    Finding { file, position: row.position, problem }
 }
 
 fn widen(range: &mut Range<u64>, other: Range<u64>) {

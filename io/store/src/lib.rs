@@ -38,6 +38,6 @@ pub use report::{FileReport, Finding, LogReport, Problem, Report, Structure};
 pub use stats::{Latencies, Stats};
 pub use store::Store;
 pub use types::{
-    Base, Damage, Entry, Event, From, KIND_LOST, LogId, MAX_INDEX, MAX_PAYLOAD, MAX_SNAPSHOT, MAX_STATE, Read, ReadId,
-    Records, RecoveredLog, Round, Snapshot,
+    Base, Damage, DoubtfulTail, Entry, Event, From, KIND_LOST, LogId, MAX_INDEX, MAX_PAYLOAD, MAX_SNAPSHOT, MAX_STATE,
+    Read, ReadId, Records, RecoveredLog, Round, Snapshot,
 };

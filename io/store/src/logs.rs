@@ -146,7 +146,7 @@ impl Logs {
         }
     }
 
-    /// Adds an extent that recovery found in block `sequence`, with its entries unless it is damaged.
+    /// Adds an extent that recovery found in block `sequence`, with its entries unless it is bad.
     pub fn replay_extent(&mut self, id: LogId, row: Row, entries: Option<Vec<Entry>>, sequence: u64) {
         self.wounds.bound(id, Row::floor([&row]));
         let log = self.change(id);
@@ -158,11 +158,8 @@ impl Logs {
                 self.cached_bytes += entries.into_iter().map(|entry| log.tail.push(entry, sequence)).sum::<usize>();
                 self.arrive(id, sequence);
             }
-            None => {
-                // A tail has no gaps.
-                self.cached_bytes -= log.tail.truncate(0);
-                self.wound((id, row.first_index, row.last_index), row, u64::MAX);
-            }
+            // A tail has no gaps.
+            None => self.cached_bytes -= log.tail.truncate(0),
         }
     }
 

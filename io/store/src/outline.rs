@@ -4,7 +4,7 @@ use bytes::Bytes;
 
 use crate::format::row::Row;
 use crate::runs::{Run, Runs};
-use crate::{Base, LogId, RecoveredLog, Snapshot};
+use crate::{Base, DoubtfulTail, LogId, RecoveredLog, Snapshot};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Outline {
@@ -136,7 +136,7 @@ impl Outline {
         }
     }
 
-    pub fn recovered(&self, id: LogId) -> RecoveredLog {
+    pub fn recovered(&self, id: LogId, doubtful: Option<DoubtfulTail>) -> RecoveredLog {
         RecoveredLog {
             id,
             state: self.state.clone(),
@@ -144,6 +144,7 @@ impl Outline {
             last_index: self.last_index,
             terms: self.terms.clone(),
             snapshot: self.snapshot.clone(),
+            doubtful,
         }
     }
 }

@@ -20,9 +20,9 @@ pub struct Report {
 }
 
 impl Report {
-    /// Whether nothing is damaged. A torn tail is not damage: any crash may leave one.
+    /// Whether nothing is damaged.
     pub fn is_sound(&self) -> bool {
-        self.failure.is_none() && self.findings.iter().all(|finding| finding.problem == Problem::TornTail)
+        self.failure.is_none() && self.findings.iter().all(|finding| !finding.problem.is_damage())
     }
 }
 
@@ -77,6 +77,15 @@ pub struct Finding {
 pub enum Problem {
     /// A write never finished. The next start drops it.
     TornTail,
+    /// Entries of the last writes are bad, so they were torn or have rotted. The next start drops them.
+    DoubtfulTail {
+        /// Their log.
+        log: LogId,
+        /// The first that is dropped.
+        first_index: u64,
+        /// The last.
+        last_index: u64,
+    },
     /// A copy of something that is stored twice is bad. A running store mends it.
     BadCopy(Structure),
     /// Both copies are bad. Entries that this hides have findings of their own.
@@ -94,6 +103,13 @@ pub enum Problem {
         /// The last of them.
         last_index: u64,
     },
+}
+
+impl Problem {
+    /// False for what any crash may leave.
+    pub fn is_damage(&self) -> bool {
+        !matches!(self, Self::TornTail | Self::DoubtfulTail { .. })
+    }
 }
 
 /// Something that is stored twice.
@@ -118,6 +134,11 @@ impl fmt::Display for Problem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::TornTail => f.write_str("a write never finished; the next start drops it"),
+            Self::DoubtfulTail { log: LogId { group, replica }, first_index, last_index } => write!(
+                f,
+                "the write of entries {first_index} to {last_index} of replica {replica} of group {group} never \
+                 finished, or has been damaged since; the next start drops them, and remembers that it may have had them"
+            ),
             Self::BadCopy(structure) => write!(f, "a copy of a {structure} is damaged; a running node mends it"),
             Self::BothCopiesBad(structure) => write!(f, "both copies of a {structure} are damaged"),
             Self::Missing => f.write_str("the file is missing from here on"),

@@ -25,8 +25,9 @@ use crate::{
 /// No method waits. The store runs its I/O in tasks of its own and rings the host's bell when one ends. The host then
 /// drains [`Store::poll`], makes its changes, and calls [`Store::flush`].
 ///
-/// Changes show in reads at once, and are staged into the next block. A block is recovered whole or not at all, and
-/// only if all before it are. A change that breaks a rule stated here is the host's bug, and panics.
+/// Changes show in reads at once, and are staged into the next block. A block is recovered whole or not at all, but for
+/// a [`RecoveredLog::doubtful`] tail, and only if all before it are.
+/// A change that breaks a rule stated here is the host's bug, and panics.
 pub struct Store<I: Io> {
     shared: Rc<Shared<I>>,
     stage: Stage,
@@ -39,6 +40,10 @@ pub struct Store<I: Io> {
 impl<I: Io> Store<I> {
     /// Recovers the store in `dir`, or creates it. Everything returned is durable, and the logs come in order.
     ///
+    /// The exception is the truncation of a log with a [`RecoveredLog::doubtful`] tail, which is staged. What the host
+    /// stages before its first [`Store::flush`] shares that block, and until it is durable each opening finds the same
+    /// doubt.
+    ///
     /// It also opens on a full disk. The caller makes sure that no other store uses the directory.
     pub async fn open(
         io: I,
@@ -47,10 +52,13 @@ impl<I: Io> Store<I> {
         bell: Doorbell,
     ) -> Result<(Self, Vec<RecoveredLog>), StoreError> {
         let (shared, pending) = recover::load(io, dir, false, config, bell).await?;
-        let logs = shared.logs.borrow().after(None).map(|(id, log)| log.outline.recovered(id)).collect();
+        let doubtful = |id| pending.doubts.get(&id).map(|doubt| doubt.tail);
+        let logs = shared.logs.borrow().after(None).map(|(id, log)| log.outline.recovered(id, doubtful(id))).collect();
+        let mut stage = Stage::default();
+        pending.doubts.iter().for_each(|(id, doubt)| stage.truncate(*id, doubt.extent.first_index));
         let reported = Round(shared.writer.borrow().durable_round);
         // From here on there may be tasks, which end when this is dropped.
-        let store = Self { shared, stage: Stage::default(), reported, losses: VecDeque::new() };
+        let store = Self { shared, stage, reported, losses: VecDeque::new() };
         pending.finish(&store.shared).await?;
         store.shared.ring_for_wounds(&store.shared.logs.borrow());
         read::remeasure(&store.shared);

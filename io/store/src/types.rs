@@ -112,6 +112,19 @@ pub struct RecoveredLog {
     pub terms: Vec<(u64, u32)>,
     /// The snapshot of the last checkpoint or install.
     pub snapshot: Option<Snapshot>,
+    /// Set if recovery has dropped entries after `last_index` that may have been acknowledged.
+    pub doubtful: Option<DoubtfulTail>,
+}
+
+/// Where a log ended before recovery dropped entries of its last writes, which were either torn or have rotted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct DoubtfulTail {
+    /// The index of the last entry that was dropped.
+    pub last_index: u64,
+    /// Its term.
+    pub last_term: u32,
+    /// The offset after the last record that was dropped, or 0 if there was none.
+    pub end_offset: u64,
 }
 
 /// One group commit. Later rounds compare greater.

@@ -32,6 +32,9 @@ pub(crate) struct Writer<I: Io> {
     pub mark_wanted: bool,
     /// The highest mark submitted.
     marked: u64,
+    /// The mark that blocks carry until the first of this opening is durable, if that one drops doubtful tails. A higher
+    /// one in a torn block would turn them into damage.
+    held_mark: Option<u64>,
     /// In order. One that has completed stays until all before it have.
     in_flight: VecDeque<Write>,
     last_completion: Duration,
@@ -47,8 +50,8 @@ struct Write {
 }
 
 impl<I: Io> Writer<I> {
-    /// Continues after `end`, which the header of the chain's first file marks as durable.
-    pub fn new(end: End) -> Self {
+    /// Continues after `end`, which is durable.
+    pub fn new(end: End, needs_mark: bool, held_mark: Option<u64>) -> Self {
         Self {
             chain: Chain::new(),
             durable_end: end,
@@ -57,7 +60,8 @@ impl<I: Io> Writer<I> {
             last_round: end.sequence,
             durable_round: end.sequence,
             mark_wanted: false,
-            marked: end.sequence,
+            marked: end.sequence - u64::from(needs_mark),
+            held_mark,
             in_flight: VecDeque::new(),
             last_completion: Duration::ZERO,
             buffers: Vec::new(),
@@ -105,7 +109,8 @@ impl<I: Io> Writer<I> {
         let len = draft.len();
         let Some((handle, position)) = self.chain.claim(shared, len as u64, now) else { return false };
         let (file, sequence) = (handle.header.name.number, self.end.sequence + 1);
-        let place = Place { salt: handle.header.salt, position, sequence, durable: self.durable };
+        let place =
+            Place { salt: handle.header.salt, position, sequence, durable: self.held_mark.unwrap_or(self.durable) };
         if stage.is_empty() {
             self.buffers.clear();
         }
@@ -118,7 +123,7 @@ impl<I: Io> Writer<I> {
         });
 
         self.end = End { sequence, file, position: position + len as u64 };
-        (self.marked, self.mark_wanted) = (self.durable, false);
+        (self.marked, self.mark_wanted) = (place.durable, false);
         if !stage.is_empty() {
             self.last_round = sequence;
         }
@@ -153,6 +158,7 @@ impl<I: Io> Writer<I> {
         shared.stats.borrow_mut().write_latency.count(self.last_completion.saturating_sub(write.started));
         while let Some(write) = self.in_flight.pop_front_if(|write| write.completed) {
             (self.durable, self.durable_end) = (write.end.sequence, write.end);
+            self.held_mark = None;
             if write.is_round {
                 self.durable_round = self.durable;
             }

@@ -69,7 +69,7 @@ pub(crate) struct FileHeader {
     pub salt: u64,
     /// The log file before this one, or 0.
     pub previous: u32,
-    /// Set by recovery. Blocks through this one are durable, and later ones in earlier files are void.
+    /// Set by recovery. Blocks through this one were kept, and later ones in earlier files are void.
     pub cut: Option<u64>,
     /// Whether it was another file before, so that what follows its blocks is not blank.
     pub recycled: bool,

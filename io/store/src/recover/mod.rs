@@ -1,11 +1,13 @@
 //! Opening a store: load the checkpoint, replay what follows it, and record the cut in a fresh file.
 
 mod cut;
+mod doubt;
 mod replay;
 pub(crate) mod scan;
 pub(crate) mod window;
 
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::pin::pin;
 use std::rc::Rc;
@@ -15,6 +17,7 @@ use futures_util::future::{Either, select};
 use futures_util::lock::Mutex;
 
 use self::cut::Cut;
+use self::doubt::Doubt;
 use self::replay::Replay;
 use self::scan::Scan;
 use self::window::Window;
@@ -30,7 +33,7 @@ use crate::shared::{Health, Shared};
 use crate::space::{self, Space};
 use crate::upkeep::{self, Latest, Upkeep};
 use crate::writer::Writer;
-use crate::{Config, StoreError};
+use crate::{Config, LogId, StoreError};
 
 const READ_AHEAD: u64 = 4 << 20;
 /// About as many rows of a log stay in memory after a seal.
@@ -39,6 +42,8 @@ const SEALED_ROWS: usize = 8;
 /// What recovery has decided, and has yet to do to the disk.
 pub(crate) struct Pending<I: Io> {
     pub cut: Cut<I>,
+    /// These logs are truncated in memory only.
+    pub doubts: BTreeMap<LogId, Doubt>,
     checkpoint: Option<Handle<I>>,
     mends: Vec<Mend>,
     unwanted: Vec<PathBuf>,
@@ -65,6 +70,9 @@ pub(crate) async fn load<I: Io>(
     let cut = replay_chain(&mut replay, files, start).await?;
     let (end, replayed) = (cut.end, replay.bytes);
     mends.append(&mut replay.mends);
+    let (mark, needs_mark) = (replay.mark, replay.needs_mark);
+    let doubts = replay.doubts.truncate(&mut logs);
+    let writer = Writer::new(end, needs_mark, (!doubts.is_empty()).then_some(mark));
 
     let current =
         |name: &Name| latest.is_some_and(|latest| latest.file.name == *name) || disk.live(name.number).is_some();
@@ -79,7 +87,7 @@ pub(crate) async fn load<I: Io>(
     (logs.dropped, logs.unsaved) = (None, false);
     let shared = Shared {
         logs: RefCell::new(logs),
-        writer: RefCell::new(Writer::new(end)),
+        writer: RefCell::new(writer),
         upkeep: RefCell::new(Upkeep::new(latest, replayed)),
         reads: RefCell::new(Reads::new(&config)),
         space: Space::new(&disk),
@@ -94,7 +102,7 @@ pub(crate) async fn load<I: Io>(
         disk,
         bell,
     };
-    Ok((Rc::new(shared), Pending { cut, checkpoint, mends, unwanted }))
+    Ok((Rc::new(shared), Pending { cut, doubts, checkpoint, mends, unwanted }))
 }
 
 impl<I: Io> Pending<I> {
@@ -182,7 +190,7 @@ async fn replay_chain<I: Io>(
     for (place, file) in files.iter().enumerate() {
         let number = file.header.name.number;
         if let Some(cut) = file.header.cut {
-            replay.mark(cut)?;
+            replay.keep(cut)?;
         }
         let void_after = files.get(place + 1).and_then(|next| next.header.cut).unwrap_or(u64::MAX);
         let window = Window::new(file, u64::MAX, READ_AHEAD).await?;
@@ -198,12 +206,14 @@ async fn replay_chain<I: Io>(
             refusals.push(((number, position), StoreError::io("read", &file.path)(error)));
         }
     }
+    replay.finish()?;
     let cut = Cut { files, used, end: replay.end };
-    refusals.retain(|(place, _)| *place >= (cut.end.file, cut.end.position));
+    let first_doubt = replay.doubts.first_sector();
+    refusals.retain(|(place, _)| *place >= first_doubt.unwrap_or((cut.end.file, cut.end.position)));
     // A sector that the disk refuses is no sign of a torn write: it may hold an acknowledged block. One alone in blank
     // space does not, because a block has a header at both ends.
     match refusals.pop() {
-        Some((_, error)) if !refusals.is_empty() || cut.torn_tail().is_some() => Err(error),
+        Some((_, error)) if !refusals.is_empty() || first_doubt.is_some() || cut.torn_tail().is_some() => Err(error),
         _ => Ok(cut),
     }
 }

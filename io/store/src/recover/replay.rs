@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 
 use corelog_runtime::Io;
 
+use super::doubt::Doubts;
 use super::scan::{Found, Line};
 use crate::StoreError;
 use crate::disk::Disk;
@@ -23,21 +24,31 @@ enum Condition {
     Unknown,
 }
 
+/// What the disk says of whether the next block was durable.
+#[derive(Clone, Copy)]
+enum Evidence {
+    /// A later block's mark covers it.
+    Marked,
+    /// Only a file's cut covers it. So an earlier recovery kept it, but may have doubted its extents.
+    Kept,
+    None,
+}
+
 enum Verdict {
     Apply,
+    /// It was torn, or it rotted after it was acknowledged, unless a later mark vouches for it.
+    Doubt,
     /// The log ends before this block, unless a later mark vouches for it.
     Cut,
     Fail,
 }
 
-/// `marked` is whether anything on the disk says that the block was durable.
-fn judge(condition: Condition, marked: bool) -> Verdict {
-    match (condition, marked) {
-        (Condition::Whole, _) => Verdict::Apply,
-        (Condition::BadExtents, true) => Verdict::Apply,
-        (Condition::BadExtents, false) => Verdict::Cut,
-        (Condition::Unknown, true) => Verdict::Fail,
-        (Condition::Unknown, false) => Verdict::Cut,
+fn judge(condition: Condition, evidence: Evidence) -> Verdict {
+    match (condition, evidence) {
+        (Condition::Whole, _) | (Condition::BadExtents, Evidence::Marked) => Verdict::Apply,
+        (Condition::BadExtents, Evidence::Kept | Evidence::None) => Verdict::Doubt,
+        (Condition::Unknown, Evidence::Marked | Evidence::Kept) => Verdict::Fail,
+        (Condition::Unknown, Evidence::None) => Verdict::Cut,
     }
 }
 
@@ -51,9 +62,17 @@ pub(super) struct Replay<'a, I: Io> {
     pub bytes: u64,
     /// For the blocks applied.
     pub mends: Vec<Mend>,
-    mark: u64,
+    /// The highest mark of any block.
+    pub mark: u64,
+    /// Whether the last block applied is more than a mark, so that no block that stays vouches for it.
+    pub needs_mark: bool,
+    pub doubts: Doubts,
+    /// The highest cut of any file.
+    kept: u64,
+    /// Whether every mark has been seen.
+    is_scanned: bool,
     /// Blocks that wait for a verdict. Marks trail by the writes in flight, so there are few.
-    doubtful: VecDeque<Found>,
+    undecided: VecDeque<Found>,
 }
 
 impl<'a, I: Io> Replay<'a, I> {
@@ -66,31 +85,55 @@ impl<'a, I: Io> Replay<'a, I> {
             bytes: 0,
             mends: Vec::new(),
             mark: start.sequence,
-            doubtful: VecDeque::new(),
+            needs_mark: false,
+            doubts: Doubts::default(),
+            kept: start.sequence,
+            is_scanned: false,
+            undecided: VecDeque::new(),
         }
     }
 
     /// Takes the next block of the scan.
     pub fn offer(&mut self, block: Found) -> Result<(), StoreError> {
         let place = block.header.place;
-        let last = self.doubtful.back().map_or(self.end.sequence, |last| last.header.place.sequence);
+        let last = self.undecided.back().map_or(self.end.sequence, |last| last.header.place.sequence);
         if place.sequence <= last {
             let what = format!("block {} follows block {last}", place.sequence);
             return Err(StoreError::corrupt(&self.disk.path(block.file.name), what));
         }
-        self.doubtful.push_back(block);
-        self.mark(place.durable)
+        self.undecided.push_back(block);
+        self.mark = self.mark.max(place.durable);
+        self.decide()
     }
 
-    /// Learns that every block through `durable` was durable, and decides what that allows.
-    pub fn mark(&mut self, durable: u64) -> Result<(), StoreError> {
-        self.mark = self.mark.max(durable);
+    /// Learns that an earlier recovery kept every block through `cut`.
+    pub fn keep(&mut self, cut: u64) -> Result<(), StoreError> {
+        self.kept = self.kept.max(cut);
+        self.decide()
+    }
+
+    /// Learns that no mark will follow.
+    pub fn finish(&mut self) -> Result<(), StoreError> {
+        self.is_scanned = true;
+        self.decide()
+    }
+
+    fn evidence(&self, sequence: u64) -> Evidence {
+        match (sequence <= self.mark, sequence <= self.kept) {
+            (true, _) => Evidence::Marked,
+            (false, true) => Evidence::Kept,
+            (false, false) => Evidence::None,
+        }
+    }
+
+    fn decide(&mut self) -> Result<(), StoreError> {
         loop {
             let sequence = self.end.sequence + 1;
-            let next = self.doubtful.front().filter(|block| block.header.place.sequence == sequence);
-            match judge(next.map_or(Condition::Unknown, condition), sequence <= self.mark) {
-                Verdict::Apply => {
-                    let block = self.doubtful.pop_front().expect("a block that is not there is never applied");
+            let next = self.undecided.front().filter(|block| block.header.place.sequence == sequence);
+            match judge(next.map_or(Condition::Unknown, condition), self.evidence(sequence)) {
+                Verdict::Doubt if !self.is_scanned => return Ok(()),
+                Verdict::Apply | Verdict::Doubt => {
+                    let block = self.undecided.pop_front().expect("a block that is not there is never applied");
                     self.apply(block)?;
                 }
                 Verdict::Cut => return Ok(()),
@@ -116,12 +159,16 @@ impl<'a, I: Io> Replay<'a, I> {
         let sequence = header.place.sequence;
         let rows = lines.iter().flatten().filter_map(|line| line.record.row());
         let extent_bytes = rows.map(|row| row.len).sum();
+        let is_marked = sequence <= self.mark;
+        self.needs_mark = lines.iter().flatten().next().is_some();
         for line in lines.into_iter().flatten() {
             let log = line.log;
-            if line.is_damaged() {
+            let is_doubtful = !is_marked && line.is_damaged() && matches!(line.record, Record::Extent(_));
+            self.doubts.follow(&line, is_doubtful);
+            if line.is_damaged() && !is_doubtful {
                 tracing::debug!(target: "branch", "corruption found in recovery");
             }
-            apply_line(self.logs, line, sequence).ok_or_else(|| {
+            apply_line(self.logs, line, sequence, is_doubtful).ok_or_else(|| {
                 StoreError::corrupt(&self.disk.path(file.name), format!("block {sequence} does not continue {log:?}"))
             })?;
         }
@@ -142,7 +189,7 @@ fn condition(block: &Found) -> Condition {
 }
 
 /// `None` if the store could not have written the line to a log in this state.
-fn apply_line(logs: &mut Logs, Line { log, record, entries }: Line, sequence: u64) -> Option<()> {
+fn apply_line(logs: &mut Logs, Line { log, record, entries }: Line, sequence: u64, is_doubtful: bool) -> Option<()> {
     let bounds = logs.get(log).map(|log| (log.outline.first_index(), log.outline.last_index));
     match (record, bounds) {
         (Record::Remove, _) => drop(logs.remove(log)),
@@ -150,7 +197,11 @@ fn apply_line(logs: &mut Logs, Line { log, record, entries }: Line, sequence: u6
         (Record::Install(base, snapshot), Some(_)) => logs.install(log, base, snapshot),
         (Record::Truncate(from), Some((first, last))) if (first..=last).contains(&from) => logs.truncate(log, from),
         (Record::Extent(row), Some((_, last))) if row.first_index == last + 1 => {
+            let is_damaged = entries.is_none() && !is_doubtful;
             logs.replay_extent(log, row, entries, sequence);
+            if is_damaged {
+                logs.wound((log, row.first_index, row.last_index), row, u64::MAX);
+            }
         }
         (Record::Patch(row), Some((_, last))) if row.last_index <= last => {
             logs.replay_patch(log, row, entries.is_some())

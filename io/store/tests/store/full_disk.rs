@@ -112,7 +112,7 @@ fn a_store_opens_on_a_full_disk_and_votes_from_its_reserve() {
 }
 
 #[test]
-fn a_store_with_a_torn_tail_opens_on_a_disk_that_gives_nothing_and_serves_reads() {
+fn a_store_with_a_doubtful_tail_opens_on_a_disk_that_gives_nothing_and_serves_reads() {
     let mut rig = Rig::with_logs(Config { reserve_bytes: RESERVE, ..tiny() });
     rig.fill(1..=9);
     rig.rot(A, 9);
@@ -120,7 +120,7 @@ fn a_store_with_a_torn_tail_opens_on_a_disk_that_gives_nothing_and_serves_reads(
     for _ in 0..2 {
         assert_eq!(rig.restart().unwrap()[0].last_index, 8);
         assert!(!rig.store.has_room());
-        assert_eq!(rig.read_all(B, 1).unwrap(), entries(B, 1..=8));
+        assert_eq!(rig.read_all(B, 1).unwrap(), entries(B, 1..=9));
     }
     rig.store.append(A, entry(A, 9));
     rig.store.checkpoint();
@@ -128,7 +128,7 @@ fn a_store_with_a_torn_tail_opens_on_a_disk_that_gives_nothing_and_serves_reads(
     rig.wait(2000);
     rig.host.set_disk_capacity(1 << 30);
     rig.settle();
-    assert_eq!(rig.restart().unwrap().iter().map(|log| log.last_index).collect::<Vec<_>>(), [9, 8]);
+    assert_eq!(rig.restart().unwrap().iter().map(|log| log.last_index).collect::<Vec<_>>(), [9, 9]);
 }
 
 #[test]

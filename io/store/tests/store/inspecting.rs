@@ -22,7 +22,7 @@ fn a_sound_store_is_listed() {
 }
 
 #[test]
-fn damage_and_a_torn_tail_are_placed_and_nothing_changes() {
+fn damage_and_a_doubtful_tail_are_placed_and_nothing_changes() {
     let mut rig = rotten(1);
     rig.fill([10]);
     rig.rot(B, 10);
@@ -34,13 +34,24 @@ fn damage_and_a_torn_tail_are_placed_and_nothing_changes() {
     let report = rig.inspect();
     let problems: Vec<_> = report.findings.iter().map(|finding| finding.problem.clone()).collect();
     let entries = Problem::Entries { log: A, first_index: 3, last_index: 7 };
-    assert_eq!(problems, [Problem::BadCopy(Structure::Header), entries, Problem::TornTail]);
+    let doubt = Problem::DoubtfulTail { log: B, first_index: 10, last_index: 10 };
+    assert_eq!(problems, [Problem::BadCopy(Structure::Header), entries, doubt]);
     assert_eq!(
         report.findings[0].to_string(),
         "0000000001.log at byte 0: a copy of a file header is damaged; a running node mends it"
     );
-    assert_eq!((report.logs[0].last_index, report.logs[0].damage[0].offsets.clone()), (9, 30..80));
+    assert_eq!((report.logs[0].last_index, report.logs[0].damage[0].offsets.clone()), (10, 30..80));
     assert!(!report.is_sound() && rig.disk_image() == before);
+}
+
+#[test]
+fn a_torn_tail_is_no_damage() {
+    let mut rig = Rig::with_logs(tiny());
+    rig.store.set_state(A, "<vote>".into());
+    rig.commit();
+    rig.find(b"<vote>").into_iter().for_each(|(path, position)| rig.host.flip_bit(path, position));
+    let report = rig.inspect();
+    assert!(report.is_sound() && report.findings[0].problem == Problem::TornTail);
 }
 
 #[test]

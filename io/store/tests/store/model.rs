@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use corelog_store::{Base, Entry, From, LogId, RecoveredLog, Snapshot};
+use corelog_store::{Base, DoubtfulTail, Entry, From, LogId, RecoveredLog, Snapshot};
 
 pub type Model = BTreeMap<LogId, ModelLog>;
 
@@ -61,9 +61,18 @@ impl ModelLog {
     pub fn explains(&self, log: &RecoveredLog, entries: &[Entry]) -> bool {
         let runs = entries.chunk_by(|one, next| one.term == next.term).map(|run| (run[0].index, run[0].term));
         log.state == self.state
-            && log.last_index == self.last_index()
+            && log.doubtful.map_or(log.last_index, |tail| tail.last_index) == self.last_index()
+            && log.doubtful.is_none_or(|tail| self.explains_doubt(log.last_index, tail))
             && self.starts.contains(&(log.base, log.snapshot.clone()))
-            && self.after(log.base.index) == entries
+            && self.after(log.base.index).strip_suffix(self.after(log.last_index)) == Some(entries)
             && runs.eq(log.terms.iter().copied())
+    }
+
+    fn explains_doubt(&self, last_kept: u64, tail: DoubtfulTail) -> bool {
+        let dropped = self.after(last_kept);
+        let records = dropped.iter().rev().find_map(|entry| entry.records);
+        // An extent that was truncated still claims the offsets that it had.
+        dropped.last().is_some_and(|last| last.term == tail.last_term)
+            && records.is_none_or(|last| last.first_offset + u64::from(last.count) <= tail.end_offset)
     }
 }

@@ -1,9 +1,9 @@
 //! Torn writes against corruption, row by row of the decision table.
 
 use corelog_runtime::Io;
-use corelog_store::{Config, Entry, ReadError, StoreError};
+use corelog_store::{Config, DoubtfulTail, Entry, ReadError, StoreError};
 
-use crate::rig::{A, B, Rig, entries, entry, tiny};
+use crate::rig::{A, B, Rig, entries, entry, news, tiny};
 
 fn flip_entry(rig: &Rig, index: u64) {
     let (path, position) = rig.place_of(A, index);
@@ -32,12 +32,56 @@ fn three_blocks_in_flight(config: Config) -> Rig {
     rig
 }
 
+/// The last index and the doubt of each log.
+fn doubts(rig: &mut Rig) -> Vec<(u64, Option<DoubtfulTail>)> {
+    rig.restart().unwrap().iter().map(|log| (log.last_index, log.doubtful)).collect()
+}
+
+fn doubt(last_index: u64) -> Option<DoubtfulTail> {
+    Some(DoubtfulTail { last_index, last_term: 1, end_offset: 10 * last_index + 10 })
+}
+
 #[test]
-fn a_torn_last_block_is_cut_for_every_log_in_it() {
+fn a_bad_extent_in_the_last_block_leaves_only_its_log_in_doubt() {
     let mut rig = Rig::with_logs(tiny());
-    rig.fill(1..=3);
+    rig.fill(1..=2);
+    rig.store.set_state(A, "<vote>".into());
+    rig.fill([3]);
     flip_entry(&rig, 3);
-    assert_eq!(last_indexes(&mut rig), [2, 2]);
+    assert_eq!(rig.restart().unwrap()[0].state, "<vote>");
+    assert_eq!(doubts(&mut rig), [(2, doubt(3)), (3, None)]);
+    assert_eq!(news(&rig.settle()), []);
+    assert_eq!(doubts(&mut rig), [(2, None), (3, None)]);
+}
+
+#[test]
+fn a_doubt_reaches_through_the_blocks_that_follow() {
+    let mut rig = three_blocks_in_flight(Config::default());
+    flip_entry(&rig, 3);
+    assert_eq!(doubts(&mut rig), [(2, doubt(4)), (1, None)]);
+}
+
+#[test]
+fn a_doubt_is_found_again_until_the_block_that_records_it_is_durable() {
+    let mut outcomes = [0, 0];
+    for micros in (0..3000).step_by(20) {
+        let mut rig = Rig::new(micros, Config { large_block_bytes: 0, ..Config::default() });
+        [A, B].into_iter().for_each(|log| rig.store.set_state(log, "<state>".into()));
+        rig.fill(1..=3);
+        flip_entry(&rig, 3);
+        rig.restart().unwrap();
+        // A long directory, so that a tear can spare a header and no copy of it.
+        rig.store.set_state(A, vec![1; 20_000].into());
+        rig.flush();
+        rig.store.append(B, entry(B, 4));
+        rig.store.checkpoint();
+        rig.serve(std::time::Duration::from_micros(micros));
+        let log = rig.restart().unwrap().remove(0);
+        let is_recorded = log.state != "<state>";
+        assert_eq!((log.last_index, log.doubtful), (2, doubt(3).filter(|_| !is_recorded)), "after {micros} µs");
+        outcomes[usize::from(is_recorded)] += 1;
+    }
+    assert!(outcomes.iter().all(|count| *count > 5), "{outcomes:?}");
 }
 
 #[test]
@@ -68,6 +112,7 @@ fn what_one_recovery_kept_the_next_does_not_cut() {
     let mut rig = Rig::with_logs(tiny());
     rig.fill(1..=3);
     assert_eq!(last_indexes(&mut rig), [3, 3]);
+    rig.settle();
     flip_entry(&rig, 3);
     assert_eq!(last_indexes(&mut rig), [3, 3]);
 }

@@ -24,7 +24,7 @@ const PAYLOAD_WORD: u64 = u64::from_le_bytes([0, 0, 0, 0, 1, 2, 3, PAYLOAD_TAG])
 #[test]
 fn random_operations_and_power_cuts_lose_nothing_durable() {
     let reached = run_seeds(false);
-    assert_eq!(reached.len(), 13, "{reached:?}");
+    assert_eq!(reached.len(), 14, "{reached:?}");
 }
 
 #[test]
@@ -71,6 +71,8 @@ struct Run<'a> {
     model: Model,
     /// The model at each flush since the last durable round.
     history: Vec<(Round, Model)>,
+    /// The round that drops the doubtful tails of the last opening.
+    doubts_end: Round,
     pending: BTreeMap<ReadId, Asked>,
     serial: u64,
     faulty: bool,
@@ -109,6 +111,7 @@ impl<'a> Run<'a> {
             random,
             model: Model::new(),
             history,
+            doubts_end: Round::default(),
             pending: BTreeMap::new(),
             serial: 0,
             faulty,
@@ -373,7 +376,12 @@ impl<'a> Run<'a> {
 
     /// The store must come back as it was at one flush, for all logs at once. The run goes on from there.
     fn recover(&mut self) {
+        let acknowledged =
+            self.history.iter().rfind(|(round, _)| (self.doubts_end..=self.rig.store.durable()).contains(round));
+        let acknowledged = acknowledged.map(|(_, model)| model.clone()).unwrap_or_default();
         let logs = self.rig.restart().unwrap();
+        let durable = self.rig.store.durable();
+        self.doubts_end = self.rig.store.staged();
         let found: Vec<_> = logs.iter().map(|log| self.read_back(log.id, log.base.index + 1, log.last_index)).collect();
         let explain = |model: &Model| {
             if !model.keys().eq(logs.iter().map(|log| &log.id)) {
@@ -390,9 +398,19 @@ impl<'a> Run<'a> {
             };
             logs.iter().zip(&found).map(restore).collect::<Option<Model>>()
         };
-        let restored = self.history.iter().find_map(|(_, model)| explain(model));
-        self.model = restored.expect("no flush left the store as it came back");
-        self.history = vec![(self.rig.store.staged(), self.model.clone())];
+        let restored = self.history.iter().find_map(|(_, model)| Some((model, explain(model)?)));
+        let (flushed, restored) = restored.expect("no flush left the store as it came back");
+        // Until the truncations are durable, the next opening finds the same doubts.
+        let mut untruncated = restored.clone();
+        for log in logs.iter().filter(|log| log.doubtful.is_some()) {
+            let dropped = flushed[&log.id].after(log.last_index);
+            let was_durable = acknowledged.get(&log.id).is_some_and(|known| known.entries.contains(&dropped[0]));
+            assert!(!was_durable || dropped[0].payload.is_empty(), "a durable entry of {:?} is in doubt", log.id);
+            untruncated.get_mut(&log.id).unwrap().entries.extend_from_slice(dropped);
+            *self.reached.entry("doubtful tail").or_default() += 1;
+        }
+        self.history = vec![(durable, untruncated), (self.doubts_end, restored.clone())];
+        self.model = restored;
         self.pending.clear();
         self.rig.serve(Duration::ZERO);
     }
