@@ -39,7 +39,15 @@ impl Group {
 
     fn step(&mut self, at: usize, call: impl FnOnce(&mut Vec<Replica>, &mut Context)) {
         let (timing, out) = (&self.timing, &mut self.scratch);
-        let mut cx = Context { now: Duration::ZERO, wall: Timestamp(0), timing, linked: &|_| true, random: 0, out };
+        let mut cx = Context {
+            now: Duration::ZERO,
+            wall: Timestamp(0),
+            timing,
+            linked: &|_| true,
+            random: 0,
+            has_format_2: true,
+            out,
+        };
         call(&mut self.replicas, &mut cx);
         self.effects.extend(self.scratch.drain(..).map(|effect| (at, effect)));
     }

@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use corelog_protocol::{ReplicaId, Term};
+use corelog_protocol::{Offset, Term};
 
 use crate::follower::Follower;
 use crate::leader::Leader;
 use crate::local::Local;
 use crate::message::Body;
-use crate::quorum::is_majority;
 use crate::replica::Role;
+use crate::tally::{Tally, Vote};
 use crate::{Context, Member, Replica};
 
 /// Both tallies can be open at once: votes that slow disks deliver late still win the term they were cast in.
@@ -21,41 +21,10 @@ pub(crate) struct Candidate {
     pre_votes: Tally,
 }
 
-/// Open once it holds the candidate's own support.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-struct Tally(Vec<ReplicaId>);
-
-impl Tally {
-    fn opened_by(local: &Local) -> Self {
-        Self(vec![local.me.replica])
-    }
-
-    fn is_open(&self) -> bool {
-        !self.0.is_empty()
-    }
-
-    fn count(&mut self, local: &Local, from: ReplicaId) {
-        if self.is_open() && local.membership().is_voter(from) && !self.0.contains(&from) {
-            self.0.push(from);
-        }
-    }
-
-    fn is_won(&self, local: &Local) -> bool {
-        is_majority(&local.membership().voters, |voter| self.0.contains(&voter.replica))
-    }
-
-    fn ask_the_rest(&self, local: &Local, body: &Body, cx: &mut Context) {
-        for &voter in local.membership().voters.iter().filter(|voter| !self.0.contains(&voter.replica)) {
-            local.send(voter, body.clone(), cx);
-        }
-    }
-}
-
 impl Candidate {
     /// A first leader, for which every founder votes by being founded.
     pub fn appointed(local: &Local) -> Self {
-        let voters = local.membership().voters.iter().map(|voter| voter.replica);
-        Self { votes: Tally(voters.collect()), pre_votes: Tally::default() }
+        Self { votes: Tally::unanimous(local), pre_votes: Tally::default() }
     }
 
     pub fn is_standing(&self) -> bool {
@@ -107,7 +76,7 @@ impl Replica {
             _ => Tally::default(),
         };
         let pre_votes = Tally::opened_by(&self.local);
-        if pre_votes.is_won(&self.local) {
+        if pre_votes.outcome(&self.local).is_some() {
             return self.stand(cx);
         }
         pre_votes.ask_the_rest(&self.local, &Body::PreVote { last: self.local.log.last() }, cx);
@@ -116,12 +85,12 @@ impl Replica {
         self.attempts = self.attempts.saturating_add(1);
     }
 
-    pub(crate) fn handle_pre_vote_granted(&mut self, from: Member, asked_in: Term, cx: &mut Context) {
+    pub(crate) fn handle_pre_vote_granted(&mut self, from: Member, asked_in: Term, vote: Vote, cx: &mut Context) {
         if let Role::Candidate(candidate) = &mut self.role
             && asked_in == self.local.state.term
         {
-            candidate.pre_votes.count(&self.local, from.replica);
-            if candidate.pre_votes.is_won(&self.local) {
+            candidate.pre_votes.count(&self.local, from.replica, vote);
+            if candidate.pre_votes.outcome(&self.local).is_some() {
                 self.stand(cx);
             }
         }
@@ -137,24 +106,43 @@ impl Replica {
     /// earlier, a crash could shorten that log and leave the votes for it in flight.
     pub(crate) fn request_votes(&mut self, cx: &mut Context) {
         let Role::Candidate(candidate) = &self.role else { return };
-        if candidate.votes.is_won(&self.local) {
-            return self.lead(cx);
+        if let Some(offset_floor) = candidate.votes.outcome(&self.local) {
+            return self.lead(offset_floor, cx);
         }
         candidate.votes.ask_the_rest(&self.local, &Body::Vote { last: self.local.log.last() }, cx);
         self.campaign_at(self.local.election_ends_at(self.attempts, cx), cx);
     }
 
-    pub(crate) fn handle_vote_granted(&mut self, from: Member, cx: &mut Context) {
+    pub(crate) fn handle_vote_granted(&mut self, from: Member, vote: Vote, cx: &mut Context) {
         if let Role::Candidate(candidate) = &mut self.role {
-            candidate.votes.count(&self.local, from.replica);
-            if candidate.votes.is_won(&self.local) && self.local.ledger.is_settled() {
-                self.lead(cx);
+            candidate.votes.count(&self.local, from.replica, vote);
+            if let Some(offset_floor) = candidate.votes.outcome(&self.local).filter(|_| self.local.ledger.is_settled())
+            {
+                self.lead(offset_floor, cx);
             }
         }
     }
 
-    fn lead(&mut self, cx: &mut Context) {
+    /// The voters that this candidate waits for although a majority supports it. Too many of that majority may have
+    /// had entries which it lacks, and one of these voters may hold the last copy.
+    pub fn awaited_voters(&self) -> Vec<Member> {
+        let Role::Candidate(Candidate { votes, pre_votes }) = &self.role else { return Vec::new() };
+        let tally = if pre_votes.is_open() { pre_votes } else { votes };
+        tally.awaited(&self.local).collect()
+    }
+
+    /// Stops waiting for one of [`Replica::awaited_voters`] whose disk is gone for good. It holds for one tally, so
+    /// look again after each input.
+    pub fn write_off(&mut self, voter: Member, cx: &mut Context) {
+        if matches!(&self.role, Role::Candidate(candidate) if candidate.is_canvassing()) {
+            self.handle_pre_vote_granted(voter, self.term(), Vote::WrittenOff, cx);
+        } else {
+            self.handle_vote_granted(voter, Vote::WrittenOff, cx);
+        }
+    }
+
+    fn lead(&mut self, offset_floor: Offset, cx: &mut Context) {
         (self.election_at, self.attempts, self.farewell) = (None, 0, None);
-        self.role = Role::Leader(Box::new(Leader::take_office(&mut self.local, cx)));
+        self.role = Role::Leader(Box::new(Leader::take_office(&mut self.local, offset_floor, cx)));
     }
 }

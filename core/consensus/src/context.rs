@@ -18,6 +18,8 @@ pub struct Context<'a> {
     pub linked: &'a dyn Fn(NodeId) -> bool,
     /// Random bits, which spread retries. Calls to different replicas may share them.
     pub random: u64,
+    /// Whether the cluster has switched to format 2, so that every peer reads its messages.
+    pub has_format_2: bool,
     /// Receives what the host must do, in order.
     pub out: &'a mut Vec<Effect>,
 }

@@ -1,8 +1,10 @@
 //! What a log holds.
 
 use bytes::Bytes;
-use corelog_protocol::{Index, Term, Timestamp};
+use corelog_protocol::{Index, Offset, Term, Timestamp};
 use serde::{Deserialize, Serialize};
+
+use crate::hard_state::{decode_versioned, encode_versioned};
 
 /// One entry of the log.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -19,12 +21,22 @@ pub struct Entry {
 }
 
 impl Entry {
-    /// A leader's first entry, which commits those before it.
+    /// A leader's first entry, which commits those before it. It may carry an [`Entry::offset_floor`].
     pub const NO_OP: u8 = 0;
     /// A new membership.
     pub const MEMBERSHIP: u8 = 1;
     /// This kind and those above it belong to the host.
     pub const FIRST_HOST_KIND: u8 = 16;
+
+    /// The offset below which no later record may go, if an entry of this kind and payload sets one. Records with lower
+    /// offsets may have been acknowledged, though no replica has them any more.
+    pub fn offset_floor(kind: u8, payload: &[u8]) -> Option<Offset> {
+        (kind == Self::NO_OP).then(|| decode_versioned(payload).ok())?.filter(|floor| *floor <= MAX_OFFSET)
+    }
+
+    pub(crate) fn no_op_payload(offset_floor: Offset) -> Bytes {
+        if offset_floor == Offset(0) { Bytes::new() } else { encode_versioned(&offset_floor) }
+    }
 }
 
 /// Names an entry. Two logs that share a position are equal up to it.
@@ -55,6 +67,9 @@ pub struct Snapshot {
 
 /// Terms fit a signed 32-bit leader epoch.
 pub(crate) const MAX_TERM: Term = Term(i32::MAX as u32);
+
+/// Leaves room for records above any floor, within a signed 64-bit offset.
+pub(crate) const MAX_OFFSET: Offset = Offset(1 << 59);
 
 /// No log gets this long. Refusing larger indexes on the way in keeps arithmetic on them from overflowing.
 pub const MAX_INDEX: Index = Index(1 << 58);

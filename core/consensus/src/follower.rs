@@ -14,6 +14,8 @@ pub(crate) struct Follower {
     pub confirmed: bool,
     /// The candidate to tell when the vote for it is durable.
     pub owed_vote: Option<Member>,
+    /// That candidate lacks entries which this replica may have had.
+    pub votes_in_doubt: bool,
     /// How far the log is known to equal this leader's.
     verified: Index,
     /// How far the leader was told that the disk does.
@@ -27,8 +29,8 @@ impl Follower {
         Self { leader: Some(leader), ..Self::default() }
     }
 
-    pub fn voting_for(candidate: Member) -> Self {
-        Self { owed_vote: Some(candidate), ..Self::default() }
+    pub fn voting_for(candidate: Member, votes_in_doubt: bool) -> Self {
+        Self { owed_vote: Some(candidate), votes_in_doubt, ..Self::default() }
     }
 
     pub fn flush(&mut self, local: &Local, cx: &mut Context) {

@@ -3,14 +3,15 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use corelog_protocol::{Index, NodeId, ReplicaId};
+use corelog_protocol::{Index, NodeId, Offset, ReplicaId};
 
 use crate::ledger::Ack;
 use crate::local::Local;
 use crate::message::Body;
 use crate::progress::Progress;
-use crate::quorum::majority_index;
-use crate::{Context, Entry, Member, Position, Refusal, Snapshot, Want};
+use crate::quorum::majority_value;
+use crate::read_index::ReadRounds;
+use crate::{Context, Entry, Member, Position, ReadIndex, Refusal, Snapshot, Want};
 
 /// A leader is always a voter: it hands over before it is removed.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -18,8 +19,9 @@ pub(crate) struct Leader {
     /// The first entry of its term.
     pub first: Index,
     followers: Vec<Progress>,
+    reads: ReadRounds,
     window_bytes: usize,
-    /// Set while a linked follower has not confirmed everything.
+    /// Set while a linked follower has not confirmed everything, or a read waits.
     check_at: Option<Duration>,
     /// Checks since the leader last slept or met a follower afresh.
     checks: u8,
@@ -40,10 +42,12 @@ struct Transfer {
 }
 
 impl Leader {
-    pub fn take_office(local: &mut Local, cx: &mut Context) -> Self {
+    /// The floor goes into the first entry, so that no log can have an entry of this term without it.
+    pub fn take_office(local: &mut Local, offset_floor: Offset, cx: &mut Context) -> Self {
         let mut leader = Self {
             first: local.log.last().index.next(),
             followers: Vec::new(),
+            reads: ReadRounds::default(),
             window_bytes: cx.timing.window_bytes,
             check_at: None,
             checks: 0,
@@ -52,7 +56,7 @@ impl Leader {
             transfer: None,
             unwilling: Vec::new(),
         };
-        leader.append(local, Entry::NO_OP, Bytes::new(), cx);
+        leader.append(local, Entry::NO_OP, Entry::no_op_payload(offset_floor.max(local.state.offset_floor)), cx);
         leader.track_members(local, cx);
         leader
     }
@@ -71,6 +75,37 @@ impl Leader {
         local.log.last().index
     }
 
+    pub fn read_index(&mut self, local: &mut Local, cx: &mut Context) -> ReadIndex {
+        let term = local.state.term;
+        if self.voters().next().is_none() {
+            // Nobody else can have been elected.
+            ReadIndex { term, round: self.reads.last_wanted(), index: local.log.commit() }
+        } else if cx.has_format_2 {
+            ReadIndex { term, round: self.reads.next(), index: local.log.commit() }
+        } else {
+            // A peer may not know the message yet. The commit of an entry proves the same.
+            ReadIndex { term, round: 0, index: self.append(local, Entry::NO_OP, Bytes::new(), cx) }
+        }
+    }
+
+    pub fn has_confirmed(&self, local: &Local, read: ReadIndex) -> bool {
+        self.reads.is_confirmed(read.round) && read.index <= local.log.commit()
+    }
+
+    pub fn handle_confirmed(&mut self, local: &Local, from: Member, round: u64, cx: &Context) {
+        if self.reads.was_sent(round)
+            && let Some(follower) = self.follower(from)
+        {
+            follower.read_round = follower.read_round.max(round);
+            self.count_confirmations();
+            self.set_timers(local, cx);
+        }
+    }
+
+    fn count_confirmations(&mut self) {
+        self.reads.count(self.followers.iter().filter(|follower| follower.is_voter));
+    }
+
     /// Makes the followers match the membership, just after an append.
     ///
     /// A removed voter is dropped before it gets the entry that removes it. If it alone held that entry, it could
@@ -85,6 +120,7 @@ impl Leader {
             }
         }
         self.check_quorum(cx);
+        self.count_confirmations();
         self.advance(local, cx);
     }
 
@@ -158,6 +194,7 @@ impl Leader {
             if chosen(follower, cx) {
                 follower.restart(local, cx);
                 self.checks = 0;
+                self.reads.ask(local, follower.is_voter.then_some(&*follower).into_iter(), cx);
             }
         }
         self.check_quorum(cx);
@@ -168,7 +205,7 @@ impl Leader {
     /// could still overwrite it.
     pub fn advance(&mut self, local: &mut Local, cx: &Context) {
         let held = self.voters().map(|follower| follower.held).chain([local.ledger.durable()]);
-        let index = majority_index(held);
+        let index = majority_value(held);
         if index >= self.first {
             local.log.commit_through(index);
         }
@@ -211,6 +248,11 @@ impl Leader {
     }
 
     pub fn flush(&mut self, local: &Local, cx: &mut Context) {
+        if self.reads.begin() {
+            self.count_confirmations();
+            self.reads.ask(local, self.voters(), cx);
+            self.set_timers(local, cx);
+        }
         if self.notice_at.take_if(|at| *at <= cx.now).is_some() {
             for follower in self.followers.iter_mut().filter(|follower| follower.needs_commit_notice(local)) {
                 follower.ping(local, cx);
@@ -230,6 +272,7 @@ impl Leader {
             for follower in self.followers.iter_mut().filter(|follower| follower.is_unconfirmed(local)) {
                 follower.check(local, cx);
             }
+            self.reads.ask(local, self.voters(), cx);
         }
         self.set_timers(local, cx);
     }
@@ -255,7 +298,7 @@ impl Leader {
 
     /// A timer that is running is left alone, so that traffic cannot put it off for ever.
     fn set_timers(&mut self, local: &Local, cx: &Context) {
-        if self.followers.iter().any(|follower| follower.is_unconfirmed(local)) {
+        if self.reads.is_pending() || self.followers.iter().any(|follower| follower.is_unconfirmed(local)) {
             self.check_at.get_or_insert_with(|| local.retry_at(cx.timing.probe_retry, self.checks, cx));
         } else {
             (self.check_at, self.checks) = (None, 0);

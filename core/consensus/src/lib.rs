@@ -21,8 +21,10 @@
 //!
 //! # A disk that loses its last write
 //!
-//! A follower that returns with fewer entries than it acknowledged is caught up again, and the commit index stays.
-//! Until then those entries have one copy fewer than was counted, and the follower votes by the log that it has.
+//! Recovery drops a last write that it cannot read, which may have been acknowledged. The host records that as a
+//! [`Doubt`]. The replica then acknowledges only what it has, but votes as if it might have had the rest: such a vote
+//! elects a candidate that lacks those entries only if every voter takes part. That leader's first entry keeps their
+//! offsets from being used again.
 
 mod candidate;
 mod context;
@@ -38,9 +40,11 @@ mod membership;
 mod message;
 mod progress;
 mod quorum;
+mod read_index;
 mod replica;
 mod start;
 mod steering;
+mod tally;
 #[cfg(test)]
 mod tests;
 mod timing;
@@ -52,6 +56,8 @@ pub use hard_state::{HardState, StateError};
 pub use ledger::Ticket;
 pub use membership::{Member, Membership};
 pub use message::Message;
+pub use read_index::{ReadIndex, ReadStatus};
 pub use replica::{Refusal, Replica};
 pub use start::Restored;
+pub use tally::Doubt;
 pub use timing::Timing;

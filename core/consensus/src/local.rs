@@ -10,7 +10,7 @@ use crate::log_shape::LogShape;
 use crate::membership::{History, Logged};
 use crate::message::{Body, Install};
 use crate::quorum::is_majority;
-use crate::{Context, Effect, Entry, HardState, Member, Membership, Message, Write};
+use crate::{Context, Effect, Entry, HardState, Member, Membership, Message, Position, Write};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Local {
@@ -80,6 +80,7 @@ impl Local {
 
     pub fn promise(&mut self, term: Term, vote: Option<ReplicaId>, cx: &mut Context) {
         (self.state.term, self.state.vote, self.promised_at) = (term, vote, cx.now);
+        self.forget_settled_doubt();
         let ticket = self.ledger.issue_promise(self.log.last().index);
         cx.out.push(Effect::Write { ticket, write: Write::State(self.state.clone()) });
     }
@@ -118,6 +119,14 @@ impl Local {
         let ticket = self.ledger.issue_cut(Index(0), base.index);
         cx.out.push(Effect::Write { ticket, write: Write::Install { base, snapshot } });
         self.write(Write::State(self.state.clone()), cx);
+    }
+
+    fn forget_settled_doubt(&mut self) {
+        let index = self.log.commit().min(self.ledger.durable());
+        let settled = self.log.term_at(index).map(|term| Position { index, term });
+        if settled.is_some_and(|settled| self.state.doubt_beyond(settled).is_none()) {
+            self.state.doubt = None;
+        }
     }
 
     fn write(&mut self, write: Write, cx: &mut Context) {

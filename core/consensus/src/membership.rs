@@ -117,6 +117,13 @@ impl History {
         undone
     }
 
+    /// Undoes the latest change if its entry lay after `kept` through `last`, unless it is known to be committed.
+    pub fn drop_uncommitted(&mut self, kept: Index, last: Index) {
+        if let Some(previous) = self.previous.take_if(|_| kept < self.latest.index && self.latest.index <= last) {
+            self.latest = *previous;
+        }
+    }
+
     pub fn is_valid(&self) -> bool {
         // A replica that joins knows no members until its log names them.
         let sound = |logged: &Logged| logged.membership.is_valid() || *logged == Logged::default();

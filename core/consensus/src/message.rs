@@ -1,10 +1,10 @@
 //! What replicas say to each other.
 
 use bytes::Bytes;
-use corelog_protocol::{Index, Term};
+use corelog_protocol::{Index, Offset, Term};
 use serde::{Deserialize, Serialize};
 
-use crate::entry::{MAX_INDEX, MAX_TERM};
+use crate::entry::{MAX_INDEX, MAX_OFFSET, MAX_TERM};
 use crate::ledger::{Ack, Grant};
 use crate::membership::Logged;
 use crate::{Entry, Membership, Position, Snapshot};
@@ -60,6 +60,20 @@ pub(crate) enum Body {
     TakeOver,
     /// I will not take over.
     Declined,
+    // The rest is of format 2.
+    /// Is your term still mine?
+    ConfirmLeader {
+        round: u64,
+    },
+    LeaderConfirmed {
+        round: u64,
+    },
+    /// Yes, but I may have had entries that you lack.
+    PreVoteInDoubt {
+        asked_in: Term,
+    },
+    /// A vote, from a replica that may have had entries which the candidate lacks. Their records ended before the offset.
+    VoteInDoubt(Grant, Offset),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -119,6 +133,7 @@ impl Message {
                     && install.membership.membership.is_valid()
             }
             Body::PreVote { last } | Body::Vote { last } => possible(*last),
+            Body::VoteInDoubt(_, end) => *end <= MAX_OFFSET,
             _ => true,
         };
         body_is_sound && self.term <= MAX_TERM
@@ -133,7 +148,8 @@ fn are_well_formed(entries: &[Entry], after: Term, leader: Term) -> bool {
         in_order
             && match entry.kind {
                 Entry::MEMBERSHIP => Membership::decode(&entry.payload).is_some(),
-                kind => kind == Entry::NO_OP || kind >= Entry::FIRST_HOST_KIND,
+                Entry::NO_OP => entry.payload.is_empty() || Entry::offset_floor(entry.kind, &entry.payload).is_some(),
+                kind => kind >= Entry::FIRST_HOST_KIND,
             }
     })
 }

@@ -17,6 +17,8 @@ pub(crate) struct Progress {
     pub linked: bool,
     /// How far its disk equals the leader's log. It falls only if the follower comes back with less.
     pub held: Index,
+    /// The last round of reads in which it has confirmed the leader.
+    pub read_round: u64,
     /// The first entry not yet sent.
     next: Index,
     /// Nothing more is sent until it confirms the entry before `next`.
@@ -60,6 +62,7 @@ impl Progress {
             is_voter: local.membership().is_voter(member.replica),
             linked: false,
             held: Index(0),
+            read_round: 0,
             next: last,
             probing: true,
             installing: false,

@@ -1,7 +1,5 @@
 //! Majorities.
 
-use corelog_protocol::Index;
-
 use crate::Member;
 
 /// Whether `counts` is true of more than half of `voters`.
@@ -9,10 +7,10 @@ pub(crate) fn is_majority(voters: &[Member], counts: impl Fn(Member) -> bool) ->
     voters.iter().filter(|&&voter| counts(voter)).count() > voters.len() / 2
 }
 
-/// The highest index that a majority holds, given what each voter holds. Voters are few, so counting beats a sort
-/// that would need a buffer.
-pub(crate) fn majority_index(held: impl Iterator<Item = Index> + Clone) -> Index {
-    let half = held.clone().count() / 2;
-    let is_held_widely = |index: &Index| held.clone().filter(|other| other >= index).count() > half;
-    held.clone().filter(is_held_widely).max().unwrap_or_default()
+/// The highest value that a majority has reached, given each voter's. Voters are few, so counting beats a sort that
+/// would need a buffer.
+pub(crate) fn majority_value<T: Ord + Default>(reached: impl Iterator<Item = T> + Clone) -> T {
+    let half = reached.clone().count() / 2;
+    let is_reached_widely = |value: &T| reached.clone().filter(|other| other >= value).count() > half;
+    reached.clone().filter(is_reached_widely).max().unwrap_or_default()
 }

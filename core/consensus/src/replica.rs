@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use corelog_protocol::{Index, NodeId, ReplicaId, Revision, Term};
+use corelog_protocol::{Index, NodeId, Offset, ReplicaId, Revision, Term};
 
 use crate::candidate::Candidate;
 use crate::farewell::Farewell;
@@ -11,7 +11,8 @@ use crate::follower::Follower;
 use crate::leader::Leader;
 use crate::local::Local;
 use crate::message::Body;
-use crate::{Context, Entry, Member, Membership, Message, Position, Snapshot, Ticket, Want};
+use crate::tally::Vote;
+use crate::{Context, Entry, Member, Membership, Message, Position, ReadIndex, ReadStatus, Snapshot, Ticket, Want};
 
 /// One member of one replicated log.
 ///
@@ -69,11 +70,18 @@ impl Replica {
         self.note_awareness(from, term, &body);
         match body {
             Body::PreVote { last } => self.handle_pre_vote(from, term, last, cx),
-            Body::PreVoteGranted { asked_in } => self.handle_pre_vote_granted(from, asked_in, cx),
+            Body::PreVoteGranted { asked_in } => self.handle_pre_vote_granted(from, asked_in, Vote::Certain, cx),
+            Body::PreVoteInDoubt { asked_in } => {
+                self.handle_pre_vote_granted(from, asked_in, Vote::InDoubt(Offset(0)), cx);
+            }
             Body::Hello => self.handle_hello(from, term, cx),
             Body::Ask => self.handle_ask(from, term, cx),
             body if term == self.term() => self.handle_current(from, body, cx),
-            Body::Append { .. } | Body::Install(_) | Body::Vote { .. } | Body::Resigned => {
+            Body::Append { .. }
+            | Body::Install(_)
+            | Body::Vote { .. }
+            | Body::Resigned
+            | Body::ConfirmLeader { .. } => {
                 self.local.send(from, Body::Outdated, cx);
             }
             _ => {}
@@ -87,12 +95,18 @@ impl Replica {
                 leader.handle_reject(&self.local, from, previous, hint, cx);
             }
             (Body::Declined, Role::Leader(leader)) => leader.handle_declined(from, cx),
+            (Body::LeaderConfirmed { round }, Role::Leader(leader)) => {
+                leader.handle_confirmed(&self.local, from, round, cx);
+            }
             (Body::Resigned, _) => self.handle_resigned(from, cx),
             (_, Role::Leader(_)) => {}
             (Body::Append { previous, commit, entries }, _) => self.handle_append(from, previous, commit, entries, cx),
             (Body::Install(install), _) => self.handle_install(from, *install, cx),
             (Body::Vote { last }, _) => self.handle_vote(from, last, cx),
-            (Body::VoteGranted(_), _) => self.handle_vote_granted(from, cx),
+            (Body::VoteGranted(_), _) => self.handle_vote_granted(from, Vote::Certain, cx),
+            (Body::VoteInDoubt(_, end_offset), _) => self.handle_vote_granted(from, Vote::InDoubt(end_offset), cx),
+            // It has voted in no later term, which needs nothing on the disk.
+            (Body::ConfirmLeader { round }, _) => self.local.send(from, Body::LeaderConfirmed { round }, cx),
             (Body::TakeOver, _) if self.local.may_lead() && cx.now >= self.abstains_until => self.stand(cx),
             (Body::TakeOver, _) => self.decline(from, cx),
             _ => {}
@@ -206,6 +220,25 @@ impl Replica {
         let Role::Leader(leader) = &mut self.role else { return Err(Refusal::NotLeader { leader: self.leader() }) };
         leader.check_serving(&self.local)?;
         Ok(leader.append(&mut self.local, kind, payload, cx))
+    }
+
+    /// Begins a read that must see every write which was acknowledged before now, by any leader. Answer it once
+    /// [`Replica::read_status`] has confirmed it and its index is applied. Nothing is written.
+    ///
+    /// Reads are confirmed in the order in which they began.
+    pub fn read_index(&mut self, cx: &mut Context) -> Result<ReadIndex, Refusal> {
+        let Role::Leader(leader) = &mut self.role else { return Err(Refusal::NotLeader { leader: self.leader() }) };
+        leader.check_serving(&self.local)?;
+        Ok(leader.read_index(&mut self.local, cx))
+    }
+
+    /// Where a read stands. Look again after each input.
+    pub fn read_status(&self, read: ReadIndex) -> ReadStatus {
+        match self.leading().filter(|_| self.term() == read.term) {
+            Some(leader) if leader.has_confirmed(&self.local, read) => ReadStatus::Confirmed,
+            Some(_) => ReadStatus::Pending,
+            None => ReadStatus::Deposed,
+        }
     }
 
     /// What linked followers with room in their windows need. A want stays until it is met.

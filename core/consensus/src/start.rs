@@ -87,7 +87,7 @@ impl Replica {
 
     fn empty(me: Member, membership: Membership) -> Self {
         let memberships = History::starting_at(Logged { index: Index(0), membership, revision: Revision(0) });
-        let state = HardState { term: Term(0), vote: None, memberships };
+        let state = HardState::new(Term(0), None, memberships);
         Self::new(Local::new(me, state, LogShape::default(), Index(0)))
     }
 

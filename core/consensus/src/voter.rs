@@ -34,7 +34,11 @@ impl Replica {
         let mine = self.local.log.last();
         let acceptable = last.recency() >= mine.recency();
         if acceptable {
-            self.local.send(from, Body::PreVoteGranted { asked_in: term }, cx);
+            let answer = match self.local.state.doubt_beyond(last) {
+                None => Body::PreVoteGranted { asked_in: term },
+                Some(_) => Body::PreVoteInDoubt { asked_in: term },
+            };
+            self.local.send(from, answer, cx);
         }
         // Of two who canvass at once, only the better goes on, so that they do not split the vote.
         let outranks = (mine.recency(), Reverse(self.local.me.replica)) > (last.recency(), Reverse(from.replica));
@@ -58,7 +62,7 @@ impl Replica {
         let is_free = self.local.state.vote.is_none() && self.leader().is_none();
         if is_free && last.recency() >= self.local.log.last().recency() {
             self.local.promise(self.term(), Some(from.replica), cx);
-            self.role = Role::Follower(Follower::voting_for(from));
+            self.role = Role::Follower(Follower::voting_for(from, self.local.state.doubt_beyond(last).is_some()));
             self.election_at = None;
         }
     }
@@ -69,7 +73,11 @@ impl Replica {
         if let Some(grant) = self.local.ledger.grant()
             && let Some(candidate) = follower.owed_vote.take()
         {
-            self.local.send(candidate, Body::VoteGranted(grant), cx);
+            let answer = match &self.local.state.doubt {
+                Some(doubt) if follower.votes_in_doubt => Body::VoteInDoubt(grant, doubt.end_offset),
+                _ => Body::VoteGranted(grant),
+            };
+            self.local.send(candidate, answer, cx);
             self.election_at = None;
         }
         if self.election_at.is_none() {

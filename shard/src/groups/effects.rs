@@ -32,7 +32,8 @@ pub(super) fn with_context<I: Io, T>(
     call: impl FnOnce(&mut Context) -> T,
 ) -> T {
     let linked = |node| ports.links.connected(node, slot).is_some();
-    call(&mut Context { now: ports.now, wall: ports.wall, timing, linked: &linked, random: ports.random, out })
+    let (Ports { now, wall, random, .. }, has_format_2) = (ports, ports.has_format_2());
+    call(&mut Context { now: *now, wall: *wall, timing, linked: &linked, random: *random, has_format_2, out })
 }
 
 impl<M: Machine> Groups<M> {

@@ -4,9 +4,9 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use bytes::Bytes;
-use corelog_protocol::Index;
+use corelog_protocol::{Index, Offset};
 
-use crate::{Entry, HardState, Member, Position, Replica, Restored, Snapshot, Ticket, Write};
+use crate::{Doubt, Entry, HardState, Member, Position, Replica, Restored, Snapshot, Ticket, Write};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Machine {
@@ -69,6 +69,16 @@ impl Store {
     pub fn compact(&mut self, base: Position) {
         self.entries.drain(..(base.index.0 - self.base.index.0) as usize);
         self.base = base;
+    }
+
+    /// What recovery makes of a last write that it cannot read. Each entry counts as one record, at its index.
+    pub fn doubt_last(&mut self, count: usize) {
+        let (Some(newest), index) = (self.entries.last(), self.last()) else { return };
+        let doubt = Doubt { last: Position { index, term: newest.term }, end_offset: Offset(index.0 + 1) };
+        self.entries.truncate(self.entries.len() - count);
+        let (kept, state) = (self.last(), self.state.as_mut().unwrap());
+        state.drop_tail(kept, index);
+        state.add_doubt(doubt);
     }
 
     pub fn restored(&self) -> Option<Restored> {

@@ -2,11 +2,13 @@
 
 mod abstaining;
 mod bad_input;
+mod doubts;
 mod elections;
 mod formats;
 mod host;
 mod lost_tail;
 mod members;
+mod reads;
 mod referee;
 mod replication;
 mod script;

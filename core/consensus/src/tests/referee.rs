@@ -38,7 +38,7 @@ impl Referee {
         let stored = host.disk.state.as_ref().map(|state| (state.term(), state.vote()));
         match &message.body {
             Body::Vote { .. } => assert_eq!(stored, Some((message.term, Some(host.me.replica)))),
-            Body::VoteGranted(_) => assert_eq!(stored, Some((message.term, Some(to.replica)))),
+            Body::VoteGranted(_) | Body::VoteInDoubt(..) => assert_eq!(stored, Some((message.term, Some(to.replica)))),
             Body::Ack(ack) => {
                 assert_eq!(stored.map(|(term, _)| term), Some(message.term));
                 assert!(ack.held() <= host.disk.last(), "acknowledged before it was durable");

@@ -22,8 +22,8 @@ fn an_idle_group_has_no_deadline_and_sends_nothing() {
 
 #[test]
 fn a_replica_is_a_few_hundred_bytes() {
-    assert!(size_of::<Replica>() <= 352);
-    assert!(size_of::<Leader>() + 2 * size_of::<Progress>() <= 360);
+    assert!(size_of::<Replica>() <= 368);
+    assert!(size_of::<Leader>() + 2 * size_of::<Progress>() <= 400);
 }
 
 #[test]

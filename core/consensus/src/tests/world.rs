@@ -62,6 +62,7 @@ pub struct World {
     pub rng: fastrand::Rng,
     pub timing: Timing,
     pub weather: Weather,
+    pub has_format_2: bool,
     pub hosts: Vec<Host>,
     pub referee: Referee,
     /// What every leader steers towards.
@@ -92,6 +93,7 @@ impl World {
             rng: fastrand::Rng::with_seed(seed),
             timing: Timing::default(),
             weather: Weather::default(),
+            has_format_2: true,
             hosts: founders.members().map(Host::new).collect(),
             referee,
             target: None,
@@ -337,7 +339,15 @@ impl World {
         let linked = |node| !self.crashed.contains(&node) && !self.cut.contains(&(here, node));
         let (now, wall, mut out) = (self.now, Timestamp(self.now.as_millis() as i64), Vec::new());
         let random = self.rng.u64(..);
-        let mut cx = Context { now, wall, timing: &self.timing, linked: &linked, random, out: &mut out };
+        let mut cx = Context {
+            now,
+            wall,
+            timing: &self.timing,
+            linked: &linked,
+            random,
+            has_format_2: self.has_format_2,
+            out: &mut out,
+        };
         let result = call(&mut self.hosts[id].replica, &mut cx);
         self.carry_out(id, out);
         let commit = self.replica(id).commit();

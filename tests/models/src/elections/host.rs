@@ -113,7 +113,10 @@ impl Host {
     fn call(&mut self, round: &mut Round, call: impl FnOnce(&mut Option<Replica>, &mut Context)) {
         let (linked, mut out) = (|node: NodeId| round.linked[node.0 as usize], Vec::new());
         let (now, wall) = (Duration::ZERO, Timestamp(0));
-        call(&mut self.replica, &mut Context { now, wall, timing: &TIMING, linked: &linked, random: 0, out: &mut out });
+        call(
+            &mut self.replica,
+            &mut Context { now, wall, timing: &TIMING, linked: &linked, random: 0, has_format_2: true, out: &mut out },
+        );
         for effect in out {
             match effect {
                 Effect::Send { to, message } => round.sent.push((to.node.0 as usize, message)),
