@@ -48,11 +48,11 @@ pub enum Command {
 impl Command {
     /// The payload of its entry.
     pub fn encode(&self) -> Bytes {
-        crate::encode(self)
+        crate::encode(self).into()
     }
 
     /// Reads the payload of an entry of [`KIND_COMMAND`].
     pub fn decode(payload: &[u8]) -> Result<Self, Unusable> {
-        crate::decode("partition command", payload)
+        crate::decode("partition command", payload, |_, _| Ok(()))
     }
 }

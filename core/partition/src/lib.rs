@@ -5,9 +5,12 @@
 
 mod command;
 mod cursors;
+mod gaps;
 mod producers;
 mod state;
 mod tail;
+
+use corelog_protocol::tagged::{SectionError, Sections};
 
 pub use command::{Command, KIND_COMMAND, KIND_RECORDS};
 pub use state::Partition;
@@ -21,15 +24,23 @@ pub struct Unusable(String);
 /// The first byte of every stored command and snapshot.
 const FORMAT: u8 = 1;
 
-fn encode(value: &impl serde::Serialize) -> bytes::Bytes {
-    postcard::to_extend(value, vec![FORMAT]).expect("a vector takes any length").into()
+fn encode(value: &impl serde::Serialize) -> Vec<u8> {
+    postcard::to_extend(value, vec![FORMAT]).expect("a vector takes any length")
 }
 
-fn decode<T: serde::de::DeserializeOwned>(what: &str, bytes: &[u8]) -> Result<T, Unusable> {
+/// Reads a value, and has `extend` take the tagged sections that follow it.
+fn decode<T: serde::de::DeserializeOwned>(
+    what: &str,
+    bytes: &[u8],
+    extend: impl FnOnce(&mut T, &mut Sections) -> Result<(), SectionError>,
+) -> Result<T, Unusable> {
+    let read = |body| {
+        let (mut value, mut sections) = Sections::after(body)?;
+        extend(&mut value, &mut sections)?;
+        sections.finish().map(|()| value)
+    };
     match bytes.split_first() {
-        Some((&FORMAT, body)) => {
-            postcard::from_bytes(body).map_err(|error| Unusable(format!("a {what} does not parse ({error})")))
-        }
+        Some((&FORMAT, body)) => read(body).map_err(|error| Unusable(format!("a {what} cannot be read: {error}"))),
         Some((format, _)) => Err(Unusable(format!("a {what} has format {format}, which needs a newer release"))),
         None => Err(Unusable(format!("a {what} is empty"))),
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use corelog_protocol::batch::{BatchHeader, ProducerStamp};
-use corelog_protocol::{Offset, ProducerId, ServerError};
+use corelog_protocol::{ErrorCode, Offset, ProducerId, ServerError};
 
 use crate::Partition;
 use crate::producers::Producer;
@@ -29,7 +29,10 @@ pub enum Admission {
 impl Tail {
     /// Checks a batch against the log with its uncommitted tail.
     pub fn check(&self, committed: &Partition, batch: &BatchHeader) -> Result<Admission, ServerError> {
-        let check = |stamp: ProducerStamp| self.producer(committed, stamp.id).check(stamp, batch.records);
+        let check = |stamp: ProducerStamp| {
+            let producer = self.producer(committed, stamp.id);
+            producer.check(stamp, batch.records).map_err(|error| blame_gap(error, &producer, committed))
+        };
         let first = batch.producer.map_or(Ok(None), check)?;
         Ok(first.map_or(Admission::Next(self.end.max(committed.end())), Admission::Duplicate))
     }
@@ -52,5 +55,17 @@ impl Tail {
     /// Forgets the producers whose every batch `committed` holds.
     pub fn settle(&mut self, committed: &Partition) {
         self.producers.retain(|_, producer| producer.last_offset() >= committed.end());
+    }
+}
+
+/// A producer whose last batches lay in a gap is ahead of what the partition knows. It must start a new sequence: taking
+/// its next batch on trust could let that overtake one that was refused.
+fn blame_gap(error: ServerError, producer: &Producer, committed: &Partition) -> ServerError {
+    match (error.code, committed.gaps.at_or_after(producer.last_offset())) {
+        (ErrorCode::OutOfOrderSequence | ErrorCode::UnknownProducer, Some(gap)) => {
+            let cause = format!("earlier batches may be lost with offsets {} to before {}", gap.start, gap.end);
+            ServerError::new(error.code, format!("{error}. If they were in order, {cause}; start a new sequence"))
+        }
+        _ => error,
     }
 }

@@ -187,3 +187,26 @@ fn stored_shapes_keep_their_bytes() {
     assert_eq!(leader.state.snapshot(), [&[1, 1, 3, 4][..], &producers, &[1, 9, 5, 2, 1, 3]].concat());
     assert!(Partition::restore(&[2]).unwrap_err().to_string().contains("newer release"));
 }
+
+#[test]
+fn a_floor_leaves_a_gap_that_counts_as_no_records_and_goes_once_the_start_passes_it() {
+    let mut leader = Leader::with_records(3);
+    let without_gaps = leader.state.snapshot();
+    assert_eq!(leader.state.apply_floor(Offset(3)), Ok(None));
+    assert_eq!(leader.state.snapshot(), without_gaps);
+    assert_eq!(leader.state.apply_floor(Offset(5)), Ok(Some(Offset(3)..Offset(5))));
+    assert_eq!(leader.state.apply_floor(Offset(9)), Ok(Some(Offset(5)..Offset(9))));
+    assert!(leader.state.snapshot().ends_with(&[1, 3, 1, 3, 9]));
+
+    let mut next = leader.successor();
+    assert_eq!(next.produce(1, 0, 5, 2), Err(ErrorCode::OutOfOrderSequence));
+    assert_eq!(next.produce(1, 1, 0, 2), Ok(Admission::Next(Offset(9))));
+    next.commit_log(0);
+    let gap = Some(Offset(3)..Offset(9));
+    assert_eq!([2, 3, 8, 9].map(|offset| next.state.gap_at(Offset(offset))), [None, gap.clone(), gap, None]);
+    assert_eq!([0, 4, 10, 99].map(|offset| next.state.records_from(Offset(offset))), [5, 2, 1, 0]);
+    next.run(trim(4, 1)).unwrap();
+    assert_eq!(next.successor().state.records_from(Offset(0)), 2);
+    next.run(trim(9, 2)).unwrap();
+    assert!(next.state.snapshot().ends_with(&[0, 0, 0]), "no section is left");
+}

@@ -51,8 +51,8 @@ impl Counting {
                     return false;
                 }
                 steps += 1;
-                let at = hosted.machine.state.progress(reader);
-                let lag = at.end.0.saturating_sub(at.committed.unwrap_or_default().max(at.start).0);
+                let state = &hosted.machine.state;
+                let lag = state.records_from(state.progress(reader).committed.unwrap_or_default());
                 self.census.groups.entry(reader).or_default().add(Lag { sum: lag, max: lag });
             }
         }
@@ -83,7 +83,7 @@ impl Counting {
         census.leaderless += u64::from(raft.leader().is_none());
         if hosted.serves() {
             count.leaders += 1;
-            count.records = count.records.saturating_add(machine.state.end().0 - machine.state.start().0);
+            count.records = count.records.saturating_add(machine.state.records_from(machine.state.start()));
             census.leaders += 1;
             census.under_replicated += u64::from(raft.in_sync().count() < topic.replicas.into());
             census.learners += raft.membership().learners.len() as u64;

@@ -1,5 +1,7 @@
 //! What clients are told about damaged records, and giving them up.
 
+use std::ops::Range;
+
 use corelog_metadata::View;
 use corelog_protocol::messages::{AcceptLoss, Losses, Outcomes};
 use corelog_protocol::{ConsensusGroupId, ErrorCode, Offset, Reply, ServerError};
@@ -14,6 +16,15 @@ use crate::ports::Ports;
 pub(super) fn lost_until(entry: &Entry) -> Option<Offset> {
     let records = entry.records.filter(|_| entry.kind == KIND_LOST)?;
     Some(Offset(records.first_offset.saturating_add(records.count.into())))
+}
+
+/// Tells the operator that a partition has passed over offsets.
+pub(super) fn report_gap(group: ConsensusGroupId, Range { start, end }: Range<Offset>, view: &View) {
+    let name = view.locate(group).map_or_else(
+        || format!("the partition of consensus group {group}"),
+        |(topic, number)| format!("partition {number} of topic `{}`", topic.name),
+    );
+    tracing::warn!("{name} leaves offsets {start} to before {end} as a gap: any records that they held are lost");
 }
 
 impl Partitions {

@@ -77,7 +77,13 @@ impl Filling {
         }
         let Ok(fetched) = &mut self.partitions[position] else { return };
         fetched.lost_until = entries.first().and_then(lost_until);
-        for entry in entries.into_iter().take_while(|entry| lost_until(entry).is_none()) {
+        // The batches stop at a gap, so that the next fetch starts in it and reports it.
+        let mut next = None;
+        let is_adjacent = |entry: &Entry| {
+            let offsets = entry.records.map(|it| (it.first_offset, it.first_offset + u64::from(it.count)));
+            offsets.is_some_and(|(first, end)| next.replace(end).is_none_or(|next| next == first))
+        };
+        for entry in entries.into_iter().take_while(|entry| lost_until(entry).is_none()).take_while(is_adjacent) {
             if self.bytes > 0 && self.bytes + size(&entry) > self.limit {
                 break;
             }
@@ -158,8 +164,15 @@ impl Partitions {
     /// Takes back the waiting fetches that are no longer allowed in full, as the calls that they came in.
     pub fn recall_fetches(&mut self, is_allowed: impl Fn(Principal, &Request) -> bool) -> Vec<Call> {
         let fetches = &mut self.fetches;
-        let barred = fetches.parked.iter().filter(|(_, it)| !is_allowed(it.principal, &it.fetch.clone().into()));
-        let barred: Vec<u64> = barred.map(|(id, _)| *id).collect();
+        let is_barred = |Parked { principal, fetch, .. }: &mut Parked| {
+            let request = Request::Fetch(Fetch { partitions: std::mem::take(&mut fetch.partitions), ..*fetch });
+            let is_barred = !is_allowed(*principal, &request);
+            if let Request::Fetch(lent) = request {
+                *fetch = lent;
+            }
+            is_barred
+        };
+        let barred: Vec<u64> = fetches.parked.iter_mut().filter_map(|(id, it)| is_barred(it).then_some(*id)).collect();
         fetches.woken.retain(|id| barred.binary_search(id).is_err());
         let call = |Parked { origin, principal, fetch, .. }| Call {
             origin,
@@ -248,12 +261,17 @@ impl Partitions {
                 }
             };
             let (state, log, applied) = (&led.hosted.machine.state, led.hosted.log(part.group), led.hosted.applied);
+            let lost_until = state.gap_at(part.ask.offset).map(|gap| gap.end);
             reply.partitions.push(Ok(Fetched {
                 start: state.start(),
                 end: state.end(),
                 batches: Vec::new(),
-                lost_until: None,
+                lost_until,
             }));
+            if lost_until.is_some() {
+                has_news = true;
+                continue;
+            }
             let room = limit.saturating_sub(reply.bytes + reserved);
             if part.ask.offset == state.end() || room == 0 || missing == most_reads {
                 continue;

@@ -1,15 +1,16 @@
 //! Settling a partition at the end of a round: applying, answering, and taking or leaving office.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
 use corelog_consensus::Entry;
 use corelog_metadata::View;
 use corelog_partition::{Command, KIND_COMMAND, KIND_RECORDS, Tail};
-use corelog_protocol::{ConsensusGroupId, ErrorCode, Index, ServerError, Timestamp};
+use corelog_protocol::{ConsensusGroupId, ErrorCode, Index, Offset, ServerError, Timestamp};
 use corelog_runtime::Io;
 use corelog_store::KIND_LOST;
 
-use super::damage::lost_until;
+use super::damage::{lost_until, report_gap};
 use super::replica::Office;
 use super::tally::{Tallies, Waiter};
 use super::{PartitionReplica, Partitions};
@@ -27,7 +28,9 @@ impl Partitions {
             self.vacate(group, *office, ports);
         }
         let tallies = &mut self.tallies;
-        self.groups.apply(group, ports, |replica, entry, ports| replica.apply(entry, tallies, &mut ports.answers));
+        self.groups.apply(group, ports, |replica, entry, ports| {
+            replica.apply(entry, tallies, &mut ports.answers, |gap| report_gap(group, gap, view))
+        });
 
         let Some(hosted) = self.groups.get_mut(group) else { return };
         let (serves, term) = (hosted.serves(), hosted.raft.term());
@@ -100,6 +103,7 @@ impl PartitionReplica {
         entry: &corelog_store::Entry,
         tallies: &mut Tallies,
         answers: &mut Answers,
+        report_gap: impl FnOnce(Range<Offset>),
     ) -> Result<(), String> {
         let outcome = match entry.kind {
             KIND_RECORDS => self.state.apply_records(&entry.payload, Timestamp(entry.logged_at)).map(Ok),
@@ -108,7 +112,15 @@ impl PartitionReplica {
                 self.state.apply_loss(lost_until(entry).unwrap_or_default());
                 Ok(Ok(()))
             }
-            ..Entry::FIRST_HOST_KIND => Ok(Ok(())),
+            ..Entry::FIRST_HOST_KIND => {
+                let floor = Entry::offset_floor(entry.kind, &entry.payload).unwrap_or_default();
+                self.state.apply_floor(floor).map(|gap| {
+                    if let Some(gap) = gap {
+                        report_gap(gap);
+                    }
+                    Ok(())
+                })
+            }
             kind => return Err(format!("entry {} is of kind {kind}, which needs a newer release", entry.index)),
         };
         let outcome = outcome.map_err(|error| error.to_string())?;

@@ -197,7 +197,10 @@ impl Partitions {
                 From::LoggedTime(expired.map_or(i64::MIN, |time| time + 1))
             }
             Goal::Fitting => From::Newest(search.retention.bytes.unwrap_or(u64::MAX)),
-            Goal::Newest => From::Offset(end.0.saturating_sub(1)),
+            Goal::Newest => {
+                let gap = hosted.machine.state.gap_at(Offset(end.0.saturating_sub(1)));
+                From::Offset(gap.map_or(end, |gap| gap.start).0.saturating_sub(1))
+            }
         };
         match ports.store.locate(hosted.log(search.group), from, applied.0) {
             Read::Ready(found) => self.finish_search(search, found, ports),
