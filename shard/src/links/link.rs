@@ -1,26 +1,31 @@
 //! One established connection between two shards: its liveness and its window.
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
-use corelog_protocol::ServerError;
 use corelog_protocol::frame::{Frame, FrameWriter};
+use corelog_protocol::{ServerError, Timestamp};
 use corelog_runtime::Io;
 use corelog_store::Round;
 
 use super::Session;
-use super::wire::{Enclosed, Envelope, Heartbeat};
+use super::heartbeat::Heartbeat;
+use super::wire::{Enclosed, Envelope};
 use crate::net::Pipe;
 
 /// An echo may queue behind a full window of entries, so it gets this many times as long as silence does.
 const ECHO_PATIENCE: u64 = 5;
 
 pub(super) struct Link<I: Io> {
+    io: I,
     pub pipe: Pipe<I, Session>,
     pub session: Session,
     /// What we last told the other side.
     ours: Heartbeat,
     /// What it last told us.
     theirs: Heartbeat,
+    /// When we took that, by our steady clock.
+    heard_at: Duration,
     /// Beats, not time, so that a pause of our own process does not look like silence.
     silent_beats: u64,
     reads: u64,
@@ -32,9 +37,11 @@ pub(super) struct Link<I: Io> {
 }
 
 impl<I: Io> Link<I> {
-    pub fn new(pipe: Pipe<I, Session>, session: Session, ours: Heartbeat, theirs: Heartbeat) -> Self {
+    pub fn new(io: &I, pipe: Pipe<I, Session>, session: Session, ours: Heartbeat, theirs: Heartbeat) -> Self {
         let unsettled = VecDeque::new();
         let mut link = Self {
+            io: io.clone(),
+            heard_at: io.now(),
             pipe,
             session,
             ours,
@@ -89,7 +96,25 @@ impl<I: Io> Link<I> {
     }
 
     pub fn note_heartbeat(&mut self, heartbeat: Heartbeat) {
-        self.theirs = heartbeat;
+        (self.theirs, self.heard_at) = (heartbeat, self.io.now());
+    }
+
+    /// What the other side's wall clock shows at `now`, less the time that its last heartbeat was under way.
+    pub fn their_wall_clock(&self, now: Duration) -> Option<Timestamp> {
+        let elapsed = now.saturating_sub(self.heard_at).as_millis() as i64;
+        self.theirs.wall_clock.map(|then| Timestamp(then.0.saturating_add(elapsed)))
+    }
+
+    /// Whether the other side's disk has no room even for commits of offsets.
+    pub fn refuses_commits(&self) -> bool {
+        self.theirs.refuses_commits
+    }
+
+    /// Tells the other side the same of our disk, if that has changed.
+    pub fn refuse_commits(&mut self, refuse: bool) {
+        if std::mem::replace(&mut self.ours.refuses_commits, refuse) != refuse {
+            self.report();
+        }
     }
 
     /// Returns credit for what has become durable, at once if the sender may be waiting for it or our disk has filled.
@@ -127,6 +152,7 @@ impl<I: Io> Link<I> {
 
     fn report(&mut self) {
         (self.ours.echo, self.ours.settled) = (self.theirs.beat, self.settled);
+        self.ours.wall_clock = Some(Timestamp(self.io.wall_clock().as_millis() as i64));
         self.pipe.send(|out| self.ours.write(out));
     }
 }

@@ -3,6 +3,7 @@
 //! Liveness belongs to links, so idle groups need no timers. Between two resets a link is ordered and loses nothing.
 
 pub(crate) mod dial;
+mod heartbeat;
 mod link;
 pub(crate) mod probe;
 pub(crate) mod proof;

@@ -6,10 +6,9 @@ use corelog_metadata::Charter;
 use corelog_protocol::frame::Frame;
 use corelog_protocol::{ReplicaId, ServerError};
 
+use super::heartbeat::Heartbeat;
 use super::proof::{PROOF, Step};
-use super::wire::{
-    Enclosed, Envelope, GREETING, Greeting, HEARTBEAT, Heartbeat, Repair, STATEMENT, Standing, Statement,
-};
+use super::wire::{Enclosed, Envelope, GREETING, Greeting, HEARTBEAT, Repair, STATEMENT, Standing, Statement};
 
 /// The parts of a peer's frame that other parsers go on to read.
 #[derive(Debug, Default)]

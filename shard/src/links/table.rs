@@ -9,12 +9,13 @@ use std::time::Duration;
 use corelog_consensus::Message;
 use corelog_metadata::View;
 use corelog_protocol::frame::{Frame, FrameReader, FrameWriter, Kind};
-use corelog_protocol::{ClusterId, ErrorCode, NodeId, ServerError, ShardId, Slot};
+use corelog_protocol::{ClusterId, ErrorCode, NodeId, ServerError, ShardId, Slot, Timestamp};
 use corelog_runtime::{Doorbell, Io};
 use corelog_store::Round;
 
+use super::heartbeat::Heartbeat;
 use super::link::Link;
-use super::wire::{self, Heartbeat, PEER_FRAME_BYTES};
+use super::wire::{self, PEER_FRAME_BYTES};
 use super::{Caller, Enclosed, Endpoint, Envelope, Greeting, Incoming, Repair, Session, Versions, dial};
 use crate::net::{Channel, Handshake, Pipe, Switchboard, refuse};
 use crate::node::Commons;
@@ -246,9 +247,10 @@ impl<I: Io> Links<I> {
         reader.set_limit(PEER_FRAME_BYTES);
         let pipe = Pipe::open(&self.io, stream, reader, session, &self.board);
         let ours = Heartbeat { boot: self.me.boot, format: self.format, ..Heartbeat::default() };
-        place.link = Some(Link::new(pipe, session, ours, theirs));
+        let format = theirs.format;
+        place.link = Some(Link::new(&self.io, pipe, session, ours, theirs));
         (place.beats_down, place.reported) = (0, false);
-        self.hear_format(theirs.format);
+        self.hear_format(format);
         self.resets.push_back(peer);
         tracing::info!("shard {} is linked to shard {} of node {}", self.me.endpoint.shard, peer.shard, peer.node);
     }
@@ -346,6 +348,25 @@ impl<I: Io> Links<I> {
     /// Whether that shard has said that its disk has only its reserve left.
     pub fn is_full(&self, peer: Endpoint) -> bool {
         self.link(peer).is_some_and(Link::is_full)
+    }
+
+    /// Whether that shard has said that its disk has no room even for commits. Never before the switch to format 2.
+    pub fn refuses_commits(&self, peer: Endpoint) -> bool {
+        self.link(peer).is_some_and(Link::refuses_commits)
+    }
+
+    /// Tells the peers whether our disk has no room even for commits. Call it in each round, so that new links hear it.
+    pub fn refuse_commits(&mut self, refuse: bool) {
+        self.peers.values_mut().filter_map(|peer| peer.link.as_mut()).for_each(|link| link.refuse_commits(refuse));
+    }
+
+    /// The wall clock at `now` of each node that is linked and has switched to format 2, in the order of their ids.
+    pub fn wall_clocks(&self, now: Duration) -> impl Iterator<Item = (NodeId, Timestamp)> {
+        let links = self.peers.iter().filter_map(|(endpoint, peer)| Some((endpoint.node, peer.link.as_ref()?)));
+        let mut last = None;
+        links
+            .filter_map(move |(node, link)| Some((node, link.their_wall_clock(now)?)))
+            .filter(move |(node, _)| last.replace(*node) != Some(*node))
     }
 
     /// The bytes that wait to be sent on a connection.

@@ -80,20 +80,6 @@ pub(crate) enum Standing {
     Member(Charter, Era),
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Heartbeat {
-    pub boot: u64,
-    pub beat: u64,
-    /// The last beat that the sender has received.
-    pub echo: u64,
-    /// The weight of the messages on this connection whose entries the sender has made durable.
-    pub settled: u64,
-    /// Whether the sender's disk has only its reserve left.
-    pub full: bool,
-    /// The format of the sender's messages from here on.
-    pub format: u16,
-}
-
 /// A message between two replicas of a group, with its addresses.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Envelope<M> {
@@ -207,16 +193,6 @@ impl Statement {
     }
 }
 
-impl Heartbeat {
-    pub fn write(&self, out: &mut FrameWriter) {
-        out.parts(header(HEARTBEAT), self, Vec::new());
-    }
-
-    pub fn read(frame: Frame) -> Result<Self, ServerError> {
-        read(frame, HEARTBEAT)
-    }
-}
-
 impl<M: Enclosed> Envelope<M> {
     /// What it counts against a link's window.
     pub fn weight(&self) -> u64 {
@@ -253,14 +229,19 @@ impl<M: Enclosed> Envelope<M> {
     }
 }
 
-fn header(shape: u16) -> Header {
+pub(super) fn header(shape: u16) -> Header {
     Header::new(Kind::Peer, shape, 0, Revision(0))
 }
 
 /// Reads a frame of the given shape. If the other side sent an error instead, that is returned.
 fn read<T: DeserializeOwned>(frame: Frame, shape: u16) -> Result<T, ServerError> {
+    decode_control(expect_shape(frame, shape)?.control())
+}
+
+/// The frame, if it has the given shape. If the other side sent an error instead, that is returned.
+pub(super) fn expect_shape(frame: Frame, shape: u16) -> Result<Frame, ServerError> {
     match frame.header.kind {
-        Kind::Peer if frame.header.operation == shape => decode_control(frame.control()),
+        Kind::Peer if frame.header.operation == shape => Ok(frame),
         Kind::Error => Reply::read(frame)?.and(Err(malformed("an error holds a reply"))),
         _ => Err(malformed("this port is for nodes, and the frame is not one of theirs")),
     }
@@ -274,12 +255,12 @@ pub(super) fn malformed(fault: &str) -> ServerError {
 }
 
 #[cfg(test)]
-mod tests {
+pub(super) mod tests {
     use corelog_protocol::frame::{FrameReader, HEADER_BYTES};
 
     use super::*;
 
-    fn frame(write: impl FnOnce(&mut FrameWriter)) -> (Vec<u8>, Frame) {
+    pub fn frame(write: impl FnOnce(&mut FrameWriter)) -> (Vec<u8>, Frame) {
         let (mut out, mut chunks, mut reader) = (FrameWriter::default(), Vec::new(), FrameReader::new(1 << 20));
         write(&mut out);
         out.take(&mut chunks);
@@ -322,10 +303,6 @@ mod tests {
         let statement = Statement { serving: Some(era), testimony: vec![9] };
         let (bytes, frame_) = frame(|out| statement.write(out));
         assert_eq!((bytes, Statement::read(frame_)), (vec![1, 7, 8, 1, 9], Ok(statement)));
-
-        let heartbeat = Heartbeat { boot: 1, beat: 2, echo: 3, settled: 4, full: true, format: 5 };
-        let (bytes, frame_) = frame(|out| heartbeat.write(out));
-        assert_eq!((bytes, Heartbeat::read(frame_)), (vec![1, 2, 3, 4, 1, 5], Ok(heartbeat)));
 
         let (bytes, frame) = frame(|out| append_of_one_entry().write(out));
         assert_eq!(bytes, [8, 9, 2, 0, 4, 2, 3, 1, 2, 6, 16, 1, 3, b'a', b'b', b'c']);

@@ -7,10 +7,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU16, Ordering};
 use std::time::Duration;
 
+use corelog_metadata::Metadata;
 use corelog_runtime::{Doorbell, Io};
 
 use super::Commons;
-use super::identity::Identity;
+use super::identity::{ClusterSeat, Identity};
 use crate::NodeError;
 
 /// The pause after the identity file could not be written.
@@ -44,6 +45,17 @@ impl<I: Io> Commons<I> {
         } else if self.switch.wanted.fetch_max(format, Ordering::AcqRel) < format {
             self.switch.bell.ring();
         }
+    }
+
+    /// Writes a new seat into the identity file, with the format that its cluster was founded in. So a cluster of new
+    /// nodes never logs an entry in an older one.
+    pub(super) async fn record_seat(&self, io: &I, seat: ClusterSeat) -> Result<(), NodeError> {
+        let founded = Metadata::found(&seat.charter).view().format();
+        let format = founded.min(self.config.tuning.formats.newest).max(self.format());
+        Identity { format, ..self.seated_identity(seat) }.write(io, &self.config.data_dir).await?;
+        self.switch.wanted.fetch_max(format, Ordering::AcqRel);
+        self.switch.recorded.store(format, Ordering::Release);
+        Ok(())
     }
 }
 

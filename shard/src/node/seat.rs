@@ -153,7 +153,7 @@ impl<I: Io> Seat<I> {
         while !commons.is_stopping() {
             match attempt().await? {
                 Ok(seat) => {
-                    commons.seated_identity(seat.clone()).write(io, &commons.config.data_dir).await?;
+                    commons.record_seat(io, seat.clone()).await?;
                     commons.seated.get_or_init(|| seat.clone());
                     commons.ring_shards();
                     return Ok(Some(seat));

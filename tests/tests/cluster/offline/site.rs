@@ -50,7 +50,11 @@ pub fn tuning() -> Tuning {
 
 impl Site {
     pub fn running(seed: u64, shards: &[u16]) -> Self {
-        let world = World::running(seed, shards, tuning());
+        Self::tuned(seed, shards, tuning())
+    }
+
+    pub fn tuned(seed: u64, shards: &[u16], tuning: Tuning) -> Self {
+        let world = World::running(seed, shards, tuning);
         world.create_topic(TOPIC, PARTITIONS);
         Self { world, written: Cell::new(0) }
     }

@@ -1,6 +1,7 @@
 //! Rolling upgrades from format 1 to format 2.
 
 use corelog_protocol::messages::Formats;
+use corelog_shard::Tuning;
 
 use super::site::*;
 
@@ -10,6 +11,11 @@ const NEW: Formats = Formats::CURRENT;
 const LATER: Formats = Formats { oldest: NEW.newest, ..NEW };
 
 impl Site {
+    /// A cluster that was founded in format 1.
+    pub fn of_format_1(seed: u64, shards: &[u16]) -> Self {
+        Self::tuned(seed, shards, Tuning { formats: OLD, ..tuning() })
+    }
+
     /// Restarts a node with another release, and does not wait for it.
     fn install(&mut self, node: u32, formats: Formats) {
         self.stop(node);
@@ -36,7 +42,7 @@ impl Site {
 
 #[test]
 fn the_cluster_switches_under_load_once_the_last_node_has_the_format() {
-    let mut site = Site::running(1, &[2, 1, 3]);
+    let mut site = Site::of_format_1(1, &[2, 1, 3]);
     let load = Load::start(&site);
     for (node, formats) in [(1, NEW), (2, NEW), (1, OLD), (3, NEW)] {
         site.roll(node, formats);
@@ -57,7 +63,7 @@ fn the_cluster_switches_under_load_once_the_last_node_has_the_format() {
 
 #[test]
 fn a_node_takes_nothing_in_the_new_format_until_its_directory_names_it() {
-    let mut site = Site::running(2, &[2, 2, 2]);
+    let mut site = Site::of_format_1(2, &[2, 2, 2]);
     [1, 2].into_iter().for_each(|node| site.roll(node, NEW));
     // Its log files have room, but a new identity file cannot be made.
     site.host(1).exhaust_descriptors(true);
@@ -75,7 +81,7 @@ fn a_node_takes_nothing_in_the_new_format_until_its_directory_names_it() {
 
 #[test]
 fn a_node_that_has_missed_the_switch_needs_the_format_to_come_back() {
-    let mut site = Site::running(3, &[2, 1, 3]);
+    let mut site = Site::of_format_1(3, &[2, 1, 3]);
     [1, 2].into_iter().for_each(|node| site.roll(node, NEW));
     site.stop(1);
     site.install(3, NEW);
@@ -94,7 +100,7 @@ fn a_node_that_has_missed_the_switch_needs_the_format_to_come_back() {
 
 #[test]
 fn a_node_without_the_format_of_the_cluster_is_not_admitted() {
-    let mut site = Site::running(4, &[1]);
+    let mut site = Site::of_format_1(4, &[1]);
     let newcomer = site.add_node(1, 1);
     site.install(newcomer, LATER);
     assert!(site.failure(newcomer).contains("no longer reads the cluster's format"));
@@ -121,4 +127,20 @@ fn founders_that_share_no_format_wait() {
     site.install(1, NEW);
     site.wait_until_ready();
     assert_eq!(site.formats(), [NEW.newest; 2]);
+}
+
+#[test]
+fn a_new_cluster_has_the_newest_format_as_soon_as_it_is_founded() {
+    let site = Site::empty(6, 3, 0);
+    site.nodes().for_each(|node| site.start(node));
+    // The file first names a cluster when it holds the founders' addresses.
+    let address = site.address(3);
+    let is_seated = |node| {
+        let file = site.host(node).read_file("/data/identity");
+        file.is_ok_and(|file| file.windows(address.len()).any(|it| it == address.as_bytes()))
+    };
+    site.run_until(|| is_seated(1));
+    assert_eq!(site.format(1), NEW.newest);
+    site.wait_until_ready();
+    assert_eq!(site.formats(), [NEW.newest; 3]);
 }
