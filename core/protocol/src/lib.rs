@@ -8,6 +8,7 @@ mod error;
 pub mod frame;
 mod ids;
 pub mod limits;
+mod log_checksum;
 pub mod messages;
 mod name;
 mod operations;
@@ -20,6 +21,7 @@ pub mod tagged;
 
 pub use error::{ErrorCode, LeaderHint, ServerError};
 pub use ids::*;
+pub use log_checksum::LogChecksum;
 pub use name::{DEFAULT_STREAM, QualifiedName, check_name};
 pub use operations::{Call, Operation, Permission, Plane, Reply, Request};
 pub use partitioner::partition_for_key;

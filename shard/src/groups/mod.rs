@@ -3,6 +3,7 @@
 //! Every input touches a replica. At the end of the round its owner settles each touched one: it applies what is
 //! committed, then calls [`Groups::finish`]. So the cost of a round follows the groups that had traffic.
 
+mod doubt;
 mod effects;
 mod entries;
 mod lacking;
@@ -25,6 +26,7 @@ use corelog_store::{Damage, LogId, ReadId, Records, Round};
 use crate::links::{Ask, Enclosed, Endpoint, Envelope};
 use crate::ports::Ports;
 
+pub(crate) use doubt::record_doubts;
 pub(crate) use effects::Beginning;
 pub(crate) use space::Space;
 
@@ -132,6 +134,7 @@ pub(crate) struct Groups<M> {
     starved: BTreeMap<Endpoint, replication::Queue>,
     unsaved: VecDeque<ConsensusGroupId>,
     repairs: repair::Repairs,
+    blocked: doubt::BlockedElections,
     upkeep: upkeep::Upkeep,
 }
 
@@ -152,6 +155,7 @@ impl<M: Machine> Groups<M> {
             starved: BTreeMap::new(),
             unsaved: VecDeque::new(),
             repairs: repair::Repairs::default(),
+            blocked: doubt::BlockedElections::default(),
             upkeep: upkeep::Upkeep::default(),
         }
     }
@@ -271,6 +275,7 @@ impl<M: Machine> Groups<M> {
         self.step(group, ports, |raft, cx| raft.flush(cx));
         let Some(hosted) = self.hosted.get_mut(&group) else { return };
         hosted.touched = false;
+        self.blocked.note(group, &hosted.raft);
         // A timer that fires early does no harm, so a busy group need not move its timer with every entry.
         if let Some(deadline) = hosted.raft.deadline()
             && hosted.timer.is_none_or(|at| deadline < at)

@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use std::ops::Bound;
 use std::time::Duration;
 
+use corelog_metadata::View;
 use corelog_protocol::{ConsensusGroupId, Index};
 use corelog_runtime::Io;
 
@@ -103,7 +104,7 @@ impl<M: Machine> Groups<M> {
     }
 
     /// Called once a heartbeat. Tries again what has no event to wait for, and sweeps this share of all groups.
-    pub fn tick<I: Io>(&mut self, share: f64, ports: &mut Ports<I>) {
+    pub fn tick<I: Io>(&mut self, share: f64, view: &View, ports: &mut Ports<I>) {
         let from = self.upkeep.retried.map_or(Bound::Unbounded, Bound::Excluded);
         let slice: Vec<_> =
             self.failed_reads.range((from, Bound::Unbounded)).take(SLICE).map(|(group, _)| *group).collect();
@@ -112,6 +113,10 @@ impl<M: Machine> Groups<M> {
             self.retry_failed_reads(group);
         }
         self.wake_starved_by_full_disks(ports);
+        for (group, voter) in self.blocked.lost_voters(&self.hosted, view, ports) {
+            tracing::debug!(target: "branch", "a lost voter is written off");
+            self.step(group, ports, |raft, cx| raft.write_off(voter, cx));
+        }
         self.sweep(share, ports);
     }
 

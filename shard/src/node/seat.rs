@@ -14,6 +14,7 @@ use corelog_store::{Event, Store};
 use super::identity::ClusterSeat;
 use super::{Commons, format, formation, layout, registration};
 use crate::NodeError;
+use crate::groups::record_doubts;
 use crate::mail::{Post, Published};
 use crate::net::{Door, Port};
 use crate::offline::rebuild;
@@ -67,7 +68,9 @@ impl<I: Io> Seat<I> {
             return Err(NodeError::missing_store(dir));
         }
         let budgets = commons.config.budgets(commons.identity.shards);
-        let (mut store, recovered) = Store::open(io.clone(), &dir, budgets.store.clone(), post.bell().clone()).await?;
+        let (mut store, mut recovered) =
+            Store::open(io.clone(), &dir, budgets.store.clone(), post.bell().clone()).await?;
+        record_doubts(&mut store, &mut recovered, commons.format());
         // A seat says that every shard has a store on the disk, and a full disk may not yet have taken this one.
         while commons.identity.seat.is_none() && !store.is_established() {
             match store.poll() {

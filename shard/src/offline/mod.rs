@@ -16,6 +16,7 @@ pub use self::error::OfflineError;
 pub use self::rebuild::{Forecast, Losses, Survivor};
 pub use self::reshard::{Progress, Resharded, reshard};
 use self::stores::OpenStore;
+use crate::groups::record_doubts;
 use crate::node::identity::Identity;
 use crate::node::layout;
 use crate::{NodeError, Tuning};
@@ -43,7 +44,7 @@ impl<'a, I: Io> Stopped<'a, I> {
     }
 
     async fn open(&self, shard: ShardId) -> Result<OpenStore<I>, NodeError> {
-        open_shard(self.io, self.dir, shard, self.identity.shards, self.tuning).await
+        open_shard(self.io, self.dir, shard, &self.identity, self.tuning).await
     }
 }
 
@@ -52,12 +53,14 @@ async fn open_shard<I: Io>(
     io: &I,
     dir: &Path,
     shard: ShardId,
-    shards: u16,
+    identity: &Identity,
     tuning: &Tuning,
 ) -> Result<OpenStore<I>, NodeError> {
     let path = layout::shard_dir(dir, shard);
     if !Store::exists(io, &path).await? {
         return Err(NodeError::missing_store(path));
     }
-    Ok(OpenStore::open(io, &path, stores::frugal(tuning, shards)).await?)
+    let mut open = OpenStore::open(io, &path, stores::frugal(tuning, identity.shards)).await?;
+    record_doubts(&mut open.store, &mut open.logs, identity.format);
+    Ok(open)
 }

@@ -202,12 +202,12 @@ impl<I: Io> Shard<I> {
         self.clients.desk().beat(nodes.filter(|node| *node == me || ports.links.connected(*node, slot).is_some()));
         self.clients.desk().review_debts(ports.now);
         let share = tuning.heartbeat.div_duration_f64(tuning.sweep_period);
-        self.partitions.groups.tick(share, ports);
+        self.partitions.groups.tick(share, &self.metadata.view, ports);
         let sharers = 1 + self.post.others_copying(self.partitions.groups.pacing.is_in_use());
         let bytes = tuning.move_bytes_per_second as f64 * tuning.heartbeat.as_secs_f64();
         self.partitions.groups.allow_moves(bytes as u64 / sharers);
         if let Some(head) = &mut self.head {
-            head.coordinator.groups.tick(share, ports);
+            head.coordinator.groups.tick(share, &self.metadata.view, ports);
         }
         if ports.now >= self.stall_check_at {
             self.stall_check_at = ports.now + STALL_CHECK;

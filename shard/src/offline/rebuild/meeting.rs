@@ -98,7 +98,7 @@ async fn hear<I: Io>(
 async fn carry_out<I: Io>(io: &I, commons: &Commons<I>, mut orders: Vec<Order>) -> Result<bool, NodeError> {
     let (config, shards) = (&commons.config, commons.identity.shards);
     for shard in (0..shards).map(ShardId) {
-        let mut open = open_shard(io, &config.data_dir, shard, shards, &config.tuning).await?;
+        let mut open = open_shard(io, &config.data_dir, shard, &commons.identity, &config.tuning).await?;
         for Order { log, state, entries, .. } in orders.extract_if(.., |order| order.slot.shard(shards) == shard) {
             if matches!(entries, Entries::Discard) {
                 open.store.remove(log);

@@ -5,6 +5,7 @@ mod directories;
 mod disks;
 mod failover;
 mod full;
+mod last_write;
 mod load;
 mod loss;
 mod power;

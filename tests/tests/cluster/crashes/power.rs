@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use corelog_store::Problem;
 use corelog_tests::batch;
 
 use super::load::Load;
@@ -41,12 +40,11 @@ fn a_node_starts_after_a_torn_write_and_has_all_that_it_acknowledged() {
         rig.run_for(millis(5));
         rig.cut_power(1);
         rig.host(1).hang_disk(false);
-        torn += rig.inspect(1)[0].findings.iter().filter(|finding| finding.problem == Problem::TornTail).count();
+        torn += rig.inspect(1)[0].findings.iter().filter(|finding| !finding.problem.is_damage()).count();
         rig.start_all();
         rig.run_for(millis(200));
-        torn >= 3
+        torn >= 3 && count("torn tail cut") > 0 && count("doubtful tail cut") > 0
     });
-    assert_reached("torn tail cut");
     load.assert_kept(&rig);
 }
 

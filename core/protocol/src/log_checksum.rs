@@ -1,0 +1,29 @@
+//! A running checksum of the entries that a replica has applied.
+
+use crc_fast::{CrcAlgorithm, Digest};
+use serde::{Deserialize, Serialize};
+
+use crate::Index;
+
+/// Two replicas at one index with one origin have equal checksums, unless they have applied different entries.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LogChecksum {
+    /// It covers the entries after this one. That is 0, unless the log began in format 1 or has lost entries.
+    pub origin: Index,
+    value: u32,
+}
+
+impl LogChecksum {
+    /// Covers nothing yet.
+    pub fn after(origin: Index) -> Self {
+        Self { origin, value: 0 }
+    }
+
+    /// Also covers the next entry, which is given in parts.
+    pub fn extended(self, parts: &[&[u8]]) -> Self {
+        let mut digest = Digest::new(CrcAlgorithm::Crc32Iscsi);
+        digest.update(&self.value.to_le_bytes());
+        parts.iter().for_each(|part| digest.update(part));
+        Self { value: digest.finalize() as u32, ..self }
+    }
+}

@@ -1,0 +1,83 @@
+//! Damage to a node's last write, which its disk alone cannot tell from a write that was torn.
+
+use corelog_protocol::Offset;
+use corelog_tests::{keep_warnings, warnings};
+
+use super::rig::*;
+
+impl Rig {
+    /// Kills nodes before a mark covers the last record, and damages that record on those in `rotting`.
+    fn rot_last_write(&self, killed: &[u32], rotting: &[u32]) {
+        killed.iter().for_each(|node| self.kill(*node));
+        for &node in rotting {
+            let places = self.places(node, &value(self.written() - 1));
+            assert_eq!(places.len(), 1);
+            places.into_iter().for_each(|(path, position)| self.host(node).flip_bit(path, position));
+        }
+    }
+
+    /// The last record is acknowledged by the leader and one follower. That follower's copy rots, and it comes back
+    /// beside the node that never had it. Returns the leader, which stays down.
+    fn leave_the_last_copy_on_a_dead_leader(&self) -> u32 {
+        let [leader, holder, behind] = self.roles();
+        self.fill(2);
+        self.await_in_sync(3);
+        self.stop(behind);
+        self.run_for(secs(1));
+        self.fill(1);
+        self.rot_last_write(&[leader, holder], &[holder]);
+        [holder, behind].into_iter().for_each(|node| self.start(node));
+        leader
+    }
+
+    #[track_caller]
+    fn assert_gap_at_the_last_record(&self) {
+        let lost = self.written() - 1;
+        assert_eq!(self.produce(TOPIC, 0, &["next"]), lost + 1, "the offset is given out again");
+        assert_eq!(self.ok(self.fetch(lost)).lost_until, Some(Offset(lost + 1)));
+        assert!(warnings().iter().any(|line| line.contains(TOPIC) && line.contains("offset")), "{:?}", warnings());
+    }
+}
+
+#[test]
+fn a_sole_replica_keeps_the_offset_of_a_rotten_last_write_as_a_gap_and_warns() {
+    let rig = Rig::one_node(1);
+    rig.fill(3);
+    rig.rot_last_write(&[1], &[1]);
+    keep_warnings();
+    rig.start_all();
+    rig.assert_gap_at_the_last_record();
+}
+
+#[test]
+fn a_rotten_last_write_elects_no_leader_that_lacks_it_while_a_copy_may_be_left() {
+    let rig = Rig::three_nodes(2);
+    rig.leave_the_last_copy_on_a_dead_leader();
+    rig.run_for(secs(5));
+    rig.assert_read_waits(2);
+
+    rig.start_all();
+    rig.fill(1);
+    rig.assert_serves_from(0);
+}
+
+#[test]
+fn a_last_write_that_is_unreadable_on_every_node_leaves_a_gap_and_the_partition_goes_on() {
+    let rig = Rig::three_nodes(3);
+    rig.fill(3);
+    rig.run_until(|| rig.nodes().all(|node| rig.holds(node, &value(2))));
+    rig.rot_last_write(&[1, 2, 3], &[1, 2, 3]);
+    keep_warnings();
+    rig.start_all();
+    rig.assert_gap_at_the_last_record();
+}
+
+#[test]
+fn replacing_the_disk_with_the_last_copy_ends_the_wait_for_it() {
+    let rig = Rig::three_nodes(4);
+    let leader = rig.leave_the_last_copy_on_a_dead_leader();
+    keep_warnings();
+    rig.wipe(leader);
+    rig.start_all();
+    rig.assert_gap_at_the_last_record();
+}
