@@ -3,9 +3,18 @@
 use corelog_protocol::frame::{Frame, FrameReader, FrameWriter, Header, Kind, decode_control};
 use corelog_protocol::{ErrorCode, Principal, Request, Revision, ServerError, limits};
 
-pub(crate) fn write(principal: Principal, request: Request, ticket: u64, seen: Revision, out: &mut FrameWriter) {
+/// Without `tagged_fields` the request is left as format 1 has it.
+pub(crate) fn write(
+    principal: Principal,
+    request: Request,
+    ticket: u64,
+    seen: Revision,
+    tagged_fields: bool,
+    out: &mut FrameWriter,
+) {
     let header = Header::new(Kind::Request, request.operation() as u16, ticket, seen);
     let (mut inner, mut chunks) = (FrameWriter::default(), Vec::new());
+    inner.set_tagged_fields(tagged_fields);
     request.write(ticket, seen, &mut inner);
     inner.take(&mut chunks);
     out.parts(header, &principal, chunks);
@@ -51,7 +60,7 @@ mod tests {
     #[test]
     fn a_call_arrives_with_its_user_and_its_batches() {
         let principal = Principal { user: UserId(5), proof: Proof::Password { since: Revision(6) } };
-        let frame = frame(|out| write(principal, produce(), 3, Revision(4), out));
+        let frame = frame(|out| write(principal, produce(), 3, Revision(4), true, out));
         assert_eq!((frame.header.request, frame.header.revision, frame.control()), (3, Revision(4), &[5, 1, 6][..]));
         assert_eq!(read(frame), Ok((principal, produce())));
     }

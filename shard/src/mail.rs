@@ -46,6 +46,8 @@ pub(crate) enum Visitor {
         principal: Principal,
         /// That of the request.
         id: u64,
+        /// The protocol version that the handshake has agreed on.
+        version: u8,
         /// The reply to a login. Without it the request is a hello.
         accepted: Option<Reply>,
     },

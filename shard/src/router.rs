@@ -256,7 +256,11 @@ impl<I: Io> Router<I> {
         match origin {
             Origin::Shard { shard, ticket } => self.post.send(shard, Mail::Answer { ticket, revision, result }),
             Origin::Peer { session, operation, ticket } => {
-                ports.links.write(session, |out| Reply::write(result, operation, ticket, revision, out));
+                let tagged_fields = ports.has_format_2();
+                ports.links.write(session, |out| {
+                    out.set_tagged_fields(tagged_fields);
+                    Reply::write(result, operation, ticket, revision, out);
+                });
             }
             Origin::Share { gather, shard } => {
                 let waiting = self.gathers.get_mut(&gather).expect("a gather stays until its last share");
@@ -283,8 +287,9 @@ impl<I: Io> Router<I> {
     }
 
     fn send_to_node(&mut self, session: Session, call: Call, ports: &mut Ports<I>) {
-        let ticket = self.ticket();
-        ports.links.write(session, |out| forwarded::write(call.principal, call.request, ticket, call.seen, out));
+        let (ticket, tagged_fields) = (self.ticket(), ports.has_format_2());
+        let Call { principal, request, seen, .. } = call;
+        ports.links.write(session, |out| forwarded::write(principal, request, ticket, seen, tagged_fields, out));
         self.at_nodes.insert(ticket, (session, call.origin));
     }
 

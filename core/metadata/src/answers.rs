@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use corelog_protocol::messages::WriteId;
 use corelog_protocol::{ClientId, Operation, Reply, Request, Revision};
-use serde::{Deserialize, Serialize};
 
 use crate::Result;
 use crate::limits::{ANSWER_BYTES, ANSWERS_PER_CLIENT};
+use crate::stored::{Stored, replies, state};
 
 /// What an answer is taken to cost beyond its own bytes.
 const OVERHEAD: usize = 96;
@@ -21,42 +21,15 @@ pub(crate) struct Write {
 
 impl Write {
     pub fn of(request: &Request) -> Option<Self> {
-        let (id, operation) = match request {
-            Request::CreateStream(body) => (body.write, Operation::CreateStream),
-            Request::DeleteStream(body) => (body.write, Operation::DeleteStream),
-            Request::CreateTopic(body) => (body.write, Operation::CreateTopic),
-            Request::CreateTopicWithAssignments(body) => (body.write, Operation::CreateTopic),
-            Request::DeleteTopic(body) => (body.write, Operation::DeleteTopic),
-            Request::AddPartitions(body) => (body.write, Operation::AddPartitions),
-            Request::AddPartitionsWithAssignments(body) => (body.write, Operation::AddPartitions),
-            Request::RemovePartitions(body) => (body.write, Operation::RemovePartitions),
-            Request::SetRetention(body) => (body.write, Operation::SetRetention),
-            Request::SetReplicas(body) => (body.write, Operation::SetReplicas),
-            Request::SetNodeState(body) => (body.write, Operation::SetNodeState),
-            Request::CreateConsumerGroup(body) => (body.write, Operation::CreateConsumerGroup),
-            Request::DeleteConsumerGroup(body) => (body.write, Operation::DeleteConsumerGroup),
-            Request::DeleteEmptyGroup(body) => (body.write, Operation::DeleteEmptyGroup),
-            Request::LeaveConsumerGroup(body) => (body.write, Operation::LeaveConsumerGroup),
-            Request::ResetConsumerGroup(body) => (body.write, Operation::ResetConsumerGroup),
-            Request::CreateUser(body) => (body.write, Operation::CreateUser),
-            Request::DeleteUser(body) => (body.write, Operation::DeleteUser),
-            Request::SetPassword(body) => (body.write, Operation::SetPassword),
-            Request::AlterUser(body) => (body.write, Operation::AlterUser),
-            Request::GrantAccess(body) => (body.write, Operation::GrantAccess),
-            Request::RevokeAccess(body) => (body.write, Operation::RevokeAccess),
-            Request::CreateToken(body) => (body.write, Operation::CreateToken),
-            Request::DeleteToken(body) => (body.write, Operation::DeleteToken),
-            _ => return None,
-        };
-        Some(Self { id, operation })
+        replies::write_of(request).map(|(id, operation)| Self { id, operation })
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-struct Answer {
-    operation: u16,
-    /// The reply's control body.
-    outcome: Result<Vec<u8>>,
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Answer {
+    pub operation: u16,
+    /// The reply as it is stored.
+    pub outcome: Result<Vec<u8>>,
 }
 
 impl Answer {
@@ -65,10 +38,10 @@ impl Answer {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-struct Client {
-    last_write: Revision,
-    answers: BTreeMap<u64, Answer>,
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Client {
+    pub last_write: Revision,
+    pub answers: BTreeMap<u64, Answer>,
 }
 
 impl Client {
@@ -77,12 +50,10 @@ impl Client {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Answers {
     clients: BTreeMap<ClientId, Client>,
-    #[serde(skip)]
     by_age: BTreeMap<Revision, ClientId>,
-    #[serde(skip)]
     weight: usize,
 }
 
@@ -96,11 +67,7 @@ impl Answers {
     }
 
     pub fn remember(&mut self, revision: Revision, write: Write, outcome: &Result<Reply>) {
-        let outcome = outcome.as_ref().map_err(Clone::clone).map(|reply| {
-            let mut control = Vec::new();
-            reply.encode_control(&mut control);
-            control
-        });
+        let outcome = outcome.as_ref().map_err(Clone::clone).map(replies::encode);
         let answer = Answer { operation: write.operation as u16, outcome };
         let client = self.clients.entry(write.id.client).or_default();
         self.by_age.remove(&client.last_write);
@@ -117,8 +84,20 @@ impl Answers {
         }
     }
 
-    /// Rebuilds what a snapshot leaves out, and tells whether the rest is sound.
-    pub fn reindex(&mut self, revision: Revision) -> bool {
+    pub fn stored(&self) -> Vec<(u128, state::Client)> {
+        self.clients.iter().map(|(id, client)| (id.0, Stored::store(client))).collect()
+    }
+
+    /// `None` if no log up to `revision` can have led to these.
+    pub fn restore(clients: Vec<(u128, state::Client)>, revision: Revision) -> Option<Self> {
+        let mut answers = Self {
+            clients: clients.into_iter().map(|(id, client)| (ClientId(id), client.load())).collect(),
+            ..Self::default()
+        };
+        answers.reindex(revision).then_some(answers)
+    }
+
+    fn reindex(&mut self, revision: Revision) -> bool {
         self.by_age = self.clients.iter().map(|(id, client)| (client.last_write, *id)).collect();
         self.weight = self.clients.values().map(Client::weight).sum();
         self.by_age.len() == self.clients.len()
@@ -141,5 +120,5 @@ fn replay(write: Write, answer: Option<&Answer>) -> Result<Reply> {
     if answer.operation != write.operation as u16 {
         refuse!(InvalidArgument, "this client has used write {number} for another operation; number each write anew");
     }
-    Reply::decode_control(write.operation, answer.outcome.as_ref().map_err(Clone::clone)?)
+    replies::decode(write.operation, answer.outcome.as_ref().map_err(Clone::clone)?)
 }

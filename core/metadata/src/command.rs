@@ -2,9 +2,12 @@
 
 use bytes::Bytes;
 use corelog_protocol::frame::{decode_control, encode_control};
-use corelog_protocol::{Operation, Plane, Principal, Request};
+use corelog_protocol::messages::{FORMAT_2, Formats};
+use corelog_protocol::tagged::SectionError;
+use corelog_protocol::{Operation, Principal, Request};
 
 use crate::Result;
+use crate::stored::{Stored, entries};
 
 const VERSION: u8 = 1;
 const HEAD_BYTES: usize = 4;
@@ -19,16 +22,30 @@ pub struct Command {
 }
 
 impl Command {
-    /// A version byte, the operation's code in little-endian order, the sender after a byte with its length, and then
-    /// the request's control body.
+    /// Whether a request of this operation can be logged.
+    pub fn exists_for(operation: Operation) -> bool {
+        entries::exists(operation)
+    }
+
+    /// The entry in the newest format.
     pub fn encode(&self) -> Bytes {
+        self.encode_in(Formats::CURRENT.newest).expect("the newest format has every operation")
+    }
+
+    /// A version byte, the operation's code in little-endian order, the sender after a byte with its length, and then
+    /// the request's stored form.
+    ///
+    /// This is the one check that keeps additions out of a log in an older `format`. It refuses a newer operation, and
+    /// leaves tagged fields out.
+    pub fn encode_in(&self, format: u16) -> Result<Bytes> {
+        self.request.operation().check_format(format)?;
         let mut entry = vec![VERSION];
         entry.extend((self.request.operation() as u16).to_le_bytes());
         entry.push(0);
-        encode_control(&self.principal, &mut entry);
+        encode_control(&entries::Principal::store(&self.principal), &mut entry);
         entry[HEAD_BYTES - 1] = (entry.len() - HEAD_BYTES) as u8;
-        self.request.encode_control(&mut entry);
-        entry.into()
+        entries::write(&self.request, format >= FORMAT_2, &mut entry);
+        Ok(entry.into())
     }
 
     /// Reads what [`Command::encode`] wrote.
@@ -43,9 +60,17 @@ impl Command {
             refuse!(Malformed, "the metadata entry is cut short; restore this node from its peers");
         };
         let operation = Operation::from_code(code)?;
-        if operation.plane() != Plane::Metadata {
-            refuse!(Malformed, "{operation:?} cannot be a metadata entry; restore this node from its peers");
+        match entries::read(operation, control) {
+            Some(Ok(request)) => {
+                Ok(Self { principal: decode_control::<entries::Principal>(principal)?.load(), request })
+            }
+            Some(Err(error @ SectionError::UnknownTag(_))) => {
+                refuse!(UnsupportedVersion, "the metadata entry cannot be read: {error}; upgrade this node")
+            }
+            Some(Err(error)) => {
+                refuse!(Malformed, "the metadata entry is damaged: {error}; restore this node from its peers")
+            }
+            None => refuse!(Malformed, "{operation:?} cannot be a metadata entry; restore this node from its peers"),
         }
-        Ok(Self { principal: decode_control(principal)?, request: Request::decode_control(operation, control)? })
     }
 }

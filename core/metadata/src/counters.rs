@@ -1,13 +1,16 @@
 //! The sources of all ids.
 
 use corelog_protocol::{ClusterId, TopicId};
-use serde::{Deserialize, Serialize};
 
 /// Counts the ids that have been given out. The first is 1.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Counter(u64);
 
 impl Counter {
+    pub fn after(given: u64) -> Self {
+        Self(given)
+    }
+
     /// Passes over `count` ids.
     pub fn skip(&mut self, count: u64) {
         self.0 += count;
@@ -27,7 +30,7 @@ impl Counter {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Counters {
     pub consensus_group: Counter,
     pub replica: Counter,

@@ -27,6 +27,7 @@ mod nodes;
 mod rebuild;
 mod retired;
 mod snapshot;
+mod stored;
 mod streams;
 mod topics;
 mod view;
@@ -37,7 +38,7 @@ pub use groups::{ClassicGroups, Effect, GrantState, Member};
 pub use health::{Condition, Health};
 pub use machine::{Change, Metadata, Plan, allocates};
 pub use nodes::{Charter, MetadataReplicas, Node};
-pub use topics::{Partition, Replica, Survey, Topic};
+pub use topics::{Partition, Replica, Settings, Survey, Topic};
 pub use view::View;
 
 /// An ordered map whose clones share all that has not changed.

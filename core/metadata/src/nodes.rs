@@ -33,7 +33,7 @@ impl Charter {
 }
 
 /// A node of the cluster.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Node {
     /// What it last told about itself.
     pub registration: Registration,
@@ -44,7 +44,7 @@ pub struct Node {
     /// How many of the present nodes joined before it.
     pub(crate) rank: u32,
     /// Kept so that a delayed enrolment of a replaced directory cannot retire the replicas of its successor.
-    former_directories: Vec<DirectoryId>,
+    pub(crate) former_directories: Vec<DirectoryId>,
 }
 
 /// Replicas of the metadata group, in the order of their nodes' ids.

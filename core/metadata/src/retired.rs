@@ -1,42 +1,41 @@
 //! The replicas that committed operations have removed.
 
-use std::ops::Range;
-use std::sync::Arc;
-
 use corelog_protocol::ReplicaId;
-use serde::{Deserialize, Serialize};
 
+use crate::Map;
 use crate::counters::Counter;
 
-/// Ascending ranges that do not touch. A topic's replica ids are consecutive, so deleting it adds one range at most.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Retired(Arc<Vec<Range<u64>>>);
+/// The end of each range by its start. No two touch. A topic's replica ids are consecutive, so deleting it adds one
+/// range at most.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Retired(Map<u64, u64>);
 
 impl Retired {
+    /// `None` unless the ranges are in order and hold only ids that were given out.
+    pub fn from_ranges(ranges: &[(u64, u64)], ids: Counter) -> Option<Self> {
+        let sound = ranges.iter().all(|&(start, end)| start < end && ids.has_given(start) && ids.has_given(end - 1))
+            && ranges.is_sorted_by(|earlier, later| earlier.1 < later.0);
+        sound.then(|| Self(ranges.iter().copied().collect()))
+    }
+
+    pub fn ranges(&self) -> impl Iterator<Item = (u64, u64)> {
+        self.0.iter().map(|(start, end)| (*start, *end))
+    }
+
     pub fn contains(&self, replica: ReplicaId) -> bool {
-        let position = self.0.partition_point(|range| range.end <= replica.0);
-        self.0.get(position).is_some_and(|range| range.contains(&replica.0))
+        self.0.range(..=replica.0).next_back().is_some_and(|(_, end)| replica.0 < *end)
     }
 
+    /// None of the replicas may be retired already.
     pub fn extend(&mut self, replicas: impl IntoIterator<Item = ReplicaId>) {
-        let added = replicas.into_iter().map(|id| id.0..id.0 + 1);
-        let mut ranges: Vec<_> = self.0.iter().cloned().chain(added).collect();
-        ranges.sort_by_key(|range| range.start);
-        ranges.dedup_by(|next, merged| {
-            let touches = next.start <= merged.end;
-            if touches {
-                merged.end = merged.end.max(next.end);
-            }
-            touches
-        });
-        ranges.shrink_to_fit();
-        self.0 = Arc::new(ranges);
-    }
-
-    /// How many replicas it holds, or `None` unless the ranges are in order and hold only ids that were given out.
-    pub fn checked_len(&self, ids: Counter) -> Option<u64> {
-        let sound = self.0.iter().all(|r| r.start < r.end && ids.has_given(r.start) && ids.has_given(r.end - 1))
-            && self.0.is_sorted_by(|earlier, later| earlier.end < later.start);
-        sound.then(|| self.0.iter().map(|range| range.end - range.start).sum())
+        let mut ids: Vec<_> = replicas.into_iter().map(|id| id.0).collect();
+        ids.sort_unstable();
+        for run in ids.chunk_by(|a, b| a + 1 == *b) {
+            let (start, end) = (run[0], run[0] + run.len() as u64);
+            let before = self.0.range(..start).next_back().filter(|(_, until)| **until == start);
+            let (start, until) = (before.map_or(start, |(from, _)| *from), self.0.get(&end).copied());
+            self.0.remove_mut(&end);
+            self.0.insert_mut(start, until.unwrap_or(end));
+        }
     }
 }

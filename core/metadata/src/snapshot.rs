@@ -7,10 +7,10 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use corelog_protocol::frame::{decode_control, encode_control};
+use corelog_protocol::frame::encode_control;
 use corelog_protocol::messages::NodeState;
+use corelog_protocol::tagged::{SectionError, Sections};
 use corelog_protocol::{ClusterId, DEFAULT_STREAM, DirectoryId, NodeId, Revision, StreamId};
-use serde::{Deserialize, Serialize};
 
 use crate::access::AccessImage;
 use crate::answers::Answers;
@@ -19,6 +19,7 @@ use crate::groups::GroupImage;
 use crate::limits::{MOVES, NODES};
 use crate::nodes::check_registration;
 use crate::retired::Retired;
+use crate::stored::{Stored, state};
 use crate::{Metadata, Node, Result, Topic, View};
 
 const VERSION: u8 = 1;
@@ -30,27 +31,56 @@ pub(crate) fn require(holds: bool, otherwise: &'static str) -> Soundness {
     if holds { Ok(()) } else { Err(otherwise) }
 }
 
-#[derive(Serialize, Deserialize)]
+enum Fault {
+    Unreadable(SectionError),
+    Unsound(&'static str),
+}
+
+impl From<SectionError> for Fault {
+    fn from(error: SectionError) -> Self {
+        Self::Unreadable(error)
+    }
+}
+
+impl From<&'static str> for Fault {
+    fn from(fault: &'static str) -> Self {
+        Self::Unsound(fault)
+    }
+}
+
+/// What a snapshot holds before its topics.
+pub(crate) struct Head {
+    pub cluster: ClusterId,
+    pub format: u16,
+    pub revision: Revision,
+    pub placement_revision: Revision,
+    pub counters: Counters,
+    pub retired: Vec<(u64, u64)>,
+    pub nodes: Vec<Node>,
+    pub removed: Arc<Vec<(NodeId, DirectoryId)>>,
+    pub streams: Vec<(String, StreamId)>,
+}
+
+/// All that lies between the version and the sections.
+type Parts = (state::Head, Vec<state::Topic>, Vec<state::Group>, state::Access, Vec<(u128, state::Client)>);
+
 struct Image {
-    cluster: ClusterId,
-    format: u16,
-    revision: Revision,
-    placement_revision: Revision,
-    counters: Counters,
-    retired: Retired,
-    nodes: Vec<Node>,
-    removed: Arc<Vec<(NodeId, DirectoryId)>>,
-    streams: Vec<(String, StreamId)>,
+    head: Head,
     topics: Vec<Arc<Topic>>,
     groups: Vec<GroupImage>,
     access: AccessImage,
 }
 
 impl Metadata {
-    /// A version byte, then the state with its counters and remembered answers. Equal states give equal bytes.
+    /// A version byte, the state of format 1, and a section for each addition in use. Equal states give equal bytes.
     pub fn snapshot(&self) -> Bytes {
-        let mut bytes = vec![VERSION];
-        encode_control(&(Image::of(&self.view), &self.answers), &mut bytes);
+        let (view, mut bytes) = (&self.view, vec![VERSION]);
+        // The lists are written an item at a time, so that no copy of the whole state is made.
+        encode_control(&(state::Head::store(&Head::of(view)), view.topics.names().size()), &mut bytes);
+        view.topics().for_each(|topic| encode_control(&state::Topic::store(topic), &mut bytes));
+        encode_control(&view.groups.count(), &mut bytes);
+        view.groups.iter().for_each(|group| encode_control(&state::Group::store(&GroupImage::of(group)), &mut bytes));
+        encode_control(&(state::Access::store(&view.access.image()), self.answers.stored()), &mut bytes);
         bytes.into()
     }
 
@@ -59,7 +89,11 @@ impl Metadata {
         let fault = match snapshot.split_first() {
             Some((&VERSION, body)) => match Self::rebuild(body) {
                 Ok(metadata) => return Ok(metadata),
-                Err(fault) => fault,
+                Err(Fault::Unsound(fault)) => fault.to_owned(),
+                Err(Fault::Unreadable(error @ SectionError::UnknownTag(_))) => {
+                    refuse!(UnsupportedVersion, "the metadata snapshot cannot be read: {error}; upgrade this node")
+                }
+                Err(Fault::Unreadable(error)) => error.to_string(),
             },
             Some((version, _)) => {
                 refuse!(
@@ -67,19 +101,21 @@ impl Metadata {
                     "the metadata snapshot has version {version}, not {VERSION}; upgrade this node"
                 )
             }
-            None => "it is empty",
+            None => "it is empty".to_owned(),
         };
         refuse!(Damaged, "the metadata snapshot is damaged: {fault}; restore this node from its peers")
     }
 
-    fn rebuild(body: &[u8]) -> Result<Self, &'static str> {
-        let (image, mut answers): (Image, Answers) = decode_control(body).map_err(|_| "it does not parse")?;
-        require(answers.reindex(image.revision), "its remembered answers are wrong")?;
+    fn rebuild(body: &[u8]) -> Result<Self, Fault> {
+        let ((head, topics, groups, access, clients), sections) = Sections::after::<Parts>(body)?;
+        let image = Image { head: head.load(), topics: topics.load(), groups: groups.load(), access: access.load() };
+        let answers = Answers::restore(clients, image.head.revision).ok_or("its remembered answers are wrong")?;
+        sections.finish()?;
         Ok(Self { view: image.restore()?, answers })
     }
 }
 
-impl Image {
+impl Head {
     fn of(view: &View) -> Self {
         Self {
             cluster: view.cluster,
@@ -87,25 +123,42 @@ impl Image {
             revision: view.revision,
             placement_revision: view.placement_revision,
             counters: view.counters,
-            retired: view.retired.clone(),
+            retired: view.retired.ranges().collect(),
             nodes: view.nodes().cloned().collect(),
             removed: view.removed.clone(),
             streams: view.streams.iter().map(|(name, stream)| (name.clone(), stream.id)).collect(),
-            topics: view.topics().cloned().collect(),
-            groups: view.groups.iter().map(GroupImage::of).collect(),
-            access: view.access.image(),
         }
     }
 
+    fn check_nodes(&self) -> Soundness {
+        let sound = (1..=NODES).contains(&self.nodes.len())
+            && self.removed.len() <= NODES
+            && self.nodes.iter().any(|node| node.state == NodeState::Active)
+            && self.nodes.is_sorted_by(|a, b| a.registration.id < b.registration.id)
+            && self.nodes.iter().all(|node| check_registration(&node.registration).is_ok())
+            && self
+                .nodes
+                .iter()
+                .map(|node| node.rank)
+                .collect::<BTreeSet<_>>()
+                .into_iter()
+                .eq(0..self.nodes.len() as u32);
+        require(sound, "its nodes are wrong")
+    }
+}
+
+impl Image {
     fn restore(self) -> Result<View, &'static str> {
-        self.check_ids()?;
-        self.check_nodes()?;
-        let Self { cluster, format, revision, placement_revision, counters, retired, removed, .. } = self;
+        let retired = Retired::from_ranges(&self.head.retired, self.head.counters.replica);
+        let retired = retired.ok_or("its retired replicas are out of order")?;
+        self.check_ids(&retired)?;
+        self.head.check_nodes()?;
+        let Head { cluster, format, revision, placement_revision, counters, removed, nodes, streams, .. } = self.head;
         require(placement_revision <= revision, "its revisions are out of order")?;
         let mut view =
             View { format, revision, placement_revision, counters, retired, removed, ..View::empty(cluster) };
-        self.nodes.into_iter().for_each(|node| view.insert_node(node));
-        for (name, id) in self.streams {
+        nodes.into_iter().for_each(|node| view.insert_node(node));
+        for (name, id) in streams {
             require(view.check_new_stream(&name).is_ok(), "a stream's name is wrong")?;
             view.insert_stream(name, id);
         }
@@ -127,29 +180,13 @@ impl Image {
         Ok(view)
     }
 
-    fn check_nodes(&self) -> Soundness {
-        let sound = (1..=NODES).contains(&self.nodes.len())
-            && self.removed.len() <= NODES
-            && self.nodes.iter().any(|node| node.state == NodeState::Active)
-            && self.nodes.is_sorted_by(|a, b| a.registration.id < b.registration.id)
-            && self.nodes.iter().all(|node| check_registration(&node.registration).is_ok())
-            && self
-                .nodes
-                .iter()
-                .map(|node| node.rank)
-                .collect::<BTreeSet<_>>()
-                .into_iter()
-                .eq(0..self.nodes.len() as u32);
-        require(sound, "its nodes are wrong")
-    }
-
     /// An id above its counter would be given out a second time.
-    fn check_ids(&self) -> Soundness {
-        let counters = &self.counters;
+    fn check_ids(&self, retired: &Retired) -> Soundness {
+        let Head { cluster, counters, nodes, streams, .. } = &self.head;
         require(counters.have_room(), "a counter is out of range")?;
-        require(are_unique(self.streams.iter().map(|(_, id)| id.0), counters.stream), "a stream's id is wrong")?;
+        require(are_unique(streams.iter().map(|(_, id)| id.0), counters.stream), "a stream's id is wrong")?;
         let topics_are_sound = are_unique(self.topics.iter().map(|topic| topic.id.0 as u64), counters.topic)
-            && self.topics.iter().all(|topic| topic.id == topic_id(self.cluster, topic.id.0 as u64));
+            && self.topics.iter().all(|topic| topic.id == topic_id(*cluster, topic.id.0 as u64));
         require(topics_are_sound, "a topic's id is wrong")?;
 
         let partitions = self.topics.iter().flat_map(|topic| &topic.partitions);
@@ -157,12 +194,12 @@ impl Image {
         require(are_unique(groups, counters.consensus_group), "a consensus group's id is wrong")?;
 
         let live = partitions.flat_map(|partition| &partition.replicas).map(|replica| replica.id);
-        let live = live.chain(self.nodes.iter().map(|node| node.metadata_replica));
-        let retired = self.retired.checked_len(counters.replica).ok_or("its retired replicas are out of order")?;
+        let live = live.chain(nodes.iter().map(|node| node.metadata_replica));
+        let gone: u64 = retired.ranges().map(|(start, end)| end - start).sum();
         let each_is_live_or_retired = are_unique(live.clone().map(|id| id.0), counters.replica)
-            && live.clone().all(|id| !self.retired.contains(id))
+            && live.clone().all(|id| !retired.contains(id))
             // Or a rebuild has leapt over it.
-            && matches!(counters.replica.given() - retired - live.count() as u64, 0 | crate::rebuild::ID_LEAP..);
+            && matches!(counters.replica.given() - gone - live.count() as u64, 0 | crate::rebuild::ID_LEAP..);
         require(each_is_live_or_retired, "a replica's id is wrong")
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::frame::{Body, Frame, FrameWriter, Header, Kind, decode_control};
+use crate::frame::{Body, Frame, FrameWriter, Header, Kind, decode_body, encode_body};
 use crate::messages::*;
 use crate::{ConsensusGroupId, ErrorCode, Revision, ServerError, ShardId, scatter};
 
@@ -60,7 +60,7 @@ macro_rules! if_partition {
 }
 
 macro_rules! operations {
-    ($($name:ident = $code:literal, $plane:ident, $permission:ident => $reply:ty;)*) => {
+    ($($name:ident = $code:literal, $plane:ident, $permission:ident => $reply:ty $(, since $format:expr)?;)*) => {
         /// A row of the table.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
         #[repr(u16)]
@@ -103,6 +103,11 @@ macro_rules! operations {
             /// What its caller needs.
             pub fn permission(self) -> Permission {
                 match self { $(Self::$name => Permission::$permission,)* }
+            }
+
+            /// The first format that has it.
+            pub fn format(self) -> u16 {
+                match self { $(Self::$name => [1 $(, $format)?].into_iter().fold(0, u16::max),)* }
             }
         }
 
@@ -168,12 +173,12 @@ macro_rules! operations {
 
             /// Appends the control body, which is all of a message but its batches.
             pub fn encode_control(&self, out: &mut Vec<u8>) {
-                match self { $(Self::$name(body) => crate::frame::encode_control(body, out),)* }
+                match self { $(Self::$name(body) => encode_body(body, out),)* }
             }
 
             /// Reads what `encode_control` wrote.
             pub fn decode_control(operation: Operation, control: &[u8]) -> Result<Self, ServerError> {
-                match operation { $(Operation::$name => decode_control(control).map(Self::$name),)* }
+                match operation { $(Operation::$name => decode_body(control).map(Self::$name),)* }
             }
 
             fn write_body(self, header: Header, out: &mut FrameWriter) {
@@ -210,6 +215,7 @@ operations! {
     SetReplicas                  = 22,  Metadata,  Manage   => Done;
     SetNodeState                 = 23,  Metadata,  Manage   => Done;
     DescribeNode                 = 24,  Metadata,  Describe => NodeHoldings;
+    AlterTopic                   = 25,  Metadata,  Manage   => Done, since FORMAT_2;
 
     CreateConsumerGroup          = 30,  Metadata,  Manage   => ConsumerGroupCreated;
     DeleteConsumerGroup          = 31,  Metadata,  Manage   => Done;
@@ -262,6 +268,17 @@ operations! {
     SeedRoot                     = 108, Metadata,  Internal => Done;
     RecordGeneration             = 110, Metadata,  Internal => ConsumerGroupCreated;
     OpenOffsets                  = 111, Metadata,  Internal => CommitPrepared;
+}
+
+impl Operation {
+    /// Refuses an operation that a cluster in this format does not have yet.
+    pub fn check_format(self, format: u16) -> Result<(), ServerError> {
+        if self.format() <= format {
+            return Ok(());
+        }
+        let fault = format!("{self:?} needs format {}, but the cluster uses format {format}", self.format());
+        Err(ServerError::new(ErrorCode::UnsupportedVersion, format!("{fault}; finish the upgrade of all nodes")))
+    }
 }
 
 impl Request {

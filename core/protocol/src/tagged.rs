@@ -31,6 +31,13 @@ pub fn write_section(out: &mut Vec<u8>, tag: u16, value: &impl Serialize) {
     out.extend_from_slice(&bytes);
 }
 
+/// Appends a section, unless its value is the default.
+pub fn write_unless_default<T: Serialize + Default + PartialEq>(out: &mut Vec<u8>, tag: u16, value: &T) {
+    if *value != T::default() {
+        write_section(out, tag, value);
+    }
+}
+
 /// The sections that are yet to be read. Take them in the order of their tags.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Sections<'a> {

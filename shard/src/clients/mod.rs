@@ -11,7 +11,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::time::Duration;
 
-use corelog_protocol::frame::FrameReader;
+use corelog_protocol::frame::{FrameReader, VERSION_2};
 use corelog_protocol::{Principal, Reply, Revision, Timestamp, UserId, limits};
 use corelog_runtime::{Doorbell, Io};
 
@@ -92,7 +92,7 @@ impl<I: Io> Clients<I> {
         io: &I,
         stream: Channel<I>,
         mut reader: FrameReader,
-        welcome: Option<(Principal, u64, Reply)>,
+        welcome: Option<(Principal, u64, u8, Reply)>,
     ) {
         reader.set_limit(limits::FRAME_BYTES);
         let (place, refusal) = match welcome.as_ref().map(|(principal, ..)| self.desk.place(*principal)) {
@@ -101,12 +101,15 @@ impl<I: Io> Clients<I> {
         };
         let pipe = Pipe::open(io, stream, reader, place.id, &place.tenant.board);
         let is_node = welcome.is_none();
-        if let Some((_, id, welcome)) = welcome {
+        if let Some((_, id, version, welcome)) = welcome {
             let (operation, is_refused) = (welcome.operation() as u16, refusal.is_some());
             let answer = refusal.map_or(Ok(welcome), Err);
             self.requests.count(operation, answer.as_ref(), Duration::ZERO);
             // A client that has logged in goes on to other nodes, which must know its user too.
-            pipe.send(|out| Reply::write(answer, operation, id, since(place.principal), out));
+            pipe.send(|out| {
+                out.set_tagged_fields(version >= VERSION_2);
+                Reply::write(answer, operation, id, since(place.principal), out);
+            });
             if is_refused {
                 pipe.finish();
             }

@@ -107,11 +107,13 @@ impl Office {
             request => machine.metadata.plan(user, request, raft.me().node),
         };
         match plan {
-            Ok(Plan::Log(request)) => {
-                let index = propose(principal, request, group, ports);
-                self.waiters.push_back((index, origin));
-                return Some(index);
-            }
+            Ok(Plan::Log(request)) => match propose(Command { principal, request }, group, ports) {
+                Ok(index) => {
+                    self.waiters.push_back((index, origin));
+                    return Some(index);
+                }
+                Err(error) => ports.answers.push(origin, Err(error)),
+            },
             Ok(Plan::Answer(reply)) => ports.answers.push(origin, Ok(self.kafka.annotate(reply))),
             Err(error) => ports.answers.push(origin, Err(error)),
         }
@@ -155,15 +157,15 @@ impl Office {
         if self.allocating.is_none()
             && let Some(request) = self.steward.next_request(view(group), &hosted(group).raft, ports)
         {
-            self.allocating = Some(propose(Principal::NODE, request, group, ports));
+            self.allocating = Some(propose_own(request, group, ports));
         }
         for overdue in self.sessions.end_round(view(group), ports) {
             tracing::debug!(target: "branch", "{:?}", overdue.operation());
-            propose(Principal::NODE, overdue, group, ports);
+            propose_own(overdue, group, ports);
         }
         for record in self.kafka.end_round(view(group), ports.now, &mut ports.answers) {
             let name = record.name.clone();
-            self.kafka.proposed(propose(Principal::NODE, record.into(), group, ports), name);
+            self.kafka.proposed(propose_own(record.into(), group, ports), name);
         }
     }
 
@@ -181,10 +183,15 @@ fn view(group: &Group) -> &View {
     hosted(group).machine.metadata.view()
 }
 
-fn propose<I: Io>(principal: Principal, request: Request, group: &mut Group, ports: &mut Ports<I>) -> Index {
-    let command = Command { principal, request }.encode();
+/// The one way into the log.
+fn propose<I: Io>(command: Command, group: &mut Group, ports: &mut Ports<I>) -> Result<Index, ServerError> {
+    let command = command.encode_in(ports.links.format().min(view(group).format()))?;
     let proposed = group.step(GROUP, ports, |raft, cx| raft.propose(KIND_COMMAND, command, cx));
-    proposed.and_then(Result::ok).expect("a serving leader takes proposals")
+    Ok(proposed.and_then(Result::ok).expect("a serving leader takes proposals"))
+}
+
+fn propose_own<I: Io>(request: Request, group: &mut Group, ports: &mut Ports<I>) -> Index {
+    propose(Command { principal: Principal::NODE, request }, group, ports).expect("the leader knows its format")
 }
 
 /// A second process with a node's id and an empty directory must not replace the one that is running.

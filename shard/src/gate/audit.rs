@@ -132,6 +132,12 @@ fn what(request: &Request, caller: &str, view: &View) -> Option<String> {
         Request::AddPartitions(add) => format!("topic {}: {} partitions", add.name, add.total),
         Request::RemovePartitions(remove) => format!("topic {}: {} partitions", remove.name, remove.total),
         Request::SetReplicas(set) => format!("topic {}: {} replicas", set.name, set.replicas),
+        Request::AlterTopic(alter) => {
+            // A request with more repeats itself.
+            let settings =
+                alter.settings.iter().take(64).map(|(it, to)| limit(&format!("setting {}", it.tag), Some(*to)));
+            format!("topic {}: {}", alter.name, joined(settings))
+        }
         Request::SetRetention(set) => {
             format!("topic {}: {}", set.name, joined([limit("milliseconds", set.age), limit("bytes", set.bytes)]))
         }

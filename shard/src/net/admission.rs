@@ -1,7 +1,7 @@
 //! A client's hello and login, before its socket goes to a shard.
 
 use corelog_metadata::View;
-use corelog_protocol::frame::{Body, Frame, Kind, VERSION};
+use corelog_protocol::frame::{Body, Frame, Kind, VERSION, VERSION_2};
 use corelog_protocol::messages::{Hello, Login, LoginReply, Welcome};
 use corelog_protocol::{Call, ErrorCode, Operation, Principal, Reply, Revision, ServerError, ShardId};
 use corelog_runtime::{Io, Stream};
@@ -43,9 +43,9 @@ impl<I: Io> Door<I> {
     async fn admit(&self, client: &mut Newcomer<I>) -> Result<(ShardId, Visitor), Turned> {
         let first = client.receive(self.late("send Hello right after connecting")).await?;
         let welcome = self.read_hello(first)?;
-        let shard = welcome.shard;
+        let Welcome { shard, version, .. } = welcome;
         if !welcome.needs_login {
-            return Ok((shard, Visitor::Client { principal: Principal::NODE, id: client.id, accepted: None }));
+            return Ok((shard, Visitor::Client { principal: Principal::NODE, id: client.id, version, accepted: None }));
         }
         client.answer(Ok(Reply::Hello(welcome))).await?;
         let mut attempt = self.logins.begin(client.handshake.channel().peer_ip(), "client");
@@ -58,7 +58,7 @@ impl<I: Io> Door<I> {
                 Progress::Challenge(text) => client.answer(Ok(Reply::Login(LoginReply::Challenge(text)))).await?,
                 Progress::Accepted(login) => {
                     let (principal, accepted) = (login.principal, Some(Reply::Login(login.reply())));
-                    return Ok((shard, Visitor::Client { principal, id: client.id, accepted }));
+                    return Ok((shard, Visitor::Client { principal, id: client.id, version, accepted }));
                 }
             }
         }
@@ -70,15 +70,15 @@ impl<I: Io> Door<I> {
             _ => ServerError::new(ErrorCode::Malformed, "the connection has had no handshake; send Hello first"),
         };
         let hello: Hello = read_only(frame, refusal)?;
-        if !(hello.min_version..=hello.max_version).contains(&VERSION) {
+        let Some(version) = hello.agree() else {
             let fault = format!("the client speaks protocol versions {} to {}", hello.min_version, hello.max_version);
-            let text = format!("{fault}, but this node speaks version {VERSION}; upgrade the older side");
+            let text = format!("{fault}, but this node speaks {VERSION} to {VERSION_2}; upgrade the older side");
             return Err(ServerError::new(ErrorCode::UnsupportedVersion, text));
-        }
+        };
         let cluster = self.commons.seated.get().ok_or_else(|| self.unseated())?.charter.cluster;
         let shard = self.check_shard(hello.shard.unwrap_or_else(|| self.shard_in_turn()))?;
         let (node, shards, needs_login) = (self.me.id, self.me.shards, self.needs_login()?);
-        Ok(Welcome { version: VERSION, cluster, node, shard, shards, needs_login })
+        Ok(Welcome { version, cluster, node, shard, shards, needs_login })
     }
 
     /// A node that has a secret and no root password cannot tell until it has caught up with its cluster.

@@ -2,7 +2,7 @@
 
 use corelog_protocol::frame::VERSION;
 use corelog_protocol::messages::Welcome;
-use corelog_protocol::{ErrorCode, Plane, Principal, Reply, Request};
+use corelog_protocol::{ErrorCode, Operation, Plane, Principal, Reply, Request, ServerError};
 use corelog_runtime::Io;
 
 use super::Shard;
@@ -12,6 +12,9 @@ use crate::call::{Answer, Call, Origin};
 impl<I: Io> Shard<I> {
     /// Sends a call to its plane, as the table of operations says.
     pub(super) fn dispatch(&mut self, call: Call) {
+        if let Err(error) = self.check_format(call.request.operation()) {
+            return self.ports.answers.push(call.origin, Err(error));
+        }
         let ports = &mut self.ports;
         let Some(call) = self.router.route_to_node(call, ports) else { return };
         match call.request.operation().plane() {
@@ -33,6 +36,16 @@ impl<I: Io> Shard<I> {
         }
     }
 
+    /// Keeps an operation from being served, or passed to another node, before the cluster has switched to its format.
+    fn check_format(&self, operation: Operation) -> Result<(), ServerError> {
+        let recorded = self.ports.links.format();
+        if operation.format() > recorded && (!self.metadata.current || self.metadata.view.format() > recorded) {
+            let text = "the node has not caught up with the cluster's format; retry shortly";
+            return Err(ServerError::new(ErrorCode::Unavailable, text));
+        }
+        operation.check_format(recorded)
+    }
+
     pub(super) fn serve_metadata(&mut self, call: Call) {
         let coordinator = &mut self.head.as_mut().expect("other shards forward the metadata plane").coordinator;
         // Only a leader's view can tell that a call is not allowed. Any other node just says that it does not lead.
@@ -45,8 +58,8 @@ impl<I: Io> Shard<I> {
 
     fn serve_locally(&mut self, call: Call) {
         // It is a ping, which must be answered however the metadata stands.
-        if let Request::Hello(_) = call.request {
-            let welcome = self.welcome();
+        if let Request::Hello(hello) = &call.request {
+            let welcome = self.welcome(hello.agree().unwrap_or(VERSION));
             return self.ports.answers.push(call.origin, Ok(welcome));
         }
         let (view, ports) = (&self.metadata.view, &mut self.ports);
@@ -122,9 +135,9 @@ impl<I: Io> Shard<I> {
         Ok(())
     }
 
-    pub(super) fn welcome(&self) -> Reply {
+    pub(super) fn welcome(&self, version: u8) -> Reply {
         let (cluster, shard, shards) = (self.metadata.view.cluster(), self.post.me(), self.post.shards());
         let node = self.commons.identity.node;
-        Reply::Hello(Welcome { version: VERSION, cluster, node, shard, shards, needs_login: false })
+        Reply::Hello(Welcome { version, cluster, node, shard, shards, needs_login: false })
     }
 }

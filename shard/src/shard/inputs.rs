@@ -121,12 +121,12 @@ impl<I: Io> Shard<I> {
                     self.ports.links.accept(stream, reader, caller, &self.metadata.view)
                 }
                 (Ok(stream), Visitor::Applicant) => self.clients.adopt(&self.ports.io, stream, reader, None),
-                (Ok(stream), Visitor::Client { principal, id, accepted }) => {
+                (Ok(stream), Visitor::Client { principal, id, version, accepted }) => {
                     // The view that the door has checked the login against is in our mailbox, if we do not have it.
                     if since(principal) > self.metadata.view.revision() {
                         self.follow_metadata();
                     }
-                    let welcome = (principal, id, accepted.unwrap_or_else(|| self.welcome()));
+                    let welcome = (principal, id, version, accepted.unwrap_or_else(|| self.welcome(version)));
                     self.clients.adopt(&self.ports.io, stream, reader, Some(welcome));
                 }
                 (Ok(stream), Visitor::Kafka) => self.kafka.adopt(stream),

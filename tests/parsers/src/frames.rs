@@ -91,6 +91,7 @@ pub(crate) fn parse(frame: &[u8]) -> Frame {
 
 fn written(write: impl FnOnce(&mut FrameWriter)) -> Vec<u8> {
     let (mut writer, mut chunks) = (FrameWriter::default(), Vec::new());
+    writer.set_tagged_fields(true);
     write(&mut writer);
     writer.take(&mut chunks);
     chunks.concat()

@@ -63,6 +63,7 @@ impl Asker<'_> {
             DescribeTopic(it) => self.on(Resource::Topic(&it.name))?,
             AddPartitions(it) => self.on(Resource::Topic(&it.name))?,
             RemovePartitions(it) => self.on(Resource::Topic(&it.name))?,
+            AlterTopic(it) => self.on(Resource::Topic(&it.name))?,
             SetRetention(it) => self.on(Resource::Topic(&it.name))?,
             SetReplicas(it) => self.on(Resource::Topic(&it.name))?,
             AllocateProducer(_) => self.on_some_topic()?,

@@ -13,8 +13,8 @@ pub use authorize::Refusals;
 use corelog_protocol::{ROOT_USER, Revision, Secret, UserId};
 pub(crate) use operations::writes_access;
 pub use rights::{Need, Resource};
-use serde::{Deserialize, Serialize};
 pub use user::User;
+pub(crate) use user::{Password, Token};
 
 use crate::counters::Counter;
 use crate::limits::ACCESS_BYTES;
@@ -38,12 +38,11 @@ pub(crate) struct Access {
 }
 
 /// What a snapshot holds of [`Access`].
-#[derive(Serialize, Deserialize)]
 pub(crate) struct AccessImage {
-    revision: Revision,
-    ids: Counter,
-    decoy_key: Option<Arc<Secret>>,
-    users: Vec<Arc<User>>,
+    pub revision: Revision,
+    pub ids: Counter,
+    pub decoy_key: Option<Arc<Secret>>,
+    pub users: Vec<Arc<User>>,
 }
 
 impl Access {

@@ -3,7 +3,6 @@
 use corelog_protocol::credentials::{TokenHash, Verifier};
 use corelog_protocol::messages::{Quotas, UserSummary};
 use corelog_protocol::{DEFAULT_STREAM, Pattern, Privilege, Revision, Scope, Timestamp, UserId, check_name};
-use serde::{Deserialize, Serialize};
 
 use super::rights::EVERYTHING;
 use crate::Result;
@@ -15,7 +14,7 @@ const PRIVILEGE_BYTES: usize = 7;
 const TOKEN_BYTES: usize = 54;
 
 /// A user of the cluster.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct User {
     /// Its id, which is never reused.
     pub id: UserId,
@@ -25,22 +24,22 @@ pub struct User {
     pub home: String,
     /// What it may take of each node.
     pub quotas: Quotas,
-    pub(super) locked: bool,
-    pub(super) password: Option<Password>,
+    pub(crate) locked: bool,
+    pub(crate) password: Option<Password>,
     /// In order.
-    pub(super) privileges: Vec<Privilege>,
+    pub(crate) privileges: Vec<Privilege>,
     /// In the order of names.
-    pub(super) tokens: Vec<Token>,
+    pub(crate) tokens: Vec<Token>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct Password {
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Password {
     pub verifier: Verifier,
     pub since: Revision,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct Token {
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Token {
     pub name: String,
     pub hash: TokenHash,
     pub since: Revision,

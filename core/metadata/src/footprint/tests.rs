@@ -4,6 +4,7 @@ use corelog_protocol::*;
 
 use super::*;
 use crate::limits::{ACCESS_BYTES, ADDRESS_BYTES, ANSWER_BYTES, MOVES, NODES, SNAPSHOT_BYTES, STREAMS};
+use crate::stored::{Stored, state};
 use crate::{Charter, Command, Metadata, Plan};
 
 const FAR: u64 = 1 << 61;
@@ -44,7 +45,7 @@ impl Aged {
         let mut metadata = Metadata::found(&Charter { cluster: ClusterId(1 << 127), founders });
         let mut counters = Vec::new();
         encode_control(&[FAR; 7], &mut counters);
-        metadata.view.counters = decode_control(&counters).unwrap();
+        metadata.view.counters = decode_control::<state::Counters>(&counters).unwrap().load();
         metadata.skip(Revision(u64::MAX - FAR));
         let mut aged = Self { metadata, serial: 0 };
         aged.call(|write| CreateStream { write, name: longest(0) }).unwrap();
@@ -175,7 +176,7 @@ fn the_largest_state_fits_in_a_snapshot() {
         aged.call(|_| EnrollNode { node: node(0, disk), fresh: true }).unwrap();
     }
     let mut node = Vec::new();
-    encode_control(aged.metadata.view.nodes().next().unwrap(), &mut node);
+    encode_control(&state::Node::store(aged.metadata.view.nodes().next().unwrap()), &mut node);
     let (wider_numbers, retired_range, head) = (10, 20, 1 << 10);
 
     let (removed_node, moving_replica) = (24, REPLICA + 12);

@@ -3,7 +3,6 @@
 use corelog_protocol::limits::NAME_LENGTH;
 use corelog_protocol::messages::{ConsumerHeartbeat, KafkaMember};
 use corelog_protocol::{Revision, TopicId, UserId, check_name};
-use serde::{Deserialize, Serialize};
 
 use super::queries::replaced;
 use super::{Group, Member};
@@ -14,16 +13,16 @@ use crate::limits::TOPICS_PER_GROUP;
 const EPOCHS: u64 = i32::MAX as u64;
 
 /// A member's own id, and the topics that it has asked for.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Consumer {
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Consumer {
     pub id: String,
     pub client: String,
     /// The names of its topics, in order. Heartbeats do not repeat them.
     pub subscription: Vec<String>,
     /// Those that existed at its last heartbeat, in order.
-    pub(super) topics: Vec<TopicId>,
+    pub topics: Vec<TopicId>,
     /// The topics that it no longer asks for but may still commit, in order. The group keeps them meanwhile.
-    pub(super) leaving: Vec<TopicId>,
+    pub leaving: Vec<TopicId>,
 }
 
 impl Consumer {

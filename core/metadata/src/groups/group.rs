@@ -6,7 +6,6 @@ use std::sync::Arc;
 use corelog_protocol::messages::{GroupProtocol, GroupState, Release};
 use corelog_protocol::{ConsumerGroupId, Epoch, MemberId, QualifiedName, Revision, TopicId};
 use rpds::VectorSync;
-use serde::{Deserialize, Serialize};
 
 use super::Key;
 use super::classic::Generation;
@@ -17,8 +16,8 @@ use crate::{Map, Result, footprint};
 const ENDED_SESSIONS: usize = 64;
 
 /// Who has a partition. It lacks an owner or a target only in the middle of an edit.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Seat {
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Seat {
     pub owner: Option<MemberId>,
     pub target: Option<MemberId>,
     pub epoch: Epoch,
@@ -35,8 +34,8 @@ impl Seat {
 }
 
 /// A session that is over. It is kept so that its delayed join changes nothing, and to tell it what happened.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Ended {
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Ended {
     pub member: MemberId,
     pub token: u128,
     pub at: Revision,

@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use corelog_protocol::limits::{MEMBERS_PER_GROUP, MIN_SESSION_TIMEOUT};
 use corelog_protocol::{ConsumerGroupId, Epoch, MemberId, QualifiedName, TopicId, check_name};
-use serde::{Deserialize, Serialize};
 
 use super::classic::Generation;
 use super::group::{Ended, Seat};
@@ -18,16 +17,15 @@ use crate::snapshot::{Soundness, require};
 const LONGEST_TIMEOUT: Duration = Duration::from_millis(u32::MAX as u64);
 
 /// A group without its indexes.
-#[derive(Serialize, Deserialize)]
 pub(crate) struct GroupImage {
-    id: ConsumerGroupId,
-    name: QualifiedName,
-    generation: u64,
-    reset: Option<Epoch>,
-    classic: Option<Arc<Generation>>,
-    members: Vec<Member>,
-    ended: Vec<Ended>,
-    topics: Vec<(TopicId, Vec<Seat>)>,
+    pub id: ConsumerGroupId,
+    pub name: QualifiedName,
+    pub generation: u64,
+    pub reset: Option<Epoch>,
+    pub classic: Option<Arc<Generation>>,
+    pub members: Vec<Member>,
+    pub ended: Vec<Ended>,
+    pub topics: Vec<(TopicId, Vec<Seat>)>,
 }
 
 impl GroupImage {

@@ -6,13 +6,12 @@ use std::time::Duration;
 
 use corelog_protocol::messages::JoinConsumerGroup;
 use corelog_protocol::{MemberId, Revision, TopicId, UserId};
-use serde::{Deserialize, Serialize};
 
 use super::Key;
 use super::consumer::Consumer;
 
 /// A member of a consumer group.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Member {
     /// Its id.
     pub id: MemberId,
@@ -26,11 +25,10 @@ pub struct Member {
     pub revocation_timeout: Duration,
     /// The revision that last changed its grants or the group's topics.
     pub version: Revision,
-    pub(super) token: u128,
+    pub(crate) token: u128,
     /// Set if it speaks Kafka's consumer protocol.
-    pub(super) consumer: Option<Arc<Consumer>>,
-    #[serde(skip)]
-    pub(super) share: Share,
+    pub(crate) consumer: Option<Arc<Consumer>>,
+    pub(crate) share: Share,
 }
 
 impl Member {
@@ -61,7 +59,7 @@ impl Member {
 
 /// An index of the seats, so that work for one member never scans the group.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(super) struct Share {
+pub(crate) struct Share {
     /// It is both their owner and their target. No set is empty.
     kept: BTreeMap<TopicId, BTreeSet<u32>>,
     kept_count: usize,
@@ -73,7 +71,7 @@ pub(super) struct Share {
 
 /// What a seat is to a member.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Role {
+pub(crate) enum Role {
     Kept,
     Outgoing(Revision),
     Incoming,

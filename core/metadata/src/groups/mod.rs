@@ -22,8 +22,10 @@ mod queries;
 mod rebalance;
 mod uneven;
 
+pub(crate) use classic::Generation;
 pub use classic::{ClassicGroups, Effect};
-pub(crate) use group::Group;
+pub(crate) use consumer::Consumer;
+pub(crate) use group::{Ended, Group, Seat};
 pub(crate) use image::GroupImage;
 pub(crate) use index::Groups;
 pub use member::Member;

@@ -6,18 +6,18 @@ mod moves;
 mod operations;
 mod placement;
 mod replication;
-mod retention;
+mod settings;
 mod survey;
 
 use corelog_protocol::messages::{Assignment, Move, Placement, Retention};
 use corelog_protocol::{ConsensusGroupId, NodeId, QualifiedName, ReplicaId, Revision, Slot, TopicId};
-use serde::{Deserialize, Serialize};
 
 pub(crate) use index::Topics;
+pub use settings::Settings;
 pub use survey::Survey;
 
 /// A topic and its partitions.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Topic {
     /// Its id.
@@ -39,7 +39,7 @@ pub struct Topic {
 }
 
 /// One partition's consensus group.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Partition {
     /// Its id.
     pub group: ConsensusGroupId,
@@ -52,11 +52,11 @@ pub struct Partition {
     /// The revision that last changed [`Partition::members`], or 0.
     pub revised: Revision,
     /// The founders, once they differ from the replicas.
-    founders: Option<Box<[(NodeId, ReplicaId)]>>,
+    pub(crate) founders: Option<Box<[(NodeId, ReplicaId)]>>,
 }
 
 /// One copy of a partition.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Replica {
     /// Where it is.

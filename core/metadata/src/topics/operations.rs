@@ -9,7 +9,7 @@ use corelog_protocol::messages::{
 };
 use corelog_protocol::{ErrorCode, QualifiedName, ServerError, TopicId};
 
-use super::{Partition, Topic, placement, retention};
+use super::{Partition, Settings, Topic, placement};
 use crate::counters::{Counters, topic_id};
 use crate::{Change, Result, View, footprint};
 
@@ -25,7 +25,7 @@ impl View {
 
     pub(crate) fn plan_topic(&self, request: CreateTopic) -> Result<CreateTopicWithAssignments> {
         let CreateTopic { write, name, partitions, replicas, retention } = request;
-        retention::check_limits(retention)?;
+        Settings::from(retention).check()?;
         let (by_default, replicas) = (replicas.is_none(), replicas.unwrap_or(self.default_replicas()));
         self.check_replica_count(replicas)?;
         self.check_new_topic(&name, partitions as usize, replicas)?;

@@ -4,7 +4,7 @@ use corelog_metadata::{Charter, Command, Metadata};
 use corelog_protocol::ErrorCode::*;
 use corelog_protocol::frame::encode_control;
 use corelog_protocol::messages::*;
-use corelog_protocol::{ClusterId, NodeId, Principal, Proof, Revision, Timestamp};
+use corelog_protocol::{ClusterId, DirectoryId, NodeId, Operation, Principal, Proof, Request, Revision, Timestamp};
 
 use crate::heartbeats::Client;
 use crate::world::*;
@@ -13,15 +13,15 @@ fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
-/// A state that uses every field of a snapshot.
+/// A state that uses every field of a snapshot in format 1.
 pub fn busy_world() -> World {
-    let mut world = World::of(vec![Registration { rack: Some("r".into()), ..node(1, 2) }, node(2, 1)]);
+    let mut world = World::of(vec![Registration { rack: Some("r".into()), ..old_node(1, 2) }, old_node(2, 1)]);
     world.create_stream("shop").unwrap();
     world.create_topic("orders", 4).unwrap();
     world.shrink("orders", 3).unwrap();
     let write = world.write();
     world.call(SetRetention { write, name: name("orders"), age: Some(Some(1000)), bytes: Some(Some(300)) }).unwrap();
-    world.call(with_new_disk(2, 1, 9)).unwrap();
+    world.call(EnrollNode { node: Registration { directory: DirectoryId(9), ..old_node(2, 1) }, fresh: true }).unwrap();
     world.create_topic("refunds", 1).unwrap();
     world.call(AllocateProducer {}).unwrap();
     world.create_group("shop/audit", &["refunds"]).unwrap();
@@ -46,7 +46,7 @@ pub fn busy_world() -> World {
     let generation = Some(ClassicGeneration { number: 5, kind, assignor, leader, members: vec![member] });
     world.apply(RecordGeneration { name: name("classic"), group: None, generation }).unwrap();
     for id in [3, 4] {
-        world.add_node(node(id, 1));
+        world.add_node(old_node(id, 1));
     }
     world.set_state(4, NodeState::Removing).unwrap();
     world.apply(ForgetNode { node: NodeId(4) }).unwrap();
@@ -83,17 +83,56 @@ fn a_command_has_its_golden_bytes() {
 #[test]
 fn a_charter_has_its_golden_bytes() {
     let mut bytes = Vec::new();
-    encode_control(&Charter { cluster: ClusterId(9), founders: vec![node(1, 2)] }, &mut bytes);
+    encode_control(&Charter { cluster: ClusterId(9), founders: vec![old_node(1, 2)] }, &mut bytes);
     assert_eq!(bytes, b"\x09\x01\x01\x01\x02\x07n1:7400\x07n1:7401\x00\x00\x01\x01");
 }
 
 #[test]
 fn an_entry_or_a_snapshot_that_cannot_be_read_is_refused() {
-    let entry = Command { principal: SENDER, request: ListStreams { after: Some("a".into()) }.into() }.encode();
+    let entry = Command { principal: SENDER, request: ForgetNode { node: NodeId(300) }.into() }.encode();
     (0..entry.len()).for_each(|length| assert_refused(Command::decode(&entry[..length]), Malformed, ""));
     assert_refused(Command::decode(&[2]), UnsupportedVersion, "version 2");
     assert_refused(Command::decode(&[1, 255, 255, 0, 0, 0, 0]), UnknownOperation, "65535");
     assert_refused(Command::decode(&[1, 50, 0, 0, 0, 0, 0, 0]), Malformed, "Produce");
     assert_refused(Metadata::restore(&[2]), UnsupportedVersion, "version 2");
     assert_refused(Metadata::restore(&[1]), Damaged, "does not parse");
+}
+
+#[test]
+fn a_section_of_a_later_release_is_refused_in_an_entry_and_in_a_snapshot() {
+    let entry = Command { principal: SENDER, request: AllocateProducer {}.into() }.encode();
+    let with_section = |bytes: &[u8]| [bytes, &[99, 1, 0]].concat();
+    assert_refused(Command::decode(&with_section(&entry)), UnsupportedVersion, "section 99");
+    assert_refused(
+        Metadata::restore(&with_section(&World::new().metadata.snapshot())),
+        UnsupportedVersion,
+        "section 99",
+    );
+}
+
+#[test]
+fn an_entry_of_format_2_cannot_be_logged_in_format_1() {
+    let mut world = World::with_orders(1);
+    let alter = AlterTopic { write: world.write(), name: name("orders"), settings: Vec::new() };
+    let command = Command { principal: SENDER, request: world.plan(alter) };
+    assert_refused(command.encode_in(1), UnsupportedVersion, "finish the upgrade");
+    assert_eq!(Command::decode(&command.encode_in(2).unwrap()), Ok(command));
+}
+
+/// Format 1 logged the requests themselves, and `golden/operations.txt` has their bytes.
+#[test]
+fn every_entry_has_the_bytes_that_its_request_had_in_format_1() {
+    let golden: Vec<_> = include_str!("../../../protocol/tests/wire/golden/operations.txt").lines().collect();
+    let mut entries = 0;
+    for row in golden.chunks(3) {
+        let operation = Operation::from_code(row[0].split(' ').next().unwrap().parse().unwrap()).unwrap();
+        if operation.format() == 1 && Command::exists_for(operation) {
+            let body = vec![1; row[1].split(['[', ']']).nth(1).unwrap().len() / 2];
+            let entry = [&[1, operation as u8, 0, 2, 7, 0], &body[..]].concat();
+            let command = Command { principal: SENDER, request: Request::decode_control(operation, &body).unwrap() };
+            assert_eq!((command.encode_in(1).unwrap().to_vec(), Command::decode(&entry)), (entry, Ok(command)));
+            entries += 1;
+        }
+    }
+    assert_eq!(entries, 36);
 }

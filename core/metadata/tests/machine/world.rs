@@ -31,6 +31,11 @@ pub fn node(id: u32, shards: u16) -> Registration {
     }
 }
 
+/// A node of the release that has format 1 only.
+pub fn old_node(id: u32, shards: u16) -> Registration {
+    Registration { formats: Formats { oldest: 1, newest: 1 }, ..node(id, shards) }
+}
+
 pub fn with_new_disk(id: u32, shards: u16, directory: u128) -> EnrollNode {
     EnrollNode { node: Registration { directory: DirectoryId(directory), ..node(id, shards) }, fresh: true }
 }

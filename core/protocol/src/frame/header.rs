@@ -6,8 +6,10 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 use super::malformed;
 use crate::{ConsensusGroupId, ErrorCode, Revision, ServerError};
 
-/// The protocol version of this release. It is the first byte of a frame in every version.
+/// The first protocol version. Later ones only add to it, so it is the first byte of their frames too.
 pub const VERSION: u8 = 1;
+/// The newest protocol version, which a handshake can agree on. It adds operations, and tagged fields on messages.
+pub const VERSION_2: u8 = 2;
 /// The size of the fixed header.
 pub const HEADER_BYTES: usize = size_of::<Layout>();
 

@@ -9,17 +9,26 @@ use bytes::{Buf, BytesMut};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-pub use header::{HEADER_BYTES, Header, Kind, VERSION};
+pub use header::{HEADER_BYTES, Header, Kind, VERSION, VERSION_2};
 pub use payload::Payload;
 pub use reader::FrameReader;
 pub use writer::FrameWriter;
 
+use crate::tagged::{SectionError, Sections};
 use crate::{ErrorCode, ServerError};
 
 /// The control body of a frame.
 pub trait Body: Serialize + DeserializeOwned {
     /// Visits the body's payloads, in the order in which they follow it.
     fn payloads(&mut self, _visit: &mut dyn FnMut(&mut Payload)) {}
+
+    /// Appends the tagged fields that are set.
+    fn write_tagged(&self, _out: &mut Vec<u8>) {}
+
+    /// Takes the tagged fields that it knows.
+    fn read_tagged(&mut self, _sections: &mut Sections<'_>) -> Result<(), SectionError> {
+        Ok(())
+    }
 }
 
 /// One whole frame, not yet decoded.
@@ -50,7 +59,7 @@ impl Frame {
 
     /// Decodes the control body and gives it its payloads, without copying them.
     pub fn decode<B: Body>(self) -> Result<B, ServerError> {
-        let mut body: B = decode_control(self.control())?;
+        let mut body: B = decode_body(self.control())?;
         let mut rest = self.into_payloads();
         let mut whole = true;
         body.payloads(&mut |payload| whole &= payload.fill(&mut rest));
@@ -73,6 +82,22 @@ pub fn decode_control<T: DeserializeOwned>(control: &[u8]) -> Result<T, ServerEr
         Ok((_, rest)) => Err(malformed(format!("{} bytes follow its body", rest.len()))),
         Err(error) => Err(malformed(format!("its body does not parse ({error})"))),
     }
+}
+
+/// Appends a control body with its tagged fields.
+pub(crate) fn encode_body(body: &impl Body, out: &mut Vec<u8>) {
+    encode_control(body, out);
+    body.write_tagged(out);
+}
+
+/// Reads a control body. A tagged field is optional, so an unknown one is passed over.
+pub(crate) fn decode_body<B: Body>(control: &[u8]) -> Result<B, ServerError> {
+    let read =
+        Sections::after::<B>(control).and_then(|(mut body, mut tags)| body.read_tagged(&mut tags).map(|()| body));
+    read.map_err(|error| match error {
+        SectionError::Malformed => malformed("its body does not parse"),
+        error => malformed(error),
+    })
 }
 
 fn malformed(fault: impl std::fmt::Display) -> ServerError {

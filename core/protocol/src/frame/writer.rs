@@ -19,6 +19,7 @@ pub struct FrameWriter {
     tail: BytesMut,
     scratch: Vec<u8>,
     len: usize,
+    tagged_fields: bool,
 }
 
 impl FrameWriter {
@@ -32,9 +33,17 @@ impl FrameWriter {
         self.len == 0
     }
 
+    /// Says whether the other side reads tagged fields. Until then they are left out.
+    pub fn set_tagged_fields(&mut self, allowed: bool) {
+        self.tagged_fields = allowed;
+    }
+
     /// Appends a frame made of `body` and its payloads.
     pub fn body(&mut self, header: Header, mut body: impl Body) {
         encode_control(&body, &mut self.scratch);
+        if self.tagged_fields {
+            body.write_tagged(&mut self.scratch);
+        }
         let mut payload_bytes = 0;
         body.payloads(&mut |payload| payload_bytes += payload.len());
         self.start(header, payload_bytes);

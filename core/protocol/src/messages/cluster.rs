@@ -1,6 +1,7 @@
 //! Messages about connections, nodes and the cluster.
 
 use super::NodeState;
+use crate::frame::{VERSION, VERSION_2};
 use crate::{ClusterId, DirectoryId, NodeId, ReplicaId, ShardId};
 
 messages! {
@@ -129,3 +130,10 @@ impl Formats {
 
 /// Format 1 plus additions. A node stores or sends an addition only once its cluster has switched to this format.
 pub const FORMAT_2: u16 = 2;
+
+impl Hello {
+    /// The newest protocol version that both sides speak.
+    pub fn agree(&self) -> Option<u8> {
+        [VERSION_2, VERSION].into_iter().find(|version| (self.min_version..=self.max_version).contains(version))
+    }
+}

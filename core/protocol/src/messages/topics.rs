@@ -67,7 +67,24 @@ messages! {
         pub retention: Retention,
     }
 
-    /// Changes a topic's retention. A field that is `None` stays as it is.
+    /// The tag of one of a topic's settings.
+    #[derive(Copy, PartialOrd, Ord)]
+    pub struct Setting {
+        /// Never reused.
+        pub tag: u16,
+    }
+
+    /// Changes some of a topic's settings, all or none of them.
+    pub struct AlterTopic {
+        /// Names this write.
+        pub write: WriteId,
+        /// The topic.
+        pub name: QualifiedName,
+        /// Each setting with its new value, or with `None` to return it to its default.
+        pub settings: Vec<(Setting, Option<u64>)>,
+    }
+
+    /// An [`AlterTopic`] of the retention alone, which format 1 has too. A field that is `None` stays as it is.
     pub struct SetRetention {
         /// Names this write.
         pub write: WriteId,
@@ -214,5 +231,19 @@ messages! {
         pub first: u32,
         /// The new partitions, in order.
         pub partitions: Vec<Assignment>,
+    }
+}
+
+impl Setting {
+    /// See [`Retention::age`].
+    pub const RETENTION_AGE: Self = Self { tag: 1 };
+    /// See [`Retention::bytes`].
+    pub const RETENTION_BYTES: Self = Self { tag: 2 };
+}
+
+impl From<SetRetention> for AlterTopic {
+    fn from(SetRetention { write, name, age, bytes }: SetRetention) -> Self {
+        let changes = [(Setting::RETENTION_AGE, age), (Setting::RETENTION_BYTES, bytes)];
+        Self { write, name, settings: changes.into_iter().filter_map(|(setting, to)| Some((setting, to?))).collect() }
     }
 }

@@ -91,7 +91,7 @@ fn a_bad_request_is_refused_and_the_next_frame_is_read() {
         (frame(Kind::Request, 9_999, b"", b""), "operation 9999"),
         (frame(Kind::Reply, PRODUCE, &[0], b""), "not a request"),
         (frame(Kind::Request, PRODUCE, &[1, 1], b""), "does not parse"),
-        (frame(Kind::Request, PRODUCE, &[0, 0], b""), "follow its body"),
+        (frame(Kind::Request, PRODUCE, &[0, 0], b""), "does not parse"),
         (frame(Kind::Request, PRODUCE, &[1, 1, 3], b"ab"), "lengths that it states"),
         (frame(Kind::Request, PRODUCE, &[1, 1, 1], b"ab"), "lengths that it states"),
         (frame(Kind::Request, PRODUCE, &unhex("ffffffffffffffff7f 01 01"), b""), "does not parse"),

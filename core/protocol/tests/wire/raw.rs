@@ -34,6 +34,7 @@ pub fn parse(bytes: &[u8]) -> Frame {
 
 pub fn written(write: impl FnOnce(&mut FrameWriter)) -> Vec<u8> {
     let (mut writer, mut chunks) = (FrameWriter::default(), Vec::new());
+    writer.set_tagged_fields(true);
     write(&mut writer);
     let length = writer.len();
     writer.take(&mut chunks);

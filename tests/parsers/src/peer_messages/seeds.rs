@@ -24,7 +24,8 @@ pub(crate) fn seeds() -> Vec<Vec<u8>> {
     let mut runs = Vec::from(conversation());
     runs.push(link_frames());
     runs.push(history.iter().map(|bytes| payload(bytes)).collect());
-    let metadata_operations = Operation::ALL.iter().filter(|operation| operation.plane() == Plane::Metadata);
+    let metadata_operations =
+        Operation::ALL.iter().filter(|operation| corelog_metadata::Command::exists_for(**operation));
     for operation in metadata_operations {
         let request = Request::read(frames::parse(&frames::sample(Kind::Request, *operation))).expect("it is a sample");
         runs.push(vec![payload(&snapshots[0]), payload(&snapshots[1]), payload(&logged(request))]);

@@ -79,6 +79,10 @@ pub fn case(operation: Operation, scene: &mut Scene) -> Case {
             scene.needs(NEW_TOPIC_OWNER).whole(|it| RemovePartitions { write, name: it.topic(), total: 1 })
         }
         O::AllocateProducer => scene.needs(WRITER).whole(|_| AllocateProducer {}),
+        O::AlterTopic => {
+            let settings = vec![(Setting::RETENTION_AGE, None)];
+            scene.needs(TOPIC_OWNER).whole(|_| AlterTopic { write, name: orders, settings })
+        }
         O::SetRetention => {
             scene.needs(TOPIC_OWNER).whole(|_| SetRetention { write, name: orders, age: Some(None), bytes: None })
         }

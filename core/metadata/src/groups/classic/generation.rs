@@ -3,20 +3,18 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use corelog_protocol::frame::encode_control;
 use corelog_protocol::limits::MEMBERS_PER_GROUP;
 use corelog_protocol::messages::{
     ClassicGeneration, ClassicMember, ConsumerGroupCreated, KafkaMember, MemberDescription, RecordGeneration,
 };
 use corelog_protocol::{Epoch, MemberId, QualifiedName, UserId};
-use serde::{Deserialize, Serialize};
 
 use crate::groups::Key;
 use crate::groups::queries::deleted;
+use crate::stored::state::generation_bytes;
 use crate::{Result, View, footprint};
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(from = "(ClassicGeneration, Vec<MemberId>)", into = "(ClassicGeneration, Vec<MemberId>)")]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Generation {
     pub record: ClassicGeneration,
     /// What descriptions call the members, in the record's order.
@@ -26,28 +24,18 @@ pub(crate) struct Generation {
     pub footprint: usize,
 }
 
-impl From<(ClassicGeneration, Vec<MemberId>)> for Generation {
-    fn from((record, ids): (ClassicGeneration, Vec<MemberId>)) -> Self {
+impl Generation {
+    pub fn new(record: ClassicGeneration, ids: Vec<MemberId>) -> Self {
         let mut owners = BTreeSet::new();
         for (place, member) in record.members.iter().enumerate() {
             for (topic, numbers) in &member.partitions {
                 owners.extend(numbers.iter().map(|number| ((*topic, *number), place)));
             }
         }
-        let mut encoded = Vec::new();
-        encode_control(&record, &mut encoded);
-        let footprint = footprint::generation(encoded.len(), record.members.len(), owners.len());
+        let footprint = footprint::generation(generation_bytes(&record), record.members.len(), owners.len());
         Self { record, ids, owners, footprint }
     }
-}
 
-impl From<Generation> for (ClassicGeneration, Vec<MemberId>) {
-    fn from(generation: Generation) -> Self {
-        (generation.record, generation.ids)
-    }
-}
-
-impl Generation {
     /// The member's place in the record.
     pub fn find(&self, id: &str) -> Option<usize> {
         self.record.members.binary_search_by(|member| member.id.as_str().cmp(id)).ok()
@@ -103,7 +91,7 @@ impl View {
             let known = |id| group.classic.as_ref().and_then(|former| Some(former.ids[former.find(id)?]));
             let ids = record.members.iter().map(|it| known(&it.id).unwrap_or_else(|| MemberId(counter.take())));
             let ids = ids.collect();
-            Arc::new(Generation::from((record, ids)))
+            Arc::new(Generation::new(record, ids))
         });
         if next.as_ref().is_some_and(|next| !next.is_sound()) {
             refuse!(InvalidArgument, "the generation of consumer group `{name}` has wrong members; join again");

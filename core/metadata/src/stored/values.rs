@@ -1,0 +1,77 @@
+//! What entries and snapshots are made of.
+
+use std::time::Duration;
+
+use corelog_protocol::credentials::{TokenHash, Verifier};
+use corelog_protocol::{self as protocol, Secret, messages as wire};
+
+use super::Stored;
+
+macro_rules! as_they_are {
+    ($($type:ty),*) => {$(
+        impl Stored<$type> for $type {
+            fn store(live: &Self) -> Self {
+                Clone::clone(live)
+            }
+
+            fn load(self) -> Self {
+                self
+            }
+        }
+    )*};
+}
+
+macro_rules! ids {
+    ($($number:ty: $($id:ident)*;)*) => {$($(
+        impl Stored<protocol::$id> for $number {
+            fn store(live: &protocol::$id) -> Self {
+                live.0
+            }
+
+            fn load(self) -> protocol::$id {
+                protocol::$id(self)
+            }
+        }
+    )*)*};
+}
+
+// Credentials keep their insides to themselves. A golden test pins their bytes.
+as_they_are!(bool, u8, u16, u32, u64, u128, i32, String, Duration, Secret, TokenHash, Verifier);
+
+ids! {
+    u32: NodeId Slot UserId;
+    u64: ConsensusGroupId ConsumerGroupId Epoch MemberId ReplicaId Revision StreamId;
+    u128: ClientId ClusterId DirectoryId TopicId;
+    i64: Timestamp;
+}
+
+stored_structs! {
+    Name for protocol::QualifiedName { stream: String, name: String }
+    Principal for protocol::Principal { user: u32, proof: Proof }
+    Privilege for protocol::Privilege { right: Right, scope: Scope }
+    Retention for wire::Retention { age: Option<u64>, bytes: Option<u64> }
+    Setting for wire::Setting { tag: u16 }
+    Move for wire::Move { from: Option<u32>, to: Option<u32> }
+    Formats for wire::Formats { oldest: u16, newest: u16 }
+    Registration for wire::Registration {
+        id: u32, directory: u128, shards: u16, address: String, peer_address: String, kafka_address: Option<String>,
+        rack: Option<String>, formats: Formats,
+    }
+    ClassicGeneration for wire::ClassicGeneration {
+        number: i32, kind: String, assignor: String, leader: String, members: Vec<ClassicMember>,
+    }
+    ClassicMember for wire::ClassicMember {
+        id: String, user: u32, instance: Option<String>, client: String, session_timeout_ms: u32,
+        rebalance_timeout_ms: u32, metadata: Vec<u8>, assignment: Vec<u8>, partitions: Vec<(u128, Vec<u32>)>,
+    }
+}
+
+stored_enums! {
+    Proof for protocol::Proof { Node, Password { since: u64 }, Token { since: u64, expires: i64 } }
+    Right for protocol::Right { Produce, Consume, Manage, Describe }
+    Pattern for protocol::Pattern { Exact(name: String), Prefix(prefix: String) }
+    Scope for protocol::Scope {
+        Cluster, Stream(name: Pattern), Topic { stream: String, name: Pattern }, Group { stream: String, name: Pattern },
+    }
+    NodeState for wire::NodeState { Active, Draining, Removing }
+}
