@@ -9,6 +9,10 @@ use bytes::{Bytes, BytesMut};
 
 use crate::AlignedBuf;
 
+/// A connection ends with an error when the other host has answered nothing for this long, whether or not there is
+/// anything to send. So does one whose other side has had no room for this long.
+pub(crate) const SILENCE_LIMIT: Duration = Duration::from_secs(120);
+
 /// One thread's clock, tasks, sockets and files. Clones are cheap and stay on that thread.
 pub trait Io: Clone + 'static {
     /// A TCP connection.
@@ -94,7 +98,8 @@ pub trait Listener: 'static {
 
 /// A TCP connection. One task may read while another writes.
 ///
-/// A cancelled read or write may lose bytes, so a deadline calls [`Stream::shutdown`] instead.
+/// A cancelled read or write may lose bytes, so a deadline calls [`Stream::shutdown`] instead. Both fail two minutes
+/// after the other host has vanished.
 pub trait Stream: 'static {
     /// Appends to `buffer` at most `limit` bytes, and no more than its spare capacity. 0 means the end of the stream.
     fn read(&self, buffer: BytesMut, limit: usize) -> impl Future<Output = (io::Result<usize>, BytesMut)>;

@@ -16,12 +16,15 @@ use super::library::Socket;
 use super::runtime::Thread;
 use super::scheduler::requeue;
 use super::{BackEnd, Native};
+use crate::io::SILENCE_LIMIT;
 use crate::{Io, Listener};
 
 /// The kernel lowers it to `net.core.somaxconn`.
 const BACKLOG: i32 = 65535;
 /// The kernel takes a killed process's rings down after it has gone, and until then they hold its ports.
 const PORT_PATIENCE: Duration = Duration::from_secs(1);
+/// The pause between two keepalive probes. They begin after half of [`SILENCE_LIMIT`].
+const PROBE_INTERVAL: Duration = Duration::from_secs(10);
 
 /// A listening TCP socket of a [`Native`] runtime.
 pub struct NativeListener<S: Socket> {
@@ -79,6 +82,11 @@ impl<S: Socket> Drop for NativeListener<S> {
 
 fn prepared<S: Socket>(socket: S) -> io::Result<S> {
     sockopt::set_tcp_nodelay(&socket, true)?;
+    sockopt::set_socket_keepalive(&socket, true)?;
+    sockopt::set_tcp_keepidle(&socket, SILENCE_LIMIT / 2)?;
+    sockopt::set_tcp_keepintvl(&socket, PROBE_INTERVAL)?;
+    // It takes the place of a count of probes, and also covers unacknowledged bytes, during which none is sent.
+    sockopt::set_tcp_user_timeout(&socket, SILENCE_LIMIT.as_millis() as u32)?;
     fcntl_setfd(&socket, FdFlags::CLOEXEC)?;
     Ok(socket)
 }

@@ -29,7 +29,7 @@ impl Host {
     /// Once that process has ended, its sockets and files fail and it spawns nothing.
     pub fn io(&self) -> SimIo {
         let world = &mut *self.shared.world.borrow_mut();
-        if world.network.unpowered.remove(&self.id) {
+        if world.network.unpowered.remove(&self.id).is_some() {
             world.network.retransmit(&mut world.agenda);
         }
         SimIo { shared: self.shared.clone(), host: self.id, incarnation: world.machines[self.id].incarnation }
@@ -46,7 +46,7 @@ impl Host {
         self.end_process();
     }
 
-    /// Cuts the power. Peers hear nothing until [`Host::io`] is next called, and then a reset.
+    /// Cuts the power. Peers hear nothing until [`Host::io`] is next called or two minutes pass, and then a reset.
     ///
     /// Each write in flight is dropped, kept or torn by 512-byte sector. Names that were not synced may revert.
     pub fn cut_power(&self) {
@@ -54,7 +54,10 @@ impl Host {
             agenda.stats.power_cuts += 1;
             machine.disk.cut_power(agenda);
         });
-        self.shared.world.borrow_mut().network.cut_power(self.id);
+        {
+            let world = &mut *self.shared.world.borrow_mut();
+            world.network.cut_power(self.id, &mut world.agenda);
+        }
         self.end_process();
     }
 

@@ -11,6 +11,7 @@ use std::time::Duration;
 use bytes::{Buf, Bytes, BytesMut};
 
 use super::world::{Agenda, Event, HostId};
+use crate::io::SILENCE_LIMIT;
 
 const EPHEMERAL_PORTS: RangeInclusive<u16> = 32768..=60999;
 
@@ -64,8 +65,9 @@ pub(super) struct Network {
     pub latency: RangeInclusive<Duration>,
     pub window: usize,
     pub delays: BTreeMap<(HostId, HostId), Duration>,
-    pub blocked: BTreeSet<(HostId, HostId)>,
-    pub unpowered: BTreeSet<HostId>,
+    /// Each with the time at which it began.
+    pub blocked: BTreeMap<(HostId, HostId), Duration>,
+    pub unpowered: BTreeMap<HostId, Duration>,
     /// Takes the sockets that were dropped while detached, when they cannot reach this state.
     pub abandon: Sender<SocketId>,
     abandoned: Receiver<SocketId>,
@@ -80,8 +82,8 @@ impl Network {
             latency: Duration::from_micros(50)..=Duration::from_micros(500),
             window: 256 * 1024,
             delays: BTreeMap::new(),
-            blocked: BTreeSet::new(),
-            unpowered: BTreeSet::new(),
+            blocked: BTreeMap::new(),
+            unpowered: BTreeMap::new(),
             abandon,
             abandoned,
             sockets: BTreeMap::new(),
@@ -90,7 +92,29 @@ impl Network {
     }
 
     pub fn reaches(&self, from: HostId, to: HostId) -> bool {
-        !self.blocked.contains(&(from, to)) && !self.unpowered.contains(&from) && !self.unpowered.contains(&to)
+        self.cut_since(from, to).is_none()
+    }
+
+    fn cut_since(&self, from: HostId, to: HostId) -> Option<Duration> {
+        let cuts = [self.blocked.get(&(from, to)), self.unpowered.get(&from), self.unpowered.get(&to)];
+        cuts.into_iter().flatten().min().copied()
+    }
+
+    /// False if it was blocked already.
+    pub fn block(&mut self, from: HostId, to: HostId, agenda: &mut Agenda) -> bool {
+        let is_new = !self.blocked.contains_key(&(from, to));
+        self.blocked.entry((from, to)).or_insert(agenda.now);
+        agenda.schedule(agenda.now + SILENCE_LIMIT, Event::Keepalive);
+        is_new
+    }
+
+    /// Breaks the connections whose keepalive probes, or the answers to those, have long been lost.
+    pub fn end_silent(&mut self, now: Duration) {
+        let hosts = self.sockets.values().map(|socket| (socket.host, socket.peer_host));
+        let is_silent = |&(a, b): &_| self.cut_since(a, b).is_some_and(|since| since + SILENCE_LIMIT <= now);
+        for (a, b) in hosts.filter(is_silent).collect::<BTreeSet<_>>() {
+            self.reset_between(a, b);
+        }
     }
 
     pub fn travel_time(&self, from: HostId, to: HostId, agenda: &mut Agenda) -> Duration {
@@ -296,8 +320,9 @@ impl Network {
     }
 
     /// Loses what the host was sending. The reset in its place is held back until the host has power again.
-    pub fn cut_power(&mut self, host: HostId) {
-        self.unpowered.insert(host);
+    pub fn cut_power(&mut self, host: HostId, agenda: &mut Agenda) {
+        self.unpowered.entry(host).or_insert(agenda.now);
+        agenda.schedule(agenda.now + SILENCE_LIMIT, Event::Keepalive);
         for socket in self.sockets.values_mut().filter(|socket| socket.peer_host == host) {
             socket.incoming = [(Duration::ZERO, Packet::Reset)].into();
         }

@@ -164,10 +164,12 @@ impl Simulation {
         world.network.delays.insert((from.id, to.id), delay);
     }
 
-    /// Holds back what `from` sends to `to`. Nothing is lost, and connects in either direction time out.
+    /// Holds back what `from` sends to `to`. Connects in either direction time out. Nothing is lost, until the
+    /// connections between the two break after two minutes.
     pub fn block(&self, from: &Host, to: &Host) {
-        let mut world = self.shared.world.borrow_mut();
-        world.agenda.stats.links_blocked += u64::from(world.network.blocked.insert((from.id, to.id)));
+        let world = &mut *self.shared.world.borrow_mut();
+        let is_new = world.network.block(from.id, to.id, &mut world.agenda);
+        world.agenda.stats.links_blocked += u64::from(is_new);
     }
 
     /// Undoes [`Simulation::block`]. The bytes that were held arrive.

@@ -52,6 +52,7 @@ pub(super) struct Machine {
 /// Something that a network or a disk does by itself.
 pub(super) enum Event {
     Arrival(SocketId),
+    Keepalive,
     Completion(HostId, u64),
 }
 
@@ -103,6 +104,7 @@ impl World {
         while let Some(entry) = self.agenda.events.first_entry().filter(|entry| entry.key().0 <= now) {
             match entry.remove() {
                 Event::Arrival(socket) => self.network.deliver(socket, &mut self.agenda),
+                Event::Keepalive => self.network.end_silent(now),
                 Event::Completion(host, id) => self.machines[host].disk.complete(id, &mut self.agenda),
             }
         }

@@ -27,6 +27,7 @@ on_every_driver! {
     a_runtime_that_ends_while_accepting_and_reading_frees_its_sockets,
     a_connection_moves_to_another_thread_and_outlives_the_first_runtime,
     a_connect_that_gets_no_answer_times_out,
+    the_kernel_is_told_to_end_a_connection_whose_other_side_has_vanished,
     a_port_that_is_let_go_in_a_moment_is_waited_for,
     a_broken_pipe_does_not_end_a_process_that_leaves_sigpipe_fatal,
     a_file_that_ends_within_a_sector_is_read_to_its_end,
@@ -269,4 +270,18 @@ fn a_port_that_is_let_go_in_a_moment_is_waited_for<B: BackEnd>(options: Options)
         letting_go.join().unwrap();
     })
     .unwrap();
+}
+
+fn the_kernel_is_told_to_end_a_connection_whose_other_side_has_vanished<B: BackEnd>(options: Options) {
+    use rustix::net::sockopt;
+    let both_ends = Native::<B>::run_with(options, |io| async move {
+        let listener = io.listen(([127, 0, 0, 1], 0).into()).unwrap();
+        let dialled = io.connect(&listener.local_addr().unwrap().to_string(), PATIENCE).await.unwrap();
+        [dialled, listener.accept().await.unwrap()].map(|stream| io.detach(stream).unwrap())
+    });
+    for socket in both_ends.unwrap() {
+        assert!(sockopt::socket_keepalive(&socket).unwrap());
+        assert!(sockopt::tcp_keepidle(&socket).unwrap() <= Duration::from_secs(60));
+        assert_eq!(sockopt::tcp_user_timeout(&socket).unwrap(), 120_000);
+    }
 }

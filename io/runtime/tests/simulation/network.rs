@@ -133,3 +133,19 @@ fn a_loopback_listener_is_out_of_reach_of_other_hosts() {
     assert_eq!(dial(&sim, &a, &b).err().unwrap().kind(), ErrorKind::ConnectionRefused);
     assert_eq!(b.io().listen((a.ip(), 7001).into()).err().unwrap().kind(), ErrorKind::AddrNotAvailable);
 }
+
+#[test]
+fn two_minutes_of_silence_end_a_connection_and_a_write_that_waits() {
+    let (sim, a, b) = two_hosts(1);
+    let (at_a, at_b) = link(&sim, &a, &b);
+    for _ in 0..2 {
+        sim.block(&a, &b);
+        sim.run_for(100 * SECOND);
+        sim.heal();
+    }
+    at_a.expect(&sim, "", None);
+
+    sim.block(&a, &b);
+    assert!(sim.block_on(at_a.stream.write_all(vec![vec![0; 1 << 20].into()])).0.is_err());
+    at_b.expect(&sim, "", Some(ErrorKind::ConnectionReset));
+}

@@ -9,6 +9,7 @@ mod member;
 mod messages;
 mod producing;
 mod topics;
+mod vanishing;
 
 use std::net::SocketAddr;
 use std::time::Duration;
