@@ -17,6 +17,9 @@ pub enum Failure {
     /// The command was right, and did not succeed.
     #[error("{0}")]
     Failed(String),
+    /// A node has stopped, and would do so again if it were restarted as it is.
+    #[error("{0}")]
+    Permanent(String),
     /// The reader of standard output has seen enough, as `head` does. That is no error.
     #[error("standard output was closed")]
     ClosedPipe,
@@ -37,6 +40,7 @@ impl Failure {
             Self::ClosedPipe => return ExitCode::SUCCESS,
             Self::Failed(_) => 1,
             Self::Usage(_) => 2,
+            Self::Permanent(_) => 3,
         };
         // With standard error gone too, the exit code is all that is left.
         let _ = writeln!(io::stderr(), "error: {self}");

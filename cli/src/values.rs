@@ -57,9 +57,12 @@ pub fn servers(text: &str) -> Parsed<String> {
     Ok(text.split(',').map(address).collect::<Parsed<Vec<_>>>()?.join(","))
 }
 
+/// How the error of [`socket`] begins if a name cannot be resolved.
+pub const LOOKUP_FAILED: &str = "cannot look up";
+
 /// An address to listen on. A name is looked up now, and IPv4 is preferred.
 pub fn socket(text: &str) -> Parsed<SocketAddr> {
-    let found = address(text)?.to_socket_addrs().map_err(|error| format!("cannot look up {text:?}: {error}"))?;
+    let found = address(text)?.to_socket_addrs().map_err(|error| format!("{LOOKUP_FAILED} {text:?}: {error}"))?;
     found.min_by_key(SocketAddr::is_ipv6).ok_or_else(|| format!("{text:?} has no address"))
 }
 

@@ -313,3 +313,36 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, cluster: ill, instance: a}
             exp_annotations: {summary: "a loses log lines"}
+
+  - interval: 1m
+    input_series:
+      - series: 'corelog_shard_connections{cluster="well",instance="a",shard="0"}'
+        values: 100x60
+      - series: 'corelog_shard_connections_limit{cluster="well",instance="a"}'
+        values: 1000x60
+      - series: 'corelog_shard_connections{cluster="ill",instance="a",shard="0"}'
+        values: 100x60
+      - series: 'corelog_shard_connections{cluster="ill",instance="a",shard="1"}'
+        values: 750x60
+      - series: 'corelog_shard_connections_limit{cluster="ill",instance="a"}'
+        values: 1000x60
+    alert_rule_test:
+      - alertname: CorelogConnectionsNearLimit
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {severity: warning, cluster: ill, instance: a}
+            exp_annotations: {summary: "a will soon refuse connections"}
+
+  # The clock of a test starts at 0. The values are 31 and 29 days, and then 8 and 6.
+  - interval: 1m
+    input_series:
+      - series: 'corelog_certificate_expiry_timestamp_seconds{cluster="ill",instance="a",certificate="node"}'
+        values: 2678400x60
+      - series: 'corelog_certificate_expiry_timestamp_seconds{cluster="ill",instance="a",certificate="authority"}'
+        values: 2505600x60
+    alert_rule_test:
+      - alertname: CorelogCertificateExpires
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {severity: warning, cluster: ill, instance: a, certificate: authority}
+            exp_annotations: {summary: "The authority certificate of a has less than 30 days left"}

@@ -149,6 +149,19 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} is running out of file descriptors"
 
+      - alert: CorelogConnectionsNearLimit
+        expr: max by (cluster, instance) (corelog_shard_connections) / on (cluster, instance) corelog_shard_connections_limit > 0.7
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} will soon refuse connections"
+
+      - alert: CorelogCertificateExpires
+        expr: corelog_certificate_expiry_timestamp_seconds - time() < 30 * 86400
+        labels: {severity: warning}
+        annotations:
+          summary: "The {{ $labels.certificate }} certificate of {{ $labels.instance }} has less than 30 days left"
+
       - alert: CorelogLogLinesDropped
         expr: increase(corelog_log_dropped_lines_total[15m]) > 0
         labels: {severity: warning}

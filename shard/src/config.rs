@@ -9,6 +9,7 @@ use corelog_protocol::NodeId;
 use corelog_protocol::messages::Formats;
 
 use crate::Security;
+use crate::net::host_of;
 
 /// Who a node is, where it keeps its data, and how it finds its cluster.
 #[derive(Clone, Debug)]
@@ -54,6 +55,13 @@ pub struct KafkaConfig {
 }
 
 impl Config {
+    /// What is wrong with its certificates at `now`, or soon will be. None of it keeps a node from starting.
+    pub fn certificate_findings(&self, now: Duration) -> Vec<String> {
+        let Some(tls) = &self.security.tls else { return Vec::new() };
+        let addresses = [Some(self.address()), Some(self.peer_address()), self.kafka_address()];
+        tls.findings(&addresses.iter().flatten().map(|address| host_of(address)).collect(), now)
+    }
+
     /// Where clients reach the node.
     pub(crate) fn address(&self) -> String {
         self.advertise.clone().unwrap_or_else(|| self.listen.to_string())
@@ -115,6 +123,8 @@ pub struct Tuning {
     pub metadata_tail: u64,
     /// The client connections of one shard, if `memory` allows that many.
     pub connections: usize,
+    /// The process's limit on open files. Connections get what the stores and the links leave of it.
+    pub open_files: usize,
     /// How long a connection may take to finish its handshake.
     pub handshake_timeout: Duration,
     /// A client is disconnected when it has left a frame unfinished, or its replies unread, for this long.
@@ -141,6 +151,7 @@ impl Default for Tuning {
             revision_wait: Duration::from_secs(1),
             metadata_tail: 4096,
             connections: 10_000,
+            open_files: usize::MAX,
             handshake_timeout: Duration::from_secs(10),
             stall_timeout: Duration::from_secs(60),
             move_bytes_per_second: 64 << 20,

@@ -61,6 +61,15 @@ pub enum NodeError {
 }
 
 impl NodeError {
+    /// Whether the node would stop in the same way after a restart, until an operator has done something.
+    pub fn is_permanent(&self) -> bool {
+        // A disk, a lock or a port may come back by itself.
+        !matches!(
+            self,
+            Self::Directory { .. } | Self::Locked(_) | Self::Listen { .. } | Self::Store(StoreError::Io { .. })
+        )
+    }
+
     pub(crate) fn directory(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Self {
         move |source| Self::Directory { action, path: path.to_owned(), source }
     }

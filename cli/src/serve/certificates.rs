@@ -9,6 +9,7 @@ use std::time::Duration;
 use corelog_shard::{Pem, PemPart, Tls, TlsError};
 use signal_hook::consts::SIGHUP;
 
+use super::settings::Settings;
 use crate::text_file;
 
 /// The pause between two readings. Contents are compared, since a file may be replaced, or be behind a link that is.
@@ -76,6 +77,23 @@ impl Certificates {
         }
         Ok(())
     }
+}
+
+/// Takes out the three `CORELOG_TLS_*` variables that clients read too.
+pub fn take_variables(variables: &mut Settings) -> Settings {
+    let (tls_cert, tls_key, tls_ca) = (variables.tls_cert.take(), variables.tls_key.take(), variables.tls_ca.take());
+    Settings { tls_cert, tls_key, tls_ca, ..Settings::default() }
+}
+
+/// Fills the gaps in a node's own settings with those variables, unless they were exported for a client: an authority
+/// alone, or with a client's certificate.
+pub fn complete(own: Settings, variables: Settings) -> Settings {
+    let is_clients = |path: &Path| text_file::read(path).is_ok_and(|pem| Tls::is_client_certificate(pem.as_bytes()));
+    let are_for_clients = match &variables.tls_cert {
+        Some(certificate) => is_clients(certificate),
+        None => own.tls_cert.is_none() && variables.tls_key.is_none(),
+    };
+    if are_for_clients { own } else { own.over(variables) }
 }
 
 /// Keeps the certificates up to date. A node without any catches SIGHUP too, or a reload would end it.

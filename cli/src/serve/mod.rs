@@ -12,17 +12,19 @@ mod supervisor;
 mod usage;
 
 use std::path::PathBuf;
+use std::time::SystemTime;
 use std::{env, panic, process};
 
 use corelog_runtime::Allowance;
 use rustix::process::{Pid, Signal};
+use tracing::level_filters::LevelFilter;
 
 pub use self::plan::DEFAULT_PORT;
 use self::plan::{Plan, Room};
-use self::settings::Settings;
+pub use self::settings::Settings;
 use crate::failure::{Context, Failure, Result};
 use crate::signals::Signals;
-use crate::terminal;
+use crate::{terminal, values};
 
 #[derive(clap::Args)]
 #[command(after_help = "Each setting is also a variable (--data-dir is CORELOG_DATA_DIR) and a key of the TOML file \
@@ -37,7 +39,7 @@ pub struct Serve {
     /// Give `root` the configured password, whatever it has now. Start without this flag the next time
     #[arg(long)]
     reset_root_password: bool,
-    /// Print the settings that would be used, and exit
+    /// Print the settings that would be used and any warnings about them, and exit
     #[arg(long)]
     check: bool,
     /// Die with the parent process, which has this id
@@ -51,25 +53,37 @@ impl Serve {
         if let Some(parent) = self.parent {
             die_with(parent)?;
         }
-        let from_file = self.config.as_deref().map(file::read).transpose().map_err(Failure::Usage)?;
-        let from_variables = Settings::from_variables(|name| env::var_os(name)).map_err(Failure::Usage)?;
+        let from_file = self.config.as_deref().map(file::read).transpose().map_err(wrong_setting)?;
+        let mut from_variables = Settings::from_variables(|name| env::var_os(name)).map_err(wrong_setting)?;
+        let shared_with_clients = certificates::take_variables(&mut from_variables);
         let settings = self.settings.over(from_variables).over(from_file.unwrap_or_default());
+        let settings = certificates::complete(settings, shared_with_clients);
         let allowance = Allowance::detect().context("cannot tell which cores this process may use")?;
-        let room = Room { cpus: allowance.cpus.len(), cores: allowance.cores, memory: allowance.memory };
-        let plan = Plan::new(settings, room).map_err(Failure::Usage)?;
-        let _logging = logging::start(plan.log, plan.log_format);
+        let open_files = descriptors::raise_limit();
+        let room = Room { cpus: allowance.cpus.len(), cores: allowance.cores, memory: allowance.memory, open_files };
+        let plan = Plan::new(settings, room).map_err(wrong_setting)?;
+        plan.runtime.check().map_err(Failure::Usage)?;
+        // The warnings are what a check is run for.
+        let _logging = logging::start(if self.check { LevelFilter::WARN } else { plan.log }, plan.log_format);
         plan.protection.check_exposure(&plan.ports()).map_err(Failure::Usage)?;
         let (security, certificates) = plan.protection.load(self.reset_root_password).map_err(Failure::Usage)?;
+        let (config, now) = (plan.config(security), SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
+        config.certificate_findings(now).iter().for_each(|finding| tracing::warn!("{finding}"));
         if self.check {
             return terminal::print(plan);
         }
         certificates::watch(certificates).context("cannot watch the certificates")?;
         descriptors::make_room();
         exit_on_panic();
-        let outcome = shards::run(plan, security, &allowance.cpus, signals);
+        let outcome = shards::run(plan, config, &allowance.cpus, signals);
         supervisor::stopping();
         outcome
     }
+}
+
+/// A name that cannot be looked up now may be known in a moment, so that must not keep a service down.
+fn wrong_setting(error: String) -> Failure {
+    if error.contains(values::LOOKUP_FAILED) { Failure::Failed(error) } else { Failure::Usage(error) }
 }
 
 fn die_with(parent: i32) -> Result {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::thread;
 
 use corelog_runtime::{BackEnd, Monoio, Native, fit_allocator, pin_thread};
-use corelog_shard::{Node, Seat, Security};
+use corelog_shard::{Config, Node, NodeError, Seat};
 
 use super::plan::Plan;
 use super::supervisor;
@@ -20,31 +20,38 @@ pub enum Runtime {
     Glommio,
 }
 
+impl Runtime {
+    /// Refuses one that this build lacks.
+    pub fn check(self) -> std::result::Result<Self, String> {
+        if self == Self::Glommio && !cfg!(feature = "glommio") {
+            return Err("this build lacks glommio; use --runtime monoio, or build with `--features glommio`".to_owned());
+        }
+        Ok(self)
+    }
+}
+
 /// Runs the node until a signal stops it or a shard fails.
-pub fn run(plan: Plan, security: Security, cpus: &[usize], signals: Signals) -> Result {
+pub fn run(plan: Plan, config: Config, cpus: &[usize], signals: Signals) -> Result {
     match plan.runtime {
-        Runtime::Monoio => run_on(PhantomData::<Monoio>, plan, security, cpus, signals),
+        Runtime::Monoio => run_on(PhantomData::<Monoio>, plan, config, cpus, signals),
         #[cfg(feature = "glommio")]
-        Runtime::Glommio => run_on(PhantomData::<corelog_runtime::Glommio>, plan, security, cpus, signals),
+        Runtime::Glommio => run_on(PhantomData::<corelog_runtime::Glommio>, plan, config, cpus, signals),
         #[cfg(not(feature = "glommio"))]
-        Runtime::Glommio => Err(Failure::Usage(
-            "this build lacks glommio; use --runtime monoio, or build with `--features glommio`".to_owned(),
-        )),
+        Runtime::Glommio => unreachable!("the runtime has been checked"),
     }
 }
 
 fn run_on<B: BackEnd>(
     _: PhantomData<Native<B>>,
     plan: Plan,
-    security: Security,
+    config: Config,
     cpus: &[usize],
     signals: Signals,
 ) -> Result {
-    let config = plan.config(security);
     let memory = config.tuning.memory;
     let opened = Native::<B>::run(async |io| Node::open(&io, config).await);
     let opened = opened.context("cannot start the runtime")?;
-    let (node, seats) = opened.map_err(|error| Failure::Failed(error.to_string()))?;
+    let (node, seats) = opened.map_err(failure)?;
     // A used directory brings its own count.
     plan.check_pinning(seats.len(), cpus.len()).map_err(Failure::Usage)?;
     fit_allocator(memory / seats.len() as u64);
@@ -78,5 +85,9 @@ fn run_shard<B: BackEnd>(seat: Seat<Native<B>>, cpu: Option<usize>) -> Result {
         seat.run(io).await
     })
     .context("cannot start a shard's runtime")?;
-    ended.map_err(|error| Failure::Failed(error.to_string()))
+    ended.map_err(failure)
+}
+
+fn failure(error: NodeError) -> Failure {
+    if error.is_permanent() { Failure::Permanent(error.to_string()) } else { Failure::Failed(error.to_string()) }
 }

@@ -102,3 +102,24 @@ fn each_shell_gets_completions_for_the_flags_of_subcommands() {
     }
     Process::start(&mut corelog("completions csh")).wait().fails(2, "bash");
 }
+
+#[test]
+fn the_unit_restarts_a_node_unless_a_restart_cannot_help() {
+    let unit = include_str!("../../../deploy/corelog.service");
+    let listed = unit.lines().find_map(|line| line.strip_prefix("RestartPreventExitStatus=")).unwrap_or_default();
+    let (folder, port) = (TempDir::new().unwrap(), free_ports());
+    let (data, config) = (folder.path().join("data"), folder.path().join("node.toml"));
+    let stays_down = |settings: &str| {
+        fs::write(&config, settings).unwrap();
+        let mut command = serve(port, data.clone());
+        let code = Process::start(command.arg("--config").arg(&config)).wait().code.unwrap();
+        listed.split(' ').any(|listed| listed == code.to_string())
+    };
+
+    let _taken = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).unwrap();
+    assert!(!stays_down(""), "a port may come free");
+    assert!(stays_down("advertize = 'one:7400'"));
+    assert!(stays_down("node_id = 2"), "the directory is node 1's");
+    fs::write(data.join("identity"), "damaged").unwrap();
+    assert!(stays_down(""));
+}

@@ -124,7 +124,7 @@ fn a_cluster_grows_to_five_loses_one_removes_it_and_restarts_the_rest_in_turn() 
     acknowledged.sort();
     stored.sort();
     assert!(stored.len() as u64 == lines && stored == acknowledged);
-    Process::start(&mut site.command_line(1)).wait().fails(1, "node 1 has been removed from the cluster");
+    Process::start(&mut site.command_line(1)).wait().fails(3, "node 1 has been removed from the cluster");
 }
 
 #[test]

@@ -48,6 +48,8 @@ fn the_rules_the_dashboard_and_the_manual_name_what_a_node_serves() {
     let mut series: BTreeSet<_> = samples.iter().flat_map(|line| metrics_named_in(line)).collect();
     // Kernels before 6.2 do not count them.
     series.insert("process_open_fds");
+    // Only a node with TLS or with tokens has a value for these.
+    series.extend(families.iter().filter(|family| family.ends_with("_expiry_timestamp_seconds")));
     for (file, text) in [("rules", RULES), ("rules' tests", RULE_TESTS), ("dashboard", DASHBOARD)] {
         let named = metrics_named_in(text);
         assert!(named.len() > 10);

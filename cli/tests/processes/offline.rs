@@ -61,7 +61,7 @@ fn a_stopped_node_is_resharded() {
     assert!(offline("reshard --shards 3", &dir).ok().ends_with("has 3 shards\n"));
     assert!(assert_private(&dir) > 6);
     Process::start(corelog("inspect").arg(&dir)).wait().ok();
-    Process::start(&mut serve(port, dir.clone())).wait().fails(1, "has 3 shards, not 2");
+    Process::start(&mut serve(port, dir.clone())).wait().fails(3, "has 3 shards, not 2");
 
     let _node = start(port, dir);
     assert_eq!(column(&cluster.json("cluster status")["nodes"], "shards"), json!([3]));
@@ -92,7 +92,7 @@ fn a_survivor_says_what_may_be_lost_and_rebuilds_the_cluster() {
 
     let _survivor = start(port, dir);
     let lost = Process::start(serve(cluster.port(2), cluster.data_dir(2)).arg("--node-id=2"));
-    lost.wait().fails(1, "has been rebuilt without");
+    lost.wait().fails(3, "has been rebuilt without");
     client("produce orders", port).feed(numbered(100..200)).ok();
     assert_eq!(sorted(&client("consume orders --group billing --until-end", port).wait().ok()), Vec::from_iter(0..200));
 }

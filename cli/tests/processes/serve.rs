@@ -1,5 +1,7 @@
 //! `corelog serve`.
 
+mod limits;
+
 use std::net::UdpSocket;
 use std::{fs, process};
 
@@ -73,8 +75,8 @@ fn a_used_directory_refuses_another_shard_count_or_node_id() {
     cluster.stop(1, Signal::TERM).ok();
     let with = |flag| Process::start(serve(cluster.port(1), cluster.data_dir(1)).arg(flag)).wait();
 
-    with("--shards=3").fails(1, "--shards 2");
-    with("--node-id=2").fails(1, "--node-id 1");
+    with("--shards=3").fails(3, "--shards 2");
+    with("--node-id=2").fails(3, "--node-id 1");
 }
 
 #[test]

@@ -8,7 +8,7 @@ use rustix::process::Signal;
 use tempfile::TempDir;
 
 use crate::cluster::{Cluster, free_ports, serve};
-use crate::process::{Process, wait_until};
+use crate::process::{Ended, Process, corelog, wait_until};
 use crate::secured::{As, CLUSTER_SECRET, ROOT, ROOT_PASSWORD, Secured};
 
 /// The node has passed the TLS handshake when it asks for this.
@@ -107,4 +107,42 @@ fn a_node_refuses_an_open_port_or_a_weak_secret_before_it_binds_or_writes_anythi
     let checked = start("--check", &both).ok();
 
     assert!(!checked.contains(ROOT_PASSWORD) && !checked.contains(CLUSTER_SECRET) && !data.exists());
+}
+
+fn check(cluster: &Secured, flags: &str, variables: &[(&str, &str)]) -> Ended {
+    let mut command = corelog(&format!("serve --check {flags}"));
+    Process::start(command.current_dir(cluster.path("corelog-certs")).envs(variables.iter().copied())).wait()
+}
+
+#[test]
+fn a_check_tells_what_is_wrong_with_a_certificate_at_any_log_level() {
+    let cluster = Secured::prepare();
+    for line in ["client app", "node stray --host elsewhere", "node brief --host 127.0.0.1 --valid 10d"] {
+        cluster.cert(line);
+    }
+    let with = |name: &str| {
+        let flags = format!("--log off --tls-ca ca.crt --tls-cert {name}.crt --tls-key {name}.key");
+        check(&cluster, &flags, &[])
+    };
+
+    with("app").fails(0, "not for this use");
+    with("stray").fails(0, "is not for the host 127.0.0.1");
+    with("brief").fails(0, "certificate expires in 9 days");
+    assert!(!with("node").stderr.contains("certificate"));
+}
+
+#[test]
+fn a_clients_exported_variables_do_not_become_the_nodes_certificates() {
+    let cluster = Secured::prepare();
+    cluster.cert("client app");
+    let own = "tls_ca = 'ca.crt'\ntls_cert = 'node.crt'\ntls_key = 'node.key'";
+    fs::write(cluster.path("corelog-certs/node.toml"), own).unwrap();
+    let of_client = [("CORELOG_TLS_CA", "ca.crt"), ("CORELOG_TLS_CERT", "app.crt"), ("CORELOG_TLS_KEY", "app.key")];
+    let of_node = [("CORELOG_TLS_CA", "ca.crt"), ("CORELOG_TLS_CERT", "node.crt"), ("CORELOG_TLS_KEY", "node.key")];
+
+    for variables in [&of_client[..1], &of_client] {
+        assert!(!check(&cluster, "", variables).ok().contains("tls_ca"));
+        assert!(check(&cluster, "--config node.toml", variables).ok().contains("tls_cert = \"node.crt\""));
+    }
+    assert!(check(&cluster, "", &of_node).ok().contains("tls_cert = \"node.crt\""));
 }

@@ -12,7 +12,7 @@ use corelog_protocol::{ErrorCode, NodeId, Principal, ServerError, UserId};
 use super::line::{self, Line, LineEnd};
 use super::tenant::{RequestBudget, Tenant};
 use crate::budgets::Budgets;
-use crate::net::Switchboard;
+use crate::net::{DescriptorBudget, Switchboard};
 use crate::quotas::{Accounts, Counted};
 
 /// The handle through which a task on the shard's own thread becomes its client.
@@ -31,7 +31,10 @@ struct Shared {
     /// The lines that the loop has yet to take up. `None` once it has ended.
     opened: RefCell<Option<Vec<(Place, LineEnd)>>>,
     places: Rc<Cell<usize>>,
-    limit: usize,
+    /// The connections that there is memory for, and those that there are descriptors for.
+    memory_limit: usize,
+    descriptor_limit: Cell<usize>,
+    descriptors: Cell<Option<DescriptorBudget>>,
     last_id: Cell<u64>,
 }
 
@@ -47,12 +50,33 @@ pub(super) struct Place {
 
 impl Desk {
     pub(super) fn new(board: Rc<Switchboard<u64>>, accounts: Accounts, budgets: &Budgets) -> Self {
-        let (limit, requests) =
-            (budgets.connections, Rc::new(RequestBudget { limit: budgets.requests, ..Default::default() }));
+        let requests = Rc::new(RequestBudget { limit: budgets.requests, ..Default::default() });
         let (view, linked, tenants, places, last_id) = Default::default();
         let (nobody, opened) =
             (Rc::new(Tenant::new(UserId::NODE, board, requests, None)), RefCell::new(Some(Vec::new())));
-        Self(Rc::new(Shared { view, linked, accounts, nobody, tenants, opened, places, limit, last_id }))
+        Self(Rc::new(Shared {
+            view,
+            linked,
+            accounts,
+            nobody,
+            tenants,
+            opened,
+            places,
+            memory_limit: budgets.connections,
+            descriptor_limit: Cell::new(usize::MAX),
+            descriptors: Cell::new(None),
+            last_id,
+        }))
+    }
+
+    pub fn set_descriptors(&self, descriptors: DescriptorBudget) {
+        self.0.descriptor_limit.set(descriptors.connections(None));
+        self.0.descriptors.set(Some(descriptors));
+    }
+
+    /// How many clients the shard takes.
+    pub fn limit(&self) -> usize {
+        self.0.memory_limit.min(self.0.descriptor_limit.get())
     }
 
     /// The metadata, once it is current. It is not filtered for any user.
@@ -101,11 +125,16 @@ impl Desk {
 
     /// A place for a client.
     pub(super) fn place(&self, principal: Principal) -> Result<Place, ServerError> {
-        let (tenant, limit) = (self.tenant(principal.user), self.0.limit);
+        let (tenant, limit) = (self.tenant(principal.user), self.limit());
         if tenant.pressure(self.0.places.get(), &tenant.connections) >= limit {
             let whose =
                 if self.0.places.get() < limit { "the user has its share of the shard's" } else { "the shard has its" };
-            let text = format!("{whose} limit of {limit} connections; close or share some, or give it more memory");
+            let remedy = if limit < self.0.memory_limit {
+                "raise the node's limit on open files"
+            } else {
+                "give it more memory"
+            };
+            let text = format!("{whose} limit of {limit} connections; close or share some, or {remedy}");
             return Err(ServerError::new(ErrorCode::LimitExceeded, text));
         }
         let view = self.0.view.borrow();
@@ -129,7 +158,10 @@ impl Desk {
     }
 
     pub(super) fn set_view(&self, view: &View) {
-        self.0.view.replace(Some(Rc::new(view.clone())));
+        let before = self.0.view.replace(Some(Rc::new(view.clone())));
+        if before.is_none_or(|before| before.placement_revision() != view.placement_revision()) {
+            self.0.descriptors.get().iter().for_each(|it| self.0.descriptor_limit.set(it.connections(Some(view))));
+        }
     }
 
     /// Takes on the quotas of a view whose users have changed, and returns the users whose rates are new.

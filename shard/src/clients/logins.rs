@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use corelog_metadata::View;
-use corelog_protocol::{Operation, Principal, Proof, Revision, Timestamp};
+use corelog_protocol::{ErrorCode, Operation, Principal, Proof, Revision, ServerError, Timestamp};
 use corelog_runtime::Io;
 
 use super::Clients;
@@ -17,7 +17,11 @@ pub(super) const AT_ONCE: Timestamp = Timestamp(i64::MIN);
 impl<I: Io> Clients<I> {
     /// Takes on a view that is current.
     pub fn follow(&mut self, view: &View) {
+        let limit = self.desk.limit();
         self.desk.set_view(view);
+        if self.desk.limit() < limit {
+            self.shed_connections();
+        }
         self.revision = view.revision();
         if self.access_revision.replace(view.access_revision()) == Some(view.access_revision()) {
             return;
@@ -30,6 +34,15 @@ impl<I: Io> Clients<I> {
                 client.wire.relist();
             }
         }
+    }
+
+    /// Ends the newest connections that are beyond the limit, which falls when more nodes need links.
+    fn shed_connections(&self) {
+        let open = self.connections.values().filter(|client| !client.is_node && !client.wire.is_ending());
+        open.skip(self.desk.limit()).for_each(|client| {
+            let text = "the node needs this connection's file descriptor for its links; raise its limit on open files";
+            client.wire.end(ServerError::new(ErrorCode::Overloaded, text));
+        });
     }
 
     /// Ends the connections whose login has been revoked or has expired. It looks only when one may have.

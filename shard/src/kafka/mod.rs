@@ -19,7 +19,7 @@ use self::broker::ShardBroker;
 use self::sockets::{Admitted, Stranger};
 use crate::clients::Desk;
 use crate::login::Logins;
-use crate::net::{Channel, Handshake, Porch};
+use crate::net::{Channel, DescriptorBudget, Handshake, Porch};
 use crate::node::Commons;
 
 /// How often a connection looks whether the node has caught up since its start.
@@ -47,6 +47,9 @@ impl<I: Io> KafkaHost<I> {
     pub fn new(io: I, commons: &Commons<I>, desk: Desk, strangers: usize) -> Rc<Self> {
         let (config, node, sentry, viewer) =
             (&commons.config, commons.identity.node, commons.sentry.clone(), desk.clone());
+        let descriptors = DescriptorBudget::new(config, commons.identity.shards);
+        desk.set_descriptors(descriptors);
+        let strangers = strangers.min(descriptors.kafka_logins());
         Rc::new(Self {
             logins: Logins::new(io.clone(), Rc::new(move || viewer.view().as_deref().cloned()), sentry),
             shared: Shared::new(node, config.kafka.as_ref().is_some_and(|kafka| kafka.create_topics)),
@@ -62,7 +65,10 @@ impl<I: Io> KafkaHost<I> {
     /// Serves a socket of which nothing has been read.
     pub fn adopt(self: &Rc<Self>, channel: Channel<I>) {
         let mut handshake = Handshake::new(&self.io, channel, 0, self.handshake_timeout);
-        handshake.wait_on(&self.porch);
+        // One that is admitted at once must not be sent away for those that came with it.
+        if self.requires_login() != Some(false) {
+            handshake.wait_on(&self.porch);
+        }
         let host = self.clone();
         self.io.spawn(async move {
             let source = handshake.source();
@@ -89,10 +95,15 @@ impl<I: Io> KafkaHost<I> {
         outcome
     }
 
+    /// `None` until the node has caught up.
+    fn requires_login(&self) -> Option<bool> {
+        self.desk.view().map(|view| self.secured || view.requires_login())
+    }
+
     async fn admit(&self, handshake: &Handshake<I>, frames: &mut Frames) -> Result<Option<Principal>, String> {
         let requires_login = loop {
-            match self.desk.view() {
-                Some(view) => break self.secured || view.requires_login(),
+            match self.requires_login() {
+                Some(requires_login) => break requires_login,
                 None => self.io.sleep_until(self.io.now() + START_CHECK).await,
             }
         };
@@ -109,6 +120,7 @@ impl<I: Io> KafkaHost<I> {
 
     async fn talk(&self, channel: &Channel<I>, frames: Frames, principal: Principal) -> Result<(), String> {
         let line = Rc::new(self.desk.open(principal).map_err(|error| error.message)?);
+        channel.admit();
         let broker = ShardBroker { io: self.io.clone(), desk: self.desk.clone(), line: line.clone() };
         let cx = Context::new(Box::new(broker), self.shared.clone(), principal.user);
         let socket = Admitted::new(channel, &line);

@@ -10,7 +10,7 @@ use corelog_store::Latencies;
 use super::page::{Page, Value};
 use super::ranking::{GroupRow, TopicRow};
 use super::{Reading, Requests, Usage};
-use crate::Config;
+use crate::{Config, Tls};
 
 /// What one scrape has gathered.
 pub(super) struct Figures<'a> {
@@ -40,7 +40,7 @@ impl Figures<'_> {
 
 pub(super) fn fill(figures: &Figures) -> Page {
     let mut page = Page::default();
-    for section in [node, process, requests, users, traffic, partitions, load, disk, repairs] {
+    for section in [node, process, requests, users, expiry, traffic, partitions, load, disk, repairs] {
         section(&mut page, figures);
     }
     page
@@ -130,6 +130,12 @@ fn users(page: &mut Page, all: &Figures) {
     );
 }
 
+fn expiry(page: &mut Page, all: &Figures) {
+    let certificates = all.config.security.tls.iter().flat_map(Tls::expiries);
+    page.gauge("corelog_certificate_expiry_timestamp_seconds", "When the first certificate of a file expires.")
+        .by("certificate", certificates);
+}
+
 fn traffic(page: &mut Page, all: &Figures) {
     page.counter("corelog_produced_records_total", "Records that leaders have appended for producers.")
         .by("shard", all.shards(|it| it.meters.traffic.records_in));
@@ -184,7 +190,7 @@ fn load(page: &mut Page, all: &Figures) {
     page.gauge("corelog_shard_leaders", "Those that lead and serve.").by("shard", all.shards(|it| it.census.leaders));
     page.gauge("corelog_shard_connections", "Client connections.").by("shard", all.shards(|it| it.connections));
     page.gauge("corelog_shard_connections_limit", "The most client connections that one shard takes.")
-        .set(Some(all.config.tuning.connections as u64));
+        .set(all.shards(|it| it.connection_limit).map(|(_, limit)| limit).min());
     page.gauge("corelog_shard_unlinked_nodes", "Other nodes to which the shard has no link.")
         .by("shard", all.shards(|it| it.unlinked_nodes));
 

@@ -26,6 +26,7 @@ pub(crate) struct Reading {
     pub guard: Guard,
     pub forwarded: u64,
     pub connections: u64,
+    pub connection_limit: u64,
     pub queues: Vec<Queue>,
     /// The other nodes to which it has no link.
     pub unlinked_nodes: u64,

@@ -1,6 +1,6 @@
 //! A connection, plain or under TLS.
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::io::{self, BufRead, ErrorKind, IoSlice, Write};
 use std::mem;
 use std::net::IpAddr;
@@ -8,6 +8,8 @@ use std::net::IpAddr;
 use bytes::{Buf, Bytes, BytesMut};
 use corelog_runtime::{Io, Stream};
 use rustls::Connection;
+
+use super::descriptors::Permit;
 
 /// The most plaintext in one TLS record.
 const RECORD_BYTES: usize = 16 << 10;
@@ -22,12 +24,15 @@ const RECORD_READ: usize = RECORD_BYTES + RECORD_OVERHEAD;
 pub(crate) struct Channel<I: Io> {
     stream: I::Stream,
     session: OnceCell<Box<RefCell<Session>>>,
+    /// Held from the accepting of a socket until it is admitted.
+    permit: Cell<Option<Permit>>,
 }
 
 /// A channel on its way to another shard.
 pub(crate) struct DetachedChannel<I: Io> {
     socket: I::Detached,
     session: OnceCell<Box<RefCell<Session>>>,
+    permit: Cell<Option<Permit>>,
 }
 
 /// It uses the buffered connection of rustls, since the unbuffered one has no exporter for the peers' proof.
@@ -39,7 +44,16 @@ struct Session {
 
 impl<I: Io> Channel<I> {
     pub fn plain(stream: I::Stream) -> Self {
-        Self { stream, session: OnceCell::new() }
+        Self { stream, session: OnceCell::new(), permit: Cell::new(None) }
+    }
+
+    pub(super) fn accepted(stream: I::Stream, permit: Permit) -> Self {
+        Self { permit: Cell::new(Some(permit)), ..Self::plain(stream) }
+    }
+
+    /// Stops counting it against its port. It is now one of a shard's connections, or a link.
+    pub fn admit(&self) {
+        self.permit.take();
     }
 
     /// Goes on under TLS, whose handshake is complete. `received` has arrived beyond it.
@@ -71,7 +85,7 @@ impl<I: Io> Channel<I> {
 
     /// No read or write may be in flight.
     pub fn detach(self, io: &I) -> io::Result<DetachedChannel<I>> {
-        Ok(DetachedChannel { socket: io.detach(self.stream)?, session: self.session })
+        Ok(DetachedChannel { socket: io.detach(self.stream)?, session: self.session, permit: self.permit })
     }
 
     async fn read_encrypted(&self, session: &RefCell<Session>, out: &mut BytesMut, room: usize) -> io::Result<usize> {
@@ -113,7 +127,7 @@ impl<I: Io> Channel<I> {
 
 impl<I: Io> DetachedChannel<I> {
     pub fn attach(self, io: &I) -> io::Result<Channel<I>> {
-        Ok(Channel { stream: io.attach(self.socket)?, session: self.session })
+        Ok(Channel { stream: io.attach(self.socket)?, session: self.session, permit: self.permit })
     }
 }
 

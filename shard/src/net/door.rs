@@ -17,7 +17,7 @@ use crate::mail::{Mail, Post, Visitor};
 use crate::node::Commons;
 use crate::node::identity::Era;
 use crate::offline::rebuild;
-use crate::{Config, NodeError};
+use crate::{Config, NodeError, security};
 
 /// What the handshakes of one node share.
 pub(crate) struct Door<I: Io> {
@@ -34,7 +34,11 @@ impl<I: Io> Door<I> {
     pub fn new(io: I, config: Config, me: Registration, commons: Arc<Commons<I>>, post: Post<I>) -> Rc<Self> {
         let published = post.clone();
         let logins = Logins::new(io.clone(), Rc::new(move || published.current_view()), commons.sentry.clone());
-        Rc::new(Self { io, config, me, commons, post, logins, next_shard: Cell::new(0) })
+        let door = Rc::new(Self { io, config, me, commons, post, logins, next_shard: Cell::new(0) });
+        if door.config.security.tls.is_some() || door.config.security.cluster_secret.is_some() {
+            door.io.spawn(security::warn_daily(door.clone()));
+        }
+        door
     }
 
     /// The Kafka protocol has its own handshake, which the connection's shard sees to.

@@ -8,6 +8,7 @@ use bytes::Bytes;
 use corelog_protocol::{ErrorCode, ServerError};
 use corelog_runtime::{Io, Listener, is_out_of_descriptors};
 
+use super::descriptors::{DescriptorBudget, Permits};
 use super::negotiation::Failure;
 use super::pace::Pace;
 use super::{Channel, Door, Handshake, Porch, admin, refuse};
@@ -40,6 +41,7 @@ struct Entrance<I: Io> {
     door: Rc<Door<I>>,
     port: Port,
     porch: Rc<Porch>,
+    permits: Permits,
     pace: Pace,
     report_at: Cell<Duration>,
 }
@@ -47,12 +49,15 @@ struct Entrance<I: Io> {
 impl<I: Io> Door<I> {
     /// Greets each socket of `listener`, in a task of its own.
     pub fn accept(self: &Rc<Self>, listener: I::Listener, port: Port) {
+        let descriptors = DescriptorBudget::new(&self.config, self.me.shards);
         let visitors = self.config.budgets(self.me.shards).visitors;
+        let (visitors, permits) = (visitors.min(descriptors.handshakes(port)), Permits::new(descriptors.permits(port)));
         let porch = Porch::new(match port {
             Port::Client | Port::Kafka => visitors,
             Port::Peer | Port::Admin => visitors.min(FEW_VISITORS),
         });
-        let entrance = Entrance { door: self.clone(), port, porch, pace: Pace::default(), report_at: Cell::default() };
+        let entrance =
+            Entrance { door: self.clone(), port, porch, permits, pace: Pace::default(), report_at: Cell::default() };
         self.io.spawn(Rc::new(entrance).accept(listener));
     }
 }
@@ -61,9 +66,14 @@ impl<I: Io> Entrance<I> {
     async fn accept(self: Rc<Self>, listener: I::Listener) {
         let (io, timeout) = (&self.door.io, self.door.config.tuning.handshake_timeout);
         loop {
+            // Fewer may wait than there are permits, so some are about to come back.
+            let Some(permit) = self.permits.take() else {
+                io.sleep_until(io.now() + EVICTION_PAUSE).await;
+                continue;
+            };
             match listener.accept().await {
                 Ok(stream) => {
-                    let mut handshake = Handshake::new(io, Channel::plain(stream), GREETING_BYTES, timeout);
+                    let mut handshake = Handshake::new(io, Channel::accepted(stream, permit), GREETING_BYTES, timeout);
                     handshake.wait_on(&self.porch);
                     io.spawn(self.clone().receive(handshake));
                 }

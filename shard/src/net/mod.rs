@@ -3,6 +3,7 @@
 mod admin;
 mod admission;
 mod channel;
+mod descriptors;
 mod door;
 mod entrance;
 mod handshake;
@@ -14,6 +15,7 @@ mod porch;
 mod switchboard;
 
 pub(crate) use channel::{Channel, DetachedChannel};
+pub(crate) use descriptors::DescriptorBudget;
 pub(crate) use door::{Door, refuse};
 pub(crate) use entrance::Port;
 pub(crate) use handshake::Handshake;

@@ -9,7 +9,7 @@ use rustls::pki_types::ServerName;
 use super::Handshake;
 use super::channel::pending_records;
 use super::pace::Pace;
-use crate::security::{Tls, explain};
+use crate::security::{Tls, check_node_usage, explain};
 
 /// All that the other side may send in it. That holds a long chain of RSA certificates.
 const HANDSHAKE_BYTES: usize = 16 << 10;
@@ -62,7 +62,9 @@ impl<I: Io> Handshake<I> {
         let negotiation = async {
             let host = ServerName::try_from(host_of(address).to_owned())
                 .map_err(|_| Failure::Refused("no certificate can name that host; check the address".into()))?;
-            self.negotiate(io, None, Box::new(tls.dial(host)?), BytesMut::new()).await
+            self.negotiate(io, None, Box::new(tls.dial(host)?), BytesMut::new()).await?;
+            let usage = self.channel().with_tls(|tls| Some(check_node_usage(tls.peer_certificates()?.first()?)));
+            Ok(usage.flatten().unwrap_or(Err(rustls::Error::NoCertificatesPresented))?)
         };
         negotiation.await.map_err(|failure| match failure {
             Failure::Refused(cause) => ServerError::new(ErrorCode::InvalidArgument, format!("TLS has failed: {cause}")),

@@ -90,7 +90,14 @@ impl<I: Io, K: Copy + 'static> Pipe<I, K> {
             closed: Cell::default(),
             writer_bell: Doorbell::new(),
         });
-        io.spawn(shared.clone().read(reader, read_buffers));
+        let reading = shared.clone();
+        io.spawn(async move {
+            // One that was opened only to be told of its refusal counts against its port until it is closed.
+            if !reading.finishing.get() {
+                reading.stream.admit();
+            }
+            reading.read(reader, read_buffers).await;
+        });
         io.spawn(shared.clone().write());
         Self(shared)
     }

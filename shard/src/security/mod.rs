@@ -1,5 +1,7 @@
 //! The secrets and certificates that a node is started with.
 
+mod certificate;
+mod expiry;
 mod node_verifier;
 mod tls;
 
@@ -8,6 +10,8 @@ use std::fmt;
 use corelog_protocol::messages::SeedRoot;
 use ring::hmac;
 
+pub(crate) use certificate::check_node_usage;
+pub(crate) use expiry::warn_daily;
 pub(crate) use tls::{Audience, explain};
 pub use tls::{Pem, PemPart, Tls, TlsError};
 

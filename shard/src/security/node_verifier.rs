@@ -10,6 +10,8 @@ use rustls::server::ParsedCertificate;
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::{DigitallySignedStruct, DistinguishedName, Error, RootCertStore, SignatureScheme};
 
+use super::check_node_usage;
+
 /// Demands a *server's* certificate of the side that dials, so that one issued to a client does not pass.
 #[derive(Debug)]
 pub(super) struct NodeVerifier {
@@ -28,9 +30,9 @@ impl ClientCertVerifier for NodeVerifier {
         intermediates: &[CertificateDer<'_>],
         now: UnixTime,
     ) -> Result<ClientCertVerified, Error> {
-        let own = ParsedCertificate::try_from(own)?;
-        verify_server_cert_signed_by_trust_anchor(&own, &self.roots, intermediates, now, self.algorithms.all)?;
-        Ok(ClientCertVerified::assertion())
+        let parsed = ParsedCertificate::try_from(own)?;
+        verify_server_cert_signed_by_trust_anchor(&parsed, &self.roots, intermediates, now, self.algorithms.all)?;
+        check_node_usage(own).map(|()| ClientCertVerified::assertion())
     }
 
     fn verify_tls12_signature(

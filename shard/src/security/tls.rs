@@ -1,13 +1,15 @@
 //! A node's certificate, key and CA, which can be replaced while it runs.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::{Arc, PoisonError, RwLock};
+use std::time::Duration;
 
-use rustls::client::Resumption;
+use rustls::client::{Resumption, verify_server_name};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::danger::ClientCertVerifier;
-use rustls::server::{NoServerSessionStorage, WebPkiClientVerifier};
+use rustls::server::{NoServerSessionStorage, ParsedCertificate, WebPkiClientVerifier};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::version::{TLS12, TLS13};
 use rustls::{
@@ -15,6 +17,8 @@ use rustls::{
     RootCertStore, ServerConfig, ServerConnection, SupportedProtocolVersion,
 };
 
+use super::certificate::{Certificate, is_client_certificate};
+use super::expiry::{CERTIFICATE_NOTICE, expires_in};
 use super::node_verifier::NodeVerifier;
 
 /// The contents of a node's three PEM files.
@@ -67,26 +71,64 @@ struct Settings {
     peers: Arc<ServerConfig>,
     supervisors: Arc<ServerConfig>,
     dialling: Arc<ClientConfig>,
+    chain: Vec<CertificateDer<'static>>,
+    nodes: Arc<NodeVerifier>,
+    /// When the first certificate of the chain expires, and the first of the authorities.
+    expiries: [Duration; 2],
 }
 
 impl Tls {
     /// With `require_client_certificate`, the client and Kafka ports demand one that the CA has signed.
     ///
-    /// It only warns of a certificate that peers would refuse, since the fault may be this machine's clock.
+    /// It takes a certificate that peers would refuse, since the fault may be this machine's clock.
+    /// [`Config::certificate_findings`](crate::Config::certificate_findings) tells of that.
     pub fn new(pem: &Pem, require_client_certificate: bool) -> Result<Self, TlsError> {
-        let (settings, validity) = Settings::read(pem, require_client_certificate)?;
-        if let Err(error) = validity {
-            tracing::warn!("this node's certificate will be refused: {error}");
-        }
+        let settings = Settings::read(pem, require_client_certificate)?;
         Ok(Self { require_client_certificate, current: Arc::new(RwLock::new(settings)) })
+    }
+
+    /// Whether the first certificate of a PEM file names its usages, and serving is not among them.
+    pub fn is_client_certificate(pem: &[u8]) -> bool {
+        is_client_certificate(pem)
     }
 
     /// Uses other files for new connections. Any thread may call it. After an error the old ones stay in use.
     pub fn reload(&self, pem: &Pem) -> Result<(), TlsError> {
-        let (settings, validity) = Settings::read(pem, self.require_client_certificate)?;
-        validity?;
+        let settings = Settings::read(pem, self.require_client_certificate)?;
+        settings.verify(UnixTime::now()).map_err(|error| PemPart::Certificate.fault(explain(&error)))?;
         *self.current.write().unwrap_or_else(PoisonError::into_inner) = settings;
         Ok(())
+    }
+
+    /// When the first certificate in the node's file expires, and the first in the authorities' file.
+    pub(crate) fn expiries(&self) -> [(&'static str, Duration); 2] {
+        let [node, authority] = self.current.read().unwrap_or_else(PoisonError::into_inner).expiries;
+        [("node", node), ("authority", authority)]
+    }
+
+    /// Why others would refuse the certificate at `now`, or soon, if they reach the node at `hosts`.
+    pub(crate) fn findings(&self, hosts: &BTreeSet<&str>, now: Duration) -> Vec<String> {
+        let settings = self.current.read().unwrap_or_else(PoisonError::into_inner);
+        let for_host = |host: &&str| {
+            let (own, host) =
+                (ParsedCertificate::try_from(&settings.chain[0]).ok()?, ServerName::try_from(*host).ok()?);
+            verify_server_name(&own, &host).err()
+        };
+        let faults =
+            settings.verify(UnixTime::since_unix_epoch(now)).err().into_iter().chain(hosts.iter().filter_map(for_host));
+        let mut findings: Vec<_> =
+            faults.map(|fault| format!("this node's certificate will be refused: {}", explain(&fault))).collect();
+        let [node, authority] = settings.expiries;
+        if (now..now + CERTIFICATE_NOTICE).contains(&node) {
+            findings.push(format!("this node's certificate {}; renew it", expires_in(node, now)));
+        }
+        if authority < now + CERTIFICATE_NOTICE {
+            findings.push(format!(
+                "an authority in --tls-ca {}; change the CA, and take it out",
+                expires_in(authority, now)
+            ));
+        }
+        findings
     }
 
     pub(crate) fn accept(&self, audience: Audience) -> Result<Connection, Error> {
@@ -106,8 +148,12 @@ impl Tls {
 }
 
 impl Settings {
-    /// The settings, and whether the certificate is valid now under the CA.
-    fn read(pem: &Pem, require_client_certificate: bool) -> Result<(Self, Result<(), TlsError>), TlsError> {
+    /// Whether a peer would take the certificate at `now`.
+    fn verify(&self, now: UnixTime) -> Result<(), Error> {
+        self.nodes.verify_client_cert(&self.chain[0], &self.chain[1..], now).map(drop)
+    }
+
+    fn read(pem: &Pem, require_client_certificate: bool) -> Result<Self, TlsError> {
         #[allow(deprecated, reason = "ring has no post-quantum key exchange, and the build has no other provider")]
         let mut provider = rustls::crypto::ring::default_provider();
         provider.cipher_suites.sort_by_key(|suite| suite.suite() != CipherSuite::TLS13_AES_128_GCM_SHA256);
@@ -115,7 +161,9 @@ impl Settings {
 
         let chain = certificates(&pem.certificate, PemPart::Certificate)?;
         let mut roots = RootCertStore::empty();
-        for root in certificates(&pem.ca, PemPart::Ca)? {
+        let authorities = certificates(&pem.ca, PemPart::Ca)?;
+        let expiries = [first_expiry(&chain, PemPart::Certificate)?, first_expiry(&authorities, PemPart::Ca)?];
+        for root in authorities {
             roots.add(root).map_err(|error| PemPart::Ca.unusable(&error))?;
         }
         let roots = Arc::new(roots);
@@ -126,16 +174,15 @@ impl Settings {
             PemPart::Key
                 .fault("the key cannot be used; give an ECDSA, Ed25519 or RSA key, the last of 2,048 bits or more")
         })?;
-        let own = CertifiedKey::new(chain, key);
+        let own = CertifiedKey::new(chain.clone(), key);
         own.keys_match().map_err(|error| match error {
             Error::InconsistentKeys(_) => PemPart::Key
                 .fault("the key is not that of the file's first certificate; give the two that belong together"),
             other => PemPart::Certificate.unusable(&other),
         })?;
 
-        let nodes = NodeVerifier { roots: roots.clone(), algorithms: provider.signature_verification_algorithms };
-        let validity = nodes.verify_client_cert(&own.cert[0], &own.cert[1..], UnixTime::now());
-        let validity = validity.map(drop).map_err(|error| PemPart::Certificate.fault(explain(&error)));
+        let nodes =
+            Arc::new(NodeVerifier { roots: roots.clone(), algorithms: provider.signature_verification_algorithms });
         let clients = if require_client_certificate {
             let verifier = WebPkiClientVerifier::builder_with_provider(roots.clone(), provider.clone());
             verifier.build().map_err(|error| PemPart::Ca.unusable(&error))?
@@ -156,13 +203,15 @@ impl Settings {
         let mut dialling =
             builder.expect(VERSIONS).with_root_certificates(roots).with_client_cert_resolver(own.clone());
         dialling.resumption = Resumption::disabled();
-        let settings = Self {
+        Ok(Self {
             clients: server(&[&TLS13, &TLS12], clients),
-            peers: server(&[&TLS13], Arc::new(nodes)),
+            peers: server(&[&TLS13], nodes.clone()),
             supervisors: server(&[&TLS13, &TLS12], WebPkiClientVerifier::no_client_auth()),
             dialling: Arc::new(dialling),
-        };
-        Ok((settings, validity))
+            chain,
+            nodes,
+            expiries,
+        })
     }
 }
 
@@ -174,6 +223,11 @@ fn certificates(pem: &[u8], part: PemPart) -> Result<Vec<CertificateDer<'static>
         Ok(found) => Ok(found),
         Err(_) => Err(part.fault("the file is damaged or cut short; give whole certificates in PEM")),
     }
+}
+
+fn first_expiry(certificates: &[CertificateDer<'_>], part: PemPart) -> Result<Duration, TlsError> {
+    let earlier = |first: Duration, der: &CertificateDer<'_>| Ok(first.min(Certificate::parse(der)?.not_after));
+    certificates.iter().try_fold(Duration::MAX, earlier).map_err(|error: Error| part.unusable(&error))
 }
 
 impl PemPart {
@@ -201,7 +255,7 @@ pub(crate) fn explain(error: &Error) -> String {
                 format!("the certificate is not for the host {}; issue one that names it", expected.to_str())
             }
             Fault::InvalidPurpose | Fault::InvalidPurposeContext { .. } => {
-                "the certificate is not for this use; nodes need one from `corelog cert node`, clients from `corelog cert client`".into()
+                "the certificate is not for this use; nodes need the usage serverAuth, as from `corelog cert node`, and clients one from `corelog cert client`".into()
             }
             other => format!("the certificate is not valid ({other}); issue another"),
         },

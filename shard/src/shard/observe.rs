@@ -148,6 +148,7 @@ impl<I: Io> Shard<I> {
             guard: self.clients.guard,
             forwarded: self.router.forwarded(),
             connections: self.clients.connections() as u64,
+            connection_limit: self.clients.desk().limit() as u64,
             queues: self.clients.queues(ports.store.backlog()),
             unlinked_nodes: others.filter(|node| ports.links.connected(*node, slot).is_none()).count() as u64,
             store: ports.store.stats(),

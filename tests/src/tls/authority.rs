@@ -47,6 +47,11 @@ impl Authority {
         self.issue(&[], ExtendedKeyUsagePurpose::ClientAuth, 2001)
     }
 
+    /// A certificate for these hosts that names no extended key usage, as some CAs issue to clients.
+    pub fn without_usage(&self, hosts: &[&str]) -> Certificate {
+        self.issue(hosts, None, 4000)
+    }
+
     /// The CA's own certificate.
     pub fn pem(&self) -> Vec<u8> {
         self.0.pem().into()
@@ -64,10 +69,15 @@ impl Authority {
         })
     }
 
-    fn issue(&self, hosts: &[&str], purpose: ExtendedKeyUsagePurpose, last_year: i32) -> Certificate {
+    fn issue(
+        &self,
+        hosts: &[&str],
+        purpose: impl Into<Option<ExtendedKeyUsagePurpose>>,
+        last_year: i32,
+    ) -> Certificate {
         let hosts: Vec<_> = hosts.iter().map(ToString::to_string).collect();
         let (mut params, key) = (CertificateParams::new(hosts).expect("the hosts are names"), new_key());
-        params.extended_key_usages = vec![purpose];
+        params.extended_key_usages = purpose.into().into_iter().collect();
         params.not_after = date_time_ymd(last_year, 1, 1);
         let certificate = params.signed_by(&key, &self.0).expect("the CA signs").pem().into();
         Certificate(Pem { certificate, key: key.serialize_pem().into(), ca: self.pem() })

@@ -27,6 +27,7 @@ pub struct Room {
     /// How many of those its CPU quota can keep busy.
     pub cores: usize,
     pub memory: u64,
+    pub open_files: usize,
 }
 
 /// Settings that are complete and agree with each other.
@@ -43,6 +44,7 @@ pub struct Plan {
     default_shards: u16,
     memory: Option<ByteSize>,
     default_memory: u64,
+    open_files: usize,
     file_size: u64,
     erase_within: Duration,
     scrub_pause: Duration,
@@ -80,6 +82,7 @@ impl Plan {
         // The other half is for the state of partitions and connections, and for the kernel's socket buffers.
         let default_memory = room.memory / 2;
         let affordable = settings.memory.map_or(default_memory, |memory| memory.0) / LEAST_SHARD_MEMORY.0;
+        let most_shards = u16::try_from(affordable.min(room.cores as u64)).unwrap_or(u16::MAX);
         let plan = Self {
             pin: settings.no_pin != Some(true),
             log: settings.log.unwrap_or(LevelFilter::INFO),
@@ -89,9 +92,12 @@ impl Plan {
             node,
             data_dir: settings.data_dir.unwrap_or_else(|| "./corelog-data".into()),
             shards: settings.shards,
-            default_shards: u16::try_from(affordable.min(room.cores as u64).max(1)).unwrap_or(u16::MAX),
+            default_shards: (1..=most_shards)
+                .rfind(|shards| Tuning::least_open_files(*shards) <= room.open_files)
+                .unwrap_or(1),
             memory: settings.memory,
             default_memory,
+            open_files: room.open_files,
             file_size: settings.file_size.map_or(store.file_size, |size| size.0),
             erase_within: settings.erase_within.unwrap_or(store.erase_within),
             scrub_pause: settings.scrub_pause.unwrap_or(store.scrub_pause),
@@ -112,7 +118,7 @@ impl Plan {
         Ok(plan)
     }
 
-    /// Whether there are cores and memory for this many shards.
+    /// Whether there are cores, memory and file descriptors for this many shards.
     pub fn check_pinning(&self, shards: usize, cores: usize) -> Result<(), String> {
         if self.pin && shards > cores {
             let cores = terminal::counted(cores as u64, "core");
@@ -123,6 +129,11 @@ impl Plan {
             return Err(format!(
                 "--memory is {memory}, and {shards} shards need {LEAST_SHARD_MEMORY} each; give {least} or more, or run fewer shards"
             ));
+        }
+        let (limit, least) = (self.open_files, Tuning::least_open_files(shards.try_into().unwrap_or(u16::MAX)));
+        if limit < least {
+            let fault = format!("the limit on open files is {limit}, and {shards} shards need {least}");
+            return Err(format!("{fault}; raise `ulimit -n` or LimitNOFILE, or run fewer shards"));
         }
         Ok(())
     }
@@ -166,6 +177,7 @@ impl Plan {
         };
         tuning.move_bytes_per_second = self.move_rate;
         tuning.balance = self.balance;
+        tuning.open_files = self.open_files;
         tuning.store.file_size = self.file_size;
         tuning.store.erase_within = self.erase_within;
         tuning.store.scrub_pause = self.scrub_pause;

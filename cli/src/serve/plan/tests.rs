@@ -2,7 +2,7 @@ use super::super::settings::tests::given;
 use super::*;
 
 pub fn planned(settings: Settings) -> Result<Plan, String> {
-    Plan::new(settings, Room { cpus: 4, cores: 4, memory: 16 << 30 })
+    Plan::new(settings, Room { cpus: 4, cores: 4, memory: 16 << 30, open_files: usize::MAX })
 }
 
 fn plan(pairs: &[(&str, &str)]) -> Result<Plan, String> {
@@ -76,8 +76,9 @@ fn kafka_clients_are_sent_to_the_advertised_host_if_their_port_is_there() {
 #[test]
 fn the_defaults_keep_within_a_cpu_quota_and_a_memory_limit() {
     let within = |cores, memory| {
-        let config =
-            Plan::new(Settings::default(), Room { cpus: 8, cores, memory }).unwrap().config(Security::default());
+        let config = Plan::new(Settings::default(), Room { cpus: 8, cores, memory, open_files: usize::MAX })
+            .unwrap()
+            .config(Security::default());
         (config.default_shards, config.tuning.memory)
     };
     assert_eq!(within(3, 4 << 30), (3, 2 << 30));
@@ -113,4 +114,10 @@ fn settings_that_disagree_are_refused_with_the_remedy() {
         let error = plan(pairs).unwrap_err();
         assert!(error.contains(remedy), "{error}");
     }
+}
+
+#[test]
+fn a_low_limit_on_open_files_lowers_the_default_count_of_shards() {
+    let room = Room { cpus: 64, cores: 64, memory: 256 << 30, open_files: 1024 };
+    assert_eq!(Plan::new(Settings::default(), room).unwrap().config(Security::default()).default_shards, 6);
 }

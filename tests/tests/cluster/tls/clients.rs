@@ -142,3 +142,16 @@ fn a_record_that_was_tampered_with_ends_the_connection() {
     assert!(site.world.run(socket.receive_all()).is_empty());
     assert!(site.greet(1, site.trust(1)).is_ok());
 }
+
+#[test]
+fn the_metrics_tell_when_the_certificates_expire() {
+    let site = Site::encrypted(&[1]);
+    site.start_all();
+    site.wait_until_ready();
+    let page = site.get(1, "/metrics", "");
+    // The first days of the years 4000 and 4096.
+    for (certificate, time) in [("node", 64_060_588_800_u64), ("authority", 67_090_118_400)] {
+        let series = format!("\ncorelog_certificate_expiry_timestamp_seconds{{certificate=\"{certificate}\"}} {time}");
+        assert!(page.contains(&series), "{page}");
+    }
+}

@@ -126,11 +126,13 @@ fn a_certificate_must_be_a_nodes_current_from_the_ca_and_for_its_host() {
         (ca.expired_node(&[&own]), "our certificate has expired"),
         (ca.node(&["elsewhere"]), "the certificate is not for the host 10.0.0.2"),
         (ca.client(&[&own]), "it refuses our certificate"),
+        (ca.without_usage(&[&own]), "it refuses our certificate"),
     ];
     let dialled = [
         (foreign(1), "the certificate is from another CA"),
         (ca.expired_node(&[&host(1)]), "the certificate has expired"),
         (ca.node(&["elsewhere"]), "the certificate is not for the host 10.0.0.1"),
+        (ca.without_usage(&[&host(1)]), "the certificate is not for this use"),
     ];
     let good: [Certificate; 2] = [1, 2].map(|node| ca.node(&[&host(node)]));
     for (certificate, cause) in dialling {

@@ -12,5 +12,8 @@ corelog_prometheus_ca: >-
   {{ hostvars[corelog_prometheus_node].corelog_tls_ca
      | default(hostvars[corelog_prometheus_node].corelog_certificates | default(inventory_dir ~ '/corelog-certs') ~ '/ca.crt') }}
 
+# Where it listens. Its port has no login and shows the names of all topics and groups, so a secured cluster's is on loopback.
+corelog_prometheus_listen: "{{ '127.0.0.1:9090' if corelog_prometheus_secured | bool else ':9090' }}"
+
 # Whether to fetch the lists of packages before installing.
 corelog_prometheus_update_cache: true

@@ -5,6 +5,13 @@
     install_recommends: false
     update_cache: "{{ corelog_prometheus_update_cache }}"
 
+- name: Say where it listens, ahead of any other arguments
+  ansible.builtin.replace:
+    path: /etc/default/prometheus
+    regexp: '^ARGS="(.*?)(?:--web\.listen-address[= ][^ "]+ ?(.*))?"$'
+    replace: 'ARGS="--web.listen-address={{ corelog_prometheus_listen }} \1\2"'
+  notify: Restart Prometheus
+
 - name: Copy the alert rules
   ansible.builtin.copy:
     src: "{{ role_path }}/../../../prometheus/alerts.yml"

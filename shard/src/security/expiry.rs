@@ -1,0 +1,37 @@
+//! Warning of certificates and tokens that are about to expire.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use corelog_runtime::Io;
+
+use crate::net::Door;
+
+const DAY: Duration = Duration::from_secs(24 * 3600);
+/// How long before its end a certificate is warned of. The alert rule uses the same span.
+pub(super) const CERTIFICATE_NOTICE: Duration = DAY.saturating_mul(30);
+/// How often the node looks. It says the same thing only once a day.
+const LOOK_INTERVAL: Duration = Duration::from_secs(60);
+
+/// Ends a sentence about something that expires at `end`.
+pub(super) fn expires_in(end: Duration, now: Duration) -> String {
+    match end.checked_sub(now).map(|left| left.as_secs() / DAY.as_secs()) {
+        None => "has expired".to_owned(),
+        Some(0) => "expires within a day".to_owned(),
+        Some(1) => "expires in 1 day".to_owned(),
+        Some(days) => format!("expires in {days} days"),
+    }
+}
+
+/// Runs on shard 0. Whoever starts the node has told what was wrong with the certificates then.
+pub(crate) async fn warn_daily<I: Io>(door: Rc<Door<I>>) {
+    let io = &door.io;
+    let mut certificates_due = io.now() + DAY;
+    loop {
+        io.sleep_until(io.now() + LOOK_INTERVAL).await;
+        if io.now() >= certificates_due {
+            certificates_due = io.now() + DAY;
+            door.config.certificate_findings(io.wall_clock()).iter().for_each(|finding| tracing::warn!("{finding}"));
+        }
+    }
+}
