@@ -166,6 +166,17 @@ impl<I: Io> Store<I> {
         Round(self.shared.writer.borrow().durable_round)
     }
 
+    /// The sequence of the last durable block. Sequences go on from one opening to the next.
+    pub fn last_block(&self) -> u64 {
+        self.shared.writer.borrow().durable
+    }
+
+    /// The sequence of the last block that a durable mark or cut covers, or 0 until the store is established. No later
+    /// opening takes it for a torn write, so a store that opens with less has been rolled back.
+    pub fn settled_block(&self) -> u64 {
+        self.shared.writer.borrow().settled()
+    }
+
     /// Submits what is staged as one block. A small block waits for the write in flight, and grows meanwhile.
     pub fn flush(&mut self, now: Duration) {
         let shared = &self.shared;

@@ -32,6 +32,8 @@ pub(crate) struct Writer<I: Io> {
     pub mark_wanted: bool,
     /// The highest mark submitted.
     marked: u64,
+    /// The highest that a durable block carries, or the cut of this opening.
+    durable_mark: u64,
     /// The mark that blocks carry until the first of this opening is durable, if that one drops doubtful tails. A higher
     /// one in a torn block would turn them into damage.
     held_mark: Option<u64>,
@@ -45,6 +47,7 @@ struct Write {
     len: usize,
     end: End,
     started: Duration,
+    mark: u64,
     is_round: bool,
     completed: bool,
 }
@@ -61,6 +64,7 @@ impl<I: Io> Writer<I> {
             durable_round: end.sequence,
             mark_wanted: false,
             marked: end.sequence - u64::from(needs_mark),
+            durable_mark: end.sequence,
             held_mark,
             in_flight: VecDeque::new(),
             last_completion: Duration::ZERO,
@@ -89,6 +93,11 @@ impl<I: Io> Writer<I> {
 
     pub fn is_marked(&self) -> bool {
         self.marked >= self.last_round
+    }
+
+    /// Nothing is settled until the cut is recorded.
+    pub fn settled(&self) -> u64 {
+        if self.chain.is_started() { self.durable_mark } else { 0 }
     }
 
     pub fn has_written_since(&self, time: Duration) -> bool {
@@ -131,6 +140,7 @@ impl<I: Io> Writer<I> {
             len,
             end: self.end,
             started: now,
+            mark: place.durable,
             is_round: !stage.is_empty(),
             completed: false,
         });
@@ -159,6 +169,7 @@ impl<I: Io> Writer<I> {
         while let Some(write) = self.in_flight.pop_front_if(|write| write.completed) {
             (self.durable, self.durable_end) = (write.end.sequence, write.end);
             self.held_mark = None;
+            self.durable_mark = self.durable_mark.max(write.mark);
             if write.is_round {
                 self.durable_round = self.durable;
             }
