@@ -1,7 +1,9 @@
 //! Planning requests at the leader, and applying commands at every replica.
 
 use corelog_protocol::messages::{Done, Joined, ProducerAllocated};
-use corelog_protocol::{DEFAULT_STREAM, ErrorCode, NodeId, Operation, ProducerId, Reply, Request, Revision, UserId};
+use corelog_protocol::{
+    DEFAULT_STREAM, ErrorCode, LogChecksum, NodeId, Operation, ProducerId, Reply, Request, Revision, UserId,
+};
 
 use crate::access::writes_access;
 use crate::answers::{Answers, Write};
@@ -13,6 +15,8 @@ use crate::{Charter, Command, Result, View};
 pub struct Metadata {
     pub(crate) view: View,
     pub(crate) answers: Answers,
+    /// Its host keeps this up to date, from format 2 on.
+    pub log_checksum: Option<LogChecksum>,
 }
 
 /// What the leader does with a request.
@@ -64,7 +68,7 @@ impl Metadata {
         }
         view.raise_format();
         view.create_stream(DEFAULT_STREAM.to_owned()).expect("the first stream has a good name and no rival");
-        Self { view, answers: Answers::default() }
+        Self { view, answers: Answers::default(), log_checksum: None }
     }
 
     /// The state after the last applied entry.

@@ -1,10 +1,10 @@
-//! The state that a cluster goes on from when it is rebuilt from its survivors.
+//! The state that a cluster goes on from when entries are lost: after a rebuild, or with the last write of every voter.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use corelog_protocol::messages::NodeState;
-use corelog_protocol::{ConsensusGroupId, NodeId, ReplicaId};
+use corelog_protocol::{ConsensusGroupId, NodeId, ReplicaId, Revision};
 
 use crate::counters::Counters;
 use crate::{Metadata, Partition, Replica, Result, View};
@@ -17,6 +17,8 @@ const REVISION_LEAP: u64 = 1 << 40;
 const PER_SECOND: u64 = 1 << 16;
 /// The same for producer ids, which have only 40 bits.
 const PRODUCERS_PER_SECOND: u64 = 1 << 7;
+/// More producer ids than the writes in flight at a crash can have given out.
+const PRODUCERS_IN_A_WRITE: u64 = 1 << 20;
 
 impl Metadata {
     /// Goes on with the data of `survivors` alone, who must be nodes of the cluster. Equal states give equal results.
@@ -29,13 +31,11 @@ impl Metadata {
         if survivors.is_empty() || !survivors.iter().all(|survivor| view.node(*survivor).is_some()) {
             refuse!(InvalidArgument, "a survivor is not a node of the cluster; check the ids");
         }
-        view.leap(seconds.into());
-        for session in view.sessions().collect::<Vec<_>>() {
-            view.leave(session, &mut Vec::new())?;
-        }
+        let seconds = u64::from(seconds);
+        view.revision.0 += REVISION_LEAP + seconds * PER_SECOND;
+        view.leap(ID_LEAP + seconds * PER_SECOND, ID_LEAP + seconds * PRODUCERS_PER_SECOND);
         view.access.distrust(view.revision);
-        // Lost entries may have raised fences past them.
-        view.void_shared_epochs();
+        self.log_checksum = None;
         view.drop_lost_replicas(survivors);
         for (id, node) in Arc::make_mut(&mut view.nodes) {
             node.state = if survivors.contains(id) { NodeState::Active } else { NodeState::Removing };
@@ -48,6 +48,13 @@ impl Metadata {
         view.format = format;
         // The survivors could not start from a state that passes a limit.
         Self::restore(&self.snapshot()).map(drop)
+    }
+
+    /// Passes the entry at `revision`, which says that those before `next` may have been committed and are lost. Nothing
+    /// that they gave out is given out again, and commands are refused until the log has passed `next`.
+    pub fn skip_lost(&mut self, revision: Revision, next: Revision) {
+        self.skip(revision.max(next));
+        self.view.leap(ID_LEAP, PRODUCERS_IN_A_WRITE);
     }
 }
 
@@ -66,18 +73,21 @@ impl View {
     }
 
     /// The replica ids that are passed over are not retired. That would delete the logs that lost entries have made.
-    fn leap(&mut self, seconds: u64) {
-        let ids = ID_LEAP + seconds * PER_SECOND;
-        self.revision.0 += REVISION_LEAP + seconds * PER_SECOND;
+    fn leap(&mut self, ids: u64, producers: u64) {
         self.placement_revision = self.revision;
         let Counters { consensus_group, replica, topic, stream, consumer_group, member, producer } = &mut self.counters;
         for counter in [consensus_group, replica, topic, stream, consumer_group, member] {
             counter.skip(ids);
         }
-        producer.skip(ID_LEAP + seconds * PRODUCERS_PER_SECOND);
+        producer.skip(producers);
         for id in self.groups.iter().map(|group| group.id).collect::<Vec<_>>() {
             self.groups.known_mut(id).generation += ids;
         }
+        // Lost entries may have raised fences past the epochs that members hold.
+        for session in self.sessions().collect::<Vec<_>>() {
+            self.leave(session, &mut Vec::new()).expect("a member can leave");
+        }
+        self.void_shared_epochs();
     }
 
     /// A partition that loses a replica gives up its move. One that loses all gets a new one, on each survivor in turn.

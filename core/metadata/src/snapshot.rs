@@ -9,7 +9,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use corelog_protocol::frame::encode_control;
 use corelog_protocol::messages::NodeState;
-use corelog_protocol::tagged::{SectionError, Sections};
+use corelog_protocol::tagged::{SectionError, Sections, write_section};
 use corelog_protocol::{ClusterId, DEFAULT_STREAM, DirectoryId, NodeId, Revision, StreamId};
 
 use crate::access::AccessImage;
@@ -23,6 +23,8 @@ use crate::stored::{Stored, state};
 use crate::{Metadata, Node, Result, Topic, View};
 
 const VERSION: u8 = 1;
+
+const LOG_CHECKSUM: u16 = 9;
 
 /// The error tells which invariant a snapshot breaks.
 pub(crate) type Soundness = Result<(), &'static str>;
@@ -81,6 +83,7 @@ impl Metadata {
         encode_control(&view.groups.count(), &mut bytes);
         view.groups.iter().for_each(|group| encode_control(&state::Group::store(&GroupImage::of(group)), &mut bytes));
         encode_control(&(state::Access::store(&view.access.image()), self.answers.stored()), &mut bytes);
+        self.log_checksum.iter().for_each(|checksum| write_section(&mut bytes, LOG_CHECKSUM, checksum));
         bytes.into()
     }
 
@@ -107,11 +110,12 @@ impl Metadata {
     }
 
     fn rebuild(body: &[u8]) -> Result<Self, Fault> {
-        let ((head, topics, groups, access, clients), sections) = Sections::after::<Parts>(body)?;
+        let ((head, topics, groups, access, clients), mut sections) = Sections::after::<Parts>(body)?;
+        let log_checksum = sections.take(LOG_CHECKSUM)?;
         let image = Image { head: head.load(), topics: topics.load(), groups: groups.load(), access: access.load() };
         let answers = Answers::restore(clients, image.head.revision).ok_or("its remembered answers are wrong")?;
         sections.finish()?;
-        Ok(Self { view: image.restore()?, answers })
+        Ok(Self { view: image.restore()?, answers, log_checksum })
     }
 }
 

@@ -122,7 +122,7 @@ impl Aged {
     /// By how much `work` grows the snapshot without its answers, and the footprint.
     fn growth(&mut self, work: impl FnOnce(&mut Self)) -> (usize, usize) {
         let measure = |Self { metadata, .. }: &Self| {
-            let bare = Metadata { view: metadata.view.clone(), answers: Default::default() };
+            let bare = Metadata { view: metadata.view.clone(), answers: Default::default(), log_checksum: None };
             (bare.snapshot().len(), metadata.view.footprint())
         };
         let before = measure(self);
