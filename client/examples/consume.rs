@@ -12,7 +12,7 @@ async fn main() -> Result<()> {
 
     let mut interrupted = std::pin::pin!(tokio::signal::ctrl_c());
     loop {
-        // Asking again tells the consumer that the last records are dealt with and may be committed.
+        // Asking again lets the consumer commit the messages that have been dropped.
         let event = tokio::select! {
             event = consumer.next_event(100) => event,
             _ = &mut interrupted => return consumer.close().await,

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::future::poll_fn;
 use std::io::{self, IoSlice};
+use std::mem;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -114,10 +115,16 @@ async fn exchange(
 
 async fn receive(engine: &Engine, id: ConnectionId, mut socket: impl AsyncRead + Unpin) -> io::Result<()> {
     let mut frames = FrameReader::new(limits::FRAME_BYTES);
+    let mut is_first = true;
     loop {
         let (buffer, room) = frames.space();
-        if socket.read_buf(&mut buffer.limit(room)).await? == 0 {
+        if socket.read_buf(&mut (&mut *buffer).limit(room)).await? == 0 {
             return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+        if mem::take(&mut is_first)
+            && let Some(cause) = foreign_protocol(buffer)
+        {
+            return Err(io::Error::other(format!("{cause}; clients use the port of --listen")));
         }
         while let Some(frame) = frames.next_frame().map_err(io::Error::other)? {
             engine.handle_frame(id, frame);
@@ -125,6 +132,15 @@ async fn receive(engine: &Engine, id: ConnectionId, mut socket: impl AsyncRead +
         if frames.is_mid_frame() {
             engine.handle_progress(id);
         }
+    }
+}
+
+/// What the first bytes of an answer show the other side to be, if it is not a port for clients.
+fn foreign_protocol(answer: &[u8]) -> Option<&'static str> {
+    match answer {
+        [b'H', b'T', b'T', b'P', ..] => Some("it speaks HTTP, as a node's admin port does"),
+        [21, 3, ..] => Some("it answers with a TLS alert, as a node's Kafka port does"),
+        _ => None,
     }
 }
 

@@ -1,9 +1,12 @@
 //! The one error type.
 
 use std::fmt;
+use std::ops::Range;
 use std::sync::Arc;
 
-use corelog_protocol::{ErrorCode, LeaderHint, ServerError};
+use corelog_protocol::{ErrorCode, LeaderHint, Right, ServerError};
+
+use crate::TopicPartition;
 
 /// The result of a call to the cluster.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -36,6 +39,25 @@ pub enum ErrorKind {
     Refused,
     /// The runtime that drove the client has stopped.
     Closed,
+    /// Records were deleted or lost before they were read. [`Error::skipped`] tells which, and the next call goes on.
+    Skipped,
+}
+
+/// Records that a consumer or a reader has had to skip.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Skipped {
+    /// Their partition.
+    pub partition: TopicPartition,
+    /// Their offsets. Reading goes on at the end of the range. In a gap, not every offset has had a record.
+    pub offsets: Range<u64>,
+}
+
+#[derive(Clone, Debug)]
+enum Detail {
+    Leader(LeaderHint),
+    Skipped(Skipped),
+    FailedRecords(u64),
 }
 
 /// Why a call failed. Its text names the cause and the remedy.
@@ -45,7 +67,7 @@ pub struct Error {
     code: Option<ErrorCode>,
     unknown: bool,
     message: Arc<str>,
-    leader: Option<Box<LeaderHint>>,
+    detail: Option<Box<Detail>>,
 }
 
 impl Error {
@@ -64,8 +86,18 @@ impl Error {
         self.unknown
     }
 
+    /// With [`ErrorKind::Skipped`], the records that are skipped.
+    pub fn skipped(&self) -> Option<&Skipped> {
+        if let Detail::Skipped(skipped) = self.detail.as_deref()? { Some(skipped) } else { None }
+    }
+
+    /// From [`Producer::flush`](crate::Producer::flush), how many records have failed since the last flush.
+    pub fn failed_records(&self) -> Option<u64> {
+        if let Detail::FailedRecords(count) = self.detail.as_deref()? { Some(*count) } else { None }
+    }
+
     pub(crate) fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
-        Self { kind, code: None, unknown: false, message: message.to_string().into(), leader: None }
+        Self { kind, code: None, unknown: false, message: message.to_string().into(), detail: None }
     }
 
     /// An error that the client finds by itself, under the code that a node would give it.
@@ -86,6 +118,25 @@ impl Error {
         Self { message: format!("{context}: {}", self.message).into(), ..self }
     }
 
+    /// Makes it stand for `count` failed records, of which it was the first.
+    pub(crate) fn for_records(self, count: u64) -> Self {
+        let context = match count {
+            1 => "1 record has failed".to_owned(),
+            _ => format!("{count} records have failed, the first of them so"),
+        };
+        Self { detail: Some(Box::new(Detail::FailedRecords(count))), ..self.context(context) }
+    }
+
+    /// Says which right the whole call takes, if a step of it is denied. The step's own right is a lesser or a wider
+    /// one, and granting that would not help.
+    pub(crate) fn needing(self, right: Right, topic: &str) -> Self {
+        if self.kind != ErrorKind::Denied {
+            return self;
+        }
+        let message = format!("this needs the right to {right} on topic `{topic}`, and {}", self.message).into();
+        Self { message, ..self }
+    }
+
     /// Turns the last obstacle of a call into its timeout.
     pub(crate) fn timed_out(self) -> Self {
         let message = format!("timed out: {}", self.message).into();
@@ -104,7 +155,19 @@ impl Error {
     }
 
     pub(crate) fn leader(&self) -> Option<&LeaderHint> {
-        self.leader.as_deref()
+        if let Detail::Leader(hint) = self.detail.as_deref()? { Some(hint) } else { None }
+    }
+}
+
+impl From<Skipped> for Error {
+    fn from(skipped: Skipped) -> Self {
+        let Skipped { partition, offsets: Range { start, end } } = &skipped;
+        let message = format!(
+            "offsets {start} to {} of {partition} were deleted or lost before they were read; the next call goes on \
+             from offset {end}. Keep records for longer, or choose a `ResetPolicy` to skip without this error",
+            end - 1
+        );
+        Self { detail: Some(Box::new(Detail::Skipped(skipped))), ..Self::new(ErrorKind::Skipped, message) }
     }
 }
 
@@ -129,7 +192,8 @@ impl From<ServerError> for Error {
             _ => ErrorKind::Refused,
         };
         let unknown = error.code == OutcomeUnknown;
-        Self { kind, code: Some(error.code), unknown, message: error.message.into(), leader: error.leader }
+        let detail = error.leader.map(|hint| Box::new(Detail::Leader(*hint)));
+        Self { kind, code: Some(error.code), unknown, message: error.message.into(), detail }
     }
 }
 

@@ -43,11 +43,11 @@ pub use admin::{
 };
 pub use bytes::Bytes;
 pub use client::{Client, ClientOptions};
-pub use consumer::{Consumer, ConsumerOptions, Event, Message, Reader, ReaderOptions, ResetPolicy};
+pub use consumer::{Consumer, ConsumerOptions, Event, Message, PartitionHold, Reader, ReaderOptions, ResetPolicy};
 pub use corelog_protocol::batch::{Compression, RecordHeader};
 pub use corelog_protocol::{ErrorCode, Pattern, Privilege, Right, Scope, Secret};
 pub use credentials::Credentials;
-pub use error::{Error, ErrorKind, Result};
+pub use error::{Error, ErrorKind, Result, Skipped};
 pub use position::{Position, TopicPartition};
 pub use producer::{Ack, Batch, Delivery, Producer, ProducerOptions, Record};
 pub use tls::TlsOptions;

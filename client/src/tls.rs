@@ -108,6 +108,8 @@ fn host(address: &str) -> &str {
 pub(crate) fn refusal(address: &str, error: &io::Error) -> Option<Error> {
     use AlertDescription as Alert;
     use CertificateError::*;
+    // A node's peer port ends the handshake in just these ways, before it can say what it is.
+    const PEER_PORT: &str = "or use the port of --listen if this is that of --peer-listen, which takes only nodes";
     let cause = match error.get_ref()?.downcast_ref()? {
         rustls::Error::InvalidCertificate(fault) => match fault {
             UnknownIssuer | BadSignature => {
@@ -126,7 +128,7 @@ pub(crate) fn refusal(address: &str, error: &io::Error) -> Option<Error> {
             other => format!("its certificate is not acceptable ({other}); give the node another"),
         },
         rustls::Error::AlertReceived(Alert::CertificateRequired) => {
-            "it requires a client certificate; give one and its key (--tls-cert, --tls-key)".to_owned()
+            format!("it requires a client certificate; give one and its key (--tls-cert, --tls-key), {PEER_PORT}")
         }
         rustls::Error::AlertReceived(Alert::CertificateExpired) => {
             "it finds the client's certificate expired; get a new one".to_owned()
@@ -137,7 +139,9 @@ pub(crate) fn refusal(address: &str, error: &io::Error) -> Option<Error> {
             | Alert::CertificateUnknown
             | Alert::UnsupportedCertificate
             | Alert::DecryptError,
-        ) => "it refuses the client's certificate; get one that the cluster's CA has signed for a client".to_owned(),
+        ) => format!(
+            "it refuses the client's certificate; get one that the cluster's CA has signed for a client, {PEER_PORT}"
+        ),
         rustls::Error::InvalidMessage(rustls::InvalidMessage::InvalidContentType) => {
             "it does not speak TLS; check the port, or connect without a CA".to_owned()
         }

@@ -3,6 +3,8 @@
 use std::mem;
 
 use bytes::{Buf, Bytes, BytesMut};
+use corelog_protocol::frame::{FrameWriter, Kind, VERSION};
+use corelog_protocol::{ErrorCode, Operation, Reply, Revision, ServerError};
 
 use crate::Fault;
 
@@ -13,6 +15,8 @@ const MIN_CHUNK: usize = 2 << 10;
 const MAX_CHUNK: usize = 64 << 10;
 /// A frame of this size takes its buffer with it. A smaller one is copied out, so that it pins none.
 const LARGE_FRAME: usize = 16 << 10;
+/// How a native client begins. As a length it is over 16 MiB.
+const NATIVE_HELLO: [u8; PREFIX] = [VERSION, Kind::Request as u8, Operation::Hello as u8, 0];
 
 /// A client's connection, as its host offers it.
 pub trait Socket {
@@ -42,6 +46,9 @@ impl Frames {
         loop {
             let length = self.buffer.first_chunk().map_or(0, |prefix| u32::from_be_bytes(*prefix) as usize);
             if length > limit {
+                if self.buffer.starts_with(&NATIVE_HELLO) {
+                    socket.write(native_refusal()).await;
+                }
                 return Err(Fault::TooLarge { length, limit });
             }
             if self.buffer.len() >= PREFIX + length {
@@ -98,4 +105,14 @@ impl Frames {
         let former = mem::replace(&mut self.buffer, BytesMut::with_capacity(capacity));
         self.buffer.extend_from_slice(&former);
     }
+}
+
+/// Tells a native client, in its own protocol, that it has the wrong port.
+fn native_refusal() -> Vec<Bytes> {
+    let text = "this port is for Kafka clients; native clients use the port of --listen";
+    let (mut frames, mut chunks) = (FrameWriter::default(), Vec::new());
+    let refusal = Err(ServerError::new(ErrorCode::Malformed, text));
+    Reply::write(refusal, Operation::Hello as u16, 0, Revision(0), &mut frames);
+    frames.take(&mut chunks);
+    chunks
 }

@@ -5,9 +5,14 @@ use std::time::SystemTime;
 
 use bytes::Bytes;
 
+use super::holds::Hold;
 use crate::{RecordHeader, TopicPartition};
 
 /// A record that has been read. Its bytes are shared with its fetch, so copy what is to be kept for long.
+///
+/// A consumer's automatic commits do not pass a message while it or a clone of it exists, nor one that was dropped in a
+/// panic. Fields that are moved out or cloned hold nothing back. So give a task the whole message, as in
+/// `tokio::spawn(handle(message))`: an `async move` block that names only some fields takes only those.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Message {
@@ -25,9 +30,15 @@ pub struct Message {
     pub value: Option<Bytes>,
     /// Its headers, in order.
     pub headers: Vec<RecordHeader>,
+    pub(super) hold: Hold,
 }
 
 impl Message {
+    /// Says that the application has finished with this message although it keeps it, so commits may pass it.
+    pub fn finish(&mut self) {
+        self.hold.release();
+    }
+
     /// The partition that it came from.
     pub fn topic_partition(&self) -> TopicPartition {
         TopicPartition::new(self.topic.clone(), self.partition)
@@ -42,12 +53,13 @@ pub enum Event {
     Records(Vec<Message>),
     /// Records of these partitions will follow.
     Assigned(Vec<TopicPartition>),
-    /// These partitions go to other members. With manual commits, commit them before asking for more.
+    /// These partitions go to other members. With manual commits, commit them before asking for more, or
+    /// [`hold`](crate::Consumer::hold) them.
     Revoked(Vec<TopicPartition>),
     /// These partitions were taken away or deleted. What was not committed will be read again by their next owner.
     Lost(Vec<TopicPartition>),
     /// The next offset was outside its partition, and the [`ResetPolicy`](crate::ResetPolicy) has moved it. Or it was
-    /// among damaged records that an operator has given up, and reading goes on right after them.
+    /// in a gap that lost records have left, and reading goes on right after that.
     Reset {
         /// The partition.
         partition: TopicPartition,

@@ -180,7 +180,7 @@ impl Fetcher {
         self.flights.len() < before
     }
 
-    /// The records from the fetched offset up to `to` were damaged, and have been given up.
+    /// The records from the fetched offset up to `to` are lost.
     fn handle_gap(&self, inbox: &mut Inbox, stamp: Stamp, to: u64, now: Duration) {
         let Some(track) = inbox.current(stamp) else { return };
         let from = track.fetched;
@@ -191,6 +191,7 @@ impl Fetcher {
             let message = format!("the records from offset {from} are lost; seek to offset {to} to go on");
             give_up_or_rest(inbox, stamp, Error::coded(ErrorCode::Damaged, message), now);
         } else {
+            track.wants_earliest = false;
             inbox.reset(stamp, to);
         }
     }
@@ -203,7 +204,7 @@ impl Fetcher {
             (Some(ErrorCode::Damaged), _) if track.handed < track.fetched.min(track.end) => {
                 track.retry_at = now + SHORT_PAUSE;
             }
-            (Some(ErrorCode::OffsetExpired | ErrorCode::OffsetAhead), ResetPolicy::Earliest | ResetPolicy::Latest) => {
+            (Some(ErrorCode::OffsetExpired | ErrorCode::OffsetAhead), policy) if policy != ResetPolicy::Fail => {
                 track.rewind();
                 let landmark = if self.reset == ResetPolicy::Latest { Landmark::End } else { Landmark::Start };
                 track.phase = Phase::Unlocated(landmark);

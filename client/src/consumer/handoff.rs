@@ -12,6 +12,9 @@ use super::{ConsumerOptions, Event};
 use crate::engine::Task;
 use crate::{Client, Position, Result};
 
+/// How often a handoff that waits for messages looks whether they have been dropped.
+const HOLD_CHECK: Duration = Duration::from_millis(5);
+
 pub(super) struct Handoffs {
     client: Client,
     session: Joined,
@@ -27,19 +30,23 @@ impl Handoffs {
         Self { client: client.clone(), session, manual_commit, pins_starts, releases: Vec::new() }
     }
 
-    /// Asks for the last commit of each revoking partition, or asks the application for it.
-    pub fn prepare(&self, inbox: &mut Inbox) {
+    /// Asks for the last commit of each revoking partition, or asks the application for it. Returns when to do so
+    /// again, if nothing else would prompt that.
+    pub fn prepare(&self, inbox: &mut Inbox, now: Duration) -> Option<Duration> {
         let notice = inbox.next_notice();
-        let mut revoked = Vec::new();
+        let (mut revoked, mut waits) = (Vec::new(), false);
         for track in inbox.live().filter(|track| track.revocation == Revocation::Asked) {
             if self.manual_commit {
                 track.revocation = Revocation::Told(notice);
                 revoked.push(track.name.clone());
             } else if !track.held {
+                track.update_finished();
                 track.commit_finished();
+                waits |= track.awaits_messages;
             }
         }
         inbox.announce(Event::Revoked, revoked);
+        waits.then(|| now + HOLD_CHECK)
     }
 
     pub fn release(&mut self, inbox: &mut Inbox, cx: &mut Context<'_>, now: Duration) {
@@ -68,7 +75,8 @@ impl Handoffs {
     fn end_tracks(&self, inbox: &mut Inbox, now: Duration) {
         let notices_done = inbox.notices_done;
         let mut revoked = Vec::new();
-        for track in inbox.live().filter(|track| track.revocation != Revocation::None && !track.held) {
+        let is_free = |track: &Track| !track.held && !track.awaits_messages && track.partition_holds == 0;
+        for track in inbox.live().filter(|track| track.revocation != Revocation::None && is_free(track)) {
             if !track.commits.is_idle() || self.pins_starts && track.is_being_placed(now) {
                 continue;
             }

@@ -7,8 +7,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use corelog_protocol::{ConsensusGroupId, ErrorCode, MemberId};
 
-use super::Event;
 use super::track::{Phase, Revocation, Stamp, Track};
+use super::{Event, Message, ResetPolicy};
 use crate::engine::{Waiter, lock};
 use crate::{Error, Result, TopicPartition};
 
@@ -29,6 +29,9 @@ pub(super) enum Closing {
 pub(super) struct Inbox {
     pub tracks: BTreeMap<ConsensusGroupId, Track>,
     pub member: Option<MemberId>,
+    /// Whether it commits by itself, and so has to know which messages are held.
+    pub automatic_commits: bool,
+    reset: ResetPolicy,
     /// With `until_end`, where each partition stops.
     ends: Option<BTreeMap<ConsensusGroupId, u64>>,
     /// Whether no partition is on its way to this consumer.
@@ -63,6 +66,10 @@ pub(super) struct Inbox {
 }
 
 impl Inbox {
+    pub fn new(reset: ResetPolicy, automatic_commits: bool) -> Self {
+        Self { reset, automatic_commits, ..Self::default() }
+    }
+
     /// The track, unless the stamp is void.
     pub fn current(&mut self, stamp: Stamp) -> Option<&mut Track> {
         self.tracks.get_mut(&stamp.group).filter(|track| track.stamp() == stamp)
@@ -184,6 +191,11 @@ impl Inbox {
         self.notify(Ok(reset));
     }
 
+    /// Whether a reset forwards is an error for an application that is shown no events.
+    pub fn reports_skip(&mut self, partition: &TopicPartition) -> bool {
+        self.reset == ResetPolicy::Report && !self.find(partition).is_ok_and(|track| track.wants_earliest)
+    }
+
     /// The application has been shown an [`Event::Lost`], so its next commit need not tell of that one.
     pub fn acknowledge_loss(&mut self) {
         if !self.notices.iter().any(|notice| matches!(notice, Ok(Event::Lost(_)))) {
@@ -234,29 +246,34 @@ impl Inbox {
         Some((&self.tracks[&group], batch))
     }
 
-    /// Notes that the records before `next` go to the application, unless the stamp has become void.
-    pub fn hand_out(&mut self, stamp: Stamp, next: u64) -> bool {
+    /// Notes that `messages`, which end before `next`, go to the application, unless the stamp has become void.
+    pub fn hand_out(&mut self, stamp: Stamp, next: u64, messages: &mut [Message]) -> bool {
+        let automatic_commits = self.automatic_commits;
         let Some(track) = self.current(stamp) else { return false };
-        (track.handed, track.before_resets) = (next, None);
+        (track.handed, track.before_resets, track.wants_earliest) = (next, None, false);
+        if automatic_commits {
+            messages.iter_mut().for_each(|message| message.hold = track.holds.issue(message.offset));
+        }
         if !std::mem::replace(&mut track.held, true) {
             self.held.push(stamp.group);
         }
         true
     }
 
-    /// The application has finished with all the records that it was handed.
+    /// The application has finished with the records that it was handed, but for the messages that it holds.
     pub fn finish_handout(&mut self) {
         for group in self.held.drain(..) {
             let Some(track) = self.tracks.get_mut(&group) else { continue };
             track.held = false;
-            track.finished = track.handed;
+            track.acknowledged = track.handed;
+            track.update_finished();
             if track.revocation != Revocation::None {
                 self.task.wake();
             }
         }
     }
 
-    /// The application asks for more, so it has dealt with all that it was handed.
+    /// The application asks for more, so it has dealt with its notices and with the messages that it has dropped.
     pub fn come_back(&mut self) {
         self.polled = true;
         self.finish_handout();

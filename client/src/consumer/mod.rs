@@ -7,10 +7,12 @@ mod event;
 mod fetcher;
 mod finish;
 mod handoff;
+mod holds;
 mod inbox;
 mod member;
 mod offsets;
 mod options;
+mod partition_hold;
 mod reader;
 mod receiver;
 mod session;
@@ -20,7 +22,7 @@ mod track;
 
 use std::fmt;
 use std::pin::Pin;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
 
 use corelog_protocol::messages::DescribeConsumerGroup;
@@ -29,9 +31,11 @@ use futures_core::Stream;
 use tokio::sync::oneshot;
 
 pub use event::{Event, Message};
-use inbox::{Closing, SharedInbox, TaskGuard};
+use holds::Holds;
+use inbox::{Closing, Inbox, TaskGuard};
 use member::Member;
 pub use options::{ConsumerOptions, ReaderOptions, ResetPolicy};
+pub use partition_hold::PartitionHold;
 pub use reader::Reader;
 use receiver::Receiver;
 use track::Track;
@@ -40,8 +44,9 @@ use crate::{Client, Error, Position, Result, TopicPartition};
 
 /// A member of a consumer group. It reads the partitions that the group gives it, each record at least once.
 ///
-/// **Asking for more means having finished with all that was handed out.** Automatic commits cover only that, and a
-/// partition is handed to another member only then. So a graceful handoff repeats and skips nothing.
+/// **A record is finished once the application has dropped its [`Message`] and asked for more.** Automatic commits stop
+/// at the first record that is not, and a partition is handed to another member only when none of its messages is held.
+/// So a graceful handoff repeats and skips nothing. To keep a message, call [`Message::finish`].
 ///
 /// All receiving calls are cancel-safe. An error from one leaves the consumer usable, unless the group or all its
 /// topics have been deleted, or another process has taken its instance name; then every call repeats that error.
@@ -50,7 +55,6 @@ use crate::{Client, Error, Position, Result, TopicPartition};
 /// background, if the runtime lives that long.
 pub struct Consumer {
     receiver: Receiver,
-    manual_commit: bool,
 }
 
 impl Client {
@@ -58,8 +62,8 @@ impl Client {
     pub async fn consumer(&self, group: &str, topics: &[&str], options: ConsumerOptions) -> Result<Consumer> {
         let name: QualifiedName = group.parse()?;
         let topics = topics.iter().map(|topic| topic.parse()).collect::<Result<_, _>>()?;
-        let (manual_commit, until_end) = (options.manual_commit, options.until_end);
-        let inbox = SharedInbox::default();
+        let until_end = options.until_end;
+        let inbox = Arc::new(Mutex::new(Inbox::new(options.reset, !options.manual_commit)));
         let receiver = Receiver::new(self, inbox.clone());
         let member = Member { client: self.clone(), guard: TaskGuard(inbox), name: name.clone(), topics, options };
         self.engine.spawn(member.run());
@@ -70,16 +74,16 @@ impl Client {
             let ends = self.ends(&placements).await?;
             receiver.inbox().stop_at(ends);
         }
-        Ok(Consumer { receiver, manual_commit })
+        Ok(Consumer { receiver })
     }
 }
 
 impl Consumer {
     /// The next record, or `None` at the end with `until_end`.
     ///
-    /// It passes over events, and logs [`Event::Reset`] and [`Event::Lost`] as warnings through `tracing`. With
-    /// manual commits, a partition that is to move stays until what was handed out of it is committed, or until the
-    /// revocation timeout takes it by force.
+    /// It passes over events. Skipped records follow the [`ResetPolicy`], and [`Event::Lost`] is logged as a warning
+    /// through `tracing`. With manual commits, a partition that is to move stays until what was handed out of it is
+    /// committed, or until the revocation timeout takes it by force.
     pub async fn recv(&mut self) -> Result<Option<Message>> {
         self.receiver.recv().await
     }
@@ -94,7 +98,7 @@ impl Consumer {
         self.receiver.next_event(max).await
     }
 
-    /// Commits all that has been handed out.
+    /// Commits all that has been handed out, also the messages that are held or were dropped in a panic.
     ///
     /// It fails with [`ErrorKind::Lost`](crate::ErrorKind::Lost) if some of that belongs to a partition which was lost
     /// without the application being shown an event. The other partitions are committed even so. It goes on failing
@@ -103,6 +107,10 @@ impl Consumer {
         let (mut result, waits) = {
             let mut inbox = self.receiver.inbox();
             inbox.finish_handout();
+            for track in inbox.live() {
+                track.holds = Holds::default();
+                track.update_finished();
+            }
             inbox.task.wake();
             let open = |track: &&mut Track| track.commits.confirmed != Some(track.shown()) || !track.commits.is_idle();
             let wait = |track: &mut Track| {
@@ -121,13 +129,22 @@ impl Consumer {
     }
 
     /// Commits `next_offset` as the next record to read in one partition. It does not move this consumer.
+    ///
+    /// It needs [`ConsumerOptions::manual_commit`], since the next automatic commit would undo it.
     pub async fn commit_offset(&self, partition: &TopicPartition, next_offset: u64) -> Result<()> {
         let wait = {
             let mut inbox = self.receiver.inbox();
+            require_manual_commits(&inbox)?;
             inbox.task.wake();
             await_commit(inbox.find(partition)?, next_offset)
         };
         wait.await
+    }
+
+    /// Keeps a partition from being handed over until the hold is dropped. With manual commits, call it on
+    /// [`Event::Revoked`] for each partition that has unfinished work, and go on receiving.
+    pub fn hold(&self, partition: &TopicPartition) -> Result<PartitionHold> {
+        PartitionHold::new(self.receiver.inbox.clone(), partition)
     }
 
     /// Goes on from another place in a partition that it owns. An offset beyond its end is an error.
@@ -155,7 +172,8 @@ impl Consumer {
         self.receiver.inbox().member.map(|member| member.0)
     }
 
-    /// Commits all that was handed out, unless commits are manual, and then leaves the group.
+    /// Commits each partition up to its first message that is held, unless commits are manual, and then leaves the
+    /// group. It does not wait for held messages: the partition's next owner reads them again.
     ///
     /// A member with an instance name stays until its session ends, so that it can restart without a rebalance.
     pub async fn close(self) -> Result<()> {
@@ -177,14 +195,23 @@ impl Consumer {
             let mut inbox = self.receiver.inbox();
             if finished {
                 inbox.finish_handout();
+                inbox.live().for_each(Track::update_finished);
+                if let Some(Track { name, finished, .. }) = inbox.live().find(|track| track.awaits_messages) {
+                    tracing::warn!("held messages stay uncommitted, such as that at offset {finished} of {name}");
+                }
             }
             inbox.closing = Some(closing);
             inbox.task.wake();
         }
         self.receiver.wait_for(|inbox| inbox.outcome.clone()).await?;
         let mut inbox = self.receiver.inbox();
-        inbox.forfeited.take().filter(|_| finished && !self.manual_commit && !inbox.loss_logged).map_or(Ok(()), Err)
+        inbox.forfeited.take().filter(|_| finished && inbox.automatic_commits && !inbox.loss_logged).map_or(Ok(()), Err)
     }
+}
+
+fn require_manual_commits(inbox: &Inbox) -> Result<()> {
+    let message = "the next automatic commit would undo this one; set `ConsumerOptions::manual_commit`, or use `seek`";
+    if inbox.automatic_commits { Err(Error::coded(ErrorCode::InvalidArgument, message)) } else { Ok(()) }
 }
 
 fn await_commit(track: &mut Track, offset: u64) -> impl Future<Output = Result<()>> + use<> {

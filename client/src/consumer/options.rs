@@ -9,14 +9,19 @@ use crate::client::FOREVER;
 
 const DEFAULT_PREFETCH_BYTES: usize = 32 << 20;
 
-/// What to do when the next offset to read has been deleted, or lies beyond the partition's end.
+/// What to do when the next offset to read has been deleted or lost, or lies beyond the partition's end.
+///
+/// After lost records, every policy but `Fail` goes on with the first record that follows them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ResetPolicy {
-    /// Report [`Event::Reset`](crate::Event::Reset), and go on from the partition's first record.
+    /// Like `Earliest`, but the calls that show no events return an [`ErrorKind::Skipped`](crate::ErrorKind::Skipped)
+    /// once for the records that are skipped. The next call goes on.
     #[default]
+    Report,
+    /// Show [`Event::Reset`](crate::Event::Reset), and go on from the partition's first record.
     Earliest,
-    /// Report it likewise, and go on from the partition's end.
+    /// Show it likewise, and go on from the partition's end.
     Latest,
     /// Return an error, about once a second, until the application seeks. Other partitions go on.
     Fail,
@@ -42,7 +47,7 @@ impl Default for ConsumerOptions {
     fn default() -> Self {
         Self {
             start: Position::Earliest,
-            reset: ResetPolicy::Earliest,
+            reset: ResetPolicy::default(),
             instance: None,
             session_timeout: limits::DEFAULT_SESSION_TIMEOUT,
             revocation_timeout: limits::DEFAULT_REVOCATION_TIMEOUT,
@@ -136,7 +141,7 @@ impl Default for ReaderOptions {
         Self {
             partitions: None,
             from: Position::Earliest,
-            reset: ResetPolicy::Earliest,
+            reset: ResetPolicy::default(),
             prefetch_bytes: DEFAULT_PREFETCH_BYTES,
             until_end: false,
         }

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
 
 use corelog_protocol::messages::Landmark;
-use corelog_protocol::{Epoch, ErrorCode};
+use corelog_protocol::{Epoch, ErrorCode, Right};
 use futures_core::Stream;
 
 use super::fetcher::Fetcher;
@@ -29,7 +29,7 @@ pub struct Reader {
 impl Client {
     /// A reader of a topic. Its positions are resolved before it is returned.
     pub async fn reader(&self, topic: &str, options: ReaderOptions) -> Result<Reader> {
-        let layout = Arc::new(self.layout(topic).await?);
+        let layout = Arc::new(self.layout(topic).await.map_err(|error| error.needing(Right::Consume, topic))?);
         let mut numbers = options.partitions.clone().unwrap_or_else(|| (0..layout.partitions.len() as u32).collect());
         numbers.sort_unstable();
         numbers.dedup();
@@ -39,7 +39,7 @@ impl Client {
         let placements = numbers.iter().map(|number| layout.placement(*number)).collect::<Result<Vec<_>>>()?;
         let starts = self.resolve(&placements, options.from, |index| layout.partition(numbers[index])).await?;
 
-        let mut inbox = Inbox::default();
+        let mut inbox = Inbox::new(options.reset, false);
         inbox.complete = true;
         if options.until_end {
             inbox.stop_at(self.ends(&placements).await?);
@@ -47,6 +47,7 @@ impl Client {
         let placed = |(number, start)| {
             let mut track = track(&layout, number);
             track.place(start);
+            track.wants_earliest = options.from == Position::Earliest;
             track
         };
         inbox.assign(numbers.into_iter().zip(starts).map(placed).collect());
@@ -64,7 +65,8 @@ impl Client {
 }
 
 impl Reader {
-    /// The next record, or `None` at the end with `until_end`. An [`Event::Reset`] is logged as a warning.
+    /// The next record, or `None` at the end with `until_end`. Skipped records follow the
+    /// [`ResetPolicy`](crate::ResetPolicy).
     pub async fn recv(&mut self) -> Result<Option<Message>> {
         self.receiver.recv().await
     }

@@ -8,13 +8,14 @@ use corelog_protocol::ServerError;
 use corelog_protocol::batch::{BatchError, Records};
 use corelog_protocol::messages::Placement;
 
+use super::holds::Hold;
 use super::inbox::{Closing, Inbox, REST, SharedInbox, not_assigned};
 use super::track::Stamp;
 use super::{Event, Message};
 use crate::calls::beyond_the_end;
 use crate::engine::lock;
 use crate::position::from_timestamp;
-use crate::{Client, Error, Position, Result, TopicPartition};
+use crate::{Client, Error, Position, Result, Skipped, TopicPartition};
 
 /// A batch that is partly handed out.
 struct Cursor {
@@ -40,6 +41,7 @@ impl Cursor {
                     key: record.key,
                     value: record.value,
                     headers: record.headers,
+                    hold: Hold::default(),
                 });
             }
         }
@@ -49,7 +51,7 @@ impl Cursor {
 
 pub(super) struct Receiver {
     pub client: Client,
-    inbox: SharedInbox,
+    pub inbox: SharedInbox,
     cursor: Option<Cursor>,
     /// Empty between calls. It is kept so that taking one record at a time allocates nothing.
     messages: Vec<Message>,
@@ -133,12 +135,15 @@ impl Receiver {
         names
     }
 
-    /// Fills `messages`, or leaves it empty at the end. The events that an application must not miss are logged.
+    /// Fills `messages`, or leaves it empty at the end. Events that must not be missed are errors or are logged.
     fn poll_records(&mut self, cx: &mut Context<'_>, max: usize) -> Poll<Result<()>> {
         loop {
             match ready!(self.poll_event(cx, max))? {
                 None | Some(Event::End) => return Poll::Ready(Ok(())),
                 Some(Event::Reset { partition, from, to }) => {
+                    if from < to && self.inbox().reports_skip(&partition) {
+                        return Poll::Ready(Err(Skipped { partition, offsets: from..to }.into()));
+                    }
                     tracing::warn!("{partition} does not hold offset {from}; going on from offset {to}");
                 }
                 Some(Event::Lost(partitions)) => {
@@ -180,7 +185,8 @@ impl Receiver {
         {
             let before = self.messages.len();
             let decoded = cursor.decode(max, &mut self.messages);
-            if decoded.is_err() || !self.inbox().hand_out(cursor.stamp, cursor.next) {
+            if decoded.is_err() || !lock(&self.inbox).hand_out(cursor.stamp, cursor.next, &mut self.messages[before..])
+            {
                 self.messages.truncate(before);
                 return decoded.unwrap_or_else(|fault| self.reject(cursor.stamp, fault));
             }

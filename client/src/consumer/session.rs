@@ -99,13 +99,11 @@ impl Session {
         self.offsets.claim(inbox, cx, now);
         self.fetcher.poll(inbox, cx, now);
         self.commit_automatically(inbox, now);
-        if !self.ending {
-            self.handoffs.prepare(inbox);
-        }
+        let handoff_at = if self.ending { None } else { self.handoffs.prepare(inbox, now) };
         self.offsets.commit(inbox, cx, now);
         self.handoffs.release(inbox, cx, now);
         self.finish.poll(inbox, cx, now);
-        self.alarm.wake_at(cx, Some(self.commit_at.min(self.check_at)));
+        self.alarm.wake_at(cx, [self.commit_at, self.check_at].into_iter().chain(handoff_at).min());
 
         let placing = self.options.start != Position::Earliest && inbox.live().any(|track| track.is_being_placed(now));
         if !inbox.started && self.known > Revision(0) && !placing {
@@ -204,7 +202,14 @@ impl Session {
             (self.ending, due, self.offsets.failure) = (true, true, None);
         }
         if due && !self.options.manual_commit {
-            inbox.live().for_each(Track::commit_finished);
+            // Messages that are dropped from the closing on may belong to tasks that a shutdown aborts.
+            if inbox.closing.is_none() {
+                inbox.live().for_each(Track::update_finished);
+            }
+            for track in inbox.live() {
+                track.commits.retry_refused();
+                track.commit_finished();
+            }
         }
     }
 }

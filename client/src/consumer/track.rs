@@ -10,6 +10,7 @@ use corelog_protocol::messages::{Landmark, Placement};
 use corelog_protocol::{ConsensusGroupId, Epoch, ErrorCode, ServerError, TopicId};
 use tokio::sync::oneshot;
 
+use super::holds::Holds;
 use crate::calls::Backoff;
 use crate::{Error, Result, TopicPartition};
 
@@ -77,6 +78,13 @@ impl Commits {
         wish
     }
 
+    /// Lets a commit that was refused, as by a full disk, be asked for again.
+    pub fn retry_refused(&mut self) {
+        if self.confirmed.is_none() && self.is_idle() {
+            self.requested = None;
+        }
+    }
+
     pub fn is_idle(&self) -> bool {
         self.wish.is_none() && !self.in_flight
     }
@@ -116,14 +124,23 @@ pub(super) struct Track {
     pub placed: bool,
     /// The offset after the records that the application has finished with.
     pub finished: u64,
+    /// The offset after those that it was handed before it last asked for more. It may still hold some.
+    pub acknowledged: u64,
     /// The offset after those that it was handed.
     pub handed: u64,
     /// The offset after those that are prefetched.
     pub fetched: u64,
     /// Where to stop.
     pub end: u64,
-    /// Whether the application has records that it has not finished with.
+    /// Whether the application has been handed records since it last asked for more.
     pub held: bool,
+    pub holds: Holds,
+    /// Whether it held a message when `finished` was last brought up to date.
+    pub awaits_messages: bool,
+    /// How many [`PartitionHold`](crate::PartitionHold)s keep it from being released.
+    pub partition_holds: usize,
+    /// Whether it is to start at the first record, wherever that is by now. It then skips nothing when the start moves.
+    pub wants_earliest: bool,
     /// The notice of a reset that the application has yet to come to, and the offset before it. Committing the reset
     /// earlier could hide it for good, since the next owner would start after the gap.
     pub unreported_reset: Option<(u64, u64)>,
@@ -153,10 +170,15 @@ impl Track {
             retry_at: Duration::ZERO,
             placed: false,
             finished: 0,
+            acknowledged: 0,
             handed: 0,
             fetched: 0,
             end: u64::MAX,
             held: false,
+            holds: Holds::default(),
+            awaits_messages: false,
+            partition_holds: 0,
+            wants_earliest: false,
             unreported_reset: None,
             before_resets: None,
             batches: VecDeque::new(),
@@ -210,8 +232,10 @@ impl Track {
     pub fn place(&mut self, offset: u64) {
         self.placed = true;
         self.handed = offset;
+        self.holds.truncate(offset);
         if !self.held {
-            self.finished = offset;
+            self.finished = if self.finished == self.acknowledged { offset } else { self.finished.min(offset) };
+            self.acknowledged = offset;
         }
         if self.is_claimed() {
             self.phase = Phase::Reading;
@@ -220,9 +244,10 @@ impl Track {
         self.rewind();
     }
 
-    /// Goes where the application wants, which outdates any reset.
+    /// Goes where the application wants, which outdates any reset and any panic.
     pub fn seek(&mut self, offset: u64) {
-        (self.unreported_reset, self.before_resets) = (None, None);
+        (self.unreported_reset, self.before_resets, self.wants_earliest) = (None, None, false);
+        self.holds.clear_failures();
         self.place(offset);
     }
 
@@ -231,6 +256,7 @@ impl Track {
     pub fn start_at(&mut self, offset: u64, pinned: bool) {
         self.place(offset);
         self.commits.requested = Some(offset);
+        self.wants_earliest = !pinned;
         if !pinned {
             self.commits.confirmed = Some(offset);
         } else if self.commits.is_idle() {
@@ -255,6 +281,17 @@ impl Track {
     /// Whether automatic commits have stored all that they are to.
     pub fn is_settled(&self) -> bool {
         !self.needs_commit() && (self.commits.confirmed.is_some() || !self.placed || !self.is_claimed())
+    }
+
+    /// Moves `finished` past the messages that the application has dropped.
+    pub fn update_finished(&mut self) {
+        let known = self.holds.first_failed();
+        let (held, failed) = (self.holds.first_held(), self.holds.first_failed());
+        if let Some(offset) = failed.filter(|_| known.is_none()) {
+            tracing::warn!("automatic commits of {} stop at offset {offset}, which was dropped in a panic", self.name);
+        }
+        self.awaits_messages = held.is_some();
+        self.finished = failed.or(held).map_or(self.acknowledged, |first| first.min(self.acknowledged));
     }
 
     /// Commits what the application has finished with, up to a reset that it has yet to come to.

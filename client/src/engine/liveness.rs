@@ -79,8 +79,10 @@ impl Transport {
             _ => None,
         };
         let refusals = self.routes.seeds().iter().map(refusal).collect::<Option<Vec<_>>>()?.join(", nor to ");
-        let remedy = "check the address, or start a node with `corelog serve`";
-        Some(Error::new(ErrorKind::Unreachable, format!("cannot connect to {refusals}; {remedy}")))
+        // A reason that the other side has given comes with its own remedy.
+        let remedy =
+            if refusals.contains("; ") { "" } else { "; check the address, or start a node with `corelog serve`" };
+        Some(Error::new(ErrorKind::Unreachable, format!("cannot connect to {refusals}{remedy}")))
     }
 
     pub fn keep_sweeping(&mut self, now: Duration) {

@@ -18,6 +18,9 @@ use crate::{Error, Result};
 /// Records without a key stay with one partition for this fraction of what is buffered. So they take turns one by one
 /// when there is little to send, and fill whole batches under load.
 const RUN_DIVISOR: usize = 16;
+/// A batch takes records for this fraction of the timeout, and has the deadline of its newest. So each record gets the
+/// whole timeout, and little more.
+const OPEN_DIVISOR: u32 = 60;
 
 /// What is kept of a batch until it has an outcome.
 #[derive(Debug)]
@@ -27,15 +30,14 @@ pub(super) struct Ticket {
     pub deadline: Duration,
     /// What it counts for in the buffer.
     pub bytes: usize,
+    pub records: u32,
 }
 
 pub(super) enum Contents {
-    Open(BatchBuilder),
+    /// With the times at which its first and its newest record were sent.
+    Open { batch: BatchBuilder, first: Timestamp, newest: Timestamp },
     /// Encoded by its sender, and closed to further records.
-    Finished {
-        batch: BytesMut,
-        records: u32,
-    },
+    Finished(BytesMut),
 }
 
 pub(super) struct Unsent {
@@ -61,21 +63,24 @@ pub(super) struct Buffer {
     pub closed: Option<Error>,
     /// Whether every handle is gone.
     pub abandoned: bool,
-    /// The first failure since the last flush.
-    pub failure: Option<Error>,
+    /// The first failure since the last flush, and how many records have failed.
+    failure: Option<(Error, u64)>,
     pub sender: Waiter,
     pub last_number: u64,
     unanswered: BTreeMap<u64, Arc<Outcome>>,
     queues: Vec<Queue>,
     options: ProducerOptions,
+    /// How long a batch takes records, in milliseconds.
+    open_ms: u64,
     bytes: usize,
+    records: u64,
     /// The partition for records without a key, and the bytes that it is still to get.
     turn: u32,
     run: usize,
 }
 
 impl Buffer {
-    pub fn new(layout: Arc<Layout>, options: ProducerOptions, first_turn: u32) -> Self {
+    pub fn new(layout: Arc<Layout>, options: ProducerOptions, engine: &Handle) -> Self {
         Self {
             queues: layout.partitions.iter().map(|_| Queue::default()).collect(),
             layout,
@@ -88,8 +93,10 @@ impl Buffer {
             last_number: 0,
             unanswered: BTreeMap::new(),
             options,
+            open_ms: (engine.timeout / OPEN_DIVISOR).as_millis() as u64,
             bytes: 0,
-            turn: first_turn,
+            records: 0,
+            turn: engine.random() as u32,
             run: 0,
         }
     }
@@ -116,10 +123,16 @@ impl Buffer {
         };
         self.check(partition)?;
         let queue = &mut self.queues[partition as usize];
-        if let Some(Unsent { ticket, contents: Contents::Open(batch), outcome }) = queue.batches.back_mut()
+        // The record has read the wall clock anyway. If that leaps, all that happens is that a new batch begins.
+        if let Some(Unsent { ticket, contents: Contents::Open { batch, first, newest }, outcome }) =
+            queue.batches.back_mut()
             && batch.size() + size <= self.options.batch_bytes
+            && now.0.abs_diff(first.0) <= self.open_ms
         {
-            let position = batch.records();
+            let position = ticket.records;
+            *newest = now.max(*newest);
+            ticket.records += 1;
+            self.records += 1;
             record.append_to(batch, now);
             self.bytes += batch.size() - mem::replace(&mut ticket.bytes, batch.size());
             queue.last_size = batch.size();
@@ -129,20 +142,23 @@ impl Buffer {
         let mut batch = BatchBuilder::with_capacity(expected.max(BATCH_HEADER_BYTES + size));
         record.append_to(&mut batch, now);
         queue.last_size = batch.size();
-        Ok(self.enqueue(partition, batch.size(), Contents::Open(batch), engine))
+        Ok(self.enqueue(partition, batch.size(), 1, Contents::Open { batch, first: now, newest: now }, engine))
     }
 
     pub fn push_batch(&mut self, to: Option<u32>, batch: BytesMut, records: u32, engine: &Handle) -> Result<Delivery> {
         let partition = to.unwrap_or_else(|| self.next_turn());
         self.check(partition)?;
-        Ok(self.enqueue(partition, batch.len(), Contents::Finished { batch, records }, engine))
+        Ok(self.enqueue(partition, batch.len(), records, Contents::Finished(batch), engine))
     }
 
     /// A partition's oldest unsent batch. One that could still grow is given only if `even_open`.
     pub fn take(&mut self, partition: u32, even_open: bool) -> Option<Unsent> {
         let batches = &mut self.queues[partition as usize].batches;
-        let growing = batches.len() == 1 && matches!(batches[0].contents, Contents::Open(_));
-        let batch = batches.pop_front_if(|_| even_open || !growing);
+        let growing = batches.len() == 1 && matches!(batches[0].contents, Contents::Open { .. });
+        let mut batch = batches.pop_front_if(|_| even_open || !growing);
+        if let Some(Unsent { ticket, contents: Contents::Open { first, newest, .. }, .. }) = &mut batch {
+            ticket.deadline += Duration::from_millis(newest.0.abs_diff(first.0));
+        }
         if batches.is_empty() {
             self.waiting.remove(&partition);
         }
@@ -151,15 +167,18 @@ impl Buffer {
 
     pub fn settle(&mut self, ticket: Ticket, result: Result<Ack>) {
         self.bytes -= ticket.bytes;
+        self.records -= u64::from(ticket.records);
         if let Err(error) = &result {
-            // A flush must not call the records "not written" while any of them may be.
-            let first = self.failure.take().unwrap_or_else(|| error.clone());
-            let unknown = first.outcome_unknown() || error.outcome_unknown();
-            self.failure = Some(first.with_unknown(unknown));
+            self.note_failure(error, ticket.records.into());
         }
         if let Some(outcome) = self.unanswered.remove(&ticket.number) {
             outcome.set(result);
         }
+    }
+
+    /// What has failed since the last call.
+    pub fn take_failure(&mut self) -> Result<()> {
+        self.failure.take().map_or(Ok(()), |(first, records)| Err(first.for_records(records)))
     }
 
     /// Follows a change of partitions. Batches for one that is gone fail, even if its number is in use again.
@@ -187,8 +206,18 @@ impl Buffer {
     pub fn fail_unanswered(&mut self, error: &Error) {
         for outcome in mem::take(&mut self.unanswered).into_values() {
             outcome.set(Err(error.clone()));
-            self.failure = Some(error.clone());
         }
+        let records = mem::take(&mut self.records);
+        if records > 0 {
+            self.note_failure(error, records);
+        }
+    }
+
+    fn note_failure(&mut self, error: &Error, records: u64) {
+        // A flush must not call the records "not written" while any of them may be.
+        let (first, before) = self.failure.take().unwrap_or_else(|| (error.clone(), 0));
+        let unknown = first.outcome_unknown() || error.outcome_unknown();
+        self.failure = Some((first.with_unknown(unknown), before + records));
     }
 
     fn fail_unsent(&mut self, partition: u32, error: &Error) {
@@ -205,10 +234,11 @@ impl Buffer {
         }
     }
 
-    fn enqueue(&mut self, partition: u32, bytes: usize, contents: Contents, engine: &Handle) -> Delivery {
+    fn enqueue(&mut self, partition: u32, bytes: usize, records: u32, contents: Contents, engine: &Handle) -> Delivery {
         self.last_number += 1;
         self.bytes += bytes;
-        let ticket = Ticket { number: self.last_number, deadline: engine.deadline(), bytes };
+        self.records += u64::from(records);
+        let ticket = Ticket { number: self.last_number, deadline: engine.deadline(), bytes, records };
         let outcome = Arc::new(Outcome::default());
         self.unanswered.insert(ticket.number, outcome.clone());
         self.queues[partition as usize].batches.push_back(Unsent { ticket, contents, outcome: outcome.clone() });

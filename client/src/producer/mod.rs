@@ -15,7 +15,7 @@ use std::sync::{Arc, Mutex};
 
 use corelog_protocol::batch::BATCH_HEADER_BYTES;
 use corelog_protocol::messages::AllocateProducer;
-use corelog_protocol::{ErrorCode, limits};
+use corelog_protocol::{ErrorCode, Right, limits};
 use tokio::sync::Notify;
 
 pub use batch::Batch;
@@ -63,10 +63,11 @@ pub struct Producer {
 impl Client {
     /// A producer for a topic that exists.
     pub async fn producer(&self, topic: &str, options: ProducerOptions) -> Result<Producer> {
-        let layout = Arc::new(self.layout(topic).await?);
-        let id = self.call(AllocateProducer {}).await?.id;
+        let denied = |error: Error| error.needing(Right::Produce, topic);
+        let layout = Arc::new(self.layout(topic).await.map_err(denied)?);
+        let id = self.call(AllocateProducer {}).await.map_err(denied)?.id;
         let watch = TopicWatch::new(self, layout.clone());
-        let buffer = Mutex::new(Buffer::new(layout, options.clone(), self.engine.random() as u32));
+        let buffer = Mutex::new(Buffer::new(layout, options.clone(), &self.engine));
         let shared = Arc::new(Shared { client: self.clone(), options, buffer, answered: Notify::new() });
         self.engine.spawn(Sender::new(shared.clone(), id, watch).run());
         Ok(Producer { owner: Arc::new(Owner(shared)) })
@@ -104,10 +105,11 @@ impl Producer {
         batch.send(partition).await
     }
 
-    /// Waits until every record accepted so far has its outcome. Fails if any has failed since the last flush.
+    /// Waits until every record accepted so far has its outcome. Fails if any has failed since the last flush,
+    /// and [`Error::failed_records`] then tells how many.
     pub async fn flush(&self) -> Result<()> {
         let last = lock(&self.owner.0.buffer).last_number;
-        self.when(|buffer| buffer.is_answered_through(last), |buffer| buffer.failure.take().map_or(Ok(()), Err)).await
+        self.when(|buffer| buffer.is_answered_through(last), Buffer::take_failure).await
     }
 
     /// How many partitions the topic has. A change shows within about a second.

@@ -163,11 +163,11 @@ impl Sender {
 
     /// Compresses and checksums, which is why no lock is held.
     fn admit(&mut self, group: ConsensusGroupId, unsent: Unsent) {
-        let (records, batch) = match unsent.contents {
-            Contents::Open(builder) => (builder.records(), builder.finish(self.shared.options.compression)),
-            Contents::Finished { batch, records } => (records, batch),
+        let batch = match unsent.contents {
+            Contents::Open { batch, .. } => batch.finish(self.shared.options.compression),
+            Contents::Finished(batch) => batch,
         };
-        self.windows.get_mut(&group).expect("windows are kept").admit(unsent.ticket, batch, records);
+        self.windows.get_mut(&group).expect("windows are kept").admit(unsent.ticket, batch);
         self.stirred.insert(group);
     }
 

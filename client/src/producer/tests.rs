@@ -293,3 +293,29 @@ fn batches_share_a_request_unless_that_is_turned_off() {
         assert_eq!(take!(script, Produce).call.partitions.len(), shared);
     }
 }
+
+#[test]
+fn each_record_has_its_own_deadline_and_a_flush_counts_the_failures() {
+    let (mut script, producer) = producer(1);
+    script.dead.extend([1, 2, 3]);
+    let mut deliveries = Vec::new();
+    for _ in 0..320 {
+        deliveries.push(send(&mut script, &producer));
+        script.wait_ms(100);
+    }
+    script.dead.clear();
+    for _ in 0..100 {
+        script.wait_ms(10);
+        while script.has(Operation::Produce) {
+            let asked = take!(script, Produce);
+            store(&mut script, &asked, 0);
+        }
+    }
+
+    let failed: Vec<_> = deliveries.into_iter().map(|delivery| script.finish(delivery).is_err()).collect();
+    let count = failed.iter().filter(|failed| **failed).count();
+    assert!((15..=23).contains(&count) && !failed[count..].contains(&true), "{count} failed");
+    let error = script.finish(producer.flush()).unwrap_err();
+    assert_eq!(error.failed_records(), Some(count as u64));
+    assert!(error.to_string().starts_with(&format!("{count} records have failed")), "{error}");
+}

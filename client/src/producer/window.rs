@@ -34,7 +34,6 @@ enum Try {
 struct Sealed {
     ticket: Ticket,
     bytes: Bytes,
-    records: u32,
     /// Counts the partition's batches.
     place: u64,
     state: Try,
@@ -80,9 +79,9 @@ impl Window {
         size.saturating_sub(self.open.front().map_or(0, |oldest| (self.next_place - oldest.place) as usize))
     }
 
-    pub fn admit(&mut self, ticket: Ticket, batch: BytesMut, records: u32) {
-        let bytes = self.stamp(batch, records);
-        self.open.push_back(Sealed { ticket, bytes, records, place: self.next_place, state: Try::Due, unknown: false });
+    pub fn admit(&mut self, ticket: Ticket, batch: BytesMut) {
+        let bytes = self.stamp(batch, ticket.records);
+        self.open.push_back(Sealed { ticket, bytes, place: self.next_place, state: Try::Due, unknown: false });
         self.next_place += 1;
     }
 
@@ -169,7 +168,7 @@ impl Window {
                 };
                 settled.push(fail(&self.name, batch, Error::coded(ErrorCode::OutOfOrderSequence, message)));
             } else {
-                batch.bytes = self.stamp(batch.bytes.into(), batch.records);
+                batch.bytes = self.stamp(batch.bytes.into(), batch.ticket.records);
                 self.open.push_back(batch);
             }
         }

@@ -1,5 +1,6 @@
 mod fetching;
 mod handoffs;
+mod holds;
 mod resets;
 mod sessions;
 

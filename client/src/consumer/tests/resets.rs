@@ -3,7 +3,8 @@
 use corelog_protocol::ErrorCode;
 
 use super::*;
-use crate::Position;
+use crate::engine::script::refusal;
+use crate::{ErrorKind, Position, ResetPolicy, Skipped};
 
 /// A member that has committed records 0 and 1, and has yet to hear that it goes on from 7.
 fn before_a_gap(options: ConsumerOptions) -> (Script, Consumer) {
@@ -42,7 +43,8 @@ fn a_lost_partition_forfeits_nothing_for_its_gap() {
 
 #[test]
 fn a_handoff_waits_for_no_manual_commit_of_a_gap() {
-    let (mut script, mut consumer) = before_a_gap(ConsumerOptions::default().manual_commit());
+    let (mut script, mut consumer) =
+        before_a_gap(ConsumerOptions::default().manual_commit().reset(ResetPolicy::Earliest));
     assert!(script.try_finish(consumer.recv()).is_none());
     sync(&mut script, &[Revoking(0)]);
     assert!(script.try_finish(consumer.recv()).is_none());
@@ -52,11 +54,57 @@ fn a_handoff_waits_for_no_manual_commit_of_a_gap() {
 
 #[test]
 fn a_handoff_waits_for_the_manual_commit_of_records_after_a_gap() {
-    let (mut script, mut consumer) = before_a_gap(ConsumerOptions::default().manual_commit());
+    let (mut script, mut consumer) =
+        before_a_gap(ConsumerOptions::default().manual_commit().reset(ResetPolicy::Earliest));
     feed(&mut script, 7..8);
     assert_eq!(receive(&mut script, &mut consumer, 1), [(0, 7)]);
     sync(&mut script, &[Revoking(0)]);
     assert!(script.try_finish(consumer.recv()).is_none());
 
     assert!(!script.has(Operation::ReleasePartitions));
+}
+
+/// A member that finds the records before 100 deleted.
+fn after_a_purge(options: ConsumerOptions, committed: Option<u64>) -> (Script, Consumer) {
+    let (mut script, joining) = begin_joining(options);
+    sync(&mut script, &[Owned(0)]);
+    claim(&mut script, committed);
+    let fetch = take!(script, Fetch);
+    script.answer_each(&fetch, Err(refusal(ErrorCode::OffsetExpired)));
+    find(&mut script, 100);
+    feed(&mut script, 100..101);
+    (script, joining.result().unwrap())
+}
+
+#[test]
+fn deleted_records_are_an_error_once() {
+    let (mut script, mut consumer) = after_a_purge(ConsumerOptions::default(), Some(10));
+
+    let error = script.finish(consumer.recv()).unwrap_err();
+    assert!(error.to_string().contains("offsets 10 to 99 of partition 0 of `orders`"), "{error}");
+    let skipped = Skipped { partition: orders(0), offsets: 10..100 };
+    assert_eq!((error.kind(), error.skipped()), (ErrorKind::Skipped, Some(&skipped)));
+    assert_eq!(receive(&mut script, &mut consumer, 1), [(0, 100)]);
+}
+
+#[test]
+fn a_gap_of_any_width_is_an_error_once() {
+    const AFTER: u64 = 1 << 32;
+    let (mut script, mut consumer) = member(ConsumerOptions::default(), &[Owned(0)]);
+    let fetch = take!(script, Fetch);
+    script.answer_each(&fetch, Ok(Fetched { lost_until: Some(Offset(AFTER)), ..fetched(Vec::new()) }));
+    feed(&mut script, AFTER..AFTER + 1);
+
+    let error = script.finish(consumer.recv()).unwrap_err();
+    assert!(error.to_string().contains("offsets 0 to 4294967295"), "{error}");
+    assert_eq!(receive(&mut script, &mut consumer, 1), [(0, AFTER)]);
+}
+
+#[test]
+fn a_chosen_policy_and_a_start_at_the_earliest_offset_are_quiet() {
+    let chosen = ConsumerOptions::default().reset(ResetPolicy::Earliest);
+    for (options, committed) in [(chosen, Some(10)), (ConsumerOptions::default(), None)] {
+        let (mut script, mut consumer) = after_a_purge(options, committed);
+        assert_eq!(receive(&mut script, &mut consumer, 1), [(0, 100)]);
+    }
 }

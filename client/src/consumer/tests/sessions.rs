@@ -4,6 +4,7 @@ use corelog_protocol::ErrorCode;
 
 use super::*;
 use crate::ErrorKind;
+use crate::engine::script::refusal;
 
 /// A member that has finished with records 0 and 1, and holds record 2.
 fn busy_member(options: ConsumerOptions) -> (Script, Consumer) {
@@ -159,4 +160,16 @@ fn until_end_waits_for_a_pending_handoff_but_ends_for_a_spare_member() {
 
         assert_eq!(receiving.is_done(), ends);
     }
+}
+
+#[test]
+fn a_refused_commit_is_reported_and_tried_again() {
+    let (mut script, mut consumer) = busy_member(ConsumerOptions::default());
+    script.wait_ms(1000);
+    let refused = take!(script, Commit);
+    script.answer_each(&refused, Err(refusal(ErrorCode::DiskFull)));
+    script.wait_ms(1000);
+
+    assert_eq!(offsets(&take!(script, Commit)), [2]);
+    assert_eq!(script.finish(consumer.recv()).unwrap_err().code(), Some(ErrorCode::DiskFull));
 }

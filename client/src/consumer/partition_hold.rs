@@ -1,0 +1,63 @@
+//! Keeping one partition from being handed over.
+
+use std::fmt;
+
+use super::inbox::{SharedInbox, not_assigned};
+use super::track::Stamp;
+use super::{await_commit, require_manual_commits};
+use crate::engine::lock;
+use crate::{Result, TopicPartition};
+
+/// Keeps a partition with its [`Consumer`](crate::Consumer) until it is dropped, while the others go on delivering.
+///
+/// It lets slow work on a revoked partition end, and be committed, on another task. It cannot outlast the revocation
+/// timeout or the consumer.
+#[must_use = "dropping it lets the partition go"]
+pub struct PartitionHold {
+    inbox: SharedInbox,
+    partition: TopicPartition,
+    stamp: Stamp,
+}
+
+impl PartitionHold {
+    pub(super) fn new(inbox: SharedInbox, partition: &TopicPartition) -> Result<Self> {
+        let stamp = lock(&inbox).find(partition).map(|track| {
+            track.partition_holds += 1;
+            track.stamp()
+        })?;
+        Ok(Self { inbox, partition: partition.clone(), stamp })
+    }
+
+    /// The partition.
+    pub fn partition(&self) -> &TopicPartition {
+        &self.partition
+    }
+
+    /// Like [`Consumer::commit_offset`](crate::Consumer::commit_offset). It fails once the partition has been taken
+    /// away, even if it has come back.
+    pub async fn commit_offset(&self, next_offset: u64) -> Result<()> {
+        let wait = {
+            let mut inbox = lock(&self.inbox);
+            require_manual_commits(&inbox)?;
+            inbox.task.wake();
+            await_commit(inbox.granted(self.stamp).ok_or_else(|| not_assigned(&self.partition))?, next_offset)
+        };
+        wait.await
+    }
+}
+
+impl Drop for PartitionHold {
+    fn drop(&mut self) {
+        let mut inbox = lock(&self.inbox);
+        if let Some(track) = inbox.granted(self.stamp) {
+            track.partition_holds -= 1;
+            inbox.task.wake();
+        }
+    }
+}
+
+impl fmt::Debug for PartitionHold {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("PartitionHold").field("partition", &self.partition).finish_non_exhaustive()
+    }
+}
