@@ -1,7 +1,6 @@
 //! Two saved results, side by side.
 
 use std::fmt;
-use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
@@ -84,7 +83,7 @@ impl Row {
 
 fn read(path: &Path) -> Result<Saved, Error> {
     let mut bytes = Vec::new();
-    let reading = File::open(path).and_then(|file| file.take(LARGEST_FILE + 1).read_to_end(&mut bytes));
+    let reading = crate::text::open(path).and_then(|file| file.take(LARGEST_FILE + 1).read_to_end(&mut bytes));
     reading.map_err(Error::doing(format_args!("read {}", path.display())))?;
     parse(&bytes).map_err(|fault| Error::NotAResult { path: path.to_owned(), fault: printable(&fault) })
 }
@@ -93,7 +92,7 @@ fn parse(bytes: &[u8]) -> Result<Saved, String> {
     if bytes.len() as u64 > LARGEST_FILE {
         return Err("it is larger than 64 MiB, which no result is".to_owned());
     }
-    let text = str::from_utf8(bytes).map_err(|_| "it is not UTF-8 text")?.trim_start_matches('\u{feff}');
+    let text = str::from_utf8(bytes).map_err(|_| "it is not UTF-8 text")?;
     if text.trim().is_empty() {
         return Err("it is empty".to_owned());
     }
@@ -175,7 +174,7 @@ mod tests {
     fn a_file_that_is_no_result_is_refused_with_the_cause() {
         for (bytes, cause) in [
             (&b" \n"[..], "empty"),
-            (b"\xff\xfe{\0", "not UTF-8"),
+            (b"\xff{", "not UTF-8"),
             (b"{}\n{}", "not one JSON value"),
             (b"[1]", "not a JSON object"),
             (br#"{"records": 1}"#, "missing field `errors`"),

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::time::Instant;
 
-use corelog_client::{Message, Position, Reader, ReaderOptions};
+use corelog_client::{Message, Position, Reader, ReaderOptions, ResetPolicy};
 
 use crate::check::Arrival;
 #[cfg(feature = "kafka")]
@@ -32,7 +32,9 @@ impl Source {
     pub async fn open(link: Link, topic: Topic, span: Span) -> Result<Self, Error> {
         match link {
             Link::Native(client) => {
-                let options = ReaderOptions::default().partitions(span.partitions).from(span.from);
+                // A named topic may have a retention. The check finds out by itself which records are missing.
+                let options = ReaderOptions::default().reset(ResetPolicy::Earliest);
+                let options = options.partitions(span.partitions).from(span.from);
                 Ok(Self::Native(Box::new(client.reader(&topic.name, options.until_end(span.until_end)).await?)))
             }
             Link::Bare(node) => bare::Reader::open(&node, topic, span).await.map(Self::Bare),

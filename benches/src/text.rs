@@ -1,6 +1,11 @@
-//! Numbers and tables for people.
+//! Numbers and tables for people, and the files that people give.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
 
 use comfy_table::{CellAlignment, Table, presets};
+use encoding_rs_io::DecodeReaderBytesBuilder;
 use indicatif::HumanCount;
 
 /// Three significant digits, or every digit before the point, in groups.
@@ -28,6 +33,11 @@ pub(crate) fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>,
 
 pub(crate) fn printable(text: &str) -> String {
     text.chars().map(|c| if c.is_control() { c.escape_debug().to_string() } else { c.to_string() }).collect()
+}
+
+/// A text file without its byte-order mark, and in UTF-8 if the mark says UTF-16.
+pub(crate) fn open(path: &Path) -> io::Result<impl Read> {
+    File::open(path).map(|file| DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(file))
 }
 
 #[cfg(test)]

@@ -56,19 +56,27 @@ impl Connection {
     }
 
     fn tls(&self) -> Result<Option<TlsOptions>> {
-        let read = |path: &Path| text_file::read(path).map(String::into_bytes).map_err(Failure::Usage);
+        const CA: &str = "--tls-ca (CORELOG_TLS_CA)";
+        const CERTIFICATE: &str = "--tls-cert (CORELOG_TLS_CERT)";
+        const KEY: &str = "--tls-key (CORELOG_TLS_KEY)";
+        let read = |path: &Path, setting: &str| {
+            text_file::read(path).map(String::into_bytes).map_err(|error| usage(format_args!("{setting}: {error}")))
+        };
         let identity = match (given(&self.tls_cert, "CORELOG_TLS_CERT"), given(&self.tls_key, "CORELOG_TLS_KEY")) {
-            (Some(_), None) | (None, Some(_)) => return Err(usage("--tls-cert and --tls-key go together; give both")),
+            (Some(_), None) | (None, Some(_)) => {
+                return Err(usage(format_args!("{CERTIFICATE} and {KEY} go together; give both")));
+            }
             (certificate, key) => certificate.zip(key),
         };
         let Some(ca) = self.tls_ca() else {
-            return identity
-                .map_or(Ok(None), |_| Err(usage("--tls-cert needs TLS; give the cluster's CA as --tls-ca")));
+            return identity.map_or(Ok(None), |_| {
+                Err(usage(format_args!("{CERTIFICATE} needs TLS; give the cluster's CA as {CA}")))
+            });
         };
-        let tls = TlsOptions::new(&read(&ca)?).map_err(|error| usage(format_args!("{}: {error}", ca.display())))?;
+        let tls = TlsOptions::new(&read(&ca, CA)?).map_err(|error| usage(format_args!("{}: {error}", ca.display())))?;
         let Some((certificate, key)) = identity else { return Ok(Some(tls)) };
         let wrong = |error| usage(format_args!("{} and {}: {error}", certificate.display(), key.display()));
-        tls.identity(&read(&certificate)?, &read(&key)?).map(Some).map_err(wrong)
+        tls.identity(&read(&certificate, CERTIFICATE)?, &read(&key, KEY)?).map(Some).map_err(wrong)
     }
 
     /// Prints a result in the form that was asked for.
@@ -83,10 +91,10 @@ impl Connection {
 
 fn credentials() -> Result<Option<Credentials>> {
     let user = variable("CORELOG_USER").map(|user| user.to_string_lossy().into_owned());
-    Ok(Some(match (user, secret("CORELOG_PASSWORD")?, secret("CORELOG_TOKEN")?) {
+    Ok(Some(match (user, SecretVariable::find("CORELOG_PASSWORD")?, SecretVariable::find("CORELOG_TOKEN")?) {
         (None, None, None) => return Ok(None),
-        (None, None, Some(token)) => Credentials::token(token.expose()),
-        (Some(user), Some(password), None) => Credentials::password(user, password.expose()),
+        (None, None, Some(token)) => Credentials::token(token.read()?.expose()),
+        (Some(user), Some(password), None) => Credentials::password(user, password.read()?.expose()),
         (Some(user), None, None) if io::stdin().is_terminal() => {
             let password = secrets::ask(&format!("Password of {}", user.escape_debug()))?;
             Credentials::password(user, password.expose())
@@ -94,22 +102,43 @@ fn credentials() -> Result<Option<Credentials>> {
         (Some(_), None, None) => {
             return Err(usage("CORELOG_USER has no password; set CORELOG_PASSWORD or CORELOG_PASSWORD_FILE"));
         }
-        (None, Some(_), None) => return Err(usage("CORELOG_PASSWORD has no user; set CORELOG_USER")),
-        (_, _, Some(_)) => {
-            return Err(usage("CORELOG_TOKEN is a whole login; unset it, or CORELOG_USER and CORELOG_PASSWORD"));
+        (None, Some(password), None) => {
+            return Err(usage(format_args!("{} has no user; set CORELOG_USER", password.name)));
+        }
+        (user, password, Some(token)) => {
+            let others: Vec<_> =
+                user.map(|_| "CORELOG_USER".to_owned()).into_iter().chain(password.map(|it| it.name)).collect();
+            return Err(usage(format_args!("{} is a whole login; unset it, or {}", token.name, others.join(" and "))));
         }
     }))
 }
 
-/// The secret in the variable `name`, or in the file that `name` with `_FILE` names.
-fn secret(name: &'static str) -> Result<Option<Secret>> {
-    let source = match (variable(name), variable(&format!("{name}_FILE"))) {
-        (None, None) => return Ok(None),
-        (Some(value), None) => Source::variable(name, value),
-        (None, Some(path)) => Ok(Source::File(path.into())),
-        (Some(_), Some(_)) => Err(format!("{name} and {name}_FILE are both set; unset one")),
-    };
-    source.and_then(|source| source.read(1)).map(Some).map_err(Failure::Usage)
+/// A variable that holds a secret or names its file.
+struct SecretVariable {
+    name: String,
+    source: Source,
+}
+
+impl SecretVariable {
+    /// Whichever of `name` and `name` with `_FILE` is set.
+    fn find(name: &'static str) -> Result<Option<Self>> {
+        let with_file = format!("{name}_FILE");
+        Ok(match (variable(name), variable(&with_file)) {
+            (None, None) => None,
+            (Some(value), None) => {
+                Some(Self { name: name.to_owned(), source: Source::variable(name, value).map_err(Failure::Usage)? })
+            }
+            (None, Some(path)) => Some(Self { name: with_file, source: Source::File(path.into()) }),
+            (Some(_), Some(_)) => return Err(usage(format_args!("{name} and {with_file} are both set; unset one"))),
+        })
+    }
+
+    fn read(&self) -> Result<Secret> {
+        self.source.read(1).map_err(|error| match self.source.file() {
+            Some(_) => usage(format_args!("{}: {error}", self.name)),
+            None => usage(error),
+        })
+    }
 }
 
 fn given(flag: &Option<PathBuf>, name: &str) -> Option<PathBuf> {

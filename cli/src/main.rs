@@ -18,6 +18,7 @@ mod terminal;
 mod text_file;
 mod top;
 mod values;
+mod variables;
 
 use std::process::ExitCode;
 
@@ -93,7 +94,12 @@ struct WithConnection<C: Subcommand> {
 }
 
 fn main() -> ExitCode {
-    let outcome = match CommandLine::parse().command {
+    let command = CommandLine::parse().command;
+    variables::check().and_then(|()| run(command)).map_or_else(failure::Failure::report, |()| ExitCode::SUCCESS)
+}
+
+fn run(command: Command) -> Result {
+    match command {
         Command::Serve(serve) => serve.run(),
         Command::Dev(dev) => block_on(1, dev.run()),
         Command::Demo(demo) => block_on(1, demo.run()),
@@ -115,8 +121,7 @@ fn main() -> ExitCode {
         Command::Manual(manual) => manual.run(CommandLine::command()),
         Command::Inspect(inspect) => inspect.run(),
         Command::Bench(it) => it.command.run(&it.connection),
-    };
-    outcome.map_or_else(failure::Failure::report, |()| ExitCode::SUCCESS)
+    }
 }
 
 /// Runs a client command on this thread. The client's own tasks run on `workers` others, so its heartbeats go on

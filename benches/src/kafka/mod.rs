@@ -8,7 +8,7 @@ use std::ops::Deref;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
-use std::{fmt, fs};
+use std::{fmt, io};
 
 use rdkafka::ClientConfig;
 use rdkafka::admin::AdminClient;
@@ -59,8 +59,10 @@ impl fmt::Debug for Brokers {
 
 /// A line's text is never shown, for it may be a password.
 fn read_properties(path: &Path) -> Result<Vec<(String, String)>, Error> {
-    let text = fs::read_to_string(path).map_err(Error::doing(format_args!("read {}", path.display())))?;
-    let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim).zip(1..);
+    let text = crate::text::open(path)
+        .and_then(io::read_to_string)
+        .map_err(Error::doing(format_args!("read {}", path.display())))?;
+    let lines = text.lines().map(str::trim).zip(1..);
     let property = |(line, number): (&str, u32)| match line.split_once('=') {
         Some((key, value)) => Ok((key.trim().to_owned(), value.trim().to_owned())),
         None => Err(Error::Options(format!("line {number} of {} has no `=`; write KEY=VALUE", path.display()))),

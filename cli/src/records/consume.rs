@@ -1,14 +1,11 @@
 //! `corelog consume`.
 
-use std::fs::File;
-use std::io::{self, Write};
-use std::os::fd::AsFd;
-use std::sync::Arc;
 use std::time::Duration;
 
 use corelog_client::{Consumer, ConsumerOptions, Event, Message, Position, Reader, ReaderOptions, TopicPartition};
 
 use super::json;
+use super::output::Output;
 use crate::connection::Connection;
 use crate::failure::{Context, Failure, Result};
 use crate::signals::Interrupt;
@@ -16,7 +13,7 @@ use crate::{terminal, values};
 
 /// The most records in one write to standard output.
 const HANDOUT: u64 = 4096;
-/// How long a write may go on after a signal. The reader of a pipe may never take it.
+/// How long the reader of a pipe is waited for after a signal.
 const LAST_WRITE: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
@@ -59,12 +56,6 @@ enum Source {
     Reader(Box<Reader>),
 }
 
-/// Whether everything that the source handed out has been printed.
-enum Printed {
-    All,
-    Part,
-}
-
 impl Consume {
     pub async fn run(self) -> Result {
         let interrupt = Interrupt::catch()?;
@@ -72,14 +63,24 @@ impl Consume {
             source = self.open() => source?,
             () = interrupt.wait() => return Ok(()),
         };
-        let printed = self.print_all(&mut source, &interrupt).await;
-        let Source::Member(consumer) = source else { return printed.map(drop) };
+        let mut output = Output::open(self.group.is_some())?;
+        let printing = async {
+            let printed = self.print_all(&mut source, &mut output, &interrupt).await;
+            output.drain(self.connection.timeout).await;
+            printed
+        };
+        let printed = tokio::select! {
+            printed = printing => printed,
+            () = async { interrupt.wait().await; tokio::time::sleep(LAST_WRITE).await } => Err(Failure::ClosedPipe),
+        };
+        // The output still holds the messages that have not reached its reader, so these commit all before them.
+        let Source::Member(consumer) = source else { return printed };
         match printed {
-            Ok(Printed::All) => consumer.close().await.context("cannot commit and leave"),
-            Ok(Printed::Part) | Err(Failure::ClosedPipe) => consumer.abandon().await.context("cannot leave"),
+            Ok(()) => consumer.close().await.context("cannot commit and leave"),
+            Err(Failure::ClosedPipe) => consumer.leave().await.context("cannot commit and leave"),
             Err(failure) => {
                 // The first failure is the one to tell. If leaving fails too, the session expires.
-                let _ = consumer.abandon().await;
+                let _ = consumer.leave().await;
                 Err(failure)
             }
         }
@@ -105,49 +106,33 @@ impl Consume {
         Ok(Source::Member(Box::new(client.consumer(group, &[&self.topic], options).await?)))
     }
 
-    /// A consumer commits what it handed out once it is asked for more. So each handout is written whole before the
-    /// next is asked for, and none is larger than what `--count` leaves.
-    async fn print_all(&self, source: &mut Source, interrupt: &Interrupt) -> Result<Printed> {
-        // A file has no buffer, so what is written is flushed.
-        let output = Arc::new(File::from(io::stdout().as_fd().try_clone_to_owned().map_err(Failure::of_output)?));
+    /// No handout is larger than what `--count` leaves, so all that is handed out is printed.
+    async fn print_all(&self, source: &mut Source, output: &mut Output, interrupt: &Interrupt) -> Result {
         let mut remaining = self.count.unwrap_or(u64::MAX);
         while remaining > 0 {
             let event = tokio::select! {
                 biased;
                 () = interrupt.wait() => break,
-                event = source.next_event(remaining.min(HANDOUT) as usize) => event?,
+                event = output.during(source.next_event(remaining.min(HANDOUT) as usize)) => event?,
             };
-            let messages = match event {
-                Event::Records(messages) => messages,
-                Event::End => break,
-                other => {
-                    warn(&other);
-                    continue;
+            match event {
+                Event::Records(messages) => {
+                    remaining -= messages.len() as u64;
+                    output.print(messages, |message, text| self.render(message, text)).await?;
                 }
-            };
-            remaining -= messages.len() as u64;
-            let (output, text) = (output.clone(), self.render(&messages));
-            let write = tokio::task::spawn_blocking(move || (&*output).write_all(&text));
-            tokio::select! {
-                written = write => written.context("cannot print")?.map_err(Failure::of_output)?,
-                () = async { interrupt.wait().await; tokio::time::sleep(LAST_WRITE).await } => return Ok(Printed::Part),
+                Event::End => break,
+                other => warn(&other),
             }
         }
-        Ok(Printed::All)
+        Ok(())
     }
 
-    fn render(&self, messages: &[Message]) -> Vec<u8> {
-        let mut text =
-            Vec::with_capacity(messages.iter().map(|it| it.value.as_ref().map_or(0, |it| it.len()) + 1).sum());
-        for message in messages {
-            if self.connection.json {
-                json::write(message, &mut text);
-            } else {
-                text.extend_from_slice(message.value.as_deref().unwrap_or_default());
-            }
-            text.push(b'\n');
+    fn render(&self, message: &Message, text: &mut Vec<u8>) {
+        if self.connection.json {
+            json::write(message, text);
+        } else {
+            text.extend_from_slice(message.value.as_deref().unwrap_or_default());
         }
-        text
     }
 }
 
@@ -168,7 +153,12 @@ fn warn(event: &Event) {
             "warning: lost {} without a handoff, so records printed since the last commit will be delivered again",
             terminal::list(partitions.iter().map(name))
         )),
-        Event::Reset { partition, from, to, .. } => {
+        Event::Reset { partition, from, to } if from < to => terminal::note(format_args!(
+            "warning: skipped offsets {from} to {} of {}, which were deleted or lost; going on from {to}",
+            to - 1,
+            name(partition)
+        )),
+        Event::Reset { partition, from, to } => {
             terminal::note(format_args!("warning: {} has no offset {from}; going on from {to}", name(partition)));
         }
         _ => {}

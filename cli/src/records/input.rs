@@ -1,6 +1,6 @@
 //! From the lines of standard input to records, on a thread of its own.
 
-use std::io::{self, Read};
+use std::io::{self, BufRead, Read};
 use std::time::SystemTime;
 use std::{mem, thread};
 
@@ -11,6 +11,7 @@ use tokio::sync::mpsc;
 
 use super::json;
 use super::lines::Lines;
+use crate::text_file;
 
 /// Lines cross to the sending thread in runs of at most this many.
 const RUN_LINES: usize = 1024;
@@ -47,10 +48,18 @@ pub struct BadLine {
 /// Drafts with their line numbers, or the line that ends the input.
 pub type Run = Result<Vec<(u64, Draft)>, BadLine>;
 
-/// Reads standard input until it ends or the receiver is dropped.
-pub fn read_stdin(format: Format) -> mpsc::Receiver<Run> {
+/// Reads standard input until it ends or the receiver is dropped. Text is decoded by its byte-order mark.
+pub fn read_stdin(format: Format, is_text: bool) -> mpsc::Receiver<Run> {
     let (sender, receiver) = mpsc::channel(QUEUED_RUNS);
-    thread::spawn(move || read(io::stdin().lock(), &format, |run| sender.blocking_send(run).is_ok()));
+    thread::spawn(move || {
+        let (mut input, deliver) = (io::stdin().lock(), |run| sender.blocking_send(run).is_ok());
+        // The decoder waits for four bytes, which would hold back a short first line. No mark starts with ASCII.
+        if is_text && input.fill_buf().is_ok_and(|bytes| bytes.first().is_some_and(|first| !first.is_ascii())) {
+            read(text_file::decode(input), &format, deliver);
+        } else {
+            read(input, &format, deliver);
+        }
+    });
     receiver
 }
 

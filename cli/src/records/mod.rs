@@ -5,6 +5,7 @@ mod input;
 mod json;
 mod lines;
 mod outcomes;
+mod output;
 mod produce;
 
 pub use consume::Consume;

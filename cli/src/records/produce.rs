@@ -59,7 +59,11 @@ enum Codec {
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Input {
+    /// Lines of text or of any bytes. A byte-order mark at the start is dropped, and UTF-16 with one becomes UTF-8
     Lines,
+    /// Lines whose bytes are kept even if they start like a byte-order mark
+    Bytes,
+    /// One object a line
     Json,
 }
 
@@ -98,8 +102,8 @@ impl Produce {
 
     fn format(&self) -> Result<Format> {
         match (self.input, self.key_separator.clone()) {
-            (Input::Lines, None) => Ok(Format::Value),
-            (Input::Lines, Some(separator)) => Ok(Format::KeyAndValue { separator }),
+            (Input::Lines | Input::Bytes, None) => Ok(Format::Value),
+            (Input::Lines | Input::Bytes, Some(separator)) => Ok(Format::KeyAndValue { separator }),
             (Input::Json, None) => Ok(Format::Json),
             (Input::Json, Some(_)) => {
                 Err(Failure::Usage("JSON input gives keys in its `key` field; leave out --key-separator".to_owned()))
@@ -142,7 +146,7 @@ impl Produce {
             value: Some(Bytes::from(value.clone())),
         };
         let headers: Vec<_> = self.headers.iter().map(header).collect();
-        let mut input = input::read_stdin(format);
+        let mut input = input::read_stdin(format, !matches!(self.input, Input::Bytes));
         while let Some(drafts) = input.recv().await {
             for (line, mut draft) in drafts? {
                 draft.headers.extend_from_slice(&headers);

@@ -4,7 +4,7 @@ mod prompt;
 
 use std::ffi::OsString;
 use std::fmt;
-use std::io::{self, BufRead, IsTerminal, Read};
+use std::io::{self, BufRead, BufReader, IsTerminal, Read};
 use std::path::{Path, PathBuf};
 
 use corelog_protocol::Secret;
@@ -79,7 +79,7 @@ pub fn new_password(file: Option<PathBuf>) -> Result<Secret> {
     }
     if !io::stdin().is_terminal() {
         let mut line = String::new();
-        let mut input = io::stdin().lock().take(2 * MESSAGE_BYTES as u64);
+        let mut input = BufReader::new(text_file::decode(io::stdin().lock())).take(2 * MESSAGE_BYTES as u64);
         input.read_line(&mut line).context("cannot read a password from standard input")?;
         return one_line(&line, SHORTEST_PASSWORD, "standard input").map_err(Failure::Usage);
     }

@@ -75,7 +75,7 @@ fn a_member_blocked_on_its_pipe_stops_at_a_signal_and_commits_nothing_unprinted(
     let cluster = Cluster::start(1);
     cluster.fill("orders", 1, numbered(0..100_000));
     let mut member = Process::start_into(&mut cluster.command("consume orders --group billing"), Stdio::piped());
-    let (mut pipe, mut printed) = (member.child.stdout.take().unwrap(), vec![0]);
+    let (mut pipe, mut printed) = (member.child.stdout.take().unwrap(), vec![0; 100]);
     pipe.read_exact(&mut printed).unwrap();
     wait_until("the member has committed something", || committed(&cluster) > 0);
 
@@ -126,4 +126,44 @@ fn a_seek_moves_the_group_and_a_delete_forgets_its_offsets() {
     cluster.run("group delete billing --yes").ok();
     cluster.run("group describe billing").fails(1, "billing");
     assert_eq!(cluster.run("consume orders --group billing --until-end").ok(), numbered(0..10));
+}
+
+#[test]
+fn only_what_the_reader_of_a_pipe_has_taken_is_committed() {
+    let cluster = Cluster::start(1);
+    cluster.fill("orders", 1, numbered(0..300));
+    let line = "consume orders --group billing --until-end";
+
+    // The first reader takes three lines and a part of the fourth.
+    for (bytes, lines) in [(7, 3), (numbered(3..300).len(), 300)] {
+        let mut member = Process::start_into(&mut cluster.command(line), Stdio::piped());
+        member.child.stdout.take().unwrap().read_exact(&mut vec![0; bytes]).unwrap();
+        member.wait().ok();
+        assert_eq!(committed(&cluster), lines);
+    }
+}
+
+#[test]
+fn a_pipe_that_nobody_reads_is_waited_for_until_the_timeout() {
+    let cluster = Cluster::start(1);
+    cluster.fill("orders", 1, numbered(0..300));
+    let mut command = cluster.command("consume orders --group billing --until-end --timeout 3s");
+
+    Process::start_into(&mut command, Stdio::piped()).wait().fails(0, "300 records");
+
+    assert_eq!(committed(&cluster), 0);
+}
+
+#[test]
+fn records_that_were_deleted_unread_are_told_of_once() {
+    let cluster = Cluster::start(1);
+    cluster.fill("orders", 1, numbered(0..101));
+    cluster.run("consume orders --group billing --count 10").ok();
+    cluster.run("topic purge orders --before 100 --yes").ok();
+
+    let ended = cluster.run("consume orders --group billing --until-end");
+
+    ended.fails(0, "skipped offsets 10 to 99 of orders:0");
+    assert_eq!(ended.ok(), "100\n");
+    assert_eq!(cluster.run("consume orders --group billing --until-end").stderr, "");
 }

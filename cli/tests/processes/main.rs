@@ -9,6 +9,7 @@ mod crashes;
 mod damage;
 mod deploy;
 mod doctor;
+mod errors;
 mod faults;
 mod groups;
 mod growth;

@@ -23,7 +23,7 @@ fn each_line_is_acknowledged_while_the_input_stays_open() {
     let mut input = producer.input();
 
     for lines in 1..=2 {
-        writeln!(input, "order").unwrap();
+        writeln!(input, "o").unwrap();
         wait_until("the line is acknowledged", || producer.lines().len() == lines);
     }
     drop(input);
@@ -137,4 +137,33 @@ fn an_interrupted_produce_tells_where_to_resume() {
     wait_until("the lines are acknowledged", || producer.lines().len() == 2);
 
     producer.stop(Signal::INT).fails(1, "lines not stored: all from 3 on");
+}
+
+#[test]
+fn a_byte_order_mark_and_utf_16_give_the_records_of_the_clean_file() {
+    let cluster = Cluster::start(1);
+    cluster.run("topic create orders").ok();
+    let (csv, json) = ("ann,caf\u{e9}\r\n", "{\"key\":\"ann\",\"value\":\"caf\u{e9}\"}\r\n");
+
+    for (flags, text) in [("--key-separator ,", csv), ("--input json", json)] {
+        let marked = format!("\u{feff}{text}");
+        let [little, big] =
+            [u16::to_le_bytes, u16::to_be_bytes].map(|bytes| marked.encode_utf16().flat_map(bytes).collect());
+        for file in [marked.into_bytes(), little, big] {
+            cluster.spawn(&format!("produce orders {flags}")).feed(file).ok();
+        }
+    }
+
+    let records = Value::from(cluster.run("consume orders --until-end --json").json_lines());
+    assert_eq!(column(&records, "key"), json!(["ann"; 6].to_vec()));
+    assert_eq!(column(&records, "value"), json!(["caf\u{e9}"; 6].to_vec()));
+}
+
+#[test]
+fn binary_input_is_left_intact() {
+    let cluster = Cluster::start(1);
+    cluster.fill("raw", 1, b"\xff\xd8\0\xfe\n\xff\xfe\n");
+    cluster.spawn("produce raw --input bytes").feed(b"\xff\xfe\0a\n").ok();
+
+    assert_eq!(cluster.run("consume raw --until-end").bytes(), b"\xff\xd8\0\xfe\n\xff\xfe\n\xff\xfe\0a\n");
 }
