@@ -1,6 +1,7 @@
 //! Members of a consumer group that come and go, and someone who watches its offsets.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use corelog_client::{Client, Consumer, ConsumerOptions, Event, Message, Position, TopicPartition};
 use corelog_protocol::messages::{DescribeConsumerGroup, DescribePartitions, Part, ReadCommitted};
@@ -11,6 +12,9 @@ use super::{Desk, GROUP, LASTING};
 use crate::seeded::model::{Tenure, TopicKey};
 use crate::seeded::plan::{millis, span};
 use crate::{sleep, within};
+
+/// Well within the shortest revocation timeout, also with the pauses of a member's loop.
+const LONGEST_HOLD: Duration = Duration::from_millis(100);
 
 pub(super) async fn run(mut desk: Desk) {
     let client = desk.connect(desk.stage.plan.client_timeout).await;
@@ -61,13 +65,15 @@ struct Session {
     /// What the group had committed before it joined.
     floors: BTreeMap<u32, u64>,
     tenures: BTreeMap<u32, Tenure>,
+    /// Messages that it is still working on while it asks for more, and when each is done.
+    held: Vec<(Duration, Message)>,
 }
 
 impl Session {
     fn new(desk: &Desk, manual: bool) -> Self {
         let model = desk.stage.model.borrow();
         let topic = model.records.find(LASTING).expect("it is never deleted");
-        Self { topic, manual, floors: model.groups.floors(GROUP), tenures: BTreeMap::new() }
+        Self { topic, manual, floors: model.groups.floors(GROUP), tenures: BTreeMap::new(), held: Vec::new() }
     }
 
     async fn run(mut self, desk: &mut Desk, mut consumer: Consumer) {
@@ -77,11 +83,19 @@ impl Session {
             if let Some(id) = consumer.member_id().filter(|id| member.replace(*id) != Some(*id)) {
                 desk.stage.model.borrow_mut().issued("member", id);
             }
+            self.held.retain(|(done_at, _)| *done_at > io.now());
             self.finish(desk);
             let max = desk.pick(&[1, 3, 100]);
             let Some(Ok(event)) = within(&io, millis(100), consumer.next_event(max)).await else { continue };
             if self.manual && matches!(event, Event::Revoked(_)) {
                 self.commit(desk, &consumer).await;
+            }
+            if let Event::Records(messages) = &event
+                && !self.manual
+                && desk.rng.bool()
+            {
+                let slow = messages[desk.rng.usize(..messages.len())].clone();
+                self.held.push((io.now() + span(&mut desk.rng, LONGEST_HOLD), slow));
             }
             self.follow(desk, event);
             if self.manual && desk.rng.u8(..4) == 0 {
@@ -128,6 +142,8 @@ impl Session {
             Event::Revoked(partitions) => {
                 desk.stage.count("client: partitions are handed over");
                 if !self.manual {
+                    let held = partitions.iter().find(|it| first_held(&self.held, it.partition) < u64::MAX);
+                    assert_eq!(held, None, "a partition was handed over while a message of it was held");
                     self.keep(Some(&partitions));
                 }
                 self.give_up(desk, &partitions);
@@ -168,25 +184,28 @@ impl Session {
         handed.end += 1;
     }
 
-    /// The application is done with all that it was handed.
+    /// The application is done with all that it was handed, up to what it holds.
     fn finish(&self, desk: &Desk) {
         let groups = &mut desk.stage.model.borrow_mut().groups;
         for (&partition, tenure) in &self.tenures {
-            tenure.handed.iter().for_each(|handed| groups.finish(GROUP, partition, handed.end));
+            let held = first_held(&self.held, partition);
+            tenure.handed.iter().for_each(|handed| groups.finish(GROUP, partition, handed.end.min(held)));
         }
     }
 
-    /// All that was handed out of these partitions, or of all, is said to be committed.
+    /// All that is finished in these partitions, or in all, is said to be committed.
     fn keep(&mut self, only: Option<&[TopicPartition]>) {
         for (partition, tenure) in &mut self.tenures {
             if only.is_none_or(|only| only.iter().any(|it| it.partition == *partition)) {
-                tenure.kept = tenure.handed.as_ref().map_or(0, |handed| handed.end);
+                tenure.kept =
+                    tenure.handed.as_ref().map_or(0, |handed| handed.end.min(first_held(&self.held, *partition)));
             }
         }
     }
 
     fn give_up(&mut self, desk: &Desk, partitions: &[TopicPartition]) {
         for TopicPartition { partition, .. } in partitions {
+            self.held.retain(|(_, message)| message.partition != *partition);
             let tenure = self.tenures.remove(partition).expect("a member gives up only its own partitions");
             desk.stage.model.borrow_mut().groups.ended(GROUP, *partition, tenure);
         }
@@ -196,6 +215,10 @@ impl Session {
         let groups = &mut desk.stage.model.borrow_mut().groups;
         self.tenures.into_iter().for_each(|(partition, tenure)| groups.ended(GROUP, partition, tenure));
     }
+}
+
+fn first_held(held: &[(Duration, Message)], partition: u32) -> u64 {
+    held.iter().filter(|(_, it)| it.partition == partition).map(|(_, it)| it.offset).min().unwrap_or(u64::MAX)
 }
 
 /// Reads the group's committed offsets from whichever node serves them.
