@@ -69,6 +69,11 @@ impl<B: BackEnd> NativeFile<B> {
         self.io.on_helper(move || job(&file)).await
     }
 
+    async fn write_on_helper(&self, position: u64, buffer: AlignedBuf) -> (io::Result<()>, AlignedBuf) {
+        let written = self.on_helper(move |file| Ok((file.write_all_at(&buffer, position), buffer)));
+        written.await.unwrap_or_else(|error| (Err(error), AlignedBuf::new()))
+    }
+
     async fn read_by_ring(&self, ring: &B::File, position: u64, len: usize) -> io::Result<AlignedBuf> {
         let mut buffer = AlignedBuf::with_capacity(len);
         while wants_more(buffer.len(), len) {
@@ -89,26 +94,29 @@ impl<B: BackEnd> File for NativeFile<B> {
     async fn read_at(&self, position: u64, len: usize) -> io::Result<AlignedBuf> {
         check_alignment(position, len)?;
         if let Some(ring) = self.ring.as_ref().filter(|_| self.direct) {
-            return self.read_by_ring(ring, position, len).await;
-        }
-        let (file, direct) = (self.blocking.clone(), self.direct);
-        let read = move || {
-            if !direct {
-                forget_cached(&file)?;
+            let read = self.read_by_ring(ring, position, len).await;
+            if !would_block(&read) {
+                return read;
             }
-            read_blocking(&file, position, len)
+        }
+        let direct = self.direct;
+        let read = move |file: &fs::File| {
+            if !direct {
+                forget_cached(file)?;
+            }
+            read_blocking(file, position, len)
         };
-        self.io.on_pool(&READS, read).await
+        let file = self.blocking.clone();
+        let result = self.io.on_pool(&READS, move || read(&file)).await;
+        // No thread could be started for reads. The one that opened the file is still there.
+        if would_block(&result) { self.on_helper(read).await } else { result }
     }
 
     async fn write_at(&self, position: u64, mut buffer: AlignedBuf) -> (io::Result<()>, AlignedBuf) {
         if let Err(error) = check_alignment(position, buffer.len()) {
             return (Err(error), buffer);
         }
-        let Some(ring) = &self.ring else {
-            let written = self.on_helper(move |file| Ok((file.write_all_at(&buffer, position), buffer)));
-            return written.await.unwrap_or_else(|error| (Err(error), AlignedBuf::new()));
-        };
+        let Some(ring) = &self.ring else { return self.write_on_helper(position, buffer).await };
         let mut written = 0;
         while written < buffer.len() {
             let result;
@@ -117,6 +125,7 @@ impl<B: BackEnd> File for NativeFile<B> {
                 Ok(0) => return (Err(ErrorKind::WriteZero.into()), buffer),
                 Ok(more) => written += more,
                 Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                result if would_block(&result) => return self.write_on_helper(position, buffer).await,
                 Err(error) => return (Err(error), buffer),
             }
         }
@@ -134,6 +143,11 @@ impl<B: BackEnd> File for NativeFile<B> {
     async fn size(&self) -> io::Result<u64> {
         self.on_helper(|file| Ok(file.metadata()?.len())).await
     }
+}
+
+/// Up to Linux 5.19 a ring answers EAGAIN where it should wait for the drive. A blocking call then does the waiting.
+fn would_block<T>(result: &io::Result<T>) -> bool {
+    result.as_ref().is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
 }
 
 /// Opens with O_DSYNC, which makes each write an fdatasync of its range. Tells whether it also got O_DIRECT.

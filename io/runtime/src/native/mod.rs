@@ -1,6 +1,8 @@
 //! The back ends for real machines. A library moves the bytes and puts the thread to sleep; `library` says what it
 //! must offer. All else is shared, also tasks and timers, for the reasons in `scheduler`.
 
+#[cfg(test)]
+mod busy_ring;
 mod directory;
 mod file;
 #[cfg(feature = "glommio")]
