@@ -13,7 +13,7 @@ static ZEROS: [u8; SECTOR] = [0; SECTOR];
 pub(super) type Inode = Rc<RefCell<Contents>>;
 
 /// A sparse file: pages of zeros take no memory.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Contents {
     pub len: u64,
     pages: BTreeMap<u64, Box<[u8]>>,

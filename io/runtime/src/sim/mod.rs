@@ -19,6 +19,7 @@
 //! ```
 
 mod contents;
+mod copy;
 mod disk;
 mod file;
 mod host;
@@ -30,6 +31,7 @@ mod socket;
 mod stats;
 mod world;
 
+pub use copy::DiskCopy;
 pub use file::{SimFile, SimLock};
 pub use host::Host;
 pub use process::SimIo;

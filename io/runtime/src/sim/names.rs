@@ -77,6 +77,21 @@ impl Names {
         Ok(())
     }
 
+    /// Removes a file, or all files under a directory, so that no power cut brings one back.
+    pub fn remove_durably(&mut self, root: &Path) {
+        let stays = |path: &PathBuf| !path.starts_with(root);
+        self.current.retain(|path, _| stays(path));
+        self.durable.retain(|path, _| stays(path));
+        self.unsynced.iter_mut().for_each(|change| change.0.retain(|(path, _)| stays(path)));
+    }
+
+    /// Adds a file, in a place that [`Names::remove_durably`] has cleared.
+    pub fn put_durably(&mut self, path: &Path, inode: Inode) {
+        self.directories.extend(path.ancestors().skip(1).map(PathBuf::from));
+        self.current.insert(path.into(), inode.clone());
+        self.durable.insert(path.into(), inode);
+    }
+
     fn record(&mut self, change: Change) {
         change.apply(&mut self.current);
         self.unsynced.push(change);

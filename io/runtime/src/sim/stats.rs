@@ -62,4 +62,10 @@ pub struct Stats {
     pub reads_failed: u64,
     /// Files that a test overwrote.
     pub files_overwritten: u64,
+    /// Files that a test cut back.
+    pub files_cut: u64,
+    /// Files that a test deleted.
+    pub files_deleted: u64,
+    /// Files and directories that a test rolled back to a copy.
+    pub rollbacks: u64,
 }
