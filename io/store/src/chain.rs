@@ -11,7 +11,7 @@ use crate::primer::Primer;
 use crate::reclaim::{Halt, spares, until};
 use crate::shared::Shared;
 use crate::space::{self, Claim, whole_sectors};
-use crate::{StoreError, upkeep};
+use crate::{StoreError, manifest, upkeep};
 
 /// What the first file after an opening starts with, so that an empty store is small.
 pub(crate) const FIRST_ALLOCATION: u64 = 256 << 10;
@@ -99,7 +99,7 @@ pub(crate) async fn roll<I: Io>(shared: &Rc<Shared<I>>) -> Result<bool, Halt> {
     if let Some((old, ..)) = current().filter(|(old, ..)| old.header.name.number != target) {
         // The new file may need the space that this one has allocated ahead.
         until(shared, || !writer.borrow().chain.closing).await?;
-        old.shorten(shared.disk.live(old.header.name.number).map_or(BODY, |live| live.len)).await?;
+        manifest::shorten(shared, &old, shared.disk.live(old.header.name.number).map_or(BODY, |live| live.len)).await?;
     }
     until(shared, || writer.borrow().durable_end.file >= target).await.map(|()| true)
 }
@@ -132,6 +132,11 @@ impl<I: Io> Chain<I> {
     /// The headers of the current file and the next.
     pub fn headers(&self) -> impl Iterator<Item = FileHeader> {
         self.files().map(|open| open.handle.header)
+    }
+
+    /// Those files themselves.
+    pub fn handles(&self) -> Vec<Rc<Handle<I>>> {
+        self.files().map(|open| open.handle.clone()).collect()
     }
 
     /// The largest block that needs no allocation.
@@ -217,13 +222,14 @@ impl<I: Io> Open<I> {
     /// Drops the stale contents of a file that has no block yet. Returns whether it then has room for a mark.
     async fn clear(&mut self, shared: &Rc<Shared<I>>, wanted: u64) -> Result<bool, StoreError> {
         if std::mem::take(&mut self.stale) {
-            self.handle.shorten(BODY).await?;
+            manifest::shorten(shared, &self.handle, BODY).await?;
             self.allocated = BODY;
         }
-        match space::extend(shared, Claim::Rewrite, &self.handle, self.allocated, 2 * BODY, wanted).await {
+        match space::extend(shared, Claim::Roll, &self.handle, self.allocated, 2 * BODY, wanted).await {
             Err(error) if error.is_out_of_space() => return Ok(false),
             allocated => self.allocated = allocated?,
         }
+        manifest::list(shared, self.handle.header, self.allocated).await?;
         Ok(true)
     }
 
@@ -251,6 +257,11 @@ impl<I: Io> Open<I> {
         let wanted = (2 * needed.max(len)).min(full_size(shared)).max(needed);
         shared.spawn_job(|shared| async move {
             let allocated = space::extend(&shared, Claim::Block, &handle, len, needed, wanted).await?;
+            // A file that the log has left may be being shortened.
+            let is_current = shared.writer.borrow().chain.current.iter().any(|open| Rc::ptr_eq(&open.handle, &handle));
+            if is_current {
+                manifest::list(&shared, handle.header, allocated).await?;
+            }
             let chain = &mut shared.writer.borrow_mut().chain;
             chain.blocked = false;
             if let Some(open) = chain.current.as_mut().filter(|open| Rc::ptr_eq(&open.handle, &handle)) {
@@ -263,12 +274,14 @@ impl<I: Io> Open<I> {
 }
 
 async fn create<I: Io>(shared: &Rc<Shared<I>>, header: FileHeader, wanted: u64) -> Result<Open<I>, StoreError> {
+    let header = FileHeader { has_manifest: shared.manifest.is_kept(), ..header };
     let (handle, len) = match spares::recycle(shared, header).await? {
         Some(recycled) => recycled,
         None => (space::draft(shared, Claim::Block, header).await?, BODY),
     };
     let allocated = space::extend(shared, Claim::Block, &handle, len, BODY, wanted).await?;
     space::publish(shared, Claim::Block, &handle).await?;
+    manifest::list(shared, handle.header, allocated).await?;
     let stale = handle.header.recycled;
     Ok(Open {
         handle: Rc::new(handle),

@@ -26,11 +26,14 @@ pub struct Config {
     pub reads_in_flight: usize,
     /// The memory for the buffers of those reads, and for what is read ahead. One read may always run.
     pub read_bytes: usize,
-    /// The disk space that is held back in a file, for the writes that must go on when the disk is full.
+    /// The disk space that is held back in a file, for the writes that must go on when the disk is full. A store with
+    /// large checkpoints holds more.
     pub reserve_bytes: u64,
     /// The most that the host may still stage once it hears that there is no room. There is none while less than this
     /// is free or allocated ahead, so that such a backlog leaves the reserve alone. With 0, only a refusal ends the room.
     pub backlog_bytes: u64,
+    /// How many stores share the disk, each with such a backlog.
+    pub stores_on_disk: u16,
     /// How fast the scrub reads. 0 turns it off.
     pub scrub_bytes_per_second: u64,
     /// The time between two passes of the scrub. The first starts after this time or a minute, whichever is less.
@@ -59,6 +62,7 @@ impl Default for Config {
             read_bytes: 32 << 20,
             reserve_bytes: 32 << 20,
             backlog_bytes: 0,
+            stores_on_disk: 1,
             scrub_bytes_per_second: 8 << 20,
             scrub_pause: Duration::from_secs(6 * 3600),
             erase_within: Duration::from_secs(3600),

@@ -17,6 +17,12 @@ use crate::format::file::{BODY, BadHeader, DRAFT, FileHeader, Kind, Name, SPARE,
 
 /// The most files that are kept open for reads.
 const OPEN_FILES: usize = 32;
+/// The most that have left those, and that reads still use.
+const EVICTED_FILES: usize = 16;
+/// The most that are open for other work: log files, the reserve, the manifest, and those of the background tasks.
+const WORKING_FILES: usize = 14;
+/// The most file descriptors that an open store holds. A file takes two, and the directory is opened to be synced.
+pub const MAX_DESCRIPTORS: usize = 2 * (OPEN_FILES + EVICTED_FILES + WORKING_FILES) + 4;
 /// The pause between two attempts that need a file descriptor.
 const DESCRIPTOR_PAUSE: Duration = Duration::from_millis(100);
 
@@ -40,6 +46,8 @@ pub(crate) struct Disk<I: Io> {
     pin: RefCell<Rc<()>>,
     /// Least recently used first.
     readable: RefCell<VecDeque<(u32, Rc<I::File>)>>,
+    /// Those that have left `readable`, and may still be open.
+    evicted: RefCell<Vec<Weak<I::File>>>,
     /// Held while a file is opened for reads, so that the many requests of one read share a descriptor.
     opening: Mutex<()>,
 }
@@ -78,6 +86,7 @@ impl<I: Io> Disk<I> {
             headers: RefCell::default(),
             live: RefCell::default(),
             readable: RefCell::default(),
+            evicted: RefCell::default(),
             opening: Mutex::new(()),
         };
         Ok((disk, names, leftovers))
@@ -161,8 +170,11 @@ impl<I: Io> Disk<I> {
     }
 
     pub async fn open_file(&self, name: Name) -> io::Result<I::File> {
-        let path = self.path(name);
-        if self.read_only { self.io.open_read_only(&path).await } else { self.io.open(&path).await }
+        self.open_path(&self.path(name)).await
+    }
+
+    pub async fn open_path(&self, path: &Path) -> io::Result<I::File> {
+        if self.read_only { self.io.open_read_only(path).await } else { self.io.open(path).await }
     }
 
     /// Opens a live file to change it. Its header is not needed. `None` if it cannot be opened, which is logged.
@@ -282,16 +294,27 @@ impl<I: Io> Disk<I> {
                 let _alone = self.opening.lock().await;
                 match self.take_readable(number) {
                     Some(opened_meanwhile) => opened_meanwhile,
-                    None => Rc::new(self.io.open_read_only(&self.path(live.name)).await?),
+                    None => {
+                        while self.count_evicted() >= EVICTED_FILES {
+                            self.io.sleep_until(self.io.now() + Duration::from_millis(1)).await;
+                        }
+                        Rc::new(self.io.open_read_only(&self.path(live.name)).await?)
+                    }
                 }
             }
         };
         let mut readable = self.readable.borrow_mut();
         if readable.len() == OPEN_FILES {
-            readable.pop_front();
+            self.evicted.borrow_mut().extend(readable.pop_front().map(|open| Rc::downgrade(&open.1)));
         }
         readable.push_back((number, file.clone()));
         Ok(file)
+    }
+
+    fn count_evicted(&self) -> usize {
+        let mut evicted = self.evicted.borrow_mut();
+        evicted.retain(|file| file.strong_count() > 0);
+        evicted.len()
     }
 
     fn take_readable(&self, number: u32) -> Option<Rc<I::File>> {

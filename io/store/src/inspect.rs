@@ -10,7 +10,10 @@ use crate::format::file::{Kind, Name};
 use crate::format::row::Row;
 use crate::scrub::{Check, Purpose};
 use crate::shared::Shared;
-use crate::{Config, FileReport, Finding, KIND_LOST, LogId, LogReport, Problem, Report, StoreError, reclaim, recover};
+use crate::{
+    Config, FileReport, Finding, KIND_LOST, LogId, LogReport, Problem, Report, StoreError, Structure, manifest,
+    reclaim, recover,
+};
 
 /// Verifies every checksum that the store in `dir` relies on, and lists what it holds. Nothing on the disk changes.
 ///
@@ -45,6 +48,11 @@ async fn fill<I: Io>(report: &mut Report, io: I, dir: &Path) -> Result<(), Store
     report.findings.extend(pending.doubts.iter().map(|(log, doubt)| {
         let (first_index, last_index) = (doubt.extent.first_index, doubt.tail.last_index);
         finding_at(&shared, &doubt.extent, Problem::DoubtfulTail { log: *log, first_index, last_index })
+    }));
+    report.findings.extend(pending.bad_manifest_copy.map(|position| Finding {
+        file: manifest::NAME.to_owned(),
+        position,
+        problem: Problem::BadCopy(Structure::Manifest),
     }));
     let torn = pending.cut.torn_tail();
     report.findings.extend(torn.map(|(name, position)| Finding {

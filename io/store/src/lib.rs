@@ -10,6 +10,7 @@ mod error;
 mod format;
 mod inspect;
 mod logs;
+mod manifest;
 mod mend;
 mod outline;
 mod primer;
@@ -32,6 +33,7 @@ mod wounds;
 mod writer;
 
 pub use config::Config;
+pub use disk::MAX_DESCRIPTORS;
 pub use error::{ReadError, StoreError};
 pub use inspect::inspect;
 pub use report::{FileReport, Finding, LogReport, Problem, Report, Structure};

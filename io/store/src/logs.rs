@@ -54,6 +54,10 @@ impl Logs {
         self.logs.get(&id).map(|log| &**log)
     }
 
+    pub fn count(&self) -> usize {
+        self.logs.len()
+    }
+
     pub fn epoch(&self, id: LogId) -> Option<u64> {
         self.get(id).map(|log| log.epoch)
     }
@@ -106,6 +110,10 @@ impl Logs {
             Record::Extent(row) => self.change(id).outline.place(*row),
             Record::Patch(row) => self.patch(id, *row),
             _ => {}
+        }
+        // Entries that were deleted while they were staged reach the disk only now, maybe after their erasure has begun.
+        if record.row().zip(self.get(id)).is_some_and(|(row, log)| row.first_index <= log.outline.base.index) {
+            self.count_dropped(0);
         }
     }
 

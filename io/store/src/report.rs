@@ -122,6 +122,8 @@ pub enum Structure {
     Directory,
     /// A page of an index or a checkpoint.
     Page,
+    /// The record of the newest files.
+    Manifest,
 }
 
 impl fmt::Display for Finding {
@@ -158,6 +160,7 @@ impl fmt::Display for Structure {
             Self::Header => "file header",
             Self::Directory => "block directory",
             Self::Page => "page",
+            Self::Manifest => "manifest",
         })
     }
 }

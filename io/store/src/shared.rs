@@ -9,6 +9,7 @@ use futures_util::lock::Mutex;
 use crate::disk::Disk;
 use crate::format::row::Row;
 use crate::logs::Logs;
+use crate::manifest::Manifest;
 use crate::read::Reads;
 use crate::reclaim::Demand;
 use crate::reclaim::spares::Spares;
@@ -20,6 +21,7 @@ use crate::{Config, LogId, Stats, StoreError};
 pub(crate) struct Shared<I: Io> {
     pub config: Config,
     pub disk: Disk<I>,
+    pub manifest: Manifest<I>,
     pub logs: RefCell<Logs>,
     pub writer: RefCell<Writer<I>>,
     pub upkeep: RefCell<Upkeep>,

@@ -17,7 +17,7 @@ use crate::stage::Stage;
 use crate::wounds::Stretch;
 use crate::{
     Base, Config, Damage, Entry, Event, From, LogId, MAX_INDEX, MAX_PAYLOAD, MAX_SNAPSHOT, MAX_STATE, Read,
-    RecoveredLog, Round, Snapshot, Stats, StoreError, reclaim, recover, scrub, space, upkeep,
+    RecoveredLog, Round, Snapshot, Stats, StoreError, manifest, reclaim, recover, scrub, space, upkeep,
 };
 
 /// Many logs in one append-only sequence of files.
@@ -82,6 +82,12 @@ impl<I: Io> Store<I> {
     /// From then on [`Store::exists`] holds, also after a power cut.
     pub fn is_established(&self) -> bool {
         self.shared.writer.borrow().chain.is_started()
+    }
+
+    /// From now on, and in every later opening, records the newest files in a manifest, so that a store that has lost
+    /// one or its end does not open. Only for a node in format 2, since a release without it would let the manifest go stale.
+    pub fn keep_manifest(&mut self) {
+        manifest::keep(&self.shared);
     }
 
     /// Replaces a log's opaque state, of at most [`MAX_STATE`] bytes. This alone creates a log.
@@ -183,7 +189,7 @@ impl<I: Io> Store<I> {
         if shared.is_stopped() {
             return;
         }
-        let due = shared.writer.borrow().due(&self.stage, &shared.config);
+        let due = shared.writer.borrow().due(&self.stage, shared);
         if due.is_some_and(|due| due <= now) && shared.writer.borrow_mut().submit(shared, &self.stage, now) {
             self.stage = Stage::default();
         }
@@ -216,7 +222,7 @@ impl<I: Io> Store<I> {
         if self.stage.is_empty() && self.shared.upkeep.borrow().wants_capture() {
             return Some(Duration::ZERO);
         }
-        self.shared.writer.borrow().due(&self.stage, &self.shared.config)
+        self.shared.writer.borrow().due(&self.stage, &self.shared)
     }
 
     /// The bytes that are staged or in flight.
@@ -239,7 +245,7 @@ impl<I: Io> Store<I> {
     /// Reclaiming may be under way. It can be cut short at any point.
     pub fn is_idle(&self) -> bool {
         let shared = &self.shared;
-        self.stage.is_empty() && shared.writer.borrow().is_marked() && !shared.has_jobs() && !shared.is_stopped()
+        self.stage.is_empty() && !shared.writer.borrow().owes_mark(shared) && !shared.has_jobs() && !shared.is_stopped()
     }
 
     /// Reads entries up to `through_index`.
@@ -278,8 +284,10 @@ impl<I: Io> Store<I> {
     ///
     /// Any entries may be offered: those that are not damaged here, or that differ from what the store still knows of
     /// them, are ignored. The rest are staged, and can be read once [`Event::Repaired`] reports them.
+    ///
+    /// None are taken once a full disk has cost half of the reserve.
     pub fn repair(&mut self, log: LogId, entries: Vec<Entry>) -> usize {
-        self.begin_repair(log).offer(&entries)
+        if space::has_room_for_repairs(&self.shared) { self.begin_repair(log).offer(&entries) } else { 0 }
     }
 
     /// Gives up the damaged entries in a range from [`Store::damage`] or [`Event::Damaged`]. Entries that are not
@@ -299,6 +307,12 @@ impl<I: Io> Store<I> {
     /// Whatever is staged is still written, out of the reserve. When that is gone too, it waits for room.
     pub fn has_room(&self) -> bool {
         self.shared.space.has_room()
+    }
+
+    /// False once a full disk has cost a quarter of the reserve. The host should then refuse every write that a client
+    /// asks for, such as a commit, unless it deletes something. The rest is for elections and deletions.
+    pub fn has_room_for_commits(&self) -> bool {
+        space::has_room_for_commits(&self.shared)
     }
 
     /// What the store has done, and how it uses the disk.

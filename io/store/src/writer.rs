@@ -11,10 +11,12 @@ use crate::format::block::Place;
 use crate::format::checkpoint::End;
 use crate::shared::Shared;
 use crate::stage::Stage;
-use crate::{Config, StoreError, upkeep};
+use crate::{StoreError, space, upkeep};
 
 /// A larger buffer is freed after its write, so that one burst does not hold memory for ever.
 const KEPT_BUFFER_LEN: usize = 16 << 20;
+/// The time between blocks once commits have spent their share of the reserve, so that reclaiming keeps up with their padding.
+const PAUSE_IN_RESERVE: Duration = Duration::from_millis(20);
 
 pub(crate) struct Writer<I: Io> {
     pub chain: Chain<I>,
@@ -73,7 +75,8 @@ impl<I: Io> Writer<I> {
     }
 
     /// When the next block may be written. `None` if there is none, or it waits for the disk.
-    pub fn due(&self, stage: &Stage, config: &Config) -> Option<Duration> {
+    pub fn due(&self, stage: &Stage, shared: &Shared<I>) -> Option<Duration> {
+        let config = &shared.config;
         if self.chain.is_blocked() {
             return None;
         }
@@ -81,18 +84,27 @@ impl<I: Io> Writer<I> {
             return Some(Duration::ZERO);
         }
         if stage.is_empty() {
-            let wanted = self.in_flight.is_empty() && !self.is_marked();
+            let wanted = self.in_flight.is_empty() && self.owes_mark(shared);
             return wanted.then(|| self.last_completion.saturating_add(config.idle_mark_after));
         }
         let alone = self.in_flight.iter().all(|write| !write.is_round);
+        if !space::has_room_for_commits(shared) {
+            return alone.then(|| self.last_completion.saturating_add(PAUSE_IN_RESERVE));
+        }
         // Each block costs a flush, so blocks that overlap must not get ever smaller.
         let least = self.bytes_in_flight().clamp(config.large_block_bytes, config.large_block_bytes.saturating_mul(16));
         let large = stage.bytes() >= least && self.in_flight.len() < config.writes_in_flight;
         (alone || large).then_some(Duration::ZERO)
     }
 
-    pub fn is_marked(&self) -> bool {
-        self.marked >= self.last_round
+    /// A full disk has no room to spare for idle marks.
+    pub fn owes_mark(&self, shared: &Shared<I>) -> bool {
+        self.marked < self.last_round && shared.space.has_room()
+    }
+
+    /// The last round that a mark may cover now.
+    pub fn round_mark(&self) -> u64 {
+        self.held_mark.unwrap_or(self.durable_round)
     }
 
     /// Nothing is settled until the cut is recorded.

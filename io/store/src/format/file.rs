@@ -73,6 +73,8 @@ pub(crate) struct FileHeader {
     pub cut: Option<u64>,
     /// Whether it was another file before, so that what follows its blocks is not blank.
     pub recycled: bool,
+    /// Whether the store has a manifest, so that its loss shows. Only in log files, and only in format 2.
+    pub has_manifest: bool,
 }
 
 /// Why a sector is not a header that this build can use.
@@ -84,7 +86,7 @@ pub(crate) enum BadHeader {
 
 impl FileHeader {
     pub fn new(name: Name, salt: u64) -> Self {
-        Self { name, salt, previous: 0, cut: None, recycled: false }
+        Self { name, salt, previous: 0, cut: None, recycled: false, has_manifest: false }
     }
 
     /// Both copies.
@@ -99,6 +101,7 @@ impl FileHeader {
         out.put_u32_le(self.previous);
         out.put_u64_le(self.cut.map_or(0, |cut| cut + 1));
         out.put_u8(self.recycled.into());
+        out.put_u8(self.has_manifest.into());
         sign(&[], &mut buffer[..SECTOR]);
         buffer.copy_within(..SECTOR, SECTOR);
         buffer
@@ -118,6 +121,6 @@ impl FileHeader {
     fn decode_fields(reader: &mut Reader<'_>) -> Option<Self> {
         let name = Name { kind: Kind::decode(reader.u8()?)?, number: reader.u32()? };
         let (salt, previous, cut) = (reader.u64()?, reader.u32()?, reader.number()?.checked_sub(1));
-        Some(Self { name, salt, previous, cut, recycled: reader.flag()? })
+        Some(Self { name, salt, previous, cut, recycled: reader.flag()?, has_manifest: reader.flag()? })
     }
 }

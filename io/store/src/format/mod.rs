@@ -5,6 +5,7 @@ pub(crate) mod checkpoint;
 pub(crate) mod extent;
 pub(crate) mod file;
 pub(crate) mod lost;
+pub(crate) mod manifest;
 pub(crate) mod page;
 pub(crate) mod row;
 

@@ -86,11 +86,24 @@ fn index() -> (AlignedBuf, Row) {
 
 #[test]
 fn a_file_header_has_its_golden_bytes() {
-    let header = FileHeader { name: NAME, salt: SALT, previous: 2, cut: Some(5), recycled: true };
+    let header = FileHeader { name: NAME, salt: SALT, previous: 2, cut: Some(5), recycled: true, has_manifest: false };
     let golden = padded(&[HEADER], &[HEADER_SUM], SECTOR);
     assert_eq!(*header.encode(), golden.repeat(2));
     assert_eq!(FileHeader::decode(&golden), Ok(header));
     assert_eq!(Name::parse("0000000003.log"), Some(NAME));
+}
+
+#[test]
+fn a_manifest_has_its_golden_bytes() {
+    use super::manifest::{Contents, Listed};
+    let contents = Contents { mark: 7, checkpoint: 2, files: [(3, Listed { salt: 9, len: 1 << 16 })].into() };
+    let mut golden = b"MANIFEST\x07\0\0\0\0\0\0\0\x02\0\0\0\x01\0\0\0".to_vec();
+    golden.extend(b"\x03\0\0\0\x09\0\0\0\0\0\0\0\0\0\x01\0\0\0\0\0");
+    golden.resize(508, 0);
+    golden.extend(crc_fast::crc32_iscsi(&golden).to_le_bytes());
+    golden.resize(SECTOR, 0);
+    assert_eq!(*contents.encode(), golden);
+    assert_eq!(Contents::decode(&golden), Some(contents));
 }
 
 #[test]

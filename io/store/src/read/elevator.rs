@@ -138,7 +138,8 @@ pub(super) async fn read<I: Io>(
 
 fn dispatch<I: Io>(shared: &Shared<I>) {
     let is_writing = shared.writer.borrow().has_written_since(shared.disk.io.now().saturating_sub(WRITING));
-    shared.reads.borrow_mut().elevator.dispatch(if is_writing { WINDOW_BESIDE_WRITES } else { WINDOW });
+    let gives_way = is_writing && !shared.demand.is_lagging.get();
+    shared.reads.borrow_mut().elevator.dispatch(if gives_way { WINDOW_BESIDE_WRITES } else { WINDOW });
 }
 
 async fn request<I: Io>(shared: &Shared<I>, number: u32, sectors: &Range<u64>) -> io::Result<Option<Bytes>> {

@@ -12,6 +12,8 @@ use crate::shared::Shared;
 
 /// Less waste than this is never worth a round before its time.
 const LEAST_WASTE: u64 = 1 << 20;
+/// The same on a full disk.
+const LEAST_WASTE_WHEN_FULL: u64 = 64 << 10;
 /// How long deletions are gathered while the disk is full.
 const FULL_DELAY: Duration = Duration::from_millis(100);
 /// Checkpoints that only a timer brings about write no more than this in a second.
@@ -25,8 +27,10 @@ pub(crate) struct Demand {
     pub wake: Doorbell,
     /// An estimate of the bytes of the live extents.
     pub live_bytes: Cell<u64>,
-    /// Whether space comes back once a checkpoint is durable.
-    pub is_freeing: Cell<bool>,
+    /// The bytes that come back once a checkpoint is durable.
+    pub freeing: Cell<u64>,
+    /// Whether rewrites have fallen so far behind that they rank equal with the log's writes.
+    pub is_lagging: Cell<bool>,
     /// How many times something has been deleted.
     pub deletions: Cell<u64>,
     /// Whether a file could not be opened since the round began.
@@ -39,6 +43,8 @@ pub(crate) struct Demand {
     waste: Cell<u64>,
     /// The waste that is worth a round at once.
     enough: Cell<u64>,
+    /// What the log has written since the last round began, less half of what that round has freed.
+    debt: Cell<u64>,
     census_time: Cell<Duration>,
 }
 
@@ -56,7 +62,23 @@ pub(crate) fn note_deletions<I: Io>(shared: &Shared<I>) {
 impl Demand {
     pub fn count_block(&self, extent_bytes: u64, padding: u64) {
         self.live_bytes.update(|live| live.saturating_add(extent_bytes));
+        self.debt.update(|debt| debt.saturating_add(extent_bytes + padding));
         self.add_waste(padding);
+    }
+
+    /// Only half counts, so that a backlog of dead files shrinks as fast as the log grows.
+    pub(super) fn count_freed(&self, bytes: u64) {
+        self.debt.update(|debt| debt.saturating_sub(bytes / 2));
+    }
+
+    /// Whether the log is a file ahead of the freeing.
+    pub(super) fn is_outrun(&self, config: &Config) -> bool {
+        self.debt.get() >= config.file_size.max(LEAST_WASTE)
+    }
+
+    /// Whether so much has been written and deleted during some long work that it must make way for a round.
+    pub(super) fn is_pressing(&self, config: &Config) -> bool {
+        self.is_outrun(config) && self.waste.get() >= self.enough.get().max(config.file_size.saturating_mul(2))
     }
 
     pub fn want_round(&self, now: Duration) {
@@ -111,6 +133,7 @@ impl Demand {
             self.since.set(None);
         }
         self.waste.set(0);
+        self.debt.set(0);
         self.hindered.set(false);
         overdue
     }
@@ -143,7 +166,10 @@ impl Demand {
     fn set_enough<I: Io>(&self, shared: &Shared<I>) {
         let worthwhile = (shared.config.file_size / 2).max(shared.disk.live_len() / 32);
         let worthwhile = worthwhile.max(shared.upkeep.borrow().worthwhile_bytes());
-        self.enough.set(worthwhile.min(shared.disk.last_free.get() / 8).max(LEAST_WASTE));
+        let enough = worthwhile.min(shared.disk.last_free.get() / 8).max(LEAST_WASTE);
+        // Votes and commits are mostly padding, which must come back long before it has used up the reserve.
+        let bearable = if shared.space.has_room() { u64::MAX } else { shared.config.reserve_bytes / 8 };
+        self.enough.set(enough.min(bearable.max(LEAST_WASTE_WHEN_FULL)));
     }
 
     fn add_waste(&self, bytes: u64) {

@@ -46,11 +46,12 @@ impl<I: Io> Reclaimer<I> {
         let any = !dirty.is_empty();
         while !dirty.is_empty() {
             let (mut batch, mut extents) = (Vec::new(), 0);
-            while let Some((number, count)) = dirty.pop_if(|_| extents < BATCH_EXTENTS && batch.len() < BATCH_FILES) {
-                batch.push(number);
-                extents += count;
+            while let Some(file) = dirty.pop_if(|_| extents < BATCH_EXTENTS && batch.len() < BATCH_FILES) {
+                batch.push(file);
+                extents += file.1;
             }
-            erase_files(shared, &batch).await?;
+            let left = erase_files(shared, &Vec::from_iter(batch.iter().map(|file| file.0))).await?;
+            dirty.extend(batch.into_iter().rev().filter(|file| left.contains(&file.0)));
             if demand.round_due(shared).is_some_and(|due| due <= io.now()) {
                 self.round(Extras::default()).await?;
             }
@@ -58,24 +59,28 @@ impl<I: Io> Reclaimer<I> {
         shared.spares.barred.set(false);
         tracing::debug!(target: "branch", "erasure");
         // It spares the next opening the search for what has just been erased.
-        if any { checkpoint(shared, false).await } else { Ok(()) }
+        if any { checkpoint(shared, 0).await } else { Ok(()) }
     }
 }
 
-async fn erase_files<I: Io>(shared: &Shared<I>, files: &[u32]) -> Result<(), Halt> {
-    let live = census::extents(shared, files).await?;
+/// Returns the files that it has left, to make way for a round.
+async fn erase_files<I: Io>(shared: &Shared<I>, files: &[u32]) -> Result<Vec<u32>, Halt> {
+    let mut live = census::extents(shared, files).await?;
     // A crash must not bring back an entry that was dead just now.
-    checkpoint(shared, false).await?;
+    checkpoint(shared, 0).await?;
     shared.disk.erasures.update(|count| count + 1);
     drain(shared).await?;
-    for (number, extents) in live {
+    while let Some((number, extents)) = live.pop_first() {
         let Some(file) = shared.disk.live(number) else { continue };
         if erase_file(shared, file, &extents).await? {
             shared.disk.amend(number, |file| file.unerased = extents.iter().map(|it| it.end - it.start).sum());
         }
+        if shared.demand.is_pressing(&shared.config) {
+            break;
+        }
     }
     shared.disk.erasures.update(|count| count + 1);
-    Ok(())
+    Ok(live.into_keys().collect())
 }
 
 /// Zeroes every extent but the `live` ones. False if some had to stay.

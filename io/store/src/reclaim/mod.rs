@@ -24,7 +24,7 @@ pub(crate) use self::demand::{Demand, note_deletions};
 use self::policy::{Choice, Pressure};
 use crate::format::SECTOR_LEN;
 use crate::shared::Shared;
-use crate::{StoreError, chain};
+use crate::{StoreError, chain, manifest, space};
 
 /// The longest pause between two looks at something that is waited for.
 const LONGEST_POLL: Duration = Duration::from_millis(250);
@@ -110,7 +110,10 @@ impl<I: Io> Reclaimer<I> {
         let overdue = shared.demand.begin_round(shared);
         let mut census = Census::take(shared).await?;
         let (pressure, room) = Pressure::measure(shared).await?;
-        if pressure > Pressure::None && policy::should_close(&census) && chain::roll(shared).await? {
+        if pressure > Pressure::None
+            && policy::should_close(&census, &shared.config, pressure)
+            && chain::roll(shared).await?
+        {
             census = Census::take(shared).await?;
         }
         // Where space is short, what is dead goes first and makes room for the copies.
@@ -124,7 +127,9 @@ impl<I: Io> Reclaimer<I> {
                 let extents = census::extents(shared, &[number]).await?.remove(&number).unwrap_or_default();
                 plan.victims.insert(number, policy::tail_within(&extents, room));
             }
+            shared.demand.is_lagging.set(plan.ease == 0);
             finished = rewrite::run(shared, &census, &plan, extras.cut_extents).await? && !shared.demand.was_hindered();
+            shared.demand.is_lagging.set(false);
             if !finished && extras.cut_extents {
                 shared.demand.erase_later(shared.disk.io.now());
             }
@@ -136,18 +141,21 @@ impl<I: Io> Reclaimer<I> {
         }
 
         let dead: Vec<_> = census.dead().collect();
-        let frees = !dead.is_empty() || !shortened.is_empty();
+        let freeing = dead.iter().map(|file| file.len).chain(shortened.iter().map(|(_, bytes)| *bytes));
+        let freeing = freeing.fold(0, u64::saturating_add);
+        let frees = freeing > 0;
         dead.iter().for_each(|file| shared.disk.condemn(file.name.number));
         if frees || rewrites || extras.cut_extents || overdue && shared.logs.borrow().unsaved {
-            checkpoint(shared, frees).await?;
+            checkpoint(shared, freeing).await?;
             drain(shared).await?;
             let blank = shared.disk.blank_files(shared.upkeep.borrow().replay_start());
             for file in dead.into_iter().chain(blank) {
                 spares::release(shared, file, pressure == Pressure::None).await?;
             }
-            for number in shortened {
+            for (number, _) in shortened {
                 self.trim(number).await?;
             }
+            space::refill(shared).await?;
         }
         // A rewrite that ran out of room frees its own copies, which is no reason to try again.
         let gained = frees && finished;
@@ -171,33 +179,35 @@ impl<I: Io> Reclaimer<I> {
         let Some(live) = self.shared.disk.live(number) else { return Ok(()) };
         if let Some(handle) = self.shared.disk.reopen(live).await {
             go_on(&self.shared)?;
-            handle.shorten(live.len).await?;
+            manifest::shorten(&self.shared, &handle, live.len).await?;
             self.trimmed.insert(number);
         }
         Ok(())
     }
 }
 
-/// Has the next checkpoint end each of these files after its last live extent. Returns those that this shortens.
-async fn shorten<I: Io>(shared: &Shared<I>, census: &Census, files: &[u32]) -> Result<Vec<u32>, Halt> {
+/// Has the next checkpoint end each of these files after its last live extent. Returns those that this shortens, and
+/// by how much.
+async fn shorten<I: Io>(shared: &Shared<I>, census: &Census, files: &[u32]) -> Result<Vec<(u32, u64)>, Halt> {
     let files: Vec<_> = files.iter().copied().filter(|number| census.holds_extents(*number)).collect();
     let mut shortened = Vec::new();
     for (number, extents) in census::extents(shared, &files).await? {
         let Some(end) = extents.last().map(|extent| extent.end.next_multiple_of(SECTOR_LEN)) else { continue };
-        if shared.disk.live(number).is_some_and(|live| end < live.len) {
+        if let Some(live) = shared.disk.live(number).filter(|live| end < live.len) {
             shared.disk.amend(number, |live| live.len = end);
-            shortened.push(number);
+            shortened.push((number, live.len - end));
         }
     }
     Ok(shortened)
 }
 
-/// Waits until a checkpoint that begins after now is durable. `frees` tells whether space then comes back.
+/// Waits until a checkpoint that begins after now is durable. `freeing` bytes then come back.
 ///
 /// A checkpoint that waits for room may get it only from later deletions, so those are followed meanwhile.
-async fn checkpoint<I: Io>(shared: &Shared<I>, frees: bool) -> Result<(), Halt> {
+async fn checkpoint<I: Io>(shared: &Shared<I>, freeing: u64) -> Result<(), Halt> {
     let demand = &shared.demand;
-    let (mut wanted, mut seen, mut dead) = (ask_for_checkpoint(shared, frees), None, Vec::new());
+    demand.freeing.set(freeing);
+    let (mut wanted, mut seen, mut dead) = (ask_for_checkpoint(shared, freeing > 0), None, Vec::new());
     loop {
         let is_finished = || shared.upkeep.borrow().finished >= wanted;
         let may_help = || shared.space.is_refused() && seen != Some(demand.deletions.get());
@@ -208,13 +218,13 @@ async fn checkpoint<I: Io>(shared: &Shared<I>, frees: bool) -> Result<(), Halt> 
         seen = Some(demand.deletions.get());
         let (census, known) = (Census::take(shared).await?, dead.len());
         dead.extend(census.dead().inspect(|file| shared.disk.condemn(file.name.number)));
+        let gains = dead.iter().map(|file| file.len).chain([policy::waste(&census)]);
+        demand.freeing.set(gains.fold(freeing, u64::saturating_add));
         if dead.len() > known {
             wanted = ask_for_checkpoint(shared, true);
-        } else if policy::has_waste(&census) {
-            demand.is_freeing.set(true);
         }
     }
-    demand.is_freeing.set(false);
+    demand.freeing.set(0);
     if !dead.is_empty() {
         drain(shared).await?;
     }
@@ -227,7 +237,6 @@ async fn checkpoint<I: Io>(shared: &Shared<I>, frees: bool) -> Result<(), Halt> 
 /// Returns its number. It goes through the host, whose snapshots it takes along.
 fn ask_for_checkpoint<I: Io>(shared: &Shared<I>, frees: bool) -> u64 {
     let mut upkeep = shared.upkeep.borrow_mut();
-    shared.demand.is_freeing.set(frees);
     upkeep.is_outdated |= frees;
     upkeep.hasten();
     shared.bell.ring();
@@ -270,7 +279,7 @@ impl Pace {
 
     async fn rest<I: Io>(&mut self, shared: &Shared<I>) -> Result<(), Halt> {
         let io = &shared.disk.io;
-        if self.ease > 0 && shared.space.has_room() {
+        if self.ease > 0 && shared.space.has_room() && !shared.demand.is_pressing(&shared.config) {
             io.sleep_until(io.now() + ((io.now() - self.since) * self.ease).min(LONGEST_POLL)).await;
         }
         self.since = io.now();

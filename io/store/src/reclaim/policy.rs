@@ -9,6 +9,7 @@ use super::census::{Census, Usage};
 use crate::format::block::EXTENT_OVERHEAD;
 use crate::format::file::{BODY, Kind};
 use crate::shared::Shared;
+use crate::space::{Claim, Levels};
 use crate::{Config, StoreError};
 
 /// What the smallest file takes beyond its contents. A copy is no gain unless it saves more.
@@ -29,7 +30,7 @@ impl Pressure {
     pub async fn measure<I: Io>(shared: &Shared<I>) -> Result<(Self, u64), StoreError> {
         let (config, free) = (&shared.config, shared.disk.free_space().await?);
         if !shared.space.has_room() {
-            let lent = shared.stats.borrow().reserve_bytes.saturating_sub(config.reserve_bytes / 4);
+            let lent = shared.stats.borrow().reserve_bytes.saturating_sub(Levels::of(shared).left_by(Claim::Rewrite));
             // The rest is for the nodes.
             return Ok((Self::Full, free.saturating_add(lent).saturating_sub(2 * FILE_OVERHEAD) / 4 * 3));
         }
@@ -85,7 +86,7 @@ impl Choice<'_> {
             _ => 0,
         };
         let is_small = |usage: &Usage| usage.file.len < (file_size / 256).max(2 * FILE_OVERHEAD);
-        let merges = self.pressure != Pressure::Full && files.iter().filter(|it| is_small(it)).count() > SMALL_FILES;
+        let merges = files.iter().filter(|it| is_small(it)).count() > SMALL_FILES;
         let most = file_size.max(live / 32).max(1 << 20).min(self.room);
 
         let mut plan = Plan { ease, ..Plan::default() };
@@ -121,7 +122,14 @@ impl Choice<'_> {
             (_, Pressure::Full) => 7,
             _ => 6,
         };
-        usage.live().saturating_add(FILE_OVERHEAD) <= usage.file.len / 8 * eighths
+        usage.live().saturating_add(FILE_OVERHEAD) <= usage.file.len / 8 * eighths || self.is_last_resort(usage)
+    }
+
+    /// On a full disk any deletion must free space. The gain must only outweigh the files that the copy makes, in as many
+    /// steps as the room calls for.
+    fn is_last_resort(&self, usage: &Usage) -> bool {
+        let steps = usage.live() / self.room.max(1) + 1;
+        self.pressure == Pressure::Full && is_wasteful(usage) && gain(usage) / steps >= 4 * FILE_OVERHEAD
     }
 
     /// Whether it has lost so much since the round before that waiting is likely to spare the copy.
@@ -136,16 +144,25 @@ fn gain(usage: &Usage) -> u64 {
     usage.file.len.saturating_sub(usage.live()).saturating_sub(FILE_OVERHEAD)
 }
 
-/// Whether a round on a full disk would find something to rewrite.
-pub(super) fn has_waste(census: &Census) -> bool {
-    let is_wasteful = |usage: &Usage| usage.is_closed && usage.extents > 0 && gain(usage) >= usage.file.len / 8;
-    census.files.values().any(is_wasteful) || should_close(census)
+/// Whether it has more waste than the padding of a copy.
+fn is_wasteful(usage: &Usage) -> bool {
+    usage.file.name.kind != Kind::Index && gain(usage) >= usage.file.len / 32
+}
+
+/// About what rounds on a full disk would gain.
+pub(super) fn waste(census: &Census) -> u64 {
+    census.files.values().filter(|usage| is_wasteful(usage)).map(gain).fold(0, u64::saturating_add)
 }
 
 /// Whether the log file that is being written has enough waste to be closed early, so that it can be reclaimed.
-pub(super) fn should_close(census: &Census) -> bool {
-    let is_wasteful = |usage: &Usage| gain(usage) >= (usage.file.len / 4).max(4 * FILE_OVERHEAD);
-    census.files.values().any(|usage| !usage.is_closed && is_wasteful(usage))
+///
+/// On a full disk little is enough: the votes and commits that follow then get a file of their own, which is cheap to empty.
+pub(super) fn should_close(census: &Census, config: &Config, pressure: Pressure) -> bool {
+    let enough = |len: u64| match pressure {
+        Pressure::Full => (len / 32).min(config.reserve_bytes / 16),
+        _ => len / 4,
+    };
+    census.files.values().any(|usage| !usage.is_closed && gain(usage) >= enough(usage.file.len).max(4 * FILE_OVERHEAD))
 }
 
 /// The lowest position from which the `extents` of a file can be copied into `room`.

@@ -22,6 +22,8 @@ use crate::{Entry, LogId, read};
 
 /// What is read together and written as one block. A block of the log may have to wait for that much.
 const STEP_BYTES: u64 = 256 << 10;
+/// The same at most, once rewrites rank equal with the log's writes.
+const LARGE_STEP_BYTES: u64 = 4 << 20;
 /// The most extents that are read together.
 const STEP_EXTENTS: usize = 64;
 /// The rows that are gathered in memory before the logs are pointed to the copies.
@@ -54,7 +56,8 @@ struct Rewrite<'a, I: Io> {
     pace: Pace,
 }
 
-/// Moves what `plan` names and, if `cut_extents`, what is left of such extents. False if the disk had no room for all.
+/// Moves what `plan` names and, if `cut_extents`, what is left of such extents. False if the disk had no room for all,
+/// or it has made way for the freeing of files that died meanwhile.
 pub(super) async fn run<I: Io>(
     shared: &Rc<Shared<I>>,
     census: &Census,
@@ -80,16 +83,19 @@ pub(super) async fn run<I: Io>(
     };
     let finished = match rewrite.copy(census, cut_extents).await {
         Err(Halt::Failed(error)) if error.is_out_of_space() => false,
-        result => result.map(|()| true)?,
+        result => result?,
     };
     rewrite.data.close(shared).await?;
     Ok(finished)
 }
 
 impl<I: Io> Rewrite<'_, I> {
-    async fn copy(&mut self, census: &Census, cut_extents: bool) -> Result<(), Halt> {
-        let (mut walk, victims) = (Walk::new(self.shared), &self.plan.victims);
-        while let Some(part @ Part { row, .. }) = walk.next().await? {
+    async fn copy(&mut self, census: &Census, cut_extents: bool) -> Result<bool, Halt> {
+        let (mut walk, victims, mut makes_way) = (Walk::new(self.shared), &self.plan.victims, false);
+        let config = &self.shared.config;
+        let large = (config.read_bytes as u64 / 4).clamp(STEP_BYTES, LARGE_STEP_BYTES);
+        let step = if self.plan.ease == 0 { large } else { STEP_BYTES };
+        while !makes_way && let Some(part @ Part { row, .. }) = walk.next().await? {
             let is_cut = cut_extents && part.is_cut;
             if row.is_extent() {
                 if self.is_victim(&part) || is_cut && census.files.get(&row.file).is_some_and(|usage| usage.is_closed) {
@@ -104,10 +110,12 @@ impl<I: Io> Rewrite<'_, I> {
                     walk.open(&part).await;
                 }
             }
-            if self.unread.len() >= STEP_EXTENTS || self.unread_bytes + self.unwritten_bytes >= STEP_BYTES {
+            if self.unread.len() >= STEP_EXTENTS || self.unread_bytes + self.unwritten_bytes >= step {
                 self.read().await;
-                if self.unwritten_bytes >= STEP_BYTES {
+                if self.unwritten_bytes >= step {
                     self.write().await?;
+                    // An erasure has a deadline of its own.
+                    makes_way = !cut_extents && self.shared.demand.is_pressing(config);
                 }
                 self.pace.rest(self.shared).await?;
             }
@@ -117,7 +125,7 @@ impl<I: Io> Rewrite<'_, I> {
         }
         self.read().await;
         self.write().await?;
-        self.graft().await
+        self.graft().await.map(|()| !makes_way)
     }
 
     fn is_victim(&self, extent: &Part) -> bool {

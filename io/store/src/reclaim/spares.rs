@@ -66,26 +66,30 @@ pub(super) async fn release<I: Io>(shared: &Shared<I>, file: LiveFile, may_keep:
     tracing::debug!(target: "branch", "file removed");
     // Under a spare's name, what a crash leaves of it is not taken for a damaged file.
     let (mut path, spare) = (path, disk.spare_path(file.name));
-    if may_keep && file.len > FREED_AT_ONCE && disk.io.rename(&path, &spare).await.is_ok() {
+    let is_gentle = may_keep && file.len > FREED_AT_ONCE && !shared.demand.is_outrun(&shared.config);
+    let mut left = file.len;
+    if is_gentle && disk.io.rename(&path, &spare).await.is_ok() {
         disk.sync().await?;
         path = spare;
-        whittle(shared, &path, file.len).await?;
+        left = whittle(shared, &path, file.len).await?;
     }
     disk.remove(&path).await?;
+    shared.demand.count_freed(left);
     shared.stats.borrow_mut().removed_files += 1;
     Ok(())
 }
 
-/// Shortens a file step by step, as far as that goes.
-async fn whittle<I: Io>(shared: &Shared<I>, path: &Path, mut len: u64) -> Result<(), Halt> {
-    let Ok(file) = shared.disk.io.open(path).await else { return Ok(()) };
+/// Shortens a file step by step, for as long as that keeps up with the log. Returns what is left of it.
+async fn whittle<I: Io>(shared: &Shared<I>, path: &Path, mut len: u64) -> Result<u64, Halt> {
+    let Ok(file) = shared.disk.io.open(path).await else { return Ok(len) };
     let mut pace = Pace::new(&shared.disk.io, 1);
-    while len > FREED_AT_ONCE && shared.space.has_room() {
+    while len > FREED_AT_ONCE && shared.space.has_room() && !shared.demand.is_outrun(&shared.config) {
         len -= FREED_AT_ONCE;
         pace.rest(shared).await?;
         file.truncate(len).await.map_err(StoreError::io("shorten", path))?;
+        shared.demand.count_freed(FREED_AT_ONCE);
     }
-    Ok(())
+    Ok(len)
 }
 
 pub(crate) async fn remove_all<I: Io>(shared: &Shared<I>) -> Result<(), StoreError> {

@@ -4,6 +4,7 @@ mod cut;
 mod doubt;
 mod replay;
 pub(crate) mod scan;
+mod verify;
 pub(crate) mod window;
 
 use std::cell::RefCell;
@@ -24,7 +25,9 @@ use self::window::Window;
 use crate::disk::{Disk, Handle};
 use crate::format::checkpoint::{Checkpoint, End};
 use crate::format::file::{BODY, Kind, Name};
+use crate::format::manifest::{Contents, Listed};
 use crate::logs::Logs;
+use crate::manifest::{self, Manifest, ManifestFile};
 use crate::mend::Mend;
 use crate::read::Reads;
 use crate::reclaim::Demand;
@@ -44,6 +47,8 @@ pub(crate) struct Pending<I: Io> {
     pub cut: Cut<I>,
     /// These logs are truncated in memory only.
     pub doubts: BTreeMap<LogId, Doubt>,
+    /// Where a copy of the manifest is bad.
+    pub bad_manifest_copy: Option<u64>,
     checkpoint: Option<Handle<I>>,
     mends: Vec<Mend>,
     unwanted: Vec<PathBuf>,
@@ -59,20 +64,34 @@ pub(crate) async fn load<I: Io>(
 ) -> Result<(Rc<Shared<I>>, Pending<I>), StoreError> {
     let (disk, names, leftovers) = Disk::survey(io, dir, read_only).await?;
     let (mut logs, mut mends) = (Logs::default(), Vec::new());
-    let (checkpoint, latest) = match names.iter().rfind(|name| name.kind == Kind::Checkpoint) {
-        Some(name) => Some(load_checkpoint(&disk, *name, &mut logs, &mut mends).await?),
+    let (manifest_file, recorded) = ManifestFile::open(&disk).await?.unzip();
+    let newest = names.iter().copied().rfind(|name| name.kind == Kind::Checkpoint);
+    recorded.iter().try_for_each(|recorded| verify::checkpoint(&disk, recorded, newest))?;
+    let (checkpoint, latest) = match newest {
+        Some(name) => Some(load_checkpoint(&disk, name, &mut logs, &mut mends).await?),
         None => None,
     }
     .unzip();
     let start = latest.map_or(End::default(), |latest| latest.end);
     let files = open_chain(&disk, &names, start).await?;
+    verify::log_files(&disk, recorded.as_ref(), &files, start).await?;
     let mut replay = Replay::new(&disk, &mut logs, start, config.cache_bytes);
-    let cut = replay_chain(&mut replay, files, start).await?;
+    let cut = replay_chain(&mut replay, files, start, recorded.as_ref().map_or(0, |recorded| recorded.mark)).await?;
+    recorded.iter().try_for_each(|recorded| verify::end(&disk, recorded, cut.end))?;
     let (end, replayed) = (cut.end, replay.bytes);
     mends.append(&mut replay.mends);
     let (mark, needs_mark) = (replay.mark, replay.needs_mark);
     let doubts = replay.doubts.truncate(&mut logs);
     let writer = Writer::new(end, needs_mark, (!doubts.is_empty()).then_some(mark));
+
+    // The cut takes away whatever follows the blocks.
+    let list = |file: &Handle<I>| {
+        let (number, salt) = (file.header.name.number, file.header.salt);
+        (number, Listed { salt, len: disk.live(number).map_or(BODY, |live| live.len) })
+    };
+    let files = cut.kept().iter().map(list).collect();
+    let contents = Contents { mark, checkpoint: newest.map_or(0, |name| name.number), files };
+    let bad_manifest_copy = manifest_file.as_ref().and_then(ManifestFile::bad_copy);
 
     let current =
         |name: &Name| latest.is_some_and(|latest| latest.file.name == *name) || disk.live(name.number).is_some();
@@ -86,6 +105,7 @@ pub(crate) async fn load<I: Io>(
     // The first round of reclaiming finds what the replay has deleted.
     (logs.dropped, logs.unsaved) = (None, false);
     let shared = Shared {
+        manifest: Manifest::new(&disk, manifest_file, contents),
         logs: RefCell::new(logs),
         writer: RefCell::new(writer),
         upkeep: RefCell::new(Upkeep::new(latest, replayed)),
@@ -102,12 +122,13 @@ pub(crate) async fn load<I: Io>(
         disk,
         bell,
     };
-    Ok((Rc::new(shared), Pending { cut, doubts, checkpoint, mends, unwanted }))
+    Ok((Rc::new(shared), Pending { cut, doubts, bad_manifest_copy, checkpoint, mends, unwanted }))
 }
 
 impl<I: Io> Pending<I> {
     /// Makes the store ready for writes. On a disk without room for the cut, that part ends in the background.
     pub async fn finish(mut self, shared: &Rc<Shared<I>>) -> Result<(), StoreError> {
+        manifest::save(shared).await?;
         for path in &self.unwanted {
             shared.disk.remove(path).await?;
         }
@@ -185,6 +206,7 @@ async fn replay_chain<I: Io>(
     replay: &mut Replay<'_, I>,
     files: Vec<Handle<I>>,
     start: End,
+    recorded_mark: u64,
 ) -> Result<Cut<I>, StoreError> {
     let (mut used, mut refusals) = (Vec::new(), Vec::new());
     for (place, file) in files.iter().enumerate() {
@@ -206,7 +228,7 @@ async fn replay_chain<I: Io>(
             refusals.push(((number, position), StoreError::io("read", &file.path)(error)));
         }
     }
-    replay.finish()?;
+    replay.finish(recorded_mark)?;
     let cut = Cut { files, used, end: replay.end };
     let first_doubt = replay.doubts.first_sector();
     refusals.retain(|(place, _)| *place >= first_doubt.unwrap_or((cut.end.file, cut.end.position)));

@@ -62,7 +62,7 @@ pub(super) struct Replay<'a, I: Io> {
     pub bytes: u64,
     /// For the blocks applied.
     pub mends: Vec<Mend>,
-    /// The highest mark of any block.
+    /// The highest mark found.
     pub mark: u64,
     /// Whether the last block applied is more than a mark, so that no block that stays vouches for it.
     pub needs_mark: bool,
@@ -112,9 +112,9 @@ impl<'a, I: Io> Replay<'a, I> {
         self.decide()
     }
 
-    /// Learns that no mark will follow.
-    pub fn finish(&mut self) -> Result<(), StoreError> {
-        self.is_scanned = true;
+    /// Learns the last mark, which is the manifest's.
+    pub fn finish(&mut self, mark: u64) -> Result<(), StoreError> {
+        (self.mark, self.is_scanned) = (self.mark.max(mark), true);
         self.decide()
     }
 
@@ -142,7 +142,7 @@ impl<'a, I: Io> Replay<'a, I> {
                     let End { file, position, .. } = self.end;
                     let what = format!(
                         "block {sequence}, after byte {position} of file {file}, was durable but both copies of its \
-                         directory are gone"
+                         directory are gone, or the file was replaced by an older copy"
                     );
                     return Err(StoreError::corrupt(&self.disk.dir, what));
                 }

@@ -12,7 +12,7 @@ use crate::format::extent;
 use crate::format::file::{BODY, FileHeader, Kind};
 use crate::shared::Shared;
 use crate::wounds::Stretch;
-use crate::{Entry, Finding, ReadError, StoreError, read};
+use crate::{Entry, Finding, ReadError, StoreError, manifest, read};
 
 /// The longest wait for the first pass, so that a node that restarts often is scrubbed too.
 const FIRST_PAUSE: Duration = Duration::from_secs(60);
@@ -68,6 +68,7 @@ impl<'a, I: Io> Check<'a, I> {
     /// Files are read from front to back, which is cheap. Logs are walked only to place what that has found.
     async fn scrub(&mut self) -> Result<(), StoreError> {
         let unused: Vec<_> = self.shared.writer.borrow().chain.headers().collect();
+        manifest::scrub(self.shared).await?;
         self.files(unused).await?;
         let mut cursor = None;
         let shared = self.shared;

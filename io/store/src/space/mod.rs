@@ -1,5 +1,6 @@
 //! Disk space. Every write goes to space that was allocated before, so a full disk shows here and fails nothing.
 
+mod levels;
 mod patrol;
 mod reserve;
 
@@ -11,6 +12,7 @@ use std::time::Duration;
 use corelog_runtime::{AlignedBuf, Doorbell, File, Io};
 use futures_util::lock::Mutex;
 
+pub(crate) use self::levels::Levels;
 pub(crate) use self::patrol::patrol;
 use self::reserve::Reserve;
 use crate::disk::{Disk, Handle};
@@ -30,11 +32,13 @@ const LOOK_BYTES: u64 = 256 << 10;
 /// What space is wanted for, which decides how much of the reserve it may take.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Claim {
+    /// It waits for room. All others fail.
     Block,
-    Checkpoint,
-    /// It fails rather than wait.
+    /// The first block of a file that takes the place of a wasteful one.
+    Roll,
+    /// One that is then so long.
+    Checkpoint(u64),
     Seal,
-    /// So does this.
     Rewrite,
 }
 
@@ -44,6 +48,8 @@ pub(crate) struct Space<I: Io> {
     full: Cell<bool>,
     /// Allocations that have been refused and have not yet succeeded.
     refused: Cell<usize>,
+    /// The last claim that the reserve could not cover, among those of checkpoints.
+    unmet: Cell<Claim>,
     /// Rings when the reserve cannot help an allocation.
     pub starved: Doorbell,
     /// Wakes the patrol.
@@ -59,6 +65,7 @@ impl<I: Io> Space<I> {
             reserve,
             full: Cell::new(false),
             refused: Cell::new(0),
+            unmet: Cell::new(Claim::Checkpoint(0)),
             starved: Doorbell::new(),
             look: Doorbell::new(),
             unseen: Cell::new(0),
@@ -82,6 +89,37 @@ impl<I: Io> Space<I> {
     }
 }
 
+pub(crate) fn has_room_for_commits<I: Io>(shared: &Shared<I>) -> bool {
+    shared.space.has_room() || shared.stats.borrow().reserve_bytes > Levels::of(shared).left_by_commits()
+}
+
+pub(crate) fn has_room_for_repairs<I: Io>(shared: &Shared<I>) -> bool {
+    shared.space.has_room() || shared.stats.borrow().reserve_bytes > Levels::of(shared).left_by_repairs()
+}
+
+/// Brings the reserve to its size at once. Another shard would take what this one has just freed.
+pub(crate) async fn refill<I: Io>(shared: &Rc<Shared<I>>) -> Result<(), StoreError> {
+    let is_whole = shared.stats.borrow().reserve_bytes == Levels::of(shared).whole();
+    if is_whole { Ok(()) } else { assess(shared).await }
+}
+
+/// Waits until a checkpoint that did not fit may do so: there is more room, more to gain, or less to write.
+pub(crate) async fn await_checkpoint_room<I: Io>(shared: &Rc<Shared<I>>) -> Result<(), StoreError> {
+    let (space, io, deletions) = (&shared.space, &shared.disk.io, shared.demand.deletions.get());
+    let claim @ Claim::Checkpoint(len) = space.unmet.get() else { return Ok(()) };
+    space.refused.update(|refused| refused + 1);
+    refill(shared).await?;
+    while !shared.is_stopped() && !shared.upkeep.borrow().is_outdated && shared.demand.deletions.get() == deletions {
+        io.sleep_until(io.now() + RETRY).await;
+        let free = shared.disk.free_space().await?;
+        if free.saturating_add(shared.stats.borrow().reserve_bytes) >= len + BODY + Levels::of(shared).left_by(claim) {
+            break;
+        }
+    }
+    space.refused.update(|refused| refused - 1);
+    Ok(())
+}
+
 /// Takes over the reserve that is on the disk.
 pub(crate) async fn adopt<I: Io>(shared: &Shared<I>) -> Result<(), StoreError> {
     let mut reserve = shared.space.reserve.lock().await;
@@ -92,7 +130,7 @@ pub(crate) async fn adopt<I: Io>(shared: &Shared<I>) -> Result<(), StoreError> {
 
 /// Brings the reserve to its size if it can, and finds out whether there is room.
 pub(crate) async fn assess<I: Io>(shared: &Rc<Shared<I>>) -> Result<(), StoreError> {
-    let (space, target) = (&shared.space, whole_sectors(shared.config.reserve_bytes));
+    let (space, target) = (&shared.space, Levels::of(shared).whole());
     let mut reserve = space.reserve.lock().await;
     let (free, held) = (shared.disk.free_space().await?, reserve.held);
     if shared.is_stopped() {
@@ -104,7 +142,7 @@ pub(crate) async fn assess<I: Io>(shared: &Rc<Shared<I>>) -> Result<(), StoreErr
         _ => shared.stats.borrow_mut().reserve_bytes = reserve.held,
     }
     let left = free.saturating_add(held).saturating_sub(reserve.held);
-    let headroom = HEADROOM.max(target / 8);
+    let headroom = HEADROOM.max(shared.config.reserve_bytes / 8);
     if reserve.held < target || left < headroom || !holds_backlog(shared, left - headroom) || space.refused.get() > 0 {
         note_full(shared);
     } else if space.full.replace(false) {
@@ -117,7 +155,17 @@ pub(crate) async fn assess<I: Io>(shared: &Rc<Shared<I>>) -> Result<(), StoreErr
 
 /// Whether the largest backlog fits without the reserve, if so much of the disk is free.
 fn holds_backlog<I: Io>(shared: &Shared<I>, free: u64) -> bool {
-    free.saturating_add(shared.writer.borrow().chain.allocated_ahead()) >= shared.config.backlog_bytes
+    let backlog = shared.config.backlog_bytes;
+    let own = u128::from(free) * u128::from(backlog) / u128::from(all_backlogs(shared, free).max(1));
+    (own as u64).saturating_add(shared.writer.borrow().chain.allocated_ahead()) >= backlog
+}
+
+/// What is kept free for the backlogs of all stores on the disk. A small disk must still take records, so beyond one
+/// backlog it is at most a quarter of the space that they have.
+fn all_backlogs<I: Io>(shared: &Shared<I>, free: u64) -> u64 {
+    let (backlog, stores) = (shared.config.backlog_bytes, u64::from(shared.config.stores_on_disk));
+    let space = free.saturating_add(shared.disk.live_len().saturating_mul(stores));
+    backlog.saturating_mul(stores).min(space / 4).max(backlog)
 }
 
 fn note_full<I: Io>(shared: &Rc<Shared<I>>) {
@@ -160,6 +208,20 @@ pub(crate) async fn draft<I: Io>(
 /// Gives a draft its real name, durably.
 pub(crate) async fn publish<I: Io>(shared: &Rc<Shared<I>>, claim: Claim, draft: &Handle<I>) -> Result<(), StoreError> {
     insist(shared, claim, SECTOR_LEN, || shared.disk.rename_draft(draft)).await?;
+    shared.disk.sync().await
+}
+
+/// Creates a small file that is not numbered.
+pub(crate) async fn allocate<I: Io>(shared: &Rc<Shared<I>>, path: &Path, len: u64) -> Result<I::File, StoreError> {
+    let file = insist(shared, Claim::Block, SECTOR_LEN, || shared.disk.create(path)).await?;
+    insist(shared, Claim::Block, len, || grow(&file, path, 0, len)).await?;
+    Ok(file)
+}
+
+/// Renames such a file, durably.
+pub(crate) async fn rename<I: Io>(shared: &Rc<Shared<I>>, from: &Path, to: &Path) -> Result<(), StoreError> {
+    let rename = || async { shared.disk.io.rename(from, to).await.map_err(StoreError::io("rename", from)) };
+    insist(shared, Claim::Block, SECTOR_LEN, rename).await?;
     shared.disk.sync().await
 }
 
@@ -207,8 +269,9 @@ pub(crate) async fn extend<I: Io>(
     needed: u64,
     wanted: u64,
 ) -> Result<u64, StoreError> {
-    // A backlog and half of the rest are left to checkpoints and to the other shards.
-    let spare = shared.disk.free_space().await?.saturating_sub(shared.config.backlog_bytes) / 2;
+    // The backlogs and half of the rest are left to checkpoints and to the other shards.
+    let free = shared.disk.free_space().await?;
+    let spare = free.saturating_sub(all_backlogs(shared, free)) / 2;
     let ample = wanted.min(len.saturating_add(whole_sectors(spare)));
     if ample > len && ample >= needed {
         match grow(&handle.file, &handle.path, len, ample).await {
@@ -220,12 +283,14 @@ pub(crate) async fn extend<I: Io>(
         return Ok(len);
     }
     // Taking a little more spares most small blocks the wait for an allocation.
-    let step = wanted.min(len + whole_sectors(shared.stats.borrow().reserve_bytes / 32)).max(needed);
+    let step = wanted
+        .min(len + whole_sectors(shared.stats.borrow().reserve_bytes.min(shared.config.reserve_bytes) / 32))
+        .max(needed);
     insist(shared, claim, step - len, || grow(&handle.file, &handle.path, len, step)).await?;
     Ok(step)
 }
 
-/// Repeats `attempt`, which takes about `bytes`, until the disk has room for it or the store stops.
+/// Repeats `attempt`, which takes about `bytes`, with what its claim may have of the reserve.
 async fn insist<I: Io, T, F>(
     shared: &Rc<Shared<I>>,
     claim: Claim,
@@ -244,16 +309,7 @@ where
     note_full(shared);
     space.refused.update(|refused| refused + 1);
     while is_refused(&result) && !shared.is_stopped() {
-        if claim == Claim::Checkpoint && shared.upkeep.borrow().is_outdated {
-            break;
-        }
-        let kept = match claim {
-            Claim::Block => 0,
-            // A checkpoint that is too large must not take what votes need, unless it is the way to more space.
-            Claim::Checkpoint if shared.demand.is_freeing.get() => 0,
-            Claim::Checkpoint | Claim::Rewrite => whole_sectors(shared.config.reserve_bytes / 4),
-            Claim::Seal => whole_sectors(shared.config.reserve_bytes / 2),
-        };
+        let kept = Levels::of(shared).left_by(claim);
         // The lock is held through the attempt, or the reserve could take back what it has just given.
         let mut reserve = space.reserve.lock().await;
         let missing = bytes.saturating_sub(whole_sectors(shared.disk.free_space().await?)).max(BODY.min(bytes));
@@ -265,7 +321,10 @@ where
             continue;
         }
         drop(reserve);
-        if matches!(claim, Claim::Seal | Claim::Rewrite) {
+        if matches!(claim, Claim::Checkpoint(_)) {
+            space.unmet.set(claim);
+        }
+        if claim != Claim::Block {
             break;
         }
         tracing::debug!(target: "branch", "write waits for room");

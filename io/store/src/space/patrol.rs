@@ -5,9 +5,9 @@ use std::rc::Rc;
 
 use corelog_runtime::Io;
 
-use super::{RETRY, holds_backlog, note_full};
-use crate::StoreError;
+use super::{RETRY, holds_backlog, note_full, refill};
 use crate::shared::Shared;
+use crate::{StoreError, manifest};
 
 /// Runs until the store stops.
 pub(crate) async fn patrol<I: Io>(shared: Rc<Shared<I>>) {
@@ -15,7 +15,7 @@ pub(crate) async fn patrol<I: Io>(shared: Rc<Shared<I>>) {
     loop {
         // Others may fill the disk while this store is idle, and its next block may be a whole backlog.
         match shared.config.backlog_bytes {
-            0 => space.look.wait().await,
+            0 if !shared.manifest.is_kept() => space.look.wait().await,
             _ => space.look.wait_until(io, io.now() + RETRY).await,
         }
         if shared.is_stopped() {
@@ -25,6 +25,7 @@ pub(crate) async fn patrol<I: Io>(shared: Rc<Shared<I>>) {
         if let Err(error) = look(&shared).await {
             return shared.fail(error);
         }
+        manifest::refresh(&shared).await;
     }
 }
 
@@ -46,5 +47,6 @@ async fn look<I: Io>(shared: &Rc<Shared<I>>) -> Result<(), StoreError> {
             note_full(shared);
         }
     }
-    Ok(())
+    // The reserve follows the number of logs. On a full disk another task sees to it.
+    if shared.space.has_room() { refill(shared).await } else { Ok(()) }
 }

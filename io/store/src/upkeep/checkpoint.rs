@@ -20,7 +20,7 @@ pub(super) async fn write<I: Io>(
     end: End,
     files: &[LiveFile],
 ) -> Result<Option<Latest>, StoreError> {
-    let file = space::draft(shared, Claim::Checkpoint, header).await?;
+    let file = space::draft(shared, Claim::Checkpoint(BODY), header).await?;
     let mut stream = Stream { shared, file, size: BODY, pages: Pages::new(header.name.number, header.salt), len: 0 };
     let mut encoded = Vec::new();
     encode_start(&mut encoded, end, files);
@@ -49,7 +49,7 @@ pub(super) async fn write<I: Io>(
     if shared.wait_for(|| (shared.writer.borrow().durable >= end.sequence).then_some(())).await.is_none() {
         return Ok(None);
     }
-    space::publish(shared, Claim::Checkpoint, &stream.file).await?;
+    space::publish(shared, Claim::Checkpoint(stream.size), &stream.file).await?;
     tracing::debug!(target: "branch", "checkpoint");
     Ok(Some(Latest { file: stream.file.live(stream.size), stream_len: stream.len, end }))
 }
@@ -78,7 +78,8 @@ impl<I: Io> Stream<'_, I> {
     async fn write_pages(&mut self) -> Result<(), StoreError> {
         let (position, buffer) = self.pages.take();
         if !buffer.is_empty() {
-            self.size = space::append(self.shared, Claim::Checkpoint, &self.file, position, buffer).await?;
+            let claim = Claim::Checkpoint(position + buffer.len() as u64);
+            self.size = space::append(self.shared, claim, &self.file, position, buffer).await?;
         }
         Ok(())
     }

@@ -11,7 +11,7 @@ use crate::format::checkpoint::{End, LiveFile};
 use crate::format::file::Kind;
 use crate::format::row::Row;
 use crate::shared::Shared;
-use crate::{Config, StoreError};
+use crate::{Config, StoreError, manifest, space};
 
 /// The logs visited before other tasks get a turn.
 const SLICE_LOGS: usize = 512;
@@ -180,20 +180,24 @@ async fn take_checkpoint<I: Io>(shared: &Rc<Shared<I>>) -> Result<(), StoreError
     let written = match checkpoint::write(shared, header, end, &files).await {
         Err(error) if error.is_out_of_space() && !shared.is_stopped() => {
             tracing::debug!(target: "branch", "checkpoint begun anew");
+            // What it has taken of the reserve is for votes and deletions until there is room for all of it.
+            shared.disk.remove(&shared.disk.draft_path(header.name)).await?;
+            space::await_checkpoint_room(shared).await?;
             request_checkpoint(shared);
-            return shared.disk.remove(&shared.disk.draft_path(header.name)).await;
+            return Ok(());
         }
         written => written?,
     };
     let Some(written) = written else { return Ok(()) };
+    manifest::note_checkpoint(shared, header.name.number, end.file).await?;
     shared.stats.borrow_mut().checkpoints += 1;
     let replaced = {
         let mut upkeep = shared.upkeep.borrow_mut();
         (upkeep.announced, upkeep.finished) = (upkeep.checkpoint_wanted, upkeep.begun);
         upkeep.latest.replace(written)
     };
-    match replaced {
-        Some(old) => shared.disk.remove(&shared.disk.path(old.file.name)).await,
-        None => Ok(()),
+    if let Some(old) = replaced {
+        shared.disk.remove(&shared.disk.path(old.file.name)).await?;
     }
+    space::refill(shared).await
 }

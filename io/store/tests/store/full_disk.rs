@@ -172,3 +172,19 @@ fn a_disk_of_one_gibibyte_has_room_until_only_the_backlog_and_the_reserve_are_le
         assert_eq!(rig.store.has_room(), has_room);
     }
 }
+
+#[test]
+fn room_ends_while_the_backlogs_of_all_stores_on_the_disk_still_fit() {
+    let mut rig =
+        Rig::with_logs(Config { reserve_bytes: RESERVE, backlog_bytes: 4 * RESERVE, stores_on_disk: 4, ..tiny() });
+    let capacity = 80 * RESERVE;
+    rig.host.set_disk_capacity(capacity);
+    for index in 1.. {
+        rig.store.append(A, Entry { payload: vec![0; 60 << 10].into(), ..entry(A, index) });
+        rig.commit();
+        if !rig.store.has_room() {
+            break;
+        }
+    }
+    assert!((13 * RESERVE..=16 * RESERVE).contains(&(capacity - rig.host.disk_usage())));
+}

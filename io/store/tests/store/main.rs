@@ -5,6 +5,7 @@ mod files;
 mod full_disk;
 mod inspecting;
 mod loss;
+mod manifest;
 mod model;
 mod native;
 mod random;

@@ -98,6 +98,7 @@ impl<'a> Run<'a> {
             read_bytes: random.usize(..50_000),
             reserve_bytes: random.u64(..400_000),
             backlog_bytes: 0,
+            stores_on_disk: 1,
             scrub_bytes_per_second: random.u64(1 << 20..8 << 20),
             scrub_pause: Duration::from_millis(random.u64(50..2000)),
             erase_within: Duration::from_millis(random.u64(10..600)),
@@ -129,6 +130,9 @@ impl<'a> Run<'a> {
     fn step(&mut self) {
         while let Some(event) = self.rig.store.poll() {
             self.handle(event);
+        }
+        if self.random.u8(..) == 0 {
+            self.rig.store.keep_manifest();
         }
         if self.faulty {
             self.meddle();

@@ -2,7 +2,9 @@
 
 mod costs;
 mod erasing;
+mod keeping_up;
 mod rewriting;
+mod without_room;
 
 use std::time::Duration;
 
