@@ -60,14 +60,22 @@ fn play(world: &World, stage: &Rc<Stage>, mut rng: Rng) {
     let actors = workload::start(world, stage, &mut rng);
     let mut director = Director::new(world, stage.clone(), actors, rng);
     director.storm();
-    if plan.reckless {
-        director.heal_all();
+    if !plan.reckless {
+        applied::check_one_entry_at_each_index();
+        if director.nodes().count() >= 3 && plan.operations.is_empty() && director.rng.u8(..5) == 0 {
+            let ends = director.heal_all_but_a_link();
+            checks::check_cut_link_is_survived(&mut director, ends);
+        } else {
+            let healed = director.heal_majority();
+            checks::check_majority_serves(&mut director, healed);
+        }
+    }
+    director.heal_all();
+    // A node that is lost for good may take the last copy of a torn write with it.
+    let has_lost_one = stage.fleet.borrow().has_lost_one;
+    if plan.reckless || (has_lost_one && checks::is_blocked_by_doubts(&mut director)) {
         checks::check_nothing_wrong_is_served(&mut director);
     } else {
-        applied::check_one_entry_at_each_index();
-        let healed = director.heal_majority();
-        checks::check_majority_serves(&mut director, healed);
-        director.heal_all();
         checks::end_workload(&mut director);
         checks::check_nothing_is_lost(&mut director);
         checks::check_placement_settles(&mut director);

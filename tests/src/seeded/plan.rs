@@ -60,7 +60,7 @@ impl Plan {
         let share = if rng.u8(..20) == 0 { 0 } else { pick(rng, &[2, 3, 5, 8]) };
         let mut faults: Vec<_> = Fault::ALL.iter().copied().filter(|_| rng.u8(..16) < share).collect();
         if reckless {
-            faults.extend([Fault::Rot, Fault::Rot, Fault::Rot]);
+            faults.extend([Fault::Rot, Fault::Rot, Fault::Rot, Fault::RotLastWrite]);
         }
         faults.retain(|fault| nodes >= fault.fewest_nodes() && !fault.needs_moves());
         faults.retain(|fault| founders > 1 || reckless || !fault.damages());

@@ -16,6 +16,8 @@ pub(super) struct Stage {
     pub lull_until: Cell<Duration>,
     /// When the first fault struck.
     pub disturbed: Cell<Option<Duration>>,
+    /// When an election last waited for a voter, because too many others may have had entries that they have lost.
+    pub doubted_at: Cell<Duration>,
     /// Whether the workload is to end.
     pub closing: Cell<bool>,
     pub counts: RefCell<BTreeMap<String, u64>>,
@@ -23,9 +25,9 @@ pub(super) struct Stage {
 
 impl Stage {
     pub fn new(plan: Plan) -> Self {
-        let (model, lull_until, disturbed, closing, counts) = Default::default();
+        let (model, lull_until, disturbed, doubted_at, closing, counts) = Default::default();
         let fleet = RefCell::new(Fleet::new(plan.founders));
-        Self { plan, model, fleet, lull_until, disturbed, closing, counts }
+        Self { plan, model, fleet, lull_until, disturbed, doubted_at, closing, counts }
     }
 
     pub fn disturb(&self, now: Duration) {

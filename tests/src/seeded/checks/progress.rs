@@ -6,13 +6,16 @@ use corelog_client::{ErrorCode, ErrorKind};
 use corelog_protocol::messages::{AllocateProducer, Placement};
 use corelog_shard::{Formation, IdentityReport, inspect_identity};
 
+use crate::job::until;
 use crate::seeded::faults::Director;
 use crate::seeded::plan::millis;
 use crate::seeded::workload::{self, Desk, PATIENT, Role};
-use crate::sleep;
+use crate::{branches, sleep};
 
 /// Many times what noticing a failure, an election and a recovery take together.
 pub(super) const RECOVERY: Duration = Duration::from_secs(20);
+/// How long after a healing an election may wait because of doubts, if it has the nodes that it needs.
+const DOUBTING: Duration = Duration::from_secs(4);
 /// How long the workload takes to end. A call may just have begun, with the longest timeout.
 const CLOSING: Duration = Duration::from_secs(60);
 /// How long the workload goes on beside an operator who has not finished.
@@ -25,29 +28,62 @@ pub(super) fn desk(director: &mut Director) -> Desk {
 /// The metadata takes a write, and so does each partition with most of its replicas on the `healed` nodes.
 pub(crate) fn check_majority_serves(director: &mut Director, healed: Vec<u32>) {
     let healed: Vec<_> = healed.iter().copied().filter(|node| can_find_cluster(director, *node, &healed)).collect();
+    check_service(director, move |placement, fewest| keeps_a_majority(placement, &healed, fewest));
+}
+
+/// With one link cut, the metadata takes a write, and so does each partition that can do without either end.
+pub(crate) fn check_cut_link_is_survived(director: &mut Director, ends: [u32; 2]) {
+    let without = ends.map(|end| director.nodes().filter(|node| *node != end).collect::<Vec<_>>());
+    check_service(director, move |placement, fewest| without.iter().all(|it| keeps_a_majority(placement, it, fewest)));
+    director.stage.count("check: a cut link is survived");
+}
+
+/// Whether an election goes on waiting for a node that may hold the last copy of a write which was torn elsewhere.
+pub(crate) fn is_blocked_by_doubts(director: &mut Director) -> bool {
+    let (stage, from) = (director.stage.clone(), director.world.sim().now() + DOUBTING);
+    let is_blocked = stage.doubted_at.get() > Duration::ZERO
+        && director.wait_until(DOUBTING + millis(1000), || stage.doubted_at.get() > from);
+    assert!(!is_blocked || branches().contains_key("doubtful tail cut"), "an election waits for no reason");
+    is_blocked
+}
+
+/// `must_serve` gets a partition, and the fewest replicas that the operator has asked for.
+fn check_service(director: &mut Director, must_serve: impl Fn(&Placement, u32) -> bool + 'static) {
     let (desk, caller, stage) = (desk(director), director.world.caller(), director.stage.clone());
-    let io = director.world.io();
-    let served = director.run(RECOVERY, async move {
-        // A call that times out names its obstacle.
-        let client = desk.connect(RECOVERY / 2).await;
-        client.create_stream("progress").await.expect("a majority takes a metadata write");
-        // A caller that has seen nothing may reach a deposed leader, which does not know of the latest moves.
-        caller.call(AllocateProducer {}).await.expect("there are producer ids");
-        for name in [workload::QUIET, workload::LASTING] {
-            for (partition, placement) in (0..).zip(caller.placements(name).await.expect("the topic exists")) {
-                if keeps_a_majority(&placement, &healed, stage.fleet.borrow().fewest_replicas) {
-                    tracing::info!("{name}/{partition} must serve: {placement:?}");
-                    while let Err(error) = workload::produce_one(&desk, &client, name, partition).await {
-                        // A node takes a moment to notice that there is room again.
-                        assert_eq!(error.code(), Some(ErrorCode::DiskFull), "a majority refuses a record: {error}");
-                        sleep(&io, millis(100)).await;
+    let (io, end) = (director.world.io(), desk.end());
+    let (watched, clock, from) = (stage.clone(), io.clone(), director.world.sim().now() + DOUBTING);
+    let blocked = async move {
+        while watched.doubted_at.get() <= from {
+            sleep(&clock, millis(100)).await;
+        }
+        assert!(branches().contains_key("doubtful tail cut"), "an election waits for no reason");
+        watched.count("check: a majority waits for the last copy");
+    };
+    let served = director.run(
+        RECOVERY,
+        until(blocked, async move {
+            // A call that times out names its obstacle.
+            let client = desk.connect(RECOVERY / 2).await;
+            client.create_stream("progress").await.expect("a majority takes a metadata write");
+            // A caller that has seen nothing may reach a deposed leader, which does not know of the latest moves.
+            caller.call(AllocateProducer {}).await.expect("there are producer ids");
+            for name in [workload::QUIET, workload::LASTING] {
+                for (partition, placement) in (0..).zip(caller.placements(name).await.expect("the topic exists")) {
+                    if must_serve(&placement, stage.fleet.borrow().fewest_replicas) {
+                        tracing::info!("{name}/{partition} must serve: {placement:?}");
+                        while let Err(error) = workload::produce_one(&desk, &client, name, partition).await {
+                            // A node takes a moment to notice that there is room again.
+                            assert_eq!(error.code(), Some(ErrorCode::DiskFull), "a majority refuses a record: {error}");
+                            sleep(&io, millis(100)).await;
+                        }
+                        stage.count("check: a majority serves a partition");
                     }
-                    stage.count("check: a majority serves a partition");
                 }
             }
-        }
-    });
+        }),
+    );
     served.expect("a healed majority makes progress");
+    end();
 }
 
 /// A node that has yet to record its admission knows nobody but the node that it joins through.
@@ -87,17 +123,10 @@ pub(crate) fn end_workload(director: &mut Director) {
 
 /// Waits until every replica is in sync, and reads everything back.
 pub(crate) fn check_nothing_is_lost(director: &mut Director) {
-    let (desk, stage, io) = (desk(director), director.stage.clone(), director.world.io());
+    let (desk, stage) = (desk(director), director.stage.clone());
     let checked = director.run(RECOVERY, async move {
         let client = desk.connect(PATIENT).await;
-        loop {
-            let status = client.cluster_status().await.expect("a healed cluster answers");
-            if status.leaderless + status.under_replicated == 0 && status.nodes.iter().all(|node| node.alive) {
-                break;
-            }
-            tracing::info!("waiting for {status:?}");
-            sleep(&io, millis(100)).await;
-        }
+        desk.await_in_sync(&client).await;
         let topics = stage.model.borrow().records.live_topics();
         let listed = client.list_topics().await.expect("a healed cluster answers");
         assert_eq!(listed.len(), topics.len(), "the cluster has {listed:?}, not {topics:?}");

@@ -1,15 +1,19 @@
-//! Faults that take data from a disk. Unless the run is reckless they all hit one node, so a minority of every group.
+//! Faults that take data from a disk. Unless the run is reckless, a good copy of every entry is left.
 
 use std::path::PathBuf;
 use std::time::Duration;
 
 use corelog_runtime::SECTOR;
 
+use super::files::is_log;
 use super::{Director, Remedy, Target};
 use crate::seeded::plan::millis;
+use crate::seeded::workload::{Desk, PATIENT};
 
 /// How many disk operations may lie between a block and its mark, when a new file has to be made first.
 const OPERATIONS_TO_MARK: u32 = 16;
+/// How long a fault waits for the cluster to get well.
+const CALMING: Duration = millis(1500);
 
 impl Director<'_> {
     pub(super) fn wipe(&mut self) -> Option<()> {
@@ -40,19 +44,60 @@ impl Director<'_> {
         Some(())
     }
 
-    /// Records are committed on a bare majority. One of those nodes is damaged, and the others go down.
     pub(super) fn damage_last_holder(&mut self) -> Option<()> {
+        self.strand_victim(
+            |this, victim| if this.rng.bool() { this.flip_bits(victim) } else { this.replace_disk(victim) },
+        )
+    }
+
+    /// Damages records on another node than the victim. All replicas have them, so a third keeps a good copy.
+    pub(super) fn rot_second_node(&mut self) -> Option<()> {
+        let victim = self.victim()?;
+        let node = self.nodes().find(|node| *node != victim).filter(|_| self.stage.plan.operations.is_empty())?;
+        let word = self.stage.model.borrow().records.last_acknowledged()?;
+        self.await_calm()?;
+        self.flip_word(node, &word)?;
+        self.damaged_records.insert(node);
+        self.flip_bits(victim)
+    }
+
+    /// Damages a record that has just been acknowledged, before any mark covers it.
+    pub(super) fn rot_last_write(&mut self) -> Option<()> {
+        let rot = |this: &mut Self, node| {
+            let word = this.stage.model.borrow().records.last_acknowledged()?;
+            this.world.kill(node);
+            this.flip_word(node, &word)?;
+            this.rotten.insert(node);
+            Some(())
+        };
+        if !self.stage.plan.reckless {
+            return self.strand_victim(rot);
+        }
+        self.await_ack()?;
+        self.stage.model.borrow_mut().records.allow_lost_writes();
+        let hit = self.nodes().filter(|node| self.world.is_running(*node) && rot(self, *node).is_some());
+        (hit.count() > 0).then_some(())
+    }
+
+    /// Waits until every replica is in sync and its blocks are marked, with no other fault at work.
+    pub(super) fn await_calm(&mut self) -> Option<()> {
+        self.mend_all();
+        let desk = Desk::new(&self.stage, self.world.add_application(), &mut self.rng);
+        self.run(CALMING, async move { desk.await_in_sync(&desk.connect(PATIENT).await).await })?;
+        self.await_marks();
+        self.remedies.is_empty().then_some(())
+    }
+
+    /// Records are committed on a bare majority. The victim is one of those nodes and is damaged, and the others go
+    /// down. It comes back beside those that never had the records.
+    pub(super) fn strand_victim(&mut self, damage: impl FnOnce(&mut Self, u32) -> Option<()>) -> Option<()> {
         let victim = self.victim()?;
         let mut holders: Vec<_> = self.shuffled_nodes().into_iter().filter(|node| *node != victim).collect();
         let behind = holders.split_off(holders.len() / 2);
         behind.iter().for_each(|&node| self.isolate(node, millis(1500)));
         self.await_ack()?;
         self.await_ack()?;
-        if self.rng.bool() {
-            self.flip_bits(victim)?
-        } else {
-            self.replace_disk(victim)?
-        }
+        damage(self, victim)?;
         for node in holders {
             self.crash(node, millis(1000));
         }
@@ -67,25 +112,23 @@ impl Director<'_> {
         Some(())
     }
 
-    fn damageable_node(&mut self) -> Option<u32> {
+    pub(super) fn damageable_node(&mut self) -> Option<u32> {
         if self.stage.plan.reckless { Some(self.shuffled_nodes()[0]) } else { self.victim() }
     }
 
-    fn victim(&self) -> Option<u32> {
+    pub(super) fn victim(&self) -> Option<u32> {
         self.nodes().find(|node| *node == self.stage.plan.victim)
     }
 
-    /// Damages bytes that are on the disk now, once a mark covers them. Sooner, a crash would make it a torn write.
+    /// Damages bytes that are on the disk now, once a mark covers them.
     fn flip_bits(&mut self, node: u32) -> Option<()> {
         let troubles =
             [Remedy::Resume(Target::Node(node)), Remedy::Unhang(node), Remedy::MendDisk(node), Remedy::FreeDisk(node)];
         let troubled = troubles.iter().chain([&Remedy::SpeedDisks]).any(|remedy| self.remedies.contains_key(remedy));
         (!troubled && self.world.is_ready(node)).then_some(())?;
         let spots: Vec<_> = (0..self.rng.u8(1..4)).filter_map(|_| self.written_byte(node)).collect();
-        let (plan, host) = (&self.stage.plan, self.world.host(node));
-        let marked_after = plan.tuning.store.idle_mark_after + OPERATIONS_TO_MARK * *plan.disk_latency.end();
-        let world = self.world;
-        (!self.wait_until(marked_after, || !world.is_running(node))).then_some(())?;
+        let (world, host) = (self.world, self.world.host(node));
+        (!self.wait_until(self.time_to_mark(), || !world.is_running(node))).then_some(())?;
         let is_left = |(path, position): &(PathBuf, u64)| host.file_size(path).is_ok_and(|size| *position < size);
         for (path, position) in spots.into_iter().filter(is_left) {
             tracing::info!("a bit flips at byte {position} of {} on node {node}", path.display());
@@ -95,6 +138,28 @@ impl Director<'_> {
         Some(())
     }
 
+    fn time_to_mark(&self) -> Duration {
+        let plan = &self.stage.plan;
+        plan.tuning.store.idle_mark_after + OPERATIONS_TO_MARK * *plan.disk_latency.end()
+    }
+
+    fn await_marks(&mut self) {
+        self.wait(self.time_to_mark());
+    }
+
+    /// Flips a bit of a record's value in each of a node's log files that has it.
+    fn flip_word(&mut self, node: u32, word: &[u8]) -> Option<()> {
+        let (host, mut flipped) = (self.world.host(node), None);
+        for path in host.files().into_iter().filter(|path| is_log(path)) {
+            if let Some(position) = memchr::memmem::find(&host.read_file(&path).ok()?, word) {
+                tracing::info!("a bit flips at byte {position} of {} on node {node}", path.display());
+                host.flip_bit(&path, position as u64);
+                flipped = Some(());
+            }
+        }
+        flipped
+    }
+
     /// A byte that is not padding. The newest are picked most often, since recovery reads those.
     fn written_byte(&mut self, node: u32) -> Option<(PathBuf, u64)> {
         let host = self.world.host(node);
@@ -102,7 +167,7 @@ impl Director<'_> {
         let recent = self.rng.bool();
         if recent {
             let directory = self.rng.choice(&files)?.parent()?.to_owned();
-            files.retain(|path| path.parent() == Some(&directory) && path.extension().is_some_and(|it| it == "log"));
+            files.retain(|path| path.parent() == Some(&directory) && is_log(path));
             files.drain(..files.len().saturating_sub(2));
         }
         let path = self.rng.choice(files)?;

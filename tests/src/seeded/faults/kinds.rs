@@ -36,6 +36,7 @@ faults! {
     Split,                3 => split;
     Pause,                1 => pause_node;
     ClockJump,            1 => jump_clock;
+    ClockLeap,            3 => leap_clock;
     Stop,                 1 => stop;
     Crash,                1 => crash_one;
     Blackout,             1 => blackout;
@@ -43,6 +44,7 @@ faults! {
     HungDisk,             1 => hang_disk;
     FailedWrites,         1 => fail_writes;
     FullDisk,             1 => fill_disk;
+    StayFull,             1 => keep_disks_full;
     Lull,                 1 => lull;
     PauseApplication,     1 => pause_application;
     CrashApplication,     1 => crash_application;
@@ -60,12 +62,18 @@ faults! {
     Wipe,                 3 => wipe;
     Rot,                  1 => rot;
     DamageLastHolder,     3 => damage_last_holder;
+    RotSecondNode,        3 => rot_second_node;
+    RotLastWrite,         1 => rot_last_write;
+    CutFile,              1 => cut_file;
+    DeleteFile,           1 => delete_file;
+    RollBack,             3 => roll_back;
 }
 
 impl Fault {
     /// Whether it takes data from a disk.
     pub fn damages(self) -> bool {
-        matches!(self, Self::Wipe | Self::Rot | Self::DamageLastHolder)
+        use Fault::*;
+        matches!(self, Wipe | Rot | DamageLastHolder | RotSecondNode | RotLastWrite | CutFile | DeleteFile | RollBack)
     }
 
     /// Whether it is of use only to a run with an operator.

@@ -3,6 +3,7 @@
 mod aimed;
 mod chores;
 mod damage;
+mod files;
 mod kinds;
 mod plain;
 mod upheavals;
@@ -41,6 +42,8 @@ enum Remedy {
     MendDisk(u32),
     FreeDisk(u32),
     SpeedDisks,
+    /// By so many milliseconds.
+    SetClock(u32, i64),
 }
 
 /// Brings about a run's faults. All time passes through it, so that remedies come when they are due.
@@ -51,7 +54,11 @@ pub(super) struct Director<'a> {
     pub rng: Rng,
     remedies: BTreeMap<Remedy, Duration>,
     wiped: BTreeSet<u32>,
+    /// The nodes that may have lost anything, and may have to stop for it.
     rotten: BTreeSet<u32>,
+    /// Those that have lost only records, of which others have copies.
+    damaged_records: BTreeSet<u32>,
+    has_stayed_full: bool,
     /// The nodes whose writes were made to fail since they last started.
     failing: BTreeSet<u32>,
     /// Who won each term of each group.
@@ -60,8 +67,8 @@ pub(super) struct Director<'a> {
 
 impl<'a> Director<'a> {
     pub fn new(world: &'a World, stage: Rc<Stage>, actors: Vec<Actor>, rng: Rng) -> Self {
-        let (remedies, wiped, rotten, failing, elected) = Default::default();
-        Self { world, stage, actors, rng, remedies, wiped, rotten, failing, elected }
+        let (remedies, wiped, rotten, damaged_records, has_stayed_full, failing, elected) = Default::default();
+        Self { world, stage, actors, rng, remedies, wiped, rotten, damaged_records, has_stayed_full, failing, elected }
     }
 
     /// Lets the run's faults loose for as long as its plan says.
@@ -86,7 +93,7 @@ impl<'a> Director<'a> {
     /// Heals a bare majority and the applications, and leaves the other nodes broken. Returns the majority.
     pub fn heal_majority(&mut self) -> Vec<u32> {
         let mut nodes = self.shuffled_nodes();
-        nodes.sort_by_key(|node| self.is_damaged(*node));
+        nodes.sort_by_key(|node| self.wiped.contains(node) || self.rotten.contains(node));
         self.stage.fleet.borrow_mut().on_hold = true;
         let others = nodes.split_off(nodes.len() - self.dispensable());
         let is_out = |target| matches!(target, Target::Node(node) if others.contains(&node));
@@ -124,6 +131,21 @@ impl<'a> Director<'a> {
     pub fn heal_all(&mut self) {
         self.stage.fleet.borrow_mut().on_hold = false;
         tracing::info!("all is healed");
+        self.mend_all();
+    }
+
+    /// Heals everything but the link between two nodes, and returns those.
+    pub fn heal_all_but_a_link(&mut self) -> [u32; 2] {
+        self.stage.fleet.borrow_mut().on_hold = true;
+        self.mend_all();
+        let a = self.any_node();
+        let b = self.shuffled_nodes().into_iter().find(|node| *node != a).expect("there are three nodes");
+        self.stage.disturb(self.now());
+        self.separate(a, b, plain::FOREVER);
+        [a, b]
+    }
+
+    fn mend_all(&mut self) {
         while let Some((&remedy, _)) = self.remedies.first_key_value() {
             self.mend(remedy);
         }
@@ -131,12 +153,12 @@ impl<'a> Director<'a> {
 
     /// Whether a node's disk has lost anything in this run.
     pub fn is_damaged(&self, node: u32) -> bool {
-        self.wiped.contains(&node) || self.rotten.contains(&node)
+        self.wiped.contains(&node) || self.rotten.contains(&node) || self.damaged_records.contains(&node)
     }
 
     /// Gives the scrub the time for a whole pass, if there is anything to find.
     pub fn await_scrub(&mut self) {
-        if !self.rotten.is_empty() {
+        if !self.rotten.is_empty() || !self.damaged_records.is_empty() {
             let plan = &self.stage.plan;
             self.wait(plan.tuning.store.scrub_pause + 1000 * *plan.disk_latency.end());
         }
@@ -168,9 +190,13 @@ impl<'a> Director<'a> {
     }
 
     fn supervise(&mut self) {
-        for Sighting { node, fields, .. } in trace::take_sightings().into_iter().filter(|it| it.name == "elected") {
-            let first = *self.elected.entry(fields.clone()).or_insert(node);
-            assert_eq!(first, node, "two nodes have led with{fields}");
+        for Sighting { node, name, fields } in trace::take_sightings() {
+            if name == "elected" {
+                let first = *self.elected.entry(fields.clone()).or_insert(node);
+                assert_eq!(first, node, "two nodes have led with{fields}");
+            } else if name == "an election waits because of doubts" {
+                self.stage.doubted_at.set(self.now());
+            }
         }
         self.do_chore();
         for node in self.nodes() {
@@ -196,6 +222,7 @@ impl<'a> Director<'a> {
             Remedy::Unhang(node) => world.host(node).hang_disk(false),
             Remedy::MendDisk(node) => world.host(node).fail_writes(false),
             Remedy::FreeDisk(node) => world.host(node).set_disk_capacity(1 << 40),
+            Remedy::SetClock(node, by) => world.host(node).jump_clock(by),
             Remedy::SpeedDisks => sim.set_disk_latency(self.stage.plan.disk_latency.clone()),
         }
     }

@@ -2,13 +2,19 @@
 
 use std::time::Duration;
 
+use corelog_client::TopicOptions;
 use corelog_runtime::Io;
 
 use super::{Director, Remedy, Target};
 use crate::seeded::plan::{millis, pick};
+use crate::seeded::workload::{Desk, PATIENT};
 
 /// Long enough to outlast any run.
 pub(super) const FOREVER: Duration = Duration::from_secs(1 << 30);
+/// How long a change of the metadata may take when no node is down.
+const PATIENCE: Duration = Duration::from_secs(15);
+/// The topic that is deleted from full disks.
+const BALLAST: &str = "ballast";
 
 impl Director<'_> {
     pub(super) fn delay_link(&mut self) -> Option<()> {
@@ -65,6 +71,16 @@ impl Director<'_> {
         Some(())
     }
 
+    /// One node's clock is off by days or years for a while. The model does not excuse what follows from that.
+    pub(super) fn leap_clock(&mut self) -> Option<()> {
+        let (node, spell) = (self.any_node(), self.spell());
+        (!self.remedies.keys().any(|remedy| matches!(remedy, Remedy::SetClock(..)))).then_some(())?;
+        let leap = pick(&mut self.rng, &[-700, -2, 2, 2, 700, 700]) * 86_400_000;
+        self.world.host(node).jump_clock(leap);
+        self.after(Remedy::SetClock(node, -leap), 2 * spell);
+        Some(())
+    }
+
     pub(super) fn read_clocks(&self) {
         let records = &mut self.stage.model.borrow_mut().records;
         let clocks = self.world.nodes().map(|node| self.world.host(node).io());
@@ -118,6 +134,30 @@ impl Director<'_> {
             host.set_disk_capacity(host.disk_usage() + pick(&mut self.rng, &[0, 64 << 10]));
             self.after(Remedy::FreeDisk(node), 2 * spell);
         }
+        Some(())
+    }
+
+    /// Every disk stays full while the applications go on reading and committing. A topic can still be deleted then.
+    pub(super) fn keep_disks_full(&mut self) -> Option<()> {
+        let (plan, desk) = (&self.stage.plan, Desk::new(&self.stage, self.world.add_application(), &mut self.rng));
+        (!plan.reckless && plan.operations.is_empty() && !self.has_stayed_full).then_some(())?;
+        self.await_calm()?;
+        self.has_stayed_full = true;
+        let client = self.run(PATIENCE, async move {
+            let client = desk.connect(PATIENT).await;
+            client.create_topic(BALLAST, TopicOptions::default()).await.map(|_| client)
+        });
+        let client = client.expect("a healthy cluster answers").expect("a healthy cluster creates a topic");
+        let spell = millis(self.rng.u64(1000..5000));
+        for node in self.nodes() {
+            let host = self.world.host(node);
+            host.set_disk_capacity(host.disk_usage());
+            self.after(Remedy::FreeDisk(node), spell + PATIENCE + millis(100));
+        }
+        self.wait(spell);
+        let deleted = self.run(PATIENCE, async move { client.delete_topic(BALLAST).await });
+        deleted.expect("full disks hold up a deletion").expect("full disks refuse a deletion");
+        self.mend_all();
         Some(())
     }
 

@@ -9,6 +9,7 @@ use corelog_protocol::Term;
 use corelog_protocol::batch::BATCH_HEADER_BYTES;
 
 use super::records::{Records, Sent, TopicKey};
+use crate::branches;
 use crate::seeded::plan::millis;
 
 /// How long a changed limit takes to reach every leader of a healthy cluster. With faults there is no bound.
@@ -39,7 +40,7 @@ enum Reason {
 }
 
 /// A client was told that a partition starts no earlier than an offset.
-#[derive(Debug, Hash)]
+#[derive(Clone, Copy, Debug, Hash)]
 struct Gone {
     topic: TopicKey,
     partition: u32,
@@ -54,6 +55,10 @@ pub(super) struct Deletions {
     /// With the time at which each was asked for.
     reasons: Vec<(TopicKey, Duration, Reason)>,
     gone: Vec<Gone>,
+    /// Offsets that a consumer was moved over, each with the first of them, when they may have been a gap.
+    skips: Vec<(u64, Gone)>,
+    /// Whether acknowledged records may be in a gap, because every copy of a last write was damaged.
+    has_lost_writes: bool,
     /// The term, the start and the end that a partition's latest leader has told.
     bounds: BTreeMap<(TopicKey, u32), (Term, u64, u64)>,
     /// The least and the most that any node's wall clock has been ahead of the steady one.
@@ -99,7 +104,19 @@ impl Records {
     /// A consumer that expected `from` was moved on to `to`.
     pub fn skipped(&mut self, topic: TopicKey, partition: u32, from: u64, to: u64, now: Duration) {
         assert!(to > from, "a consumer of {}/{partition} was moved back from {from} to {to}", self.name(topic));
-        self.started(topic, partition, to, now);
+        if branches().contains_key("doubtful tail cut") {
+            self.deletions.skips.push((from, Gone { topic, partition, before: to, at: now, skew: self.skew() }));
+        } else {
+            self.started(topic, partition, to, now);
+        }
+    }
+
+    pub fn allow_lost_writes(&mut self) {
+        self.deletions.has_lost_writes = true;
+    }
+
+    fn skew(&self) -> Duration {
+        self.deletions.leads.map_or(Duration::ZERO, |(least, most)| most - least)
     }
 
     /// A leader of `term` has told a partition's start and end. A deposed one may not yet know of later ones.
@@ -116,21 +133,21 @@ impl Records {
 
     pub fn started(&mut self, topic: TopicKey, partition: u32, before: u64, at: Duration) {
         self.must_start_at(topic, partition, before);
-        let Deletions { gone, leads, .. } = &mut self.deletions;
+        let (skew, gone) = (self.skew(), &mut self.deletions.gone);
         if before > 0 && !gone.iter().any(|it| (it.topic, it.partition) == (topic, partition) && it.before >= before) {
-            gone.push(Gone {
-                topic,
-                partition,
-                before,
-                at,
-                skew: leads.map_or(Duration::ZERO, |(least, most)| most - least),
-            });
+            gone.push(Gone { topic, partition, before, at, skew });
         }
     }
 
     /// Nothing went without a purge or a limit that allowed it by then. `disturbed` is the time of the first fault.
     pub fn check_deletions(&self, disturbed: Option<Duration>) {
-        for gone in &self.deletions.gone {
+        // A gap holds no record that any client has heard of, so such a record must have been deleted.
+        let skips = self.deletions.skips.iter().filter(|_| !self.deletions.has_lost_writes);
+        let deleted = skips.filter_map(|(from, skip)| {
+            let (last, _) = self.last_before(skip.topic, skip.partition, skip.before)?;
+            (last >= *from).then_some(Gone { before: last + 1, ..*skip })
+        });
+        for gone in &self.deletions.gone.iter().copied().chain(deleted).collect::<Vec<_>>() {
             let last = self.last_before(gone.topic, gone.partition, gone.before);
             let asked = self.deletions.reasons.iter().filter(|(topic, at, _)| *topic == gone.topic && *at <= gone.at);
             let reasons: Vec<_> = asked.map(|(_, _, reason)| reason).collect();

@@ -65,6 +65,7 @@ pub(crate) struct Records {
     pub(super) deletions: Deletions,
     producers: usize,
     acknowledged: u64,
+    last_acknowledged: Option<usize>,
 }
 
 impl Records {
@@ -94,6 +95,11 @@ impl Records {
         self.acknowledged
     }
 
+    /// The word that the value of the last acknowledged record is made of.
+    pub fn last_acknowledged(&self) -> Option<Bytes> {
+        self.last_acknowledged.map(|record| self.sent[record].value.slice(..WORD))
+    }
+
     pub fn new_producer(&mut self) -> usize {
         self.producers += 1;
         self.producers
@@ -119,7 +125,7 @@ impl Records {
         self.sent[record].answered_before = Some(self.sent.len());
         match outcome {
             Ok((partition, offset)) => {
-                self.acknowledged += 1;
+                (self.acknowledged, self.last_acknowledged) = (self.acknowledged + 1, Some(record));
                 self.place(record, partition, offset);
             }
             Err(error) if error.outcome_unknown() => {}

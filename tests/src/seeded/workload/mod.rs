@@ -150,6 +150,24 @@ impl Desk {
         }
     }
 
+    /// Waits until every node is up, and every partition has a leader and all its replicas in sync.
+    pub async fn await_in_sync(&self, client: &Client) {
+        loop {
+            let status = client.cluster_status().await.expect("a healed cluster answers");
+            if status.leaderless + status.under_replicated == 0 && status.nodes.iter().all(|node| node.alive) {
+                return;
+            }
+            tracing::info!("waiting for {status:?}");
+            sleep(&self.app.io(), millis(100)).await;
+        }
+    }
+
+    /// Ends the application's process, with all that it has on its way.
+    pub fn end(&self) -> impl FnOnce() + use<> {
+        let host = self.app.host().clone();
+        move || host.kill()
+    }
+
     /// One attempt at a raw connection to a node.
     pub async fn wire(&self, node: u32) -> Option<Wire> {
         let (mut wire, welcome) = Wire::connect(&self.app.io(), self.app.server(node), None).await.ok()?;
