@@ -1,6 +1,8 @@
 //! What the metadata leader holds for one term: the writes under way, the members' sessions, and its survey of
 //! the placement.
 
+mod fair_queue;
+
 use std::collections::VecDeque;
 use std::time::Duration;
 
@@ -9,6 +11,7 @@ use corelog_protocol::messages::EnrollNode;
 use corelog_protocol::{ErrorCode, Index, Principal, Reply, Request, Revision, ServerError, Term};
 use corelog_runtime::Io;
 
+use self::fair_queue::FairQueue;
 use super::kafka::KafkaGroups;
 use super::sessions::Sessions;
 use super::steward::Steward;
@@ -29,7 +32,7 @@ pub(super) struct Office {
     /// The entry that takes ids from the counters, if one is under way. Ids are planned against applied state, so
     /// the next such request waits for it.
     allocating: Option<Index>,
-    queued: VecDeque<Call>,
+    queued: FairQueue,
     sessions: Sessions,
     kafka: KafkaGroups,
     steward: Steward,
@@ -57,7 +60,7 @@ impl Office {
             answers.refuse(origin, ErrorCode::OutcomeUnknown, text);
         }
         let members = self.sessions.into_waiting().chain(self.kafka.into_waiting());
-        for origin in self.queued.into_iter().map(|call| call.origin).chain(members) {
+        for origin in self.queued.into_calls().map(|call| call.origin).chain(members) {
             answers.refuse(origin, ErrorCode::Unavailable, "the metadata leader has changed; retry");
         }
     }
@@ -66,7 +69,7 @@ impl Office {
         let Some(call) = self.kafka.intercept(call, view(group), ports.now) else { return };
         match call.request {
             Request::SyncConsumerGroup(sync) => self.sessions.sync(call.origin, sync, view(group), ports),
-            _ if allocates(call.request.operation()) => self.queued.push_back(call),
+            _ if allocates(call.request.operation()) => self.queued.push(call),
             _ => drop(self.plan(call, group, ports)),
         }
     }
@@ -146,7 +149,7 @@ impl Office {
             self.kafka.postpone(gap);
         }
         while self.allocating.is_none()
-            && let Some(call) = self.queued.pop_front()
+            && let Some(call) = self.queued.pop()
         {
             // Its user may have lost the permission while it waited.
             match view(group).authorize(call.principal, &call.request, ports.wall) {

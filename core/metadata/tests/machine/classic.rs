@@ -266,6 +266,8 @@ fn a_join_past_a_limit_is_refused() {
     assert_refused(refusal(&mut room, invite()), LimitExceeded, "10,000 members");
     room.pass(SESSION, &[]);
 
+    // Without logins there are no shares.
+    room.user = UserId::NODE;
     let heavy = |group: u32| {
         let assignors = vec![Assignor { name: "range".into(), metadata: vec![0; (1 << 20) - 1024] }];
         JoinClassicGroup { name: name(&format!("group-{group}")), assignors, ..newcomer() }
@@ -288,4 +290,22 @@ fn an_assignment_that_does_not_parse_is_passed_on_and_owns_nothing() {
         let ticket = room.sync_bytes(&a, vec![(a.member.clone(), bytes.clone())]);
         assert_eq!((room.synced(ticket), room.world.billing().partitions), (Ok(bytes), Vec::new()));
     }
+}
+
+#[test]
+fn one_users_members_leave_room_for_anothers() {
+    let mut room = Classroom::new();
+    let heavy = |group: u32| {
+        let assignors = vec![Assignor { name: "range".into(), metadata: vec![0; (1 << 20) - 1024] }];
+        JoinClassicGroup { name: name(&format!("group-{group}")), assignors, ..newcomer() }
+    };
+    room.user = UserId(7);
+    (0..8 * 16).for_each(|member| _ = room.join(heavy(member / 8)));
+    assert_refused(refusal(&mut room, heavy(16)), LimitExceeded, "its share");
+
+    room.user = UserId(8);
+    refusal(&mut room, heavy(17)).unwrap();
+    room.pass(2 * SESSION, &[]);
+    room.user = UserId(7);
+    refusal(&mut room, heavy(16)).unwrap();
 }

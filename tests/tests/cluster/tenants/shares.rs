@@ -110,3 +110,24 @@ fn one_user_cannot_take_every_connection() {
     assert_eq!(open.len(), 30);
     house.wire_as("modest", 1, 0);
 }
+
+#[test]
+fn one_users_queued_topic_creations_do_not_hold_up_anothers() {
+    use corelog_protocol::messages::{CreateTopic, Retention};
+    let house = House::new(9, &[1]);
+    let [mut greedy, mut modest] = ["greedy", "modest"].map(|user| {
+        house.add_user(user, &["manage cluster"]);
+        house.wire_as(user, 1, 0)
+    });
+    house.sim().set_disk_latency(millis(20)..=millis(20));
+    let create = |name: String| {
+        let (write, name) = (house.write_id(), name.parse().unwrap());
+        CreateTopic { write, name, partitions: 1, replicas: None, retention: Retention::default() }
+    };
+    (0..100).for_each(|number| _ = house.run(greedy.send(create(format!("topic-{number}")))).unwrap());
+    house.run_for(millis(50));
+
+    let began = house.now();
+    house.call(&mut modest, create("modest".into())).unwrap();
+    assert!(house.now() - began < millis(300), "{:?}", house.now() - began);
+}

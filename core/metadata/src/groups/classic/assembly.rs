@@ -33,6 +33,8 @@ pub(super) struct Assembly<W> {
     pub assignor: String,
     pub leader: String,
     pub roster: Roster,
+    /// The user whose share of the memory the group counts against: the one that came when it was empty.
+    pub payer: UserId,
     /// The ids that were given out for a second join, with their users and the times at which they lapse.
     pub invited: BTreeMap<String, (UserId, Duration)>,
     /// The members' waiting requests: joins while the group is joining, and otherwise syncs.
@@ -60,6 +62,7 @@ impl<W> Assembly<W> {
             assignor,
             leader,
             roster,
+            payer: UserId::NODE,
             invited,
             waiting,
             leaving,
@@ -70,6 +73,7 @@ impl<W> Assembly<W> {
         if let Some(record) = group.and_then(|group| Some(&group.classic.as_ref()?.record)) {
             (assembly.generation, assembly.kind) = (record.number, record.kind.clone());
             (assembly.assignor, assembly.leader) = (record.assignor.clone(), record.leader.clone());
+            assembly.payer = record.members.first().map_or(UserId::NODE, |member| member.user);
             for member in &record.members {
                 assembly.roster.insert(member.id.clone(), Attendee::restored(member, &record.assignor, now));
                 assembly.hear(&member.id, now);

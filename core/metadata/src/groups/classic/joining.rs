@@ -21,6 +21,9 @@ impl<W> Assembly<W> {
         let former = self.former_self(user, &join)?;
         self.check_agreement(&join, former.as_deref())?;
         let id = if join.member.is_empty() { new_id(&join, turn) } else { join.member.clone() };
+        if self.weight() == 0 {
+            self.payer = user;
+        }
         if join.member.is_empty() && join.instance.is_none() && join.id_first {
             self.check_room(None, OVERHEAD, turn)?;
             let lapses = turn.now + Duration::from_millis(join.session_timeout_ms.into());
@@ -101,6 +104,11 @@ impl<W> Assembly<W> {
         }
         if added > turn.room {
             refuse!(LimitExceeded, "the members of all classic groups have as much metadata as they may; stop some");
+        }
+        // A user alone gets three quarters, and several get equal parts.
+        let own = turn.shares.get(&self.payer).unwrap_or(&0) + self.weight() + added;
+        if self.payer != UserId::NODE && added > 0 && added + own / 3 > turn.room {
+            refuse!(LimitExceeded, "this user's classic groups have its share of the memory for members; stop some");
         }
         Ok(())
     }

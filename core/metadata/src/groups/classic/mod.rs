@@ -32,6 +32,8 @@ pub struct ClassicGroups<W> {
     groups: BTreeMap<QualifiedName, Assembly<W>>,
     timers: BTreeSet<(Duration, QualifiedName)>,
     weight: usize,
+    /// The parts of it that count against each user.
+    shares: BTreeMap<UserId, usize>,
     took_office: Revision,
     ids_given: u64,
     effects: Vec<Effect<W>>,
@@ -52,6 +54,8 @@ struct Turn<'a, W> {
     now: Duration,
     /// The bytes that the members of all groups may still gain.
     room: usize,
+    /// What each user's other groups hold.
+    shares: &'a BTreeMap<UserId, usize>,
     took_office: Revision,
     ids_given: &'a mut u64,
     effects: &'a mut Vec<Effect<W>>,
@@ -76,8 +80,8 @@ impl<W> ClassicGroups<W> {
     /// The groups as the log has them, with every deadline started afresh. The view must hold an entry of the
     /// leader's own term.
     pub fn afresh(view: &View, now: Duration) -> Self {
-        let (groups, timers, effects) = Default::default();
-        let mut all = Self { groups, timers, weight: 0, took_office: view.revision, ids_given: 0, effects };
+        let (groups, timers, shares, effects) = Default::default();
+        let mut all = Self { groups, timers, weight: 0, shares, took_office: view.revision, ids_given: 0, effects };
         for group in view.groups.iter().filter(|group| group.classic.is_some()) {
             all.put(Assembly::new(group.name.clone(), Some(group), now));
         }
@@ -199,8 +203,8 @@ impl<W> ClassicGroups<W> {
     ) -> T {
         let room = CLASSIC_BYTES.saturating_sub(self.weight);
         let mut group = self.take(name).unwrap_or_else(|| Assembly::new(name.clone(), view.groups.named(name), now));
-        let Self { took_office, ids_given, effects, .. } = self;
-        let mut turn = Turn { view, now, room, took_office: *took_office, ids_given, effects };
+        let Self { shares, took_office, ids_given, effects, .. } = self;
+        let mut turn = Turn { view, now, room, shares, took_office: *took_office, ids_given, effects };
         if group.id.is_some_and(|id| view.consumer_group_deleted(id)) {
             let error = group.not_a_member();
             group.dissolve(&error, &mut turn);
@@ -214,6 +218,8 @@ impl<W> ClassicGroups<W> {
     fn take(&mut self, name: &QualifiedName) -> Option<Assembly<W>> {
         let (name, group) = self.groups.remove_entry(name)?;
         self.weight -= group.weight();
+        let share = self.shares.remove(&group.payer).unwrap_or(0) - group.weight();
+        self.shares.extend((share > 0).then_some((group.payer, share)));
         if let Some(due) = group.due {
             self.timers.remove(&(due, name));
         }
@@ -223,6 +229,7 @@ impl<W> ClassicGroups<W> {
     fn put(&mut self, group: Assembly<W>) {
         if !group.is_vacant() {
             self.weight += group.weight();
+            *self.shares.entry(group.payer).or_default() += group.weight();
             self.timers.extend(group.due.map(|due| (due, group.name.clone())));
             self.groups.insert(group.name.clone(), group);
         }
