@@ -268,6 +268,7 @@ operations! {
     SeedRoot                     = 108, Metadata,  Internal => Done;
     RecordGeneration             = 110, Metadata,  Internal => ConsumerGroupCreated;
     OpenOffsets                  = 111, Metadata,  Internal => CommitPrepared;
+    ConfirmAccess                = 113, Metadata,  Internal => AccessConfirmed, since FORMAT_2;
 }
 
 impl Operation {

@@ -121,6 +121,7 @@ impl Asker<'_> {
             | ForgetNode(_)
             | RecordGeneration(_)
             | OpenOffsets(_)
+            | ConfirmAccess(_)
             | SeedRoot(_) => return Err(internal(request)),
         }
         Ok(Refusals::new())

@@ -5,7 +5,7 @@ use base64::engine::general_purpose::STANDARD;
 
 use super::WriteId;
 use crate::credentials::{TokenHash, Verifier, random_bytes};
-use crate::{Privilege, Secret, ServerError, Timestamp, UserId};
+use crate::{Privilege, Revision, Secret, ServerError, Timestamp, UserId};
 
 messages! {
     /// Creates a user without privileges.
@@ -157,6 +157,16 @@ messages! {
         pub overwrite: bool,
         /// Random. The cluster keeps the first, to make up salts for users who do not exist.
         pub decoy_key: Secret,
+    }
+
+    /// A node asks how far its view must be to hold every revocation. The leader answers once a majority has confirmed
+    /// that it still leads, and logs nothing.
+    pub struct ConfirmAccess {}
+
+    /// The answer to [`ConfirmAccess`].
+    pub struct AccessConfirmed {
+        /// The last entry that changed a user, a token or a permission.
+        pub revision: Revision,
     }
 }
 

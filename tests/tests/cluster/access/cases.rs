@@ -220,6 +220,7 @@ pub fn case(operation: Operation, scene: &mut Scene) -> Case {
         | O::ForgetNode
         | O::SeedRoot
         | O::RecordGeneration
+        | O::ConfirmAccess
         | O::OpenOffsets => Case::Internal,
     }
 }
