@@ -74,6 +74,8 @@ enum Command {
     Reshard(offline::Reshard),
     /// Rebuild a cluster from its stopped survivors, when a majority is gone for good
     Rebuild(offline::Rebuild),
+    /// Delete the logs that a rebuild has stranded on a stopped node
+    Discard(offline::Discard),
     /// Verify and list the files of a stopped node, and change nothing
     Inspect(inspect::Inspect),
     /// Measure a cluster or a disk
@@ -117,6 +119,7 @@ fn run(command: Command) -> Result {
         Command::Doctor(doctor) => doctor.run(),
         Command::Reshard(reshard) => reshard.run(),
         Command::Rebuild(rebuild) => rebuild.run(),
+        Command::Discard(discard) => discard.run(),
         Command::Completions(completions) => completions.run(CommandLine::command()),
         Command::Manual(manual) => manual.run(CommandLine::command()),
         Command::Inspect(inspect) => inspect.run(),

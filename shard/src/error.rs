@@ -38,6 +38,14 @@ pub enum NodeError {
     HalfResharded(PathBuf),
     #[error("the cluster has been rebuilt without {}; set that directory aside, and start this node with an empty one", .0.display())]
     LeftBehind(PathBuf),
+    #[error(
+        "{} has been rolled back or copied: {evidence}. It may have forgotten votes and acknowledgements; start this node with an empty data directory, and its peers refill it. If no majority would be left, run `corelog rebuild`", path.display()
+    )]
+    RolledBack { path: PathBuf, evidence: String },
+    #[error(
+        "{} has founded a second cluster, while the first still serves at {address} with this node as a member; set that directory aside, and start this node with an empty one and --join {address}", path.display()
+    )]
+    SecondCluster { path: PathBuf, address: String },
     #[error("this node cannot rebuild the cluster: {0}")]
     Rebuild(String),
     #[error("{} has been replaced by another data directory of this node; run that one, or start with an empty one", .0.display())]
@@ -77,6 +85,10 @@ impl NodeError {
     /// Its replicas have voted and acknowledged. Starting them again, empty, would take that back.
     pub(crate) fn missing_store(path: PathBuf) -> Self {
         Self::Incomplete { path, fault: "is missing or holds no store" }
+    }
+
+    pub(crate) fn rolled_back(path: &Path, evidence: impl ToString) -> Self {
+        Self::RolledBack { path: path.to_owned(), evidence: evidence.to_string() }
     }
 
     pub(crate) fn unusable(group: ConsensusGroupId, fault: impl ToString) -> Self {

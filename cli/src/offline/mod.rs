@@ -1,11 +1,13 @@
 //! The commands that change the directory of a stopped node.
 
+mod discard;
 mod rebuild;
 mod reshard;
 
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
+pub use discard::Discard;
 pub use rebuild::Rebuild;
 pub use reshard::Reshard;
 

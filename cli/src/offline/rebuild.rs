@@ -101,8 +101,11 @@ fn as_text(Forecast { node, revision, damaged, founders_lost, losses, .. }: &For
     let count = |partitions: &Partitions| counted(partitions.values().map(Vec::len).sum::<usize>() as u64, "partition");
     lines.push(format!("Every acknowledged record is kept in {}.", counted(losses.intact, "partition")));
     for (partitions, fate) in [
-        (&losses.at_risk, "lost a majority, and may lack the last acknowledged records and commits"),
-        (&losses.emptied, "lost every copy, and will start empty, at offset 0"),
+        (
+            &losses.at_risk,
+            "lost a majority, may lack the last acknowledged records and commits, and will go on after a gap in the offsets",
+        ),
+        (&losses.emptied, "lost every copy, and will start empty, after a gap in the offsets"),
     ] {
         if !partitions.is_empty() {
             let rows = partitions.iter().map(|(topic, numbers)| [topic.to_string(), ranges(numbers)]);
@@ -113,7 +116,7 @@ fn as_text(Forecast { node, revision, damaged, founders_lost, losses, .. }: &For
     if !losses.stranded.is_empty() {
         lines.push(format!(
             "\nThis metadata does not know {} on this node. Unless another survivor's does, their records stay on disk \
-             but are not served.\nConsensus groups: {}",
+             but are not served, until `corelog discard` deletes them.\nConsensus groups: {}",
             counted(losses.stranded.len() as u64, "partition log"),
             terminal::list(&losses.stranded),
         ));
@@ -121,7 +124,7 @@ fn as_text(Forecast { node, revision, damaged, founders_lost, losses, .. }: &For
     if *founders_lost {
         lines.push(
             "\nNo founder survives. Start their replacements with --join and a survivor's peer address: with their \
-             former flags they would found a second, empty cluster."
+             former flags they would found a second, empty cluster, unless a survivor reaches them first."
                 .into(),
         );
     }

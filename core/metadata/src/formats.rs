@@ -2,7 +2,14 @@
 
 use corelog_protocol::messages::Registration;
 
-use crate::{Result, View};
+use crate::{Metadata, Result, View};
+
+impl Metadata {
+    /// Switches without waiting for the nodes' enrolments. Only for a rebuild, whose survivors all have `format`.
+    pub fn switch_format(&mut self, format: u16) {
+        self.view.format = self.view.format.max(format);
+    }
+}
 
 impl View {
     /// The newest format that every node has had at one time. It never falls.

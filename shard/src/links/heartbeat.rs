@@ -9,10 +9,13 @@ use corelog_protocol::{ServerError, Timestamp};
 use serde::ser::SerializeTuple;
 use serde::{Deserialize, Serialize, Serializer};
 
-use super::wire::{HEARTBEAT, expect_shape, header, malformed};
+use super::wire::{CONTROL_BYTES, HEARTBEAT, expect_shape, header, malformed};
+use crate::node::progress::{ShardProgress, Sighting};
 
 const WALL_CLOCK: u16 = 1;
 const REFUSES_COMMITS: u16 = 2;
+const PROGRESS: u16 = 3;
+const SIGHTINGS: u16 = 4;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Heartbeat {
@@ -32,6 +35,12 @@ pub(super) struct Heartbeat {
     /// Whether the sender's disk has no room even for commits of offsets.
     #[serde(skip)]
     pub refuses_commits: bool,
+    /// How far the sender's store has got, if that has changed.
+    #[serde(skip)]
+    pub progress: Option<ShardProgress>,
+    /// How far other directories were seen to get. The first heartbeat of a link has those of the receiver's.
+    #[serde(skip)]
+    pub sightings: Vec<Sighting>,
 }
 
 impl Heartbeat {
@@ -46,8 +55,11 @@ impl Heartbeat {
     }
 
     pub fn read(frame: Frame) -> Result<Self, ServerError> {
-        Self::decode(expect_shape(frame, HEARTBEAT)?.control())
-            .map_err(|error| malformed(&format!("a heartbeat is wrong: {error}")))
+        let frame = expect_shape(frame, HEARTBEAT)?;
+        if frame.control().len() > CONTROL_BYTES {
+            return Err(malformed("a heartbeat is too long"));
+        }
+        Self::decode(frame.control()).map_err(|error| malformed(&format!("a heartbeat is wrong: {error}")))
     }
 
     fn write_sections(&self, body: &mut Vec<u8>) {
@@ -57,6 +69,12 @@ impl Heartbeat {
         if self.refuses_commits {
             write_section(body, REFUSES_COMMITS, &());
         }
+        if let Some(progress) = &self.progress {
+            write_section(body, PROGRESS, progress);
+        }
+        if !self.sightings.is_empty() {
+            write_section(body, SIGHTINGS, &self.sightings);
+        }
     }
 
     fn decode(body: &[u8]) -> Result<Self, SectionError> {
@@ -64,6 +82,8 @@ impl Heartbeat {
         Ok(Self {
             wall_clock: sections.take(WALL_CLOCK)?,
             refuses_commits: sections.take::<()>(REFUSES_COMMITS)?.is_some(),
+            progress: sections.take(PROGRESS)?,
+            sightings: sections.take(SIGHTINGS)?.unwrap_or_default(),
             ..heartbeat
         })
     }
@@ -99,6 +119,14 @@ mod tests {
         assert_eq!((bytes, Heartbeat::read(read)), (vec![1, 2, 3, 4, 1, 5], Ok(plain(5))));
         let (bytes, read) = frame(|out| with_sections(2).write(out));
         assert_eq!((bytes, Heartbeat::read(read)), (vec![1, 2, 3, 4, 1, 2, 1, 1, 6, 2, 0], Ok(with_sections(2))));
+    }
+
+    #[test]
+    fn progress_and_sightings_keep_their_bytes() {
+        let golden = [1, 2, 3, 4, 1, 2, 3, 4, 9, 1, 7, 5, 4, 7, 1, 3, 8, 1, 6, 1, 4];
+        let heartbeat = Heartbeat::decode(&golden).unwrap();
+        assert_eq!((heartbeat.progress.unwrap().block, &heartbeat.sightings[0].run.blocks[..]), (5, &[4][..]));
+        assert_eq!(frame(|out| heartbeat.write(out)).0, golden);
     }
 
     #[test]

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use corelog_protocol::frame::{Frame, FrameWriter};
+use corelog_protocol::messages::FORMAT_2;
 use corelog_protocol::{ServerError, Timestamp};
 use corelog_runtime::Io;
 use corelog_store::Round;
@@ -12,9 +13,12 @@ use super::Session;
 use super::heartbeat::Heartbeat;
 use super::wire::{Enclosed, Envelope};
 use crate::net::Pipe;
+use crate::node::progress::{Progress, ShardProgress, Sighting};
 
 /// An echo may queue behind a full window of entries, so it gets this many times as long as silence does.
 const ECHO_PATIENCE: u64 = 5;
+/// Sightings change with every write, so they are passed on only with every so many heartbeats.
+const GOSSIP_BEATS: u64 = 10;
 
 pub(super) struct Link<I: Io> {
     io: I,
@@ -34,6 +38,14 @@ pub(super) struct Link<I: Io> {
     /// How much had been received when each round was staged.
     unsettled: VecDeque<(Round, u64)>,
     settled: u64,
+    /// Whether a message has been sent in this round.
+    has_spoken: bool,
+    /// The last progress of ours that a heartbeat has carried.
+    reported: Option<ShardProgress>,
+    /// The other side's progress that the node has last been told of.
+    witnessed: Option<ShardProgress>,
+    /// The version of our sightings that the other side has, once it has been sent any.
+    told: Option<u64>,
 }
 
 impl<I: Io> Link<I> {
@@ -52,6 +64,10 @@ impl<I: Io> Link<I> {
             received: 0,
             unsettled,
             settled: 0,
+            has_spoken: false,
+            reported: None,
+            witnessed: None,
+            told: None,
         };
         link.report();
         link
@@ -63,6 +79,11 @@ impl<I: Io> Link<I> {
 
     pub fn their_format(&self) -> u16 {
         self.theirs.format
+    }
+
+    /// Whether a heartbeat has come. A link that the other side has dialled starts without one.
+    pub fn is_heard(&self) -> bool {
+        self.theirs.format > 0
     }
 
     /// Announces the format of all that we send from now on.
@@ -77,6 +98,7 @@ impl<I: Io> Link<I> {
 
     pub fn send(&mut self, envelope: &Envelope<impl Enclosed>) {
         self.sent += envelope.weight();
+        self.has_spoken = true;
         self.pipe.send(|out| envelope.write(out));
     }
 
@@ -96,7 +118,8 @@ impl<I: Io> Link<I> {
     }
 
     pub fn note_heartbeat(&mut self, heartbeat: Heartbeat) {
-        (self.theirs, self.heard_at) = (heartbeat, self.io.now());
+        let progress = heartbeat.progress.or(self.theirs.progress);
+        (self.theirs, self.heard_at) = (Heartbeat { progress, ..heartbeat }, self.io.now());
     }
 
     /// What the other side's wall clock shows at `now`, less the time that its last heartbeat was under way.
@@ -113,6 +136,36 @@ impl<I: Io> Link<I> {
     /// Tells the other side the same of our disk, if that has changed.
     pub fn refuse_commits(&mut self, refuse: bool) {
         if std::mem::replace(&mut self.ours.refuses_commits, refuse) != refuse {
+            self.report();
+        }
+    }
+
+    /// The sightings in the other side's last heartbeat.
+    pub fn take_sightings(&mut self) -> Vec<Sighting> {
+        std::mem::take(&mut self.theirs.sightings)
+    }
+
+    /// Has the node remember how far the other side has got.
+    pub fn witness(&mut self, progress: &Progress) {
+        if let Some(theirs) = self.theirs.progress.filter(|theirs| self.witnessed.replace(*theirs) != Some(*theirs)) {
+            progress.witness(self.session.peer.node, self.session.peer.shard, theirs);
+        }
+    }
+
+    /// Puts what the other side may not know of third nodes into the next heartbeat, on a new link and once a second.
+    pub fn gossip(&mut self, progress: &Progress) {
+        if self.ours.format >= FORMAT_2 && (self.told.is_none() || self.ours.beat.is_multiple_of(GOSSIP_BEATS)) {
+            self.ours.sightings = progress.news(self.told.get_or_insert(0));
+        }
+    }
+
+    /// Tells the other side how far our store has got. That goes with the round's messages, or the next heartbeat.
+    pub fn note_progress(&mut self, progress: Option<ShardProgress>) {
+        // Before the other side has said what it remembers, we may be a stale copy whose run would stop the original.
+        let may_tell = self.ours.format.min(self.theirs.format) >= FORMAT_2;
+        self.ours.progress = progress.filter(|_| may_tell && progress != self.reported);
+        let is_prompt = std::mem::take(&mut self.has_spoken) || self.reported.is_none();
+        if is_prompt && self.ours.progress.is_some() {
             self.report();
         }
     }
@@ -154,5 +207,6 @@ impl<I: Io> Link<I> {
         (self.ours.echo, self.ours.settled) = (self.theirs.beat, self.settled);
         self.ours.wall_clock = Some(Timestamp(self.io.wall_clock().as_millis() as i64));
         self.pipe.send(|out| self.ours.write(out));
+        (self.reported, self.ours.sightings) = (self.ours.progress.take().or(self.reported), Vec::new());
     }
 }

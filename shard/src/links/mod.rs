@@ -7,6 +7,7 @@ mod heartbeat;
 mod link;
 pub(crate) mod probe;
 pub(crate) mod proof;
+mod roll_call;
 mod table;
 mod wire;
 

@@ -9,16 +9,19 @@ use std::time::Duration;
 use corelog_consensus::Message;
 use corelog_metadata::View;
 use corelog_protocol::frame::{Frame, FrameReader, FrameWriter, Kind};
+use corelog_protocol::messages::FORMAT_2;
 use corelog_protocol::{ClusterId, ErrorCode, NodeId, ServerError, ShardId, Slot, Timestamp};
 use corelog_runtime::{Doorbell, Io};
 use corelog_store::Round;
 
 use super::heartbeat::Heartbeat;
 use super::link::Link;
+use super::roll_call::RollCall;
 use super::wire::{self, PEER_FRAME_BYTES};
 use super::{Caller, Enclosed, Endpoint, Envelope, Greeting, Incoming, Repair, Session, Versions, dial};
 use crate::net::{Channel, Handshake, Pipe, Switchboard, refuse};
 use crate::node::Commons;
+use crate::node::claim::Claim;
 use crate::{Formation, NodeError};
 
 /// The node with the lower id dials. The other one does after this many beats, in case it is not yet known there.
@@ -40,12 +43,15 @@ pub(crate) struct Links<I: Io> {
     heard_format: u16,
     /// The addresses on the command line. They may be newer than the metadata's.
     configured: BTreeMap<NodeId, String>,
+    /// This node's peer address in the metadata.
+    own_address: Option<String>,
     nodes: BTreeMap<NodeId, PeerNode>,
     peers: BTreeMap<Endpoint, Peer<I>>,
     board: Rc<Switchboard<Session>>,
     dialled: Rc<RefCell<VecDeque<Dialled<I>>>>,
     resets: VecDeque<Endpoint>,
     draining: Option<Session>,
+    roll_call: RollCall,
     sessions: u64,
     suspended: bool,
     replaced: bool,
@@ -73,6 +79,13 @@ impl<I: Io> Default for Peer<I> {
     }
 }
 
+impl<I: Io> Drop for Links<I> {
+    fn drop(&mut self) {
+        let links = self.peers.values_mut().filter_map(|peer| peer.link.as_mut());
+        links.for_each(|link| link.witness(&self.commons.progress));
+    }
+}
+
 /// Keeping links up.
 impl<I: Io> Links<I> {
     pub fn new(
@@ -89,6 +102,7 @@ impl<I: Io> Links<I> {
             Formation::Bootstrap(founders) => founders.iter().cloned().collect(),
             Formation::Alone | Formation::Join(_) => BTreeMap::new(),
         };
+        let patience = tuning.link_timeout.div_duration_f32(tuning.heartbeat).ceil().max(2.0) as u64;
         Self {
             io,
             board: Switchboard::new(bell.clone(), usize::MAX),
@@ -99,16 +113,19 @@ impl<I: Io> Links<I> {
             format: commons.format(),
             heard_format: 0,
             configured,
+            own_address: None,
             nodes: BTreeMap::new(),
             peers: BTreeMap::new(),
             dialled: Rc::default(),
             resets: VecDeque::new(),
             draining: None,
+            // A new directory has nothing to forget.
+            roll_call: RollCall::new(if commons.identity.seat.is_some() { patience } else { 0 }),
             sessions: 0,
             suspended: false,
             replaced: false,
             timeout: tuning.link_timeout,
-            patience: tuning.link_timeout.div_duration_f32(tuning.heartbeat).ceil().max(2.0) as u64,
+            patience,
             window: window as u64,
         }
     }
@@ -116,7 +133,9 @@ impl<I: Io> Links<I> {
     /// Learns the nodes. Two shards can share a slot only if their numbers agree modulo the common divisor.
     pub fn follow(&mut self, view: &View) {
         self.commons.adopt_format(view.format());
+        self.commons.progress.follow(view);
         let me = self.me.endpoint;
+        self.own_address = view.node(me.node).map(|node| node.registration.peer_address.clone());
         view.removed_nodes().for_each(|node| self.forget(node));
         for node in view.nodes().map(|node| &node.registration).filter(|node| node.id != me.node) {
             self.learn(node.id, node.shards).address = Some(node.peer_address.clone());
@@ -148,8 +167,15 @@ impl<I: Io> Links<I> {
     /// Sends heartbeats, resets failed links and dials missing ones. While `suspended`, all links are down.
     pub fn beat(&mut self, suspended: bool) {
         self.suspended = suspended;
+        self.roll_call.beat();
         for endpoint in self.peers.keys().copied().collect::<Vec<_>>() {
             let peer = self.peers.entry(endpoint).or_default();
+            if let Some(link) = &mut peer.link {
+                link.witness(&self.commons.progress);
+                if are_first_shards(self.me.endpoint, endpoint) {
+                    link.gossip(&self.commons.progress);
+                }
+            }
             let health = match &mut peer.link {
                 Some(_) if suspended => Err("our disk does not answer"),
                 Some(link) if link.pipe.unsent() > UNSENT_BYTES => Err("it does not take what we send"),
@@ -157,7 +183,7 @@ impl<I: Io> Links<I> {
                 None => {
                     peer.beats_down += 1;
                     let our_turn = self.me.endpoint.node < endpoint.node || peer.beats_down > DIAL_BACK_BEATS;
-                    if our_turn && !peer.dialling && !suspended {
+                    if (our_turn || self.roll_call.awaits(endpoint)) && !peer.dialling && !suspended {
                         self.dial(endpoint);
                     }
                     Ok(())
@@ -166,6 +192,9 @@ impl<I: Io> Links<I> {
             if let Err(cause) = health {
                 self.reset(endpoint, cause);
             }
+        }
+        if self.format >= FORMAT_2 {
+            self.commons.progress.tick();
         }
     }
 
@@ -176,6 +205,10 @@ impl<I: Io> Links<I> {
         addresses.rotate_left(usize::from(self.io.random() & 1 == 1));
         let Some(address) = addresses.into_iter().flatten().next().cloned() else { return };
         peer.dialling = true;
+        // An address on the command line may be a slip, and belong to a cluster that has nothing to do with ours.
+        let may_claim = self.format >= FORMAT_2 && are_first_shards(self.me.endpoint, to) && known == Some(&address);
+        let claim =
+            self.own_address.as_ref().filter(|_| may_claim).and_then(|own| Claim::on(to.node, own, &self.commons));
 
         let versions = Versions { format: self.format, formats: self.commons.config.tuning.formats };
         let era = self.commons.seat().era;
@@ -185,9 +218,13 @@ impl<I: Io> Links<I> {
         self.io.spawn(async move {
             let outcome = async {
                 let mut handshake = dial::greet(&io, &commons.config, &address, &greeting, timeout).await?;
-                let heartbeat = Heartbeat::read(dial::answer(&mut handshake).await?)?;
+                let answer = Heartbeat::read(dial::answer(&mut handshake).await?);
                 let (stream, reader) = handshake.finish();
-                Ok((stream, reader, heartbeat))
+                if let (Err(_), Some(claim)) = (&answer, claim) {
+                    // The next dial repeats a claim that has not arrived.
+                    let _ = dial::greet(&io, &commons.config, &address, &Greeting::Claim(claim), timeout).await;
+                }
+                Ok((stream, reader, answer?))
             };
             let outcome = outcome.await;
             dialled.borrow_mut().push_back((to, outcome));
@@ -199,6 +236,7 @@ impl<I: Io> Links<I> {
         // Its node may have come back with fewer shards meanwhile.
         let Some(peer) = self.peers.get_mut(&endpoint) else { return };
         peer.dialling = false;
+        self.roll_call.note_dialled(endpoint);
         match outcome {
             Ok((stream, reader, heartbeat)) => {
                 self.establish(endpoint, self.me.endpoint.node, stream, reader, heartbeat)
@@ -235,18 +273,22 @@ impl<I: Io> Links<I> {
         dialler: NodeId,
         stream: Channel<I>,
         mut reader: FrameReader,
-        theirs: Heartbeat,
+        mut theirs: Heartbeat,
     ) {
+        let progress = &self.commons.progress;
+        progress.hear(std::mem::take(&mut theirs.sightings));
         let outranks = dialler == peer.node.min(self.me.endpoint.node);
         let place = self.peers.entry(peer).or_default();
         if self.suspended || place.link.as_ref().is_some_and(|link| link.their_boot() == theirs.boot && !outranks) {
             return;
         }
+        place.link.iter_mut().for_each(|former| former.witness(progress));
         self.sessions += 1;
         let session = Session { peer, number: self.sessions };
         reader.set_limit(PEER_FRAME_BYTES);
         let pipe = Pipe::open(&self.io, stream, reader, session, &self.board);
-        let ours = Heartbeat { boot: self.me.boot, format: self.format, ..Heartbeat::default() };
+        let sightings = progress.sightings_of(peer.node);
+        let ours = Heartbeat { boot: self.me.boot, format: self.format, sightings, ..Heartbeat::default() };
         let format = theirs.format;
         place.link = Some(Link::new(&self.io, pipe, session, ours, theirs));
         (place.beats_down, place.reported) = (0, false);
@@ -271,7 +313,8 @@ impl<I: Io> Links<I> {
     }
 
     pub fn reset(&mut self, peer: Endpoint, cause: &str) {
-        if self.peers.get_mut(&peer).and_then(|place| place.link.take()).is_some() {
+        if let Some(mut link) = self.peers.get_mut(&peer).and_then(|place| place.link.take()) {
+            link.witness(&self.commons.progress);
             self.resets.push_back(peer);
             self.bell.ring();
             let me = self.me.endpoint.shard;
@@ -294,11 +337,19 @@ impl<I: Io> Links<I> {
                 self.finish_dial(dialled);
                 continue;
             }
-            if self.heard_format > self.format {
+            if self.heard_format > self.format || self.commons.progress.rollback().is_some() {
                 return None;
             }
-            let session = self.draining.take().or_else(|| self.board.next_ready())?;
+            let links = self.peers.iter().map(|(endpoint, peer)| (*endpoint, peer.link.as_ref().map(Link::is_heard)));
+            self.roll_call.review(links);
+            let session =
+                self.draining.take().or_else(|| self.roll_call.release()).or_else(|| self.board.next_ready())?;
+            let is_held = self.roll_call.is_open();
             let Some(link) = self.session(session) else { continue };
+            if is_held && link.is_heard() {
+                self.roll_call.hold(session);
+                continue;
+            }
             let Some(frame) = link.pipe.receive() else {
                 link.pipe.attend();
                 if link.pipe.ended().is_some() || link.pipe.is_closed() {
@@ -308,7 +359,8 @@ impl<I: Io> Links<I> {
             };
             match read(link, frame) {
                 Ok(incoming) => {
-                    let format = link.their_format();
+                    let (format, sightings) = (link.their_format(), link.take_sightings());
+                    self.commons.progress.hear(sightings);
                     self.hear_format(format);
                     self.draining = Some(session);
                     if incoming.is_some() {
@@ -389,6 +441,12 @@ impl<I: Io> Links<I> {
         }
     }
 
+    /// Tells the links the last block that no recovery can drop, at the end of a round.
+    pub fn note_progress(&mut self, block: u64) {
+        let progress = self.commons.progress.advance(self.me.endpoint.shard, block);
+        self.peers.values_mut().filter_map(|peer| peer.link.as_mut()).for_each(|link| link.note_progress(progress));
+    }
+
     /// Tells the links how far the store has come, at the end of a round.
     pub fn settle(&mut self, staged: Round, durable: Round, full: bool) {
         // Small enough for a peer with a much smaller window than ours.
@@ -418,6 +476,11 @@ fn read<I: Io>(link: &mut Link<I>, frame: Frame) -> Result<Option<Incoming>, Ser
         (Kind::Peer, _) => Err(wire::malformed("a peer message is of an unknown kind")),
         _ => Ok(Some(Incoming::Operation(link.session, frame))),
     }
+}
+
+/// Theirs is the one link that any two nodes have.
+fn are_first_shards(a: Endpoint, b: Endpoint) -> bool {
+    (a.shard, b.shard) == (ShardId(0), ShardId(0))
 }
 
 fn greatest_common_divisor(a: u16, b: u16) -> u16 {

@@ -12,12 +12,13 @@ use corelog_protocol::{
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::node::claim::Claim;
 use crate::node::identity::Era;
 
 /// The largest frame between nodes. It holds the largest snapshot.
 pub(crate) const PEER_FRAME_BYTES: usize = corelog_store::MAX_SNAPSHOT + (1 << 20);
 /// Bounds what decoding a consensus message can allocate.
-const CONTROL_BYTES: usize = 4 << 20;
+pub(super) const CONTROL_BYTES: usize = 4 << 20;
 /// Counted against a link's window for each entry, so that empty ones fill it too.
 const ENTRY_OVERHEAD: u64 = 64;
 
@@ -63,6 +64,8 @@ pub(crate) enum Greeting {
     Link { cluster: ClusterId, era: Era, versions: Versions, from: Caller, to: Endpoint },
     /// Asks a survivor for its [`Statement`], whatever its era.
     Testify { cluster: ClusterId, to: NodeId },
+    /// Tells a founder that has refused a link where its cluster is. It needs format 2, and gets no answer.
+    Claim(Claim),
 }
 
 /// What a survivor tells another while they rebuild their cluster.
@@ -282,10 +285,12 @@ pub(super) mod tests {
         let (cluster, era) = (ClusterId(9), Era { number: 7, id: 8 });
         let versions = Versions { format: 2, formats: Formats { oldest: 1, newest: 3 } };
         let link = Greeting::Link { cluster, era, versions, from, to: endpoint(3) };
+        let claim = Claim { cluster, founders: 6, to: NodeId(3), address: "a".into(), is_serving: true };
         let greetings = [
             (Greeting::Meet, &[0][..]),
             (Greeting::Apply { cluster, era }, &[1, 9, 7, 8]),
             (Greeting::Testify { cluster, to: NodeId(3) }, &[3, 9, 3]),
+            (Greeting::Claim(claim), &[4, 9, 6, 3, 1, b'a', 1]),
             (link, &[2, 9, 7, 8, 2, 1, 3, 2, 1, 6, 4, 5, 3, 1]),
         ];
         for (greeting, golden) in greetings {

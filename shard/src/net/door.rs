@@ -64,8 +64,10 @@ impl<I: Io> Door<I> {
             }
             Ok(Greeting::Link { cluster, era, versions, from, to }) if to.node == self.me.id => self
                 .check_cluster(cluster, era)
+                .inspect_err(|_| self.commons.claims.note_caller(cluster, from.endpoint.node))
                 .and_then(|()| self.check_versions(from.endpoint.node, versions))
                 .and_then(|()| Ok((self.check_shard(to.shard)?, Visitor::Peer(from)))),
+            Ok(Greeting::Claim(claim)) => return claim.receive(&self.commons),
             Ok(Greeting::Testify { cluster, to }) if to == self.me.id => match self.testify(cluster).await {
                 Ok(statement) => return drop(handshake.send(|out| statement.write(out)).await),
                 Err(error) => Err(error),

@@ -52,9 +52,14 @@ impl<I: Io> Commons<I> {
     pub(super) async fn record_seat(&self, io: &I, seat: ClusterSeat) -> Result<(), NodeError> {
         let founded = Metadata::found(&seat.charter).view().format();
         let format = founded.min(self.config.tuning.formats.newest).max(self.format());
-        Identity { format, ..self.seated_identity(seat) }.write(io, &self.config.data_dir).await?;
-        self.switch.wanted.fetch_max(format, Ordering::AcqRel);
-        self.switch.recorded.store(format, Ordering::Release);
+        self.record_identity(io, Identity { format, ..self.seated_identity(seat) }).await
+    }
+
+    /// Replaces the identity file before the shards have started, and takes on its format.
+    pub async fn record_identity(&self, io: &I, identity: Identity) -> Result<(), NodeError> {
+        identity.write(io, &self.config.data_dir).await?;
+        self.switch.wanted.fetch_max(identity.format, Ordering::AcqRel);
+        self.switch.recorded.store(identity.format, Ordering::Release);
         Ok(())
     }
 }

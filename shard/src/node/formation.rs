@@ -1,7 +1,8 @@
 //! How a new data directory becomes part of a cluster.
 //!
 //! It always asks first whether the cluster exists. Only if every founder answers that it is waiting does the one with
-//! the lowest id write the charter. So a node that has lost its disk can never found the cluster a second time.
+//! the lowest id write the charter. So a node that has lost its disk cannot found the cluster a second time. When
+//! all founders have lost theirs, the nodes that joined later [prevent that](super::claim).
 
 use std::collections::BTreeSet;
 use std::rc::Rc;
@@ -20,9 +21,14 @@ use crate::{Formation, NodeError};
 
 /// How long an enrolment may take. It has to be committed.
 const ENROLMENT_TIMEOUT: Duration = Duration::from_secs(5);
+/// A founder listens for so many heartbeats before it founds, which lets the nodes of an earlier cluster dial it.
+const LISTENING_BEATS: u32 = 5;
 
 /// One attempt to find or found the cluster. The inner error says what the node is waiting for.
-pub(super) async fn attempt<I: Io>(door: &Door<I>) -> Result<Result<ClusterSeat, String>, NodeError> {
+pub(super) async fn attempt<I: Io>(
+    door: &Door<I>,
+    listening_since: Duration,
+) -> Result<Result<ClusterSeat, String>, NodeError> {
     let (mut founders, mut members, mut missing) = (vec![door.me.clone()], Vec::new(), Vec::new());
     for (expected, address) in others(door) {
         match meet(door, &address).await {
@@ -40,6 +46,12 @@ pub(super) async fn attempt<I: Io>(door: &Door<I>) -> Result<Result<ClusterSeat,
         }
     }
 
+    if members.is_empty()
+        && let Some(address) = door.commons.claims.address()
+        && let Ok(Standing::Member(charter, era)) = meet(door, &address).await
+    {
+        members.push((charter, era, address));
+    }
     if members.iter().map(|(charter, ..)| charter.cluster).collect::<BTreeSet<_>>().len() > 1 {
         return Ok(Err("the peers belong to different clusters; check their data directories".into()));
     }
@@ -58,6 +70,15 @@ pub(super) async fn attempt<I: Io>(door: &Door<I>) -> Result<Result<ClusterSeat,
     }
     if founders[0].id != door.me.id {
         return Ok(Err(format!("node {} is about to found it", founders[0].id)));
+    }
+    if let Some((cluster, node)) = door.commons.claims.caller() {
+        return Ok(Err(format!(
+            "node {node} has called this node as a member of cluster {cluster}, so it founds no other; start it with \
+             --join and that node's peer address. For a new cluster, stop the former one's nodes and restart this one"
+        )));
+    }
+    if door.io.now() < listening_since + door.config.tuning.heartbeat * LISTENING_BEATS {
+        return Ok(Err("this node is about to found it".into()));
     }
     let charter = Charter { cluster: ClusterId(random_id(&door.io)), founders };
     charter.check().map_err(NodeError::Refused)?;

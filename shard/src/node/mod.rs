@@ -1,9 +1,11 @@
 //! A node: its data directory, and the little that its shards share.
 
+pub(crate) mod claim;
 pub(crate) mod format;
 mod formation;
 pub(crate) mod identity;
 pub(crate) mod layout;
+pub(crate) mod progress;
 pub(crate) mod sealed;
 mod seat;
 
@@ -14,9 +16,11 @@ use corelog_protocol::messages::Registration;
 use corelog_protocol::{DirectoryId, ShardId};
 use corelog_runtime::Io;
 
+use self::claim::Claims;
 use self::format::Switch;
 use self::identity::{ClusterSeat, Identity};
 use self::layout::SHARD_PREFIX;
+use self::progress::{Progress, ProgressFile};
 use crate::login::Sentry;
 use crate::mail::Mailbox;
 use crate::metrics::Board;
@@ -42,6 +46,8 @@ pub(crate) struct Commons<I: Io> {
     /// Set once the directory has its place in a cluster, and may act on it.
     pub seated: OnceLock<ClusterSeat>,
     switch: Switch,
+    pub progress: Progress,
+    pub claims: Claims,
     /// How many shards have opened their store.
     opened: AtomicU16,
     /// How many have started all their replicas.
@@ -72,11 +78,19 @@ impl<I: Io> Node<I> {
             }
             None => create(io, &config).await?,
         };
+        // A rebuild goes on from whatever the directory holds.
+        let progress = match identity.pending {
+            None => ProgressFile::read(io, dir, &identity).await?,
+            Some(_) => None,
+        };
+        progress.iter().try_for_each(|file| file.check(dir))?;
         // A member must never be heard to say that it is waiting, or the others could found the cluster again.
         let seat = identity.seat.clone().filter(|_| identity.pending.is_none());
         let commons = Arc::new(Commons {
             seated: seat.map_or_else(OnceLock::new, OnceLock::from),
             switch: Switch::new(identity.format),
+            progress: Progress::new(identity.directory, identity.shards, progress),
+            claims: Claims::default(),
             boot: io.random(),
             mailboxes: (0..identity.shards).map(|_| Mailbox::new()).collect(),
             opened: AtomicU16::new(0),

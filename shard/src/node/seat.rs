@@ -12,6 +12,7 @@ use corelog_runtime::{Io, Listener};
 use corelog_store::{Event, Store};
 
 use super::identity::ClusterSeat;
+use super::progress::Saver;
 use super::{Commons, format, formation, layout, registration};
 use crate::NodeError;
 use crate::groups::record_doubts;
@@ -49,7 +50,7 @@ impl<I: Io> Seat<I> {
     }
 
     async fn serve(&self, io: I) -> Result<(), NodeError> {
-        let commons = &self.commons;
+        let (commons, started_at) = (&self.commons, io.now());
         let post = Post::new(self.shard, commons.mailboxes.clone());
         let door = (self.shard == ShardId(0)).then(|| self.listen(&io, &post)).transpose()?;
         // A rebuild changes the stores, so it comes before they are opened.
@@ -71,6 +72,7 @@ impl<I: Io> Seat<I> {
         let (mut store, mut recovered) =
             Store::open(io.clone(), &dir, budgets.store.clone(), post.bell().clone()).await?;
         record_doubts(&mut store, &mut recovered, commons.format());
+        commons.progress.note_opened(self.shard, store.last_block());
         // A seat says that every shard has a store on the disk, and a full disk may not yet have taken this one.
         while commons.identity.seat.is_none() && !store.is_established() {
             match store.poll() {
@@ -82,11 +84,19 @@ impl<I: Io> Seat<I> {
         commons.opened.fetch_add(1, Ordering::AcqRel);
         commons.mailboxes[0].bell.ring();
 
-        let mut metadata = None;
+        let (mut metadata, mut saver) = (None, None);
         if let Some(door) = door {
-            let Some(ClusterSeat { charter, metadata_replica, .. }) = self.find_cluster(&door, &post).await? else {
+            let Some(ClusterSeat { charter, metadata_replica, .. }) =
+                self.find_cluster(&door, &post, started_at).await?
+            else {
                 return Ok(());
             };
+            let started = Saver::start(&io, commons);
+            if let Some(rollback) = commons.progress.rollback() {
+                started.finish().await;
+                return Err(NodeError::rolled_back(&commons.config.data_dir, rollback));
+            }
+            saver = Some(started);
             tracing::info!(
                 "node {} of cluster {} listens for clients on {}",
                 commons.identity.node,
@@ -105,7 +115,12 @@ impl<I: Io> Seat<I> {
                 None => post.bell().wait().await,
             }
         };
-        Shard::new(io, commons.clone(), post, budgets, (store, recovered), first, metadata)?.run().await
+        let outcome = Shard::new(io, commons.clone(), post, budgets, (store, recovered), first, metadata)?.run().await;
+        if let Some(saver) = saver {
+            commons.stop();
+            saver.finish().await;
+        }
+        outcome
     }
 
     fn listen(&self, io: &I, post: &Post<I>) -> Result<Rc<Door<I>>, NodeError> {
@@ -132,16 +147,24 @@ impl<I: Io> Seat<I> {
     }
 
     /// This directory's place in its cluster, or `None` if the node is stopped before it has one.
-    async fn find_cluster(&self, door: &Rc<Door<I>>, post: &Post<I>) -> Result<Option<ClusterSeat>, NodeError> {
+    async fn find_cluster(
+        &self,
+        door: &Rc<Door<I>>,
+        post: &Post<I>,
+        listening_since: Duration,
+    ) -> Result<Option<ClusterSeat>, NodeError> {
         let (commons, io) = (&self.commons, &door.io);
+        while commons.opened.load(Ordering::Acquire) < commons.identity.shards {
+            if commons.is_stopping() {
+                return Ok(None);
+            }
+            post.bell().wait().await;
+        }
         if let Some(seat) = commons.seated.get() {
             io.spawn(formation::stop_if_misplaced(door.clone()));
             return Ok(Some(seat.clone()));
         }
-        while commons.opened.load(Ordering::Acquire) < commons.identity.shards && !commons.is_stopping() {
-            post.bell().wait().await;
-        }
-        self.take_seat(io, post, MEETING_PAUSE, async || formation::attempt(door).await).await
+        self.take_seat(io, post, MEETING_PAUSE, async || formation::attempt(door, listening_since).await).await
     }
 
     /// Repeats `attempt` until it yields a seat, and records that. `None` if the node is stopped first.

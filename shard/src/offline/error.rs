@@ -33,7 +33,7 @@ pub enum OfflineError {
     )]
     FilledUp,
     #[error(
-        "this node's metadata does not tell where consensus group {0} belongs; start the node, stop it once it is ready, and run this again"
+        "the metadata that this node knows to be committed does not tell where consensus group {0} belongs, which a crash can cause; start the node, stop it once it is ready, and run this again"
     )]
     Unplaced(ConsensusGroupId),
     #[error(

@@ -5,6 +5,7 @@ mod metadata;
 pub(crate) mod rebuild;
 mod reshard;
 mod stores;
+mod stranded;
 
 use std::path::Path;
 
@@ -16,6 +17,7 @@ pub use self::error::OfflineError;
 pub use self::rebuild::{Forecast, Losses, Survivor};
 pub use self::reshard::{Progress, Resharded, reshard};
 use self::stores::OpenStore;
+pub use self::stranded::Stranded;
 use crate::groups::record_doubts;
 use crate::node::identity::Identity;
 use crate::node::layout;

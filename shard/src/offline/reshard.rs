@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use corelog_consensus::HardState;
 use corelog_metadata::View;
 use corelog_metadata::limits::SHARDS_PER_NODE;
 use corelog_protocol::limits::REPLICAS_PER_SHARD;
@@ -15,8 +16,10 @@ use corelog_store::{Config, LogId, RecoveredLog};
 
 use super::metadata::Replay;
 use super::{OfflineError, OpenStore, Stopped, stores};
+use crate::groups::log_id;
 use crate::node::identity::{ClusterSeat, Identity, Pending};
 use crate::node::layout;
+use crate::node::progress::ProgressFile;
 use crate::{NodeError, Tuning, coordinator};
 
 /// The most that may wait for the disk.
@@ -113,6 +116,11 @@ async fn stage<I: Io>(
     for shard in node.shards() {
         sources.push(node.open(shard).await?);
     }
+    // The staged stores count their blocks anew, so the present ones have to say how far the last run got.
+    if let Some(mut file) = ProgressFile::read(node.io, node.dir, &node.identity).await? {
+        file.close_run(node.dir, &Vec::from_iter(sources.iter().map(|source| source.store.last_block())))?;
+        file.write(node.io, node.dir).await?;
+    }
     let shares = share_out(&mut sources, seat, shards).await?;
     let logs = || shares.iter().flatten().map(|(_, log)| log);
     let mut progress =
@@ -161,14 +169,16 @@ async fn share_out<I: Io>(
                 ConsensusGroupId::METADATA => Some(coordinator::SLOT),
                 group => view.locate(group).map(|(topic, number)| topic.partitions[number as usize].slot),
             };
-            // An entry that was never committed may give the group another slot than the one that it has.
             let Some(slot) = slot.filter(|slot| slot.shard(former) == from) else { return true };
             shares[usize::from(slot.shard(shards).0)].push((from, log.clone()));
             false
         });
     };
     place(replay.metadata.view());
-    replay.finish(&mut sources[0], seat, &mut place).await?;
+    // Beyond the snapshot, a crash can leave an entry that was never committed in place of the one that made a log.
+    if is_sole_voter(&sources[0], seat) {
+        replay.finish(&mut sources[0], seat, &mut place).await?;
+    }
     if let Some(source) = replay.unreadable {
         return Err(OfflineError::Unreadable { group: ConsensusGroupId::METADATA, source });
     }
@@ -183,6 +193,13 @@ async fn share_out<I: Io>(
         }
     }
     Ok(shares)
+}
+
+/// Whether nobody can overrule this node's metadata log.
+fn is_sole_voter<I: Io>(first: &OpenStore<I>, seat: &ClusterSeat) -> bool {
+    let log = first.logs.iter().find(|log| log.id == log_id(ConsensusGroupId::METADATA, seat.metadata_replica));
+    let state = log.and_then(|log| HardState::decode(&log.state).ok());
+    state.is_some_and(|state| state.membership().voters.iter().all(|voter| voter.replica == seat.metadata_replica))
 }
 
 async fn copy<I: Io>(

@@ -257,6 +257,9 @@ impl<I: Io> Shard<I> {
             }
             self.metadata = published;
         }
+        if let Some(rollback) = self.commons.progress.rollback() {
+            return self.ports.fail(NodeError::rolled_back(&self.commons.config.data_dir, rollback));
+        }
         if self.ports.links.is_replaced() {
             return self.ports.fail(NodeError::Replaced(self.commons.config.data_dir.clone()));
         }
@@ -309,6 +312,7 @@ impl<I: Io> Shard<I> {
         }
         let Ports { store, links, now, .. } = &mut self.ports;
         store.flush(*now);
+        links.note_progress(store.settled_block());
         links.settle(store.staged(), store.durable(), !store.has_room());
         (!self.post.flush()).then_some(*now + MAIL_RETRY)
     }

@@ -23,18 +23,27 @@ pub struct Losses {
     pub at_risk: BTreeMap<QualifiedName, Vec<u32>>,
     /// By topic, the partitions of which no survivor has a copy.
     pub emptied: BTreeMap<QualifiedName, Vec<u32>>,
-    /// The groups of which a survivor has a log that the metadata does not know. It stays on disk, and is not served.
+    /// The groups of which a survivor has a log that the metadata does not know. It is not served, and stays on disk
+    /// until it is [discarded](crate::offline::Stranded).
     pub stranded: BTreeSet<ConsensusGroupId>,
 }
 
 impl Losses {
+    /// Whether offsets of this partition may have been given out that no survivor has.
+    pub(super) fn has_hit(&self, topic: &QualifiedName, partition: u32) -> bool {
+        let mut lists = [&self.at_risk, &self.emptied].into_iter().filter_map(|list| list.get(topic));
+        lists.any(|numbers| numbers.binary_search(&partition).is_ok())
+    }
+
     /// A survivor that is not among those `heard` is taken to have what is placed on it.
     pub(super) fn of(view: &View, survivors: &BTreeSet<NodeId>, heard: &[Testimony]) -> Self {
         let is_lost = |node: &NodeId| !survivors.contains(node);
         let unheard: BTreeSet<_> = survivors.iter().filter(|node| heard.iter().all(|it| it.node != **node)).collect();
         let logs = || heard.iter().flat_map(|testimony| &testimony.logs);
         let whole = || logs().filter(|log| log.is_whole());
-        let votes: BTreeMap<_, _> = whole().map(|log| (log.replica, log.votes())).collect();
+        let is_doubtful = |replica| heard.iter().any(|testimony| testimony.doubts(replica));
+        let votes: BTreeMap<_, _> =
+            whole().map(|log| (log.replica, log.votes() && !is_doubtful(log.replica))).collect();
         // Whether a replica is left and votes, or `None` if it is not left.
         let left = |node: NodeId, replica: ReplicaId| {
             if unheard.contains(&node) { Some(true) } else { votes.get(&replica).copied() }
@@ -136,6 +145,7 @@ mod tests {
             revision: Revision(0),
             metadata: Vec::new(),
             logs: vec![log],
+            caveats: None,
         };
         Losses::of(metadata.view(), &[3, 4, 5].map(NodeId).into(), &[testimony]).metadata_at_risk
     }

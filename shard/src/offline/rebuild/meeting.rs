@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use corelog_protocol::frame::{decode_control, encode_control};
 use corelog_protocol::{ErrorCode, NodeId, ServerError, ShardId};
 use corelog_runtime::Io;
 
@@ -11,7 +10,7 @@ use super::testimony::{TESTIMONY_BYTES, Testimony};
 use crate::links::{Greeting, Statement, dial};
 use crate::net::Door;
 use crate::node::Commons;
-use crate::node::identity::{ClusterSeat, Era};
+use crate::node::identity::{ClusterSeat, Era, Identity};
 use crate::offline::open_shard;
 use crate::{Formation, NodeError};
 
@@ -24,9 +23,7 @@ pub(crate) async fn testify<I: Io>(io: &I, commons: &Commons<I>) -> Result<State
     let refusal = |text: String| ServerError::new(ErrorCode::Unavailable, text);
     let found = Testimony::read(io, &commons.config.data_dir).await.map_err(|error| refusal(error.to_string()))?;
     let testimony = found.ok_or_else(|| refusal(UNPREPARED.to_owned()))?;
-    let mut bytes = Vec::new();
-    encode_control(&testimony, &mut bytes);
-    Ok(Statement { serving: commons.seated.get().map(|seat| seat.era), testimony: bytes })
+    Ok(Statement { serving: commons.seated.get().map(|seat| seat.era), testimony: testimony.encode() })
 }
 
 /// One attempt to meet the survivors and carry out the plan. The inner error says what the node is waiting for.
@@ -57,6 +54,12 @@ pub(crate) async fn attempt<I: Io>(door: &Door<I>) -> Result<Result<ClusterSeat,
     if let Some((node, _)) = serving.iter().find(|(_, era)| *era != plan.era) {
         return Ok(Err(format!("survivor {node}: {UNPREPARED}")));
     }
+    if plan.format > door.me.formats.newest {
+        return Err(NodeError::Outdated { format: plan.format, newest: door.me.formats.newest });
+    }
+    if plan.format > commons.format() {
+        commons.record_identity(io, Identity { format: plan.format, ..commons.identity.clone() }).await?;
+    }
     if !carry_out(io, commons, plan.orders).await? {
         return Ok(Err("the node is stopping".into()));
     }
@@ -83,7 +86,8 @@ async fn hear<I: Io>(
         let mut handshake = dial::greet(&door.io, &door.config, address, &greeting, TIMEOUT).await?;
         handshake.set_limit(TESTIMONY_BYTES);
         let Statement { serving, testimony } = Statement::read(dial::answer(&mut handshake).await?)?;
-        Ok((decode_control(&testimony)?, serving))
+        let unread = |error| ServerError::new(ErrorCode::Malformed, format!("its testimony cannot be read: {error}"));
+        Ok((Testimony::decode(&testimony).map_err(unread)?, serving))
     };
     if let Formation::Bootstrap(listed) = &door.config.formation
         && let Some((_, listed)) = listed.iter().find(|(id, listed)| *id == node && listed != address)

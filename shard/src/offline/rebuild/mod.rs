@@ -12,15 +12,17 @@ mod testimony;
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use corelog_protocol::messages::FORMAT_2;
 use corelog_protocol::{NodeId, Revision, ShardId};
 use corelog_runtime::Io;
 
 pub use self::losses::Losses;
 pub(crate) use self::meeting::{attempt, testify};
-use self::testimony::{Held, Testimony, clock};
+use self::testimony::{Caveats, Held, Testimony, clock};
 use super::metadata::Replay;
 use super::{OfflineError, Stopped};
 use crate::node::identity::{Identity, Pending};
+use crate::node::progress::ProgressFile;
 use crate::{NodeError, Tuning};
 
 /// A stopped survivor that has been looked at. No node can start on its directory while this lives.
@@ -66,11 +68,20 @@ impl<'a, I: Io> Survivor<'a, I> {
         let committed = replay.metadata.view().revision();
         replay.finish(&mut first, seat, |_| ()).await?;
         let mut logs = Held::all(&first.logs)?;
+        let (mut caveats, mut blocks) = (Caveats::default(), vec![first.store.last_block()]);
+        caveats.note(&first.logs);
         first.close().await?;
         for shard in node.shards().skip(1) {
             let store = node.open(shard).await?;
             logs.extend(Held::all(&store.logs)?);
+            caveats.note(&store.logs);
+            blocks.push(store.store.last_block());
             store.close().await?;
+        }
+        // A file that cannot be read vouches for nothing either.
+        let progress = ProgressFile::read(io, dir, &node.identity).await;
+        if progress.and_then(|file| file.map_or(Ok(()), |mut file| file.close_run(dir, &blocks))).is_err() {
+            caveats.doubtful.extend(logs.iter().map(|log| log.replica));
         }
 
         let view = replay.metadata.view();
@@ -91,6 +102,7 @@ impl<'a, I: Io> Survivor<'a, I> {
             revision: view.revision(),
             metadata: replay.metadata.snapshot().into(),
             logs,
+            caveats: (tuning.formats.newest >= FORMAT_2).then_some(caveats),
         };
         let losses = Losses::of(view, &survivors.keys().copied().collect(), std::slice::from_ref(&testimony));
         // Better now than when the node can no longer go back.
@@ -127,7 +139,8 @@ impl<'a, I: Io> Survivor<'a, I> {
         {
             testimony = Testimony { survivors: testimony.survivors, ..earlier };
         }
-        testimony.write(io, dir, identity.format).await?;
-        Ok(Identity { pending: Some(Pending::Rebuild), ..identity }.write(io, dir).await?)
+        let format = if testimony.caveats.is_some() { identity.format.max(FORMAT_2) } else { identity.format };
+        testimony.write(io, dir, format).await?;
+        Ok(Identity { format, pending: Some(Pending::Rebuild), ..identity }.write(io, dir).await?)
     }
 }

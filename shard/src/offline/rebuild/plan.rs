@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use corelog_consensus::{HardState, Member, Membership};
 use corelog_metadata::{Metadata, Partition};
-use corelog_protocol::{ConsensusGroupId, Index, NodeId, ReplicaId, Slot, Term};
+use corelog_protocol::messages::FORMAT_2;
+use corelog_protocol::{ConsensusGroupId, Index, NodeId, Offset, ReplicaId, Slot, Term};
 use corelog_store::{Base, LogId, Snapshot};
 
 use super::Losses;
@@ -17,9 +18,13 @@ use crate::node::identity::Era;
 const TERM_LEAP: u32 = 1 << 20;
 /// Terms leap one more for so many seconds, so that a later rebuild from the same state starts higher.
 const SECONDS_PER_TERM: u32 = 4;
+/// More records than a partition takes in a second. Offsets still stay below 2⁵³, so they fit a double, for decades.
+const OFFSETS_PER_SECOND: u64 = 1 << 22;
 
 pub(super) struct Plan {
     pub era: Era,
+    /// That of the rebuilt cluster.
+    pub format: u16,
     pub losses: Losses,
     pub metadata_replica: ReplicaId,
     /// For this node.
@@ -50,6 +55,11 @@ impl Plan {
         let number = testimonies.iter().map(|testimony| testimony.time).fold(former.saturating_add(1), u32::max);
         let seconds = number - former;
         metadata.outlive(&survivors, seconds).map_err(|error| error.message)?;
+        // A gap needs format 2. A release without it cannot read such a testimony, so it follows no other plan.
+        let caveats = || testimonies.iter().filter_map(|testimony| testimony.caveats.as_ref());
+        if caveats().next().is_some() {
+            metadata.switch_format(FORMAT_2);
+        }
 
         let logs = || testimonies.iter().flat_map(|testimony| testimony.logs.iter().map(|log| (testimony.node, log)));
         let highest = logs().map(|(_, log)| log.term).max().unwrap_or(0);
@@ -68,14 +78,22 @@ impl Plan {
             state: scene.impose(Membership { voters, learners }, base.index)?,
             entries: Entries::Replace(base, Snapshot { index: base.index, data: snapshot.clone() }),
         }];
-        for partition in view.topics().flat_map(|topic| &topic.partitions) {
-            orders.extend(scene.order(partition)?);
+        // The revision leaps with each rebuild, and the era's number with the time. So this lies above the floor of any
+        // earlier rebuild by more than a partition can have taken since.
+        let floor = Offset(view.revision().0 + u64::from(number) * OFFSETS_PER_SECOND);
+        for topic in view.topics() {
+            for (number, partition) in (0..).zip(&topic.partitions) {
+                let earlier = caveats().filter_map(|caveats| caveats.floors.get(&partition.group).copied());
+                let needs_gap = view.format() >= FORMAT_2 && losses.has_hit(&topic.name, number);
+                let floor = earlier.chain(needs_gap.then_some(floor)).max().unwrap_or_default();
+                orders.extend(scene.order(partition, floor)?);
+            }
         }
 
         // Releases that differ on the metadata must not end up in one era.
         let digest = u64::from(crc_fast::crc32_iscsi(&snapshot));
         let id = testimonies.iter().fold(digest, |id, testimony| id.rotate_left(7) ^ testimony.nonce);
-        Ok(Self { era: Era { number, id }, losses, metadata_replica: mine, orders })
+        Ok(Self { era: Era { number, id }, format: view.format(), losses, metadata_replica: mine, orders })
     }
 }
 
@@ -105,7 +123,7 @@ struct Scene<'a> {
 
 impl Scene<'_> {
     /// The most recent log becomes the partition's, and the others are cut back to what they share with it.
-    fn order(&self, partition: &Partition) -> Result<Option<Order>, String> {
+    fn order(&self, partition: &Partition, floor: Offset) -> Result<Option<Order>, String> {
         let members = self.surviving(partition.replicas.iter().map(|replica| (replica.node, replica.id)));
         let Some(&mine) = members.iter().find(|member| member.node == self.me) else { return Ok(None) };
         let held = |member: Member| self.held.get(&(partition.group, member)).copied();
@@ -122,7 +140,7 @@ impl Scene<'_> {
         Ok(Some(Order {
             log: log_id(partition.group, mine.replica),
             slot: partition.slot,
-            state: self.impose(Membership { voters, learners }, last)?,
+            state: self.impose(Membership { voters, learners }, last)?.with_offset_floor(floor),
             entries: kept(mine).map_or(Entries::Discard, Entries::KeepThrough),
         }))
     }

@@ -1,11 +1,12 @@
 //! What a survivor had when it was prepared. It is kept afterwards, for a survivor that is late or has crashed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use corelog_consensus::{HardState, Member};
-use corelog_protocol::frame::{decode_control, encode_control};
-use corelog_protocol::{ConsensusGroupId, DirectoryId, NodeId, ReplicaId, Revision};
+use corelog_consensus::{HardState, Member, Position};
+use corelog_protocol::frame::encode_control;
+use corelog_protocol::tagged::{SectionError, Sections, write_section};
+use corelog_protocol::{ConsensusGroupId, DirectoryId, Index, NodeId, Offset, ReplicaId, Revision, Term};
 use corelog_runtime::Io;
 use corelog_store::RecoveredLog;
 use serde::{Deserialize, Serialize};
@@ -17,6 +18,7 @@ use crate::node::sealed::Sealed;
 /// The largest snapshot, and as much again for the logs.
 pub(super) const TESTIMONY_BYTES: usize = 2 * corelog_store::MAX_SNAPSHOT;
 const FILE: Sealed = Sealed { name: "testimony", magic: b"corelogT", limit: TESTIMONY_BYTES };
+const CAVEATS: u16 = 1;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Testimony {
@@ -36,6 +38,33 @@ pub(super) struct Testimony {
     /// A snapshot at `revision`.
     pub metadata: Vec<u8>,
     pub logs: Vec<Held>,
+    /// Present if a release with format 2 has made it. The rebuild then switches the cluster to that format.
+    #[serde(skip)]
+    pub caveats: Option<Caveats>,
+}
+
+/// What format 2 knows of a survivor's logs beyond their shapes.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Caveats {
+    /// The replicas that may have acknowledged more than they hold.
+    pub doubtful: BTreeSet<ReplicaId>,
+    /// The offset floors of earlier rebuilds, which a group may not have logged yet.
+    pub floors: BTreeMap<ConsensusGroupId, Offset>,
+}
+
+impl Caveats {
+    pub fn note(&mut self, logs: &[RecoveredLog]) {
+        // A state that does not parse is reported with the log's shape.
+        for (log, state) in logs.iter().filter_map(|log| Some((log, HardState::decode(&log.state).ok()?))) {
+            let term = log.terms.last().map_or(log.base.term, |run| run.1);
+            if state.doubt_beyond(Position { index: Index(log.last_index), term: Term(term) }).is_some() {
+                self.doubtful.insert(ReplicaId(log.id.replica));
+            }
+            if state.offset_floor() > Offset(0) {
+                self.floors.insert(ConsensusGroupId(log.id.group), state.offset_floor());
+            }
+        }
+    }
 }
 
 /// A log without its entries.
@@ -66,13 +95,31 @@ pub(super) fn clock<I: Io>(io: &I) -> u32 {
 impl Testimony {
     pub async fn read<I: Io>(io: &I, dir: &Path) -> Result<Option<Self>, NodeError> {
         let unparsed = |_| NodeError::Incomplete { path: dir.join(FILE.name), fault: "does not parse" };
-        FILE.read(io, dir).await?.map(|file| decode_control(&file.body).map_err(unparsed)).transpose()
+        FILE.read(io, dir).await?.map(|file| Self::decode(&file.body).map_err(unparsed)).transpose()
     }
 
     pub async fn write<I: Io>(&self, io: &I, dir: &Path, format: u16) -> Result<(), NodeError> {
+        FILE.write(io, dir, format, &self.encode()).await
+    }
+
+    pub fn encode(&self) -> Vec<u8> {
         let mut body = Vec::new();
         encode_control(self, &mut body);
-        FILE.write(io, dir, format, &body).await
+        if let Some(caveats) = &self.caveats {
+            write_section(&mut body, CAVEATS, caveats);
+        }
+        body
+    }
+
+    pub fn decode(body: &[u8]) -> Result<Self, SectionError> {
+        let (testimony, mut sections) = Sections::after(body)?;
+        let caveats = sections.take(CAVEATS)?;
+        sections.finish().map(|()| Self { caveats, ..testimony })
+    }
+
+    /// Whether this replica may have acknowledged more than it holds.
+    pub fn doubts(&self, replica: ReplicaId) -> bool {
+        self.caveats.as_ref().is_some_and(|caveats| caveats.doubtful.contains(&replica))
     }
 
     pub fn names_the_same_survivors(&self, other: &Self) -> bool {
@@ -204,7 +251,13 @@ mod tests {
             revision: Revision(8),
             metadata: b"m".into(),
             logs: vec![log(&[1, 3], 1, 1)],
+            caveats: None,
         };
-        assert_eq!(decode_control(golden), Ok(testimony));
+        assert_eq!((Testimony::decode(golden), testimony.encode()), (Ok(testimony.clone()), golden.to_vec()));
+
+        let caveats = Caveats { doubtful: [ReplicaId(2)].into(), floors: [(ConsensusGroupId(1), Offset(9))].into() };
+        let (testimony, golden) =
+            (Testimony { caveats: Some(caveats), ..testimony }, [&golden[..], &[1, 5, 1, 2, 1, 1, 9]].concat());
+        assert_eq!((Testimony::decode(&golden), testimony.encode()), (Ok(testimony), golden));
     }
 }

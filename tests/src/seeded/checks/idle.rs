@@ -2,8 +2,8 @@
 
 use crate::seeded::faults::Director;
 
-/// The most that a heartbeat takes in a run, with its header.
-const HEARTBEAT_BYTES: u64 = 56;
+/// The most that a heartbeat takes in a run, with its header and its clock.
+const HEARTBEAT_BYTES: u64 = 64;
 /// How many beats in a row must be quiet. They span the longest pause between two retries.
 const QUIET_BEATS: u32 = 6;
 /// How many beats the cluster has to become so, with sessions to expire and damage to find.

@@ -30,8 +30,10 @@ fn a_directory_of_another_cluster_is_refused() {
     rig.fill(2);
     rig.wipe(3);
     let formation = std::mem::replace(&mut rig.config_mut(3).formation, Formation::Alone);
+    rig.isolate(3);
     rig.start_all();
     rig.stop(3);
+    rig.sim().heal();
     rig.config_mut(3).formation = formation;
     rig.start(3);
     assert!(matches!(rig.failure(3), NodeError::OtherCluster { .. }));

@@ -26,6 +26,7 @@ impl Site {
     pub fn prepare(&self, node: u32, survivors: &[u32]) -> Forecast {
         let forecast = self.ok(prepare(self.host(node).io(), survivors));
         self.kill(node);
+        self.has_gaps.set(true);
         forecast
     }
 
@@ -96,7 +97,9 @@ fn one_of_three_goes_on_with_what_it_had_and_the_cluster_grows_again() {
     site.assert_whole();
     site.fill(1);
     assert_eq!(site.consume(), site.expected(2));
-    assert_eq!((site.values("single", kept[0]), site.produce("single", gone[0], &["anew"])), (vec!["only".into()], 0));
+    assert_eq!((site.values("single", kept[0]), site.produce("single", kept[0], &["more"])), (vec!["only".into()], 1));
+    assert!(site.produce("single", gone[0], &["anew"]) > 0);
+    assert_eq!(site.values("single", gone[0]), ["anew"]);
 
     // One machine comes back empty, and another takes the place of the third.
     site.wipe(2);
@@ -118,9 +121,9 @@ fn two_of_five_go_on_from_the_more_complete_copy_with_the_same_clients() {
         let site = Site::empty(seed, 5, 0);
         site.start_all();
         site.create(TOPIC, PARTITIONS, 5);
+        site.has_gaps.set(true);
         let (seen, client) = (Rc::new(RefCell::new(BTreeSet::new())), site.client());
-        let (mut consumer, noted) =
-            (site.ok(client.consumer(GROUP, &[TOPIC], ConsumerOptions::default())), seen.clone());
+        let (mut consumer, noted) = (site.ok(client.consumer(GROUP, &[TOPIC], site.consumer_options())), seen.clone());
         site.spawn(async move {
             while let Some(message) = consumer.recv().await.unwrap() {
                 noted.borrow_mut().insert(text(message));
@@ -216,7 +219,7 @@ fn moves_that_are_under_way_neither_lose_records_nor_hang() {
         } else {
             let had = site.values(TOPIC, stuck);
             assert_eq!(had, Vec::from_iter((0..had.len() as u64).map(|offset| value(stuck, offset))));
-            assert_eq!(site.produce(TOPIC, stuck, &["next"]), had.len() as u64);
+            assert!(site.produce(TOPIC, stuck, &["next"]) > 3);
         }
     }
 }
@@ -329,6 +332,7 @@ fn a_survivor_may_crash_at_any_disk_operation_of_its_start() {
     let mut reads = 0;
     for step in 0.. {
         let site = Site::empty(7, 3, original.written.get());
+        site.has_gaps.set(true);
         [1, 2].into_iter().zip(&files).for_each(|(node, files)| site.restore(node, files));
         // Node 2 hears node 1 only at its next attempt, so it is the last to finish.
         site.start(2);

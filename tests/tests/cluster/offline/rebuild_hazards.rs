@@ -1,7 +1,13 @@
 //! Rebuilds that follow another, or start from less than the cluster had.
 
-use corelog_protocol::ConsensusGroupId;
+use std::path::Path;
+
+use corelog_client::{Position, ReaderOptions, ResetPolicy};
 use corelog_protocol::messages::Formats;
+use corelog_protocol::{ConsensusGroupId, NodeId};
+use corelog_shard::Formation;
+use corelog_shard::offline::Stranded;
+use corelog_tests::DATA_DIR;
 
 use super::site::*;
 
@@ -47,7 +53,7 @@ fn without_a_founder_the_report_warns_and_their_machines_join() {
 }
 
 #[test]
-fn logs_that_damaged_metadata_does_not_reach_are_reported_and_kept() {
+fn logs_that_damaged_metadata_does_not_reach_are_reported_and_kept_until_they_are_discarded() {
     let site = Site::running(3, &[2]);
     site.fill(1);
     site.create("latecomer", 2, 1);
@@ -69,6 +75,17 @@ fn logs_that_damaged_metadata_does_not_reach_are_reported_and_kept() {
         logs.retain(|_, (_, entries)| entries.iter().any(|entry| entry.payload.windows(8).any(|it| it == b"precious")));
         assert_eq!(Vec::from_iter(logs.keys().map(|log| ConsensusGroupId(log.group))), groups);
     }
+
+    let (io, tuning) = (site.host(1).io(), tuning());
+    let stranded = site.ok(Stranded::find(&io, Path::new(DATA_DIR), &tuning));
+    assert_eq!(stranded.groups(), groups);
+    site.ok(stranded.discard());
+    site.cut_power(1);
+    assert!(site.logs(1).1.keys().all(|log| !groups.contains(&ConsensusGroupId(log.group))));
+    site.start_all();
+    site.assert_whole();
+    site.run_for(secs(60));
+    assert!(!site.back_up(1).values().any(|file| file.windows(8).any(|it| it == b"precious")));
 }
 
 #[test]
@@ -103,4 +120,59 @@ fn a_later_rebuild_from_the_same_state_gives_higher_ids_and_prevails() {
     site.start(1);
     assert!(site.failure(1).contains("has been rebuilt without"));
     site.assert_whole();
+}
+
+#[test]
+fn no_rebuild_gives_an_offset_out_again() {
+    for mut site in [Site::running(6, &[1, 1, 1]), Site::of_format_1(7, &[1, 1, 1])] {
+        site.create("single", 3, 1);
+        let emptied = (0..3).find(|partition| site.placement("single", *partition).replicas == [NodeId(3)]).unwrap();
+        let produce = |site: &Site| [site.produce(TOPIC, 0, &["next"]), site.produce("single", emptied, &["next"])];
+        site.run_for(millis(300));
+        site.stop(1);
+        let mut given = produce(&site);
+        site.nodes().for_each(|node| site.config_mut(node).tuning = tuning());
+
+        // The second rebuild starts from a survivor that knows nothing of the first.
+        for survivor in [1, 2] {
+            site.host(survivor).jump_clock(60_000 * i64::from(survivor));
+            site.rebuild(&[survivor]);
+            let offsets = produce(&site);
+            assert!(offsets[0] > given[0] && offsets[1] > given[1], "{offsets:?} after {given:?}");
+            given = offsets;
+        }
+
+        // The third follows the second at once, and loses what that has taken since.
+        site.wipe(3);
+        site.config_mut(3).formation = Formation::Join(site.config(2).peer_listen.to_string());
+        site.start(3);
+        site.await_in_sync(2);
+        site.run_for(secs(1));
+        let last = site.produce(TOPIC, 0, &["next"]);
+        site.wipe(1);
+        site.config_mut(1).formation = site.config(3).formation.clone();
+        site.start(1);
+        site.await_in_sync(3);
+        site.run_for(secs(1));
+        site.stop(3);
+        assert_eq!(site.produce(TOPIC, 0, &["lost"]), last + 1);
+        site.rebuild(&[3]);
+        assert!(site.produce(TOPIC, 0, &["next"]) > last + 1);
+    }
+}
+
+#[test]
+fn a_reader_that_was_ahead_of_the_survivor_is_told_of_the_gap() {
+    let site = Site::running(8, &[1, 1, 1]);
+    site.fill(1);
+    site.run_for(millis(300));
+    site.stop(1);
+    site.fill(2);
+    site.rebuild(&[1]);
+    (0..5).for_each(|_| _ = site.produce(TOPIC, 0, &["new"]));
+
+    let options = ReaderOptions::default().partitions([0]).from(Position::Offset(3)).reset(ResetPolicy::Fail);
+    let mut reader = site.ok(site.client().reader(TOPIC, options));
+    let error = site.run(reader.recv()).unwrap_err().to_string();
+    assert!(error.contains("lost"), "{error}");
 }

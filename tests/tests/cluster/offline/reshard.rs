@@ -66,7 +66,8 @@ fn a_producer_outlives_the_resharding_of_all_nodes_at_once() {
         let site = Site::running(seed, &before);
         let load = Load::start(&site);
         site.run_for(millis(300));
-        site.nodes().for_each(|node| site.cut_power(node));
+        site.nodes().for_each(|node| site.ask_to_stop(node));
+        site.nodes().for_each(|node| site.stop(node));
         site.nodes().zip(after).for_each(|(node, shards)| _ = site.reshard(node, shards).unwrap());
         site.start_all();
         site.await_in_sync(3);
@@ -162,6 +163,19 @@ fn a_log_that_the_metadata_does_not_know_is_refused() {
     files.extend(site.back_up(1).into_iter().filter(|(path, _)| path.starts_with("/data/shard-1")));
     site.restore(1, &files);
     assert!(matches!(site.reshard(1, 3), Err(OfflineError::Unplaced(_))));
+}
+
+#[test]
+fn after_a_crash_no_log_is_placed_by_an_entry_that_may_never_have_been_committed() {
+    let site = Site::running(11, &[2, 2, 2]);
+    site.fill(1);
+    site.cut_power(1);
+    assert!(matches!(site.reshard(1, 3), Err(OfflineError::Unplaced(_))));
+    site.start_all();
+    site.stop(1);
+    site.reshard(1, 3).unwrap();
+    site.start_all();
+    site.await_in_sync(3);
 }
 
 #[test]

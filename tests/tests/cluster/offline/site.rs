@@ -5,7 +5,7 @@ use std::fmt::Debug;
 use std::ops::{Deref, DerefMut};
 use std::rc::Rc;
 
-use corelog_client::{ConsumerOptions, Message, ProducerOptions, Record, Result};
+use corelog_client::{ConsumerOptions, Message, ProducerOptions, ReaderOptions, Record, ResetPolicy, Result};
 use corelog_shard::Tuning;
 use corelog_tests::{Job, World, sleep};
 
@@ -17,6 +17,8 @@ pub struct Site {
     world: World,
     /// The records in each partition.
     pub written: Cell<u64>,
+    /// Whether a rebuild may have left gaps in the offsets.
+    pub has_gaps: Cell<bool>,
 }
 
 impl Deref for Site {
@@ -56,12 +58,16 @@ impl Site {
     pub fn tuned(seed: u64, shards: &[u16], tuning: Tuning) -> Self {
         let world = World::running(seed, shards, tuning);
         world.create_topic(TOPIC, PARTITIONS);
-        Self { world, written: Cell::new(0) }
+        Self { world, written: Cell::new(0), has_gaps: Cell::new(false) }
     }
 
     /// Empty machines for the directories of a site with so many records.
     pub fn empty(seed: u64, nodes: usize, written: u64) -> Self {
-        Self { world: World::stopped(seed, &vec![1; nodes], tuning()), written: Cell::new(written) }
+        Self {
+            world: World::stopped(seed, &vec![1; nodes], tuning()),
+            written: Cell::new(written),
+            has_gaps: Cell::new(false),
+        }
     }
 
     #[track_caller]
@@ -76,7 +82,8 @@ impl Site {
         for offset in self.written.get()..self.written.get() + records {
             for partition in 0..PARTITIONS {
                 let record = Record::new(value(partition, offset)).partition(partition);
-                assert_eq!(self.ok(async { producer.send(record).await?.await }).offset, offset);
+                let stored = self.ok(async { producer.send(record).await?.await }).offset;
+                assert!(stored == offset || stored > offset && self.has_gaps.get(), "{stored} in place of {offset}");
             }
         }
         self.written.update(|written| written + records);
@@ -89,7 +96,34 @@ impl Site {
 
     #[track_caller]
     pub fn assert_whole(&self) {
-        assert_eq!(Vec::from_iter(self.read_all(TOPIC).into_iter().map(text)), self.expected(0));
+        assert_eq!(self.read(TOPIC, ReaderOptions::default()), self.expected(0));
+    }
+
+    /// The values in one partition.
+    #[track_caller]
+    pub fn values(&self, topic: &str, partition: u32) -> Vec<String> {
+        self.read(topic, ReaderOptions::default().partitions([partition]))
+    }
+
+    #[track_caller]
+    fn read(&self, topic: &str, options: ReaderOptions) -> Vec<String> {
+        let (client, mut messages) = (self.client(), Vec::new());
+        let options = if self.has_gaps.get() { options.reset(ResetPolicy::Earliest) } else { options };
+        self.ok(async {
+            let mut reader = client.reader(topic, options.until_end(true)).await?;
+            while let Some(message) = reader.recv().await? {
+                messages.push(message);
+            }
+            Ok::<_, corelog_client::Error>(())
+        });
+        messages.sort_by_key(|message| message.partition);
+        messages.into_iter().map(text).collect()
+    }
+
+    /// Those of a member that passes over the gaps of a rebuild.
+    pub fn consumer_options(&self) -> ConsumerOptions {
+        let options = ConsumerOptions::default();
+        if self.has_gaps.get() { options.reset(ResetPolicy::Earliest) } else { options }
     }
 
     /// What a new member of the consumer group gets and commits, sorted.
@@ -97,7 +131,7 @@ impl Site {
     pub fn consume(&self) -> Vec<String> {
         let (client, mut values) = (self.client(), Vec::new());
         self.ok(async {
-            let mut consumer = client.consumer(GROUP, &[TOPIC], ConsumerOptions::default().until_end(true)).await?;
+            let mut consumer = client.consumer(GROUP, &[TOPIC], self.consumer_options().until_end(true)).await?;
             while let Some(message) = consumer.recv().await? {
                 values.push(text(message));
             }

@@ -55,6 +55,10 @@ fn every_operation_reaches_its_plane_from_every_shard_of_every_node() {
                 (_, Plane::Metadata) => {
                     let direct = exchange(&stage, &mut stage.wire(stage.metadata_leader(), 0), operation);
                     assert!(direct.as_ref().err().is_none_or(|error| !error.code.is_retriable()), "{direct:?}");
+                    // Draining the leader's node makes it hand over.
+                    if operation == Operation::SetNodeState {
+                        stage.run_for(secs(1));
+                    }
                     assert_eq!(answer().map(|reply| reply.operation()), direct.map(|reply| reply.operation()));
                 }
                 (_, Plane::Partition) => assert_reaches_the_partition(&stage, operation, shard),
