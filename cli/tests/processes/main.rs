@@ -22,4 +22,5 @@ mod runtimes;
 mod secured;
 mod serve;
 mod tls;
+mod upgrade;
 mod users;

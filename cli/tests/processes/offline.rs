@@ -1,12 +1,10 @@
-//! Commands on stopped nodes, a directory of the first format, and addresses.
+//! Commands on stopped nodes, and addresses.
 
 use std::fs;
 use std::net::{Ipv6Addr, TcpListener};
-use std::os::unix::fs::{FileExt, MetadataExt, chown};
+use std::os::unix::fs::{MetadataExt, chown};
 use std::path::{Path, PathBuf};
 
-use base64::prelude::{BASE64_STANDARD, Engine};
-use rustix::process::Signal;
 use serde_json::json;
 use tempfile::TempDir;
 
@@ -89,12 +87,15 @@ fn a_survivor_says_what_may_be_lost_and_rebuilds_the_cluster() {
     assert!(offline("rebuild --survivors 1 --yes", &dir).ok().contains("3 partitions lost a majority"));
     offline("reshard --shards 1", &dir).fails(1, "is prepared for a rebuild");
     assert!(assert_private(&dir) > 4);
+    offline("discard --yes", &dir).fails(1, "is prepared for a rebuild");
 
-    let _survivor = start(port, dir);
+    let survivor = start(port, dir.clone());
     let lost = Process::start(serve(cluster.port(2), cluster.data_dir(2)).arg("--node-id=2"));
     lost.wait().fails(3, "has been rebuilt without");
     client("produce orders", port).feed(numbered(100..200)).ok();
     assert_eq!(sorted(&client("consume orders --group billing --until-end", port).wait().ok()), Vec::from_iter(0..200));
+    drop(survivor);
+    assert!(offline("discard", &dir).ok().contains("has 0 stranded logs"));
 }
 
 #[test]
@@ -125,81 +126,4 @@ fn nodes_find_each_other_by_host_name_and_over_ipv6() {
     let _named = launch(2, "localhost", &founders);
     run("produce orders").feed(numbered(50..100)).ok();
     assert_eq!(sorted(&run("consume orders --until-end").wait().ok()), Vec::from_iter(0..100));
-}
-
-/// Each file is a line `file PATH LENGTH`, and a line `POSITION BASE64` for each stretch that is not zero.
-const FIXTURE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/format-1.txt");
-const KEYED: &str = r#"{"key":"k","value":"v"}"#;
-
-#[test]
-fn a_directory_of_format_1_is_read_whole() {
-    let (root, port) = (TempDir::new().unwrap(), free_ports());
-    unpack(&fs::read_to_string(FIXTURE).unwrap(), root.path());
-    Process::start(corelog("inspect").arg(root.path())).wait().ok();
-    let _node = start(port, root.path().to_owned());
-    let run = |line: &str| client(line, port).wait();
-
-    assert_eq!(run("consume orders --partition 0 --until-end").ok(), numbered(0..6));
-    assert_eq!(run("consume orders --partition 1 --until-end").ok(), numbered(6..9));
-    let keyed = run("consume shop/late --until-end --json").json();
-    assert_eq!((&keyed["key"], &keyed["value"], &keyed["offset"]), (&json!("k"), &json!("v"), &json!(0)));
-    let group = run("group describe billing --json").json();
-    assert_eq!(column(&group["partitions"], "committed"), json!([3, 3]));
-    assert_eq!(run("consume orders --group billing --until-end").ok(), numbered(3..6));
-    client("produce orders --partition 1", port).feed("9\n").ok();
-    assert_eq!(column(&run("topic describe orders --json").json()["partitions"], "end_offset"), json!([6, 4]));
-}
-
-/// Once a format is released, its fixture never changes.
-#[test]
-#[ignore = "it rewrites a file of the repository"]
-fn regenerate_the_fixture() {
-    let (root, port) = (TempDir::new().unwrap(), free_ports());
-    let mut node = Process::start(&mut serve(port, root.path().to_owned()));
-    wait_ready(&mut node, port + 2);
-    let feed = |line: &str, input: String| drop(client(line, port).feed(input).ok());
-    feed("topic create orders --partitions 2 --retention-size 1GiB", String::new());
-    feed("produce orders --partition 0", numbered(0..3));
-    feed("produce orders --partition 1 --compression lz4", numbered(6..9));
-    feed("consume orders --group billing --until-end", String::new());
-    node.stop(Signal::TERM).ok();
-
-    // What follows is in no checkpoint.
-    let node = start(port, root.path().to_owned());
-    feed("produce orders --partition 0 --compression zstd", numbered(3..6));
-    feed("stream create shop", String::new());
-    feed("topic create shop/late", String::new());
-    feed("produce shop/late --input json", format!("{KEYED}\n"));
-    drop(node);
-    fs::write(FIXTURE, pack(root.path(), Path::new(""))).unwrap();
-}
-
-fn pack(root: &Path, path: &Path) -> String {
-    let Ok(entries) = fs::read_dir(root.join(path)) else {
-        let bytes = fs::read(root.join(path)).unwrap();
-        let (mut text, mut at) = (format!("file {} {}\n", path.display(), bytes.len()), 0);
-        while let Some(zeros) = bytes[at..].iter().position(|byte| *byte != 0) {
-            let rest = &bytes[at + zeros..];
-            let len = rest.windows(16).position(|window| window == [0; 16]).unwrap_or(rest.len());
-            text += &format!("{} {}\n", at + zeros, BASE64_STANDARD.encode(&rest[..len]));
-            at += zeros + len;
-        }
-        return text;
-    };
-    let mut names: Vec<_> = entries.map(|entry| entry.unwrap().file_name()).filter(|name| name != "reserve").collect();
-    names.sort();
-    names.iter().map(|name| pack(root, &path.join(name))).collect()
-}
-
-fn unpack(text: &str, root: &Path) {
-    for packed in text.split("file ").skip(1) {
-        let mut lines = packed.lines().map(|line| line.split_once(' ').unwrap());
-        let (path, len) = lines.next().unwrap();
-        fs::create_dir_all(root.join(path).parent().unwrap()).unwrap();
-        let file = fs::File::create(root.join(path)).unwrap();
-        file.set_len(len.parse().unwrap()).unwrap();
-        for (position, bytes) in lines {
-            file.write_all_at(&BASE64_STANDARD.decode(bytes).unwrap(), position.parse().unwrap()).unwrap();
-        }
-    }
 }

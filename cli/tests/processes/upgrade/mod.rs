@@ -1,0 +1,5 @@
+//! Data directories and binaries of earlier releases.
+
+mod fixtures;
+mod nodes;
+mod rolling;
