@@ -1,10 +1,10 @@
 //! The nodes, as child processes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
-use std::process::{self, Child, Command, Stdio};
+use std::process::{self, Child, Command, ExitStatus, Stdio};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -19,6 +19,8 @@ use crate::{Options, Result, ports};
 /// The longest wait for anything that must happen.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(120);
 pub(crate) const SMALL_DISK_NODE: u16 = 1;
+/// The exit codes of a node that has reported an error, which a panic's is not.
+const REFUSAL_CODES: [i32; 2] = [1, 3];
 
 #[derive(Clone, Copy)]
 enum Port {
@@ -33,6 +35,12 @@ pub(crate) struct Cluster {
     size: u16,
     first_port: u16,
     running: BTreeMap<u16, Child>,
+    /// Those that have not been ready since they were started.
+    starting: BTreeSet<u16>,
+    /// Those whose files have been tampered with. One that refuses them is given an empty directory.
+    pub suspects: BTreeSet<u16>,
+    /// How often that has happened.
+    pub refusals: u64,
     pub security: Rc<Security>,
     pub network: Option<Network>,
     pub small_disk: Option<SmallDisk>,
@@ -50,6 +58,9 @@ impl Cluster {
             size: options.nodes,
             first_port: ports::free_run(3 * options.nodes)?,
             running: BTreeMap::new(),
+            starting: BTreeSet::new(),
+            suspects: BTreeSet::new(),
+            refusals: 0,
             small_disk: options.small_disk.map(|size| SmallDisk::create(&mount, size.as_u64())).transpose()?,
             network: options.netns.then(|| Network::create(options.nodes)).transpose()?,
         })
@@ -73,17 +84,25 @@ impl Cluster {
 
     /// Starts every node that is down, and waits until all are ready.
     pub async fn start(&mut self) -> Result {
-        for id in self.ids() {
-            if !self.running.contains_key(&id) {
-                let child = self.serve(id)?.spawn();
-                self.running.insert(id, child.or_else(|error| fail!("cannot run {}: {error}", self.binary.display()))?);
-            }
-        }
+        self.launch(&self.ids())?;
         for id in self.ids() {
             let (admin, security) = (self.address(id, Port::Admin), self.security.clone());
             let ready =
                 async || matches!(timeout(Duration::from_secs(2), security.is_ready(admin)).await, Ok(Ok(true)));
             self.wait_until(&format!("node {id} is ready"), ready).await?;
+            self.starting.remove(&id);
+        }
+        Ok(())
+    }
+
+    /// Starts those of these nodes that are down, and does not wait.
+    pub fn launch(&mut self, ids: &[u16]) -> Result {
+        for &id in ids {
+            if !self.running.contains_key(&id) {
+                let child = self.serve(id)?.spawn();
+                self.running.insert(id, child.or_else(|error| fail!("cannot run {}: {error}", self.binary.display()))?);
+                self.starting.insert(id);
+            }
         }
         Ok(())
     }
@@ -96,7 +115,7 @@ impl Cluster {
         for (name, _) in std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"CORELOG_")) {
             command.env_remove(name);
         }
-        command.args(["serve", "--no-pin", "--shards=2"]).env("CORELOG_SCRUB_PAUSE", "2s");
+        command.args(["serve", "--no-pin", "--shards=2", "--file-size=16MiB"]).env("CORELOG_SCRUB_PAUSE", "2s");
         command.args([format!("--node-id={id}"), format!("--parent={}", process::id())]);
         for (flag, port) in [("listen", Port::Clients), ("peer-listen", Port::Peers), ("admin-listen", Port::Admin)] {
             command.arg(format!("--{flag}={}", self.address(id, port)));
@@ -109,25 +128,35 @@ impl Cluster {
         Ok(command)
     }
 
+    /// Signals those of these nodes that run.
     pub fn signal(&mut self, ids: &[u16], signal: Signal) -> Result {
         self.check_alive()?;
-        Ok(ids.iter().try_for_each(|id| kill_process(Pid::from_child(&self.running[id]), signal))?)
+        self.send(ids, signal)
+    }
+
+    fn send(&self, ids: &[u16], signal: Signal) -> Result {
+        let mut children = ids.iter().filter_map(|id| self.running.get(id));
+        Ok(children.try_for_each(|child| kill_process(Pid::from_child(child), signal))?)
     }
 
     /// Sends SIGKILL or SIGTERM, and waits for the end that it must lead to.
     pub async fn stop(&mut self, ids: &[u16], signal: Signal) -> Result {
         self.signal(ids, signal)?;
+        self.send(ids, Signal::CONT)?;
         let began = Instant::now();
         for id in ids {
+            let Some(child) = self.running.get_mut(id) else { continue };
             let status = loop {
-                match self.running.get_mut(id).expect("it was signalled").try_wait()? {
+                match child.try_wait()? {
                     Some(status) => break status,
                     None if began.elapsed() > PATIENCE => fail!("node {id} has not ended after {PATIENCE:?}"),
                     None => sleep(Duration::from_millis(10)).await,
                 }
             };
             self.running.remove(id);
-            if status.code() != (signal == Signal::TERM).then_some(0) {
+            // One that is starting may not have its handler yet, and a suspect may just have refused its directory.
+            let is_excused = self.starting.contains(id) && status.code().is_none() || self.is_refusal(*id, status);
+            if status.code() != (signal == Signal::TERM).then_some(0) && !is_excused {
                 fail!("node {id} was sent {signal:?}, and ended with {status}");
             }
         }
@@ -165,13 +194,36 @@ impl Cluster {
         }
     }
 
-    fn check_alive(&mut self) -> Result {
-        for (id, child) in &mut self.running {
-            if let Some(status) = child.try_wait()? {
-                fail!("node {id} has ended by itself, with {status}");
+    /// Waits until every suspect has refused its directory.
+    pub async fn await_refusals(&mut self) -> Result {
+        let began = Instant::now();
+        while !self.suspects.is_empty() {
+            if began.elapsed() > PATIENCE {
+                fail!("{:?} still run on a directory that was rolled back, after {PATIENCE:?}", self.suspects);
             }
+            self.check_alive()?;
+            sleep(Duration::from_millis(50)).await;
         }
         Ok(())
+    }
+
+    fn check_alive(&mut self) -> Result {
+        for id in self.ids() {
+            let Some(status) = self.running.get_mut(&id).map(Child::try_wait).transpose()?.flatten() else { continue };
+            if !self.is_refusal(id, status) {
+                fail!("node {id} has ended by itself, with {status}");
+            }
+            self.running.remove(&id);
+            self.suspects.remove(&id);
+            self.refusals += 1;
+            self.wipe(id)?;
+            self.launch(&[id])?;
+        }
+        Ok(())
+    }
+
+    fn is_refusal(&self, id: u16, status: ExitStatus) -> bool {
+        self.suspects.contains(&id) && status.code().is_some_and(|code| REFUSAL_CODES.contains(&code))
     }
 }
 

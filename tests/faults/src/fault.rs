@@ -6,7 +6,7 @@ use clap::ValueEnum;
 
 use crate::Options;
 
-/// Something that is done to a cluster, and undone before the next.
+/// Something that is done to a cluster, and undone later.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
 #[non_exhaustive]
 pub enum Fault {
@@ -24,6 +24,12 @@ pub enum Fault {
     FlipRunning,
     /// SIGKILL, then a restart with an empty directory
     Wipe,
+    /// SIGKILL, then the newest log file of a shard is cut short
+    CutFile,
+    /// SIGKILL, then a file of a shard is deleted
+    DeleteFile,
+    /// SIGKILL, then the directory or one shard's folder is replaced by an earlier copy
+    RollBack,
     /// Packets are dropped both ways
     Partition,
     /// Packets are dropped in one direction
@@ -37,11 +43,22 @@ impl Fault {
     pub(crate) fn possible(options: &Options) -> Vec<Self> {
         let is_possible = |fault: &Self| match fault {
             Self::Kill | Self::KillAll | Self::Pause | Self::Restart => true,
-            Self::FlipStopped | Self::FlipRunning | Self::Wipe => options.minority() > 0,
+            Self::FlipStopped | Self::FlipRunning | Self::Wipe | Self::CutFile | Self::DeleteFile | Self::RollBack => {
+                options.minority() > 0
+            }
             Self::Partition | Self::OneWay => options.netns,
             Self::FullDisk => options.small_disk.is_some(),
         };
         Self::value_variants().iter().copied().filter(is_possible).filter(|kind| !options.skip.contains(kind)).collect()
+    }
+
+    /// Whether it may hit any nodes while `first` is in place. Only one fault at a time may destroy data.
+    pub(crate) fn may_overlap(self, first: Self) -> bool {
+        match self {
+            Self::Kill | Self::KillAll | Self::Pause | Self::Restart => true,
+            Self::Partition | Self::OneWay => !matches!(first, Self::Partition | Self::OneWay),
+            _ => false,
+        }
     }
 }
 

@@ -10,6 +10,8 @@ macro_rules! fail {
 
 mod cluster;
 mod fault;
+mod files;
+mod injector;
 mod ledger;
 mod load;
 mod network;

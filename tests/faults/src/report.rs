@@ -30,6 +30,10 @@ pub struct Report {
     pub elapsed: Duration,
     /// How often each fault was injected.
     pub faults: BTreeMap<Fault, u64>,
+    /// The faults that came while another was in place, or its victims were starting.
+    pub overlaps: u64,
+    /// The nodes that refused a damaged or rolled-back directory, and were refilled.
+    pub refusals: u64,
     /// The sectors in which bytes were flipped.
     pub flipped_sectors: u64,
     /// The times that `corelog inspect` found damage.
@@ -43,6 +47,8 @@ impl fmt::Display for Report {
         self.faults.iter().try_for_each(|(fault, count)| writeln!(f, "{fault:<28}{count:>9}"))?;
         let Tally { acknowledged, not_written, unknown, stored, redelivered } = self.records;
         for (what, count) in [
+            ("faults that overlapped", self.overlaps),
+            ("directories refused", self.refusals),
             ("sectors with flipped bytes", self.flipped_sectors),
             ("inspections finding damage", self.damage_found),
             ("records acknowledged", acknowledged),

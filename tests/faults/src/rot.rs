@@ -25,7 +25,9 @@ pub(crate) fn flip(data_dir: &Path, rng: &mut Rng) -> Result<String> {
     }
     for path in files {
         match flip_in(&path, rng) {
-            Ok(Some(position)) => return Ok(format!("the sector at {position} of {}", path.display())),
+            Ok(Some(position)) => {
+                return Ok(format!("flipped bytes in the sector at {position} of {}", path.display()));
+            }
             Ok(None) => {}
             // A running node has replaced its checkpoint.
             Err(error) if error.kind() == io::ErrorKind::NotFound => {}
@@ -35,7 +37,8 @@ pub(crate) fn flip(data_dir: &Path, rng: &mut Rng) -> Result<String> {
     fail!("{} holds no written file to damage", data_dir.display())
 }
 
-fn store_files(dir: &Path) -> io::Result<Vec<PathBuf>> {
+/// The logs, indexes and checkpoints under `dir`, in order.
+pub(crate) fn store_files(dir: &Path) -> io::Result<Vec<PathBuf>> {
     let mut files = Vec::new();
     for entry in fs::read_dir(dir)? {
         let path = entry?.path();

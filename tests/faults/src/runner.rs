@@ -1,5 +1,6 @@
-//! One fault after another, each followed by a full recovery.
+//! Rounds of faults that overlap, each followed by a full recovery.
 
+use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -7,15 +8,17 @@ use std::time::{Duration, Instant};
 use corelog_client::ClusterStatus;
 use fastrand::Rng;
 use rustix::process::Signal;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
-use crate::cluster::{Cluster, PATIENCE, SMALL_DISK_NODE};
+use crate::cluster::{Cluster, PATIENCE};
+use crate::injector::Injection;
 use crate::load::{Load, TIMEOUT};
-use crate::network::CLIENTS;
-use crate::{Fault, Options, Report, Result, rot};
+use crate::{Fault, Options, Report, Result};
 
-/// The records of each partition that are read again after each fault.
+/// The records of each partition that are read again after each round.
 const REREAD: u64 = 1000;
+/// Nodes write down their peers' progress once a second, and a second fault may kill them all.
+const REMEMBERING: Duration = Duration::from_secs(2);
 
 struct Runner<'a> {
     options: &'a Options,
@@ -36,7 +39,7 @@ pub(crate) async fn run(options: &Options, root: &Path) -> Result<Report> {
     }
     let records = load.ledger.borrow().close()?;
     runner.cluster.stop(&runner.cluster.ids(), Signal::TERM).await?;
-    Ok(Report { elapsed: runner.began.elapsed(), records, ..runner.report })
+    Ok(Report { elapsed: runner.began.elapsed(), records, refusals: runner.cluster.refusals, ..runner.report })
 }
 
 impl Runner<'_> {
@@ -54,52 +57,66 @@ impl Runner<'_> {
             }
             let fault = deck.pop().expect("the deck was refilled");
             // How many numbers a fault draws depends on the files, which must not change the later faults.
-            self.inject(fault, &mut rng.fork()).await?;
-            self.recover().await?;
+            self.play_round(fault, &kinds, &mut rng.fork()).await?;
             self.load.reread(REREAD).await?;
-            *self.report.faults.entry(fault).or_default() += 1;
         }
         self.drain().await
     }
 
-    async fn inject(&mut self, fault: Fault, rng: &mut Rng) -> Result {
-        let victims = &self.choose_victims(fault, rng);
-        self.say(format_args!("{fault} {victims:?}"));
-        // The nodes are idle between two ticks of the load, and a fault is worth most in the middle of a write.
-        self.load.sending.notified().await;
-        sleep(Duration::from_micros(rng.u64(..3000))).await;
-        match fault {
-            Fault::Kill | Fault::KillAll => self.cluster.stop(victims, Signal::KILL).await?,
-            Fault::Restart => self.cluster.stop(victims, Signal::TERM).await?,
-            Fault::Pause => self.cluster.signal(victims, Signal::STOP)?,
-            Fault::Wipe => {
-                self.cluster.stop(victims, Signal::KILL).await?;
-                victims.iter().try_for_each(|id| self.cluster.wipe(*id))?;
+    /// One fault, mostly with a second one on top, and the recovery from both.
+    async fn play_round(&mut self, fault: Fault, kinds: &[Fault], rng: &mut Rng) -> Result {
+        let first = Injection::new(fault, self.options, rng);
+        let second = rng.choice(Vec::from_iter(kinds.iter().filter(|second| second.may_overlap(fault))));
+        let second = second.filter(|_| rng.u8(..3) > 0).map(|second| Injection::new(*second, self.options, rng));
+        let (ends_early, rng) = (rng.bool(), &mut rng.fork());
+        if fault == Fault::RollBack {
+            first.back_up(&mut self.cluster, rng).await?;
+            self.recover().await?;
+            sleep(REMEMBERING).await;
+        }
+        self.begin(&first, rng).await?;
+        if fault == Fault::FlipStopped {
+            self.find_damage(&first.victims).await?;
+        }
+        self.endure(first.victims.len(), rng).await?;
+        let mut in_place = vec![&first];
+        if let Some(second) = &second {
+            // The second then meets the victims of the first as they start, catch up or repair.
+            if ends_early {
+                in_place.drain(..).try_for_each(|first| first.end(&mut self.cluster))?;
+                sleep(Duration::from_millis(rng.u64(..500))).await;
             }
-            Fault::FlipStopped | Fault::FlipRunning => return self.damage(victims, fault, rng).await,
-            Fault::Partition | Fault::OneWay => self.cut_off(victims, fault, rng)?,
-            Fault::FullDisk => self.fill_disk(rng).await?,
+            self.begin(second, rng).await?;
+            self.report.overlaps += 1;
+            self.endure(BTreeSet::from_iter(first.victims.iter().chain(&second.victims)).len(), rng).await?;
+            in_place.insert(rng.usize(..=in_place.len()), second);
         }
-        self.endure(victims.len(), rng).await?;
-        match (fault, &mut self.cluster.network, &self.cluster.small_disk) {
-            (Fault::Pause, ..) => self.cluster.signal(victims, Signal::CONT),
-            (Fault::Partition | Fault::OneWay, Some(network), _) => network.heal(),
-            (Fault::FullDisk, _, Some(disk)) => disk.free(),
-            _ => Ok(()),
+        for injection in in_place {
+            injection.end(&mut self.cluster)?;
+            sleep(Duration::from_millis(rng.u64(..500))).await;
         }
+        if fault == Fault::RollBack {
+            self.cluster.await_refusals().await?;
+        } else if first.flips() || !self.cluster.suspects.is_empty() {
+            self.await_repair(&first.victims).await?;
+        }
+        self.recover().await?;
+        self.cluster.suspects.clear();
+        Ok(())
     }
 
-    fn choose_victims(&self, fault: Fault, rng: &mut Rng) -> Vec<u16> {
-        let mut ids = self.cluster.ids();
-        match fault {
-            Fault::KillAll => {}
-            Fault::FullDisk => ids = vec![SMALL_DISK_NODE],
-            _ => {
-                rng.shuffle(&mut ids);
-                ids.truncate(rng.usize(1..=self.options.minority().max(1)));
-            }
+    async fn begin(&mut self, injection: &Injection, rng: &mut Rng) -> Result {
+        self.say(format_args!("{} {:?}", injection.fault, injection.victims));
+        // The nodes are idle between two ticks of the load, and a fault is worth most in the middle of a write. The
+        // producers stand still while an earlier fault keeps their buffers full.
+        _ = timeout(TIMEOUT, self.load.sending.notified()).await;
+        sleep(Duration::from_micros(rng.u64(..3000))).await;
+        for deed in injection.begin(&mut self.cluster, rng).await? {
+            self.say(format_args!("  {deed}"));
+            self.report.flipped_sectors += u64::from(injection.flips());
         }
-        ids
+        *self.report.faults.entry(injection.fault).or_default() += 1;
+        Ok(())
     }
 
     /// Leaves a fault in place: for a moment, past the clients' timeout, or until the majority has gone on.
@@ -113,50 +130,6 @@ impl Runner<'_> {
             self.await_progress().await?;
         }
         Ok(())
-    }
-
-    fn cut_off(&mut self, victims: &[u16], fault: Fault, rng: &mut Rng) -> Result {
-        let mut others = self.cluster.ids();
-        others.retain(|id| !victims.contains(id));
-        others.extend(rng.bool().then_some(CLIENTS));
-        let outward = rng.bool();
-        let network = self.cluster.network.as_mut().expect("the fault is possible");
-        for (victim, other) in victims.iter().flat_map(|victim| others.iter().map(|other| (*victim, *other))) {
-            if fault == Fault::Partition || outward {
-                network.block(victim, other)?;
-            }
-            if fault == Fault::Partition || !outward {
-                network.block(other, victim)?;
-            }
-        }
-        Ok(())
-    }
-
-    async fn fill_disk(&mut self, rng: &mut Rng) -> Result {
-        self.cluster.small_disk.as_ref().expect("the fault is possible").fill()?;
-        // A running node has allocated space ahead, and may not notice. One that starts needs a new file.
-        if rng.bool() {
-            self.cluster.stop(&[SMALL_DISK_NODE], Signal::TERM).await?;
-            self.cluster.start().await?;
-        }
-        sleep(2 * TIMEOUT).await;
-        Ok(())
-    }
-
-    /// The victims are never killed before their repair, so no flipped byte can pass for a torn write.
-    async fn damage(&mut self, victims: &[u16], fault: Fault, rng: &mut Rng) -> Result {
-        if fault == Fault::FlipStopped {
-            self.cluster.stop(victims, Signal::TERM).await?;
-        }
-        for id in victims {
-            let place = rot::flip(&self.cluster.data_dir(*id), rng)?;
-            self.say(format_args!("  flipped bytes in {place}"));
-            self.report.flipped_sectors += 1;
-        }
-        if fault == Fault::FlipStopped && self.find_damage(victims).await?.is_none() {
-            return Ok(());
-        }
-        self.await_repair(victims).await
     }
 
     /// Only a stopped node can be inspected, and a stop cuts its scrub short. So each try gives it twice the time.
