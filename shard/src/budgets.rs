@@ -50,6 +50,7 @@ impl Config {
         let store = corelog_store::Config {
             // A small reserve is the sign of a small disk, which must still take records.
             backlog_bytes: ((produce + 2 * link) as u64).min(tuning.store.reserve_bytes.saturating_mul(4)),
+            stores_on_disk: shards,
             cache_bytes: parts(8, tuning.store.cache_bytes),
             index_cache_bytes: parts(1, tuning.store.index_cache_bytes),
             read_bytes: parts(1, tuning.store.read_bytes),

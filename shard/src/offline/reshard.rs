@@ -10,6 +10,7 @@ use corelog_consensus::HardState;
 use corelog_metadata::View;
 use corelog_metadata::limits::SHARDS_PER_NODE;
 use corelog_protocol::limits::REPLICAS_PER_SHARD;
+use corelog_protocol::messages::FORMAT_2;
 use corelog_protocol::{ConsensusGroupId, ReplicaId, ShardId};
 use corelog_runtime::{File, Io};
 use corelog_store::{Config, LogId, RecoveredLog};
@@ -133,6 +134,9 @@ async fn stage<I: Io>(
     let config = Config { reserve_bytes: 0, ..stores::frugal(node.tuning, 1) };
     for (shard, share) in (0..).map(ShardId).zip(&shares) {
         let mut target = OpenStore::open(node.io, &layout::staged_dir(node.dir, shard), config.clone()).await?;
+        if node.identity.format >= FORMAT_2 {
+            target.store.keep_manifest();
+        }
         for (from, log) in share {
             copy(log, &mut sources[usize::from(from.0)], &mut target, &mut advance).await?;
         }

@@ -310,6 +310,9 @@ impl<I: Io> Shard<I> {
             self.checkpointing = false;
             self.ports.store.checkpoint();
         }
+        if self.ports.has_format_2() {
+            self.ports.store.keep_manifest();
+        }
         let Ports { store, links, now, .. } = &mut self.ports;
         store.flush(*now);
         links.note_progress(store.settled_block());

@@ -15,7 +15,7 @@ use crate::{Config, StoreError};
 /// What the smallest file takes beyond its contents. A copy is no gain unless it saves more.
 const FILE_OVERHEAD: u64 = 2 * BODY;
 /// With more small files than this, they are merged.
-const SMALL_FILES: usize = 64;
+const SMALL_FILES: u64 = 64;
 
 /// How short space is.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -86,7 +86,10 @@ impl Choice<'_> {
             _ => 0,
         };
         let is_small = |usage: &Usage| usage.file.len < (file_size / 256).max(2 * FILE_OVERHEAD);
-        let merges = files.iter().filter(|it| is_small(it)).count() > SMALL_FILES;
+        // On a full disk their overhead comes out of the reserve.
+        let bearable =
+            if self.pressure == Pressure::Full { self.config.reserve_bytes / 8 / FILE_OVERHEAD } else { u64::MAX };
+        let merges = files.iter().filter(|it| is_small(it)).count() as u64 > bearable.clamp(4, SMALL_FILES);
         let most = file_size.max(live / 32).max(1 << 20).min(self.room);
 
         let mut plan = Plan { ease, ..Plan::default() };

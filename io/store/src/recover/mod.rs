@@ -149,7 +149,7 @@ impl<I: Io> Pending<I> {
         let rows =
             shared.logs.borrow().after(None).map(|(_, log)| log.outline.rows.len().saturating_sub(SEALED_ROWS)).sum();
         upkeep::count_rows(shared, rows);
-        space::assess(shared).await
+        space::assess(shared, 0).await
     }
 }
 

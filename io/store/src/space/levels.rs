@@ -38,7 +38,7 @@ impl Levels {
         self.quarters(3)
     }
 
-    pub fn left_by_repairs(self) -> u64 {
+    pub fn half(self) -> u64 {
         self.quarters(2)
     }
 
@@ -48,7 +48,7 @@ impl Levels {
             // One that costs space must leave enough for the next, which a deletion will need.
             Claim::Checkpoint(len) if len > self.returned => whole_sectors(self.base / 4) + (len - self.returned),
             Claim::Checkpoint(_) => 0,
-            Claim::Seal => self.quarters(2),
+            Claim::Seal => self.half(),
             Claim::Rewrite => self.quarters(1),
         }
     }

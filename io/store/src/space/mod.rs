@@ -94,13 +94,13 @@ pub(crate) fn has_room_for_commits<I: Io>(shared: &Shared<I>) -> bool {
 }
 
 pub(crate) fn has_room_for_repairs<I: Io>(shared: &Shared<I>) -> bool {
-    shared.space.has_room() || shared.stats.borrow().reserve_bytes > Levels::of(shared).left_by_repairs()
+    shared.space.has_room() || shared.stats.borrow().reserve_bytes > Levels::of(shared).half()
 }
 
-/// Brings the reserve to its size at once. Another shard would take what this one has just freed.
+/// Brings the reserve towards its size at once, before others take what this store has just freed.
 pub(crate) async fn refill<I: Io>(shared: &Rc<Shared<I>>) -> Result<(), StoreError> {
     let is_whole = shared.stats.borrow().reserve_bytes == Levels::of(shared).whole();
-    if is_whole { Ok(()) } else { assess(shared).await }
+    if is_whole { Ok(()) } else { assess(shared, 0).await }
 }
 
 /// Waits until a checkpoint that did not fit may do so: there is more room, more to gain, or less to write.
@@ -129,15 +129,21 @@ pub(crate) async fn adopt<I: Io>(shared: &Shared<I>) -> Result<(), StoreError> {
 }
 
 /// Brings the reserve to its size if it can, and finds out whether there is room.
-pub(crate) async fn assess<I: Io>(shared: &Rc<Shared<I>>) -> Result<(), StoreError> {
-    let (space, target) = (&shared.space, Levels::of(shared).whole());
+///
+/// On a full disk that stores share, the upper half is filled only from `unclaimed` bytes, which were already free at the
+/// last look. So those that have less come first, and no store is drained by the others.
+pub(crate) async fn assess<I: Io>(shared: &Rc<Shared<I>>, unclaimed: u64) -> Result<(), StoreError> {
+    let (space, levels) = (&shared.space, Levels::of(shared));
+    let target = levels.whole();
     let mut reserve = space.reserve.lock().await;
     let (free, held) = (shared.disk.free_space().await?, reserve.held);
     if shared.is_stopped() {
         return Ok(());
     }
     reserve.shrink(target).await?;
-    match reserve.grow(&shared.disk, target.min(held.saturating_add(whole_sectors(free)))).await {
+    let is_contested = !space.has_room() && shared.config.stores_on_disk > 1;
+    let wanted = if is_contested { levels.half().max(held.saturating_add(unclaimed)).min(target) } else { target };
+    match reserve.grow(&shared.disk, whole_sectors(wanted.min(held.saturating_add(free)))).await {
         Err(error) if !error.is_out_of_space() => return Err(error),
         _ => shared.stats.borrow_mut().reserve_bytes = reserve.held,
     }
@@ -183,13 +189,15 @@ fn note_full<I: Io>(shared: &Rc<Shared<I>>) {
 
 /// Looks for room until the disk's `time`th spell of being full is over.
 async fn watch<I: Io>(shared: Rc<Shared<I>>, time: u64) {
+    let mut unclaimed = 0;
     loop {
         shared.disk.io.sleep_until(shared.disk.io.now() + RETRY).await;
         if shared.is_stopped() || shared.space.has_room() || shared.stats.borrow().times_full != time {
             return;
         }
-        if let Err(error) = assess(&shared).await {
-            return shared.fail(error);
+        match async { assess(&shared, unclaimed).await.and(shared.disk.free_space().await) }.await {
+            Ok(free) => unclaimed = free,
+            Err(error) => return shared.fail(error),
         }
     }
 }

@@ -9,6 +9,8 @@ mod last_write;
 mod load;
 mod loss;
 mod power;
+mod reserve;
 mod rig;
 mod rot;
+mod shortened;
 mod wiped;
