@@ -9,6 +9,7 @@ use mimalloc::MiMalloc;
 
 thread_local! {
     static HELD: Cell<usize> = const { Cell::new(0) };
+    static PEAK: Cell<isize> = const { Cell::new(0) };
     static ALLOCATIONS: Cell<u64> = const { Cell::new(0) };
 }
 
@@ -18,6 +19,7 @@ pub struct Counting;
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         HELD.set(HELD.get().wrapping_add(layout.size()));
+        PEAK.set(PEAK.get().max(HELD.get().cast_signed()));
         ALLOCATIONS.set(ALLOCATIONS.get() + 1);
         // SAFETY: the caller keeps the contract.
         unsafe { MiMalloc.alloc(layout) }
@@ -38,12 +40,18 @@ pub struct Gauge {
 
 impl Gauge {
     pub fn start() -> Self {
+        PEAK.set(HELD.get().cast_signed());
         Self { held: HELD.get(), allocations: ALLOCATIONS.get() }
     }
 
     /// The bytes that are held now beyond those held then.
     pub fn growth(&self) -> isize {
         HELD.get().wrapping_sub(self.held).cast_signed()
+    }
+
+    /// The most that [`Gauge::growth`] has been, unless a later gauge has been started.
+    pub fn peak(&self) -> usize {
+        PEAK.get().cast_unsigned().wrapping_sub(self.held)
     }
 
     pub fn allocations(&self) -> u64 {

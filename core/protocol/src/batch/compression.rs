@@ -1,6 +1,6 @@
 //! The codecs of a batch's records.
 
-use std::io::{self, Read, Write};
+use std::io::{self, ErrorKind, Read, Write};
 
 use bytes::{BufMut, BytesMut};
 
@@ -9,6 +9,9 @@ use crate::limits;
 
 /// A zstd frame states its own window, and the decoder allocates it. 2^26 covers the largest batch.
 const ZSTD_WINDOW_LOG: u32 = 26;
+const ZSTD_SMALLEST_WINDOW_LOG: u32 = 10;
+/// The library tells its errors apart only by their texts.
+const ZSTD_WINDOW_TOO_LARGE: &str = "too much memory";
 
 /// How a batch's records are compressed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -71,41 +74,91 @@ impl Compression {
 
     /// `None` if the records are not compressed.
     pub(super) fn decompress(self, body: &[u8]) -> Result<Option<Vec<u8>>, BatchError> {
-        let records = match self {
-            Self::None => return Ok(None),
-            Self::Gzip => read_gzip(body),
-            Self::Snappy => snappy::read(body),
-            Self::Lz4 => read_lz4(body),
-            Self::Zstd => zstd::Decoder::with_buffer(body).and_then(|mut decoder| {
-                decoder.window_log_max(ZSTD_WINDOW_LOG)?;
-                read_to_limit(decoder)
-            }),
-        };
-        match records {
-            Ok(records) => Ok(Some(records)),
-            Err(error) if error.kind() == io::ErrorKind::FileTooLarge => Err(BatchError::ExpandsTooFar),
-            Err(_) => Err(BatchError::Malformed("its records do not decompress")),
+        if self == Self::None {
+            return Ok(None);
         }
+        self.stream(body, limits::DECOMPRESSED_BYTES, |decoder| {
+            let mut records = Vec::new();
+            decoder.read_to_end(&mut records).map(|_| Some(records))
+        })
+    }
+
+    /// Has `consume` read the records to their end, while the codec keeps at most `memory` bytes of them. Gzip and LZ4
+    /// never keep more than 32 KiB and 8 MiB. `consume` may be called again, to start over.
+    pub(super) fn stream<T>(
+        self,
+        body: &[u8],
+        memory: usize,
+        mut consume: impl FnMut(&mut dyn Read) -> io::Result<T>,
+    ) -> Result<T, BatchError> {
+        let outcome = match self {
+            Self::None => consume(&mut &*body),
+            Self::Gzip => read_gzip(body, consume),
+            Self::Snappy => snappy::Decoder::new(body, memory).and_then(|decoder| consume(&mut Limited::new(decoder))),
+            Self::Lz4 => read_lz4(body, consume),
+            Self::Zstd => read_zstd(body, memory, consume),
+        };
+        outcome.map_err(|error| match error.kind() {
+            ErrorKind::FileTooLarge => BatchError::ExpandsTooFar,
+            ErrorKind::OutOfMemory => BatchError::NeedsMemory(memory),
+            _ => BatchError::Malformed("its records do not decompress"),
+        })
     }
 }
 
 /// Reads exactly one member, since some consumers stop after the first.
-fn read_gzip(mut body: &[u8]) -> io::Result<Vec<u8>> {
-    let records = read_to_limit(flate2::bufread::GzDecoder::new(&mut body))?;
-    if body.is_empty() { Ok(records) } else { Err(io::ErrorKind::InvalidData.into()) }
+fn read_gzip<T>(mut body: &[u8], consume: impl FnOnce(&mut dyn Read) -> io::Result<T>) -> io::Result<T> {
+    let outcome = consume(&mut Limited::new(flate2::bufread::GzDecoder::new(&mut body)))?;
+    if body.is_empty() { Ok(outcome) } else { Err(ErrorKind::InvalidData.into()) }
 }
 
 /// Reads exactly one frame. The decoder alone accepts a missing end mark and ignores what follows one, and a stricter
 /// consumer could never get past such a batch.
-fn read_lz4(body: &[u8]) -> io::Result<Vec<u8>> {
+fn read_lz4<T>(body: &[u8], consume: impl FnOnce(&mut dyn Read) -> io::Result<T>) -> io::Result<T> {
     let mut input = body.chain(&[0][..]);
-    let records = read_to_limit(lz4_flex::frame::FrameDecoder::new(&mut input))?;
+    let outcome = consume(&mut Limited::new(lz4_flex::frame::FrameDecoder::new(&mut input)))?;
     let ended_with_the_body = matches!(input.into_inner(), ([], [_unread]));
-    if ended_with_the_body { Ok(records) } else { Err(io::ErrorKind::InvalidData.into()) }
+    if ended_with_the_body { Ok(outcome) } else { Err(ErrorKind::InvalidData.into()) }
 }
 
-fn read_to_limit(decoder: impl Read) -> io::Result<Vec<u8>> {
-    let mut records = Vec::new();
-    decoder.take(limits::DECOMPRESSED_BYTES as u64 + 1).read_to_end(&mut records)?;
-    if records.len() > limits::DECOMPRESSED_BYTES { Err(io::ErrorKind::FileTooLarge.into()) } else { Ok(records) }
+/// The decoder touches only as much of its window as it has filled. So a window beyond `memory` does no harm as long as
+/// the records fit.
+fn read_zstd<T>(body: &[u8], memory: usize, mut consume: impl FnMut(&mut dyn Read) -> io::Result<T>) -> io::Result<T> {
+    let decoder = |window_log| {
+        let mut decoder = zstd::Decoder::with_buffer(body)?;
+        decoder.window_log_max(window_log).map(|()| Limited::new(decoder))
+    };
+    let fitting = memory.max(1).ilog2().clamp(ZSTD_SMALLEST_WINDOW_LOG, ZSTD_WINDOW_LOG);
+    match consume(&mut decoder(fitting)?) {
+        Err(error) if fitting < ZSTD_WINDOW_LOG && error.to_string().contains(ZSTD_WINDOW_TOO_LARGE) => {
+            consume(&mut Limited { left: memory, excess: ErrorKind::OutOfMemory, ..decoder(ZSTD_WINDOW_LOG)? })
+        }
+        outcome => outcome,
+    }
+}
+
+/// A decoder that fails once it has given too much, and stays at its first end.
+struct Limited<R> {
+    decoder: R,
+    left: usize,
+    excess: ErrorKind,
+    ended: bool,
+}
+
+impl<R> Limited<R> {
+    fn new(decoder: R) -> Self {
+        Self { decoder, left: limits::DECOMPRESSED_BYTES, excess: ErrorKind::FileTooLarge, ended: false }
+    }
+}
+
+impl<R: Read> Read for Limited<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.ended || buffer.is_empty() {
+            return Ok(0);
+        }
+        let count = self.decoder.read(buffer)?;
+        self.left = self.left.checked_sub(count).ok_or(self.excess)?;
+        self.ended = count == 0;
+        Ok(count)
+    }
 }

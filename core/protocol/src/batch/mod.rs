@@ -4,13 +4,15 @@ mod builder;
 mod compression;
 mod header;
 mod records;
+mod scan;
 mod snappy;
 mod varint;
 
 pub use builder::BatchBuilder;
 pub use compression::Compression;
 pub use header::{BATCH_HEADER_BYTES, BatchHeader, ProducerStamp, restate_latest, seal, sequence_after, stamp};
-pub use records::{Record, RecordHeader, Records, validate};
+pub use records::{Record, RecordHeader, Records};
+pub use scan::{find_time, validate, validate_within};
 
 use crate::{ErrorCode, ServerError, Timestamp};
 
@@ -24,6 +26,13 @@ pub enum BatchError {
     /// It passes [`limits::DECOMPRESSED_BYTES`](crate::limits::DECOMPRESSED_BYTES).
     #[error("the batch decompresses to more than the limit of 64 MiB; send smaller batches")]
     ExpandsTooFar,
+    /// Its codec would have to keep more than this many bytes of its records at once.
+    #[error(
+        "the batch takes more than the {} MiB that this node has for decompressing; send smaller batches, \
+         choose a lower level or another codec, or raise the node's --memory",
+        .0 >> 20
+    )]
+    NeedsMemory(usize),
     /// Its bytes do not match its checksum.
     #[error(
         "the batch's checksum is {stated:#010x}, but its bytes give {actual:#010x}; it was damaged, so send it again"
@@ -50,7 +59,9 @@ pub enum BatchError {
 impl From<BatchError> for ServerError {
     fn from(error: BatchError) -> Self {
         let code = match error {
-            BatchError::TooLarge(_) | BatchError::ExpandsTooFar => ErrorCode::LimitExceeded,
+            BatchError::TooLarge(_) | BatchError::ExpandsTooFar | BatchError::NeedsMemory(_) => {
+                ErrorCode::LimitExceeded
+            }
             _ => ErrorCode::InvalidBatch,
         };
         Self::new(code, error)

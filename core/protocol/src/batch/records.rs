@@ -1,11 +1,11 @@
-//! Checking and decoding the records of a batch.
+//! Decoding the records of a batch.
 
 use bytes::Bytes;
 
 use super::{BATCH_HEADER_BYTES, BatchError, BatchHeader, varint};
 use crate::{Offset, Timestamp};
 
-const UNPARSED: BatchError = BatchError::Malformed("a record does not parse");
+pub(super) const UNPARSED: BatchError = BatchError::Malformed("a record does not parse");
 
 /// A named value beside a record's key and value.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -29,27 +29,6 @@ pub struct Record {
     pub value: Option<Bytes>,
     /// Its headers, in order.
     pub headers: Vec<RecordHeader>,
-}
-
-/// Checks all of a batch: header, checksum, compression and every record. Allocates only to decompress.
-pub fn validate(batch: &[u8]) -> Result<BatchHeader, BatchError> {
-    let header = BatchHeader::verify(batch)?;
-    let body = &batch[BATCH_HEADER_BYTES..];
-    let decompressed = header.compression.decompress(body)?;
-    let mut rest = decompressed.as_deref().unwrap_or(body);
-    let mut latest = Timestamp(i64::MIN);
-    for position in 0..header.records {
-        let record = RawRecord::take(&mut rest, &header, position, |_, _| ()).ok_or(UNPARSED)?;
-        latest = latest.max(record.timestamp);
-    }
-    if !rest.is_empty() {
-        return Err(BatchError::Malformed("bytes follow its last record"));
-    }
-    // Seeking by time trusts this field.
-    if latest != header.max_timestamp {
-        return Err(BatchError::Misstated(latest));
-    }
-    Ok(header)
 }
 
 /// The records of one batch, in order. It ends after the first error.
@@ -99,15 +78,15 @@ impl Iterator for Records {
     }
 }
 
-struct RawRecord<'a> {
-    timestamp: Timestamp,
+pub(super) struct RawRecord<'a> {
+    pub timestamp: Timestamp,
     key: Option<&'a [u8]>,
     value: Option<&'a [u8]>,
 }
 
 impl<'a> RawRecord<'a> {
     #[inline]
-    fn take(
+    pub fn take(
         input: &mut &'a [u8],
         batch: &BatchHeader,
         position: u32,

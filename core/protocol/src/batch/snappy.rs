@@ -1,6 +1,6 @@
 //! Snappy as Kafka clients send it: one raw block, or blocks in the stream format of the snappy-java library.
 
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind, Read, Write};
 
 use crate::limits;
 
@@ -25,31 +25,54 @@ pub(super) fn write(records: &[u8], mut out: impl Write) -> io::Result<()> {
     Ok(())
 }
 
-/// Reads either form. Fails with [`ErrorKind::FileTooLarge`] before it takes memory past the limit.
-pub(super) fn read(body: &[u8]) -> io::Result<Vec<u8>> {
-    let mut records = Vec::new();
-    let Some(mut rest) = body.strip_prefix(MAGIC) else {
-        return read_block(body, &mut records).map(|()| records);
-    };
-    rest.split_off(..VERSIONS.len()).ok_or(ErrorKind::UnexpectedEof)?;
-    while !rest.is_empty() {
-        let (length, after) = rest.split_first_chunk().ok_or(ErrorKind::UnexpectedEof)?;
-        rest = after;
-        let block = rest.split_off(..u32::from_be_bytes(*length) as usize).ok_or(ErrorKind::UnexpectedEof)?;
-        read_block(block, &mut records)?;
-    }
-    Ok(records)
+/// Reads either form, a block at a time. A block beyond the limit fails with [`ErrorKind::FileTooLarge`], and one beyond
+/// `memory` with [`ErrorKind::OutOfMemory`], before either takes any.
+pub(super) struct Decoder<'a> {
+    /// The stream's blocks after `block`.
+    rest: &'a [u8],
+    block: io::Cursor<Vec<u8>>,
+    memory: usize,
 }
 
-fn read_block(block: &[u8], records: &mut Vec<u8>) -> io::Result<()> {
-    let (start, length) = (records.len(), snap::raw::decompress_len(block)?);
-    if length > block.len() * MOST_EXPANSION {
-        return Err(ErrorKind::InvalidData.into());
+impl<'a> Decoder<'a> {
+    pub fn new(body: &'a [u8], memory: usize) -> io::Result<Self> {
+        let mut decoder = Self { rest: &[], block: io::Cursor::default(), memory };
+        match body.strip_prefix(MAGIC) {
+            Some(stream) => decoder.rest = stream.get(VERSIONS.len()..).ok_or(ErrorKind::UnexpectedEof)?,
+            None => decoder.load(body)?,
+        }
+        Ok(decoder)
     }
-    if start + length > limits::DECOMPRESSED_BYTES {
-        return Err(ErrorKind::FileTooLarge.into());
+
+    fn load(&mut self, block: &[u8]) -> io::Result<()> {
+        let length = snap::raw::decompress_len(block)?;
+        if length > block.len() * MOST_EXPANSION {
+            return Err(ErrorKind::InvalidData.into());
+        }
+        if length > limits::DECOMPRESSED_BYTES {
+            return Err(ErrorKind::FileTooLarge.into());
+        }
+        if length > self.memory {
+            return Err(ErrorKind::OutOfMemory.into());
+        }
+        self.block.set_position(0);
+        let records = self.block.get_mut();
+        records.reserve_exact(length.saturating_sub(records.len()));
+        records.resize(length, 0);
+        snap::raw::Decoder::new().decompress(block, records)?;
+        Ok(())
     }
-    records.resize(start + length, 0);
-    snap::raw::Decoder::new().decompress(block, &mut records[start..])?;
-    Ok(())
+}
+
+impl Read for Decoder<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        while self.block.position() == self.block.get_ref().len() as u64 && !self.rest.is_empty() {
+            let (length, after) = self.rest.split_first_chunk().ok_or(ErrorKind::UnexpectedEof)?;
+            let length = u32::from_be_bytes(*length) as usize;
+            let (block, rest) = after.split_at_checked(length).ok_or(ErrorKind::UnexpectedEof)?;
+            self.rest = rest;
+            self.load(block)?;
+        }
+        self.block.read(buffer)
+    }
 }

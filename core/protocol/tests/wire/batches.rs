@@ -233,3 +233,27 @@ proptest! {
         prop_assert_eq!(decode(batch), Ok(records));
     }
 }
+
+#[test]
+fn a_codec_that_would_keep_more_records_than_there_is_memory_for_is_refused() {
+    const MEMORY: usize = 1 << 20;
+    let recoded = |size, codec: &str| {
+        let (mut batch, code) = (of_one_value(size, Compression::None), kafka_batch(codec)[22]);
+        let records = batch.split_off(BATCH_HEADER_BYTES);
+        batch[22] = code;
+        if codec == "snappy" {
+            batch.extend(snap::raw::Encoder::new().compress_vec(&records).unwrap());
+        } else {
+            let mut encoder = zstd::Encoder::new(&mut batch, 1).unwrap();
+            encoder.window_log(26).unwrap();
+            encoder.write_all(&records).unwrap();
+            encoder.finish().unwrap();
+        }
+        mended(batch)
+    };
+    for codec in ["snappy", "zstd"] {
+        validate_within(&recoded(MEMORY / 2, codec), MEMORY).unwrap();
+        validate(&recoded(2 * MEMORY, codec)).unwrap();
+        assert_eq!(validate_within(&recoded(2 * MEMORY, codec), MEMORY), Err(BatchError::NeedsMemory(MEMORY)));
+    }
+}
