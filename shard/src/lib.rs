@@ -10,6 +10,7 @@
 mod budgets;
 mod call;
 mod clients;
+mod clock;
 mod config;
 mod coordinator;
 mod error;

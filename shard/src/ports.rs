@@ -9,6 +9,7 @@ use corelog_store::Store;
 
 use crate::NodeError;
 use crate::call::Answers;
+use crate::clock::TrustedClock;
 use crate::links::Links;
 use crate::metrics::Meters;
 
@@ -20,7 +21,9 @@ pub(crate) struct Ports<I: Io> {
     pub answers: Answers,
     pub meters: Meters,
     pub now: Duration,
+    /// The cluster's time, which is that of our wall clock unless the peers overrule it.
     pub wall: Timestamp,
+    pub clock: TrustedClock,
     pub random: u64,
     /// Ends the shard before the round's writes and messages leave it.
     pub failure: Option<NodeError>,
@@ -37,6 +40,7 @@ impl<I: Io> Ports<I> {
             meters: Meters::default(),
             now,
             wall: Timestamp(0),
+            clock: TrustedClock::new(now),
             random,
             failure: None,
         };
@@ -47,7 +51,9 @@ impl<I: Io> Ports<I> {
     /// Reads the clocks. A busy runtime stops its timers, so each round looks for itself.
     pub fn begin_round(&mut self) {
         self.now = self.io.now();
-        self.wall = Timestamp(self.io.wall_clock().as_millis() as i64);
+        let own = Timestamp(self.io.wall_clock().as_millis() as i64);
+        self.clock.observe(self.now, own, self.links.wall_clocks(self.now));
+        self.wall = self.clock.time();
         // Spreading retries needs no better randomness than this, and it saves a system call.
         self.random = self.random.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
     }

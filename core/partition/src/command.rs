@@ -41,8 +41,17 @@ pub enum Command {
         /// No entry up to this one holds a record from `start` on, so replicas may drop them.
         through: Index,
     },
-    /// Changes nothing. Its commit proves that its leader still led when it was proposed.
+    /// Changes nothing. Only logs of format 1 hold it.
     Barrier,
+    /// Gives up entries of which no replica has a good copy. It needs format 2.
+    AcceptLoss {
+        /// The first of them.
+        first: Index,
+        /// The last of them.
+        last: Index,
+        /// The offset of the next record. Their placeholders may claim any below it.
+        end: Offset,
+    },
 }
 
 impl Command {

@@ -10,11 +10,11 @@ use serde::{Deserialize, Serialize};
 pub(crate) struct Cursors(BTreeMap<ConsumerGroupId, Cursor>);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-struct Cursor {
-    fence: Epoch,
+pub(crate) struct Cursor {
+    pub fence: Epoch,
     /// The last commit under `fence`, or 0.
-    number: u64,
-    offset: Option<Offset>,
+    pub number: u64,
+    pub offset: Option<Offset>,
 }
 
 impl Cursors {
@@ -26,34 +26,16 @@ impl Cursors {
         self.0.get(&group)?.offset
     }
 
+    pub fn get(&self, group: ConsumerGroupId) -> Option<Cursor> {
+        self.0.get(&group).copied()
+    }
+
     pub fn claim(&mut self, group: ConsumerGroupId, epoch: Epoch) -> Result<(), ServerError> {
-        let cursor = self.0.entry(group).or_default();
-        if epoch < cursor.fence {
-            return Err(fenced(epoch, cursor.fence));
-        }
-        // A repeated claim keeps the number, or a delayed commit from before it could move the offset back.
-        if epoch > cursor.fence {
-            (cursor.fence, cursor.number) = (epoch, 0);
-        }
-        Ok(())
+        self.0.entry(group).or_default().claim(epoch)
     }
 
     pub fn commit(&mut self, group: ConsumerGroupId, at: CommitAt, end: Offset) -> Result<(), ServerError> {
-        let cursor = match self.0.get_mut(&group) {
-            Some(cursor) if cursor.fence == at.epoch => cursor,
-            other => return Err(fenced(at.epoch, other.map_or(Epoch(0), |cursor| cursor.fence))),
-        };
-        let is_retry = at.number == cursor.number && Some(at.offset) == cursor.offset;
-        if at.number <= cursor.number && !is_retry {
-            let fault = format!("commit {} comes after commit {} of the same grant", at.number, cursor.number);
-            return Err(ServerError::new(ErrorCode::StaleCommit, format!("{fault}; the later one stands")));
-        }
-        if at.offset > end {
-            let fault = format!("offset {} lies beyond the partition's end, {end}", at.offset);
-            return Err(ServerError::new(ErrorCode::OffsetAhead, format!("{fault}; commit the next offset to read")));
-        }
-        (cursor.number, cursor.offset) = (at.number, Some(at.offset));
-        Ok(())
+        self.0.get_mut(&group).ok_or_else(|| fenced(at.epoch, Epoch(0)))?.commit(at, end)
     }
 
     pub fn forget(&mut self, group: ConsumerGroupId) {
@@ -61,7 +43,37 @@ impl Cursors {
     }
 }
 
-fn fenced(epoch: Epoch, fence: Epoch) -> ServerError {
+impl Cursor {
+    pub fn claim(&mut self, epoch: Epoch) -> Result<(), ServerError> {
+        if epoch < self.fence {
+            return Err(fenced(epoch, self.fence));
+        }
+        // A repeated claim keeps the number, or a delayed commit from before it could move the offset back.
+        if epoch > self.fence {
+            (self.fence, self.number) = (epoch, 0);
+        }
+        Ok(())
+    }
+
+    pub fn commit(&mut self, at: CommitAt, end: Offset) -> Result<(), ServerError> {
+        if at.epoch != self.fence {
+            return Err(fenced(at.epoch, self.fence));
+        }
+        let is_retry = at.number == self.number && Some(at.offset) == self.offset;
+        if at.number <= self.number && !is_retry {
+            let fault = format!("commit {} comes after commit {} of the same grant", at.number, self.number);
+            return Err(ServerError::new(ErrorCode::StaleCommit, format!("{fault}; the later one stands")));
+        }
+        if at.offset > end {
+            let fault = format!("offset {} lies beyond the partition's end, {end}", at.offset);
+            return Err(ServerError::new(ErrorCode::OffsetAhead, format!("{fault}; commit the next offset to read")));
+        }
+        (self.number, self.offset) = (at.number, Some(at.offset));
+        Ok(())
+    }
+}
+
+pub(crate) fn fenced(epoch: Epoch, fence: Epoch) -> ServerError {
     let fault = format!("the partition is claimed under epoch {fence}, not {epoch}");
     ServerError::new(ErrorCode::Fenced, format!("{fault}; sync with the consumer group and claim the current grant"))
 }

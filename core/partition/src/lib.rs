@@ -1,9 +1,10 @@
 //! The state machine of one Corelog partition: offsets, producer sequences, consumer offsets and their fences.
 //!
 //! Every replica applies committed entries to a [`Partition`]. The leader also keeps a [`Tail`], which knows the
-//! batches that it has logged but not yet committed.
+//! batches that it has logged but not yet committed, and a [`CommitTail`] for claims and commits.
 
 mod command;
+mod commit_tail;
 mod cursors;
 mod gaps;
 mod producers;
@@ -13,6 +14,7 @@ mod tail;
 use corelog_protocol::tagged::{SectionError, Sections};
 
 pub use command::{Command, KIND_COMMAND, KIND_RECORDS};
+pub use commit_tail::CommitTail;
 pub use state::Partition;
 pub use tail::{Admission, Tail};
 

@@ -1,12 +1,12 @@
 //! What the committed entries of a partition add up to.
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
 use bytes::Bytes;
 use corelog_protocol::batch::BatchHeader;
 use corelog_protocol::messages::Progress;
 use corelog_protocol::tagged::write_section;
-use corelog_protocol::{ConsumerGroupId, ErrorCode, Index, Offset, ServerError, Timestamp};
+use corelog_protocol::{ConsumerGroupId, ErrorCode, Index, LogChecksum, Offset, ServerError, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::cursors::Cursors;
@@ -14,8 +14,10 @@ use crate::gaps::Gaps;
 use crate::producers::Producers;
 use crate::{Command, Unusable};
 
-/// The tag of a snapshot's gaps.
+/// The tags of a snapshot's sections.
 const GAPS: u16 = 1;
+const ACCEPTED_LOSSES: u16 = 2;
+const LOG_CHECKSUM: u16 = 3;
 
 /// A partition's committed state. It holds no records: those stay in the log.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -24,9 +26,18 @@ pub struct Partition {
     end: Offset,
     droppable: Index,
     pub(crate) producers: Producers,
-    cursors: Cursors,
+    pub(crate) cursors: Cursors,
     #[serde(skip)]
     pub(crate) gaps: Gaps,
+    /// The first and the last entry of each range that has been given up and is still in the log.
+    #[serde(skip)]
+    accepted_losses: Vec<(Index, Index)>,
+    /// Of the applied entries. The host maintains it, from format 2 on.
+    #[serde(skip)]
+    pub log_checksum: Option<LogChecksum>,
+    /// Whether entries were lost since the last batch. They may have set the end higher or lower than they claim.
+    #[serde(skip)]
+    end_is_estimate: bool,
 }
 
 impl Partition {
@@ -75,6 +86,16 @@ impl Partition {
         Progress { committed: self.cursors.offset(group), start: self.start, end: self.end }
     }
 
+    /// Whether any entries that have been given up are still in the log.
+    pub fn has_accepted_losses(&self) -> bool {
+        !self.accepted_losses.is_empty()
+    }
+
+    /// Whether these entries have been given up.
+    pub fn is_given_up(&self, entries: RangeInclusive<Index>) -> bool {
+        self.accepted_losses.iter().any(|(first, last)| first <= entries.start() && entries.end() <= last)
+    }
+
     /// The consumer groups that have claimed the partition.
     pub fn consumer_groups(&self) -> impl Iterator<Item = ConsumerGroupId> {
         self.cursors.groups()
@@ -83,6 +104,10 @@ impl Partition {
     /// Applies a committed batch. The leader has checked its sequence, so it is never refused.
     pub fn apply_records(&mut self, batch: &[u8], logged_at: Timestamp) -> Result<(), Unusable> {
         let header = BatchHeader::parse(batch).map_err(|error| Unusable(error.to_string()))?;
+        if std::mem::take(&mut self.end_is_estimate) && header.base_offset >= self.start {
+            self.end = header.base_offset;
+            self.gaps.clip(self.start..self.end);
+        }
         if header.base_offset != self.end {
             return Err(Unusable(format!("a batch has offset {}, but {} is next", header.base_offset, self.end)));
         }
@@ -98,17 +123,19 @@ impl Partition {
         if floor.0 > i64::MAX as u64 {
             return Err(Unusable(format!("an entry raises the partition's end to {floor}, which is no offset")));
         }
-        let gap = (self.end < floor).then_some(self.end..floor);
-        if let Some(gap) = gap.clone() {
-            self.end = floor;
-            self.gaps.push(gap);
-        }
-        Ok(gap)
+        Ok(self.raise_end(floor))
+    }
+
+    fn raise_end(&mut self, floor: Offset) -> Option<Range<Offset>> {
+        let gap = (self.end < floor).then_some(self.end..floor)?;
+        self.end = floor;
+        self.gaps.push(gap.clone());
+        Some(gap)
     }
 
     /// Goes on after entries that were lost, whose records ended before `end`. Their offsets are never used again.
     pub fn apply_loss(&mut self, end: Offset) {
-        self.end = self.end.max(end);
+        (self.end, self.end_is_estimate) = (self.end.max(end), true);
     }
 
     /// Applies a committed command. A refusal changes nothing, on every replica alike.
@@ -121,6 +148,13 @@ impl Partition {
                 self.readable(start)?;
                 (self.start, self.droppable) = (start, self.droppable.max(through));
                 self.gaps.clip(start..self.end);
+                self.accepted_losses.retain(|(_, last)| *last > self.droppable);
+            }
+            Command::AcceptLoss { first, last, end } => {
+                self.raise_end(end.min(Offset(i64::MAX as u64)));
+                if !self.is_given_up(first..=last) {
+                    self.accepted_losses.push((first, last));
+                }
             }
             Command::Trim { .. } | Command::Barrier => {}
         }
@@ -133,6 +167,12 @@ impl Partition {
         if !self.gaps.is_empty() {
             write_section(&mut bytes, GAPS, &self.gaps);
         }
+        if self.has_accepted_losses() {
+            write_section(&mut bytes, ACCEPTED_LOSSES, &self.accepted_losses);
+        }
+        if let Some(checksum) = &self.log_checksum {
+            write_section(&mut bytes, LOG_CHECKSUM, checksum);
+        }
         bytes.into()
     }
 
@@ -140,6 +180,8 @@ impl Partition {
     pub fn restore(snapshot: &[u8]) -> Result<Self, Unusable> {
         let state = crate::decode("partition snapshot", snapshot, |state: &mut Self, sections| {
             state.gaps = sections.take(GAPS)?.unwrap_or_default();
+            state.accepted_losses = sections.take(ACCEPTED_LOSSES)?.unwrap_or_default();
+            state.log_checksum = sections.take(LOG_CHECKSUM)?;
             Ok(())
         })?;
         if state.start > state.end || state.end.0 > i64::MAX as u64 {

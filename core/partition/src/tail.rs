@@ -48,6 +48,12 @@ impl Tail {
         self.end = Offset(offset.0 + u64::from(batch.records));
     }
 
+    /// Gives no later batch an offset below `floor`, and returns the next offset. Log the same for the replicas.
+    pub fn raise(&mut self, committed: &Partition, floor: Offset) -> Offset {
+        self.end = self.end.max(committed.end()).max(floor);
+        self.end
+    }
+
     fn producer(&self, committed: &Partition, id: ProducerId) -> Producer {
         self.producers.get(&id).or_else(|| committed.producers.get(id)).copied().unwrap_or_default()
     }

@@ -210,3 +210,29 @@ fn a_floor_leaves_a_gap_that_counts_as_no_records_and_goes_once_the_start_passes
     next.run(trim(9, 2)).unwrap();
     assert!(next.state.snapshot().ends_with(&[0, 0, 0]), "no section is left");
 }
+
+#[test]
+fn the_batch_after_a_placeholder_says_where_the_lost_offsets_ended() {
+    for claimed in [1, 9] {
+        let mut leader = Leader::with_records(3);
+        leader.produce(1, 0, 3, 1).unwrap();
+        let mut later = Partition::default();
+        later.apply_loss(Offset(claimed));
+        later.apply_records(&leader.uncommitted[0], Timestamp(0)).unwrap();
+        assert_eq!(later.end(), Offset(4));
+        assert!(later.apply_records(&leader.uncommitted[0], Timestamp(0)).is_err());
+    }
+}
+
+#[test]
+fn an_accepted_loss_keeps_its_bytes_and_is_remembered_until_its_entries_are_trimmed() {
+    let accept = Command::AcceptLoss { first: Index(4), last: Index(6), end: Offset(3) };
+    assert_eq!(accept.encode(), [1, 5, 4, 6, 3][..]);
+    let mut leader = Leader::with_records(3);
+    leader.run(accept).unwrap();
+    assert!(leader.state.snapshot().ends_with(&[2, 3, 1, 4, 6]));
+    let mut next = leader.successor();
+    assert!(next.state.is_given_up(Index(5)..=Index(6)) && !next.state.is_given_up(Index(5)..=Index(7)));
+    next.run(trim(3, 6)).unwrap();
+    assert!(!next.state.has_accepted_losses());
+}

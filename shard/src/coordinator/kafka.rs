@@ -7,23 +7,23 @@ use corelog_metadata::{ClassicGroups, Effect, Plan, View};
 use corelog_protocol::messages::{PrepareCommit, RecordGeneration};
 use corelog_protocol::{Index, QualifiedName, Reply, Request, Revision, ServerError, Term, UserId};
 
+use super::commit_numbers::CommitNumbers;
 use crate::call::{Answers, Call, Origin};
-
-/// A commit's number has the term above this many bits. That lasts four million terms, each of a decade at 10,000
-/// commits a second.
-const COMMIT_BITS: u32 = 42;
 
 pub(super) struct KafkaGroups {
     classic: ClassicGroups<Origin>,
     /// The groups whose generations are on their way into the log, in order.
     recording: VecDeque<(Index, QualifiedName)>,
-    last_commit: u64,
+    numbers: CommitNumbers,
 }
 
 impl KafkaGroups {
     pub fn afresh(term: Term, view: &View, now: Duration) -> Self {
-        let last_commit = u64::from(term.0) << COMMIT_BITS;
-        Self { classic: ClassicGroups::afresh(view, now), recording: VecDeque::new(), last_commit }
+        Self {
+            classic: ClassicGroups::afresh(view, now),
+            recording: VecDeque::new(),
+            numbers: CommitNumbers::new(term),
+        }
     }
 
     pub fn into_waiting(self) -> impl Iterator<Item = Origin> {
@@ -51,8 +51,7 @@ impl KafkaGroups {
         now: Duration,
     ) -> Result<Plan, ServerError> {
         self.classic.check_commit(user, commit, view, now)?;
-        self.last_commit += 1;
-        view.plan_commit(user, commit, self.last_commit)
+        view.plan_commit(user, commit, self.numbers.next(commit))
     }
 
     /// Shows the rebalances under way in a listing or a description of groups.

@@ -1,5 +1,6 @@
 //! The metadata group on shard 0: its replica, and what its leader does.
 
+mod commit_numbers;
 mod kafka;
 mod office;
 mod replica;

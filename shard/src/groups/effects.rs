@@ -73,6 +73,7 @@ impl<M: Machine> Groups<M> {
             slot,
             applied,
             last_records,
+            last_deletion: last_records,
             timer: None,
             touched: false,
             unsaved: false,

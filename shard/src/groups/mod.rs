@@ -28,7 +28,7 @@ use crate::ports::Ports;
 
 pub(crate) use doubt::record_doubts;
 pub(crate) use effects::Beginning;
-pub(crate) use space::Space;
+pub(crate) use space::{Load, Space};
 
 /// How long a stop waits for other nodes to take over.
 pub(crate) const HANDOVER_TIME: Duration = Duration::from_secs(5);
@@ -61,6 +61,8 @@ pub(crate) struct Hosted<M> {
     pub applied: Index,
     /// No later entry holds records.
     last_records: Index,
+    /// No later entry that it has applied deletes records.
+    pub last_deletion: Index,
     /// Its place in `Groups::timers`.
     timer: Option<Duration>,
     touched: bool,

@@ -197,6 +197,8 @@ impl<M: Machine> Groups<M> {
     /// Acts on entries that no replica can supply.
     fn face_loss<I: Io>(&mut self, group: ConsensusGroupId, ports: &mut Ports<I>) {
         for range in self.lost(group, ports) {
+            // Its owner may have been told to give them up.
+            self.touch(group);
             let Some(hosted) = self.hosted.get_mut(&group) else { return };
             let (first, last, next) = (Index(range.first_index), Index(range.last_index), hosted.applied.next());
             let is_stuck = |wounded: &Wounded| wounded.state.is_none() && wounded.keeps_failing_at(next);

@@ -1,15 +1,13 @@
-//! What clients are told about damaged records, and giving them up.
+//! What clients are told about damaged records and gaps.
 
 use std::ops::Range;
 
 use corelog_metadata::View;
-use corelog_protocol::messages::{AcceptLoss, Losses, Outcomes};
-use corelog_protocol::{ConsensusGroupId, ErrorCode, Offset, Reply, ServerError};
+use corelog_protocol::{ConsensusGroupId, ErrorCode, Offset, ServerError};
 use corelog_runtime::Io;
 use corelog_store::{Entry, KIND_LOST, ReadError};
 
 use super::Partitions;
-use crate::call::Origin;
 use crate::ports::Ports;
 
 /// If the entry stands for records that were given up, the offset after them.
@@ -42,29 +40,5 @@ impl Partitions {
             let text = format!("{offsets} are damaged here and wait for another replica's copy; check that all are up");
             ServerError::new(ErrorCode::Unavailable, text)
         }
-    }
-
-    /// A leader whose damage keeps it from serving must take this too, since nothing else gets it going again.
-    pub(super) fn accept_loss<I: Io>(&mut self, origin: Origin, call: AcceptLoss, view: &View, ports: &mut Ports<I>) {
-        let mut partitions = Vec::new();
-        for group in call.partitions.iter().map(|part| part.group) {
-            let leading =
-                self.groups.get(group).filter(|hosted| hosted.raft.is_leader()).map(|hosted| hosted.log(group));
-            let Some(log) = leading else {
-                partitions.push(self.led(group, view).map(|_| Losses { ranges: Vec::new() }));
-                continue;
-            };
-            let lost = self.groups.lost(group, ports);
-            for range in lost.iter().filter(|_| !call.dry_run) {
-                tracing::warn!(
-                    "consensus group {group} gives up offsets {:?}, as an operator has asked",
-                    range.offsets
-                );
-                ports.store.accept_loss(log, range.first_index, range.last_index);
-            }
-            let ranges = lost.iter().map(|range| (Offset(range.offsets.start), Offset(range.offsets.end))).collect();
-            partitions.push(Ok(Losses { ranges }));
-        }
-        ports.answers.push(origin, Ok(Reply::AcceptLoss(Outcomes { partitions })));
     }
 }

@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use corelog_metadata::View;
-use corelog_partition::{Command, KIND_COMMAND};
-use corelog_protocol::messages::{Fetch, FetchFrom, Fetched, Outcomes, Part};
+use corelog_protocol::messages::{Fetch, FetchFrom, Fetched, Outcomes};
 use corelog_protocol::{ConsensusGroupId, ErrorCode, Offset, Principal, Reply, Request, Revision, ServerError, limits};
 use corelog_runtime::Io;
 use corelog_store::{Entry, From, Read, ReadError, ReadId};
 
 use super::damage::lost_until;
+use super::reads::FreshRead;
 use super::{Led, Partitions};
 use crate::call::{Answers, Call, Origin};
 use crate::ports::Ports;
@@ -21,9 +21,6 @@ const MIN_COLD_BYTES: usize = 32 << 10;
 const BATCH_OVERHEAD: usize = 8;
 /// The partitions that woken fetches may look at in one round.
 const WOKEN_PARTITIONS: usize = 32_768;
-
-/// How many offsets beyond its end a leader remembers having confirmed.
-const DOUBTS: usize = 64;
 
 pub(super) struct Fetches {
     parked: BTreeMap<u64, Parked>,
@@ -63,7 +60,7 @@ struct Filling {
 }
 
 impl Filling {
-    fn take(&mut self, position: usize, read: Result<Vec<Entry>, ServerError>) {
+    fn take(&mut self, position: usize, offset: Offset, read: Result<Vec<Entry>, ServerError>) {
         let entries = match read {
             Ok(entries) => entries,
             Err(error) => return self.partitions[position] = Err(error),
@@ -76,7 +73,12 @@ impl Filling {
             self.bytes = 0;
         }
         let Ok(fetched) = &mut self.partitions[position] else { return };
-        fetched.lost_until = entries.first().and_then(lost_until);
+        // A replica that has passed over lost entries may not know of every gap.
+        let begins = entries.first().and_then(|entry| entry.records).map(|records| Offset(records.first_offset));
+        fetched.lost_until = entries.first().and_then(lost_until).or(begins.filter(|begins| *begins > offset));
+        if fetched.lost_until.is_some() {
+            return;
+        }
         // The batches stop at a gap, so that the next fetch starts in it and reports it.
         let mut next = None;
         let is_adjacent = |entry: &Entry| {
@@ -123,6 +125,23 @@ impl Fetches {
 
     pub fn deadline(&self) -> Option<Duration> {
         if self.woken.is_empty() { self.deadlines.first().map(|(at, _)| *at) } else { Some(Duration::ZERO) }
+    }
+
+    /// Notes that a partition's disk read or confirmation has ended, and answers the fetch with its last one.
+    pub fn finish_part(&mut self, id: u64, answers: &mut Answers) {
+        let reading = self.reading.get_mut(&id).expect("a fetch stays until its last part");
+        reading.missing -= 1;
+        if reading.missing == 0
+            && let Some(Reading { origin, reply, reserved, .. }) = self.reading.remove(&id)
+        {
+            self.cold_bytes -= reserved;
+            reply.answer(origin, answers);
+        }
+    }
+
+    pub fn fail_part(&mut self, id: u64, position: usize, error: ServerError, answers: &mut Answers) {
+        self.reading.get_mut(&id).expect("a fetch stays until its last part").reply.partitions[position] = Err(error);
+        self.finish_part(id, answers);
     }
 
     fn park(&mut self, id: u64, parked: Parked) {
@@ -209,36 +228,9 @@ impl Partitions {
             _ => result.map_err(|error| self.unreadable(group, error, ports)),
         };
         let reading = self.fetches.reading.get_mut(&id).expect("a fetch stays until its last read");
-        reading.reply.take(position, result);
-        reading.missing -= 1;
-        let reading = &self.fetches.reading[&id];
-        self.count_fetched(group, &reading.reply.partitions[position], &mut ports.meters);
-        if reading.missing == 0
-            && let Some(Reading { origin, reply, reserved, .. }) = self.fetches.reading.remove(&id)
-        {
-            self.fetches.cold_bytes -= reserved;
-            reply.answer(origin, &mut ports.answers);
-        }
-    }
-
-    /// A reader that is told that it is beyond the end starts again elsewhere. But it may have read on at a later
-    /// leader than us, so we say that only once a barrier has shown that there was none.
-    fn confirm<I: Io>(&mut self, error: ServerError, part: &Part<FetchFrom>, ports: &mut Ports<I>) -> ServerError {
-        let Some(hosted) = self.groups.get_mut(part.group).filter(|_| error.code == ErrorCode::OffsetAhead) else {
-            return error;
-        };
-        let doubts = &mut hosted.machine.office.as_mut().expect("it has just served").doubts;
-        match doubts.iter().find(|(offset, _)| *offset == part.ask.offset) {
-            Some((_, barrier)) if *barrier <= hosted.applied => return error,
-            Some(_) => {}
-            None => {
-                doubts.truncate(DOUBTS - 1);
-                doubts.push_front((part.ask.offset, hosted.raft.last().next()));
-                self.groups
-                    .step(part.group, ports, |raft, cx| raft.propose(KIND_COMMAND, Command::Barrier.encode(), cx));
-            }
-        }
-        ServerError::new(ErrorCode::Unavailable, format!("{error}, unless there is a later leader; retry"))
+        reading.reply.take(position, offset, result);
+        self.count_fetched(group, &self.fetches.reading[&id].reply.partitions[position], &mut ports.meters);
+        self.fetches.finish_part(id, &mut ports.answers);
     }
 
     fn try_fetch<I: Io>(&mut self, parked: Parked, view: &View, ports: &mut Ports<I>) {
@@ -250,12 +242,17 @@ impl Partitions {
         let limit = (fetch.max_bytes as usize).clamp(1, limits::FETCH_BYTES);
         let mut reply =
             Filling { partitions: Vec::with_capacity(fetch.partitions.len()), bytes: 0, limit, first: None };
-        let (mut has_news, mut reserved, mut missing) = (false, 0, 0);
+        let (mut has_news, mut reserved, mut reads, mut confirmations) = (false, 0, 0, 0);
         for (position, part) in fetch.partitions.iter().enumerate() {
             let led = match self.led(part.group, view).and_then(|led| check(led, fetch, part.ask, view)) {
                 Ok(led) => led,
                 Err(error) => {
-                    reply.partitions.push(Err(self.confirm(error, part, ports)));
+                    // A reader that is told so starts again elsewhere, but it may have read on at a later leader.
+                    if error.code == ErrorCode::OffsetAhead {
+                        self.confirm(part.group, FreshRead::BeyondEnd(id, position), ports);
+                        confirmations += 1;
+                    }
+                    reply.partitions.push(Err(error));
                     has_news = true;
                     continue;
                 }
@@ -273,7 +270,7 @@ impl Partitions {
                 continue;
             }
             let room = limit.saturating_sub(reply.bytes + reserved);
-            if part.ask.offset == state.end() || room == 0 || missing == most_reads {
+            if part.ask.offset == state.end() || room == 0 || reads == most_reads {
                 continue;
             }
             has_news = true;
@@ -285,16 +282,21 @@ impl Partitions {
             let wanted = room.min(fetch.max_partition_bytes as usize);
             match ports.store.read(log, From::Offset(part.ask.offset.0), applied.0, wanted) {
                 Read::Ready(result) => {
-                    reply.take(position, result.map_err(|error| self.unreadable(part.group, error, ports)));
+                    reply.take(
+                        position,
+                        part.ask.offset,
+                        result.map_err(|error| self.unreadable(part.group, error, ports)),
+                    );
                     self.count_fetched(part.group, &reply.partitions[position], &mut ports.meters);
                 }
                 Read::Pending(read) => {
                     self.fetches.reads.insert(read, (id, position, part.group, part.ask.offset));
-                    (reserved, missing) = (reserved + wanted.max(MIN_COLD_BYTES), missing + 1);
+                    (reserved, reads) = (reserved + wanted.max(MIN_COLD_BYTES), reads + 1);
                 }
             }
         }
 
+        let missing = reads + confirmations;
         if missing > 0 {
             self.fetches.cold_bytes += reserved;
             self.fetches.reading.insert(id, Reading { origin: parked.origin, reply, missing, reserved });

@@ -5,13 +5,13 @@ use std::ops::Range;
 
 use corelog_consensus::Entry;
 use corelog_metadata::View;
-use corelog_partition::{Command, KIND_COMMAND, KIND_RECORDS, Tail};
+use corelog_partition::{Command, CommitTail, KIND_COMMAND, KIND_RECORDS, Tail};
 use corelog_protocol::{ConsensusGroupId, ErrorCode, Index, Offset, ServerError, Timestamp};
 use corelog_runtime::Io;
 use corelog_store::KIND_LOST;
 
 use super::damage::{lost_until, report_gap};
-use super::replica::Office;
+use super::replica::{FEW_ENTRIES, Office};
 use super::tally::{Tallies, Waiter};
 use super::{PartitionReplica, Partitions};
 use crate::call::Answers;
@@ -34,6 +34,9 @@ impl Partitions {
 
         let Some(hosted) = self.groups.get_mut(group) else { return };
         let (serves, term) = (hosted.serves(), hosted.raft.term());
+        let piled_up = hosted.applied.0 >= hosted.raft.base().index.0 + FEW_ENTRIES
+            && hosted.applied <= hosted.raft.commit()
+            && hosted.machine.needs_no_entries(hosted.applied);
         let PartitionReplica { state, office, .. } = &mut hosted.machine;
         match office {
             Some(office) => office.tail.settle(state),
@@ -43,7 +46,8 @@ impl Partitions {
                     term,
                     tail,
                     waiters,
-                    doubts: VecDeque::new(),
+                    commits: CommitTail::default(),
+                    reads: VecDeque::new(),
                     steering: true,
                     return_at: None,
                     deletions_seen: 0,
@@ -56,8 +60,13 @@ impl Partitions {
             self.fetches.wake(group);
         }
         if state.start() != before.0 {
+            hosted.last_deletion = hosted.applied;
+        }
+        if state.start() != before.0 || piled_up {
             self.groups.save(group, Index(0), ports);
         }
+        self.finish_reads(group, ports);
+        self.settle_losses(group, ports);
         if serves {
             self.forget_deleted_consumers(group, view, ports);
             self.watch_retention(group, view, ports);
@@ -73,6 +82,7 @@ impl Partitions {
             let text = "the partition lost its leader while the write was under way; retry it unchanged";
             self.tallies.resolve(waiter, Err(ServerError::new(ErrorCode::OutcomeUnknown, text)), &mut ports.answers);
         }
+        office.reads.into_iter().for_each(|(_, read)| self.abandon_read(read, ports));
         self.fetches.wake(group);
         self.groups.pacing.end(group);
     }
@@ -83,6 +93,7 @@ impl Partitions {
         if std::mem::replace(&mut office.deletions_seen, view.groups_deleted()) == view.groups_deleted() {
             return;
         }
+        office.commits.forget(|consumers| view.consumer_group_deleted(consumers));
         // A claim that is logged but not yet applied must be forgotten too.
         let claiming = office.waiters.iter().filter_map(|(_, waiter)| match waiter {
             Waiter::Claim(_, consumers) => Some(*consumers),
@@ -125,6 +136,9 @@ impl PartitionReplica {
         };
         let outcome = outcome.map_err(|error| error.to_string())?;
         let Some(office) = &mut self.office else { return Ok(()) };
+        if entry.records.is_none() {
+            office.expiry.count_control_entry(Index(entry.index));
+        }
         while let Some((_, waiter)) = office.waiters.pop_front_if(|(index, _)| index.0 <= entry.index) {
             // A duplicate batch waits at whatever entry was last, and has no part in that entry's outcome.
             let outcome = if matches!(waiter, Waiter::Produce(..)) { Ok(()) } else { outcome.clone() };

@@ -6,7 +6,7 @@ use std::time::Duration;
 use corelog_consensus::Replica;
 use corelog_metadata::View;
 use corelog_partition::Command;
-use corelog_protocol::batch::Records;
+use corelog_protocol::batch::{self, BatchError};
 use corelog_protocol::messages::FoundOffset;
 use corelog_protocol::{ConsensusGroupId, ErrorCode, Index, Offset, ServerError, Term, Timestamp};
 use corelog_runtime::Io;
@@ -129,7 +129,7 @@ impl Partitions {
                 FoundOffset { offset: offset.max(start), logged_at: None, record_time: None }
             }),
             Goal::Time(time) => found.and_then(|(start, entry)| match entry {
-                Some(entry) => first_record_from(&entry, time, start),
+                Some(entry) => first_record_from(&entry, time, start, self.decompression),
                 None => Ok(FoundOffset { offset: end.max(start), logged_at: None, record_time: None }),
             }),
         };
@@ -152,19 +152,16 @@ fn logged_at(entry: &Entry) -> Timestamp {
 }
 
 /// If a trim has cut off the batch's records of that time, the offset after the batch stands in for them.
-fn first_record_from(entry: &Entry, time: Timestamp, start: Offset) -> Result<FoundOffset, ServerError> {
+fn first_record_from(entry: &Entry, time: Timestamp, start: Offset, memory: usize) -> Result<FoundOffset, ServerError> {
     if let Some(end) = lost_until(entry) {
         return Ok(FoundOffset { offset: end.max(start), logged_at: None, record_time: Some(time) });
     }
-    let damaged = |error| ServerError::new(ErrorCode::Damaged, error);
-    let records = Records::new(entry.payload.clone()).map_err(damaged)?;
-    let (mut offset, mut record_time) = (records.header().end_offset().max(start), time);
-    for record in records {
-        let record = record.map_err(damaged)?;
-        if record.timestamp >= time && record.offset >= start {
-            (offset, record_time) = (record.offset, record.timestamp);
-            break;
-        }
-    }
+    let offsets = entry.records.map_or(0..0, |it| it.first_offset..it.first_offset + u64::from(it.count));
+    let (offset, record_time) = match batch::find_time(&entry.payload, memory, time, start) {
+        Ok(found) => found.unwrap_or((Offset(offsets.end).max(start), time)),
+        // A node with more memory has taken it. Starting with its first record skips none.
+        Err(BatchError::NeedsMemory(_)) => (Offset(offsets.start).max(start), time),
+        Err(error) => return Err(ServerError::new(ErrorCode::Damaged, error)),
+    };
     Ok(FoundOffset { offset, logged_at: Some(logged_at(entry)), record_time: Some(record_time) })
 }

@@ -2,22 +2,27 @@
 
 mod arrivals;
 pub(crate) mod census;
+mod commits;
+mod control_entries;
 mod damage;
 mod fetch;
 mod leading;
 mod lookups;
+mod losses;
 mod offsets;
+mod reads;
 mod replica;
 mod retention;
 mod steering;
 mod tally;
 mod writes;
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use corelog_metadata::View;
 use corelog_protocol::messages::ShardReport;
-use corelog_protocol::{ConsensusGroupId, ErrorCode, LeaderHint, NodeId, Request, ServerError, TopicId};
+use corelog_protocol::{ConsensusGroupId, ErrorCode, LeaderHint, NodeId, Request, ServerError, TopicId, limits};
 use corelog_runtime::Io;
 use corelog_store::{Entry, ReadError, ReadId};
 
@@ -30,6 +35,8 @@ use crate::ports::Ports;
 
 /// The groups that are settled in one round. The rest wait for the next.
 const SETTLE_SLICE: usize = 4096;
+/// The window of zstd up to level 19, and two of LZ4's largest blocks.
+const LEAST_DECOMPRESSION: usize = 8 << 20;
 
 pub(crate) struct Partitions {
     pub groups: Groups<PartitionReplica>,
@@ -42,6 +49,9 @@ pub(crate) struct Partitions {
     fetches: fetch::Fetches,
     lookups: lookups::Lookups,
     expiries: retention::Expiries,
+    acceptances: BTreeMap<ConsensusGroupId, losses::Acceptance>,
+    /// What a codec may keep of the one batch that is being decompressed: twice the budget of cold reads.
+    decompression: usize,
 }
 
 /// A partition that this shard leads and serves.
@@ -64,6 +74,8 @@ impl Partitions {
             fetches: fetch::Fetches::new(cold_bytes),
             lookups,
             expiries,
+            acceptances: BTreeMap::new(),
+            decompression: (2 * cold_bytes).clamp(LEAST_DECOMPRESSION, limits::DECOMPRESSED_BYTES),
         }
     }
 
@@ -104,6 +116,7 @@ impl Partitions {
 
     /// Settles the groups that had input, and answers the fetches that this wakes. Returns when there is more to do.
     pub fn end_round<I: Io>(&mut self, view: &View, ports: &mut Ports<I>) -> Option<Duration> {
+        ports.links.refuse_commits(!ports.store.has_room_for_commits());
         let busy = self.groups.keep_up(ports);
         self.start_lookups(view, ports);
         self.start_expiries(ports);
@@ -132,6 +145,7 @@ impl Partitions {
         if let Some(office) = self.groups.remove(group, ports).and_then(|replica| replica.office) {
             self.vacate(group, *office, ports);
         }
+        self.settle_losses(group, ports);
     }
 
     pub fn report(&self, view: &View, forwarded: u64) -> ShardReport {
@@ -153,11 +167,13 @@ impl Partitions {
             return Err(ServerError::new(ErrorCode::PartitionNotFound, text));
         };
         let partition = &topic.partitions[number as usize];
+        let mut awaited = Vec::new();
         let leader = match self.groups.get_mut(group) {
             Some(hosted) => {
                 if hosted.serves() && hosted.machine.office.as_ref().is_some_and(|o| o.term == hosted.raft.term()) {
                     return Ok(Led { hosted, topic: topic.id, number });
                 }
+                awaited = hosted.raft.awaited_voters();
                 hosted.raft.leader().map(|leader| leader.node)
             }
             None if partition.replicas.iter().any(|replica| replica.node == self.me) => {
@@ -177,7 +193,15 @@ impl Partitions {
             ));
         }
         let Some(node) = leader.and_then(|leader| view.node(leader)).map(|node| &node.registration) else {
-            let text = format!("{name} has no leader; check that a majority of its replicas is up");
+            let text = if awaited.is_empty() {
+                format!("{name} has no leader; check that a majority of its replicas is up")
+            } else {
+                let nodes = Vec::from_iter(awaited.iter().map(|voter| format!("node {}", voter.node))).join(" and ");
+                format!(
+                    "{name} has no leader and waits for {nodes}, which may hold the only copy of a last write that \
+                     is unreadable on the others; start it, or remove or replace it if it is gone for good"
+                )
+            };
             return Err(ServerError::new(ErrorCode::NotLeader, text));
         };
         let mut error = ServerError::new(ErrorCode::NotLeader, format!("{name} is led by node {}; ask there", node.id));

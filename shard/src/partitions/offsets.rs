@@ -1,16 +1,16 @@
 //! Requests about a partition's offsets: where it stands, where a time lies, and moving its start.
 
 use corelog_metadata::View;
-use corelog_partition::Command;
-use corelog_protocol::Reply;
 use corelog_protocol::messages::{
     DescribePartitions, FindOffsets, FoundOffset, Landmark, Outcomes, Part, PartitionReport, ReadCommitted, Trim,
     Trimmed,
 };
+use corelog_protocol::{ConsensusGroupId, Offset, Reply};
 use corelog_runtime::Io;
 
 use super::lookups::Goal;
-use super::tally::Waiter;
+use super::reads::FreshRead;
+use super::tally::{Place, Waiter};
 use super::{Led, Partitions};
 use crate::call::Origin;
 use crate::ports::Ports;
@@ -36,7 +36,6 @@ impl Partitions {
         ports.answers.push(origin, Ok(Reply::DescribePartitions(Outcomes { partitions })));
     }
 
-    /// It goes through the log, or a leader that does not yet know that it is deposed would give an old offset.
     pub(super) fn read_committed<I: Io>(
         &mut self,
         origin: Origin,
@@ -45,51 +44,73 @@ impl Partitions {
         ports: &mut Ports<I>,
     ) {
         for (part, place) in call.partitions.iter().zip(self.tallies.read.open(origin, &call)) {
-            let barrier = self.led(part.group, view).map(|_| Command::Barrier);
-            self.log_command(part.group, barrier, Waiter::Read(place, call.consumer_group), ports);
+            let read = FreshRead::Outcome(Waiter::Read(place, call.consumer_group), Ok(()));
+            match self.led(part.group, view) {
+                Ok(_) => self.confirm(part.group, read, ports),
+                Err(error) => self.tallies.read.put(place, Err(error), &mut ports.answers),
+            }
         }
     }
 
     pub(super) fn find_offsets<I: Io>(&mut self, origin: Origin, call: FindOffsets, view: &View, ports: &mut Ports<I>) {
         for (&Part { group, ask }, place) in call.partitions.iter().zip(self.tallies.find.open(origin, &call)) {
-            let bounds =
-                self.led(group, view).map(|led| (led.hosted.machine.state.start(), led.hosted.machine.state.end()));
-            let offset = match (bounds, ask) {
-                (Err(error), _) => Err(error),
-                (Ok((start, _)), Landmark::Start) => Ok(start),
-                (Ok((_, end)), Landmark::End) => Ok(end),
-                (Ok((start, end)), Landmark::Offset(offset)) => {
-                    self.lookups.push(group, place, Goal::Age(offset.clamp(start, end)));
-                    continue;
+            match (self.led(group, view), ask) {
+                (Err(error), _) => self.tallies.find.put(place, Err(error), &mut ports.answers),
+                // Every leader gives the same answer, and lag monitors ask for it.
+                (Ok(led), Landmark::Offset(offset)) if led.hosted.machine.state.readable(offset).is_ok() => {
+                    self.lookups.push(group, place, Goal::Age(offset));
                 }
-                (Ok(_), Landmark::Time(time)) => {
-                    self.lookups.push(group, place, Goal::Time(time));
-                    continue;
-                }
-                (Ok(_), Landmark::AfterTerm(term)) => {
-                    self.lookups.push(group, place, Goal::AfterTerm(term));
-                    continue;
-                }
-            };
-            self.tallies.find.put(
-                place,
-                offset.map(|offset| FoundOffset { offset, logged_at: None, record_time: None }),
-                &mut ports.answers,
-            );
+                (Ok(_), _) => self.confirm(group, FreshRead::Find(place, ask), ports),
+            }
         }
+    }
+
+    pub(super) fn find_confirmed<I: Io>(
+        &mut self,
+        group: ConsensusGroupId,
+        place: Place,
+        landmark: Landmark,
+        ports: &mut Ports<I>,
+    ) {
+        let state = &self.groups.get(group).expect("it has just been confirmed").machine.state;
+        let offset = match landmark {
+            Landmark::Start => state.start(),
+            Landmark::End => state.end(),
+            Landmark::Offset(offset) => {
+                return self.lookups.push(group, place, Goal::Age(offset.clamp(state.start(), state.end())));
+            }
+            Landmark::Time(time) => return self.lookups.push(group, place, Goal::Time(time)),
+            Landmark::AfterTerm(term) => return self.lookups.push(group, place, Goal::AfterTerm(term)),
+        };
+        let found = FoundOffset { offset, logged_at: None, record_time: None };
+        self.tallies.find.put(place, Ok(found), &mut ports.answers);
     }
 
     pub(super) fn trim<I: Io>(&mut self, origin: Origin, call: Trim, view: &View, ports: &mut Ports<I>) {
         for (&Part { group, ask: start }, place) in call.partitions.iter().zip(self.tallies.trim.open(origin, &call)) {
-            let checked = self.led(group, view).and_then(|Led { hosted, .. }| {
-                let state = &hosted.machine.state;
-                if start <= state.start() { Ok(Some(state.start())) } else { state.readable(start).map(|_| None) }
-            });
-            match checked {
-                Ok(None) => self.lookups.push(group, place, Goal::Trim(start)),
-                Ok(Some(start)) => self.tallies.trim.put(place, Ok(Trimmed { start }), &mut ports.answers),
+            match self.led(group, view).map(|led| &led.hosted.machine.state) {
+                Ok(state) if state.start() < start && start <= state.end() => {
+                    self.lookups.push(group, place, Goal::Trim(start));
+                }
+                Ok(_) => self.confirm(group, FreshRead::Trim(place, start), ports),
                 Err(error) => self.tallies.trim.put(place, Err(error), &mut ports.answers),
             }
         }
+    }
+
+    pub(super) fn trim_confirmed<I: Io>(
+        &mut self,
+        group: ConsensusGroupId,
+        place: Place,
+        start: Offset,
+        ports: &mut Ports<I>,
+    ) {
+        let state = &self.groups.get(group).expect("it has just been confirmed").machine.state;
+        let outcome = match state.readable(start) {
+            _ if start <= state.start() => Ok(Trimmed { start: state.start() }),
+            Ok(_) => return self.lookups.push(group, place, Goal::Trim(start)),
+            Err(error) => Err(error),
+        };
+        self.tallies.trim.put(place, outcome, &mut ports.answers);
     }
 }

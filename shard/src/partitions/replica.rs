@@ -5,16 +5,20 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use bytes::Bytes;
-use corelog_consensus::Entry;
-use corelog_partition::{KIND_RECORDS, Partition, Tail};
+use corelog_consensus::{Entry, ReadIndex};
+use corelog_partition::{CommitTail, KIND_RECORDS, Partition, Tail};
 use corelog_protocol::batch::BatchHeader;
 use corelog_protocol::messages::Traffic;
 use corelog_protocol::{Index, Offset, Term};
 use corelog_store::{Damage, KIND_LOST, Records};
 
+use super::reads::FreshRead;
 use super::retention::Expiry;
 use super::tally::Waiter;
 use crate::groups::Machine;
+
+/// Fewer entries than this are not worth a snapshot and a checkpoint.
+pub(super) const FEW_ENTRIES: u64 = 256;
 
 #[derive(Default)]
 pub(crate) struct PartitionReplica {
@@ -30,8 +34,9 @@ pub(super) struct Office {
     pub tail: Tail,
     /// Who is answered when an index is applied, in order.
     pub waiters: VecDeque<(Index, Waiter)>,
-    /// Offsets beyond the end that readers have asked for, each with the barrier that was logged then.
-    pub doubts: VecDeque<(Offset, Index)>,
+    pub commits: CommitTail,
+    /// Who is answered when a read is confirmed, in order.
+    pub reads: VecDeque<(ReadIndex, FreshRead)>,
     /// Whether the metadata may want other members than the group has, or another leader.
     pub steering: bool,
     /// When the partition goes back to its preferred leader, if that keeps up until then.
@@ -47,6 +52,12 @@ impl PartitionReplica {
         if let Some(office) = &mut self.office {
             office.steering = true;
         }
+    }
+
+    /// Without records, the snapshot says it all. So a partition that has expired keeps nothing in the log files.
+    pub(super) fn needs_no_entries(&self, applied: Index) -> bool {
+        let start = self.state.start();
+        self.state.records_from(start) == 0 && (start > Offset(0) || applied.0 >= FEW_ENTRIES)
     }
 
     /// Whether it leads, and a consumer group has claimed it or may be doing so.
@@ -82,10 +93,8 @@ impl Machine for PartitionReplica {
         Ok(())
     }
 
-    /// Without records, the snapshot says it all. So a partition that has expired keeps nothing in the log files.
     fn droppable(&self, applied: Index) -> Index {
-        let expired = self.state.start() == self.state.end() && self.state.start() > Offset(0);
-        if expired { applied } else { self.state.droppable() }
+        if self.needs_no_entries(applied) { applied } else { self.state.droppable() }
     }
 
     fn pass_over(&mut self, damage: &Damage) {

@@ -1,6 +1,6 @@
 //! Retention: a leader finds where its partition should start, and logs a trim. One heap of deadlines drives it.
 //!
-//! Ages are read off the wall clock, but deadlines are on the steady one, so a clock that leaps strands none.
+//! Ages are read off the trusted clock, but deadlines are on the steady one, so a clock that leaps strands none.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -12,6 +12,7 @@ use corelog_protocol::{ConsensusGroupId, Index, Offset, Revision, Term, Timestam
 use corelog_runtime::Io;
 use corelog_store::{Entry, From, Read, ReadError, ReadId};
 
+use super::control_entries::ControlEntries;
 use super::{PartitionReplica, Partitions};
 use crate::ports::Ports;
 
@@ -52,6 +53,9 @@ pub(super) struct Expiry {
     witnessed: Option<(Duration, Cut)>,
     /// The end at which the partition was last cut to its size.
     fitted: Option<Offset>,
+    control: ControlEntries,
+    /// Whether control entries have filled another share since then.
+    recount: bool,
     searching: bool,
     /// Its last trim.
     logged: Index,
@@ -72,12 +76,12 @@ pub(super) struct Search {
 
 #[derive(Clone, Copy, PartialEq)]
 enum Goal {
-    /// The first batch that is young enough.
-    Young,
-    /// The first of the newest batches that fit the size.
-    Fitting,
+    /// The first batch that was logged after this time.
+    Young(Timestamp),
     /// The newest batch, which stays even if it alone passes the size.
     Newest,
+    /// The first of the newest batches that fit the size, with `control` bytes set aside for control entries.
+    Fitting { newest: Cut, control: u64 },
 }
 
 impl Expiries {
@@ -100,19 +104,35 @@ impl Expiries {
 }
 
 impl Expiry {
+    fn age(&self) -> Duration {
+        Duration::from_millis(self.retention.age.unwrap_or(u64::MAX))
+    }
+
+    fn step(&self) -> Duration {
+        (self.age() / 10).clamp(SHORTEST_STEP, LONGEST_STEP)
+    }
+
     fn due_by_age(&self) -> Option<Duration> {
         self.retention.age.map(|_| self.young_until)
     }
 
+    pub fn count_control_entry(&mut self, index: Index) {
+        self.recount |= self.control.count(index);
+    }
+
     fn due_by_size(&self, end: Offset, bytes: impl FnOnce() -> u64, now: Duration) -> Option<Duration> {
+        if self.recount {
+            return Some(Duration::ZERO);
+        }
         let limit = self.retention.bytes.filter(|_| self.fitted != Some(end))?;
-        let excess = bytes().checked_sub(limit).filter(|excess| *excess > 0)?;
+        let excess = (bytes() + self.control.bytes_after(Index(0))).checked_sub(limit).filter(|excess| *excess > 0)?;
         Some(if excess > limit / SLACK_DIVISOR { Duration::ZERO } else { next_step(now, PAUSE) })
     }
 
     /// Where the partition starts, given its first batch that is young enough and when that was logged.
-    fn cut_by_age(&mut self, kept: Option<(Cut, Timestamp)>, end: Cut, now: Duration, wall: Timestamp) -> Cut {
-        let age = Duration::from_millis(self.retention.age.unwrap_or(u64::MAX));
+    fn cut_by_age(&mut self, kept: Option<(Cut, Timestamp)>, end: Cut, now: Duration, cutoff: Timestamp) -> Cut {
+        let age = self.age();
+        let wall = Timestamp(cutoff.0.saturating_add_unsigned(age.as_millis() as u64));
         self.young_until = Duration::ZERO;
         let Some((cut, logged_at)) = kept else {
             self.witnessed = None;
@@ -127,7 +147,7 @@ impl Expiry {
         }
         let by_log = Duration::from_millis(wall.0.saturating_sub(logged_at.0).try_into().unwrap_or(0));
         let lived = self.witnessed.map_or(by_log, |(at, _)| by_log.max(now - at));
-        self.young_until = next_step(now + age.saturating_sub(lived), (age / 10).clamp(SHORTEST_STEP, LONGEST_STEP));
+        self.young_until = next_step(now + age.saturating_sub(lived), self.step());
         cut
     }
 }
@@ -146,16 +166,18 @@ impl Partitions {
     /// Sets the deadline of a partition that is served here. Call it whenever the partition is settled.
     pub(super) fn watch_retention<I: Io>(&mut self, group: ConsensusGroupId, view: &View, ports: &Ports<I>) {
         let Some(hosted) = self.groups.get_mut(group) else { return };
-        let (log, applied) = (hosted.log(group), hosted.applied);
+        let (log, applied, base) = (hosted.log(group), hosted.applied, hosted.raft.base().index);
         let PartitionReplica { state, office: Some(office), .. } = &mut hosted.machine else { return };
         let expiry = &mut office.expiry;
         if std::mem::replace(&mut expiry.placement, view.placement_revision()) != view.placement_revision() {
             let retention = view.locate(group).map_or_else(Retention::default, |(topic, _)| topic.retention);
             if std::mem::replace(&mut expiry.retention, retention) != retention {
                 (expiry.fitted, expiry.young_until) = (None, Duration::ZERO);
+                (expiry.control, expiry.recount) = (ControlEntries::new(retention.bytes), false);
                 self.expiries.schedule(group, expiry, None);
             }
         }
+        expiry.control.drop_through(base);
         if expiry.searching || applied < expiry.logged || state.start() == state.end() {
             return;
         }
@@ -178,8 +200,19 @@ impl Partitions {
             let expiry = &mut office.expiry;
             expiry.due = None;
             let goal = match expiry.due_by_age() {
-                Some(due) if due <= ports.now => Goal::Young,
-                _ if expiry.retention.bytes.is_some() => Goal::Fitting,
+                Some(due) if due <= ports.now => {
+                    let Some(cutoff) = ports.clock.cutoff(expiry.age()) else {
+                        tracing::debug!(target: "branch", "expiry is held for an unconfirmed clock");
+                        // A peer may confirm the clock at any moment.
+                        expiry.young_until = next_step(ports.now, expiry.step());
+                        continue;
+                    };
+                    Goal::Young(cutoff)
+                }
+                _ if expiry.retention.bytes.is_some() => {
+                    expiry.recount = false;
+                    Goal::Newest
+                }
                 _ => continue,
             };
             expiry.searching = true;
@@ -192,11 +225,10 @@ impl Partitions {
         let Some(hosted) = self.groups.get(search.group) else { return };
         let (end, applied) = search.end;
         let from = match search.goal {
-            Goal::Young => {
-                let expired = search.retention.age.and_then(|age| ports.wall.0.checked_sub_unsigned(age));
-                From::LoggedTime(expired.map_or(i64::MIN, |time| time + 1))
+            Goal::Young(cutoff) => From::LoggedTime(cutoff.0 + 1),
+            Goal::Fitting { control, .. } => {
+                From::Newest(search.retention.bytes.unwrap_or(u64::MAX).saturating_sub(control))
             }
-            Goal::Fitting => From::Newest(search.retention.bytes.unwrap_or(u64::MAX)),
             Goal::Newest => {
                 let gap = hosted.machine.state.gap_at(Offset(end.0.saturating_sub(1)));
                 From::Offset(gap.map_or(end, |gap| gap.start).0.saturating_sub(1))
@@ -215,12 +247,11 @@ impl Partitions {
         ports: &mut Ports<I>,
     ) {
         let Search { group, term, retention, goal, end } = search;
-        if goal == Goal::Fitting && found.as_ref().is_ok_and(Vec::is_empty) {
-            return self.search(Search { goal: Goal::Newest, ..search }, ports);
-        }
         self.groups.touch(group);
         let Some(hosted) = self.groups.get_mut(group) else { return };
         let (serves, start) = (hosted.serves(), hosted.machine.state.start());
+        // A search takes damaged batches for one, which would make the others look like control entries.
+        let is_whole = ports.store.damage(hosted.log(group)).is_empty();
         let Some(office) = hosted.machine.office.as_mut().filter(|office| office.term == term) else { return };
         let expiry = &mut office.expiry;
         expiry.searching = false;
@@ -228,17 +259,39 @@ impl Partitions {
             (found, serves && self.expiries.held_until <= ports.now && expiry.retention == retention)
         else {
             expiry.not_before = next_step(ports.now, PAUSE);
+            expiry.recount |= !matches!(goal, Goal::Young(_)) && expiry.retention.bytes.is_some();
             return;
         };
         let kept = found.first().and_then(|entry| {
             Some(((Offset(entry.records?.first_offset), Index(entry.index).previous()), Timestamp(entry.logged_at)))
         });
-        let cut = if goal == Goal::Young {
-            expiry.cut_by_age(kept, end, ports.now, ports.wall)
-        } else {
-            expiry.fitted = Some(end.0);
-            kept.map_or((start, Index(0)), |(cut, _)| cut)
+        let cut = match (goal, kept.map(|(cut, _)| cut)) {
+            (Goal::Young(cutoff), _) => {
+                let cut = expiry.cut_by_age(kept, end, ports.now, cutoff);
+                let leap = ports.clock.next_leap(expiry.age()).map(|at| next_step(at, expiry.step()));
+                expiry.young_until = expiry.young_until.min(leap.unwrap_or(Duration::MAX));
+                cut
+            }
+            (Goal::Newest, None) => (start, Index(0)),
+            // The log can only be cut at its front, so the entries after the last batch can go only with it.
+            (Goal::Newest, Some((_, before))) if is_whole && expiry.control.fill_the_size(end.1.0 - before.0 - 1) => {
+                end
+            }
+            (Goal::Newest, Some(newest)) => {
+                expiry.searching = true;
+                return self.search(Search { goal: Goal::Fitting { newest, control: 0 }, ..search }, ports);
+            }
+            (Goal::Fitting { newest, control }, Some(cut)) if expiry.control.bytes_after(cut.1) > control => {
+                let goal = Goal::Fitting { newest, control: control + expiry.control.share() };
+                expiry.searching = true;
+                return self.search(Search { goal, ..search }, ports);
+            }
+            (Goal::Fitting { newest, .. }, cut) => cut.unwrap_or(newest),
         };
+        if !matches!(goal, Goal::Young(_)) {
+            expiry.fitted = Some(end.0);
+            expiry.control.drop_through(cut.1);
+        }
         if cut.0 > start {
             tracing::debug!(target: "branch", "retention trims a partition");
             expiry.logged = hosted.raft.last().next();

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use corelog_partition::Partition;
 use corelog_protocol::messages::{
-    Claim, Commit, Done, FindOffsets, Outcomes, PartitionCall, Produce, Produced, ReadCommitted, Trim, Trimmed,
+    AcceptLoss, Claim, Commit, Done, FindOffsets, Outcomes, PartitionCall, Produce, Produced, ReadCommitted, Trim,
+    Trimmed,
 };
 use corelog_protocol::{ConsumerGroupId, Offset, ServerError};
 
@@ -57,7 +58,7 @@ impl<C: PartitionCall> Tally<C> {
     }
 }
 
-/// A place that waits for an entry to be applied.
+/// A place that waits for an entry to be applied, or for its leader to be confirmed.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Waiter {
     Produce(Place, Offset),
@@ -74,6 +75,7 @@ pub(super) struct Tallies {
     pub read: Tally<ReadCommitted>,
     pub commit: Tally<Commit>,
     pub trim: Tally<Trim>,
+    pub loss: Tally<AcceptLoss>,
     pub find: Tally<FindOffsets>,
 }
 

@@ -1,4 +1,4 @@
-//! Requests that add an entry to a partition's log: batches, claims and commits.
+//! Requests that add an entry to a partition's log.
 
 use std::time::Duration;
 
@@ -7,14 +7,14 @@ use corelog_metadata::View;
 use corelog_partition::{Admission, Command, KIND_COMMAND, KIND_RECORDS};
 use corelog_protocol::batch::{self, BatchError, BatchHeader, Compression};
 use corelog_protocol::frame::Payload;
-use corelog_protocol::messages::{Claim, Commit, Part, Produce, Produced};
+use corelog_protocol::messages::{Part, Produce, Produced};
 use corelog_protocol::{ConsensusGroupId, ErrorCode, Index, ServerError};
 use corelog_runtime::Io;
 
 use super::Partitions;
 use super::tally::{Place, Waiter};
 use crate::call::Origin;
-use crate::groups::Space;
+use crate::groups::{Load, Space};
 use crate::ports::Ports;
 
 /// A smaller batch is copied out of its frame, so that keeping it does not keep the whole frame.
@@ -50,12 +50,15 @@ impl Partitions {
         view: &View,
         ports: &mut Ports<I>,
     ) -> Result<(), ServerError> {
+        let memory = self.decompression;
         let hosted = self.led(group, view)?.hosted;
-        let (header, batch) = checked(batch)?;
-        let space = hosted.space(ports);
+        let (header, batch) = checked(batch, memory)?;
+        let space = hosted.space(Load::Records, ports);
         let (state, office) = (&hosted.machine.state, hosted.machine.office.as_mut().expect("it serves"));
         match office.tail.check(state, &header)? {
-            Admission::Next(_) if space != Space::Enough => return Err(self.refuse_for_space(group, space, ports)),
+            Admission::Next(_) if space != Space::Enough => {
+                return Err(self.refuse_for_space(group, Load::Records, space, ports));
+            }
             Admission::Next(offset) => {
                 office.tail.record(state, &header);
                 let mut batch = if batch.len() < COPIED_BATCH { BytesMut::from(&*batch) } else { batch.into_mut() };
@@ -75,46 +78,30 @@ impl Partitions {
         Ok(())
     }
 
-    fn refuse_for_space<I: Io>(&mut self, group: ConsensusGroupId, space: Space, ports: &mut Ports<I>) -> ServerError {
+    pub(super) fn refuse_for_space<I: Io>(
+        &mut self,
+        group: ConsensusGroupId,
+        load: Load,
+        space: Space,
+        ports: &mut Ports<I>,
+    ) -> ServerError {
         if let Space::Elsewhere(successor) = space {
             tracing::debug!(target: "branch", "a full leader hands over");
             self.groups.step(group, ports, |raft, cx| raft.transfer(successor.replica, cx));
             return ServerError::new(ErrorCode::Unavailable, "the leader's disk is full, so it is handing over; retry");
         }
-        tracing::debug!(target: "branch", "a produce is refused for space");
-        let text = "the disks of the partition's replicas are full, so it takes no records; make room on them";
+        let refused = match load {
+            Load::Records => {
+                tracing::debug!(target: "branch", "a produce is refused for space");
+                "no records"
+            }
+            Load::Commits => {
+                tracing::debug!(target: "branch", "a commit is refused for space");
+                "no commits or claims of consumer groups"
+            }
+        };
+        let text = format!("the disks of the partition's replicas are full, so it takes {refused}; make room on them");
         ServerError::new(ErrorCode::DiskFull, text)
-    }
-
-    pub(super) fn claim<I: Io>(&mut self, origin: Origin, claim: Claim, view: &View, ports: &mut Ports<I>) {
-        let consumers = claim.consumer_group;
-        for (&Part { group, ask: epoch }, place) in claim.partitions.iter().zip(self.tallies.claim.open(origin, &claim))
-        {
-            let checked = self.led(group, view).and_then(|led| {
-                if view.check_grant(consumers, led.topic, led.number, epoch)?.member != claim.member {
-                    let text = format!("epoch {epoch} was granted to another member; sync with the consumer group");
-                    return Err(ServerError::new(ErrorCode::Fenced, text));
-                }
-                Ok(Command::Claim { group: consumers, epoch })
-            });
-            self.log_command(group, checked, Waiter::Claim(place, consumers), ports);
-        }
-    }
-
-    pub(super) fn commit<I: Io>(&mut self, origin: Origin, commit: Commit, view: &View, ports: &mut Ports<I>) {
-        let consumers = commit.consumer_group;
-        for (&Part { group, ask: at }, place) in commit.partitions.iter().zip(self.tallies.commit.open(origin, &commit))
-        {
-            // The fence in the log decides. This also stops a former owner whose successor has not claimed yet.
-            let checked =
-                self.led(group, view).and_then(|led| view.check_grant(consumers, led.topic, led.number, at.epoch));
-            self.log_command(
-                group,
-                checked.map(|_| Command::Commit { group: consumers, at }),
-                Waiter::Commit(place),
-                ports,
-            );
-        }
     }
 
     /// Logs a command of a partition that was just found to be served here, or passes the refusal on.
@@ -131,7 +118,14 @@ impl Partitions {
         }
     }
 
-    fn log<I: Io>(&mut self, group: ConsensusGroupId, kind: u8, payload: Bytes, waiter: Waiter, ports: &mut Ports<I>) {
+    pub(super) fn log<I: Io>(
+        &mut self,
+        group: ConsensusGroupId,
+        kind: u8,
+        payload: Bytes,
+        waiter: Waiter,
+        ports: &mut Ports<I>,
+    ) {
         let proposed = self.groups.step(group, ports, |raft, cx| raft.propose(kind, payload, cx));
         let index: Index = proposed.and_then(Result::ok).expect("a serving leader takes proposals");
         let office = self.groups.get_mut(group).and_then(|hosted| hosted.machine.office.as_mut());
@@ -140,8 +134,8 @@ impl Partitions {
 }
 
 /// A sound batch, whose header is true to its records.
-fn checked(batch: Payload) -> Result<(BatchHeader, Payload), BatchError> {
-    match batch::validate(&batch) {
+fn checked(batch: Payload, memory: usize) -> Result<(BatchHeader, Payload), BatchError> {
+    match batch::validate_within(&batch, memory) {
         Err(BatchError::Misstated(latest)) => {
             let mut batch = batch.into_mut();
             batch::restate_latest(&mut batch, latest);

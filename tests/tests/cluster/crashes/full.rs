@@ -1,6 +1,6 @@
 //! Disks that fill.
 
-use corelog_client::ConsumerOptions;
+use corelog_client::{ConsumerOptions, ProducerOptions, Record, TopicPartition};
 use corelog_protocol::{ErrorCode, NodeId};
 
 use super::rig::*;
@@ -119,4 +119,54 @@ fn a_full_leader_hands_over_and_no_record_is_refused() {
     let rig = Rig::three_nodes(8);
     outgrow(&rig, rig.leader());
     assert_reached("a full leader hands over");
+}
+
+/// Produces to a topic of its own until every disk is full.
+fn fill_with_bulk(rig: &Rig) {
+    rig.create_topic("bulk", 1);
+    rig.nodes().for_each(|node| rig.host(node).set_disk_capacity(rig.host(node).disk_usage() + (16 << 20)));
+    let producer = rig.ok(rig.client().producer("bulk", ProducerOptions::default()));
+    let send = || rig.run(async { producer.send(Record::new(vec![7; BALLAST])).await?.await });
+    assert_fails(std::iter::repeat_with(send).find(Result::is_err).unwrap(), ErrorCode::DiskFull, "make room");
+    rig.nodes().for_each(|node| take_free_space(rig, node));
+}
+
+#[track_caller]
+fn assert_deleting_brings_writes_back(rig: &Rig) {
+    let began = rig.sim().now();
+    rig.ok(rig.client().delete_topic("bulk"));
+    rig.eventually(|| rig.try_fill(1, BALLAST).is_ok());
+    assert!(rig.sim().now() - began < secs(15));
+}
+
+#[test]
+fn describing_a_wide_group_on_full_disks_spends_nothing_and_a_delete_brings_writes_back() {
+    let rig = Rig::new(9, &[1, 1, 1], 200, |_| ());
+    let client = rig.client();
+    rig.ok(rig.ok(client.consumer(GROUP, &[TOPIC], ConsumerOptions::default())).close());
+    fill_with_bulk(&rig);
+    (0..220).for_each(|_| assert_eq!(rig.ok(client.describe_group(GROUP)).partitions.len(), 200));
+    assert_deleting_brings_writes_back(&rig);
+}
+
+#[test]
+fn commits_do_not_spend_the_reserve_of_one_full_follower_and_a_purge_still_reaches_it() {
+    let rig = Rig::new(11, &[1, 1, 1], 1, |_| ());
+    let ([_, full, _], client, partition) = (rig.roles(), rig.client(), TopicPartition::new(TOPIC, 0));
+    take_free_space(&rig, full);
+    rig.create_topic("bulk", 1);
+    let producer = rig.ok(client.producer("bulk", ProducerOptions::default()));
+    rig.fill(2);
+    (0..60).for_each(|_| _ = rig.ok(async { producer.send(Record::new(vec![7; BALLAST])).await?.await }));
+    let mut consumer = rig.ok(client.consumer(GROUP, &[TOPIC], ConsumerOptions::default().manual_commit()));
+    rig.ok(consumer.recv());
+    for turn in 0..1500 {
+        rig.ok(consumer.commit_offset(&partition, turn % 2));
+        rig.run_for(millis(5));
+    }
+    assert_eq!(count("write waits for room"), 0, "the reserve is spared");
+    rig.ok(client.delete_records(TOPIC, Some(0), corelog_client::Position::Offset(1)));
+    rig.run_for(secs(1));
+    rig.stop(full);
+    assert_eq!(rig.log(full).offsets, 1..2);
 }

@@ -1,9 +1,9 @@
 //! Damage of which no replica has a good copy. It is always the record at offset 2.
 
-use corelog_client::{ConsumerOptions, Event, LostRecords, ReaderOptions};
+use corelog_client::{ConsumerOptions, Event, LostRecords, Position, ReaderOptions};
 use corelog_protocol::ErrorCode;
 use corelog_runtime::SECTOR;
-use corelog_tests::World;
+use corelog_tests::{World, batch};
 
 use super::rig::*;
 
@@ -205,4 +205,86 @@ fn a_sole_replica_passes_over_nothing_for_a_read_error_that_passes() {
     rig.fill(1);
     rig.assert_serves_from(0);
     assert_eq!(count("a leader passes over damage"), 0);
+}
+
+#[test]
+fn a_loss_that_was_accepted_stays_accepted_through_a_power_cut_at_that_moment() {
+    let rig = Rig::one_node(9);
+    rig.fill(5);
+    rig.rot(1, &value(2));
+    rig.stop(1);
+    rig.start_all();
+    assert_fails_alone(&rig);
+    let client = rig.client();
+    rig.host(1).hang_disk(true);
+    let accepting = rig.spawn(async move { client.accept_loss(TOPIC, None).await });
+    rig.run_for(secs(1));
+    assert!(!accepting.is_done(), "it is answered before it is on the disk");
+    rig.host(1).hang_disk(false);
+    assert_names_the_record(rig.join(accepting).unwrap());
+    rig.cut_power(1);
+    rig.start_all();
+    assert_skipped_with_a_report(&rig);
+}
+
+#[test]
+fn a_loss_that_was_accepted_stays_accepted_when_the_leaders_disk_goes_at_that_moment() {
+    let rig = damaged_on_all_three(10, World::stop);
+    assert_fails_alone(&rig);
+    let (leader, client) = (rig.leader(), rig.client());
+    assert_names_the_record(rig.ok(client.accept_loss(TOPIC, None)));
+    rig.wipe(leader);
+    rig.start_all();
+    rig.eventually(|| rig.run(rig.fetch(2)).is_ok());
+    rig.await_in_sync(3);
+    assert_skipped_with_a_report(&rig);
+}
+
+/// The leader stores the record at offset 2 under one checksum with one at offset 3, which its successor replaces.
+fn truncate_after_the_record(rig: &Rig) -> u32 {
+    let leader = rig.leader();
+    let mut wire = rig.wire(leader, 0);
+    let mut send = |text: &str| {
+        rig.ok(wire.send(produce(rig.group, batch(&[text], None))));
+        rig.run_for(millis(50));
+    };
+    send(&value(0));
+    rig.run_for(millis(300));
+    rig.host(leader).hang_disk(true);
+    [1, 2].into_iter().for_each(|offset| send(&value(offset)));
+    rig.isolate(leader);
+    send("never committed");
+    rig.host(leader).hang_disk(false);
+    rig.run_for(secs(3));
+    rig.sim().reset_connections(rig.host(leader), rig.host(leader % 3 + 1));
+    rig.sim().reset_connections(rig.host(leader), rig.host((leader + 1) % 3 + 1));
+    rig.sim().heal();
+    rig.await_in_sync(3);
+    leader
+}
+
+#[test]
+fn a_placeholder_over_truncated_offsets_hides_no_later_record_and_stops_no_later_replica() {
+    let rig = Rig::new(11, &[1, 1, 1], 1, |_| ());
+    let node = truncate_after_the_record(&rig);
+    // A purge is logged, but adds no record that would tell the node where the damaged ones end.
+    rig.stop(node % 3 + 1);
+    rig.ok(rig.client().delete_records(TOPIC, Some(0), Position::Offset(1)));
+    rig.run_for(millis(300));
+    [(node + 1) % 3 + 1, node].into_iter().for_each(|node| rig.stop(node));
+    rig.nodes().for_each(|node| rig.rot(node, &value(2)));
+    assert_eq!(rig.damage(node), [(2, 4)]);
+    rig.start_all_favouring(node);
+    assert_eq!(rig.leader(), node);
+    assert_refused(rig.run(rig.fetch(2)), ErrorCode::Damaged, "from offset 2");
+    rig.ok(rig.client().accept_loss(TOPIC, None));
+    rig.run_for(secs(3));
+    rig.produce(TOPIC, 0, &["later"]);
+
+    rig.wipe(node % 3 + 1);
+    rig.start_all();
+    rig.await_in_sync(3);
+    assert!(rig.nodes().all(|node| rig.is_running(node)), "{:?}", rig.take_errors(node % 3 + 1));
+    let after = rig.ok(rig.fetch(2)).lost_until.unwrap();
+    assert_eq!(rig.ok(rig.fetch(after.0)).batches.len(), 1);
 }

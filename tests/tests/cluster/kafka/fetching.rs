@@ -106,9 +106,6 @@ fn offsets_outside_the_log_are_out_of_range_and_times_find_their_record() {
     let found = [EARLIEST, LATEST, 0, 301, 401].map(|time| client.call(list_offsets(TOPIC, ANY_EPOCH, time)).listed());
     assert_eq!(found, [(-1, 1), (-1, 4), (200, 1), (400, 3), (-1, -1)].map(Ok));
 
-    // The first time, a leader makes sure that it has no successor.
-    client.call(fetch(PATIENT, TOPIC, &[(0, 5)]));
-    world.run_for(millis(100));
     let fetched = client.call(fetch(PATIENT, TOPIC, &[(0, -1), (0, 0), (0, 5), (2, 0), (1, 0)])).fetched();
     assert_eq!(fetched[..3], [const { Err(OFFSET_OUT_OF_RANGE) }; 3]);
     assert_eq!(fetched[3..], [Err(UNKNOWN_TOPIC_OR_PARTITION), got(&[], 0)]);

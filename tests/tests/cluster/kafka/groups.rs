@@ -286,3 +286,16 @@ fn a_member_id_is_no_use_to_another_user_and_offsets_take_both_rights() {
     manager.id = ada.id.clone();
     assert_eq!((manager.leave(), ada.heartbeat()), (Ok(()), Err(UNKNOWN_MEMBER_ID)));
 }
+
+#[test]
+fn members_that_commit_the_same_offsets_in_turns_write_nothing() {
+    let world = filled(11, |_| ());
+    let mut outsiders = [at(&world, 1), at(&world, 2)];
+    let mut commit_both = || (0..).zip(&mut outsiders).for_each(|(partition, it)| it.commit(partition, 4).unwrap());
+    commit_both();
+    world.run_for(millis(2000));
+    let writes = world.sim().stats().disk_writes;
+    (0..100).for_each(|_| commit_both());
+    assert_eq!(world.sim().stats().disk_writes, writes);
+    assert_eq!(outsiders[0].offsets(None), Ok(vec![(0, 4), (1, 4)]));
+}

@@ -1,6 +1,8 @@
 //! Records that expire or are deleted, and the space that they leave.
 
 mod age;
+mod clocks;
+mod control_entries;
 mod size;
 mod space;
 

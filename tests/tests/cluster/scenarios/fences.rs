@@ -8,7 +8,7 @@ use super::member::Member;
 use super::stage::*;
 
 /// The only member, which has claimed the only partition and committed 2 of its 9 records.
-fn owner(stage: &Stage, token: u128) -> (Member<'_>, Grant) {
+pub fn owner(stage: &Stage, token: u128) -> (Member<'_>, Grant) {
     let member = Member::join(stage, token);
     let grant = member.grants().remove(0);
     member.claim(&grant).unwrap();
@@ -16,7 +16,7 @@ fn owner(stage: &Stage, token: u128) -> (Member<'_>, Grant) {
     (member, grant)
 }
 
-fn stage(seed: u64) -> Stage {
+pub fn stage(seed: u64) -> Stage {
     let stage = Stage::new(seed, 1);
     stage.fill(TOPIC, 9);
     stage

@@ -1,0 +1,62 @@
+//! Which claims and commits a leader can answer without logging them.
+//!
+//! A commit of the stored offset still outranks the commits with lower numbers, and one of those may be on its way to
+//! the next leader. So it stays out of the log only if its number follows the last without a hole: all commits that it
+//! outranks are then known, and those that were not logged hold the stored offset.
+
+use std::collections::BTreeMap;
+
+use corelog_protocol::{ConsumerGroupId, Epoch, Index, ServerError};
+
+use crate::cursors::fenced;
+use crate::{Command, Partition};
+
+/// What a leader has done in its term with the claims and commits of each consumer group. Drop it when the term ends.
+#[derive(Debug, Default)]
+pub struct CommitTail(BTreeMap<ConsumerGroupId, Latest>);
+
+#[derive(Debug, Default)]
+struct Latest {
+    logged: Index,
+    /// The number of the last commit since then, or 0.
+    unlogged: u64,
+}
+
+impl CommitTail {
+    /// The outcome of a claim or a commit that needs no entry. It holds only if the leader has no successor yet.
+    pub fn answer(&mut self, state: &Partition, applied: Index, command: Command) -> Option<Result<(), ServerError>> {
+        let (Command::Claim { group, .. } | Command::Commit { group, .. }) = command else { return None };
+        let latest = self.0.get(&group);
+        if latest.is_some_and(|latest| latest.logged > applied) {
+            return None;
+        }
+        let Some(mut before) = state.cursors.get(group) else {
+            return if let Command::Commit { at, .. } = command { Some(Err(fenced(at.epoch, Epoch(0)))) } else { None };
+        };
+        before.number = before.number.max(latest.map_or(0, |latest| latest.unlogged));
+        let mut after = before;
+        let outcome = match command {
+            Command::Claim { epoch, .. } => after.claim(epoch),
+            Command::Commit { at, .. } => after.commit(at, state.end()),
+            _ => return None,
+        };
+        if outcome.is_err() {
+            return Some(outcome);
+        }
+        if (after.fence, after.offset) != (before.fence, before.offset) || after.number - before.number > 1 {
+            return None;
+        }
+        self.0.entry(group).or_default().unlogged = after.number;
+        Some(Ok(()))
+    }
+
+    /// Counts a claim or a commit as logged.
+    pub fn record(&mut self, group: ConsumerGroupId, index: Index) {
+        self.0.insert(group, Latest { logged: index, unlogged: 0 });
+    }
+
+    /// Forgets the consumer groups that have been deleted.
+    pub fn forget(&mut self, is_deleted: impl Fn(ConsumerGroupId) -> bool) {
+        self.0.retain(|group, _| !is_deleted(*group));
+    }
+}

@@ -1,0 +1,125 @@
+//! Giving up entries of which no replica has a good copy.
+//!
+//! The leader writes placeholders for them at once, since a follower that is behind them could commit nothing
+//! otherwise. It then logs the decision, so that any later leader which lacks the placeholders writes them again. The
+//! other replicas get them as a repair.
+
+use corelog_metadata::View;
+use corelog_partition::{Command, KIND_COMMAND};
+use corelog_protocol::messages::{AcceptLoss, Losses};
+use corelog_protocol::{ConsensusGroupId, ErrorCode, Index, Offset, ServerError, Term};
+use corelog_runtime::Io;
+use corelog_store::Damage;
+
+use super::Partitions;
+use super::tally::Place;
+use crate::call::Origin;
+use crate::ports::Ports;
+
+/// Losses that a leader has accepted, until a majority knows.
+pub(super) struct Acceptance {
+    term: Term,
+    ranges: Vec<Damage>,
+    /// How many of `ranges` are logged, and the last of those entries.
+    logged: (usize, Index),
+    places: Vec<Place>,
+}
+
+impl Partitions {
+    /// A leader whose damage keeps it from serving must take this too, since nothing else gets it going again.
+    pub(super) fn accept_loss<I: Io>(&mut self, origin: Origin, call: AcceptLoss, view: &View, ports: &mut Ports<I>) {
+        for (part, place) in call.partitions.iter().zip(self.tallies.loss.open(origin, &call)) {
+            let (group, lost) = (part.group, self.groups.lost(part.group, ports));
+            let outcome = if !self.may_give_up(group) {
+                self.led(group, view).map(|_| losses(&[]))
+            } else if call.dry_run || (lost.is_empty() && !self.acceptances.contains_key(&group)) {
+                Ok(losses(&lost))
+            } else if !ports.has_format_2() {
+                let text = "a loss is accepted through the log, which needs format 2; finish the upgrade of all nodes";
+                Err(ServerError::new(ErrorCode::UnsupportedVersion, text))
+            } else {
+                self.give_up(group, lost, Some(place), ports);
+                continue;
+            };
+            self.tallies.loss.put(place, outcome, &mut ports.answers);
+        }
+    }
+
+    /// Not while it hands over: records could then be logged between the placeholders and the decision.
+    fn may_give_up(&self, group: ConsensusGroupId) -> bool {
+        let may = |serves, has_served: bool| serves || !has_served;
+        self.groups.get(group).is_some_and(|it| it.raft.is_leader() && may(it.serves(), it.machine.office.is_some()))
+    }
+
+    fn give_up<I: Io>(
+        &mut self,
+        group: ConsensusGroupId,
+        lost: Vec<Damage>,
+        place: Option<Place>,
+        ports: &mut Ports<I>,
+    ) {
+        let hosted = self.groups.get(group).expect("it leads");
+        let term = hosted.raft.term();
+        let new = || Acceptance { term, ranges: Vec::new(), logged: (0, Index(0)), places: Vec::new() };
+        let acceptance = self.acceptances.entry(group).or_insert_with(new);
+        for range in lost {
+            tracing::warn!("consensus group {group} gives up offsets {:?}, as an operator has asked", range.offsets);
+            ports.store.accept_loss(hosted.log(group), range.first_index, range.last_index);
+            acceptance.ranges.push(range);
+        }
+        acceptance.places.extend(place);
+        self.log_acceptance(group, ports);
+        self.groups.touch(group);
+    }
+
+    fn log_acceptance<I: Io>(&mut self, group: ConsensusGroupId, ports: &mut Ports<I>) {
+        while let Some(acceptance) = self.acceptances.get_mut(&group)
+            && let Some(range) = acceptance.ranges.get(acceptance.logged.0)
+            && let Some(hosted) = self.groups.get_mut(group).filter(|hosted| hosted.serves())
+            && let Some(office) = hosted.machine.office.as_mut().filter(|office| office.term == acceptance.term)
+        {
+            // A placeholder may claim the offsets of entries that were truncated. No record may then get those.
+            let end = office.tail.raise(&hosted.machine.state, Offset(range.offsets.end));
+            let command = Command::AcceptLoss { first: Index(range.first_index), last: Index(range.last_index), end };
+            acceptance.logged = (acceptance.logged.0 + 1, hosted.raft.last().next());
+            let proposed = self.groups.step(group, ports, |raft, cx| raft.propose(KIND_COMMAND, command.encode(), cx));
+            assert!(proposed.is_some_and(|index| index.is_ok()), "a serving leader takes proposals");
+        }
+    }
+
+    /// Call it whenever the partition is settled, and when its replica is removed.
+    pub(super) fn settle_losses<I: Io>(&mut self, group: ConsensusGroupId, ports: &mut Ports<I>) {
+        if !self.acceptances.contains_key(&group) {
+            return self.repeat_acceptance(group, ports);
+        }
+        self.log_acceptance(group, ports);
+        let Acceptance { term, ranges, logged, .. } = &self.acceptances[&group];
+        let outcome = match self.groups.get(group).filter(|it| it.raft.is_leader() && it.raft.term() == *term) {
+            Some(hosted) if logged.0 < ranges.len() || hosted.applied < logged.1 => return,
+            Some(_) => Ok(losses(ranges)),
+            None => {
+                let text = "the partition lost its leader while the loss was being accepted; accept it again";
+                Err(ServerError::new(ErrorCode::OutcomeUnknown, text))
+            }
+        };
+        for place in self.acceptances.remove(&group).into_iter().flat_map(|acceptance| acceptance.places) {
+            self.tallies.loss.put(place, outcome.clone(), &mut ports.answers);
+        }
+    }
+
+    /// Carries out a logged decision whose placeholders went with a crash or a disk.
+    fn repeat_acceptance<I: Io>(&mut self, group: ConsensusGroupId, ports: &mut Ports<I>) {
+        let state = self.groups.get(group).map(|hosted| &hosted.machine.state);
+        let Some(state) = state.filter(|state| state.has_accepted_losses() && self.may_give_up(group)) else { return };
+        let mut lost = self.groups.lost(group, ports);
+        lost.retain(|range| state.is_given_up(Index(range.first_index)..=Index(range.last_index)));
+        if !lost.is_empty() {
+            tracing::debug!(target: "branch", "an accepted loss is carried out again");
+            self.give_up(group, lost, None, ports);
+        }
+    }
+}
+
+fn losses(ranges: &[Damage]) -> Losses {
+    Losses { ranges: ranges.iter().map(|range| (Offset(range.offsets.start), Offset(range.offsets.end))).collect() }
+}
