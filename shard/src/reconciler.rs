@@ -1,11 +1,10 @@
 //! Making this shard's replicas match the metadata.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 
 use corelog_consensus::{Member, Membership};
 use corelog_metadata::{Partition, Topic, View};
-use corelog_protocol::{ConsensusGroupId, NodeId, ReplicaId, Revision};
+use corelog_protocol::{ConsensusGroupId, NodeId, ReplicaId};
 use corelog_runtime::Io;
 use corelog_store::{LogId, RecoveredLog};
 
@@ -24,12 +23,7 @@ pub(crate) struct Reconciler {
     shards: u16,
     /// Logs found on disk that have no running replica. One that the metadata never mentions stays here, untouched.
     dormant: BTreeMap<LogId, RecoveredLog>,
-    /// As they were in the last view, in the order of their ids.
-    topics: Vec<Arc<Topic>>,
-    /// The nodes that were draining or being removed then.
-    departing: Vec<NodeId>,
-    placement: Option<Revision>,
-    groups_deleted: u64,
+    last: Option<View>,
     work: BTreeSet<ConsensusGroupId>,
 }
 
@@ -37,49 +31,43 @@ impl Reconciler {
     pub fn new(me: Endpoint, shards: u16, recovered: Vec<RecoveredLog>) -> Self {
         let work = recovered.iter().map(|log| ConsensusGroupId(log.id.group)).collect();
         let dormant = recovered.into_iter().map(|log| (log.id, log)).collect();
-        Self {
-            me,
-            shards,
-            dormant,
-            topics: Vec::new(),
-            departing: Vec::new(),
-            placement: None,
-            groups_deleted: 0,
-            work,
-        }
+        Self { me, shards, dormant, last: None, work }
     }
 
     /// Notes the groups that a new view may have changed.
     pub fn follow(&mut self, view: &View, partitions: &Partitions) {
-        if std::mem::replace(&mut self.groups_deleted, view.groups_deleted()) != view.groups_deleted() {
-            let leading = partitions.groups.iter().filter(|(_, hosted)| hosted.machine.may_hold_offsets());
-            self.work.extend(leading.map(|(group, _)| group));
-        }
-        if self.placement.replace(view.placement_revision()) == Some(view.placement_revision()) {
+        if self.last.as_ref().is_some_and(|last| last.revision() == view.revision()) {
             return;
         }
-        let departing: Vec<_> =
-            view.nodes().map(|node| node.registration.id).filter(|id| !view.is_active(*id)).collect();
-        if std::mem::replace(&mut self.departing, departing) != self.departing {
+        let Some(last) = self.last.replace(view.clone()) else {
+            return self.note(view.topics().flat_map(|topic| &topic.partitions));
+        };
+        self.note_deleted_groups(&last, view, partitions);
+        if last.placement_revision() == view.placement_revision() {
+            return;
+        }
+        if !departing(&last).eq(departing(view)) {
             self.note_leaders(partitions);
         }
-        let mut before = std::mem::take(&mut self.topics).into_iter().peekable();
-        for topic in view.topics() {
-            if let Some(same) = before.next_if(|old| Arc::ptr_eq(old, topic)) {
-                self.topics.push(same);
-                continue;
+        for id in view.topics_changed_since(&last) {
+            match (last.topic(id), view.topic(id)) {
+                (Some(old), Some(new)) => self.note_changes(old, new),
+                (old, new) => self.note(old.or(new).into_iter().flat_map(|topic| &topic.partitions)),
             }
-            while let Some(gone) = before.next_if(|old| old.id < topic.id) {
-                self.note(&gone.partitions);
-            }
-            match before.next_if(|old| old.id == topic.id) {
-                Some(old) if Arc::ptr_eq(&old, topic) => {}
-                Some(old) => self.note_changes(&old, topic),
-                None => self.note(&topic.partitions),
-            }
-            self.topics.push(topic.clone());
         }
-        before.for_each(|gone| self.note(&gone.partitions));
+    }
+
+    /// Wakes the leaders that may hold the offsets of groups that were deleted. Those of a topic that a group had
+    /// left before find out when they are next settled, at the latest by the sweep.
+    fn note_deleted_groups(&mut self, last: &View, view: &View, partitions: &Partitions) {
+        let may_hold_offsets =
+            |group: &ConsensusGroupId| partitions.groups.get(*group).is_some_and(|it| it.machine.may_hold_offsets());
+        let Some(deleted) = view.groups_deleted_since(last.groups_deleted()) else {
+            return self.work.extend(partitions.groups.iter().map(|(group, _)| group).filter(may_hold_offsets));
+        };
+        let topics: BTreeSet<_> = deleted.flat_map(|group| &group.topics).collect();
+        let read = topics.into_iter().filter_map(|id| view.topic(*id)).flat_map(|topic| &topic.partitions);
+        self.work.extend(read.map(|partition| partition.group).filter(may_hold_offsets));
     }
 
     /// Has every leader on this shard look again at who should lead.
@@ -159,4 +147,9 @@ impl Reconciler {
         let me = Member { replica: mine.id, node: mine.node };
         partitions.groups.start(group, partition.slot, me, PartitionReplica::default(), beginning, ports);
     }
+}
+
+/// The nodes that are draining or being removed.
+fn departing(view: &View) -> impl Iterator<Item = NodeId> {
+    view.nodes().map(|node| node.registration.id).filter(|id| !view.is_active(*id))
 }

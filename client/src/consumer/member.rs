@@ -1,14 +1,15 @@
 //! A consumer's task: joins the group, runs one session after another, and leaves.
 
 use std::future::poll_fn;
+use std::pin::pin;
 use std::task::Poll;
 
-use corelog_protocol::messages::{DescribeConsumerGroup, JoinConsumerGroup, Joined, LeaveConsumerGroup};
+use corelog_protocol::messages::{DescribeConsumerGroup, JoinConsumerGroup, Joined, LeaveConsumerGroup, Subscribe};
 use corelog_protocol::{ConsensusGroupId, ConsumerGroupId, ErrorCode, QualifiedName};
 
-use super::ConsumerOptions;
 use super::inbox::{Closing, TaskGuard};
 use super::session::{Exit, Session};
+use super::{ConsumerOptions, prefixes};
 use crate::engine::lock;
 use crate::position::to_millis;
 use crate::{Client, Error, ErrorKind, Position, Result};
@@ -19,6 +20,7 @@ pub(super) struct Member {
     pub name: QualifiedName,
     /// As of the last sync, so that a rejoin does not name a topic that has been deleted.
     pub topics: Vec<QualifiedName>,
+    pub prefixes: Vec<QualifiedName>,
     pub options: ConsumerOptions,
 }
 
@@ -36,11 +38,11 @@ impl Member {
     /// The outer error ends the consumer against its will. The inner one is the outcome of closing it.
     async fn take_part(&mut self) -> Result<Result<()>> {
         let (mut rejoining, mut newest) = (None, None);
-        while let Some(joined) = self.join(rejoining).await? {
+        while let Some((join, joined)) = self.join(rejoining).await? {
             if rejoining.replace(joined.group).is_none() && self.options.start != Position::Earliest {
                 newest = self.newest_partition().await?;
             }
-            match self.run_session(joined, newest).await {
+            match self.run_session(join, joined, newest).await {
                 Exit::Expelled(cause) => self.forget_session(&cause),
                 Exit::Idle => {
                     self.forget_session(&idle());
@@ -66,7 +68,7 @@ impl Member {
     }
 
     /// `None` if the consumer is closed first.
-    async fn join(&self, rejoining: Option<ConsumerGroupId>) -> Result<Option<Joined>> {
+    async fn join(&self, rejoining: Option<ConsumerGroupId>) -> Result<Option<(JoinConsumerGroup, Joined)>> {
         let join = JoinConsumerGroup {
             name: self.name.clone(),
             topics: self.topics.clone(),
@@ -77,11 +79,16 @@ impl Member {
             revocation_timeout_ms: to_millis(self.options.revocation_timeout),
         };
         while lock(&self.guard.0).closing.is_none() {
-            match self.client.call(join.clone()).await {
+            let answer = if self.prefixes.is_empty() {
+                self.client.call(join.clone())
+            } else {
+                self.client.call(Subscribe { join: join.clone(), renewal: false, prefixes: self.prefixes.clone() })
+            };
+            match answer.await {
                 Err(error) if error.is_retriable() && rejoining.is_some() => {
                     lock(&self.guard.0).report(error.context(format_args!("cannot rejoin group `{}`", self.name)));
                 }
-                joined => return joined.map(Some),
+                joined => return joined.map(|joined| Some((join, joined))),
             }
         }
         Ok(None)
@@ -92,12 +99,20 @@ impl Member {
         Ok(group.partitions.iter().flatten().map(|partition| partition.placement.group).max())
     }
 
-    async fn run_session(&mut self, joined: Joined, newest: Option<ConsensusGroupId>) -> Exit {
+    async fn run_session(&mut self, join: JoinConsumerGroup, joined: Joined, newest: Option<ConsensusGroupId>) -> Exit {
         let mut session = Session::new(&self.client, self.name.clone(), joined, self.options.clone(), newest);
         lock(&self.guard.0).member = Some(joined.member);
-        let exit = poll_fn(|cx| session.poll(&mut lock(&self.guard.0), cx)).await;
-        if !session.topics.is_empty() {
-            self.topics = session.topics;
+        session.awaits_topics = !self.prefixes.is_empty();
+        let mut renewals = pin!(prefixes::renew(&self.client, join, &self.prefixes, &self.guard.0));
+        let exit = poll_fn(|cx| {
+            let _ = renewals.as_mut().poll(cx);
+            session.poll(&mut lock(&self.guard.0), cx)
+        });
+        let exit = exit.await;
+        match session.topics {
+            Some(topics) if !self.prefixes.is_empty() => self.topics.retain(|named| topics.contains(named)),
+            Some(topics) if !topics.is_empty() => self.topics = topics,
+            _ => {}
         }
         exit
     }

@@ -13,6 +13,7 @@ mod member;
 mod offsets;
 mod options;
 mod partition_hold;
+mod prefixes;
 mod reader;
 mod receiver;
 mod session;
@@ -59,13 +60,17 @@ pub struct Consumer {
 
 impl Client {
     /// Joins a consumer group, and creates it if it is missing. No `topics` at all means those that the group has.
+    ///
+    /// Members may read different topics. A name that ends in `*` stands for every topic that starts with the rest and
+    /// that the user may consume. One that is created later is added within seconds, and read from its first record.
     pub async fn consumer(&self, group: &str, topics: &[&str], options: ConsumerOptions) -> Result<Consumer> {
         let name: QualifiedName = group.parse()?;
-        let topics = topics.iter().map(|topic| topic.parse()).collect::<Result<_, _>>()?;
+        let (topics, prefixes) = prefixes::parse(topics)?;
         let until_end = options.until_end;
         let inbox = Arc::new(Mutex::new(Inbox::new(options.reset, !options.manual_commit)));
         let receiver = Receiver::new(self, inbox.clone());
-        let member = Member { client: self.clone(), guard: TaskGuard(inbox), name: name.clone(), topics, options };
+        let member =
+            Member { client: self.clone(), guard: TaskGuard(inbox), name: name.clone(), topics, prefixes, options };
         self.engine.spawn(member.run());
         receiver.wait_for(|inbox| inbox.fatal.clone().map(Err).or(inbox.started.then_some(Ok(())))).await?;
         if until_end {

@@ -39,7 +39,10 @@ pub(super) struct Session {
     name: QualifiedName,
     joined: Joined,
     options: ConsumerOptions,
-    pub topics: Vec<QualifiedName>,
+    /// As of the last sync.
+    pub topics: Option<Vec<QualifiedName>>,
+    /// Whether it goes on without topics, since a prefix may come to match one.
+    pub awaits_topics: bool,
     known: Revision,
     sync: Option<Task<Result<Synced>>>,
     offsets: Offsets,
@@ -70,7 +73,8 @@ impl Session {
         Self {
             client: client.clone(),
             joined,
-            topics: Vec::new(),
+            topics: None,
+            awaits_topics: false,
             known: Revision(0),
             sync: None,
             offsets: Offsets::new(client, joined, options.start, newest),
@@ -147,8 +151,8 @@ impl Session {
 
     /// Makes the tracks match the member's grants.
     fn apply(&mut self, inbox: &mut Inbox, topics: Vec<TopicGrants>) -> Result<()> {
-        self.topics = topics.iter().map(|topic| topic.name.clone()).collect();
-        if topics.is_empty() {
+        self.topics = Some(topics.iter().map(|topic| topic.name.clone()).collect());
+        if topics.is_empty() && !self.awaits_topics {
             let message = format!("every topic of group `{}` has been deleted; join again with others", self.name);
             return Err(Error::coded(ErrorCode::TopicNotFound, message));
         }

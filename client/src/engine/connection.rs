@@ -6,7 +6,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Bytes;
-use corelog_protocol::frame::FrameWriter;
+use corelog_protocol::frame::{FrameWriter, VERSION_2};
 use corelog_protocol::{Reply, Request, Revision, ShardId};
 use tokio::sync::oneshot;
 
@@ -86,6 +86,10 @@ impl Connection {
 
     pub fn is_logging_in(&self) -> bool {
         !self.ready && !matches!(self.awaited, Awaited::Welcome)
+    }
+
+    pub fn set_version(&mut self, version: u8) {
+        self.frames.set_tagged_fields(version >= VERSION_2);
     }
 
     pub fn hear(&mut self, now: Duration) {

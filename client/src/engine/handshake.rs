@@ -60,6 +60,7 @@ impl Transport {
         }
         let Some(connection) = self.connections.get_mut(&id) else { return };
         connection.greeted_in = now - connection.opened;
+        connection.set_version(welcome.version);
         match self.credentials.as_ref().map(|credentials| credentials.0.clone()) {
             _ if !welcome.needs_login => self.admit(id),
             Some(Proof::Token(token)) => self.log_in(id, LoginStep::Token(token), Awaited::Acceptance(None), now),

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
-use corelog_protocol::frame::{Header, VERSION};
+use corelog_protocol::frame::{Header, VERSION, VERSION_2};
 use corelog_protocol::messages::{ClusterDescription, DescribeCluster, Hello, TopicDescription};
 use corelog_protocol::{ClusterId, Reply, Request, Revision, ServerError};
 
@@ -146,7 +146,7 @@ impl Transport {
     /// Starts the handshake, or pings once that is done.
     pub fn say_hello(&mut self, id: ConnectionId) {
         if let Some(connection) = self.connections.get(&id) {
-            self.post(id, Hello { min_version: VERSION, max_version: VERSION, shard: connection.endpoint.shard });
+            self.post(id, Hello { min_version: VERSION, max_version: VERSION_2, shard: connection.endpoint.shard });
         }
     }
 

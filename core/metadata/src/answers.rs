@@ -2,26 +2,37 @@
 
 use std::collections::BTreeMap;
 
-use corelog_protocol::messages::WriteId;
-use corelog_protocol::{ClientId, Operation, Reply, Request, Revision};
+use corelog_protocol::messages::{FORMAT_2, WriteId};
+use corelog_protocol::{ClientId, Operation, Reply, Request, Revision, UserId};
 
-use crate::Result;
 use crate::limits::{ANSWER_BYTES, ANSWERS_PER_CLIENT};
 use crate::stored::{Stored, replies, state};
+use crate::{Result, View};
 
 /// What an answer is taken to cost beyond its own bytes.
 const OVERHEAD: usize = 96;
 
+/// Whose the answers of format 1 are, which were kept without a user.
+const ANYONE: UserId = UserId::NODE;
+
+/// A client chooses its own id, so that alone would let one user get at another's answers.
+type Key = (UserId, ClientId);
+
+/// A user's clients in a snapshot.
+pub(crate) type StoredClients = Vec<(u128, state::Client)>;
+
 /// A write, and the operation that its client sent.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Write {
+    user: UserId,
     id: WriteId,
     operation: Operation,
 }
 
 impl Write {
-    pub fn of(request: &Request) -> Option<Self> {
-        replies::write_of(request).map(|(id, operation)| Self { id, operation })
+    pub fn of(user: UserId, request: &Request, view: &View) -> Option<Self> {
+        let user = if view.format >= FORMAT_2 { user } else { ANYONE };
+        replies::write_of(request).map(|(id, operation)| Self { user, id, operation })
     }
 }
 
@@ -52,15 +63,20 @@ impl Client {
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Answers {
-    clients: BTreeMap<ClientId, Client>,
-    by_age: BTreeMap<Revision, ClientId>,
+    clients: BTreeMap<Key, Client>,
+    by_age: BTreeMap<Revision, Key>,
     weight: usize,
 }
 
 impl Answers {
     /// The answer that settles this write without running it, if there is one.
     pub fn recall(&self, write: Write) -> Option<Result<Reply>> {
-        let answers = &self.clients.get(&write.id.client)?.answers;
+        // The first try may have come before the switch of formats.
+        [write.user, ANYONE].into_iter().find_map(|user| self.recall_of(user, write))
+    }
+
+    fn recall_of(&self, user: UserId, write: Write) -> Option<Result<Reply>> {
+        let answers = &self.clients.get(&(user, write.id.client))?.answers;
         let answer = answers.get(&write.id.number);
         let forgotten = answers.len() == ANSWERS_PER_CLIENT && answers.range(..write.id.number).next().is_none();
         (answer.is_some() || forgotten).then(|| replay(write, answer))
@@ -69,9 +85,10 @@ impl Answers {
     pub fn remember(&mut self, revision: Revision, write: Write, outcome: &Result<Reply>) {
         let outcome = outcome.as_ref().map_err(Clone::clone).map(replies::encode);
         let answer = Answer { operation: write.operation as u16, outcome };
-        let client = self.clients.entry(write.id.client).or_default();
+        let key = (write.user, write.id.client);
+        let client = self.clients.entry(key).or_default();
         self.by_age.remove(&client.last_write);
-        self.by_age.insert(revision, write.id.client);
+        self.by_age.insert(revision, key);
         client.last_write = revision;
         self.weight += answer.weight();
         client.answers.insert(write.id.number, answer);
@@ -84,16 +101,33 @@ impl Answers {
         }
     }
 
-    pub fn stored(&self) -> Vec<(u128, state::Client)> {
-        self.clients.iter().map(|(id, client)| (id.0, Stored::store(client))).collect()
+    /// Whether some answers are kept without a user.
+    pub fn has_shared(&self) -> bool {
+        self.clients.first_key_value().is_some_and(|((user, _), _)| *user == ANYONE)
+    }
+
+    pub fn forget_shared(&mut self) {
+        for (_, client) in self.clients.extract_if(.., |(user, _), _| *user == ANYONE) {
+            self.by_age.remove(&client.last_write);
+            self.weight -= client.weight();
+        }
+    }
+
+    /// The answers without a user, and those of each user.
+    pub fn stored(&self) -> (StoredClients, Vec<(u32, StoredClients)>) {
+        let mut users = BTreeMap::<_, StoredClients>::new();
+        for ((user, id), client) in &self.clients {
+            users.entry(user.0).or_default().push((id.0, Stored::store(client)));
+        }
+        (users.remove(&ANYONE.0).unwrap_or_default(), users.into_iter().collect())
     }
 
     /// `None` if no log up to `revision` can have led to these.
-    pub fn restore(clients: Vec<(u128, state::Client)>, revision: Revision) -> Option<Self> {
-        let mut answers = Self {
-            clients: clients.into_iter().map(|(id, client)| (ClientId(id), client.load())).collect(),
-            ..Self::default()
-        };
+    pub fn restore(shared: StoredClients, users: Vec<(u32, StoredClients)>, revision: Revision) -> Option<Self> {
+        let mut answers = Self::default();
+        for (user, clients) in users.into_iter().chain([(ANYONE.0, shared)]) {
+            answers.clients.extend(clients.into_iter().map(|(id, it)| ((UserId(user), ClientId(id)), it.load())));
+        }
         answers.reindex(revision).then_some(answers)
     }
 

@@ -25,6 +25,7 @@ pub mod limits;
 mod machine;
 mod nodes;
 mod rebuild;
+mod recent;
 mod retired;
 mod snapshot;
 mod stored;
@@ -38,6 +39,7 @@ pub use groups::{ClassicGroups, Effect, GrantState, Member};
 pub use health::{Condition, Health};
 pub use machine::{Change, Metadata, Plan, allocates};
 pub use nodes::{Charter, MetadataReplicas, Node};
+pub use recent::DeletedGroup;
 pub use topics::{Partition, Replica, Settings, Survey, Topic};
 pub use view::View;
 

@@ -18,6 +18,8 @@ pub const STREAMS: usize = 100_000;
 pub const REPLICAS_PER_PARTITION: u8 = 7;
 /// The consumer groups of a cluster.
 pub const CONSUMER_GROUPS: usize = 100_000;
+/// At that limit a new group evicts the longest unused one, if that has been unused for more hours than this.
+pub const EVICTION_HOURS: u32 = 7 * 24;
 /// The topics of one consumer group.
 pub const TOPICS_PER_GROUP: usize = 256;
 /// The partitions of all topics of one consumer group.

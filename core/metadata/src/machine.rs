@@ -1,9 +1,7 @@
 //! Planning requests at the leader, and applying commands at every replica.
 
-use corelog_protocol::messages::{Done, Joined, ProducerAllocated};
-use corelog_protocol::{
-    DEFAULT_STREAM, ErrorCode, LogChecksum, NodeId, Operation, ProducerId, Reply, Request, Revision, UserId,
-};
+use corelog_protocol::messages::{Done, FORMAT_2, Joined, ProducerAllocated};
+use corelog_protocol::{DEFAULT_STREAM, LogChecksum, NodeId, Operation, ProducerId, Reply, Request, Revision, UserId};
 
 use crate::access::writes_access;
 use crate::answers::{Answers, Write};
@@ -78,7 +76,7 @@ impl Metadata {
 
     /// Decides, at the `leader` and against the applied state, what becomes of a request that `user` may send.
     pub fn plan(&self, user: UserId, request: Request, leader: NodeId) -> Result<Plan> {
-        if let Some(answer) = Write::of(&request).and_then(|write| self.answers.recall(write)) {
+        if let Some(answer) = Write::of(user, &request, &self.view).and_then(|write| self.answers.recall(write)) {
             return answer.map(Plan::Answer);
         }
         let view = &self.view;
@@ -94,6 +92,15 @@ impl Metadata {
             Request::ListUsers(list) => Reply::ListUsers(view.list_users(user, list.after)),
             Request::ListTokens(list) => Reply::ListTokens(view.list_tokens(user, list.user.as_deref())?),
             Request::SyncConsumerGroup(sync) => Reply::SyncConsumerGroup(view.sync(sync.session, sync.known)?),
+            Request::LocateOffsets(locate) => Reply::LocateOffsets(view.locate_offsets(user, &locate)?),
+            Request::Subscribe(subscribe) => return view.plan_subscription(user, subscribe),
+            Request::JoinConsumerGroup(mut join) => {
+                view.scope_token(user, &mut join);
+                match view.check_join(user, &join, None)? {
+                    Admission::Repeated(session) => Reply::JoinConsumerGroup(session),
+                    _ => return Ok(Plan::Log(join.into())),
+                }
+            }
             Request::CreateTopic(create) => return Ok(Plan::Log(view.plan_topic(create)?.into())),
             Request::AddPartitions(add) => return Ok(Plan::Log(view.plan_growth(&add)?.into())),
             Request::ReleasePartitions(release) => match view.check_release(release)? {
@@ -116,21 +123,54 @@ impl Metadata {
             refuse!(Unavailable, "the metadata is already past revision {revision}; retry");
         }
         self.view.revision = revision;
-        let write = Write::of(&command.request);
+        let write = Write::of(command.principal.user, &command.request, &self.view);
         if let Some(answer) = write.and_then(|write| self.answers.recall(write)) {
             return answer;
         }
-        let answer = execute(&mut self.view, command, changes);
+        let (operation, moves) = (command.request.operation(), self.view.move_count());
+        let answer = match command.request {
+            Request::AdvanceClock(_) => Ok(Reply::AdvanceClock(self.advance_clock())),
+            _ => execute(&mut self.view, command, changes),
+        };
+        self.view.note_changes(!leaves_replicas_in_place(operation) || moves != self.view.move_count());
         if let Some(write) = write.filter(|_| !answer.as_ref().is_err_and(|error| error.code.is_retriable())) {
             self.answers.remember(revision, write, &answer);
         }
         answer
     }
 
+    /// Whether something is waiting to grow old, so that the leader is to log an `AdvanceClock` each hour.
+    pub fn needs_clock(&self) -> bool {
+        let has_shared_answers = self.view.requires_login() && self.answers.has_shared();
+        self.view.format >= FORMAT_2 && (has_shared_answers || self.view.has_ageing_groups())
+    }
+
+    fn advance_clock(&mut self) -> Done {
+        self.view.groups.clock = self.view.groups.clock.saturating_add(1);
+        if self.view.requires_login() {
+            self.answers.forget_shared();
+        }
+        Done {}
+    }
+
     /// Passes a committed entry that holds no command.
     pub fn skip(&mut self, revision: Revision) {
         self.view.revision = self.view.revision.max(revision);
     }
+}
+
+/// Whether a command can only add partitions, delete them, or change their settings.
+fn leaves_replicas_in_place(operation: Operation) -> bool {
+    use Operation::*;
+    matches!(
+        operation,
+        CreateTopicWithAssignments
+            | AddPartitionsWithAssignments
+            | RemovePartitions
+            | DeleteTopic
+            | AlterTopic
+            | SetRetention
+    )
 }
 
 /// Checks a write that is logged as it came. Returns its reply if it would change nothing.
@@ -152,21 +192,12 @@ fn check(view: &View, user: UserId, request: &Request) -> Result<Option<Reply>> 
         Request::CreateConsumerGroup(create) => view.check_new_group(&create.name, &create.topics).map(|_| None),
         Request::DeleteConsumerGroup(delete) => view.group_named(&delete.name).map(|_| None),
         Request::DeleteEmptyGroup(delete) => view.check_empty(&delete.name).map(|()| None),
-        Request::LocateOffsets(locate) => match view.locate_offsets(user, locate) {
-            // A client takes this to mean that there are no offsets, so a deposed leader must not be the one to say it.
-            Err(error) if error.code == ErrorCode::ConsumerGroupNotFound => Ok(None),
-            located => located.map(|located| (!locate.logged).then_some(Reply::LocateOffsets(located))),
-        },
         Request::ConsumerHeartbeat(beat) => Ok(view.check_heartbeat(user, beat)?.map(Reply::ConsumerHeartbeat)),
         Request::ResetConsumerGroup(reset) => view.check_reset(&reset.name).map(|_| None),
         Request::LeaveConsumerGroup(leave) => view.member(leave.session).map(|_| None),
         Request::ExpireMember(expire) => view.member(expire.session).map(|_| None),
         Request::ForceTransfer(force) => Ok(view.overdue(force)?.is_empty().then_some(Reply::ForceTransfer(Done {}))),
         Request::EnrollNode(enroll) => Ok(view.check_enrolment(enroll)?.map(Reply::EnrollNode)),
-        Request::JoinConsumerGroup(join) => Ok(match view.check_join(user, join)? {
-            Admission::Repeated(session) => Some(Reply::JoinConsumerGroup(session)),
-            Admission::First(..) | Admission::Further(_) | Admission::Successor(_) => None,
-        }),
         _ if writes_access(request) => view.check_access_write(user, request),
         other => {
             refuse!(InvalidArgument, "the metadata leader takes no {:?} request; do not send it", other.operation())
@@ -200,9 +231,11 @@ fn execute(view: &mut View, Command { principal, request }: Command, changes: &m
         }
         Request::RecordGeneration(record) => view.record_generation(record).map(Reply::RecordGeneration),
         Request::OpenOffsets(open) => view.open_offsets(&open).map(Reply::PrepareCommit),
+        // Only the logs of earlier releases hold this read.
         Request::LocateOffsets(locate) => view.locate_offsets(user, &locate).map(Reply::LocateOffsets),
         Request::ResetConsumerGroup(reset) => view.reset_group(&reset.name).map(Reply::ResetConsumerGroup),
-        Request::JoinConsumerGroup(join) => view.join(user, join, changes).map(Reply::JoinConsumerGroup),
+        Request::JoinConsumerGroup(join) => view.join(user, join, None, changes).map(Reply::JoinConsumerGroup),
+        Request::Subscribe(subscribe) => view.subscribe(user, subscribe, changes).map(Reply::Subscribe),
         Request::LeaveConsumerGroup(leave) => view.leave(leave.session, changes).map(Reply::LeaveConsumerGroup),
         Request::ConsumerHeartbeat(beat) => view.heartbeat(user, &beat, changes).map(Reply::ConsumerHeartbeat),
         Request::ExpireMember(expire) => view.leave(expire.session, changes).map(Reply::ExpireMember),

@@ -55,6 +55,7 @@ impl Metadata {
     pub fn skip_lost(&mut self, revision: Revision, next: Revision) {
         self.skip(revision.max(next));
         self.view.leap(ID_LEAP, PRODUCERS_IN_A_WRITE);
+        self.view.forget_changes();
     }
 }
 

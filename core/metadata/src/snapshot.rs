@@ -3,20 +3,20 @@
 //! A snapshot holds no index and no count that can be derived. Restoring rebuilds those, and checks everything that
 //! the rest of the crate asserts.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use bytes::Bytes;
 use corelog_protocol::frame::encode_control;
 use corelog_protocol::messages::NodeState;
-use corelog_protocol::tagged::{SectionError, Sections, write_section};
-use corelog_protocol::{ClusterId, DEFAULT_STREAM, DirectoryId, NodeId, Revision, StreamId};
+use corelog_protocol::tagged::{SectionError, Sections, write_section, write_unless_default};
+use corelog_protocol::{ClusterId, DEFAULT_STREAM, DirectoryId, NodeId, Revision, StreamId, TopicId};
 
 use crate::access::AccessImage;
-use crate::answers::Answers;
+use crate::answers::{Answers, StoredClients};
 use crate::counters::{Counter, Counters, topic_id};
 use crate::groups::GroupImage;
-use crate::limits::{MOVES, NODES};
+use crate::limits::{CONSUMER_GROUPS, MOVES, NODES};
 use crate::nodes::check_registration;
 use crate::retired::Retired;
 use crate::stored::{Stored, state};
@@ -24,6 +24,12 @@ use crate::{Metadata, Node, Result, Topic, View};
 
 const VERSION: u8 = 1;
 
+// The tags of the sections.
+const ANSWERS_BY_USER: u16 = 1;
+/// The clock, and the last use of each group.
+const GROUP_USE: u16 = 2;
+/// The members that do not read all of their groups' topics.
+const OWN_TOPICS: u16 = 3;
 const LOG_CHECKSUM: u16 = 9;
 
 /// The error tells which invariant a snapshot breaks.
@@ -64,10 +70,11 @@ pub(crate) struct Head {
 }
 
 /// All that lies between the version and the sections.
-type Parts = (state::Head, Vec<state::Topic>, Vec<state::Group>, state::Access, Vec<(u128, state::Client)>);
+type Parts = (state::Head, Vec<state::Topic>, Vec<state::Group>, state::Access, StoredClients);
 
 struct Image {
     head: Head,
+    clock: u32,
     topics: Vec<Arc<Topic>>,
     groups: Vec<GroupImage>,
     access: AccessImage,
@@ -82,7 +89,20 @@ impl Metadata {
         view.topics().for_each(|topic| encode_control(&state::Topic::store(topic), &mut bytes));
         encode_control(&view.groups.count(), &mut bytes);
         view.groups.iter().for_each(|group| encode_control(&state::Group::store(&GroupImage::of(group)), &mut bytes));
-        encode_control(&(state::Access::store(&view.access.image()), self.answers.stored()), &mut bytes);
+        let (shared_answers, answers_by_user) = self.answers.stored();
+        encode_control(&(state::Access::store(&view.access.image()), shared_answers), &mut bytes);
+
+        if !answers_by_user.is_empty() {
+            write_section(&mut bytes, ANSWERS_BY_USER, &answers_by_user);
+        }
+        if view.groups.clock > 0 {
+            let uses: Vec<u32> = view.groups.iter().map(|group| group.last_used).collect();
+            write_section(&mut bytes, GROUP_USE, &(view.groups.clock, uses));
+        }
+        let members = view.groups.iter().filter(|group| group.has_own_topics()).flat_map(|group| group.members());
+        let own_topics =
+            members.filter_map(|it| Some((it.id.0, it.own_topics.as_ref()?.iter().map(|id| id.0).collect())));
+        write_unless_default::<BTreeMap<u64, Vec<u128>>>(&mut bytes, OWN_TOPICS, &own_topics.collect());
         self.log_checksum.iter().for_each(|checksum| write_section(&mut bytes, LOG_CHECKSUM, checksum));
         bytes.into()
     }
@@ -110,10 +130,23 @@ impl Metadata {
     }
 
     fn rebuild(body: &[u8]) -> Result<Self, Fault> {
-        let ((head, topics, groups, access, clients), mut sections) = Sections::after::<Parts>(body)?;
+        let ((head, topics, groups, access, shared_answers), mut sections) = Sections::after::<Parts>(body)?;
+        let mut image =
+            Image { head: head.load(), clock: 0, topics: topics.load(), groups: groups.load(), access: access.load() };
+        let answers_by_user = sections.take(ANSWERS_BY_USER)?.unwrap_or_default();
+        let answers = Answers::restore(shared_answers, answers_by_user, image.head.revision);
+        let answers = answers.ok_or("its remembered answers are wrong")?;
+        if let Some((clock, uses)) = sections.take::<(u32, Vec<u32>)>(GROUP_USE)? {
+            require(uses.len() == image.groups.len(), "its groups' last uses are wrong")?;
+            image.clock = clock;
+            image.groups.iter_mut().zip(uses).for_each(|(group, last_used)| group.last_used = last_used);
+        }
+        let mut own_topics: BTreeMap<u64, Vec<u128>> = sections.take(OWN_TOPICS)?.unwrap_or_default();
+        for member in image.groups.iter_mut().flat_map(|group| &mut group.members) {
+            member.own_topics = own_topics.remove(&member.id.0).map(|ids| ids.into_iter().map(TopicId).collect());
+        }
+        require(own_topics.is_empty(), "it lists the topics of an unknown member")?;
         let log_checksum = sections.take(LOG_CHECKSUM)?;
-        let image = Image { head: head.load(), topics: topics.load(), groups: groups.load(), access: access.load() };
-        let answers = Answers::restore(clients, image.head.revision).ok_or("its remembered answers are wrong")?;
         sections.finish()?;
         Ok(Self { view: image.restore()?, answers, log_checksum })
     }
@@ -177,10 +210,13 @@ impl Image {
         }
         require(view.topics.loads().are_within_limit(), "a shard holds too many replicas")?;
         require(view.topics.move_count() <= MOVES, "too many replicas are moving")?;
+        require(self.groups.len() <= CONSUMER_GROUPS, "it holds too many groups")?;
+        view.groups.clock = self.clock;
         let mut sessions = BTreeSet::new();
         self.groups.into_iter().try_for_each(|group| group.restore(&mut view, &mut sessions))?;
         require(view.check_room(0).is_ok(), "it holds too much")?;
         self.access.restore(&mut view)?;
+        view.forget_changes();
         Ok(view)
     }
 

@@ -8,6 +8,7 @@ use corelog_protocol::{ClusterId, ConsensusGroupId, DirectoryId, NodeId, Replica
 use crate::access::Access;
 use crate::counters::Counters;
 use crate::groups::Groups;
+use crate::recent::{Recent, Unstored};
 use crate::retired::Retired;
 use crate::streams::Streams;
 use crate::topics::Topics;
@@ -32,6 +33,7 @@ pub struct View {
     pub(crate) topics: Topics,
     pub(crate) groups: Groups,
     pub(crate) access: Access,
+    pub(crate) recent: Unstored<Recent>,
 }
 
 impl View {
@@ -49,6 +51,7 @@ impl View {
             topics: Topics::default(),
             groups: Groups::default(),
             access: Access::default(),
+            recent: Unstored(Recent::starting_at(Revision(0), 0)),
         }
     }
 

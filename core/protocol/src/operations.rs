@@ -226,6 +226,7 @@ operations! {
     SyncConsumerGroup            = 36,  Metadata,  Consume  => Synced;
     ReleasePartitions            = 37,  Metadata,  Consume  => Done;
     ResetConsumerGroup           = 38,  Metadata,  Manage   => ResetGranted;
+    Subscribe                    = 39,  Metadata,  Consume  => Joined, since FORMAT_2;
 
     CreateUser                   = 40,  Metadata,  Manage   => Done;
     DeleteUser                   = 41,  Metadata,  Manage   => Done;
@@ -268,6 +269,7 @@ operations! {
     SeedRoot                     = 108, Metadata,  Internal => Done;
     RecordGeneration             = 110, Metadata,  Internal => ConsumerGroupCreated;
     OpenOffsets                  = 111, Metadata,  Internal => CommitPrepared;
+    AdvanceClock                 = 112, Metadata,  Internal => Done, since FORMAT_2;
     ConfirmAccess                = 113, Metadata,  Internal => AccessConfirmed, since FORMAT_2;
 }
 

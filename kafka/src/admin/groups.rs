@@ -133,7 +133,8 @@ fn describe_as_classic(cx: &Context, group: ConsumerGroupDescription) -> Describ
                 (own.metadata.into(), own.assignment.into())
             }
             _ => {
-                let topics = subscription(summary, view.member(Joined { group: summary.id, member: member.id }).ok());
+                let topics =
+                    subscription(cx, summary, view.member(Joined { group: summary.id, member: member.id }).ok());
                 let topic = |(topic, numbers)| {
                     let listed = consumer_protocol_assignment::TopicPartition::default();
                     listed.with_topic(topic_at(summary, topic)).with_partitions(numbers)
@@ -183,7 +184,7 @@ fn describe_as_consumer(cx: &Context, group: ConsumerGroupDescription) -> Result
             .with_instance_id(member.instance.map(text))
             .with_member_epoch(present.map_or(0, Member::epoch))
             .with_client_id(client)
-            .with_subscribed_topic_names(subscription(summary, present).into_iter().map(TopicName).collect())
+            .with_subscribed_topic_names(subscription(cx, summary, present).into_iter().map(TopicName).collect())
             .with_assignment(assignment(&mut owned, member.id))
             .with_target_assignment(assignment(&mut targets, member.id))
             .with_member_type(CONSUMER_MEMBER)
@@ -215,11 +216,14 @@ fn names_of(member: &MemberDescription) -> (StrBytes, StrBytes) {
     }
 }
 
-/// A native member reads all the topics of its group.
-fn subscription(group: &ConsumerGroupSummary, member: Option<&Member>) -> Vec<StrBytes> {
+/// Those of a member's topics that the caller may see.
+fn subscription(cx: &Context, group: &ConsumerGroupSummary, member: Option<&Member>) -> Vec<StrBytes> {
+    let view = cx.view();
+    let is_seen = |name: &&String| view.allows(cx.user(), Need::Any, Resource::Topic(&cx.qualify(name)));
+    let is_read = |topic: &usize| member.is_none_or(|member| member.reads(group.topics[*topic].0));
     match member.and_then(Member::subscription) {
-        Some(names) => names.iter().map(text).collect(),
-        None => (0..group.topics.len()).map(|topic| topic_at(group, topic).0).collect(),
+        Some(names) => names.iter().filter(is_seen).map(text).collect(),
+        None => (0..group.topics.len()).filter(is_read).map(|topic| topic_at(group, topic).0).collect(),
     }
 }
 

@@ -2,16 +2,19 @@
 //! the placement.
 
 mod fair_queue;
+mod reads;
+pub(super) mod space;
 
 use std::collections::VecDeque;
 use std::time::Duration;
 
 use corelog_metadata::{Change, Command, Plan, View, allocates};
-use corelog_protocol::messages::EnrollNode;
+use corelog_protocol::messages::{AccessConfirmed, AdvanceClock, EnrollNode};
 use corelog_protocol::{ErrorCode, Index, Principal, Reply, Request, Revision, ServerError, Term};
 use corelog_runtime::Io;
 
 use self::fair_queue::FairQueue;
+use self::reads::Unconfirmed;
 use super::kafka::KafkaGroups;
 use super::sessions::Sessions;
 use super::steward::Steward;
@@ -23,6 +26,9 @@ use crate::ports::Ports;
 /// The loop runs at least once a heartbeat. After a gap this long it was we who were away, not the members.
 const OWN_PAUSE: Duration = Duration::from_millis(600);
 
+/// What one `AdvanceClock` stands for.
+const HOUR: Duration = Duration::from_secs(60 * 60);
+
 type Group = Groups<MetadataReplica>;
 
 pub(super) struct Office {
@@ -33,10 +39,14 @@ pub(super) struct Office {
     /// the next such request waits for it.
     allocating: Option<Index>,
     queued: FairQueue,
+    unconfirmed: Unconfirmed,
     sessions: Sessions,
     kafka: KafkaGroups,
     steward: Steward,
     last_round: Duration,
+    /// When the metadata's clock is next advanced, while it needs that.
+    hour_ends: Option<Duration>,
+    groups_deleted: u64,
 }
 
 impl Office {
@@ -47,10 +57,13 @@ impl Office {
             waiters,
             allocating: None,
             queued,
+            unconfirmed: Unconfirmed::default(),
             sessions: Sessions::afresh(view, now),
             kafka: KafkaGroups::afresh(term, view, now),
             steward: Steward::new(balance),
             last_round: now,
+            hour_ends: None,
+            groups_deleted: view.groups_deleted(),
         }
     }
 
@@ -60,15 +73,27 @@ impl Office {
             answers.refuse(origin, ErrorCode::OutcomeUnknown, text);
         }
         let members = self.sessions.into_waiting().chain(self.kafka.into_waiting());
-        for origin in self.queued.into_calls().map(|call| call.origin).chain(members) {
+        for origin in
+            self.queued.into_calls().map(|call| call.origin).chain(members).chain(self.unconfirmed.into_waiting())
+        {
             answers.refuse(origin, ErrorCode::Unavailable, "the metadata leader has changed; retry");
         }
     }
 
     pub fn handle<I: Io>(&mut self, call: Call, group: &mut Group, ports: &mut Ports<I>) {
+        // It would lead to a generation, which is logged with nobody left to refuse.
+        if let Request::JoinClassicGroup(_) = call.request
+            && let Err(error) = space::check(&call.request, &hosted(group).raft, ports)
+        {
+            return ports.answers.push(call.origin, Err(error));
+        }
         let Some(call) = self.kafka.intercept(call, view(group), ports.now) else { return };
         match call.request {
             Request::SyncConsumerGroup(sync) => self.sessions.sync(call.origin, sync, view(group), ports),
+            Request::ConfirmAccess(_) => {
+                let confirmed = AccessConfirmed { revision: view(group).access_revision() };
+                self.unconfirmed.push(call.origin, Ok(Reply::ConfirmAccess(confirmed)), group, ports);
+            }
             _ if allocates(call.request.operation()) => self.queued.push(call),
             _ => drop(self.plan(call, group, ports)),
         }
@@ -78,6 +103,11 @@ impl Office {
     fn plan<I: Io>(&mut self, call: Call, group: &mut Group, ports: &mut Ports<I>) -> Option<Index> {
         let Call { origin, principal, request, .. } = call;
         let user = principal.user;
+        // Its client takes a missing group or topic to mean that there are no offsets.
+        let (locates, wants_confirmation) = match &request {
+            Request::LocateOffsets(locate) => (true, locate.logged),
+            _ => (false, false),
+        };
         let Hosted { machine, raft, .. } = hosted(group);
         let plan = match request {
             Request::EnrollNode(enrol) => {
@@ -109,6 +139,12 @@ impl Office {
             Request::PrepareCommit(commit) => self.kafka.plan_commit(user, &commit, view(group), ports.now),
             request => machine.metadata.plan(user, request, raft.me().node),
         };
+        if let Ok(Plan::Log(request)) = &plan
+            && let Err(error) = space::check(request, raft, ports)
+        {
+            ports.answers.push(origin, Err(error));
+            return None;
+        }
         match plan {
             Ok(Plan::Log(request)) => match propose(Command { principal, request }, group, ports) {
                 Ok(index) => {
@@ -117,6 +153,11 @@ impl Office {
                 }
                 Err(error) => ports.answers.push(origin, Err(error)),
             },
+            Ok(Plan::Answer(reply)) if wants_confirmation => self.unconfirmed.push(origin, Ok(reply), group, ports),
+            // A later leader may know better. In format 1 a confirmation takes an entry, so it is kept for the worst case.
+            Err(error) if !error.code.is_retriable() && (locates || ports.has_format_2()) => {
+                self.unconfirmed.push(origin, Err(error), group, ports);
+            }
             Ok(Plan::Answer(reply)) => ports.answers.push(origin, Ok(self.kafka.annotate(reply))),
             Err(error) => ports.answers.push(origin, Err(error)),
         }
@@ -135,6 +176,12 @@ impl Office {
         self.kafka.applied(revision, &result, view, ports.now);
         if let Some((_, origin)) = self.waiters.pop_front_if(|(index, _)| index.0 == revision.0) {
             ports.answers.push(origin, result);
+        }
+        let deleted = view.groups_deleted_since(std::mem::replace(&mut self.groups_deleted, view.groups_deleted()));
+        for name in deleted.into_iter().flatten().filter_map(|group| group.evicted.as_ref()) {
+            tracing::warn!(
+                "consumer group `{name}` and its offsets are deleted: it was unused, and the limit is reached"
+            );
         }
         for Change::Member(session) in changes {
             self.sessions.changed(*session, view, ports.now);
@@ -169,6 +216,18 @@ impl Office {
         for record in self.kafka.end_round(view(group), ports.now, &mut ports.answers) {
             let name = record.name.clone();
             self.kafka.proposed(propose_own(record.into(), group, ports), name);
+        }
+        self.advance_clock(group, ports);
+        self.unconfirmed.release(&hosted(group).raft, &mut ports.answers);
+    }
+
+    /// The loop comes round for its heartbeat anyway, so this needs no timer.
+    fn advance_clock<I: Io>(&mut self, group: &mut Group, ports: &mut Ports<I>) {
+        if self.hour_ends.is_none() && ports.has_format_2() && hosted(group).machine.metadata.needs_clock() {
+            self.hour_ends = Some(ports.now + HOUR);
+        }
+        if self.hour_ends.take_if(|at| *at <= ports.now).is_some() && hosted(group).machine.metadata.needs_clock() {
+            propose_own(AdvanceClock {}.into(), group, ports);
         }
     }
 

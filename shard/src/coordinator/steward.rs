@@ -65,8 +65,8 @@ impl Steward {
 
     /// What to log next. It must be applied before the next call.
     pub fn next_request<I: Io>(&mut self, view: &View, raft: &Replica, ports: &Ports<I>) -> Option<Request> {
-        let changed = std::mem::replace(&mut self.seen, view.placement_revision()) != view.placement_revision();
-        if !changed && ports.now < self.look_at {
+        let changed = std::mem::replace(&mut self.seen, view.rearrangement_revision()) != view.rearrangement_revision();
+        if (!changed || self.survey.is_busy()) && ports.now < self.look_at {
             return None;
         }
         self.look(view, raft.me().node, ports);

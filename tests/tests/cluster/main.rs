@@ -5,6 +5,7 @@ mod crashes;
 mod found;
 mod kafka;
 mod membership;
+mod metadata;
 mod monitoring;
 mod offline;
 mod retention;

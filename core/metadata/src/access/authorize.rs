@@ -73,7 +73,14 @@ impl Asker<'_> {
             DescribeConsumerGroup(it) => self.on(Resource::Group(&it.name))?,
             ResetConsumerGroup(it) => self.on(Resource::Group(&it.name))?,
             JoinConsumerGroup(it) => self.on_group_of(&it.name, &it.topics)?,
-            SyncConsumerGroup(it) => self.on_session(it.session).and_then(|()| self.on_topics_of(it.session.group))?,
+            // Its prefixes stand only for topics that the user may consume.
+            Subscribe(it) if it.join.topics.is_empty() => self.on(Resource::Group(&it.join.name))?,
+            Subscribe(it) => self.on_group_of(&it.join.name, &it.join.topics)?,
+            SyncConsumerGroup(it) => {
+                self.on_session(it.session)?;
+                let member = self.view.member(it.session).ok();
+                self.on_topics_of(it.session.group, |topic| member.is_some_and(|member| member.is_told_of(topic)))?;
+            }
             LeaveConsumerGroup(it) => self.on_session(it.session)?,
             ConsumerHeartbeat(it) => self.on_subscription(&it.name, it.topics.as_deref().unwrap_or_default())?,
             ReleasePartitions(it) => self.on_session(it.session)?,
@@ -121,6 +128,7 @@ impl Asker<'_> {
             | ForgetNode(_)
             | RecordGeneration(_)
             | OpenOffsets(_)
+            | AdvanceClock(_)
             | ConfirmAccess(_)
             | SeedRoot(_) => return Err(internal(request)),
         }
@@ -163,7 +171,7 @@ impl Asker<'_> {
     fn on_group_of(self, name: &QualifiedName, topics: &[QualifiedName]) -> Result<()> {
         self.on(Resource::Group(name))?;
         match self.view.groups.names().get(name) {
-            Some(group) if topics.is_empty() => self.on_topics_of(*group),
+            Some(group) if topics.is_empty() => self.on_topics_of(*group, |_| true),
             // A longer list is refused for its length, and would be costly to check.
             _ if topics.len() > TOPICS_PER_GROUP => {
                 refuse!(LimitExceeded, "a consumer group reads {TOPICS_PER_GROUP} topics at most; name fewer")
@@ -182,9 +190,9 @@ impl Asker<'_> {
         names.try_for_each(|name| self.on(Resource::Topic(&name)))
     }
 
-    fn on_topics_of(self, group: ConsumerGroupId) -> Result<()> {
+    fn on_topics_of(self, group: ConsumerGroupId, matters: impl Fn(TopicId) -> bool) -> Result<()> {
         let ids = self.view.groups.get(group).into_iter().flat_map(|group| group.topics());
-        let mut names = ids.map(|id| &self.view.topics.known(id).name);
+        let mut names = ids.filter(|id| matters(*id)).map(|id| &self.view.topics.known(id).name);
         names.try_for_each(|name| self.reading().on_found(Resource::Topic(name), "a topic of that consumer group"))
     }
 

@@ -2,13 +2,14 @@
 
 use std::ops::Bound;
 
-use corelog_protocol::messages::{ConsumerGroupDescription, Listing, TokenSummary, UserSummary};
+use corelog_protocol::messages::{ConsumerGroupDescription, GroupProtocol, Listing, TokenSummary, UserSummary};
 use corelog_protocol::{ConsumerGroupId, Pattern, QualifiedName, Right, Scope, TopicId, UserId};
 
 use super::rights::allow;
 use super::user::Token;
 use super::{Need, Resource};
 use crate::describe::{following, page};
+use crate::groups::layouts;
 use crate::streams::Stream;
 use crate::{Map, Result, View};
 
@@ -73,7 +74,27 @@ impl View {
         group.partitions.retain(|_| seen.next() == Some(true));
         drop(seen);
         self.hide_topics(user, &mut group.summary.topics);
+        self.hide_in_classic_members(user, &mut group);
         group
+    }
+
+    /// What classic members send each other names topics too. What cannot be read is hidden whole.
+    fn hide_in_classic_members(&self, user: UserId, group: &mut ConsumerGroupDescription) {
+        let (GroupProtocol::Classic { kind, .. }, stream) = (&group.summary.protocol, &group.summary.name.stream)
+        else {
+            return;
+        };
+        if self.allows(user, Need::Any, Resource::Stream(stream)) {
+            return;
+        }
+        let sees = |name: &str| {
+            self.allows(user, Need::Any, Resource::Topic(&QualifiedName { stream: stream.clone(), name: name.into() }))
+        };
+        let shown = |filtered: Option<Vec<u8>>| filtered.filter(|_| kind == layouts::CONSUMER).unwrap_or_default();
+        for member in group.members.iter_mut().filter_map(|member| member.kafka.as_mut()) {
+            member.metadata = shown(layouts::filter_subscription(&member.metadata, sees));
+            member.assignment = shown(layouts::filter_assignment(&member.assignment, sees));
+        }
     }
 
     pub(crate) fn list_users(&self, caller: UserId, after: Option<String>) -> Listing<UserSummary> {

@@ -18,7 +18,7 @@ const PARTITION: usize = 29;
 /// With its place among the founders, and the range of retired ids that can lie before it.
 const REPLICA: usize = 16 + 15 + 20;
 const GROUP: usize = 44;
-const TOPIC_OF_GROUP: usize = 22;
+pub(crate) const TOPIC_OF_GROUP: usize = 22;
 pub(crate) const MEMBER: usize = 83 + NAME_LENGTH;
 pub(crate) const ENDED_SESSION: usize = 40;
 pub(crate) const SEAT: usize = 43;
@@ -35,6 +35,11 @@ pub(crate) fn partition(replicas: u8) -> usize {
 /// A group that has never had a member.
 pub(crate) fn new_group(name: &QualifiedName, topics: usize) -> usize {
     GROUP + name.stream.len() + name.name.len() + topics * TOPIC_OF_GROUP
+}
+
+/// A member's own list of topics.
+pub(crate) fn own_topics(topics: usize) -> usize {
+    WIDEST_NUMBER + 2 + topics * 19
 }
 
 /// A classic generation whose record has this many bytes. Its partitions count as seats, for the index that they take.

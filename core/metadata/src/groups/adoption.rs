@@ -10,7 +10,7 @@ use crate::limits::{PARTITIONS_PER_GROUP, TOPICS_PER_GROUP};
 use crate::{Result, View};
 
 /// The id of a group that is yet to be stored.
-const UNSTORED: ConsumerGroupId = ConsumerGroupId(0);
+pub(super) const UNSTORED: ConsumerGroupId = ConsumerGroupId(0);
 
 impl View {
     /// A copy of the group, or a new one, that also has those of these topics that exist.
@@ -50,17 +50,14 @@ impl View {
     }
 
     /// Puts a copy from [`View::group_with_topics`] in the place of its original, if there is room.
-    pub(super) fn store_group(&mut self, mut group: Group) -> Result<ConsumerGroupId> {
+    pub(super) fn store_group(&mut self, group: Group) -> Result<ConsumerGroupId> {
         let before = self.groups.get(group.id).map_or(0, Group::footprint);
         self.check_room(group.footprint().saturating_sub(before))?;
         if group.id == UNSTORED {
-            let id = ConsumerGroupId(self.counters.consumer_group.take());
-            group.id = id;
-            self.insert_group(group);
-            return Ok(id);
+            return Ok(self.insert_new_group(group));
         }
         let id = self.groups.remove(group.id).id;
-        self.groups.insert(group);
+        self.groups.insert_used(group);
         Ok(id)
     }
 }

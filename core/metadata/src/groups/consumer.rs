@@ -68,11 +68,6 @@ impl Member {
         Some(KafkaMember { id: id.clone(), client: client.clone(), metadata: Vec::new(), assignment: Vec::new() })
     }
 
-    /// Whether it may be given partitions of this topic of its group.
-    pub(super) fn reads(&self, topic: TopicId) -> bool {
-        self.consumer.as_ref().is_none_or(|consumer| consumer.reads(topic))
-    }
-
     pub(super) fn consumer_footprint(&self) -> usize {
         self.consumer.as_ref().map_or(0, |consumer| consumer.footprint())
     }

@@ -15,7 +15,7 @@ pub(super) struct Edit<'a> {
     pub group: &'a mut Group,
     now: Revision,
     /// The members whose sessions or grants have changed.
-    touched: BTreeSet<MemberId>,
+    pub touched: BTreeSet<MemberId>,
     /// The seats that wait for a target.
     pub untargeted: BTreeSet<Key>,
     /// The seats that wait for an owner.
@@ -63,7 +63,7 @@ impl<'a> Edit<'a> {
     /// Puts `successor` wherever `former` is. The new epochs fence a former process that still runs.
     pub fn take_over(&mut self, former: MemberId, successor: Member) {
         let id = successor.id;
-        let reads_more = |topic| successor.consumer.is_none() && !self.group.members[&former].reads(topic);
+        let reads_more = |topic| successor.reads_all() && !self.group.members[&former].reads(topic);
         let widens = self.group.topics().any(reads_more);
         self.join(successor);
         for key in self.group.share(former).all() {
@@ -94,12 +94,16 @@ impl<'a> Edit<'a> {
 
     /// Gives a group with members just these topics, which are in order. It must be out of the index meanwhile.
     pub fn set_topics(&mut self, topics: &[TopicId], partitions: impl Fn(TopicId) -> u32) {
+        if topics.iter().any(|topic| !self.group.seats.contains_key(topic)) {
+            self.pin();
+        }
         let unwanted: Vec<_> = self.group.topics().filter(|topic| topics.binary_search(topic).is_err()).collect();
         unwanted.into_iter().for_each(|topic| self.drop_topic(topic));
         for &topic in topics {
             self.group.seats.entry(topic).or_default();
             self.resize(topic, partitions(topic));
         }
+        self.unpin();
     }
 
     /// Gives a topic this many seats, if the group has members. The seats that go have no handoff.
@@ -123,7 +127,9 @@ impl<'a> Edit<'a> {
     pub fn drop_topic(&mut self, topic: TopicId) {
         self.resize(topic, 0);
         self.group.seats.remove(&topic);
-        self.touched.extend(self.group.members.keys());
+        self.untargeted.retain(|key| key.0 != topic);
+        self.unowned.retain(|key| key.0 != topic);
+        self.unsubscribe_all(topic);
     }
 
     /// Hands a seat to its target, under a new epoch.

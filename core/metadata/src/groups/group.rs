@@ -47,6 +47,8 @@ pub(crate) struct Group {
     pub id: ConsumerGroupId,
     pub name: QualifiedName,
     pub generation: u64,
+    /// The hour in which it was last used. That matters only while it has no members.
+    pub last_used: u32,
     /// The epoch that holds all partitions, while there are no `members`.
     pub(super) reset: Option<Epoch>,
     /// Set while its members speak Kafka's classic protocol. They are not among `members`.
@@ -61,6 +63,8 @@ pub(crate) struct Group {
     ended_by_age: Map<(Revision, MemberId), u128>,
     /// The footprint of what is kept of the members that speak Kafka's consumer protocol.
     pub(super) consumer_bytes: usize,
+    /// The footprint of the members' own topics.
+    pub(super) own_topic_bytes: usize,
 }
 
 impl Group {
@@ -69,6 +73,7 @@ impl Group {
             id,
             name,
             generation: 0,
+            last_used: 0,
             reset: None,
             classic: None,
             seats: topics.iter().map(|topic| (*topic, VectorSync::new_sync())).collect(),
@@ -78,7 +83,12 @@ impl Group {
             ended: Map::default(),
             ended_by_age: Map::default(),
             consumer_bytes: 0,
+            own_topic_bytes: 0,
         }
+    }
+
+    pub(super) fn with_id(self, id: ConsumerGroupId) -> Self {
+        Self { id, ..self }
     }
 
     pub fn topics(&self) -> impl ExactSizeIterator<Item = TopicId> {
@@ -138,6 +148,7 @@ impl Group {
             + sessions_footprint(self.members.size(), self.ended.size(), seats)
             + self.classic.as_ref().map_or(0, |generation| generation.footprint)
             + self.consumer_bytes
+            + self.own_topic_bytes
     }
 
     /// The owner and the target of a partition.
@@ -189,6 +200,7 @@ impl Group {
             self.instances.insert_mut(instance.clone(), member.id);
         }
         self.consumer_bytes += member.consumer_footprint();
+        self.own_topic_bytes += member.own_topics_footprint();
         self.tokens.insert_mut(member.token, member.id);
         self.members.insert_mut(member.id, member);
     }
@@ -201,6 +213,7 @@ impl Group {
             self.instances.remove_mut(instance);
         }
         self.consumer_bytes -= member.consumer_footprint();
+        self.own_topic_bytes -= member.own_topics_footprint();
         self.insert_ended(Ended { member: id, token: member.token, at, replaced });
         self.members.remove_mut(&id);
         while self.ended.size() > ENDED_SESSIONS + self.members.size() {

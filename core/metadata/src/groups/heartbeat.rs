@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use corelog_protocol::limits::{MEMBERS_PER_GROUP, MIN_SESSION_TIMEOUT, NAME_LENGTH};
-use corelog_protocol::messages::{ConsumerAssigned, ConsumerHeartbeat, Joined};
+use corelog_protocol::messages::{ConsumerAssigned, ConsumerHeartbeat, FORMAT_2, Joined};
 use corelog_protocol::{ErrorCode, MemberId, QualifiedName, Revision, TopicId, UserId, check_name};
 
 use super::consumer::{Consumer, epoch_of, token};
@@ -110,6 +110,7 @@ impl View {
             version: self.revision,
             token: token(&beat.member),
             consumer: Some(consumer.clone()),
+            own_topics: None,
             share: Default::default(),
         });
         let member = member.unwrap_or(MemberId(self.counters.member.given()));
@@ -139,7 +140,7 @@ impl View {
             report.given_up(edit.group, member, &consumer).into_iter().for_each(|key| edit.grant(key));
         });
         let answer = assign(&group, &group.members[&member], beat, &report);
-        self.groups.insert(group);
+        self.groups.insert_used(group);
         Ok(answer)
     }
 
@@ -243,17 +244,15 @@ impl View {
         consumer: &Consumer,
     ) -> Result<Vec<TopicId>> {
         let others = || group.into_iter().flat_map(Group::members).filter(|member| Some(member.id) != replaced);
-        let is_used = |topic: &TopicId| {
-            consumer.uses(*topic) || others().any(|other| other.consumer.as_ref().is_none_or(|c| c.uses(*topic)))
-        };
+        let is_used = |topic: &TopicId| consumer.uses(*topic) || others().any(|other| other.uses(*topic));
         let mut topics: BTreeSet<_> = group.into_iter().flat_map(Group::topics).filter(is_used).collect();
         let kept = topics.len();
         topics.extend(&consumer.topics);
-        if topics.len() > kept && others().any(|other| other.consumer.is_none()) {
+        if self.format < FORMAT_2 && topics.len() > kept && others().any(|other| other.consumer.is_none()) {
             refuse!(
                 Conflict,
                 "consumer group `{name}` has native members, which do not read all of these topics; subscribe to \
-                 theirs, or use another group"
+                 theirs, or finish the upgrade of all nodes"
             );
         }
         check_topic_count(topics.len())?;
@@ -264,6 +263,8 @@ impl View {
         let after = footprint::new_group(name, topics.len())
             + sessions_footprint(others().count() + 1, ended, seats)
             + others().map(Member::consumer_footprint).sum::<usize>()
+            + group
+                .map_or(0, |group| group.own_topic_bytes + if topics.len() > kept { group.pinning_bytes() } else { 0 })
             + consumer.footprint();
         if after > before {
             self.check_room(after - before)?;
@@ -310,7 +311,7 @@ fn subscription(names: &[String]) -> Result<Vec<String>> {
     names.into_iter().map(|name| check_name(name).map(|()| name.clone())).collect()
 }
 
-fn check_topic_count(count: usize) -> Result<()> {
+pub(super) fn check_topic_count(count: usize) -> Result<()> {
     if count > TOPICS_PER_GROUP {
         refuse!(LimitExceeded, "{count} topics pass the limit of {TOPICS_PER_GROUP} a consumer group; name fewer");
     }

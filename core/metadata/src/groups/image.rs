@@ -21,6 +21,7 @@ pub(crate) struct GroupImage {
     pub id: ConsumerGroupId,
     pub name: QualifiedName,
     pub generation: u64,
+    pub last_used: u32,
     pub reset: Option<Epoch>,
     pub classic: Option<Arc<Generation>>,
     pub members: Vec<Member>,
@@ -33,6 +34,7 @@ impl GroupImage {
         let without_share = |member: &Member| Member {
             instance: member.instance.clone(),
             consumer: member.consumer.clone(),
+            own_topics: member.own_topics.clone(),
             share: Default::default(),
             ..*member
         };
@@ -40,6 +42,7 @@ impl GroupImage {
             id: group.id,
             name: group.name.clone(),
             generation: group.generation,
+            last_used: group.last_used,
             reset: group.reset,
             classic: group.classic.clone(),
             members: group.members().map(without_share).collect(),
@@ -58,6 +61,7 @@ impl GroupImage {
         let topics: Vec<_> = self.topics.iter().map(|(topic, _)| *topic).collect();
         let mut group = Group::new(self.id, self.name, &topics);
         (group.generation, group.reset, group.classic) = (self.generation, self.reset, self.classic);
+        group.last_used = self.last_used;
         self.members.into_iter().for_each(|member| group.insert_member(member));
         self.ended.into_iter().for_each(|ended| group.insert_ended(ended));
         let named = group.members().filter(|member| member.instance.is_some()).count();
@@ -74,7 +78,8 @@ impl GroupImage {
         let targets = || group.members().map(|member| member.share.target_count());
         let is_balanced = targets().max() <= targets().min().map(|least| least + 1);
         require(is_balanced || !group.is_uniform(), "a group's targets are not balanced")?;
-        view.insert_group(group);
+        view.stream_of(&group.name).consumer_groups += 1;
+        view.groups.insert(group);
         Ok(())
     }
 
@@ -82,6 +87,7 @@ impl GroupImage {
         let id_is_free = view.counters.consumer_group.has_given(self.id.0) && view.groups.get(self.id).is_none();
         require(id_is_free && view.check_group_name_is_free(&self.name).is_ok(), "a group's id or name is wrong")?;
         require(self.generation <= view.revision.0, "a group's generation is wrong")?;
+        require(self.last_used <= view.groups.clock, "a group's last use is wrong")?;
         let reset_is_sound = |epoch: Epoch| epoch.0 <= view.revision.0 && self.members.is_empty();
         require(self.reset.is_none_or(reset_is_sound), "a group's reset is wrong")?;
         let generation_is_sound = |generation: &Generation| generation.is_sound() && self.reset.is_some();
@@ -96,12 +102,15 @@ impl GroupImage {
             && view.partitions_of(self.topics.iter().map(|(topic, _)| *topic)) <= PARTITIONS_PER_GROUP;
         require(topics_are_sound, "a group's topics are wrong")?;
 
+        let is_of_group = |id: &TopicId| self.topics.binary_search_by_key(id, |(topic, _)| *topic).is_ok();
+        let are_of_group = |own: &[TopicId]| own.is_sorted_by(|a, b| a < b) && own.iter().all(is_of_group);
         let member_is_sound = |member: &Member| {
             (1..=view.revision.0).contains(&member.version.0)
                 && (MIN_SESSION_TIMEOUT..=LONGEST_TIMEOUT).contains(&member.session_timeout)
                 && member.revocation_timeout <= LONGEST_TIMEOUT
                 && member.instance.as_deref().is_none_or(|instance| check_name(instance).is_ok())
                 && member.consumer.as_ref().is_none_or(|consumer| consumer.is_sound())
+                && member.own_topics.as_deref().is_none_or(|own| member.consumer.is_none() && are_of_group(own))
         };
         require(
             self.members.len() <= MEMBERS_PER_GROUP && self.members.iter().all(member_is_sound),

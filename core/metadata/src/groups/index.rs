@@ -12,6 +12,10 @@ pub(crate) struct Groups {
     by_id: Map<ConsumerGroupId, Group>,
     by_name: Map<QualifiedName, ConsumerGroupId>,
     readers: RedBlackTreeSetSync<(TopicId, ConsumerGroupId)>,
+    /// The groups without members, by their last use.
+    unused: RedBlackTreeSetSync<(u32, ConsumerGroupId)>,
+    /// The hours that the log has counted.
+    pub clock: u32,
     pub footprint: usize,
 }
 
@@ -52,11 +56,28 @@ impl Groups {
         changes: &mut Vec<Change>,
         work: impl FnOnce(&mut Edit<'_>),
     ) {
-        let group = self.known_mut(id);
-        let before = group.footprint();
+        let (clock, group) = (self.clock, self.known_mut(id));
+        let (before, had_members) = (group.footprint(), group.has_members());
         Edit::run(group, now, changes, work);
-        let after = group.footprint();
+        let (after, has_members, last_used) = (group.footprint(), group.has_members(), group.last_used);
+        if had_members != has_members {
+            group.last_used = clock;
+            self.unused.remove_mut(&(last_used, id));
+            if !has_members {
+                self.unused.insert_mut((clock, id));
+            }
+        }
         self.footprint = self.footprint - before + after;
+    }
+
+    /// The groups without members, the longest unused first, each with the hours that the clock has counted since.
+    pub(super) fn unused(&self) -> impl DoubleEndedIterator<Item = (u32, ConsumerGroupId)> {
+        self.unused.iter().map(|(last_used, id)| (self.clock - last_used, *id))
+    }
+
+    pub(super) fn insert_used(&mut self, mut group: Group) {
+        group.last_used = self.clock;
+        self.insert(group);
     }
 
     /// How many groups have seats for the topic's partitions.
@@ -74,6 +95,9 @@ impl Groups {
 
     pub(super) fn insert(&mut self, group: Group) {
         group.topics().for_each(|topic| self.readers.insert_mut((topic, group.id)));
+        if !group.has_members() {
+            self.unused.insert_mut((group.last_used, group.id));
+        }
         self.footprint += group.footprint();
         self.by_name.insert_mut(group.name.clone(), group.id);
         self.by_id.insert_mut(group.id, group);
@@ -84,6 +108,7 @@ impl Groups {
         for topic in group.topics() {
             self.readers.remove_mut(&(topic, id));
         }
+        self.unused.remove_mut(&(group.last_used, id));
         self.footprint -= group.footprint();
         self.by_name.remove_mut(&group.name);
         self.by_id.remove_mut(&id);
@@ -104,6 +129,7 @@ impl Groups {
             self.readers.remove_mut(&(topic, id));
             self.edit(id, now, changes, |edit| {
                 edit.drop_topic(topic);
+                edit.unpin();
                 edit.rebalance();
             });
         }

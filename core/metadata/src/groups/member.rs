@@ -23,11 +23,13 @@ pub struct Member {
     pub session_timeout: Duration,
     /// A revoking partition is taken from it after this long.
     pub revocation_timeout: Duration,
-    /// The revision that last changed its grants or the group's topics.
+    /// The revision that last changed its grants or its topics.
     pub version: Revision,
     pub(crate) token: u128,
     /// Set if it speaks Kafka's consumer protocol.
     pub(crate) consumer: Option<Arc<Consumer>>,
+    /// The topics of a native member, in order, unless it reads all of its group's.
+    pub(crate) own_topics: Option<Arc<[TopicId]>>,
     pub(crate) share: Share,
 }
 
@@ -42,6 +44,7 @@ impl Member {
             version,
             token: join.token,
             consumer: None,
+            own_topics: None,
             share: Share::default(),
         }
     }

@@ -39,6 +39,8 @@ impl View {
 
         let topics = || keys.iter().flatten().map(|(topic, _)| *topic);
         let open = group.filter(|group| topics().all(|topic| group.seats.contains_key(&topic)));
+        // A commit is a use of the group, so the first in each hour goes through the log.
+        let open = open.filter(|group| group.has_members() || group.last_used == self.groups.clock);
         if let Some((group, epoch)) = open.and_then(|group| Some((group.id, group.reset?))) {
             let epochs = keys.iter().map(|key| key.map(|_| epoch)).collect();
             return Ok(permit(CommitPermit { group, member: None, number, epochs }));

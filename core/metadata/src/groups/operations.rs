@@ -4,11 +4,12 @@ use std::time::Duration;
 
 use corelog_protocol::limits::{MEMBERS_PER_GROUP, MIN_SESSION_TIMEOUT};
 use corelog_protocol::messages::{
-    ConsumerGroupCreated, CreateConsumerGroup, Done, ForceTransfer, JoinConsumerGroup, Joined, ReleasePartitions,
-    ResetGranted,
+    ConsumerGroupCreated, CreateConsumerGroup, Done, FORMAT_2, ForceTransfer, JoinConsumerGroup, Joined,
+    ReleasePartitions, ResetGranted,
 };
 use corelog_protocol::{ConsumerGroupId, Epoch, MemberId, QualifiedName, TopicId, UserId, check_name};
 
+use super::adoption::UNSTORED;
 use super::group::sessions_footprint;
 use super::queries::{deleted, instance_of_another_user, replaced};
 use super::{Group, Key, Member};
@@ -25,6 +26,8 @@ pub(crate) enum Admission {
     Further(ConsumerGroupId),
     /// The successor of this member, which has the same instance name.
     Successor(Joined),
+    /// A member with these topics, in a group whose members do not all read just those. It may succeed another.
+    Differing(ConsumerGroupId, Option<MemberId>, Vec<TopicId>),
 }
 
 impl View {
@@ -49,7 +52,7 @@ impl View {
         if self.groups.names().contains_key(name) {
             refuse!(AlreadyExists, "consumer group `{name}` already exists; join it, or choose another name");
         }
-        if self.groups.count() >= CONSUMER_GROUPS {
+        if !self.has_room_for_a_group() {
             refuse!(LimitExceeded, "the cluster has {CONSUMER_GROUPS} consumer groups, the limit; delete one first");
         }
         Ok(())
@@ -62,8 +65,7 @@ impl View {
 
     pub(crate) fn delete_group(&mut self, name: &QualifiedName, changes: &mut Vec<Change>) -> Result<Done> {
         let id = self.group_named(name)?.id;
-        let group = self.groups.remove(id);
-        self.stream_of(name).consumer_groups -= 1;
+        let group = self.remove_group(id, false);
         changes.extend(group.members().map(|member| Change::Member(Joined { group: id, member: member.id })));
         Ok(Done {})
     }
@@ -75,7 +77,13 @@ impl View {
         Ok(())
     }
 
-    pub(crate) fn check_join(&self, user: UserId, join: &JoinConsumerGroup) -> Result<Admission> {
+    /// `topics` stand in for those that the join names, and may be none.
+    pub(crate) fn check_join(
+        &self,
+        user: UserId,
+        join: &JoinConsumerGroup,
+        topics: Option<Vec<TopicId>>,
+    ) -> Result<Admission> {
         join.name.check()?;
         join.instance.as_deref().map(check_name).transpose()?;
         let timeout = Duration::from_millis(join.session_timeout_ms.into());
@@ -86,13 +94,25 @@ impl View {
         if let Some(former) = join.rejoining.filter(|former| Some(*former) != id) {
             return Err(deleted(former));
         }
-        if id.is_none() && !join.topics.is_empty() {
-            return self.check_first_member(&join.name, None, self.check_new_group(&join.name, &join.topics)?);
+        match (id, topics) {
+            (None, Some(topics)) => {
+                self.check_group_name_is_free(&join.name)?;
+                self.check_first_member(&join.name, None, topics)
+            }
+            (None, None) if !join.topics.is_empty() => {
+                self.check_first_member(&join.name, None, self.check_new_group(&join.name, &join.topics)?)
+            }
+            (_, topics) => self.check_admission(user, self.group_named(&join.name)?, join, topics),
         }
-        self.check_admission(user, self.group_named(&join.name)?, join)
     }
 
-    fn check_admission(&self, user: UserId, group: &Group, join: &JoinConsumerGroup) -> Result<Admission> {
+    fn check_admission(
+        &self,
+        user: UserId,
+        group: &Group,
+        join: &JoinConsumerGroup,
+        topics: Option<Vec<TopicId>>,
+    ) -> Result<Admission> {
         let name = &group.name;
         group.check_not_classic()?;
         let is_anothers = |member| group.members.get(member).is_some_and(|member| member.user != user);
@@ -108,27 +128,35 @@ impl View {
             }
             return Ok(Admission::Repeated(Joined { group: group.id, member }));
         }
-        let topics = if join.topics.is_empty() && !group.seats.is_empty() {
-            group.topics().collect()
-        } else {
-            self.resolve_topics(name, &join.topics)?
+        let topics = match topics {
+            Some(topics) => topics,
+            None if join.topics.is_empty() && !group.seats.is_empty() => group.topics().collect(),
+            None => self.resolve_topics(name, &join.topics)?,
         };
         if group.members.is_empty() {
             return self.check_first_member(name, Some(group), topics);
         }
-        if !group.topics().eq(topics) {
+        let differs = !group.topics().eq(topics.iter().copied());
+        if differs && self.format < FORMAT_2 {
             refuse!(
                 Conflict,
-                "the members of consumer group `{name}` read other topics; name the same ones, or use another group"
+                "the members of consumer group `{name}` read other topics; name the same ones, or finish the upgrade \
+                 of all nodes"
             );
         }
-        match join.instance.as_ref().and_then(|instance| group.instances.get(instance)) {
+        let former = join.instance.as_ref().and_then(|instance| group.instances.get(instance)).copied();
+        match former {
             Some(_) if join.rejoining.is_some() => Err(replaced(group)),
-            Some(&member) => Ok(Admission::Successor(Joined { group: group.id, member })),
-            None if group.members.size() < MEMBERS_PER_GROUP => {
+            None if group.members.size() >= MEMBERS_PER_GROUP => {
+                refuse!(LimitExceeded, "consumer group `{name}` has 10,000 members, the limit; stop one first")
+            }
+            _ if differs || group.has_own_topics() => {
+                self.check_own_topics(group, former, &topics).map(|()| Admission::Differing(group.id, former, topics))
+            }
+            Some(member) => Ok(Admission::Successor(Joined { group: group.id, member })),
+            None => {
                 self.check_room(footprint::MEMBER + footprint::ENDED_SESSION).map(|()| Admission::Further(group.id))
             }
-            None => refuse!(LimitExceeded, "consumer group `{name}` has 10,000 members, the limit; stop one first"),
         }
     }
 
@@ -142,12 +170,19 @@ impl View {
         let (before, ended) = group.map_or((0, 0), |group| (group.footprint(), group.ended.size()));
         let seats = self.partitions_of(topics.iter().copied());
         let after = footprint::new_group(name, topics.len()) + sessions_footprint(1, ended, seats);
+        check_partition_total(name, seats)?;
         self.check_room(after.saturating_sub(before))?;
         Ok(Admission::First(group.map(|group| group.id), topics))
     }
 
-    pub(crate) fn join(&mut self, user: UserId, join: JoinConsumerGroup, changes: &mut Vec<Change>) -> Result<Joined> {
-        let (group, former) = match self.check_join(user, &join)? {
+    pub(crate) fn join(
+        &mut self,
+        user: UserId,
+        join: JoinConsumerGroup,
+        topics: Option<Vec<TopicId>>,
+        changes: &mut Vec<Change>,
+    ) -> Result<Joined> {
+        let (group, former) = match self.check_join(user, &join, topics)? {
             Admission::Repeated(session) => return Ok(session),
             Admission::First(None, topics) => (self.add_group(join.name.clone(), &topics), None),
             Admission::First(Some(id), topics) => {
@@ -158,6 +193,18 @@ impl View {
             }
             Admission::Further(id) => (id, None),
             Admission::Successor(former) => (former.group, Some(former.member)),
+            Admission::Differing(group, former, topics) => {
+                let session = Joined { group, member: MemberId(self.counters.member.take()) };
+                let member = Member {
+                    own_topics: Some(topics.into()),
+                    ..Member::new(session.member, user, join, self.revision)
+                };
+                self.edit_subscriptions(group, changes, |edit| match former {
+                    Some(former) => edit.take_over(former, member),
+                    None => edit.join(member),
+                });
+                return Ok(session);
+            }
         };
         let session = Joined { group, member: MemberId(self.counters.member.take()) };
         let member = Member::new(session.member, user, join, self.revision);
@@ -175,7 +222,10 @@ impl View {
     }
 
     pub(crate) fn leave(&mut self, session: Joined, changes: &mut Vec<Change>) -> Result<Done> {
-        self.member(session)?;
+        if self.session(session)?.0.has_own_topics() {
+            self.edit_subscriptions(session.group, changes, |edit| edit.leave(session.member));
+            return Ok(Done {});
+        }
         self.groups.edit(session.group, self.revision, changes, |edit| {
             edit.leave(session.member);
             edit.rebalance();
@@ -215,7 +265,9 @@ impl View {
 
     pub(crate) fn reset_group(&mut self, name: &QualifiedName) -> Result<ResetGranted> {
         let (group, epoch) = (self.check_reset(name)?, Epoch(self.revision.0));
-        self.groups.known_mut(group).reset = Some(epoch);
+        let mut emptied = self.groups.remove(group);
+        emptied.reset = Some(epoch);
+        self.groups.insert_used(emptied);
         Ok(ResetGranted { group, epoch })
     }
 
@@ -231,15 +283,8 @@ impl View {
         topics.map(|topic| self.topics.known(topic).partitions.len()).sum()
     }
 
-    pub(super) fn insert_group(&mut self, group: Group) {
-        self.stream_of(&group.name).consumer_groups += 1;
-        self.groups.insert(group);
-    }
-
     pub(super) fn add_group(&mut self, name: QualifiedName, topics: &[TopicId]) -> ConsumerGroupId {
-        let id = ConsumerGroupId(self.counters.consumer_group.take());
-        self.insert_group(Group::new(id, name, topics));
-        id
+        self.insert_new_group(Group::new(UNSTORED, name, topics))
     }
 
     fn hand_over(&mut self, session: Joined, keys: impl Iterator<Item = Key>, changes: &mut Vec<Change>) -> Done {

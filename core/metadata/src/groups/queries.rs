@@ -102,7 +102,7 @@ impl View {
     }
 
     fn grants(&self, group: &Group, member: &Member) -> Vec<TopicGrants> {
-        let mut owned: Vec<Key> = member.share.owned().collect();
+        let mut owned: Vec<Key> = member.share.owned().filter(|key| member.is_told_of(key.0)).collect();
         owned.sort();
         let mut owned = owned.into_iter().peekable();
         let of_topic = |id| {
@@ -114,7 +114,7 @@ impl View {
             let grants = std::iter::from_fn(|| owned.next_if(|key| key.0 == id)).map(grant).collect();
             TopicGrants { id, name: topic.name.clone(), grants }
         };
-        group.topics().map(of_topic).collect()
+        group.topics().filter(|topic| member.is_told_of(*topic)).map(of_topic).collect()
     }
 }
 

@@ -45,6 +45,7 @@ impl Edit<'_> {
             false => self.retarget_unevenly(),
         }
         mem::take(&mut self.unowned).into_iter().for_each(|key| self.grant(key));
+        self.pass_on_unread();
     }
 
     fn retarget_evenly(&mut self) {

@@ -1,4 +1,4 @@
-//! Computing targets for members that do not all read the same topics, as those of Kafka's consumer protocol may.
+//! Computing targets for members that do not all read the same topics, as in a rolling deploy.
 //!
 //! A seat keeps its target if that reads its topic, and otherwise goes to the reader that has least. Then seats move
 //! between the readers of each topic while that evens their counts. The work follows the size of the group.
@@ -27,7 +27,7 @@ struct Deal {
 impl Group {
     /// Whether every member reads all its topics.
     pub(super) fn is_uniform(&self) -> bool {
-        self.members().all(|member| member.consumer.is_none() || self.topics().all(|topic| member.reads(topic)))
+        self.members().all(|member| member.reads_all() || self.topics().all(|topic| member.reads(topic)))
     }
 }
 

@@ -63,6 +63,8 @@ entries! {
         name: Name, topics: Vec<Name>, token: u128, instance: Option<String>, rejoining: Option<u64>,
         session_timeout_ms: u32, revocation_timeout_ms: u32,
     }
+    Subscribe { join: JoinConsumerGroup, renewal: bool } + without { prefixes }
+    AdvanceClock {}
     LeaveConsumerGroup { write: WriteId, session: Session }
     ReleasePartitions { session: Session, partitions: Vec<Release> }
     ExpireMember { session: Session }

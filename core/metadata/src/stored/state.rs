@@ -35,11 +35,11 @@ stored_structs! {
     Group for groups::GroupImage {
         id: u64, name: Name, generation: u64, reset: Option<u64>, classic: Option<Generation>, members: Vec<Member>,
         ended: Vec<Ended>, topics: Vec<(u128, Vec<Seat>)>,
-    }
+    } + without { last_used }
     Member for crate::Member {
         id: u64, user: u32, instance: Option<String>, session_timeout: Duration, revocation_timeout: Duration,
         version: u64, token: u128, consumer: Option<Consumer>,
-    } + without { share }
+    } + without { own_topics, share }
     Consumer for groups::Consumer {
         id: String, client: String, subscription: Vec<String>, topics: Vec<u128>, leaving: Vec<u128>,
     }

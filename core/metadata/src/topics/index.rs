@@ -6,8 +6,10 @@ use std::sync::Arc;
 use corelog_protocol::{ConsensusGroupId, NodeId, QualifiedName, ReplicaId, Revision, TopicId};
 
 use super::load::{Load, Loads};
+use super::replication::DEFAULT_REPLICAS;
 use super::{Partition, Topic};
 use crate::counters::Counter;
+use crate::recent::Unstored;
 use crate::{Map, footprint};
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -18,6 +20,10 @@ pub(crate) struct Topics {
     runs: Map<ConsensusGroupId, (TopicId, u32)>,
     /// The partitions that are moving a replica.
     moving: Map<ConsensusGroupId, ()>,
+    /// The topics that get more replicas as nodes join, by how many they have.
+    short: Map<(u8, TopicId), ()>,
+    /// Those that the present command has changed.
+    changed: Unstored<Vec<TopicId>>,
     loads: Arc<Loads>,
     partitions: u64,
     pub footprint: usize,
@@ -69,6 +75,19 @@ impl Topics {
         self.by_id.range(first..).map(|(_, topic)| topic)
     }
 
+    pub fn take_changed(&mut self) -> Vec<TopicId> {
+        let mut changed = std::mem::take(&mut self.changed.0);
+        changed.dedup();
+        changed
+    }
+
+    /// The topics that have the default number of replicas, and fewer than these, the oldest first.
+    pub fn short_of(&self, replicas: u8) -> Vec<TopicId> {
+        let mut ids: Vec<_> = self.short.range(..(replicas, TopicId(0))).map(|((_, id), ())| *id).collect();
+        ids.sort_unstable();
+        ids
+    }
+
     pub fn move_count(&self) -> usize {
         self.moving.size()
     }
@@ -86,6 +105,7 @@ impl Topics {
         let (id, number) = self.locate(group).map(|(topic, number)| (topic.id, number)).expect("it exists");
         let topic = Arc::make_mut(self.by_id.get_mut(&id).expect("the topic was just found"));
         topic.changed = now;
+        self.changed.0.push(id);
         let (partition, loads) = (&mut topic.partitions[number as usize], Arc::make_mut(&mut self.loads));
         loads.subtract(slice::from_ref(partition));
         partition.keep_founders();
@@ -108,6 +128,10 @@ impl Topics {
         Arc::make_mut(&mut self.loads).add(&topic.partitions);
         self.footprint += footprint::topic(&topic.name, topic.partitions.len(), topic.widest);
         self.partitions += topic.partitions.len() as u64;
+        if topic.by_default && usize::from(topic.replicas) < DEFAULT_REPLICAS {
+            self.short.insert_mut((topic.replicas, topic.id), ());
+        }
+        self.changed.0.push(topic.id);
         self.by_name.insert_mut(topic.name.clone(), topic.id);
         self.by_id.insert_mut(topic.id, topic);
     }
@@ -123,6 +147,8 @@ impl Topics {
         Arc::make_mut(&mut self.loads).subtract(&topic.partitions);
         self.footprint -= footprint::topic(&topic.name, topic.partitions.len(), topic.widest);
         self.partitions -= topic.partitions.len() as u64;
+        self.short.remove_mut(&(topic.replicas, id));
+        self.changed.0.push(id);
         self.by_name.remove_mut(&topic.name);
         self.by_id.remove_mut(&id);
         topic
@@ -150,6 +176,7 @@ impl Topics {
         for id in affected.map(|topic| topic.id).collect::<Vec<_>>() {
             let topic = Arc::make_mut(self.by_id.get_mut(&id).expect("the topic was just listed"));
             topic.changed = now;
+            self.changed.0.push(id);
             for partition in &mut topic.partitions {
                 if let Some(position) = partition.position_of(node) {
                     former.push(partition.renew(position, ReplicaId(ids.take()), now));

@@ -10,7 +10,7 @@ use super::operations::no_room;
 use crate::limits::REPLICAS_PER_PARTITION;
 use crate::{Result, View, footprint};
 
-const DEFAULT_REPLICAS: usize = 3;
+pub(super) const DEFAULT_REPLICAS: usize = 3;
 
 impl View {
     /// The replicas of a new topic that asks for no number.
@@ -59,8 +59,7 @@ impl View {
     /// Call it whenever more nodes may take replicas. The number never falls by itself.
     pub(crate) fn grow_default_replicas(&mut self) {
         let replicas = self.default_replicas();
-        let short = self.topics().filter(|topic| topic.by_default && topic.replicas < replicas);
-        for id in short.map(|topic| topic.id).collect::<Vec<_>>() {
+        for id in self.topics.short_of(replicas) {
             if self.check_room_to_widen(self.topics.known(id), replicas).is_ok() {
                 self.aim_at(id, replicas, true);
             }

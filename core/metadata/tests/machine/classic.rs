@@ -223,7 +223,9 @@ fn a_member_id_or_an_instance_name_is_no_use_to_another_user() {
 
 #[test]
 fn nor_is_a_native_members_token_or_instance_name() {
-    let mut world = World::with_orders(1);
+    // From format 2 on, another user's equal token is simply another token.
+    let mut world = World::upgrading();
+    world.create_topic("orders", 1).unwrap();
     let join = JoinConsumerGroup { instance: Some("pod".into()), ..world.join_request(&["orders"]) };
     world.call(join.clone()).unwrap();
     for join in [JoinConsumerGroup { instance: None, ..join.clone() }, JoinConsumerGroup { token: 0, ..join }] {

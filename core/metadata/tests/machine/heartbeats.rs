@@ -250,7 +250,8 @@ fn members_change_their_topics_one_by_one() {
 
 #[test]
 fn native_members_share_a_group_and_are_given_no_other_topics() {
-    let mut world = World::with_orders(4);
+    let mut world = World::upgrading();
+    world.create_topic("orders", 4).unwrap();
     world.create_topic("refunds", 2).unwrap();
     let native = world.join();
     let mut a = Client::new("a", &["orders"]);
@@ -259,6 +260,11 @@ fn native_members_share_a_group_and_are_given_no_other_topics() {
 
     assert_eq!((settle(&mut world, [&mut a]), world.counts(&[native])), (vec![2], vec![2]));
     assert_refused(Client::new("b", &["refunds"]).beat(&mut world), ErrorCode::Conflict, "native members");
+
+    let (mut upgraded, mut b) = (world.clone(), Client::new("b", &["refunds"]));
+    upgraded.finish_upgrade();
+    assert_eq!((settle(&mut upgraded, [&mut b]), upgraded.grants(native)), (vec![2], world.grants(native)));
+    upgraded.restart();
 }
 
 #[test]

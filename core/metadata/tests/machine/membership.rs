@@ -15,11 +15,12 @@ fn as_instance(world: &mut World, instance: &str) -> JoinConsumerGroup {
 fn joining_twice_changes_nothing() {
     let mut world = World::with_orders(4);
     let request = world.join_request(&["orders"]);
+    let entry = world.plan(request.clone());
     let session = world.call(request.clone()).unwrap();
     let (group, logged) = (world.billing(), world.logged_bytes);
 
-    assert_eq!((world.call(request.clone()), world.logged_bytes), (Ok(session), logged));
-    world.apply(request).unwrap();
+    assert_eq!((world.call(request), world.logged_bytes), (Ok(session), logged));
+    world.apply(entry).unwrap();
     assert_eq!((world.billing(), world.changed()), (group, vec![]));
     let member = world.view().member(session).unwrap();
     assert_eq!((member.user, member.session_timeout.as_secs(), member.revocation_timeout.as_secs()), (USER, 10, 30));
@@ -72,8 +73,9 @@ fn a_group_cannot_read_more_partitions_than_a_description_holds() {
 }
 
 #[test]
-fn only_a_group_without_members_takes_on_other_topics() {
-    let mut world = World::with_orders(2);
+fn in_format_1_only_a_group_without_members_takes_on_other_topics() {
+    let mut world = World::upgrading();
+    world.create_topic("orders", 2).unwrap();
     world.create_topic("refunds", 3).unwrap();
     let first = world.join();
     assert_refused(world.join_reading(&["orders", "refunds"]), Conflict, "other topics");
@@ -137,7 +139,8 @@ fn a_takeover_leaves_pending_handoffs_pending() {
 fn a_replaced_instance_cannot_take_its_name_back() {
     let mut world = World::with_orders(2);
     let (first, second) = (as_instance(&mut world, "a"), as_instance(&mut world, "a"));
-    world.call(first.clone()).unwrap();
+    let first = world.plan(first);
+    world.apply(first.clone()).unwrap();
     let holder = world.call(second).unwrap();
     world.restart();
 
@@ -153,7 +156,7 @@ fn endless_restarts_leave_a_bounded_trace() {
     let mut size_after = |restarts| {
         for _ in 0..restarts {
             let request = as_instance(&mut world, "a");
-            world.call(request).unwrap();
+            world.apply(request).unwrap();
         }
         world.metadata.snapshot().len()
     };

@@ -97,13 +97,14 @@ fn a_group_has_members_of_one_protocol_at_a_time_and_keeps_its_id() {
 }
 
 #[test]
-fn only_the_log_says_that_a_group_has_no_offsets() {
+fn locating_offsets_logs_nothing() {
     let mut room = Classroom::new();
-    let request = room.world.plan(locate());
-    assert_refused(room.world.apply(request.clone()), ConsumerGroupNotFound, "billing");
+    let plan = |room: &Classroom| {
+        room.world.metadata.plan(UserId::NODE, LocateOffsets { logged: true, ..locate() }.into(), LEADER)
+    };
+    assert_refused(plan(&room), ConsumerGroupNotFound, "billing");
     room.commit(None, 0).unwrap();
-    assert!(matches!(room.world.apply(request), Ok(Reply::LocateOffsets(_))));
-    assert!(matches!(room.world.metadata.plan(UserId::NODE, locate().into(), LEADER), Ok(Plan::Answer(_))));
+    assert!(matches!(plan(&room), Ok(Plan::Answer(Reply::LocateOffsets(_)))));
 }
 
 #[test]

@@ -17,7 +17,7 @@ fn request(world: &mut World, [kind, x, y]: Dice) -> Request {
     let write = world.write();
     let topic = |dice: u8| name(["orders", "refunds", "shop/orders"][usize::from(dice % 3)]);
     let group = name(["billing", "shop/audit"][usize::from(x % 2)]);
-    let (topics, total) = ((0..y % 3).map(topic).collect(), u32::from(y % 9));
+    let (topics, total) = ((y / 64..y / 64 + y % 3).map(topic).collect(), u32::from(y % 9));
     let sessions: Vec<_> = world.view().sessions().collect();
     let session = sessions.get(usize::from(x) % sessions.len().max(1)).copied();
     let node = NodeId(1 + u32::from(x % 4));
@@ -56,6 +56,10 @@ fn request(world: &mut World, [kind, x, y]: Dice) -> Request {
         (41 | 42, _) => {
             let state = [NodeState::Active, NodeState::Draining, NodeState::Removing][usize::from(y % 3)];
             SetNodeState { write, node, state }.into()
+        }
+        (30 | 31, _) => {
+            let join = JoinConsumerGroup { name: group, token: (y % 4).into(), ..world.join_request(&[]) };
+            Subscribe { join, renewal: x % 4 > 1, prefixes: vec![topic(x / 4)] }.into()
         }
         (43, _) => ForgetNode { node }.into(),
         _ => {

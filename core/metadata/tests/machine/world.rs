@@ -69,6 +69,15 @@ impl World {
         Self::with_shards(&[2, 2, 2])
     }
 
+    /// A cluster that has not switched to format 2.
+    pub fn upgrading() -> Self {
+        Self::of(vec![node(1, 2), node(2, 2), old_node(3, 2)])
+    }
+
+    pub fn finish_upgrade(&mut self) {
+        self.call(EnrollNode { node: node(3, 2), fresh: false }).unwrap();
+    }
+
     pub fn with_orders(partitions: u32) -> Self {
         let mut world = Self::new();
         world.create_topic("orders", partitions).unwrap();

@@ -145,8 +145,7 @@ messages! {
     pub struct JoinConsumerGroup {
         /// The group.
         pub name: QualifiedName,
-        /// The topics to read. A group without members takes them on; any other must have just these.
-        /// None at all means those that the group has.
+        /// The topics to read. None at all means those that the group has. In format 1 all members must agree.
         pub topics: Vec<QualifiedName>,
         /// Random, and new for each session. A second join with the same token changes nothing.
         pub token: u128,
@@ -159,6 +158,16 @@ messages! {
         pub session_timeout_ms: u32,
         /// A revoking partition is taken from the member after this long.
         pub revocation_timeout_ms: u32,
+    }
+
+    /// Joins a consumer group to read topics by the start of their names, or adds those that have been created since.
+    pub struct Subscribe {
+        /// The join. Its topics are read too, and may be none.
+        pub join: JoinConsumerGroup,
+        /// Whether the session of that join is to read more. It is then not started if it has ended.
+        pub renewal: bool,
+        /// Each stands for those topics of its stream that start with its name, and that the user may consume.
+        pub prefixes: Vec<QualifiedName>,
     }
 
     /// A session in a consumer group.
@@ -196,7 +205,7 @@ messages! {
         pub topics: Option<Vec<TopicGrants>>,
     }
 
-    /// A member's grants in one topic. Every topic of the group is listed, also with no grants.
+    /// A member's grants in one topic. Every topic that it reads is listed, also with no grants.
     pub struct TopicGrants {
         /// The topic's id.
         pub id: TopicId,
@@ -251,6 +260,9 @@ messages! {
         /// The epoch to claim and commit with.
         pub epoch: Epoch,
     }
+
+    /// What the metadata leader logs for each hour that it leads while something is waiting to grow old.
+    pub struct AdvanceClock {}
 
     /// What the metadata leader logs when a session times out.
     pub struct ExpireMember {

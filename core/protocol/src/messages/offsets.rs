@@ -38,7 +38,7 @@ messages! {
         pub name: QualifiedName,
         /// The member, if the client names one. Members of a classic group do not.
         pub session: Option<KafkaSession>,
-        /// Answer through the log, which a deposed leader cannot. For a caller that will say that a topic has no offsets.
+        /// Answer only once confirmed as the leader. For a caller that will say that a topic has no offsets.
         pub logged: bool,
     }
 

@@ -103,6 +103,9 @@ pub fn case(operation: Operation, scene: &mut Scene) -> Case {
             })
         }
         O::JoinConsumerGroup => scene.needs(MEMBER).whole(|it| it.join_request()),
+        O::Subscribe => {
+            scene.needs(MEMBER).whole(|it| Subscribe { join: it.join_request(), renewal: false, prefixes: Vec::new() })
+        }
         O::LeaveConsumerGroup => scene.needs(PARTAKER).whole(|it| LeaveConsumerGroup { write, session: it.member().0 }),
         O::SyncConsumerGroup => scene.needs(MEMBER).whole(|it| sync(it.member().0)),
         O::ReleasePartitions => {
@@ -220,6 +223,7 @@ pub fn case(operation: Operation, scene: &mut Scene) -> Case {
         | O::ForgetNode
         | O::SeedRoot
         | O::RecordGeneration
+        | O::AdvanceClock
         | O::ConfirmAccess
         | O::OpenOffsets => Case::Internal,
     }

@@ -147,8 +147,6 @@ fn a_group_shares_out_several_topics_evenly() {
         stage.fill(topic, 3);
         assert_each_once(&stage, topic, 0, &workers);
     }
-    let other_topics = stage.run(stage.admin.consumer(GROUP, &[TOPIC], ConsumerOptions::default()));
-    assert_fails(other_topics, ErrorCode::Conflict, "other topics");
 }
 
 fn lost(workers: &[Worker]) -> Vec<TopicPartition> {

@@ -1,9 +1,9 @@
-//! Reading the start of what Kafka's consumers send each other. Later versions of these layouts only append fields.
+//! Reading and writing the start of what Kafka's consumers send each other. Later versions of these layouts only append fields.
 
 use std::collections::BTreeSet;
 
 /// The kind of group whose metadata and assignments have these layouts.
-pub(super) const CONSUMER: &str = "consumer";
+pub(crate) const CONSUMER: &str = "consumer";
 
 /// The topics that a member's metadata subscribes to: a version, then an array of names.
 pub(super) fn subscription(mut bytes: &[u8]) -> Option<BTreeSet<&str>> {
@@ -20,6 +20,30 @@ pub(super) fn assignment(mut bytes: &[u8]) -> Option<Vec<(&str, Vec<u32>)>> {
         topics.push((name, (0..number(&mut bytes)?).map(|_| number(&mut bytes)).collect::<Option<_>>()?));
     }
     Some(topics)
+}
+
+/// A member's metadata with only the topics that are `shown`. All that follows them goes, since it may name others.
+pub(crate) fn filter_subscription(bytes: &[u8], shown: impl Fn(&str) -> bool) -> Option<Vec<u8>> {
+    Some(version_0(subscription(bytes)?.into_iter().filter(|name| shown(name)).map(|name| (name, None)).collect()))
+}
+
+/// The same for an assignment.
+pub(crate) fn filter_assignment(bytes: &[u8], shown: impl Fn(&str) -> bool) -> Option<Vec<u8>> {
+    let topics = assignment(bytes)?.into_iter().filter(|(name, _)| shown(name));
+    Some(version_0(topics.map(|(name, numbers)| (name, Some(numbers))).collect()))
+}
+
+fn version_0(topics: Vec<(&str, Option<Vec<u32>>)>) -> Vec<u8> {
+    const NO_USER_DATA: i32 = -1;
+    let mut bytes = [&[0, 0][..], &(topics.len() as u32).to_be_bytes()].concat();
+    for (name, numbers) in topics {
+        bytes.extend((name.len() as u16).to_be_bytes().into_iter().chain(name.bytes()));
+        if let Some(numbers) = numbers {
+            bytes.extend([numbers.len() as u32].into_iter().chain(numbers).flat_map(u32::to_be_bytes));
+        }
+    }
+    bytes.extend(NO_USER_DATA.to_be_bytes());
+    bytes
 }
 
 fn take<const N: usize>(bytes: &mut &[u8]) -> Option<[u8; N]> {

@@ -6,7 +6,7 @@
 mod assembly;
 mod generation;
 mod joining;
-mod layouts;
+pub(crate) mod layouts;
 mod roster;
 mod sessions;
 

@@ -21,6 +21,10 @@ use crate::{Health, View};
 /// The pairs of a partition and a node that one slice may weigh.
 const SLICE: usize = 16_384;
 
+/// New and deleted partitions only shift the balance. So they start a lap no sooner than a second after the last for
+/// each this many partitions of the cluster, and cost the same however many there are.
+const PARTITIONS_A_SECOND: u64 = 1_024;
+
 type Steps = Vec<(ConsensusGroupId, Step)>;
 
 /// The metadata leader's place in its round of the partitions.
@@ -28,6 +32,8 @@ type Steps = Vec<(ConsensusGroupId, Step)>;
 pub struct Survey {
     /// What the last slice was planned against.
     seen: Option<(Revision, Health, bool)>,
+    /// The placement at the start of the last lap, and when new or deleted partitions may start the next.
+    rest: (Revision, Duration),
     lap: Option<Lap>,
     /// Whether another lap must follow, because something has changed since this one began.
     again: bool,
@@ -54,16 +60,20 @@ impl Survey {
     /// Without `balance` it plans only what drains, removals and changed numbers of replicas need.
     pub fn advance(&mut self, view: &View, health: &Health, balance: bool, now: Duration) -> Steps {
         self.again |= self.patience.advance(view, health, now);
-        let revision = view.placement_revision();
+        let revision = view.rearrangement_revision();
         let changed = self.seen.as_ref().is_none_or(|seen| (seen.0, &seen.1, seen.2) != (revision, health, balance));
         if changed {
             self.calm &= self.seen.as_ref().is_some_and(|seen| seen.1 == *health);
             (self.seen, self.again) = (Some((revision, health.clone(), balance)), true);
+        } else if view.placement_revision() != self.rest.0 && now >= self.rest.1 {
+            self.again = true;
         } else if !self.is_busy() {
             return Vec::new();
         }
         let mut lap = self.lap.take().unwrap_or_else(|| {
             self.again = false;
+            self.rest =
+                (view.placement_revision(), now + Duration::from_secs(view.partition_count() / PARTITIONS_A_SECOND));
             Lap::default()
         });
         let mut outlook = Outlook::new(view, health, &self.patience, balance);

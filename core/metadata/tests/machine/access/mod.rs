@@ -1,6 +1,7 @@
 //! Users, logins and permissions.
 
 mod logins;
+mod privacy;
 mod rights;
 mod users;
 

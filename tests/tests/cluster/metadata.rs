@@ -1,0 +1,74 @@
+//! The metadata group: its reads, its clock, and its snapshots.
+
+use corelog_client::{ConsumerOptions, Position};
+use corelog_protocol::ErrorCode;
+use corelog_protocol::messages::*;
+use corelog_tests::World;
+
+use crate::scenarios::stage::*;
+
+#[test]
+fn locating_the_offsets_of_a_missing_group_writes_nothing() {
+    let stage = Stage::new(1, 1);
+    stage.run_for(secs(5));
+    let writes = stage.sim().stats().disk_writes;
+    for logged in [false, true] {
+        let located = stage.call(LocateOffsets { name: name(GROUP), session: None, logged });
+        assert_refused(located, ErrorCode::ConsumerGroupNotFound, GROUP);
+    }
+    assert_eq!(stage.sim().stats().disk_writes, writes);
+}
+
+#[test]
+fn a_leader_that_is_cut_off_does_not_say_that_a_topic_is_missing() {
+    let stage = Stage::new(2, 1);
+    let leader = stage.metadata_leader();
+    let mut wire = stage.wire(leader, 0);
+    stage.others(leader).into_iter().for_each(|other| stage.separate(stage.host(leader), stage.host(other)));
+    let describe = DescribeTopic { name: name("later"), known: Default::default() };
+    assert_refused(stage.run(wire.call(describe)), ErrorCode::Unavailable, "leader");
+}
+
+#[test]
+fn the_clock_of_unused_groups_advances_once_an_hour() {
+    let world = World::one_node(3);
+    world.create_topic(TOPIC, 1);
+    world.write(|write| CreateConsumerGroup { write, name: name(GROUP), topics: vec![name(TOPIC)] }).unwrap();
+    let revision = || {
+        let mut wire = world.wire(1, 0);
+        world.run(wire.call(DescribeCluster {})).unwrap();
+        wire.seen.0
+    };
+    let before = revision();
+    let entries = [59, 2].map(|minutes| {
+        world.run_for(secs(60 * minutes));
+        revision() - before
+    });
+    assert_eq!(entries, [0, 1]);
+}
+
+#[test]
+fn on_full_disks_writes_that_free_nothing_stop_and_leave_room_for_a_deletion() {
+    let stage = Stage::tuned(5, 1, |tuning| tuning.store.reserve_bytes = 4 << 20);
+    stage.nodes().for_each(|node| stage.host(node).set_disk_capacity(stage.host(node).disk_usage()));
+    // Streams stay, so no checkpoint makes room for more.
+    let create = |number: u32| stage.call(CreateStream { write: stage.write_id(), name: format!("{number:0249}") });
+    let refusal = (0..20_000).map(create).find(Result::is_err).expect("the disks fill");
+    assert_refused(refusal, ErrorCode::DiskFull, "make room");
+
+    stage.ok(stage.admin.delete_topic(TOPIC));
+    stage.nodes().for_each(|node| stage.host(node).set_disk_capacity(1 << 40));
+    stage.eventually(|| stage.call(AllocateProducer {}).is_ok());
+}
+
+#[test]
+fn a_consumer_of_a_prefix_reads_a_later_topic_from_its_first_record_beside_a_member_of_another() {
+    let stage = Stage::new(6, 1);
+    let (_app, mut other) = stage.consumer(ConsumerOptions::default());
+    let options = ConsumerOptions::default().start(Position::Latest);
+    let mut consumer = stage.ok(stage.admin.consumer(GROUP, &["log-*"], options));
+    stage.create_topic("log-eu", 1);
+    stage.fill("log-eu", 2);
+    stage.fill(TOPIC, 1);
+    assert_eq!((stage.take(&mut consumer, 2), stage.take(&mut other, 1)), (vec![0, 1], vec![0]));
+}
