@@ -9,6 +9,7 @@ use corelog_protocol::{ClusterId, DirectoryId, NodeId, ReplicaId};
 use corelog_runtime::Io;
 use serde::{Deserialize, Serialize};
 
+use super::progress::ProgressFile;
 use super::sealed::{Sealed, Unsealed};
 use crate::NodeError;
 
@@ -73,9 +74,11 @@ pub struct IdentityReport {
     pub bad_copy: bool,
 }
 
-/// Verifies the identity file of a data directory, if there is one. Nothing on the disk changes.
+/// Verifies the identity file of a data directory, if there is one, and that the directory has not been refused as
+/// rolled back. Nothing on the disk changes.
 pub async fn inspect_identity<I: Io>(io: &I, dir: &Path) -> Result<Option<IdentityReport>, NodeError> {
     let Some((identity, bad_copy)) = Identity::load(io, dir, Formats::CURRENT).await? else { return Ok(None) };
+    ProgressFile::for_start(io, dir, &identity).await?;
     let Identity { format, node, directory, shards, seat, pending } = identity;
     if matches!(pending, Some(Pending::ClearShards | Pending::MoveShards)) {
         return Err(NodeError::HalfResharded(dir.to_owned()));

@@ -78,12 +78,7 @@ impl<I: Io> Node<I> {
             }
             None => create(io, &config).await?,
         };
-        // A rebuild goes on from whatever the directory holds.
-        let progress = match identity.pending {
-            None => ProgressFile::read(io, dir, &identity).await?,
-            Some(_) => None,
-        };
-        progress.iter().try_for_each(|file| file.check(dir))?;
+        let progress = ProgressFile::for_start(io, dir, &identity).await?;
         // A member must never be heard to say that it is waiting, or the others could found the cluster again.
         let seat = identity.seat.clone().filter(|_| identity.pending.is_none());
         let commons = Arc::new(Commons {

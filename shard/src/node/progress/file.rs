@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::history::{History, Rollback};
 use super::sightings::Sighting;
 use crate::NodeError;
-use crate::node::identity::{Era, Identity};
+use crate::node::identity::{Era, Identity, Pending};
 use crate::node::sealed::Sealed;
 
 const FILE: Sealed = Sealed { name: "progress", magic: b"corelogP", limit: 128 << 20 };
@@ -29,7 +29,7 @@ pub(crate) struct ProgressFile {
 }
 
 impl ProgressFile {
-    pub(super) fn empty(directory: DirectoryId, era: Era) -> Self {
+    pub fn empty(directory: DirectoryId, era: Era) -> Self {
         Self { directory, era, history: History::default(), sightings: Vec::new(), rollback: None }
     }
 
@@ -43,15 +43,29 @@ impl ProgressFile {
         Ok(((found.directory, found.era) == (identity.directory, seat.era)).then_some(found))
     }
 
+    /// The file that a start goes on from. Fails if the directory has been refused.
+    pub async fn for_start<I: Io>(io: &I, dir: &Path, identity: &Identity) -> Result<Option<Self>, NodeError> {
+        // A rebuild goes on from whatever the directory holds.
+        if identity.pending == Some(Pending::Rebuild) {
+            return Ok(None);
+        }
+        Self::read(io, dir, identity).await?.map(|file| file.check(dir).map(|()| file)).transpose()
+    }
+
     pub async fn write<I: Io>(&self, io: &I, dir: &Path) -> Result<(), NodeError> {
         let mut body = Vec::new();
         encode_control(self, &mut body);
         FILE.write(io, dir, FORMAT_2, &body).await
     }
 
-    /// Fails if the directory has been refused.
-    pub fn check(&self, dir: &Path) -> Result<(), NodeError> {
+    fn check(&self, dir: &Path) -> Result<(), NodeError> {
         self.rollback.map_or(Ok(()), |rollback| Err(NodeError::rolled_back(dir, rollback)))
+    }
+
+    /// Whether `other` has seen this directory get further than it has. Its last run must be closed.
+    pub fn is_behind(&self, other: &Self) -> bool {
+        let mut seen = other.sightings.iter().filter(|sighting| sighting.directory == self.directory);
+        self.era == other.era && seen.any(|sighting| self.history.check(&sighting.run).is_err())
     }
 
     /// Ends the last run with the last block that each store was `found` with. Fails if the directory is refused.

@@ -41,9 +41,9 @@ impl Losses {
         let unheard: BTreeSet<_> = survivors.iter().filter(|node| heard.iter().all(|it| it.node != **node)).collect();
         let logs = || heard.iter().flat_map(|testimony| &testimony.logs);
         let whole = || logs().filter(|log| log.is_whole());
-        let is_doubtful = |replica| heard.iter().any(|testimony| testimony.doubts(replica));
+        let doubtful: BTreeSet<_> = heard.iter().flat_map(|testimony| testimony.doubtful(heard)).collect();
         let votes: BTreeMap<_, _> =
-            whole().map(|log| (log.replica, log.votes() && !is_doubtful(log.replica))).collect();
+            whole().map(|log| (log.replica, log.votes() && !doubtful.contains(&log.replica))).collect();
         // Whether a replica is left and votes, or `None` if it is not left.
         let left = |node: NodeId, replica: ReplicaId| {
             if unheard.contains(&node) { Some(true) } else { votes.get(&replica).copied() }

@@ -79,10 +79,10 @@ impl<'a, I: Io> Survivor<'a, I> {
             store.close().await?;
         }
         // A file that cannot be read vouches for nothing either.
-        let progress = ProgressFile::read(io, dir, &node.identity).await;
-        if progress.and_then(|file| file.map_or(Ok(()), |mut file| file.close_run(dir, &blocks))).is_err() {
-            caveats.doubtful.extend(logs.iter().map(|log| log.replica));
-        }
+        caveats.progress = ProgressFile::read(io, dir, &node.identity).await.ok().and_then(|file| {
+            let mut file = file.unwrap_or_else(|| ProgressFile::empty(directory, seat.era));
+            file.close_run(dir, &blocks).ok().map(|()| file)
+        });
 
         let view = replay.metadata.view();
         let locate = |(&id, given): (&NodeId, &Option<String>)| {

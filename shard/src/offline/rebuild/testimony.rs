@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::NodeError;
 use crate::node::identity::Era;
+use crate::node::progress::ProgressFile;
 use crate::node::sealed::Sealed;
 
 /// The largest snapshot, and as much again for the logs.
@@ -46,10 +47,12 @@ pub(super) struct Testimony {
 /// What format 2 knows of a survivor's logs beyond their shapes.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Caveats {
-    /// The replicas that may have acknowledged more than they hold.
+    /// The replicas with a doubtful tail.
     pub doubtful: BTreeSet<ReplicaId>,
     /// The offset floors of earlier rebuilds, which a group may not have logged yet.
     pub floors: BTreeMap<ConsensusGroupId, Offset>,
+    /// How far it has got, and has seen the others get. `None` if it is known to be rolled back, or cannot tell.
+    pub progress: Option<ProgressFile>,
 }
 
 impl Caveats {
@@ -117,9 +120,13 @@ impl Testimony {
         sections.finish().map(|()| Self { caveats, ..testimony })
     }
 
-    /// Whether this replica may have acknowledged more than it holds.
-    pub fn doubts(&self, replica: ReplicaId) -> bool {
-        self.caveats.as_ref().is_some_and(|caveats| caveats.doubtful.contains(&replica))
+    /// Its replicas that may have acknowledged more than they hold: all, if it or one of `survivors` knows that its
+    /// directory was rolled back.
+    pub fn doubtful(&self, survivors: &[Self]) -> Vec<ReplicaId> {
+        let Some(Caveats { doubtful, progress, .. }) = &self.caveats else { return Vec::new() };
+        let mut witnesses = survivors.iter().filter_map(|survivor| survivor.caveats.as_ref()?.progress.as_ref());
+        let is_rolled_back = progress.as_ref().is_none_or(|own| witnesses.any(|other| own.is_behind(other)));
+        self.logs.iter().map(|log| log.replica).filter(|replica| is_rolled_back || doubtful.contains(replica)).collect()
     }
 
     pub fn names_the_same_survivors(&self, other: &Self) -> bool {
@@ -255,9 +262,13 @@ mod tests {
         };
         assert_eq!((Testimony::decode(golden), testimony.encode()), (Ok(testimony.clone()), golden.to_vec()));
 
-        let caveats = Caveats { doubtful: [ReplicaId(2)].into(), floors: [(ConsensusGroupId(1), Offset(9))].into() };
+        let caveats = Caveats {
+            doubtful: [ReplicaId(2)].into(),
+            floors: [(ConsensusGroupId(1), Offset(9))].into(),
+            progress: None,
+        };
         let (testimony, golden) =
-            (Testimony { caveats: Some(caveats), ..testimony }, [&golden[..], &[1, 5, 1, 2, 1, 1, 9]].concat());
+            (Testimony { caveats: Some(caveats), ..testimony }, [&golden[..], &[1, 6, 1, 2, 1, 1, 9, 0]].concat());
         assert_eq!((Testimony::decode(&golden), testimony.encode()), (Ok(testimony), golden));
     }
 }

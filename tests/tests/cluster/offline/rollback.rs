@@ -1,6 +1,10 @@
 //! Data directories that come back older than their peers remember them.
 
+use std::path::Path;
+
 use corelog_protocol::NodeId;
+use corelog_shard::inspect_identity;
+use corelog_tests::DATA_DIR;
 
 use super::disks::Files;
 use super::site::*;
@@ -44,6 +48,7 @@ fn a_stopped_copy_that_is_restored_alone_is_refused_until_it_is_emptied() {
     site.start(2);
     site.assert_refused(2);
 
+    assert!(site.run(inspect_identity(&site.host(2).io(), Path::new(DATA_DIR))).is_err());
     site.isolate(2);
     site.start(2);
     site.assert_refused(2);
@@ -203,6 +208,27 @@ fn a_rebuild_takes_a_refused_directory_and_counts_its_partitions_as_at_risk() {
 }
 
 #[test]
+fn a_rebuild_leaves_a_gap_if_one_survivor_remembers_more_of_another() {
+    let site = Site::settled(17, &[1, 1, 1]);
+    site.stop(2);
+    let copy = site.back_up(2);
+    site.start_all();
+    site.run_for(secs(1));
+    site.stop(1);
+    site.fill(1);
+    site.roll_back(2, &copy);
+    site.rebuild(&[1, 2]);
+    assert!(site.produce(TOPIC, 0, &["next"]) > 1);
+}
+
+#[test]
+fn a_rebuild_leaves_no_gap_where_a_majority_survives_whole() {
+    let site = Site::settled(18, &[1, 1, 1]);
+    site.rebuild(&[1, 2]);
+    assert_eq!(site.produce(TOPIC, 0, &["next"]), 1);
+}
+
+#[test]
 fn crashes_and_power_cuts_raise_no_alarm() {
     let site = Site::running(13, &[2, 1, 3]);
     let load = Load::start(&site);
@@ -226,7 +252,7 @@ fn a_last_block_that_is_lost_whole_raises_no_alarm() {
         site.fill(1);
         site.run_for(millis(pause));
         site.kill(2);
-        let is_log = |path: &std::path::Path| path.extension().is_some_and(|kind| kind == "log");
+        let is_log = |path: &Path| path.extension().is_some_and(|kind| kind == "log");
         let written = |bytes: &[u8]| bytes.iter().rposition(|byte| *byte != 0).map_or(0, |at| at / 4096 + 1);
         let files = site.back_up(2);
         let (path, bytes) = files.iter().rfind(|(path, bytes)| is_log(path) && written(bytes) > 2).unwrap();
