@@ -56,6 +56,9 @@ impl Runner<'_> {
                 rng.shuffle(&mut deck);
             }
             let fault = deck.pop().expect("the deck was refilled");
+            if self.began.elapsed() >= self.options.duration && self.report.faults.contains_key(&fault) {
+                continue;
+            }
             // How many numbers a fault draws depends on the files, which must not change the later faults.
             self.play_round(fault, &kinds, &mut rng.fork()).await?;
             self.load.reread(REREAD).await?;

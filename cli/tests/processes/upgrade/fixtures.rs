@@ -90,7 +90,8 @@ impl Answer {
                 assert!(contains(&now, then), "`{run}` printed\n{then}\nand now prints\n{now}");
             }
             None => {
-                let is_refusal = ["may not", "wrong", "locked"].iter().any(|words| ended.stderr.contains(words));
+                let is_refusal =
+                    ["lacks a permission", "wrong", "locked"].iter().any(|words| ended.stderr.contains(words));
                 assert!(ended.code != Some(0) && is_refusal, "`{run}` is not refused: {}", ended.stderr);
             }
         }
