@@ -103,9 +103,10 @@ pub(crate) async fn refill<I: Io>(shared: &Rc<Shared<I>>) -> Result<(), StoreErr
     if is_whole { Ok(()) } else { assess(shared, 0).await }
 }
 
-/// Waits until a checkpoint that did not fit may do so: there is more room, more to gain, or less to write.
-pub(crate) async fn await_checkpoint_room<I: Io>(shared: &Rc<Shared<I>>) -> Result<(), StoreError> {
-    let (space, io, deletions) = (&shared.space, &shared.disk.io, shared.demand.deletions.get());
+/// Waits until a checkpoint that did not fit may do so: there is more room, more to gain, or less to write
+/// than after the `deletions` that it knew of.
+pub(crate) async fn await_checkpoint_room<I: Io>(shared: &Rc<Shared<I>>, deletions: u64) -> Result<(), StoreError> {
+    let (space, io) = (&shared.space, &shared.disk.io);
     let claim @ Claim::Checkpoint(len) = space.unmet.get() else { return Ok(()) };
     space.refused.update(|refused| refused + 1);
     refill(shared).await?;

@@ -176,13 +176,13 @@ async fn take_checkpoint<I: Io>(shared: &Rc<Shared<I>>) -> Result<(), StoreError
         Some(begun)
     };
     let Some((end, files)) = shared.wait_for(begun).await else { return Ok(()) };
-    let header = shared.disk.new_header(Kind::Checkpoint)?;
+    let (header, deletions) = (shared.disk.new_header(Kind::Checkpoint)?, shared.demand.deletions.get());
     let written = match checkpoint::write(shared, header, end, &files).await {
         Err(error) if error.is_out_of_space() && !shared.is_stopped() => {
             tracing::debug!(target: "branch", "checkpoint begun anew");
             // What it has taken of the reserve is for votes and deletions until there is room for all of it.
             shared.disk.remove(&shared.disk.draft_path(header.name)).await?;
-            space::await_checkpoint_room(shared).await?;
+            space::await_checkpoint_room(shared, deletions).await?;
             request_checkpoint(shared);
             return Ok(());
         }
