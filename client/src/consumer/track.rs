@@ -233,10 +233,10 @@ impl Track {
         self.placed = true;
         self.handed = offset;
         self.holds.truncate(offset);
-        if !self.held {
-            self.finished = if self.finished == self.acknowledged { offset } else { self.finished.min(offset) };
-            self.acknowledged = offset;
-        }
+        // It moves back at once, but forwards only past records that the application is known to have finished with.
+        let is_finished = !self.held && self.finished == self.acknowledged;
+        self.finished = if is_finished { offset } else { self.finished.min(offset) };
+        self.acknowledged = if self.held { self.acknowledged.min(offset) } else { offset };
         if self.is_claimed() {
             self.phase = Phase::Reading;
         }

@@ -130,6 +130,17 @@ fn a_seek_back_is_committed_while_later_messages_are_held() {
 }
 
 #[test]
+fn a_seek_back_before_asking_again_commits_no_held_message() {
+    let (mut script, mut consumer, _messages) = holding(10);
+    feed(&mut script, 10..11);
+    receive(&mut script, &mut consumer, 1);
+    let _seeking = script.start(async move { (consumer.seek(&orders(0), Position::Offset(0)).await, consumer) });
+    find(&mut script, 0);
+
+    assert_eq!(next_commit(&mut script), None);
+}
+
+#[test]
 fn an_offset_cannot_be_committed_beside_automatic_commits() {
     let (mut script, consumer, _) = holding(10);
 
