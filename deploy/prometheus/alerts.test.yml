@@ -340,9 +340,20 @@ tests:
         values: 2678400x60
       - series: 'corelog_certificate_expiry_timestamp_seconds{cluster="ill",instance="a",certificate="authority"}'
         values: 2505600x60
+      - series: 'corelog_token_expiry_timestamp_seconds{cluster="well",instance="a"}'
+        values: 691200x60
+      - series: 'corelog_token_expiry_timestamp_seconds{cluster="ill",instance="a"}'
+        values: 518400x60
+      - series: 'corelog_token_expiry_timestamp_seconds{cluster="ill",instance="b"}'
+        values: 518400x60
     alert_rule_test:
       - alertname: CorelogCertificateExpires
         eval_time: 40m
         exp_alerts:
           - exp_labels: {severity: warning, cluster: ill, instance: a, certificate: authority}
             exp_annotations: {summary: "The authority certificate of a has less than 30 days left"}
+      - alertname: CorelogTokenExpires
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {severity: warning, cluster: ill}
+            exp_annotations: {summary: "A token of cluster ill has less than 7 days left"}

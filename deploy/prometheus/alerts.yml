@@ -162,6 +162,12 @@ groups:
         annotations:
           summary: "The {{ $labels.certificate }} certificate of {{ $labels.instance }} has less than 30 days left"
 
+      - alert: CorelogTokenExpires
+        expr: min by (cluster) (corelog_token_expiry_timestamp_seconds) - time() < 7 * 86400
+        labels: {severity: warning}
+        annotations:
+          summary: "A token of cluster {{ $labels.cluster }} has less than 7 days left"
+
       - alert: CorelogLogLinesDropped
         expr: increase(corelog_log_dropped_lines_total[15m]) > 0
         labels: {severity: warning}

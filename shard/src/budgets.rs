@@ -1,6 +1,7 @@
 //! Sharing the node's memory out over shards and purposes.
 
 use crate::Config;
+use crate::net::DescriptorBudget;
 
 /// What one connection holds beside its share of the frames and replies: its tasks, its queues and its least buffers.
 const CONNECTION_BYTES: usize = 12 << 10;
@@ -33,10 +34,11 @@ pub(crate) struct Budgets {
     pub cold_fetches: usize,
     /// Entries sent over one link that the other side has not yet made durable.
     pub link: usize,
-    /// How many clients may be connected.
+    /// How many clients may be connected, if there are descriptors for them.
     pub connections: usize,
     /// How many connections may be in their handshake at one port.
     pub visitors: usize,
+    pub descriptors: DescriptorBudget,
 }
 
 impl Config {
@@ -66,6 +68,7 @@ impl Config {
             link,
             connections: (parts(4, usize::MAX) / connection).max(FEWEST_CONNECTIONS).min(tuning.connections),
             visitors: (parts(1, usize::MAX) / connection).max(FEWEST_CONNECTIONS).min(tuning.connections),
+            descriptors: DescriptorBudget::new(self, shards),
         }
     }
 }

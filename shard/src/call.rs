@@ -51,6 +51,8 @@ pub(crate) enum Origin {
     Watched(u64),
     /// This node, enrolling after its start.
     Enrolment,
+    /// This node, renewing its lease on logins.
+    Lease,
     /// This shard, reporting the moves that its groups have completed.
     Arrivals,
 }

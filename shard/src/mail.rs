@@ -1,6 +1,6 @@
 //! What passes between the shards of one node.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -12,6 +12,7 @@ use corelog_protocol::{NodeId, Principal, Reply, Request, Revision, ServerError,
 use corelog_runtime::{Doorbell, Io};
 use crossbeam_queue::ArrayQueue;
 
+use crate::gate::{Confirmation, Lease};
 use crate::links::Caller;
 use crate::net::DetachedChannel;
 
@@ -74,6 +75,7 @@ pub(crate) struct Mailbox<I: Io> {
     queue: ArrayQueue<Mail<I>>,
     /// Only the latest view matters, so a new one replaces one that was not yet taken.
     view: ArrayQueue<Published>,
+    confirmation: ArrayQueue<Confirmation>,
     /// Whether the shard is copying records for a move.
     copying: AtomicBool,
 }
@@ -84,6 +86,7 @@ impl<I: Io> Mailbox<I> {
             bell: Doorbell::new(),
             queue: ArrayQueue::new(QUEUE_LENGTH),
             view: ArrayQueue::new(1),
+            confirmation: ArrayQueue::new(1),
             copying: AtomicBool::new(false),
         }
     }
@@ -99,6 +102,7 @@ pub(crate) struct Post<I: Io> {
     outgoing: Rc<RefCell<Vec<VecDeque<Mail<I>>>>>,
     /// What this shard has last published, for its tasks outside the loop.
     published: Rc<RefCell<Option<Published>>>,
+    lease: Rc<Cell<Lease>>,
 }
 
 impl<I: Io> Clone for Post<I> {
@@ -108,6 +112,7 @@ impl<I: Io> Clone for Post<I> {
             boxes: self.boxes.clone(),
             outgoing: self.outgoing.clone(),
             published: self.published.clone(),
+            lease: self.lease.clone(),
         }
     }
 }
@@ -115,7 +120,13 @@ impl<I: Io> Clone for Post<I> {
 impl<I: Io> Post<I> {
     pub fn new(me: ShardId, boxes: Arc<[Mailbox<I>]>) -> Self {
         let outgoing = boxes.iter().map(|_| VecDeque::new()).collect();
-        Self { me, boxes, outgoing: Rc::new(RefCell::new(outgoing)), published: Rc::default() }
+        Self {
+            me,
+            boxes,
+            outgoing: Rc::new(RefCell::new(outgoing)),
+            published: Rc::default(),
+            lease: Rc::new(Cell::new(Lease::UNLIMITED)),
+        }
     }
 
     pub fn me(&self) -> ShardId {
@@ -170,9 +181,25 @@ impl<I: Io> Post<I> {
         self.published.borrow().clone()
     }
 
-    /// The view that this shard has last published, once that has caught up.
-    pub fn current_view(&self) -> Option<View> {
-        self.last_published().filter(|published| published.current).map(|published| published.view)
+    /// The view that this shard has last published, once that has caught up, with its lease.
+    pub fn current_view(&self) -> Option<(View, Lease)> {
+        self.last_published().filter(|published| published.current).map(|published| (published.view, self.lease.get()))
+    }
+
+    pub fn set_lease(&self, lease: Lease) {
+        self.lease.set(lease);
+    }
+
+    /// Renews every shard's lease on logins.
+    pub fn confirm(&self, confirmation: Confirmation) {
+        for mailbox in self.boxes.iter() {
+            mailbox.confirmation.force_push(confirmation);
+            mailbox.bell.ring();
+        }
+    }
+
+    pub fn take_confirmation(&self) -> Option<Confirmation> {
+        self.own().confirmation.pop()
     }
 
     pub fn take_view(&self) -> Option<Published> {

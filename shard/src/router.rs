@@ -6,7 +6,7 @@ use std::time::Duration;
 use corelog_metadata::{Refusals, View};
 use corelog_protocol::frame::{Frame, Kind};
 use corelog_protocol::{
-    ConsensusGroupId, ErrorCode, NodeId, Operation, Reply, Request, Revision, ServerError, ShardId, limits,
+    ErrorCode, NodeId, Operation, Principal, Reply, Request, Revision, ServerError, ShardId, limits,
 };
 use corelog_runtime::Io;
 
@@ -182,16 +182,16 @@ impl<I: Io> Router<I> {
         self.early.first_entry().filter(|first| first.key().0 <= view.revision()).map(|first| first.remove())
     }
 
-    /// Refuses the calls that have waited too long for the view, and adds their groups to `refused`. Returns when
+    /// Refuses the calls that have waited too long for the view, and adds their requests to `refused`. Returns when
     /// the next one will have.
-    pub fn expire(&mut self, refused: &mut Vec<ConsensusGroupId>, ports: &mut Ports<I>) -> Option<Duration> {
+    pub fn expire(&mut self, refused: &mut Vec<(Principal, Request)>, ports: &mut Ports<I>) -> Option<Duration> {
         while let Some(&(deadline, seen, ticket)) = self.early_deadlines.front() {
             if deadline > ports.now && self.early.contains_key(&(seen, ticket)) {
                 return Some(deadline);
             }
             self.early_deadlines.pop_front();
             if let Some(call) = self.early.remove(&(seen, ticket)) {
-                refused.extend(call.request.groups());
+                refused.push((call.principal, call.request));
                 let text = format!("node {} has not caught up with the cluster's metadata; retry shortly", self.me);
                 ports.answers.refuse(call.origin, ErrorCode::Unavailable, &text);
             }
@@ -273,7 +273,7 @@ impl<I: Io> Router<I> {
                     return self.send_back(Answer { origin, result: Ok(reply), revision }, ports);
                 }
             }
-            Origin::Client(_) | Origin::Watched(_) | Origin::Enrolment | Origin::Arrivals => {
+            Origin::Client(_) | Origin::Watched(_) | Origin::Enrolment | Origin::Lease | Origin::Arrivals => {
                 return Some(Answer { origin, result, revision });
             }
         }

@@ -12,6 +12,7 @@ use corelog_protocol::{ErrorCode, NodeId, Principal, ServerError, UserId};
 use super::line::{self, Line, LineEnd};
 use super::tenant::{RequestBudget, Tenant};
 use crate::budgets::Budgets;
+use crate::gate::Lease;
 use crate::net::{DescriptorBudget, Switchboard};
 use crate::quotas::{Accounts, Counted};
 
@@ -22,6 +23,7 @@ pub(crate) struct Desk(Rc<Shared>);
 struct Shared {
     /// `None` until the metadata is current.
     view: RefCell<Option<Rc<View>>>,
+    lease: Cell<Lease>,
     /// The nodes that the shard had a link to at its last heartbeat, and its own.
     linked: RefCell<Vec<NodeId>>,
     accounts: Accounts,
@@ -34,7 +36,7 @@ struct Shared {
     /// The connections that there is memory for, and those that there are descriptors for.
     memory_limit: usize,
     descriptor_limit: Cell<usize>,
-    descriptors: Cell<Option<DescriptorBudget>>,
+    descriptors: DescriptorBudget,
     last_id: Cell<u64>,
 }
 
@@ -56,6 +58,7 @@ impl Desk {
             (Rc::new(Tenant::new(UserId::NODE, board, requests, None)), RefCell::new(Some(Vec::new())));
         Self(Rc::new(Shared {
             view,
+            lease: Cell::new(Lease::UNLIMITED),
             linked,
             accounts,
             nobody,
@@ -63,15 +66,10 @@ impl Desk {
             opened,
             places,
             memory_limit: budgets.connections,
-            descriptor_limit: Cell::new(usize::MAX),
-            descriptors: Cell::new(None),
+            descriptor_limit: Cell::new(budgets.descriptors.connections(None)),
+            descriptors: budgets.descriptors,
             last_id,
         }))
-    }
-
-    pub fn set_descriptors(&self, descriptors: DescriptorBudget) {
-        self.0.descriptor_limit.set(descriptors.connections(None));
-        self.0.descriptors.set(Some(descriptors));
     }
 
     /// How many clients the shard takes.
@@ -82,6 +80,15 @@ impl Desk {
     /// The metadata, once it is current. It is not filtered for any user.
     pub fn view(&self) -> Option<Rc<View>> {
         self.0.view.borrow().clone()
+    }
+
+    pub fn set_lease(&self, lease: Lease) {
+        self.0.lease.set(lease);
+    }
+
+    /// The view for logins, with its lease.
+    pub fn leased_view(&self) -> Option<(View, Lease)> {
+        Some((self.view()?.as_ref().clone(), self.0.lease.get()))
     }
 
     /// Whether the node is this one, or had a link to it at the last heartbeat.
@@ -160,7 +167,7 @@ impl Desk {
     pub(super) fn set_view(&self, view: &View) {
         let before = self.0.view.replace(Some(Rc::new(view.clone())));
         if before.is_none_or(|before| before.placement_revision() != view.placement_revision()) {
-            self.0.descriptors.get().iter().for_each(|it| self.0.descriptor_limit.set(it.connections(Some(view))));
+            self.0.descriptor_limit.set(self.0.descriptors.connections(Some(view)));
         }
     }
 

@@ -7,6 +7,7 @@ use corelog_protocol::{ErrorCode, Operation, Principal, Proof, Revision, ServerE
 use corelog_runtime::Io;
 
 use super::Clients;
+use super::connection::Wire;
 use crate::gate::Gate;
 
 /// How long a connection that may have ended its own login stays for the answer that tells it so.
@@ -43,6 +44,12 @@ impl<I: Io> Clients<I> {
             let text = "the node needs this connection's file descriptor for its links; raise its limit on open files";
             client.wire.end(ServerError::new(ErrorCode::Overloaded, text));
         });
+    }
+
+    /// Ends the Kafka connections. Their tasks answer some requests from the view, which the gate never sees.
+    pub fn end_lines(&self, reason: &ServerError) {
+        let lines = self.connections.values().filter(|client| matches!(client.wire, Wire::Line(_)));
+        lines.for_each(|client| client.wire.end(reason.clone()));
     }
 
     /// Ends the connections whose login has been revoked or has expired. It looks only when one may have.

@@ -1,15 +1,19 @@
 //! The one place where a call is checked against its user's privileges: at the shard that is about to serve it.
 
 mod audit;
+mod lease;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use corelog_metadata::{Refusals, View};
-use corelog_protocol::{ErrorCode, Permission, Plane, Principal, Reply, Request, Revision, ServerError, Timestamp};
+use corelog_protocol::{
+    ErrorCode, Operation, Permission, Plane, Principal, Reply, Request, Revision, ServerError, Timestamp,
+};
 use corelog_runtime::Io;
 
 use self::audit::{Audit, Change};
+pub(crate) use self::lease::{Confirmation, Lease, LeaseHolder, LeaseRenewal, Withdrawal};
 use crate::call::{Answers, Call, Origin};
 use crate::ports::Ports;
 
@@ -22,6 +26,9 @@ pub(crate) struct Gate {
     next_ticket: u64,
     /// That of the view which the waiting calls were last checked against.
     reviewed: Revision,
+    pub holder: LeaseHolder,
+    pub renewal: LeaseRenewal,
+    pub withdrawal: Withdrawal,
 }
 
 enum Watch {
@@ -33,7 +40,8 @@ enum Watch {
 
 impl Gate {
     pub fn new(secured: bool) -> Self {
-        Self { secured, audit: Audit::default(), watched: BTreeMap::new(), next_ticket: 0, reviewed: Revision(0) }
+        let (audit, watched, holder, renewal, withdrawal) = Default::default();
+        Self { secured, audit, watched, next_ticket: 0, reviewed: Revision(0), holder, renewal, withdrawal }
     }
 
     /// Whether a client's login holds.
@@ -66,8 +74,16 @@ impl Gate {
 
     /// Lets a call pass, with the partitions that must not be served, or answers it.
     pub fn admit<I: Io>(&mut self, mut call: Call, view: &View, ports: &mut Ports<I>) -> Option<(Call, Refusals)> {
-        let (verdict, operation) =
-            (self.judge(call.principal, &call.request, view, ports.wall), call.request.operation());
+        let operation = call.request.operation();
+        // A node's measures are wanted most while it is cut off. They then name no topic and no group.
+        if !self.holder.lease().holds(ports.now)
+            && call.principal != Principal::NODE
+            && operation != Operation::MeasureShard
+        {
+            ports.answers.push(call.origin, Err(Lease::refusal()));
+            return None;
+        }
+        let verdict = self.judge(call.principal, &call.request, view, ports.wall);
         let waits = (operation.plane(), operation.permission()) == (Plane::Metadata, Permission::Consume);
         let watch = match Change::of(call.principal, &call.request, view) {
             Some(change) => Some(Watch::Change(change)),

@@ -47,11 +47,9 @@ impl<I: Io> KafkaHost<I> {
     pub fn new(io: I, commons: &Commons<I>, desk: Desk, strangers: usize) -> Rc<Self> {
         let (config, node, sentry, viewer) =
             (&commons.config, commons.identity.node, commons.sentry.clone(), desk.clone());
-        let descriptors = DescriptorBudget::new(config, commons.identity.shards);
-        desk.set_descriptors(descriptors);
-        let strangers = strangers.min(descriptors.kafka_logins());
+        let strangers = strangers.min(DescriptorBudget::new(config, commons.identity.shards).kafka_logins());
         Rc::new(Self {
-            logins: Logins::new(io.clone(), Rc::new(move || viewer.view().as_deref().cloned()), sentry),
+            logins: Logins::new(io.clone(), Rc::new(move || viewer.leased_view()), sentry),
             shared: Shared::new(node, config.kafka.as_ref().is_some_and(|kafka| kafka.create_topics)),
             porch: Porch::new(strangers),
             secured: config.security.root.is_some(),

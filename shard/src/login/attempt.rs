@@ -9,12 +9,13 @@ use corelog_protocol::credentials::{
     MESSAGE_BYTES, ServerChallenged, ServerStart, TokenHash, Verifier, is_token, wrong_password,
 };
 use corelog_protocol::messages::LoginStep;
-use corelog_protocol::{ErrorCode, Principal, Revision, Secret, ServerError, Timestamp};
+use corelog_protocol::{ErrorCode, Principal, Revision, Secret, ServerError};
 use corelog_runtime::{Io, give_way};
 
 use super::audit::Caller;
 use super::throttle::Source;
 use super::{Accepted, Logins, Progress};
+use crate::gate::Lease;
 
 /// How long a refusal is held back. Meanwhile a node that is behind may hear of a new user or token.
 const PAUSE: Duration = Duration::from_millis(200);
@@ -30,8 +31,7 @@ pub(crate) struct Attempt<I: Io> {
     logins: Rc<Logins<I>>,
     caller: Caller,
     seen: Revision,
-    /// Whether the node did not reach that revision in time.
-    is_behind: bool,
+    began: Duration,
     stage: Stage,
 }
 
@@ -47,9 +47,16 @@ struct Claim {
     principal: Option<Principal>,
 }
 
+/// A refusal whose reason may yet change. It is logged when it is dropped, so also if the step is.
+struct Refusal<'a, I: Io> {
+    attempt: &'a Attempt<I>,
+    user: Option<&'a str>,
+    error: ServerError,
+}
+
 impl<I: Io> Attempt<I> {
     pub(super) fn new(logins: Rc<Logins<I>>, caller: Caller) -> Self {
-        Self { logins, caller, seen: Revision(0), is_behind: false, stage: Stage::Fresh }
+        Self { began: logins.io.now(), logins, caller, seen: Revision(0), stage: Stage::Fresh }
     }
 
     /// The client has seen this revision, so the login waits briefly for it.
@@ -59,23 +66,15 @@ impl<I: Io> Attempt<I> {
 
     /// Takes one message of SCRAM, or a token.
     ///
-    /// A node that stays behind the client goes by the users that it knows. It may lead a partition, and hands that over
-    /// only for a client that has got in. But it calls no secret wrong, for that may be new.
+    /// A node that stays behind the client goes by the users that it knows, for as long as its lease holds.
     pub async fn step(&mut self, step: LoginStep) -> Result<Progress> {
         if matches!(self.stage, Stage::Fresh) {
-            let caught_up = || (self.logins.view)().filter(|view| view.revision() >= self.seen).map(drop);
-            self.is_behind = self.wait_for(caught_up).await.is_none();
-            if (self.logins.view)().is_none() {
+            self.wait_for(|| self.leased_view().ok().filter(|view| view.revision() >= self.seen)).await;
+            if let Err(error) = self.leased_view() {
                 self.stage = Stage::Over;
-                return Err(behind());
+                return Err(error);
             }
         }
-        let progress = self.advance(step).await;
-        progress
-            .map_err(|error| if self.is_behind && error.code == ErrorCode::BadCredentials { behind() } else { error })
-    }
-
-    async fn advance(&mut self, step: LoginStep) -> Result<Progress> {
         match (mem::replace(&mut self.stage, Stage::Over), step) {
             (Stage::Fresh, LoginStep::ScramFirst(message)) => self.challenge(&message).await.map(Progress::Challenge),
             (Stage::Fresh, LoginStep::Token(token)) => self.token(&token).await.map(Progress::Accepted),
@@ -122,15 +121,14 @@ impl<I: Io> Attempt<I> {
     /// A token cannot be guessed, so a right one is never held back.
     async fn token(&self, token: &Secret) -> Result<Accepted> {
         let hash = TokenHash::of(token);
-        let mut holder = self.view().await?.holder_of(&hash);
-        if holder.is_none() {
+        let mut holder = self.view().await?.holder_of(&hash).ok_or_else(behind);
+        if holder.is_err() {
             self.pause_for_source().await;
-            holder = self.view().await?.holder_of(&hash);
-        }
-        let Some(principal) = holder else {
             let text = "the token is wrong, or has been deleted; check it, or create a new one";
-            return Err(self.logged(None, ServerError::new(ErrorCode::BadCredentials, text)));
-        };
+            let wrong = || ServerError::new(ErrorCode::BadCredentials, text);
+            holder = self.fresh_view().await.and_then(|view| view.holder_of(&hash).ok_or_else(wrong));
+        }
+        let principal = holder.map_err(|error| self.logged(None, error))?;
         self.accept(principal, "token", None).await
     }
 
@@ -181,27 +179,37 @@ impl<I: Io> Attempt<I> {
                 self.logins.sentry.records().throttle.forgive(self.source().trying(&claim.name), self.logins.io.now());
                 return self.accept(principal, method, signature).await;
             }
-            (checked, _) => self.logged(claim.user(), checked.err().unwrap_or_else(wrong_password)),
+            (checked, _) => checked.err().unwrap_or_else(wrong_password),
         };
+        let mut refusal = Refusal { attempt: self, user: claim.user(), error };
         self.sleep(PAUSE).await;
-        if self.claim(&claim.name).await?.1.principal != claim.principal {
-            return Err(ServerError::new(ErrorCode::Unavailable, "the user changed during the login; log in again"));
+        match self.fresh_view().await.and_then(|view| view.verifier_of(&claim.name)) {
+            Ok((_, principal)) if principal == claim.principal => {}
+            Ok(_) => refusal.error = user_changed(),
+            Err(error) => refusal.error = error,
         }
-        Err(error)
+        Err(refusal.error.clone())
     }
 
     /// The secret was right, so the client may be told that it has expired or that its user is locked.
     async fn accept(&self, principal: Principal, method: &str, signature: Option<String>) -> Result<Accepted> {
         let view = self.view().await?;
         let user = view.user(principal.user);
-        if let Err(mut error) = view.check_login(principal, Timestamp(self.logins.io.wall_clock().as_millis() as i64)) {
+        let check = |view: &View| view.check_login(principal, self.logins.sentry.cluster_time(&self.logins.io));
+        if let Err(mut error) = check(&view) {
             if error.code == ErrorCode::LoginRevoked {
                 error.code = ErrorCode::BadCredentials;
             }
-            let error = self.logged(user.map(|user| user.name.as_str()), error);
+            let name = user.map(|user| user.name.clone());
+            let mut refusal = Refusal { attempt: self, user: name.as_deref(), error };
             drop(view);
             self.pause_for_source().await;
-            return Err(error);
+            match self.fresh_view().await {
+                Ok(view) if check(&view).is_err() => {}
+                Ok(_) => refusal.error = user_changed(),
+                Err(error) => refusal.error = error,
+            }
+            return Err(refusal.error.clone());
         }
         let user = user.expect("a login that holds has a user");
         self.caller.log_success(&self.logins.sentry, &user.name, method);
@@ -221,7 +229,19 @@ impl<I: Io> Attempt<I> {
     }
 
     async fn view(&self) -> Result<View> {
-        self.wait_for(|| (self.logins.view)().filter(View::requires_login)).await.ok_or_else(behind)
+        let look = || self.leased_view().ok().filter(View::requires_login);
+        self.wait_for(look).await.ok_or_else(|| self.leased_view().err().unwrap_or_else(behind))
+    }
+
+    fn leased_view(&self) -> Result<View> {
+        let (view, lease) = (self.logins.view)().ok_or_else(behind)?;
+        if lease.holds(self.logins.io.now()) { Ok(view) } else { Err(Lease::refusal()) }
+    }
+
+    /// A view that has every change from before this login. No other can tell that a secret is wrong, and not new.
+    async fn fresh_view(&self) -> Result<View> {
+        let is_fresh = |(view, lease): &(View, Lease)| lease.covers(self.began) && view.revision() >= self.seen;
+        self.wait_for(|| (self.logins.view)().filter(is_fresh)).await.map(|(view, _)| view).ok_or_else(behind)
     }
 
     async fn wait_for<T>(&self, look: impl Fn() -> Option<T>) -> Option<T> {
@@ -248,6 +268,12 @@ impl<I: Io> Attempt<I> {
     }
 }
 
+impl<I: Io> Drop for Refusal<'_, I> {
+    fn drop(&mut self) {
+        self.attempt.caller.log_failure(&self.attempt.logins, self.user, &self.error);
+    }
+}
+
 impl Claim {
     fn user(&self) -> Option<&str> {
         self.principal.map(|_| self.name.as_str())
@@ -257,6 +283,10 @@ impl Claim {
 fn behind() -> ServerError {
     let text = "this node has not yet caught up with the cluster's users; retry, and check that a majority is up";
     ServerError::new(ErrorCode::Unavailable, text)
+}
+
+fn user_changed() -> ServerError {
+    ServerError::new(ErrorCode::Unavailable, "the user changed during the login; log in again")
 }
 
 fn out_of_order() -> ServerError {

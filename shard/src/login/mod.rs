@@ -9,24 +9,33 @@ mod throttle;
 
 use std::net::IpAddr;
 use std::rc::Rc;
+use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 pub(crate) use attempt::Attempt;
 use corelog_metadata::View;
-use corelog_protocol::Principal;
 use corelog_protocol::messages::LoginReply;
+use corelog_protocol::{Principal, Timestamp};
 use corelog_runtime::Io;
+
+use crate::gate::Lease;
+
+type LeasedView = Rc<dyn Fn() -> Option<(View, Lease)>>;
 
 /// What the logins of one shard share.
 pub(crate) struct Logins<I: Io> {
     io: I,
-    view: Rc<dyn Fn() -> Option<View>>,
+    view: LeasedView,
     sentry: Sentry,
 }
 
 /// What the logins of one node share, so that more shards do not mean more guesses. No request takes its lock.
 #[derive(Clone, Default)]
-pub(crate) struct Sentry(Arc<Mutex<Records>>);
+pub(crate) struct Sentry {
+    records: Arc<Mutex<Records>>,
+    /// The milliseconds by which the cluster's time is ahead of this machine's wall clock.
+    clock_correction: Arc<AtomicI64>,
+}
 
 #[derive(Default)]
 struct Records {
@@ -56,7 +65,7 @@ pub(crate) struct Accepted {
 
 impl<I: Io> Logins<I> {
     /// `view` gives `None` until the node has caught up with the cluster. An older view may hold a revoked secret.
-    pub fn new(io: I, view: Rc<dyn Fn() -> Option<View>>, sentry: Sentry) -> Rc<Self> {
+    pub fn new(io: I, view: LeasedView, sentry: Sentry) -> Rc<Self> {
         Rc::new(Self { io, view, sentry })
     }
 
@@ -73,8 +82,17 @@ impl Sentry {
         (records.accepted, records.refused)
     }
 
+    /// The time by which tokens expire, for tasks outside the loop.
+    pub fn cluster_time(&self, io: &impl Io) -> Timestamp {
+        Timestamp((io.wall_clock().as_millis() as i64).saturating_add(self.clock_correction.load(Ordering::Relaxed)))
+    }
+
+    pub fn set_clock_correction(&self, millis: i64) {
+        self.clock_correction.store(millis, Ordering::Relaxed);
+    }
+
     fn records(&self) -> MutexGuard<'_, Records> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.records.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

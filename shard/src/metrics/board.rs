@@ -119,7 +119,7 @@ impl Scraper {
 
         let readings: Vec<&Reading> = self.readings.iter().flatten().map(Arc::as_ref).collect();
         let view = readings.iter().map(|reading| &reading.view).max_by_key(|view| view.revision());
-        let (topics, groups) = match view {
+        let (topics, groups) = match view.filter(|_| readings.iter().all(|reading| reading.may_name)) {
             Some(view) => (self.topics.rank(io, &readings, view).await, rank_groups(io, &readings, view).await),
             None => Default::default(),
         };
@@ -127,6 +127,7 @@ impl Scraper {
             config: &commons.config,
             ready: commons.ready.load(Ordering::Acquire),
             logins: commons.sentry.totals(),
+            wall: commons.sentry.cluster_time(io),
             usage: board.usage(),
             free_space: free_space.get().copied().flatten(),
             ticket,

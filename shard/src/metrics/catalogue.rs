@@ -4,12 +4,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use corelog_metadata::View;
-use corelog_protocol::{ErrorCode, Operation};
+use corelog_protocol::{ErrorCode, Operation, Timestamp};
 use corelog_store::Latencies;
 
 use super::page::{Page, Value};
 use super::ranking::{GroupRow, TopicRow};
 use super::{Reading, Requests, Usage};
+use crate::security::since_epoch;
 use crate::{Config, Tls};
 
 /// What one scrape has gathered.
@@ -18,6 +19,7 @@ pub(super) struct Figures<'a> {
     pub ready: bool,
     /// How many were accepted, and how many refused.
     pub logins: (u64, u64),
+    pub wall: Timestamp,
     pub usage: Option<Usage>,
     pub free_space: Option<u64>,
     pub ticket: u64,
@@ -134,6 +136,9 @@ fn expiry(page: &mut Page, all: &Figures) {
     let certificates = all.config.security.tls.iter().flat_map(Tls::expiries);
     page.gauge("corelog_certificate_expiry_timestamp_seconds", "When the first certificate of a file expires.")
         .by("certificate", certificates);
+    let tokens = all.view.into_iter().flat_map(|view| view.valid_tokens(all.wall));
+    page.gauge("corelog_token_expiry_timestamp_seconds", "When the next of the cluster's tokens expires.")
+        .set(tokens.map(|(expires, ..)| since_epoch(expires)).min());
 }
 
 fn traffic(page: &mut Page, all: &Figures) {

@@ -18,6 +18,8 @@ pub(crate) struct Reading {
     pub cpu: Duration,
     /// It gives the ids in the census their names.
     pub view: View,
+    /// False while the node cannot confirm logins. Whoever asks may have been shut out, and is told no names.
+    pub may_name: bool,
     /// Only shard 0 knows it.
     pub metadata_leader: Option<NodeId>,
     pub census: Census,

@@ -6,7 +6,7 @@ use bytes::{Bytes, BytesMut};
 use corelog_metadata::{Need, Resource};
 use corelog_protocol::credentials::TokenHash;
 use corelog_protocol::messages::LoginStep;
-use corelog_protocol::{Principal, Secret, ServerError, Timestamp};
+use corelog_protocol::{Principal, Secret, ServerError};
 use corelog_runtime::{Io, Stream};
 
 use super::{Door, Handshake};
@@ -69,17 +69,21 @@ async fn authorize<I: Io>(door: &Door<I>, socket: &Handshake<I>, token: Option<S
     let remedy = "send `Authorization: Bearer TOKEN`, with one from `corelog token create`";
     let token = token.ok_or_else(|| plain(UNAUTHORIZED, format_args!("the metrics need a token; {remedy}")))?;
     let user = holder(door, socket, token).await.map_err(refuse)?.user;
-    if door.post.current_view().is_some_and(|view| view.allows(user, Need::Any, Resource::Cluster)) {
+    if door.post.current_view().is_some_and(|(view, _)| view.allows(user, Need::Any, Resource::Cluster)) {
         return Ok(());
     }
     Err(plain("403 Forbidden", "the metrics need a permission on the cluster; see `corelog user grant --cluster`"))
 }
 
 /// A good token is no login, or every scrape would fill the audit log. A bad one is paced and logged as one.
+///
+/// It needs no lease, since the alerts depend on the scrapes of nodes that are cut off. Their pages hold no names.
 async fn holder<I: Io>(door: &Door<I>, socket: &Handshake<I>, token: Secret) -> Result<Principal, ServerError> {
-    let (hash, now) = (TokenHash::of(&token), Timestamp(door.io.wall_clock().as_millis() as i64));
+    let (hash, now) = (TokenHash::of(&token), door.commons.sentry.cluster_time(&door.io));
     let view = door.post.current_view();
-    if let Some(holder) = view.and_then(|view| view.holder_of(&hash).filter(|it| view.check_login(*it, now).is_ok())) {
+    if let Some(holder) =
+        view.and_then(|(view, _)| view.holder_of(&hash).filter(|it| view.check_login(*it, now).is_ok()))
+    {
         return Ok(holder);
     }
     match door.logins.begin(socket.channel().peer_ip(), "admin").step(LoginStep::Token(token)).await? {

@@ -81,6 +81,11 @@ impl<I: Io> Door<I> {
         Ok(Welcome { version, cluster, node, shard, shards, needs_login })
     }
 
+    /// The metadata, once the node has caught up.
+    pub fn current_view(&self) -> Option<View> {
+        self.post.current_view().map(|(view, _)| view)
+    }
+
     /// A node that has a secret and no root password cannot tell until it has caught up with its cluster.
     pub(super) fn needs_login(&self) -> Result<bool, ServerError> {
         let (security, known) = (&self.config.security, self.post.last_published());

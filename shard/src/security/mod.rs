@@ -11,7 +11,7 @@ use corelog_protocol::messages::SeedRoot;
 use ring::hmac;
 
 pub(crate) use certificate::check_node_usage;
-pub(crate) use expiry::warn_daily;
+pub(crate) use expiry::{since_epoch, warn_daily};
 pub(crate) use tls::{Audience, explain};
 pub use tls::{Pem, PemPart, Tls, TlsError};
 

@@ -1,13 +1,14 @@
 //! Taking each call through the gate to the part that serves it, and its answer back.
 
 use corelog_protocol::frame::VERSION;
-use corelog_protocol::messages::Welcome;
-use corelog_protocol::{ErrorCode, Operation, Plane, Principal, Reply, Request, ServerError};
+use corelog_protocol::messages::{ConfirmAccess, Welcome};
+use corelog_protocol::{Call as _, ErrorCode, Operation, Plane, Principal, Reply, Request, Revision, ServerError};
 use corelog_runtime::Io;
 
 use super::Shard;
 use crate::NodeError;
 use crate::call::{Answer, Call, Origin};
+use crate::gate::Lease;
 
 impl<I: Io> Shard<I> {
     /// Sends a call to its plane, as the table of operations says.
@@ -85,17 +86,57 @@ impl<I: Io> Shard<I> {
         }
     }
 
+    /// On shard 0, asks the metadata leader whether the node's users are up to date, if that is due.
+    fn renew_lease(&mut self) {
+        let can_ask = self.head.is_some() && !self.metadata.cut_off && self.gate.holder.lease() != Lease::UNLIMITED;
+        if !can_ask || !self.gate.renewal.begin(self.ports.now) {
+            return;
+        }
+        if self.ports.has_format_2() {
+            self.dispatch(Call::own(Origin::Lease, Revision(0), ConfirmAccess {}.into()));
+            self.post.bell().ring();
+        } else {
+            // The leader may be of a release that cannot be asked, so to know one must do.
+            self.finish_renewal(Some(self.metadata.view.revision()));
+        }
+    }
+
+    fn finish_renewal(&mut self, revision: Option<Revision>) {
+        self.gate.renewal.finish(revision).into_iter().for_each(|confirmation| self.post.confirm(confirmation));
+    }
+
+    /// True if the shard's lease has just run out.
+    fn follow_lease(&mut self) -> bool {
+        let holder = &mut self.gate.holder;
+        let leased = Self::view(&self.metadata).filter(|view| view.requires_login() && view.nodes().len() > 1);
+        let has_lapsed =
+            holder.follow(leased.map(|view| view.revision()), self.post.take_confirmation(), self.ports.now);
+        self.post.set_lease(holder.lease());
+        self.clients.desk().set_lease(holder.lease());
+        if has_lapsed {
+            self.head.iter().for_each(|_| tracing::warn!("{}", Lease::refusal().message));
+            self.clients.end_lines(&Lease::refusal());
+        }
+        has_lapsed
+    }
+
     /// Holds open connections and waiting calls to the users and privileges as they are now.
     pub(super) fn review_access(&mut self) {
+        let has_lapsed = self.follow_lease();
+        self.renew_lease();
+        if self.head.is_some() {
+            self.commons.sentry.set_clock_correction(self.ports.clock.correction_ms());
+        }
         let (view, ports) = (&self.metadata.view, &mut self.ports);
         self.gate.report(ports.now);
         if !self.metadata.current {
             return;
         }
         self.clients.review_logins(&self.gate, view, ports.now, ports.wall);
-        if self.gate.review(view, ports.wall, &mut ports.answers) {
+        if self.gate.review(view, ports.wall, &mut ports.answers) || has_lapsed {
             let is_allowed = |principal, request: &Request| {
-                self.gate.judge(principal, request, view, ports.wall).is_ok_and(|refusals| refusals.is_empty())
+                !has_lapsed
+                    && self.gate.judge(principal, request, view, ports.wall).is_ok_and(|refusals| refusals.is_empty())
             };
             // The gate then refuses them as it would have at first.
             self.partitions.recall_fetches(is_allowed).into_iter().for_each(|call| self.dispatch(call));
@@ -126,6 +167,9 @@ impl<I: Io> Shard<I> {
                 }
             }
             (Origin::Arrivals, _) => self.partitions.arrivals.handle_answer(result.is_ok(), self.ports.now),
+            (Origin::Lease, _) => {
+                self.finish_renewal(result.ok().and_then(ConfirmAccess::unwrap).map(|confirmed| confirmed.revision));
+            }
             (_, Some(head)) => {
                 head.enrolment.handle_answer(result, revision, self.ports.now)?;
                 self.post.bell().ring();

@@ -242,7 +242,8 @@ impl<I: Io> Shard<I> {
             self.post.publish(&Published { view: view.clone(), current, cut_off });
         }
         let recovered = self.commons.recovered.load(Ordering::Acquire) == self.post.shards();
-        let ready = recovered && coordinator.leader().is_some() && !self.commons.is_stopping();
+        let in_touch = coordinator.leader().is_some() && self.gate.holder.lease().holds(self.ports.now);
+        let ready = recovered && in_touch && !self.commons.is_stopping();
         self.commons.ready.store(ready, Ordering::Release);
         due.into_iter().chain(enrolment.deadline()).min()
     }
@@ -287,16 +288,6 @@ impl<I: Io> Shard<I> {
         while let Some(call) = self.router.next_due(&self.metadata.view) {
             self.dispatch(call);
         }
-    }
-
-    /// A leader that cannot catch up with its clients' metadata would refuse them for ever, so it makes way.
-    fn expire_early_calls(&mut self) -> Option<Duration> {
-        let mut refused = Vec::new();
-        let due = self.router.expire(&mut refused, &mut self.ports);
-        if self.metadata.cut_off {
-            refused.into_iter().for_each(|group| self.partitions.hand_over(group, &mut self.ports));
-        }
-        due
     }
 
     /// The metadata, once it is current.

@@ -120,7 +120,7 @@ impl<I: Io> Shard<I> {
 
     fn answer_askers(&mut self, reading: &Reading, askers: Vec<(Origin, usize)>) {
         let Some(most) = askers.iter().map(|(_, rows)| *rows).max() else { return };
-        let all = reading.measures(self.commons.boot, most);
+        let all = reading.measures(self.commons.boot, if reading.may_name { most } else { 0 });
         for (origin, rows) in askers {
             let mut measures = all.clone();
             measures.more_topics += measures.topics.drain(rows.min(all.topics.len())..).len() as u64;
@@ -141,6 +141,7 @@ impl<I: Io> Shard<I> {
             at: ports.now,
             cpu: self.commons.board.usage().unwrap_or_default().thread_cpu,
             view: view.clone(),
+            may_name: self.gate.holder.lease().holds(ports.now),
             metadata_leader: self.head.as_ref().and_then(|head| head.coordinator.leader()),
             census,
             meters: ports.meters.clone(),

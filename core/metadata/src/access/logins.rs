@@ -32,6 +32,13 @@ impl View {
         Some(Principal { user: user.id, proof: Proof::Token { since: token.since, expires: token.expires } })
     }
 
+    /// The tokens that have not expired by `now`: when each will, its user's name, and its own.
+    pub fn valid_tokens(&self, now: Timestamp) -> impl Iterator<Item = (Timestamp, &str, &str)> {
+        let users = self.access.users.values();
+        let tokens = users.flat_map(|user| user.tokens.iter().map(|token| (token.expires, &*user.name, &*token.name)));
+        tokens.filter(move |(expires, ..)| *expires > now)
+    }
+
     /// Refuses a login that has ended. One that is newer than the view gets a retriable error.
     pub fn check_login(&self, principal: Principal, now: Timestamp) -> Result<()> {
         let since = match principal.proof {

@@ -1,9 +1,11 @@
-//! A cluster without clients writes nothing, and sends only heartbeats.
+//! A cluster without clients writes nothing, and sends only heartbeats and, if it has logins, what confirms them.
 
 use crate::seeded::faults::Director;
 
 /// The most that a heartbeat takes in a run, with its header and its clock.
 const HEARTBEAT_BYTES: u64 = 64;
+/// The most that a node's question to the metadata leader takes, with its answer; and a voter's part in confirming it.
+const QUESTION_BYTES: u64 = 128;
 /// How many beats in a row must be quiet. They span the longest pause between two retries.
 const QUIET_BEATS: u32 = 6;
 /// How many beats the cluster has to become so, with sessions to expire and damage to find.
@@ -12,7 +14,9 @@ const SETTLING_BEATS: u32 = 300;
 pub(crate) fn check_idle(director: &mut Director) {
     let (sim, stage) = (director.world.sim(), director.stage.clone());
     let shards: Vec<_> = director.nodes().map(|node| stage.plan.shards[node as usize - 1]).collect();
-    let budget = link_ends(&shards) * HEARTBEAT_BYTES;
+    let nodes = shards.len() as u64;
+    let confirming = if stage.plan.secured { nodes * nodes * QUESTION_BYTES } else { 0 };
+    let budget = link_ends(&shards) * HEARTBEAT_BYTES + confirming;
     let (mut quiet, mut last_noise) = (0, (0, 0));
     for _ in 0..SETTLING_BEATS {
         let before = sim.stats();

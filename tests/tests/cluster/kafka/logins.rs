@@ -177,3 +177,14 @@ fn quotas_and_connection_limits_hold() {
     world.run_for(millis(100));
     ada(&world).unwrap().call(metadata(None, false));
 }
+
+#[test]
+fn a_node_that_cannot_confirm_logins_closes_its_connections_and_takes_no_new_one() {
+    let world = cluster(9, &[2, 1, 1], World::secure);
+    world.add_user("ada", &[]);
+    world.run_for(millis(100));
+    let mut client = ada(&world).unwrap();
+    world.isolate(1);
+    assert!(client.time_to_close() <= millis(10_100));
+    assert!(plain(&world, 0, "ada", &password_of("ada")).is_err());
+}

@@ -8,9 +8,9 @@ use corelog_runtime::{Io, Stream};
 use super::house::*;
 use crate::scenarios::stage::{produce, secs};
 
-fn scrape(house: &House, token: &Secret) -> String {
+pub fn scrape(house: &House, node: u32, token: &Secret) -> String {
     house.run(async {
-        let socket = house.io().connect(&house.config(1).admin_listen.unwrap().to_string(), secs(1)).await.unwrap();
+        let socket = house.io().connect(&house.config(node).admin_listen.unwrap().to_string(), secs(1)).await.unwrap();
         let request = format!("GET /metrics HTTP/1.1\r\nAuthorization: Bearer {}\r\n\r\n", token.expose());
         socket.write_all(vec![request.into()]).await.0.unwrap();
         let (mut page, mut read) = (BytesMut::new(), Ok(1));
@@ -35,7 +35,7 @@ fn refusals_logins_and_throttling_are_counted_without_naming_a_user() {
     house.write(|write| DeleteUser { write, name: "mallory".into() }).unwrap();
     house.run_for(secs(1));
 
-    let page = scrape(&house, &token);
+    let page = scrape(&house, 1, &token);
     for series in [
         r#"corelog_logins_total{outcome="refused"} 1"#,
         "corelog_logins_ended_total 1",

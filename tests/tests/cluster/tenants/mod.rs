@@ -2,6 +2,8 @@
 
 mod audit;
 mod boundaries;
+mod cut_off;
+mod expiry;
 mod house;
 mod metrics;
 mod quotas;
