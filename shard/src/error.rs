@@ -64,6 +64,10 @@ pub enum NodeError {
         "entries {first} to {last} of the metadata log are damaged on every node; restore the data directories from a copy"
     )]
     MetadataLost { first: Index, last: Index },
+    #[error(
+        "this node's replica of consensus group {group} {fault}; set its data directory aside, since it may hold records that the others have lost, and refill the node from an empty one"
+    )]
+    Diverged { group: ConsensusGroupId, fault: &'static str },
     #[error(transparent)]
     Store(#[from] StoreError),
 }

@@ -313,6 +313,15 @@ impl Replica {
         [self.election_at, farewell, self.leading().and_then(Leader::deadline)].into_iter().flatten().min()
     }
 
+    /// Whether a leader that is not outdated sends another entry than this replica has committed at that index. That
+    /// takes replicas which have forgotten what they acknowledged. The message would be ignored for ever.
+    pub fn is_contradicted_by(&self, message: &Message) -> bool {
+        let Body::Append { previous, entries, .. } = &message.body else { return false };
+        let terms = [previous.term].into_iter().chain(entries.iter().map(|entry| entry.term));
+        let mut committed = (previous.index.0..=self.commit().0).map(Index).zip(terms);
+        message.term >= self.term() && committed.any(|(index, term)| self.term_at(index).is_some_and(|it| it != term))
+    }
+
     /// This replica.
     pub fn me(&self) -> Member {
         self.local.me

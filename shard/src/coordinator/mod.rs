@@ -11,7 +11,8 @@ use std::time::Duration;
 
 use corelog_consensus::{Entry, Member, Membership, Timing};
 use corelog_metadata::{Charter, Command, Metadata, View};
-use corelog_protocol::{ConsensusGroupId, ErrorCode, Index, NodeId, ReplicaId, Revision, Slot};
+use corelog_protocol::messages::EnrollNode;
+use corelog_protocol::{ConsensusGroupId, ErrorCode, Index, NodeId, ReplicaId, Request, Revision, Slot};
 use corelog_runtime::Io;
 use corelog_store::RecoveredLog;
 
@@ -83,9 +84,19 @@ impl Coordinator {
         match &mut self.office {
             Some(office) if serves => office.handle(call, &mut self.groups, ports),
             _ => {
+                self.note_replacement(&call.request, ports.now);
                 let text = "the metadata group has no leader at the moment; check that a majority of the nodes is up";
                 ports.answers.refuse(call.origin, ErrorCode::Unavailable, text);
             }
+        }
+    }
+
+    /// A new data directory cannot replace its node's former one without a leader, whose election may wait for that one.
+    fn note_replacement(&mut self, request: &Request, now: Duration) {
+        if let Request::EnrollNode(EnrollNode { node, fresh: true, .. }) = request
+            && self.view().node(node.id).is_some_and(|known| known.registration.directory != node.directory)
+        {
+            self.groups.blocked.note_replacement(node.id, now);
         }
     }
 
@@ -123,7 +134,17 @@ impl Coordinator {
                     }
                     changes.clear();
                 }
-                ..Entry::FIRST_HOST_KIND => metadata.skip(revision),
+                ..Entry::FIRST_HOST_KIND => match Entry::offset_floor(entry.kind, &entry.payload) {
+                    Some(next) => {
+                        tracing::warn!(
+                            "the last write to the metadata before a crash, up to revision {next}, is unreadable on \
+                             every node; if it was acknowledged it is undone, so check the latest changes to topics \
+                             and users"
+                        );
+                        metadata.skip_lost(revision, Revision(next.0));
+                    }
+                    None => metadata.skip(revision),
+                },
                 kind => return Err(format!("entry {revision} is of kind {kind}, which needs a newer release")),
             }
             Ok(())

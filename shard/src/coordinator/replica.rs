@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use corelog_consensus::Entry;
 use corelog_metadata::Metadata;
-use corelog_protocol::Index;
+use corelog_protocol::{Index, LogChecksum};
 use corelog_store::Records;
 
 use crate::groups::Machine;
@@ -53,6 +53,10 @@ impl Machine for MetadataReplica {
 
     fn records(_: &Entry) -> Option<Records> {
         None
+    }
+
+    fn log_checksum(&mut self) -> &mut Option<LogChecksum> {
+        &mut self.metadata.log_checksum
     }
 
     fn snapshot(&self) -> Bytes {

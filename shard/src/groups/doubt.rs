@@ -7,7 +7,7 @@ use std::time::Duration;
 use corelog_consensus::{Doubt, HardState, Member, Position, Replica};
 use corelog_metadata::View;
 use corelog_protocol::messages::{FORMAT_2, NodeState};
-use corelog_protocol::{ConsensusGroupId, Index, Offset, Term};
+use corelog_protocol::{ConsensusGroupId, Index, NodeId, Offset, Term};
 use corelog_runtime::Io;
 use corelog_store::{DoubtfulTail, RecoveredLog, Store};
 
@@ -15,6 +15,8 @@ use super::Hosted;
 use crate::ports::Ports;
 
 const REPORT_INTERVAL: Duration = Duration::from_secs(30);
+/// A new directory asks again many times within this.
+const REPLACEMENT_TIME: Duration = Duration::from_secs(5);
 
 /// Writes each doubtful tail into its replica's state. Call it after opening a store and before its first flush, which
 /// makes the truncation durable.
@@ -45,31 +47,39 @@ pub(crate) fn record_doubts<I: Io>(store: &mut Store<I>, logs: &mut [RecoveredLo
 
 /// The groups whose elections wait for a voter that may hold the last copy of some entries.
 #[derive(Default)]
-pub(super) struct BlockedElections {
+pub(crate) struct BlockedElections {
     groups: BTreeSet<ConsensusGroupId>,
+    /// The nodes for which a new data directory asks to be admitted, and until when that counts.
+    replaced: BTreeMap<NodeId, Duration>,
     report_at: Duration,
 }
 
 impl BlockedElections {
     /// Call it when a group is settled.
-    pub fn note(&mut self, group: ConsensusGroupId, raft: &Replica) {
+    pub(super) fn note(&mut self, group: ConsensusGroupId, raft: &Replica) {
         if !raft.awaited_voters().is_empty() && self.groups.insert(group) {
             tracing::debug!(target: "branch", group = group.0, "an election waits because of doubts");
         }
     }
 
+    pub fn note_replacement(&mut self, node: NodeId, now: Duration) {
+        self.replaced.insert(node, now + REPLACEMENT_TIME);
+    }
+
     /// The awaited voters whose disks the operator has given up. It warns now and then of the others.
-    pub fn lost_voters<I: Io, M>(
+    pub(super) fn lost_voters<I: Io, M>(
         &mut self,
         hosted: &BTreeMap<ConsensusGroupId, Box<Hosted<M>>>,
         view: &View,
         ports: &Ports<I>,
     ) -> Vec<(ConsensusGroupId, Member)> {
+        self.replaced.retain(|_, until| *until > ports.now);
         let (mut lost, mut absent) = (Vec::new(), BTreeSet::new());
         for (group, hosted) in take(&mut self.groups).into_iter().filter_map(|id| Some((id, hosted.get(&id)?))) {
             for voter in hosted.raft.awaited_voters() {
                 let is_linked = ports.links.connected(voter.node, hosted.slot).is_some();
-                let is_leaving = view.node(voter.node).is_some_and(|node| node.state == NodeState::Removing);
+                let is_leaving = self.replaced.contains_key(&voter.node)
+                    || view.node(voter.node).is_some_and(|node| node.state == NodeState::Removing);
                 if view.is_retired(voter.replica) || (is_leaving && !is_linked) {
                     lost.push((group, voter));
                 } else if !is_linked {

@@ -77,6 +77,8 @@ impl<M: Machine> Groups<M> {
             timer: None,
             touched: false,
             unsaved: false,
+            comparison_due: true,
+            is_disputed: false,
             reading: Vec::new(),
         };
         assert!(self.hosted.insert(group, Box::new(hosted)).is_none(), "group {group} has two replicas on one shard");

@@ -1,10 +1,11 @@
 //! Reading a replica's log back, to apply it and to snapshot it.
 
+use corelog_consensus::MAX_INDEX;
 use corelog_protocol::{ConsensusGroupId, Index};
 use corelog_runtime::Io;
 use corelog_store::{Base, Entry, From, Read, ReadError, ReadId, Snapshot};
 
-use super::{Groups, Machine, Reader};
+use super::{Groups, Machine, Reader, checksum};
 use crate::NodeError;
 use crate::ports::Ports;
 
@@ -21,7 +22,8 @@ impl<M: Machine> Groups<M> {
     ) {
         let Some(hosted) = self.hosted.get_mut(&group) else { return };
         let fetched = self.fetched.remove(&group);
-        let (log, next, commit) = (hosted.log(group), hosted.applied.next().0, hosted.raft.commit().0);
+        let (log, next) = (hosted.log(group), hosted.applied.next().0);
+        let commit = hosted.raft.commit().min(self.comparisons.next_stop(group).unwrap_or(MAX_INDEX)).0;
         if next > commit || hosted.reading.contains(&Reader::Machine) {
             return;
         }
@@ -44,6 +46,10 @@ impl<M: Machine> Groups<M> {
                 return ports.fail(NodeError::unusable(group, fault));
             }
             hosted.applied = Index(entry.index);
+            if ports.has_format_2() {
+                let running = hosted.machine.log_checksum();
+                *running = Some(checksum::extended(*running, entry));
+            }
             tracing::trace!(target: "applied", group = group.0, index = entry.index, term = entry.term);
         }
         if !std::mem::replace(&mut hosted.unsaved, true) {

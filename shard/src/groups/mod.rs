@@ -3,6 +3,7 @@
 //! Every input touches a replica. At the end of the round its owner settles each touched one: it applies what is
 //! committed, then calls [`Groups::finish`]. So the cost of a round follows the groups that had traffic.
 
+mod checksum;
 mod doubt;
 mod effects;
 mod entries;
@@ -19,10 +20,11 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use corelog_consensus::{Context, Effect, Entry, Member, Message, Replica, Ticket, Timing};
-use corelog_protocol::{ConsensusGroupId, Index, ReplicaId, Slot};
+use corelog_protocol::{ConsensusGroupId, Index, LogChecksum, ReplicaId, Slot};
 use corelog_runtime::Io;
 use corelog_store::{Damage, LogId, ReadId, Records, Round};
 
+use crate::NodeError;
 use crate::links::{Ask, Enclosed, Endpoint, Envelope};
 use crate::ports::Ports;
 
@@ -43,6 +45,8 @@ pub(crate) trait Machine {
     fn is_sound(entry: &Entry) -> bool;
     /// What the store's index must know about an entry.
     fn records(entry: &Entry) -> Option<Records>;
+    /// Of the entries applied so far. Snapshots include it.
+    fn log_checksum(&mut self) -> &mut Option<LogChecksum>;
     fn snapshot(&self) -> Bytes;
     /// Replaces the state by a snapshot's.
     fn install(&mut self, snapshot: &[u8]) -> Result<(), String>;
@@ -68,6 +72,10 @@ pub(crate) struct Hosted<M> {
     touched: bool,
     /// Whether it has applied entries that its stored snapshot lacks.
     unsaved: bool,
+    /// Whether to compare its checksum with the leader's, once it knows one.
+    comparison_due: bool,
+    /// Whether its checksum differs from a peer's, and no majority has yet agreed with it.
+    is_disputed: bool,
     /// The reads that it waits for, and those that have failed and wait for a repair.
     reading: Vec<Reader>,
 }
@@ -94,7 +102,9 @@ enum Reader {
 impl<M> Hosted<M> {
     /// Whether it leads, and has applied everything that earlier leaders committed.
     pub fn serves(&self) -> bool {
-        self.raft.is_serving() && self.raft.serving_from().is_some_and(|first| first <= self.applied)
+        self.raft.is_serving()
+            && !self.is_disputed
+            && self.raft.serving_from().is_some_and(|first| first <= self.applied)
     }
 
     pub fn log(&self, group: ConsensusGroupId) -> LogId {
@@ -120,6 +130,7 @@ pub(crate) fn log_id(group: ConsensusGroupId, replica: ReplicaId) -> LogId {
 pub(crate) struct Groups<M> {
     pub stance: Stance,
     pub pacing: pacing::Pacing,
+    pub blocked: doubt::BlockedElections,
     hosted: BTreeMap<ConsensusGroupId, Box<Hosted<M>>>,
     timing: Timing,
     effects: Vec<Effect>,
@@ -136,7 +147,7 @@ pub(crate) struct Groups<M> {
     starved: BTreeMap<Endpoint, replication::Queue>,
     unsaved: VecDeque<ConsensusGroupId>,
     repairs: repair::Repairs,
-    blocked: doubt::BlockedElections,
+    comparisons: checksum::Comparisons,
     upkeep: upkeep::Upkeep,
 }
 
@@ -158,6 +169,7 @@ impl<M: Machine> Groups<M> {
             unsaved: VecDeque::new(),
             repairs: repair::Repairs::default(),
             blocked: doubt::BlockedElections::default(),
+            comparisons: checksum::Comparisons::default(),
             upkeep: upkeep::Upkeep::default(),
         }
     }
@@ -186,6 +198,7 @@ impl<M: Machine> Groups<M> {
             self.timers.remove(&(at, group));
         }
         self.fetched.remove(&group);
+        self.comparisons.forget(group);
         self.failed_reads.remove(&group);
         ports.store.remove(hosted.log(group));
         Some(hosted.machine)
@@ -238,8 +251,9 @@ impl<M: Machine> Groups<M> {
     pub fn handle_message<I: Io>(&mut self, peer: Endpoint, envelope: Envelope<Message>, ports: &mut Ports<I>) {
         let Envelope { group, from, to, message } = envelope;
         // A replica that does not exist yet announces itself once it does, so its messages may be dropped.
-        if self.get(group).is_none_or(|hosted| hosted.raft.me().replica != to) {
-            return;
+        let Some(hosted) = self.get(group).filter(|hosted| hosted.raft.me().replica == to) else { return };
+        if hosted.raft.is_contradicted_by(&message) {
+            return ports.fail(NodeError::Diverged { group, fault: "has committed entries that its leader lacks" });
         }
         if !message.entries().iter().all(M::is_sound) {
             return ports.links.reset(peer, "an entry has arrived damaged");
@@ -278,6 +292,7 @@ impl<M: Machine> Groups<M> {
         let Some(hosted) = self.hosted.get_mut(&group) else { return };
         hosted.touched = false;
         self.blocked.note(group, &hosted.raft);
+        self.comparisons.settle(group, hosted, ports);
         // A timer that fires early does no harm, so a busy group need not move its timer with every entry.
         if let Some(deadline) = hosted.raft.deadline()
             && hosted.timer.is_none_or(|at| deadline < at)

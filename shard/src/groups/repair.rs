@@ -219,6 +219,7 @@ impl<M: Machine> Groups<M> {
                 if hosted.raft.is_leader() {
                     tracing::debug!(target: "branch", "a leader passes over damage");
                     hosted.machine.pass_over(&range);
+                    *hosted.machine.log_checksum() = None;
                     self.leap(group, last, ports);
                 }
             }
@@ -233,6 +234,12 @@ impl<M: Machine> Groups<M> {
             Repair::Ask(ask) => self.read_for(group, peer, ask, ports),
             Repair::Offer { first, entries } => self.take_offer(group, peer, first, entries, ports),
             Repair::Lack { first, last } => self.note_lack(group, peer, first, last, ports),
+            Repair::Compare(comparison) => {
+                if let Some(hosted) = self.hosted.get_mut(&group) {
+                    self.comparisons.handle(group, hosted, peer, comparison, ports);
+                    self.touch(group);
+                }
+            }
             Repair::State(state) => {
                 self.keep_state(group, state);
                 self.take_state(group, ports);

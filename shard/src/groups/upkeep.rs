@@ -9,7 +9,7 @@ use corelog_metadata::View;
 use corelog_protocol::{ConsensusGroupId, Index};
 use corelog_runtime::Io;
 
-use super::{Groups, Machine};
+use super::{Groups, Hosted, Machine};
 use crate::links::Endpoint;
 use crate::ports::Ports;
 
@@ -97,7 +97,10 @@ impl<M: Machine> Groups<M> {
             None => {}
         }
         for group in slice {
-            if self.get(group).is_some_and(|hosted| ports.links.endpoint(peer.node, hosted.slot) == Some(peer)) {
+            let is_hit = |hosted: &&mut Hosted<M>| ports.links.endpoint(peer.node, hosted.slot) == Some(peer);
+            if let Some(hosted) = self.get_mut(group).filter(is_hit) {
+                let has_resumed = ports.links.connected(peer.node, hosted.slot).is_some();
+                hosted.comparison_due |= has_resumed && hosted.peers().any(|member| member.node == peer.node);
                 self.step(group, ports, |raft, cx| raft.handle_link_reset(peer.node, cx));
             }
         }
@@ -117,6 +120,12 @@ impl<M: Machine> Groups<M> {
             tracing::debug!(target: "branch", "a lost voter is written off");
             self.step(group, ports, |raft, cx| raft.write_off(voter, cx));
         }
+        for group in self.comparisons.disputed() {
+            self.hosted
+                .get_mut(&group)
+                .into_iter()
+                .for_each(|hosted| self.comparisons.ask_voters(group, hosted, ports));
+        }
         self.sweep(share, ports);
     }
 
@@ -133,6 +142,7 @@ impl<M: Machine> Groups<M> {
         self.upkeep.sweep_credit -= count as f64;
         self.upkeep.swept = slice.last().copied();
         for group in slice {
+            self.get_mut(group).into_iter().for_each(|hosted| hosted.comparison_due = true);
             self.step(group, ports, |raft, cx| raft.sweep(cx));
         }
     }

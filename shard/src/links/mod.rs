@@ -15,7 +15,9 @@ use corelog_consensus::Message;
 use corelog_protocol::frame::Frame;
 
 pub(crate) use table::Links;
-pub(crate) use wire::{Ask, Caller, Enclosed, Endpoint, Envelope, Greeting, Repair, Standing, Statement, Versions};
+pub(crate) use wire::{
+    Ask, Caller, ChecksumAt, Comparison, Enclosed, Endpoint, Envelope, Greeting, Repair, Standing, Statement, Versions,
+};
 
 /// One connection of a link. An answer for an earlier connection is dropped, since its sender has given up on it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

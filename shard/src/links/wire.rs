@@ -6,8 +6,8 @@ use corelog_metadata::Charter;
 use corelog_protocol::frame::{Frame, FrameWriter, Header, Kind, decode_control};
 use corelog_protocol::messages::{Formats, Registration};
 use corelog_protocol::{
-    ClusterId, ConsensusGroupId, DirectoryId, ErrorCode, Index, NodeId, ReplicaId, Reply, Revision, ServerError,
-    ShardId,
+    ClusterId, ConsensusGroupId, DirectoryId, ErrorCode, Index, LogChecksum, NodeId, ReplicaId, Reply, Revision,
+    ServerError, ShardId,
 };
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -133,6 +133,26 @@ pub(crate) enum Repair {
         first: Index,
         last: Index,
     },
+    /// Of format 2.
+    Compare(Comparison),
+}
+
+/// The comparison of two replicas' running checksums.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Comparison {
+    Checksum(ChecksumAt),
+    Outcome { agrees: bool },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct ChecksumAt {
+    /// The last entry that the sender has applied.
+    pub index: Index,
+    pub checksum: LogChecksum,
+    /// Whether an agreement is to be answered too. A difference always is.
+    pub wants_outcome: bool,
+    /// How many more times a receiver that is further on may answer with its own checksum.
+    pub replies: u8,
 }
 
 /// The sender cannot read these entries.
@@ -158,7 +178,7 @@ impl Enclosed for Repair {
 
     fn payloads_mut(&mut self) -> impl Iterator<Item = &mut Bytes> {
         let (entries, state): (&mut [Entry], _) = match self {
-            Self::Ask(_) | Self::Lack { .. } => (&mut [], None),
+            Self::Ask(_) | Self::Lack { .. } | Self::Compare(_) => (&mut [], None),
             Self::Offer { entries, .. } => (entries, None),
             Self::State(snapshot) => (&mut [], Some(&mut snapshot.data)),
         };

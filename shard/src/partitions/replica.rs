@@ -9,7 +9,7 @@ use corelog_consensus::{Entry, ReadIndex};
 use corelog_partition::{CommitTail, KIND_RECORDS, Partition, Tail};
 use corelog_protocol::batch::BatchHeader;
 use corelog_protocol::messages::Traffic;
-use corelog_protocol::{Index, Offset, Term};
+use corelog_protocol::{Index, LogChecksum, Offset, Term};
 use corelog_store::{Damage, KIND_LOST, Records};
 
 use super::reads::FreshRead;
@@ -82,6 +82,10 @@ impl Machine for PartitionReplica {
         }
         let header = (entry.kind == KIND_RECORDS).then(|| BatchHeader::parse(&entry.payload))?.ok()?;
         Some(Records { first_offset: header.base_offset.0, count: header.records, max_time: header.max_timestamp.0 })
+    }
+
+    fn log_checksum(&mut self) -> &mut Option<LogChecksum> {
+        &mut self.state.log_checksum
     }
 
     fn snapshot(&self) -> Bytes {

@@ -8,9 +8,13 @@ use super::rig::*;
 impl Rig {
     /// Kills nodes before a mark covers the last record, and damages that record on those in `rotting`.
     fn rot_last_write(&self, killed: &[u32], rotting: &[u32]) {
+        self.rot_unmarked(&value(self.written() - 1), killed, rotting);
+    }
+
+    fn rot_unmarked(&self, text: &str, killed: &[u32], rotting: &[u32]) {
         killed.iter().for_each(|node| self.kill(*node));
         for &node in rotting {
-            let places = self.places(node, &value(self.written() - 1));
+            let places = self.places(node, text);
             assert_eq!(places.len(), 1);
             places.into_iter().for_each(|(path, position)| self.host(node).flip_bit(path, position));
         }
@@ -80,4 +84,33 @@ fn replacing_the_disk_with_the_last_copy_ends_the_wait_for_it() {
     rig.wipe(leader);
     rig.start_all();
     rig.assert_gap_at_the_last_record();
+}
+
+#[test]
+fn a_sole_node_gives_out_no_id_again_that_a_rotten_last_write_had_taken() {
+    let rig = Rig::one_node(5);
+    let lost = rig.ok(rig.client().create_stream("forgotten"));
+    rig.rot_unmarked("forgotten", &[1], &[1]);
+    keep_warnings();
+    rig.start_all();
+    assert!(rig.ok(rig.client().create_stream("other")) > lost);
+    assert!(warnings().iter().any(|line| line.contains("metadata")), "{:?}", warnings());
+}
+
+#[test]
+fn replacing_the_disk_with_the_last_copy_of_a_metadata_entry_ends_the_wait_for_it() {
+    let rig = Rig::three_nodes(6);
+    let leader = rig.metadata_leader();
+    let (holder, behind) = (leader % 3 + 1, (leader + 1) % 3 + 1);
+    rig.stop(behind);
+    rig.run_for(secs(1));
+    let lost = rig.ok(rig.client().create_stream("forgotten"));
+    rig.rot_unmarked("forgotten", &[leader, holder], &[holder]);
+    [holder, behind].into_iter().for_each(|node| rig.start(node));
+    rig.run_for(secs(5));
+    assert!(!rig.is_ready(holder));
+
+    rig.wipe(leader);
+    rig.start_all();
+    assert!(rig.ok(rig.client().create_stream("other")) > lost);
 }

@@ -3,6 +3,7 @@
 mod catching_up;
 mod directories;
 mod disks;
+mod divergence;
 mod failover;
 mod full;
 mod last_write;
