@@ -79,7 +79,7 @@ impl Reconciler {
     fn note_changes(&mut self, old: &Topic, new: &Topic) {
         let common = old.partitions.len().min(new.partitions.len());
         let pairs = old.partitions.iter().zip(&new.partitions);
-        let changed = pairs.filter(|(before, after)| before != after || old.retention != new.retention);
+        let changed = pairs.filter(|(before, after)| before != after || old.settings != new.settings);
         self.note(changed.flat_map(|(before, after)| [before, after]));
         self.note(old.partitions[common..].iter().chain(&new.partitions[common..]));
     }

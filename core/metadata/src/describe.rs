@@ -107,7 +107,7 @@ fn summarise_topic(topic: &Topic) -> TopicSummary {
         name: topic.name.clone(),
         partitions,
         replicas: topic.replicas,
-        retention: topic.retention,
+        retention: topic.settings.retention(),
     }
 }
 

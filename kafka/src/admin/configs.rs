@@ -100,7 +100,7 @@ pub(crate) async fn incremental_alter_configs(
 
 fn settings_of(cx: &Context, kind: i8, name: &str) -> Result<Vec<Setting>, Refusal> {
     match kind {
-        TOPIC => Ok(cx.topic(name).map(|topic| settings::of_topic(topic.retention, topic.replicas))?),
+        TOPIC => Ok(cx.topic(name).map(|topic| settings::of_topic(topic.settings.retention(), topic.replicas))?),
         // It asks for what has been set for all brokers while they run.
         BROKER if name.is_empty() => Ok(Vec::new()),
         BROKER if name == cx.node().to_string() => Ok(settings::of_broker(cx)),

@@ -5,11 +5,13 @@ mod kafka;
 mod office;
 mod replica;
 mod sessions;
+mod snapshots;
 mod steward;
+mod transfer;
 
 use std::time::Duration;
 
-use corelog_consensus::{Entry, Member, Membership, Timing};
+use corelog_consensus::{Entry, Member, Membership, Message, Snapshot, Timing};
 use corelog_metadata::{Charter, Command, Metadata, View};
 use corelog_protocol::messages::EnrollNode;
 use corelog_protocol::{ConsensusGroupId, ErrorCode, Index, NodeId, ReplicaId, Request, Revision, Slot};
@@ -17,10 +19,13 @@ use corelog_runtime::Io;
 use corelog_store::RecoveredLog;
 
 use self::office::Office;
-use self::replica::{KIND_COMMAND, MetadataReplica, Tail};
+use self::replica::{KIND_COMMAND, MetadataReplica};
+use self::snapshots::{Job, POLL};
+use self::transfer::{Downloads, Uploads, is_reference};
 use crate::call::Call;
 use crate::config::Tuning;
 use crate::groups::{Beginning, Groups, Hosted, Stance};
+use crate::links::{Endpoint, Envelope, Transfer};
 use crate::ports::Ports;
 
 const GROUP: ConsensusGroupId = ConsensusGroupId::METADATA;
@@ -31,6 +36,12 @@ pub(crate) struct Coordinator {
     pub groups: Groups<MetadataReplica>,
     office: Option<Office>,
     balance: bool,
+    uploads: Uploads,
+    downloads: Downloads,
+    /// The snapshot that the coming checkpoint waits for.
+    saving: Option<Job<Snapshot>>,
+    /// The index of the last one.
+    saved: Index,
 }
 
 impl Coordinator {
@@ -51,15 +62,9 @@ impl Coordinator {
             None if founders.contains(me.replica) => Beginning::Founder(founders),
             None => Beginning::Newcomer(founders.members().filter(|founder| founder.node != me.node).collect()),
         };
-        groups.start(
-            GROUP,
-            SLOT,
-            me,
-            MetadataReplica { metadata, tail: Tail::of(tuning.metadata_tail) },
-            beginning,
-            ports,
-        );
-        Self { groups, office: None, balance: tuning.balance }
+        groups.start(GROUP, SLOT, me, MetadataReplica::new(metadata, tuning.metadata_tail), beginning, ports);
+        let (uploads, downloads, saving, saved) = Default::default();
+        Self { groups, office: None, balance: tuning.balance, uploads, downloads, saving, saved }
     }
 
     pub fn view(&self) -> &View {
@@ -100,6 +105,67 @@ impl Coordinator {
         }
     }
 
+    pub fn handle_message<I: Io>(&mut self, peer: Endpoint, mut envelope: Envelope<Message>, ports: &mut Ports<I>) {
+        let is_install = envelope.message.entries().is_empty();
+        if let Some(data) = envelope.message.payloads_mut().next().filter(|data| is_install && is_reference(data)) {
+            let Some((bytes, restored)) = self.downloads.take(peer.node, data) else {
+                return ports.links.reset(peer, "it refers to a snapshot that has not arrived");
+            };
+            (*data, self.machine().restored) = (bytes, Some(restored));
+        }
+        // Whichever state is left over goes to a helper thread, and not with its last view on some loop.
+        let former = self.machine().restored.is_some().then(|| self.view().clone());
+        self.groups.handle_message(peer, envelope, ports);
+        if let Some(former) = former {
+            snapshots::discard((former, self.machine().restored.take()), &ports.io);
+        }
+    }
+
+    pub fn handle_transfer<I: Io>(&mut self, peer: Endpoint, envelope: Envelope<Transfer>, ports: &mut Ports<I>) {
+        let (me, from) = (self.hosted().raft.me(), Member { replica: envelope.from, node: peer.node });
+        match envelope.message {
+            _ if envelope.to != me.replica => {}
+            Transfer::Receipt { index, bytes } => self.uploads.handle_receipt(peer.node, index, bytes),
+            piece => self.downloads.handle_piece(me, from, piece, ports),
+        }
+    }
+
+    pub fn handle_link_reset(&mut self, peer: Endpoint) {
+        self.groups.handle_link_reset(peer);
+        if peer.shard.0 == 0 {
+            self.uploads.handle_link_reset(peer.node);
+            self.downloads.handle_link_reset(peer.node);
+        }
+    }
+
+    /// Starts the snapshot for a checkpoint. A node that stops has nobody to keep waiting, and takes it in place.
+    pub fn begin_saving<I: Io>(&mut self, ports: &Ports<I>) {
+        if self.groups.stance == Stance::Stopping {
+            self.saving = None;
+            self.groups.begin_saving();
+        } else if self.hosted().applied != self.saved {
+            self.saving = Some(snapshots::encode(self.hosted(), &ports.io));
+        }
+    }
+
+    pub fn is_saved(&self) -> bool {
+        self.saving.is_none() && self.groups.is_saved()
+    }
+
+    /// Takes up what the helper threads have finished, and moves the transfers on. Returns when to look again.
+    fn advance_snapshots<I: Io>(&mut self, ports: &mut Ports<I>) -> Option<Duration> {
+        let uploading = self.uploads.advance(&mut self.groups, ports);
+        self.machine().pinned = self.uploads.pinned();
+        if let Some(snapshot) = self.saving.as_ref().and_then(Job::outcome).cloned() {
+            (self.saving, self.saved) = (None, snapshot.index);
+            if !self.machine().has_later_snapshot(snapshot.index) {
+                self.groups.save_encoded(GROUP, snapshot, Index(0), ports);
+            }
+        }
+        let downloading = self.downloads.advance(self.hosted().raft.me(), ports);
+        uploading.or(downloading).or(self.saving.as_ref().map(|_| ports.now + POLL))
+    }
+
     /// Applies what is committed, and does what is due. Returns when there is more to do.
     pub fn end_round<I: Io>(&mut self, ports: &mut Ports<I>) -> Option<Duration> {
         let busy = self.groups.keep_up(ports);
@@ -113,16 +179,17 @@ impl Coordinator {
         if self.hosted().serves() {
             self.lead(ports);
         }
+        let snapshots_due = self.advance_snapshots(ports);
         if self.groups.next_touched().is_some() {
             self.groups.finish(GROUP, ports);
         }
         let due = self.office.as_ref().filter(|_| self.hosted().serves()).and_then(Office::deadline);
-        [busy, self.groups.deadline(), due].into_iter().flatten().min()
+        [busy, self.groups.deadline(), due, snapshots_due].into_iter().flatten().min()
     }
 
     fn apply<I: Io>(&mut self, ports: &mut Ports<I>) {
         let (office, mut changes) = (&mut self.office, Vec::new());
-        self.groups.apply(GROUP, ports, |MetadataReplica { metadata, tail }, entry, ports| {
+        self.groups.apply(GROUP, ports, |MetadataReplica { metadata, tail, .. }, entry, ports| {
             tail.note(Index(entry.index), entry.payload.len());
             let revision = Revision(entry.index);
             match entry.kind {
@@ -160,9 +227,14 @@ impl Coordinator {
         let members = hosted.raft.membership();
         let must_steer = !arrived(&members.voters, &target.voters) || !arrived(&members.learners, &target.learners);
         let is_active = |member: &Member| view.is_active(member.node);
+        // Format 1 does not tell whose disk is as full as ours.
+        let has_room = |member: &Member| {
+            ports.has_format_2() && office::space::has_room(*member, &hosted.raft, ports) == Some(true)
+        };
         let successor = match self.groups.stance {
             Stance::Stopping => hosted.raft.successors().min_by_key(|voter| !is_active(voter)),
-            _ if is_active(&hosted.raft.me()) => None,
+            _ if is_active(&hosted.raft.me()) && ports.store.has_room_for_commits() => None,
+            _ if is_active(&hosted.raft.me()) => hosted.raft.successors().filter(is_active).find(has_room),
             _ => hosted.raft.successors().find(is_active),
         };
         let office = self.office.get_or_insert_with(|| {
@@ -175,6 +247,10 @@ impl Coordinator {
         } else if must_steer {
             self.groups.step(GROUP, ports, |raft, cx| raft.steer(&target.voters, &target.learners, cx));
         }
+    }
+
+    fn machine(&mut self) -> &mut MetadataReplica {
+        &mut self.groups.get_mut(GROUP).expect("shard 0 always hosts the metadata group").machine
     }
 
     fn hosted(&self) -> &Hosted<MetadataReplica> {

@@ -1,5 +1,7 @@
 //! The metadata as the state machine of a consensus group.
 
+use std::cell::Cell;
+
 use bytes::Bytes;
 use corelog_consensus::Entry;
 use corelog_metadata::Metadata;
@@ -19,6 +21,23 @@ const _: () = assert!(corelog_metadata::limits::SNAPSHOT_BYTES as u64 <= corelog
 pub(crate) struct MetadataReplica {
     pub(super) metadata: Metadata,
     pub(super) tail: Tail,
+    /// The entries after this one are kept for a follower that is being sent a snapshot.
+    pub(super) pinned: Option<Index>,
+    /// What the snapshot that is about to be installed holds, if a helper thread has restored it.
+    pub(super) restored: Option<Result<Metadata, String>>,
+    /// The revision of the last snapshot that was installed, or taken on the loop.
+    snapshot_revision: Cell<u64>,
+}
+
+impl MetadataReplica {
+    pub(super) fn new(metadata: Metadata, tail: u64) -> Self {
+        Self { metadata, tail: Tail::of(tail), pinned: None, restored: None, snapshot_revision: Cell::new(0) }
+    }
+
+    /// Whether the store may have been given a snapshot that one at `index` must not replace.
+    pub(super) fn has_later_snapshot(&self, index: Index) -> bool {
+        self.snapshot_revision.get() > index.0
+    }
 }
 
 /// The applied entries that the log keeps, so that a node slightly behind needs no snapshot.
@@ -60,16 +79,19 @@ impl Machine for MetadataReplica {
     }
 
     fn snapshot(&self) -> Bytes {
+        self.snapshot_revision.set(self.metadata.view().revision().0);
         self.metadata.snapshot()
     }
 
     fn install(&mut self, snapshot: &[u8]) -> Result<(), String> {
-        self.metadata = Metadata::restore(snapshot).map_err(|error| error.message)?;
+        let restore = || Metadata::restore(snapshot).map_err(|error| error.message);
+        self.metadata = self.restored.take().unwrap_or_else(restore)?;
+        self.snapshot_revision.set(self.metadata.view().revision().0);
         tracing::debug!(target: "branch", "metadata restored from a snapshot");
         Ok(())
     }
 
     fn droppable(&self, applied: Index) -> Index {
-        Index(applied.0.saturating_sub(self.tail.entries)).max(self.tail.marks[0])
+        Index(applied.0.saturating_sub(self.tail.entries)).max(self.tail.marks[0]).min(self.pinned.unwrap_or(applied))
     }
 }

@@ -102,17 +102,30 @@ impl<M: Machine> Groups<M> {
     /// Gives the store a snapshot for its next checkpoint. Drops the entries that the machine no longer needs, and
     /// the applied ones up to `needless`.
     pub fn save<I: Io>(&mut self, group: ConsensusGroupId, needless: Index, ports: &mut Ports<I>) {
+        let Some(hosted) = self.get(group) else { return };
+        let snapshot = corelog_consensus::Snapshot { index: hosted.applied, data: hosted.machine.snapshot() };
+        self.save_encoded(group, snapshot, needless, ports);
+    }
+
+    /// The same with a snapshot that may be of an earlier entry, though of none before the one that the store has.
+    pub fn save_encoded<I: Io>(
+        &mut self,
+        group: ConsensusGroupId,
+        snapshot: corelog_consensus::Snapshot,
+        needless: Index,
+        ports: &mut Ports<I>,
+    ) {
         let Some(hosted) = self.get_mut(group) else { return };
         let raft = &hosted.raft;
         let base = hosted
             .machine
             .droppable(hosted.applied)
             .max(needless)
-            .min(hosted.applied)
+            .min(snapshot.index)
             .min(raft.commit())
             .max(raft.base().index);
         let term = raft.term_at(base).expect("the base lies between the old one and the commit index");
-        let snapshot = Snapshot { index: hosted.applied.0, data: hosted.machine.snapshot() };
+        let snapshot = Snapshot { index: snapshot.index.0, data: snapshot.data };
         ports.store.set_snapshot(hosted.log(group), snapshot, Base { index: base.0, term: term.0 });
         hosted.raft.compact(base);
     }

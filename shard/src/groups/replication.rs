@@ -59,6 +59,10 @@ impl<M: Machine> Groups<M> {
         }
         let room = if M::HOLDS_RECORDS { ports.links.room(session.peer) } else { usize::MAX };
         let Want::Entries { from, max_bytes, .. } = want else {
+            // The coordinator sends the metadata's, which may be large.
+            if !M::HOLDS_RECORDS {
+                return false;
+            }
             if room == 0 {
                 return self.starve(group, session.peer);
             }

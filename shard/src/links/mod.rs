@@ -9,12 +9,14 @@ pub(crate) mod probe;
 pub(crate) mod proof;
 mod roll_call;
 mod table;
+mod transfer;
 mod wire;
 
 use corelog_consensus::Message;
 use corelog_protocol::frame::Frame;
 
 pub(crate) use table::Links;
+pub(crate) use transfer::Transfer;
 pub(crate) use wire::{
     Ask, Caller, ChecksumAt, Comparison, Enclosed, Endpoint, Envelope, Greeting, Repair, Standing, Statement, Versions,
 };
@@ -32,6 +34,7 @@ pub(crate) enum Incoming {
     Reset(Endpoint),
     Consensus(Endpoint, Envelope<Message>),
     Repair(Endpoint, Envelope<Repair>),
+    Transfer(Endpoint, Envelope<Transfer>),
     /// A forwarded request, or the answer to one.
     Operation(Session, Frame),
 }

@@ -18,7 +18,7 @@ use super::heartbeat::Heartbeat;
 use super::link::Link;
 use super::roll_call::RollCall;
 use super::wire::{self, PEER_FRAME_BYTES};
-use super::{Caller, Enclosed, Endpoint, Envelope, Greeting, Incoming, Repair, Session, Versions, dial};
+use super::{Caller, Enclosed, Endpoint, Envelope, Greeting, Incoming, Repair, Session, Transfer, Versions, dial};
 use crate::net::{Channel, Handshake, Pipe, Switchboard, refuse};
 use crate::node::Commons;
 use crate::node::claim::Claim;
@@ -473,6 +473,7 @@ fn read<I: Io>(link: &mut Link<I>, frame: Frame) -> Result<Option<Incoming>, Ser
         }
         (Kind::Peer, Message::SHAPE) => Ok(Some(Incoming::Consensus(link.session.peer, link.open(frame)?))),
         (Kind::Peer, Repair::SHAPE) => Ok(Some(Incoming::Repair(link.session.peer, link.open(frame)?))),
+        (Kind::Peer, Transfer::SHAPE) => Ok(Some(Incoming::Transfer(link.session.peer, link.open(frame)?))),
         (Kind::Peer, _) => Err(wire::malformed("a peer message is of an unknown kind")),
         _ => Ok(Some(Incoming::Operation(link.session, frame))),
     }

@@ -170,7 +170,7 @@ impl Partitions {
         let PartitionReplica { state, office: Some(office), .. } = &mut hosted.machine else { return };
         let expiry = &mut office.expiry;
         if std::mem::replace(&mut expiry.placement, view.placement_revision()) != view.placement_revision() {
-            let retention = view.locate(group).map_or_else(Retention::default, |(topic, _)| topic.retention);
+            let retention = view.locate(group).map_or_else(Retention::default, |(topic, _)| topic.settings.retention());
             if std::mem::replace(&mut expiry.retention, retention) != retention {
                 (expiry.fitted, expiry.young_until) = (None, Duration::ZERO);
                 (expiry.control, expiry.recount) = (ControlEntries::new(retention.bytes), false);

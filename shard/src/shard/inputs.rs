@@ -87,17 +87,19 @@ impl<I: Io> Shard<I> {
                 self.partitions.groups.handle_link_reset(peer);
                 self.router.handle_link_reset(peer, ports);
                 if let Some(head) = head {
-                    head.coordinator.groups.handle_link_reset(peer);
+                    head.coordinator.handle_link_reset(peer);
                 }
             }
             (Incoming::Consensus(peer, envelope), Some(head)) if envelope.group == ConsensusGroupId::METADATA => {
-                head.coordinator.groups.handle_message(peer, envelope, ports);
+                head.coordinator.handle_message(peer, envelope, ports);
             }
             (Incoming::Consensus(peer, envelope), _) => self.partitions.groups.handle_message(peer, envelope, ports),
             (Incoming::Repair(peer, envelope), Some(head)) if envelope.group == ConsensusGroupId::METADATA => {
                 head.coordinator.groups.handle_repair(peer, envelope, ports);
             }
             (Incoming::Repair(peer, envelope), _) => self.partitions.groups.handle_repair(peer, envelope, ports),
+            (Incoming::Transfer(peer, envelope), Some(head)) => head.coordinator.handle_transfer(peer, envelope, ports),
+            (Incoming::Transfer(peer, _), None) => ports.links.reset(peer, "only a first shard takes the metadata"),
             (Incoming::Operation(session, frame), _) => {
                 if let Some(call) = self.router.handle_peer_frame(session, frame, ports) {
                     self.dispatch(call);

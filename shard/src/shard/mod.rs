@@ -315,12 +315,12 @@ impl<I: Io> Shard<I> {
         self.checkpointing = true;
         self.partitions.groups.begin_saving();
         if let Some(head) = &mut self.head {
-            head.coordinator.groups.begin_saving();
+            head.coordinator.begin_saving(&self.ports);
         }
     }
 
     fn is_saved(&self) -> bool {
-        self.partitions.groups.is_saved() && self.head.as_ref().is_none_or(|head| head.coordinator.groups.is_saved())
+        self.partitions.groups.is_saved() && self.head.as_ref().is_none_or(|head| head.coordinator.is_saved())
     }
 
     /// Closes every connection, so that clients and peers move on at once, and leaves a checkpoint behind.

@@ -1,9 +1,9 @@
 //! The metadata group: its reads, its clock, and its snapshots.
 
 use corelog_client::{ConsumerOptions, Position};
-use corelog_protocol::ErrorCode;
 use corelog_protocol::messages::*;
-use corelog_tests::World;
+use corelog_protocol::{ErrorCode, QualifiedName};
+use corelog_tests::{World, branches, keep_warnings, warnings};
 
 use crate::scenarios::stage::*;
 
@@ -45,6 +45,34 @@ fn the_clock_of_unused_groups_advances_once_an_hour() {
         revision() - before
     });
     assert_eq!(entries, [0, 1]);
+}
+
+#[test]
+fn a_snapshot_that_takes_longer_than_a_link_may_go_without_an_echo_arrives_with_no_reset() {
+    let stage = Stage::empty(4, |tuning| tuning.metadata_tail = 16);
+    let leader = stage.metadata_leader();
+    let [laggard, _] = stage.others(leader);
+    let topics: Vec<QualifiedName> = (0..200).map(|number| name(&format!("t{number}"))).collect();
+    topics.iter().for_each(|topic| stage.create_topic(&topic.name, 1));
+    stage.kill(laggard);
+    // Each takes 4 KB of the snapshot, and a quarter of that in the log.
+    for number in 0..400 {
+        let (name, topics) = (name(&format!("g{number}")), topics.clone());
+        stage.call(CreateConsumerGroup { write: stage.write_id(), name, topics }).unwrap();
+    }
+
+    // With the simulator's socket buffers, this is 200 KiB a second.
+    stage.sim().set_socket_buffer(20 << 10);
+    stage.sim().set_link_delay(stage.host(leader), stage.host(laggard), millis(100));
+    stage.start(laggard);
+    // On so slow a link both sides dial at first, and one connection is dropped.
+    stage.run_for(secs(2));
+    keep_warnings();
+    stage.run_for(secs(4));
+    assert!(!stage.is_ready(laggard), "the snapshot is still under way");
+    stage.run_until(|| stage.is_ready(laggard));
+    assert!(branches()["snapshot installed"] > 0);
+    assert_eq!(warnings().into_iter().filter(|line| line.contains("lost its link")).count(), 0);
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! What nodes hold and allocate, counted by the allocator. A simulation runs on one thread, so each test has its own
 //! counts.
 
+mod changes;
 mod compression;
 mod connections;
 mod heap;

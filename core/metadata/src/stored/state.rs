@@ -23,7 +23,7 @@ stored_structs! {
     }
 
     Topic for crate::Topic {
-        id: u128, name: Name, replicas: u8, by_default: bool, widest: u8, retention: Retention, changed: u64,
+        id: u128, name: Name, replicas: u8, by_default: bool, widest: u8, settings: Retention, changed: u64,
         partitions: Vec<Partition>,
     }
     Partition for crate::Partition {
@@ -64,6 +64,17 @@ type Generation = (ClassicGeneration, Vec<u64>);
 
 /// A reply, or an error's code and text. The last part is the room for a leader, which no such error names.
 type Outcome = Result<Vec<u8>, (u16, String, Option<()>)>;
+
+/// Format 1 has room for the retention alone. Any further setting takes a section.
+impl Stored<crate::Settings> for Retention {
+    fn store(live: &crate::Settings) -> Self {
+        Stored::store(&live.retention())
+    }
+
+    fn load(self) -> crate::Settings {
+        <Self as Stored<wire::Retention>>::load(self).into()
+    }
+}
 
 impl Stored<Counter> for u64 {
     fn store(live: &Counter) -> Self {

@@ -9,7 +9,7 @@ mod replication;
 mod settings;
 mod survey;
 
-use corelog_protocol::messages::{Assignment, Move, Placement, Retention};
+use corelog_protocol::messages::{Assignment, Move, Placement};
 use corelog_protocol::{ConsensusGroupId, NodeId, QualifiedName, ReplicaId, Revision, Slot, TopicId};
 
 pub(crate) use index::Topics;
@@ -30,8 +30,8 @@ pub struct Topic {
     pub(crate) by_default: bool,
     /// The most that it has ever been.
     pub(crate) widest: u8,
-    /// Which records it keeps.
-    pub retention: Retention,
+    /// Which records it keeps, and whatever else it has been set to.
+    pub settings: Settings,
     /// The revision that last changed its partitions or their replicas.
     pub changed: Revision,
     /// Its partitions, in order.

@@ -45,8 +45,8 @@ impl View {
         let reply = TopicChanged { id, partitions: partitions.len() as u32 };
         self.counters = counters;
         self.placement_revision = self.revision;
-        let (widest, changed) = (replicas, self.revision);
-        self.insert_topic(Arc::new(Topic { id, name, replicas, by_default, widest, retention, changed, partitions }));
+        let (widest, settings, changed) = (replicas, retention.into(), self.revision);
+        self.insert_topic(Arc::new(Topic { id, name, replicas, by_default, widest, settings, changed, partitions }));
         Ok(reply)
     }
 

@@ -64,9 +64,8 @@ impl View {
     pub(crate) fn alter_topic(&mut self, request: &AlterTopic) -> Result<Done> {
         let id = self.check_alteration(request)?;
         let mut topic = self.topics.remove(id);
-        let mut settings = Settings::from(topic.retention);
+        let settings = &mut Arc::make_mut(&mut topic).settings;
         request.settings.iter().for_each(|(setting, value)| settings.set(*setting, *value));
-        Arc::make_mut(&mut topic).retention = settings.retention();
         self.topics.insert(topic);
         self.placement_revision = self.revision;
         Ok(Done {})

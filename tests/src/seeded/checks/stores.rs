@@ -55,7 +55,7 @@ pub(crate) fn check_replicas_agree(director: &Director) {
         let has_its_founders = match metadata.view().locate(ConsensusGroupId(group)) {
             Some((topic, number)) => {
                 copies.iter().for_each(|copy| check_replay(group, copy));
-                topic.retention.bytes.into_iter().for_each(|limit| check_size(group, &copies[0], limit));
+                topic.settings.retention().bytes.into_iter().for_each(|limit| check_size(group, &copies[0], limit));
                 topic.partitions[number as usize].revised == Revision(0)
             }
             None => director.nodes().eq(1..=plan.founders) && plan.leaver().is_none(),
