@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use corelog_protocol::messages::{
     self, Claim, Commit, CommitAt, ConsumerGroupSummary, CreateConsumerGroup, DeleteConsumerGroup,
-    DescribeConsumerGroup, FindOffsets, GroupState, Landmark, ListConsumerGroups, Placement, Progress, ReadCommitted,
-    ResetConsumerGroup,
+    DescribeConsumerGroup, FindOffsets, GroupState, Landmark, ListConsumerGroups, PartitionLag, Placement, Progress,
+    ReadCommitted, ReadLag, ResetConsumerGroup,
 };
-use corelog_protocol::{ErrorCode, Offset, QualifiedName};
+use corelog_protocol::{ConsumerGroupId, ErrorCode, Offset, QualifiedName};
 
 use crate::calls::{all_written, beyond_the_end};
 use crate::{Client, Error, Position, Result, TopicPartition};
@@ -126,6 +126,8 @@ impl Client {
     }
 
     /// A consumer group's members, offsets and lag. Every partition must have a leader, for only it knows the offset.
+    ///
+    /// It is cheap enough to poll. Just after a change of leaders, the offsets may be a moment old.
     pub async fn describe_group(&self, name: &str) -> Result<GroupStatus> {
         let deadline = self.engine.deadline();
         let group = self.call(DescribeConsumerGroup { name: name.parse()? }).await?;
@@ -135,15 +137,14 @@ impl Client {
             owners.extend((0..).zip(partitions).map(|(number, it)| (TopicPartition::new(topic.clone(), number), it)));
         }
         let placements: Vec<_> = owners.iter().map(|(_, it)| Arc::new(it.placement.clone())).collect();
-        let read = ReadCommitted { consumer_group: group.summary.id, partitions: Vec::new() };
-        let progress = self.ask_all(read, &placements, |_| (), deadline).await?;
-        let ages = self.lag_times(&placements, &progress, deadline).await?;
+        let lags = self.lags(group.summary.id, &placements, deadline).await?;
+        let ages = self.lag_times(&placements, &lags, deadline).await?;
 
         let mut owned: BTreeMap<_, Vec<_>> = BTreeMap::new();
         let mut partitions = Vec::with_capacity(owners.len());
-        for (((name, ownership), progress), age) in owners.into_iter().zip(&progress).zip(ages) {
+        for (((name, ownership), lag), age) in owners.into_iter().zip(&lags).zip(ages) {
             owned.entry(ownership.owner).or_default().push(name.clone());
-            partitions.push(group_partition(name, ownership, progress, age));
+            partitions.push(group_partition(name, ownership, lag, age));
         }
         let member = |member: messages::MemberDescription| MemberStatus {
             id: member.id.0,
@@ -193,9 +194,25 @@ impl Client {
         all_written(self.ask_each(commit, placements, at, deadline).await)
     }
 
-    async fn lag_times(&self, places: &[Arc<Placement>], progress: &[Progress], by: Duration) -> Result<Vec<Duration>> {
+    async fn lags(&self, group: ConsumerGroupId, places: &[Arc<Placement>], by: Duration) -> Result<Vec<PartitionLag>> {
+        match self.ask_all(ReadLag { consumer_group: group, partitions: Vec::new() }, places, |_| (), by).await {
+            // A node has yet to be upgraded, so there are no gaps either.
+            Err(error) if error.code() == Some(ErrorCode::UnknownOperation) => {
+                let read = ReadCommitted { consumer_group: group, partitions: Vec::new() };
+                let lag = |progress: Progress| PartitionLag {
+                    records: progress.end.0.saturating_sub(next_to_read(&progress).0),
+                    progress,
+                };
+                Ok(self.ask_all(read, places, |_| (), by).await?.into_iter().map(lag).collect())
+            }
+            lags => lags,
+        }
+    }
+
+    async fn lag_times(&self, places: &[Arc<Placement>], lags: &[PartitionLag], by: Duration) -> Result<Vec<Duration>> {
         let find = FindOffsets { partitions: Vec::new() };
-        let found = self.ask_all(find, places, |index| Landmark::Offset(next_to_read(&progress[index])), by).await?;
+        let found =
+            self.ask_all(find, places, |index| Landmark::Offset(next_to_read(&lags[index].progress)), by).await?;
         let now = self.engine.wall().0;
         let millis = found.iter().map(|found| found.logged_at.map_or(0, |logged| now.saturating_sub(logged.0).max(0)));
         Ok(millis.map(|millis| Duration::from_millis(millis as u64)).collect())
@@ -214,8 +231,13 @@ fn check_inside(partition: &TopicPartition, wanted: u64, nearest: u64) -> Result
     if wanted > nearest { Err(beyond_the_end(partition, wanted, nearest)) } else { Ok(()) }
 }
 
-fn group_partition(name: TopicPartition, who: &messages::Ownership, at: &Progress, age: Duration) -> GroupPartition {
-    let lag = at.end.0.saturating_sub(next_to_read(at).0);
+fn group_partition(
+    name: TopicPartition,
+    who: &messages::Ownership,
+    lag: &PartitionLag,
+    age: Duration,
+) -> GroupPartition {
+    let (at, lag) = (&lag.progress, lag.records);
     GroupPartition {
         topic: name.topic,
         partition: name.partition,

@@ -61,6 +61,7 @@ impl Retry {
                 | FindOffsets
                 | Claim
                 | ReadCommitted
+                | ReadLag
                 | ListUsers
                 | ListTokens
         );

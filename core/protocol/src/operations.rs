@@ -248,6 +248,7 @@ operations! {
     Commit                       = 56,  Partition, Consume  => Outcomes<Done>;
     ReadCommitted                = 57,  Partition, Describe => Outcomes<Progress>;
     AcceptLoss                   = 58,  Partition, Manage   => Outcomes<Losses>;
+    ReadLag                      = 59,  Partition, Describe => Outcomes<PartitionLag>;
 
     JoinClassicGroup             = 60,  Metadata,  Consume  => ClassicJoined;
     SyncClassicGroup             = 61,  Metadata,  Consume  => ClassicSynced;

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::mem;
 use std::time::Duration;
 
-use corelog_protocol::batch::BatchHeader;
+use corelog_protocol::batch::{self, BatchHeader};
 use corelog_protocol::messages::{Fetch, FetchFrom, Fetched, Part};
 use corelog_protocol::{ConsensusGroupId, Epoch, Offset, ServerError, ShardId, limits};
 use kafka_protocol::ResponseError as Kafka;
@@ -103,7 +103,7 @@ impl Filling {
         let fetch = Fetch {
             consumer_group: None,
             max_wait_ms: milliseconds(wait),
-            max_bytes: (self.limit - self.bytes).div_ceil(calls) as u32,
+            max_bytes: self.limit.saturating_sub(self.bytes).div_ceil(calls) as u32,
             max_partition_bytes: self.cursors.iter().fold(1, |most, cursor| cursor.room.max(most)) as u32,
             partitions: Vec::new(),
         };
@@ -139,6 +139,12 @@ impl Filling {
             partition.batches.push(batch.into_bytes());
         }
         match fetched.lost_until {
+            // No record follows that would take the consumer to the end.
+            Some(end) if end == fetched.end && end > cursor.offset => {
+                let empty = batch::empty_through(Offset(end.0 - 1));
+                (cursor.offset, self.bytes) = (end, self.bytes + empty.len());
+                partition.batches.push(empty.into());
+            }
             // Kafka's consumers step over gaps, which compaction leaves too.
             Some(offset) => (cursor.offset, self.has_skipped) = (offset, true),
             None => self.is_final |= cursor.offset < fetched.end,

@@ -73,6 +73,7 @@ impl Requests {
             Ok(Reply::FindOffsets(outcomes)) => row.count_refusals(outcomes),
             Ok(Reply::Trim(outcomes)) => row.count_refusals(outcomes),
             Ok(Reply::Claim(outcomes) | Reply::ReadCommitted(outcomes)) => row.count_refusals(outcomes),
+            Ok(Reply::ReadLag(outcomes)) => row.count_refusals(outcomes),
             Ok(Reply::Commit(outcomes)) => row.count_refusals(outcomes),
             Ok(Reply::AcceptLoss(outcomes)) => row.count_refusals(outcomes),
             Ok(_) => {}

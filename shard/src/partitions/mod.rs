@@ -91,6 +91,7 @@ impl Partitions {
             Request::Claim(claim) => self.claim(origin, claim, view, ports),
             Request::Commit(commit) => self.commit(origin, commit, view, ports),
             Request::ReadCommitted(read) => self.read_committed(origin, read, view, ports),
+            Request::ReadLag(read) => self.read_lag(origin, read, view, ports),
             Request::AcceptLoss(accept) => self.accept_loss(origin, accept, view, ports),
             other => unreachable!("{:?} is routed to the partitions, which do not serve it", other.operation()),
         }

@@ -2,8 +2,8 @@
 
 use corelog_metadata::View;
 use corelog_protocol::messages::{
-    DescribePartitions, FindOffsets, FoundOffset, Landmark, Outcomes, Part, PartitionReport, ReadCommitted, Trim,
-    Trimmed,
+    DescribePartitions, FindOffsets, FoundOffset, Landmark, Outcomes, Part, PartitionLag, PartitionReport,
+    ReadCommitted, ReadLag, Trim, Trimmed,
 };
 use corelog_protocol::{ConsensusGroupId, Offset, Reply};
 use corelog_runtime::Io;
@@ -34,6 +34,18 @@ impl Partitions {
         };
         let partitions = call.partitions.iter().map(|part| self.led(part.group, view).map(report)).collect();
         ports.answers.push(origin, Ok(Reply::DescribePartitions(Outcomes { partitions })));
+    }
+
+    pub(super) fn read_lag<I: Io>(&mut self, origin: Origin, call: ReadLag, view: &View, ports: &mut Ports<I>) {
+        let lag = |Led { hosted, .. }: Led| {
+            let progress = hosted.machine.state.progress(call.consumer_group);
+            PartitionLag {
+                records: hosted.machine.state.records_from(progress.committed.unwrap_or_default()),
+                progress,
+            }
+        };
+        let partitions = call.partitions.iter().map(|part| self.led(part.group, view).map(lag)).collect();
+        ports.answers.push(origin, Ok(Reply::ReadLag(Outcomes { partitions })));
     }
 
     pub(super) fn read_committed<I: Io>(

@@ -158,6 +158,26 @@ pub fn stamp(batch: &mut [u8], base_offset: Offset, term: Term) {
     layout.leader_epoch = term.0.into();
 }
 
+/// A batch of no records that ends with `last`, as compaction leaves them in Kafka. It takes Kafka's consumers past a gap.
+pub fn empty_through(last: Offset) -> Vec<u8> {
+    let (mut batch, none) = (vec![0; BATCH_HEADER_BYTES], Timestamp(-1));
+    let compression = Compression::None;
+    BatchHeader {
+        base_offset: last,
+        records: 1,
+        compression,
+        base_timestamp: none,
+        max_timestamp: none,
+        producer: None,
+    }
+    .write(&mut batch);
+    layout_mut(&mut batch).records = 0.into();
+    seal(&mut batch, None);
+    // Kafka reads this as "no leader epoch".
+    stamp(&mut batch, last, Term(u32::MAX));
+    batch
+}
+
 fn write_checksum(batch: &mut [u8]) {
     let checksum = checksum(batch);
     layout_mut(batch).checksum = checksum.into();

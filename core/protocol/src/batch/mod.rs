@@ -10,7 +10,9 @@ mod varint;
 
 pub use builder::BatchBuilder;
 pub use compression::Compression;
-pub use header::{BATCH_HEADER_BYTES, BatchHeader, ProducerStamp, restate_latest, seal, sequence_after, stamp};
+pub use header::{
+    BATCH_HEADER_BYTES, BatchHeader, ProducerStamp, empty_through, restate_latest, seal, sequence_after, stamp,
+};
 pub use records::{Record, RecordHeader, Records};
 pub use scan::{find_time, validate, validate_within};
 

@@ -68,6 +68,7 @@ partition_calls! {
     Commit: CommitAt => Done;
     ReadCommitted: () => Progress;
     AcceptLoss: () => Losses;
+    ReadLag: () => PartitionLag;
 }
 
 /// Appends batches. A partition may be named more than once, and takes its batches in order.
@@ -92,7 +93,7 @@ pub struct Fetched {
     pub end: Offset,
     /// Whole batches. The first may begin before the offset that was asked for.
     pub batches: Vec<Payload>,
-    /// Set in place of batches if the records from the offset asked for up to this one are gone. See [`AcceptLoss`].
+    /// Set in place of batches if the records from the offset asked for up to this one are lost.
     pub lost_until: Option<Offset>,
 }
 
@@ -236,12 +237,28 @@ messages! {
         pub offset: Offset,
     }
 
-    /// Reads a consumer group's offsets.
+    /// Reads a consumer group's offsets, once each leader has made sure that it still leads.
     pub struct ReadCommitted {
         /// The consumer group.
         pub consumer_group: ConsumerGroupId,
         /// The partitions.
         pub partitions: Vec<Part<()>>,
+    }
+
+    /// Like [`ReadCommitted`], for monitoring. It wakes no follower, so a deposed leader may give an old answer.
+    pub struct ReadLag {
+        /// The consumer group.
+        pub consumer_group: ConsumerGroupId,
+        /// The partitions.
+        pub partitions: Vec<Part<()>>,
+    }
+
+    /// How far a consumer group is behind in a partition.
+    pub struct PartitionLag {
+        /// How far it has come.
+        pub progress: Progress,
+        /// The records that it has yet to commit. The offsets of a gap do not count.
+        pub records: u64,
     }
 
     /// Gives up the damaged entries of which every replica has said that it has no good copy. Readers then skip them.

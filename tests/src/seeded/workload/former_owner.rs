@@ -46,8 +46,10 @@ async fn own(mut desk: Desk, superseded: Superseded) {
             let ask = CommitAt { epoch, number, offset };
             let commit = Commit { consumer_group, partitions: vec![Part { group, ask }] };
             caller.ask(commit.clone()).await.expect("the owner may commit");
-            committed = Some(offset);
-            superseded.borrow_mut().append(&mut open);
+            // A commit of the same offset may not be logged, and the next leader then takes the earlier one for a retry.
+            if committed.replace(offset) != Some(offset) {
+                superseded.borrow_mut().append(&mut open);
+            }
             open.push(commit.into());
         }
         // This commit was never sent, so only the fence can refuse it.

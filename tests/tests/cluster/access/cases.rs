@@ -206,11 +206,15 @@ pub fn case(operation: Operation, scene: &mut Scene) -> Case {
             let partitions = one(partition, CommitAt { epoch, number: 1, offset: Offset(0) });
             Commit { consumer_group: session.group, partitions }
         }),
-        O::ReadCommitted => {
+        O::ReadCommitted | O::ReadLag => {
             let consumer_group =
                 scene.by_root(|write| CreateConsumerGroup { write, name: new, topics: vec![orders] }).id;
             let needed = ["describe group:NEW", "describe topic:orders"];
-            scene.needs(&needed).parts(|_| ReadCommitted { consumer_group, partitions: one(partition, ()) })
+            if operation == O::ReadLag {
+                scene.needs(&needed).parts(|_| ReadLag { consumer_group, partitions: one(partition, ()) })
+            } else {
+                scene.needs(&needed).parts(|_| ReadCommitted { consumer_group, partitions: one(partition, ()) })
+            }
         }
 
         O::EnrollNode

@@ -1,7 +1,8 @@
 //! Damage of which no replica has a good copy. It is always the record at offset 2.
 
+use bytes::Bytes;
 use corelog_client::{ConsumerOptions, Event, LostRecords, Position, ReaderOptions};
-use corelog_protocol::ErrorCode;
+use corelog_protocol::{ErrorCode, Offset};
 use corelog_runtime::SECTOR;
 use corelog_tests::{World, batch};
 
@@ -29,18 +30,8 @@ fn assert_fails_alone(rig: &Rig) {
 
 #[track_caller]
 fn assert_skipped_with_a_report(rig: &Rig) {
-    let mut reader = rig.ok(rig.client().reader(TOPIC, ReaderOptions::default().until_end(true)));
-    let (mut read, mut skipped) = (Vec::new(), Vec::new());
-    loop {
-        match rig.ok(reader.next_event(100)) {
-            Event::Records(records) => read.extend(records.into_iter().map(|it| (it.offset, it.value.unwrap()))),
-            Event::Reset { from, to, .. } => skipped.push((from, to)),
-            Event::End => break,
-            _ => {}
-        }
-    }
     let others = (0..rig.written()).filter(|offset| *offset != 2).map(|offset| (offset, value(offset).into()));
-    assert_eq!((read, skipped), (others.collect(), vec![(2, 3)]));
+    assert_eq!(read_to_the_end(rig), (others.collect(), vec![(2, 3)]));
 }
 
 #[track_caller]
@@ -287,4 +278,53 @@ fn a_placeholder_over_truncated_offsets_hides_no_later_record_and_stops_no_later
     assert!(rig.nodes().all(|node| rig.is_running(node)), "{:?}", rig.take_errors(node % 3 + 1));
     let after = rig.ok(rig.fetch(2)).lost_until.unwrap();
     assert_eq!(rig.ok(rig.fetch(after.0)).batches.len(), 1);
+}
+
+/// A partition that ends in the gap, and a group that has committed its first record.
+fn ending_in_a_gap(seed: u64) -> Rig {
+    let rig = Rig::one_node(seed);
+    rig.fill(2);
+    let mut consumer = rig.ok(rig.client().consumer(GROUP, &[TOPIC], ConsumerOptions::default()));
+    rig.ok(consumer.recv());
+    rig.ok(consumer.close());
+    rig.fill(1);
+    rig.kill(1);
+    rig.places(1, &value(2)).into_iter().for_each(|(path, position)| rig.host(1).flip_bit(path, position));
+    rig.start_all();
+    rig
+}
+
+/// The offsets and values that a reader gets up to the end, and the offsets that it is told to skip.
+fn read_to_the_end(rig: &Rig) -> (Vec<(u64, Bytes)>, Vec<(u64, u64)>) {
+    let mut reader = rig.ok(rig.client().reader(TOPIC, ReaderOptions::default().until_end(true)));
+    let (mut read, mut skipped) = (Vec::new(), Vec::new());
+    loop {
+        match rig.ok(reader.next_event(100)) {
+            Event::Records(records) => read.extend(records.iter().map(|it| (it.offset, it.value.clone().unwrap()))),
+            Event::Reset { from, to, .. } => skipped.push((from, to)),
+            Event::End => return (read, skipped),
+            _ => {}
+        }
+    }
+}
+
+#[test]
+fn a_reader_is_told_of_a_gap_at_the_end_and_of_one_between_batches() {
+    let rig = ending_in_a_gap(1);
+    assert_skipped_with_a_report(&rig);
+    rig.fill(1);
+    assert_eq!(rig.ok(rig.fetch(0)).batches.len(), 2, "the batches stop at the gap");
+    assert_skipped_with_a_report(&rig);
+}
+
+#[test]
+fn a_gap_is_no_lag_outlives_a_checkpoint_and_can_be_trimmed_into() {
+    let rig = ending_in_a_gap(2);
+    rig.produce(TOPIC, 0, &["after"]);
+    rig.stop(1);
+    rig.start_all();
+    let partition = || rig.ok(rig.client().describe_group(GROUP)).partitions.remove(0);
+    assert_eq!((partition().committed, partition().end_offset, partition().lag), (Some(1), 4, 2));
+    rig.ok(rig.client().delete_records(TOPIC, Some(0), Position::Offset(2)));
+    assert_eq!((partition().lag, rig.ok(rig.fetch(2)).lost_until), (1, Some(Offset(3))));
 }

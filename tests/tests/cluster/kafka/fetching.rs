@@ -3,7 +3,7 @@
 use corelog_protocol::batch::{BatchBuilder, Compression, seal};
 use corelog_protocol::messages::{Part, Trim};
 use corelog_protocol::{Offset, Timestamp};
-use corelog_tests::batch;
+use corelog_tests::{World, batch};
 
 use super::client::Client;
 use super::code::*;
@@ -111,14 +111,8 @@ fn offsets_outside_the_log_are_out_of_range_and_times_find_their_record() {
     assert_eq!(fetched[3..], [Err(UNKNOWN_TOPIC_OR_PARTITION), got(&[], 0)]);
 }
 
-#[test]
-fn a_fetch_steps_over_records_that_were_given_up_however_soon_it_must_answer() {
-    let world = two_shards(17);
-    let mut client = Client::connect(&world, 1);
-    for (partition, value) in [(0, "before"), (0, "rotten"), (0, "after"), (1, "other")] {
-        store(&mut client, partition, value);
-    }
-    world.stop(1);
+/// Damages the record `rotten` on the only node, which is down.
+fn rot_and_start(world: &World) {
     let host = world.host(1);
     for path in host.files() {
         if let Some(at) = host.read_file(&path).unwrap().windows(6).position(|bytes| bytes == b"rotten") {
@@ -127,6 +121,17 @@ fn a_fetch_steps_over_records_that_were_given_up_however_soon_it_must_answer() {
     }
     world.start(1);
     world.wait_until_ready();
+}
+
+#[test]
+fn a_fetch_steps_over_records_that_were_given_up_however_soon_it_must_answer() {
+    let world = two_shards(17);
+    let mut client = Client::connect(&world, 1);
+    for (partition, value) in [(0, "before"), (0, "rotten"), (0, "after"), (1, "other")] {
+        store(&mut client, partition, value);
+    }
+    world.stop(1);
+    rot_and_start(&world);
     let mut client = Client::connect(&world, 1);
     // The first read finds the damage.
     client.call(fetch(AT_ONCE, TOPIC, &[(0, 1)]));
@@ -170,4 +175,17 @@ fn each_epoch_ends_where_the_next_leader_began() {
     }
     assert_eq!(end(ANY_EPOCH, now + 1), Ok((-1, -1)));
     assert_eq!([end(now - 1, 1), end(now + 1, 1)], [Err(FENCED_LEADER_EPOCH), Err(UNKNOWN_LEADER_EPOCH)]);
+}
+
+#[test]
+fn a_gap_at_the_end_is_passed_by_a_batch_of_no_records() {
+    let world = two_shards(18);
+    let mut client = Client::connect(&world, 1);
+    ["before", "rotten"].into_iter().for_each(|value| store(&mut client, 0, value));
+    world.kill(1);
+    rot_and_start(&world);
+    let batch = Client::connect(&world, 1).call(fetch(PATIENT, TOPIC, &[(0, 1)])).fetched_bytes();
+    let field = |at: usize| i32::from_be_bytes(batch[at..at + 4].try_into().unwrap());
+    // The low half of its offset, its length, its leader epoch, its last offset delta and its count of records.
+    assert_eq!((batch.len(), [4, 8, 12, 23, 57].map(field)), (61, [1, 49, -1, 0, 0]));
 }

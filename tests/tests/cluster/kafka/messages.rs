@@ -128,6 +128,11 @@ impl Reply {
         })
     }
 
+    /// The bytes of the first partition's batches.
+    pub fn fetched_bytes(mut self) -> Vec<u8> {
+        self.skip(10).partitions(|it| it.skip(38).bytes().to_vec()).remove(0)
+    }
+
     /// The timestamp and the offset.
     pub fn listed(mut self) -> Result<(i64, i64), i16> {
         self.skip(4).partitions(|it| unless(it.skip(4).i16(), (it.i64(), it.i64()))).remove(0)
