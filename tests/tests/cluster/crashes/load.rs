@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use corelog_client::{ProducerOptions, Record};
+use corelog_client::{ErrorKind, Message, ProducerOptions, ReaderOptions, Record};
 use corelog_tests::{Job, sleep};
 
 use super::rig::*;
@@ -45,7 +45,22 @@ impl Load {
         self.stop.set(true);
         let acknowledged: BTreeSet<_> = self.lanes.into_iter().flat_map(|lane| rig.join(lane)).collect();
         assert!(acknowledged.len() > 2 * LANES as usize, "there was hardly any load");
-        let read = rig.read_all(TOPIC).into_iter().map(|it| (it.partition, it.offset, it.value.unwrap().to_vec()));
+        let read = rig.read_past_gaps().into_iter().map(|it| (it.partition, it.offset, it.value.unwrap().to_vec()));
         assert_eq!(read.filter(|(.., value)| value.starts_with(b"load")).collect::<BTreeSet<_>>(), acknowledged);
+    }
+}
+
+impl Rig {
+    /// A write that is torn on every replica leaves a gap.
+    fn read_past_gaps(&self) -> Vec<Message> {
+        let mut reader = self.ok(self.client().reader(TOPIC, ReaderOptions::default().until_end(true)));
+        let mut messages = Vec::new();
+        loop {
+            match self.run(reader.recv()) {
+                Ok(Some(message)) => messages.push(message),
+                Ok(None) => return messages,
+                Err(error) => assert_eq!(error.kind(), ErrorKind::Skipped, "{error}"),
+            }
+        }
     }
 }
