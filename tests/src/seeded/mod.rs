@@ -62,8 +62,11 @@ fn play(world: &World, stage: &Rc<Stage>, mut rng: Rng) {
     director.storm();
     if !plan.reckless {
         applied::check_one_entry_at_each_index();
-        if director.nodes().count() >= 3 && plan.operations.is_empty() && director.rng.u8(..5) == 0 {
-            let ends = director.heal_all_but_a_link();
+        if director.nodes().count() >= 3
+            && plan.operations.is_empty()
+            && director.rng.u8(..5) == 0
+            && let Some(ends) = director.heal_all_but_a_link()
+        {
             checks::check_cut_link_is_survived(&mut director, ends);
         } else {
             let healed = director.heal_majority();

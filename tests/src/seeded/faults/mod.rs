@@ -134,15 +134,14 @@ impl<'a> Director<'a> {
         self.mend_all();
     }
 
-    /// Heals everything but the link between two nodes, and returns those.
-    pub fn heal_all_but_a_link(&mut self) -> [u32; 2] {
-        self.stage.fleet.borrow_mut().on_hold = true;
-        self.mend_all();
+    /// Lets the cluster get well, and then cuts the link between two nodes. Returns those.
+    pub fn heal_all_but_a_link(&mut self) -> Option<[u32; 2]> {
+        self.await_calm()?;
         let a = self.any_node();
         let b = self.shuffled_nodes().into_iter().find(|node| *node != a).expect("there are three nodes");
         self.stage.disturb(self.now());
         self.separate(a, b, plain::FOREVER);
-        [a, b]
+        Some([a, b])
     }
 
     fn mend_all(&mut self) {
