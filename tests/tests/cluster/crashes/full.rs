@@ -135,7 +135,8 @@ fn fill_with_bulk(rig: &Rig) {
 fn assert_deleting_brings_writes_back(rig: &Rig) {
     let began = rig.sim().now();
     rig.ok(rig.client().delete_topic("bulk"));
-    rig.eventually(|| rig.try_fill(1, BALLAST).is_ok());
+    let has_producer = || rig.run(rig.client().producer(TOPIC, ProducerOptions::default())).is_ok();
+    rig.eventually(|| has_producer() && rig.try_fill(1, BALLAST).is_ok());
     assert!(rig.sim().now() - began < secs(15));
 }
 
@@ -147,6 +148,46 @@ fn describing_a_wide_group_on_full_disks_spends_nothing_and_a_delete_brings_writ
     fill_with_bulk(&rig);
     (0..220).for_each(|_| assert_eq!(rig.ok(client.describe_group(GROUP)).partitions.len(), 200));
     assert_deleting_brings_writes_back(&rig);
+}
+
+#[test]
+fn after_ten_minutes_of_commits_and_lag_reads_on_full_disks_a_delete_brings_writes_back() {
+    let rig = Rig::new(10, &[1, 1, 1], 1, |_| ());
+    rig.fill(2);
+    let (client, partition) = (rig.client(), TopicPartition::new(TOPIC, 0));
+    let join = |group| {
+        let options = ConsumerOptions::default().manual_commit().max_poll_interval(secs(3600));
+        let mut consumer = rig.ok(client.consumer(group, &[TOPIC], options));
+        rig.ok(consumer.recv());
+        consumer
+    };
+    let mut consumers = [GROUP, "shipping", "audit"].map(join);
+    fill_with_bulk(&rig);
+
+    let (until, mut stored, mut refused) = (rig.sim().now() + secs(600), None, 0);
+    for turn in (0..).take_while(|_| rig.sim().now() < until) {
+        for (place, consumer) in consumers.iter_mut().enumerate() {
+            match rig.run(consumer.commit_offset(&partition, turn % 3)) {
+                Ok(()) if place == 0 => stored = Some(turn % 3),
+                Ok(()) => {}
+                refusal => {
+                    assert_fails(refusal, ErrorCode::DiskFull, "make room");
+                    refused += 1;
+                }
+            }
+        }
+        assert_eq!(rig.ok(client.describe_group(GROUP)).partitions[0].committed, stored);
+        // Another program takes whatever the nodes free.
+        rig.nodes().for_each(|node| take_free_space(&rig, node));
+        rig.run_for(millis(500));
+    }
+    assert!(stored.is_some() && refused > 0, "commits go on for a while, and are then refused: {stored:?}, {refused}");
+
+    // Elections and purges still have their space.
+    rig.restart(rig.leader());
+    rig.ok(client.delete_records(TOPIC, Some(0), corelog_client::Position::Offset(1)));
+    assert_deleting_brings_writes_back(&rig);
+    rig.ok(join("late").commit_offset(&partition, 2));
 }
 
 #[test]
