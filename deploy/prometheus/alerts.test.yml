@@ -286,6 +286,19 @@ tests:
 
   - interval: 1m
     input_series:
+      - series: 'corelog_skipped_records_total{shard="0",cluster="well",instance="a"}'
+        values: 90x60
+      - series: 'corelog_skipped_records_total{shard="0",cluster="ill",instance="a"}'
+        values: 0x30 90x30
+    alert_rule_test:
+      - alertname: CorelogRecordsSkipped
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {severity: warning, cluster: ill, instance: a}
+            exp_annotations: {summary: "a has deleted records that a consumer group had not committed"}
+
+  - interval: 1m
+    input_series:
       - series: 'process_open_fds{job="corelog",cluster="well",instance="a"}'
         values: 100x60
       - series: 'process_max_fds{job="corelog",cluster="well",instance="a"}'

@@ -142,6 +142,12 @@ groups:
         annotations:
           summary: "Consumer group {{ $labels.group }} falls further behind"
 
+      - alert: CorelogRecordsSkipped
+        expr: sum by (cluster, instance) (increase(corelog_skipped_records_total[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has deleted records that a consumer group had not committed"
+
       - alert: CorelogOpenFilesNearLimit
         expr: process_open_fds{job="corelog"} / process_max_fds > 0.8
         for: 5m

@@ -167,6 +167,8 @@ fn traffic(page: &mut Page, all: &Figures) {
         .by("group", all.groups.iter().map(|(name, row)| (name, row.lag.sum)));
     page.gauge("corelog_group_max_lag_records", "The most of them in one partition.")
         .by("group", all.groups.iter().map(|(name, row)| (name, row.lag.max)));
+    page.counter("corelog_skipped_records_total", "Records deleted before a consumer group had committed them.")
+        .by("shard", all.shards(|it| it.meters.skipped_records));
     page.gauge("corelog_group_members", "The members of a consumer group.")
         .by("group", all.groups.iter().filter_map(|(name, row)| Some((name, row.members?))));
 }

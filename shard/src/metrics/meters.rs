@@ -16,6 +16,8 @@ pub(crate) struct Meters {
     pub traffic: Traffic,
     /// Those that replicas on this shard have won.
     pub elections: u64,
+    /// Records that leaders have deleted before a consumer group had committed them, once for each group.
+    pub skipped_records: u64,
     /// The time spent in rounds.
     pub busy: Duration,
 }

@@ -12,6 +12,7 @@ use corelog_store::KIND_LOST;
 
 use super::damage::{lost_until, report_gap};
 use super::replica::{FEW_ENTRIES, Office};
+use super::skips::count_skipped;
 use super::tally::{Tallies, Waiter};
 use super::{PartitionReplica, Partitions};
 use crate::call::Answers;
@@ -29,6 +30,9 @@ impl Partitions {
         }
         let tallies = &mut self.tallies;
         self.groups.apply(group, ports, |replica, entry, ports| {
+            if replica.office.is_some() {
+                ports.meters.skipped_records += count_skipped(group, &replica.state, entry, view);
+            }
             replica.apply(entry, tallies, &mut ports.answers, |gap| report_gap(group, gap, view))
         });
 

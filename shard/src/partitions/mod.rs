@@ -13,6 +13,7 @@ mod offsets;
 mod reads;
 mod replica;
 mod retention;
+mod skips;
 mod steering;
 mod tally;
 mod writes;

@@ -125,6 +125,26 @@ fn lag_agrees_with_the_group_and_asking_writes_nothing() {
 }
 
 #[test]
+fn records_deleted_before_a_group_has_committed_them_are_counted_once() {
+    let world = World::three_nodes(7);
+    let client = world.client();
+    world.create_topic("orders", 1);
+    world.produce("orders", 0, &["a"; 100]);
+    for (group, committed) in [("behind", Some(10)), ("ahead", Some(100)), ("new", None)] {
+        world.run(client.create_group(group, &["orders"])).unwrap();
+        if let Some(offset) = committed {
+            world.run(client.seek_group(group, "orders", None, Position::Offset(offset))).unwrap();
+        }
+    }
+
+    for (before, skipped) in [(5, 0), (40, 30), (100, 90)] {
+        world.run(client.delete_records("orders", None, Position::Offset(before))).unwrap();
+        world.run_for(SETTLING);
+        assert_eq!(sums(&world)("corelog_skipped_records_total"), skipped);
+    }
+}
+
+#[test]
 fn lost_nodes_show_as_elections_then_as_leaderless_partitions() {
     let world = World::three_nodes(4);
     world.create_topic("orders", 9);
