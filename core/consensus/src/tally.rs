@@ -91,15 +91,10 @@ impl Tally {
         is_majority(&local.membership().voters, supports)
     }
 
-    /// Whether every majority that could have committed an entry has a voter who never had what the candidate lacks.
-    /// Half of the voters are enough for that, unless a change of members may have made other majorities.
+    /// Whether a majority never had what the candidate lacks. Half would not do, even of an even number: the doubtful
+    /// entries may have removed a voter.
     fn rules_out_loss(&self, local: &Local) -> bool {
-        let latest = local.state.memberships.latest();
-        let voters = &latest.membership.voters;
-        let certain = voters.iter().filter(|voter| self.vote_of(voter.replica) == Some(Vote::Certain)).count();
-        let is_stable = latest.membership.learners.is_empty()
-            && local.state.memberships.committed(local.log.commit()).index == latest.index;
-        2 * certain + usize::from(is_stable) > voters.len()
+        is_majority(&local.membership().voters, |voter| self.vote_of(voter.replica) == Some(Vote::Certain))
     }
 
     fn missing(&self, local: &Local) -> impl Iterator<Item = Member> {

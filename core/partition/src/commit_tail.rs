@@ -55,8 +55,8 @@ impl CommitTail {
         self.0.insert(group, Latest { logged: index, unlogged: 0 });
     }
 
-    /// Forgets the consumer groups that have been deleted.
-    pub fn forget(&mut self, is_deleted: impl Fn(ConsumerGroupId) -> bool) {
-        self.0.retain(|group, _| !is_deleted(*group));
+    /// Forgets a consumer group that has been deleted.
+    pub fn forget(&mut self, group: ConsumerGroupId) {
+        self.0.remove(&group);
     }
 }

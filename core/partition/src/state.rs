@@ -18,6 +18,7 @@ use crate::{Command, Unusable};
 const GAPS: u16 = 1;
 const ACCEPTED_LOSSES: u16 = 2;
 const LOG_CHECKSUM: u16 = 3;
+const END_IS_ESTIMATE: u16 = 4;
 
 /// A partition's committed state. It holds no records: those stay in the log.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -101,6 +102,11 @@ impl Partition {
         self.cursors.groups()
     }
 
+    /// Whether the group is among [`Partition::consumer_groups`].
+    pub fn knows_consumer_group(&self, group: ConsumerGroupId) -> bool {
+        self.cursors.get(group).is_some()
+    }
+
     /// Applies a committed batch. The leader has checked its sequence, so it is never refused.
     pub fn apply_records(&mut self, batch: &[u8], logged_at: Timestamp) -> Result<(), Unusable> {
         let header = BatchHeader::parse(batch).map_err(|error| Unusable(error.to_string()))?;
@@ -172,6 +178,10 @@ impl Partition {
         }
         if let Some(checksum) = &self.log_checksum {
             write_section(&mut bytes, LOG_CHECKSUM, checksum);
+            // Only state with a checksum is known to be of format 2.
+            if self.end_is_estimate {
+                write_section(&mut bytes, END_IS_ESTIMATE, &());
+            }
         }
         bytes.into()
     }
@@ -182,6 +192,7 @@ impl Partition {
             state.gaps = sections.take(GAPS)?.unwrap_or_default();
             state.accepted_losses = sections.take(ACCEPTED_LOSSES)?.unwrap_or_default();
             state.log_checksum = sections.take(LOG_CHECKSUM)?;
+            state.end_is_estimate = sections.take::<()>(END_IS_ESTIMATE)?.is_some();
             Ok(())
         })?;
         if state.start > state.end || state.end.0 > i64::MAX as u64 {

@@ -4,7 +4,7 @@ use bytes::BytesMut;
 use corelog_partition::{Admission, Command, Partition, Tail};
 use corelog_protocol::batch::{self, BatchBuilder, BatchHeader, Compression, ProducerStamp};
 use corelog_protocol::messages::CommitAt;
-use corelog_protocol::{ConsumerGroupId, Epoch, ErrorCode, Index, Offset, ProducerId, Term, Timestamp};
+use corelog_protocol::{ConsumerGroupId, Epoch, ErrorCode, Index, LogChecksum, Offset, ProducerId, Term, Timestamp};
 
 const GROUP: ConsumerGroupId = ConsumerGroupId(9);
 const HOUR: i64 = 3_600_000;
@@ -218,6 +218,8 @@ fn the_batch_after_a_placeholder_says_where_the_lost_offsets_ended() {
         leader.produce(1, 0, 3, 1).unwrap();
         let mut later = Partition::default();
         later.apply_loss(Offset(claimed));
+        later.log_checksum = Some(LogChecksum::after(Index(3)));
+        let mut later = Partition::restore(&later.snapshot()).unwrap();
         later.apply_records(&leader.uncommitted[0], Timestamp(0)).unwrap();
         assert_eq!(later.end(), Offset(4));
         assert!(later.apply_records(&leader.uncommitted[0], Timestamp(0)).is_err());

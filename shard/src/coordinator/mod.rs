@@ -201,17 +201,7 @@ impl Coordinator {
                     }
                     changes.clear();
                 }
-                ..Entry::FIRST_HOST_KIND => match Entry::offset_floor(entry.kind, &entry.payload) {
-                    Some(next) => {
-                        tracing::warn!(
-                            "the last write to the metadata before a crash, up to revision {next}, is unreadable on \
-                             every node; if it was acknowledged it is undone, so check the latest changes to topics \
-                             and users"
-                        );
-                        metadata.skip_lost(revision, Revision(next.0));
-                    }
-                    None => metadata.skip(revision),
-                },
+                ..Entry::FIRST_HOST_KIND => skip_entry(metadata, entry),
                 kind => return Err(format!("entry {revision} is of kind {kind}, which needs a newer release")),
             }
             Ok(())
@@ -256,6 +246,18 @@ impl Coordinator {
     fn hosted(&self) -> &Hosted<MetadataReplica> {
         self.groups.get(GROUP).expect("shard 0 always hosts the metadata group")
     }
+}
+
+/// Passes an entry of consensus itself. One that carries a floor says that entries before it are lost.
+pub(crate) fn skip_entry(metadata: &mut Metadata, entry: &corelog_store::Entry) {
+    let Some(next) = Entry::offset_floor(entry.kind, &entry.payload) else {
+        return metadata.skip(Revision(entry.index));
+    };
+    tracing::warn!(
+        "the last write to the metadata before a crash, below revision {next}, is unreadable on every node; if it was \
+         acknowledged it is undone, so check the latest changes to topics and users"
+    );
+    metadata.skip_lost(Revision(entry.index), Revision(next.0));
 }
 
 fn target_membership(view: &View) -> Membership {

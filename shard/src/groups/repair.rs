@@ -8,7 +8,7 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use corelog_consensus::{Entry, Member, Snapshot};
-use corelog_protocol::{ConsensusGroupId, Index};
+use corelog_protocol::{ConsensusGroupId, Index, LogChecksum};
 use corelog_runtime::Io;
 use corelog_store::{Damage, From, LogId, Read, ReadError};
 
@@ -219,7 +219,7 @@ impl<M: Machine> Groups<M> {
                 if hosted.raft.is_leader() {
                     tracing::debug!(target: "branch", "a leader passes over damage");
                     hosted.machine.pass_over(&range);
-                    *hosted.machine.log_checksum() = None;
+                    *hosted.machine.log_checksum() = ports.has_format_2().then(|| LogChecksum::after(last));
                     self.leap(group, last, ports);
                 }
             }

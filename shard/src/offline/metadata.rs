@@ -8,6 +8,7 @@ use corelog_store::ReadError;
 
 use super::OpenStore;
 use crate::NodeError;
+use crate::coordinator::skip_entry;
 use crate::groups::log_id;
 use crate::node::identity::ClusterSeat;
 
@@ -38,9 +39,11 @@ impl Replay {
         mut placed: impl FnMut(&View),
     ) -> Result<(), NodeError> {
         let (log, metadata) = (log_id(GROUP, seat.metadata_replica), &mut self.metadata);
-        let last = store.logs.iter().find(|found| found.id == log).map_or(0, |found| found.last_index);
-        while metadata.view().revision().0 < last {
-            let entries = match store.read(log, metadata.view().revision().0 + 1, last).await? {
+        let Some(found) = store.logs.iter().find(|found| found.id == log) else { return Ok(()) };
+        // After lost entries, the view's revision is ahead of the log for a while.
+        let (mut applied, last) = (found.snapshot.as_ref().map_or(0, |snapshot| snapshot.index), found.last_index);
+        while applied < last {
+            let entries = match store.read(log, applied + 1, last).await? {
                 Ok(entries) => entries,
                 Err(error) => {
                     self.unreadable = Some(error);
@@ -48,9 +51,10 @@ impl Replay {
                 }
             };
             for entry in entries {
+                applied = entry.index;
                 let revision = Revision(entry.index);
                 if entry.kind < Entry::FIRST_HOST_KIND {
-                    metadata.skip(revision);
+                    skip_entry(metadata, &entry);
                     continue;
                 }
                 let command = Command::decode(&entry.payload).map_err(|error| unusable(error.message))?;

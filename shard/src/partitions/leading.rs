@@ -30,7 +30,11 @@ impl Partitions {
         }
         let tallies = &mut self.tallies;
         self.groups.apply(group, ports, |replica, entry, ports| {
-            if replica.office.is_some() {
+            if let Some(office) = &mut replica.office {
+                // Before the switch a read adds an entry, which must not push records out.
+                if entry.records.is_none() && ports.has_format_2() {
+                    office.expiry.count_control_entry(Index(entry.index));
+                }
                 ports.meters.skipped_records += count_skipped(group, &replica.state, entry, view);
             }
             replica.apply(entry, tallies, &mut ports.answers, |gap| report_gap(group, gap, view))
@@ -94,17 +98,24 @@ impl Partitions {
     fn forget_deleted_consumers<I: Io>(&mut self, group: ConsensusGroupId, view: &View, ports: &mut Ports<I>) {
         let Some(hosted) = self.groups.get_mut(group) else { return };
         let PartitionReplica { state, office: Some(office), .. } = &mut hosted.machine else { return };
-        if std::mem::replace(&mut office.deletions_seen, view.groups_deleted()) == view.groups_deleted() {
-            return;
-        }
-        office.commits.forget(|consumers| view.consumer_group_deleted(consumers));
+        let seen = std::mem::replace(&mut office.deletions_seen, view.groups_deleted());
+        let deletions @ 1.. = view.groups_deleted().saturating_sub(seen) else { return };
+        // Either list has them, and the shorter one is walked.
+        let recent =
+            view.groups_deleted_since(seen).filter(|_| state.consumer_groups().nth(deletions as usize).is_some());
+        let stored: Vec<_> = match recent {
+            Some(recent) => recent.map(|deleted| deleted.id).filter(|id| state.knows_consumer_group(*id)).collect(),
+            None => state.consumer_groups().collect(),
+        };
         // A claim that is logged but not yet applied must be forgotten too.
         let claiming = office.waiters.iter().filter_map(|(_, waiter)| match waiter {
             Waiter::Claim(_, consumers) => Some(*consumers),
             _ => None,
         });
-        let known = state.consumer_groups().chain(claiming);
-        for consumers in known.filter(|consumers| view.consumer_group_deleted(*consumers)).collect::<Vec<_>>() {
+        let deleted: Vec<_> =
+            stored.into_iter().chain(claiming).filter(|id| view.consumer_group_deleted(*id)).collect();
+        deleted.iter().for_each(|consumers| office.commits.forget(*consumers));
+        for consumers in deleted {
             let command = Command::Forget { group: consumers }.encode();
             // If it is refused, this leader is on its way out, and the next one looks again.
             self.groups.step(group, ports, |raft, cx| raft.propose(KIND_COMMAND, command, cx));
@@ -140,9 +151,6 @@ impl PartitionReplica {
         };
         let outcome = outcome.map_err(|error| error.to_string())?;
         let Some(office) = &mut self.office else { return Ok(()) };
-        if entry.records.is_none() {
-            office.expiry.count_control_entry(Index(entry.index));
-        }
         while let Some((_, waiter)) = office.waiters.pop_front_if(|(index, _)| index.0 <= entry.index) {
             // A duplicate batch waits at whatever entry was last, and has no part in that entry's outcome.
             let outcome = if matches!(waiter, Waiter::Produce(..)) { Ok(()) } else { outcome.clone() };

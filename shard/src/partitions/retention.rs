@@ -274,7 +274,9 @@ impl Partitions {
             }
             (Goal::Newest, None) => (start, Index(0)),
             // The log can only be cut at its front, so the entries after the last batch can go only with it.
-            (Goal::Newest, Some((_, before))) if is_whole && expiry.control.fill_the_size(end.1.0 - before.0 - 1) => {
+            (Goal::Newest, Some((_, before)))
+                if is_whole && ports.has_format_2() && expiry.control.fill_the_size(end.1.0 - before.0 - 1) =>
+            {
                 end
             }
             (Goal::Newest, Some(newest)) => {

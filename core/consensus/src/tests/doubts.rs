@@ -2,6 +2,7 @@
 
 use corelog_protocol::Offset;
 
+use super::script::voters;
 use super::world::{World, member, ms};
 use crate::Entry;
 
@@ -49,12 +50,20 @@ fn a_majority_that_never_had_an_entry_drops_it_without_a_gap() {
 }
 
 #[test]
-fn one_of_two_that_never_had_an_entry_shows_that_it_was_not_committed() {
-    let mut world = after_a_blackout(2, &[0]);
-    world.hosts[0].disk.doubt_last(1);
+fn one_of_two_that_never_had_an_entry_does_not_show_that_it_was_never_committed() {
+    let mut world = World::asleep(2);
+    world.aim(voters(&[0]));
+    world.propose(0, "x").unwrap();
+    world.run_for(ms(100));
+    assert_eq!(world.replica(0).commit(), world.replica(0).last());
+    (0..2).for_each(|id| world.crash(id));
+    world.target = None;
+    excuse_the_loss(&mut world);
+    // The entry that removed host 1, and the one that host 0 then committed alone.
+    world.hosts[0].disk.doubt_last(2);
     (0..2).for_each(|id| world.start(id));
     world.settle();
-    assert!(world.serving().is_some() && offset_floors(&world, 0).is_empty());
+    assert_eq!(offset_floors(&world, 0), [Offset(4)]);
 }
 
 #[test]

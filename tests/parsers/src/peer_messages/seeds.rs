@@ -3,6 +3,7 @@
 use std::mem::take;
 
 use corelog_consensus::Message;
+use corelog_metadata::{Metadata, Plan};
 use corelog_partition::Command;
 use corelog_protocol::batch::Compression;
 use corelog_protocol::frame::{Kind, encode_control};
@@ -28,7 +29,7 @@ pub(crate) fn seeds() -> Vec<Vec<u8>> {
         Operation::ALL.iter().filter(|operation| corelog_metadata::Command::exists_for(**operation));
     for operation in metadata_operations {
         let request = Request::read(frames::parse(&frames::sample(Kind::Request, *operation))).expect("it is a sample");
-        runs.push(vec![payload(&snapshots[0]), payload(&snapshots[1]), payload(&logged(request))]);
+        runs.push(vec![payload(&snapshots[0]), payload(&snapshots[1]), payload(&command(request).encode())]);
     }
     (0..).zip(runs).map(|(role, steps)| [vec![role], steps.join(&SEPARATOR)].concat()).collect()
 }
@@ -94,8 +95,22 @@ fn link_frames() -> Vec<Step> {
     steps
 }
 
-fn logged(request: Request) -> Vec<u8> {
-    corelog_metadata::Command { principal: Principal::NODE, request }.encode().into()
+fn command(request: Request) -> corelog_metadata::Command {
+    corelog_metadata::Command { principal: Principal::NODE, request }
+}
+
+/// What a leader logs for each request in turn.
+fn logged(requests: impl IntoIterator<Item = Request>) -> impl Iterator<Item = Vec<u8>> {
+    let mut metadata = Metadata::found(&charter());
+    requests.into_iter().zip(1..).map(move |(request, revision)| {
+        let Ok(Plan::Log(request)) = metadata.plan(Principal::NODE.user, request, NodeId(1)) else {
+            panic!("request {revision} of the history is not logged");
+        };
+        let command = command(request);
+        let entry = command.encode().into();
+        metadata.apply(Revision(revision), command, &mut Vec::new()).expect("the history is sound");
+        entry
+    })
 }
 
 /// Entries that leave a topic, a consumer group in the middle of a handoff, a producer and a committed offset.
@@ -129,5 +144,5 @@ fn history() -> Vec<Vec<u8>> {
         Command::Forget { group: ConsumerGroupId(2) },
     ];
     let batch = batches::sample(Compression::None, Some(batches::PRODUCER));
-    requests.map(logged).into_iter().chain([batch]).chain(commands.map(|command| command.encode().into())).collect()
+    logged(requests).chain([batch]).chain(commands.map(|command| command.encode().into())).collect()
 }

@@ -1,7 +1,7 @@
 //! Damage to a node's last write, which its disk alone cannot tell from a write that was torn.
 
 use corelog_protocol::Offset;
-use corelog_tests::{keep_warnings, warnings};
+use corelog_tests::{DATA_DIR, keep_warnings, warnings};
 
 use super::rig::*;
 
@@ -113,4 +113,18 @@ fn replacing_the_disk_with_the_last_copy_of_a_metadata_entry_ends_the_wait_for_i
     rig.wipe(leader);
     rig.start_all();
     assert!(rig.ok(rig.client().create_stream("other")) > lost);
+}
+
+#[test]
+fn an_offline_command_replays_the_metadata_past_a_lost_write_as_the_node_did() {
+    let rig = Rig::one_node(7);
+    rig.ok(rig.client().create_stream("forgotten"));
+    rig.rot_unmarked("forgotten", &[1], &[1]);
+    rig.start_all();
+    rig.create_topic("later", 2);
+    rig.produce("later", 1, &["kept"]);
+    rig.kill(1);
+    rig.ok(corelog_shard::reshard(&rig.host(1).io(), DATA_DIR.as_ref(), 2, &rig.config(1).tuning, |_| ()));
+    rig.start_all();
+    assert_eq!(rig.values("later", 1), ["kept"]);
 }

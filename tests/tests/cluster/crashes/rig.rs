@@ -95,7 +95,7 @@ impl Rig {
     /// The same, with a key of `ballast` bytes on each.
     #[track_caller]
     pub fn try_fill(&self, records: u64, ballast: usize) -> corelog_client::Result<()> {
-        let producer = self.ok(self.client().producer(TOPIC, ProducerOptions::default()));
+        let producer = self.run(self.client().producer(TOPIC, ProducerOptions::default()))?;
         for offset in self.written()..self.written() + records {
             let record = Record::new(value(offset)).key(vec![0; ballast]).partition(0);
             assert_eq!(self.run(async { producer.send(record).await?.await })?.offset, offset);
