@@ -50,7 +50,7 @@ pub(crate) enum Visitor {
         /// The protocol version that the handshake has agreed on.
         version: u8,
         /// The reply to a login. Without it the request is a hello.
-        accepted: Option<Reply>,
+        accepted: Option<Box<Reply>>,
     },
     /// A node with a new directory, which has come to enrol.
     Applicant,
@@ -67,6 +67,8 @@ pub(crate) struct Published {
     pub current: bool,
     /// Whether the node knows no metadata leader, so that the view does not move.
     pub cut_off: bool,
+    /// The last placement revision that no crash can undo.
+    pub settled: Revision,
 }
 
 /// One shard's incoming queues. Other threads only push and ring.

@@ -1,10 +1,10 @@
 //! Making this shard's replicas match the metadata.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use corelog_consensus::{Member, Membership};
 use corelog_metadata::{Partition, Topic, View};
-use corelog_protocol::{ConsensusGroupId, NodeId, ReplicaId};
+use corelog_protocol::{ConsensusGroupId, NodeId, ReplicaId, Revision};
 use corelog_runtime::Io;
 use corelog_store::{LogId, RecoveredLog};
 
@@ -25,13 +25,15 @@ pub(crate) struct Reconciler {
     dormant: BTreeMap<LogId, RecoveredLog>,
     last: Option<View>,
     work: BTreeSet<ConsensusGroupId>,
+    /// The groups with a deletion or a change of members that waits until this placement revision is settled.
+    deferred: VecDeque<(Revision, ConsensusGroupId, Vec<ReplicaId>)>,
 }
 
 impl Reconciler {
     pub fn new(me: Endpoint, shards: u16, recovered: Vec<RecoveredLog>) -> Self {
         let work = recovered.iter().map(|log| ConsensusGroupId(log.id.group)).collect();
         let dormant = recovered.into_iter().map(|log| (log.id, log)).collect();
-        Self { me, shards, dormant, last: None, work }
+        Self { me, shards, dormant, last: None, work, deferred: VecDeque::new() }
     }
 
     /// Notes the groups that a new view may have changed.
@@ -93,28 +95,45 @@ impl Reconciler {
         self.work.is_empty()
     }
 
-    pub fn work<I: Io>(&mut self, view: &View, partitions: &mut Partitions, ports: &mut Ports<I>) {
+    /// Does a slice of the work. True if more can be done at once.
+    pub fn work<I: Io>(&mut self, view: &View, partitions: &mut Partitions, ports: &mut Ports<I>) -> bool {
+        let settled = partitions.settled;
         for _ in 0..SLICE {
-            let Some(group) = self.work.pop_first() else { break };
-            self.delete_retired(group, view, partitions, ports);
-            self.start_placed(group, view, partitions, ports);
+            if let Some((_, group, retired)) = self.deferred.pop_front_if(|(revision, ..)| *revision <= settled) {
+                retired.into_iter().for_each(|replica| self.delete(group, replica, partitions, ports));
+                self.start_placed(group, view, partitions, ports);
+            } else if let Some(group) = self.work.pop_first() {
+                let retired = self.retired(group, view, partitions);
+                if !retired.is_empty() || view.partition(group).is_some_and(|it| it.revised > settled) {
+                    self.deferred.push_back((view.placement_revision(), group, retired));
+                }
+                self.start_placed(group, view, partitions, ports);
+            } else {
+                return false;
+            }
         }
+        true
     }
 
-    /// Only an explicit removal deletes data. Absence from the metadata never does.
-    fn delete_retired<I: Io>(
+    /// The group's replicas on this shard that an operation has removed. Absence from the metadata deletes nothing.
+    fn retired(&self, group: ConsensusGroupId, view: &View, partitions: &Partitions) -> Vec<ReplicaId> {
+        let running = partitions.groups.get(group).map(|hosted| hosted.raft.me().replica);
+        let dormant = self.dormant.range(log_id(group, ReplicaId(0))..=log_id(group, ReplicaId(u64::MAX)));
+        let replicas = running.into_iter().chain(dormant.map(|(log, _)| ReplicaId(log.replica)));
+        replicas.filter(|replica| view.is_retired(*replica)).collect()
+    }
+
+    fn delete<I: Io>(
         &mut self,
         group: ConsensusGroupId,
-        view: &View,
+        replica: ReplicaId,
         partitions: &mut Partitions,
         ports: &mut Ports<I>,
     ) {
-        if partitions.groups.get(group).is_some_and(|hosted| view.is_retired(hosted.raft.me().replica)) {
+        if partitions.groups.get(group).is_some_and(|hosted| hosted.raft.me().replica == replica) {
             partitions.remove(group, ports);
-        }
-        let logs = log_id(group, ReplicaId(0))..=log_id(group, ReplicaId(u64::MAX));
-        for (log, _) in self.dormant.extract_if(logs, |log, _| view.is_retired(ReplicaId(log.replica))) {
-            ports.store.remove(log);
+        } else if let Some(log) = self.dormant.remove(&log_id(group, replica)) {
+            ports.store.remove(log.id);
         }
     }
 

@@ -280,6 +280,14 @@ impl Replica {
         }
     }
 
+    /// Logs the present membership again, for replicas that will never see the entry which made it. It does nothing
+    /// while a change is uncommitted, since that entry names all members too.
+    pub fn restate_membership(&mut self, cx: &mut Context) {
+        if let Role::Leader(leader) = &mut self.role {
+            leader.restate_membership(&mut self.local, cx);
+        }
+    }
+
     /// Hands leadership to `to`, if that is another linked voter and no transfer is under way. Proposals are
     /// refused until it takes over, or [`Timing::transfer_timeout`](crate::Timing::transfer_timeout) passes.
     pub fn transfer(&mut self, to: ReplicaId, cx: &mut Context) {

@@ -45,6 +45,14 @@ impl Leader {
             None => {}
         }
     }
+
+    pub fn restate_membership(&mut self, local: &mut Local, cx: &mut Context) {
+        let latest = local.state.memberships.latest();
+        if self.check_serving(local).is_ok() && latest.index <= local.log.commit() {
+            let payload = latest.membership.encode(latest.revision);
+            self.append(local, Entry::MEMBERSHIP, payload, cx);
+        }
+    }
 }
 
 struct Route<'a, F> {

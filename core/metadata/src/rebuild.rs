@@ -33,7 +33,9 @@ impl Metadata {
         }
         let seconds = u64::from(seconds);
         view.revision.0 += REVISION_LEAP + seconds * PER_SECOND;
-        view.leap(ID_LEAP + seconds * PER_SECOND, ID_LEAP + seconds * PRODUCERS_PER_SECOND);
+        let ids = ID_LEAP + seconds * PER_SECOND;
+        view.leap(ids, ID_LEAP + seconds * PRODUCERS_PER_SECOND);
+        view.raise_generations(|generation| generation + ids);
         view.access.distrust(view.revision);
         self.log_checksum = None;
         view.drop_lost_replicas(survivors);
@@ -55,6 +57,9 @@ impl Metadata {
     pub fn skip_lost(&mut self, revision: Revision, next: Revision) {
         self.skip(revision.max(next));
         self.view.leap(ID_LEAP, PRODUCERS_IN_A_WRITE);
+        // No generation is ever above the revision, so those that were lost are below this one.
+        let revision = self.view.revision;
+        self.view.raise_generations(|_| revision.0);
         self.view.forget_changes();
     }
 }
@@ -81,14 +86,18 @@ impl View {
             counter.skip(ids);
         }
         producer.skip(producers);
-        for id in self.groups.iter().map(|group| group.id).collect::<Vec<_>>() {
-            self.groups.known_mut(id).generation += ids;
-        }
         // Lost entries may have raised fences past the epochs that members hold.
         for session in self.sessions().collect::<Vec<_>>() {
             self.leave(session, &mut Vec::new()).expect("a member can leave");
         }
         self.void_shared_epochs();
+    }
+
+    fn raise_generations(&mut self, raised: impl Fn(u64) -> u64) {
+        for id in self.groups.iter().map(|group| group.id).collect::<Vec<_>>() {
+            let group = self.groups.known_mut(id);
+            group.generation = raised(group.generation);
+        }
     }
 
     /// A partition that loses a replica gives up its move. One that loses all gets a new one, on each survivor in turn.

@@ -183,6 +183,11 @@ impl<I: Io> Store<I> {
         self.shared.writer.borrow().settled()
     }
 
+    /// Whether a durable mark covers the round, so that no later opening takes it for a torn write.
+    pub fn is_marked(&self, round: Round) -> bool {
+        round.0 <= self.settled_block()
+    }
+
     /// Submits what is staged as one block. A small block waits for the write in flight, and grows meanwhile.
     pub fn flush(&mut self, now: Duration) {
         let shared = &self.shared;

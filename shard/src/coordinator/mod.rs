@@ -5,6 +5,7 @@ mod kafka;
 mod office;
 mod replica;
 mod sessions;
+mod settlement;
 mod snapshots;
 mod steward;
 mod transfer;
@@ -20,6 +21,7 @@ use corelog_store::RecoveredLog;
 
 use self::office::Office;
 use self::replica::{KIND_COMMAND, MetadataReplica};
+pub(crate) use self::settlement::Settlement;
 use self::snapshots::{Job, POLL};
 use self::transfer::{Downloads, Uploads, is_reference};
 use crate::call::Call;
@@ -253,6 +255,7 @@ pub(crate) fn skip_entry(metadata: &mut Metadata, entry: &corelog_store::Entry) 
     let Some(next) = Entry::offset_floor(entry.kind, &entry.payload) else {
         return metadata.skip(Revision(entry.index));
     };
+    tracing::debug!(target: "branch", "metadata entries lost");
     tracing::warn!(
         "the last write to the metadata before a crash, below revision {next}, is unreadable on every node; if it was \
          acknowledged it is undone, so check the latest changes to topics and users"

@@ -57,7 +57,7 @@ impl<I: Io> Door<I> {
             match client.handshake.unless_over(step).await.ok_or(Turned::Gone)?? {
                 Progress::Challenge(text) => client.answer(Ok(Reply::Login(LoginReply::Challenge(text)))).await?,
                 Progress::Accepted(login) => {
-                    let (principal, accepted) = (login.principal, Some(Reply::Login(login.reply())));
+                    let (principal, accepted) = (login.principal, Some(Box::new(Reply::Login(login.reply()))));
                     return Ok((shard, Visitor::Client { principal, id: client.id, version, accepted }));
                 }
             }

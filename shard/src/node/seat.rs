@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use corelog_metadata::Metadata;
-use corelog_protocol::ShardId;
+use corelog_protocol::{Revision, ShardId};
 use corelog_runtime::{Io, Listener};
 use corelog_store::{Event, Store};
 
@@ -104,7 +104,7 @@ impl<I: Io> Seat<I> {
                 door.config.listen
             );
             let view = Metadata::found(&charter).view().clone();
-            post.publish(&Published { view, current: false, cut_off: true });
+            post.publish(&Published { view, current: false, cut_off: true, settled: Revision(0) });
             io.spawn(format::keep_recorded(io.clone(), commons.clone()));
             metadata = Some(MetadataSeat { me: door.me.clone(), charter, replica: metadata_replica });
         }

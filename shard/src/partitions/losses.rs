@@ -81,9 +81,13 @@ impl Partitions {
             // A placeholder may claim the offsets of entries that were truncated. No record may then get those.
             let end = office.tail.raise(&hosted.machine.state, Offset(range.offsets.end));
             let command = Command::AcceptLoss { first: Index(range.first_index), last: Index(range.last_index), end };
-            acceptance.logged = (acceptance.logged.0 + 1, hosted.raft.last().next());
-            let proposed = self.groups.step(group, ports, |raft, cx| raft.propose(KIND_COMMAND, command.encode(), cx));
-            assert!(proposed.is_some_and(|index| index.is_ok()), "a serving leader takes proposals");
+            let proposed = self.groups.step(group, ports, |raft, cx| {
+                // The lost entries may have changed the members, and a replica that is behind them must learn that.
+                raft.restate_membership(cx);
+                raft.propose(KIND_COMMAND, command.encode(), cx)
+            });
+            let index = proposed.and_then(Result::ok).expect("a serving leader takes proposals");
+            acceptance.logged = (acceptance.logged.0 + 1, index);
         }
     }
 

@@ -23,7 +23,9 @@ use std::time::Duration;
 
 use corelog_metadata::View;
 use corelog_protocol::messages::ShardReport;
-use corelog_protocol::{ConsensusGroupId, ErrorCode, LeaderHint, NodeId, Request, ServerError, TopicId, limits};
+use corelog_protocol::{
+    ConsensusGroupId, ErrorCode, LeaderHint, NodeId, Request, Revision, ServerError, TopicId, limits,
+};
 use corelog_runtime::Io;
 use corelog_store::{Entry, ReadError, ReadId};
 
@@ -42,6 +44,8 @@ const LEAST_DECOMPRESSION: usize = 8 << 20;
 pub(crate) struct Partitions {
     pub groups: Groups<PartitionReplica>,
     pub arrivals: arrivals::Arrivals,
+    /// The last placement revision that no crash can undo. Nothing irreversible follows a later one.
+    pub settled: Revision,
     returns: steering::Returns,
     me: NodeId,
     /// How many requests were for partitions that have no replica on this node.
@@ -68,6 +72,7 @@ impl Partitions {
         Self {
             groups: Groups::new(tuning.consensus.clone()),
             arrivals: arrivals::Arrivals::default(),
+            settled: Revision(0),
             returns: steering::Returns::new(tuning.balance),
             me,
             referrals: 0,

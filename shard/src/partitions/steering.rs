@@ -68,7 +68,7 @@ impl Partitions {
             Some(newcomer) => self.groups.pacing.begin(group, newcomer, commit),
             None => self.groups.pacing.end(group),
         }
-        if !in_place {
+        if !in_place && revised <= self.settled {
             let mut target: Vec<_> = wanted().collect();
             target.sort_by_key(|member| member.node != partition.preferred());
             self.groups.step(group, ports, |raft, cx| raft.steer_as_of(revised, &target, &[], cx));

@@ -128,7 +128,8 @@ impl<I: Io> Shard<I> {
                     if since(principal) > self.metadata.view.revision() {
                         self.follow_metadata();
                     }
-                    let welcome = (principal, id, version, accepted.unwrap_or_else(|| self.welcome(version)));
+                    let welcome =
+                        (principal, id, version, accepted.map_or_else(|| self.welcome(version), |reply| *reply));
                     self.clients.adopt(&self.ports.io, stream, reader, Some(welcome));
                 }
                 (Ok(stream), Visitor::Kafka) => self.kafka.adopt(stream),

@@ -26,7 +26,7 @@ use self::observe::Observer;
 use crate::NodeError;
 use crate::budgets::Budgets;
 use crate::clients::Clients;
-use crate::coordinator::Coordinator;
+use crate::coordinator::{Coordinator, Settlement};
 use crate::gate::Gate;
 use crate::groups::log_id;
 use crate::kafka::KafkaHost;
@@ -58,6 +58,7 @@ pub(crate) struct MetadataSeat {
 struct Head {
     coordinator: Coordinator,
     enrolment: Enrolment,
+    settlement: Settlement,
 }
 
 pub(crate) struct Shard<I: Io> {
@@ -102,7 +103,11 @@ impl<I: Io> Shard<I> {
         let head = seat.map(|MetadataSeat { me, charter, replica }| {
             let log = logs.extract_if(.., |log| log.id == log_id(ConsensusGroupId::METADATA, replica)).next();
             let coordinator = Coordinator::start(&charter, Member { replica, node }, log, tuning, &mut ports);
-            Head { coordinator, enrolment: Enrolment::new(me, config.security.root.clone()) }
+            Head {
+                coordinator,
+                enrolment: Enrolment::new(me, config.security.root.clone()),
+                settlement: Settlement::default(),
+            }
         });
         if let Some(failure) = ports.failure.take() {
             return Err(failure);
@@ -169,9 +174,7 @@ impl<I: Io> Shard<I> {
         let observer_due = self.observe();
 
         // An answer may have made room for a client that is paused.
-        let busy = more_input
-            || (answered && self.clients.has_paused())
-            || (self.metadata.current && !self.reconciler.is_done());
+        let busy = more_input || (answered && self.clients.has_paused());
         let due = [
             busy.then_some(self.ports.now),
             metadata_due,
@@ -223,7 +226,7 @@ impl<I: Io> Shard<I> {
 
     /// On shard 0, settles the metadata group and hands its state to all shards.
     fn settle_metadata(&mut self) -> Option<Duration> {
-        let Head { coordinator, enrolment } = self.head.as_mut()?;
+        let Head { coordinator, enrolment, .. } = self.head.as_mut()?;
         if let Some(call) = enrolment.next_call(self.ports.now) {
             // A directory that has been replaced is never told who leads. It must still get to hear its refusal.
             let mut nodes = coordinator.view().nodes();
@@ -233,13 +236,16 @@ impl<I: Io> Shard<I> {
                 self.serve_metadata(call);
             }
         }
-        let Head { coordinator, enrolment } = self.head.as_mut()?;
+        let Head { coordinator, enrolment, settlement } = self.head.as_mut()?;
         let due = coordinator.end_round(&mut self.ports);
         let (view, known) = (coordinator.view(), &self.metadata);
         let current = enrolment.is_complete(view.revision());
         let cut_off = coordinator.leader().is_none();
-        if (view.revision(), current, cut_off) != (known.view.revision(), known.current, known.cut_off) {
-            self.post.publish(&Published { view: view.clone(), current, cut_off });
+        let settled = settlement.advance(view.placement_revision(), &self.ports.store, self.ports.now);
+        if (view.revision(), current, cut_off, settled)
+            != (known.view.revision(), known.current, known.cut_off, known.settled)
+        {
+            self.post.publish(&Published { view: view.clone(), current, cut_off, settled });
         }
         let recovered = self.commons.recovered.load(Ordering::Acquire) == self.post.shards();
         let in_touch = coordinator.leader().is_some() && self.gate.holder.lease().holds(self.ports.now);
@@ -256,6 +262,7 @@ impl<I: Io> Shard<I> {
             if published.current {
                 self.clients.follow(&published.view);
             }
+            self.partitions.settled = published.settled;
             self.metadata = published;
         }
         if let Some(rollback) = self.commons.progress.rollback() {
@@ -280,7 +287,9 @@ impl<I: Io> Shard<I> {
             return self.ports.fail(NodeError::Replaced(self.commons.config.data_dir.clone()));
         }
         self.reconciler.follow(view, &self.partitions);
-        self.reconciler.work(view, &mut self.partitions, &mut self.ports);
+        if self.reconciler.work(view, &mut self.partitions, &mut self.ports) {
+            self.post.bell().ring();
+        }
         if self.reconciler.is_done() && !std::mem::replace(&mut self.recovered, true) {
             self.commons.recovered.fetch_add(1, Ordering::AcqRel);
             self.commons.mailboxes[0].bell.ring();

@@ -199,3 +199,13 @@ fn a_handover_ends_with_the_link_to_its_successor() {
     world.run_for(ms(100));
     assert_eq!(world.serving(), Some(0));
 }
+
+#[test]
+fn restating_the_membership_logs_it_unchanged_and_only_one_at_a_time() {
+    let mut world = World::asleep(3);
+    let members = world.replica(0).membership().clone();
+    (0..2).for_each(|_| world.call(0, |replica, cx| replica.restate_membership(cx)));
+    world.settle();
+
+    assert_eq!((changes(&world, 2), world.replica(2).committed_membership()), (vec![(3, 0)], &members));
+}

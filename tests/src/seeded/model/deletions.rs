@@ -141,9 +141,11 @@ impl Records {
 
     /// Nothing went without a purge or a limit that allowed it by then. `disturbed` is the time of the first fault.
     pub fn check_deletions(&self, disturbed: Option<Duration>) {
+        if self.deletions.has_lost_writes {
+            return;
+        }
         // A gap holds no record that any client has heard of, so such a record must have been deleted.
-        let skips = self.deletions.skips.iter().filter(|_| !self.deletions.has_lost_writes);
-        let deleted = skips.filter_map(|(from, skip)| {
+        let deleted = self.deletions.skips.iter().filter_map(|(from, skip)| {
             let (last, _) = self.last_before(skip.topic, skip.partition, skip.before)?;
             (last >= *from).then_some(Gone { before: last + 1, ..*skip })
         });

@@ -7,12 +7,12 @@ use std::rc::Rc;
 use corelog_protocol::messages::{
     Claim, Commit, CommitAt, Grant, JoinConsumerGroup, Joined, Part, Release, ReleasePartitions, SyncConsumerGroup,
 };
-use corelog_protocol::{Offset, Reply, Request, Revision, TopicId};
+use corelog_protocol::{Offset, Reply, Request, Revision, ServerError, TopicId};
 
 use super::{Desk, LASTING, PATIENT};
 use crate::job::until;
 use crate::seeded::plan::millis;
-use crate::{Caller, within};
+use crate::{Caller, branches, within};
 
 /// How many of the latest superseded requests are replayed.
 const REMEMBERED: usize = 6;
@@ -23,20 +23,23 @@ type Superseded = Rc<RefCell<Vec<Request>>>;
 pub(super) async fn run(mut desk: Desk) {
     let superseded = Superseded::default();
     let replaying = replay(Desk::new(&desk.stage.clone(), desk.app.clone(), &mut desk.rng), superseded.clone());
-    until(replaying, own(desk, superseded)).await;
+    if let Some(Err(error)) = until(replaying, own(desk, superseded)).await {
+        // That ends every session.
+        assert!(branches().contains_key("metadata entries lost"), "the owner is refused: {error}");
+    }
 }
 
-async fn own(mut desk: Desk, superseded: Superseded) {
+async fn own(mut desk: Desk, superseded: Superseded) -> Result<(), ServerError> {
     let caller = desk.app.caller();
     let session = caller.call(join()).await.expect("the topic exists");
     let consumer_group = session.group;
     let (mut committed, mut open) = (None, Vec::new());
     while desk.goes_on() {
-        let (topic, Grant { epoch, placement, .. }) = first_grant(&caller, session).await;
+        let (topic, Grant { epoch, placement, .. }) = first_grant(&caller, session).await?;
         let group = placement.group;
         let claim =
             Claim { consumer_group, member: Some(session.member), partitions: vec![Part { group, ask: epoch }] };
-        let progress = caller.ask(claim.clone()).await.expect("the owner may claim");
+        let progress = caller.ask(claim.clone()).await?;
         assert_eq!(progress.committed, committed, "the claim under epoch {epoch} finds another offset");
         superseded.borrow_mut().append(&mut open);
 
@@ -45,7 +48,7 @@ async fn own(mut desk: Desk, superseded: Superseded) {
             let offset = Offset(desk.rng.u64(committed.unwrap_or_default().0..=progress.end.0));
             let ask = CommitAt { epoch, number, offset };
             let commit = Commit { consumer_group, partitions: vec![Part { group, ask }] };
-            caller.ask(commit.clone()).await.expect("the owner may commit");
+            caller.ask(commit.clone()).await?;
             // A commit of the same offset may not be logged, and the next leader then takes the earlier one for a retry.
             if committed.replace(offset) != Some(offset) {
                 superseded.borrow_mut().append(&mut open);
@@ -57,8 +60,9 @@ async fn own(mut desk: Desk, superseded: Superseded) {
         open.extend([claim.into(), Commit { consumer_group, partitions: vec![Part { group, ask }] }.into()]);
         desk.rest(millis(600)).await;
         let release = ReleasePartitions { session, partitions: vec![Release { topic, partition: 0, epoch }] };
-        caller.call(release).await.expect("the owner may release");
+        caller.call(release).await?;
     }
+    Ok(())
 }
 
 fn join() -> JoinConsumerGroup {
@@ -73,10 +77,10 @@ fn join() -> JoinConsumerGroup {
     }
 }
 
-async fn first_grant(caller: &Caller, session: Joined) -> (TopicId, Grant) {
+async fn first_grant(caller: &Caller, session: Joined) -> Result<(TopicId, Grant), ServerError> {
     let synced = caller.call(SyncConsumerGroup { session, known: Revision(0), max_wait_ms: 0 }).await;
-    let mut topic = synced.expect("the session lasts").topics.expect("it knew no grants").swap_remove(0);
-    (topic.id, topic.grants.swap_remove(0))
+    let mut topic = synced?.topics.expect("it knew no grants").swap_remove(0);
+    Ok((topic.id, topic.grants.swap_remove(0)))
 }
 
 /// Sends superseded requests with no revision, so that a leader whose metadata is behind has only its fence.

@@ -55,7 +55,8 @@ fn assert_produces_within(limit: Duration, seed: u64, fault: impl Fn(&Rig, [u32;
     let (producer, roles) = (rig.ok(rig.client().producer(TOPIC, ProducerOptions::default())), rig.roles());
     let send = |text: &'static str| async { producer.send(Record::new(text.to_owned())).await?.await };
     rig.ok(send("before"));
-    rig.run_for(secs(1));
+    // The nodes pass on how far each has got, and save that, for two more seconds.
+    rig.run_for(secs(3));
     let writes = rig.sim().stats().disk_writes;
     rig.run_for(secs(1));
     assert_eq!(rig.sim().stats().disk_writes, writes, "the groups are idle");

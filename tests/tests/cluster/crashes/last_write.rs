@@ -89,9 +89,13 @@ fn replacing_the_disk_with_the_last_copy_ends_the_wait_for_it() {
 #[test]
 fn a_sole_node_gives_out_no_id_again_that_a_rotten_last_write_had_taken() {
     let rig = Rig::one_node(5);
+    rig.ok(rig.client().create_group(GROUP, &[TOPIC]));
     let lost = rig.ok(rig.client().create_stream("forgotten"));
     rig.rot_unmarked("forgotten", &[1], &[1]);
     keep_warnings();
+    rig.start_all();
+    // The state that follows must make a sound snapshot.
+    rig.stop(1);
     rig.start_all();
     assert!(rig.ok(rig.client().create_stream("other")) > lost);
     assert!(warnings().iter().any(|line| line.contains("metadata")), "{:?}", warnings());
@@ -124,7 +128,25 @@ fn an_offline_command_replays_the_metadata_past_a_lost_write_as_the_node_did() {
     rig.create_topic("later", 2);
     rig.produce("later", 1, &["kept"]);
     rig.kill(1);
-    rig.ok(corelog_shard::reshard(&rig.host(1).io(), DATA_DIR.as_ref(), 2, &rig.config(1).tuning, |_| ()));
+    rig.ok(corelog_shard::offline::reshard(&rig.host(1).io(), DATA_DIR.as_ref(), 2, &rig.config(1).tuning, |_| ()));
     rig.start_all();
     assert_eq!(rig.values("later", 1), ["kept"]);
+}
+
+#[test]
+fn a_deletion_that_a_rotten_last_write_undoes_has_deleted_no_record() {
+    let rig = Rig::new(8, &[2], 1, |_| ());
+    rig.create_topic("doomed", 1);
+    // On shard 0 the deletion of the log would itself mark the metadata's write.
+    assert_eq!(rig.placement("doomed", 0).slot.shard(2).0, 1);
+    rig.produce("doomed", 0, &["kept"]);
+    rig.run_for(secs(1));
+    rig.ok(rig.client().delete_topic("doomed"));
+    rig.run_for(millis(30));
+    rig.kill(1);
+    let (path, position) = rig.places(1, "doomed").pop().unwrap();
+    rig.host(1).flip_bit(path, position);
+    rig.start_all();
+    assert_reached("metadata entries lost");
+    assert_eq!(rig.values("doomed", 0), ["kept"]);
 }
