@@ -13,9 +13,9 @@ use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse};
 
 use crate::codec::{Ask, Output, Tell};
 use crate::guard::{Shape, schema};
-use crate::{Context, Fault};
+use crate::{ConnectionError, Context};
 
-type Serve = fn(&Context, BytesMut, i16, Output) -> LocalBoxFuture<'_, Result<Output, Fault>>;
+type Serve = fn(&Context, BytesMut, i16, Output) -> LocalBoxFuture<'_, Result<Output, ConnectionError>>;
 
 /// A row of the table.
 pub(crate) struct Api {
@@ -24,7 +24,7 @@ pub(crate) struct Api {
     pub schema: &'static [Shape],
     /// Only decodes a body, and tells how many of its bytes were left.
     #[cfg(test)]
-    pub decode: fn(BytesMut, i16) -> Result<usize, Fault>,
+    pub decode: fn(BytesMut, i16) -> Result<usize, ConnectionError>,
     /// Decodes a body, runs the handler, and appends its reply to the header.
     pub serve: Serve,
 }
@@ -90,14 +90,18 @@ async fn serve<A: Ask, T: Tell>(
     body: BytesMut,
     version: i16,
     mut out: Output,
-) -> Result<Output, Fault> {
+) -> Result<Output, ConnectionError> {
     let (request, _) = A::read(body, version)?;
     handler(cx, request, version).await.write(version, &mut out)?;
     Ok(out)
 }
 
 #[cfg(test)]
-fn decode<A: Ask, T>(_: impl AsyncFn(&Context, A, i16) -> T, body: BytesMut, version: i16) -> Result<usize, Fault> {
+fn decode<A: Ask, T>(
+    _: impl AsyncFn(&Context, A, i16) -> T,
+    body: BytesMut,
+    version: i16,
+) -> Result<usize, ConnectionError> {
     A::read(body, version).map(|(_, left)| left)
 }
 

@@ -12,11 +12,15 @@ pub type Pending<T> = LocalBoxFuture<'static, T>;
 
 /// One connection's way into a node. Its calls have the permissions and the quotas of the connection's user.
 pub trait Broker {
-    /// Queues a request at once, behind those of earlier calls. `node` serves it, unless it is of the metadata plane.
+    /// Queues a request at once, behind those of earlier calls. A request of the partition plane stays on this node.
     ///
     /// The answer to a request of the metadata plane comes once [`Broker::view`] has caught up with it. If that takes
     /// long, a read fails, and a write is answered all the same.
-    fn call(&self, node: NodeId, request: Request) -> Pending<Result<Reply, ServerError>>;
+    fn call(&self, request: Request) -> Pending<Result<Reply, ServerError>>;
+    /// Sends each part of a request of the partition plane to its leader, and follows leaders that move for
+    /// `patience`. Yields the reply, and the node that gave each outcome.
+    fn call_leaders(&self, request: Request, patience: Duration) -> Pending<(Reply, Vec<NodeId>)>;
+
     /// The committed metadata, whoever may see it.
     fn view(&self) -> Rc<View>;
     /// Whether a node is this one, or has a link to it.

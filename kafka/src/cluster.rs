@@ -45,7 +45,7 @@ pub(crate) async fn metadata(cx: &Context, request: MetadataRequest, version: i1
     let found = match request.topics {
         // Version 0 has no null, and asks for all topics with an empty list.
         Some(named) if version > 0 || !named.is_empty() => {
-            look_up(cx, named, request.allow_auto_topic_creation && cx.shared.create_topics, version).await
+            look_up(cx, named, request.allow_auto_topic_creation && cx.settings.create_topics, version).await
         }
         _ => cx.topics().into_iter().map(Ok).collect(),
     };

@@ -3,7 +3,7 @@
 use bytes::{BufMut, Bytes, BytesMut};
 use kafka_protocol::protocol::{Decodable, Encodable};
 
-use crate::Fault;
+use crate::ConnectionError;
 
 /// A smaller batch is cheaper to copy than to give a chunk of its own.
 const INLINE_BYTES: usize = 2 << 10;
@@ -11,13 +11,13 @@ const INLINE_BYTES: usize = 2 << 10;
 /// The body of a request.
 pub(crate) trait Ask: Sized {
     /// Also returns how many bytes were left over.
-    fn read(body: BytesMut, version: i16) -> Result<(Self, usize), Fault>;
+    fn read(body: BytesMut, version: i16) -> Result<(Self, usize), ConnectionError>;
 }
 
 impl<T: Decodable> Ask for T {
-    fn read(body: BytesMut, version: i16) -> Result<(Self, usize), Fault> {
+    fn read(body: BytesMut, version: i16) -> Result<(Self, usize), ConnectionError> {
         let mut body = body.freeze();
-        let request = T::decode(&mut body, version).map_err(|error| Fault::Malformed(error.to_string()))?;
+        let request = T::decode(&mut body, version).map_err(|error| ConnectionError::Malformed(error.to_string()))?;
         Ok((request, body.len()))
     }
 }
@@ -25,12 +25,12 @@ impl<T: Decodable> Ask for T {
 /// The body of a reply.
 pub(crate) trait Tell {
     /// Appends it to the header that `out` holds.
-    fn write(self, version: i16, out: &mut Output) -> Result<(), Fault>;
+    fn write(self, version: i16, out: &mut Output) -> Result<(), ConnectionError>;
 }
 
 impl<T: Encodable> Tell for T {
-    fn write(self, version: i16, out: &mut Output) -> Result<(), Fault> {
-        self.encode(&mut out.tail, version).map_err(|error| Fault::Unencodable(error.to_string()))
+    fn write(self, version: i16, out: &mut Output) -> Result<(), ConnectionError> {
+        self.encode(&mut out.tail, version).map_err(|error| ConnectionError::Unencodable(error.to_string()))
     }
 }
 

@@ -16,28 +16,20 @@ use kafka_protocol::protocol::StrBytes;
 use uuid::Uuid;
 
 use crate::Broker;
-use crate::fetch::Watches;
-use crate::leaders::Leaders;
 use crate::names::{broker_id, text};
 
 /// How long a request is retried. It outlasts an election, and stays well below any client's own timeout.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(5);
 /// The pause before a retry.
-pub(crate) const RETRY_PAUSE: Duration = Duration::from_millis(50);
+const RETRY_PAUSE: Duration = Duration::from_millis(50);
 
-/// What the Kafka connections of one shard share.
-#[derive(Debug)]
-pub struct Shared {
-    node: NodeId,
-    pub(crate) create_topics: bool,
-    pub(crate) leaders: Leaders,
-}
-
-impl Shared {
-    /// `create_topics` lets a Metadata request create the topics that it names.
-    pub fn new(node: NodeId, create_topics: bool) -> Rc<Self> {
-        Rc::new(Self { node, create_topics, leaders: Leaders::default() })
-    }
+/// How the node's Kafka port is set up.
+#[derive(Clone, Copy, Debug)]
+pub struct Settings {
+    /// The node.
+    pub node: NodeId,
+    /// Whether a Metadata request may create the topics that it names.
+    pub create_topics: bool,
 }
 
 /// Where Kafka clients reach a node.
@@ -56,37 +48,27 @@ pub struct Endpoint {
 
 /// One connection, after its login.
 pub struct Context {
-    broker: Box<dyn Broker>,
-    pub(crate) shared: Rc<Shared>,
+    pub(crate) broker: Box<dyn Broker>,
+    pub(crate) settings: Settings,
     user: UserId,
     client: ClientId,
     writes: Cell<u64>,
     pub(crate) client_id: RefCell<StrBytes>,
     /// The partitions that have been sent a producer's first batch, and have taken none since.
     pub(crate) opening: RefCell<BTreeSet<ConsensusGroupId>>,
-    pub(crate) watches: Watches,
 }
 
 impl Context {
     /// The context of a connection of `user`.
-    pub fn new(broker: Box<dyn Broker>, shared: Rc<Shared>, user: UserId) -> Self {
+    pub fn new(broker: Box<dyn Broker>, settings: Settings, user: UserId) -> Self {
         let client = ClientId(u128::from(broker.random()) << 64 | u128::from(broker.random()));
-        let (writes, client_id, opening, watches) = Default::default();
-        Self { broker, shared, user, client, writes, client_id, opening, watches }
+        let (writes, client_id, opening) = Default::default();
+        Self { broker, settings, user, client, writes, client_id, opening }
     }
 
     /// Makes one attempt at a request, which is queued at once. A request of the partition plane stays on this node.
     pub fn call<C: Call>(&self, call: C) -> impl Future<Output = Result<C::Reply, ServerError>> + use<C> {
-        self.call_at(self.node(), call)
-    }
-
-    /// Like [`Context::call`], at any node.
-    pub fn call_at<C: Call>(
-        &self,
-        node: NodeId,
-        call: C,
-    ) -> impl Future<Output = Result<C::Reply, ServerError>> + use<C> {
-        let pending = self.broker.call(node, call.into());
+        let pending = self.broker.call(call.into());
         async {
             let text = "the node answered another operation; run the same release on every node";
             C::unwrap(pending.await?).ok_or_else(|| ServerError::new(ErrorCode::Malformed, text))
@@ -94,7 +76,7 @@ impl Context {
     }
 
     /// Repeats a request for a few seconds, while its error may pass.
-    pub async fn persist<C: Call + Clone>(&self, call: C) -> Result<C::Reply, ServerError> {
+    pub async fn call_with_retry<C: Call + Clone>(&self, call: C) -> Result<C::Reply, ServerError> {
         let deadline = self.now() + PATIENCE;
         loop {
             match self.call(call.clone()).await {
@@ -157,7 +139,7 @@ impl Context {
 
     /// The node that the connection has come to.
     pub fn node(&self) -> NodeId {
-        self.shared.node
+        self.settings.node
     }
 
     /// The live nodes that have a Kafka port, by id.

@@ -16,7 +16,7 @@ use futures_util::future::{Either, LocalBoxFuture, MaybeDone, maybe_done, poll_i
 
 use crate::codec::Output;
 use crate::question::Question;
-use crate::{Context, Fault, Frames, Socket};
+use crate::{ConnectionError, Context, Frames, Socket};
 
 /// What the unanswered produces may weigh, about a thousand of them. The host bounds the bytes of their batches.
 const OVERLAP_BYTES: usize = 2 << 20;
@@ -25,7 +25,7 @@ const LINGER: Duration = Duration::from_secs(1);
 
 /// A request that has started. Its memory stays counted until its reply is written, since that takes its place.
 struct Job<'a, H> {
-    answer: MaybeDone<LocalBoxFuture<'a, Result<Output, Fault>>>,
+    answer: MaybeDone<LocalBoxFuture<'a, Result<Output, ConnectionError>>>,
     weight: usize,
     _held: H,
 }
@@ -43,7 +43,7 @@ struct Pipeline<'a, H> {
 }
 
 /// Serves requests until the client leaves, or does what its connection must be closed for.
-pub async fn converse(socket: &impl Socket, mut frames: Frames, cx: &Context) -> Result<(), Fault> {
+pub async fn serve_connection(socket: &impl Socket, mut frames: Frames, cx: &Context) -> Result<(), ConnectionError> {
     let (jobs, open, overlaps, ended, waiter) = Default::default();
     let pipeline = Pipeline { jobs, open, overlaps, ended, waiter };
     let fault = Cell::new(Ok(()));
@@ -61,7 +61,12 @@ pub async fn converse(socket: &impl Socket, mut frames: Frames, cx: &Context) ->
 }
 
 impl<'a, H> Pipeline<'a, H> {
-    async fn read(&self, socket: &impl Socket<Held = H>, frames: &mut Frames, cx: &'a Context) -> Result<(), Fault> {
+    async fn read(
+        &self,
+        socket: &impl Socket<Held = H>,
+        frames: &mut Frames,
+        cx: &'a Context,
+    ) -> Result<(), ConnectionError> {
         while let Some(frame) = frames.next(socket, limits::FRAME_BYTES).await? {
             let question = Question::read(frame)?;
             let (weight, overlaps) = (question.weight(), question.is_produce() && self.overlaps.get());
@@ -82,7 +87,7 @@ impl<'a, H> Pipeline<'a, H> {
         Ok(())
     }
 
-    async fn write(&self, socket: &impl Socket) -> Result<(), Fault> {
+    async fn write(&self, socket: &impl Socket) -> Result<(), ConnectionError> {
         loop {
             self.until(|| self.open.get() > 0 || self.ended.get()).await;
             if self.open.get() == 0 {

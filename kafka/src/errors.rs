@@ -9,7 +9,7 @@ use crate::names::text;
 /// Why a connection is closed. Kafka's protocol has no other answer to a request that cannot be read.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
-pub enum Fault {
+pub enum ConnectionError {
     /// The API, or this version of it, is not in the table.
     #[error("version {version} of API {key} is not served; use the versions that ApiVersions lists")]
     Unserved {

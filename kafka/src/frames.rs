@@ -6,7 +6,7 @@ use bytes::{Buf, Bytes, BytesMut};
 use corelog_protocol::frame::{FrameWriter, Kind, VERSION};
 use corelog_protocol::{ErrorCode, Operation, Reply, Revision, ServerError};
 
-use crate::Fault;
+use crate::ConnectionError;
 
 const PREFIX: usize = 4;
 /// The buffer of a quiet connection.
@@ -42,14 +42,18 @@ pub struct Frames {
 
 impl Frames {
     /// The next frame, without its length. Nothing else shares its memory. `None` at the end of the stream.
-    pub(crate) async fn next(&mut self, socket: &impl Socket, limit: usize) -> Result<Option<BytesMut>, Fault> {
+    pub(crate) async fn next(
+        &mut self,
+        socket: &impl Socket,
+        limit: usize,
+    ) -> Result<Option<BytesMut>, ConnectionError> {
         loop {
             let length = self.buffer.first_chunk().map_or(0, |prefix| u32::from_be_bytes(*prefix) as usize);
             if length > limit {
                 if self.buffer.starts_with(&NATIVE_HELLO) {
                     socket.write(native_refusal()).await;
                 }
-                return Err(Fault::TooLarge { length, limit });
+                return Err(ConnectionError::TooLarge { length, limit });
             }
             if self.buffer.len() >= PREFIX + length {
                 return Ok(Some(self.cut(length)));

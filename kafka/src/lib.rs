@@ -1,7 +1,7 @@
 //! Serves Kafka's protocol with Corelog's operations.
 //!
 //! The crate does no I/O. Its host gives it a [`Socket`], first to [`log_in`] if the cluster asks for that, and then
-//! to [`converse`]. All that the adapter asks of a node goes through [`Broker`].
+//! to [`serve_connection`]. All that the adapter asks of a node goes through [`Broker`].
 
 mod admin;
 mod apis;
@@ -23,9 +23,9 @@ mod produce;
 mod question;
 
 pub use broker::{Broker, Pending};
-pub use context::{Context, Endpoint, Shared};
-pub use conversation::converse;
-pub use errors::Fault;
+pub use context::{Context, Endpoint, Settings};
+pub use conversation::serve_connection;
+pub use errors::ConnectionError;
 pub use frames::{Frames, Socket};
 pub use guard::sample_requests;
-pub use login::{Doorkeeper, Verdict, log_in};
+pub use login::{Authenticator, SaslStep, log_in};

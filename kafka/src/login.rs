@@ -11,7 +11,7 @@ use kafka_protocol::protocol::StrBytes;
 
 use crate::codec::{Ask, Output, Tell};
 use crate::question::Question;
-use crate::{Context, Fault, Frames, Socket, errors};
+use crate::{ConnectionError, Context, Frames, Socket, errors};
 
 /// The largest frame that a stranger may send.
 const FRAME_BYTES: usize = 4 << 10;
@@ -19,18 +19,18 @@ const PLAIN: &str = "PLAIN";
 const SCRAM: &str = "SCRAM-SHA-512";
 
 /// Checks the credentials of one connection.
-pub trait Doorkeeper {
+pub trait Authenticator {
     /// What a login yields.
     type Pass;
 
     /// Takes a message of SCRAM.
-    fn scram(&mut self, step: LoginStep) -> impl Future<Output = Result<Verdict<Self::Pass>, ServerError>>;
+    fn scram(&mut self, step: LoginStep) -> impl Future<Output = Result<SaslStep<Self::Pass>, ServerError>>;
     /// Takes a user's password, or one of their tokens.
     fn plain(&mut self, user: &str, password: Secret) -> impl Future<Output = Result<Self::Pass, ServerError>>;
 }
 
 /// The answer to a message of a login that has not failed.
-pub struct Verdict<P> {
+pub struct SaslStep<P> {
     /// What the client is told.
     pub message: String,
     /// Set if the login is complete.
@@ -45,11 +45,11 @@ enum Expected {
 }
 
 /// Serves ApiVersions and SASL until a login has succeeded. `None` if the client leaves or is refused.
-pub async fn log_in<K: Doorkeeper>(
+pub async fn log_in<K: Authenticator>(
     socket: &impl Socket,
     frames: &mut Frames,
     keeper: &mut K,
-) -> Result<Option<K::Pass>, Fault> {
+) -> Result<Option<K::Pass>, ConnectionError> {
     let Some((mut expected, is_bare)) = shake_hands(socket, frames).await? else { return Ok(None) };
     while let Some(frame) = frames.next(socket, FRAME_BYTES).await? {
         let (message, wrapping) = if is_bare { (frame.freeze(), None) } else { unwrap(frame)? };
@@ -76,8 +76,8 @@ pub async fn log_in<K: Doorkeeper>(
             (None, Err(_)) => return Ok(None),
         };
         match (send(socket, out).await, verdict) {
-            (true, Ok(Verdict { pass: None, .. })) => expected = Expected::ScramFinal,
-            (true, Ok(Verdict { pass, .. })) => return Ok(pass),
+            (true, Ok(SaslStep { pass: None, .. })) => expected = Expected::ScramFinal,
+            (true, Ok(SaslStep { pass, .. })) => return Ok(pass),
             _ => break,
         }
     }
@@ -85,14 +85,14 @@ pub async fn log_in<K: Doorkeeper>(
 }
 
 /// Also tells whether the messages that follow come bare, as after version 0 of the handshake.
-async fn shake_hands(socket: &impl Socket, frames: &mut Frames) -> Result<Option<(Expected, bool)>, Fault> {
+async fn shake_hands(socket: &impl Socket, frames: &mut Frames) -> Result<Option<(Expected, bool)>, ConnectionError> {
     while let Some(frame) = frames.next(socket, FRAME_BYTES).await? {
         let question = Question::read(frame)?;
         match question.api.key {
             ApiKey::ApiVersions if send(socket, question.list_apis()?).await => continue,
             ApiKey::ApiVersions => break,
             ApiKey::SaslHandshake => {}
-            _ => return Err(Fault::LoginRequired),
+            _ => return Err(ConnectionError::LoginRequired),
         }
         let (mut out, version) = (question.begin_reply(), question.version);
         let expected = match SaslHandshakeRequest::read(question.body, version)?.0.mechanism.as_str() {
@@ -111,20 +111,20 @@ async fn shake_hands(socket: &impl Socket, frames: &mut Frames) -> Result<Option
 }
 
 /// The message in a SaslAuthenticate, and the header and the version of its reply.
-fn unwrap(frame: BytesMut) -> Result<(Bytes, Option<(Output, i16)>), Fault> {
+fn unwrap(frame: BytesMut) -> Result<(Bytes, Option<(Output, i16)>), ConnectionError> {
     let question = Question::read(frame)?;
     if question.api.key != ApiKey::SaslAuthenticate {
-        return Err(Fault::LoginRequired);
+        return Err(ConnectionError::LoginRequired);
     }
     let (out, version) = (question.begin_reply(), question.version);
     Ok((SaslAuthenticateRequest::read(question.body, version)?.0.auth_bytes, Some((out, version))))
 }
 
-async fn check<K: Doorkeeper>(
+async fn check<K: Authenticator>(
     keeper: &mut K,
     expected: Expected,
     message: &[u8],
-) -> Result<Verdict<K::Pass>, ServerError> {
+) -> Result<SaslStep<K::Pass>, ServerError> {
     let malformed = |text| ServerError::new(ErrorCode::Malformed, text);
     let message = str::from_utf8(message).map_err(|_| malformed("the SASL message is not text; send it in UTF-8"))?;
     match expected {
@@ -133,7 +133,7 @@ async fn check<K: Doorkeeper>(
         Expected::Plain => match message.splitn(3, '\0').collect::<Vec<_>>()[..] {
             [acting_as, user, password] if acting_as.is_empty() || acting_as == user => {
                 let pass = keeper.plain(user, Secret::new(password)).await?;
-                Ok(Verdict { message: String::new(), pass: Some(pass) })
+                Ok(SaslStep { message: String::new(), pass: Some(pass) })
             }
             _ => Err(malformed("PLAIN takes a user and a password; name no other user to act as")),
         },

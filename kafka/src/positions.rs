@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use corelog_protocol::messages::{DescribePartitions, FindOffsets, FoundOffset, Landmark, Part};
+use corelog_protocol::messages::{DescribePartitions, FindOffsets, FoundOffset, OffsetSpec, Part};
 use corelog_protocol::{ConsensusGroupId, Term, Timestamp};
 use kafka_protocol::ResponseError as Kafka;
 use kafka_protocol::messages::list_offsets_response::{ListOffsetsPartitionResponse, ListOffsetsTopicResponse};
@@ -21,7 +21,7 @@ struct Search {
     group: ConsensusGroupId,
     /// The leader's epoch as the client knows it, or a negative number.
     known_epoch: i32,
-    landmark: Landmark,
+    spec: OffsetSpec,
 }
 
 pub(crate) async fn list_offsets(cx: &Context, request: ListOffsetsRequest, version: i16) -> ListOffsetsResponse {
@@ -29,13 +29,13 @@ pub(crate) async fn list_offsets(cx: &Context, request: ListOffsetsRequest, vers
     for topic in &request.topics {
         let group = groups_of(cx, &topic.name);
         searches.extend(topic.partitions.iter().map(|asked| {
-            let landmark = match asked.timestamp {
-                LATEST => Landmark::End,
-                EARLIEST => Landmark::Start,
-                time @ 0.. => Landmark::Time(Timestamp(time)),
+            let spec = match asked.timestamp {
+                LATEST => OffsetSpec::End,
+                EARLIEST => OffsetSpec::Start,
+                time @ 0.. => OffsetSpec::Time(Timestamp(time)),
                 _ => return Err(Kafka::UnsupportedVersion.code()),
             };
-            Ok(Search { group: group(asked.partition_index)?, known_epoch: asked.current_leader_epoch, landmark })
+            Ok(Search { group: group(asked.partition_index)?, known_epoch: asked.current_leader_epoch, spec })
         }));
     }
     let mut found = find(cx, searches).await.into_iter();
@@ -69,8 +69,8 @@ pub(crate) async fn offset_for_leader_epoch(
     for topic in &request.topics {
         let group = groups_of(cx, &topic.topic);
         searches.extend(topic.partitions.iter().map(|asked| {
-            let landmark = Landmark::AfterTerm(Term(asked.leader_epoch.max(0) as u32));
-            Ok(Search { group: group(asked.partition)?, known_epoch: asked.current_leader_epoch, landmark })
+            let spec = OffsetSpec::AfterTerm(Term(asked.leader_epoch.max(0) as u32));
+            Ok(Search { group: group(asked.partition)?, known_epoch: asked.current_leader_epoch, spec })
         }));
     }
     let mut found = find(cx, searches).await.into_iter();
@@ -100,9 +100,9 @@ fn groups_of(cx: &Context, topic: &str) -> impl Fn(i32) -> Result<ConsensusGroup
 async fn find(cx: &Context, searches: Vec<Result<Search, i16>>) -> Vec<Result<(FoundOffset, Term), i16>> {
     let valid = || searches.iter().flatten();
     let parts = valid().map(|search| Part { group: search.group, ask: () }).collect();
-    let reports = cx.ask_node(cx.node(), &DescribePartitions { partitions: Vec::new() }, parts);
-    let parts = valid().map(|search| Part { group: search.group, ask: search.landmark }).collect();
-    let offsets = cx.ask_node(cx.node(), &FindOffsets { partitions: Vec::new() }, parts);
+    let reports = cx.call_in_shares(&DescribePartitions { partitions: Vec::new() }, parts);
+    let parts = valid().map(|search| Part { group: search.group, ask: search.spec }).collect();
+    let offsets = cx.call_in_shares(&FindOffsets { partitions: Vec::new() }, parts);
     let mut answers = reports.await.into_iter().zip(offsets.await);
     let outcome = |search: Result<Search, i16>| {
         let known_epoch = search?.known_epoch;

@@ -16,7 +16,7 @@ use kafka_protocol::protocol::{Decodable, StrBytes};
 
 use crate::codec::{Ask, Output, Tell};
 use crate::names::{self, text};
-use crate::{Context, Fault, errors};
+use crate::{ConnectionError, Context, errors};
 
 /// The first version whose batches have today's format. Those before it are listed only because older releases of
 /// librdkafka compress nothing unless version 0 is.
@@ -42,7 +42,7 @@ pub(crate) struct Receipt {
 type Refusal = (i16, StrBytes);
 
 impl Ask for Batches {
-    fn read(mut body: BytesMut, version: i16) -> Result<(Self, usize), Fault> {
+    fn read(mut body: BytesMut, version: i16) -> Result<(Self, usize), ConnectionError> {
         if version < FIRST_WITH_BATCHES {
             // They lack only the transactional id.
             body = BytesMut::from(&[&[0xff, 0xff], &body[..]].concat()[..]);
@@ -50,7 +50,7 @@ impl Ask for Batches {
         let whole = body.freeze();
         let mut rest = whole.clone();
         let mut request = ProduceRequest::decode(&mut rest, version.max(FIRST_WITH_BATCHES))
-            .map_err(|error| Fault::Malformed(error.to_string()))?;
+            .map_err(|error| ConnectionError::Malformed(error.to_string()))?;
         let left = rest.len();
         drop(rest);
 
@@ -118,7 +118,7 @@ pub(crate) async fn produce(cx: &Context, Batches { request, batches }: Batches,
         responses.push(response.with_partition_responses(partitions));
     }
 
-    let outcomes = cx.ask_node(cx.node(), &Produce { partitions: Vec::new() }, parts).await;
+    let outcomes = cx.call_in_shares(&Produce { partitions: Vec::new() }, parts).await;
     for ((topic, partition, group), outcome) in places.into_iter().zip(outcomes) {
         report(cx, group, outcome, &mut responses[topic].partition_responses[partition]);
     }
@@ -170,13 +170,13 @@ fn report(
 }
 
 impl Tell for Receipt {
-    fn write(self, version: i16, out: &mut Output) -> Result<(), Fault> {
+    fn write(self, version: i16, out: &mut Output) -> Result<(), ConnectionError> {
         let topics = &self.response.responses;
         if !self.is_wanted {
             *out = Output::default();
             let refused = topics.iter().flat_map(|topic| &topic.partition_responses).find(|it| it.error_code != 0);
             let reason = |refused: &PartitionProduceResponse| refused.error_message.clone().unwrap_or_default();
-            return refused.map_or(Ok(()), |refused| Err(Fault::Unacknowledged(reason(refused).to_string())));
+            return refused.map_or(Ok(()), |refused| Err(ConnectionError::Unacknowledged(reason(refused).to_string())));
         }
         if version >= FIRST_WITH_BATCHES - 1 {
             return self.response.write(version.max(FIRST_WITH_BATCHES), out);
@@ -206,7 +206,7 @@ pub(crate) async fn init_producer_id(cx: &Context, request: InitProducerIdReques
     if request.transactional_id.is_some() {
         return response.with_error_code(Kafka::TransactionalIdAuthorizationFailed.code());
     }
-    match cx.persist(AllocateProducer {}).await {
+    match cx.call_with_retry(AllocateProducer {}).await {
         Ok(allocated) => response.with_producer_id(ProducerId(allocated.id.0 as i64)).with_producer_epoch(0),
         Err(error) => response.with_error_code(match error.code {
             ErrorCode::Denied => Kafka::ClusterAuthorizationFailed.code(),

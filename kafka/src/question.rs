@@ -10,7 +10,7 @@ use crate::apis::{APIS, Api, listing};
 use crate::codec::{Output, Tell};
 use crate::guard::{ITEM_BYTES, Walk, cut_short};
 use crate::names::text;
-use crate::{Context, Fault};
+use crate::{ConnectionError, Context};
 
 /// A request that has passed the guard, and is not yet decoded.
 pub(crate) struct Question {
@@ -24,12 +24,12 @@ pub(crate) struct Question {
 
 impl Question {
     /// Reads a frame, without the length before it.
-    pub fn read(mut frame: BytesMut) -> Result<Self, Fault> {
+    pub fn read(mut frame: BytesMut) -> Result<Self, ConnectionError> {
         let &[a, b, c, d] = frame.first_chunk().ok_or_else(cut_short)?;
         let (key, version) = (i16::from_be_bytes([a, b]), i16::from_be_bytes([c, d]));
         let serves = |api: &&Api| api.key == ApiKey::ApiVersions || api.versions.contains(&version);
         let api = APIS.iter().find(|api| api.key as i16 == key).filter(serves);
-        let api = api.ok_or(Fault::Unserved { key, version })?;
+        let api = api.ok_or(ConnectionError::Unserved { key, version })?;
 
         let is_known = api.versions.contains(&version);
         let mut walk = Walk::new(&frame, version, is_known && api.is_flexible(version));
@@ -69,7 +69,7 @@ impl Question {
     }
 
     /// Answers ApiVersions, which needs no login. Every client reads version 0, and learns from it what to ask for.
-    pub fn list_apis(&self) -> Result<Output, Fault> {
+    pub fn list_apis(&self) -> Result<Output, ConnectionError> {
         let mut out = self.begin_reply();
         if self.api.versions.contains(&self.version) {
             listing(None).write(self.version, &mut out)?;
@@ -79,7 +79,7 @@ impl Question {
         Ok(out)
     }
 
-    pub async fn answer(self, cx: &Context) -> Result<Output, Fault> {
+    pub async fn answer(self, cx: &Context) -> Result<Output, ConnectionError> {
         if !self.api.versions.contains(&self.version) {
             return self.list_apis();
         }

@@ -82,20 +82,20 @@ impl NodeError {
         )
     }
 
-    pub(crate) fn directory(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Self {
+    pub fn directory(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Self {
         move |source| Self::Directory { action, path: path.to_owned(), source }
     }
 
     /// Its replicas have voted and acknowledged. Starting them again, empty, would take that back.
-    pub(crate) fn missing_store(path: PathBuf) -> Self {
+    pub fn missing_store(path: PathBuf) -> Self {
         Self::Incomplete { path, fault: "is missing or holds no store" }
     }
 
-    pub(crate) fn rolled_back(path: &Path, evidence: impl ToString) -> Self {
+    pub fn rolled_back(path: &Path, evidence: impl ToString) -> Self {
         Self::RolledBack { path: path.to_owned(), evidence: evidence.to_string() }
     }
 
-    pub(crate) fn unusable(group: ConsensusGroupId, fault: impl ToString) -> Self {
+    pub fn unusable(group: ConsensusGroupId, fault: impl ToString) -> Self {
         Self::Unusable { group, fault: fault.to_string() }
     }
 }

@@ -1,43 +1,33 @@
-//! One core of a Corelog node at work.
+//! One core of a Corelog node at work: one loop over parts that each own their state.
 //!
-//! [`Node::open`] claims a data directory and yields one [`Seat`] for each shard. Each seat runs on a thread of its
-//! own, or as a task of the simulation, until [`Node::stop`].
+//! Each module imports only those before it in this list.
 //!
-//! A shard is one loop over parts that each own their state: client connections, peer links, the router, the
-//! partitions, the reconciler and, on shard 0, the coordinator of the metadata group. Small tasks move bytes between
-//! sockets and queues, and decide nothing.
+//! | module | job |
+//! |---|---|
+//! | [`config`], `error`, [`metrics`] | settings and budgets, why a node stops, and what a shard counts |
+//! | [`shared`] | the state that all shards of a node share |
+//! | [`peer`] | the links to other nodes, and their messages |
+//! | [`context`] | what every part acts on: the store, the links, the clock, calls and their answers |
+//! | [`raft`] | many consensus groups: elections, replication, repair and checksums |
+//! | `partition` | produce, fetch, commits, retention and moves |
+//! | [`controller`] | the metadata group and its leader |
+//! | `routing` | getting a call to the shard and the node that serve it |
+//! | [`auth`] | logins, authorization, the audit log and quotas |
+//! | `connections` | client connections, native and Kafka, and their admission |
+//! | [`event_loop`] | the round that drives all of these |
 
-mod budgets;
-mod call;
-mod clients;
-mod clock;
-mod config;
-mod coordinator;
+pub mod auth;
+pub mod config;
+mod connections;
+pub mod context;
+pub mod controller;
 mod error;
-mod forwarded;
-mod gate;
-mod groups;
-mod kafka;
-mod links;
-mod login;
-mod mail;
-mod metrics;
-mod net;
-mod node;
-pub mod offline;
-mod partitions;
-mod ports;
-mod quotas;
-mod reconciler;
-mod router;
-mod security;
-mod shard;
+pub mod event_loop;
+pub mod metrics;
+mod partition;
+pub mod peer;
+pub mod raft;
+mod routing;
+pub mod shared;
 
-pub use config::{Config, Formation, KafkaConfig, Tuning};
-pub use error::NodeError;
-#[doc(hidden)]
-pub use links::probe::{PeerContent, read_peer_frame};
-pub use metrics::Usage;
-pub use node::identity::{IdentityReport, inspect_identity};
-pub use node::{Node, Seat};
-pub use security::{ClusterSecret, Pem, PemPart, Security, Tls, TlsError};
+pub use self::error::NodeError;

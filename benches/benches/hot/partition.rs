@@ -1,6 +1,6 @@
 //! A batch's way through a partition on its leader: the sequence check, the offset, and applying it.
 
-use corelog_partition::{Admission, Partition, Tail};
+use corelog_partition::{Admission, Partition, UncommittedBatches};
 use corelog_protocol::batch::{BatchHeader, ProducerStamp, seal, sequence_after, stamp};
 use corelog_protocol::{ProducerId, Term, Timestamp};
 use criterion::Criterion;
@@ -9,7 +9,7 @@ use crate::batches::{build, noise};
 
 pub fn run(criterion: &mut Criterion) {
     for producers in [1, 1000] {
-        let (mut partition, mut tail) = (Partition::default(), Tail::default());
+        let (mut partition, mut tail) = (Partition::default(), UncommittedBatches::default());
         // Each turn needs a new stamp. The batch is tiny, so that its checksum hardly counts.
         let (mut batch, mut sequences, mut turn) = (build(&noise(1), 1), vec![0; producers], 0);
         criterion.bench_function(&format!("partition/apply/{producers}"), |bencher| {

@@ -6,8 +6,8 @@ use std::collections::BTreeSet;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
+use corelog_node::{IdentityReport, inspect_identity};
 use corelog_runtime::{Io, Monoio};
-use corelog_shard::{IdentityReport, inspect_identity};
 use corelog_store::Report;
 
 use crate::failure::{Context, Failure, Result};

@@ -1,7 +1,7 @@
 //! An inspection, for people and for scripts.
 
 use bytesize::ByteSize;
-use corelog_shard::IdentityReport;
+use corelog_node::IdentityReport;
 use corelog_store::{Damage, FileReport, LogReport, Report};
 use serde_json::{Value, json};
 

@@ -2,9 +2,9 @@
 
 use std::path::PathBuf;
 
+use corelog_node::Tuning;
+use corelog_node::{OfflineError, Stranded};
 use corelog_runtime::Monoio;
-use corelog_shard::Tuning;
-use corelog_shard::offline::{OfflineError, Stranded};
 
 use crate::failure::{Context, Failure, Result};
 use crate::terminal::{self, Consent, counted};

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use corelog_node::Tuning;
+use corelog_node::{Forecast, OfflineError, Survivor};
 use corelog_protocol::{NodeId, QualifiedName};
 use corelog_runtime::Monoio;
-use corelog_shard::Tuning;
-use corelog_shard::offline::{Forecast, OfflineError, Survivor};
 use serde_json::{Value, json};
 
 use crate::failure::{Context, Failure, Result};

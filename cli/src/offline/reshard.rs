@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 
 use bytesize::ByteSize;
+use corelog_node::Tuning;
+use corelog_node::{ReshardProgress, reshard};
 use corelog_runtime::Monoio;
-use corelog_shard::Tuning;
-use corelog_shard::offline::{Progress, reshard};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::failure::{Context, Failure, Result};
@@ -30,7 +30,7 @@ impl Reshard {
         let style = ProgressStyle::with_template("{wide_bar} {percent:>3}%  {msg} copied, {eta} left");
         // It draws on standard error, and only if that is a terminal.
         let bar = ProgressBar::new(1).with_style(style.expect("the template is well formed"));
-        let show = |progress: Progress| {
+        let show = |progress: ReshardProgress| {
             bar.set_length(progress.total);
             bar.set_position(progress.done);
             bar.set_message(ByteSize(progress.bytes).to_string());

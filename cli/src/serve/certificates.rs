@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::thread;
 use std::time::Duration;
 
-use corelog_shard::{Pem, PemPart, Tls, TlsError};
+use corelog_node::{Pem, PemPart, Tls, TlsError};
 use signal_hook::consts::SIGHUP;
 
 use super::settings::Settings;

@@ -5,10 +5,10 @@ use std::net::SocketAddr;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use corelog_node::{ClusterSecret, Security};
 use corelog_protocol::Secret;
 use corelog_protocol::credentials::DEFAULT_ITERATIONS;
 use corelog_protocol::messages::SeedRoot;
-use corelog_shard::{ClusterSecret, Security};
 
 use super::certificates::{Certificates, Files};
 use super::settings::Settings;

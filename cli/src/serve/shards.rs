@@ -4,8 +4,8 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 use std::thread;
 
+use corelog_node::{Config, Node, NodeError, ShardRunner};
 use corelog_runtime::{BackEnd, Monoio, Native, fit_allocator, pin_thread};
-use corelog_shard::{Config, Node, NodeError, Seat};
 
 use super::plan::Plan;
 use super::supervisor;
@@ -76,7 +76,7 @@ fn run_on<B: BackEnd>(
     outcomes.into_iter().collect()
 }
 
-fn run_shard<B: BackEnd>(seat: Seat<Native<B>>, cpu: Option<usize>) -> Result {
+fn run_shard<B: BackEnd>(seat: ShardRunner<Native<B>>, cpu: Option<usize>) -> Result {
     if let Some(cpu) = cpu {
         pin_thread(cpu).context(format_args!("cannot pin a shard to core {cpu} (--no-pin runs without)"))?;
     }

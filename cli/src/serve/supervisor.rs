@@ -8,8 +8,8 @@ use std::sync::{Arc, Once};
 use std::time::Duration;
 use std::{env, fs, process, thread};
 
+use corelog_node::Node;
 use corelog_runtime::Io;
-use corelog_shard::Node;
 use sd_notify::NotifyState;
 
 /// The pause between two looks at the node.

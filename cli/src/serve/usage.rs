@@ -4,7 +4,7 @@ use std::fs;
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use corelog_shard::Usage;
+use corelog_node::Usage;
 use rustix::process::{Resource, getrlimit};
 
 // Fields of /proc/PID/stat, numbered as in proc(5).

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use corelog_protocol::messages::{
     self, Claim, Commit, CommitAt, ConsumerGroupSummary, CreateConsumerGroup, DeleteConsumerGroup,
-    DescribeConsumerGroup, FindOffsets, GroupState, Landmark, ListConsumerGroups, PartitionLag, Placement, Progress,
-    ReadCommitted, ReadLag, ResetConsumerGroup,
+    DescribeConsumerGroup, FetchOffsets, FindOffsets, GroupState, ListConsumerGroups, OffsetSpec, PartitionLag,
+    Placement, Progress, ReadLag, ResetConsumerGroup,
 };
 use corelog_protocol::{ConsumerGroupId, ErrorCode, Offset, QualifiedName};
 
@@ -198,7 +198,7 @@ impl Client {
         match self.ask_all(ReadLag { consumer_group: group, partitions: Vec::new() }, places, |_| (), by).await {
             // A node has yet to be upgraded, so there are no gaps either.
             Err(error) if error.code() == Some(ErrorCode::UnknownOperation) => {
-                let read = ReadCommitted { consumer_group: group, partitions: Vec::new() };
+                let read = FetchOffsets { consumer_group: group, partitions: Vec::new() };
                 let lag = |progress: Progress| PartitionLag {
                     records: progress.end.0.saturating_sub(next_to_read(&progress).0),
                     progress,
@@ -212,7 +212,7 @@ impl Client {
     async fn lag_times(&self, places: &[Arc<Placement>], lags: &[PartitionLag], by: Duration) -> Result<Vec<Duration>> {
         let find = FindOffsets { partitions: Vec::new() };
         let found =
-            self.ask_all(find, places, |index| Landmark::Offset(next_to_read(&lags[index].progress)), by).await?;
+            self.ask_all(find, places, |index| OffsetSpec::Offset(next_to_read(&lags[index].progress)), by).await?;
         let now = self.engine.wall().0;
         let millis = found.iter().map(|found| found.logged_at.map_or(0, |logged| now.saturating_sub(logged.0).max(0)));
         Ok(millis.map(|millis| Duration::from_millis(millis as u64)).collect())

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use corelog_protocol::messages::{Placement, ReadCommitted, SetRetention, Trim};
+use corelog_protocol::messages::{FetchOffsets, Placement, SetRetention, Trim};
 use corelog_protocol::{ConsumerGroupId, ErrorCode, Offset};
 
 use crate::calls::all_written;
@@ -52,7 +52,7 @@ impl Client {
     /// The ends come through the log, since a deposed leader would tell old ones. A trim names its offset all the same,
     /// so that one which arrives late deletes nothing newer.
     async fn confirmed_ends(&self, placements: &[Arc<Placement>]) -> Result<Vec<u64>> {
-        let read = ReadCommitted { consumer_group: ConsumerGroupId(0), partitions: Vec::new() };
+        let read = FetchOffsets { consumer_group: ConsumerGroupId(0), partitions: Vec::new() };
         let progress = self.ask_all(read, placements, |_| (), self.engine.deadline()).await?;
         Ok(progress.into_iter().map(|progress| progress.end.0).collect())
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use corelog_protocol::messages::{FindOffsets, Landmark, Placement};
+use corelog_protocol::messages::{FindOffsets, OffsetSpec, Placement};
 use corelog_protocol::{ConsensusGroupId, ErrorCode, Offset};
 
 use crate::position::to_timestamp;
@@ -12,16 +12,16 @@ use crate::{Client, Error, Position, Result, TopicPartition};
 impl Client {
     /// The offset of `position` in each partition. One outside a partition becomes its start or its end.
     pub(crate) async fn locate(&self, placements: &[Arc<Placement>], position: Position) -> Result<Vec<u64>> {
-        let landmark = match position {
-            Position::Earliest => Landmark::Start,
-            Position::Latest | Position::Last(_) => Landmark::End,
-            Position::Offset(offset) => Landmark::Offset(Offset(offset)),
-            Position::Time(time) => Landmark::Time(to_timestamp(time)),
+        let spec = match position {
+            Position::Earliest => OffsetSpec::Start,
+            Position::Latest | Position::Last(_) => OffsetSpec::End,
+            Position::Offset(offset) => OffsetSpec::Offset(Offset(offset)),
+            Position::Time(time) => OffsetSpec::Time(to_timestamp(time)),
         };
         let (find, deadline) = (FindOffsets { partitions: Vec::new() }, self.engine.deadline());
-        let mut found = self.ask_all(find.clone(), placements, |_| landmark, deadline).await?;
+        let mut found = self.ask_all(find.clone(), placements, |_| spec, deadline).await?;
         if let Position::Last(count) = position {
-            let back = |index: usize| Landmark::Offset(Offset(found[index].offset.0.saturating_sub(count)));
+            let back = |index: usize| OffsetSpec::Offset(Offset(found[index].offset.0.saturating_sub(count)));
             found = self.ask_all(find, placements, back, deadline).await?;
         }
         Ok(found.into_iter().map(|found| found.offset.0).collect())

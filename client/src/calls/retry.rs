@@ -60,7 +60,7 @@ impl Retry {
                 | DescribePartitions
                 | FindOffsets
                 | Claim
-                | ReadCommitted
+                | FetchOffsets
                 | ReadLag
                 | ListUsers
                 | ListTokens

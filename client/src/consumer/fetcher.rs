@@ -8,7 +8,7 @@ use std::mem;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use corelog_protocol::messages::{Fetch, FetchFrom, Fetched, FindOffsets, Landmark, Part};
+use corelog_protocol::messages::{Fetch, FetchFrom, Fetched, FindOffsets, OffsetSpec, Part};
 use corelog_protocol::{ConsumerGroupId, ErrorCode, Offset, limits};
 
 use super::ResetPolicy;
@@ -81,9 +81,9 @@ impl Fetcher {
 
     fn locate(&mut self, inbox: &mut Inbox, cx: &mut Context<'_>, now: Duration) {
         for track in inbox.live().filter(|track| track.retry_at <= now) {
-            if let Phase::Unlocated(landmark) = track.phase {
-                track.phase = Phase::Locating(landmark);
-                self.lookups.push(track.stamp(), track.placement.clone(), landmark, now + self.client.engine.timeout);
+            if let Phase::Unlocated(spec) = track.phase {
+                track.phase = Phase::Locating(spec);
+                self.lookups.push(track.stamp(), track.placement.clone(), spec, now + self.client.engine.timeout);
             }
         }
         for (stamp, found) in self.lookups.poll(cx) {
@@ -206,8 +206,8 @@ impl Fetcher {
             }
             (Some(ErrorCode::OffsetExpired | ErrorCode::OffsetAhead), policy) if policy != ResetPolicy::Fail => {
                 track.rewind();
-                let landmark = if self.reset == ResetPolicy::Latest { Landmark::End } else { Landmark::Start };
-                track.phase = Phase::Unlocated(landmark);
+                let spec = if self.reset == ResetPolicy::Latest { OffsetSpec::End } else { OffsetSpec::Start };
+                track.phase = Phase::Unlocated(spec);
             }
             _ if error.is_retriable() => {
                 track.retry_at = now + track.fetching.backoff.pause_after(&error);

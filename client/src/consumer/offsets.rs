@@ -3,7 +3,7 @@
 use std::task::Context;
 use std::time::Duration;
 
-use corelog_protocol::messages::{Claim, Commit, CommitAt, Joined, Landmark, Progress};
+use corelog_protocol::messages::{Claim, Commit, CommitAt, Joined, OffsetSpec, Progress};
 use corelog_protocol::{ConsensusGroupId, Offset};
 
 use super::fetcher::give_up_or_rest;
@@ -74,7 +74,7 @@ impl Offsets {
             (None, Position::Latest) => track.start_at(end.0, true),
             (None, Position::Offset(offset)) => track.start_at(inside(offset), true),
             (None, Position::Last(count)) => track.start_at(inside(end.0.saturating_sub(count)), true),
-            (None, Position::Time(time)) => track.phase = Phase::Unlocated(Landmark::Time(to_timestamp(time))),
+            (None, Position::Time(time)) => track.phase = Phase::Unlocated(OffsetSpec::Time(to_timestamp(time))),
         }
     }
 

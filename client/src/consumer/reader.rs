@@ -6,7 +6,7 @@ use std::pin::Pin;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
 
-use corelog_protocol::messages::Landmark;
+use corelog_protocol::messages::OffsetSpec;
 use corelog_protocol::{Epoch, ErrorCode, Right};
 use futures_core::Stream;
 
@@ -156,5 +156,5 @@ impl ReaderTask {
 
 fn track(layout: &Layout, number: u32) -> Track {
     let placement = layout.partitions[number as usize].clone();
-    Track::new(layout.partition(number), layout.summary.id, placement, Epoch(0), Phase::Unlocated(Landmark::Start))
+    Track::new(layout.partition(number), layout.summary.id, placement, Epoch(0), Phase::Unlocated(OffsetSpec::Start))
 }

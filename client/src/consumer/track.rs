@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use corelog_protocol::batch::BatchHeader;
-use corelog_protocol::messages::{Landmark, Placement};
+use corelog_protocol::messages::{OffsetSpec, Placement};
 use corelog_protocol::{ConsensusGroupId, Epoch, ErrorCode, ServerError, TopicId};
 use tokio::sync::oneshot;
 
@@ -27,8 +27,8 @@ pub(super) enum Phase {
     Unclaimed,
     Claiming,
     /// The offset to read is to be looked up.
-    Unlocated(Landmark),
-    Locating(Landmark),
+    Unlocated(OffsetSpec),
+    Locating(OffsetSpec),
     Reading,
     /// Given up. The track stays until the grant is gone, so that a late sync cannot bring its epoch back to life.
     Ended {
@@ -223,8 +223,8 @@ impl Track {
         self.bytes = 0;
         self.fetched = self.handed;
         self.fetching = Fetching::default();
-        if let Phase::Locating(landmark) = self.phase {
-            self.phase = Phase::Unlocated(landmark);
+        if let Phase::Locating(spec) = self.phase {
+            self.phase = Phase::Unlocated(spec);
         }
     }
 

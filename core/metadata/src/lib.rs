@@ -38,9 +38,9 @@ pub use command::Command;
 pub use groups::{ClassicGroups, Effect, GrantState, Member};
 pub use health::{Condition, Health};
 pub use machine::{Change, Metadata, Plan, allocates};
-pub use nodes::{Charter, MetadataReplicas, Node};
+pub use nodes::{BootstrapConfig, MetadataReplicas, Node};
 pub use recent::DeletedGroup;
-pub use topics::{Partition, Replica, Settings, Survey, Topic};
+pub use topics::{Partition, PlacementPlanner, Replica, Settings, Topic};
 pub use view::View;
 
 /// An ordered map whose clones share all that has not changed.

@@ -6,7 +6,7 @@ use corelog_protocol::{DEFAULT_STREAM, LogChecksum, NodeId, Operation, ProducerI
 use crate::access::writes_access;
 use crate::answers::{Answers, Write};
 use crate::groups::Admission;
-use crate::{Charter, Command, Result, View};
+use crate::{BootstrapConfig, Command, Result, View};
 
 /// The state machine of the metadata group.
 #[derive(Clone, Debug, PartialEq)]
@@ -57,11 +57,11 @@ impl Metadata {
     ///
     /// # Panics
     ///
-    /// If [`Charter::check`] refuses the charter.
-    pub fn found(charter: &Charter) -> Self {
-        charter.check().expect("a charter is checked before a cluster is founded on it");
-        let mut view = View::empty(charter.cluster);
-        for founder in &charter.founders {
+    /// If [`BootstrapConfig::check`] refuses the charter.
+    pub fn found(bootstrap: &BootstrapConfig) -> Self {
+        bootstrap.check().expect("a charter is checked before a cluster is founded on it");
+        let mut view = View::empty(bootstrap.cluster);
+        for founder in &bootstrap.founders {
             view.add_node(founder.clone());
         }
         view.raise_format();

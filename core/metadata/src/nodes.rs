@@ -15,14 +15,14 @@ const FORMER_DIRECTORIES: usize = 64;
 
 /// What the founders agree on when the cluster forms.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Charter {
+pub struct BootstrapConfig {
     /// The cluster.
     pub cluster: ClusterId,
     /// The founders, sorted by id. Their replicas of the metadata group count from 1.
     pub founders: Vec<Registration>,
 }
 
-impl Charter {
+impl BootstrapConfig {
     /// Refuses a charter that no cluster can be founded on. Call it on one that came from a socket or a disk.
     pub fn check(&self) -> Result<()> {
         if !(1..=NODES).contains(&self.founders.len()) || !self.founders.is_sorted_by(|a, b| a.id < b.id) {

@@ -18,21 +18,21 @@ pub enum Command {
     /// Raises a consumer group's fence.
     Claim {
         /// The group.
-        group: ConsumerGroupId,
+        consumer_group: ConsumerGroupId,
         /// The new fence.
         epoch: Epoch,
     },
     /// Stores a consumer group's offset.
     Commit {
         /// The group.
-        group: ConsumerGroupId,
+        consumer_group: ConsumerGroupId,
         /// The offset, with the epoch and the number that must pass the fence.
         at: CommitAt,
     },
     /// Drops the offset and the fence of a deleted consumer group.
     Forget {
         /// The group.
-        group: ConsumerGroupId,
+        consumer_group: ConsumerGroupId,
     },
     /// Moves the partition's start.
     Trim {

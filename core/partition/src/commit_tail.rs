@@ -13,7 +13,7 @@ use crate::{Command, Partition};
 
 /// What a leader has done in its term with the claims and commits of each consumer group. Drop it when the term ends.
 #[derive(Debug, Default)]
-pub struct CommitTail(BTreeMap<ConsumerGroupId, Latest>);
+pub struct UncommittedOffsets(BTreeMap<ConsumerGroupId, Latest>);
 
 #[derive(Debug, Default)]
 struct Latest {
@@ -22,15 +22,17 @@ struct Latest {
     unlogged: u64,
 }
 
-impl CommitTail {
+impl UncommittedOffsets {
     /// The outcome of a claim or a commit that needs no entry. It holds only if the leader has no successor yet.
     pub fn answer(&mut self, state: &Partition, applied: Index, command: Command) -> Option<Result<(), ServerError>> {
-        let (Command::Claim { group, .. } | Command::Commit { group, .. }) = command else { return None };
-        let latest = self.0.get(&group);
+        let (Command::Claim { consumer_group, .. } | Command::Commit { consumer_group, .. }) = command else {
+            return None;
+        };
+        let latest = self.0.get(&consumer_group);
         if latest.is_some_and(|latest| latest.logged > applied) {
             return None;
         }
-        let Some(mut before) = state.cursors.get(group) else {
+        let Some(mut before) = state.cursors.get(consumer_group) else {
             return if let Command::Commit { at, .. } = command { Some(Err(fenced(at.epoch, Epoch(0)))) } else { None };
         };
         before.number = before.number.max(latest.map_or(0, |latest| latest.unlogged));
@@ -46,17 +48,17 @@ impl CommitTail {
         if (after.fence, after.offset) != (before.fence, before.offset) || after.number - before.number > 1 {
             return None;
         }
-        self.0.entry(group).or_default().unlogged = after.number;
+        self.0.entry(consumer_group).or_default().unlogged = after.number;
         Some(Ok(()))
     }
 
     /// Counts a claim or a commit as logged.
-    pub fn record(&mut self, group: ConsumerGroupId, index: Index) {
-        self.0.insert(group, Latest { logged: index, unlogged: 0 });
+    pub fn record(&mut self, consumer_group: ConsumerGroupId, index: Index) {
+        self.0.insert(consumer_group, Latest { logged: index, unlogged: 0 });
     }
 
     /// Forgets a consumer group that has been deleted.
-    pub fn forget(&mut self, group: ConsumerGroupId) {
-        self.0.remove(&group);
+    pub fn forget(&mut self, consumer_group: ConsumerGroupId) {
+        self.0.remove(&consumer_group);
     }
 }

@@ -1,7 +1,7 @@
 //! The state machine of one Corelog partition: offsets, producer sequences, consumer offsets and their fences.
 //!
-//! Every replica applies committed entries to a [`Partition`]. The leader also keeps a [`Tail`], which knows the
-//! batches that it has logged but not yet committed, and a [`CommitTail`] for claims and commits.
+//! Every replica applies committed entries to a [`Partition`]. The leader also keeps a [`UncommittedBatches`], which knows the
+//! batches that it has logged but not yet committed, and a [`UncommittedOffsets`] for claims and commits.
 
 mod command;
 mod commit_tail;
@@ -14,9 +14,9 @@ mod tail;
 use corelog_protocol::tagged::{SectionError, Sections};
 
 pub use command::{Command, KIND_COMMAND, KIND_RECORDS};
-pub use commit_tail::CommitTail;
+pub use commit_tail::UncommittedOffsets;
 pub use state::Partition;
-pub use tail::{Admission, Tail};
+pub use tail::{Admission, UncommittedBatches};
 
 /// A committed entry or a snapshot that this replica cannot use. Going on would make it differ from the others.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]

@@ -83,8 +83,8 @@ impl Partition {
     }
 
     /// How far a consumer group has come.
-    pub fn progress(&self, group: ConsumerGroupId) -> Progress {
-        Progress { committed: self.cursors.offset(group), start: self.start, end: self.end }
+    pub fn progress(&self, consumer_group: ConsumerGroupId) -> Progress {
+        Progress { committed: self.cursors.offset(consumer_group), start: self.start, end: self.end }
     }
 
     /// Whether any entries that have been given up are still in the log.
@@ -103,8 +103,8 @@ impl Partition {
     }
 
     /// Whether the group is among [`Partition::consumer_groups`].
-    pub fn knows_consumer_group(&self, group: ConsumerGroupId) -> bool {
-        self.cursors.get(group).is_some()
+    pub fn knows_consumer_group(&self, consumer_group: ConsumerGroupId) -> bool {
+        self.cursors.get(consumer_group).is_some()
     }
 
     /// Applies a committed batch. The leader has checked its sequence, so it is never refused.
@@ -147,9 +147,9 @@ impl Partition {
     /// Applies a committed command. A refusal changes nothing, on every replica alike.
     pub fn apply_command(&mut self, command: Command) -> Result<(), ServerError> {
         match command {
-            Command::Claim { group, epoch } => self.cursors.claim(group, epoch)?,
-            Command::Commit { group, at } => self.cursors.commit(group, at, self.end)?,
-            Command::Forget { group } => self.cursors.forget(group),
+            Command::Claim { consumer_group, epoch } => self.cursors.claim(consumer_group, epoch)?,
+            Command::Commit { consumer_group, at } => self.cursors.commit(consumer_group, at, self.end)?,
+            Command::Forget { consumer_group } => self.cursors.forget(consumer_group),
             Command::Trim { start, through } if start > self.start => {
                 self.readable(start)?;
                 (self.start, self.droppable) = (start, self.droppable.max(through));

@@ -12,7 +12,7 @@ use crate::producers::Producer;
 ///
 /// A leader serves only after it has applied an entry of its own term, so no older batch can be missing here.
 #[derive(Debug, Default)]
-pub struct Tail {
+pub struct UncommittedBatches {
     end: Offset,
     producers: BTreeMap<ProducerId, Producer>,
 }
@@ -26,7 +26,7 @@ pub enum Admission {
     Duplicate(Offset),
 }
 
-impl Tail {
+impl UncommittedBatches {
     /// Checks a batch against the log with its uncommitted tail.
     pub fn check(&self, committed: &Partition, batch: &BatchHeader) -> Result<Admission, ServerError> {
         let check = |stamp: ProducerStamp| {
@@ -37,7 +37,7 @@ impl Tail {
         Ok(first.map_or(Admission::Next(self.end.max(committed.end())), Admission::Duplicate))
     }
 
-    /// Counts a batch as logged, at the offset that [`Tail::check`] has just given it.
+    /// Counts a batch as logged, at the offset that [`UncommittedBatches::check`] has just given it.
     pub fn record(&mut self, committed: &Partition, batch: &BatchHeader) {
         let offset = self.end.max(committed.end());
         if let Some(stamp) = batch.producer {

@@ -1,7 +1,7 @@
 //! A partition's rules, one story each.
 
 use bytes::BytesMut;
-use corelog_partition::{Admission, Command, Partition, Tail};
+use corelog_partition::{Admission, Command, Partition, UncommittedBatches};
 use corelog_protocol::batch::{self, BatchBuilder, BatchHeader, Compression, ProducerStamp};
 use corelog_protocol::messages::CommitAt;
 use corelog_protocol::{ConsumerGroupId, Epoch, ErrorCode, Index, LogChecksum, Offset, ProducerId, Term, Timestamp};
@@ -12,7 +12,7 @@ const HOUR: i64 = 3_600_000;
 #[derive(Default)]
 struct Leader {
     state: Partition,
-    tail: Tail,
+    tail: UncommittedBatches,
     uncommitted: Vec<BytesMut>,
 }
 
@@ -58,11 +58,11 @@ impl Leader {
 }
 
 fn claim(epoch: u64) -> Command {
-    Command::Claim { group: GROUP, epoch: Epoch(epoch) }
+    Command::Claim { consumer_group: GROUP, epoch: Epoch(epoch) }
 }
 
 fn commit(epoch: u64, number: u64, offset: u64) -> Command {
-    Command::Commit { group: GROUP, at: CommitAt { epoch: Epoch(epoch), number, offset: Offset(offset) } }
+    Command::Commit { consumer_group: GROUP, at: CommitAt { epoch: Epoch(epoch), number, offset: Offset(offset) } }
 }
 
 fn trim(start: u64, through: u64) -> Command {
@@ -162,7 +162,7 @@ fn a_delayed_commit_moves_nothing_even_after_a_repeated_claim() {
     assert_eq!(leader.run(commit(5, 1, 3)), Err(ErrorCode::StaleCommit));
     assert_eq!(leader.run(commit(5, 3, 10)), Err(ErrorCode::OffsetAhead));
     assert_eq!(leader.committed(), Some(6));
-    leader.run(Command::Forget { group: GROUP }).unwrap();
+    leader.run(Command::Forget { consumer_group: GROUP }).unwrap();
     assert_eq!(leader.state.consumer_groups().count(), 0);
 }
 
@@ -177,7 +177,7 @@ fn a_batch_at_the_wrong_offset_is_not_applied() {
 
 #[test]
 fn stored_shapes_keep_their_bytes() {
-    let commands = [claim(5), commit(5, 2, 3), Command::Forget { group: GROUP }, trim(1, 4), Command::Barrier];
+    let commands = [claim(5), commit(5, 2, 3), Command::Forget { consumer_group: GROUP }, trim(1, 4), Command::Barrier];
     let golden: [&[u8]; 5] = [&[1, 0, 9, 5], &[1, 1, 9, 5, 2, 3], &[1, 2, 9], &[1, 3, 1, 4], &[1, 4]];
     assert_eq!(commands.map(|command| command.encode()), golden);
 

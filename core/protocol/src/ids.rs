@@ -81,6 +81,9 @@ impl Index {
 }
 
 impl Slot {
+    /// That of the metadata group, which lives on shard 0 of every node.
+    pub const METADATA: Self = Self(0);
+
     /// The shard that holds this slot on a node of `shards` shards.
     pub fn shard(self, shards: u16) -> ShardId {
         ShardId((self.0 % u32::from(shards.max(1))) as u16)

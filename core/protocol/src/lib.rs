@@ -4,6 +4,7 @@
 
 pub mod batch;
 pub mod credentials;
+mod deadlines;
 mod error;
 pub mod frame;
 mod ids;
@@ -19,6 +20,7 @@ mod scatter;
 mod secret;
 pub mod tagged;
 
+pub use deadlines::DeadlineQueue;
 pub use error::{ErrorCode, LeaderHint, ServerError};
 pub use ids::*;
 pub use log_checksum::LogChecksum;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::frame::{Body, Frame, FrameWriter, Header, Kind, decode_body, encode_body};
 use crate::messages::*;
-use crate::{ConsensusGroupId, ErrorCode, Revision, ServerError, ShardId, scatter};
+use crate::{ConsensusGroupId, ErrorCode, Revision, ServerError, scatter};
 
 /// Where an operation is served.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -121,23 +121,45 @@ macro_rules! operations {
                 match self { $(Self::$name(body) => if_partition!($plane, scatter::groups(body), Vec::new()),)* }
             }
 
-            /// Cuts a request of the partition plane into one for each shard. `owners` follows [`Request::groups`].
-            pub fn scatter(self, owners: &[ShardId]) -> BTreeMap<ShardId, Request> {
+            /// Cuts a request of the partition plane into one for each owner. `owners` follows [`Request::groups`].
+            pub fn scatter<K: Copy + Ord>(self, owners: &[K]) -> BTreeMap<K, Request> {
                 match self {
                     $(Self::$name(body) => if_partition!($plane, scatter::split(body, owners), BTreeMap::new()),)*
                 }
             }
+
+            /// A copy with only the partitions at these positions. Any other request is copied whole.
+            pub fn select(&self, positions: &[usize]) -> Request {
+                match self {
+                    $(Self::$name(body) => if_partition!($plane, scatter::select(body, positions), self.clone()),)*
+                }
+            }
         }
 
+        #[allow(unused_variables, reason = "only rows of the partition plane use their body")]
         impl Reply {
+            /// Shows `visit` the position and the error of each partition that is refused.
+            pub fn for_each_refusal(&self, visit: impl FnMut(usize, &ServerError)) {
+                match self {
+                    $(Self::$name(body) => if_partition!($plane, scatter::for_each_refusal(body, visit), ()),)*
+                }
+            }
+
+            /// Puts the reply to a [`Request::select`] in the place of the outcomes at those positions.
+            pub fn replace_outcomes(&mut self, positions: &[usize], share: Reply) {
+                match self {
+                    $(Self::$name(body) => if_partition!($plane, scatter::replace::<$name>(body, positions, share), ()),)*
+                }
+            }
+
             /// Joins the answers to the requests of [`Request::scatter`]. `None` outside the partition plane.
-            pub fn gather(
+            pub fn gather<K: Ord>(
                 operation: Operation,
-                owners: &[ShardId],
-                answers: BTreeMap<ShardId, Result<Reply, ServerError>>,
+                owners: &[K],
+                answers: BTreeMap<K, Result<Reply, ServerError>>,
             ) -> Option<Reply> {
                 match operation {
-                    $(Operation::$name => if_partition!($plane, Some(scatter::join::<$name>(owners, answers)), None),)*
+                    $(Operation::$name => if_partition!($plane, Some(scatter::join::<$name, K>(owners, answers)), None),)*
                 }
             }
         }
@@ -246,7 +268,7 @@ operations! {
     Trim                         = 54,  Partition, Manage   => Outcomes<Trimmed>;
     Claim                        = 55,  Partition, Consume  => Outcomes<Progress>;
     Commit                       = 56,  Partition, Consume  => Outcomes<Done>;
-    ReadCommitted                = 57,  Partition, Describe => Outcomes<Progress>;
+    FetchOffsets                = 57,  Partition, Describe => Outcomes<Progress>;
     AcceptLoss                   = 58,  Partition, Manage   => Outcomes<Losses>;
     ReadLag                      = 59,  Partition, Describe => Outcomes<PartitionLag>;
 

@@ -40,6 +40,6 @@ pub use report::{FileReport, Finding, LogReport, Problem, Report, Structure};
 pub use stats::{Latencies, Stats};
 pub use store::Store;
 pub use types::{
-    Base, Damage, DoubtfulTail, Entry, Event, From, KIND_LOST, LogId, MAX_INDEX, MAX_PAYLOAD, MAX_SNAPSHOT, MAX_STATE,
-    Read, ReadId, Records, RecoveredLog, Round, Snapshot,
+    Base, Damage, DoubtfulTail, Entry, Event, KIND_LOST, LogId, MAX_INDEX, MAX_PAYLOAD, MAX_SNAPSHOT, MAX_STATE, Read,
+    ReadFrom, ReadId, Records, RecoveredLog, Round, Snapshot,
 };

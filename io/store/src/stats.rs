@@ -101,8 +101,34 @@ impl Latencies {
         Duration::from_millis(2500),
     ];
 
-    pub(crate) fn count(&mut self, duration: Duration) {
+    /// Adds the counts of another histogram.
+    pub fn add(&mut self, other: &Self) {
+        self.buckets.iter_mut().zip(other.buckets).for_each(|(count, more)| *count += more);
+        self.total = self.total.saturating_add(other.total);
+    }
+
+    /// How many durations it has counted.
+    pub fn count(&self) -> u64 {
+        self.buckets.iter().sum()
+    }
+
+    /// Counts one duration.
+    pub fn record(&mut self, duration: Duration) {
         self.buckets[Self::BOUNDS.partition_point(|bound| *bound < duration)] += 1;
         self.total = self.total.saturating_add(duration);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_bucket_includes_its_bound_and_the_last_takes_the_rest() {
+        let ([first, .., last], step) = (Latencies::BOUNDS, Duration::from_nanos(1));
+        let mut latencies = Latencies::default();
+        [Duration::ZERO, first, first + step, last, last + step].into_iter().for_each(|time| latencies.record(time));
+        assert!(matches!(latencies.buckets, [2, 1, 0, .., 0, 1, 1]));
+        assert_eq!((latencies.count(), latencies.total), (5, 2 * (first + last + step)));
     }
 }

@@ -16,7 +16,7 @@ use crate::shared::Shared;
 use crate::stage::Stage;
 use crate::wounds::Stretch;
 use crate::{
-    Base, Config, Damage, Entry, Event, From, LogId, MAX_INDEX, MAX_PAYLOAD, MAX_SNAPSHOT, MAX_STATE, Read,
+    Base, Config, Damage, Entry, Event, LogId, MAX_INDEX, MAX_PAYLOAD, MAX_SNAPSHOT, MAX_STATE, Read, ReadFrom,
     RecoveredLog, Round, Snapshot, Stats, StoreError, manifest, reclaim, recover, scrub, space, upkeep,
 };
 
@@ -257,7 +257,7 @@ impl<I: Io> Store<I> {
     ///
     /// The result is empty only if no entry matches. It may stop well short of `max_bytes`, and exceeds it only when
     /// it is a single entry. It stops before damage, which the read that starts there reports.
-    pub fn read(&mut self, log: LogId, from: From, through_index: u64, max_bytes: usize) -> Read {
+    pub fn read(&mut self, log: LogId, from: ReadFrom, through_index: u64, max_bytes: usize) -> Read {
         read::start(&self.shared, Query { log, from, through_index, max_bytes, locating: false })
     }
 
@@ -267,7 +267,7 @@ impl<I: Io> Store<I> {
     /// It reads no data, except an extent of several entries, which is at most 64 KiB. Damage does not fail it: the
     /// damaged entries count as one, with the first index, all the offsets and the latest times among them. Those
     /// offsets may start before the log does.
-    pub fn locate(&mut self, log: LogId, from: From, through_index: u64) -> Read {
+    pub fn locate(&mut self, log: LogId, from: ReadFrom, through_index: u64) -> Read {
         read::start(&self.shared, Query { log, from, through_index, max_bytes: 0, locating: true })
     }
 

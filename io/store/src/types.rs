@@ -137,7 +137,7 @@ pub struct ReadId(pub(crate) u64);
 
 /// Where a read starts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum From {
+pub enum ReadFrom {
     /// Consecutive entries of every kind, from this index.
     Index(u64),
     /// Entries with records, from the first at or after this index.

@@ -177,7 +177,7 @@ impl<I: Io> Writer<I> {
         self.last_completion = shared.disk.io.now();
         let write = &mut self.in_flight[(sequence - self.durable - 1) as usize];
         write.completed = true;
-        shared.stats.borrow_mut().write_latency.count(self.last_completion.saturating_sub(write.started));
+        shared.stats.borrow_mut().write_latency.record(self.last_completion.saturating_sub(write.started));
         while let Some(write) = self.in_flight.pop_front_if(|write| write.completed) {
             (self.durable, self.durable_end) = (write.end.sequence, write.end);
             self.held_mark = None;

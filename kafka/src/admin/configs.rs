@@ -137,7 +137,7 @@ fn read_change(change: &incremental::AlterableConfig) -> Result<(&str, Option<&s
 async fn alter(cx: &Context, topic: &str, limits: Limits, validate_only: bool) -> Result<(), Refusal> {
     if !validate_only && limits != Limits::default() {
         let Limits { age, bytes } = limits;
-        cx.persist(SetRetention { write: cx.write_id(), name: cx.qualify(topic), age, bytes }).await?;
+        cx.call_with_retry(SetRetention { write: cx.write_id(), name: cx.qualify(topic), age, bytes }).await?;
     }
     Ok(())
 }

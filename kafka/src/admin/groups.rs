@@ -43,7 +43,7 @@ pub(crate) async fn list_groups(cx: &Context, request: ListGroupsRequest, _: i16
     // No group has the empty name, so the stream's first group follows it.
     let (mut after, mut groups, stream, brokers) = (cx.qualify(""), Vec::new(), cx.stream(), cx.brokers());
     loop {
-        let page = match cx.persist(ListConsumerGroups { after: Some(after) }).await {
+        let page = match cx.call_with_retry(ListConsumerGroups { after: Some(after) }).await {
             Ok(page) => page,
             Err(error) => return ListGroupsResponse::default().with_error_code(errors::group_code(&error)),
         };
@@ -75,7 +75,7 @@ pub(crate) async fn describe_groups(
     let mut groups = Vec::new();
     for (id, _) in distinct(request.groups, Clone::clone) {
         let dead = DescribedGroup::default().with_group_state(text("Dead"));
-        let mut described = match cx.persist(DescribeConsumerGroup { name: cx.qualify(&id) }).await {
+        let mut described = match cx.call_with_retry(DescribeConsumerGroup { name: cx.qualify(&id) }).await {
             Ok(group) => describe_as_classic(cx, group),
             Err(error) if error.code == ErrorCode::ConsumerGroupNotFound && version < 6 => dead,
             Err(error) => dead
@@ -97,7 +97,7 @@ pub(crate) async fn consumer_group_describe(
 ) -> ConsumerGroupDescribeResponse {
     let mut groups = Vec::new();
     for (id, _) in distinct(request.group_ids, Clone::clone) {
-        let found = cx.persist(DescribeConsumerGroup { name: cx.qualify(&id) }).await;
+        let found = cx.call_with_retry(DescribeConsumerGroup { name: cx.qualify(&id) }).await;
         let mut described = found.and_then(|group| describe_as_consumer(cx, group)).unwrap_or_else(|error| {
             let refusal = modern::DescribedGroup::default().with_error_code(errors::group_code(&error));
             refusal.with_error_message(errors::message(&error))
@@ -113,7 +113,7 @@ pub(crate) async fn consumer_group_describe(
 pub(crate) async fn delete_groups(cx: &Context, request: DeleteGroupsRequest, _: i16) -> DeleteGroupsResponse {
     let mut results = Vec::new();
     for (id, _) in distinct(request.groups_names, Clone::clone) {
-        let outcome = cx.persist(DeleteEmptyGroup { write: cx.write_id(), name: cx.qualify(&id) }).await;
+        let outcome = cx.call_with_retry(DeleteEmptyGroup { write: cx.write_id(), name: cx.qualify(&id) }).await;
         let code = outcome.map_or_else(|error| errors::group_code(&error), |_| 0);
         results.push(DeletableGroupResult::default().with_group_id(id).with_error_code(code));
     }

@@ -1,6 +1,6 @@
 //! DeleteRecords.
 
-use corelog_protocol::messages::{Part, ReadCommitted, Trim};
+use corelog_protocol::messages::{FetchOffsets, Part, Trim};
 use corelog_protocol::{ConsensusGroupId, ConsumerGroupId, ErrorCode, Offset, ServerError};
 use kafka_protocol::messages::delete_records_request::DeleteRecordsTopic;
 use kafka_protocol::messages::delete_records_response::{DeleteRecordsPartitionResult, DeleteRecordsTopicResult};
@@ -20,7 +20,7 @@ pub(crate) async fn delete_records(cx: &Context, request: DeleteRecordsRequest, 
     // The ends come through the log, since a deposed leader would tell old ones.
     let open = cuts.iter().flatten().filter(|(_, start)| start.is_none());
     let partitions = open.map(|&(group, _)| Part { group, ask: () }).collect();
-    let ends = cx.at_leaders(ReadCommitted { consumer_group: ConsumerGroupId(0), partitions }).await;
+    let ends = cx.at_leaders(FetchOffsets { consumer_group: ConsumerGroupId(0), partitions }).await;
     for (cut, progress) in cuts.iter_mut().filter(|cut| matches!(cut, Ok((_, None)))).zip(ends) {
         *cut = cut.and_then(|(group, _)| Ok((group, Some(progress.map_err(|error| errors::code(&error))?.end))));
     }

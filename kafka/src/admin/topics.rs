@@ -54,7 +54,7 @@ async fn create(cx: &Context, topic: &CreatableTopic, validate_only: bool) -> Re
         cx.view().check_new_topic(&name, partitions as usize, replicas).map(|()| Uuid::nil())?
     } else {
         let create = CreateTopic { write: cx.write_id(), name, partitions, replicas: chosen, retention };
-        topic_uuid(cx.persist(create).await?.id)
+        topic_uuid(cx.call_with_retry(create).await?.id)
     };
     let entry = |Setting { name, value, source, read_only, .. }| {
         let entry = CreatableTopicConfigs::default().with_name(text(name)).with_value(Some(text(value)));
@@ -93,7 +93,7 @@ async fn delete(cx: &Context, name: &mut Option<TopicName>, id: &mut Uuid) -> Re
         _ => error.into(),
     })?;
     (*name, *id) = (Some(topic_name(&topic)), topic_uuid(topic.id));
-    cx.persist(DeleteTopic { write: cx.write_id(), name: topic.name.clone() }).await?;
+    cx.call_with_retry(DeleteTopic { write: cx.write_id(), name: topic.name.clone() }).await?;
     Ok(())
 }
 
@@ -122,7 +122,7 @@ async fn grow(cx: &Context, topic: &CreatePartitionsTopic, validate_only: bool) 
     let outcome = if validate_only {
         cx.topic(&topic.name).and_then(|topic| cx.view().check_growth(&topic, total as usize))
     } else {
-        cx.persist(AddPartitions { write: cx.write_id(), name: cx.qualify(&topic.name), total }).await.map(drop)
+        cx.call_with_retry(AddPartitions { write: cx.write_id(), name: cx.qualify(&topic.name), total }).await.map(drop)
     };
     outcome.map_err(|error| match error.code {
         ErrorCode::Conflict => Refusal::new(Kafka::InvalidPartitions, error),

@@ -1,30 +1,28 @@
 //! Fetch: reading partitions until there is enough, or the wait is over. There are no sessions.
 
 mod reply;
-mod watch;
 
-use std::collections::BTreeSet;
 use std::mem;
 use std::time::Duration;
 
 use corelog_protocol::batch::{self, BatchHeader};
 use corelog_protocol::messages::{Fetch, FetchFrom, Fetched, Part};
-use corelog_protocol::{ConsensusGroupId, Epoch, Offset, ServerError, ShardId, limits};
+use corelog_protocol::{ConsensusGroupId, Epoch, Offset, ServerError, limits};
 use kafka_protocol::ResponseError as Kafka;
 use kafka_protocol::messages::FetchRequest;
 
 use self::reply::{Delivery, PartitionDelivery, TopicDelivery};
-pub(crate) use self::watch::Watches;
 use crate::{Context, errors, names};
 
 const FIRST_WITH_TOPIC_IDS: i16 = 13;
+/// How long a fetch waits at a time if it names more partitions than one native request may.
+const SPLIT_WAIT: Duration = Duration::from_millis(50);
 
 /// How far one partition has been read for this reply.
 struct Cursor {
     /// Its topic and its partition in the reply.
     place: (usize, usize),
     group: ConsensusGroupId,
-    shard: ShardId,
     offset: Offset,
     /// The bytes that it may still take.
     room: usize,
@@ -49,20 +47,18 @@ pub(crate) async fn fetch(cx: &Context, request: FetchRequest, version: i16) -> 
     let wait = Duration::from_millis(request.max_wait_ms.max(0) as u64).min(limits::LONG_POLL);
     let (deadline, enough) = (cx.now() + wait, request.min_bytes.max(0) as usize);
     let mut filling = Filling::new(cx, request, version);
-    // A native fetch can wait at one shard only.
-    let shards: BTreeSet<_> = filling.cursors.iter().map(|cursor| cursor.shard).collect();
-    let waits_itself = shards.len() == 1 && filling.cursors.len() <= limits::PARTITIONS_PER_REQUEST;
+    // Several native fetches cannot end each other's wait.
+    let longest_wait = if filling.cursors.len() <= limits::PARTITIONS_PER_REQUEST { wait } else { SPLIT_WAIT };
     while !filling.cursors.is_empty() {
-        let may_wait = waits_itself && enough > 0 && !filling.is_final;
-        filling.read(cx, if may_wait { deadline.saturating_sub(cx.now()) } else { Duration::ZERO }).await;
+        let may_wait = enough > 0 && !filling.is_final;
+        filling
+            .read(cx, if may_wait { deadline.saturating_sub(cx.now()).min(longest_wait) } else { Duration::ZERO })
+            .await;
         // Only a later batch takes the client past a gap. Without one, it would ask for the same offset for ever.
         while mem::take(&mut filling.has_skipped) && filling.bytes < filling.limit {
             filling.read(cx, Duration::ZERO).await;
         }
         if filling.is_final || filling.bytes >= enough.min(filling.limit) || cx.now() >= deadline {
-            break;
-        }
-        if !waits_itself && !cx.watches.wait(cx, &filling.cursors, deadline).await {
             break;
         }
     }
@@ -71,7 +67,6 @@ pub(crate) async fn fetch(cx: &Context, request: FetchRequest, version: i16) -> 
 
 impl Filling {
     fn new(cx: &Context, request: FetchRequest, version: i16) -> Self {
-        let shards = cx.view().node(cx.node()).map_or(1, |node| node.registration.shards);
         let (mut topics, mut cursors, mut is_final) = (Vec::new(), Vec::new(), false);
         for asked in request.topics {
             let by_id = version >= FIRST_WITH_TOPIC_IDS;
@@ -83,7 +78,6 @@ impl Filling {
                     Ok(Cursor {
                         place: (topics.len(), partitions.len()),
                         group: names::partition(topic, from.partition).map_err(|error| errors::code(&error))?,
-                        shard: topic.partitions[from.partition as usize].slot.shard(shards),
                         offset: Offset(from.fetch_offset.try_into().map_err(|_| Kafka::OffsetOutOfRange.code())?),
                         room: from.partition_max_bytes.max(1) as usize,
                     })
@@ -108,7 +102,7 @@ impl Filling {
             partitions: Vec::new(),
         };
         let parts = self.cursors.iter().map(|cursor| part(cursor.group, cursor.offset)).collect();
-        for (position, outcome) in cx.ask_node(cx.node(), &fetch, parts).await.into_iter().enumerate() {
+        for (position, outcome) in cx.call_in_shares(&fetch, parts).await.into_iter().enumerate() {
             self.take(position, outcome);
         }
     }

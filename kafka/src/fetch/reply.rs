@@ -5,7 +5,7 @@ use kafka_protocol::messages::TopicName;
 use uuid::Uuid;
 
 use super::FIRST_WITH_TOPIC_IDS;
-use crate::Fault;
+use crate::ConnectionError;
 use crate::codec::{Output, Tell, put_varint};
 
 const FIRST_FLEXIBLE: i16 = 12;
@@ -56,7 +56,7 @@ impl PartitionDelivery {
 }
 
 impl Tell for Delivery {
-    fn write(self, version: i16, out: &mut Output) -> Result<(), Fault> {
+    fn write(self, version: i16, out: &mut Output) -> Result<(), ConnectionError> {
         let (throttle_time_ms, session_id) = (0, 0);
         out.tail.put_i32(throttle_time_ms);
         if version >= 7 {

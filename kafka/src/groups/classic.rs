@@ -84,7 +84,7 @@ pub(crate) async fn sync(cx: &Context, request: SyncGroupRequest, version: i16) 
 
 pub(crate) async fn heartbeat(cx: &Context, request: HeartbeatRequest, _: i16) -> HeartbeatResponse {
     let session = session(&request.member_id, request.group_instance_id.as_ref(), request.generation_id);
-    let outcome = cx.persist(ClassicHeartbeat { name: cx.qualify(&request.group_id), session }).await;
+    let outcome = cx.call_with_retry(ClassicHeartbeat { name: cx.qualify(&request.group_id), session }).await;
     HeartbeatResponse::default().with_error_code(outcome.map_or_else(|error| errors::group_code(&error), |_| 0))
 }
 
@@ -95,7 +95,7 @@ pub(crate) async fn leave(cx: &Context, request: LeaveGroupRequest, version: i16
         if is_batched { request.members } else { vec![MemberIdentity::default().with_member_id(request.member_id)] };
     for MemberIdentity { member_id, group_instance_id, .. } in members {
         let (member, instance) = (member_id.to_string(), group_instance_id.as_ref().map(StrBytes::to_string));
-        let code = match cx.persist(LeaveClassicGroup { name: name.clone(), member, instance }).await {
+        let code = match cx.call_with_retry(LeaveClassicGroup { name: name.clone(), member, instance }).await {
             Ok(_) => 0,
             Err(error) if is_batched && matches!(error.code, ErrorCode::NotAMember | ErrorCode::InstanceReplaced) => {
                 errors::group_code(&error)
@@ -119,5 +119,5 @@ async fn send<C: Call + Clone>(cx: &Context, call: C) -> Result<C::Reply, Server
         return Err(ServerError::new(ErrorCode::LimitExceeded, text));
     }
     drop(control);
-    cx.persist(call).await
+    cx.call_with_retry(call).await
 }

@@ -72,7 +72,9 @@ async fn commit_chunk(
             break;
         }
         let partitions = open.iter().map(|(group, _)| *group).collect();
-        let Some(permit) = cx.persist(PrepareCommit { partitions, ..prepare.clone() }).await?.permit else { continue };
+        let Some(permit) = cx.call_with_retry(PrepareCommit { partitions, ..prepare.clone() }).await?.permit else {
+            continue;
+        };
         let mut parts = Vec::new();
         for ((group, offset), epoch) in open.into_iter().zip(&permit.epochs) {
             match *epoch {

@@ -57,7 +57,7 @@ pub(crate) async fn heartbeat(
         owned: request.topic_partitions.map(|topics| topics.into_iter().map(numbers).collect()),
     };
     let topics = beat.topics.clone();
-    match cx.persist(beat).await {
+    match cx.call_with_retry(beat).await {
         Ok(ConsumerAssigned { epoch, partitions, awaiting }) => response
             .with_error_message(None)
             .with_member_id(Some(text(member)))

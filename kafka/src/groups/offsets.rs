@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use corelog_metadata::Topic;
-use corelog_protocol::messages::{Claim, KafkaSession, LocateOffsets, OffsetsLocated, Part, ReadCommitted};
+use corelog_protocol::messages::{Claim, FetchOffsets, KafkaSession, LocateOffsets, OffsetsLocated, Part};
 use corelog_protocol::{ConsensusGroupId, ErrorCode, Offset, ServerError, TopicId};
 use kafka_protocol::ResponseError as Kafka;
 use kafka_protocol::messages::offset_fetch_response::{
@@ -95,7 +95,7 @@ impl Reader<'_> {
         self.outage.clone().map_or(Ok(()), Err)?;
         let mut logged = false;
         for _ in 0..ATTEMPTS {
-            let located = match self.cx.persist(LocateOffsets { logged, ..locate.clone() }).await {
+            let located = match self.cx.call_with_retry(LocateOffsets { logged, ..locate.clone() }).await {
                 Err(error) if error.code == ErrorCode::ConsumerGroupNotFound => None,
                 located => Some(located?),
             };
@@ -159,7 +159,7 @@ async fn read_offsets(cx: &Context, located: &OffsetsLocated, places: BTreeMap<C
     }
     let groups: Vec<_> = claims.iter().map(|part| part.group).chain(reads.iter().map(|part| part.group)).collect();
     let claimed = cx.at_leaders(Claim { consumer_group, member: located.member, partitions: claims }).await;
-    let read = cx.at_leaders(ReadCommitted { consumer_group, partitions: reads }).await;
+    let read = cx.at_leaders(FetchOffsets { consumer_group, partitions: reads }).await;
     let offsets = claimed.into_iter().chain(read).map(|outcome| outcome.map(|progress| progress.committed));
     groups.into_iter().zip(offsets).collect()
 }

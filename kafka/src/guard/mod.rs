@@ -11,7 +11,7 @@ mod tests;
 pub use samples::sample_requests;
 pub(crate) use schemas::schema;
 
-use crate::Fault;
+use crate::ConnectionError;
 
 /// The items of all the lists of one request. It leaves room for every partition of the largest topic.
 const ITEMS: usize = 1 << 17;
@@ -91,7 +91,7 @@ impl<'a> Walk<'a> {
     }
 
     /// Reads the header of a request: its correlation id and its client id. The latter is never compact.
-    pub fn header(&mut self) -> Result<(i32, &'a [u8]), Fault> {
+    pub fn header(&mut self) -> Result<(i32, &'a [u8]), ConnectionError> {
         let [_key_and_version @ .., a, b, c, d] = self.array::<8>()?;
         let length = nullable(i16::from_be_bytes(self.array()?).into())?;
         let client_id = self.take(length)?;
@@ -100,7 +100,7 @@ impl<'a> Walk<'a> {
     }
 
     /// Walks a structure.
-    pub fn fields(&mut self, fields: &[Shape]) -> Result<(), Fault> {
+    pub fn fields(&mut self, fields: &[Shape]) -> Result<(), ConnectionError> {
         fields.iter().try_for_each(|field| self.shape(*field))?;
         if !self.flexible {
             return Ok(());
@@ -111,13 +111,13 @@ impl<'a> Walk<'a> {
             let end = self.left().checked_sub(size).ok_or_else(cut_short)?;
             self.shape(Shape::tagged(fields, tag, self.version).unwrap_or(Shape::Fixed(size)))?;
             if self.left() != end {
-                return Err(Fault::Malformed("a tagged field does not have the size that it states".into()));
+                return Err(ConnectionError::Malformed("a tagged field does not have the size that it states".into()));
             }
         }
         Ok(())
     }
 
-    fn shape(&mut self, shape: Shape) -> Result<(), Fault> {
+    fn shape(&mut self, shape: Shape) -> Result<(), ConnectionError> {
         let length = match shape {
             Shape::Fixed(length) => length,
             Shape::Text if !self.flexible => nullable(i16::from_be_bytes(self.array()?).into())?,
@@ -132,17 +132,17 @@ impl<'a> Walk<'a> {
         self.take(length).map(drop)
     }
 
-    fn list(&mut self, item: Shape) -> Result<(), Fault> {
+    fn list(&mut self, item: Shape) -> Result<(), ConnectionError> {
         let count = self.length()?;
         (0..self.count(count)?).try_for_each(|_| self.shape(item))
     }
 
-    fn count(&mut self, count: usize) -> Result<usize, Fault> {
+    fn count(&mut self, count: usize) -> Result<usize, ConnectionError> {
         self.items = self.items.saturating_add(count);
-        if self.items > ITEMS { Err(Fault::TooManyItems(ITEMS)) } else { Ok(count) }
+        if self.items > ITEMS { Err(ConnectionError::TooManyItems(ITEMS)) } else { Ok(count) }
     }
 
-    fn length(&mut self) -> Result<usize, Fault> {
+    fn length(&mut self) -> Result<usize, ConnectionError> {
         if self.flexible {
             Ok(self.varint()?.saturating_sub(1) as usize)
         } else {
@@ -150,7 +150,7 @@ impl<'a> Walk<'a> {
         }
     }
 
-    fn varint(&mut self) -> Result<u32, Fault> {
+    fn varint(&mut self) -> Result<u32, ConnectionError> {
         let mut value = 0_u64;
         for shift in [0, 7, 14, 21, 28] {
             let [byte] = self.array()?;
@@ -159,25 +159,29 @@ impl<'a> Walk<'a> {
                 return Ok(value);
             }
         }
-        Err(Fault::Malformed("a length has more than 32 bits".into()))
+        Err(ConnectionError::Malformed("a length has more than 32 bits".into()))
     }
 
-    fn array<const N: usize>(&mut self) -> Result<[u8; N], Fault> {
+    fn array<const N: usize>(&mut self) -> Result<[u8; N], ConnectionError> {
         let (array, rest) = self.rest.split_first_chunk().ok_or_else(cut_short)?;
         self.rest = rest;
         Ok(*array)
     }
 
-    fn take(&mut self, length: usize) -> Result<&'a [u8], Fault> {
+    fn take(&mut self, length: usize) -> Result<&'a [u8], ConnectionError> {
         self.rest.split_off(..length).ok_or_else(cut_short)
     }
 }
 
 /// A null has no bytes and no items. The codec knows where one is allowed.
-fn nullable(length: i32) -> Result<usize, Fault> {
-    if length == -1 { Ok(0) } else { length.try_into().map_err(|_| Fault::Malformed("a length is negative".into())) }
+fn nullable(length: i32) -> Result<usize, ConnectionError> {
+    if length == -1 {
+        Ok(0)
+    } else {
+        length.try_into().map_err(|_| ConnectionError::Malformed("a length is negative".into()))
+    }
 }
 
-pub(crate) fn cut_short() -> Fault {
-    Fault::Malformed("it ends before what it announces".into())
+pub(crate) fn cut_short() -> ConnectionError {
+    ConnectionError::Malformed("it ends before what it announces".into())
 }

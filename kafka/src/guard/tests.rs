@@ -11,7 +11,7 @@ fn versions() -> impl Iterator<Item = (&'static Api, i16)> {
 }
 
 /// How many bytes the codec leaves of what the guard has walked.
-fn decode(frame: BytesMut) -> Result<usize, Fault> {
+fn decode(frame: BytesMut) -> Result<usize, ConnectionError> {
     let question = Question::read(frame)?;
     (question.api.decode)(question.body, question.version)
 }
@@ -33,7 +33,7 @@ fn the_codec_reads_no_tagged_field_that_the_schema_would_skip() {
         let mut sample = Sample::new(api, version, "orders", b"");
         (sample.tag, sample.digit) = (tag, 0x7f);
         match decode(sample.frame()) {
-            Err(Fault::Malformed(reason)) if reason.contains("is not valid for version") => {}
+            Err(ConnectionError::Malformed(reason)) if reason.contains("is not valid for version") => {}
             outcome => assert_eq!(outcome, Ok(0), "{:?} {version}, tag {tag}", api.key),
         }
     }
@@ -71,5 +71,5 @@ fn items_that_are_really_there_are_limited_and_weighed() {
     sample.items = ITEMS;
     assert!(Question::read(sample.frame()).unwrap().weight() > ITEMS * ITEM_BYTES);
     sample.items += 1;
-    assert_eq!(Question::read(sample.frame()).err(), Some(Fault::TooManyItems(ITEMS)));
+    assert_eq!(Question::read(sample.frame()).err(), Some(ConnectionError::TooManyItems(ITEMS)));
 }

@@ -8,7 +8,7 @@ use std::task::{self, Poll, Waker};
 use std::time::Duration;
 
 use bytes::{Buf, Bytes, BytesMut};
-use corelog_kafka::{Broker, Context, Doorkeeper, Fault, Frames, Pending, Shared, Socket, Verdict};
+use corelog_kafka::{Authenticator, Broker, ConnectionError, Context, Frames, Pending, SaslStep, Settings, Socket};
 use corelog_metadata::{Command, Metadata, Plan, View};
 use corelog_protocol::batch::{BatchBuilder, Compression, seal};
 use corelog_protocol::messages::{CreateTopic, LoginStep, Retention, WriteId};
@@ -16,7 +16,7 @@ use corelog_protocol::{
     ClientId, ErrorCode, NodeId, Principal, Reply, Request, Revision, Secret, ServerError, Timestamp, UserId,
 };
 
-use crate::peer_messages::charter;
+use crate::peer_messages::bootstrap;
 
 const TOPIC: &str = "orders";
 const NODE: NodeId = NodeId(1);
@@ -46,10 +46,10 @@ pub(crate) fn check(input: &[u8]) -> bool {
     _ = finish(corelog_kafka::log_in(&stranger, &mut Frames::default(), &mut Anyone));
     stranger.replies();
 
-    let (replies, end) = converse(input, usize::MAX);
-    assert_eq!(converse(input, 5), (replies, end.clone()), "the outcome depends on how the bytes are split");
-    assert!(!matches!(end, Err(Fault::Unencodable(_))), "{end:?}");
-    replies > 0 || matches!(end, Err(Fault::Unacknowledged(_)))
+    let (replies, end) = serve_connection(input, usize::MAX);
+    assert_eq!(serve_connection(input, 5), (replies, end.clone()), "the outcome depends on how the bytes are split");
+    assert!(!matches!(end, Err(ConnectionError::Unencodable(_))), "{end:?}");
+    replies > 0 || matches!(end, Err(ConnectionError::Unacknowledged(_)))
 }
 
 pub(crate) fn seeds() -> Vec<Vec<u8>> {
@@ -67,10 +67,10 @@ pub(crate) fn seeds() -> Vec<Vec<u8>> {
     seeds
 }
 
-fn converse(input: &[u8], piece: usize) -> (usize, Result<(), Fault>) {
+fn serve_connection(input: &[u8], piece: usize) -> (usize, Result<(), ConnectionError>) {
     let client = Client::new(input, piece);
-    let cx = Context::new(Box::new(Refuser::default()), Shared::new(NODE, true), UserId::NODE);
-    let end = finish(corelog_kafka::converse(&client, Frames::default(), &cx));
+    let cx = Context::new(Box::new(Refuser::default()), Settings { node: NODE, create_topics: true }, UserId::NODE);
+    let end = finish(corelog_kafka::serve_connection(&client, Frames::default(), &cx));
     (client.replies(), end)
 }
 
@@ -83,7 +83,7 @@ fn finish<T>(future: impl Future<Output = T>) -> T {
 }
 
 fn view() -> View {
-    let mut metadata = Metadata::found(&charter());
+    let mut metadata = Metadata::found(&bootstrap());
     let (write, name) = (WriteId { client: ClientId(1), number: 1 }, TOPIC.parse().expect("it is a name"));
     let create = CreateTopic { write, name, partitions: 2, replicas: None, retention: Retention::default() };
     let Ok(Plan::Log(request)) = metadata.plan(UserId::NODE, create.into(), NODE) else { panic!("it has a place") };
@@ -136,8 +136,14 @@ impl Socket for Client<'_> {
 }
 
 impl Broker for Refuser {
-    fn call(&self, _: NodeId, _: Request) -> Pending<Result<Reply, ServerError>> {
+    fn call(&self, _: Request) -> Pending<Result<Reply, ServerError>> {
         Box::pin(ready(Err(ServerError::new(ErrorCode::Denied, "no"))))
+    }
+
+    fn call_leaders(&self, request: Request, _: Duration) -> Pending<(Reply, Vec<NodeId>)> {
+        let (nodes, refused) = (vec![NODE; request.groups().len()], Err(ServerError::new(ErrorCode::Denied, "no")));
+        let reply = Reply::gather(request.operation(), &nodes, [(NODE, refused)].into()).expect("it names partitions");
+        Box::pin(ready((reply, nodes)))
     }
 
     fn view(&self) -> Rc<View> {
@@ -166,11 +172,11 @@ impl Broker for Refuser {
     }
 }
 
-impl Doorkeeper for Anyone {
+impl Authenticator for Anyone {
     type Pass = ();
 
-    async fn scram(&mut self, step: LoginStep) -> Result<Verdict<()>, ServerError> {
-        Ok(Verdict { message: "go on".into(), pass: matches!(step, LoginStep::ScramFinal(_)).then_some(()) })
+    async fn scram(&mut self, step: LoginStep) -> Result<SaslStep<()>, ServerError> {
+        Ok(SaslStep { message: "go on".into(), pass: matches!(step, LoginStep::ScramFinal(_)).then_some(()) })
     }
 
     async fn plain(&mut self, _: &str, _: Secret) -> Result<(), ServerError> {

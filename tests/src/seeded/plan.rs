@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use corelog_shard::Tuning;
+use corelog_node::Tuning;
 use fastrand::Rng;
 
 use super::faults::Fault;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use corelog_shard::Pem;
+use corelog_node::Pem;
 use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa, KeyPair, date_time_ymd,
 };

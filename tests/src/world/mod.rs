@@ -10,8 +10,8 @@ use std::cell::Cell;
 use std::rc::Rc;
 use std::time::Duration;
 
+use corelog_node::Tuning;
 use corelog_runtime::sim::{Host, Simulation};
-use corelog_shard::Tuning;
 
 pub use self::application::Application;
 pub use self::nodes::DATA_DIR;

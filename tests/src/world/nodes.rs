@@ -4,10 +4,10 @@ use std::cell::{Cell, RefCell};
 use std::net::{IpAddr, SocketAddr};
 use std::rc::Rc;
 
+use corelog_node::{Config, Formation, Node, NodeError, Security, Tuning};
 use corelog_protocol::NodeId;
 use corelog_runtime::sim::{Host, SimIo, Simulation};
 use corelog_runtime::{Doorbell, Io};
-use corelog_shard::{Config, Formation, Node, NodeError, Security, Tuning};
 
 use super::World;
 use crate::job::until;

@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
+use corelog_node::ClusterSecret;
 use corelog_protocol::credentials::{MIN_ITERATIONS, TokenHash, Verifier, new_token};
 use corelog_protocol::messages::{
     CreateToken, CreateUser, DescribeCluster, GrantAccess, RevokeAccess, SeedRoot, WriteId,
 };
 use corelog_protocol::{Call, ClientId, Privilege, ROOT_USER, Secret, ServerError, ShardId, Timestamp};
 use corelog_runtime::Io;
-use corelog_shard::ClusterSecret;
 
 use super::World;
 use crate::Wire;

@@ -9,10 +9,10 @@ use std::time::Duration;
 
 use bytes::BytesMut;
 use corelog_client::Position;
+use corelog_node::Node;
 use corelog_protocol::messages::{DescribeTopic, MeasureShard};
 use corelog_protocol::{ErrorCode, Reply};
 use corelog_runtime::{Io, Stream};
-use corelog_shard::Node;
 use corelog_tests::World;
 
 const SETTLING: Duration = Duration::from_secs(5);

@@ -1,7 +1,7 @@
 //! The harness does what its stories rely on.
 
+use corelog_node::NodeError;
 use corelog_protocol::messages::DescribeShard;
-use corelog_shard::NodeError;
 use corelog_tests::World;
 
 #[test]

@@ -1,9 +1,9 @@
 //! A small batch that decompresses to a large one takes a node no more memory than its budget allows.
 
+use corelog_node::Tuning;
 use corelog_protocol::batch::{BatchBuilder, Compression, seal};
-use corelog_protocol::messages::{FindOffsets, Landmark, Part, Produce};
+use corelog_protocol::messages::{FindOffsets, OffsetSpec, Part, Produce};
 use corelog_protocol::{Offset, Timestamp};
-use corelog_shard::Tuning;
 use corelog_tests::World;
 
 use crate::heap::Gauge;
@@ -24,7 +24,7 @@ fn checking_and_searching_a_batch_of_sixty_megabytes_stays_within_the_memory_of_
 
         let gauge = Gauge::start();
         world.run(world.caller().ask(Produce { partitions: vec![Part { group, ask: batch.into() }] })).unwrap();
-        let find = FindOffsets { partitions: vec![Part { group, ask: Landmark::Time(Timestamp(2)) }] };
+        let find = FindOffsets { partitions: vec![Part { group, ask: OffsetSpec::Time(Timestamp(2)) }] };
         assert_eq!(world.run(world.caller().ask(find)).unwrap().offset, Offset(1));
         // The simulated disk and sockets hold the batch too.
         assert!(gauge.peak() < MEMORY, "{codec:?} takes {} MiB", gauge.peak() >> 20);

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use bytes::Bytes;
+use corelog_node::Tuning;
 use corelog_protocol::frame::{FrameWriter, Payload};
 use corelog_protocol::messages::{Part, Produce};
 use corelog_protocol::{Request, Revision, ShardId};
-use corelog_shard::Tuning;
 use corelog_tests::{Wire, World};
 
 use crate::heap::Gauge;

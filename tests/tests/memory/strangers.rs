@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
+use corelog_node::Tls;
 use corelog_protocol::frame::{FrameWriter, VERSION};
 use corelog_protocol::messages::{Hello, Login, LoginStep};
 use corelog_protocol::{Request, Revision};
-use corelog_shard::Tls;
 use corelog_tests::World;
 use corelog_tests::tls::{Authority, Socket};
 

@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use bytesize::ByteSize;
+use corelog_node::{Config, Formation, KafkaConfig, Security, Tuning};
 use corelog_protocol::NodeId;
-use corelog_shard::{Config, Formation, KafkaConfig, Security, Tuning};
 use tracing::level_filters::LevelFilter;
 
 use super::logging;

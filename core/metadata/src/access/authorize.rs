@@ -111,8 +111,8 @@ impl Asker<'_> {
             Claim(it) => return self.on_grants(it.consumer_group, it, |epoch| *epoch),
             Commit(it) => return self.on_grants(it.consumer_group, it, |at| at.epoch),
             // No group has id 0, so this reads nothing but the partitions' bounds.
-            ReadCommitted(it) if it.consumer_group.0 == 0 => return Ok(self.on_topics(it)),
-            ReadCommitted(it) => return self.on_group(it.consumer_group).map(|()| self.on_topics(it)),
+            FetchOffsets(it) if it.consumer_group.0 == 0 => return Ok(self.on_topics(it)),
+            FetchOffsets(it) => return self.on_group(it.consumer_group).map(|()| self.on_topics(it)),
             ReadLag(it) => return self.on_group(it.consumer_group).map(|()| self.on_topics(it)),
             DescribePartitions(it) => return Ok(self.on_topics(it)),
             FindOffsets(it) => return Ok(self.on_topics(it)),

@@ -5,7 +5,7 @@ use corelog_protocol::*;
 use super::*;
 use crate::limits::{ACCESS_BYTES, ADDRESS_BYTES, ANSWER_BYTES, MOVES, NODES, SNAPSHOT_BYTES, STREAMS};
 use crate::stored::{Stored, state};
-use crate::{Charter, Command, Metadata, Plan};
+use crate::{BootstrapConfig, Command, Metadata, Plan};
 
 const FAR: u64 = 1 << 61;
 
@@ -42,7 +42,7 @@ fn node(number: u32, disk: u32) -> Registration {
 impl Aged {
     fn new() -> Self {
         let founders = (0..7).map(|number| node(number, 0)).collect();
-        let mut metadata = Metadata::found(&Charter { cluster: ClusterId(1 << 127), founders });
+        let mut metadata = Metadata::found(&BootstrapConfig { cluster: ClusterId(1 << 127), founders });
         let mut counters = Vec::new();
         encode_control(&[FAR; 7], &mut counters);
         metadata.view.counters = decode_control::<state::Counters>(&counters).unwrap().load();

@@ -14,7 +14,7 @@ use corelog_protocol::{ConsensusGroupId, NodeId, QualifiedName, ReplicaId, Revis
 
 pub(crate) use index::Topics;
 pub use settings::Settings;
-pub use survey::Survey;
+pub use survey::PlacementPlanner;
 
 /// A topic and its partitions.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use corelog_metadata::Survey;
+use corelog_metadata::PlacementPlanner;
 use corelog_protocol::messages::*;
 use proptest::prelude::*;
 
@@ -84,7 +84,7 @@ fn moves_spread_a_partition_over_racks_and_never_crowd_it() {
 fn many_partitions_are_surveyed_in_slices_and_few_move_at_once() {
     let mut world = World::with_orders(50_000);
     world.add_node(node(4, 2));
-    let (mut survey, health, mut slices) = (Survey::default(), world.health(&[]), 0);
+    let (mut survey, health, mut slices) = (PlacementPlanner::default(), world.health(&[]), 0);
     while slices == 0 || survey.is_busy() {
         let mut steps = survey.advance(world.view(), &health, true, Duration::ZERO);
         steps.retain(|(_, step)| matches!(step, Step::Start(_)));

@@ -74,7 +74,7 @@ impl Classroom {
     pub fn new() -> Self {
         let world = World::with_orders(4);
         let (groups, (now, tickets, answers, unlogged)) =
-            (ClassicGroups::afresh(world.view(), Duration::ZERO), Default::default());
+            (ClassicGroups::new(world.view(), Duration::ZERO), Default::default());
         Self { world, user: USER, log_hangs: false, groups, now, tickets, answers, unlogged }
     }
 
@@ -213,7 +213,7 @@ impl Classroom {
         self.world.restart();
         let first_of_its_term = Revision(self.world.view().revision().0 + 1);
         self.world.metadata.skip(first_of_its_term);
-        std::mem::replace(&mut self.groups, ClassicGroups::afresh(self.world.view(), self.now)).into_waiting().collect()
+        std::mem::replace(&mut self.groups, ClassicGroups::new(self.world.view(), self.now)).into_waiting().collect()
     }
 
     pub fn settle(&mut self) {

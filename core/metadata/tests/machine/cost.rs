@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use corelog_metadata::Survey;
+use corelog_metadata::PlacementPlanner;
 
 use crate::world::*;
 
 /// The slices of the partitions that the survey looks at beyond the first.
-fn slices(survey: &mut Survey, world: &World, now: Duration) -> usize {
+fn slices(survey: &mut PlacementPlanner, world: &World, now: Duration) -> usize {
     let mut advance = || {
         assert_eq!(survey.advance(world.view(), &world.health(&[]), true, now), []);
         survey.is_busy()
@@ -17,7 +17,7 @@ fn slices(survey: &mut Survey, world: &World, now: Duration) -> usize {
 
 #[test]
 fn topics_that_come_and_go_share_one_later_survey_of_a_large_cluster() {
-    let (mut world, mut survey) = (World::with_orders(12_000), Survey::default());
+    let (mut world, mut survey) = (World::with_orders(12_000), PlacementPlanner::default());
     assert!(slices(&mut survey, &world, Duration::ZERO) > 1);
     for number in 0..5 {
         world.create_topic(&format!("t{number}"), 3).unwrap();

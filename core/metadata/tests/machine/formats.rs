@@ -1,6 +1,6 @@
 //! The bytes of commands and snapshots. They lie on disks, so a change needs a new version.
 
-use corelog_metadata::{Charter, Command, Metadata};
+use corelog_metadata::{BootstrapConfig, Command, Metadata};
 use corelog_protocol::ErrorCode::*;
 use corelog_protocol::frame::encode_control;
 use corelog_protocol::messages::*;
@@ -83,7 +83,7 @@ fn a_command_has_its_golden_bytes() {
 #[test]
 fn a_charter_has_its_golden_bytes() {
     let mut bytes = Vec::new();
-    encode_control(&Charter { cluster: ClusterId(9), founders: vec![old_node(1, 2)] }, &mut bytes);
+    encode_control(&BootstrapConfig { cluster: ClusterId(9), founders: vec![old_node(1, 2)] }, &mut bytes);
     assert_eq!(bytes, b"\x09\x01\x01\x01\x02\x07n1:7400\x07n1:7401\x00\x00\x01\x01");
 }
 

@@ -1,6 +1,6 @@
 //! Nodes that join, move and lose their disks.
 
-use corelog_metadata::Charter;
+use corelog_metadata::BootstrapConfig;
 use corelog_protocol::ErrorCode::*;
 use corelog_protocol::messages::*;
 use corelog_protocol::{ClusterId, NodeId, ReplicaId};
@@ -96,6 +96,6 @@ fn a_new_disk_may_come_with_more_shards_and_uses_them_all() {
 #[test]
 fn a_charter_needs_founders_in_order() {
     for founders in [vec![], vec![node(2, 1), node(1, 1)], vec![node(1, 1), node(1, 1)]] {
-        assert_refused(Charter { cluster: ClusterId(1), founders }.check(), InvalidArgument, "each once");
+        assert_refused(BootstrapConfig { cluster: ClusterId(1), founders }.check(), InvalidArgument, "each once");
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use corelog_metadata::{Condition, Health, Survey};
+use corelog_metadata::{Condition, Health, PlacementPlanner};
 use corelog_protocol::NodeId;
 use corelog_protocol::messages::NodeState::*;
 use corelog_protocol::messages::*;
@@ -14,13 +14,13 @@ use crate::world::*;
 struct Watch {
     world: World,
     health: Health,
-    survey: Survey,
+    survey: PlacementPlanner,
     now: Duration,
 }
 
 impl Watch {
     fn new(world: World, down: &[u32]) -> Self {
-        Self { health: world.health(down), world, survey: Survey::default(), now: Duration::ZERO }
+        Self { health: world.health(down), world, survey: PlacementPlanner::default(), now: Duration::ZERO }
     }
 
     fn set(&mut self, node: u32, condition: Condition) {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use corelog_metadata::{Condition, Health, Partition, Survey};
+use corelog_metadata::{Condition, Health, Partition, PlacementPlanner};
 use corelog_protocol::NodeId;
 use corelog_protocol::messages::*;
 
@@ -50,7 +50,7 @@ impl World {
 
     /// Surveys, and finishes each move at once, until there is nothing left to do. Returns the moves that it took.
     pub fn converge(&mut self, down: &[u32], balance: bool) -> usize {
-        let (mut survey, mut moves) = (Survey::default(), 0);
+        let (mut survey, mut moves) = (PlacementPlanner::default(), 0);
         for _ in 0..10_000 {
             let steps = survey.advance(self.view(), &self.health(down), balance, Duration::ZERO);
             let is_idle = steps.is_empty() && !survey.is_busy();

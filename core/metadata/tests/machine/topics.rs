@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use corelog_metadata::{Charter, Metadata, View, allocates};
+use corelog_metadata::{BootstrapConfig, Metadata, View, allocates};
 use corelog_protocol::ErrorCode::*;
 use corelog_protocol::messages::*;
 use corelog_protocol::{ClusterId, ConsensusGroupId, Operation, Reply, Request, Revision};
@@ -30,7 +30,7 @@ fn a_recreated_topic_has_new_ids_also_across_a_restart() {
 #[test]
 fn topics_of_two_clusters_have_different_ids() {
     let mut other = World::new();
-    other.metadata = Metadata::found(&Charter { cluster: ClusterId(5 << 100), founders: vec![node(1, 1)] });
+    other.metadata = Metadata::found(&BootstrapConfig { cluster: ClusterId(5 << 100), founders: vec![node(1, 1)] });
     assert_ne!(other.create_topic("orders", 1).unwrap().id, World::with_orders(1).topic("orders").id);
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::Debug;
 
-use corelog_metadata::{Change, Charter, Command, GrantState, Metadata, Plan, Topic, View};
+use corelog_metadata::{BootstrapConfig, Change, Command, GrantState, Metadata, Plan, Topic, View};
 use corelog_protocol::messages::*;
 use corelog_protocol::*;
 
@@ -57,7 +57,7 @@ pub struct World {
 
 impl World {
     pub fn of(founders: Vec<Registration>) -> Self {
-        let metadata = Metadata::found(&Charter { cluster: ClusterId(0xc0ffee), founders });
+        let metadata = Metadata::found(&BootstrapConfig { cluster: ClusterId(0xc0ffee), founders });
         Self { metadata, changes: Vec::new(), logged_bytes: 0, serial: 0 }
     }
 

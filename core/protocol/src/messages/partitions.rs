@@ -62,11 +62,11 @@ partition_calls! {
     Produce: Payload => Produced;
     Fetch: FetchFrom => Fetched;
     DescribePartitions: () => PartitionReport;
-    FindOffsets: Landmark => FoundOffset;
+    FindOffsets: OffsetSpec => FoundOffset;
     Trim: Offset => Trimmed;
     Claim: Epoch => Progress;
     Commit: CommitAt => Done;
-    ReadCommitted: () => Progress;
+    FetchOffsets: () => Progress;
     AcceptLoss: () => Losses;
     ReadLag: () => PartitionLag;
 }
@@ -105,7 +105,7 @@ impl Body for Fetched {
 
 /// A place in a partition.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Landmark {
+pub enum OffsetSpec {
     /// Its first offset.
     Start,
     /// The offset after its last committed record.
@@ -172,16 +172,16 @@ messages! {
     /// Turns places into offsets.
     pub struct FindOffsets {
         /// The places.
-        pub partitions: Vec<Part<Landmark>>,
+        pub partitions: Vec<Part<OffsetSpec>>,
     }
 
     /// The offset of a place.
     pub struct FoundOffset {
         /// The offset.
         pub offset: Offset,
-        /// For [`Landmark::Time`] and [`Landmark::Offset`], when the leader logged the record there, if there is one.
+        /// For [`OffsetSpec::Time`] and [`OffsetSpec::Offset`], when the leader logged the record there, if there is one.
         pub logged_at: Option<Timestamp>,
-        /// For [`Landmark::Time`], the record's own timestamp, or the time asked for if the record is gone. `None` if
+        /// For [`OffsetSpec::Time`], the record's own timestamp, or the time asked for if the record is gone. `None` if
         /// no record is that late.
         pub record_time: Option<Timestamp>,
     }
@@ -238,14 +238,14 @@ messages! {
     }
 
     /// Reads a consumer group's offsets, once each leader has made sure that it still leads.
-    pub struct ReadCommitted {
+    pub struct FetchOffsets {
         /// The consumer group.
         pub consumer_group: ConsumerGroupId,
         /// The partitions.
         pub partitions: Vec<Part<()>>,
     }
 
-    /// Like [`ReadCommitted`], for monitoring. It wakes no follower, so a deposed leader may give an old answer.
+    /// Like [`FetchOffsets`], for monitoring. It wakes no follower, so a deposed leader may give an old answer.
     pub struct ReadLag {
         /// The consumer group.
         pub consumer_group: ConsumerGroupId,

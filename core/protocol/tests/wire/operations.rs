@@ -3,7 +3,7 @@
 use std::fmt::{Debug, Write};
 
 use corelog_protocol::frame::{HEADER_BYTES, Kind, decode_control, encode_control};
-use corelog_protocol::messages::{GroupProtocol, GroupState, Landmark, LoginReply, LoginStep, Move, NodeState, Step};
+use corelog_protocol::messages::{GroupProtocol, GroupState, LoginReply, LoginStep, Move, NodeState, OffsetSpec, Step};
 use corelog_protocol::*;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -81,16 +81,16 @@ fn assert_golden<T: Serialize + DeserializeOwned + PartialEq + Debug>(value: T, 
 
 #[test]
 fn every_landmark_has_its_golden_bytes() {
-    let valued = [Landmark::Time(Timestamp(-2)), Landmark::Offset(Offset(300)), Landmark::AfterTerm(Term(7))];
-    for landmark in [Landmark::Start, Landmark::End].into_iter().chain(valued) {
-        let golden = match landmark {
-            Landmark::Start => "00",
-            Landmark::End => "01",
-            Landmark::Time(_) => "02 03",
-            Landmark::Offset(_) => "03 ac02",
-            Landmark::AfterTerm(_) => "04 07",
+    let valued = [OffsetSpec::Time(Timestamp(-2)), OffsetSpec::Offset(Offset(300)), OffsetSpec::AfterTerm(Term(7))];
+    for spec in [OffsetSpec::Start, OffsetSpec::End].into_iter().chain(valued) {
+        let golden = match spec {
+            OffsetSpec::Start => "00",
+            OffsetSpec::End => "01",
+            OffsetSpec::Time(_) => "02 03",
+            OffsetSpec::Offset(_) => "03 ac02",
+            OffsetSpec::AfterTerm(_) => "04 07",
         };
-        assert_golden(landmark, golden);
+        assert_golden(spec, golden);
     }
 }
 

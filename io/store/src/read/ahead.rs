@@ -10,7 +10,7 @@ use super::query::{Batch, Query};
 use super::{Request, cold};
 use crate::format::extent;
 use crate::shared::Shared;
-use crate::{Entry, From, LogId, ReadError};
+use crate::{Entry, LogId, ReadError, ReadFrom};
 
 /// The readers that are followed. With more reads than this under way, the disk has enough to do.
 const READERS: usize = 4;
@@ -41,7 +41,7 @@ struct Ahead {
 impl Reader {
     fn continues_with(&self, query: &Query) -> bool {
         let resumes =
-            query.from == From::Index(self.index) || self.offset > 0 && query.from == From::Offset(self.offset);
+            query.from == ReadFrom::Index(self.index) || self.offset > 0 && query.from == ReadFrom::Offset(self.offset);
         query.log == self.log && resumes && !query.locating
     }
 }
@@ -77,7 +77,7 @@ fn follow<I: Io>(shared: &Rc<Shared<I>>, request: &Request, last: &Entry, is_in_
     let ahead = (is_in_order && is_cold && reads.tasks <= READERS).then(Rc::<Ahead>::default);
     if let Some(ahead) = ahead.clone() {
         let max_bytes = query.max_bytes.min(shared.config.read_bytes / SHARE / READERS);
-        let (shared, query) = (shared.clone(), Query { from: From::Index(index), max_bytes, ..query });
+        let (shared, query) = (shared.clone(), Query { from: ReadFrom::Index(index), max_bytes, ..query });
         shared.clone().disk.io.spawn(async move {
             ahead.entries.replace(cold::read(&shared, &query, epoch).await.unwrap_or_default());
             ahead.bell.ring();

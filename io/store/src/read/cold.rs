@@ -18,7 +18,7 @@ use crate::logs::Logs;
 use crate::runs::Run;
 use crate::shared::Shared;
 use crate::wounds::Stretch;
-use crate::{Entry, From, KIND_LOST, LogId, ReadError, Records};
+use crate::{Entry, KIND_LOST, LogId, ReadError, ReadFrom, Records};
 
 /// The most rows copied out of a log for one pass.
 const PASS_ROWS: usize = 512;
@@ -30,7 +30,7 @@ const PROBE_BYTES: usize = 256 << 10;
 pub(super) async fn read<I: Io>(shared: &Shared<I>, query: &Query, epoch: u64) -> Result<Vec<Entry>, ReadError> {
     let _pin = shared.disk.pin();
     let mut cursor = 0;
-    if let From::Newest(bytes) = query.from {
+    if let ReadFrom::Newest(bytes) = query.from {
         let durable = shared.writer.borrow().durable;
         let newest =
             shared.logs.borrow().get(query.log).map(|log| Newest::new(log, durable, query.through_index, bytes));
@@ -66,7 +66,7 @@ pub(crate) async fn probe<I: Io>(
 ) -> Option<Result<Vec<Entry>, ReadError>> {
     let _pin = shared.disk.pin();
     let query =
-        Query { log: id, from: From::Index(from), through_index: through, max_bytes: PROBE_BYTES, locating: false };
+        Query { log: id, from: ReadFrom::Index(from), through_index: through, max_bytes: PROBE_BYTES, locating: false };
     let mut pass = {
         let logs = shared.logs.borrow();
         let log = logs.get(id)?;

@@ -27,7 +27,7 @@ pub(crate) use self::query::Query;
 use self::query::Source;
 pub(crate) use self::sizes::remeasure;
 use crate::shared::Shared;
-use crate::{Config, Entry, Event, From, Read, ReadError, ReadId};
+use crate::{Config, Entry, Event, Read, ReadError, ReadFrom, ReadId};
 
 pub(crate) struct Reads {
     issued: u64,
@@ -81,7 +81,7 @@ impl Reads {
 pub(crate) fn start<I: Io>(shared: &Rc<Shared<I>>, query: Query) -> Read {
     let logs = shared.logs.borrow();
     let Some(log) = logs.get(query.log) else { return Read::Ready(Err(ReadError::NoLog(query.log))) };
-    if !matches!(query.from, From::Newest(_))
+    if !matches!(query.from, ReadFrom::Newest(_))
         && let Source::Memory(result) = query.locate(log, 0)
     {
         shared.stats.borrow_mut().cache_hits += 1;

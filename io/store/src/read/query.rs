@@ -6,12 +6,12 @@ use crate::format::extent;
 use crate::format::row::{Row, Summary};
 use crate::logs::Log;
 use crate::runs::Run;
-use crate::{Entry, From, KIND_LOST, LogId, ReadError};
+use crate::{Entry, KIND_LOST, LogId, ReadError, ReadFrom};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Query {
     pub log: LogId,
-    pub from: From,
+    pub from: ReadFrom,
     pub through_index: u64,
     pub max_bytes: usize,
     /// Only the place of the first entry is wanted, and not its payload.
@@ -33,17 +33,17 @@ impl Query {
     pub(super) fn locate<'a>(&self, log: &'a Log, cursor: u64) -> Source<'a> {
         let outline = &log.outline;
         let mut first_index = match self.from {
-            From::Index(index) if index < outline.first_index() => {
+            ReadFrom::Index(index) if index < outline.first_index() => {
                 return Source::Memory(Err(ReadError::Compacted { first_index: outline.first_index() }));
             }
-            From::Index(index) => index.max(cursor),
-            From::RecordsAt(index) => outline.first_index().max(index).max(cursor),
+            ReadFrom::Index(index) => index.max(cursor),
+            ReadFrom::RecordsAt(index) => outline.first_index().max(index).max(cursor),
             _ => outline.first_index().max(cursor),
         };
         if first_index > self.through_index.min(outline.last_index) {
             return Source::Memory(Ok(Vec::new()));
         }
-        if let From::Offset(offset) = self.from
+        if let ReadFrom::Offset(offset) = self.from
             && let Some(skipped) = log.tail.seek(offset)
         {
             return self.read_tail(log, skipped);
@@ -76,11 +76,11 @@ impl Query {
     /// Whether entries with these bounds can start the read, or continue it once it has `started`.
     pub(super) fn wants(&self, summary: &Summary, started: bool) -> bool {
         let reached = match self.from {
-            From::Index(_) => return true,
-            From::Offset(offset) => summary.end_offset > offset,
-            From::RecordTime(time) => summary.max_time >= time,
-            From::LoggedTime(time) => summary.max_logged_at >= time,
-            From::RecordsAt(_) | From::Newest(_) => true,
+            ReadFrom::Index(_) => return true,
+            ReadFrom::Offset(offset) => summary.end_offset > offset,
+            ReadFrom::RecordTime(time) => summary.max_time >= time,
+            ReadFrom::LoggedTime(time) => summary.max_logged_at >= time,
+            ReadFrom::RecordsAt(_) | ReadFrom::Newest(_) => true,
         };
         summary.has_records() && (started || reached)
     }

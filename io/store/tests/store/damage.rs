@@ -4,7 +4,7 @@ use std::path::Path;
 
 use bytes::Bytes;
 use corelog_runtime::SECTOR;
-use corelog_store::{Base, From, LogId, ReadError, RecoveredLog, StoreError};
+use corelog_store::{Base, LogId, ReadError, ReadFrom, RecoveredLog, StoreError};
 
 use crate::rig::{A, B, Rig, entries, entry, snapshot, tiny};
 
@@ -33,7 +33,7 @@ fn stopped_store() -> (Rig, Vec<RecoveredLog>) {
 fn damaged_entries(rig: &mut Rig) -> Vec<(LogId, u64)> {
     let mut damaged = Vec::new();
     for (log, index) in [A, B].into_iter().flat_map(|log| (1..=LAST).map(move |index| (log, index))) {
-        match rig.read(log, From::Index(index), 0) {
+        match rig.read(log, ReadFrom::Index(index), 0) {
             Err(ReadError::Damaged { first_index, .. }) if first_index == index => damaged.push((log, index)),
             read => assert_eq!(read, Ok(entries(log, [index]))),
         }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use corelog_runtime::SECTOR;
-use corelog_store::{Entry, From, KIND_LOST, Records};
+use corelog_store::{Entry, KIND_LOST, ReadFrom, Records};
 
 use crate::repair::{rotten, wounded};
 use crate::rig::{A, Rig, entries, entry, news, tiny};
@@ -34,7 +34,7 @@ fn placeholders_keep_the_indexes_terms_and_offsets_of_lost_entries() {
             (&all[..2], covered(&all[2..7]), &all[7..]),
             (&entries(A, 1..=2)[..], 30..80, &entries(A, 8..=9)[..])
         );
-        assert_eq!(covered(&rig.read(A, From::Offset(42), 0).unwrap()), 30..80);
+        assert_eq!(covered(&rig.read(A, ReadFrom::Offset(42), 0).unwrap()), 30..80);
         rig.restart().unwrap();
         rig.checkpoint();
     }

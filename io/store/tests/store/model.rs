@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use corelog_store::{Base, DoubtfulTail, Entry, From, LogId, RecoveredLog, Snapshot};
+use corelog_store::{Base, DoubtfulTail, Entry, LogId, ReadFrom, RecoveredLog, Snapshot};
 
 pub type Model = BTreeMap<LogId, ModelLog>;
 
@@ -42,18 +42,18 @@ impl ModelLog {
     }
 
     /// What a read without a limit on bytes returns.
-    pub fn read(&self, from: From, through_index: u64) -> Vec<Entry> {
+    pub fn read(&self, from: ReadFrom, through_index: u64) -> Vec<Entry> {
         let starts = |entry: &Entry| match (from, entry.records) {
-            (From::Index(index), _) => entry.index >= index,
+            (ReadFrom::Index(index), _) => entry.index >= index,
             (_, None) => false,
-            (From::RecordsAt(index), Some(_)) => entry.index >= index,
-            (From::Offset(offset), Some(records)) => records.first_offset + u64::from(records.count) > offset,
-            (From::RecordTime(time), Some(records)) => records.max_time >= time,
-            (From::LoggedTime(time), Some(_)) => entry.logged_at >= time,
-            (From::Newest(bytes), Some(_)) => self.record_bytes(entry.index - 1, through_index) <= bytes,
+            (ReadFrom::RecordsAt(index), Some(_)) => entry.index >= index,
+            (ReadFrom::Offset(offset), Some(records)) => records.first_offset + u64::from(records.count) > offset,
+            (ReadFrom::RecordTime(time), Some(records)) => records.max_time >= time,
+            (ReadFrom::LoggedTime(time), Some(_)) => entry.logged_at >= time,
+            (ReadFrom::Newest(bytes), Some(_)) => self.record_bytes(entry.index - 1, through_index) <= bytes,
         };
         let entries = self.after(self.base().index).iter().skip_while(|entry| !starts(entry));
-        let entries = entries.filter(|entry| matches!(from, From::Index(_)) || entry.records.is_some());
+        let entries = entries.filter(|entry| matches!(from, ReadFrom::Index(_)) || entry.records.is_some());
         entries.take_while(|entry| entry.index <= through_index).cloned().collect()
     }
 

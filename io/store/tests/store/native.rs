@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use corelog_runtime::{Doorbell, Io, Monoio};
-use corelog_store::{Base, Entry, Event, From, Read, Store};
+use corelog_store::{Base, Entry, Event, Read, ReadFrom, Store};
 
 use crate::rig::{A, entry, snapshot, tiny};
 
@@ -54,7 +54,7 @@ fn entries_come_back_from_real_files() {
             (&b"vote"[..], 60, &Some(snapshot(40)))
         );
         let mut read = Vec::new();
-        while let Read::Pending(_) = store.read(A, From::Index(read.len() as u64 + 1), u64::MAX, 1 << 20) {
+        while let Read::Pending(_) = store.read(A, ReadFrom::Index(read.len() as u64 + 1), u64::MAX, 1 << 20) {
             let answer = |_: &_, event| if let Some(Event::Read { result, .. }) = event { Some(result) } else { None };
             read.extend(run((&io, &bell), &mut store, answer).await.unwrap());
         }

@@ -1,10 +1,10 @@
 //! Reads from memory and from the disk.
 
-use corelog_store::{Base, Config, Entry, Event, From, LogId, Read, ReadError, Records};
+use corelog_store::{Base, Config, Entry, Event, LogId, Read, ReadError, ReadFrom, Records};
 
 use crate::rig::{A, B, Rig, entries, entry, snapshot, tiny};
 
-fn ready(rig: &mut Rig, from: From) -> Vec<Entry> {
+fn ready(rig: &mut Rig, from: ReadFrom) -> Vec<Entry> {
     match rig.store.read(A, from, u64::MAX, usize::MAX) {
         Read::Ready(result) => result.unwrap(),
         Read::Pending(_) => panic!("{from:?} went to the disk"),
@@ -18,10 +18,16 @@ fn an_entry_is_readable_before_it_is_durable_and_shares_its_payload() {
     let staged = entry(A, 3);
     rig.store.append(A, staged.clone());
     for _ in ["staged", "in flight"] {
-        for from in [From::Index(3), From::Offset(30), From::Offset(39), From::RecordTime(3), From::LoggedTime(1003)] {
+        for from in [
+            ReadFrom::Index(3),
+            ReadFrom::Offset(30),
+            ReadFrom::Offset(39),
+            ReadFrom::RecordTime(3),
+            ReadFrom::LoggedTime(1003),
+        ] {
             assert_eq!(ready(&mut rig, from)[0].payload.as_ptr(), staged.payload.as_ptr());
         }
-        assert_eq!(ready(&mut rig, From::Offset(40)), []);
+        assert_eq!(ready(&mut rig, ReadFrom::Offset(40)), []);
         rig.flush();
     }
 }
@@ -31,16 +37,16 @@ fn what_recovery_replayed_is_read_from_memory() {
     let mut rig = Rig::with_logs(Config::default());
     rig.fill(1..=5);
     rig.restart().unwrap();
-    assert_eq!(ready(&mut rig, From::Index(1)), entries(A, 1..=5));
+    assert_eq!(ready(&mut rig, ReadFrom::Index(1)), entries(A, 1..=5));
 }
 
 #[test]
 fn a_cold_read_leaves_the_recent_entries_in_memory() {
     let mut rig = Rig::with_logs(Config { cache_bytes: 2000, ..tiny() });
     rig.fill(1..=60);
-    rig.start_cold_read(A, From::Index(40));
+    rig.start_cold_read(A, ReadFrom::Index(40));
     assert_eq!(rig.read_all(A, 1).unwrap(), entries(A, 1..=60));
-    assert_eq!(ready(&mut rig, From::Offset(585)), entries(A, 58..=60));
+    assert_eq!(ready(&mut rig, ReadFrom::Offset(585)), entries(A, 58..=60));
 }
 
 #[test]
@@ -53,7 +59,7 @@ fn a_read_by_time_starts_at_the_first_entry_that_late_though_times_fall() {
     }
     rig.checkpoint();
     let mut indexes = |time| -> Vec<_> {
-        rig.read(A, From::RecordTime(time), usize::MAX).unwrap().iter().map(|entry| entry.index).collect()
+        rig.read(A, ReadFrom::RecordTime(time), usize::MAX).unwrap().iter().map(|entry| entry.index).collect()
     };
     assert_eq!(indexes(6), [3, 5, 6, 7, 8, 9, 10]);
     assert_eq!(indexes(13), []);
@@ -63,7 +69,7 @@ fn a_read_by_time_starts_at_the_first_entry_that_late_though_times_fall() {
 fn an_entry_larger_than_the_limit_is_returned_alone() {
     let mut rig = Rig::with_logs(tiny());
     rig.fill(1..=3);
-    assert_eq!(rig.read(A, From::Offset(25), 0).unwrap(), entries(A, [2]));
+    assert_eq!(rig.read(A, ReadFrom::Offset(25), 0).unwrap(), entries(A, [2]));
 }
 
 #[test]
@@ -72,7 +78,7 @@ fn a_read_outside_a_log_says_why() {
     rig.fill(1..=5);
     rig.store.set_snapshot(A, snapshot(5), Base { index: 3, term: 1 });
     assert_eq!(rig.read_all(A, 3), Err(ReadError::Compacted { first_index: 4 }));
-    assert_eq!(rig.read(A, From::Offset(0), usize::MAX).unwrap(), entries(A, 4..=5));
+    assert_eq!(rig.read(A, ReadFrom::Offset(0), usize::MAX).unwrap(), entries(A, 4..=5));
     let unknown = LogId { replica: 11, ..A };
     assert_eq!(rig.read_all(unknown, 1), Err(ReadError::NoLog(unknown)));
 }
@@ -88,7 +94,7 @@ fn a_pending_read_fails_if_its_log_is_cut_installed_or_removed() {
         for millis in [0, 50] {
             let mut rig = Rig::with_logs(tiny());
             rig.fill(1..=5);
-            let id = rig.start_cold_read(A, From::Index(1));
+            let id = rig.start_cold_read(A, ReadFrom::Index(1));
             rig.wait(millis);
             change(&mut rig);
             assert_eq!(rig.finish_read(id), Err(ReadError::Changed));
@@ -106,10 +112,10 @@ fn a_truncation_into_sealed_files_hides_the_old_entries_from_every_kind_of_read(
     rig.store.append(A, new.clone());
     rig.commit();
     for _ in ["running", "replayed", "from a checkpoint"] {
-        for from in [From::Index(3), From::Offset(45), From::RecordTime(4), From::LoggedTime(1003)] {
+        for from in [ReadFrom::Index(3), ReadFrom::Offset(45), ReadFrom::RecordTime(4), ReadFrom::LoggedTime(1003)] {
             assert_eq!(rig.read(A, from, usize::MAX).unwrap(), std::slice::from_ref(&new));
         }
-        assert_eq!(rig.read(A, From::RecordTime(21), usize::MAX).unwrap(), []);
+        assert_eq!(rig.read(A, ReadFrom::RecordTime(21), usize::MAX).unwrap(), []);
         assert_eq!(rig.restart().unwrap()[0].terms, [(1, 1), (3, 2)]);
         rig.checkpoint();
     }
@@ -123,7 +129,7 @@ fn neighbouring_extents_share_requests_and_index_pages_are_cached() {
     // 120 blocks of 8 KiB are four requests of 256 KiB.
     for requests in [3 + 4, 4] {
         let before = rig.sim.stats().disk_reads;
-        assert_eq!(rig.read(A, From::Index(1), usize::MAX).unwrap(), entries(A, 1..=120));
+        assert_eq!(rig.read(A, ReadFrom::Index(1), usize::MAX).unwrap(), entries(A, 1..=120));
         assert_eq!(rig.sim.stats().disk_reads - before, requests);
     }
 }
@@ -138,7 +144,7 @@ fn cold_reads_beyond_either_bound_queue() {
         let before = rig.sim.stats().disk_reads;
         rig.host.hang_disk(true);
         for index in (1..20).step_by(2) {
-            rig.store.read(A, From::Index(index), index, 0);
+            rig.store.read(A, ReadFrom::Index(index), index, 0);
         }
         rig.wait(100);
         assert_eq!(rig.sim.stats().disk_reads - before, 2);

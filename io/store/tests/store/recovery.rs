@@ -90,9 +90,9 @@ fn damage_before_a_later_block_is_kept_and_only_its_range_fails() {
     rig.fill(1..=3);
     flip_entry(&rig, 2);
     assert_eq!(last_indexes(&mut rig), [3, 3]);
-    assert_eq!(rig.read(A, corelog_store::From::Index(1), usize::MAX).unwrap(), entries(A, [1]));
+    assert_eq!(rig.read(A, corelog_store::ReadFrom::Index(1), usize::MAX).unwrap(), entries(A, [1]));
     assert_eq!(rig.read_all(A, 2), damaged(2));
-    assert_eq!(rig.read(A, corelog_store::From::Offset(25), usize::MAX), damaged(2));
+    assert_eq!(rig.read(A, corelog_store::ReadFrom::Offset(25), usize::MAX), damaged(2));
     assert_eq!(rig.read_all(A, 3).unwrap(), entries(A, [3]));
     assert_eq!(rig.read_all(B, 1).unwrap(), entries(B, 1..=3));
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use corelog_runtime::SECTOR;
-use corelog_store::{Base, Config, Entry, From, ReadError, Records};
+use corelog_store::{Base, Config, Entry, ReadError, ReadFrom, Records};
 
 use crate::rig::{A, B, Rig, entries, entry, news, scrubbing, snapshot, tiny};
 
@@ -32,8 +32,8 @@ pub fn wounded(seed: u64) -> Rig {
 #[test]
 fn a_read_reports_damage_once_and_a_repair_outlasts_restarts() {
     let mut rig = rotten(1);
-    rig.start_cold_read(A, From::Index(4));
-    rig.start_cold_read(A, From::Offset(60));
+    rig.start_cold_read(A, ReadFrom::Index(4));
+    rig.start_cold_read(A, ReadFrom::Offset(60));
     rig.wait(100);
     assert_eq!(news(&rig.settle()), [("damaged", A, 3, 7)]);
     assert_eq!(rig.store.repair(A, entries(A, 1..=9)), 5);
@@ -41,7 +41,7 @@ fn a_read_reports_damage_once_and_a_repair_outlasts_restarts() {
     assert_eq!(news(&rig.settle()), [("repaired", A, 3, 7)]);
     for _ in ["as repaired", "from the log", "from a checkpoint"] {
         assert_eq!((rig.read_all(A, 1).unwrap(), rig.damage(A)), (entries(A, 1..=9), vec![]));
-        assert_eq!(rig.read(A, From::Offset(55), 0).unwrap(), entries(A, [5]));
+        assert_eq!(rig.read(A, ReadFrom::Offset(55), 0).unwrap(), entries(A, [5]));
         rig.restart().unwrap();
         assert_eq!(news(&rig.settle()), []);
         rig.checkpoint();

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use corelog_runtime::sim::{Host, SimIo, Simulation};
 use corelog_runtime::{Doorbell, SECTOR};
 use corelog_store::{
-    Config, Entry, Event, From, LogId, Read, ReadError, ReadId, Records, RecoveredLog, Snapshot, Store, StoreError,
+    Config, Entry, Event, LogId, Read, ReadError, ReadFrom, ReadId, Records, RecoveredLog, Snapshot, Store, StoreError,
 };
 
 pub const DIR: &str = "/shard";
@@ -167,7 +167,7 @@ impl Rig {
         }
     }
 
-    pub fn start_cold_read(&mut self, log: LogId, from: From) -> ReadId {
+    pub fn start_cold_read(&mut self, log: LogId, from: ReadFrom) -> ReadId {
         match self.store.read(log, from, u64::MAX, usize::MAX) {
             Read::Pending(id) => id,
             Read::Ready(result) => panic!("the read was answered from memory: {result:?}"),
@@ -182,7 +182,7 @@ impl Rig {
         self.run(|_, events| events.iter().any(|event| answer(event).is_some())).iter().find_map(answer).unwrap()
     }
 
-    pub fn read(&mut self, log: LogId, from: From, max_bytes: usize) -> Result<Vec<Entry>, ReadError> {
+    pub fn read(&mut self, log: LogId, from: ReadFrom, max_bytes: usize) -> Result<Vec<Entry>, ReadError> {
         match self.store.read(log, from, u64::MAX, max_bytes) {
             Read::Ready(result) => result,
             Read::Pending(id) => self.finish_read(id),
@@ -193,7 +193,7 @@ impl Rig {
     pub fn read_all(&mut self, log: LogId, index: u64) -> Result<Vec<Entry>, ReadError> {
         let mut all = Vec::new();
         loop {
-            let entries = self.read(log, From::Index(index + all.len() as u64), usize::MAX)?;
+            let entries = self.read(log, ReadFrom::Index(index + all.len() as u64), usize::MAX)?;
             if entries.is_empty() {
                 return Ok(all);
             }

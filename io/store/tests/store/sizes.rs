@@ -1,6 +1,6 @@
 //! The size of a log's records, and finding an entry without reading it.
 
-use corelog_store::{Base, Entry, From, Read};
+use corelog_store::{Base, Entry, Read, ReadFrom};
 
 use crate::rig::{A, Rig, entry, snapshot, tiny};
 
@@ -17,7 +17,7 @@ fn filled() -> Rig {
     rig
 }
 
-fn locate(rig: &mut Rig, from: From, through_index: u64) -> Option<Entry> {
+fn locate(rig: &mut Rig, from: ReadFrom, through_index: u64) -> Option<Entry> {
     let result = match rig.store.locate(A, from, through_index) {
         Read::Ready(result) => result,
         Read::Pending(id) => rig.finish_read(id),
@@ -46,9 +46,9 @@ fn record_bytes_follow_the_base_a_truncation_and_a_restart() {
 fn the_newest_bytes_start_at_the_exact_entry() {
     let mut rig = filled();
     for (bytes, through, index) in [(99, 90, None), (100, 90, Some(90)), (4099, 80, Some(41)), (1 << 40, 90, Some(1))] {
-        assert_eq!(locate(&mut rig, From::Newest(bytes), through).map(|entry| entry.index), index);
+        assert_eq!(locate(&mut rig, ReadFrom::Newest(bytes), through).map(|entry| entry.index), index);
     }
-    assert_eq!(rig.read(A, From::Newest(250), usize::MAX).unwrap().len(), 2);
+    assert_eq!(rig.read(A, ReadFrom::Newest(250), usize::MAX).unwrap().len(), 2);
 }
 
 #[test]
@@ -56,15 +56,15 @@ fn an_entry_is_located_in_damaged_data() {
     let mut rig = filled();
     rig.store.append(A, entry(A, 91));
     rig.settle();
-    let found = locate(&mut rig, From::LoggedTime(1041), u64::MAX).unwrap();
+    let found = locate(&mut rig, ReadFrom::LoggedTime(1041), u64::MAX).unwrap();
     assert_eq!((found.index, found.logged_at, found.records), (41, 1041, entry(A, 41).records));
 
     let (path, position) = rig.find(format!("{:>100}", 41).as_bytes()).remove(0);
     rig.host.flip_bit(path, position);
-    let found = locate(&mut rig, From::LoggedTime(1041), u64::MAX).unwrap();
+    let found = locate(&mut rig, ReadFrom::LoggedTime(1041), u64::MAX).unwrap();
     assert_eq!((found.index, found.records.map(|it| (it.first_offset, it.count))), (40, Some((400, 30))));
 
     let reads = rig.sim.stats().disk_reads;
-    assert_eq!(locate(&mut rig, From::Offset(915), u64::MAX).unwrap().records, entry(A, 91).records);
+    assert_eq!(locate(&mut rig, ReadFrom::Offset(915), u64::MAX).unwrap().records, entry(A, 91).records);
     assert_eq!(rig.sim.stats().disk_reads, reads);
 }

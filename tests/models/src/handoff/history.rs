@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use corelog_metadata::{Charter, Command, GrantState, Metadata, Plan};
+use corelog_metadata::{BootstrapConfig, Command, GrantState, Metadata, Plan};
 use corelog_protocol::messages::{
     CreateTopic, ExpireMember, ForceTransfer, Formats, JoinConsumerGroup, Joined, Registration, Release,
     ReleasePartitions, WriteId,
@@ -74,7 +74,7 @@ impl History {
             rack: None,
             formats: Formats::CURRENT,
         };
-        let mut metadata = Metadata::found(&Charter { cluster: ClusterId(1), founders: vec![node] });
+        let mut metadata = Metadata::found(&BootstrapConfig { cluster: ClusterId(1), founders: vec![node] });
         let write = WriteId { client: ClientId(1), number: 1 };
         log(
             &mut metadata,

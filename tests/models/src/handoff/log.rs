@@ -43,7 +43,7 @@ impl Log {
 
     /// Takes the fence down, so that any epoch passes as the claimed one.
     pub fn lower_fence(&mut self, group: ConsumerGroupId, epoch: Epoch) {
-        for command in [Command::Forget { group }, Command::Claim { group, epoch }] {
+        for command in [Command::Forget { consumer_group: group }, Command::Claim { consumer_group: group, epoch }] {
             self.partition.apply_command(command).unwrap();
         }
     }

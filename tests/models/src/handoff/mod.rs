@@ -217,9 +217,9 @@ impl Handoff {
     fn command(&self, request: Request) -> Option<(Epoch, Command)> {
         let group = self.history.group;
         match request {
-            Request::Claim { epoch } => Some((epoch, Command::Claim { group, epoch })),
+            Request::Claim { epoch } => Some((epoch, Command::Claim { consumer_group: group, epoch })),
             Request::Commit { epoch, number, offset } => {
-                Some((epoch, Command::Commit { group, at: CommitAt { epoch, number, offset } }))
+                Some((epoch, Command::Commit { consumer_group: group, at: CommitAt { epoch, number, offset } }))
             }
             Request::Release { .. } => None,
         }

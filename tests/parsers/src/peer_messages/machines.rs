@@ -1,6 +1,6 @@
 //! The two state machines, which are offered every payload in every meaning that it may have.
 
-use corelog_metadata::{Charter, Metadata, Plan};
+use corelog_metadata::{BootstrapConfig, Metadata, Plan};
 use corelog_partition::Partition;
 use corelog_protocol::messages::{Formats, Registration};
 use corelog_protocol::{ClusterId, DirectoryId, NodeId, Revision, Timestamp};
@@ -12,7 +12,7 @@ pub(super) struct Machines {
     from_snapshot: bool,
 }
 
-pub(crate) fn charter() -> Charter {
+pub(crate) fn bootstrap() -> BootstrapConfig {
     let founder = |id: u32| Registration {
         id: NodeId(id),
         directory: DirectoryId(id.into()),
@@ -23,17 +23,17 @@ pub(crate) fn charter() -> Charter {
         rack: None,
         formats: Formats::CURRENT,
     };
-    Charter { cluster: ClusterId(0), founders: [1, 2, 3].map(founder).into() }
+    BootstrapConfig { cluster: ClusterId(0), founders: [1, 2, 3].map(founder).into() }
 }
 
 impl Machines {
     pub fn new() -> Self {
-        Self { metadata: Metadata::found(&charter()), partition: Partition::default(), from_snapshot: false }
+        Self { metadata: Metadata::found(&bootstrap()), partition: Partition::default(), from_snapshot: false }
     }
 
-    pub fn found(&mut self, charter: &Charter) {
-        if charter.check().is_ok() {
-            self.metadata = Metadata::found(charter);
+    pub fn found(&mut self, bootstrap: &BootstrapConfig) {
+        if bootstrap.check().is_ok() {
+            self.metadata = Metadata::found(bootstrap);
         }
     }
 

@@ -7,12 +7,12 @@ mod machines;
 mod seeds;
 
 use corelog_protocol::frame::Kind;
-use corelog_shard::{PeerContent, read_peer_frame};
+use corelog_shard::peer::fuzzing::{PeerContent, read_peer_frame};
 
 use crate::frames;
 use host::Host;
 use machines::Machines;
-pub(crate) use machines::charter;
+pub(crate) use machines::bootstrap;
 pub(crate) use seeds::seeds;
 
 const SEPARATOR: u8 = 0xF5;
@@ -45,8 +45,8 @@ pub(crate) fn check(input: &[u8]) -> bool {
 }
 
 fn deliver(content: PeerContent, host: &mut Host, machines: &mut Machines) {
-    if let Some(charter) = content.charter {
-        machines.found(&charter);
+    if let Some(bootstrap) = content.bootstrap {
+        machines.found(&bootstrap);
     }
     for payload in content.payloads {
         machines.offer(&payload);

@@ -11,7 +11,7 @@ use corelog_protocol::messages::*;
 use corelog_protocol::*;
 
 use super::host::{ADD_A_MEMBER, COMPACT, FINISH_WRITES, Host, PROPOSE, SWEEP, TRANSFER, WAIT};
-use super::machines::{Machines, charter};
+use super::machines::{Machines, bootstrap};
 use super::{CHORE, FRAME, PAYLOAD, SEPARATOR};
 use crate::{batches, frames};
 
@@ -72,8 +72,8 @@ fn conversation() -> [Vec<Step>; 4] {
 /// Greetings, standings, a heartbeat, the four messages of a repair, and a survivor's statement.
 fn link_frames() -> Vec<Step> {
     let (mut waiting, mut member) = (vec![0], vec![1]);
-    encode_control(&(&charter().founders[0], vec![NodeId(1)]), &mut waiting);
-    encode_control(&(charter(), [7u8, 8]), &mut member);
+    encode_control(&(&bootstrap().founders[0], vec![NodeId(1)]), &mut waiting);
+    encode_control(&(bootstrap(), [7u8, 8]), &mut member);
     let steps = vec![
         frame(1, &[0], b""),
         frame(1, &[1, 9, 7, 8], b""),
@@ -101,7 +101,7 @@ fn command(request: Request) -> corelog_metadata::Command {
 
 /// What a leader logs for each request in turn.
 fn logged(requests: impl IntoIterator<Item = Request>) -> impl Iterator<Item = Vec<u8>> {
-    let mut metadata = Metadata::found(&charter());
+    let mut metadata = Metadata::found(&bootstrap());
     requests.into_iter().zip(1..).map(move |(request, revision)| {
         let Ok(Plan::Log(request)) = metadata.plan(Principal::NODE.user, request, NodeId(1)) else {
             panic!("request {revision} of the history is not logged");
@@ -138,10 +138,10 @@ fn history() -> Vec<Vec<u8>> {
     ];
     let (group, epoch) = (ConsumerGroupId(1), Epoch(1));
     let commands = [
-        Command::Claim { group, epoch },
-        Command::Commit { group, at: CommitAt { epoch, number: 1, offset: Offset(2) } },
+        Command::Claim { consumer_group: group, epoch },
+        Command::Commit { consumer_group: group, at: CommitAt { epoch, number: 1, offset: Offset(2) } },
         Command::Trim { start: Offset(1), through: Index(1) },
-        Command::Forget { group: ConsumerGroupId(2) },
+        Command::Forget { consumer_group: ConsumerGroupId(2) },
     ];
     let batch = batches::sample(Compression::None, Some(batches::PRODUCER));
     logged(requests).chain([batch]).chain(commands.map(|command| command.encode().into())).collect()

@@ -7,7 +7,7 @@ mod specimen;
 
 use std::sync::LazyLock;
 
-use corelog_store::{From, LogId, ReadError, RecoveredLog};
+use corelog_store::{LogId, ReadError, ReadFrom, RecoveredLog};
 
 use damage::{CHANGE_BYTES, Change, Targets};
 use specimen::{Machine, entry};
@@ -46,7 +46,7 @@ fn read_everything(machine: &mut Machine, log: &RecoveredLog, honest: bool) {
         if next > log.last_index {
             break;
         }
-        next = match read(machine, log.id, From::Index(next), honest) {
+        next = match read(machine, log.id, ReadFrom::Index(next), honest) {
             Ok(indexes) => {
                 assert!(!honest || indexes.first() == Some(&next), "entry {next} of {:?} is passed over", log.id);
                 next + indexes.len() as u64
@@ -57,7 +57,9 @@ fn read_everything(machine: &mut Machine, log: &RecoveredLog, honest: bool) {
         };
     }
     for index in [log.base.index + 1, log.last_index].into_iter().filter(|index| *index <= log.last_index) {
-        for from in [From::Offset(10 * index), From::RecordTime(index as i64), From::LoggedTime(index as i64)] {
+        for from in
+            [ReadFrom::Offset(10 * index), ReadFrom::RecordTime(index as i64), ReadFrom::LoggedTime(index as i64)]
+        {
             let found = read(machine, log.id, from, honest && index > log.base.index);
             assert!(!honest || index == log.base.index || found.is_err() || found.is_ok_and(|at| at[0] == index));
         }
@@ -65,7 +67,7 @@ fn read_everything(machine: &mut Machine, log: &RecoveredLog, honest: bool) {
 }
 
 /// The indexes of the entries that were served.
-fn read(machine: &mut Machine, log: LogId, from: From, honest: bool) -> Result<Vec<u64>, ReadError> {
+fn read(machine: &mut Machine, log: LogId, from: ReadFrom, honest: bool) -> Result<Vec<u64>, ReadError> {
     let entries = machine.read(log, from)?;
     if honest {
         let expected = entries.first().into_iter().flat_map(|first| first.index..).map(|index| entry(log, index));

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use corelog_runtime::Doorbell;
 use corelog_runtime::sim::{Host, SimIo, Simulation};
 use corelog_store::{
-    Base, Config, Entry, Event, From, LogId, Read, ReadError, Records, RecoveredLog, Snapshot, Store, StoreError,
+    Base, Config, Entry, Event, LogId, Read, ReadError, ReadFrom, Records, RecoveredLog, Snapshot, Store, StoreError,
 };
 
 const LOGS: [LogId; 4] = [log(1), log(2), log(3), log(4)];
@@ -96,7 +96,7 @@ impl Machine {
         }
     }
 
-    pub fn read(&mut self, log: LogId, from: From) -> Result<Vec<Entry>, ReadError> {
+    pub fn read(&mut self, log: LogId, from: ReadFrom) -> Result<Vec<Entry>, ReadError> {
         match self.store.read(log, from, u64::MAX, 1 << 20) {
             Read::Ready(result) => result,
             Read::Pending(_) => self.run(|_, event| match event {

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use corelog_client::{ErrorCode, ErrorKind};
+use corelog_node::{Formation, IdentityReport, inspect_identity};
 use corelog_protocol::messages::{AllocateProducer, Placement};
-use corelog_shard::{Formation, IdentityReport, inspect_identity};
 
 use crate::job::until;
 use crate::seeded::faults::Director;

@@ -9,7 +9,7 @@ use corelog_partition::{Command, KIND_COMMAND, KIND_RECORDS, Partition};
 use corelog_protocol::{ConsensusGroupId, Offset, Revision, Timestamp};
 use corelog_runtime::Doorbell;
 use corelog_runtime::sim::SimIo;
-use corelog_store::{Config, Entry, Event, From, Read, RecoveredLog, Store};
+use corelog_store::{Config, Entry, Event, Read, ReadFrom, RecoveredLog, Store};
 
 use super::expiry::{check_erased, records_on_disk};
 use crate::seeded::faults::Director;
@@ -84,7 +84,7 @@ async fn read_store(io: SimIo, node: u32, directory: String) -> Vec<Copy> {
         while let next = log.base.index + 1 + entries.len() as u64
             && next <= log.last_index
         {
-            let read = match store.read(log.id, From::Index(next), log.last_index, usize::MAX) {
+            let read = match store.read(log.id, ReadFrom::Index(next), log.last_index, usize::MAX) {
                 Read::Ready(read) => read,
                 Read::Pending(_) => loop {
                     match store.poll() {

@@ -1,6 +1,6 @@
 //! What the operator has done to the machines.
 
-use corelog_shard::NodeError;
+use corelog_node::NodeError;
 
 use super::Director;
 use crate::seeded::fleet::Chore;

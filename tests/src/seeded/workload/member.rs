@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use corelog_client::{Client, Consumer, ConsumerOptions, Event, Message, Position, TopicPartition};
-use corelog_protocol::messages::{DescribeConsumerGroup, DescribePartitions, Part, ReadCommitted};
+use corelog_protocol::messages::{DescribeConsumerGroup, DescribePartitions, FetchOffsets, Part};
 use corelog_protocol::{ConsensusGroupId, ConsumerGroupId, Term};
 use corelog_runtime::Io;
 
@@ -251,7 +251,7 @@ async fn read_offset(
     let describe = DescribePartitions { partitions: partitions.clone() };
     let before = wire.try_call(describe.clone()).await.ok()?.ok()?.partitions.pop()?.ok()?;
     let progress =
-        wire.try_call(ReadCommitted { consumer_group, partitions }).await.ok()?.ok()?.partitions.pop()?.ok()?;
+        wire.try_call(FetchOffsets { consumer_group, partitions }).await.ok()?.ok()?.partitions.pop()?.ok()?;
     let after = wire.try_call(describe).await.ok()?.ok()?.partitions.pop()?.ok()?;
     (before.term == after.term).then_some((after.term, progress.committed.unwrap_or_default().0))
 }

@@ -190,9 +190,9 @@ pub fn case(operation: Operation, scene: &mut Scene) -> Case {
         O::DescribePartitions => {
             scene.needs(TOPIC_WATCHER).parts(|_| DescribePartitions { partitions: one(partition, ()) })
         }
-        O::FindOffsets => {
-            scene.needs(&["consume topic:orders"]).parts(|_| FindOffsets { partitions: one(partition, Landmark::End) })
-        }
+        O::FindOffsets => scene
+            .needs(&["consume topic:orders"])
+            .parts(|_| FindOffsets { partitions: one(partition, OffsetSpec::End) }),
         O::Trim => scene.needs(TOPIC_OWNER).parts(|_| Trim { partitions: one(partition, Offset(0)) }),
         O::AcceptLoss => {
             scene.needs(TOPIC_OWNER).parts(|_| AcceptLoss { dry_run: true, partitions: one(partition, ()) })
@@ -206,14 +206,14 @@ pub fn case(operation: Operation, scene: &mut Scene) -> Case {
             let partitions = one(partition, CommitAt { epoch, number: 1, offset: Offset(0) });
             Commit { consumer_group: session.group, partitions }
         }),
-        O::ReadCommitted | O::ReadLag => {
+        O::FetchOffsets | O::ReadLag => {
             let consumer_group =
                 scene.by_root(|write| CreateConsumerGroup { write, name: new, topics: vec![orders] }).id;
             let needed = ["describe group:NEW", "describe topic:orders"];
             if operation == O::ReadLag {
                 scene.needs(&needed).parts(|_| ReadLag { consumer_group, partitions: one(partition, ()) })
             } else {
-                scene.needs(&needed).parts(|_| ReadCommitted { consumer_group, partitions: one(partition, ()) })
+                scene.needs(&needed).parts(|_| FetchOffsets { consumer_group, partitions: one(partition, ()) })
             }
         }
 

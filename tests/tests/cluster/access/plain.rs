@@ -3,12 +3,12 @@
 use std::net::SocketAddr;
 
 use bytes::BytesMut;
+use corelog_node::KafkaConfig;
 use corelog_protocol::Secret;
 use corelog_protocol::credentials::{MIN_ITERATIONS, Verifier};
 use corelog_protocol::messages::SetPassword;
 use corelog_runtime::sim::SimStream;
 use corelog_runtime::{Io, Stream};
-use corelog_shard::KafkaConfig;
 use corelog_tests::{Job, World, password_of};
 
 use crate::scenarios::stage::secs;

@@ -3,10 +3,10 @@
 use std::path::Path;
 
 use corelog_client::UserChanges;
+use corelog_node::Survivor;
 use corelog_protocol::ErrorCode::BadCredentials;
 use corelog_protocol::NodeId;
 use corelog_protocol::messages::{DeleteToken, DeleteUser};
-use corelog_shard::offline::Survivor;
 use corelog_tests::{DATA_DIR, World, password_of};
 
 use crate::scenarios::stage::{assert_refused, secs};

@@ -1,8 +1,8 @@
 //! Data directories that are in use, incomplete, replaced or from elsewhere.
 
+use corelog_node::{Config, Formation, Node, NodeError};
 use corelog_protocol::NodeId;
 use corelog_runtime::Io;
-use corelog_shard::{Config, Formation, Node, NodeError};
 use corelog_tests::{DATA_DIR, World};
 
 use super::rig::*;

@@ -1,6 +1,6 @@
 //! Replicas that hold different entries under one index and term, which no working cluster brings about.
 
-use corelog_shard::NodeError;
+use corelog_node::NodeError;
 use corelog_tests::DATA_DIR;
 
 use super::rig::*;

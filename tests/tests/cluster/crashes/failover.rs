@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use corelog_client::{ProducerOptions, Record};
+use corelog_node::NodeError;
 use corelog_protocol::batch::ProducerStamp;
 use corelog_protocol::messages::{AllocateProducer, Produce};
 use corelog_protocol::{NodeId, Offset};
-use corelog_shard::NodeError;
 use corelog_tests::{Wire, batch};
 
 use super::rig::*;

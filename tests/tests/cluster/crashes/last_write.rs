@@ -128,7 +128,7 @@ fn an_offline_command_replays_the_metadata_past_a_lost_write_as_the_node_did() {
     rig.create_topic("later", 2);
     rig.produce("later", 1, &["kept"]);
     rig.kill(1);
-    rig.ok(corelog_shard::offline::reshard(&rig.host(1).io(), DATA_DIR.as_ref(), 2, &rig.config(1).tuning, |_| ()));
+    rig.ok(corelog_node::reshard(&rig.host(1).io(), DATA_DIR.as_ref(), 2, &rig.config(1).tuning, |_| ()));
     rig.start_all();
     assert_eq!(rig.values("later", 1), ["kept"]);
 }

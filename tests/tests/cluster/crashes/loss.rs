@@ -8,6 +8,8 @@ use corelog_tests::{World, batch};
 
 use super::rig::*;
 
+type Gaps = Vec<(u64, u64)>;
+
 #[track_caller]
 fn assert_names_the_record(lost: Vec<LostRecords>) {
     assert_eq!(Vec::from_iter(lost.into_iter().map(|lost| (lost.partition, lost.offsets))), [(0, 2..3)]);
@@ -295,7 +297,7 @@ fn ending_in_a_gap(seed: u64) -> Rig {
 }
 
 /// The offsets and values that a reader gets up to the end, and the offsets that it is told to skip.
-fn read_to_the_end(rig: &Rig) -> (Vec<(u64, Bytes)>, Vec<(u64, u64)>) {
+fn read_to_the_end(rig: &Rig) -> (Vec<(u64, Bytes)>, Gaps) {
     let mut reader = rig.ok(rig.client().reader(TOPIC, ReaderOptions::default().until_end(true)));
     let (mut read, mut skipped) = (Vec::new(), Vec::new());
     loop {

@@ -5,9 +5,9 @@ use std::fmt::Debug;
 use std::ops::{Deref, DerefMut};
 
 use corelog_client::{ProducerOptions, Record};
+use corelog_node::{NodeError, Tuning};
 use corelog_protocol::messages::{DescribePartitions, Fetch, FetchFrom, Fetched, PartitionReport};
 use corelog_protocol::{ConsensusGroupId, Epoch, Offset, ServerError};
-use corelog_shard::{NodeError, Tuning};
 use corelog_tests::{World, branches};
 
 pub use crate::scenarios::stage::{GROUP, TOPIC, assert_fails, assert_refused, millis, one, produce, secs};

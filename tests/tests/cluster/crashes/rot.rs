@@ -1,7 +1,7 @@
 //! Damage of which another replica has a good copy.
 
+use corelog_node::NodeError;
 use corelog_runtime::SECTOR;
-use corelog_shard::NodeError;
 use corelog_tests::{World, batch};
 
 use super::rig::*;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use corelog_shard::Tuning;
+use corelog_node::Tuning;
 use corelog_tests::World;
 
 #[test]

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use corelog_client::{ClientOptions, Credentials, ErrorKind, ProducerOptions, ReaderOptions, Record};
+use corelog_node::Tuning;
 use corelog_protocol::credentials::new_token;
-use corelog_shard::Tuning;
 use corelog_tests::World;
 
 #[test]

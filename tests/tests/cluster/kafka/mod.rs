@@ -14,7 +14,7 @@ mod vanishing;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use corelog_shard::KafkaConfig;
+use corelog_node::KafkaConfig;
 use corelog_tests::World;
 
 const TOPIC: &str = "orders";

@@ -1,8 +1,8 @@
 //! Produce and InitProducerId, and requests that cannot be read.
 
+use corelog_node::{KafkaConfig, Tls};
 use corelog_protocol::batch::{ProducerStamp, restate_latest, seal};
 use corelog_protocol::{ProducerId, Timestamp};
-use corelog_shard::{KafkaConfig, Tls};
 use corelog_tests::tls::{Authority, Socket};
 use corelog_tests::{World, batch};
 

@@ -1,7 +1,7 @@
 //! One slow move, and what can happen in the middle of it.
 
 use corelog_client::PartitionStatus;
-use corelog_shard::Tuning;
+use corelog_node::Tuning;
 use corelog_tests::World;
 
 use super::scene::*;

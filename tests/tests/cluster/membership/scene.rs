@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use corelog_client::{ClusterStatus, ErrorCode, NodeStatus, PartitionStatus, TopicOptions};
-use corelog_shard::Tuning;
+use corelog_node::Tuning;
 use corelog_tests::World;
 
 pub const TOPIC: &str = "orders";

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use corelog_node::Node;
 use corelog_runtime::sim::SimIo;
 use corelog_runtime::{Doorbell, Io};
-use corelog_shard::Node;
-use corelog_store::{Entry, Event, From, LogId, Read, RecoveredLog, Store};
+use corelog_store::{Entry, Event, LogId, Read, ReadFrom, RecoveredLog, Store};
 use corelog_tests::DATA_DIR;
 
 use super::site::*;
@@ -79,7 +79,7 @@ async fn entries(store: &mut Store<SimIo>, bell: &Doorbell, log: &RecoveredLog) 
     while let next = log.base.index + 1 + entries.len() as u64
         && next <= log.last_index
     {
-        let read = match store.read(log.id, From::Index(next), log.last_index, 1 << 20) {
+        let read = match store.read(log.id, ReadFrom::Index(next), log.last_index, 1 << 20) {
             Read::Ready(read) => read,
             Read::Pending(_) => loop {
                 match store.poll() {

@@ -6,10 +6,10 @@ use std::path::Path;
 use std::rc::Rc;
 
 use corelog_client::{ConsumerOptions, ProducerOptions, Record, TopicOptions};
+use corelog_node::{Forecast, OfflineError, Survivor};
 use corelog_protocol::messages::{AllocateProducer, DescribePartitions, ResetConsumerGroup, WriteId};
 use corelog_protocol::{ClientId, NodeId};
 use corelog_runtime::sim::SimIo;
-use corelog_shard::offline::{Forecast, OfflineError, Survivor};
 use corelog_tests::DATA_DIR;
 
 use super::site::*;

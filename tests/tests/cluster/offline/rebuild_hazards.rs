@@ -3,10 +3,10 @@
 use std::path::Path;
 
 use corelog_client::{Position, ReaderOptions, ResetPolicy};
+use corelog_node::Formation;
+use corelog_node::Stranded;
 use corelog_protocol::messages::Formats;
 use corelog_protocol::{ConsensusGroupId, NodeId};
-use corelog_shard::Formation;
-use corelog_shard::offline::Stranded;
 use corelog_tests::DATA_DIR;
 
 use super::site::*;

@@ -3,9 +3,9 @@
 use std::path::Path;
 
 use corelog_client::ReaderOptions;
+use corelog_node::NodeError;
+use corelog_node::{OfflineError, Resharded, reshard};
 use corelog_runtime::Io;
-use corelog_shard::NodeError;
-use corelog_shard::offline::{OfflineError, Resharded, reshard};
 use corelog_store::KIND_LOST;
 use corelog_tests::{DATA_DIR, World};
 

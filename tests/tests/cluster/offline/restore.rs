@@ -1,7 +1,7 @@
 //! Restoring a stopped cluster from a copy of its directories.
 
+use corelog_node::Formation;
 use corelog_protocol::NodeId;
-use corelog_shard::Formation;
 
 use super::disks::Files;
 use super::site::*;

@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
+use corelog_node::inspect_identity;
 use corelog_protocol::NodeId;
-use corelog_shard::inspect_identity;
 use corelog_tests::DATA_DIR;
 
 use super::disks::Files;

@@ -6,7 +6,7 @@ use std::ops::{Deref, DerefMut};
 use std::rc::Rc;
 
 use corelog_client::{ConsumerOptions, Message, ProducerOptions, ReaderOptions, Record, ResetPolicy, Result};
-use corelog_shard::Tuning;
+use corelog_node::Tuning;
 use corelog_tests::{Job, World, sleep};
 
 pub use crate::scenarios::stage::{GROUP, TOPIC, millis, secs};

@@ -1,7 +1,7 @@
 //! Rolling upgrades from format 1 to format 2.
 
+use corelog_node::Tuning;
 use corelog_protocol::messages::Formats;
-use corelog_shard::Tuning;
 
 use super::site::*;
 

@@ -1,7 +1,7 @@
 //! Reads write nothing, and a deposed leader gives no answer on which a client would act.
 
 use corelog_client::ConsumerOptions;
-use corelog_protocol::messages::{Claim, FetchFrom, FindOffsets, Landmark, PartitionCall, ReadCommitted, Trim};
+use corelog_protocol::messages::{Claim, FetchFrom, FetchOffsets, FindOffsets, OffsetSpec, PartitionCall, Trim};
 use corelog_protocol::{ErrorCode, Offset, Term, Timestamp};
 use corelog_tests::Wire;
 
@@ -42,7 +42,7 @@ fn a_thousand_descriptions_of_a_group_write_nothing() {
     for offset in 3..1003 {
         assert_eq!(stage.group().partitions.iter().map(|partition| partition.lag).sum::<u64>(), 5);
         if offset % 10 == 0 {
-            stage.ask_on(&mut wire, ReadCommitted { consumer_group, partitions: one(group, ()) }).unwrap();
+            stage.ask_on(&mut wire, FetchOffsets { consumer_group, partitions: one(group, ()) }).unwrap();
             let beyond = one(group, FetchFrom { offset: Offset(offset), ..FROM_START });
             stage.ask_on(&mut wire, fetch_request(beyond, 1)).unwrap_err();
         }
@@ -71,10 +71,10 @@ fn a_deposed_leader_does_not_repeat_that_an_offset_is_beyond_the_end() {
 #[test]
 fn a_deposed_leader_gives_no_end_and_refuses_no_trim_for_lying_beyond_it() {
     let places = [
-        Landmark::End,
-        Landmark::Offset(Offset(11)),
-        Landmark::Time(Timestamp(i64::MAX)),
-        Landmark::AfterTerm(Term(1)),
+        OffsetSpec::End,
+        OffsetSpec::Offset(Offset(11)),
+        OffsetSpec::Time(Timestamp(i64::MAX)),
+        OffsetSpec::AfterTerm(Term(1)),
     ];
     for place in places.map(Some).into_iter().chain([None]) {
         let stage = stage(4);

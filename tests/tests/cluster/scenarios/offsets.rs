@@ -1,7 +1,7 @@
 //! Committed offsets: what they cover, and what becomes of them.
 
 use corelog_client::{ConsumerOptions, ErrorKind, Event, Position, ResetPolicy, TopicOptions, TopicPartition};
-use corelog_protocol::messages::{Progress, ReadCommitted};
+use corelog_protocol::messages::{FetchOffsets, Progress};
 use corelog_protocol::{ConsumerGroupId, ErrorCode, Offset, ServerError};
 use corelog_tests::Wire;
 
@@ -19,9 +19,9 @@ fn partly_read(seed: u64) -> Stage {
     stage
 }
 
-fn read_committed(stage: &Stage) -> ReadCommitted {
+fn read_committed(stage: &Stage) -> FetchOffsets {
     let consumer_group = ConsumerGroupId(stage.group().info.id);
-    ReadCommitted { consumer_group, partitions: one(stage.placement(TOPIC, 0).group, ()) }
+    FetchOffsets { consumer_group, partitions: one(stage.placement(TOPIC, 0).group, ()) }
 }
 
 #[test]
@@ -98,7 +98,7 @@ fn with_the_failing_policy_a_purged_offset_is_an_error_until_the_application_see
 }
 
 /// Asks every node as fast as it answers, until one serves. Returns how many said to retry.
-fn refusals_before_the_right_offset(stage: &Stage, read: &ReadCommitted) -> u32 {
+fn refusals_before_the_right_offset(stage: &Stage, read: &FetchOffsets) -> u32 {
     let attempt = async |node| -> Option<Result<Progress, ServerError>> {
         let (mut wire, _) = Wire::connect(&stage.io(), &stage.address(node), None).await.ok()?;
         Some(wire.try_call(read.clone()).await.ok()?.and_then(|mut outcomes| outcomes.partitions.remove(0)))

@@ -5,10 +5,10 @@ use std::ops::Deref;
 use std::time::Duration;
 
 use corelog_client::{Client, ClientOptions, Consumer, ConsumerOptions, GroupStatus, ProducerOptions, Record};
+use corelog_node::Tuning;
 use corelog_protocol::frame::Payload;
 use corelog_protocol::messages::{DescribeShard, Part, PartitionCall, Produce, ShardReport, WriteId};
 use corelog_protocol::{Call, ClientId, ConsensusGroupId, ErrorCode, QualifiedName, ServerError};
-use corelog_shard::Tuning;
 use corelog_tests::{Application, Caller, Wire, World};
 
 pub const TOPIC: &str = "orders";

@@ -4,10 +4,10 @@ use std::ops::Deref;
 use std::time::Duration;
 
 use corelog_client::{Client, ClientOptions, Credentials};
+use corelog_node::Tuning;
 use corelog_protocol::frame::Payload;
 use corelog_protocol::messages::*;
 use corelog_protocol::{Call, ConsensusGroupId, Epoch, Offset, Reply, ServerError};
-use corelog_shard::Tuning;
 use corelog_tests::{Wire, World, batch, password_of};
 
 use crate::scenarios::stage::{name, one};

@@ -1,9 +1,9 @@
 //! A user that takes all it can of a shard leaves enough for another, without any quota on connections or memory.
 
 use bytes::Bytes;
+use corelog_node::Tuning;
 use corelog_protocol::ErrorCode;
 use corelog_protocol::messages::{DescribeCluster, JoinConsumerGroup, Quotas, SyncConsumerGroup};
-use corelog_shard::Tuning;
 use corelog_tests::{World, password_of};
 
 use super::house::*;

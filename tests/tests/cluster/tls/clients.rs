@@ -1,9 +1,9 @@
 //! TLS on the ports for clients.
 
 use corelog_client::{ProducerOptions, ReaderOptions, Record, TopicOptions};
+use corelog_node::KafkaConfig;
 use corelog_protocol::ErrorCode;
 use corelog_protocol::messages::DescribeCluster;
-use corelog_shard::KafkaConfig;
 use corelog_tests::tls::{Authority, Socket};
 
 use super::site::{Site, frame, hello, host, last_error};

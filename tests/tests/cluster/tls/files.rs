@@ -1,6 +1,6 @@
 //! What a node says of PEM files that it cannot use.
 
-use corelog_shard::{ClusterSecret, Pem, PemPart, Security, Tls};
+use corelog_node::{ClusterSecret, Pem, PemPart, Security, Tls};
 use corelog_tests::tls::Authority;
 
 #[test]

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
+use corelog_node::Formation;
 use corelog_protocol::frame::{FrameWriter, Header, Kind};
 use corelog_protocol::{ErrorCode, Reply, Revision, ServerError};
 use corelog_runtime::sim::SimListener;
 use corelog_runtime::{Io, Listener};
-use corelog_shard::Formation;
 use corelog_tests::keep_warnings;
 use corelog_tests::tls::{Authority, Certificate, Socket, relay};
 

@@ -4,11 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use corelog_client::{Client, ClientOptions};
+use corelog_node::{ClusterSecret, Tls};
 use corelog_protocol::frame::{FrameReader, FrameWriter, VERSION};
 use corelog_protocol::messages::Hello;
 use corelog_protocol::{Reply, Request, Revision, ServerError};
 use corelog_runtime::{Io, Listener};
-use corelog_shard::{ClusterSecret, Tls};
 use corelog_tests::tls::{Authority, Certificate, Socket, relay};
 use corelog_tests::{World, keep_warnings, warnings};
 use rustls::ClientConfig;

@@ -10,14 +10,14 @@ pub(crate) mod layouts;
 mod roster;
 mod sessions;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use corelog_protocol::messages::{
     ClassicHeartbeat, ConsumerGroupSummary, JoinClassicGroup, LeaveClassicGroup, PrepareCommit, RecordGeneration,
     SyncClassicGroup,
 };
-use corelog_protocol::{QualifiedName, Reply, Revision, UserId};
+use corelog_protocol::{DeadlineQueue, QualifiedName, Reply, Revision, UserId};
 
 use self::assembly::Assembly;
 pub(crate) use self::generation::Generation;
@@ -30,7 +30,7 @@ use crate::{Result, View};
 /// Every waiter comes back exactly once: in an [`Effect`], or from [`ClassicGroups::into_waiting`].
 pub struct ClassicGroups<W> {
     groups: BTreeMap<QualifiedName, Assembly<W>>,
-    timers: BTreeSet<(Duration, QualifiedName)>,
+    timers: DeadlineQueue<QualifiedName>,
     weight: usize,
     /// The parts of it that count against each user.
     shares: BTreeMap<UserId, usize>,
@@ -79,7 +79,7 @@ enum Step {
 impl<W> ClassicGroups<W> {
     /// The groups as the log has them, with every deadline started afresh. The view must hold an entry of the
     /// leader's own term.
-    pub fn afresh(view: &View, now: Duration) -> Self {
+    pub fn new(view: &View, now: Duration) -> Self {
         let (groups, timers, shares, effects) = Default::default();
         let mut all = Self { groups, timers, weight: 0, shares, took_office: view.revision, ids_given: 0, effects };
         for group in view.groups.iter().filter(|group| group.classic.is_some()) {
@@ -138,7 +138,7 @@ impl<W> ClassicGroups<W> {
 
     /// Acts on the deadlines that have passed.
     pub fn expire(&mut self, view: &View, now: Duration) {
-        while let Some((_, name)) = self.timers.first().filter(|(at, _)| *at <= now).cloned() {
+        while let Some(name) = self.timers.pop_due(now) {
             self.step(&name, view, now, Assembly::expire);
         }
     }
@@ -150,7 +150,7 @@ impl<W> ClassicGroups<W> {
 
     /// When [`ClassicGroups::expire`] may next have work.
     pub fn deadline(&self) -> Option<Duration> {
-        self.timers.first().map(|(at, _)| *at)
+        self.timers.next()
     }
 
     /// Corrects a summary's state for a rebalance that is under way.
@@ -220,9 +220,7 @@ impl<W> ClassicGroups<W> {
         self.weight -= group.weight();
         let share = self.shares.remove(&group.payer).unwrap_or(0) - group.weight();
         self.shares.extend((share > 0).then_some((group.payer, share)));
-        if let Some(due) = group.due {
-            self.timers.remove(&(due, name));
-        }
+        self.timers.remove(&name);
         Some(group)
     }
 
@@ -230,7 +228,7 @@ impl<W> ClassicGroups<W> {
         if !group.is_vacant() {
             self.weight += group.weight();
             *self.shares.entry(group.payer).or_default() += group.weight();
-            self.timers.extend(group.due.map(|due| (due, group.name.clone())));
+            group.due.into_iter().for_each(|due| self.timers.set(group.name.clone(), due));
             self.groups.insert(group.name.clone(), group);
         }
     }

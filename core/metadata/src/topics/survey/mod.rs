@@ -29,7 +29,7 @@ type Steps = Vec<(ConsensusGroupId, Step)>;
 
 /// The metadata leader's place in its round of the partitions.
 #[derive(Debug, Default)]
-pub struct Survey {
+pub struct PlacementPlanner {
     /// What the last slice was planned against.
     seen: Option<(Revision, Health, bool)>,
     /// The placement at the start of the last lap, and when new or deleted partitions may start the next.
@@ -49,8 +49,8 @@ struct Lap {
     handovers: Handovers,
 }
 
-impl Survey {
-    /// Whether [`Survey::advance`] has more to look at, even if nothing changes.
+impl PlacementPlanner {
+    /// Whether [`PlacementPlanner::advance`] has more to look at, even if nothing changes.
     pub fn is_busy(&self) -> bool {
         self.lap.is_some() || self.again
     }

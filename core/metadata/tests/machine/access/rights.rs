@@ -46,7 +46,7 @@ fn a_scope_covers_what_it_names_and_no_more() {
     ];
     for (number, (grant, denied)) in cases.into_iter().enumerate() {
         let user = world.add_user(&number.to_string(), &[grant]);
-        let find = FindOffsets { partitions: topics.map(|topic| part(&world, topic, Landmark::End)).into() };
+        let find = FindOffsets { partitions: topics.map(|topic| part(&world, topic, OffsetSpec::End)).into() };
         assert_eq!(refused(&world, user, find), Vec::from_iter(denied.iter().map(|at| (*at, Denied))), "{grant}");
     }
 }
@@ -59,7 +59,7 @@ fn a_refusal_tells_nothing_of_what_is_hidden() {
         |topic| world.send(ada, |_| DescribeTopic { name: name(topic), known: Revision(0) }).unwrap_err();
     assert_eq!(describe("shop/z").message.replace("shop/z", "none/y"), describe("none/y").message);
 
-    let find = FindOffsets { partitions: vec![part(&world, "shop/z", Landmark::End)] };
+    let find = FindOffsets { partitions: vec![part(&world, "shop/z", OffsetSpec::End)] };
     let mut errors: Vec<_> =
         world.view().authorize(ada, &find.into(), NOW).unwrap().into_iter().map(|it| it.1).collect();
     let join = JoinConsumerGroup { name: name("shop/a"), ..world.join_request(&[]) };

@@ -9,7 +9,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use corelog_runtime::{Doorbell, Io};
 use corelog_store::{
-    Base, Config, Entry, Event, From, KIND_LOST, LogId, Read, ReadError, ReadId, Records, RecoveredLog, Round,
+    Base, Config, Entry, Event, KIND_LOST, LogId, Read, ReadError, ReadFrom, ReadId, Records, RecoveredLog, Round,
     Snapshot, Store,
 };
 use fastrand::Rng;
@@ -280,14 +280,14 @@ impl<'a> Run<'a> {
         let offset = random.u64(..2 * log.entries.len() as u64 + 5);
         let time = index as i64 + 10;
         let from = [
-            From::Index(index),
-            From::RecordsAt(index),
-            From::Offset(offset),
-            From::RecordTime(time),
-            From::LoggedTime(time),
+            ReadFrom::Index(index),
+            ReadFrom::RecordsAt(index),
+            ReadFrom::Offset(offset),
+            ReadFrom::RecordTime(time),
+            ReadFrom::LoggedTime(time),
         ];
         // Where damage hides the sizes of entries, the newest bytes start early.
-        let newest = From::Newest(random.u64(..20_000));
+        let newest = ReadFrom::Newest(random.u64(..20_000));
         let from = if !self.faulty && random.u8(..5) == 0 { newest } else { random.choice(from).unwrap() };
         let through_index = if random.bool() { log.last_index() } else { random.u64(..=log.last_index()) };
         let max_bytes = random.choice([0, 3000, usize::MAX]).unwrap();
@@ -367,7 +367,7 @@ impl<'a> Run<'a> {
         let mut found = Vec::new();
         while first + found.len() as u64 <= last {
             let next = first + found.len() as u64;
-            match self.rig.read(id, From::Index(next), usize::MAX) {
+            match self.rig.read(id, ReadFrom::Index(next), usize::MAX) {
                 Ok(entries) => found.extend(entries.into_iter().filter(|entry| entry.index <= last).map(Some)),
                 Err(ReadError::Damaged { last_index, .. }) if !self.rotten.is_empty() => {
                     found.extend((next..=last_index.min(last)).map(|_| None));

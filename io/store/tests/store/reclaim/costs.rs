@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use corelog_store::{Config, Entry, Event, From, LogId, Read};
+use corelog_store::{Config, Entry, Event, LogId, Read, ReadFrom};
 
 use super::reclaiming;
 use crate::rig::{Rig, entry};
@@ -109,7 +109,7 @@ fn cold_reads_of_neighbours_share_requests_and_leave_the_cache_alone() {
     let mut rig = interleaved(&logs, 10);
     let before = rig.store.stats();
     logs.iter()
-        .for_each(|log| assert!(matches!(rig.store.read(*log, From::Index(1), 8, usize::MAX), Read::Pending(_))));
+        .for_each(|log| assert!(matches!(rig.store.read(*log, ReadFrom::Index(1), 8, usize::MAX), Read::Pending(_))));
     let events = rig.run(|_, events| events.iter().filter(|event| matches!(event, Event::Read { .. })).count() == 96);
     assert!(
         events.iter().all(|event| !matches!(event, Event::Read { result, .. } if result.as_ref().unwrap().len() != 8))
@@ -117,7 +117,7 @@ fn cold_reads_of_neighbours_share_requests_and_leave_the_cache_alone() {
     let (requests, bytes) =
         (rig.store.stats().disk_reads - before.disk_reads, rig.store.stats().read_bytes - before.read_bytes);
     assert!(requests < 96 * 8 / 2 && bytes < 96 * 8 * 12_500, "{requests}, {bytes}");
-    assert!(logs.iter().all(|log| matches!(rig.store.read(*log, From::Index(10), 10, usize::MAX), Read::Ready(_))));
+    assert!(logs.iter().all(|log| matches!(rig.store.read(*log, ReadFrom::Index(10), 10, usize::MAX), Read::Ready(_))));
 }
 
 #[test]
@@ -126,7 +126,7 @@ fn a_reader_that_goes_on_in_order_is_read_ahead_for() {
     let mut rig = interleaved(&logs, 80);
     for first in (1..40).step_by(4) {
         let requests = rig.store.stats().disk_reads;
-        let id = match rig.store.read(logs[1], From::Offset(10 * first), 80, 4 * 10_033) {
+        let id = match rig.store.read(logs[1], ReadFrom::Offset(10 * first), 80, 4 * 10_033) {
             Read::Pending(id) => id,
             Read::Ready(_) => panic!("it was cached"),
         };

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use corelog_store::{Base, Config, Event, From, KIND_LOST, Read, ReadError, Snapshot};
+use corelog_store::{Base, Config, Event, KIND_LOST, Read, ReadError, ReadFrom, Snapshot};
 
 use super::{kept, reclaiming, sized};
 use crate::rig::{A, B, Rig, entries, entry};
@@ -46,7 +46,9 @@ fn readers_during_a_rewrite_get_what_was_written() {
     while rig.store.stats().rewritten_bytes < 30 * 3900 || rig.store.stats().removed_files < 8 {
         assert!(reads < 2000, "{:?}", rig.store.stats());
         let first = 1 + reads % 35;
-        let Read::Pending(id) = rig.store.read(A, From::Index(first), first + 5, usize::MAX) else { unreachable!() };
+        let Read::Pending(id) = rig.store.read(A, ReadFrom::Index(first), first + 5, usize::MAX) else {
+            unreachable!()
+        };
         let mut result = None;
         while result.is_none() {
             result = rig.serve(Duration::from_millis(1)).pop().map(|event| match event {
@@ -68,7 +70,7 @@ fn a_rewrite_puts_the_entries_of_a_log_side_by_side() {
     let copy = rig.inspect().files.into_iter().find(|file| file.name.ends_with(".rewritten")).unwrap();
     assert!((200 * 40..=copy.bytes).contains(&copy.live_bytes.unwrap()));
     let reads = rig.store.stats().disk_reads;
-    assert_eq!(rig.read(A, From::Index(1), 50 * 100).unwrap()[..90], entries(A, 1..=90));
+    assert_eq!(rig.read(A, ReadFrom::Index(1), 50 * 100).unwrap()[..90], entries(A, 1..=90));
     assert!(rig.store.stats().disk_reads - reads <= 4);
 }
 
@@ -141,7 +143,7 @@ fn patches_and_placeholders_survive_a_rewrite() {
     let mut rig = Rig::mixed(reclaiming());
     for index in [3, 9] {
         rig.rot(A, index);
-        assert!(rig.read(A, From::Index(index), 0).is_err());
+        assert!(rig.read(A, ReadFrom::Index(index), 0).is_err());
     }
     rig.store.repair(A, kept([3]));
     rig.store.accept_loss(A, 9, 9);

@@ -1,0 +1,14 @@
+//! Who a client is and what it may do: logins, authorization, the audit log and quotas.
+
+mod audit;
+mod authorizer;
+mod lease;
+mod login;
+mod quotas;
+
+pub(crate) use self::authorizer::Authorizer;
+pub use self::login::Accepted;
+pub use self::login::LoginAttempt;
+pub use self::login::LoginLimiter;
+pub use self::login::{LoginStatus, Logins};
+pub(crate) use self::quotas::{CountedConnection, QuotaTable, RateLimiter, UserQuota};

@@ -1,0 +1,69 @@
+//! The shard, as the adapter asks things of it.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use corelog_kafka::{Broker, Pending};
+use corelog_metadata::View;
+use corelog_protocol::{ErrorCode, NodeId, Plane, Reply, Request, ServerError};
+use corelog_runtime::Io;
+
+use crate::connections::local::LocalConnection;
+use crate::context::{ClusterWatch, is_read};
+use crate::routing::LeaderRouter;
+
+/// How long an answer of the metadata leader is held back for the shard's own view.
+const VIEW_WAIT: Duration = Duration::from_secs(1);
+
+pub(super) struct ShardBroker<I> {
+    pub io: I,
+    pub cluster: ClusterWatch,
+    pub leaders: Rc<LeaderRouter<I>>,
+    pub local: Rc<LocalConnection>,
+}
+
+impl<I: Io> Broker for ShardBroker<I> {
+    fn call(&self, request: Request) -> Pending<Result<Reply, ServerError>> {
+        if request.operation().plane() != Plane::Metadata {
+            return Box::pin(self.local.call(request));
+        }
+        let (only_reads, answer) = (is_read(request.operation()), self.local.call(request));
+        let (io, cluster, local) = (self.io.clone(), self.cluster.clone(), self.local.clone());
+        Box::pin(async move {
+            let answer = answer.await;
+            let is_behind = cluster.wait_for(local.seen(), &io, io.now() + VIEW_WAIT).await.is_none();
+            // The adapter completes a read from the view, where a topic that is yet to come would seem not to exist.
+            if only_reads && answer.is_ok() && is_behind {
+                let text = "the node has not caught up with the cluster's metadata; retry shortly";
+                return Err(ServerError::new(ErrorCode::Unavailable, text));
+            }
+            answer
+        })
+    }
+
+    fn call_leaders(&self, request: Request, patience: Duration) -> Pending<(Reply, Vec<NodeId>)> {
+        let (leaders, local) = (self.leaders.clone(), self.local.clone());
+        Box::pin(async move { leaders.call(request, patience, |node, share| local.call_at(node, share)).await })
+    }
+
+    fn view(&self) -> Rc<View> {
+        self.cluster.current().expect("a connection is admitted only once the view is current")
+    }
+
+    fn is_alive(&self, node: NodeId) -> bool {
+        self.cluster.is_linked(node)
+    }
+
+    fn now(&self) -> Duration {
+        self.io.now()
+    }
+
+    fn sleep_until(&self, deadline: Duration) -> Pending<()> {
+        let io = self.io.clone();
+        Box::pin(async move { io.sleep_until(deadline).await })
+    }
+
+    fn random(&self) -> u64 {
+        self.io.random()
+    }
+}

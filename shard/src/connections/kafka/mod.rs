@@ -1,0 +1,148 @@
+//! The host of the Kafka port. Each connection is a task on a shard, and a client of that shard like any other.
+
+mod broker;
+mod sasl;
+mod sockets;
+
+use std::cell::Cell;
+use std::future::poll_fn;
+use std::pin::pin;
+use std::rc::Rc;
+use std::task::Poll;
+use std::time::Duration;
+
+use corelog_kafka::{Context, Frames, Settings, log_in, serve_connection};
+use corelog_net::{Handshake, MaybeTlsStream, PendingConnections};
+use corelog_protocol::{Principal, Revision};
+use corelog_runtime::{Io, Stream};
+
+use self::broker::ShardBroker;
+use self::sockets::{AdmittedSocket, PreLoginSocket};
+use super::registry::ConnectionRegistry;
+use crate::auth::Logins;
+use crate::config::DescriptorBudget;
+use crate::context::ClusterWatch;
+use crate::routing::LeaderRouter;
+use crate::shared::NodeShared;
+
+/// Some clients drop a refusal that comes together with the end of the socket, and so do not show why they failed.
+const LINGER: Duration = Duration::from_millis(200);
+/// A shard logs one closed connection in this time, since clients can cause any number.
+const REPORT_PAUSE: Duration = Duration::from_secs(1);
+
+/// What the Kafka connections of one shard share.
+pub(crate) struct KafkaHost<I: Io> {
+    io: I,
+    registry: ConnectionRegistry,
+    cluster: ClusterWatch,
+    leaders: Rc<LeaderRouter<I>>,
+    settings: Settings,
+    logins: Rc<Logins<I>>,
+    pending: Rc<PendingConnections>,
+    /// Whether the node's own settings ask for logins, whatever the metadata says.
+    secured: bool,
+    handshake_timeout: Duration,
+    report_at: Cell<Duration>,
+}
+
+impl<I: Io> KafkaHost<I> {
+    /// `pending_logins` is how many connections may be waiting for their login.
+    pub fn new(
+        io: I,
+        shared: &NodeShared,
+        logins: Rc<Logins<I>>,
+        cluster: ClusterWatch,
+        registry: ConnectionRegistry,
+        pending_logins: usize,
+    ) -> Rc<Self> {
+        let config = &shared.config;
+        let pending_logins = pending_logins.min(DescriptorBudget::new(config, shared.shards).kafka_logins());
+        Rc::new(Self {
+            logins,
+            leaders: Rc::new(LeaderRouter::new(io.clone(), config.node, cluster.clone())),
+            cluster,
+            settings: Settings {
+                node: config.node,
+                create_topics: config.kafka.as_ref().is_some_and(|kafka| kafka.create_topics),
+            },
+            pending: PendingConnections::new(pending_logins),
+            secured: config.security.root.is_some(),
+            handshake_timeout: config.tuning.handshake_timeout,
+            report_at: Cell::default(),
+            io,
+            registry,
+        })
+    }
+
+    /// Serves a socket of which nothing has been read.
+    pub fn adopt(self: &Rc<Self>, channel: MaybeTlsStream<I>) {
+        let mut handshake = Handshake::new(&self.io, channel, 0, self.handshake_timeout);
+        // One that is admitted at once must not be sent away for those that came with it.
+        if self.requires_login() != Some(false) {
+            handshake.wait_on(&self.pending);
+        }
+        let host = self.clone();
+        self.io.spawn(async move {
+            let source = handshake.source();
+            if let Err(reason) = host.serve(handshake).await
+                && host.io.now() >= host.report_at.get()
+            {
+                host.report_at.set(host.io.now() + REPORT_PAUSE);
+                tracing::warn!("the Kafka port has closed {source}: {reason:?}");
+            }
+        });
+    }
+
+    /// Each stage is boxed, so that a connection holds the memory of only the one that it is in.
+    async fn serve(&self, handshake: Handshake<I>) -> Result<(), String> {
+        let mut frames = Frames::default();
+        let admitted = Box::pin(handshake.unless_over(self.admit(&handshake, &mut frames))).await;
+        let Some(Ok(Some(principal))) = admitted else {
+            handshake.channel().shutdown();
+            return admitted.transpose().map(drop);
+        };
+        let (channel, _) = handshake.finish();
+        let outcome = Box::pin(self.talk(&channel, frames, principal)).await;
+        channel.shutdown();
+        outcome
+    }
+
+    /// `None` until the node has caught up.
+    fn requires_login(&self) -> Option<bool> {
+        self.cluster.current().map(|view| self.secured || view.requires_login())
+    }
+
+    async fn admit(&self, handshake: &Handshake<I>, frames: &mut Frames) -> Result<Option<Principal>, String> {
+        self.cluster.wait_for(Revision(0), &self.io, self.io.now() + self.handshake_timeout).await;
+        let Some(requires_login) = self.requires_login() else { return Ok(None) };
+        if !requires_login {
+            return Ok(Some(Principal::NODE));
+        }
+        let mut attempt = self.logins.begin(handshake.channel().peer_ip(), "kafka");
+        let login = log_in(&PreLoginSocket(handshake.channel()), frames, &mut attempt).await;
+        if let Ok(None) = login {
+            self.io.sleep_until(self.io.now() + LINGER).await;
+        }
+        login.map_err(|fault| fault.to_string())
+    }
+
+    async fn talk(&self, channel: &MaybeTlsStream<I>, frames: Frames, principal: Principal) -> Result<(), String> {
+        let local = Rc::new(self.registry.open(principal).map_err(|error| error.message)?);
+        channel.admit();
+        let broker = ShardBroker {
+            io: self.io.clone(),
+            cluster: self.cluster.clone(),
+            leaders: self.leaders.clone(),
+            local: local.clone(),
+        };
+        let cx = Context::new(Box::new(broker), self.settings, principal.user);
+        let socket = AdmittedSocket::new(channel, &local);
+        let (mut conversation, mut end) = (pin!(serve_connection(&socket, frames, &cx)), pin!(local.ended()));
+        // The end comes first, so that nothing more is answered to a user whose login has been revoked.
+        poll_fn(|task| match end.as_mut().poll(task) {
+            Poll::Ready(reason) => Poll::Ready(Err(reason.message)),
+            Poll::Pending => conversation.as_mut().poll(task).map_err(|fault| fault.to_string()),
+        })
+        .await
+    }
+}

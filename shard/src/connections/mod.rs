@@ -1,0 +1,173 @@
+//! Client connections: who has one, which requests are taken in, and what each user may hold of the shard.
+
+mod admission;
+mod connection;
+mod kafka;
+mod local;
+mod logins;
+mod registry;
+mod tenant;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+use std::time::Duration;
+
+use corelog_net::{FramedConnection, MaybeTlsStream, ReadyQueue};
+use corelog_protocol::frame::{FrameReader, VERSION_2};
+use corelog_protocol::{DeadlineQueue, Principal, Reply, Revision, Timestamp, UserId, limits};
+use corelog_runtime::{Doorbell, Io};
+
+use self::connection::{Connection, Transport};
+pub(crate) use self::kafka::KafkaHost;
+use self::registry::ConnectionRegistry;
+use self::tenant::Tenant;
+use crate::auth::QuotaTable;
+use crate::config::{Budgets, Tuning};
+use crate::context::{ClusterWatch, login_revision};
+use crate::metrics::{AuthCounters, QueueUsage, RequestStats};
+
+/// One connection's unanswered requests and unread replies. At this, its socket is paused.
+const CONNECTION_BYTES: usize = 32 << 20;
+
+pub(crate) struct Connections<I: Io> {
+    clock: I,
+    pub requests: RequestStats,
+    pub auth_counters: AuthCounters,
+    registry: ConnectionRegistry,
+    connections: BTreeMap<u64, Connection<I>>,
+    ready: Rc<ReadyQueue<u64>>,
+    /// The connection whose turn it is, and how many more requests it may send in it.
+    turn: Option<(u64, usize)>,
+    /// Each user's connections that have a produce waiting for room.
+    held: BTreeMap<UserId, (Rc<Tenant>, BTreeSet<u64>)>,
+    /// Connections whose next request waits for its user's quota, by when it may pass.
+    throttled: DeadlineQueue<u64>,
+    /// While it does, no room will come, so clients are sent elsewhere instead of being kept waiting.
+    pub disk_hangs: bool,
+    producing: usize,
+    budgets: Budgets,
+    stall_timeout: Duration,
+    /// Those of the last view that was current.
+    revision: Revision,
+    access_revision: Option<Revision>,
+    /// No login can have ended before this, unless the users change.
+    review_at: Timestamp,
+    /// The last connection whose login has been looked at.
+    reviewed: u64,
+}
+
+impl<I: Io> Connections<I> {
+    pub fn new(
+        clock: I,
+        bell: Doorbell,
+        cluster: ClusterWatch,
+        tuning: &Tuning,
+        budgets: Budgets,
+        quotas: QuotaTable,
+    ) -> Self {
+        let ready = ReadyQueue::new(bell);
+        Self {
+            clock,
+            requests: RequestStats::default(),
+            auth_counters: AuthCounters::default(),
+            registry: ConnectionRegistry::new(cluster, ready.clone(), quotas, &budgets),
+            connections: BTreeMap::new(),
+            ready,
+            turn: None,
+            held: BTreeMap::new(),
+            throttled: DeadlineQueue::default(),
+            disk_hangs: false,
+            producing: 0,
+            budgets,
+            stall_timeout: tuning.stall_timeout,
+            revision: Revision(0),
+            access_revision: None,
+            review_at: logins::AT_ONCE,
+            reviewed: 0,
+        }
+    }
+
+    pub fn registry(&self) -> &ConnectionRegistry {
+        &self.registry
+    }
+
+    /// Adopts a socket. The request that ends a client's handshake is answered with `welcome`, if there is a place
+    /// for the client. A socket without one is a node's.
+    pub fn adopt(
+        &mut self,
+        io: &I,
+        stream: MaybeTlsStream<I>,
+        mut reader: FrameReader,
+        welcome: Option<(Principal, u64, u8, Reply)>,
+    ) {
+        reader.set_limit(limits::FRAME_BYTES);
+        let (permit, refusal) = match welcome.as_ref().map(|(principal, ..)| self.registry.permit(*principal)) {
+            Some(Ok(permit)) => (permit, None),
+            other => (self.registry.spare_permit(), other.and_then(Result::err)),
+        };
+        let framed = FramedConnection::open(io, stream, reader, self.registry.flow_control(&permit));
+        let is_node = welcome.is_none();
+        if let Some((_, id, version, welcome)) = welcome {
+            let (operation, is_refused) = (welcome.operation() as u16, refusal.is_some());
+            let answer = refusal.map_or(Ok(welcome), Err);
+            self.requests.count(operation, answer.as_ref(), Duration::ZERO);
+            // A client that has logged in goes on to other nodes, which must know its user too.
+            framed.send(|out| {
+                out.set_tagged_fields(version >= VERSION_2);
+                Reply::write(answer, operation, id, login_revision(permit.principal), out);
+            });
+            if is_refused {
+                framed.finish();
+            }
+        }
+        self.insert(Connection::new(Transport::Socket(framed), permit, is_node));
+    }
+
+    pub fn count(&self) -> usize {
+        self.connections.len()
+    }
+
+    /// The memory that clients hold, beside each budget. `backlog` is what the disk has yet to write.
+    pub fn queues(&self, backlog: usize) -> Vec<QueueUsage> {
+        let queue = |name, bytes: usize, limit: usize| QueueUsage { name, bytes: bytes as u64, limit: limit as u64 };
+        vec![
+            queue("frames", self.registry.buffers().receive.bytes(), self.budgets.frames),
+            queue("produce", self.producing.max(backlog), self.budgets.produce),
+            queue("requests", self.registry.requests().taken.get(), self.budgets.requests),
+            queue("replies", self.registry.buffers().unsent(), self.budgets.replies),
+        ]
+    }
+
+    /// Whether a produce waits for room.
+    pub fn has_paused(&self) -> bool {
+        !self.held.is_empty()
+    }
+
+    /// When a quota next lets a request pass.
+    pub fn deadline(&self) -> Option<Duration> {
+        self.throttled.next()
+    }
+
+    /// Disconnects clients that hold memory and make no progress.
+    pub fn drop_stalled(&mut self, now: Duration) {
+        self.connections.retain(|_, client| client.check_stalls(self.stall_timeout, self.budgets.replies, now));
+        self.throttled.retain(|id| self.connections.contains_key(id));
+        self.registry.tidy();
+    }
+
+    fn adopt_local(&mut self) {
+        while let Some((permit, local)) = self.registry.take_opened() {
+            self.insert(Connection::new(Transport::Local(local), permit, false));
+        }
+    }
+
+    fn insert(&mut self, client: Connection<I>) {
+        self.connections.insert(client.permit.id, client);
+    }
+}
+
+impl<I: Io> Drop for Connections<I> {
+    fn drop(&mut self) {
+        self.registry.close();
+    }
+}

@@ -1,0 +1,269 @@
+//! What the metadata leader holds for one term: the writes under way, the members' sessions, and its survey of
+//! the placement.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use corelog_metadata::{Change, Command, Plan, View, allocates};
+use corelog_protocol::messages::{AccessConfirmed, AdvanceClock, EnrollNode};
+use corelog_protocol::{ErrorCode, Index, Principal, Reply, Request, Revision, ServerError, Slot, Term};
+use corelog_runtime::Io;
+
+use super::balancer::Balancer;
+use super::fair_queue::FairQueue;
+use super::kafka_groups::KafkaGroups;
+use super::reads::PendingReads;
+use super::replica::{KIND_COMMAND, MetadataReplica};
+use super::sessions::Sessions;
+use super::{GROUP, space};
+use crate::context::{Answers, Call, Origin, ShardContext};
+use crate::raft::{HostedReplica, MultiRaft};
+
+/// The loop runs at least once a heartbeat. After a gap this long it was we who were away, not the members.
+const OWN_PAUSE: Duration = Duration::from_millis(600);
+
+/// What one `AdvanceClock` stands for.
+const HOUR: Duration = Duration::from_secs(60 * 60);
+
+type Group = MultiRaft<MetadataReplica>;
+
+pub(super) struct ActiveController {
+    pub term: Term,
+    /// Who is answered when an index is applied, in order.
+    waiters: VecDeque<(Index, Origin)>,
+    /// The entry that takes ids from the counters, if one is under way. Ids are planned against applied state, so
+    /// the next such request waits for it.
+    allocating: Option<Index>,
+    queued: FairQueue,
+    unconfirmed: PendingReads,
+    sessions: Sessions,
+    kafka: KafkaGroups,
+    balancer: Balancer,
+    last_round: Duration,
+    /// When the metadata's clock is next advanced, while it needs that.
+    hour_ends: Option<Duration>,
+    groups_deleted: u64,
+}
+
+impl ActiveController {
+    pub fn take(term: Term, view: &View, balance: bool, now: Duration) -> Self {
+        let (waiters, queued) = Default::default();
+        Self {
+            term,
+            waiters,
+            allocating: None,
+            queued,
+            unconfirmed: PendingReads::default(),
+            sessions: Sessions::new(view, now),
+            kafka: KafkaGroups::new(term, view, now),
+            balancer: Balancer::new(balance),
+            last_round: now,
+            hour_ends: None,
+            groups_deleted: view.groups_deleted(),
+        }
+    }
+
+    pub fn resign(self, answers: &mut Answers) {
+        for (_, origin) in self.waiters {
+            let text = "the metadata leader changed while the write was under way; retry it unchanged";
+            answers.refuse(origin, ErrorCode::OutcomeUnknown, text);
+        }
+        let members = self.sessions.into_waiting().chain(self.kafka.into_waiting());
+        for origin in
+            self.queued.into_calls().map(|call| call.origin).chain(members).chain(self.unconfirmed.into_waiting())
+        {
+            answers.refuse(origin, ErrorCode::Unavailable, "the metadata leader has changed; retry");
+        }
+    }
+
+    pub fn handle<I: Io>(&mut self, call: Call, group: &mut Group, ctx: &mut ShardContext<I>) {
+        // It would lead to a generation, which is logged with nobody left to refuse.
+        if let Request::JoinClassicGroup(_) = call.request
+            && let Err(error) = space::check(&call.request, &hosted(group).raft, ctx)
+        {
+            return ctx.answers.push(call.origin, Err(error));
+        }
+        let Some(call) = self.kafka.intercept(call, view(group), ctx.now) else { return };
+        match call.request {
+            Request::SyncConsumerGroup(sync) => self.sessions.sync(call.origin, sync, view(group), ctx),
+            Request::ConfirmAccess(_) => {
+                let confirmed = AccessConfirmed { revision: view(group).access_revision() };
+                self.unconfirmed.push(call.origin, Ok(Reply::ConfirmAccess(confirmed)), group, ctx);
+            }
+            _ if allocates(call.request.operation()) => self.queued.push(call),
+            _ => drop(self.plan(call, group, ctx)),
+        }
+    }
+
+    /// Answers the call, or logs it and returns its index.
+    fn plan<I: Io>(&mut self, call: Call, group: &mut Group, ctx: &mut ShardContext<I>) -> Option<Index> {
+        let Call { origin, principal, request, .. } = call;
+        let user = principal.user;
+        // Its client takes a missing group or topic to mean that there are no offsets.
+        let (locates, wants_confirmation) = match &request {
+            Request::LocateOffsets(locate) => (true, locate.logged),
+            _ => (false, false),
+        };
+        let HostedReplica { machine, raft, .. } = hosted(group);
+        let plan = match request {
+            Request::EnrollNode(enrol) => {
+                // An enrolment is always logged. Its revision then proves to the node that its view is current,
+                // which the word of a leader that may have been deposed would not.
+                let checked = check_not_running(&enrol, hosted(group), ctx);
+                let planned = checked.and_then(|()| machine.metadata.plan(user, enrol.clone().into(), raft.me().node));
+                planned.map(|_| Plan::Log(enrol.into()))
+            }
+            Request::SetNodeState(set) => {
+                machine.metadata.plan(user, set.clone().into(), raft.me().node).and_then(|plan| {
+                    if let Plan::Log(_) = plan {
+                        view(group).check_departure(&set, self.balancer.look(view(group), raft.me().node, ctx))?;
+                    }
+                    Ok(plan)
+                })
+            }
+            Request::DescribeNode(describe) => {
+                let health = self.balancer.look(view(group), raft.me().node, ctx);
+                let holdings = view(group).describe_node(describe.node, raft.me().node, health);
+                holdings.map(|holdings| Plan::Answer(Reply::DescribeNode(holdings)))
+            }
+            Request::ConsumerHeartbeat(beat) => {
+                if let Some(session) = view(group).heartbeat_session(user, &beat) {
+                    self.sessions.renew(session, view(group), ctx.now);
+                }
+                machine.metadata.plan(user, beat.into(), raft.me().node)
+            }
+            Request::PrepareCommit(commit) => self.kafka.plan_commit(user, &commit, view(group), ctx.now),
+            request => machine.metadata.plan(user, request, raft.me().node),
+        };
+        if let Ok(Plan::Log(request)) = &plan
+            && let Err(error) = space::check(request, raft, ctx)
+        {
+            ctx.answers.push(origin, Err(error));
+            return None;
+        }
+        match plan {
+            Ok(Plan::Log(request)) => match propose(Command { principal, request }, group, ctx) {
+                Ok(index) => {
+                    self.waiters.push_back((index, origin));
+                    return Some(index);
+                }
+                Err(error) => ctx.answers.push(origin, Err(error)),
+            },
+            Ok(Plan::Answer(reply)) if wants_confirmation => self.unconfirmed.push(origin, Ok(reply), group, ctx),
+            // A later leader may know better. In format 1 a confirmation takes an entry, so it is kept for the worst case.
+            Err(error) if !error.code.is_retriable() && (locates || ctx.has_format_2()) => {
+                self.unconfirmed.push(origin, Err(error), group, ctx);
+            }
+            Ok(Plan::Answer(reply)) => ctx.answers.push(origin, Ok(self.kafka.annotate(reply))),
+            Err(error) => ctx.answers.push(origin, Err(error)),
+        }
+        None
+    }
+
+    pub fn applied<I: Io>(
+        &mut self,
+        revision: Revision,
+        result: Result<Reply, ServerError>,
+        changes: &[Change],
+        view: &View,
+        ctx: &mut ShardContext<I>,
+    ) {
+        self.allocating.take_if(|index| index.0 == revision.0);
+        self.kafka.applied(revision, &result, view, ctx.now);
+        if let Some((_, origin)) = self.waiters.pop_front_if(|(index, _)| index.0 == revision.0) {
+            ctx.answers.push(origin, result);
+        }
+        let deleted = view.groups_deleted_since(std::mem::replace(&mut self.groups_deleted, view.groups_deleted()));
+        for name in deleted.into_iter().flatten().filter_map(|group| group.evicted.as_ref()) {
+            tracing::warn!(
+                "consumer group `{name}` and its offsets are deleted: it was unused, and the limit is reached"
+            );
+        }
+        for Change::Member(session) in changes {
+            self.sessions.changed(*session, view, ctx.now);
+        }
+    }
+
+    /// Plans the requests whose turn has come, pushes changes to members, and logs the deadlines that have passed.
+    pub fn end_round<I: Io>(&mut self, group: &mut Group, ctx: &mut ShardContext<I>) {
+        let gap = ctx.now - std::mem::replace(&mut self.last_round, ctx.now);
+        if gap > OWN_PAUSE {
+            self.sessions.postpone(gap);
+            self.kafka.postpone(gap);
+        }
+        while self.allocating.is_none()
+            && let Some(call) = self.queued.pop()
+        {
+            // Its user may have lost the permission while it waited.
+            match view(group).authorize(call.principal, &call.request, ctx.wall) {
+                Ok(_) => self.allocating = self.plan(call, group, ctx),
+                Err(error) => ctx.answers.push(call.origin, Err(error)),
+            }
+        }
+        if self.allocating.is_none()
+            && let Some(request) = self.balancer.next_request(view(group), &hosted(group).raft, ctx)
+        {
+            self.allocating = Some(propose_own(request, group, ctx));
+        }
+        for overdue in self.sessions.end_round(view(group), ctx) {
+            tracing::debug!(target: "branch", "{:?}", overdue.operation());
+            propose_own(overdue, group, ctx);
+        }
+        for record in self.kafka.end_round(view(group), ctx.now, &mut ctx.answers) {
+            let name = record.name.clone();
+            self.kafka.proposed(propose_own(record.into(), group, ctx), name);
+        }
+        self.advance_clock(group, ctx);
+        self.unconfirmed.release(&hosted(group).raft, &mut ctx.answers);
+    }
+
+    /// The loop comes round for its heartbeat anyway, so this needs no timer.
+    fn advance_clock<I: Io>(&mut self, group: &mut Group, ctx: &mut ShardContext<I>) {
+        if self.hour_ends.is_none() && ctx.has_format_2() && hosted(group).machine.metadata.needs_clock() {
+            self.hour_ends = Some(ctx.now + HOUR);
+        }
+        if self.hour_ends.take_if(|at| *at <= ctx.now).is_some() && hosted(group).machine.metadata.needs_clock() {
+            propose_own(AdvanceClock {}.into(), group, ctx);
+        }
+    }
+
+    pub fn deadline(&self) -> Option<Duration> {
+        let survey = self.balancer.deadline().filter(|_| self.allocating.is_none());
+        self.sessions.deadline().into_iter().chain(self.kafka.deadline()).chain(survey).min()
+    }
+}
+
+fn hosted(group: &Group) -> &HostedReplica<MetadataReplica> {
+    group.get(GROUP).expect("shard 0 always hosts the metadata group")
+}
+
+fn view(group: &Group) -> &View {
+    hosted(group).machine.metadata.view()
+}
+
+/// The one way into the log.
+fn propose<I: Io>(command: Command, group: &mut Group, ctx: &mut ShardContext<I>) -> Result<Index, ServerError> {
+    let command = command.encode_in(ctx.links.format().min(view(group).format()))?;
+    let proposed = group.step(GROUP, ctx, |raft, cx| raft.propose(KIND_COMMAND, command, cx));
+    Ok(proposed.and_then(Result::ok).expect("a serving leader takes proposals"))
+}
+
+fn propose_own<I: Io>(request: Request, group: &mut Group, ctx: &mut ShardContext<I>) -> Index {
+    propose(Command { principal: Principal::NODE, request }, group, ctx).expect("the leader knows its format")
+}
+
+/// A second process with a node's id and an empty directory must not replace the one that is running.
+fn check_not_running<I: Io>(
+    enrol: &EnrollNode,
+    hosted: &HostedReplica<MetadataReplica>,
+    ctx: &ShardContext<I>,
+) -> Result<(), ServerError> {
+    let id = enrol.node.id;
+    let known = hosted.machine.metadata.view().node(id);
+    let replaces = enrol.fresh && known.is_some_and(|node| node.registration.directory != enrol.node.directory);
+    if replaces && (id == hosted.raft.me().node || ctx.links.connected(id, Slot::METADATA).is_some()) {
+        let text = format!("node {id} is running with another data directory; stop it, or pass another --node-id");
+        return Err(ServerError::new(ErrorCode::Unavailable, text));
+    }
+    Ok(())
+}

@@ -1,0 +1,283 @@
+//! The metadata group on shard 0: this node's replica of it, and what its leader, the active controller, does.
+
+mod active;
+mod balancer;
+mod commit_numbers;
+mod enrolment;
+mod fair_queue;
+mod kafka_groups;
+mod lost_entries;
+mod reads;
+mod replica;
+mod sessions;
+mod settlement;
+mod snapshot_transfer;
+mod snapshots;
+mod space;
+
+use std::time::Duration;
+
+use corelog_consensus::{Entry, Member, Membership, Message, Snapshot, Timing};
+use corelog_metadata::{Command, Metadata, View};
+use corelog_protocol::messages::{EnrollNode, Registration};
+use corelog_protocol::{ConsensusGroupId, ErrorCode, Index, NodeId, ReplicaId, Request, Revision, Slot};
+use corelog_runtime::Io;
+use corelog_store::RecoveredLog;
+
+use self::active::ActiveController;
+use self::enrolment::Enrolment;
+pub use self::lost_entries::skip_entry;
+use self::replica::KIND_COMMAND;
+use self::replica::MetadataReplica;
+use self::settlement::Settlement;
+use self::snapshot_transfer::{Downloads, Uploads, is_reference};
+use self::snapshots::{Job, POLL};
+use crate::context::{Call, ShardContext, ViewStatus};
+use crate::peer::{Endpoint, Envelope, Transfer};
+use crate::raft::{HostedReplica, LeadershipPolicy, MultiRaft, StartMode, log_id};
+use crate::shared::{ClusterMembership, NodeShared};
+
+const GROUP: ConsensusGroupId = ConsensusGroupId::METADATA;
+
+pub(crate) struct Controller {
+    pub groups: MultiRaft<MetadataReplica>,
+    active: Option<ActiveController>,
+    pub enrolment: Enrolment,
+    settlement: Settlement,
+    balance: bool,
+    uploads: Uploads,
+    downloads: Downloads,
+    /// The snapshot that the coming checkpoint waits for.
+    saving: Option<Job<Snapshot>>,
+    /// The index of the last one.
+    saved: Index,
+}
+
+impl Controller {
+    /// Starts this node's replica of the metadata group, and takes its log out of `logs`. A failure is left in `ctx`.
+    pub fn start<I: Io>(
+        registration: Registration,
+        shared: &NodeShared,
+        logs: &mut Vec<RecoveredLog>,
+        ctx: &mut ShardContext<I>,
+    ) -> Self {
+        let (ClusterMembership { bootstrap, metadata_replica, .. }, tuning) =
+            (shared.membership(), &shared.config.tuning);
+        let me = Member { replica: *metadata_replica, node: registration.id };
+        let recovered = logs.extract_if(.., |log| log.id == log_id(GROUP, me.replica)).next();
+        let enrolment = Enrolment::new(registration, shared.config.security.root.clone());
+        // Requests wait for the revision that their client has seen, so followers must learn of commits at once.
+        let mut groups = MultiRaft::new(Timing { commit_delay: Duration::ZERO, ..tuning.consensus.clone() });
+        let metadata = Metadata::found(bootstrap);
+        let founders = target_membership(metadata.view());
+        let mode = match recovered {
+            Some(log) => StartMode::Recovered(log),
+            None if founders.contains(me.replica) => StartMode::Founder(founders),
+            None => StartMode::Newcomer(founders.members().filter(|founder| founder.node != me.node).collect()),
+        };
+        groups.start(GROUP, Slot::METADATA, me, MetadataReplica::new(metadata, tuning.metadata_tail), mode, ctx);
+        let (settlement, uploads, downloads, saving, saved) = Default::default();
+        Self { groups, active: None, enrolment, settlement, balance: tuning.balance, uploads, downloads, saving, saved }
+    }
+
+    pub fn view(&self) -> &View {
+        self.hosted().machine.metadata.view()
+    }
+
+    pub fn leader(&self) -> Option<NodeId> {
+        self.hosted().raft.leader().map(|leader| leader.node)
+    }
+
+    /// How far the view can be relied on. Call it once a round, after [`Controller::end_round`].
+    pub fn status<I: Io>(&mut self, ctx: &ShardContext<I>) -> ViewStatus {
+        let (revision, placement) = (self.view().revision(), self.view().placement_revision());
+        ViewStatus {
+            current: self.enrolment.is_complete(revision),
+            has_leader: self.leader().is_some(),
+            settled: self.settlement.advance(placement, &ctx.store, ctx.now),
+        }
+    }
+
+    /// Whether this node leads, as far as a client that has seen this revision can tell.
+    pub fn serves(&self, seen: Revision) -> bool {
+        let hosted = self.hosted();
+        let is_active = self.active.as_ref().is_some_and(|active| active.term == hosted.raft.term());
+        // A client that has seen more than we have has talked to a later leader.
+        hosted.serves() && is_active && seen <= self.view().revision()
+    }
+
+    /// Serves a request of the metadata plane, if this node leads.
+    pub fn handle<I: Io>(&mut self, call: Call, ctx: &mut ShardContext<I>) {
+        let serves = self.serves(call.seen);
+        match &mut self.active {
+            Some(active) if serves => active.handle(call, &mut self.groups, ctx),
+            _ => {
+                self.note_replacement(&call.request, ctx.now);
+                let text = "the metadata group has no leader at the moment; check that a majority of the nodes is up";
+                ctx.answers.refuse(call.origin, ErrorCode::Unavailable, text);
+            }
+        }
+    }
+
+    /// A new data directory cannot replace its node's former one without a leader, whose election may wait for that one.
+    fn note_replacement(&mut self, request: &Request, now: Duration) {
+        if let Request::EnrollNode(EnrollNode { node, fresh: true, .. }) = request
+            && self.view().node(node.id).is_some_and(|known| known.registration.directory != node.directory)
+        {
+            self.groups.blocked.note_replacement(node.id, now);
+        }
+    }
+
+    pub fn handle_message<I: Io>(
+        &mut self,
+        peer: Endpoint,
+        mut envelope: Envelope<Message>,
+        ctx: &mut ShardContext<I>,
+    ) {
+        let is_install = envelope.message.entries().is_empty();
+        if let Some(data) = envelope.message.payloads_mut().next().filter(|data| is_install && is_reference(data)) {
+            let Some((bytes, restored)) = self.downloads.take(peer.node, data) else {
+                return ctx.links.reset(peer, "it refers to a snapshot that has not arrived");
+            };
+            (*data, self.machine().restored) = (bytes, Some(restored));
+        }
+        // Whichever state is left over goes to a helper thread, and not with its last view on some loop.
+        let former = self.machine().restored.is_some().then(|| self.view().clone());
+        self.groups.handle_message(peer, envelope, ctx);
+        if let Some(former) = former {
+            snapshots::discard((former, self.machine().restored.take()), &ctx.io);
+        }
+    }
+
+    pub fn handle_transfer<I: Io>(&mut self, peer: Endpoint, envelope: Envelope<Transfer>, ctx: &mut ShardContext<I>) {
+        let (me, from) = (self.hosted().raft.me(), Member { replica: envelope.from, node: peer.node });
+        match envelope.message {
+            _ if envelope.to != me.replica => {}
+            Transfer::Receipt { index, bytes } => self.uploads.handle_receipt(peer.node, index, bytes),
+            piece => self.downloads.handle_piece(me, from, piece, ctx),
+        }
+    }
+
+    pub fn handle_link_reset(&mut self, peer: Endpoint) {
+        self.groups.handle_link_reset(peer);
+        if peer.shard.0 == 0 {
+            self.uploads.handle_link_reset(peer.node);
+            self.downloads.handle_link_reset(peer.node);
+        }
+    }
+
+    /// Starts the snapshot for a checkpoint. A node that stops has nobody to keep waiting, and takes it in place.
+    pub fn begin_saving<I: Io>(&mut self, ctx: &ShardContext<I>) {
+        if self.groups.policy == LeadershipPolicy::Resign {
+            self.saving = None;
+            self.groups.begin_saving();
+        } else if self.hosted().applied != self.saved {
+            self.saving = Some(snapshots::encode(self.hosted(), &ctx.io));
+        }
+    }
+
+    pub fn is_saved(&self) -> bool {
+        self.saving.is_none() && self.groups.is_saved()
+    }
+
+    /// Takes up what the helper threads have finished, and moves the transfers on. Returns when to look again.
+    fn advance_snapshots<I: Io>(&mut self, ctx: &mut ShardContext<I>) -> Option<Duration> {
+        let uploading = self.uploads.advance(&mut self.groups, ctx);
+        self.machine().pinned = self.uploads.pinned();
+        if let Some(snapshot) = self.saving.as_ref().and_then(Job::outcome).cloned() {
+            (self.saving, self.saved) = (None, snapshot.index);
+            if !self.machine().has_later_snapshot(snapshot.index) {
+                self.groups.save_encoded(GROUP, snapshot, Index(0), ctx);
+            }
+        }
+        let downloading = self.downloads.advance(self.hosted().raft.me(), ctx);
+        uploading.or(downloading).or(self.saving.as_ref().map(|_| ctx.now + POLL))
+    }
+
+    /// Applies what is committed, and does what is due. Returns when there is more to do.
+    pub fn end_round<I: Io>(&mut self, ctx: &mut ShardContext<I>) -> Option<Duration> {
+        let busy = self.groups.keep_up(ctx);
+        let raft = &self.hosted().raft;
+        let term = raft.is_leader().then(|| raft.term());
+        // This comes before applying: under a later term, another leader's entry may sit at a waiter's index.
+        if let Some(active) = self.active.take_if(|active| Some(active.term) != term) {
+            active.resign(&mut ctx.answers);
+        }
+        self.apply(ctx);
+        if self.hosted().serves() {
+            self.lead(ctx);
+        }
+        let snapshots_due = self.advance_snapshots(ctx);
+        if self.groups.next_touched().is_some() {
+            self.groups.finish(GROUP, ctx);
+        }
+        let due = self.active.as_ref().filter(|_| self.hosted().serves()).and_then(ActiveController::deadline);
+        [busy, self.groups.deadline(), due, snapshots_due, self.enrolment.deadline()].into_iter().flatten().min()
+    }
+
+    fn apply<I: Io>(&mut self, ctx: &mut ShardContext<I>) {
+        let (active, mut changes) = (&mut self.active, Vec::new());
+        self.groups.apply(GROUP, ctx, |MetadataReplica { metadata, tail, .. }, entry, ctx| {
+            tail.note(Index(entry.index), entry.payload.len());
+            let revision = Revision(entry.index);
+            match entry.kind {
+                KIND_COMMAND => {
+                    let command = Command::decode(&entry.payload).map_err(|error| error.message)?;
+                    let result = metadata.apply(revision, command, &mut changes);
+                    if let Some(active) = active {
+                        active.applied(revision, result, &changes, metadata.view(), ctx);
+                    }
+                    changes.clear();
+                }
+                ..Entry::FIRST_HOST_KIND => skip_entry(metadata, entry),
+                kind => return Err(format!("entry {revision} is of kind {kind}, which needs a newer release")),
+            }
+            Ok(())
+        });
+    }
+
+    fn lead<I: Io>(&mut self, ctx: &mut ShardContext<I>) {
+        let hosted = self.groups.get(GROUP).expect("shard 0 always hosts the metadata group");
+        let view = hosted.machine.metadata.view();
+        let target = target_membership(view);
+        let arrived =
+            |have: &[Member], want: &[Member]| have.len() == want.len() && want.iter().all(|m| have.contains(m));
+        let members = hosted.raft.membership();
+        let must_steer = !arrived(&members.voters, &target.voters) || !arrived(&members.learners, &target.learners);
+        let is_active = |member: &Member| view.is_active(member.node);
+        // Format 1 does not tell whose disk is as full as ours.
+        let has_room =
+            |member: &Member| ctx.has_format_2() && space::has_room(*member, &hosted.raft, ctx) == Some(true);
+        let successor = match self.groups.policy {
+            LeadershipPolicy::Resign => hosted.raft.successors().min_by_key(|voter| !is_active(voter)),
+            _ if is_active(&hosted.raft.me()) && ctx.store.has_room_for_commits() => None,
+            _ if is_active(&hosted.raft.me()) => hosted.raft.successors().filter(is_active).find(has_room),
+            _ => hosted.raft.successors().find(is_active),
+        };
+        let active = self.active.get_or_insert_with(|| {
+            tracing::info!("this node leads the metadata group in term {}", hosted.raft.term());
+            ActiveController::take(hosted.raft.term(), view, self.balance, ctx.now)
+        });
+        active.end_round(&mut self.groups, ctx);
+        if let Some(successor) = successor {
+            self.groups.step(GROUP, ctx, |raft, cx| raft.transfer(successor.replica, cx));
+        } else if must_steer {
+            self.groups.step(GROUP, ctx, |raft, cx| raft.steer(&target.voters, &target.learners, cx));
+        }
+    }
+
+    fn machine(&mut self) -> &mut MetadataReplica {
+        &mut self.groups.get_mut(GROUP).expect("shard 0 always hosts the metadata group").machine
+    }
+
+    fn hosted(&self) -> &HostedReplica<MetadataReplica> {
+        self.groups.get(GROUP).expect("shard 0 always hosts the metadata group")
+    }
+}
+
+fn target_membership(view: &View) -> Membership {
+    let members =
+        |replicas: Vec<(NodeId, ReplicaId)>| replicas.into_iter().map(|(node, replica)| Member { replica, node });
+    let (voters, learners) = view.metadata_members();
+    Membership { voters: members(voters).collect(), learners: members(learners).collect() }
+}

@@ -1,0 +1,64 @@
+//! Encoding and restoring the metadata on a helper thread, since a large one would hold the loop up for seconds.
+
+use std::cell::OnceCell;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use corelog_consensus::Snapshot;
+use corelog_metadata::Metadata;
+use corelog_runtime::Io;
+
+use super::replica::MetadataReplica;
+use crate::raft::HostedReplica;
+
+/// How often the loop looks whether a job is done.
+pub(super) const POLL: Duration = Duration::from_millis(2);
+
+/// Work on a helper thread.
+pub(super) struct Job<T>(Rc<OnceCell<T>>);
+
+impl<T: Send + 'static> Job<T> {
+    fn start<I: Io>(io: &I, work: impl Fn() -> T + Send + Sync + 'static) -> Self {
+        let (outcome, work, helper) = (Rc::new(OnceCell::new()), Arc::new(work), io.clone());
+        let (slot, copy) = (outcome.clone(), work.clone());
+        io.spawn(async move {
+            // Without a thread, a stall is better than no snapshot.
+            let done = helper.compute(move || copy()).await.unwrap_or_else(|_| work());
+            slot.get_or_init(|| done);
+        });
+        Self(outcome)
+    }
+
+    pub fn outcome(&self) -> Option<&T> {
+        self.0.get()
+    }
+}
+
+/// Encodes the applied state. Its clone shares all but the remembered answers.
+pub(super) fn encode<I: Io>(hosted: &HostedReplica<MetadataReplica>, io: &I) -> Job<Snapshot> {
+    let (index, metadata) = (hosted.applied, hosted.machine.metadata.clone());
+    Job::start(io, move || Snapshot { index, data: metadata.snapshot() })
+}
+
+/// A snapshot's bytes, and what they hold.
+pub(super) type Restored = (Bytes, Result<Metadata, String>);
+
+pub(super) fn restore<I: Io>(pieces: Vec<Bytes>, io: &I) -> Job<Restored> {
+    Job::start(io, move || {
+        let data = Bytes::from(pieces.concat());
+        let metadata = Metadata::restore(&data).map_err(|error| error.message);
+        (data, metadata)
+    })
+}
+
+/// Frees a state that has been replaced, once the shards have let go of their views of it.
+pub(super) fn discard<I: Io>(state: impl Send + 'static, io: &I) {
+    let helper = io.clone();
+    io.spawn(async move {
+        helper.sleep_until(helper.now() + Duration::from_secs(1)).await;
+        // If there is no thread, it is freed here.
+        let _ = helper.compute(move || drop(state)).await;
+    });
+}

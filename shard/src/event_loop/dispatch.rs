@@ -1,0 +1,194 @@
+//! Taking each call through the gate to the part that serves it, and its answer back.
+
+use corelog_protocol::frame::VERSION;
+use corelog_protocol::messages::{ConfirmAccess, Welcome};
+use corelog_protocol::{Call as _, ErrorCode, Operation, Plane, Principal, Reply, Request, Revision, ServerError};
+use corelog_runtime::Io;
+
+use super::Shard;
+use crate::NodeError;
+use crate::context::{Answer, AuthLease, Call, Origin};
+
+impl<I: Io> Shard<I> {
+    /// Sends a call to its plane, as the table of operations says.
+    pub(super) fn dispatch(&mut self, call: Call) {
+        if let Err(error) = self.check_format(call.request.operation()) {
+            return self.ctx.answers.push(call.origin, Err(error));
+        }
+        let ctx = &mut self.ctx;
+        let Some(call) = self.router.route_to_node(call, ctx) else { return };
+        match call.request.operation().plane() {
+            Plane::Local => self.serve_locally(call),
+            Plane::Metadata => {
+                let leader = self.controller.as_ref().and_then(|controller| controller.leader());
+                if let Some(call) = self.router.route_metadata(call, leader, ctx) {
+                    self.serve_metadata(call);
+                }
+            }
+            Plane::Partition => {
+                if let Some(call) = self.router.route_partitions(call, self.cluster.current().as_deref(), ctx)
+                    && let Some((call, refusals)) = self.authorizer.admit(call, &self.cluster.view(), ctx)
+                    && let Some(call) = self.router.set_aside(call, refusals, ctx)
+                {
+                    self.partitions.handle(call, &self.cluster.view(), ctx);
+                }
+            }
+        }
+    }
+
+    /// Keeps an operation from being served, or passed to another node, before the cluster has switched to its format.
+    fn check_format(&self, operation: Operation) -> Result<(), ServerError> {
+        let recorded = self.ctx.links.format();
+        if operation.format() > recorded && (!self.cluster.status().current || self.cluster.view().format() > recorded)
+        {
+            let text = "the node has not caught up with the cluster's format; retry shortly";
+            return Err(ServerError::new(ErrorCode::Unavailable, text));
+        }
+        operation.check_format(recorded)
+    }
+
+    pub(super) fn serve_metadata(&mut self, call: Call) {
+        let controller = self.controller.as_mut().expect("other shards forward the metadata plane");
+        // Only a leader's view can tell that a call is not allowed. Any other node just says that it does not lead.
+        if !controller.serves(call.seen) {
+            controller.handle(call, &mut self.ctx);
+        } else if let Some((call, _)) = self.authorizer.admit(call, controller.view(), &mut self.ctx) {
+            controller.handle(call, &mut self.ctx);
+        }
+    }
+
+    fn serve_locally(&mut self, call: Call) {
+        // It is a ping, which must be answered however the metadata stands.
+        if let Request::Hello(hello) = &call.request {
+            let welcome = self.welcome(hello.agree().unwrap_or(VERSION));
+            return self.ctx.answers.push(call.origin, Ok(welcome));
+        }
+        let (view, ctx) = (&self.cluster.view(), &mut self.ctx);
+        // These calls do not wait for the view, since a node's measures are wanted most while it is cut off.
+        let may_lack_grant = || {
+            view.revision() < call.seen && self.authorizer.judge(call.principal, &call.request, view, ctx.wall).is_err()
+        };
+        if call.principal != Principal::NODE && (!self.cluster.status().current || may_lack_grant()) {
+            let text = "the node has not caught up with the cluster's metadata; retry shortly";
+            return ctx.answers.refuse(call.origin, ErrorCode::Unavailable, text);
+        }
+        let Some((Call { origin, request, .. }, _)) = self.authorizer.admit(call, view, ctx) else { return };
+        match request {
+            Request::DescribeShard(_) => {
+                let report = self.partitions.replicas.report(view, self.router.forwarded());
+                ctx.answers.push(origin, Ok(Reply::DescribeShard(report)));
+            }
+            Request::MeasureShard(request) => self.collector.measure(origin, request, &mut ctx.answers),
+            Request::Login(_) => {
+                let text = "a login belongs in the handshake, if that asks for one; open another connection";
+                ctx.answers.refuse(origin, ErrorCode::InvalidArgument, text);
+            }
+            other => unreachable!("{:?} is local, but no shard serves it", other.operation()),
+        }
+    }
+
+    /// On shard 0, asks the metadata leader whether the node's users are up to date, if that is due.
+    fn renew_lease(&mut self) {
+        let can_ask = self.controller.is_some()
+            && self.cluster.status().has_leader
+            && self.authorizer.holder.lease() != AuthLease::UNLIMITED;
+        if !can_ask || !self.authorizer.renewal.begin(self.ctx.now) {
+            return;
+        }
+        if self.ctx.has_format_2() {
+            self.dispatch(Call::own(Origin::Lease, Revision(0), ConfirmAccess {}.into()));
+            self.channels.bell().ring();
+        } else {
+            // The leader may be of a release that cannot be asked, so to know one must do.
+            self.finish_renewal(Some(self.cluster.view().revision()));
+        }
+    }
+
+    fn finish_renewal(&mut self, revision: Option<Revision>) {
+        self.authorizer.renewal.finish(revision).into_iter().for_each(|grant| self.channels.confirm(grant));
+    }
+
+    /// True if the shard's lease has just run out.
+    fn follow_lease(&mut self) -> bool {
+        let holder = &mut self.authorizer.holder;
+        let leased = self.cluster.current().filter(|view| view.requires_login() && view.nodes().len() > 1);
+        let has_lapsed =
+            holder.follow(leased.map(|view| view.revision()), self.channels.take_lease_grant(), self.ctx.now);
+        self.cluster.set_lease(holder.lease());
+        if has_lapsed {
+            self.controller.iter().for_each(|_| tracing::warn!("{}", AuthLease::refusal().message));
+            self.connections.close_local(&AuthLease::refusal());
+        }
+        has_lapsed
+    }
+
+    /// Holds open connections and waiting calls to the users and privileges as they are now.
+    pub(super) fn review_access(&mut self) {
+        let has_lapsed = self.follow_lease();
+        self.renew_lease();
+        if self.controller.is_some() {
+            self.shared.set_clock_correction(self.ctx.clock.correction_ms());
+        }
+        let (view, ctx) = (&self.cluster.view(), &mut self.ctx);
+        self.authorizer.report(ctx.now);
+        if !self.cluster.status().current {
+            return;
+        }
+        self.connections.review_logins(&self.authorizer, view, ctx.now, ctx.wall);
+        if self.authorizer.review(view, ctx.wall, &mut ctx.answers) || has_lapsed {
+            let is_allowed = |principal, request: &Request| {
+                !has_lapsed
+                    && self
+                        .authorizer
+                        .judge(principal, request, view, ctx.wall)
+                        .is_ok_and(|refusals| refusals.is_empty())
+            };
+            // The gate then refuses them as it would have at first.
+            self.partitions.fetcher.recall(is_allowed).into_iter().for_each(|call| self.dispatch(call));
+        }
+    }
+
+    /// True if there were any.
+    pub(super) fn deliver_answers(&mut self) -> Result<bool, NodeError> {
+        let mut answers = std::mem::take(&mut self.ctx.answers.0);
+        let any = !answers.is_empty();
+        for mut answer in answers.drain(..) {
+            answer.revision = answer.revision.max(self.cluster.view().revision());
+            self.deliver(answer)?;
+        }
+        self.ctx.answers.0 = answers;
+        Ok(any)
+    }
+
+    fn deliver(&mut self, answer: Answer) -> Result<(), NodeError> {
+        let Some(Answer { origin, result, revision }) = self.router.send_back(answer, &mut self.ctx) else {
+            return Ok(());
+        };
+        match (origin, &mut self.controller) {
+            (Origin::Client(admitted), _) => self.connections.answer(admitted, result, revision),
+            (Origin::Watched(ticket), _) => {
+                if let Some(origin) = self.authorizer.release(ticket, &result, self.ctx.now) {
+                    return self.deliver(Answer { origin, result, revision });
+                }
+            }
+            (Origin::FinishedMoves, _) => {
+                self.partitions.steering.finished_moves.handle_answer(result.is_ok(), self.ctx.now)
+            }
+            (Origin::Lease, _) => {
+                self.finish_renewal(result.ok().and_then(ConfirmAccess::unwrap).map(|confirmed| confirmed.revision));
+            }
+            (_, Some(controller)) => {
+                controller.enrolment.handle_answer(result, revision, self.ctx.now)?;
+                self.channels.bell().ring();
+            }
+            (_, None) => {}
+        }
+        Ok(())
+    }
+
+    pub(super) fn welcome(&self, version: u8) -> Reply {
+        let (cluster, shard, shards) = (self.cluster.view().cluster(), self.channels.me(), self.channels.shards());
+        let node = self.shared.config.node;
+        Reply::Hello(Welcome { version, cluster, node, shard, shards, needs_login: false })
+    }
+}

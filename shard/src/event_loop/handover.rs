@@ -1,0 +1,78 @@
+//! Giving up what this shard leads: before it stops, so that no group has to hold an election, and when it is cut off
+//! from the metadata.
+
+use std::time::Duration;
+
+use corelog_protocol::Principal;
+use corelog_runtime::Io;
+
+use super::Shard;
+use crate::NodeError;
+use crate::raft::{HANDOVER_TIME, LeadershipPolicy};
+
+/// How often a stop looks whether other nodes have taken over.
+const CHECK_INTERVAL: Duration = Duration::from_millis(5);
+/// After this long without a metadata leader, the shard declines to take over. An election is much shorter.
+const CUT_OFF_PATIENCE: Duration = Duration::from_secs(1);
+
+impl<I: Io> Shard<I> {
+    /// Goes on serving until every group that has a fit successor is led by it.
+    pub(super) async fn hand_over(&mut self) -> Result<(), NodeError> {
+        self.partitions.replicas.groups.policy = LeadershipPolicy::Resign;
+        self.reconciler.note_leaders(&self.partitions);
+        if let Some(controller) = &mut self.controller {
+            controller.groups.policy = LeadershipPolicy::Resign;
+        }
+        let give_up_at = self.ctx.io.now() + HANDOVER_TIME;
+        while self.partitions.replicas.groups.is_handing_over()
+            || self.controller.as_ref().is_some_and(|controller| controller.groups.is_handing_over())
+        {
+            let now = self.ctx.io.now();
+            if now >= give_up_at {
+                tracing::warn!("stopping although some leaderships were not taken over; their groups hold elections");
+                break;
+            }
+            while self.ctx.io.now() < now + CHECK_INTERVAL {
+                self.turn(now + CHECK_INTERVAL).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// A leader that cannot catch up with its clients' metadata would refuse them for ever, so it makes way.
+    pub(super) fn expire_early_calls(&mut self) -> Option<Duration> {
+        let mut refused = Vec::new();
+        let due = self.router.expire(&mut refused, &mut self.ctx);
+        for (principal, request) in refused.into_iter().filter(|_| !self.cluster.status().has_leader) {
+            // Anyone can claim a revision, so a user moves only its own partitions, and none during a mere election.
+            let verdict = self.authorizer.judge(principal, &request, &self.cluster.view(), self.ctx.wall);
+            let may_move =
+                principal == Principal::NODE || self.partitions.replicas.groups.policy == LeadershipPolicy::Decline;
+            if may_move && verdict.is_ok_and(|refusals| refusals.is_empty()) {
+                request.groups().into_iter().for_each(|group| self.partitions.replicas.hand_over(group, &mut self.ctx));
+            }
+        }
+        due
+    }
+
+    /// A leader whose metadata stands still would have to hand over again as soon as a client has seen more.
+    pub(super) fn review_policy(&mut self) {
+        if self.cluster.status().has_leader {
+            self.in_touch_at = self.ctx.now;
+        }
+        let (policy, lease) = (&mut self.partitions.replicas.groups.policy, self.authorizer.holder.lease());
+        if *policy != LeadershipPolicy::Resign {
+            let is_cut_off = self.ctx.now >= self.in_touch_at + CUT_OFF_PATIENCE;
+            *policy = if is_cut_off || lease.is_ending(self.ctx.now) {
+                LeadershipPolicy::Decline
+            } else {
+                LeadershipPolicy::Accept
+            };
+        }
+        // Others that are cut off too decline, so the partitions end up where their clients can be served.
+        let led = self.partitions.replicas.groups.iter().filter(|(_, hosted)| hosted.serves()).map(|(group, _)| group);
+        for group in self.authorizer.handover.next_slice(lease, led, self.ctx.now) {
+            self.partitions.replicas.hand_over(group, &mut self.ctx);
+        }
+    }
+}

@@ -1,0 +1,349 @@
+//! The loop of one shard. It moves inputs and answers between the parts, and stops the shard when its node must not go on.
+//!
+//! A round takes a bounded amount of input, processes the consensus groups that this touched, and flushes: one disk
+//! write for all groups, and one vectored send for each connection. It never waits for the disk.
+
+mod collector;
+mod dispatch;
+mod handles;
+mod handover;
+mod inputs;
+
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use corelog_metadata::View;
+use corelog_protocol::Slot;
+use corelog_protocol::messages::Registration;
+use corelog_runtime::Io;
+use corelog_store::{Event, RecoveredLog, Store};
+
+use self::collector::{MetricSources, MetricsCollector};
+pub use self::handles::NodeHandles;
+use crate::NodeError;
+use crate::auth::Authorizer;
+use crate::config::Budgets;
+use crate::connections::{Connections, KafkaHost};
+use crate::context::{ClusterWatch, PublishedView, ShardChannels, ShardContext};
+use crate::controller::Controller;
+use crate::partition::{Partitions, Reconciler};
+use crate::peer::{Dialer, Endpoint, Links};
+use crate::routing::Router;
+use crate::shared::NodeShared;
+
+/// How soon mail is tried again when a queue was full.
+const CHANNEL_RETRY: Duration = Duration::from_millis(1);
+/// How often client connections are checked for stalls.
+const STALL_CHECK: Duration = Duration::from_secs(1);
+
+/// How long a stop waits for its checkpoint. Nothing that was acknowledged depends on it.
+const STOP_TIME: Duration = Duration::from_secs(20);
+
+/// One core of a node at work.
+pub struct Shard<I: Io> {
+    shared: Arc<NodeShared>,
+    channels: ShardChannels<I>,
+    ctx: ShardContext<I>,
+    connections: Connections<I>,
+    kafka: Rc<KafkaHost<I>>,
+    router: Router<I>,
+    authorizer: Authorizer,
+    partitions: Partitions,
+    reconciler: Reconciler,
+    collector: MetricsCollector,
+    /// Only shard 0 has it.
+    controller: Option<Controller>,
+    cluster: ClusterWatch,
+    recovered: bool,
+    checkpointing: bool,
+    beat_at: Duration,
+    /// When the node last knew a metadata leader.
+    in_touch_at: Duration,
+    stall_check_at: Duration,
+}
+
+impl<I: Io> Shard<I> {
+    /// Starts the shard on its opened store. `cluster` must hold a view. Shard 0 passes the node's registration.
+    pub fn new(
+        io: I,
+        node: &NodeHandles<I>,
+        channels: ShardChannels<I>,
+        budgets: Budgets,
+        (store, mut logs): (Store<I>, Vec<RecoveredLog>),
+        cluster: ClusterWatch,
+        registration: Option<Registration>,
+    ) -> Result<Self, NodeError> {
+        let (shared, view, bell) = (node.shared.clone(), cluster.view(), channels.bell());
+        let (config, shards) = (&shared.config, shared.shards);
+        let (tuning, me) = (&config.tuning, Endpoint { node: config.node, shard: channels.me() });
+        let dialer = Dialer { endpoint: me, directory: shared.directory, shards, boot: shared.boot };
+        let mut links = Links::new(io.clone(), bell.clone(), &shared, view.cluster(), dialer, budgets.link);
+        links.follow(&view);
+        let mut ctx = ShardContext::new(io.clone(), store, links);
+        let controller = registration.map(|me| Controller::start(me, &shared, &mut logs, &mut ctx));
+        if let Some(failure) = ctx.failure.take() {
+            return Err(failure);
+        }
+        let (cold_fetches, pending_logins) = (budgets.cold_fetches, budgets.connections);
+        let connections =
+            Connections::new(io.clone(), bell.clone(), cluster.clone(), tuning, budgets, node.quotas.clone());
+        let (logins, registry) = (node.logins(io.clone(), cluster.clone()), connections.registry().clone());
+        Ok(Self {
+            kafka: KafkaHost::new(io, &shared, logins, cluster.clone(), registry, pending_logins),
+            router: Router::new(channels.clone(), me.node, tuning.revision_wait),
+            authorizer: Authorizer::new(config.security.root.is_some()),
+            partitions: Partitions::new(me.node, tuning, cold_fetches),
+            connections,
+            reconciler: Reconciler::new(me, shards, logs),
+            collector: MetricsCollector::default(),
+            controller,
+            cluster,
+            recovered: false,
+            checkpointing: false,
+            beat_at: ctx.now,
+            in_touch_at: ctx.now,
+            stall_check_at: ctx.now,
+            ctx,
+            channels,
+            shared,
+        })
+    }
+
+    /// Serves until the node stops, then hands its leaderships over and writes a checkpoint.
+    pub async fn run(mut self) -> Result<(), NodeError> {
+        while !self.shared.is_stopping() {
+            self.turn(Duration::MAX).await?;
+        }
+        self.hand_over().await?;
+        self.stop().await
+    }
+
+    /// Makes a round, and waits for the next one, though not beyond `latest`.
+    async fn turn(&mut self, latest: Duration) -> Result<(), NodeError> {
+        let deadline = self.round()?.min(latest);
+        // Sends and writes start only when we rest.
+        self.channels.bell().rest_until(&self.ctx.io, deadline).await;
+        Ok(())
+    }
+
+    /// Returns when the next round is due, if nothing rings before.
+    fn round(&mut self) -> Result<Duration, NodeError> {
+        self.ctx.begin_round();
+        let more_input = self.take_inputs();
+        self.tick();
+        self.report_finished_moves();
+        let metadata_due = self.process_metadata();
+        self.follow_metadata();
+        self.review_access();
+        self.review_policy();
+        let early_due = self.expire_early_calls();
+        if !self.cluster.status().has_leader {
+            self.partitions.retention.hold(self.ctx.now);
+        }
+        let partitions_due = self.partitions.end_round(&self.cluster.view(), &mut self.ctx);
+        if let Some(failure) = self.ctx.failure.take() {
+            return Err(failure);
+        }
+        let answered = self.deliver_answers()?;
+        let channels_due = self.flush();
+        let (shared, view, shard) = (&self.shared, &self.cluster.view(), self.channels.me());
+        let (replicas, controller, connections) =
+            (&self.partitions.replicas, self.controller.as_ref(), &self.connections);
+        let (forwarded, lease) = (self.router.forwarded(), self.authorizer.holder.lease());
+        let sources = MetricSources { shared, shard, view, replicas, controller, connections, forwarded, lease };
+        let metrics_due = self.collector.end_round(&sources, &mut self.ctx);
+
+        // An answer may have made room for a client that is paused.
+        let busy = more_input || (answered && self.connections.has_paused());
+        let due = [
+            busy.then_some(self.ctx.now),
+            metadata_due,
+            partitions_due,
+            early_due,
+            self.connections.deadline(),
+            self.partitions.steering.finished_moves.deadline(),
+            channels_due,
+            metrics_due,
+            self.ctx.store.deadline(),
+        ];
+        Ok(due.into_iter().flatten().fold(self.beat_at, Duration::min))
+    }
+
+    fn tick(&mut self) {
+        let (tuning, ctx) = (&self.shared.config.tuning, &mut self.ctx);
+        if ctx.now < self.beat_at {
+            return;
+        }
+        self.beat_at = ctx.now + tuning.heartbeat;
+        self.shared.beats[usize::from(self.channels.me().0)].fetch_add(1, Ordering::Relaxed);
+        let mut waits = [ctx.store.writing_since(), ctx.store.reading_since()].into_iter().flatten();
+        let disk_hangs = waits.any(|since| ctx.now.saturating_sub(since) >= tuning.disk_timeout);
+        ctx.links.beat(disk_hangs);
+        self.connections.disk_hangs = disk_hangs;
+        let (me, slot) = (self.shared.config.node, Slot(self.channels.me().0.into()));
+        let view = self.cluster.view();
+        let nodes = view.nodes().map(|node| node.registration.id);
+        self.cluster.set_linked(nodes.filter(|node| *node == me || ctx.links.connected(*node, slot).is_some()));
+        self.connections.registry().beat(ctx.now);
+        let share = tuning.heartbeat.div_duration_f64(tuning.sweep_period);
+        self.partitions.replicas.groups.tick(share, &view, ctx);
+        let sharers = 1 + self.channels.others_copying(self.partitions.replicas.groups.move_throttle().is_in_use());
+        let bytes = tuning.move_bytes_per_second as f64 * tuning.heartbeat.as_secs_f64();
+        self.partitions.replicas.groups.allow_moves(bytes as u64 / sharers);
+        if let Some(controller) = &mut self.controller {
+            controller.groups.tick(share, &view, ctx);
+        }
+        if ctx.now >= self.stall_check_at {
+            self.stall_check_at = ctx.now + STALL_CHECK;
+            self.connections.drop_stalled(ctx.now);
+        }
+    }
+
+    fn report_finished_moves(&mut self) {
+        if let Some(call) =
+            self.partitions.steering.finished_moves.next_call(self.cluster.view().revision(), self.ctx.now)
+        {
+            self.dispatch(call);
+        }
+    }
+
+    /// On shard 0, processes the metadata group and publishes its state to all shards.
+    fn process_metadata(&mut self) -> Option<Duration> {
+        let controller = self.controller.as_mut()?;
+        if let Some(call) = controller.enrolment.next_call(self.ctx.now) {
+            // A directory that has been replaced is never told who leads. It must still get to hear its refusal.
+            let mut nodes = controller.view().nodes();
+            let anyone = nodes.nth((self.ctx.random >> 32) as usize % nodes.len()).map(|node| node.registration.id);
+            drop(nodes);
+            if let Some(call) = self.router.route_metadata(call, controller.leader().or(anyone), &mut self.ctx) {
+                self.serve_metadata(call);
+            }
+        }
+        let controller = self.controller.as_mut()?;
+        let due = controller.end_round(&mut self.ctx);
+        let (status, view) = (controller.status(&self.ctx), controller.view());
+        if (view.revision(), status) != (self.cluster.view().revision(), self.cluster.status()) {
+            self.channels.publish(&PublishedView { view: view.clone(), status });
+        }
+        let recovered = self.shared.recovered.load(Ordering::Acquire) == self.channels.shards();
+        let in_touch = status.has_leader && self.authorizer.holder.lease().holds(self.ctx.now);
+        self.shared.ready.store(recovered && in_touch && !self.shared.is_stopping(), Ordering::Release);
+        due
+    }
+
+    fn follow_metadata(&mut self) {
+        if let Some(published) = self.channels.take_view() {
+            let (status, placement) = (published.status, self.cluster.view().placement_revision());
+            self.cluster.set(published);
+            let view = self.cluster.view();
+            if view.placement_revision() != placement {
+                self.ctx.links.follow(&view);
+            }
+            if status.current {
+                self.connections.follow(&view);
+            }
+            self.partitions.steering.settled = status.settled;
+        }
+        if let Some(rollback) = self.shared.progress.rollback() {
+            return self.ctx.fail(NodeError::rolled_back(&self.shared.config.data_dir, rollback));
+        }
+        if self.ctx.links.is_replaced() {
+            return self.ctx.fail(NodeError::Replaced(self.shared.config.data_dir.clone()));
+        }
+        // A peer may forward calls in the name of any user.
+        if self.cluster.view().requires_login() && self.shared.config.security.cluster_secret.is_none() {
+            return self.ctx.fail(NodeError::NoClusterSecret);
+        }
+        if !self.cluster.status().current {
+            return;
+        }
+        let (view, node, directory) = (&self.cluster.view(), &self.shared.config.node, &self.shared.directory);
+        if view.has_removed(*directory) {
+            return self.ctx.fail(NodeError::Refused(View::removal_notice(*node)));
+        }
+        // The replicas placed on this node are then its successor's. Two disks under one replica id could vote twice.
+        if view.node(*node).is_some_and(|node| node.registration.directory != *directory) {
+            return self.ctx.fail(NodeError::Replaced(self.shared.config.data_dir.clone()));
+        }
+        self.reconciler.follow(view, &self.partitions);
+        if self.reconciler.work(view, &mut self.partitions, &mut self.ctx) {
+            self.channels.bell().ring();
+        }
+        if self.reconciler.is_done() && !std::mem::replace(&mut self.recovered, true) {
+            self.shared.recovered.fetch_add(1, Ordering::AcqRel);
+            self.shared.bells[0].ring();
+        }
+        while let Some(call) = self.router.next_due(&self.cluster.view()) {
+            self.dispatch(call);
+        }
+    }
+
+    /// Returns when to try again, if some mail could not be sent.
+    fn flush(&mut self) -> Option<Duration> {
+        if self.checkpointing && self.is_saved() {
+            self.checkpointing = false;
+            self.ctx.store.checkpoint();
+        }
+        if self.ctx.has_format_2() {
+            self.ctx.store.keep_manifest();
+        }
+        let ShardContext { store, links, now, .. } = &mut self.ctx;
+        store.flush(*now);
+        links.note_progress(store.settled_block());
+        links.settle(store.staged(), store.durable(), !store.has_room());
+        (!self.channels.flush()).then_some(*now + CHANNEL_RETRY)
+    }
+
+    fn begin_checkpoint(&mut self) {
+        self.checkpointing = true;
+        self.partitions.replicas.groups.begin_saving();
+        if let Some(controller) = &mut self.controller {
+            controller.begin_saving(&self.ctx);
+        }
+    }
+
+    fn is_saved(&self) -> bool {
+        self.partitions.replicas.groups.is_saved()
+            && self.controller.as_ref().is_none_or(|controller| controller.is_saved())
+    }
+
+    /// Closes every connection, so that clients and peers move on at once, and leaves a checkpoint behind.
+    async fn stop(mut self) -> Result<(), NodeError> {
+        self.begin_checkpoint();
+        while !self.is_saved() {
+            self.partitions.replicas.groups.save_some(&mut self.ctx);
+            if let Some(controller) = &mut self.controller {
+                controller.groups.save_some(&mut self.ctx);
+            }
+        }
+        if self.controller.is_some() {
+            self.shared.ready.store(false, Ordering::Release);
+        }
+        let ShardContext { io, mut store, links, .. } = self.ctx;
+        drop((links, self.connections));
+        store.checkpoint();
+        let give_up_at = io.now() + STOP_TIME;
+        loop {
+            while let Some(event) = store.poll() {
+                if let Event::Failed(error) = event {
+                    return Err(error.into());
+                }
+            }
+            store.flush(io.now());
+            if store.is_idle() {
+                return Ok(());
+            }
+            if io.now() >= give_up_at {
+                tracing::warn!(
+                    "stopping without a checkpoint, as the disk is full or slow; the next start takes longer"
+                );
+                return Ok(());
+            }
+            io.yield_now().await;
+            let deadline = store.deadline().unwrap_or(io.now() + STALL_CHECK);
+            self.channels.bell().wait_until(&io, deadline).await;
+        }
+    }
+}

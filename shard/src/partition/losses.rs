@@ -1,0 +1,154 @@
+//! Giving up entries of which no replica has a good copy.
+//!
+//! The leader writes placeholders for them at once, since a follower that is behind them could commit nothing
+//! otherwise. It then logs the decision, so that any later leader which lacks the placeholders writes them again. The
+//! other replicas get them as a repair.
+
+use std::collections::BTreeMap;
+
+use corelog_metadata::View;
+use corelog_partition::{Command, KIND_COMMAND};
+use corelog_protocol::messages::{AcceptLoss, Losses};
+use corelog_protocol::{ConsensusGroupId, ErrorCode, Index, Offset, ServerError, Term};
+use corelog_runtime::Io;
+use corelog_store::Damage;
+
+use super::replicas::Replicas;
+use super::replies::ReplyPart;
+use crate::context::{Origin, ShardContext};
+
+/// Losses that a leader has accepted, until a majority knows.
+struct Acceptance {
+    term: Term,
+    ranges: Vec<Damage>,
+    /// How many of `ranges` are logged, and the last of those entries.
+    logged: (usize, Index),
+    reply_parts: Vec<ReplyPart>,
+}
+
+#[derive(Default)]
+pub(super) struct LossAcceptor {
+    acceptances: BTreeMap<ConsensusGroupId, Acceptance>,
+}
+
+impl LossAcceptor {
+    /// A leader whose damage keeps it from serving must take this too, since nothing else gets it going again.
+    pub fn accept_loss<I: Io>(
+        &mut self,
+        replicas: &mut Replicas,
+        origin: Origin,
+        call: AcceptLoss,
+        view: &View,
+        ctx: &mut ShardContext<I>,
+    ) {
+        for (part, reply_part) in call.partitions.iter().zip(replicas.replies.loss.open(origin, &call)) {
+            let (group, lost) = (part.group, replicas.groups.lost(part.group, ctx));
+            let outcome = if !may_give_up(replicas, group) {
+                replicas.led(group, view).map(|_| losses(&[]))
+            } else if call.dry_run || (lost.is_empty() && !self.acceptances.contains_key(&group)) {
+                Ok(losses(&lost))
+            } else if !ctx.has_format_2() {
+                let text = "a loss is accepted through the log, which needs format 2; finish the upgrade of all nodes";
+                Err(ServerError::new(ErrorCode::UnsupportedVersion, text))
+            } else {
+                self.give_up(replicas, group, lost, Some(reply_part), ctx);
+                continue;
+            };
+            replicas.replies.loss.put(reply_part, outcome, &mut ctx.answers);
+        }
+    }
+
+    fn give_up<I: Io>(
+        &mut self,
+        replicas: &mut Replicas,
+        group: ConsensusGroupId,
+        lost: Vec<Damage>,
+        reply_part: Option<ReplyPart>,
+        ctx: &mut ShardContext<I>,
+    ) {
+        let hosted = replicas.groups.get(group).expect("it leads");
+        let term = hosted.raft.term();
+        let new = || Acceptance { term, ranges: Vec::new(), logged: (0, Index(0)), reply_parts: Vec::new() };
+        let acceptance = self.acceptances.entry(group).or_insert_with(new);
+        for range in lost {
+            tracing::warn!("consensus group {group} gives up offsets {:?}, as an operator has asked", range.offsets);
+            ctx.store.accept_loss(hosted.log(group), range.first_index, range.last_index);
+            acceptance.ranges.push(range);
+        }
+        acceptance.reply_parts.extend(reply_part);
+        self.log_acceptance(replicas, group, ctx);
+        replicas.groups.touch(group);
+    }
+
+    fn log_acceptance<I: Io>(&mut self, replicas: &mut Replicas, group: ConsensusGroupId, ctx: &mut ShardContext<I>) {
+        while let Some(acceptance) = self.acceptances.get_mut(&group)
+            && let Some(range) = acceptance.ranges.get(acceptance.logged.0)
+            && let Some(hosted) = replicas.groups.get_mut(group).filter(|hosted| hosted.serves())
+            && let Some(leader_state) =
+                hosted.machine.leader_state.as_mut().filter(|leader_state| leader_state.term == acceptance.term)
+        {
+            // A placeholder may claim the offsets of entries that were truncated. No record may then get those.
+            let end = leader_state.tail.raise(&hosted.machine.state, Offset(range.offsets.end));
+            let command = Command::AcceptLoss { first: Index(range.first_index), last: Index(range.last_index), end };
+            let proposed = replicas.groups.step(group, ctx, |raft, cx| {
+                // The lost entries may have changed the members, and a replica that is behind them must learn that.
+                raft.restate_membership(cx);
+                raft.propose(KIND_COMMAND, command.encode(), cx)
+            });
+            let index = proposed.and_then(Result::ok).expect("a serving leader takes proposals");
+            acceptance.logged = (acceptance.logged.0 + 1, index);
+        }
+    }
+
+    /// Call it whenever the partition is settled, and when its replica is removed.
+    pub fn advance<I: Io>(&mut self, replicas: &mut Replicas, group: ConsensusGroupId, ctx: &mut ShardContext<I>) {
+        if !self.acceptances.contains_key(&group) {
+            return self.repeat_acceptance(replicas, group, ctx);
+        }
+        self.log_acceptance(replicas, group, ctx);
+        let Acceptance { term, ranges, logged, .. } = &self.acceptances[&group];
+        let outcome = match replicas.groups.get(group).filter(|it| it.raft.is_leader() && it.raft.term() == *term) {
+            Some(hosted) if logged.0 < ranges.len() || hosted.applied < logged.1 => return,
+            Some(_) => Ok(losses(ranges)),
+            None => {
+                let text = "the partition lost its leader while the loss was being accepted; accept it again";
+                Err(ServerError::new(ErrorCode::OutcomeUnknown, text))
+            }
+        };
+        for reply_part in self.acceptances.remove(&group).into_iter().flat_map(|acceptance| acceptance.reply_parts) {
+            replicas.replies.loss.put(reply_part, outcome.clone(), &mut ctx.answers);
+        }
+    }
+
+    /// Carries out a logged decision whose placeholders went with a crash or a disk.
+    fn repeat_acceptance<I: Io>(
+        &mut self,
+        replicas: &mut Replicas,
+        group: ConsensusGroupId,
+        ctx: &mut ShardContext<I>,
+    ) {
+        let state = replicas.groups.get(group).map(|hosted| &hosted.machine.state);
+        let Some(state) = state.filter(|state| state.has_accepted_losses() && may_give_up(replicas, group)) else {
+            return;
+        };
+        let mut lost = replicas.groups.lost(group, ctx);
+        lost.retain(|range| state.is_given_up(Index(range.first_index)..=Index(range.last_index)));
+        if !lost.is_empty() {
+            tracing::debug!(target: "branch", "an accepted loss is carried out again");
+            self.give_up(replicas, group, lost, None, ctx);
+        }
+    }
+}
+
+/// Not while it hands over: records could then be logged between the placeholders and the decision.
+fn may_give_up(replicas: &Replicas, group: ConsensusGroupId) -> bool {
+    let may = |serves, has_served: bool| serves || !has_served;
+    replicas
+        .groups
+        .get(group)
+        .is_some_and(|it| it.raft.is_leader() && may(it.serves(), it.machine.leader_state.is_some()))
+}
+
+fn losses(ranges: &[Damage]) -> Losses {
+    Losses { ranges: ranges.iter().map(|range| (Offset(range.offsets.start), Offset(range.offsets.end))).collect() }
+}

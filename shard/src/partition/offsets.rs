@@ -1,0 +1,145 @@
+//! Requests about a partition's offsets: where it stands, where a time lies, and moving its start.
+
+use corelog_metadata::View;
+use corelog_protocol::messages::{
+    DescribePartitions, FetchOffsets, FindOffsets, FoundOffset, OffsetSpec, Outcomes, Part, PartitionLag,
+    PartitionReport, ReadLag, Trim, Trimmed,
+};
+use corelog_protocol::{ConsensusGroupId, Offset, Reply};
+use corelog_runtime::Io;
+
+use super::lookups::{LookupTarget, Lookups};
+use super::replicas::{Led, Replicas};
+use super::replies::{FreshRead, ReplyPart, Waiter};
+use crate::context::{Origin, ShardContext};
+
+pub(super) fn describe<I: Io>(
+    replicas: &mut Replicas,
+    origin: Origin,
+    call: DescribePartitions,
+    view: &View,
+    ctx: &mut ShardContext<I>,
+) {
+    let report = |Led { hosted, .. }: Led| {
+        let mut in_sync: Vec<_> = hosted.raft.in_sync().map(|member| member.node).collect();
+        in_sync.sort();
+        let state = &hosted.machine.state;
+        let (base, last) = (hosted.raft.base().index.0, hosted.raft.last().0);
+        let held = hosted.raft.learners().map(|(_, held)| held.0.saturating_sub(base)).min();
+        let copied = held.map(|held| (u128::from(held) * 100 / u128::from((last - base).max(1))) as u8);
+        PartitionReport { term: hosted.raft.term(), start: state.start(), end: state.end(), in_sync, copied }
+    };
+    let partitions = call.partitions.iter().map(|part| replicas.led(part.group, view).map(report)).collect();
+    ctx.answers.push(origin, Ok(Reply::DescribePartitions(Outcomes { partitions })));
+}
+
+pub(super) fn read_lag<I: Io>(
+    replicas: &mut Replicas,
+    origin: Origin,
+    call: ReadLag,
+    view: &View,
+    ctx: &mut ShardContext<I>,
+) {
+    let lag = |Led { hosted, .. }: Led| {
+        let progress = hosted.machine.state.progress(call.consumer_group);
+        PartitionLag { records: hosted.machine.state.records_from(progress.committed.unwrap_or_default()), progress }
+    };
+    let partitions = call.partitions.iter().map(|part| replicas.led(part.group, view).map(lag)).collect();
+    ctx.answers.push(origin, Ok(Reply::ReadLag(Outcomes { partitions })));
+}
+
+pub(super) fn fetch_offsets<I: Io>(
+    replicas: &mut Replicas,
+    origin: Origin,
+    call: FetchOffsets,
+    view: &View,
+    ctx: &mut ShardContext<I>,
+) {
+    for (part, reply_part) in call.partitions.iter().zip(replicas.replies.read.open(origin, &call)) {
+        let read = FreshRead::Outcome(Waiter::Read(reply_part, call.consumer_group), Ok(()));
+        match replicas.led(part.group, view) {
+            Ok(_) => replicas.confirm(part.group, read, ctx),
+            Err(error) => replicas.replies.read.put(reply_part, Err(error), &mut ctx.answers),
+        }
+    }
+}
+
+pub(super) fn find_offsets<I: Io>(
+    replicas: &mut Replicas,
+    lookups: &mut Lookups,
+    origin: Origin,
+    call: FindOffsets,
+    view: &View,
+    ctx: &mut ShardContext<I>,
+) {
+    for (&Part { group, ask }, reply_part) in call.partitions.iter().zip(replicas.replies.find.open(origin, &call)) {
+        match (replicas.led(group, view), ask) {
+            (Err(error), _) => replicas.replies.find.put(reply_part, Err(error), &mut ctx.answers),
+            // Every leader gives the same answer, and lag monitors ask for it.
+            (Ok(led), OffsetSpec::Offset(offset)) if led.hosted.machine.state.readable(offset).is_ok() => {
+                lookups.push(group, reply_part, LookupTarget::Age(offset));
+            }
+            (Ok(_), _) => replicas.confirm(group, FreshRead::Find(reply_part, ask), ctx),
+        }
+    }
+}
+
+pub(super) fn find_confirmed<I: Io>(
+    replicas: &mut Replicas,
+    lookups: &mut Lookups,
+    group: ConsensusGroupId,
+    reply_part: ReplyPart,
+    spec: OffsetSpec,
+    ctx: &mut ShardContext<I>,
+) {
+    let state = &replicas.groups.get(group).expect("it has just been confirmed").machine.state;
+    let offset = match spec {
+        OffsetSpec::Start => state.start(),
+        OffsetSpec::End => state.end(),
+        OffsetSpec::Offset(offset) => {
+            return lookups.push(group, reply_part, LookupTarget::Age(offset.clamp(state.start(), state.end())));
+        }
+        OffsetSpec::Time(time) => return lookups.push(group, reply_part, LookupTarget::Time(time)),
+        OffsetSpec::AfterTerm(term) => return lookups.push(group, reply_part, LookupTarget::AfterTerm(term)),
+    };
+    let found = FoundOffset { offset, logged_at: None, record_time: None };
+    replicas.replies.find.put(reply_part, Ok(found), &mut ctx.answers);
+}
+
+pub(super) fn trim<I: Io>(
+    replicas: &mut Replicas,
+    lookups: &mut Lookups,
+    origin: Origin,
+    call: Trim,
+    view: &View,
+    ctx: &mut ShardContext<I>,
+) {
+    for (&Part { group, ask: start }, reply_part) in
+        call.partitions.iter().zip(replicas.replies.trim.open(origin, &call))
+    {
+        match replicas.led(group, view).map(|led| &led.hosted.machine.state) {
+            Ok(state) if state.start() < start && start <= state.end() => {
+                lookups.push(group, reply_part, LookupTarget::Trim(start));
+            }
+            Ok(_) => replicas.confirm(group, FreshRead::Trim(reply_part, start), ctx),
+            Err(error) => replicas.replies.trim.put(reply_part, Err(error), &mut ctx.answers),
+        }
+    }
+}
+
+pub(super) fn trim_confirmed<I: Io>(
+    replicas: &mut Replicas,
+    lookups: &mut Lookups,
+    group: ConsensusGroupId,
+    reply_part: ReplyPart,
+    start: Offset,
+    ctx: &mut ShardContext<I>,
+) {
+    let state = &replicas.groups.get(group).expect("it has just been confirmed").machine.state;
+    let outcome = match state.readable(start) {
+        _ if start <= state.start() => Ok(Trimmed { start: state.start() }),
+        Ok(_) => return lookups.push(group, reply_part, LookupTarget::Trim(start)),
+        Err(error) => Err(error),
+    };
+    replicas.replies.trim.put(reply_part, outcome, &mut ctx.answers);
+}

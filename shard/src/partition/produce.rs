@@ -1,0 +1,95 @@
+//! Requests that add an entry to a partition's log.
+
+use std::time::Duration;
+
+use bytes::BytesMut;
+use corelog_metadata::View;
+use corelog_partition::{Admission, KIND_RECORDS};
+use corelog_protocol::batch::{BatchError, BatchHeader, Compression};
+use corelog_protocol::frame::Payload;
+use corelog_protocol::messages::{Part, Produce, Produced};
+use corelog_protocol::{ConsensusGroupId, ErrorCode, ServerError, batch};
+use corelog_runtime::Io;
+
+use super::replicas::Replicas;
+use super::replies::{ReplyPart, Waiter};
+use crate::context::{Origin, ShardContext};
+use crate::raft::{Space, WriteKind};
+
+/// A smaller batch is copied out of its frame, so that keeping it does not keep the whole frame.
+const COPIED_BATCH: usize = 4 << 10;
+/// A few bytes can take long to decompress. After this long, the rest of a request has to be sent again.
+const DECOMPRESSION_TIME: Duration = Duration::from_millis(100);
+
+/// A sound batch, whose header is true to its records.
+fn checked(batch: Payload, memory: usize) -> Result<(BatchHeader, Payload), BatchError> {
+    match batch::validate_within(&batch, memory) {
+        Err(BatchError::Misstated(latest)) => {
+            let mut batch = batch.into_mut();
+            batch::restate_latest(&mut batch, latest);
+            Ok((BatchHeader::parse(&batch)?, batch.into()))
+        }
+        header => Ok((header?, batch)),
+    }
+}
+
+pub(super) fn produce<I: Io>(
+    replicas: &mut Replicas,
+    origin: Origin,
+    produce: Produce,
+    view: &View,
+    ctx: &mut ShardContext<I>,
+) {
+    let reply_parts = replicas.replies.produce.open(origin, &produce);
+    let mut spent = Duration::ZERO;
+    for (Part { group, ask: batch }, reply_part) in produce.partitions.into_iter().zip(reply_parts) {
+        let plain = BatchHeader::parse(&batch).is_ok_and(|header| header.compression == Compression::None);
+        let began = (!plain).then(|| ctx.io.now());
+        let appended = if spent < DECOMPRESSION_TIME {
+            append(replicas, group, batch, reply_part, view, ctx)
+        } else {
+            let text = "the request takes too long to decompress; send this batch again";
+            Err(ServerError::new(ErrorCode::Overloaded, text))
+        };
+        spent += began.map_or(Duration::ZERO, |began| ctx.io.now() - began);
+        if let Err(error) = appended {
+            replicas.replies.produce.put(reply_part, Err(error), &mut ctx.answers);
+        }
+    }
+}
+
+fn append<I: Io>(
+    replicas: &mut Replicas,
+    group: ConsensusGroupId,
+    batch: Payload,
+    reply_part: ReplyPart,
+    view: &View,
+    ctx: &mut ShardContext<I>,
+) -> Result<(), ServerError> {
+    let memory = replicas.decompression;
+    let hosted = replicas.led(group, view)?.hosted;
+    let (header, batch) = checked(batch, memory)?;
+    let space = hosted.space(WriteKind::Records, ctx);
+    let (state, leader_state) = (&hosted.machine.state, hosted.machine.leader_state.as_mut().expect("it serves"));
+    match leader_state.tail.check(state, &header)? {
+        Admission::Next(_) if space != Space::Enough => {
+            return Err(replicas.refuse_for_space(group, WriteKind::Records, space, ctx));
+        }
+        Admission::Next(offset) => {
+            leader_state.tail.record(state, &header);
+            let mut batch = if batch.len() < COPIED_BATCH { BytesMut::from(&*batch) } else { batch.into_mut() };
+            batch::stamp(&mut batch, offset, leader_state.term);
+            hosted.machine.count_produced(header.records, batch.len(), &mut ctx.counters);
+            replicas.log(group, KIND_RECORDS, batch.freeze(), Waiter::Produce(reply_part, offset), ctx);
+        }
+        Admission::Duplicate(offset) if offset < state.end() => {
+            tracing::debug!(target: "branch", "duplicate of a committed batch");
+            replicas.replies.produce.put(reply_part, Ok(Produced { offset }), &mut ctx.answers);
+        }
+        Admission::Duplicate(offset) => {
+            tracing::debug!(target: "branch", "duplicate of an uncommitted batch");
+            leader_state.waiters.push_back((hosted.raft.last(), Waiter::Produce(reply_part, offset)))
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,179 @@
+//! Making this shard's replicas match the metadata.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use corelog_consensus::{Member, Membership};
+use corelog_metadata::{Partition, Topic, View};
+use corelog_protocol::{ConsensusGroupId, NodeId, ReplicaId, Revision};
+use corelog_runtime::Io;
+use corelog_store::{LogId, RecoveredLog};
+
+use super::Partitions;
+use super::replica::PartitionReplica;
+use crate::context::ShardContext;
+use crate::peer::Endpoint;
+use crate::raft::{StartMode, log_id};
+
+/// The groups that are looked at in one round.
+const SLICE: usize = 256;
+
+/// It must only be shown views that are current. An older one could name a replica that we have since deleted, and
+/// starting that again, empty, would let it vote twice.
+pub(crate) struct Reconciler {
+    me: Endpoint,
+    shards: u16,
+    /// Logs found on disk that have no running replica. One that the metadata never mentions stays here, untouched.
+    dormant: BTreeMap<LogId, RecoveredLog>,
+    last: Option<View>,
+    work: BTreeSet<ConsensusGroupId>,
+    /// The groups with a deletion or a change of members that waits until this placement revision is settled.
+    deferred: VecDeque<(Revision, ConsensusGroupId, Vec<ReplicaId>)>,
+}
+
+impl Reconciler {
+    pub fn new(me: Endpoint, shards: u16, recovered: Vec<RecoveredLog>) -> Self {
+        let work = recovered.iter().map(|log| ConsensusGroupId(log.id.group)).collect();
+        let dormant = recovered.into_iter().map(|log| (log.id, log)).collect();
+        Self { me, shards, dormant, last: None, work, deferred: VecDeque::new() }
+    }
+
+    /// Notes the groups that a new view may have changed.
+    pub fn follow(&mut self, view: &View, partitions: &Partitions) {
+        if self.last.as_ref().is_some_and(|last| last.revision() == view.revision()) {
+            return;
+        }
+        let Some(last) = self.last.replace(view.clone()) else {
+            return self.note(view.topics().flat_map(|topic| &topic.partitions));
+        };
+        self.note_deleted_groups(&last, view, partitions);
+        if last.placement_revision() == view.placement_revision() {
+            return;
+        }
+        if !departing(&last).eq(departing(view)) {
+            self.note_leaders(partitions);
+        }
+        for id in view.topics_changed_since(&last) {
+            match (last.topic(id), view.topic(id)) {
+                (Some(old), Some(new)) => self.note_changes(old, new),
+                (old, new) => self.note(old.or(new).into_iter().flat_map(|topic| &topic.partitions)),
+            }
+        }
+    }
+
+    /// Wakes the leaders that may hold the offsets of groups that were deleted. Those of a topic that a group had
+    /// left before find out when they are next settled, at the latest by the sweep.
+    fn note_deleted_groups(&mut self, last: &View, view: &View, partitions: &Partitions) {
+        let may_hold_offsets = |group: &ConsensusGroupId| {
+            partitions.replicas.groups.get(*group).is_some_and(|it| it.machine.may_hold_offsets())
+        };
+        let Some(deleted) = view.groups_deleted_since(last.groups_deleted()) else {
+            return self
+                .work
+                .extend(partitions.replicas.groups.iter().map(|(group, _)| group).filter(may_hold_offsets));
+        };
+        let topics: BTreeSet<_> = deleted.flat_map(|group| &group.topics).collect();
+        let read = topics.into_iter().filter_map(|id| view.topic(*id)).flat_map(|topic| &topic.partitions);
+        self.work.extend(read.map(|partition| partition.group).filter(may_hold_offsets));
+    }
+
+    /// Has every leader on this shard look again at who should lead.
+    pub fn note_leaders(&mut self, partitions: &Partitions) {
+        self.work.extend(
+            partitions.replicas.groups.iter().filter(|(_, hosted)| hosted.raft.is_leader()).map(|(group, _)| group),
+        );
+    }
+
+    fn note_changes(&mut self, old: &Topic, new: &Topic) {
+        let common = old.partitions.len().min(new.partitions.len());
+        let pairs = old.partitions.iter().zip(&new.partitions);
+        let changed = pairs.filter(|(before, after)| before != after || old.settings != new.settings);
+        self.note(changed.flat_map(|(before, after)| [before, after]));
+        self.note(old.partitions[common..].iter().chain(&new.partitions[common..]));
+    }
+
+    fn note<'a>(&mut self, partitions: impl IntoIterator<Item = &'a Partition>) {
+        let mine = partitions.into_iter().filter(|partition| partition.slot.shard(self.shards) == self.me.shard);
+        self.work.extend(mine.map(|partition| partition.group));
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.work.is_empty()
+    }
+
+    /// Does a slice of the work. True if more can be done at once.
+    pub fn work<I: Io>(&mut self, view: &View, partitions: &mut Partitions, ctx: &mut ShardContext<I>) -> bool {
+        let settled = partitions.steering.settled;
+        for _ in 0..SLICE {
+            if let Some((_, group, retired)) = self.deferred.pop_front_if(|(revision, ..)| *revision <= settled) {
+                retired.into_iter().for_each(|replica| self.delete(group, replica, partitions, ctx));
+                self.start_placed(group, view, partitions, ctx);
+            } else if let Some(group) = self.work.pop_first() {
+                let retired = self.retired(group, view, partitions);
+                if !retired.is_empty() || view.partition(group).is_some_and(|it| it.revised > settled) {
+                    self.deferred.push_back((view.placement_revision(), group, retired));
+                }
+                self.start_placed(group, view, partitions, ctx);
+            } else {
+                return false;
+            }
+        }
+        true
+    }
+
+    /// The group's replicas on this shard that an operation has removed. Absence from the metadata deletes nothing.
+    fn retired(&self, group: ConsensusGroupId, view: &View, partitions: &Partitions) -> Vec<ReplicaId> {
+        let running = partitions.replicas.groups.get(group).map(|hosted| hosted.raft.me().replica);
+        let dormant = self.dormant.range(log_id(group, ReplicaId(0))..=log_id(group, ReplicaId(u64::MAX)));
+        let replicas = running.into_iter().chain(dormant.map(|(log, _)| ReplicaId(log.replica)));
+        replicas.filter(|replica| view.is_retired(*replica)).collect()
+    }
+
+    fn delete<I: Io>(
+        &mut self,
+        group: ConsensusGroupId,
+        replica: ReplicaId,
+        partitions: &mut Partitions,
+        ctx: &mut ShardContext<I>,
+    ) {
+        if partitions.replicas.groups.get(group).is_some_and(|hosted| hosted.raft.me().replica == replica) {
+            partitions.remove(group, ctx);
+        } else if let Some(log) = self.dormant.remove(&log_id(group, replica)) {
+            ctx.store.remove(log.id);
+        }
+    }
+
+    fn start_placed<I: Io>(
+        &mut self,
+        group: ConsensusGroupId,
+        view: &View,
+        partitions: &mut Partitions,
+        ctx: &mut ShardContext<I>,
+    ) {
+        if let Some(hosted) = partitions.replicas.groups.get_mut(group) {
+            hosted.machine.placement_changed();
+            return partitions.replicas.groups.touch(group);
+        }
+        let Some((topic, number)) = view.locate(group) else { return };
+        let partition = &topic.partitions[number as usize];
+        let Some(mine) = partition.replicas.iter().find(|replica| replica.node == self.me.node) else { return };
+        let mode = match self.dormant.remove(&log_id(group, mine.id)) {
+            Some(log) => StartMode::Recovered(log),
+            None if mine.founding => {
+                let voters = partition.founders().into_iter().map(|(node, replica)| Member { replica, node }).collect();
+                StartMode::Founder(Membership { voters, learners: Vec::new() })
+            }
+            None => {
+                tracing::debug!(target: "branch", "replica refilled");
+                let others = partition.replicas.iter().filter(|replica| replica.id != mine.id);
+                StartMode::Newcomer(others.map(|other| Member { replica: other.id, node: other.node }).collect())
+            }
+        };
+        let me = Member { replica: mine.id, node: mine.node };
+        partitions.replicas.groups.start(group, partition.slot, me, PartitionReplica::default(), mode, ctx);
+    }
+}
+
+/// The nodes that are draining or being removed.
+fn departing(view: &View) -> impl Iterator<Item = NodeId> {
+    view.nodes().map(|node| node.registration.id).filter(|id| !view.is_active(*id))
+}

@@ -1,0 +1,152 @@
+//! A partition as the state machine of a consensus group.
+
+use std::cell::Cell;
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use bytes::Bytes;
+use corelog_consensus::{Entry, ReadIndex};
+use corelog_partition::{Command, KIND_COMMAND, KIND_RECORDS, Partition, UncommittedBatches, UncommittedOffsets};
+use corelog_protocol::batch::BatchHeader;
+use corelog_protocol::messages::Traffic;
+use corelog_protocol::{Index, LogChecksum, Offset, Term, Timestamp};
+use corelog_store::{Damage, KIND_LOST, Records};
+
+use super::damage::lost_until;
+use super::replies::{FreshRead, Replies, Waiter};
+use super::retention::RetentionState;
+use crate::context::{Answers, ReadOwner};
+
+use crate::raft::StateMachine;
+
+/// Fewer entries than this are not worth a snapshot and a checkpoint.
+pub(super) const FEW_ENTRIES: u64 = 256;
+
+#[derive(Default)]
+pub(crate) struct PartitionReplica {
+    pub(super) state: Partition,
+    pub(super) leader_state: Option<Box<LeaderState>>,
+    /// Since the last census.
+    pub(super) traffic: Cell<Traffic>,
+}
+
+/// What a leader holds for one term.
+pub(super) struct LeaderState {
+    pub term: Term,
+    pub tail: UncommittedBatches,
+    /// Who is answered when an index is applied, in order.
+    pub waiters: VecDeque<(Index, Waiter)>,
+    pub commits: UncommittedOffsets,
+    /// Who is answered when a read is confirmed, in order.
+    pub reads: VecDeque<(ReadIndex, FreshRead)>,
+    /// Whether the metadata may want other members than the group has, or another leader.
+    pub steering: bool,
+
+    /// How many consumer groups had been deleted when it last looked for their offsets.
+    pub deletions_seen: u64,
+    pub expiry: RetentionState,
+}
+
+impl PartitionReplica {
+    /// Makes its leader look at the placement again.
+    pub fn placement_changed(&mut self) {
+        if let Some(leader_state) = &mut self.leader_state {
+            leader_state.steering = true;
+        }
+    }
+
+    /// Without records, the snapshot says it all. So a partition that has expired keeps nothing in the log files.
+    pub(super) fn needs_no_entries(&self, applied: Index) -> bool {
+        let start = self.state.start();
+        self.state.records_from(start) == 0 && (start > Offset(0) || applied.0 >= FEW_ENTRIES)
+    }
+
+    /// Whether it leads, and a consumer group has claimed it or may be doing so.
+    pub fn may_hold_offsets(&self) -> bool {
+        self.leader_state.as_ref().is_some_and(|leader_state| {
+            self.state.consumer_groups().next().is_some() || !leader_state.waiters.is_empty()
+        })
+    }
+
+    /// Applies one committed entry, and answers those who wait for it.
+    pub(super) fn apply(
+        &mut self,
+        entry: &corelog_store::Entry,
+        replies: &mut Replies,
+        answers: &mut Answers,
+        report_gap: impl FnOnce(Range<Offset>),
+    ) -> Result<(), String> {
+        let outcome = match entry.kind {
+            KIND_RECORDS => self.state.apply_records(&entry.payload, Timestamp(entry.logged_at)).map(Ok),
+            KIND_COMMAND => Command::decode(&entry.payload).map(|command| self.state.apply_command(command)),
+            KIND_LOST => {
+                self.state.apply_loss(lost_until(entry).unwrap_or_default());
+                Ok(Ok(()))
+            }
+            ..Entry::FIRST_HOST_KIND => {
+                let floor = Entry::offset_floor(entry.kind, &entry.payload).unwrap_or_default();
+                self.state.apply_floor(floor).map(|gap| {
+                    if let Some(gap) = gap {
+                        report_gap(gap);
+                    }
+                    Ok(())
+                })
+            }
+            kind => return Err(format!("entry {} is of kind {kind}, which needs a newer release", entry.index)),
+        };
+        let outcome = outcome.map_err(|error| error.to_string())?;
+        let Some(leader_state) = &mut self.leader_state else { return Ok(()) };
+        while let Some((_, waiter)) = leader_state.waiters.pop_front_if(|(index, _)| index.0 <= entry.index) {
+            // A duplicate batch waits at whatever entry was last, and has no part in that entry's outcome.
+            let outcome = if matches!(waiter, Waiter::Produce(..)) { Ok(()) } else { outcome.clone() };
+            replies.resolve(waiter, outcome.map(|()| &self.state), answers);
+        }
+        Ok(())
+    }
+}
+
+impl StateMachine for PartitionReplica {
+    const HOLDS_RECORDS: bool = true;
+    const READ_OWNER: ReadOwner = ReadOwner::PartitionReplica;
+
+    /// The leader has checked the records, but TCP's own checksum is too weak to vouch for the way here.
+    fn is_sound(entry: &Entry) -> bool {
+        entry.kind != KIND_RECORDS || BatchHeader::verify(&entry.payload).is_ok()
+    }
+
+    fn records(entry: &Entry) -> Option<Records> {
+        if entry.kind == KIND_LOST {
+            return Records::of_lost(&entry.payload);
+        }
+        let header = (entry.kind == KIND_RECORDS).then(|| BatchHeader::parse(&entry.payload))?.ok()?;
+        Some(Records { first_offset: header.base_offset.0, count: header.records, max_time: header.max_timestamp.0 })
+    }
+
+    fn log_checksum(&mut self) -> &mut Option<LogChecksum> {
+        &mut self.state.log_checksum
+    }
+
+    fn snapshot(&self) -> Bytes {
+        self.state.snapshot()
+    }
+
+    fn install(&mut self, snapshot: &[u8]) -> Result<(), String> {
+        self.state = Partition::restore(snapshot).map_err(|error| error.to_string())?;
+        Ok(())
+    }
+
+    fn droppable(&self, applied: Index) -> Index {
+        if self.needs_no_entries(applied) { applied } else { self.state.droppable() }
+    }
+
+    fn pass_over(&mut self, damage: &Damage) {
+        self.state.apply_loss(Offset(damage.offsets.end));
+    }
+}
+
+impl LeaderState {
+    pub fn new(term: Term) -> Self {
+        let (tail, waiters, commits, reads, expiry) = Default::default();
+        Self { term, tail, waiters, commits, reads, steering: true, deletions_seen: 0, expiry }
+    }
+}

@@ -1,0 +1,214 @@
+//! The partition replicas of one shard, and what every request does with them: find the leader, log an entry, or
+//! confirm a read.
+
+use bytes::Bytes;
+use corelog_consensus::Timing;
+use corelog_metadata::View;
+use corelog_partition::Command;
+use corelog_protocol::batch::BatchHeader;
+use corelog_protocol::messages::{Fetched, ShardReport, Traffic};
+use corelog_protocol::{ConsensusGroupId, ErrorCode, Index, LeaderHint, NodeId, ServerError, TopicId};
+use corelog_runtime::Io;
+use corelog_store::ReadError;
+
+use super::replica::PartitionReplica;
+use super::replies::{FreshRead, Replies, Waiter};
+use crate::context::ShardContext;
+use crate::metrics::ShardCounters;
+use crate::raft::{HostedReplica, MultiRaft, Space, WriteKind};
+use corelog_partition::KIND_COMMAND;
+
+pub(crate) struct Replicas {
+    pub groups: MultiRaft<PartitionReplica>,
+    pub(super) replies: Replies,
+    pub(super) me: NodeId,
+    /// The memory that a codec may keep while it decompresses one batch.
+    pub(super) decompression: usize,
+    /// How many requests were for partitions that have no replica on this node.
+    referrals: usize,
+}
+
+/// A partition that this shard leads and serves.
+pub(super) struct Led<'a> {
+    pub hosted: &'a mut HostedReplica<PartitionReplica>,
+    pub topic: TopicId,
+    pub number: u32,
+}
+
+impl Replicas {
+    pub(super) fn new(me: NodeId, timing: Timing, decompression: usize) -> Self {
+        Self { groups: MultiRaft::new(timing), replies: Replies::default(), me, decompression, referrals: 0 }
+    }
+
+    /// The partition, if this shard serves it. Otherwise the error says where to go.
+    pub(super) fn led(&mut self, group: ConsensusGroupId, view: &View) -> Result<Led<'_>, ServerError> {
+        let Some((topic, number)) = view.locate(group) else {
+            let text = format!("no partition has consensus group {group}; it was deleted, so look the topic up again");
+            return Err(ServerError::new(ErrorCode::PartitionNotFound, text));
+        };
+        let partition = &topic.partitions[number as usize];
+        let mut awaited = Vec::new();
+        let leader = match self.groups.get_mut(group) {
+            Some(hosted) => {
+                if hosted.serves() && hosted.machine.leader_state.as_ref().is_some_and(|o| o.term == hosted.raft.term())
+                {
+                    return Ok(Led { hosted, topic: topic.id, number });
+                }
+                awaited = hosted.raft.awaited_voters();
+                hosted.raft.leader().map(|leader| leader.node)
+            }
+            None if partition.replicas.iter().any(|replica| replica.node == self.me) => {
+                Some(partition.replicas[0].node)
+            }
+            // The client's placement is out of date, so it must get to hear of every replica, in case one is down.
+            None => {
+                self.referrals += 1;
+                Some(partition.replicas[self.referrals % partition.replicas.len()].node)
+            }
+        };
+        let name = format!("partition {number} of topic `{}`", topic.name);
+        if leader == Some(self.me) {
+            return Err(ServerError::new(
+                ErrorCode::Unavailable,
+                format!("{name} is starting or changing its leader; retry shortly"),
+            ));
+        }
+        let Some(node) = leader.and_then(|leader| view.node(leader)).map(|node| &node.registration) else {
+            let text = if awaited.is_empty() {
+                format!("{name} has no leader; check that a majority of its replicas is up")
+            } else {
+                let nodes = Vec::from_iter(awaited.iter().map(|voter| format!("node {}", voter.node))).join(" and ");
+                format!(
+                    "{name} has no leader and waits for {nodes}, which may hold the only copy of a last write that \
+                     is unreadable on the others; start it, or remove or replace it if it is gone for good"
+                )
+            };
+            return Err(ServerError::new(ErrorCode::NotLeader, text));
+        };
+        let mut error = ServerError::new(ErrorCode::NotLeader, format!("{name} is led by node {}; ask there", node.id));
+        let hint =
+            LeaderHint { node: node.id, shard: partition.slot.shard(node.shards), address: node.address.clone() };
+        error.leader = Some(Box::new(hint));
+        Err(error)
+    }
+
+    pub(super) fn refuse_for_space<I: Io>(
+        &mut self,
+        group: ConsensusGroupId,
+        load: WriteKind,
+        space: Space,
+        ctx: &mut ShardContext<I>,
+    ) -> ServerError {
+        if let Space::Elsewhere(successor) = space {
+            tracing::debug!(target: "branch", "a full leader hands over");
+            self.groups.step(group, ctx, |raft, cx| raft.transfer(successor.replica, cx));
+            return ServerError::new(ErrorCode::Unavailable, "the leader's disk is full, so it is handing over; retry");
+        }
+        let refused = match load {
+            WriteKind::Records => {
+                tracing::debug!(target: "branch", "a produce is refused for space");
+                "no records"
+            }
+            WriteKind::Commits => {
+                tracing::debug!(target: "branch", "a commit is refused for space");
+                "no commits or claims of consumer groups"
+            }
+        };
+        let text = format!("the disks of the partition's replicas are full, so it takes {refused}; make room on them");
+        ServerError::new(ErrorCode::DiskFull, text)
+    }
+
+    /// Logs a command of a partition that was just found to be served here, or passes the refusal on.
+    pub(super) fn log_command<I: Io>(
+        &mut self,
+        group: ConsensusGroupId,
+        command: Result<Command, ServerError>,
+        waiter: Waiter,
+        ctx: &mut ShardContext<I>,
+    ) {
+        match command {
+            Ok(command) => self.log(group, KIND_COMMAND, command.encode(), waiter, ctx),
+            Err(error) => self.replies.resolve(waiter, Err(error), &mut ctx.answers),
+        }
+    }
+
+    pub(super) fn log<I: Io>(
+        &mut self,
+        group: ConsensusGroupId,
+        kind: u8,
+        payload: Bytes,
+        waiter: Waiter,
+        ctx: &mut ShardContext<I>,
+    ) {
+        let proposed = self.groups.step(group, ctx, |raft, cx| raft.propose(kind, payload, cx));
+        let index: Index = proposed.and_then(Result::ok).expect("a serving leader takes proposals");
+        let leader_state = self.groups.get_mut(group).and_then(|hosted| hosted.machine.leader_state.as_mut());
+        leader_state.expect("a serving leader is in office").waiters.push_back((index, waiter));
+    }
+
+    /// Begins a ReadIndex round for a partition that was just found to be served here. A deposed leader may not know it
+    /// yet, so an answer that a client acts on waits for a round that began after its request.
+    pub(super) fn confirm<I: Io>(&mut self, group: ConsensusGroupId, read: FreshRead, ctx: &mut ShardContext<I>) {
+        let begun = self.groups.step(group, ctx, |raft, cx| raft.read_index(cx));
+        let index = begun.and_then(Result::ok).expect("a serving leader takes reads");
+        let leader_state = self.groups.get_mut(group).and_then(|hosted| hosted.machine.leader_state.as_mut());
+        leader_state.expect("a serving leader is in office").reads.push_back((index, read));
+    }
+
+    /// Why stored records cannot be read. It is final only once every other replica has said that it lacks them too.
+    pub(super) fn unreadable<I: Io>(
+        &self,
+        group: ConsensusGroupId,
+        error: ReadError,
+        ctx: &ShardContext<I>,
+    ) -> ServerError {
+        let ReadError::Damaged { first_index, last_index, first_offset, end_offset } = error else {
+            return ServerError::new(ErrorCode::Unavailable, error);
+        };
+        let offsets = format!("the records from offset {first_offset} to before {end_offset}");
+        let lost = self.groups.lost(group, ctx);
+        if lost.iter().any(|range| range.first_index <= first_index && last_index <= range.last_index) {
+            let remedy = "read on after them, or give them up with `corelog topic accept-loss`";
+            ServerError::new(ErrorCode::Damaged, format!("{offsets} are damaged on every replica; {remedy}"))
+        } else {
+            let text = format!("{offsets} are damaged here and wait for another replica's copy; check that all are up");
+            ServerError::new(ErrorCode::Unavailable, text)
+        }
+    }
+    pub(super) fn count_fetched(
+        &self,
+        group: ConsensusGroupId,
+        fetched: &Result<Fetched, ServerError>,
+        counters: &mut ShardCounters,
+    ) {
+        let (Ok(fetched), Some(hosted)) = (fetched, self.groups.get(group)) else { return };
+        let mut traffic = Traffic::default();
+        for batch in &fetched.batches {
+            traffic.records_out += BatchHeader::parse(batch).map_or(0, |header| u64::from(header.records));
+            traffic.bytes_out += batch.len() as u64;
+        }
+        hosted.machine.count(traffic, counters);
+    }
+
+    /// If this shard leads the group, has another replica take over. It is picked at random, as any may be unfit too.
+    pub fn hand_over<I: Io>(&mut self, group: ConsensusGroupId, ctx: &mut ShardContext<I>) {
+        let Some(HostedReplica { raft, .. }) = self.groups.get(group) else { return };
+        let others: Vec<_> = raft.successors().collect();
+        if let Some(successor) = others.get(ctx.random as usize % others.len().max(1)) {
+            tracing::debug!(target: "branch", "a leader without metadata hands over");
+            self.groups.step(group, ctx, |raft, cx| raft.transfer(successor.replica, cx));
+        }
+    }
+
+    pub fn report(&self, view: &View, forwarded: u64) -> ShardReport {
+        let mut report = ShardReport { replicas: 0, leaders: 0, under_replicated: 0, forwarded };
+        for (group, hosted) in self.groups.iter() {
+            report.replicas += 1;
+            if let Some((topic, _)) = hosted.serves().then(|| view.locate(group)).flatten() {
+                report.leaders += 1;
+                report.under_replicated += u32::from(hosted.raft.in_sync().count() < topic.replicas.into());
+            }
+        }
+        report
+    }
+}

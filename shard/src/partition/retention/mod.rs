@@ -1,0 +1,236 @@
+//! Retention: a leader finds where its partition should start, and logs a trim. One heap of deadlines drives it.
+//!
+//! Ages are read off the trusted clock, but deadlines are on the steady one, so a clock that leaps strands none.
+
+mod control_entries;
+mod state;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use corelog_metadata::View;
+use corelog_partition::{Command, KIND_COMMAND};
+use corelog_protocol::messages::Retention;
+use corelog_protocol::{ConsensusGroupId, DeadlineQueue, Index, Offset, Term, Timestamp};
+use corelog_runtime::Io;
+use corelog_store::{Entry, Read, ReadError, ReadFrom, ReadId};
+
+use self::control_entries::ControlEntries;
+pub(super) use self::state::RetentionState;
+use self::state::{Cut, PAUSE, next_step};
+use super::replica::PartitionReplica;
+use super::replicas::Replicas;
+use crate::context::{ReadOwner, ShardContext};
+
+/// The searches that start in one round, and those that wait for the disk together.
+const SLICE: usize = 256;
+const READS: usize = 16;
+
+/// The partitions that wait for a look.
+#[derive(Default)]
+pub(crate) struct RetentionEnforcer {
+    due: DeadlineQueue<ConsensusGroupId>,
+    reading: BTreeMap<ReadId, Search>,
+    /// While the node has no metadata leader, and until it has caught up with one, it may not have heard that a
+    /// retention was lifted.
+    held_until: Duration,
+}
+
+pub(super) struct Search {
+    group: ConsensusGroupId,
+    term: Term,
+    retention: Retention,
+    goal: SearchTarget,
+    /// The partition's end and last applied entry when the search began.
+    end: Cut,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum SearchTarget {
+    /// The first batch that was logged after this time.
+    Young(Timestamp),
+    /// The newest batch, which stays even if it alone passes the size.
+    Newest,
+    /// The first of the newest batches that fit the size, with `control` bytes set aside for control entries.
+    Fitting { newest: Cut, control: u64 },
+}
+
+impl RetentionEnforcer {
+    pub fn handle_read<I: Io>(
+        &mut self,
+        replicas: &mut Replicas,
+        read: ReadId,
+        found: Result<Vec<Entry>, ReadError>,
+        ctx: &mut ShardContext<I>,
+    ) {
+        if let Some(search) = self.reading.remove(&read) {
+            self.finish_search(replicas, search, found, ctx);
+        }
+    }
+
+    pub fn deadline(&self) -> Option<Duration> {
+        self.due.next().filter(|_| self.reading.len() < READS).map(|at| self.held_until.max(at))
+    }
+
+    pub fn cancel(&mut self, group: ConsensusGroupId) {
+        self.due.remove(&group);
+    }
+
+    /// Call it in each round in which the node has no metadata leader.
+    pub fn hold(&mut self, now: Duration) {
+        self.held_until = now + PAUSE;
+    }
+
+    /// Sets the deadline of a partition that is served here. Call it whenever the partition is settled.
+    pub fn watch<I: Io>(
+        &mut self,
+        replicas: &mut Replicas,
+        group: ConsensusGroupId,
+        view: &View,
+        ctx: &ShardContext<I>,
+    ) {
+        let Some(hosted) = replicas.groups.get_mut(group) else { return };
+        let (log, applied, base) = (hosted.log(group), hosted.applied, hosted.raft.base().index);
+        let PartitionReplica { state, leader_state: Some(leader_state), .. } = &mut hosted.machine else { return };
+        let expiry = &mut leader_state.expiry;
+        if std::mem::replace(&mut expiry.placement, view.placement_revision()) != view.placement_revision() {
+            let retention = view.locate(group).map_or_else(Retention::default, |(topic, _)| topic.settings.retention());
+            if std::mem::replace(&mut expiry.retention, retention) != retention {
+                (expiry.fitted, expiry.young_until) = (None, Duration::ZERO);
+                (expiry.control, expiry.recount) = (ControlEntries::new(retention.bytes), false);
+                self.cancel(group);
+            }
+        }
+        expiry.control.drop_through(base);
+        if expiry.searching || applied < expiry.logged || state.start() == state.end() {
+            return;
+        }
+        let by_size = expiry.due_by_size(state.end(), || ctx.store.record_bytes(log), ctx.now);
+        if let Some(due) = [expiry.due_by_age(), by_size, self.due.get(&group)].into_iter().flatten().min() {
+            self.due.set(group, due.max(expiry.not_before));
+        }
+    }
+
+    pub fn start<I: Io>(&mut self, replicas: &mut Replicas, ctx: &mut ShardContext<I>) {
+        for _ in 0..SLICE {
+            if self.deadline().is_none_or(|at| at > ctx.now) {
+                break;
+            }
+            let Some(group) = self.due.pop_due(ctx.now) else { break };
+            // Settling it sets its next deadline.
+            replicas.groups.touch(group);
+            let Some(hosted) = replicas.groups.get_mut(group) else { continue };
+            let end = (hosted.machine.state.end(), hosted.applied);
+            let Some(leader_state) = &mut hosted.machine.leader_state else { continue };
+            let expiry = &mut leader_state.expiry;
+
+            let goal = match expiry.due_by_age() {
+                Some(due) if due <= ctx.now => {
+                    let Some(cutoff) = ctx.clock.cutoff(expiry.age()) else {
+                        tracing::debug!(target: "branch", "expiry is held for an unconfirmed clock");
+                        // A peer may confirm the clock at any moment.
+                        expiry.young_until = next_step(ctx.now, expiry.step());
+                        continue;
+                    };
+                    SearchTarget::Young(cutoff)
+                }
+                _ if expiry.retention.bytes.is_some() => {
+                    expiry.recount = false;
+                    SearchTarget::Newest
+                }
+                _ => continue,
+            };
+            expiry.searching = true;
+            let search = Search { group, term: leader_state.term, retention: expiry.retention, goal, end };
+            self.search(replicas, search, ctx);
+        }
+    }
+
+    fn search<I: Io>(&mut self, replicas: &mut Replicas, search: Search, ctx: &mut ShardContext<I>) {
+        let Some(hosted) = replicas.groups.get(search.group) else { return };
+        let (end, applied) = search.end;
+        let from = match search.goal {
+            SearchTarget::Young(cutoff) => ReadFrom::LoggedTime(cutoff.0 + 1),
+            SearchTarget::Fitting { control, .. } => {
+                ReadFrom::Newest(search.retention.bytes.unwrap_or(u64::MAX).saturating_sub(control))
+            }
+            SearchTarget::Newest => {
+                let gap = hosted.machine.state.gap_at(Offset(end.0.saturating_sub(1)));
+                ReadFrom::Offset(gap.map_or(end, |gap| gap.start).0.saturating_sub(1))
+            }
+        };
+        match ctx.locate(ReadOwner::Retention, hosted.log(search.group), from, applied.0) {
+            Read::Ready(found) => self.finish_search(replicas, search, found, ctx),
+            Read::Pending(read) => drop(self.reading.insert(read, search)),
+        }
+    }
+
+    fn finish_search<I: Io>(
+        &mut self,
+        replicas: &mut Replicas,
+        search: Search,
+        found: Result<Vec<Entry>, ReadError>,
+        ctx: &mut ShardContext<I>,
+    ) {
+        let Search { group, term, retention, goal, end } = search;
+        replicas.groups.touch(group);
+        let Some(hosted) = replicas.groups.get_mut(group) else { return };
+        let (serves, start) = (hosted.serves(), hosted.machine.state.start());
+        // A search takes damaged batches for one, which would make the others look like control entries.
+        let is_whole = ctx.store.damage(hosted.log(group)).is_empty();
+        let Some(leader_state) = hosted.machine.leader_state.as_mut().filter(|leader_state| leader_state.term == term)
+        else {
+            return;
+        };
+        let expiry = &mut leader_state.expiry;
+        expiry.searching = false;
+        let (Ok(found), true) = (found, serves && self.held_until <= ctx.now && expiry.retention == retention) else {
+            expiry.not_before = next_step(ctx.now, PAUSE);
+            expiry.recount |= !matches!(goal, SearchTarget::Young(_)) && expiry.retention.bytes.is_some();
+            return;
+        };
+        let kept = found.first().and_then(|entry| {
+            Some(((Offset(entry.records?.first_offset), Index(entry.index).previous()), Timestamp(entry.logged_at)))
+        });
+        let cut = match (goal, kept.map(|(cut, _)| cut)) {
+            (SearchTarget::Young(cutoff), _) => {
+                let cut = expiry.cut_by_age(kept, end, ctx.now, cutoff);
+                let leap = ctx.clock.next_leap(expiry.age()).map(|at| next_step(at, expiry.step()));
+                expiry.young_until = expiry.young_until.min(leap.unwrap_or(Duration::MAX));
+                cut
+            }
+            (SearchTarget::Newest, None) => (start, Index(0)),
+            // The log can only be cut at its front, so the entries after the last batch can go only with it.
+            (SearchTarget::Newest, Some((_, before)))
+                if is_whole && ctx.has_format_2() && expiry.control.fill_the_size(end.1.0 - before.0 - 1) =>
+            {
+                end
+            }
+            (SearchTarget::Newest, Some(newest)) => {
+                expiry.searching = true;
+                return self.search(
+                    replicas,
+                    Search { goal: SearchTarget::Fitting { newest, control: 0 }, ..search },
+                    ctx,
+                );
+            }
+            (SearchTarget::Fitting { newest, control }, Some(cut)) if expiry.control.bytes_after(cut.1) > control => {
+                let goal = SearchTarget::Fitting { newest, control: control + expiry.control.share() };
+                expiry.searching = true;
+                return self.search(replicas, Search { goal, ..search }, ctx);
+            }
+            (SearchTarget::Fitting { newest, .. }, cut) => cut.unwrap_or(newest),
+        };
+        if !matches!(goal, SearchTarget::Young(_)) {
+            expiry.fitted = Some(end.0);
+            expiry.control.drop_through(cut.1);
+        }
+        if cut.0 > start {
+            tracing::debug!(target: "branch", "retention trims a partition");
+            expiry.logged = hosted.raft.last().next();
+            let command = Command::Trim { start: cut.0, through: cut.1 }.encode();
+            let proposed = replicas.groups.step(group, ctx, |raft, cx| raft.propose(KIND_COMMAND, command, cx));
+            assert!(proposed.is_some_and(|index| index.is_ok()), "a serving leader takes proposals");
+        }
+    }
+}

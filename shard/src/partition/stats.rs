@@ -1,0 +1,105 @@
+//! Counting the partitions of a shard, a slice at a time.
+
+use corelog_metadata::View;
+use corelog_protocol::messages::Traffic;
+use corelog_protocol::{ConsensusGroupId, ConsumerGroupId};
+use corelog_runtime::Io;
+use corelog_store::Store;
+
+use super::replica::PartitionReplica;
+use super::replicas::Replicas;
+use crate::metrics::{Lag, PartitionStats, ShardCounters, TopicCount};
+use crate::raft::HostedReplica;
+
+/// How many replicas and consumer offsets one round looks at.
+const SLICE: usize = 512;
+
+/// A census under way. It reads the replicas' own state, and logs nothing.
+#[derive(Default)]
+pub(crate) struct StatsScan {
+    stats: PartitionStats,
+    next: ConsensusGroupId,
+    /// Set if that replica is counted, but for its readers from this one on.
+    next_reader: Option<ConsumerGroupId>,
+}
+
+impl StatsScan {
+    /// Counts a slice. True if that was the last. The traffic of topics goes on from the census `before`.
+    pub fn advance<I: Io>(
+        &mut self,
+        replicas: &Replicas,
+        view: &View,
+        before: Option<&PartitionStats>,
+        store: &Store<I>,
+    ) -> bool {
+        let (mut steps, stopped) = (0, (self.next, self.next_reader.take()));
+        for (group, hosted) in replicas.groups.iter_from(self.next) {
+            self.next = group;
+            if steps >= SLICE {
+                return false;
+            }
+            steps += 1;
+            let resumed = stopped.1.filter(|_| group == stopped.0);
+            if resumed.is_none() {
+                self.stats.damaged += u64::from(!store.damage(hosted.log(group)).is_empty());
+                self.count_replica(group, hosted, view, before);
+            }
+            let Some((topic, _)) = hosted.serves().then(|| view.locate(group)).flatten() else { continue };
+            for reader in view.readers(topic.id, resumed.unwrap_or_default()) {
+                if steps >= SLICE {
+                    self.next_reader = Some(reader);
+                    return false;
+                }
+                steps += 1;
+                let state = &hosted.machine.state;
+                let lag = state.records_from(state.progress(reader).committed.unwrap_or_default());
+                self.stats.groups.entry(reader).or_default().add(Lag { sum: lag, max: lag });
+            }
+        }
+        true
+    }
+
+    pub fn finish(self) -> PartitionStats {
+        self.stats
+    }
+
+    fn count_replica(
+        &mut self,
+        group: ConsensusGroupId,
+        hosted: &HostedReplica<PartitionReplica>,
+        view: &View,
+        before: Option<&PartitionStats>,
+    ) {
+        let (stats, HostedReplica { raft, machine, .. }) = (&mut self.stats, hosted);
+        stats.replicas += 1;
+        let Some((topic, _)) = view.locate(group) else { return };
+        let count = stats.topics.entry(topic.id).or_insert_with(|| {
+            let traffic = before.and_then(|stats| stats.topics.get(&topic.id)).map(|count| count.traffic);
+            TopicCount { traffic: traffic.unwrap_or_default(), ..TopicCount::default() }
+        });
+        let traffic = machine.traffic.take();
+        count.traffic += traffic;
+        count.recent_bytes += traffic.bytes();
+        stats.leaderless += u64::from(raft.leader().is_none());
+        if hosted.serves() {
+            count.leaders += 1;
+            count.records = count.records.saturating_add(machine.state.records_from(machine.state.start()));
+            stats.leaders += 1;
+            stats.under_replicated += u64::from(raft.in_sync().count() < topic.replicas.into());
+            stats.learners += raft.membership().learners.len() as u64;
+        }
+    }
+}
+
+impl PartitionReplica {
+    pub(super) fn count_produced(&self, records: u32, bytes: usize, counters: &mut ShardCounters) {
+        self.count(Traffic { records_in: records.into(), bytes_in: bytes as u64, ..Traffic::default() }, counters);
+    }
+
+    pub(super) fn count(&self, traffic: Traffic, counters: &mut ShardCounters) {
+        let mut uncounted = self.traffic.get();
+        uncounted += traffic;
+        self.traffic.set(uncounted);
+        counters.traffic += traffic;
+    }
+}

@@ -1,0 +1,181 @@
+//! What a partition's leader does to make its group match the placement: its members, and who leads.
+
+use std::time::Duration;
+
+use corelog_consensus::{Member, Replica};
+use corelog_metadata::{Partition, View};
+use corelog_protocol::{ConsensusGroupId, DeadlineQueue, Revision};
+use corelog_runtime::Io;
+
+use super::finished_moves::FinishedMoves;
+use super::replica::PartitionReplica;
+use super::replicas::Replicas;
+use crate::context::ShardContext;
+use crate::raft::{HostedReplica, LeadershipPolicy};
+
+/// How long the preferred leader must have kept up before it gets its partition back. A node that comes and goes
+/// would otherwise take the leadership down with it each time.
+const RETURN_DELAY: Duration = Duration::from_secs(2);
+/// The partitions that are given back in one round.
+const RETURN_SLICE: usize = 128;
+
+/// Brings the groups that this shard leads in line with the placement.
+pub(crate) struct Steering {
+    /// The last placement revision that no crash can undo. Nothing irreversible follows a later one.
+    pub settled: Revision,
+    pub finished_moves: FinishedMoves,
+    /// Whether leaderships go back to the preferred replicas.
+    balance: bool,
+    /// When each does, if that replica keeps up until then.
+    returns: DeadlineQueue<ConsensusGroupId>,
+}
+
+impl Steering {
+    pub(super) fn new(balance: bool) -> Self {
+        Self {
+            settled: Revision(0),
+            finished_moves: FinishedMoves::default(),
+            balance,
+            returns: DeadlineQueue::default(),
+        }
+    }
+
+    pub(super) fn deadline(&self) -> Option<Duration> {
+        self.returns.next()
+    }
+
+    /// Forgets a group that this shard no longer leads.
+    pub(super) fn cancel(&mut self, group: ConsensusGroupId) {
+        self.returns.remove(&group);
+    }
+
+    /// The last step of settling a group that serves. It may start a handover, after which nothing can be proposed.
+    pub(super) fn steer<I: Io>(
+        &mut self,
+        replicas: &mut Replicas,
+        group: ConsensusGroupId,
+        view: &View,
+        ctx: &mut ShardContext<I>,
+    ) {
+        let leader_state = replicas.groups.get(group).and_then(|hosted| hosted.machine.leader_state.as_ref());
+        let Some(partition) =
+            leader_state.filter(|leader_state| leader_state.steering).and_then(|_| view.partition(group))
+        else {
+            return;
+        };
+        let settled =
+            self.steer_members(replicas, partition, ctx) & self.steer_leadership(replicas, partition, view, ctx);
+        if let Some(leader_state) =
+            replicas.groups.get_mut(group).and_then(|hosted| hosted.machine.leader_state.as_mut())
+        {
+            leader_state.steering = !settled;
+        }
+        if !settled {
+            replicas.groups.await_room(group, ctx);
+        }
+    }
+
+    /// True if there is nothing left to do.
+    fn steer_members<I: Io>(
+        &mut self,
+        replicas: &mut Replicas,
+        partition: &Partition,
+        ctx: &mut ShardContext<I>,
+    ) -> bool {
+        let Partition { group, revised, .. } = *partition;
+        let Some(HostedReplica { raft, .. }) = replicas.groups.get(group) else { return true };
+        let wanted = || partition.members().map(|replica| Member { replica: replica.id, node: replica.node });
+        let (members, commit) = (raft.membership(), raft.commit());
+        let in_place = raft.committed_revision() >= revised
+            && members.members().count() == wanted().count()
+            && wanted().all(|member| members.voters.contains(&member));
+        if has_arrived(raft, partition) {
+            self.finished_moves.note(group, revised);
+        }
+        // A change that is not yet committed must still be reported.
+        let settled = in_place && members == raft.committed_membership();
+        match wanted().find(|member| Some(member.node) == partition.joiner()) {
+            Some(newcomer) => replicas.groups.move_throttle().begin(group, newcomer, commit),
+            None => replicas.groups.move_throttle().end(group),
+        }
+        if !in_place && revised <= self.settled {
+            let mut target: Vec<_> = wanted().collect();
+            target.sort_by_key(|member| member.node != partition.preferred());
+            replicas.groups.step(group, ctx, |raft, cx| raft.steer_as_of(revised, &target, &[], cx));
+        }
+        settled
+    }
+
+    /// True if this replica may go on leading.
+    fn steer_leadership<I: Io>(
+        &mut self,
+        replicas: &mut Replicas,
+        partition: &Partition,
+        view: &View,
+        ctx: &mut ShardContext<I>,
+    ) -> bool {
+        let (group, stopping) = (partition.group, replicas.groups.policy == LeadershipPolicy::Resign);
+        let Some(hosted) = replicas.groups.get_mut(group) else { return true };
+        if stopping || !view.is_active(replicas.me) {
+            let fitness = |voter: &Member| (view.is_active(voter.node), hosted.has_room(*voter, ctx) == Some(true));
+            // The hash spreads a node's partitions over the others.
+            let liking = |voter: &Member| {
+                let spread = (group.0 ^ voter.replica.0 << 32).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+                (fitness(voter), voter.node == partition.preferred(), spread)
+            };
+            let fit = hosted.raft.successors().filter(|voter| stopping || fitness(voter) == (true, true));
+            if let Some(successor) = fit.max_by_key(liking) {
+                replicas.groups.step(group, ctx, |raft, cx| raft.transfer(successor.replica, cx));
+            }
+            return false;
+        }
+        if !self.balance || partition.preferred() == replicas.me {
+            return true;
+        }
+        if heir(hosted, partition, view, ctx).is_some() {
+            self.returns.set_earlier(group, ctx.now + RETURN_DELAY);
+        } else {
+            self.cancel(group);
+        }
+        false
+    }
+
+    pub(super) fn return_leaderships<I: Io>(
+        &mut self,
+        replicas: &mut Replicas,
+        view: &View,
+        ctx: &mut ShardContext<I>,
+    ) {
+        for _ in 0..RETURN_SLICE {
+            let Some(group) = self.returns.pop_due(ctx.now) else { break };
+            let (Some(hosted), Some(partition)) = (replicas.groups.get_mut(group), view.partition(group)) else {
+                continue;
+            };
+            if let Some(heir) = heir(hosted, partition, view, ctx) {
+                tracing::debug!(target: "branch", "leadership returns");
+                replicas.groups.step(group, ctx, |raft, cx| raft.transfer(heir.replica, cx));
+            }
+        }
+    }
+}
+
+/// Whether the group has committed members that complete the move, and that no leader will take back.
+fn has_arrived(raft: &Replica, partition: &Partition) -> bool {
+    let members = raft.committed_membership();
+    let mut joiner = partition.replicas.iter().filter(|replica| Some(replica.node) == partition.joiner());
+    partition.moving.is_some()
+        && raft.committed_revision() == partition.revised
+        && members.members().all(|member| Some(member.node) != partition.leaver())
+        && joiner.all(|replica| members.is_voter(replica.id))
+}
+
+/// The preferred leader, if it could take over now.
+fn heir<I: Io>(
+    hosted: &HostedReplica<PartitionReplica>,
+    partition: &Partition,
+    view: &View,
+    ctx: &ShardContext<I>,
+) -> Option<Member> {
+    let preferred = hosted.raft.successors().find(|voter| voter.node == partition.preferred());
+    preferred.filter(|voter| view.is_active(voter.node) && hosted.has_room(*voter, ctx) == Some(true))
+}

@@ -1,0 +1,42 @@
+//! Calling another node's peer port.
+
+use std::time::Duration;
+
+use corelog_net::{Handshake, MaybeTlsStream, host_of};
+use corelog_protocol::frame::Frame;
+use corelog_protocol::{ErrorCode, ServerError};
+use corelog_runtime::Io;
+
+use super::authentication;
+use super::wire::PeerHello;
+use crate::config::Config;
+
+/// Holds the charter of any cluster.
+const ANSWER_BYTES: usize = 1 << 20;
+
+/// Connects, exchanges proofs of membership, and sends the greeting.
+pub async fn greet<I: Io>(
+    io: &I,
+    config: &Config,
+    address: &str,
+    hello: &PeerHello,
+    timeout: Duration,
+) -> Result<Handshake<I>, ServerError> {
+    let stream = io.connect(address, timeout).await.map_err(unreachable)?;
+    let mut handshake = Handshake::new(io, MaybeTlsStream::plain(stream), ANSWER_BYTES, timeout);
+    if let Some(tls) = &config.security.tls {
+        handshake.dial_tls(io, tls, address).await?;
+    }
+    authentication::offer(&mut handshake, &config.security, host_of(&config.peer_address())).await?;
+    handshake.send(|out| hello.write(out)).await.map_err(unreachable)?;
+    Ok(handshake)
+}
+
+/// The other side's next frame.
+pub async fn answer<I: Io>(handshake: &mut Handshake<I>) -> Result<Frame, ServerError> {
+    handshake.receive().await?.ok_or_else(|| unreachable("it gave no answer"))
+}
+
+pub fn unreachable(cause: impl std::fmt::Display) -> ServerError {
+    ServerError::new(ErrorCode::Unavailable, cause)
+}

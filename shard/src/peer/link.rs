@@ -1,0 +1,218 @@
+//! One established connection between two shards: its liveness and its window.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use corelog_net::FramedConnection;
+use corelog_protocol::frame::{Frame, FrameWriter};
+use corelog_protocol::messages::FORMAT_2;
+use corelog_protocol::{ServerError, Timestamp};
+use corelog_runtime::Io;
+use corelog_store::Round;
+
+use super::PeerConnectionId;
+use super::heartbeat::Heartbeat;
+use super::wire::{Envelope, PeerMessage};
+use crate::shared::{ObservedRun, RollbackDetector, ShardProgress};
+
+/// An echo may queue behind a full window of entries, so it gets this many times as long as silence does.
+const ECHO_PATIENCE: u64 = 5;
+/// Sightings change with every write, so they are passed on only with every so many heartbeats.
+const GOSSIP_BEATS: u64 = 10;
+
+pub(super) struct Link<I: Io> {
+    io: I,
+    pub framed: FramedConnection<I, PeerConnectionId>,
+    pub connection: PeerConnectionId,
+    /// What we last told the other side.
+    ours: Heartbeat,
+    /// What it last told us.
+    theirs: Heartbeat,
+    /// When we took that, by our steady clock.
+    heard_at: Duration,
+    /// Beats, not time, so that a pause of our own process does not look like silence.
+    silent_beats: u64,
+    reads: u64,
+    sent: u64,
+    received: u64,
+    /// How much had been received when each round was staged.
+    unsettled: VecDeque<(Round, u64)>,
+    settled: u64,
+    /// Whether a message has been sent in this round.
+    has_spoken: bool,
+    /// The last progress of ours that a heartbeat has carried.
+    reported: Option<ShardProgress>,
+    /// The other side's progress that the node has last been told of.
+    witnessed: Option<ShardProgress>,
+    /// The version of our sightings that the other side has, once it has been sent any.
+    told: Option<u64>,
+}
+
+impl<I: Io> Link<I> {
+    pub fn new(
+        io: &I,
+        framed: FramedConnection<I, PeerConnectionId>,
+        connection: PeerConnectionId,
+        ours: Heartbeat,
+        theirs: Heartbeat,
+    ) -> Self {
+        let unsettled = VecDeque::new();
+        let mut link = Self {
+            io: io.clone(),
+            heard_at: io.now(),
+            framed,
+            connection,
+            ours,
+            theirs,
+            silent_beats: 0,
+            reads: 0,
+            sent: 0,
+            received: 0,
+            unsettled,
+            settled: 0,
+            has_spoken: false,
+            reported: None,
+            witnessed: None,
+            told: None,
+        };
+        link.report();
+        link
+    }
+
+    pub fn their_boot(&self) -> u64 {
+        self.theirs.boot
+    }
+
+    pub fn their_format(&self) -> u16 {
+        self.theirs.format
+    }
+
+    /// Whether a heartbeat has come. A link that the other side has dialled starts without one.
+    pub fn is_heard(&self) -> bool {
+        self.theirs.format > 0
+    }
+
+    /// Announces the format of all that we send from now on.
+    pub fn switch(&mut self, format: u16) {
+        self.ours.format = format;
+        self.report();
+    }
+
+    pub fn write(&self, write: impl FnOnce(&mut FrameWriter)) {
+        self.framed.send(write);
+    }
+
+    pub fn send(&mut self, envelope: &Envelope<impl PeerMessage>) {
+        self.sent += envelope.weight();
+        self.has_spoken = true;
+        self.framed.send(|out| envelope.write(out));
+    }
+
+    /// The weight that was sent and is not yet on the other side's disk.
+    pub fn in_flight(&self) -> u64 {
+        self.sent.saturating_sub(self.theirs.settled)
+    }
+
+    /// Whether the other side's disk has only its reserve left.
+    pub fn is_full(&self) -> bool {
+        self.theirs.full
+    }
+
+    /// Decodes a message, and counts it against the sender's window.
+    pub fn open<M: PeerMessage>(&mut self, frame: Frame) -> Result<Envelope<M>, ServerError> {
+        Envelope::read(frame).inspect(|envelope| self.received += envelope.weight())
+    }
+
+    pub fn note_heartbeat(&mut self, heartbeat: Heartbeat) {
+        let progress = heartbeat.progress.or(self.theirs.progress);
+        (self.theirs, self.heard_at) = (Heartbeat { progress, ..heartbeat }, self.io.now());
+    }
+
+    /// What the other side's wall clock shows at `now`, less the time that its last heartbeat was under way.
+    pub fn their_wall_clock(&self, now: Duration) -> Option<Timestamp> {
+        let elapsed = now.saturating_sub(self.heard_at).as_millis() as i64;
+        self.theirs.wall_clock.map(|then| Timestamp(then.0.saturating_add(elapsed)))
+    }
+
+    /// Whether the other side's disk has no room even for commits of offsets.
+    pub fn refuses_commits(&self) -> bool {
+        self.theirs.refuses_commits
+    }
+
+    /// Tells the other side the same of our disk, if that has changed.
+    pub fn refuse_commits(&mut self, refuse: bool) {
+        if std::mem::replace(&mut self.ours.refuses_commits, refuse) != refuse {
+            self.report();
+        }
+    }
+
+    /// The sightings in the other side's last heartbeat.
+    pub fn take_observed_runs(&mut self) -> Vec<ObservedRun> {
+        std::mem::take(&mut self.theirs.observed_runs)
+    }
+
+    /// Has the node remember how far the other side has got.
+    pub fn witness(&mut self, progress: &RollbackDetector) {
+        if let Some(theirs) = self.theirs.progress.filter(|theirs| self.witnessed.replace(*theirs) != Some(*theirs)) {
+            progress.witness(self.connection.peer.node, self.connection.peer.shard, theirs);
+        }
+    }
+
+    /// Puts what the other side may not know of third nodes into the next heartbeat, on a new link and once a second.
+    pub fn gossip(&mut self, progress: &RollbackDetector) {
+        if self.ours.format >= FORMAT_2 && (self.told.is_none() || self.ours.beat.is_multiple_of(GOSSIP_BEATS)) {
+            self.ours.observed_runs = progress.news(self.told.get_or_insert(0));
+        }
+    }
+
+    /// Tells the other side how far our store has got. That goes with the round's messages, or the next heartbeat.
+    pub fn note_progress(&mut self, progress: Option<ShardProgress>) {
+        // Before the other side has said what it remembers, we may be a stale copy whose run would stop the original.
+        let may_tell = self.ours.format.min(self.theirs.format) >= FORMAT_2;
+        self.ours.progress = progress.filter(|_| may_tell && progress != self.reported);
+        let is_prompt = std::mem::take(&mut self.has_spoken) || self.reported.is_none();
+        if is_prompt && self.ours.progress.is_some() {
+            self.report();
+        }
+    }
+
+    /// Returns credit for what has become durable, at once if the sender may be waiting for it or our disk has filled.
+    pub fn settle(&mut self, staged: Round, durable: Round, full: bool, prompt_from: u64) {
+        match self.unsettled.back_mut() {
+            Some((round, received)) if *round == staged => *received = self.received,
+            last => {
+                if last.map_or(self.settled, |(_, received)| *received) < self.received {
+                    self.unsettled.push_back((staged, self.received));
+                }
+            }
+        }
+        while let Some((_, received)) = self.unsettled.pop_front_if(|(round, _)| *round <= durable) {
+            self.settled = received;
+        }
+        if std::mem::replace(&mut self.ours.full, full) != full || self.settled - self.ours.settled >= prompt_from {
+            self.report();
+        }
+    }
+
+    /// Sends a heartbeat, unless the link has failed.
+    pub fn beat(&mut self, patience: u64) -> Result<(), &'static str> {
+        let heard = std::mem::replace(&mut self.reads, self.framed.flow().progress().reads) != self.reads;
+        self.silent_beats = if heard { 0 } else { self.silent_beats + 1 };
+        if self.silent_beats >= patience {
+            return Err("it has gone silent");
+        }
+        if self.ours.beat.saturating_sub(self.theirs.echo) >= patience * ECHO_PATIENCE {
+            return Err("it does not echo our heartbeats");
+        }
+        self.ours.beat += 1;
+        self.report();
+        Ok(())
+    }
+
+    fn report(&mut self) {
+        (self.ours.echo, self.ours.settled) = (self.theirs.beat, self.settled);
+        self.ours.wall_clock = Some(Timestamp(self.io.wall_clock().as_millis() as i64));
+        self.framed.send(|out| self.ours.write(out));
+        (self.reported, self.ours.observed_runs) = (self.ours.progress.take().or(self.reported), Vec::new());
+    }
+}

@@ -1,0 +1,42 @@
+//! The links from this shard to the shards of other nodes that it can share a consensus group with.
+//!
+//! Liveness belongs to links, so idle groups need no timers. Between two resets a link is ordered and loses nothing.
+
+pub mod authentication;
+pub mod dial;
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
+mod heartbeat;
+mod link;
+mod links;
+mod notice;
+mod startup_barrier;
+mod transfer;
+mod wire;
+
+pub(crate) use self::links::Links;
+pub use self::notice::ClusterNotice;
+pub(crate) use self::transfer::Transfer;
+pub use self::wire::Dialer;
+pub use self::wire::{BootstrapStatus, Endpoint, PeerHello, SurvivorReply, Versions};
+pub(crate) use self::wire::{ChecksumAt, Comparison, Envelope, PeerMessage, RepairMessage, RepairRequest};
+use corelog_consensus::Message;
+use corelog_protocol::frame::Frame;
+
+/// One connection of a link. An answer for an earlier connection is dropped, since its sender has given up on it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct PeerConnectionId {
+    pub peer: Endpoint,
+    number: u64,
+}
+
+/// What a link has for the loop.
+pub(crate) enum Incoming {
+    /// The link went down, came up, or both. Messages may have been lost either way.
+    Reset(Endpoint),
+    Consensus(Endpoint, Envelope<Message>),
+    Repair(Endpoint, Envelope<RepairMessage>),
+    Transfer(Endpoint, Envelope<Transfer>),
+    /// A forwarded request, or the answer to one.
+    Operation(PeerConnectionId, Frame),
+}

@@ -1,0 +1,335 @@
+//! Repairing a damaged log from the other replicas.
+//!
+//! Two entries with the same index and term are the same entry. So any member may supply one, whatever its role, and
+//! no repair can change what the log says.
+
+pub(crate) mod donor;
+mod missing;
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use corelog_consensus::{Entry, Member, Snapshot};
+use corelog_protocol::{ConsensusGroupId, DeadlineQueue, Index, LogChecksum};
+use corelog_runtime::Io;
+use corelog_store::{Damage, LogId};
+
+use self::missing::MissingEntries;
+use super::entries;
+use super::groups::RaftGroups;
+use super::reads::ReadPurpose;
+use super::replica::{HostedReplica, StateMachine};
+use crate::NodeError;
+use crate::context::ShardContext;
+use crate::peer::{RepairMessage, RepairRequest};
+
+/// The pause before the peers are asked again. It doubles up to [`LONGEST_PAUSE`].
+const FIRST_PAUSE: Duration = Duration::from_millis(100);
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+/// The ranges that one round asks for.
+const ASKS: usize = 16;
+/// How long a leader stands back when nobody has an uncommitted entry that it cannot read.
+const ABSTENTION: Duration = Duration::from_secs(3);
+/// How long reads of an entry must go on failing before it is given up, since a disk's error may pass.
+const PERSISTENCE: Duration = Duration::from_secs(2);
+
+/// The groups that have damaged entries.
+#[derive(Default)]
+pub(in crate::raft) struct Repairer {
+    damaged: BTreeMap<ConsensusGroupId, RepairState>,
+    /// When the peers are next asked.
+    due: DeadlineQueue<ConsensusGroupId>,
+}
+
+#[derive(Default)]
+struct RepairState {
+    pause: Duration,
+    /// Where the last round of asking stopped.
+    asked: u64,
+    missing: MissingEntries,
+    /// A peer's state, which stands in for entries that it no longer has once our log is committed that far.
+    state: Option<Snapshot>,
+    /// A checkpoint has been asked for that spares recovery the entries through this one.
+    saved: u64,
+    /// The entry that the machine last failed to read, and the times of its first and latest failure.
+    failing: Option<(Index, RangeInclusive<Duration>)>,
+}
+
+impl RepairState {
+    fn keeps_failing_at(&self, index: Index) -> bool {
+        self.failing.as_ref().is_some_and(|(at, times)| *at == index && *times.end() >= *times.start() + PERSISTENCE)
+    }
+}
+
+impl Repairer {
+    pub fn deadline(&self) -> Option<Duration> {
+        self.due.next()
+    }
+
+    fn schedule(&mut self, group: ConsensusGroupId, at: Duration, pause: Duration) {
+        self.damaged.entry(group).or_default().pause = pause;
+        self.due.set(group, at);
+    }
+
+    /// The store has found damage in a log, or has repaired some.
+    pub fn handle_damage<I: Io, M: StateMachine>(
+        &mut self,
+        groups: &mut RaftGroups<M>,
+        log: LogId,
+        ctx: &mut ShardContext<I>,
+    ) {
+        if let Some(group) = groups.group_of(log) {
+            self.schedule(group, ctx.now, FIRST_PAUSE);
+            groups.retry_failed_reads(group);
+            groups.touch(group);
+        }
+    }
+
+    /// The disk has not given the machine its next entry.
+    pub fn note_failure_to_apply<M: StateMachine>(
+        &mut self,
+        groups: &mut RaftGroups<M>,
+        group: ConsensusGroupId,
+        now: Duration,
+    ) {
+        if let (Some(hosted), Some(damaged)) = (groups.hosted.get(&group), self.damaged.get_mut(&group)) {
+            let next = hosted.applied.next();
+            let earlier = damaged.failing.take().filter(|(at, _)| *at == next);
+            damaged.failing = Some((next, earlier.map_or(now, |(_, times)| *times.start())..=now));
+        }
+    }
+
+    /// The damaged ranges of which every other member has said that it has no good copy.
+    pub fn lost<I: Io, M: StateMachine>(
+        &self,
+        groups: &RaftGroups<M>,
+        group: ConsensusGroupId,
+        ctx: &ShardContext<I>,
+    ) -> Vec<Damage> {
+        let Some(hosted) = groups.get(group).filter(|hosted| !hosted.raft.membership().voters.is_empty()) else {
+            return Vec::new();
+        };
+        let is_lost = |damage: &Damage| {
+            let lacks = |peer: Member| {
+                let damaged = self.damaged.get(&group);
+                damaged.is_some_and(|damaged| damaged.missing.covers(peer.node, damage.first_index, damage.last_index))
+            };
+            !damage.repairing && hosted.peers().all(lacks)
+        };
+        ctx.store.damage(hosted.log(group)).into_iter().filter(is_lost).collect()
+    }
+
+    pub fn ask_for_repairs<I: Io, M: StateMachine>(&mut self, groups: &mut RaftGroups<M>, ctx: &mut ShardContext<I>) {
+        for _ in 0..ASKS {
+            let Some(group) = self.due.pop_due(ctx.now) else { break };
+            self.take_state(groups, group, ctx);
+            self.save_past_damage(groups, group, ctx);
+            let damage = groups.get(group).map_or_else(Vec::new, |hosted| ctx.store.damage(hosted.log(group)));
+            let (Some(hosted), Some(damaged), false) =
+                (groups.hosted.get(&group), self.damaged.get_mut(&group), damage.is_empty())
+            else {
+                self.damaged.remove(&group);
+                groups.retry_failed_reads(group);
+                groups.touch(group);
+                continue;
+            };
+            damaged.missing.keep_to(&damage);
+            // In turns, so that ranges which nobody has do not keep the others from being asked for.
+            let (done, to_do) = damage.split_at(damage.partition_point(|range| range.first_index <= damaged.asked));
+            for range in to_do.iter().chain(done).filter(|range| !range.repairing).take(ASKS) {
+                damaged.asked = range.first_index;
+                hosted.peers().for_each(|peer| hosted.ask(group, peer, range.first_index..=range.last_index, ctx));
+            }
+            let pause = damaged.pause;
+            self.schedule(group, ctx.now + pause, LONGEST_PAUSE.min(pause * 2));
+            self.face_loss(groups, group, ctx);
+        }
+    }
+
+    /// Lets a peer's state stand in for entries that cannot be applied.
+    pub fn take_state<I: Io, M: StateMachine>(
+        &mut self,
+        groups: &mut RaftGroups<M>,
+        group: ConsensusGroupId,
+        ctx: &mut ShardContext<I>,
+    ) {
+        let (Some(hosted), Some(damaged)) = (groups.hosted.get_mut(&group), self.damaged.get_mut(&group)) else {
+            return;
+        };
+        // Beyond our commit index the log may hold stale entries, which a snapshot would pass off as committed.
+        let state = damaged.state.take_if(|state| state.index <= hosted.raft.commit());
+        if let Some(Snapshot { index, data }) = state.filter(|state| state.index > hosted.applied) {
+            tracing::debug!(target: "branch", "a peer's state replaces damaged entries");
+            if let Err(fault) = hosted.machine.install(&data) {
+                return ctx.fail(NodeError::unusable(group, fault));
+            }
+            self.leap(groups, group, index, ctx);
+        }
+    }
+
+    /// What damaged entries did is left only in memory, so it needs a checkpoint before the next crash. If they hold no
+    /// records, they are then dropped instead of repaired.
+    fn save_past_damage<I: Io, M: StateMachine>(
+        &mut self,
+        groups: &mut RaftGroups<M>,
+        group: ConsensusGroupId,
+        ctx: &mut ShardContext<I>,
+    ) {
+        let (Some(hosted), Some(damaged)) = (groups.hosted.get(&group), self.damaged.get_mut(&group)) else {
+            return;
+        };
+        let (damage, applied) = (ctx.store.damage(hosted.log(group)), hosted.applied.0);
+        let Some(range) = damage.iter().rev().find(|range| range.first_index <= applied) else { return };
+        if damaged.saved < range.last_index.min(applied) {
+            damaged.saved = applied;
+            ctx.store.hasten_checkpoint();
+        } else if M::HOLDS_RECORDS {
+            return;
+        }
+        groups.save(group, Index(if M::HOLDS_RECORDS { 0 } else { range.last_index }), ctx);
+    }
+
+    /// Goes on after `applied`, where the machine has got without applying the entries on the way.
+    fn leap<I: Io, M: StateMachine>(
+        &mut self,
+        groups: &mut RaftGroups<M>,
+        group: ConsensusGroupId,
+        applied: Index,
+        ctx: &mut ShardContext<I>,
+    ) {
+        let Some(hosted) = groups.hosted.get_mut(&group) else { return };
+        let served = hosted.serves();
+        hosted.applied = applied;
+        if served {
+            // Requests may wait for those entries, and their outcomes are unknown.
+            groups.step(group, ctx, |raft, cx| raft.step_down(cx));
+        }
+        groups.save(group, Index(0), ctx);
+        ctx.store.hasten_checkpoint();
+        groups.retry_failed_reads(group);
+        groups.touch(group);
+    }
+
+    /// Acts on entries that no replica can supply.
+    fn face_loss<I: Io, M: StateMachine>(
+        &mut self,
+        groups: &mut RaftGroups<M>,
+        group: ConsensusGroupId,
+        ctx: &mut ShardContext<I>,
+    ) {
+        for range in self.lost(groups, group, ctx) {
+            // Its owner may have been told to give them up.
+            groups.touch(group);
+            let Some(hosted) = groups.hosted.get_mut(&group) else { return };
+            let (first, last, next) = (Index(range.first_index), Index(range.last_index), hosted.applied.next());
+            let is_stuck = |damaged: &RepairState| damaged.state.is_none() && damaged.keeps_failing_at(next);
+            if last > hosted.raft.commit() {
+                // The others may never have had them. Then a leader from among those replaces them.
+                if hosted.raft.is_leader()
+                    && hosted.reading.iter().any(|purpose| matches!(purpose, ReadPurpose::Follower(_)))
+                {
+                    tracing::debug!(target: "branch", "a damaged leader stands back");
+                    let until = ctx.now + ABSTENTION;
+                    groups.step(group, ctx, |raft, cx| raft.abstain(until, cx));
+                }
+            } else if (first..=last).contains(&next) && self.damaged.get(&group).is_some_and(is_stuck) {
+                if !M::HOLDS_RECORDS {
+                    return ctx.fail(NodeError::MetadataLost { first, last });
+                }
+                // No replica has applied them, and none can. Only the leader goes on by itself, so that what follows
+                // is served. The others take its state, since each knows the lost offsets only as its own index does.
+                if hosted.raft.is_leader() {
+                    tracing::debug!(target: "branch", "a leader passes over damage");
+                    hosted.machine.pass_over(&range);
+                    *hosted.machine.log_checksum() = ctx.has_format_2().then(|| LogChecksum::after(last));
+                    self.leap(groups, group, last, ctx);
+                }
+            }
+        }
+    }
+
+    pub fn keep_state<M: StateMachine>(
+        &mut self,
+        groups: &mut RaftGroups<M>,
+        group: ConsensusGroupId,
+        state: Snapshot,
+    ) {
+        let (Some(hosted), Some(damaged)) = (groups.hosted.get(&group), self.damaged.get_mut(&group)) else {
+            return;
+        };
+        // One that waits for our commit index is kept, or a busy peer's would always be ahead of it.
+        if damaged.state.as_ref().is_none_or(|kept| kept.index <= hosted.raft.commit() && kept.index < state.index) {
+            if state.index <= hosted.raft.commit() {
+                tracing::debug!(target: "branch", "a peer's state can be taken");
+            }
+            damaged.state = Some(state);
+        }
+    }
+
+    pub fn note_lack<I: Io, M: StateMachine>(
+        &mut self,
+        groups: &mut RaftGroups<M>,
+        group: ConsensusGroupId,
+        peer: Member,
+        first: Index,
+        last: Index,
+        ctx: &mut ShardContext<I>,
+    ) {
+        let (Some(hosted), Some(damaged)) = (groups.hosted.get(&group), self.damaged.get_mut(&group)) else {
+            return;
+        };
+        let Some(range) = damage_at(hosted.log(group), first, ctx) else { return };
+        let last = last.0.clamp(first.0, range.last_index);
+        tracing::debug!(target: "branch", "a peer lacks damaged entries too");
+        damaged.missing.note(peer.node, first.0, last);
+        hosted.ask(group, peer, last + 1..=range.last_index, ctx);
+    }
+
+    pub fn take_offer<I: Io, M: StateMachine>(
+        &mut self,
+        groups: &mut RaftGroups<M>,
+        group: ConsensusGroupId,
+        peer: Member,
+        first: Index,
+        offered: Vec<Entry>,
+        ctx: &mut ShardContext<I>,
+    ) {
+        let Some(hosted) = groups.get(group) else { return };
+        let (log, last) = (hosted.log(group), hosted.raft.last());
+        let Some(range) = damage_at(log, first, ctx) else { return };
+        if offered.first().is_some_and(|entry| hosted.raft.term_at(first) != Some(entry.term)) {
+            // Two logs that differ in one entry differ in all later ones.
+            return self.note_lack(groups, group, peer, first, Index(range.last_index), ctx);
+        }
+        let ours = |(entry, index): &(Entry, u64)| {
+            hosted.raft.term_at(Index(*index)) == Some(entry.term) && M::is_sound(entry)
+        };
+        let matching = offered.into_iter().zip(first.0..=last.0).take_while(ours);
+        let matching: Vec<_> = matching.map(|(entry, index)| entries::stored::<M>(entry, index)).collect();
+        if let Some(next) = matching.last().map(|entry| entry.index + 1) {
+            ctx.store.repair(log, matching);
+            hosted.ask(group, peer, next..=range.last_index, ctx);
+        }
+    }
+}
+
+impl<M: StateMachine> HostedReplica<M> {
+    fn ask<I: Io>(
+        &self,
+        group: ConsensusGroupId,
+        peer: Member,
+        entries: RangeInclusive<u64>,
+        ctx: &mut ShardContext<I>,
+    ) {
+        if !entries.is_empty() {
+            let ask =
+                RepairRequest { first: Index(*entries.start()), last: Index(*entries.end()), applied: self.applied };
+            self.send(group, peer, RepairMessage::Request(ask), ctx);
+        }
+    }
+}
+
+fn damage_at<I: Io>(log: LogId, index: Index, ctx: &ShardContext<I>) -> Option<Damage> {
+    ctx.store.damage(log).into_iter().find(|range| (range.first_index..=range.last_index).contains(&index.0))
+}

@@ -1,0 +1,172 @@
+//! Feeding followers from the log, within the window of each link.
+
+use std::collections::BTreeMap;
+
+use corelog_consensus::{Member, Snapshot, Want};
+use corelog_protocol::{ConsensusGroupId, Index};
+use corelog_runtime::Io;
+use corelog_store::{Entry, Read, ReadError, ReadFrom};
+
+use super::entries;
+use super::group_queue::GroupQueue;
+use super::groups::RaftGroups;
+use super::move_throttle::MoveThrottle;
+use super::reads::ReadPurpose;
+use super::replica::StateMachine;
+use crate::context::ShardContext;
+use crate::peer::Endpoint;
+
+/// The entries in one message. One entry is sent even if it is larger.
+pub(super) const MESSAGE_BYTES: usize = 1 << 20;
+/// The entries in one message, however small they are.
+pub(super) const MESSAGE_ENTRIES: u64 = 8192;
+/// The disk reads that may be under way for followers, which bounds their memory.
+pub(super) const COLD_READS: usize = 32;
+/// How many waiting leaders are woken at once when a link has room again.
+const WAKE_TOGETHER: usize = 64;
+
+/// The leaders' side of replication on one shard.
+#[derive(Default)]
+pub(super) struct Replicator {
+    pub throttle: MoveThrottle,
+    /// Leaders that wait for room on a link, in turn.
+    starved: BTreeMap<Endpoint, GroupQueue>,
+}
+
+impl Replicator {
+    pub fn handle_link_reset(&mut self, peer: Endpoint) {
+        self.starved.remove(&peer);
+    }
+
+    /// Sends each follower one message of what it lacks. True if there may be more to send right away.
+    pub(super) fn replicate<I: Io, M: StateMachine>(
+        &mut self,
+        groups: &mut RaftGroups<M>,
+        group: ConsensusGroupId,
+        ctx: &mut ShardContext<I>,
+    ) -> bool {
+        let Some(hosted) = groups.get(group) else { return false };
+        let wants: Vec<_> = hosted.raft.wants().collect();
+        let mut sent = false;
+        for want in wants {
+            sent |= self.send_wanted(groups, group, want, ctx);
+        }
+        sent && groups.get(group).is_some_and(|hosted| hosted.raft.wants().next().is_some())
+    }
+
+    fn send_wanted<I: Io, M: StateMachine>(
+        &mut self,
+        groups: &mut RaftGroups<M>,
+        group: ConsensusGroupId,
+        want: Want,
+        ctx: &mut ShardContext<I>,
+    ) -> bool {
+        let (Want::Entries { to, .. } | Want::Snapshot { to }) = want;
+        let Some(hosted) = groups.hosted.get_mut(&group) else { return false };
+        let Some(session) = ctx.links.connected(to.node, hosted.slot) else { return false };
+        if hosted.reading.contains(&ReadPurpose::Follower(to)) {
+            return false;
+        }
+        let room = if M::HOLDS_RECORDS { ctx.links.room(session.peer) } else { usize::MAX };
+        let Want::Entries { from, max_bytes, .. } = want else {
+            // The coordinator sends the metadata's, which may be large.
+            if !M::HOLDS_RECORDS {
+                return false;
+            }
+            if room == 0 {
+                return self.starve(group, session.peer);
+            }
+            let snapshot = Snapshot { index: hosted.applied, data: hosted.machine.snapshot() };
+            groups.step(group, ctx, |raft, cx| raft.send_snapshot(to, snapshot, cx));
+            return false;
+        };
+        // What the machine has not yet applied is recent, and must not queue behind followers that catch up.
+        if room == 0
+            || (from <= hosted.applied && groups.reads.in_flight() >= COLD_READS)
+            || (M::HOLDS_RECORDS && !hosted.may_send(to, from, ctx))
+        {
+            return self.starve(group, session.peer);
+        }
+        let room @ 1.. = room.min(self.throttle.room(group, to, from)) else { return false };
+        let (log, through) = (hosted.log(group), hosted.raft.last().0.min(from.0 + MESSAGE_ENTRIES));
+        match ctx.read(M::READ_OWNER, log, ReadFrom::Index(from.0), through, max_bytes.min(room).min(MESSAGE_BYTES)) {
+            Read::Ready(result) => {
+                let sent = result.as_ref().is_ok_and(|entries| !entries.is_empty());
+                self.send_entries(groups, group, to, result, ctx);
+                sent
+            }
+            Read::Pending(id) => {
+                hosted.reading.push(ReadPurpose::Follower(to));
+                groups.reads.begin(id, log, ReadPurpose::Follower(to));
+                false
+            }
+        }
+    }
+
+    pub(super) fn send_entries<I: Io, M: StateMachine>(
+        &mut self,
+        groups: &mut RaftGroups<M>,
+        group: ConsensusGroupId,
+        to: Member,
+        read: Result<Vec<Entry>, ReadError>,
+        ctx: &mut ShardContext<I>,
+    ) {
+        match read {
+            Ok(entries) => {
+                let Some(from) = entries.first().map(|entry| Index(entry.index)) else { return };
+                self.throttle.charge(group, to, &entries);
+                let entries = entries.into_iter().map(entries::replicated).collect();
+                groups.step(group, ctx, |raft, cx| raft.send_entries(to, from, entries, cx));
+            }
+            Err(error) => groups.wait_after_failed_read(group, ReadPurpose::Follower(to), &error),
+        }
+    }
+
+    /// Has a leader settled again when a voter that is full has room. Nothing else would wake an idle one for that.
+    pub fn await_room<I: Io, M: StateMachine>(
+        &mut self,
+        groups: &RaftGroups<M>,
+        group: ConsensusGroupId,
+        ctx: &ShardContext<I>,
+    ) {
+        let Some(hosted) = groups.hosted.get(&group) else { return };
+        let voters = hosted.raft.membership().voters.iter().filter(|voter| **voter != hosted.raft.me());
+        let links = voters.filter_map(|voter| ctx.links.connected(voter.node, hosted.slot));
+        for link in links.filter(|link| ctx.links.is_full(link.peer)) {
+            self.starved.entry(link.peer).or_default().push(group);
+        }
+    }
+
+    /// Wakes leaders that wait on a full disk. What they must send there depends on how the other followers fare.
+    pub(super) fn wake_starved_by_full_disks<I: Io, M: StateMachine>(
+        &mut self,
+        groups: &mut RaftGroups<M>,
+        ctx: &ShardContext<I>,
+    ) {
+        let full = self.starved.iter_mut().filter(|(peer, _)| ctx.links.is_full(**peer));
+        let woken: Vec<_> = full.flat_map(|(_, queue)| queue.take(8 * WAKE_TOGETHER)).collect();
+        woken.into_iter().for_each(|group| groups.touch(group));
+    }
+
+    /// Wakes some of the leaders whose link has room again. True if more could be woken.
+    pub(super) fn wake_starved<I: Io, M: StateMachine>(
+        &mut self,
+        groups: &mut RaftGroups<M>,
+        ctx: &ShardContext<I>,
+    ) -> bool {
+        let (mut woken, mut more) = (Vec::new(), false);
+        for (_, queue) in
+            self.starved.iter_mut().filter(|(peer, _)| ctx.links.room(**peer) > 0 && !ctx.links.is_full(**peer))
+        {
+            woken.extend(queue.take(WAKE_TOGETHER));
+            more |= !queue.is_empty();
+        }
+        woken.into_iter().for_each(|group| groups.touch(group));
+        more && groups.reads.in_flight() < COLD_READS
+    }
+    fn starve(&mut self, group: ConsensusGroupId, peer: Endpoint) -> bool {
+        tracing::debug!(target: "branch", "leader waits for room on a link");
+        self.starved.entry(peer).or_default().push(group);
+        false
+    }
+}

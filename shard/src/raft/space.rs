@@ -1,0 +1,78 @@
+//! What a group does when disks fill. Records stop first, and then commits and claims. What is left is for elections and
+//! deletions, which no client can spend.
+
+use corelog_consensus::Member;
+use corelog_protocol::Index;
+use corelog_runtime::Io;
+
+use super::replica::HostedReplica;
+use crate::context::ShardContext;
+
+/// What clients add to a log.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum WriteKind {
+    Records,
+    /// Claims too.
+    Commits,
+}
+
+/// Whether a leader may take more of a [`WriteKind`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Space {
+    Enough,
+    /// Its own disk is full, but a majority has room without it. This member should lead.
+    Elsewhere(Member),
+    /// A disk is full, and those that are not make no majority.
+    Lacking,
+}
+
+impl<M> HostedReplica<M> {
+    pub fn space<I: Io>(&self, load: WriteKind, ctx: &ShardContext<I>) -> Space {
+        let (me, voters) = (self.raft.me(), &self.raft.membership().voters);
+        let (mut roomy, mut full) = (0, 0);
+        for voter in voters {
+            match self.has_room_for(load, *voter, ctx) {
+                Some(true) => roomy += 1,
+                Some(false) => full += 1,
+                None => {}
+            }
+        }
+        if full > 0 && roomy <= voters.len() / 2 {
+            Space::Lacking
+        } else if self.has_room_for(load, me, ctx) == Some(true) {
+            Space::Enough
+        } else {
+            let successor =
+                self.raft.in_sync().find(|voter| *voter != me && self.has_room_for(load, *voter, ctx) == Some(true));
+            successor.map_or(Space::Lacking, Space::Elsewhere)
+        }
+    }
+
+    /// Whether the entries from `from` on may go to a follower. One whose disk is full gets no records, except for
+    /// those that were taken before it filled and cannot be committed without it. Once it has no room for commits
+    /// either, it gets only what leads up to a deletion or cannot be committed without it.
+    pub(super) fn may_send<I: Io>(&self, to: Member, from: Index, ctx: &ShardContext<I>) -> bool {
+        let lacks_room = |load| self.has_room_for(load, to, ctx) == Some(false);
+        let is_needed = |load| self.space(load, ctx) == Space::Lacking;
+        if from <= self.last_records {
+            !lacks_room(WriteKind::Records) || (from > self.raft.commit() && is_needed(WriteKind::Records))
+        } else {
+            !lacks_room(WriteKind::Commits) || from <= self.last_deletion || is_needed(WriteKind::Commits)
+        }
+    }
+
+    /// Whether a member has room for records. `None` if it is out of reach.
+    pub fn has_room<I: Io>(&self, member: Member, ctx: &ShardContext<I>) -> Option<bool> {
+        self.has_room_for(WriteKind::Records, member, ctx)
+    }
+
+    fn has_room_for<I: Io>(&self, load: WriteKind, member: Member, ctx: &ShardContext<I>) -> Option<bool> {
+        let peer = || ctx.links.connected(member.node, self.slot).map(|link| link.peer);
+        match (load, member == self.raft.me()) {
+            (WriteKind::Records, true) => Some(ctx.store.has_room()),
+            (WriteKind::Commits, true) => Some(ctx.store.has_room_for_commits()),
+            (WriteKind::Records, false) => peer().map(|peer| !ctx.links.is_full(peer)),
+            (WriteKind::Commits, false) => peer().map(|peer| !ctx.links.refuses_commits(peer)),
+        }
+    }
+}

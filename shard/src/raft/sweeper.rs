@@ -1,0 +1,89 @@
+//! Passes over all groups, a slice a round: after a link's reset, and the slow sweep in which each follower checks its
+//! leader.
+
+use std::collections::VecDeque;
+use std::ops::Bound;
+
+use corelog_protocol::ConsensusGroupId;
+use corelog_runtime::Io;
+
+use super::groups::RaftGroups;
+use super::replica::{HostedReplica, StateMachine};
+use crate::context::ShardContext;
+use crate::peer::Endpoint;
+
+/// The groups that one job may touch in one round.
+pub(super) const SLICE: usize = 512;
+
+type Cursor = Bound<ConsensusGroupId>;
+
+/// A pass that tells the groups of a link's reset.
+struct Waking {
+    peer: Endpoint,
+    cursor: Cursor,
+    /// Whether the link was reset again. Starting over at once would let a flapping link starve the last groups.
+    again: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Sweeper {
+    /// The links that were reset, in turn.
+    waking: VecDeque<Waking>,
+
+    swept: Option<ConsensusGroupId>,
+    /// The share of a group that the sweep has not yet spent.
+    sweep_credit: f64,
+}
+
+impl Sweeper {
+    pub fn handle_link_reset(&mut self, peer: Endpoint) {
+        match self.waking.iter_mut().find(|waking| waking.peer == peer) {
+            Some(waking) => waking.again = waking.cursor != Bound::Unbounded,
+            None => self.waking.push_back(Waking { peer, cursor: Bound::Unbounded, again: false }),
+        }
+    }
+
+    pub fn is_waking(&self) -> bool {
+        !self.waking.is_empty()
+    }
+
+    pub fn wake_after_reset<I: Io, M: StateMachine>(&mut self, groups: &mut RaftGroups<M>, ctx: &mut ShardContext<I>) {
+        let Some(Waking { peer, cursor, again }) = self.waking.pop_front() else { return };
+        let slice = slice_of(groups, cursor, SLICE);
+        match slice.get(SLICE - 1) {
+            Some(&last) => self.waking.push_back(Waking { peer, cursor: Bound::Excluded(last), again }),
+            None if again => self.waking.push_back(Waking { peer, cursor: Bound::Unbounded, again: false }),
+            None => {}
+        }
+        for group in slice {
+            let is_hit = |hosted: &&mut HostedReplica<M>| ctx.links.endpoint(peer.node, hosted.slot) == Some(peer);
+            if let Some(hosted) = groups.get_mut(group).filter(is_hit) {
+                let has_resumed = ctx.links.connected(peer.node, hosted.slot).is_some();
+                hosted.comparison_due |= has_resumed && hosted.peers().any(|member| member.node == peer.node);
+                groups.step(group, ctx, |raft, cx| raft.handle_link_reset(peer.node, cx));
+            }
+        }
+    }
+
+    pub fn sweep<I: Io, M: StateMachine>(&mut self, groups: &mut RaftGroups<M>, share: f64, ctx: &mut ShardContext<I>) {
+        self.sweep_credit += share * groups.hosted.len() as f64;
+        let count = self.sweep_credit as usize;
+        if count == 0 {
+            return;
+        }
+        let mut slice = slice_of(groups, self.swept.map_or(Bound::Unbounded, Bound::Excluded), count.min(SLICE));
+        if slice.is_empty() {
+            slice = slice_of(groups, Bound::Unbounded, count.min(SLICE));
+        }
+        self.sweep_credit -= count as f64;
+        self.swept = slice.last().copied();
+        for group in slice {
+            groups.get_mut(group).into_iter().for_each(|hosted| hosted.comparison_due = true);
+            groups.step(group, ctx, |raft, cx| raft.sweep(cx));
+        }
+    }
+}
+
+fn slice_of<M>(groups: &RaftGroups<M>, from: Cursor, count: usize) -> Vec<ConsensusGroupId> {
+    groups.hosted.range((from, Bound::Unbounded)).take(count).map(|(group, _)| *group).collect()
+}

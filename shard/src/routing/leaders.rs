@@ -1,0 +1,110 @@
+//! Calling the leaders of partitions, on whichever node they are, and following leaders that move.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use corelog_metadata::Partition;
+use corelog_protocol::{ConsensusGroupId, NodeId, Reply, Request, ServerError, limits};
+use corelog_runtime::Io;
+
+use crate::context::ClusterWatch;
+
+/// This many attempts follow each other without a pause: a guess, the node that it names, and one more.
+const EAGER_ATTEMPTS: usize = 3;
+const RETRY_PAUSE: Duration = Duration::from_millis(50);
+
+/// Serves the tasks of one shard.
+pub(crate) struct LeaderRouter<I> {
+    io: I,
+    me: NodeId,
+    cluster: ClusterWatch,
+    /// The leaders last found that are not their partition's preferred one. Usually there are none.
+    found: RefCell<BTreeMap<ConsensusGroupId, NodeId>>,
+}
+
+impl<I: Io> LeaderRouter<I> {
+    pub fn new(io: I, me: NodeId, cluster: ClusterWatch) -> Self {
+        Self { io, me, cluster, found: RefCell::default() }
+    }
+
+    /// Sends each part of a request of the partition plane to its leader through `send`, and retries for `patience`.
+    /// Returns the reply, and the node that gave each outcome. A part may be sent twice, so that must do no harm.
+    pub async fn call<F: Future<Output = Result<Reply, ServerError>>>(
+        &self,
+        request: Request,
+        patience: Duration,
+        send: impl Fn(NodeId, Request) -> F,
+    ) -> (Reply, Vec<NodeId>) {
+        let (deadline, groups) = (self.io.now() + patience, request.groups());
+        let mut nodes: Vec<_> = groups.iter().map(|group| self.first_guess(*group)).collect();
+        let mut reply = attempt(request.clone(), &nodes, &send).await;
+        for attempts in 1.. {
+            let may_retry = attempts < EAGER_ATTEMPTS || self.io.now() < deadline;
+            let (mut positions, mut targets) = (Vec::new(), Vec::new());
+            reply.for_each_refusal(|position, error| {
+                if may_retry && error.code.is_retriable() {
+                    nodes[position] = self.next_guess(groups[position], nodes[position], error);
+                    positions.push(position);
+                    targets.push(nodes[position]);
+                }
+            });
+            if positions.is_empty() {
+                break;
+            }
+            if attempts >= EAGER_ATTEMPTS {
+                self.io.sleep_until(self.io.now() + RETRY_PAUSE).await;
+            }
+            reply.replace_outcomes(&positions, attempt(request.select(&positions), &targets, &send).await);
+        }
+        let mut served: Vec<_> = groups.into_iter().zip(nodes.iter().copied()).map(Some).collect();
+        reply.for_each_refusal(|position, _| served[position] = None);
+        served.into_iter().flatten().for_each(|(group, leader)| self.remember(group, leader));
+        (reply, nodes)
+    }
+
+    fn first_guess(&self, group: ConsensusGroupId) -> NodeId {
+        let preferred = || self.cluster.view().partition(group).map_or(self.me, Partition::preferred);
+        self.found.borrow().get(&group).copied().unwrap_or_else(preferred)
+    }
+
+    /// The leader that the error names, or else the next live replica after the one that was asked.
+    fn next_guess(&self, group: ConsensusGroupId, asked: NodeId, error: &ServerError) -> NodeId {
+        let (view, named) = (self.cluster.view(), error.leader.as_ref().map(|leader| leader.node));
+        let replicas = view.partition(group).map_or(&[][..], |partition| &partition.replicas);
+        let nodes = replicas.iter().map(|replica| replica.node);
+        let later = nodes.clone().skip_while(|node| *node != asked).skip(1);
+        named.into_iter().chain(later).chain(nodes).find(|node| self.cluster.is_linked(*node)).unwrap_or(asked)
+    }
+
+    fn remember(&self, group: ConsensusGroupId, leader: NodeId) {
+        let (view, mut found) = (self.cluster.view(), self.found.borrow_mut());
+        if view.partition(group).is_none_or(|partition| partition.preferred() == leader) {
+            found.remove(&group);
+        } else if found.insert(group, leader).is_none() && found.len() as u64 > 2 * view.partition_count() {
+            found.retain(|group, _| view.partition(*group).is_some());
+        }
+    }
+}
+
+/// Sends each part to its node, in requests that keep to the limit, and joins the answers.
+async fn attempt<F: Future<Output = Result<Reply, ServerError>>>(
+    request: Request,
+    nodes: &[NodeId],
+    send: impl Fn(NodeId, Request) -> F,
+) -> Reply {
+    let mut counts = BTreeMap::<NodeId, usize>::new();
+    let share_of = |node: &NodeId| {
+        let count = counts.entry(*node).or_default();
+        *count += 1;
+        (*node, (*count - 1) / limits::PARTITIONS_PER_REQUEST)
+    };
+    let (operation, owners) = (request.operation(), Vec::from_iter(nodes.iter().map(share_of)));
+    let sent: Vec<_> =
+        request.scatter(&owners).into_iter().map(|(owner, share)| (owner, send(owner.0, share))).collect();
+    let mut answers = BTreeMap::new();
+    for (owner, answer) in sent {
+        answers.insert(owner, answer.await);
+    }
+    Reply::gather(operation, &owners, answers).expect("only the partition plane has leaders")
+}

@@ -1,0 +1,11 @@
+//! Getting each request to the shard and the node that serve it.
+//!
+//! The [`Router`] is part of the loop, and makes one attempt. The [`LeaderRouter`] is for tasks: it finds each
+//! partition's leader on any node, and retries.
+
+mod forwarded;
+mod leaders;
+mod router;
+
+pub(crate) use self::leaders::LeaderRouter;
+pub(crate) use self::router::Router;

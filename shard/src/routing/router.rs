@@ -1,0 +1,340 @@
+//! Forwarding calls between shards and nodes, splitting those that name several shards, and joining the answers.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use corelog_metadata::{Refusals, View};
+use corelog_protocol::frame::{Frame, Kind};
+use corelog_protocol::{
+    DeadlineQueue, ErrorCode, NodeId, Operation, Principal, Reply, Request, Revision, ServerError, ShardId, Slot,
+    limits,
+};
+use corelog_runtime::Io;
+
+use super::forwarded;
+use crate::context::{Answer, Call, Origin, ShardChannels, ShardContext, ShardMessage, ShareId, is_read};
+use crate::peer::{Endpoint, PeerConnectionId};
+
+/// With this much unsent on a link, requests that came over it and only read are refused, as are calls for its node.
+const LINK_REPLY_BYTES: usize = 48 << 20;
+
+pub(crate) struct Router<I: Io> {
+    channels: ShardChannels<I>,
+    me: NodeId,
+    next_ticket: u64,
+    /// Calls that are at another shard of this node.
+    at_shards: BTreeMap<u64, Origin>,
+    /// Calls that are at another node.
+    at_nodes: BTreeMap<u64, (PeerConnectionId, Origin)>,
+    gathers: BTreeMap<u64, Gather>,
+    /// Calls that wait for this shard's view, by the revision that they need and then in their order.
+    early: BTreeMap<(Revision, u64), Call>,
+    early_deadlines: DeadlineQueue<(Revision, u64)>,
+    revision_wait: Duration,
+    forwarded: u64,
+}
+
+/// A request whose partitions are at several shards.
+struct Gather {
+    origin: Origin,
+    operation: Operation,
+    owners: Vec<ShardId>,
+    answers: BTreeMap<ShardId, Result<Reply, ServerError>>,
+    shares: usize,
+    revision: Revision,
+    /// For a fetch that may wait: the shares, until the first is answered and the others are told to stop waiting.
+    waiting: Vec<(ShardId, u64)>,
+}
+
+impl<I: Io> Router<I> {
+    pub fn new(channels: ShardChannels<I>, me: NodeId, revision_wait: Duration) -> Self {
+        let (at_shards, at_nodes, gathers, early, early_deadlines) = Default::default();
+        Self {
+            channels,
+            me,
+            next_ticket: 0,
+            at_shards,
+            at_nodes,
+            gathers,
+            early,
+            early_deadlines,
+            revision_wait,
+            forwarded: 0,
+        }
+    }
+
+    /// The requests of the partition plane that have crossed to another shard.
+    pub fn forwarded(&self) -> u64 {
+        self.forwarded
+    }
+
+    /// Sends a call of the metadata plane on towards `leader`, or returns it if this shard is where it ends.
+    pub fn route_metadata(&mut self, call: Call, leader: Option<NodeId>, ctx: &mut ShardContext<I>) -> Option<Call> {
+        if self.channels.me() != ShardId(0) {
+            self.send_to_shard(ShardId(0), call);
+            return None;
+        }
+        // A call makes one hop between nodes, so two that disagree about the leader cannot pass it back and forth.
+        let onward = leader.filter(|leader| *leader != self.me && !matches!(call.origin, Origin::Peer { .. }));
+        let Some(connection) = onward.and_then(|leader| ctx.links.connected(leader, Slot::METADATA)) else {
+            return Some(call);
+        };
+        self.send_to_node(connection, call, ctx);
+        None
+    }
+
+    /// Sends a call that names another node there, over the link between the first shards. Returns any other.
+    pub fn route_to_node(&mut self, call: Call, ctx: &mut ShardContext<I>) -> Option<Call> {
+        let Some(node) = call.at.filter(|node| *node != self.me) else { return Some(call) };
+        if self.channels.me() != ShardId(0) {
+            self.send_to_shard(ShardId(0), call);
+            return None;
+        }
+        match ctx.links.connected(node, Slot::METADATA) {
+            Some(connection) if ctx.links.unsent(connection) < LINK_REPLY_BYTES => {
+                self.send_to_node(connection, call, ctx)
+            }
+            Some(_) => ctx.answers.refuse(
+                call.origin,
+                ErrorCode::Overloaded,
+                &format!("the link to node {node} is busy; retry shortly"),
+            ),
+            None => {
+                let text = format!("node {} has no link to node {node}; check that it is up", self.me);
+                ctx.answers.refuse(call.origin, ErrorCode::Unavailable, &text);
+            }
+        }
+        None
+    }
+
+    /// Sends the parts of a call of the partition plane to their shards, and returns what is left for this one.
+    /// `view` is `None` until the metadata is current.
+    pub fn route_partitions(&mut self, mut call: Call, view: Option<&View>, ctx: &mut ShardContext<I>) -> Option<Call> {
+        let Some(view) = view.filter(|view| view.revision() >= call.seen) else {
+            tracing::debug!(target: "branch", "request waits for the view");
+            let key = (call.seen, self.ticket());
+            self.early_deadlines.set(key, ctx.now + self.revision_wait);
+            self.early.insert(key, call);
+            return None;
+        };
+        let (me, groups) = (self.channels.me(), call.request.groups());
+        if groups.is_empty() || groups.len() > limits::PARTITIONS_PER_REQUEST {
+            let (code, limit) = (ErrorCode::LimitExceeded, limits::PARTITIONS_PER_REQUEST);
+            let text = format!("the request names {} partitions; name from 1 to {limit} in each", groups.len());
+            ctx.answers.refuse(call.origin, code, &text);
+            return None;
+        }
+        let slot = |group| view.locate(group).map(|(topic, number)| topic.partitions[number as usize].slot);
+        let owner = |group| slot(group).map_or(me, |slot| slot.shard(self.channels.shards()));
+        if self.channels.shards() == 1 || groups.iter().all(|group| owner(*group) == me) {
+            return Some(call);
+        }
+
+        let owners: Vec<_> = groups.into_iter().map(owner).collect();
+        if let Request::Fetch(fetch) = &mut call.request
+            && let shares @ 2.. = owners.iter().collect::<BTreeSet<_>>().len()
+        {
+            fetch.max_bytes = fetch.max_bytes.min(limits::FETCH_BYTES as u32) / shares as u32;
+        }
+        // The owners must know the partitions as we do, or they would say that a new one does not exist.
+        let (operation, seen, gather) = (call.request.operation(), view.revision(), self.ticket());
+        let may_wait = matches!(&call.request, Request::Fetch(fetch) if fetch.max_wait_ms > 0);
+        let shares = call.request.scatter(&owners);
+        let (count, mut mine, mut waiting) = (shares.len(), None, Vec::new());
+        for (shard, request) in shares {
+            let share =
+                Call { origin: Origin::Share { gather, shard }, principal: call.principal, at: None, seen, request };
+            let ticket = if shard == me {
+                mine = Some(share);
+                gather
+            } else {
+                self.send_to_shard(shard, share)
+            };
+            waiting.extend(may_wait.then_some((shard, ticket)));
+        }
+        let (answers, revision) = Default::default();
+        self.gathers.insert(
+            gather,
+            Gather { origin: call.origin, operation, owners, answers, shares: count, revision, waiting },
+        );
+        self.forwarded += 1;
+        mine
+    }
+
+    /// Takes the refused partitions out of a call, and returns what is left to serve. They rejoin its answer.
+    pub fn set_aside(&mut self, mut call: Call, refusals: Refusals, ctx: &mut ShardContext<I>) -> Option<Call> {
+        if refusals.is_empty() {
+            return Some(call);
+        }
+        if let Request::Fetch(fetch) = &mut call.request {
+            fetch.max_wait_ms = 0;
+        }
+        // Each refusal is a share of its own, with a number in place of a shard.
+        let (served, gather) = (ShardId(0), self.ticket());
+        let mut owners = vec![served; call.request.groups().len()];
+        let mut shares = refusals.len();
+        for ((position, error), shard) in refusals.into_iter().zip((1..=u16::MAX).map(ShardId)) {
+            owners[position] = shard;
+            ctx.answers.push(Origin::Share { gather, shard }, Err(error));
+        }
+        let operation = call.request.operation();
+        let request = call.request.scatter(&owners).remove(&served);
+        shares += usize::from(request.is_some());
+        let (answers, revision, waiting) = Default::default();
+        self.gathers
+            .insert(gather, Gather { origin: call.origin, operation, owners, answers, shares, revision, waiting });
+        Some(Call { origin: Origin::Share { gather, shard: served }, request: request?, ..call })
+    }
+
+    /// Keeps a share of a fetch from waiting for records, if it still waits for the view.
+    pub fn stop_waiting(&mut self, share: ShareId) {
+        for call in self.early.values_mut().filter(|call| call.origin.share() == Some(share)) {
+            if let Request::Fetch(fetch) = &mut call.request {
+                fetch.max_wait_ms = 0;
+            }
+        }
+    }
+
+    /// The next call that was waiting for a view as recent as this one.
+    pub fn next_due(&mut self, view: &View) -> Option<Call> {
+        let first = self.early.first_entry().filter(|first| first.key().0 <= view.revision())?;
+        self.early_deadlines.remove(first.key());
+        Some(first.remove())
+    }
+
+    /// Refuses the calls that have waited too long for the view, and adds their requests to `refused`. Returns when
+    /// the next one will have.
+    pub fn expire(&mut self, refused: &mut Vec<(Principal, Request)>, ctx: &mut ShardContext<I>) -> Option<Duration> {
+        while let Some(call) = self.early_deadlines.pop_due(ctx.now).and_then(|key| self.early.remove(&key)) {
+            refused.push((call.principal, call.request));
+            let text = format!("node {} has not caught up with the cluster's metadata; retry shortly", self.me);
+            ctx.answers.refuse(call.origin, ErrorCode::Unavailable, &text);
+        }
+        self.early_deadlines.next()
+    }
+
+    pub fn handle_shard_answer(
+        &mut self,
+        ticket: u64,
+        revision: Revision,
+        result: Result<Reply, ServerError>,
+    ) -> Answer {
+        let origin = self.at_shards.remove(&ticket).expect("a shard answers each ticket once");
+        Answer { origin, result, revision }
+    }
+
+    /// Takes what a link has brought: the answer to one of our calls, or a call to be served here.
+    pub fn handle_peer_frame(
+        &mut self,
+        connection: PeerConnectionId,
+        frame: Frame,
+        ctx: &mut ShardContext<I>,
+    ) -> Option<Call> {
+        let (ticket, operation, revision) = (frame.header.request, frame.header.operation, frame.header.revision);
+        if frame.header.kind != Kind::Request {
+            let (_, origin) = self.at_nodes.remove(&ticket)?;
+            let unreadable = |error| Err(ServerError::new(ErrorCode::OutcomeUnknown, error));
+            ctx.answers.0.push(Answer { origin, result: Reply::read(frame).unwrap_or_else(unreadable), revision });
+            return None;
+        }
+        let origin = Origin::Peer { connection, operation, ticket };
+        if self.channels.me() != ShardId(0) {
+            let text = "only a node's first shard takes forwarded requests; upgrade the older node";
+            ctx.answers.refuse(origin, ErrorCode::UnknownOperation, text);
+            return None;
+        }
+        match forwarded::read(frame) {
+            // Heartbeats and consensus messages queue behind the replies.
+            Ok((_, request)) if is_read(request.operation()) && ctx.links.unsent(connection) >= LINK_REPLY_BYTES => {
+                ctx.answers.refuse(origin, ErrorCode::Overloaded, &format!("node {} is busy; retry shortly", self.me));
+            }
+            Ok((principal, request)) => return Some(Call { origin, principal, at: None, seen: revision, request }),
+            Err(error) => ctx.answers.push(origin, Err(error)),
+        }
+        None
+    }
+
+    /// Gives up on the calls that went over a link which has been reset.
+    pub fn handle_link_reset(&mut self, peer: Endpoint, ctx: &mut ShardContext<I>) {
+        let current = ctx.links.connected(peer.node, Slot::METADATA);
+        let lost = |_: &u64, (connection, _): &mut (PeerConnectionId, Origin)| {
+            connection.peer == peer && Some(*connection) != current
+        };
+        for (_, (_, origin)) in self.at_nodes.extract_if(.., lost) {
+            let text =
+                format!("the link to node {} failed while the request was under way; retry it unchanged", peer.node);
+            ctx.answers.refuse(origin, ErrorCode::OutcomeUnknown, &text);
+        }
+    }
+
+    /// Sends an answer back the way its call came. Returns it if the call began at this shard.
+    pub fn send_back(&mut self, answer: Answer, ctx: &mut ShardContext<I>) -> Option<Answer> {
+        let Answer { origin, result, revision } = answer;
+        match origin {
+            Origin::Shard { shard, ticket } => {
+                self.channels.send(shard, ShardMessage::Answer { ticket, revision, result })
+            }
+            Origin::Peer { connection, operation, ticket } => {
+                let tagged_fields = ctx.has_format_2();
+                ctx.links.write(connection, |out| {
+                    out.set_tagged_fields(tagged_fields);
+                    Reply::write(result, operation, ticket, revision, out);
+                });
+            }
+            Origin::Share { gather, shard } => {
+                let gathered = self.gathers.get_mut(&gather).expect("a gather stays until its last share");
+                gathered.answers.insert(shard, result);
+                gathered.revision = gathered.revision.max(revision);
+                // One shard's records must not wait for another's silence.
+                for (other, ticket) in gathered.waiting.drain(..).filter(|(other, _)| *other != shard) {
+                    self.channels.send(other, ShardMessage::StopWaiting { from: self.channels.me(), ticket });
+                }
+                if gathered.answers.len() == gathered.shares {
+                    let Gather { origin, operation, owners, answers, revision, .. } = self.gathers.remove(&gather)?;
+                    let mut reply = Reply::gather(operation, &owners, answers).expect("it is of the partition plane");
+                    fit_frame(&mut reply);
+                    return self.send_back(Answer { origin, result: Ok(reply), revision }, ctx);
+                }
+            }
+            Origin::Client(_) | Origin::Watched(_) | Origin::Enrolment | Origin::Lease | Origin::FinishedMoves => {
+                return Some(Answer { origin, result, revision });
+            }
+        }
+        None
+    }
+
+    /// Returns the ticket.
+    fn send_to_shard(&mut self, shard: ShardId, call: Call) -> u64 {
+        let (ticket, Call { origin, principal, at, seen, request }) = (self.ticket(), call);
+        self.at_shards.insert(ticket, origin);
+        self.channels
+            .send(shard, ShardMessage::Call { from: self.channels.me(), ticket, principal, at, seen, request });
+        ticket
+    }
+
+    fn send_to_node(&mut self, connection: PeerConnectionId, call: Call, ctx: &mut ShardContext<I>) {
+        let (ticket, tagged_fields) = (self.ticket(), ctx.has_format_2());
+        let Call { principal, request, seen, .. } = call;
+        ctx.links.write(connection, |out| forwarded::write(principal, request, ticket, seen, tagged_fields, out));
+        self.at_nodes.insert(ticket, (connection, call.origin));
+    }
+
+    fn ticket(&mut self) -> u64 {
+        self.next_ticket += 1;
+        self.next_ticket
+    }
+}
+
+/// Each shard may send one batch beyond its share. Together they must still fit a frame.
+fn fit_frame(reply: &mut Reply) {
+    let Reply::Fetch(outcomes) = reply else { return };
+    let mut bytes = 0;
+    for fetched in outcomes.partitions.iter_mut().flatten() {
+        let size: usize = fetched.batches.iter().map(|batch| batch.len()).sum();
+        if bytes > 0 && bytes + size > limits::FETCH_BYTES {
+            fetched.batches.clear();
+        } else {
+            bytes += size;
+        }
+    }
+}
