@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 
 /// What the operator cannot do through a client.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Chore {
+pub(super) enum HostAction {
     /// Puts a machine into service.
     Start(u32),
-    /// Sends SIGTERM, and becomes [`Chore::AwaitStart`].
+    /// Sends SIGTERM, and becomes [`HostAction::AwaitStart`].
     Restart(u32),
     AwaitStart(u32),
     /// Cuts a machine's power for good.
@@ -18,8 +18,8 @@ pub(super) struct Fleet {
     /// The machines that faults hit, and that are started again whenever they are down.
     pub in_service: BTreeSet<u32>,
     /// It is taken away once it is done.
-    pub chore: Option<Chore>,
-    /// While a bare majority is checked, chores wait.
+    pub action: Option<HostAction>,
+    /// While a bare majority is checked, host actions wait.
     pub on_hold: bool,
     /// The node whose removal has been asked for. It goes out of service when it says that it has been removed.
     pub leaving: Option<u32>,
@@ -32,8 +32,8 @@ pub(super) struct Fleet {
 
 impl Fleet {
     pub fn new(founders: u32) -> Self {
-        let (chore, on_hold, leaving, has_lost_one, was_short) = Default::default();
+        let (action, on_hold, leaving, has_lost_one, was_short) = Default::default();
         let in_service = (1..=founders).collect();
-        Self { in_service, chore, on_hold, leaving, has_lost_one, was_short, fewest_replicas: u32::MAX }
+        Self { in_service, action, on_hold, leaving, has_lost_one, was_short, fewest_replicas: u32::MAX }
     }
 }

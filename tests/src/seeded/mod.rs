@@ -7,7 +7,7 @@ mod model;
 mod operations;
 mod plan;
 mod report;
-mod stage;
+mod run_state;
 mod workload;
 
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -16,17 +16,17 @@ use std::rc::Rc;
 
 use fastrand::Rng;
 
-use self::faults::Director;
-use self::plan::Plan;
+use self::faults::Nemesis;
+use self::plan::RunPlan;
 pub use self::report::{Failure, Run, Summary, run_seeds};
-use self::stage::Stage;
+use self::run_state::RunState;
 use crate::{World, applied, branches};
 
 /// Runs one seed. A broken promise and a panic in a node are both a [`Failure`].
 pub fn run_seed(seed: u64) -> Result<Run, Failure> {
     let mut rng = Rng::with_seed(seed);
-    let stage = Rc::new(Stage::new(Plan::new(&mut rng)));
-    let plan = &stage.plan;
+    let run_state = Rc::new(RunState::new(RunPlan::new(&mut rng)));
+    let plan = &run_state.plan;
     let (founders, joiners) = plan.shards.split_at(plan.founders as usize);
     let mut world = World::stopped(rng.u64(..), founders, plan.tuning.clone());
     for &shards in joiners {
@@ -34,22 +34,22 @@ pub fn run_seed(seed: u64) -> Result<Run, Failure> {
     }
     if plan.secured {
         world.secure();
-        stage.count("logins are required");
+        run_state.count("logins are required");
     }
-    let outcome = panic::catch_unwind(AssertUnwindSafe(|| play(&world, &stage, rng)));
+    let outcome = panic::catch_unwind(AssertUnwindSafe(|| play(&world, &run_state, rng)));
     let (time, stats) = (world.sim().now(), world.sim().stats());
     outcome.map_err(|panic| Failure::new(seed, time, &*panic))?;
 
-    let mut counts = stage.counts.take();
+    let mut counts = run_state.counts.take();
     counts.extend(branches().into_iter().map(|(name, count)| (format!("branch: {name}"), count)));
     counts.extend(report::effects(&stats));
     let mut trace = DefaultHasher::new();
-    (&stage.model.borrow().records, &counts, time, format!("{stats:?}")).hash(&mut trace);
+    (&run_state.model.borrow().records, &counts, time, format!("{stats:?}")).hash(&mut trace);
     Ok(Run { trace: trace.finish(), counts })
 }
 
-fn play(world: &World, stage: &Rc<Stage>, mut rng: Rng) {
-    let plan = &stage.plan;
+fn play(world: &World, run_state: &Rc<RunState>, mut rng: Rng) {
+    let plan = &run_state.plan;
     tracing::info!("{plan:?}");
     world.sim().set_disk_latency(plan.disk_latency.clone());
     world.sim().set_network_latency(plan.network_latency.clone());
@@ -57,42 +57,42 @@ fn play(world: &World, stage: &Rc<Stage>, mut rng: Rng) {
     (1..=plan.founders).for_each(|node| world.start(node));
     world.wait_until_ready();
 
-    let actors = workload::start(world, stage, &mut rng);
-    let mut director = Director::new(world, stage.clone(), actors, rng);
-    director.storm();
+    let actors = workload::start(world, run_state, &mut rng);
+    let mut nemesis = Nemesis::new(world, run_state.clone(), actors, rng);
+    nemesis.storm();
     if !plan.reckless {
         applied::check_one_entry_at_each_index();
-        if director.nodes().count() >= 3
+        if nemesis.nodes().count() >= 3
             && plan.operations.is_empty()
-            && director.rng.u8(..5) == 0
-            && let Some(ends) = director.heal_all_but_a_link()
+            && nemesis.rng.u8(..5) == 0
+            && let Some(ends) = nemesis.heal_all_but_a_link()
         {
-            checks::check_cut_link_is_survived(&mut director, ends);
+            checks::check_cut_link_is_survived(&mut nemesis, ends);
         } else {
-            let healed = director.heal_majority();
-            checks::check_majority_serves(&mut director, healed);
+            let healed = nemesis.heal_majority();
+            checks::check_majority_serves(&mut nemesis, healed);
         }
     }
-    director.heal_all();
+    nemesis.heal_all();
     // A node that is lost for good may take the last copy of a torn write with it.
-    let has_lost_one = stage.fleet.borrow().has_lost_one;
-    if plan.reckless || (has_lost_one && checks::is_blocked_by_doubts(&mut director)) {
-        checks::check_nothing_wrong_is_served(&mut director);
+    let has_lost_one = run_state.fleet.borrow().has_lost_one;
+    if plan.reckless || (has_lost_one && checks::is_blocked_by_doubts(&mut nemesis)) {
+        checks::check_nothing_wrong_is_served(&mut nemesis);
     } else {
-        checks::end_workload(&mut director);
-        checks::check_nothing_is_lost(&mut director);
-        checks::check_placement_settles(&mut director);
-        checks::check_records_expire(&mut director);
-        checks::check_nothing_is_lost(&mut director);
-        checks::check_group_finishes(&mut director);
-        director.await_scrub();
-        checks::await_erasure(&mut director);
-        checks::check_idle(&mut director);
-        checks::check_replicas_agree(&director);
+        checks::end_workload(&mut nemesis);
+        checks::check_nothing_is_lost(&mut nemesis);
+        checks::check_placement_settles(&mut nemesis);
+        checks::check_records_expire(&mut nemesis);
+        checks::check_nothing_is_lost(&mut nemesis);
+        checks::check_group_finishes(&mut nemesis);
+        nemesis.await_scrub();
+        checks::await_erasure(&mut nemesis);
+        checks::check_idle(&mut nemesis);
+        checks::check_replicas_agree(&nemesis);
         applied::check_one_entry_at_each_index();
     }
-    let records = &stage.model.borrow().records;
+    let records = &run_state.model.borrow().records;
     records.check_order();
-    records.check_deletions(stage.disturbed.get());
+    records.check_deletions(run_state.disturbed.get());
     assert!(records.acknowledged() > 0, "the run has committed nothing");
 }

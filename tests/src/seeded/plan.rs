@@ -24,7 +24,7 @@ pub(super) fn span(rng: &mut Rng, most: Duration) -> Duration {
 }
 
 #[derive(Debug)]
-pub(super) struct Plan {
+pub(super) struct RunPlan {
     /// Of each machine, the founders first.
     pub shards: Vec<u16>,
     pub founders: u32,
@@ -48,7 +48,7 @@ pub(super) struct Plan {
     pub secured: bool,
 }
 
-impl Plan {
+impl RunPlan {
     pub fn new(rng: &mut Rng) -> Self {
         let reckless = rng.u8(..16) == 0;
         let operated = !reckless && rng.u8(..3) == 0;

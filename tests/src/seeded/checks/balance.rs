@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use corelog_client::{Client, NodeState, PartitionStatus};
 
-use super::progress::desk;
-use crate::seeded::faults::Director;
+use super::progress::actor;
+use crate::seeded::faults::Nemesis;
 use crate::seeded::plan::millis;
 use crate::seeded::workload::PATIENT;
 use crate::sleep;
@@ -14,16 +14,16 @@ use crate::sleep;
 /// Enough for several rounds of moves at the lowest rate.
 const SETTLING: Duration = Duration::from_secs(60);
 
-pub(crate) fn check_placement_settles(director: &mut Director) {
-    let (desk, io, nodes) = (desk(director), director.world.io(), Vec::from_iter(director.nodes()));
-    let (stage, end) = (director.stage.clone(), director.world.sim().now() + SETTLING);
-    let settled = director.run(2 * SETTLING, async move {
-        let client = desk.connect(PATIENT).await;
+pub(crate) fn check_placement_settles(nemesis: &mut Nemesis) {
+    let (actor, io, nodes) = (actor(nemesis), nemesis.world.io(), Vec::from_iter(nemesis.nodes()));
+    let (run_state, end) = (nemesis.run_state.clone(), nemesis.world.sim().now() + SETTLING);
+    let settled = nemesis.run(2 * SETTLING, async move {
+        let client = actor.connect(PATIENT).await;
         loop {
             match survey(&client, &nodes).await {
-                Ok(0 | 1) => return stage.count("check: leaders are even to within one"),
-                Ok(_) => return stage.count("check: leaders are as even as their replicas allow"),
-                Err(flaw) => assert!(desk.now() < end, "a healed cluster does not settle: {flaw}"),
+                Ok(0 | 1) => return run_state.count("check: leaders are even to within one"),
+                Ok(_) => return run_state.count("check: leaders are as even as their replicas allow"),
+                Err(flaw) => assert!(actor.now() < end, "a healed cluster does not settle: {flaw}"),
             }
             sleep(&io, millis(250)).await;
         }

@@ -6,10 +6,10 @@ use std::time::Duration;
 use corelog_client::Position;
 use corelog_store::Entry;
 
-use super::progress::{RECOVERY, desk};
-use crate::seeded::faults::Director;
+use super::progress::{RECOVERY, actor};
+use crate::seeded::faults::Nemesis;
 use crate::seeded::model::records_in;
-use crate::seeded::plan::{Plan, millis};
+use crate::seeded::plan::{RunPlan, millis};
 use crate::seeded::workload::PATIENT;
 use crate::{World, sleep};
 
@@ -21,10 +21,10 @@ const FITTING: Duration = millis(1200);
 const ERASING_OPERATIONS: u32 = 500;
 
 /// Topics with a short age become empty, whatever the clocks say. Sizes get the time to be met, and are checked on disk.
-pub(crate) fn check_records_expire(director: &mut Director) {
-    let (desk, stage, io) = (desk(director), director.stage.clone(), director.world.io());
-    let expired = director.run(RECOVERY, async move {
-        let client = desk.connect(PATIENT).await;
+pub(crate) fn check_records_expire(nemesis: &mut Nemesis) {
+    let (actor, run_state, io) = (actor(nemesis), nemesis.run_state.clone(), nemesis.world.io());
+    let expired = nemesis.run(RECOVERY, async move {
+        let client = actor.connect(PATIENT).await;
         let topics = client.list_topics().await.expect("a healed cluster answers");
         if topics.iter().any(|topic| topic.retention_size.is_some()) {
             sleep(&io, FITTING).await;
@@ -34,25 +34,25 @@ pub(crate) fn check_records_expire(director: &mut Director) {
             while find(Position::Earliest).await != find(Position::Latest).await {
                 sleep(&io, millis(200)).await;
             }
-            stage.count("check: a topic has expired");
+            run_state.count("check: a topic has expired");
         }
     });
     expired.expect("a healed cluster expires its records");
 }
 
-fn erases(plan: &Plan) -> bool {
+fn erases(plan: &RunPlan) -> bool {
     plan.tuning.store.erase_within.max(plan.tuning.store.reclaim_after) <= BRIEF
 }
 
-pub(crate) fn await_erasure(director: &mut Director) {
-    let plan = &director.stage.clone().plan;
+pub(crate) fn await_erasure(nemesis: &mut Nemesis) {
+    let plan = &nemesis.run_state.clone().plan;
     if erases(plan) {
-        director.wait(plan.tuning.store.erase_within + ERASING_OPERATIONS * *plan.disk_latency.end());
+        nemesis.wait(plan.tuning.store.erase_within + ERASING_OPERATIONS * *plan.disk_latency.end());
     }
 }
 
 /// The records in a stopped node's files, by file, if by now they must all be live.
-pub(super) fn records_on_disk(world: &World, plan: &Plan, node: u32) -> Vec<(String, BTreeSet<usize>)> {
+pub(super) fn records_on_disk(world: &World, plan: &RunPlan, node: u32) -> Vec<(String, BTreeSet<usize>)> {
     let host = world.host(node);
     let files = host.files().into_iter().filter(|path| erases(plan) && !path.ends_with("reserve"));
     files

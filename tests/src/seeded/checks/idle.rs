@@ -1,6 +1,6 @@
 //! A cluster without clients writes nothing, and sends only heartbeats and, if it has logins, what confirms them.
 
-use crate::seeded::faults::Director;
+use crate::seeded::faults::Nemesis;
 
 /// The most that a heartbeat takes in a run, with its header and its clock.
 const HEARTBEAT_BYTES: u64 = 64;
@@ -11,16 +11,16 @@ const QUIET_BEATS: u32 = 6;
 /// How many beats the cluster has to become so, with sessions to expire and damage to find.
 const SETTLING_BEATS: u32 = 300;
 
-pub(crate) fn check_idle(director: &mut Director) {
-    let (sim, stage) = (director.world.sim(), director.stage.clone());
-    let shards: Vec<_> = director.nodes().map(|node| stage.plan.shards[node as usize - 1]).collect();
+pub(crate) fn check_idle(nemesis: &mut Nemesis) {
+    let (sim, run_state) = (nemesis.world.sim(), nemesis.run_state.clone());
+    let shards: Vec<_> = nemesis.nodes().map(|node| run_state.plan.shards[node as usize - 1]).collect();
     let nodes = shards.len() as u64;
-    let confirming = if stage.plan.secured { nodes * nodes * QUESTION_BYTES } else { 0 };
+    let confirming = if run_state.plan.secured { nodes * nodes * QUESTION_BYTES } else { 0 };
     let budget = link_ends(&shards) * HEARTBEAT_BYTES + confirming;
     let (mut quiet, mut last_noise) = (0, (0, 0));
     for _ in 0..SETTLING_BEATS {
         let before = sim.stats();
-        director.wait(stage.plan.tuning.heartbeat);
+        nemesis.wait(run_state.plan.tuning.heartbeat);
         let after = sim.stats();
         let (writes, bytes) = (after.disk_writes - before.disk_writes, after.bytes_sent - before.bytes_sent);
         (quiet, last_noise) =

@@ -7,9 +7,9 @@ use corelog_node::{Formation, IdentityReport, inspect_identity};
 use corelog_protocol::messages::{AllocateProducer, Placement};
 
 use crate::job::until;
-use crate::seeded::faults::Director;
+use crate::seeded::faults::Nemesis;
 use crate::seeded::plan::millis;
-use crate::seeded::workload::{self, Desk, PATIENT, Role};
+use crate::seeded::workload::{self, Actor, PATIENT, Role};
 use crate::{branches, sleep};
 
 /// Many times what noticing a failure, an election and a recovery take together.
@@ -21,37 +21,37 @@ const CLOSING: Duration = Duration::from_secs(60);
 /// How long the workload goes on beside an operator who has not finished.
 const OVERTIME: Duration = Duration::from_secs(2);
 
-pub(super) fn desk(director: &mut Director) -> Desk {
-    Desk::new(&director.stage, director.world.add_application(), &mut director.rng)
+pub(super) fn actor(nemesis: &mut Nemesis) -> Actor {
+    Actor::new(&nemesis.run_state, nemesis.world.add_application(), &mut nemesis.rng)
 }
 
 /// The metadata takes a write, and so does each partition with most of its replicas on the `healed` nodes.
-pub(crate) fn check_majority_serves(director: &mut Director, healed: Vec<u32>) {
-    let healed: Vec<_> = healed.iter().copied().filter(|node| can_find_cluster(director, *node, &healed)).collect();
-    check_service(director, move |placement, fewest| keeps_a_majority(placement, &healed, fewest));
+pub(crate) fn check_majority_serves(nemesis: &mut Nemesis, healed: Vec<u32>) {
+    let healed: Vec<_> = healed.iter().copied().filter(|node| can_find_cluster(nemesis, *node, &healed)).collect();
+    check_service(nemesis, move |placement, fewest| keeps_a_majority(placement, &healed, fewest));
 }
 
 /// With one link cut, the metadata takes a write, and so does each partition that can do without either end.
-pub(crate) fn check_cut_link_is_survived(director: &mut Director, ends: [u32; 2]) {
-    let without = ends.map(|end| director.nodes().filter(|node| *node != end).collect::<Vec<_>>());
-    check_service(director, move |placement, fewest| without.iter().all(|it| keeps_a_majority(placement, it, fewest)));
-    director.stage.count("check: a cut link is survived");
+pub(crate) fn check_cut_link_is_survived(nemesis: &mut Nemesis, ends: [u32; 2]) {
+    let without = ends.map(|end| nemesis.nodes().filter(|node| *node != end).collect::<Vec<_>>());
+    check_service(nemesis, move |placement, fewest| without.iter().all(|it| keeps_a_majority(placement, it, fewest)));
+    nemesis.run_state.count("check: a cut link is survived");
 }
 
 /// Whether an election goes on waiting for a node that may hold the last copy of a write which was torn elsewhere.
-pub(crate) fn is_blocked_by_doubts(director: &mut Director) -> bool {
-    let (stage, from) = (director.stage.clone(), director.world.sim().now() + DOUBTING);
-    let is_blocked = stage.doubted_at.get() > Duration::ZERO
-        && director.wait_until(DOUBTING + millis(1000), || stage.doubted_at.get() > from);
+pub(crate) fn is_blocked_by_doubts(nemesis: &mut Nemesis) -> bool {
+    let (run_state, from) = (nemesis.run_state.clone(), nemesis.world.sim().now() + DOUBTING);
+    let is_blocked = run_state.doubted_at.get() > Duration::ZERO
+        && nemesis.wait_until(DOUBTING + millis(1000), || run_state.doubted_at.get() > from);
     assert!(!is_blocked || branches().contains_key("doubtful tail cut"), "an election waits for no reason");
     is_blocked
 }
 
 /// `must_serve` gets a partition, and the fewest replicas that the operator has asked for.
-fn check_service(director: &mut Director, must_serve: impl Fn(&Placement, u32) -> bool + 'static) {
-    let (desk, caller, stage) = (desk(director), director.world.caller(), director.stage.clone());
-    let (io, end) = (director.world.io(), desk.end());
-    let (watched, clock, from) = (stage.clone(), io.clone(), director.world.sim().now() + DOUBTING);
+fn check_service(nemesis: &mut Nemesis, must_serve: impl Fn(&Placement, u32) -> bool + 'static) {
+    let (actor, caller, run_state) = (actor(nemesis), nemesis.world.caller(), nemesis.run_state.clone());
+    let (io, end) = (nemesis.world.io(), actor.end());
+    let (watched, clock, from) = (run_state.clone(), io.clone(), nemesis.world.sim().now() + DOUBTING);
     let blocked = async move {
         while watched.doubted_at.get() <= from {
             sleep(&clock, millis(100)).await;
@@ -59,24 +59,24 @@ fn check_service(director: &mut Director, must_serve: impl Fn(&Placement, u32) -
         assert!(branches().contains_key("doubtful tail cut"), "an election waits for no reason");
         watched.count("check: a majority waits for the last copy");
     };
-    let served = director.run(
+    let served = nemesis.run(
         RECOVERY,
         until(blocked, async move {
             // A call that times out names its obstacle.
-            let client = desk.connect(RECOVERY / 2).await;
+            let client = actor.connect(RECOVERY / 2).await;
             client.create_stream("progress").await.expect("a majority takes a metadata write");
             // A caller that has seen nothing may reach a deposed leader, which does not know of the latest moves.
             caller.call(AllocateProducer {}).await.expect("there are producer ids");
             for name in [workload::QUIET, workload::LASTING] {
                 for (partition, placement) in (0..).zip(caller.placements(name).await.expect("the topic exists")) {
-                    if must_serve(&placement, stage.fleet.borrow().fewest_replicas) {
+                    if must_serve(&placement, run_state.fleet.borrow().fewest_replicas) {
                         tracing::info!("{name}/{partition} must serve: {placement:?}");
-                        while let Err(error) = workload::produce_one(&desk, &client, name, partition).await {
+                        while let Err(error) = workload::produce_one(&actor, &client, name, partition).await {
                             // A node takes a moment to notice that there is room again.
                             assert_eq!(error.code(), Some(ErrorCode::DiskFull), "a majority refuses a record: {error}");
                             sleep(&io, millis(100)).await;
                         }
-                        stage.count("check: a majority serves a partition");
+                        run_state.count("check: a majority serves a partition");
                     }
                 }
             }
@@ -87,14 +87,14 @@ fn check_service(director: &mut Director, must_serve: impl Fn(&Placement, u32) -
 }
 
 /// A node that has yet to record its admission knows nobody but the node that it joins through.
-fn can_find_cluster(director: &mut Director, node: u32, healed: &[u32]) -> bool {
-    let world = director.world;
+fn can_find_cluster(nemesis: &mut Nemesis, node: u32, healed: &[u32]) -> bool {
+    let world = nemesis.world;
     let Formation::Join(contact) = &world.config(node).formation else { return true };
     if healed.iter().any(|it| world.config(*it).peer_listen.to_string() == *contact) {
         return true;
     }
     let (io, dir) = (world.host(node).io(), world.config(node).data_dir.clone());
-    let identity = director.run(RECOVERY, async move { inspect_identity(&io, &dir).await });
+    let identity = nemesis.run(RECOVERY, async move { inspect_identity(&io, &dir).await });
     !matches!(identity, Some(Ok(None | Some(IdentityReport { cluster: None, .. }))))
 }
 
@@ -110,11 +110,11 @@ fn keeps_a_majority(Placement { replicas, moving, .. }: &Placement, healed: &[u3
 }
 
 /// Lets the operator finish, and ends every application.
-pub(crate) fn end_workload(director: &mut Director) {
-    let actors = std::mem::take(&mut director.actors);
-    director.wait_until(OVERTIME, || actors.iter().all(|actor| actor.role != Role::Operator || actor.has_ended()));
-    director.stage.closing.set(true);
-    director.wait_until(CLOSING, || actors.iter().all(|actor| actor.has_ended()));
+pub(crate) fn end_workload(nemesis: &mut Nemesis) {
+    let actors = std::mem::take(&mut nemesis.actors);
+    nemesis.wait_until(OVERTIME, || actors.iter().all(|actor| actor.role != Role::Operator || actor.has_ended()));
+    nemesis.run_state.closing.set(true);
+    nemesis.wait_until(CLOSING, || actors.iter().all(|actor| actor.has_ended()));
     let stuck: Vec<_> = actors.iter().filter(|actor| !actor.has_ended()).map(|actor| actor.role).collect();
     assert!(stuck.is_empty(), "the calls of {stuck:?} have not ended in a healed cluster");
     // What they left on its way would still be a write, and a consumer that was dropped still leaves.
@@ -122,46 +122,46 @@ pub(crate) fn end_workload(director: &mut Director) {
 }
 
 /// Waits until every replica is in sync, and reads everything back.
-pub(crate) fn check_nothing_is_lost(director: &mut Director) {
-    let (desk, stage) = (desk(director), director.stage.clone());
-    let checked = director.run(RECOVERY, async move {
-        let client = desk.connect(PATIENT).await;
-        desk.await_in_sync(&client).await;
-        let topics = stage.model.borrow().records.live_topics();
+pub(crate) fn check_nothing_is_lost(nemesis: &mut Nemesis) {
+    let (actor, run_state) = (actor(nemesis), nemesis.run_state.clone());
+    let checked = nemesis.run(RECOVERY, async move {
+        let client = actor.connect(PATIENT).await;
+        actor.await_in_sync(&client).await;
+        let topics = run_state.model.borrow().records.live_topics();
         let listed = client.list_topics().await.expect("a healed cluster answers");
         assert_eq!(listed.len(), topics.len(), "the cluster has {listed:?}, not {topics:?}");
         for (topic, name) in topics {
-            let read = workload::read_to_end(&desk, &client, topic, name).await;
+            let read = workload::read_to_end(&actor, &client, topic, name).await;
             read.unwrap_or_else(|error| panic!("a healed cluster does not serve {name}: {error}"));
         }
     });
     checked.expect("a healed cluster gets all replicas in sync, and serves everything");
 }
 
-pub(crate) fn check_group_finishes(director: &mut Director) {
-    let desk = desk(director);
-    let finished = director.run(RECOVERY, async move {
-        let client = desk.connect(PATIENT).await;
+pub(crate) fn check_group_finishes(nemesis: &mut Nemesis) {
+    let actor = actor(nemesis);
+    let finished = nemesis.run(RECOVERY, async move {
+        let client = actor.connect(PATIENT).await;
         if client.describe_group(workload::GROUP).await.is_ok() {
-            workload::drain_group(&desk, &client).await;
+            workload::drain_group(&actor, &client).await;
         }
     });
     finished.expect("a healed cluster serves a consumer group to the end");
 }
 
 /// After damage to more than a minority, a topic is read whole, or the read fails or stalls. It is never just short.
-pub(crate) fn check_nothing_wrong_is_served(director: &mut Director) {
-    director.stage.closing.set(true);
-    director.actors.drain(..).for_each(|actor| actor.app.host().kill());
+pub(crate) fn check_nothing_wrong_is_served(nemesis: &mut Nemesis) {
+    nemesis.run_state.closing.set(true);
+    nemesis.actors.drain(..).for_each(|actor| actor.app.host().kill());
     // A deposed leader may still tell an old end.
-    director.wait(millis(1000));
-    let topics = director.stage.model.borrow().records.live_topics();
+    nemesis.wait(millis(1000));
+    let topics = nemesis.run_state.model.borrow().records.live_topics();
     for (topic, name) in topics {
-        let desk = desk(director);
-        let read = director.run(millis(1500), async move {
-            workload::read_to_end(&desk, &desk.connect(PATIENT).await, topic, name).await
+        let actor = actor(nemesis);
+        let read = nemesis.run(millis(1500), async move {
+            workload::read_to_end(&actor, &actor.connect(PATIENT).await, topic, name).await
         });
-        director.stage.count(match read {
+        nemesis.run_state.count(match read {
             Some(Ok(())) => "check: after reckless damage, a topic is whole",
             Some(Err(error)) => {
                 assert_ne!(error.kind(), ErrorKind::NotFound, "damage has deleted {name}: {error}");

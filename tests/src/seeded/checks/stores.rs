@@ -12,7 +12,7 @@ use corelog_runtime::sim::SimIo;
 use corelog_store::{Config, Entry, Event, Read, ReadFrom, RecoveredLog, Store};
 
 use super::expiry::{check_erased, records_on_disk};
-use crate::seeded::faults::Director;
+use crate::seeded::faults::Nemesis;
 use crate::{DATA_DIR, World};
 
 /// One replica, as its stopped node has left it.
@@ -32,18 +32,18 @@ impl Copy {
     }
 }
 
-pub(crate) fn check_replicas_agree(director: &Director) {
-    let (world, plan) = (director.world, &director.stage.plan);
-    director.nodes().for_each(|node| world.ask_to_stop(node));
+pub(crate) fn check_replicas_agree(nemesis: &Nemesis) {
+    let (world, plan) = (nemesis.world, &nemesis.run_state.plan);
+    nemesis.nodes().for_each(|node| world.ask_to_stop(node));
     world.run_until(|| world.nodes().all(|node| !world.is_running(node)));
     let mut groups = BTreeMap::<_, Vec<_>>::new();
-    for node in director.nodes() {
+    for node in nemesis.nodes() {
         let errors = world.take_errors(node);
         assert!(errors.is_empty(), "node {node} does not stop cleanly: {errors:?}");
         let (files, copies) = (records_on_disk(world, plan, node), read_node(world, node));
-        if !files.is_empty() && !director.is_damaged(node) {
+        if !files.is_empty() && !nemesis.is_damaged(node) {
             check_erased(node, &files, copies.iter().flat_map(Copy::batches));
-            director.stage.count("check: deleted records have left a disk");
+            nemesis.run_state.count("check: deleted records have left a disk");
         }
         copies.into_iter().for_each(|copy| groups.entry(copy.log.id.group).or_default().push(copy));
     }
@@ -58,9 +58,9 @@ pub(crate) fn check_replicas_agree(director: &Director) {
                 topic.settings.retention().bytes.into_iter().for_each(|limit| check_size(group, &copies[0], limit));
                 topic.partitions[number as usize].revised == Revision(0)
             }
-            None => director.nodes().eq(1..=plan.founders) && plan.leaver().is_none(),
+            None => nemesis.nodes().eq(1..=plan.founders) && plan.leaver().is_none(),
         };
-        if has_its_founders && !copies.iter().any(|copy| director.is_damaged(copy.node)) {
+        if has_its_founders && !copies.iter().any(|copy| nemesis.is_damaged(copy.node)) {
             check_votes(group, copies);
         }
     }

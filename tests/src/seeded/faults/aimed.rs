@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use corelog_protocol::messages::{DescribeCluster, DescribePartitions, Part};
 
-use super::{Director, Remedy, Target};
+use super::{Nemesis, Remedy, Target};
 use crate::applied;
 use crate::seeded::plan::{millis, pick};
 use crate::seeded::workload::LASTING;
@@ -15,7 +15,7 @@ const SEARCH: Duration = millis(100);
 /// How long a fault lies in wait.
 pub(super) const AMBUSH: Duration = millis(600);
 
-impl Director<'_> {
+impl Nemesis<'_> {
     /// A leader, more often than chance would have it.
     pub(super) fn any_node(&mut self) -> u32 {
         let leader = match self.rng.u8(..4) {
@@ -42,8 +42,8 @@ impl Director<'_> {
     }
 
     pub(super) fn await_ack(&mut self) -> Option<()> {
-        let stage = self.stage.clone();
-        let acknowledged = || stage.model.borrow().records.acknowledged();
+        let run_state = self.run_state.clone();
+        let acknowledged = || run_state.model.borrow().records.acknowledged();
         let before = acknowledged();
         self.wait_until(AMBUSH, || acknowledged() > before).then_some(())
     }
@@ -70,7 +70,7 @@ impl Director<'_> {
 
     /// Lets about as much time pass as a few writes and messages take.
     pub(super) fn wait_a_moment(&mut self) {
-        let plan = &self.stage.plan;
+        let plan = &self.run_state.plan;
         let most = 2 * (*plan.disk_latency.end() + *plan.network_latency.end());
         let moment = Duration::from_micros(self.rng.u64(..most.as_micros() as u64));
         self.wait(moment);
@@ -115,8 +115,8 @@ impl Director<'_> {
             if round > 0 || self.rng.bool() {
                 (0..self.rng.u8(..4)).for_each(|_| self.wait_a_moment());
             } else {
-                self.isolate(leader, 4 * *self.stage.plan.disk_latency.end());
-                self.wait(2 * *self.stage.plan.disk_latency.end());
+                self.isolate(leader, 4 * *self.run_state.plan.disk_latency.end());
+                self.wait(2 * *self.run_state.plan.disk_latency.end());
             }
             self.mend(Remedy::Start(former));
         }

@@ -6,16 +6,16 @@ use std::time::Duration;
 use corelog_runtime::SECTOR;
 
 use super::files::is_log;
-use super::{Director, Remedy, Target};
+use super::{Nemesis, Remedy, Target};
 use crate::seeded::plan::millis;
-use crate::seeded::workload::{Desk, PATIENT};
+use crate::seeded::workload::{Actor, PATIENT};
 
 /// How many disk operations may lie between a block and its mark, when a new file has to be made first.
 const OPERATIONS_TO_MARK: u32 = 16;
 /// How long a fault waits for the cluster to get well.
 const CALMING: Duration = millis(1500);
 
-impl Director<'_> {
+impl Nemesis<'_> {
     pub(super) fn wipe(&mut self) -> Option<()> {
         let (node, downtime) = (self.damageable_node()?, self.downtime());
         self.replace_disk(node)?;
@@ -53,8 +53,8 @@ impl Director<'_> {
     /// Damages records on another node than the victim. All replicas have them, so a third keeps a good copy.
     pub(super) fn rot_second_node(&mut self) -> Option<()> {
         let victim = self.victim()?;
-        let node = self.nodes().find(|node| *node != victim).filter(|_| self.stage.plan.operations.is_empty())?;
-        let word = self.stage.model.borrow().records.last_acknowledged()?;
+        let node = self.nodes().find(|node| *node != victim).filter(|_| self.run_state.plan.operations.is_empty())?;
+        let word = self.run_state.model.borrow().records.last_acknowledged()?;
         self.await_calm()?;
         self.flip_word(node, &word)?;
         self.damaged_records.insert(node);
@@ -64,17 +64,17 @@ impl Director<'_> {
     /// Damages a record that has just been acknowledged, before any mark covers it.
     pub(super) fn rot_last_write(&mut self) -> Option<()> {
         let rot = |this: &mut Self, node| {
-            let word = this.stage.model.borrow().records.last_acknowledged()?;
+            let word = this.run_state.model.borrow().records.last_acknowledged()?;
             this.world.kill(node);
             this.flip_word(node, &word)?;
             this.rotten.insert(node);
             Some(())
         };
-        if !self.stage.plan.reckless {
+        if !self.run_state.plan.reckless {
             return self.strand_victim(rot);
         }
         self.await_ack()?;
-        self.stage.model.borrow_mut().records.allow_lost_writes();
+        self.run_state.model.borrow_mut().records.allow_lost_writes();
         let hit = self.nodes().filter(|node| self.world.is_running(*node) && rot(self, *node).is_some());
         (hit.count() > 0).then_some(())
     }
@@ -82,8 +82,8 @@ impl Director<'_> {
     /// Waits until every replica is in sync and its blocks are marked, with no other fault at work.
     pub(super) fn await_calm(&mut self) -> Option<()> {
         self.mend_all();
-        let desk = Desk::new(&self.stage, self.world.add_application(), &mut self.rng);
-        self.run(CALMING, async move { desk.await_in_sync(&desk.connect(PATIENT).await).await })?;
+        let actor = Actor::new(&self.run_state, self.world.add_application(), &mut self.rng);
+        self.run(CALMING, async move { actor.await_in_sync(&actor.connect(PATIENT).await).await })?;
         self.await_marks();
         self.remedies.is_empty().then_some(())
     }
@@ -113,11 +113,11 @@ impl Director<'_> {
     }
 
     pub(super) fn damageable_node(&mut self) -> Option<u32> {
-        if self.stage.plan.reckless { Some(self.shuffled_nodes()[0]) } else { self.victim() }
+        if self.run_state.plan.reckless { Some(self.shuffled_nodes()[0]) } else { self.victim() }
     }
 
     pub(super) fn victim(&self) -> Option<u32> {
-        self.nodes().find(|node| *node == self.stage.plan.victim)
+        self.nodes().find(|node| *node == self.run_state.plan.victim)
     }
 
     /// Damages bytes that are on the disk now, once a mark covers them.
@@ -139,7 +139,7 @@ impl Director<'_> {
     }
 
     fn time_to_mark(&self) -> Duration {
-        let plan = &self.stage.plan;
+        let plan = &self.run_state.plan;
         plan.tuning.store.idle_mark_after + OPERATIONS_TO_MARK * *plan.disk_latency.end()
     }
 

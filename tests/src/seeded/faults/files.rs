@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use corelog_runtime::SECTOR;
 
-use super::{Director, Remedy};
+use super::{Nemesis, Remedy};
 use crate::DATA_DIR;
 use crate::seeded::plan::millis;
 
 /// How long the peers take to learn how far a node has got, and to put that on their disks.
 const TIME_TO_REMEMBER: Duration = millis(1500);
 
-impl Director<'_> {
+impl Nemesis<'_> {
     pub(super) fn cut_file(&mut self) -> Option<()> {
         self.damage_files(|this, node, path| {
             let host = this.world.host(node);
@@ -33,7 +33,7 @@ impl Director<'_> {
 
     /// Puts back an earlier copy of the victim's directory, of one shard's, or of a log file.
     pub(super) fn roll_back(&mut self) -> Option<()> {
-        let victim = self.victim().filter(|_| !self.stage.plan.reckless)?;
+        let victim = self.victim().filter(|_| !self.run_state.plan.reckless)?;
         self.await_calm()?;
         let log = self.rng.choice(self.newest_logs(victim))?;
         let root = self.rng.choice([Path::new(DATA_DIR), log.parent()?, &log])?.to_owned();
@@ -57,7 +57,7 @@ impl Director<'_> {
 
     /// Ends a node, and damages any one of its files or the log files that it was writing.
     fn damage_files(&mut self, damage: impl Fn(&mut Self, u32, &Path) -> Option<()>) -> Option<()> {
-        let is_aimed = !self.stage.plan.reckless && self.rng.bool();
+        let is_aimed = !self.run_state.plan.reckless && self.rng.bool();
         let strike = |this: &mut Self, node| {
             this.world.is_running(node).then(|| this.world.kill(node))?;
             let any = this.rng.choice(this.world.host(node).files());

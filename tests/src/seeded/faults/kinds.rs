@@ -1,6 +1,6 @@
 //! The one table of faults.
 
-use super::Director;
+use super::Nemesis;
 
 macro_rules! faults {
     ($($(#[$doc:meta])* $name:ident, $fewest_nodes:literal => $method:ident;)*) => {
@@ -17,7 +17,7 @@ macro_rules! faults {
             }
         }
 
-        impl Director<'_> {
+        impl Nemesis<'_> {
             /// `None` if the fault has found nothing to strike.
             pub(super) fn strike(&mut self, fault: Fault) -> Option<()> {
                 (self.nodes().count() as u32 >= fault.fewest_nodes()).then_some(())?;

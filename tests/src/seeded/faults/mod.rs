@@ -1,7 +1,7 @@
 //! Breaking the cluster, and mending it later.
 
+mod actions;
 mod aimed;
-mod chores;
 mod damage;
 mod files;
 mod kinds;
@@ -16,10 +16,10 @@ use corelog_runtime::sim::Host;
 use fastrand::Rng;
 
 pub(super) use self::kinds::Fault;
-use super::fleet::Chore;
+use super::fleet::HostAction;
 use super::plan::{millis, pick, span};
-use super::stage::Stage;
-use super::workload::Actor;
+use super::run_state::RunState;
+use super::workload::ActorHandle;
 use crate::World;
 use crate::trace::{self, Sighting};
 
@@ -47,10 +47,10 @@ enum Remedy {
 }
 
 /// Brings about a run's faults. All time passes through it, so that remedies come when they are due.
-pub(super) struct Director<'a> {
+pub(super) struct Nemesis<'a> {
     pub world: &'a World,
-    pub stage: Rc<Stage>,
-    pub actors: Vec<Actor>,
+    pub run_state: Rc<RunState>,
+    pub actors: Vec<ActorHandle>,
     pub rng: Rng,
     remedies: BTreeMap<Remedy, Duration>,
     wiped: BTreeSet<u32>,
@@ -65,27 +65,39 @@ pub(super) struct Director<'a> {
     elected: BTreeMap<String, u32>,
 }
 
-impl<'a> Director<'a> {
-    pub fn new(world: &'a World, stage: Rc<Stage>, actors: Vec<Actor>, rng: Rng) -> Self {
+impl<'a> Nemesis<'a> {
+    pub fn new(world: &'a World, run_state: Rc<RunState>, actors: Vec<ActorHandle>, rng: Rng) -> Self {
         let (remedies, wiped, rotten, damaged_records, has_stayed_full, failing, elected) = Default::default();
-        Self { world, stage, actors, rng, remedies, wiped, rotten, damaged_records, has_stayed_full, failing, elected }
+        Self {
+            world,
+            run_state,
+            actors,
+            rng,
+            remedies,
+            wiped,
+            rotten,
+            damaged_records,
+            has_stayed_full,
+            failing,
+            elected,
+        }
     }
 
     /// Lets the run's faults loose for as long as its plan says.
     pub fn storm(&mut self) {
-        let stage = self.stage.clone();
-        let end = self.now() + stage.plan.storm;
+        let run_state = self.run_state.clone();
+        let end = self.now() + run_state.plan.storm;
         self.read_clocks();
         self.wait(millis(100));
         while self.now() < end {
-            if let Some(&fault) = self.rng.choice(&stage.plan.faults) {
+            if let Some(&fault) = self.rng.choice(&run_state.plan.faults) {
                 tracing::info!("fault: {fault:?}");
-                stage.disturb(self.now());
+                run_state.disturb(self.now());
                 if self.strike(fault).is_some() {
-                    stage.count(format!("fault: {fault:?}"));
+                    run_state.count(format!("fault: {fault:?}"));
                 }
             }
-            let gap = self.span(stage.plan.fault_gap);
+            let gap = self.span(run_state.plan.fault_gap);
             self.wait(gap);
         }
     }
@@ -94,7 +106,7 @@ impl<'a> Director<'a> {
     pub fn heal_majority(&mut self) -> Vec<u32> {
         let mut nodes = self.shuffled_nodes();
         nodes.sort_by_key(|node| self.wiped.contains(node) || self.rotten.contains(node));
-        self.stage.fleet.borrow_mut().on_hold = true;
+        self.run_state.fleet.borrow_mut().on_hold = true;
         let others = nodes.split_off(nodes.len() - self.dispensable());
         let is_out = |target| matches!(target, Target::Node(node) if others.contains(&node));
         let stays = |remedy: &Remedy| match *remedy {
@@ -108,7 +120,7 @@ impl<'a> Director<'a> {
         self.remedies.extend(staying.into_iter().map(|remedy| (remedy, Duration::MAX)));
         if self.rng.bool() {
             // What fails while every group sleeps must be noticed without any traffic.
-            self.stage.lull_until.set(self.now() + millis(800));
+            self.run_state.lull_until.set(self.now() + millis(800));
             self.wait(millis(700));
         }
         others.into_iter().for_each(|node| self.disable(node));
@@ -118,18 +130,18 @@ impl<'a> Director<'a> {
 
     /// How many nodes the metadata group can do without. While nodes join or leave, it may have only three voters.
     fn dispensable(&self) -> usize {
-        let plan = &self.stage.plan;
+        let plan = &self.run_state.plan;
         let voters = plan.founders.min(plan.shards.len() as u32 - u32::from(plan.leaver().is_some()));
-        (voters as usize - 1) / 2 - usize::from(self.stage.fleet.borrow().has_lost_one)
+        (voters as usize - 1) / 2 - usize::from(self.run_state.fleet.borrow().has_lost_one)
     }
 
     /// The machines in service.
     pub fn nodes(&self) -> impl Iterator<Item = u32> + use<> {
-        self.stage.fleet.borrow().in_service.clone().into_iter()
+        self.run_state.fleet.borrow().in_service.clone().into_iter()
     }
 
     pub fn heal_all(&mut self) {
-        self.stage.fleet.borrow_mut().on_hold = false;
+        self.run_state.fleet.borrow_mut().on_hold = false;
         tracing::info!("all is healed");
         self.mend_all();
     }
@@ -139,7 +151,7 @@ impl<'a> Director<'a> {
         self.await_calm()?;
         let a = self.any_node();
         let b = self.shuffled_nodes().into_iter().find(|node| *node != a).expect("there are three nodes");
-        self.stage.disturb(self.now());
+        self.run_state.disturb(self.now());
         self.separate(a, b, plain::FOREVER);
         Some([a, b])
     }
@@ -158,7 +170,7 @@ impl<'a> Director<'a> {
     /// Gives the scrub the time for a whole pass, if there is anything to find.
     pub fn await_scrub(&mut self) {
         if !self.rotten.is_empty() || !self.damaged_records.is_empty() {
-            let plan = &self.stage.plan;
+            let plan = &self.run_state.plan;
             self.wait(plan.tuning.store.scrub_pause + 1000 * *plan.disk_latency.end());
         }
     }
@@ -194,7 +206,7 @@ impl<'a> Director<'a> {
                 let first = *self.elected.entry(fields.clone()).or_insert(node);
                 assert_eq!(first, node, "two nodes have led with{fields}");
             } else if name == "an election waits because of doubts" {
-                self.stage.doubted_at.set(self.now());
+                self.run_state.doubted_at.set(self.now());
             }
         }
         self.do_chore();
@@ -214,7 +226,7 @@ impl<'a> Director<'a> {
         let (world, sim) = (self.world, self.world.sim());
         match remedy {
             Remedy::Start(node) => self.start(node),
-            Remedy::Revive(actor) => self.actors[actor].revive(&self.stage, &mut self.rng),
+            Remedy::Revive(actor) => self.actors[actor].revive(&self.run_state, &mut self.rng),
             Remedy::Resume(target) => self.host(target).resume(),
             Remedy::Unblock(from, to) => sim.unblock(self.host(from), self.host(to)),
             Remedy::Undelay(from, to) => sim.set_link_delay(self.host(from), self.host(to), Duration::ZERO),
@@ -222,7 +234,7 @@ impl<'a> Director<'a> {
             Remedy::MendDisk(node) => world.host(node).fail_writes(false),
             Remedy::FreeDisk(node) => world.host(node).set_disk_capacity(1 << 40),
             Remedy::SetClock(node, by) => world.host(node).jump_clock(by),
-            Remedy::SpeedDisks => sim.set_disk_latency(self.stage.plan.disk_latency.clone()),
+            Remedy::SpeedDisks => sim.set_disk_latency(self.run_state.plan.disk_latency.clone()),
         }
     }
 
@@ -235,9 +247,9 @@ impl<'a> Director<'a> {
             if self.retire_if_removed(node, error) {
                 return;
             }
-            self.stage.count("node: stops with an error");
+            self.run_state.count("node: stops with an error");
             // A new directory has no reserve yet.
-            let is_new = self.wiped.contains(&node) || node > self.stage.plan.founders;
+            let is_new = self.wiped.contains(&node) || node > self.run_state.plan.founders;
             let lacks_room = is_new && error.to_string().contains("No space left");
             if !self.failing.contains(&node) && !lacks_room {
                 assert!(self.rotten.contains(&node), "node {node} has stopped for no fault of its disk: {error}");
@@ -248,7 +260,7 @@ impl<'a> Director<'a> {
             self.failing.remove(&node);
         }
         self.world.start(node);
-        self.stage.fleet.borrow_mut().chore.take_if(|chore| *chore == Chore::AwaitStart(node));
+        self.run_state.fleet.borrow_mut().action.take_if(|action| *action == HostAction::AwaitStart(node));
     }
 
     /// Has a remedy come within `most`, unless it is already on its way.

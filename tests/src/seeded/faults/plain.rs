@@ -5,9 +5,9 @@ use std::time::Duration;
 use corelog_client::TopicOptions;
 use corelog_runtime::Io;
 
-use super::{Director, Remedy, Target};
+use super::{Nemesis, Remedy, Target};
 use crate::seeded::plan::{millis, pick};
-use crate::seeded::workload::{Desk, PATIENT};
+use crate::seeded::workload::{Actor, PATIENT};
 
 /// Long enough to outlast any run.
 pub(super) const FOREVER: Duration = Duration::from_secs(1 << 30);
@@ -16,7 +16,7 @@ const PATIENCE: Duration = Duration::from_secs(15);
 /// The topic that is deleted from full disks.
 const BALLAST: &str = "ballast";
 
-impl Director<'_> {
+impl Nemesis<'_> {
     pub(super) fn delay_link(&mut self) -> Option<()> {
         let ((from, to), delay, spell) = (self.any_link(), self.span(millis(800)), self.spell());
         self.world.sim().set_link_delay(self.host(from), self.host(to), delay);
@@ -82,7 +82,7 @@ impl Director<'_> {
     }
 
     pub(super) fn read_clocks(&self) {
-        let records = &mut self.stage.model.borrow_mut().records;
+        let records = &mut self.run_state.model.borrow_mut().records;
         let clocks = self.world.nodes().map(|node| self.world.host(node).io());
         clocks.for_each(|clock| records.clock_leads(clock.wall_clock() - clock.now()));
     }
@@ -139,12 +139,13 @@ impl Director<'_> {
 
     /// Every disk stays full while the applications go on reading and committing. A topic can still be deleted then.
     pub(super) fn keep_disks_full(&mut self) -> Option<()> {
-        let (plan, desk) = (&self.stage.plan, Desk::new(&self.stage, self.world.add_application(), &mut self.rng));
+        let (plan, actor) =
+            (&self.run_state.plan, Actor::new(&self.run_state, self.world.add_application(), &mut self.rng));
         (!plan.reckless && plan.operations.is_empty() && !self.has_stayed_full).then_some(())?;
         self.await_calm()?;
         self.has_stayed_full = true;
         let client = self.run(PATIENCE, async move {
-            let client = desk.connect(PATIENT).await;
+            let client = actor.connect(PATIENT).await;
             client.create_topic(BALLAST, TopicOptions::default()).await.map(|_| client)
         });
         let client = client.expect("a healthy cluster answers").expect("a healthy cluster creates a topic");
@@ -162,7 +163,7 @@ impl Director<'_> {
     }
 
     pub(super) fn lull(&mut self) -> Option<()> {
-        self.stage.lull_until.set(self.now() + millis(700));
+        self.run_state.lull_until.set(self.now() + millis(700));
         self.wait(millis(200));
         Some(())
     }
@@ -187,7 +188,7 @@ impl Director<'_> {
 
     /// Breaks a node for good, in one of the ways that its peers must tell apart.
     pub(super) fn disable(&mut self, node: u32) {
-        self.stage.disturb(self.now());
+        self.run_state.disturb(self.now());
         let (target, peers) = (Target::Node(node), self.nodes().filter(|peer| *peer != node).map(Target::Node));
         match self.rng.u8(..7) {
             0 | 1 => drop(self.crash(node, FOREVER)),

@@ -7,7 +7,7 @@ use std::time::Duration;
 use corelog_protocol::messages::Placement;
 
 use super::aimed::AMBUSH;
-use super::{Director, Remedy};
+use super::{Nemesis, Remedy};
 use crate::seeded::plan::millis;
 use crate::seeded::workload::{LASTING, QUIET};
 use crate::sleep;
@@ -16,7 +16,7 @@ use crate::sleep;
 const REWRITE_GLANCE: Duration = millis(4);
 const MOVE_GLANCE: Duration = millis(30);
 
-impl Director<'_> {
+impl Nemesis<'_> {
     /// One node or all lose power, at some point between the start of a rewrite and the removal of what it replaces.
     pub(super) fn cut_power_at_rewrite(&mut self) -> Option<()> {
         let (known, end) = (self.rewritten_files(), self.now() + AMBUSH);

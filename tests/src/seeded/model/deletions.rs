@@ -9,13 +9,16 @@ use corelog_protocol::Term;
 use corelog_protocol::batch::BATCH_HEADER_BYTES;
 
 use super::records::{Records, Sent, TopicKey};
-use crate::branches;
 use crate::seeded::plan::millis;
+use crate::{applied, branches};
 
 /// How long a changed limit takes to reach every leader of a healthy cluster. With faults there is no bound.
 const SPREADING: Duration = millis(300);
 /// More than a record takes in a batch beside its value, with its key.
 const RECORD_BYTES: usize = 24;
+/// What a commit counts as, and how much of them never costs the newest batch its place.
+const COMMIT_BYTES: u64 = 48;
+const LEAST_COMMIT_BYTES: u64 = 16 << 10;
 
 /// `None` lifts it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -48,6 +51,8 @@ struct Gone {
     at: Duration,
     /// The most that any two readings of the nodes' clocks had been off from each other.
     skew: Duration,
+    /// The most entries that the partition had applied.
+    entries: u64,
 }
 
 #[derive(Default, Hash)]
@@ -63,6 +68,7 @@ pub(super) struct Deletions {
     bounds: BTreeMap<(TopicKey, u32), (Term, u64, u64)>,
     /// The least and the most that any node's wall clock has been ahead of the steady one.
     leads: Option<(Duration, Duration)>,
+    consensus_groups: BTreeMap<(TopicKey, u32), u64>,
 }
 
 impl Records {
@@ -70,6 +76,10 @@ impl Records {
     pub fn clock_leads(&mut self, lead: Duration) {
         let (least, most) = self.deletions.leads.unwrap_or((lead, lead));
         self.deletions.leads = Some((least.min(lead), most.max(lead)));
+    }
+
+    pub fn placed(&mut self, topic: TopicKey, partition: u32, group: u64) {
+        self.deletions.consensus_groups.insert((topic, partition), group);
     }
 
     pub fn limiting(&mut self, topic: TopicKey, limit: Limit, now: Duration) {
@@ -105,7 +115,8 @@ impl Records {
     pub fn skipped(&mut self, topic: TopicKey, partition: u32, from: u64, to: u64, now: Duration) {
         assert!(to > from, "a consumer of {}/{partition} was moved back from {from} to {to}", self.name(topic));
         if branches().contains_key("doubtful tail cut") {
-            self.deletions.skips.push((from, Gone { topic, partition, before: to, at: now, skew: self.skew() }));
+            let gone = self.gone(topic, partition, to, now);
+            self.deletions.skips.push((from, gone));
         } else {
             self.started(topic, partition, to, now);
         }
@@ -115,8 +126,10 @@ impl Records {
         self.deletions.has_lost_writes = true;
     }
 
-    fn skew(&self) -> Duration {
-        self.deletions.leads.map_or(Duration::ZERO, |(least, most)| most - least)
+    fn gone(&self, topic: TopicKey, partition: u32, before: u64, at: Duration) -> Gone {
+        let skew = self.deletions.leads.map_or(Duration::ZERO, |(least, most)| most - least);
+        let group = self.deletions.consensus_groups.get(&(topic, partition));
+        Gone { topic, partition, before, at, skew, entries: group.and_then(|it| applied::highest(*it)).unwrap_or(0) }
     }
 
     /// A leader of `term` has told a partition's start and end. A deposed one may not yet know of later ones.
@@ -133,9 +146,9 @@ impl Records {
 
     pub fn started(&mut self, topic: TopicKey, partition: u32, before: u64, at: Duration) {
         self.must_start_at(topic, partition, before);
-        let (skew, gone) = (self.skew(), &mut self.deletions.gone);
+        let (new, gone) = (self.gone(topic, partition, before, at), &mut self.deletions.gone);
         if before > 0 && !gone.iter().any(|it| (it.topic, it.partition) == (topic, partition) && it.before >= before) {
-            gone.push(Gone { topic, partition, before, at, skew });
+            gone.push(new);
         }
     }
 
@@ -177,7 +190,7 @@ impl Records {
                         last.is_none_or(|(_, record)| self.sent[record].at + age <= by + gone.skew + millis(1))
                     }),
                     Limit::Size(size) => size.is_some_and(|size| {
-                        last.is_none_or(|(offset, record)| self.may_overflow(gone.partition, offset, record, size, by))
+                        last.is_none_or(|(offset, record)| self.may_overflow(gone, offset, record, size, by))
                     }),
                 }
             }
@@ -185,7 +198,9 @@ impl Records {
     }
 
     /// Whether by that time the record's batch could have been followed by another, and all from it on exceed `size`.
-    fn may_overflow(&self, partition: u32, offset: u64, record: usize, size: u64, by: Duration) -> bool {
+    /// Commits count towards the size too, and take the newest batch with them once they alone exceed it.
+    fn may_overflow(&self, gone: &Gone, offset: u64, record: usize, size: u64, by: Duration) -> bool {
+        let (partition, commits) = (gone.partition, gone.entries * COMMIT_BYTES);
         let last = &self.sent[record];
         let may_follow = |sent: &Sent| sent.place.is_none_or(|place| place.0 == partition && place.1 > offset);
         let may_share_batch = |sent: &Sent| {
@@ -196,6 +211,6 @@ impl Records {
         let candidates = || self.sent.iter().filter(|sent| sent.topic == last.topic && !sent.refused && sent.at <= by);
         let counted = candidates().filter(|sent| may_follow(sent) || may_share_batch(sent));
         let bytes: usize = counted.map(|sent| BATCH_HEADER_BYTES + RECORD_BYTES + sent.value.len()).sum();
-        candidates().any(may_follow) && bytes as u64 > size
+        commits > size.max(LEAST_COMMIT_BYTES) || (candidates().any(may_follow) && bytes as u64 + commits > size)
     }
 }

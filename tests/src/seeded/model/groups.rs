@@ -7,7 +7,7 @@ use corelog_protocol::Term;
 
 /// One member's time with one partition.
 #[derive(Debug)]
-pub(crate) struct Tenure {
+pub(crate) struct Ownership {
     /// The offsets that it was handed, once there are any.
     pub handed: Option<Range<u64>>,
     /// The offset that it was told is committed.
@@ -51,8 +51,8 @@ impl Groups {
     }
 
     /// Two owners can both have committed a record only if a commit was undone, or taken from a former owner.
-    pub fn ended(&mut self, group: &'static str, partition: u32, tenure: Tenure) {
-        let Some(kept) = tenure.handed.map(|handed| handed.start..tenure.kept).filter(|it| !it.is_empty()) else {
+    pub fn ended(&mut self, group: &'static str, partition: u32, ownership: Ownership) {
+        let Some(kept) = ownership.handed.map(|handed| handed.start..ownership.kept).filter(|it| !it.is_empty()) else {
             return;
         };
         let cursor = self.cursor(group, partition);

@@ -7,7 +7,7 @@ mod records;
 use std::collections::{BTreeMap, BTreeSet};
 
 pub(super) use deletions::{Limit, Purge};
-pub(super) use groups::{Groups, Tenure};
+pub(super) use groups::{Groups, Ownership};
 pub(super) use records::{Records, TopicKey, records_in};
 
 #[derive(Default)]
@@ -30,5 +30,6 @@ impl Model {
     pub fn placed(&mut self, topic: TopicKey, partition: u32, group: u64) {
         let first = *self.consensus_groups.entry(group).or_insert((topic, partition));
         assert_eq!(first, (topic, partition), "consensus group {group} was given twice");
+        self.records.placed(topic, partition, group);
     }
 }

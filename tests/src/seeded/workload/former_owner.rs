@@ -9,7 +9,7 @@ use corelog_protocol::messages::{
 };
 use corelog_protocol::{Offset, Reply, Request, Revision, ServerError, TopicId};
 
-use super::{Desk, LASTING, PATIENT};
+use super::{Actor, LASTING, PATIENT};
 use crate::job::until;
 use crate::seeded::plan::millis;
 use crate::{Caller, branches, within};
@@ -20,35 +20,35 @@ const REMEMBERED: usize = 6;
 /// Requests that a later claim or commit is known to have superseded.
 type Superseded = Rc<RefCell<Vec<Request>>>;
 
-pub(super) async fn run(mut desk: Desk) {
+pub(super) async fn run(mut actor: Actor) {
     let superseded = Superseded::default();
-    let replaying = replay(Desk::new(&desk.stage.clone(), desk.app.clone(), &mut desk.rng), superseded.clone());
-    if let Some(Err(error)) = until(replaying, own(desk, superseded)).await {
+    let replaying = replay(Actor::new(&actor.run_state.clone(), actor.app.clone(), &mut actor.rng), superseded.clone());
+    if let Some(Err(error)) = until(replaying, own(actor, superseded)).await {
         // That ends every session.
         assert!(branches().contains_key("metadata entries lost"), "the owner is refused: {error}");
     }
 }
 
-async fn own(mut desk: Desk, superseded: Superseded) -> Result<(), ServerError> {
-    let caller = desk.app.caller();
+async fn own(mut actor: Actor, superseded: Superseded) -> Result<(), ServerError> {
+    let caller = actor.app.caller();
     let session = caller.call(join()).await.expect("the topic exists");
     let consumer_group = session.group;
     let (mut committed, mut open) = (None, Vec::new());
-    while desk.goes_on() {
+    while actor.goes_on() {
         let (topic, Grant { epoch, placement, .. }) = first_grant(&caller, session).await?;
         let group = placement.group;
         let claim =
             Claim { consumer_group, member: Some(session.member), partitions: vec![Part { group, ask: epoch }] };
-        let progress = caller.ask(claim.clone()).await?;
+        let progress = actor.until_room(|| caller.ask(claim.clone()), |error| Some(error.code)).await?;
         assert_eq!(progress.committed, committed, "the claim under epoch {epoch} finds another offset");
         superseded.borrow_mut().append(&mut open);
 
-        for number in 1..=desk.rng.u64(..3) {
-            desk.rest(millis(300)).await;
-            let offset = Offset(desk.rng.u64(committed.unwrap_or_default().0..=progress.end.0));
+        for number in 1..=actor.rng.u64(..3) {
+            actor.rest(millis(300)).await;
+            let offset = Offset(actor.rng.u64(committed.unwrap_or_default().0..=progress.end.0));
             let ask = CommitAt { epoch, number, offset };
             let commit = Commit { consumer_group, partitions: vec![Part { group, ask }] };
-            caller.ask(commit.clone()).await?;
+            actor.until_room(|| caller.ask(commit.clone()), |error| Some(error.code)).await?;
             // A commit of the same offset may not be logged, and the next leader then takes the earlier one for a retry.
             if committed.replace(offset) != Some(offset) {
                 superseded.borrow_mut().append(&mut open);
@@ -58,7 +58,7 @@ async fn own(mut desk: Desk, superseded: Superseded) -> Result<(), ServerError> 
         // This commit was never sent, so only the fence can refuse it.
         let ask = CommitAt { epoch, number: 1000, offset: Offset(0) };
         open.extend([claim.into(), Commit { consumer_group, partitions: vec![Part { group, ask }] }.into()]);
-        desk.rest(millis(600)).await;
+        actor.rest(millis(600)).await;
         let release = ReleasePartitions { session, partitions: vec![Release { topic, partition: 0, epoch }] };
         caller.call(release).await?;
     }
@@ -84,13 +84,13 @@ async fn first_grant(caller: &Caller, session: Joined) -> Result<(TopicId, Grant
 }
 
 /// Sends superseded requests with no revision, so that a leader whose metadata is behind has only its fence.
-async fn replay(mut desk: Desk, superseded: Superseded) {
-    let (io, mut wires, mut node) = (desk.app.io(), BTreeMap::new(), 1);
+async fn replay(mut actor: Actor, superseded: Superseded) {
+    let (io, mut wires, mut node) = (actor.app.io(), BTreeMap::new(), 1);
     loop {
-        desk.rest(millis(200)).await;
+        actor.rest(millis(200)).await;
         let request = {
             let requests = superseded.borrow();
-            let Some(request) = desk.rng.choice(&requests[requests.len().saturating_sub(REMEMBERED)..]) else {
+            let Some(request) = actor.rng.choice(&requests[requests.len().saturating_sub(REMEMBERED)..]) else {
                 continue;
             };
             request.clone()
@@ -99,7 +99,7 @@ async fn replay(mut desk: Desk, superseded: Superseded) {
         let attempt = async {
             let mut wire = match wire {
                 Some(wire) => wire,
-                None => desk.wire(node).await?,
+                None => actor.wire(node).await?,
             };
             wire.seen = Revision(0);
             let id = wire.send(request.clone()).await.ok()?;
@@ -114,9 +114,9 @@ async fn replay(mut desk: Desk, superseded: Superseded) {
         let served = answer.as_ref().is_some_and(|(_, refusal)| !refusal.code.is_retriable());
         wires.extend(answer.map(|(wire, _)| (node, wire)));
         if served {
-            desk.stage.count("client: a superseded claim or commit is refused");
+            actor.run_state.count("client: a superseded claim or commit is refused");
         } else {
-            node = desk.rng.u32(1..=desk.stage.plan.shards.len() as u32);
+            node = actor.rng.u32(1..=actor.run_state.plan.shards.len() as u32);
         }
     }
 }

@@ -21,8 +21,9 @@ pub(super) use self::producer::produce_one;
 pub(super) use self::reader::read_to_end;
 use super::faults::Fault;
 use super::plan::{millis, pick, span};
-use super::stage::Stage;
+use super::run_state::RunState;
 use crate::{Application, Job, Wire, World, password_of, sleep, within};
+use corelog_protocol::ErrorCode;
 
 /// The topic that consumer groups read. It grows, and is never deleted.
 pub(super) const LASTING: &str = "lasting";
@@ -48,30 +49,30 @@ pub(super) enum Role {
 }
 
 /// An application, and what it does.
-pub(super) struct Actor {
+pub(super) struct ActorHandle {
     pub app: Application,
     pub role: Role,
     job: Job<()>,
 }
 
 /// What a task of the workload works with.
-pub(super) struct Desk {
-    stage: Rc<Stage>,
+pub(super) struct Actor {
+    run_state: Rc<RunState>,
     app: Application,
     rng: Rng,
 }
 
 /// Creates the first topics, and starts the applications.
-pub(super) fn start(world: &World, stage: &Rc<Stage>, rng: &mut Rng) -> Vec<Actor> {
-    let mut desk = Desk::new(stage, world.add_application(), rng);
+pub(super) fn start(world: &World, run_state: &Rc<RunState>, rng: &mut Rng) -> Vec<ActorHandle> {
+    let mut actor = Actor::new(run_state, world.add_application(), rng);
     world.run(async {
-        let client = desk.connect(PATIENT).await;
+        let client = actor.connect(PATIENT).await;
         for topic in [LASTING, QUIET] {
-            admin::create(&mut desk, &client, topic).await;
+            admin::create(&mut actor, &client, topic).await;
         }
         // So that a run whose faults leave no quiet moment has something to lose, too.
         for topic in [LASTING, QUIET] {
-            produce_one(&desk, &client, topic, 0).await.expect("a healthy cluster stores a record");
+            produce_one(&actor, &client, topic, 0).await.expect("a healthy cluster stores a record");
         }
     });
     let mut roles = vec![Role::Producer(LASTING)];
@@ -90,41 +91,41 @@ pub(super) fn start(world: &World, stage: &Rc<Stage>, rng: &mut Rng) -> Vec<Acto
             roles.push(*role);
         }
     }
-    if !stage.plan.operations.is_empty() {
+    if !run_state.plan.operations.is_empty() {
         roles.push(Role::Operator);
     }
     let cast = |role| {
         let app = world.add_application();
-        Actor { job: play(role, Desk::new(stage, app.clone(), rng)), app, role }
+        ActorHandle { job: play(role, Actor::new(run_state, app.clone(), rng)), app, role }
     };
     roles.into_iter().map(cast).collect()
 }
 
-fn play(role: Role, desk: Desk) -> Job<()> {
-    desk.app.clone().spawn(async move {
+fn play(role: Role, actor: Actor) -> Job<()> {
+    actor.app.clone().spawn(async move {
         tracing::info!("plays {role:?}");
         match role {
-            Role::Producer(topic) => producer::run(desk, topic).await,
-            Role::Reader(topic) => reader::run(desk, topic).await,
-            Role::Member => member::run(desk).await,
-            Role::Admin => admin::run(desk).await,
-            Role::FormerOwner => former_owner::run(desk).await,
-            Role::OffsetWatcher => member::watch_offsets(desk).await,
-            Role::BoundsWatcher => bounds::run(desk).await,
-            Role::Operator => operator::run(desk).await,
+            Role::Producer(topic) => producer::run(actor, topic).await,
+            Role::Reader(topic) => reader::run(actor, topic).await,
+            Role::Member => member::run(actor).await,
+            Role::Admin => admin::run(actor).await,
+            Role::FormerOwner => former_owner::run(actor).await,
+            Role::OffsetWatcher => member::watch_offsets(actor).await,
+            Role::BoundsWatcher => bounds::run(actor).await,
+            Role::Operator => operator::run(actor).await,
         }
     })
 }
 
-impl Actor {
+impl ActorHandle {
     /// The others must learn the outcome of each of their writes.
     pub fn may_crash(&self) -> bool {
         matches!(self.role, Role::Producer(_) | Role::Reader(_) | Role::Member)
     }
 
     /// Starts it again after a crash.
-    pub fn revive(&mut self, stage: &Rc<Stage>, rng: &mut Rng) {
-        self.job = play(self.role, Desk::new(stage, self.app.clone(), rng));
+    pub fn revive(&mut self, run_state: &Rc<RunState>, rng: &mut Rng) {
+        self.job = play(self.role, Actor::new(run_state, self.app.clone(), rng));
     }
 
     pub fn has_ended(&self) -> bool {
@@ -132,14 +133,14 @@ impl Actor {
     }
 }
 
-impl Desk {
-    pub fn new(stage: &Rc<Stage>, app: Application, rng: &mut Rng) -> Self {
-        Self { stage: stage.clone(), app, rng: rng.fork() }
+impl Actor {
+    pub fn new(run_state: &Rc<RunState>, app: Application, rng: &mut Rng) -> Self {
+        Self { run_state: run_state.clone(), app, rng: rng.fork() }
     }
 
     pub async fn connect(&self, timeout: Duration) -> Client {
         let mut options = ClientOptions::default().timeout(timeout);
-        if self.stage.plan.secured {
+        if self.run_state.plan.secured {
             options = options.credentials(Credentials::password(ROOT_USER, password_of(ROOT_USER).expose()));
         }
         loop {
@@ -182,14 +183,28 @@ impl Desk {
     }
 
     fn goes_on(&self) -> bool {
-        !self.stage.closing.get()
+        !self.run_state.closing.get()
     }
 
     /// Waits for up to `most`, and for the end of a lull.
+    /// Repeats a call for as long as full disks refuse it.
+    async fn until_room<T, E, F: Future<Output = Result<T, E>>>(
+        &self,
+        call: impl Fn() -> F,
+        code: impl Fn(&E) -> Option<ErrorCode>,
+    ) -> Result<T, E> {
+        loop {
+            match call().await {
+                Err(error) if code(&error) == Some(ErrorCode::DiskFull) => sleep(&self.app.io(), millis(50)).await,
+                outcome => return outcome,
+            }
+        }
+    }
+
     async fn rest(&mut self, most: Duration) {
         let io = self.app.io();
         sleep(&io, span(&mut self.rng, most)).await;
-        while self.goes_on() && io.now() < self.stage.lull_until.get() {
+        while self.goes_on() && io.now() < self.run_state.lull_until.get() {
             sleep(&io, millis(20)).await;
         }
     }
@@ -200,7 +215,7 @@ impl Desk {
 
     /// Awaits a call of a client with the run's timeout. It may be made of a few requests, each with that deadline.
     async fn ends<T>(&self, what: &str, call: impl Future<Output = T>) -> T {
-        let plan = &self.stage.plan;
+        let plan = &self.run_state.plan;
         let frozen = if plan.has(Fault::PauseApplication) { 4 * plan.storm + millis(3000) } else { Duration::ZERO };
         let limit = 4 * plan.client_timeout + millis(1000) + frozen;
         within(&self.app.io(), limit, call).await.unwrap_or_else(|| panic!("{what} has not ended after {limit:?}"))

@@ -2,23 +2,23 @@
 
 use corelog_client::{Client, ErrorCode, NodeProgress};
 
-use super::{Desk, LASTING, PATIENT, QUIET};
-use crate::seeded::fleet::Chore;
+use super::{Actor, LASTING, PATIENT, QUIET};
+use crate::seeded::fleet::HostAction;
 use crate::seeded::operations::Operation;
 use crate::seeded::plan::{millis, span};
 use crate::sleep;
 
 struct Operator {
-    desk: Desk,
+    actor: Actor,
     client: Client,
     /// The nodes of the cluster.
     nodes: Vec<u32>,
 }
 
-pub(super) async fn run(desk: Desk) {
-    let (stage, client) = (desk.stage.clone(), desk.connect(PATIENT).await);
-    let mut operator = Operator { desk, client, nodes: (1..=stage.plan.founders).collect() };
-    for &operation in &stage.plan.operations {
+pub(super) async fn run(actor: Actor) {
+    let (run_state, client) = (actor.run_state.clone(), actor.connect(PATIENT).await);
+    let mut operator = Operator { actor, client, nodes: (1..=run_state.plan.founders).collect() };
+    for &operation in &run_state.plan.operations {
         operator.hesitate().await;
         tracing::info!("operation: {operation:?}");
         match operation {
@@ -29,15 +29,15 @@ pub(super) async fn run(desk: Desk) {
             Operation::Remove => operator.remove().await,
             Operation::LoseAndRemove => operator.lose_and_remove().await,
         }
-        stage.count(format!("operation: {operation:?}"));
+        run_state.count(format!("operation: {operation:?}"));
     }
 }
 
 impl Operator {
     async fn grow(&mut self) {
-        let (founders, machines) = (self.desk.stage.plan.founders, self.desk.stage.plan.shards.len() as u32);
+        let (founders, machines) = (self.actor.run_state.plan.founders, self.actor.run_state.plan.shards.len() as u32);
         for node in founders + 1..=machines {
-            self.have(Chore::Start(node)).await;
+            self.have(HostAction::Start(node)).await;
             self.nodes.push(node);
             self.hesitate().await;
         }
@@ -46,24 +46,24 @@ impl Operator {
                 self.pause().await;
             }
         }
-        self.desk.stage.count(format!("operation: growing from {founders} to {machines}"));
+        self.actor.run_state.count(format!("operation: growing from {founders} to {machines}"));
     }
 
     async fn set_replicas(&mut self) {
-        let (name, stage) = (self.desk.pick(&[LASTING, LASTING, QUIET]), self.desk.stage.clone());
+        let (name, run_state) = (self.actor.pick(&[LASTING, LASTING, QUIET]), self.actor.run_state.clone());
         let present = self.client.topic(name).await.expect("the topic exists").replicas;
-        let mut draws = (0..8).map(|_| stage.plan.replicas(&mut self.desk.rng, self.nodes.len() as u32));
+        let mut draws = (0..8).map(|_| run_state.plan.replicas(&mut self.actor.rng, self.nodes.len() as u32));
         let replicas = draws.find(|replicas| *replicas != present).unwrap_or(present);
-        let fewest = stage.fleet.borrow().fewest_replicas;
-        stage.fleet.borrow_mut().fewest_replicas = fewest.min(replicas);
+        let fewest = run_state.fleet.borrow().fewest_replicas;
+        run_state.fleet.borrow_mut().fewest_replicas = fewest.min(replicas);
         tracing::info!("{name} is to have {replicas} replicas, not {present}");
         self.client.set_replicas(name, replicas).await.expect("there are enough nodes");
     }
 
     async fn drain_and_resume(&mut self) {
-        let node = self.desk.pick(&self.nodes);
+        let node = self.actor.pick(&self.nodes);
         self.insist(async || self.client.drain_node(node).await).await;
-        if self.desk.rng.bool() {
+        if self.actor.rng.bool() {
             while !self.progress(node).await.expect("the node is in the cluster").is_drained() {
                 self.pause().await;
             }
@@ -78,10 +78,10 @@ impl Operator {
                 self.pause().await;
             }
             // A partition with fewer than three replicas pauses.
-            if !self.desk.stage.plan.sturdy {
-                self.desk.stage.disturb(self.desk.now());
+            if !self.actor.run_state.plan.sturdy {
+                self.actor.run_state.disturb(self.actor.now());
             }
-            self.have(Chore::Restart(node)).await;
+            self.have(HostAction::Restart(node)).await;
         }
     }
 
@@ -91,21 +91,21 @@ impl Operator {
     }
 
     async fn lose_and_remove(&mut self) {
-        let stage = self.desk.stage.clone();
-        self.have(Chore::Lose(stage.plan.victim)).await;
+        let run_state = self.actor.run_state.clone();
+        self.have(HostAction::Lose(run_state.plan.victim)).await;
         self.hesitate().await;
         let node = self.forget_leaver().await;
-        if !stage.plan.faults.iter().any(|fault| fault.damages()) && self.desk.rng.bool() {
-            self.have(Chore::Start(node)).await;
+        if !run_state.plan.faults.iter().any(|fault| fault.damages()) && self.actor.rng.bool() {
+            self.have(HostAction::Start(node)).await;
             self.await_notice(node).await;
-            stage.count("operation: a lost node returns, and is refused");
+            run_state.count("operation: a lost node returns, and is refused");
         }
     }
 
     /// Removes the node that the plan names, and waits until the cluster has forgotten it.
     async fn forget_leaver(&mut self) -> u32 {
-        let node = self.desk.stage.plan.leaver().expect("the plan removes a node");
-        self.desk.stage.fleet.borrow_mut().leaving = Some(node);
+        let node = self.actor.run_state.plan.leaver().expect("the plan removes a node");
+        self.actor.run_state.fleet.borrow_mut().leaving = Some(node);
         self.insist(async || self.client.remove_node(node).await).await;
         while self.progress(node).await.is_some() {
             self.pause().await;
@@ -116,18 +116,18 @@ impl Operator {
 
     async fn await_notice(&self, node: u32) {
         tracing::info!("node {node} must hear of its removal");
-        while self.desk.stage.fleet.borrow().in_service.contains(&node) {
+        while self.actor.run_state.fleet.borrow().in_service.contains(&node) {
             self.pause().await;
         }
     }
 
     /// Repeats a departure while it is refused because nodes are down.
     async fn insist(&self, depart: impl AsyncFn() -> corelog_client::Result<()>) {
-        self.desk.stage.fleet.borrow_mut().was_short = true;
+        self.actor.run_state.fleet.borrow_mut().was_short = true;
         while let Err(error) = depart().await {
             assert_eq!(error.code(), Some(ErrorCode::Unsafe), "a departure has failed: {error}");
             tracing::info!("{error}");
-            self.desk.stage.count("operation: a departure is refused as unsafe");
+            self.actor.run_state.count("operation: a departure is refused as unsafe");
             self.pause().await;
         }
     }
@@ -143,18 +143,18 @@ impl Operator {
         progress
     }
 
-    async fn have(&self, chore: Chore) {
-        self.desk.stage.fleet.borrow_mut().chore = Some(chore);
-        while self.desk.stage.fleet.borrow().chore.is_some() {
-            sleep(&self.desk.app.io(), millis(10)).await;
+    async fn have(&self, action: HostAction) {
+        self.actor.run_state.fleet.borrow_mut().action = Some(action);
+        while self.actor.run_state.fleet.borrow().action.is_some() {
+            sleep(&self.actor.app.io(), millis(10)).await;
         }
     }
 
     async fn hesitate(&mut self) {
-        sleep(&self.desk.app.io(), span(&mut self.desk.rng, millis(1000))).await;
+        sleep(&self.actor.app.io(), span(&mut self.actor.rng, millis(1000))).await;
     }
 
     async fn pause(&self) {
-        sleep(&self.desk.app.io(), millis(100)).await;
+        sleep(&self.actor.app.io(), millis(100)).await;
     }
 }

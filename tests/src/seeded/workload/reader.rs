@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use corelog_client::{Client, Error, ErrorKind, Event, Position, ReaderOptions};
 
-use super::Desk;
+use super::Actor;
 use crate::seeded::model::TopicKey;
 use crate::seeded::plan::millis;
 use crate::within;
@@ -16,23 +16,23 @@ struct Positions {
 }
 
 impl Positions {
-    fn follow(&mut self, desk: &Desk, event: Event) {
-        let records = &mut desk.stage.model.borrow_mut().records;
+    fn follow(&mut self, actor: &Actor, event: Event) {
+        let records = &mut actor.run_state.model.borrow_mut().records;
         match event {
             Event::Records(messages) => {
                 for message in messages {
                     let (partition, offset) = (message.partition, message.offset);
                     match self.next.insert(partition, offset + 1) {
                         Some(next) => assert_eq!(offset, next, "a reader of {}/{partition} is astray", message.topic),
-                        None if offset > 0 => records.skipped(self.topic, partition, 0, offset, desk.now()),
+                        None if offset > 0 => records.skipped(self.topic, partition, 0, offset, actor.now()),
                         None => {}
                     }
                     records.seen(self.topic, &message);
                 }
             }
             Event::Reset { partition, from, to } => {
-                desk.stage.count("client: a reader is told of deleted records");
-                records.skipped(self.topic, partition.partition, from, to, desk.now());
+                actor.run_state.count("client: a reader is told of deleted records");
+                records.skipped(self.topic, partition.partition, from, to, actor.now());
                 let next = self.next.insert(partition.partition, to);
                 assert!(
                     next.is_none_or(|next| next == from),
@@ -44,28 +44,28 @@ impl Positions {
     }
 }
 
-pub(super) async fn run(mut desk: Desk, name: &'static str) {
-    let client = desk.connect(desk.stage.plan.client_timeout).await;
-    let is_live = |desk: &Desk, topic| desk.stage.model.borrow().records.is_live(topic);
-    while desk.goes_on() {
-        desk.rest(millis(300)).await;
-        let Some(topic) = desk.stage.model.borrow().records.find(name) else { continue };
-        let options = ReaderOptions::default().prefetch_bytes(desk.pick(&[1, 4 << 10, 1 << 20]));
-        let Ok(mut reader) = desk.ends("making a reader", client.reader(name, options)).await else { continue };
+pub(super) async fn run(mut actor: Actor, name: &'static str) {
+    let client = actor.connect(actor.run_state.plan.client_timeout).await;
+    let is_live = |actor: &Actor, topic| actor.run_state.model.borrow().records.is_live(topic);
+    while actor.goes_on() {
+        actor.rest(millis(300)).await;
+        let Some(topic) = actor.run_state.model.borrow().records.find(name) else { continue };
+        let options = ReaderOptions::default().prefetch_bytes(actor.pick(&[1, 4 << 10, 1 << 20]));
+        let Ok(mut reader) = actor.ends("making a reader", client.reader(name, options)).await else { continue };
         // Otherwise it may be bound to a later topic of that name.
-        if !is_live(&desk, topic) {
+        if !is_live(&actor, topic) {
             continue;
         }
         let mut positions = Positions { topic, next: BTreeMap::new() };
-        while desk.goes_on() && desk.rng.u8(..100) > 0 {
-            let max = desk.pick(&[1, 100, 100]);
-            match within(&desk.app.io(), millis(100), reader.next_event(max)).await {
-                Some(Ok(event)) => positions.follow(&desk, event),
+        while actor.goes_on() && actor.rng.u8(..100) > 0 {
+            let max = actor.pick(&[1, 100, 100]);
+            match within(&actor.app.io(), millis(100), reader.next_event(max)).await {
+                Some(Ok(event)) => positions.follow(&actor, event),
                 Some(Err(error)) if error.kind() == ErrorKind::NotFound => {
-                    assert!(!is_live(&desk, topic), "a topic that lives is missing: {error}");
+                    assert!(!is_live(&actor, topic), "a topic that lives is missing: {error}");
                     break;
                 }
-                Some(Err(error)) => desk.stage.count(format!("client: a read fails as {:?}", error.kind())),
+                Some(Err(error)) => actor.run_state.count(format!("client: a read fails as {:?}", error.kind())),
                 None => {}
             }
         }
@@ -73,23 +73,23 @@ pub(super) async fn run(mut desk: Desk, name: &'static str) {
 }
 
 /// Reads a topic that nobody writes to any more, and checks that it holds all that it should.
-pub(crate) async fn read_to_end(desk: &Desk, client: &Client, topic: TopicKey, name: &str) -> Result<(), Error> {
+pub(crate) async fn read_to_end(actor: &Actor, client: &Client, topic: TopicKey, name: &str) -> Result<(), Error> {
     let mut positions = Positions { topic, next: BTreeMap::new() };
     let mut reader = client.reader(name, ReaderOptions::default().until_end(true)).await?;
     loop {
         match reader.next_event(1000).await? {
             Event::End => break,
-            event => positions.follow(desk, event),
+            event => positions.follow(actor, event),
         }
     }
     // Retention may have gone on meanwhile.
     let starts = client.find_offsets(name, Position::Earliest).await?;
-    let records = &mut desk.stage.model.borrow_mut().records;
+    let records = &mut actor.run_state.model.borrow_mut().records;
     assert!(records.partitions_used(topic) as usize <= starts.len(), "{name} has lost a partition");
     for (partition, start) in (0..).zip(starts) {
         let end = positions.next.get(&partition).map_or(start, |next| start.max(*next));
         records.check_partition(topic, partition, start, end);
-        records.started(topic, partition, start, desk.now());
+        records.started(topic, partition, start, actor.now());
     }
     Ok(())
 }

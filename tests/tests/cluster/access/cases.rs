@@ -7,8 +7,8 @@ use corelog_protocol::{
 };
 use corelog_tests::{batch, password_of, privileges};
 
-use super::table::{Scene, TOPIC};
-use crate::scenarios::stage::{name, one};
+use super::table::{AccessCluster, TOPIC};
+use crate::scenarios::fixture::{name, one};
 
 const MINUTE_MS: u32 = 60_000;
 
@@ -34,101 +34,107 @@ pub enum Case {
 }
 
 /// Grants what the operation needs, and makes what it acts on.
-pub fn case(operation: Operation, scene: &mut Scene) -> Case {
+pub fn case(operation: Operation, cluster: &mut AccessCluster) -> Case {
     use Operation as O;
-    let (write, partition, orders) = (scene.world.write_id(), scene.partition, name(TOPIC));
-    let (text, new) = (scene.name.clone(), name(&scene.name));
+    let (write, partition, orders) = (cluster.world.write_id(), cluster.partition, name(TOPIC));
+    let (text, new) = (cluster.name.clone(), name(&cluster.name));
     let (retention, reading) = (Retention::default(), privileges(&["consume cluster"]));
     match operation {
         O::Hello | O::Login => Case::Handshake,
-        O::DescribeShard => scene.needs(WATCHER).whole(|_| DescribeShard {}),
-        O::MeasureShard => scene.needs(WATCHER).whole(|_| MeasureShard { rows: 1 }),
-        O::DescribeCluster => scene.whole(|_| DescribeCluster {}),
-        O::DescribeNode => scene.needs(WATCHER).whole(|_| DescribeNode { node: NodeId(1) }),
+        O::DescribeShard => cluster.needs(WATCHER).whole(|_| DescribeShard {}),
+        O::MeasureShard => cluster.needs(WATCHER).whole(|_| MeasureShard { rows: 1 }),
+        O::DescribeCluster => cluster.whole(|_| DescribeCluster {}),
+        O::DescribeNode => cluster.needs(WATCHER).whole(|_| DescribeNode { node: NodeId(1) }),
         O::SetNodeState => {
-            scene.needs(MANAGER).whole(|_| SetNodeState { write, node: NodeId(1), state: NodeState::Active })
+            cluster.needs(MANAGER).whole(|_| SetNodeState { write, node: NodeId(1), state: NodeState::Active })
         }
 
-        O::CreateStream => scene.needs(STREAM_OWNER).whole(|_| CreateStream { write, name: text }),
-        O::DeleteStream => scene.needs(STREAM_OWNER).whole(|it| DeleteStream { write, name: it.stream() }),
+        O::CreateStream => cluster.needs(STREAM_OWNER).whole(|_| CreateStream { write, name: text }),
+        O::DeleteStream => cluster.needs(STREAM_OWNER).whole(|it| DeleteStream { write, name: it.stream() }),
         O::ListStreams => {
-            scene.needs(&["describe stream:default"]);
+            cluster.needs(&["describe stream:default"]);
             Case::Guarded(ListStreams { after: None }.into(), |it| {
                 listed(matches!(it, Reply::ListStreams(it) if it.items.len() == 1))
             })
         }
-        O::CreateTopic => scene.needs(NEW_TOPIC_OWNER).whole(|_| CreateTopic {
+        O::CreateTopic => cluster.needs(NEW_TOPIC_OWNER).whole(|_| CreateTopic {
             write,
             name: new,
             partitions: 1,
             replicas: None,
             retention,
         }),
-        O::DeleteTopic => scene.needs(NEW_TOPIC_OWNER).whole(|it| DeleteTopic { write, name: it.topic() }),
+        O::DeleteTopic => cluster.needs(NEW_TOPIC_OWNER).whole(|it| DeleteTopic { write, name: it.topic() }),
         O::ListTopics => {
-            scene.needs(TOPIC_WATCHER);
+            cluster.needs(TOPIC_WATCHER);
             Case::Guarded(ListTopics { after: None }.into(), |it| {
                 listed(matches!(it, Reply::ListTopics(it) if !it.items.is_empty()))
             })
         }
-        O::DescribeTopic => scene.needs(TOPIC_WATCHER).whole(|_| DescribeTopic { name: orders, known: Revision(0) }),
+        O::DescribeTopic => cluster.needs(TOPIC_WATCHER).whole(|_| DescribeTopic { name: orders, known: Revision(0) }),
         O::AddPartitions => {
-            scene.needs(NEW_TOPIC_OWNER).whole(|it| AddPartitions { write, name: it.topic(), total: 3 })
+            cluster.needs(NEW_TOPIC_OWNER).whole(|it| AddPartitions { write, name: it.topic(), total: 3 })
         }
         O::RemovePartitions => {
-            scene.needs(NEW_TOPIC_OWNER).whole(|it| RemovePartitions { write, name: it.topic(), total: 1 })
+            cluster.needs(NEW_TOPIC_OWNER).whole(|it| RemovePartitions { write, name: it.topic(), total: 1 })
         }
-        O::AllocateProducer => scene.needs(WRITER).whole(|_| AllocateProducer {}),
+        O::AllocateProducer => cluster.needs(WRITER).whole(|_| AllocateProducer {}),
         O::AlterTopic => {
             let settings = vec![(Setting::RETENTION_AGE, None)];
-            scene.needs(TOPIC_OWNER).whole(|_| AlterTopic { write, name: orders, settings })
+            cluster.needs(TOPIC_OWNER).whole(|_| AlterTopic { write, name: orders, settings })
         }
         O::SetRetention => {
-            scene.needs(TOPIC_OWNER).whole(|_| SetRetention { write, name: orders, age: Some(None), bytes: None })
+            cluster.needs(TOPIC_OWNER).whole(|_| SetRetention { write, name: orders, age: Some(None), bytes: None })
         }
-        O::SetReplicas => scene.needs(TOPIC_OWNER).whole(|_| SetReplicas { write, name: orders, replicas: 3 }),
+        O::SetReplicas => cluster.needs(TOPIC_OWNER).whole(|_| SetReplicas { write, name: orders, replicas: 3 }),
 
         O::CreateConsumerGroup => {
             let needed = ["manage group:NEW", "consume topic:orders"];
-            scene.needs(&needed).whole(|_| CreateConsumerGroup { write, name: new, topics: vec![orders] })
+            cluster.needs(&needed).whole(|_| CreateConsumerGroup { write, name: new, topics: vec![orders] })
         }
-        O::DeleteConsumerGroup => scene.needs(GROUP_OWNER).whole(|it| DeleteConsumerGroup { write, name: it.group() }),
-        O::DeleteEmptyGroup => scene.needs(GROUP_OWNER).whole(|it| DeleteEmptyGroup { write, name: it.group() }),
-        O::ResetConsumerGroup => scene.needs(GROUP_OWNER).whole(|it| ResetConsumerGroup { write, name: it.group() }),
-        O::DescribeConsumerGroup => scene.needs(GROUP_WATCHER).whole(|it| DescribeConsumerGroup { name: it.group() }),
+        O::DeleteConsumerGroup => {
+            cluster.needs(GROUP_OWNER).whole(|it| DeleteConsumerGroup { write, name: it.group() })
+        }
+        O::DeleteEmptyGroup => cluster.needs(GROUP_OWNER).whole(|it| DeleteEmptyGroup { write, name: it.group() }),
+        O::ResetConsumerGroup => cluster.needs(GROUP_OWNER).whole(|it| ResetConsumerGroup { write, name: it.group() }),
+        O::DescribeConsumerGroup => cluster.needs(GROUP_WATCHER).whole(|it| DescribeConsumerGroup { name: it.group() }),
         O::ListConsumerGroups => {
-            scene.needs(GROUP_WATCHER).group();
+            cluster.needs(GROUP_WATCHER).group();
             Case::Guarded(ListConsumerGroups { after: None }.into(), |it| {
                 listed(matches!(it, Reply::ListConsumerGroups(it) if !it.items.is_empty()))
             })
         }
-        O::JoinConsumerGroup => scene.needs(MEMBER).whole(|it| it.join_request()),
-        O::Subscribe => {
-            scene.needs(MEMBER).whole(|it| Subscribe { join: it.join_request(), renewal: false, prefixes: Vec::new() })
+        O::JoinConsumerGroup => cluster.needs(MEMBER).whole(|it| it.join_request()),
+        O::Subscribe => cluster.needs(MEMBER).whole(|it| Subscribe {
+            join: it.join_request(),
+            renewal: false,
+            prefixes: Vec::new(),
+        }),
+        O::LeaveConsumerGroup => {
+            cluster.needs(PARTAKER).whole(|it| LeaveConsumerGroup { write, session: it.member().0 })
         }
-        O::LeaveConsumerGroup => scene.needs(PARTAKER).whole(|it| LeaveConsumerGroup { write, session: it.member().0 }),
-        O::SyncConsumerGroup => scene.needs(MEMBER).whole(|it| sync(it.member().0)),
+        O::SyncConsumerGroup => cluster.needs(MEMBER).whole(|it| sync(it.member().0)),
         O::ReleasePartitions => {
-            scene.needs(PARTAKER).whole(|it| ReleasePartitions { session: it.member().0, partitions: Vec::new() })
+            cluster.needs(PARTAKER).whole(|it| ReleasePartitions { session: it.member().0, partitions: Vec::new() })
         }
 
-        O::JoinClassicGroup => scene.needs(PARTAKER).whole(|it| it.classic_join_request()),
-        O::SyncClassicGroup => scene.needs(PARTAKER).whole(|it| it.classic_member()),
+        O::JoinClassicGroup => cluster.needs(PARTAKER).whole(|it| it.classic_join_request()),
+        O::SyncClassicGroup => cluster.needs(PARTAKER).whole(|it| it.classic_member()),
         O::ClassicHeartbeat => {
-            scene.needs(PARTAKER).whole(|it| ClassicHeartbeat { name: new, session: it.settled_classic_member() })
+            cluster.needs(PARTAKER).whole(|it| ClassicHeartbeat { name: new, session: it.settled_classic_member() })
         }
-        O::LeaveClassicGroup => scene.needs(PARTAKER).whole(|it| LeaveClassicGroup {
+        O::LeaveClassicGroup => cluster.needs(PARTAKER).whole(|it| LeaveClassicGroup {
             name: new,
             member: it.settled_classic_member().member,
             instance: None,
         }),
         O::PrepareCommit => {
-            scene.needs(MEMBER).whole(|_| PrepareCommit { name: new, session: None, partitions: vec![partition] })
+            cluster.needs(MEMBER).whole(|_| PrepareCommit { name: new, session: None, partitions: vec![partition] })
         }
         O::LocateOffsets => {
-            scene.needs(GROUP_WATCHER).whole(|it| LocateOffsets { name: it.group(), session: None, logged: false })
+            cluster.needs(GROUP_WATCHER).whole(|it| LocateOffsets { name: it.group(), session: None, logged: false })
         }
-        O::ConsumerHeartbeat => scene.needs(MEMBER).whole(|_| ConsumerHeartbeat {
+        O::ConsumerHeartbeat => cluster.needs(MEMBER).whole(|_| ConsumerHeartbeat {
             name: new,
             member: text,
             client: "test".into(),
@@ -140,19 +146,19 @@ pub fn case(operation: Operation, scene: &mut Scene) -> Case {
             owned: Some(Vec::new()),
         }),
 
-        O::CreateUser => scene.needs(MANAGER).whole(|_| CreateUser { write, name: text, password: None, home: None }),
-        O::DeleteUser => scene.needs(MANAGER).whole(|it| DeleteUser { write, name: it.user() }),
+        O::CreateUser => cluster.needs(MANAGER).whole(|_| CreateUser { write, name: text, password: None, home: None }),
+        O::DeleteUser => cluster.needs(MANAGER).whole(|it| DeleteUser { write, name: it.user() }),
         O::ListUsers => {
-            scene.needs(MANAGER);
+            cluster.needs(MANAGER);
             Case::Guarded(ListUsers { after: None }.into(), |it| {
                 listed(matches!(it, Reply::ListUsers(it) if it.items.len() > 1))
             })
         }
         O::SetPassword => {
             let password = Verifier::new(&password_of(&text), MIN_ITERATIONS).unwrap();
-            scene.needs(MANAGER).whole(|it| SetPassword { write, user: Some(it.user()), password })
+            cluster.needs(MANAGER).whole(|it| SetPassword { write, user: Some(it.user()), password })
         }
-        O::AlterUser => scene.needs(MANAGER).whole(|it| AlterUser {
+        O::AlterUser => cluster.needs(MANAGER).whole(|it| AlterUser {
             write,
             name: it.user(),
             home: None,
@@ -161,22 +167,24 @@ pub fn case(operation: Operation, scene: &mut Scene) -> Case {
             consume_rate: None,
             connections: None,
         }),
-        O::GrantAccess => scene.needs(MANAGER).whole(|it| GrantAccess { write, user: it.user(), privileges: reading }),
+        O::GrantAccess => {
+            cluster.needs(MANAGER).whole(|it| GrantAccess { write, user: it.user(), privileges: reading })
+        }
         O::RevokeAccess => {
-            let user = scene.user();
-            scene.by_root(|write| GrantAccess { write, user, privileges: reading.clone() });
-            scene.needs(MANAGER).whole(|_| RevokeAccess { write, user: text, privileges: reading })
+            let user = cluster.user();
+            cluster.by_root(|write| GrantAccess { write, user, privileges: reading.clone() });
+            cluster.needs(MANAGER).whole(|_| RevokeAccess { write, user: text, privileges: reading })
         }
-        O::CreateToken => scene.needs(MANAGER).whole(|it| token(write, it.user())),
+        O::CreateToken => cluster.needs(MANAGER).whole(|it| token(write, it.user())),
         O::DeleteToken => {
-            let user = scene.user();
-            scene.by_root(|write| token(write, user));
-            scene.needs(MANAGER).whole(|_| DeleteToken { write, user: Some(text), name: "ci".into() })
+            let user = cluster.user();
+            cluster.by_root(|write| token(write, user));
+            cluster.needs(MANAGER).whole(|_| DeleteToken { write, user: Some(text), name: "ci".into() })
         }
-        O::ListTokens => scene.needs(MANAGER).whole(|it| ListTokens { user: Some(it.user()) }),
+        O::ListTokens => cluster.needs(MANAGER).whole(|it| ListTokens { user: Some(it.user()) }),
 
-        O::Produce => scene.needs(WRITER).parts(|_| Produce { partitions: one(partition, batch(&["paid"], None)) }),
-        O::Fetch => scene.needs(MEMBER).parts(|it| {
+        O::Produce => cluster.needs(WRITER).parts(|_| Produce { partitions: one(partition, batch(&["paid"], None)) }),
+        O::Fetch => cluster.needs(MEMBER).parts(|it| {
             let (session, epoch) = it.claimant();
             let partitions = one(partition, FetchFrom { offset: Offset(0), epoch });
             Fetch {
@@ -188,32 +196,32 @@ pub fn case(operation: Operation, scene: &mut Scene) -> Case {
             }
         }),
         O::DescribePartitions => {
-            scene.needs(TOPIC_WATCHER).parts(|_| DescribePartitions { partitions: one(partition, ()) })
+            cluster.needs(TOPIC_WATCHER).parts(|_| DescribePartitions { partitions: one(partition, ()) })
         }
-        O::FindOffsets => scene
+        O::FindOffsets => cluster
             .needs(&["consume topic:orders"])
             .parts(|_| FindOffsets { partitions: one(partition, OffsetSpec::End) }),
-        O::Trim => scene.needs(TOPIC_OWNER).parts(|_| Trim { partitions: one(partition, Offset(0)) }),
+        O::Trim => cluster.needs(TOPIC_OWNER).parts(|_| Trim { partitions: one(partition, Offset(0)) }),
         O::AcceptLoss => {
-            scene.needs(TOPIC_OWNER).parts(|_| AcceptLoss { dry_run: true, partitions: one(partition, ()) })
+            cluster.needs(TOPIC_OWNER).parts(|_| AcceptLoss { dry_run: true, partitions: one(partition, ()) })
         }
-        O::Claim => scene.needs(MEMBER).parts(|it| {
+        O::Claim => cluster.needs(MEMBER).parts(|it| {
             let (session, epoch) = it.member();
             it.claim(session, epoch)
         }),
-        O::Commit => scene.needs(MEMBER).parts(|it| {
+        O::Commit => cluster.needs(MEMBER).parts(|it| {
             let (session, epoch) = it.claimant();
             let partitions = one(partition, CommitAt { epoch, number: 1, offset: Offset(0) });
             Commit { consumer_group: session.group, partitions }
         }),
         O::FetchOffsets | O::ReadLag => {
             let consumer_group =
-                scene.by_root(|write| CreateConsumerGroup { write, name: new, topics: vec![orders] }).id;
+                cluster.by_root(|write| CreateConsumerGroup { write, name: new, topics: vec![orders] }).id;
             let needed = ["describe group:NEW", "describe topic:orders"];
             if operation == O::ReadLag {
-                scene.needs(&needed).parts(|_| ReadLag { consumer_group, partitions: one(partition, ()) })
+                cluster.needs(&needed).parts(|_| ReadLag { consumer_group, partitions: one(partition, ()) })
             } else {
-                scene.needs(&needed).parts(|_| FetchOffsets { consumer_group, partitions: one(partition, ()) })
+                cluster.needs(&needed).parts(|_| FetchOffsets { consumer_group, partitions: one(partition, ()) })
             }
         }
 
@@ -246,7 +254,7 @@ fn token(write: WriteId, user: String) -> CreateToken {
     CreateToken { write, user: Some(user), name: "ci".into(), hash: TokenHash::of(&new_token()), expires: Timestamp(0) }
 }
 
-impl Scene {
+impl AccessCluster {
     fn whole<R: Into<Request>>(&mut self, request: impl FnOnce(&mut Self) -> R) -> Case {
         Case::Guarded(request(self).into(), |_| Ok(()))
     }

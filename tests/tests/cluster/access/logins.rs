@@ -9,7 +9,7 @@ use corelog_protocol::{ErrorCode, Revision, Secret, ServerError, Timestamp};
 use corelog_runtime::Io;
 use corelog_tests::{Application, Job, Wire, World, password_of, take_audit_lines};
 
-use crate::scenarios::stage::{assert_refused, millis, secs};
+use crate::scenarios::fixture::{assert_refused, millis, secs};
 
 fn with_ada(seed: u64, shards: &[u16]) -> World {
     let world = World::secured(seed, shards);

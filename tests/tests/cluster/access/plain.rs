@@ -11,7 +11,7 @@ use corelog_runtime::sim::SimStream;
 use corelog_runtime::{Io, Stream};
 use corelog_tests::{Job, World, password_of};
 
-use crate::scenarios::stage::secs;
+use crate::scenarios::fixture::secs;
 
 const SASL_HANDSHAKE: i16 = 17;
 const SASL_AUTHENTICATE: i16 = 36;

@@ -9,7 +9,7 @@ use corelog_protocol::NodeId;
 use corelog_protocol::messages::{DeleteToken, DeleteUser};
 use corelog_tests::{DATA_DIR, World, password_of};
 
-use crate::scenarios::stage::{assert_refused, secs};
+use crate::scenarios::fixture::{assert_refused, secs};
 
 #[test]
 fn what_was_withdrawn_in_lost_entries_stays_withdrawn() {

@@ -10,7 +10,7 @@ use corelog_protocol::{
 use corelog_tests::{Wire, World, password_of, privileges};
 
 use super::cases::{Case, case};
-use crate::scenarios::stage::millis;
+use crate::scenarios::fixture::millis;
 
 pub const USER: &str = "ada";
 pub const TOPIC: &str = "orders";
@@ -18,7 +18,7 @@ pub const TOPIC: &str = "orders";
 type Place = (u32, u16);
 
 /// Three nodes of two shards, on each of which [`USER`] has a connection open.
-pub struct Scene {
+pub struct AccessCluster {
     pub world: World,
     /// The one partition of [`TOPIC`].
     pub partition: ConsensusGroupId,
@@ -32,7 +32,7 @@ pub struct Scene {
     needed: Vec<Privilege>,
 }
 
-impl Scene {
+impl AccessCluster {
     fn new(seed: u64) -> Self {
         let world = World::secured(seed, &[2, 2, 2]);
         world.create_topic(TOPIC, 1);
@@ -180,14 +180,14 @@ fn near_misses(Privilege { right, scope }: &Privilege) -> Vec<Privilege> {
 
 #[test]
 fn every_operation_takes_its_permission_at_the_shard_that_serves_it() {
-    let mut scene = Scene::new(1);
-    let [metadata, partition] = [Plane::Metadata, Plane::Partition].map(|plane| scene.server(plane));
-    scene.walk(|plane| if plane == Plane::Partition { partition } else { metadata });
+    let mut cluster = AccessCluster::new(1);
+    let [metadata, partition] = [Plane::Metadata, Plane::Partition].map(|plane| cluster.server(plane));
+    cluster.walk(|plane| if plane == Plane::Partition { partition } else { metadata });
 }
 
 #[test]
 fn every_operation_takes_its_permission_when_it_is_forwarded() {
-    let mut scene = Scene::new(2);
-    let [(leader, _), (node, shard)] = [Plane::Metadata, Plane::Partition].map(|plane| scene.server(plane));
-    scene.walk(|plane| if plane == Plane::Partition { (node, 1 - shard) } else { (leader % 3 + 1, 1) });
+    let mut cluster = AccessCluster::new(2);
+    let [(leader, _), (node, shard)] = [Plane::Metadata, Plane::Partition].map(|plane| cluster.server(plane));
+    cluster.walk(|plane| if plane == Plane::Partition { (node, 1 - shard) } else { (leader % 3 + 1, 1) });
 }

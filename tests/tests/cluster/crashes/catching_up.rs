@@ -4,39 +4,39 @@ use std::time::Duration;
 
 use corelog_protocol::NodeId;
 
+use super::fixture::*;
 use super::load::Load;
-use super::rig::*;
 
 const BACKLOG: u64 = 32;
 
 /// Brings a follower back under load, behind the log's start if `purged`, and may kill the leader halfway.
 fn catch_up(seed: u64, purged: bool, source_dies: bool) {
-    let rig = Rig::three_nodes(seed);
-    let [leader, laggard, _] = rig.roles();
-    rig.fill(1);
-    rig.kill(laggard);
-    rig.fill(3);
+    let cluster = CrashCluster::three_nodes(seed);
+    let [leader, laggard, _] = cluster.roles();
+    cluster.fill(1);
+    cluster.kill(laggard);
+    cluster.fill(3);
     if purged {
-        rig.ok(rig.client().purge_topic(TOPIC));
+        cluster.ok(cluster.client().purge_topic(TOPIC));
     }
-    rig.try_fill(BACKLOG, 128 << 10).unwrap();
-    let load = Load::start(&rig);
-    rig.sim().set_link_delay(rig.host(leader), rig.host(laggard), millis(60));
-    rig.start(laggard);
-    rig.eventually(|| rig.holds(laggard, &value(4)));
-    assert!(!rig.holds(laggard, &value(rig.written() - 1)), "it is halfway");
+    cluster.try_fill(BACKLOG, 128 << 10).unwrap();
+    let load = Load::start(&cluster);
+    cluster.sim().set_link_delay(cluster.host(leader), cluster.host(laggard), millis(60));
+    cluster.start(laggard);
+    cluster.eventually(|| cluster.holds(laggard, &value(4)));
+    assert!(!cluster.holds(laggard, &value(cluster.written() - 1)), "it is halfway");
     assert_eq!(count("snapshot installed") > 0, purged);
     if source_dies {
-        rig.kill(leader);
+        cluster.kill(leader);
     }
-    rig.sim().set_link_delay(rig.host(leader), rig.host(laggard), Duration::ZERO);
-    rig.eventually(|| rig.report(rig.group).in_sync.contains(&NodeId(laggard)));
-    load.assert_kept(&rig);
+    cluster.sim().set_link_delay(cluster.host(leader), cluster.host(laggard), Duration::ZERO);
+    cluster.eventually(|| cluster.report(cluster.group).in_sync.contains(&NodeId(laggard)));
+    load.assert_kept(&cluster);
 
-    let report = rig.report(rig.group);
-    rig.run_for(secs(1));
-    rig.stop(laggard);
-    assert_eq!(rig.log(laggard).offsets, if purged { 4 } else { 0 }..report.end.0);
+    let report = cluster.report(cluster.group);
+    cluster.run_for(secs(1));
+    cluster.stop(laggard);
+    assert_eq!(cluster.log(laggard).offsets, if purged { 4 } else { 0 }..report.end.0);
 }
 
 #[test]

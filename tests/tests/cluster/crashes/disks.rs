@@ -1,13 +1,13 @@
-//! Looking at the disks of a rig, and damaging them.
+//! Looking at the disks of a cluster, and damaging them.
 
 use std::path::PathBuf;
 
 use corelog_runtime::SECTOR;
 use corelog_store::{LogReport, Report, inspect};
 
-use super::rig::*;
+use super::fixture::*;
 
-impl Rig {
+impl CrashCluster {
     pub fn files(&self, node: u32, ending: &str) -> Vec<PathBuf> {
         let mut files = self.host(node).files();
         files.retain(|path| path.to_string_lossy().ends_with(ending));

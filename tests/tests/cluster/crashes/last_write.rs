@@ -3,9 +3,10 @@
 use corelog_protocol::Offset;
 use corelog_tests::{DATA_DIR, keep_warnings, warnings};
 
-use super::rig::*;
+use super::fixture::*;
+use corelog_node::Formation;
 
-impl Rig {
+impl CrashCluster {
     /// Kills nodes before a mark covers the last record, and damages that record on those in `rotting`.
     fn rot_last_write(&self, killed: &[u32], rotting: &[u32]) {
         self.rot_unmarked(&value(self.written() - 1), killed, rotting);
@@ -45,108 +46,124 @@ impl Rig {
 
 #[test]
 fn a_sole_replica_keeps_the_offset_of_a_rotten_last_write_as_a_gap_and_warns() {
-    let rig = Rig::one_node(1);
-    rig.fill(3);
-    rig.rot_last_write(&[1], &[1]);
+    let cluster = CrashCluster::one_node(1);
+    cluster.fill(3);
+    cluster.rot_last_write(&[1], &[1]);
     keep_warnings();
-    rig.start_all();
-    rig.assert_gap_at_the_last_record();
+    cluster.start_all();
+    cluster.assert_gap_at_the_last_record();
 }
 
 #[test]
 fn a_rotten_last_write_elects_no_leader_that_lacks_it_while_a_copy_may_be_left() {
-    let rig = Rig::three_nodes(2);
-    rig.leave_the_last_copy_on_a_dead_leader();
-    rig.run_for(secs(5));
-    rig.assert_read_waits(2);
+    let cluster = CrashCluster::three_nodes(2);
+    cluster.leave_the_last_copy_on_a_dead_leader();
+    cluster.run_for(secs(5));
+    cluster.assert_read_waits(2);
 
-    rig.start_all();
-    rig.fill(1);
-    rig.assert_serves_from(0);
+    cluster.start_all();
+    cluster.fill(1);
+    cluster.assert_serves_from(0);
 }
 
 #[test]
 fn a_last_write_that_is_unreadable_on_every_node_leaves_a_gap_and_the_partition_goes_on() {
-    let rig = Rig::three_nodes(3);
-    rig.fill(3);
-    rig.run_until(|| rig.nodes().all(|node| rig.holds(node, &value(2))));
-    rig.rot_last_write(&[1, 2, 3], &[1, 2, 3]);
+    let cluster = CrashCluster::three_nodes(3);
+    cluster.fill(3);
+    cluster.run_until(|| cluster.nodes().all(|node| cluster.holds(node, &value(2))));
+    cluster.rot_last_write(&[1, 2, 3], &[1, 2, 3]);
     keep_warnings();
-    rig.start_all();
-    rig.assert_gap_at_the_last_record();
+    cluster.start_all();
+    cluster.assert_gap_at_the_last_record();
 }
 
 #[test]
 fn replacing_the_disk_with_the_last_copy_ends_the_wait_for_it() {
-    let rig = Rig::three_nodes(4);
-    let leader = rig.leave_the_last_copy_on_a_dead_leader();
+    let cluster = CrashCluster::three_nodes(4);
+    let leader = cluster.leave_the_last_copy_on_a_dead_leader();
     keep_warnings();
-    rig.wipe(leader);
-    rig.start_all();
-    rig.assert_gap_at_the_last_record();
+    cluster.wipe(leader);
+    cluster.start_all();
+    cluster.assert_gap_at_the_last_record();
 }
 
 #[test]
 fn a_sole_node_gives_out_no_id_again_that_a_rotten_last_write_had_taken() {
-    let rig = Rig::one_node(5);
-    rig.ok(rig.client().create_group(GROUP, &[TOPIC]));
-    let lost = rig.ok(rig.client().create_stream("forgotten"));
-    rig.rot_unmarked("forgotten", &[1], &[1]);
+    let cluster = CrashCluster::one_node(5);
+    cluster.ok(cluster.client().create_group(GROUP, &[TOPIC]));
+    let lost = cluster.ok(cluster.client().create_stream("forgotten"));
+    cluster.rot_unmarked("forgotten", &[1], &[1]);
     keep_warnings();
-    rig.start_all();
+    cluster.start_all();
     // The state that follows must make a sound snapshot.
-    rig.stop(1);
-    rig.start_all();
-    assert!(rig.ok(rig.client().create_stream("other")) > lost);
+    cluster.stop(1);
+    cluster.start_all();
+    assert!(cluster.ok(cluster.client().create_stream("other")) > lost);
     assert!(warnings().iter().any(|line| line.contains("metadata")), "{:?}", warnings());
 }
 
 #[test]
 fn replacing_the_disk_with_the_last_copy_of_a_metadata_entry_ends_the_wait_for_it() {
-    let rig = Rig::three_nodes(6);
-    let leader = rig.metadata_leader();
+    let cluster = CrashCluster::three_nodes(6);
+    let leader = cluster.metadata_leader();
     let (holder, behind) = (leader % 3 + 1, (leader + 1) % 3 + 1);
-    rig.stop(behind);
-    rig.run_for(secs(1));
-    let lost = rig.ok(rig.client().create_stream("forgotten"));
-    rig.rot_unmarked("forgotten", &[leader, holder], &[holder]);
-    [holder, behind].into_iter().for_each(|node| rig.start(node));
-    rig.run_for(secs(5));
-    assert!(!rig.is_ready(holder));
+    cluster.stop(behind);
+    cluster.run_for(secs(1));
+    let lost = cluster.ok(cluster.client().create_stream("forgotten"));
+    cluster.rot_unmarked("forgotten", &[leader, holder], &[holder]);
+    [holder, behind].into_iter().for_each(|node| cluster.start(node));
+    cluster.run_for(secs(5));
+    assert!(!cluster.is_ready(holder));
 
-    rig.wipe(leader);
-    rig.start_all();
-    assert!(rig.ok(rig.client().create_stream("other")) > lost);
+    cluster.wipe(leader);
+    cluster.start_all();
+    assert!(cluster.ok(cluster.client().create_stream("other")) > lost);
 }
 
 #[test]
 fn an_offline_command_replays_the_metadata_past_a_lost_write_as_the_node_did() {
-    let rig = Rig::one_node(7);
-    rig.ok(rig.client().create_stream("forgotten"));
-    rig.rot_unmarked("forgotten", &[1], &[1]);
-    rig.start_all();
-    rig.create_topic("later", 2);
-    rig.produce("later", 1, &["kept"]);
-    rig.kill(1);
-    rig.ok(corelog_node::reshard(&rig.host(1).io(), DATA_DIR.as_ref(), 2, &rig.config(1).tuning, |_| ()));
-    rig.start_all();
-    assert_eq!(rig.values("later", 1), ["kept"]);
+    let cluster = CrashCluster::one_node(7);
+    cluster.ok(cluster.client().create_stream("forgotten"));
+    cluster.rot_unmarked("forgotten", &[1], &[1]);
+    cluster.start_all();
+    cluster.create_topic("later", 2);
+    cluster.produce("later", 1, &["kept"]);
+    cluster.kill(1);
+    cluster.ok(corelog_node::reshard(&cluster.host(1).io(), DATA_DIR.as_ref(), 2, &cluster.config(1).tuning, |_| ()));
+    cluster.start_all();
+    assert_eq!(cluster.values("later", 1), ["kept"]);
 }
 
 #[test]
 fn a_deletion_that_a_rotten_last_write_undoes_has_deleted_no_record() {
-    let rig = Rig::new(8, &[2], 1, |_| ());
-    rig.create_topic("doomed", 1);
+    let cluster = CrashCluster::new(8, &[2], 1, |_| ());
+    cluster.create_topic("doomed", 1);
     // On shard 0 the deletion of the log would itself mark the metadata's write.
-    assert_eq!(rig.placement("doomed", 0).slot.shard(2).0, 1);
-    rig.produce("doomed", 0, &["kept"]);
-    rig.run_for(secs(1));
-    rig.ok(rig.client().delete_topic("doomed"));
-    rig.run_for(millis(30));
-    rig.kill(1);
-    let (path, position) = rig.places(1, "doomed").pop().unwrap();
-    rig.host(1).flip_bit(path, position);
-    rig.start_all();
+    assert_eq!(cluster.placement("doomed", 0).slot.shard(2).0, 1);
+    cluster.produce("doomed", 0, &["kept"]);
+    cluster.run_for(secs(1));
+    cluster.ok(cluster.client().delete_topic("doomed"));
+    cluster.run_for(millis(30));
+    cluster.kill(1);
+    let (path, position) = cluster.places(1, "doomed").pop().unwrap();
+    cluster.host(1).flip_bit(path, position);
+    cluster.start_all();
     assert_reached("metadata entries lost");
-    assert_eq!(rig.values("doomed", 0), ["kept"]);
+    assert_eq!(cluster.values("doomed", 0), ["kept"]);
+}
+
+#[test]
+fn the_wait_for_a_replaced_disk_ends_although_its_node_asks_only_one_that_cannot_win() {
+    let mut cluster = CrashCluster::three_nodes(9);
+    let leader = cluster.metadata_leader();
+    let (holder, behind) = (leader % 3 + 1, (leader + 1) % 3 + 1);
+    cluster.stop(behind);
+    cluster.ok(cluster.client().create_stream("earlier"));
+    cluster.run_for(secs(1));
+    cluster.ok(cluster.client().create_stream("forgotten"));
+    cluster.rot_unmarked("forgotten", &[leader, holder], &[holder]);
+    cluster.wipe(leader);
+    cluster.config_mut(leader).formation = Formation::Join(format!("10.0.0.{behind}:7401"));
+    cluster.start_all();
+    cluster.ok(cluster.client().create_stream("other"));
 }

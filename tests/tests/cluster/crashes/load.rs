@@ -7,7 +7,7 @@ use std::rc::Rc;
 use corelog_client::{ErrorKind, Message, ProducerOptions, ReaderOptions, Record};
 use corelog_tests::{Job, sleep};
 
-use super::rig::*;
+use super::fixture::*;
 
 const LANES: u32 = 4;
 
@@ -20,12 +20,12 @@ pub struct Load {
 }
 
 impl Load {
-    pub fn start(rig: &Rig) -> Self {
+    pub fn start(cluster: &CrashCluster) -> Self {
         let (producer, stop) =
-            (rig.ok(rig.client().producer(TOPIC, ProducerOptions::default())), Rc::<Cell<bool>>::default());
+            (cluster.ok(cluster.client().producer(TOPIC, ProducerOptions::default())), Rc::<Cell<bool>>::default());
         let lane = |lane| {
-            let (producer, stop, io) = (producer.clone(), stop.clone(), rig.io());
-            rig.spawn(async move {
+            let (producer, stop, io) = (producer.clone(), stop.clone(), cluster.io());
+            cluster.spawn(async move {
                 let (partition, mut stored) = (lane % producer.partitions(), Vec::new());
                 while !stop.get() {
                     let value = format!("load-{lane}-{}", stored.len());
@@ -41,16 +41,16 @@ impl Load {
 
     /// Stops, and finds each acknowledged record once, at its offset.
     #[track_caller]
-    pub fn assert_kept(self, rig: &Rig) {
+    pub fn assert_kept(self, cluster: &CrashCluster) {
         self.stop.set(true);
-        let acknowledged: BTreeSet<_> = self.lanes.into_iter().flat_map(|lane| rig.join(lane)).collect();
+        let acknowledged: BTreeSet<_> = self.lanes.into_iter().flat_map(|lane| cluster.join(lane)).collect();
         assert!(acknowledged.len() > 2 * LANES as usize, "there was hardly any load");
-        let read = rig.read_past_gaps().into_iter().map(|it| (it.partition, it.offset, it.value.unwrap().to_vec()));
+        let read = cluster.read_past_gaps().into_iter().map(|it| (it.partition, it.offset, it.value.unwrap().to_vec()));
         assert_eq!(read.filter(|(.., value)| value.starts_with(b"load")).collect::<BTreeSet<_>>(), acknowledged);
     }
 }
 
-impl Rig {
+impl CrashCluster {
     /// A write that is torn on every replica leaves a gap.
     fn read_past_gaps(&self) -> Vec<Message> {
         let mut reader = self.ok(self.client().reader(TOPIC, ReaderOptions::default().until_end(true)));

@@ -6,7 +6,7 @@ use corelog_protocol::{ErrorCode, Offset};
 use corelog_runtime::SECTOR;
 use corelog_tests::{World, batch};
 
-use super::rig::*;
+use super::fixture::*;
 
 type Gaps = Vec<(u64, u64)>;
 
@@ -17,48 +17,48 @@ fn assert_names_the_record(lost: Vec<LostRecords>) {
 
 /// That record alone cannot be read, producing goes on, and a dry run changes nothing.
 #[track_caller]
-fn assert_fails_alone(rig: &Rig) {
+fn assert_fails_alone(cluster: &CrashCluster) {
     for _before_and_after_the_dry_run in 0..2 {
-        assert_refused(rig.run(rig.fetch(2)), ErrorCode::Damaged, "from offset 2 to before 3");
-        assert_names_the_record(rig.ok(rig.client().lost_records(TOPIC)));
+        assert_refused(cluster.run(cluster.fetch(2)), ErrorCode::Damaged, "from offset 2 to before 3");
+        assert_names_the_record(cluster.ok(cluster.client().lost_records(TOPIC)));
     }
-    rig.fill(1);
-    assert_eq!(rig.ok(rig.fetch(0)).batches.len(), 2);
-    assert!(!rig.ok(rig.fetch(3)).batches.is_empty());
-    let mut reader = rig.ok(rig.client().reader(TOPIC, ReaderOptions::default()));
-    assert_eq!([(); 2].map(|()| rig.ok(reader.recv()).unwrap().offset), [0, 1]);
-    assert_fails(rig.run(reader.recv()), ErrorCode::Damaged, "from offset 2 to before 3");
+    cluster.fill(1);
+    assert_eq!(cluster.ok(cluster.fetch(0)).batches.len(), 2);
+    assert!(!cluster.ok(cluster.fetch(3)).batches.is_empty());
+    let mut reader = cluster.ok(cluster.client().reader(TOPIC, ReaderOptions::default()));
+    assert_eq!([(); 2].map(|()| cluster.ok(reader.recv()).unwrap().offset), [0, 1]);
+    assert_fails(cluster.run(reader.recv()), ErrorCode::Damaged, "from offset 2 to before 3");
 }
 
 #[track_caller]
-fn assert_skipped_with_a_report(rig: &Rig) {
-    let others = (0..rig.written()).filter(|offset| *offset != 2).map(|offset| (offset, value(offset).into()));
-    assert_eq!(read_to_the_end(rig), (others.collect(), vec![(2, 3)]));
+fn assert_skipped_with_a_report(cluster: &CrashCluster) {
+    let others = (0..cluster.written()).filter(|offset| *offset != 2).map(|offset| (offset, value(offset).into()));
+    assert_eq!(read_to_the_end(cluster), (others.collect(), vec![(2, 3)]));
 }
 
 #[track_caller]
-fn give_up(rig: &Rig) {
-    assert_names_the_record(rig.ok(rig.client().accept_loss(TOPIC, None)));
-    rig.fill(1);
-    assert_skipped_with_a_report(rig);
-    assert!(rig.ok(rig.client().lost_records(TOPIC)).is_empty());
+fn give_up(cluster: &CrashCluster) {
+    assert_names_the_record(cluster.ok(cluster.client().accept_loss(TOPIC, None)));
+    cluster.fill(1);
+    assert_skipped_with_a_report(cluster);
+    assert!(cluster.ok(cluster.client().lost_records(TOPIC)).is_empty());
 }
 
 fn sole_replica(seed: u64, end: End) {
-    let rig = Rig::one_node(seed);
-    rig.fill(5);
-    rig.rot(1, &value(2));
-    end(&rig, 1);
-    rig.start_all();
-    assert_fails_alone(&rig);
-    rig.stop(1);
-    assert_eq!((rig.log(1).offsets, rig.damage(1)), (0..rig.written(), vec![(2, 3)]), "nothing is deleted");
-    rig.start_all();
-    assert_fails_alone(&rig);
-    give_up(&rig);
-    rig.cut_power(1);
-    rig.start_all();
-    assert_skipped_with_a_report(&rig);
+    let cluster = CrashCluster::one_node(seed);
+    cluster.fill(5);
+    cluster.rot(1, &value(2));
+    end(&cluster, 1);
+    cluster.start_all();
+    assert_fails_alone(&cluster);
+    cluster.stop(1);
+    assert_eq!((cluster.log(1).offsets, cluster.damage(1)), (0..cluster.written(), vec![(2, 3)]), "nothing is deleted");
+    cluster.start_all();
+    assert_fails_alone(&cluster);
+    give_up(&cluster);
+    cluster.cut_power(1);
+    cluster.start_all();
+    assert_skipped_with_a_report(&cluster);
 }
 
 #[test]
@@ -74,234 +74,234 @@ fn a_sole_replica_damaged_after_its_checkpoint_serves_the_rest_and_deletes_nothi
 }
 
 /// Three nodes that each have the record in an extent of its own.
-fn three_copies(seed: u64) -> Rig {
-    let rig = Rig::three_nodes(seed);
+fn three_copies(seed: u64) -> CrashCluster {
+    let cluster = CrashCluster::three_nodes(seed);
     for _ in 0..5 {
-        rig.fill(1);
-        rig.run_for(millis(50));
+        cluster.fill(1);
+        cluster.run_for(millis(50));
     }
-    rig
+    cluster
 }
 
-fn rot_everywhere(rig: &Rig) {
-    for node in rig.nodes() {
-        rig.rot(node, &value(2));
-        assert_eq!(rig.damage(node), [(2, 3)]);
+fn rot_everywhere(cluster: &CrashCluster) {
+    for node in cluster.nodes() {
+        cluster.rot(node, &value(2));
+        assert_eq!(cluster.damage(node), [(2, 3)]);
     }
 }
 
-fn damaged_on_all_three(seed: u64, end: End) -> Rig {
-    let rig = three_copies(seed);
-    rig.end_all_favouring(1, end);
-    rot_everywhere(&rig);
-    rig.start_all_favouring(1);
-    rig
+fn damaged_on_all_three(seed: u64, end: End) -> CrashCluster {
+    let cluster = three_copies(seed);
+    cluster.end_all_favouring(1, end);
+    rot_everywhere(&cluster);
+    cluster.start_all_favouring(1);
+    cluster
 }
 
 /// Each node leads in turn, and serves what is left.
-fn assert_all_agree(rig: &Rig) {
-    rig.run_for(secs(3));
-    for node in rig.nodes() {
-        rig.end_all_favouring(node, World::stop);
-        assert_eq!((rig.damage(node), rig.log(node).lost_entries), (vec![], 1));
-        rig.start_all_favouring(node);
-        assert_eq!(rig.leader(), node);
-        assert_skipped_with_a_report(rig);
+fn assert_all_agree(cluster: &CrashCluster) {
+    cluster.run_for(secs(3));
+    for node in cluster.nodes() {
+        cluster.end_all_favouring(node, World::stop);
+        assert_eq!((cluster.damage(node), cluster.log(node).lost_entries), (vec![], 1));
+        cluster.start_all_favouring(node);
+        assert_eq!(cluster.leader(), node);
+        assert_skipped_with_a_report(cluster);
     }
 }
 
 #[test]
 fn a_record_damaged_on_all_three_replicas_fails_alone_until_it_is_given_up() {
-    let rig = damaged_on_all_three(3, World::stop);
-    assert_fails_alone(&rig);
-    give_up(&rig);
-    assert_all_agree(&rig);
+    let cluster = damaged_on_all_three(3, World::stop);
+    assert_fails_alone(&cluster);
+    give_up(&cluster);
+    assert_all_agree(&cluster);
 }
 
 #[test]
 fn a_record_damaged_on_all_three_replicas_before_any_has_applied_it_fails_alone() {
-    let rig = damaged_on_all_three(4, World::cut_power);
+    let cluster = damaged_on_all_three(4, World::cut_power);
     assert_reached("corruption found in recovery");
-    assert_fails_alone(&rig);
-    rig.eventually(|| count("a peer's state replaces damaged entries") == 2);
+    assert_fails_alone(&cluster);
+    cluster.eventually(|| count("a peer's state replaces damaged entries") == 2);
     assert_eq!(count("a leader passes over damage"), 1);
-    give_up(&rig);
-    assert_all_agree(&rig);
+    give_up(&cluster);
+    assert_all_agree(&cluster);
 }
 
 #[test]
 fn a_wiped_node_is_refilled_across_a_gap_that_was_given_up() {
-    let rig = damaged_on_all_three(5, World::stop);
-    assert_fails_alone(&rig);
-    give_up(&rig);
-    rig.run_for(secs(3));
-    rig.wipe(2);
-    rig.start_all();
+    let cluster = damaged_on_all_three(5, World::stop);
+    assert_fails_alone(&cluster);
+    give_up(&cluster);
+    cluster.run_for(secs(3));
+    cluster.wipe(2);
+    cluster.start_all();
     assert_reached("replica refilled");
-    rig.await_in_sync(3);
-    assert_all_agree(&rig);
+    cluster.await_in_sync(3);
+    assert_all_agree(&cluster);
 }
 
 #[test]
 fn only_the_records_that_every_replica_lacks_are_lost() {
     for first in [2, 0] {
-        let rig = Rig::three_nodes(6);
-        let [_, laggard, _] = rig.roles();
-        rig.fill(first);
-        rig.run_for(millis(50));
+        let cluster = CrashCluster::three_nodes(6);
+        let [_, laggard, _] = cluster.roles();
+        cluster.fill(first);
+        cluster.run_for(millis(50));
         // It gets the records that it has missed in one message, and so stores them under one checksum.
-        rig.kill(laggard);
-        rig.fill(6 - first);
-        rig.start_all();
-        rig.await_in_sync(3);
-        rig.end_all_favouring(laggard, World::stop);
-        rig.nodes().for_each(|node| rig.rot(node, &value(2)));
-        assert_eq!(rig.damage(laggard), [(first, 6)]);
-        rig.start_all_favouring(laggard);
-        assert_eq!(rig.leader(), laggard);
-        rig.ok(rig.fetch(5));
-        rig.run_for(secs(1));
-        assert_refused(rig.run(rig.fetch(2)), ErrorCode::Damaged, "from offset 2 to before 3");
-        give_up(&rig);
+        cluster.kill(laggard);
+        cluster.fill(6 - first);
+        cluster.start_all();
+        cluster.await_in_sync(3);
+        cluster.end_all_favouring(laggard, World::stop);
+        cluster.nodes().for_each(|node| cluster.rot(node, &value(2)));
+        assert_eq!(cluster.damage(laggard), [(first, 6)]);
+        cluster.start_all_favouring(laggard);
+        assert_eq!(cluster.leader(), laggard);
+        cluster.ok(cluster.fetch(5));
+        cluster.run_for(secs(1));
+        assert_refused(cluster.run(cluster.fetch(2)), ErrorCode::Damaged, "from offset 2 to before 3");
+        give_up(&cluster);
     }
 }
 
 #[test]
 fn a_leader_that_cannot_apply_lost_entries_takes_the_state_of_a_peer_that_has() {
-    let rig = three_copies(7);
-    let mut consumer = rig.ok(rig.client().consumer(GROUP, &[TOPIC], ConsumerOptions::default()));
-    rig.ok(consumer.recv());
-    rig.ok(consumer.close());
-    rig.end_all_favouring(1, |world, node| if node == 1 { world.cut_power(node) } else { world.stop(node) });
-    rot_everywhere(&rig);
-    rig.start_all_favouring(1);
-    assert_fails_alone(&rig);
-    assert_eq!(rig.leader(), 1);
+    let cluster = three_copies(7);
+    let mut consumer = cluster.ok(cluster.client().consumer(GROUP, &[TOPIC], ConsumerOptions::default()));
+    cluster.ok(consumer.recv());
+    cluster.ok(consumer.close());
+    cluster.end_all_favouring(1, |world, node| if node == 1 { world.cut_power(node) } else { world.stop(node) });
+    rot_everywhere(&cluster);
+    cluster.start_all_favouring(1);
+    assert_fails_alone(&cluster);
+    assert_eq!(cluster.leader(), 1);
     assert_reached("a peer's state replaces damaged entries");
-    assert_eq!(rig.ok(rig.client().describe_group(GROUP)).partitions[0].committed, Some(1));
+    assert_eq!(cluster.ok(cluster.client().describe_group(GROUP)).partitions[0].committed, Some(1));
 }
 
 #[test]
 fn a_sole_replica_passes_over_nothing_for_a_read_error_that_passes() {
-    let rig = Rig::one_node(8);
-    rig.fill(5);
-    rig.run_for(millis(200));
-    rig.cut_power(1);
-    let (path, position) = rig.places(1, &value(2)).remove(0);
+    let cluster = CrashCluster::one_node(8);
+    cluster.fill(5);
+    cluster.run_for(millis(200));
+    cluster.cut_power(1);
+    let (path, position) = cluster.places(1, &value(2)).remove(0);
     let start = position - position % SECTOR as u64;
-    let sector = rig.host(1).read_file_at(&path, start, SECTOR).unwrap();
-    rig.host(1).fail_reads(&path, position);
-    rig.start(1);
-    rig.run_for(millis(1500));
+    let sector = cluster.host(1).read_file_at(&path, start, SECTOR).unwrap();
+    cluster.host(1).fail_reads(&path, position);
+    cluster.start(1);
+    cluster.run_for(millis(1500));
     assert_reached("read met damage");
-    rig.host(1).overwrite_file(&path, start, &sector).unwrap();
-    rig.fill(1);
-    rig.assert_serves_from(0);
+    cluster.host(1).overwrite_file(&path, start, &sector).unwrap();
+    cluster.fill(1);
+    cluster.assert_serves_from(0);
     assert_eq!(count("a leader passes over damage"), 0);
 }
 
 #[test]
 fn a_loss_that_was_accepted_stays_accepted_through_a_power_cut_at_that_moment() {
-    let rig = Rig::one_node(9);
-    rig.fill(5);
-    rig.rot(1, &value(2));
-    rig.stop(1);
-    rig.start_all();
-    assert_fails_alone(&rig);
-    let client = rig.client();
-    rig.host(1).hang_disk(true);
-    let accepting = rig.spawn(async move { client.accept_loss(TOPIC, None).await });
-    rig.run_for(secs(1));
+    let cluster = CrashCluster::one_node(9);
+    cluster.fill(5);
+    cluster.rot(1, &value(2));
+    cluster.stop(1);
+    cluster.start_all();
+    assert_fails_alone(&cluster);
+    let client = cluster.client();
+    cluster.host(1).hang_disk(true);
+    let accepting = cluster.spawn(async move { client.accept_loss(TOPIC, None).await });
+    cluster.run_for(secs(1));
     assert!(!accepting.is_done(), "it is answered before it is on the disk");
-    rig.host(1).hang_disk(false);
-    assert_names_the_record(rig.join(accepting).unwrap());
-    rig.cut_power(1);
-    rig.start_all();
-    assert_skipped_with_a_report(&rig);
+    cluster.host(1).hang_disk(false);
+    assert_names_the_record(cluster.join(accepting).unwrap());
+    cluster.cut_power(1);
+    cluster.start_all();
+    assert_skipped_with_a_report(&cluster);
 }
 
 #[test]
 fn a_loss_that_was_accepted_stays_accepted_when_the_leaders_disk_goes_at_that_moment() {
-    let rig = damaged_on_all_three(10, World::stop);
-    assert_fails_alone(&rig);
-    let (leader, client) = (rig.leader(), rig.client());
-    assert_names_the_record(rig.ok(client.accept_loss(TOPIC, None)));
-    rig.wipe(leader);
-    rig.start_all();
-    rig.eventually(|| rig.run(rig.fetch(2)).is_ok());
-    rig.await_in_sync(3);
-    assert_skipped_with_a_report(&rig);
+    let cluster = damaged_on_all_three(10, World::stop);
+    assert_fails_alone(&cluster);
+    let (leader, client) = (cluster.leader(), cluster.client());
+    assert_names_the_record(cluster.ok(client.accept_loss(TOPIC, None)));
+    cluster.wipe(leader);
+    cluster.start_all();
+    cluster.eventually(|| cluster.run(cluster.fetch(2)).is_ok());
+    cluster.await_in_sync(3);
+    assert_skipped_with_a_report(&cluster);
 }
 
 /// The leader stores the record at offset 2 under one checksum with one at offset 3, which its successor replaces.
-fn truncate_after_the_record(rig: &Rig) -> u32 {
-    let leader = rig.leader();
-    let mut wire = rig.wire(leader, 0);
+fn truncate_after_the_record(cluster: &CrashCluster) -> u32 {
+    let leader = cluster.leader();
+    let mut wire = cluster.wire(leader, 0);
     let mut send = |text: &str| {
-        rig.ok(wire.send(produce(rig.group, batch(&[text], None))));
-        rig.run_for(millis(50));
+        cluster.ok(wire.send(produce(cluster.group, batch(&[text], None))));
+        cluster.run_for(millis(50));
     };
     send(&value(0));
-    rig.run_for(millis(300));
-    rig.host(leader).hang_disk(true);
+    cluster.run_for(millis(300));
+    cluster.host(leader).hang_disk(true);
     [1, 2].into_iter().for_each(|offset| send(&value(offset)));
-    rig.isolate(leader);
+    cluster.isolate(leader);
     send("never committed");
-    rig.host(leader).hang_disk(false);
-    rig.run_for(secs(3));
-    rig.sim().reset_connections(rig.host(leader), rig.host(leader % 3 + 1));
-    rig.sim().reset_connections(rig.host(leader), rig.host((leader + 1) % 3 + 1));
-    rig.sim().heal();
-    rig.await_in_sync(3);
+    cluster.host(leader).hang_disk(false);
+    cluster.run_for(secs(3));
+    cluster.sim().reset_connections(cluster.host(leader), cluster.host(leader % 3 + 1));
+    cluster.sim().reset_connections(cluster.host(leader), cluster.host((leader + 1) % 3 + 1));
+    cluster.sim().heal();
+    cluster.await_in_sync(3);
     leader
 }
 
 #[test]
 fn a_placeholder_over_truncated_offsets_hides_no_later_record_and_stops_no_later_replica() {
-    let rig = Rig::new(11, &[1, 1, 1], 1, |_| ());
-    let node = truncate_after_the_record(&rig);
+    let cluster = CrashCluster::new(11, &[1, 1, 1], 1, |_| ());
+    let node = truncate_after_the_record(&cluster);
     // A purge is logged, but adds no record that would tell the node where the damaged ones end.
-    rig.stop(node % 3 + 1);
-    rig.ok(rig.client().delete_records(TOPIC, Some(0), Position::Offset(1)));
-    rig.run_for(millis(300));
-    [(node + 1) % 3 + 1, node].into_iter().for_each(|node| rig.stop(node));
-    rig.nodes().for_each(|node| rig.rot(node, &value(2)));
-    assert_eq!(rig.damage(node), [(2, 4)]);
-    rig.start_all_favouring(node);
-    assert_eq!(rig.leader(), node);
-    assert_refused(rig.run(rig.fetch(2)), ErrorCode::Damaged, "from offset 2");
-    rig.ok(rig.client().accept_loss(TOPIC, None));
-    rig.run_for(secs(3));
-    rig.produce(TOPIC, 0, &["later"]);
+    cluster.stop(node % 3 + 1);
+    cluster.ok(cluster.client().delete_records(TOPIC, Some(0), Position::Offset(1)));
+    cluster.run_for(millis(300));
+    [(node + 1) % 3 + 1, node].into_iter().for_each(|node| cluster.stop(node));
+    cluster.nodes().for_each(|node| cluster.rot(node, &value(2)));
+    assert_eq!(cluster.damage(node), [(2, 4)]);
+    cluster.start_all_favouring(node);
+    assert_eq!(cluster.leader(), node);
+    assert_refused(cluster.run(cluster.fetch(2)), ErrorCode::Damaged, "from offset 2");
+    cluster.ok(cluster.client().accept_loss(TOPIC, None));
+    cluster.run_for(secs(3));
+    cluster.produce(TOPIC, 0, &["later"]);
 
-    rig.wipe(node % 3 + 1);
-    rig.start_all();
-    rig.await_in_sync(3);
-    assert!(rig.nodes().all(|node| rig.is_running(node)), "{:?}", rig.take_errors(node % 3 + 1));
-    let after = rig.ok(rig.fetch(2)).lost_until.unwrap();
-    assert_eq!(rig.ok(rig.fetch(after.0)).batches.len(), 1);
+    cluster.wipe(node % 3 + 1);
+    cluster.start_all();
+    cluster.await_in_sync(3);
+    assert!(cluster.nodes().all(|node| cluster.is_running(node)), "{:?}", cluster.take_errors(node % 3 + 1));
+    let after = cluster.ok(cluster.fetch(2)).lost_until.unwrap();
+    assert_eq!(cluster.ok(cluster.fetch(after.0)).batches.len(), 1);
 }
 
 /// A partition that ends in the gap, and a group that has committed its first record.
-fn ending_in_a_gap(seed: u64) -> Rig {
-    let rig = Rig::one_node(seed);
-    rig.fill(2);
-    let mut consumer = rig.ok(rig.client().consumer(GROUP, &[TOPIC], ConsumerOptions::default()));
-    rig.ok(consumer.recv());
-    rig.ok(consumer.close());
-    rig.fill(1);
-    rig.kill(1);
-    rig.places(1, &value(2)).into_iter().for_each(|(path, position)| rig.host(1).flip_bit(path, position));
-    rig.start_all();
-    rig
+fn ending_in_a_gap(seed: u64) -> CrashCluster {
+    let cluster = CrashCluster::one_node(seed);
+    cluster.fill(2);
+    let mut consumer = cluster.ok(cluster.client().consumer(GROUP, &[TOPIC], ConsumerOptions::default()));
+    cluster.ok(consumer.recv());
+    cluster.ok(consumer.close());
+    cluster.fill(1);
+    cluster.kill(1);
+    cluster.places(1, &value(2)).into_iter().for_each(|(path, position)| cluster.host(1).flip_bit(path, position));
+    cluster.start_all();
+    cluster
 }
 
 /// The offsets and values that a reader gets up to the end, and the offsets that it is told to skip.
-fn read_to_the_end(rig: &Rig) -> (Vec<(u64, Bytes)>, Gaps) {
-    let mut reader = rig.ok(rig.client().reader(TOPIC, ReaderOptions::default().until_end(true)));
+fn read_to_the_end(cluster: &CrashCluster) -> (Vec<(u64, Bytes)>, Gaps) {
+    let mut reader = cluster.ok(cluster.client().reader(TOPIC, ReaderOptions::default().until_end(true)));
     let (mut read, mut skipped) = (Vec::new(), Vec::new());
     loop {
-        match rig.ok(reader.next_event(100)) {
+        match cluster.ok(reader.next_event(100)) {
             Event::Records(records) => read.extend(records.iter().map(|it| (it.offset, it.value.clone().unwrap()))),
             Event::Reset { from, to, .. } => skipped.push((from, to)),
             Event::End => return (read, skipped),
@@ -312,21 +312,21 @@ fn read_to_the_end(rig: &Rig) -> (Vec<(u64, Bytes)>, Gaps) {
 
 #[test]
 fn a_reader_is_told_of_a_gap_at_the_end_and_of_one_between_batches() {
-    let rig = ending_in_a_gap(1);
-    assert_skipped_with_a_report(&rig);
-    rig.fill(1);
-    assert_eq!(rig.ok(rig.fetch(0)).batches.len(), 2, "the batches stop at the gap");
-    assert_skipped_with_a_report(&rig);
+    let cluster = ending_in_a_gap(1);
+    assert_skipped_with_a_report(&cluster);
+    cluster.fill(1);
+    assert_eq!(cluster.ok(cluster.fetch(0)).batches.len(), 2, "the batches stop at the gap");
+    assert_skipped_with_a_report(&cluster);
 }
 
 #[test]
 fn a_gap_is_no_lag_outlives_a_checkpoint_and_can_be_trimmed_into() {
-    let rig = ending_in_a_gap(2);
-    rig.produce(TOPIC, 0, &["after"]);
-    rig.stop(1);
-    rig.start_all();
-    let partition = || rig.ok(rig.client().describe_group(GROUP)).partitions.remove(0);
+    let cluster = ending_in_a_gap(2);
+    cluster.produce(TOPIC, 0, &["after"]);
+    cluster.stop(1);
+    cluster.start_all();
+    let partition = || cluster.ok(cluster.client().describe_group(GROUP)).partitions.remove(0);
     assert_eq!((partition().committed, partition().end_offset, partition().lag), (Some(1), 4, 2));
-    rig.ok(rig.client().delete_records(TOPIC, Some(0), Position::Offset(2)));
-    assert_eq!((partition().lag, rig.ok(rig.fetch(2)).lost_until), (1, Some(Offset(3))));
+    cluster.ok(cluster.client().delete_records(TOPIC, Some(0), Position::Offset(2)));
+    assert_eq!((partition().lag, cluster.ok(cluster.fetch(2)).lost_until), (1, Some(Offset(3))));
 }

@@ -60,16 +60,16 @@ fn a_busy_partition_leaves_no_pile_of_waits_at_a_quiet_one() {
 fn a_fetch_waits_for_its_least_bytes() {
     let world = two_shards(13);
     let (mut consumer, mut producer) = (Client::connect(&world, 1), Client::connect(&world, 1));
-    let (wish, long) = (Wish { min_bytes: 1000, ..PATIENT }, "x".repeat(1000));
+    let (options, long) = (FetchOptions { min_bytes: 1000, ..PATIENT }, "x".repeat(1000));
     store(&mut producer, 0, "short");
-    let id = consumer.send(fetch(wish, TOPIC, &[(0, 0), (1, 0)]));
+    let id = consumer.send(fetch(options, TOPIC, &[(0, 0), (1, 0)]));
     world.run_for(millis(1000));
     store(&mut producer, 0, &long);
     assert_eq!(consumer.receive(id).fetched(), [got(&["short", &long], 2), got(&[], 0)]);
 
     store(&mut producer, 1, "short");
     let began = world.sim().now();
-    assert_eq!(consumer.call(fetch(wish, TOPIC, &[(1, 0)])).fetched(), [got(&["short"], 1)]);
+    assert_eq!(consumer.call(fetch(options, TOPIC, &[(1, 0)])).fetched(), [got(&["short"], 1)]);
     assert!(world.sim().now() - began >= millis(5000));
 }
 
@@ -79,14 +79,14 @@ fn a_fetch_keeps_to_its_limits_but_gives_at_least_one_batch() {
     let mut client = Client::connect(&world, 1);
     let value = "x".repeat(10_000);
     [0, 0, 0, 1, 1, 1].into_iter().for_each(|partition| store(&mut client, partition, &value));
-    let mut counts = |wish| {
-        let fetched = client.call(fetch(wish, TOPIC, &[(0, 0), (1, 0)])).fetched();
+    let mut counts = |options| {
+        let fetched = client.call(fetch(options, TOPIC, &[(0, 0), (1, 0)])).fetched();
         fetched.into_iter().map(|partition| partition.unwrap().0.len()).collect::<Vec<_>>()
     };
     assert_eq!(counts(AT_ONCE), [3, 3]);
-    assert_eq!(counts(Wish { partition_bytes: 25_000, ..AT_ONCE }), [2, 2]);
-    assert_eq!(counts(Wish { max_bytes: 25_000, ..AT_ONCE }), [1, 1]);
-    assert_eq!(counts(Wish { max_bytes: 0, partition_bytes: 0, min_bytes: 1 << 20, ..PATIENT }), [1, 0]);
+    assert_eq!(counts(FetchOptions { partition_bytes: 25_000, ..AT_ONCE }), [2, 2]);
+    assert_eq!(counts(FetchOptions { max_bytes: 25_000, ..AT_ONCE }), [1, 1]);
+    assert_eq!(counts(FetchOptions { max_bytes: 0, partition_bytes: 0, min_bytes: 1 << 20, ..PATIENT }), [1, 0]);
 }
 
 #[test]
@@ -141,9 +141,9 @@ fn a_fetch_steps_over_records_that_were_given_up_however_soon_it_must_answer() {
     assert_eq!(Vec::from_iter(lost.into_iter().map(|lost| (lost.partition, lost.offsets))), [(0, 1..2)]);
     world.run_for(millis(500));
 
-    for wish in [PATIENT, AT_ONCE, Wish { min_bytes: 0, ..PATIENT }] {
-        assert_eq!(client.call(fetch(wish, TOPIC, &[(0, 1)])).fetched(), [got(&["after"], 3)]);
-        let fetched = client.call(fetch(wish, TOPIC, &[(0, 1), (1, 0)])).fetched();
+    for options in [PATIENT, AT_ONCE, FetchOptions { min_bytes: 0, ..PATIENT }] {
+        assert_eq!(client.call(fetch(options, TOPIC, &[(0, 1)])).fetched(), [got(&["after"], 3)]);
+        let fetched = client.call(fetch(options, TOPIC, &[(0, 1), (1, 0)])).fetched();
         assert_eq!(fetched, [got(&["after"], 3), got(&["other"], 1)]);
     }
 }

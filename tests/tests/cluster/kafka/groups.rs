@@ -12,7 +12,7 @@ use super::code::*;
 use super::logins::plain;
 use super::member::{GROUP, Member, SESSION_MS};
 use super::{TOPIC, cluster, millis};
-use crate::scenarios::stage::{name, one};
+use crate::scenarios::fixture::{name, one};
 
 /// Three nodes, and two partitions of ten records.
 fn filled(seed: u64, prepare: impl FnOnce(&mut World)) -> World {

@@ -26,15 +26,16 @@ pub struct Partition {
 }
 
 #[derive(Clone, Copy)]
-pub struct Wish {
+pub struct FetchOptions {
     pub wait_ms: i32,
     pub min_bytes: i32,
     pub max_bytes: i32,
     pub partition_bytes: i32,
 }
 
-pub const AT_ONCE: Wish = Wish { wait_ms: 0, min_bytes: 1, max_bytes: 50 << 20, partition_bytes: 1 << 20 };
-pub const PATIENT: Wish = Wish { wait_ms: 5000, ..AT_ONCE };
+pub const AT_ONCE: FetchOptions =
+    FetchOptions { wait_ms: 0, min_bytes: 1, max_bytes: 50 << 20, partition_bytes: 1 << 20 };
+pub const PATIENT: FetchOptions = FetchOptions { wait_ms: 5000, ..AT_ONCE };
 
 fn unless<T>(error: i16, value: T) -> Result<T, i16> {
     if error == 0 { Ok(value) } else { Err(error) }
@@ -60,10 +61,10 @@ pub fn produce(acks: i16, topic: &str, batches: &[(i32, &[u8])]) -> Request {
     request.list(batches, |request, (partition, batch)| request.i32(*partition).bytes(batch))
 }
 
-pub fn fetch(wish: Wish, topic: &str, offsets: &[(i32, i64)]) -> Request {
-    let request = Request::new(1, 11).i32(-1).i32(wish.wait_ms).i32(wish.min_bytes).i32(wish.max_bytes).i8(1);
+pub fn fetch(options: FetchOptions, topic: &str, offsets: &[(i32, i64)]) -> Request {
+    let request = Request::new(1, 11).i32(-1).i32(options.wait_ms).i32(options.min_bytes).i32(options.max_bytes).i8(1);
     let from = |request: Request, &(partition, offset): &(i32, i64)| {
-        request.i32(partition).i32(ANY_EPOCH).i64(offset).i64(-1).i32(wish.partition_bytes)
+        request.i32(partition).i32(ANY_EPOCH).i64(offset).i64(-1).i32(options.partition_bytes)
     };
     request.i32(0).i32(0).i32(1).text(topic).list(offsets, from).i32(0).text("")
 }

@@ -2,7 +2,7 @@
 
 use corelog_tests::{World, branches};
 
-use super::scene::*;
+use super::fixture::*;
 
 fn leaders(world: &World) -> Vec<Option<u32>> {
     partitions(world).iter().map(|partition| partition.leader).collect()

@@ -3,8 +3,8 @@
 use corelog_client::NodeState;
 use corelog_tests::World;
 
+use super::fixture::*;
 use super::load::Load;
-use super::scene::*;
 
 #[test]
 fn with_as_many_nodes_as_replicas_a_drain_moves_the_leaderships_and_a_resume_brings_them_back() {

@@ -2,8 +2,8 @@
 
 use corelog_tests::World;
 
+use super::fixture::*;
 use super::load::Load;
-use super::scene::*;
 
 #[test]
 fn a_cluster_grows_to_five_loses_one_removes_it_and_restarts_the_rest_in_turn() {

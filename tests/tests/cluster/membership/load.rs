@@ -8,7 +8,7 @@ use corelog_client::{ConsumerOptions, Message, ProducerOptions, Record};
 use corelog_runtime::Io;
 use corelog_tests::{Job, World, sleep};
 
-use super::scene::TOPIC;
+use super::fixture::TOPIC;
 
 const PAUSE: Duration = Duration::from_millis(100);
 

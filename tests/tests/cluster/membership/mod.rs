@@ -2,9 +2,9 @@
 
 mod balance;
 mod departures;
+mod fixture;
 mod growth;
 mod load;
 mod moves;
-mod scene;
 mod stalls;
 mod stopping;

@@ -4,7 +4,7 @@ use corelog_client::PartitionStatus;
 use corelog_node::Tuning;
 use corelog_tests::World;
 
-use super::scene::*;
+use super::fixture::*;
 
 const RATE: u64 = 100 << 10;
 const BATCHES: usize = 40;

@@ -3,7 +3,7 @@
 use corelog_client::PartitionStatus;
 use corelog_tests::World;
 
-use super::scene::*;
+use super::fixture::*;
 
 const BATCHES: usize = 96;
 

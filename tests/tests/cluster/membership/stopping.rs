@@ -6,8 +6,8 @@ use corelog_client::TopicOptions;
 use corelog_protocol::messages::DescribeCluster;
 use corelog_tests::World;
 
+use super::fixture::*;
 use super::load::Load;
-use super::scene::*;
 
 #[test]
 fn others_lead_by_the_time_that_a_node_has_stopped() {

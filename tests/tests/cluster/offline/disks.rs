@@ -10,12 +10,12 @@ use corelog_runtime::{Doorbell, Io};
 use corelog_store::{Entry, Event, LogId, Read, ReadFrom, RecoveredLog, Store};
 use corelog_tests::DATA_DIR;
 
-use super::site::*;
+use super::fixture::*;
 
 pub type Files = BTreeMap<PathBuf, Vec<u8>>;
 pub type Logs = BTreeMap<LogId, (RecoveredLog, Vec<Entry>)>;
 
-impl Site {
+impl OfflineCluster {
     pub fn back_up(&self, node: u32) -> Files {
         let host = self.host(node);
         host.files().into_iter().map(|path| (path.clone(), host.read_file(path).unwrap())).collect()

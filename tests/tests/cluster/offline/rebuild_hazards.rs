@@ -9,170 +9,172 @@ use corelog_protocol::messages::Formats;
 use corelog_protocol::{ConsensusGroupId, NodeId};
 use corelog_tests::DATA_DIR;
 
-use super::site::*;
+use super::fixture::*;
 
 #[test]
 fn a_survivor_that_never_caught_up_reports_that_records_may_be_missing() {
-    let site = Site::running(1, &[1, 1, 1]);
-    site.fill(1);
-    site.run_for(millis(300));
-    site.stop(2);
-    site.fill(1);
-    [1, 3].into_iter().for_each(|node| site.stop(node));
-    [1, 2].into_iter().for_each(|node| _ = site.prepare(node, &[1, 2]));
+    let cluster = OfflineCluster::running(1, &[1, 1, 1]);
+    cluster.fill(1);
+    cluster.run_for(millis(300));
+    cluster.stop(2);
+    cluster.fill(1);
+    [1, 3].into_iter().for_each(|node| cluster.stop(node));
+    [1, 2].into_iter().for_each(|node| _ = cluster.prepare(node, &[1, 2]));
 
-    let identity = || site.host(2).read_file("/data/identity").unwrap();
+    let identity = || cluster.host(2).read_file("/data/identity").unwrap();
     let prepared = identity();
-    [1, 2].into_iter().for_each(|node| site.start(node));
-    site.run_until(|| identity() != prepared);
-    let losses = site.rebuild(&[2]).remove(0).losses;
-    assert_eq!(site.values(TOPIC, 0), [value(0, 0)]);
+    [1, 2].into_iter().for_each(|node| cluster.start(node));
+    cluster.run_until(|| identity() != prepared);
+    let losses = cluster.rebuild(&[2]).remove(0).losses;
+    assert_eq!(cluster.values(TOPIC, 0), [value(0, 0)]);
     assert_eq!((losses.nodes.len(), losses.intact), (1, 0), "{losses:?}");
 }
 
 #[test]
 fn without_a_founder_the_report_warns_and_their_machines_join() {
-    let mut site = Site::running(2, &[1]);
-    site.add_node(1, 1);
-    site.add_node(1, 1);
-    site.start_all();
-    site.await_in_sync(3);
-    site.run_for(secs(1));
-    site.fill(1);
-    site.run_for(millis(300));
-    assert!(!site.rebuild(&[1, 2])[1].founders_lost);
-    assert!(site.rebuild(&[2])[0].founders_lost);
+    let mut cluster = OfflineCluster::running(2, &[1]);
+    cluster.add_node(1, 1);
+    cluster.add_node(1, 1);
+    cluster.start_all();
+    cluster.await_in_sync(3);
+    cluster.run_for(secs(1));
+    cluster.fill(1);
+    cluster.run_for(millis(300));
+    assert!(!cluster.rebuild(&[1, 2])[1].founders_lost);
+    assert!(cluster.rebuild(&[2])[0].founders_lost);
 
-    let newcomer = site.add_node(1, 2);
-    site.config_mut(1).formation = site.config(newcomer).formation.clone();
-    site.wipe(1);
-    [1, newcomer].into_iter().for_each(|node| site.start(node));
-    site.wait_until_ready();
-    site.await_in_sync(3);
-    site.assert_whole();
+    let newcomer = cluster.add_node(1, 2);
+    cluster.config_mut(1).formation = cluster.config(newcomer).formation.clone();
+    cluster.wipe(1);
+    [1, newcomer].into_iter().for_each(|node| cluster.start(node));
+    cluster.wait_until_ready();
+    cluster.await_in_sync(3);
+    cluster.assert_whole();
 }
 
 #[test]
 fn logs_that_damaged_metadata_does_not_reach_are_reported_and_kept_until_they_are_discarded() {
-    let site = Site::running(3, &[2]);
-    site.fill(1);
-    site.create("latecomer", 2, 1);
-    (0..2).for_each(|partition| _ = site.produce("latecomer", partition, &["precious"]));
-    let groups = [0, 1].map(|partition| site.placement("latecomer", partition).group);
-    site.ok(site.client().create_stream("later"));
-    site.run_for(millis(300));
-    site.kill(1);
-    site.rot(1, "latecomer");
+    let cluster = OfflineCluster::running(3, &[2]);
+    cluster.fill(1);
+    cluster.create("latecomer", 2, 1);
+    (0..2).for_each(|partition| _ = cluster.produce("latecomer", partition, &["precious"]));
+    let groups = [0, 1].map(|partition| cluster.placement("latecomer", partition).group);
+    cluster.ok(cluster.client().create_stream("later"));
+    cluster.run_for(millis(300));
+    cluster.kill(1);
+    cluster.rot(1, "latecomer");
 
     for damaged in [true, false] {
-        let forecast = site.rebuild(&[1]).remove(0);
+        let forecast = cluster.rebuild(&[1]).remove(0);
         assert_eq!((forecast.damaged, forecast.losses.stranded), (damaged, groups.into()));
-        site.fill(1);
-        site.assert_whole();
-        site.stop(1);
-        site.reshard(1, 3).unwrap();
-        let mut logs = site.logs(1).1;
+        cluster.fill(1);
+        cluster.assert_whole();
+        cluster.stop(1);
+        cluster.reshard(1, 3).unwrap();
+        let mut logs = cluster.logs(1).1;
         logs.retain(|_, (_, entries)| entries.iter().any(|entry| entry.payload.windows(8).any(|it| it == b"precious")));
         assert_eq!(Vec::from_iter(logs.keys().map(|log| ConsensusGroupId(log.group))), groups);
     }
 
-    let (io, tuning) = (site.host(1).io(), tuning());
-    let stranded = site.ok(Stranded::find(&io, Path::new(DATA_DIR), &tuning));
+    let (io, tuning) = (cluster.host(1).io(), tuning());
+    let stranded = cluster.ok(Stranded::find(&io, Path::new(DATA_DIR), &tuning));
     assert_eq!(stranded.groups(), groups);
-    site.ok(stranded.discard());
-    site.cut_power(1);
-    assert!(site.logs(1).1.keys().all(|log| !groups.contains(&ConsensusGroupId(log.group))));
-    site.start_all();
-    site.assert_whole();
-    site.run_for(secs(60));
-    assert!(!site.back_up(1).values().any(|file| file.windows(8).any(|it| it == b"precious")));
+    cluster.ok(stranded.discard());
+    cluster.cut_power(1);
+    assert!(cluster.logs(1).1.keys().all(|log| !groups.contains(&ConsensusGroupId(log.group))));
+    cluster.start_all();
+    cluster.assert_whole();
+    cluster.run_for(secs(60));
+    assert!(!cluster.back_up(1).values().any(|file| file.windows(8).any(|it| it == b"precious")));
 }
 
 #[test]
 fn a_survivor_that_went_back_to_the_old_release_is_not_locked_out() {
-    let mut site = Site::running(4, &[1, 1, 1]);
-    site.fill(1);
-    site.stop(1);
-    site.config_mut(1).tuning.formats.newest += 1;
-    site.start_all();
-    site.run_for(secs(1));
-    site.stop(1);
-    site.config_mut(1).tuning.formats = Formats::CURRENT;
-    site.rebuild(&[1]);
-    site.fill(1);
-    site.assert_whole();
+    let mut cluster = OfflineCluster::running(4, &[1, 1, 1]);
+    cluster.fill(1);
+    cluster.stop(1);
+    cluster.config_mut(1).tuning.formats.newest += 1;
+    cluster.start_all();
+    cluster.run_for(secs(1));
+    cluster.stop(1);
+    cluster.config_mut(1).tuning.formats = Formats::CURRENT;
+    cluster.rebuild(&[1]);
+    cluster.fill(1);
+    cluster.assert_whole();
 }
 
 #[test]
 fn a_later_rebuild_from_the_same_state_gives_higher_ids_and_prevails() {
-    let site = Site::running(5, &[1, 1, 1]);
-    site.fill(1);
-    site.consume();
-    site.run_for(millis(300));
-    site.rebuild(&[1]);
-    let given = site.take_ids("first", 1);
+    let cluster = OfflineCluster::running(5, &[1, 1, 1]);
+    cluster.fill(1);
+    cluster.consume();
+    cluster.run_for(millis(300));
+    cluster.rebuild(&[1]);
+    let given = cluster.take_ids("first", 1);
 
-    site.host(2).jump_clock(60_000);
-    site.rebuild(&[2]);
-    for (kind, id) in site.take_ids("second", 2) {
+    cluster.host(2).jump_clock(60_000);
+    cluster.rebuild(&[2]);
+    for (kind, id) in cluster.take_ids("second", 2) {
         assert!(id > given[kind], "the {kind} {id} is not above {}", given[kind]);
     }
-    site.start(1);
-    assert!(site.failure(1).contains("has been rebuilt without"));
-    site.assert_whole();
+    cluster.start(1);
+    assert!(cluster.failure(1).contains("has been rebuilt without"));
+    cluster.assert_whole();
 }
 
 #[test]
 fn no_rebuild_gives_an_offset_out_again() {
-    for mut site in [Site::running(6, &[1, 1, 1]), Site::of_format_1(7, &[1, 1, 1])] {
-        site.create("single", 3, 1);
-        let emptied = (0..3).find(|partition| site.placement("single", *partition).replicas == [NodeId(3)]).unwrap();
-        let produce = |site: &Site| [site.produce(TOPIC, 0, &["next"]), site.produce("single", emptied, &["next"])];
-        site.run_for(millis(300));
-        site.stop(1);
-        let mut given = produce(&site);
-        site.nodes().for_each(|node| site.config_mut(node).tuning = tuning());
+    for mut cluster in [OfflineCluster::running(6, &[1, 1, 1]), OfflineCluster::of_format_1(7, &[1, 1, 1])] {
+        cluster.create("single", 3, 1);
+        let emptied = (0..3).find(|partition| cluster.placement("single", *partition).replicas == [NodeId(3)]).unwrap();
+        let produce = |cluster: &OfflineCluster| {
+            [cluster.produce(TOPIC, 0, &["next"]), cluster.produce("single", emptied, &["next"])]
+        };
+        cluster.run_for(millis(300));
+        cluster.stop(1);
+        let mut given = produce(&cluster);
+        cluster.nodes().for_each(|node| cluster.config_mut(node).tuning = tuning());
 
         // The second rebuild starts from a survivor that knows nothing of the first.
         for survivor in [1, 2] {
-            site.host(survivor).jump_clock(60_000 * i64::from(survivor));
-            site.rebuild(&[survivor]);
-            let offsets = produce(&site);
+            cluster.host(survivor).jump_clock(60_000 * i64::from(survivor));
+            cluster.rebuild(&[survivor]);
+            let offsets = produce(&cluster);
             assert!(offsets[0] > given[0] && offsets[1] > given[1], "{offsets:?} after {given:?}");
             given = offsets;
         }
 
         // The third follows the second at once, and loses what that has taken since.
-        site.wipe(3);
-        site.config_mut(3).formation = Formation::Join(site.config(2).peer_listen.to_string());
-        site.start(3);
-        site.await_in_sync(2);
-        site.run_for(secs(1));
-        let last = site.produce(TOPIC, 0, &["next"]);
-        site.wipe(1);
-        site.config_mut(1).formation = site.config(3).formation.clone();
-        site.start(1);
-        site.await_in_sync(3);
-        site.run_for(secs(1));
-        site.stop(3);
-        assert_eq!(site.produce(TOPIC, 0, &["lost"]), last + 1);
-        site.rebuild(&[3]);
-        assert!(site.produce(TOPIC, 0, &["next"]) > last + 1);
+        cluster.wipe(3);
+        cluster.config_mut(3).formation = Formation::Join(cluster.config(2).peer_listen.to_string());
+        cluster.start(3);
+        cluster.await_in_sync(2);
+        cluster.run_for(secs(1));
+        let last = cluster.produce(TOPIC, 0, &["next"]);
+        cluster.wipe(1);
+        cluster.config_mut(1).formation = cluster.config(3).formation.clone();
+        cluster.start(1);
+        cluster.await_in_sync(3);
+        cluster.run_for(secs(1));
+        cluster.stop(3);
+        assert_eq!(cluster.produce(TOPIC, 0, &["lost"]), last + 1);
+        cluster.rebuild(&[3]);
+        assert!(cluster.produce(TOPIC, 0, &["next"]) > last + 1);
     }
 }
 
 #[test]
 fn a_reader_that_was_ahead_of_the_survivor_is_told_of_the_gap() {
-    let site = Site::running(8, &[1, 1, 1]);
-    site.fill(1);
-    site.run_for(millis(300));
-    site.stop(1);
-    site.fill(2);
-    site.rebuild(&[1]);
-    (0..5).for_each(|_| _ = site.produce(TOPIC, 0, &["new"]));
+    let cluster = OfflineCluster::running(8, &[1, 1, 1]);
+    cluster.fill(1);
+    cluster.run_for(millis(300));
+    cluster.stop(1);
+    cluster.fill(2);
+    cluster.rebuild(&[1]);
+    (0..5).for_each(|_| _ = cluster.produce(TOPIC, 0, &["new"]));
 
     let options = ReaderOptions::default().partitions([0]).from(Position::Offset(3)).reset(ResetPolicy::Fail);
-    let mut reader = site.ok(site.client().reader(TOPIC, options));
-    let error = site.run(reader.recv()).unwrap_err().to_string();
+    let mut reader = cluster.ok(cluster.client().reader(TOPIC, options));
+    let error = cluster.run(reader.recv()).unwrap_err().to_string();
     assert!(error.contains("lost"), "{error}");
 }

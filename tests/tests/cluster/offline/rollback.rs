@@ -7,14 +7,14 @@ use corelog_protocol::NodeId;
 use corelog_tests::DATA_DIR;
 
 use super::disks::Files;
-use super::site::*;
+use super::fixture::*;
 
-impl Site {
+impl OfflineCluster {
     fn settled(seed: u64, shards: &[u16]) -> Self {
-        let site = Self::running(seed, shards);
-        site.fill(1);
-        site.run_for(secs(3));
-        site
+        let cluster = Self::running(seed, shards);
+        cluster.fill(1);
+        cluster.run_for(secs(3));
+        cluster
     }
 
     fn roll_back(&self, node: u32, copy: &Files) {
@@ -39,237 +39,237 @@ impl Site {
 
 #[test]
 fn a_stopped_copy_that_is_restored_alone_is_refused_until_it_is_emptied() {
-    let site = Site::settled(1, &[2, 1, 3]);
-    site.stop(2);
-    let copy = site.back_up(2);
-    site.start_all();
-    site.fill(2);
-    site.roll_back(2, &copy);
-    site.start(2);
-    site.assert_refused(2);
+    let cluster = OfflineCluster::settled(1, &[2, 1, 3]);
+    cluster.stop(2);
+    let copy = cluster.back_up(2);
+    cluster.start_all();
+    cluster.fill(2);
+    cluster.roll_back(2, &copy);
+    cluster.start(2);
+    cluster.assert_refused(2);
 
-    assert!(site.run(inspect_identity(&site.host(2).io(), Path::new(DATA_DIR))).is_err());
-    site.isolate(2);
-    site.start(2);
-    site.assert_refused(2);
-    site.sim().heal();
-    site.wipe(2);
-    site.start_all();
-    site.await_in_sync(3);
-    site.assert_whole();
+    assert!(cluster.run(inspect_identity(&cluster.host(2).io(), Path::new(DATA_DIR))).is_err());
+    cluster.isolate(2);
+    cluster.start(2);
+    cluster.assert_refused(2);
+    cluster.sim().heal();
+    cluster.wipe(2);
+    cluster.start_all();
+    cluster.await_in_sync(3);
+    cluster.assert_whole();
 }
 
 #[test]
 fn a_live_snapshot_is_refused_by_peers_that_are_up_or_have_restarted() {
     for (seed, peers_restart) in [(2, false), (3, true)] {
-        let site = Site::settled(seed, &[2, 3, 1]);
-        let copy = site.back_up(2);
-        site.fill(2);
+        let cluster = OfflineCluster::settled(seed, &[2, 3, 1]);
+        let copy = cluster.back_up(2);
+        cluster.fill(2);
         if peers_restart {
-            site.run_for(millis(1500));
-            [1, 3].into_iter().for_each(|node| site.cut_power(node));
-            [1, 3].into_iter().for_each(|node| site.start(node));
+            cluster.run_for(millis(1500));
+            [1, 3].into_iter().for_each(|node| cluster.cut_power(node));
+            [1, 3].into_iter().for_each(|node| cluster.start(node));
         }
-        site.roll_back(2, &copy);
-        site.start(2);
-        site.assert_refused(2);
-        site.fill(1);
-        site.assert_whole();
+        cluster.roll_back(2, &copy);
+        cluster.start(2);
+        cluster.assert_refused(2);
+        cluster.fill(1);
+        cluster.assert_whole();
     }
 }
 
 #[test]
 fn one_shard_from_an_older_copy_is_refused() {
     for (seed, shards) in [(4, &[2, 2, 2][..]), (5, &[2])] {
-        let site = Site::settled(seed, shards);
-        let copy = site.back_up(1);
-        site.fill(2);
+        let cluster = OfflineCluster::settled(seed, shards);
+        let copy = cluster.back_up(1);
+        cluster.fill(2);
         // A node without peers has only its own note of how far each shard had got.
         if shards.len() == 1 {
-            site.stop(1);
+            cluster.stop(1);
         }
-        site.roll_back_shard(1, 1, &copy);
-        site.start(1);
-        site.assert_refused(1);
+        cluster.roll_back_shard(1, 1, &copy);
+        cluster.start(1);
+        cluster.assert_refused(1);
     }
 }
 
 #[test]
 fn records_that_a_rolled_back_node_has_acknowledged_outlive_its_return() {
-    let site = Site::settled(6, &[1, 1, 1]);
-    site.stop(3);
-    let copy = site.back_up(2);
-    site.fill(2);
-    site.roll_back(2, &copy);
+    let cluster = OfflineCluster::settled(6, &[1, 1, 1]);
+    cluster.stop(3);
+    let copy = cluster.back_up(2);
+    cluster.fill(2);
+    cluster.roll_back(2, &copy);
     // Node 1 alone has the records, and the two others would be a majority.
-    site.separate(site.host(1), site.host(3));
-    [2, 3].into_iter().for_each(|node| site.start(node));
-    site.assert_refused(2);
-    site.run_for(secs(3));
-    site.sim().heal();
-    site.fill(1);
-    site.assert_whole();
+    cluster.separate(cluster.host(1), cluster.host(3));
+    [2, 3].into_iter().for_each(|node| cluster.start(node));
+    cluster.assert_refused(2);
+    cluster.run_for(secs(3));
+    cluster.sim().heal();
+    cluster.fill(1);
+    cluster.assert_whole();
 }
 
 #[test]
 fn a_node_that_was_down_learns_from_the_others_how_far_a_directory_had_got() {
-    let site = Site::settled(7, &[2, 2, 2]);
-    site.stop(3);
-    let copy = site.back_up(2);
-    site.fill(2);
-    site.roll_back(2, &copy);
-    site.start(3);
-    site.run_for(secs(2));
-    [1, 3].into_iter().for_each(|node| site.kill(node));
-    [2, 3].into_iter().for_each(|node| site.start(node));
-    site.assert_refused(2);
+    let cluster = OfflineCluster::settled(7, &[2, 2, 2]);
+    cluster.stop(3);
+    let copy = cluster.back_up(2);
+    cluster.fill(2);
+    cluster.roll_back(2, &copy);
+    cluster.start(3);
+    cluster.run_for(secs(2));
+    [1, 3].into_iter().for_each(|node| cluster.kill(node));
+    [2, 3].into_iter().for_each(|node| cluster.start(node));
+    cluster.assert_refused(2);
 }
 
 #[test]
 fn a_peer_that_comes_back_later_notices_however_far_the_copy_has_gone_on() {
-    let site = Site::settled(8, &[1, 1, 1]);
-    site.stop(3);
-    let copy = site.back_up(2);
-    site.fill(1);
-    site.run_for(millis(200));
-    site.stop(1);
-    site.roll_back(2, &copy);
-    site.written.set(1);
-    site.start(3);
+    let cluster = OfflineCluster::settled(8, &[1, 1, 1]);
+    cluster.stop(3);
+    let copy = cluster.back_up(2);
+    cluster.fill(1);
+    cluster.run_for(millis(200));
+    cluster.stop(1);
+    cluster.roll_back(2, &copy);
+    cluster.written.set(1);
+    cluster.start(3);
     for _ in 0..6 {
-        site.restart(2);
-        site.wait_until_ready();
-        site.fill(3);
+        cluster.restart(2);
+        cluster.wait_until_ready();
+        cluster.fill(3);
     }
-    site.start(1);
-    site.assert_refused(2);
+    cluster.start(1);
+    cluster.assert_refused(2);
 }
 
 #[test]
 fn a_copy_that_starts_beside_its_original_stops_and_the_original_goes_on() {
-    let mut site = Site::settled(9, &[2, 2, 2]);
-    let copy = site.back_up(3);
-    site.fill(2);
-    site.run_for(millis(300));
-    let twin = site.add_node(2, 1);
-    site.config_mut(twin).node = NodeId(3);
-    site.restore(twin, &copy);
-    site.start(twin);
-    site.assert_refused(twin);
-    site.run_for(secs(3));
-    site.kill(1);
-    site.fill(1);
-    site.assert_whole();
+    let mut cluster = OfflineCluster::settled(9, &[2, 2, 2]);
+    let copy = cluster.back_up(3);
+    cluster.fill(2);
+    cluster.run_for(millis(300));
+    let twin = cluster.add_node(2, 1);
+    cluster.config_mut(twin).node = NodeId(3);
+    cluster.restore(twin, &copy);
+    cluster.start(twin);
+    cluster.assert_refused(twin);
+    cluster.run_for(secs(3));
+    cluster.kill(1);
+    cluster.fill(1);
+    cluster.assert_whole();
 }
 
 #[test]
 fn two_copies_that_run_in_turn_do_not_both_count() {
-    let site = Site::settled(10, &[1, 1, 1]);
-    site.stop(3);
-    let copy = site.back_up(3);
+    let cluster = OfflineCluster::settled(10, &[1, 1, 1]);
+    cluster.stop(3);
+    let copy = cluster.back_up(3);
     // Nothing is produced. It is enough that the first of them may have voted.
-    site.start_all();
-    site.run_for(secs(1));
-    site.roll_back(3, &copy);
-    site.start(3);
-    site.assert_refused(3);
+    cluster.start_all();
+    cluster.run_for(secs(1));
+    cluster.roll_back(3, &copy);
+    cluster.start(3);
+    cluster.assert_refused(3);
 }
 
 #[test]
 fn resharding_does_not_hide_a_rollback() {
-    let site = Site::settled(11, &[2, 2, 2]);
-    site.restart(2);
-    site.run_for(secs(3));
-    site.stop(2);
-    let copy = site.back_up(2);
-    site.start_all();
-    site.fill(2);
-    site.roll_back(2, &copy);
-    site.reshard(2, 3).unwrap();
-    site.start(2);
-    site.assert_refused(2);
-    assert!(site.reshard(2, 1).unwrap_err().to_string().contains("rolled back"));
+    let cluster = OfflineCluster::settled(11, &[2, 2, 2]);
+    cluster.restart(2);
+    cluster.run_for(secs(3));
+    cluster.stop(2);
+    let copy = cluster.back_up(2);
+    cluster.start_all();
+    cluster.fill(2);
+    cluster.roll_back(2, &copy);
+    cluster.reshard(2, 3).unwrap();
+    cluster.start(2);
+    cluster.assert_refused(2);
+    assert!(cluster.reshard(2, 1).unwrap_err().to_string().contains("rolled back"));
 }
 
 #[test]
 fn a_rebuild_takes_a_refused_directory_and_counts_its_partitions_as_at_risk() {
-    let site = Site::settled(12, &[2]);
-    let copy = site.back_up(1);
-    site.fill(2);
-    site.stop(1);
-    site.roll_back_shard(1, 1, &copy);
-    site.start(1);
-    site.assert_refused(1);
-    let losses = site.rebuild(&[1]).remove(0).losses;
+    let cluster = OfflineCluster::settled(12, &[2]);
+    let copy = cluster.back_up(1);
+    cluster.fill(2);
+    cluster.stop(1);
+    cluster.roll_back_shard(1, 1, &copy);
+    cluster.start(1);
+    cluster.assert_refused(1);
+    let losses = cluster.rebuild(&[1]).remove(0).losses;
     assert_eq!(losses.intact, 0, "{losses:?}");
-    (0..PARTITIONS).for_each(|partition| assert!(site.produce(TOPIC, partition, &["next"]) > 3));
-    site.restart(1);
-    site.wait_until_ready();
+    (0..PARTITIONS).for_each(|partition| assert!(cluster.produce(TOPIC, partition, &["next"]) > 3));
+    cluster.restart(1);
+    cluster.wait_until_ready();
 }
 
 #[test]
 fn a_rebuild_leaves_a_gap_if_one_survivor_remembers_more_of_another() {
-    let site = Site::settled(17, &[1, 1, 1]);
-    site.stop(2);
-    let copy = site.back_up(2);
-    site.start_all();
-    site.run_for(secs(1));
-    site.stop(1);
-    site.fill(1);
-    site.roll_back(2, &copy);
-    site.rebuild(&[1, 2]);
-    assert!(site.produce(TOPIC, 0, &["next"]) > 1);
+    let cluster = OfflineCluster::settled(17, &[1, 1, 1]);
+    cluster.stop(2);
+    let copy = cluster.back_up(2);
+    cluster.start_all();
+    cluster.run_for(secs(1));
+    cluster.stop(1);
+    cluster.fill(1);
+    cluster.roll_back(2, &copy);
+    cluster.rebuild(&[1, 2]);
+    assert!(cluster.produce(TOPIC, 0, &["next"]) > 1);
 }
 
 #[test]
 fn a_rebuild_leaves_no_gap_where_a_majority_survives_whole() {
-    let site = Site::settled(18, &[1, 1, 1]);
-    site.rebuild(&[1, 2]);
-    assert_eq!(site.produce(TOPIC, 0, &["next"]), 1);
+    let cluster = OfflineCluster::settled(18, &[1, 1, 1]);
+    cluster.rebuild(&[1, 2]);
+    assert_eq!(cluster.produce(TOPIC, 0, &["next"]), 1);
 }
 
 #[test]
 fn crashes_and_power_cuts_raise_no_alarm() {
-    let site = Site::running(13, &[2, 1, 3]);
-    let load = Load::start(&site);
+    let cluster = OfflineCluster::running(13, &[2, 1, 3]);
+    let load = Load::start(&cluster);
     for round in 0..24u32 {
         // From the middle of a start to well after it.
-        site.run_for(millis(u64::from(round * round) + 1));
-        let victims = || site.nodes().filter(|node| round % 4 == 0 || round % 4 == *node);
-        victims().for_each(|node| if round % 3 == 0 { site.kill(node) } else { site.cut_power(node) });
-        victims().for_each(|node| site.start(node));
+        cluster.run_for(millis(u64::from(round * round) + 1));
+        let victims = || cluster.nodes().filter(|node| round % 4 == 0 || round % 4 == *node);
+        victims().for_each(|node| if round % 3 == 0 { cluster.kill(node) } else { cluster.cut_power(node) });
+        victims().for_each(|node| cluster.start(node));
     }
-    load.finish(&site);
-    site.run_for(secs(2));
-    assert!(site.nodes().all(|node| site.is_running(node)));
+    load.finish(&cluster);
+    cluster.run_for(secs(2));
+    assert!(cluster.nodes().all(|node| cluster.is_running(node)));
 }
 
 #[test]
 fn a_last_block_that_is_lost_whole_raises_no_alarm() {
     // First before the idle mark is written, and then after it.
     for (seed, pause) in [(14, 20), (15, 1500)] {
-        let site = Site::settled(seed, &[1, 1, 1]);
-        site.fill(1);
-        site.run_for(millis(pause));
-        site.kill(2);
+        let cluster = OfflineCluster::settled(seed, &[1, 1, 1]);
+        cluster.fill(1);
+        cluster.run_for(millis(pause));
+        cluster.kill(2);
         let is_log = |path: &Path| path.extension().is_some_and(|kind| kind == "log");
         let written = |bytes: &[u8]| bytes.iter().rposition(|byte| *byte != 0).map_or(0, |at| at / 4096 + 1);
-        let files = site.back_up(2);
+        let files = cluster.back_up(2);
         let (path, bytes) = files.iter().rfind(|(path, bytes)| is_log(path) && written(bytes) > 2).unwrap();
-        site.host(2).overwrite_file(path, (written(bytes) as u64 - 2) * 4096, &[0; 8192]).unwrap();
-        site.start_all();
-        site.fill(1);
-        site.await_in_sync(3);
-        assert!(site.is_running(2));
+        cluster.host(2).overwrite_file(path, (written(bytes) as u64 - 2) * 4096, &[0; 8192]).unwrap();
+        cluster.start_all();
+        cluster.fill(1);
+        cluster.await_in_sync(3);
+        assert!(cluster.is_running(2));
     }
 }
 
 #[test]
 fn remembering_costs_an_idle_or_read_cluster_no_write() {
-    let site = Site::settled(16, &[2, 1, 3]);
-    site.run_for(secs(30));
-    let before = site.sim().stats().disk_writes;
-    site.assert_whole();
-    site.run_for(secs(30));
-    assert_eq!(site.sim().stats().disk_writes, before);
+    let cluster = OfflineCluster::settled(16, &[2, 1, 3]);
+    cluster.run_for(secs(30));
+    let before = cluster.sim().stats().disk_writes;
+    cluster.assert_whole();
+    cluster.run_for(secs(30));
+    assert_eq!(cluster.sim().stats().disk_writes, before);
 }

@@ -10,19 +10,19 @@ use std::ops::Range;
 
 use corelog_client::{ProducerOptions, Record, TopicOptions};
 
-use crate::scenarios::stage::*;
+use crate::scenarios::fixture::*;
 
-fn stage_with(seed: u64, options: TopicOptions) -> Stage {
-    let stage = Stage::empty(seed, |_| ());
-    stage.ok(stage.admin.create_topic(TOPIC, options));
-    stage
+fn stage_with(seed: u64, options: TopicOptions) -> ScenarioCluster {
+    let cluster = ScenarioCluster::empty(seed, |_| ());
+    cluster.ok(cluster.admin.create_topic(TOPIC, options));
+    cluster
 }
 
 /// The offsets that the first partition holds.
 #[track_caller]
-fn held(stage: &Stage) -> Range<u64> {
+fn held(cluster: &ScenarioCluster) -> Range<u64> {
     loop {
-        let partition = stage.ok(stage.admin.describe_topic(TOPIC)).partitions.swap_remove(0);
+        let partition = cluster.ok(cluster.admin.describe_topic(TOPIC)).partitions.swap_remove(0);
         if let (Some(start), Some(end)) = (partition.start_offset, partition.end_offset) {
             return start..end;
         }
@@ -31,9 +31,9 @@ fn held(stage: &Stage) -> Range<u64> {
 
 /// Stores each record in the first partition, as a batch of its own.
 #[track_caller]
-fn store(stage: &Stage, records: impl IntoIterator<Item = Record>) {
-    let producer = stage.ok(stage.admin.producer(TOPIC, ProducerOptions::default()));
+fn store(cluster: &ScenarioCluster, records: impl IntoIterator<Item = Record>) {
+    let producer = cluster.ok(cluster.admin.producer(TOPIC, ProducerOptions::default()));
     for record in records {
-        stage.ok(async { producer.send_batch(Some(0), [record]).await?.await });
+        cluster.ok(async { producer.send_batch(Some(0), [record]).await?.await });
     }
 }

@@ -15,7 +15,7 @@ const LARGE: usize = 32 << 10;
 const SMALL: usize = 2 << 10;
 
 /// Three nodes on small disks, which read everything from there.
-struct Site {
+struct SmallCluster {
     world: World,
     client: Client,
     orders: Producer,
@@ -32,7 +32,7 @@ fn count(branch: &str) -> u64 {
     branches().get(branch).copied().unwrap_or(0)
 }
 
-impl Site {
+impl SmallCluster {
     fn new(seed: u64, orders: TopicOptions) -> Self {
         let mut tuning = World::tuning();
         let store = &mut tuning.store;
@@ -119,75 +119,75 @@ impl Site {
 fn small_disks_take_many_times_their_capacity_under_a_size_or_an_age() {
     let limits = [TopicOptions::default().retention_size(1 << 20), TopicOptions::default().retention(millis(500))];
     for (seed, options) in (1..).zip(limits) {
-        let mut site = Site::new(seed, options);
+        let mut cluster = SmallCluster::new(seed, options);
         for _ in 0..4 * DISK / (2 * LARGE as u64) {
-            site.interleave(1).unwrap();
-            site.world.run_for(millis(30));
+            cluster.interleave(1).unwrap();
+            cluster.world.run_for(millis(30));
         }
         assert!(count("rewrite") > 0 && count("file recycled") > 0, "{:?}", branches());
-        site.assert_ledger_is_whole_on_every_node();
+        cluster.assert_ledger_is_whole_on_every_node();
     }
 }
 
 #[test]
 fn a_full_cluster_takes_records_again_after_a_purge() {
-    let mut site = Site::new(3, TopicOptions::default());
-    site.fill_up();
+    let mut cluster = SmallCluster::new(3, TopicOptions::default());
+    cluster.fill_up();
 
-    site.purge();
-    site.world.run_for(secs(3));
+    cluster.purge();
+    cluster.world.run_for(secs(3));
 
-    site.interleave(40).unwrap();
-    site.assert_ledger_is_whole_on_every_node();
+    cluster.interleave(40).unwrap();
+    cluster.assert_ledger_is_whole_on_every_node();
 }
 
 #[test]
 fn a_full_cluster_takes_records_again_after_a_topic_is_deleted() {
-    let mut site = Site::new(4, TopicOptions::default());
-    site.fill_up();
+    let mut cluster = SmallCluster::new(4, TopicOptions::default());
+    cluster.fill_up();
 
-    site.world.run(site.client.delete_topic(TOPIC)).unwrap();
-    site.world.run_for(secs(3));
+    cluster.world.run(cluster.client.delete_topic(TOPIC)).unwrap();
+    cluster.world.run_for(secs(3));
 
-    site.world.create_topic(TOPIC, 1);
-    site.orders = site.world.run(site.client.producer(TOPIC, ProducerOptions::default())).unwrap();
-    site.interleave(40).unwrap();
-    site.assert_ledger_is_whole_on_every_node();
+    cluster.world.create_topic(TOPIC, 1);
+    cluster.orders = cluster.world.run(cluster.client.producer(TOPIC, ProducerOptions::default())).unwrap();
+    cluster.interleave(40).unwrap();
+    cluster.assert_ledger_is_whole_on_every_node();
 }
 
 #[test]
 fn a_power_cut_of_all_nodes_during_rewriting_loses_nothing() {
     for step in 0..12 {
-        let mut site = Site::new(step, TopicOptions::default());
-        site.interleave(16).unwrap();
+        let mut cluster = SmallCluster::new(step, TopicOptions::default());
+        cluster.interleave(16).unwrap();
         let before = count("rewrite");
-        site.purge();
-        site.world.run_until(|| count("rewrite") > before);
-        site.world.run_for(Duration::from_micros(250 * step * step));
+        cluster.purge();
+        cluster.world.run_until(|| count("rewrite") > before);
+        cluster.world.run_for(Duration::from_micros(250 * step * step));
 
-        site.world.nodes().for_each(|node| site.world.cut_power(node));
-        site.world.nodes().for_each(|node| site.world.start(node));
+        cluster.world.nodes().for_each(|node| cluster.world.cut_power(node));
+        cluster.world.nodes().for_each(|node| cluster.world.start(node));
 
-        site.world.wait_until_ready();
-        site.assert_ledger_is_whole_on_every_node();
-        assert_eq!(site.world.produce(TOPIC, 0, &["paid"]), 32);
-        assert_eq!(site.world.values(TOPIC, 0), ["paid"]);
+        cluster.world.wait_until_ready();
+        cluster.assert_ledger_is_whole_on_every_node();
+        assert_eq!(cluster.world.produce(TOPIC, 0, &["paid"]), 32);
+        assert_eq!(cluster.world.values(TOPIC, 0), ["paid"]);
     }
 }
 
 #[test]
 fn a_consumer_of_old_records_gets_them_all_while_they_are_rewritten() {
-    let mut site = Site::new(5, TopicOptions::default());
-    site.interleave(50).unwrap();
-    let (world, mut reads_beside_a_rewrite, mut reads_beside_a_removal) = (&site.world, 0, 0);
+    let mut cluster = SmallCluster::new(5, TopicOptions::default());
+    cluster.interleave(50).unwrap();
+    let (world, mut reads_beside_a_rewrite, mut reads_beside_a_removal) = (&cluster.world, 0, 0);
 
-    site.purge();
+    cluster.purge();
     let end = world.sim().now() + secs(1);
     while world.sim().now() < end {
         let before = (count("rewrite"), count("file removed"));
         let options = ReaderOptions::default().prefetch_bytes(4 * SMALL).until_end(true);
-        let mut reader = world.run(site.client.reader(KEPT, options)).unwrap();
-        site.assert_ledger_is(&Vec::from_iter(std::iter::from_fn(|| world.run(reader.recv()).unwrap())));
+        let mut reader = world.run(cluster.client.reader(KEPT, options)).unwrap();
+        cluster.assert_ledger_is(&Vec::from_iter(std::iter::from_fn(|| world.run(reader.recv()).unwrap())));
         reads_beside_a_rewrite += u32::from(count("rewrite") > before.0);
         reads_beside_a_removal += u32::from(count("file removed") > before.1);
     }
@@ -197,21 +197,21 @@ fn a_consumer_of_old_records_gets_them_all_while_they_are_rewritten() {
 
 #[test]
 fn purged_bytes_leave_the_files_of_every_node_in_time() {
-    let mut site = Site::new(6, TopicOptions::default());
+    let mut cluster = SmallCluster::new(6, TopicOptions::default());
     // Files that are mostly dead, files that are mostly live, and the one that is being written.
-    site.interleave(8).unwrap();
-    site.world.create_topic("archive", 1);
+    cluster.interleave(8).unwrap();
+    cluster.world.create_topic("archive", 1);
     for number in 0..16 {
-        site.world.produce("archive", 0, &[&value("archive", number, 2 * LARGE)]);
-        site.send(&site.orders, value(TOPIC, number, SMALL)).unwrap();
+        cluster.world.produce("archive", 0, &[&value("archive", number, 2 * LARGE)]);
+        cluster.send(&cluster.orders, value(TOPIC, number, SMALL)).unwrap();
     }
-    site.world.run_for(secs(1));
-    assert_eq!(site.holders(TOPIC), [1, 2, 3]);
+    cluster.world.run_for(secs(1));
+    assert_eq!(cluster.holders(TOPIC), [1, 2, 3]);
 
-    site.purge();
-    site.world.run_for(site.world.config(1).tuning.store.erase_within);
+    cluster.purge();
+    cluster.world.run_for(cluster.world.config(1).tuning.store.erase_within);
 
-    assert_eq!((site.holders(TOPIC), site.holders(KEPT)), (vec![], vec![1, 2, 3]));
-    assert_eq!(site.world.values("archive", 0), Vec::from_iter((0..16).map(|it| value("archive", it, 2 * LARGE))));
-    site.assert_ledger_is_whole_on_every_node();
+    assert_eq!((cluster.holders(TOPIC), cluster.holders(KEPT)), (vec![], vec![1, 2, 3]));
+    assert_eq!(cluster.world.values("archive", 0), Vec::from_iter((0..16).map(|it| value("archive", it, 2 * LARGE))));
+    cluster.assert_ledger_is_whole_on_every_node();
 }

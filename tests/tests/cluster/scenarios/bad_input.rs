@@ -7,8 +7,8 @@ use corelog_protocol::messages::*;
 use corelog_protocol::*;
 use corelog_tests::{Wire, batch};
 
+use super::fixture::*;
 use super::member::{FROM_START, fetch_request, join_request};
-use super::stage::*;
 use super::traffic::{TICK, Traffic};
 use super::worker::{Worker, assert_each_once, settle};
 
@@ -17,48 +17,48 @@ const CONNECTIONS: usize = 24;
 const LENGTH: std::ops::Range<usize> = 4..8;
 
 /// The shard that a producer and a consumer of `orders` are using.
-struct Scene<'a> {
-    stage: &'a Stage,
+struct ShardUnderTest<'a> {
+    cluster: &'a ScenarioCluster,
     node: u32,
     shard: u16,
     group: ConsensusGroupId,
 }
 
-impl Scene<'_> {
+impl ShardUnderTest<'_> {
     fn wire(&self) -> Wire {
-        self.stage.wire(self.node, self.shard)
+        self.cluster.wire(self.node, self.shard)
     }
 
     fn ungreeted(&self) -> Wire {
-        self.stage.ok(Wire::open(&self.stage.io(), &self.stage.address(self.node)))
+        self.cluster.ok(Wire::open(&self.cluster.io(), &self.cluster.address(self.node)))
     }
 
     #[track_caller]
     fn assert_dismissed(&self, mut wire: Wire, bytes: &[u8], code: ErrorCode, words: &str) {
         if !bytes.is_empty() {
-            self.stage.ok(wire.send_bytes(bytes.to_vec()));
+            self.cluster.ok(wire.send_bytes(bytes.to_vec()));
         }
-        assert_refused(self.stage.ok(wire.receive()).result, code, words);
-        assert!(self.stage.run(wire.receive()).is_err(), "the connection ends");
+        assert_refused(self.cluster.ok(wire.receive()).result, code, words);
+        assert!(self.cluster.run(wire.receive()).is_err(), "the connection ends");
     }
 }
 
 /// Runs `misbehave`, while a bystander gets every record once and on time.
-fn beside_a_bystander(seed: u64, misbehave: impl FnOnce(&Scene)) {
-    let stage = Stage::tuned(seed, 1, |tuning| {
+fn beside_a_bystander(seed: u64, misbehave: impl FnOnce(&ShardUnderTest)) {
+    let cluster = ScenarioCluster::tuned(seed, 1, |tuning| {
         (tuning.handshake_timeout, tuning.stall_timeout, tuning.connections) = (secs(1), secs(2), CONNECTIONS);
     });
-    let ((node, shard), group) = (stage.home(0), stage.placement(TOPIC, 0).group);
-    let bystander = Worker::start(&stage);
-    settle(&stage, [&bystander]);
-    let traffic = Traffic::start(&stage);
-    stage.run_for(millis(100));
-    misbehave(&Scene { stage: &stage, node, shard, group });
-    stage.run_for(millis(100));
-    traffic.stop(&stage);
-    assert_each_once(&stage, TOPIC, 0, [&bystander]);
+    let ((node, shard), group) = (cluster.home(0), cluster.placement(TOPIC, 0).group);
+    let bystander = Worker::start(&cluster);
+    settle(&cluster, [&bystander]);
+    let traffic = Traffic::start(&cluster);
+    cluster.run_for(millis(100));
+    misbehave(&ShardUnderTest { cluster: &cluster, node, shard, group });
+    cluster.run_for(millis(100));
+    traffic.stop(&cluster);
+    assert_each_once(&cluster, TOPIC, 0, [&bystander]);
     assert!(bystander.longest_gap(0) < 2 * TICK, "the bystander waited {:?}", bystander.longest_gap(0));
-    assert!(stage.values(TOPIC, 0).iter().all(|value| value == "tick"));
+    assert!(cluster.values(TOPIC, 0).iter().all(|value| value == "tick"));
 }
 
 fn frame(operation: Operation, body: impl frame::Body) -> Vec<u8> {
@@ -78,10 +78,10 @@ fn frame_that_claims(length: usize) -> Vec<u8> {
 fn a_malformed_header_ends_the_connection_and_a_malformed_body_does_not() {
     beside_a_bystander(1, |scene| {
         scene.assert_dismissed(scene.wire(), &frame_that_claims(HEADER_BYTES - 1), ErrorCode::Malformed, "shorter");
-        let (stage, mut wire) = (scene.stage, scene.wire());
-        stage.ok(wire.send_bytes(frame(Operation::CreateTopic, Done {})));
-        assert_refused(stage.ok(wire.answer_to(77)).result, ErrorCode::Malformed, "does not parse");
-        stage.ok(wire.call(DescribeShard {}));
+        let (cluster, mut wire) = (scene.cluster, scene.wire());
+        cluster.ok(wire.send_bytes(frame(Operation::CreateTopic, Done {})));
+        assert_refused(cluster.ok(wire.answer_to(77)).result, ErrorCode::Malformed, "does not parse");
+        cluster.ok(wire.call(DescribeShard {}));
     });
 }
 
@@ -97,9 +97,9 @@ fn an_oversized_frame_is_refused_by_its_header() {
 #[test]
 fn half_a_frame_is_given_up_after_the_stall_timeout() {
     beside_a_bystander(3, |scene| {
-        let began = scene.stage.now();
+        let began = scene.cluster.now();
         scene.assert_dismissed(scene.wire(), &frame_that_claims(1 << 20), ErrorCode::LimitExceeded, "unfinished");
-        assert!((secs(2)..secs(5)).contains(&(scene.stage.now() - began)));
+        assert!((secs(2)..secs(5)).contains(&(scene.cluster.now() - began)));
     });
 }
 
@@ -127,7 +127,7 @@ fn a_batch_with_a_wrong_checksum_or_records_that_do_not_parse_is_refused() {
     beside_a_bystander(6, |scene| {
         let mut wire = scene.wire();
         let mut send =
-            |bad: &BytesMut| scene.stage.ask_on(&mut wire, produce(scene.group, bad.clone().freeze().into()));
+            |bad: &BytesMut| scene.cluster.ask_on(&mut wire, produce(scene.group, bad.clone().freeze().into()));
         let mut bad = batch(&["bad"], None).into_mut();
         bad[BATCH_HEADER_BYTES] = 0x7e;
         assert_refused(send(&bad), ErrorCode::InvalidBatch, "checksum");
@@ -139,7 +139,7 @@ fn a_batch_with_a_wrong_checksum_or_records_that_do_not_parse_is_refused() {
 #[test]
 fn a_bad_name_is_refused_with_the_rule() {
     beside_a_bystander(7, |scene| {
-        let (stage, mut wire) = (scene.stage, scene.wire());
+        let (cluster, mut wire) = (scene.cluster, scene.wire());
         for bad in ["", "..", "a b", "a/b", "é", &"n".repeat(limits::NAME_LENGTH + 1)] {
             let name = QualifiedName { name: bad.into(), ..name(TOPIC) };
             let stream = CreateStream { write: write(1), name: bad.into() };
@@ -152,8 +152,8 @@ fn a_bad_name_is_refused_with_the_rule() {
             };
             let join = JoinConsumerGroup { name, ..join_request(1) };
             for request in [Request::from(stream), topic.into(), join.into()] {
-                let id = stage.ok(wire.send(request));
-                assert_refused(stage.ok(wire.answer_to(id)).result, ErrorCode::InvalidName, "A-Z a-z 0-9");
+                let id = cluster.ok(wire.send(request));
+                assert_refused(cluster.ok(wire.answer_to(id)).result, ErrorCode::InvalidName, "A-Z a-z 0-9");
             }
         }
     });
@@ -162,7 +162,7 @@ fn a_bad_name_is_refused_with_the_rule() {
 #[test]
 fn a_request_beyond_a_limit_is_refused_with_the_limit() {
     beside_a_bystander(8, |scene| {
-        let (stage, mut wire, exceeded) = (scene.stage, scene.wire(), ErrorCode::LimitExceeded);
+        let (cluster, mut wire, exceeded) = (scene.cluster, scene.wire(), ErrorCode::LimitExceeded);
         let topic = CreateTopic {
             write: write(1),
             name: name("wide"),
@@ -170,29 +170,29 @@ fn a_request_beyond_a_limit_is_refused_with_the_limit() {
             replicas: None,
             retention: Default::default(),
         };
-        assert_refused(stage.run(wire.call(topic)), exceeded, "100");
+        assert_refused(cluster.run(wire.call(topic)), exceeded, "100");
         let hasty = JoinConsumerGroup { session_timeout_ms: 1, ..join_request(1) };
-        assert_refused(stage.run(wire.call(hasty)), exceeded, "1 s");
+        assert_refused(cluster.run(wire.call(hasty)), exceeded, "1 s");
         let partitions = vec![Part { group: scene.group, ask: () }; limits::PARTITIONS_PER_REQUEST + 1];
-        assert_refused(stage.run(wire.call(DescribePartitions { partitions })), exceeded, "10000");
+        assert_refused(cluster.run(wire.call(DescribePartitions { partitions })), exceeded, "10000");
         let wordy = CreateStream { write: write(2), name: "n".repeat(limits::REQUEST_CONTROL_BYTES) };
-        assert_refused(stage.run(wire.call(wordy)), exceeded, "1 MiB");
+        assert_refused(cluster.run(wire.call(wordy)), exceeded, "1 MiB");
         let huge = batch(&[&"x".repeat(limits::BATCH_BYTES)], None);
-        assert_refused(stage.ask_on(&mut wire, produce(scene.group, huge)), exceeded, "8 MiB");
+        assert_refused(cluster.ask_on(&mut wire, produce(scene.group, huge)), exceeded, "8 MiB");
     });
 }
 
 #[test]
 fn a_connection_beyond_the_limit_is_told_so_and_one_is_taken_again_when_there_is_room() {
     beside_a_bystander(9, |scene| {
-        let (stage, address) = (scene.stage, scene.stage.address(scene.node));
-        let connect = || stage.run(Wire::connect(&stage.io(), &address, Some(ShardId(scene.shard))));
+        let (cluster, address) = (scene.cluster, scene.cluster.address(scene.node));
+        let connect = || cluster.run(Wire::connect(&cluster.io(), &address, Some(ShardId(scene.shard))));
         let mut attempts: Vec<_> = (0..=CONNECTIONS).map(|_| connect()).collect();
         assert!(attempts[0].is_ok());
         let refusal = attempts.pop().unwrap().err().unwrap().to_string();
         assert!(refusal.contains(&format!("limit of {CONNECTIONS} connections")), "{refusal}");
         drop(attempts);
-        stage.run_for(millis(50));
+        cluster.run_for(millis(50));
         assert!(connect().is_ok());
     });
 }
@@ -202,24 +202,24 @@ fn a_consumer_that_never_reads_its_socket_holds_bounded_memory_and_is_disconnect
     const FETCHES: usize = 200;
     const RECORD: usize = 256 << 10;
     beside_a_bystander(10, |scene| {
-        let stage = scene.stage;
-        stage.create_topic("large", 36);
-        let partitions = stage.ok(stage.admin.describe_topic("large")).partitions;
+        let cluster = scene.cluster;
+        cluster.create_topic("large", 36);
+        let partitions = cluster.ok(cluster.admin.describe_topic("large")).partitions;
         let near = partitions.iter().find(|it| (it.leader, it.shard) == (Some(scene.node), Some(scene.shard))).unwrap();
         let parts = one(ConsensusGroupId(near.consensus_group), FROM_START);
         let fetch = Fetch { max_wait_ms: 10_000, ..fetch_request(parts, 1) };
         let [mut late, mut never] = [scene.wire(), scene.wire()];
         for _ in 0..FETCHES {
-            stage.ok(late.send(fetch.clone()));
-            stage.ok(never.send(fetch.clone()));
+            cluster.ok(late.send(fetch.clone()));
+            cluster.ok(never.send(fetch.clone()));
         }
-        stage.produce("large", near.partition, &[&"x".repeat(RECORD)]);
-        stage.run_for(millis(500));
+        cluster.produce("large", near.partition, &[&"x".repeat(RECORD)]);
+        cluster.run_for(millis(500));
 
-        let refusals: Vec<_> = (0..FETCHES).filter_map(|_| stage.ok(late.receive()).result.err()).collect();
+        let refusals: Vec<_> = (0..FETCHES).filter_map(|_| cluster.ok(late.receive()).result.err()).collect();
         assert!((FETCHES - refusals.len()) * RECORD <= 33 << 20, "only {} were refused", refusals.len());
         refusals.into_iter().for_each(|error| assert_refused::<()>(Err(error), ErrorCode::Overloaded, "read them"));
-        stage.run_for(secs(4));
-        assert!(std::iter::from_fn(|| stage.run(never.receive()).ok()).take(FETCHES).count() < 4);
+        cluster.run_for(secs(4));
+        assert!(std::iter::from_fn(|| cluster.run(never.receive()).ok()).take(FETCHES).count() < 4);
     });
 }

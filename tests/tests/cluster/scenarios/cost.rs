@@ -6,20 +6,20 @@ use corelog_protocol::messages::*;
 use corelog_protocol::{Call, Reply, Revision};
 use corelog_tests::Wire;
 
+use super::fixture::*;
 use super::member::{Member, join_request, release_request};
-use super::stage::*;
 use super::worker::{Worker, assert_each_once};
 
 #[test]
 fn idle_groups_write_nothing() {
-    let stage = Stage::tuned(1, 60, |tuning| tuning.sweep_period = secs(5));
-    let worker = Worker::start(&stage);
-    stage.fill(TOPIC, 1);
-    assert_each_once(&stage, TOPIC, 0, [&worker]);
-    stage.run_for(secs(4));
-    let writes = stage.sim().stats().disk_writes;
-    stage.run_for(secs(15));
-    assert_eq!(stage.sim().stats().disk_writes, writes);
+    let cluster = ScenarioCluster::tuned(1, 60, |tuning| tuning.sweep_period = secs(5));
+    let worker = Worker::start(&cluster);
+    cluster.fill(TOPIC, 1);
+    assert_each_once(&cluster, TOPIC, 0, [&worker]);
+    cluster.run_for(secs(4));
+    let writes = cluster.sim().stats().disk_writes;
+    cluster.run_for(secs(15));
+    assert_eq!(cluster.sim().stats().disk_writes, writes);
 }
 
 /// From a join until the newcomer has claimed its partitions. Bytes are of all hosts, less those of an idle cluster.
@@ -33,53 +33,53 @@ struct Cost {
     network_bytes: u64,
 }
 
-fn pipeline<C: Call>(stage: &Stage, wire: &mut Wire, requests: impl Iterator<Item = C>) -> Vec<C::Reply> {
-    let ids: Vec<_> = requests.map(|request| stage.ok(wire.send(request))).collect();
-    ids.into_iter().map(|id| C::unwrap(stage.ok(wire.answer_to(id)).result.unwrap()).unwrap()).collect()
+fn pipeline<C: Call>(cluster: &ScenarioCluster, wire: &mut Wire, requests: impl Iterator<Item = C>) -> Vec<C::Reply> {
+    let ids: Vec<_> = requests.map(|request| cluster.ok(wire.send(request))).collect();
+    ids.into_iter().map(|id| C::unwrap(cluster.ok(wire.answer_to(id)).result.unwrap()).unwrap()).collect()
 }
 
 /// Makes a group in which each member owns ten partitions and waits for news. Returns them by the id of that request.
-fn waiting_group(stage: &Stage, wire: &mut Wire, members: u32) -> BTreeMap<u64, Joined> {
-    stage.create_topic(TOPIC, 1);
-    let sessions = pipeline(stage, wire, (0..members).map(|token| join_request(token.into())));
-    stage.ok(stage.admin.add_partitions(TOPIC, 10 * members));
+fn waiting_group(cluster: &ScenarioCluster, wire: &mut Wire, members: u32) -> BTreeMap<u64, Joined> {
+    cluster.create_topic(TOPIC, 1);
+    let sessions = pipeline(cluster, wire, (0..members).map(|token| join_request(token.into())));
+    cluster.ok(cluster.admin.add_partitions(TOPIC, 10 * members));
     let sync = |session, known| SyncConsumerGroup { session, known, max_wait_ms: 30_000 };
-    let grants = pipeline(stage, wire, sessions.iter().map(|session| sync(*session, Revision(0))));
+    let grants = pipeline(cluster, wire, sessions.iter().map(|session| sync(*session, Revision(0))));
     assert!(grants.iter().all(|synced| synced.topics.as_ref().unwrap()[0].grants.len() == 10));
-    let wait = |(session, synced): (Joined, Synced)| (stage.ok(wire.send(sync(session, synced.version))), session);
+    let wait = |(session, synced): (Joined, Synced)| (cluster.ok(wire.send(sync(session, synced.version))), session);
     sessions.into_iter().zip(grants).map(wait).collect()
 }
 
 fn cost_of_a_join(members: u32) -> Cost {
-    let stage = Stage::empty(2, |tuning| {
+    let cluster = ScenarioCluster::empty(2, |tuning| {
         // Checkpoints and the sweep go by all that a node holds, and would fall into the measurement by chance.
         (tuning.store.file_size, tuning.store.checkpoint_bytes) = (64 << 20, 256 << 20);
         (tuning.sweep_period, tuning.store.prime_bytes) = (secs(1_000_000), 0);
     });
-    let mut wire = stage.wire(stage.metadata_leader(), 0);
-    let waiting = waiting_group(&stage, &mut wire, members);
-    stage.run_for(secs(3));
-    let quiet = stage.sim().stats();
-    stage.run_for(secs(2));
-    let (before, began, revision) = (stage.sim().stats(), stage.now(), wire.seen);
+    let mut wire = cluster.wire(cluster.metadata_leader(), 0);
+    let waiting = waiting_group(&cluster, &mut wire, members);
+    cluster.run_for(secs(3));
+    let quiet = cluster.sim().stats();
+    cluster.run_for(secs(2));
+    let (before, began, revision) = (cluster.sim().stats(), cluster.now(), wire.seen);
 
-    let newcomer = Member::join(&stage, u128::MAX);
-    stage.run_for(millis(100));
+    let newcomer = Member::join(&cluster, u128::MAX);
+    cluster.run_for(millis(100));
     let mut told = 0;
-    while let Some(answer) = stage.run_within(millis(50), wire.receive()).map(Result::unwrap) {
+    while let Some(answer) = cluster.run_within(millis(50), wire.receive()).map(Result::unwrap) {
         let Ok(Reply::SyncConsumerGroup(synced)) = answer.result else { panic!("{answer:?}") };
-        stage.call(release_request(waiting[&answer.header.request], &synced.topics.unwrap()[0])).unwrap();
+        cluster.call(release_request(waiting[&answer.header.request], &synced.topics.unwrap()[0])).unwrap();
         told += 1;
     }
     let grants = newcomer.grants();
     grants.iter().for_each(|grant| assert_eq!(newcomer.claim(grant).unwrap().committed, None));
-    stage.run_for(began + secs(2) - stage.now());
-    let after = stage.sim().stats();
-    assert!(stage.revoking().is_empty());
+    cluster.run_for(began + secs(2) - cluster.now());
+    let after = cluster.sim().stats();
+    assert!(cluster.revoking().is_empty());
     Cost {
         moved: grants.len(),
         told,
-        metadata_entries: stage.raw.seen().0 - revision.0,
+        metadata_entries: cluster.raw.seen().0 - revision.0,
         disk_bytes: after.bytes_written - before.bytes_written,
         network_bytes: after.bytes_sent - before.bytes_sent - (before.bytes_sent - quiet.bytes_sent),
     }

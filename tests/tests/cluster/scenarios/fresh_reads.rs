@@ -5,67 +5,72 @@ use corelog_protocol::messages::{Claim, FetchFrom, FetchOffsets, FindOffsets, Of
 use corelog_protocol::{ErrorCode, Offset, Term, Timestamp};
 use corelog_tests::Wire;
 
-use super::fences::{owner, stage};
+use super::fences::{cluster, owner};
+use super::fixture::*;
 use super::member::{FROM_START, fetch_request};
-use super::stage::*;
 
 /// Freezes the leader while its successor takes `change`, and returns a connection to it, cut off as it now is.
-fn depose(stage: &Stage, change: impl FnOnce()) -> Wire {
-    let (leader, shard) = stage.home(0);
-    let wire = stage.wire(leader, shard);
-    stage.run_for(millis(300));
-    stage.host(leader).pause();
+fn depose(cluster: &ScenarioCluster, change: impl FnOnce()) -> Wire {
+    let (leader, shard) = cluster.home(0);
+    let wire = cluster.wire(leader, shard);
+    cluster.run_for(millis(300));
+    cluster.host(leader).pause();
     change();
-    stage.isolate(leader);
-    stage.host(leader).resume();
+    cluster.isolate(leader);
+    cluster.host(leader).resume();
     wire
 }
 
 #[track_caller]
-fn assert_told_to_retry<C: PartitionCall<Outcome: std::fmt::Debug>>(stage: &Stage, wire: &mut Wire, request: C) {
-    let answer = stage.ask_on(wire, request);
+fn assert_told_to_retry<C: PartitionCall<Outcome: std::fmt::Debug>>(
+    cluster: &ScenarioCluster,
+    wire: &mut Wire,
+    request: C,
+) {
+    let answer = cluster.ask_on(wire, request);
     assert!(answer.as_ref().is_err_and(|error| error.code.is_retriable()), "{answer:?}");
 }
 
 #[test]
 fn a_thousand_descriptions_of_a_group_write_nothing() {
-    let stage = Stage::new(1, 3);
-    stage.fill(TOPIC, 2);
-    let (_app, mut consumer) = stage.consumer(ConsumerOptions::default());
-    stage.take(&mut consumer, 1);
-    stage.ok(consumer.close());
-    let consumer_group = stage.membership().summary.id;
-    let (group, mut wire) = (stage.placement(TOPIC, 0).group, stage.wire(stage.home(0).0, stage.home(0).1));
-    stage.run_for(secs(5));
+    let cluster = ScenarioCluster::new(1, 3);
+    cluster.fill(TOPIC, 2);
+    let (_app, mut consumer) = cluster.consumer(ConsumerOptions::default());
+    cluster.take(&mut consumer, 1);
+    cluster.ok(consumer.close());
+    let consumer_group = cluster.membership().summary.id;
+    let (group, mut wire) = (cluster.placement(TOPIC, 0).group, cluster.wire(cluster.home(0).0, cluster.home(0).1));
+    cluster.run_for(secs(5));
 
-    let writes = stage.sim().stats().disk_writes;
+    let writes = cluster.sim().stats().disk_writes;
     for offset in 3..1003 {
-        assert_eq!(stage.group().partitions.iter().map(|partition| partition.lag).sum::<u64>(), 5);
+        assert_eq!(cluster.group().partitions.iter().map(|partition| partition.lag).sum::<u64>(), 5);
         if offset % 10 == 0 {
-            stage.ask_on(&mut wire, FetchOffsets { consumer_group, partitions: one(group, ()) }).unwrap();
+            cluster.ask_on(&mut wire, FetchOffsets { consumer_group, partitions: one(group, ()) }).unwrap();
             let beyond = one(group, FetchFrom { offset: Offset(offset), ..FROM_START });
-            stage.ask_on(&mut wire, fetch_request(beyond, 1)).unwrap_err();
+            cluster.ask_on(&mut wire, fetch_request(beyond, 1)).unwrap_err();
         }
     }
-    stage.run_for(secs(1));
-    assert_eq!(stage.sim().stats().disk_writes, writes);
+    cluster.run_for(secs(1));
+    assert_eq!(cluster.sim().stats().disk_writes, writes);
 }
 
 #[test]
 fn the_first_fetch_beyond_the_end_is_told_so() {
-    let stage = stage(2);
-    let ((leader, shard), group) = (stage.home(0), stage.placement(TOPIC, 0).group);
+    let cluster = cluster(2);
+    let ((leader, shard), group) = (cluster.home(0), cluster.placement(TOPIC, 0).group);
     let fetch = fetch_request(one(group, FetchFrom { offset: Offset(11), ..FROM_START }), 1);
-    assert_refused(stage.ask_on(&mut stage.wire(leader, shard), fetch), ErrorCode::OffsetAhead, "from 0 to 9");
+    assert_refused(cluster.ask_on(&mut cluster.wire(leader, shard), fetch), ErrorCode::OffsetAhead, "from 0 to 9");
 }
 
 #[test]
 fn a_deposed_leader_does_not_repeat_that_an_offset_is_beyond_the_end() {
-    let stage = stage(3);
-    let fetch = fetch_request(one(stage.placement(TOPIC, 0).group, FetchFrom { offset: Offset(11), ..FROM_START }), 1);
-    assert_refused(stage.ask(fetch.clone()), ErrorCode::OffsetAhead, "beyond");
-    let mut wire = depose(&stage, || _ = stage.produce(TOPIC, 0, &["j", "k", "l"]));
-    assert_told_to_retry(&stage, &mut wire, fetch);
+    let cluster = cluster(3);
+    let fetch =
+        fetch_request(one(cluster.placement(TOPIC, 0).group, FetchFrom { offset: Offset(11), ..FROM_START }), 1);
+    assert_refused(cluster.ask(fetch.clone()), ErrorCode::OffsetAhead, "beyond");
+    let mut wire = depose(&cluster, || _ = cluster.produce(TOPIC, 0, &["j", "k", "l"]));
+    assert_told_to_retry(&cluster, &mut wire, fetch);
 }
 
 #[test]
@@ -77,12 +82,12 @@ fn a_deposed_leader_gives_no_end_and_refuses_no_trim_for_lying_beyond_it() {
         OffsetSpec::AfterTerm(Term(1)),
     ];
     for place in places.map(Some).into_iter().chain([None]) {
-        let stage = stage(4);
-        let group = stage.placement(TOPIC, 0).group;
-        let mut wire = depose(&stage, || _ = stage.produce(TOPIC, 0, &["j", "k", "l"]));
+        let cluster = cluster(4);
+        let group = cluster.placement(TOPIC, 0).group;
+        let mut wire = depose(&cluster, || _ = cluster.produce(TOPIC, 0, &["j", "k", "l"]));
         match place {
-            Some(place) => assert_told_to_retry(&stage, &mut wire, FindOffsets { partitions: one(group, place) }),
-            None => assert_told_to_retry(&stage, &mut wire, Trim { partitions: one(group, Offset(11)) }),
+            Some(place) => assert_told_to_retry(&cluster, &mut wire, FindOffsets { partitions: one(group, place) }),
+            None => assert_told_to_retry(&cluster, &mut wire, Trim { partitions: one(group, Offset(11)) }),
         }
     }
 }
@@ -90,15 +95,15 @@ fn a_deposed_leader_gives_no_end_and_refuses_no_trim_for_lying_beyond_it() {
 #[test]
 fn a_deposed_leader_confirms_no_commit_or_claim_that_would_change_nothing_there() {
     for claims in [false, true] {
-        let stage = stage(5);
-        let (member, grant) = owner(&stage, 1);
-        let mut wire = depose(&stage, || _ = member.commit(&grant, 3, 7).unwrap());
+        let cluster = cluster(5);
+        let (member, grant) = owner(&cluster, 1);
+        let mut wire = depose(&cluster, || _ = member.commit(&grant, 3, 7).unwrap());
         if claims {
             let (consumer_group, member) = (member.session.group, Some(member.session.member));
             let partitions = one(grant.placement.group, grant.epoch);
-            assert_told_to_retry(&stage, &mut wire, Claim { consumer_group, member, partitions });
+            assert_told_to_retry(&cluster, &mut wire, Claim { consumer_group, member, partitions });
         } else {
-            assert_told_to_retry(&stage, &mut wire, member.commit_request(&grant, 2, 2));
+            assert_told_to_retry(&cluster, &mut wire, member.commit_request(&grant, 2, 2));
         }
     }
 }

@@ -3,7 +3,7 @@
 use corelog_protocol::messages::*;
 use corelog_protocol::{Epoch, Offset, Revision, ServerError};
 
-use super::stage::*;
+use super::fixture::*;
 
 /// A session that outlasts any story without a heartbeat.
 pub fn join_request(token: u128) -> JoinConsumerGroup {
@@ -19,13 +19,13 @@ pub fn join_request(token: u128) -> JoinConsumerGroup {
 }
 
 pub struct Member<'a> {
-    stage: &'a Stage,
+    cluster: &'a ScenarioCluster,
     pub session: Joined,
 }
 
 impl<'a> Member<'a> {
-    pub fn join(stage: &'a Stage, token: u128) -> Self {
-        Self { stage, session: stage.call(join_request(token)).unwrap() }
+    pub fn join(cluster: &'a ScenarioCluster, token: u128) -> Self {
+        Self { cluster, session: cluster.call(join_request(token)).unwrap() }
     }
 
     pub fn grants(&self) -> Vec<Grant> {
@@ -35,7 +35,7 @@ impl<'a> Member<'a> {
     pub fn claim(&self, grant: &Grant) -> Result<Progress, ServerError> {
         let Joined { group: consumer_group, member } = self.session;
         let partitions = one(grant.placement.group, grant.epoch);
-        self.stage.ask(Claim { consumer_group, member: Some(member), partitions })
+        self.cluster.ask(Claim { consumer_group, member: Some(member), partitions })
     }
 
     pub fn commit_request(&self, grant: &Grant, number: u64, offset: u64) -> Commit {
@@ -44,27 +44,27 @@ impl<'a> Member<'a> {
     }
 
     pub fn commit(&self, grant: &Grant, number: u64, offset: u64) -> Result<Done, ServerError> {
-        self.stage.ask(self.commit_request(grant, number, offset))
+        self.cluster.ask(self.commit_request(grant, number, offset))
     }
 
     pub fn fetch(&self, grant: &Grant, offset: u64) -> Result<Fetched, ServerError> {
         let from = FetchFrom { offset: Offset(offset), epoch: grant.epoch };
         let partitions = one(grant.placement.group, from);
-        self.stage.ask(Fetch { consumer_group: Some(self.session.group), ..fetch_request(partitions, 1 << 20) })
+        self.cluster.ask(Fetch { consumer_group: Some(self.session.group), ..fetch_request(partitions, 1 << 20) })
     }
 
     /// Gives up all that is revoking.
     pub fn release(&self) {
-        self.stage.call(release_request(self.session, &self.topic())).unwrap();
+        self.cluster.call(release_request(self.session, &self.topic())).unwrap();
     }
 
     pub fn leave(&self, writer: u128) -> Result<Done, ServerError> {
-        self.stage.call(LeaveConsumerGroup { write: write(writer), session: self.session })
+        self.cluster.call(LeaveConsumerGroup { write: write(writer), session: self.session })
     }
 
     fn topic(&self) -> TopicGrants {
         let sync = SyncConsumerGroup { session: self.session, known: Revision(0), max_wait_ms: 0 };
-        self.stage.call(sync).unwrap().topics.unwrap().remove(0)
+        self.cluster.call(sync).unwrap().topics.unwrap().remove(0)
     }
 }
 
@@ -79,7 +79,7 @@ pub fn fetch_request(partitions: Vec<Part<FetchFrom>>, max_bytes: u32) -> Fetch 
 
 pub const FROM_START: FetchFrom = FetchFrom { offset: Offset(0), epoch: Epoch(0) };
 
-impl Stage {
+impl ScenarioCluster {
     pub fn membership(&self) -> ConsumerGroupDescription {
         self.call(DescribeConsumerGroup { name: name(GROUP) }).unwrap()
     }

@@ -8,8 +8,8 @@ use corelog_protocol::messages::*;
 use corelog_protocol::*;
 use corelog_tests::{Wire, batch};
 
+use super::fixture::*;
 use super::member::join_request;
-use super::stage::*;
 use super::traffic::Traffic;
 use super::worker::{Worker, assert_each_once, settle};
 
@@ -24,58 +24,58 @@ fn offered(plane: Plane) -> impl Iterator<Item = Operation> {
     Operation::ALL.iter().copied().filter(move |it| it.plane() == plane && it.permission() != Permission::Internal)
 }
 
-fn exchange(stage: &Stage, wire: &mut Wire, operation: Operation) -> Result<Reply, ServerError> {
-    let id = stage.ok(wire.send(sample(operation)));
-    let answer = stage.ok(wire.answer_to(id));
+fn exchange(cluster: &ScenarioCluster, wire: &mut Wire, operation: Operation) -> Result<Reply, ServerError> {
+    let id = cluster.ok(wire.send(sample(operation)));
+    let answer = cluster.ok(wire.answer_to(id));
     assert_eq!(answer.header.operation, operation as u16);
     answer.result
 }
 
 #[test]
 fn every_operation_reaches_its_plane_from_every_shard_of_every_node() {
-    let stage = Stage::new(1, 1);
-    assert_eq!(stage.placement(TOPIC, 0).group, ConsensusGroupId(1));
-    stage.fill(TOPIC, 2);
+    let cluster = ScenarioCluster::new(1, 1);
+    assert_eq!(cluster.placement(TOPIC, 0).group, ConsensusGroupId(1));
+    cluster.fill(TOPIC, 2);
     for &operation in Operation::ALL {
         let (request, mut encoded) = (sample(operation), Vec::new());
         request.encode_control(&mut encoded);
         assert_eq!(Request::decode_control(operation, &encoded), Ok(request));
-        for shard in stage.shards() {
-            let answer = || exchange(&stage, &mut stage.wire(shard.0, shard.1), operation);
+        for shard in cluster.shards() {
+            let answer = || exchange(&cluster, &mut cluster.wire(shard.0, shard.1), operation);
             match (operation.permission(), operation.plane()) {
                 (Permission::Internal, _) => assert_refused(answer(), ErrorCode::InternalOperation, "may not be sent"),
                 (_, Plane::Local) => match answer() {
                     Ok(Reply::Hello(welcome)) => assert_eq!((welcome.node.0, welcome.shard.0), shard),
-                    Ok(Reply::DescribeShard(report)) => assert_eq!(report, stage.report(shard)),
+                    Ok(Reply::DescribeShard(report)) => assert_eq!(report, cluster.report(shard)),
                     Err(error) if operation.permission() == Permission::Anyone => {
                         assert!(error.message.contains("handshake"))
                     }
                     other => assert_eq!(other.unwrap().operation(), operation),
                 },
                 (_, Plane::Metadata) => {
-                    let direct = exchange(&stage, &mut stage.wire(stage.metadata_leader(), 0), operation);
+                    let direct = exchange(&cluster, &mut cluster.wire(cluster.metadata_leader(), 0), operation);
                     assert!(direct.as_ref().err().is_none_or(|error| !error.code.is_retriable()), "{direct:?}");
                     // Draining the leader's node makes it hand over.
                     if operation == Operation::SetNodeState {
-                        stage.run_for(secs(1));
+                        cluster.run_for(secs(1));
                     }
                     assert_eq!(answer().map(|reply| reply.operation()), direct.map(|reply| reply.operation()));
                 }
-                (_, Plane::Partition) => assert_reaches_the_partition(&stage, operation, shard),
+                (_, Plane::Partition) => assert_reaches_the_partition(&cluster, operation, shard),
             }
         }
     }
 }
 
-fn assert_reaches_the_partition(stage: &Stage, operation: Operation, shard: (u32, u16)) {
-    let (home, mut wire) = (stage.home(0), stage.wire(shard.0, shard.1));
+fn assert_reaches_the_partition(cluster: &ScenarioCluster, operation: Operation, shard: (u32, u16)) {
+    let (home, mut wire) = (cluster.home(0), cluster.wire(shard.0, shard.1));
     let refusal = |error| Reply::gather(operation, &[ShardId(0)], BTreeMap::from([(ShardId(0), Err(error))])).unwrap();
-    let answer = exchange(stage, &mut wire, operation).unwrap();
+    let answer = exchange(cluster, &mut wire, operation).unwrap();
     let describe = DescribePartitions { partitions: one(ConsensusGroupId(1), ()) };
-    match stage.ask_on(&mut wire, describe) {
+    match cluster.ask_on(&mut wire, describe) {
         Ok(_) => {
             assert_eq!(shard.0, home.0);
-            assert_eq!(answer, exchange(stage, &mut stage.wire(home.0, home.1), operation).unwrap());
+            assert_eq!(answer, exchange(cluster, &mut cluster.wire(home.0, home.1), operation).unwrap());
         }
         Err(error) => {
             assert_eq!(error.leader.as_ref().map(|leader| (leader.node.0, leader.shard.0)), Some(home));
@@ -86,146 +86,150 @@ fn assert_reaches_the_partition(stage: &Stage, operation: Operation, shard: (u32
 
 #[test]
 fn no_shard_answers_for_a_metadata_leader_that_is_gone() {
-    let stage = Stage::new(2, 1);
-    let leader = stage.metadata_leader();
-    let [survivor, other] = stage.others(leader);
-    [leader, other].into_iter().for_each(|node| stage.kill(node));
-    stage.run_for(secs(2));
-    for (node, shard) in stage.shards().into_iter().filter(|shard| shard.0 == survivor) {
-        let mut wire = stage.wire(node, shard);
+    let cluster = ScenarioCluster::new(2, 1);
+    let leader = cluster.metadata_leader();
+    let [survivor, other] = cluster.others(leader);
+    [leader, other].into_iter().for_each(|node| cluster.kill(node));
+    cluster.run_for(secs(2));
+    for (node, shard) in cluster.shards().into_iter().filter(|shard| shard.0 == survivor) {
+        let mut wire = cluster.wire(node, shard);
         for operation in offered(Plane::Metadata) {
-            assert_refused(exchange(&stage, &mut wire, operation), ErrorCode::Unavailable, "no leader");
+            assert_refused(exchange(&cluster, &mut wire, operation), ErrorCode::Unavailable, "no leader");
         }
     }
 }
 
 #[test]
 fn a_member_is_served_through_any_shard_of_any_node() {
-    let stage = Stage::new(3, 2);
-    let mut wires: Vec<_> = stage.shards().into_iter().map(|(node, shard)| stage.wire(node, shard)).collect();
+    let cluster = ScenarioCluster::new(3, 2);
+    let mut wires: Vec<_> = cluster.shards().into_iter().map(|(node, shard)| cluster.wire(node, shard)).collect();
     let count = wires.len();
     for turn in 0..count {
-        let session = stage.ok(wires[turn].call(join_request(turn as u128)));
+        let session = cluster.ok(wires[turn].call(join_request(turn as u128)));
         let sync = SyncConsumerGroup { session, known: Revision(0), max_wait_ms: 0 };
-        assert_eq!(stage.ok(wires[(turn + 3) % count].call(sync)).topics.unwrap()[0].grants.len(), 2);
-        stage.ok(wires[(turn + 6) % count].call(LeaveConsumerGroup { write: write(turn as u128), session }));
+        assert_eq!(cluster.ok(wires[(turn + 3) % count].call(sync)).topics.unwrap()[0].grants.len(), 2);
+        cluster.ok(wires[(turn + 6) % count].call(LeaveConsumerGroup { write: write(turn as u128), session }));
     }
 }
 
 #[test]
 fn a_connection_outlives_an_internal_and_an_unknown_operation() {
-    let stage = Stage::new(4, 1);
-    let (mut wire, session) = (stage.wire(2, 1), stage.call(join_request(1)).unwrap());
-    assert_refused(stage.run(wire.call(ExpireMember { session })), ErrorCode::InternalOperation, "ExpireMember");
+    let cluster = ScenarioCluster::new(4, 1);
+    let (mut wire, session) = (cluster.wire(2, 1), cluster.call(join_request(1)).unwrap());
+    assert_refused(cluster.run(wire.call(ExpireMember { session })), ErrorCode::InternalOperation, "ExpireMember");
 
     let (mut out, mut chunks) = (FrameWriter::default(), Vec::new());
     out.body(Header::new(Kind::Request, 9999, 77, Revision(0)), Done {});
     out.take(&mut chunks);
-    stage.ok(wire.send_bytes(chunks.concat()));
-    assert_refused(stage.ok(wire.answer_to(77)).result, ErrorCode::UnknownOperation, "9999");
-    assert_eq!(stage.ok(wire.call(DescribeConsumerGroup { name: name(GROUP) })).members.len(), 1);
+    cluster.ok(wire.send_bytes(chunks.concat()));
+    assert_refused(cluster.ok(wire.answer_to(77)).result, ErrorCode::UnknownOperation, "9999");
+    assert_eq!(cluster.ok(wire.call(DescribeConsumerGroup { name: name(GROUP) })).members.len(), 1);
 }
 
 #[test]
 fn a_produce_right_after_its_create_waits_for_a_node_that_is_behind() {
-    let stage = Stage::empty(5, |_| ());
-    let leader = stage.metadata_leader();
-    let [behind, _] = stage.others(leader);
-    let (mut first, mut second) = (stage.wire(leader, 1), stage.wire(behind, 1));
-    stage.sim().set_link_delay(stage.host(leader), stage.host(behind), millis(200));
-    stage.ok(first.call(CreateTopic {
+    let cluster = ScenarioCluster::empty(5, |_| ());
+    let leader = cluster.metadata_leader();
+    let [behind, _] = cluster.others(leader);
+    let (mut first, mut second) = (cluster.wire(leader, 1), cluster.wire(behind, 1));
+    cluster.sim().set_link_delay(cluster.host(leader), cluster.host(behind), millis(200));
+    cluster.ok(first.call(CreateTopic {
         write: write(1),
         name: name(TOPIC),
         partitions: 3,
         replicas: Some(1),
         retention: Default::default(),
     }));
-    let topic = stage.ok(first.call(DescribeTopic { name: name(TOPIC), known: Revision(0) }));
+    let topic = cluster.ok(first.call(DescribeTopic { name: name(TOPIC), known: Revision(0) }));
     let placement = topic.partitions.unwrap().into_iter().find(|it| it.replicas[0].0 == behind).unwrap();
     let request = produce(placement.group, batch(&["paid"], None));
-    assert_refused(stage.ask_on(&mut second, request.clone()), ErrorCode::PartitionNotFound, "");
+    assert_refused(cluster.ask_on(&mut second, request.clone()), ErrorCode::PartitionNotFound, "");
 
     second.seen = first.seen;
-    let outcome = stage.ask_on(&mut second, request.clone());
+    let outcome = cluster.ask_on(&mut second, request.clone());
     // The node knows the partition now, though its replica may have yet to take office.
-    let stored = outcome.or_else(|error| if error.code.is_retriable() { stage.ask(request) } else { Err(error) });
+    let stored = outcome.or_else(|error| if error.code.is_retriable() { cluster.ask(request) } else { Err(error) });
     assert_eq!(stored.unwrap().offset, Offset(0));
 }
 
 #[test]
 fn a_client_produces_through_another_node_the_moment_its_create_returns() {
-    let (stage, options) = (Stage::empty(6, |_| ()), ClientOptions::default);
-    let (app, leader) = (stage.add_application(), stage.metadata_leader());
-    let [behind, _] = stage.others(leader);
-    let [creator, other] = [leader, behind].map(|node| stage.ok(app.connect_through(&stage.address(node), options())));
-    stage.sim().set_link_delay(stage.host(leader), stage.host(behind), millis(100));
+    let (cluster, options) = (ScenarioCluster::empty(6, |_| ()), ClientOptions::default);
+    let (app, leader) = (cluster.add_application(), cluster.metadata_leader());
+    let [behind, _] = cluster.others(leader);
+    let [creator, other] =
+        [leader, behind].map(|node| cluster.ok(app.connect_through(&cluster.address(node), options())));
+    cluster.sim().set_link_delay(cluster.host(leader), cluster.host(behind), millis(100));
     for (topic, client) in [("own", &creator), ("other", &other)] {
-        stage.ok(creator.create_topic(topic, TopicOptions::default().partitions(3)));
-        let producer = stage.ok(client.producer(topic, ProducerOptions::default()));
+        cluster.ok(creator.create_topic(topic, TopicOptions::default().partitions(3)));
+        let producer = cluster.ok(client.producer(topic, ProducerOptions::default()));
         for partition in 0..3 {
-            assert_eq!(stage.ok(stage.ok(producer.send(Record::new("paid").partition(partition)))).offset, 0);
+            assert_eq!(cluster.ok(cluster.ok(producer.send(Record::new("paid").partition(partition)))).offset, 0);
         }
     }
 }
 
 #[test]
 fn a_running_producer_and_consumer_both_start_to_use_added_partitions() {
-    let stage = Stage::new(7, 2);
-    let (traffic, worker) = (Traffic::start(&stage), Worker::start(&stage));
-    stage.run_until(|| worker.notes.borrow().records.len() > 4);
-    stage.ok(stage.admin.add_partitions(TOPIC, 5));
-    stage.eventually(|| (0..5).all(|partition| !worker.offsets(partition).is_empty()));
-    traffic.stop(&stage);
-    assert_each_once(&stage, TOPIC, 0, [&worker]);
+    let cluster = ScenarioCluster::new(7, 2);
+    let (traffic, worker) = (Traffic::start(&cluster), Worker::start(&cluster));
+    cluster.run_until(|| worker.notes.borrow().records.len() > 4);
+    cluster.ok(cluster.admin.add_partitions(TOPIC, 5));
+    cluster.eventually(|| (0..5).all(|partition| !worker.offsets(partition).is_empty()));
+    traffic.stop(&cluster);
+    assert_each_once(&cluster, TOPIC, 0, [&worker]);
 }
 
 #[test]
 fn requests_at_the_wrong_shard_are_forwarded_in_order() {
-    let stage = Stage::new(8, 1);
-    let ((node, owner), group) = (stage.home(0), stage.placement(TOPIC, 0).group);
+    let cluster = ScenarioCluster::new(8, 1);
+    let ((node, owner), group) = (cluster.home(0), cluster.placement(TOPIC, 0).group);
     let wrong = (node, u16::from(owner == 0));
-    let (before, mut wire) = (stage.report(wrong).forwarded, stage.wire(wrong.0, wrong.1));
+    let (before, mut wire) = (cluster.report(wrong).forwarded, cluster.wire(wrong.0, wrong.1));
     let values: Vec<_> = (0..100).map(|number| number.to_string()).collect();
-    let ids: Vec<_> = values.iter().map(|value| stage.ok(wire.send(produce(group, batch(&[value], None))))).collect();
+    let ids: Vec<_> = values.iter().map(|value| cluster.ok(wire.send(produce(group, batch(&[value], None))))).collect();
     for (id, offset) in ids.into_iter().zip(0..) {
         let stored = Outcomes { partitions: vec![Ok(Produced { offset: Offset(offset) })] };
-        assert_eq!(stage.ok(wire.answer_to(id)).result, Ok(Reply::Produce(stored)));
+        assert_eq!(cluster.ok(wire.answer_to(id)).result, Ok(Reply::Produce(stored)));
     }
-    assert_eq!(stage.report(wrong).forwarded, before + 100);
-    assert_eq!(stage.values(TOPIC, 0), values);
+    assert_eq!(cluster.report(wrong).forwarded, before + 100);
+    assert_eq!(cluster.values(TOPIC, 0), values);
 }
 
 #[test]
 fn a_follower_names_the_leader_and_stores_nothing() {
-    let stage = Stage::new(9, 1);
-    let ((leader, shard), group) = (stage.home(0), stage.placement(TOPIC, 0).group);
-    let hint = LeaderHint { node: NodeId(leader), shard: ShardId(shard), address: stage.address(leader) };
-    for follower in stage.others(leader) {
-        let error = stage.ask_on(&mut stage.wire(follower, 1), produce(group, batch(&["paid"], None))).unwrap_err();
+    let cluster = ScenarioCluster::new(9, 1);
+    let ((leader, shard), group) = (cluster.home(0), cluster.placement(TOPIC, 0).group);
+    let hint = LeaderHint { node: NodeId(leader), shard: ShardId(shard), address: cluster.address(leader) };
+    for follower in cluster.others(leader) {
+        let error = cluster.ask_on(&mut cluster.wire(follower, 1), produce(group, batch(&["paid"], None))).unwrap_err();
         assert_eq!((error.code, error.leader.as_deref()), (ErrorCode::NotLeader, Some(&hint)));
     }
-    assert!(stage.values(TOPIC, 0).is_empty());
+    assert!(cluster.values(TOPIC, 0).is_empty());
 }
 
 #[test]
 fn the_clients_produces_fetches_and_commits_cross_no_shard() {
-    let stage = Stage::new(10, 36);
-    let workers = [Worker::start(&stage), Worker::start(&stage)];
-    settle(&stage, &workers);
-    stage.fill(TOPIC, 3);
-    assert_each_once(&stage, TOPIC, 0, &workers);
-    workers.iter().for_each(|worker| worker.close(&stage));
-    assert_eq!(stage.committed(), [Some(3); 36]);
-    for report in stage.shards().into_iter().map(|shard| stage.report(shard)) {
+    let cluster = ScenarioCluster::new(10, 36);
+    let workers = [Worker::start(&cluster), Worker::start(&cluster)];
+    settle(&cluster, &workers);
+    cluster.fill(TOPIC, 3);
+    assert_each_once(&cluster, TOPIC, 0, &workers);
+    workers.iter().for_each(|worker| worker.close(&cluster));
+    assert_eq!(cluster.committed(), [Some(3); 36]);
+    for report in cluster.shards().into_iter().map(|shard| cluster.report(shard)) {
         assert!(report.leaders > 0 && report.forwarded == 0, "{report:?}");
     }
 }
 
 #[test]
 fn the_leaders_of_a_new_topic_are_even_over_nodes_and_shards() {
-    let stage = Stage::new(11, 72);
+    let cluster = ScenarioCluster::new(11, 72);
     let mut leaders = BTreeMap::<_, Vec<_>>::new();
-    stage.shards().into_iter().for_each(|shard| leaders.entry(shard.0).or_default().push(stage.report(shard).leaders));
+    cluster
+        .shards()
+        .into_iter()
+        .for_each(|shard| leaders.entry(shard.0).or_default().push(cluster.report(shard).leaders));
     for shards in leaders.values() {
         assert_eq!(shards.iter().sum::<u32>(), 24, "{leaders:?}");
         assert!(shards.iter().max().unwrap() - shards.iter().min().unwrap() <= 1, "{leaders:?}");

@@ -7,7 +7,7 @@ use std::time::Duration;
 use corelog_client::{ProducerOptions, Record, Result};
 use corelog_tests::{Job, sleep};
 
-use super::stage::*;
+use super::fixture::*;
 
 /// The time between two records of one partition.
 pub const TICK: Duration = Duration::from_millis(25);
@@ -19,11 +19,11 @@ pub struct Traffic {
 
 impl Traffic {
     /// Sends records without a key to `orders`, so the producer chooses their partitions.
-    pub fn start(stage: &Stage) -> Self {
-        let producer = stage.ok(stage.client().producer(TOPIC, ProducerOptions::default()));
-        let (io, stop) = (stage.io(), Rc::new(Cell::new(false)));
+    pub fn start(cluster: &ScenarioCluster) -> Self {
+        let producer = cluster.ok(cluster.client().producer(TOPIC, ProducerOptions::default()));
+        let (io, stop) = (cluster.io(), Rc::new(Cell::new(false)));
         let stopped = stop.clone();
-        let job = stage.spawn(async move {
+        let job = cluster.spawn(async move {
             while !stopped.get() {
                 producer.send(Record::new("tick")).await?;
                 sleep(&io, TICK / producer.partitions()).await;
@@ -33,8 +33,8 @@ impl Traffic {
         Self { stop, job }
     }
 
-    pub fn stop(self, stage: &Stage) {
+    pub fn stop(self, cluster: &ScenarioCluster) {
         self.stop.set(true);
-        stage.join(self.job).unwrap();
+        cluster.join(self.job).unwrap();
     }
 }

@@ -9,7 +9,7 @@ use corelog_client::{ClientOptions, Consumer, ConsumerOptions, Error, Event, Pos
 use corelog_runtime::Io;
 use corelog_tests::{Application, sleep, within};
 
-use super::stage::*;
+use super::fixture::*;
 
 #[derive(Default)]
 pub struct Notes {
@@ -30,12 +30,12 @@ pub struct Worker {
 
 impl Worker {
     /// Starts to join `billing`, and does not wait for it.
-    pub fn start(stage: &Stage) -> Self {
-        Self::with(stage, &[TOPIC], ConsumerOptions::default())
+    pub fn start(cluster: &ScenarioCluster) -> Self {
+        Self::with(cluster, &[TOPIC], ConsumerOptions::default())
     }
 
-    pub fn with(stage: &Stage, topics: &'static [&str], options: ConsumerOptions) -> Self {
-        let app = stage.add_application();
+    pub fn with(cluster: &ScenarioCluster, topics: &'static [&str], options: ConsumerOptions) -> Self {
+        let app = cluster.add_application();
         Self::spawn(app.clone(), async move {
             app.connect(ClientOptions::default()).await.unwrap().consumer(GROUP, topics, options).await.unwrap()
         })
@@ -65,9 +65,9 @@ impl Worker {
     }
 
     #[track_caller]
-    pub fn close(&self, stage: &Stage) {
+    pub fn close(&self, cluster: &ScenarioCluster) {
         self.notes.borrow_mut().closing = true;
-        stage.run_until(|| self.notes.borrow().closed.is_some());
+        cluster.run_until(|| self.notes.borrow().closed.is_some());
         self.notes.borrow_mut().closed.take().unwrap().unwrap();
     }
 
@@ -114,11 +114,11 @@ impl Notes {
 /// Waits until these are the members, and they and the group agree on one owner for each partition. Returns how many
 /// each has, in rising order.
 #[track_caller]
-pub fn settle<'a>(stage: &Stage, workers: impl IntoIterator<Item = &'a Worker>) -> Vec<usize> {
+pub fn settle<'a>(cluster: &ScenarioCluster, workers: impl IntoIterator<Item = &'a Worker>) -> Vec<usize> {
     let workers: Vec<_> = workers.into_iter().collect();
-    stage.run_until(|| workers.iter().all(|worker| worker.member().is_some()));
-    stage.eventually(|| {
-        let group = stage.membership();
+    cluster.run_until(|| workers.iter().all(|worker| worker.member().is_some()));
+    cluster.eventually(|| {
+        let group = cluster.membership();
         let mut owned = BTreeMap::<_, Vec<_>>::new();
         for ((_, topic), seats) in group.summary.topics.iter().zip(&group.partitions) {
             for (number, seat) in (0..).zip(seats) {
@@ -140,9 +140,14 @@ pub fn settle<'a>(stage: &Stage, workers: impl IntoIterator<Item = &'a Worker>) 
 
 /// Between them, the workers get every record of a topic from offset `first` on, once and in order, and no error.
 #[track_caller]
-pub fn assert_each_once<'a>(stage: &Stage, topic: &str, first: u64, workers: impl IntoIterator<Item = &'a Worker>) {
+pub fn assert_each_once<'a>(
+    cluster: &ScenarioCluster,
+    topic: &str,
+    first: u64,
+    workers: impl IntoIterator<Item = &'a Worker>,
+) {
     let workers: Vec<_> = workers.into_iter().collect();
-    let ends = stage.ok(stage.admin.find_offsets(topic, Position::Latest));
+    let ends = cluster.ok(cluster.admin.find_offsets(topic, Position::Latest));
     assert!(ends.iter().all(|end| *end > first), "a partition has nothing to deliver: {ends:?}");
     let delivered = || {
         let mut records: Vec<_> = workers.iter().flat_map(|worker| worker.notes.borrow().records.clone()).collect();
@@ -153,8 +158,8 @@ pub fn assert_each_once<'a>(stage: &Stage, topic: &str, first: u64, workers: imp
         }
         offsets
     };
-    stage.eventually(|| delivered().iter().zip(&ends).all(|(offsets, end)| offsets.contains(&(end - 1))));
-    stage.run_for(millis(200));
+    cluster.eventually(|| delivered().iter().zip(&ends).all(|(offsets, end)| offsets.contains(&(end - 1))));
+    cluster.run_for(millis(200));
     assert_eq!(delivered(), ends.iter().map(|end| Vec::from_iter(first..*end)).collect::<Vec<_>>());
     for worker in workers {
         assert!(worker.notes.borrow().errors.is_empty(), "{:?}", worker.notes.borrow().errors);

@@ -4,8 +4,8 @@ use corelog_protocol::Offset;
 use corelog_protocol::messages::{CreateStream, DeleteTopic, Trim};
 use corelog_tests::take_audit_lines;
 
-use super::house::*;
-use crate::scenarios::stage::{name, one, secs};
+use super::fixture::*;
+use crate::scenarios::fixture::{name, one, secs};
 
 fn changes() -> Vec<String> {
     take_audit_lines().into_iter().filter(|line| !line.starts_with("logged in")).collect()
@@ -13,14 +13,14 @@ fn changes() -> Vec<String> {
 
 #[test]
 fn each_change_gets_one_line_with_who_what_and_the_outcome() {
-    let house = House::new(1, &[2, 1, 1]);
+    let cluster = TenantCluster::new(1, &[2, 1, 1]);
     assert!(changes()[0].starts_with(r#"change user="(a node)" operation=SeedRoot"#));
-    house.add_user("ada", &["manage topic:orders"]);
-    house.add_token("ada", "laptop", secs(60));
-    let mut ada = house.at_home("ada", "orders", 0);
-    house.ask(&mut ada, Trim { partitions: one(house.group("orders", 0), Offset(0)) }).unwrap();
+    cluster.add_user("ada", &["manage topic:orders"]);
+    cluster.add_token("ada", "laptop", secs(60));
+    let mut ada = cluster.at_home("ada", "orders", 0);
+    cluster.ask(&mut ada, Trim { partitions: one(cluster.group("orders", 0), Offset(0)) }).unwrap();
     for topic in ["wages", "orders", "orders"] {
-        _ = house.call(&mut ada, DeleteTopic { write: house.write_id(), name: name(topic) });
+        _ = cluster.call(&mut ada, DeleteTopic { write: cluster.write_id(), name: name(topic) });
     }
     let expected = [
         ("root", "CreateUser", "user ada".to_owned(), "done"),
@@ -44,14 +44,14 @@ fn each_change_gets_one_line_with_who_what_and_the_outcome() {
 
 #[test]
 fn a_flood_of_refusals_is_counted_and_their_names_are_cut_short() {
-    let house = House::new(2, &[1]);
-    house.add_user("ada", &[]);
-    let mut ada = house.wire_as("ada", 1, 0);
+    let cluster = TenantCluster::new(2, &[1]);
+    cluster.add_user("ada", &[]);
+    let mut ada = cluster.wire_as("ada", 1, 0);
     changes();
     for _ in 0..100 {
-        house.call(&mut ada, CreateStream { write: house.write_id(), name: "x".repeat(10_000) }).unwrap_err();
+        cluster.call(&mut ada, CreateStream { write: cluster.write_id(), name: "x".repeat(10_000) }).unwrap_err();
     }
-    house.run_for(secs(2));
+    cluster.run_for(secs(2));
     let lines = changes();
     assert_eq!((lines.len(), lines[20].as_str()), (21, "more changes were refused count=80"));
     assert!(lines[0].len() < 2200);
@@ -59,13 +59,13 @@ fn a_flood_of_refusals_is_counted_and_their_names_are_cut_short() {
 
 #[test]
 fn a_long_grant_is_logged_whole() {
-    let house = House::new(3, &[1]);
-    house.add_user("ada", &[]);
+    let cluster = TenantCluster::new(3, &[1]);
+    cluster.add_user("ada", &[]);
     changes();
     let mut grants: Vec<_> = (0..30).map(|number| format!("consume topic:{number:0>200}")).collect();
     grants.push("manage cluster".into());
     let grants: Vec<_> = grants.iter().map(String::as_str).collect();
-    house.grant("ada", &grants);
+    cluster.grant("ada", &grants);
 
     let lines = changes();
     for privilege in corelog_tests::privileges(&grants) {

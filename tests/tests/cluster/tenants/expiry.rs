@@ -5,24 +5,24 @@ use corelog_protocol::messages::DescribeCluster;
 use corelog_runtime::Io;
 use corelog_tests::{keep_warnings, warnings};
 
-use super::house::*;
+use super::fixture::*;
 use super::metrics::scrape;
-use crate::scenarios::stage::{assert_refused, secs};
+use crate::scenarios::fixture::{assert_refused, secs};
 
 const DAY: u64 = 24 * 3600;
 
 #[test]
 fn the_next_token_to_expire_is_in_the_metrics_and_the_log_names_it_once_a_day() {
-    let house = House::new(1, &[1]);
-    let token = house.add_token("root", "scrape", secs(365 * DAY));
-    house.add_user("ada", &[]);
-    house.add_token("ada", "spent", secs(1));
-    let expires = (house.io().wall_clock() + secs(3 * DAY)).as_secs_f64();
-    house.add_token("ada", "billing", secs(3 * DAY));
+    let cluster = TenantCluster::new(1, &[1]);
+    let token = cluster.add_token("root", "scrape", secs(365 * DAY));
+    cluster.add_user("ada", &[]);
+    cluster.add_token("ada", "spent", secs(1));
+    let expires = (cluster.io().wall_clock() + secs(3 * DAY)).as_secs_f64();
+    cluster.add_token("ada", "billing", secs(3 * DAY));
     keep_warnings();
-    house.run_for(secs(200));
+    cluster.run_for(secs(200));
 
-    let page = scrape(&house, 1, &token);
+    let page = scrape(&cluster, 1, &token);
     let series = page.lines().find_map(|line| line.strip_prefix("corelog_token_expiry_timestamp_seconds "));
     assert!((series.expect(&page).parse::<f64>().unwrap() - expires).abs() < 1.0);
     let said = warnings();
@@ -31,18 +31,18 @@ fn the_next_token_to_expire_is_in_the_metrics_and_the_log_names_it_once_a_day() 
 
 #[test]
 fn one_nodes_wrong_clock_neither_ends_a_token_nor_revives_one() {
-    let house = House::new(2, &[1, 2, 1]);
-    let [spent, lasting] = [1, DAY].map(|life| house.add_token("root", &format!("for-{life}"), secs(life)));
+    let cluster = TenantCluster::new(2, &[1, 2, 1]);
+    let [spent, lasting] = [1, DAY].map(|life| cluster.add_token("root", &format!("for-{life}"), secs(life)));
     let show = |token| {
-        let mut wire = house.stranger(2, 1);
-        house.run(wire.show_token(token)).unwrap().map(|_| wire)
+        let mut wire = cluster.stranger(2, 1);
+        cluster.run(wire.show_token(token)).unwrap().map(|_| wire)
     };
     let mut open = show(&lasting).unwrap();
     for days in [400, -800] {
-        house.host(2).jump_clock(days * 1000 * DAY as i64);
-        house.run_for(secs(2));
+        cluster.host(2).jump_clock(days * 1000 * DAY as i64);
+        cluster.run_for(secs(2));
         assert_refused(show(&spent).map(drop), ErrorCode::TokenExpired, "has expired");
         show(&lasting).unwrap();
-        house.call(&mut open, DescribeCluster {}).unwrap();
+        cluster.call(&mut open, DescribeCluster {}).unwrap();
     }
 }

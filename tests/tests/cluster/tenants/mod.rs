@@ -4,7 +4,7 @@ mod audit;
 mod boundaries;
 mod cut_off;
 mod expiry;
-mod house;
+mod fixture;
 mod metrics;
 mod quotas;
 mod revocation;

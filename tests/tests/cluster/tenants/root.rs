@@ -5,7 +5,7 @@ use corelog_protocol::messages::{DescribeCluster, SeedRoot};
 use corelog_protocol::{ErrorCode, ROOT_USER, Secret, ServerError};
 use corelog_tests::{Wire, World, password_of};
 
-use crate::scenarios::stage::{assert_refused, secs};
+use crate::scenarios::fixture::{assert_refused, secs};
 
 fn log_in(world: &World, node: u32, password: &Secret) -> Result<(), ServerError> {
     world.run(async {

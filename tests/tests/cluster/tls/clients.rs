@@ -6,14 +6,14 @@ use corelog_protocol::ErrorCode;
 use corelog_protocol::messages::DescribeCluster;
 use corelog_tests::tls::{Authority, Socket};
 
-use super::site::{Site, frame, hello, host, last_error};
+use super::fixture::{TlsCluster, frame, hello, host, last_error};
 
-fn running(mut site: Site) -> Site {
+fn running(mut cluster: TlsCluster) -> TlsCluster {
     let listen = ([0, 0, 0, 0], 9092).into();
-    site.world.config_mut(1).kafka = Some(KafkaConfig { listen, advertise: None, create_topics: false });
-    site.start_all();
-    site.wait_until_ready();
-    site
+    cluster.world.config_mut(1).kafka = Some(KafkaConfig { listen, advertise: None, create_topics: false });
+    cluster.start_all();
+    cluster.wait_until_ready();
+    cluster
 }
 
 #[track_caller]
@@ -24,11 +24,11 @@ fn assert_refused(outcome: Result<Socket, String>, cause: &str) {
 
 #[test]
 fn records_of_every_size_cross_shards_and_links_under_tls() {
-    let mut site = Site::encrypted(&[2, 1, 2]);
-    site.world.nodes().for_each(|node| site.set_secrets(node, &["the secret"]));
-    site.dig_tunnels();
-    site.start_all();
-    site.wait_until_ready();
+    let mut cluster = TlsCluster::encrypted(&[2, 1, 2]);
+    cluster.world.nodes().for_each(|node| cluster.set_secrets(node, &["the secret"]));
+    cluster.dig_tunnels();
+    cluster.start_all();
+    cluster.wait_until_ready();
 
     // Around the size of a TLS record, and beyond what is encrypted at once.
     let sizes = [1, 100, 16_200, 16_384, 16_385, 70_000, 2_500_000, 7];
@@ -38,8 +38,8 @@ fn records_of_every_size_cross_shards_and_links_under_tls() {
         random.fill(&mut value);
         value
     });
-    let client = site.tunnelled_client();
-    let read: corelog_client::Result<_> = site.world.run(async {
+    let client = cluster.tunnelled_client();
+    let read: corelog_client::Result<_> = cluster.world.run(async {
         client.create_topic("orders", TopicOptions::default().partitions(2)).await?;
         let producer = client.producer("orders", ProducerOptions::default()).await?;
         for (partition, value) in (0..2).flat_map(|partition| values.iter().map(move |value| (partition, value))) {
@@ -57,98 +57,99 @@ fn records_of_every_size_cross_shards_and_links_under_tls() {
 
 #[test]
 fn a_client_with_another_ca_is_refused_by_its_own_check() {
-    let site = running(Site::encrypted(&[1]));
-    assert_refused(site.greet(1, Some(Authority::new("theirs").trusted_by(None))), "UnknownIssuer");
-    assert!(site.greet(1, site.trust(1)).is_ok());
+    let cluster = running(TlsCluster::encrypted(&[1]));
+    assert_refused(cluster.greet(1, Some(Authority::new("theirs").trusted_by(None))), "UnknownIssuer");
+    assert!(cluster.greet(1, cluster.trust(1)).is_ok());
 }
 
 #[test]
 fn a_required_client_certificate_must_be_there_current_and_from_the_ca() {
-    let mut site = Site::plain(&[1]);
-    site.install(1, &site.ca.node(&[&host(1)]), true);
+    let mut cluster = TlsCluster::plain(&[1]);
+    cluster.install(1, &cluster.ca.node(&[&host(1)]), true);
     // It gets ready, so the admin port asks for none.
-    let site = running(site);
+    let cluster = running(cluster);
     let cases = [
         (None, "CertificateRequired", "it has shown no certificate"),
-        (Some(site.ca.expired_client()), "CertificateExpired", "the certificate has expired"),
+        (Some(cluster.ca.expired_client()), "CertificateExpired", "the certificate has expired"),
         (Some(Authority::new("theirs").client(&[])), "UnknownCA", "the certificate is from another CA"),
     ];
     for (own, alert, warning) in cases {
-        assert_refused(site.greet(1, Some(site.ca.trusted_by(own.as_ref()))), alert);
-        site.wait_for_warning(warning);
-        site.world.run_for(std::time::Duration::from_secs(1));
+        assert_refused(cluster.greet(1, Some(cluster.ca.trusted_by(own.as_ref()))), alert);
+        cluster.wait_for_warning(warning);
+        cluster.world.run_for(std::time::Duration::from_secs(1));
     }
-    assert!(site.greet(1, Some(site.ca.trusted_by(Some(&site.ca.client(&[]))))).is_ok());
+    assert!(cluster.greet(1, Some(cluster.ca.trusted_by(Some(&cluster.ca.client(&[]))))).is_ok());
 
-    let io = site.world.io();
-    let at_kafka = async { Socket::connect(&io, "10.0.0.1:9092", site.trust(1)).await?.receive().await };
-    assert!(site.world.run(at_kafka).unwrap_err().to_string().contains("CertificateRequired"));
+    let io = cluster.world.io();
+    let at_kafka = async { Socket::connect(&io, "10.0.0.1:9092", cluster.trust(1)).await?.receive().await };
+    assert!(cluster.world.run(at_kafka).unwrap_err().to_string().contains("CertificateRequired"));
 }
 
 #[test]
 fn a_plain_client_is_told_in_its_own_protocol_that_the_port_speaks_tls() {
-    let site = running(Site::encrypted(&[1]));
+    let cluster = running(TlsCluster::encrypted(&[1]));
     let answer = |port: u16, request: &[u8]| {
-        site.world.run(async {
-            let socket = Socket::connect(&site.world.io(), &format!("10.0.0.1:{port}"), None).await.unwrap();
+        cluster.world.run(async {
+            let socket = Socket::connect(&cluster.world.io(), &format!("10.0.0.1:{port}"), None).await.unwrap();
             socket.send(request).await.unwrap();
             socket.receive_all().await
         })
     };
-    let began = site.world.sim().now();
+    let began = cluster.world.sim().now();
     let error = last_error(&answer(7400, &hello())).unwrap();
     assert!(error.code == ErrorCode::TlsRequired && error.message.contains("--tls-ca"), "{error}");
     let page = String::from_utf8(answer(7402, b"GET /ready HTTP/1.1\r\n\r\n")).unwrap();
     assert!(page.starts_with("HTTP/1.1 400") && page.contains("use https"), "{page}");
     assert_eq!(answer(9092, &[0, 0, 0, 10, 0, 18, 0, 0, 0, 0, 0, 1, 0, 0])[..2], [21, 3], "a TLS alert");
-    assert!(site.world.sim().now() - began < std::time::Duration::from_millis(100));
+    assert!(cluster.world.sim().now() - began < std::time::Duration::from_millis(100));
 }
 
 #[test]
 fn a_tls_client_hears_at_once_that_a_port_is_plain() {
-    let site = running(Site::plain(&[1]));
+    let cluster = running(TlsCluster::plain(&[1]));
     for port in [7400, 7401, 7402] {
-        let (io, address) = (site.world.io(), format!("10.0.0.1:{port}"));
-        let connect = Socket::connect(&io, &address, Some(site.ca.trusted_by(None)));
-        let outcome = site.world.run_within(std::time::Duration::from_millis(100), connect).expect("it does not hang");
+        let (io, address) = (cluster.world.io(), format!("10.0.0.1:{port}"));
+        let connect = Socket::connect(&io, &address, Some(cluster.ca.trusted_by(None)));
+        let outcome =
+            cluster.world.run_within(std::time::Duration::from_millis(100), connect).expect("it does not hang");
         assert_refused(outcome.map_err(|error| error.to_string()), "InvalidContentType");
     }
 }
 
 #[test]
 fn a_reload_serves_new_connections_and_leaves_open_ones_alone() {
-    let mut site = Site::plain(&[1]);
-    let tls = site.install(1, &site.ca.node(&[&host(1)]), false);
-    let site = running(site);
-    let open = site.greet(1, site.trust(1)).unwrap();
+    let mut cluster = TlsCluster::plain(&[1]);
+    let tls = cluster.install(1, &cluster.ca.node(&[&host(1)]), false);
+    let cluster = running(cluster);
+    let open = cluster.greet(1, cluster.trust(1)).unwrap();
 
     let next = Authority::new("next");
     assert!(tls.reload(&next.expired_node(&[&host(1)]).0).is_err());
-    assert!(site.greet(1, site.trust(1)).is_ok());
+    assert!(cluster.greet(1, cluster.trust(1)).is_ok());
 
     tls.reload(&next.node(&[&host(1)]).0).unwrap();
-    assert_refused(site.greet(1, site.trust(1)), "UnknownIssuer");
-    assert!(site.greet(1, Some(next.trusted_by(None))).is_ok());
-    site.world.run(open.send(&frame(DescribeCluster {}))).unwrap();
-    let description = site.world.run(open.receive()).unwrap();
+    assert_refused(cluster.greet(1, cluster.trust(1)), "UnknownIssuer");
+    assert!(cluster.greet(1, Some(next.trusted_by(None))).is_ok());
+    cluster.world.run(open.send(&frame(DescribeCluster {}))).unwrap();
+    let description = cluster.world.run(open.receive()).unwrap();
     assert!(String::from_utf8_lossy(&description).contains("10.0.0.1:9092"), "it names the Kafka address");
 }
 
 #[test]
 fn a_record_that_was_tampered_with_ends_the_connection() {
-    let site = running(Site::encrypted(&[1]));
-    let socket = site.greet(1, site.trust(1)).unwrap();
-    site.world.run(socket.send_raw([&[23, 3, 3, 0, 60][..], &[7; 60]].concat())).unwrap();
-    assert!(site.world.run(socket.receive_all()).is_empty());
-    assert!(site.greet(1, site.trust(1)).is_ok());
+    let cluster = running(TlsCluster::encrypted(&[1]));
+    let socket = cluster.greet(1, cluster.trust(1)).unwrap();
+    cluster.world.run(socket.send_raw([&[23, 3, 3, 0, 60][..], &[7; 60]].concat())).unwrap();
+    assert!(cluster.world.run(socket.receive_all()).is_empty());
+    assert!(cluster.greet(1, cluster.trust(1)).is_ok());
 }
 
 #[test]
 fn the_metrics_tell_when_the_certificates_expire() {
-    let site = Site::encrypted(&[1]);
-    site.start_all();
-    site.wait_until_ready();
-    let page = site.get(1, "/metrics", "");
+    let cluster = TlsCluster::encrypted(&[1]);
+    cluster.start_all();
+    cluster.wait_until_ready();
+    let page = cluster.get(1, "/metrics", "");
     // The first days of the years 4000 and 4096.
     for (certificate, time) in [("node", 64_060_588_800_u64), ("authority", 67_090_118_400)] {
         let series = format!("\ncorelog_certificate_expiry_timestamp_seconds{{certificate=\"{certificate}\"}} {time}");

@@ -2,6 +2,6 @@
 
 mod clients;
 mod files;
+mod fixture;
 mod peers;
-mod site;
 mod strangers;

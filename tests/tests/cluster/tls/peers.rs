@@ -10,117 +10,117 @@ use corelog_runtime::{Io, Listener};
 use corelog_tests::keep_warnings;
 use corelog_tests::tls::{Authority, Certificate, Socket, relay};
 
-use super::site::{OBSERVER, Site, host, last_error};
+use super::fixture::{OBSERVER, TlsCluster, host, last_error};
 
 const SECRET: &str = "the secret";
 const PEER_PORT: &str = "10.0.0.1:7401";
 
 /// Node 1 runs, and node 2 is about to join it. Both have the secret.
-fn about_to_join(mut site: Site) -> Site {
-    site.set_secrets(1, &[SECRET]);
-    site.start_all();
-    site.wait_until_ready();
-    site.world.add_node(1, 1);
-    site.set_secrets(2, &[SECRET]);
-    if site.trust(1).is_some() {
-        site.install(2, &site.ca.node(&[&host(2)]), false);
+fn about_to_join(mut cluster: TlsCluster) -> TlsCluster {
+    cluster.set_secrets(1, &[SECRET]);
+    cluster.start_all();
+    cluster.wait_until_ready();
+    cluster.world.add_node(1, 1);
+    cluster.set_secrets(2, &[SECRET]);
+    if cluster.trust(1).is_some() {
+        cluster.install(2, &cluster.ca.node(&[&host(2)]), false);
     }
-    site
+    cluster
 }
 
 /// Node 2 says why it cannot join, and keeps trying.
 #[track_caller]
-fn assert_kept_out(site: &Site, cause: &str) {
+fn assert_kept_out(cluster: &TlsCluster, cause: &str) {
     keep_warnings();
-    site.world.start(2);
-    site.wait_for_warning("waiting for the cluster");
+    cluster.world.start(2);
+    cluster.wait_for_warning("waiting for the cluster");
     let warnings = corelog_tests::warnings();
     assert!(warnings.iter().any(|it| it.contains("waiting for the cluster") && it.contains(cause)), "{warnings:#?}");
-    assert!(site.world.is_running(2));
-    site.world.kill(2);
+    assert!(cluster.world.is_running(2));
+    cluster.world.kill(2);
 }
 
 /// Sends node 2 to a port of the observer instead of node 1.
-fn intercept(site: &mut Site) -> SimListener {
+fn intercept(cluster: &mut TlsCluster) -> SimListener {
     let address = format!("{OBSERVER}:7401");
-    site.world.config_mut(2).formation = Formation::Join(address.clone());
-    site.world.io().listen(address.parse().unwrap()).unwrap()
+    cluster.world.config_mut(2).formation = Formation::Join(address.clone());
+    cluster.world.io().listen(address.parse().unwrap()).unwrap()
 }
 
 #[test]
 fn a_node_joins_only_with_the_clusters_secret() {
-    let mut site = about_to_join(Site::plain(&[1]));
-    site.set_secrets(2, &["a guess"]);
-    assert_kept_out(&site, "the node that dials has another cluster secret");
-    site.wait_for_warning("10.0.0.2 is refused as a peer");
+    let mut cluster = about_to_join(TlsCluster::plain(&[1]));
+    cluster.set_secrets(2, &["a guess"]);
+    assert_kept_out(&cluster, "the node that dials has another cluster secret");
+    cluster.wait_for_warning("10.0.0.2 is refused as a peer");
     // Accepting the cluster's secret is not the same as proving it.
-    site.set_secrets(2, &["a guess", SECRET]);
-    assert_kept_out(&site, "the node that dials has another cluster secret");
-    site.set_secrets(2, &[]);
-    assert_kept_out(&site, "the node that was dialled has a cluster secret, and the other has none");
+    cluster.set_secrets(2, &["a guess", SECRET]);
+    assert_kept_out(&cluster, "the node that dials has another cluster secret");
+    cluster.set_secrets(2, &[]);
+    assert_kept_out(&cluster, "the node that was dialled has a cluster secret, and the other has none");
 
-    site.set_secrets(2, &[SECRET]);
-    site.world.start(2);
-    site.wait_until_ready();
+    cluster.set_secrets(2, &[SECRET]);
+    cluster.world.start(2);
+    cluster.wait_until_ready();
 }
 
 #[test]
 fn a_node_with_a_secret_joins_no_cluster_that_lacks_it() {
-    let mut site = about_to_join(Site::plain(&[1]));
+    let mut cluster = about_to_join(TlsCluster::plain(&[1]));
     let cases: [(&[&str], _); 2] = [
         (&[], "the node that dials has a cluster secret, and the other has none"),
         (&["another", SECRET], "the node that was dialled has another cluster secret"),
     ];
     for (secrets, cause) in cases {
-        site.set_secrets(1, secrets);
-        site.world.restart(1);
-        site.wait_until_ready();
-        assert_kept_out(&site, cause);
+        cluster.set_secrets(1, secrets);
+        cluster.world.restart(1);
+        cluster.wait_until_ready();
+        assert_kept_out(&cluster, cause);
     }
 }
 
 #[test]
 fn a_member_that_comes_back_with_the_wrong_secret_gets_no_link() {
-    let mut site = Site::plain(&[1, 1, 1]);
-    site.world.nodes().for_each(|node| site.set_secrets(node, &[SECRET]));
-    site.start_all();
-    site.wait_until_ready();
-    site.set_secrets(3, &["a guess"]);
-    site.world.restart(3);
-    site.wait_for_warning("there is no link with node 3: \"the node that dials has another cluster secret");
-    site.wait_for_warning("there is no link with node 1");
-    assert!(!site.world.is_ready(3) && site.world.is_running(3));
+    let mut cluster = TlsCluster::plain(&[1, 1, 1]);
+    cluster.world.nodes().for_each(|node| cluster.set_secrets(node, &[SECRET]));
+    cluster.start_all();
+    cluster.wait_until_ready();
+    cluster.set_secrets(3, &["a guess"]);
+    cluster.world.restart(3);
+    cluster.wait_for_warning("there is no link with node 3: \"the node that dials has another cluster secret");
+    cluster.wait_for_warning("there is no link with node 1");
+    assert!(!cluster.world.is_ready(3) && cluster.world.is_running(3));
 }
 
 #[test]
 fn the_secret_rotates_by_rolling_restarts_while_records_are_stored() {
-    let mut site = Site::plain(&[1, 2, 1]);
-    site.world.nodes().for_each(|node| site.set_secrets(node, &["old"]));
-    site.start_all();
-    site.wait_until_ready();
-    site.world.create_topic("orders", 1);
+    let mut cluster = TlsCluster::plain(&[1, 2, 1]);
+    cluster.world.nodes().for_each(|node| cluster.set_secrets(node, &["old"]));
+    cluster.start_all();
+    cluster.wait_until_ready();
+    cluster.world.create_topic("orders", 1);
     for secrets in [&["old", "new"][..], &["new", "old"], &["new"]] {
-        for node in site.world.nodes() {
-            site.world.stop(node);
-            site.world.produce("orders", 0, &["paid"]);
-            site.set_secrets(node, secrets);
-            site.world.start(node);
-            site.wait_until_ready();
+        for node in cluster.world.nodes() {
+            cluster.world.stop(node);
+            cluster.world.produce("orders", 0, &["paid"]);
+            cluster.set_secrets(node, secrets);
+            cluster.world.start(node);
+            cluster.wait_until_ready();
         }
     }
-    assert_eq!(site.world.values("orders", 0).len(), 9);
+    assert_eq!(cluster.world.values("orders", 0).len(), 9);
     assert!(corelog_tests::warnings().iter().all(|warning| !warning.contains("secret")));
 }
 
 #[test]
 fn a_certificate_must_be_a_nodes_current_from_the_ca_and_for_its_host() {
-    let mut site = about_to_join(Site::encrypted(&[1]));
+    let mut cluster = about_to_join(TlsCluster::encrypted(&[1]));
     let foreign = |node| {
         let mut certificate = Authority::new("theirs").node(&[&host(node)]);
-        certificate.0.ca = site.ca.pem();
+        certificate.0.ca = cluster.ca.pem();
         certificate
     };
-    let (ca, own) = (&site.ca, host(2));
+    let (ca, own) = (&cluster.ca, host(2));
     let dialling = [
         (foreign(2), "it does not trust the CA of our certificate"),
         (ca.expired_node(&[&own]), "our certificate has expired"),
@@ -136,45 +136,45 @@ fn a_certificate_must_be_a_nodes_current_from_the_ca_and_for_its_host() {
     ];
     let good: [Certificate; 2] = [1, 2].map(|node| ca.node(&[&host(node)]));
     for (certificate, cause) in dialling {
-        site.install(2, &certificate, false);
-        assert_kept_out(&site, cause);
+        cluster.install(2, &certificate, false);
+        assert_kept_out(&cluster, cause);
     }
-    site.world.config_mut(2).security.tls = None;
-    assert_kept_out(&site, "this port speaks TLS");
+    cluster.world.config_mut(2).security.tls = None;
+    assert_kept_out(&cluster, "this port speaks TLS");
 
-    site.install(2, &good[1], false);
+    cluster.install(2, &good[1], false);
     for (certificate, cause) in dialled {
-        site.install(1, &certificate, false);
-        site.world.restart(1);
-        assert_kept_out(&site, cause);
+        cluster.install(1, &certificate, false);
+        cluster.world.restart(1);
+        assert_kept_out(&cluster, cause);
     }
-    site.world.config_mut(1).security.tls = None;
-    site.world.restart(1);
-    assert_kept_out(&site, "it does not speak TLS");
+    cluster.world.config_mut(1).security.tls = None;
+    cluster.world.restart(1);
+    assert_kept_out(&cluster, "it does not speak TLS");
 
-    site.install(1, &good[0], false);
-    site.world.restart(1);
-    site.set_secrets(2, &[]);
-    assert_kept_out(&site, "has a cluster secret, and the other has none");
-    site.set_secrets(2, &[SECRET]);
-    site.world.start(2);
-    site.wait_until_ready();
+    cluster.install(1, &good[0], false);
+    cluster.world.restart(1);
+    cluster.set_secrets(2, &[]);
+    assert_kept_out(&cluster, "has a cluster secret, and the other has none");
+    cluster.set_secrets(2, &[SECRET]);
+    cluster.world.start(2);
+    cluster.wait_until_ready();
 }
 
 #[test]
 fn a_recorded_handshake_is_of_no_use_in_either_direction() {
-    let mut site = about_to_join(Site::plain(&[1]));
-    let (listener, io) = (intercept(&mut site), site.world.io());
-    site.world.start(2);
-    let [dialled, answered] = site.world.run(async {
+    let mut cluster = about_to_join(TlsCluster::plain(&[1]));
+    let (listener, io) = (intercept(&mut cluster), cluster.world.io());
+    cluster.world.start(2);
+    let [dialled, answered] = cluster.world.run(async {
         let near = Socket::accept(listener.accept().await.unwrap(), None).await.unwrap();
         relay(&io, near, Socket::connect(&io, PEER_PORT, None).await.unwrap()).await
     });
-    site.world.kill(2);
+    cluster.world.kill(2);
     let is_charter = |bytes: &[u8]| String::from_utf8_lossy(bytes).contains(PEER_PORT);
     assert!(is_charter(&answered), "the handshake that was recorded has passed");
 
-    let answer = site.world.run(async {
+    let answer = cluster.world.run(async {
         let socket = Socket::connect(&io, PEER_PORT, None).await.unwrap();
         socket.send(&dialled).await.unwrap();
         socket.receive_all().await
@@ -182,12 +182,12 @@ fn a_recorded_handshake_is_of_no_use_in_either_direction() {
     assert!(last_error(&answer).unwrap().message.contains("its proof is from another connection"));
     assert!(!is_charter(&answer));
 
-    answer_with(&site, listener, answered);
-    assert_kept_out(&site, "the node that was dialled has another cluster secret, or its proof is from another");
+    answer_with(&cluster, listener, answered);
+    assert_kept_out(&cluster, "the node that was dialled has another cluster secret, or its proof is from another");
 }
 
-fn answer_with(site: &Site, listener: SimListener, bytes: Vec<u8>) {
-    site.world.spawn(async move {
+fn answer_with(cluster: &TlsCluster, listener: SimListener, bytes: Vec<u8>) {
+    cluster.world.spawn(async move {
         while let Ok(stream) = listener.accept().await {
             let socket = Socket::accept(stream, None).await.unwrap();
             let _ = socket.send(&bytes).await;
@@ -198,29 +198,29 @@ fn answer_with(site: &Site, listener: SimListener, bytes: Vec<u8>) {
 
 #[test]
 fn a_proof_cannot_be_passed_from_one_tls_session_into_another() {
-    let mut site = about_to_join(Site::encrypted(&[1]));
-    let (listener, io) = (intercept(&mut site), site.world.io());
-    let stolen = site.ca.node(&[OBSERVER, &host(2)]);
-    let (serving, dialling) = (stolen.served(), site.ca.trusted_by(Some(&stolen)));
-    site.world.spawn(async move {
+    let mut cluster = about_to_join(TlsCluster::encrypted(&[1]));
+    let (listener, io) = (intercept(&mut cluster), cluster.world.io());
+    let stolen = cluster.ca.node(&[OBSERVER, &host(2)]);
+    let (serving, dialling) = (stolen.served(), cluster.ca.trusted_by(Some(&stolen)));
+    cluster.world.spawn(async move {
         while let Ok(stream) = listener.accept().await {
             if let Ok(near) = Socket::accept(stream, Some(serving.clone())).await {
                 relay(&io, near, Socket::connect(&io, PEER_PORT, Some(dialling.clone())).await.unwrap()).await;
             }
         }
     });
-    assert_kept_out(&site, "its proof is from another connection");
+    assert_kept_out(&cluster, "its proof is from another connection");
 }
 
 #[test]
 fn no_greeting_is_read_before_the_proof() {
-    let site = about_to_join(Site::plain(&[1]));
+    let cluster = about_to_join(TlsCluster::plain(&[1]));
     for shape in 1..=6 {
         let (mut out, mut chunks) = (FrameWriter::default(), Vec::new());
         out.parts(Header::new(Kind::Peer, shape, 0, Revision(0)), &0_u8, Vec::new());
         out.take(&mut chunks);
-        let answer = site.world.run(async {
-            let socket = Socket::connect(&site.world.io(), PEER_PORT, None).await.unwrap();
+        let answer = cluster.world.run(async {
+            let socket = Socket::connect(&cluster.world.io(), PEER_PORT, None).await.unwrap();
             socket.send(&chunks.concat()).await.unwrap();
             socket.receive_all().await
         });
@@ -230,16 +230,16 @@ fn no_greeting_is_read_before_the_proof() {
 
 #[test]
 fn an_error_from_a_host_that_has_proved_nothing_does_not_stop_a_node() {
-    let site = about_to_join(Site::plain(&[1]));
-    site.world.start(2);
-    site.wait_until_ready();
-    site.world.kill(2);
-    let listener = site.world.host(2).io().listen(site.world.config(2).peer_listen).unwrap();
+    let cluster = about_to_join(TlsCluster::plain(&[1]));
+    cluster.world.start(2);
+    cluster.wait_until_ready();
+    cluster.world.kill(2);
+    let listener = cluster.world.host(2).io().listen(cluster.world.config(2).peer_listen).unwrap();
     let (mut out, mut chunks) = (FrameWriter::default(), Vec::new());
     Reply::write(Err(ServerError::new(ErrorCode::Fenced, "stop at once")), 0, 0, Revision(0), &mut out);
     out.take(&mut chunks);
-    answer_with(&site, listener, chunks.concat());
-    site.wait_for_warning("there is no link with node 2: \"stop at once");
-    site.world.run_for(Duration::from_secs(2));
-    assert!(site.world.is_running(1));
+    answer_with(&cluster, listener, chunks.concat());
+    cluster.wait_for_warning("there is no link with node 2: \"stop at once");
+    cluster.world.run_for(Duration::from_secs(2));
+    assert!(cluster.world.is_running(1));
 }

@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use super::fleet::Fleet;
 use super::model::Model;
-use super::plan::Plan;
+use super::plan::RunPlan;
 
-pub(super) struct Stage {
-    pub plan: Plan,
+pub(super) struct RunState {
+    pub plan: RunPlan,
     pub model: RefCell<Model>,
     pub fleet: RefCell<Fleet>,
     /// Until then, the workload writes nothing, so that the groups fall asleep.
@@ -23,8 +23,8 @@ pub(super) struct Stage {
     pub counts: RefCell<BTreeMap<String, u64>>,
 }
 
-impl Stage {
-    pub fn new(plan: Plan) -> Self {
+impl RunState {
+    pub fn new(plan: RunPlan) -> Self {
         let (model, lull_until, disturbed, doubted_at, closing, counts) = Default::default();
         let fleet = RefCell::new(Fleet::new(plan.founders));
         Self { plan, model, fleet, lull_until, disturbed, doubted_at, closing, counts }

@@ -2,25 +2,25 @@
 
 use corelog_node::NodeError;
 
-use super::Director;
-use crate::seeded::fleet::Chore;
+use super::Nemesis;
+use crate::seeded::fleet::HostAction;
 
-impl Director<'_> {
+impl Nemesis<'_> {
     pub(super) fn do_chore(&mut self) {
-        let fleet = &mut *self.stage.fleet.borrow_mut();
-        let Some(chore) = fleet.chore.filter(|_| !fleet.on_hold) else { return };
-        fleet.chore = match chore {
-            Chore::Start(node) => {
+        let fleet = &mut *self.run_state.fleet.borrow_mut();
+        let Some(action) = fleet.action.filter(|_| !fleet.on_hold) else { return };
+        fleet.action = match action {
+            HostAction::Start(node) => {
                 fleet.in_service.insert(node);
                 None
             }
-            Chore::Restart(node) => {
+            HostAction::Restart(node) => {
                 self.world.ask_to_stop(node);
-                Some(Chore::AwaitStart(node))
+                Some(HostAction::AwaitStart(node))
             }
-            Chore::AwaitStart(_) => Some(chore),
-            Chore::Lose(node) => {
-                self.stage.disturb(self.now());
+            HostAction::AwaitStart(_) => Some(action),
+            HostAction::Lose(node) => {
+                self.run_state.disturb(self.now());
                 self.world.cut_power(node);
                 fleet.in_service.remove(&node);
                 fleet.has_lost_one = true;
@@ -31,7 +31,7 @@ impl Director<'_> {
 
     /// Takes a node out of service if it has stopped because it was removed.
     pub(super) fn retire_if_removed(&mut self, node: u32, error: &NodeError) -> bool {
-        let fleet = &mut *self.stage.fleet.borrow_mut();
+        let fleet = &mut *self.run_state.fleet.borrow_mut();
         let is_told = error.to_string().contains(&format!("node {node} has been removed from the cluster"));
         is_told && fleet.leaving == Some(node) && fleet.in_service.remove(&node)
     }

@@ -10,19 +10,19 @@ use corelog_protocol::messages::{DescribePartitions, Fetch, FetchFrom, Fetched, 
 use corelog_protocol::{ConsensusGroupId, Epoch, Offset, ServerError};
 use corelog_tests::{World, branches};
 
-pub use crate::scenarios::stage::{GROUP, TOPIC, assert_fails, assert_refused, millis, one, produce, secs};
+pub use crate::scenarios::fixture::{GROUP, TOPIC, assert_fails, assert_refused, millis, one, produce, secs};
 
 /// A way to end a node's process. Only a clean stop leaves a checkpoint.
 pub type End = fn(&World, u32);
 
-pub struct Rig {
+pub struct CrashCluster {
     world: World,
     /// Of the first partition.
     pub group: ConsensusGroupId,
     written: Cell<u64>,
 }
 
-impl Deref for Rig {
+impl Deref for CrashCluster {
     type Target = World;
 
     fn deref(&self) -> &World {
@@ -30,7 +30,7 @@ impl Deref for Rig {
     }
 }
 
-impl DerefMut for Rig {
+impl DerefMut for CrashCluster {
     fn deref_mut(&mut self) -> &mut World {
         &mut self.world
     }
@@ -51,7 +51,7 @@ pub fn assert_reached(branch: &str) {
     assert!(count(branch) > 0, "`{branch}` is not among {:?}", branches());
 }
 
-impl Rig {
+impl CrashCluster {
     pub fn one_node(seed: u64) -> Self {
         Self::new(seed, &[1], 1, |_| ())
     }

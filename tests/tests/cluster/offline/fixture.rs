@@ -9,11 +9,11 @@ use corelog_client::{ConsumerOptions, Message, ProducerOptions, ReaderOptions, R
 use corelog_node::Tuning;
 use corelog_tests::{Job, World, sleep};
 
-pub use crate::scenarios::stage::{GROUP, TOPIC, millis, secs};
+pub use crate::scenarios::fixture::{GROUP, TOPIC, millis, secs};
 
 pub const PARTITIONS: u32 = 6;
 
-pub struct Site {
+pub struct OfflineCluster {
     world: World,
     /// The records in each partition.
     pub written: Cell<u64>,
@@ -21,7 +21,7 @@ pub struct Site {
     pub has_gaps: Cell<bool>,
 }
 
-impl Deref for Site {
+impl Deref for OfflineCluster {
     type Target = World;
 
     fn deref(&self) -> &World {
@@ -29,7 +29,7 @@ impl Deref for Site {
     }
 }
 
-impl DerefMut for Site {
+impl DerefMut for OfflineCluster {
     fn deref_mut(&mut self) -> &mut World {
         &mut self.world
     }
@@ -50,7 +50,7 @@ pub fn tuning() -> Tuning {
     tuning
 }
 
-impl Site {
+impl OfflineCluster {
     pub fn running(seed: u64, shards: &[u16]) -> Self {
         Self::tuned(seed, shards, tuning())
     }
@@ -178,11 +178,11 @@ pub struct Load {
 }
 
 impl Load {
-    pub fn start(site: &Site) -> Self {
-        let producer = site.ok(site.client().producer(TOPIC, ProducerOptions::default()));
-        let (io, stop, mut offset) = (site.io(), Rc::new(Cell::new(false)), site.written.get());
+    pub fn start(cluster: &OfflineCluster) -> Self {
+        let producer = cluster.ok(cluster.client().producer(TOPIC, ProducerOptions::default()));
+        let (io, stop, mut offset) = (cluster.io(), Rc::new(Cell::new(false)), cluster.written.get());
         let stopped = stop.clone();
-        let job = site.spawn(async move {
+        let job = cluster.spawn(async move {
             let mut deliveries = Vec::new();
             while !stopped.get() {
                 for partition in 0..PARTITIONS {
@@ -201,9 +201,9 @@ impl Load {
 
     /// Every record must have been acknowledged, and be there once.
     #[track_caller]
-    pub fn finish(self, site: &Site) {
+    pub fn finish(self, cluster: &OfflineCluster) {
         self.stop.set(true);
-        site.written.set(site.join(self.job).unwrap());
-        site.assert_whole();
+        cluster.written.set(cluster.join(self.job).unwrap());
+        cluster.assert_whole();
     }
 }

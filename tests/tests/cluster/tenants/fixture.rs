@@ -10,11 +10,11 @@ use corelog_protocol::messages::*;
 use corelog_protocol::{Call, ConsensusGroupId, Epoch, Offset, Reply, ServerError};
 use corelog_tests::{Wire, World, batch, password_of};
 
-use crate::scenarios::stage::{name, one};
+use crate::scenarios::fixture::{name, one};
 
-pub struct House(pub World);
+pub struct TenantCluster(pub World);
 
-impl Deref for House {
+impl Deref for TenantCluster {
     type Target = World;
 
     fn deref(&self) -> &World {
@@ -22,7 +22,7 @@ impl Deref for House {
     }
 }
 
-impl House {
+impl TenantCluster {
     /// Each topic has two partitions.
     pub fn new(seed: u64, shards: &[u16]) -> Self {
         Self::tuned(seed, shards, World::tuning())

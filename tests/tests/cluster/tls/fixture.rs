@@ -16,7 +16,7 @@ use rustls::ClientConfig;
 /// The host of [`World::io`].
 pub const OBSERVER: &str = "10.1.0.0";
 
-pub struct Site {
+pub struct TlsCluster {
     pub world: World,
     pub ca: Authority,
 }
@@ -25,7 +25,7 @@ pub fn host(node: u32) -> String {
     format!("10.0.0.{node}")
 }
 
-impl Site {
+impl TlsCluster {
     /// Stopped nodes, with neither certificates nor secrets.
     pub fn plain(shards: &[u16]) -> Self {
         let world = World::stopped(1, shards, World::tuning());
@@ -35,11 +35,11 @@ impl Site {
 
     /// Stopped nodes with good certificates.
     pub fn encrypted(shards: &[u16]) -> Self {
-        let mut site = Self::plain(shards);
-        for node in site.world.nodes() {
-            site.install(node, &site.ca.node(&[&host(node)]), false);
+        let mut cluster = Self::plain(shards);
+        for node in cluster.world.nodes() {
+            cluster.install(node, &cluster.ca.node(&[&host(node)]), false);
         }
-        site
+        cluster
     }
 
     pub fn install(&mut self, node: u32, certificate: &Certificate, require_client_certificate: bool) -> Tls {

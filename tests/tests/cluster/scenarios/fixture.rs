@@ -15,13 +15,13 @@ pub const TOPIC: &str = "orders";
 pub const GROUP: &str = "billing";
 const SHARDS: [u16; 3] = [2, 3, 4];
 
-pub struct Stage {
+pub struct ScenarioCluster {
     pub admin: Client,
     pub raw: Caller,
     world: World,
 }
 
-impl Deref for Stage {
+impl Deref for ScenarioCluster {
     type Target = World;
 
     fn deref(&self) -> &World {
@@ -29,15 +29,15 @@ impl Deref for Stage {
     }
 }
 
-impl Stage {
+impl ScenarioCluster {
     pub fn new(seed: u64, partitions: u32) -> Self {
         Self::tuned(seed, partitions, |_| ())
     }
 
     pub fn tuned(seed: u64, partitions: u32, tune: impl FnOnce(&mut Tuning)) -> Self {
-        let stage = Self::empty(seed, tune);
-        stage.create_topic(TOPIC, partitions);
-        stage
+        let cluster = Self::empty(seed, tune);
+        cluster.create_topic(TOPIC, partitions);
+        cluster
     }
 
     pub fn empty(seed: u64, tune: impl FnOnce(&mut Tuning)) -> Self {
