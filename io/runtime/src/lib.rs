@@ -1,5 +1,5 @@
 //! Corelog's [`Io`] trait and its back ends: [`Monoio`] for real machines, `Glommio` beside it under the feature
-//! `glommio`, and [`sim`] for deterministic tests.
+//! `glommio`, and the deterministic simulator under the feature `sim`.
 //!
 //! Code that is generic over [`Io`] runs unchanged on all. Files take [`AlignedBuf`]s, and a [`Doorbell`] wakes a task.
 
@@ -9,6 +9,7 @@ mod io;
 mod machine;
 mod native;
 mod reply;
+#[cfg(feature = "sim")]
 pub mod sim;
 mod tasks;
 mod timers;
