@@ -7,9 +7,9 @@ use corelog_runtime::{Doorbell, File, Io};
 
 use crate::format::extent;
 use crate::format::file::{Kind, Name};
-use crate::format::row::Row;
+use crate::parts::Parts;
+use crate::row::Row;
 use crate::scrub::{Check, Purpose};
-use crate::shared::Shared;
 use crate::{
     Config, FileReport, Finding, KIND_LOST, LogId, LogReport, Problem, Report, StoreError, Structure, manifest,
     reclaim, recover,
@@ -34,7 +34,7 @@ async fn fill<I: Io>(report: &mut Report, io: I, dir: &Path) -> Result<(), Store
     let (shared, pending) = recover::load(io, dir, true, config, Doorbell::new()).await?;
     let mut check = Check::new(&shared, Purpose::Inspect);
     check.files(pending.cut.headers().collect()).await?;
-    let ids: Vec<_> = shared.logs.borrow().after(None).map(|(id, _)| id).collect();
+    let ids: Vec<_> = shared.ctx.logs.borrow().after(None).map(|(id, _)| id).collect();
     for id in ids {
         report.logs.push(inspect_log(&shared, &mut check, id).await);
         report.findings.extend(damaged_places(&shared, id));
@@ -63,7 +63,7 @@ async fn fill<I: Io>(report: &mut Report, io: I, dir: &Path) -> Result<(), Store
     Ok(())
 }
 
-async fn inspect_log<I: Io>(shared: &Shared<I>, check: &mut Check<'_, I>, id: LogId) -> LogReport {
+async fn inspect_log<I: Io>(shared: &Parts<I>, check: &mut Check<'_, I>, id: LogId) -> LogReport {
     let (mut offsets, mut bytes, mut lost_entries) = (0..0, 0, 0);
     let walk = check.entries((id, 0, u64::MAX), |entry| {
         let summary = extent::summary(entry);
@@ -72,15 +72,15 @@ async fn inspect_log<I: Io>(shared: &Shared<I>, check: &mut Check<'_, I>, id: Lo
         lost_entries += u64::from(entry.kind == KIND_LOST);
     });
     walk.await;
-    let logs = shared.logs.borrow();
+    let logs = shared.ctx.logs.borrow();
     let outline = &logs.get(id).expect("an inspection removes no log").outline;
     let damage = logs.wounds.describe(id, &outline.patches);
     damage.iter().for_each(|damage| widen(&mut offsets, damage.offsets.clone()));
     LogReport { id, base: outline.base, last_index: outline.last_index, offsets, bytes, lost_entries, damage }
 }
 
-fn damaged_places<I: Io>(shared: &Shared<I>, log: LogId) -> Vec<Finding> {
-    let logs = shared.logs.borrow();
+fn damaged_places<I: Io>(shared: &Parts<I>, log: LogId) -> Vec<Finding> {
+    let logs = shared.ctx.logs.borrow();
     let places = logs.wounds.within(log, 0, u64::MAX).iter().map(|wound| {
         let problem = Problem::Entries { log, first_index: wound.first, last_index: wound.last };
         finding_at(shared, &wound.value.row, problem)
@@ -88,8 +88,8 @@ fn damaged_places<I: Io>(shared: &Shared<I>, log: LogId) -> Vec<Finding> {
     places.collect()
 }
 
-fn finding_at<I: Io>(shared: &Shared<I>, row: &Row, problem: Problem) -> Finding {
-    let file = shared.disk.live(row.file).map_or_else(|| format!("{:010}", row.file), |file| file.name.text());
+fn finding_at<I: Io>(shared: &Parts<I>, row: &Row, problem: Problem) -> Finding {
+    let file = shared.ctx.disk.live(row.file).map_or_else(|| format!("{:010}", row.file), |file| file.name.text());
     Finding { file, position: row.position, problem }
 }
 

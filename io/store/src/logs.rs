@@ -7,8 +7,8 @@ use bytes::Bytes;
 
 use crate::format::block::Record;
 use crate::format::extent;
-use crate::format::row::Row;
 use crate::outline::Outline;
+use crate::row::Row;
 use crate::tail::Tail;
 use crate::wounds::{Stretch, Wounds};
 use crate::{Base, Entry, KIND_LOST, LogId, Snapshot};

@@ -2,11 +2,11 @@
 
 use corelog_runtime::{AlignedBuf, File, Io, SECTOR};
 
+use crate::context::Context;
 use crate::disk::Handle;
 use crate::format::file::{FileHeader, Name};
-use crate::format::row::Row;
 use crate::format::{SECTOR_LEN, page};
-use crate::shared::Shared;
+use crate::row::Row;
 use crate::{LogId, StoreError, Structure};
 
 /// One sector as it should be. Bytes that it shares with entries are those that were read, so it may be torn anywhere.
@@ -54,15 +54,14 @@ impl Mend {
     }
 
     /// Writes the sector, and returns whether that was safe to do.
-    pub async fn apply<I: Io>(self, shared: &Shared<I>, handle: &Handle<I>) -> Result<bool, StoreError> {
-        if shared.is_stopped() || self.unread.iter().any(|(log, row)| shared.logs.borrow().needs(*log, row)) {
+    pub async fn apply<I: Io>(self, ctx: &Context<I>, handle: &Handle<I>) -> Result<bool, StoreError> {
+        if ctx.is_stopped() || self.unread.iter().any(|(log, row)| ctx.logs.borrow().needs(*log, row)) {
             return Ok(false);
         }
-        shared.stats.borrow_mut().count_write(SECTOR);
-        handle.write(self.position, self.sector).await?;
+        ctx.write(handle, self.position, self.sector).await?;
         tracing::debug!(target: "branch", "bad copy mended");
         tracing::warn!(path = %handle.path.display(), self.position, "mended a damaged copy of a {}", self.structure);
-        shared.stats.borrow_mut().mended_sectors += 1;
+        ctx.stats.borrow_mut().mended_sectors += 1;
         Ok(true)
     }
 }

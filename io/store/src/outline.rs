@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use crate::format::row::Row;
+use crate::row::Row;
 use crate::runs::{Run, Runs};
 use crate::{Base, DoubtfulTail, LogId, RecoveredLog, Snapshot};
 

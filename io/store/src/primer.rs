@@ -5,6 +5,8 @@
 
 use std::ops::Range;
 
+use crate::format::whole_sectors;
+
 const SMALL_BLOCK: u64 = 32 << 10;
 /// How many small blocks in a row make more of them likely.
 const RUN: u32 = 32;
@@ -29,7 +31,7 @@ impl Primer {
     pub fn follow(&mut self, block: Range<u64>, allocated: u64, most: u64) -> Option<Range<u64>> {
         self.run = if block.end - block.start <= SMALL_BLOCK { self.run.saturating_add(1) } else { 0 };
         // Blocks go on into this gap while the zeros are written.
-        let near = block.end + crate::space::whole_sectors(most / 8);
+        let near = block.end + whole_sectors(most / 8);
         let from = self.through.max(near);
         let until = allocated.min(from + most);
         if self.run < RUN || self.writing_from.is_some() || self.through > near + most / 8 || from >= until {

@@ -7,10 +7,10 @@ use std::ops::Range;
 
 use corelog_runtime::{AlignedBuf, Io};
 
-use crate::format::row::{Row, Summary};
+use crate::context::Context;
 use crate::format::{extent, lost};
+use crate::row::{Row, Summary};
 use crate::runs::Run;
-use crate::shared::Shared;
 use crate::stage::Stage;
 use crate::wounds::Wound;
 use crate::{Entry, KIND_LOST, LogId, MAX_PAYLOAD, Records};
@@ -20,18 +20,20 @@ const PLACEHOLDERS: u64 = 16_384;
 
 /// Stages replacements for one log.
 pub(crate) struct Repair<'a, I: Io> {
-    pub shared: &'a Shared<I>,
+    pub ctx: &'a Context<I>,
     pub stage: &'a mut Stage,
     pub log: LogId,
+    /// The sequence of the block that is being staged.
+    pub sequence: u64,
 }
 
 impl<I: Io> Repair<'_, I> {
     /// Replaces the damaged entries that are still in the cache.
     pub fn rescue_cached(&mut self) {
-        let Some(start) = self.shared.logs.borrow().get(self.log).map(|log| log.tail_start()) else { return };
+        let Some(start) = self.ctx.logs.borrow().get(self.log).map(|log| log.tail_start()) else { return };
         for wound in self.open_wounds(start, u64::MAX) {
             let first = wound.first.max(start);
-            let logs = self.shared.logs.borrow();
+            let logs = self.ctx.logs.borrow();
             let cached = logs.get(self.log).into_iter().flat_map(|log| log.tail.entries((first - start) as usize));
             let entries = cached.take_while(|entry| entry.index <= wound.last).cloned().collect();
             drop(logs);
@@ -51,7 +53,7 @@ impl<I: Io> Repair<'_, I> {
                 if let Some(entry) = refused.first() {
                     tracing::debug!(target: "branch", "repair refused");
                     tracing::warn!(log = ?self.log, entry.index, entry.term, "a peer's entry is not the damaged one");
-                    self.shared.stats.borrow_mut().refused_entries += refused.len() as u64;
+                    self.ctx.stats.borrow_mut().refused_entries += refused.len() as u64;
                 }
                 if !matching.is_empty() {
                     tracing::debug!(target: "branch", "repair");
@@ -82,13 +84,13 @@ impl<I: Io> Repair<'_, I> {
     }
 
     fn open_wounds(&self, first: u64, last: u64) -> Vec<Run<Wound>> {
-        let logs = self.shared.logs.borrow();
+        let logs = self.ctx.logs.borrow();
         logs.wounds.within(self.log, first, last).iter().filter(|wound| wound.value.is_open()).copied().collect()
     }
 
     /// How many of the first of `offered`, which lie in `wound`, can be the entries that were there.
     fn count_matching(&self, wound: &Run<Wound>, offered: &[Entry]) -> usize {
-        let logs = self.shared.logs.borrow();
+        let logs = self.ctx.logs.borrow();
         let outline = &logs.get(self.log).expect("only a log that exists has wounds").outline;
         let row = &wound.value.row;
         let mut next_offset = row.summary.first_offset;
@@ -97,7 +99,7 @@ impl<I: Io> Repair<'_, I> {
         let count = offered.iter().take_while(matches).count();
         let whole = row.is_extent() && !row.truncated && count as u64 == row.last_index + 1 - row.first_index;
         let real = !row.summary.lost && offered.iter().all(|entry| entry.kind != KIND_LOST);
-        match self.shared.disk.live(row.file) {
+        match self.ctx.disk.live(row.file) {
             Some(file) if whole && real => {
                 let checksum = extent::encode(&mut AlignedBuf::new(), file.salt, self.log, offered);
                 if checksum == row.checksum { count } else { 0 }
@@ -107,7 +109,7 @@ impl<I: Io> Repair<'_, I> {
     }
 
     fn placeholders(&self, wound: &Run<Wound>, through: u64) -> Vec<Entry> {
-        let logs = self.shared.logs.borrow();
+        let logs = self.ctx.logs.borrow();
         let outline = &logs.get(self.log).expect("only a log that exists has wounds").outline;
         let (offsets, summary) = (logs.wounds.offsets(self.log, wound, &outline.patches), wound.value.row.summary);
         let placeholder = |index| {
@@ -122,10 +124,9 @@ impl<I: Io> Repair<'_, I> {
         let summary = entries.iter().map(extent::summary).fold(Summary::default(), Summary::merge);
         let (first_index, last_index) = (entries[0].index, entries[entries.len() - 1].index);
         let row = Row { first_index, last_index, summary, ..Row::default() };
-        let sequence = self.shared.writer.borrow().end.sequence + 1;
-        self.shared.logs.borrow_mut().wounds.stage(self.log, row, sequence);
+        self.ctx.logs.borrow_mut().wounds.stage(self.log, row, self.sequence);
         let placeholders = entries.iter().filter(|entry| entry.kind == KIND_LOST).count();
-        self.shared.stats.borrow_mut().lost_entries += placeholders as u64;
+        self.ctx.stats.borrow_mut().lost_entries += placeholders as u64;
         self.stage.patch(self.log, entries);
     }
 }

@@ -1,14 +1,9 @@
-//! What the store keeps, and what it tells its host.
+//! The data that the store keeps and takes.
 
 use std::ops::Range;
 
 use bytes::Bytes;
 
-use crate::format::lost;
-use crate::{ReadError, StoreError};
-
-/// The largest index of a snapshot that is installed. As many entries again fit after it.
-pub const MAX_INDEX: u64 = crate::format::NUMBER_LIMIT / 2 - 1;
 /// The largest [`Entry::payload`].
 pub const MAX_PAYLOAD: usize = 16 << 20;
 /// The largest [`Snapshot::data`].
@@ -53,13 +48,6 @@ pub struct Records {
     pub count: u32,
     /// The latest of their times.
     pub max_time: i64,
-}
-
-impl Records {
-    /// The [`Entry::records`] of a placeholder with this payload.
-    pub fn of_lost(payload: &[u8]) -> Option<Self> {
-        lost::decode(payload)
-    }
 }
 
 /// Consecutive entries that cannot be read from this disk.
@@ -151,51 +139,4 @@ pub enum ReadFrom {
     /// Entries with records, from the first such that it and the later ones that the read may reach have at most so
     /// many bytes of payload. If that limit falls among damaged entries, from the first of those.
     Newest(u64),
-}
-
-/// The answer to [`Store::read`](crate::Store::read).
-#[derive(Debug)]
-pub enum Read {
-    /// It was answered from memory.
-    Ready(Result<Vec<Entry>, ReadError>),
-    /// An [`Event::Read`] with this id follows.
-    Pending(ReadId),
-}
-
-/// Something that has happened in the store.
-#[derive(Debug)]
-pub enum Event {
-    /// This round and all before it are durable.
-    Durable(Round),
-    /// A pending read has ended.
-    Read {
-        /// What [`Read::Pending`] held.
-        id: ReadId,
-        /// The entries.
-        result: Result<Vec<Entry>, ReadError>,
-    },
-    /// The host should refresh its snapshots, then call [`Store::checkpoint`](crate::Store::checkpoint). No
-    /// space is reclaimed until it does.
-    CheckpointDue,
-    /// Entries cannot be read. The host fetches them from a peer and calls [`Store::repair`](crate::Store::repair).
-    /// It is told once for each opening of the store.
-    Damaged {
-        /// Their log.
-        log: LogId,
-        /// The first of them.
-        first_index: u64,
-        /// The last of them.
-        last_index: u64,
-    },
-    /// Damaged entries, or their placeholders, are durable and can be read. A range may be repaired in parts.
-    Repaired {
-        /// Their log.
-        log: LogId,
-        /// The first of them.
-        first_index: u64,
-        /// The last of them.
-        last_index: u64,
-    },
-    /// A write has failed. Nothing more becomes durable, and the host must stop.
-    Failed(StoreError),
 }

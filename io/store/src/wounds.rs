@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Range;
 
-use crate::format::row::Row;
+use crate::row::Row;
 use crate::runs::{Run, Runs};
 use crate::{Damage, LogId};
 

@@ -1,5 +1,6 @@
 //! Group commit: when a block is written, where it goes, and when it counts as durable.
 
+use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::rc::Rc;
 use std::time::Duration;
@@ -9,9 +10,7 @@ use corelog_runtime::{AlignedBuf, Io};
 use crate::chain::Chain;
 use crate::format::block::Place;
 use crate::format::checkpoint::End;
-use crate::shared::Shared;
 use crate::stage::Stage;
-use crate::{StoreError, space, upkeep};
 
 /// A larger buffer is freed after its write, so that one burst does not hold memory for ever.
 const KEPT_BUFFER_LEN: usize = 16 << 20;
@@ -19,7 +18,7 @@ const KEPT_BUFFER_LEN: usize = 16 << 20;
 const PAUSE_IN_RESERVE: Duration = Duration::from_millis(20);
 
 pub(crate) struct Writer<I: Io> {
-    pub chain: Chain<I>,
+    chain: Rc<Chain<I>>,
     /// Of the last block that was submitted.
     pub end: End,
     /// Every block through this one is durable.
@@ -56,9 +55,9 @@ struct Write {
 
 impl<I: Io> Writer<I> {
     /// Continues after `end`, which is durable.
-    pub fn new(end: End, needs_mark: bool, held_mark: Option<u64>) -> Self {
+    pub fn new(chain: Rc<Chain<I>>, end: End, needs_mark: bool, held_mark: Option<u64>) -> Self {
         Self {
-            chain: Chain::new(),
+            chain,
             durable_end: end,
             end,
             durable: end.sequence,
@@ -75,20 +74,20 @@ impl<I: Io> Writer<I> {
     }
 
     /// When the next block may be written. `None` if there is none, or it waits for the disk.
-    pub fn due(&self, stage: &Stage, shared: &Shared<I>) -> Option<Duration> {
-        let config = &shared.config;
-        if self.chain.is_blocked() {
+    pub fn due(&self, stage: &Stage) -> Option<Duration> {
+        let config = &self.chain.ctx.config;
+        if self.chain.open.borrow().blocked {
             return None;
         }
         if stage.is_empty() && self.mark_wanted && self.in_flight.is_empty() {
             return Some(Duration::ZERO);
         }
         if stage.is_empty() {
-            let wanted = self.in_flight.is_empty() && self.owes_mark(shared);
+            let wanted = self.in_flight.is_empty() && self.owes_mark();
             return wanted.then(|| self.last_completion.saturating_add(config.idle_mark_after));
         }
         let alone = self.in_flight.iter().all(|write| !write.is_round);
-        if !space::has_room_for_commits(shared) {
+        if !self.chain.space.has_room_for_commits() {
             return alone.then(|| self.last_completion.saturating_add(PAUSE_IN_RESERVE));
         }
         // Each block costs a flush, so blocks that overlap must not get ever smaller.
@@ -98,8 +97,8 @@ impl<I: Io> Writer<I> {
     }
 
     /// A full disk has no room to spare for idle marks.
-    pub fn owes_mark(&self, shared: &Shared<I>) -> bool {
-        self.marked < self.last_round && shared.space.has_room()
+    pub fn owes_mark(&self) -> bool {
+        self.marked < self.last_round && self.chain.space.has_room()
     }
 
     /// The last round that a mark may cover now.
@@ -109,7 +108,7 @@ impl<I: Io> Writer<I> {
 
     /// Nothing is settled until the cut is recorded.
     pub fn settled(&self) -> u64 {
-        if self.chain.is_started() { self.durable_mark } else { 0 }
+        if self.chain.open.borrow().is_started() { self.durable_mark } else { 0 }
     }
 
     pub fn has_written_since(&self, time: Duration) -> bool {
@@ -121,63 +120,61 @@ impl<I: Io> Writer<I> {
     }
 
     pub fn writing_since(&self) -> Option<Duration> {
-        self.in_flight.front().map(|write| write.started).or(self.chain.stalled_since())
+        self.in_flight.front().map(|write| write.started).or(self.chain.open.borrow().stalled_since)
     }
 
     /// Writes the stage as one block, or a mark if it is empty. Returns false if it must wait for a place.
-    pub fn submit(&mut self, shared: &Rc<Shared<I>>, stage: &Stage, now: Duration) -> bool {
+    pub fn submit(writer: &Rc<RefCell<Self>>, stage: &Stage, now: Duration) -> bool {
+        let this = &mut *writer.borrow_mut();
+        let ctx = &this.chain.ctx;
         let draft = stage.draft();
         let len = draft.len();
-        let Some((handle, position)) = self.chain.claim(shared, len as u64, now) else { return false };
-        let (file, sequence) = (handle.header.name.number, self.end.sequence + 1);
+        let Some((handle, position)) = this.chain.claim(len as u64, now) else { return false };
+        let (file, sequence) = (handle.header.name.number, this.end.sequence + 1);
         let place =
-            Place { salt: handle.header.salt, position, sequence, durable: self.held_mark.unwrap_or(self.durable) };
+            Place { salt: handle.header.salt, position, sequence, durable: this.held_mark.unwrap_or(this.durable) };
         if stage.is_empty() {
-            self.buffers.clear();
+            this.buffers.clear();
         }
-        let mut buffer = self.buffers.pop().unwrap_or_default();
+        let mut buffer = this.buffers.pop().unwrap_or_default();
         let (extent_bytes, padding, mut rows) = (draft.extent_bytes(), draft.padding(), 0);
-        let mut logs = shared.logs.borrow_mut();
+        let mut logs = ctx.logs.borrow_mut();
         draft.encode(file, place, &mut buffer, |log, record| {
             logs.place(log, record);
             rows += 1;
         });
 
-        self.end = End { sequence, file, position: position + len as u64 };
-        (self.marked, self.mark_wanted) = (place.durable, false);
+        this.end = End { sequence, file, position: position + len as u64 };
+        (this.marked, this.mark_wanted) = (place.durable, false);
         if !stage.is_empty() {
-            self.last_round = sequence;
+            this.last_round = sequence;
         }
-        self.in_flight.push_back(Write {
-            len,
-            end: self.end,
-            started: now,
-            mark: place.durable,
-            is_round: !stage.is_empty(),
-            completed: false,
-        });
-        shared.disk.extend_live(handle.live(self.end.position), extent_bytes);
-        shared.demand.count_block(extent_bytes, padding);
-        upkeep::count_rows(shared, rows);
-        shared.upkeep.borrow_mut().count_written(len as u64);
-        shared.space.count_written(len as u64, &shared.config);
-        shared.stats.borrow_mut().count_write(len);
-        shared.spawn_job(|shared| async move {
+        let (end, mark, is_round) = (this.end, place.durable, !stage.is_empty());
+        this.in_flight.push_back(Write { len, end, started: now, mark, is_round, completed: false });
+        ctx.disk.extend_live(handle.live(this.end.position), extent_bytes);
+        ctx.demand.count_block(extent_bytes, padding);
+        ctx.upkeep.borrow_mut().count_rows(rows, &ctx.config);
+        ctx.upkeep.borrow_mut().count_written(len as u64);
+        this.chain.space.count_written(len as u64);
+        ctx.stats.borrow_mut().count_write(len);
+        let writer = writer.clone();
+        ctx.spawn_job(async move {
             let buffer = handle.write(position, buffer).await?;
-            shared.writer.borrow_mut().complete(&shared, sequence, buffer);
-            Ok::<_, StoreError>(())
+            writer.borrow_mut().complete(sequence, buffer);
+            Ok(())
         });
         true
     }
 
-    fn complete(&mut self, shared: &Shared<I>, sequence: u64, buffer: AlignedBuf) {
-        if shared.is_stopped() {
+    fn complete(&mut self, sequence: u64, buffer: AlignedBuf) {
+        let ctx = &self.chain.ctx;
+        if ctx.is_stopped() {
             return;
         }
-        self.last_completion = shared.disk.io.now();
+        self.last_completion = ctx.disk.io.now();
         let write = &mut self.in_flight[(sequence - self.durable - 1) as usize];
         write.completed = true;
-        shared.stats.borrow_mut().write_latency.record(self.last_completion.saturating_sub(write.started));
+        ctx.stats.borrow_mut().write_latency.record(self.last_completion.saturating_sub(write.started));
         while let Some(write) = self.in_flight.pop_front_if(|write| write.completed) {
             (self.durable, self.durable_end) = (write.end.sequence, write.end);
             self.held_mark = None;
@@ -189,8 +186,8 @@ impl<I: Io> Writer<I> {
         if buffer.capacity() <= KEPT_BUFFER_LEN {
             self.buffers.push(buffer);
         }
-        shared.logs.borrow_mut().wounds.settle(self.durable);
-        shared.logs.borrow_mut().evict(shared.config.cache_bytes, self.durable);
-        shared.progress.ring();
+        ctx.logs.borrow_mut().wounds.settle(self.durable);
+        ctx.logs.borrow_mut().evict(ctx.config.cache_bytes, self.durable);
+        ctx.progress.ring();
     }
 }

@@ -3,8 +3,9 @@
 use bytes::{BufMut, Bytes};
 use corelog_runtime::{AlignedBuf, SECTOR};
 
-use super::row::{ROW_LEN, Row};
+use super::row::ROW_LEN;
 use super::{Reader, SECTOR_LEN, checksum, extent, put_base, put_blob, put_log, sign, verify};
+use crate::row::Row;
 use crate::{Base, Entry, LogId, Snapshot};
 
 const HEADER_LEN: usize = 56;

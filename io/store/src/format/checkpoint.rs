@@ -3,10 +3,10 @@
 use bytes::BufMut;
 
 use super::file::{FileHeader, Kind, Name};
-use super::row::Row;
 use super::{Reader, SECTOR_LEN, put_base, put_blob, put_count, put_log};
 use crate::LogId;
 use crate::outline::Outline;
+use crate::row::Row;
 use crate::runs::{Run, Runs};
 
 /// Follows the last log.

@@ -3,8 +3,8 @@
 use bytes::{BufMut, Bytes};
 use corelog_runtime::AlignedBuf;
 
-use super::row::{Row, Summary};
 use super::{Reader, checksum, put_count};
+use crate::row::{Row, Summary};
 use crate::{Entry, KIND_LOST, LogId, MAX_PAYLOAD, Records};
 
 const ENTRY_HEADER_LEN: usize = 33;

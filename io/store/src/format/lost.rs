@@ -22,3 +22,10 @@ pub(crate) fn decode(payload: &[u8]) -> Option<Records> {
     let ends = records.first_offset.checked_add(records.count.into()).is_some();
     (reader.0.is_empty() && records.count > 0 && ends).then_some(records)
 }
+
+impl Records {
+    /// The [`Entry::records`] of a placeholder with this payload.
+    pub fn of_lost(payload: &[u8]) -> Option<Self> {
+        decode(payload)
+    }
+}

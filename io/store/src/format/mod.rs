@@ -7,21 +7,29 @@ pub(crate) mod file;
 pub(crate) mod lost;
 pub(crate) mod manifest;
 pub(crate) mod page;
-pub(crate) mod row;
-
-#[cfg(test)]
-mod tests;
+mod row;
 
 use bytes::{BufMut, Bytes};
 use crc_fast::{CrcAlgorithm, Digest};
 
 use crate::{Base, LogId, Snapshot};
 
+#[cfg(test)]
+mod tests;
+
 /// [`corelog_runtime::SECTOR`], for arithmetic on positions.
 pub(crate) const SECTOR_LEN: u64 = corelog_runtime::SECTOR as u64;
 
 /// Stored indexes, positions and lengths are below this, so that adding a few of them cannot overflow.
 pub(crate) const NUMBER_LIMIT: u64 = 1 << 60;
+
+/// The largest index of a snapshot that is installed. As many entries again fit after it.
+pub const MAX_INDEX: u64 = NUMBER_LIMIT / 2 - 1;
+
+/// Rounds down to a multiple of the sector size.
+pub(crate) fn whole_sectors(bytes: u64) -> u64 {
+    bytes / SECTOR_LEN * SECTOR_LEN
+}
 
 /// The CRC-32C of the little-endian words of `seed` followed by `bytes`.
 fn checksum(seed: &[u64], bytes: &[u8]) -> u32 {

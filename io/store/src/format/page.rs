@@ -3,9 +3,10 @@
 use corelog_runtime::{AlignedBuf, SECTOR};
 
 use super::file::BODY;
-use super::row::{ROW_LEN, Row, Summary};
+use super::row::ROW_LEN;
 use super::{Reader, SECTOR_LEN, put_count, put_log, sign, verify};
 use crate::LogId;
+use crate::row::{Row, Summary};
 
 /// The bytes of a page before its checksum.
 const PAGE_LEN: usize = SECTOR - 4;

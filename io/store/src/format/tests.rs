@@ -4,12 +4,12 @@ use bytes::Bytes;
 use corelog_runtime::{AlignedBuf, SECTOR};
 
 use super::block::{BlockHeader, Draft, Place, Record};
-use super::checkpoint::{self, Checkpoint, End, LiveFile};
+use super::checkpoint::{Checkpoint, End, LiveFile};
 use super::file::{FileHeader, Kind, Name};
-use super::page::{self, Pages};
-use super::row::Row;
-use super::{checksum, extent, lost, sign};
+use super::page::Pages;
+use super::{checkpoint, checksum, extent, lost, page, sign};
 use crate::outline::Outline;
+use crate::row::Row;
 use crate::runs::Runs;
 use crate::{Base, Entry, LogId, Records, Snapshot};
 

@@ -9,7 +9,7 @@ use corelog_runtime::{Doorbell, Io};
 use super::query::{Batch, Query};
 use super::{Request, cold};
 use crate::format::extent;
-use crate::shared::Shared;
+use crate::read::Reads;
 use crate::{Entry, LogId, ReadError, ReadFrom};
 
 /// The readers that are followed. With more reads than this under way, the disk has enough to do.
@@ -47,45 +47,45 @@ impl Reader {
 }
 
 /// Answers a request from what was read ahead, or else from the disk.
-pub(super) async fn read<I: Io>(shared: &Rc<Shared<I>>, request: &Request) -> Result<Vec<Entry>, ReadError> {
+pub(super) async fn read<I: Io>(reads: &Rc<Reads<I>>, request: &Request) -> Result<Vec<Entry>, ReadError> {
     let query = &request.query;
     let reader = {
-        let readers = &mut shared.reads.borrow_mut().readers.0;
+        let readers = &mut reads.state.borrow_mut().readers.0;
         readers.iter().position(|reader| reader.continues_with(query)).and_then(|place| readers.remove(place))
     };
     let mut batch = Batch::new(query);
     if let Some(Reader { ahead: Some(ahead), version, index, .. }) = &reader {
         ahead.bell.wait().await;
-        let logs = shared.logs.borrow();
+        let logs = reads.ctx.logs.borrow();
         let is_kept = logs.get(query.log).is_some_and(|log| log.outline.first_index() <= *index);
         if is_kept && *version == (request.epoch, logs.wounds.generation) {
             batch.fill(ahead.entries.take().iter());
         }
     }
-    let entries = if batch.is_started() { batch.entries } else { cold::read(shared, query, request.epoch).await? };
+    let entries = if batch.is_started() { batch.entries } else { cold::read(reads, query, request.epoch).await? };
     if let Some(last) = entries.last().filter(|_| !query.locating) {
-        follow(shared, request, last, reader.is_some());
+        follow(reads, request, last, reader.is_some());
     }
     Ok(entries)
 }
 
-fn follow<I: Io>(shared: &Rc<Shared<I>>, request: &Request, last: &Entry, is_in_order: bool) {
-    let (Request { query, epoch, .. }, logs) = (*request, shared.logs.borrow());
-    let mut reads = shared.reads.borrow_mut();
+fn follow<I: Io>(reads: &Rc<Reads<I>>, request: &Request, last: &Entry, is_in_order: bool) {
+    let (Request { query, epoch, .. }, logs) = (*request, reads.ctx.logs.borrow());
+    let mut state = reads.state.borrow_mut();
     let index = last.index + 1;
     let is_cold = logs.get(query.log).is_some_and(|log| index < log.tail_start()) && index <= query.through_index;
-    let ahead = (is_in_order && is_cold && reads.tasks <= READERS).then(Rc::<Ahead>::default);
+    let ahead = (is_in_order && is_cold && state.tasks <= READERS).then(Rc::<Ahead>::default);
     if let Some(ahead) = ahead.clone() {
-        let max_bytes = query.max_bytes.min(shared.config.read_bytes / SHARE / READERS);
-        let (shared, query) = (shared.clone(), Query { from: ReadFrom::Index(index), max_bytes, ..query });
-        shared.clone().disk.io.spawn(async move {
-            ahead.entries.replace(cold::read(&shared, &query, epoch).await.unwrap_or_default());
+        let max_bytes = query.max_bytes.min(reads.ctx.config.read_bytes / SHARE / READERS);
+        let (reads, query) = (reads.clone(), Query { from: ReadFrom::Index(index), max_bytes, ..query });
+        reads.clone().ctx.disk.io.spawn(async move {
+            ahead.entries.replace(cold::read(&reads, &query, epoch).await.unwrap_or_default());
             ahead.bell.ring();
         });
     }
-    if reads.readers.0.len() == READERS {
-        reads.readers.0.pop_front();
+    if state.readers.0.len() == READERS {
+        state.readers.0.pop_front();
     }
     let (version, offset) = ((epoch, logs.wounds.generation), extent::summary(last).end_offset);
-    reads.readers.0.push_back(Reader { log: query.log, version, index, offset, ahead });
+    state.readers.0.push_back(Reader { log: query.log, version, index, offset, ahead });
 }

@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use corelog_runtime::Doorbell;
 
 /// Grants memory in order of asking. A read that is alone may exceed the limit, or it would never run.
+#[derive(Default)]
 pub(super) struct Budget {
     limit: usize,
     used: usize,

@@ -13,10 +13,10 @@ use super::index;
 use super::plan::Plan;
 use super::query::{Batch, Query, Source};
 use super::sizes::Newest;
-use crate::format::row::{Row, Summary};
 use crate::logs::Logs;
+use crate::read::Reads;
+use crate::row::{Row, Summary};
 use crate::runs::Run;
-use crate::shared::Shared;
 use crate::wounds::Stretch;
 use crate::{Entry, KIND_LOST, LogId, ReadError, ReadFrom, Records};
 
@@ -27,19 +27,19 @@ const PASS_ROWS: usize = 512;
 const PROBE_BYTES: usize = 256 << 10;
 
 /// `epoch` is that of the log when the read was asked for.
-pub(super) async fn read<I: Io>(shared: &Shared<I>, query: &Query, epoch: u64) -> Result<Vec<Entry>, ReadError> {
-    let _pin = shared.disk.pin();
+pub(super) async fn read<I: Io>(reads: &Reads<I>, query: &Query, epoch: u64) -> Result<Vec<Entry>, ReadError> {
+    let _pin = reads.ctx.disk.pin();
     let mut cursor = 0;
     if let ReadFrom::Newest(bytes) = query.from {
-        let durable = shared.writer.borrow().durable;
+        let durable = reads.writer.borrow().durable;
         let newest =
-            shared.logs.borrow().get(query.log).map(|log| Newest::new(log, durable, query.through_index, bytes));
-        cursor = newest.ok_or(ReadError::Changed)?.finish(shared, query.log).await.first_index;
+            reads.ctx.logs.borrow().get(query.log).map(|log| Newest::new(log, durable, query.through_index, bytes));
+        cursor = newest.ok_or(ReadError::Changed)?.finish(reads, query.log).await.first_index;
     }
     // A row's summary also counts entries that have been cut off either end, so a pass may find nothing.
     loop {
         let mut pass = {
-            let logs = shared.logs.borrow();
+            let logs = reads.ctx.logs.borrow();
             let log = logs.get(query.log).filter(|log| log.epoch == epoch).ok_or(ReadError::Changed)?;
             match query.locate(log, cursor) {
                 Source::Memory(result) => return result,
@@ -48,7 +48,7 @@ pub(super) async fn read<I: Io>(shared: &Shared<I>, query: &Query, epoch: u64) -
                 }
             }
         };
-        match pass.run(shared).await {
+        match pass.run(reads).await {
             Ok(entries) if entries.is_empty() => cursor = pass.visited + 1,
             Err(ReadError::Changed) => {}
             result => return result,
@@ -56,28 +56,28 @@ pub(super) async fn read<I: Io>(shared: &Shared<I>, query: &Query, epoch: u64) -
     }
 }
 
-/// Reads the first durable entries among `from..=through` from the disk, whatever is cached, and notes any damage.
+/// ReadState the first durable entries among `from..=through` from the disk, whatever is cached, and notes any damage.
 /// `None` if there are none.
 pub(crate) async fn probe<I: Io>(
-    shared: &Shared<I>,
+    reads: &Reads<I>,
     id: LogId,
     from: u64,
     through: u64,
 ) -> Option<Result<Vec<Entry>, ReadError>> {
-    let _pin = shared.disk.pin();
+    let _pin = reads.ctx.disk.pin();
     let query =
         Query { log: id, from: ReadFrom::Index(from), through_index: through, max_bytes: PROBE_BYTES, locating: false };
     let mut pass = {
-        let logs = shared.logs.borrow();
+        let logs = reads.ctx.logs.borrow();
         let log = logs.get(id)?;
         let durable =
-            log.tail.first_after(shared.writer.borrow().durable).map_or(log.outline.last_index, |next| next - 1);
+            log.tail.first_after(reads.writer.borrow().durable).map_or(log.outline.last_index, |next| next - 1);
         let first_index = from.max(log.outline.first_index());
         let segment = log.outline.segment(first_index);
         let last_index = through.min(durable).min(segment.last);
         (first_index <= last_index).then(|| Pass::new(&query, &logs, segment, first_index, last_index))?
     };
-    Some(pass.run(shared).await)
+    Some(pass.run(reads).await)
 }
 
 struct Pass<'a> {
@@ -126,12 +126,12 @@ impl<'a> Pass<'a> {
     }
 
     /// Fails with [`ReadError::Changed`] if it met damage that may no longer be part of the log.
-    async fn run<I: Io>(&mut self, shared: &Shared<I>) -> Result<Vec<Entry>, ReadError> {
-        let result = match self.plan(shared).await {
+    async fn run<I: Io>(&mut self, reads: &Reads<I>) -> Result<Vec<Entry>, ReadError> {
+        let result = match self.plan(reads).await {
             Ok(_) if self.query.locating && self.met.is_some_and(|row| is_one_entry(&row)) => {
                 return Ok(self.stand_in());
             }
-            Ok(plan) => self.fetch(shared, &plan).await,
+            Ok(plan) => self.fetch(reads, &plan).await,
             Err(error) => Err(error),
         };
         match result {
@@ -154,7 +154,7 @@ impl<'a> Pass<'a> {
         vec![Entry { index, term, kind, logged_at, records, payload: Bytes::new() }]
     }
 
-    async fn plan<I: Io>(&mut self, shared: &Shared<I>) -> Result<Plan, ReadError> {
+    async fn plan<I: Io>(&mut self, reads: &Reads<I>) -> Result<Plan, ReadError> {
         let mut plan = Plan::default();
         while !plan.is_full(self.query.max_bytes)
             && let Some((row, ceiling)) = self.stack.pop()
@@ -171,14 +171,14 @@ impl<'a> Pass<'a> {
                 self.met = Some(row);
                 plan.push(row);
             } else {
-                match index::children(shared, self.query.log, &row).await {
+                match index::children(reads, self.query.log, &row).await {
                     Ok(Some(rows)) => {
-                        shared.acquit(self.query.log, &row);
+                        reads.ctx.acquit(self.query.log, &row);
                         self.descend(&rows, row.last_index, ceiling);
                     }
                     _ if started => break,
                     failure => {
-                        let error = self.unreadable(shared, &row, ceiling, failure.err());
+                        let error = self.unreadable(reads, &row, ceiling, failure.err());
                         if self.is_barred_by(&row, &error) {
                             self.met = Some(row);
                             return Err(error);
@@ -191,17 +191,17 @@ impl<'a> Pass<'a> {
         Ok(plan)
     }
 
-    async fn fetch<I: Io>(&self, shared: &Shared<I>, plan: &Plan) -> Result<Vec<Entry>, ReadError> {
-        let granted = shared.reads.borrow_mut().budget.ask(plan.buffer_bytes());
+    async fn fetch<I: Io>(&self, reads: &Reads<I>, plan: &Plan) -> Result<Vec<Entry>, ReadError> {
+        let granted = reads.state.borrow_mut().budget.ask(plan.buffer_bytes());
         granted.wait().await;
-        let fetched = join_all(plan.spans.iter().map(|span| fetch_span(shared, self.query.log, span))).await;
-        shared.reads.borrow_mut().budget.release(plan.buffer_bytes());
+        let fetched = join_all(plan.spans.iter().map(|span| fetch_span(reads, self.query.log, span))).await;
+        reads.state.borrow_mut().budget.release(plan.buffer_bytes());
 
         let mut batch = Batch::new(self.query);
         for (row, entries) in plan.spans.iter().flat_map(|span| &span.extents).zip(fetched.into_iter().flatten()) {
             match entries {
                 Ok(Some(entries)) => {
-                    shared.acquit(self.query.log, row);
+                    reads.ctx.acquit(self.query.log, row);
                     let shown = self.first_index..=self.last_index;
                     if !batch.fill(entries.iter().filter(|entry| shown.contains(&entry.index))) {
                         break;
@@ -209,7 +209,7 @@ impl<'a> Pass<'a> {
                 }
                 failure => {
                     let ceiling = self.ceilings.get(&row.first_index).copied().unwrap_or(u64::MAX);
-                    let error = self.unreadable(shared, row, ceiling, failure.err());
+                    let error = self.unreadable(reads, row, ceiling, failure.err());
                     // What precedes the damage is served, and the next read fails.
                     if batch.is_started() {
                         break;
@@ -232,17 +232,17 @@ impl<'a> Pass<'a> {
         self.query.wants(&summary, false)
     }
 
-    fn unreadable<I: Io>(&self, shared: &Shared<I>, row: &Row, ceiling: u64, refusal: Option<io::Error>) -> ReadError {
+    fn unreadable<I: Io>(&self, reads: &Reads<I>, row: &Row, ceiling: u64, refusal: Option<io::Error>) -> ReadError {
         if let Some(refusal) = refusal.filter(|refusal| refusal.kind() != io::ErrorKind::NotFound) {
             return ReadError::Unavailable(refusal.to_string());
         }
-        let (mut logs, log) = (shared.logs.borrow_mut(), self.query.log);
+        let (mut logs, log) = (reads.ctx.logs.borrow_mut(), self.query.log);
         if (logs.epoch(log), logs.wounds.generation) != self.version {
             return ReadError::Changed;
         }
         tracing::debug!(target: "branch", "read met damage");
         logs.wound((log, row.first_index.max(self.segment.0), row.last_index.min(self.segment.1)), *row, ceiling);
-        shared.ring_for_wounds(&logs);
+        reads.ctx.ring_for_wounds(&logs);
         let (first_index, last_index) = (row.first_index.max(self.first_index), row.last_index.min(self.last_index));
         let offsets = unrepaired_offsets(&logs, (log, first_index, last_index));
         let Range { start, end } = offsets.unwrap_or(row.summary.first_offset..row.summary.end_offset);

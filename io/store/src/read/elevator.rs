@@ -11,7 +11,7 @@ use bytes::Bytes;
 use corelog_runtime::{Doorbell, File, Io};
 
 use crate::format::SECTOR_LEN;
-use crate::shared::Shared;
+use crate::read::Reads;
 
 /// Requests are joined up to this length.
 pub(super) const MAX_REQUEST: u64 = 256 << 10;
@@ -93,37 +93,37 @@ impl Elevator {
     }
 }
 
-/// Reads whole sectors of a live file. `None` if the disk refuses, and an error if the file cannot be opened.
+/// ReadState whole sectors of a live file. `None` if the disk refuses, and an error if the file cannot be opened.
 ///
 /// An urgent request passes those that wait. It must not be cancelled, since others may be waiting for it.
 pub(super) async fn read<I: Io>(
-    shared: &Shared<I>,
+    reads: &Reads<I>,
     file: u32,
     sectors: Range<u64>,
     is_urgent: bool,
 ) -> io::Result<Option<Bytes>> {
     let rider = Rc::new(Rider { sectors: sectors.clone(), turn: Cell::new(None), bell: Doorbell::new() });
     {
-        let elevator = &mut shared.reads.borrow_mut().elevator;
+        let elevator = &mut reads.state.borrow_mut().elevator;
         elevator.asked += 1;
         let key = (file, sectors.start, elevator.asked);
         elevator.waiting.insert(key, rider.clone());
         if is_urgent { elevator.line.push_front(key) } else { elevator.line.push_back(key) }
     }
     // The reads that the host began in the same round ask meanwhile.
-    shared.disk.io.yield_now().await;
-    dispatch(shared);
+    reads.ctx.disk.io.yield_now().await;
+    dispatch(reads);
     rider.bell.wait().await;
     let share = match rider.turn.take().expect("the bell rings for a turn") {
         Turn::Served(share) => share,
         Turn::Lead(all, others) => {
-            let result = request(shared, file, &all).await;
+            let result = request(reads, file, &all).await;
             {
-                let elevator = &mut shared.reads.borrow_mut().elevator;
+                let elevator = &mut reads.state.borrow_mut().elevator;
                 elevator.requests -= 1;
                 elevator.bytes -= all.end - all.start;
             }
-            dispatch(shared);
+            dispatch(reads);
             if others.is_empty() {
                 return result;
             }
@@ -133,19 +133,19 @@ pub(super) async fn read<I: Io>(
         }
     };
     // One bad sector fails the whole request, but must not take its neighbours with it.
-    if share.is_some() { Ok(share) } else { request(shared, file, &sectors).await }
+    if share.is_some() { Ok(share) } else { request(reads, file, &sectors).await }
 }
 
-fn dispatch<I: Io>(shared: &Shared<I>) {
-    let is_writing = shared.writer.borrow().has_written_since(shared.disk.io.now().saturating_sub(WRITING));
-    let gives_way = is_writing && !shared.demand.is_lagging.get();
-    shared.reads.borrow_mut().elevator.dispatch(if gives_way { WINDOW_BESIDE_WRITES } else { WINDOW });
+fn dispatch<I: Io>(reads: &Reads<I>) {
+    let is_writing = reads.writer.borrow().has_written_since(reads.ctx.disk.io.now().saturating_sub(WRITING));
+    let gives_way = is_writing && !reads.ctx.demand.is_lagging.get();
+    reads.state.borrow_mut().elevator.dispatch(if gives_way { WINDOW_BESIDE_WRITES } else { WINDOW });
 }
 
-async fn request<I: Io>(shared: &Shared<I>, number: u32, sectors: &Range<u64>) -> io::Result<Option<Bytes>> {
-    let file = shared.disk.readable(number).await?;
+async fn request<I: Io>(reads: &Reads<I>, number: u32, sectors: &Range<u64>) -> io::Result<Option<Bytes>> {
+    let file = reads.ctx.disk.readable(number).await?;
     let len = (sectors.end - sectors.start) as usize;
-    shared.stats.borrow_mut().count_read(len);
-    let read = file.read_at(sectors.start, len).await.inspect_err(|_| shared.spares.rule_out(number));
+    reads.ctx.stats.borrow_mut().count_read(len);
+    let read = file.read_at(sectors.start, len).await.inspect_err(|_| reads.ctx.spares.rule_out(number));
     Ok(read.ok().map(|buffer| buffer.into_bytes()))
 }

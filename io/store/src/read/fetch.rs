@@ -8,17 +8,17 @@ use corelog_runtime::Io;
 use super::elevator;
 use super::plan::Span;
 use crate::format::extent;
-use crate::format::row::Row;
-use crate::shared::Shared;
+use crate::read::Reads;
+use crate::row::Row;
 use crate::{Entry, LogId};
 
 /// The entries of an extent. `Ok(None)` if it is damaged, and an error if its file cannot be opened.
 type Fetched = io::Result<Option<Vec<Entry>>>;
 
 /// One result for each extent of `span`.
-pub(super) async fn fetch_span<I: Io>(shared: &Shared<I>, log: LogId, span: &Span) -> Vec<Fetched> {
-    let decode = |bytes: Option<Bytes>, row| extent::decode(&bytes?, shared.disk.live(span.file)?.salt, log, row);
-    match elevator::read(shared, span.file, span.start..span.end, false).await {
+pub(super) async fn fetch_span<I: Io>(reads: &Reads<I>, log: LogId, span: &Span) -> Vec<Fetched> {
+    let decode = |bytes: Option<Bytes>, row| extent::decode(&bytes?, reads.ctx.disk.live(span.file)?.salt, log, row);
+    match elevator::read(reads, span.file, span.start..span.end, false).await {
         Ok(Some(buffer)) => {
             let is_dense = span.is_dense();
             span.extents.iter().map(|row| Ok(decode(cut_out(&buffer, span, row, is_dense), row))).collect()
@@ -28,7 +28,7 @@ pub(super) async fn fetch_span<I: Io>(shared: &Shared<I>, log: LogId, span: &Spa
             tracing::debug!(target: "branch", "disk refused a read");
             let mut fetched = Vec::new();
             for row in &span.extents {
-                fetched.push(extent_bytes(shared, row).await.map(|bytes| decode(bytes, row)));
+                fetched.push(extent_bytes(reads, row).await.map(|bytes| decode(bytes, row)));
             }
             fetched
         }
@@ -39,9 +39,9 @@ pub(super) async fn fetch_span<I: Io>(shared: &Shared<I>, log: LogId, span: &Spa
 /// The bytes of one extent, not verified. `None` if the disk does not give them.
 ///
 /// It passes the reads that wait, so that a scan of old records cannot keep space from being reclaimed.
-pub(crate) async fn extent_bytes<I: Io>(shared: &Shared<I>, row: &Row) -> io::Result<Option<Bytes>> {
+pub(crate) async fn extent_bytes<I: Io>(reads: &Reads<I>, row: &Row) -> io::Result<Option<Bytes>> {
     let span = Span::of(*row);
-    let buffer = elevator::read(shared, span.file, span.start..span.end, true).await?;
+    let buffer = elevator::read(reads, span.file, span.start..span.end, true).await?;
     Ok(buffer.and_then(|buffer| cut_out(&buffer, &span, row, span.is_dense())))
 }
 

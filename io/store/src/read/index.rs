@@ -7,14 +7,15 @@ use corelog_runtime::{File, Io, SECTOR};
 use rustc_hash::FxHashMap;
 
 use crate::LogId;
-use crate::format::row::Row;
 use crate::format::{SECTOR_LEN, page};
-use crate::shared::Shared;
+use crate::read::Reads;
+use crate::row::Row;
 
 /// A file's number and a position in it.
 type PageId = (u32, u64);
 
 /// Verified pages in two generations. When the young one is full the old one is dropped, so pages in use survive.
+#[derive(Default)]
 pub(super) struct PageCache {
     young: FxHashMap<PageId, Rc<[u8]>>,
     old: FxHashMap<PageId, Rc<[u8]>>,
@@ -49,29 +50,29 @@ impl PageCache {
 }
 
 /// The rows under `parent`, or `None` if both copies of them are damaged. Fails if their file cannot be opened.
-pub(crate) async fn children<I: Io>(shared: &Shared<I>, log: LogId, parent: &Row) -> io::Result<Option<Vec<Row>>> {
+pub(crate) async fn children<I: Io>(reads: &Reads<I>, log: LogId, parent: &Row) -> io::Result<Option<Vec<Row>>> {
     let id = (parent.file, parent.position / SECTOR_LEN * SECTOR_LEN);
-    let cached = shared.reads.borrow_mut().pages.get(id);
-    let page = if cached.is_some() { cached } else { load(shared, id).await? };
+    let cached = reads.state.borrow_mut().pages.get(id);
+    let page = if cached.is_some() { cached } else { load(reads, id).await? };
     Ok(page.and_then(|page| page::decode_node(&page, log, parent)))
 }
 
-async fn load<I: Io>(shared: &Shared<I>, id: PageId) -> io::Result<Option<Rc<[u8]>>> {
+async fn load<I: Io>(reads: &Reads<I>, id: PageId) -> io::Result<Option<Rc<[u8]>>> {
     let (number, position) = id;
-    let salt = shared.disk.live(number).ok_or(io::ErrorKind::NotFound)?.salt;
-    let file = shared.disk.readable(number).await?;
+    let salt = reads.ctx.disk.live(number).ok_or(io::ErrorKind::NotFound)?.salt;
+    let file = reads.ctx.disk.readable(number).await?;
     for copy in [position, position + SECTOR_LEN] {
-        shared.stats.borrow_mut().count_read(SECTOR);
+        reads.ctx.stats.borrow_mut().count_read(SECTOR);
         let sector = file.read_at(copy, SECTOR).await.unwrap_or_default();
         if let Some(contents) = page::contents(&sector, salt, position) {
             if copy != position {
                 tracing::debug!(target: "branch", "second copy of an index page used");
             }
             let page: Rc<[u8]> = contents.into();
-            shared.reads.borrow_mut().pages.insert(id, page.clone());
+            reads.state.borrow_mut().pages.insert(id, page.clone());
             return Ok(Some(page));
         }
-        tracing::warn!(dir = %shared.disk.dir.display(), file = number, position = copy, "an index page is damaged");
+        tracing::warn!(dir = %reads.ctx.disk.dir.display(), file = number, position = copy, "an index page is damaged");
     }
     Ok(None)
 }

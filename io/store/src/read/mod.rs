@@ -1,4 +1,4 @@
-//! Reads: answered from a log's tail at once, or queued for a bounded number of tasks that go to the disk.
+//! ReadState: answered from a log's tail at once, or queued for a bounded number of tasks that go to the disk.
 
 mod ahead;
 mod budget;
@@ -10,6 +10,7 @@ mod plan;
 mod query;
 mod sizes;
 
+use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::rc::Rc;
 use std::time::Duration;
@@ -26,10 +27,19 @@ pub(crate) use self::index::children;
 pub(crate) use self::query::Query;
 use self::query::Source;
 pub(crate) use self::sizes::remeasure;
-use crate::shared::Shared;
-use crate::{Config, Entry, Event, Read, ReadError, ReadFrom, ReadId};
+use crate::context::Context;
+use crate::writer::Writer;
+use crate::{Entry, Event, Read, ReadError, ReadFrom, ReadId};
 
-pub(crate) struct Reads {
+pub(crate) struct Reads<I: Io> {
+    ctx: Rc<Context<I>>,
+    /// Tells which blocks are durable, and whether reads must give way to writes.
+    writer: Rc<RefCell<Writer<I>>>,
+    state: RefCell<ReadState>,
+}
+
+#[derive(Default)]
+struct ReadState {
     issued: u64,
     queued: VecDeque<Request>,
     tasks: usize,
@@ -52,71 +62,63 @@ struct Request {
     epoch: u64,
 }
 
-impl Reads {
-    pub fn new(config: &Config) -> Self {
-        Self {
-            issued: 0,
-            queued: VecDeque::new(),
-            tasks: 0,
-            moved_at: Duration::ZERO,
-            finished: VecDeque::new(),
-            budget: Budget::new(config.read_bytes - config.read_bytes / ahead::SHARE),
-            pages: PageCache::new(config.index_cache_bytes / 2),
-            elevator: Elevator::default(),
-            readers: Readers::default(),
-            measuring: false,
-        }
+impl<I: Io> Reads<I> {
+    pub fn new(ctx: Rc<Context<I>>, writer: Rc<RefCell<Writer<I>>>) -> Self {
+        let budget = Budget::new(ctx.config.read_bytes - ctx.config.read_bytes / ahead::SHARE);
+        let pages = PageCache::new(ctx.config.index_cache_bytes / 2);
+        Self { ctx, writer, state: RefCell::new(ReadState { budget, pages, ..ReadState::default() }) }
     }
 
     pub fn waiting_since(&self) -> Option<Duration> {
-        (self.tasks > 0).then_some(self.moved_at)
+        let state = self.state.borrow();
+        (state.tasks > 0).then_some(state.moved_at)
     }
 
     /// Drops the page at `position` of an index file from the cache.
-    pub fn forget_page(&mut self, file: u32, position: u64) {
-        self.pages.remove((file, position));
+    pub fn forget_page(&self, file: u32, position: u64) {
+        self.state.borrow_mut().pages.remove((file, position));
     }
-}
 
-pub(crate) fn start<I: Io>(shared: &Rc<Shared<I>>, query: Query) -> Read {
-    let logs = shared.logs.borrow();
-    let Some(log) = logs.get(query.log) else { return Read::Ready(Err(ReadError::NoLog(query.log))) };
-    if !matches!(query.from, ReadFrom::Newest(_))
-        && let Source::Memory(result) = query.locate(log, 0)
-    {
-        shared.stats.borrow_mut().cache_hits += 1;
-        return Read::Ready(result);
+    pub fn start(self: &Rc<Self>, query: Query) -> Read {
+        let logs = self.ctx.logs.borrow();
+        let Some(log) = logs.get(query.log) else { return Read::Ready(Err(ReadError::NoLog(query.log))) };
+        if !matches!(query.from, ReadFrom::Newest(_))
+            && let Source::Memory(result) = query.locate(log, 0)
+        {
+            self.ctx.stats.borrow_mut().cache_hits += 1;
+            return Read::Ready(result);
+        }
+        self.ctx.stats.borrow_mut().cache_misses += 1;
+        let mut state = self.state.borrow_mut();
+        state.issued += 1;
+        let id = ReadId(state.issued);
+        state.queued.push_back(Request { id, query, epoch: log.epoch });
+        if state.tasks == 0 {
+            state.moved_at = self.ctx.disk.io.now();
+        }
+        if state.tasks < self.ctx.config.reads_in_flight.max(1) {
+            state.tasks += 1;
+            self.ctx.disk.io.spawn(self.clone().serve());
+        }
+        Read::Pending(id)
     }
-    shared.stats.borrow_mut().cache_misses += 1;
-    let mut reads = shared.reads.borrow_mut();
-    reads.issued += 1;
-    let id = ReadId(reads.issued);
-    reads.queued.push_back(Request { id, query, epoch: log.epoch });
-    if reads.tasks == 0 {
-        reads.moved_at = shared.disk.io.now();
-    }
-    if reads.tasks < shared.config.reads_in_flight.max(1) {
-        reads.tasks += 1;
-        shared.disk.io.spawn(serve(shared.clone()));
-    }
-    Read::Pending(id)
-}
 
-/// The next finished read. The epoch is checked here, because the log may change up to the moment the host asks.
-pub(crate) fn poll<I: Io>(shared: &Shared<I>) -> Option<Event> {
-    let (request, result) = shared.reads.borrow_mut().finished.pop_front()?;
-    let unchanged = shared.logs.borrow().epoch(request.query.log) == Some(request.epoch);
-    Some(Event::Read { id: request.id, result: if unchanged { result } else { Err(ReadError::Changed) } })
-}
-
-async fn serve<I: Io>(shared: Rc<Shared<I>>) {
-    let next = || shared.reads.borrow_mut().queued.pop_front();
-    while let Some(request) = next() {
-        let result = ahead::read(&shared, &request).await;
-        let mut reads = shared.reads.borrow_mut();
-        reads.finished.push_back((request, result));
-        reads.moved_at = shared.disk.io.now();
-        shared.bell.ring();
+    /// The next finished read. The epoch is checked here, because the log may change up to the moment the host asks.
+    pub fn poll(&self) -> Option<Event> {
+        let (request, result) = self.state.borrow_mut().finished.pop_front()?;
+        let unchanged = self.ctx.logs.borrow().epoch(request.query.log) == Some(request.epoch);
+        Some(Event::Read { id: request.id, result: if unchanged { result } else { Err(ReadError::Changed) } })
     }
-    shared.reads.borrow_mut().tasks -= 1;
+
+    async fn serve(self: Rc<Self>) {
+        let next = || self.state.borrow_mut().queued.pop_front();
+        while let Some(request) = next() {
+            let result = ahead::read(&self, &request).await;
+            let mut state = self.state.borrow_mut();
+            state.finished.push_back((request, result));
+            state.moved_at = self.ctx.disk.io.now();
+            self.ctx.bell.ring();
+        }
+        self.state.borrow_mut().tasks -= 1;
+    }
 }

@@ -2,7 +2,7 @@
 
 use super::elevator::MAX_REQUEST;
 use crate::format::SECTOR_LEN;
-use crate::format::row::Row;
+use crate::row::Row;
 
 /// Reading over a gap of up to this many bytes is cheaper than another request.
 const MAX_GAP: u64 = 16 << 10;

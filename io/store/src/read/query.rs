@@ -3,8 +3,8 @@
 use bytes::Bytes;
 
 use crate::format::extent;
-use crate::format::row::{Row, Summary};
 use crate::logs::Log;
+use crate::row::{Row, Summary};
 use crate::runs::Run;
 use crate::{Entry, KIND_LOST, LogId, ReadError, ReadFrom};
 

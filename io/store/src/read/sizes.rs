@@ -10,10 +10,10 @@ use super::fetch::fetch_span;
 use super::index;
 use super::plan::Span;
 use crate::format::extent;
-use crate::format::row::Row;
 use crate::logs::Log;
+use crate::read::Reads;
+use crate::row::Row;
 use crate::runs::Run;
-use crate::shared::Shared;
 use crate::{Entry, LogId};
 
 /// The logs measured before other tasks get a turn.
@@ -46,7 +46,7 @@ impl Newest {
     }
 
     /// A row that cannot be opened counts as a whole. If the limit is reached in it, all of it is taken to fit.
-    pub async fn finish<I: Io>(mut self, shared: &Shared<I>, log: LogId) -> Self {
+    pub async fn finish<I: Io>(mut self, reads: &Reads<I>, log: LogId) -> Self {
         while let Some(Run { first, last, value: row }) = self.stack.pop() {
             let whole = !row.truncated && (first, last) == (row.first_index, row.last_index);
             let sum = self.bytes.saturating_add(row.summary.record_bytes);
@@ -54,7 +54,7 @@ impl Newest {
                 self.bytes = sum;
             } else if whole && first == last {
                 self.stop(last + 1);
-            } else if !self.open(shared, log, &row, first, last).await {
+            } else if !self.open(reads, log, &row, first, last).await {
                 self.bytes = sum;
                 if sum > self.limit {
                     self.stop(first);
@@ -64,19 +64,19 @@ impl Newest {
         self
     }
 
-    async fn open<I: Io>(&mut self, shared: &Shared<I>, id: LogId, row: &Row, first: u64, last: u64) -> bool {
+    async fn open<I: Io>(&mut self, reads: &Reads<I>, id: LogId, row: &Row, first: u64, last: u64) -> bool {
         if !row.is_extent() {
-            let rows = index::children(shared, id, row).await.ok().flatten();
+            let rows = index::children(reads, id, row).await.ok().flatten();
             return rows.map(|rows| self.push(&rows, first, last)).is_some();
         }
-        if let Some(log) = shared.logs.borrow().get(id).filter(|log| log.tail_start() <= first)
+        if let Some(log) = reads.ctx.logs.borrow().get(id).filter(|log| log.tail_start() <= first)
             && last <= log.outline.last_index
         {
             let cached = log.tail.entries((first - log.tail_start()) as usize);
             self.add(cached.take((last + 1 - first) as usize), first, last);
             return true;
         }
-        let entries = fetch_span(shared, id, &Span::of(*row)).await.pop().and_then(|fetched| fetched.ok().flatten());
+        let entries = fetch_span(reads, id, &Span::of(*row)).await.pop().and_then(|fetched| fetched.ok().flatten());
         entries.map(|entries| self.add(entries.iter(), first, last)).is_some()
     }
 
@@ -101,28 +101,31 @@ impl Newest {
 }
 
 /// Starts to correct the record bytes of the logs that have lost entries, unless that is under way.
-pub(crate) fn remeasure<I: Io>(shared: &Rc<Shared<I>>) {
-    if shared.logs.borrow().unmeasured.is_empty() || std::mem::replace(&mut shared.reads.borrow_mut().measuring, true) {
+pub(crate) fn remeasure<I: Io>(reads: &Rc<Reads<I>>) {
+    if reads.ctx.logs.borrow().unmeasured.is_empty() || std::mem::replace(&mut reads.state.borrow_mut().measuring, true)
+    {
         return;
     }
-    shared.disk.io.spawn(measure(shared.clone()));
+    reads.ctx.disk.io.spawn(measure(reads.clone()));
 }
 
-async fn measure<I: Io>(shared: Rc<Shared<I>>) {
+async fn measure<I: Io>(reads: Rc<Reads<I>>) {
     // Going round keeps a log that is trimmed all the time from holding up those after it.
     let mut cursor = LogId::default();
     for count in 1.. {
-        let Some(id) = shared.logs.borrow_mut().next_unmeasured(cursor).filter(|_| !shared.is_stopped()) else { break };
+        let Some(id) = reads.ctx.logs.borrow_mut().next_unmeasured(cursor).filter(|_| !reads.ctx.is_stopped()) else {
+            break;
+        };
         cursor = LogId { replica: id.replica.wrapping_add(1), ..id };
-        let durable = shared.writer.borrow().durable;
+        let durable = reads.writer.borrow().durable;
         let begin = |log: &Log| (Newest::new(log, durable, u64::MAX, u64::MAX), log.epoch, log.appended_bytes);
-        let Some((newest, epoch, appended)) = shared.logs.borrow().get(id).map(begin) else { continue };
-        let _pin = shared.disk.pin();
-        let bytes = newest.finish(&shared, id).await.bytes;
-        shared.logs.borrow_mut().measured(id, epoch, appended, bytes);
+        let Some((newest, epoch, appended)) = reads.ctx.logs.borrow().get(id).map(begin) else { continue };
+        let _pin = reads.ctx.disk.pin();
+        let bytes = newest.finish(&reads, id).await.bytes;
+        reads.ctx.logs.borrow_mut().measured(id, epoch, appended, bytes);
         if count % SLICE_LOGS == 0 {
-            shared.disk.io.yield_now().await;
+            reads.ctx.disk.io.yield_now().await;
         }
     }
-    shared.reads.borrow_mut().measuring = false;
+    reads.state.borrow_mut().measuring = false;
 }

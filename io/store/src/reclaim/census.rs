@@ -6,13 +6,13 @@ use std::time::Duration;
 
 use corelog_runtime::Io;
 
-use super::Halt;
 use super::walk::{Part, Walk};
+use crate::context::Halt;
 use crate::format::block::EXTENT_OVERHEAD;
 use crate::format::checkpoint::LiveFile;
 use crate::format::file::Kind;
 use crate::format::page;
-use crate::shared::Shared;
+use crate::parts::Parts;
 
 #[derive(Clone, Copy)]
 pub(super) struct Usage {
@@ -57,9 +57,9 @@ pub(super) struct Census {
 }
 
 impl Census {
-    pub async fn take<I: Io>(shared: &Shared<I>) -> Result<Self, Halt> {
+    pub async fn take<I: Io>(shared: &Parts<I>) -> Result<Self, Halt> {
         let mut census = Self::list(shared).await;
-        let start = shared.disk.io.now();
+        let start = shared.ctx.disk.io.now();
         let (mut walk, mut patches) = (Walk::new(shared), BTreeSet::new());
         while let Some(part @ Part { row, .. }) = walk.next().await? {
             if row.is_extent() {
@@ -77,15 +77,15 @@ impl Census {
                 census.files.range_mut(row.below.0..=row.below.1).for_each(|(_, usage)| usage.is_pinned = true);
             }
         }
-        census.time = shared.disk.io.now() - start;
+        census.time = shared.ctx.disk.io.now() - start;
         let bytes = census.files.values().map(|usage| usage.extent_bytes);
-        shared.demand.live_bytes.set(bytes.fold(0, u64::saturating_add));
+        shared.ctx.demand.live_bytes.set(bytes.fold(0, u64::saturating_add));
         Ok(census)
     }
 
-    async fn list<I: Io>(shared: &Shared<I>) -> Self {
+    async fn list<I: Io>(shared: &Parts<I>) -> Self {
         // The file of a seal that is under way has rows yet to point into it.
-        let _no_seal = shared.reshaping.lock().await;
+        let _no_seal = shared.checkpointer.reshaping.lock().await;
         let written = shared.writer.borrow().durable_end.file;
         let unused = |file: LiveFile| {
             let is_closed = file.name.kind != Kind::Log || file.name.number < written;
@@ -93,7 +93,7 @@ impl Census {
                 Usage { file, is_closed, is_pinned: false, has_cut: false, extents: 0, extent_bytes: 0, node_bytes: 0 };
             (file.name.number, usage)
         };
-        Self { files: shared.disk.live_files().into_iter().map(unused).collect(), time: Duration::ZERO }
+        Self { files: shared.ctx.disk.live_files().into_iter().map(unused).collect(), time: Duration::ZERO }
     }
 
     fn add(&mut self, file: u32, extents: u64, bytes: u64, is_cut: bool) {
@@ -130,7 +130,7 @@ impl Census {
 }
 
 /// Where the live extents of some closed files are, in order. A file is left out if that cannot be known.
-pub(super) async fn extents<I: Io>(shared: &Shared<I>, files: &[u32]) -> Result<BTreeMap<u32, Vec<Range<u64>>>, Halt> {
+pub(super) async fn extents<I: Io>(shared: &Parts<I>, files: &[u32]) -> Result<BTreeMap<u32, Vec<Range<u64>>>, Halt> {
     let mut found: BTreeMap<_, _> = files.iter().map(|number| (*number, Vec::new())).collect();
     let mut walk = Walk::new(shared);
     while !found.is_empty()
@@ -146,7 +146,7 @@ pub(super) async fn extents<I: Io>(shared: &Shared<I>, files: &[u32]) -> Result<
     for extents in found.values_mut() {
         extents.sort_unstable_by_key(|extent| extent.start);
         extents.dedup();
-        shared.disk.io.yield_now().await;
+        shared.ctx.disk.io.yield_now().await;
     }
     Ok(found)
 }

@@ -7,13 +7,12 @@ use std::ops::Range;
 
 use corelog_runtime::{AlignedBuf, Io, SECTOR};
 
-use super::{Extras, Halt, Pace, Reclaimer, census, checkpoint, drain, go_on, spares};
-use crate::chain;
+use super::{Extras, Pace, Reclaimer, census, checkpoint, drain, roll, timing};
+use crate::context::Halt;
 use crate::format::checkpoint::LiveFile;
 use crate::format::file::BODY;
-use crate::recover::scan::{Found, Scan};
-use crate::recover::window::Window;
-use crate::shared::Shared;
+use crate::parts::Parts;
+use crate::scan::{Found, Scan, Window};
 
 /// The live extents whose places are held in memory at a time, unless one file has more.
 const BATCH_EXTENTS: u64 = 64 << 10;
@@ -26,15 +25,15 @@ impl<I: Io> Reclaimer<I> {
     /// Erases all that was deleted before the call.
     pub(super) async fn erase(&mut self) -> Result<(), Halt> {
         let shared = &self.shared.clone();
-        let (io, demand) = (&shared.disk.io, &shared.demand);
+        let (io, demand) = (&shared.ctx.disk.io, &shared.ctx.demand);
         demand.begin_erasure();
         self.stuck.clear();
-        shared.spares.barred.set(true);
-        spares::remove_all(shared).await?;
-        if !chain::roll(shared).await? {
+        shared.ctx.spares.barred.set(true);
+        shared.space.remove_spares().await?;
+        if !roll::run(shared).await? {
             demand.erase_later(io.now());
         }
-        let erasing_below = shared.disk.last_number() + 1;
+        let erasing_below = shared.ctx.disk.last_number() + 1;
         let mut extras = Extras { cut_extents: true, erasing_below };
         while self.round(extras).await? && self.census.files.range(..erasing_below).any(|(_, it)| it.is_half_dead()) {
             extras.cut_extents = false;
@@ -52,11 +51,11 @@ impl<I: Io> Reclaimer<I> {
             }
             let left = erase_files(shared, &Vec::from_iter(batch.iter().map(|file| file.0))).await?;
             dirty.extend(batch.into_iter().rev().filter(|file| left.contains(&file.0)));
-            if demand.round_due(shared).is_some_and(|due| due <= io.now()) {
+            if timing::round_due(&shared.space).is_some_and(|due| due <= io.now()) {
                 self.round(Extras::default()).await?;
             }
         }
-        shared.spares.barred.set(false);
+        shared.ctx.spares.barred.set(false);
         tracing::debug!(target: "branch", "erasure");
         // It spares the next opening the search for what has just been erased.
         if any { checkpoint(shared, 0).await } else { Ok(()) }
@@ -64,43 +63,42 @@ impl<I: Io> Reclaimer<I> {
 }
 
 /// Returns the files that it has left, to make way for a round.
-async fn erase_files<I: Io>(shared: &Shared<I>, files: &[u32]) -> Result<Vec<u32>, Halt> {
+async fn erase_files<I: Io>(shared: &Parts<I>, files: &[u32]) -> Result<Vec<u32>, Halt> {
     let mut live = census::extents(shared, files).await?;
     // A crash must not bring back an entry that was dead just now.
     checkpoint(shared, 0).await?;
-    shared.disk.erasures.update(|count| count + 1);
+    shared.ctx.disk.erasures.update(|count| count + 1);
     drain(shared).await?;
     while let Some((number, extents)) = live.pop_first() {
-        let Some(file) = shared.disk.live(number) else { continue };
+        let Some(file) = shared.ctx.disk.live(number) else { continue };
         if erase_file(shared, file, &extents).await? {
-            shared.disk.amend(number, |file| file.unerased = extents.iter().map(|it| it.end - it.start).sum());
+            shared.ctx.disk.amend(number, |file| file.unerased = extents.iter().map(|it| it.end - it.start).sum());
         }
-        if shared.demand.is_pressing(&shared.config) {
+        if shared.ctx.demand.is_pressing(&shared.ctx.config) {
             break;
         }
     }
-    shared.disk.erasures.update(|count| count + 1);
+    shared.ctx.disk.erasures.update(|count| count + 1);
     Ok(live.into_keys().collect())
 }
 
 /// Zeroes every extent but the `live` ones. False if some had to stay.
-async fn erase_file<I: Io>(shared: &Shared<I>, file: LiveFile, live: &[Range<u64>]) -> Result<bool, Halt> {
-    let Some(handle) = shared.disk.reopen(file).await else {
-        shared.demand.erase_later(shared.disk.io.now());
+async fn erase_file<I: Io>(shared: &Parts<I>, file: LiveFile, live: &[Range<u64>]) -> Result<bool, Halt> {
+    let Some(handle) = shared.ctx.disk.reopen(file).await else {
+        shared.ctx.demand.erase_later(shared.ctx.disk.io.now());
         return Ok(false);
     };
     let mut scan = Scan::new(handle.header, Window::new(&handle, file.len, STEP_BYTES as u64).await?, BODY);
-    let (mut pace, mut unpaid, mut complete) = (Pace::new(&shared.disk.io, 1), 0, true);
+    let (mut pace, mut unpaid, mut complete) = (Pace::new(&shared.ctx.disk.io, 1), 0, true);
     while let Some(block) = scan.next().await {
         let (bytes, refused) = scan.bytes(&block).await;
         let (writes, whole) = blank(&block, bytes, refused, live);
         complete &= whole;
         unpaid += bytes.len();
         for (position, buffer) in writes {
-            go_on(shared)?;
-            shared.stats.borrow_mut().count_write(buffer.len());
-            shared.stats.borrow_mut().erased_bytes += buffer.len() as u64;
-            handle.write(position, buffer).await?;
+            shared.ctx.check_running()?;
+            shared.ctx.stats.borrow_mut().erased_bytes += buffer.len() as u64;
+            shared.ctx.write(&handle, position, buffer).await?;
             pace.rest(shared).await?;
         }
         if unpaid >= STEP_BYTES {
@@ -108,7 +106,7 @@ async fn erase_file<I: Io>(shared: &Shared<I>, file: LiveFile, live: &[Range<u64
             pace.rest(shared).await?;
         }
     }
-    shared.spares.rule_out_if_refused(file.name.number, scan);
+    scan.finish(&shared.ctx.spares);
     Ok(complete)
 }
 

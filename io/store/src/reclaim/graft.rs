@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 
 use corelog_runtime::Io;
 
-use super::walk::{self, Part};
+use super::walk;
+use super::walk::Part;
 use crate::LogId;
 use crate::format::page::{NODE_ROWS, Pages};
-use crate::format::row::Row;
 use crate::logs::Logs;
-use crate::shared::Shared;
+use crate::parts::Parts;
+use crate::row::Row;
 
 /// The copies of one log's extents.
 pub(super) struct Moves {
@@ -57,14 +58,14 @@ impl Moves {
 ///
 /// `None` if the log has changed, or a node above a copy cannot be read.
 pub(super) async fn rows<I: Io>(
-    shared: &Shared<I>,
+    shared: &Parts<I>,
     log: LogId,
     moves: &Moves,
     victims: &BTreeMap<u32, u64>,
     pages: &mut Pages,
 ) -> Option<Vec<Row>> {
     let (rows, base) = {
-        let logs = shared.logs.borrow();
+        let logs = shared.ctx.logs.borrow();
         let outline = &logs.get(log).filter(|log| log.epoch == moves.epoch)?.outline;
         (outline.rows.clone(), outline.base.index)
     };
@@ -73,7 +74,7 @@ pub(super) async fn rows<I: Io>(
 }
 
 struct Graft<'a, I: Io> {
-    shared: &'a Shared<I>,
+    shared: &'a Parts<I>,
     log: LogId,
     base: u64,
     moves: &'a Moves,

@@ -8,8 +8,8 @@ use corelog_runtime::Io;
 use super::census::{Census, Usage};
 use crate::format::block::EXTENT_OVERHEAD;
 use crate::format::file::{BODY, Kind};
-use crate::shared::Shared;
-use crate::space::{Claim, Levels};
+use crate::parts::Parts;
+use crate::space::Claim;
 use crate::{Config, StoreError};
 
 /// What the smallest file takes beyond its contents. A copy is no gain unless it saves more.
@@ -27,15 +27,16 @@ pub(super) enum Pressure {
 
 impl Pressure {
     /// Also returns the bytes that a rewrite may take.
-    pub async fn measure<I: Io>(shared: &Shared<I>) -> Result<(Self, u64), StoreError> {
-        let (config, free) = (&shared.config, shared.disk.free_space().await?);
+    pub async fn measure<I: Io>(shared: &Parts<I>) -> Result<(Self, u64), StoreError> {
+        let (config, free) = (&shared.ctx.config, shared.ctx.disk.free_space().await?);
         if !shared.space.has_room() {
-            let lent = shared.stats.borrow().reserve_bytes.saturating_sub(Levels::of(shared).left_by(Claim::Rewrite));
+            let lent =
+                shared.ctx.stats.borrow().reserve_bytes.saturating_sub(shared.space.levels().left_by(Claim::Rewrite));
             // The rest is for the nodes.
             return Ok((Self::Full, free.saturating_add(lent).saturating_sub(2 * FILE_OVERHEAD) / 4 * 3));
         }
         let wanted = config.file_size.saturating_mul(2).saturating_add(config.backlog_bytes);
-        let is_tight = free.saturating_add(shared.spares.bytes()) < wanted.max(shared.disk.live_len() / 8);
+        let is_tight = free.saturating_add(shared.ctx.spares.bytes()) < wanted.max(shared.ctx.disk.live_len() / 8);
         Ok((if is_tight { Self::Tight } else { Self::None }, free / 2))
     }
 }

@@ -8,16 +8,17 @@ use corelog_runtime::{AlignedBuf, Io};
 use futures_util::future::join_all;
 
 use super::census::Census;
-use super::graft::{self, Moves};
+use super::graft::Moves;
 use super::output::Output;
 use super::policy::Plan;
 use super::walk::{Part, Walk};
-use super::{Halt, Pace};
+use super::{Pace, graft};
+use crate::context::Halt;
 use crate::format::block::{Draft, Place, Record};
 use crate::format::extent;
 use crate::format::file::Kind;
 use crate::format::page::Pages;
-use crate::shared::Shared;
+use crate::parts::Parts;
 use crate::{Entry, LogId, read};
 
 /// What is read together and written as one block. A block of the log may have to wait for that much.
@@ -38,7 +39,7 @@ enum Content {
 }
 
 struct Rewrite<'a, I: Io> {
-    shared: &'a Rc<Shared<I>>,
+    shared: &'a Rc<Parts<I>>,
     plan: &'a Plan,
     data: Output<I>,
     blocks: u64,
@@ -59,7 +60,7 @@ struct Rewrite<'a, I: Io> {
 /// Moves what `plan` names and, if `cut_extents`, what is left of such extents. False if the disk had no room for all,
 /// or it has made way for the freeing of files that died meanwhile.
 pub(super) async fn run<I: Io>(
-    shared: &Rc<Shared<I>>,
+    shared: &Rc<Parts<I>>,
     census: &Census,
     plan: &Plan,
     cut_extents: bool,
@@ -79,7 +80,7 @@ pub(super) async fn run<I: Io>(
         expected: plan.bytes,
         moves: BTreeMap::new(),
         batch_rows: 0,
-        pace: Pace::new(&shared.disk.io, plan.ease),
+        pace: Pace::new(&shared.ctx.disk.io, plan.ease),
     };
     let finished = match rewrite.copy(census, cut_extents).await {
         Err(Halt::Failed(error)) if error.is_out_of_space() => false,
@@ -92,7 +93,7 @@ pub(super) async fn run<I: Io>(
 impl<I: Io> Rewrite<'_, I> {
     async fn copy(&mut self, census: &Census, cut_extents: bool) -> Result<bool, Halt> {
         let (mut walk, victims, mut makes_way) = (Walk::new(self.shared), &self.plan.victims, false);
-        let config = &self.shared.config;
+        let config = &self.shared.ctx.config;
         let large = (config.read_bytes as u64 / 4).clamp(STEP_BYTES, LARGE_STEP_BYTES);
         let step = if self.plan.ease == 0 { large } else { STEP_BYTES };
         while !makes_way && let Some(part @ Part { row, .. }) = walk.next().await? {
@@ -115,7 +116,7 @@ impl<I: Io> Rewrite<'_, I> {
                 if self.unwritten_bytes >= step {
                     self.write().await?;
                     // An erasure has a deadline of its own.
-                    makes_way = !cut_extents && self.shared.demand.is_pressing(config);
+                    makes_way = !cut_extents && self.shared.ctx.demand.is_pressing(config);
                 }
                 self.pace.rest(self.shared).await?;
             }
@@ -167,7 +168,7 @@ impl<I: Io> Rewrite<'_, I> {
         if pieces.is_empty() {
             return Ok(());
         }
-        if self.data.position >= shared.config.file_size.max(STEP_BYTES) {
+        if self.data.position >= shared.ctx.config.file_size.max(STEP_BYTES) {
             self.data.close(shared).await?;
             self.data = Output::new(shared, Kind::Rewritten)?;
         }
@@ -186,7 +187,7 @@ impl<I: Io> Rewrite<'_, I> {
         let len = buffer.len() as u64;
         self.expected = self.expected.saturating_sub(len);
         self.data.write(shared, buffer, extent_bytes, self.expected).await?;
-        shared.stats.borrow_mut().rewritten_bytes += len;
+        shared.ctx.stats.borrow_mut().rewritten_bytes += len;
         tracing::debug!(target: "branch", "rewrite");
 
         let mut rows = rows.into_iter();
@@ -205,19 +206,19 @@ impl<I: Io> Rewrite<'_, I> {
     async fn graft(&mut self) -> Result<(), Halt> {
         let (shared, mut grafted) = (self.shared, Vec::new());
         self.batch_rows = 0;
-        let _no_seal = shared.reshaping.lock().await;
+        let _no_seal = shared.checkpointer.reshaping.lock().await;
         for (log, moves) in std::mem::take(&mut self.moves) {
             let rows = graft::rows(shared, log, &moves, &self.plan.victims, &mut self.pages).await;
             grafted.extend(rows.map(|rows| (log, moves, rows)));
             if self.pages.ready() as u64 >= STEP_BYTES {
                 self.write_pages().await?;
             } else if grafted.len().is_multiple_of(SLICE_LOGS) {
-                shared.disk.io.yield_now().await;
+                shared.ctx.disk.io.yield_now().await;
             }
         }
         self.pages.close_page();
         self.write_pages().await?;
-        let mut logs = shared.logs.borrow_mut();
+        let mut logs = shared.ctx.logs.borrow_mut();
         grafted.into_iter().for_each(|(log, moves, rows)| moves.apply(&mut logs, log, rows));
         Ok(())
     }
@@ -229,22 +230,22 @@ impl<I: Io> Rewrite<'_, I> {
 }
 
 /// `None` if the disk refuses the extent or gives other bytes each time. It may yet come back, so it stays where it is.
-async fn fetch<I: Io>(shared: &Shared<I>, part: &Part) -> Option<Content> {
-    let (salt, mut first_read) = (shared.disk.live(part.row.file)?.salt, None);
+async fn fetch<I: Io>(shared: &Parts<I>, part: &Part) -> Option<Content> {
+    let (salt, mut first_read) = (shared.ctx.disk.live(part.row.file)?.salt, None);
     for _ in 0..2 {
-        let read = read::extent_bytes(shared, &part.row).await;
-        let Some(bytes) = shared.demand.retry_if_hindered(shared.disk.io.now(), read) else { continue };
+        let read = read::extent_bytes(&shared.reads, &part.row).await;
+        let Some(bytes) = shared.ctx.demand.retry_if_hindered(shared.ctx.disk.io.now(), read) else { continue };
         if let Some(mut entries) = extent::decode(&bytes, salt, part.log, &part.row) {
-            shared.acquit(part.log, &part.row);
+            shared.ctx.acquit(part.log, &part.row);
             entries.retain(|entry| (part.first..=part.last).contains(&entry.index));
             return Some(Content::Entries(entries));
         }
         if first_read.replace(bytes.clone()).is_some_and(|first| first == bytes) {
             tracing::debug!(target: "branch", "damage moved");
-            read::probe(shared, part.log, part.first, part.last).await;
+            read::probe(&shared.reads, part.log, part.first, part.last).await;
             return Some(Content::Damaged(bytes, salt));
         }
     }
-    read::probe(shared, part.log, part.first, part.last).await;
+    read::probe(&shared.reads, part.log, part.first, part.last).await;
     None
 }

@@ -2,12 +2,11 @@
 
 use corelog_runtime::Io;
 
-use super::{Halt, go_on};
-use crate::LogId;
-use crate::format::row::Row;
-use crate::read;
+use crate::context::Halt;
+use crate::parts::Parts;
+use crate::row::Row;
 use crate::runs::Runs;
-use crate::shared::Shared;
+use crate::{LogId, read};
 
 /// The logs and rows visited before other tasks get a turn.
 const SLICE: usize = 1024;
@@ -28,7 +27,7 @@ pub(super) struct Part {
 
 /// Sees each log as it is when the walk reaches it: its patches, then its rows in order.
 pub(super) struct Walk<'a, I: Io> {
-    shared: &'a Shared<I>,
+    shared: &'a Parts<I>,
     log: Option<LogId>,
     epoch: u64,
     first_index: u64,
@@ -40,7 +39,7 @@ pub(super) struct Walk<'a, I: Io> {
 }
 
 impl<'a, I: Io> Walk<'a, I> {
-    pub fn new(shared: &'a Shared<I>) -> Self {
+    pub fn new(shared: &'a Parts<I>) -> Self {
         let (patches, stack) = (Runs::default(), Vec::new());
         Self { shared, log: None, epoch: 0, first_index: 0, patches, patches_seen: 0, stack, steps: 0 }
     }
@@ -49,9 +48,9 @@ impl<'a, I: Io> Walk<'a, I> {
         loop {
             self.steps += 1;
             if self.steps.is_multiple_of(SLICE) {
-                self.shared.disk.io.yield_now().await;
+                self.shared.ctx.disk.io.yield_now().await;
             }
-            go_on(self.shared)?;
+            self.shared.ctx.check_running()?;
             if let Some(patch) = self.patches.all().get(self.patches_seen) {
                 self.patches_seen += 1;
                 return Ok(Some(self.part(patch.value, patch.first, patch.last, true)));
@@ -73,7 +72,7 @@ impl<'a, I: Io> Walk<'a, I> {
     pub async fn open(&mut self, node: &Part) -> bool {
         let Some(rows) = children(self.shared, node.log, &node.row).await else {
             // This tells the host, whose repair hides the node.
-            read::probe(self.shared, node.log, node.first, node.last).await;
+            read::probe(&self.shared.reads, node.log, node.first, node.last).await;
             return false;
         };
         self.steps += rows.len().min(SLICE - 1 - self.steps % SLICE);
@@ -82,7 +81,7 @@ impl<'a, I: Io> Walk<'a, I> {
     }
 
     fn next_log(&mut self) -> bool {
-        let logs = self.shared.logs.borrow();
+        let logs = self.shared.ctx.logs.borrow();
         let Some((id, log)) = logs.after(self.log).next() else { return false };
         (self.log, self.epoch, self.first_index) = (Some(id), log.epoch, log.outline.first_index());
         (self.patches, self.patches_seen) = (log.outline.patches.clone(), 0);
@@ -110,9 +109,9 @@ impl<'a, I: Io> Walk<'a, I> {
 }
 
 /// The rows under a node, without what a truncation has dropped. `None` if they cannot be read.
-pub(super) async fn children<I: Io>(shared: &Shared<I>, log: LogId, node: &Row) -> Option<Vec<Row>> {
-    let read = read::children(shared, log, node).await;
-    let rows = shared.demand.retry_if_hindered(shared.disk.io.now(), read)?;
+pub(super) async fn children<I: Io>(shared: &Parts<I>, log: LogId, node: &Row) -> Option<Vec<Row>> {
+    let read = read::children(&shared.reads, log, node).await;
+    let rows = shared.ctx.demand.retry_if_hindered(shared.ctx.disk.io.now(), read)?;
     let shown = rows.into_iter().filter(|row| row.first_index <= node.last_index);
     Some(shown.map(|row| row.through(node.last_index)).collect())
 }

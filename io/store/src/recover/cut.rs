@@ -5,11 +5,11 @@ use std::rc::Rc;
 use corelog_runtime::Io;
 
 use crate::StoreError;
-use crate::chain::{self, FIRST_ALLOCATION};
+use crate::chain::FIRST_ALLOCATION;
 use crate::disk::Handle;
 use crate::format::checkpoint::End;
 use crate::format::file::{BODY, FileHeader, Kind, Name};
-use crate::shared::Shared;
+use crate::parts::Parts;
 
 /// The decision to end the log. No block is written until it is recorded, so another recovery would decide the same.
 pub(crate) struct Cut<I: Io> {
@@ -41,8 +41,8 @@ impl<I: Io> Cut<I> {
     }
 
     /// Records the cut in the header of a fresh file, and lets the writer continue there.
-    pub(super) async fn record(self, shared: Rc<Shared<I>>) -> Result<(), StoreError> {
-        let disk = &shared.disk;
+    pub(super) async fn record(self, shared: Rc<Parts<I>>) -> Result<(), StoreError> {
+        let disk = &shared.ctx.disk;
         if let Some((name, position)) = self.torn_tail() {
             tracing::debug!(target: "branch", "torn tail cut");
             tracing::info!(path = %disk.path(name).display(), position, "dropping a write that never finished");
@@ -55,8 +55,7 @@ impl<I: Io> Cut<I> {
         let (kept, void) = self.files.split_at(self.kept().len());
         let fresh = disk.new_header(Kind::Log)?;
         let name = void.first().map_or(fresh.name, |file| file.header.name);
-        chain::start(&shared, FileHeader { name, previous: self.end.file, cut: Some(self.end.sequence), ..fresh })
-            .await?;
+        shared.chain.start(FileHeader { name, previous: self.end.file, cut: Some(self.end.sequence), ..fresh }).await?;
         // Marks beyond the cut may go only now that the header stands in for them. Last first keeps the chain whole.
         for file in void.iter().skip(1).rev() {
             disk.remove(&file.path).await?;
@@ -64,8 +63,8 @@ impl<I: Io> Cut<I> {
         if let Some(last) = kept.last() {
             last.shorten(self.end.position).await?;
         }
-        shared.writer.borrow_mut().chain.resume();
-        shared.progress.ring();
+        shared.chain.open.borrow_mut().resume();
+        shared.ctx.progress.ring();
         Ok(())
     }
 }

@@ -5,11 +5,11 @@
 
 use std::collections::BTreeMap;
 
-use super::scan::Line;
 use crate::format::block::Record;
-use crate::format::row::Row;
+use crate::format::whole_sectors;
 use crate::logs::Logs;
-use crate::space::whole_sectors;
+use crate::row::Row;
+use crate::scan::Line;
 use crate::{DoubtfulTail, LogId};
 
 /// The first doubtful extent that each log still has.

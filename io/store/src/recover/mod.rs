@@ -3,11 +3,8 @@
 mod cut;
 mod doubt;
 mod replay;
-pub(crate) mod scan;
 mod verify;
-pub(crate) mod window;
 
-use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::pin::pin;
@@ -15,27 +12,21 @@ use std::rc::Rc;
 
 use corelog_runtime::{Doorbell, File, Io, SECTOR};
 use futures_util::future::{Either, select};
-use futures_util::lock::Mutex;
 
 use self::cut::Cut;
 use self::doubt::Doubt;
 use self::replay::Replay;
-use self::scan::Scan;
-use self::window::Window;
+use crate::context::Context;
 use crate::disk::{Disk, Handle};
 use crate::format::checkpoint::{Checkpoint, End};
 use crate::format::file::{BODY, Kind, Name};
 use crate::format::manifest::{Contents, Listed};
 use crate::logs::Logs;
-use crate::manifest::{self, Manifest, ManifestFile};
+use crate::manifest::{Manifest, ManifestFile};
 use crate::mend::Mend;
-use crate::read::Reads;
-use crate::reclaim::Demand;
-use crate::reclaim::spares::Spares;
-use crate::shared::{Health, Shared};
-use crate::space::{self, Space};
-use crate::upkeep::{self, Latest, Upkeep};
-use crate::writer::Writer;
+use crate::parts::Parts;
+use crate::scan::{Scan, Window};
+use crate::schedule::{Latest, Upkeep};
 use crate::{Config, LogId, StoreError};
 
 const READ_AHEAD: u64 = 4 << 20;
@@ -61,7 +52,7 @@ pub(crate) async fn load<I: Io>(
     read_only: bool,
     config: Config,
     bell: Doorbell,
-) -> Result<(Rc<Shared<I>>, Pending<I>), StoreError> {
+) -> Result<(Rc<Parts<I>>, Pending<I>), StoreError> {
     let (disk, names, leftovers) = Disk::survey(io, dir, read_only).await?;
     let (mut logs, mut mends) = (Logs::default(), Vec::new());
     let (manifest_file, recorded) = ManifestFile::open(&disk).await?.unzip();
@@ -82,7 +73,7 @@ pub(crate) async fn load<I: Io>(
     mends.append(&mut replay.mends);
     let (mark, needs_mark) = (replay.mark, replay.needs_mark);
     let doubts = replay.doubts.truncate(&mut logs);
-    let writer = Writer::new(end, needs_mark, (!doubts.is_empty()).then_some(mark));
+    let held_mark = (!doubts.is_empty()).then_some(mark);
 
     // The cut takes away whatever follows the blocks.
     let list = |file: &Handle<I>| {
@@ -98,58 +89,47 @@ pub(crate) async fn load<I: Io>(
     let is_stale = |name: &Name| (name.kind != Kind::Log || name.number < start.file) && !current(name);
     let unwanted =
         leftovers.into_iter().chain(names.into_iter().filter(is_stale).map(|name| disk.path(name))).collect();
-    let demand = Demand::default();
-    demand
-        .live_bytes
-        .set(logs.after(None).map(|(_, log)| log.outline.extent_bytes(0, u64::MAX)).fold(0, u64::saturating_add));
+    let live_bytes =
+        logs.after(None).map(|(_, log)| log.outline.extent_bytes(0, u64::MAX)).fold(0, u64::saturating_add);
     // The first round of reclaiming finds what the replay has deleted.
     (logs.dropped, logs.unsaved) = (None, false);
-    let shared = Shared {
-        manifest: Manifest::new(&disk, manifest_file, contents),
-        logs: RefCell::new(logs),
-        writer: RefCell::new(writer),
-        upkeep: RefCell::new(Upkeep::new(latest, replayed)),
-        reads: RefCell::new(Reads::new(&config)),
-        space: Space::new(&disk),
-        demand,
-        spares: Spares::default(),
-        reshaping: Mutex::new(()),
-        stats: RefCell::default(),
-        progress: Doorbell::new(),
-        stopping: Doorbell::new(),
-        health: Health::default(),
-        config,
-        disk,
-        bell,
-    };
+    let ctx = Rc::new(Context::new(config, disk, logs, Upkeep::new(latest, replayed), bell));
+    ctx.demand.live_bytes.set(live_bytes);
+    let shared = Parts::new(ctx.clone(), Manifest::new(ctx, manifest_file, contents), end, needs_mark, held_mark);
     Ok((Rc::new(shared), Pending { cut, doubts, bad_manifest_copy, checkpoint, mends, unwanted }))
 }
 
 impl<I: Io> Pending<I> {
     /// Makes the store ready for writes. On a disk without room for the cut, that part ends in the background.
-    pub async fn finish(mut self, shared: &Rc<Shared<I>>) -> Result<(), StoreError> {
-        manifest::save(shared).await?;
+    pub async fn finish(mut self, shared: &Rc<Parts<I>>) -> Result<(), StoreError> {
+        shared.manifest.save().await?;
         for path in &self.unwanted {
-            shared.disk.remove(path).await?;
+            shared.ctx.disk.remove(path).await?;
         }
         for handle in self.cut.kept().iter().chain(&self.checkpoint) {
             let found = self.mends.extract_if(.., |mend| mend.file == handle.header.name);
             for mend in Mend::of_header(handle).await.into_iter().chain(found) {
-                mend.apply(shared, handle).await?;
+                mend.apply(&shared.ctx, handle).await?;
             }
         }
-        space::adopt(shared).await?;
+        shared.space.adopt().await?;
         match select(Box::pin(self.cut.record(shared.clone())), pin!(shared.space.starved.wait())).await {
             Either::Left((recorded, _)) => recorded?,
             Either::Right(((), recording)) => {
                 tracing::debug!(target: "branch", "opened without room");
-                shared.spawn_job(|_| recording);
+                shared.ctx.spawn_job(recording);
             }
         }
-        let rows =
-            shared.logs.borrow().after(None).map(|(_, log)| log.outline.rows.len().saturating_sub(SEALED_ROWS)).sum();
-        upkeep::count_rows(shared, rows);
-        space::assess(shared, 0).await
+        let rows = shared
+            .ctx
+            .logs
+            .borrow()
+            .after(None)
+            .map(|(_, log)| log.outline.rows.len().saturating_sub(SEALED_ROWS))
+            .sum();
+        shared.ctx.upkeep.borrow_mut().count_rows(rows, &shared.ctx.config);
+        shared.checkpointer.start_if_wanted();
+        shared.space.assess(0).await
     }
 }
 

@@ -5,13 +5,13 @@ use std::collections::VecDeque;
 use corelog_runtime::Io;
 
 use super::doubt::Doubts;
-use super::scan::{Found, Line};
 use crate::StoreError;
 use crate::disk::Disk;
 use crate::format::block::Record;
 use crate::format::checkpoint::{End, LiveFile};
 use crate::logs::Logs;
 use crate::mend::Mend;
+use crate::scan::{Found, Line};
 
 /// What the disk has of the next block.
 #[derive(Clone, Copy)]

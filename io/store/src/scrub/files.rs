@@ -10,8 +10,7 @@ use crate::format::SECTOR_LEN;
 use crate::format::checkpoint::LiveFile;
 use crate::format::file::{BODY, Kind};
 use crate::mend::Mend;
-use crate::recover::scan::{Line, Scan};
-use crate::recover::window::Window;
+use crate::scan::{Line, Scan, Window};
 use crate::{Finding, Problem, StoreError, Structure};
 
 const READ_AHEAD: u64 = 512 << 10;
@@ -19,7 +18,7 @@ const READ_AHEAD: u64 = 512 << 10;
 impl<I: Io> Check<'_, I> {
     /// Fails only if a mend cannot be written.
     pub(super) async fn file(&mut self, live: LiveFile) -> Result<(), StoreError> {
-        let disk = &self.shared.disk;
+        let disk = &self.shared.ctx.disk;
         if self.is_over(live) {
             return Ok(());
         }
@@ -45,7 +44,7 @@ impl<I: Io> Check<'_, I> {
 
     /// Whether the store has stopped, or reclaiming has taken the file or part of it. It may be another file by now.
     fn is_over(&self, live: LiveFile) -> bool {
-        self.shared.is_stopped() || self.shared.disk.has_shrunk(live)
+        self.shared.ctx.is_stopped() || self.shared.ctx.disk.has_shrunk(live)
     }
 
     async fn blocks(&mut self, live: LiveFile, handle: &Handle<I>, mut scan: Scan<'_, I>) -> Result<(), StoreError> {
@@ -66,7 +65,7 @@ impl<I: Io> Check<'_, I> {
             self.pace(end - position).await;
             position = end;
         }
-        self.shared.spares.rule_out_if_refused(live.name.number, scan);
+        scan.finish(&self.shared.ctx.spares);
         if position < live.len {
             self.lose(live, position, Problem::BothCopiesBad(Structure::Directory));
             self.avoid(live, live.len - SECTOR_LEN);
@@ -76,7 +75,8 @@ impl<I: Io> Check<'_, I> {
 
     async fn line(&mut self, line: Line) {
         let Some(row) = line.record.row().filter(|_| self.purpose == Purpose::Scrub) else { return };
-        let wounded = !self.shared.logs.borrow().wounds.within(line.log, row.first_index, row.last_index).is_empty();
+        let wounded =
+            !self.shared.ctx.logs.borrow().wounds.within(line.log, row.first_index, row.last_index).is_empty();
         // Only a fresh read through the log tells whether the entries are still in this place, and how they are now.
         if line.is_damaged() || wounded {
             self.entries((line.log, row.first_index, row.last_index), |_| {}).await;
@@ -96,7 +96,7 @@ impl<I: Io> Check<'_, I> {
             match Mend::of_page(&handle.header, position, copies) {
                 Some((_, mend)) => self.mend(live, handle, mend).await?,
                 None => {
-                    self.shared.reads.borrow_mut().forget_page(live.name.number, position);
+                    self.shared.reads.forget_page(live.name.number, position);
                     self.lose(live, position, Problem::BothCopiesBad(Structure::Page));
                 }
             }
@@ -113,13 +113,13 @@ impl<I: Io> Check<'_, I> {
     ) -> Result<(), StoreError> {
         for mend in mends {
             // A sector that was read before an erasure would bring deleted entries back. The next pass mends it.
-            let (disk, has_entries) = (&self.shared.disk, mend.structure == Structure::Directory);
+            let (disk, has_entries) = (&self.shared.ctx.disk, mend.structure == Structure::Directory);
             if self.is_over(live) || has_entries && (disk.erasures.get() != self.erasures || self.erasures % 2 == 1) {
                 break;
             }
             let _pin = disk.pin();
             let (position, problem) = (mend.position, Problem::BadCopy(mend.structure));
-            if self.purpose == Purpose::Inspect || !mend.apply(self.shared, handle).await? {
+            if self.purpose == Purpose::Inspect || !mend.apply(&self.shared.ctx, handle).await? {
                 self.note(live, position, problem);
                 self.avoid(live, position);
             }
@@ -129,7 +129,7 @@ impl<I: Io> Check<'_, I> {
 
     /// Deals with the loss of something that says where entries are.
     fn lose(&mut self, live: LiveFile, position: u64, problem: Problem) {
-        let is_replaced = self.shared.upkeep.borrow().latest.is_none_or(|latest| latest.file != live);
+        let is_replaced = self.shared.ctx.upkeep.borrow().latest.is_none_or(|latest| latest.file != live);
         if live.name.kind == Kind::Checkpoint && is_replaced || self.is_over(live) {
             return;
         }
@@ -141,15 +141,15 @@ impl<I: Io> Check<'_, I> {
 
     /// Asks for a checkpoint, if that spares the next recovery a bad place.
     fn avoid(&self, live: LiveFile, position: u64) {
-        self.shared.upkeep.borrow_mut().avoid(live, position);
-        self.shared.bell.ring();
+        self.shared.ctx.upkeep.borrow_mut().avoid(live, position);
+        self.shared.ctx.bell.ring();
     }
 
     fn note(&mut self, live: LiveFile, position: u64, problem: Problem) {
         let finding = Finding { file: live.name.text(), position, problem };
         match self.purpose {
             Purpose::Inspect => self.findings.push(finding),
-            Purpose::Scrub => tracing::warn!(dir = %self.shared.disk.dir.display(), "{finding}"),
+            Purpose::Scrub => tracing::warn!(dir = %self.shared.ctx.disk.dir.display(), "{finding}"),
         }
     }
 }

@@ -10,30 +10,30 @@ use corelog_runtime::Io;
 use crate::format::checkpoint::LiveFile;
 use crate::format::extent;
 use crate::format::file::{BODY, FileHeader, Kind};
-use crate::shared::Shared;
+use crate::parts::Parts;
 use crate::wounds::Stretch;
-use crate::{Entry, Finding, ReadError, StoreError, manifest, read};
+use crate::{Entry, Finding, ReadError, StoreError, read};
 
 /// The longest wait for the first pass, so that a node that restarts often is scrubbed too.
 const FIRST_PAUSE: Duration = Duration::from_secs(60);
 /// How far the scrub may catch up after a late timer or a slow read.
 const CATCH_UP: Duration = Duration::from_millis(10);
 
-pub(crate) fn start<I: Io>(shared: &Rc<Shared<I>>) {
-    if shared.config.scrub_bytes_per_second > 0 {
-        shared.disk.io.spawn(run(shared.clone()));
+pub(crate) fn start<I: Io>(shared: &Rc<Parts<I>>) {
+    if shared.ctx.config.scrub_bytes_per_second > 0 {
+        shared.ctx.disk.io.spawn(run(shared.clone()));
     }
 }
 
-async fn run<I: Io>(shared: Rc<Shared<I>>) {
-    let (io, mut pause) = (&shared.disk.io, shared.config.scrub_pause.min(FIRST_PAUSE));
-    while !shared.is_stopped() {
+async fn run<I: Io>(shared: Rc<Parts<I>>) {
+    let (io, mut pause) = (&shared.ctx.disk.io, shared.ctx.config.scrub_pause.min(FIRST_PAUSE));
+    while !shared.ctx.is_stopped() {
         // Never 0, or a store without files to read would spin.
-        shared.stopping.wait_until(io, io.now().saturating_add(pause.max(Duration::from_millis(1)))).await;
-        pause = shared.config.scrub_pause;
+        shared.ctx.stopping.wait_until(io, io.now().saturating_add(pause.max(Duration::from_millis(1)))).await;
+        pause = shared.ctx.config.scrub_pause;
         match Check::new(&shared, Purpose::Scrub).scrub().await {
-            Ok(()) => shared.stats.borrow_mut().scrub_passes += 1,
-            Err(error) => shared.fail(error),
+            Ok(()) => shared.ctx.stats.borrow_mut().scrub_passes += 1,
+            Err(error) => shared.ctx.fail(error),
         }
     }
 }
@@ -48,7 +48,7 @@ pub(crate) enum Purpose {
 
 /// One pass over the store.
 pub(crate) struct Check<'a, I: Io> {
-    shared: &'a Shared<I>,
+    shared: &'a Parts<I>,
     purpose: Purpose,
     /// When the bytes read so far will have been paid for.
     due: Duration,
@@ -61,23 +61,23 @@ pub(crate) struct Check<'a, I: Io> {
 }
 
 impl<'a, I: Io> Check<'a, I> {
-    pub fn new(shared: &'a Shared<I>, purpose: Purpose) -> Self {
-        Self { shared, purpose, due: shared.disk.io.now(), blind: false, erasures: 0, findings: Vec::new() }
+    pub fn new(shared: &'a Parts<I>, purpose: Purpose) -> Self {
+        Self { shared, purpose, due: shared.ctx.disk.io.now(), blind: false, erasures: 0, findings: Vec::new() }
     }
 
     /// Files are read from front to back, which is cheap. Logs are walked only to place what that has found.
     async fn scrub(&mut self) -> Result<(), StoreError> {
-        let unused: Vec<_> = self.shared.writer.borrow().chain.headers().collect();
-        manifest::scrub(self.shared).await?;
+        let unused: Vec<_> = self.shared.chain.open.borrow().headers().collect();
+        self.shared.manifest.scrub().await?;
         self.files(unused).await?;
         let mut cursor = None;
         let shared = self.shared;
         let next = |cursor| {
-            let logs = shared.logs.borrow();
+            let logs = shared.ctx.logs.borrow();
             logs.after(cursor).next().map(|(id, log)| (id, 0, log.outline.last_index))
         };
         while self.blind
-            && !self.shared.is_stopped()
+            && !self.shared.ctx.is_stopped()
             && let Some(stretch) = next(cursor)
         {
             self.entries(stretch, |_| {}).await;
@@ -89,7 +89,7 @@ impl<'a, I: Io> Check<'a, I> {
 
     /// Verifies the live files, the checkpoint, and those of `log_files` that hold no block yet.
     pub async fn files(&mut self, log_files: Vec<FileHeader>) -> Result<(), StoreError> {
-        let (shared, disk) = (self.shared, &self.shared.disk);
+        let (shared, disk) = (self.shared, &self.shared.ctx.disk);
         let durable = shared.writer.borrow().durable_end;
         let mut files = disk.live_files();
         for file in files.iter_mut().filter(|file| file.name.kind == Kind::Log && file.name.number >= durable.file) {
@@ -100,7 +100,7 @@ impl<'a, I: Io> Check<'a, I> {
         for file in files {
             self.file(file).await?;
         }
-        let latest = shared.upkeep.borrow().latest;
+        let latest = shared.ctx.upkeep.borrow().latest;
         match latest {
             Some(latest) => self.file(latest.file).await,
             None => Ok(()),
@@ -109,9 +109,9 @@ impl<'a, I: Io> Check<'a, I> {
 
     /// Reads a stretch of a log from the disk, which notes its damage, and passes on the entries that are intact.
     pub async fn entries(&mut self, (log, mut first, last): Stretch, mut intact: impl FnMut(&Entry)) {
-        while !self.shared.is_stopped() {
+        while !self.shared.ctx.is_stopped() {
             let mut bytes = 0;
-            let Some(result) = read::probe(self.shared, log, first, last).await else { return };
+            let Some(result) = read::probe(&self.shared.reads, log, first, last).await else { return };
             match result {
                 Ok(entries) => {
                     first = entries.last().map_or(u64::MAX, |entry| entry.index + 1);
@@ -129,13 +129,13 @@ impl<'a, I: Io> Check<'a, I> {
 
     /// Waits for as long as reading `bytes` should take.
     async fn pace(&mut self, bytes: u64) {
-        let (shared, io) = (self.shared, &self.shared.disk.io);
-        if self.purpose == Purpose::Inspect || shared.is_stopped() {
+        let (shared, io) = (self.shared, &self.shared.ctx.disk.io);
+        if self.purpose == Purpose::Inspect || shared.ctx.is_stopped() {
             return;
         }
-        shared.stats.borrow_mut().scrubbed_bytes += bytes;
-        let micros = bytes.saturating_mul(1_000_000) / shared.config.scrub_bytes_per_second;
+        shared.ctx.stats.borrow_mut().scrubbed_bytes += bytes;
+        let micros = bytes.saturating_mul(1_000_000) / shared.ctx.config.scrub_bytes_per_second;
         self.due = self.due.max(io.now().saturating_sub(CATCH_UP)).saturating_add(Duration::from_micros(micros));
-        if self.due > io.now() { shared.stopping.wait_until(io, self.due).await } else { io.yield_now().await }
+        if self.due > io.now() { shared.ctx.stopping.wait_until(io, self.due).await } else { io.yield_now().await }
     }
 }

@@ -2,8 +2,9 @@
 
 use corelog_runtime::Io;
 
-use super::{Claim, whole_sectors};
-use crate::shared::Shared;
+use super::Claim;
+use crate::context::Context;
+use crate::format::whole_sectors;
 
 /// About what a log takes in a checkpoint, for those that no checkpoint has measured yet.
 const LOG_BYTES: u64 = 1 << 10;
@@ -20,14 +21,14 @@ pub(crate) struct Levels {
 }
 
 impl Levels {
-    pub fn of<I: Io>(shared: &Shared<I>) -> Self {
-        let (base, upkeep) = (whole_sectors(shared.config.reserve_bytes), shared.upkeep.borrow());
-        let checkpoint = upkeep.checkpoint_cost().max(shared.logs.borrow().count() as u64 * LOG_BYTES);
+    pub fn of<I: Io>(ctx: &Context<I>) -> Self {
+        let (base, upkeep) = (whole_sectors(ctx.config.reserve_bytes), ctx.upkeep.borrow());
+        let checkpoint = upkeep.checkpoint_cost().max(ctx.logs.borrow().count() as u64 * LOG_BYTES);
         let quarter = whole_sectors(base / 4);
         // In steps, so that the file is seldom resized.
         let extra = (checkpoint / 2 * 3).saturating_sub(quarter).checked_next_multiple_of(quarter).unwrap_or(0);
         let replaced = upkeep.latest.map_or(0, |latest| latest.file.len);
-        Self { base, extra, returned: replaced.saturating_add(shared.demand.freeing.get()) }
+        Self { base, extra, returned: replaced.saturating_add(ctx.demand.freeing.get()) }
     }
 
     pub fn whole(self) -> u64 {

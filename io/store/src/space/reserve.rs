@@ -5,9 +5,10 @@ use std::path::PathBuf;
 
 use corelog_runtime::{File, Io};
 
-use super::{grow, whole_sectors};
+use super::grow;
 use crate::StoreError;
 use crate::disk::Disk;
+use crate::format::whole_sectors;
 
 const NAME: &str = "reserve";
 

@@ -1,33 +1,36 @@
 //! Writing a checkpoint while appends go on.
 
+use std::cell::RefCell;
 use std::rc::Rc;
 
 use corelog_runtime::Io;
 
-use super::{Latest, SLICE_BYTES, SLICE_LOGS};
+use super::{SLICE_BYTES, SLICE_LOGS};
 use crate::StoreError;
 use crate::disk::Handle;
 use crate::format::checkpoint::{End, LAST, LiveFile, encode_log, encode_start};
 use crate::format::file::{BODY, FileHeader};
 use crate::format::page::Pages;
-use crate::shared::Shared;
-use crate::space::{self, Claim};
+use crate::schedule::Latest;
+use crate::space::{Claim, Space};
+use crate::writer::Writer;
 
 /// Writes the capture that began at `end`. `None` if the store stops first.
 pub(super) async fn write<I: Io>(
-    shared: &Rc<Shared<I>>,
+    space: &Rc<Space<I>>,
+    writer: &RefCell<Writer<I>>,
     header: FileHeader,
     end: End,
     files: &[LiveFile],
 ) -> Result<Option<Latest>, StoreError> {
-    let file = space::draft(shared, Claim::Checkpoint(BODY), header).await?;
-    let mut stream = Stream { shared, file, size: BODY, pages: Pages::new(header.name.number, header.salt), len: 0 };
+    let file = space.draft(Claim::Checkpoint(BODY), header).await?;
+    let mut stream = Stream { space, file, size: BODY, pages: Pages::new(header.name.number, header.salt), len: 0 };
     let mut encoded = Vec::new();
     encode_start(&mut encoded, end, files);
     stream.put(&encoded).await?;
     let mut cursor = None;
-    let mut next_slice = || shared.logs.borrow_mut().capture(&mut cursor, SLICE_LOGS);
-    while !shared.is_stopped()
+    let mut next_slice = || space.ctx.logs.borrow_mut().capture(&mut cursor, SLICE_LOGS);
+    while !space.ctx.is_stopped()
         && let Some(images) = next_slice()
     {
         for (id, log) in images {
@@ -36,9 +39,9 @@ pub(super) async fn write<I: Io>(
             stream.put(&encoded).await?;
             stream.put(snapshot).await?;
         }
-        shared.disk.io.yield_now().await;
+        space.ctx.disk.io.yield_now().await;
     }
-    if shared.is_stopped() {
+    if space.ctx.is_stopped() {
         return Ok(None);
     }
     stream.put(&LAST).await?;
@@ -46,16 +49,16 @@ pub(super) async fn write<I: Io>(
     stream.write_pages().await?;
 
     // Recovery trusts a checkpoint's rows unseen, so it gets its name only when their blocks are durable.
-    if shared.wait_for(|| (shared.writer.borrow().durable >= end.sequence).then_some(())).await.is_none() {
+    if space.ctx.wait_for(|| (writer.borrow().durable >= end.sequence).then_some(())).await.is_none() {
         return Ok(None);
     }
-    space::publish(shared, Claim::Checkpoint(stream.size), &stream.file).await?;
+    space.publish(Claim::Checkpoint(stream.size), &stream.file).await?;
     tracing::debug!(target: "branch", "checkpoint");
     Ok(Some(Latest { file: stream.file.live(stream.size), stream_len: stream.len, end }))
 }
 
 struct Stream<'a, I: Io> {
-    shared: &'a Rc<Shared<I>>,
+    space: &'a Rc<Space<I>>,
     /// Of the file.
     size: u64,
     file: Handle<I>,
@@ -79,7 +82,7 @@ impl<I: Io> Stream<'_, I> {
         let (position, buffer) = self.pages.take();
         if !buffer.is_empty() {
             let claim = Claim::Checkpoint(position + buffer.len() as u64);
-            self.size = space::append(self.shared, claim, &self.file, position, buffer).await?;
+            self.size = self.space.append(claim, &self.file, position, buffer).await?;
         }
         Ok(())
     }

@@ -8,12 +8,12 @@ use std::rc::Rc;
 use corelog_runtime::Io;
 
 use super::{SLICE_BYTES, SLICE_LOGS};
+use crate::context::Context;
 use crate::disk::Handle;
 use crate::format::file::{FileHeader, Kind};
 use crate::format::page::{NODE_ROWS, Pages};
-use crate::format::row::Row;
-use crate::shared::Shared;
-use crate::space::{self, Claim};
+use crate::row::Row;
+use crate::space::{Claim, Space};
 use crate::{LogId, StoreError};
 
 const FOLD: usize = 4;
@@ -29,32 +29,31 @@ struct Seal<I: Io> {
 }
 
 /// Without room for the index, the rows stay in memory.
-pub(super) async fn run<I: Io>(shared: &Rc<Shared<I>>) -> Result<(), StoreError> {
-    let _no_rewrite = shared.reshaping.lock().await;
-    seal(shared).await.or_else(|error| if error.is_out_of_space() { Ok(()) } else { Err(error) })
+pub(super) async fn run<I: Io>(space: &Rc<Space<I>>) -> Result<(), StoreError> {
+    seal(space).await.or_else(|error| if error.is_out_of_space() { Ok(()) } else { Err(error) })
 }
 
-async fn seal<I: Io>(shared: &Rc<Shared<I>>) -> Result<(), StoreError> {
-    let header = shared.disk.new_header(Kind::Index)?;
+async fn seal<I: Io>(space: &Rc<Space<I>>) -> Result<(), StoreError> {
+    let header = space.ctx.disk.new_header(Kind::Index)?;
     let pages = Pages::new(header.name.number, header.salt);
     let mut seal = Seal { header, file: None, pages, folded: Vec::new(), cursor: None };
-    while !shared.is_stopped() {
-        if !seal.fold_slice(shared) {
-            return seal.write(shared).await;
+    while !space.ctx.is_stopped() {
+        if !seal.fold_slice(&space.ctx) {
+            return seal.write(space).await;
         }
         if seal.pages.ready() >= SLICE_BYTES {
-            seal.write(shared).await?;
+            seal.write(space).await?;
         }
-        shared.disk.io.yield_now().await;
+        space.ctx.disk.io.yield_now().await;
     }
     Ok(())
 }
 
 impl<I: Io> Seal<I> {
     /// Returns false when no log is left.
-    fn fold_slice(&mut self, shared: &Shared<I>) -> bool {
+    fn fold_slice(&mut self, ctx: &Context<I>) -> bool {
         let start = self.cursor;
-        for (id, log) in shared.logs.borrow().after(start).take(SLICE_LOGS) {
+        for (id, log) in ctx.logs.borrow().after(start).take(SLICE_LOGS) {
             self.cursor = Some(id);
             if let Some(rows) = fold(&mut self.pages, id, &log.outline.rows) {
                 self.folded.push((id, log.epoch, rows));
@@ -66,7 +65,7 @@ impl<I: Io> Seal<I> {
         self.cursor != start
     }
 
-    async fn write(&mut self, shared: &Rc<Shared<I>>) -> Result<(), StoreError> {
+    async fn write(&mut self, space: &Rc<Space<I>>) -> Result<(), StoreError> {
         if self.folded.is_empty() {
             return Ok(());
         }
@@ -74,14 +73,14 @@ impl<I: Io> Seal<I> {
             Some(file) => file,
             None => {
                 tracing::debug!(target: "branch", "seal");
-                self.file.insert(space::create(shared, Claim::Seal, self.header).await?)
+                self.file.insert(space.create(Claim::Seal, self.header).await?)
             }
         };
         self.pages.close_page();
         let (position, buffer) = self.pages.take();
-        let end = space::append(shared, Claim::Seal, file, position, buffer).await?;
-        shared.disk.extend_live(file.live(end), 0);
-        let mut logs = shared.logs.borrow_mut();
+        let end = space.append(Claim::Seal, file, position, buffer).await?;
+        space.ctx.disk.extend_live(file.live(end), 0);
+        let mut logs = space.ctx.logs.borrow_mut();
         self.folded.drain(..).for_each(|(id, epoch, rows)| logs.replace_rows(id, epoch, rows));
         Ok(())
     }

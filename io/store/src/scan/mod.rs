@@ -1,16 +1,19 @@
 //! Finding every block of a log file that still has a header, also beyond a hole.
 
+mod window;
+
 use std::io;
 
 use bytes::Bytes;
 use corelog_runtime::{Io, SECTOR};
 
-use super::window::Window;
+pub(crate) use self::window::Window;
 use crate::format::block::{BlockHeader, Record};
 use crate::format::file::FileHeader;
-use crate::format::row::Row;
 use crate::format::{SECTOR_LEN, extent};
 use crate::mend::Mend;
+use crate::row::Row;
+use crate::spares::Spares;
 use crate::{Entry, LogId, Structure};
 
 /// What is left of a block.
@@ -90,6 +93,13 @@ impl<'a, I: Io> Scan<'a, I> {
             }
         }
         None
+    }
+
+    /// Keeps the file from being recycled if the disk has refused a read.
+    pub fn finish(self, spares: &Spares) {
+        if !self.window.refusals.is_empty() {
+            spares.rule_out(self.file.name.number);
+        }
     }
 
     /// The last two sectors that the disk would not read.

@@ -1,0 +1,148 @@
+//! The state that every part of an open store uses, and the means to stop them all. No borrow is held across an await.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::time::Duration;
+
+use corelog_runtime::{AlignedBuf, Doorbell, Io};
+
+use crate::disk::{Disk, Handle};
+use crate::logs::Logs;
+use crate::row::Row;
+use crate::schedule::{Demand, Upkeep};
+use crate::spares::Spares;
+use crate::{Config, LogId, Stats, StoreError};
+
+/// The longest pause between two looks at something that is waited for.
+pub(crate) const LONGEST_POLL: Duration = Duration::from_millis(250);
+
+/// Why the task ends.
+pub(crate) enum Halt {
+    Stopped,
+    Failed(StoreError),
+}
+
+impl From<StoreError> for Halt {
+    fn from(error: StoreError) -> Self {
+        Self::Failed(error)
+    }
+}
+
+pub(crate) struct Context<I: Io> {
+    pub config: Config,
+    pub disk: Disk<I>,
+    pub logs: RefCell<Logs>,
+    pub stats: RefCell<Stats>,
+    pub upkeep: RefCell<Upkeep>,
+    pub demand: Demand,
+    pub spares: Spares,
+    /// Wakes the host.
+    pub bell: Doorbell,
+    /// Wakes the checkpointer when what it waits for may have happened.
+    pub progress: Doorbell,
+    /// Wakes the scrub when the store stops.
+    pub stopping: Doorbell,
+    /// Wakes the disk monitor.
+    pub look: Doorbell,
+    /// The failure, until the host has taken it.
+    failure: Cell<Option<StoreError>>,
+    /// Tasks that write and have not ended.
+    jobs: Cell<usize>,
+}
+
+impl<I: Io> Context<I> {
+    pub fn new(config: Config, disk: Disk<I>, logs: Logs, upkeep: Upkeep, bell: Doorbell) -> Self {
+        let (logs, upkeep) = (RefCell::new(logs), RefCell::new(upkeep));
+        let (stats, demand, spares, progress, stopping, look, failure, jobs) = Default::default();
+        Self { config, disk, logs, stats, upkeep, demand, spares, bell, progress, stopping, look, failure, jobs }
+    }
+
+    /// Runs a task that writes. If it fails, the store stops.
+    pub fn spawn_job(self: &Rc<Self>, job: impl Future<Output = Result<(), StoreError>> + 'static) {
+        let ctx = self.clone();
+        self.jobs.update(|jobs| jobs + 1);
+        self.disk.io.spawn(async move {
+            if let Err(error) = job.await {
+                ctx.fail(error);
+            }
+            ctx.jobs.update(|jobs| jobs - 1);
+            ctx.bell.ring();
+        });
+    }
+
+    /// Writes to space that is allocated, and counts the write.
+    pub async fn write(&self, handle: &Handle<I>, position: u64, buffer: AlignedBuf) -> Result<(), StoreError> {
+        self.stats.borrow_mut().count_write(buffer.len());
+        handle.write(position, buffer).await.map(drop)
+    }
+
+    /// Stops the store and tells the host why, unless it has already stopped.
+    pub fn fail(&self, error: StoreError) {
+        if !self.is_stopped() {
+            self.failure.set(Some(error));
+            self.stop();
+            self.bell.ring();
+        }
+    }
+
+    /// Notes that `row` has passed its checksum.
+    pub fn acquit(&self, log: LogId, row: &Row) {
+        let mut logs = self.logs.borrow_mut();
+        logs.wounds.acquit(log, row);
+        self.ring_for_wounds(&logs);
+    }
+
+    pub fn ring_for_wounds(&self, logs: &Logs) {
+        if logs.wounds.has_news() {
+            self.bell.ring();
+        }
+    }
+
+    pub fn has_jobs(&self) -> bool {
+        self.jobs.get() > 0
+    }
+
+    pub fn stop(&self) {
+        self.disk.stopped.set(true);
+        self.look.ring();
+        self.progress.ring();
+        self.stopping.ring();
+        self.demand.wake.ring();
+    }
+
+    pub fn is_stopped(&self) -> bool {
+        self.disk.stopped.get()
+    }
+
+    pub fn take_failure(&self) -> Option<StoreError> {
+        self.failure.take()
+    }
+
+    /// Waits until `ready` yields something. `None` if the store stops first. Only the upkeep task may call it.
+    pub async fn wait_for<T>(&self, mut ready: impl FnMut() -> Option<T>) -> Option<T> {
+        while !self.is_stopped() {
+            if let Some(value) = ready() {
+                return Some(value);
+            }
+            self.progress.wait().await;
+        }
+        None
+    }
+
+    /// Looks at longer and longer intervals, which spares every write and read the ringing of a bell.
+    pub async fn poll_until(&self, mut ready: impl FnMut() -> bool) -> Result<(), Halt> {
+        let (io, start) = (&self.disk.io, self.disk.io.now());
+        loop {
+            self.check_running()?;
+            if ready() {
+                return Ok(());
+            }
+            io.sleep_until(io.now() + ((io.now() - start) / 4).clamp(Duration::from_millis(1), LONGEST_POLL)).await;
+        }
+    }
+
+    /// Comes before each change to a file, since another store may open the directory once this one has stopped.
+    pub fn check_running(&self) -> Result<(), Halt> {
+        if self.is_stopped() { Err(Halt::Stopped) } else { Ok(()) }
+    }
+}

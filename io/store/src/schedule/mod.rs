@@ -1,0 +1,7 @@
+//! When background work is due. Any layer may ask for work here, and the tasks that do it are in higher layers.
+
+mod checkpoint;
+mod reclaim;
+
+pub(crate) use self::checkpoint::{Latest, Upkeep};
+pub(crate) use self::reclaim::{Demand, LEAST_WASTE};
