@@ -50,7 +50,7 @@ impl AlignedBuf {
         buffer
     }
 
-    /// The bytes that it can hold without growing, a multiple of [`SECTOR`].
+    /// The bytes that the buffer can hold without growing, a multiple of [`SECTOR`].
     pub fn capacity(&self) -> usize {
         self.sectors.len() * SECTOR
     }

@@ -28,13 +28,13 @@ impl Queue {
     }
 }
 
-struct Signal {
+struct TaskWaker {
     index: usize,
     queued: AtomicBool,
     queue: Arc<Queue>,
 }
 
-impl Wake for Signal {
+impl Wake for TaskWaker {
     fn wake(self: Arc<Self>) {
         self.wake_by_ref();
     }
@@ -44,7 +44,7 @@ impl Wake for Signal {
             return;
         }
         self.queue.ready.push(self.index);
-        // Either this sees the flag, or `try_sleep` sees the task.
+        // With the fence in `try_sleep`: either this thread sees `sleeping`, or `try_sleep` sees the task.
         fence(Ordering::SeqCst);
         if self.queue.sleeping.load(Ordering::Relaxed) {
             // Under the lock, so that no thread still holds this waker once its runtime has taken it back.
@@ -58,13 +58,13 @@ impl Wake for Signal {
 
 struct Task<O> {
     owner: O,
-    signal: Arc<Signal>,
+    wake_state: Arc<TaskWaker>,
     /// Absent while it is being polled.
     future: Option<Pin<Box<dyn Future<Output = ()>>>>,
 }
 
-/// Whose turn it is.
-pub(crate) enum Turn<O> {
+/// The next future to poll.
+pub(crate) enum Runnable<O> {
     Main,
     Task { index: usize, owner: O, waker: Waker },
 }
@@ -73,12 +73,12 @@ pub(crate) enum Turn<O> {
 pub(crate) struct Tasks<O> {
     table: RefCell<Vec<Option<Task<O>>>>,
     vacant: RefCell<Vec<usize>>,
-    main: Arc<Signal>,
+    main: Arc<TaskWaker>,
 }
 
 impl<O: Copy + PartialEq> Tasks<O> {
     pub(crate) fn new() -> Self {
-        let main = Arc::new(Signal { index: MAIN, queued: AtomicBool::new(false), queue: Arc::default() });
+        let main = Arc::new(TaskWaker { index: MAIN, queued: AtomicBool::new(false), queue: Arc::default() });
         Self { table: RefCell::default(), vacant: RefCell::default(), main }
     }
 
@@ -92,22 +92,22 @@ impl<O: Copy + PartialEq> Tasks<O> {
             table.push(None);
             table.len() - 1
         });
-        let signal = Arc::new(Signal { index, queued: AtomicBool::new(false), queue: self.main.queue.clone() });
-        signal.wake_by_ref();
-        table[index] = Some(Task { owner, signal, future: Some(Box::pin(future)) });
+        let wake_state = Arc::new(TaskWaker { index, queued: AtomicBool::new(false), queue: self.main.queue.clone() });
+        wake_state.wake_by_ref();
+        table[index] = Some(Task { owner, wake_state, future: Some(Box::pin(future)) });
     }
 
     /// Takes the next task off the queue. The caller polls it, or keeps its waker to queue it again.
-    pub(crate) fn next(&self) -> Option<Turn<O>> {
+    pub(crate) fn next(&self) -> Option<Runnable<O>> {
         loop {
             let index = self.main.queue.ready.pop()?;
             if index == MAIN {
                 self.main.queued.swap(false, Ordering::AcqRel);
-                return Some(Turn::Main);
+                return Some(Runnable::Main);
             }
             if let Some(task) = &self.table.borrow()[index] {
-                task.signal.queued.swap(false, Ordering::AcqRel);
-                return Some(Turn::Task { index, owner: task.owner, waker: task.signal.clone().into() });
+                task.wake_state.queued.swap(false, Ordering::AcqRel);
+                return Some(Runnable::Task { index, owner: task.owner, waker: task.wake_state.clone().into() });
             }
         }
     }
@@ -144,11 +144,11 @@ impl<O: Copy + PartialEq> Tasks<O> {
         }
     }
 
-    /// Drops the tasks of the owners that `doomed` picks, and any that their destructors spawn.
-    pub(crate) fn cancel(&self, doomed: impl Fn(O) -> bool) {
+    /// Drops the tasks of the owners that `is_cancelled` picks, and any that their destructors spawn.
+    pub(crate) fn cancel(&self, is_cancelled: impl Fn(O) -> bool) {
         loop {
             let mut table = self.table.borrow_mut();
-            let slots = table.iter_mut().filter(|slot| slot.as_ref().is_some_and(|task| doomed(task.owner)));
+            let slots = table.iter_mut().filter(|slot| slot.as_ref().is_some_and(|task| is_cancelled(task.owner)));
             let cancelled: Vec<_> = slots.map(|slot| self.vacate(slot)).collect();
             drop(table);
             if cancelled.is_empty() {
@@ -159,8 +159,8 @@ impl<O: Copy + PartialEq> Tasks<O> {
 
     fn vacate(&self, slot: &mut Option<Task<O>>) -> Task<O> {
         let task = slot.take().expect("only a task that exists ends");
-        task.signal.queued.store(true, Ordering::Release);
-        self.vacant.borrow_mut().push(task.signal.index);
+        task.wake_state.queued.store(true, Ordering::Release);
+        self.vacant.borrow_mut().push(task.wake_state.index);
         task
     }
 }

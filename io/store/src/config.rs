@@ -9,14 +9,14 @@ pub struct Config {
     pub file_size: u64,
     /// The memory for recent entries. Entries that are not yet durable stay even beyond it.
     pub cache_bytes: usize,
-    /// The memory for the index: half for its pages, and half for the rows of extents that are not yet sealed.
+    /// The memory for the index: half for its pages, and half for the index entries of extents that are not yet sealed.
     pub index_cache_bytes: usize,
     /// The bytes written after which a checkpoint is due. A store with large checkpoints waits longer.
     pub checkpoint_bytes: u64,
     /// How long after its last write an idle store records that the write was durable.
     pub idle_mark_after: Duration,
-    /// The least size of a block that is written without waiting for those in flight. It must also be as large as they
-    /// are together, up to 16 times this.
+    /// A block is written without waiting for those in flight once its size reaches `clamp(bytes in flight,
+    /// large_block_bytes, 16 * large_block_bytes)`.
     pub large_block_bytes: usize,
     /// The most blocks in flight together.
     pub writes_in_flight: usize,
@@ -29,8 +29,9 @@ pub struct Config {
     /// The disk space that is held back in a file, for the writes that must go on when the disk is full. A store with
     /// large checkpoints holds more.
     pub reserve_bytes: u64,
-    /// The most that the host may still stage once it hears that there is no room. There is none while less than this
-    /// is free or allocated ahead, so that such a backlog leaves the reserve alone. With 0, only a refusal ends the room.
+    /// The most bytes that the host may still stage after [`has_room`](crate::Store::has_room) turns false. It does so
+    /// while less than this is free or allocated ahead, so that such a backlog leaves the reserve alone. With 0, only a
+    /// refused allocation counts as a full disk.
     pub backlog_bytes: u64,
     /// How many stores share the disk, each with such a backlog.
     pub stores_on_disk: u16,

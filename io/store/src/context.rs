@@ -7,16 +7,16 @@ use std::time::Duration;
 use corelog_runtime::{AlignedBuf, Doorbell, Io};
 
 use crate::disk::{Disk, Handle};
+use crate::index_entry::IndexEntry;
 use crate::logs::Logs;
-use crate::row::Row;
-use crate::schedule::{Demand, Upkeep};
+use crate::schedule::{CheckpointSchedule, ReclaimSchedule};
 use crate::spares::Spares;
 use crate::{Config, LogId, Stats, StoreError};
 
-/// The longest pause between two looks at something that is waited for.
+/// The longest pause between two polls of a condition.
 pub(crate) const LONGEST_POLL: Duration = Duration::from_millis(250);
 
-/// Why the task ends.
+/// Why a background task ends.
 pub(crate) enum Halt {
     Stopped,
     Failed(StoreError),
@@ -33,8 +33,8 @@ pub(crate) struct Context<I: Io> {
     pub disk: Disk<I>,
     pub logs: RefCell<Logs>,
     pub stats: RefCell<Stats>,
-    pub upkeep: RefCell<Upkeep>,
-    pub demand: Demand,
+    pub checkpoints: RefCell<CheckpointSchedule>,
+    pub reclaim: ReclaimSchedule,
     pub spares: Spares,
     /// Wakes the host.
     pub bell: Doorbell,
@@ -43,7 +43,7 @@ pub(crate) struct Context<I: Io> {
     /// Wakes the scrub when the store stops.
     pub stopping: Doorbell,
     /// Wakes the disk monitor.
-    pub look: Doorbell,
+    pub monitor_bell: Doorbell,
     /// The failure, until the host has taken it.
     failure: Cell<Option<StoreError>>,
     /// Tasks that write and have not ended.
@@ -51,10 +51,24 @@ pub(crate) struct Context<I: Io> {
 }
 
 impl<I: Io> Context<I> {
-    pub fn new(config: Config, disk: Disk<I>, logs: Logs, upkeep: Upkeep, bell: Doorbell) -> Self {
-        let (logs, upkeep) = (RefCell::new(logs), RefCell::new(upkeep));
-        let (stats, demand, spares, progress, stopping, look, failure, jobs) = Default::default();
-        Self { config, disk, logs, stats, upkeep, demand, spares, bell, progress, stopping, look, failure, jobs }
+    pub fn new(config: Config, disk: Disk<I>, logs: Logs, checkpoints: CheckpointSchedule, bell: Doorbell) -> Self {
+        let (logs, checkpoints) = (RefCell::new(logs), RefCell::new(checkpoints));
+        let (stats, reclaim, spares, progress, stopping, monitor_bell, failure, jobs) = Default::default();
+        Self {
+            config,
+            disk,
+            logs,
+            stats,
+            checkpoints,
+            reclaim,
+            spares,
+            bell,
+            progress,
+            stopping,
+            monitor_bell,
+            failure,
+            jobs,
+        }
     }
 
     /// Runs a task that writes. If it fails, the store stops.
@@ -85,15 +99,15 @@ impl<I: Io> Context<I> {
         }
     }
 
-    /// Notes that `row` has passed its checksum.
-    pub fn acquit(&self, log: LogId, row: &Row) {
+    /// Clears any damage recorded for `row`, which has just passed its checksum.
+    pub fn mark_readable(&self, log: LogId, row: &IndexEntry) {
         let mut logs = self.logs.borrow_mut();
-        logs.wounds.acquit(log, row);
-        self.ring_for_wounds(&logs);
+        logs.damage.mark_readable(log, row);
+        self.ring_for_damage(&logs);
     }
 
-    pub fn ring_for_wounds(&self, logs: &Logs) {
-        if logs.wounds.has_news() {
+    pub fn ring_for_damage(&self, logs: &Logs) {
+        if logs.damage.has_events() {
             self.bell.ring();
         }
     }
@@ -104,10 +118,10 @@ impl<I: Io> Context<I> {
 
     pub fn stop(&self) {
         self.disk.stopped.set(true);
-        self.look.ring();
+        self.monitor_bell.ring();
         self.progress.ring();
         self.stopping.ring();
-        self.demand.wake.ring();
+        self.reclaim.wake.ring();
     }
 
     pub fn is_stopped(&self) -> bool {
@@ -118,7 +132,7 @@ impl<I: Io> Context<I> {
         self.failure.take()
     }
 
-    /// Waits until `ready` yields something. `None` if the store stops first. Only the upkeep task may call it.
+    /// Waits until `ready` yields something. `None` if the store stops first. Only the checkpointer may call it.
     pub async fn wait_for<T>(&self, mut ready: impl FnMut() -> Option<T>) -> Option<T> {
         while !self.is_stopped() {
             if let Some(value) = ready() {
@@ -129,7 +143,7 @@ impl<I: Io> Context<I> {
         None
     }
 
-    /// Looks at longer and longer intervals, which spares every write and read the ringing of a bell.
+    /// Polls `ready` with backoff, so that writes and reads need not ring a bell for this waiter.
     pub async fn poll_until(&self, mut ready: impl FnMut() -> bool) -> Result<(), Halt> {
         let (io, start) = (&self.disk.io, self.disk.io.now());
         loop {
@@ -141,7 +155,7 @@ impl<I: Io> Context<I> {
         }
     }
 
-    /// Comes before each change to a file, since another store may open the directory once this one has stopped.
+    /// Call this before each change to a file: once this store has stopped, another may open the directory.
     pub fn check_running(&self) -> Result<(), Halt> {
         if self.is_stopped() { Err(Halt::Stopped) } else { Ok(()) }
     }

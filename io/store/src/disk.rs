@@ -13,13 +13,13 @@ use futures_util::lock::Mutex;
 use crate::StoreError;
 use crate::format::SECTOR_LEN;
 use crate::format::checkpoint::LiveFile;
-use crate::format::file::{BODY, BadHeader, DRAFT, FileHeader, Kind, Name, SPARE, VERSION};
+use crate::format::file::{BODY, BadHeader, FileHeader, Kind, Name, SPARE, TEMPORARY, VERSION};
 
 /// The most files that are kept open for reads.
 const OPEN_FILES: usize = 32;
-/// The most that have left those, and that reads still use.
+/// The most files that were evicted from that cache while reads still use them.
 const EVICTED_FILES: usize = 16;
-/// The most that are open for other work: log files, the reserve, the manifest, and those of the background tasks.
+/// The most files open for other work: log files, the reserve, the manifest, and files of background tasks.
 const WORKING_FILES: usize = 14;
 /// The most file descriptors that an open store holds. A file takes two, and the directory is opened to be synced.
 pub const MAX_DESCRIPTORS: usize = 2 * (OPEN_FILES + EVICTED_FILES + WORKING_FILES) + 4;
@@ -31,22 +31,22 @@ pub(crate) struct Disk<I: Io> {
     pub dir: PathBuf,
     /// A write has failed, or the store has been dropped.
     pub stopped: Cell<bool>,
-    /// What was free on the file system at the last look.
+    /// The free bytes of the file system when it was last measured.
     pub last_free: Cell<u64>,
-    /// Rises when deleted extents start to be zeroed, and again when that ends.
+    /// Incremented at the start and at the end of each erasure, so it is odd during one.
     pub erasures: Cell<u64>,
     read_only: bool,
     last_number: Cell<u32>,
-    /// Of the log files that were recovered or written since the opening. Only theirs can still be needed.
+    /// The headers of the log files recovered or written since the opening. No other header can still be needed.
     headers: RefCell<BTreeMap<u32, FileHeader>>,
     live: RefCell<BTreeMap<u32, LiveFile>>,
-    /// Live files that no row points into any more. Checkpoints leave them out.
-    condemned: RefCell<BTreeSet<u32>>,
-    /// Shared by all that have begun to use files since the pins were last retired.
+    /// Live files that no index entry points into any more. Checkpoints leave them out.
+    obsolete: RefCell<BTreeSet<u32>>,
+    /// Cloned by every reader that has begun since the pins were last retired.
     pin: RefCell<Rc<()>>,
-    /// Least recently used first.
+    /// The cache of files that are open for reads, least recently used first.
     readable: RefCell<VecDeque<(u32, Rc<I::File>)>>,
-    /// Those that have left `readable`, and may still be open.
+    /// Files that were evicted from `readable`, and may still be open.
     evicted: RefCell<Vec<Weak<I::File>>>,
     /// Held while a file is opened for reads, so that the many requests of one read share a descriptor.
     opening: Mutex<()>,
@@ -60,8 +60,8 @@ pub(crate) struct Handle<I: Io> {
 }
 
 impl<I: Io> Disk<I> {
-    /// Lists the directory's files and its leftovers. Unless it is only to be read, it is created if it is missing.
-    pub async fn survey(io: I, dir: &Path, read_only: bool) -> Result<(Self, Vec<Name>, Vec<PathBuf>), StoreError> {
+    /// Lists the store's files, and leftover temporary and spare files. Creates the directory unless `read_only`.
+    pub async fn scan_dir(io: I, dir: &Path, read_only: bool) -> Result<(Self, Vec<Name>, Vec<PathBuf>), StoreError> {
         if !read_only {
             io.create_dir(dir).await.map_err(StoreError::io("create", dir))?;
             // A killed process may have left names that a power cut would still undo.
@@ -69,8 +69,9 @@ impl<I: Io> Disk<I> {
         }
         let listing = io.list(dir).await.map_err(StoreError::io("list", dir))?;
         let names: Vec<_> = listing.iter().filter_map(|text| Name::parse(text)).collect();
-        let is_leftover =
-            |text: &&String| [DRAFT, SPARE].iter().any(|end| text.strip_suffix(end).and_then(Name::parse).is_some());
+        let is_leftover = |text: &&String| {
+            [TEMPORARY, SPARE].iter().any(|end| text.strip_suffix(end).and_then(Name::parse).is_some())
+        };
         let leftovers = listing.iter().filter(is_leftover).map(|text| dir.join(text)).collect();
         let last_number = Cell::new(names.last().map_or(0, |name| name.number));
         let disk = Self {
@@ -79,7 +80,7 @@ impl<I: Io> Disk<I> {
             stopped: Cell::new(false),
             last_free: Cell::new(0),
             erasures: Cell::new(0),
-            condemned: RefCell::default(),
+            obsolete: RefCell::default(),
             pin: RefCell::default(),
             read_only,
             last_number,
@@ -96,8 +97,8 @@ impl<I: Io> Disk<I> {
         self.dir.join(name.text())
     }
 
-    pub fn draft_path(&self, name: Name) -> PathBuf {
-        self.dir.join(name.text() + DRAFT)
+    pub fn temp_path(&self, name: Name) -> PathBuf {
+        self.dir.join(name.text() + TEMPORARY)
     }
 
     pub fn spare_path(&self, name: Name) -> PathBuf {
@@ -117,8 +118,8 @@ impl<I: Io> Disk<I> {
     }
 
     /// Starts a file under a name that recovery discards. So a file under its real name always had a whole header.
-    pub async fn create_draft(&self, header: FileHeader) -> Result<Handle<I>, StoreError> {
-        let path = self.draft_path(header.name);
+    pub async fn create_temp(&self, header: FileHeader) -> Result<Handle<I>, StoreError> {
+        let path = self.temp_path(header.name);
         Ok(Handle { file: self.create(&path).await?, header, path: self.path(header.name) })
     }
 
@@ -143,11 +144,11 @@ impl<I: Io> Disk<I> {
         result
     }
 
-    /// Gives a draft its real name, which is durable after [`Disk::sync`].
-    pub async fn rename_draft(&self, draft: &Handle<I>) -> Result<(), StoreError> {
-        let from = self.draft_path(draft.header.name);
-        self.io.rename(&from, &draft.path).await.map_err(StoreError::io("rename", &from))?;
-        self.remember(draft.header);
+    /// Gives a temporary file its real name, which is durable after [`Disk::sync`].
+    pub async fn rename_temp(&self, temp: &Handle<I>) -> Result<(), StoreError> {
+        let from = self.temp_path(temp.header.name);
+        self.io.rename(&from, &temp.path).await.map_err(StoreError::io("rename", &from))?;
+        self.remember(temp.header);
         Ok(())
     }
 
@@ -157,7 +158,7 @@ impl<I: Io> Disk<I> {
         }
     }
 
-    /// A header that can stand in for a file's own.
+    /// The header of a file as far as memory knows it, for use when the copies on disk are damaged.
     pub fn header(&self, file: LiveFile) -> FileHeader {
         let known = self.headers.borrow().get(&file.name.number).copied();
         known.unwrap_or(FileHeader::new(file.name, file.salt))
@@ -222,7 +223,7 @@ impl<I: Io> Disk<I> {
         Err(refusal.unwrap_or_else(|| StoreError::corrupt(&path, "both copies of its header are unreadable")))
     }
 
-    /// Notes that rows may point into a file, which has grown by so many bytes of extents.
+    /// Notes that index entries may point into a file, which has grown by so many bytes of extents.
     pub fn extend_live(&self, file: LiveFile, extent_bytes: u64) {
         let mut live = self.live.borrow_mut();
         let known = live.entry(file.name.number).or_insert(file);
@@ -233,19 +234,19 @@ impl<I: Io> Disk<I> {
         self.live.borrow_mut().entry(number).and_modify(change);
     }
 
-    pub fn condemn(&self, number: u32) {
-        self.condemned.borrow_mut().insert(number);
+    pub fn mark_obsolete(&self, number: u32) {
+        self.obsolete.borrow_mut().insert(number);
     }
 
     /// Drops all that is known of a file, and its descriptor, which would keep its space.
     pub fn forget(&self, number: u32) {
         self.live.borrow_mut().remove(&number);
-        self.condemned.borrow_mut().remove(&number);
+        self.obsolete.borrow_mut().remove(&number);
         self.headers.borrow_mut().remove(&number);
         self.readable.borrow_mut().retain(|open| open.0 != number);
     }
 
-    /// Whether a file has been released or shortened since it was listed like this.
+    /// Whether a file has been released or shortened since `file` described it.
     pub fn has_shrunk(&self, file: LiveFile) -> bool {
         match self.live(file.name.number) {
             Some(now) => now.len < file.len,
@@ -260,12 +261,12 @@ impl<I: Io> Disk<I> {
         blank.map(|(_, header)| LiveFile::new(header, BODY)).collect()
     }
 
-    /// For as long as this is held, no file that rows now point into is released, shortened or erased in.
+    /// For as long as this is held, no file that index entries now point into is released, shortened or erased in.
     pub fn pin(&self) -> Rc<()> {
         self.pin.borrow().clone()
     }
 
-    /// What all pins so far share. It is dead once they have been dropped.
+    /// Starts a new generation of pins. The result has no strong references once all older pins are dropped.
     pub fn retire_pins(&self) -> Weak<()> {
         Rc::downgrade(&self.pin.take())
     }
@@ -279,10 +280,10 @@ impl<I: Io> Disk<I> {
         self.live.borrow().get(&number).copied()
     }
 
-    /// Without those that are condemned.
+    /// The live files, without the obsolete ones.
     pub fn live_files(&self) -> Vec<LiveFile> {
-        let condemned = self.condemned.borrow();
-        self.live.borrow().values().filter(|file| !condemned.contains(&file.name.number)).copied().collect()
+        let obsolete = self.obsolete.borrow();
+        self.live.borrow().values().filter(|file| !obsolete.contains(&file.name.number)).copied().collect()
     }
 
     /// A live file, for reading. Its header is not needed, so damage there hides nothing.

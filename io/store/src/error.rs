@@ -1,4 +1,4 @@
-//! What can go wrong.
+//! The store's errors.
 
 use std::io;
 use std::path::{Path, PathBuf};

@@ -2,42 +2,49 @@
 //!
 //! A [`Store`] keeps the opaque entries of many numbered logs in one append-only sequence of files, so that one write
 //! makes a round's changes to all of them durable. `docs/storage.md` describes the format and its costs.
+//!
+//! The modules form layers, and each imports only those listed before it:
+//!
+//! - Data: `types`, `index_entry`, `log_meta`, `format` (the bytes on disk), `logs` (all logs in memory) and `disk`.
+//! - `context`: the state that every part uses, with the `schedule` of background work.
+//! - The parts: `manifest`, `space`, `log_files`, `writer`, `read` and `checkpointer`. `parts` wires them together.
+//! - The jobs: `recover`, `reclaim`, `scrub`, `monitor`, `repair` and `inspect`. `store` is the host's interface.
 
-mod chain;
+mod checkpointer;
 mod config;
 mod context;
+mod damage;
 mod disk;
+mod entry_cache;
 mod error;
 mod event;
 mod format;
+mod index_entry;
 mod inspect;
+mod log_files;
+mod log_meta;
 mod logs;
 mod manifest;
-mod mend;
 mod monitor;
 mod open_files;
-mod outline;
 mod parts;
-mod primer;
+mod prezero;
+mod range_map;
 mod read;
 mod reclaim;
 mod recover;
 mod repair;
 mod report;
-mod row;
-mod runs;
 mod scan;
 mod schedule;
 mod scrub;
+mod sector_fix;
 mod space;
 mod spares;
 mod stage;
 mod stats;
 mod store;
-mod tail;
 mod types;
-mod upkeep;
-mod wounds;
 mod writer;
 
 pub use config::Config;

@@ -1,7 +1,7 @@
-//! The file that says what the newest log files and the checkpoint must be at least, so that their loss shows.
+//! The manifest: lower bounds on the newest log files and on the checkpoint, so that recovery detects their loss.
 //!
-//! It never promises more than the disk has: a file grows before the manifest says so, and shrinks after. It stays open
-//! and is overwritten in place, so that an update needs no space and no descriptor.
+//! The manifest never promises more than the disk has: a file grows before the manifest says so, and shrinks after. The
+//! manifest stays open and is overwritten in place, so an update needs no space and no descriptor.
 
 use std::cell::{Cell, RefCell};
 use std::io::ErrorKind;
@@ -19,7 +19,7 @@ use crate::format::file::FileHeader;
 use crate::format::manifest::{Contents, Listed, MOST_FILES};
 
 pub(crate) const NAME: &str = "manifest";
-/// Where its two copies are.
+/// The positions of the manifest's two copies.
 pub(crate) const COPIES: [u64; 2] = [0, SECTOR_LEN];
 
 pub(crate) struct Manifest<I: Io> {
@@ -85,7 +85,7 @@ impl<I: Io> Manifest<I> {
         manifest
     }
 
-    /// Whether it is durable under its name.
+    /// Whether the manifest file exists durably under its final name.
     pub fn is_kept(&self) -> bool {
         self.state.get() == State::Kept
     }
@@ -97,7 +97,7 @@ impl<I: Io> Manifest<I> {
         }
     }
 
-    /// Records a log file that has `len` bytes and its name, durably. No block goes there before.
+    /// Durably lists a log file that has its final name and `len` bytes. No block is written to those bytes before.
     pub async fn list(&self, header: FileHeader, len: u64) -> Result<(), StoreError> {
         self.contents.borrow_mut().files.insert(header.name.number, Listed { salt: header.salt, len });
         self.drop_oldest();
@@ -113,7 +113,7 @@ impl<I: Io> Manifest<I> {
         if self.ctx.is_stopped() { Ok(()) } else { handle.shorten(len).await }
     }
 
-    /// Records a durable checkpoint, which answers for the log files before `replay_start`.
+    /// Records a durable checkpoint, which supersedes the list of log files before `replay_start`.
     pub async fn note_checkpoint(&self, number: u32, replay_start: u32) -> Result<(), StoreError> {
         self.contents.borrow_mut().checkpoint = number;
         self.contents.borrow_mut().files.retain(|number, _| *number >= replay_start);

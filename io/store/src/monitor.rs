@@ -8,7 +8,7 @@ use corelog_runtime::{Io, SECTOR};
 
 use crate::StoreError;
 use crate::format::SECTOR_LEN;
-use crate::format::file::{DRAFT, FileHeader};
+use crate::format::file::{FileHeader, TEMPORARY};
 use crate::manifest::{COPIES, NAME, State};
 use crate::parts::Parts;
 use crate::space::RETRY;
@@ -17,35 +17,36 @@ use crate::space::RETRY;
 const MARK_PAUSE: Duration = Duration::from_secs(1);
 
 /// Runs until the store stops.
-pub(crate) async fn run<I: Io>(shared: Rc<Parts<I>>) {
-    let (io, space) = (&shared.ctx.disk.io, &shared.space);
+pub(crate) async fn run<I: Io>(parts: Rc<Parts<I>>) {
+    let (io, space) = (&parts.ctx.disk.io, &parts.space);
     let mut mark_due = Duration::ZERO;
     loop {
         // Others may fill the disk while this store is idle, and its next block may be a whole backlog.
-        match shared.ctx.config.backlog_bytes {
-            0 if !shared.manifest.is_kept() => shared.ctx.look.wait().await,
-            _ => shared.ctx.look.wait_until(io, io.now() + RETRY).await,
+        match parts.ctx.config.backlog_bytes {
+            0 if !parts.manifest.is_kept() => parts.ctx.monitor_bell.wait().await,
+            _ => parts.ctx.monitor_bell.wait_until(io, io.now() + RETRY).await,
         }
-        if shared.ctx.is_stopped() {
+        if parts.ctx.is_stopped() {
             return;
         }
         space.unseen.set(0);
-        if let Err(error) = look(&shared).await {
-            return shared.ctx.fail(error);
+        if let Err(error) = check_disk(&parts).await {
+            return parts.ctx.fail(error);
         }
-        if shared.manifest.is_kept() && io.now() >= mark_due {
+        if parts.manifest.is_kept() && io.now() >= mark_due {
             mark_due = io.now() + MARK_PAUSE;
-            refresh_manifest(&shared).await;
+            refresh_manifest(&parts).await;
         }
     }
 }
 
-/// Measures the disk by the names of the files that take blocks. Writes to a deleted file would succeed, and be lost.
-async fn look<I: Io>(shared: &Rc<Parts<I>>) -> Result<(), StoreError> {
+/// Measures the free space through the paths of the open log files, which also detects their deletion. Writes to a
+/// deleted file would succeed, and be lost.
+async fn check_disk<I: Io>(parts: &Rc<Parts<I>>) -> Result<(), StoreError> {
     let in_use =
-        || Vec::from_iter(shared.chain.open.borrow().headers().map(|header| shared.ctx.disk.path(header.name)));
+        || Vec::from_iter(parts.log_files.open.borrow().headers().map(|header| parts.ctx.disk.path(header.name)));
     for path in in_use() {
-        let free = match shared.ctx.disk.io.free_space(&path).await {
+        let free = match parts.ctx.disk.io.free_space(&path).await {
             Ok(free) => free,
             // The log has moved on while the disk was asked, and the file may have been reclaimed.
             Err(_) if !in_use().contains(&path) => continue,
@@ -54,62 +55,61 @@ async fn look<I: Io>(shared: &Rc<Parts<I>>) -> Result<(), StoreError> {
             }
             Err(error) => return Err(StoreError::io("measure", &path)(error)),
         };
-        shared.ctx.disk.last_free.set(free);
-        if !shared.space.holds_backlog(free) && !shared.ctx.is_stopped() {
-            shared.space.note_full();
+        parts.ctx.disk.last_free.set(free);
+        if !parts.space.holds_backlog(free) && !parts.ctx.is_stopped() {
+            parts.space.note_full();
         }
     }
-    // The reserve follows the number of logs. On a full disk another task sees to it.
-    if shared.space.has_room() { shared.space.refill().await } else { Ok(()) }
+    // The reserve's size follows the number of logs. On a full disk `Space::watch` refills it instead.
+    if parts.space.has_room() { parts.space.refill().await } else { Ok(()) }
 }
 
-/// Now and then, records how far the log has come, which shows a log file that is replaced by an older copy. It also
-/// replaces a manifest that has been deleted.
-async fn refresh_manifest<I: Io>(shared: &Rc<Parts<I>>) {
-    let (manifest, io) = (&shared.manifest, &shared.ctx.disk.io);
+/// Records the latest mark, which reveals a log file replaced by an older copy. Recreates a deleted manifest.
+async fn refresh_manifest<I: Io>(parts: &Rc<Parts<I>>) {
+    let (manifest, io) = (&parts.manifest, &parts.ctx.disk.io);
 
     if io.free_space(&manifest.path).await.is_err_and(|error| error.kind() == ErrorKind::NotFound) {
         tracing::warn!(path = %manifest.path.display(), "a file was deleted while in use; writing it anew");
         manifest.state.set(State::Absent);
-        return keep_manifest(shared);
+        return keep_manifest(parts);
     }
-    if manifest.raise_mark(shared.writer.borrow().round_mark()) {
+    if manifest.raise_mark(parts.writer.borrow().round_mark()) {
         let manifest = manifest.clone();
-        shared.ctx.spawn_job(async move { manifest.save().await });
+        parts.ctx.spawn_job(async move { manifest.save().await });
     }
 }
 
 /// Starts to create the manifest, unless there is one.
-pub(crate) fn keep_manifest<I: Io>(shared: &Rc<Parts<I>>) {
-    if shared.manifest.state.get() == State::Absent {
-        shared.manifest.state.set(State::Creating);
-        shared.ctx.spawn_job(create_manifest(shared.clone()));
+pub(crate) fn keep_manifest<I: Io>(parts: &Rc<Parts<I>>) {
+    if parts.manifest.state.get() == State::Absent {
+        parts.manifest.state.set(State::Creating);
+        parts.ctx.spawn_job(create_manifest(parts.clone()));
     }
 }
 
-async fn create_manifest<I: Io>(shared: Rc<Parts<I>>) -> Result<(), StoreError> {
-    let (manifest, disk) = (&shared.manifest, &shared.ctx.disk);
-    if shared.ctx.poll_until(|| shared.chain.open.borrow().is_started()).await.is_err() {
+async fn create_manifest<I: Io>(parts: Rc<Parts<I>>) -> Result<(), StoreError> {
+    let (manifest, disk) = (&parts.manifest, &parts.ctx.disk);
+    if parts.ctx.poll_until(|| parts.log_files.open.borrow().is_started()).await.is_err() {
         return Ok(());
     }
-    let draft = disk.dir.join(NAME.to_owned() + DRAFT);
-    let file = shared.space.allocate(&draft, 2 * SECTOR_LEN).await?;
+    let temp = disk.dir.join(NAME.to_owned() + TEMPORARY);
+    let file = parts.space.allocate(&temp, 2 * SECTOR_LEN).await?;
     manifest.switch_to(file).await?;
-    if shared.ctx.is_stopped() {
+    if parts.ctx.is_stopped() {
         return Ok(());
     }
-    shared.space.rename(&draft, &manifest.path).await?;
+    parts.space.rename(&temp, &manifest.path).await?;
     manifest.state.set(State::Kept);
-    shared.ctx.look.ring();
+    parts.ctx.monitor_bell.ring();
     tracing::debug!(target: "branch", "manifest created");
 
-    // The log files that are open were begun without it.
-    let (_pin, handles) = (disk.pin(), shared.chain.open.borrow().handles());
+    // The open log files were created without a manifest, so their headers need the flag.
+    let (_pin, handles) = (disk.pin(), parts.log_files.open.borrow().handles());
     for handle in handles.iter().filter(|handle| !handle.header.has_manifest) {
-        for position in COPIES.into_iter().take_while(|_| !shared.ctx.is_stopped()) {
+        for position in COPIES.into_iter().take_while(|_| !parts.ctx.is_stopped()) {
             let mut copy = FileHeader { has_manifest: true, ..handle.header }.encode();
             copy.resize(SECTOR);
-            shared.ctx.write(handle, position, copy).await?;
+            parts.ctx.write(handle, position, copy).await?;
         }
     }
     Ok(())

@@ -7,13 +7,13 @@ use corelog_runtime::Io;
 
 use crate::disk::Handle;
 use crate::format::file::FileHeader;
-use crate::primer::Primer;
+use crate::prezero::Prezeroer;
 
 pub(crate) struct OpenFiles<I: Io> {
     /// `None` until the disk has had room for the first file.
     pub current: Option<Open<I>>,
     pub next: Next<I>,
-    /// Since when a block has had no place.
+    /// Since when a block has been waiting for a file or for space.
     pub stalled_since: Option<Duration>,
     /// Nothing has changed since that block last asked for space, so asking again is futile until the bell rings.
     pub blocked: bool,
@@ -26,9 +26,9 @@ pub(crate) struct Open<I: Io> {
     pub position: u64,
     pub allocated: u64,
     pub growth: Growth,
-    /// What is allocated still holds the blocks of the file that it was before.
+    /// The file was recycled, and its allocated space still holds old blocks.
     pub stale: bool,
-    pub primer: Primer,
+    pub prezeroer: Prezeroer,
 }
 
 #[derive(PartialEq, Eq)]
@@ -65,7 +65,7 @@ impl<I: Io> OpenFiles<I> {
         self.files().map(|open| open.handle.header)
     }
 
-    /// Those files themselves.
+    /// The handles of the current file and the next.
     pub fn handles(&self) -> Vec<Rc<Handle<I>>> {
         self.files().map(|open| open.handle.clone()).collect()
     }

@@ -5,21 +5,21 @@ use std::rc::Rc;
 
 use corelog_runtime::Io;
 
-use crate::chain::Chain;
+use crate::checkpointer::Checkpointer;
 use crate::context::Context;
-use crate::format::checkpoint::End;
+use crate::format::checkpoint::BlockEnd;
+use crate::log_files::LogFiles;
 use crate::manifest::Manifest;
 use crate::open_files::OpenFiles;
 use crate::read::Reads;
 use crate::space::Space;
-use crate::upkeep::Checkpointer;
 use crate::writer::Writer;
 
 pub(crate) struct Parts<I: Io> {
     pub ctx: Rc<Context<I>>,
     pub manifest: Rc<Manifest<I>>,
     pub space: Rc<Space<I>>,
-    pub chain: Rc<Chain<I>>,
+    pub log_files: Rc<LogFiles<I>>,
     pub writer: Rc<RefCell<Writer<I>>>,
     pub reads: Rc<Reads<I>>,
     pub checkpointer: Rc<Checkpointer<I>>,
@@ -27,13 +27,19 @@ pub(crate) struct Parts<I: Io> {
 
 impl<I: Io> Parts<I> {
     /// The last three arguments are those of [`Writer::new`].
-    pub fn new(ctx: Rc<Context<I>>, manifest: Manifest<I>, end: End, needs_mark: bool, held_mark: Option<u64>) -> Self {
+    pub fn new(
+        ctx: Rc<Context<I>>,
+        manifest: Manifest<I>,
+        end: BlockEnd,
+        needs_mark: bool,
+        held_mark: Option<u64>,
+    ) -> Self {
         let (manifest, open) = (Rc::new(manifest), Rc::new(RefCell::new(OpenFiles::new())));
         let space = Rc::new(Space::new(ctx.clone(), open.clone()));
-        let chain = Rc::new(Chain { ctx: ctx.clone(), space: space.clone(), manifest: manifest.clone(), open });
-        let writer = Rc::new(RefCell::new(Writer::new(chain.clone(), end, needs_mark, held_mark)));
+        let log_files = Rc::new(LogFiles { ctx: ctx.clone(), space: space.clone(), manifest: manifest.clone(), open });
+        let writer = Rc::new(RefCell::new(Writer::new(log_files.clone(), end, needs_mark, held_mark)));
         let reads = Rc::new(Reads::new(ctx.clone(), writer.clone()));
-        let checkpointer = Rc::new(Checkpointer::new(chain.clone(), writer.clone()));
-        Self { ctx, manifest, space, chain, writer, reads, checkpointer }
+        let checkpointer = Rc::new(Checkpointer::new(log_files.clone(), writer.clone()));
+        Self { ctx, manifest, space, log_files, writer, reads, checkpointer }
     }
 }

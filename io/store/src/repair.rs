@@ -8,11 +8,11 @@ use std::ops::Range;
 use corelog_runtime::{AlignedBuf, Io};
 
 use crate::context::Context;
+use crate::damage::DamagedRange;
 use crate::format::{extent, lost};
-use crate::row::{Row, Summary};
-use crate::runs::Run;
+use crate::index_entry::{IndexEntry, Summary};
+use crate::range_map::Interval;
 use crate::stage::Stage;
-use crate::wounds::Wound;
 use crate::{Entry, KIND_LOST, LogId, MAX_PAYLOAD, Records};
 
 /// The most placeholders in one go, which bounds the memory that a large loss takes.
@@ -30,12 +30,12 @@ pub(crate) struct Repair<'a, I: Io> {
 impl<I: Io> Repair<'_, I> {
     /// Replaces the damaged entries that are still in the cache.
     pub fn rescue_cached(&mut self) {
-        let Some(start) = self.ctx.logs.borrow().get(self.log).map(|log| log.tail_start()) else { return };
-        for wound in self.open_wounds(start, u64::MAX) {
-            let first = wound.first.max(start);
+        let Some(start) = self.ctx.logs.borrow().get(self.log).map(|log| log.cache_start()) else { return };
+        for range in self.open_ranges(start, u64::MAX) {
+            let first = range.first.max(start);
             let logs = self.ctx.logs.borrow();
-            let cached = logs.get(self.log).into_iter().flat_map(|log| log.tail.entries((first - start) as usize));
-            let entries = cached.take_while(|entry| entry.index <= wound.last).cloned().collect();
+            let cached = logs.get(self.log).into_iter().flat_map(|log| log.cache.entries((first - start) as usize));
+            let entries = cached.take_while(|entry| entry.index <= range.last).cloned().collect();
             drop(logs);
             tracing::debug!(target: "branch", "repair from the cache");
             self.replace(entries);
@@ -47,9 +47,9 @@ impl<I: Io> Repair<'_, I> {
         let mut taken = 0;
         for run in entries.chunk_by(|one, next| one.index.checked_add(1) == Some(next.index)) {
             let (first, last) = (run[0].index, run[run.len() - 1].index);
-            for wound in self.open_wounds(first, last) {
-                let offered = &run[(wound.first.max(first) - first) as usize..=(wound.last.min(last) - first) as usize];
-                let (matching, refused) = offered.split_at(self.count_matching(&wound, offered));
+            for range in self.open_ranges(first, last) {
+                let offered = &run[(range.first.max(first) - first) as usize..=(range.last.min(last) - first) as usize];
+                let (matching, refused) = offered.split_at(self.count_matching(&range, offered));
                 if let Some(entry) = refused.first() {
                     tracing::debug!(target: "branch", "repair refused");
                     tracing::warn!(log = ?self.log, entry.index, entry.term, "a peer's entry is not the damaged one");
@@ -65,37 +65,38 @@ impl<I: Io> Repair<'_, I> {
         taken
     }
 
-    /// Replaces the wounds that lie wholly within a range by placeholders. Returns false if it must be called again.
+    /// Replaces the damaged ranges that lie wholly within a range by placeholders. Returns false if it must be called
+    /// again.
     pub fn give_up(&mut self, first: u64, last: u64) -> bool {
         let mut allowed = PLACEHOLDERS;
-        for wound in self.open_wounds(first, last).iter().filter(|wound| first <= wound.first && wound.last <= last) {
-            let through = wound.last.min(wound.first + allowed - 1);
+        for range in self.open_ranges(first, last).iter().filter(|range| first <= range.first && range.last <= last) {
+            let through = range.last.min(range.first + allowed - 1);
             if allowed > 0 {
                 tracing::debug!(target: "branch", "loss accepted");
-                tracing::warn!(log = ?self.log, first = wound.first, last = through, "entries are given up as lost");
-                self.replace(self.placeholders(wound, through));
-                allowed -= through + 1 - wound.first;
+                tracing::warn!(log = ?self.log, first = range.first, last = through, "entries are given up as lost");
+                self.replace(self.placeholders(range, through));
+                allowed -= through + 1 - range.first;
             }
-            if through < wound.last {
+            if through < range.last {
                 return false;
             }
         }
         true
     }
 
-    fn open_wounds(&self, first: u64, last: u64) -> Vec<Run<Wound>> {
+    fn open_ranges(&self, first: u64, last: u64) -> Vec<Interval<DamagedRange>> {
         let logs = self.ctx.logs.borrow();
-        logs.wounds.within(self.log, first, last).iter().filter(|wound| wound.value.is_open()).copied().collect()
+        logs.damage.within(self.log, first, last).iter().filter(|range| range.value.is_open()).copied().collect()
     }
 
-    /// How many of the first of `offered`, which lie in `wound`, can be the entries that were there.
-    fn count_matching(&self, wound: &Run<Wound>, offered: &[Entry]) -> usize {
+    /// How many of the first of `offered`, which lie in `range`, can be the entries that were there.
+    fn count_matching(&self, range: &Interval<DamagedRange>, offered: &[Entry]) -> usize {
         let logs = self.ctx.logs.borrow();
-        let outline = &logs.get(self.log).expect("only a log that exists has wounds").outline;
-        let row = &wound.value.row;
+        let meta = &logs.get(self.log).expect("only a log that exists has wounds").meta;
+        let row = &range.value.row;
         let mut next_offset = row.summary.first_offset;
         let matches =
-            |entry: &&Entry| entry.term == outline.term(entry.index) && fits(entry, &row.summary, &mut next_offset);
+            |entry: &&Entry| entry.term == meta.term(entry.index) && fits(entry, &row.summary, &mut next_offset);
         let count = offered.iter().take_while(matches).count();
         let whole = row.is_extent() && !row.truncated && count as u64 == row.last_index + 1 - row.first_index;
         let real = !row.summary.lost && offered.iter().all(|entry| entry.kind != KIND_LOST);
@@ -108,30 +109,30 @@ impl<I: Io> Repair<'_, I> {
         }
     }
 
-    fn placeholders(&self, wound: &Run<Wound>, through: u64) -> Vec<Entry> {
+    fn placeholders(&self, range: &Interval<DamagedRange>, through: u64) -> Vec<Entry> {
         let logs = self.ctx.logs.borrow();
-        let outline = &logs.get(self.log).expect("only a log that exists has wounds").outline;
-        let (offsets, summary) = (logs.wounds.offsets(self.log, wound, &outline.patches), wound.value.row.summary);
+        let meta = &logs.get(self.log).expect("only a log that exists has wounds").meta;
+        let (offsets, summary) = (logs.damage.offsets(self.log, range, &meta.patches), range.value.row.summary);
         let placeholder = |index| {
-            let records = share(&offsets, wound.last - index, summary.max_time);
-            let (term, logged_at) = (outline.term(index), summary.max_logged_at);
+            let records = share(&offsets, range.last - index, summary.max_time);
+            let (term, logged_at) = (meta.term(index), summary.max_logged_at);
             Entry { index, term, kind: KIND_LOST, logged_at, records, payload: lost::encode(records) }
         };
-        (wound.first..=through).map(placeholder).collect()
+        (range.first..=through).map(placeholder).collect()
     }
 
     fn replace(&mut self, entries: Vec<Entry>) {
         let summary = entries.iter().map(extent::summary).fold(Summary::default(), Summary::merge);
         let (first_index, last_index) = (entries[0].index, entries[entries.len() - 1].index);
-        let row = Row { first_index, last_index, summary, ..Row::default() };
-        self.ctx.logs.borrow_mut().wounds.stage(self.log, row, self.sequence);
+        let row = IndexEntry { first_index, last_index, summary, ..IndexEntry::default() };
+        self.ctx.logs.borrow_mut().damage.stage(self.log, row, self.sequence);
         let placeholders = entries.iter().filter(|entry| entry.kind == KIND_LOST).count();
         self.ctx.stats.borrow_mut().lost_entries += placeholders as u64;
         self.stage.patch(self.log, entries);
     }
 }
 
-/// Whether `entry` can be under a row with `summary`, after records that end at `next_offset`.
+/// Whether `entry` can be under an index entry with `summary`, after records that end at `next_offset`.
 fn fits(entry: &Entry, summary: &Summary, next_offset: &mut u64) -> bool {
     if entry.kind == KIND_LOST {
         return entry.payload == lost::encode(entry.records) && entry.records == Records::of_lost(&entry.payload);
@@ -153,7 +154,7 @@ fn fits(entry: &Entry, summary: &Summary, next_offset: &mut u64) -> bool {
         && own.max_time <= summary.max_time
 }
 
-/// The offsets of the placeholder that has `later` more after it. The last takes all that it can hold, so that a
+/// The offsets of a placeholder that `later` more follow. The last placeholder takes as many as it can hold, so that a
 /// replay that starts among the placeholders still learns where the offsets end.
 fn share(offsets: &Range<u64>, later: u64, max_time: i64) -> Option<Records> {
     let end = offsets.end.saturating_sub(later.saturating_mul(u32::MAX.into()));

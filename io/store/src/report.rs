@@ -86,7 +86,7 @@ pub enum Problem {
         /// The last.
         last_index: u64,
     },
-    /// A copy of something that is stored twice is bad. A running store mends it.
+    /// A copy of something that is stored twice is bad. A running store fixes it.
     BadCopy(Structure),
     /// Both copies are bad. Entries that this hides have findings of their own.
     BothCopiesBad(Structure),

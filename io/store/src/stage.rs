@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 
-use crate::format::block::{Draft, Record};
+use crate::format::block::{BlockBuilder, Record};
 use crate::format::extent;
 use crate::{Base, Entry, LogId, Snapshot};
 
@@ -86,8 +86,8 @@ impl Stage {
     }
 
     /// The block, ordered by log.
-    pub fn draft(&self) -> Draft<'_> {
-        let mut draft = Draft::default();
+    pub fn builder(&self) -> BlockBuilder<'_> {
+        let mut builder = BlockBuilder::default();
         for (log, change) in &self.changes {
             let records = [
                 change.remove.then_some(Record::Remove),
@@ -95,10 +95,10 @@ impl Stage {
                 change.install.as_deref().map(|(base, snapshot)| Record::Install(*base, snapshot.clone())),
                 change.truncate.map(Record::Truncate),
             ];
-            records.into_iter().flatten().for_each(|record| draft.record(*log, record));
-            draft.entries(*log, &change.entries, Record::Extent);
-            change.patches.iter().for_each(|entries| draft.entries(*log, entries, Record::Patch));
+            records.into_iter().flatten().for_each(|record| builder.record(*log, record));
+            builder.entries(*log, &change.entries, Record::Extent);
+            change.patches.iter().for_each(|entries| builder.entries(*log, entries, Record::Patch));
         }
-        draft
+        builder
     }
 }

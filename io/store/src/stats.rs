@@ -28,9 +28,9 @@ pub struct Stats {
     pub writes: u64,
     /// Their bytes.
     pub written_bytes: u64,
-    /// Of those, the blocks that rewrites wrote.
+    /// The part of `written_bytes` that rewrites wrote.
     pub rewritten_bytes: u64,
-    /// Of those, the sectors that were written to erase deleted entries.
+    /// The part of `written_bytes` that erased deleted entries.
     pub erased_bytes: u64,
     /// How long each block of the log took to write.
     pub write_latency: Latencies,

@@ -7,24 +7,23 @@ use std::time::Duration;
 
 use corelog_runtime::{AlignedBuf, Io};
 
-use crate::chain::Chain;
-use crate::format::block::Place;
-use crate::format::checkpoint::End;
+use crate::format::block::BlockLocation;
+use crate::format::checkpoint::BlockEnd;
+use crate::log_files::LogFiles;
 use crate::stage::Stage;
 
 /// A larger buffer is freed after its write, so that one burst does not hold memory for ever.
 const KEPT_BUFFER_LEN: usize = 16 << 20;
-/// The time between blocks once commits have spent their share of the reserve, so that reclaiming keeps up with their padding.
+/// The time between blocks once commits have spent their share of the reserve, so that reclaiming keeps up with their
+/// padding.
 const PAUSE_IN_RESERVE: Duration = Duration::from_millis(20);
 
 pub(crate) struct Writer<I: Io> {
-    chain: Rc<Chain<I>>,
-    /// Of the last block that was submitted.
-    pub end: End,
-    /// Every block through this one is durable.
-    pub durable: u64,
-    /// Of that block.
-    pub durable_end: End,
+    log_files: Rc<LogFiles<I>>,
+    /// The end of the last block that was submitted.
+    pub end: BlockEnd,
+    /// The end of the last durable block. All earlier blocks are durable too.
+    pub durable: BlockEnd,
     /// The last submitted block that is more than a mark.
     pub last_round: u64,
     /// The last such block that is durable.
@@ -33,12 +32,12 @@ pub(crate) struct Writer<I: Io> {
     pub mark_wanted: bool,
     /// The highest mark submitted.
     marked: u64,
-    /// The highest that a durable block carries, or the cut of this opening.
+    /// The highest mark that a durable block carries, or the cut of this opening.
     durable_mark: u64,
-    /// The mark that blocks carry until the first of this opening is durable, if that one drops doubtful tails. A higher
-    /// one in a torn block would turn them into damage.
+    /// The mark that blocks carry until the first of this opening is durable, if that one drops doubtful tails. A
+    /// higher one in a torn block would turn them into damage.
     held_mark: Option<u64>,
-    /// In order. One that has completed stays until all before it have.
+    /// In order of sequence. A completed write stays until all earlier ones have completed.
     in_flight: VecDeque<Write>,
     last_completion: Duration,
     buffers: Vec<AlignedBuf>,
@@ -46,7 +45,7 @@ pub(crate) struct Writer<I: Io> {
 
 struct Write {
     len: usize,
-    end: End,
+    end: BlockEnd,
     started: Duration,
     mark: u64,
     is_round: bool,
@@ -55,12 +54,11 @@ struct Write {
 
 impl<I: Io> Writer<I> {
     /// Continues after `end`, which is durable.
-    pub fn new(chain: Rc<Chain<I>>, end: End, needs_mark: bool, held_mark: Option<u64>) -> Self {
+    pub fn new(log_files: Rc<LogFiles<I>>, end: BlockEnd, needs_mark: bool, held_mark: Option<u64>) -> Self {
         Self {
-            chain,
-            durable_end: end,
+            log_files,
+            durable: end,
             end,
-            durable: end.sequence,
             last_round: end.sequence,
             durable_round: end.sequence,
             mark_wanted: false,
@@ -75,8 +73,8 @@ impl<I: Io> Writer<I> {
 
     /// When the next block may be written. `None` if there is none, or it waits for the disk.
     pub fn due(&self, stage: &Stage) -> Option<Duration> {
-        let config = &self.chain.ctx.config;
-        if self.chain.open.borrow().blocked {
+        let config = &self.log_files.ctx.config;
+        if self.log_files.open.borrow().blocked {
             return None;
         }
         if stage.is_empty() && self.mark_wanted && self.in_flight.is_empty() {
@@ -87,7 +85,7 @@ impl<I: Io> Writer<I> {
             return wanted.then(|| self.last_completion.saturating_add(config.idle_mark_after));
         }
         let alone = self.in_flight.iter().all(|write| !write.is_round);
-        if !self.chain.space.has_room_for_commits() {
+        if !self.log_files.space.has_room_for_commits() {
             return alone.then(|| self.last_completion.saturating_add(PAUSE_IN_RESERVE));
         }
         // Each block costs a flush, so blocks that overlap must not get ever smaller.
@@ -98,7 +96,7 @@ impl<I: Io> Writer<I> {
 
     /// A full disk has no room to spare for idle marks.
     pub fn owes_mark(&self) -> bool {
-        self.marked < self.last_round && self.chain.space.has_room()
+        self.marked < self.last_round && self.log_files.space.has_room()
     }
 
     /// The last round that a mark may cover now.
@@ -108,7 +106,7 @@ impl<I: Io> Writer<I> {
 
     /// Nothing is settled until the cut is recorded.
     pub fn settled(&self) -> u64 {
-        if self.chain.open.borrow().is_started() { self.durable_mark } else { 0 }
+        if self.log_files.open.borrow().is_started() { self.durable_mark } else { 0 }
     }
 
     pub fn has_written_since(&self, time: Duration) -> bool {
@@ -120,42 +118,42 @@ impl<I: Io> Writer<I> {
     }
 
     pub fn writing_since(&self) -> Option<Duration> {
-        self.in_flight.front().map(|write| write.started).or(self.chain.open.borrow().stalled_since)
+        self.in_flight.front().map(|write| write.started).or(self.log_files.open.borrow().stalled_since)
     }
 
-    /// Writes the stage as one block, or a mark if it is empty. Returns false if it must wait for a place.
+    /// Writes the stage as one block, or a mark if it is empty. Returns false if the block must wait for space.
     pub fn submit(writer: &Rc<RefCell<Self>>, stage: &Stage, now: Duration) -> bool {
         let this = &mut *writer.borrow_mut();
-        let ctx = &this.chain.ctx;
-        let draft = stage.draft();
-        let len = draft.len();
-        let Some((handle, position)) = this.chain.claim(len as u64, now) else { return false };
+        let ctx = &this.log_files.ctx;
+        let builder = stage.builder();
+        let len = builder.len();
+        let Some((handle, position)) = this.log_files.claim(len as u64, now) else { return false };
         let (file, sequence) = (handle.header.name.number, this.end.sequence + 1);
-        let place =
-            Place { salt: handle.header.salt, position, sequence, durable: this.held_mark.unwrap_or(this.durable) };
+        let mark = this.held_mark.unwrap_or(this.durable.sequence);
+        let location = BlockLocation { salt: handle.header.salt, position, sequence, durable: mark };
         if stage.is_empty() {
             this.buffers.clear();
         }
         let mut buffer = this.buffers.pop().unwrap_or_default();
-        let (extent_bytes, padding, mut rows) = (draft.extent_bytes(), draft.padding(), 0);
+        let (extent_bytes, padding, mut rows) = (builder.extent_bytes(), builder.padding(), 0);
         let mut logs = ctx.logs.borrow_mut();
-        draft.encode(file, place, &mut buffer, |log, record| {
-            logs.place(log, record);
+        builder.encode(file, location, &mut buffer, |log, record| {
+            logs.add_location(log, record);
             rows += 1;
         });
 
-        this.end = End { sequence, file, position: position + len as u64 };
-        (this.marked, this.mark_wanted) = (place.durable, false);
+        this.end = BlockEnd { sequence, file, position: position + len as u64 };
+        (this.marked, this.mark_wanted) = (mark, false);
         if !stage.is_empty() {
             this.last_round = sequence;
         }
-        let (end, mark, is_round) = (this.end, place.durable, !stage.is_empty());
+        let (end, is_round) = (this.end, !stage.is_empty());
         this.in_flight.push_back(Write { len, end, started: now, mark, is_round, completed: false });
         ctx.disk.extend_live(handle.live(this.end.position), extent_bytes);
-        ctx.demand.count_block(extent_bytes, padding);
-        ctx.upkeep.borrow_mut().count_rows(rows, &ctx.config);
-        ctx.upkeep.borrow_mut().count_written(len as u64);
-        this.chain.space.count_written(len as u64);
+        ctx.reclaim.count_block(extent_bytes, padding);
+        ctx.checkpoints.borrow_mut().count_rows(rows, &ctx.config);
+        ctx.checkpoints.borrow_mut().count_written(len as u64);
+        this.log_files.space.count_written(len as u64);
         ctx.stats.borrow_mut().count_write(len);
         let writer = writer.clone();
         ctx.spawn_job(async move {
@@ -167,27 +165,27 @@ impl<I: Io> Writer<I> {
     }
 
     fn complete(&mut self, sequence: u64, buffer: AlignedBuf) {
-        let ctx = &self.chain.ctx;
+        let ctx = &self.log_files.ctx;
         if ctx.is_stopped() {
             return;
         }
         self.last_completion = ctx.disk.io.now();
-        let write = &mut self.in_flight[(sequence - self.durable - 1) as usize];
+        let write = &mut self.in_flight[(sequence - self.durable.sequence - 1) as usize];
         write.completed = true;
         ctx.stats.borrow_mut().write_latency.record(self.last_completion.saturating_sub(write.started));
         while let Some(write) = self.in_flight.pop_front_if(|write| write.completed) {
-            (self.durable, self.durable_end) = (write.end.sequence, write.end);
+            self.durable = write.end;
             self.held_mark = None;
             self.durable_mark = self.durable_mark.max(write.mark);
             if write.is_round {
-                self.durable_round = self.durable;
+                self.durable_round = self.durable.sequence;
             }
         }
         if buffer.capacity() <= KEPT_BUFFER_LEN {
             self.buffers.push(buffer);
         }
-        ctx.logs.borrow_mut().wounds.settle(self.durable);
-        ctx.logs.borrow_mut().evict(ctx.config.cache_bytes, self.durable);
+        ctx.logs.borrow_mut().damage.settle(self.durable.sequence);
+        ctx.logs.borrow_mut().evict(ctx.config.cache_bytes, self.durable.sequence);
         ctx.progress.ring();
     }
 }

@@ -6,7 +6,7 @@ use std::ffi::c_long;
 
 use libmimalloc_sys::{mi_option_set_default, mi_option_t};
 
-/// From here on, a shard's share has room for what the allocator keeps beside it: up to 50 MiB under overload.
+/// From this size on, a shard's share has room for the allocator's overhead: up to 50 MiB under overload.
 const ROOMY_SHARE: u64 = 256 << 20;
 /// `mi_option_purge_delay`, which the bindings do not name: how many milliseconds freed pages stay with the process.
 const PURGE_DELAY: mi_option_t = 15;

@@ -14,7 +14,7 @@ pub(crate) use self::pinning::unpin_thread;
 pub use self::pinning::{allowed_cpus, pin_thread};
 pub use self::topology::NumaNode;
 
-/// Lets the threads run that wait for this one's CPU.
+/// Lets other threads that are waiting for this thread's CPU run.
 ///
 /// A low priority is not enough: Linux may leave a thread running until its next tick, while the kernel's workers wait
 /// to finish a write. A yield would forfeit this thread's share of a busy CPU, and the shortest sleep does not.
@@ -28,7 +28,7 @@ pub fn give_way() {
 pub struct Allowance {
     /// The process's CPU set. The first N make the best N shards: each physical core comes before any sibling.
     pub cpus: Vec<usize>,
-    /// How many of them it can keep busy: all, or as many whole ones as its CPU quota pays for. At least 1.
+    /// How many CPUs the process can keep busy: all, or as many whole ones as its CPU quota allows. At least 1.
     pub cores: usize,
     /// The machine's memory in bytes, or the limit of the process's cgroups where that is lower.
     pub memory: u64,

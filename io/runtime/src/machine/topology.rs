@@ -35,7 +35,7 @@ pub(super) fn numa_nodes(root: &Path, allowed: &[usize]) -> Vec<NumaNode> {
     nodes
 }
 
-/// Those of `allowed` that a file such as `0-3,8` lists.
+/// The CPUs of `allowed` that are in a list such as `0-3,8`.
 fn listed(file: &Path, allowed: &[usize]) -> Vec<usize> {
     let list = fs::read_to_string(file).unwrap_or_default();
     let ranges = list.trim().split(',').filter_map(|range| {

@@ -22,7 +22,7 @@ pub(super) fn create(path: &Path) -> io::Result<()> {
     fs::DirBuilder::new().recursive(true).mode(0o700).create(path)?;
     let path = fs::canonicalize(path)?;
     let device = fs::metadata(&path)?.dev();
-    // Also those that existed: another thread, or a process that crashed, may have made them and not yet synced.
+    // Sync directories that already existed too: another thread, or a crashed process, may have left them unsynced.
     for parent in path.ancestors().skip(1) {
         // No name of ours is in or above a directory that we cannot write, or that is on another file system.
         if access(parent, Access::READ_OK | Access::WRITE_OK).is_err() || fs::metadata(parent)?.dev() != device {

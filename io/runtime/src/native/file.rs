@@ -29,7 +29,7 @@ pub(super) enum Access {
 /// An open file of a [`Native`] runtime.
 pub struct NativeFile<B: BackEnd> {
     io: Native<B>,
-    /// For the helper threads.
+    /// The descriptor that the helper threads use.
     blocking: Arc<fs::File>,
     /// Absent where the library cannot serve the file.
     ring: Option<B::File>,

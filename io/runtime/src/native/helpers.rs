@@ -7,23 +7,23 @@ use std::{io, thread};
 use crate::machine::unpin_thread;
 use crate::reply::reply;
 
-/// For reads of files. They are apart so that a block never queues behind a scan of old records.
+/// For reads of files. A separate pool keeps a write from queueing behind a scan of old records.
 pub(super) static READS: Pool = Pool::new("corelog-reads", 16);
 
 /// For all other calls to a file system.
 pub(super) static DISK: Pool = Pool::new("corelog-disk", 16);
 
-/// For name resolution. It is apart so that a silent name server cannot hold up the disk.
+/// For name resolution. A separate pool keeps a silent name server from holding up the disk.
 pub(super) static RESOLVER: Pool = Pool::new("corelog-names", 4);
 
-/// For long calculations. They are few, since the shards have the cores.
+/// For long calculations. It has few threads, since the shards have the cores.
 pub(super) static COMPUTE: Pool = Pool::new("corelog-compute", 2).giving_way();
 
 /// Starts threads as they are needed, up to a limit, and keeps them.
 pub(super) struct Pool {
     name: &'static str,
     most_threads: usize,
-    /// How far its threads give way to others.
+    /// The `nice` value of the pool's threads.
     niceness: i32,
     state: Mutex<State>,
     work: Condvar,
@@ -69,7 +69,7 @@ impl Pool {
     }
 
     fn serve(&self) {
-        // It inherited the one CPU of the shard that started it. Staying there is slower, but not wrong.
+        // The thread inherited the CPU of the shard that started it. Staying there is slower, but not wrong.
         let _ = unpin_thread();
         if self.niceness > 0 {
             // On Linux this changes only the calling thread.

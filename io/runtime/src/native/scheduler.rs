@@ -14,7 +14,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use super::library::Library;
-use crate::tasks::{Tasks, Turn};
+use crate::tasks::{Runnable, Tasks};
 use crate::timers::Timers;
 
 /// The most polls between two looks at I/O and timers.
@@ -28,7 +28,7 @@ pub(super) fn now() -> Duration {
     ORIGIN.elapsed()
 }
 
-/// Travels with whatever the kernel or a helper thread is working on. The runtime outlasts every one.
+/// A guard held by each operation that the kernel or a helper thread works on. The runtime outlives all guards.
 #[derive(Clone, Default)]
 pub(super) struct InFlight(Arc<()>);
 
@@ -51,7 +51,7 @@ impl Scheduler {
         }
     }
 
-    /// Ends once `wait` has, and the thread has been to the kernel since the call.
+    /// Ends once `wait` has ended and the thread has entered the kernel since the call.
     pub async fn yield_during(&self, wait: impl Future<Output = ()>) {
         let before = self.submissions.get();
         wait.await;
@@ -101,8 +101,8 @@ impl Scheduler {
     fn round<T>(&self, mut main: Pin<&mut impl Future<Output = T>>, main_waker: &Waker) -> Poll<T> {
         for turn in std::iter::from_fn(|| self.tasks.next()).take(POLLS_PER_ROUND) {
             match turn {
-                Turn::Task { index, waker, .. } => self.tasks.poll(index, &waker),
-                Turn::Main => {
+                Runnable::Task { index, waker, .. } => self.tasks.poll(index, &waker),
+                Runnable::Main => {
                     if let ready @ Poll::Ready(_) = main.as_mut().poll(&mut Context::from_waker(main_waker)) {
                         return ready;
                     }

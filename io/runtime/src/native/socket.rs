@@ -19,7 +19,7 @@ use super::{BackEnd, Native};
 use crate::io::SILENCE_LIMIT;
 use crate::{Io, Listener};
 
-/// The kernel lowers it to `net.core.somaxconn`.
+/// The listen backlog. The kernel lowers it to `net.core.somaxconn`.
 const BACKLOG: i32 = 65535;
 /// The kernel takes a killed process's rings down after it has gone, and until then they hold its ports.
 const PORT_PATIENCE: Duration = Duration::from_secs(1);
@@ -75,7 +75,8 @@ impl<S: Socket> Listener for NativeListener<S> {
 
 impl<S: Socket> Drop for NativeListener<S> {
     fn drop(&mut self) {
-        // The ring lets go of it only later. This frees the port now, and leaves a cancelled accept nothing to take.
+        // The ring releases the socket only later. This frees the port now, and leaves a cancelled accept nothing to
+        // take.
         let _ = rustix::net::shutdown(&self.socket, Shutdown::Both);
     }
 }
@@ -85,7 +86,7 @@ fn prepared<S: Socket>(socket: S) -> io::Result<S> {
     sockopt::set_socket_keepalive(&socket, true)?;
     sockopt::set_tcp_keepidle(&socket, SILENCE_LIMIT / 2)?;
     sockopt::set_tcp_keepintvl(&socket, PROBE_INTERVAL)?;
-    // It takes the place of a count of probes, and also covers unacknowledged bytes, during which none is sent.
+    // TCP_USER_TIMEOUT replaces a count of probes, and also covers unacknowledged bytes, during which no probe is sent.
     sockopt::set_tcp_user_timeout(&socket, SILENCE_LIMIT.as_millis() as u32)?;
     fcntl_setfd(&socket, FdFlags::CLOEXEC)?;
     Ok(socket)
@@ -101,7 +102,7 @@ pub(super) async fn connect<B: BackEnd>(io: &Native<B>, address: &str, timeout: 
     let candidates = before(io, deadline, resolve(address)).await?;
     let mut failure = io::Error::new(ErrorKind::NotFound, format!("`{address}` resolves to no address"));
     for (tried, candidate) in candidates.iter().enumerate() {
-        // Each gets a share of the time, so that a silent address does not hide one that answers.
+        // Each address gets a share of the timeout, so that a silent one does not hide one that answers.
         let now = io.now();
         let share = deadline.saturating_sub(now) / (candidates.len() - tried) as u32;
         match before(io, now.saturating_add(share), B::Socket::connect(&io.0, *candidate)).await {

@@ -73,7 +73,7 @@ impl<B: BackEnd> Native<B> {
 pub fn check_io_uring() -> io::Result<()> {
     let mut probe = Probe::new();
     IoUring::new(2)?.submitter().register_probe(&mut probe)?;
-    // The youngest operation that either library needs, from Linux 5.6.
+    // The newest io_uring operation that either library needs, from Linux 5.6.
     if !probe.is_supported(opcode::Recv::CODE) {
         return Err(io::Error::new(io::ErrorKind::Unsupported, "the kernel lacks some of its operations"));
     }

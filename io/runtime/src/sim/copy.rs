@@ -60,6 +60,6 @@ impl Host {
 
     fn with_names<T>(&self, act: impl FnOnce(&mut Names, &mut Stats) -> T) -> T {
         let world = &mut *self.shared.world.borrow_mut();
-        act(&mut world.machines[self.id].disk.names, &mut world.agenda.stats)
+        act(&mut world.machines[self.id].disk.names, &mut world.timeline.stats)
     }
 }

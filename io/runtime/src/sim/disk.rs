@@ -8,11 +8,11 @@ use std::sync::Weak;
 
 use super::contents::Inode;
 use super::names::Names;
-use super::world::Agenda;
+use super::world::Timeline;
 use crate::AlignedBuf;
 use crate::reply::Reply;
 
-/// What a drive writes whole or not at all.
+/// The unit that a drive writes atomically.
 const ATOMIC_WRITE: usize = 512;
 
 pub(super) struct Write {
@@ -31,12 +31,12 @@ impl Write {
         self.inode.borrow_mut().write(self.position, &self.buffer);
     }
 
-    fn tear(&self, agenda: &mut Agenda) {
+    fn tear(&self, timeline: &mut Timeline) {
         let mut contents = self.inode.borrow_mut();
         // The share varies, so that a large write also loses just one sector, or keeps just one.
-        let share = agenda.rng.u8(..);
+        let share = timeline.rng.u8(..);
         for (position, sector) in (self.position..).step_by(ATOMIC_WRITE).zip(self.buffer.chunks(ATOMIC_WRITE)) {
-            if agenda.rng.u8(..) < share {
+            if timeline.rng.u8(..) < share {
                 contents.write(position, sector);
                 contents.len = contents.len.max(self.end());
             }
@@ -44,9 +44,9 @@ impl Write {
     }
 }
 
-type Action = Box<dyn FnOnce(&mut Disk, &mut Agenda)>;
+type Action = Box<dyn FnOnce(&mut Disk, &mut Timeline)>;
 
-/// It takes effect when it completes, whether or not a task still waits for it.
+/// A disk operation. It takes effect when it completes, whether or not a task still waits for it.
 pub(super) enum Operation {
     Write(Write),
     Atomic(Action),
@@ -76,23 +76,23 @@ impl Disk {
         }
     }
 
-    pub fn complete(&mut self, id: u64, agenda: &mut Agenda) {
+    pub fn complete(&mut self, id: u64, timeline: &mut Timeline) {
         if let Some(overdue) = &mut self.overdue {
             return overdue.push(id);
         }
         match self.in_flight.remove(&id) {
             Some(Operation::Write(write)) => {
-                let result = self.write(&write, agenda);
+                let result = self.write(&write, timeline);
                 write.reply.send((result, write.buffer));
             }
-            Some(Operation::Atomic(action)) => action(self, agenda),
+            Some(Operation::Atomic(action)) => action(self, timeline),
             None => {}
         }
     }
 
-    fn write(&self, write: &Write, agenda: &mut Agenda) -> io::Result<()> {
-        self.check_room(&write.inode, write.end(), agenda)?;
-        self.check_health(agenda).inspect_err(|_| write.tear(agenda))?;
+    fn write(&self, write: &Write, timeline: &mut Timeline) -> io::Result<()> {
+        self.check_room(&write.inode, write.end(), timeline)?;
+        self.check_health(timeline).inspect_err(|_| write.tear(timeline))?;
         write.land();
         Ok(())
     }
@@ -102,17 +102,17 @@ impl Disk {
     }
 
     /// Fails unless the file can be `len` bytes long.
-    pub fn check_room(&self, inode: &Inode, len: u64, agenda: &mut Agenda) -> io::Result<()> {
+    pub fn check_room(&self, inode: &Inode, len: u64, timeline: &mut Timeline) -> io::Result<()> {
         let growth = len.saturating_sub(inode.borrow().len);
         if growth > 0 && growth > self.free_space() {
-            agenda.stats.out_of_space += 1;
+            timeline.stats.out_of_space += 1;
             return Err(io::Error::from_raw_os_error(libc::ENOSPC));
         }
         Ok(())
     }
 
-    pub fn check_health(&self, agenda: &mut Agenda) -> io::Result<()> {
-        agenda.stats.writes_failed += u64::from(self.failing);
+    pub fn check_health(&self, timeline: &mut Timeline) -> io::Result<()> {
+        timeline.stats.writes_failed += u64::from(self.failing);
         if self.failing { Err(io::Error::from_raw_os_error(libc::EIO)) } else { Ok(()) }
     }
 
@@ -129,47 +129,47 @@ impl Disk {
         Ok(())
     }
 
-    pub fn set_hung(&mut self, hung: bool, agenda: &mut Agenda) {
+    pub fn set_hung(&mut self, hung: bool, timeline: &mut Timeline) {
         if hung {
-            agenda.stats.disk_hangs += u64::from(self.overdue.is_none());
+            timeline.stats.disk_hangs += u64::from(self.overdue.is_none());
             self.overdue.get_or_insert_default();
         } else {
-            self.overdue.take().into_iter().flatten().for_each(|id| self.complete(id, agenda));
+            self.overdue.take().into_iter().flatten().for_each(|id| self.complete(id, timeline));
         }
     }
 
-    pub fn end_process(&mut self, agenda: &mut Agenda) {
-        self.crash(false, agenda);
+    pub fn end_process(&mut self, timeline: &mut Timeline) {
+        self.crash(false, timeline);
     }
 
-    pub fn cut_power(&mut self, agenda: &mut Agenda) {
-        self.crash(true, agenda);
-        self.names.cut_power(agenda);
+    pub fn cut_power(&mut self, timeline: &mut Timeline) {
+        self.crash(true, timeline);
+        self.names.cut_power(timeline);
     }
 
-    fn crash(&mut self, tearing: bool, agenda: &mut Agenda) {
+    fn crash(&mut self, tearing: bool, timeline: &mut Timeline) {
         self.locks.clear();
         let mut operations: Vec<_> = mem::take(&mut self.in_flight).into_values().collect();
-        agenda.rng.shuffle(&mut operations);
+        timeline.rng.shuffle(&mut operations);
         for operation in operations {
             match operation {
-                Operation::Write(write) => self.interrupt(&write, tearing, agenda),
-                Operation::Atomic(action) if agenda.rng.bool() => action(self, agenda),
+                Operation::Write(write) => self.interrupt(&write, tearing, timeline),
+                Operation::Atomic(action) if timeline.rng.bool() => action(self, timeline),
                 Operation::Atomic(_) => {}
             }
         }
     }
 
-    fn interrupt(&self, write: &Write, tearing: bool, agenda: &mut Agenda) {
-        let fate = agenda.rng.u8(0..if tearing { 3 } else { 2 });
-        if fate == 0 || self.check_room(&write.inode, write.end(), agenda).is_err() {
-            agenda.stats.writes_dropped += 1;
+    fn interrupt(&self, write: &Write, tearing: bool, timeline: &mut Timeline) {
+        let fate = timeline.rng.u8(0..if tearing { 3 } else { 2 });
+        if fate == 0 || self.check_room(&write.inode, write.end(), timeline).is_err() {
+            timeline.stats.writes_dropped += 1;
         } else if fate == 1 {
-            agenda.stats.writes_kept += 1;
+            timeline.stats.writes_kept += 1;
             write.land();
         } else {
-            agenda.stats.writes_torn += 1;
-            write.tear(agenda);
+            timeline.stats.writes_torn += 1;
+            write.tear(timeline);
         }
     }
 }

@@ -33,12 +33,12 @@ pub struct SimLock {
 impl File for SimFile {
     async fn read_at(&self, position: u64, len: usize) -> io::Result<AlignedBuf> {
         check_alignment(position, len)?;
-        self.io.world()?.agenda.stats.disk_reads += 1;
+        self.io.world()?.timeline.stats.disk_reads += 1;
         let inode = self.inode.clone();
-        let read = self.io.on_disk(move |_, agenda| {
+        let read = self.io.on_disk(move |_, timeline| {
             let contents = inode.borrow();
             if contents.is_unreadable(position, len) {
-                agenda.stats.reads_failed += 1;
+                timeline.stats.reads_failed += 1;
                 return Err(io::Error::from_raw_os_error(libc::EIO));
             }
             Ok(contents.read(position, len))
@@ -49,8 +49,8 @@ impl File for SimFile {
     async fn write_at(&self, position: u64, buffer: AlignedBuf) -> (io::Result<()>, AlignedBuf) {
         match check_alignment(position, buffer.len()).and(self.check_writable()).and_then(|()| self.io.world()) {
             Ok(mut world) => {
-                world.agenda.stats.disk_writes += 1;
-                world.agenda.stats.bytes_written += buffer.len() as u64;
+                world.timeline.stats.disk_writes += 1;
+                world.timeline.stats.bytes_written += buffer.len() as u64;
             }
             Err(error) => return (Err(error), buffer),
         }
@@ -62,9 +62,9 @@ impl File for SimFile {
     async fn allocate(&self, len: u64) -> io::Result<()> {
         self.check_writable()?;
         let inode = self.inode.clone();
-        let allocated = self.io.on_disk(move |disk, agenda| {
-            disk.check_health(agenda)?;
-            disk.check_room(&inode, len, agenda)?;
+        let allocated = self.io.on_disk(move |disk, timeline| {
+            disk.check_health(timeline)?;
+            disk.check_room(&inode, len, timeline)?;
             let mut contents = inode.borrow_mut();
             contents.len = contents.len.max(len);
             Ok(())
@@ -75,7 +75,9 @@ impl File for SimFile {
     async fn truncate(&self, len: u64) -> io::Result<()> {
         self.check_writable()?;
         let inode = self.inode.clone();
-        self.io.on_disk(move |disk, agenda| disk.check_health(agenda).map(|()| inode.borrow_mut().set_len(len))).await
+        self.io
+            .on_disk(move |disk, timeline| disk.check_health(timeline).map(|()| inode.borrow_mut().set_len(len)))
+            .await
     }
 
     async fn size(&self) -> io::Result<u64> {

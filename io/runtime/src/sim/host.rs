@@ -9,7 +9,7 @@ use std::task::Waker;
 use super::SimIo;
 use super::contents::Contents;
 use super::disk::Disk;
-use super::world::{Agenda, HostId, Machine, Shared};
+use super::world::{HostId, Machine, Shared, Timeline};
 
 /// A machine with an address, a clock and a disk, which runs one process at a time. Clones are cheap.
 #[derive(Clone)]
@@ -30,7 +30,7 @@ impl Host {
     pub fn io(&self) -> SimIo {
         let world = &mut *self.shared.world.borrow_mut();
         if world.network.unpowered.remove(&self.id).is_some() {
-            world.network.retransmit(&mut world.agenda);
+            world.network.retransmit(&mut world.timeline);
         }
         SimIo { shared: self.shared.clone(), host: self.id, incarnation: world.machines[self.id].incarnation }
     }
@@ -39,9 +39,9 @@ impl Host {
     ///
     /// Each disk operation in flight takes effect now or never.
     pub fn kill(&self) {
-        self.with(|machine, agenda| {
-            agenda.stats.kills += 1;
-            machine.disk.end_process(agenda);
+        self.with(|machine, timeline| {
+            timeline.stats.kills += 1;
+            machine.disk.end_process(timeline);
         });
         self.end_process();
     }
@@ -50,13 +50,13 @@ impl Host {
     ///
     /// Each write in flight is dropped, kept or torn by 512-byte sector. Names that were not synced may revert.
     pub fn cut_power(&self) {
-        self.with(|machine, agenda| {
-            agenda.stats.power_cuts += 1;
-            machine.disk.cut_power(agenda);
+        self.with(|machine, timeline| {
+            timeline.stats.power_cuts += 1;
+            machine.disk.cut_power(timeline);
         });
         {
             let world = &mut *self.shared.world.borrow_mut();
-            world.network.cut_power(self.id, &mut world.agenda);
+            world.network.cut_power(self.id, &mut world.timeline);
         }
         self.end_process();
     }
@@ -66,7 +66,7 @@ impl Host {
             let world = &mut *self.shared.world.borrow_mut();
             world.machines[self.id].incarnation += 1;
             world.machines[self.id].paused = None;
-            world.network.end_process(self.id, &mut world.agenda);
+            world.network.end_process(self.id, &mut world.timeline);
         }
         // Last, so that no destructor can do what a dead process could not.
         self.shared.tasks.cancel(|owner| owner == self.id);
@@ -74,8 +74,8 @@ impl Host {
 
     /// Stops the process as SIGSTOP does. Its kernel still accepts connections, takes in bytes and finishes writes.
     pub fn pause(&self) {
-        self.with(|machine, agenda| {
-            agenda.stats.pauses += u64::from(machine.paused.is_none());
+        self.with(|machine, timeline| {
+            timeline.stats.pauses += u64::from(machine.paused.is_none());
             machine.paused.get_or_insert_default();
         });
     }
@@ -87,23 +87,23 @@ impl Host {
 
     /// Moves the wall clock by `millis`, forward or back. Monotonic time is not affected.
     pub fn jump_clock(&self, millis: i64) {
-        self.with(|machine, agenda| {
-            agenda.stats.clock_jumps += 1;
+        self.with(|machine, timeline| {
+            timeline.stats.clock_jumps += 1;
             machine.clock_offset = machine.clock_offset.saturating_add(millis);
         });
     }
 
     /// Removes every file and directory.
     pub fn wipe_disk(&self) {
-        self.with(|machine, agenda| {
-            agenda.stats.disks_wiped += 1;
+        self.with(|machine, timeline| {
+            timeline.stats.disks_wiped += 1;
             machine.disk.names = Default::default();
         });
     }
 
     /// While true, no disk operation completes.
     pub fn hang_disk(&self, hung: bool) {
-        self.with(|machine, agenda| machine.disk.set_hung(hung, agenda));
+        self.with(|machine, timeline| machine.disk.set_hung(hung, timeline));
     }
 
     /// While true, whatever would make something durable fails. A write that fails may have landed in part.
@@ -148,18 +148,18 @@ impl Host {
 
     /// Overwrites part of a file at once and durably, with any alignment.
     pub fn overwrite_file(&self, path: impl AsRef<Path>, position: u64, bytes: &[u8]) -> io::Result<()> {
-        self.with_file(path.as_ref(), |contents, agenda| {
-            agenda.stats.files_overwritten += 1;
+        self.with_file(path.as_ref(), |contents, timeline| {
+            timeline.stats.files_overwritten += 1;
             contents.write(position, bytes);
         })
     }
 
     /// Flips one bit of the byte at `position`. Panics if the file is missing or ends before that.
     pub fn flip_bit(&self, path: impl AsRef<Path>, position: u64) {
-        self.with_file(path.as_ref(), |contents, agenda| {
+        self.with_file(path.as_ref(), |contents, timeline| {
             let byte = *contents.read(position, 1).first().expect("the bit to flip lies within the file");
-            contents.write(position, &[byte ^ (1 << agenda.rng.u8(0..8))]);
-            agenda.stats.bits_flipped += 1;
+            contents.write(position, &[byte ^ (1 << timeline.rng.u8(0..8))]);
+            timeline.stats.bits_flipped += 1;
         })
         .expect("the file to damage exists");
     }
@@ -167,21 +167,21 @@ impl Host {
     /// Makes every read of the sector that holds `position` fail with EIO, until the whole sector is written again.
     /// Panics if the file is missing or ends before that.
     pub fn fail_reads(&self, path: impl AsRef<Path>, position: u64) {
-        self.with_file(path.as_ref(), |contents, agenda| {
+        self.with_file(path.as_ref(), |contents, timeline| {
             contents.make_unreadable(position);
-            agenda.stats.sectors_spoiled += 1;
+            timeline.stats.sectors_spoiled += 1;
         })
         .expect("the file to damage exists");
     }
 
-    fn with_file<T>(&self, path: &Path, act: impl FnOnce(&mut Contents, &mut Agenda) -> T) -> io::Result<T> {
-        self.with(|Machine { disk: Disk { names, .. }, .. }, agenda| {
-            Ok(act(&mut names.open(path)?.borrow_mut(), agenda))
+    fn with_file<T>(&self, path: &Path, act: impl FnOnce(&mut Contents, &mut Timeline) -> T) -> io::Result<T> {
+        self.with(|Machine { disk: Disk { names, .. }, .. }, timeline| {
+            Ok(act(&mut names.open(path)?.borrow_mut(), timeline))
         })
     }
 
-    fn with<T>(&self, act: impl FnOnce(&mut Machine, &mut Agenda) -> T) -> T {
+    fn with<T>(&self, act: impl FnOnce(&mut Machine, &mut Timeline) -> T) -> T {
         let world = &mut *self.shared.world.borrow_mut();
-        act(&mut world.machines[self.id], &mut world.agenda)
+        act(&mut world.machines[self.id], &mut world.timeline)
     }
 }

@@ -6,7 +6,7 @@ use std::mem;
 use std::path::{Path, PathBuf};
 
 use super::contents::Inode;
-use super::world::Agenda;
+use super::world::Timeline;
 
 type Files = BTreeMap<PathBuf, Inode>;
 
@@ -33,7 +33,7 @@ pub(super) struct Names {
     directories: BTreeSet<PathBuf>,
     current: Files,
     durable: Files,
-    /// What leads from `durable` to `current`, oldest first.
+    /// The unsynced changes that lead from `durable` to `current`, oldest first.
     unsynced: Vec<Change>,
 }
 
@@ -124,12 +124,12 @@ impl Names {
     }
 
     /// Keeps any subset of the unsynced changes, except one that builds on a change that is lost.
-    pub fn cut_power(&mut self, agenda: &mut Agenda) {
+    pub fn cut_power(&mut self, timeline: &mut Timeline) {
         let mut lost = BTreeSet::new();
         for change in mem::take(&mut self.unsynced) {
-            if agenda.rng.bool() || change.paths().any(|path| lost.contains(path)) {
+            if timeline.rng.bool() || change.paths().any(|path| lost.contains(path)) {
                 lost.extend(change.paths().cloned());
-                agenda.stats.names_reverted += 1;
+                timeline.stats.names_reverted += 1;
             } else {
                 change.apply(&mut self.durable);
             }

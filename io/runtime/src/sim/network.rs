@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use bytes::{Buf, Bytes, BytesMut};
 
-use super::world::{Agenda, Event, HostId};
+use super::world::{Event, HostId, Timeline};
 use crate::io::SILENCE_LIMIT;
 
 const EPHEMERAL_PORTS: RangeInclusive<u16> = 32768..=60999;
@@ -65,7 +65,7 @@ pub(super) struct Network {
     pub latency: RangeInclusive<Duration>,
     pub window: usize,
     pub delays: BTreeMap<(HostId, HostId), Duration>,
-    /// Each with the time at which it began.
+    /// The blocked links, each with the time at which the block began.
     pub blocked: BTreeMap<(HostId, HostId), Duration>,
     pub unpowered: BTreeMap<HostId, Duration>,
     /// Takes the sockets that were dropped while detached, when they cannot reach this state.
@@ -101,10 +101,10 @@ impl Network {
     }
 
     /// False if it was blocked already.
-    pub fn block(&mut self, from: HostId, to: HostId, agenda: &mut Agenda) -> bool {
+    pub fn block(&mut self, from: HostId, to: HostId, timeline: &mut Timeline) -> bool {
         let is_new = !self.blocked.contains_key(&(from, to));
-        self.blocked.entry((from, to)).or_insert(agenda.now);
-        agenda.schedule(agenda.now + SILENCE_LIMIT, Event::Keepalive);
+        self.blocked.entry((from, to)).or_insert(timeline.now);
+        timeline.schedule(timeline.now + SILENCE_LIMIT, Event::Keepalive);
         is_new
     }
 
@@ -117,8 +117,8 @@ impl Network {
         }
     }
 
-    pub fn travel_time(&self, from: HostId, to: HostId, agenda: &mut Agenda) -> Duration {
-        agenda.pick(&self.latency) + self.delays.get(&(from, to)).copied().unwrap_or_default()
+    pub fn travel_time(&self, from: HostId, to: HostId, timeline: &mut Timeline) -> Duration {
+        timeline.pick(&self.latency) + self.delays.get(&(from, to)).copied().unwrap_or_default()
     }
 
     fn socket(&mut self, id: SocketId) -> &mut Socket {
@@ -132,9 +132,9 @@ impl Network {
         Ok(port)
     }
 
-    pub fn stop_listening(&mut self, host: HostId, port: u16, agenda: &mut Agenda) {
+    pub fn stop_listening(&mut self, host: HostId, port: u16, timeline: &mut Timeline) {
         let Some(port) = self.ports.remove(&(host, port)) else { return };
-        port.backlog.into_iter().for_each(|socket| self.abort(socket, agenda));
+        port.backlog.into_iter().for_each(|socket| self.abort(socket, timeline));
         port.acceptors.into_iter().for_each(Waker::wake);
     }
 
@@ -164,7 +164,7 @@ impl Network {
         buffer: &mut BytesMut,
         limit: usize,
         waker: &Waker,
-        agenda: &mut Agenda,
+        timeline: &mut Timeline,
     ) -> Poll<io::Result<usize>> {
         let socket = self.socket(id);
         if socket.received.is_empty() {
@@ -177,9 +177,9 @@ impl Network {
             return Poll::Pending;
         }
         let mut len = limit.min(socket.received.iter().take(limit).map(Bytes::len).sum());
-        if len > 1 && agenda.rng.u8(..4) == 0 {
-            len = agenda.rng.usize(1..len);
-            agenda.stats.reads_split += 1;
+        if len > 1 && timeline.rng.u8(..4) == 0 {
+            len = timeline.rng.usize(1..len);
+            timeline.stats.reads_split += 1;
         }
         let end = buffer.len() + len;
         while buffer.len() < end {
@@ -200,7 +200,7 @@ impl Network {
         id: SocketId,
         chunks: &mut VecDeque<Bytes>,
         waker: &Waker,
-        agenda: &mut Agenda,
+        timeline: &mut Timeline,
     ) -> Poll<io::Result<()>> {
         let socket = self.socket(id);
         if socket.shut_down || socket.reset {
@@ -213,11 +213,11 @@ impl Network {
             chunks.pop_front_if(|chunk| chunk.is_empty());
             room -= piece.len();
             self.socket(id.peer()).unread += piece.len();
-            agenda.stats.bytes_sent += piece.len() as u64;
+            timeline.stats.bytes_sent += piece.len() as u64;
             packets.push(Packet::Data(piece));
         }
         if !packets.is_empty() {
-            self.send(id, packets, agenda);
+            self.send(id, packets, timeline);
         }
         if chunks.is_empty() {
             return Poll::Ready(Ok(()));
@@ -226,21 +226,21 @@ impl Network {
         Poll::Pending
     }
 
-    fn send(&mut self, from: SocketId, packets: impl IntoIterator<Item = Packet>, agenda: &mut Agenda) {
+    fn send(&mut self, from: SocketId, packets: impl IntoIterator<Item = Packet>, timeline: &mut Timeline) {
         let Socket { host, peer_host, .. } = *self.socket(from);
-        let arrival = agenda.now + self.travel_time(host, peer_host, agenda);
+        let arrival = timeline.now + self.travel_time(host, peer_host, timeline);
         self.socket(from.peer()).incoming.extend(packets.into_iter().map(|packet| (arrival, packet)));
-        agenda.schedule(arrival, Event::Arrival(from.peer()));
+        timeline.schedule(arrival, Event::Arrival(from.peer()));
     }
 
     /// Lets in the packets that are due. One that is early waits for those before it.
-    pub fn deliver(&mut self, id: SocketId, agenda: &mut Agenda) {
+    pub fn deliver(&mut self, id: SocketId, timeline: &mut Timeline) {
         if !self.sockets.get(&id).is_some_and(|socket| self.reaches(socket.peer_host, socket.host)) {
             return;
         }
         let socket = self.socket(id);
         let mut unwanted = false;
-        while let Some((_, packet)) = socket.incoming.pop_front_if(|(arrival, _)| *arrival <= agenda.now) {
+        while let Some((_, packet)) = socket.incoming.pop_front_if(|(arrival, _)| *arrival <= timeline.now) {
             match packet {
                 Packet::Data(_) if socket.shut_down || socket.reset => unwanted = true,
                 Packet::Data(bytes) => socket.received.push_back(bytes),
@@ -251,15 +251,15 @@ impl Network {
         }
         if unwanted && !socket.reset {
             socket.reset = true;
-            self.send(id, [Packet::Reset], agenda);
+            self.send(id, [Packet::Reset], timeline);
         }
     }
 
     /// Tries again to deliver what was held back.
-    pub fn retransmit(&mut self, agenda: &mut Agenda) {
+    pub fn retransmit(&mut self, timeline: &mut Timeline) {
         for (id, socket) in self.sockets.iter().filter(|(_, socket)| !socket.incoming.is_empty()) {
-            let arrival = agenda.now + self.travel_time(socket.peer_host, socket.host, agenda);
-            agenda.schedule(arrival, Event::Arrival(*id));
+            let arrival = timeline.now + self.travel_time(socket.peer_host, socket.host, timeline);
+            timeline.schedule(arrival, Event::Arrival(*id));
         }
     }
 
@@ -267,35 +267,35 @@ impl Network {
         self.socket(id).peer_host
     }
 
-    pub fn shut_down(&mut self, id: SocketId, agenda: &mut Agenda) {
+    pub fn shut_down(&mut self, id: SocketId, timeline: &mut Timeline) {
         let socket = self.socket(id);
         socket.wake();
         if !std::mem::replace(&mut socket.shut_down, true) && !socket.reset {
-            self.send(id, [Packet::End], agenda);
+            self.send(id, [Packet::End], timeline);
         }
     }
 
     /// As in TCP, closing a socket with bytes unread resets the connection.
-    pub fn close(&mut self, id: SocketId, agenda: &mut Agenda) {
+    pub fn close(&mut self, id: SocketId, timeline: &mut Timeline) {
         match self.sockets.get(&id).filter(|socket| !socket.closed) {
             Some(socket) if socket.received.is_empty() => {
-                self.shut_down(id, agenda);
+                self.shut_down(id, timeline);
                 self.release(id);
             }
-            Some(_) => self.abort(id, agenda),
+            Some(_) => self.abort(id, timeline),
             None => {}
         }
     }
 
-    pub fn close_abandoned(&mut self, agenda: &mut Agenda) {
+    pub fn close_abandoned(&mut self, timeline: &mut Timeline) {
         while let Ok(id) = self.abandoned.try_recv() {
-            self.close(id, agenda);
+            self.close(id, timeline);
         }
     }
 
-    fn abort(&mut self, id: SocketId, agenda: &mut Agenda) {
+    fn abort(&mut self, id: SocketId, timeline: &mut Timeline) {
         self.socket(id).reset = true;
-        self.send(id, [Packet::Reset], agenda);
+        self.send(id, [Packet::Reset], timeline);
         self.release(id);
     }
 
@@ -310,19 +310,19 @@ impl Network {
         }
     }
 
-    pub fn end_process(&mut self, host: HostId, agenda: &mut Agenda) {
+    pub fn end_process(&mut self, host: HostId, timeline: &mut Timeline) {
         let ports = self.ports.extract_if((host, 0)..=(host, u16::MAX), |_, _| true);
         ports.flat_map(|(_, port)| port.acceptors).for_each(Waker::wake);
         let open = self.sockets.iter().filter(|(_, socket)| socket.host == host && !socket.closed);
         for id in open.map(|(id, _)| *id).collect::<Vec<_>>() {
-            self.abort(id, agenda);
+            self.abort(id, timeline);
         }
     }
 
     /// Loses what the host was sending. The reset in its place is held back until the host has power again.
-    pub fn cut_power(&mut self, host: HostId, agenda: &mut Agenda) {
-        self.unpowered.entry(host).or_insert(agenda.now);
-        agenda.schedule(agenda.now + SILENCE_LIMIT, Event::Keepalive);
+    pub fn cut_power(&mut self, host: HostId, timeline: &mut Timeline) {
+        self.unpowered.entry(host).or_insert(timeline.now);
+        timeline.schedule(timeline.now + SILENCE_LIMIT, Event::Keepalive);
         for socket in self.sockets.values_mut().filter(|socket| socket.peer_host == host) {
             socket.incoming = [(Duration::ZERO, Packet::Reset)].into();
         }

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::disk::{Disk, Operation};
-use super::world::{Agenda, Event, HostId, Shared, World};
+use super::world::{Event, HostId, Shared, Timeline, World};
 use super::{SimDetached, SimFile, SimListener, SimLock, SimStream};
 use crate::Io;
 use crate::reply::reply;
@@ -42,19 +42,19 @@ impl SimIo {
     /// Starts a disk operation. A process that has ended drops it, which its waiter sees.
     pub(super) fn submit(&self, operation: Operation) {
         if let Ok(world) = self.world().as_deref_mut() {
-            let id = world.agenda.next_id();
-            let due = world.agenda.now + world.agenda.pick(&world.disk_latency);
+            let id = world.timeline.next_id();
+            let due = world.timeline.now + world.timeline.pick(&world.disk_latency);
             world.machines[self.host].disk.in_flight.insert(id, operation);
-            world.agenda.schedule(due, Event::Completion(self.host, id));
+            world.timeline.schedule(due, Event::Completion(self.host, id));
         }
     }
 
     pub(super) async fn on_disk<T: 'static>(
         &self,
-        action: impl FnOnce(&mut Disk, &mut Agenda) -> io::Result<T> + 'static,
+        action: impl FnOnce(&mut Disk, &mut Timeline) -> io::Result<T> + 'static,
     ) -> io::Result<T> {
         let (reply, answer) = reply();
-        self.submit(Operation::Atomic(Box::new(|disk, agenda| reply.send(action(disk, agenda)))));
+        self.submit(Operation::Atomic(Box::new(|disk, timeline| reply.send(action(disk, timeline)))));
         answer.await.unwrap_or_else(|| Err(ended()))
     }
 }
@@ -77,7 +77,7 @@ impl Io for SimIo {
     }
 
     fn random(&self) -> u64 {
-        self.shared.world.borrow_mut().agenda.rng.u64(..)
+        self.shared.world.borrow_mut().timeline.rng.u64(..)
     }
 
     fn spawn(&self, task: impl Future<Output = ()> + 'static) {
@@ -91,7 +91,7 @@ impl Io for SimIo {
     }
 
     async fn yield_now(&self) {
-        let pause = self.shared.world.borrow_mut().agenda.pick(&YIELD_TIME);
+        let pause = self.shared.world.borrow_mut().timeline.pick(&YIELD_TIME);
         self.sleep_until(self.now() + pause).await;
     }
 
@@ -118,7 +118,7 @@ impl Io for SimIo {
 
     async fn open(&self, path: &Path) -> io::Result<SimFile> {
         let path = path.to_owned();
-        self.world()?.agenda.stats.files_opened += 1;
+        self.world()?.timeline.stats.files_opened += 1;
         let inode = self.on_disk(move |disk, _| disk.check_descriptors().and_then(|()| disk.names.open(&path))).await?;
         Ok(SimFile { io: self.clone(), inode, writable: true })
     }
@@ -151,9 +151,9 @@ impl Io for SimIo {
 
     async fn sync_dir(&self, path: &Path) -> io::Result<()> {
         let path = path.to_owned();
-        self.on_disk(move |disk, agenda| {
+        self.on_disk(move |disk, timeline| {
             disk.check_descriptors()?;
-            disk.check_health(agenda)?;
+            disk.check_health(timeline)?;
             disk.names.sync_dir(&path)
         })
         .await

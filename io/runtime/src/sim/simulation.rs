@@ -11,7 +11,7 @@ use std::time::Duration;
 use super::disk::Disk;
 use super::world::{Machine, Shared, World};
 use super::{Host, Stats};
-use crate::tasks::{Tasks, Turn};
+use crate::tasks::{Runnable, Tasks};
 use crate::timers::Timers;
 
 /// Wall clocks start within [`CLOCK_SKEW_MILLIS`] after 2025-01-01 00:00 UTC.
@@ -43,7 +43,7 @@ impl Simulation {
     pub fn add_host(&self, ip: IpAddr) -> Host {
         let mut world = self.shared.world.borrow_mut();
         assert!(world.machines.iter().all(|machine| machine.ip != ip), "two hosts have the address {ip}");
-        let clock_offset = START_MILLIS + world.agenda.rng.i64(0..CLOCK_SKEW_MILLIS);
+        let clock_offset = START_MILLIS + world.timeline.rng.i64(0..CLOCK_SKEW_MILLIS);
         world.machines.push(Machine { ip, incarnation: 0, paused: None, clock_offset, disk: Disk::new() });
         Host { shared: self.shared.clone(), id: world.machines.len() - 1 }
     }
@@ -55,7 +55,7 @@ impl Simulation {
 
     /// What has happened so far.
     pub fn stats(&self) -> Stats {
-        self.shared.world.borrow().agenda.stats.clone()
+        self.shared.world.borrow().timeline.stats.clone()
     }
 
     /// Runs until `future` is done. It belongs to no host, so it outlives a kill and ignores a pause.
@@ -110,22 +110,22 @@ impl Simulation {
         }
         let next_event = {
             let world = &mut *self.shared.world.borrow_mut();
-            world.network.close_abandoned(&mut world.agenda);
-            world.agenda.earliest()
+            world.network.close_abandoned(&mut world.timeline);
+            world.timeline.earliest()
         };
         let next = next_event.into_iter().chain(self.shared.timers.earliest()).min();
         next.filter(|time| *time <= deadline).map(|time| self.advance(time)).is_some()
     }
 
-    fn take(&self, turn: Turn<usize>) {
+    fn take(&self, turn: Runnable<usize>) {
         match turn {
-            Turn::Main => self.main_woken.set(true),
-            Turn::Task { index, owner, waker } => {
+            Runnable::Main => self.main_woken.set(true),
+            Runnable::Task { index, owner, waker } => {
                 let mut world = self.shared.world.borrow_mut();
                 if let Some(deferred) = &mut world.machines[owner].paused {
                     return deferred.push(waker);
                 }
-                world.agenda.stats.polls += 1;
+                world.timeline.stats.polls += 1;
                 drop(world);
                 self.shared.tasks.poll(index, &waker);
             }
@@ -160,7 +160,7 @@ impl Simulation {
     /// Adds `delay` to what `from` sends to `to`, in place of any earlier delay.
     pub fn set_link_delay(&self, from: &Host, to: &Host, delay: Duration) {
         let mut world = self.shared.world.borrow_mut();
-        world.agenda.stats.links_delayed += u64::from(!delay.is_zero());
+        world.timeline.stats.links_delayed += u64::from(!delay.is_zero());
         world.network.delays.insert((from.id, to.id), delay);
     }
 
@@ -168,15 +168,15 @@ impl Simulation {
     /// connections between the two break after two minutes.
     pub fn block(&self, from: &Host, to: &Host) {
         let world = &mut *self.shared.world.borrow_mut();
-        let is_new = world.network.block(from.id, to.id, &mut world.agenda);
-        world.agenda.stats.links_blocked += u64::from(is_new);
+        let is_new = world.network.block(from.id, to.id, &mut world.timeline);
+        world.timeline.stats.links_blocked += u64::from(is_new);
     }
 
     /// Undoes [`Simulation::block`]. The bytes that were held arrive.
     pub fn unblock(&self, from: &Host, to: &Host) {
         let world = &mut *self.shared.world.borrow_mut();
         world.network.blocked.remove(&(from.id, to.id));
-        world.network.retransmit(&mut world.agenda);
+        world.network.retransmit(&mut world.timeline);
     }
 
     /// Unblocks every link, and takes away every extra delay.
@@ -184,13 +184,13 @@ impl Simulation {
         let world = &mut *self.shared.world.borrow_mut();
         world.network.blocked.clear();
         world.network.delays.clear();
-        world.network.retransmit(&mut world.agenda);
+        world.network.retransmit(&mut world.timeline);
     }
 
     /// Breaks the connections between two hosts, at both ends at once. Bytes on their way are lost.
     pub fn reset_connections(&self, a: &Host, b: &Host) {
         let mut world = self.shared.world.borrow_mut();
-        world.agenda.stats.connections_reset += world.network.reset_between(a.id, b.id);
+        world.timeline.stats.connections_reset += world.network.reset_between(a.id, b.id);
     }
 }
 

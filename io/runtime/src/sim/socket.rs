@@ -53,7 +53,7 @@ impl Listener for SimListener {
 impl Drop for SimListener {
     fn drop(&mut self) {
         if let Ok(world) = self.io.world().as_deref_mut() {
-            world.network.stop_listening(self.io.host, self.address.port(), &mut world.agenda);
+            world.network.stop_listening(self.io.host, self.address.port(), &mut world.timeline);
         }
     }
 }
@@ -96,7 +96,7 @@ impl SimStream {
             }
         }
         io.sleep_until(deadline).await;
-        io.world()?.agenda.stats.connects_timed_out += 1;
+        io.world()?.timeline.stats.connects_timed_out += 1;
         Err(ErrorKind::TimedOut.into())
     }
 
@@ -106,12 +106,12 @@ impl SimStream {
         if !world.network.reaches(io.host, to) || !world.network.reaches(to, io.host) {
             return Ok(None);
         }
-        let Some(socket) = world.network.connect(io.host, to, address.ip(), address.port(), world.agenda.next_id())
+        let Some(socket) = world.network.connect(io.host, to, address.ip(), address.port(), world.timeline.next_id())
         else {
-            world.agenda.stats.connects_refused += 1;
+            world.timeline.stats.connects_refused += 1;
             return Err(ErrorKind::ConnectionRefused.into());
         };
-        world.agenda.stats.connections += 1;
+        world.timeline.stats.connections += 1;
         Ok(Some(Self::new(io, socket)))
     }
 
@@ -144,9 +144,9 @@ fn find_host(io: &SimIo, address: SocketAddr) -> io::Result<Option<HostId>> {
 
 fn round_trip(io: &SimIo, to: HostId) -> io::Result<Duration> {
     let world = &mut *io.world()?;
-    let there = world.network.travel_time(io.host, to, &mut world.agenda);
+    let there = world.network.travel_time(io.host, to, &mut world.timeline);
     // Never zero, so that a loop of refused connects cannot freeze the clock.
-    Ok(there + world.network.travel_time(to, io.host, &mut world.agenda) + Duration::from_micros(1))
+    Ok(there + world.network.travel_time(to, io.host, &mut world.timeline) + Duration::from_micros(1))
 }
 
 impl Stream for SimStream {
@@ -157,7 +157,7 @@ impl Stream for SimStream {
         }
         let read = poll_fn(|cx| {
             let world = &mut *self.io.world()?;
-            world.network.read(self.socket, &mut buffer, limit, cx.waker(), &mut world.agenda)
+            world.network.read(self.socket, &mut buffer, limit, cx.waker(), &mut world.timeline)
         });
         (read.await, buffer)
     }
@@ -167,7 +167,7 @@ impl Stream for SimStream {
         let mut chunks = VecDeque::from(chunks);
         let written = poll_fn(|cx| {
             let world = &mut *self.io.world()?;
-            world.network.write(self.socket, &mut chunks, cx.waker(), &mut world.agenda)
+            world.network.write(self.socket, &mut chunks, cx.waker(), &mut world.timeline)
         });
         let result = written.await;
         chunks.clear();
@@ -176,7 +176,7 @@ impl Stream for SimStream {
 
     fn shutdown(&self) {
         if let Ok(world) = self.io.world().as_deref_mut() {
-            world.network.shut_down(self.socket, &mut world.agenda);
+            world.network.shut_down(self.socket, &mut world.timeline);
         }
     }
 
@@ -191,7 +191,7 @@ impl Drop for SimStream {
         if self.owned
             && let Ok(world) = self.io.world().as_deref_mut()
         {
-            world.network.close(self.socket, &mut world.agenda);
+            world.network.close(self.socket, &mut world.timeline);
         }
     }
 }

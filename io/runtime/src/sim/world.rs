@@ -18,7 +18,7 @@ use crate::timers::Timers;
 /// A host's place in [`World::machines`].
 pub(super) type HostId = usize;
 
-/// Only tasks refer back to this, so cancelling them frees everything.
+/// Only tasks hold references back to this state, so cancelling them frees everything.
 pub(super) struct Shared {
     pub tasks: Tasks<HostId>,
     pub timers: Timers,
@@ -27,12 +27,12 @@ pub(super) struct Shared {
 
 impl Shared {
     pub fn now(&self) -> Duration {
-        self.world.borrow().agenda.now
+        self.world.borrow().timeline.now
     }
 }
 
 pub(super) struct World {
-    pub agenda: Agenda,
+    pub timeline: Timeline,
     pub machines: Vec<Machine>,
     pub network: Network,
     pub disk_latency: RangeInclusive<Duration>,
@@ -56,8 +56,8 @@ pub(super) enum Event {
     Completion(HostId, u64),
 }
 
-/// Time, chance and what is due to happen.
-pub(super) struct Agenda {
+/// The virtual clock, the random number generator and the scheduled events.
+pub(super) struct Timeline {
     pub now: Duration,
     pub rng: Rng,
     pub stats: Stats,
@@ -65,7 +65,7 @@ pub(super) struct Agenda {
     issued: u64,
 }
 
-impl Agenda {
+impl Timeline {
     /// A number that is larger than any given before.
     pub fn next_id(&mut self) -> u64 {
         self.issued += 1;
@@ -90,22 +90,22 @@ impl World {
     pub fn new(seed: u64) -> Self {
         let (rng, stats) = (Rng::with_seed(seed), Stats::default());
         Self {
-            agenda: Agenda { now: Duration::ZERO, rng, stats, events: BTreeMap::new(), issued: 0 },
+            timeline: Timeline { now: Duration::ZERO, rng, stats, events: BTreeMap::new(), issued: 0 },
             machines: Vec::new(),
             network: Network::new(),
             disk_latency: Duration::from_micros(50)..=Duration::from_millis(1),
         }
     }
 
-    /// Moves the clock forward to `time`, and lets happen what is due by then.
+    /// Moves the clock forward to `time`, and runs the events that are due by then.
     pub fn advance(&mut self, time: Duration) {
-        let now = self.agenda.now.max(time);
-        self.agenda.now = now;
-        while let Some(entry) = self.agenda.events.first_entry().filter(|entry| entry.key().0 <= now) {
+        let now = self.timeline.now.max(time);
+        self.timeline.now = now;
+        while let Some(entry) = self.timeline.events.first_entry().filter(|entry| entry.key().0 <= now) {
             match entry.remove() {
-                Event::Arrival(socket) => self.network.deliver(socket, &mut self.agenda),
+                Event::Arrival(socket) => self.network.deliver(socket, &mut self.timeline),
                 Event::Keepalive => self.network.end_silent(now),
-                Event::Completion(host, id) => self.machines[host].disk.complete(id, &mut self.agenda),
+                Event::Completion(host, id) => self.machines[host].disk.complete(id, &mut self.timeline),
             }
         }
     }

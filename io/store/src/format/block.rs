@@ -3,31 +3,31 @@
 use bytes::{BufMut, Bytes};
 use corelog_runtime::{AlignedBuf, SECTOR};
 
-use super::row::ROW_LEN;
+use super::index_entry::INDEX_ENTRY_LEN;
 use super::{Reader, SECTOR_LEN, checksum, extent, put_base, put_blob, put_log, sign, verify};
-use crate::row::Row;
+use crate::index_entry::IndexEntry;
 use crate::{Base, Entry, LogId, Snapshot};
 
 const HEADER_LEN: usize = 56;
 /// A log id and a tag.
-const LINE_HEADER_LEN: usize = 17;
+const RECORD_HEADER_LEN: usize = 17;
 /// What an extent adds to the two directories of its block.
-pub(crate) const EXTENT_OVERHEAD: u64 = 2 * (LINE_HEADER_LEN + ROW_LEN) as u64;
+pub(crate) const EXTENT_OVERHEAD: u64 = 2 * (RECORD_HEADER_LEN + INDEX_ENTRY_LEN) as u64;
 
-/// One line of a directory, which changes one log.
+/// One record of a block's directory, which changes one log.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Record {
     Remove,
     State(Bytes),
     Install(Base, Snapshot),
     Truncate(u64),
-    Extent(Row),
+    Extent(IndexEntry),
     /// An extent that takes the place of damaged entries.
-    Patch(Row),
+    Patch(IndexEntry),
 }
 
 impl Record {
-    pub fn row(&self) -> Option<&Row> {
+    pub fn row(&self) -> Option<&IndexEntry> {
         if let Self::Extent(row) | Self::Patch(row) = self { Some(row) } else { None }
     }
 
@@ -37,9 +37,9 @@ impl Record {
             Self::State(state) => 4 + state.len(),
             Self::Install(_, snapshot) => 24 + snapshot.data.len(),
             Self::Truncate(_) => 8,
-            Self::Extent(_) | Self::Patch(_) => ROW_LEN,
+            Self::Extent(_) | Self::Patch(_) => INDEX_ENTRY_LEN,
         };
-        LINE_HEADER_LEN + body
+        RECORD_HEADER_LEN + body
     }
 
     fn encode(&self, out: &mut impl BufMut) {
@@ -76,16 +76,16 @@ impl Record {
             2 => Some(Self::State(reader.blob()?)),
             3 => Some(Self::Install(reader.base()?, reader.snapshot()?)),
             4 => Some(Self::Truncate(reader.number()?)),
-            5 => Row::decode(reader).filter(Row::is_extent).map(Self::Extent),
-            6 => Row::decode(reader).filter(Row::is_extent).map(Self::Patch),
+            5 => IndexEntry::decode(reader).filter(IndexEntry::is_extent).map(Self::Extent),
+            6 => IndexEntry::decode(reader).filter(IndexEntry::is_extent).map(Self::Patch),
             _ => None,
         }
     }
 }
 
-/// Where a block goes, and what it says about the blocks before it.
+/// A block's position in its file and in the sequence of blocks, and the mark that it carries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Place {
+pub(crate) struct BlockLocation {
     pub salt: u64,
     pub position: u64,
     /// Blocks count from 1, across all log files.
@@ -97,7 +97,7 @@ pub(crate) struct Place {
 /// The first and last bytes of a block.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct BlockHeader {
-    pub place: Place,
+    pub location: BlockLocation,
     pub len: u64,
     directory_len: u64,
     directory_checksum: u32,
@@ -106,8 +106,8 @@ pub(crate) struct BlockHeader {
 impl BlockHeader {
     /// The header of a block that starts or ends with the sector at `position`.
     pub fn find(sector: &[u8], salt: u64, position: u64) -> Option<Self> {
-        let starts = |header: &Self| header.place.position == position;
-        let ends = |header: &Self| header.place.position + header.len == position + SECTOR_LEN;
+        let starts = |header: &Self| header.location.position == position;
+        let ends = |header: &Self| header.location.position + header.len == position + SECTOR_LEN;
         let front = Self::decode(sector.first_chunk()?, salt).filter(starts);
         front.or_else(|| Self::decode(sector.last_chunk()?, salt).filter(ends))
     }
@@ -116,13 +116,13 @@ impl BlockHeader {
     fn intact_directory<'a>(&self, block: &'a [u8]) -> Option<&'a [u8]> {
         let len = self.directory_len as usize;
         let starts = [HEADER_LEN, self.len as usize - HEADER_LEN - len];
-        let intact = |copy: &&[u8]| checksum(&[self.place.salt], copy) == self.directory_checksum;
+        let intact = |copy: &&[u8]| checksum(&[self.location.salt], copy) == self.directory_checksum;
         starts.into_iter().filter_map(|start| block.get(start..start + len)).find(intact)
     }
 
     /// The sectors of `block` in which a copy of the header or the directory is bad: where each starts in the block,
     /// and what it should hold.
-    pub fn mended_sectors(&self, block: &[u8]) -> Vec<(usize, AlignedBuf)> {
+    pub fn fixed_sectors(&self, block: &[u8]) -> Vec<(usize, AlignedBuf)> {
         let whole = block.len() as u64 == self.len;
         let Some(directory) = self.intact_directory(block).filter(|_| whole) else { return Vec::new() };
         let (header, copy_len) = (self.encode(), HEADER_LEN + directory.len());
@@ -157,7 +157,7 @@ impl BlockHeader {
     fn encode(&self) -> [u8; HEADER_LEN] {
         let mut bytes = [0; HEADER_LEN];
         let mut out = &mut bytes[..];
-        let Place { salt, position, sequence, durable } = self.place;
+        let BlockLocation { salt, position, sequence, durable } = self.location;
         for word in [salt, position, sequence, durable, self.len, self.directory_len] {
             out.put_u64_le(word);
         }
@@ -171,20 +171,25 @@ impl BlockHeader {
             return None;
         }
         let mut reader = Reader(&verify(&[], bytes)?[8..]);
-        let place = Place { salt, position: reader.number()?, sequence: reader.number()?, durable: reader.number()? };
-        let header =
-            Self { place, len: reader.number()?, directory_len: reader.number()?, directory_checksum: reader.u32()? };
-        let sound = place.durable < place.sequence
+        let location =
+            BlockLocation { salt, position: reader.number()?, sequence: reader.number()?, durable: reader.number()? };
+        let header = Self {
+            location,
+            len: reader.number()?,
+            directory_len: reader.number()?,
+            directory_checksum: reader.u32()?,
+        };
+        let sound = location.durable < location.sequence
             && header.len.is_multiple_of(SECTOR_LEN)
             && header.len >= 2 * (HEADER_LEN as u64 + header.directory_len);
         sound.then_some(header)
     }
 }
 
-/// The contents of a block that has no place yet. An empty one is only a mark.
+/// The contents of a block that has no location yet. An empty block only carries a mark.
 #[derive(Default)]
-pub(crate) struct Draft<'a> {
-    lines: Vec<(LogId, Record, Body<'a>)>,
+pub(crate) struct BlockBuilder<'a> {
+    records: Vec<(LogId, Record, Body<'a>)>,
     directory_len: usize,
     extents_len: usize,
 }
@@ -195,20 +200,20 @@ enum Body<'a> {
     Damaged(&'a [u8], u64),
 }
 
-impl<'a> Draft<'a> {
+impl<'a> BlockBuilder<'a> {
     pub fn record(&mut self, log: LogId, record: Record) {
         self.push(log, record, Body::Entries(&[]));
     }
 
     /// Adds consecutive entries, with one `record` for each extent.
-    pub fn entries(&mut self, log: LogId, mut entries: &'a [Entry], record: fn(Row) -> Record) {
+    pub fn entries(&mut self, log: LogId, mut entries: &'a [Entry], record: fn(IndexEntry) -> Record) {
         while let Some((row, extent)) = extent::split_off(&mut entries) {
             self.push(log, record(row), Body::Entries(extent));
         }
     }
 
     /// Adds an extent that fails its checksum, in such a way that it still does.
-    pub fn damaged(&mut self, log: LogId, row: Row, bytes: &'a [u8], salt: u64) {
+    pub fn damaged(&mut self, log: LogId, row: IndexEntry, bytes: &'a [u8], salt: u64) {
         self.push(log, Record::Extent(row), Body::Damaged(bytes, salt));
     }
 
@@ -216,16 +221,16 @@ impl<'a> Draft<'a> {
         self.extents_len as u64
     }
 
-    /// The bytes that are neither extents nor their rows.
+    /// The bytes that are neither extents nor their index entries.
     pub fn padding(&self) -> u64 {
-        let extents = self.lines.iter().filter(|line| line.1.row().is_some()).count() as u64;
+        let extents = self.records.iter().filter(|line| line.1.row().is_some()).count() as u64;
         self.len() as u64 - self.extent_bytes() - extents * EXTENT_OVERHEAD
     }
 
     fn push(&mut self, log: LogId, record: Record, body: Body<'a>) {
         self.directory_len += record.len();
         self.extents_len += record.row().map_or(0, |row| row.len as usize);
-        self.lines.push((log, record, body));
+        self.records.push((log, record, body));
     }
 
     /// The fewest sectors that hold the block without the two copies sharing one.
@@ -235,21 +240,27 @@ impl<'a> Draft<'a> {
     }
 
     /// Replaces the contents of `out` with the block, and passes the finished record of each extent to `placed`.
-    pub fn encode(self, file: u32, place: Place, out: &mut AlignedBuf, mut placed: impl FnMut(LogId, &Record)) {
+    pub fn encode(
+        self,
+        file: u32,
+        location: BlockLocation,
+        out: &mut AlignedBuf,
+        mut placed: impl FnMut(LogId, &Record),
+    ) {
         let (len, directory_len) = (self.len(), self.directory_len);
         let directory = HEADER_LEN..HEADER_LEN + directory_len;
         out.clear();
         out.reserve(len);
         out.resize(directory.end);
         let mut line = directory.start;
-        for (log, mut record, body) in self.lines {
+        for (log, mut record, body) in self.records {
             if let Record::Extent(row) | Record::Patch(row) = &mut record {
-                (row.file, row.position) = (file, place.position + out.len() as u64);
+                (row.file, row.position) = (file, location.position + out.len() as u64);
                 row.checksum = match body {
-                    Body::Entries(entries) => extent::encode(out, place.salt, log, entries),
+                    Body::Entries(entries) => extent::encode(out, location.salt, log, entries),
                     Body::Damaged(bytes, salt) => {
                         out.extend_from_slice(bytes);
-                        extent::resalted(bytes, log, row, salt, place.salt)
+                        extent::resalted(bytes, log, row, salt, location.salt)
                     }
                 };
                 placed(log, &record);
@@ -259,8 +270,8 @@ impl<'a> Draft<'a> {
             record.encode(&mut room);
             line += record.len();
         }
-        let directory_checksum = checksum(&[place.salt], &out[directory.clone()]);
-        let header = BlockHeader { place, len: len as u64, directory_len: directory_len as u64, directory_checksum };
+        let directory_checksum = checksum(&[location.salt], &out[directory.clone()]);
+        let header = BlockHeader { location, len: len as u64, directory_len: directory_len as u64, directory_checksum };
         let header = header.encode();
         out.resize(len - HEADER_LEN);
         out.copy_within(directory, len - HEADER_LEN - directory_len);

@@ -5,22 +5,22 @@ use bytes::BufMut;
 use super::file::{FileHeader, Kind, Name};
 use super::{Reader, SECTOR_LEN, put_base, put_blob, put_count, put_log};
 use crate::LogId;
-use crate::outline::Outline;
-use crate::row::Row;
-use crate::runs::{Run, Runs};
+use crate::index_entry::IndexEntry;
+use crate::log_meta::LogMeta;
+use crate::range_map::{Interval, RangeMap};
 
 /// Follows the last log.
 pub(crate) const LAST: [u8; 1] = [0];
 
 /// The end of a block. All zeros before the first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct End {
+pub(crate) struct BlockEnd {
     pub sequence: u64,
     pub file: u32,
     pub position: u64,
 }
 
-/// A file that rows may point into.
+/// A file that index entries may point into.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct LiveFile {
     pub name: Name,
@@ -40,13 +40,13 @@ impl LiveFile {
 /// The whole store as of the end of one block.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub(crate) struct Checkpoint {
-    pub end: End,
+    pub end: BlockEnd,
     pub files: Vec<LiveFile>,
-    pub logs: Vec<(LogId, Outline)>,
+    pub logs: Vec<(LogId, LogMeta)>,
 }
 
 /// Starts the stream.
-pub(crate) fn encode_start(out: &mut Vec<u8>, end: End, files: &[LiveFile]) {
+pub(crate) fn encode_start(out: &mut Vec<u8>, end: BlockEnd, files: &[LiveFile]) {
     out.put_u64_le(end.sequence);
     out.put_u32_le(end.file);
     out.put_u64_le(end.position);
@@ -60,8 +60,8 @@ pub(crate) fn encode_start(out: &mut Vec<u8>, end: End, files: &[LiveFile]) {
     }
 }
 
-/// Encodes a log up to its snapshot's data, and returns that. It comes next, and may be too long to copy in one go.
-pub(crate) fn encode_log<'a>(out: &mut Vec<u8>, id: LogId, log: &'a Outline) -> &'a [u8] {
+/// Encodes a log, and returns its snapshot's data. The caller appends that, as it may be too long to copy at once.
+pub(crate) fn encode_log<'a>(out: &mut Vec<u8>, id: LogId, log: &'a LogMeta) -> &'a [u8] {
     out.put_u8(1);
     put_log(out, id);
     put_blob(out, &log.state);
@@ -91,7 +91,7 @@ impl Checkpoint {
     /// Also returns the length of the stream without its padding.
     pub fn decode(stream: &[u8]) -> Option<(Self, usize)> {
         let mut reader = Reader(stream);
-        let end = End { sequence: reader.number()?, file: reader.u32()?, position: reader.number()? };
+        let end = BlockEnd { sequence: reader.number()?, file: reader.u32()?, position: reader.number()? };
         let files = reader.list(|reader| {
             let name = Name { kind: Kind::decode(reader.u8()?)?, number: reader.u32()? };
             Some(LiveFile { name, salt: reader.u64()?, len: reader.number()?, unerased: reader.number()? })
@@ -104,15 +104,15 @@ impl Checkpoint {
     }
 }
 
-fn decode_log(reader: &mut Reader<'_>) -> Option<Outline> {
-    let log = Outline {
+fn decode_log(reader: &mut Reader<'_>) -> Option<LogMeta> {
+    let log = LogMeta {
         state: reader.blob()?,
         base: reader.base()?,
         last_index: reader.number()?,
         terms: reader.list(|reader| Some((reader.number()?, reader.u32()?)))?,
-        rows: reader.list(Row::decode)?,
-        patches: Runs::sorted(reader.list(|reader| {
-            Some(Run { first: reader.number()?, last: reader.number()?, value: Row::decode(reader)? })
+        rows: reader.list(IndexEntry::decode)?,
+        patches: RangeMap::sorted(reader.list(|reader| {
+            Some(Interval { first: reader.number()?, last: reader.number()?, value: IndexEntry::decode(reader)? })
         })?)?,
         snapshot: if reader.flag()? { Some(reader.snapshot()?) } else { None },
     };

@@ -4,7 +4,7 @@ use bytes::{BufMut, Bytes};
 use corelog_runtime::AlignedBuf;
 
 use super::{Reader, checksum, put_count};
-use crate::row::{Row, Summary};
+use crate::index_entry::{IndexEntry, Summary};
 use crate::{Entry, KIND_LOST, LogId, MAX_PAYLOAD, Records};
 
 const ENTRY_HEADER_LEN: usize = 33;
@@ -34,10 +34,10 @@ pub(crate) fn summary(entry: &Entry) -> Summary {
     })
 }
 
-/// Takes one extent's entries off the front of `entries`. The row has no place and no checksum yet.
-pub(crate) fn split_off<'a>(entries: &mut &'a [Entry]) -> Option<(Row, &'a [Entry])> {
+/// Takes one extent's entries off the front of `entries`. The index entry has no position and no checksum yet.
+pub(crate) fn split_off<'a>(entries: &mut &'a [Entry]) -> Option<(IndexEntry, &'a [Entry])> {
     let first = entries.first()?;
-    let mut row = Row { first_index: first.index, term: first.term, ..Row::default() };
+    let mut row = IndexEntry { first_index: first.index, term: first.term, ..IndexEntry::default() };
     let mut count = 0;
     for entry in *entries {
         if count > 0 && (entry.term != row.term || row.len as usize + stored_len(entry) > TARGET_LEN) {
@@ -73,13 +73,13 @@ pub(crate) fn encode(out: &mut AlignedBuf, salt: u64, log: LogId, entries: &[Ent
 /// The checksum for a copy of a damaged extent in a file with another salt.
 ///
 /// A CRC is linear, so the copy fails it just as the original did, and the right bytes would pass it.
-pub(super) fn resalted(bytes: &[u8], log: LogId, row: &Row, old_salt: u64, new_salt: u64) -> u32 {
+pub(super) fn resalted(bytes: &[u8], log: LogId, row: &IndexEntry, old_salt: u64, new_salt: u64) -> u32 {
     let under = |salt| checksum(&[salt, log.group, log.replica, row.first_index], bytes);
     row.checksum ^ under(old_salt) ^ under(new_salt)
 }
 
 /// The entries that `row` shows, with payloads that share `bytes`. `None` if the extent is damaged.
-pub(crate) fn decode(bytes: &Bytes, salt: u64, log: LogId, row: &Row) -> Option<Vec<Entry>> {
+pub(crate) fn decode(bytes: &Bytes, salt: u64, log: LogId, row: &IndexEntry) -> Option<Vec<Entry>> {
     if checksum(&[salt, log.group, log.replica, row.first_index], bytes) != row.checksum {
         return None;
     }

@@ -10,7 +10,7 @@ pub(crate) const VERSION: u32 = 1;
 /// Where the contents of every file start.
 pub(crate) const BODY: u64 = 2 * SECTOR_LEN;
 /// Ends the name of a file that is not yet part of the store.
-pub(crate) const DRAFT: &str = ".tmp";
+pub(crate) const TEMPORARY: &str = ".tmp";
 /// Ends the name of a log file that waits to be written over.
 pub(crate) const SPARE: &str = ".spare";
 
@@ -61,7 +61,7 @@ impl Name {
     }
 }
 
-/// What a file says of itself.
+/// The identity of a file, and its link to the log file before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct FileHeader {
     pub name: Name,
@@ -71,7 +71,7 @@ pub(crate) struct FileHeader {
     pub previous: u32,
     /// Set by recovery. Blocks through this one were kept, and later ones in earlier files are void.
     pub cut: Option<u64>,
-    /// Whether it was another file before, so that what follows its blocks is not blank.
+    /// Whether the file was recycled, so that stale data follows its blocks.
     pub recycled: bool,
     /// Whether the store has a manifest, so that its loss shows. Only in log files, and only in format 2.
     pub has_manifest: bool,

@@ -11,7 +11,7 @@ use super::{Reader, put_count, sign, verify};
 pub(crate) const MOST_FILES: usize = 16;
 
 const MAGIC: [u8; 8] = *b"MANIFEST";
-/// What any drive writes whole or not at all.
+/// The unit that every drive writes atomically.
 const RECORD_LEN: usize = 512;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -4,10 +4,10 @@ pub(crate) mod block;
 pub(crate) mod checkpoint;
 pub(crate) mod extent;
 pub(crate) mod file;
+mod index_entry;
 pub(crate) mod lost;
 pub(crate) mod manifest;
 pub(crate) mod page;
-mod row;
 
 use bytes::{BufMut, Bytes};
 use crc_fast::{CrcAlgorithm, Digest};

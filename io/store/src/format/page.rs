@@ -3,20 +3,20 @@
 use corelog_runtime::{AlignedBuf, SECTOR};
 
 use super::file::BODY;
-use super::row::ROW_LEN;
+use super::index_entry::INDEX_ENTRY_LEN;
 use super::{Reader, SECTOR_LEN, put_count, put_log, sign, verify};
 use crate::LogId;
-use crate::row::{Row, Summary};
+use crate::index_entry::{IndexEntry, Summary};
 
 /// The bytes of a page before its checksum.
 const PAGE_LEN: usize = SECTOR - 4;
 const NODE_HEADER_LEN: usize = 20;
-/// The most rows in a node, which never crosses a page.
-pub(crate) const NODE_ROWS: usize = (PAGE_LEN - NODE_HEADER_LEN) / ROW_LEN;
+/// The most index entries in a node, which never crosses a page.
+pub(crate) const NODE_ROWS: usize = (PAGE_LEN - NODE_HEADER_LEN) / INDEX_ENTRY_LEN;
 
-/// What a node of so many rows takes on the disk.
+/// What a node of so many index entries takes on the disk.
 pub(crate) fn node_cost(rows: u8) -> u64 {
-    2 * (NODE_HEADER_LEN + usize::from(rows) * ROW_LEN) as u64
+    2 * (NODE_HEADER_LEN + usize::from(rows) * INDEX_ENTRY_LEN) as u64
 }
 
 /// The contents of the page whose first copy is at `position`, if this copy of it is intact.
@@ -24,13 +24,13 @@ pub(crate) fn contents(sector: &[u8], salt: u64, position: u64) -> Option<&[u8]>
     verify(&[salt, position], sector)
 }
 
-/// The rows of the node that `parent` points to, given the contents of its page.
-pub(crate) fn decode_node(page: &[u8], log: LogId, parent: &Row) -> Option<Vec<Row>> {
+/// The index entries of the node that `parent` points to, given the contents of its page.
+pub(crate) fn decode_node(page: &[u8], log: LogId, parent: &IndexEntry) -> Option<Vec<IndexEntry>> {
     let mut reader = Reader(page.get((parent.position % SECTOR_LEN) as usize..)?);
-    let (owner, rows) = (reader.log()?, reader.list(Row::decode)?);
+    let (owner, rows) = (reader.log()?, reader.list(IndexEntry::decode)?);
     let sound = owner == log
         && rows.iter().all(|row| row.level < parent.level)
-        && Row::cover(&rows, parent.first_index, parent.last_index);
+        && IndexEntry::cover(&rows, parent.first_index, parent.last_index);
     sound.then_some(rows)
 }
 
@@ -61,14 +61,14 @@ impl Pages {
         }
     }
 
-    /// Appends a node of rows of one level, and returns the row that stands for them.
-    pub fn put_node(&mut self, log: LogId, rows: &[Row]) -> Row {
+    /// Appends a node of index entries of one level, and returns the index entry that stands for them.
+    pub fn put_node(&mut self, log: LogId, rows: &[IndexEntry]) -> IndexEntry {
         assert!((1..=NODE_ROWS).contains(&rows.len()), "a node fits in a page");
-        if self.open.len() + NODE_HEADER_LEN + rows.len() * ROW_LEN > PAGE_LEN {
+        if self.open.len() + NODE_HEADER_LEN + rows.len() * INDEX_ENTRY_LEN > PAGE_LEN {
             self.close_page();
         }
         let (first, last) = (rows[0], rows[rows.len() - 1]);
-        let parent = Row {
+        let parent = IndexEntry {
             first_index: first.first_index,
             last_index: last.last_index,
             summary: rows.iter().map(|row| row.summary).fold(Summary::default(), Summary::merge),
@@ -80,7 +80,10 @@ impl Pages {
             rows: rows.len() as u8,
             level: first.level + 1,
             truncated: rows.iter().any(|row| row.truncated),
-            below: rows.iter().map(Row::files).fold((u32::MAX, 0), |all, one| (all.0.min(one.0), all.1.max(one.1))),
+            below: rows
+                .iter()
+                .map(IndexEntry::files)
+                .fold((u32::MAX, 0), |all, one| (all.0.min(one.0), all.1.max(one.1))),
         };
         put_log(&mut self.open, log);
         put_count(&mut self.open, rows.len());

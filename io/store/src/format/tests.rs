@@ -3,14 +3,14 @@
 use bytes::Bytes;
 use corelog_runtime::{AlignedBuf, SECTOR};
 
-use super::block::{BlockHeader, Draft, Place, Record};
-use super::checkpoint::{Checkpoint, End, LiveFile};
+use super::block::{BlockBuilder, BlockHeader, BlockLocation, Record};
+use super::checkpoint::{BlockEnd, Checkpoint, LiveFile};
 use super::file::{FileHeader, Kind, Name};
 use super::page::Pages;
 use super::{checkpoint, checksum, extent, lost, page, sign};
-use crate::outline::Outline;
-use crate::row::Row;
-use crate::runs::Runs;
+use crate::index_entry::IndexEntry;
+use crate::log_meta::LogMeta;
+use crate::range_map::RangeMap;
 use crate::{Base, Entry, LogId, Records, Snapshot};
 
 const HEADER: &str = "434f52454c4f4700010000000103000000887766554433221102000000060000000000000001";
@@ -68,16 +68,16 @@ fn records() -> [Record; 4] {
     [Record::Remove, Record::State(VOTE), Record::Install(BASE, SNAPSHOT), Record::Truncate(5)]
 }
 
-fn block() -> (AlignedBuf, Row) {
-    let (entries, mut draft, mut out, mut placed) = (entries(), Draft::default(), AlignedBuf::new(), None);
-    records().into_iter().for_each(|record| draft.record(LOG, record));
-    draft.entries(LOG, &entries, Record::Extent);
-    let place = Place { salt: SALT, position: 8192, sequence: 6, durable: 5 };
-    draft.encode(NAME.number, place, &mut out, |_, record| placed = record.row().copied());
+fn block() -> (AlignedBuf, IndexEntry) {
+    let (entries, mut builder, mut out, mut placed) = (entries(), BlockBuilder::default(), AlignedBuf::new(), None);
+    records().into_iter().for_each(|record| builder.record(LOG, record));
+    builder.entries(LOG, &entries, Record::Extent);
+    let location = BlockLocation { salt: SALT, position: 8192, sequence: 6, durable: 5 };
+    builder.encode(NAME.number, location, &mut out, |_, record| placed = record.row().copied());
     (out, placed.unwrap())
 }
 
-fn index() -> (AlignedBuf, Row) {
+fn index() -> (AlignedBuf, IndexEntry) {
     let mut pages = Pages::new(4, SALT);
     let parent = pages.put_node(LOG, &[block().1]);
     pages.close_page();
@@ -126,12 +126,12 @@ fn an_index_page_has_its_golden_bytes() {
 
 #[test]
 fn a_checkpoint_has_its_golden_bytes() {
-    let end = End { sequence: 6, file: 3, position: 16_384 };
+    let end = BlockEnd { sequence: 6, file: 3, position: 16_384 };
     let files = vec![LiveFile { name: NAME, salt: SALT, len: 16_384, unerased: 68 }];
     let (terms, rows) = (vec![(5, 2)], vec![index().1]);
-    let mut patches = Runs::default();
+    let mut patches = RangeMap::default();
     patches.put(6, 6, block().1);
-    let log = Outline { state: VOTE, base: BASE, last_index: 6, terms, rows, patches, snapshot: Some(SNAPSHOT) };
+    let log = LogMeta { state: VOTE, base: BASE, last_index: 6, terms, rows, patches, snapshot: Some(SNAPSHOT) };
     let mut stream = Vec::new();
     checkpoint::encode_start(&mut stream, end, &files);
     let snapshot = checkpoint::encode_log(&mut stream, LOG, &log);
@@ -142,12 +142,17 @@ fn a_checkpoint_has_its_golden_bytes() {
 
 #[test]
 fn a_patch_differs_from_an_extent_by_its_tag() {
-    let (entries, mut draft, mut block) = (entries(), Draft::default(), AlignedBuf::new());
-    draft.entries(LOG, &entries, Record::Patch);
-    draft.encode(NAME.number, Place { salt: SALT, position: 8192, sequence: 6, durable: 5 }, &mut block, |_, _| {});
+    let (entries, mut builder, mut block) = (entries(), BlockBuilder::default(), AlignedBuf::new());
+    builder.entries(LOG, &entries, Record::Patch);
+    builder.encode(
+        NAME.number,
+        BlockLocation { salt: SALT, position: 8192, sequence: 6, durable: 5 },
+        &mut block,
+        |_, _| {},
+    );
     assert_eq!(block[56..81], unhex("07000000000000000900000000000000060500000000000000"));
     let records = BlockHeader::find(&block[..SECTOR], SALT, 8192).unwrap().directory(&block).unwrap();
-    assert!(matches!(records[..], [(LOG, Record::Patch(Row { first_index: 5, last_index: 6, .. }))]));
+    assert!(matches!(records[..], [(LOG, Record::Patch(IndexEntry { first_index: 5, last_index: 6, .. }))]));
 }
 
 #[test]
@@ -172,9 +177,9 @@ fn bytes_from_another_file_place_or_log_do_not_pass() {
 #[test]
 fn the_two_copies_of_a_directory_never_share_a_sector() {
     for (state_len, sectors) in [(0, 2), (4019, 2), (4020, 4), (8115, 4), (8116, 6)] {
-        let mut draft = Draft::default();
-        draft.record(LOG, Record::State(vec![1; state_len].into()));
-        assert_eq!(draft.len(), sectors * SECTOR);
+        let mut builder = BlockBuilder::default();
+        builder.record(LOG, Record::State(vec![1; state_len].into()));
+        assert_eq!(builder.len(), sectors * SECTOR);
     }
 }
 
@@ -197,7 +202,7 @@ fn nonsense_with_a_valid_checksum_never_panics() {
     mutate(&[CHECKPOINT], |stream| Checkpoint::decode(&stream).is_some());
     mutate(&[NODE], |page| page::decode_node(&page, LOG, &parent).is_some());
     mutate(&[EXTENT], |bytes| {
-        let row = Row { checksum: checksum(&[SALT, 7, 9, 5], &bytes), ..row };
+        let row = IndexEntry { checksum: checksum(&[SALT, 7, 9, 5], &bytes), ..row };
         extent::decode(&bytes.into(), SALT, LOG, &row).is_some()
     });
     mutate(&[BLOCK_HEADER, DIRECTORY], |mut block| {

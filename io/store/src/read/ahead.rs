@@ -1,4 +1,4 @@
-//! Reading ahead for a reader that goes through a log in order, while it is busy with what it got.
+//! Read-ahead for sequential readers.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
@@ -12,12 +12,12 @@ use crate::format::extent;
 use crate::read::Reads;
 use crate::{Entry, LogId, ReadError, ReadFrom};
 
-/// The readers that are followed. With more reads than this under way, the disk has enough to do.
+/// The sequential readers that are tracked. With more reads than this under way, read-ahead is skipped.
 const READERS: usize = 4;
-/// The part of the memory for reads that holds what was read ahead.
+/// Read-ahead may use `read_bytes / SHARE` of memory.
 pub(super) const SHARE: usize = 4;
 
-/// The latest last.
+/// The tracked readers, most recent last.
 #[derive(Default)]
 pub(super) struct Readers(VecDeque<Reader>);
 
@@ -57,8 +57,8 @@ pub(super) async fn read<I: Io>(reads: &Rc<Reads<I>>, request: &Request) -> Resu
     if let Some(Reader { ahead: Some(ahead), version, index, .. }) = &reader {
         ahead.bell.wait().await;
         let logs = reads.ctx.logs.borrow();
-        let is_kept = logs.get(query.log).is_some_and(|log| log.outline.first_index() <= *index);
-        if is_kept && *version == (request.epoch, logs.wounds.generation) {
+        let is_kept = logs.get(query.log).is_some_and(|log| log.meta.first_index() <= *index);
+        if is_kept && *version == (request.epoch, logs.damage.generation) {
             batch.fill(ahead.entries.take().iter());
         }
     }
@@ -73,7 +73,7 @@ fn follow<I: Io>(reads: &Rc<Reads<I>>, request: &Request, last: &Entry, is_in_or
     let (Request { query, epoch, .. }, logs) = (*request, reads.ctx.logs.borrow());
     let mut state = reads.state.borrow_mut();
     let index = last.index + 1;
-    let is_cold = logs.get(query.log).is_some_and(|log| index < log.tail_start()) && index <= query.through_index;
+    let is_cold = logs.get(query.log).is_some_and(|log| index < log.cache_start()) && index <= query.through_index;
     let ahead = (is_in_order && is_cold && state.tasks <= READERS).then(Rc::<Ahead>::default);
     if let Some(ahead) = ahead.clone() {
         let max_bytes = query.max_bytes.min(reads.ctx.config.read_bytes / SHARE / READERS);
@@ -86,6 +86,6 @@ fn follow<I: Io>(reads: &Rc<Reads<I>>, request: &Request, last: &Entry, is_in_or
     if state.readers.0.len() == READERS {
         state.readers.0.pop_front();
     }
-    let (version, offset) = ((epoch, logs.wounds.generation), extent::summary(last).end_offset);
+    let (version, offset) = ((epoch, logs.damage.generation), extent::summary(last).end_offset);
     state.readers.0.push_back(Reader { log: query.log, version, index, offset, ahead });
 }

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use corelog_runtime::Doorbell;
 
-/// Grants memory in order of asking. A read that is alone may exceed the limit, or it would never run.
+/// Grants memory first come, first served. A read that is alone may exceed the limit, or it would never run.
 #[derive(Default)]
 pub(super) struct Budget {
     limit: usize,

@@ -1,4 +1,4 @@
-//! One read from the disk: walk the index to a plan, fetch it, verify it. Nothing read here enters a tail.
+//! One read from the disk: walk the index to make a plan, fetch the extents, verify them. This bypasses the cache.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -10,17 +10,17 @@ use futures_util::future::join_all;
 
 use super::fetch::fetch_span;
 use super::index;
-use super::plan::Plan;
+use super::plan::ReadPlan;
 use super::query::{Batch, Query, Source};
 use super::sizes::Newest;
+use crate::damage::LogRange;
+use crate::index_entry::{IndexEntry, Summary};
 use crate::logs::Logs;
+use crate::range_map::Interval;
 use crate::read::Reads;
-use crate::row::{Row, Summary};
-use crate::runs::Run;
-use crate::wounds::Stretch;
 use crate::{Entry, KIND_LOST, LogId, ReadError, ReadFrom, Records};
 
-/// The most rows copied out of a log for one pass.
+/// The most index entries copied out of a log for one pass.
 const PASS_ROWS: usize = 512;
 
 /// What one step of a probe reads.
@@ -31,12 +31,12 @@ pub(super) async fn read<I: Io>(reads: &Reads<I>, query: &Query, epoch: u64) -> 
     let _pin = reads.ctx.disk.pin();
     let mut cursor = 0;
     if let ReadFrom::Newest(bytes) = query.from {
-        let durable = reads.writer.borrow().durable;
+        let durable = reads.writer.borrow().durable.sequence;
         let newest =
             reads.ctx.logs.borrow().get(query.log).map(|log| Newest::new(log, durable, query.through_index, bytes));
         cursor = newest.ok_or(ReadError::Changed)?.finish(reads, query.log).await.first_index;
     }
-    // A row's summary also counts entries that have been cut off either end, so a pass may find nothing.
+    // An index entry's summary also counts entries that have been cut off either end, so a pass may find nothing.
     loop {
         let mut pass = {
             let logs = reads.ctx.logs.borrow();
@@ -71,9 +71,9 @@ pub(crate) async fn probe<I: Io>(
         let logs = reads.ctx.logs.borrow();
         let log = logs.get(id)?;
         let durable =
-            log.tail.first_after(reads.writer.borrow().durable).map_or(log.outline.last_index, |next| next - 1);
-        let first_index = from.max(log.outline.first_index());
-        let segment = log.outline.segment(first_index);
+            log.cache.first_after(reads.writer.borrow().durable.sequence).map_or(log.meta.last_index, |next| next - 1);
+        let first_index = from.max(log.meta.first_index());
+        let segment = log.meta.segment(first_index);
         let last_index = through.min(durable).min(segment.last);
         (first_index <= last_index).then(|| Pass::new(&query, &logs, segment, first_index, last_index))?
     };
@@ -86,26 +86,26 @@ struct Pass<'a> {
     last_index: u64,
     /// The first and last index that no other patch hides. Damage reaches that far, whatever the read wants.
     segment: (u64, u64),
-    /// The log's epoch and the generation of repairs when the rows were copied.
+    /// The log's epoch and the generation of repairs when the index entries were copied.
     version: (Option<u64>, u64),
-    /// The rows still to visit, the next one last, each with an offset that its records do not reach.
-    stack: Vec<(Row, u64)>,
+    /// The index entries still to visit, the next one last, each with an offset that its records do not reach.
+    stack: Vec<(IndexEntry, u64)>,
     /// Those offsets for the planned extents that were truncated, by first index.
     ceilings: BTreeMap<u64, u64>,
     /// Every entry through this one has been planned or ruled out.
     visited: u64,
     /// The last extent that was planned, or the node that barred the way.
-    met: Option<Row>,
+    met: Option<IndexEntry>,
 }
 
 impl<'a> Pass<'a> {
-    fn new(query: &'a Query, logs: &Logs, segment: Run<&[Row]>, first_index: u64, last_index: u64) -> Self {
+    fn new(query: &'a Query, logs: &Logs, segment: Interval<&[IndexEntry]>, first_index: u64, last_index: u64) -> Self {
         let mut pass = Self {
             query,
             first_index,
             last_index,
             segment: (segment.first, segment.last),
-            version: (logs.epoch(query.log), logs.wounds.generation),
+            version: (logs.epoch(query.log), logs.damage.generation),
             stack: Vec::new(),
             ceilings: BTreeMap::new(),
             visited: first_index,
@@ -116,12 +116,12 @@ impl<'a> Pass<'a> {
     }
 
     /// `rows` end at `last_index`, whatever they say.
-    fn descend(&mut self, rows: &[Row], last_index: u64, mut ceiling: u64) {
+    fn descend(&mut self, rows: &[IndexEntry], last_index: u64, mut ceiling: u64) {
         for row in rows.iter().rev().filter(|row| row.first_index <= last_index) {
             if row.first_index <= self.last_index && row.last_index >= self.first_index {
                 self.stack.push((row.through(last_index), ceiling));
             }
-            ceiling = ceiling.min(Row::floor([row]));
+            ceiling = ceiling.min(IndexEntry::floor([row]));
         }
     }
 
@@ -129,24 +129,25 @@ impl<'a> Pass<'a> {
     async fn run<I: Io>(&mut self, reads: &Reads<I>) -> Result<Vec<Entry>, ReadError> {
         let result = match self.plan(reads).await {
             Ok(_) if self.query.locating && self.met.is_some_and(|row| is_one_entry(&row)) => {
-                return Ok(self.stand_in());
+                return Ok(self.synthetic_entry());
             }
             Ok(plan) => self.fetch(reads, &plan).await,
             Err(error) => Err(error),
         };
         match result {
             Err(ReadError::Damaged { first_offset, end_offset, .. }) if self.query.locating => {
-                self.met =
-                    self.met.map(|row| Row { summary: Summary { first_offset, end_offset, ..row.summary }, ..row });
-                Ok(self.stand_in())
+                self.met = self
+                    .met
+                    .map(|row| IndexEntry { summary: Summary { first_offset, end_offset, ..row.summary }, ..row });
+                Ok(self.synthetic_entry())
             }
             result => result,
         }
     }
 
-    /// One entry without a payload that has all the records of the row that was met.
-    fn stand_in(&self) -> Vec<Entry> {
-        let Some(Row { first_index, term, summary, .. }) = self.met else { return Vec::new() };
+    /// A synthetic entry without a payload, which covers all the records of `met`.
+    fn synthetic_entry(&self) -> Vec<Entry> {
+        let Some(IndexEntry { first_index, term, summary, .. }) = self.met else { return Vec::new() };
         let Summary { first_offset, end_offset, max_time, max_logged_at: logged_at, .. } = summary;
         let count = u32::try_from(end_offset.saturating_sub(first_offset)).unwrap_or(u32::MAX);
         let records = (count > 0).then_some(Records { first_offset, count, max_time });
@@ -154,8 +155,8 @@ impl<'a> Pass<'a> {
         vec![Entry { index, term, kind, logged_at, records, payload: Bytes::new() }]
     }
 
-    async fn plan<I: Io>(&mut self, reads: &Reads<I>) -> Result<Plan, ReadError> {
-        let mut plan = Plan::default();
+    async fn plan<I: Io>(&mut self, reads: &Reads<I>) -> Result<ReadPlan, ReadError> {
+        let mut plan = ReadPlan::default();
         while !plan.is_full(self.query.max_bytes)
             && let Some((row, ceiling)) = self.stack.pop()
         {
@@ -173,7 +174,7 @@ impl<'a> Pass<'a> {
             } else {
                 match index::children(reads, self.query.log, &row).await {
                     Ok(Some(rows)) => {
-                        reads.ctx.acquit(self.query.log, &row);
+                        reads.ctx.mark_readable(self.query.log, &row);
                         self.descend(&rows, row.last_index, ceiling);
                     }
                     _ if started => break,
@@ -191,7 +192,7 @@ impl<'a> Pass<'a> {
         Ok(plan)
     }
 
-    async fn fetch<I: Io>(&self, reads: &Reads<I>, plan: &Plan) -> Result<Vec<Entry>, ReadError> {
+    async fn fetch<I: Io>(&self, reads: &Reads<I>, plan: &ReadPlan) -> Result<Vec<Entry>, ReadError> {
         let granted = reads.state.borrow_mut().budget.ask(plan.buffer_bytes());
         granted.wait().await;
         let fetched = join_all(plan.spans.iter().map(|span| fetch_span(reads, self.query.log, span))).await;
@@ -201,7 +202,7 @@ impl<'a> Pass<'a> {
         for (row, entries) in plan.spans.iter().flat_map(|span| &span.extents).zip(fetched.into_iter().flatten()) {
             match entries {
                 Ok(Some(entries)) => {
-                    reads.ctx.acquit(self.query.log, row);
+                    reads.ctx.mark_readable(self.query.log, row);
                     let shown = self.first_index..=self.last_index;
                     if !batch.fill(entries.iter().filter(|entry| shown.contains(&entry.index))) {
                         break;
@@ -224,7 +225,7 @@ impl<'a> Pass<'a> {
     }
 
     /// Whether the read would start among the entries of `row` that cannot be read.
-    fn is_barred_by(&self, row: &Row, error: &ReadError) -> bool {
+    fn is_barred_by(&self, row: &IndexEntry, error: &ReadError) -> bool {
         let summary = match *error {
             ReadError::Damaged { first_offset, end_offset, .. } => Summary { first_offset, end_offset, ..row.summary },
             _ => row.summary,
@@ -232,17 +233,27 @@ impl<'a> Pass<'a> {
         self.query.wants(&summary, false)
     }
 
-    fn unreadable<I: Io>(&self, reads: &Reads<I>, row: &Row, ceiling: u64, refusal: Option<io::Error>) -> ReadError {
+    fn unreadable<I: Io>(
+        &self,
+        reads: &Reads<I>,
+        row: &IndexEntry,
+        ceiling: u64,
+        refusal: Option<io::Error>,
+    ) -> ReadError {
         if let Some(refusal) = refusal.filter(|refusal| refusal.kind() != io::ErrorKind::NotFound) {
             return ReadError::Unavailable(refusal.to_string());
         }
         let (mut logs, log) = (reads.ctx.logs.borrow_mut(), self.query.log);
-        if (logs.epoch(log), logs.wounds.generation) != self.version {
+        if (logs.epoch(log), logs.damage.generation) != self.version {
             return ReadError::Changed;
         }
         tracing::debug!(target: "branch", "read met damage");
-        logs.wound((log, row.first_index.max(self.segment.0), row.last_index.min(self.segment.1)), *row, ceiling);
-        reads.ctx.ring_for_wounds(&logs);
+        logs.mark_damaged(
+            (log, row.first_index.max(self.segment.0), row.last_index.min(self.segment.1)),
+            *row,
+            ceiling,
+        );
+        reads.ctx.ring_for_damage(&logs);
         let (first_index, last_index) = (row.first_index.max(self.first_index), row.last_index.min(self.last_index));
         let offsets = unrepaired_offsets(&logs, (log, first_index, last_index));
         let Range { start, end } = offsets.unwrap_or(row.summary.first_offset..row.summary.end_offset);
@@ -250,15 +261,15 @@ impl<'a> Pass<'a> {
     }
 }
 
-/// Whether the row says all that there is to locate of an entry.
-fn is_one_entry(row: &Row) -> bool {
+/// Whether the index entry says all that there is to locate of an entry.
+fn is_one_entry(row: &IndexEntry) -> bool {
     row.is_extent() && row.first_index == row.last_index && !row.truncated && row.summary.has_records()
 }
 
-/// The offsets of the wound that holds a whole stretch. They are fewer than its row's once part of that is repaired.
-fn unrepaired_offsets(logs: &Logs, (log, first, last): Stretch) -> Option<Range<u64>> {
-    let [wound] = logs.wounds.within(log, first, last) else { return None };
-    let patches = &logs.get(log)?.outline.patches;
-    (wound.value.is_open() && wound.first <= first && last <= wound.last)
-        .then(|| logs.wounds.offsets(log, wound, patches))
+/// The offsets of the damaged range that covers `first..=last`. They shrink as parts of its index entry are repaired.
+fn unrepaired_offsets(logs: &Logs, (log, first, last): LogRange) -> Option<Range<u64>> {
+    let [range] = logs.damage.within(log, first, last) else { return None };
+    let patches = &logs.get(log)?.meta.patches;
+    (range.value.is_open() && range.first <= first && last <= range.last)
+        .then(|| logs.damage.offsets(log, range, patches))
 }

@@ -5,11 +5,11 @@ use std::io;
 use bytes::Bytes;
 use corelog_runtime::Io;
 
-use super::elevator;
 use super::plan::Span;
+use super::scheduler;
 use crate::format::extent;
+use crate::index_entry::IndexEntry;
 use crate::read::Reads;
-use crate::row::Row;
 use crate::{Entry, LogId};
 
 /// The entries of an extent. `Ok(None)` if it is damaged, and an error if its file cannot be opened.
@@ -18,7 +18,7 @@ type Fetched = io::Result<Option<Vec<Entry>>>;
 /// One result for each extent of `span`.
 pub(super) async fn fetch_span<I: Io>(reads: &Reads<I>, log: LogId, span: &Span) -> Vec<Fetched> {
     let decode = |bytes: Option<Bytes>, row| extent::decode(&bytes?, reads.ctx.disk.live(span.file)?.salt, log, row);
-    match elevator::read(reads, span.file, span.start..span.end, false).await {
+    match scheduler::read(reads, span.file, span.start..span.end, false).await {
         Ok(Some(buffer)) => {
             let is_dense = span.is_dense();
             span.extents.iter().map(|row| Ok(decode(cut_out(&buffer, span, row, is_dense), row))).collect()
@@ -38,14 +38,14 @@ pub(super) async fn fetch_span<I: Io>(reads: &Reads<I>, log: LogId, span: &Span)
 
 /// The bytes of one extent, not verified. `None` if the disk does not give them.
 ///
-/// It passes the reads that wait, so that a scan of old records cannot keep space from being reclaimed.
-pub(crate) async fn extent_bytes<I: Io>(reads: &Reads<I>, row: &Row) -> io::Result<Option<Bytes>> {
+/// The request is urgent, so that a scan of old records cannot keep space from being reclaimed.
+pub(crate) async fn extent_bytes<I: Io>(reads: &Reads<I>, row: &IndexEntry) -> io::Result<Option<Bytes>> {
     let span = Span::of(*row);
-    let buffer = elevator::read(reads, span.file, span.start..span.end, true).await?;
+    let buffer = scheduler::read(reads, span.file, span.start..span.end, true).await?;
     Ok(buffer.and_then(|buffer| cut_out(&buffer, &span, row, span.is_dense())))
 }
 
-fn cut_out(buffer: &Bytes, span: &Span, row: &Row, is_dense: bool) -> Option<Bytes> {
+fn cut_out(buffer: &Bytes, span: &Span, row: &IndexEntry, is_dense: bool) -> Option<Bytes> {
     let start = (row.position - span.start) as usize;
     let bytes = buffer.get(start..start + row.len as usize)?;
     // A small payload must not pin a buffer that is mostly other logs' entries.

@@ -8,8 +8,8 @@ use rustc_hash::FxHashMap;
 
 use crate::LogId;
 use crate::format::{SECTOR_LEN, page};
+use crate::index_entry::IndexEntry;
 use crate::read::Reads;
-use crate::row::Row;
 
 /// A file's number and a position in it.
 type PageId = (u32, u64);
@@ -49,8 +49,13 @@ impl PageCache {
     }
 }
 
-/// The rows under `parent`, or `None` if both copies of them are damaged. Fails if their file cannot be opened.
-pub(crate) async fn children<I: Io>(reads: &Reads<I>, log: LogId, parent: &Row) -> io::Result<Option<Vec<Row>>> {
+/// The index entries under `parent`, or `None` if both copies of them are damaged. Fails if their file cannot be
+/// opened.
+pub(crate) async fn children<I: Io>(
+    reads: &Reads<I>,
+    log: LogId,
+    parent: &IndexEntry,
+) -> io::Result<Option<Vec<IndexEntry>>> {
     let id = (parent.file, parent.position / SECTOR_LEN * SECTOR_LEN);
     let cached = reads.state.borrow_mut().pages.get(id);
     let page = if cached.is_some() { cached } else { load(reads, id).await? };

@@ -1,13 +1,13 @@
-//! ReadState: answered from a log's tail at once, or queued for a bounded number of tasks that go to the disk.
+//! Reads: answered from a log's cache at once, or queued for a bounded number of tasks that go to the disk.
 
 mod ahead;
 mod budget;
 mod cold;
-mod elevator;
 mod fetch;
 mod index;
 mod plan;
 mod query;
+mod scheduler;
 mod sizes;
 
 use std::cell::RefCell;
@@ -20,19 +20,19 @@ use corelog_runtime::Io;
 use self::ahead::Readers;
 use self::budget::Budget;
 pub(crate) use self::cold::probe;
-use self::elevator::Elevator;
 pub(crate) use self::fetch::extent_bytes;
 use self::index::PageCache;
 pub(crate) use self::index::children;
 pub(crate) use self::query::Query;
 use self::query::Source;
+use self::scheduler::ReadScheduler;
 pub(crate) use self::sizes::remeasure;
 use crate::context::Context;
 use crate::writer::Writer;
 use crate::{Entry, Event, Read, ReadError, ReadFrom, ReadId};
 
 pub(crate) struct Reads<I: Io> {
-    ctx: Rc<Context<I>>,
+    pub ctx: Rc<Context<I>>,
     /// Tells which blocks are durable, and whether reads must give way to writes.
     writer: Rc<RefCell<Writer<I>>>,
     state: RefCell<ReadState>,
@@ -48,7 +48,7 @@ struct ReadState {
     finished: VecDeque<(Request, Result<Vec<Entry>, ReadError>)>,
     budget: Budget,
     pages: PageCache,
-    elevator: Elevator,
+    scheduler: ReadScheduler,
     readers: Readers,
     /// Whether the task that corrects record bytes is running.
     measuring: bool,
@@ -58,7 +58,7 @@ struct ReadState {
 struct Request {
     id: ReadId,
     query: Query,
-    /// Of the log when the read was asked for.
+    /// The log's epoch when the read was requested.
     epoch: u64,
 }
 

@@ -1,8 +1,8 @@
 //! Joining neighbouring extents into few reads of the disk.
 
-use super::elevator::MAX_REQUEST;
+use super::scheduler::MAX_REQUEST;
 use crate::format::SECTOR_LEN;
-use crate::row::Row;
+use crate::index_entry::IndexEntry;
 
 /// Reading over a gap of up to this many bytes is cheaper than another request.
 const MAX_GAP: u64 = 16 << 10;
@@ -16,11 +16,11 @@ pub(super) struct Span {
     pub file: u32,
     pub start: u64,
     pub end: u64,
-    pub extents: Vec<Row>,
+    pub extents: Vec<IndexEntry>,
 }
 
 impl Span {
-    pub fn of(extent: Row) -> Self {
+    pub fn of(extent: IndexEntry) -> Self {
         let start = extent.position / SECTOR_LEN * SECTOR_LEN;
         let end = (extent.position + extent.len).next_multiple_of(SECTOR_LEN);
         Self { file: extent.file, start, end, extents: vec![extent] }
@@ -30,12 +30,12 @@ impl Span {
         (self.end - self.start) as usize
     }
 
-    fn can_take(&self, extent: &Row) -> bool {
+    fn can_take(&self, extent: &IndexEntry) -> bool {
         let is_near = self.file == extent.file && (self.start..self.end + MAX_GAP).contains(&extent.position);
         is_near && extent.position + extent.len <= self.start + MAX_REQUEST
     }
 
-    /// Whether most of it is wanted.
+    /// Whether the extents make up at least half of the span.
     pub fn is_dense(&self) -> bool {
         2 * self.extents.iter().map(|extent| extent.len).sum::<u64>() >= self.end - self.start
     }
@@ -43,13 +43,13 @@ impl Span {
 
 /// Extents in the order of their entries.
 #[derive(Default)]
-pub(super) struct Plan {
+pub(super) struct ReadPlan {
     pub spans: Vec<Span>,
     extent_bytes: usize,
 }
 
-impl Plan {
-    pub fn push(&mut self, extent: Row) {
+impl ReadPlan {
+    pub fn push(&mut self, extent: IndexEntry) {
         self.extent_bytes += extent.len as usize;
         match self.spans.last_mut() {
             Some(span) if span.can_take(&extent) => {
@@ -60,13 +60,13 @@ impl Plan {
         }
     }
 
-    /// The memory that reading it takes.
+    /// The memory that the plan's requests take.
     pub fn buffer_bytes(&self) -> usize {
         self.spans.iter().map(Span::len).sum()
     }
 
     /// An extent of which only a part is served would be read a second time for the rest.
-    pub fn has_room_for(&self, extent: &Row, max_bytes: usize) -> bool {
+    pub fn has_room_for(&self, extent: &IndexEntry, max_bytes: usize) -> bool {
         self.spans.is_empty() || self.extent_bytes + extent.len as usize <= max_bytes
     }
 
@@ -82,9 +82,9 @@ mod tests {
 
     #[test]
     fn only_near_extents_of_one_file_share_a_request() {
-        let mut plan = Plan::default();
+        let mut plan = ReadPlan::default();
         for (file, position) in [(1, 8300), (1, 16_500), (1, 100_000), (2, 100_100)] {
-            plan.push(Row { file, position, len: 100, ..Row::default() });
+            plan.push(IndexEntry { file, position, len: 100, ..IndexEntry::default() });
         }
         let spans: Vec<_> = plan.spans.iter().map(|span| (span.file, span.start, span.end)).collect();
         assert_eq!(spans, [(1, 8192, 20_480), (1, 98_304, 102_400), (2, 98_304, 102_400)]);

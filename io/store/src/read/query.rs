@@ -3,9 +3,9 @@
 use bytes::Bytes;
 
 use crate::format::extent;
+use crate::index_entry::{IndexEntry, Summary};
 use crate::logs::Log;
-use crate::row::{Row, Summary};
-use crate::runs::Run;
+use crate::range_map::Interval;
 use crate::{Entry, KIND_LOST, LogId, ReadError, ReadFrom};
 
 #[derive(Clone, Copy)]
@@ -14,7 +14,7 @@ pub(crate) struct Query {
     pub from: ReadFrom,
     pub through_index: u64,
     pub max_bytes: usize,
-    /// Only the place of the first entry is wanted, and not its payload.
+    /// Only the first entry's metadata is wanted, and not its payload.
     pub locating: bool,
 }
 
@@ -22,7 +22,7 @@ pub(super) enum Source<'a> {
     Memory(Result<Vec<Entry>, ReadError>),
     /// The first entry wanted may be among `first_index..=last_index`, which lie in `segment`.
     Disk {
-        segment: Run<&'a [Row]>,
+        segment: Interval<&'a [IndexEntry]>,
         first_index: u64,
         last_index: u64,
     },
@@ -31,45 +31,45 @@ pub(super) enum Source<'a> {
 impl Query {
     /// Looks for the first entry wanted, given that none is before `cursor`.
     pub(super) fn locate<'a>(&self, log: &'a Log, cursor: u64) -> Source<'a> {
-        let outline = &log.outline;
+        let meta = &log.meta;
         let mut first_index = match self.from {
-            ReadFrom::Index(index) if index < outline.first_index() => {
-                return Source::Memory(Err(ReadError::Compacted { first_index: outline.first_index() }));
+            ReadFrom::Index(index) if index < meta.first_index() => {
+                return Source::Memory(Err(ReadError::Compacted { first_index: meta.first_index() }));
             }
             ReadFrom::Index(index) => index.max(cursor),
-            ReadFrom::RecordsAt(index) => outline.first_index().max(index).max(cursor),
-            _ => outline.first_index().max(cursor),
+            ReadFrom::RecordsAt(index) => meta.first_index().max(index).max(cursor),
+            _ => meta.first_index().max(cursor),
         };
-        if first_index > self.through_index.min(outline.last_index) {
+        if first_index > self.through_index.min(meta.last_index) {
             return Source::Memory(Ok(Vec::new()));
         }
         if let ReadFrom::Offset(offset) = self.from
-            && let Some(skipped) = log.tail.seek(offset)
+            && let Some(skipped) = log.cache.seek(offset)
         {
-            return self.read_tail(log, skipped);
+            return self.read_cache(log, skipped);
         }
-        let tail_start = log.tail_start();
-        if first_index >= tail_start {
-            return self.read_tail(log, (first_index - tail_start) as usize);
+        let cache_start = log.cache_start();
+        if first_index >= cache_start {
+            return self.read_cache(log, (first_index - cache_start) as usize);
         }
-        // Only entries before the tail are sure to have reached the disk.
-        let last_index = self.through_index.min(tail_start - 1);
+        // Only entries before the cache are sure to have reached the disk.
+        let last_index = self.through_index.min(cache_start - 1);
         while first_index <= last_index {
-            let segment = outline.segment(first_index);
+            let segment = meta.segment(first_index);
             let last_index = last_index.min(segment.last);
             let mut rows = segment.value.iter().take_while(|row| row.first_index <= last_index);
             if let Some(skipped) = rows.position(|row| self.wants(&row.summary, false)) {
-                let segment = Run { value: &segment.value[skipped..], ..segment };
+                let segment = Interval { value: &segment.value[skipped..], ..segment };
                 return Source::Disk { segment, first_index, last_index };
             }
             first_index = last_index + 1;
         }
-        self.read_tail(log, 0)
+        self.read_cache(log, 0)
     }
 
-    fn read_tail(&self, log: &Log, skipped: usize) -> Source<'static> {
+    fn read_cache(&self, log: &Log, skipped: usize) -> Source<'static> {
         let mut batch = Batch::new(self);
-        batch.fill(log.tail.entries(skipped));
+        batch.fill(log.cache.entries(skipped));
         Source::Memory(Ok(batch.entries))
     }
 

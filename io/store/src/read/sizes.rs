@@ -1,6 +1,7 @@
 //! Adding up the payloads of a log's records, from its end backwards.
 //!
-//! A row knows the sum under it. So only a row that is cut by a bound, or in which the limit is reached, is opened.
+//! An index entry knows the sum under it. So only an index entry that is cut by a bound, or in which the limit is
+//! reached, is opened.
 
 use std::rc::Rc;
 
@@ -10,10 +11,10 @@ use super::fetch::fetch_span;
 use super::index;
 use super::plan::Span;
 use crate::format::extent;
+use crate::index_entry::IndexEntry;
 use crate::logs::Log;
+use crate::range_map::Interval;
 use crate::read::Reads;
-use crate::row::Row;
-use crate::runs::Run;
 use crate::{Entry, LogId};
 
 /// The logs measured before other tasks get a turn.
@@ -25,29 +26,30 @@ pub(super) struct Newest {
     pub first_index: u64,
     bytes: u64,
     limit: u64,
-    /// The rows still to add, the newest last, each with the indexes that count.
-    stack: Vec<Run<Row>>,
+    /// The index entries still to add, the newest last, each with the indexes that count.
+    stack: Vec<Interval<IndexEntry>>,
 }
 
 impl Newest {
     /// Adds the entries through `through_index` that are not yet in a block through `durable`.
     pub fn new(log: &Log, durable: u64, through_index: u64, limit: u64) -> Self {
-        let outline = &log.outline;
-        let mut newest = Self { first_index: outline.first_index(), bytes: 0, limit, stack: Vec::new() };
-        let unwritten = log.tail.first_after(durable).unwrap_or(outline.last_index + 1);
-        let (mut first, last) = (outline.first_index(), through_index.min(unwritten - 1));
+        let meta = &log.meta;
+        let mut newest = Self { first_index: meta.first_index(), bytes: 0, limit, stack: Vec::new() };
+        let unwritten = log.cache.first_after(durable).unwrap_or(meta.last_index + 1);
+        let (mut first, last) = (meta.first_index(), through_index.min(unwritten - 1));
         while first <= last {
-            let segment = outline.segment(first);
+            let segment = meta.segment(first);
             newest.push(segment.value, first, last.min(segment.last));
             first = last.min(segment.last) + 1;
         }
-        newest.add(log.tail.entries((unwritten - log.tail_start()) as usize), unwritten, through_index);
+        newest.add(log.cache.entries((unwritten - log.cache_start()) as usize), unwritten, through_index);
         newest
     }
 
-    /// A row that cannot be opened counts as a whole. If the limit is reached in it, all of it is taken to fit.
+    /// An index entry that cannot be opened counts as a whole. If the limit is reached in it, all of it is taken to
+    /// fit.
     pub async fn finish<I: Io>(mut self, reads: &Reads<I>, log: LogId) -> Self {
-        while let Some(Run { first, last, value: row }) = self.stack.pop() {
+        while let Some(Interval { first, last, value: row }) = self.stack.pop() {
             let whole = !row.truncated && (first, last) == (row.first_index, row.last_index);
             let sum = self.bytes.saturating_add(row.summary.record_bytes);
             if !row.summary.has_records() || whole && sum <= self.limit {
@@ -64,15 +66,15 @@ impl Newest {
         self
     }
 
-    async fn open<I: Io>(&mut self, reads: &Reads<I>, id: LogId, row: &Row, first: u64, last: u64) -> bool {
+    async fn open<I: Io>(&mut self, reads: &Reads<I>, id: LogId, row: &IndexEntry, first: u64, last: u64) -> bool {
         if !row.is_extent() {
             let rows = index::children(reads, id, row).await.ok().flatten();
             return rows.map(|rows| self.push(&rows, first, last)).is_some();
         }
-        if let Some(log) = reads.ctx.logs.borrow().get(id).filter(|log| log.tail_start() <= first)
-            && last <= log.outline.last_index
+        if let Some(log) = reads.ctx.logs.borrow().get(id).filter(|log| log.cache_start() <= first)
+            && last <= log.meta.last_index
         {
-            let cached = log.tail.entries((first - log.tail_start()) as usize);
+            let cached = log.cache.entries((first - log.cache_start()) as usize);
             self.add(cached.take((last + 1 - first) as usize), first, last);
             return true;
         }
@@ -80,8 +82,12 @@ impl Newest {
         entries.map(|entries| self.add(entries.iter(), first, last)).is_some()
     }
 
-    fn push(&mut self, rows: &[Row], first: u64, last: u64) {
-        let part = |row: &Row| Run { first: first.max(row.first_index), last: last.min(row.last_index), value: *row };
+    fn push(&mut self, rows: &[IndexEntry], first: u64, last: u64) {
+        let part = |row: &IndexEntry| Interval {
+            first: first.max(row.first_index),
+            last: last.min(row.last_index),
+            value: *row,
+        };
         self.stack.extend(rows.iter().map(part).filter(|part| part.first <= part.last));
     }
 
@@ -110,14 +116,14 @@ pub(crate) fn remeasure<I: Io>(reads: &Rc<Reads<I>>) {
 }
 
 async fn measure<I: Io>(reads: Rc<Reads<I>>) {
-    // Going round keeps a log that is trimmed all the time from holding up those after it.
+    // Round-robin keeps a log that is trimmed all the time from starving the others.
     let mut cursor = LogId::default();
     for count in 1.. {
         let Some(id) = reads.ctx.logs.borrow_mut().next_unmeasured(cursor).filter(|_| !reads.ctx.is_stopped()) else {
             break;
         };
         cursor = LogId { replica: id.replica.wrapping_add(1), ..id };
-        let durable = reads.writer.borrow().durable;
+        let durable = reads.writer.borrow().durable.sequence;
         let begin = |log: &Log| (Newest::new(log, durable, u64::MAX, u64::MAX), log.epoch, log.appended_bytes);
         let Some((newest, epoch, appended)) = reads.ctx.logs.borrow().get(id).map(begin) else { continue };
         let _pin = reads.ctx.disk.pin();

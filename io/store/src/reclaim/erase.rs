@@ -7,12 +7,12 @@ use std::ops::Range;
 
 use corelog_runtime::{AlignedBuf, Io, SECTOR};
 
-use super::{Extras, Pace, Reclaimer, census, checkpoint, drain, roll, timing};
+use super::{Extras, Reclaimer, Throttle, checkpoint, drain, liveness, roll, timing};
 use crate::context::Halt;
 use crate::format::checkpoint::LiveFile;
 use crate::format::file::BODY;
 use crate::parts::Parts;
-use crate::scan::{Found, Scan, Window};
+use crate::scan::{Scan, ScannedBlock, Window};
 
 /// The live extents whose places are held in memory at a time, unless one file has more.
 const BATCH_EXTENTS: u64 = 64 << 10;
@@ -24,23 +24,23 @@ const STEP_BYTES: usize = 256 << 10;
 impl<I: Io> Reclaimer<I> {
     /// Erases all that was deleted before the call.
     pub(super) async fn erase(&mut self) -> Result<(), Halt> {
-        let shared = &self.shared.clone();
-        let (io, demand) = (&shared.ctx.disk.io, &shared.ctx.demand);
-        demand.begin_erasure();
+        let parts = &self.parts.clone();
+        let (io, reclaim) = (&parts.ctx.disk.io, &parts.ctx.reclaim);
+        reclaim.begin_erasure();
         self.stuck.clear();
-        shared.ctx.spares.barred.set(true);
-        shared.space.remove_spares().await?;
-        if !roll::run(shared).await? {
-            demand.erase_later(io.now());
+        parts.ctx.spares.barred.set(true);
+        parts.space.remove_spares().await?;
+        if !roll::run(parts).await? {
+            reclaim.erase_later(io.now());
         }
-        let erasing_below = shared.ctx.disk.last_number() + 1;
+        let erasing_below = parts.ctx.disk.last_number() + 1;
         let mut extras = Extras { cut_extents: true, erasing_below };
-        while self.round(extras).await? && self.census.files.range(..erasing_below).any(|(_, it)| it.is_half_dead()) {
+        while self.round(extras).await? && self.liveness.files.range(..erasing_below).any(|(_, it)| it.is_half_dead()) {
             extras.cut_extents = false;
         }
         self.trim_all().await?;
 
-        let dirty = self.census.files.values().filter(|it| it.is_closed && it.is_dirty() && !it.is_dead());
+        let dirty = self.liveness.files.values().filter(|it| it.is_closed && it.is_dirty() && !it.is_dead());
         let mut dirty: Vec<_> = dirty.rev().map(|usage| (usage.file.name.number, usage.extents)).collect();
         let any = !dirty.is_empty();
         while !dirty.is_empty() {
@@ -49,64 +49,64 @@ impl<I: Io> Reclaimer<I> {
                 batch.push(file);
                 extents += file.1;
             }
-            let left = erase_files(shared, &Vec::from_iter(batch.iter().map(|file| file.0))).await?;
+            let left = erase_files(parts, &Vec::from_iter(batch.iter().map(|file| file.0))).await?;
             dirty.extend(batch.into_iter().rev().filter(|file| left.contains(&file.0)));
-            if timing::round_due(&shared.space).is_some_and(|due| due <= io.now()) {
+            if timing::round_due(&parts.space).is_some_and(|due| due <= io.now()) {
                 self.round(Extras::default()).await?;
             }
         }
-        shared.ctx.spares.barred.set(false);
+        parts.ctx.spares.barred.set(false);
         tracing::debug!(target: "branch", "erasure");
-        // It spares the next opening the search for what has just been erased.
-        if any { checkpoint(shared, 0).await } else { Ok(()) }
+        // The checkpoint records what was erased, so that the next opening need not search for it.
+        if any { checkpoint(parts, 0).await } else { Ok(()) }
     }
 }
 
-/// Returns the files that it has left, to make way for a round.
-async fn erase_files<I: Io>(shared: &Parts<I>, files: &[u32]) -> Result<Vec<u32>, Halt> {
-    let mut live = census::extents(shared, files).await?;
+/// Returns the files that were skipped to yield to a round.
+async fn erase_files<I: Io>(parts: &Parts<I>, files: &[u32]) -> Result<Vec<u32>, Halt> {
+    let mut live = liveness::extents(parts, files).await?;
     // A crash must not bring back an entry that was dead just now.
-    checkpoint(shared, 0).await?;
-    shared.ctx.disk.erasures.update(|count| count + 1);
-    drain(shared).await?;
+    checkpoint(parts, 0).await?;
+    parts.ctx.disk.erasures.update(|count| count + 1);
+    drain(parts).await?;
     while let Some((number, extents)) = live.pop_first() {
-        let Some(file) = shared.ctx.disk.live(number) else { continue };
-        if erase_file(shared, file, &extents).await? {
-            shared.ctx.disk.amend(number, |file| file.unerased = extents.iter().map(|it| it.end - it.start).sum());
+        let Some(file) = parts.ctx.disk.live(number) else { continue };
+        if erase_file(parts, file, &extents).await? {
+            parts.ctx.disk.amend(number, |file| file.unerased = extents.iter().map(|it| it.end - it.start).sum());
         }
-        if shared.ctx.demand.is_pressing(&shared.ctx.config) {
+        if parts.ctx.reclaim.is_pressing(&parts.ctx.config) {
             break;
         }
     }
-    shared.ctx.disk.erasures.update(|count| count + 1);
+    parts.ctx.disk.erasures.update(|count| count + 1);
     Ok(live.into_keys().collect())
 }
 
 /// Zeroes every extent but the `live` ones. False if some had to stay.
-async fn erase_file<I: Io>(shared: &Parts<I>, file: LiveFile, live: &[Range<u64>]) -> Result<bool, Halt> {
-    let Some(handle) = shared.ctx.disk.reopen(file).await else {
-        shared.ctx.demand.erase_later(shared.ctx.disk.io.now());
+async fn erase_file<I: Io>(parts: &Parts<I>, file: LiveFile, live: &[Range<u64>]) -> Result<bool, Halt> {
+    let Some(handle) = parts.ctx.disk.reopen(file).await else {
+        parts.ctx.reclaim.erase_later(parts.ctx.disk.io.now());
         return Ok(false);
     };
     let mut scan = Scan::new(handle.header, Window::new(&handle, file.len, STEP_BYTES as u64).await?, BODY);
-    let (mut pace, mut unpaid, mut complete) = (Pace::new(&shared.ctx.disk.io, 1), 0, true);
+    let (mut throttle, mut unpaid, mut complete) = (Throttle::new(&parts.ctx.disk.io, 1), 0, true);
     while let Some(block) = scan.next().await {
         let (bytes, refused) = scan.bytes(&block).await;
         let (writes, whole) = blank(&block, bytes, refused, live);
         complete &= whole;
         unpaid += bytes.len();
         for (position, buffer) in writes {
-            shared.ctx.check_running()?;
-            shared.ctx.stats.borrow_mut().erased_bytes += buffer.len() as u64;
-            shared.ctx.write(&handle, position, buffer).await?;
-            pace.rest(shared).await?;
+            parts.ctx.check_running()?;
+            parts.ctx.stats.borrow_mut().erased_bytes += buffer.len() as u64;
+            parts.ctx.write(&handle, position, buffer).await?;
+            throttle.rest(&parts.space).await?;
         }
         if unpaid >= STEP_BYTES {
             unpaid = 0;
-            pace.rest(shared).await?;
+            throttle.rest(&parts.space).await?;
         }
     }
-    scan.finish(&shared.ctx.spares);
+    scan.finish(&parts.ctx.spares);
     Ok(complete)
 }
 
@@ -114,20 +114,20 @@ async fn erase_file<I: Io>(shared: &Parts<I>, file: LiveFile, live: &[Range<u64>
 ///
 /// Other bytes in those sectors are written as they were read, so a write may be torn anywhere. That needs them to be
 /// right: a sector that was refused, or in which a live extent fails its checksum, is left.
-fn blank(block: &Found, bytes: &[u8], refused: &[u64], live: &[Range<u64>]) -> (Vec<(u64, AlignedBuf)>, bool) {
-    let start = block.header.place.position;
+fn blank(block: &ScannedBlock, bytes: &[u8], refused: &[u64], live: &[Range<u64>]) -> (Vec<(u64, AlignedBuf)>, bool) {
+    let start = block.header.location.position;
     let offset = |position: u64| (position.saturating_sub(start) as usize).min(bytes.len());
     let mut unsafe_sectors = vec![false; bytes.len() / SECTOR];
     for position in refused.iter().filter(|position| (start..start + bytes.len() as u64).contains(*position)) {
         unsafe_sectors[offset(*position) / SECTOR] = true;
     }
     let mut dead = Vec::new();
-    for line in block.lines.iter().flatten() {
-        let Some(row) = line.record.row() else { continue };
+    for scanned in block.records.iter().flatten() {
+        let Some(row) = scanned.record.row() else { continue };
         let place = offset(row.position)..offset(row.position + row.len);
         if live.binary_search_by_key(&row.position, |extent| extent.start).is_err() {
             dead.push(place);
-        } else if line.is_damaged() {
+        } else if scanned.is_damaged() {
             unsafe_sectors[place.start / SECTOR..place.end.div_ceil(SECTOR)].fill(true);
         }
     }

@@ -5,11 +5,10 @@ use std::ops::Range;
 
 use corelog_runtime::Io;
 
-use super::census::{Census, Usage};
+use super::liveness::{Liveness, Usage};
 use crate::format::block::EXTENT_OVERHEAD;
 use crate::format::file::{BODY, Kind};
-use crate::parts::Parts;
-use crate::space::Claim;
+use crate::space::{Purpose, Space};
 use crate::{Config, StoreError};
 
 /// What the smallest file takes beyond its contents. A copy is no gain unless it saves more.
@@ -27,31 +26,30 @@ pub(super) enum Pressure {
 
 impl Pressure {
     /// Also returns the bytes that a rewrite may take.
-    pub async fn measure<I: Io>(shared: &Parts<I>) -> Result<(Self, u64), StoreError> {
-        let (config, free) = (&shared.ctx.config, shared.ctx.disk.free_space().await?);
-        if !shared.space.has_room() {
-            let lent =
-                shared.ctx.stats.borrow().reserve_bytes.saturating_sub(shared.space.levels().left_by(Claim::Rewrite));
+    pub async fn measure<I: Io>(space: &Space<I>) -> Result<(Self, u64), StoreError> {
+        let (config, free) = (&space.ctx.config, space.ctx.disk.free_space().await?);
+        if !space.has_room() {
+            let lent = space.ctx.stats.borrow().reserve_bytes.saturating_sub(space.levels().left_by(Purpose::Rewrite));
             // The rest is for the nodes.
             return Ok((Self::Full, free.saturating_add(lent).saturating_sub(2 * FILE_OVERHEAD) / 4 * 3));
         }
         let wanted = config.file_size.saturating_mul(2).saturating_add(config.backlog_bytes);
-        let is_tight = free.saturating_add(shared.ctx.spares.bytes()) < wanted.max(shared.ctx.disk.live_len() / 8);
+        let is_tight = free.saturating_add(space.ctx.spares.bytes()) < wanted.max(space.ctx.disk.live_len() / 8);
         Ok((if is_tight { Self::Tight } else { Self::None }, free / 2))
     }
 }
 
 /// What a round rewrites.
 #[derive(Default)]
-pub(super) struct Plan {
+pub(super) struct RewritePlan {
     /// Each file, with the position from which it is emptied.
     pub victims: BTreeMap<u32, u64>,
     /// The one victim, if there is no room for all its survivors.
     pub partial: Option<u32>,
     /// About how many bytes are copied.
     pub bytes: u64,
-    /// How many times as long as it works the rewrite rests.
-    pub ease: u32,
+    /// The rewrite's rest time divided by its work time.
+    pub rest_ratio: u32,
     /// Other files were left for want of room or time.
     pub more: bool,
     /// Other files were left because they are still losing entries.
@@ -62,26 +60,27 @@ pub(super) struct Choice<'a> {
     pub config: &'a Config,
     pub pressure: Pressure,
     pub room: u64,
-    /// The census of the round before.
-    pub before: &'a Census,
+    /// The liveness scan of the round before.
+    pub before: &'a Liveness,
     pub stuck: &'a BTreeMap<u32, u64>,
 }
 
 impl Choice<'_> {
-    pub fn make(&self, census: &Census, erasing_below: u32) -> Plan {
+    pub fn make(&self, liveness: &Liveness, erasing_below: u32) -> RewritePlan {
         let file_size = self.config.file_size;
         let is_free = |usage: &&Usage| self.stuck.get(&usage.file.name.number) != Some(&usage.live());
-        let files = census.files.values().filter(|usage| usage.is_closed && !usage.is_pinned && usage.live() > 0);
+        let files = liveness.files.values().filter(|usage| usage.is_closed && !usage.is_pinned && usage.live() > 0);
         let mut files: Vec<_> = files.filter(is_free).collect();
         files.sort_by_key(|usage| u128::from(usage.live()) * 1024 / u128::from(usage.file.len.max(1)));
 
-        let live = census.files.values().map(Usage::live).fold(0, u64::saturating_add);
+        let live = liveness.files.values().map(Usage::live).fold(0, u64::saturating_add);
         let sparse = files.iter().filter(|usage| self.is_sparse(usage));
         let mut waste = sparse.map(|usage| gain(usage)).fold(0, u64::saturating_add);
-        // One file's worth is let be: where all entries live equally long, it is the oldest, which dies by itself.
+        // One file of waste is tolerated: if all entries live equally long, that is the oldest file, which dies by
+        // itself.
         let tolerated = if self.pressure == Pressure::None { (live / 8).saturating_add(file_size) } else { 0 };
         let is_behind = |share: u64| waste > (live / share).saturating_add(file_size.saturating_mul(4 / share));
-        let ease = match self.pressure {
+        let rest_ratio = match self.pressure {
             Pressure::None if !is_behind(2) => 3,
             Pressure::None | Pressure::Tight if !is_behind(1) => 1,
             _ => 0,
@@ -93,7 +92,7 @@ impl Choice<'_> {
         let merges = files.iter().filter(|it| is_small(it)).count() as u64 > bearable.clamp(4, SMALL_FILES);
         let most = file_size.max(live / 32).max(1 << 20).min(self.room);
 
-        let mut plan = Plan { ease, ..Plan::default() };
+        let mut plan = RewritePlan { rest_ratio, ..RewritePlan::default() };
         for usage in files {
             let number = usage.file.name.number;
             let wasteful = waste > tolerated && self.is_sparse(usage);
@@ -129,14 +128,14 @@ impl Choice<'_> {
         usage.live().saturating_add(FILE_OVERHEAD) <= usage.file.len / 8 * eighths || self.is_last_resort(usage)
     }
 
-    /// On a full disk any deletion must free space. The gain must only outweigh the files that the copy makes, in as many
-    /// steps as the room calls for.
+    /// On a full disk any deletion must free space. The gain must only outweigh the files that the copy makes, in as
+    /// many steps as the room calls for.
     fn is_last_resort(&self, usage: &Usage) -> bool {
         let steps = usage.live() / self.room.max(1) + 1;
         self.pressure == Pressure::Full && is_wasteful(usage) && gain(usage) / steps >= 4 * FILE_OVERHEAD
     }
 
-    /// Whether it has lost so much since the round before that waiting is likely to spare the copy.
+    /// Whether the file has lost over an eighth of its extents since the last round, so waiting may spare the copy.
     fn is_dying(&self, usage: &Usage) -> bool {
         let before = self.before.files.get(&usage.file.name.number);
         let before = before.map_or(usage.file.unerased, |before| before.extent_bytes);
@@ -148,25 +147,29 @@ fn gain(usage: &Usage) -> u64 {
     usage.file.len.saturating_sub(usage.live()).saturating_sub(FILE_OVERHEAD)
 }
 
-/// Whether it has more waste than the padding of a copy.
+/// Whether the file has more waste than a copy would have padding.
 fn is_wasteful(usage: &Usage) -> bool {
     usage.file.name.kind != Kind::Index && gain(usage) >= usage.file.len / 32
 }
 
 /// About what rounds on a full disk would gain.
-pub(super) fn waste(census: &Census) -> u64 {
-    census.files.values().filter(|usage| is_wasteful(usage)).map(gain).fold(0, u64::saturating_add)
+pub(super) fn waste(liveness: &Liveness) -> u64 {
+    liveness.files.values().filter(|usage| is_wasteful(usage)).map(gain).fold(0, u64::saturating_add)
 }
 
 /// Whether the log file that is being written has enough waste to be closed early, so that it can be reclaimed.
 ///
-/// On a full disk little is enough: the votes and commits that follow then get a file of their own, which is cheap to empty.
-pub(super) fn should_close(census: &Census, config: &Config, pressure: Pressure) -> bool {
+/// On a full disk little is enough: the votes and commits that follow then get a file of their own, which is cheap to
+/// empty.
+pub(super) fn should_close(liveness: &Liveness, config: &Config, pressure: Pressure) -> bool {
     let enough = |len: u64| match pressure {
         Pressure::Full => (len / 32).min(config.reserve_bytes / 16),
         _ => len / 4,
     };
-    census.files.values().any(|usage| !usage.is_closed && gain(usage) >= enough(usage.file.len).max(4 * FILE_OVERHEAD))
+    liveness
+        .files
+        .values()
+        .any(|usage| !usage.is_closed && gain(usage) >= enough(usage.file.len).max(4 * FILE_OVERHEAD))
 }
 
 /// The lowest position from which the `extents` of a file can be copied into `room`.

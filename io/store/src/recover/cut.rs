@@ -5,19 +5,19 @@ use std::rc::Rc;
 use corelog_runtime::Io;
 
 use crate::StoreError;
-use crate::chain::FIRST_ALLOCATION;
 use crate::disk::Handle;
-use crate::format::checkpoint::End;
+use crate::format::checkpoint::BlockEnd;
 use crate::format::file::{BODY, FileHeader, Kind, Name};
+use crate::log_files::FIRST_ALLOCATION;
 use crate::parts::Parts;
 
-/// The decision to end the log. No block is written until it is recorded, so another recovery would decide the same.
+/// Where recovery ends the log. No block is written until that is recorded, so a second recovery would agree.
 pub(crate) struct Cut<I: Io> {
     /// The log files that were scanned.
     pub(super) files: Vec<Handle<I>>,
-    /// For each, where its blank end starts.
+    /// For each file, the position from which it is blank.
     pub(super) used: Vec<u64>,
-    pub(super) end: End,
+    pub(super) end: BlockEnd,
 }
 
 impl<I: Io> Cut<I> {
@@ -41,8 +41,8 @@ impl<I: Io> Cut<I> {
     }
 
     /// Records the cut in the header of a fresh file, and lets the writer continue there.
-    pub(super) async fn record(self, shared: Rc<Parts<I>>) -> Result<(), StoreError> {
-        let disk = &shared.ctx.disk;
+    pub(super) async fn record(self, parts: Rc<Parts<I>>) -> Result<(), StoreError> {
+        let disk = &parts.ctx.disk;
         if let Some((name, position)) = self.torn_tail() {
             tracing::debug!(target: "branch", "torn tail cut");
             tracing::info!(path = %disk.path(name).display(), position, "dropping a write that never finished");
@@ -55,7 +55,10 @@ impl<I: Io> Cut<I> {
         let (kept, void) = self.files.split_at(self.kept().len());
         let fresh = disk.new_header(Kind::Log)?;
         let name = void.first().map_or(fresh.name, |file| file.header.name);
-        shared.chain.start(FileHeader { name, previous: self.end.file, cut: Some(self.end.sequence), ..fresh }).await?;
+        parts
+            .log_files
+            .start(FileHeader { name, previous: self.end.file, cut: Some(self.end.sequence), ..fresh })
+            .await?;
         // Marks beyond the cut may go only now that the header stands in for them. Last first keeps the chain whole.
         for file in void.iter().skip(1).rev() {
             disk.remove(&file.path).await?;
@@ -63,8 +66,8 @@ impl<I: Io> Cut<I> {
         if let Some(last) = kept.last() {
             last.shorten(self.end.position).await?;
         }
-        shared.chain.open.borrow_mut().resume();
-        shared.ctx.progress.ring();
+        parts.log_files.open.borrow_mut().resume();
+        parts.ctx.progress.ring();
         Ok(())
     }
 }

@@ -7,30 +7,30 @@ use std::collections::BTreeMap;
 
 use crate::format::block::Record;
 use crate::format::whole_sectors;
+use crate::index_entry::IndexEntry;
 use crate::logs::Logs;
-use crate::row::Row;
-use crate::scan::Line;
+use crate::scan::ScannedRecord;
 use crate::{DoubtfulTail, LogId};
 
 /// The first doubtful extent that each log still has.
 #[derive(Default)]
-pub(super) struct Doubts(BTreeMap<LogId, Row>);
+pub(super) struct Doubts(BTreeMap<LogId, IndexEntry>);
 
 /// A log that recovery has truncated.
 pub(crate) struct Doubt {
     /// The first extent that was dropped.
-    pub extent: Row,
+    pub extent: IndexEntry,
     pub tail: DoubtfulTail,
 }
 
 impl Doubts {
-    /// Takes each line that is applied, in order.
-    pub fn follow(&mut self, line: &Line, is_doubtful: bool) {
-        let first_index = self.0.get(&line.log).map(|extent| extent.first_index);
-        match (&line.record, first_index) {
-            (Record::Extent(row), None) if is_doubtful => drop(self.0.insert(line.log, *row)),
-            (Record::Remove | Record::Install(..), Some(_)) => drop(self.0.remove(&line.log)),
-            (Record::Truncate(from), Some(first_index)) if *from <= first_index => drop(self.0.remove(&line.log)),
+    /// Takes each record that is applied, in order.
+    pub fn follow(&mut self, scanned: &ScannedRecord, is_doubtful: bool) {
+        let first_index = self.0.get(&scanned.log).map(|extent| extent.first_index);
+        match (&scanned.record, first_index) {
+            (Record::Extent(row), None) if is_doubtful => drop(self.0.insert(scanned.log, *row)),
+            (Record::Remove | Record::Install(..), Some(_)) => drop(self.0.remove(&scanned.log)),
+            (Record::Truncate(from), Some(first_index)) if *from <= first_index => drop(self.0.remove(&scanned.log)),
             _ => {}
         }
     }
@@ -42,13 +42,13 @@ impl Doubts {
 
     /// Drops each log's entries from its doubtful extent on.
     pub fn truncate(self, logs: &mut Logs) -> BTreeMap<LogId, Doubt> {
-        let truncate = |(id, extent): (LogId, Row)| {
+        let truncate = |(id, extent): (LogId, IndexEntry)| {
             tracing::debug!(target: "branch", "doubtful tail cut");
-            let outline = &logs.get(id).expect("a removal ends the doubt").outline;
-            let dropped = outline.rows.iter().rev().take_while(|row| row.first_index >= extent.first_index);
+            let meta = &logs.get(id).expect("a removal ends the doubt").meta;
+            let dropped = meta.rows.iter().rev().take_while(|row| row.first_index >= extent.first_index);
             let end_offset = dropped.map(|row| row.summary.end_offset).find(|end| *end > 0).unwrap_or(0);
-            let last_index = outline.last_index;
-            let tail = DoubtfulTail { last_index, last_term: outline.term(last_index), end_offset };
+            let last_index = meta.last_index;
+            let tail = DoubtfulTail { last_index, last_term: meta.term(last_index), end_offset };
             logs.truncate(id, extent.first_index);
             (id, Doubt { extent, tail })
         };

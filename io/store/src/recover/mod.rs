@@ -18,19 +18,19 @@ use self::doubt::Doubt;
 use self::replay::Replay;
 use crate::context::Context;
 use crate::disk::{Disk, Handle};
-use crate::format::checkpoint::{Checkpoint, End};
+use crate::format::checkpoint::{BlockEnd, Checkpoint};
 use crate::format::file::{BODY, Kind, Name};
 use crate::format::manifest::{Contents, Listed};
 use crate::logs::Logs;
 use crate::manifest::{Manifest, ManifestFile};
-use crate::mend::Mend;
 use crate::parts::Parts;
 use crate::scan::{Scan, Window};
-use crate::schedule::{Latest, Upkeep};
+use crate::schedule::{CheckpointSchedule, LatestCheckpoint};
+use crate::sector_fix::SectorFix;
 use crate::{Config, LogId, StoreError};
 
 const READ_AHEAD: u64 = 4 << 20;
-/// About as many rows of a log stay in memory after a seal.
+/// About as many index entries of a log stay in memory after a seal.
 const SEALED_ROWS: usize = 8;
 
 /// What recovery has decided, and has yet to do to the disk.
@@ -41,7 +41,7 @@ pub(crate) struct Pending<I: Io> {
     /// Where a copy of the manifest is bad.
     pub bad_manifest_copy: Option<u64>,
     checkpoint: Option<Handle<I>>,
-    mends: Vec<Mend>,
+    fixes: Vec<SectorFix>,
     unwanted: Vec<PathBuf>,
 }
 
@@ -53,24 +53,24 @@ pub(crate) async fn load<I: Io>(
     config: Config,
     bell: Doorbell,
 ) -> Result<(Rc<Parts<I>>, Pending<I>), StoreError> {
-    let (disk, names, leftovers) = Disk::survey(io, dir, read_only).await?;
-    let (mut logs, mut mends) = (Logs::default(), Vec::new());
+    let (disk, names, leftovers) = Disk::scan_dir(io, dir, read_only).await?;
+    let (mut logs, mut fixes) = (Logs::default(), Vec::new());
     let (manifest_file, recorded) = ManifestFile::open(&disk).await?.unzip();
     let newest = names.iter().copied().rfind(|name| name.kind == Kind::Checkpoint);
     recorded.iter().try_for_each(|recorded| verify::checkpoint(&disk, recorded, newest))?;
     let (checkpoint, latest) = match newest {
-        Some(name) => Some(load_checkpoint(&disk, name, &mut logs, &mut mends).await?),
+        Some(name) => Some(load_checkpoint(&disk, name, &mut logs, &mut fixes).await?),
         None => None,
     }
     .unzip();
-    let start = latest.map_or(End::default(), |latest| latest.end);
+    let start = latest.map_or(BlockEnd::default(), |latest| latest.end);
     let files = open_chain(&disk, &names, start).await?;
     verify::log_files(&disk, recorded.as_ref(), &files, start).await?;
     let mut replay = Replay::new(&disk, &mut logs, start, config.cache_bytes);
     let cut = replay_chain(&mut replay, files, start, recorded.as_ref().map_or(0, |recorded| recorded.mark)).await?;
     recorded.iter().try_for_each(|recorded| verify::end(&disk, recorded, cut.end))?;
     let (end, replayed) = (cut.end, replay.bytes);
-    mends.append(&mut replay.mends);
+    fixes.append(&mut replay.fixes);
     let (mark, needs_mark) = (replay.mark, replay.needs_mark);
     let doubts = replay.doubts.truncate(&mut logs);
     let held_mark = (!doubts.is_empty()).then_some(mark);
@@ -89,47 +89,41 @@ pub(crate) async fn load<I: Io>(
     let is_stale = |name: &Name| (name.kind != Kind::Log || name.number < start.file) && !current(name);
     let unwanted =
         leftovers.into_iter().chain(names.into_iter().filter(is_stale).map(|name| disk.path(name))).collect();
-    let live_bytes =
-        logs.after(None).map(|(_, log)| log.outline.extent_bytes(0, u64::MAX)).fold(0, u64::saturating_add);
+    let live_bytes = logs.after(None).map(|(_, log)| log.meta.extent_bytes(0, u64::MAX)).fold(0, u64::saturating_add);
     // The first round of reclaiming finds what the replay has deleted.
     (logs.dropped, logs.unsaved) = (None, false);
-    let ctx = Rc::new(Context::new(config, disk, logs, Upkeep::new(latest, replayed), bell));
-    ctx.demand.live_bytes.set(live_bytes);
-    let shared = Parts::new(ctx.clone(), Manifest::new(ctx, manifest_file, contents), end, needs_mark, held_mark);
-    Ok((Rc::new(shared), Pending { cut, doubts, bad_manifest_copy, checkpoint, mends, unwanted }))
+    let ctx = Rc::new(Context::new(config, disk, logs, CheckpointSchedule::new(latest, replayed), bell));
+    ctx.reclaim.live_bytes.set(live_bytes);
+    let parts = Parts::new(ctx.clone(), Manifest::new(ctx, manifest_file, contents), end, needs_mark, held_mark);
+    Ok((Rc::new(parts), Pending { cut, doubts, bad_manifest_copy, checkpoint, fixes, unwanted }))
 }
 
 impl<I: Io> Pending<I> {
     /// Makes the store ready for writes. On a disk without room for the cut, that part ends in the background.
-    pub async fn finish(mut self, shared: &Rc<Parts<I>>) -> Result<(), StoreError> {
-        shared.manifest.save().await?;
+    pub async fn finish(mut self, parts: &Rc<Parts<I>>) -> Result<(), StoreError> {
+        parts.manifest.save().await?;
         for path in &self.unwanted {
-            shared.ctx.disk.remove(path).await?;
+            parts.ctx.disk.remove(path).await?;
         }
         for handle in self.cut.kept().iter().chain(&self.checkpoint) {
-            let found = self.mends.extract_if(.., |mend| mend.file == handle.header.name);
-            for mend in Mend::of_header(handle).await.into_iter().chain(found) {
-                mend.apply(&shared.ctx, handle).await?;
+            let found = self.fixes.extract_if(.., |fix| fix.file == handle.header.name);
+            for fix in SectorFix::of_header(handle).await.into_iter().chain(found) {
+                fix.apply(&parts.ctx, handle).await?;
             }
         }
-        shared.space.adopt().await?;
-        match select(Box::pin(self.cut.record(shared.clone())), pin!(shared.space.starved.wait())).await {
+        parts.space.adopt().await?;
+        match select(Box::pin(self.cut.record(parts.clone())), pin!(parts.space.starved.wait())).await {
             Either::Left((recorded, _)) => recorded?,
             Either::Right(((), recording)) => {
                 tracing::debug!(target: "branch", "opened without room");
-                shared.ctx.spawn_job(recording);
+                parts.ctx.spawn_job(recording);
             }
         }
-        let rows = shared
-            .ctx
-            .logs
-            .borrow()
-            .after(None)
-            .map(|(_, log)| log.outline.rows.len().saturating_sub(SEALED_ROWS))
-            .sum();
-        shared.ctx.upkeep.borrow_mut().count_rows(rows, &shared.ctx.config);
-        shared.checkpointer.start_if_wanted();
-        shared.space.assess(0).await
+        let rows =
+            parts.ctx.logs.borrow().after(None).map(|(_, log)| log.meta.rows.len().saturating_sub(SEALED_ROWS)).sum();
+        parts.ctx.checkpoints.borrow_mut().count_rows(rows, &parts.ctx.config);
+        parts.checkpointer.start_if_wanted();
+        parts.space.assess(0).await
     }
 }
 
@@ -137,31 +131,31 @@ async fn load_checkpoint<I: Io>(
     disk: &Disk<I>,
     name: Name,
     logs: &mut Logs,
-    mends: &mut Vec<Mend>,
-) -> Result<(Handle<I>, Latest), StoreError> {
+    fixes: &mut Vec<SectorFix>,
+) -> Result<(Handle<I>, LatestCheckpoint), StoreError> {
     let handle = disk.open(name).await?;
     let mut window = Window::new(&handle, u64::MAX, READ_AHEAD).await?;
     let mut stream = Vec::new();
     for position in (BODY..window.size).step_by(2 * SECTOR) {
         let copies = window.get(position, 2 * SECTOR as u64).await;
         let lost = || StoreError::corrupt(&handle.path, format!("both copies of the page at byte {position} are bad"));
-        let (contents, mend) = Mend::of_page(&handle.header, position, copies).ok_or_else(lost)?;
-        if mend.as_ref().is_some_and(|mend| mend.position == position) {
+        let (contents, fix) = SectorFix::of_page(&handle.header, position, copies).ok_or_else(lost)?;
+        if fix.as_ref().is_some_and(|fix| fix.position == position) {
             tracing::debug!(target: "branch", "second copy of a checkpoint page used");
         }
         stream.extend_from_slice(contents);
-        mends.extend(mend);
+        fixes.extend(fix);
     }
     let malformed = || StoreError::corrupt(&handle.path, "it is incomplete or malformed");
     let (checkpoint, stream_len) = Checkpoint::decode(&stream).ok_or_else(malformed)?;
     checkpoint.files.into_iter().for_each(|file| disk.extend_live(file, 0));
-    checkpoint.logs.into_iter().for_each(|(id, outline)| logs.insert(id, outline));
-    let latest = Latest { file: handle.live(window.size), stream_len, end: checkpoint.end };
+    checkpoint.logs.into_iter().for_each(|(id, meta)| logs.insert(id, meta));
+    let latest = LatestCheckpoint { file: handle.live(window.size), stream_len, end: checkpoint.end };
     Ok((handle, latest))
 }
 
 /// The log files from the one that holds `start`. Each names the one before it, so a missing one shows.
-async fn open_chain<I: Io>(disk: &Disk<I>, names: &[Name], start: End) -> Result<Vec<Handle<I>>, StoreError> {
+async fn open_chain<I: Io>(disk: &Disk<I>, names: &[Name], start: BlockEnd) -> Result<Vec<Handle<I>>, StoreError> {
     let missing = |number| StoreError::corrupt(&disk.path(Name { number, kind: Kind::Log }), "it is missing");
     let mut files: Vec<Handle<I>> = Vec::new();
     for name in names.iter().filter(|name| name.kind == Kind::Log && name.number >= start.file) {
@@ -185,7 +179,7 @@ async fn open_chain<I: Io>(disk: &Disk<I>, names: &[Name], start: End) -> Result
 async fn replay_chain<I: Io>(
     replay: &mut Replay<'_, I>,
     files: Vec<Handle<I>>,
-    start: End,
+    start: BlockEnd,
     recorded_mark: u64,
 ) -> Result<Cut<I>, StoreError> {
     let (mut used, mut refusals) = (Vec::new(), Vec::new());
@@ -199,7 +193,7 @@ async fn replay_chain<I: Io>(
         let from = if number == start.file { start.position } else { BODY };
         let mut scan = Scan::new(file.header, window, from);
         while let Some(block) = scan.next().await {
-            if block.header.place.sequence <= void_after {
+            if block.header.location.sequence <= void_after {
                 replay.offer(block)?;
             }
         }
@@ -222,8 +216,8 @@ async fn replay_chain<I: Io>(
 
 /// The last two sectors that a finished scan could not read, among those that may hide a block.
 ///
-/// A recycled file may have bad sectors from its earlier life. Blocks follow one another without a gap, so if the sector
-/// after the last one can be read, those beyond it hide none.
+/// A recycled file may have bad sectors from its earlier life. Blocks follow one another without a gap, so if the
+/// sector after the last one can be read, those beyond it hide none.
 async fn suspect_refusals<I: Io>(
     file: &Handle<I>,
     from: u64,

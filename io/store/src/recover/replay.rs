@@ -8,10 +8,10 @@ use super::doubt::Doubts;
 use crate::StoreError;
 use crate::disk::Disk;
 use crate::format::block::Record;
-use crate::format::checkpoint::{End, LiveFile};
+use crate::format::checkpoint::{BlockEnd, LiveFile};
 use crate::logs::Logs;
-use crate::mend::Mend;
-use crate::scan::{Found, Line};
+use crate::scan::{ScannedBlock, ScannedRecord};
+use crate::sector_fix::SectorFix;
 
 /// What the disk has of the next block.
 #[derive(Clone, Copy)]
@@ -56,12 +56,12 @@ pub(super) struct Replay<'a, I: Io> {
     disk: &'a Disk<I>,
     logs: &'a mut Logs,
     cache_bytes: usize,
-    /// Of the last block applied. When the scan is over, this is the cut.
-    pub end: End,
-    /// Of all blocks applied.
+    /// The end of the last block applied. When the scan is over, this is the cut.
+    pub end: BlockEnd,
+    /// The total length of the blocks applied.
     pub bytes: u64,
-    /// For the blocks applied.
-    pub mends: Vec<Mend>,
+    /// Fixes for bad copies in the blocks applied.
+    pub fixes: Vec<SectorFix>,
     /// The highest mark found.
     pub mark: u64,
     /// Whether the last block applied is more than a mark, so that no block that stays vouches for it.
@@ -72,18 +72,18 @@ pub(super) struct Replay<'a, I: Io> {
     /// Whether every mark has been seen.
     is_scanned: bool,
     /// Blocks that wait for a verdict. Marks trail by the writes in flight, so there are few.
-    undecided: VecDeque<Found>,
+    undecided: VecDeque<ScannedBlock>,
 }
 
 impl<'a, I: Io> Replay<'a, I> {
-    pub fn new(disk: &'a Disk<I>, logs: &'a mut Logs, start: End, cache_bytes: usize) -> Self {
+    pub fn new(disk: &'a Disk<I>, logs: &'a mut Logs, start: BlockEnd, cache_bytes: usize) -> Self {
         Self {
             disk,
             logs,
             cache_bytes,
             end: start,
             bytes: 0,
-            mends: Vec::new(),
+            fixes: Vec::new(),
             mark: start.sequence,
             needs_mark: false,
             doubts: Doubts::default(),
@@ -94,25 +94,25 @@ impl<'a, I: Io> Replay<'a, I> {
     }
 
     /// Takes the next block of the scan.
-    pub fn offer(&mut self, block: Found) -> Result<(), StoreError> {
-        let place = block.header.place;
-        let last = self.undecided.back().map_or(self.end.sequence, |last| last.header.place.sequence);
-        if place.sequence <= last {
-            let what = format!("block {} follows block {last}", place.sequence);
+    pub fn offer(&mut self, block: ScannedBlock) -> Result<(), StoreError> {
+        let location = block.header.location;
+        let last = self.undecided.back().map_or(self.end.sequence, |last| last.header.location.sequence);
+        if location.sequence <= last {
+            let what = format!("block {} follows block {last}", location.sequence);
             return Err(StoreError::corrupt(&self.disk.path(block.file.name), what));
         }
         self.undecided.push_back(block);
-        self.mark = self.mark.max(place.durable);
+        self.mark = self.mark.max(location.durable);
         self.decide()
     }
 
-    /// Learns that an earlier recovery kept every block through `cut`.
+    /// Records that an earlier recovery kept every block through `cut`.
     pub fn keep(&mut self, cut: u64) -> Result<(), StoreError> {
         self.kept = self.kept.max(cut);
         self.decide()
     }
 
-    /// Learns the last mark, which is the manifest's.
+    /// Ends the scan with the last mark, which is the manifest's.
     pub fn finish(&mut self, mark: u64) -> Result<(), StoreError> {
         (self.mark, self.is_scanned) = (self.mark.max(mark), true);
         self.decide()
@@ -129,7 +129,7 @@ impl<'a, I: Io> Replay<'a, I> {
     fn decide(&mut self) -> Result<(), StoreError> {
         loop {
             let sequence = self.end.sequence + 1;
-            let next = self.undecided.front().filter(|block| block.header.place.sequence == sequence);
+            let next = self.undecided.front().filter(|block| block.header.location.sequence == sequence);
             match judge(next.map_or(Condition::Unknown, condition), self.evidence(sequence)) {
                 Verdict::Doubt if !self.is_scanned => return Ok(()),
                 Verdict::Apply | Verdict::Doubt => {
@@ -139,7 +139,7 @@ impl<'a, I: Io> Replay<'a, I> {
                 Verdict::Cut => return Ok(()),
                 Verdict::Fail => {
                     tracing::debug!(target: "branch", "durable block gone");
-                    let End { file, position, .. } = self.end;
+                    let BlockEnd { file, position, .. } = self.end;
                     let what = format!(
                         "block {sequence}, after byte {position} of file {file}, was durable but both copies of its \
                          directory are gone, or the file was replaced by an older copy"
@@ -150,29 +150,29 @@ impl<'a, I: Io> Replay<'a, I> {
         }
     }
 
-    fn apply(&mut self, block: Found) -> Result<(), StoreError> {
-        let Found { file, header, lines, mends } = block;
-        if !mends.is_empty() {
+    fn apply(&mut self, block: ScannedBlock) -> Result<(), StoreError> {
+        let ScannedBlock { file, header, records, fixes } = block;
+        if !fixes.is_empty() {
             tracing::debug!(target: "branch", "second copy of a directory used");
         }
-        self.mends.extend(mends);
-        let sequence = header.place.sequence;
-        let rows = lines.iter().flatten().filter_map(|line| line.record.row());
+        self.fixes.extend(fixes);
+        let sequence = header.location.sequence;
+        let rows = records.iter().flatten().filter_map(|scanned| scanned.record.row());
         let extent_bytes = rows.map(|row| row.len).sum();
         let is_marked = sequence <= self.mark;
-        self.needs_mark = lines.iter().flatten().next().is_some();
-        for line in lines.into_iter().flatten() {
-            let log = line.log;
-            let is_doubtful = !is_marked && line.is_damaged() && matches!(line.record, Record::Extent(_));
-            self.doubts.follow(&line, is_doubtful);
-            if line.is_damaged() && !is_doubtful {
+        self.needs_mark = records.iter().flatten().next().is_some();
+        for scanned in records.into_iter().flatten() {
+            let log = scanned.log;
+            let is_doubtful = !is_marked && scanned.is_damaged() && matches!(scanned.record, Record::Extent(_));
+            self.doubts.follow(&scanned, is_doubtful);
+            if scanned.is_damaged() && !is_doubtful {
                 tracing::debug!(target: "branch", "corruption found in recovery");
             }
-            apply_line(self.logs, line, sequence, is_doubtful).ok_or_else(|| {
+            apply_record(self.logs, scanned, sequence, is_doubtful).ok_or_else(|| {
                 StoreError::corrupt(&self.disk.path(file.name), format!("block {sequence} does not continue {log:?}"))
             })?;
         }
-        self.end = End { sequence, file: file.name.number, position: header.place.position + header.len };
+        self.end = BlockEnd { sequence, file: file.name.number, position: header.location.position + header.len };
         self.bytes = self.bytes.saturating_add(header.len);
         self.disk.extend_live(LiveFile::new(&file, self.end.position), extent_bytes);
         self.logs.evict(self.cache_bytes, sequence);
@@ -180,17 +180,22 @@ impl<'a, I: Io> Replay<'a, I> {
     }
 }
 
-fn condition(block: &Found) -> Condition {
-    match &block.lines {
-        Some(lines) if lines.iter().any(Line::is_damaged) => Condition::BadExtents,
+fn condition(block: &ScannedBlock) -> Condition {
+    match &block.records {
+        Some(records) if records.iter().any(ScannedRecord::is_damaged) => Condition::BadExtents,
         Some(_) => Condition::Whole,
         None => Condition::Unknown,
     }
 }
 
-/// `None` if the store could not have written the line to a log in this state.
-fn apply_line(logs: &mut Logs, Line { log, record, entries }: Line, sequence: u64, is_doubtful: bool) -> Option<()> {
-    let bounds = logs.get(log).map(|log| (log.outline.first_index(), log.outline.last_index));
+/// `None` if the store could not have written the record to a log in this state.
+fn apply_record(
+    logs: &mut Logs,
+    ScannedRecord { log, record, entries }: ScannedRecord,
+    sequence: u64,
+    is_doubtful: bool,
+) -> Option<()> {
+    let bounds = logs.get(log).map(|log| (log.meta.first_index(), log.meta.last_index));
     match (record, bounds) {
         (Record::Remove, _) => drop(logs.remove(log)),
         (Record::State(state), _) => logs.set_state(log, state),
@@ -200,7 +205,7 @@ fn apply_line(logs: &mut Logs, Line { log, record, entries }: Line, sequence: u6
             let is_damaged = entries.is_none() && !is_doubtful;
             logs.replay_extent(log, row, entries, sequence);
             if is_damaged {
-                logs.wound((log, row.first_index, row.last_index), row, u64::MAX);
+                logs.mark_damaged((log, row.first_index, row.last_index), row, u64::MAX);
             }
         }
         (Record::Patch(row), Some((_, last))) if row.last_index <= last => {

@@ -1,10 +1,10 @@
-//! Holding the files that recovery finds against the manifest.
+//! Checking the files that recovery finds against the manifest.
 
 use corelog_runtime::Io;
 
 use crate::StoreError;
 use crate::disk::{Disk, Handle};
-use crate::format::checkpoint::End;
+use crate::format::checkpoint::BlockEnd;
 use crate::format::file::{Kind, Name};
 use crate::format::manifest::Contents;
 use crate::manifest::NAME;
@@ -23,7 +23,7 @@ pub(super) async fn log_files<I: Io>(
     disk: &Disk<I>,
     manifest: Option<&Contents>,
     files: &[Handle<I>],
-    start: End,
+    start: BlockEnd,
 ) -> Result<(), StoreError> {
     let Some(manifest) = manifest else {
         let is_lost = files.iter().any(|file| file.header.has_manifest);
@@ -45,8 +45,8 @@ pub(super) async fn log_files<I: Io>(
     Ok(())
 }
 
-/// Fails if the log has blocks in a place that the manifest never heard of.
-pub(super) fn end<I: Io>(disk: &Disk<I>, manifest: &Contents, end: End) -> Result<(), StoreError> {
+/// Fails if the log has blocks beyond what the manifest lists.
+pub(super) fn end<I: Io>(disk: &Disk<I>, manifest: &Contents, end: BlockEnd) -> Result<(), StoreError> {
     if end.position <= manifest.files.get(&end.file).map_or(0, |listed| listed.len) {
         return Ok(());
     }

@@ -11,29 +11,29 @@ pub(crate) use self::window::Window;
 use crate::format::block::{BlockHeader, Record};
 use crate::format::file::FileHeader;
 use crate::format::{SECTOR_LEN, extent};
-use crate::mend::Mend;
-use crate::row::Row;
+use crate::index_entry::IndexEntry;
+use crate::sector_fix::SectorFix;
 use crate::spares::Spares;
 use crate::{Entry, LogId, Structure};
 
-/// What is left of a block.
-pub(crate) struct Found {
+/// A block as the scan found it, possibly damaged.
+pub(crate) struct ScannedBlock {
     pub file: FileHeader,
     pub header: BlockHeader,
     /// `None` if both copies of the directory are bad.
-    pub lines: Option<Vec<Line>>,
-    /// For a bad copy of its header or directory.
-    pub mends: Vec<Mend>,
+    pub records: Option<Vec<ScannedRecord>>,
+    /// Fixes for bad copies of the block's header or directory.
+    pub fixes: Vec<SectorFix>,
 }
 
-pub(crate) struct Line {
+pub(crate) struct ScannedRecord {
     pub log: LogId,
     pub record: Record,
-    /// Of an extent that is intact.
+    /// The entries, if the record is an intact extent.
     pub entries: Option<Vec<Entry>>,
 }
 
-impl Line {
+impl ScannedRecord {
     pub fn is_damaged(&self) -> bool {
         self.record.row().is_some() && self.entries.is_none()
     }
@@ -53,39 +53,45 @@ impl<'a, I: Io> Scan<'a, I> {
         Self { file, window, position, used: position }
     }
 
-    pub async fn next(&mut self) -> Option<Found> {
+    pub async fn next(&mut self) -> Option<ScannedBlock> {
         let header = self.next_header().await?;
-        self.position = header.place.position + header.len;
+        self.position = header.location.position + header.len;
         self.used = self.position;
-        let block = self.window.get(header.place.position, header.len).await;
-        let line = |(log, record): (LogId, Record)| {
+        let block = self.window.get(header.location.position, header.len).await;
+        let scanned = |(log, record): (LogId, Record)| {
             let entries = record.row().and_then(|row| entries(&header, block, log, row));
-            Line { log, record, entries }
+            ScannedRecord { log, record, entries }
         };
-        let lines: Option<Vec<_>> = header.directory(block).map(|records| records.into_iter().map(line).collect());
-        let mends = header.mended_sectors(block).into_iter().map(|(start, sector)| {
-            let position = header.place.position + start as u64;
+        let records: Option<Vec<_>> = header.directory(block).map(|records| records.into_iter().map(scanned).collect());
+        let fixes = header.fixed_sectors(block).into_iter().map(|(start, sector)| {
+            let position = header.location.position + start as u64;
             let refused = self.window.refused.contains(&position);
-            let doubtful = lines.iter().flatten().filter(|line| refused || line.is_damaged());
-            let extents = doubtful.filter_map(|line| Some((line.log, *line.record.row()?)));
+            let doubtful = records.iter().flatten().filter(|scanned| refused || scanned.is_damaged());
+            let extents = doubtful.filter_map(|scanned| Some((scanned.log, *scanned.record.row()?)));
             let inside =
                 extents.filter(|(_, row)| row.position < position + SECTOR_LEN && row.position + row.len > position);
-            Mend { file: self.file.name, position, structure: Structure::Directory, sector, unread: inside.collect() }
+            SectorFix {
+                file: self.file.name,
+                position,
+                structure: Structure::Directory,
+                sector,
+                unread: inside.collect(),
+            }
         });
-        Some(Found { file: self.file, header, mends: mends.collect(), lines })
+        Some(ScannedBlock { file: self.file, header, fixes: fixes.collect(), records })
     }
 
     /// The bytes of the block that was just found, and the sectors around it that the disk refused.
-    pub async fn bytes(&mut self, block: &Found) -> (&[u8], &[u64]) {
-        self.window.get(block.header.place.position, block.header.len).await;
-        (self.window.loaded(block.header.place.position, block.header.len), &self.window.refused)
+    pub async fn bytes(&mut self, block: &ScannedBlock) -> (&[u8], &[u64]) {
+        self.window.get(block.header.location.position, block.header.len).await;
+        (self.window.loaded(block.header.location.position, block.header.len), &self.window.refused)
     }
 
     async fn next_header(&mut self) -> Option<BlockHeader> {
         for position in (self.position..self.window.size).step_by(SECTOR) {
             let sector = self.window.get(position, SECTOR_LEN).await;
             let header = BlockHeader::find(sector, self.file.salt, position);
-            if header.is_some_and(|header| header.place.position >= self.position) {
+            if header.is_some_and(|header| header.location.position >= self.position) {
                 return header;
             }
             if !self.file.recycled && *sector != [0; SECTOR] {
@@ -109,8 +115,8 @@ impl<'a, I: Io> Scan<'a, I> {
 }
 
 /// The extent is copied, so that the cache does not pin the window.
-fn entries(header: &BlockHeader, block: &[u8], log: LogId, row: &Row) -> Option<Vec<Entry>> {
-    let start = row.position.checked_sub(header.place.position)? as usize;
+fn entries(header: &BlockHeader, block: &[u8], log: LogId, row: &IndexEntry) -> Option<Vec<Entry>> {
+    let start = row.position.checked_sub(header.location.position)? as usize;
     let bytes = Bytes::copy_from_slice(block.get(start..start + row.len as usize)?);
-    extent::decode(&bytes, header.place.salt, log, row)
+    extent::decode(&bytes, header.location.salt, log, row)
 }

@@ -10,7 +10,7 @@ use crate::format::SECTOR_LEN;
 
 pub(crate) struct Window<'a, I: Io> {
     file: &'a I::File,
-    /// Of the file, in whole sectors.
+    /// The length of the file, rounded down to whole sectors.
     pub size: u64,
     read_ahead: u64,
     start: u64,

@@ -1,18 +1,18 @@
 //! When a seal or a checkpoint is due, and which checkpoint is the latest.
 
 use crate::Config;
-use crate::format::checkpoint::{End, LiveFile};
+use crate::format::checkpoint::{BlockEnd, LiveFile};
 use crate::format::file::Kind;
-use crate::row::Row;
+use crate::index_entry::IndexEntry;
 
-/// No seal is made only for the memory of fewer rows than this.
+/// No seal is made only for the memory of fewer index entries than this.
 const LEAST_ROWS: usize = 1024;
 
 /// Appends outweigh checkpoints at least this many times.
 const APPENDS_PER_CHECKPOINT: u64 = 25;
 
 #[derive(Default)]
-pub(crate) struct Upkeep {
+pub(crate) struct CheckpointSchedule {
     pub seal_wanted: bool,
     pub checkpoint_wanted: bool,
     /// The host has been told that a checkpoint is due, or has asked for one, and none has been finished since.
@@ -21,28 +21,28 @@ pub(crate) struct Upkeep {
     written: u64,
     /// Something that recovery would need is damaged.
     urgent: bool,
-    pub latest: Option<Latest>,
+    pub latest: Option<LatestCheckpoint>,
     /// How many checkpoints have begun.
     pub begun: u64,
     /// The checkpoint under way lists files that the next would free. If it lacks room, it makes way for that one.
     pub is_outdated: bool,
-    /// The last of them that is durable.
+    /// The number of the last checkpoint that is durable.
     pub finished: u64,
-    /// The rows that blocks have added since a seal was last asked for.
+    /// The index entries that blocks have added since a seal was last asked for.
     rows: usize,
 }
 
 /// The current checkpoint.
 #[derive(Clone, Copy)]
-pub(crate) struct Latest {
+pub(crate) struct LatestCheckpoint {
     pub file: LiveFile,
     pub stream_len: usize,
     /// Where replay starts.
-    pub end: End,
+    pub end: BlockEnd,
 }
 
-impl Upkeep {
-    pub fn new(latest: Option<Latest>, replayed: u64) -> Self {
+impl CheckpointSchedule {
+    pub fn new(latest: Option<LatestCheckpoint>, replayed: u64) -> Self {
         Self { latest, written: replayed, ..Self::default() }
     }
 
@@ -50,7 +50,7 @@ impl Upkeep {
         self.written += len;
     }
 
-    /// Makes a checkpoint due if recovery would read `position` of a file, which is damaged beyond mending.
+    /// Makes a checkpoint due if recovery would read `position` of a file, which is damaged beyond fixing.
     pub fn avoid(&mut self, file: LiveFile, position: u64) {
         let start = self.latest.map_or((0, 0), |latest| (latest.end.file, latest.end.position));
         self.urgent |= match file.name.kind {
@@ -78,7 +78,7 @@ impl Upkeep {
         self.latest.map_or(0, |latest| 2 * latest.stream_len as u64)
     }
 
-    /// The least that is worth that cost.
+    /// The least bytes of appends that justify the cost of a checkpoint.
     pub fn worthwhile_bytes(&self) -> u64 {
         APPENDS_PER_CHECKPOINT * self.checkpoint_cost()
     }
@@ -88,11 +88,11 @@ impl Upkeep {
         self.latest.map_or(0, |latest| latest.end.file)
     }
 
-    /// Asks for a seal before the log file is full if its rows would outgrow their share of the memory.
+    /// Asks for a seal before the log file is full if its index entries would outgrow their share of the memory.
     pub fn count_rows(&mut self, rows: usize, config: &Config) {
         self.rows += rows;
         // Vectors take up to twice what they hold.
-        if self.rows >= LEAST_ROWS.max(config.index_cache_bytes / 2 / (2 * size_of::<Row>())) {
+        if self.rows >= LEAST_ROWS.max(config.index_cache_bytes / 2 / (2 * size_of::<IndexEntry>())) {
             self.request_seal();
         }
     }
@@ -101,7 +101,7 @@ impl Upkeep {
         (self.seal_wanted, self.rows) = (true, 0);
     }
 
-    /// Seals first, which leaves a checkpoint only a few rows for each log.
+    /// Seals first, which leaves a checkpoint only a few index entries for each log.
     pub fn request_checkpoint(&mut self) {
         self.request_seal();
         (self.checkpoint_wanted, self.announced) = (true, true);
@@ -113,7 +113,7 @@ impl Upkeep {
     }
 
     /// Records a durable checkpoint, and returns the one that it replaces.
-    pub fn finish(&mut self, written: Latest) -> Option<Latest> {
+    pub fn finish(&mut self, written: LatestCheckpoint) -> Option<LatestCheckpoint> {
         (self.announced, self.finished) = (self.checkpoint_wanted, self.begun);
         self.latest.replace(written)
     }

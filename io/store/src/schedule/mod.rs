@@ -3,5 +3,5 @@
 mod checkpoint;
 mod reclaim;
 
-pub(crate) use self::checkpoint::{Latest, Upkeep};
-pub(crate) use self::reclaim::{Demand, LEAST_WASTE};
+pub(crate) use self::checkpoint::{CheckpointSchedule, LatestCheckpoint};
+pub(crate) use self::reclaim::{LEAST_WASTE, ReclaimSchedule};

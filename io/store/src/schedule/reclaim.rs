@@ -12,8 +12,8 @@ use crate::Config;
 pub(crate) const LEAST_WASTE: u64 = 1 << 20;
 
 #[derive(Default)]
-pub(crate) struct Demand {
-    /// Wakes the task when a time here has come closer.
+pub(crate) struct ReclaimSchedule {
+    /// Wakes the reclaimer when a deadline has moved closer.
     pub wake: Doorbell,
     /// An estimate of the bytes of the live extents.
     pub live_bytes: Cell<u64>,
@@ -35,10 +35,10 @@ pub(crate) struct Demand {
     pub enough: Cell<u64>,
     /// What the log has written since the last round began, less half of what that round has freed.
     debt: Cell<u64>,
-    pub census_time: Cell<Duration>,
+    pub scan_time: Cell<Duration>,
 }
 
-impl Demand {
+impl ReclaimSchedule {
     /// Notes a deletion of about `bytes` of extents.
     pub fn count_deletion(&self, bytes: u64, now: Duration) {
         self.deletions.update(|count| count + 1);
@@ -66,12 +66,12 @@ impl Demand {
         self.debt.update(|debt| debt.saturating_sub(bytes / 2));
     }
 
-    /// Whether the log is a file ahead of the freeing.
+    /// Whether the log has written a whole file more than reclaiming has made up for.
     pub fn is_outrun(&self, config: &Config) -> bool {
         self.debt.get() >= config.file_size.max(LEAST_WASTE)
     }
 
-    /// Whether so much has been written and deleted during some long work that it must make way for a round.
+    /// Whether so much has been written and deleted that a long rewrite or erasure must yield to a new round.
     pub fn is_pressing(&self, config: &Config) -> bool {
         self.is_outrun(config) && self.waste.get() >= self.enough.get().max(config.file_size.saturating_mul(2))
     }
@@ -84,7 +84,7 @@ impl Demand {
         self.start(&self.unerased_since, now);
     }
 
-    /// Passes on what was read. If its file could not be opened for a reason that may pass, the work is tried again.
+    /// Returns what was read. If the file could not be opened for a transient reason, schedules another attempt.
     pub fn retry_if_hindered<T>(&self, now: Duration, read: io::Result<Option<T>>) -> Option<T> {
         if read.as_ref().is_err_and(|error| error.kind() != io::ErrorKind::NotFound) {
             self.hindered.set(true);
@@ -98,7 +98,7 @@ impl Demand {
         self.hindered.get()
     }
 
-    /// Two thirds of the time are left for the work, and for a second try.
+    /// An erasure starts after `erase_within / 3`, which leaves the rest for the work and for a second try.
     pub fn erasure_due(&self, config: &Config) -> Option<Duration> {
         self.unerased_since.get()?.checked_add(config.erase_within / 3)
     }

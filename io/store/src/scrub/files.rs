@@ -4,21 +4,21 @@ use std::io::ErrorKind;
 
 use corelog_runtime::{Io, SECTOR};
 
-use super::{Check, Purpose};
+use super::{Mode, Scrubber};
 use crate::disk::Handle;
 use crate::format::SECTOR_LEN;
 use crate::format::checkpoint::LiveFile;
 use crate::format::file::{BODY, Kind};
-use crate::mend::Mend;
-use crate::scan::{Line, Scan, Window};
+use crate::scan::{Scan, ScannedRecord, Window};
+use crate::sector_fix::SectorFix;
 use crate::{Finding, Problem, StoreError, Structure};
 
 const READ_AHEAD: u64 = 512 << 10;
 
-impl<I: Io> Check<'_, I> {
-    /// Fails only if a mend cannot be written.
+impl<I: Io> Scrubber<'_, I> {
+    /// Fails only if a fix cannot be written.
     pub(super) async fn file(&mut self, live: LiveFile) -> Result<(), StoreError> {
-        let disk = &self.shared.ctx.disk;
+        let disk = &self.parts.ctx.disk;
         if self.is_over(live) {
             return Ok(());
         }
@@ -34,8 +34,8 @@ impl<I: Io> Check<'_, I> {
             self.lose(live, 0, Problem::Missing);
             return Ok(());
         };
-        self.mend(live, &handle, Mend::of_header(&handle).await).await?;
-        self.pace(BODY).await;
+        self.fix(live, &handle, SectorFix::of_header(&handle).await).await?;
+        self.throttle(BODY).await;
         match live.name.kind {
             Kind::Log | Kind::Rewritten => self.blocks(live, &handle, Scan::new(handle.header, window, BODY)).await,
             Kind::Index | Kind::Checkpoint => self.pages(live, &handle, window).await,
@@ -44,7 +44,7 @@ impl<I: Io> Check<'_, I> {
 
     /// Whether the store has stopped, or reclaiming has taken the file or part of it. It may be another file by now.
     fn is_over(&self, live: LiveFile) -> bool {
-        self.shared.ctx.is_stopped() || self.shared.ctx.disk.has_shrunk(live)
+        self.parts.ctx.is_stopped() || self.parts.ctx.disk.has_shrunk(live)
     }
 
     async fn blocks(&mut self, live: LiveFile, handle: &Handle<I>, mut scan: Scan<'_, I>) -> Result<(), StoreError> {
@@ -53,19 +53,19 @@ impl<I: Io> Check<'_, I> {
             if self.is_over(live) {
                 return Ok(());
             }
-            let (start, end) = (block.header.place.position, block.header.place.position + block.header.len);
-            if start != position || block.lines.is_none() {
+            let (start, end) = (block.header.location.position, block.header.location.position + block.header.len);
+            if start != position || block.records.is_none() {
                 self.lose(live, position, Problem::BothCopiesBad(Structure::Directory));
-                self.avoid(live, if block.lines.is_none() { start } else { start - SECTOR_LEN });
+                self.avoid(live, if block.records.is_none() { start } else { start - SECTOR_LEN });
             }
-            for line in block.lines.into_iter().flatten() {
-                self.line(line).await;
+            for scanned in block.records.into_iter().flatten() {
+                self.scanned(scanned).await;
             }
-            self.mend(live, handle, block.mends).await?;
-            self.pace(end - position).await;
+            self.fix(live, handle, block.fixes).await?;
+            self.throttle(end - position).await;
             position = end;
         }
-        scan.finish(&self.shared.ctx.spares);
+        scan.finish(&self.parts.ctx.spares);
         if position < live.len {
             self.lose(live, position, Problem::BothCopiesBad(Structure::Directory));
             self.avoid(live, live.len - SECTOR_LEN);
@@ -73,13 +73,13 @@ impl<I: Io> Check<'_, I> {
         Ok(())
     }
 
-    async fn line(&mut self, line: Line) {
-        let Some(row) = line.record.row().filter(|_| self.purpose == Purpose::Scrub) else { return };
-        let wounded =
-            !self.shared.ctx.logs.borrow().wounds.within(line.log, row.first_index, row.last_index).is_empty();
+    async fn scanned(&mut self, scanned: ScannedRecord) {
+        let Some(row) = scanned.record.row().filter(|_| self.mode == Mode::Scrub) else { return };
+        let is_damaged =
+            !self.parts.ctx.logs.borrow().damage.within(scanned.log, row.first_index, row.last_index).is_empty();
         // Only a fresh read through the log tells whether the entries are still in this place, and how they are now.
-        if line.is_damaged() || wounded {
-            self.entries((line.log, row.first_index, row.last_index), |_| {}).await;
+        if scanned.is_damaged() || is_damaged {
+            self.entries((scanned.log, row.first_index, row.last_index), |_| {}).await;
         }
     }
 
@@ -93,33 +93,33 @@ impl<I: Io> Check<'_, I> {
                 break;
             }
             let copies = window.get(position, 2 * SECTOR_LEN).await;
-            match Mend::of_page(&handle.header, position, copies) {
-                Some((_, mend)) => self.mend(live, handle, mend).await?,
+            match SectorFix::of_page(&handle.header, position, copies) {
+                Some((_, fix)) => self.fix(live, handle, fix).await?,
                 None => {
-                    self.shared.reads.forget_page(live.name.number, position);
+                    self.parts.reads.forget_page(live.name.number, position);
                     self.lose(live, position, Problem::BothCopiesBad(Structure::Page));
                 }
             }
-            self.pace(2 * SECTOR_LEN).await;
+            self.throttle(2 * SECTOR_LEN).await;
         }
         Ok(())
     }
 
-    async fn mend(
+    async fn fix(
         &mut self,
         live: LiveFile,
         handle: &Handle<I>,
-        mends: impl IntoIterator<Item = Mend>,
+        fixes: impl IntoIterator<Item = SectorFix>,
     ) -> Result<(), StoreError> {
-        for mend in mends {
-            // A sector that was read before an erasure would bring deleted entries back. The next pass mends it.
-            let (disk, has_entries) = (&self.shared.ctx.disk, mend.structure == Structure::Directory);
+        for fix in fixes {
+            // A sector that was read before an erasure would bring deleted entries back. The next pass fixes it.
+            let (disk, has_entries) = (&self.parts.ctx.disk, fix.structure == Structure::Directory);
             if self.is_over(live) || has_entries && (disk.erasures.get() != self.erasures || self.erasures % 2 == 1) {
                 break;
             }
             let _pin = disk.pin();
-            let (position, problem) = (mend.position, Problem::BadCopy(mend.structure));
-            if self.purpose == Purpose::Inspect || !mend.apply(&self.shared.ctx, handle).await? {
+            let (position, problem) = (fix.position, Problem::BadCopy(fix.structure));
+            if self.mode == Mode::Inspect || !fix.apply(&self.parts.ctx, handle).await? {
                 self.note(live, position, problem);
                 self.avoid(live, position);
             }
@@ -127,29 +127,29 @@ impl<I: Io> Check<'_, I> {
         Ok(())
     }
 
-    /// Deals with the loss of something that says where entries are.
+    /// Handles the loss of a file, a directory or a page.
     fn lose(&mut self, live: LiveFile, position: u64, problem: Problem) {
-        let is_replaced = self.shared.ctx.upkeep.borrow().latest.is_none_or(|latest| latest.file != live);
+        let is_replaced = self.parts.ctx.checkpoints.borrow().latest.is_none_or(|latest| latest.file != live);
         if live.name.kind == Kind::Checkpoint && is_replaced || self.is_over(live) {
             return;
         }
         tracing::debug!(target: "branch", "scrub found both copies bad");
-        self.blind |= live.name.kind != Kind::Checkpoint;
+        self.must_walk_logs |= live.name.kind != Kind::Checkpoint;
         self.note(live, position, problem);
         self.avoid(live, position);
     }
 
-    /// Asks for a checkpoint, if that spares the next recovery a bad place.
+    /// Asks for a checkpoint if the next recovery would otherwise read the damaged position.
     fn avoid(&self, live: LiveFile, position: u64) {
-        self.shared.ctx.upkeep.borrow_mut().avoid(live, position);
-        self.shared.ctx.bell.ring();
+        self.parts.ctx.checkpoints.borrow_mut().avoid(live, position);
+        self.parts.ctx.bell.ring();
     }
 
     fn note(&mut self, live: LiveFile, position: u64, problem: Problem) {
         let finding = Finding { file: live.name.text(), position, problem };
-        match self.purpose {
-            Purpose::Inspect => self.findings.push(finding),
-            Purpose::Scrub => tracing::warn!(dir = %self.shared.ctx.disk.dir.display(), "{finding}"),
+        match self.mode {
+            Mode::Inspect => self.findings.push(finding),
+            Mode::Scrub => tracing::warn!(dir = %self.parts.ctx.disk.dir.display(), "{finding}"),
         }
     }
 }

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use corelog_runtime::{AlignedBuf, Io};
 
-use super::{Claim, RETRY, Space, grow};
+use super::{Purpose, RETRY, Space, grow};
 use crate::StoreError;
 use crate::disk::Handle;
 use crate::format::file::{BODY, FileHeader};
@@ -13,43 +13,43 @@ use crate::format::{SECTOR_LEN, whole_sectors};
 
 impl<I: Io> Space<I> {
     /// Starts a file, with its header.
-    pub async fn draft(self: &Rc<Self>, claim: Claim, header: FileHeader) -> Result<Handle<I>, StoreError> {
-        let handle = self.insist(claim, SECTOR_LEN, || self.ctx.disk.create_draft(header)).await?;
-        self.append(claim, &handle, 0, header.encode()).await?;
+    pub async fn create_temp(self: &Rc<Self>, purpose: Purpose, header: FileHeader) -> Result<Handle<I>, StoreError> {
+        let handle = self.retry_with_reserve(purpose, SECTOR_LEN, || self.ctx.disk.create_temp(header)).await?;
+        self.append(purpose, &handle, 0, header.encode()).await?;
         Ok(handle)
     }
 
-    /// Gives a draft its real name, durably.
-    pub async fn publish(self: &Rc<Self>, claim: Claim, draft: &Handle<I>) -> Result<(), StoreError> {
-        self.insist(claim, SECTOR_LEN, || self.ctx.disk.rename_draft(draft)).await?;
+    /// Gives a temporary file its real name, durably.
+    pub async fn publish(self: &Rc<Self>, purpose: Purpose, temp: &Handle<I>) -> Result<(), StoreError> {
+        self.retry_with_reserve(purpose, SECTOR_LEN, || self.ctx.disk.rename_temp(temp)).await?;
         self.ctx.disk.sync().await
     }
 
     /// Creates a small file that is not numbered.
     pub async fn allocate(self: &Rc<Self>, path: &Path, len: u64) -> Result<I::File, StoreError> {
-        let file = self.insist(Claim::Block, SECTOR_LEN, || self.ctx.disk.create(path)).await?;
-        self.insist(Claim::Block, len, || grow(&file, path, 0, len)).await?;
+        let file = self.retry_with_reserve(Purpose::Block, SECTOR_LEN, || self.ctx.disk.create(path)).await?;
+        self.retry_with_reserve(Purpose::Block, len, || grow(&file, path, 0, len)).await?;
         Ok(file)
     }
 
     /// Renames such a file, durably.
     pub async fn rename(self: &Rc<Self>, from: &Path, to: &Path) -> Result<(), StoreError> {
         let rename = || async { self.ctx.disk.io.rename(from, to).await.map_err(StoreError::io("rename", from)) };
-        self.insist(Claim::Block, SECTOR_LEN, rename).await?;
+        self.retry_with_reserve(Purpose::Block, SECTOR_LEN, rename).await?;
         self.ctx.disk.sync().await
     }
 
-    /// Starts a file under its real name. It is live from then on, so a census finds it if it is abandoned.
-    pub async fn create(self: &Rc<Self>, claim: Claim, header: FileHeader) -> Result<Handle<I>, StoreError> {
+    /// Starts a file under its real name. It is live from then on, so a liveness scan finds it if it is abandoned.
+    pub async fn create(self: &Rc<Self>, purpose: Purpose, header: FileHeader) -> Result<Handle<I>, StoreError> {
         let created = async {
-            let handle = self.draft(claim, header).await?;
-            self.publish(claim, &handle).await.map(|()| handle)
+            let handle = self.create_temp(purpose, header).await?;
+            self.publish(purpose, &handle).await.map(|()| handle)
         };
         let created = created.await;
         match &created {
             Ok(handle) => self.ctx.disk.extend_live(handle.live(BODY), 0),
             Err(_) if self.ctx.is_stopped() => {}
-            Err(_) => self.ctx.disk.remove(&self.ctx.disk.draft_path(header.name)).await?,
+            Err(_) => self.ctx.disk.remove(&self.ctx.disk.temp_path(header.name)).await?,
         }
         created
     }
@@ -57,22 +57,22 @@ impl<I: Io> Space<I> {
     /// Writes at the end of a file, which is at `position`, and returns the new end.
     pub async fn append(
         self: &Rc<Self>,
-        claim: Claim,
+        purpose: Purpose,
         handle: &Handle<I>,
         position: u64,
         buffer: AlignedBuf,
     ) -> Result<u64, StoreError> {
         let end = position + buffer.len() as u64;
-        self.insist(claim, end - position, || grow(&handle.file, &handle.path, position, end)).await?;
+        self.retry_with_reserve(purpose, end - position, || grow(&handle.file, &handle.path, position, end)).await?;
         self.ctx.write(handle, position, buffer).await?;
         Ok(end)
     }
 
-    /// Lengthens a file of `len` bytes towards `wanted` as far as the disk can spare, and to `needed` by its claim.
-    /// Returns its new length.
+    /// Lengthens a file of `len` bytes towards `wanted` as far as the disk can spare, and to `needed` even out of the
+    /// reserve. Returns the new length.
     pub async fn extend(
         self: &Rc<Self>,
-        claim: Claim,
+        purpose: Purpose,
         handle: &Handle<I>,
         len: u64,
         needed: u64,
@@ -95,12 +95,17 @@ impl<I: Io> Space<I> {
         let step = wanted
             .min(len + whole_sectors(self.ctx.stats.borrow().reserve_bytes.min(self.ctx.config.reserve_bytes) / 32))
             .max(needed);
-        self.insist(claim, step - len, || grow(&handle.file, &handle.path, len, step)).await?;
+        self.retry_with_reserve(purpose, step - len, || grow(&handle.file, &handle.path, len, step)).await?;
         Ok(step)
     }
 
-    /// Repeats `attempt`, which takes about `bytes`, with what its claim may have of the reserve.
-    async fn insist<T, F>(self: &Rc<Self>, claim: Claim, bytes: u64, attempt: impl Fn() -> F) -> Result<T, StoreError>
+    /// Retries `attempt`, which needs about `bytes`, while releasing as much of the reserve as `purpose` allows.
+    async fn retry_with_reserve<T, F>(
+        self: &Rc<Self>,
+        purpose: Purpose,
+        bytes: u64,
+        attempt: impl Fn() -> F,
+    ) -> Result<T, StoreError>
     where
         F: Future<Output = Result<T, StoreError>>,
     {
@@ -112,7 +117,7 @@ impl<I: Io> Space<I> {
         self.note_full();
         self.refused.update(|refused| refused + 1);
         while is_refused(&result) && !self.ctx.is_stopped() {
-            let kept = self.levels().left_by(claim);
+            let kept = self.levels().left_by(purpose);
             // The lock is held through the attempt, or the reserve could take back what it has just given.
             let mut reserve = self.reserve.lock().await;
             let missing = bytes.saturating_sub(whole_sectors(self.ctx.disk.free_space().await?)).max(BODY.min(bytes));
@@ -125,10 +130,10 @@ impl<I: Io> Space<I> {
                 continue;
             }
             drop(reserve);
-            if matches!(claim, Claim::Checkpoint(_)) {
-                self.unmet.set(claim);
+            if matches!(purpose, Purpose::Checkpoint(_)) {
+                self.unmet.set(purpose);
             }
-            if claim != Claim::Block {
+            if purpose != Purpose::Block {
                 break;
             }
             tracing::debug!(target: "branch", "write waits for room");

@@ -12,7 +12,7 @@ use std::time::Duration;
 use corelog_runtime::{Doorbell, File, Io};
 use futures_util::lock::Mutex;
 
-use self::levels::Levels;
+use self::levels::ReserveLevels;
 use self::reserve::Reserve;
 use crate::StoreError;
 use crate::context::Context;
@@ -20,21 +20,21 @@ use crate::format::file::BODY;
 use crate::format::whole_sectors;
 use crate::open_files::OpenFiles;
 
-/// How often the free space is looked at.
+/// How often the free space is measured.
 pub(crate) const RETRY: Duration = Duration::from_millis(250);
 /// The least that must be free beside the reserve before there is room again, so that the answer does not flap.
 const HEADROOM: u64 = 64 << 10;
-/// The least that is written before the patrol looks ahead of its time.
-const LOOK_BYTES: u64 = 256 << 10;
+/// The bytes of blocks after which the disk monitor is woken early.
+const MONITOR_BYTES: u64 = 256 << 10;
 
 /// What space is wanted for, which decides how much of the reserve it may take.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Claim {
-    /// It waits for room. All others fail.
+pub(crate) enum Purpose {
+    /// A block of the log. Only this purpose waits for room: the others fail.
     Block,
     /// The first block of a file that takes the place of a wasteful one.
     Roll,
-    /// One that is then so long.
+    /// A checkpoint, with the length that its file will have.
     Checkpoint(u64),
     Seal,
     Rewrite,
@@ -48,8 +48,8 @@ pub(crate) struct Space<I: Io> {
     full: Cell<bool>,
     /// Allocations that have been refused and have not yet succeeded.
     refused: Cell<usize>,
-    /// The last claim that the reserve could not cover, among those of checkpoints.
-    unmet: Cell<Claim>,
+    /// The last allocation for a checkpoint that the reserve could not cover.
+    unmet: Cell<Purpose>,
     /// Rings when the reserve cannot help an allocation.
     pub starved: Doorbell,
     /// The bytes of the blocks since the disk monitor last looked.
@@ -58,15 +58,15 @@ pub(crate) struct Space<I: Io> {
 
 impl<I: Io> Space<I> {
     pub fn new(ctx: Rc<Context<I>>, open: Rc<RefCell<OpenFiles<I>>>) -> Self {
-        let (reserve, unmet) = (Mutex::new(Reserve::new(&ctx.disk)), Cell::new(Claim::Checkpoint(0)));
+        let (reserve, unmet) = (Mutex::new(Reserve::new(&ctx.disk)), Cell::new(Purpose::Checkpoint(0)));
         let (full, refused, starved, unseen) = Default::default();
         Self { ctx, open, reserve, full, refused, unmet, starved, unseen }
     }
 
     pub fn count_written(&self, len: u64) {
         self.unseen.update(|unseen| unseen + len);
-        if self.unseen.get() >= LOOK_BYTES.max(self.ctx.config.backlog_bytes / 8) {
-            self.ctx.look.ring();
+        if self.unseen.get() >= MONITOR_BYTES.max(self.ctx.config.backlog_bytes / 8) {
+            self.ctx.monitor_bell.ring();
         }
     }
 
@@ -79,8 +79,8 @@ impl<I: Io> Space<I> {
         !self.full.get()
     }
 
-    pub fn levels(&self) -> Levels {
-        Levels::of(&self.ctx)
+    pub fn levels(&self) -> ReserveLevels {
+        ReserveLevels::of(&self.ctx)
     }
 
     pub fn has_room_for_commits(&self) -> bool {
@@ -101,16 +101,17 @@ impl<I: Io> Space<I> {
     /// than after the `deletions` that it knew of.
     pub async fn await_checkpoint_room(self: &Rc<Self>, deletions: u64) -> Result<(), StoreError> {
         let io = &self.ctx.disk.io;
-        let claim @ Claim::Checkpoint(len) = self.unmet.get() else { return Ok(()) };
+        let purpose @ Purpose::Checkpoint(len) = self.unmet.get() else { return Ok(()) };
         self.refused.update(|refused| refused + 1);
         self.refill().await?;
         while !self.ctx.is_stopped()
-            && !self.ctx.upkeep.borrow().is_outdated
-            && self.ctx.demand.deletions.get() == deletions
+            && !self.ctx.checkpoints.borrow().is_outdated
+            && self.ctx.reclaim.deletions.get() == deletions
         {
             io.sleep_until(io.now() + RETRY).await;
             let free = self.ctx.disk.free_space().await?;
-            if free.saturating_add(self.ctx.stats.borrow().reserve_bytes) >= len + BODY + self.levels().left_by(claim) {
+            if free.saturating_add(self.ctx.stats.borrow().reserve_bytes) >= len + BODY + self.levels().left_by(purpose)
+            {
                 break;
             }
         }
@@ -128,8 +129,9 @@ impl<I: Io> Space<I> {
 
     /// Brings the reserve to its size if it can, and finds out whether there is room.
     ///
-    /// On a full disk that stores share, the upper half is filled only from `unclaimed` bytes, which were already free at the
-    /// last look. So those that have less come first, and no store is drained by the others.
+    /// On a full disk that stores share, the upper half of the reserve is filled only from `unclaimed` bytes, which
+    /// were already free at the last measurement. So stores with less reserve come first, and none is drained by the
+    /// others.
     pub async fn assess(self: &Rc<Self>, unclaimed: u64) -> Result<(), StoreError> {
         let levels = self.levels();
         let target = levels.whole();
@@ -164,8 +166,8 @@ impl<I: Io> Space<I> {
         (own as u64).saturating_add(self.open.borrow().allocated_ahead()) >= backlog
     }
 
-    /// What is kept free for the backlogs of all stores on the disk. A small disk must still take records, so beyond one
-    /// backlog it is at most a quarter of the space that they have.
+    /// The bytes kept free for the backlogs of all stores: `max(backlog, min(backlog * stores, space / 4))`. The cap
+    /// lets a small disk still take records.
     fn all_backlogs(&self, free: u64) -> u64 {
         let (backlog, stores) = (self.ctx.config.backlog_bytes, u64::from(self.ctx.config.stores_on_disk));
         let space = free.saturating_add(self.ctx.disk.live_len().saturating_mul(stores));
@@ -180,13 +182,13 @@ impl<I: Io> Space<I> {
             self.ctx.bell.ring();
             let space = self.clone();
             self.ctx.spawn_job(async move { space.remove_spares().await });
-            self.ctx.demand.want_round(self.ctx.disk.io.now());
-            self.ctx.demand.wake.ring();
+            self.ctx.reclaim.want_round(self.ctx.disk.io.now());
+            self.ctx.reclaim.wake.ring();
             self.ctx.disk.io.spawn(self.clone().watch(self.ctx.stats.borrow().times_full));
         }
     }
 
-    /// Looks for room until the disk's `time`th spell of being full is over.
+    /// Polls for room until the disk is no longer full, or has become full again since `times_full` was `time`.
     async fn watch(self: Rc<Self>, time: u64) {
         let mut unclaimed = 0;
         loop {

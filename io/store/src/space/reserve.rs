@@ -12,7 +12,7 @@ use crate::format::whole_sectors;
 
 const NAME: &str = "reserve";
 
-/// Its contents mean nothing, so any length that a crash leaves is right.
+/// The file's contents mean nothing, so any length that a crash leaves is valid.
 pub(super) struct Reserve<I: Io> {
     path: PathBuf,
     file: Option<I::File>,

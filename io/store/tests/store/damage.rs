@@ -6,34 +6,34 @@ use bytes::Bytes;
 use corelog_runtime::SECTOR;
 use corelog_store::{Base, LogId, ReadError, ReadFrom, RecoveredLog, StoreError};
 
-use crate::rig::{A, B, Rig, entries, entry, snapshot, tiny};
+use crate::fixture::{A, B, TestHost, entries, entry, snapshot, tiny};
 
 const C: LogId = LogId { group: 3, replica: 30 };
 const LAST: u64 = 12;
 
 /// A stopped store with sealed entries, an index, a checkpoint, and every kind of record to replay.
-fn stopped_store() -> (Rig, Vec<RecoveredLog>) {
-    let mut rig = Rig::with_logs(tiny());
-    rig.fill(1..=10);
-    rig.store.set_snapshot(A, snapshot(10), Base::default());
-    rig.checkpoint();
-    rig.store.set_state(B, Bytes::from_static(b"<vote>"));
-    rig.store.set_state(C, Bytes::new());
-    rig.store.install(C, Base { index: 5, term: 1 }, snapshot(5));
-    rig.fill(11..=LAST);
-    rig.store.append(A, entry(A, LAST + 1));
-    rig.commit();
-    rig.store.truncate(A, LAST + 1);
-    rig.settle();
-    let logs = rig.restart().unwrap();
-    (rig, logs)
+fn stopped_store() -> (TestHost, Vec<RecoveredLog>) {
+    let mut test = TestHost::with_logs(tiny());
+    test.fill(1..=10);
+    test.store.set_snapshot(A, snapshot(10), Base::default());
+    test.checkpoint();
+    test.store.set_state(B, Bytes::from_static(b"<vote>"));
+    test.store.set_state(C, Bytes::new());
+    test.store.install(C, Base { index: 5, term: 1 }, snapshot(5));
+    test.fill(11..=LAST);
+    test.store.append(A, entry(A, LAST + 1));
+    test.commit();
+    test.store.truncate(A, LAST + 1);
+    test.settle();
+    let logs = test.restart().unwrap();
+    (test, logs)
 }
 
 /// Reads each entry by itself. All are right or reported as damaged, and the latter are returned.
-fn damaged_entries(rig: &mut Rig) -> Vec<(LogId, u64)> {
+fn damaged_entries(test: &mut TestHost) -> Vec<(LogId, u64)> {
     let mut damaged = Vec::new();
     for (log, index) in [A, B].into_iter().flat_map(|log| (1..=LAST).map(move |index| (log, index))) {
-        match rig.read(log, ReadFrom::Index(index), 0) {
+        match test.read(log, ReadFrom::Index(index), 0) {
             Err(ReadError::Damaged { first_index, .. }) if first_index == index => damaged.push((log, index)),
             read => assert_eq!(read, Ok(entries(log, [index]))),
         }
@@ -41,23 +41,23 @@ fn damaged_entries(rig: &mut Rig) -> Vec<(LogId, u64)> {
     damaged
 }
 
-fn flip_in_both_copies(rig: &Rig, path: &Path, position: u64) {
-    rig.host.flip_bit(path, position);
-    rig.host.flip_bit(path, position + SECTOR as u64);
+fn flip_in_both_copies(test: &TestHost, path: &Path, position: u64) {
+    test.host.flip_bit(path, position);
+    test.host.flip_bit(path, position + SECTOR as u64);
 }
 
 #[test]
 fn one_bad_sector_anywhere_hides_only_the_entries_in_it() {
     let (sample, expected) = stopped_store();
-    let places: Vec<_> = (1..=LAST).map(|index| (index, sample.place_of(A, index))).collect();
+    let places: Vec<_> = (1..=LAST).map(|index| (index, sample.position_of(A, index))).collect();
     for (path, bytes) in sample.disk_image() {
         for position in (0..bytes.len() as u64).step_by(SECTOR) {
-            let (mut rig, _) = stopped_store();
-            rig.host.overwrite_file(&path, position, &[0xA5; SECTOR]).unwrap();
-            assert_eq!(rig.restart().unwrap(), expected, "{path:?} at {position}");
+            let (mut test, _) = stopped_store();
+            test.host.overwrite_file(&path, position, &[0xA5; SECTOR]).unwrap();
+            assert_eq!(test.restart().unwrap(), expected, "{path:?} at {position}");
             let hit = places.iter().filter(|(_, place)| place.0 == path && place.1 / 4096 == position / 4096);
             let hit: Vec<_> = hit.flat_map(|(index, _)| [(A, *index), (B, *index)]).collect();
-            assert_eq!(damaged_entries(&mut rig), hit, "{path:?} at {position}");
+            assert_eq!(damaged_entries(&mut test), hit, "{path:?} at {position}");
         }
     }
 }
@@ -68,9 +68,9 @@ fn a_flipped_bit_in_one_copy_of_a_vote_or_a_snapshot_changes_nothing() {
         let places = stopped_store().0.find(text);
         assert!(places.len() >= 2);
         for (path, position) in places {
-            let (mut rig, expected) = stopped_store();
-            rig.host.flip_bit(path, position + text.len() as u64 - 1);
-            assert_eq!(rig.restart().unwrap(), expected);
+            let (mut test, expected) = stopped_store();
+            test.host.flip_bit(path, position + text.len() as u64 - 1);
+            assert_eq!(test.restart().unwrap(), expected);
         }
     }
 }
@@ -78,28 +78,28 @@ fn a_flipped_bit_in_one_copy_of_a_vote_or_a_snapshot_changes_nothing() {
 #[test]
 fn a_flipped_bit_in_both_copies_of_a_vote_or_a_snapshot_fails_the_opening() {
     for text in [&b"<vote>"[..], b"<snapshot 5>", b"<snapshot 10>", b"CORELOG"] {
-        let (mut rig, _) = stopped_store();
-        rig.find(text).into_iter().for_each(|(path, position)| rig.host.flip_bit(path, position));
-        assert!(matches!(rig.restart(), Err(StoreError::Corrupt { .. })));
+        let (mut test, _) = stopped_store();
+        test.find(text).into_iter().for_each(|(path, position)| test.host.flip_bit(path, position));
+        assert!(matches!(test.restart(), Err(StoreError::Corrupt { .. })));
     }
 }
 
 #[test]
 fn a_flipped_bit_in_a_sealed_entry_fails_that_entry_alone() {
-    let (mut rig, _) = stopped_store();
-    let (path, position) = rig.place_of(B, 4);
-    rig.host.flip_bit(path, position);
-    assert_eq!(damaged_entries(&mut rig), [(B, 4)]);
+    let (mut test, _) = stopped_store();
+    let (path, position) = test.position_of(B, 4);
+    test.host.flip_bit(path, position);
+    assert_eq!(damaged_entries(&mut test), [(B, 4)]);
 }
 
 #[test]
 fn an_index_page_lost_twice_fails_its_range_and_the_rest_is_served() {
-    let (mut rig, expected) = stopped_store();
-    flip_in_both_copies(&rig, &rig.files("index")[0], 2 * SECTOR as u64 + 30);
-    assert_eq!(rig.restart().unwrap(), expected);
-    let Err(ReadError::Damaged { first_index: 1, last_index, .. }) = rig.read_all(A, 1) else { panic!("served") };
+    let (mut test, expected) = stopped_store();
+    flip_in_both_copies(&test, &test.files("index")[0], 2 * SECTOR as u64 + 30);
+    assert_eq!(test.restart().unwrap(), expected);
+    let Err(ReadError::Damaged { first_index: 1, last_index, .. }) = test.read_all(A, 1) else { panic!("served") };
     assert!(last_index < 10);
-    assert_eq!(rig.read_all(A, last_index + 1).unwrap(), entries(A, last_index + 1..=LAST));
+    assert_eq!(test.read_all(A, last_index + 1).unwrap(), entries(A, last_index + 1..=LAST));
 }
 
 #[test]
@@ -107,18 +107,18 @@ fn garbage_in_the_files_is_refused_or_reported_but_never_served() {
     let mut outcomes = [0, 0];
     for seed in 0..150 {
         let mut random = fastrand::Rng::with_seed(seed);
-        let (mut rig, expected) = stopped_store();
+        let (mut test, expected) = stopped_store();
         for _ in 0..random.usize(1..4) {
-            let path = random.choice(rig.host.files()).unwrap();
+            let path = random.choice(test.host.files()).unwrap();
             let mut garbage = vec![0; random.usize(1..20_000)];
             random.fill(&mut garbage);
-            let position = if random.u8(..8) == 0 { 0 } else { random.u64(..rig.host.file_size(&path).unwrap()) };
-            rig.host.overwrite_file(path, position, &garbage).unwrap();
+            let position = if random.u8(..8) == 0 { 0 } else { random.u64(..test.host.file_size(&path).unwrap()) };
+            test.host.overwrite_file(path, position, &garbage).unwrap();
         }
-        match rig.restart() {
+        match test.restart() {
             Ok(logs) => {
                 assert_eq!(logs, expected, "seed {seed}");
-                outcomes[0] += usize::from(!damaged_entries(&mut rig).is_empty());
+                outcomes[0] += usize::from(!damaged_entries(&mut test).is_empty());
             }
             Err(StoreError::Corrupt { .. }) => outcomes[1] += 1,
             Err(error) => panic!("seed {seed}: {error}"),

@@ -5,8 +5,8 @@ use std::ops::Range;
 use corelog_runtime::SECTOR;
 use corelog_store::{Entry, KIND_LOST, ReadFrom, Records};
 
+use crate::fixture::{A, TestHost, damage_events, entries, entry, tiny};
 use crate::repair::{rotten, wounded};
-use crate::rig::{A, Rig, entries, entry, news, tiny};
 
 /// The offsets that `lost`, which are placeholders, cover without a gap.
 fn covered(lost: &[Entry]) -> Range<u64> {
@@ -22,52 +22,52 @@ fn covered(lost: &[Entry]) -> Range<u64> {
 
 #[test]
 fn placeholders_keep_the_indexes_terms_and_offsets_of_lost_entries() {
-    let mut rig = wounded(1);
-    let [damage] = rig.store.damage(A).try_into().unwrap();
+    let mut test = wounded(1);
+    let [damage] = test.store.damage(A).try_into().unwrap();
     assert_eq!((damage.offsets, damage.has_entries_without_records), (30..80, false));
-    rig.store.accept_loss(A, 1, 9);
-    assert_eq!(news(&rig.settle()), [("repaired", A, 3, 7)]);
+    test.store.accept_loss(A, 1, 9);
+    assert_eq!(damage_events(&test.settle()), [("repaired", A, 3, 7)]);
     for _ in ["as accepted", "from the log", "from a checkpoint"] {
-        let all = rig.read_all(A, 1).unwrap();
+        let all = test.read_all(A, 1).unwrap();
         assert!(all.iter().map(|entry| (entry.index, entry.term)).eq((1..=9).map(|index| (index, 1))));
         assert_eq!(
             (&all[..2], covered(&all[2..7]), &all[7..]),
             (&entries(A, 1..=2)[..], 30..80, &entries(A, 8..=9)[..])
         );
-        assert_eq!(covered(&rig.read(A, ReadFrom::Offset(42), 0).unwrap()), 30..80);
-        rig.restart().unwrap();
-        rig.checkpoint();
+        assert_eq!(covered(&test.read(A, ReadFrom::Offset(42), 0).unwrap()), 30..80);
+        test.restart().unwrap();
+        test.checkpoint();
     }
 }
 
 #[test]
 fn only_what_no_peer_had_is_lost() {
-    let mut rig = wounded(1);
-    rig.store.repair(A, entries(A, [3]));
-    rig.settle();
-    rig.store.repair(A, entries(A, [7]));
-    rig.store.accept_loss(A, 4, 5);
-    assert_eq!(rig.store.stats().lost_entries, 0, "the offsets of 4 and 5 alone are unknown");
-    rig.store.accept_loss(A, 4, 6);
-    rig.settle();
-    let all = rig.read_all(A, 3).unwrap();
+    let mut test = wounded(1);
+    test.store.repair(A, entries(A, [3]));
+    test.settle();
+    test.store.repair(A, entries(A, [7]));
+    test.store.accept_loss(A, 4, 5);
+    assert_eq!(test.store.stats().lost_entries, 0, "the offsets of 4 and 5 alone are unknown");
+    test.store.accept_loss(A, 4, 6);
+    test.settle();
+    let all = test.read_all(A, 3).unwrap();
     assert_eq!((&all[0], covered(&all[1..4]), &all[4]), (&entry(A, 3), 40..70, &entry(A, 7)));
 }
 
 #[test]
 fn the_offsets_of_truncated_entries_are_not_lost() {
-    let mut rig = rotten(1);
-    rig.store.truncate(A, 6);
+    let mut test = rotten(1);
+    test.store.truncate(A, 6);
     for index in 6..=20 {
-        rig.store.append(A, Entry { term: 2, ..entry(A, index) });
-        rig.commit();
+        test.store.append(A, Entry { term: 2, ..entry(A, index) });
+        test.commit();
     }
-    rig.checkpoint();
-    rig.restart().unwrap();
-    rig.read_all(A, 1).unwrap_err();
-    rig.store.accept_loss(A, 3, 5);
-    rig.settle();
-    assert_eq!(covered(&rig.read_all(A, 3).unwrap()[..3]), 30..60);
+    test.checkpoint();
+    test.restart().unwrap();
+    test.read_all(A, 1).unwrap_err();
+    test.store.accept_loss(A, 3, 5);
+    test.settle();
+    assert_eq!(covered(&test.read_all(A, 3).unwrap()[..3]), 30..60);
 }
 
 #[test]
@@ -79,32 +79,32 @@ fn a_peer_takes_placeholders_by_repair_or_by_append() {
 
     let mut damaged = wounded(2);
     assert_eq!(damaged.store.repair(A, all.clone()), 5);
-    let mut behind = Rig::with_logs(tiny());
+    let mut behind = TestHost::with_logs(tiny());
     behind.fill(1..=4);
     all[4..].iter().for_each(|entry| behind.store.append(A, entry.clone()));
-    for (mut rig, first) in [(damaged, 1), (behind, 5)] {
-        rig.settle();
-        rig.restart().unwrap();
-        assert_eq!(rig.read_all(A, first).unwrap(), all[first as usize - 1..]);
+    for (mut test, first) in [(damaged, 1), (behind, 5)] {
+        test.settle();
+        test.restart().unwrap();
+        assert_eq!(test.read_all(A, first).unwrap(), all[first as usize - 1..]);
     }
 }
 
 #[test]
 fn a_loss_of_more_entries_than_a_block_takes_and_more_records_than_an_entry_holds_is_covered() {
     const COUNT: u64 = 20_000;
-    let mut rig = Rig::with_logs(tiny());
+    let mut test = TestHost::with_logs(tiny());
     for index in 1..=COUNT {
         let records = (index > 1).then_some(Records { first_offset: index << 20, count: 1 << 20, max_time: 0 });
-        rig.store.append(A, Entry { records, term: 1 + (index / 5000) as u32, ..entry(A, index) });
+        test.store.append(A, Entry { records, term: 1 + (index / 5000) as u32, ..entry(A, index) });
     }
-    rig.commit();
-    rig.checkpoint();
-    [2, 3].into_iter().for_each(|sector| rig.host.flip_bit(&rig.files("index")[0], sector * SECTOR as u64));
-    rig.read_all(A, 1).unwrap_err();
-    assert!(rig.store.damage(A)[0].has_entries_without_records);
-    rig.store.accept_loss(A, 1, COUNT);
-    assert_eq!(news(&rig.settle()).len(), 2);
-    let all = rig.read_all(A, 1).unwrap();
+    test.commit();
+    test.checkpoint();
+    [2, 3].into_iter().for_each(|sector| test.host.flip_bit(&test.files("index")[0], sector * SECTOR as u64));
+    test.read_all(A, 1).unwrap_err();
+    assert!(test.store.damage(A)[0].has_entries_without_records);
+    test.store.accept_loss(A, 1, COUNT);
+    assert_eq!(damage_events(&test.settle()).len(), 2);
+    let all = test.read_all(A, 1).unwrap();
     assert!(all.iter().map(|entry| entry.term).eq((1..=COUNT).map(|index| 1 + (index / 5000) as u32)));
     assert_eq!(covered(&all), 2 << 20..(COUNT + 1) << 20);
 }

@@ -2,6 +2,7 @@
 
 mod damage;
 mod files;
+mod fixture;
 mod full_disk;
 mod inspecting;
 mod loss;
@@ -13,7 +14,6 @@ mod reading;
 mod reclaim;
 mod recovery;
 mod repair;
-mod rig;
 mod scrub;
 mod sizes;
 mod writing;

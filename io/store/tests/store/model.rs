@@ -1,4 +1,4 @@
-//! The plainest thing that does what a store does.
+//! A reference model of the store.
 
 use std::collections::BTreeMap;
 

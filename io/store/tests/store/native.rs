@@ -4,7 +4,7 @@ use bytes::Bytes;
 use corelog_runtime::{Doorbell, Io, Monoio};
 use corelog_store::{Base, Entry, Event, Read, ReadFrom, Store};
 
-use crate::rig::{A, entry, snapshot, tiny};
+use crate::fixture::{A, entry, snapshot, tiny};
 
 /// Runs a host's loop until `done` yields something. It is given each event, and `None` after each flush.
 async fn run<T>(

@@ -116,7 +116,7 @@ impl Stream for GlommioSocket {
     }
 
     fn shutdown(&self) {
-        // It fails only when the connection is already gone.
+        // A shutdown fails only when the connection is already gone.
         let _ = rustix::net::shutdown(self, Shutdown::Both);
     }
 

@@ -115,7 +115,7 @@ impl Stream for MonoioSocket {
     }
 
     fn shutdown(&self) {
-        // It fails only when the connection is already gone.
+        // A shutdown fails only when the connection is already gone.
         let _ = rustix::net::shutdown(self, Shutdown::Both);
     }
 

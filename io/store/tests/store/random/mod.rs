@@ -14,8 +14,8 @@ use corelog_store::{
 };
 use fastrand::Rng;
 
+use crate::fixture::{DIR, TestHost};
 use crate::model::{Model, ModelLog};
-use crate::rig::{DIR, Rig};
 
 /// Tells payloads from states and snapshots.
 const PAYLOAD_TAG: u8 = 0xE5;
@@ -39,7 +39,7 @@ fn run_seeds(faulty: bool) -> BTreeMap<&'static str, u64> {
     let mut reached = BTreeMap::new();
     for seed in std::env::var("STORE_FIRST_SEED").map_or(0, |seed| seed.parse().unwrap())..seeds {
         println!("seed {seed}");
-        let mut run = Run::new(seed, faulty, &mut reached);
+        let mut run = RandomRun::new(seed, faulty, &mut reached);
         (0..500).for_each(|_| run.step());
         if faulty {
             run.heal();
@@ -48,7 +48,7 @@ fn run_seeds(faulty: bool) -> BTreeMap<&'static str, u64> {
             run.check_erased();
         }
         run.stop_cleanly();
-        let stats = run.rig.sim.stats();
+        let stats = run.test.sim.stats();
         *reached.entry("torn write").or_default() += stats.writes_torn;
         *reached.entry("name reverted").or_default() += stats.names_reverted;
     }
@@ -57,7 +57,7 @@ fn run_seeds(faulty: bool) -> BTreeMap<&'static str, u64> {
     reached
 }
 
-struct Asked {
+struct PendingRead {
     log: LogId,
     version: u64,
     base: Base,
@@ -65,15 +65,15 @@ struct Asked {
     expected: Vec<Entry>,
 }
 
-struct Run<'a> {
-    rig: Rig,
+struct RandomRun<'a> {
+    test: TestHost,
     random: Rng,
     model: Model,
     /// The model at each flush since the last durable round.
     history: Vec<(Round, Model)>,
     /// The round that drops the doubtful tails of the last opening.
     doubts_end: Round,
-    pending: BTreeMap<ReadId, Asked>,
+    pending: BTreeMap<ReadId, PendingRead>,
     serial: u64,
     faulty: bool,
     /// Each file gets at most one bad sector, so that one copy of what is stored twice stays good.
@@ -82,7 +82,7 @@ struct Run<'a> {
     reached: &'a mut BTreeMap<&'static str, u64>,
 }
 
-impl<'a> Run<'a> {
+impl<'a> RandomRun<'a> {
     fn new(seed: u64, faulty: bool, reached: &'a mut BTreeMap<&'static str, u64>) -> Self {
         let mut random = Rng::with_seed(seed);
         let config = Config {
@@ -105,10 +105,10 @@ impl<'a> Run<'a> {
             reclaim_after: Duration::from_millis(random.u64(..50)),
             spare_files: random.usize(..3),
         };
-        let rig = Rig::new(seed, config);
-        let history = vec![(rig.store.staged(), Model::new())];
+        let test = TestHost::new(seed, config);
+        let history = vec![(test.store.staged(), Model::new())];
         Self {
-            rig,
+            test,
             random,
             model: Model::new(),
             history,
@@ -128,11 +128,11 @@ impl<'a> Run<'a> {
 
     /// One round of a host's loop, and some time after it.
     fn step(&mut self) {
-        while let Some(event) = self.rig.store.poll() {
+        while let Some(event) = self.test.store.poll() {
             self.handle(event);
         }
         if self.random.u8(..) == 0 {
-            self.rig.store.keep_manifest();
+            self.test.store.keep_manifest();
         }
         if self.faulty {
             self.meddle();
@@ -140,10 +140,10 @@ impl<'a> Run<'a> {
         for _ in 0..self.random.usize(..5) {
             self.operate();
         }
-        self.history.push((self.rig.store.staged(), self.model.clone()));
-        self.rig.flush();
+        self.history.push((self.test.store.staged(), self.model.clone()));
+        self.test.flush();
         let longest = if self.random.u8(..10) == 0 { 8000 } else { 800 };
-        self.rig.sim.run_for(Duration::from_micros(self.random.u64(..longest)));
+        self.test.sim.run_for(Duration::from_micros(self.random.u64(..longest)));
         let has_lull = self.random.u8(..50) == 0;
         if has_lull {
             let millis = self.random.u64(..150);
@@ -156,9 +156,9 @@ impl<'a> Run<'a> {
 
     /// Time in which only the store has work.
     fn lull(&mut self, time: Duration) {
-        self.rig.serve(time).into_iter().for_each(|event| self.handle(event));
+        self.test.serve(time).into_iter().for_each(|event| self.handle(event));
         // A repair from the cache makes a round of its own.
-        self.history.push((self.rig.store.staged(), self.model.clone()));
+        self.history.push((self.test.store.staged(), self.model.clone()));
     }
 
     /// Once the store has had the time, every payload on the disk is that of an entry that a log still has.
@@ -167,7 +167,7 @@ impl<'a> Run<'a> {
         let word = |bytes: &[u8]| bytes.first_chunk().map(|word| u64::from_le_bytes(*word));
         let entries = self.model.values().flat_map(|log| log.after(log.base().index));
         let live: BTreeSet<_> = entries.filter_map(|entry| word(&entry.payload)).collect();
-        for (path, bytes) in self.rig.disk_image().iter().filter(|(path, _)| !path.ends_with("reserve")) {
+        for (path, bytes) in self.test.disk_image().iter().filter(|(path, _)| !path.ends_with("reserve")) {
             // A payload is one word over and over, at any alignment.
             for pair in bytes.chunks_exact(16).filter(|pair| pair[..8] == pair[8..] && pair.contains(&PAYLOAD_TAG)) {
                 let mut words =
@@ -180,7 +180,7 @@ impl<'a> Run<'a> {
     fn handle(&mut self, event: Event) {
         match event {
             Event::Durable(durable) => self.history.retain(|(round, _)| *round >= durable),
-            Event::CheckpointDue => self.rig.store.checkpoint(),
+            Event::CheckpointDue => self.test.store.checkpoint(),
             Event::Read { id, result } => {
                 let asked = self.pending.remove(&id).unwrap();
                 self.reach("cold read");
@@ -210,20 +210,20 @@ impl<'a> Run<'a> {
         let state = self.unique(200);
         let Some(log) = self.model.get_mut(&id) else {
             self.model.insert(id, ModelLog { state: state.clone(), ..ModelLog::new(self.serial) });
-            return self.rig.store.set_state(id, state);
+            return self.test.store.set_state(id, state);
         };
         match self.random.u16(..1000) {
             0..3 => {
                 self.model.remove(&id);
-                self.rig.store.remove(id);
+                self.test.store.remove(id);
             }
             3..7 => self.install(id),
             7..30 => self.truncate(id),
             30..50 => self.set_snapshot(id),
-            50..60 => self.rig.store.checkpoint(),
+            50..60 => self.test.store.checkpoint(),
             60..100 => {
                 log.state = state.clone();
-                self.rig.store.set_state(id, state);
+                self.test.store.set_state(id, state);
             }
             100..350 => self.read(id),
             _ => self.append(id),
@@ -241,7 +241,7 @@ impl<'a> Run<'a> {
         let [logged_at, max_time] = [0; 2].map(|_| index as i64 + random.i64(-20..20));
         let records = (random.u8(..4) > 0).then(|| Records { first_offset, count: random.u32(1..5), max_time });
         log.entries.push(Entry { index, term, kind: random.u8(..KIND_LOST), logged_at, records, payload });
-        self.rig.store.append(id, log.entries.last().unwrap().clone());
+        self.test.store.append(id, log.entries.last().unwrap().clone());
     }
 
     fn truncate(&mut self, id: LogId) {
@@ -252,7 +252,7 @@ impl<'a> Run<'a> {
             log.version = self.serial;
         }
         log.entries.retain(|entry| entry.index < from_index);
-        self.rig.store.truncate(id, from_index);
+        self.test.store.truncate(id, from_index);
     }
 
     fn install(&mut self, id: LogId) {
@@ -260,7 +260,7 @@ impl<'a> Run<'a> {
         let snapshot = Snapshot { index: base.index + self.random.u64(..9), data: self.unique(10_000) };
         let log = self.model.get_mut(&id).unwrap();
         (log.starts, log.entries, log.version) = (vec![(base, Some(snapshot.clone()))], Vec::new(), self.serial);
-        self.rig.store.install(id, base, snapshot);
+        self.test.store.install(id, base, snapshot);
     }
 
     fn set_snapshot(&mut self, id: LogId) {
@@ -271,7 +271,7 @@ impl<'a> Run<'a> {
         let base = passed.map_or(log.base(), |entry| Base { index: entry.index, term: entry.term });
         let snapshot = Snapshot { index: log.last_index(), data };
         log.starts.push((base, Some(snapshot.clone())));
-        self.rig.store.set_snapshot(id, snapshot, base);
+        self.test.store.set_snapshot(id, snapshot, base);
     }
 
     fn read(&mut self, id: LogId) {
@@ -292,14 +292,14 @@ impl<'a> Run<'a> {
         let through_index = if random.bool() { log.last_index() } else { random.u64(..=log.last_index()) };
         let max_bytes = random.choice([0, 3000, usize::MAX]).unwrap();
         let expected = log.read(from, through_index);
-        let asked = Asked { log: id, version: log.version, base: log.base(), max_bytes, expected };
-        match self.rig.store.read(id, from, through_index, max_bytes) {
+        let asked = PendingRead { log: id, version: log.version, base: log.base(), max_bytes, expected };
+        match self.test.store.read(id, from, through_index, max_bytes) {
             Read::Ready(result) => self.check_read(&asked, result),
             Read::Pending(read) => assert!(self.pending.insert(read, asked).is_none()),
         }
     }
 
-    fn check_read(&mut self, asked: &Asked, result: Result<Vec<Entry>, ReadError>) {
+    fn check_read(&mut self, asked: &PendingRead, result: Result<Vec<Entry>, ReadError>) {
         let Some(log) = self.model.get(&asked.log).filter(|log| log.version == asked.version) else {
             assert_eq!(result, Err(ReadError::Changed));
             return self.reach("read of a changed log");
@@ -317,14 +317,14 @@ impl<'a> Run<'a> {
     }
 
     fn crash(&mut self) {
-        let durable = self.rig.store.durable();
+        let durable = self.test.store.durable();
         self.history.retain(|(round, _)| *round >= durable);
-        let stats = self.rig.store.stats();
+        let stats = self.test.store.stats();
         let counts = [stats.rewritten_bytes, stats.erased_bytes, stats.recycled_files, stats.removed_files];
         for (what, count) in ["rewrite", "erasure", "recycled file", "removed file"].into_iter().zip(counts) {
             *self.reached.entry(what).or_default() += count.min(1);
         }
-        for draft in self.rig.files("tmp") {
+        for draft in self.test.files("tmp") {
             match draft.with_extension("").extension().and_then(|kind| kind.to_str()) {
                 Some("checkpoint") => self.reach("crash in a checkpoint"),
                 Some("index") => self.reach("crash in a seal"),
@@ -334,31 +334,31 @@ impl<'a> Run<'a> {
         }
         while self.random.bool() {
             if self.random.bool() {
-                self.rig.host.cut_power()
+                self.test.host.cut_power()
             } else {
-                self.rig.host.kill()
+                self.test.host.kill()
             }
-            let (io, config) = (self.rig.host.io(), self.rig.config.clone());
-            self.rig.host.io().spawn(async move {
+            let (io, config) = (self.test.host.io(), self.test.config.clone());
+            self.test.host.io().spawn(async move {
                 Store::open(io, Path::new(DIR), config, Doorbell::new()).await.unwrap();
             });
-            self.rig.sim.run_for(Duration::from_micros(self.random.u64(..20_000)));
+            self.test.sim.run_for(Duration::from_micros(self.random.u64(..20_000)));
             self.reach("second crash");
         }
         self.recover();
     }
 
     fn stop_cleanly(&mut self) {
-        self.rig.checkpoint();
-        self.rig.wait(100);
+        self.test.checkpoint();
+        self.test.wait(100);
         for (id, log) in self.model.iter().filter(|_| !self.faulty) {
-            assert_eq!(self.rig.store.record_bytes(*id), log.record_bytes(log.base().index, u64::MAX));
+            assert_eq!(self.test.store.record_bytes(*id), log.record_bytes(log.base().index, u64::MAX));
         }
         for log in self.model.values_mut() {
             log.entries = log.after(log.base().index).to_vec();
             log.starts.drain(..log.starts.len() - 1);
         }
-        self.history = vec![(self.rig.store.staged(), self.model.clone())];
+        self.history = vec![(self.test.store.staged(), self.model.clone())];
         self.recover();
     }
 
@@ -367,7 +367,7 @@ impl<'a> Run<'a> {
         let mut found = Vec::new();
         while first + found.len() as u64 <= last {
             let next = first + found.len() as u64;
-            match self.rig.read(id, ReadFrom::Index(next), usize::MAX) {
+            match self.test.read(id, ReadFrom::Index(next), usize::MAX) {
                 Ok(entries) => found.extend(entries.into_iter().filter(|entry| entry.index <= last).map(Some)),
                 Err(ReadError::Damaged { last_index, .. }) if !self.rotten.is_empty() => {
                     found.extend((next..=last_index.min(last)).map(|_| None));
@@ -381,11 +381,11 @@ impl<'a> Run<'a> {
     /// The store must come back as it was at one flush, for all logs at once. The run goes on from there.
     fn recover(&mut self) {
         let acknowledged =
-            self.history.iter().rfind(|(round, _)| (self.doubts_end..=self.rig.store.durable()).contains(round));
+            self.history.iter().rfind(|(round, _)| (self.doubts_end..=self.test.store.durable()).contains(round));
         let acknowledged = acknowledged.map(|(_, model)| model.clone()).unwrap_or_default();
-        let logs = self.rig.restart().unwrap();
-        let durable = self.rig.store.durable();
-        self.doubts_end = self.rig.store.staged();
+        let logs = self.test.restart().unwrap();
+        let durable = self.test.store.durable();
+        self.doubts_end = self.test.store.staged();
         let found: Vec<_> = logs.iter().map(|log| self.read_back(log.id, log.base.index + 1, log.last_index)).collect();
         let explain = |model: &Model| {
             if !model.keys().eq(logs.iter().map(|log| &log.id)) {
@@ -416,6 +416,6 @@ impl<'a> Run<'a> {
         self.history = vec![(durable, untruncated), (self.doubts_end, restored.clone())];
         self.model = restored;
         self.pending.clear();
-        self.rig.serve(Duration::ZERO);
+        self.test.serve(Duration::ZERO);
     }
 }

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use corelog_store::{Config, Entry, Event, LogId, Read, ReadFrom};
 
 use super::reclaiming;
-use crate::rig::{Rig, entry};
+use crate::fixture::{TestHost, entry};
 
 const FILE: u64 = 4 << 20;
 
@@ -14,14 +14,14 @@ fn logs(count: u64) -> Vec<LogId> {
     (0..count).map(|group| LogId { group, replica: 1 }).collect()
 }
 
-fn rig_with(logs: &[LogId], config: Config) -> Rig {
-    let mut rig = Rig::new(1, Config { file_size: FILE, checkpoint_bytes: FILE, ..config });
-    logs.iter().for_each(|log| rig.store.set_state(*log, Bytes::new()));
-    rig
+fn rig_with(logs: &[LogId], config: Config) -> TestHost {
+    let mut test = TestHost::new(1, Config { file_size: FILE, checkpoint_bytes: FILE, ..config });
+    logs.iter().for_each(|log| test.store.set_state(*log, Bytes::new()));
+    test
 }
 
-fn append_to_all(rig: &mut Rig, logs: &[LogId], index: u64, payload: &Bytes) {
-    logs.iter().for_each(|log| rig.store.append(*log, Entry { payload: payload.clone(), ..entry(*log, index) }));
+fn append_to_all(test: &mut TestHost, logs: &[LogId], index: u64, payload: &Bytes) {
+    logs.iter().for_each(|log| test.store.append(*log, Entry { payload: payload.clone(), ..entry(*log, index) }));
 }
 
 /// Writes 32 files, and keeps four of them but for the first `lasting` of 8 logs. Returns the bytes written for each
@@ -30,23 +30,23 @@ fn steady_state(lasting: usize) -> (f64, f64) {
     const BATCH: u64 = 64 << 10;
     const WINDOW: u64 = 4 * FILE / (8 * BATCH);
     let (logs, payload) = (logs(8), Bytes::from(vec![7; BATCH as usize]));
-    let mut rig = rig_with(&logs, Config { reclaim_after: Duration::from_secs(1), ..reclaiming() });
+    let mut test = rig_with(&logs, Config { reclaim_after: Duration::from_secs(1), ..reclaiming() });
     let mut space = 0.0;
     for index in 1..=8 * WINDOW {
-        append_to_all(&mut rig, &logs, index, &payload);
-        logs[lasting..].iter().filter(|_| index > WINDOW).for_each(|log| rig.trim(*log, index - WINDOW));
-        rig.serve(Duration::from_millis(20));
+        append_to_all(&mut test, &logs, index, &payload);
+        logs[lasting..].iter().filter(|_| index > WINDOW).for_each(|log| test.trim(*log, index - WINDOW));
+        test.serve(Duration::from_millis(20));
         let live = (lasting as u64 * index + (8 - lasting as u64) * index.min(WINDOW)) * BATCH;
-        let stats = rig.store.stats();
+        let stats = test.store.stats();
         assert!(stats.spare_bytes <= 4 * FILE && stats.live_bytes.abs_diff(live) < FILE / 2, "{stats:?}");
         if index > 2 * WINDOW {
             space = f64::max(space, stats.disk_bytes.saturating_sub(stats.spare_bytes) as f64 / live as f64);
         }
     }
-    rig.serve(Duration::from_secs(5));
-    let stats = rig.store.stats();
-    assert!(stats.written_bytes == rig.sim.stats().bytes_written && stats.recycled_files > 16, "{stats:?}");
-    assert!(rig.host.disk_usage() < stats.disk_bytes + stats.disk_bytes / 10, "{stats:?}");
+    test.serve(Duration::from_secs(5));
+    let stats = test.store.stats();
+    assert!(stats.written_bytes == test.sim.stats().bytes_written && stats.recycled_files > 16, "{stats:?}");
+    assert!(test.host.disk_usage() < stats.disk_bytes + stats.disk_bytes / 10, "{stats:?}");
     (stats.written_bytes as f64 / (64 * WINDOW * BATCH) as f64, space)
 }
 
@@ -64,77 +64,79 @@ fn a_quarter_that_is_kept_is_copied_once() {
 
 #[test]
 fn logs_that_come_and_go_leave_nothing_behind() {
-    let mut rig = rig_with(&[], reclaiming());
+    let mut test = rig_with(&[], reclaiming());
     for replica in 0..4 {
         let logs: Vec<_> = (0..3000).map(|group| LogId { group, replica }).collect();
-        logs.iter().for_each(|log| rig.store.set_state(*log, Bytes::from_static(b"state")));
-        append_to_all(&mut rig, &logs, 1, &Bytes::from_static(b"record"));
-        rig.checkpoint();
-        logs.iter().for_each(|log| rig.store.remove(*log));
-        rig.serve(super::ERASE_WITHIN);
-        assert!(rig.host.disk_usage() < 1 << 20 && rig.host.files().len() <= 3, "{:?}", rig.file_sizes());
-        assert_eq!(rig.store.stats().live_bytes, 0);
+        logs.iter().for_each(|log| test.store.set_state(*log, Bytes::from_static(b"state")));
+        append_to_all(&mut test, &logs, 1, &Bytes::from_static(b"record"));
+        test.checkpoint();
+        logs.iter().for_each(|log| test.store.remove(*log));
+        test.serve(super::ERASE_WITHIN);
+        assert!(test.host.disk_usage() < 1 << 20 && test.host.files().len() <= 3, "{:?}", test.file_sizes());
+        assert_eq!(test.store.stats().live_bytes, 0);
     }
 }
 
 #[test]
 fn a_slow_log_with_a_moving_start_does_not_pile_up_small_files() {
     let logs = logs(2);
-    let mut rig = rig_with(&logs, Config { erase_within: Duration::MAX, ..reclaiming() });
+    let mut test = rig_with(&logs, Config { erase_within: Duration::MAX, ..reclaiming() });
     for index in 1..=600 {
-        append_to_all(&mut rig, &logs, index, &Bytes::from(vec![1; 3900]));
-        rig.commit();
+        append_to_all(&mut test, &logs, index, &Bytes::from(vec![1; 3900]));
+        test.commit();
         if index % 4 == 0 {
-            rig.trim(logs[0], index / 4);
-            rig.serve(Duration::from_secs(1));
+            test.trim(logs[0], index / 4);
+            test.serve(Duration::from_secs(1));
         }
     }
-    assert!(rig.store.stats().checkpoints >= 150 && rig.host.files().len() < 80);
-    assert_eq!(rig.read_all(logs[1], 1).unwrap().len(), 600);
+    assert!(test.store.stats().checkpoints >= 150 && test.host.files().len() < 80);
+    assert_eq!(test.read_all(logs[1], 1).unwrap().len(), 600);
 }
 
-fn interleaved(logs: &[LogId], batches: u64) -> Rig {
-    let mut rig = rig_with(logs, Config { cache_bytes: 1 << 20, reads_in_flight: 32, ..reclaiming() });
+fn interleaved(logs: &[LogId], batches: u64) -> TestHost {
+    let mut test = rig_with(logs, Config { cache_bytes: 1 << 20, reads_in_flight: 32, ..reclaiming() });
     for index in 1..=batches {
-        append_to_all(&mut rig, logs, index, &Bytes::from(vec![1; 10_000]));
-        rig.commit();
+        append_to_all(&mut test, logs, index, &Bytes::from(vec![1; 10_000]));
+        test.commit();
     }
-    rig.checkpoint();
-    rig
+    test.checkpoint();
+    test
 }
 
 #[test]
 fn cold_reads_of_neighbours_share_requests_and_leave_the_cache_alone() {
     let logs = logs(96);
-    let mut rig = interleaved(&logs, 10);
-    let before = rig.store.stats();
+    let mut test = interleaved(&logs, 10);
+    let before = test.store.stats();
     logs.iter()
-        .for_each(|log| assert!(matches!(rig.store.read(*log, ReadFrom::Index(1), 8, usize::MAX), Read::Pending(_))));
-    let events = rig.run(|_, events| events.iter().filter(|event| matches!(event, Event::Read { .. })).count() == 96);
+        .for_each(|log| assert!(matches!(test.store.read(*log, ReadFrom::Index(1), 8, usize::MAX), Read::Pending(_))));
+    let events = test.run(|_, events| events.iter().filter(|event| matches!(event, Event::Read { .. })).count() == 96);
     assert!(
         events.iter().all(|event| !matches!(event, Event::Read { result, .. } if result.as_ref().unwrap().len() != 8))
     );
     let (requests, bytes) =
-        (rig.store.stats().disk_reads - before.disk_reads, rig.store.stats().read_bytes - before.read_bytes);
+        (test.store.stats().disk_reads - before.disk_reads, test.store.stats().read_bytes - before.read_bytes);
     assert!(requests < 96 * 8 / 2 && bytes < 96 * 8 * 12_500, "{requests}, {bytes}");
-    assert!(logs.iter().all(|log| matches!(rig.store.read(*log, ReadFrom::Index(10), 10, usize::MAX), Read::Ready(_))));
+    assert!(
+        logs.iter().all(|log| matches!(test.store.read(*log, ReadFrom::Index(10), 10, usize::MAX), Read::Ready(_)))
+    );
 }
 
 #[test]
 fn a_reader_that_goes_on_in_order_is_read_ahead_for() {
     let logs = logs(4);
-    let mut rig = interleaved(&logs, 80);
+    let mut test = interleaved(&logs, 80);
     for first in (1..40).step_by(4) {
-        let requests = rig.store.stats().disk_reads;
-        let id = match rig.store.read(logs[1], ReadFrom::Offset(10 * first), 80, 4 * 10_033) {
+        let requests = test.store.stats().disk_reads;
+        let id = match test.store.read(logs[1], ReadFrom::Offset(10 * first), 80, 4 * 10_033) {
             Read::Pending(id) => id,
             Read::Ready(_) => panic!("it was cached"),
         };
-        let start = rig.sim.now();
-        let indexes: Vec<_> = rig.finish_read(id).unwrap().iter().map(|entry| entry.index).collect();
+        let start = test.sim.now();
+        let indexes: Vec<_> = test.finish_read(id).unwrap().iter().map(|entry| entry.index).collect();
         assert_eq!(indexes, Vec::from_iter(first..first + 4));
-        assert_eq!(rig.sim.now() == start, first > 5, "only the first two wait for the disk");
-        rig.wait(50);
-        assert!(first <= 5 || rig.store.stats().disk_reads - requests <= 6);
+        assert_eq!(test.sim.now() == start, first > 5, "only the first two wait for the disk");
+        test.wait(50);
+        assert!(first <= 5 || test.store.stats().disk_reads - requests <= 6);
     }
 }

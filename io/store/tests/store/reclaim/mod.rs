@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use corelog_store::{Base, Config, Entry, LogId};
 
-use crate::rig::{A, B, Rig, entry, snapshot, tiny};
+use crate::fixture::{A, B, TestHost, entry, snapshot, tiny};
 
 const ERASE_WITHIN: Duration = Duration::from_secs(60);
 
@@ -30,7 +30,7 @@ fn kept(indexes: impl IntoIterator<Item = u64>) -> Vec<Entry> {
     indexes.into_iter().map(|index| sized(A, index, 3900)).collect()
 }
 
-impl Rig {
+impl TestHost {
     /// Commits blocks of 16 KiB with [`kept`] entries, and B's for the rest.
     fn mix(&mut self, indexes: impl IntoIterator<Item = u64>) {
         for index in indexes {
@@ -41,10 +41,10 @@ impl Rig {
     }
 
     fn mixed(config: Config) -> Self {
-        let mut rig = Self::with_logs(config);
-        rig.mix(1..=40);
-        rig.checkpoint();
-        rig
+        let mut test = Self::with_logs(config);
+        test.mix(1..=40);
+        test.checkpoint();
+        test
     }
 
     fn trim(&mut self, log: LogId, through: u64) {

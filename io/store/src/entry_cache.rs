@@ -7,7 +7,7 @@ use crate::format::extent;
 
 /// Consecutive entries that end with the log's last.
 #[derive(Default)]
-pub(crate) struct Tail(VecDeque<Cached>);
+pub(crate) struct EntryCache(VecDeque<Cached>);
 
 pub(crate) struct Cached {
     pub entry: Entry,
@@ -23,7 +23,7 @@ impl Cached {
     }
 }
 
-impl Tail {
+impl EntryCache {
     pub fn len(&self) -> usize {
         self.0.len()
     }
@@ -76,7 +76,7 @@ impl Tail {
         }
     }
 
-    /// How many entries a read from `offset` can skip, or `None` if it may start before the tail.
+    /// How many entries a read from `offset` can skip, or `None` if it may start before the cache.
     pub fn seek(&self, offset: u64) -> Option<usize> {
         let skipped = self.0.partition_point(|cached| cached.end_offset <= offset);
         let follows_records = skipped > 0 && self.0[skipped - 1].end_offset > 0;

@@ -1,33 +1,33 @@
-//! What a checkpoint keeps of one log: everything but its entries.
+//! A log's metadata, which a checkpoint stores: everything but the log entries.
 
 use bytes::Bytes;
 
-use crate::row::Row;
-use crate::runs::{Run, Runs};
+use crate::index_entry::IndexEntry;
+use crate::range_map::{Interval, RangeMap};
 use crate::{Base, DoubtfulTail, LogId, RecoveredLog, Snapshot};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Outline {
+pub(crate) struct LogMeta {
     pub state: Bytes,
     pub base: Base,
     pub last_index: u64,
     /// The first index and the term of each run of entries after `base`.
     pub terms: Vec<(u64, u32)>,
-    /// Where the entries that have been given to the disk are, in order. Levels never rise along it.
-    pub rows: Vec<Row>,
+    /// The index of the log entries that have been submitted to the disk, in order. Levels never rise along it.
+    pub rows: Vec<IndexEntry>,
     /// Extents that were written by repairs. They hide what `rows` has for their indexes.
-    pub patches: Runs<Row>,
+    pub patches: RangeMap<IndexEntry>,
     pub snapshot: Option<Snapshot>,
 }
 
-impl Outline {
+impl LogMeta {
     pub fn first_index(&self) -> u64 {
         self.base.index + 1
     }
 
     /// Whether the parts agree, as they do when nothing is staged.
     pub fn is_sound(&self) -> bool {
-        let fits = |patch: &Run<Row>| {
+        let fits = |patch: &Interval<IndexEntry>| {
             patch.value.is_extent()
                 && patch.first >= patch.value.first_index.max(self.first_index())
                 && patch.last <= patch.value.last_index.min(self.last_index)
@@ -38,7 +38,7 @@ impl Outline {
         if self.last_index <= self.base.index {
             return self.last_index == self.base.index && self.terms.is_empty() && self.rows.is_empty();
         }
-        Row::cover(&self.rows, self.first_index(), self.last_index)
+        IndexEntry::cover(&self.rows, self.first_index(), self.last_index)
             && self.rows.last().is_some_and(|row| row.last_index == self.last_index)
             && self.terms.first().is_some_and(|run| run.0 == self.first_index())
             && self.terms.last().is_some_and(|run| run.0 <= self.last_index)
@@ -54,7 +54,7 @@ impl Outline {
     }
 
     /// Records where an extent went. The base may have passed it while it was staged.
-    pub fn place(&mut self, row: Row) {
+    pub fn add_location(&mut self, row: IndexEntry) {
         if row.last_index > self.base.index {
             // Most logs are small, and a vector's first growth is to four.
             self.rows.reserve_exact(usize::from(self.rows.len() < 4));
@@ -63,24 +63,25 @@ impl Outline {
     }
 
     /// Records where the replacement of damaged entries went.
-    pub fn patch(&mut self, row: Row) {
+    pub fn patch(&mut self, row: IndexEntry) {
         self.patches.put(row.first_index, row.last_index, row);
         self.patches.remove(0, self.base.index);
     }
 
-    /// The entries around `index` that are in one patch, or between two, and the rows that hold them from `index` on.
-    pub fn segment(&self, index: u64) -> Run<&[Row]> {
-        let Run { first, last, value } = self.patches.at(index);
+    /// The entries around `index` that are in one patch, or between two, and the index entries that hold them from
+    /// `index` on.
+    pub fn segment(&self, index: u64) -> Interval<&[IndexEntry]> {
+        let Interval { first, last, value } = self.patches.at(index);
         let rows = value.map_or(&self.rows[..], std::slice::from_ref);
         let rows = &rows[..rows.partition_point(|row| row.first_index <= last)];
-        Run { first, last, value: &rows[rows.partition_point(|row| row.last_index < index)..] }
+        Interval { first, last, value: &rows[rows.partition_point(|row| row.last_index < index)..] }
     }
 
     /// About how many bytes the extents of the entries from `first` through `last` have.
     pub fn extent_bytes(&self, first: u64, last: u64) -> u64 {
         let first = first.max(self.first_index());
         let rows = self.rows[self.rows.partition_point(|row| row.last_index < first)..].iter();
-        let share = |row: &Row| {
+        let share = |row: &IndexEntry| {
             let count = (last.min(row.last_index) + 1).saturating_sub(first.max(row.first_index));
             (u128::from(row.len) * u128::from(count) / u128::from(row.last_index + 1 - row.first_index)) as u64
         };
@@ -121,8 +122,8 @@ impl Outline {
         }
     }
 
-    /// Replaces the rows that `folded` stands for.
-    pub fn replace_rows(&mut self, folded: Vec<Row>) {
+    /// Replaces the index entries that `folded` stands for.
+    pub fn replace_rows(&mut self, folded: Vec<IndexEntry>) {
         let through = folded.last().map_or(0, |row| row.last_index);
         self.rows.splice(..self.rows.partition_point(|row| row.last_index <= through), folded);
         self.drop_rows_before_start();

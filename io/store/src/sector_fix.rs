@@ -6,27 +6,28 @@ use crate::context::Context;
 use crate::disk::Handle;
 use crate::format::file::{FileHeader, Name};
 use crate::format::{SECTOR_LEN, page};
-use crate::row::Row;
+use crate::index_entry::IndexEntry;
 use crate::{LogId, StoreError, Structure};
 
-/// One sector as it should be. Bytes that it shares with entries are those that were read, so it may be torn anywhere.
-pub(crate) struct Mend {
+/// The correct contents of one sector. Bytes of extents in it are unchanged, so its write may tear anywhere.
+pub(crate) struct SectorFix {
     pub file: Name,
     pub position: u64,
     pub structure: Structure,
     pub sector: AlignedBuf,
-    /// The extents in it that were refused or misread. They may yet come back, so it stays while they are needed.
-    pub unread: Vec<(LogId, Row)>,
+    /// The extents in the sector that could not be read. A later read may succeed, so the sector is not overwritten
+    /// while a log needs them.
+    pub unread: Vec<(LogId, IndexEntry)>,
 }
 
-impl Mend {
+impl SectorFix {
     fn copy(file: Name, position: u64, structure: Structure, good: &[u8]) -> Self {
         let mut sector = AlignedBuf::new();
         sector.extend_from_slice(good);
         Self { file, position, structure, sector, unread: Vec::new() }
     }
 
-    /// For each copy of a file's header that is bad. If both are, the handle's own stands in.
+    /// A fix for each bad copy of a file's header. If both are bad, the header in `handle` is written.
     pub async fn of_header<I: Io>(handle: &Handle<I>) -> Vec<Self> {
         let (mut header, mut bad) = (handle.header, Vec::new());
         for position in [0, SECTOR_LEN] {
@@ -39,16 +40,16 @@ impl Mend {
         bad.into_iter().map(copy).collect()
     }
 
-    /// The contents of the page with these `copies`, and what mends a bad one. `None` if neither is good.
+    /// The contents of the page with these `copies`, and a fix if one copy is bad. `None` if both are.
     pub fn of_page<'a>(file: &FileHeader, position: u64, copies: &'a [u8]) -> Option<(&'a [u8], Option<Self>)> {
         let (first, second) = copies.split_at_checked(SECTOR)?;
-        let mend = |position, good| Some(Self::copy(file.name, position, Structure::Page, good));
+        let fix = |position, good| Some(Self::copy(file.name, position, Structure::Page, good));
         match [first, second].map(|copy| page::contents(copy, file.salt, position)) {
             [Some(contents), Some(_)] => Some((contents, None)),
             // A file that has lost its end would need space.
             [Some(contents), None] if second.is_empty() => Some((contents, None)),
-            [Some(contents), None] => Some((contents, mend(position + SECTOR_LEN, first))),
-            [None, Some(contents)] => Some((contents, mend(position, second))),
+            [Some(contents), None] => Some((contents, fix(position + SECTOR_LEN, first))),
+            [None, Some(contents)] => Some((contents, fix(position, second))),
             [None, None] => None,
         }
     }

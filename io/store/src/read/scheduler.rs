@@ -1,4 +1,4 @@
-//! The one queue of requests for extents. It joins neighbours, whichever reads want them, and bounds what is in flight.
+//! The queue of all disk requests for extents. It merges adjacent requests, and bounds what is in flight.
 
 use std::cell::Cell;
 use std::collections::{BTreeMap, VecDeque};
@@ -17,9 +17,9 @@ use crate::read::Reads;
 pub(super) const MAX_REQUEST: u64 = 256 << 10;
 /// The most requests in flight.
 const DEPTH: u64 = 64;
-/// The bytes in flight.
+/// The most bytes in flight.
 const WINDOW: u64 = 2 << 20;
-/// The same while the log is being written, because a block may have to wait for all of them.
+/// The bytes in flight while the log is being written. It is lower because a block may wait behind all of them.
 const WINDOW_BESIDE_WRITES: u64 = 512 << 10;
 /// For how long after a write the log counts as being written.
 const WRITING: Duration = Duration::from_millis(50);
@@ -28,31 +28,31 @@ const WRITING: Duration = Duration::from_millis(50);
 type Key = (u32, u64, u64);
 
 #[derive(Default)]
-pub(super) struct Elevator {
-    waiting: BTreeMap<Key, Rc<Rider>>,
-    /// In order of asking. Those that have ridden along with an earlier one are no longer `waiting`.
-    line: VecDeque<Key>,
+pub(super) struct ReadScheduler {
+    waiting: BTreeMap<Key, Rc<QueuedRead>>,
+    /// In order of arrival. A request that was merged into an earlier one stays here, but has left `waiting`.
+    queue: VecDeque<Key>,
     asked: u64,
     requests: u64,
     bytes: u64,
 }
 
-struct Rider {
+struct QueuedRead {
     sectors: Range<u64>,
-    turn: Cell<Option<Turn>>,
+    outcome: Cell<Option<Dispatch>>,
     bell: Doorbell,
 }
 
-enum Turn {
-    /// Read these sectors, for these others too.
-    Lead(Range<u64>, Vec<Rc<Rider>>),
+enum Dispatch {
+    /// Read these sectors, and hand the merged requests their parts.
+    Lead(Range<u64>, Vec<Rc<QueuedRead>>),
     /// `None` if the joint request failed.
     Served(Option<Bytes>),
 }
 
-impl Rider {
-    fn give(&self, turn: Turn) {
-        self.turn.set(Some(turn));
+impl QueuedRead {
+    fn give(&self, outcome: Dispatch) {
+        self.outcome.set(Some(outcome));
         self.bell.ring();
     }
 
@@ -63,27 +63,27 @@ impl Rider {
     }
 }
 
-impl Elevator {
+impl ReadScheduler {
     fn dispatch(&mut self, window: u64) {
         while self.requests < DEPTH
             && self.bytes < window
-            && let Some(key) = self.line.pop_front()
+            && let Some(key) = self.queue.pop_front()
         {
             let Some(leader) = self.waiting.remove(&key) else { continue };
             let (mut sectors, mut others) = (leader.sectors.clone(), Vec::new());
-            while let Some(rider) = self.take_neighbour(key, &sectors) {
-                sectors = sectors.start.min(rider.sectors.start)..sectors.end.max(rider.sectors.end);
-                others.push(rider);
+            while let Some(queued) = self.take_neighbour(key, &sectors) {
+                sectors = sectors.start.min(queued.sectors.start)..sectors.end.max(queued.sectors.end);
+                others.push(queued);
             }
             self.requests += 1;
             self.bytes += sectors.end - sectors.start;
-            leader.give(Turn::Lead(sectors, others));
+            leader.give(Dispatch::Lead(sectors, others));
         }
     }
 
-    fn take_neighbour(&mut self, key: Key, sectors: &Range<u64>) -> Option<Rc<Rider>> {
-        let joins = |(other, rider): &(&Key, &Rc<Rider>)| {
-            let Range { start, end } = rider.sectors;
+    fn take_neighbour(&mut self, key: Key, sectors: &Range<u64>) -> Option<Rc<QueuedRead>> {
+        let joins = |(other, queued): &(&Key, &Rc<QueuedRead>)| {
+            let Range { start, end } = queued.sectors;
             let is_near = start <= sectors.end + SECTOR_LEN && sectors.start <= end + SECTOR_LEN;
             other.0 == key.0 && is_near && end.max(sectors.end) - start.min(sectors.start) <= MAX_REQUEST
         };
@@ -95,41 +95,41 @@ impl Elevator {
 
 /// ReadState whole sectors of a live file. `None` if the disk refuses, and an error if the file cannot be opened.
 ///
-/// An urgent request passes those that wait. It must not be cancelled, since others may be waiting for it.
+/// An urgent request goes to the front of the queue. Do not cancel the call: merged requests may be waiting for it.
 pub(super) async fn read<I: Io>(
     reads: &Reads<I>,
     file: u32,
     sectors: Range<u64>,
     is_urgent: bool,
 ) -> io::Result<Option<Bytes>> {
-    let rider = Rc::new(Rider { sectors: sectors.clone(), turn: Cell::new(None), bell: Doorbell::new() });
+    let queued = Rc::new(QueuedRead { sectors: sectors.clone(), outcome: Cell::new(None), bell: Doorbell::new() });
     {
-        let elevator = &mut reads.state.borrow_mut().elevator;
-        elevator.asked += 1;
-        let key = (file, sectors.start, elevator.asked);
-        elevator.waiting.insert(key, rider.clone());
-        if is_urgent { elevator.line.push_front(key) } else { elevator.line.push_back(key) }
+        let scheduler = &mut reads.state.borrow_mut().scheduler;
+        scheduler.asked += 1;
+        let key = (file, sectors.start, scheduler.asked);
+        scheduler.waiting.insert(key, queued.clone());
+        if is_urgent { scheduler.queue.push_front(key) } else { scheduler.queue.push_back(key) }
     }
-    // The reads that the host began in the same round ask meanwhile.
+    // Lets the host's other reads of this round join the queue, so that they can be merged.
     reads.ctx.disk.io.yield_now().await;
     dispatch(reads);
-    rider.bell.wait().await;
-    let share = match rider.turn.take().expect("the bell rings for a turn") {
-        Turn::Served(share) => share,
-        Turn::Lead(all, others) => {
+    queued.bell.wait().await;
+    let share = match queued.outcome.take().expect("the bell rings for a turn") {
+        Dispatch::Served(share) => share,
+        Dispatch::Lead(all, others) => {
             let result = request(reads, file, &all).await;
             {
-                let elevator = &mut reads.state.borrow_mut().elevator;
-                elevator.requests -= 1;
-                elevator.bytes -= all.end - all.start;
+                let scheduler = &mut reads.state.borrow_mut().scheduler;
+                scheduler.requests -= 1;
+                scheduler.bytes -= all.end - all.start;
             }
             dispatch(reads);
             if others.is_empty() {
                 return result;
             }
             let bytes = result.ok().flatten();
-            others.iter().for_each(|other| other.give(Turn::Served(other.share(all.start, bytes.as_ref()))));
-            rider.share(all.start, bytes.as_ref())
+            others.iter().for_each(|other| other.give(Dispatch::Served(other.share(all.start, bytes.as_ref()))));
+            queued.share(all.start, bytes.as_ref())
         }
     };
     // One bad sector fails the whole request, but must not take its neighbours with it.
@@ -138,8 +138,8 @@ pub(super) async fn read<I: Io>(
 
 fn dispatch<I: Io>(reads: &Reads<I>) {
     let is_writing = reads.writer.borrow().has_written_since(reads.ctx.disk.io.now().saturating_sub(WRITING));
-    let gives_way = is_writing && !reads.ctx.demand.is_lagging.get();
-    reads.state.borrow_mut().elevator.dispatch(if gives_way { WINDOW_BESIDE_WRITES } else { WINDOW });
+    let gives_way = is_writing && !reads.ctx.reclaim.is_lagging.get();
+    reads.state.borrow_mut().scheduler.dispatch(if gives_way { WINDOW_BESIDE_WRITES } else { WINDOW });
 }
 
 async fn request<I: Io>(reads: &Reads<I>, number: u32, sectors: &Range<u64>) -> io::Result<Option<Bytes>> {

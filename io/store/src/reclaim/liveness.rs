@@ -1,4 +1,4 @@
-//! How much of each file is live. It is counted afresh from the logs' rows each time, so no count can drift.
+//! The liveness scan: how much of each file is live. Each scan counts afresh from the index, so no count can drift.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use corelog_runtime::Io;
 
-use super::walk::{Part, Walk};
+use super::walk::{LiveRange, Walk};
 use crate::context::Halt;
 use crate::format::block::EXTENT_OVERHEAD;
 use crate::format::checkpoint::LiveFile;
@@ -17,11 +17,11 @@ use crate::parts::Parts;
 #[derive(Clone, Copy)]
 pub(super) struct Usage {
     pub file: LiveFile,
-    /// Nothing is written to it any more, so what is not live in it never will be.
+    /// Nothing is written to the file any more, so its dead bytes stay dead.
     pub is_closed: bool,
-    /// A node that cannot be read may point into it.
+    /// An unreadable index node may point into the file.
     pub is_pinned: bool,
-    /// Whether an extent in it holds both live and deleted entries.
+    /// Whether an extent in the file holds both live and deleted entries.
     pub has_cut: bool,
     pub extents: u64,
     pub extent_bytes: u64,
@@ -34,7 +34,7 @@ impl Usage {
         self.extent_bytes.saturating_add(self.extents * EXTENT_OVERHEAD + self.node_bytes)
     }
 
-    /// Whether it has a dead extent that was not erased.
+    /// Whether the file has a dead extent that was not erased.
     pub fn is_dirty(&self) -> bool {
         self.extent_bytes < self.file.unerased
     }
@@ -50,50 +50,50 @@ impl Usage {
 }
 
 #[derive(Default)]
-pub(super) struct Census {
+pub(super) struct Liveness {
     pub files: BTreeMap<u32, Usage>,
-    /// How long it took.
+    /// How long the scan took.
     pub time: Duration,
 }
 
-impl Census {
-    pub async fn take<I: Io>(shared: &Parts<I>) -> Result<Self, Halt> {
-        let mut census = Self::list(shared).await;
-        let start = shared.ctx.disk.io.now();
-        let (mut walk, mut patches) = (Walk::new(shared), BTreeSet::new());
-        while let Some(part @ Part { row, .. }) = walk.next().await? {
+impl Liveness {
+    pub async fn take<I: Io>(parts: &Parts<I>) -> Result<Self, Halt> {
+        let mut liveness = Self::list(parts).await;
+        let start = parts.ctx.disk.io.now();
+        let (mut walk, mut patches) = (Walk::new(&parts.reads), BTreeSet::new());
+        while let Some(part @ LiveRange { row, .. }) = walk.next().await? {
             if row.is_extent() {
                 let is_new = !part.is_patch || patches.insert((row.file, row.position));
-                census.add(row.file, u64::from(is_new), u64::from(is_new) * row.len, part.is_cut);
+                liveness.add(row.file, u64::from(is_new), u64::from(is_new) * row.len, part.is_cut);
                 continue;
             }
-            if let Some(usage) = census.files.get_mut(&row.file) {
+            if let Some(usage) = liveness.files.get_mut(&row.file) {
                 usage.node_bytes += page::node_cost(row.rows);
             }
             // Most nodes have all their extents in one file, and need not be read.
             if row.level == 1 && row.below.0 == row.below.1 && !part.is_cut {
-                census.add(row.below.0, row.rows.into(), row.len, false);
+                liveness.add(row.below.0, row.rows.into(), row.len, false);
             } else if !walk.open(&part).await {
-                census.files.range_mut(row.below.0..=row.below.1).for_each(|(_, usage)| usage.is_pinned = true);
+                liveness.files.range_mut(row.below.0..=row.below.1).for_each(|(_, usage)| usage.is_pinned = true);
             }
         }
-        census.time = shared.ctx.disk.io.now() - start;
-        let bytes = census.files.values().map(|usage| usage.extent_bytes);
-        shared.ctx.demand.live_bytes.set(bytes.fold(0, u64::saturating_add));
-        Ok(census)
+        liveness.time = parts.ctx.disk.io.now() - start;
+        let bytes = liveness.files.values().map(|usage| usage.extent_bytes);
+        parts.ctx.reclaim.live_bytes.set(bytes.fold(0, u64::saturating_add));
+        Ok(liveness)
     }
 
-    async fn list<I: Io>(shared: &Parts<I>) -> Self {
-        // The file of a seal that is under way has rows yet to point into it.
-        let _no_seal = shared.checkpointer.reshaping.lock().await;
-        let written = shared.writer.borrow().durable_end.file;
+    async fn list<I: Io>(parts: &Parts<I>) -> Self {
+        // A running seal has a file that no index entry points into yet, which would look dead.
+        let _no_seal = parts.checkpointer.index_lock.lock().await;
+        let written = parts.writer.borrow().durable.file;
         let unused = |file: LiveFile| {
             let is_closed = file.name.kind != Kind::Log || file.name.number < written;
             let usage =
                 Usage { file, is_closed, is_pinned: false, has_cut: false, extents: 0, extent_bytes: 0, node_bytes: 0 };
             (file.name.number, usage)
         };
-        Self { files: shared.ctx.disk.live_files().into_iter().map(unused).collect(), time: Duration::ZERO }
+        Self { files: parts.ctx.disk.live_files().into_iter().map(unused).collect(), time: Duration::ZERO }
     }
 
     fn add(&mut self, file: u32, extents: u64, bytes: u64, is_cut: bool) {
@@ -130,11 +130,11 @@ impl Census {
 }
 
 /// Where the live extents of some closed files are, in order. A file is left out if that cannot be known.
-pub(super) async fn extents<I: Io>(shared: &Parts<I>, files: &[u32]) -> Result<BTreeMap<u32, Vec<Range<u64>>>, Halt> {
+pub(super) async fn extents<I: Io>(parts: &Parts<I>, files: &[u32]) -> Result<BTreeMap<u32, Vec<Range<u64>>>, Halt> {
     let mut found: BTreeMap<_, _> = files.iter().map(|number| (*number, Vec::new())).collect();
-    let mut walk = Walk::new(shared);
+    let mut walk = Walk::new(&parts.reads);
     while !found.is_empty()
-        && let Some(part @ Part { row, .. }) = walk.next().await?
+        && let Some(part @ LiveRange { row, .. }) = walk.next().await?
     {
         let below = row.below.0..=row.below.1;
         if row.is_extent() {
@@ -146,7 +146,7 @@ pub(super) async fn extents<I: Io>(shared: &Parts<I>, files: &[u32]) -> Result<B
     for extents in found.values_mut() {
         extents.sort_unstable_by_key(|extent| extent.start);
         extents.dedup();
-        shared.ctx.disk.io.yield_now().await;
+        parts.ctx.disk.io.yield_now().await;
     }
     Ok(found)
 }

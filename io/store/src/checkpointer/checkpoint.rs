@@ -8,11 +8,11 @@ use corelog_runtime::Io;
 use super::{SLICE_BYTES, SLICE_LOGS};
 use crate::StoreError;
 use crate::disk::Handle;
-use crate::format::checkpoint::{End, LAST, LiveFile, encode_log, encode_start};
+use crate::format::checkpoint::{BlockEnd, LAST, LiveFile, encode_log, encode_start};
 use crate::format::file::{BODY, FileHeader};
 use crate::format::page::Pages;
-use crate::schedule::Latest;
-use crate::space::{Claim, Space};
+use crate::schedule::LatestCheckpoint;
+use crate::space::{Purpose, Space};
 use crate::writer::Writer;
 
 /// Writes the capture that began at `end`. `None` if the store stops first.
@@ -20,10 +20,10 @@ pub(super) async fn write<I: Io>(
     space: &Rc<Space<I>>,
     writer: &RefCell<Writer<I>>,
     header: FileHeader,
-    end: End,
+    end: BlockEnd,
     files: &[LiveFile],
-) -> Result<Option<Latest>, StoreError> {
-    let file = space.draft(Claim::Checkpoint(BODY), header).await?;
+) -> Result<Option<LatestCheckpoint>, StoreError> {
+    let file = space.create_temp(Purpose::Checkpoint(BODY), header).await?;
     let mut stream = Stream { space, file, size: BODY, pages: Pages::new(header.name.number, header.salt), len: 0 };
     let mut encoded = Vec::new();
     encode_start(&mut encoded, end, files);
@@ -48,18 +48,18 @@ pub(super) async fn write<I: Io>(
     stream.pages.close_page();
     stream.write_pages().await?;
 
-    // Recovery trusts a checkpoint's rows unseen, so it gets its name only when their blocks are durable.
-    if space.ctx.wait_for(|| (writer.borrow().durable >= end.sequence).then_some(())).await.is_none() {
+    // Recovery trusts a checkpoint's index entries unseen, so it gets its name only when their blocks are durable.
+    if space.ctx.wait_for(|| (writer.borrow().durable.sequence >= end.sequence).then_some(())).await.is_none() {
         return Ok(None);
     }
-    space.publish(Claim::Checkpoint(stream.size), &stream.file).await?;
+    space.publish(Purpose::Checkpoint(stream.size), &stream.file).await?;
     tracing::debug!(target: "branch", "checkpoint");
-    Ok(Some(Latest { file: stream.file.live(stream.size), stream_len: stream.len, end }))
+    Ok(Some(LatestCheckpoint { file: stream.file.live(stream.size), stream_len: stream.len, end }))
 }
 
 struct Stream<'a, I: Io> {
     space: &'a Rc<Space<I>>,
-    /// Of the file.
+    /// The length of the file so far.
     size: u64,
     file: Handle<I>,
     pages: Pages,
@@ -81,7 +81,7 @@ impl<I: Io> Stream<'_, I> {
     async fn write_pages(&mut self) -> Result<(), StoreError> {
         let (position, buffer) = self.pages.take();
         if !buffer.is_empty() {
-            let claim = Claim::Checkpoint(position + buffer.len() as u64);
+            let claim = Purpose::Checkpoint(position + buffer.len() as u64);
             self.size = self.space.append(claim, &self.file, position, buffer).await?;
         }
         Ok(())

@@ -1,7 +1,8 @@
-//! Sealing: moving rows from memory into an index file, ordered by log.
+//! Sealing: moving index entries from memory into an index file, ordered by log.
 //!
-//! A log's rows work like the digits of a counter. Once it has [`FOLD`] rows of one level, they are written as a node
-//! and replaced by one row of the next level. So its memory grows with the logarithm of its length.
+//! A log's index entries work like the digits of a counter. Once it has [`FOLD`] index entries of one level, they are
+//! written as a node and replaced by one index entry of the next level. So its memory grows with the logarithm of its
+//! length.
 
 use std::rc::Rc;
 
@@ -12,8 +13,8 @@ use crate::context::Context;
 use crate::disk::Handle;
 use crate::format::file::{FileHeader, Kind};
 use crate::format::page::{NODE_ROWS, Pages};
-use crate::row::Row;
-use crate::space::{Claim, Space};
+use crate::index_entry::IndexEntry;
+use crate::space::{Purpose, Space};
 use crate::{LogId, StoreError};
 
 const FOLD: usize = 4;
@@ -23,12 +24,12 @@ struct Seal<I: Io> {
     /// Created only if there is something to write.
     file: Option<Handle<I>>,
     pages: Pages,
-    /// Each log's epoch and new rows. They replace the old ones once their nodes can be read from the disk.
-    folded: Vec<(LogId, u64, Vec<Row>)>,
+    /// Each log's epoch and new index entries. They replace the old ones once their nodes can be read from the disk.
+    folded: Vec<(LogId, u64, Vec<IndexEntry>)>,
     cursor: Option<LogId>,
 }
 
-/// Without room for the index, the rows stay in memory.
+/// Without room for the index, the index entries stay in memory.
 pub(super) async fn run<I: Io>(space: &Rc<Space<I>>) -> Result<(), StoreError> {
     seal(space).await.or_else(|error| if error.is_out_of_space() { Ok(()) } else { Err(error) })
 }
@@ -55,7 +56,7 @@ impl<I: Io> Seal<I> {
         let start = self.cursor;
         for (id, log) in ctx.logs.borrow().after(start).take(SLICE_LOGS) {
             self.cursor = Some(id);
-            if let Some(rows) = fold(&mut self.pages, id, &log.outline.rows) {
+            if let Some(rows) = fold(&mut self.pages, id, &log.meta.rows) {
                 self.folded.push((id, log.epoch, rows));
             }
             if self.pages.ready() >= SLICE_BYTES {
@@ -73,12 +74,12 @@ impl<I: Io> Seal<I> {
             Some(file) => file,
             None => {
                 tracing::debug!(target: "branch", "seal");
-                self.file.insert(space.create(Claim::Seal, self.header).await?)
+                self.file.insert(space.create(Purpose::Seal, self.header).await?)
             }
         };
         self.pages.close_page();
         let (position, buffer) = self.pages.take();
-        let end = space.append(Claim::Seal, file, position, buffer).await?;
+        let end = space.append(Purpose::Seal, file, position, buffer).await?;
         space.ctx.disk.extend_live(file.live(end), 0);
         let mut logs = space.ctx.logs.borrow_mut();
         self.folded.drain(..).for_each(|(id, epoch, rows)| logs.replace_rows(id, epoch, rows));
@@ -86,14 +87,15 @@ impl<I: Io> Seal<I> {
     }
 }
 
-/// The rows that stand for `rows` once the nodes added to `pages` are written. `None` if there are too few to fold.
-fn fold(pages: &mut Pages, log: LogId, rows: &[Row]) -> Option<Vec<Row>> {
+/// The index entries that stand for `rows` once the nodes added to `pages` are written. `None` if there are too few to
+/// fold.
+fn fold(pages: &mut Pages, log: LogId, rows: &[IndexEntry]) -> Option<Vec<IndexEntry>> {
     let (nodes, mut extents) = rows.split_at(rows.partition_point(|row| !row.is_extent()));
     if extents.len() < FOLD {
         return None;
     }
     let mut folded = nodes.to_vec();
-    // A node ends with a file if it can, so that a census need not read it.
+    // A node ends with a file if it can, so that a liveness scan need not read it.
     while extents.len() >= FOLD {
         let most = extents.len().min(NODE_ROWS);
         let count = (FOLD..most).find(|at| extents[*at].file != extents[at - 1].file).unwrap_or(most);
@@ -109,7 +111,7 @@ fn fold(pages: &mut Pages, log: LogId, rows: &[Row]) -> Option<Vec<Row>> {
     Some(folded)
 }
 
-fn fold_level(pages: &mut Pages, log: LogId, rows: &[Row], level: u8) -> Option<Vec<Row>> {
+fn fold_level(pages: &mut Pages, log: LogId, rows: &[IndexEntry], level: u8) -> Option<Vec<IndexEntry>> {
     let count = rows.iter().rev().take_while(|row| row.level == level).count();
     let (kept, run) = rows.split_at(rows.len() - count);
     let parents = run.chunks(NODE_ROWS).map(|node| pages.put_node(log, node));

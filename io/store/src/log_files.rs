@@ -1,4 +1,4 @@
-//! The log file being filled and the one after it, both made ready ahead of the writes.
+//! Preparing the current and the next log file ahead of the writes.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -13,23 +13,23 @@ use crate::format::file::{BODY, FileHeader, Kind};
 use crate::format::whole_sectors;
 use crate::manifest::Manifest;
 use crate::open_files::{Growth, Next, Open, OpenFiles};
-use crate::primer::Primer;
-use crate::space::{Claim, Space};
+use crate::prezero::Prezeroer;
+use crate::space::{Purpose, Space};
 
-/// What the first file after an opening starts with, so that an empty store is small.
+/// The initial size of the first log file after an opening. It is small so that an empty store is small.
 pub(crate) const FIRST_ALLOCATION: u64 = 256 << 10;
-/// How long [`Chain::close_current`] waits for the next file.
-const ROLL_PATIENCE: Duration = Duration::from_secs(2);
+/// How long [`LogFiles::close_current`] waits for the next file.
+const ROLL_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Hands out positions for blocks, and creates, grows and pre-zeroes log files ahead of them.
-pub(crate) struct Chain<I: Io> {
+pub(crate) struct LogFiles<I: Io> {
     pub ctx: Rc<Context<I>>,
     pub space: Rc<Space<I>>,
     pub manifest: Rc<Manifest<I>>,
     pub open: Rc<RefCell<OpenFiles<I>>>,
 }
 
-impl<I: Io> Chain<I> {
+impl<I: Io> LogFiles<I> {
     /// Creates the first file to write to, in place of any of the same name. It is used after [`OpenFiles::resume`].
     pub async fn start(self: &Rc<Self>, header: FileHeader) -> Result<(), StoreError> {
         let first = self.create(header, FIRST_ALLOCATION.min(self.full_size())).await?;
@@ -40,7 +40,7 @@ impl<I: Io> Chain<I> {
     /// Sends the next block to a new file without stale contents, and returns its number. `None` if it has no room.
     pub async fn close_current(self: &Rc<Self>, wanted: u64) -> Result<Option<u32>, Halt> {
         let io = &self.ctx.disk.io;
-        let (give_up_at, mut next) = (io.now() + ROLL_PATIENCE, None);
+        let (give_up_at, mut next) = (io.now() + ROLL_TIMEOUT, None);
         let take_next = || {
             let files = &mut *self.open.borrow_mut();
             self.prepare_next(files, wanted);
@@ -56,24 +56,24 @@ impl<I: Io> Chain<I> {
         Ok(is_ready.then_some(number))
     }
 
-    /// Takes allocated room for a block, or `None` if there is none yet.
+    /// Reserves the next `len` allocated bytes for a block. `None` if the block must wait for a file or for space.
     pub fn claim(self: &Rc<Self>, len: u64, now: Duration) -> Option<(Rc<Handle<I>>, u64)> {
         let files = &mut *self.open.borrow_mut();
-        let place = self.find_place(files, len);
+        let place = self.find_position(files, len);
         files.blocked = place.is_none();
         files.stalled_since = files.blocked.then(|| files.stalled_since.unwrap_or(now));
         place
     }
 
-    fn find_place(self: &Rc<Self>, files: &mut OpenFiles<I>, len: u64) -> Option<(Rc<Handle<I>>, u64)> {
+    fn find_position(self: &Rc<Self>, files: &mut OpenFiles<I>, len: u64) -> Option<(Rc<Handle<I>>, u64)> {
         let (full_size, position) = (self.full_size(), files.current.as_ref()?.position);
         if files.closing || position > BODY && position + len > full_size {
             self.prepare_next(files, full_size);
-            // A file that is left behind may be recycled, so no zeros may still be on their way to it.
-            if files.current.as_ref()?.primer.is_in_the_way(u64::MAX) || !files.advance() {
+            // A file that the log leaves may be recycled, so no write of zeros to it may still be in flight.
+            if files.current.as_ref()?.prezeroer.blocks(u64::MAX) || !files.advance() {
                 return None;
             }
-            self.ctx.upkeep.borrow_mut().request_seal();
+            self.ctx.checkpoints.borrow_mut().request_seal();
         }
         let open = files.current.as_mut()?;
         let (position, end) = (open.position, open.position + len);
@@ -81,11 +81,11 @@ impl<I: Io> Chain<I> {
             self.grow(open, end);
             return None;
         }
-        if open.primer.is_in_the_way(end) {
+        if open.prezeroer.blocks(end) {
             return None;
         }
         open.position = end;
-        self.prime(open, position);
+        self.prezero(open, position);
         if open.allocated < full_size && end > open.allocated / 2 && open.growth == Growth::Possible {
             self.grow(open, end);
         }
@@ -116,7 +116,7 @@ impl<I: Io> Chain<I> {
             self.manifest.shorten(&open.handle, BODY).await?;
             open.allocated = BODY;
         }
-        match self.space.extend(Claim::Roll, &open.handle, open.allocated, 2 * BODY, wanted).await {
+        match self.space.extend(Purpose::Roll, &open.handle, open.allocated, 2 * BODY, wanted).await {
             Err(error) if error.is_out_of_space() => return Ok(false),
             allocated => open.allocated = allocated?,
         }
@@ -125,16 +125,16 @@ impl<I: Io> Chain<I> {
     }
 
     /// Starts to write zeros ahead, if the block that was just placed at `position` calls for that.
-    fn prime(self: &Rc<Self>, open: &mut Open<I>, position: u64) {
+    fn prezero(self: &Rc<Self>, open: &mut Open<I>, position: u64) {
         let most = if open.stale || !self.space.has_room() { 0 } else { whole_sectors(self.ctx.config.prime_bytes) };
-        let Some(range) = open.primer.follow(position..open.position, open.allocated, most) else { return };
+        let Some(range) = open.prezeroer.follow(position..open.position, open.allocated, most) else { return };
         let (handle, len) = (open.handle.clone(), (range.end - range.start) as usize);
         self.ctx.stats.borrow_mut().count_write(len);
         let this = self.clone();
         self.ctx.spawn_job(async move {
             handle.write(range.start, AlignedBuf::zeroed(len)).await?;
             let files = &mut *this.open.borrow_mut();
-            files.current.iter_mut().for_each(|open| open.primer.finish());
+            files.current.iter_mut().for_each(|open| open.prezeroer.finish());
             files.blocked = false;
             Ok(())
         });
@@ -149,7 +149,7 @@ impl<I: Io> Chain<I> {
         let wanted = (2 * needed.max(len)).min(self.full_size()).max(needed);
         let this = self.clone();
         self.ctx.spawn_job(async move {
-            let allocated = this.space.extend(Claim::Block, &handle, len, needed, wanted).await?;
+            let allocated = this.space.extend(Purpose::Block, &handle, len, needed, wanted).await?;
             // A file that the log has left may be being shortened.
             let is_current = this.open.borrow().current.iter().any(|open| Rc::ptr_eq(&open.handle, &handle));
             if is_current {
@@ -169,10 +169,10 @@ impl<I: Io> Chain<I> {
         let header = FileHeader { has_manifest: self.manifest.is_kept(), ..header };
         let (handle, len) = match self.recycle(header).await? {
             Some(recycled) => recycled,
-            None => (self.space.draft(Claim::Block, header).await?, BODY),
+            None => (self.space.create_temp(Purpose::Block, header).await?, BODY),
         };
-        let allocated = self.space.extend(Claim::Block, &handle, len, BODY, wanted).await?;
-        self.space.publish(Claim::Block, &handle).await?;
+        let allocated = self.space.extend(Purpose::Block, &handle, len, BODY, wanted).await?;
+        self.space.publish(Purpose::Block, &handle).await?;
         self.manifest.list(handle.header, allocated).await?;
         let stale = handle.header.recycled;
         Ok(Open {
@@ -181,7 +181,7 @@ impl<I: Io> Chain<I> {
             allocated,
             growth: Growth::Possible,
             stale,
-            primer: Primer::default(),
+            prezeroer: Prezeroer::default(),
         })
     }
 
@@ -189,12 +189,13 @@ impl<I: Io> Chain<I> {
         whole_sectors(self.ctx.config.file_size)
     }
 
-    /// Turns a spare file into the draft of a log file, and returns it with its length. `None` if there is none to use.
+    /// Turns a spare file into the temporary file of a log file, and returns it with its length. `None` if there is
+    /// none to use.
     async fn recycle(self: &Rc<Self>, header: FileHeader) -> Result<Option<(Handle<I>, u64)>, StoreError> {
         let Some(spare) = self.ctx.spares.take() else { return Ok(None) };
         let (disk, header) = (&self.ctx.disk, FileHeader { recycled: true, ..header });
-        let (from, draft) = (disk.spare_path(spare.name), disk.draft_path(header.name));
-        let Ok(file) = async { disk.io.rename(&from, &draft).await.and(disk.io.open(&draft).await) }.await else {
+        let (from, temp) = (disk.spare_path(spare.name), disk.temp_path(header.name));
+        let Ok(file) = async { disk.io.rename(&from, &temp).await.and(disk.io.open(&temp).await) }.await else {
             return disk.remove(&from).await.map(|()| None);
         };
         let handle = Handle { file, header, path: disk.path(header.name) };

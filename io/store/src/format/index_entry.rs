@@ -1,18 +1,18 @@
-//! The encoding of an [`Row`], which directories, index files and checkpoints share.
+//! The encoding of an [`IndexEntry`], which directories, index files and checkpoints share.
 
 use bytes::BufMut;
 
 use super::Reader;
 use super::extent::MAX_EXTENT;
-use crate::row::{Row, Summary};
+use crate::index_entry::{IndexEntry, Summary};
 
-/// The bytes of an encoded [`Row`].
-pub(crate) const ROW_LEN: usize = 96;
+/// The bytes of an encoded [`IndexEntry`].
+pub(crate) const INDEX_ENTRY_LEN: usize = 96;
 
 /// No tree grows this high: each level holds at least four times the extents of the one below.
 const LEVEL_LIMIT: u8 = 32;
 
-impl Row {
+impl IndexEntry {
     pub(super) fn encode(&self, out: &mut impl BufMut) {
         out.put_u64_le(self.first_index);
         out.put_u64_le(self.last_index);

@@ -2,31 +2,31 @@
 
 /// The indexes from `first` through `last`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Run<T> {
+pub(crate) struct Interval<T> {
     pub first: u64,
     pub last: u64,
     pub value: T,
 }
 
-/// Runs in order, which do not overlap.
+/// Intervals in order, which do not overlap.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Runs<T>(Vec<Run<T>>);
+pub(crate) struct RangeMap<T>(Vec<Interval<T>>);
 
-impl<T> Default for Runs<T> {
+impl<T> Default for RangeMap<T> {
     fn default() -> Self {
         Self(Vec::new())
     }
 }
 
-impl<T: Copy> Runs<T> {
+impl<T: Copy> RangeMap<T> {
     /// `None` if the runs are out of order or overlap.
-    pub fn sorted(runs: Vec<Run<T>>) -> Option<Self> {
+    pub fn sorted(runs: Vec<Interval<T>>) -> Option<Self> {
         let sound =
             runs.iter().all(|run| run.first <= run.last) && runs.is_sorted_by(|one, next| one.last < next.first);
         sound.then_some(Self(runs))
     }
 
-    pub fn all(&self) -> &[Run<T>] {
+    pub fn all(&self) -> &[Interval<T>] {
         &self.0
     }
 
@@ -35,16 +35,16 @@ impl<T: Copy> Runs<T> {
     }
 
     /// The runs that hold any index from `first` through `last`.
-    pub fn overlapping(&self, first: u64, last: u64) -> &[Run<T>] {
+    pub fn overlapping(&self, first: u64, last: u64) -> &[Interval<T>] {
         if first > last { &[] } else { &self.0[self.places(first, last)] }
     }
 
     /// The run that holds `index`, or else the whole gap that does.
-    pub fn at(&self, index: u64) -> Run<Option<&T>> {
+    pub fn at(&self, index: u64) -> Interval<Option<&T>> {
         let (before, rest) = self.0.split_at(self.0.partition_point(|run| run.last < index));
         match rest.first() {
-            Some(run) if run.first <= index => Run { first: run.first, last: run.last, value: Some(&run.value) },
-            next => Run {
+            Some(run) if run.first <= index => Interval { first: run.first, last: run.last, value: Some(&run.value) },
+            next => Interval {
                 first: before.last().map_or(0, |run| run.last + 1),
                 last: next.map_or(u64::MAX, |run| run.first - 1),
                 value: None,
@@ -54,7 +54,7 @@ impl<T: Copy> Runs<T> {
 
     /// Attaches `value` to a range, in place of what was there.
     pub fn put(&mut self, first: u64, last: u64, value: T) {
-        self.replace(first, last, Some(Run { first, last, value }));
+        self.replace(first, last, Some(Interval { first, last, value }));
     }
 
     /// Attaches `value` to the parts of a range that have none, and returns whether there were any.
@@ -75,11 +75,11 @@ impl<T: Copy> Runs<T> {
         self.replace(first, last, None);
     }
 
-    fn replace(&mut self, first: u64, last: u64, new: Option<Run<T>>) {
+    fn replace(&mut self, first: u64, last: u64, new: Option<Interval<T>>) {
         let places = self.places(first, last);
         let hit = &self.0[places.clone()];
-        let before = hit.first().filter(|run| run.first < first).map(|run| Run { last: first - 1, ..*run });
-        let after = hit.last().filter(|run| run.last > last).map(|run| Run { first: last + 1, ..*run });
+        let before = hit.first().filter(|run| run.first < first).map(|run| Interval { last: first - 1, ..*run });
+        let after = hit.last().filter(|run| run.last > last).map(|run| Interval { first: last + 1, ..*run });
         self.0.splice(places, [before, new, after].into_iter().flatten());
     }
 

@@ -8,12 +8,12 @@ use std::ops::Range;
 use crate::format::whole_sectors;
 
 const SMALL_BLOCK: u64 = 32 << 10;
-/// How many small blocks in a row make more of them likely.
+/// How many small blocks in an index entry make more of them likely.
 const RUN: u32 = 32;
 
-/// The zeros in one log file.
+/// Tracks the pre-zeroing of one log file.
 #[derive(Default)]
-pub(crate) struct Primer {
+pub(crate) struct Prezeroer {
     run: u32,
     /// The end of the last zeros that were asked for.
     through: u64,
@@ -21,16 +21,16 @@ pub(crate) struct Primer {
     writing_from: Option<u64>,
 }
 
-impl Primer {
-    /// Whether a block that ends here must wait, as zeros could land on top of it.
-    pub fn is_in_the_way(&self, end: u64) -> bool {
+impl Prezeroer {
+    /// Whether a block that ends at `end` must wait, because zeros in flight could overwrite it.
+    pub fn blocks(&self, end: u64) -> bool {
         self.writing_from.is_some_and(|from| from < end)
     }
 
-    /// Notes a block, and returns up to `most` bytes to be zeroed now.
+    /// Counts a block, and returns a range of up to `most` bytes to zero now.
     pub fn follow(&mut self, block: Range<u64>, allocated: u64, most: u64) -> Option<Range<u64>> {
         self.run = if block.end - block.start <= SMALL_BLOCK { self.run.saturating_add(1) } else { 0 };
-        // Blocks go on into this gap while the zeros are written.
+        // Blocks can be written to this gap while the zeros are in flight.
         let near = block.end + whole_sectors(most / 8);
         let from = self.through.max(near);
         let until = allocated.min(from + most);

@@ -1,4 +1,4 @@
-//! A store on a simulated machine, and a host for it.
+//! A store on a simulated machine, with an event loop that drives it.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -46,8 +46,8 @@ pub fn scrubbing() -> Config {
     Config { scrub_bytes_per_second: 10 << 20, scrub_pause: Duration::from_secs(1), ..tiny() }
 }
 
-/// What `events` tell of damage and repairs.
-pub fn news(events: &[Event]) -> Vec<(&'static str, LogId, u64, u64)> {
+/// The reports of damage and repairs among `events`.
+pub fn damage_events(events: &[Event]) -> Vec<(&'static str, LogId, u64, u64)> {
     let told = |event: &Event| match *event {
         Event::Damaged { log, first_index, last_index } => Some(("damaged", log, first_index, last_index)),
         Event::Repaired { log, first_index, last_index } => Some(("repaired", log, first_index, last_index)),
@@ -56,17 +56,17 @@ pub fn news(events: &[Event]) -> Vec<(&'static str, LogId, u64, u64)> {
     events.iter().filter_map(told).collect()
 }
 
-pub struct Rig {
+pub struct TestHost {
     pub sim: Simulation,
     pub host: Host,
     pub config: Config,
     pub store: Store<SimIo>,
     pub bell: Doorbell,
-    /// Whether [`Rig::run`] has passed on a [`Event::CheckpointDue`] that nobody has answered.
+    /// Whether [`TestHost::run`] has passed on a [`Event::CheckpointDue`] that nobody has answered.
     owes_checkpoint: bool,
 }
 
-impl Rig {
+impl TestHost {
     pub fn new(seed: u64, config: Config) -> Self {
         let sim = Simulation::new(seed);
         let host = sim.add_host([10, 0, 0, 1].into());
@@ -77,11 +77,11 @@ impl Rig {
 
     /// With the logs [`A`] and [`B`], created by the first block.
     pub fn with_logs(config: Config) -> Self {
-        let mut rig = Self::new(1, config);
-        rig.store.set_state(A, Bytes::from_static(b"<state A>"));
-        rig.store.set_state(B, Bytes::from_static(b"<state B>"));
-        rig.commit();
-        rig
+        let mut test = Self::new(1, config);
+        test.store.set_state(A, Bytes::from_static(b"<state A>"));
+        test.store.set_state(B, Bytes::from_static(b"<state B>"));
+        test.commit();
+        test
     }
 
     /// Cuts the power and opens the store again.
@@ -221,7 +221,7 @@ impl Rig {
     }
 
     /// Where the payload of an entry is.
-    pub fn place_of(&self, log: LogId, index: u64) -> (PathBuf, u64) {
+    pub fn position_of(&self, log: LogId, index: u64) -> (PathBuf, u64) {
         let [place] = self.find(&entry(log, index).payload).try_into().unwrap();
         place
     }
@@ -247,7 +247,7 @@ impl Rig {
 
     /// Zeroes the two sectors of the small block that holds an entry.
     pub fn erase_block_of(&self, log: LogId, index: u64) {
-        let (path, position) = self.place_of(log, index);
+        let (path, position) = self.position_of(log, index);
         self.host.overwrite_file(path, position - position % SECTOR as u64, &[0; 2 * SECTOR]).unwrap();
     }
 

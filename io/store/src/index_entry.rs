@@ -1,11 +1,12 @@
-//! The one shape that directories, indexes and checkpoints use to say where entries are.
+//! The entries of a log's index, which say where its log entries are on disk.
 
-/// Consecutive entries of one log: an extent in a log file, or a node of rows in an index file.
+/// Points to consecutive entries of one log: an extent in a log file, or a node in an index file. Variables of this
+/// type are called `row`, which leaves `entry` for log entries.
 ///
-/// A truncation lowers `last_index` and rewrites nothing. So what the row points to may hold more entries than it
-/// shows, and its [`Summary`] can only rule a match out.
+/// A truncation lowers `last_index` and rewrites nothing. So the extent or node may hold more entries than the range
+/// covers, and the [`Summary`] can only rule a match out.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Row {
+pub(crate) struct IndexEntry {
     pub first_index: u64,
     pub last_index: u64,
     pub summary: Summary,
@@ -15,15 +16,15 @@ pub(crate) struct Row {
     pub file: u32,
     /// The term of the extent, or of the node's last one.
     pub term: u32,
-    /// Of the extent. A node is covered by the checksum of its page.
+    /// The checksum of the extent. A node is covered by the checksum of its page.
     pub checksum: u32,
-    /// How many rows a node has. 0 for an extent.
+    /// How many index entries a node has. 0 for an extent.
     pub rows: u8,
-    /// 0 for an extent, and above that of its rows for a node.
+    /// 0 for an extent, and above that of its index entries for a node.
     pub level: u8,
-    /// Whether a truncation has lowered `last_index`, or that of a row under the node.
+    /// Whether a truncation has lowered `last_index`, or that of an index entry under the node.
     pub truncated: bool,
-    /// The lowest and the highest number among the files of all rows under a node. 0 for an extent.
+    /// The lowest and the highest number among the files of all index entries under a node. 0 for an extent.
     pub below: (u32, u32),
 }
 
@@ -66,7 +67,7 @@ impl Summary {
     }
 }
 
-impl Row {
+impl IndexEntry {
     pub fn is_extent(&self) -> bool {
         self.level == 0
     }
@@ -77,7 +78,7 @@ impl Row {
         (self.file.min(lowest), self.file.max(highest))
     }
 
-    /// The row without the entries after `last_index`.
+    /// The index entry without the entries after `last_index`.
     pub fn through(self, last_index: u64) -> Self {
         if last_index < self.last_index { Self { last_index, truncated: true, ..self } } else { self }
     }
