@@ -12,7 +12,7 @@ scrape_configs:
     scheme: https
     tls_config:
       ca_file: corelog-ca.crt
-    # The token of a user who may describe the cluster: see docs/security.md. Nodes without logins need none.
+    # The token of a user who may describe the cluster: see docs/guide/security.md. Nodes without logins need none.
     authorization:
       credentials_file: corelog-token
     static_configs:

@@ -21,7 +21,7 @@
       - corelog_tls_ca is file and corelog_tls_cert is file and corelog_tls_key is file
     fail_msg: >-
       Give a corelog_root_password of at least 8 characters and a corelog_cluster_secret of at least 16. Make
-      {{ corelog_tls_ca }}, {{ corelog_tls_cert }} and its key with `corelog cert`. docs/deployment.md shows how.
+      {{ corelog_tls_ca }}, {{ corelog_tls_cert }} and its key with `corelog cert`. docs/guide/deployment.md shows how.
     quiet: true
   when: not corelog_insecure
 
