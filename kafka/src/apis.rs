@@ -11,11 +11,11 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::api_versions_response::ApiVersion;
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse};
 
-use crate::codec::{Ask, Output, Tell};
-use crate::guard::{Shape, schema};
+use crate::codec::{RequestBody, ResponseBody, ResponseFrame};
+use crate::validation::{Shape, schema};
 use crate::{ConnectionError, Context};
 
-type Serve = fn(&Context, BytesMut, i16, Output) -> LocalBoxFuture<'_, Result<Output, ConnectionError>>;
+type Serve = fn(&Context, BytesMut, i16, ResponseFrame) -> LocalBoxFuture<'_, Result<ResponseFrame, ConnectionError>>;
 
 /// A row of the table.
 pub(crate) struct Api {
@@ -53,23 +53,23 @@ apis! {
     ApiVersions,             0..=4  => api_versions;
     SaslHandshake,           0..=1  => crate::login::late_handshake;
     SaslAuthenticate,        0..=2  => crate::login::late_authenticate;
-    Metadata,                0..=13 => crate::cluster::metadata;
-    DescribeCluster,         0..=2  => crate::cluster::describe_cluster;
+    Metadata,                0..=13 => crate::metadata::metadata;
+    DescribeCluster,         0..=2  => crate::metadata::describe_cluster;
 
     InitProducerId,          0..=5  => crate::produce::init_producer_id;
     Produce,                 0..=13 => crate::produce::produce;
     Fetch,                   4..=17 => crate::fetch::fetch;
-    ListOffsets,             1..=6  => crate::positions::list_offsets;
-    OffsetForLeaderEpoch,    2..=4  => crate::positions::offset_for_leader_epoch;
+    ListOffsets,             1..=6  => crate::list_offsets::list_offsets;
+    OffsetForLeaderEpoch,    2..=4  => crate::list_offsets::offset_for_leader_epoch;
 
-    FindCoordinator,         0..=6  => crate::groups::coordinator::find;
-    JoinGroup,               0..=9  => crate::groups::classic::join;
-    SyncGroup,               0..=5  => crate::groups::classic::sync;
-    Heartbeat,               0..=4  => crate::groups::classic::heartbeat;
-    LeaveGroup,              0..=5  => crate::groups::classic::leave;
-    OffsetCommit,            2..=9  => crate::groups::commit::commit;
-    OffsetFetch,             1..=9  => crate::groups::offsets::fetch;
-    ConsumerGroupHeartbeat,  0..=1  => crate::groups::consumer::heartbeat;
+    FindCoordinator,         0..=6  => crate::consumer_groups::coordinator::find;
+    JoinGroup,               0..=9  => crate::consumer_groups::classic::join;
+    SyncGroup,               0..=5  => crate::consumer_groups::classic::sync;
+    Heartbeat,               0..=4  => crate::consumer_groups::classic::heartbeat;
+    LeaveGroup,              0..=5  => crate::consumer_groups::classic::leave;
+    OffsetCommit,            2..=9  => crate::consumer_groups::offset_commit::commit;
+    OffsetFetch,             1..=9  => crate::consumer_groups::offset_fetch::fetch;
+    ConsumerGroupHeartbeat,  0..=1  => crate::consumer_groups::consumer::heartbeat;
 
     CreateTopics,            2..=7  => crate::admin::topics::create_topics;
     DeleteTopics,            1..=6  => crate::admin::topics::delete_topics;
@@ -84,20 +84,20 @@ apis! {
     DeleteGroups,            0..=2  => crate::admin::groups::delete_groups;
 }
 
-async fn serve<A: Ask, T: Tell>(
+async fn serve<A: RequestBody, T: ResponseBody>(
     handler: impl AsyncFn(&Context, A, i16) -> T,
     cx: &Context,
     body: BytesMut,
     version: i16,
-    mut out: Output,
-) -> Result<Output, ConnectionError> {
+    mut out: ResponseFrame,
+) -> Result<ResponseFrame, ConnectionError> {
     let (request, _) = A::read(body, version)?;
     handler(cx, request, version).await.write(version, &mut out)?;
     Ok(out)
 }
 
 #[cfg(test)]
-fn decode<A: Ask, T>(
+fn decode<A: RequestBody, T>(
     _: impl AsyncFn(&Context, A, i16) -> T,
     body: BytesMut,
     version: i16,

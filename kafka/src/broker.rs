@@ -18,8 +18,8 @@ pub trait Broker {
     /// long, a read fails, and a write is answered all the same.
     fn call(&self, request: Request) -> Pending<Result<Reply, ServerError>>;
     /// Sends each part of a request of the partition plane to its leader, and follows leaders that move for
-    /// `patience`. Yields the reply, and the node that gave each outcome.
-    fn call_leaders(&self, request: Request, patience: Duration) -> Pending<(Reply, Vec<NodeId>)>;
+    /// `timeout`. Yields the reply, and the node that gave each outcome.
+    fn call_leaders(&self, request: Request, timeout: Duration) -> Pending<(Reply, Vec<NodeId>)>;
 
     /// The committed metadata, whoever may see it.
     fn view(&self) -> Rc<View>;

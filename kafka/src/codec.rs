@@ -9,12 +9,12 @@ use crate::ConnectionError;
 const INLINE_BYTES: usize = 2 << 10;
 
 /// The body of a request.
-pub(crate) trait Ask: Sized {
+pub(crate) trait RequestBody: Sized {
     /// Also returns how many bytes were left over.
     fn read(body: BytesMut, version: i16) -> Result<(Self, usize), ConnectionError>;
 }
 
-impl<T: Decodable> Ask for T {
+impl<T: Decodable> RequestBody for T {
     fn read(body: BytesMut, version: i16) -> Result<(Self, usize), ConnectionError> {
         let mut body = body.freeze();
         let request = T::decode(&mut body, version).map_err(|error| ConnectionError::Malformed(error.to_string()))?;
@@ -23,26 +23,26 @@ impl<T: Decodable> Ask for T {
 }
 
 /// The body of a reply.
-pub(crate) trait Tell {
+pub(crate) trait ResponseBody {
     /// Appends it to the header that `out` holds.
-    fn write(self, version: i16, out: &mut Output) -> Result<(), ConnectionError>;
+    fn write(self, version: i16, out: &mut ResponseFrame) -> Result<(), ConnectionError>;
 }
 
-impl<T: Encodable> Tell for T {
-    fn write(self, version: i16, out: &mut Output) -> Result<(), ConnectionError> {
+impl<T: Encodable> ResponseBody for T {
+    fn write(self, version: i16, out: &mut ResponseFrame) -> Result<(), ConnectionError> {
         self.encode(&mut out.tail, version).map_err(|error| ConnectionError::Unencodable(error.to_string()))
     }
 }
 
 /// The frame of a reply. It is empty if the request wants none.
 #[derive(Debug, Default)]
-pub(crate) struct Output {
+pub(crate) struct ResponseFrame {
     /// What precedes `tail`, each piece with the shared bytes that follow it.
     cut: Vec<(BytesMut, Bytes)>,
     pub tail: BytesMut,
 }
 
-impl Output {
+impl ResponseFrame {
     /// A frame with room for its length.
     pub fn begin() -> Self {
         Self { cut: Vec::new(), tail: BytesMut::from(&[0; 4][..]) }

@@ -19,7 +19,7 @@ use crate::Broker;
 use crate::names::{broker_id, text};
 
 /// How long a request is retried. It outlasts an election, and stays well below any client's own timeout.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(5);
+pub(crate) const RETRY_TIMEOUT: Duration = Duration::from_secs(5);
 /// The pause before a retry.
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
 
@@ -34,8 +34,7 @@ pub struct Settings {
 
 /// Where Kafka clients reach a node.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Endpoint {
+pub(crate) struct Endpoint {
     /// The node.
     pub id: BrokerId,
     /// Its name or address.
@@ -67,7 +66,7 @@ impl Context {
     }
 
     /// Makes one attempt at a request, which is queued at once. A request of the partition plane stays on this node.
-    pub fn call<C: Call>(&self, call: C) -> impl Future<Output = Result<C::Reply, ServerError>> + use<C> {
+    pub(crate) fn call<C: Call>(&self, call: C) -> impl Future<Output = Result<C::Reply, ServerError>> + use<C> {
         let pending = self.broker.call(call.into());
         async {
             let text = "the node answered another operation; run the same release on every node";
@@ -76,8 +75,8 @@ impl Context {
     }
 
     /// Repeats a request for a few seconds, while its error may pass.
-    pub async fn call_with_retry<C: Call + Clone>(&self, call: C) -> Result<C::Reply, ServerError> {
-        let deadline = self.now() + PATIENCE;
+    pub(crate) async fn call_with_retry<C: Call + Clone>(&self, call: C) -> Result<C::Reply, ServerError> {
+        let deadline = self.now() + RETRY_TIMEOUT;
         loop {
             match self.call(call.clone()).await {
                 Err(error) if error.code.is_retriable() && self.now() < deadline => self.sleep(RETRY_PAUSE).await,
@@ -87,63 +86,63 @@ impl Context {
     }
 
     /// Names a new metadata write.
-    pub fn write_id(&self) -> WriteId {
+    pub(crate) fn write_id(&self) -> WriteId {
         self.writes.set(self.writes.get() + 1);
         WriteId { client: self.client, number: self.writes.get() }
     }
 
     /// The connection's user.
-    pub fn user(&self) -> UserId {
+    pub(crate) fn user(&self) -> UserId {
         self.user
     }
 
     /// The one stream that the connection sees.
-    pub fn stream(&self) -> String {
+    pub(crate) fn stream(&self) -> String {
         self.view().user(self.user).map_or(DEFAULT_STREAM, |user| &user.home).to_owned()
     }
 
     /// The full name of a topic or a group. It is not checked.
-    pub fn qualify(&self, name: &str) -> QualifiedName {
+    pub(crate) fn qualify(&self, name: &str) -> QualifiedName {
         QualifiedName { stream: self.stream(), name: name.to_owned() }
     }
 
     /// The committed metadata. It holds what the user may not see, too.
-    pub fn view(&self) -> Rc<View> {
+    pub(crate) fn view(&self) -> Rc<View> {
         self.broker.view()
     }
 
     /// The topic of this name. A user who may not see it does not learn whether it exists.
-    pub fn topic(&self, name: &str) -> Result<Arc<Topic>, ServerError> {
+    pub(crate) fn topic(&self, name: &str) -> Result<Arc<Topic>, ServerError> {
         let (view, name) = (self.view(), self.qualify(name));
         name.check()?;
-        self.check_sight(&view, &name)?;
+        self.check_visible(&view, &name)?;
         view.topic_named(&name).cloned()
     }
 
     /// The topic with this id, if it is in the connection's stream.
-    pub fn topic_by_id(&self, id: Uuid) -> Result<Arc<Topic>, ServerError> {
+    pub(crate) fn topic_by_id(&self, id: Uuid) -> Result<Arc<Topic>, ServerError> {
         let view = self.view();
         let Some(topic) = view.topic(TopicId(id.as_u128())).filter(|topic| topic.name.stream == self.stream()) else {
             let text = format!("no topic has the id {id}; look the topic up by its name again");
             return Err(ServerError::new(ErrorCode::TopicNotFound, text));
         };
-        self.check_sight(&view, &topic.name).map(|()| topic.clone())
+        self.check_visible(&view, &topic.name).map(|()| topic.clone())
     }
 
     /// The topics of the connection's stream that its user may see, the oldest first.
-    pub fn topics(&self) -> Vec<Arc<Topic>> {
+    pub(crate) fn topics(&self) -> Vec<Arc<Topic>> {
         let (view, stream) = (self.view(), self.stream());
         let is_seen = |topic: &&Arc<Topic>| topic.name.stream == stream && self.sees(&view, &topic.name);
         view.topics().filter(is_seen).cloned().collect()
     }
 
     /// The node that the connection has come to.
-    pub fn node(&self) -> NodeId {
+    pub(crate) fn node(&self) -> NodeId {
         self.settings.node
     }
 
     /// The live nodes that have a Kafka port, by id.
-    pub fn brokers(&self) -> Vec<Endpoint> {
+    pub(crate) fn brokers(&self) -> Vec<Endpoint> {
         let view = self.view();
         let alive = view.nodes().map(|node| &node.registration).filter(|node| self.is_alive(node.id));
         let endpoints = alive.filter_map(|node| {
@@ -159,27 +158,27 @@ impl Context {
     }
 
     /// Whether a node is this one, or has a link to it.
-    pub fn is_alive(&self, node: NodeId) -> bool {
+    pub(crate) fn is_alive(&self, node: NodeId) -> bool {
         self.broker.is_alive(node)
     }
 
     /// What the client calls itself in the request that is being served.
-    pub fn client_id(&self) -> StrBytes {
+    pub(crate) fn client_id(&self) -> StrBytes {
         self.client_id.borrow().clone()
     }
 
     /// Monotonic time.
-    pub fn now(&self) -> Duration {
+    pub(crate) fn now(&self) -> Duration {
         self.broker.now()
     }
 
     /// Lets time pass.
-    pub async fn sleep(&self, time: Duration) {
+    pub(crate) async fn sleep(&self, time: Duration) {
         self.broker.sleep_until(self.now() + time).await;
     }
 
     /// A number that is unlikely to repeat. It is not fit for secrets.
-    pub fn random(&self) -> u64 {
+    pub(crate) fn random(&self) -> u64 {
         self.broker.random()
     }
 
@@ -187,7 +186,7 @@ impl Context {
         view.allows(self.user, Need::Any, Resource::Topic(topic))
     }
 
-    fn check_sight(&self, view: &View, topic: &QualifiedName) -> Result<(), ServerError> {
+    fn check_visible(&self, view: &View, topic: &QualifiedName) -> Result<(), ServerError> {
         let text = "the user has no permission on that topic; ask a manager of the cluster for one";
         if self.sees(view, topic) { Ok(()) } else { Err(ServerError::new(ErrorCode::Denied, text)) }
     }

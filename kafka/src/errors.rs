@@ -44,7 +44,7 @@ pub enum ConnectionError {
 }
 
 /// Kafka's code for an error about a topic or a partition.
-pub fn code(error: &ServerError) -> i16 {
+pub(crate) fn code(error: &ServerError) -> i16 {
     let error = match error.code {
         ErrorCode::Malformed | ErrorCode::InvalidArgument | ErrorCode::Conflict => Kafka::InvalidRequest,
         ErrorCode::UnsupportedVersion | ErrorCode::UnknownOperation => Kafka::UnsupportedVersion,
@@ -77,7 +77,7 @@ pub fn code(error: &ServerError) -> i16 {
 }
 
 /// Kafka's code for a topic that was not found by its name, or by its id.
-pub fn lookup_code(error: &ServerError, by_id: bool) -> i16 {
+pub(crate) fn lookup_code(error: &ServerError, by_id: bool) -> i16 {
     match error.code {
         ErrorCode::TopicNotFound if by_id => Kafka::UnknownTopicId.code(),
         _ => code(error),
@@ -85,7 +85,7 @@ pub fn lookup_code(error: &ServerError, by_id: bool) -> i16 {
 }
 
 /// Kafka's code for an error about a consumer group.
-pub fn group_code(error: &ServerError) -> i16 {
+pub(crate) fn group_code(error: &ServerError) -> i16 {
     match error.code {
         ErrorCode::InvalidName => Kafka::InvalidGroupId.code(),
         ErrorCode::LimitExceeded => Kafka::GroupMaxSizeReached.code(),
@@ -97,6 +97,6 @@ pub fn group_code(error: &ServerError) -> i16 {
 }
 
 /// The error's text, for the replies that have room for one.
-pub fn message(error: &ServerError) -> Option<StrBytes> {
+pub(crate) fn message(error: &ServerError) -> Option<StrBytes> {
     Some(text(&error.message))
 }

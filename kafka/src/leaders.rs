@@ -6,28 +6,28 @@ use corelog_protocol::messages::{Part, PartitionCall};
 use corelog_protocol::{ErrorCode, NodeId, ServerError, limits};
 
 use crate::Context;
-use crate::context::PATIENCE;
+use crate::context::RETRY_TIMEOUT;
 
 impl Context {
     /// Sends each part of a request to its partition's leader, and follows leaders that move, for a few seconds.
     /// The outcomes are in the order of the parts. A part may be sent twice, so that must do no harm.
-    pub async fn at_leaders<C>(&self, call: C) -> Vec<Result<C::Outcome, ServerError>>
+    pub(crate) async fn at_leaders<C>(&self, call: C) -> Vec<Result<C::Outcome, ServerError>>
     where
         C: PartitionCall,
     {
-        self.seek_leaders(call, PATIENCE).await.into_iter().map(|(_, outcome)| outcome).collect()
+        self.seek_leaders(call, RETRY_TIMEOUT).await.into_iter().map(|(_, outcome)| outcome).collect()
     }
 
     /// Like [`Context::at_leaders`], and tells which node gave each outcome.
     pub(crate) async fn seek_leaders<C>(
         &self,
         call: C,
-        patience: Duration,
+        timeout: Duration,
     ) -> Vec<(NodeId, Result<C::Outcome, ServerError>)>
     where
         C: PartitionCall,
     {
-        let (reply, nodes) = self.broker.call_leaders(call.into(), patience).await;
+        let (reply, nodes) = self.broker.call_leaders(call.into(), timeout).await;
         nodes.into_iter().zip(C::unwrap(reply).expect("the host has made the reply").partitions).collect()
     }
 

@@ -9,11 +9,11 @@ use kafka_protocol::messages::{
 };
 use kafka_protocol::protocol::StrBytes;
 
-use crate::codec::{Ask, Output, Tell};
-use crate::question::Question;
+use crate::codec::{RequestBody, ResponseBody, ResponseFrame};
+use crate::request::Request;
 use crate::{ConnectionError, Context, Frames, Socket, errors};
 
-/// The largest frame that a stranger may send.
+/// The largest frame that may be sent before the login.
 const FRAME_BYTES: usize = 4 << 10;
 const PLAIN: &str = "PLAIN";
 const SCRAM: &str = "SCRAM-SHA-512";
@@ -48,17 +48,17 @@ enum Expected {
 pub async fn log_in<K: Authenticator>(
     socket: &impl Socket,
     frames: &mut Frames,
-    keeper: &mut K,
+    authenticator: &mut K,
 ) -> Result<Option<K::Pass>, ConnectionError> {
-    let Some((mut expected, is_bare)) = shake_hands(socket, frames).await? else { return Ok(None) };
+    let Some((mut expected, is_bare)) = sasl_handshake(socket, frames).await? else { return Ok(None) };
     while let Some(frame) = frames.next(socket, FRAME_BYTES).await? {
-        let (message, wrapping) = if is_bare { (frame.freeze(), None) } else { unwrap(frame)? };
-        let verdict = check(keeper, expected, &message).await;
-        let told = verdict.as_ref().map(|verdict| Bytes::from(verdict.message.clone()));
-        let out = match (wrapping, told) {
-            (Some((mut out, version)), told) => {
+        let (message, wrapping) = if is_bare { (frame.freeze(), None) } else { read_authenticate(frame)? };
+        let outcome = check(authenticator, expected, &message).await;
+        let message = outcome.as_ref().map(|outcome| Bytes::from(outcome.message.clone()));
+        let out = match (wrapping, message) {
+            (Some((mut out, version)), message) => {
                 let response = SaslAuthenticateResponse::default().with_error_message(None);
-                let response = match told {
+                let response = match message {
                     Ok(message) => response.with_auth_bytes(message),
                     // Clients give up for good on any error here, but connect again after a close.
                     Err(error) if error.code.is_retriable() => return Ok(None),
@@ -69,13 +69,13 @@ pub async fn log_in<K: Authenticator>(
                 response.write(version, &mut out).map(|()| out)?
             }
             (None, Ok(message)) => {
-                let mut out = Output::begin();
+                let mut out = ResponseFrame::begin();
                 out.share(message);
                 out
             }
             (None, Err(_)) => return Ok(None),
         };
-        match (send(socket, out).await, verdict) {
+        match (send(socket, out).await, outcome) {
             (true, Ok(SaslStep { pass: None, .. })) => expected = Expected::ScramFinal,
             (true, Ok(SaslStep { pass, .. })) => return Ok(pass),
             _ => break,
@@ -85,17 +85,20 @@ pub async fn log_in<K: Authenticator>(
 }
 
 /// Also tells whether the messages that follow come bare, as after version 0 of the handshake.
-async fn shake_hands(socket: &impl Socket, frames: &mut Frames) -> Result<Option<(Expected, bool)>, ConnectionError> {
+async fn sasl_handshake(
+    socket: &impl Socket,
+    frames: &mut Frames,
+) -> Result<Option<(Expected, bool)>, ConnectionError> {
     while let Some(frame) = frames.next(socket, FRAME_BYTES).await? {
-        let question = Question::read(frame)?;
-        match question.api.key {
-            ApiKey::ApiVersions if send(socket, question.list_apis()?).await => continue,
+        let request = Request::read(frame)?;
+        match request.api.key {
+            ApiKey::ApiVersions if send(socket, request.list_apis()?).await => continue,
             ApiKey::ApiVersions => break,
             ApiKey::SaslHandshake => {}
             _ => return Err(ConnectionError::LoginRequired),
         }
-        let (mut out, version) = (question.begin_reply(), question.version);
-        let expected = match SaslHandshakeRequest::read(question.body, version)?.0.mechanism.as_str() {
+        let (mut out, version) = (request.begin_reply(), request.version);
+        let expected = match SaslHandshakeRequest::read(request.body, version)?.0.mechanism.as_str() {
             PLAIN => Some(Expected::Plain),
             SCRAM => Some(Expected::ScramFirst),
             _ => None,
@@ -111,28 +114,28 @@ async fn shake_hands(socket: &impl Socket, frames: &mut Frames) -> Result<Option
 }
 
 /// The message in a SaslAuthenticate, and the header and the version of its reply.
-fn unwrap(frame: BytesMut) -> Result<(Bytes, Option<(Output, i16)>), ConnectionError> {
-    let question = Question::read(frame)?;
-    if question.api.key != ApiKey::SaslAuthenticate {
+fn read_authenticate(frame: BytesMut) -> Result<(Bytes, Option<(ResponseFrame, i16)>), ConnectionError> {
+    let request = Request::read(frame)?;
+    if request.api.key != ApiKey::SaslAuthenticate {
         return Err(ConnectionError::LoginRequired);
     }
-    let (out, version) = (question.begin_reply(), question.version);
-    Ok((SaslAuthenticateRequest::read(question.body, version)?.0.auth_bytes, Some((out, version))))
+    let (out, version) = (request.begin_reply(), request.version);
+    Ok((SaslAuthenticateRequest::read(request.body, version)?.0.auth_bytes, Some((out, version))))
 }
 
 async fn check<K: Authenticator>(
-    keeper: &mut K,
+    authenticator: &mut K,
     expected: Expected,
     message: &[u8],
 ) -> Result<SaslStep<K::Pass>, ServerError> {
     let malformed = |text| ServerError::new(ErrorCode::Malformed, text);
     let message = str::from_utf8(message).map_err(|_| malformed("the SASL message is not text; send it in UTF-8"))?;
     match expected {
-        Expected::ScramFirst => keeper.scram(LoginStep::ScramFirst(message.to_owned())).await,
-        Expected::ScramFinal => keeper.scram(LoginStep::ScramFinal(Secret::new(message))).await,
+        Expected::ScramFirst => authenticator.scram(LoginStep::ScramFirst(message.to_owned())).await,
+        Expected::ScramFinal => authenticator.scram(LoginStep::ScramFinal(Secret::new(message))).await,
         Expected::Plain => match message.splitn(3, '\0').collect::<Vec<_>>()[..] {
             [acting_as, user, password] if acting_as.is_empty() || acting_as == user => {
-                let pass = keeper.plain(user, Secret::new(password)).await?;
+                let pass = authenticator.plain(user, Secret::new(password)).await?;
                 Ok(SaslStep { message: String::new(), pass: Some(pass) })
             }
             _ => Err(malformed("PLAIN takes a user and a password; name no other user to act as")),
@@ -140,7 +143,7 @@ async fn check<K: Authenticator>(
     }
 }
 
-async fn send(socket: &impl Socket, out: Output) -> bool {
+async fn send(socket: &impl Socket, out: ResponseFrame) -> bool {
     let mut chunks = Vec::new();
     out.send(&mut chunks);
     socket.write(chunks).await

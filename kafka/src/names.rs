@@ -7,27 +7,27 @@ use kafka_protocol::protocol::StrBytes;
 use uuid::Uuid;
 
 /// A string for a reply.
-pub fn text(text: impl Into<String>) -> StrBytes {
+pub(crate) fn text(text: impl Into<String>) -> StrBytes {
     StrBytes::from_string(text.into())
 }
 
 /// A topic's name within its stream.
-pub fn topic_name(topic: &Topic) -> TopicName {
+pub(crate) fn topic_name(topic: &Topic) -> TopicName {
     TopicName(text(&topic.name.name))
 }
 
 /// A topic's id.
-pub fn topic_uuid(id: TopicId) -> Uuid {
+pub(crate) fn topic_uuid(id: TopicId) -> Uuid {
     Uuid::from_u128(id.0)
 }
 
 /// A node's id.
-pub fn broker_id(node: NodeId) -> BrokerId {
+pub(crate) fn broker_id(node: NodeId) -> BrokerId {
     BrokerId(node.0 as i32)
 }
 
 /// The consensus group of a topic's partition.
-pub fn partition(topic: &Topic, number: i32) -> Result<ConsensusGroupId, ServerError> {
+pub(crate) fn partition(topic: &Topic, number: i32) -> Result<ConsensusGroupId, ServerError> {
     let found = usize::try_from(number).ok().and_then(|number| topic.partitions.get(number));
     found.map(|partition| partition.group).ok_or_else(|| {
         let fault = format!("topic `{}` has no partition {number}", topic.name);

@@ -14,7 +14,7 @@ use kafka_protocol::messages::{
 };
 use kafka_protocol::protocol::{Decodable, StrBytes};
 
-use crate::codec::{Ask, Output, Tell};
+use crate::codec::{RequestBody, ResponseBody, ResponseFrame};
 use crate::names::{self, text};
 use crate::{ConnectionError, Context, errors};
 
@@ -26,25 +26,25 @@ const FIRST_WITH_TOPIC_IDS: i16 = 13;
 const MAGIC_AT: usize = 16;
 
 /// A Produce whose batches are each writable in place, so that their leaders can stamp them.
-pub(crate) struct Batches {
-    /// It holds no records.
+pub(crate) struct ProduceBatches {
+    /// The request, with its records taken out.
     request: ProduceRequest,
     /// One for each partition of the request.
     batches: Vec<BytesMut>,
 }
 
 /// A reply that is sent only if it is wanted.
-pub(crate) struct Receipt {
+pub(crate) struct ProduceReply {
     response: ProduceResponse,
     is_wanted: bool,
 }
 
 type Refusal = (i16, StrBytes);
 
-impl Ask for Batches {
+impl RequestBody for ProduceBatches {
     fn read(mut body: BytesMut, version: i16) -> Result<(Self, usize), ConnectionError> {
         if version < FIRST_WITH_BATCHES {
-            // They lack only the transactional id.
+            // These versions lack only the transactional id.
             body = BytesMut::from(&[&[0xff, 0xff], &body[..]].concat()[..]);
         }
         let whole = body.freeze();
@@ -57,30 +57,34 @@ impl Ask for Batches {
         // Whatever still shares the frame would make it read-only, and every batch would be copied.
         request.transactional_id = request.transactional_id.take().map(|_| Default::default());
         request.unknown_tagged_fields.clear();
-        let mut places: Vec<Range<usize>> = Vec::new();
+        let mut ranges: Vec<Range<usize>> = Vec::new();
         for topic in &mut request.topic_data {
             topic.name = TopicName(text(topic.name.as_str()));
             topic.unknown_tagged_fields.clear();
             for partition in &mut topic.partition_data {
                 partition.unknown_tagged_fields.clear();
-                let after = places.last().map_or(0, |place| place.end);
-                places.push(partition.records.take().filter(|batch| !batch.is_empty()).map_or(after..after, |batch| {
+                let after = ranges.last().map_or(0, |range| range.end);
+                ranges.push(partition.records.take().filter(|batch| !batch.is_empty()).map_or(after..after, |batch| {
                     let start = batch.as_ptr().addr() - whole.as_ptr().addr();
                     start..start + batch.len()
                 }));
             }
         }
         let (mut frame, mut passed) = (BytesMut::from(whole), 0);
-        let cut = |place: Range<usize>| {
-            frame.advance(place.start - passed);
-            passed = place.end;
-            frame.split_to(place.len())
+        let cut = |range: Range<usize>| {
+            frame.advance(range.start - passed);
+            passed = range.end;
+            frame.split_to(range.len())
         };
-        Ok((Self { request, batches: places.into_iter().map(cut).collect() }, left))
+        Ok((Self { request, batches: ranges.into_iter().map(cut).collect() }, left))
     }
 }
 
-pub(crate) async fn produce(cx: &Context, Batches { request, batches }: Batches, version: i16) -> Receipt {
+pub(crate) async fn produce(
+    cx: &Context,
+    ProduceBatches { request, batches }: ProduceBatches,
+    version: i16,
+) -> ProduceReply {
     let refusal = if version < FIRST_WITH_BATCHES {
         Some(old_format())
     } else if request.transactional_id.is_some() {
@@ -90,7 +94,7 @@ pub(crate) async fn produce(cx: &Context, Batches { request, batches }: Batches,
     } else {
         None
     };
-    let (mut batches, mut parts, mut places) = (batches.into_iter(), Vec::new(), Vec::new());
+    let (mut batches, mut parts, mut positions) = (batches.into_iter(), Vec::new(), Vec::new());
     let mut responses = Vec::with_capacity(request.topic_data.len());
     for data in request.topic_data {
         let by_id = version >= FIRST_WITH_TOPIC_IDS;
@@ -107,7 +111,7 @@ pub(crate) async fn produce(cx: &Context, Batches { request, batches }: Batches,
                     if opens {
                         cx.opening.borrow_mut().insert(group);
                     }
-                    places.push((responses.len(), partitions.len(), group));
+                    positions.push((responses.len(), partitions.len(), group));
                     parts.push(Part { group, ask: Payload::from(batch) });
                 }
                 Err((code, message)) => (response.error_code, response.error_message) = (code, Some(message)),
@@ -119,10 +123,10 @@ pub(crate) async fn produce(cx: &Context, Batches { request, batches }: Batches,
     }
 
     let outcomes = cx.call_in_shares(&Produce { partitions: Vec::new() }, parts).await;
-    for ((topic, partition, group), outcome) in places.into_iter().zip(outcomes) {
+    for ((topic, partition, group), outcome) in positions.into_iter().zip(outcomes) {
         report(cx, group, outcome, &mut responses[topic].partition_responses[partition]);
     }
-    Receipt { response: ProduceResponse::default().with_responses(responses), is_wanted: request.acks != 0 }
+    ProduceReply { response: ProduceResponse::default().with_responses(responses), is_wanted: request.acks != 0 }
 }
 
 /// What the header alone shows, where Kafka has a code of its own for it. The leader checks all the rest.
@@ -161,7 +165,7 @@ fn report(
     let (code, message) = refuse(error);
     (response.error_code, response.error_message) = (code, Some(message));
     if is_unknown && cx.opening.borrow().contains(&group) {
-        // It is not forgotten: its first batch was refused, and it should send both again as they are.
+        // The producer is not forgotten: its first batch was refused, and it should send both again as they are.
         response.error_code = Kafka::OutOfOrderSequenceNumber.code();
     } else if is_unknown {
         // Java's producer starts a new epoch only if it is told some start of the log.
@@ -169,11 +173,11 @@ fn report(
     }
 }
 
-impl Tell for Receipt {
-    fn write(self, version: i16, out: &mut Output) -> Result<(), ConnectionError> {
+impl ResponseBody for ProduceReply {
+    fn write(self, version: i16, out: &mut ResponseFrame) -> Result<(), ConnectionError> {
         let topics = &self.response.responses;
         if !self.is_wanted {
-            *out = Output::default();
+            *out = ResponseFrame::default();
             let refused = topics.iter().flat_map(|topic| &topic.partition_responses).find(|it| it.error_code != 0);
             let reason = |refused: &PartitionProduceResponse| refused.error_message.clone().unwrap_or_default();
             return refused.map_or(Ok(()), |refused| Err(ConnectionError::Unacknowledged(reason(refused).to_string())));
@@ -223,16 +227,16 @@ mod tests {
     #[test]
     fn every_batch_stays_where_it_arrived() {
         let mut body = BytesMut::from(&b"\xff\xff\0\x01\0\0\0\0\0\0\0\x01\0\x01t\0\0\0\x03"[..]);
-        let mut places = Vec::new();
+        let mut starts = Vec::new();
         for batch in [&b"first"[..], b"", b"third"] {
             body.put_i32(0);
             body.put_i32(batch.len() as i32);
-            places.push(body.len());
+            starts.push(body.len());
             body.put_slice(batch);
         }
         let start = body.as_ptr().addr();
-        let (Batches { batches, .. }, _) = Batches::read(body, 8).unwrap();
+        let (ProduceBatches { batches, .. }, _) = ProduceBatches::read(body, 8).unwrap();
         assert_eq!(batches, [&b"first"[..], b"", b"third"]);
-        assert_eq!([0, 2].map(|at| batches[at].as_ptr().addr() - start), [places[0], places[2]]);
+        assert_eq!([0, 2].map(|at| batches[at].as_ptr().addr() - start), [starts[0], starts[2]]);
     }
 }

@@ -13,19 +13,19 @@ use crate::inner::LocalNode;
 const DAY: Duration = Duration::from_secs(24 * 3600);
 /// How long before its end a token is warned of. The alert rules use the same span.
 const TOKEN_NOTICE: Duration = DAY.saturating_mul(7);
-/// How often the node looks. It says the same thing only once a day.
-const LOOK_INTERVAL: Duration = Duration::from_secs(60);
+/// How often the node checks. It repeats a warning only once a day.
+const CHECK_INTERVAL: Duration = Duration::from_secs(60);
 
 pub(crate) fn since_epoch(time: Timestamp) -> Duration {
     Duration::from_millis(time.0.try_into().unwrap_or(0))
 }
 
-/// Runs on shard 0. Whoever starts the node has told what was wrong with the certificates then.
+/// Runs on shard 0. Whoever starts the node has already warned about the certificates once.
 pub(crate) async fn warn_daily<I: Io>(local: Rc<LocalNode<I>>) {
     let io = &local.io;
     let (mut certificates_due, mut tokens_due) = (io.now() + DAY, io.now());
     loop {
-        io.sleep_until(io.now() + LOOK_INTERVAL).await;
+        io.sleep_until(io.now() + CHECK_INTERVAL).await;
         if io.now() >= certificates_due {
             certificates_due = io.now() + DAY;
             local.config.certificate_findings(io.wall_clock()).iter().for_each(|finding| tracing::warn!("{finding}"));

@@ -1,8 +1,8 @@
 //! How a new data directory becomes part of a cluster.
 //!
 //! It always asks first whether the cluster exists. Only if every founder answers that it is waiting does the one with
-//! the lowest id write the charter. So a node that has lost its disk cannot found the cluster a second time. When
-//! all founders have lost theirs, the nodes that joined later [prevent that](crate::notices).
+//! the lowest id write the bootstrap configuration. So a node that has lost its disk cannot found the cluster a second
+//! time. When all founders have lost theirs, the nodes that joined later [prevent that](crate::notices).
 
 use std::collections::BTreeSet;
 use std::rc::Rc;
@@ -31,7 +31,7 @@ pub(crate) async fn attempt<I: Io>(
 ) -> Result<Result<ClusterMembership, String>, NodeError> {
     let (mut founders, mut members, mut missing) = (vec![local.me.clone()], Vec::new(), Vec::new());
     for (expected, address) in others(local) {
-        match meet(local, &address).await {
+        match ask_status(local, &address).await {
             Ok(BootstrapStatus::Member(bootstrap, incarnation)) => members.push((bootstrap, incarnation, address)),
             Ok(BootstrapStatus::Waiting { node, founders: theirs })
                 if Some(node.id) == expected && theirs == local.founders() =>
@@ -48,7 +48,7 @@ pub(crate) async fn attempt<I: Io>(
 
     if members.is_empty()
         && let Some(address) = local.notices.address()
-        && let Ok(BootstrapStatus::Member(bootstrap, incarnation)) = meet(local, &address).await
+        && let Ok(BootstrapStatus::Member(bootstrap, incarnation)) = ask_status(local, &address).await
     {
         members.push((bootstrap, incarnation, address));
     }
@@ -58,7 +58,7 @@ pub(crate) async fn attempt<I: Io>(
     if let Some(latest) = members.iter().map(|(_, incarnation, _)| incarnation.number).max() {
         // The others were lost, and have yet to hear that the cluster was rebuilt.
         members.retain(|(_, incarnation, _)| incarnation.number == latest);
-        return enter(local, members).await;
+        return join(local, members).await;
     }
     founders.sort_by_key(|founder| founder.id);
     if !missing.is_empty() {
@@ -85,7 +85,7 @@ pub(crate) async fn attempt<I: Io>(
     Ok(Ok(founder_membership(&bootstrap, &local.me).expect("this node is among the founders")))
 }
 
-async fn enter<I: Io>(
+async fn join<I: Io>(
     local: &LocalNode<I>,
     members: Vec<(BootstrapConfig, Incarnation, String)>,
 ) -> Result<Result<ClusterMembership, String>, NodeError> {
@@ -97,13 +97,10 @@ async fn enter<I: Io>(
         {
             return Ok(Ok(membership));
         }
-        match apply(local, &address, bootstrap.cluster, incarnation).await {
+        match enroll(local, &address, bootstrap.cluster, incarnation).await {
             Ok(Reply::EnrollNode(enrolled)) => {
-                return Ok(Ok(ClusterMembership {
-                    bootstrap,
-                    metadata_replica: enrolled.metadata_replica,
-                    incarnation,
-                }));
+                let metadata_replica = enrolled.metadata_replica;
+                return Ok(Ok(ClusterMembership { bootstrap, metadata_replica, incarnation }));
             }
             Ok(_) => waiting_for = format!("{address} does not answer as a node does"),
             Err(error) if error.code.is_retriable() => {
@@ -115,7 +112,7 @@ async fn enter<I: Io>(
     Ok(Err(waiting_for))
 }
 
-/// The seat that the charter gives this very directory, if any.
+/// The membership that `bootstrap` gives this very directory, if any.
 fn founder_membership(bootstrap: &BootstrapConfig, me: &Registration) -> Option<ClusterMembership> {
     let founded = Metadata::found(bootstrap);
     let node = founded.view().node(me.id).filter(|node| node.registration.directory == me.directory)?;
@@ -128,11 +125,11 @@ fn founder_membership(bootstrap: &BootstrapConfig, me: &Registration) -> Option<
 
 /// Stops the node if a configured peer has rebuilt its cluster, or most of them belong to another.
 pub(crate) async fn stop_if_misplaced<I: Io>(local: Rc<LocalNode<I>>) {
-    let (others, mut strangers, shared) = (others(&local), Vec::new(), &local.shared);
+    let (others, mut foreign, shared) = (others(&local), Vec::new(), &local.shared);
     let (ours, path) = (shared.membership().bootstrap.cluster, shared.config.data_dir.clone());
     for (_, address) in &others {
-        match meet(&local, address).await {
-            Ok(BootstrapStatus::Member(bootstrap, _)) if bootstrap.cluster != ours => strangers.push(bootstrap.cluster),
+        match ask_status(&local, address).await {
+            Ok(BootstrapStatus::Member(bootstrap, _)) if bootstrap.cluster != ours => foreign.push(bootstrap.cluster),
             Ok(BootstrapStatus::Member(_, incarnation))
                 if incarnation.number > shared.membership().incarnation.number =>
             {
@@ -141,8 +138,8 @@ pub(crate) async fn stop_if_misplaced<I: Io>(local: Rc<LocalNode<I>>) {
             _ => {}
         }
     }
-    let is_majority = |theirs: &ClusterId| strangers.iter().filter(|other| *other == theirs).count() * 2 > others.len();
-    if let Some(theirs) = strangers.iter().copied().find(is_majority) {
+    let is_majority = |theirs: &ClusterId| foreign.iter().filter(|other| *other == theirs).count() * 2 > others.len();
+    if let Some(theirs) = foreign.iter().copied().find(is_majority) {
         shared.fail(NodeError::OtherCluster { path, ours, theirs });
     }
 }
@@ -159,22 +156,28 @@ fn others<I: Io>(local: &LocalNode<I>) -> Vec<(Option<NodeId>, String)> {
     }
 }
 
-async fn meet<I: Io>(local: &LocalNode<I>, address: &str) -> Result<BootstrapStatus, ServerError> {
+async fn ask_status<I: Io>(local: &LocalNode<I>, address: &str) -> Result<BootstrapStatus, ServerError> {
     let mut handshake =
-        dial::greet(&local.io, &local.config, address, &PeerHello::GetStatus, local.config.tuning.link_timeout).await?;
-    BootstrapStatus::read(dial::answer(&mut handshake).await?)
+        dial::connect(&local.io, &local.config, address, &PeerHello::GetStatus, local.config.tuning.link_timeout)
+            .await?;
+    BootstrapStatus::read(dial::receive(&mut handshake).await?)
 }
 
-async fn apply<I: Io>(
+async fn enroll<I: Io>(
     local: &LocalNode<I>,
     address: &str,
     cluster: ClusterId,
     incarnation: Incarnation,
 ) -> Result<Reply, ServerError> {
-    let mut handshake =
-        dial::greet(&local.io, &local.config, address, &PeerHello::Apply { cluster, incarnation }, ENROLMENT_TIMEOUT)
-            .await?;
+    let mut handshake = dial::connect(
+        &local.io,
+        &local.config,
+        address,
+        &PeerHello::Enroll { cluster, incarnation },
+        ENROLMENT_TIMEOUT,
+    )
+    .await?;
     let request = Request::from(EnrollNode { node: local.me.clone(), fresh: true });
     handshake.send(|out| request.write(1, Revision(0), out)).await.map_err(dial::unreachable)?;
-    Reply::read(dial::answer(&mut handshake).await?)?
+    Reply::read(dial::receive(&mut handshake).await?)?
 }

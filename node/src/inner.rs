@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU16;
 
 use corelog_metadata::Metadata;
-use corelog_protocol::NodeId;
 use corelog_protocol::messages::Registration;
+use corelog_protocol::{ErrorCode, NodeId, ServerError};
 use corelog_runtime::Io;
 use corelog_shard::NodeError;
 use corelog_shard::config::{Config, Formation};
@@ -40,8 +40,8 @@ impl<I: Io> NodeInner<I> {
         Identity { membership: Some(membership), pending: None, ..self.identity.clone() }
     }
 
-    /// Writes a new seat into the identity file, with the format that its cluster was founded in. So a cluster of new
-    /// nodes never logs an entry in an older one.
+    /// Writes a new membership into the identity file, with the format that its cluster was founded in. So a cluster of
+    /// new nodes never logs an entry in an older one.
     pub(super) async fn record_membership(&self, io: &I, membership: ClusterMembership) -> Result<(), NodeError> {
         let founded = Metadata::found(&membership.bootstrap).view().format();
         let format = founded.min(self.config.tuning.formats.newest).max(self.format());
@@ -77,6 +77,15 @@ impl<I: Io> LocalNode<I> {
         };
         founders.sort();
         founders
+    }
+
+    /// The refusal of a node that is not yet a member.
+    pub fn no_membership(&self) -> ServerError {
+        let state = match self.shared.identity.membership {
+            Some(_) => "waits to rebuild its cluster; run `corelog rebuild` on the other survivors, and start them",
+            None => "is not yet part of a cluster; start the other founders",
+        };
+        ServerError::new(ErrorCode::Unavailable, format!("node {} {state}", self.me.id))
     }
 }
 

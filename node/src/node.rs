@@ -11,18 +11,18 @@ use corelog_shard::event_loop::NodeHandles;
 use corelog_shard::metrics::Usage;
 use corelog_shard::shared::NodeShared;
 
-use crate::data_dir::{Identity, SHARD_PREFIX, layout, progress};
+use crate::data_dir::{Identity, layout, progress};
 use crate::inner::{NodeInner, random_id};
 use crate::runner::ShardRunner;
 
-/// A handle on a node. Keep it until every seat has returned, since it holds the lock on the data directory.
+/// A handle on a node. Keep it until every [`ShardRunner`] has returned, since it holds the lock on the data directory.
 pub struct Node<I: Io> {
     shared: Arc<NodeInner<I>>,
     _lock: I::Lock,
 }
 
 impl<I: Io> Node<I> {
-    /// Claims the data directory, creating it if need be, and yields one seat for each shard.
+    /// Locks the data directory, creating it if need be, and yields one runner for each shard.
     pub async fn open(io: &I, config: Config) -> Result<(Self, Vec<ShardRunner<I>>), NodeError> {
         let dir = &config.data_dir;
         io.create_dir(dir).await.map_err(NodeError::directory("create", dir))?;
@@ -30,7 +30,7 @@ impl<I: Io> Node<I> {
         let identity = match Identity::read(io, dir, config.tuning.formats).await? {
             Some(mut identity) => {
                 check(&identity, &config)?;
-                layout::settle(io, dir, &mut identity).await?;
+                layout::finish_reshard(io, dir, &mut identity).await?;
                 identity
             }
             None => create(io, &config).await?,
@@ -75,7 +75,7 @@ impl<I: Io> Node<I> {
         self.shared.board.probe.get_or_init(|| probe);
     }
 
-    /// Asks the seats to write a checkpoint and return. Any thread may call it.
+    /// Asks the shards to write a checkpoint and return. Any thread may call it.
     pub fn stop(&self) {
         self.shared.stop();
     }
@@ -97,7 +97,7 @@ fn check(identity: &Identity, config: &Config) -> Result<(), NodeError> {
 async fn create<I: Io>(io: &I, config: &Config) -> Result<Identity, NodeError> {
     let dir = &config.data_dir;
     let names = io.list(dir).await.map_err(NodeError::directory("list", dir))?;
-    if names.iter().any(|name| name.starts_with(SHARD_PREFIX)) {
+    if names.iter().any(|name| name.starts_with(layout::SHARD_PREFIX)) {
         return Err(NodeError::Incomplete { path: dir.clone(), fault: "holds shards, but has lost its identity file" });
     }
     let shards = config.shards.unwrap_or(config.default_shards).max(1);

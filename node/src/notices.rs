@@ -27,7 +27,7 @@ impl ClusterNotices {
         self.caller.get().copied()
     }
 
-    /// The peer address in the last claim.
+    /// The peer address in the last notice.
     pub fn address(&self) -> Option<String> {
         self.address.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }

@@ -29,13 +29,14 @@ impl<I: Io> ProgressWriter<I> {
     /// Begins a run. Call it once every store is open, and before any shard has a link.
     pub fn start(io: &I, shared: &Arc<NodeInner<I>>) -> Self {
         let run = shared.progress.begin_run(shared.membership().incarnation, shared.boot);
-        let saver = Self { io: io.clone(), shared: shared.clone(), is_ending: Arc::default(), ended: Doorbell::new() };
-        let (io, shared, is_ending, ended) = (io.clone(), shared.clone(), saver.is_ending.clone(), saver.ended.clone());
-        saver.io.spawn(async move {
+        let writer = Self { io: io.clone(), shared: shared.clone(), is_ending: Arc::default(), ended: Doorbell::new() };
+        let (io, shared, is_ending, ended) =
+            (io.clone(), shared.clone(), writer.is_ending.clone(), writer.ended.clone());
+        writer.io.spawn(async move {
             keep_saved(&io, &shared, run, &is_ending).await;
             ended.ring();
         });
-        saver
+        writer
     }
 
     /// Writes the file for the last time.

@@ -20,8 +20,7 @@ use corelog_shard::shared::ClusterMembership;
 use corelog_store::{Config, LogId, RecoveredLog};
 
 use crate::data_dir::{Identity, PendingChange, layout, progress};
-use crate::offline::Stopped;
-use crate::offline::{OfflineError, OpenStore, Replay, stores};
+use crate::offline::{OfflineError, OpenStore, Replay, StoppedNode, stores};
 
 /// The most that may wait for the disk.
 const BACKLOG_BYTES: usize = 16 << 20;
@@ -64,7 +63,7 @@ pub async fn reshard<I: Io>(
     if !(1..=SHARDS_PER_NODE).contains(&shards) {
         return Err(OfflineError::ShardCount(shards));
     }
-    let mut node = Stopped::claim(io, dir, tuning).await?;
+    let mut node = StoppedNode::lock(io, dir, tuning).await?;
     let from = node.identity.shards;
     if from == shards {
         return Ok(Resharded { from, logs: 0 });
@@ -78,18 +77,18 @@ pub async fn reshard<I: Io>(
         Ok(logs) => logs,
         Err(error) => {
             // If this fails too, the next start tries again.
-            let _ = layout::settle(io, dir, &mut node.identity).await;
+            let _ = layout::finish_reshard(io, dir, &mut node.identity).await;
             return Err(error);
         }
     };
     let mut identity = Identity { shards, pending: Some(PendingChange::ClearShards), ..node.identity.clone() };
     identity.write(io, dir).await?;
-    layout::settle(io, dir, &mut identity).await?;
+    layout::finish_reshard(io, dir, &mut identity).await?;
     Ok(Resharded { from, logs })
 }
 
 /// Files are allocated ahead of their contents, in the present stores and in the staged ones.
-async fn check_space<I: Io>(node: &Stopped<'_, I>, shards: u16) -> Result<(), OfflineError> {
+async fn check_space<I: Io>(node: &StoppedNode<'_, I>, shards: u16) -> Result<(), OfflineError> {
     let (io, mut bytes) = (node.io, 0);
     for folder in node.shards().map(|shard| layout::shard_dir(node.dir, shard)) {
         // A store that is missing is reported when it is opened.
@@ -108,7 +107,7 @@ async fn check_space<I: Io>(node: &Stopped<'_, I>, shards: u16) -> Result<(), Of
 
 /// Fills the staged stores, one after another, and returns how many logs they hold.
 async fn stage<I: Io>(
-    node: &Stopped<'_, I>,
+    node: &StoppedNode<'_, I>,
     membership: &ClusterMembership,
     shards: u16,
     mut report: impl FnMut(ReshardProgress),
@@ -131,7 +130,7 @@ async fn stage<I: Io>(
         report(progress);
     };
     // The node takes its reserves when it starts, out of the space that the former stores give back.
-    let config = Config { reserve_bytes: 0, ..stores::frugal(node.tuning, 1) };
+    let config = Config { reserve_bytes: 0, ..stores::low_memory_config(node.tuning, 1) };
     for (shard, share) in (0..).map(ShardId).zip(&shares) {
         let mut target = OpenStore::open(node.io, &layout::staged_dir(node.dir, shard), config.clone()).await?;
         if node.identity.format >= FORMAT_2 {

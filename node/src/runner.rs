@@ -29,8 +29,8 @@ use crate::progress_writer::ProgressWriter;
 use crate::rebuild::exchange;
 
 /// The pause between two attempts to find the cluster.
-const MEETING_PAUSE: Duration = Duration::from_millis(50);
-/// The same between two attempts to meet the other survivors, which cost more.
+const FORMATION_PAUSE: Duration = Duration::from_millis(50);
+/// The same between two attempts to reach the other survivors, which cost more.
 const REBUILD_PAUSE: Duration = Duration::from_millis(500);
 /// How often a node says what it is waiting for.
 const WAITING_REPORT: Duration = Duration::from_secs(5);
@@ -65,9 +65,8 @@ impl<I: Io> ShardRunner<I> {
             match &local {
                 _ if shared.is_stopping() => return Ok(()),
                 Some(local) => {
-                    _ = self
-                        .acquire_membership(&io, &channels, REBUILD_PAUSE, async || exchange::attempt(local).await)
-                        .await?
+                    let attempt = async || exchange::attempt(local).await;
+                    self.acquire_membership(&io, &channels, REBUILD_PAUSE, attempt).await?;
                 }
                 None => channels.bell().wait().await,
             }
@@ -82,18 +81,19 @@ impl<I: Io> ShardRunner<I> {
             Store::open(io.clone(), &dir, budgets.store.clone(), channels.bell().clone()).await?;
         record_doubts(&mut store, &mut recovered, shared.format());
         shared.progress.note_opened(self.shard, store.last_block());
-        // A seat says that every shard has a store on the disk, and a full disk may not yet have taken this one.
+        // A recorded membership implies that every shard has a store on the disk, and a full disk may not yet have
+        // taken this one.
         while shared.identity.membership.is_none() && !store.is_established() {
             match store.poll() {
                 Some(Event::Failed(error)) => return Err(error.into()),
                 _ if shared.is_stopping() => return Ok(()),
-                _ => channels.bell().wait_until(&io, io.now() + MEETING_PAUSE).await,
+                _ => channels.bell().wait_until(&io, io.now() + FORMATION_PAUSE).await,
             }
         }
         shared.opened.fetch_add(1, Ordering::AcqRel);
         shared.bells[0].ring();
 
-        let (mut me, mut saver) = (None, None);
+        let (mut me, mut writer) = (None, None);
         if let Some(local) = local {
             let Some(ClusterMembership { bootstrap, .. }) = self.find_cluster(&local, &channels, started_at).await?
             else {
@@ -104,7 +104,7 @@ impl<I: Io> ShardRunner<I> {
                 started.finish().await;
                 return Err(NodeError::rolled_back(&shared.config.data_dir, rollback));
             }
-            saver = Some(started);
+            writer = Some(started);
             tracing::info!(
                 "node {} of cluster {} listens for clients on {}",
                 shared.identity.node,
@@ -124,9 +124,9 @@ impl<I: Io> ShardRunner<I> {
             }
         }
         let outcome = Shard::new(io, &shared.handles, channels, budgets, (store, recovered), cluster, me)?.run().await;
-        if let Some(saver) = saver {
+        if let Some(writer) = writer {
             shared.stop();
-            saver.finish().await;
+            writer.finish().await;
         }
         outcome
     }
@@ -164,7 +164,7 @@ impl<I: Io> ShardRunner<I> {
         Ok(local)
     }
 
-    /// This directory's place in its cluster, or `None` if the node is stopped before it has one.
+    /// This directory's membership, or `None` if the node is stopped before it has one.
     async fn find_cluster(
         &self,
         local: &Rc<LocalNode<I>>,
@@ -182,11 +182,13 @@ impl<I: Io> ShardRunner<I> {
             io.spawn(formation::stop_if_misplaced(local.clone()));
             return Ok(Some(membership.clone()));
         }
-        self.acquire_membership(io, channels, MEETING_PAUSE, async || formation::attempt(local, listening_since).await)
-            .await
+        self.acquire_membership(io, channels, FORMATION_PAUSE, async || {
+            formation::attempt(local, listening_since).await
+        })
+        .await
     }
 
-    /// Repeats `attempt` until it yields a seat, and records that. `None` if the node is stopped first.
+    /// Repeats `attempt` until it yields a membership, and records that. `None` if the node is stopped first.
     async fn acquire_membership(
         &self,
         io: &I,

@@ -10,19 +10,18 @@ use corelog_runtime::Io;
 use corelog_shard::config::Tuning;
 use corelog_store::LogId;
 
-use crate::offline::Stopped;
-use crate::offline::{OfflineError, Replay};
+use crate::offline::{OfflineError, Replay, StoppedNode};
 
 /// The stranded logs of a stopped node. No node can start on its directory while this lives.
 pub struct Stranded<'a, I: Io> {
-    node: Stopped<'a, I>,
+    node: StoppedNode<'a, I>,
     logs: Vec<(ShardId, LogId)>,
 }
 
 impl<'a, I: Io> Stranded<'a, I> {
     /// Finds them by the metadata that the node knows to be committed.
     pub async fn find(io: &'a I, dir: &'a Path, tuning: &'a Tuning) -> Result<Self, OfflineError> {
-        let node = Stopped::claim(io, dir, tuning).await?;
+        let node = StoppedNode::lock(io, dir, tuning).await?;
         if node.identity.pending.is_some() {
             return Err(OfflineError::AwaitsRebuild(dir.to_owned()));
         }

@@ -82,19 +82,23 @@ impl NodeError {
         )
     }
 
+    /// Wraps the error of `action` on a path in the data directory.
     pub fn directory(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Self {
         move |source| Self::Directory { action, path: path.to_owned(), source }
     }
 
-    /// Its replicas have voted and acknowledged. Starting them again, empty, would take that back.
+    /// A shard's store is gone. Its replicas have voted and acknowledged. Starting them again, empty, would take that
+    /// back.
     pub fn missing_store(path: PathBuf) -> Self {
         Self::Incomplete { path, fault: "is missing or holds no store" }
     }
 
+    /// The directory at `path` is older than what it, or a peer, has recorded of it.
     pub fn rolled_back(path: &Path, evidence: impl ToString) -> Self {
         Self::RolledBack { path: path.to_owned(), evidence: evidence.to_string() }
     }
 
+    /// The stored state or an entry of `group` cannot be decoded or applied.
     pub fn unusable(group: ConsensusGroupId, fault: impl ToString) -> Self {
         Self::Unusable { group, fault: fault.to_string() }
     }

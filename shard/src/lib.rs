@@ -1,6 +1,10 @@
 //! One core of a Corelog node at work: one loop over parts that each own their state.
 //!
-//! Each module imports only those before it in this list.
+//! A produced record enters in `connections` (`admission`), passes through [`event_loop`] (`dispatch`), `routing` and
+//! [`auth`] (`authorizer`), and is proposed in `partition` (`produce`).
+//!
+//! Each module imports only those before it in
+//! this list.
 //!
 //! | module | job |
 //! |---|---|

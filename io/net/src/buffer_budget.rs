@@ -41,7 +41,7 @@ impl BufferBudget {
         self.own_unsent.as_ref().map_or(0, Cell::get)
     }
 
-    /// How full the budget for replies is for this user.
+    /// The [`pressure`] on the reply budget for this user.
     pub fn reply_pressure(&self) -> usize {
         pressure(self.unsent(), self.own_unsent())
     }

@@ -10,7 +10,7 @@ use crate::buffer_budget::BufferBudget;
 
 /// A reader stops while this much waits for the loop. So the loop pauses a connection by not taking its requests.
 const READ_AHEAD: usize = 256 << 10;
-/// How far a frame must get between two looks to count as moving, while others wait for its memory.
+/// How far a frame must get between two stall checks to count as moving, while others wait for its memory.
 pub const STRIDE: usize = 2 << 20;
 
 /// The connections that have a request, have ended, or have made the room that the loop asked for.

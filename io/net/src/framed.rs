@@ -12,11 +12,6 @@ use corelog_runtime::{Doorbell, Io, Stream};
 use crate::flow::{FlowControl, STRIDE};
 use crate::stream::MaybeTlsStream;
 
-/// The memory of a frame that waits, with its place in the queue.
-fn weight(frame: &Frame) -> usize {
-    frame.size() + size_of::<Frame>()
-}
-
 /// The loop's end of a socket. Dropping it closes the socket.
 pub struct FramedConnection<I: Io, K: Copy>(Rc<Inner<MaybeTlsStream<I>, K>>);
 
@@ -39,7 +34,7 @@ impl<I: Io, K: Copy + 'static> FramedConnection<I, K> {
     /// Starts the reader and the writer. `reader` holds what the handshake has read beyond its end.
     pub fn open(io: &I, stream: MaybeTlsStream<I>, reader: FrameReader, flow: FlowControl<K>) -> Self {
         let read_buffers = stream.read_buffers();
-        let shared = Rc::new(Inner {
+        let inner = Rc::new(Inner {
             stream,
             flow,
             frames: RefCell::default(),
@@ -49,19 +44,19 @@ impl<I: Io, K: Copy + 'static> FramedConnection<I, K> {
             finishing: Cell::default(),
             writer_bell: Doorbell::new(),
         });
-        let reading = shared.clone();
+        let reading = inner.clone();
         io.spawn(async move {
-            // One that was opened only to be told of its refusal counts against its port until it is closed.
+            // A connection that was opened only to send a refusal counts against its port until it is closed.
             if !reading.finishing.get() {
                 reading.stream.admit();
             }
             reading.read(reader, read_buffers).await;
         });
-        io.spawn(shared.clone().write());
-        Self(shared)
+        io.spawn(inner.clone().write());
+        Self(inner)
     }
 
-    /// Its backpressure.
+    /// The connection's backpressure.
     pub fn flow(&self) -> &FlowControl<K> {
         &self.0.flow
     }
@@ -71,6 +66,7 @@ impl<I: Io, K: Copy + 'static> FramedConnection<I, K> {
         self.0.frames.borrow().front().map(|frame| (frame.header.operation, frame.size()))
     }
 
+    /// Takes the next frame.
     pub fn receive(&self) -> Option<Frame> {
         let frame = self.0.frames.borrow_mut().pop_front()?;
         self.0.flow.dequeue(weight(&frame));
@@ -96,11 +92,12 @@ impl<I: Io, K: Copy + 'static> FramedConnection<I, K> {
         }
     }
 
+    /// The bytes that wait to be written.
     pub fn unsent(&self) -> usize {
         self.0.flow.progress().unsent
     }
 
-    /// Asks to be listed when the next send has completed.
+    /// Asks to be marked ready when the next send has completed.
     pub fn want_room(&self) {
         self.0.wants_room.set(true);
     }
@@ -111,6 +108,7 @@ impl<I: Io, K: Copy + 'static> FramedConnection<I, K> {
         self.0.writer_bell.ring();
     }
 
+    /// Whether [`FramedConnection::finish`] has been called.
     pub fn is_finishing(&self) -> bool {
         self.0.finishing.get()
     }
@@ -197,4 +195,9 @@ impl<S: Stream, K: Copy> Inner<S, K> {
             self.writer_bell.ring();
         }
     }
+}
+
+/// The memory of a queued frame, including its queue entry.
+fn weight(frame: &Frame) -> usize {
+    frame.size() + size_of::<Frame>()
 }

@@ -17,20 +17,20 @@ use crate::pending::{Arrival, PendingConnections, PendingGuard};
 use crate::stream::MaybeTlsStream;
 use crate::tls::explain;
 
-/// A socket that no pipe owns yet. It is shut when the deadline passes, or when it has to make room on its porch.
+/// A socket in its handshake. It is shut when the deadline passes, or when [`PendingConnections`] evicts it.
 pub struct Handshake<I: Io> {
     stream: Rc<MaybeTlsStream<I>>,
     reader: FrameReader,
-    ending: Rc<Ending>,
+    expiry: Rc<Expiry>,
     guard: Option<PendingGuard>,
-    watch: DeadlineGuard,
+    deadline_guard: DeadlineGuard,
 }
 
 #[derive(Default)]
-struct Ending {
+struct Expiry {
     /// What the other side is told if the deadline passes now.
-    farewell: Cell<Option<ServerError>>,
-    has_come: Cell<bool>,
+    timeout_error: Cell<Option<ServerError>>,
+    has_expired: Cell<bool>,
     bell: Doorbell,
 }
 
@@ -46,37 +46,39 @@ impl Drop for DeadlineGuard {
 impl<I: Io> Handshake<I> {
     /// Takes frames of up to `limit` bytes.
     pub fn new(io: &I, stream: MaybeTlsStream<I>, limit: usize, timeout: Duration) -> Self {
-        let (stream, done, ending) = (Rc::new(stream), Doorbell::new(), Rc::<Ending>::default());
+        let (stream, done, expiry) = (Rc::new(stream), Doorbell::new(), Rc::<Expiry>::default());
         let (watched, bell, clock, deadline) = (Rc::downgrade(&stream), done.clone(), io.clone(), io.now() + timeout);
-        let end = ending.clone();
+        let end = expiry.clone();
         io.spawn(async move {
             bell.wait_until(&clock, deadline).await;
             if let Some(stream) = watched.upgrade() {
-                end.has_come.set(true);
-                if let Some(late) = end.farewell.take() {
+                end.has_expired.set(true);
+                if let Some(late) = end.timeout_error.take() {
                     let text = "too many connections are waiting to finish their handshake; connect again";
                     let error =
                         if clock.now() < deadline { ServerError::new(ErrorCode::Overloaded, text) } else { late };
-                    let farewell = frames(|out| Reply::write(Err(error), 0, 0, Revision(0), out));
-                    let _ = Box::pin(stream.write_all(farewell)).await;
+                    let timeout_error = frames(|out| Reply::write(Err(error), 0, 0, Revision(0), out));
+                    let _ = Box::pin(stream.write_all(timeout_error)).await;
                 }
                 stream.shutdown();
                 end.bell.ring();
             }
         });
-        Self { stream, reader: FrameReader::new(limit), ending, guard: None, watch: DeadlineGuard(done) }
+        Self { stream, reader: FrameReader::new(limit), expiry, guard: None, deadline_guard: DeadlineGuard(done) }
     }
 
-    /// Counts it among the connections of `pending` until it is finished or dropped.
-    pub fn wait_on(&mut self, pending: &Rc<PendingConnections>) {
-        self.guard = Some(pending.enter(self.stream.peer_ip(), self.watch.0.clone()));
+    /// Counts the socket in `pending` until the handshake is finished or dropped.
+    pub fn register_pending(&mut self, pending: &Rc<PendingConnections>) {
+        self.guard = Some(pending.enter(self.stream.peer_ip(), self.deadline_guard.0.clone()));
     }
 
+    /// The socket's position among the pending connections.
     pub fn arrival(&self) -> Arrival {
         self.guard.as_ref().map(|guard| guard.arrival).unwrap_or_default()
     }
 
-    pub fn channel(&self) -> &MaybeTlsStream<I> {
+    /// The socket.
+    pub fn stream(&self) -> &MaybeTlsStream<I> {
         &self.stream
     }
 
@@ -85,11 +87,11 @@ impl<I: Io> Handshake<I> {
         self.stream.peer_ip().map_or_else(|| "a connection".into(), |address| address.to_string())
     }
 
-    /// Waits for something other than the socket, and gives that up if the socket is shut meanwhile.
-    pub async fn unless_over<T>(&self, work: impl Future<Output = T>) -> Option<T> {
-        let (mut work, mut end) = (pin!(work), pin!(self.ending.bell.wait()));
+    /// Awaits `work`, which does not use the socket. `None` if the socket is shut meanwhile.
+    pub async fn unless_closed<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        let (mut work, mut end) = (pin!(work), pin!(self.expiry.bell.wait()));
         poll_fn(|cx| {
-            if self.ending.has_come.get() || end.as_mut().poll(cx).is_ready() {
+            if self.expiry.has_expired.get() || end.as_mut().poll(cx).is_ready() {
                 return Poll::Ready(None);
             }
             work.as_mut().poll(cx).map(Some)
@@ -127,11 +129,11 @@ impl<I: Io> Handshake<I> {
     }
 
     /// Like [`Handshake::receive`], and sends `late` before the socket is shut if the deadline passes first.
-    pub async fn receive_or_tell(&mut self, late: ServerError) -> Result<Option<Frame>, ServerError> {
-        self.ending.farewell.set(Some(late));
+    pub async fn receive_or_report(&mut self, late: ServerError) -> Result<Option<Frame>, ServerError> {
+        self.expiry.timeout_error.set(Some(late));
         let received = self.receive().await;
-        // Once the deadline has taken the farewell it holds the socket, so a frame that comes now is too late.
-        if self.ending.farewell.take().is_some() { received } else { Ok(None) }
+        // Once the deadline task has taken the error it holds the socket, so a frame that comes now is too late.
+        if self.expiry.timeout_error.take().is_some() { received } else { Ok(None) }
     }
 
     /// Appends bytes that are not frames to `buffer`. False if the socket has ended or the buffer is full.
@@ -145,10 +147,12 @@ impl<I: Io> Handshake<I> {
         matches!(read, Ok(1..))
     }
 
+    /// Sends the frames that `write` adds.
     pub async fn send(&self, write: impl FnOnce(&mut FrameWriter)) -> io::Result<()> {
         self.send_bytes(frames(write)).await
     }
 
+    /// Sends bytes that are not frames.
     pub async fn send_bytes(&self, chunks: Vec<Bytes>) -> io::Result<()> {
         self.stream.write_all(chunks).await.0
     }

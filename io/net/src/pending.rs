@@ -1,4 +1,4 @@
-//! The bound on connections that have not yet said who they are.
+//! The bound on connections that have not finished their handshake.
 
 use std::cell::{Cell, RefCell};
 use std::cmp::Reverse;
@@ -10,15 +10,15 @@ use corelog_runtime::Doorbell;
 
 use crate::address::source_network;
 
-/// A newcomer always gets a place. When there is none, the oldest connection of the source that holds the most gives
-/// its place up, so strangers who open many connections and then wait displace only themselves.
+/// The connections in their handshake. At the limit, a new one evicts the oldest connection of the busiest source, so a
+/// client that opens many and then waits displaces only its own.
 pub struct PendingConnections {
     limit: usize,
     arrivals: Cell<u64>,
     by_source: RefCell<BySource>,
 }
 
-/// An IPv4 address or an IPv6 network, since one machine may have all the addresses of that.
+/// An IPv4 address or an IPv6 network, since one machine may have every address of a network.
 type Source = Option<IpAddr>;
 
 #[derive(Default)]
@@ -30,30 +30,32 @@ struct BySource {
     sizes: BTreeSet<(usize, Reverse<u64>, Source)>,
 }
 
-/// One connection's place, which it leaves by dropping this.
+/// Counts one connection as pending until it is dropped.
 pub(crate) struct PendingGuard {
     pending: Rc<PendingConnections>,
     source: Source,
     pub arrival: Arrival,
 }
 
-/// How a connection came.
+/// A pending connection's position at the time it arrived.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Arrival {
     /// How many others of its source were waiting.
     pub others: usize,
+    /// Rises with each connection.
     pub sequence: u64,
 }
 
 impl PendingConnections {
+    /// Holds up to `limit` connections.
     pub fn new(limit: usize) -> Rc<Self> {
         Rc::new(Self { limit, arrivals: Cell::new(0), by_source: RefCell::default() })
     }
 
-    /// `evict` is rung if the connection has to give its place up.
+    /// `evict` is rung if the connection is evicted.
     pub(super) fn enter(self: &Rc<Self>, address: Option<IpAddr>, evict: Doorbell) -> PendingGuard {
         if self.by_source.borrow().count >= self.limit {
-            self.make_room();
+            self.evict_one();
         }
         let source = address.map(source_network);
         let sequence = self.arrivals.replace(self.arrivals.get() + 1);
@@ -64,8 +66,8 @@ impl PendingConnections {
         PendingGuard { pending: self.clone(), source, arrival: Arrival { others, sequence } }
     }
 
-    /// Sends one connection away. False if there is none.
-    pub fn make_room(&self) -> bool {
+    /// Evicts one connection. False if there is none.
+    pub fn evict_one(&self) -> bool {
         let by_source = &mut *self.by_source.borrow_mut();
         let Some(&(.., source)) = by_source.sizes.last() else { return false };
         by_source.change(source, BTreeMap::pop_first).inspect(|(_, evict)| evict.ring()).is_some()
@@ -114,13 +116,13 @@ mod tests {
             let bell = Doorbell::new();
             (pending.enter(address.parse().ok(), bell.clone()), bell)
         };
-        let by_source = ["10.0.0.1", "2001:db8::1", "2001:db8::2", "10.0.0.2"].map(enter);
-        assert_eq!(by_source.each_ref().map(|(_, bell)| has_rung(bell)), [false, true, false, false]);
-        assert_eq!(by_source.each_ref().map(|(guard, _)| guard.arrival.others), [0, 0, 1, 0]);
+        let entered = ["10.0.0.1", "2001:db8::1", "2001:db8::2", "10.0.0.2"].map(enter);
+        assert_eq!(entered.each_ref().map(|(_, bell)| has_rung(bell)), [false, true, false, false]);
+        assert_eq!(entered.each_ref().map(|(guard, _)| guard.arrival.others), [0, 0, 1, 0]);
 
         let _last = enter("10.0.0.3");
-        assert_eq!(by_source.each_ref().map(|(_, bell)| has_rung(bell)), [true, false, false, false]);
-        drop(by_source);
+        assert_eq!(entered.each_ref().map(|(_, bell)| has_rung(bell)), [true, false, false, false]);
+        drop(entered);
         assert_eq!(pending.by_source.borrow().count, 1);
     }
 }

@@ -6,14 +6,16 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 /// Counts the sockets of one port that are not yet admitted. Only one task takes permits.
 pub struct DescriptorPermits(Arc<AtomicUsize>);
 
-/// One socket's place in that count. Any thread may drop it.
+/// One socket's part of that count. Any thread may drop it.
 pub struct DescriptorPermit(Arc<AtomicUsize>);
 
 impl DescriptorPermits {
+    /// Starts with `count` free permits.
     pub fn new(count: usize) -> Self {
         Self(Arc::new(count.into()))
     }
 
+    /// `None` if all are in use.
     pub fn take(&self) -> Option<DescriptorPermit> {
         (self.0.load(Ordering::Relaxed) > 0).then(|| {
             self.0.fetch_sub(1, Ordering::Relaxed);

@@ -6,36 +6,37 @@ use std::rc::Rc;
 use corelog_protocol::limits::FRAME_BYTES;
 use corelog_runtime::Doorbell;
 
-/// A frame this small is always read, so that heartbeats and commits never wait behind other clients' batches. It is
-/// less when the readers are many.
+/// A frame this small is always read, so that heartbeats and commits never wait behind other clients' batches. With
+/// many readers, [`ReceiveBudget::share`] lowers the size.
 const FREE_BYTES: usize = 64 << 10;
 const LEAST_SHARE: usize = 4 << 10;
-/// How far the frames that users have leave to finish may take the intake beyond its limit.
+/// How far overdrafts may take the budget beyond its limit. An overdraft lets one reader finish its frame.
 const OVERDRAFT: usize = 4 * FRAME_BYTES;
 
-/// One user's part of it, or the part of all who have no user.
+/// One user's part of the budget, or the part of all connections that have no user.
 ///
 /// Only bytes that have really arrived are counted, so a header that announces a large frame holds nobody up.
 pub struct ReceiveBudget {
-    all: Rc<All>,
+    totals: Rc<Totals>,
     is_user: bool,
     own: Counts,
-    /// Whether one reader has leave to finish its frame. Without that, half frames could fill the memory for ever.
-    lent: Cell<bool>,
-    /// Whether the user is over its quota. A frame that it finished then would only wait, so it gets no leave.
+    /// Whether one of this part's readers has an overdraft. Without overdrafts, half frames could fill the memory for
+    /// ever.
+    overdraft_taken: Cell<bool>,
+    /// Whether the user is over its quota. A frame that it finished then would only wait, so it gets no overdraft.
     in_debt: Cell<bool>,
     waiting: RefCell<Vec<Doorbell>>,
 }
 
 #[derive(Default)]
-struct All {
+struct Totals {
     limit: usize,
     readers: Cell<usize>,
     counts: Counts,
-    loans: Cell<usize>,
-    /// The whole frames, with at most [`FRAME_BYTES`] of each part. Leave adds no more than that to a full intake,
-    /// and what a user holds beyond it must not use up the overdraft of the others.
-    drawn: Cell<usize>,
+    overdrafts: Cell<usize>,
+    /// The whole frames, with at most [`FRAME_BYTES`] of each part. An overdraft adds no more than that, and what a
+    /// user holds beyond it must not use up the overdrafts of others.
+    capped_whole: Cell<usize>,
     /// The parts that have readers waiting.
     waiting: RefCell<Vec<Rc<ReceiveBudget>>>,
 }
@@ -46,11 +47,11 @@ struct Counts {
     whole: Cell<usize>,
 }
 
-/// What one reader holds of it.
+/// What one reader holds of the budget.
 pub struct ReceiveReservation {
     budget: Rc<ReceiveBudget>,
     partial: usize,
-    has_leave: bool,
+    has_overdraft: bool,
 }
 
 impl Counts {
@@ -60,42 +61,49 @@ impl Counts {
 }
 
 impl ReceiveBudget {
-    pub fn new(limit: usize) -> Rc<Self> {
-        Self::part(Rc::new(All { limit, ..All::default() }), false)
+    /// The part for connections without a user. `limit` bounds all parts together.
+    pub(crate) fn new(limit: usize) -> Rc<Self> {
+        Self::part(Rc::new(Totals { limit, ..Totals::default() }), false)
     }
 
-    pub fn for_user(&self) -> Rc<Self> {
-        Self::part(self.all.clone(), true)
+    /// A further part, for one user.
+    pub(crate) fn for_user(&self) -> Rc<Self> {
+        Self::part(self.totals.clone(), true)
     }
 
-    pub fn is_crowded(&self) -> bool {
-        self.pressure(Counts::sum) >= self.all.limit
+    /// Whether this part's [`pressure`] has reached the limit.
+    pub fn is_congested(&self) -> bool {
+        self.pressure(Counts::sum) >= self.totals.limit
     }
 
-    /// Those of all parts.
+    /// The bytes that all parts hold.
     pub fn bytes(&self) -> usize {
-        self.all.counts.sum()
+        self.totals.counts.sum()
     }
 
-    /// What one reader may hold even when the intake is crowded.
+    /// What one reader may hold even when the budget is congested.
     pub fn share(&self) -> usize {
-        (self.all.limit / self.all.readers.get().max(1)).max(LEAST_SHARE)
+        (self.totals.limit / self.totals.readers.get().max(1)).max(LEAST_SHARE)
     }
 
+    /// Registers one reader.
     pub fn reservation(self: &Rc<Self>) -> ReceiveReservation {
-        self.all.readers.update(|readers| readers + 1);
-        ReceiveReservation { budget: self.clone(), partial: 0, has_leave: false }
+        self.totals.readers.update(|readers| readers + 1);
+        ReceiveReservation { budget: self.clone(), partial: 0, has_overdraft: false }
     }
 
-    pub fn add_whole(&self, bytes: usize) {
+    /// Counts a whole frame that waits for the loop.
+    pub(crate) fn add_whole(&self, bytes: usize) {
         self.set_whole(self.own.whole.get() + bytes);
     }
 
-    pub fn remove_whole(&self, bytes: usize) {
+    /// Releases whole frames, and wakes the readers that may go on.
+    pub(crate) fn remove_whole(&self, bytes: usize) {
         self.set_whole(self.own.whole.get() - bytes);
         self.wake();
     }
 
+    /// Notes whether the user is over its quota.
     pub fn set_in_debt(&self, in_debt: bool) {
         if self.in_debt.replace(in_debt) && !in_debt {
             self.wake();
@@ -104,38 +112,40 @@ impl ReceiveBudget {
 
     fn set_whole(&self, bytes: usize) {
         let before = self.own.whole.replace(bytes);
-        self.all.counts.whole.update(|whole| whole + bytes - before);
-        self.all.drawn.update(|drawn| drawn + bytes.min(FRAME_BYTES) - before.min(FRAME_BYTES));
+        self.totals.counts.whole.update(|whole| whole + bytes - before);
+        self.totals.capped_whole.update(|capped_whole| capped_whole + bytes.min(FRAME_BYTES) - before.min(FRAME_BYTES));
     }
 
-    fn part(all: Rc<All>, is_user: bool) -> Rc<Self> {
-        let (own, lent, in_debt, waiting) = Default::default();
-        Rc::new(Self { all, is_user, own, lent, in_debt, waiting })
+    fn part(totals: Rc<Totals>, is_user: bool) -> Rc<Self> {
+        let (own, overdraft_taken, in_debt, waiting) = Default::default();
+        Rc::new(Self { totals, is_user, own, overdraft_taken, in_debt, waiting })
     }
 
     fn counts(&self) -> impl Iterator<Item = &Counts> {
-        [&self.own, &self.all.counts].into_iter()
+        [&self.own, &self.totals.counts].into_iter()
     }
 
     fn pressure(&self, count: fn(&Counts) -> usize) -> usize {
-        pressure(count(&self.all.counts), if self.is_user { count(&self.own) } else { 0 })
+        pressure(count(&self.totals.counts), if self.is_user { count(&self.own) } else { 0 })
     }
 
-    /// The frames of a user that is over its quota stay for long. They must not keep others from having even one.
-    fn could_lend(&self) -> bool {
-        let All { limit, loans, drawn, .. } = &*self.all;
+    /// A part with no whole frame always has room: a throttled user's frames stay for long, and must not starve others.
+    fn can_grant_overdraft(&self) -> bool {
+        let Totals { limit, overdrafts, capped_whole, .. } = &*self.totals;
         let has_room = self.own.whole.get() == 0 || self.pressure(|counts| counts.whole.get()) < *limit;
-        let has_credit = drawn.get() + loans.get() * FRAME_BYTES < limit.saturating_add(OVERDRAFT);
-        !self.lent.get() && !self.in_debt.get() && has_room && has_credit
+        let has_credit = capped_whole.get() + overdrafts.get() * FRAME_BYTES < limit.saturating_add(OVERDRAFT);
+        !self.overdraft_taken.get() && !self.in_debt.get() && has_room && has_credit
     }
 
-    fn set_lent(&self, lent: bool) {
-        self.lent.set(lent);
-        self.all.loans.update(|loans| if lent { loans + 1 } else { loans - 1 });
+    fn set_overdraft_taken(&self, overdraft_taken: bool) {
+        self.overdraft_taken.set(overdraft_taken);
+        self.totals.overdrafts.update(|overdrafts| if overdraft_taken { overdrafts + 1 } else { overdrafts - 1 });
     }
 
     fn wake(&self) {
-        for part in self.all.waiting.borrow_mut().extract_if(.., |part| !part.is_crowded() || part.could_lend()) {
+        for part in
+            self.totals.waiting.borrow_mut().extract_if(.., |part| !part.is_congested() || part.can_grant_overdraft())
+        {
             part.waiting.borrow_mut().drain(..).for_each(|bell| bell.ring());
         }
     }
@@ -148,8 +158,8 @@ impl ReceiveReservation {
         let (budget, before) = (&self.budget, std::mem::replace(&mut self.partial, bytes));
         budget.counts().for_each(|counts| counts.partial.update(|partial| partial + bytes - before));
         if bytes < before {
-            if std::mem::take(&mut self.has_leave) {
-                budget.set_lent(false);
+            if std::mem::take(&mut self.has_overdraft) {
+                budget.set_overdraft_taken(false);
             }
             budget.wake();
         }
@@ -159,26 +169,26 @@ impl ReceiveReservation {
     /// Whether the reader may read more of its frame. If not, `bell` rings when that may have changed.
     pub fn may_read(&mut self, bell: &Doorbell) -> bool {
         let budget = &self.budget;
-        if self.partial < budget.share().min(FREE_BYTES) || self.has_leave || !budget.is_crowded() {
+        if self.partial < budget.share().min(FREE_BYTES) || self.has_overdraft || !budget.is_congested() {
             return true;
         }
-        self.has_leave = budget.could_lend();
-        if self.has_leave {
-            budget.set_lent(true);
+        self.has_overdraft = budget.can_grant_overdraft();
+        if self.has_overdraft {
+            budget.set_overdraft_taken(true);
         } else {
             if budget.waiting.borrow().is_empty() {
-                budget.all.waiting.borrow_mut().push(budget.clone());
+                budget.totals.waiting.borrow_mut().push(budget.clone());
             }
             budget.waiting.borrow_mut().push(bell.clone());
         }
-        self.has_leave
+        self.has_overdraft
     }
 }
 
 impl Drop for ReceiveReservation {
     fn drop(&mut self) {
         self.set_partial(0);
-        self.budget.all.readers.update(|readers| readers - 1);
+        self.budget.totals.readers.update(|readers| readers - 1);
     }
 }
 
@@ -194,7 +204,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_crowded_intake_lets_one_frame_finish_at_a_time_until_whole_frames_fill_it() {
+    fn a_congested_budget_lets_one_frame_finish_at_a_time_until_whole_frames_fill_it() {
         let (budget, bell) = (ReceiveBudget::new(3 * FREE_BYTES), Doorbell::new());
         let [mut first, mut second, mut third, mut small] = [(); 4].map(|()| budget.reservation());
         for reservation in [&mut first, &mut second, &mut third] {

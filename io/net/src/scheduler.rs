@@ -13,7 +13,7 @@ use crate::pending::Arrival;
 const PARTS: u32 = 4;
 /// How much idle time counts towards later work. It makes up for a timer that wakes late.
 const CREDIT: Duration = Duration::from_millis(2);
-/// The bounds on what one step is taken to cost. One that seems longer was interrupted.
+/// The bounds on the measured cost of a step. A step that seems longer was interrupted.
 const LEAST_COST: Duration = Duration::from_micros(20);
 const MOST_COST: Duration = Duration::from_millis(10);
 /// What a connection without TLS is taken to cost, from its accepting to the refusal of its login.
@@ -26,14 +26,14 @@ pub struct HandshakeScheduler {
     free_at: Cell<Duration>,
 }
 
-/// A place in the queue, which is given up also when its waiter is cancelled.
-struct Turn<'a>(&'a HandshakeScheduler, Priority);
+/// An entry in the queue, which is removed also when its waiter is cancelled.
+struct QueueEntry<'a>(&'a HandshakeScheduler, Priority);
 
 /// The least goes first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Priority {
-    /// Rises with the connections that its source has waiting, and with a handshake that comes in dribs.
-    burden: u32,
+    /// Rises with the connections that its source has waiting, and with a handshake that trickles in.
+    penalty: u32,
     /// Work that has begun is finished before more is begun.
     is_new: bool,
     /// Under overload the oldest have given up, and serving them first would complete no handshake at all.
@@ -43,7 +43,7 @@ struct Priority {
 impl Priority {
     fn new(arrival: Arrival, steps: usize) -> Self {
         Self {
-            burden: (1 + arrival.others + steps / 4).ilog2(),
+            penalty: (1 + arrival.others + steps / 4).ilog2(),
             is_new: steps == 0,
             sequence: Reverse(arrival.sequence),
         }
@@ -67,7 +67,7 @@ impl HandshakeScheduler {
     }
 
     async fn wait(&self, io: &impl Io, priority: Priority) {
-        let (bell, _turn) = (Doorbell::new(), Turn(self, priority));
+        let (bell, _entry) = (Doorbell::new(), QueueEntry(self, priority));
         self.waiting.borrow_mut().insert(priority, bell.clone());
         loop {
             let is_first = self.waiting.borrow().keys().next() == Some(&priority);
@@ -86,7 +86,7 @@ impl HandshakeScheduler {
     }
 }
 
-impl Drop for Turn<'_> {
+impl Drop for QueueEntry<'_> {
     fn drop(&mut self) {
         let mut waiting = self.0.waiting.borrow_mut();
         waiting.remove(&self.1);

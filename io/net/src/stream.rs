@@ -28,14 +28,14 @@ pub struct MaybeTlsStream<I: Io> {
     permit: Cell<Option<DescriptorPermit>>,
 }
 
-/// A channel on its way to another shard.
+/// A stream on its way to another shard.
 pub struct DetachedStream<I: Io> {
     socket: I::Detached,
     session: OnceCell<Box<RefCell<TlsSession>>>,
     permit: Cell<Option<DescriptorPermit>>,
 }
 
-/// It uses the buffered connection of rustls, since the unbuffered one has no exporter for the peers' proof.
+/// Uses the buffered API of rustls, since the unbuffered one lacks the key exporter that peer authentication needs.
 struct TlsSession {
     tls: Connection,
     /// What has arrived and is not yet decrypted.
@@ -43,25 +43,27 @@ struct TlsSession {
 }
 
 impl<I: Io> MaybeTlsStream<I> {
+    /// A stream that counts against no port.
     pub fn plain(stream: I::Stream) -> Self {
         Self { stream, session: OnceCell::new(), permit: Cell::new(None) }
     }
 
+    /// A stream that holds `permit` until it is admitted.
     pub fn accepted(stream: I::Stream, permit: DescriptorPermit) -> Self {
         Self { permit: Cell::new(Some(permit)), ..Self::plain(stream) }
     }
 
-    /// Stops counting it against its port. It is now one of a shard's connections, or a link.
+    /// Releases the port's descriptor permit. The socket is now one of a shard's connections, or a link.
     pub fn admit(&self) {
         self.permit.take();
     }
 
     /// Goes on under TLS, whose handshake is complete. `received` has arrived beyond it.
-    pub(super) fn secure(&self, mut tls: Connection, received: BytesMut) {
+    pub(super) fn start_tls(&self, mut tls: Connection, received: BytesMut) {
         // Each write is bounded here.
         tls.set_buffer_limit(None);
         let first = self.session.set(Box::new(RefCell::new(TlsSession { tls, received })));
-        assert!(first.is_ok(), "a channel has one TLS handshake");
+        assert!(first.is_ok(), "a stream has one TLS handshake");
     }
 
     /// How many buffers of the size that it was given a read holds while it waits.
@@ -75,7 +77,7 @@ impl<I: Io> MaybeTlsStream<I> {
     }
 
     /// Tells the other side that nothing has been cut off the end, as HTTP clients expect of TLS.
-    pub async fn send_end(&self) {
+    pub async fn send_close_notify(&self) {
         if let Some(session) = self.session.get() {
             session.borrow_mut().tls.send_close_notify();
             let notice = pending_records(&mut session.borrow_mut().tls);
@@ -131,6 +133,7 @@ impl<I: Io> MaybeTlsStream<I> {
 }
 
 impl<I: Io> DetachedStream<I> {
+    /// Registers the socket with the runtime of the calling shard.
     pub fn attach(self, io: &I) -> io::Result<MaybeTlsStream<I>> {
         Ok(MaybeTlsStream { stream: io.attach(self.socket)?, session: self.session, permit: self.permit })
     }

@@ -12,7 +12,7 @@ use crate::scheduler::HandshakeScheduler;
 use crate::stream::pending_records;
 use crate::tls::{Tls, check_node_usage, explain};
 
-/// All that the other side may send in it. That holds a long chain of RSA certificates.
+/// The most that the other side may send in a handshake. It holds a long chain of RSA certificates.
 const HANDSHAKE_BYTES: usize = 16 << 10;
 /// Most first messages fit.
 const READ_BYTES: usize = 2 << 10;
@@ -21,7 +21,7 @@ const HANDSHAKE_RECORD: u8 = 22;
 
 /// Why there is no TLS session.
 pub enum TlsFailure {
-    /// The socket has ended, or its time has.
+    /// The socket has closed, or the deadline has passed.
     Ended,
     /// The other side has begun without TLS, and has been told nothing.
     Plain,
@@ -36,7 +36,7 @@ impl From<rustls::Error> for TlsFailure {
 }
 
 impl<I: Io> Handshake<I> {
-    /// Answers a TLS handshake. `begin` is called once the other side has begun, so a silent one costs nothing.
+    /// Answers a TLS handshake. `begin` is called once the other side has begun, so a silent client costs nothing.
     pub async fn accept_tls(
         &self,
         io: &I,
@@ -59,7 +59,7 @@ impl<I: Io> Handshake<I> {
             let host = ServerName::try_from(host_of(address).to_owned())
                 .map_err(|_| TlsFailure::Refused("no certificate can name that host; check the address".into()))?;
             self.negotiate(io, None, Box::new(tls.dial(host)?), BytesMut::new()).await?;
-            let usage = self.channel().with_tls(|tls| Some(check_node_usage(tls.peer_certificates()?.first()?)));
+            let usage = self.stream().with_tls(|tls| Some(check_node_usage(tls.peer_certificates()?.first()?)));
             Ok(usage.flatten().unwrap_or(Err(rustls::Error::NoCertificatesPresented))?)
         };
         negotiation.await.map_err(|failure| match failure {
@@ -79,10 +79,10 @@ impl<I: Io> Handshake<I> {
     ) -> Result<(), TlsFailure> {
         let (mut total, mut steps) = (received.len(), 0);
         loop {
-            let mut work = || digest(&mut tls, &mut received);
+            let mut work = || feed(&mut tls, &mut received);
             let outcome = match scheduler {
                 Some(scheduler) => {
-                    self.unless_over(scheduler.run(io, self.arrival(), steps, work)).await.ok_or(TlsFailure::Ended)?
+                    self.unless_closed(scheduler.run(io, self.arrival(), steps, work)).await.ok_or(TlsFailure::Ended)?
                 }
                 None => work(),
             };
@@ -91,7 +91,7 @@ impl<I: Io> Handshake<I> {
             outcome?;
             sent.map_err(|_| TlsFailure::Ended)?;
             if !tls.is_handshaking() {
-                self.channel().secure(*tls, received);
+                self.stream().start_tls(*tls, received);
                 return Ok(());
             }
             if total >= HANDSHAKE_BYTES {
@@ -109,7 +109,7 @@ impl<I: Io> Handshake<I> {
 }
 
 /// Gives `tls` what has arrived, up to the end of the handshake.
-fn digest(tls: &mut Connection, received: &mut BytesMut) -> Result<(), TlsFailure> {
+fn feed(tls: &mut Connection, received: &mut BytesMut) -> Result<(), TlsFailure> {
     while tls.is_handshaking() && !received.is_empty() {
         match tls.read_tls(&mut &received[..]) {
             Ok(fed @ 1..) => received.advance(fed),

@@ -23,9 +23,9 @@ use kafka_protocol::messages::{
 use kafka_protocol::protocol::{Encodable, StrBytes};
 
 use super::distinct;
-use crate::cluster::operation;
-use crate::groups::consumer::ASSIGNOR;
-use crate::groups::coordinator::coordinator_of;
+use crate::consumer_groups::consumer::ASSIGNOR;
+use crate::consumer_groups::coordinator::coordinator_of;
+use crate::metadata::operation;
 use crate::names::{broker_id, text, topic_uuid};
 use crate::{Context, errors};
 
@@ -121,7 +121,7 @@ pub(crate) async fn delete_groups(cx: &Context, request: DeleteGroupsRequest, _:
 }
 
 fn describe_as_classic(cx: &Context, group: ConsumerGroupDescription) -> DescribedGroup {
-    let (mut owned, summary, view) = (shares(&group, |seat| seat.owner), &group.summary, cx.view());
+    let (mut owned, summary, view) = (shares(&group, |ownership| ownership.owner), &group.summary, cx.view());
     let (kind, assignor) = match &summary.protocol {
         GroupProtocol::Classic { kind, assignor } => (kind.as_str(), assignor.as_str()),
         _ => (CONSUMER, if summary.members == 0 { "" } else { ASSIGNOR }),
@@ -167,7 +167,8 @@ fn describe_as_consumer(cx: &Context, group: ConsumerGroupDescription) -> Result
         let fault = format!("consumer group `{}` speaks the classic protocol; use DescribeGroups", summary.name);
         return Err(ServerError::new(ErrorCode::ConsumerGroupNotFound, fault));
     }
-    let (mut owned, mut targets) = (shares(&group, |seat| seat.owner), shares(&group, |seat| seat.target));
+    let (mut owned, mut targets) =
+        (shares(&group, |ownership| ownership.owner), shares(&group, |ownership| ownership.target));
     let assignment = |shares: &mut Shares, member| {
         let topic = |(topic, numbers): (usize, _)| {
             let listed = modern::TopicPartitions::default().with_topic_id(topic_uuid(summary.topics[topic].0));
@@ -200,8 +201,10 @@ fn describe_as_consumer(cx: &Context, group: ConsumerGroupDescription) -> Result
 
 fn shares(group: &ConsumerGroupDescription, holder: impl Fn(&Ownership) -> Option<MemberId>) -> Shares {
     let mut shares = Shares::new();
-    for (topic, seats) in group.partitions.iter().enumerate() {
-        for (number, member) in (0..).zip(seats).filter_map(|(number, seat)| Some((number, holder(seat)?))) {
+    for (topic, ownerships) in group.partitions.iter().enumerate() {
+        for (number, member) in
+            (0..).zip(ownerships).filter_map(|(number, ownership)| Some((number, holder(ownership)?)))
+        {
             shares.entry(member).or_default().entry(topic).or_default().push(number);
         }
     }

@@ -38,7 +38,7 @@ impl Refusal {
 
 impl From<ServerError> for Refusal {
     fn from(error: ServerError) -> Self {
-        // It has been retried for seconds, and one of those attempts may still take effect.
+        // The call has been retried for seconds, and one of those attempts may still take effect.
         let code = if error.code.is_retriable() { Kafka::RequestTimedOut.code() } else { errors::code(&error) };
         Self { code, message: error.message }
     }

@@ -12,23 +12,23 @@ use crate::{Context, errors, names};
 const END: i64 = -1;
 
 /// A partition and its new start, which is `None` for its end; or Kafka's code for what is wrong with them.
-type Cut = Result<(ConsensusGroupId, Option<Offset>), i16>;
+type TrimPoint = Result<(ConsensusGroupId, Option<Offset>), i16>;
 
 pub(crate) async fn delete_records(cx: &Context, request: DeleteRecordsRequest, _: i16) -> DeleteRecordsResponse {
-    let mut cuts: Vec<Cut> = request.topics.iter().flat_map(|topic| read_cuts(cx, topic)).collect();
+    let mut points: Vec<TrimPoint> = request.topics.iter().flat_map(|topic| read_trim_points(cx, topic)).collect();
 
     // The ends come through the log, since a deposed leader would tell old ones.
-    let open = cuts.iter().flatten().filter(|(_, start)| start.is_none());
+    let open = points.iter().flatten().filter(|(_, start)| start.is_none());
     let partitions = open.map(|&(group, _)| Part { group, ask: () }).collect();
     let ends = cx.at_leaders(FetchOffsets { consumer_group: ConsumerGroupId(0), partitions }).await;
-    for (cut, progress) in cuts.iter_mut().filter(|cut| matches!(cut, Ok((_, None)))).zip(ends) {
-        *cut = cut.and_then(|(group, _)| Ok((group, Some(progress.map_err(|error| errors::code(&error))?.end))));
+    for (point, progress) in points.iter_mut().filter(|point| matches!(point, Ok((_, None)))).zip(ends) {
+        *point = point.and_then(|(group, _)| Ok((group, Some(progress.map_err(|error| errors::code(&error))?.end))));
     }
 
-    let partitions = cuts.iter().flatten().filter_map(|&(group, start)| Some(Part { group, ask: start? })).collect();
+    let partitions = points.iter().flatten().filter_map(|&(group, start)| Some(Part { group, ask: start? })).collect();
     let mut trimmed = cx.at_leaders(Trim { partitions }).await.into_iter();
-    let mut starts = cuts.into_iter().map(|cut| {
-        let outcome = cut.map(|_| trimmed.next().expect("every cut that stands has an outcome"))?;
+    let mut starts = points.into_iter().map(|point| {
+        let outcome = point.map(|_| trimmed.next().expect("every cut that stands has an outcome"))?;
         outcome.map(|trimmed| trimmed.start.0 as i64).map_err(|error| errors::code(&error))
     });
     let answer = |topic: DeleteRecordsTopic| {
@@ -43,7 +43,7 @@ pub(crate) async fn delete_records(cx: &Context, request: DeleteRecordsRequest, 
     DeleteRecordsResponse::default().with_topics(request.topics.into_iter().map(answer).collect())
 }
 
-fn read_cuts(cx: &Context, asked: &DeleteRecordsTopic) -> Vec<Cut> {
+fn read_trim_points(cx: &Context, asked: &DeleteRecordsTopic) -> Vec<TrimPoint> {
     let topic = cx.topic(&asked.name);
     let read = |number, offset| {
         let group = names::partition(topic.as_ref().map_err(Clone::clone)?, number)?;
@@ -53,6 +53,6 @@ fn read_cuts(cx: &Context, asked: &DeleteRecordsTopic) -> Vec<Cut> {
             _ => Err(ServerError::new(ErrorCode::OffsetExpired, "the offset is negative; give one from 0, or -1")),
         }
     };
-    let cuts = asked.partitions.iter().map(|partition| read(partition.partition_index, partition.offset));
-    cuts.map(|cut| cut.map_err(|error| errors::code(&error))).collect()
+    let points = asked.partitions.iter().map(|partition| read(partition.partition_index, partition.offset));
+    points.map(|point| point.map_err(|error| errors::code(&error))).collect()
 }

@@ -9,7 +9,7 @@ use kafka_protocol::ResponseError as Kafka;
 
 use super::Refusal;
 use crate::Context;
-use crate::groups::consumer::{HEARTBEAT_INTERVAL_MS, SESSION_TIMEOUT_MS};
+use crate::consumer_groups::consumer::{HEARTBEAT_INTERVAL_MS, SESSION_TIMEOUT_MS};
 
 const AGE: &str = "retention.ms";
 const BYTES: &str = "retention.bytes";

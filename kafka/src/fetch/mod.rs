@@ -11,7 +11,7 @@ use corelog_protocol::{ConsensusGroupId, Epoch, Offset, ServerError, limits};
 use kafka_protocol::ResponseError as Kafka;
 use kafka_protocol::messages::FetchRequest;
 
-use self::reply::{Delivery, PartitionDelivery, TopicDelivery};
+use self::reply::{FetchReply, PartitionReply, TopicReply};
 use crate::{Context, errors, names};
 
 const FIRST_WITH_TOPIC_IDS: i16 = 13;
@@ -20,8 +20,8 @@ const SPLIT_WAIT: Duration = Duration::from_millis(50);
 
 /// How far one partition has been read for this reply.
 struct Cursor {
-    /// Its topic and its partition in the reply.
-    place: (usize, usize),
+    /// The positions of its topic and its partition in the reply.
+    position: (usize, usize),
     group: ConsensusGroupId,
     offset: Offset,
     /// The bytes that it may still take.
@@ -29,8 +29,8 @@ struct Cursor {
 }
 
 /// A reply as it fills.
-struct Filling {
-    delivery: Delivery,
+struct PartialReply {
+    reply: FetchReply,
     cursors: Vec<Cursor>,
     bytes: usize,
     limit: usize,
@@ -40,32 +40,32 @@ struct Filling {
     has_skipped: bool,
 }
 
-pub(crate) async fn fetch(cx: &Context, request: FetchRequest, version: i16) -> Delivery {
+pub(crate) async fn fetch(cx: &Context, request: FetchRequest, version: i16) -> FetchReply {
     if request.session_id != 0 {
-        return Delivery { error: Kafka::FetchSessionIdNotFound.code(), topics: Vec::new() };
+        return FetchReply { error: Kafka::FetchSessionIdNotFound.code(), topics: Vec::new() };
     }
     let wait = Duration::from_millis(request.max_wait_ms.max(0) as u64).min(limits::LONG_POLL);
     let (deadline, enough) = (cx.now() + wait, request.min_bytes.max(0) as usize);
-    let mut filling = Filling::new(cx, request, version);
+    let mut partial = PartialReply::new(cx, request, version);
     // Several native fetches cannot end each other's wait.
-    let longest_wait = if filling.cursors.len() <= limits::PARTITIONS_PER_REQUEST { wait } else { SPLIT_WAIT };
-    while !filling.cursors.is_empty() {
-        let may_wait = enough > 0 && !filling.is_final;
-        filling
+    let longest_wait = if partial.cursors.len() <= limits::PARTITIONS_PER_REQUEST { wait } else { SPLIT_WAIT };
+    while !partial.cursors.is_empty() {
+        let may_wait = enough > 0 && !partial.is_final;
+        partial
             .read(cx, if may_wait { deadline.saturating_sub(cx.now()).min(longest_wait) } else { Duration::ZERO })
             .await;
         // Only a later batch takes the client past a gap. Without one, it would ask for the same offset for ever.
-        while mem::take(&mut filling.has_skipped) && filling.bytes < filling.limit {
-            filling.read(cx, Duration::ZERO).await;
+        while mem::take(&mut partial.has_skipped) && partial.bytes < partial.limit {
+            partial.read(cx, Duration::ZERO).await;
         }
-        if filling.is_final || filling.bytes >= enough.min(filling.limit) || cx.now() >= deadline {
+        if partial.is_final || partial.bytes >= enough.min(partial.limit) || cx.now() >= deadline {
             break;
         }
     }
-    filling.delivery
+    partial.reply
 }
 
-impl Filling {
+impl PartialReply {
     fn new(cx: &Context, request: FetchRequest, version: i16) -> Self {
         let (mut topics, mut cursors, mut is_final) = (Vec::new(), Vec::new(), false);
         for asked in request.topics {
@@ -76,7 +76,7 @@ impl Filling {
             for from in asked.partitions {
                 let cursor = topic.as_ref().map_err(|code| *code).and_then(|topic| {
                     Ok(Cursor {
-                        place: (topics.len(), partitions.len()),
+                        position: (topics.len(), partitions.len()),
                         group: names::partition(topic, from.partition).map_err(|error| errors::code(&error))?,
                         offset: Offset(from.fetch_offset.try_into().map_err(|_| Kafka::OffsetOutOfRange.code())?),
                         room: from.partition_max_bytes.max(1) as usize,
@@ -84,12 +84,12 @@ impl Filling {
                 });
                 let error = cursor.map(|cursor| cursors.push(cursor)).err();
                 is_final |= error.is_some();
-                partitions.push(PartitionDelivery::new(from.partition, error.unwrap_or(0)));
+                partitions.push(PartitionReply::new(from.partition, error.unwrap_or(0)));
             }
-            topics.push(TopicDelivery { name: asked.topic, id: asked.topic_id, partitions });
+            topics.push(TopicReply { name: asked.topic, id: asked.topic_id, partitions });
         }
         let limit = (request.max_bytes.max(1) as usize).min(limits::FETCH_BYTES);
-        Self { delivery: Delivery { error: 0, topics }, cursors, bytes: 0, limit, is_final, has_skipped: false }
+        Self { reply: FetchReply { error: 0, topics }, cursors, bytes: 0, limit, is_final, has_skipped: false }
     }
 
     async fn read(&mut self, cx: &Context, wait: Duration) {
@@ -109,14 +109,14 @@ impl Filling {
 
     fn take(&mut self, position: usize, outcome: Result<Fetched, ServerError>) {
         let cursor = &mut self.cursors[position];
-        let partition = &mut self.delivery.topics[cursor.place.0].partitions[cursor.place.1];
+        let partition = &mut self.reply.topics[cursor.position.0].partitions[cursor.position.1];
         let fetched = match outcome {
             _ if partition.error != 0 => return,
             Ok(fetched) => fetched,
             Err(error) => {
                 // What was read before is still good, and the next fetch will meet the error.
                 if partition.batches.is_empty() {
-                    *partition = PartitionDelivery::new(partition.index, errors::code(&error));
+                    *partition = PartitionReply::new(partition.index, errors::code(&error));
                 }
                 return self.is_final = true;
             }

@@ -6,22 +6,22 @@ use uuid::Uuid;
 
 use super::FIRST_WITH_TOPIC_IDS;
 use crate::ConnectionError;
-use crate::codec::{Output, Tell, put_varint};
+use crate::codec::{ResponseBody, ResponseFrame, put_varint};
 
 const FIRST_FLEXIBLE: i16 = 12;
 
-pub(crate) struct Delivery {
+pub(crate) struct FetchReply {
     pub error: i16,
-    pub topics: Vec<TopicDelivery>,
+    pub topics: Vec<TopicReply>,
 }
 
-pub(crate) struct TopicDelivery {
+pub(crate) struct TopicReply {
     pub name: TopicName,
     pub id: Uuid,
-    pub partitions: Vec<PartitionDelivery>,
+    pub partitions: Vec<PartitionReply>,
 }
 
-pub(crate) struct PartitionDelivery {
+pub(crate) struct PartitionReply {
     pub index: i32,
     pub error: i16,
     pub start: i64,
@@ -29,12 +29,12 @@ pub(crate) struct PartitionDelivery {
     pub batches: Vec<Bytes>,
 }
 
-impl PartitionDelivery {
+impl PartitionReply {
     pub fn new(index: i32, error: i16) -> Self {
         Self { index, error, start: -1, end: -1, batches: Vec::new() }
     }
 
-    fn write(self, version: i16, out: &mut Output) {
+    fn write(self, version: i16, out: &mut ResponseFrame) {
         let own = &mut out.tail;
         own.put_i32(self.index);
         own.put_i16(self.error);
@@ -55,8 +55,8 @@ impl PartitionDelivery {
     }
 }
 
-impl Tell for Delivery {
-    fn write(self, version: i16, out: &mut Output) -> Result<(), ConnectionError> {
+impl ResponseBody for FetchReply {
+    fn write(self, version: i16, out: &mut ResponseFrame) -> Result<(), ConnectionError> {
         let (throttle_time_ms, session_id) = (0, 0);
         out.tail.put_i32(throttle_time_ms);
         if version >= 7 {
@@ -99,8 +99,8 @@ mod tests {
 
     use super::*;
 
-    fn frame(reply: impl Tell, version: i16) -> Vec<Bytes> {
-        let (mut out, mut chunks) = (Output::begin(), Vec::new());
+    fn frame(reply: impl ResponseBody, version: i16) -> Vec<Bytes> {
+        let (mut out, mut chunks) = (ResponseFrame::begin(), Vec::new());
         reply.write(version, &mut out).unwrap();
         out.send(&mut chunks);
         chunks
@@ -111,9 +111,9 @@ mod tests {
         let (name, id) = (TopicName("orders".into()), Uuid::from_u128(77));
         let batches = [vec![1; 100], vec![2; 50_000], vec![3; 5000]].map(Bytes::from);
         for version in 4..=17 {
-            let full = PartitionDelivery { index: 3, error: 0, start: 5, end: 9, batches: batches.to_vec() };
-            let partitions = vec![full, PartitionDelivery::new(4, 6)];
-            let ours = Delivery { error: 70, topics: vec![TopicDelivery { name: name.clone(), id, partitions }] };
+            let full = PartitionReply { index: 3, error: 0, start: 5, end: 9, batches: batches.to_vec() };
+            let partitions = vec![full, PartitionReply::new(4, 6)];
+            let ours = FetchReply { error: 70, topics: vec![TopicReply { name: name.clone(), id, partitions }] };
 
             let full = PartitionData::default().with_partition_index(3).with_log_start_offset(5);
             let full =

@@ -124,14 +124,13 @@ impl Identity {
 
 #[cfg(test)]
 mod tests {
-    use corelog_protocol::messages::Registration;
-    use corelog_runtime::sim::Simulation;
-
     use corelog_metadata::BootstrapConfig;
     use corelog_protocol::ReplicaId;
+    use corelog_protocol::messages::Registration;
+    use corelog_runtime::sim::Simulation;
+    use corelog_shard::shared::Incarnation;
 
     use super::*;
-    use corelog_shard::shared::Incarnation;
 
     const FORMATS: Formats = Formats { oldest: 1, newest: 1 };
 

@@ -30,7 +30,7 @@ pub(crate) fn lock<I: Io>(io: &I, dir: &Path) -> Result<I::Lock, NodeError> {
 }
 
 /// Finishes a change of the shard count that is decided, and clears away one that is not.
-pub(crate) async fn settle<I: Io>(io: &I, dir: &Path, identity: &mut Identity) -> Result<(), NodeError> {
+pub(crate) async fn finish_reshard<I: Io>(io: &I, dir: &Path, identity: &mut Identity) -> Result<(), NodeError> {
     // A killed process may have renamed the identity file, and a power cut could still bring the former one back.
     io.sync_dir(dir).await.map_err(NodeError::directory("sync", dir))?;
     if identity.pending == Some(PendingChange::ClearShards) {

@@ -8,4 +8,3 @@ pub(crate) mod progress;
 pub(crate) use self::atomic_file::AtomicFile;
 pub(crate) use self::identity::{Identity, PendingChange};
 pub use self::identity::{IdentityReport, inspect_identity};
-pub(crate) use self::layout::SHARD_PREFIX;

@@ -14,7 +14,7 @@ use super::identity::{Identity, PendingChange};
 
 const FILE: AtomicFile = AtomicFile { name: "progress", magic: b"corelogP", limit: 128 << 20 };
 
-/// The file, if there is one of this directory and its era.
+/// The file, if there is one of this directory and its incarnation.
 pub(crate) async fn read<I: Io>(io: &I, dir: &Path, identity: &Identity) -> Result<Option<ProgressRecord>, NodeError> {
     let Some(membership) = &identity.membership else { return Ok(None) };
     let Some(file) = FILE.read(io, dir).await? else { return Ok(None) };

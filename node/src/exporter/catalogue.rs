@@ -18,13 +18,13 @@ use crate::expiry::since_epoch;
 pub(super) struct Scrape<'a> {
     pub config: &'a Config,
     pub ready: bool,
-    /// How many were accepted, and how many refused.
+    /// How many logins were accepted, and how many refused.
     pub logins: (u64, u64),
     pub wall: Timestamp,
     pub usage: Option<Usage>,
     pub free_space: Option<u64>,
     pub ticket: u64,
-    /// The last of each shard. One that has not started has none.
+    /// The last sample of each shard. A shard that has not started has none.
     pub samples: &'a [Option<Arc<ShardSample>>],
     pub view: Option<&'a View>,
     pub topics: Vec<(String, TopicRow)>,
@@ -41,10 +41,10 @@ impl Scrape<'_> {
     }
 }
 
-pub(super) fn fill(figures: &Scrape) -> Page {
+pub(super) fn fill(scrape: &Scrape) -> Page {
     let mut page = Page::default();
     for section in [node, process, requests, users, expiry, traffic, partitions, load, disk, repairs] {
-        section(&mut page, figures);
+        section(&mut page, scrape);
     }
     page
 }

@@ -18,8 +18,8 @@ use self::catalogue::Scrape;
 use self::ranking::{Topics, rank_groups};
 use crate::inner::NodeInner;
 
-/// How long a scrape waits for the shards. For one that takes longer, its last reading stands.
-const PATIENCE: Duration = Duration::from_secs(2);
+/// How long a scrape waits for the shards. A shard that takes longer is shown with its last sample.
+const SAMPLE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Serves the scrapes of one node, on shard 0.
 pub(crate) struct Exporter {
@@ -32,7 +32,7 @@ pub(crate) struct Exporter {
 struct Scraper {
     samples: Vec<Option<Arc<ShardSample>>>,
     topics: Topics,
-    /// A question about the disk's free space. No other is asked while it hangs.
+    /// The last query of the disk's free space. No other starts while it hangs.
     free_space: Option<Arc<OnceLock<Option<u64>>>>,
 }
 
@@ -72,7 +72,7 @@ impl Scraper {
     }
 
     async fn page<I: Io>(&mut self, io: &I, shared: &Arc<NodeInner<I>>) -> Bytes {
-        let (board, deadline) = (&shared.board, io.now() + PATIENCE);
+        let (board, deadline) = (&shared.board, io.now() + SAMPLE_TIMEOUT);
         let ticket = board.ask();
         shared.ring_shards();
         let free_space = self.ask_free_space(io, shared);
@@ -86,7 +86,7 @@ impl Scraper {
             Some(view) => (self.topics.rank(io, &samples, view).await, rank_groups(io, &samples, view).await),
             None => Default::default(),
         };
-        let figures = Scrape {
+        let scrape = Scrape {
             config: &shared.config,
             ready: shared.ready.load(Ordering::Acquire),
             logins: shared.handles.limiter.totals(),
@@ -99,10 +99,10 @@ impl Scraper {
             topics,
             groups,
         };
-        catalogue::fill(&figures).encode(io).await
+        catalogue::fill(&scrape).encode(io).await
     }
 
-    /// Takes the readings that have come. True if no more are to be expected.
+    /// Takes the samples that have come. True if no more are to be expected.
     fn collect<I: Io>(&mut self, ticket: u64, shared: &NodeInner<I>) -> bool {
         let mut complete = true;
         for ((kept, new), beats) in self.samples.iter_mut().zip(shared.board.take_samples()).zip(&shared.beats) {

@@ -42,13 +42,13 @@ struct Known {
 impl Topics {
     /// The topics with the most traffic since the last scrape, and then the rest.
     pub async fn rank<I: Io>(&mut self, io: &I, samples: &[&ShardSample], view: &View) -> Vec<(String, TopicRow)> {
-        let (mut now, mut pacer) = (BTreeMap::<_, Known>::new(), Yielder(io, 0));
+        let (mut now, mut yielder) = (BTreeMap::<_, Known>::new(), Yielder(io, 0));
         for sample in samples {
             for (id, count) in &sample.stats.topics {
                 let topic = now.entry(*id).or_default();
                 topic.total += count.traffic;
                 topic.row.records = topic.row.records.saturating_add(count.records);
-                pacer.step().await;
+                yielder.step().await;
             }
         }
         let mut largest = TopK::new(NAMED);
@@ -56,7 +56,7 @@ impl Topics {
             let before = self.known.get(id).copied().unwrap_or_default();
             (topic.new, topic.row.traffic) = (topic.total.since(before.total), before.row.traffic);
             largest.offer((topic.new.bytes(), before.named, topic.row.records), *id);
-            pacer.step().await;
+            yielder.step().await;
         }
         let mut rows = Vec::new();
         for id in largest.into_sorted() {
@@ -69,7 +69,7 @@ impl Topics {
         for topic in now.values().filter(|topic| !topic.named) {
             self.rest += topic.new;
             records = topic.row.records.saturating_add(records);
-            pacer.step().await;
+            yielder.step().await;
         }
         self.known = now;
         rows.push((REST.to_owned(), TopicRow { records, traffic: self.rest }));
@@ -86,17 +86,17 @@ pub(super) struct GroupRow {
 
 /// The groups with the most lag, and then the rest.
 pub(super) async fn rank_groups<I: Io>(io: &I, samples: &[&ShardSample], view: &View) -> Vec<(String, GroupRow)> {
-    let (mut lags, mut pacer) = (BTreeMap::<ConsumerGroupId, Lag>::new(), Yielder(io, 0));
+    let (mut lags, mut yielder) = (BTreeMap::<ConsumerGroupId, Lag>::new(), Yielder(io, 0));
     for sample in samples {
         for (id, lag) in &sample.stats.groups {
             lags.entry(*id).or_default().add(*lag);
-            pacer.step().await;
+            yielder.step().await;
         }
     }
     let mut largest = TopK::new(NAMED);
     for (id, lag) in &lags {
         largest.offer(lag.sum, *id);
-        pacer.step().await;
+        yielder.step().await;
     }
     let mut rows = Vec::new();
     for id in largest.into_sorted() {

@@ -10,28 +10,42 @@ use corelog_net::{
 };
 use corelog_protocol::{ErrorCode, ServerError};
 use corelog_runtime::{Io, Listener, is_out_of_descriptors};
-use corelog_shard::config::{DescriptorBudget, Port};
+use corelog_shard::config::Port;
 use corelog_shard::peer::authentication;
 
 use super::admin;
-use super::client::greet_client;
+use super::client::accept_client;
 use super::handshaker::Handshaker;
-use super::peer::greet_peer;
+use super::peer::accept_peer;
 
-/// The longest frame that a stranger may send.
+/// The longest frame that may be sent before authentication.
 const HELLO_BYTES: usize = 1 << 10;
 /// The most connections that wait at the peer port, or the admin port.
 const MOST_PENDING: usize = 1024;
 /// Keeps a lack of descriptors from turning the accept loop into a spin.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
-/// The time for a connection that was sent away to free its descriptor.
+/// The time for an evicted connection to free its descriptor.
 const EVICTION_PAUSE: Duration = Duration::from_millis(1);
-/// A port logs one of its troubles in this time, since strangers can cause any number.
+/// A port logs one failure in this time, since unauthenticated clients can cause any number.
 const REPORT_PAUSE: Duration = Duration::from_secs(1);
 /// A fatal TLS alert, "unexpected message". Kafka clients know it as the sign of a TLS port.
 const ALERT: &[u8] = &[21, 3, 3, 0, 2, 2, 10];
 
-/// Each port has its own, so that a crowd at one cannot keep peers or probes out.
+/// Accepts the sockets of `listener`, and runs each handshake in a task of its own.
+pub(crate) fn spawn_acceptor<I: Io>(handshaker: &Rc<Handshaker<I>>, listener: I::Listener, port: Port) {
+    let budgets = handshaker.node.config.budgets(handshaker.node.me.shards);
+    let handshakes = budgets.handshakes.min(budgets.descriptors.handshakes(port));
+    let permits = DescriptorPermits::new(budgets.descriptors.permits(port));
+    let pending = PendingConnections::new(match port {
+        Port::Client | Port::Kafka => handshakes,
+        Port::Peer | Port::Admin => handshakes.min(MOST_PENDING),
+    });
+    let (scheduler, report_at) = Default::default();
+    let acceptor = Acceptor { handshaker: handshaker.clone(), port, pending, permits, scheduler, report_at };
+    handshaker.node.io.spawn(Rc::new(acceptor).accept(listener));
+}
+
+/// Each port has its own acceptor, so that a flood at one cannot keep peers or probes out.
 struct Acceptor<I: Io> {
     handshaker: Rc<Handshaker<I>>,
     port: Port,
@@ -54,12 +68,12 @@ impl<I: Io> Acceptor<I> {
                 Ok(stream) => {
                     let mut handshake =
                         Handshake::new(io, MaybeTlsStream::accepted(stream, permit), HELLO_BYTES, timeout);
-                    handshake.wait_on(&self.pending);
+                    handshake.register_pending(&self.pending);
                     io.spawn(self.clone().receive(handshake));
                 }
                 Err(error) => {
                     self.report(format_args!("cannot accept a connection: {error}; check the limit on open files"));
-                    let evicted = is_out_of_descriptors(&error) && self.pending.make_room();
+                    let evicted = is_out_of_descriptors(&error) && self.pending.evict_one();
                     io.sleep_until(io.now() + if evicted { EVICTION_PAUSE } else { ACCEPT_PAUSE }).await;
                 }
             }
@@ -69,21 +83,21 @@ impl<I: Io> Acceptor<I> {
     /// Each stage is boxed, so that a connection holds the memory of only the one that it is in.
     async fn receive(self: Rc<Self>, mut handshake: Handshake<I>) {
         let handshaker = &self.handshaker;
-        let is_in = match &handshaker.node.config.security.tls {
+        let may_proceed = match &handshaker.node.config.security.tls {
             Some(tls) => Box::pin(self.encrypt(tls, &handshake)).await,
             None if self.port == Port::Peer || !handshaker.needs_login().is_ok_and(|needs| needs) => true,
-            None => Box::pin(handshake.unless_over(self.scheduler.admit(&handshaker.node.io, handshake.arrival())))
+            None => Box::pin(handshake.unless_closed(self.scheduler.admit(&handshaker.node.io, handshake.arrival())))
                 .await
                 .is_some(),
         };
-        if !is_in {
+        if !may_proceed {
             return;
         }
         match self.port {
-            Port::Client => Box::pin(greet_client(handshaker, handshake)).await,
+            Port::Client => Box::pin(accept_client(handshaker, handshake)).await,
             Port::Peer => {
-                match Box::pin(authentication::demand(&mut handshake, &handshaker.node.config.security)).await {
-                    Ok(Some(first)) => Box::pin(greet_peer(handshaker, handshake, first)).await,
+                match Box::pin(authentication::respond(&mut handshake, &handshaker.node.config.security)).await {
+                    Ok(Some(first)) => Box::pin(accept_peer(handshaker, handshake, first)).await,
                     Ok(None) => {}
                     Err(error) => {
                         self.report(format_args!("{} is refused as a peer: {}", handshake.source(), error.message));
@@ -92,7 +106,7 @@ impl<I: Io> Acceptor<I> {
                 }
             }
             Port::Admin => Box::pin(admin::serve(handshaker, handshake)).await,
-            Port::Kafka => handshaker.greet_kafka(handshake),
+            Port::Kafka => handshaker.accept_kafka(handshake),
         }
     }
 
@@ -101,7 +115,7 @@ impl<I: Io> Acceptor<I> {
             Port::Client => (Audience::Clients, "client"),
             Port::Kafka => (Audience::Clients, "Kafka"),
             Port::Peer => (Audience::Peers, "peer"),
-            Port::Admin => (Audience::Supervisors, "admin"),
+            Port::Admin => (Audience::Admin, "admin"),
         };
         let source = handshake.source();
         match handshake.accept_tls(&self.handshaker.node.io, &self.scheduler, || tls.accept(audience)).await {
@@ -129,32 +143,11 @@ impl<I: Io> Acceptor<I> {
         handshake.refuse(ServerError::new(ErrorCode::TlsRequired, format!("this port speaks TLS; {remedy}"))).await;
     }
 
-    fn report(&self, trouble: std::fmt::Arguments<'_>) {
+    fn report(&self, failure: std::fmt::Arguments<'_>) {
         let now = self.handshaker.node.io.now();
         if now >= self.report_at.get() {
             self.report_at.set(now + REPORT_PAUSE);
-            tracing::warn!("{trouble}");
+            tracing::warn!("{failure}");
         }
     }
-}
-
-/// Greets each socket of `listener`, in a task of its own.
-pub(crate) fn spawn_acceptor<I: Io>(handshaker: &Rc<Handshaker<I>>, listener: I::Listener, port: Port) {
-    let descriptors = DescriptorBudget::new(&handshaker.node.config, handshaker.node.me.shards);
-    let handshakes = handshaker.node.config.budgets(handshaker.node.me.shards).handshakes;
-    let (handshakes, permits) =
-        (handshakes.min(descriptors.handshakes(port)), DescriptorPermits::new(descriptors.permits(port)));
-    let pending = PendingConnections::new(match port {
-        Port::Client | Port::Kafka => handshakes,
-        Port::Peer | Port::Admin => handshakes.min(MOST_PENDING),
-    });
-    let acceptor = Acceptor {
-        handshaker: handshaker.clone(),
-        port,
-        pending,
-        permits,
-        scheduler: HandshakeScheduler::default(),
-        report_at: Cell::default(),
-    };
-    handshaker.node.io.spawn(Rc::new(acceptor).accept(listener));
 }

@@ -35,25 +35,22 @@ struct HttpResponse {
     body: Bytes,
 }
 
-fn plain(status: &'static str, text: impl std::fmt::Display) -> HttpResponse {
-    HttpResponse { status, kind: TEXT, body: format!("{text}\n").into() }
-}
-
 /// Answers one request and closes the connection.
 pub(super) async fn serve<I: Io>(handshaker: &Handshaker<I>, socket: Handshake<I>) {
     let HttpRequest { method, path, token } = receive(&socket).await.unwrap_or_default();
     let response = match (method.as_str(), path.as_str()) {
         ("", _) => plain("400 Bad Request", "send one HTTP request of at most 8 KiB"),
-        ("GET" | "HEAD", "/metrics") => match socket.unless_over(Box::pin(authorize(handshaker, &socket, token))).await
-        {
-            Some(Ok(())) => HttpResponse {
-                status: "200 OK",
-                kind: METRICS,
-                body: handshaker.exporter.scrape(&handshaker.node.io, &handshaker.node.shared).await,
-            },
-            Some(Err(refusal)) => refusal,
-            None => return,
-        },
+        ("GET" | "HEAD", "/metrics") => {
+            match socket.unless_closed(Box::pin(authorize(handshaker, &socket, token))).await {
+                Some(Ok(())) => HttpResponse {
+                    status: "200 OK",
+                    kind: METRICS,
+                    body: handshaker.exporter.scrape(&handshaker.node.io, &handshaker.node.shared).await,
+                },
+                Some(Err(refusal)) => refusal,
+                None => return,
+            }
+        }
         ("GET" | "HEAD", "/ready") if handshaker.node.shared.ready.load(Ordering::Acquire) => plain("200 OK", "ready"),
         ("GET" | "HEAD", "/ready") => plain(UNAVAILABLE, "recovering, or no metadata leader is known"),
         ("GET" | "HEAD", "/health") => plain("200 OK", "running"),
@@ -82,7 +79,8 @@ async fn authorize<I: Io>(
     Err(plain("403 Forbidden", "the metrics need a permission on the cluster; see `corelog user grant --cluster`"))
 }
 
-/// A good token is no login, or every scrape would fill the audit log. A bad one is paced and logged as one.
+/// A valid token does not count as a login, or scrapes would fill the audit log. An invalid one is throttled and logged
+/// as a failed login.
 ///
 /// It needs no lease, since the alerts depend on the scrapes of nodes that are cut off. Their pages hold no names.
 async fn holder<I: Io>(
@@ -95,7 +93,7 @@ async fn holder<I: Io>(
     if let Some(holder) = view.and_then(|view| view.holder_of(&hash).filter(|it| view.check_login(*it, now).is_ok())) {
         return Ok(holder);
     }
-    match handshaker.logins.begin(socket.channel().peer_ip(), "admin").step(LoginStep::Token(token)).await? {
+    match handshaker.logins.begin(socket.stream().peer_ip(), "admin").step(LoginStep::Token(token)).await? {
         LoginStatus::Accepted(login) => Ok(login.principal),
         LoginStatus::Challenge(_) => unreachable!("a token is a whole login"),
     }
@@ -112,7 +110,7 @@ async fn respond<I: Io>(socket: &Handshake<I>, HttpResponse { status, kind, body
     let mut chunks = vec![format!("HTTP/1.1 {status}\r\n{headers}\r\nConnection: close\r\n\r\n").into()];
     chunks.extend(with_body.then_some(body));
     if socket.send_bytes(chunks).await.is_ok() {
-        socket.channel().send_end().await;
+        socket.stream().send_close_notify().await;
     }
 }
 
@@ -140,4 +138,8 @@ fn bearer_token(header: &httparse::Header) -> Option<Secret> {
     let (scheme, token) = str::from_utf8(header.value).ok()?.split_once(' ')?;
     let is_bearer = header.name.eq_ignore_ascii_case("authorization") && scheme.eq_ignore_ascii_case("bearer");
     is_bearer.then(|| Secret::new(token.trim()))
+}
+
+fn plain(status: &'static str, text: impl std::fmt::Display) -> HttpResponse {
+    HttpResponse { status, kind: TEXT, body: format!("{text}\n").into() }
 }

@@ -7,7 +7,7 @@ use corelog_net::Handshake;
 use corelog_protocol::{ErrorCode, ServerError, ShardId};
 use corelog_runtime::Io;
 use corelog_shard::auth::Logins;
-use corelog_shard::context::{ConnectionKind, ShardChannels, ShardMessage};
+use corelog_shard::context::{ConnectionKind, ShardChannels};
 
 use crate::exporter::Exporter;
 use crate::inner::LocalNode;
@@ -28,7 +28,7 @@ impl<I: Io> Handshaker<I> {
     }
 
     /// The Kafka protocol has its own handshake, which the connection's shard sees to.
-    pub(super) fn greet_kafka(&self, handshake: Handshake<I>) {
+    pub(super) fn accept_kafka(&self, handshake: Handshake<I>) {
         if self.node.shared.membership.get().is_some() {
             self.hand_over(handshake, self.shard_in_turn(), ConnectionKind::Kafka);
         }
@@ -36,14 +36,6 @@ impl<I: Io> Handshaker<I> {
 
     pub(super) fn shard_in_turn(&self) -> ShardId {
         ShardId(self.next_shard.replace((self.next_shard.get() + 1) % self.node.me.shards))
-    }
-
-    pub(super) fn no_membership(&self) -> ServerError {
-        let state = match self.node.shared.identity.membership {
-            Some(_) => "waits to rebuild its cluster; run `corelog rebuild` on the other survivors, and start them",
-            None => "is not yet part of a cluster; start the other founders",
-        };
-        ServerError::new(ErrorCode::Unavailable, format!("node {} {state}", self.node.me.id))
     }
 
     pub(super) fn check_shard(&self, shard: ShardId) -> Result<ShardId, ServerError> {
@@ -58,10 +50,7 @@ impl<I: Io> Handshaker<I> {
     pub(super) fn hand_over(&self, handshake: Handshake<I>, shard: ShardId, kind: ConnectionKind) {
         let (stream, reader) = handshake.finish();
         match stream.detach(&self.node.io) {
-            Ok(socket) => {
-                self.channels.send(shard, ShardMessage::Socket { socket, reader, kind });
-                self.channels.bell().ring();
-            }
+            Ok(socket) => self.channels.send_socket(shard, socket, reader, kind),
             Err(error) => tracing::warn!("cannot hand a socket to its shard: {error}; check the limit on open files"),
         }
     }

@@ -11,35 +11,33 @@ use corelog_shard::peer::{BootstrapStatus, Endpoint, PeerHello, SurvivorReply, V
 use corelog_shard::shared::Incarnation;
 
 use super::handshaker::Handshaker;
+use crate::inner::LocalNode;
 use crate::rebuild::exchange;
 
 /// Serves a node that has proved its membership.
-pub(super) async fn greet_peer<I: Io>(handshaker: &Handshaker<I>, handshake: Handshake<I>, first: Frame) {
+pub(super) async fn accept_peer<I: Io>(handshaker: &Handshaker<I>, handshake: Handshake<I>, first: Frame) {
+    let node = &*handshaker.node;
     let outcome = match PeerHello::read(first) {
-        Ok(PeerHello::GetStatus) => match bootstrap_status(handshaker) {
-            Ok(bootstrap_status) => return drop(handshake.send(|out| bootstrap_status.write(out)).await),
+        Ok(PeerHello::GetStatus) => match bootstrap_status(node) {
+            Ok(status) => return drop(handshake.send(|out| status.write(out)).await),
             Err(error) => Err(error),
         },
-        Ok(PeerHello::Apply { cluster, incarnation }) => {
-            check_cluster(handshaker, cluster, incarnation).map(|()| (ShardId(0), ConnectionKind::Enrolling))
+        Ok(PeerHello::Enroll { cluster, incarnation }) => {
+            check_cluster(node, cluster, incarnation).map(|()| (ShardId(0), ConnectionKind::Enrolling))
         }
-        Ok(PeerHello::Link { cluster, incarnation, versions, from, to }) if to.node == handshaker.node.me.id => {
-            check_cluster(handshaker, cluster, incarnation)
-                .inspect_err(|_| handshaker.node.notices.note_caller(cluster, from.endpoint.node))
-                .and_then(|()| check_versions(handshaker, from.endpoint.node, versions))
+        Ok(PeerHello::Link { cluster, incarnation, versions, from, to }) if to.node == node.me.id => {
+            check_cluster(node, cluster, incarnation)
+                .inspect_err(|_| node.notices.note_caller(cluster, from.endpoint.node))
+                .and_then(|()| check_versions(node, from.endpoint.node, versions))
                 .and_then(|()| Ok((handshaker.check_shard(to.shard)?, ConnectionKind::Peer(from))))
         }
-        Ok(PeerHello::ClusterNotice(notice)) => {
-            return handshaker.node.notices.receive(notice, &handshaker.node.shared);
-        }
-        Ok(PeerHello::GetReport { cluster, to }) if to == handshaker.node.me.id => {
-            match survivor_reply(handshaker, cluster).await {
-                Ok(reply) => return drop(handshake.send(|out| reply.write(out)).await),
-                Err(error) => Err(error),
-            }
-        }
+        Ok(PeerHello::ClusterNotice(notice)) => return node.notices.receive(notice, &node.shared),
+        Ok(PeerHello::GetReport { cluster, to }) if to == node.me.id => match survivor_reply(node, cluster).await {
+            Ok(reply) => return drop(handshake.send(|out| reply.write(out)).await),
+            Err(error) => Err(error),
+        },
         Ok(PeerHello::Link { to: Endpoint { node: to, .. }, .. } | PeerHello::GetReport { to, .. }) => {
-            let text = format!("this is node {}, not node {to}; check the peer addresses", handshaker.node.me.id);
+            let text = format!("this is node {}, not node {to}; check the peer addresses", node.me.id);
             Err(ServerError::new(ErrorCode::InvalidArgument, text))
         }
         Err(error) => Err(error),
@@ -50,39 +48,28 @@ pub(super) async fn greet_peer<I: Io>(handshaker: &Handshaker<I>, handshake: Han
     }
 }
 
-fn bootstrap_status<I: Io>(handshaker: &Handshaker<I>) -> Result<BootstrapStatus, ServerError> {
-    match handshaker.node.shared.membership.get() {
+fn bootstrap_status<I: Io>(node: &LocalNode<I>) -> Result<BootstrapStatus, ServerError> {
+    match node.shared.membership.get() {
         Some(membership) => Ok(BootstrapStatus::Member(membership.bootstrap.clone(), membership.incarnation)),
         // It must not help to found a cluster.
-        None if handshaker.node.shared.identity.membership.is_some() => Err(handshaker.no_membership()),
-        None => Ok(BootstrapStatus::Waiting { node: handshaker.node.me.clone(), founders: handshaker.node.founders() }),
+        None if node.shared.identity.membership.is_some() => Err(node.no_membership()),
+        None => Ok(BootstrapStatus::Waiting { node: node.me.clone(), founders: node.founders() }),
     }
 }
 
-async fn survivor_reply<I: Io>(handshaker: &Handshaker<I>, cluster: ClusterId) -> Result<SurvivorReply, ServerError> {
-    if handshaker
-        .node
-        .shared
-        .membership
-        .get()
-        .or(handshaker.node.shared.identity.membership.as_ref())
-        .is_none_or(|membership| membership.bootstrap.cluster != cluster)
-    {
-        let text =
-            format!("node {} is not part of cluster {cluster}; check addresses and directories", handshaker.node.me.id);
+async fn survivor_reply<I: Io>(node: &LocalNode<I>, cluster: ClusterId) -> Result<SurvivorReply, ServerError> {
+    let membership = node.shared.membership.get().or(node.shared.identity.membership.as_ref());
+    if membership.is_none_or(|membership| membership.bootstrap.cluster != cluster) {
+        let text = format!("node {} is not part of cluster {cluster}; check addresses and directories", node.me.id);
         return Err(ServerError::new(ErrorCode::InvalidArgument, text));
     }
-    exchange::own_report(&handshaker.node.io, &handshaker.node.shared).await
+    exchange::own_report(&node.io, &node.shared).await
 }
 
 /// Whichever side a rebuild has left behind stops.
-fn check_cluster<I: Io>(
-    handshaker: &Handshaker<I>,
-    cluster: ClusterId,
-    incarnation: Incarnation,
-) -> Result<(), ServerError> {
-    let membership = handshaker.node.shared.membership.get().ok_or_else(|| handshaker.no_membership())?;
-    let (me, ours) = (handshaker.node.me.id, membership.bootstrap.cluster);
+fn check_cluster<I: Io>(node: &LocalNode<I>, cluster: ClusterId, incarnation: Incarnation) -> Result<(), ServerError> {
+    let membership = node.shared.membership.get().ok_or_else(|| node.no_membership())?;
+    let (me, ours) = (node.me.id, membership.bootstrap.cluster);
     let (code, text) = if cluster != ours {
         let fault = format!("node {me} belongs to cluster {ours}, not {cluster}");
         (ErrorCode::InvalidArgument, format!("{fault}; check addresses and directories"))
@@ -92,7 +79,7 @@ fn check_cluster<I: Io>(
         let fault = "the cluster has been rebuilt without this data directory";
         (ErrorCode::Fenced, format!("{fault}; set it aside, and start the node with an empty one"))
     } else if incarnation.number > membership.incarnation.number {
-        handshaker.node.shared.fail(NodeError::LeftBehind(handshaker.node.config.data_dir.clone()));
+        node.shared.fail(NodeError::LeftBehind(node.config.data_dir.clone()));
         (ErrorCode::Unavailable, format!("node {me} was lost before the cluster was rebuilt, and is stopping"))
     } else {
         let fault = format!("node {me} has rebuilt the cluster with other survivors");
@@ -103,16 +90,16 @@ fn check_cluster<I: Io>(
 
 /// Each side is in a format that its release has. If the ranges do not overlap, the older side stops.
 fn check_versions<I: Io>(
-    handshaker: &Handshaker<I>,
+    node: &LocalNode<I>,
     caller: NodeId,
     Versions { format, formats }: Versions,
 ) -> Result<(), ServerError> {
-    handshaker.node.shared.adopt_format(format);
-    let format = format.max(handshaker.node.shared.format());
+    node.shared.adopt_format(format);
+    let format = format.max(node.shared.format());
     let (code, older, Formats { oldest, newest }) = if formats.newest < format {
         (ErrorCode::Fenced, caller, formats)
-    } else if handshaker.node.me.formats.newest < format {
-        (ErrorCode::UnsupportedVersion, handshaker.node.me.id, handshaker.node.me.formats)
+    } else if node.me.formats.newest < format {
+        (ErrorCode::UnsupportedVersion, node.me.id, node.me.formats)
     } else {
         return Ok(());
     };

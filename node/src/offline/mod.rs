@@ -1,4 +1,4 @@
-//! Changes to the directory of a stopped node.
+//! What rebuild, reshard and the discarding of stranded logs share: access to the directory of a stopped node.
 
 mod error;
 mod metadata;
@@ -19,7 +19,7 @@ pub(crate) use self::stores::OpenStore;
 use crate::data_dir::{Identity, layout};
 
 /// A data directory that no node can start on while this lives.
-pub(crate) struct Stopped<'a, I: Io> {
+pub(crate) struct StoppedNode<'a, I: Io> {
     pub io: &'a I,
     pub dir: &'a Path,
     pub tuning: &'a Tuning,
@@ -27,12 +27,12 @@ pub(crate) struct Stopped<'a, I: Io> {
     pub _lock: I::Lock,
 }
 
-impl<'a, I: Io> Stopped<'a, I> {
-    pub async fn claim(io: &'a I, dir: &'a Path, tuning: &'a Tuning) -> Result<Self, OfflineError> {
+impl<'a, I: Io> StoppedNode<'a, I> {
+    pub async fn lock(io: &'a I, dir: &'a Path, tuning: &'a Tuning) -> Result<Self, OfflineError> {
         let lock = layout::lock(io, dir)?;
         let identity = Identity::read(io, dir, tuning.formats).await?;
         let mut identity = identity.ok_or_else(|| OfflineError::NoNode(dir.to_owned()))?;
-        layout::settle(io, dir, &mut identity).await?;
+        layout::finish_reshard(io, dir, &mut identity).await?;
         Ok(Self { io, dir, tuning, identity, _lock: lock })
     }
 
@@ -57,7 +57,7 @@ pub(crate) async fn open_shard<I: Io>(
     if !Store::exists(io, &path).await? {
         return Err(NodeError::missing_store(path));
     }
-    let mut open = OpenStore::open(io, &path, stores::frugal(tuning, identity.shards)).await?;
+    let mut open = OpenStore::open(io, &path, stores::low_memory_config(tuning, identity.shards)).await?;
     record_doubts(&mut open.store, &mut open.logs, identity.format);
     Ok(open)
 }

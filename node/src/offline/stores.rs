@@ -26,8 +26,8 @@ pub(crate) struct OpenStore<I: Io> {
     read: Option<Entries>,
 }
 
-/// For one of `stores` that are open together, and whose entries are read once.
-pub(crate) fn frugal(tuning: &Tuning, stores: u16) -> Config {
+/// The settings for one of `stores` stores that are open together, and whose entries are read once.
+pub(crate) fn low_memory_config(tuning: &Tuning, stores: u16) -> Config {
     let index_cache_bytes = tuning.store.index_cache_bytes.min(INDEX_BYTES / usize::from(stores));
     Config { cache_bytes: 0, index_cache_bytes, backlog_bytes: 0, scrub_bytes_per_second: 0, ..tuning.store.clone() }
 }

@@ -1,4 +1,4 @@
-//! What prepared survivors do when they start.
+//! The second half of a rebuild: prepared survivors exchange their reports when they start, and apply the plan.
 
 use std::time::Duration;
 
@@ -15,7 +15,7 @@ use crate::data_dir::Identity;
 use crate::inner::{LocalNode, NodeInner};
 use crate::offline::open_shard;
 
-/// How long a testimony may take to arrive.
+/// How long a report may take to arrive.
 const TIMEOUT: Duration = Duration::from_secs(10);
 const UNPREPARED: &str = "it is not prepared for this rebuild; stop it, and run the same `corelog rebuild` there";
 
@@ -30,7 +30,7 @@ pub(crate) async fn own_report<I: Io>(io: &I, shared: &NodeInner<I>) -> Result<S
     })
 }
 
-/// One attempt to meet the survivors and carry out the plan. The inner error says what the node is waiting for.
+/// One attempt to collect all reports and apply the plan. The inner error says what the node is waiting for.
 pub(crate) async fn attempt<I: Io>(local: &LocalNode<I>) -> Result<Result<ClusterMembership, String>, NodeError> {
     let (io, shared, dir) = (&local.io, &local.shared, &local.config.data_dir);
     let former = shared.identity.membership.as_ref().expect("only a member is prepared for a rebuild");
@@ -40,7 +40,8 @@ pub(crate) async fn attempt<I: Io>(local: &LocalNode<I>) -> Result<Result<Cluste
 
     let (mut reports, mut serving, mut missing) = (Vec::new(), Vec::new(), Vec::new());
     for (&node, address) in &mine.survivors {
-        let heard = if node == mine.node { Ok((mine.clone(), None)) } else { hear(local, former, node, address).await };
+        let heard =
+            if node == mine.node { Ok((mine.clone(), None)) } else { fetch_report(local, former, node, address).await };
         match heard {
             Ok((theirs, incarnation)) if theirs.node == node && theirs.names_the_same_survivors(&mine) => {
                 reports.push(theirs);
@@ -54,7 +55,7 @@ pub(crate) async fn attempt<I: Io>(local: &LocalNode<I>) -> Result<Result<Cluste
         return Ok(Err(missing.join("; ")));
     }
     let plan = RebuildPlan::new(mine.node, &reports).map_err(NodeError::Rebuild)?;
-    // The logs of a node that serves have moved on from its testimony. That is right only if it has followed this plan.
+    // The logs of a node that serves have moved on from its report. That is right only if it has followed this plan.
     if let Some((node, _)) = serving.iter().find(|(_, incarnation)| *incarnation != plan.incarnation) {
         return Ok(Err(format!("survivor {node}: {UNPREPARED}")));
     }
@@ -64,7 +65,7 @@ pub(crate) async fn attempt<I: Io>(local: &LocalNode<I>) -> Result<Result<Cluste
     if plan.format > shared.format() {
         shared.record_identity(io, Identity { format: plan.format, ..shared.identity.clone() }).await?;
     }
-    if !carry_out(io, shared, plan.changes).await? {
+    if !apply_changes(io, shared, plan.changes).await? {
         return Ok(Err("the node is stopping".into()));
     }
     tracing::warn!(
@@ -82,8 +83,8 @@ pub(crate) async fn attempt<I: Io>(local: &LocalNode<I>) -> Result<Result<Cluste
     }))
 }
 
-/// A survivor's testimony, and its era if it serves. An address on the command line is tried first.
-async fn hear<I: Io>(
+/// A survivor's report, and its incarnation if it serves. An address on the command line is tried first.
+async fn fetch_report<I: Io>(
     local: &LocalNode<I>,
     membership: &ClusterMembership,
     node: NodeId,
@@ -91,9 +92,9 @@ async fn hear<I: Io>(
 ) -> Result<(SurvivorReport, Option<Incarnation>), ServerError> {
     let ask = async |address: &str| {
         let hello = PeerHello::GetReport { cluster: membership.bootstrap.cluster, to: node };
-        let mut handshake = dial::greet(&local.io, &local.config, address, &hello, TIMEOUT).await?;
+        let mut handshake = dial::connect(&local.io, &local.config, address, &hello, TIMEOUT).await?;
         handshake.set_limit(REPORT_BYTES);
-        let SurvivorReply { serving, report } = SurvivorReply::read(dial::answer(&mut handshake).await?)?;
+        let SurvivorReply { serving, report } = SurvivorReply::read(dial::receive(&mut handshake).await?)?;
         let unread = |error| ServerError::new(ErrorCode::Malformed, format!("its testimony cannot be read: {error}"));
         Ok((SurvivorReport::decode(&report).map_err(unread)?, serving))
     };
@@ -107,7 +108,7 @@ async fn hear<I: Io>(
 }
 
 /// False if the node is stopped first, which it may be while a full disk keeps it waiting.
-async fn carry_out<I: Io>(io: &I, shared: &NodeInner<I>, mut changes: Vec<LogChange>) -> Result<bool, NodeError> {
+async fn apply_changes<I: Io>(io: &I, shared: &NodeInner<I>, mut changes: Vec<LogChange>) -> Result<bool, NodeError> {
     let (config, shards) = (&shared.config, shared.identity.shards);
     for shard in (0..shards).map(ShardId) {
         let mut open = open_shard(io, &config.data_dir, shard, &shared.identity, &config.tuning).await?;

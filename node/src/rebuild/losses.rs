@@ -24,7 +24,7 @@ pub struct Losses {
     /// By topic, the partitions of which no survivor has a copy.
     pub emptied: BTreeMap<QualifiedName, Vec<u32>>,
     /// The groups of which a survivor has a log that the metadata does not know. It is not served, and stays on disk
-    /// until it is [discarded](crate::offline::Stranded).
+    /// until it is [discarded](crate::Stranded).
     pub stranded: BTreeSet<ConsensusGroupId>,
 }
 

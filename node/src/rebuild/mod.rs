@@ -1,8 +1,8 @@
 //! Rebuilding a cluster from its survivors.
 //!
-//! The command changes no log. It writes down what one stopped survivor has, as its *testimony*, and marks the
-//! directory. When a marked node starts, it collects the testimony of every survivor. All derive the same plan from
-//! those, carry out their part, and begin a new era, which no node of the former one can join.
+//! The command changes no log. It writes down what one stopped survivor has, as its *report* (the file `testimony`),
+//! and marks the directory. When a marked node starts, it collects the report of every survivor. All derive the same
+//! plan from those, carry out their part, and begin a new incarnation, which no node of the former one can join.
 
 pub(crate) mod exchange;
 mod losses;
@@ -22,12 +22,11 @@ use corelog_shard::shared::ProgressRecord;
 pub use self::losses::Losses;
 use self::report::{LogSummary, SurvivorReport, Uncertainty, clock};
 use crate::data_dir::{Identity, PendingChange, progress};
-use crate::offline::Stopped;
-use crate::offline::{OfflineError, Replay};
+use crate::offline::{OfflineError, Replay, StoppedNode};
 
-/// A stopped survivor that has been looked at. No node can start on its directory while this lives.
+/// A stopped survivor that has been examined. No node can start on its directory while this lives.
 pub struct Survivor<'a, I: Io> {
-    node: Stopped<'a, I>,
+    node: StoppedNode<'a, I>,
     report: SurvivorReport,
     forecast: Forecast,
 }
@@ -57,7 +56,7 @@ impl<'a, I: Io> Survivor<'a, I> {
         survivors: &BTreeMap<NodeId, Option<String>>,
         tuning: &'a Tuning,
     ) -> Result<Self, OfflineError> {
-        let node = Stopped::claim(io, dir, tuning).await?;
+        let node = StoppedNode::lock(io, dir, tuning).await?;
         let Identity { node: me, directory, ref membership, .. } = node.identity;
         let membership = membership.as_ref().ok_or_else(|| OfflineError::NoCluster(dir.to_owned()))?;
         if !survivors.contains_key(&me) {
@@ -104,26 +103,16 @@ impl<'a, I: Io> Survivor<'a, I> {
             logs,
             uncertainty: (tuning.formats.newest >= FORMAT_2).then_some(uncertainty),
         };
-        let losses = Losses::of(view, &survivors.keys().copied().collect(), std::slice::from_ref(&report));
+        let ids = survivors.keys().copied().collect();
+        let losses = Losses::of(view, &ids, std::slice::from_ref(&report));
         // Better now than when the node can no longer go back.
         if survivors.keys().all(|id| view.node(*id).is_some()) {
-            replay
-                .metadata
-                .clone()
-                .outlive(
-                    &survivors.keys().copied().collect(),
-                    report.time.saturating_sub(membership.incarnation.number),
-                )
-                .map_err(|error| NodeError::Rebuild(error.message))?;
+            let seconds = report.time.saturating_sub(membership.incarnation.number);
+            replay.metadata.clone().outlive(&ids, seconds).map_err(|error| NodeError::Rebuild(error.message))?;
         }
         let founders_lost = !membership.bootstrap.founders.iter().any(|founder| survivors.contains_key(&founder.id));
-        let forecast = Forecast {
-            node: me,
-            revision: view.revision(),
-            damaged: replay.unreadable.is_some(),
-            founders_lost,
-            losses,
-        };
+        let (revision, damaged) = (view.revision(), replay.unreadable.is_some());
+        let forecast = Forecast { node: me, revision, damaged, founders_lost, losses };
         Ok(Self { node, report, forecast })
     }
 
@@ -134,8 +123,8 @@ impl<'a, I: Io> Survivor<'a, I> {
 
     /// From now on the node serves only in the rebuilt cluster. Doing it again does no harm.
     pub async fn prepare(self) -> Result<(), OfflineError> {
-        let Self { node: Stopped { io, dir, identity, _lock, .. }, mut report, .. } = self;
-        // Others may have acted on the earlier testimony, and this node on theirs, in part.
+        let Self { node: StoppedNode { io, dir, identity, _lock, .. }, mut report, .. } = self;
+        // Others may have acted on the earlier report, and this node on theirs, in part.
         if identity.pending == Some(PendingChange::Rebuild)
             && let Ok(Some(earlier)) = SurvivorReport::read(io, dir).await
             && earlier.names_the_same_survivors(&report)

@@ -1,4 +1,4 @@
-//! What becomes of every log. It follows from the testimonies alone, so each survivor arrives at the same.
+//! What becomes of every log. It follows from the survivors' reports alone, so each survivor derives the same plan.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -22,11 +22,11 @@ const OFFSETS_PER_SECOND: u64 = 1 << 22;
 
 pub(super) struct RebuildPlan {
     pub incarnation: Incarnation,
-    /// That of the rebuilt cluster.
+    /// The format of the rebuilt cluster.
     pub format: u16,
     pub losses: Losses,
     pub metadata_replica: ReplicaId,
-    /// For this node.
+    /// The changes to this node's logs.
     pub changes: Vec<LogChange>,
 }
 
@@ -45,7 +45,7 @@ pub(super) enum EntryAction {
 }
 
 impl RebuildPlan {
-    /// The plan for `me`, from the testimonies of all survivors in the order of their ids.
+    /// The plan for `me`, from the reports of all survivors in the order of their ids.
     pub fn new(me: NodeId, reports: &[SurvivorReport]) -> Result<Self, String> {
         let survivors: BTreeSet<_> = reports.iter().map(|report| report.node).collect();
         let mut metadata = latest_metadata(reports)?;
@@ -54,7 +54,7 @@ impl RebuildPlan {
         let number = reports.iter().map(|report| report.time).fold(former.saturating_add(1), u32::max);
         let seconds = number - former;
         metadata.outlive(&survivors, seconds).map_err(|error| error.message)?;
-        // A gap needs format 2. A release without it cannot read such a testimony, so it follows no other plan.
+        // A gap needs format 2. A release without it cannot read such a report, so it follows no other plan.
         let uncertainty = || reports.iter().filter_map(|report| report.uncertainty.as_ref());
         if uncertainty().next().is_some() {
             metadata.switch_format(FORMAT_2);
@@ -77,8 +77,8 @@ impl RebuildPlan {
             state: planner.impose(Membership { voters, learners }, base.index)?,
             entries: EntryAction::Replace(base, Snapshot { index: base.index, data: snapshot.clone() }),
         }];
-        // The revision leaps with each rebuild, and the era's number with the time. So this lies above the floor of any
-        // earlier rebuild by more than a partition can have taken since.
+        // The revision leaps with each rebuild, and the incarnation's number with the time. So this lies above the
+        // floor of any earlier rebuild by more than a partition can have taken since.
         let floor = Offset(view.revision().0 + u64::from(number) * OFFSETS_PER_SECOND);
         for topic in view.topics() {
             for (number, partition) in (0..).zip(&topic.partitions) {
@@ -89,7 +89,7 @@ impl RebuildPlan {
             }
         }
 
-        // Releases that differ on the metadata must not end up in one era.
+        // Releases that differ on the metadata must not end up in one incarnation.
         let digest = u64::from(crc_fast::crc32_iscsi(&snapshot));
         let id = reports.iter().fold(digest, |id, report| id.rotate_left(7) ^ report.nonce);
         Ok(Self {

@@ -25,11 +25,11 @@ pub(super) struct SurvivorReport {
     pub node: NodeId,
     pub directory: DirectoryId,
     pub incarnation: Incarnation,
-    /// Random, so that no two rebuilds begin the same era.
+    /// Random, so that no two rebuilds begin the same incarnation.
     pub nonce: u64,
     /// When it was made, by [`clock`].
     pub time: u32,
-    /// With their peer addresses.
+    /// All survivors, with their peer addresses.
     pub survivors: BTreeMap<NodeId, String>,
     pub metadata_replica: ReplicaId,
     /// How far its metadata is known to be committed.
@@ -43,7 +43,7 @@ pub(super) struct SurvivorReport {
     pub uncertainty: Option<Uncertainty>,
 }
 
-/// What format 2 knows of a survivor's logs beyond their shapes.
+/// What format 2 knows of a survivor's logs beyond their summaries.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Uncertainty {
     /// The replicas with a doubtful tail.
@@ -56,7 +56,7 @@ pub(super) struct Uncertainty {
 
 impl Uncertainty {
     pub fn note(&mut self, logs: &[RecoveredLog]) {
-        // A state that does not parse is reported with the log's shape.
+        // A state that does not parse is reported with the log's summary.
         for (log, state) in logs.iter().filter_map(|log| Some((log, HardState::decode(&log.state).ok()?))) {
             let term = log.terms.last().map_or(log.base.term, |run| run.1);
             if state.doubt_beyond(Position { index: Index(log.last_index), term: Term(term) }).is_some() {
@@ -74,9 +74,9 @@ impl Uncertainty {
 pub(super) struct LogSummary {
     pub group: ConsensusGroupId,
     pub replica: ReplicaId,
-    /// The highest that the replica has seen.
+    /// The highest term that the replica has seen.
     pub term: u32,
-    /// Those of its latest membership.
+    /// The voters of its latest membership.
     pub voters: Vec<Member>,
     /// The index at which that took effect.
     pub voters_since: u64,
@@ -242,7 +242,7 @@ mod tests {
     }
 
     #[test]
-    fn a_testimony_keeps_its_bytes() {
+    fn a_report_keeps_its_bytes() {
         let golden =
             b"\x01\x02\x03\x04\x05\x0a\x01\x01\x01a\x06\x07\x08\x01m\x01\x01\x02\x09\x01\x02\x01\x00\x01\x01\x01\x02\x03\x02\x01";
         let report = SurvivorReport {

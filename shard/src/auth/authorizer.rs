@@ -15,12 +15,12 @@ use crate::context::{Answers, AuthLease, Call, Origin, ShardContext};
 
 pub(crate) struct Authorizer {
     /// Whether the node asks for logins even before its metadata holds a user.
-    secured: bool,
+    has_root_password: bool,
     audit: Audit,
     /// The calls whose answers come back through here, and who waits for them.
     watched: BTreeMap<u64, (Origin, Tracked)>,
     next_ticket: u64,
-    /// That of the view which the waiting calls were last checked against.
+    /// The access revision of the view that the waiting calls were last checked against.
     reviewed: Revision,
     pub holder: LeaseHolder,
     pub renewal: LeaseRenewal,
@@ -28,16 +28,16 @@ pub(crate) struct Authorizer {
 }
 
 enum Tracked {
-    /// Its outcome goes to the audit log.
+    /// A change, whose outcome goes to the audit log.
     AuditedChange(AuditedChange),
-    /// It is a consumer group's, and may wait at the coordinator for longer than its privilege lasts.
+    /// A consumer group's request, which may wait at the controller for longer than its privilege lasts.
     Waiting(Principal, Box<Request>),
 }
 
 impl Authorizer {
-    pub fn new(secured: bool) -> Self {
+    pub fn new(has_root_password: bool) -> Self {
         let (audit, watched, holder, renewal, handover) = Default::default();
-        Self { secured, audit, watched, next_ticket: 0, reviewed: Revision(0), holder, renewal, handover }
+        Self { has_root_password, audit, watched, next_ticket: 0, reviewed: Revision(0), holder, renewal, handover }
     }
 
     /// Whether a client's login holds.
@@ -45,7 +45,7 @@ impl Authorizer {
         if principal != Principal::NODE {
             return view.check_login(principal, now);
         }
-        if self.secured || view.requires_login() {
+        if self.has_root_password || view.requires_login() {
             let text = "the cluster requires a login; set CORELOG_USER and CORELOG_PASSWORD, or CORELOG_TOKEN";
             return Err(ServerError::new(ErrorCode::LoginRequired, text));
         }
@@ -53,7 +53,7 @@ impl Authorizer {
     }
 
     /// Refuses the whole request, or some of its partitions, or nothing.
-    pub fn judge(
+    pub fn authorize(
         &self,
         principal: Principal,
         request: &Request,
@@ -79,31 +79,32 @@ impl Authorizer {
             ctx.answers.push(call.origin, Err(AuthLease::refusal()));
             return None;
         }
-        let verdict = self.judge(call.principal, &call.request, view, ctx.wall);
+        let outcome = self.authorize(call.principal, &call.request, view, ctx.wall);
         let waits = (operation.plane(), operation.permission()) == (Plane::Metadata, Permission::Consume);
-        let watch = match AuditedChange::of(call.principal, &call.request, view) {
+        let tracked = match AuditedChange::of(call.principal, &call.request, view) {
             Some(change) => Some(Tracked::AuditedChange(change)),
-            None if waits && call.principal != Principal::NODE && verdict.is_ok() => {
+            None if waits && call.principal != Principal::NODE && outcome.is_ok() => {
                 Some(Tracked::Waiting(call.principal, Box::new(call.request.clone())))
             }
             None => None,
         };
-        if let Some(watch) = watch {
+        if let Some(tracked) = tracked {
             self.next_ticket += 1;
             let origin = std::mem::replace(&mut call.origin, Origin::Watched(self.next_ticket));
-            self.watched.insert(self.next_ticket, (origin, watch));
+            self.watched.insert(self.next_ticket, (origin, tracked));
         }
-        match verdict {
+        match outcome {
             Ok(refusals) => return Some((call, refusals)),
             Err(error) => ctx.answers.push(call.origin, Err(error)),
         }
         None
     }
 
-    /// Notes the answer of a watched call, and returns who waits for it, unless the gate has answered already.
+    /// Notes the answer of a watched call, and returns who waits for it, unless [`Authorizer::review`] has refused it
+    /// already.
     pub fn release(&mut self, ticket: u64, result: &Result<Reply, ServerError>, now: Duration) -> Option<Origin> {
-        let (origin, watch) = self.watched.remove(&ticket)?;
-        if let Tracked::AuditedChange(change) = watch {
+        let (origin, tracked) = self.watched.remove(&ticket)?;
+        if let Tracked::AuditedChange(change) = tracked {
             self.audit.record(&change, result, now);
         }
         Some(origin)
@@ -115,8 +116,10 @@ impl Authorizer {
         if std::mem::replace(&mut self.reviewed, view.access_revision()) == view.access_revision() {
             return false;
         }
-        let refusal = |(ticket, (_, watch)): (&u64, &(Origin, Tracked))| match watch {
-            Tracked::Waiting(principal, request) => Some((*ticket, self.judge(*principal, request, view, now).err()?)),
+        let refusal = |(ticket, (_, tracked)): (&u64, &(Origin, Tracked))| match tracked {
+            Tracked::Waiting(principal, request) => {
+                Some((*ticket, self.authorize(*principal, request, view, now).err()?))
+            }
             Tracked::AuditedChange(_) => None,
         };
         for (ticket, error) in self.watched.iter().filter_map(refusal).collect::<Vec<_>>() {

@@ -8,15 +8,15 @@ use crate::context::{AuthLease, LeaseGrant};
 
 const RENEWAL: Duration = Duration::from_millis(500);
 /// The pause between two attempts to hand all partitions over, and how many are handed over in one round.
-const WITHDRAWAL_PAUSE: Duration = Duration::from_secs(2);
-const WITHDRAWAL_SLICE: usize = 256;
+const HANDOVER_PAUSE: Duration = Duration::from_secs(2);
+const HANDOVER_SLICE: usize = 256;
 
 /// Keeps the lease of one shard's view.
 #[derive(Default)]
 pub(crate) struct LeaseHolder {
     confirmed_at: Duration,
     is_needed: bool,
-    /// One that the view has yet to reach.
+    /// A grant whose revision the view has yet to reach.
     awaited: Option<LeaseGrant>,
     has_lapsed: bool,
 }
@@ -30,9 +30,9 @@ impl LeaseHolder {
     /// the node has then just applied its own enrolment or the entry that made the lease necessary.
     ///
     /// True if the lease has just run out.
-    pub fn follow(&mut self, revision: Option<Revision>, news: Option<LeaseGrant>, now: Duration) -> bool {
-        // A replica that always lags would never reach the latest.
-        self.awaited = self.awaited.or(news);
+    pub fn follow(&mut self, revision: Option<Revision>, grant: Option<LeaseGrant>, now: Duration) -> bool {
+        // Keep the older grant: a replica that always lags would never reach the latest.
+        self.awaited = self.awaited.or(grant);
         self.is_needed = revision.is_some();
         match revision {
             None => (self.confirmed_at, self.awaited) = (now, None),
@@ -50,12 +50,12 @@ impl LeaseHolder {
 #[derive(Default)]
 pub(crate) struct LeaseRenewal {
     due: Duration,
-    /// When the question that is under way was asked.
+    /// When the request in flight was sent.
     asked_at: Option<Duration>,
 }
 
 impl LeaseRenewal {
-    /// True if a question is to be asked now. The loop comes round for its heartbeat, so this needs no timer.
+    /// True if a request is to be sent now. The loop comes round for its heartbeat, so this needs no timer.
     pub fn begin(&mut self, now: Duration) -> bool {
         let is_due = self.asked_at.is_none() && now >= self.due;
         if is_due {
@@ -78,7 +78,7 @@ pub(crate) struct LeaseHandover {
 }
 
 impl LeaseHandover {
-    /// Those for this round, of the ones that the shard leads. It tries again for as long as the lease is not renewed.
+    /// The groups among `led` to hand over in this round. It tries again for as long as the lease is not renewed.
     pub fn next_slice(
         &mut self,
         lease: AuthLease,
@@ -88,9 +88,9 @@ impl LeaseHandover {
         if !lease.is_ending(now) {
             self.groups.clear();
         } else if self.groups.is_empty() && now >= self.again_at {
-            (self.groups, self.again_at) = (led.collect(), now + WITHDRAWAL_PAUSE);
+            (self.groups, self.again_at) = (led.collect(), now + HANDOVER_PAUSE);
         }
-        self.groups.split_off(self.groups.len().saturating_sub(WITHDRAWAL_SLICE))
+        self.groups.split_off(self.groups.len().saturating_sub(HANDOVER_SLICE))
     }
 }
 
@@ -98,7 +98,7 @@ impl LeaseHandover {
 mod tests {
     use super::*;
 
-    /// The seconds at which the lease runs out, with a confirmation and a view's revision for each second.
+    /// The seconds at which the lease runs out, with a grant and a view's revision for each second.
     fn lapses(leader: impl Fn(u64) -> u64, own: impl Fn(u64) -> u64) -> Vec<u64> {
         let mut holder = LeaseHolder::default();
         let mut step = |second| {

@@ -7,8 +7,5 @@ mod login;
 mod quotas;
 
 pub(crate) use self::authorizer::Authorizer;
-pub use self::login::Accepted;
-pub use self::login::LoginAttempt;
-pub use self::login::LoginLimiter;
-pub use self::login::{LoginStatus, Logins};
+pub use self::login::{Accepted, LoginAttempt, LoginLimiter, LoginStatus, Logins};
 pub(crate) use self::quotas::{CountedConnection, QuotaTable, RateLimiter, UserQuota};

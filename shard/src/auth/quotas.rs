@@ -1,7 +1,7 @@
 //! What each user has taken of the whole node: bytes and connections.
 //!
-//! The shards share a user's account and change it with atomic operations. The lock is taken only for a user's first
-//! connection to a shard, and when the users change.
+//! The shards share a user's [`UserQuota`] and change it with atomic operations. The lock is taken only for a user's
+//! first connection to a shard, and when the users change.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
@@ -17,7 +17,7 @@ const BURST: Duration = Duration::from_secs(1);
 /// However many connections a user has, its fetches are not cut to less than this, unless its rate is less.
 const LEAST_FETCH_BYTES: u64 = 64 << 10;
 
-/// An account outlives its user's connections, so that connecting again clears no debt.
+/// The quotas of all users. An entry outlives its user's connections, so that connecting again clears no debt.
 #[derive(Clone, Default)]
 pub(crate) struct QuotaTable(Arc<Mutex<BTreeMap<UserId, Arc<UserQuota>>>>);
 
@@ -26,7 +26,7 @@ pub(crate) struct UserQuota {
     pub produce: RateLimiter,
     pub consume: RateLimiter,
     connections: AtomicU32,
-    /// Those that their clients have closed, and that still wait for an answer.
+    /// Connections that their clients have closed, and that still wait for an answer.
     lingering: AtomicU32,
 }
 
@@ -37,7 +37,7 @@ pub(crate) struct CountedConnection {
     lingers: bool,
 }
 
-/// A rate of bytes, kept as the time until which those that were taken are paid for.
+/// A limit on bytes per second: GCRA, with one atomic timestamp up to which the charged bytes are paid for.
 #[derive(Default)]
 pub(crate) struct RateLimiter {
     /// In bytes a second. 0 is no limit.
@@ -73,17 +73,13 @@ impl UserQuota {
 }
 
 impl CountedConnection {
-    /// Leaves its place to a new connection, unless as many as the limit have done so and are still there.
+    /// Stops counting against the user's limit, unless `limit` connections already linger.
     pub fn linger(&mut self) {
         if !self.lingers && count_within(&self.quota.lingering, self.limit) {
             self.lingers = true;
             self.quota.connections.fetch_sub(1, Relaxed);
         }
     }
-}
-
-fn count_within(count: &AtomicU32, limit: u32) -> bool {
-    count.fetch_update(Relaxed, Relaxed, |count| (count < limit).then(|| count + 1)).is_ok()
 }
 
 impl Drop for CountedConnection {
@@ -122,18 +118,22 @@ impl RateLimiter {
     }
 }
 
+fn count_within(count: &AtomicU32, limit: u32) -> bool {
+    count.fetch_update(Relaxed, Relaxed, |count| (count < limit).then(|| count + 1)).is_ok()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
     fn after_a_burst_each_charge_waits_for_those_before_it() {
-        let (allowance, at) = (RateLimiter::default(), Duration::from_secs);
-        allowance.set_rate(Some(100));
-        let starts = [100, 300, 100, 100].map(|bytes| allowance.charge(bytes, at(10)));
+        let (limiter, at) = (RateLimiter::default(), Duration::from_secs);
+        limiter.set_rate(Some(100));
+        let starts = [100, 300, 100, 100].map(|bytes| limiter.charge(bytes, at(10)));
         assert_eq!(starts, [at(10), at(10), at(13), at(14)]);
         // Idling saves up no more than the burst.
-        assert_eq!([200, 100].map(|bytes| allowance.charge(bytes, at(99))), [at(99), at(100)]);
+        assert_eq!([200, 100].map(|bytes| limiter.charge(bytes, at(99))), [at(99), at(100)]);
     }
 
     #[test]
@@ -149,12 +149,12 @@ mod tests {
 
     #[test]
     fn only_another_rate_clears_the_debt() {
-        let (allowance, now) = (RateLimiter::default(), Duration::from_secs(1));
-        allowance.set_rate(Some(1));
-        allowance.charge(usize::MAX, now);
-        allowance.set_rate(Some(1));
-        assert!(allowance.charge(1, now) > Duration::from_secs(1 << 30));
-        allowance.set_rate(Some(2));
-        assert_eq!(allowance.charge(1, now), now);
+        let (limiter, now) = (RateLimiter::default(), Duration::from_secs(1));
+        limiter.set_rate(Some(1));
+        limiter.charge(usize::MAX, now);
+        limiter.set_rate(Some(1));
+        assert!(limiter.charge(1, now) > Duration::from_secs(1 << 30));
+        limiter.set_rate(Some(2));
+        assert_eq!(limiter.charge(1, now), now);
     }
 }

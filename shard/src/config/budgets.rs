@@ -14,6 +14,7 @@ const FEWEST_CONNECTIONS: usize = 256;
 /// One item is always let through, however large.
 #[derive(Clone, Debug)]
 pub struct Budgets {
+    /// The store's settings, with its caches sized to fit.
     pub store: corelog_store::Config,
     /// Batches taken from clients and not yet answered. As much again holds their copies on the way to the disk.
     pub produce: usize,
@@ -31,6 +32,7 @@ pub struct Budgets {
     pub connections: usize,
     /// How many connections may be in their handshake at one port.
     pub handshakes: usize,
+    /// The node's file descriptors.
     pub descriptors: DescriptorBudget,
 }
 

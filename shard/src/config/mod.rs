@@ -8,13 +8,14 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-pub use self::budgets::Budgets;
-pub use self::descriptors::{DescriptorBudget, Port};
-pub use self::security::{ClusterSecret, Security};
 use corelog_consensus::Timing;
 use corelog_net::host_of;
 use corelog_protocol::NodeId;
 use corelog_protocol::messages::Formats;
+
+pub use self::budgets::Budgets;
+pub use self::descriptors::{DescriptorBudget, Port};
+pub use self::security::{ClusterSecret, Security};
 
 /// Who a node is, where it keeps its data, and how it finds its cluster.
 #[derive(Clone, Debug)]
@@ -45,18 +46,6 @@ pub struct Config {
     pub formation: Formation,
     /// Sizes and times.
     pub tuning: Tuning,
-}
-
-/// A node's port for Kafka clients.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct KafkaConfig {
-    /// Where it listens.
-    pub listen: SocketAddr,
-    /// The `host:port` that clients are told. Without it they are told `listen`, with the host of the node's client
-    /// address if `listen` names none.
-    pub advertise: Option<String>,
-    /// Whether a missing topic is created for a client that asks for it.
-    pub create_topics: bool,
 }
 
 impl Config {
@@ -92,6 +81,18 @@ impl Config {
             _ => listen.to_string(),
         }
     }
+}
+
+/// A node's port for Kafka clients.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct KafkaConfig {
+    /// Where it listens.
+    pub listen: SocketAddr,
+    /// The `host:port` that clients are told. Without it they are told `listen`, with the host of the node's client
+    /// address if `listen` names none.
+    pub advertise: Option<String>,
+    /// Whether a missing topic is created for a client that asks for it.
+    pub create_topics: bool,
 }
 
 /// How a node with a new data directory becomes part of a cluster.

@@ -1,4 +1,4 @@
-//! Which requests are taken in, and how much each client may have under way.
+//! Admission control: which requests are taken, and how much each client may have under way.
 
 use std::time::Duration;
 
@@ -8,7 +8,7 @@ use corelog_runtime::Io;
 
 use super::connection::{Connection, Transport};
 use super::local::{Queued, fetched_bytes};
-use super::logins::ends_logins;
+use super::revocation::ends_logins;
 use super::tenant::Tenant;
 use super::{CONNECTION_BYTES, Connections};
 use crate::auth::CountedConnection;
@@ -27,7 +27,7 @@ const TURN: usize = 32;
 #[derive(Clone, Copy)]
 enum Congestion {
     Light,
-    Crowded,
+    Congested,
     Full,
 }
 
@@ -47,14 +47,14 @@ impl<I: Io> Connections<I> {
         }
     }
 
-    /// Lists the connections again whose wait for room, or for their quota, is over.
+    /// Marks the connections ready whose wait for room, or for their quota, is over.
     fn resume(&mut self, backlog: usize, now: Duration) {
         let (total, budget) = (self.producing.max(backlog), self.budgets.produce);
         let mark_ready =
             |id: u64| self.connections.get(&id).into_iter().for_each(|client| client.transport.flow().mark_ready());
         let has_room = |tenant: &Tenant| self.disk_hangs || tenant.pressure(total, &tenant.producing) < budget;
-        for (_, (_, held)) in self.held.extract_if(.., |_, (tenant, _)| has_room(tenant)) {
-            held.into_iter().for_each(mark_ready);
+        for (_, (_, paused)) in self.paused.extract_if(.., |_, (tenant, _)| has_room(tenant)) {
+            paused.into_iter().for_each(mark_ready);
         }
         while let Some(id) = self.throttled.pop_due(now) {
             mark_ready(id);
@@ -64,7 +64,7 @@ impl<I: Io> Connections<I> {
     /// The size of the connection's next request, if that may be taken now.
     fn next_size(&mut self, id: u64, left: usize, backlog: usize, now: Duration) -> Option<usize> {
         let client = self.connections.get_mut(&id)?;
-        let Connection { transport, permit, charged, due, leaving, .. } = client;
+        let Connection { transport, permit, charged, due, revoked, .. } = client;
         if left == TURN {
             transport.flow().clear_ready();
         }
@@ -72,7 +72,7 @@ impl<I: Io> Connections<I> {
             self.connections.remove(&id);
             return None;
         }
-        if transport.is_ending() || leaving.is_some() {
+        if transport.is_ending() || revoked.is_some() {
             return None;
         }
         let Some((operation, size)) = transport.peek() else {
@@ -96,9 +96,9 @@ impl<I: Io> Connections<I> {
             // Its unwritten replies may be waiting for this very call, so they only keep its task from reading.
             Transport::Local(_) if *charged >= CONNECTION_BYTES => {}
             _ => {
-                if let Some(allowance) = tenant.allowance(operation).filter(|_| due.is_none()) {
+                if let Some(limiter) = tenant.limiter(operation).filter(|_| due.is_none()) {
                     // A fetch is charged when it is answered.
-                    let at = *due.insert(allowance.charge(if produces { size } else { 0 }, now));
+                    let at = *due.insert(limiter.charge(if produces { size } else { 0 }, now));
                     tenant.review_debt(now);
                     if at > now {
                         self.throttled.set(id, at);
@@ -117,7 +117,7 @@ impl<I: Io> Connections<I> {
                     }
                     return Some(size);
                 }
-                self.held.entry(tenant.user).or_insert_with(|| (tenant.clone(), Default::default())).1.insert(id);
+                self.paused.entry(tenant.user).or_insert_with(|| (tenant.clone(), Default::default())).1.insert(id);
             }
         }
         None
@@ -127,16 +127,16 @@ impl<I: Io> Connections<I> {
     fn admit(&mut self, connection: u64, size: usize, backlog: usize) -> Option<Call> {
         let client = self.connections.get_mut(&connection)?;
         let (principal, tenant) = (client.permit.principal, client.permit.tenant.clone());
-        let load = if tenant.request_pressure() / 2 >= self.budgets.requests
+        let congestion = if tenant.request_pressure() / 2 >= self.budgets.requests
             || backlog / 2 >= self.budgets.produce.max(limits::FRAME_BYTES)
         {
             Congestion::Full
-        } else if tenant.is_crowded() {
-            Congestion::Crowded
+        } else if tenant.is_congested() {
+            Congestion::Congested
         } else {
             Congestion::Light
         };
-        let check = |operation, control| check(operation, control, client.is_node, load, self.disk_hangs);
+        let check = |operation, control| check(operation, control, client.is_node, congestion, self.disk_hangs);
         let (id, operation, seen, at, request) = match &client.transport {
             Transport::Socket(framed) => {
                 let frame = framed.receive()?;
@@ -167,17 +167,12 @@ impl<I: Io> Connections<I> {
         let overhead = if describes { DESCRIPTION_BYTES } else { REQUEST_OVERHEAD };
         let charge = size + overhead + request.groups().len() * PARTITION_OVERHEAD;
         client.charged += charge;
-        client.changing += usize::from(ends_logins(operation));
+        client.revoking_requests += usize::from(ends_logins(operation));
         self.charge(&tenant, operation, 0, charge);
         let admitted = Admitted { connection, user: tenant.user, id, operation, charge, at: self.clock.now() };
         // Whoever serves it must know of the login.
-        Some(Call {
-            origin: Origin::Client(admitted),
-            principal,
-            at,
-            seen: seen.max(login_revision(principal)),
-            request,
-        })
+        let seen = seen.max(login_revision(principal));
+        Some(Call { origin: Origin::Client(admitted), principal, at, seen, request })
     }
 
     pub fn answer(&mut self, admitted: Admitted, mut result: Result<Reply, ServerError>, revision: Revision) {
@@ -189,23 +184,23 @@ impl<I: Io> Connections<I> {
             client.transport.flow().mark_ready();
         }
         client.charged -= charge;
-        client.changing -= usize::from(ends_logins(operation));
+        client.revoking_requests -= usize::from(ends_logins(operation));
         // Waiting fetches are not charged for their replies, so that many fit on a connection. They are bounded here.
         let unsent = client.transport.unsent();
         let holds_some = unsent > 0 || tenant.buffers.own_unsent() > 0;
-        let crowded =
+        let congested =
             unsent >= CONNECTION_BYTES || (holds_some && tenant.buffers.reply_pressure() >= self.budgets.replies);
-        if crowded && result.as_ref().is_ok_and(|reply| is_read(reply.operation())) {
+        if congested && result.as_ref().is_ok_and(|reply| is_read(reply.operation())) {
             let text = "too many replies are waiting to be read; read them, then ask again";
             result = Err(ServerError::new(ErrorCode::Overloaded, text));
         }
         let now = self.clock.now();
-        if let (Ok(reply @ Reply::Fetch(_)), Some(allowance)) = (&result, tenant.allowance(operation)) {
-            allowance.charge(fetched_bytes(reply), now);
+        if let (Ok(reply @ Reply::Fetch(_)), Some(limiter)) = (&result, tenant.limiter(operation)) {
+            limiter.charge(fetched_bytes(reply), now);
         }
         self.requests.count(operation, result.as_ref(), now.saturating_sub(at));
         client.transport.answer(result, operation, id, revision);
-        if let Some((reason, _)) = client.leaving.take_if(|_| client.changing == 0) {
+        if let Some((reason, _)) = client.revoked.take_if(|_| client.revoking_requests == 0) {
             client.transport.end(reason);
         }
     }
@@ -226,7 +221,13 @@ fn is_produce(operation: u16) -> bool {
 }
 
 /// What can be refused from the header alone, before memory is taken for the body.
-fn check(operation: u16, control: usize, is_node: bool, load: Congestion, disk_hangs: bool) -> Result<(), ServerError> {
+fn check(
+    operation: u16,
+    control: usize,
+    is_node: bool,
+    congestion: Congestion,
+    disk_hangs: bool,
+) -> Result<(), ServerError> {
     let operation = Operation::from_code(operation)?;
     let allowed =
         if is_node { operation == Operation::EnrollNode } else { operation.permission() != Permission::Internal };
@@ -238,10 +239,10 @@ fn check(operation: u16, control: usize, is_node: bool, load: Congestion, disk_h
         let fault = format!("the request is {control} bytes without its batches");
         return Err(ServerError::new(ErrorCode::LimitExceeded, format!("{fault}, but the limit is 1 MiB; split it")));
     }
-    let refused = match load {
+    let refused = match congestion {
         Congestion::Light => false,
-        // Commits still pass: refusing them would let a crowd of readers hold up a handoff.
-        Congestion::Crowded => is_read(operation),
+        // Commits still pass: refusing them would let many readers hold up a handoff.
+        Congestion::Congested => is_read(operation),
         // A member has one heartbeat waiting at most, and produces are held back by their own budget.
         Congestion::Full => !matches!(
             operation,

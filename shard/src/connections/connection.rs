@@ -1,4 +1,4 @@
-//! One client's connection, over a socket or a line.
+//! One client's connection, over a socket or from a local task.
 
 use std::time::Duration;
 
@@ -10,20 +10,21 @@ use super::local::LocalServerEnd;
 use super::registry::ConnectionPermit;
 
 /// When frames or replies have used up their budget, a client that has stalled for this long is disconnected.
-const CROWDED_STALL: Duration = Duration::from_secs(2);
+const CONGESTED_STALL: Duration = Duration::from_secs(2);
 
 pub(super) struct Connection<I: Io> {
     pub transport: Transport<I>,
     pub permit: ConnectionPermit,
-    /// It came to the peer port, and may enrol.
+    /// Whether it came to the peer port, and may enrol.
     pub is_node: bool,
+    /// The bytes that its unanswered requests hold.
     pub charged: usize,
     /// When its user's quota lets its next request pass, once that has been worked out.
     pub due: Option<Duration>,
     /// How many of its unanswered requests could end its own login.
-    pub changing: usize,
-    /// Why its login has ended, and until when it may stay for the answers to those.
-    pub leaving: Option<(ServerError, Duration)>,
+    pub revoking_requests: usize,
+    /// Why its login has ended, and until when it may stay for the answers to such requests.
+    pub revoked: Option<(ServerError, Duration)>,
     reading: Stall,
     writing: Stall,
 }
@@ -47,19 +48,29 @@ impl Stall {
 impl<I: Io> Connection<I> {
     pub fn new(transport: Transport<I>, permit: ConnectionPermit, is_node: bool) -> Self {
         let (reading, writing) = Default::default();
-        Self { transport, permit, is_node, charged: 0, due: None, changing: 0, leaving: None, reading, writing }
+        Self {
+            transport,
+            permit,
+            is_node,
+            charged: 0,
+            due: None,
+            revoking_requests: 0,
+            revoked: None,
+            reading,
+            writing,
+        }
     }
 
-    /// Ends it if it holds memory and makes no progress. False if it is to be dropped without another word.
+    /// Ends the connection if it holds memory and makes no progress. False if it must be dropped at once.
     pub fn check_stalls(&mut self, timeout: Duration, reply_budget: usize, now: Duration) -> bool {
         let (buffers, progress) = (&self.permit.tenant.buffers, self.transport.flow().progress());
-        let patience = |crowded| if crowded { CROWDED_STALL } else { timeout };
+        let patience = |congested| if congested { CONGESTED_STALL } else { timeout };
         let (read_limit, write_limit) =
-            (patience(buffers.receive.is_crowded()), patience(buffers.reply_pressure() >= reply_budget));
+            (patience(buffers.receive.is_congested()), patience(buffers.reply_pressure() >= reply_budget));
         // A trickle would keep everybody else waiting for as long as it liked.
-        let read = if buffers.receive.is_crowded() { progress.strides } else { progress.reads };
+        let read = if buffers.receive.is_congested() { progress.strides } else { progress.reads };
         if self.reading.observe(progress.mid_frame, read, now) >= read_limit {
-            // It has until the next check to take the reason.
+            // The client has until the next check to read the reason.
             if self.transport.is_ending() {
                 return false;
             }

@@ -52,14 +52,14 @@ pub(super) struct Queued {
     pub id: u64,
     pub at: Option<NodeId>,
     pub request: Request,
-    /// Its bytes without batches, and with them.
+    /// The request's bytes without its batches. `size` includes them.
     pub control: usize,
     pub size: usize,
 }
 
 #[derive(Default)]
 struct ReplySlot {
-    /// With the bytes of its batches.
+    /// The answer, and the bytes of its batches.
     answer: Option<(Result<Reply, ServerError>, usize)>,
     waker: Option<Waker>,
 }
@@ -100,18 +100,18 @@ impl LocalConnection {
         self.queue(Some(node).filter(|_| request.operation().plane() != Plane::Metadata), request)
     }
 
-    /// The latest revision that an answer has rested on.
+    /// The latest revision that an answer has depended on.
     pub fn seen(&self) -> Revision {
         self.inner.seen.get()
     }
 
     /// Waits until the task may read from its socket, having `buffered` bytes of an unfinished frame, or until the
-    /// line has ended.
+    /// connection has ended.
     pub async fn may_read(&self, buffered: usize) {
         let inner = &self.inner;
         self.reservation.borrow_mut().set_partial(buffered);
         inner.flow.note(|progress| progress.mid_frame = false);
-        // A client that reads no replies is not listened to either.
+        // Reading also pauses while the client leaves too many replies unread.
         let reads_replies = || inner.flow.progress().unsent < CONNECTION_BYTES;
         inner.flow.wait_to_read(|bell| reads_replies() && self.reservation.borrow_mut().may_read(bell)).await;
         inner.flow.note(|progress| progress.mid_frame = buffered > 0);
@@ -136,7 +136,7 @@ impl LocalConnection {
     pub async fn hold_request(&self, bytes: usize) -> HeldRequest {
         let tenant = self.tenant.clone();
         poll_fn(|cx| {
-            if bytes <= SMALL_REQUEST || !tenant.is_crowded() {
+            if bytes <= SMALL_REQUEST || !tenant.is_congested() {
                 return Poll::Ready(());
             }
             tenant.requests.waiting.borrow_mut().push(cx.waker().clone());
@@ -239,7 +239,7 @@ impl LocalServerEnd {
         self.0.queue.borrow().front().map(|queued| (queued.request.operation() as u16, queued.size))
     }
 
-    /// The next call, and the revision that the line has seen.
+    /// The next call, and the revision that the connection has seen.
     pub fn receive(&self) -> Option<(Queued, Revision)> {
         let queued = self.0.queue.borrow_mut().pop_front()?;
         self.0.flow.dequeue(queued.size);

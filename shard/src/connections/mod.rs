@@ -1,11 +1,11 @@
-//! Client connections: who has one, which requests are taken in, and what each user may hold of the shard.
+//! Client connections: who has one, which requests are admitted, and what each user may hold of the shard.
 
 mod admission;
 mod connection;
 mod kafka;
 mod local;
-mod logins;
 mod registry;
+mod revocation;
 mod tenant;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -39,15 +39,15 @@ pub(crate) struct Connections<I: Io> {
     /// The connection whose turn it is, and how many more requests it may send in it.
     turn: Option<(u64, usize)>,
     /// Each user's connections that have a produce waiting for room.
-    held: BTreeMap<UserId, (Rc<Tenant>, BTreeSet<u64>)>,
+    paused: BTreeMap<UserId, (Rc<Tenant>, BTreeSet<u64>)>,
     /// Connections whose next request waits for its user's quota, by when it may pass.
     throttled: DeadlineQueue<u64>,
-    /// While it does, no room will come, so clients are sent elsewhere instead of being kept waiting.
+    /// While the disk hangs no room will come, so clients are sent elsewhere instead of being kept waiting.
     pub disk_hangs: bool,
     producing: usize,
     budgets: Budgets,
     stall_timeout: Duration,
-    /// Those of the last view that was current.
+    /// The revisions of the last view that was current.
     revision: Revision,
     access_revision: Option<Revision>,
     /// No login can have ended before this, unless the users change.
@@ -74,7 +74,7 @@ impl<I: Io> Connections<I> {
             connections: BTreeMap::new(),
             ready,
             turn: None,
-            held: BTreeMap::new(),
+            paused: BTreeMap::new(),
             throttled: DeadlineQueue::default(),
             disk_hangs: false,
             producing: 0,
@@ -82,7 +82,7 @@ impl<I: Io> Connections<I> {
             stall_timeout: tuning.stall_timeout,
             revision: Revision(0),
             access_revision: None,
-            review_at: logins::AT_ONCE,
+            review_at: revocation::AT_ONCE,
             reviewed: 0,
         }
     }
@@ -91,8 +91,8 @@ impl<I: Io> Connections<I> {
         &self.registry
     }
 
-    /// Adopts a socket. The request that ends a client's handshake is answered with `welcome`, if there is a place
-    /// for the client. A socket without one is a node's.
+    /// Adopts a socket. The request that ends a client's handshake is answered with `welcome`, unless a connection
+    /// limit is reached. A socket without `welcome` is that of an enrolling node.
     pub fn adopt(
         &mut self,
         io: &I,
@@ -140,7 +140,7 @@ impl<I: Io> Connections<I> {
 
     /// Whether a produce waits for room.
     pub fn has_paused(&self) -> bool {
-        !self.held.is_empty()
+        !self.paused.is_empty()
     }
 
     /// When a quota next lets a request pass.

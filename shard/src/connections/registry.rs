@@ -1,4 +1,4 @@
-//! Where a connection that has logged in gets its place on a shard, unless a limit is reached.
+//! The limits on a shard's connections, and the per-user state that they share.
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
@@ -17,7 +17,7 @@ use crate::auth::{CountedConnection, QuotaTable};
 use crate::config::{Budgets, DescriptorBudget};
 use crate::context::ClusterWatch;
 
-/// The handle through which a task on the shard's own thread becomes its client.
+/// Gives out connection permits. Tasks on the shard's thread open their local connections through a clone.
 #[derive(Clone)]
 pub(crate) struct ConnectionRegistry(Rc<Inner>);
 
@@ -27,10 +27,10 @@ struct Inner {
     /// The placement that `descriptor_limit` was computed from.
     placement: Cell<Option<Revision>>,
     quotas: QuotaTable,
-    /// Those who have not logged in: other nodes, or every client of a cluster without authentication.
-    nobody: Rc<Tenant>,
+    /// The tenant of connections without a login: other nodes, or every client of a cluster without authentication.
+    anonymous: Rc<Tenant>,
     tenants: RefCell<BTreeMap<UserId, Rc<Tenant>>>,
-    /// The lines that the loop has yet to take up. `None` once it has ended.
+    /// The local connections that the loop has yet to adopt. `None` once the loop has ended.
     opened: RefCell<Option<Vec<(ConnectionPermit, LocalServerEnd)>>>,
     open_count: Rc<Cell<usize>>,
     /// The connections that there is memory for, and those that there are descriptors for.
@@ -59,16 +59,14 @@ impl ConnectionRegistry {
     ) -> Self {
         let requests = Rc::new(RequestBudget { limit: budgets.requests, ..Default::default() });
         let (placement, tenants, open_count, last_id) = Default::default();
-        let (nobody, opened) = (
-            Rc::new(Tenant::new(UserId::NODE, BufferBudget::new(budgets.frames), requests, None)),
-            RefCell::new(Some(Vec::new())),
-        );
+        let anonymous = Rc::new(Tenant::new(UserId::NODE, BufferBudget::new(budgets.frames), requests, None));
+        let opened = RefCell::new(Some(Vec::new()));
         Self(Rc::new(Inner {
             cluster,
             ready,
             placement,
             quotas,
-            nobody,
+            anonymous,
             tenants,
             opened,
             open_count,
@@ -92,7 +90,7 @@ impl ConnectionRegistry {
 
     /// The buffers of all connections.
     pub(super) fn buffers(&self) -> &BufferBudget {
-        &self.0.nobody.buffers
+        &self.0.anonymous.buffers
     }
 
     pub(super) fn flow_control(&self, permit: &ConnectionPermit) -> FlowControl<u64> {
@@ -100,7 +98,7 @@ impl ConnectionRegistry {
     }
 
     pub(super) fn requests(&self) -> &RequestBudget {
-        &self.0.nobody.requests
+        &self.0.anonymous.requests
     }
 
     /// Opens a connection without a socket.
@@ -121,7 +119,7 @@ impl ConnectionRegistry {
         self.0.opened.take();
     }
 
-    /// A place for a client.
+    /// A permit for a client, unless the shard or the user is at its limit.
     pub(super) fn permit(&self, principal: Principal) -> Result<ConnectionPermit, ServerError> {
         let (tenant, limit) = (self.tenant(principal.user), self.limit());
         if tenant.pressure(self.0.open_count.get(), &tenant.connections) >= limit {
@@ -152,9 +150,9 @@ impl ConnectionRegistry {
         Ok(self.occupy(principal, tenant, counted))
     }
 
-    /// A place beyond the limits, for a node, or for a client while it is told why it gets none.
+    /// A permit beyond the limits, for a node, or for a client while it is told why it gets none.
     pub(super) fn spare_permit(&self) -> ConnectionPermit {
-        self.occupy(Principal::NODE, self.0.nobody.clone(), None)
+        self.occupy(Principal::NODE, self.0.anonymous.clone(), None)
     }
 
     pub(super) fn set_view(&self, view: &View) {
@@ -175,12 +173,13 @@ impl ConnectionRegistry {
     }
 
     pub(super) fn tenant(&self, user: UserId) -> Rc<Tenant> {
-        let Inner { nobody, tenants, quotas, cluster, .. } = &*self.0;
+        let Inner { anonymous, tenants, quotas, cluster, .. } = &*self.0;
         if user == UserId::NODE {
-            return nobody.clone();
+            return anonymous.clone();
         }
         let new = || {
-            let tenant = Tenant::new(user, nobody.buffers.for_user(), nobody.requests.clone(), Some(quotas.of(user)));
+            let tenant =
+                Tenant::new(user, anonymous.buffers.for_user(), anonymous.requests.clone(), Some(quotas.of(user)));
             cluster.current().iter().for_each(|view| _ = tenant.follow(view));
             Rc::new(tenant)
         };

@@ -15,7 +15,7 @@ use crate::auth::{RateLimiter, UserQuota};
 
 pub(super) struct Tenant {
     pub user: UserId,
-    /// It counts the user's frames and replies.
+    /// Counts the user's frames and replies.
     pub buffers: Rc<BufferBudget>,
     /// Clients that have not logged in have none, and may use the whole of each budget.
     pub quota: Option<Arc<UserQuota>>,
@@ -55,7 +55,7 @@ impl Tenant {
         self.rates.replace(rates) != rates
     }
 
-    /// Tells the intake whether the user's next produce would wait for its quota.
+    /// Tells the receive budget whether the user's next produce would wait for its quota.
     pub fn review_debt(&self, now: Duration) {
         self.buffers.receive.set_in_debt(self.quota.as_ref().is_some_and(|quota| quota.produce.is_in_debt(now)));
     }
@@ -69,9 +69,9 @@ impl Tenant {
         self.pressure(self.requests.taken.get(), &self.requesting)
     }
 
-    /// Whether its large requests must wait or be refused. Another user's commits and joins may fill the budget
-    /// beyond its limit, and stay for minutes, so a user that holds little is not counted out by that.
-    pub fn is_crowded(&self) -> bool {
+    /// Whether its large requests must wait or be refused. Another user's commits and joins may fill the budget beyond
+    /// its limit, and stay for minutes, so a user that holds little is congested only at twice the limit.
+    pub fn is_congested(&self) -> bool {
         let limit = self.requests.limit;
         let holds_little = self.quota.is_some() && self.requesting.get() < limit / 8;
         self.request_pressure() / if holds_little { 2 } else { 1 } >= limit
@@ -82,15 +82,15 @@ impl Tenant {
         [&self.requesting, &self.requests.taken].iter().for_each(|held| held.update(|held| held + after - before));
     }
 
-    /// The quota that the operation counts against, if the user has it.
-    pub fn allowance(&self, operation: u16) -> Option<&RateLimiter> {
+    /// The rate limit that the operation counts against, if the user has one.
+    pub fn limiter(&self, operation: u16) -> Option<&RateLimiter> {
         let quota = self.quota.as_ref()?;
-        let allowance = match operation {
+        let limiter = match operation {
             _ if operation == Operation::Produce as u16 => &quota.produce,
             _ if operation == Operation::Fetch as u16 => &quota.consume,
             _ => return None,
         };
-        allowance.rate().map(|_| allowance)
+        limiter.rate().map(|_| limiter)
     }
 
     /// Whether none of its requests is unanswered.

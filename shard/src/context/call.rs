@@ -48,7 +48,7 @@ pub(crate) enum Origin {
         gather: u64,
         shard: ShardId,
     },
-    /// The gate, which keeps the real origin under this ticket.
+    /// The authorizer, which keeps the real origin under this ticket.
     Watched(u64),
     /// This node, enrolling after its start.
     Enrolment,
@@ -63,7 +63,7 @@ pub(crate) enum Origin {
 pub(crate) struct Answer {
     pub origin: Origin,
     pub result: Result<Reply, ServerError>,
-    /// The revision that it rests on, where that may be later than this shard's own.
+    /// The metadata revision that the answer depends on, where that may be later than this shard's own.
     pub revision: Revision,
 }
 
@@ -81,12 +81,12 @@ impl Answers {
     }
 }
 
-/// Whether it changes nothing and may have a large reply.
+/// Whether an operation changes nothing and may have a large reply.
 pub(crate) fn is_read(operation: Operation) -> bool {
     operation == Operation::Fetch || operation.permission() == Permission::Describe
 }
 
-/// A request that has been taken in, and what was charged for it.
+/// A request that has been admitted, and what was charged for it.
 #[derive(Debug)]
 pub(crate) struct Admitted {
     pub connection: u64,

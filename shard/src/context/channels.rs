@@ -18,7 +18,7 @@ use crate::peer::Dialer;
 
 const QUEUE_LENGTH: usize = 1024;
 
-pub enum ShardMessage<I: Io> {
+pub(crate) enum ShardMessage<I: Io> {
     Call {
         from: ShardId,
         ticket: u64,
@@ -49,8 +49,9 @@ pub enum ShardMessage<I: Io> {
 pub enum ConnectionKind {
     /// A client, whose last request of the handshake is not yet answered: the shard may have no room for it.
     Client {
+        /// Who has logged in.
         principal: Principal,
-        /// That of the request.
+        /// The id of that request.
         id: u64,
         /// The protocol version that the handshake has agreed on.
         version: u8,
@@ -59,6 +60,7 @@ pub enum ConnectionKind {
     },
     /// A node with a new directory, which has come to enrol.
     Enrolling,
+    /// A shard of another node, which opens a link.
     Peer(Dialer),
     /// A Kafka client, of which nothing has been read.
     Kafka,
@@ -66,7 +68,7 @@ pub enum ConnectionKind {
 
 /// One shard's incoming queues. Other threads only push and ring.
 pub struct Mailbox<I: Io> {
-    pub bell: Doorbell,
+    bell: Doorbell,
     queue: ArrayQueue<ShardMessage<I>>,
     /// Only the latest view matters, so a new one replaces one that was not yet taken.
     view: ArrayQueue<PublishedView>,
@@ -76,7 +78,7 @@ pub struct Mailbox<I: Io> {
 }
 
 impl<I: Io> Mailbox<I> {
-    pub fn new(bell: Doorbell) -> Self {
+    pub(crate) fn new(bell: Doorbell) -> Self {
         Self {
             bell,
             queue: ArrayQueue::new(QUEUE_LENGTH),
@@ -87,9 +89,9 @@ impl<I: Io> Mailbox<I> {
     }
 }
 
-/// One shard's end of the mail. Clones stay on its thread.
+/// One shard's end of the channels between shards. Clones stay on its thread.
 ///
-/// Mail for a full queue waits here, in order. That is bounded, because each call stays charged to its client's
+/// Messages for a full queue wait here, in order. That is bounded, because each call stays charged to its client's
 /// connection until it is answered.
 pub struct ShardChannels<I: Io> {
     me: ShardId,
@@ -104,16 +106,17 @@ impl<I: Io> Clone for ShardChannels<I> {
 }
 
 impl<I: Io> ShardChannels<I> {
+    /// The end of shard `me`. `boxes` has one mailbox for each shard.
     pub fn new(me: ShardId, boxes: Arc<[Mailbox<I>]>) -> Self {
         let outgoing = boxes.iter().map(|_| VecDeque::new()).collect();
         Self { me, boxes, outgoing: Rc::new(RefCell::new(outgoing)) }
     }
 
-    pub fn me(&self) -> ShardId {
+    pub(crate) fn me(&self) -> ShardId {
         self.me
     }
 
-    pub fn shards(&self) -> u16 {
+    pub(crate) fn shards(&self) -> u16 {
         self.boxes.len() as u16
     }
 
@@ -122,12 +125,19 @@ impl<I: Io> ShardChannels<I> {
         &self.own().bell
     }
 
-    pub fn send(&self, to: ShardId, message: ShardMessage<I>) {
+    /// Hands a socket that has finished its handshake to the shard that is to serve it.
+    pub fn send_socket(&self, to: ShardId, socket: DetachedStream<I>, reader: FrameReader, kind: ConnectionKind) {
+        self.send(to, ShardMessage::Socket { socket, reader, kind });
+        self.bell().ring();
+    }
+
+    pub(crate) fn send(&self, to: ShardId, message: ShardMessage<I>) {
         self.outgoing.borrow_mut()[usize::from(to.0)].push_back(message);
     }
 
-    /// Moves the round's mail into the queues, with one wake-up for each. False if some has to wait for room.
-    pub fn flush(&self) -> bool {
+    /// Moves the round's messages into the queues, with one wake-up for each queue. False if some have to wait for
+    /// room.
+    pub(crate) fn flush(&self) -> bool {
         let mut flushed = true;
         for (outgoing, mailbox) in self.outgoing.borrow_mut().iter_mut().zip(self.boxes.iter()) {
             if outgoing.is_empty() {
@@ -145,10 +155,11 @@ impl<I: Io> ShardChannels<I> {
         flushed
     }
 
-    pub fn receive(&self) -> Option<ShardMessage<I>> {
+    pub(crate) fn receive(&self) -> Option<ShardMessage<I>> {
         self.own().queue.pop()
     }
 
+    /// Hands a view to every shard, this one included.
     pub fn publish(&self, published: &PublishedView) {
         for mailbox in self.boxes.iter() {
             mailbox.view.force_push(published.clone());
@@ -157,7 +168,7 @@ impl<I: Io> ShardChannels<I> {
     }
 
     /// Renews every shard's lease on logins.
-    pub(crate) fn confirm(&self, grant: LeaseGrant) {
+    pub(crate) fn grant_lease(&self, grant: LeaseGrant) {
         for mailbox in self.boxes.iter() {
             mailbox.grant.force_push(grant);
             mailbox.bell.ring();
@@ -168,6 +179,7 @@ impl<I: Io> ShardChannels<I> {
         self.own().grant.pop()
     }
 
+    /// The latest published view, if it is new to this shard.
     pub fn take_view(&self) -> Option<PublishedView> {
         self.own().view.pop()
     }

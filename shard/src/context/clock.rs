@@ -105,7 +105,7 @@ impl TrustedClock {
     fn hear(&mut self, node: NodeId, offset: i64) {
         let (now, known) = (self.now, self.peers.get(&node));
         if known.is_none() && now < self.started + STARTING {
-            // Or a clock that is behind at the start would hold expiry up for a whole age.
+            // Otherwise a clock that is behind at the start would delay expiry by a whole retention age.
             self.history.clear();
         }
         if known.is_none_or(|known| offset >= known.offset || now >= known.until + SETBACK_DELAY) {

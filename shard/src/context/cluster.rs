@@ -95,7 +95,7 @@ impl ClusterWatch {
         self.0.linked.borrow().contains(&node)
     }
 
-    /// Called at each heartbeat. That also clears out the waiters that have given up.
+    /// Called at each heartbeat. It also clears out the waiters that have given up.
     pub(crate) fn set_linked(&self, nodes: impl Iterator<Item = NodeId>) {
         self.0.linked.borrow_mut().splice(.., nodes);
         self.wake_waiters();

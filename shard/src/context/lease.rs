@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use corelog_protocol::{ErrorCode, Revision, ServerError};
 
-/// Far longer than an election.
+/// How long a lease lasts. It is far longer than an election.
 const TERM: Duration = Duration::from_secs(10);
 
 /// A time at which the node's view lacked no change of a user, a token or a permission.
@@ -39,7 +39,7 @@ impl AuthLease {
     }
 }
 
-/// The leader's word that a view of this revision lacks no change from before that time.
+/// The leader's confirmation that a view at `revision` has every change from before `asked_at`.
 #[derive(Clone, Copy)]
 pub(crate) struct LeaseGrant {
     pub asked_at: Duration,

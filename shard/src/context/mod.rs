@@ -15,8 +15,8 @@ use corelog_runtime::Io;
 use corelog_store::{LogId, Read, ReadFrom, ReadId, Store};
 
 pub(crate) use self::call::{Admitted, Answer, Answers, Call, Origin, ShareId, is_read, login_revision};
-pub use self::channels::Mailbox;
-pub use self::channels::{ConnectionKind, ShardChannels, ShardMessage};
+pub(crate) use self::channels::ShardMessage;
+pub use self::channels::{ConnectionKind, Mailbox, ShardChannels};
 use self::clock::TrustedClock;
 pub use self::cluster::{ClusterWatch, PublishedView, ViewStatus};
 pub(crate) use self::lease::{AuthLease, LeaseGrant};

@@ -1,4 +1,4 @@
-//! Handing a shard's figures to those who ask.
+//! Sampling a shard's metrics, for scrapes and for `MeasureShard` requests.
 
 use std::mem;
 use std::sync::Arc;
@@ -17,30 +17,30 @@ use crate::metrics::{PartitionStats, SAMPLE_INTERVAL, ShardSample};
 use crate::partition::{Replicas, StatsScan};
 use crate::shared::NodeShared;
 
-/// The most topics, and the most groups, that a client is told of.
+/// The most topics, and the most consumer groups, that a client is told of.
 const ROWS: usize = 500;
-/// The clients that may wait for one census. Each gets a copy of the reply.
-const ASKERS: usize = 32;
-/// Elections are logged once there has been none for this long, or the first of them is as old as the second span.
+/// The clients that may wait for one sample. Each gets a copy of the reply.
+const MOST_WAITERS: usize = 32;
+/// Elections are logged after a lull this long, or at the latest `ELECTION_REPORT` after the first.
 const ELECTION_LULL: Duration = Duration::from_secs(1);
 const ELECTION_REPORT: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub(super) struct MetricsCollector {
-    /// Those of this shard's elections that the board has.
+    /// How many of this shard's elections have been added to the board.
     elections_posted: u64,
     elections: ElectionLog,
-    /// Clients that wait for the next census, and the rows that each wants.
-    askers: Vec<(Origin, usize)>,
+    /// Clients that wait for the next sample, and the rows that each wants.
+    waiters: Vec<(Origin, usize)>,
     running: Option<Collection>,
     last: Option<Arc<ShardSample>>,
 }
 
-/// A census under way, and who it is for.
+/// A scan under way, and who waits for its sample.
 struct Collection {
     scan: StatsScan,
     ticket: u64,
-    askers: Vec<(Origin, usize)>,
+    waiters: Vec<(Origin, usize)>,
 }
 
 /// Turns the node's count of elections into one report for each wave.
@@ -84,10 +84,10 @@ impl MetricsCollector {
     }
 
     pub fn measure(&mut self, origin: Origin, request: MeasureShard, answers: &mut Answers) {
-        if self.askers.len() < ASKERS {
-            self.askers.push((origin, ROWS.min(request.rows.into())));
+        if self.waiters.len() < MOST_WAITERS {
+            self.waiters.push((origin, ROWS.min(request.rows.into())));
         } else {
-            let text = format!("{ASKERS} requests already wait for this shard's measures; retry shortly");
+            let text = format!("{MOST_WAITERS} requests already wait for this shard's measures; retry shortly");
             answers.refuse(origin, ErrorCode::Overloaded, &text);
         }
     }
@@ -104,39 +104,40 @@ impl MetricsCollector {
         }
     }
 
-    /// Begins a census if one is wanted, and counts a slice of it.
+    /// Begins a scan if a sample is wanted, and advances it by one slice.
     fn collect<I: Io>(&mut self, from: &MetricSources<I>, ctx: &mut ShardContext<I>) -> Option<Duration> {
         let now = ctx.now;
         let (served, earliest) = self.last.as_ref().map_or((0, now), |last| (last.ticket, last.at + SAMPLE_INTERVAL));
         if self.running.is_none() {
             let ticket = from.shared.board.asked();
-            if ticket == served && self.askers.is_empty() {
+            if ticket == served && self.waiters.is_empty() {
                 return None;
             }
             if now < earliest {
                 return Some(earliest);
             }
-            self.running = Some(Collection { scan: StatsScan::default(), ticket, askers: mem::take(&mut self.askers) });
+            self.running =
+                Some(Collection { scan: StatsScan::default(), ticket, waiters: mem::take(&mut self.waiters) });
         }
         let (view, before) = (from.view, self.last.as_ref().map(|last| &last.stats));
         let done = |collection: &mut Collection| collection.scan.advance(from.replicas, view, before, &ctx.store);
-        if let Some(Collection { scan, ticket, askers }) = self.running.take_if(done) {
+        if let Some(Collection { scan, ticket, waiters }) = self.running.take_if(done) {
             let sample = Arc::new(sample(from, ticket, scan.finish(), ctx));
-            answer_askers(&sample, askers, from.shared.boot, &mut ctx.answers);
+            answer_waiters(&sample, waiters, from.shared.boot, &mut ctx.answers);
             if ticket != served {
-                from.shared.board.hand_in(from.shard, sample.clone());
+                from.shared.board.submit(from.shard, sample.clone());
             }
             self.last = Some(sample);
         }
-        // The next round counts on, or delivers the answers.
+        // The next round continues the scan, or delivers the answers.
         Some(now)
     }
 }
 
-fn answer_askers(sample: &ShardSample, askers: Vec<(Origin, usize)>, boot: u64, answers: &mut Answers) {
-    let Some(most) = askers.iter().map(|(_, rows)| *rows).max() else { return };
+fn answer_waiters(sample: &ShardSample, waiters: Vec<(Origin, usize)>, boot: u64, answers: &mut Answers) {
+    let Some(most) = waiters.iter().map(|(_, rows)| *rows).max() else { return };
     let all = sample.measures(boot, if sample.may_name { most } else { 0 });
-    for (origin, rows) in askers {
+    for (origin, rows) in waiters {
         let mut measures = all.clone();
         measures.more_topics += measures.topics.drain(rows.min(all.topics.len())..).len() as u64;
         measures.more_groups += measures.groups.drain(rows.min(all.groups.len())..).len() as u64;

@@ -1,4 +1,4 @@
-//! Taking each call through the gate to the part that serves it, and its answer back.
+//! Taking each call through routing and authorization to the part that serves it, and its answer back.
 
 use corelog_protocol::frame::VERSION;
 use corelog_protocol::messages::{ConfirmAccess, Welcome};
@@ -58,7 +58,7 @@ impl<I: Io> Shard<I> {
     }
 
     fn serve_locally(&mut self, call: Call) {
-        // It is a ping, which must be answered however the metadata stands.
+        // After the handshake a hello is a ping, which is answered whatever the state of the metadata.
         if let Request::Hello(hello) = &call.request {
             let welcome = self.welcome(hello.agree().unwrap_or(VERSION));
             return self.ctx.answers.push(call.origin, Ok(welcome));
@@ -66,7 +66,8 @@ impl<I: Io> Shard<I> {
         let (view, ctx) = (&self.cluster.view(), &mut self.ctx);
         // These calls do not wait for the view, since a node's measures are wanted most while it is cut off.
         let may_lack_grant = || {
-            view.revision() < call.seen && self.authorizer.judge(call.principal, &call.request, view, ctx.wall).is_err()
+            view.revision() < call.seen
+                && self.authorizer.authorize(call.principal, &call.request, view, ctx.wall).is_err()
         };
         if call.principal != Principal::NODE && (!self.cluster.status().current || may_lack_grant()) {
             let text = "the node has not caught up with the cluster's metadata; retry shortly";
@@ -99,13 +100,13 @@ impl<I: Io> Shard<I> {
             self.dispatch(Call::own(Origin::Lease, Revision(0), ConfirmAccess {}.into()));
             self.channels.bell().ring();
         } else {
-            // The leader may be of a release that cannot be asked, so to know one must do.
+            // Before format 2 the leader may not know the request, so knowing a leader has to be enough.
             self.finish_renewal(Some(self.cluster.view().revision()));
         }
     }
 
     fn finish_renewal(&mut self, revision: Option<Revision>) {
-        self.authorizer.renewal.finish(revision).into_iter().for_each(|grant| self.channels.confirm(grant));
+        self.authorizer.renewal.finish(revision).into_iter().for_each(|grant| self.channels.grant_lease(grant));
     }
 
     /// True if the shard's lease has just run out.
@@ -122,7 +123,7 @@ impl<I: Io> Shard<I> {
         has_lapsed
     }
 
-    /// Holds open connections and waiting calls to the users and privileges as they are now.
+    /// Checks open connections and waiting calls against the current users and privileges.
     pub(super) fn review_access(&mut self) {
         let has_lapsed = self.follow_lease();
         self.renew_lease();
@@ -137,18 +138,15 @@ impl<I: Io> Shard<I> {
         self.connections.review_logins(&self.authorizer, view, ctx.now, ctx.wall);
         if self.authorizer.review(view, ctx.wall, &mut ctx.answers) || has_lapsed {
             let is_allowed = |principal, request: &Request| {
-                !has_lapsed
-                    && self
-                        .authorizer
-                        .judge(principal, request, view, ctx.wall)
-                        .is_ok_and(|refusals| refusals.is_empty())
+                let authorize = || self.authorizer.authorize(principal, request, view, ctx.wall);
+                !has_lapsed && authorize().is_ok_and(|refusals| refusals.is_empty())
             };
-            // The gate then refuses them as it would have at first.
+            // Dispatched again, the recalled fetches are refused by the authorizer.
             self.partitions.fetcher.recall(is_allowed).into_iter().for_each(|call| self.dispatch(call));
         }
     }
 
-    /// True if there were any.
+    /// Sends the round's answers back to their origins. True if there were any.
     pub(super) fn deliver_answers(&mut self) -> Result<bool, NodeError> {
         let mut answers = std::mem::take(&mut self.ctx.answers.0);
         let any = !answers.is_empty();

@@ -11,7 +11,7 @@ use crate::shared::NodeShared;
 
 /// The node's shared state, with the parts that belong to channels and to authentication.
 pub struct NodeHandles<I: Io> {
-    /// The configuration, the flags and the node's place in its cluster.
+    /// The configuration, the flags and the node's membership.
     pub shared: Arc<NodeShared>,
     /// One for each shard.
     pub mailboxes: Arc<[Mailbox<I>]>,

@@ -13,7 +13,7 @@ use crate::raft::{HANDOVER_TIME, LeadershipPolicy};
 /// How often a stop looks whether other nodes have taken over.
 const CHECK_INTERVAL: Duration = Duration::from_millis(5);
 /// After this long without a metadata leader, the shard declines to take over. An election is much shorter.
-const CUT_OFF_PATIENCE: Duration = Duration::from_secs(1);
+const CUT_OFF_TIMEOUT: Duration = Duration::from_secs(1);
 
 impl<I: Io> Shard<I> {
     /// Goes on serving until every group that has a fit successor is led by it.
@@ -45,10 +45,10 @@ impl<I: Io> Shard<I> {
         let due = self.router.expire(&mut refused, &mut self.ctx);
         for (principal, request) in refused.into_iter().filter(|_| !self.cluster.status().has_leader) {
             // Anyone can claim a revision, so a user moves only its own partitions, and none during a mere election.
-            let verdict = self.authorizer.judge(principal, &request, &self.cluster.view(), self.ctx.wall);
+            let outcome = self.authorizer.authorize(principal, &request, &self.cluster.view(), self.ctx.wall);
             let may_move =
                 principal == Principal::NODE || self.partitions.replicas.groups.policy == LeadershipPolicy::Decline;
-            if may_move && verdict.is_ok_and(|refusals| refusals.is_empty()) {
+            if may_move && outcome.is_ok_and(|refusals| refusals.is_empty()) {
                 request.groups().into_iter().for_each(|group| self.partitions.replicas.hand_over(group, &mut self.ctx));
             }
         }
@@ -62,7 +62,7 @@ impl<I: Io> Shard<I> {
         }
         let (policy, lease) = (&mut self.partitions.replicas.groups.policy, self.authorizer.holder.lease());
         if *policy != LeadershipPolicy::Resign {
-            let is_cut_off = self.ctx.now >= self.in_touch_at + CUT_OFF_PATIENCE;
+            let is_cut_off = self.ctx.now >= self.in_touch_at + CUT_OFF_TIMEOUT;
             *policy = if is_cut_off || lease.is_ending(self.ctx.now) {
                 LeadershipPolicy::Decline
             } else {

@@ -19,7 +19,7 @@ const REQUEST_TIME: Duration = Duration::from_millis(2);
 const PEER_TIME: Duration = Duration::from_millis(10);
 
 impl<I: Io> Shard<I> {
-    /// True if some was left for the next round.
+    /// True if some input was left for the next round.
     pub(super) fn take_inputs(&mut self) -> bool {
         let mut more = (0..SHARE).all(|_| self.take_store_event());
         more |= self.take_until(self.ctx.now + PEER_TIME, Self::take_peer_message);
@@ -45,7 +45,7 @@ impl<I: Io> Shard<I> {
     fn take_store_event(&mut self) -> bool {
         let Some(event) = self.ctx.store.poll() else { return false };
         match (event, &mut self.controller) {
-            // The groups redeem their writes when they are settled.
+            // The groups see their durable writes when they are processed, at the end of the round.
             (Event::Durable(_), _) => {}
             (Event::Read { id, result }, controller) => match (self.ctx.take_read_owner(id), controller) {
                 (ReadOwner::MetadataReplica, Some(controller)) => {
@@ -130,7 +130,7 @@ impl<I: Io> Shard<I> {
                 }
                 (Ok(stream), ConnectionKind::Enrolling) => self.connections.adopt(&self.ctx.io, stream, reader, None),
                 (Ok(stream), ConnectionKind::Client { principal, id, version, accepted }) => {
-                    // The view that the door has checked the login against is in our mailbox, if we do not have it.
+                    // Shard 0 has checked the login against a view that may still be in our mailbox.
                     if login_revision(principal) > self.cluster.view().revision() {
                         self.follow_metadata();
                     }

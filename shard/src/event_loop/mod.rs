@@ -33,7 +33,7 @@ use crate::peer::{Dialer, Endpoint, Links};
 use crate::routing::Router;
 use crate::shared::NodeShared;
 
-/// How soon mail is tried again when a queue was full.
+/// How soon messages to another shard are tried again when its queue was full.
 const CHANNEL_RETRY: Duration = Duration::from_millis(1);
 /// How often client connections are checked for stalls.
 const STALL_CHECK: Duration = Duration::from_secs(1);
@@ -53,7 +53,7 @@ pub struct Shard<I: Io> {
     partitions: Partitions,
     reconciler: Reconciler,
     collector: MetricsCollector,
-    /// Only shard 0 has it.
+    /// Only on shard 0.
     controller: Option<Controller>,
     cluster: ClusterWatch,
     recovered: bool,
@@ -86,7 +86,8 @@ impl<I: Io> Shard<I> {
         if let Some(failure) = ctx.failure.take() {
             return Err(failure);
         }
-        let (cold_fetches, pending_logins) = (budgets.cold_fetches, budgets.connections);
+        let (cold_fetches, pending_logins) =
+            (budgets.cold_fetches, budgets.connections.min(budgets.descriptors.kafka_logins()));
         let connections =
             Connections::new(io.clone(), bell.clone(), cluster.clone(), tuning, budgets, node.quotas.clone());
         let (logins, registry) = (node.logins(io.clone(), cluster.clone()), connections.registry().clone());
@@ -123,7 +124,7 @@ impl<I: Io> Shard<I> {
     /// Makes a round, and waits for the next one, though not beyond `latest`.
     async fn turn(&mut self, latest: Duration) -> Result<(), NodeError> {
         let deadline = self.round()?.min(latest);
-        // Sends and writes start only when we rest.
+        // Sends and writes start only when this task yields.
         self.channels.bell().rest_until(&self.ctx.io, deadline).await;
         Ok(())
     }
@@ -280,7 +281,7 @@ impl<I: Io> Shard<I> {
         }
     }
 
-    /// Returns when to try again, if some mail could not be sent.
+    /// Returns when to try again, if some messages to other shards could not be sent.
     fn flush(&mut self) -> Option<Duration> {
         if self.checkpointing && self.is_saved() {
             self.checkpointing = false;

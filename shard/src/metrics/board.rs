@@ -11,23 +11,24 @@ use crossbeam_queue::ArrayQueue;
 use super::sample::ShardSample;
 use super::usage::Usage;
 
-/// The least pause between two scrapes, and between two censuses of a shard. It bounds what eager askers can cost.
+/// The least pause between two scrapes, and between two samples of a shard. It bounds the cost of frequent requests.
 pub const SAMPLE_INTERVAL: Duration = Duration::from_millis(100);
 
-/// Where shards leave their figures for a scrape.
+/// Where shards leave their samples for a scrape.
 pub struct MetricsBoard {
+    /// Asks the operating system what the process has used.
     pub probe: OnceLock<fn() -> Usage>,
     /// The elections that all shards have won.
     pub elections: AtomicU64,
     /// The ticket of the latest scrape. Shards only read it.
     asked: AtomicU64,
     samples: Box<[ArrayQueue<Arc<ShardSample>>]>,
-    /// Rings when a shard has handed in a sample.
+    /// Rings when a shard has submitted a sample.
     pub arrived: Doorbell,
 }
 
 impl MetricsBoard {
-    pub fn new(shards: u16) -> Self {
+    pub(crate) fn new(shards: u16) -> Self {
         Self {
             probe: OnceLock::new(),
             elections: AtomicU64::new(0),
@@ -42,11 +43,12 @@ impl MetricsBoard {
         self.asked.load(Ordering::Acquire)
     }
 
-    pub(crate) fn hand_in(&self, shard: ShardId, sample: Arc<ShardSample>) {
+    pub(crate) fn submit(&self, shard: ShardId, sample: Arc<ShardSample>) {
         self.samples[usize::from(shard.0)].force_push(sample);
         self.arrived.ring();
     }
 
+    /// `None` if no probe is set.
     pub fn usage(&self) -> Option<Usage> {
         self.probe.get().map(|probe| probe())
     }
@@ -56,7 +58,7 @@ impl MetricsBoard {
         self.asked.fetch_add(1, Ordering::AcqRel) + 1
     }
 
-    /// The sample that each shard has handed in since the last call, if any.
+    /// The sample that each shard has submitted since the last call, if any.
     pub fn take_samples(&self) -> impl Iterator<Item = Option<Arc<ShardSample>>> {
         self.samples.iter().map(ArrayQueue::pop)
     }

@@ -12,8 +12,9 @@ const LAST_CODE: u16 = 127;
 /// What the parts of a shard count as they work.
 #[derive(Clone, Default)]
 pub struct ShardCounters {
+    /// The records and bytes that leaders have appended and served.
     pub traffic: Traffic,
-    /// Those that replicas on this shard have won.
+    /// The elections that replicas on this shard have won.
     pub elections: u64,
     /// Records that leaders have deleted before a consumer group had committed them, once for each group.
     pub skipped_records: u64,
@@ -26,19 +27,23 @@ pub struct ShardCounters {
 pub struct AuthCounters {
     /// Connections that were closed because their login was revoked or had expired.
     pub logins_ended: u64,
+    /// Throttled produces.
     pub produces: Delays,
+    /// Throttled fetches.
     pub fetches: Delays,
 }
 
 /// The requests that a quota has held back.
 #[derive(Clone, Copy, Default)]
 pub struct Delays {
+    /// Their number.
     pub requests: u64,
+    /// The sum of their delays.
     pub time: Duration,
 }
 
 impl Delays {
-    pub fn count(&mut self, delay: Duration) {
+    pub(crate) fn count(&mut self, delay: Duration) {
         (self.requests, self.time) = (self.requests + 1, self.time.saturating_add(delay));
     }
 }
@@ -47,8 +52,10 @@ impl Delays {
 #[derive(Clone)]
 pub struct RequestStats(Box<[OperationStats]>);
 
+/// The answers to one operation.
 #[derive(Clone)]
 pub struct OperationStats {
+    /// The time from admission to answer.
     pub latency: Latencies,
     errors: [u64; LAST_CODE as usize + 1],
 }
@@ -72,6 +79,7 @@ impl RequestStats {
         }
     }
 
+    /// Adds another shard's counts.
     pub fn add(&mut self, other: &Self) {
         for (row, more) in self.0.iter_mut().zip(&other.0) {
             row.latency.add(&more.latency);
@@ -79,14 +87,15 @@ impl RequestStats {
         }
     }
 
-    pub fn answered(&self) -> u64 {
+    pub(crate) fn answered(&self) -> u64 {
         self.0.iter().map(|row| row.latency.count()).sum()
     }
 
-    pub fn errors(&self) -> u64 {
+    pub(crate) fn errors(&self) -> u64 {
         self.0.iter().flat_map(|row| &row.errors).sum()
     }
 
+    /// Each operation's counts. `None` stands for unknown operations.
     pub fn rows(&self) -> impl Iterator<Item = (Option<Operation>, &OperationStats)> {
         Operation::ALL.iter().copied().map(Some).chain([None]).zip(&self.0)
     }

@@ -1,4 +1,4 @@
-//! What a shard hands over when it is asked.
+//! A snapshot of one shard's metrics.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -11,29 +11,41 @@ use corelog_store::Stats;
 use super::counters::{AuthCounters, RequestStats, ShardCounters};
 use super::top_k::TopK;
 
-/// One shard's figures at the end of a census.
+/// One shard's metrics at the end of a scan of its replicas.
 pub struct ShardSample {
-    /// The latest scrape that had asked when the census began.
+    /// The latest scrape that had asked when the scan began.
     pub ticket: u64,
+    /// When the scan ended.
     pub at: Duration,
+    /// The processor time of the shard's thread.
     pub cpu: Duration,
-    /// It gives the ids in the census their names.
+    /// Gives the ids in `stats` their names.
     pub view: View,
-    /// False while the node cannot confirm logins. Whoever asks may have been shut out, and is told no names.
+    /// False while the node cannot confirm logins. Whoever asks may have lost its permission, and is told no names.
     pub may_name: bool,
-    /// Only shard 0 knows it.
+    /// Known only on shard 0.
     pub metadata_leader: Option<NodeId>,
+    /// The result of the scan.
     pub stats: PartitionStats,
+    /// Traffic, elections and busy time.
     pub counters: ShardCounters,
+    /// The answers to clients.
     pub requests: RequestStats,
+    /// Ended logins and throttled requests.
     pub auth_counters: AuthCounters,
+    /// Requests that were passed to another shard.
     pub forwarded: u64,
+    /// Open client connections.
     pub connections: u64,
+    /// The most that the shard takes.
     pub connection_limit: u64,
+    /// The memory that clients hold.
     pub queues: Vec<QueueUsage>,
-    /// The other nodes to which it has no link.
+    /// The other nodes to which the shard has no link.
     pub unlinked_nodes: u64,
+    /// The store's own counters.
     pub store: Stats,
+    /// Whether only the disk's reserve is left.
     pub disk_full: bool,
     /// How long the oldest write in flight has taken.
     pub write_wait: Duration,
@@ -41,46 +53,58 @@ pub struct ShardSample {
 
 /// The memory that one kind of work holds.
 pub struct QueueUsage {
+    /// The value of the `queue` label.
     pub name: &'static str,
+    /// What is held now.
     pub bytes: u64,
+    /// The budget.
     pub limit: u64,
 }
 
 /// The partition replicas of one shard, counted.
 #[derive(Default)]
 pub struct PartitionStats {
+    /// All replicas.
     pub replicas: u64,
+    /// Replicas that lead and serve.
     pub leaders: u64,
     /// Replicas that know of no leader.
     pub leaderless: u64,
+    /// Leaders with too few replicas in sync.
     pub under_replicated: u64,
     /// Replicas that the leaders here are filling, and that do not vote yet.
     pub learners: u64,
     /// Replicas with entries that wait for a repair.
     pub damaged: u64,
+    /// The counts of each topic.
     pub topics: BTreeMap<TopicId, TopicCount>,
+    /// The lag of each consumer group in the partitions that are led here.
     pub groups: BTreeMap<ConsumerGroupId, Lag>,
 }
 
+/// One topic's partitions on a shard.
 #[derive(Clone, Copy, Default)]
 pub struct TopicCount {
-    pub leaders: u64,
-    /// In the partitions that are led here.
+    pub(crate) leaders: u64,
+    /// The records in the partitions that are led here.
     pub records: u64,
+    /// The records and bytes appended and served.
     pub traffic: Traffic,
-    /// The bytes of `traffic` that came since the census before.
+    /// The bytes of `traffic` that came since the previous sample.
     pub(crate) recent_bytes: u64,
 }
 
 /// The records that a consumer group has not committed.
 #[derive(Clone, Copy, Default)]
 pub struct Lag {
+    /// In all partitions together.
     pub sum: u64,
     /// The most in one partition.
     pub max: u64,
 }
 
 impl Lag {
+    /// Adds the lag in further partitions.
     pub fn add(&mut self, other: Self) {
         (self.sum, self.max) = (self.sum.saturating_add(other.sum), self.max.max(other.max));
     }

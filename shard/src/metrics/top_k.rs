@@ -10,10 +10,12 @@ pub struct TopK<R, K> {
 }
 
 impl<R: Ord, K: Ord> TopK<R, K> {
+    /// Keeps up to `limit` ids.
     pub fn new(limit: usize) -> Self {
         Self { kept: BinaryHeap::new(), limit }
     }
 
+    /// Keeps `id` if its rank is among the largest so far.
     pub fn offer(&mut self, rank: R, id: K) {
         let offered = (Reverse(rank), id);
         if self.kept.len() < self.limit {

@@ -1,10 +1,10 @@
 //! Two nodes proving to each other that they belong to one cluster, before either reads anything else.
 //!
-//! The dialler proves first, so a stranger who connects gets nothing to test guesses of the secret against.
+//! The dialer proves first, so an outsider who connects gets nothing to test guesses of the secret against.
 
 use corelog_net::{Handshake, explain};
-use corelog_protocol::frame::{Frame, Header, Kind, decode_control};
-use corelog_protocol::{ErrorCode, Reply, Revision, ServerError};
+use corelog_protocol::frame::{Frame, Kind, decode_control};
+use corelog_protocol::{ErrorCode, Reply, ServerError};
 use corelog_runtime::Io;
 use ring::rand::{SecureRandom, SystemRandom};
 use rustls::client::verify_server_name;
@@ -26,7 +26,7 @@ type Nonce = [u8; 32];
 /// Releases that share no format must still read it, so it only ever gains variants.
 #[derive(Serialize, Deserialize)]
 pub(super) enum ProofStep {
-    /// The dialler's host, which its certificate must name, and its nonce if it has a secret.
+    /// The dialer's host, which its certificate must name, and its nonce if it has a secret.
     Open {
         host: String,
         nonce: Option<Nonce>,
@@ -38,7 +38,7 @@ pub(super) enum ProofStep {
 
 #[derive(Clone, Copy)]
 enum Side {
-    Dialler = 1,
+    Dialer = 1,
     Acceptor = 2,
 }
 
@@ -49,8 +49,8 @@ struct Transcript {
     binding: Option<[u8; 32]>,
 }
 
-/// The dialler's side. `host` is that of its own peer address.
-pub(super) async fn offer<I: Io>(
+/// The dialer's side. `host` is that of its own peer address.
+pub(super) async fn initiate<I: Io>(
     handshake: &mut Handshake<I>,
     security: &Security,
     host: &str,
@@ -60,18 +60,18 @@ pub(super) async fn offer<I: Io>(
     }
     let ours = security.cluster_secret.as_ref().map(|_| nonce());
     send(handshake, &ProofStep::Open { host: host.into(), nonce: ours }).await?;
-    let ProofStep::Challenge(theirs) = ProofStep::read(dial::answer(handshake).await?)? else {
+    let ProofStep::Challenge(theirs) = ProofStep::read(dial::receive(handshake).await?)? else {
         return Err(out_of_turn());
     };
     let Some((secret, ours)) = security.cluster_secret.as_ref().zip(ours) else { return Ok(()) };
     let theirs = theirs.ok_or_else(|| refusal(format!("it has no cluster secret; {SAME_SECRET}")))?;
     let transcript = Transcript::new(handshake, [ours, theirs])?;
-    send(handshake, &ProofStep::Signature(secret.sign(&transcript.of(Side::Dialler)))).await?;
-    transcript.check(security, Side::Acceptor, dial::answer(handshake).await?)
+    send(handshake, &ProofStep::Signature(secret.sign(&transcript.of(Side::Dialer)))).await?;
+    transcript.check(security, Side::Acceptor, dial::receive(handshake).await?)
 }
 
 /// The side that was dialled. Yields the first frame after the proof, or `None` if the socket ends first.
-pub async fn demand<I: Io>(handshake: &mut Handshake<I>, security: &Security) -> Result<Option<Frame>, ServerError> {
+pub async fn respond<I: Io>(handshake: &mut Handshake<I>, security: &Security) -> Result<Option<Frame>, ServerError> {
     let Some(first) = handshake.receive().await? else { return Ok(None) };
     let (host, theirs) = match (first.header.kind, first.header.operation) {
         (Kind::Peer, PROOF) => match ProofStep::read(first)? {
@@ -96,7 +96,7 @@ pub async fn demand<I: Io>(handshake: &mut Handshake<I>, security: &Security) ->
             let transcript = Transcript::new(handshake, [theirs, ours])?;
             send(handshake, &ProofStep::Challenge(Some(ours))).await?;
             let Some(signature) = handshake.receive().await? else { return Ok(None) };
-            transcript.check(security, Side::Dialler, signature)?;
+            transcript.check(security, Side::Dialer, signature)?;
             send(handshake, &ProofStep::Signature(secret.sign(&transcript.of(Side::Acceptor)))).await?;
         }
     }
@@ -107,7 +107,7 @@ fn is_needed(security: &Security) -> bool {
     security.cluster_secret.is_some() || security.tls.is_some()
 }
 
-/// TLS has checked that the dialler's certificate is a node's, and from the CA.
+/// TLS has checked that the dialer's certificate is a node's, and from the CA.
 fn check_host<I: Io>(handshake: &Handshake<I>, host: &str) -> Result<(), ServerError> {
     let check = |tls: &rustls::Connection| {
         let host = ServerName::try_from(host).map_err(|_| "no certificate can name its host; check its address")?;
@@ -116,13 +116,13 @@ fn check_host<I: Io>(handshake: &Handshake<I>, host: &str) -> Result<(), ServerE
             .and_then(|own| verify_server_name(&own, &host))
             .map_err(|error| explain(&error))
     };
-    let outcome: Result<(), String> = handshake.channel().with_tls(check).unwrap_or(Ok(()));
+    let outcome: Result<(), String> = handshake.stream().with_tls(check).unwrap_or(Ok(()));
     outcome.map_err(|cause| refusal(format!("the node that dials is refused: {cause}")))
 }
 
 impl Transcript {
     fn new<I: Io>(handshake: &Handshake<I>, nonces: [Nonce; 2]) -> Result<Self, ServerError> {
-        let binding = handshake.channel().with_tls(|tls| tls.export_keying_material([0; 32], EXPORTER_LABEL, None));
+        let binding = handshake.stream().with_tls(|tls| tls.export_keying_material([0; 32], EXPORTER_LABEL, None));
         Ok(Self { nonces, binding: binding.transpose().map_err(|error| refusal(explain(&error)))? })
     }
 
@@ -138,7 +138,7 @@ impl Transcript {
             return Ok(());
         }
         let who = match side {
-            Side::Dialler => "the node that dials",
+            Side::Dialer => "the node that dials",
             Side::Acceptor => "the node that was dialled",
         };
         Err(refusal(format!(
@@ -161,8 +161,7 @@ impl ProofStep {
 }
 
 async fn send<I: Io>(handshake: &Handshake<I>, step: &ProofStep) -> Result<(), ServerError> {
-    let header = Header::new(Kind::Peer, PROOF, 0, Revision(0));
-    handshake.send(|out| out.parts(header, step, Vec::new())).await.map_err(dial::unreachable)
+    handshake.send(|out| out.parts(wire::header(PROOF), step, Vec::new())).await.map_err(dial::unreachable)
 }
 
 fn nonce() -> Nonce {
@@ -206,7 +205,7 @@ mod tests {
         let sign = |side, binding| {
             ClusterSecret::new(b"secret").sign(&Transcript { nonces: [[1; 32], [2; 32]], binding }.of(side))
         };
-        assert_eq!(sign(Side::Dialler, None)[..8], [165, 43, 65, 86, 49, 178, 74, 152]);
+        assert_eq!(sign(Side::Dialer, None)[..8], [165, 43, 65, 86, 49, 178, 74, 152]);
         assert_eq!(sign(Side::Acceptor, Some([3; 32]))[..8], [66, 213, 53, 137, 13, 217, 208, 17]);
     }
 }

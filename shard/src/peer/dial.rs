@@ -11,11 +11,11 @@ use super::authentication;
 use super::wire::PeerHello;
 use crate::config::Config;
 
-/// Holds the charter of any cluster.
+/// Holds the bootstrap configuration of any cluster.
 const ANSWER_BYTES: usize = 1 << 20;
 
-/// Connects, exchanges proofs of membership, and sends the greeting.
-pub async fn greet<I: Io>(
+/// Connects, exchanges proofs of membership, and sends `hello`.
+pub async fn connect<I: Io>(
     io: &I,
     config: &Config,
     address: &str,
@@ -27,16 +27,17 @@ pub async fn greet<I: Io>(
     if let Some(tls) = &config.security.tls {
         handshake.dial_tls(io, tls, address).await?;
     }
-    authentication::offer(&mut handshake, &config.security, host_of(&config.peer_address())).await?;
+    authentication::initiate(&mut handshake, &config.security, host_of(&config.peer_address())).await?;
     handshake.send(|out| hello.write(out)).await.map_err(unreachable)?;
     Ok(handshake)
 }
 
 /// The other side's next frame.
-pub async fn answer<I: Io>(handshake: &mut Handshake<I>) -> Result<Frame, ServerError> {
+pub async fn receive<I: Io>(handshake: &mut Handshake<I>) -> Result<Frame, ServerError> {
     handshake.receive().await?.ok_or_else(|| unreachable("it gave no answer"))
 }
 
+/// The retriable error for a node that cannot be reached.
 pub fn unreachable(cause: impl std::fmt::Display) -> ServerError {
     ServerError::new(ErrorCode::Unavailable, cause)
 }

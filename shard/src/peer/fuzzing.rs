@@ -8,9 +8,8 @@ use corelog_protocol::{ReplicaId, ServerError};
 
 use super::authentication::{PROOF, ProofStep};
 use super::heartbeat::Heartbeat;
-use super::wire::PeerMessage;
 use super::wire::{
-    BootstrapStatus, Envelope, HEARTBEAT, HELLO, PeerHello, RepairMessage, SURVIVOR_REPLY, SurvivorReply,
+    BootstrapStatus, Envelope, HEARTBEAT, HELLO, PeerHello, PeerMessage, RepairMessage, SURVIVOR_REPLY, SurvivorReply,
 };
 
 /// The parts of a peer's frame that other parsers go on to read.

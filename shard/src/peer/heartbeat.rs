@@ -122,7 +122,7 @@ mod tests {
     }
 
     #[test]
-    fn progress_and_sightings_keep_their_bytes() {
+    fn progress_and_observed_runs_keep_their_bytes() {
         let golden = [1, 2, 3, 4, 1, 2, 3, 4, 9, 1, 7, 5, 4, 7, 1, 3, 8, 1, 6, 1, 4];
         let heartbeat = Heartbeat::decode(&golden).unwrap();
         assert_eq!((heartbeat.progress.unwrap().block, &heartbeat.observed_runs[0].run.blocks[..]), (5, &[4][..]));

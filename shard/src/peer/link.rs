@@ -16,8 +16,8 @@ use super::wire::{Envelope, PeerMessage};
 use crate::shared::{ObservedRun, RollbackDetector, ShardProgress};
 
 /// An echo may queue behind a full window of entries, so it gets this many times as long as silence does.
-const ECHO_PATIENCE: u64 = 5;
-/// Sightings change with every write, so they are passed on only with every so many heartbeats.
+const ECHO_TIMEOUT_FACTOR: u64 = 5;
+/// Observed runs change with every write, so they are passed on only with every so many heartbeats.
 const GOSSIP_BEATS: u64 = 10;
 
 pub(super) struct Link<I: Io> {
@@ -43,9 +43,9 @@ pub(super) struct Link<I: Io> {
     /// The last progress of ours that a heartbeat has carried.
     reported: Option<ShardProgress>,
     /// The other side's progress that the node has last been told of.
-    witnessed: Option<ShardProgress>,
-    /// The version of our sightings that the other side has, once it has been sent any.
-    told: Option<u64>,
+    recorded: Option<ShardProgress>,
+    /// The version of our observed runs that the other side has, once it has been sent any.
+    gossiped: Option<u64>,
 }
 
 impl<I: Io> Link<I> {
@@ -72,8 +72,8 @@ impl<I: Io> Link<I> {
             settled: 0,
             has_spoken: false,
             reported: None,
-            witnessed: None,
-            told: None,
+            recorded: None,
+            gossiped: None,
         };
         link.report();
         link
@@ -146,22 +146,22 @@ impl<I: Io> Link<I> {
         }
     }
 
-    /// The sightings in the other side's last heartbeat.
+    /// The observed runs in the other side's last heartbeat.
     pub fn take_observed_runs(&mut self) -> Vec<ObservedRun> {
         std::mem::take(&mut self.theirs.observed_runs)
     }
 
     /// Has the node remember how far the other side has got.
-    pub fn witness(&mut self, progress: &RollbackDetector) {
-        if let Some(theirs) = self.theirs.progress.filter(|theirs| self.witnessed.replace(*theirs) != Some(*theirs)) {
-            progress.witness(self.connection.peer.node, self.connection.peer.shard, theirs);
+    pub fn record_progress(&mut self, progress: &RollbackDetector) {
+        if let Some(theirs) = self.theirs.progress.filter(|theirs| self.recorded.replace(*theirs) != Some(*theirs)) {
+            progress.record_progress(self.connection.peer.node, self.connection.peer.shard, theirs);
         }
     }
 
     /// Puts what the other side may not know of third nodes into the next heartbeat, on a new link and once a second.
     pub fn gossip(&mut self, progress: &RollbackDetector) {
-        if self.ours.format >= FORMAT_2 && (self.told.is_none() || self.ours.beat.is_multiple_of(GOSSIP_BEATS)) {
-            self.ours.observed_runs = progress.news(self.told.get_or_insert(0));
+        if self.ours.format >= FORMAT_2 && (self.gossiped.is_none() || self.ours.beat.is_multiple_of(GOSSIP_BEATS)) {
+            self.ours.observed_runs = progress.changed_since(self.gossiped.get_or_insert(0));
         }
     }
 
@@ -195,13 +195,13 @@ impl<I: Io> Link<I> {
     }
 
     /// Sends a heartbeat, unless the link has failed.
-    pub fn beat(&mut self, patience: u64) -> Result<(), &'static str> {
+    pub fn beat(&mut self, timeout_beats: u64) -> Result<(), &'static str> {
         let heard = std::mem::replace(&mut self.reads, self.framed.flow().progress().reads) != self.reads;
         self.silent_beats = if heard { 0 } else { self.silent_beats + 1 };
-        if self.silent_beats >= patience {
+        if self.silent_beats >= timeout_beats {
             return Err("it has gone silent");
         }
-        if self.ours.beat.saturating_sub(self.theirs.echo) >= patience * ECHO_PATIENCE {
+        if self.ours.beat.saturating_sub(self.theirs.echo) >= timeout_beats * ECHO_TIMEOUT_FACTOR {
             return Err("it does not echo our heartbeats");
         }
         self.ours.beat += 1;

@@ -41,7 +41,7 @@ pub(crate) struct Links<I: Io> {
     me: Dialer,
     /// The format that we send in. The identity file names it.
     format: u16,
-    /// The newest that a peer sends in. Nothing is taken from the links until ours has caught up.
+    /// The newest format that a peer sends in. Nothing is taken from the links until ours has caught up.
     heard_format: u16,
     /// The addresses on the command line. They may be newer than the metadata's.
     configured: BTreeMap<NodeId, String>,
@@ -60,7 +60,7 @@ pub(crate) struct Links<I: Io> {
     suspended: bool,
     replaced: bool,
     timeout: Duration,
-    patience: u64,
+    timeout_beats: u64,
     window: u64,
 }
 
@@ -83,13 +83,6 @@ impl<I: Io> Default for Peer<I> {
     }
 }
 
-impl<I: Io> Drop for Links<I> {
-    fn drop(&mut self) {
-        let links = self.peers.values_mut().filter_map(|peer| peer.link.as_mut());
-        links.for_each(|link| link.witness(&self.shared.progress));
-    }
-}
-
 /// Keeping links up.
 impl<I: Io> Links<I> {
     pub fn new(io: I, bell: Doorbell, shared: &Arc<NodeShared>, cluster: ClusterId, me: Dialer, window: usize) -> Self {
@@ -99,7 +92,7 @@ impl<I: Io> Links<I> {
             Formation::Bootstrap(founders) => founders.iter().cloned().collect(),
             Formation::Alone | Formation::Join(_) => BTreeMap::new(),
         };
-        let patience = tuning.link_timeout.div_duration_f32(tuning.heartbeat).ceil().max(2.0) as u64;
+        let timeout_beats = tuning.link_timeout.div_duration_f32(tuning.heartbeat).ceil().max(2.0) as u64;
         Self {
             io,
             ready: ReadyQueue::new(bell.clone()),
@@ -118,12 +111,12 @@ impl<I: Io> Links<I> {
             resets: VecDeque::new(),
             draining: None,
             // A new directory has nothing to forget.
-            barrier: StartupBarrier::new(if shared.is_restart { patience } else { 0 }),
+            barrier: StartupBarrier::new(if shared.is_restart { timeout_beats } else { 0 }),
             connection_count: 0,
             suspended: false,
             replaced: false,
             timeout: tuning.link_timeout,
-            patience,
+            timeout_beats,
             window: window as u64,
         }
     }
@@ -169,7 +162,7 @@ impl<I: Io> Links<I> {
         for endpoint in self.peers.keys().copied().collect::<Vec<_>>() {
             let peer = self.peers.entry(endpoint).or_default();
             if let Some(link) = &mut peer.link {
-                link.witness(&self.shared.progress);
+                link.record_progress(&self.shared.progress);
                 if are_first_shards(self.me.endpoint, endpoint) {
                     link.gossip(&self.shared.progress);
                 }
@@ -177,7 +170,7 @@ impl<I: Io> Links<I> {
             let health = match &mut peer.link {
                 Some(_) if suspended => Err("our disk does not answer"),
                 Some(link) if link.framed.unsent() > UNSENT_BYTES => Err("it does not take what we send"),
-                Some(link) => link.beat(self.patience),
+                Some(link) => link.beat(self.timeout_beats),
                 None => {
                     peer.beats_down += 1;
                     let our_turn = self.me.endpoint.node < endpoint.node || peer.beats_down > DIAL_BACK_BEATS;
@@ -203,13 +196,13 @@ impl<I: Io> Links<I> {
         addresses.rotate_left(usize::from(self.io.random() & 1 == 1));
         let Some(address) = addresses.into_iter().flatten().next().cloned() else { return };
         peer.dialling = true;
-        // An address on the command line may be a slip, and belong to a cluster that has nothing to do with ours.
+        // An address on the command line may be a mistake, and belong to a cluster that has nothing to do with ours.
         let may_notify = self.format >= FORMAT_2 && are_first_shards(self.me.endpoint, to) && known == Some(&address);
         let notice = self
             .own_address
             .as_ref()
             .filter(|_| may_notify)
-            .and_then(|own| ClusterNotice::on(to.node, own, &self.shared));
+            .and_then(|own| ClusterNotice::new(to.node, own, &self.shared));
 
         let versions = Versions { format: self.format, formats: self.shared.config.tuning.formats };
         let incarnation = self.shared.membership().incarnation;
@@ -218,13 +211,13 @@ impl<I: Io> Links<I> {
         let shared = self.shared.clone();
         self.io.spawn(async move {
             let outcome = async {
-                let mut handshake = dial::greet(&io, &shared.config, &address, &hello, timeout).await?;
-                let answer = Heartbeat::read(dial::answer(&mut handshake).await?);
+                let mut handshake = dial::connect(&io, &shared.config, &address, &hello, timeout).await?;
+                let answer = Heartbeat::read(dial::receive(&mut handshake).await?);
                 let (stream, reader) = handshake.finish();
                 if let (Err(_), Some(notice)) = (&answer, notice) {
-                    // The next dial repeats a claim that has not arrived.
+                    // The next dial repeats a notice that has not arrived.
                     let _ =
-                        dial::greet(&io, &shared.config, &address, &PeerHello::ClusterNotice(notice), timeout).await;
+                        dial::connect(&io, &shared.config, &address, &PeerHello::ClusterNotice(notice), timeout).await;
                 }
                 Ok((stream, reader, answer?))
             };
@@ -272,19 +265,19 @@ impl<I: Io> Links<I> {
     fn establish(
         &mut self,
         peer: Endpoint,
-        dialler: NodeId,
+        dialer: NodeId,
         stream: MaybeTlsStream<I>,
         mut reader: FrameReader,
         mut theirs: Heartbeat,
     ) {
         let progress = &self.shared.progress;
-        progress.hear(std::mem::take(&mut theirs.observed_runs));
-        let outranks = dialler == peer.node.min(self.me.endpoint.node);
+        progress.merge_observed(std::mem::take(&mut theirs.observed_runs));
+        let outranks = dialer == peer.node.min(self.me.endpoint.node);
         let entry = self.peers.entry(peer).or_default();
         if self.suspended || entry.link.as_ref().is_some_and(|link| link.their_boot() == theirs.boot && !outranks) {
             return;
         }
-        entry.link.iter_mut().for_each(|former| former.witness(progress));
+        entry.link.iter_mut().for_each(|former| former.record_progress(progress));
         self.connection_count += 1;
         let connection = PeerConnectionId { peer, number: self.connection_count };
         reader.set_limit(PEER_FRAME_BYTES);
@@ -311,13 +304,13 @@ impl<I: Io> Links<I> {
     fn follow_format(&mut self) {
         let format = self.shared.format();
         if std::mem::replace(&mut self.format, format) != format {
-            self.peers.values_mut().filter_map(|peer| peer.link.as_mut()).for_each(|link| link.switch(format));
+            self.links_mut().for_each(|link| link.switch(format));
         }
     }
 
     pub fn reset(&mut self, peer: Endpoint, cause: &str) {
         if let Some(mut link) = self.peers.get_mut(&peer).and_then(|entry| entry.link.take()) {
-            link.witness(&self.shared.progress);
+            link.record_progress(&self.shared.progress);
             self.resets.push_back(peer);
             self.bell.ring();
             let me = self.me.endpoint.shard;
@@ -326,7 +319,7 @@ impl<I: Io> Links<I> {
     }
 }
 
-/// Using them.
+/// Using links.
 impl<I: Io> Links<I> {
     /// The next thing that has happened. A reset comes before any message of the connection that follows it.
     pub fn poll(&mut self) -> Option<Incoming> {
@@ -346,7 +339,7 @@ impl<I: Io> Links<I> {
             let links = self.peers.iter().map(|(endpoint, peer)| (*endpoint, peer.link.as_ref().map(Link::is_heard)));
             self.barrier.review(links);
             let connection = self.draining.take().or_else(|| self.barrier.release()).or_else(|| self.ready.pop())?;
-            let is_held = self.barrier.is_open();
+            let is_held = self.barrier.is_holding();
             let Some(link) = self.connection(connection) else { continue };
             if is_held && link.is_heard() {
                 self.barrier.hold(connection);
@@ -362,7 +355,7 @@ impl<I: Io> Links<I> {
             match read(link, frame) {
                 Ok(incoming) => {
                     let (format, observed_runs) = (link.their_format(), link.take_observed_runs());
-                    self.shared.progress.hear(observed_runs);
+                    self.shared.progress.merge_observed(observed_runs);
                     self.hear_format(format);
                     self.draining = Some(connection);
                     if incoming.is_some() {
@@ -411,7 +404,7 @@ impl<I: Io> Links<I> {
 
     /// Tells the peers whether our disk has no room even for commits. Call it in each round, so that new links hear it.
     pub fn refuse_commits(&mut self, refuse: bool) {
-        self.peers.values_mut().filter_map(|peer| peer.link.as_mut()).for_each(|link| link.refuse_commits(refuse));
+        self.links_mut().for_each(|link| link.refuse_commits(refuse));
     }
 
     /// The wall clock at `now` of each node that is linked and has switched to format 2, in the order of their ids.
@@ -446,16 +439,20 @@ impl<I: Io> Links<I> {
     /// Tells the links the last block that no recovery can drop, at the end of a round.
     pub fn note_progress(&mut self, block: u64) {
         let progress = self.shared.progress.advance(self.me.endpoint.shard, block);
-        self.peers.values_mut().filter_map(|peer| peer.link.as_mut()).for_each(|link| link.note_progress(progress));
+        self.links_mut().for_each(|link| link.note_progress(progress));
     }
 
     /// Tells the links how far the store has come, at the end of a round.
     pub fn settle(&mut self, staged: Round, durable: Round, full: bool) {
         // Small enough for a peer with a much smaller window than ours.
         let prompt_from = (self.window / 8).clamp(1, 512 << 10);
-        for link in self.peers.values_mut().filter_map(|peer| peer.link.as_mut()) {
+        for link in self.links_mut() {
             link.settle(staged, durable, full, prompt_from);
         }
+    }
+
+    fn links_mut(&mut self) -> impl Iterator<Item = &mut Link<I>> {
+        self.peers.values_mut().filter_map(|peer| peer.link.as_mut())
     }
 
     fn link(&self, peer: Endpoint) -> Option<&Link<I>> {
@@ -464,6 +461,13 @@ impl<I: Io> Links<I> {
 
     fn connection(&mut self, connection: PeerConnectionId) -> Option<&mut Link<I>> {
         self.peers.get_mut(&connection.peer)?.link.as_mut().filter(|link| link.connection == connection)
+    }
+}
+
+impl<I: Io> Drop for Links<I> {
+    fn drop(&mut self) {
+        let links = self.peers.values_mut().filter_map(|peer| peer.link.as_mut());
+        links.for_each(|link| link.record_progress(&self.shared.progress));
     }
 }
 
@@ -481,7 +485,7 @@ fn read<I: Io>(link: &mut Link<I>, frame: Frame) -> Result<Option<Incoming>, Ser
     }
 }
 
-/// Theirs is the one link that any two nodes have.
+/// The link between first shards is the one that any two nodes have.
 fn are_first_shards(a: Endpoint, b: Endpoint) -> bool {
     (a.shard, b.shard) == (ShardId(0), ShardId(0))
 }

@@ -14,14 +14,14 @@ mod startup_barrier;
 mod transfer;
 mod wire;
 
+use corelog_consensus::Message;
+use corelog_protocol::frame::Frame;
+
 pub(crate) use self::links::Links;
 pub use self::notice::ClusterNotice;
 pub(crate) use self::transfer::Transfer;
-pub use self::wire::Dialer;
-pub use self::wire::{BootstrapStatus, Endpoint, PeerHello, SurvivorReply, Versions};
+pub use self::wire::{BootstrapStatus, Dialer, Endpoint, PeerHello, SurvivorReply, Versions};
 pub(crate) use self::wire::{ChecksumAt, Comparison, Envelope, PeerMessage, RepairMessage, RepairRequest};
-use corelog_consensus::Message;
-use corelog_protocol::frame::Frame;
 
 /// One connection of a link. An answer for an earlier connection is dropped, since its sender has given up on it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -8,12 +8,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::shared::NodeShared;
 
-/// A member's word that the receiver is a founder of its cluster, and still a node of it.
+/// A member's statement that the receiver is a founder of its cluster, and still a node of it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ClusterNotice {
+    /// The sender's cluster.
     pub cluster: ClusterId,
-    /// A checksum of the founders' ids, since a greeting has no room for them all.
+    /// A checksum of the founders' ids, since a hello has no room for them all.
     pub founders: u32,
+    /// The receiver.
     pub to: NodeId,
     /// The sender's peer address.
     pub address: String,
@@ -22,8 +24,8 @@ pub struct ClusterNotice {
 }
 
 impl ClusterNotice {
-    /// This node's claim on another, if that is a founder.
-    pub(super) fn on(to: NodeId, own_address: &str, shared: &NodeShared) -> Option<Self> {
+    /// This node's notice for `to`, if that is a founder.
+    pub(super) fn new(to: NodeId, own_address: &str, shared: &NodeShared) -> Option<Self> {
         let bootstrap = &shared.membership().bootstrap;
         bootstrap.founders.iter().any(|founder| founder.id == to).then(|| Self {
             cluster: bootstrap.cluster,

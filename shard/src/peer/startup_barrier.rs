@@ -9,7 +9,7 @@ use super::PeerConnectionId;
 use super::wire::Endpoint;
 
 pub(super) struct StartupBarrier {
-    /// Until it ends without the peers that neither answer nor refuse. 0 once it has ended.
+    /// The heartbeats until the barrier lifts without the peers that neither answer nor refuse. 0 once it has lifted.
     beats_left: u64,
     /// A shard learns of the nodes that are no founders only in its first round.
     has_begun: bool,
@@ -23,7 +23,7 @@ impl StartupBarrier {
         Self { beats_left: beats, has_begun: false, dialled: BTreeSet::new(), held: BTreeSet::new() }
     }
 
-    pub fn is_open(&self) -> bool {
+    pub fn is_holding(&self) -> bool {
         self.beats_left > 0
     }
 
@@ -33,19 +33,21 @@ impl StartupBarrier {
 
     /// Whether this peer has yet to be dialled, in turn or not.
     pub fn awaits(&self, peer: Endpoint) -> bool {
-        self.is_open() && !self.dialled.contains(&peer)
+        self.is_holding() && !self.dialled.contains(&peer)
     }
 
     /// Notes that a dial has ended, in a link or in a failure.
     pub fn note_dialled(&mut self, peer: Endpoint) {
-        if self.is_open() {
+        if self.is_holding() {
             self.dialled.insert(peer);
         }
     }
 
-    /// Ends it if every peer is heard or out of reach. One that has a link comes with whether that has been heard.
+    /// Lifts the barrier if every peer is heard or out of reach. A linked peer comes with whether it has been heard.
     pub fn review(&mut self, mut peers: impl Iterator<Item = (Endpoint, Option<bool>)>) {
-        if self.is_open() && self.has_begun && peers.all(|(peer, heard)| heard.unwrap_or(self.dialled.contains(&peer)))
+        if self.is_holding()
+            && self.has_begun
+            && peers.all(|(peer, heard)| heard.unwrap_or(self.dialled.contains(&peer)))
         {
             self.beats_left = 0;
         }
@@ -55,8 +57,8 @@ impl StartupBarrier {
         self.held.insert(connection);
     }
 
-    /// A connection that was held, once it has ended.
+    /// A connection that was held, once the barrier has lifted.
     pub fn release(&mut self) -> Option<PeerConnectionId> {
-        if self.is_open() { None } else { self.held.pop_first() }
+        if self.is_holding() { None } else { self.held.pop_first() }
     }
 }

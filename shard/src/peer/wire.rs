@@ -30,15 +30,20 @@ pub(super) const SURVIVOR_REPLY: u16 = 6;
 /// One shard of one node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Endpoint {
+    /// The node.
     pub node: NodeId,
+    /// Its shard.
     pub shard: ShardId,
 }
 
 /// The shard that has dialled a link.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Dialer {
+    /// The shard.
     pub endpoint: Endpoint,
+    /// Its node's data directory.
     pub directory: DirectoryId,
+    /// Its node's shard count.
     pub shards: u16,
     /// Random, and new each time its process starts.
     pub boot: u64,
@@ -47,22 +52,23 @@ pub struct Dialer {
 /// What a node can speak.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Versions {
-    /// The one that its cluster has switched to, as far as it knows.
+    /// The format that its cluster has switched to, as far as it knows.
     pub format: u16,
-    /// Those of its release.
+    /// The formats of its release.
     pub formats: Formats,
 }
 
 /// The first frame on the peer port. Releases that share no format must still read it, so it only ever gains variants.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "the variants explain their fields")]
 pub enum PeerHello {
     /// Asks for the node's [`BootstrapStatus`].
     GetStatus,
     /// An enrolment follows, as an ordinary request.
-    Apply { cluster: ClusterId, incarnation: Incarnation },
+    Enroll { cluster: ClusterId, incarnation: Incarnation },
     /// Opens a link. The first heartbeat accepts it.
     Link { cluster: ClusterId, incarnation: Incarnation, versions: Versions, from: Dialer, to: Endpoint },
-    /// Asks a survivor for its [`SurvivorReply`], whatever its era.
+    /// Asks a survivor for its [`SurvivorReply`], whatever its incarnation.
     GetReport { cluster: ClusterId, to: NodeId },
     /// Tells a founder that has refused a link where its cluster is. It needs format 2, and gets no answer.
     ClusterNotice(ClusterNotice),
@@ -71,15 +77,19 @@ pub enum PeerHello {
 /// What a survivor tells another while they rebuild their cluster.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SurvivorReply {
-    /// Its era, unless it still waits for the others.
+    /// Its new incarnation, unless it still waits for the others.
     pub serving: Option<Incarnation>,
+    /// Its encoded survivor report.
     pub report: Vec<u8>,
 }
 
 /// Whether a node has a cluster.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "the variants explain their fields")]
 pub enum BootstrapStatus {
+    /// The node has none yet, and was told to found one with `founders`.
     Waiting { node: Registration, founders: Vec<NodeId> },
+    /// The node belongs to this cluster.
     Member(BootstrapConfig, Incarnation),
 }
 
@@ -133,7 +143,7 @@ pub(crate) enum RepairMessage {
         first: Index,
         last: Index,
     },
-    /// Of format 2.
+    /// Needs format 2.
     Compare(Comparison),
 }
 
@@ -187,30 +197,35 @@ impl PeerMessage for RepairMessage {
 }
 
 impl PeerHello {
-    pub fn write(&self, out: &mut FrameWriter) {
+    pub(super) fn write(&self, out: &mut FrameWriter) {
         out.parts(header(HELLO), self, Vec::new());
     }
 
+    /// Decodes a hello, or the error that was sent instead.
     pub fn read(frame: Frame) -> Result<Self, ServerError> {
         read(frame, HELLO)
     }
 }
 
 impl BootstrapStatus {
+    /// Appends the status as one frame.
     pub fn write(&self, out: &mut FrameWriter) {
         out.parts(header(STATUS), self, Vec::new());
     }
 
+    /// Decodes a status, or the error that was sent instead.
     pub fn read(frame: Frame) -> Result<Self, ServerError> {
         read(frame, STATUS)
     }
 }
 
 impl SurvivorReply {
+    /// Appends the reply as one frame.
     pub fn write(&self, out: &mut FrameWriter) {
         out.parts(header(SURVIVOR_REPLY), self, Vec::new());
     }
 
+    /// Decodes a reply, or the error that was sent instead.
     pub fn read(frame: Frame) -> Result<Self, ServerError> {
         read(frame, SURVIVOR_REPLY)
     }
@@ -306,14 +321,14 @@ pub(super) mod tests {
         let versions = Versions { format: 2, formats: Formats { oldest: 1, newest: 3 } };
         let link = PeerHello::Link { cluster, incarnation, versions, from, to: endpoint(3) };
         let notice = ClusterNotice { cluster, founders: 6, to: NodeId(3), address: "a".into(), is_serving: true };
-        let greetings = [
+        let hellos = [
             (PeerHello::GetStatus, &[0][..]),
-            (PeerHello::Apply { cluster, incarnation }, &[1, 9, 7, 8]),
+            (PeerHello::Enroll { cluster, incarnation }, &[1, 9, 7, 8]),
             (PeerHello::GetReport { cluster, to: NodeId(3) }, &[3, 9, 3]),
             (PeerHello::ClusterNotice(notice), &[4, 9, 6, 3, 1, b'a', 1]),
             (link, &[2, 9, 7, 8, 2, 1, 3, 2, 1, 6, 4, 5, 3, 1]),
         ];
-        for (hello, golden) in greetings {
+        for (hello, golden) in hellos {
             let (bytes, frame) = frame(|out| hello.write(out));
             assert_eq!((&bytes[..], PeerHello::read(frame)), (golden, Ok(hello)));
         }

@@ -12,10 +12,8 @@ use corelog_runtime::{Doorbell, Io};
 
 use self::format::FormatSwitch;
 pub use self::membership::{ClusterMembership, Incarnation};
-pub use self::rollback::Rollback;
-pub use self::rollback::RollbackDetector;
 pub(crate) use self::rollback::{ObservedRun, ShardProgress};
-pub use self::rollback::{ProgressRecord, RunId};
+pub use self::rollback::{ProgressRecord, Rollback, RollbackDetector, RunId};
 use crate::NodeError;
 use crate::config::Config;
 use crate::metrics::MetricsBoard;
@@ -32,7 +30,7 @@ pub struct NodeShared {
     pub boot: u64,
     /// Whether the directory was already part of a cluster when the process started.
     pub is_restart: bool,
-    /// Set once the directory has its place in a cluster, and may act on it.
+    /// Set once the directory is a member of a cluster, and may act as one.
     pub membership: OnceLock<ClusterMembership>,
     /// The format that the node writes in.
     pub switch: FormatSwitch,
@@ -106,7 +104,7 @@ impl NodeShared {
         self.stopping.load(Ordering::Acquire)
     }
 
-    /// The directory's place in its cluster, for a shard whose loop has started.
+    /// The directory's membership, for a shard whose loop has started.
     pub fn membership(&self) -> &ClusterMembership {
         self.membership.get().expect("the shards start once the node is a member of its cluster")
     }

@@ -43,8 +43,8 @@ impl Certificate {
     }
 }
 
-/// TLS takes a certificate that names no usage for any. Some authorities issue such ones to clients, so a node's must
-/// name `serverAuth`.
+/// TLS accepts a certificate that names no usage for every purpose. Some authorities issue those to clients, so a
+/// node's must name `serverAuth`.
 pub(crate) fn check_node_usage(der: &[u8]) -> Result<(), Error> {
     let is_nodes = Certificate::parse(der)?.server_auth == Some(true);
     is_nodes.then_some(()).ok_or(CertificateError::InvalidPurpose.into())

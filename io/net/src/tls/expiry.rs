@@ -1,4 +1,4 @@
-//! Words for a certificate or a token that is about to expire.
+//! The wording of warnings about a certificate or a token that is about to expire.
 
 use std::time::Duration;
 

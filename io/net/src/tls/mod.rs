@@ -27,6 +27,8 @@ use self::expiry::CERTIFICATE_NOTICE;
 pub use self::expiry::expires_in;
 use self::node_verifier::NodeVerifier;
 
+const VERSIONS: &str = "ring has ciphers for both versions of TLS";
+
 /// The contents of a node's three PEM files.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Pem {
@@ -63,19 +65,21 @@ pub struct Tls {
     current: Arc<RwLock<Settings>>,
 }
 
-/// Who comes to a port.
+/// Who connects to a port, which decides the certificate that it must show.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Audience {
+    /// Native and Kafka clients.
     Clients,
+    /// Other nodes, which must show a node's certificate.
     Peers,
-    /// They are asked for no certificate, so that probes work.
-    Supervisors,
+    /// Callers of the admin port. They need no certificate, so that probes work.
+    Admin,
 }
 
 struct Settings {
     clients: Arc<ServerConfig>,
     peers: Arc<ServerConfig>,
-    supervisors: Arc<ServerConfig>,
+    admin: Arc<ServerConfig>,
     dialling: Arc<ClientConfig>,
     chain: Vec<CertificateDer<'static>>,
     nodes: Arc<NodeVerifier>,
@@ -86,8 +90,8 @@ struct Settings {
 impl Tls {
     /// With `require_client_certificate`, the client and Kafka ports demand one that the CA has signed.
     ///
-    /// It takes a certificate that peers would refuse, since the fault may be this machine's clock.
-    /// [`Tls::findings`] tells of that.
+    /// It takes a certificate that peers would refuse, since the fault may be this machine's clock. [`Tls::findings`]
+    /// reports that.
     pub fn new(pem: &Pem, require_client_certificate: bool) -> Result<Self, TlsError> {
         let settings = Settings::read(pem, require_client_certificate)?;
         Ok(Self { require_client_certificate, current: Arc::new(RwLock::new(settings)) })
@@ -137,17 +141,19 @@ impl Tls {
         findings
     }
 
+    /// The server's side of a new session.
     pub fn accept(&self, audience: Audience) -> Result<Connection, Error> {
         let settings = self.current.read().unwrap_or_else(PoisonError::into_inner);
         let config = match audience {
             Audience::Clients => &settings.clients,
             Audience::Peers => &settings.peers,
-            Audience::Supervisors => &settings.supervisors,
+            Audience::Admin => &settings.admin,
         };
         ServerConnection::new(config.clone()).map(Connection::from)
     }
 
-    pub fn dial(&self, host: ServerName<'static>) -> Result<Connection, Error> {
+    /// The client's side of a new session with the node at `host`.
+    pub(crate) fn dial(&self, host: ServerName<'static>) -> Result<Connection, Error> {
         let config = self.current.read().unwrap_or_else(PoisonError::into_inner).dialling.clone();
         ClientConnection::new(config, host).map(Connection::from)
     }
@@ -212,7 +218,7 @@ impl Settings {
         Ok(Self {
             clients: server(&[&TLS13, &TLS12], clients),
             peers: server(&[&TLS13], nodes.clone()),
-            supervisors: server(&[&TLS13, &TLS12], WebPkiClientVerifier::no_client_auth()),
+            admin: server(&[&TLS13, &TLS12], WebPkiClientVerifier::no_client_auth()),
             dialling: Arc::new(dialling),
             chain,
             nodes,
@@ -220,8 +226,6 @@ impl Settings {
         })
     }
 }
-
-const VERSIONS: &str = "ring has ciphers for both versions of TLS";
 
 fn certificates(pem: &[u8], part: PemPart) -> Result<Vec<CertificateDer<'static>>, TlsError> {
     match CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>() {

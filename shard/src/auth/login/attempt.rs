@@ -21,15 +21,15 @@ use crate::context::AuthLease;
 const PAUSE: Duration = Duration::from_millis(200);
 /// The same for a source that keeps failing, so that a flood of its logins spends its time waiting.
 const LONG_PAUSE: Duration = Duration::from_secs(1);
-/// The pauses between looks at something that is not ready. They come to about a second.
-const LOOKS_MS: [u64; 9] = [2, 4, 8, 16, 32, 64, 128, 256, 512];
+/// The back-off while polling for a view or a hashing slot. The pauses add up to about a second.
+const BACKOFF_MS: [u64; 9] = [2, 4, 8, 16, 32, 64, 128, 256, 512];
 
 type Result<T> = std::result::Result<T, ServerError>;
 
 /// One connection's login. It takes no step after a success or an error, and any step may be dropped.
 pub struct LoginAttempt<I: Io> {
     logins: Rc<Logins<I>>,
-    caller: LoginSource,
+    origin: LoginSource,
     seen: Revision,
     began: Duration,
     stage: Stage,
@@ -55,8 +55,8 @@ struct Refusal<'a, I: Io> {
 }
 
 impl<I: Io> LoginAttempt<I> {
-    pub(super) fn new(logins: Rc<Logins<I>>, caller: LoginSource) -> Self {
-        Self { began: logins.io.now(), logins, caller, seen: Revision(0), stage: Stage::Fresh }
+    pub(super) fn new(logins: Rc<Logins<I>>, origin: LoginSource) -> Self {
+        Self { began: logins.io.now(), logins, origin, seen: Revision(0), stage: Stage::Fresh }
     }
 
     /// The client has seen this revision, so the login waits briefly for it.
@@ -80,42 +80,42 @@ impl<I: Io> LoginAttempt<I> {
                 self.challenge(&message).await.map(LoginStatus::Challenge)
             }
             (Stage::Fresh, LoginStep::Token(token)) => self.token(&token).await.map(LoginStatus::Accepted),
-            (Stage::Challenged(claim, exchange), LoginStep::ScramFinal(message)) => {
-                self.take_turn(&claim).await?;
+            (Stage::Challenged(claimed, exchange), LoginStep::ScramFinal(message)) => {
+                self.wait_for_throttle(&claimed).await?;
                 let signature = exchange.finish(&message).map(Some);
-                self.conclude(&claim, "scram", signature).await.map(LoginStatus::Accepted)
+                self.conclude(&claimed, "scram", signature).await.map(LoginStatus::Accepted)
             }
-            _ => Err(self.rebuff(out_of_order()).await),
+            _ => Err(self.refuse_malformed(out_of_order()).await),
         }
     }
 
     /// Takes a password as it is, or a token in its place. A token names its user, so `name` then counts for nothing.
     pub async fn plain(&mut self, name: &str, password: Secret) -> Result<Accepted> {
         if !matches!(mem::replace(&mut self.stage, Stage::Over), Stage::Fresh) {
-            return Err(self.rebuff(out_of_order()).await);
+            return Err(self.refuse_malformed(out_of_order()).await);
         } else if is_token(&password) {
             return self.token(&password).await;
         } else if name.len().max(password.expose().len()) > MESSAGE_BYTES {
-            return Err(self.rebuff(wrong_password()).await);
+            return Err(self.refuse_malformed(wrong_password()).await);
         }
-        let (verifier, claim) = self.claim(name).await?;
-        self.take_turn(&claim).await?;
-        let is_right = self.hash(&claim, verifier, password).await?;
-        self.conclude(&claim, "plain", is_right.then_some(None).ok_or_else(wrong_password)).await
+        let (verifier, claimed) = self.look_up(name).await?;
+        self.wait_for_throttle(&claimed).await?;
+        let is_right = self.hash(&claimed, verifier, password).await?;
+        self.conclude(&claimed, "plain", is_right.then_some(None).ok_or_else(wrong_password)).await
     }
 
     async fn challenge(&mut self, message: &str) -> Result<String> {
         let start = match ServerStart::read(message) {
             Ok(start) => start,
-            Err(error) => return Err(self.rebuff(error).await),
+            Err(error) => return Err(self.refuse_malformed(error).await),
         };
-        let (verifier, claim) = self.claim(start.user()).await?;
+        let (verifier, claimed) = self.look_up(start.user()).await?;
         let (exchange, challenge) = start.challenge(verifier);
-        self.stage = Stage::Challenged(claim, Box::new(exchange));
+        self.stage = Stage::Challenged(claimed, Box::new(exchange));
         Ok(challenge)
     }
 
-    async fn claim(&self, name: &str) -> Result<(Verifier, ClaimedUser)> {
+    async fn look_up(&self, name: &str) -> Result<(Verifier, ClaimedUser)> {
         let (verifier, principal) = self.view().await?.verifier_of(name)?;
         Ok((verifier, ClaimedUser { name: name.to_owned(), principal }))
     }
@@ -136,8 +136,8 @@ impl<I: Io> LoginAttempt<I> {
 
     /// Waits for the throttle, before the password is looked at. To delay only the refusals would not slow a guesser
     /// who takes silence for one.
-    async fn take_turn(&self, claim: &ClaimedUser) -> Result<()> {
-        let (io, guesser) = (&self.logins.io, self.source().trying(&claim.name));
+    async fn wait_for_throttle(&self, claimed: &ClaimedUser) -> Result<()> {
+        let (io, guesser) = (&self.logins.io, self.source().trying(&claimed.name));
         let admit = || self.logins.limiter.records().throttle.admit(guesser, io.now());
         let Err(turn) = admit() else { return Ok(()) };
         // All who wait have the same turn. Refused together, they would come back together, and stall the shard.
@@ -147,16 +147,16 @@ impl<I: Io> LoginAttempt<I> {
             return Ok(());
         }
         let text = "too many logins from this address have failed; correct the clients that fail, and retry";
-        let error = self.logged(claim.user(), ServerError::new(ErrorCode::Overloaded, text));
+        let error = self.logged(claimed.user(), ServerError::new(ErrorCode::Overloaded, text));
         io.sleep_until(refuse_at).await;
         Err(error)
     }
 
-    async fn hash(&self, claim: &ClaimedUser, verifier: Verifier, password: Secret) -> Result<bool> {
+    async fn hash(&self, claimed: &ClaimedUser, verifier: Verifier, password: Secret) -> Result<bool> {
         let limiter = &self.logins.limiter;
         let known_or_ticket = self.wait_for(|| {
             let hashing = &mut limiter.records().hashing;
-            match claim.principal {
+            match claimed.principal {
                 Some(principal) if hashing.knows(principal, &password) => Some(None),
                 _ => hashing.ticket(self.source()).map(Some),
             }
@@ -168,25 +168,29 @@ impl<I: Io> LoginAttempt<I> {
             verifier.matches(&password, give_way).then_some(password)
         };
         let right = self.logins.io.compute(job).await.map_err(|_| busy())?;
-        if let (Some(principal), Some(password)) = (claim.principal, &right) {
+        if let (Some(principal), Some(password)) = (claimed.principal, &right) {
             limiter.records().hashing.remember(principal, password);
         }
         Ok(right.is_some())
     }
 
     /// Ends a login by password, whose check has given a signature or an error.
-    async fn conclude(&self, claim: &ClaimedUser, method: &str, checked: Result<Option<String>>) -> Result<Accepted> {
-        let error = match (checked, claim.principal) {
+    async fn conclude(&self, claimed: &ClaimedUser, method: &str, checked: Result<Option<String>>) -> Result<Accepted> {
+        let error = match (checked, claimed.principal) {
             (Ok(signature), Some(principal)) => {
-                self.logins.limiter.records().throttle.forgive(self.source().trying(&claim.name), self.logins.io.now());
+                self.logins
+                    .limiter
+                    .records()
+                    .throttle
+                    .forgive(self.source().trying(&claimed.name), self.logins.io.now());
                 return self.accept(principal, method, signature).await;
             }
             (checked, _) => checked.err().unwrap_or_else(wrong_password),
         };
-        let mut refusal = Refusal { attempt: self, user: claim.user(), error };
+        let mut refusal = Refusal { attempt: self, user: claimed.user(), error };
         self.sleep(PAUSE).await;
-        match self.fresh_view().await.and_then(|view| view.verifier_of(&claim.name)) {
-            Ok((_, principal)) if principal == claim.principal => {}
+        match self.fresh_view().await.and_then(|view| view.verifier_of(&claimed.name)) {
+            Ok((_, principal)) if principal == claimed.principal => {}
             Ok(_) => refusal.error = user_changed(),
             Err(error) => refusal.error = error,
         }
@@ -214,12 +218,12 @@ impl<I: Io> LoginAttempt<I> {
             return Err(refusal.error.clone());
         }
         let user = user.expect("a login that holds has a user");
-        self.caller.log_success(&self.logins.limiter, &user.name, method);
+        self.origin.log_success(&self.logins.limiter, &user.name, method);
         Ok(Accepted { principal, user: user.name.clone(), home: user.home.clone(), signature })
     }
 
-    /// Refuses what is not even a guess.
-    async fn rebuff(&self, error: ServerError) -> ServerError {
+    /// Refuses a malformed login, which has guessed no password.
+    async fn refuse_malformed(&self, error: ServerError) -> ServerError {
         let error = self.logged(None, error);
         self.pause_for_source().await;
         error
@@ -248,7 +252,7 @@ impl<I: Io> LoginAttempt<I> {
     }
 
     async fn wait_for<T>(&self, look: impl Fn() -> Option<T>) -> Option<T> {
-        for pause in LOOKS_MS {
+        for pause in BACKOFF_MS {
             if let Some(found) = look() {
                 return Some(found);
             }
@@ -258,7 +262,7 @@ impl<I: Io> LoginAttempt<I> {
     }
 
     fn logged(&self, user: Option<&str>, error: ServerError) -> ServerError {
-        self.caller.log_failure(&self.logins, user, &error);
+        self.origin.log_failure(&self.logins, user, &error);
         error
     }
 
@@ -267,13 +271,13 @@ impl<I: Io> LoginAttempt<I> {
     }
 
     fn source(&self) -> Source {
-        Source::of(self.caller.address)
+        Source::of(self.origin.address)
     }
 }
 
 impl<I: Io> Drop for Refusal<'_, I> {
     fn drop(&mut self) {
-        self.attempt.caller.log_failure(&self.attempt.logins, self.user, &self.error);
+        self.attempt.origin.log_failure(&self.attempt.logins, self.user, &self.error);
     }
 }
 

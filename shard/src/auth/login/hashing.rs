@@ -1,4 +1,4 @@
-//! The bound on plain passwords that wait for their slow hash, and the memory of those that were right.
+//! The bound on plain passwords that wait for their slow hash, and a cache of those that were right.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
@@ -21,7 +21,7 @@ pub(super) struct Hashing {
     right: BTreeMap<UserId, (Principal, hmac::Tag)>,
 }
 
-/// A place in the queue. The job holds it, since a job runs even if its client has gone.
+/// A slot in the queue. The job holds it, since a job runs even if its client has gone.
 pub(super) struct Ticket {
     _alive: Arc<()>,
 }

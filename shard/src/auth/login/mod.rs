@@ -1,6 +1,6 @@
 //! Logins, for every port: SCRAM, tokens and plain passwords, checked against the metadata.
 //!
-//! Nothing here touches a socket. A port feeds an [`LoginAttempt`] what its client sends, and closes on an error.
+//! Nothing here touches a socket. A port feeds a [`LoginAttempt`] what its client sends, and closes on an error.
 
 mod attempt;
 mod audit;
@@ -45,23 +45,26 @@ struct Records {
 /// How a login goes on.
 #[derive(Debug)]
 pub enum LoginStatus {
+    /// SCRAM's first message from the server. The client must answer it.
     Challenge(String),
+    /// The login is complete.
     Accepted(Accepted),
 }
 
 /// A login that has succeeded.
 #[derive(Debug)]
 pub struct Accepted {
+    /// The user, and the password or token that it has used.
     pub principal: Principal,
-    pub user: String,
-    pub home: String,
+    pub(crate) user: String,
+    pub(crate) home: String,
     /// After SCRAM, the node's final message.
     pub(crate) signature: Option<String>,
 }
 
 impl<I: Io> Logins<I> {
     /// Logins are checked only against a current view, since an older one may hold a revoked secret.
-    pub fn new(io: I, shared: Arc<NodeShared>, cluster: ClusterWatch, limiter: LoginLimiter) -> Rc<Self> {
+    pub(crate) fn new(io: I, shared: Arc<NodeShared>, cluster: ClusterWatch, limiter: LoginLimiter) -> Rc<Self> {
         Rc::new(Self { io, shared, cluster, limiter })
     }
 

@@ -14,10 +14,10 @@ use corelog_protocol::DeadlineQueue;
 const ENTRIES: usize = 4_096;
 /// For one name from one source.
 const GUESSING: Rate = Rate { burst: 10, interval: Duration::from_secs(1) };
-/// For all names from one source, but those that have logged in from there.
+/// For all names from one source, except those that have logged in from there.
 const SPRAYING: Rate = Rate { burst: 100, interval: Duration::from_millis(100) };
 
-/// An IPv4 address or an IPv6 network, since one machine may have all the addresses of that.
+/// An IPv4 address or an IPv6 network, since one machine may have every address of a network.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Source(Option<IpAddr>);
 
@@ -34,10 +34,10 @@ struct Rate {
 
 #[derive(Default)]
 pub(super) struct Throttle {
-    /// When the failures of each will have been forgiven.
+    /// When the failures of each guesser, and of each source, will have been forgiven.
     guessers: Times<Guesser>,
     sources: Times<Source>,
-    /// When each last logged in.
+    /// When each guesser last logged in.
     familiar: Times<Guesser>,
 }
 
@@ -58,21 +58,21 @@ impl Throttle {
     /// Lets one password be checked, or says when to ask again. It counts as wrong until [`Throttle::forgive`], so
     /// guesses that are sent together gain nothing.
     pub fn admit(&mut self, guesser: Guesser, now: Duration) -> Result<(), Duration> {
-        let stranger = self.stranger(guesser);
-        let source_turn = stranger.map(|source| self.sources.turn(source, SPRAYING)).unwrap_or_default();
+        let unfamiliar_source = self.unfamiliar_source(guesser);
+        let source_turn = unfamiliar_source.map(|source| self.sources.turn(source, SPRAYING)).unwrap_or_default();
         let turn = self.guessers.turn(guesser, GUESSING).max(source_turn);
         if turn > now {
             return Err(turn);
         }
         self.guessers.charge(guesser, GUESSING, now);
-        stranger.into_iter().for_each(|source| self.sources.charge(source, SPRAYING, now));
+        unfamiliar_source.into_iter().for_each(|source| self.sources.charge(source, SPRAYING, now));
         Ok(())
     }
 
     /// Takes back one admission, whose password was right.
     pub fn forgive(&mut self, guesser: Guesser, now: Duration) {
         self.guessers.refund(guesser, GUESSING);
-        self.stranger(guesser).into_iter().for_each(|source| self.sources.refund(source, SPRAYING));
+        self.unfamiliar_source(guesser).into_iter().for_each(|source| self.sources.refund(source, SPRAYING));
         self.familiar.set(guesser, now);
     }
 
@@ -86,7 +86,7 @@ impl Throttle {
         is_early
     }
 
-    fn stranger(&self, guesser: Guesser) -> Option<Source> {
+    fn unfamiliar_source(&self, guesser: Guesser) -> Option<Source> {
         self.familiar.0.get(&guesser).is_none().then_some(guesser.0)
     }
 }

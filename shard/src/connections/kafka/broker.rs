@@ -1,4 +1,4 @@
-//! The shard, as the adapter asks things of it.
+//! The Kafka adapter's [`Broker`], implemented on a local connection to the shard.
 
 use std::rc::Rc;
 use std::time::Duration;

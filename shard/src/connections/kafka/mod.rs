@@ -20,7 +20,6 @@ use self::broker::ShardBroker;
 use self::sockets::{AdmittedSocket, PreLoginSocket};
 use super::registry::ConnectionRegistry;
 use crate::auth::Logins;
-use crate::config::DescriptorBudget;
 use crate::context::ClusterWatch;
 use crate::routing::LeaderRouter;
 use crate::shared::NodeShared;
@@ -40,7 +39,7 @@ pub(crate) struct KafkaHost<I: Io> {
     logins: Rc<Logins<I>>,
     pending: Rc<PendingConnections>,
     /// Whether the node's own settings ask for logins, whatever the metadata says.
-    secured: bool,
+    has_root_password: bool,
     handshake_timeout: Duration,
     report_at: Cell<Duration>,
 }
@@ -56,7 +55,7 @@ impl<I: Io> KafkaHost<I> {
         pending_logins: usize,
     ) -> Rc<Self> {
         let config = &shared.config;
-        let pending_logins = pending_logins.min(DescriptorBudget::new(config, shared.shards).kafka_logins());
+
         Rc::new(Self {
             logins,
             leaders: Rc::new(LeaderRouter::new(io.clone(), config.node, cluster.clone())),
@@ -66,7 +65,7 @@ impl<I: Io> KafkaHost<I> {
                 create_topics: config.kafka.as_ref().is_some_and(|kafka| kafka.create_topics),
             },
             pending: PendingConnections::new(pending_logins),
-            secured: config.security.root.is_some(),
+            has_root_password: config.security.root.is_some(),
             handshake_timeout: config.tuning.handshake_timeout,
             report_at: Cell::default(),
             io,
@@ -75,11 +74,11 @@ impl<I: Io> KafkaHost<I> {
     }
 
     /// Serves a socket of which nothing has been read.
-    pub fn adopt(self: &Rc<Self>, channel: MaybeTlsStream<I>) {
-        let mut handshake = Handshake::new(&self.io, channel, 0, self.handshake_timeout);
-        // One that is admitted at once must not be sent away for those that came with it.
+    pub fn adopt(self: &Rc<Self>, stream: MaybeTlsStream<I>) {
+        let mut handshake = Handshake::new(&self.io, stream, 0, self.handshake_timeout);
+        // Without logins a connection is admitted at once, and must not be evicted by others of the same burst.
         if self.requires_login() != Some(false) {
-            handshake.wait_on(&self.pending);
+            handshake.register_pending(&self.pending);
         }
         let host = self.clone();
         self.io.spawn(async move {
@@ -96,20 +95,20 @@ impl<I: Io> KafkaHost<I> {
     /// Each stage is boxed, so that a connection holds the memory of only the one that it is in.
     async fn serve(&self, handshake: Handshake<I>) -> Result<(), String> {
         let mut frames = Frames::default();
-        let admitted = Box::pin(handshake.unless_over(self.admit(&handshake, &mut frames))).await;
+        let admitted = Box::pin(handshake.unless_closed(self.admit(&handshake, &mut frames))).await;
         let Some(Ok(Some(principal))) = admitted else {
-            handshake.channel().shutdown();
+            handshake.stream().shutdown();
             return admitted.transpose().map(drop);
         };
-        let (channel, _) = handshake.finish();
-        let outcome = Box::pin(self.talk(&channel, frames, principal)).await;
-        channel.shutdown();
+        let (stream, _) = handshake.finish();
+        let outcome = Box::pin(self.serve_requests(&stream, frames, principal)).await;
+        stream.shutdown();
         outcome
     }
 
     /// `None` until the node has caught up.
     fn requires_login(&self) -> Option<bool> {
-        self.cluster.current().map(|view| self.secured || view.requires_login())
+        self.cluster.current().map(|view| self.has_root_password || view.requires_login())
     }
 
     async fn admit(&self, handshake: &Handshake<I>, frames: &mut Frames) -> Result<Option<Principal>, String> {
@@ -118,17 +117,22 @@ impl<I: Io> KafkaHost<I> {
         if !requires_login {
             return Ok(Some(Principal::NODE));
         }
-        let mut attempt = self.logins.begin(handshake.channel().peer_ip(), "kafka");
-        let login = log_in(&PreLoginSocket(handshake.channel()), frames, &mut attempt).await;
+        let mut attempt = self.logins.begin(handshake.stream().peer_ip(), "kafka");
+        let login = log_in(&PreLoginSocket(handshake.stream()), frames, &mut attempt).await;
         if let Ok(None) = login {
             self.io.sleep_until(self.io.now() + LINGER).await;
         }
         login.map_err(|fault| fault.to_string())
     }
 
-    async fn talk(&self, channel: &MaybeTlsStream<I>, frames: Frames, principal: Principal) -> Result<(), String> {
+    async fn serve_requests(
+        &self,
+        stream: &MaybeTlsStream<I>,
+        frames: Frames,
+        principal: Principal,
+    ) -> Result<(), String> {
         let local = Rc::new(self.registry.open(principal).map_err(|error| error.message)?);
-        channel.admit();
+        stream.admit();
         let broker = ShardBroker {
             io: self.io.clone(),
             cluster: self.cluster.clone(),
@@ -136,12 +140,12 @@ impl<I: Io> KafkaHost<I> {
             local: local.clone(),
         };
         let cx = Context::new(Box::new(broker), self.settings, principal.user);
-        let socket = AdmittedSocket::new(channel, &local);
-        let (mut conversation, mut end) = (pin!(serve_connection(&socket, frames, &cx)), pin!(local.ended()));
+        let socket = AdmittedSocket::new(stream, &local);
+        let (mut requests, mut end) = (pin!(serve_connection(&socket, frames, &cx)), pin!(local.ended()));
         // The end comes first, so that nothing more is answered to a user whose login has been revoked.
         poll_fn(|task| match end.as_mut().poll(task) {
             Poll::Ready(reason) => Poll::Ready(Err(reason.message)),
-            Poll::Pending => conversation.as_mut().poll(task).map_err(|fault| fault.to_string()),
+            Poll::Pending => requests.as_mut().poll(task).map_err(|fault| fault.to_string()),
         })
         .await
     }

@@ -10,14 +10,14 @@ use corelog_runtime::{Io, Stream};
 use crate::connections::local::{HeldRequest, LocalConnection};
 
 /// The most that a length alone makes us allocate. Beyond it, memory follows the bytes that really arrive.
-const ON_TRUST: usize = 2 << 20;
+const MOST_PREALLOCATED: usize = 2 << 20;
 
-/// It counts against no budget. Its frames are small, and the porch bounds how many there are.
+/// Counts against no budget: its frames are small, and the limit on pending connections bounds their number.
 pub(super) struct PreLoginSocket<'a, I: Io>(pub &'a MaybeTlsStream<I>);
 
 /// Its bytes count against the same budgets as those of a native connection.
 pub(super) struct AdmittedSocket<'a, I: Io> {
-    channel: &'a MaybeTlsStream<I>,
+    stream: &'a MaybeTlsStream<I>,
     local: &'a LocalConnection,
     buffered: Cell<usize>,
 }
@@ -42,8 +42,8 @@ impl<I: Io> Socket for PreLoginSocket<'_, I> {
 }
 
 impl<'a, I: Io> AdmittedSocket<'a, I> {
-    pub fn new(channel: &'a MaybeTlsStream<I>, local: &'a LocalConnection) -> Self {
-        Self { channel, local, buffered: Cell::new(0) }
+    pub fn new(stream: &'a MaybeTlsStream<I>, local: &'a LocalConnection) -> Self {
+        Self { stream, local, buffered: Cell::new(0) }
     }
 
     fn note_progress(&self, buffered: usize) {
@@ -60,18 +60,18 @@ impl<I: Io> Socket for AdmittedSocket<'_, I> {
             self.note_progress(buffered);
         }
         self.local.may_read(buffered).await;
-        (self.local.allowance() / self.channel.read_buffers()).min(ON_TRUST)
+        (self.local.allowance() / self.stream.read_buffers()).min(MOST_PREALLOCATED)
     }
 
     async fn read(&self, buffer: BytesMut, limit: usize) -> Option<BytesMut> {
-        let buffer = PreLoginSocket(self.channel).read(buffer, limit).await;
+        let buffer = PreLoginSocket(self.stream).read(buffer, limit).await;
         self.note_progress(buffer.as_ref().map_or(0, BytesMut::len));
         buffer
     }
 
     async fn write(&self, chunks: Vec<Bytes>) -> bool {
         let _held = self.local.hold_reply(chunks.iter().map(Bytes::len).sum());
-        PreLoginSocket(self.channel).write(chunks).await
+        PreLoginSocket(self.stream).write(chunks).await
     }
 
     async fn hold(&self, bytes: usize) -> HeldRequest {

@@ -1,11 +1,11 @@
 //! The runs of one data directory, and how far each got.
 //!
-//! Block numbers alone would not do: a copy that runs for a while passes the numbers that its original had reached.
-//! So, like a Raft term, a random id for each run tells the two lines apart.
+//! Block numbers alone would not do: a copy that runs for a while passes the numbers that its original had reached. So,
+//! like a Raft term, a random id for each run tells the two histories apart.
 
 use serde::{Deserialize, Serialize};
 
-/// What is said of a run before these cannot be checked.
+/// The runs that a history keeps. Reports about older ones cannot be checked.
 const KEPT_RUNS: usize = 256;
 
 /// One start of a node on a data directory.
@@ -13,6 +13,7 @@ const KEPT_RUNS: usize = 256;
 pub struct RunId {
     /// Counts from 1.
     pub number: u64,
+    /// Random.
     pub nonce: u64,
 }
 
@@ -25,6 +26,7 @@ pub(crate) struct Run {
 
 /// Why a directory cannot be the one that made a [`Run`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[allow(missing_docs, reason = "each message says what its variant and fields mean")]
 pub enum Rollback {
     #[error("its node has run on another copy of it since")]
     UnknownRun,
@@ -36,7 +38,7 @@ pub enum Rollback {
 pub(super) struct History {
     /// The oldest first.
     runs: Vec<Run>,
-    /// Whether the last one's blocks are final. Until then the stores may hold more.
+    /// Whether the last run's blocks are final. Until then the stores may hold more.
     closed: bool,
 }
 

@@ -15,9 +15,8 @@ use corelog_protocol::{DirectoryId, NodeId, ShardId};
 use corelog_runtime::Doorbell;
 use serde::{Deserialize, Serialize};
 
-pub use self::history::Rollback;
-pub use self::history::RunId;
 use self::history::{History, Run};
+pub use self::history::{Rollback, RunId};
 pub(crate) use self::observed::ObservedRun;
 use self::observed::ObservedRuns;
 pub use self::record::ProgressRecord;
@@ -40,7 +39,7 @@ pub struct RollbackDetector {
     directory: DirectoryId,
     /// The last block that each shard's store was opened with.
     found: Box<[AtomicU64]>,
-    /// The last that no recovery can drop.
+    /// The last block of each shard that no recovery can drop.
     marked: Box<[AtomicU64]>,
     /// Set once the file names this run. A peer that heard of it earlier would raise a false alarm after a crash.
     saved_run: OnceLock<RunId>,
@@ -53,14 +52,14 @@ pub struct RollbackDetector {
 
 #[derive(Default)]
 struct State {
-    /// That of the file.
+    /// The incarnation that the file was written in.
     incarnation: Incarnation,
     history: History,
     observed_runs: ObservedRuns,
 }
 
 impl RollbackDetector {
-    pub fn new(directory: DirectoryId, shards: u16, file: Option<ProgressRecord>) -> Self {
+    pub(crate) fn new(directory: DirectoryId, shards: u16, file: Option<ProgressRecord>) -> Self {
         let mut state = State::default();
         if let Some(ProgressRecord { incarnation, history, observed_runs, .. }) = file {
             (state.incarnation, state.history) = (incarnation, history);
@@ -96,13 +95,18 @@ impl RollbackDetector {
     }
 
     /// Remembers what a shard of another node has said of itself.
-    pub(crate) fn witness(&self, node: NodeId, shard: ShardId, ShardProgress { directory, run, block }: ShardProgress) {
+    pub(crate) fn record_progress(
+        &self,
+        node: NodeId,
+        shard: ShardId,
+        ShardProgress { directory, run, block }: ShardProgress,
+    ) {
         let blocks = std::iter::repeat_n(0, shard.0.into()).chain([block]).collect();
-        self.hear(vec![ObservedRun { node, directory, run: Run { id: run, blocks } }]);
+        self.merge_observed(vec![ObservedRun { node, directory, run: Run { id: run, blocks } }]);
     }
 
     /// Checks what a peer has seen of this directory, and remembers what it has seen of others.
-    pub(crate) fn hear(&self, observed_runs: Vec<ObservedRun>) {
+    pub(crate) fn merge_observed(&self, observed_runs: Vec<ObservedRun>) {
         if observed_runs.is_empty() {
             return;
         }
@@ -122,12 +126,12 @@ impl RollbackDetector {
         observed_runs.into_iter().take(RUNS_AT_ONCE).map(|(observed, _)| observed).collect()
     }
 
-    /// The sightings that have changed since the version `told`, which it moves on.
-    pub(crate) fn news(&self, told: &mut u64) -> Vec<ObservedRun> {
-        let mut news = self.state().observed_runs.select(|_, version| version > *told);
+    /// The observed runs that have changed since the version `gossiped`. Advances `gossiped`.
+    pub(crate) fn changed_since(&self, gossiped: &mut u64) -> Vec<ObservedRun> {
+        let mut news = self.state().observed_runs.select(|_, version| version > *gossiped);
         news.sort_by_key(|(_, version)| *version);
         news.truncate(RUNS_AT_ONCE);
-        *told = news.last().map_or(*told, |(_, version)| *version);
+        *gossiped = news.last().map_or(*gossiped, |(_, version)| *version);
         news.into_iter().map(|(observed, _)| observed).collect()
     }
 
@@ -146,7 +150,7 @@ impl RollbackDetector {
         }
     }
 
-    /// Call it once every store is open.
+    /// Closes the last run and begins the next, once every store is open. `None` if a store has lost blocks.
     pub fn begin_run(&self, incarnation: Incarnation, nonce: u64) -> Option<RunId> {
         let mut state = self.state();
         if state.incarnation != incarnation {

@@ -30,7 +30,7 @@ pub(super) struct ObservedRuns {
 }
 
 impl ObservedRuns {
-    /// Returns whether it held any news.
+    /// Returns whether anything has changed.
     pub fn merge(&mut self, ObservedRun { node, directory, run: seen }: ObservedRun) -> bool {
         let has_room = self.directories.len() < DIRECTORIES || self.directories.contains_key(&(node, directory));
         if !has_room || seen.blocks.len() > SHARDS_PER_NODE.into() {
@@ -59,7 +59,7 @@ impl ObservedRuns {
         self.directories.retain(|&(node, directory), _| keep(node, directory));
     }
 
-    /// Those that `select` picks by their node and version, with that version.
+    /// The runs that `select` picks by their node and version, with that version.
     pub fn select(&self, select: impl Fn(NodeId, u64) -> bool) -> Vec<(ObservedRun, u64)> {
         let runs = self.directories.iter().flat_map(|(key, runs)| runs.iter().map(move |run| (*key, run)));
         runs.filter(|((node, _), (_, changed))| select(*node, *changed))

@@ -10,6 +10,7 @@ use super::observed::ObservedRun;
 use crate::NodeError;
 use crate::shared::membership::Incarnation;
 
+/// The runs of this directory, and those that it has observed of other nodes.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ProgressRecord {
     pub(super) directory: DirectoryId,
@@ -17,11 +18,12 @@ pub struct ProgressRecord {
     pub(super) incarnation: Incarnation,
     pub(super) history: History,
     pub(super) observed_runs: Vec<ObservedRun>,
-    /// Why the directory is refused. Whoever knew may be down at the next start.
+    /// Why the directory is refused. The peer that noticed may be down at the next start.
     pub(super) rollback: Option<Rollback>,
 }
 
 impl ProgressRecord {
+    /// The record of a directory that has not run in this incarnation.
     pub fn empty(directory: DirectoryId, incarnation: Incarnation) -> Self {
         Self { directory, incarnation, history: History::default(), observed_runs: Vec::new(), rollback: None }
     }
@@ -52,10 +54,9 @@ impl ProgressRecord {
 #[cfg(test)]
 mod tests {
     use corelog_protocol::NodeId;
-
-    use super::super::history::Run;
     use corelog_protocol::frame::encode_control;
 
+    use super::super::history::Run;
     use super::*;
 
     #[test]

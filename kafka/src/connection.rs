@@ -14,8 +14,8 @@ use corelog_protocol::limits;
 use futures_util::FutureExt;
 use futures_util::future::{Either, LocalBoxFuture, MaybeDone, maybe_done, poll_immediate, select};
 
-use crate::codec::Output;
-use crate::question::Question;
+use crate::codec::ResponseFrame;
+use crate::request::Request;
 use crate::{ConnectionError, Context, Frames, Socket};
 
 /// What the unanswered produces may weigh, about a thousand of them. The host bounds the bytes of their batches.
@@ -24,15 +24,15 @@ const OVERLAP_BYTES: usize = 2 << 20;
 const LINGER: Duration = Duration::from_secs(1);
 
 /// A request that has started. Its memory stays counted until its reply is written, since that takes its place.
-struct Job<'a, H> {
-    answer: MaybeDone<LocalBoxFuture<'a, Result<Output, ConnectionError>>>,
+struct InFlight<'a, H> {
+    answer: MaybeDone<LocalBoxFuture<'a, Result<ResponseFrame, ConnectionError>>>,
     weight: usize,
     _held: H,
 }
 
 /// What the reading and the writing half share. They are one task, and one of them waits here at a time.
 struct Pipeline<'a, H> {
-    jobs: RefCell<VecDeque<Job<'a, H>>>,
+    in_flight: RefCell<VecDeque<InFlight<'a, H>>>,
     /// The weight of the requests that have started and whose replies are not yet written.
     open: Cell<usize>,
     /// Whether the latest of them is a produce.
@@ -44,8 +44,8 @@ struct Pipeline<'a, H> {
 
 /// Serves requests until the client leaves, or does what its connection must be closed for.
 pub async fn serve_connection(socket: &impl Socket, mut frames: Frames, cx: &Context) -> Result<(), ConnectionError> {
-    let (jobs, open, overlaps, ended, waiter) = Default::default();
-    let pipeline = Pipeline { jobs, open, overlaps, ended, waiter };
+    let (in_flight, open, overlaps, ended, waiter) = Default::default();
+    let pipeline = Pipeline { in_flight, open, overlaps, ended, waiter };
     let fault = Cell::new(Ok(()));
     let reading = pin!(async {
         fault.set(pipeline.read(socket, &mut frames, cx).await);
@@ -68,19 +68,19 @@ impl<'a, H> Pipeline<'a, H> {
         cx: &'a Context,
     ) -> Result<(), ConnectionError> {
         while let Some(frame) = frames.next(socket, limits::FRAME_BYTES).await? {
-            let question = Question::read(frame)?;
-            let (weight, overlaps) = (question.weight(), question.is_produce() && self.overlaps.get());
+            let request = Request::read(frame)?;
+            let (weight, overlaps) = (request.weight(), request.is_produce() && self.overlaps.get());
             self.until(|| self.open.get() == 0 || (overlaps && self.open.get() + weight <= OVERLAP_BYTES)).await;
             if self.open.get() > 0 {
                 // A small request never waits for memory, but a long run of them must.
                 drop(socket.hold(self.open.get()).await);
             }
             let _held = socket.hold(weight).await;
-            self.overlaps.set(question.is_produce());
-            let mut answer = maybe_done(question.answer(cx).boxed_local());
+            self.overlaps.set(request.is_produce());
+            let mut answer = maybe_done(request.answer(cx).boxed_local());
             // This queues a produce's batches, whatever the replies before it wait for.
             poll_immediate(&mut answer).await;
-            self.jobs.borrow_mut().push_back(Job { answer, weight, _held });
+            self.in_flight.borrow_mut().push_back(InFlight { answer, weight, _held });
             self.open.set(self.open.get() + weight);
             self.wake();
         }
@@ -95,13 +95,13 @@ impl<'a, H> Pipeline<'a, H> {
             }
             let (mut chunks, mut answered, mut outcome) = (Vec::new(), Vec::new(), Ok(()));
             poll_fn(|task| {
-                let mut jobs = self.jobs.borrow_mut();
+                let mut in_flight = self.in_flight.borrow_mut();
                 while outcome.is_ok()
-                    && let Some(mut answer) = jobs.front_mut().map(|job| Pin::new(&mut job.answer))
+                    && let Some(mut answer) = in_flight.front_mut().map(|job| Pin::new(&mut job.answer))
                     && answer.as_mut().poll(task).is_ready()
                 {
                     outcome = answer.take_output().expect("it has just ended").map(|output| output.send(&mut chunks));
-                    answered.extend(jobs.pop_front());
+                    answered.extend(in_flight.pop_front());
                 }
                 if answered.is_empty() { Poll::Pending } else { Poll::Ready(()) }
             })

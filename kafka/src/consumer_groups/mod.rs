@@ -1,10 +1,10 @@
 //! Consumer groups in both of Kafka's protocols, and their offsets. The metadata leader holds all their state.
 
 pub(crate) mod classic;
-pub(crate) mod commit;
 pub(crate) mod consumer;
 pub(crate) mod coordinator;
-pub(crate) mod offsets;
+pub(crate) mod offset_commit;
+pub(crate) mod offset_fetch;
 
 use corelog_protocol::messages::KafkaSession;
 use corelog_protocol::{ErrorCode, ServerError};

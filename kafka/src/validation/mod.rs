@@ -3,14 +3,12 @@
 //! kafka-protocol reserves room for as many items as a list announces. So each request is first walked along its
 //! schema, which allocates nothing, and proves that the items are there and not too many.
 
-mod samples;
+pub(crate) mod samples;
 mod schemas;
 #[cfg(test)]
 mod tests;
 
-pub use samples::sample_requests;
-pub(crate) use schemas::schema;
-
+pub(crate) use self::schemas::schema;
 use crate::ConnectionError;
 
 /// The items of all the lists of one request. It leaves room for every partition of the largest topic.
@@ -60,8 +58,8 @@ impl Shape {
     }
 }
 
-/// A walk through one request.
-pub(crate) struct Walk<'a> {
+/// Walks one request along its schema.
+pub(crate) struct Validator<'a> {
     rest: &'a [u8],
     version: i16,
     /// Whether lengths are varints, and structures end in tagged fields.
@@ -70,7 +68,7 @@ pub(crate) struct Walk<'a> {
     blob_bytes: usize,
 }
 
-impl<'a> Walk<'a> {
+impl<'a> Validator<'a> {
     pub fn new(bytes: &'a [u8], version: i16, flexible: bool) -> Self {
         Self { rest: bytes, version, flexible, items: 0, blob_bytes: 0 }
     }
@@ -80,7 +78,7 @@ impl<'a> Walk<'a> {
         self.rest.len()
     }
 
-    /// The items and the tagged fields that have been.
+    /// The list items and tagged fields that have been walked.
     pub fn items(&self) -> usize {
         self.items
     }

@@ -7,13 +7,13 @@ use kafka_protocol::messages::ApiKey;
 use kafka_protocol::protocol::StrBytes;
 
 use crate::apis::{APIS, Api, listing};
-use crate::codec::{Output, Tell};
-use crate::guard::{ITEM_BYTES, Walk, cut_short};
+use crate::codec::{ResponseBody, ResponseFrame};
 use crate::names::text;
+use crate::validation::{ITEM_BYTES, Validator, cut_short};
 use crate::{ConnectionError, Context};
 
-/// A request that has passed the guard, and is not yet decoded.
-pub(crate) struct Question {
+/// A request that has passed validation, and is not yet decoded.
+pub(crate) struct Request {
     pub api: &'static Api,
     pub version: i16,
     pub body: BytesMut,
@@ -22,7 +22,7 @@ pub(crate) struct Question {
     weight: usize,
 }
 
-impl Question {
+impl Request {
     /// Reads a frame, without the length before it.
     pub fn read(mut frame: BytesMut) -> Result<Self, ConnectionError> {
         let &[a, b, c, d] = frame.first_chunk().ok_or_else(cut_short)?;
@@ -32,18 +32,18 @@ impl Question {
         let api = api.ok_or(ConnectionError::Unserved { key, version })?;
 
         let is_known = api.versions.contains(&version);
-        let mut walk = Walk::new(&frame, version, is_known && api.is_flexible(version));
-        let (correlation, client_id) = walk.header()?;
+        let mut validator = Validator::new(&frame, version, is_known && api.is_flexible(version));
+        let (correlation, client_id) = validator.header()?;
         let client_id = text(String::from_utf8_lossy(&client_id[..client_id.len().min(limits::NAME_LENGTH)]));
-        let header = frame.len() - walk.left();
+        let header = frame.len() - validator.left();
         if is_known {
-            walk.fields(api.schema)?;
+            validator.fields(api.schema)?;
         }
         // The node counts a produce's batches itself. All else may be copied, into a native request or the reply.
-        let own = frame.len() - if api.key == ApiKey::Produce { walk.blob_bytes() } else { 0 };
-        let weight = (walk.items() + 1) * ITEM_BYTES + 2 * own;
+        let own = frame.len() - if api.key == ApiKey::Produce { validator.blob_bytes() } else { 0 };
+        let weight = (validator.items() + 1) * ITEM_BYTES + 2 * own;
         // Kafka ignores what follows a request.
-        let end = frame.len() - walk.left();
+        let end = frame.len() - validator.left();
         frame.truncate(end);
         frame.advance(header);
         Ok(Self { api, version, body: frame, correlation, client_id, weight })
@@ -59,8 +59,8 @@ impl Question {
     }
 
     /// The header of its reply.
-    pub fn begin_reply(&self) -> Output {
-        let mut out = Output::begin();
+    pub fn begin_reply(&self) -> ResponseFrame {
+        let mut out = ResponseFrame::begin();
         out.tail.put_i32(self.correlation);
         if self.api.key.response_header_version(self.version) > 0 {
             out.tail.put_u8(0);
@@ -69,7 +69,7 @@ impl Question {
     }
 
     /// Answers ApiVersions, which needs no login. Every client reads version 0, and learns from it what to ask for.
-    pub fn list_apis(&self) -> Result<Output, ConnectionError> {
+    pub fn list_apis(&self) -> Result<ResponseFrame, ConnectionError> {
         let mut out = self.begin_reply();
         if self.api.versions.contains(&self.version) {
             listing(None).write(self.version, &mut out)?;
@@ -79,7 +79,7 @@ impl Question {
         Ok(out)
     }
 
-    pub async fn answer(self, cx: &Context) -> Result<Output, ConnectionError> {
+    pub async fn answer(self, cx: &Context) -> Result<ResponseFrame, ConnectionError> {
         if !self.api.versions.contains(&self.version) {
             return self.list_apis();
         }

@@ -6,7 +6,8 @@ use kafka_protocol::messages::find_coordinator_response::Coordinator;
 use kafka_protocol::messages::{BrokerId, FindCoordinatorRequest, FindCoordinatorResponse};
 use kafka_protocol::protocol::StrBytes;
 
-use crate::{Context, Endpoint};
+use crate::Context;
+use crate::context::Endpoint;
 
 const GROUP: i8 = 0;
 const TRANSACTION: i8 = 1;

@@ -4,16 +4,16 @@ use kafka_protocol::messages::ApiKey;
 use super::samples::Sample;
 use super::*;
 use crate::apis::{APIS, Api};
-use crate::question::Question;
+use crate::request::Request;
 
 fn versions() -> impl Iterator<Item = (&'static Api, i16)> {
     APIS.iter().flat_map(|api| api.versions.clone().map(move |version| (api, version)))
 }
 
-/// How many bytes the codec leaves of what the guard has walked.
+/// How many bytes the codec leaves of what the validator has walked.
 fn decode(frame: BytesMut) -> Result<usize, ConnectionError> {
-    let question = Question::read(frame)?;
-    (question.api.decode)(question.body, question.version)
+    let request = Request::read(frame)?;
+    (request.api.decode)(request.body, request.version)
 }
 
 #[test]
@@ -44,14 +44,14 @@ fn a_request_that_is_cut_anywhere_is_refused() {
     for (api, version) in versions() {
         let frame = Sample::new(api, version, "t", b"b").frame();
         for length in 0..frame.len() {
-            assert!(Question::read(frame[..length].into()).is_err(), "{:?} {version} at {length}", api.key);
+            assert!(Request::read(frame[..length].into()).is_err(), "{:?} {version} at {length}", api.key);
         }
     }
 }
 
 /// A count of two billion that reached the codec would end the process.
 #[test]
-fn the_codec_ends_where_the_guard_does_whichever_length_is_overwritten() {
+fn the_codec_ends_where_the_validator_does_whichever_length_is_overwritten() {
     for (api, version) in versions() {
         let mut sample = Sample::new(api, version, "t", b"b");
         sample.items = 1;
@@ -69,7 +69,7 @@ fn items_that_are_really_there_are_limited_and_weighed() {
     let api = APIS.iter().find(|api| api.key == ApiKey::Metadata).unwrap();
     let mut sample = Sample::new(api, 1, "", b"");
     sample.items = ITEMS;
-    assert!(Question::read(sample.frame()).unwrap().weight() > ITEMS * ITEM_BYTES);
+    assert!(Request::read(sample.frame()).unwrap().weight() > ITEMS * ITEM_BYTES);
     sample.items += 1;
-    assert_eq!(Question::read(sample.frame()).err(), Some(ConnectionError::TooManyItems(ITEMS)));
+    assert_eq!(Request::read(sample.frame()).err(), Some(ConnectionError::TooManyItems(ITEMS)));
 }

@@ -1,4 +1,4 @@
-//! Requests made from the schemas, for the tests of the guard and as seeds for fuzzing.
+//! Requests made from the schemas, for the tests of the validator and as seeds for fuzzing.
 
 use bytes::{BufMut, BytesMut};
 
@@ -10,7 +10,6 @@ use crate::codec::put_varint;
 const STRANGE_TAG: u32 = 99;
 
 /// A well-formed frame for each version of each API. Every string in it is `text`, and all its bytes are `blob`.
-#[doc(hidden)]
 pub fn sample_requests(text: &str, blob: &[u8]) -> Vec<Vec<u8>> {
     let versions = |api: &'static Api| api.versions.clone().map(move |version| (api, version));
     let frames = APIS.iter().flat_map(versions).map(|(api, version)| Sample::new(api, version, text, blob).frame());

@@ -1,4 +1,4 @@
-//! Keeping connections in step with their users: their quotas, and whether their logins still hold.
+//! Applying changes of the metadata to open connections: revoked and expired logins, new quotas and lower limits.
 
 use std::time::Duration;
 
@@ -46,13 +46,13 @@ impl<I: Io> Connections<I> {
         });
     }
 
-    /// Ends the Kafka connections. Their tasks answer some requests from the view, which the gate never sees.
+    /// Ends the Kafka connections. Their tasks answer some requests from the view, without the authorizer.
     pub fn close_local(&self, reason: &ServerError) {
-        let lines = self.connections.values().filter(|client| matches!(client.transport, Transport::Local(_)));
-        lines.for_each(|client| client.transport.end(reason.clone()));
+        let locals = self.connections.values().filter(|client| matches!(client.transport, Transport::Local(_)));
+        locals.for_each(|client| client.transport.end(reason.clone()));
     }
 
-    /// Ends the connections whose login has been revoked or has expired. It looks only when one may have.
+    /// Ends the connections whose login has been revoked or has expired. It scans only when a login may have ended.
     pub fn review_logins(&mut self, authorizer: &Authorizer, view: &View, now: Duration, wall: Timestamp) {
         self.adopt_local();
         if wall >= self.review_at {
@@ -64,21 +64,24 @@ impl<I: Io> Connections<I> {
                 continue;
             }
             let principal = client.permit.principal;
-            if client.leaving.is_none()
+            if client.revoked.is_none()
                 && let Err(reason) = authorizer.check_login(principal, view, wall)
             {
                 self.auth_counters.logins_ended += 1;
-                client.leaving = Some((reason, now + GRACE));
+                client.revoked = Some((reason, now + GRACE));
             }
-            if let Some((reason, _)) = client.leaving.take_if(|(_, until)| client.changing == 0 || *until <= now) {
+            if let Some((reason, _)) =
+                client.revoked.take_if(|(_, until)| client.revoking_requests == 0 || *until <= now)
+            {
                 client.transport.end(reason);
-            } else if let Some(at) = client.leaving.as_ref().map(|_| AT_ONCE).or(principal.expires()) {
+            } else if let Some(at) = client.revoked.as_ref().map(|_| AT_ONCE).or(principal.expires()) {
                 self.review_at = self.review_at.min(at);
             }
         }
     }
 }
 
+/// Whether an operation can revoke a login, that of its own connection included.
 pub(super) fn ends_logins(operation: u16) -> bool {
     use Operation::*;
     [SetPassword, DeleteToken, DeleteUser, AlterUser].iter().any(|known| *known as u16 == operation)

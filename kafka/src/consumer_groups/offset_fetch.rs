@@ -43,11 +43,8 @@ pub(crate) async fn fetch(cx: &Context, request: OffsetFetchRequest, version: i1
             let topic = OffsetFetchResponseTopic::default().with_name(name);
             topic.with_partitions(partitions.into_iter().map(partition).collect())
         });
-        return OffsetFetchResponse::default().with_topics(topics.collect()).with_error_code(if version > 1 {
-            code
-        } else {
-            0
-        });
+        let code = if version > 1 { code } else { 0 };
+        return OffsetFetchResponse::default().with_topics(topics.collect()).with_error_code(code);
     }
 
     let mut groups = Vec::new();
@@ -111,7 +108,7 @@ impl Reader<'_> {
             }
             let existing = topics.iter().filter_map(|(_, topic, numbers)| Some((&**topic.as_ref().ok()?, *numbers)));
             let offsets = match located {
-                Some(located) => read_offsets(self.cx, &located, places(existing)).await,
+                Some(located) => read_offsets(self.cx, &located, existing_partitions(existing)).await,
                 None => Offsets::new(),
             };
 
@@ -143,15 +140,21 @@ impl Reader<'_> {
 }
 
 /// The partitions that exist, each once and with its topic.
-fn places<'a>(topics: impl Iterator<Item = (&'a Topic, &'a Vec<i32>)>) -> BTreeMap<ConsensusGroupId, TopicId> {
+fn existing_partitions<'a>(
+    topics: impl Iterator<Item = (&'a Topic, &'a Vec<i32>)>,
+) -> BTreeMap<ConsensusGroupId, TopicId> {
     let each = topics.flat_map(|(topic, numbers)| numbers.iter().map(move |number| (topic, *number)));
     each.filter_map(|(topic, number)| Some((names::partition(topic, number).ok()?, topic.id))).collect()
 }
 
-async fn read_offsets(cx: &Context, located: &OffsetsLocated, places: BTreeMap<ConsensusGroupId, TopicId>) -> Offsets {
+async fn read_offsets(
+    cx: &Context,
+    located: &OffsetsLocated,
+    partitions: BTreeMap<ConsensusGroupId, TopicId>,
+) -> Offsets {
     let (consumer_group, grants) = (located.group, BTreeMap::from_iter(located.grants.iter().copied()));
     let (mut claims, mut reads) = (Vec::new(), Vec::new());
-    for (group, topic) in places {
+    for (group, topic) in partitions {
         match grants.get(&group).copied().or(located.shared.filter(|_| located.topics.contains(&topic))) {
             Some(epoch) => claims.push(Part { group, ask: epoch }),
             None => reads.push(Part { group, ask: () }),

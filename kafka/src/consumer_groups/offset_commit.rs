@@ -1,4 +1,5 @@
-//! OffsetCommit. The metadata leader says under which epochs, and the partitions' leaders store the offsets.
+//! OffsetCommit. The metadata leader supplies the epochs to commit under, and the partitions' leaders store the
+//! offsets.
 
 use std::collections::BTreeMap;
 
@@ -21,17 +22,17 @@ type Codes = BTreeMap<ConsensusGroupId, i16>;
 
 pub(crate) async fn commit(cx: &Context, request: OffsetCommitRequest, _: i16) -> OffsetCommitResponse {
     let mut offsets = BTreeMap::new();
-    let mut places = Vec::new();
+    let mut groups = Vec::new();
     for asked in &request.topics {
         let topic = cx.topic(&asked.name).map_err(|error| errors::code(&error));
-        let place = |partition: &OffsetCommitRequestPartition| {
+        let group_of = |partition: &OffsetCommitRequestPartition| {
             let group = names::partition(topic.as_ref().map_err(|code| *code)?, partition.partition_index);
             let group = group.map_err(|error| errors::code(&error))?;
             let offset = partition.committed_offset.try_into().map_err(|_| Kafka::OffsetOutOfRange.code())?;
             offsets.insert(group, Offset(offset));
             Ok(group)
         };
-        places.extend(asked.partitions.iter().map(place));
+        groups.extend(asked.partitions.iter().map(group_of));
     }
 
     let generation = request.generation_id_or_member_epoch;
@@ -46,8 +47,8 @@ pub(crate) async fn commit(cx: &Context, request: OffsetCommitRequest, _: i16) -
         }
     }
 
-    let code = |place: Result<_, i16>| place.map_or_else(|code| code, |group| *codes.get(&group).unwrap_or(&unsettled));
-    let mut codes = places.into_iter().map(code);
+    let code = |group: Result<_, i16>| group.map_or_else(|code| code, |group| *codes.get(&group).unwrap_or(&unsettled));
+    let mut codes = groups.into_iter().map(code);
     let topics = request.topics.into_iter().map(|topic| {
         let partitions = topic.partitions.iter().zip(&mut codes).map(|(partition, code)| {
             OffsetCommitResponsePartition::default()

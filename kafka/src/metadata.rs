@@ -18,8 +18,9 @@ use kafka_protocol::messages::{
 };
 use kafka_protocol::protocol::StrBytes;
 
+use crate::context::Endpoint;
 use crate::names::{broker_id, text, topic_name, topic_uuid};
-use crate::{Context, Endpoint, errors};
+use crate::{Context, errors};
 
 /// How long Metadata waits for a leader. It covers the start of a new topic, and the election after a crash.
 const LEADER_WAIT: Duration = Duration::from_millis(300);
