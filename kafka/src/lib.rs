@@ -2,6 +2,8 @@
 //!
 //! The crate does no I/O. Its host gives it a [`Socket`], first to [`log_in`] if the cluster asks for that, and then
 //! to [`serve_connection`]. All that the adapter asks of a node goes through [`Broker`].
+//!
+//! A request passes through `frames`, `validation` and `request` to its handler in the table of `apis`.
 
 mod admin;
 mod apis;

@@ -3,8 +3,7 @@
 //! A produced record enters in `connections` (`admission`), passes through [`event_loop`] (`dispatch`), `routing` and
 //! [`auth`] (`authorizer`), and is proposed in `partition` (`produce`).
 //!
-//! Each module imports only those before it in
-//! this list.
+//! Each module imports only those before it in this list.
 //!
 //! | module | job |
 //! |---|---|

@@ -79,8 +79,7 @@ async fn authorize<I: Io>(
     Err(plain("403 Forbidden", "the metrics need a permission on the cluster; see `corelog user grant --cluster`"))
 }
 
-/// A valid token does not count as a login, or scrapes would fill the audit log. An invalid one is throttled and logged
-/// as a failed login.
+/// A valid token is no login, or scrapes would fill the audit log. An invalid one counts as a failed login.
 ///
 /// It needs no lease, since the alerts depend on the scrapes of nodes that are cut off. Their pages hold no names.
 async fn holder<I: Io>(
