@@ -34,7 +34,7 @@ impl Follower {
     }
 
     pub fn flush(&mut self, local: &Local, cx: &mut Context) {
-        let (Some(leader), Some(ack)) = (self.leader, local.ledger.ack(self.verified, local.log.commit())) else {
+        let (Some(leader), Some(ack)) = (self.leader, local.durability.ack(self.verified, local.log.commit())) else {
             return;
         };
         if self.owes_answer || ack.held() > self.acknowledged {
@@ -105,7 +105,7 @@ impl Replica {
         }
     }
 
-    /// The leader of this term has spoken.
+    /// Notes a message from the leader of this term.
     fn follow(&mut self, leader: Member, cx: &Context) -> (&mut Follower, &mut Local) {
         if self.leader() != Some(leader) {
             self.role = Role::Follower(Follower::expecting(leader));
@@ -121,7 +121,7 @@ impl Replica {
 
     pub(crate) fn enter_term(&mut self, term: Term, cx: &mut Context) {
         let ended = self.term();
-        self.local.promise(term, None, cx);
+        self.local.set_term_and_vote(term, None, cx);
         // A leader that is asleep, and has no link to its successor, would otherwise go on serving stale reads.
         if let Role::Follower(Follower { leader: Some(deposed), .. }) = self.role {
             self.local.send(deposed, Body::Outdated, cx);
@@ -135,12 +135,12 @@ impl Replica {
     /// Gives up whatever role the replica had in the term `held_in`.
     pub(crate) fn become_leaderless(&mut self, held_in: Term, cx: &mut Context) {
         if let Role::Leader(_) = std::mem::replace(&mut self.role, Role::Follower(Follower::default())) {
-            self.bid_farewell(held_in, cx);
+            self.announce_resignation(held_in, cx);
         }
     }
 
     /// `peer` has shown that it does not lead.
-    pub(crate) fn disbelieve(&mut self, peer: Member, cx: &Context) {
+    pub(crate) fn forget_leader(&mut self, peer: Member, cx: &Context) {
         if self.leader() == Some(peer) {
             self.role = Role::Follower(Follower::default());
             self.campaign_at(self.ranked_turn(Some(peer), cx), cx);
@@ -150,16 +150,16 @@ impl Replica {
     pub(crate) fn handle_hello(&mut self, from: Member, term: Term, cx: &mut Context) {
         match &mut self.role {
             Role::Leader(leader) => leader.handle_hello(&self.local, from, cx),
-            _ if term >= self.local.state.term => self.disbelieve(from, cx),
+            _ if term >= self.local.state.term => self.forget_leader(from, cx),
             _ => {}
         }
     }
 
-    /// Asks the leader to speak, and campaigns if it does not.
-    pub(crate) fn question_leader(&mut self, cx: &mut Context) {
+    /// Asks whether the leader still leads, and campaigns if it does not answer.
+    pub(crate) fn probe_leader(&mut self, cx: &mut Context) {
         let Some(leader) = self.leader() else { return };
         if !self.local.reaches(leader, cx) {
-            return self.disbelieve(leader, cx);
+            return self.forget_leader(leader, cx);
         }
         self.local.send(leader, Body::Ask, cx);
         if self.election_at.is_none() {
@@ -178,7 +178,7 @@ impl Replica {
                 if std::mem::take(confirmed) {
                     self.election_at = Some(self.ranked_turn(Some(leader), cx));
                 }
-                self.question_leader(cx);
+                self.probe_leader(cx);
             }
             _ if self.local.peers().any(|peer| peer.node == node) => {
                 self.attempts = 0;
@@ -188,18 +188,18 @@ impl Replica {
         }
     }
 
-    /// Greets the `chosen` peers, one of which may lead, and campaigns soon if none does.
+    /// Sends `Hello` to the `chosen` peers, one of which may lead, and campaigns soon if none does.
     pub(crate) fn seek_leader(&mut self, chosen: impl Fn(&Member) -> bool, cx: &mut Context) {
         // A candidate that is still storing its vote is about to speak, and may be about to lead.
-        if matches!(self.role, Role::Candidate(_)) && !self.local.ledger.is_settled() {
+        if matches!(self.role, Role::Candidate(_)) && !self.local.durability.has_term_and_vote() {
             return;
         }
-        self.greet(chosen, cx);
+        self.send_hello(chosen, cx);
         let turn = self.ranked_turn(None, cx);
         self.campaign_at(self.election_at.map_or(turn, |at| at.min(turn)), cx);
     }
 
-    pub(crate) fn greet(&self, chosen: impl Fn(&Member) -> bool, cx: &mut Context) {
+    pub(crate) fn send_hello(&self, chosen: impl Fn(&Member) -> bool, cx: &mut Context) {
         for peer in self.local.peers().filter(chosen) {
             self.local.send(peer, Body::Hello, cx);
         }

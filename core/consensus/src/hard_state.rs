@@ -22,8 +22,8 @@ pub struct HardState {
     pub(crate) term: Term,
     pub(crate) vote: Option<ReplicaId>,
     pub(crate) memberships: History,
-    /// It counts only while the log ends before it. It is kept until the entries that settle it are committed, since
-    /// they may be lost in turn.
+    /// The doubt counts only while the log ends before it. It is kept until the entries that resolve it are committed,
+    /// since they may be lost in turn.
     pub(crate) doubt: Option<Box<Doubt>>,
     /// Goes into the first entry of each term that this replica leads.
     pub(crate) offset_floor: Offset,

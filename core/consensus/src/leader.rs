@@ -1,11 +1,11 @@
-//! Leading: replicating, committing, handing over, and falling asleep.
+//! Leading: replicating, committing, handing over, and going idle.
 
 use std::time::Duration;
 
 use bytes::Bytes;
 use corelog_protocol::{Index, NodeId, Offset, ReplicaId};
 
-use crate::ledger::Ack;
+use crate::durability::Ack;
 use crate::local::Local;
 use crate::message::Body;
 use crate::progress::Progress;
@@ -23,15 +23,15 @@ pub(crate) struct Leader {
     window_bytes: usize,
     /// Set while a linked follower has not confirmed everything, or a read waits.
     check_at: Option<Duration>,
-    /// Checks since the leader last slept or met a follower afresh.
+    /// Checks since the leader was last idle, or restarted a follower's probing.
     checks: u8,
     /// Set while a commit index waits for an append to ride on.
     notice_at: Option<Duration>,
     /// Set while it has no links to a majority.
     resign_at: Option<Duration>,
     transfer: Option<Transfer>,
-    /// Those who have declined to take over, and until when they are not asked again. The earliest comes first.
-    unwilling: Vec<(Member, Duration)>,
+    /// The voters that have declined to take over, and until when they are not asked again. The earliest comes first.
+    declined: Vec<(Member, Duration)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -43,7 +43,7 @@ struct Transfer {
 
 impl Leader {
     /// The floor goes into the first entry, so that no log can have an entry of this term without it.
-    pub fn take_office(local: &mut Local, offset_floor: Offset, cx: &mut Context) -> Self {
+    pub fn new(local: &mut Local, offset_floor: Offset, cx: &mut Context) -> Self {
         let mut leader = Self {
             first: local.log.last().index.next(),
             followers: Vec::new(),
@@ -54,7 +54,7 @@ impl Leader {
             notice_at: None,
             resign_at: None,
             transfer: None,
-            unwilling: Vec::new(),
+            declined: Vec::new(),
         };
         leader.append(local, Entry::NO_OP, Entry::no_op_payload(offset_floor.max(local.state.offset_floor)), cx);
         leader.track_members(local, cx);
@@ -204,7 +204,7 @@ impl Leader {
     /// Commits what a majority holds. An earlier term's entry is never committed by count, since a later leader
     /// could still overwrite it.
     pub fn advance(&mut self, local: &mut Local, cx: &Context) {
-        let held = self.voters().map(|follower| follower.held).chain([local.ledger.durable()]);
+        let held = self.voters().map(|follower| follower.held).chain([local.durability.durable()]);
         let index = majority_value(held);
         if index >= self.first {
             local.log.commit_through(index);
@@ -224,12 +224,12 @@ impl Leader {
 
     pub fn handle_declined(&mut self, from: Member, cx: &Context) {
         if self.transfer.take_if(|transfer| transfer.to == from).is_some() {
-            self.unwilling.push((from, cx.now + cx.timing.max_retry));
+            self.declined.push((from, cx.now + cx.timing.max_retry));
         }
     }
 
     pub fn would_succeed(&self, local: &Local, voter: Member) -> bool {
-        voter != local.me && self.keeps_up(local, voter) && self.unwilling.iter().all(|(member, _)| *member != voter)
+        voter != local.me && self.keeps_up(local, voter) && self.declined.iter().all(|(member, _)| *member != voter)
     }
 
     /// Each learner, and how far its disk has come.
@@ -262,7 +262,7 @@ impl Leader {
 
     pub fn handle_timeout(&mut self, local: &Local, cx: &mut Context) {
         self.flush(local, cx);
-        self.unwilling.retain(|(_, until)| *until > cx.now);
+        self.declined.retain(|(_, until)| *until > cx.now);
         if let Some(failed) = self.transfer.take_if(|transfer| transfer.give_up_at <= cx.now) {
             // It must answer again before it is chosen again.
             self.handle_hello(local, failed.to, cx);
@@ -279,8 +279,8 @@ impl Leader {
 
     pub fn deadline(&self) -> Option<Duration> {
         let transfer = self.transfer.as_ref().map(|transfer| transfer.give_up_at);
-        let unwilling = self.unwilling.first().map(|(_, until)| *until);
-        [self.check_at, self.notice_at, self.resign_at, transfer, unwilling].into_iter().flatten().min()
+        let declined = self.declined.first().map(|(_, until)| *until);
+        [self.check_at, self.notice_at, self.resign_at, transfer, declined].into_iter().flatten().min()
     }
 
     pub fn is_cut_off(&self, now: Duration) -> bool {

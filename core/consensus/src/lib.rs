@@ -28,12 +28,11 @@
 
 mod candidate;
 mod context;
+mod durability;
 mod entry;
-mod farewell;
 mod follower;
 mod hard_state;
 mod leader;
-mod ledger;
 mod local;
 mod log_shape;
 mod membership;
@@ -41,23 +40,24 @@ mod message;
 mod progress;
 mod quorum;
 mod read_index;
+mod reconfiguration;
 mod replica;
+mod resignation;
 mod start;
-mod steering;
-mod tally;
 #[cfg(test)]
 mod tests;
 mod timing;
 mod voter;
+mod votes;
 
 pub use context::{Context, Effect, Want, Write};
+pub use durability::Ticket;
 pub use entry::{Entry, MAX_INDEX, Position, Snapshot};
 pub use hard_state::{HardState, StateError};
-pub use ledger::Ticket;
 pub use membership::{Member, Membership};
 pub use message::Message;
 pub use read_index::{ReadIndex, ReadStatus};
 pub use replica::{Refusal, Replica};
 pub use start::Restored;
-pub use tally::Doubt;
 pub use timing::Timing;
+pub use votes::Doubt;

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use corelog_protocol::{Index, ReplicaId, Term};
 
+use crate::durability::Durability;
 use crate::entry::MAX_TERM;
-use crate::ledger::Ledger;
 use crate::log_shape::LogShape;
 use crate::membership::{History, Logged};
 use crate::message::{Body, Install};
@@ -17,11 +17,11 @@ pub(crate) struct Local {
     pub me: Member,
     pub state: HardState,
     pub log: LogShape,
-    pub ledger: Ledger,
+    pub durability: Durability,
     /// How far the host's state was ahead when it was installed or restored.
     pub snapshot_index: Index,
     /// When the term or the vote last changed.
-    promised_at: Duration,
+    vote_changed_at: Duration,
 }
 
 impl Local {
@@ -30,10 +30,10 @@ impl Local {
         Self {
             me,
             state,
-            ledger: Ledger::recovered(log.last().index),
+            durability: Durability::recovered(log.last().index),
             log,
             snapshot_index,
-            promised_at: Duration::ZERO,
+            vote_changed_at: Duration::ZERO,
         }
     }
 
@@ -69,7 +69,7 @@ impl Local {
     /// When to give up on an election, just after a vote in it became durable. The other disks get as long again
     /// as this one took, or slow disks would void every election.
     pub fn election_ends_at(&self, attempts: u8, cx: &Context) -> Duration {
-        self.retry_at(cx.timing.election_retry, attempts, cx) + cx.now.saturating_sub(self.promised_at)
+        self.retry_at(cx.timing.election_retry, attempts, cx) + cx.now.saturating_sub(self.vote_changed_at)
     }
 
     pub fn send(&self, to: Member, body: Body, cx: &mut Context) {
@@ -78,10 +78,10 @@ impl Local {
         }
     }
 
-    pub fn promise(&mut self, term: Term, vote: Option<ReplicaId>, cx: &mut Context) {
-        (self.state.term, self.state.vote, self.promised_at) = (term, vote, cx.now);
-        self.forget_settled_doubt();
-        let ticket = self.ledger.issue_promise(self.log.last().index);
+    pub fn set_term_and_vote(&mut self, term: Term, vote: Option<ReplicaId>, cx: &mut Context) {
+        (self.state.term, self.state.vote, self.vote_changed_at) = (term, vote, cx.now);
+        self.forget_resolved_doubt();
+        let ticket = self.durability.issue_term_and_vote(self.log.last().index);
         cx.out.push(Effect::Write { ticket, write: Write::State(self.state.clone()) });
     }
 
@@ -105,7 +105,7 @@ impl Local {
 
     pub fn truncate(&mut self, from: Index, cx: &mut Context) {
         self.log.truncate(from);
-        let ticket = self.ledger.issue_cut(from.previous(), from.previous());
+        let ticket = self.durability.issue_truncation(from.previous(), from.previous());
         cx.out.push(Effect::Write { ticket, write: Write::Truncate { from } });
         if self.state.memberships.truncate(from) {
             self.write(Write::State(self.state.clone()), cx);
@@ -116,20 +116,20 @@ impl Local {
         self.log = LogShape::empty_at(base);
         self.snapshot_index = snapshot.index;
         self.state.memberships = History::starting_at(membership);
-        let ticket = self.ledger.issue_cut(Index(0), base.index);
+        let ticket = self.durability.issue_truncation(Index(0), base.index);
         cx.out.push(Effect::Write { ticket, write: Write::Install { base, snapshot } });
         self.write(Write::State(self.state.clone()), cx);
     }
 
-    fn forget_settled_doubt(&mut self) {
-        let index = self.log.commit().min(self.ledger.durable());
-        let settled = self.log.term_at(index).map(|term| Position { index, term });
-        if settled.is_some_and(|settled| self.state.doubt_beyond(settled).is_none()) {
+    fn forget_resolved_doubt(&mut self) {
+        let index = self.log.commit().min(self.durability.durable());
+        let committed = self.log.term_at(index).map(|term| Position { index, term });
+        if committed.is_some_and(|committed| self.state.doubt_beyond(committed).is_none()) {
             self.state.doubt = None;
         }
     }
 
     fn write(&mut self, write: Write, cx: &mut Context) {
-        cx.out.push(Effect::Write { ticket: self.ledger.issue(self.log.last().index), write });
+        cx.out.push(Effect::Write { ticket: self.durability.issue(self.log.last().index), write });
     }
 }

@@ -18,9 +18,9 @@ pub struct Member {
 /// The members of a group.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Membership {
-    /// Those who count towards a majority. Earlier ones campaign sooner.
+    /// The members that count towards a majority. Earlier ones campaign sooner.
     pub voters: Vec<Member>,
-    /// Those who only follow.
+    /// The members that only follow.
     pub learners: Vec<Member>,
 }
 
@@ -68,7 +68,7 @@ impl Membership {
 pub(crate) struct Logged {
     pub index: Index,
     pub membership: Membership,
-    /// That of the target which the leader was steering towards.
+    /// The revision of the target membership that this change leads to.
     pub revision: Revision,
 }
 
@@ -99,7 +99,8 @@ impl History {
         }
     }
 
-    /// Returns whether it was news. After an install, the log replays changes older than the one in force.
+    /// Returns whether the membership is newer than the latest. After an install, the log replays changes older than
+    /// the one in force.
     pub fn append(&mut self, logged: Logged) -> bool {
         let news = logged.index > self.latest.index;
         if news {

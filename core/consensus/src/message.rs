@@ -4,8 +4,8 @@ use bytes::Bytes;
 use corelog_protocol::{Index, Offset, Term};
 use serde::{Deserialize, Serialize};
 
+use crate::durability::{Ack, Grant};
 use crate::entry::{MAX_INDEX, MAX_OFFSET, MAX_TERM};
-use crate::ledger::{Ack, Grant};
 use crate::membership::Logged;
 use crate::{Entry, Membership, Position, Snapshot};
 
@@ -72,7 +72,8 @@ pub(crate) enum Body {
     PreVoteInDoubt {
         asked_in: Term,
     },
-    /// A vote, from a replica that may have had entries which the candidate lacks. Their records ended before the offset.
+    /// A vote from a replica that may have had entries which the candidate lacks. Their records ended before the
+    /// offset.
     VoteInDoubt(Grant, Offset),
 }
 
@@ -107,7 +108,7 @@ impl Message {
         self.entries().iter().map(|entry| &entry.payload).chain(snapshot)
     }
 
-    /// The places of [`Message::payloads`], in the same order.
+    /// Mutable access to [`Message::payloads`], in the same order.
     pub fn payloads_mut(&mut self) -> impl Iterator<Item = &mut Bytes> {
         let (entries, snapshot): (&mut [Entry], _) = match &mut self.body {
             Body::Append { entries, .. } => (entries, None),

@@ -2,7 +2,7 @@
 
 use corelog_protocol::Index;
 
-use crate::ledger::Ack;
+use crate::durability::Ack;
 use crate::local::Local;
 use crate::message::{Body, Install};
 use crate::{Context, Entry, Member, Position, Snapshot, Want};
@@ -35,7 +35,7 @@ pub(crate) struct Progress {
     advanced: bool,
 }
 
-/// Unacknowledged bytes. They are released in two lots, which overestimates a little but needs no queue.
+/// Unacknowledged bytes. They are released in two groups, which overestimates a little but needs no queue.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 struct Window {
     older: usize,

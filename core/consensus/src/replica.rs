@@ -1,4 +1,4 @@
-//! The public face of a replica, which passes each input to the role that deals with it.
+//! A replica's public interface, which passes each input to the role that handles it.
 
 use std::time::Duration;
 
@@ -6,12 +6,12 @@ use bytes::Bytes;
 use corelog_protocol::{Index, NodeId, Offset, ReplicaId, Revision, Term};
 
 use crate::candidate::Candidate;
-use crate::farewell::Farewell;
 use crate::follower::Follower;
 use crate::leader::Leader;
 use crate::local::Local;
 use crate::message::Body;
-use crate::tally::Vote;
+use crate::resignation::Resignation;
+use crate::votes::Vote;
 use crate::{Context, Entry, Member, Membership, Message, Position, ReadIndex, ReadStatus, Snapshot, Ticket, Want};
 
 /// One member of one replicated log.
@@ -27,7 +27,7 @@ pub struct Replica {
     pub(crate) attempts: u8,
     /// It does not campaign before this.
     pub(crate) abstains_until: Duration,
-    pub(crate) farewell: Option<Box<Farewell>>,
+    pub(crate) resignation: Option<Box<Resignation>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -67,7 +67,7 @@ impl Replica {
         if term > self.term() && !matches!(body, Body::PreVote { .. }) {
             self.enter_term(term, cx);
         }
-        self.note_awareness(from, term, &body);
+        self.note_resignation_ack(from, term, &body);
         match body {
             Body::PreVote { last } => self.handle_pre_vote(from, term, last, cx),
             Body::PreVoteGranted { asked_in } => self.handle_pre_vote_granted(from, asked_in, Vote::Certain, cx),
@@ -107,7 +107,7 @@ impl Replica {
             (Body::VoteInDoubt(_, end_offset), _) => self.handle_vote_granted(from, Vote::InDoubt(end_offset), cx),
             // It has voted in no later term, which needs nothing on the disk.
             (Body::ConfirmLeader { round }, _) => self.local.send(from, Body::LeaderConfirmed { round }, cx),
-            (Body::TakeOver, _) if self.local.may_lead() && cx.now >= self.abstains_until => self.stand(cx),
+            (Body::TakeOver, _) if self.local.may_lead() && cx.now >= self.abstains_until => self.start_election(cx),
             (Body::TakeOver, _) => self.decline(from, cx),
             _ => {}
         }
@@ -123,20 +123,20 @@ impl Replica {
     /// # Panics
     /// If tickets come back out of order.
     pub fn handle_durable(&mut self, ticket: Ticket, cx: &mut Context) {
-        let was_settled = self.local.ledger.is_settled();
-        self.local.ledger.redeem(ticket);
-        let just_settled = !was_settled && self.local.ledger.is_settled();
+        let was_durable = self.local.durability.has_term_and_vote();
+        self.local.durability.redeem(ticket);
+        let became_durable = !was_durable && self.local.durability.has_term_and_vote();
         match &mut self.role {
             Role::Leader(leader) => leader.advance(&mut self.local, cx),
-            Role::Candidate(_) if just_settled => self.request_votes(cx),
-            Role::Follower(_) if just_settled => self.handle_promise_stored(cx),
+            Role::Candidate(_) if became_durable => self.request_votes(cx),
+            Role::Follower(_) if became_durable => self.handle_vote_durable(cx),
             _ => {}
         }
     }
 
     /// Reports that the link to `node` went down, came up or both, so messages either way may have been lost.
     pub fn handle_link_reset(&mut self, node: NodeId, cx: &mut Context) {
-        self.spare_farewell(node, cx);
+        self.skip_unlinked_peer(node, cx);
         match &mut self.role {
             Role::Leader(leader) => leader.handle_link_reset(&self.local, node, cx),
             _ => self.seek_leader_after_reset(node, cx),
@@ -145,11 +145,11 @@ impl Replica {
 
     /// Does what is due. Calling it early does no harm.
     pub fn handle_timeout(&mut self, cx: &mut Context) {
-        self.repeat_farewell(cx);
+        self.repeat_resignation(cx);
         match &mut self.role {
             Role::Leader(leader) if leader.is_cut_off(cx.now) => self.step_down(cx),
             Role::Leader(leader) => leader.handle_timeout(&self.local, cx),
-            _ if self.election_at.is_some_and(|at| at <= cx.now) => self.canvass(cx),
+            _ if self.election_at.is_some_and(|at| at <= cx.now) => self.start_pre_vote(cx),
             _ => {}
         }
     }
@@ -158,7 +158,7 @@ impl Replica {
     pub fn sweep(&mut self, cx: &mut Context) {
         match &mut self.role {
             Role::Leader(leader) => leader.sweep(&self.local, cx),
-            Role::Follower(Follower { leader: Some(_), .. }) => self.question_leader(cx),
+            Role::Follower(Follower { leader: Some(_), .. }) => self.probe_leader(cx),
             _ => self.seek_leader(|_| true, cx),
         }
     }
@@ -188,12 +188,13 @@ impl Replica {
         }
     }
 
-    /// Like [`Replica::abstain`], but a leader goes on, and so does a candidate that stands: others are waiting for it.
+    /// Like [`Replica::abstain`], but a leader goes on, and so does a candidate past its pre-vote: others are waiting
+    /// for it.
     pub fn start_no_election(&mut self, until: Duration, cx: &mut Context) {
         match &mut self.role {
             Role::Leader(_) => {}
-            Role::Candidate(candidate) if candidate.is_standing() => {
-                candidate.stop_canvassing();
+            Role::Candidate(candidate) if candidate.is_in_election() => {
+                candidate.stop_pre_vote();
                 self.abstains_until = self.abstains_until.max(until);
             }
             _ => self.abstain(until, cx),
@@ -313,12 +314,12 @@ impl Replica {
     }
 }
 
-/// Questions.
+/// Queries.
 impl Replica {
     /// When to call [`Replica::handle_timeout`]. An idle replica has no deadline.
     pub fn deadline(&self) -> Option<Duration> {
-        let farewell = self.farewell.as_ref().map(|farewell| farewell.retry_at);
-        [self.election_at, farewell, self.leading().and_then(Leader::deadline)].into_iter().flatten().min()
+        let resignation = self.resignation.as_ref().map(|resignation| resignation.retry_at);
+        [self.election_at, resignation, self.leading().and_then(Leader::deadline)].into_iter().flatten().min()
     }
 
     /// Whether a leader that is not outdated sends another entry than this replica has committed at that index. That

@@ -1,4 +1,4 @@
-//! The three ways a replica comes to life.
+//! The three ways to create a replica: founding, joining and restoring.
 
 use std::time::Duration;
 
@@ -43,7 +43,7 @@ impl Replica {
             *membership.voters.iter().find(|voter| voter.replica == replica).expect("the first leader is a voter")
         });
         let mut replica = Self::empty(me, membership);
-        replica.local.promise(Term(leader.is_some().into()), first_leader, cx);
+        replica.local.set_term_and_vote(Term(leader.is_some().into()), first_leader, cx);
         match leader {
             Some(leader) if leader == me => replica.role = Role::Candidate(Candidate::appointed(&replica.local)),
             Some(leader) if replica.local.reaches(leader, cx) => replica.expect_first_leader(leader, cx),
@@ -54,10 +54,10 @@ impl Replica {
 
     /// An empty replica for a group that exists. It is no voter until its log says so.
     ///
-    /// It greets `peers`, the members that the host knows of, so that their leader serves it at once.
+    /// It announces itself to `peers`, the members that the host knows of, so that their leader serves it at once.
     pub fn join(me: Member, peers: &[Member], cx: &mut Context) -> Self {
         let mut replica = Self::empty(me, Membership::default());
-        replica.local.promise(Term(0), None, cx);
+        replica.local.set_term_and_vote(Term(0), None, cx);
         for &peer in peers {
             replica.local.send(peer, Body::Hello, cx);
         }
@@ -82,7 +82,7 @@ impl Replica {
 
     fn new(local: Local) -> Self {
         let role = Role::Follower(Follower::default());
-        Self { local, role, election_at: None, attempts: 0, abstains_until: Duration::ZERO, farewell: None }
+        Self { local, role, election_at: None, attempts: 0, abstains_until: Duration::ZERO, resignation: None }
     }
 
     fn empty(me: Member, membership: Membership) -> Self {
@@ -98,9 +98,9 @@ impl Replica {
     }
 
     fn start_leaderless(&mut self, cx: &mut Context) {
-        self.greet(|_| true, cx);
+        self.send_hello(|_| true, cx);
         if self.local.membership().voters.len() == 1 && self.local.may_lead() {
-            self.stand(cx);
+            self.start_election(cx);
         } else {
             self.campaign_at(self.ranked_turn(None, cx), cx);
         }

@@ -1,4 +1,4 @@
-//! Answering candidates. Learners answer too: a candidate may know of a promotion that they have not seen.
+//! Elections, on the voter's side. Learners answer too: a candidate may know of a promotion that they have not seen.
 
 use std::cmp::Reverse;
 
@@ -21,16 +21,16 @@ impl Replica {
             Role::Follower(Follower { leader: Some(leader), confirmed: true, .. })
                 if self.local.reaches(leader, cx) =>
             {
-                self.question_leader(cx);
+                self.probe_leader(cx);
             }
             // A vote is on its way to the disk. Helping to start the next term now would let slow disks
             // void every election.
-            _ if self.local.state.vote.is_some() && !self.local.ledger.is_settled() => {}
-            _ => self.weigh_pre_vote(from, term, last, cx),
+            _ if self.local.state.vote.is_some() && !self.local.durability.has_term_and_vote() => {}
+            _ => self.answer_pre_vote(from, term, last, cx),
         }
     }
 
-    fn weigh_pre_vote(&mut self, from: Member, term: Term, last: Position, cx: &mut Context) {
+    fn answer_pre_vote(&mut self, from: Member, term: Term, last: Position, cx: &mut Context) {
         let mine = self.local.log.last();
         let acceptable = last.recency() >= mine.recency();
         if acceptable {
@@ -40,15 +40,15 @@ impl Replica {
             };
             self.local.send(from, answer, cx);
         }
-        // Of two who canvass at once, only the better goes on, so that they do not split the vote.
+        // Of two concurrent pre-candidates, only the better goes on, so that they do not split the vote.
         let outranks = (mine.recency(), Reverse(self.local.me.replica)) > (last.recency(), Reverse(from.replica));
         match &mut self.role {
-            Role::Candidate(candidate) if candidate.is_canvassing() && outranks => {
+            Role::Candidate(candidate) if candidate.is_in_pre_vote() && outranks => {
                 // The rival may have refused the first request, when it still believed in the old leader.
                 self.local.send(from, Body::PreVote { last: mine }, cx);
                 return;
             }
-            Role::Candidate(candidate) => candidate.stop_canvassing(),
+            Role::Candidate(candidate) => candidate.stop_pre_vote(),
             _ => {}
         }
         if acceptable {
@@ -61,16 +61,16 @@ impl Replica {
     pub(crate) fn handle_vote(&mut self, from: Member, last: Position, cx: &mut Context) {
         let is_free = self.local.state.vote.is_none() && self.leader().is_none();
         if is_free && last.recency() >= self.local.log.last().recency() {
-            self.local.promise(self.term(), Some(from.replica), cx);
+            self.local.set_term_and_vote(self.term(), Some(from.replica), cx);
             self.role = Role::Follower(Follower::voting_for(from, self.local.state.doubt_beyond(last).is_some()));
             self.election_at = None;
         }
     }
 
     /// The term and the vote are durable. The wait for a winner starts only now, however long the disk took.
-    pub(crate) fn handle_promise_stored(&mut self, cx: &mut Context) {
+    pub(crate) fn handle_vote_durable(&mut self, cx: &mut Context) {
         let Role::Follower(follower @ Follower { leader: None, .. }) = &mut self.role else { return };
-        if let Some(grant) = self.local.ledger.grant()
+        if let Some(grant) = self.local.durability.grant()
             && let Some(candidate) = follower.owed_vote.take()
         {
             let answer = match &self.local.state.doubt {

@@ -18,28 +18,28 @@ pub(crate) struct Cursor {
 }
 
 impl Cursors {
-    pub fn groups(&self) -> impl Iterator<Item = ConsumerGroupId> {
+    pub fn consumer_groups(&self) -> impl Iterator<Item = ConsumerGroupId> {
         self.0.keys().copied()
     }
 
-    pub fn offset(&self, group: ConsumerGroupId) -> Option<Offset> {
-        self.0.get(&group)?.offset
+    pub fn offset(&self, consumer_group: ConsumerGroupId) -> Option<Offset> {
+        self.0.get(&consumer_group)?.offset
     }
 
-    pub fn get(&self, group: ConsumerGroupId) -> Option<Cursor> {
-        self.0.get(&group).copied()
+    pub fn get(&self, consumer_group: ConsumerGroupId) -> Option<Cursor> {
+        self.0.get(&consumer_group).copied()
     }
 
-    pub fn claim(&mut self, group: ConsumerGroupId, epoch: Epoch) -> Result<(), ServerError> {
-        self.0.entry(group).or_default().claim(epoch)
+    pub fn claim(&mut self, consumer_group: ConsumerGroupId, epoch: Epoch) -> Result<(), ServerError> {
+        self.0.entry(consumer_group).or_default().claim(epoch)
     }
 
-    pub fn commit(&mut self, group: ConsumerGroupId, at: CommitAt, end: Offset) -> Result<(), ServerError> {
-        self.0.get_mut(&group).ok_or_else(|| fenced(at.epoch, Epoch(0)))?.commit(at, end)
+    pub fn commit(&mut self, consumer_group: ConsumerGroupId, at: CommitAt, end: Offset) -> Result<(), ServerError> {
+        self.0.get_mut(&consumer_group).ok_or_else(|| fenced(at.epoch, Epoch(0)))?.commit(at, end)
     }
 
-    pub fn forget(&mut self, group: ConsumerGroupId) {
-        self.0.remove(&group);
+    pub fn forget(&mut self, consumer_group: ConsumerGroupId) {
+        self.0.remove(&consumer_group);
     }
 }
 

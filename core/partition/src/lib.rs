@@ -1,22 +1,22 @@
 //! The state machine of one Corelog partition: offsets, producer sequences, consumer offsets and their fences.
 //!
-//! Every replica applies committed entries to a [`Partition`]. The leader also keeps a [`UncommittedBatches`], which knows the
-//! batches that it has logged but not yet committed, and a [`UncommittedOffsets`] for claims and commits.
+//! Every replica applies committed entries to a [`Partition`]. The leader also keeps [`UncommittedBatches`] for the
+//! batches that it has logged but not yet committed, and [`UncommittedOffsets`] for claims and commits.
 
 mod command;
-mod commit_tail;
 mod cursors;
 mod gaps;
 mod producers;
 mod state;
-mod tail;
+mod uncommitted_batches;
+mod uncommitted_offsets;
 
 use corelog_protocol::tagged::{SectionError, Sections};
 
 pub use command::{Command, KIND_COMMAND, KIND_RECORDS};
-pub use commit_tail::UncommittedOffsets;
 pub use state::Partition;
-pub use tail::{Admission, UncommittedBatches};
+pub use uncommitted_batches::{Admission, UncommittedBatches};
+pub use uncommitted_offsets::UncommittedOffsets;
 
 /// A committed entry or a snapshot that this replica cannot use. Going on would make it differ from the others.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]

@@ -11,7 +11,7 @@ const HOUR_MS: i64 = 60 * 60 * 1000;
 /// A producer is forgotten after this many silent hours. Hours are counted one by one as they pass in the log, so a
 /// clock that leaps a year ahead costs a single one.
 const SILENT_HOURS: u32 = 24;
-/// Bounds a partition's memory. Beyond it, those that have been silent the longest are forgotten early.
+/// Bounds a partition's memory. Beyond it, the producers silent for longest are forgotten early.
 const MAX_PRODUCERS: usize = 1 << 16;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

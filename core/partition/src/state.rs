@@ -1,4 +1,4 @@
-//! What the committed entries of a partition add up to.
+//! A partition's state, as its committed entries determine it.
 
 use std::ops::{Range, RangeInclusive};
 
@@ -99,7 +99,7 @@ impl Partition {
 
     /// The consumer groups that have claimed the partition.
     pub fn consumer_groups(&self) -> impl Iterator<Item = ConsumerGroupId> {
-        self.cursors.groups()
+        self.cursors.consumer_groups()
     }
 
     /// Whether the group is among [`Partition::consumer_groups`].

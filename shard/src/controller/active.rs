@@ -1,5 +1,4 @@
-//! What the metadata leader holds for one term: the writes under way, the members' sessions, and its survey of
-//! the placement.
+//! What the metadata leader holds for one term: the writes under way, the members' sessions, and the balancer.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -13,19 +12,18 @@ use super::balancer::Balancer;
 use super::fair_queue::FairQueue;
 use super::kafka_groups::KafkaGroups;
 use super::reads::PendingReads;
-use super::replica::{KIND_COMMAND, MetadataReplica};
+use super::replica::KIND_COMMAND;
 use super::sessions::Sessions;
-use super::{GROUP, space};
+use super::{GROUP, Group, Hosted, hosted, space, view};
 use crate::context::{Answers, Call, Origin, ShardContext};
-use crate::raft::{HostedReplica, MultiRaft};
+use crate::raft::HostedReplica;
 
-/// The loop runs at least once a heartbeat. After a gap this long it was we who were away, not the members.
+/// The loop runs at least once a heartbeat. After a gap this long the leader itself was paused, so sessions are
+/// extended.
 const OWN_PAUSE: Duration = Duration::from_millis(600);
 
 /// What one `AdvanceClock` stands for.
 const HOUR: Duration = Duration::from_secs(60 * 60);
-
-type Group = MultiRaft<MetadataReplica>;
 
 pub(super) struct ActiveController {
     pub term: Term,
@@ -35,7 +33,7 @@ pub(super) struct ActiveController {
     /// the next such request waits for it.
     allocating: Option<Index>,
     queued: FairQueue,
-    unconfirmed: PendingReads,
+    reads: PendingReads,
     sessions: Sessions,
     kafka: KafkaGroups,
     balancer: Balancer,
@@ -46,14 +44,14 @@ pub(super) struct ActiveController {
 }
 
 impl ActiveController {
-    pub fn take(term: Term, view: &View, balance: bool, now: Duration) -> Self {
+    pub fn new(term: Term, view: &View, balance: bool, now: Duration) -> Self {
         let (waiters, queued) = Default::default();
         Self {
             term,
             waiters,
             allocating: None,
             queued,
-            unconfirmed: PendingReads::default(),
+            reads: PendingReads::default(),
             sessions: Sessions::new(view, now),
             kafka: KafkaGroups::new(term, view, now),
             balancer: Balancer::new(balance),
@@ -69,17 +67,15 @@ impl ActiveController {
             answers.refuse(origin, ErrorCode::OutcomeUnknown, text);
         }
         let members = self.sessions.into_waiting().chain(self.kafka.into_waiting());
-        for origin in
-            self.queued.into_calls().map(|call| call.origin).chain(members).chain(self.unconfirmed.into_waiting())
-        {
+        for origin in self.queued.into_calls().map(|call| call.origin).chain(members).chain(self.reads.into_waiting()) {
             answers.refuse(origin, ErrorCode::Unavailable, "the metadata leader has changed; retry");
         }
     }
 
     pub fn handle<I: Io>(&mut self, call: Call, group: &mut Group, ctx: &mut ShardContext<I>) {
-        // It would lead to a generation, which is logged with nobody left to refuse.
+        // A join leads to a new generation, which is logged later, when there is no request left to refuse.
         if let Request::JoinClassicGroup(_) = call.request
-            && let Err(error) = space::check(&call.request, &hosted(group).raft, ctx)
+            && let Err(error) = space::check(&call.request, hosted(group), ctx)
         {
             return ctx.answers.push(call.origin, Err(error));
         }
@@ -88,7 +84,7 @@ impl ActiveController {
             Request::SyncConsumerGroup(sync) => self.sessions.sync(call.origin, sync, view(group), ctx),
             Request::ConfirmAccess(_) => {
                 let confirmed = AccessConfirmed { revision: view(group).access_revision() };
-                self.unconfirmed.push(call.origin, Ok(Reply::ConfirmAccess(confirmed)), group, ctx);
+                self.reads.push(call.origin, Ok(Reply::ConfirmAccess(confirmed)), group, ctx);
             }
             _ if allocates(call.request.operation()) => self.queued.push(call),
             _ => drop(self.plan(call, group, ctx)),
@@ -99,7 +95,7 @@ impl ActiveController {
     fn plan<I: Io>(&mut self, call: Call, group: &mut Group, ctx: &mut ShardContext<I>) -> Option<Index> {
         let Call { origin, principal, request, .. } = call;
         let user = principal.user;
-        // Its client takes a missing group or topic to mean that there are no offsets.
+        // The client of `LocateOffsets` takes a missing consumer group or topic to mean that there are no offsets.
         let (locates, wants_confirmation) = match &request {
             Request::LocateOffsets(locate) => (true, locate.logged),
             _ => (false, false),
@@ -116,13 +112,14 @@ impl ActiveController {
             Request::SetNodeState(set) => {
                 machine.metadata.plan(user, set.clone().into(), raft.me().node).and_then(|plan| {
                     if let Plan::Log(_) = plan {
-                        view(group).check_departure(&set, self.balancer.look(view(group), raft.me().node, ctx))?;
+                        view(group)
+                            .check_departure(&set, self.balancer.check_health(view(group), raft.me().node, ctx))?;
                     }
                     Ok(plan)
                 })
             }
             Request::DescribeNode(describe) => {
-                let health = self.balancer.look(view(group), raft.me().node, ctx);
+                let health = self.balancer.check_health(view(group), raft.me().node, ctx);
                 let holdings = view(group).describe_node(describe.node, raft.me().node, health);
                 holdings.map(|holdings| Plan::Answer(Reply::DescribeNode(holdings)))
             }
@@ -136,7 +133,7 @@ impl ActiveController {
             request => machine.metadata.plan(user, request, raft.me().node),
         };
         if let Ok(Plan::Log(request)) = &plan
-            && let Err(error) = space::check(request, raft, ctx)
+            && let Err(error) = space::check(request, hosted(group), ctx)
         {
             ctx.answers.push(origin, Err(error));
             return None;
@@ -149,10 +146,11 @@ impl ActiveController {
                 }
                 Err(error) => ctx.answers.push(origin, Err(error)),
             },
-            Ok(Plan::Answer(reply)) if wants_confirmation => self.unconfirmed.push(origin, Ok(reply), group, ctx),
-            // A later leader may know better. In format 1 a confirmation takes an entry, so it is kept for the worst case.
+            Ok(Plan::Answer(reply)) if wants_confirmation => self.reads.push(origin, Ok(reply), group, ctx),
+            // A later leader may know better. In format 1 a confirmation takes an entry, so it is used only where
+            // needed most.
             Err(error) if !error.code.is_retriable() && (locates || ctx.has_format_2()) => {
-                self.unconfirmed.push(origin, Err(error), group, ctx);
+                self.reads.push(origin, Err(error), group, ctx);
             }
             Ok(Plan::Answer(reply)) => ctx.answers.push(origin, Ok(self.kafka.annotate(reply))),
             Err(error) => ctx.answers.push(origin, Err(error)),
@@ -214,7 +212,7 @@ impl ActiveController {
             self.kafka.proposed(propose_own(record.into(), group, ctx), name);
         }
         self.advance_clock(group, ctx);
-        self.unconfirmed.release(&hosted(group).raft, &mut ctx.answers);
+        self.reads.release(&hosted(group).raft, &mut ctx.answers);
     }
 
     /// The loop comes round for its heartbeat anyway, so this needs no timer.
@@ -228,17 +226,9 @@ impl ActiveController {
     }
 
     pub fn deadline(&self) -> Option<Duration> {
-        let survey = self.balancer.deadline().filter(|_| self.allocating.is_none());
-        self.sessions.deadline().into_iter().chain(self.kafka.deadline()).chain(survey).min()
+        let balancing = self.balancer.deadline().filter(|_| self.allocating.is_none());
+        self.sessions.deadline().into_iter().chain(self.kafka.deadline()).chain(balancing).min()
     }
-}
-
-fn hosted(group: &Group) -> &HostedReplica<MetadataReplica> {
-    group.get(GROUP).expect("shard 0 always hosts the metadata group")
-}
-
-fn view(group: &Group) -> &View {
-    hosted(group).machine.metadata.view()
 }
 
 /// The one way into the log.
@@ -253,11 +243,7 @@ fn propose_own<I: Io>(request: Request, group: &mut Group, ctx: &mut ShardContex
 }
 
 /// A second process with a node's id and an empty directory must not replace the one that is running.
-fn check_not_running<I: Io>(
-    enrol: &EnrollNode,
-    hosted: &HostedReplica<MetadataReplica>,
-    ctx: &ShardContext<I>,
-) -> Result<(), ServerError> {
+fn check_not_running<I: Io>(enrol: &EnrollNode, hosted: &Hosted, ctx: &ShardContext<I>) -> Result<(), ServerError> {
     let id = enrol.node.id;
     let known = hosted.machine.metadata.view().node(id);
     let replaces = enrol.fresh && known.is_some_and(|node| node.registration.directory != enrol.node.directory);

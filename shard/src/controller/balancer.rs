@@ -1,4 +1,4 @@
-//! The metadata leader's care of the placement: it watches the nodes, and logs the steps that a survey finds.
+//! Balancing the placement: the metadata leader watches the nodes, and logs the steps that the planner finds.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -12,32 +12,32 @@ use corelog_runtime::Io;
 use crate::context::ShardContext;
 
 /// How often the links are looked at. The loop comes round for its heartbeat anyway, so this needs no timer.
-const LOOK_INTERVAL: Duration = Duration::from_millis(100);
-/// The pause between two slices of a survey, which leaves most of the shard's time to its clients.
+const CHECK_INTERVAL: Duration = Duration::from_millis(100);
+/// The pause between two slices of planning, which leaves most of the shard's time to its clients.
 const SLICE_PAUSE: Duration = Duration::from_millis(5);
-/// Nothing is evened out until no node has come or gone for this long.
+/// Nothing is rebalanced until no node has come or gone for this long.
 const STEADY_AFTER: Duration = Duration::from_secs(2);
 /// A move to a node that has been down for this long is abandoned.
 const LOST_AFTER: Duration = Duration::from_secs(30);
 
+#[derive(Default)]
 pub(super) struct Balancer {
     balance: bool,
-    survey: PlacementPlanner,
+    planner: PlacementPlanner,
     health: Health,
     down_since: BTreeMap<NodeId, Duration>,
     steady_at: Duration,
-    look_at: Duration,
+    check_at: Duration,
     seen: Revision,
 }
 
 impl Balancer {
     pub fn new(balance: bool) -> Self {
-        let (survey, health, down_since, steady_at, look_at, seen) = Default::default();
-        Self { balance, survey, health, down_since, steady_at, look_at, seen }
+        Self { balance, ..Self::default() }
     }
 
-    /// How the nodes seem now, to the leader on node `me`.
-    pub fn look<I: Io>(&mut self, view: &View, me: NodeId, ctx: &ShardContext<I>) -> &Health {
+    /// The nodes' health, as the leader on node `me` sees it now.
+    pub fn check_health<I: Io>(&mut self, view: &View, me: NodeId, ctx: &ShardContext<I>) -> &Health {
         let before = std::mem::take(&mut self.down_since);
         let mut health = Health::default();
         for node in view.nodes().map(|node| node.registration.id) {
@@ -65,22 +65,22 @@ impl Balancer {
     /// What to log next. It must be applied before the next call.
     pub fn next_request<I: Io>(&mut self, view: &View, raft: &Replica, ctx: &ShardContext<I>) -> Option<Request> {
         let changed = std::mem::replace(&mut self.seen, view.rearrangement_revision()) != view.rearrangement_revision();
-        if (!changed || self.survey.is_busy()) && ctx.now < self.look_at {
+        if (!changed || self.planner.is_busy()) && ctx.now < self.check_at {
             return None;
         }
-        self.look(view, raft.me().node, ctx);
+        self.check_health(view, raft.me().node, ctx);
         let votes = |members: &Membership, node| members.voters.iter().any(|voter| voter.node == node);
         let is_free = |&node: &NodeId| !votes(raft.membership(), node) && !votes(raft.committed_membership(), node);
         if let Some(node) = view.emptied_nodes().find(is_free) {
             tracing::info!("node {node} holds nothing any more, and is removed from the cluster");
             return Some(ForgetNode { node }.into());
         }
-        let steps = self.survey.advance(view, &self.health, self.balance && ctx.now >= self.steady_at, ctx.now);
-        self.look_at = ctx.now + if self.survey.is_busy() { SLICE_PAUSE } else { LOOK_INTERVAL };
+        let steps = self.planner.advance(view, &self.health, self.balance && ctx.now >= self.steady_at, ctx.now);
+        self.check_at = ctx.now + if self.planner.is_busy() { SLICE_PAUSE } else { CHECK_INTERVAL };
         (!steps.is_empty()).then(|| Rearrange { steps }.into())
     }
 
     pub fn deadline(&self) -> Option<Duration> {
-        self.survey.is_busy().then_some(self.look_at)
+        self.planner.is_busy().then_some(self.check_at)
     }
 }

@@ -1,7 +1,8 @@
 //! Numbering the commits of Kafka's clients.
 //!
-//! A number is above every earlier one of its group and partitions. While a client keeps committing the same partitions
-//! it rises by exactly one, which lets a partition answer a commit of an unchanged offset without logging it.
+//! A number is above every earlier one of its consumer group and partitions. While a client keeps committing the same
+//! partitions it rises by exactly one, which lets a partition answer a commit of an unchanged offset without logging
+//! it.
 
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -16,7 +17,7 @@ const COMMIT_BITS: u32 = 42;
 const MOST_PARTITIONS: usize = 1 << 19;
 
 pub(super) struct CommitNumbers {
-    /// The last number, by a hash of the group and the partition. A collision only makes numbers skip.
+    /// The last number, by a hash of the consumer group and the partition. A collision only makes numbers skip.
     last: BTreeMap<u64, u64>,
     /// No number that `last` lacks is higher.
     floor: u64,

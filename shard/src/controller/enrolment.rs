@@ -18,7 +18,8 @@ pub(crate) struct Enrolment {
     me: Registration,
     seed: Option<SeedRoot>,
     is_enrolled: bool,
-    /// That of the enrolment. A leader that has not come as far is deposed, and may not know whether root exists.
+    /// The revision of the enrolment. A leader that has not come as far is deposed, and may not know whether root
+    /// exists.
     seen: Revision,
     state: State,
 }

@@ -12,7 +12,7 @@ use crate::context::{Answers, Call, Origin};
 
 pub(super) struct KafkaGroups {
     classic: ClassicGroups<Origin>,
-    /// The groups whose generations are on their way into the log, in order.
+    /// The consumer groups whose generations are on their way into the log, in order.
     recording: VecDeque<(Index, QualifiedName)>,
     numbers: CommitNumbers,
 }

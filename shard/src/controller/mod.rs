@@ -6,7 +6,6 @@ mod commit_numbers;
 mod enrolment;
 mod fair_queue;
 mod kafka_groups;
-mod lost_entries;
 mod reads;
 mod replica;
 mod sessions;
@@ -26,21 +25,24 @@ use corelog_store::RecoveredLog;
 
 use self::active::ActiveController;
 use self::enrolment::Enrolment;
-pub use self::lost_entries::skip_entry;
-use self::replica::KIND_COMMAND;
-use self::replica::MetadataReplica;
+pub use self::replica::skip_entry;
+use self::replica::{KIND_COMMAND, MetadataReplica};
 use self::settlement::Settlement;
 use self::snapshot_transfer::{Downloads, Uploads, is_reference};
 use self::snapshots::{Job, POLL};
 use crate::context::{Call, ShardContext, ViewStatus};
 use crate::peer::{Endpoint, Envelope, Transfer};
-use crate::raft::{HostedReplica, LeadershipPolicy, MultiRaft, StartMode, log_id};
+use crate::raft::{HostedReplica, LeadershipPolicy, MultiRaft, StartMode, WriteKind, log_id};
 use crate::shared::{ClusterMembership, NodeShared};
 
 const GROUP: ConsensusGroupId = ConsensusGroupId::METADATA;
 
+type Group = MultiRaft<MetadataReplica>;
+type Hosted = HostedReplica<MetadataReplica>;
+
+/// This node's replica of the metadata group, and the [`ActiveController`] while it leads.
 pub(crate) struct Controller {
-    pub groups: MultiRaft<MetadataReplica>,
+    pub groups: Group,
     active: Option<ActiveController>,
     pub enrolment: Enrolment,
     settlement: Settlement,
@@ -49,7 +51,7 @@ pub(crate) struct Controller {
     downloads: Downloads,
     /// The snapshot that the coming checkpoint waits for.
     saving: Option<Job<Snapshot>>,
-    /// The index of the last one.
+    /// The index of the last snapshot that a helper thread encoded for a checkpoint.
     saved: Index,
 }
 
@@ -81,7 +83,7 @@ impl Controller {
     }
 
     pub fn view(&self) -> &View {
-        self.hosted().machine.metadata.view()
+        view(&self.groups)
     }
 
     pub fn leader(&self) -> Option<NodeId> {
@@ -119,7 +121,8 @@ impl Controller {
         }
     }
 
-    /// A new data directory cannot replace its node's former one without a leader, whose election may wait for that one.
+    /// A new data directory needs a leader to replace the node's old directory, but the election may be waiting for the
+    /// old one.
     fn note_replacement(&mut self, request: &Request, now: Duration) {
         if let Request::EnrollNode(EnrollNode { node, fresh: true, .. }) = request
             && self.view().node(node.id).is_some_and(|known| known.registration.directory != node.directory)
@@ -141,7 +144,7 @@ impl Controller {
             };
             (*data, self.machine().restored) = (bytes, Some(restored));
         }
-        // Whichever state is left over goes to a helper thread, and not with its last view on some loop.
+        // Free the replaced state on a helper thread. Otherwise the shard that drops its last view would stall.
         let former = self.machine().restored.is_some().then(|| self.view().clone());
         self.groups.handle_message(peer, envelope, ctx);
         if let Some(former) = former {
@@ -180,7 +183,7 @@ impl Controller {
         self.saving.is_none() && self.groups.is_saved()
     }
 
-    /// Takes up what the helper threads have finished, and moves the transfers on. Returns when to look again.
+    /// Collects what the helper threads have finished, and advances the transfers. Returns when to look again.
     fn advance_snapshots<I: Io>(&mut self, ctx: &mut ShardContext<I>) -> Option<Duration> {
         let uploading = self.uploads.advance(&mut self.groups, ctx);
         self.machine().pinned = self.uploads.pinned();
@@ -236,18 +239,17 @@ impl Controller {
         });
     }
 
+    /// Runs the active controller's round, and then hands over or changes the group's members if need be.
     fn lead<I: Io>(&mut self, ctx: &mut ShardContext<I>) {
-        let hosted = self.groups.get(GROUP).expect("shard 0 always hosts the metadata group");
-        let view = hosted.machine.metadata.view();
+        let (hosted, view) = (hosted(&self.groups), view(&self.groups));
         let target = target_membership(view);
-        let arrived =
-            |have: &[Member], want: &[Member]| have.len() == want.len() && want.iter().all(|m| have.contains(m));
+        let same = |have: &[Member], want: &[Member]| have.len() == want.len() && want.iter().all(|m| have.contains(m));
         let members = hosted.raft.membership();
-        let must_steer = !arrived(&members.voters, &target.voters) || !arrived(&members.learners, &target.learners);
+        let must_reconfigure = !same(&members.voters, &target.voters) || !same(&members.learners, &target.learners);
         let is_active = |member: &Member| view.is_active(member.node);
         // Format 1 does not tell whose disk is as full as ours.
         let has_room =
-            |member: &Member| ctx.has_format_2() && space::has_room(*member, &hosted.raft, ctx) == Some(true);
+            |member: &Member| ctx.has_format_2() && hosted.has_room_for(WriteKind::Commits, *member, ctx) == Some(true);
         let successor = match self.groups.policy {
             LeadershipPolicy::Resign => hosted.raft.successors().min_by_key(|voter| !is_active(voter)),
             _ if is_active(&hosted.raft.me()) && ctx.store.has_room_for_commits() => None,
@@ -256,12 +258,12 @@ impl Controller {
         };
         let active = self.active.get_or_insert_with(|| {
             tracing::info!("this node leads the metadata group in term {}", hosted.raft.term());
-            ActiveController::take(hosted.raft.term(), view, self.balance, ctx.now)
+            ActiveController::new(hosted.raft.term(), view, self.balance, ctx.now)
         });
         active.end_round(&mut self.groups, ctx);
         if let Some(successor) = successor {
-            self.groups.step(GROUP, ctx, |raft, cx| raft.transfer(successor.replica, cx));
-        } else if must_steer {
+            self.groups.transfer(GROUP, successor, ctx);
+        } else if must_reconfigure {
             self.groups.step(GROUP, ctx, |raft, cx| raft.steer(&target.voters, &target.learners, cx));
         }
     }
@@ -270,9 +272,17 @@ impl Controller {
         &mut self.groups.get_mut(GROUP).expect("shard 0 always hosts the metadata group").machine
     }
 
-    fn hosted(&self) -> &HostedReplica<MetadataReplica> {
-        self.groups.get(GROUP).expect("shard 0 always hosts the metadata group")
+    fn hosted(&self) -> &Hosted {
+        hosted(&self.groups)
     }
+}
+
+fn hosted(group: &Group) -> &Hosted {
+    group.get(GROUP).expect("shard 0 always hosts the metadata group")
+}
+
+fn view(group: &Group) -> &View {
+    hosted(group).machine.metadata.view()
 }
 
 fn target_membership(view: &View) -> Membership {

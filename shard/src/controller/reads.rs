@@ -1,4 +1,5 @@
-//! Answers that a deposed leader must not give, such as that a group does not exist. They wait for a ReadIndex.
+//! Answers that a deposed leader must not give, such as that a consumer group does not exist. They wait for a
+//! ReadIndex.
 
 use std::collections::VecDeque;
 
@@ -6,10 +7,8 @@ use corelog_consensus::{ReadIndex, ReadStatus, Replica};
 use corelog_protocol::{Reply, ServerError};
 use corelog_runtime::Io;
 
-use super::GROUP;
-use super::replica::MetadataReplica;
+use super::{GROUP, Group};
 use crate::context::{Answers, Origin, ShardContext};
-use crate::raft::MultiRaft;
 
 /// The answers that wait, in order.
 ///
@@ -23,7 +22,7 @@ impl PendingReads {
         &mut self,
         origin: Origin,
         answer: Result<Reply, ServerError>,
-        group: &mut MultiRaft<MetadataReplica>,
+        group: &mut Group,
         ctx: &mut ShardContext<I>,
     ) {
         let read = group.step(GROUP, ctx, |raft, cx| raft.read_index(cx));

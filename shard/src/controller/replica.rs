@@ -5,7 +5,7 @@ use std::cell::Cell;
 use bytes::Bytes;
 use corelog_consensus::Entry;
 use corelog_metadata::Metadata;
-use corelog_protocol::{Index, LogChecksum};
+use corelog_protocol::{Index, LogChecksum, Revision};
 use corelog_store::Records;
 
 use crate::context::ReadOwner;
@@ -32,40 +32,13 @@ pub(crate) struct MetadataReplica {
 
 impl MetadataReplica {
     pub(super) fn new(metadata: Metadata, tail: u64) -> Self {
-        Self {
-            metadata,
-            tail: RetainedEntries::of(tail),
-            pinned: None,
-            restored: None,
-            snapshot_revision: Cell::new(0),
-        }
+        let tail = RetainedEntries { entries: tail, marks: [Index(0); 2], bytes: 0 };
+        Self { metadata, tail, pinned: None, restored: None, snapshot_revision: Cell::new(0) }
     }
 
     /// Whether the store may have been given a snapshot that one at `index` must not replace.
     pub(super) fn has_later_snapshot(&self, index: Index) -> bool {
         self.snapshot_revision.get() > index.0
-    }
-}
-
-/// The applied entries that the log keeps, so that a node slightly behind needs no snapshot.
-pub(super) struct RetainedEntries {
-    entries: u64,
-    /// The ends of the last two stretches of [`STRETCH_BYTES`]. The older one and all before it go.
-    marks: [Index; 2],
-    /// The bytes applied since.
-    bytes: usize,
-}
-
-impl RetainedEntries {
-    pub fn of(entries: u64) -> Self {
-        Self { entries, marks: [Index(0); 2], bytes: 0 }
-    }
-
-    pub fn note(&mut self, index: Index, bytes: usize) {
-        self.bytes += bytes;
-        if self.bytes >= STRETCH_BYTES {
-            (self.marks, self.bytes) = ([self.marks[1], index], 0);
-        }
     }
 }
 
@@ -102,4 +75,35 @@ impl StateMachine for MetadataReplica {
     fn droppable(&self, applied: Index) -> Index {
         Index(applied.0.saturating_sub(self.tail.entries)).max(self.tail.marks[0]).min(self.pinned.unwrap_or(applied))
     }
+}
+
+/// The applied entries that the log keeps, so that a node slightly behind needs no snapshot.
+pub(super) struct RetainedEntries {
+    entries: u64,
+    /// The last indexes of the last two stretches of [`STRETCH_BYTES`]. Entries through the older mark are dropped.
+    marks: [Index; 2],
+    /// The bytes applied since.
+    bytes: usize,
+}
+
+impl RetainedEntries {
+    pub fn note(&mut self, index: Index, bytes: usize) {
+        self.bytes += bytes;
+        if self.bytes >= STRETCH_BYTES {
+            (self.marks, self.bytes) = ([self.marks[1], index], 0);
+        }
+    }
+}
+
+/// Applies an entry of Raft's own, which holds no command. An offset floor in it means that entries before it are lost.
+pub fn skip_entry(metadata: &mut Metadata, entry: &corelog_store::Entry) {
+    let Some(next) = Entry::offset_floor(entry.kind, &entry.payload) else {
+        return metadata.skip(Revision(entry.index));
+    };
+    tracing::debug!(target: "branch", "metadata entries lost");
+    tracing::warn!(
+        "the last write to the metadata before a crash, below revision {next}, is unreadable on every node; if it was \
+         acknowledged it is undone, so check the latest changes to topics and users"
+    );
+    metadata.skip_lost(Revision(entry.index), Revision(next.0));
 }

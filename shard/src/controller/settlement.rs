@@ -1,4 +1,4 @@
-//! When a change of the placement is safe to act on for good.
+//! When a placement revision is *settled*: no crash can undo it, so irreversible steps may follow.
 //!
 //! If the last write of every voter rots in a crash, its entries are undone although they were committed. A log that
 //! was deleted, or a membership that was changed, on the strength of such an entry would not come back with them.
@@ -13,7 +13,7 @@ use corelog_store::{Round, Store};
 const LONGEST_WAIT: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
-pub(crate) struct Settlement {
+pub(super) struct Settlement {
     settled: Revision,
     /// A later revision, the round that holds its entry, and when it counts as settled regardless.
     pending: Option<(Revision, Round, Duration)>,

@@ -1,7 +1,8 @@
 //! Sending a snapshot of the metadata to a follower, so that neither loop stalls and the link keeps its heartbeats.
 //!
 //! The bytes go ahead in pieces, a few at a time, and the follower restores them on a helper thread. Only then does
-//! consensus send its install, with a reference in place of the bytes. So its messages keep their order, and none waits.
+//! consensus send its install, with a reference in place of the bytes. So Raft's messages keep their order, and none
+//! waits.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -11,12 +12,10 @@ use corelog_consensus::{Member, Snapshot, Want};
 use corelog_protocol::{Index, NodeId, Slot};
 use corelog_runtime::Io;
 
-use super::replica::MetadataReplica;
 use super::snapshots::{Job, POLL, Restored};
-use super::{GROUP, snapshots};
+use super::{GROUP, Group, Hosted, snapshots};
 use crate::context::ShardContext;
 use crate::peer::{Envelope, Transfer};
-use crate::raft::{HostedReplica, MultiRaft};
 
 const PIECE_BYTES: usize = 128 << 10;
 /// The bytes under way to one follower. Heartbeats queue behind no more than this.
@@ -59,16 +58,12 @@ impl Uploads {
     }
 
     /// Serves the followers that need a snapshot. Returns when there is more to do.
-    pub fn advance<I: Io>(
-        &mut self,
-        group: &mut MultiRaft<MetadataReplica>,
-        ctx: &mut ShardContext<I>,
-    ) -> Option<Duration> {
+    pub fn advance<I: Io>(&mut self, group: &mut Group, ctx: &mut ShardContext<I>) -> Option<Duration> {
         let hosted = group.get(GROUP)?;
         if self.pinned().is_some_and(|index| index < hosted.raft.base().index) || !hosted.raft.is_leader() {
             *self = Self::default();
         }
-        // A follower that is being probed wants nothing for a moment, so a transfer outlasts its want.
+        // A follower that is being probed wants nothing for a moment, so a transfer goes on while the want is absent.
         let wanting =
             hosted.raft.wants().filter_map(|want| if let Want::Snapshot { to } = want { Some(to) } else { None });
         let wanting: Vec<_> = wanting.filter(|to| ctx.links.connected(to.node, Slot::METADATA).is_some()).collect();
@@ -102,27 +97,18 @@ impl Uploads {
 }
 
 impl Upload {
-    fn send_pieces<I: Io>(
-        &mut self,
-        snapshot: &Snapshot,
-        hosted: &HostedReplica<MetadataReplica>,
-        ctx: &mut ShardContext<I>,
-    ) {
+    fn send_pieces<I: Io>(&mut self, snapshot: &Snapshot, hosted: &Hosted, ctx: &mut ShardContext<I>) {
         let total = snapshot.data.len();
         while self.sent < total.min(self.received + WINDOW_BYTES) {
             let (offset, data) = (self.sent as u64, snapshot.data.slice(self.sent..total.min(self.sent + PIECE_BYTES)));
             self.sent += data.len();
-            send(
-                hosted.raft.me(),
-                self.to,
-                Transfer::Piece { index: snapshot.index, offset, total: total as u64, data },
-                ctx,
-            );
+            let piece = Transfer::Piece { index: snapshot.index, offset, total: total as u64, data };
+            send(hosted.raft.me(), self.to, piece, ctx);
         }
     }
 }
 
-/// The follower's side. A deposed leader may still be sending, so each sender has its own.
+/// The follower's side. A deposed leader may still be sending, so each sender has its own download.
 #[derive(Default)]
 pub(super) struct Downloads(BTreeMap<NodeId, Download>);
 

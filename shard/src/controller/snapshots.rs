@@ -10,10 +10,9 @@ use corelog_consensus::Snapshot;
 use corelog_metadata::Metadata;
 use corelog_runtime::Io;
 
-use super::replica::MetadataReplica;
-use crate::raft::HostedReplica;
+use super::Hosted;
 
-/// How often the loop looks whether a job is done.
+/// How often the loop checks whether a job is done.
 pub(super) const POLL: Duration = Duration::from_millis(2);
 
 /// Work on a helper thread.
@@ -37,7 +36,7 @@ impl<T: Send + 'static> Job<T> {
 }
 
 /// Encodes the applied state. Its clone shares all but the remembered answers.
-pub(super) fn encode<I: Io>(hosted: &HostedReplica<MetadataReplica>, io: &I) -> Job<Snapshot> {
+pub(super) fn encode<I: Io>(hosted: &Hosted, io: &I) -> Job<Snapshot> {
     let (index, metadata) = (hosted.applied, hosted.machine.metadata.clone());
     Job::start(io, move || Snapshot { index, data: metadata.snapshot() })
 }

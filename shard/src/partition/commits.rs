@@ -1,4 +1,4 @@
-//! Claims and commits of consumer groups. Those that change nothing are answered as reads.
+//! Claims and commits of consumer groups. A request that changes nothing is answered like a read, without an entry.
 
 use corelog_metadata::View;
 use corelog_partition::{Command, KIND_COMMAND};
@@ -8,7 +8,7 @@ use corelog_runtime::Io;
 
 use super::replica::PartitionReplica;
 use super::replicas::Replicas;
-use super::replies::{FreshRead, Waiter};
+use super::replies::{PendingRead, Waiter};
 use crate::context::{Origin, ShardContext};
 use crate::raft::{Space, WriteKind};
 
@@ -20,8 +20,7 @@ pub(super) fn claim<I: Io>(
     ctx: &mut ShardContext<I>,
 ) {
     let consumer_group = claim.consumer_group;
-    for (&Part { group, ask: epoch }, reply_part) in
-        claim.partitions.iter().zip(replicas.replies.claim.open(origin, &claim))
+    for (&Part { group, ask: epoch }, part) in claim.partitions.iter().zip(replicas.replies.claim.open(origin, &claim))
     {
         let checked = replicas.led(group, view).and_then(|led| {
             if view.check_grant(consumer_group, led.topic, led.number, epoch)?.member != claim.member {
@@ -30,7 +29,7 @@ pub(super) fn claim<I: Io>(
             }
             Ok(Command::Claim { consumer_group, epoch })
         });
-        store_cursor(replicas, group, consumer_group, checked, Waiter::Claim(reply_part, consumer_group), ctx);
+        store_cursor(replicas, group, consumer_group, checked, Waiter::Claim(part, consumer_group), ctx);
     }
 }
 
@@ -42,14 +41,13 @@ pub(super) fn commit<I: Io>(
     ctx: &mut ShardContext<I>,
 ) {
     let consumer_group = commit.consumer_group;
-    for (&Part { group, ask: at }, reply_part) in
-        commit.partitions.iter().zip(replicas.replies.commit.open(origin, &commit))
+    for (&Part { group, ask: at }, part) in commit.partitions.iter().zip(replicas.replies.commit.open(origin, &commit))
     {
         // The fence in the log decides. This also stops a former owner whose successor has not claimed yet.
         let checked =
             replicas.led(group, view).and_then(|led| view.check_grant(consumer_group, led.topic, led.number, at.epoch));
         let command = checked.map(|_| Command::Commit { consumer_group, at });
-        store_cursor(replicas, group, consumer_group, command, Waiter::Commit(reply_part), ctx);
+        store_cursor(replicas, group, consumer_group, command, Waiter::Commit(part), ctx);
     }
 }
 
@@ -68,16 +66,16 @@ fn store_cursor<I: Io>(
     };
     let hosted = replicas.groups.get_mut(group).expect("it serves");
     let space = hosted.space(WriteKind::Commits, ctx);
-    let leader_state = hosted.machine.leader_state.as_mut().expect("it serves");
-    if let Some(outcome) = leader_state.commits.answer(&hosted.machine.state, hosted.applied, command) {
+    let leader = hosted.machine.leader.as_mut().expect("it serves");
+    if let Some(outcome) = leader.commits.answer(&hosted.machine.state, hosted.applied, command) {
         tracing::debug!(target: "branch", "a claim or commit changes nothing");
-        replicas.confirm(group, FreshRead::Outcome(waiter, outcome), ctx);
+        replicas.confirm(group, PendingRead::Outcome(waiter, outcome), ctx);
     } else if space != Space::Enough {
         let refusal = replicas.refuse_for_space(group, WriteKind::Commits, space, ctx);
         replicas.replies.resolve(waiter, Err(refusal), &mut ctx.answers);
     } else {
-        leader_state.commits.record(consumer_group, hosted.raft.last().next());
-        replicas.log(group, KIND_COMMAND, command.encode(), waiter, ctx);
+        leader.commits.record(consumer_group, hosted.raft.last().next());
+        replicas.propose(group, KIND_COMMAND, command.encode(), waiter, ctx);
     }
 }
 
@@ -89,22 +87,22 @@ pub(super) fn forget_deleted_consumer_groups<I: Io>(
     ctx: &mut ShardContext<I>,
 ) {
     let Some(hosted) = replicas.groups.get_mut(group) else { return };
-    let PartitionReplica { state, leader_state: Some(leader_state), .. } = &mut hosted.machine else { return };
-    let seen = std::mem::replace(&mut leader_state.deletions_seen, view.groups_deleted());
+    let PartitionReplica { state, leader: Some(leader), .. } = &mut hosted.machine else { return };
+    let seen = std::mem::replace(&mut leader.deletions_seen, view.groups_deleted());
     let deletions @ 1.. = view.groups_deleted().saturating_sub(seen) else { return };
-    // Either list has them, and the shorter one is walked.
+    // Walk the shorter list: the recent deletions, or this partition's consumer groups.
     let recent = view.groups_deleted_since(seen).filter(|_| state.consumer_groups().nth(deletions as usize).is_some());
     let stored: Vec<_> = match recent {
         Some(recent) => recent.map(|deleted| deleted.id).filter(|id| state.knows_consumer_group(*id)).collect(),
         None => state.consumer_groups().collect(),
     };
     // A claim that is logged but not yet applied must be forgotten too.
-    let claiming = leader_state.waiters.iter().filter_map(|(_, waiter)| match waiter {
+    let claiming = leader.waiters.iter().filter_map(|(_, waiter)| match waiter {
         Waiter::Claim(_, consumer_group) => Some(*consumer_group),
         _ => None,
     });
     let deleted: Vec<_> = stored.into_iter().chain(claiming).filter(|id| view.consumer_group_deleted(*id)).collect();
-    deleted.iter().for_each(|consumer_group| leader_state.commits.forget(*consumer_group));
+    deleted.iter().for_each(|consumer_group| leader.commits.forget(*consumer_group));
     for consumer_group in deleted {
         let command = Command::Forget { consumer_group }.encode();
         // If it is refused, this leader is on its way out, and the next one looks again.

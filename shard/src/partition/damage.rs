@@ -1,4 +1,4 @@
-//! What clients are told about damaged records and gaps.
+//! Recognizing and reporting gaps: offsets whose records are lost.
 
 use std::ops::Range;
 

@@ -1,11 +1,12 @@
-//! Searches for one batch of a partition. They take turns, since each may read and decompress a large batch.
+//! Searches for one batch of a partition, by offset, time or term. They are queued, since each may read and decompress
+//! a large batch.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use corelog_consensus::Replica;
 use corelog_metadata::View;
-use corelog_partition::Command;
+use corelog_partition::{Command, KIND_COMMAND};
 use corelog_protocol::batch::BatchError;
 use corelog_protocol::messages::FoundOffset;
 use corelog_protocol::{ConsensusGroupId, ErrorCode, Index, Offset, ServerError, Term, Timestamp, batch};
@@ -17,9 +18,9 @@ use super::replicas::Replicas;
 use super::replies::{ReplyPart, Waiter};
 use crate::context::{ReadOwner, ShardContext};
 
-const READS: usize = 8;
+const MAX_READS: usize = 8;
 /// How long a round goes on starting lookups.
-const TIME: Duration = Duration::from_millis(2);
+const ROUND_TIME: Duration = Duration::from_millis(2);
 
 #[derive(Default)]
 pub(super) struct Lookups {
@@ -27,9 +28,29 @@ pub(super) struct Lookups {
     reading: BTreeMap<ReadId, Lookup>,
 }
 
+struct Lookup {
+    group: ConsensusGroupId,
+    part: ReplyPart,
+    target: LookupTarget,
+    /// The partition's end and last applied entry when the search began. They are the result if nothing is found.
+    end: (Offset, Index),
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum LookupTarget {
+    /// When the record at this offset was logged.
+    Age(Offset),
+    /// The first record of this time or later.
+    Time(Timestamp),
+    /// The first record of a later term.
+    AfterTerm(Term),
+    /// The last entry that holds only records before this offset.
+    Trim(Offset),
+}
+
 impl Lookups {
-    pub fn push(&mut self, group: ConsensusGroupId, reply_part: ReplyPart, goal: LookupTarget) {
-        self.queued.push_back((group, reply_part, goal));
+    pub fn push(&mut self, group: ConsensusGroupId, part: ReplyPart, target: LookupTarget) {
+        self.queued.push_back((group, part, target));
     }
 
     pub fn handle_read<I: Io>(
@@ -46,29 +67,29 @@ impl Lookups {
     }
 
     pub fn can_start(&self) -> bool {
-        !self.queued.is_empty() && self.reading.len() < READS
+        !self.queued.is_empty() && self.reading.len() < MAX_READS
     }
 
     pub fn start<I: Io>(&mut self, replicas: &mut Replicas, view: &View, ctx: &mut ShardContext<I>) {
         let mut until = None;
         while self.can_start()
             && let now = ctx.io.now()
-            && now < *until.get_or_insert(now + TIME)
-            && let Some((group, reply_part, goal)) = self.queued.pop_front()
+            && now < *until.get_or_insert(now + ROUND_TIME)
+            && let Some((group, part, target)) = self.queued.pop_front()
         {
-            let hosted = match (replicas.led(group, view), goal) {
+            let hosted = match (replicas.led(group, view), target) {
                 (Ok(led), _) => led.hosted,
                 (Err(error), LookupTarget::Trim(_)) => {
-                    replicas.replies.trim.put(reply_part, Err(error), &mut ctx.answers);
+                    replicas.replies.trim.put(part, Err(error), &mut ctx.answers);
                     continue;
                 }
                 (Err(error), _) => {
-                    replicas.replies.find.put(reply_part, Err(error), &mut ctx.answers);
+                    replicas.replies.find.put(part, Err(error), &mut ctx.answers);
                     continue;
                 }
             };
-            let lookup = Lookup { group, reply_part, goal, end: (hosted.machine.state.end(), hosted.applied) };
-            let from = match goal {
+            let lookup = Lookup { group, part, target, end: (hosted.machine.state.end(), hosted.applied) };
+            let from = match target {
                 LookupTarget::Age(offset) | LookupTarget::Trim(offset) => ReadFrom::Offset(offset.0),
                 LookupTarget::Time(time) => ReadFrom::RecordTime(time.0),
                 LookupTarget::AfterTerm(term) => ReadFrom::RecordsAt(first_index_after(&hosted.raft, term).0),
@@ -88,9 +109,9 @@ impl Lookups {
         view: &View,
         ctx: &mut ShardContext<I>,
     ) {
-        let Lookup { group, reply_part, goal, end: (end, applied) } = lookup;
-        // Damage must not keep anyone from deleting records, or from seeing how far behind a group is.
-        let (entry, before) = match (read, goal) {
+        let Lookup { group, part, target, end: (end, applied) } = lookup;
+        // Damage must not keep anyone from deleting records, or from seeing how far behind a consumer group is.
+        let (entry, before) = match (read, target) {
             (Err(ReadError::Damaged { first_index, .. }), LookupTarget::Trim(_) | LookupTarget::Age(_)) => {
                 (Ok(None), Index(first_index).previous())
             }
@@ -101,17 +122,18 @@ impl Lookups {
         };
         // Leadership may have moved during the read.
         let found = replicas.led(group, view).and_then(|led| Ok((led.hosted.machine.state.start(), entry?)));
-        let outcome = match goal {
+        let outcome = match target {
             LookupTarget::Trim(start) => {
                 let through = |entry: Option<Entry>| entry.map_or(before, |entry| Index(entry.index).previous());
-                let command = found.map(|(_, entry)| Command::Trim { start, through: through(entry) });
-                return replicas.log_command(group, command, Waiter::Trim(reply_part), ctx);
+                return match found.map(|(_, entry)| Command::Trim { start, through: through(entry) }) {
+                    Ok(trim) => replicas.propose(group, KIND_COMMAND, trim.encode(), Waiter::Trim(part), ctx),
+                    Err(error) => replicas.replies.trim.put(part, Err(error), &mut ctx.answers),
+                };
             }
-            LookupTarget::Age(offset) => found.map(|(_, entry)| FoundOffset {
-                offset,
-                logged_at: entry.as_ref().map(logged_at),
-                record_time: None,
-            }),
+            LookupTarget::Age(offset) => {
+                let logged_at = found.map(|(_, entry)| entry.map(|entry| Timestamp(entry.logged_at)));
+                logged_at.map(|logged_at| FoundOffset { offset, logged_at, record_time: None })
+            }
             LookupTarget::AfterTerm(_) => found.map(|(start, entry)| {
                 let offset = entry.and_then(|entry| entry.records).map_or(end, |records| Offset(records.first_offset));
                 FoundOffset { offset: offset.max(start), logged_at: None, record_time: None }
@@ -121,28 +143,8 @@ impl Lookups {
                 None => Ok(FoundOffset { offset: end.max(start), logged_at: None, record_time: None }),
             }),
         };
-        replicas.replies.find.put(reply_part, outcome, &mut ctx.answers);
+        replicas.replies.find.put(part, outcome, &mut ctx.answers);
     }
-}
-
-pub(super) struct Lookup {
-    group: ConsensusGroupId,
-    reply_part: ReplyPart,
-    goal: LookupTarget,
-    /// The partition's end and last applied entry when the search began. Finding nothing means these.
-    end: (Offset, Index),
-}
-
-#[derive(Clone, Copy)]
-pub(super) enum LookupTarget {
-    /// When the record at this offset was logged.
-    Age(Offset),
-    /// The first record of this time or later.
-    Time(Timestamp),
-    /// The first record of a later term.
-    AfterTerm(Term),
-    /// The last entry that holds only records before this offset.
-    Trim(Offset),
 }
 
 /// The first entry of a later term, or the index after the last.
@@ -155,10 +157,6 @@ fn first_index_after(raft: &Replica, term: Term) -> Index {
     low
 }
 
-fn logged_at(entry: &Entry) -> Timestamp {
-    Timestamp(entry.logged_at)
-}
-
 /// If a trim has cut off the batch's records of that time, the offset after the batch stands in for them.
 fn first_record_from(entry: &Entry, time: Timestamp, start: Offset, memory: usize) -> Result<FoundOffset, ServerError> {
     if let Some(end) = lost_until(entry) {
@@ -167,9 +165,9 @@ fn first_record_from(entry: &Entry, time: Timestamp, start: Offset, memory: usiz
     let offsets = entry.records.map_or(0..0, |it| it.first_offset..it.first_offset + u64::from(it.count));
     let (offset, record_time) = match batch::find_time(&entry.payload, memory, time, start) {
         Ok(found) => found.unwrap_or((Offset(offsets.end).max(start), time)),
-        // A node with more memory has taken it. Starting with its first record skips none.
+        // A node with more memory accepted the batch. Starting with its first record skips none.
         Err(BatchError::NeedsMemory(_)) => (Offset(offsets.start).max(start), time),
         Err(error) => return Err(ServerError::new(ErrorCode::Damaged, error)),
     };
-    Ok(FoundOffset { offset, logged_at: Some(logged_at(entry)), record_time: Some(record_time) })
+    Ok(FoundOffset { offset, logged_at: Some(Timestamp(entry.logged_at)), record_time: Some(record_time) })
 }

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 
 use corelog_metadata::View;
 use corelog_partition::{Command, KIND_COMMAND};
-use corelog_protocol::messages::{AcceptLoss, Losses};
+use corelog_protocol::messages::{AcceptLoss, Losses, Part};
 use corelog_protocol::{ConsensusGroupId, ErrorCode, Index, Offset, ServerError, Term};
 use corelog_runtime::Io;
 use corelog_store::Damage;
@@ -17,18 +17,19 @@ use super::replicas::Replicas;
 use super::replies::ReplyPart;
 use crate::context::{Origin, ShardContext};
 
-/// Losses that a leader has accepted, until a majority knows.
+/// Serves `AcceptLoss`.
+#[derive(Default)]
+pub(super) struct LossAcceptor {
+    acceptances: BTreeMap<ConsensusGroupId, Acceptance>,
+}
+
+/// Losses that a leader has accepted, until the decision is committed.
 struct Acceptance {
     term: Term,
     ranges: Vec<Damage>,
     /// How many of `ranges` are logged, and the last of those entries.
     logged: (usize, Index),
-    reply_parts: Vec<ReplyPart>,
-}
-
-#[derive(Default)]
-pub(super) struct LossAcceptor {
-    acceptances: BTreeMap<ConsensusGroupId, Acceptance>,
+    parts: Vec<ReplyPart>,
 }
 
 impl LossAcceptor {
@@ -41,8 +42,8 @@ impl LossAcceptor {
         view: &View,
         ctx: &mut ShardContext<I>,
     ) {
-        for (part, reply_part) in call.partitions.iter().zip(replicas.replies.loss.open(origin, &call)) {
-            let (group, lost) = (part.group, replicas.groups.lost(part.group, ctx));
+        for (&Part { group, .. }, part) in call.partitions.iter().zip(replicas.replies.loss.open(origin, &call)) {
+            let lost = replicas.groups.lost(group, ctx);
             let outcome = if !may_give_up(replicas, group) {
                 replicas.led(group, view).map(|_| losses(&[]))
             } else if call.dry_run || (lost.is_empty() && !self.acceptances.contains_key(&group)) {
@@ -51,10 +52,10 @@ impl LossAcceptor {
                 let text = "a loss is accepted through the log, which needs format 2; finish the upgrade of all nodes";
                 Err(ServerError::new(ErrorCode::UnsupportedVersion, text))
             } else {
-                self.give_up(replicas, group, lost, Some(reply_part), ctx);
+                self.give_up(replicas, group, lost, Some(part), ctx);
                 continue;
             };
-            replicas.replies.loss.put(reply_part, outcome, &mut ctx.answers);
+            replicas.replies.loss.put(part, outcome, &mut ctx.answers);
         }
     }
 
@@ -63,19 +64,19 @@ impl LossAcceptor {
         replicas: &mut Replicas,
         group: ConsensusGroupId,
         lost: Vec<Damage>,
-        reply_part: Option<ReplyPart>,
+        part: Option<ReplyPart>,
         ctx: &mut ShardContext<I>,
     ) {
         let hosted = replicas.groups.get(group).expect("it leads");
         let term = hosted.raft.term();
-        let new = || Acceptance { term, ranges: Vec::new(), logged: (0, Index(0)), reply_parts: Vec::new() };
+        let new = || Acceptance { term, ranges: Vec::new(), logged: (0, Index(0)), parts: Vec::new() };
         let acceptance = self.acceptances.entry(group).or_insert_with(new);
         for range in lost {
             tracing::warn!("consensus group {group} gives up offsets {:?}, as an operator has asked", range.offsets);
             ctx.store.accept_loss(hosted.log(group), range.first_index, range.last_index);
             acceptance.ranges.push(range);
         }
-        acceptance.reply_parts.extend(reply_part);
+        acceptance.parts.extend(part);
         self.log_acceptance(replicas, group, ctx);
         replicas.groups.touch(group);
     }
@@ -84,11 +85,10 @@ impl LossAcceptor {
         while let Some(acceptance) = self.acceptances.get_mut(&group)
             && let Some(range) = acceptance.ranges.get(acceptance.logged.0)
             && let Some(hosted) = replicas.groups.get_mut(group).filter(|hosted| hosted.serves())
-            && let Some(leader_state) =
-                hosted.machine.leader_state.as_mut().filter(|leader_state| leader_state.term == acceptance.term)
+            && let Some(leader) = hosted.machine.leader.as_mut().filter(|leader| leader.term == acceptance.term)
         {
             // A placeholder may claim the offsets of entries that were truncated. No record may then get those.
-            let end = leader_state.tail.raise(&hosted.machine.state, Offset(range.offsets.end));
+            let end = leader.batches.raise(&hosted.machine.state, Offset(range.offsets.end));
             let command = Command::AcceptLoss { first: Index(range.first_index), last: Index(range.last_index), end };
             let proposed = replicas.groups.step(group, ctx, |raft, cx| {
                 // The lost entries may have changed the members, and a replica that is behind them must learn that.
@@ -100,7 +100,7 @@ impl LossAcceptor {
         }
     }
 
-    /// Call it whenever the partition is settled, and when its replica is removed.
+    /// Logs and answers what is pending. Call it whenever the partition is processed, and when its replica is removed.
     pub fn advance<I: Io>(&mut self, replicas: &mut Replicas, group: ConsensusGroupId, ctx: &mut ShardContext<I>) {
         if !self.acceptances.contains_key(&group) {
             return self.repeat_acceptance(replicas, group, ctx);
@@ -115,8 +115,8 @@ impl LossAcceptor {
                 Err(ServerError::new(ErrorCode::OutcomeUnknown, text))
             }
         };
-        for reply_part in self.acceptances.remove(&group).into_iter().flat_map(|acceptance| acceptance.reply_parts) {
-            replicas.replies.loss.put(reply_part, outcome.clone(), &mut ctx.answers);
+        for part in self.acceptances.remove(&group).into_iter().flat_map(|acceptance| acceptance.parts) {
+            replicas.replies.loss.put(part, outcome.clone(), &mut ctx.answers);
         }
     }
 
@@ -140,13 +140,10 @@ impl LossAcceptor {
     }
 }
 
-/// Not while it hands over: records could then be logged between the placeholders and the decision.
+/// True on a leader, except during a handover: records could then be logged between the placeholders and the decision.
 fn may_give_up(replicas: &Replicas, group: ConsensusGroupId) -> bool {
-    let may = |serves, has_served: bool| serves || !has_served;
-    replicas
-        .groups
-        .get(group)
-        .is_some_and(|it| it.raft.is_leader() && may(it.serves(), it.machine.leader_state.is_some()))
+    let leading = replicas.groups.get(group).filter(|hosted| hosted.raft.is_leader());
+    leading.is_some_and(|hosted| hosted.serves() || hosted.machine.leader.is_none())
 }
 
 fn losses(ranges: &[Damage]) -> Losses {

@@ -7,15 +7,15 @@ mod finished_moves;
 mod lookups;
 mod losses;
 mod offsets;
+mod placement;
 mod produce;
 mod reconciler;
 mod replica;
 mod replicas;
 mod replies;
 mod retention;
-mod skips;
+mod skipped_records;
 mod stats;
-mod steering;
 
 use std::time::Duration;
 
@@ -29,41 +29,41 @@ use self::damage::report_gap;
 use self::fetch::Fetcher;
 use self::lookups::Lookups;
 use self::losses::LossAcceptor;
+use self::placement::PlacementEnforcer;
 pub(crate) use self::reconciler::Reconciler;
 use self::replica::{FEW_ENTRIES, LeaderState, PartitionReplica};
 pub(crate) use self::replicas::Replicas;
-use self::replies::FreshRead;
+use self::replies::PendingRead;
 use self::retention::RetentionEnforcer;
-use self::skips::count_skipped;
+use self::skipped_records::count_skipped;
 pub(crate) use self::stats::StatsScan;
-use self::steering::Steering;
 use crate::config::Tuning;
 use crate::context::{Call, ReadOwner, ShardContext};
 
-/// The groups that are settled in one round. The rest wait for the next.
+/// The most groups that are processed in one round. The rest wait for the next.
 const PROCESS_SLICE: usize = 4096;
 /// The window of zstd up to level 19, and two of LZ4's largest blocks.
-const LEAST_DECOMPRESSION: usize = 8 << 20;
+const MIN_DECOMPRESSION_BYTES: usize = 8 << 20;
 
-/// The partitions of one shard. Each service owns its state, and acts on the replicas.
+/// The partitions of one shard. Each service owns its state, and is handed the [`Replicas`] to act on.
 pub(crate) struct Partitions {
     pub replicas: Replicas,
     pub fetcher: Fetcher,
     pub retention: RetentionEnforcer,
-    pub steering: Steering,
+    pub steering: PlacementEnforcer,
     lookups: Lookups,
     losses: LossAcceptor,
 }
 
 impl Partitions {
     pub fn new(me: NodeId, tuning: &Tuning, cold_bytes: usize) -> Self {
-        let decompression = (2 * cold_bytes).clamp(LEAST_DECOMPRESSION, limits::DECOMPRESSED_BYTES);
+        let decompression = (2 * cold_bytes).clamp(MIN_DECOMPRESSION_BYTES, limits::DECOMPRESSED_BYTES);
         let (retention, lookups, losses) = Default::default();
         Self {
             replicas: Replicas::new(me, tuning.consensus.clone(), decompression),
             fetcher: Fetcher::new(cold_bytes),
             retention,
-            steering: Steering::new(tuning.balance),
+            steering: PlacementEnforcer::new(tuning.balance),
             lookups,
             losses,
         }
@@ -88,6 +88,7 @@ impl Partitions {
         }
     }
 
+    /// Passes a finished disk read to the service that started it.
     pub fn handle_read<I: Io>(
         &mut self,
         owner: ReadOwner,
@@ -106,7 +107,7 @@ impl Partitions {
         }
     }
 
-    /// Settles the groups that had input, and answers the fetches that this wakes. Returns when there is more to do.
+    /// Processes the groups that had input, and answers the fetches that this wakes. Returns when there is more to do.
     pub fn end_round<I: Io>(&mut self, view: &View, ctx: &mut ShardContext<I>) -> Option<Duration> {
         ctx.links.refuse_commits(!ctx.store.has_room_for_commits());
         let busy = self.replicas.groups.keep_up(ctx);
@@ -118,45 +119,35 @@ impl Partitions {
             self.process(group, view, ctx);
         }
         self.fetcher.serve_woken(&mut self.replicas, view, ctx);
-        let looking = self.lookups.can_start().then_some(ctx.now);
-        [
-            busy,
-            looking,
-            self.retention.deadline(),
-            self.replicas.groups.deadline(),
-            self.fetcher.deadline(),
-            self.steering.deadline(),
-        ]
-        .into_iter()
-        .flatten()
-        .min()
+        let busy = busy.or(self.lookups.can_start().then_some(ctx.now));
+        let services = [self.retention.deadline(), self.fetcher.deadline(), self.steering.deadline()];
+        [busy, self.replicas.groups.deadline()].into_iter().chain(services).flatten().min()
     }
 
     /// Deletes a replica that a committed operation has removed.
     pub fn remove<I: Io>(&mut self, group: ConsensusGroupId, ctx: &mut ShardContext<I>) {
-        if let Some(leader_state) = self.replicas.groups.remove(group, ctx).and_then(|replica| replica.leader_state) {
-            self.resign(group, *leader_state, ctx);
+        if let Some(leader) = self.replicas.groups.remove(group, ctx).and_then(|replica| replica.leader) {
+            self.resign(group, *leader, ctx);
         }
         self.losses.advance(&mut self.replicas, group, ctx);
     }
 
-    /// Applies what a touched partition has committed, answers who waits for it, and does its leader's chores.
+    /// Applies what a touched partition has committed, answers the waiters, and does the leader's periodic work.
     fn process<I: Io>(&mut self, group: ConsensusGroupId, view: &View, ctx: &mut ShardContext<I>) {
         let Some(hosted) = self.replicas.groups.get_mut(group) else { return };
         let before = (hosted.machine.state.start(), hosted.machine.state.end());
 
         // This comes before applying: under a later term, another leader's entry may sit at a waiter's index.
         let term = hosted.raft.is_leader().then(|| hosted.raft.term());
-        if let Some(leader_state) = hosted.machine.leader_state.take_if(|leader_state| Some(leader_state.term) != term)
-        {
-            self.resign(group, *leader_state, ctx);
+        if let Some(leader) = hosted.machine.leader.take_if(|leader| Some(leader.term) != term) {
+            self.resign(group, *leader, ctx);
         }
         let replies = &mut self.replicas.replies;
         self.replicas.groups.apply(group, ctx, |replica, entry, ctx| {
-            if let Some(leader_state) = &mut replica.leader_state {
-                // Before the switch a read adds an entry, which must not push records out.
+            if let Some(leader) = &mut replica.leader {
+                // In format 1 a read adds an entry, which must not push records out.
                 if entry.records.is_none() && ctx.has_format_2() {
-                    leader_state.expiry.count_control_entry(Index(entry.index));
+                    leader.expiry.count_control_entry(Index(entry.index));
                 }
                 ctx.counters.skipped_records += count_skipped(group, &replica.state, entry, view);
             }
@@ -165,13 +156,13 @@ impl Partitions {
 
         let Some(hosted) = self.replicas.groups.get_mut(group) else { return };
         let (serves, term) = (hosted.serves(), hosted.raft.term());
-        let piled_up = hosted.applied.0 >= hosted.raft.base().index.0 + FEW_ENTRIES
+        let can_compact = hosted.applied.0 >= hosted.raft.base().index.0 + FEW_ENTRIES
             && hosted.applied <= hosted.raft.commit()
             && hosted.machine.needs_no_entries(hosted.applied);
-        let PartitionReplica { state, leader_state, .. } = &mut hosted.machine;
-        match leader_state {
-            Some(leader_state) => leader_state.tail.settle(state),
-            None if serves => *leader_state = Some(Box::new(LeaderState::new(term))),
+        let PartitionReplica { state, leader, .. } = &mut hosted.machine;
+        match leader {
+            Some(leader) => leader.batches.settle(state),
+            None if serves => *leader = Some(Box::new(LeaderState::new(term))),
             None => {}
         }
         if (state.start(), state.end()) != before {
@@ -180,7 +171,7 @@ impl Partitions {
         if state.start() != before.0 {
             hosted.last_deletion = hosted.applied;
         }
-        if state.start() != before.0 || piled_up {
+        if state.start() != before.0 || can_compact {
             self.replicas.groups.save(group, Index(0), ctx);
         }
         self.finish_reads(group, ctx);
@@ -188,62 +179,60 @@ impl Partitions {
         if serves {
             commits::forget_deleted_consumer_groups(&mut self.replicas, group, view, ctx);
             self.retention.watch(&mut self.replicas, group, view, ctx);
-            self.steering.steer(&mut self.replicas, group, view, ctx);
+            self.steering.enforce(&mut self.replicas, group, view, ctx);
         }
         self.replicas.groups.finish(group, ctx);
     }
 
-    fn resign<I: Io>(&mut self, group: ConsensusGroupId, leader_state: LeaderState, ctx: &mut ShardContext<I>) {
+    /// Fails the writes and reads that wait on a leadership which has ended.
+    fn resign<I: Io>(&mut self, group: ConsensusGroupId, leader: LeaderState, ctx: &mut ShardContext<I>) {
         self.retention.cancel(group);
         self.steering.cancel(group);
-        for (_, waiter) in leader_state.waiters {
+        for (_, waiter) in leader.waiters {
             tracing::debug!(target: "branch", "write outlived its leader");
             let text = "the partition lost its leader while the write was under way; retry it unchanged";
-            self.replicas.replies.resolve(
-                waiter,
-                Err(ServerError::new(ErrorCode::OutcomeUnknown, text)),
-                &mut ctx.answers,
-            );
+            let error = ServerError::new(ErrorCode::OutcomeUnknown, text);
+            self.replicas.replies.resolve(waiter, Err(error), &mut ctx.answers);
         }
-        leader_state.reads.into_iter().for_each(|(_, read)| self.abandon_read(read, ctx));
+        leader.reads.into_iter().for_each(|(_, read)| self.abandon_read(read, ctx));
         self.fetcher.wake(group);
         self.replicas.groups.move_throttle().end(group);
     }
 
-    /// Answers the reads that are confirmed. Call it whenever the partition is settled.
+    /// Answers the reads that are confirmed. Call it whenever the partition is processed.
     fn finish_reads<I: Io>(&mut self, group: ConsensusGroupId, ctx: &mut ShardContext<I>) {
         while let Some(hosted) = self.replicas.groups.get_mut(group)
-            && let Some(leader_state) = &mut hosted.machine.leader_state
-            && let Some((_, read)) = leader_state.reads.pop_front_if(|(read, _)| {
+            && let Some(leader) = &mut hosted.machine.leader
+            && let Some((_, read)) = leader.reads.pop_front_if(|(read, _)| {
                 read.index <= hosted.applied && hosted.raft.read_status(*read) == ReadStatus::Confirmed
             })
         {
             let state = &hosted.machine.state;
             match read {
-                FreshRead::Outcome(waiter, outcome) => {
+                PendingRead::Outcome(waiter, outcome) => {
                     self.replicas.replies.resolve(waiter, outcome.map(|()| state), &mut ctx.answers);
                 }
-                FreshRead::Find(reply_part, spec) => {
-                    offsets::find_confirmed(&mut self.replicas, &mut self.lookups, group, reply_part, spec, ctx)
+                PendingRead::Find(part, spec) => {
+                    offsets::find_confirmed(&mut self.replicas, &mut self.lookups, group, part, spec, ctx)
                 }
-                FreshRead::Trim(reply_part, start) => {
-                    offsets::trim_confirmed(&mut self.replicas, &mut self.lookups, group, reply_part, start, ctx)
+                PendingRead::Trim(part, start) => {
+                    offsets::trim_confirmed(&mut self.replicas, &mut self.lookups, group, part, start, ctx)
                 }
-                FreshRead::BeyondEnd(fetch, _) => self.fetcher.finish_part(fetch, &mut ctx.answers),
+                PendingRead::BeyondEnd(fetch, _) => self.fetcher.finish_part(fetch, &mut ctx.answers),
             }
         }
     }
 
     /// Refuses a read whose leader has been deposed.
-    fn abandon_read<I: Io>(&mut self, read: FreshRead, ctx: &mut ShardContext<I>) {
+    fn abandon_read<I: Io>(&mut self, read: PendingRead, ctx: &mut ShardContext<I>) {
         tracing::debug!(target: "branch", "read outlived its leader");
         let error = ServerError::new(ErrorCode::Unavailable, "the partition is changing its leader; retry shortly");
         let answers = &mut ctx.answers;
         match read {
-            FreshRead::Outcome(waiter, _) => self.replicas.replies.resolve(waiter, Err(error), answers),
-            FreshRead::Find(reply_part, _) => self.replicas.replies.find.put(reply_part, Err(error), answers),
-            FreshRead::Trim(reply_part, _) => self.replicas.replies.trim.put(reply_part, Err(error), answers),
-            FreshRead::BeyondEnd(fetch, position) => self.fetcher.fail_part(fetch, position, error, answers),
+            PendingRead::Outcome(waiter, _) => self.replicas.replies.resolve(waiter, Err(error), answers),
+            PendingRead::Find(part, _) => self.replicas.replies.find.put(part, Err(error), answers),
+            PendingRead::Trim(part, _) => self.replicas.replies.trim.put(part, Err(error), answers),
+            PendingRead::BeyondEnd(fetch, position) => self.fetcher.fail_part(fetch, position, error, answers),
         }
     }
 }

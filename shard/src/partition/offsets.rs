@@ -1,4 +1,4 @@
-//! Requests about a partition's offsets: where it stands, where a time lies, and moving its start.
+//! Requests about offsets: a partition's range, committed offsets and lag, searches, and trims.
 
 use corelog_metadata::View;
 use corelog_protocol::messages::{
@@ -9,8 +9,8 @@ use corelog_protocol::{ConsensusGroupId, Offset, Reply};
 use corelog_runtime::Io;
 
 use super::lookups::{LookupTarget, Lookups};
-use super::replicas::{Led, Replicas};
-use super::replies::{FreshRead, ReplyPart, Waiter};
+use super::replicas::{LedPartition, Replicas};
+use super::replies::{PendingRead, ReplyPart, Waiter};
 use crate::context::{Origin, ShardContext};
 
 pub(super) fn describe<I: Io>(
@@ -20,7 +20,7 @@ pub(super) fn describe<I: Io>(
     view: &View,
     ctx: &mut ShardContext<I>,
 ) {
-    let report = |Led { hosted, .. }: Led| {
+    let report = |LedPartition { hosted, .. }: LedPartition| {
         let mut in_sync: Vec<_> = hosted.raft.in_sync().map(|member| member.node).collect();
         in_sync.sort();
         let state = &hosted.machine.state;
@@ -40,7 +40,7 @@ pub(super) fn read_lag<I: Io>(
     view: &View,
     ctx: &mut ShardContext<I>,
 ) {
-    let lag = |Led { hosted, .. }: Led| {
+    let lag = |LedPartition { hosted, .. }: LedPartition| {
         let progress = hosted.machine.state.progress(call.consumer_group);
         PartitionLag { records: hosted.machine.state.records_from(progress.committed.unwrap_or_default()), progress }
     };
@@ -55,11 +55,11 @@ pub(super) fn fetch_offsets<I: Io>(
     view: &View,
     ctx: &mut ShardContext<I>,
 ) {
-    for (part, reply_part) in call.partitions.iter().zip(replicas.replies.read.open(origin, &call)) {
-        let read = FreshRead::Outcome(Waiter::Read(reply_part, call.consumer_group), Ok(()));
-        match replicas.led(part.group, view) {
-            Ok(_) => replicas.confirm(part.group, read, ctx),
-            Err(error) => replicas.replies.read.put(reply_part, Err(error), &mut ctx.answers),
+    for (&Part { group, .. }, part) in call.partitions.iter().zip(replicas.replies.read.open(origin, &call)) {
+        let read = PendingRead::Outcome(Waiter::Read(part, call.consumer_group), Ok(()));
+        match replicas.led(group, view) {
+            Ok(_) => replicas.confirm(group, read, ctx),
+            Err(error) => replicas.replies.read.put(part, Err(error), &mut ctx.answers),
         }
     }
 }
@@ -72,23 +72,24 @@ pub(super) fn find_offsets<I: Io>(
     view: &View,
     ctx: &mut ShardContext<I>,
 ) {
-    for (&Part { group, ask }, reply_part) in call.partitions.iter().zip(replicas.replies.find.open(origin, &call)) {
+    for (&Part { group, ask }, part) in call.partitions.iter().zip(replicas.replies.find.open(origin, &call)) {
         match (replicas.led(group, view), ask) {
-            (Err(error), _) => replicas.replies.find.put(reply_part, Err(error), &mut ctx.answers),
+            (Err(error), _) => replicas.replies.find.put(part, Err(error), &mut ctx.answers),
             // Every leader gives the same answer, and lag monitors ask for it.
             (Ok(led), OffsetSpec::Offset(offset)) if led.hosted.machine.state.readable(offset).is_ok() => {
-                lookups.push(group, reply_part, LookupTarget::Age(offset));
+                lookups.push(group, part, LookupTarget::Age(offset));
             }
-            (Ok(_), _) => replicas.confirm(group, FreshRead::Find(reply_part, ask), ctx),
+            (Ok(_), _) => replicas.confirm(group, PendingRead::Find(part, ask), ctx),
         }
     }
 }
 
+/// Continues a `FindOffsets` once its ReadIndex is confirmed.
 pub(super) fn find_confirmed<I: Io>(
     replicas: &mut Replicas,
     lookups: &mut Lookups,
     group: ConsensusGroupId,
-    reply_part: ReplyPart,
+    part: ReplyPart,
     spec: OffsetSpec,
     ctx: &mut ShardContext<I>,
 ) {
@@ -97,13 +98,13 @@ pub(super) fn find_confirmed<I: Io>(
         OffsetSpec::Start => state.start(),
         OffsetSpec::End => state.end(),
         OffsetSpec::Offset(offset) => {
-            return lookups.push(group, reply_part, LookupTarget::Age(offset.clamp(state.start(), state.end())));
+            return lookups.push(group, part, LookupTarget::Age(offset.clamp(state.start(), state.end())));
         }
-        OffsetSpec::Time(time) => return lookups.push(group, reply_part, LookupTarget::Time(time)),
-        OffsetSpec::AfterTerm(term) => return lookups.push(group, reply_part, LookupTarget::AfterTerm(term)),
+        OffsetSpec::Time(time) => return lookups.push(group, part, LookupTarget::Time(time)),
+        OffsetSpec::AfterTerm(term) => return lookups.push(group, part, LookupTarget::AfterTerm(term)),
     };
     let found = FoundOffset { offset, logged_at: None, record_time: None };
-    replicas.replies.find.put(reply_part, Ok(found), &mut ctx.answers);
+    replicas.replies.find.put(part, Ok(found), &mut ctx.answers);
 }
 
 pub(super) fn trim<I: Io>(
@@ -114,32 +115,31 @@ pub(super) fn trim<I: Io>(
     view: &View,
     ctx: &mut ShardContext<I>,
 ) {
-    for (&Part { group, ask: start }, reply_part) in
-        call.partitions.iter().zip(replicas.replies.trim.open(origin, &call))
-    {
+    for (&Part { group, ask: start }, part) in call.partitions.iter().zip(replicas.replies.trim.open(origin, &call)) {
         match replicas.led(group, view).map(|led| &led.hosted.machine.state) {
             Ok(state) if state.start() < start && start <= state.end() => {
-                lookups.push(group, reply_part, LookupTarget::Trim(start));
+                lookups.push(group, part, LookupTarget::Trim(start));
             }
-            Ok(_) => replicas.confirm(group, FreshRead::Trim(reply_part, start), ctx),
-            Err(error) => replicas.replies.trim.put(reply_part, Err(error), &mut ctx.answers),
+            Ok(_) => replicas.confirm(group, PendingRead::Trim(part, start), ctx),
+            Err(error) => replicas.replies.trim.put(part, Err(error), &mut ctx.answers),
         }
     }
 }
 
+/// Continues a `Trim` once its ReadIndex is confirmed.
 pub(super) fn trim_confirmed<I: Io>(
     replicas: &mut Replicas,
     lookups: &mut Lookups,
     group: ConsensusGroupId,
-    reply_part: ReplyPart,
+    part: ReplyPart,
     start: Offset,
     ctx: &mut ShardContext<I>,
 ) {
     let state = &replicas.groups.get(group).expect("it has just been confirmed").machine.state;
     let outcome = match state.readable(start) {
         _ if start <= state.start() => Ok(Trimmed { start: state.start() }),
-        Ok(_) => return lookups.push(group, reply_part, LookupTarget::Trim(start)),
+        Ok(_) => return lookups.push(group, part, LookupTarget::Trim(start)),
         Err(error) => Err(error),
     };
-    replicas.replies.trim.put(reply_part, outcome, &mut ctx.answers);
+    replicas.replies.trim.put(part, outcome, &mut ctx.answers);
 }

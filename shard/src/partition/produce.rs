@@ -1,4 +1,7 @@
-//! Requests that add an entry to a partition's log.
+//! Produce: validating each batch, giving it its offsets, and proposing it to the partition's Raft group.
+//!
+//! The batch goes on through [`crate::raft`] to the store and the followers. Once it is committed,
+//! [`PartitionReplica::apply`](super::replica::PartitionReplica::apply) answers its [`Waiter`].
 
 use std::time::Duration;
 
@@ -7,7 +10,7 @@ use corelog_metadata::View;
 use corelog_partition::{Admission, KIND_RECORDS};
 use corelog_protocol::batch::{BatchError, BatchHeader, Compression};
 use corelog_protocol::frame::Payload;
-use corelog_protocol::messages::{Part, Produce, Produced};
+use corelog_protocol::messages::{Part, Produce, Produced, Traffic};
 use corelog_protocol::{ConsensusGroupId, ErrorCode, ServerError, batch};
 use corelog_runtime::Io;
 
@@ -21,8 +24,71 @@ const COPIED_BATCH: usize = 4 << 10;
 /// A few bytes can take long to decompress. After this long, the rest of a request has to be sent again.
 const DECOMPRESSION_TIME: Duration = Duration::from_millis(100);
 
-/// A sound batch, whose header is true to its records.
-fn checked(batch: Payload, memory: usize) -> Result<(BatchHeader, Payload), BatchError> {
+pub(super) fn produce<I: Io>(
+    replicas: &mut Replicas,
+    origin: Origin,
+    produce: Produce,
+    view: &View,
+    ctx: &mut ShardContext<I>,
+) {
+    let parts = replicas.replies.produce.open(origin, &produce);
+    let mut spent = Duration::ZERO;
+    for (Part { group, ask: batch }, part) in produce.partitions.into_iter().zip(parts) {
+        let plain = BatchHeader::parse(&batch).is_ok_and(|header| header.compression == Compression::None);
+        let began = (!plain).then(|| ctx.io.now());
+        let appended = if spent < DECOMPRESSION_TIME {
+            append(replicas, group, batch, part, view, ctx)
+        } else {
+            let text = "the request takes too long to decompress; send this batch again";
+            Err(ServerError::new(ErrorCode::Overloaded, text))
+        };
+        spent += began.map_or(Duration::ZERO, |began| ctx.io.now() - began);
+        if let Err(error) = appended {
+            replicas.replies.produce.put(part, Err(error), &mut ctx.answers);
+        }
+    }
+}
+
+/// Proposes one batch, unless it is a duplicate. Without an error, `part` is answered once the batch is committed.
+fn append<I: Io>(
+    replicas: &mut Replicas,
+    group: ConsensusGroupId,
+    batch: Payload,
+    part: ReplyPart,
+    view: &View,
+    ctx: &mut ShardContext<I>,
+) -> Result<(), ServerError> {
+    let memory = replicas.decompression;
+    let hosted = replicas.led(group, view)?.hosted;
+    let (header, batch) = validate(batch, memory)?;
+    let space = hosted.space(WriteKind::Records, ctx);
+    let (state, leader) = (&hosted.machine.state, hosted.machine.leader.as_mut().expect("it serves"));
+    match leader.batches.check(state, &header)? {
+        Admission::Next(_) if space != Space::Enough => {
+            return Err(replicas.refuse_for_space(group, WriteKind::Records, space, ctx));
+        }
+        Admission::Next(offset) => {
+            leader.batches.record(state, &header);
+            let mut batch = if batch.len() < COPIED_BATCH { BytesMut::from(&*batch) } else { batch.into_mut() };
+            batch::stamp(&mut batch, offset, leader.term);
+            let (records_in, bytes_in) = (header.records.into(), batch.len() as u64);
+            hosted.machine.count_traffic(Traffic { records_in, bytes_in, ..Traffic::default() }, &mut ctx.counters);
+            replicas.propose(group, KIND_RECORDS, batch.freeze(), Waiter::Produce(part, offset), ctx);
+        }
+        Admission::Duplicate(offset) if offset < state.end() => {
+            tracing::debug!(target: "branch", "duplicate of a committed batch");
+            replicas.replies.produce.put(part, Ok(Produced { offset }), &mut ctx.answers);
+        }
+        Admission::Duplicate(offset) => {
+            tracing::debug!(target: "branch", "duplicate of an uncommitted batch");
+            leader.waiters.push_back((hosted.raft.last(), Waiter::Produce(part, offset)))
+        }
+    }
+    Ok(())
+}
+
+/// Validates a batch, and corrects a header that misstates the latest timestamp.
+fn validate(batch: Payload, memory: usize) -> Result<(BatchHeader, Payload), BatchError> {
     match batch::validate_within(&batch, memory) {
         Err(BatchError::Misstated(latest)) => {
             let mut batch = batch.into_mut();
@@ -31,65 +97,4 @@ fn checked(batch: Payload, memory: usize) -> Result<(BatchHeader, Payload), Batc
         }
         header => Ok((header?, batch)),
     }
-}
-
-pub(super) fn produce<I: Io>(
-    replicas: &mut Replicas,
-    origin: Origin,
-    produce: Produce,
-    view: &View,
-    ctx: &mut ShardContext<I>,
-) {
-    let reply_parts = replicas.replies.produce.open(origin, &produce);
-    let mut spent = Duration::ZERO;
-    for (Part { group, ask: batch }, reply_part) in produce.partitions.into_iter().zip(reply_parts) {
-        let plain = BatchHeader::parse(&batch).is_ok_and(|header| header.compression == Compression::None);
-        let began = (!plain).then(|| ctx.io.now());
-        let appended = if spent < DECOMPRESSION_TIME {
-            append(replicas, group, batch, reply_part, view, ctx)
-        } else {
-            let text = "the request takes too long to decompress; send this batch again";
-            Err(ServerError::new(ErrorCode::Overloaded, text))
-        };
-        spent += began.map_or(Duration::ZERO, |began| ctx.io.now() - began);
-        if let Err(error) = appended {
-            replicas.replies.produce.put(reply_part, Err(error), &mut ctx.answers);
-        }
-    }
-}
-
-fn append<I: Io>(
-    replicas: &mut Replicas,
-    group: ConsensusGroupId,
-    batch: Payload,
-    reply_part: ReplyPart,
-    view: &View,
-    ctx: &mut ShardContext<I>,
-) -> Result<(), ServerError> {
-    let memory = replicas.decompression;
-    let hosted = replicas.led(group, view)?.hosted;
-    let (header, batch) = checked(batch, memory)?;
-    let space = hosted.space(WriteKind::Records, ctx);
-    let (state, leader_state) = (&hosted.machine.state, hosted.machine.leader_state.as_mut().expect("it serves"));
-    match leader_state.tail.check(state, &header)? {
-        Admission::Next(_) if space != Space::Enough => {
-            return Err(replicas.refuse_for_space(group, WriteKind::Records, space, ctx));
-        }
-        Admission::Next(offset) => {
-            leader_state.tail.record(state, &header);
-            let mut batch = if batch.len() < COPIED_BATCH { BytesMut::from(&*batch) } else { batch.into_mut() };
-            batch::stamp(&mut batch, offset, leader_state.term);
-            hosted.machine.count_produced(header.records, batch.len(), &mut ctx.counters);
-            replicas.log(group, KIND_RECORDS, batch.freeze(), Waiter::Produce(reply_part, offset), ctx);
-        }
-        Admission::Duplicate(offset) if offset < state.end() => {
-            tracing::debug!(target: "branch", "duplicate of a committed batch");
-            replicas.replies.produce.put(reply_part, Ok(Produced { offset }), &mut ctx.answers);
-        }
-        Admission::Duplicate(offset) => {
-            tracing::debug!(target: "branch", "duplicate of an uncommitted batch");
-            leader_state.waiters.push_back((hosted.raft.last(), Waiter::Produce(reply_part, offset)))
-        }
-    }
-    Ok(())
 }

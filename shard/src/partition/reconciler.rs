@@ -1,4 +1,4 @@
-//! Making this shard's replicas match the metadata.
+//! Starting and deleting this shard's replicas, so that they match the metadata.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
@@ -17,16 +17,16 @@ use crate::raft::{StartMode, log_id};
 /// The groups that are looked at in one round.
 const SLICE: usize = 256;
 
-/// It must only be shown views that are current. An older one could name a replica that we have since deleted, and
-/// starting that again, empty, would let it vote twice.
+/// Must only be shown current views. An older view could name a replica that this shard has since deleted, and starting
+/// that again, empty, would let it vote twice.
 pub(crate) struct Reconciler {
     me: Endpoint,
     shards: u16,
-    /// Logs found on disk that have no running replica. One that the metadata never mentions stays here, untouched.
+    /// Logs found on disk that have no running replica. A log that the metadata never mentions stays here, untouched.
     dormant: BTreeMap<LogId, RecoveredLog>,
     last: Option<View>,
     work: BTreeSet<ConsensusGroupId>,
-    /// The groups with a deletion or a change of members that waits until this placement revision is settled.
+    /// Groups that wait for a placement revision to be settled, to change members or to delete the listed replicas.
     deferred: VecDeque<(Revision, ConsensusGroupId, Vec<ReplicaId>)>,
 }
 
@@ -45,11 +45,11 @@ impl Reconciler {
         let Some(last) = self.last.replace(view.clone()) else {
             return self.note(view.topics().flat_map(|topic| &topic.partitions));
         };
-        self.note_deleted_groups(&last, view, partitions);
+        self.note_deleted_consumer_groups(&last, view, partitions);
         if last.placement_revision() == view.placement_revision() {
             return;
         }
-        if !departing(&last).eq(departing(view)) {
+        if !departing_nodes(&last).eq(departing_nodes(view)) {
             self.note_leaders(partitions);
         }
         for id in view.topics_changed_since(&last) {
@@ -60,16 +60,13 @@ impl Reconciler {
         }
     }
 
-    /// Wakes the leaders that may hold the offsets of groups that were deleted. Those of a topic that a group had
-    /// left before find out when they are next settled, at the latest by the sweep.
-    fn note_deleted_groups(&mut self, last: &View, view: &View, partitions: &Partitions) {
-        let may_hold_offsets = |group: &ConsensusGroupId| {
-            partitions.replicas.groups.get(*group).is_some_and(|it| it.machine.may_hold_offsets())
-        };
+    /// Wakes the leaders that may hold the offsets of deleted consumer groups. The leaders of a topic that the consumer
+    /// group had already left find out when they are next processed, at the latest by the sweep.
+    fn note_deleted_consumer_groups(&mut self, last: &View, view: &View, partitions: &Partitions) {
+        let groups = &partitions.replicas.groups;
+        let may_hold_offsets = |group: &_| groups.get(*group).is_some_and(|hosted| hosted.machine.may_hold_offsets());
         let Some(deleted) = view.groups_deleted_since(last.groups_deleted()) else {
-            return self
-                .work
-                .extend(partitions.replicas.groups.iter().map(|(group, _)| group).filter(may_hold_offsets));
+            return self.work.extend(groups.iter().map(|(group, _)| group).filter(may_hold_offsets));
         };
         let topics: BTreeSet<_> = deleted.flat_map(|group| &group.topics).collect();
         let read = topics.into_iter().filter_map(|id| view.topic(*id)).flat_map(|topic| &topic.partitions);
@@ -78,9 +75,8 @@ impl Reconciler {
 
     /// Has every leader on this shard look again at who should lead.
     pub fn note_leaders(&mut self, partitions: &Partitions) {
-        self.work.extend(
-            partitions.replicas.groups.iter().filter(|(_, hosted)| hosted.raft.is_leader()).map(|(group, _)| group),
-        );
+        let leaders = partitions.replicas.groups.iter().filter(|(_, hosted)| hosted.raft.is_leader());
+        self.work.extend(leaders.map(|(group, _)| group));
     }
 
     fn note_changes(&mut self, old: &Topic, new: &Topic) {
@@ -174,6 +170,6 @@ impl Reconciler {
 }
 
 /// The nodes that are draining or being removed.
-fn departing(view: &View) -> impl Iterator<Item = NodeId> {
+fn departing_nodes(view: &View) -> impl Iterator<Item = NodeId> {
     view.nodes().map(|node| node.registration.id).filter(|id| !view.is_active(*id))
 }

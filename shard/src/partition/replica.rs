@@ -13,10 +13,11 @@ use corelog_protocol::{Index, LogChecksum, Offset, Term, Timestamp};
 use corelog_store::{Damage, KIND_LOST, Records};
 
 use super::damage::lost_until;
-use super::replies::{FreshRead, Replies, Waiter};
+use super::replies::{PendingRead, Replies, Waiter};
 use super::retention::RetentionState;
 use crate::context::{Answers, ReadOwner};
 
+use crate::metrics::ShardCounters;
 use crate::raft::StateMachine;
 
 /// Fewer entries than this are not worth a snapshot and a checkpoint.
@@ -25,50 +26,57 @@ pub(super) const FEW_ENTRIES: u64 = 256;
 #[derive(Default)]
 pub(crate) struct PartitionReplica {
     pub(super) state: Partition,
-    pub(super) leader_state: Option<Box<LeaderState>>,
-    /// Since the last census.
+    pub(super) leader: Option<Box<LeaderState>>,
+    /// Since the last [`StatsScan`](super::StatsScan).
     pub(super) traffic: Cell<Traffic>,
 }
 
 /// What a leader holds for one term.
 pub(super) struct LeaderState {
     pub term: Term,
-    pub tail: UncommittedBatches,
+    pub batches: UncommittedBatches,
     /// Who is answered when an index is applied, in order.
     pub waiters: VecDeque<(Index, Waiter)>,
     pub commits: UncommittedOffsets,
     /// Who is answered when a read is confirmed, in order.
-    pub reads: VecDeque<(ReadIndex, FreshRead)>,
+    pub reads: VecDeque<(ReadIndex, PendingRead)>,
     /// Whether the metadata may want other members than the group has, or another leader.
-    pub steering: bool,
+    pub placement_due: bool,
 
-    /// How many consumer groups had been deleted when it last looked for their offsets.
+    /// How many consumer groups had been deleted when the leader last looked for their offsets.
     pub deletions_seen: u64,
     pub expiry: RetentionState,
 }
 
+impl LeaderState {
+    pub fn new(term: Term) -> Self {
+        let (batches, waiters, commits, reads, expiry) = Default::default();
+        Self { term, batches, waiters, commits, reads, placement_due: true, deletions_seen: 0, expiry }
+    }
+}
+
 impl PartitionReplica {
-    /// Makes its leader look at the placement again.
+    /// Makes a leader look at the placement again.
     pub fn placement_changed(&mut self) {
-        if let Some(leader_state) = &mut self.leader_state {
-            leader_state.steering = true;
+        if let Some(leader) = &mut self.leader {
+            leader.placement_due = true;
         }
     }
 
-    /// Without records, the snapshot says it all. So a partition that has expired keeps nothing in the log files.
+    /// Whether the snapshot can replace the whole log, as no records are left. So a partition that has expired keeps
+    /// nothing in the log files.
     pub(super) fn needs_no_entries(&self, applied: Index) -> bool {
         let start = self.state.start();
         self.state.records_from(start) == 0 && (start > Offset(0) || applied.0 >= FEW_ENTRIES)
     }
 
-    /// Whether it leads, and a consumer group has claimed it or may be doing so.
+    /// Whether this replica leads, and a consumer group has claimed the partition or may be doing so.
     pub fn may_hold_offsets(&self) -> bool {
-        self.leader_state.as_ref().is_some_and(|leader_state| {
-            self.state.consumer_groups().next().is_some() || !leader_state.waiters.is_empty()
-        })
+        let is_claimed = self.state.consumer_groups().next().is_some();
+        self.leader.as_ref().is_some_and(|leader| is_claimed || !leader.waiters.is_empty())
     }
 
-    /// Applies one committed entry, and answers those who wait for it.
+    /// Applies one committed entry, and answers its waiters.
     pub(super) fn apply(
         &mut self,
         entry: &corelog_store::Entry,
@@ -85,23 +93,25 @@ impl PartitionReplica {
             }
             ..Entry::FIRST_HOST_KIND => {
                 let floor = Entry::offset_floor(entry.kind, &entry.payload).unwrap_or_default();
-                self.state.apply_floor(floor).map(|gap| {
-                    if let Some(gap) = gap {
-                        report_gap(gap);
-                    }
-                    Ok(())
-                })
+                self.state.apply_floor(floor).map(|gap| gap.map_or((), report_gap)).map(Ok)
             }
             kind => return Err(format!("entry {} is of kind {kind}, which needs a newer release", entry.index)),
         };
         let outcome = outcome.map_err(|error| error.to_string())?;
-        let Some(leader_state) = &mut self.leader_state else { return Ok(()) };
-        while let Some((_, waiter)) = leader_state.waiters.pop_front_if(|(index, _)| index.0 <= entry.index) {
+        let Some(leader) = &mut self.leader else { return Ok(()) };
+        while let Some((_, waiter)) = leader.waiters.pop_front_if(|(index, _)| index.0 <= entry.index) {
             // A duplicate batch waits at whatever entry was last, and has no part in that entry's outcome.
             let outcome = if matches!(waiter, Waiter::Produce(..)) { Ok(()) } else { outcome.clone() };
             replies.resolve(waiter, outcome.map(|()| &self.state), answers);
         }
         Ok(())
+    }
+
+    pub(super) fn count_traffic(&self, traffic: Traffic, counters: &mut ShardCounters) {
+        let mut uncounted = self.traffic.get();
+        uncounted += traffic;
+        self.traffic.set(uncounted);
+        counters.traffic += traffic;
     }
 }
 
@@ -109,7 +119,7 @@ impl StateMachine for PartitionReplica {
     const HOLDS_RECORDS: bool = true;
     const READ_OWNER: ReadOwner = ReadOwner::PartitionReplica;
 
-    /// The leader has checked the records, but TCP's own checksum is too weak to vouch for the way here.
+    /// The leader has checked the records, but TCP's own checksum is too weak to rule out damage in transit.
     fn is_sound(entry: &Entry) -> bool {
         entry.kind != KIND_RECORDS || BatchHeader::verify(&entry.payload).is_ok()
     }
@@ -141,12 +151,5 @@ impl StateMachine for PartitionReplica {
 
     fn pass_over(&mut self, damage: &Damage) {
         self.state.apply_loss(Offset(damage.offsets.end));
-    }
-}
-
-impl LeaderState {
-    pub fn new(term: Term) -> Self {
-        let (tail, waiters, commits, reads, expiry) = Default::default();
-        Self { term, tail, waiters, commits, reads, steering: true, deletions_seen: 0, expiry }
     }
 }

@@ -1,22 +1,20 @@
-//! The partition replicas of one shard, and what every request does with them: find the leader, log an entry, or
+//! The partition replicas of one shard, and what every request does with them: find the leader, propose an entry, or
 //! confirm a read.
 
 use bytes::Bytes;
 use corelog_consensus::Timing;
 use corelog_metadata::View;
-use corelog_partition::Command;
 use corelog_protocol::batch::BatchHeader;
 use corelog_protocol::messages::{Fetched, ShardReport, Traffic};
-use corelog_protocol::{ConsensusGroupId, ErrorCode, Index, LeaderHint, NodeId, ServerError, TopicId};
+use corelog_protocol::{ConsensusGroupId, ErrorCode, LeaderHint, NodeId, ServerError, TopicId};
 use corelog_runtime::Io;
 use corelog_store::ReadError;
 
-use super::replica::PartitionReplica;
-use super::replies::{FreshRead, Replies, Waiter};
+use super::replica::{LeaderState, PartitionReplica};
+use super::replies::{PendingRead, Replies, Waiter};
 use crate::context::ShardContext;
 use crate::metrics::ShardCounters;
 use crate::raft::{HostedReplica, MultiRaft, Space, WriteKind};
-use corelog_partition::KIND_COMMAND;
 
 pub(crate) struct Replicas {
     pub groups: MultiRaft<PartitionReplica>,
@@ -29,7 +27,7 @@ pub(crate) struct Replicas {
 }
 
 /// A partition that this shard leads and serves.
-pub(super) struct Led<'a> {
+pub(super) struct LedPartition<'a> {
     pub hosted: &'a mut HostedReplica<PartitionReplica>,
     pub topic: TopicId,
     pub number: u32,
@@ -41,7 +39,7 @@ impl Replicas {
     }
 
     /// The partition, if this shard serves it. Otherwise the error says where to go.
-    pub(super) fn led(&mut self, group: ConsensusGroupId, view: &View) -> Result<Led<'_>, ServerError> {
+    pub(super) fn led(&mut self, group: ConsensusGroupId, view: &View) -> Result<LedPartition<'_>, ServerError> {
         let Some((topic, number)) = view.locate(group) else {
             let text = format!("no partition has consensus group {group}; it was deleted, so look the topic up again");
             return Err(ServerError::new(ErrorCode::PartitionNotFound, text));
@@ -50,9 +48,8 @@ impl Replicas {
         let mut awaited = Vec::new();
         let leader = match self.groups.get_mut(group) {
             Some(hosted) => {
-                if hosted.serves() && hosted.machine.leader_state.as_ref().is_some_and(|o| o.term == hosted.raft.term())
-                {
-                    return Ok(Led { hosted, topic: topic.id, number });
+                if hosted.serves() && hosted.machine.leader.as_ref().is_some_and(|it| it.term == hosted.raft.term()) {
+                    return Ok(LedPartition { hosted, topic: topic.id, number });
                 }
                 awaited = hosted.raft.awaited_voters();
                 hosted.raft.leader().map(|leader| leader.node)
@@ -68,10 +65,8 @@ impl Replicas {
         };
         let name = format!("partition {number} of topic `{}`", topic.name);
         if leader == Some(self.me) {
-            return Err(ServerError::new(
-                ErrorCode::Unavailable,
-                format!("{name} is starting or changing its leader; retry shortly"),
-            ));
+            let text = format!("{name} is starting or changing its leader; retry shortly");
+            return Err(ServerError::new(ErrorCode::Unavailable, text));
         }
         let Some(node) = leader.and_then(|leader| view.node(leader)).map(|node| &node.registration) else {
             let text = if awaited.is_empty() {
@@ -92,19 +87,46 @@ impl Replicas {
         Err(error)
     }
 
+    pub(super) fn leader_mut(&mut self, group: ConsensusGroupId) -> Option<&mut LeaderState> {
+        self.groups.get_mut(group)?.machine.leader.as_deref_mut()
+    }
+
+    /// Appends an entry to a partition that [`Self::led`] has just returned. `waiter` is answered when it is applied.
+    pub(super) fn propose<I: Io>(
+        &mut self,
+        group: ConsensusGroupId,
+        kind: u8,
+        payload: Bytes,
+        waiter: Waiter,
+        ctx: &mut ShardContext<I>,
+    ) {
+        let proposed = self.groups.step(group, ctx, |raft, cx| raft.propose(kind, payload, cx));
+        let index = proposed.and_then(Result::ok).expect("a serving leader takes proposals");
+        self.leader_mut(group).expect("a serving leader has its state").waiters.push_back((index, waiter));
+    }
+
+    /// Begins a ReadIndex round for a partition that was just found to be served here. A deposed leader may not know it
+    /// yet, so an answer that a client acts on waits for a round that began after its request.
+    pub(super) fn confirm<I: Io>(&mut self, group: ConsensusGroupId, read: PendingRead, ctx: &mut ShardContext<I>) {
+        let begun = self.groups.step(group, ctx, |raft, cx| raft.read_index(cx));
+        let index = begun.and_then(Result::ok).expect("a serving leader takes reads");
+        self.leader_mut(group).expect("a serving leader has its state").reads.push_back((index, read));
+    }
+
+    /// The error for a write that finds no space. Starts a handover if another replica has room.
     pub(super) fn refuse_for_space<I: Io>(
         &mut self,
         group: ConsensusGroupId,
-        load: WriteKind,
+        kind: WriteKind,
         space: Space,
         ctx: &mut ShardContext<I>,
     ) -> ServerError {
         if let Space::Elsewhere(successor) = space {
             tracing::debug!(target: "branch", "a full leader hands over");
-            self.groups.step(group, ctx, |raft, cx| raft.transfer(successor.replica, cx));
+            self.groups.transfer(group, successor, ctx);
             return ServerError::new(ErrorCode::Unavailable, "the leader's disk is full, so it is handing over; retry");
         }
-        let refused = match load {
+        let refused = match kind {
             WriteKind::Records => {
                 tracing::debug!(target: "branch", "a produce is refused for space");
                 "no records"
@@ -116,43 +138,6 @@ impl Replicas {
         };
         let text = format!("the disks of the partition's replicas are full, so it takes {refused}; make room on them");
         ServerError::new(ErrorCode::DiskFull, text)
-    }
-
-    /// Logs a command of a partition that was just found to be served here, or passes the refusal on.
-    pub(super) fn log_command<I: Io>(
-        &mut self,
-        group: ConsensusGroupId,
-        command: Result<Command, ServerError>,
-        waiter: Waiter,
-        ctx: &mut ShardContext<I>,
-    ) {
-        match command {
-            Ok(command) => self.log(group, KIND_COMMAND, command.encode(), waiter, ctx),
-            Err(error) => self.replies.resolve(waiter, Err(error), &mut ctx.answers),
-        }
-    }
-
-    pub(super) fn log<I: Io>(
-        &mut self,
-        group: ConsensusGroupId,
-        kind: u8,
-        payload: Bytes,
-        waiter: Waiter,
-        ctx: &mut ShardContext<I>,
-    ) {
-        let proposed = self.groups.step(group, ctx, |raft, cx| raft.propose(kind, payload, cx));
-        let index: Index = proposed.and_then(Result::ok).expect("a serving leader takes proposals");
-        let leader_state = self.groups.get_mut(group).and_then(|hosted| hosted.machine.leader_state.as_mut());
-        leader_state.expect("a serving leader is in office").waiters.push_back((index, waiter));
-    }
-
-    /// Begins a ReadIndex round for a partition that was just found to be served here. A deposed leader may not know it
-    /// yet, so an answer that a client acts on waits for a round that began after its request.
-    pub(super) fn confirm<I: Io>(&mut self, group: ConsensusGroupId, read: FreshRead, ctx: &mut ShardContext<I>) {
-        let begun = self.groups.step(group, ctx, |raft, cx| raft.read_index(cx));
-        let index = begun.and_then(Result::ok).expect("a serving leader takes reads");
-        let leader_state = self.groups.get_mut(group).and_then(|hosted| hosted.machine.leader_state.as_mut());
-        leader_state.expect("a serving leader is in office").reads.push_back((index, read));
     }
 
     /// Why stored records cannot be read. It is final only once every other replica has said that it lacks them too.
@@ -187,16 +172,16 @@ impl Replicas {
             traffic.records_out += BatchHeader::parse(batch).map_or(0, |header| u64::from(header.records));
             traffic.bytes_out += batch.len() as u64;
         }
-        hosted.machine.count(traffic, counters);
+        hosted.machine.count_traffic(traffic, counters);
     }
 
-    /// If this shard leads the group, has another replica take over. It is picked at random, as any may be unfit too.
+    /// If this shard leads the group, has another replica take over. The successor is random, as any may be unfit too.
     pub fn hand_over<I: Io>(&mut self, group: ConsensusGroupId, ctx: &mut ShardContext<I>) {
         let Some(HostedReplica { raft, .. }) = self.groups.get(group) else { return };
         let others: Vec<_> = raft.successors().collect();
         if let Some(successor) = others.get(ctx.random as usize % others.len().max(1)) {
             tracing::debug!(target: "branch", "a leader without metadata hands over");
-            self.groups.step(group, ctx, |raft, cx| raft.transfer(successor.replica, cx));
+            self.groups.transfer(group, *successor, ctx);
         }
     }
 

@@ -1,4 +1,4 @@
-//! Requests whose partitions answer one by one.
+//! Assembling the replies to requests whose partitions answer one by one.
 
 use std::collections::BTreeMap;
 
@@ -11,13 +11,14 @@ use corelog_protocol::{ConsumerGroupId, Offset, ServerError};
 
 use crate::context::{Answers, Origin};
 
-/// One partition's place in a request.
+/// Names one partition's outcome in a pending reply.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct ReplyPart {
     request: u64,
     position: usize,
 }
 
+/// The incomplete replies of one operation.
 pub(super) struct PendingReplies<C: PartitionCall> {
     open: BTreeMap<u64, PendingReply<C::Outcome>>,
     next: u64,
@@ -36,7 +37,7 @@ impl<C: PartitionCall> Default for PendingReplies<C> {
 }
 
 impl<C: PartitionCall> PendingReplies<C> {
-    /// Opens a request of one partition or more, and yields their places.
+    /// Opens a request of one partition or more, and yields a part for each.
     pub fn open(&mut self, origin: Origin, call: &C) -> impl Iterator<Item = ReplyPart> + use<C> {
         let (request, missing) = (self.next, call.parts().len());
         assert!(missing > 0, "the router answers a request that names no partition");
@@ -45,20 +46,20 @@ impl<C: PartitionCall> PendingReplies<C> {
         (0..missing).map(move |position| ReplyPart { request, position })
     }
 
-    /// Notes an outcome, and answers the request with its last one.
-    pub fn put(&mut self, reply_part: ReplyPart, outcome: Result<C::Outcome, ServerError>, answers: &mut Answers) {
-        let open = self.open.get_mut(&reply_part.request).expect("a request stays open until its last outcome");
-        assert!(open.outcomes[reply_part.position].replace(outcome).is_none(), "a partition has answered twice");
+    /// Notes an outcome, and answers the request if that was the last.
+    pub fn put(&mut self, part: ReplyPart, outcome: Result<C::Outcome, ServerError>, answers: &mut Answers) {
+        let open = self.open.get_mut(&part.request).expect("a request stays open until its last outcome");
+        assert!(open.outcomes[part.position].replace(outcome).is_none(), "a partition has answered twice");
         open.missing -= 1;
         if open.missing == 0
-            && let Some(PendingReply { origin, outcomes, .. }) = self.open.remove(&reply_part.request)
+            && let Some(PendingReply { origin, outcomes, .. }) = self.open.remove(&part.request)
         {
             answers.push(origin, Ok(C::wrap(Outcomes { partitions: outcomes.into_iter().flatten().collect() })));
         }
     }
 }
 
-/// A place that waits for an entry to be applied, or for its leader to be confirmed.
+/// A part of a reply that waits for an entry to be applied, or for its leader to be confirmed.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Waiter {
     Produce(ReplyPart, Offset),
@@ -83,25 +84,17 @@ impl Replies {
     /// Answers a waiter from the state just after its entry, or with an error.
     pub fn resolve(&mut self, waiter: Waiter, state: Result<&Partition, ServerError>, answers: &mut Answers) {
         match waiter {
-            Waiter::Produce(reply_part, offset) => {
-                self.produce.put(reply_part, state.map(|_| Produced { offset }), answers)
-            }
-            Waiter::Claim(reply_part, group) => {
-                self.claim.put(reply_part, state.map(|state| state.progress(group)), answers)
-            }
-            Waiter::Read(reply_part, group) => {
-                self.read.put(reply_part, state.map(|state| state.progress(group)), answers)
-            }
-            Waiter::Commit(reply_part) => self.commit.put(reply_part, state.map(|_| Done {}), answers),
-            Waiter::Trim(reply_part) => {
-                self.trim.put(reply_part, state.map(|state| Trimmed { start: state.start() }), answers)
-            }
+            Waiter::Produce(part, offset) => self.produce.put(part, state.map(|_| Produced { offset }), answers),
+            Waiter::Claim(part, id) => self.claim.put(part, state.map(|state| state.progress(id)), answers),
+            Waiter::Read(part, id) => self.read.put(part, state.map(|state| state.progress(id)), answers),
+            Waiter::Commit(part) => self.commit.put(part, state.map(|_| Done {}), answers),
+            Waiter::Trim(part) => self.trim.put(part, state.map(|state| Trimmed { start: state.start() }), answers),
         }
     }
 }
 
-/// What waits for the leader to be confirmed.
-pub(super) enum FreshRead {
+/// What waits for a ReadIndex round to confirm the leader.
+pub(super) enum PendingRead {
     /// An outcome that was found without an entry.
     Outcome(Waiter, Result<(), ServerError>),
     Find(ReplyPart, OffsetSpec),

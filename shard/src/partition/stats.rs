@@ -1,30 +1,30 @@
-//! Counting the partitions of a shard, a slice at a time.
+//! Collecting the metrics of a shard's partitions, a slice at a time.
 
 use corelog_metadata::View;
-use corelog_protocol::messages::Traffic;
 use corelog_protocol::{ConsensusGroupId, ConsumerGroupId};
 use corelog_runtime::Io;
 use corelog_store::Store;
 
 use super::replica::PartitionReplica;
 use super::replicas::Replicas;
-use crate::metrics::{Lag, PartitionStats, ShardCounters, TopicCount};
+use crate::metrics::{Lag, PartitionStats, TopicCount};
 use crate::raft::HostedReplica;
 
 /// How many replicas and consumer offsets one round looks at.
 const SLICE: usize = 512;
 
-/// A census under way. It reads the replicas' own state, and logs nothing.
+/// A pass over all replicas. It reads the replicas' own state, and logs nothing.
 #[derive(Default)]
 pub(crate) struct StatsScan {
     stats: PartitionStats,
     next: ConsensusGroupId,
-    /// Set if that replica is counted, but for its readers from this one on.
+    /// Set if replica `next` is already counted, except for its consumer groups from this one on.
     next_reader: Option<ConsumerGroupId>,
 }
 
 impl StatsScan {
-    /// Counts a slice. True if that was the last. The traffic of topics goes on from the census `before`.
+    /// Counts a slice. True if that was the last. The traffic of topics adds to the totals of the previous scan,
+    /// `before`.
     pub fn advance<I: Io>(
         &mut self,
         replicas: &Replicas,
@@ -88,18 +88,5 @@ impl StatsScan {
             stats.under_replicated += u64::from(raft.in_sync().count() < topic.replicas.into());
             stats.learners += raft.membership().learners.len() as u64;
         }
-    }
-}
-
-impl PartitionReplica {
-    pub(super) fn count_produced(&self, records: u32, bytes: usize, counters: &mut ShardCounters) {
-        self.count(Traffic { records_in: records.into(), bytes_in: bytes as u64, ..Traffic::default() }, counters);
-    }
-
-    pub(super) fn count(&self, traffic: Traffic, counters: &mut ShardCounters) {
-        let mut uncounted = self.traffic.get();
-        uncounted += traffic;
-        self.traffic.set(uncounted);
-        counters.traffic += traffic;
     }
 }

@@ -16,13 +16,13 @@ use crate::NodeError;
 use crate::context::ShardContext;
 use crate::peer::{ChecksumAt, Comparison, RepairMessage};
 
-/// How often two busy replicas answer a checksum with their own before they leave it to the next occasion.
+/// Two busy replicas may never be at one index. They give up after this many exchanges, until the next comparison.
 const REPLIES: u8 = 4;
 /// The start of a batch holds its offset and the checksum of all the rest.
 const BATCH_PREFIX: usize = 64;
 
-/// The checksum after `entry`. Replicas that have applied a lost entry differ rightly from those that get its
-/// placeholder, so that starts the checksum afresh.
+/// The checksum after `entry`. Replicas that have applied a lost entry rightly differ from replicas that get its
+/// placeholder, so a placeholder restarts the checksum.
 pub(super) fn extended(checksum: Option<LogChecksum>, entry: &Entry) -> LogChecksum {
     if entry.kind == KIND_LOST {
         return LogChecksum::after(Index(entry.index));
@@ -64,8 +64,8 @@ impl ChecksumExchange {
         self.disputes.remove(&group);
     }
 
-    /// Compares what has come due. Call it when a group is settled.
-    pub fn settle<I: Io, M: StateMachine>(
+    /// Makes the comparisons that are due. Call it whenever the group is processed.
+    pub fn compare_due<I: Io, M: StateMachine>(
         &mut self,
         group: ConsensusGroupId,
         hosted: &mut HostedReplica<M>,
@@ -76,14 +76,14 @@ impl ChecksumExchange {
                 self.compare(group, hosted, peer, theirs, ctx);
             }
         }
-        // Once it has applied an entry of the present term, the checksum covers all earlier ones.
+        // Once the replica has applied an entry of the present term, the checksum covers all earlier ones.
         if hosted.comparison_due
             && hosted.raft.term_at(hosted.applied) == Some(hosted.raft.term())
             && let Some(leader) = hosted.raft.leader()
         {
             hosted.comparison_due = false;
             if leader != hosted.raft.me() {
-                tell(group, hosted, leader, false, REPLIES, ctx);
+                send_checksum(group, hosted, leader, false, REPLIES, ctx);
             }
         }
     }
@@ -98,7 +98,7 @@ impl ChecksumExchange {
         let Some(Dispute { agreeing, differing }) = self.disputes.get(&group) else { return };
         for voter in hosted.raft.membership().voters.clone() {
             if voter != hosted.raft.me() && !agreeing.contains(&voter.replica) && !differing.contains(&voter.replica) {
-                tell(group, hosted, voter, true, REPLIES, ctx);
+                send_checksum(group, hosted, voter, true, REPLIES, ctx);
             }
         }
     }
@@ -147,7 +147,7 @@ impl ChecksumExchange {
                 *ours = Some(theirs.checksum);
             }
             _ if theirs.replies > 0 => {
-                tell(group, hosted, peer, theirs.wants_outcome, REPLIES.min(theirs.replies) - 1, ctx);
+                send_checksum(group, hosted, peer, theirs.wants_outcome, REPLIES.min(theirs.replies) - 1, ctx);
             }
             _ => {}
         }
@@ -182,7 +182,7 @@ impl ChecksumExchange {
     }
 }
 
-fn tell<I: Io, M: StateMachine>(
+fn send_checksum<I: Io, M: StateMachine>(
     group: ConsensusGroupId,
     hosted: &mut HostedReplica<M>,
     peer: Member,

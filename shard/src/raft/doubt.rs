@@ -1,4 +1,4 @@
-//! Entries that a replica may have had: the end of its log was unreadable after a crash.
+//! Doubts: entries that a replica may have acknowledged, but whose write was unreadable after a crash.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem::take;
@@ -15,7 +15,7 @@ use super::replica::HostedReplica;
 use crate::context::ShardContext;
 
 const REPORT_INTERVAL: Duration = Duration::from_secs(30);
-/// A new directory asks again many times within this.
+/// How long a request to replace a node's data directory counts. The new directory repeats it many times within this.
 const REPLACEMENT_TIME: Duration = Duration::from_secs(5);
 
 /// Writes each doubtful tail into its replica's state. Call it after opening a store and before its first flush, which
@@ -55,7 +55,7 @@ pub(crate) struct BlockedElections {
 }
 
 impl BlockedElections {
-    /// Call it when a group is settled.
+    /// Call it whenever the group is processed.
     pub(super) fn note(&mut self, group: ConsensusGroupId, raft: &Replica) {
         if !raft.awaited_voters().is_empty() && self.groups.insert(group) {
             tracing::debug!(target: "branch", group = group.0, "an election waits because of doubts");
@@ -66,7 +66,7 @@ impl BlockedElections {
         self.replaced.insert(node, now + REPLACEMENT_TIME);
     }
 
-    /// The awaited voters whose disks the operator has given up. It warns now and then of the others.
+    /// The awaited voters whose disks the operator has given up. Warns periodically of other absent voters.
     pub(super) fn lost_voters<I: Io, M>(
         &mut self,
         hosted: &BTreeMap<ConsensusGroupId, Box<HostedReplica<M>>>,

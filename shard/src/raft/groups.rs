@@ -1,11 +1,11 @@
-//! The table of replicas: giving one an input, and carrying out its effects.
+//! The table of replicas: giving a replica an input, and executing its effects.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::mem;
 use std::time::Duration;
 
-use corelog_consensus::{Context, Effect, Member, Message, Replica, Ticket, Timing};
-use corelog_protocol::{ConsensusGroupId, DeadlineQueue, Index, ReplicaId, Slot};
+use corelog_consensus::{Context, Effect, Member, Message, Replica, Snapshot, Ticket, Timing};
+use corelog_protocol::{ConsensusGroupId, DeadlineQueue, Index, Slot};
 use corelog_runtime::Io;
 use corelog_store::{Base, LogId, ReadError, Round};
 
@@ -18,13 +18,13 @@ use crate::peer::{Endpoint, Envelope};
 /// How long a stop waits for other nodes to take over.
 pub(crate) const HANDOVER_TIME: Duration = Duration::from_secs(5);
 
-/// Whether this shard wants to lead.
+/// Whether this shard wants to lead groups.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum LeadershipPolicy {
     Accept,
-    /// It declines to take over from a leader.
+    /// Decline leadership transfers.
     Decline,
-    /// It also hands over what it leads, and starts no election.
+    /// Also hand over every leadership, and start no election.
     Resign,
 }
 
@@ -64,6 +64,55 @@ impl<M: StateMachine> RaftGroups<M> {
         self.hosted.range(first..).map(|(group, hosted)| (*group, hosted.as_ref()))
     }
 
+    /// Starts a replica. `machine` is the state before the group's first entry.
+    pub(super) fn insert<I: Io>(
+        &mut self,
+        group: ConsensusGroupId,
+        slot: Slot,
+        me: Member,
+        mut machine: M,
+        mode: StartMode,
+        ctx: &mut ShardContext<I>,
+    ) {
+        let mut applied = Index(0);
+        let raft = with_context(ctx, slot, &self.timing, &mut self.effects, |cx| match mode {
+            StartMode::Founder(membership) => {
+                let first_leader = membership.voters.first().map(|voter| voter.replica);
+                Ok(Replica::found(me, membership, first_leader, cx))
+            }
+            StartMode::Newcomer(peers) => Ok(Replica::join(me, &peers, cx)),
+            StartMode::Recovered(log) => {
+                if let Some(snapshot) = &log.snapshot {
+                    machine.install(&snapshot.data)?;
+                    applied = Index(snapshot.index);
+                }
+                restore(me, log, applied, cx).map_err(|error| error.to_string())
+            }
+        });
+        let raft = match raft {
+            Ok(raft) => raft,
+            Err(fault) => return ctx.fail(NodeError::unusable(group, fault)),
+        };
+        let last_records = raft.last();
+        let hosted = HostedReplica {
+            raft,
+            machine,
+            slot,
+            applied,
+            last_records,
+            last_deletion: last_records,
+
+            touched: false,
+            unsaved: false,
+            comparison_due: true,
+            is_disputed: false,
+            reading: Vec::new(),
+        };
+        assert!(self.hosted.insert(group, Box::new(hosted)).is_none(), "group {group} has two replicas on one shard");
+        self.execute_effects(group, ctx);
+        self.touch(group);
+    }
+
     pub(super) fn delete<I: Io>(&mut self, group: ConsensusGroupId, ctx: &mut ShardContext<I>) -> Option<M> {
         let hosted = self.hosted.remove(&group)?;
         self.timers.remove(&group);
@@ -72,26 +121,26 @@ impl<M: StateMachine> RaftGroups<M> {
         Some(hosted.machine)
     }
 
-    /// Has the group settled at the end of the round.
+    /// Queues the group to be processed at the end of the round.
     pub fn touch(&mut self, group: ConsensusGroupId) {
         if let Some(hosted) = self.hosted.get_mut(&group)
-            && !std::mem::replace(&mut hosted.touched, true)
+            && !mem::replace(&mut hosted.touched, true)
         {
             self.touched.push_back(group);
         }
     }
 
-    /// How many groups wait to be settled.
+    /// How many groups wait to be processed.
     pub fn touched(&self) -> usize {
         self.touched.len()
     }
 
-    /// The next group to settle. It may have been removed since it was touched.
+    /// The next group to process. It may have been removed since it was touched.
     pub fn next_touched(&mut self) -> Option<ConsensusGroupId> {
         self.touched.pop_front()
     }
 
-    /// Gives a replica an input, and carries out its effects.
+    /// Gives a replica an input, and executes its effects: messages go to the links, and writes to the store.
     pub fn step<I: Io, T>(
         &mut self,
         group: ConsensusGroupId,
@@ -111,9 +160,32 @@ impl<M: StateMachine> RaftGroups<M> {
             tracing::debug!(target: "branch", group = group.0, term = raft.term().0, "elected");
             ctx.counters.elections += 1;
         }
-        self.carry_out(group, ctx);
+        self.execute_effects(group, ctx);
         self.touch(group);
         Some(result)
+    }
+
+    /// Starts to transfer the group's leadership to `successor`.
+    pub fn transfer<I: Io>(&mut self, group: ConsensusGroupId, successor: Member, ctx: &mut ShardContext<I>) {
+        self.step(group, ctx, |raft, cx| raft.transfer(successor.replica, cx));
+    }
+
+    fn execute_effects<I: Io>(&mut self, group: ConsensusGroupId, ctx: &mut ShardContext<I>) {
+        if self.effects.is_empty() {
+            return;
+        }
+        let hosted = self.hosted.get_mut(&group).expect("effects come from a hosted replica");
+        let mut effects = mem::take(&mut self.effects);
+        for effect in effects.drain(..) {
+            match effect {
+                Effect::Send { to, message } => hosted.send(group, to, message, ctx),
+                Effect::Write { ticket, write } => {
+                    hosted.stage(group, write, ctx);
+                    self.writes.push_back((ctx.store.staged(), hosted.log(group), ticket));
+                }
+            }
+        }
+        self.effects = effects;
     }
 
     pub fn handle_message<I: Io>(&mut self, peer: Endpoint, envelope: Envelope<Message>, ctx: &mut ShardContext<I>) {
@@ -134,14 +206,14 @@ impl<M: StateMachine> RaftGroups<M> {
         }
     }
 
-    /// Whether some group that this shard leads has yet to be taken over, and can be.
+    /// Whether this shard still leads a group that another replica can take over.
     pub fn is_handing_over(&self) -> bool {
         let mut leaders = self.hosted.values().filter(|hosted| hosted.raft.is_leader());
         leaders.any(|hosted| !hosted.raft.is_serving() || hosted.raft.successors().next().is_some())
     }
 
-    /// Hands out the tickets of up to `limit` writes that have become durable.
-    pub(super) fn redeem_writes<I: Io>(&mut self, limit: usize, ctx: &mut ShardContext<I>) {
+    /// Tells the replicas of up to `limit` writes that have become durable. Only this leads to acknowledgements.
+    pub(super) fn report_durable_writes<I: Io>(&mut self, limit: usize, ctx: &mut ShardContext<I>) {
         let durable = ctx.store.durable();
         for _ in 0..limit {
             let Some((_, log, ticket)) = self.writes.pop_front_if(|(round, ..)| *round <= durable) else { break };
@@ -190,73 +262,6 @@ impl<M: StateMachine> RaftGroups<M> {
         self.get(group).is_some_and(|hosted| hosted.log(group) == log).then_some(group)
     }
 
-    /// Starts a replica. `machine` is the state before the group's first entry.
-    pub(super) fn insert<I: Io>(
-        &mut self,
-        group: ConsensusGroupId,
-        slot: Slot,
-        me: Member,
-        mut machine: M,
-        mode: StartMode,
-        ctx: &mut ShardContext<I>,
-    ) {
-        let mut applied = Index(0);
-        let raft = with_context(ctx, slot, &self.timing, &mut self.effects, |cx| match mode {
-            StartMode::Founder(membership) => {
-                let first_leader: Option<ReplicaId> = membership.voters.first().map(|voter| voter.replica);
-                Ok(Replica::found(me, membership, first_leader, cx))
-            }
-            StartMode::Newcomer(peers) => Ok(Replica::join(me, &peers, cx)),
-            StartMode::Recovered(log) => {
-                if let Some(snapshot) = &log.snapshot {
-                    machine.install(&snapshot.data)?;
-                    applied = Index(snapshot.index);
-                }
-                restore(me, log, applied, cx).map_err(|error| error.to_string())
-            }
-        });
-        let raft = match raft {
-            Ok(raft) => raft,
-            Err(fault) => return ctx.fail(NodeError::unusable(group, fault)),
-        };
-        let last_records = raft.last();
-        let hosted = HostedReplica {
-            raft,
-            machine,
-            slot,
-            applied,
-            last_records,
-            last_deletion: last_records,
-
-            touched: false,
-            unsaved: false,
-            comparison_due: true,
-            is_disputed: false,
-            reading: Vec::new(),
-        };
-        assert!(self.hosted.insert(group, Box::new(hosted)).is_none(), "group {group} has two replicas on one shard");
-        self.carry_out(group, ctx);
-        self.touch(group);
-    }
-
-    fn carry_out<I: Io>(&mut self, group: ConsensusGroupId, ctx: &mut ShardContext<I>) {
-        if self.effects.is_empty() {
-            return;
-        }
-        let hosted = self.hosted.get_mut(&group).expect("effects come from a hosted replica");
-        let mut effects = mem::take(&mut self.effects);
-        for effect in effects.drain(..) {
-            match effect {
-                Effect::Send { to, message } => hosted.send(group, to, message, ctx),
-                Effect::Write { ticket, write } => {
-                    hosted.stage(group, write, ctx);
-                    self.writes.push_back((ctx.store.staged(), hosted.log(group), ticket));
-                }
-            }
-        }
-        self.effects = effects;
-    }
-
     /// Reading again at once would fail again. So the reader waits for a repair, or else for the next heartbeat.
     pub(super) fn wait_after_failed_read(&mut self, group: ConsensusGroupId, purpose: ReadPurpose, error: &ReadError) {
         if matches!(error, ReadError::Changed | ReadError::Compacted { .. }) {
@@ -278,27 +283,22 @@ impl<M: StateMachine> RaftGroups<M> {
     /// the applied ones up to `needless`.
     pub fn save<I: Io>(&mut self, group: ConsensusGroupId, needless: Index, ctx: &mut ShardContext<I>) {
         let Some(hosted) = self.get(group) else { return };
-        let snapshot = corelog_consensus::Snapshot { index: hosted.applied, data: hosted.machine.snapshot() };
+        let snapshot = Snapshot { index: hosted.applied, data: hosted.machine.snapshot() };
         self.save_encoded(group, snapshot, needless, ctx);
     }
 
-    /// The same with a snapshot that may be of an earlier entry, though of none before the one that the store has.
+    /// Like [`Self::save`], with a snapshot that may be behind the applied index, but not behind the stored snapshot.
     pub fn save_encoded<I: Io>(
         &mut self,
         group: ConsensusGroupId,
-        snapshot: corelog_consensus::Snapshot,
+        snapshot: Snapshot,
         needless: Index,
         ctx: &mut ShardContext<I>,
     ) {
         let Some(hosted) = self.get_mut(group) else { return };
         let raft = &hosted.raft;
-        let base = hosted
-            .machine
-            .droppable(hosted.applied)
-            .max(needless)
-            .min(snapshot.index)
-            .min(raft.commit())
-            .max(raft.base().index);
+        let droppable = hosted.machine.droppable(hosted.applied).max(needless);
+        let base = droppable.min(snapshot.index).min(raft.commit()).max(raft.base().index);
         let term = raft.term_at(base).expect("the base lies between the old one and the commit index");
         let snapshot = corelog_store::Snapshot { index: snapshot.index.0, data: snapshot.data };
         ctx.store.set_snapshot(hosted.log(group), snapshot, Base { index: base.0, term: term.0 });

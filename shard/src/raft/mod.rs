@@ -1,12 +1,16 @@
 //! Many Raft groups on one shard, joined to the store, the links and the clock.
 //!
-//! Every input touches a replica. At the end of the round its owner processes each touched one: it calls
-//! [`MultiRaft::apply`], and then [`MultiRaft::finish`]. So the cost of a round follows the groups that had traffic. All
-//! other work is cut into slices, so that 50,000 groups never hold up a round.
+//! Every input *touches* a replica, which queues it. At the end of the round the owner (`partition` or `controller`)
+//! *processes* each touched replica: it calls `MultiRaft::apply`, and then `MultiRaft::finish`. So the cost of a
+//! round follows the groups that had traffic. All other work is cut into slices, so that 50,000 groups never hold up a
+//! round.
+//!
+//! The path of an entry: `RaftGroups::step` proposes it, `HostedReplica::stage` hands it to the store, and
+//! `replication` sends it to the followers. Once a majority has it on disk, `apply` passes it to the `StateMachine`.
+//! The Raft algorithm itself, with its elections, is in [`corelog_consensus`].
 
 mod checksum;
 mod doubt;
-mod entries;
 mod group_queue;
 mod groups;
 mod move_throttle;
@@ -47,7 +51,8 @@ use crate::peer::{Endpoint, Envelope, RepairMessage};
 /// How much one group applies before the others get their turn.
 const APPLY_BYTES: usize = 4 << 20;
 
-/// The replicas of one kind on this shard, and the services that keep them whole. It derefs to the replicas.
+/// The replicas of one kind on this shard, with their replication, repair and checksums. Derefs to the table of
+/// replicas.
 pub(crate) struct MultiRaft<M> {
     groups: RaftGroups<M>,
     pub blocked: BlockedElections,
@@ -57,7 +62,7 @@ pub(crate) struct MultiRaft<M> {
     sweeper: Sweeper,
     /// The groups that have applied entries which their stored snapshot lacks.
     unsaved: VecDeque<ConsensusGroupId>,
-    /// How many of those the coming checkpoint waits for.
+    /// How many of `unsaved` the coming checkpoint waits for.
     saving: usize,
 }
 
@@ -153,24 +158,25 @@ impl<M: StateMachine> MultiRaft<M> {
         let more_to_send = self.replicator.replicate(&mut self.groups, group, ctx);
         let Some(hosted) = self.groups.flush(group, ctx) else { return };
         self.blocked.note(group, &hosted.raft);
-        self.checksums.settle(group, hosted, ctx);
+        self.checksums.compare_due(group, hosted, ctx);
         if more_to_send || (hosted.applied < hosted.raft.commit() && !hosted.reading.contains(&ReadPurpose::Apply)) {
             self.groups.touch(group);
         }
     }
 
+    /// Takes a finished disk read that was started to apply, replicate or repair.
     pub fn handle_read<I: Io>(
         &mut self,
         read: ReadId,
-        result: Result<Vec<corelog_store::Entry>, ReadError>,
+        result: Result<Vec<Entry>, ReadError>,
         ctx: &mut ShardContext<I>,
     ) {
         let groups = &mut self.groups;
         let Some((log, purpose)) = groups.reads.finish(read) else { return };
         let Some(group) = groups.group_of(log) else { return };
-        if let Some(hosted) = groups.get_mut(group) {
-            hosted.reading.retain(|waiting| *waiting != purpose);
-        }
+        let Some(hosted) = groups.get_mut(group) else { return };
+        hosted.reading.retain(|waiting| *waiting != purpose);
+        let next = hosted.applied.next();
         groups.touch(group);
         match (purpose, result) {
             (ReadPurpose::Repair(peer, request), result) => donor::offer(groups, group, peer, request, result, ctx),
@@ -178,7 +184,7 @@ impl<M: StateMachine> MultiRaft<M> {
             (ReadPurpose::Apply, Ok(entries)) => drop(groups.reads.fetched.insert(group, entries)),
             (ReadPurpose::Apply, Err(error)) => {
                 if matches!(error, ReadError::Damaged { .. }) {
-                    self.repairer.note_failure_to_apply(groups, group, ctx.now);
+                    self.repairer.note_failure_to_apply(group, next, ctx.now);
                 }
                 groups.wait_after_failed_read(group, purpose, &error);
             }
@@ -191,7 +197,7 @@ impl<M: StateMachine> MultiRaft<M> {
         envelope: Envelope<RepairMessage>,
         ctx: &mut ShardContext<I>,
     ) {
-        // The replica that it names may have been replaced. Its successor answers for the node.
+        // The addressed replica may have been replaced. Its successor then answers for the node.
         let Envelope { group, from, message, .. } = envelope;
         let (peer, groups, repairer) =
             (Member { replica: from, node: peer.node }, &mut self.groups, &mut self.repairer);
@@ -200,8 +206,8 @@ impl<M: StateMachine> MultiRaft<M> {
             RepairMessage::Offer { first, entries } => repairer.take_offer(groups, group, peer, first, entries, ctx),
             RepairMessage::Lack { first, last } => repairer.note_lack(groups, group, peer, first, last, ctx),
             RepairMessage::State(state) => {
-                repairer.keep_state(groups, group, state);
-                repairer.take_state(groups, group, ctx);
+                repairer.keep_snapshot(groups, group, state);
+                repairer.install_snapshot(groups, group, ctx);
             }
             RepairMessage::Compare(comparison) => {
                 if let Some(hosted) = groups.get_mut(group) {
@@ -227,7 +233,7 @@ impl<M: StateMachine> MultiRaft<M> {
         self.repairer.lost(&self.groups, group, ctx)
     }
 
-    /// Has a leader processed again when a voter that is full has room. Nothing else would wake an idle one for that.
+    /// Has a leader processed again when a voter that is full has room. Nothing else would wake an idle leader.
     pub fn await_room<I: Io>(&mut self, group: ConsensusGroupId, ctx: &ShardContext<I>) {
         self.replicator.await_room(&self.groups, group, ctx);
     }
@@ -241,15 +247,15 @@ impl<M: StateMachine> MultiRaft<M> {
         self.replicator.throttle.grant(bytes).into_iter().for_each(|group| self.groups.touch(group));
     }
 
-    /// Does a slice of each job. Returns when there is more to do.
+    /// Does a slice of each background job. Returns when there is more to do.
     pub fn keep_up<I: Io>(&mut self, ctx: &mut ShardContext<I>) -> Option<Duration> {
-        self.groups.redeem_writes(8 * SLICE, ctx);
+        self.groups.report_durable_writes(8 * SLICE, ctx);
         self.groups.fire_timers(SLICE, ctx);
-        self.sweeper.wake_after_reset(&mut self.groups, ctx);
+        self.sweeper.notify_resets(&mut self.groups, ctx);
         self.save_some(ctx);
         self.repairer.ask_for_repairs(&mut self.groups, ctx);
-        let busy = self.replicator.wake_starved(&mut self.groups, ctx)
-            || self.sweeper.is_waking()
+        let busy = self.replicator.wake_stalled(&mut self.groups, ctx)
+            || self.sweeper.has_resets()
             || !self.is_saved()
             || self.groups.has_durable_writes(ctx);
         busy.then_some(ctx.now)
@@ -260,11 +266,12 @@ impl<M: StateMachine> MultiRaft<M> {
         self.groups.next_due().into_iter().chain(self.repairer.deadline()).min()
     }
 
-    /// Called once a heartbeat. Tries again what has no event to wait for, and sweeps this share of all groups.
+    /// Called once a heartbeat. Retries whatever has no event to wait for, and sweeps the fraction `share` of the
+    /// groups.
     pub fn tick<I: Io>(&mut self, share: f64, view: &View, ctx: &mut ShardContext<I>) {
         let groups = &mut self.groups;
         groups.reads.next_retries(SLICE).into_iter().for_each(|group| groups.retry_failed_reads(group));
-        self.replicator.wake_starved_by_full_disks(groups, ctx);
+        self.replicator.wake_stalled_by_full_disks(groups, ctx);
         for (group, voter) in self.blocked.lost_voters(&groups.hosted, view, ctx) {
             tracing::debug!(target: "branch", "a lost voter is written off");
             groups.step(group, ctx, |raft, cx| raft.write_off(voter, cx));

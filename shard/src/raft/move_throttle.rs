@@ -13,6 +13,7 @@ use super::group_queue::GroupQueue;
 /// A message is not cut smaller than this, however many moves share the allowance.
 const LEAST_BYTES: usize = 16 << 10;
 
+/// A token bucket that all moves of a shard share, refilled at each heartbeat.
 #[derive(Default)]
 pub(crate) struct MoveThrottle {
     /// Each group's newcomer, and the last entry of its backlog.

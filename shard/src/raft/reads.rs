@@ -9,7 +9,7 @@ use corelog_store::{LogId, ReadId};
 
 use crate::peer::RepairRequest;
 
-/// Who wants entries from the disk.
+/// Why entries are read from the disk.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum ReadPurpose {
     Apply,
@@ -22,7 +22,7 @@ pub(super) enum ReadPurpose {
 pub(super) struct LogReads {
     pending: BTreeMap<ReadId, (LogId, ReadPurpose)>,
     pub failed: BTreeMap<ConsensusGroupId, Vec<ReadPurpose>>,
-    /// Where the last heartbeat stopped among the failed ones.
+    /// The cursor of the retries in `failed`.
     retried: Option<ConsensusGroupId>,
     /// Entries that the disk has brought for a state machine, until their group is processed.
     pub fetched: BTreeMap<ConsensusGroupId, Vec<corelog_store::Entry>>,
@@ -41,7 +41,7 @@ impl LogReads {
         self.pending.len()
     }
 
-    /// The next groups whose failed reads are to be tried again, in turns.
+    /// The next groups whose failed reads are to be tried again, round-robin.
     pub fn next_retries(&mut self, most: usize) -> Vec<ConsensusGroupId> {
         let from = self.retried.map_or(Bound::Unbounded, Bound::Excluded);
         let groups: Vec<_> = self.failed.range((from, Bound::Unbounded)).take(most).map(|(group, _)| *group).collect();

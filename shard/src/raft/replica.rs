@@ -4,11 +4,10 @@ use bytes::Bytes;
 use corelog_consensus::{
     Context, Effect, Entry, HardState, Member, Membership, Position, Replica, Restored, Timing, Write,
 };
-use corelog_protocol::{ConsensusGroupId, Index, LogChecksum, ReplicaId, Slot, Term};
+use corelog_protocol::{ConsensusGroupId, Index, LogChecksum, ReplicaId, Slot, Term, Timestamp};
 use corelog_runtime::Io;
 use corelog_store::{Base, Damage, LogId, Records, RecoveredLog, Snapshot};
 
-use super::entries;
 use super::reads::ReadPurpose;
 use crate::NodeError;
 use crate::context::{ReadOwner, ShardContext};
@@ -19,84 +18,17 @@ const _: () = assert!(corelog_consensus::MAX_INDEX.0 <= corelog_store::MAX_INDEX
 
 /// How a replica comes to be on this shard.
 pub(crate) enum StartMode {
-    /// With its group. The first of the voters leads the first term.
+    /// Created together with its group. The first voter leads the first term.
     Founder(Membership),
     /// Empty, in a group that exists and has these members.
     Newcomer(Vec<Member>),
     Recovered(RecoveredLog),
 }
 
-pub(super) fn with_context<I: Io, T>(
-    ctx: &ShardContext<I>,
-    slot: Slot,
-    timing: &Timing,
-    out: &mut Vec<Effect>,
-    call: impl FnOnce(&mut Context) -> T,
-) -> T {
-    let linked = |node| ctx.links.connected(node, slot).is_some();
-    let (ShardContext { now, wall, random, .. }, has_format_2) = (ctx, ctx.has_format_2());
-    call(&mut Context { now: *now, wall: *wall, timing, linked: &linked, random: *random, has_format_2, out })
-}
-
-impl<M: StateMachine> HostedReplica<M> {
-    pub(super) fn stage<I: Io>(&mut self, group: ConsensusGroupId, write: Write, ctx: &mut ShardContext<I>) {
-        // The log may lack what was refused, and nothing of this round will be written.
-        if ctx.failure.is_some() {
-            return;
-        }
-        let (log, store) = (self.log(group), &mut ctx.store);
-        match write {
-            Write::State(state) => store.set_state(log, state.encode()),
-            Write::Truncate { from } => {
-                tracing::debug!(target: "branch", "log truncated");
-                store.truncate(log, from.0);
-            }
-            Write::Append { first, entries } => {
-                for entry in entries.into_iter().zip(first.0..).map(|(entry, index)| entries::stored::<M>(entry, index))
-                {
-                    if !store.accepts(log, &entry) {
-                        let fault = format!("the leader has sent entry {} with offsets that are taken", entry.index);
-                        return ctx.fail(NodeError::unusable(group, fault));
-                    }
-                    if entry.records.is_some() {
-                        self.last_records = Index(entry.index);
-                    }
-                    store.append(log, entry);
-                }
-            }
-            Write::Install { base, snapshot } => {
-                tracing::debug!(target: "branch", "snapshot installed");
-                let base = Base { index: base.index.0, term: base.term.0 };
-                store.install(log, base, Snapshot { index: snapshot.index.0, data: snapshot.data.clone() });
-                self.applied = snapshot.index;
-                if let Err(fault) = self.machine.install(&snapshot.data) {
-                    ctx.fail(NodeError::unusable(group, fault));
-                }
-            }
-        }
-    }
-}
-
-pub(super) fn restore(
-    me: Member,
-    log: RecoveredLog,
-    snapshot_index: Index,
-    cx: &mut Context,
-) -> Result<Replica, corelog_consensus::StateError> {
-    let restored = Restored {
-        state: HardState::decode(&log.state)?,
-        base: Position { index: Index(log.base.index), term: Term(log.base.term) },
-        terms: log.terms.iter().map(|&(index, term)| (Index(index), Term(term))).collect(),
-        last: Index(log.last_index),
-        snapshot_index,
-    };
-    Replica::restore(me, restored, cx)
-}
-
 /// The state that a group's entries are applied to.
 pub(crate) trait StateMachine {
-    /// Whether entries still matter once they are applied. Those of the metadata group do not. Nor do they wait for
-    /// room on a link, so records cannot hold it up.
+    /// Whether entries still matter once they are applied. The metadata's entries do not. Nor do they wait for room on
+    /// a link, so records cannot hold them up.
     const HOLDS_RECORDS: bool;
     /// Who gets the disk reads that its replicas start.
     const READ_OWNER: ReadOwner;
@@ -105,7 +37,7 @@ pub(crate) trait StateMachine {
     fn is_sound(entry: &Entry) -> bool;
     /// What the store's index must know about an entry.
     fn records(entry: &Entry) -> Option<Records>;
-    /// Of the entries applied so far. Snapshots include it.
+    /// The running checksum of the applied entries. Snapshots include it.
     fn log_checksum(&mut self) -> &mut Option<LogChecksum>;
     fn snapshot(&self) -> Bytes;
     /// Replaces the state by a snapshot's.
@@ -125,22 +57,22 @@ pub(crate) struct HostedReplica<M> {
     pub applied: Index,
     /// No later entry holds records.
     pub(super) last_records: Index,
-    /// No later entry that it has applied deletes records.
+    /// No later applied entry deletes records.
     pub last_deletion: Index,
 
     pub(super) touched: bool,
-    /// Whether it has applied entries that its stored snapshot lacks.
+    /// Whether the stored snapshot lacks some applied entries.
     pub(super) unsaved: bool,
     /// Whether to compare its checksum with the leader's, once it knows one.
     pub(super) comparison_due: bool,
     /// Whether its checksum differs from a peer's, and no majority has yet agreed with it.
     pub(super) is_disputed: bool,
-    /// The reads that it waits for, and those that have failed and wait for a repair.
+    /// The disk reads that are pending, or have failed and wait for a repair.
     pub(super) reading: Vec<ReadPurpose>,
 }
 
 impl<M> HostedReplica<M> {
-    /// Whether it leads, and has applied everything that earlier leaders committed.
+    /// Whether this replica leads, and has applied everything that earlier leaders committed.
     pub fn serves(&self) -> bool {
         self.raft.is_serving()
             && !self.is_disputed
@@ -168,6 +100,88 @@ impl<M> HostedReplica<M> {
     }
 }
 
+impl<M: StateMachine> HostedReplica<M> {
+    /// Stages a write in the store. It becomes durable with the store's next flush.
+    pub(super) fn stage<I: Io>(&mut self, group: ConsensusGroupId, write: Write, ctx: &mut ShardContext<I>) {
+        // The node is failing: the log may lack a refused entry, and nothing of this round will be written.
+        if ctx.failure.is_some() {
+            return;
+        }
+        let (log, store) = (self.log(group), &mut ctx.store);
+        match write {
+            Write::State(state) => store.set_state(log, state.encode()),
+            Write::Truncate { from } => {
+                tracing::debug!(target: "branch", "log truncated");
+                store.truncate(log, from.0);
+            }
+            Write::Append { first, entries } => {
+                for (entry, index) in entries.into_iter().zip(first.0..) {
+                    let entry = to_stored::<M>(entry, index);
+                    if !store.accepts(log, &entry) {
+                        let fault = format!("the leader has sent entry {} with offsets that are taken", entry.index);
+                        return ctx.fail(NodeError::unusable(group, fault));
+                    }
+                    if entry.records.is_some() {
+                        self.last_records = Index(entry.index);
+                    }
+                    store.append(log, entry);
+                }
+            }
+            Write::Install { base, snapshot } => {
+                tracing::debug!(target: "branch", "snapshot installed");
+                let base = Base { index: base.index.0, term: base.term.0 };
+                store.install(log, base, Snapshot { index: snapshot.index.0, data: snapshot.data.clone() });
+                self.applied = snapshot.index;
+                if let Err(fault) = self.machine.install(&snapshot.data) {
+                    ctx.fail(NodeError::unusable(group, fault));
+                }
+            }
+        }
+    }
+}
+
+/// The store's name for a replica's log.
 pub fn log_id(group: ConsensusGroupId, replica: ReplicaId) -> LogId {
     LogId { group: group.0, replica: replica.0 }
+}
+
+pub(super) fn restore(
+    me: Member,
+    log: RecoveredLog,
+    snapshot_index: Index,
+    cx: &mut Context,
+) -> Result<Replica, corelog_consensus::StateError> {
+    let restored = Restored {
+        state: HardState::decode(&log.state)?,
+        base: Position { index: Index(log.base.index), term: Term(log.base.term) },
+        terms: log.terms.iter().map(|&(index, term)| (Index(index), Term(term))).collect(),
+        last: Index(log.last_index),
+        snapshot_index,
+    };
+    Replica::restore(me, restored, cx)
+}
+
+/// Runs `call` with the [`Context`] that a replica in `slot` sees.
+pub(super) fn with_context<I: Io, T>(
+    ctx: &ShardContext<I>,
+    slot: Slot,
+    timing: &Timing,
+    out: &mut Vec<Effect>,
+    call: impl FnOnce(&mut Context) -> T,
+) -> T {
+    let linked = |node| ctx.links.connected(node, slot).is_some();
+    let (ShardContext { now, wall, random, .. }, has_format_2) = (ctx, ctx.has_format_2());
+    call(&mut Context { now: *now, wall: *wall, timing, linked: &linked, random: *random, has_format_2, out })
+}
+
+/// Converts a Raft entry for the store.
+pub(super) fn to_stored<M: StateMachine>(entry: Entry, index: u64) -> corelog_store::Entry {
+    let records = M::records(&entry);
+    let Entry { term, logged_at, kind, payload } = entry;
+    corelog_store::Entry { index, term: term.0, kind, logged_at: logged_at.0, records, payload }
+}
+
+pub(super) fn from_stored(entry: corelog_store::Entry) -> Entry {
+    let corelog_store::Entry { term, kind, logged_at, payload, .. } = entry;
+    Entry { term: Term(term), logged_at: Timestamp(logged_at), kind, payload }
 }

@@ -1,4 +1,4 @@
-//! Feeding followers from the log, within the window of each link.
+//! Sending entries and snapshots to followers, within the window of each link.
 
 use std::collections::BTreeMap;
 
@@ -7,18 +7,17 @@ use corelog_protocol::{ConsensusGroupId, Index};
 use corelog_runtime::Io;
 use corelog_store::{Entry, Read, ReadError, ReadFrom};
 
-use super::entries;
 use super::group_queue::GroupQueue;
 use super::groups::RaftGroups;
 use super::move_throttle::MoveThrottle;
 use super::reads::ReadPurpose;
-use super::replica::StateMachine;
+use super::replica::{StateMachine, from_stored};
 use crate::context::ShardContext;
 use crate::peer::Endpoint;
 
-/// The entries in one message. One entry is sent even if it is larger.
+/// The most bytes of entries in one message. One entry is sent even if it is larger.
 pub(super) const MESSAGE_BYTES: usize = 1 << 20;
-/// The entries in one message, however small they are.
+/// The most entries in one message, however small they are.
 pub(super) const MESSAGE_ENTRIES: u64 = 8192;
 /// The disk reads that may be under way for followers, which bounds their memory.
 pub(super) const COLD_READS: usize = 32;
@@ -30,16 +29,16 @@ const WAKE_TOGETHER: usize = 64;
 pub(super) struct Replicator {
     pub throttle: MoveThrottle,
     /// Leaders that wait for room on a link, in turn.
-    starved: BTreeMap<Endpoint, GroupQueue>,
+    stalled: BTreeMap<Endpoint, GroupQueue>,
 }
 
 impl Replicator {
     pub fn handle_link_reset(&mut self, peer: Endpoint) {
-        self.starved.remove(&peer);
+        self.stalled.remove(&peer);
     }
 
     /// Sends each follower one message of what it lacks. True if there may be more to send right away.
-    pub(super) fn replicate<I: Io, M: StateMachine>(
+    pub fn replicate<I: Io, M: StateMachine>(
         &mut self,
         groups: &mut RaftGroups<M>,
         group: ConsensusGroupId,
@@ -63,18 +62,18 @@ impl Replicator {
     ) -> bool {
         let (Want::Entries { to, .. } | Want::Snapshot { to }) = want;
         let Some(hosted) = groups.hosted.get_mut(&group) else { return false };
-        let Some(session) = ctx.links.connected(to.node, hosted.slot) else { return false };
+        let Some(link) = ctx.links.connected(to.node, hosted.slot) else { return false };
         if hosted.reading.contains(&ReadPurpose::Follower(to)) {
             return false;
         }
-        let room = if M::HOLDS_RECORDS { ctx.links.room(session.peer) } else { usize::MAX };
+        let room = if M::HOLDS_RECORDS { ctx.links.room(link.peer) } else { usize::MAX };
         let Want::Entries { from, max_bytes, .. } = want else {
-            // The coordinator sends the metadata's, which may be large.
+            // The controller sends the metadata's snapshot, which may be large.
             if !M::HOLDS_RECORDS {
                 return false;
             }
             if room == 0 {
-                return self.starve(group, session.peer);
+                return self.stall(group, link.peer);
             }
             let snapshot = Snapshot { index: hosted.applied, data: hosted.machine.snapshot() };
             groups.step(group, ctx, |raft, cx| raft.send_snapshot(to, snapshot, cx));
@@ -85,7 +84,7 @@ impl Replicator {
             || (from <= hosted.applied && groups.reads.in_flight() >= COLD_READS)
             || (M::HOLDS_RECORDS && !hosted.may_send(to, from, ctx))
         {
-            return self.starve(group, session.peer);
+            return self.stall(group, link.peer);
         }
         let room @ 1.. = room.min(self.throttle.room(group, to, from)) else { return false };
         let (log, through) = (hosted.log(group), hosted.raft.last().0.min(from.0 + MESSAGE_ENTRIES));
@@ -103,7 +102,7 @@ impl Replicator {
         }
     }
 
-    pub(super) fn send_entries<I: Io, M: StateMachine>(
+    pub fn send_entries<I: Io, M: StateMachine>(
         &mut self,
         groups: &mut RaftGroups<M>,
         group: ConsensusGroupId,
@@ -115,14 +114,14 @@ impl Replicator {
             Ok(entries) => {
                 let Some(from) = entries.first().map(|entry| Index(entry.index)) else { return };
                 self.throttle.charge(group, to, &entries);
-                let entries = entries.into_iter().map(entries::replicated).collect();
+                let entries = entries.into_iter().map(from_stored).collect();
                 groups.step(group, ctx, |raft, cx| raft.send_entries(to, from, entries, cx));
             }
             Err(error) => groups.wait_after_failed_read(group, ReadPurpose::Follower(to), &error),
         }
     }
 
-    /// Has a leader settled again when a voter that is full has room. Nothing else would wake an idle one for that.
+    /// Queues a leader on the links to its full voters, so that it is woken when they have room.
     pub fn await_room<I: Io, M: StateMachine>(
         &mut self,
         groups: &RaftGroups<M>,
@@ -133,40 +132,33 @@ impl Replicator {
         let voters = hosted.raft.membership().voters.iter().filter(|voter| **voter != hosted.raft.me());
         let links = voters.filter_map(|voter| ctx.links.connected(voter.node, hosted.slot));
         for link in links.filter(|link| ctx.links.is_full(link.peer)) {
-            self.starved.entry(link.peer).or_default().push(group);
+            self.stalled.entry(link.peer).or_default().push(group);
         }
     }
 
     /// Wakes leaders that wait on a full disk. What they must send there depends on how the other followers fare.
-    pub(super) fn wake_starved_by_full_disks<I: Io, M: StateMachine>(
+    pub fn wake_stalled_by_full_disks<I: Io, M: StateMachine>(
         &mut self,
         groups: &mut RaftGroups<M>,
         ctx: &ShardContext<I>,
     ) {
-        let full = self.starved.iter_mut().filter(|(peer, _)| ctx.links.is_full(**peer));
-        let woken: Vec<_> = full.flat_map(|(_, queue)| queue.take(8 * WAKE_TOGETHER)).collect();
-        woken.into_iter().for_each(|group| groups.touch(group));
+        let full = self.stalled.iter_mut().filter(|(peer, _)| ctx.links.is_full(**peer));
+        full.flat_map(|(_, queue)| queue.take(8 * WAKE_TOGETHER)).for_each(|group| groups.touch(group));
     }
 
     /// Wakes some of the leaders whose link has room again. True if more could be woken.
-    pub(super) fn wake_starved<I: Io, M: StateMachine>(
-        &mut self,
-        groups: &mut RaftGroups<M>,
-        ctx: &ShardContext<I>,
-    ) -> bool {
-        let (mut woken, mut more) = (Vec::new(), false);
-        for (_, queue) in
-            self.starved.iter_mut().filter(|(peer, _)| ctx.links.room(**peer) > 0 && !ctx.links.is_full(**peer))
-        {
-            woken.extend(queue.take(WAKE_TOGETHER));
+    pub fn wake_stalled<I: Io, M: StateMachine>(&mut self, groups: &mut RaftGroups<M>, ctx: &ShardContext<I>) -> bool {
+        let has_room = |peer: Endpoint| ctx.links.room(peer) > 0 && !ctx.links.is_full(peer);
+        let mut more = false;
+        for (_, queue) in self.stalled.iter_mut().filter(|(peer, _)| has_room(**peer)) {
+            queue.take(WAKE_TOGETHER).for_each(|group| groups.touch(group));
             more |= !queue.is_empty();
         }
-        woken.into_iter().for_each(|group| groups.touch(group));
         more && groups.reads.in_flight() < COLD_READS
     }
-    fn starve(&mut self, group: ConsensusGroupId, peer: Endpoint) -> bool {
+    fn stall(&mut self, group: ConsensusGroupId, peer: Endpoint) -> bool {
         tracing::debug!(target: "branch", "leader waits for room on a link");
-        self.starved.entry(peer).or_default().push(group);
+        self.stalled.entry(peer).or_default().push(group);
         false
     }
 }

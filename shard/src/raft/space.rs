@@ -1,5 +1,5 @@
-//! What a group does when disks fill. Records stop first, and then commits and claims. What is left is for elections and
-//! deletions, which no client can spend.
+//! What a group does when disks fill. Records stop first, and then commits and claims. The rest is a reserve for
+//! elections and deletions, which no client can spend.
 
 use corelog_consensus::Member;
 use corelog_protocol::Index;
@@ -12,7 +12,7 @@ use crate::context::ShardContext;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum WriteKind {
     Records,
-    /// Claims too.
+    /// Commits and claims of consumer groups.
     Commits,
 }
 
@@ -20,40 +20,34 @@ pub(crate) enum WriteKind {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Space {
     Enough,
-    /// Its own disk is full, but a majority has room without it. This member should lead.
+    /// The leader's disk is full, but a majority has room without it. This member should lead.
     Elsewhere(Member),
-    /// A disk is full, and those that are not make no majority.
+    /// A disk is full, and the disks with room make no majority.
     Lacking,
 }
 
 impl<M> HostedReplica<M> {
-    pub fn space<I: Io>(&self, load: WriteKind, ctx: &ShardContext<I>) -> Space {
+    /// Whether this leader may accept a write of `kind`.
+    pub fn space<I: Io>(&self, kind: WriteKind, ctx: &ShardContext<I>) -> Space {
         let (me, voters) = (self.raft.me(), &self.raft.membership().voters);
-        let (mut roomy, mut full) = (0, 0);
-        for voter in voters {
-            match self.has_room_for(load, *voter, ctx) {
-                Some(true) => roomy += 1,
-                Some(false) => full += 1,
-                None => {}
-            }
-        }
-        if full > 0 && roomy <= voters.len() / 2 {
+        let count = |room| voters.iter().filter(|voter| self.has_room_for(kind, **voter, ctx) == Some(room)).count();
+        if count(false) > 0 && count(true) <= voters.len() / 2 {
             Space::Lacking
-        } else if self.has_room_for(load, me, ctx) == Some(true) {
+        } else if self.has_room_for(kind, me, ctx) == Some(true) {
             Space::Enough
         } else {
             let successor =
-                self.raft.in_sync().find(|voter| *voter != me && self.has_room_for(load, *voter, ctx) == Some(true));
+                self.raft.in_sync().find(|voter| *voter != me && self.has_room_for(kind, *voter, ctx) == Some(true));
             successor.map_or(Space::Lacking, Space::Elsewhere)
         }
     }
 
-    /// Whether the entries from `from` on may go to a follower. One whose disk is full gets no records, except for
-    /// those that were taken before it filled and cannot be committed without it. Once it has no room for commits
-    /// either, it gets only what leads up to a deletion or cannot be committed without it.
+    /// Whether the entries from `from` on may go to a follower. A follower whose disk is full gets only the records
+    /// that were accepted before it filled and cannot be committed without it. Once it has no room for commits either,
+    /// it gets only what leads up to a deletion or cannot be committed without it.
     pub(super) fn may_send<I: Io>(&self, to: Member, from: Index, ctx: &ShardContext<I>) -> bool {
-        let lacks_room = |load| self.has_room_for(load, to, ctx) == Some(false);
-        let is_needed = |load| self.space(load, ctx) == Space::Lacking;
+        let lacks_room = |kind| self.has_room_for(kind, to, ctx) == Some(false);
+        let is_needed = |kind| self.space(kind, ctx) == Space::Lacking;
         if from <= self.last_records {
             !lacks_room(WriteKind::Records) || (from > self.raft.commit() && is_needed(WriteKind::Records))
         } else {
@@ -66,9 +60,9 @@ impl<M> HostedReplica<M> {
         self.has_room_for(WriteKind::Records, member, ctx)
     }
 
-    fn has_room_for<I: Io>(&self, load: WriteKind, member: Member, ctx: &ShardContext<I>) -> Option<bool> {
+    pub fn has_room_for<I: Io>(&self, kind: WriteKind, member: Member, ctx: &ShardContext<I>) -> Option<bool> {
         let peer = || ctx.links.connected(member.node, self.slot).map(|link| link.peer);
-        match (load, member == self.raft.me()) {
+        match (kind, member == self.raft.me()) {
             (WriteKind::Records, true) => Some(ctx.store.has_room()),
             (WriteKind::Commits, true) => Some(ctx.store.has_room_for_commits()),
             (WriteKind::Records, false) => peer().map(|peer| !ctx.links.is_full(peer)),

@@ -18,7 +18,7 @@ pub(super) const SLICE: usize = 512;
 type Cursor = Bound<ConsensusGroupId>;
 
 /// A pass that tells the groups of a link's reset.
-struct Waking {
+struct ResetPass {
     peer: Endpoint,
     cursor: Cursor,
     /// Whether the link was reset again. Starting over at once would let a flapping link starve the last groups.
@@ -28,31 +28,32 @@ struct Waking {
 #[derive(Default)]
 pub(super) struct Sweeper {
     /// The links that were reset, in turn.
-    waking: VecDeque<Waking>,
+    resets: VecDeque<ResetPass>,
 
+    /// The cursor of the sweep.
     swept: Option<ConsensusGroupId>,
-    /// The share of a group that the sweep has not yet spent.
+    /// The fraction of a group that is carried over to the next sweep.
     sweep_credit: f64,
 }
 
 impl Sweeper {
     pub fn handle_link_reset(&mut self, peer: Endpoint) {
-        match self.waking.iter_mut().find(|waking| waking.peer == peer) {
-            Some(waking) => waking.again = waking.cursor != Bound::Unbounded,
-            None => self.waking.push_back(Waking { peer, cursor: Bound::Unbounded, again: false }),
+        match self.resets.iter_mut().find(|pass| pass.peer == peer) {
+            Some(pass) => pass.again = pass.cursor != Bound::Unbounded,
+            None => self.resets.push_back(ResetPass { peer, cursor: Bound::Unbounded, again: false }),
         }
     }
 
-    pub fn is_waking(&self) -> bool {
-        !self.waking.is_empty()
+    pub fn has_resets(&self) -> bool {
+        !self.resets.is_empty()
     }
 
-    pub fn wake_after_reset<I: Io, M: StateMachine>(&mut self, groups: &mut RaftGroups<M>, ctx: &mut ShardContext<I>) {
-        let Some(Waking { peer, cursor, again }) = self.waking.pop_front() else { return };
+    pub fn notify_resets<I: Io, M: StateMachine>(&mut self, groups: &mut RaftGroups<M>, ctx: &mut ShardContext<I>) {
+        let Some(ResetPass { peer, cursor, again }) = self.resets.pop_front() else { return };
         let slice = slice_of(groups, cursor, SLICE);
         match slice.get(SLICE - 1) {
-            Some(&last) => self.waking.push_back(Waking { peer, cursor: Bound::Excluded(last), again }),
-            None if again => self.waking.push_back(Waking { peer, cursor: Bound::Unbounded, again: false }),
+            Some(&last) => self.resets.push_back(ResetPass { peer, cursor: Bound::Excluded(last), again }),
+            None if again => self.resets.push_back(ResetPass { peer, cursor: Bound::Unbounded, again: false }),
             None => {}
         }
         for group in slice {
@@ -65,6 +66,7 @@ impl Sweeper {
         }
     }
 
+    /// Sweeps the fraction `share` of all groups, going on from the last call.
     pub fn sweep<I: Io, M: StateMachine>(&mut self, groups: &mut RaftGroups<M>, share: f64, ctx: &mut ShardContext<I>) {
         self.sweep_credit += share * groups.hosted.len() as f64;
         let count = self.sweep_credit as usize;

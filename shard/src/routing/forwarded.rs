@@ -4,7 +4,7 @@ use corelog_protocol::frame::{Frame, FrameReader, FrameWriter, Header, Kind, dec
 use corelog_protocol::{ErrorCode, Principal, Request, Revision, ServerError, limits};
 
 /// Without `tagged_fields` the request is left as format 1 has it.
-pub(crate) fn write(
+pub(super) fn write(
     principal: Principal,
     request: Request,
     ticket: u64,
@@ -20,7 +20,7 @@ pub(crate) fn write(
     out.parts(header, &principal, chunks);
 }
 
-pub(crate) fn read(frame: Frame) -> Result<(Principal, Request), ServerError> {
+pub(super) fn read(frame: Frame) -> Result<(Principal, Request), ServerError> {
     let malformed =
         || ServerError::new(ErrorCode::Malformed, "a forwarded request does not parse; upgrade the older node");
     let principal = decode_control(frame.control())?;

@@ -14,7 +14,7 @@ use crate::context::ClusterWatch;
 const EAGER_ATTEMPTS: usize = 3;
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
 
-/// Serves the tasks of one shard.
+/// Finds and caches partition leaders for the tasks of one shard.
 pub(crate) struct LeaderRouter<I> {
     io: I,
     me: NodeId,

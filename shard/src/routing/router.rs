@@ -18,6 +18,7 @@ use crate::peer::{Endpoint, PeerConnectionId};
 /// With this much unsent on a link, requests that came over it and only read are refused, as are calls for its node.
 const LINK_REPLY_BYTES: usize = 48 << 20;
 
+/// Tracks the calls that this shard has passed on, by ticket, until they are answered.
 pub(crate) struct Router<I: Io> {
     channels: ShardChannels<I>,
     me: NodeId,
@@ -34,10 +35,11 @@ pub(crate) struct Router<I: Io> {
     forwarded: u64,
 }
 
-/// A request whose partitions are at several shards.
+/// A request that is split into *shares*, one for each shard that owns some of its partitions.
 struct Gather {
     origin: Origin,
     operation: Operation,
+    /// The shard of each partition, in the request's order.
     owners: Vec<ShardId>,
     answers: BTreeMap<ShardId, Result<Reply, ServerError>>,
     shares: usize,
@@ -94,11 +96,10 @@ impl<I: Io> Router<I> {
             Some(connection) if ctx.links.unsent(connection) < LINK_REPLY_BYTES => {
                 self.send_to_node(connection, call, ctx)
             }
-            Some(_) => ctx.answers.refuse(
-                call.origin,
-                ErrorCode::Overloaded,
-                &format!("the link to node {node} is busy; retry shortly"),
-            ),
+            Some(_) => {
+                let text = format!("the link to node {node} is busy; retry shortly");
+                ctx.answers.refuse(call.origin, ErrorCode::Overloaded, &text);
+            }
             None => {
                 let text = format!("node {} has no link to node {node}; check that it is up", self.me);
                 ctx.answers.refuse(call.origin, ErrorCode::Unavailable, &text);
@@ -136,12 +137,12 @@ impl<I: Io> Router<I> {
         {
             fetch.max_bytes = fetch.max_bytes.min(limits::FETCH_BYTES as u32) / shares as u32;
         }
-        // The owners must know the partitions as we do, or they would say that a new one does not exist.
+        // The owners must know the partitions as this shard does, or they would say that a new one does not exist.
         let (operation, seen, gather) = (call.request.operation(), view.revision(), self.ticket());
         let may_wait = matches!(&call.request, Request::Fetch(fetch) if fetch.max_wait_ms > 0);
-        let shares = call.request.scatter(&owners);
-        let (count, mut mine, mut waiting) = (shares.len(), None, Vec::new());
-        for (shard, request) in shares {
+        let requests = call.request.scatter(&owners);
+        let (shares, mut mine, mut waiting) = (requests.len(), None, Vec::new());
+        for (shard, request) in requests {
             let share =
                 Call { origin: Origin::Share { gather, shard }, principal: call.principal, at: None, seen, request };
             let ticket = if shard == me {
@@ -152,11 +153,8 @@ impl<I: Io> Router<I> {
             };
             waiting.extend(may_wait.then_some((shard, ticket)));
         }
-        let (answers, revision) = Default::default();
-        self.gathers.insert(
-            gather,
-            Gather { origin: call.origin, operation, owners, answers, shares: count, revision, waiting },
-        );
+        let (origin, answers, revision) = (call.origin, BTreeMap::new(), Revision(0));
+        self.gathers.insert(gather, Gather { origin, operation, owners, answers, shares, revision, waiting });
         self.forwarded += 1;
         mine
     }
@@ -285,7 +283,7 @@ impl<I: Io> Router<I> {
                 let gathered = self.gathers.get_mut(&gather).expect("a gather stays until its last share");
                 gathered.answers.insert(shard, result);
                 gathered.revision = gathered.revision.max(revision);
-                // One shard's records must not wait for another's silence.
+                // One shard's records must not wait for another's long poll to end.
                 for (other, ticket) in gathered.waiting.drain(..).filter(|(other, _)| *other != shard) {
                     self.channels.send(other, ShardMessage::StopWaiting { from: self.channels.me(), ticket });
                 }

@@ -42,11 +42,11 @@ fn a_replica_that_abstains_does_not_take_over() {
 #[test]
 fn a_candidate_that_abstains_is_not_elected_by_votes_already_cast() {
     let mut world = World::asleep(3);
-    world.call(1, Replica::stand);
+    world.call(1, Replica::start_election);
     world.run_for(ms(4));
     abstain(&mut world, 1, 60_000);
     world.settle();
-    assert!(world.serving().is_some() && world.referee.leaders.values().all(|&leader| leader != member(1)));
+    assert!(world.serving().is_some() && world.invariants.leaders.values().all(|&leader| leader != member(1)));
 }
 
 #[test]

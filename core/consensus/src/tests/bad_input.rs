@@ -5,7 +5,7 @@ use fastrand::Rng;
 
 use super::script::{append, at, entry, voters};
 use super::world::{World, member};
-use crate::ledger::Ledger;
+use crate::durability::Durability;
 use crate::membership::Logged;
 use crate::message::{Body, Install};
 use crate::{Context, Effect, Entry, Message, Replica, Restored, Snapshot, Timing, Want};
@@ -52,7 +52,7 @@ fn a_request_to_truncate_a_committed_entry_is_ignored() {
 fn an_acknowledgement_past_the_end_of_the_log_commits_nothing() {
     let mut world = World::asleep(3);
     world.propose(0, "a").unwrap();
-    let ack = Ledger::recovered(Index(9)).ack(Index(9), Index(9)).unwrap();
+    let ack = Durability::recovered(Index(9)).ack(Index(9), Index(9)).unwrap();
     (1..3).for_each(|from| world.tell(0, from, 1, Body::Ack(ack)));
     assert_eq!(world.replica(0).commit(), Index(1));
 }
@@ -100,7 +100,7 @@ fn arbitrary_message(rng: &mut Rng, replica: &Replica) -> Message {
     };
     let body = match rng.u8(..16) {
         0..3 => append(position(rng), index(rng).0, &[entry(rng), entry(rng)][..rng.usize(..3)]),
-        3..7 => Body::Ack(Ledger::recovered(index(rng)).ack(index(rng), index(rng)).unwrap()),
+        3..7 => Body::Ack(Durability::recovered(index(rng)).ack(index(rng), index(rng)).unwrap()),
         7..9 => Body::Reject { previous: index(rng), hint: position(rng) },
         9 => Body::Install(Box::new(Install {
             base: position(rng),
@@ -110,7 +110,7 @@ fn arbitrary_message(rng: &mut Rng, replica: &Replica) -> Message {
         10 => Body::PreVote { last: position(rng) },
         11 => Body::PreVoteGranted { asked_in: term(rng) },
         12 => Body::Vote { last: position(rng) },
-        13 | 14 => Body::VoteGranted(Ledger::default().grant().unwrap()),
+        13 | 14 => Body::VoteGranted(Durability::default().grant().unwrap()),
         _ => rng.choice([Body::Hello, Body::Ask, Body::Resigned, Body::ResignationNoted, Body::TakeOver]).unwrap(),
     };
     Message { term: term(rng), body }

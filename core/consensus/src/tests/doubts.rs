@@ -21,9 +21,9 @@ fn offset_floors(world: &World, id: usize) -> Vec<Offset> {
     world.hosts[id].disk.entries.iter().filter_map(|entry| Entry::offset_floor(entry.kind, &entry.payload)).collect()
 }
 
-/// The referee would report the loss that the story is about.
+/// The invariants would report the loss that the story is about.
 fn excuse_the_loss(world: &mut World) {
-    world.referee.committed.truncate(1);
+    world.invariants.committed.truncate(1);
 }
 
 #[test]

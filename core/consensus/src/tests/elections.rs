@@ -79,7 +79,7 @@ fn failover_is_quick_whichever_survivor_notices_first_or_has_the_longer_log() {
         world.propose(0, "last words").unwrap();
         world.run_for(ms(10));
         world.lose_nothing();
-        (world.weather.notice, world.weather.disk) = (0..=100, 1..=20);
+        (world.conditions.notice, world.conditions.disk) = (0..=100, 1..=20);
 
         world.crash(0);
         world.run_for(ms(350));
@@ -93,7 +93,7 @@ fn disks_slower_than_every_timeout_still_elect_a_leader() {
     for seed in 0..50 {
         let mut world = World::asleep(3 + seed as usize % 2 * 2);
         world.rng.seed(seed);
-        world.weather.disk = 5000..=9000;
+        world.conditions.disk = 5000..=9000;
         world.crash(0);
         world.settle();
         let leader = world.serving().unwrap();
@@ -131,9 +131,9 @@ fn a_candidate_with_a_shorter_log_gets_no_votes() {
     world.run_for(ms(10));
     world.lose_nothing();
 
-    world.call(2, Replica::stand);
+    world.call(2, Replica::start_election);
     world.settle();
-    assert!(!world.referee.leaders.contains_key(&Term(2)));
+    assert!(!world.invariants.leaders.contains_key(&Term(2)));
     assert_eq!(world.stored(2), ["a"]);
 }
 

@@ -2,7 +2,7 @@ use corelog_protocol::{Index, Offset, Revision, Term, Timestamp};
 
 use super::script::{append, at, entry, voters};
 use super::world::member;
-use crate::ledger::Ledger;
+use crate::durability::Durability;
 use crate::membership::{History, Logged};
 use crate::message::{Body, Install};
 use crate::{Doubt, Entry, HardState, Membership, Message, Snapshot, StateError};
@@ -15,7 +15,7 @@ fn with_learner() -> Membership {
 
 #[test]
 fn every_message_keeps_its_bytes() {
-    let ledger = Ledger::recovered(Index(6));
+    let durability = Durability::recovered(Index(6));
     let install = Install {
         base: at(7, 2),
         snapshot: Snapshot { index: Index(9), data: "".into() },
@@ -23,13 +23,13 @@ fn every_message_keeps_its_bytes() {
     };
     let golden: [(Body, &[u8]); 19] = [
         (append(at(300, 2), 8, &[Entry { logged_at: Timestamp(3), ..entry(5, "") }]), &[0, 172, 2, 2, 8, 1, 5, 6, 16]),
-        (Body::Ack(ledger.ack(Index(7), Index(4)).unwrap()), &[1, 6, 7, 4]),
+        (Body::Ack(durability.ack(Index(7), Index(4)).unwrap()), &[1, 6, 7, 4]),
         (Body::Reject { previous: Index(9), hint: at(7, 2) }, &[2, 9, 7, 2]),
         (Body::Install(Box::new(install)), &[3, 7, 2, 9, 4, 1, 2, 2, 1, 3, 3, 8]),
         (Body::PreVote { last: at(7, 2) }, &[4, 7, 2]),
         (Body::PreVoteGranted { asked_in: Term(6) }, &[5, 6]),
         (Body::Vote { last: at(7, 2) }, &[6, 7, 2]),
-        (Body::VoteGranted(ledger.grant().unwrap()), &[7]),
+        (Body::VoteGranted(durability.grant().unwrap()), &[7]),
         (Body::Outdated, &[8]),
         (Body::Hello, &[9]),
         (Body::Ask, &[10]),
@@ -40,7 +40,7 @@ fn every_message_keeps_its_bytes() {
         (Body::ConfirmLeader { round: 3 }, &[15, 3]),
         (Body::LeaderConfirmed { round: 3 }, &[16, 3]),
         (Body::PreVoteInDoubt { asked_in: Term(6) }, &[17, 6]),
-        (Body::VoteInDoubt(ledger.grant().unwrap(), Offset(9)), &[18, 9]),
+        (Body::VoteInDoubt(durability.grant().unwrap(), Offset(9)), &[18, 9]),
     ];
     for (body, bytes) in golden {
         let (message, bytes) = (Message { term: Term(5), body }, [&[5], bytes].concat());

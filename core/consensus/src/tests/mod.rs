@@ -1,4 +1,4 @@
-//! Stories and seeded runs. Both use one simulated world, which checks safety after every step.
+//! Scripted tests and seeded runs. Both use one simulated world, which checks safety after every step.
 
 mod abstaining;
 mod bad_input;
@@ -6,10 +6,10 @@ mod doubts;
 mod elections;
 mod formats;
 mod host;
+mod invariants;
 mod lost_tail;
 mod members;
 mod reads;
-mod referee;
 mod replication;
 mod script;
 mod seeded;

@@ -32,7 +32,7 @@ fn the_leader_counts_itself_only_when_its_write_is_durable() {
 #[test]
 fn an_earlier_terms_entry_is_not_committed_by_counting_its_copies() {
     let mut world = World::asleep(5);
-    world.weather.max_entries = 1;
+    world.conditions.max_entries = 1;
     world.lose(|packet| !packet.involves(1));
     world.propose(0, "doomed").unwrap();
     world.run_for(ms(10));
@@ -157,7 +157,7 @@ fn a_lost_append_is_sent_again_without_new_traffic() {
 #[test]
 fn entries_that_are_no_longer_wanted_or_no_longer_in_the_log_are_not_sent() {
     let mut world = World::asleep(2);
-    world.weather.read = 1000..=1000;
+    world.conditions.read = 1000..=1000;
     world.propose(0, "a").unwrap();
     let max_bytes = world.timing.window_bytes;
     let wants: Vec<_> = world.replica(0).wants().collect();

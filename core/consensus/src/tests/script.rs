@@ -1,4 +1,4 @@
-//! Moves that stories share.
+//! Steps that the scripted tests share.
 
 use corelog_protocol::{Index, Term, Timestamp};
 
@@ -47,10 +47,10 @@ impl World {
         self.call(to, |replica, cx| replica.handle_message(member(from), Message { term: Term(term), body }, cx));
     }
 
-    /// Makes a host stand, without pre-votes, until it has won a term.
+    /// Makes a host campaign, without pre-votes, until it has won a term.
     pub fn elect(&mut self, id: usize) {
         for _ in 0..3 {
-            self.call(id, Replica::stand);
+            self.call(id, Replica::start_election);
             self.run_for(ms(15));
             if self.replica(id).is_leader() {
                 return;

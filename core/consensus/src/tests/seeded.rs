@@ -3,7 +3,7 @@
 use corelog_protocol::Index;
 
 use super::host::Store;
-use super::world::{Weather, World, ms};
+use super::world::{Conditions, World, ms};
 use crate::message::Body;
 use crate::{Membership, Replica};
 
@@ -20,10 +20,10 @@ impl Run {
         let size = [1, 3, 3, 5][seed as usize % 4];
         let mut rng = fastrand::Rng::with_seed(seed);
         let mut world = World::unborn(size, rng.bool().then(|| rng.usize(..size)), rng.u64(..));
-        world.target = Some(world.referee.committed_membership.clone());
+        world.target = Some(world.invariants.committed_membership.clone());
         world.timing.window_bytes = [64, 300, 1 << 20][rng.usize(..3)];
         world.timing.commit_delay = ms(rng.u64(..2) * 5);
-        world.weather = Weather {
+        world.conditions = Conditions {
             network: 0..=rng.u64(1..30),
             disk: 0..=[2, 30, 300][rng.usize(..3)],
             read: 0..=rng.u64(..10),
@@ -107,7 +107,7 @@ impl Run {
     fn has_converged(&self) -> bool {
         let target = sorted(self.world.target.as_ref().unwrap());
         let agrees = |store: &Store| store.state.as_ref().is_some_and(|s| sorted(s.membership()) == target);
-        sorted(&self.world.referee.committed_membership) == target
+        sorted(&self.world.invariants.committed_membership) == target
             && self.world.hosts.iter().all(|host| host.deleted || (agrees(&host.disk) && agrees(&host.memory)))
     }
 
@@ -117,7 +117,7 @@ impl Run {
         for id in 0..world.hosts.len() {
             let replica = world.hosts[id].me.replica;
             let wanted = world.target.as_ref().unwrap().contains(replica);
-            if !wanted && !world.referee.committed_membership.contains(replica) {
+            if !wanted && !world.invariants.committed_membership.contains(replica) {
                 world.delete(id);
             }
         }
@@ -127,8 +127,8 @@ impl Run {
     /// Only a loss that no link reported earns a wake-up. Otherwise the group must need none.
     fn heal(&mut self) {
         let world = &mut self.world;
-        let was_lossy = std::mem::take(&mut world.weather.reordering);
-        (world.weather.loss, world.weather.duplication) = (0, 0);
+        let was_lossy = std::mem::take(&mut world.conditions.reordering);
+        (world.conditions.loss, world.conditions.duplication) = (0, 0);
         world.mend_links();
         for id in 0..world.hosts.len() {
             if !world.hosts[id].deleted && world.hosts[id].replica.is_none() {
@@ -197,8 +197,8 @@ fn run_seeds(lossy: bool) {
             run.world.run_for(pause);
             run.reconcile();
         }
-        commits += run.world.referee.committed.len();
-        leaders += run.world.referee.leaders.len();
+        commits += run.world.invariants.committed.len();
+        leaders += run.world.invariants.leaders.len();
         installs += run.world.sent.iter().filter(|packet| matches!(packet.message.body, Body::Install(_))).count();
         joiners += run.world.hosts.len() - founders;
         run.heal();

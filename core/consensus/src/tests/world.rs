@@ -8,7 +8,7 @@ use bytes::Bytes;
 use corelog_protocol::{Index, NodeId, ReplicaId, Timestamp};
 
 use super::host::{DiskJob, Host};
-use super::referee::Referee;
+use super::invariants::Invariants;
 use crate::{Context, Effect, Entry, Member, Membership, Message, Position, Refusal, Replica, Timing, Want, Write};
 
 pub fn ms(millis: u64) -> Duration {
@@ -25,7 +25,7 @@ fn host_of(member: Member) -> usize {
 }
 
 /// How the surroundings behave. Delays are in milliseconds, and chances in percent.
-pub struct Weather {
+pub struct Conditions {
     pub network: RangeInclusive<u64>,
     pub disk: RangeInclusive<u64>,
     pub read: RangeInclusive<u64>,
@@ -37,7 +37,7 @@ pub struct Weather {
     pub max_entries: usize,
 }
 
-impl Default for Weather {
+impl Default for Conditions {
     fn default() -> Self {
         let (network, disk, read, notice) = (1..=1, 2..=2, 0..=0, 0..=0);
         Self { network, disk, read, notice, loss: 0, duplication: 0, reordering: false, max_entries: 64 }
@@ -61,10 +61,10 @@ pub struct World {
     pub now: Duration,
     pub rng: fastrand::Rng,
     pub timing: Timing,
-    pub weather: Weather,
+    pub conditions: Conditions,
     pub has_format_2: bool,
     pub hosts: Vec<Host>,
-    pub referee: Referee,
+    pub invariants: Invariants,
     /// What every leader steers towards.
     pub target: Option<Membership>,
     /// Loses chosen messages, with no link reset.
@@ -86,16 +86,16 @@ impl World {
     /// The founders' hosts, before any has created its replica.
     pub fn unborn(size: usize, first_leader: Option<usize>, seed: u64) -> Self {
         let founders = Membership { voters: (0..size).map(member).collect(), learners: Vec::new() };
-        let mut referee = Referee::default();
-        referee.committed_membership = founders.clone();
+        let mut invariants = Invariants::default();
+        invariants.committed_membership = founders.clone();
         Self {
             now: Duration::ZERO,
             rng: fastrand::Rng::with_seed(seed),
             timing: Timing::default(),
-            weather: Weather::default(),
+            conditions: Conditions::default(),
             has_format_2: true,
             hosts: founders.members().map(Host::new).collect(),
-            referee,
+            invariants,
             target: None,
             drops: Box::new(|_| false),
             sent: Vec::new(),
@@ -217,7 +217,7 @@ impl World {
         for id in self.running() {
             for (here, there) in [(a, b), (b, a)] {
                 if self.hosts[id].me.node == here {
-                    let due = self.now + ms(self.rng.u64(self.weather.notice.clone()));
+                    let due = self.now + ms(self.rng.u64(self.conditions.notice.clone()));
                     self.schedule(due, Event::Reset(id, there));
                 }
             }
@@ -322,12 +322,12 @@ impl World {
         for want in self.replica(id).wants().collect::<Vec<_>>() {
             let (to, entries) = match want {
                 Want::Entries { to, from, max_bytes } => {
-                    (to, self.hosts[id].read(from, max_bytes, self.weather.max_entries))
+                    (to, self.hosts[id].read(from, max_bytes, self.conditions.max_entries))
                 }
                 Want::Snapshot { to } => (to, Vec::new()),
             };
             if self.reading.insert((id, to)) {
-                let due = self.now + ms(self.rng.u64(self.weather.read.clone()));
+                let due = self.now + ms(self.rng.u64(self.conditions.read.clone()));
                 self.schedule(due, Event::Read(id, want, entries));
             }
         }
@@ -356,7 +356,7 @@ impl World {
             let entry = memory.entry(memory.machine.applied.next()).unwrap().clone();
             memory.machine.apply(&entry);
         }
-        self.referee.check_host(&self.hosts[id], &self.hosts);
+        self.invariants.check_host(&self.hosts[id], &self.hosts);
         result
     }
 
@@ -365,12 +365,12 @@ impl World {
         for effect in effects {
             match effect {
                 Effect::Send { to, message } => {
-                    self.referee.check_send(&self.hosts[id], to, &message);
+                    self.invariants.check_send(&self.hosts[id], to, &message);
                     self.transmit(Packet { from: self.hosts[id].me, to, message: through_the_wire(&message) });
                 }
                 Effect::Write { ticket, write } => {
                     if let Write::Append { first, entries } = &write {
-                        self.referee.check_append(&self.hosts[id], *first, entries);
+                        self.invariants.check_append(&self.hosts[id], *first, entries);
                     }
                     self.hosts[id].memory.write(&write);
                     writes.push((ticket, write));
@@ -378,18 +378,18 @@ impl World {
             }
         }
         if !writes.is_empty() {
-            let due = self.now + ms(self.rng.u64(self.weather.disk.clone()));
+            let due = self.now + ms(self.rng.u64(self.conditions.disk.clone()));
             self.hosts[id].queue(due, DiskJob::Writes(writes));
         }
     }
 
     fn transmit(&mut self, packet: Packet) {
-        let lost = (self.drops)(&packet) || self.rng.u8(..100) < self.weather.loss;
-        let copies = if lost { 0 } else { 1 + u8::from(self.rng.u8(..100) < self.weather.duplication) };
+        let lost = (self.drops)(&packet) || self.rng.u8(..100) < self.conditions.loss;
+        let copies = if lost { 0 } else { 1 + u8::from(self.rng.u8(..100) < self.conditions.duplication) };
         for _ in 0..copies {
-            let mut due = self.now + ms(self.rng.u64(self.weather.network.clone()));
+            let mut due = self.now + ms(self.rng.u64(self.conditions.network.clone()));
             let last = self.last_arrival.entry((packet.from.node, packet.to.node)).or_default();
-            if !self.weather.reordering {
+            if !self.conditions.reordering {
                 due = due.max(*last);
             } else if self.rng.u8(..100) < 3 {
                 due += ms(self.rng.u64(..1500));

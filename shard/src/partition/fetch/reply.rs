@@ -26,8 +26,8 @@ impl PartialReply {
             Err(error) => return self.partitions[position] = Err(error),
         };
         let size = |entry: &Entry| entry.payload.len() + BATCH_OVERHEAD;
-        // The first partition's first batch comes whatever its size, or a large record could never be read. If it
-        // had to wait for the disk, the others make way.
+        // The first partition's first batch comes whatever its size, or a large record could never be read. If it had
+        // to wait for the disk, the other partitions' batches are dropped to make room.
         if self.first == Some(position) && entries.first().is_some_and(|entry| self.bytes + size(entry) > self.limit) {
             self.partitions.iter_mut().flatten().for_each(|fetched| fetched.batches.clear());
             self.bytes = 0;

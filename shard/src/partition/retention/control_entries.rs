@@ -1,12 +1,13 @@
 //! How much of a partition's retention size its commits, claims and other entries without records take.
 //!
-//! A leader counts those that it applies, in shares of the size. So a few of them cost no record its place.
+//! A leader counts the control entries that it applies in whole shares of `size / SHARES`. So a few of them evict no
+//! record.
 
 use std::collections::VecDeque;
 
 use corelog_protocol::Index;
 
-/// About what one takes in the log.
+/// The approximate size of a control entry in the log.
 const ENTRY_BYTES: u64 = 48;
 const SHARES: u64 = 16;
 /// So that a tiny size does not lose its newest batch to the first commit.

@@ -1,6 +1,7 @@
 //! Retention: a leader finds where its partition should start, and logs a trim. One heap of deadlines drives it.
 //!
-//! Ages are read off the trusted clock, but deadlines are on the steady one, so a clock that leaps strands none.
+//! Ages are read off the trusted clock, but deadlines are on the steady one, so a jump of the wall clock delays no
+//! deadline.
 
 mod control_entries;
 mod state;
@@ -22,11 +23,12 @@ use super::replica::PartitionReplica;
 use super::replicas::Replicas;
 use crate::context::{ReadOwner, ShardContext};
 
-/// The searches that start in one round, and those that wait for the disk together.
+/// The most searches that start in one round.
 const SLICE: usize = 256;
-const READS: usize = 16;
+/// The most searches that wait for the disk at once.
+const MAX_READS: usize = 16;
 
-/// The partitions that wait for a look.
+/// Schedules and runs the searches for each partition's new start.
 #[derive(Default)]
 pub(crate) struct RetentionEnforcer {
     due: DeadlineQueue<ConsensusGroupId>,
@@ -36,11 +38,11 @@ pub(crate) struct RetentionEnforcer {
     held_until: Duration,
 }
 
-pub(super) struct Search {
+struct Search {
     group: ConsensusGroupId,
     term: Term,
     retention: Retention,
-    goal: SearchTarget,
+    target: SearchTarget,
     /// The partition's end and last applied entry when the search began.
     end: Cut,
 }
@@ -69,19 +71,19 @@ impl RetentionEnforcer {
     }
 
     pub fn deadline(&self) -> Option<Duration> {
-        self.due.next().filter(|_| self.reading.len() < READS).map(|at| self.held_until.max(at))
+        self.due.next().filter(|_| self.reading.len() < MAX_READS).map(|at| self.held_until.max(at))
     }
 
     pub fn cancel(&mut self, group: ConsensusGroupId) {
         self.due.remove(&group);
     }
 
-    /// Call it in each round in which the node has no metadata leader.
+    /// Postpones all trims. Call it in each round in which the node has no metadata leader.
     pub fn hold(&mut self, now: Duration) {
         self.held_until = now + PAUSE;
     }
 
-    /// Sets the deadline of a partition that is served here. Call it whenever the partition is settled.
+    /// Sets the deadline of a partition that is served here. Call it whenever the partition is processed.
     pub fn watch<I: Io>(
         &mut self,
         replicas: &mut Replicas,
@@ -91,8 +93,8 @@ impl RetentionEnforcer {
     ) {
         let Some(hosted) = replicas.groups.get_mut(group) else { return };
         let (log, applied, base) = (hosted.log(group), hosted.applied, hosted.raft.base().index);
-        let PartitionReplica { state, leader_state: Some(leader_state), .. } = &mut hosted.machine else { return };
-        let expiry = &mut leader_state.expiry;
+        let PartitionReplica { state, leader: Some(leader), .. } = &mut hosted.machine else { return };
+        let expiry = &mut leader.expiry;
         if std::mem::replace(&mut expiry.placement, view.placement_revision()) != view.placement_revision() {
             let retention = view.locate(group).map_or_else(Retention::default, |(topic, _)| topic.settings.retention());
             if std::mem::replace(&mut expiry.retention, retention) != retention {
@@ -111,20 +113,21 @@ impl RetentionEnforcer {
         }
     }
 
+    /// Starts the searches that are due.
     pub fn start<I: Io>(&mut self, replicas: &mut Replicas, ctx: &mut ShardContext<I>) {
         for _ in 0..SLICE {
             if self.deadline().is_none_or(|at| at > ctx.now) {
                 break;
             }
             let Some(group) = self.due.pop_due(ctx.now) else { break };
-            // Settling it sets its next deadline.
+            // Processing the group sets its next deadline.
             replicas.groups.touch(group);
             let Some(hosted) = replicas.groups.get_mut(group) else { continue };
             let end = (hosted.machine.state.end(), hosted.applied);
-            let Some(leader_state) = &mut hosted.machine.leader_state else { continue };
-            let expiry = &mut leader_state.expiry;
+            let Some(leader) = &mut hosted.machine.leader else { continue };
+            let expiry = &mut leader.expiry;
 
-            let goal = match expiry.due_by_age() {
+            let target = match expiry.due_by_age() {
                 Some(due) if due <= ctx.now => {
                     let Some(cutoff) = ctx.clock.cutoff(expiry.age()) else {
                         tracing::debug!(target: "branch", "expiry is held for an unconfirmed clock");
@@ -141,7 +144,7 @@ impl RetentionEnforcer {
                 _ => continue,
             };
             expiry.searching = true;
-            let search = Search { group, term: leader_state.term, retention: expiry.retention, goal, end };
+            let search = Search { group, term: leader.term, retention: expiry.retention, target, end };
             self.search(replicas, search, ctx);
         }
     }
@@ -149,7 +152,7 @@ impl RetentionEnforcer {
     fn search<I: Io>(&mut self, replicas: &mut Replicas, search: Search, ctx: &mut ShardContext<I>) {
         let Some(hosted) = replicas.groups.get(search.group) else { return };
         let (end, applied) = search.end;
-        let from = match search.goal {
+        let from = match search.target {
             SearchTarget::Young(cutoff) => ReadFrom::LoggedTime(cutoff.0 + 1),
             SearchTarget::Fitting { control, .. } => {
                 ReadFrom::Newest(search.retention.bytes.unwrap_or(u64::MAX).saturating_sub(control))
@@ -165,6 +168,7 @@ impl RetentionEnforcer {
         }
     }
 
+    /// Proposes the trim that a search has found, or starts the next search.
     fn finish_search<I: Io>(
         &mut self,
         replicas: &mut Replicas,
@@ -172,27 +176,26 @@ impl RetentionEnforcer {
         found: Result<Vec<Entry>, ReadError>,
         ctx: &mut ShardContext<I>,
     ) {
-        let Search { group, term, retention, goal, end } = search;
+        let Search { group, term, retention, target, end } = search;
         replicas.groups.touch(group);
         let Some(hosted) = replicas.groups.get_mut(group) else { return };
         let (serves, start) = (hosted.serves(), hosted.machine.state.start());
-        // A search takes damaged batches for one, which would make the others look like control entries.
+        // A search takes a damaged range for one batch, which would make the others look like control entries.
         let is_whole = ctx.store.damage(hosted.log(group)).is_empty();
-        let Some(leader_state) = hosted.machine.leader_state.as_mut().filter(|leader_state| leader_state.term == term)
-        else {
+        let Some(leader) = hosted.machine.leader.as_mut().filter(|leader| leader.term == term) else {
             return;
         };
-        let expiry = &mut leader_state.expiry;
+        let expiry = &mut leader.expiry;
         expiry.searching = false;
         let (Ok(found), true) = (found, serves && self.held_until <= ctx.now && expiry.retention == retention) else {
             expiry.not_before = next_step(ctx.now, PAUSE);
-            expiry.recount |= !matches!(goal, SearchTarget::Young(_)) && expiry.retention.bytes.is_some();
+            expiry.recount |= !matches!(target, SearchTarget::Young(_)) && expiry.retention.bytes.is_some();
             return;
         };
         let kept = found.first().and_then(|entry| {
             Some(((Offset(entry.records?.first_offset), Index(entry.index).previous()), Timestamp(entry.logged_at)))
         });
-        let cut = match (goal, kept.map(|(cut, _)| cut)) {
+        let cut = match (target, kept.map(|(cut, _)| cut)) {
             (SearchTarget::Young(cutoff), _) => {
                 let cut = expiry.cut_by_age(kept, end, ctx.now, cutoff);
                 let leap = ctx.clock.next_leap(expiry.age()).map(|at| next_step(at, expiry.step()));
@@ -208,20 +211,17 @@ impl RetentionEnforcer {
             }
             (SearchTarget::Newest, Some(newest)) => {
                 expiry.searching = true;
-                return self.search(
-                    replicas,
-                    Search { goal: SearchTarget::Fitting { newest, control: 0 }, ..search },
-                    ctx,
-                );
+                let target = SearchTarget::Fitting { newest, control: 0 };
+                return self.search(replicas, Search { target, ..search }, ctx);
             }
             (SearchTarget::Fitting { newest, control }, Some(cut)) if expiry.control.bytes_after(cut.1) > control => {
-                let goal = SearchTarget::Fitting { newest, control: control + expiry.control.share() };
+                let target = SearchTarget::Fitting { newest, control: control + expiry.control.share() };
                 expiry.searching = true;
-                return self.search(replicas, Search { goal, ..search }, ctx);
+                return self.search(replicas, Search { target, ..search }, ctx);
             }
             (SearchTarget::Fitting { newest, .. }, cut) => cut.unwrap_or(newest),
         };
-        if !matches!(goal, SearchTarget::Young(_)) {
+        if !matches!(target, SearchTarget::Young(_)) {
             expiry.fitted = Some(end.0);
             expiry.control.drop_through(cut.1);
         }

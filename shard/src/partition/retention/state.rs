@@ -16,7 +16,7 @@ const LONGEST_STEP: Duration = Duration::from_secs(60);
 /// How long a partition may stay a little over its size, and how long a failed search or a node that was cut off waits.
 pub(super) const PAUSE: Duration = Duration::from_secs(1);
 
-/// A partition that is over its size by more than this part of it is trimmed at once.
+/// A partition that is over its size by more than `size / SLACK_DIVISOR` is trimmed at once.
 const SLACK_DIVISOR: u64 = 8;
 
 /// What a leader knows about the expiry of its records.
@@ -28,17 +28,18 @@ pub(in crate::partition) struct RetentionState {
 
     /// No batch that is left expires before this.
     pub young_until: Duration,
-    /// Set while the oldest batch was logged by a clock that is ahead of ours: when we saw that, and the end then.
-    /// Those batches are at least that old, so a wrong clock cannot keep them for ever.
-    pub witnessed: Option<(Duration, Cut)>,
+    /// Set while the oldest batch was logged by a clock that is ahead of this node's: when that was noticed, and the
+    /// partition's end then. Those batches are at least that old, so a wrong clock cannot keep them for ever.
+    pub first_seen: Option<(Duration, Cut)>,
     /// The end at which the partition was last cut to its size.
     pub fitted: Option<Offset>,
     pub control: ControlEntries,
     /// Whether control entries have filled another share since then.
     pub recount: bool,
     pub searching: bool,
-    /// Its last trim.
+    /// The index of the last trim that was proposed.
     pub logged: Index,
+    /// No search starts before this, after one has failed.
     pub not_before: Duration,
 }
 
@@ -77,18 +78,18 @@ impl RetentionState {
         let wall = Timestamp(cutoff.0.saturating_add_unsigned(age.as_millis() as u64));
         self.young_until = Duration::ZERO;
         let Some((cut, logged_at)) = kept else {
-            self.witnessed = None;
+            self.first_seen = None;
             return end;
         };
-        self.witnessed.take_if(|(_, (seen_end, _))| *seen_end <= cut.0);
-        if let Some((_, seen)) = self.witnessed.take_if(|(at, _)| *at + age <= now) {
+        self.first_seen.take_if(|(_, (seen_end, _))| *seen_end <= cut.0);
+        if let Some((_, seen)) = self.first_seen.take_if(|(at, _)| *at + age <= now) {
             return seen;
         }
         if logged_at > wall {
-            self.witnessed.get_or_insert((now, end));
+            self.first_seen.get_or_insert((now, end));
         }
         let by_log = Duration::from_millis(wall.0.saturating_sub(logged_at.0).try_into().unwrap_or(0));
-        let lived = self.witnessed.map_or(by_log, |(at, _)| by_log.max(now - at));
+        let lived = self.first_seen.map_or(by_log, |(at, _)| by_log.max(now - at));
         self.young_until = next_step(now + age.saturating_sub(lived), self.step());
         cut
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use corelog_protocol::NodeId;
 use corelog_store::Damage;
 
-/// Replicas cut their logs into extents differently, so one flipped bit costs each of them other entries.
+/// Replicas cut their logs into extents differently, so one flipped bit costs each replica different entries.
 #[derive(Default)]
 pub(super) struct MissingEntries {
     /// The last index of each run, by its node and first index. A node's runs neither overlap nor touch.
@@ -25,8 +25,8 @@ impl MissingEntries {
         self.run_from(node, first).is_some_and(|(_, end)| end >= last)
     }
 
-    /// Forgets the runs that meet none of `damage`, which is in order.
-    pub fn keep_to(&mut self, damage: &[Damage]) {
+    /// Forgets the runs that overlap none of `damage`, which is in order.
+    pub fn retain_overlapping(&mut self, damage: &[Damage]) {
         self.runs.retain(|&(_, first), last| {
             let next = damage.get(damage.partition_point(|range| range.last_index < first));
             next.is_some_and(|range| range.first_index <= *last)

@@ -3,7 +3,7 @@
 //! Two entries with the same index and term are the same entry. So any member may supply one, whatever its role, and
 //! no repair can change what the log says.
 
-pub(crate) mod donor;
+pub(super) mod donor;
 mod missing;
 
 use std::collections::BTreeMap;
@@ -16,10 +16,9 @@ use corelog_runtime::Io;
 use corelog_store::{Damage, LogId};
 
 use self::missing::MissingEntries;
-use super::entries;
 use super::groups::RaftGroups;
 use super::reads::ReadPurpose;
-use super::replica::{HostedReplica, StateMachine};
+use super::replica::{HostedReplica, StateMachine, to_stored};
 use crate::NodeError;
 use crate::context::ShardContext;
 use crate::peer::{RepairMessage, RepairRequest};
@@ -27,16 +26,16 @@ use crate::peer::{RepairMessage, RepairRequest};
 /// The pause before the peers are asked again. It doubles up to [`LONGEST_PAUSE`].
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
-/// The ranges that one round asks for.
-const ASKS: usize = 16;
-/// How long a leader stands back when nobody has an uncommitted entry that it cannot read.
+/// The most groups that ask in one round, and the most ranges that each asks for.
+const REQUESTS_PER_ROUND: usize = 16;
+/// How long a leader abstains when it cannot read an uncommitted entry and no peer has a copy.
 const ABSTENTION: Duration = Duration::from_secs(3);
 /// How long reads of an entry must go on failing before it is given up, since a disk's error may pass.
-const PERSISTENCE: Duration = Duration::from_secs(2);
+const GIVE_UP_AFTER: Duration = Duration::from_secs(2);
 
 /// The groups that have damaged entries.
 #[derive(Default)]
-pub(in crate::raft) struct Repairer {
+pub(super) struct Repairer {
     damaged: BTreeMap<ConsensusGroupId, RepairState>,
     /// When the peers are next asked.
     due: DeadlineQueue<ConsensusGroupId>,
@@ -45,11 +44,11 @@ pub(in crate::raft) struct Repairer {
 #[derive(Default)]
 struct RepairState {
     pause: Duration,
-    /// Where the last round of asking stopped.
+    /// The first index of the range that was requested last.
     asked: u64,
     missing: MissingEntries,
-    /// A peer's state, which stands in for entries that it no longer has once our log is committed that far.
-    state: Option<Snapshot>,
+    /// A peer's snapshot. It replaces entries that the peer no longer has, once the local log is committed that far.
+    snapshot: Option<Snapshot>,
     /// A checkpoint has been asked for that spares recovery the entries through this one.
     saved: u64,
     /// The entry that the machine last failed to read, and the times of its first and latest failure.
@@ -58,7 +57,7 @@ struct RepairState {
 
 impl RepairState {
     fn keeps_failing_at(&self, index: Index) -> bool {
-        self.failing.as_ref().is_some_and(|(at, times)| *at == index && *times.end() >= *times.start() + PERSISTENCE)
+        self.failing.as_ref().is_some_and(|(at, times)| *at == index && *times.end() >= *times.start() + GIVE_UP_AFTER)
     }
 }
 
@@ -86,15 +85,9 @@ impl Repairer {
         }
     }
 
-    /// The disk has not given the machine its next entry.
-    pub fn note_failure_to_apply<M: StateMachine>(
-        &mut self,
-        groups: &mut RaftGroups<M>,
-        group: ConsensusGroupId,
-        now: Duration,
-    ) {
-        if let (Some(hosted), Some(damaged)) = (groups.hosted.get(&group), self.damaged.get_mut(&group)) {
-            let next = hosted.applied.next();
+    /// Notes that `next`, the next entry to apply, could not be read.
+    pub fn note_failure_to_apply(&mut self, group: ConsensusGroupId, next: Index, now: Duration) {
+        if let Some(damaged) = self.damaged.get_mut(&group) {
             let earlier = damaged.failing.take().filter(|(at, _)| *at == next);
             damaged.failing = Some((next, earlier.map_or(now, |(_, times)| *times.start())..=now));
         }
@@ -120,10 +113,11 @@ impl Repairer {
         ctx.store.damage(hosted.log(group)).into_iter().filter(is_lost).collect()
     }
 
+    /// Requests the damaged ranges of the groups that are due from all their peers.
     pub fn ask_for_repairs<I: Io, M: StateMachine>(&mut self, groups: &mut RaftGroups<M>, ctx: &mut ShardContext<I>) {
-        for _ in 0..ASKS {
+        for _ in 0..REQUESTS_PER_ROUND {
             let Some(group) = self.due.pop_due(ctx.now) else { break };
-            self.take_state(groups, group, ctx);
+            self.install_snapshot(groups, group, ctx);
             self.save_past_damage(groups, group, ctx);
             let damage = groups.get(group).map_or_else(Vec::new, |hosted| ctx.store.damage(hosted.log(group)));
             let (Some(hosted), Some(damaged), false) =
@@ -134,21 +128,23 @@ impl Repairer {
                 groups.touch(group);
                 continue;
             };
-            damaged.missing.keep_to(&damage);
-            // In turns, so that ranges which nobody has do not keep the others from being asked for.
+            damaged.missing.retain_overlapping(&damage);
+            // Round-robin, so that ranges which nobody has do not keep the others from being asked for.
             let (done, to_do) = damage.split_at(damage.partition_point(|range| range.first_index <= damaged.asked));
-            for range in to_do.iter().chain(done).filter(|range| !range.repairing).take(ASKS) {
+            for range in to_do.iter().chain(done).filter(|range| !range.repairing).take(REQUESTS_PER_ROUND) {
                 damaged.asked = range.first_index;
-                hosted.peers().for_each(|peer| hosted.ask(group, peer, range.first_index..=range.last_index, ctx));
+                for peer in hosted.peers() {
+                    hosted.request_repair(group, peer, range.first_index..=range.last_index, ctx);
+                }
             }
             let pause = damaged.pause;
             self.schedule(group, ctx.now + pause, LONGEST_PAUSE.min(pause * 2));
-            self.face_loss(groups, group, ctx);
+            self.handle_loss(groups, group, ctx);
         }
     }
 
-    /// Lets a peer's state stand in for entries that cannot be applied.
-    pub fn take_state<I: Io, M: StateMachine>(
+    /// Installs a peer's snapshot in place of entries that cannot be applied.
+    pub fn install_snapshot<I: Io, M: StateMachine>(
         &mut self,
         groups: &mut RaftGroups<M>,
         group: ConsensusGroupId,
@@ -158,27 +154,25 @@ impl Repairer {
             return;
         };
         // Beyond our commit index the log may hold stale entries, which a snapshot would pass off as committed.
-        let state = damaged.state.take_if(|state| state.index <= hosted.raft.commit());
-        if let Some(Snapshot { index, data }) = state.filter(|state| state.index > hosted.applied) {
+        let snapshot = damaged.snapshot.take_if(|snapshot| snapshot.index <= hosted.raft.commit());
+        if let Some(Snapshot { index, data }) = snapshot.filter(|snapshot| snapshot.index > hosted.applied) {
             tracing::debug!(target: "branch", "a peer's state replaces damaged entries");
             if let Err(fault) = hosted.machine.install(&data) {
                 return ctx.fail(NodeError::unusable(group, fault));
             }
-            self.leap(groups, group, index, ctx);
+            self.skip_to(groups, group, index, ctx);
         }
     }
 
-    /// What damaged entries did is left only in memory, so it needs a checkpoint before the next crash. If they hold no
-    /// records, they are then dropped instead of repaired.
+    /// The effect of damaged entries survives only in memory, so it needs a checkpoint before the next crash. If they
+    /// hold no records, they are then dropped instead of repaired.
     fn save_past_damage<I: Io, M: StateMachine>(
         &mut self,
         groups: &mut RaftGroups<M>,
         group: ConsensusGroupId,
         ctx: &mut ShardContext<I>,
     ) {
-        let (Some(hosted), Some(damaged)) = (groups.hosted.get(&group), self.damaged.get_mut(&group)) else {
-            return;
-        };
+        let (Some(hosted), Some(damaged)) = (groups.hosted.get(&group), self.damaged.get_mut(&group)) else { return };
         let (damage, applied) = (ctx.store.damage(hosted.log(group)), hosted.applied.0);
         let Some(range) = damage.iter().rev().find(|range| range.first_index <= applied) else { return };
         if damaged.saved < range.last_index.min(applied) {
@@ -190,8 +184,8 @@ impl Repairer {
         groups.save(group, Index(if M::HOLDS_RECORDS { 0 } else { range.last_index }), ctx);
     }
 
-    /// Goes on after `applied`, where the machine has got without applying the entries on the way.
-    fn leap<I: Io, M: StateMachine>(
+    /// Continues after `applied`, which the state machine has reached without applying the entries before it.
+    fn skip_to<I: Io, M: StateMachine>(
         &mut self,
         groups: &mut RaftGroups<M>,
         group: ConsensusGroupId,
@@ -212,20 +206,20 @@ impl Repairer {
     }
 
     /// Acts on entries that no replica can supply.
-    fn face_loss<I: Io, M: StateMachine>(
+    fn handle_loss<I: Io, M: StateMachine>(
         &mut self,
         groups: &mut RaftGroups<M>,
         group: ConsensusGroupId,
         ctx: &mut ShardContext<I>,
     ) {
         for range in self.lost(groups, group, ctx) {
-            // Its owner may have been told to give them up.
+            // An operator may already have accepted this loss, which processing the group then carries out.
             groups.touch(group);
             let Some(hosted) = groups.hosted.get_mut(&group) else { return };
             let (first, last, next) = (Index(range.first_index), Index(range.last_index), hosted.applied.next());
-            let is_stuck = |damaged: &RepairState| damaged.state.is_none() && damaged.keeps_failing_at(next);
+            let is_stuck = |damaged: &RepairState| damaged.snapshot.is_none() && damaged.keeps_failing_at(next);
             if last > hosted.raft.commit() {
-                // The others may never have had them. Then a leader from among those replaces them.
+                // The peers may never have had these entries. A leader elected among the peers then overwrites them.
                 if hosted.raft.is_leader()
                     && hosted.reading.iter().any(|purpose| matches!(purpose, ReadPurpose::Follower(_)))
                 {
@@ -243,30 +237,25 @@ impl Repairer {
                     tracing::debug!(target: "branch", "a leader passes over damage");
                     hosted.machine.pass_over(&range);
                     *hosted.machine.log_checksum() = ctx.has_format_2().then(|| LogChecksum::after(last));
-                    self.leap(groups, group, last, ctx);
+                    self.skip_to(groups, group, last, ctx);
                 }
             }
         }
     }
 
-    pub fn keep_state<M: StateMachine>(
-        &mut self,
-        groups: &mut RaftGroups<M>,
-        group: ConsensusGroupId,
-        state: Snapshot,
-    ) {
-        let (Some(hosted), Some(damaged)) = (groups.hosted.get(&group), self.damaged.get_mut(&group)) else {
-            return;
-        };
-        // One that waits for our commit index is kept, or a busy peer's would always be ahead of it.
-        if damaged.state.as_ref().is_none_or(|kept| kept.index <= hosted.raft.commit() && kept.index < state.index) {
-            if state.index <= hosted.raft.commit() {
+    pub fn keep_snapshot<M>(&mut self, groups: &RaftGroups<M>, group: ConsensusGroupId, snapshot: Snapshot) {
+        let (Some(hosted), Some(damaged)) = (groups.hosted.get(&group), self.damaged.get_mut(&group)) else { return };
+        // Keep a snapshot that waits for the commit index. A busy peer's newest would always be ahead of that index.
+        let commit = hosted.raft.commit();
+        if damaged.snapshot.as_ref().is_none_or(|kept| kept.index <= commit && kept.index < snapshot.index) {
+            if snapshot.index <= commit {
                 tracing::debug!(target: "branch", "a peer's state can be taken");
             }
-            damaged.state = Some(state);
+            damaged.snapshot = Some(snapshot);
         }
     }
 
+    /// Notes that a peer has no good copy of `first..=last`, and asks it for the rest of the damaged range.
     pub fn note_lack<I: Io, M: StateMachine>(
         &mut self,
         groups: &mut RaftGroups<M>,
@@ -276,16 +265,15 @@ impl Repairer {
         last: Index,
         ctx: &mut ShardContext<I>,
     ) {
-        let (Some(hosted), Some(damaged)) = (groups.hosted.get(&group), self.damaged.get_mut(&group)) else {
-            return;
-        };
+        let (Some(hosted), Some(damaged)) = (groups.hosted.get(&group), self.damaged.get_mut(&group)) else { return };
         let Some(range) = damage_at(hosted.log(group), first, ctx) else { return };
         let last = last.0.clamp(first.0, range.last_index);
         tracing::debug!(target: "branch", "a peer lacks damaged entries too");
         damaged.missing.note(peer.node, first.0, last);
-        hosted.ask(group, peer, last + 1..=range.last_index, ctx);
+        hosted.request_repair(group, peer, last + 1..=range.last_index, ctx);
     }
 
+    /// Stores the offered entries that match the log, and asks for the rest of the damaged range.
     pub fn take_offer<I: Io, M: StateMachine>(
         &mut self,
         groups: &mut RaftGroups<M>,
@@ -306,16 +294,16 @@ impl Repairer {
             hosted.raft.term_at(Index(*index)) == Some(entry.term) && M::is_sound(entry)
         };
         let matching = offered.into_iter().zip(first.0..=last.0).take_while(ours);
-        let matching: Vec<_> = matching.map(|(entry, index)| entries::stored::<M>(entry, index)).collect();
+        let matching: Vec<_> = matching.map(|(entry, index)| to_stored::<M>(entry, index)).collect();
         if let Some(next) = matching.last().map(|entry| entry.index + 1) {
             ctx.store.repair(log, matching);
-            hosted.ask(group, peer, next..=range.last_index, ctx);
+            hosted.request_repair(group, peer, next..=range.last_index, ctx);
         }
     }
 }
 
 impl<M: StateMachine> HostedReplica<M> {
-    fn ask<I: Io>(
+    fn request_repair<I: Io>(
         &self,
         group: ConsensusGroupId,
         peer: Member,
@@ -323,9 +311,8 @@ impl<M: StateMachine> HostedReplica<M> {
         ctx: &mut ShardContext<I>,
     ) {
         if !entries.is_empty() {
-            let ask =
-                RepairRequest { first: Index(*entries.start()), last: Index(*entries.end()), applied: self.applied };
-            self.send(group, peer, RepairMessage::Request(ask), ctx);
+            let (first, last) = (Index(*entries.start()), Index(*entries.end()));
+            self.send(group, peer, RepairMessage::Request(RepairRequest { first, last, applied: self.applied }), ctx);
         }
     }
 }

@@ -1,4 +1,4 @@
-//! What a leader knows beyond the committed state.
+//! Assigning offsets and detecting duplicates on a leader, whose log runs ahead of the committed state.
 
 use std::collections::BTreeMap;
 
@@ -31,7 +31,7 @@ impl UncommittedBatches {
     pub fn check(&self, committed: &Partition, batch: &BatchHeader) -> Result<Admission, ServerError> {
         let check = |stamp: ProducerStamp| {
             let producer = self.producer(committed, stamp.id);
-            producer.check(stamp, batch.records).map_err(|error| blame_gap(error, &producer, committed))
+            producer.check(stamp, batch.records).map_err(|error| explain_gap(error, &producer, committed))
         };
         let first = batch.producer.map_or(Ok(None), check)?;
         Ok(first.map_or(Admission::Next(self.end.max(committed.end())), Admission::Duplicate))
@@ -64,9 +64,9 @@ impl UncommittedBatches {
     }
 }
 
-/// A producer whose last batches lay in a gap is ahead of what the partition knows. It must start a new sequence: taking
-/// its next batch on trust could let that overtake one that was refused.
-fn blame_gap(error: ServerError, producer: &Producer, committed: &Partition) -> ServerError {
+/// A producer whose last batches lay in a gap is ahead of what the partition knows. It must start a new sequence:
+/// taking its next batch on trust could let that overtake one that was refused.
+fn explain_gap(error: ServerError, producer: &Producer, committed: &Partition) -> ServerError {
     match (error.code, committed.gaps.at_or_after(producer.last_offset())) {
         (ErrorCode::OutOfOrderSequence | ErrorCode::UnknownProducer, Some(gap)) => {
             let cause = format!("earlier batches may be lost with offsets {} to before {}", gap.start, gap.end);

@@ -40,9 +40,9 @@ pub(crate) enum Vote {
 
 /// Open once it holds the candidate's own vote.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub(crate) struct Tally(Vec<(ReplicaId, Vote)>);
+pub(crate) struct Votes(Vec<(ReplicaId, Vote)>);
 
-impl Tally {
+impl Votes {
     pub fn opened_by(local: &Local) -> Self {
         let doubt = local.state.doubt_beyond(local.log.last());
         Self(vec![(local.me.replica, doubt.map_or(Vote::Certain, |doubt| Vote::InDoubt(doubt.end_offset)))])
@@ -82,7 +82,7 @@ impl Tally {
         self.missing(local).filter(move |_| is_held_up)
     }
 
-    pub fn ask_the_rest(&self, local: &Local, body: &Body, cx: &mut Context) {
+    pub fn ask_missing(&self, local: &Local, body: &Body, cx: &mut Context) {
         self.missing(local).for_each(|voter| local.send(voter, body.clone(), cx));
     }
 

@@ -31,8 +31,9 @@ impl Leader {
         if self.check_serving(local).is_err() || latest.index > local.log.commit() || voters.is_empty() {
             return;
         }
-        let route = Route { current, voters, learners, me: local.me, keeps_up: |member| self.keeps_up(local, member) };
-        match route.next_step().or_else(|| is_news.then(|| Step::Change(current.clone()))) {
+        let planner =
+            Planner { current, voters, learners, me: local.me, keeps_up: |member| self.keeps_up(local, member) };
+        match planner.next_step().or_else(|| is_news.then(|| Step::Change(current.clone()))) {
             Some(Step::Change(membership)) => {
                 self.append(local, Entry::MEMBERSHIP, membership.encode(revision), cx);
                 self.track_members(local, cx);
@@ -55,7 +56,7 @@ impl Leader {
     }
 }
 
-struct Route<'a, F> {
+struct Planner<'a, F> {
     current: &'a Membership,
     voters: &'a [Member],
     learners: &'a [Member],
@@ -63,7 +64,7 @@ struct Route<'a, F> {
     keeps_up: F,
 }
 
-impl<F: Fn(Member) -> bool> Route<'_, F> {
+impl<F: Fn(Member) -> bool> Planner<'_, F> {
     fn next_step(&self) -> Option<Step> {
         let dropped = self.drop_learner().or_else(|| self.drop_replaced_voter());
         let change = dropped.or_else(|| self.add_learner()).or_else(|| self.promote());

@@ -9,7 +9,7 @@ use crate::message::Body;
 use crate::{Entry, Member, Membership, Message, Replica};
 
 #[derive(Default)]
-pub struct Referee {
+pub struct Invariants {
     pub leaders: BTreeMap<Term, Member>,
     /// Each entry ever written, with the term of the one before it. By induction, this gives log matching.
     written: BTreeMap<(Index, Term), (Entry, Term)>,
@@ -23,7 +23,7 @@ pub struct Committed {
     machine: Machine,
 }
 
-impl Referee {
+impl Invariants {
     pub fn check_append(&mut self, host: &Host, first: Index, entries: &[Entry]) {
         let mut before = host.memory.entry(first.previous()).map_or(host.memory.base.term, |entry| entry.term);
         for (entry, index) in entries.iter().zip(first.0..) {

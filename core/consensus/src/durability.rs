@@ -1,4 +1,4 @@
-//! What the disk has confirmed. Votes and acknowledgements can be built only here, and only from that.
+//! Which writes are durable. Votes and acknowledgements can be built only here, so none can precede its write.
 
 use corelog_protocol::Index;
 use serde::{Deserialize, Serialize};
@@ -31,18 +31,19 @@ impl Ack {
     }
 }
 
+/// Issues a ticket for each write, and tracks which have come back. Writes are numbered from 1.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub(crate) struct Ledger {
+pub(crate) struct Durability {
     issued: u64,
     redeemed: u64,
     /// The last write that changed the term or the vote.
-    promise: u64,
-    /// The last write that dropped entries. Earlier tickets speak of a log that no longer exists.
-    cut: u64,
+    term_and_vote: u64,
+    /// The last write that dropped entries. Earlier tickets refer to a log that no longer exists.
+    truncation: u64,
     durable: Index,
 }
 
-impl Ledger {
+impl Durability {
     pub fn recovered(durable: Index) -> Self {
         Self { durable, ..Self::default() }
     }
@@ -53,14 +54,14 @@ impl Ledger {
     }
 
     /// For a write of a new term or vote.
-    pub fn issue_promise(&mut self, last: Index) -> Ticket {
-        self.promise = self.issued + 1;
+    pub fn issue_term_and_vote(&mut self, last: Index) -> Ticket {
+        self.term_and_vote = self.issued + 1;
         self.issue(last)
     }
 
     /// For a write that replaces everything after `kept`.
-    pub fn issue_cut(&mut self, kept: Index, last: Index) -> Ticket {
-        self.cut = self.issued + 1;
+    pub fn issue_truncation(&mut self, kept: Index, last: Index) -> Ticket {
+        self.truncation = self.issued + 1;
         self.durable = self.durable.min(kept);
         self.issue(last)
     }
@@ -68,7 +69,7 @@ impl Ledger {
     pub fn redeem(&mut self, ticket: Ticket) {
         assert!((self.redeemed..=self.issued).contains(&ticket.serial), "a ticket came back out of order");
         self.redeemed = ticket.serial;
-        if ticket.serial >= self.cut {
+        if ticket.serial >= self.truncation {
             self.durable = ticket.last;
         }
     }
@@ -78,15 +79,15 @@ impl Ledger {
     }
 
     /// Whether the term and the vote are on the disk.
-    pub fn is_settled(&self) -> bool {
-        self.redeemed >= self.promise
+    pub fn has_term_and_vote(&self) -> bool {
+        self.redeemed >= self.term_and_vote
     }
 
     pub fn grant(&self) -> Option<Grant> {
-        self.is_settled().then_some(Grant(()))
+        self.has_term_and_vote().then_some(Grant(()))
     }
 
     pub fn ack(&self, verified: Index, commit: Index) -> Option<Ack> {
-        self.is_settled().then(|| Ack { held: verified.min(self.durable), verified, commit })
+        self.has_term_and_vote().then(|| Ack { held: verified.min(self.durable), verified, commit })
     }
 }

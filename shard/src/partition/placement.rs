@@ -20,24 +20,20 @@ const RETURN_DELAY: Duration = Duration::from_secs(2);
 const RETURN_SLICE: usize = 128;
 
 /// Brings the groups that this shard leads in line with the placement.
-pub(crate) struct Steering {
-    /// The last placement revision that no crash can undo. Nothing irreversible follows a later one.
+#[derive(Default)]
+pub(crate) struct PlacementEnforcer {
+    /// The last placement revision that no crash can undo. Deleting a replica and changing members wait for it.
     pub settled: Revision,
     pub finished_moves: FinishedMoves,
     /// Whether leaderships go back to the preferred replicas.
     balance: bool,
-    /// When each does, if that replica keeps up until then.
+    /// When each leadership goes back, if the preferred replica keeps up until then.
     returns: DeadlineQueue<ConsensusGroupId>,
 }
 
-impl Steering {
+impl PlacementEnforcer {
     pub(super) fn new(balance: bool) -> Self {
-        Self {
-            settled: Revision(0),
-            finished_moves: FinishedMoves::default(),
-            balance,
-            returns: DeadlineQueue::default(),
-        }
+        Self { balance, ..Self::default() }
     }
 
     pub(super) fn deadline(&self) -> Option<Duration> {
@@ -49,34 +45,28 @@ impl Steering {
         self.returns.remove(&group);
     }
 
-    /// The last step of settling a group that serves. It may start a handover, after which nothing can be proposed.
-    pub(super) fn steer<I: Io>(
+    /// The last step of processing a group that serves. It may start a handover, after which nothing can be proposed.
+    pub(super) fn enforce<I: Io>(
         &mut self,
         replicas: &mut Replicas,
         group: ConsensusGroupId,
         view: &View,
         ctx: &mut ShardContext<I>,
     ) {
-        let leader_state = replicas.groups.get(group).and_then(|hosted| hosted.machine.leader_state.as_ref());
-        let Some(partition) =
-            leader_state.filter(|leader_state| leader_state.steering).and_then(|_| view.partition(group))
-        else {
-            return;
-        };
-        let settled =
-            self.steer_members(replicas, partition, ctx) & self.steer_leadership(replicas, partition, view, ctx);
-        if let Some(leader_state) =
-            replicas.groups.get_mut(group).and_then(|hosted| hosted.machine.leader_state.as_mut())
-        {
-            leader_state.steering = !settled;
+        let is_due = replicas.leader_mut(group).is_some_and(|leader| leader.placement_due);
+        let Some(partition) = is_due.then(|| view.partition(group)).flatten() else { return };
+        let members_match = self.enforce_members(replicas, partition, ctx);
+        let is_done = self.enforce_leadership(replicas, partition, view, ctx) && members_match;
+        if let Some(leader) = replicas.leader_mut(group) {
+            leader.placement_due = !is_done;
         }
-        if !settled {
+        if !is_done {
             replicas.groups.await_room(group, ctx);
         }
     }
 
-    /// True if there is nothing left to do.
-    fn steer_members<I: Io>(
+    /// Takes the next step towards the placement's members. True if there is nothing left to do.
+    fn enforce_members<I: Io>(
         &mut self,
         replicas: &mut Replicas,
         partition: &Partition,
@@ -86,28 +76,28 @@ impl Steering {
         let Some(HostedReplica { raft, .. }) = replicas.groups.get(group) else { return true };
         let wanted = || partition.members().map(|replica| Member { replica: replica.id, node: replica.node });
         let (members, commit) = (raft.membership(), raft.commit());
-        let in_place = raft.committed_revision() >= revised
+        let matches = raft.committed_revision() >= revised
             && members.members().count() == wanted().count()
             && wanted().all(|member| members.voters.contains(&member));
-        if has_arrived(raft, partition) {
+        if is_move_finished(raft, partition) {
             self.finished_moves.note(group, revised);
         }
         // A change that is not yet committed must still be reported.
-        let settled = in_place && members == raft.committed_membership();
+        let is_done = matches && members == raft.committed_membership();
         match wanted().find(|member| Some(member.node) == partition.joiner()) {
             Some(newcomer) => replicas.groups.move_throttle().begin(group, newcomer, commit),
             None => replicas.groups.move_throttle().end(group),
         }
-        if !in_place && revised <= self.settled {
+        if !matches && revised <= self.settled {
             let mut target: Vec<_> = wanted().collect();
             target.sort_by_key(|member| member.node != partition.preferred());
             replicas.groups.step(group, ctx, |raft, cx| raft.steer_as_of(revised, &target, &[], cx));
         }
-        settled
+        is_done
     }
 
-    /// True if this replica may go on leading.
-    fn steer_leadership<I: Io>(
+    /// Starts or schedules a handover if another replica should lead. True if this replica should.
+    fn enforce_leadership<I: Io>(
         &mut self,
         replicas: &mut Replicas,
         partition: &Partition,
@@ -119,20 +109,20 @@ impl Steering {
         if stopping || !view.is_active(replicas.me) {
             let fitness = |voter: &Member| (view.is_active(voter.node), hosted.has_room(*voter, ctx) == Some(true));
             // The hash spreads a node's partitions over the others.
-            let liking = |voter: &Member| {
+            let rank = |voter: &Member| {
                 let spread = (group.0 ^ voter.replica.0 << 32).wrapping_mul(0x9e37_79b9_7f4a_7c15);
                 (fitness(voter), voter.node == partition.preferred(), spread)
             };
             let fit = hosted.raft.successors().filter(|voter| stopping || fitness(voter) == (true, true));
-            if let Some(successor) = fit.max_by_key(liking) {
-                replicas.groups.step(group, ctx, |raft, cx| raft.transfer(successor.replica, cx));
+            if let Some(successor) = fit.max_by_key(rank) {
+                replicas.groups.transfer(group, successor, ctx);
             }
             return false;
         }
         if !self.balance || partition.preferred() == replicas.me {
             return true;
         }
-        if heir(hosted, partition, view, ctx).is_some() {
+        if preferred_successor(hosted, partition, view, ctx).is_some() {
             self.returns.set_earlier(group, ctx.now + RETURN_DELAY);
         } else {
             self.cancel(group);
@@ -151,16 +141,16 @@ impl Steering {
             let (Some(hosted), Some(partition)) = (replicas.groups.get_mut(group), view.partition(group)) else {
                 continue;
             };
-            if let Some(heir) = heir(hosted, partition, view, ctx) {
+            if let Some(successor) = preferred_successor(hosted, partition, view, ctx) {
                 tracing::debug!(target: "branch", "leadership returns");
-                replicas.groups.step(group, ctx, |raft, cx| raft.transfer(heir.replica, cx));
+                replicas.groups.transfer(group, successor, ctx);
             }
         }
     }
 }
 
 /// Whether the group has committed members that complete the move, and that no leader will take back.
-fn has_arrived(raft: &Replica, partition: &Partition) -> bool {
+fn is_move_finished(raft: &Replica, partition: &Partition) -> bool {
     let members = raft.committed_membership();
     let mut joiner = partition.replicas.iter().filter(|replica| Some(replica.node) == partition.joiner());
     partition.moving.is_some()
@@ -170,7 +160,7 @@ fn has_arrived(raft: &Replica, partition: &Partition) -> bool {
 }
 
 /// The preferred leader, if it could take over now.
-fn heir<I: Io>(
+fn preferred_successor<I: Io>(
     hosted: &HostedReplica<PartitionReplica>,
     partition: &Partition,
     view: &View,
