@@ -18,7 +18,7 @@ pub struct PendingConnections {
     by_source: RefCell<BySource>,
 }
 
-/// An IPv4 address or an IPv6 network, since one machine may have every address of a network.
+/// An IPv4 address or an IPv6 network, since one machine may have a whole network.
 type Source = Option<IpAddr>;
 
 #[derive(Default)]

@@ -20,8 +20,7 @@ pub struct ReceiveBudget {
     totals: Rc<Totals>,
     is_user: bool,
     own: Counts,
-    /// Whether one of this part's readers has an overdraft. Without overdrafts, half frames could fill the memory for
-    /// ever.
+    /// Whether a reader of this part has an overdraft. Without one, half frames could fill the memory for ever.
     overdraft_taken: Cell<bool>,
     /// Whether the user is over its quota. A frame that it finished then would only wait, so it gets no overdraft.
     in_debt: Cell<bool>,

@@ -16,8 +16,7 @@ use uuid::Uuid;
 use crate::names::{text, topic_uuid};
 use crate::{Context, errors};
 
-/// In this protocol the broker chooses the session timeout. This is Kafka's default, which leaves a static member time
-/// to restart.
+/// The broker chooses the session timeout. This is Kafka's default, which leaves a static member time to restart.
 pub(crate) const SESSION_TIMEOUT_MS: u32 = 45_000;
 /// A member hears of a change only when it asks.
 pub(crate) const HEARTBEAT_INTERVAL_MS: i32 = 1_000;

@@ -1,5 +1,4 @@
-//! OffsetCommit. The metadata leader supplies the epochs to commit under, and the partitions' leaders store the
-//! offsets.
+//! OffsetCommit. The metadata leader supplies the epochs, and the partitions' leaders store the offsets.
 
 use std::collections::BTreeMap;
 

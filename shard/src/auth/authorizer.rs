@@ -100,8 +100,7 @@ impl Authorizer {
         None
     }
 
-    /// Notes the answer of a watched call, and returns who waits for it, unless [`Authorizer::review`] has refused it
-    /// already.
+    /// Notes the answer of a watched call, and returns who waits for it, unless a review has refused it.
     pub fn release(&mut self, ticket: u64, result: &Result<Reply, ServerError>, now: Duration) -> Option<Origin> {
         let (origin, tracked) = self.watched.remove(&ticket)?;
         if let Tracked::AuditedChange(change) = tracked {

@@ -135,8 +135,7 @@ impl<I: Io> ShardChannels<I> {
         self.outgoing.borrow_mut()[usize::from(to.0)].push_back(message);
     }
 
-    /// Moves the round's messages into the queues, with one wake-up for each queue. False if some have to wait for
-    /// room.
+    /// Moves the round's messages into the queues, with one wake-up each. False if some must wait for room.
     pub(crate) fn flush(&self) -> bool {
         let mut flushed = true;
         for (outgoing, mailbox) in self.outgoing.borrow_mut().iter_mut().zip(self.boxes.iter()) {

@@ -90,8 +90,7 @@ struct Settings {
 impl Tls {
     /// With `require_client_certificate`, the client and Kafka ports demand one that the CA has signed.
     ///
-    /// It takes a certificate that peers would refuse, since the fault may be this machine's clock. [`Tls::findings`]
-    /// reports that.
+    /// A certificate that peers would refuse is accepted, since our clock may be wrong. See [`Tls::findings`].
     pub fn new(pem: &Pem, require_client_certificate: bool) -> Result<Self, TlsError> {
         let settings = Settings::read(pem, require_client_certificate)?;
         Ok(Self { require_client_certificate, current: Arc::new(RwLock::new(settings)) })

@@ -17,7 +17,7 @@ const GUESSING: Rate = Rate { burst: 10, interval: Duration::from_secs(1) };
 /// For all names from one source, except those that have logged in from there.
 const SPRAYING: Rate = Rate { burst: 100, interval: Duration::from_millis(100) };
 
-/// An IPv4 address or an IPv6 network, since one machine may have every address of a network.
+/// An IPv4 address or an IPv6 network, since one machine may have a whole network.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Source(Option<IpAddr>);
 

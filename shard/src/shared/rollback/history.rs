@@ -24,7 +24,7 @@ pub(crate) struct Run {
     pub blocks: Vec<u64>,
 }
 
-/// Why a directory cannot be the one that made a [`Run`].
+/// Why a directory cannot be the one that made a recorded run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[allow(missing_docs, reason = "each message says what its variant and fields mean")]
 pub enum Rollback {
