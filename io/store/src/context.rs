@@ -38,37 +38,26 @@ pub(crate) struct Context<I: Io> {
     pub spares: Spares,
     /// Wakes the host.
     pub bell: Doorbell,
-    /// Wakes the checkpointer when what it waits for may have happened.
-    pub progress: Doorbell,
-    /// Wakes the scrub when the store stops.
-    pub stopping: Doorbell,
-    /// Wakes the disk monitor.
-    pub monitor_bell: Doorbell,
+    pub wake: TaskBells,
     /// The failure, until the host has taken it.
     failure: Cell<Option<StoreError>>,
     /// Tasks that write and have not ended.
     jobs: Cell<usize>,
 }
 
+/// Each bell wakes one background task when what the task waits for may have happened.
+#[derive(Default)]
+pub(crate) struct TaskBells {
+    pub checkpointer: Doorbell,
+    pub scrub: Doorbell,
+    pub monitor: Doorbell,
+}
+
 impl<I: Io> Context<I> {
     pub fn new(config: Config, disk: Disk<I>, logs: Logs, checkpoints: CheckpointSchedule, bell: Doorbell) -> Self {
         let (logs, checkpoints) = (RefCell::new(logs), RefCell::new(checkpoints));
-        let (stats, reclaim, spares, progress, stopping, monitor_bell, failure, jobs) = Default::default();
-        Self {
-            config,
-            disk,
-            logs,
-            stats,
-            checkpoints,
-            reclaim,
-            spares,
-            bell,
-            progress,
-            stopping,
-            monitor_bell,
-            failure,
-            jobs,
-        }
+        let (stats, reclaim, spares, wake, failure, jobs) = Default::default();
+        Self { config, disk, logs, stats, checkpoints, reclaim, spares, bell, wake, failure, jobs }
     }
 
     /// Runs a task that writes. If it fails, the store stops.
@@ -118,9 +107,9 @@ impl<I: Io> Context<I> {
 
     pub fn stop(&self) {
         self.disk.stopped.set(true);
-        self.monitor_bell.ring();
-        self.progress.ring();
-        self.stopping.ring();
+        self.wake.monitor.ring();
+        self.wake.checkpointer.ring();
+        self.wake.scrub.ring();
         self.reclaim.wake.ring();
     }
 
@@ -138,7 +127,7 @@ impl<I: Io> Context<I> {
             if let Some(value) = ready() {
                 return Some(value);
             }
-            self.progress.wait().await;
+            self.wake.checkpointer.wait().await;
         }
         None
     }

@@ -40,8 +40,7 @@ pub(crate) struct DamagedRanges {
     /// Which block repairs which log, oldest first.
     staged: VecDeque<(u64, LogId)>,
     repaired: VecDeque<LogRange>,
-    /// Changes when a repair becomes durable or extents move, so that a read that began before it does not blame the
-    /// old place.
+    /// Changes when a repair becomes durable or extents move, so that an earlier read does not report stale damage.
     pub generation: u64,
 }
 
@@ -153,8 +152,7 @@ impl DamagedRanges {
         }
     }
 
-    /// The offsets of a damaged range: those of its index entry, less those of the parts of the index entry that have
-    /// been replaced.
+    /// The offsets of a damaged range: those of its index entry, less the parts that have been replaced.
     pub fn offsets(&self, log: LogId, range: &Interval<DamagedRange>, patches: &RangeMap<IndexEntry>) -> Range<u64> {
         let DamagedRange { row, ceiling, .. } = range.value;
         let replacements = |first, last| {

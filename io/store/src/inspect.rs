@@ -37,7 +37,7 @@ async fn fill<I: Io>(report: &mut Report, io: I, dir: &Path) -> Result<(), Store
     let ids: Vec<_> = parts.ctx.logs.borrow().after(None).map(|(id, _)| id).collect();
     for id in ids {
         report.logs.push(inspect_log(&parts, &mut scrubber, id).await);
-        report.findings.extend(damaged_places(&parts, id));
+        report.findings.extend(damage_findings(&parts, id));
     }
     let live = reclaim::live_bytes(&parts).await;
     for file in &mut report.files {
@@ -49,17 +49,13 @@ async fn fill<I: Io>(report: &mut Report, io: I, dir: &Path) -> Result<(), Store
         let (first_index, last_index) = (doubt.extent.first_index, doubt.tail.last_index);
         finding_at(&parts, &doubt.extent, Problem::DoubtfulTail { log: *log, first_index, last_index })
     }));
-    report.findings.extend(pending.bad_manifest_copy.map(|position| Finding {
-        file: manifest::NAME.to_owned(),
-        position,
-        problem: Problem::BadCopy(Structure::Manifest),
-    }));
-    let torn = pending.cut.torn_tail();
-    report.findings.extend(torn.map(|(name, position)| Finding {
-        file: name.text(),
-        position,
-        problem: Problem::TornTail,
-    }));
+    let mut note = |file, position, problem| report.findings.push(Finding { file, position, problem });
+    if let Some(position) = pending.bad_manifest_copy {
+        note(manifest::NAME.to_owned(), position, Problem::BadCopy(Structure::Manifest));
+    }
+    if let Some((name, position)) = pending.cut.torn_tail() {
+        note(name.text(), position, Problem::TornTail);
+    }
     Ok(())
 }
 
@@ -79,13 +75,13 @@ async fn inspect_log<I: Io>(parts: &Parts<I>, scrubber: &mut Scrubber<'_, I>, id
     LogReport { id, base: meta.base, last_index: meta.last_index, offsets, bytes, lost_entries, damage }
 }
 
-fn damaged_places<I: Io>(parts: &Parts<I>, log: LogId) -> Vec<Finding> {
+fn damage_findings<I: Io>(parts: &Parts<I>, log: LogId) -> Vec<Finding> {
     let logs = parts.ctx.logs.borrow();
-    let places = logs.damage.within(log, 0, u64::MAX).iter().map(|range| {
+    let findings = logs.damage.within(log, 0, u64::MAX).iter().map(|range| {
         let problem = Problem::Entries { log, first_index: range.first, last_index: range.last };
         finding_at(parts, &range.value.row, problem)
     });
-    places.collect()
+    findings.collect()
 }
 
 fn finding_at<I: Io>(parts: &Parts<I>, row: &IndexEntry, problem: Problem) -> Finding {

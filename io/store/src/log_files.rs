@@ -174,15 +174,8 @@ impl<I: Io> LogFiles<I> {
         let allocated = self.space.extend(Purpose::Block, &handle, len, BODY, wanted).await?;
         self.space.publish(Purpose::Block, &handle).await?;
         self.manifest.list(handle.header, allocated).await?;
-        let stale = handle.header.recycled;
-        Ok(Open {
-            handle: Rc::new(handle),
-            position: BODY,
-            allocated,
-            growth: Growth::Possible,
-            stale,
-            prezeroer: Prezeroer::default(),
-        })
+        let (stale, prezeroer) = (handle.header.recycled, Prezeroer::default());
+        Ok(Open { handle: Rc::new(handle), position: BODY, allocated, growth: Growth::Possible, stale, prezeroer })
     }
 
     pub fn full_size(&self) -> u64 {

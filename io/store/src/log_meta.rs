@@ -68,8 +68,7 @@ impl LogMeta {
         self.patches.remove(0, self.base.index);
     }
 
-    /// The entries around `index` that are in one patch, or between two, and the index entries that hold them from
-    /// `index` on.
+    /// The range around `index` that is in one patch or between two, with its index entries from `index` on.
     pub fn segment(&self, index: u64) -> Interval<&[IndexEntry]> {
         let Interval { first, last, value } = self.patches.at(index);
         let rows = value.map_or(&self.rows[..], std::slice::from_ref);

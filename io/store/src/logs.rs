@@ -111,8 +111,7 @@ impl Logs {
             Record::Patch(row) => self.patch(id, *row),
             _ => {}
         }
-        // Entries that were deleted while they were staged reach the disk only now, maybe after their erasure has
-        // begun.
+        // Entries deleted while they were staged reach the disk only now, maybe after their erasure has begun.
         if record.row().zip(self.get(id)).is_some_and(|(row, log)| row.first_index <= log.meta.base.index) {
             self.count_dropped(0);
         }
@@ -345,13 +344,7 @@ impl Log {
             images.push((id, self.meta.clone()));
         }
     }
-}
 
-fn beyond(cursor: Option<LogId>) -> (Bound<LogId>, Bound<LogId>) {
-    (cursor.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded)
-}
-
-impl Log {
     /// Whether the entry's records can follow those of the log.
     pub fn accepts(&self, entry: &Entry) -> bool {
         // A placeholder from a peer may also cover offsets that this replica has in other entries.
@@ -361,4 +354,8 @@ impl Log {
             records.count > 0 && (rises || is_lost(entry) || self.cache.entries(0).any(is_lost))
         })
     }
+}
+
+fn beyond(cursor: Option<LogId>) -> (Bound<LogId>, Bound<LogId>) {
+    (cursor.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded)
 }

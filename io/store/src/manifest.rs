@@ -150,7 +150,7 @@ impl<I: Io> Manifest<I> {
         std::mem::replace(recorded, mark.max(*recorded)) < mark
     }
 
-    /// Moves to a new file. That follows every change from here on, so it is right whenever its rename lands.
+    /// Moves to a new file, which gets every change from here on. So it is up to date whenever its rename lands.
     pub async fn switch_to(&self, file: I::File) -> Result<(), StoreError> {
         *self.file.lock().await = Some(ManifestFile { file, copies: [None, None] });
         self.save().await

@@ -23,8 +23,8 @@ pub(crate) async fn run<I: Io>(parts: Rc<Parts<I>>) {
     loop {
         // Others may fill the disk while this store is idle, and its next block may be a whole backlog.
         match parts.ctx.config.backlog_bytes {
-            0 if !parts.manifest.is_kept() => parts.ctx.monitor_bell.wait().await,
-            _ => parts.ctx.monitor_bell.wait_until(io, io.now() + RETRY).await,
+            0 if !parts.manifest.is_kept() => parts.ctx.wake.monitor.wait().await,
+            _ => parts.ctx.wake.monitor.wait_until(io, io.now() + RETRY).await,
         }
         if parts.ctx.is_stopped() {
             return;
@@ -67,7 +67,6 @@ async fn check_disk<I: Io>(parts: &Rc<Parts<I>>) -> Result<(), StoreError> {
 /// Records the latest mark, which reveals a log file replaced by an older copy. Recreates a deleted manifest.
 async fn refresh_manifest<I: Io>(parts: &Rc<Parts<I>>) {
     let (manifest, io) = (&parts.manifest, &parts.ctx.disk.io);
-
     if io.free_space(&manifest.path).await.is_err_and(|error| error.kind() == ErrorKind::NotFound) {
         tracing::warn!(path = %manifest.path.display(), "a file was deleted while in use; writing it anew");
         manifest.state.set(State::Absent);
@@ -100,7 +99,7 @@ async fn create_manifest<I: Io>(parts: Rc<Parts<I>>) -> Result<(), StoreError> {
     }
     parts.space.rename(&temp, &manifest.path).await?;
     manifest.state.set(State::Kept);
-    parts.ctx.monitor_bell.ring();
+    parts.ctx.wake.monitor.ring();
     tracing::debug!(target: "branch", "manifest created");
 
     // The open log files were created without a manifest, so their headers need the flag.

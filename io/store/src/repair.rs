@@ -65,8 +65,7 @@ impl<I: Io> Repair<'_, I> {
         taken
     }
 
-    /// Replaces the damaged ranges that lie wholly within a range by placeholders. Returns false if it must be called
-    /// again.
+    /// Replaces the damaged ranges wholly within `first..=last` by placeholders. False if it must be called again.
     pub fn give_up(&mut self, first: u64, last: u64) -> bool {
         let mut allowed = PLACEHOLDERS;
         for range in self.open_ranges(first, last).iter().filter(|range| first <= range.first && range.last <= last) {
@@ -92,7 +91,7 @@ impl<I: Io> Repair<'_, I> {
     /// How many of the first of `offered`, which lie in `range`, can be the entries that were there.
     fn count_matching(&self, range: &Interval<DamagedRange>, offered: &[Entry]) -> usize {
         let logs = self.ctx.logs.borrow();
-        let meta = &logs.get(self.log).expect("only a log that exists has wounds").meta;
+        let meta = &logs.get(self.log).expect("only a log that exists has damage").meta;
         let row = &range.value.row;
         let mut next_offset = row.summary.first_offset;
         let matches =
@@ -111,7 +110,7 @@ impl<I: Io> Repair<'_, I> {
 
     fn placeholders(&self, range: &Interval<DamagedRange>, through: u64) -> Vec<Entry> {
         let logs = self.ctx.logs.borrow();
-        let meta = &logs.get(self.log).expect("only a log that exists has wounds").meta;
+        let meta = &logs.get(self.log).expect("only a log that exists has damage").meta;
         let (offsets, summary) = (logs.damage.offsets(self.log, range, &meta.patches), range.value.row.summary);
         let placeholder = |index| {
             let records = share(&offsets, range.last - index, summary.max_time);

@@ -14,8 +14,7 @@ use crate::stage::Stage;
 
 /// A larger buffer is freed after its write, so that one burst does not hold memory for ever.
 const KEPT_BUFFER_LEN: usize = 16 << 20;
-/// The time between blocks once commits have spent their share of the reserve, so that reclaiming keeps up with their
-/// padding.
+/// The time between blocks once commits have spent their share of the reserve, so their padding can be reclaimed.
 const PAUSE_IN_RESERVE: Duration = Duration::from_millis(20);
 
 pub(crate) struct Writer<I: Io> {
@@ -186,6 +185,6 @@ impl<I: Io> Writer<I> {
         }
         ctx.logs.borrow_mut().damage.settle(self.durable.sequence);
         ctx.logs.borrow_mut().evict(ctx.config.cache_bytes, self.durable.sequence);
-        ctx.progress.ring();
+        ctx.wake.checkpointer.ring();
     }
 }

@@ -22,7 +22,7 @@ use crate::{Io, Listener};
 /// The listen backlog. The kernel lowers it to `net.core.somaxconn`.
 const BACKLOG: i32 = 65535;
 /// The kernel takes a killed process's rings down after it has gone, and until then they hold its ports.
-const PORT_PATIENCE: Duration = Duration::from_secs(1);
+const BIND_TIMEOUT: Duration = Duration::from_secs(1);
 /// The pause between two keepalive probes. They begin after half of [`SILENCE_LIMIT`].
 const PROBE_INTERVAL: Duration = Duration::from_secs(10);
 
@@ -41,12 +41,12 @@ impl<S: Socket> NativeListener<S> {
         let socket = rustix::net::socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
         // A restarted broker must not wait for its old connections to leave TIME_WAIT.
         sockopt::set_socket_reuseaddr(&socket, true)?;
-        let give_up_at = Instant::now() + PORT_PATIENCE;
+        let give_up_at = Instant::now() + BIND_TIMEOUT;
         while let Err(error) = rustix::net::bind(&socket, &address) {
             if error != rustix::io::Errno::ADDRINUSE || Instant::now() >= give_up_at {
                 return Err(error.into());
             }
-            std::thread::sleep(PORT_PATIENCE / 100);
+            std::thread::sleep(BIND_TIMEOUT / 100);
         }
         rustix::net::listen(&socket, BACKLOG)?;
         let socket = TcpListener::from(socket);
@@ -75,8 +75,7 @@ impl<S: Socket> Listener for NativeListener<S> {
 
 impl<S: Socket> Drop for NativeListener<S> {
     fn drop(&mut self) {
-        // The ring releases the socket only later. This frees the port now, and leaves a cancelled accept nothing to
-        // take.
+        // The ring releases the socket later. This frees the port now, and leaves a cancelled accept nothing to take.
         let _ = rustix::net::shutdown(&self.socket, Shutdown::Both);
     }
 }

@@ -8,7 +8,6 @@ use std::task::Waker;
 
 use super::SimIo;
 use super::contents::Contents;
-use super::disk::Disk;
 use super::world::{HostId, Machine, Shared, Timeline};
 
 /// A machine with an address, a clock and a disk, which runs one process at a time. Clones are cheap.
@@ -39,10 +38,7 @@ impl Host {
     ///
     /// Each disk operation in flight takes effect now or never.
     pub fn kill(&self) {
-        self.with(|machine, timeline| {
-            timeline.stats.kills += 1;
-            machine.disk.end_process(timeline);
-        });
+        self.with(|machine, timeline| machine.disk.end_process(timeline));
         self.end_process();
     }
 
@@ -50,12 +46,10 @@ impl Host {
     ///
     /// Each write in flight is dropped, kept or torn by 512-byte sector. Names that were not synced may revert.
     pub fn cut_power(&self) {
-        self.with(|machine, timeline| {
-            timeline.stats.power_cuts += 1;
-            machine.disk.cut_power(timeline);
-        });
         {
             let world = &mut *self.shared.world.borrow_mut();
+            world.timeline.stats.power_cuts += 1;
+            world.machines[self.id].disk.cut_power(&mut world.timeline);
             world.network.cut_power(self.id, &mut world.timeline);
         }
         self.end_process();
@@ -87,10 +81,7 @@ impl Host {
 
     /// Moves the wall clock by `millis`, forward or back. Monotonic time is not affected.
     pub fn jump_clock(&self, millis: i64) {
-        self.with(|machine, timeline| {
-            timeline.stats.clock_jumps += 1;
-            machine.clock_offset = machine.clock_offset.saturating_add(millis);
-        });
+        self.with(|machine, _| machine.clock_offset = machine.clock_offset.saturating_add(millis));
     }
 
     /// Removes every file and directory.
@@ -148,10 +139,7 @@ impl Host {
 
     /// Overwrites part of a file at once and durably, with any alignment.
     pub fn overwrite_file(&self, path: impl AsRef<Path>, position: u64, bytes: &[u8]) -> io::Result<()> {
-        self.with_file(path.as_ref(), |contents, timeline| {
-            timeline.stats.files_overwritten += 1;
-            contents.write(position, bytes);
-        })
+        self.with_file(path.as_ref(), |contents, _| contents.write(position, bytes))
     }
 
     /// Flips one bit of the byte at `position`. Panics if the file is missing or ends before that.
@@ -175,9 +163,7 @@ impl Host {
     }
 
     fn with_file<T>(&self, path: &Path, act: impl FnOnce(&mut Contents, &mut Timeline) -> T) -> io::Result<T> {
-        self.with(|Machine { disk: Disk { names, .. }, .. }, timeline| {
-            Ok(act(&mut names.open(path)?.borrow_mut(), timeline))
-        })
+        self.with(|machine, timeline| Ok(act(&mut machine.disk.names.open(path)?.borrow_mut(), timeline)))
     }
 
     fn with<T>(&self, act: impl FnOnce(&mut Machine, &mut Timeline) -> T) -> T {

@@ -100,12 +100,9 @@ impl Network {
         cuts.into_iter().flatten().min().copied()
     }
 
-    /// False if it was blocked already.
-    pub fn block(&mut self, from: HostId, to: HostId, timeline: &mut Timeline) -> bool {
-        let is_new = !self.blocked.contains_key(&(from, to));
+    pub fn block(&mut self, from: HostId, to: HostId, timeline: &mut Timeline) {
         self.blocked.entry((from, to)).or_insert(timeline.now);
         timeline.schedule(timeline.now + SILENCE_LIMIT, Event::Keepalive);
-        is_new
     }
 
     /// Breaks the connections whose keepalive probes, or the answers to those, have long been lost.

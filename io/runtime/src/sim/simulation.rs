@@ -104,8 +104,8 @@ impl Simulation {
     }
 
     fn step_before(&self, deadline: Duration) -> bool {
-        if let Some(turn) = self.shared.tasks.next() {
-            self.take(turn);
+        if let Some(runnable) = self.shared.tasks.next() {
+            self.run(runnable);
             return true;
         }
         let next_event = {
@@ -117,8 +117,8 @@ impl Simulation {
         next.filter(|time| *time <= deadline).map(|time| self.advance(time)).is_some()
     }
 
-    fn take(&self, turn: Runnable<usize>) {
-        match turn {
+    fn run(&self, runnable: Runnable<usize>) {
+        match runnable {
             Runnable::Main => self.main_woken.set(true),
             Runnable::Task { index, owner, waker } => {
                 let mut world = self.shared.world.borrow_mut();
@@ -159,17 +159,14 @@ impl Simulation {
 
     /// Adds `delay` to what `from` sends to `to`, in place of any earlier delay.
     pub fn set_link_delay(&self, from: &Host, to: &Host, delay: Duration) {
-        let mut world = self.shared.world.borrow_mut();
-        world.timeline.stats.links_delayed += u64::from(!delay.is_zero());
-        world.network.delays.insert((from.id, to.id), delay);
+        self.shared.world.borrow_mut().network.delays.insert((from.id, to.id), delay);
     }
 
     /// Holds back what `from` sends to `to`. Connects in either direction time out. Nothing is lost, until the
     /// connections between the two break after two minutes.
     pub fn block(&self, from: &Host, to: &Host) {
         let world = &mut *self.shared.world.borrow_mut();
-        let is_new = world.network.block(from.id, to.id, &mut world.timeline);
-        world.timeline.stats.links_blocked += u64::from(is_new);
+        world.network.block(from.id, to.id, &mut world.timeline);
     }
 
     /// Undoes [`Simulation::block`]. The bytes that were held arrive.

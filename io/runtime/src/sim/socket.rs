@@ -89,7 +89,7 @@ impl SimStream {
                     break;
                 }
                 io.sleep_until(answered).await;
-                if let Some(stream) = Self::shake_hands(io, to, address)? {
+                if let Some(stream) = Self::handshake(io, to, address)? {
                     return Ok(stream);
                 }
                 io.sleep_until(deadline.min(answered + CONNECT_RETRY)).await;
@@ -101,14 +101,13 @@ impl SimStream {
     }
 
     /// `None` if no answer comes.
-    fn shake_hands(io: &SimIo, to: HostId, address: SocketAddr) -> io::Result<Option<Self>> {
+    fn handshake(io: &SimIo, to: HostId, address: SocketAddr) -> io::Result<Option<Self>> {
         let world = &mut *io.world()?;
         if !world.network.reaches(io.host, to) || !world.network.reaches(to, io.host) {
             return Ok(None);
         }
         let Some(socket) = world.network.connect(io.host, to, address.ip(), address.port(), world.timeline.next_id())
         else {
-            world.timeline.stats.connects_refused += 1;
             return Err(ErrorKind::ConnectionRefused.into());
         };
         world.timeline.stats.connections += 1;

@@ -8,8 +8,6 @@ pub struct Stats {
     pub polls: u64,
     /// Connections established.
     pub connections: u64,
-    /// Connects that found nothing listening.
-    pub connects_refused: u64,
     /// Connects that got no answer.
     pub connects_timed_out: u64,
     /// Bytes written to sockets.
@@ -18,10 +16,6 @@ pub struct Stats {
     pub reads_split: u64,
     /// Connections that [`Simulation::reset_connections`](super::Simulation::reset_connections) broke.
     pub connections_reset: u64,
-    /// Times that one direction of a link was blocked.
-    pub links_blocked: u64,
-    /// Times that one direction of a link was given an extra delay.
-    pub links_delayed: u64,
     /// Openings of existing files started.
     pub files_opened: u64,
     /// File reads started.
@@ -30,14 +24,10 @@ pub struct Stats {
     pub disk_writes: u64,
     /// The bytes of those writes.
     pub bytes_written: u64,
-    /// Processes killed.
-    pub kills: u64,
     /// Power cuts.
     pub power_cuts: u64,
     /// Processes paused.
     pub pauses: u64,
-    /// Jumps of a wall clock.
-    pub clock_jumps: u64,
     /// Writes in flight that a crash dropped.
     pub writes_dropped: u64,
     /// Writes in flight that a power cut tore.
@@ -60,12 +50,4 @@ pub struct Stats {
     pub sectors_spoiled: u64,
     /// Reads that met such a sector.
     pub reads_failed: u64,
-    /// Files that a test overwrote.
-    pub files_overwritten: u64,
-    /// Files that a test cut back.
-    pub files_cut: u64,
-    /// Files that a test deleted.
-    pub files_deleted: u64,
-    /// Files and directories that a test rolled back to a copy.
-    pub rollbacks: u64,
 }

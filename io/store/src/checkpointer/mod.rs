@@ -62,7 +62,7 @@ impl<I: Io> Checkpointer<I> {
             self.capture.replace(Capture::Begun(self.writer.borrow().end, self.ctx.disk.live_files()));
             self.ctx.checkpoints.borrow_mut().begin();
             self.ctx.logs.borrow_mut().begin_capture();
-            self.ctx.progress.ring();
+            self.ctx.wake.checkpointer.ring();
         }
     }
 

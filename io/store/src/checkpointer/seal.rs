@@ -87,8 +87,7 @@ impl<I: Io> Seal<I> {
     }
 }
 
-/// The index entries that stand for `rows` once the nodes added to `pages` are written. `None` if there are too few to
-/// fold.
+/// What replaces `rows` once the nodes added to `pages` are written. `None` if there are too few to fold.
 fn fold(pages: &mut Pages, log: LogId, rows: &[IndexEntry]) -> Option<Vec<IndexEntry>> {
     let (nodes, mut extents) = rows.split_at(rows.partition_point(|row| !row.is_extent()));
     if extents.len() < FOLD {

@@ -127,7 +127,7 @@ impl BlockHeader {
         let Some(directory) = self.intact_directory(block).filter(|_| whole) else { return Vec::new() };
         let (header, copy_len) = (self.encode(), HEADER_LEN + directory.len());
         let copies = [(0, [&header, directory].concat()), (block.len() - copy_len, [directory, &header].concat())];
-        let mut mended = Vec::new();
+        let mut fixed = Vec::new();
         for (start, copy) in copies {
             for sector in (start / SECTOR * SECTOR..start + copy_len).step_by(SECTOR) {
                 let (from, to) = (start.max(sector), (start + copy_len).min(sector + SECTOR));
@@ -137,11 +137,11 @@ impl BlockHeader {
                     [&block[sector..from], right, &block[to..sector + SECTOR]]
                         .iter()
                         .for_each(|part| bytes.extend_from_slice(part));
-                    mended.push((sector, bytes));
+                    fixed.push((sector, bytes));
                 }
             }
         }
-        mended
+        fixed
     }
 
     /// The records of `block`, if a copy of its directory is intact.

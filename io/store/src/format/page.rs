@@ -67,7 +67,7 @@ impl Pages {
         if self.open.len() + NODE_HEADER_LEN + rows.len() * INDEX_ENTRY_LEN > PAGE_LEN {
             self.close_page();
         }
-        let (first, last) = (rows[0], rows[rows.len() - 1]);
+        let (first, last, files) = (rows[0], rows[rows.len() - 1], rows.iter().map(IndexEntry::files));
         let parent = IndexEntry {
             first_index: first.first_index,
             last_index: last.last_index,
@@ -80,10 +80,7 @@ impl Pages {
             rows: rows.len() as u8,
             level: first.level + 1,
             truncated: rows.iter().any(|row| row.truncated),
-            below: rows
-                .iter()
-                .map(IndexEntry::files)
-                .fold((u32::MAX, 0), |all, one| (all.0.min(one.0), all.1.max(one.1))),
+            below: files.fold((u32::MAX, 0), |all, one| (all.0.min(one.0), all.1.max(one.1))),
         };
         put_log(&mut self.open, log);
         put_count(&mut self.open, rows.len());

@@ -248,11 +248,8 @@ impl<'a> Pass<'a> {
             return ReadError::Changed;
         }
         tracing::debug!(target: "branch", "read met damage");
-        logs.mark_damaged(
-            (log, row.first_index.max(self.segment.0), row.last_index.min(self.segment.1)),
-            *row,
-            ceiling,
-        );
+        let reach = (log, row.first_index.max(self.segment.0), row.last_index.min(self.segment.1));
+        logs.mark_damaged(reach, *row, ceiling);
         reads.ctx.ring_for_damage(&logs);
         let (first_index, last_index) = (row.first_index.max(self.first_index), row.last_index.min(self.last_index));
         let offsets = unrepaired_offsets(&logs, (log, first_index, last_index));

@@ -49,8 +49,7 @@ impl PageCache {
     }
 }
 
-/// The index entries under `parent`, or `None` if both copies of them are damaged. Fails if their file cannot be
-/// opened.
+/// The children of `parent`, or `None` if both copies are damaged. Fails if their file cannot be opened.
 pub(crate) async fn children<I: Io>(
     reads: &Reads<I>,
     log: LogId,

@@ -46,8 +46,7 @@ impl Newest {
         newest
     }
 
-    /// An index entry that cannot be opened counts as a whole. If the limit is reached in it, all of it is taken to
-    /// fit.
+    /// An unreadable extent or node counts as a whole. If the limit is reached in it, all of it is taken to fit.
     pub async fn finish<I: Io>(mut self, reads: &Reads<I>, log: LogId) -> Self {
         while let Some(Interval { first, last, value: row }) = self.stack.pop() {
             let whole = !row.truncated && (first, last) == (row.first_index, row.last_index);

@@ -76,8 +76,7 @@ impl Choice<'_> {
         let live = liveness.files.values().map(Usage::live).fold(0, u64::saturating_add);
         let sparse = files.iter().filter(|usage| self.is_sparse(usage));
         let mut waste = sparse.map(|usage| gain(usage)).fold(0, u64::saturating_add);
-        // One file of waste is tolerated: if all entries live equally long, that is the oldest file, which dies by
-        // itself.
+        // One file of waste is tolerated: if entries live equally long, it is the oldest, which dies by itself.
         let tolerated = if self.pressure == Pressure::None { (live / 8).saturating_add(file_size) } else { 0 };
         let is_behind = |share: u64| waste > (live / share).saturating_add(file_size.saturating_mul(4 / share));
         let rest_ratio = match self.pressure {
@@ -159,17 +158,14 @@ pub(super) fn waste(liveness: &Liveness) -> u64 {
 
 /// Whether the log file that is being written has enough waste to be closed early, so that it can be reclaimed.
 ///
-/// On a full disk little is enough: the votes and commits that follow then get a file of their own, which is cheap to
-/// empty.
+/// On a full disk little is enough: later votes and commits then get a file of their own, which is cheap to empty.
 pub(super) fn should_close(liveness: &Liveness, config: &Config, pressure: Pressure) -> bool {
     let enough = |len: u64| match pressure {
         Pressure::Full => (len / 32).min(config.reserve_bytes / 16),
         _ => len / 4,
     };
-    liveness
-        .files
-        .values()
-        .any(|usage| !usage.is_closed && gain(usage) >= enough(usage.file.len).max(4 * FILE_OVERHEAD))
+    let mut open = liveness.files.values().filter(|usage| !usage.is_closed);
+    open.any(|usage| gain(usage) >= enough(usage.file.len).max(4 * FILE_OVERHEAD))
 }
 
 /// The lowest position from which the `extents` of a file can be copied into `room`.

@@ -54,8 +54,7 @@ impl Moves {
     }
 }
 
-/// The log's index entries with the copies in place, and with no node left in `victims`. The new nodes are added to
-/// `pages`.
+/// The log's index with the copies linked in, and with no node left in `victims`. New nodes are added to `pages`.
 ///
 /// `None` if the log has changed, or a node above a copy cannot be read.
 pub(super) async fn rows<I: Io>(

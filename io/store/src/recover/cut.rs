@@ -55,10 +55,8 @@ impl<I: Io> Cut<I> {
         let (kept, void) = self.files.split_at(self.kept().len());
         let fresh = disk.new_header(Kind::Log)?;
         let name = void.first().map_or(fresh.name, |file| file.header.name);
-        parts
-            .log_files
-            .start(FileHeader { name, previous: self.end.file, cut: Some(self.end.sequence), ..fresh })
-            .await?;
+        let header = FileHeader { name, previous: self.end.file, cut: Some(self.end.sequence), ..fresh };
+        parts.log_files.start(header).await?;
         // Marks beyond the cut may go only now that the header stands in for them. Last first keeps the chain whole.
         for file in void.iter().skip(1).rev() {
             disk.remove(&file.path).await?;
@@ -67,7 +65,7 @@ impl<I: Io> Cut<I> {
             last.shorten(self.end.position).await?;
         }
         parts.log_files.open.borrow_mut().resume();
-        parts.ctx.progress.ring();
+        parts.ctx.wake.checkpointer.ring();
         Ok(())
     }
 }

@@ -64,10 +64,10 @@ pub(crate) async fn load<I: Io>(
     }
     .unzip();
     let start = latest.map_or(BlockEnd::default(), |latest| latest.end);
-    let files = open_chain(&disk, &names, start).await?;
+    let files = open_log_files(&disk, &names, start).await?;
     verify::log_files(&disk, recorded.as_ref(), &files, start).await?;
     let mut replay = Replay::new(&disk, &mut logs, start, config.cache_bytes);
-    let cut = replay_chain(&mut replay, files, start, recorded.as_ref().map_or(0, |recorded| recorded.mark)).await?;
+    let cut = replay_files(&mut replay, files, start, recorded.as_ref().map_or(0, |recorded| recorded.mark)).await?;
     recorded.iter().try_for_each(|recorded| verify::end(&disk, recorded, cut.end))?;
     let (end, replayed) = (cut.end, replay.bytes);
     fixes.append(&mut replay.fixes);
@@ -155,7 +155,7 @@ async fn load_checkpoint<I: Io>(
 }
 
 /// The log files from the one that holds `start`. Each names the one before it, so a missing one shows.
-async fn open_chain<I: Io>(disk: &Disk<I>, names: &[Name], start: BlockEnd) -> Result<Vec<Handle<I>>, StoreError> {
+async fn open_log_files<I: Io>(disk: &Disk<I>, names: &[Name], start: BlockEnd) -> Result<Vec<Handle<I>>, StoreError> {
     let missing = |number| StoreError::corrupt(&disk.path(Name { number, kind: Kind::Log }), "it is missing");
     let mut files: Vec<Handle<I>> = Vec::new();
     for name in names.iter().filter(|name| name.kind == Kind::Log && name.number >= start.file) {
@@ -176,7 +176,7 @@ async fn open_chain<I: Io>(disk: &Disk<I>, names: &[Name], start: BlockEnd) -> R
 }
 
 /// Replays `files`, and decides where the log ends.
-async fn replay_chain<I: Io>(
+async fn replay_files<I: Io>(
     replay: &mut Replay<'_, I>,
     files: Vec<Handle<I>>,
     start: BlockEnd,

@@ -68,15 +68,9 @@ impl<'a, I: Io> Scan<'a, I> {
             let refused = self.window.refused.contains(&position);
             let doubtful = records.iter().flatten().filter(|scanned| refused || scanned.is_damaged());
             let extents = doubtful.filter_map(|scanned| Some((scanned.log, *scanned.record.row()?)));
-            let inside =
-                extents.filter(|(_, row)| row.position < position + SECTOR_LEN && row.position + row.len > position);
-            SectorFix {
-                file: self.file.name,
-                position,
-                structure: Structure::Directory,
-                sector,
-                unread: inside.collect(),
-            }
+            let inside = |row: &IndexEntry| row.position < position + SECTOR_LEN && row.position + row.len > position;
+            let unread = extents.filter(|(_, row)| inside(row)).collect();
+            SectorFix { file: self.file.name, position, structure: Structure::Directory, sector, unread }
         });
         Some(ScannedBlock { file: self.file, header, fixes: fixes.collect(), records })
     }

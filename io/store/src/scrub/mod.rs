@@ -29,7 +29,7 @@ async fn run<I: Io>(parts: Rc<Parts<I>>) {
     let (io, mut pause) = (&parts.ctx.disk.io, parts.ctx.config.scrub_pause.min(FIRST_PAUSE));
     while !parts.ctx.is_stopped() {
         // Never 0, or a store without files to read would spin.
-        parts.ctx.stopping.wait_until(io, io.now().saturating_add(pause.max(Duration::from_millis(1)))).await;
+        parts.ctx.wake.scrub.wait_until(io, io.now().saturating_add(pause.max(Duration::from_millis(1)))).await;
         pause = parts.ctx.config.scrub_pause;
         match Scrubber::new(&parts, Mode::Scrub).scrub().await {
             Ok(()) => parts.ctx.stats.borrow_mut().scrub_passes += 1,
@@ -136,6 +136,6 @@ impl<'a, I: Io> Scrubber<'a, I> {
         parts.ctx.stats.borrow_mut().scrubbed_bytes += bytes;
         let micros = bytes.saturating_mul(1_000_000) / parts.ctx.config.scrub_bytes_per_second;
         self.due = self.due.max(io.now().saturating_sub(CATCH_UP)).saturating_add(Duration::from_micros(micros));
-        if self.due > io.now() { parts.ctx.stopping.wait_until(io, self.due).await } else { io.yield_now().await }
+        if self.due > io.now() { parts.ctx.wake.scrub.wait_until(io, self.due).await } else { io.yield_now().await }
     }
 }

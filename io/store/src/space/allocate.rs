@@ -92,9 +92,8 @@ impl<I: Io> Space<I> {
             return Ok(len);
         }
         // Taking a little more spares most small blocks the wait for an allocation.
-        let step = wanted
-            .min(len + whole_sectors(self.ctx.stats.borrow().reserve_bytes.min(self.ctx.config.reserve_bytes) / 32))
-            .max(needed);
+        let reserve = self.ctx.stats.borrow().reserve_bytes.min(self.ctx.config.reserve_bytes);
+        let step = wanted.min(len + whole_sectors(reserve / 32)).max(needed);
         self.retry_with_reserve(purpose, step - len, || grow(&handle.file, &handle.path, len, step)).await?;
         Ok(step)
     }

@@ -46,8 +46,7 @@ impl ReserveLevels {
     pub fn left_by(self, purpose: Purpose) -> u64 {
         match purpose {
             Purpose::Block | Purpose::Roll => 0,
-            // A checkpoint that costs more than it frees must leave enough for the next one, which a deletion will
-            // need.
+            // A checkpoint that costs more than it frees must leave enough for the next, which a deletion will need.
             Purpose::Checkpoint(len) if len > self.returned => whole_sectors(self.base / 4) + (len - self.returned),
             Purpose::Checkpoint(_) => 0,
             Purpose::Seal => self.half(),

@@ -66,7 +66,7 @@ impl<I: Io> Space<I> {
     pub fn count_written(&self, len: u64) {
         self.unseen.update(|unseen| unseen + len);
         if self.unseen.get() >= MONITOR_BYTES.max(self.ctx.config.backlog_bytes / 8) {
-            self.ctx.monitor_bell.ring();
+            self.ctx.wake.monitor.ring();
         }
     }
 

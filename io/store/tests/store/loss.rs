@@ -6,7 +6,7 @@ use corelog_runtime::SECTOR;
 use corelog_store::{Entry, KIND_LOST, ReadFrom, Records};
 
 use crate::fixture::{A, TestHost, damage_events, entries, entry, tiny};
-use crate::repair::{rotten, wounded};
+use crate::repair::{rotten, with_known_damage};
 
 /// The offsets that `lost`, which are placeholders, cover without a gap.
 fn covered(lost: &[Entry]) -> Range<u64> {
@@ -22,7 +22,7 @@ fn covered(lost: &[Entry]) -> Range<u64> {
 
 #[test]
 fn placeholders_keep_the_indexes_terms_and_offsets_of_lost_entries() {
-    let mut test = wounded(1);
+    let mut test = with_known_damage(1);
     let [damage] = test.store.damage(A).try_into().unwrap();
     assert_eq!((damage.offsets, damage.has_entries_without_records), (30..80, false));
     test.store.accept_loss(A, 1, 9);
@@ -42,7 +42,7 @@ fn placeholders_keep_the_indexes_terms_and_offsets_of_lost_entries() {
 
 #[test]
 fn only_what_no_peer_had_is_lost() {
-    let mut test = wounded(1);
+    let mut test = with_known_damage(1);
     test.store.repair(A, entries(A, [3]));
     test.settle();
     test.store.repair(A, entries(A, [7]));
@@ -72,12 +72,12 @@ fn the_offsets_of_truncated_entries_are_not_lost() {
 
 #[test]
 fn a_peer_takes_placeholders_by_repair_or_by_append() {
-    let mut leader = wounded(1);
+    let mut leader = with_known_damage(1);
     leader.store.accept_loss(A, 3, 7);
     leader.settle();
     let all = leader.read_all(A, 1).unwrap();
 
-    let mut damaged = wounded(2);
+    let mut damaged = with_known_damage(2);
     assert_eq!(damaged.store.repair(A, all.clone()), 5);
     let mut behind = TestHost::with_logs(tiny());
     behind.fill(1..=4);

@@ -23,7 +23,7 @@ pub fn rotten(seed: u64) -> TestHost {
 }
 
 /// The same, once a read has met the damage.
-pub fn wounded(seed: u64) -> TestHost {
+pub fn with_known_damage(seed: u64) -> TestHost {
     let mut test = rotten(seed);
     assert!(matches!(test.read_all(A, 1), Err(ReadError::Damaged { first_index: 3, last_index: 7, .. })));
     test
@@ -64,7 +64,7 @@ fn each_recovery_reports_what_is_still_damaged() {
 
 #[test]
 fn entries_that_are_not_the_damaged_ones_are_refused() {
-    let mut test = wounded(1);
+    let mut test = with_known_damage(1);
     let records = |first_offset, count| Some(Records { first_offset, count, max_time: 0 });
     let wrong = [
         Entry { term: 2, ..entry(A, 3) },
@@ -101,7 +101,7 @@ fn a_repair_keeps_to_what_the_log_still_holds() {
     ];
     for (change, kept) in changes {
         for repaired_first in [false, true] {
-            let mut test = wounded(1);
+            let mut test = with_known_damage(1);
             if repaired_first {
                 test.store.repair(A, entries(A, 3..=7));
             }
@@ -118,7 +118,7 @@ fn a_repair_keeps_to_what_the_log_still_holds() {
 fn a_power_cut_during_a_repair_harms_nothing() {
     let mut outcomes = [0, 0];
     for seed in 0..40 {
-        let mut test = wounded(seed);
+        let mut test = with_known_damage(seed);
         test.store.repair(A, entries(A, 3..=7));
         test.flush();
         test.sim.run_for(Duration::from_micros(20 * seed));
@@ -134,7 +134,7 @@ fn a_power_cut_during_a_repair_harms_nothing() {
 
 #[test]
 fn a_repair_that_rots_is_repaired_again() {
-    let mut test = wounded(1);
+    let mut test = with_known_damage(1);
     test.store.repair(A, entries(A, 3..=7));
     test.settle();
     test.rot(A, 5);

@@ -1,4 +1,4 @@
-//! The scrub, mending, and sectors that the disk refuses to read.
+//! The scrub, fixing bad copies, and sectors that the disk refuses to read.
 
 use std::path::PathBuf;
 use std::time::Duration;

@@ -14,7 +14,7 @@ fn logs(count: u64) -> Vec<LogId> {
     (0..count).map(|group| LogId { group, replica: 1 }).collect()
 }
 
-fn rig_with(logs: &[LogId], config: Config) -> TestHost {
+fn host_with(logs: &[LogId], config: Config) -> TestHost {
     let mut test = TestHost::new(1, Config { file_size: FILE, checkpoint_bytes: FILE, ..config });
     logs.iter().for_each(|log| test.store.set_state(*log, Bytes::new()));
     test
@@ -30,7 +30,7 @@ fn steady_state(lasting: usize) -> (f64, f64) {
     const BATCH: u64 = 64 << 10;
     const WINDOW: u64 = 4 * FILE / (8 * BATCH);
     let (logs, payload) = (logs(8), Bytes::from(vec![7; BATCH as usize]));
-    let mut test = rig_with(&logs, Config { reclaim_after: Duration::from_secs(1), ..reclaiming() });
+    let mut test = host_with(&logs, Config { reclaim_after: Duration::from_secs(1), ..reclaiming() });
     let mut space = 0.0;
     for index in 1..=8 * WINDOW {
         append_to_all(&mut test, &logs, index, &payload);
@@ -64,7 +64,7 @@ fn a_quarter_that_is_kept_is_copied_once() {
 
 #[test]
 fn logs_that_come_and_go_leave_nothing_behind() {
-    let mut test = rig_with(&[], reclaiming());
+    let mut test = host_with(&[], reclaiming());
     for replica in 0..4 {
         let logs: Vec<_> = (0..3000).map(|group| LogId { group, replica }).collect();
         logs.iter().for_each(|log| test.store.set_state(*log, Bytes::from_static(b"state")));
@@ -80,7 +80,7 @@ fn logs_that_come_and_go_leave_nothing_behind() {
 #[test]
 fn a_slow_log_with_a_moving_start_does_not_pile_up_small_files() {
     let logs = logs(2);
-    let mut test = rig_with(&logs, Config { erase_within: Duration::MAX, ..reclaiming() });
+    let mut test = host_with(&logs, Config { erase_within: Duration::MAX, ..reclaiming() });
     for index in 1..=600 {
         append_to_all(&mut test, &logs, index, &Bytes::from(vec![1; 3900]));
         test.commit();
@@ -94,7 +94,7 @@ fn a_slow_log_with_a_moving_start_does_not_pile_up_small_files() {
 }
 
 fn interleaved(logs: &[LogId], batches: u64) -> TestHost {
-    let mut test = rig_with(logs, Config { cache_bytes: 1 << 20, reads_in_flight: 32, ..reclaiming() });
+    let mut test = host_with(logs, Config { cache_bytes: 1 << 20, reads_in_flight: 32, ..reclaiming() });
     for index in 1..=batches {
         append_to_all(&mut test, logs, index, &Bytes::from(vec![1; 10_000]));
         test.commit();
