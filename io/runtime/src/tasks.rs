@@ -64,6 +64,7 @@ struct Task<O> {
 }
 
 /// The next future to poll.
+#[cfg_attr(not(feature = "sim"), expect(dead_code, reason = "only the simulator reads `owner`"))]
 pub(crate) enum Runnable<O> {
     Main,
     Task { index: usize, owner: O, waker: Waker },
