@@ -1,6 +1,8 @@
-//! The sources of all ids.
+//! The counters from which all ids come.
 
 use corelog_protocol::{ClusterId, TopicId};
+
+use crate::View;
 
 /// Counts the ids that have been given out. The first is 1.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -30,7 +32,16 @@ impl Counter {
     }
 }
 
+/// The ids that [`Topics`](crate::Topics) gives out. The nodes' metadata replicas take theirs from here too.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct TopicCounters {
+    pub consensus_group: Counter,
+    pub replica: Counter,
+    pub topic: Counter,
+}
+
+/// The counters of all parts, as a snapshot holds them.
+#[derive(Clone, Copy)]
 pub(crate) struct Counters {
     pub consensus_group: Counter,
     pub replica: Counter,
@@ -42,6 +53,20 @@ pub(crate) struct Counters {
 }
 
 impl Counters {
+    pub fn of(view: &View) -> Self {
+        let TopicCounters { consensus_group, replica, topic } = view.topics.counters;
+        let (consumer_group, member) = (view.consumer_groups.ids, view.consumer_groups.member_ids);
+        let (stream, producer) = (view.streams.ids, view.producer_ids);
+        Self { consensus_group, replica, topic, stream, consumer_group, member, producer }
+    }
+
+    pub fn install(self, view: &mut View) {
+        let Self { consensus_group, replica, topic, stream, consumer_group, member, producer } = self;
+        view.topics.counters = TopicCounters { consensus_group, replica, topic };
+        (view.consumer_groups.ids, view.consumer_groups.member_ids) = (consumer_group, member);
+        (view.streams.ids, view.producer_ids) = (stream, producer);
+    }
+
     /// Whether every counter is too far from its end ever to overflow.
     pub fn have_room(&self) -> bool {
         let Self { consensus_group, replica, topic, stream, consumer_group, member, producer } = *self;

@@ -1,8 +1,9 @@
 //! The state machine of Corelog's metadata group: nodes, streams, topics, placement, consumer groups and users.
 //!
 //! The leader turns a request into an answer or a [`Command`] with [`Metadata::plan`]. Every replica passes the
-//! committed commands to [`Metadata::apply`], and shares the result as a [`View`]. Nothing here uses I/O, a clock,
-//! configuration or hash order, so equal logs give equal states.
+//! committed commands to [`Metadata::apply`], and shares the result as a [`View`]. A view consists of [`Nodes`],
+//! streams, [`Topics`], [`ConsumerGroups`] and [`Access`], each of which owns its state. Nothing here uses I/O, a
+//! clock, configuration or hash order, so equal logs give equal states.
 
 /// Returns a `ServerError` with this code and text.
 macro_rules! refuse {
@@ -12,20 +13,18 @@ macro_rules! refuse {
 }
 
 mod access;
-mod answers;
 mod command;
+mod consumer_groups;
 mod counters;
-mod departures;
 mod describe;
+mod dispatch;
 mod footprint;
-mod formats;
-mod groups;
-mod health;
+mod journal;
 pub mod limits;
 mod machine;
 mod nodes;
 mod rebuild;
-mod recent;
+mod reply_cache;
 mod retired;
 mod snapshot;
 mod stored;
@@ -33,14 +32,12 @@ mod streams;
 mod topics;
 mod view;
 
-pub use access::{Need, Refusals, Resource, User};
+pub use access::{Access, Need, Refusals, Resource, User};
 pub use command::Command;
-pub use groups::{ClassicGroups, Effect, GrantState, Member};
-pub use health::{Condition, Health};
-pub use machine::{Change, Metadata, Plan, allocates};
-pub use nodes::{BootstrapConfig, MetadataReplicas, Node};
-pub use recent::DeletedGroup;
-pub use topics::{Partition, PlacementPlanner, Replica, Settings, Topic};
+pub use consumer_groups::{ClassicGroups, ConsumerGroups, DeletedGroup, Effect, GrantState, Member};
+pub use machine::{Change, Metadata, Plan};
+pub use nodes::{BootstrapConfig, Condition, Health, MetadataReplicas, Node, Nodes};
+pub use topics::{Partition, PlacementPlanner, Replica, Settings, Topic, Topics};
 pub use view::View;
 
 /// An ordered map whose clones share all that has not changed.

@@ -28,7 +28,7 @@ pub const PARTITIONS_PER_GROUP: usize = 100_000;
 pub const ASSIGNORS_PER_MEMBER: usize = 16;
 /// The longest session timeout in a classic group.
 pub const CLASSIC_SESSION_TIMEOUT: Duration = Duration::from_secs(30 * 60);
-/// The bytes that the members of one classic group may bring along, which its leader gets in one reply.
+/// The bytes that the members of one classic group may send as metadata, which its leader gets in one reply.
 pub const CLASSIC_GROUP_BYTES: usize = 8 << 20;
 /// The same for all classic groups together, which the metadata leader holds in memory.
 pub const CLASSIC_BYTES: usize = 128 << 20;
@@ -38,10 +38,10 @@ pub const NAMES_PER_PAGE: usize = 1_000;
 pub const ANSWERS_PER_CLIENT: usize = 128;
 /// The bytes of all remembered answers. Beyond it, the client that wrote longest ago is forgotten.
 pub const ANSWER_BYTES: usize = 4 << 20;
-/// The bytes that all topics and consumer groups together can come to in a snapshot, with their names, partitions,
+/// The bytes that all topics and consumer groups together may take in a snapshot, with their names, partitions,
 /// replicas, members and grants. That is room for about 1.3 million partitions of three replicas, or 5 million grants.
 pub const TOPIC_AND_GROUP_BYTES: usize = 216 << 20;
-/// The bytes that all users can come to in a snapshot, with their privileges and tokens: about 10,000 users.
+/// The bytes that all users may take in a snapshot, with their privileges and tokens: about 10,000 users.
 pub const ACCESS_BYTES: usize = 5 << 20;
 /// The privileges of one user.
 pub const PRIVILEGES_PER_USER: usize = 500;

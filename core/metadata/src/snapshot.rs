@@ -10,17 +10,17 @@ use bytes::Bytes;
 use corelog_protocol::frame::encode_control;
 use corelog_protocol::messages::NodeState;
 use corelog_protocol::tagged::{SectionError, Sections, write_section, write_unless_default};
-use corelog_protocol::{ClusterId, DEFAULT_STREAM, DirectoryId, NodeId, Revision, StreamId, TopicId};
+use corelog_protocol::{ClusterId, DEFAULT_STREAM, DirectoryId, NodeId, Revision, StreamId, TopicId, UserId};
 
 use crate::access::AccessImage;
-use crate::answers::{Answers, StoredClients};
+use crate::consumer_groups::GroupImage;
 use crate::counters::{Counter, Counters, topic_id};
-use crate::groups::GroupImage;
 use crate::limits::{CONSUMER_GROUPS, MOVES, NODES};
 use crate::nodes::check_registration;
+use crate::reply_cache::{ReplyCache, StoredClients};
 use crate::retired::Retired;
 use crate::stored::{Stored, state};
-use crate::{Metadata, Node, Result, Topic, View};
+use crate::{Metadata, Node, Result, Topic, View, footprint};
 
 const VERSION: u8 = 1;
 
@@ -56,8 +56,8 @@ impl From<&'static str> for Fault {
     }
 }
 
-/// What a snapshot holds before its topics.
-pub(crate) struct Head {
+/// The part of a snapshot that precedes its topics.
+pub(crate) struct Header {
     pub cluster: ClusterId,
     pub format: u16,
     pub revision: Revision,
@@ -70,10 +70,10 @@ pub(crate) struct Head {
 }
 
 /// All that lies between the version and the sections.
-type Parts = (state::Head, Vec<state::Topic>, Vec<state::Group>, state::Access, StoredClients);
+type Parts = (state::Header, Vec<state::Topic>, Vec<state::ConsumerGroup>, state::Access, StoredClients);
 
 struct Image {
-    head: Head,
+    head: Header,
     clock: u32,
     topics: Vec<Arc<Topic>>,
     groups: Vec<GroupImage>,
@@ -83,23 +83,25 @@ struct Image {
 impl Metadata {
     /// A version byte, the state of format 1, and a section for each addition in use. Equal states give equal bytes.
     pub fn snapshot(&self) -> Bytes {
-        let (view, mut bytes) = (&self.view, vec![VERSION]);
+        let (view, groups, mut bytes) = (&self.view, &self.view.consumer_groups, vec![VERSION]);
         // The lists are written an item at a time, so that no copy of the whole state is made.
-        encode_control(&(state::Head::store(&Head::of(view)), view.topics.names().size()), &mut bytes);
+        encode_control(&(state::Header::store(&Header::of(view)), view.topics.names().size()), &mut bytes);
         view.topics().for_each(|topic| encode_control(&state::Topic::store(topic), &mut bytes));
-        encode_control(&view.groups.count(), &mut bytes);
-        view.groups.iter().for_each(|group| encode_control(&state::Group::store(&GroupImage::of(group)), &mut bytes));
+        encode_control(&groups.count(), &mut bytes);
+        groups
+            .iter()
+            .for_each(|group| encode_control(&state::ConsumerGroup::store(&GroupImage::of(group)), &mut bytes));
         let (shared_answers, answers_by_user) = self.answers.stored();
         encode_control(&(state::Access::store(&view.access.image()), shared_answers), &mut bytes);
 
         if !answers_by_user.is_empty() {
             write_section(&mut bytes, ANSWERS_BY_USER, &answers_by_user);
         }
-        if view.groups.clock > 0 {
-            let uses: Vec<u32> = view.groups.iter().map(|group| group.last_used).collect();
-            write_section(&mut bytes, GROUP_USE, &(view.groups.clock, uses));
+        if groups.clock > 0 {
+            let uses: Vec<u32> = groups.iter().map(|group| group.last_used).collect();
+            write_section(&mut bytes, GROUP_USE, &(groups.clock, uses));
         }
-        let members = view.groups.iter().filter(|group| group.has_own_topics()).flat_map(|group| group.members());
+        let members = groups.iter().filter(|group| group.has_own_topics()).flat_map(|group| group.members());
         let own_topics =
             members.filter_map(|it| Some((it.id.0, it.own_topics.as_ref()?.iter().map(|id| id.0).collect())));
         write_unless_default::<BTreeMap<u64, Vec<u128>>>(&mut bytes, OWN_TOPICS, &own_topics.collect());
@@ -134,7 +136,7 @@ impl Metadata {
         let mut image =
             Image { head: head.load(), clock: 0, topics: topics.load(), groups: groups.load(), access: access.load() };
         let answers_by_user = sections.take(ANSWERS_BY_USER)?.unwrap_or_default();
-        let answers = Answers::restore(shared_answers, answers_by_user, image.head.revision);
+        let answers = ReplyCache::restore(shared_answers, answers_by_user, image.head.revision);
         let answers = answers.ok_or("its remembered answers are wrong")?;
         if let Some((clock, uses)) = sections.take::<(u32, Vec<u32>)>(GROUP_USE)? {
             require(uses.len() == image.groups.len(), "its groups' last uses are wrong")?;
@@ -152,34 +154,29 @@ impl Metadata {
     }
 }
 
-impl Head {
+impl Header {
     fn of(view: &View) -> Self {
         Self {
             cluster: view.cluster,
-            format: view.format,
+            format: view.format(),
             revision: view.revision,
-            placement_revision: view.placement_revision,
-            counters: view.counters,
-            retired: view.retired.ranges().collect(),
+            placement_revision: view.placement_revision(),
+            counters: Counters::of(view),
+            retired: view.topics.retired.ranges().collect(),
             nodes: view.nodes().cloned().collect(),
-            removed: view.removed.clone(),
-            streams: view.streams.iter().map(|(name, stream)| (name.clone(), stream.id)).collect(),
+            removed: view.nodes.removed.clone(),
+            streams: view.streams.names().iter().map(|(name, id)| (name.clone(), *id)).collect(),
         }
     }
 
     fn check_nodes(&self) -> Soundness {
+        let ranks: BTreeSet<_> = self.nodes.iter().map(|node| node.rank).collect();
         let sound = (1..=NODES).contains(&self.nodes.len())
             && self.removed.len() <= NODES
             && self.nodes.iter().any(|node| node.state == NodeState::Active)
             && self.nodes.is_sorted_by(|a, b| a.registration.id < b.registration.id)
             && self.nodes.iter().all(|node| check_registration(&node.registration).is_ok())
-            && self
-                .nodes
-                .iter()
-                .map(|node| node.rank)
-                .collect::<BTreeSet<_>>()
-                .into_iter()
-                .eq(0..self.nodes.len() as u32);
+            && ranks.into_iter().eq(0..self.nodes.len() as u32);
         require(sound, "its nodes are wrong")
     }
 }
@@ -190,39 +187,44 @@ impl Image {
         let retired = retired.ok_or("its retired replicas are out of order")?;
         self.check_ids(&retired)?;
         self.head.check_nodes()?;
-        let Head { cluster, format, revision, placement_revision, counters, removed, nodes, streams, .. } = self.head;
+        let Header { cluster, format, revision, placement_revision, counters, removed, nodes, streams, .. } = self.head;
         require(placement_revision <= revision, "its revisions are out of order")?;
-        let mut view =
-            View { format, revision, placement_revision, counters, retired, removed, ..View::empty(cluster) };
-        nodes.into_iter().for_each(|node| view.insert_node(node));
+        let mut view = View { revision, ..View::empty(cluster) };
+        counters.install(&mut view);
+        (view.nodes.format, view.nodes.removed) = (format, removed);
+        (view.topics.placement_revision, view.topics.retired) = (placement_revision, retired);
+        nodes.into_iter().for_each(|node| view.nodes.insert(&mut view.topics, node));
         for (name, id) in streams {
-            require(view.check_new_stream(&name).is_ok(), "a stream's name is wrong")?;
-            view.insert_stream(name, id);
+            require(view.streams.check_new(&name).is_ok(), "a stream's name is wrong")?;
+            view.streams.insert(name, id);
         }
-        require(view.streams.contains_key(DEFAULT_STREAM), "the default stream is missing")?;
+        require(view.streams.names().contains_key(DEFAULT_STREAM), "the default stream is missing")?;
         for topic in self.topics {
             let sound = view.check_new_topic(&topic.name, topic.partitions.len(), topic.widest).is_ok()
                 && (1..=topic.widest).contains(&topic.replicas)
                 && topic.changed <= placement_revision
-                && topic.partitions.iter().all(|partition| view.is_sound(partition, &topic));
+                && topic
+                    .partitions
+                    .iter()
+                    .all(|partition| view.topics.is_sound(view.topic_context(), partition, &topic));
             require(sound, "a topic is wrong")?;
-            view.insert_topic(topic);
+            view.topics.add(topic);
         }
         require(view.topics.loads().are_within_limit(), "a shard holds too many replicas")?;
         require(view.topics.move_count() <= MOVES, "too many replicas are moving")?;
         require(self.groups.len() <= CONSUMER_GROUPS, "it holds too many groups")?;
-        view.groups.clock = self.clock;
-        let mut sessions = BTreeSet::new();
-        self.groups.into_iter().try_for_each(|group| group.restore(&mut view, &mut sessions))?;
-        require(view.check_room(0).is_ok(), "it holds too much")?;
-        self.access.restore(&mut view)?;
-        view.forget_changes();
+        let ((groups, ctx), mut sessions) = (view.consumer_groups_mut(UserId::NODE), BTreeSet::new());
+        groups.clock = self.clock;
+        self.groups.into_iter().try_for_each(|group| group.restore(groups, ctx, &mut sessions))?;
+        require(footprint::check_room(&view.topics, &view.consumer_groups, 0).is_ok(), "it holds too much")?;
+        view.access = self.access.restore(revision)?;
+        view.reset_journals();
         Ok(view)
     }
 
     /// An id above its counter would be given out a second time.
     fn check_ids(&self, retired: &Retired) -> Soundness {
-        let Head { cluster, counters, nodes, streams, .. } = &self.head;
+        let Header { cluster, counters, nodes, streams, .. } = &self.head;
         require(counters.have_room(), "a counter is out of range")?;
         require(are_unique(streams.iter().map(|(_, id)| id.0), counters.stream), "a stream's id is wrong")?;
         let topics_are_sound = are_unique(self.topics.iter().map(|topic| topic.id.0 as u64), counters.topic)

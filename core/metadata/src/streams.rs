@@ -3,61 +3,60 @@
 use corelog_protocol::messages::{Done, StreamCreated};
 use corelog_protocol::{DEFAULT_STREAM, QualifiedName, StreamId, check_name};
 
+use crate::counters::Counter;
 use crate::limits::STREAMS;
-use crate::{Map, Result, View};
+use crate::{ConsumerGroups, Map, Result, Topics};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Stream {
-    pub id: StreamId,
-    pub topics: u32,
-    pub consumer_groups: u32,
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Streams {
+    by_name: Map<String, StreamId>,
+    pub ids: Counter,
 }
 
-pub(crate) type Streams = Map<String, Stream>;
+impl Streams {
+    pub fn names(&self) -> &Map<String, StreamId> {
+        &self.by_name
+    }
 
-impl View {
-    pub(crate) fn stream(&self, name: &str) -> Result<&Stream> {
+    pub fn check_exists(&self, name: &str) -> Result<()> {
         check_name(name)?;
-        let Some(stream) = self.streams.get(name) else {
+        if !self.by_name.contains_key(name) {
             refuse!(StreamNotFound, "stream `{name}` does not exist; check the name, or create the stream");
-        };
-        Ok(stream)
+        }
+        Ok(())
     }
 
     /// Checks the name of a topic or a consumer group, and that its stream exists.
-    pub(crate) fn check_qualified(&self, name: &QualifiedName) -> Result<()> {
+    pub fn check_qualified(&self, name: &QualifiedName) -> Result<()> {
         name.check()?;
-        self.stream(&name.stream).map(drop)
+        self.check_exists(&name.stream)
     }
 
-    pub(crate) fn stream_of(&mut self, name: &QualifiedName) -> &mut Stream {
-        self.streams.get_mut(&name.stream).expect("a stream outlives what it holds")
-    }
-
-    pub(crate) fn check_new_stream(&self, name: &str) -> Result<()> {
+    pub fn check_new(&self, name: &str) -> Result<()> {
         check_name(name)?;
-        if self.streams.contains_key(name) {
+        if self.by_name.contains_key(name) {
             refuse!(AlreadyExists, "stream `{name}` already exists; use it, or choose another name");
         }
-        if self.streams.size() >= STREAMS {
+        if self.by_name.size() >= STREAMS {
             refuse!(LimitExceeded, "the cluster has {STREAMS} streams, which is the limit; delete one first");
         }
         Ok(())
     }
 
-    pub(crate) fn create_stream(&mut self, name: String) -> Result<StreamCreated> {
-        self.check_new_stream(&name)?;
-        let id = StreamId(self.counters.stream.take());
-        self.insert_stream(name, id);
+    pub fn create(&mut self, name: String) -> Result<StreamCreated> {
+        self.check_new(&name)?;
+        let id = StreamId(self.ids.take());
+        self.insert(name, id);
         Ok(StreamCreated { id })
     }
 
-    pub(crate) fn insert_stream(&mut self, name: String, id: StreamId) {
-        self.streams.insert_mut(name, Stream { id, topics: 0, consumer_groups: 0 });
+    pub fn insert(&mut self, name: String, id: StreamId) {
+        self.by_name.insert_mut(name, id);
     }
 
-    pub(crate) fn check_stream_deletion(&self, name: &str) -> Result<()> {
-        let Stream { topics, consumer_groups, .. } = *self.stream(name)?;
+    pub fn check_deletion(&self, name: &str, topics: &Topics, consumer_groups: &ConsumerGroups) -> Result<()> {
+        self.check_exists(name)?;
+        let (topics, consumer_groups) = (topics.per_stream.get(name), consumer_groups.per_stream.get(name));
         if name == DEFAULT_STREAM {
             refuse!(InvalidArgument, "stream `{name}` always exists; delete its topics and consumer groups instead");
         }
@@ -70,9 +69,26 @@ impl View {
         Ok(())
     }
 
-    pub(crate) fn delete_stream(&mut self, name: &str) -> Result<Done> {
-        self.check_stream_deletion(name)?;
-        self.streams.remove_mut(name);
+    pub fn delete(&mut self, name: &str, topics: &Topics, consumer_groups: &ConsumerGroups) -> Result<Done> {
+        self.check_deletion(name, topics, consumer_groups)?;
+        self.by_name.remove_mut(name);
         Ok(Done {})
+    }
+}
+
+/// How many topics, or consumer groups, each stream has. No count is 0.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct StreamCounts(Map<String, u32>);
+
+impl StreamCounts {
+    pub fn get(&self, stream: &str) -> u32 {
+        self.0.get(stream).copied().unwrap_or(0)
+    }
+
+    pub fn add(&mut self, stream: &str, change: i32) {
+        match self.get(stream).strict_add_signed(change) {
+            0 => _ = self.0.remove_mut(stream),
+            count => self.0.insert_mut(stream.to_owned(), count),
+        }
     }
 }

@@ -1,18 +1,21 @@
 //! The committed metadata, as every shard reads it.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use corelog_protocol::{ClusterId, ConsensusGroupId, DirectoryId, NodeId, ReplicaId, Revision, TopicId};
+use corelog_protocol::messages::{Joined, PrepareCommit, Synced};
+use corelog_protocol::{
+    ClusterId, ConsensusGroupId, ConsumerGroupId, Epoch, NodeId, Principal, QualifiedName, Request, Revision,
+    Timestamp, TopicId, UserId,
+};
 
-use crate::access::Access;
-use crate::counters::Counters;
-use crate::groups::Groups;
-use crate::recent::{Recent, Unstored};
-use crate::retired::Retired;
+use crate::consumer_groups::offsets;
+use crate::counters::Counter;
 use crate::streams::Streams;
-use crate::topics::Topics;
-use crate::{Node, Partition, Topic};
+use crate::{
+    Access, ConsumerGroups, GrantState, Node, Nodes, Partition, Plan, Refusals, Result, Topic, Topics, access,
+    consumer_groups, topics,
+};
 
 /// The metadata at one revision.
 ///
@@ -21,40 +24,21 @@ use crate::{Node, Partition, Topic};
 #[derive(Clone, Debug, PartialEq)]
 pub struct View {
     pub(crate) revision: Revision,
-    pub(crate) placement_revision: Revision,
     pub(crate) cluster: ClusterId,
-    pub(crate) format: u16,
-    pub(crate) counters: Counters,
-    pub(crate) nodes: Arc<BTreeMap<NodeId, Node>>,
-    /// The nodes that were removed, the latest first.
-    pub(crate) removed: Arc<Vec<(NodeId, DirectoryId)>>,
-    pub(crate) retired: Retired,
+    /// The nodes.
+    pub nodes: Nodes,
     pub(crate) streams: Streams,
-    pub(crate) topics: Topics,
-    pub(crate) groups: Groups,
-    pub(crate) access: Access,
-    pub(crate) recent: Unstored<Recent>,
+    /// The topics and their placement.
+    pub topics: Topics,
+    /// The consumer groups.
+    pub consumer_groups: ConsumerGroups,
+    /// The users.
+    pub access: Access,
+    pub(crate) producer_ids: Counter,
 }
 
+/// The most common lookups, and the queries that read several parts.
 impl View {
-    pub(crate) fn empty(cluster: ClusterId) -> Self {
-        Self {
-            revision: Revision(0),
-            placement_revision: Revision(0),
-            cluster,
-            format: 0,
-            counters: Counters::default(),
-            nodes: Arc::default(),
-            removed: Arc::default(),
-            retired: Retired::default(),
-            streams: Streams::default(),
-            topics: Topics::default(),
-            groups: Groups::default(),
-            access: Access::default(),
-            recent: Unstored(Recent::starting_at(Revision(0), 0)),
-        }
-    }
-
     /// The last entry that has been applied.
     pub fn revision(&self) -> Revision {
         self.revision
@@ -62,7 +46,7 @@ impl View {
 
     /// The last entry that changed a node, a topic or the place of a replica.
     pub fn placement_revision(&self) -> Revision {
-        self.placement_revision
+        self.topics.placement_revision
     }
 
     /// The cluster.
@@ -72,27 +56,17 @@ impl View {
 
     /// Every node, by id.
     pub fn nodes(&self) -> impl ExactSizeIterator<Item = &Node> {
-        self.nodes.values()
+        self.nodes.iter()
     }
 
     /// The node with this id.
     pub fn node(&self, id: NodeId) -> Option<&Node> {
-        self.nodes.get(&id)
+        self.nodes.get(id)
     }
 
     /// Every topic, the oldest first.
     pub fn topics(&self) -> impl Iterator<Item = &Arc<Topic>> {
         self.topics.iter()
-    }
-
-    /// The partitions of all topics.
-    pub fn partition_count(&self) -> u64 {
-        self.topics.partitions()
-    }
-
-    /// How many replicas are moving to another node.
-    pub fn move_count(&self) -> u64 {
-        self.topics.move_count() as u64
     }
 
     /// The topic with this id.
@@ -110,8 +84,102 @@ impl View {
         self.topics.partition(group)
     }
 
-    /// Whether a committed operation has removed this replica. Only then may its data be deleted.
-    pub fn is_retired(&self, replica: ReplicaId) -> bool {
-        self.retired.contains(replica)
+    /// The newest format that every node has had at one time. It never falls.
+    pub fn format(&self) -> u16 {
+        self.nodes.format
+    }
+
+    /// The topic with this name, or why there is none.
+    pub fn topic_named(&self, name: &QualifiedName) -> Result<&Arc<Topic>> {
+        self.topics.find(&self.streams, name)
+    }
+
+    /// The topics that may have been created, changed or deleted since an `older` view.
+    pub fn topics_changed_since(&self, older: &Self) -> BTreeSet<TopicId> {
+        self.topics.changed_since(&older.topics, older.revision)
+    }
+
+    /// Refuses a topic that could not be created, short of placing its replicas.
+    pub fn check_new_topic(&self, name: &QualifiedName, partitions: usize, replicas: u8) -> Result<()> {
+        self.topics.check_new(self.topic_context(), name, partitions, replicas)
+    }
+
+    /// Refuses a total that the topic could not grow to, short of placing the new replicas.
+    pub fn check_growth(&self, topic: &Topic, total: usize) -> Result<()> {
+        self.topics.check_growth(self.topic_context(), topic, total)
+    }
+
+    /// The nodes that are being removed, and hold no partition any more.
+    pub fn emptied_nodes(&self) -> impl Iterator<Item = NodeId> {
+        self.nodes.emptied(&self.topics)
+    }
+
+    /// Refuses a login that has ended. A login that is newer than the view gets a retriable error.
+    pub fn check_login(&self, principal: Principal, now: Timestamp) -> Result<()> {
+        self.access.check_login(principal, self.revision, now)
+    }
+
+    /// Refuses a request that its sender may not send, or else those of its partitions that it may not name.
+    ///
+    /// The view must have reached the revision that the sender has seen. Nothing is allocated if all is allowed.
+    pub fn authorize(&self, principal: Principal, request: &Request, now: Timestamp) -> Result<Refusals> {
+        access::authorize(self, principal, request, now)
+    }
+
+    /// Refuses with `Fenced` unless `epoch` is exactly that of the partition's present grant.
+    ///
+    /// The verdict is final only if the view's revision is at least the epoch.
+    pub fn check_grant(
+        &self,
+        consumer_group: ConsumerGroupId,
+        topic: TopicId,
+        partition: u32,
+        epoch: Epoch,
+    ) -> Result<GrantState> {
+        self.consumer_groups.check_grant(&self.topics, consumer_group, topic, partition, epoch)
+    }
+
+    /// The member's grants, unless they have not changed since `known`.
+    pub fn sync(&self, session: Joined, known: Revision) -> Result<Synced> {
+        self.consumer_groups.sync(&self.topics, session, known)
+    }
+
+    /// Decides on a Kafka client's commit, which is to have this `number`.
+    pub fn plan_commit(&self, user: UserId, commit: &PrepareCommit, number: u64) -> Result<Plan> {
+        offsets::plan_commit(&self.consumer_groups, self.group_context(user), commit, number)
+    }
+}
+
+/// For the state machine, which works on one part at a time while it reads the others.
+impl View {
+    pub(crate) fn empty(cluster: ClusterId) -> Self {
+        let (revision, nodes, streams, topics, consumer_groups, access, producer_ids) = Default::default();
+        Self { revision, cluster, nodes, streams, topics, consumer_groups, access, producer_ids }
+    }
+
+    pub(crate) fn topic_context(&self) -> topics::Context<'_> {
+        let Self { revision, cluster, ref nodes, ref streams, ref consumer_groups, .. } = *self;
+        topics::Context { revision, cluster, nodes, streams, consumer_groups }
+    }
+
+    pub(crate) fn topics_mut(&mut self) -> (&mut Topics, topics::Context<'_>) {
+        let Self { revision, cluster, ref nodes, ref streams, ref consumer_groups, .. } = *self;
+        (&mut self.topics, topics::Context { revision, cluster, nodes, streams, consumer_groups })
+    }
+
+    pub(crate) fn group_context(&self, user: UserId) -> consumer_groups::Context<'_> {
+        let Self { revision, nodes: Nodes { format, .. }, ref streams, ref topics, ref access, .. } = *self;
+        consumer_groups::Context { revision, user, format, streams, topics, access }
+    }
+
+    pub(crate) fn consumer_groups_mut(&mut self, user: UserId) -> (&mut ConsumerGroups, consumer_groups::Context<'_>) {
+        let Self { revision, nodes: Nodes { format, .. }, ref streams, ref topics, ref access, .. } = *self;
+        (&mut self.consumer_groups, consumer_groups::Context { revision, user, format, streams, topics, access })
+    }
+
+    /// For a view that did not come about by commands.
+    pub(crate) fn reset_journals(&mut self) {
+        self.topics.reset_journal(self.revision);
+        self.consumer_groups.reset_journal();
     }
 }

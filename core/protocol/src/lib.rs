@@ -25,7 +25,7 @@ pub use error::{ErrorCode, LeaderHint, ServerError};
 pub use ids::*;
 pub use log_checksum::LogChecksum;
 pub use name::{DEFAULT_STREAM, QualifiedName, check_name};
-pub use operations::{Call, Operation, Permission, Plane, Reply, Request};
+pub use operations::{Call, Flag, Operation, Permission, Plane, Reply, Request};
 pub use partitioner::partition_for_key;
 pub use principal::{Principal, Proof, ROOT_USER};
 pub use privilege::{Pattern, Privilege, Right, Scope};

@@ -8,7 +8,7 @@ use crate::Index;
 /// Two replicas at one index with one origin have equal checksums, unless they have applied different entries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LogChecksum {
-    /// It covers the entries after this one. That is 0, unless the log began in format 1 or has lost entries.
+    /// The checksum covers the entries after this index. It is 0, unless the log began in format 1 or has lost entries.
     pub origin: Index,
     value: u32,
 }

@@ -37,6 +37,25 @@ pub enum Permission {
     Internal,
 }
 
+/// A property that an operation declares in its row of the table.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flag {
+    /// Its plan depends on the id counters and the nodes, or it can change those. The metadata leader has only one such
+    /// request between planning and applying, since a second plan would be refused as stale.
+    Allocates,
+    /// Its command only adds partitions, deletes them or changes their settings, so the placement planner can wait.
+    KeepsReplicas,
+    /// It changes a user, a token or a privilege.
+    WritesAccess,
+    /// It can end a login, perhaps that of its own connection.
+    EndsLogins,
+    /// It keeps a consumer group's member alive. An overloaded shard admits it, since a member has one waiting at most.
+    Heartbeat,
+    /// It is allowed when the disks have only their reserve left, because it frees space or leads to that, revokes
+    /// access, is needed to start a node, or is a leave, whose expiry would take an entry instead.
+    UsesReserve,
+}
+
 /// A request, tied to the type of its reply.
 pub trait Call: Into<Request> {
     /// The request's row in the table.
@@ -60,7 +79,8 @@ macro_rules! if_partition {
 }
 
 macro_rules! operations {
-    ($($name:ident = $code:literal, $plane:ident, $permission:ident => $reply:ty $(, since $format:expr)?;)*) => {
+    ($($name:ident = $code:literal, $plane:ident, $permission:ident => $reply:ty
+        $(, since $format:ident)? $(, [$($flag:ident),*])?;)*) => {
         /// A row of the table.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
         #[repr(u16)]
@@ -103,6 +123,11 @@ macro_rules! operations {
             /// What its caller needs.
             pub fn permission(self) -> Permission {
                 match self { $(Self::$name => Permission::$permission,)* }
+            }
+
+            /// Whether its row lists this flag.
+            pub fn has(self, flag: Flag) -> bool {
+                match self { $(Self::$name => [$($(Flag::$flag),*)?].contains(&flag),)* }
             }
 
             /// The first format that has it.
@@ -216,6 +241,7 @@ macro_rules! operations {
     };
 }
 
+// name = code, plane, permission => reply[, since format][, [flags]];
 operations! {
     Hello                        = 1,   Local,     Anyone   => Welcome;
     DescribeShard                = 2,   Local,     Describe => ShardReport;
@@ -224,41 +250,41 @@ operations! {
 
     DescribeCluster              = 10,  Metadata,  Describe => ClusterDescription;
     CreateStream                 = 11,  Metadata,  Manage   => StreamCreated;
-    DeleteStream                 = 12,  Metadata,  Manage   => Done;
+    DeleteStream                 = 12,  Metadata,  Manage   => Done, [UsesReserve];
     ListStreams                  = 13,  Metadata,  Describe => Listing<StreamSummary>;
-    CreateTopic                  = 14,  Metadata,  Manage   => TopicChanged;
-    DeleteTopic                  = 15,  Metadata,  Manage   => Done;
+    CreateTopic                  = 14,  Metadata,  Manage   => TopicChanged, [Allocates];
+    DeleteTopic                  = 15,  Metadata,  Manage   => Done, [KeepsReplicas, UsesReserve];
     ListTopics                   = 16,  Metadata,  Describe => Listing<TopicSummary>;
     DescribeTopic                = 17,  Metadata,  Describe => TopicDescription;
-    AddPartitions                = 18,  Metadata,  Manage   => TopicChanged;
-    RemovePartitions             = 19,  Metadata,  Manage   => TopicChanged;
+    AddPartitions                = 18,  Metadata,  Manage   => TopicChanged, [Allocates];
+    RemovePartitions             = 19,  Metadata,  Manage   => TopicChanged, [KeepsReplicas, UsesReserve];
     AllocateProducer             = 20,  Metadata,  Produce  => ProducerAllocated;
-    SetRetention                 = 21,  Metadata,  Manage   => Done;
-    SetReplicas                  = 22,  Metadata,  Manage   => Done;
-    SetNodeState                 = 23,  Metadata,  Manage   => Done;
+    SetRetention                 = 21,  Metadata,  Manage   => Done, [KeepsReplicas, UsesReserve];
+    SetReplicas                  = 22,  Metadata,  Manage   => Done, [Allocates, UsesReserve];
+    SetNodeState                 = 23,  Metadata,  Manage   => Done, [Allocates, UsesReserve];
     DescribeNode                 = 24,  Metadata,  Describe => NodeHoldings;
-    AlterTopic                   = 25,  Metadata,  Manage   => Done, since FORMAT_2;
+    AlterTopic                   = 25,  Metadata,  Manage   => Done, since FORMAT_2, [KeepsReplicas, UsesReserve];
 
     CreateConsumerGroup          = 30,  Metadata,  Manage   => ConsumerGroupCreated;
-    DeleteConsumerGroup          = 31,  Metadata,  Manage   => Done;
+    DeleteConsumerGroup          = 31,  Metadata,  Manage   => Done, [UsesReserve];
     ListConsumerGroups           = 32,  Metadata,  Describe => Listing<ConsumerGroupSummary>;
     DescribeConsumerGroup        = 33,  Metadata,  Describe => ConsumerGroupDescription;
     JoinConsumerGroup            = 34,  Metadata,  Consume  => Joined;
-    LeaveConsumerGroup           = 35,  Metadata,  Consume  => Done;
-    SyncConsumerGroup            = 36,  Metadata,  Consume  => Synced;
+    LeaveConsumerGroup           = 35,  Metadata,  Consume  => Done, [UsesReserve];
+    SyncConsumerGroup            = 36,  Metadata,  Consume  => Synced, [Heartbeat];
     ReleasePartitions            = 37,  Metadata,  Consume  => Done;
     ResetConsumerGroup           = 38,  Metadata,  Manage   => ResetGranted;
     Subscribe                    = 39,  Metadata,  Consume  => Joined, since FORMAT_2;
 
-    CreateUser                   = 40,  Metadata,  Manage   => Done;
-    DeleteUser                   = 41,  Metadata,  Manage   => Done;
+    CreateUser                   = 40,  Metadata,  Manage   => Done, [WritesAccess];
+    DeleteUser                   = 41,  Metadata,  Manage   => Done, [WritesAccess, EndsLogins, UsesReserve];
     ListUsers                    = 42,  Metadata,  Describe => Listing<UserSummary>;
-    SetPassword                  = 43,  Metadata,  Own      => Done;
-    AlterUser                    = 44,  Metadata,  Manage   => Done;
-    GrantAccess                  = 45,  Metadata,  Manage   => Done;
-    RevokeAccess                 = 46,  Metadata,  Manage   => Done;
-    CreateToken                  = 47,  Metadata,  Own      => Done;
-    DeleteToken                  = 48,  Metadata,  Own      => Done;
+    SetPassword                  = 43,  Metadata,  Own      => Done, [WritesAccess, EndsLogins, UsesReserve];
+    AlterUser                    = 44,  Metadata,  Manage   => Done, [WritesAccess, EndsLogins, UsesReserve];
+    GrantAccess                  = 45,  Metadata,  Manage   => Done, [WritesAccess];
+    RevokeAccess                 = 46,  Metadata,  Manage   => Done, [WritesAccess, UsesReserve];
+    CreateToken                  = 47,  Metadata,  Own      => Done, [WritesAccess];
+    DeleteToken                  = 48,  Metadata,  Own      => Done, [WritesAccess, EndsLogins, UsesReserve];
     ListTokens                   = 49,  Metadata,  Own      => Listing<TokenSummary>;
 
     Produce                      = 50,  Partition, Produce  => Outcomes<Produced>;
@@ -268,28 +294,28 @@ operations! {
     Trim                         = 54,  Partition, Manage   => Outcomes<Trimmed>;
     Claim                        = 55,  Partition, Consume  => Outcomes<Progress>;
     Commit                       = 56,  Partition, Consume  => Outcomes<Done>;
-    FetchOffsets                = 57,  Partition, Describe => Outcomes<Progress>;
+    FetchOffsets                 = 57,  Partition, Describe => Outcomes<Progress>;
     AcceptLoss                   = 58,  Partition, Manage   => Outcomes<Losses>;
     ReadLag                      = 59,  Partition, Describe => Outcomes<PartitionLag>;
 
     JoinClassicGroup             = 60,  Metadata,  Consume  => ClassicJoined;
     SyncClassicGroup             = 61,  Metadata,  Consume  => ClassicSynced;
-    ClassicHeartbeat             = 62,  Metadata,  Consume  => Done;
+    ClassicHeartbeat             = 62,  Metadata,  Consume  => Done, [Heartbeat];
     LeaveClassicGroup            = 63,  Metadata,  Consume  => Done;
     PrepareCommit                = 64,  Metadata,  Consume  => CommitPrepared;
     LocateOffsets                = 65,  Metadata,  Describe => OffsetsLocated;
-    DeleteEmptyGroup             = 66,  Metadata,  Manage   => Done;
-    ConsumerHeartbeat            = 69,  Metadata,  Consume  => ConsumerAssigned;
+    DeleteEmptyGroup             = 66,  Metadata,  Manage   => Done, [UsesReserve];
+    ConsumerHeartbeat            = 69,  Metadata,  Consume  => ConsumerAssigned, [Heartbeat];
 
-    EnrollNode                   = 100, Metadata,  Internal => Enrolled;
-    CreateTopicWithAssignments   = 101, Metadata,  Internal => TopicChanged;
-    AddPartitionsWithAssignments = 102, Metadata,  Internal => TopicChanged;
+    EnrollNode                   = 100, Metadata,  Internal => Enrolled, [Allocates, UsesReserve];
+    CreateTopicWithAssignments   = 101, Metadata,  Internal => TopicChanged, [Allocates, KeepsReplicas];
+    AddPartitionsWithAssignments = 102, Metadata,  Internal => TopicChanged, [Allocates, KeepsReplicas];
     ExpireMember                 = 103, Metadata,  Internal => Done;
     ForceTransfer                = 104, Metadata,  Internal => Done;
-    Rearrange                    = 105, Metadata,  Internal => Done;
-    FinishMoves                  = 106, Metadata,  Internal => Done;
-    ForgetNode                   = 107, Metadata,  Internal => Done;
-    SeedRoot                     = 108, Metadata,  Internal => Done;
+    Rearrange                    = 105, Metadata,  Internal => Done, [Allocates];
+    FinishMoves                  = 106, Metadata,  Internal => Done, [UsesReserve];
+    ForgetNode                   = 107, Metadata,  Internal => Done, [Allocates];
+    SeedRoot                     = 108, Metadata,  Internal => Done, [WritesAccess, UsesReserve];
     RecordGeneration             = 110, Metadata,  Internal => ConsumerGroupCreated;
     OpenOffsets                  = 111, Metadata,  Internal => CommitPrepared;
     AdvanceClock                 = 112, Metadata,  Internal => Done, since FORMAT_2;

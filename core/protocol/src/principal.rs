@@ -16,7 +16,7 @@ pub struct Principal {
     pub proof: Proof,
 }
 
-/// What a login rests on.
+/// The credential that a login was made with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Proof {
     /// Being a node, or a client of a cluster without authentication.

@@ -1,8 +1,8 @@
-//! Tagged sections: how a shape of format 1 grows.
+//! Tagged sections: how a message or stored type of format 1 is extended.
 //!
-//! They follow the shape's own bytes to the end of the input. Each is a tag and a length as varints, then a value in
-//! postcard, and the tags rise. A section is left out when it has nothing to say, so state that uses no addition keeps
-//! the bytes of format 1.
+//! They follow the type's own bytes to the end of the input. Each is a tag and a length as varints, then a value in
+//! postcard, and the tags rise. A section is left out when it has its default value, so state that uses no addition
+//! keeps the bytes of format 1.
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;

@@ -1,4 +1,4 @@
-//! The one decision whether a user may send a request.
+//! Authorization: the one place that decides whether a user may send a request.
 //!
 //! The table of operations says which right it takes, and the match here says on what.
 
@@ -13,41 +13,36 @@ use corelog_protocol::{
 
 use super::rights::allow;
 use super::{Need, Resource, User};
-use crate::groups::deleted;
+use crate::consumer_groups::deleted;
 use crate::limits::TOPICS_PER_GROUP;
 use crate::{Result, View};
 
-/// The partitions of a request that are refused, by their places in it, in order.
+/// The partitions of a request that are refused, by their positions in it, in order.
 pub type Refusals = Vec<(usize, ServerError)>;
 
-/// A user whose login holds, and what its request needs.
+/// The check of one request: a user with a valid login, and the right that the operation needs.
 #[derive(Clone, Copy)]
-struct Asker<'a> {
+struct Authorization<'a> {
     view: &'a View,
     user: &'a User,
     proof: Proof,
     need: Need,
 }
 
-impl View {
-    /// Refuses a request that its sender may not send, or else those of its partitions that it may not name.
-    ///
-    /// The view must have reached the revision that the sender has seen. Nothing is allocated if all is allowed.
-    pub fn authorize(&self, principal: Principal, request: &Request, now: Timestamp) -> Result<Refusals> {
-        self.check_login(principal, now)?;
-        let Some(user) = self.user(principal.user) else { return Ok(Refusals::new()) };
-        let need = match request.operation().permission() {
-            Permission::Anyone | Permission::Describe => Need::Any,
-            Permission::Produce => Need::Right(Right::Produce),
-            Permission::Consume => Need::Right(Right::Consume),
-            Permission::Manage | Permission::Own => Need::Right(Right::Manage),
-            _ => return Err(internal(request)),
-        };
-        Asker { view: self, user, proof: principal.proof, need }.decide(request)
-    }
+pub(crate) fn authorize(view: &View, principal: Principal, request: &Request, now: Timestamp) -> Result<Refusals> {
+    view.check_login(principal, now)?;
+    let Some(user) = view.access.user(principal.user) else { return Ok(Refusals::new()) };
+    let need = match request.operation().permission() {
+        Permission::Anyone | Permission::Describe => Need::Any,
+        Permission::Produce => Need::Right(Right::Produce),
+        Permission::Consume => Need::Right(Right::Consume),
+        Permission::Manage | Permission::Own => Need::Right(Right::Manage),
+        _ => return Err(internal(request)),
+    };
+    Authorization { view, user, proof: principal.proof, need }.decide(request)
 }
 
-impl Asker<'_> {
+impl Authorization<'_> {
     fn decide(self, request: &Request) -> Result<Refusals> {
         use Request::*;
         match request {
@@ -73,18 +68,18 @@ impl Asker<'_> {
             DescribeConsumerGroup(it) => self.on(Resource::Group(&it.name))?,
             ResetConsumerGroup(it) => self.on(Resource::Group(&it.name))?,
             JoinConsumerGroup(it) => self.on_group_of(&it.name, &it.topics)?,
-            // Its prefixes stand only for topics that the user may consume.
+            // The request's prefixes match only topics that the user may consume.
             Subscribe(it) if it.join.topics.is_empty() => self.on(Resource::Group(&it.join.name))?,
             Subscribe(it) => self.on_group_of(&it.join.name, &it.join.topics)?,
             SyncConsumerGroup(it) => {
                 self.on_session(it.session)?;
-                let member = self.view.member(it.session).ok();
+                let member = self.view.consumer_groups.member(it.session).ok();
                 self.on_topics_of(it.session.group, |topic| member.is_some_and(|member| member.is_told_of(topic)))?;
             }
             LeaveConsumerGroup(it) => self.on_session(it.session)?,
             ConsumerHeartbeat(it) => self.on_subscription(&it.name, it.topics.as_deref().unwrap_or_default())?,
             ReleasePartitions(it) => self.on_session(it.session)?,
-            // Their members' users, and the topics that they assign or commit, are checked where they are served.
+            // The handlers of these check who owns the member, and the topics that it assigns or commits.
             JoinClassicGroup(it) => self.on(Resource::Group(&it.name))?,
             SyncClassicGroup(it) => self.on(Resource::Group(&it.name))?,
             ClassicHeartbeat(it) => self.on(Resource::Group(&it.name))?,
@@ -149,7 +144,7 @@ impl Asker<'_> {
         Err(self.lacks(resource))
     }
 
-    /// For a resource that was found by an id. One that the user may not see goes by its `alias`.
+    /// For a resource that was found by an id. If the user may not see it, the error calls it `alias`.
     fn on_found(self, resource: Resource, alias: &str) -> Result<()> {
         match [self.need, Need::Any].into_iter().position(|need| allow(&self.user.privileges, need, resource)) {
             Some(0) => Ok(()),
@@ -171,28 +166,22 @@ impl Asker<'_> {
     /// A consumer group, and the right to read `topics`, or those that it has if none are named.
     fn on_group_of(self, name: &QualifiedName, topics: &[QualifiedName]) -> Result<()> {
         self.on(Resource::Group(name))?;
-        match self.view.groups.names().get(name) {
+        match self.view.consumer_groups.names().get(name) {
             Some(group) if topics.is_empty() => self.on_topics_of(*group, |_| true),
-            // A longer list is refused for its length, and would be costly to check.
-            _ if topics.len() > TOPICS_PER_GROUP => {
-                refuse!(LimitExceeded, "a consumer group reads {TOPICS_PER_GROUP} topics at most; name fewer")
-            }
-            _ => topics.iter().try_for_each(|topic| self.reading().on(Resource::Topic(topic))),
+            _ => check_list_length(topics)?.iter().try_for_each(|topic| self.reading().on(Resource::Topic(topic))),
         }
     }
 
     /// A consumer group, and the right to read these topics of its stream.
     fn on_subscription(self, group: &QualifiedName, topics: &[String]) -> Result<()> {
         self.on(Resource::Group(group))?;
-        if topics.len() > TOPICS_PER_GROUP {
-            refuse!(LimitExceeded, "a consumer group reads {TOPICS_PER_GROUP} topics at most; name fewer");
-        }
+        check_list_length(topics)?;
         let mut names = topics.iter().map(|name| QualifiedName { stream: group.stream.clone(), name: name.clone() });
         names.try_for_each(|name| self.on(Resource::Topic(&name)))
     }
 
     fn on_topics_of(self, group: ConsumerGroupId, matters: impl Fn(TopicId) -> bool) -> Result<()> {
-        let ids = self.view.groups.get(group).into_iter().flat_map(|group| group.topics());
+        let ids = self.view.consumer_groups.get(group).into_iter().flat_map(|group| group.topics());
         let mut names = ids.filter(|id| matters(*id)).map(|id| &self.view.topics.known(id).name);
         names.try_for_each(|name| self.reading().on_found(Resource::Topic(name), "a topic of that consumer group"))
     }
@@ -202,7 +191,7 @@ impl Asker<'_> {
     }
 
     fn on_group(self, id: ConsumerGroupId) -> Result<()> {
-        let group = self.view.groups.get(id).ok_or_else(|| deleted(id))?;
+        let group = self.view.consumer_groups.get(id).ok_or_else(|| deleted(id))?;
         self.on_found(Resource::Group(&group.name), "that consumer group")
     }
 
@@ -215,7 +204,7 @@ impl Asker<'_> {
     }
 
     fn is_anothers(self, session: Joined) -> bool {
-        self.view.member(session).is_ok_and(|member| member.user != self.user.id)
+        self.view.consumer_groups.member(session).is_ok_and(|member| member.user != self.user.id)
     }
 
     /// Changing a user takes managing the cluster. Root is changed by root alone, so no manager can take its place.
@@ -286,6 +275,14 @@ impl Asker<'_> {
         };
         call.parts().iter().enumerate().filter_map(|(place, part)| Some((place, check(part).err()?))).collect()
     }
+}
+
+/// A longer list would be costly to authorize, and is refused later anyway.
+fn check_list_length<T>(topics: &[T]) -> Result<&[T]> {
+    if topics.len() > TOPICS_PER_GROUP {
+        refuse!(LimitExceeded, "a consumer group reads {TOPICS_PER_GROUP} topics at most; name fewer");
+    }
+    Ok(topics)
 }
 
 fn internal(request: &Request) -> ServerError {

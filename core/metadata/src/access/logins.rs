@@ -1,21 +1,22 @@
-//! Who a password or a token stands for, and for how long.
+//! Finding the user of a password or a token, and checking that a login is still valid.
 
 use corelog_protocol::credentials::{DEFAULT_ITERATIONS, TokenHash, Verifier};
-use corelog_protocol::{Principal, Proof, Timestamp, UserId};
+use corelog_protocol::{Principal, Proof, Revision, Timestamp, UserId};
 
-use crate::{Result, View};
+use super::Access;
+use crate::Result;
 
-impl View {
+impl Access {
     /// What a login as `name` is checked against, and who has logged in if it passes.
     ///
     /// A name without a user or without a password gets a decoy, which looks the same at every node.
     pub fn verifier_of(&self, name: &str) -> Result<(Verifier, Option<Principal>)> {
-        let Some(key) = &self.access.decoy_key else {
+        let Some(key) = &self.decoy_key else {
             refuse!(Unavailable, "the cluster is still setting up its root user; retry shortly");
         };
         let root = self.user(UserId::ROOT).and_then(|root| root.password.as_ref());
         let iterations = root.map_or(DEFAULT_ITERATIONS, |password| password.verifier.salting().iterations);
-        // It is made for every name, so that the time taken tells nothing either.
+        // The decoy is computed for every name, so that timing does not reveal which users exist.
         let decoy = (Verifier::decoy(key, name, iterations), None);
         let real = self.user_named(name).and_then(|user| {
             let password = user.password.as_ref()?;
@@ -25,27 +26,26 @@ impl View {
         Ok(real.unwrap_or(decoy))
     }
 
-    /// Who a token stands for. It may have expired: see [`View::check_login`].
+    /// Who a token stands for. It may have expired: see [`View::check_login`](crate::View::check_login).
     pub fn holder_of(&self, hash: &TokenHash) -> Option<Principal> {
-        let user = self.user(*self.access.tokens.get(&hash.key())?)?;
+        let user = self.user(*self.tokens.get(&hash.key())?)?;
         let token = user.tokens.iter().find(|token| token.hash == *hash)?;
         Some(Principal { user: user.id, proof: Proof::Token { since: token.since, expires: token.expires } })
     }
 
-    /// The tokens that have not expired by `now`: when each will, its user's name, and its own.
+    /// The tokens that have not expired by `now`: each as its expiry, its user's name and its own name.
     pub fn valid_tokens(&self, now: Timestamp) -> impl Iterator<Item = (Timestamp, &str, &str)> {
-        let users = self.access.users.values();
+        let users = self.users.values();
         let tokens = users.flat_map(|user| user.tokens.iter().map(|token| (token.expires, &*user.name, &*token.name)));
         tokens.filter(move |(expires, ..)| *expires > now)
     }
 
-    /// Refuses a login that has ended. One that is newer than the view gets a retriable error.
-    pub fn check_login(&self, principal: Principal, now: Timestamp) -> Result<()> {
+    pub(crate) fn check_login(&self, principal: Principal, applied: Revision, now: Timestamp) -> Result<()> {
         let since = match principal.proof {
             Proof::Node => return Ok(()),
             Proof::Password { since } | Proof::Token { since, .. } => since,
         };
-        if since > self.revision {
+        if since > applied {
             refuse!(Unavailable, "this node has not yet heard of the login's password or token; retry shortly");
         }
         let Some(user) = self.user(principal.user) else {

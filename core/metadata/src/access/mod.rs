@@ -1,32 +1,34 @@
-//! Users, their passwords, tokens and privileges, and what follows from them.
+//! Users, their passwords, tokens and privileges, and the checks of logins and requests.
 
 mod authorize;
 mod logins;
 mod operations;
 mod rights;
-mod sight;
 mod user;
+pub(crate) mod visibility;
 
 use std::sync::Arc;
 
 pub use authorize::Refusals;
-use corelog_protocol::{ROOT_USER, Revision, Secret, UserId};
-pub(crate) use operations::writes_access;
+pub(crate) use authorize::authorize;
+use corelog_protocol::{Privilege, ROOT_USER, Revision, Secret, UserId};
 pub use rights::{Need, Resource};
 pub use user::User;
 pub(crate) use user::{Password, Token};
 
+use self::rights::{EVERYTHING, allow};
+use crate::Map;
 use crate::counters::Counter;
 use crate::limits::ACCESS_BYTES;
-use crate::snapshot::{Soundness, require};
-use crate::{Map, View};
+use crate::snapshot::require;
 
-/// More users than lost entries are likely to have made. Producer ids have room for 2,048 such leaps.
+/// The user ids that a rebuild skips, in case lost entries gave them out. Producer ids have room for 2,048 such leaps.
 const USER_LEAP: u64 = 1 << 12;
 
+/// The users of the cluster.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Access {
-    /// The last entry that changed any of this.
+pub struct Access {
+    /// See [`Access::revision`].
     revision: Revision,
     ids: Counter,
     decoy_key: Option<Arc<Secret>>,
@@ -61,9 +63,9 @@ impl Access {
         self.users.remove_mut(&id);
     }
 
-    /// After a rebuild. The lost entries may have deleted any token, and changed or revoked anything of any user. So
-    /// no token stays, root waits for a new password, and the others are locked until a manager has looked at them.
-    pub fn distrust(&mut self, now: Revision) {
+    /// After a rebuild. The lost entries may have deleted any token, and changed or revoked anything of any user. So no
+    /// token stays, root waits for a new password, and the others are locked until a manager unlocks them.
+    pub(crate) fn distrust(&mut self, now: Revision) {
         if self.users.is_empty() {
             return;
         }
@@ -81,17 +83,50 @@ impl Access {
         }
     }
 
-    pub fn image(&self) -> AccessImage {
+    pub(crate) fn image(&self) -> AccessImage {
         let users = self.users.values().cloned().collect();
         AccessImage { revision: self.revision, ids: self.ids, decoy_key: self.decoy_key.clone(), users }
+    }
+
+    /// The last entry that changed a user, a token or a privilege.
+    pub fn revision(&self) -> Revision {
+        self.revision
+    }
+
+    /// Whether the cluster has root, and so lets nobody in without a login.
+    pub fn requires_login(&self) -> bool {
+        !self.users.is_empty()
+    }
+
+    /// The user with this id.
+    pub fn user(&self, id: UserId) -> Option<&User> {
+        self.users.get(&id).map(Arc::as_ref)
+    }
+
+    /// The user with this name.
+    pub fn user_named(&self, name: &str) -> Option<&User> {
+        self.user(*self.names.get(name)?)
+    }
+
+    /// Whether the user holds what is needed. This says nothing of its login: see
+    /// [`View::authorize`](crate::View::authorize).
+    pub fn allows(&self, user: UserId, need: Need, resource: Resource) -> bool {
+        allow(self.privileges(user), need, resource)
+    }
+
+    pub(crate) fn privileges(&self, user: UserId) -> &[Privilege] {
+        if user == UserId::NODE || !self.requires_login() {
+            return &EVERYTHING;
+        }
+        self.user(user).map_or(&[], |user| &user.privileges)
     }
 }
 
 impl AccessImage {
-    pub fn restore(self, view: &mut View) -> Soundness {
+    pub fn restore(self, latest: Revision) -> Result<Access, &'static str> {
         let Self { revision, ids, decoy_key, users } = self;
         let has_root = users.first().is_some_and(|user| user.id == UserId::ROOT && user.name == ROOT_USER);
-        let sound = revision <= view.revision
+        let sound = revision <= latest
             && ids.given() < 1 << 62
             && (has_root || (users.is_empty() && ids.given() == 0))
             && has_root == decoy_key.is_some()
@@ -99,32 +134,9 @@ impl AccessImage {
             && users.iter().all(|user| ids.has_given(user.id.0.into()) && user.is_sound(revision));
         require(sound, "a user is wrong")?;
         let (count, tokens) = (users.len(), users.iter().map(|user| user.tokens.len()).sum());
-        let access = &mut view.access;
-        *access = Access { revision, ids, decoy_key, ..Access::default() };
+        let mut access = Access { revision, ids, decoy_key, ..Access::default() };
         users.into_iter().for_each(|user| access.insert(user));
         require((access.names.size(), access.tokens.size()) == (count, tokens), "a user or a token is there twice")?;
-        require(access.footprint <= ACCESS_BYTES, "its users hold too much")
-    }
-}
-
-impl View {
-    /// The last entry that changed a user, a token or a privilege.
-    pub fn access_revision(&self) -> Revision {
-        self.access.revision
-    }
-
-    /// Whether the cluster has root, and so lets nobody in without a login.
-    pub fn requires_login(&self) -> bool {
-        !self.access.users.is_empty()
-    }
-
-    /// The user with this id.
-    pub fn user(&self, id: UserId) -> Option<&User> {
-        self.access.users.get(&id).map(Arc::as_ref)
-    }
-
-    /// The user with this name.
-    pub fn user_named(&self, name: &str) -> Option<&User> {
-        self.user(*self.access.names.get(name)?)
+        require(access.footprint <= ACCESS_BYTES, "its users hold too much").map(|()| access)
     }
 }

@@ -1,77 +1,53 @@
-//! The commands that change users. Each comes down to one user as it is to be, which is checked as a whole.
+//! The commands that change users. Each builds the user's new state, which is then validated as a whole.
 
 use std::sync::Arc;
 
-use corelog_protocol::credentials::Verifier;
 use corelog_protocol::messages::{AlterUser, CreateToken, CreateUser, Done, Quotas, RevokeAccess, SeedRoot};
-use corelog_protocol::{
-    Operation, Principal, Privilege, ProducerId, ROOT_USER, Reply, Request, Timestamp, UserId, check_name,
-};
+use corelog_protocol::{Privilege, ProducerId, ROOT_USER, Reply, Request, Revision, UserId, check_name};
 
-use super::User;
 use super::user::{Password, Token};
+use super::{Access, User};
+use crate::Result;
 use crate::limits::{ACCESS_BYTES, PRIVILEGES_PER_USER};
-use crate::{Result, View};
 
 const DECOY_KEY_BYTES: usize = 128;
 
 /// What a command does.
-enum Effect {
+enum UserChange {
     Put(Arc<User>),
     Delete(UserId),
     Nothing,
 }
 
-pub(crate) fn writes_access(request: &Request) -> bool {
-    use Operation::*;
-    matches!(
-        request.operation(),
-        SeedRoot
-            | CreateUser
-            | DeleteUser
-            | SetPassword
-            | AlterUser
-            | GrantAccess
-            | RevokeAccess
-            | CreateToken
-            | DeleteToken
-    )
-}
-
-impl View {
+impl Access {
     /// Checks a write about users. Returns its reply if it would change nothing.
-    pub(crate) fn check_access_write(&self, caller: UserId, request: &Request) -> Result<Option<Reply>> {
-        let (effect, reply) = self.effect(caller, request)?;
-        Ok(matches!(effect, Effect::Nothing).then_some(reply))
+    pub(crate) fn check_write(&self, now: Revision, caller: UserId, request: &Request) -> Result<Option<Reply>> {
+        let (change, reply) = self.change(now, caller, request)?;
+        Ok(matches!(change, UserChange::Nothing).then_some(reply))
     }
 
-    /// The leader has checked the caller without the entries that were still under way. If one of those has revoked
-    /// something, this write could give it back for good, so the caller is checked again.
-    pub(crate) fn write_access(&mut self, caller: Principal, request: Request) -> Result<Reply> {
-        // Replicas have no common clock, so the leader's word stands that a token had not expired.
-        self.authorize(caller, &request, Timestamp(i64::MIN))?;
-        let (effect, reply) = self.effect(caller.user, &request)?;
-        let access = &mut self.access;
-        match effect {
-            Effect::Put(user) => {
-                if !access.ids.has_given(user.id.0.into()) {
-                    access.ids.take();
+    pub(crate) fn write(&mut self, now: Revision, caller: UserId, request: Request) -> Result<Reply> {
+        let (change, reply) = self.change(now, caller, &request)?;
+        match change {
+            UserChange::Put(user) => {
+                if !self.ids.has_given(user.id.0.into()) {
+                    self.ids.take();
                 }
-                access.remove(user.id);
-                access.insert(user);
+                self.remove(user.id);
+                self.insert(user);
             }
-            Effect::Delete(id) => access.remove(id),
-            Effect::Nothing => return Ok(reply),
+            UserChange::Delete(id) => self.remove(id),
+            UserChange::Nothing => return Ok(reply),
         }
         if let Request::SeedRoot(seed) = request {
-            access.decoy_key.get_or_insert_with(|| Arc::new(seed.decoy_key));
+            self.decoy_key.get_or_insert_with(|| Arc::new(seed.decoy_key));
         }
-        access.revision = self.revision;
+        self.revision = now;
         Ok(reply)
     }
 
     /// The user that a request names, or else its caller.
-    pub(super) fn subject(&self, caller: UserId, name: Option<&str>) -> Result<&User> {
+    pub(crate) fn subject(&self, caller: UserId, name: Option<&str>) -> Result<&User> {
         self.check_authentication_is_on()?;
         name.map(check_name).transpose()?;
         match (name, name.map_or_else(|| self.user(caller), |name| self.user_named(name))) {
@@ -92,20 +68,20 @@ impl View {
         Ok(())
     }
 
-    fn effect(&self, caller: UserId, request: &Request) -> Result<(Effect, Reply)> {
+    fn change(&self, now: Revision, caller: UserId, request: &Request) -> Result<(UserChange, Reply)> {
         let subject = |name: Option<&str>| self.subject(caller, name).cloned();
         let (user, reply): (User, fn(Done) -> Reply) = match request {
-            Request::SeedRoot(seed) => match self.seeded(seed)? {
+            Request::SeedRoot(seed) => match self.seeded(now, seed)? {
                 Some(root) => (root, Reply::SeedRoot),
-                None => return Ok((Effect::Nothing, Reply::SeedRoot(Done {}))),
+                None => return Ok((UserChange::Nothing, Reply::SeedRoot(Done {}))),
             },
-            Request::CreateUser(create) => (self.new_user(create)?, Reply::CreateUser),
+            Request::CreateUser(create) => (self.new_user(now, create)?, Reply::CreateUser),
             Request::DeleteUser(delete) => match self.subject(caller, Some(&delete.name))?.id {
                 UserId::ROOT => refuse!(InvalidArgument, "root always exists; change its password instead"),
-                id => return Ok((Effect::Delete(id), Reply::DeleteUser(Done {}))),
+                id => return Ok((UserChange::Delete(id), Reply::DeleteUser(Done {}))),
             },
             Request::SetPassword(set) => {
-                let password = Some(self.password(&set.password));
+                let password = Some(Password::new(&set.password, now));
                 (User { password, ..subject(set.user.as_deref())? }, Reply::SetPassword)
             }
             Request::AlterUser(alter) => (altered(subject(Some(&alter.name))?, alter), Reply::AlterUser),
@@ -114,7 +90,7 @@ impl View {
             }
             Request::RevokeAccess(revoke) => (revoked(subject(Some(&revoke.user))?, revoke)?, Reply::RevokeAccess),
             Request::CreateToken(create) => {
-                (self.with_token(subject(create.user.as_deref())?, create)?, Reply::CreateToken)
+                (self.with_token(now, subject(create.user.as_deref())?, create)?, Reply::CreateToken)
             }
             Request::DeleteToken(delete) => {
                 (without_token(subject(delete.user.as_deref())?, &delete.name)?, Reply::DeleteToken)
@@ -122,51 +98,48 @@ impl View {
             other => refuse!(InvalidArgument, "{:?} changes no user; log only what a plan yields", other.operation()),
         };
         user.check()?;
-        if self.access.footprint - self.user(user.id).map_or(0, User::footprint) + user.footprint() > ACCESS_BYTES {
+        if self.footprint - self.user(user.id).map_or(0, User::footprint) + user.footprint() > ACCESS_BYTES {
             refuse!(
                 LimitExceeded,
                 "the cluster's users, permissions and tokens would pass the limit of {} MiB; delete some",
                 ACCESS_BYTES >> 20
             );
         }
-        Ok((Effect::Put(Arc::new(user)), reply(Done {})))
+        Ok((UserChange::Put(Arc::new(user)), reply(Done {})))
     }
 
-    fn password(&self, verifier: &Verifier) -> Password {
-        Password { verifier: verifier.clone(), since: self.revision }
-    }
-
-    fn seeded(&self, seed: &SeedRoot) -> Result<Option<User>> {
+    fn seeded(&self, now: Revision, seed: &SeedRoot) -> Result<Option<User>> {
         if seed.decoy_key.expose().len() > DECOY_KEY_BYTES {
             refuse!(InvalidArgument, "the key for made-up salts is too long; run the same release on every node");
         }
         let root = self.user(UserId::ROOT).cloned().unwrap_or_else(|| User::new(UserId::ROOT, ROOT_USER));
         let stays = root.password.as_ref().is_some_and(|it| !seed.overwrite || it.verifier == seed.password);
-        Ok((!stays).then(|| User { password: Some(self.password(&seed.password)), tokens: Vec::new(), ..root }))
+        Ok((!stays).then(|| User { password: Some(Password::new(&seed.password, now)), tokens: Vec::new(), ..root }))
     }
 
-    fn new_user(&self, CreateUser { name, password, home, .. }: &CreateUser) -> Result<User> {
+    fn new_user(&self, now: Revision, CreateUser { name, password, home, .. }: &CreateUser) -> Result<User> {
         self.check_authentication_is_on()?;
         if self.user_named(name).is_some() {
             refuse!(AlreadyExists, "user `{name}` already exists; change it, or choose another name");
         }
-        let id = u32::try_from(self.access.ids.given() + 1).map(UserId).ok();
+        let id = u32::try_from(self.ids.given() + 1).map(UserId).ok();
         let Some(id) = id.filter(|id| ProducerId::new(*id, 0).is_some()) else {
             refuse!(LimitExceeded, "no user id is left; reuse the users that exist");
         };
         let user = User::new(id, name);
-        let password = password.as_ref().map(|verifier| self.password(verifier));
+        let password = password.as_ref().map(|verifier| Password::new(verifier, now));
         Ok(User { password, home: home.clone().unwrap_or(user.home), ..user })
     }
 
-    fn with_token(&self, mut user: User, CreateToken { name, hash, expires, .. }: &CreateToken) -> Result<User> {
+    fn with_token(&self, now: Revision, mut user: User, request: &CreateToken) -> Result<User> {
+        let CreateToken { name, hash, expires, .. } = request;
         let Err(place) = user.tokens.binary_search_by(|token| token.name.cmp(name)) else {
             refuse!(AlreadyExists, "user `{}` has a token `{name}`; delete it, or choose another name", user.name);
         };
-        if self.access.tokens.contains_key(&hash.key()) {
+        if self.tokens.contains_key(&hash.key()) {
             refuse!(Conflict, "that token is in use; make a new one");
         }
-        user.tokens.insert(place, Token { name: name.clone(), hash: *hash, since: self.revision, expires: *expires });
+        user.tokens.insert(place, Token { name: name.clone(), hash: *hash, since: now, expires: *expires });
         Ok(user)
     }
 }

@@ -2,9 +2,7 @@
 
 use std::fmt;
 
-use corelog_protocol::{Privilege, QualifiedName, Right, Scope, UserId};
-
-use crate::View;
+use corelog_protocol::{Privilege, QualifiedName, Right, Scope};
 
 pub(super) static EVERYTHING: [Privilege; 1] = [Privilege { right: Right::Manage, scope: Scope::Cluster }];
 
@@ -17,7 +15,7 @@ pub enum Need {
     Right(Right),
 }
 
-/// What it must hold that on. The resource need not exist.
+/// What a right is needed on. The resource need not exist.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Resource<'a> {
     /// The cluster as a whole.
@@ -52,20 +50,6 @@ impl Resource<'_> {
 
 pub(super) fn allow(privileges: &[Privilege], need: Need, resource: Resource) -> bool {
     privileges.iter().any(|privilege| need.is_met_by(privilege.right) && resource.lies_in(&privilege.scope))
-}
-
-impl View {
-    /// Whether the user holds what is needed. This says nothing of its login: see [`View::authorize`].
-    pub fn allows(&self, user: UserId, need: Need, resource: Resource) -> bool {
-        allow(self.privileges(user), need, resource)
-    }
-
-    pub(super) fn privileges(&self, user: UserId) -> &[Privilege] {
-        if user == UserId::NODE || !self.requires_login() {
-            return &EVERYTHING;
-        }
-        self.user(user).map_or(&[], |user| &user.privileges)
-    }
 }
 
 impl fmt::Display for Need {

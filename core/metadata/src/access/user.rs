@@ -8,7 +8,7 @@ use super::rights::EVERYTHING;
 use crate::Result;
 use crate::limits::{MIN_RATE, PRIVILEGES_PER_USER, TOKENS_PER_USER};
 
-/// What each takes of a snapshot at most, without its names. A user counts with a password, so one can always be set.
+/// Upper bounds on snapshot bytes, without names. A user is counted with a password, so setting one never fails.
 const USER_BYTES: usize = 256;
 const PRIVILEGE_BYTES: usize = 7;
 const TOKEN_BYTES: usize = 54;
@@ -46,6 +46,12 @@ pub(crate) struct Token {
     pub expires: Timestamp,
 }
 
+impl Password {
+    pub(super) fn new(verifier: &Verifier, since: Revision) -> Self {
+        Self { verifier: verifier.clone(), since }
+    }
+}
+
 impl User {
     pub(super) fn new(id: UserId, name: &str) -> Self {
         Self {
@@ -60,7 +66,7 @@ impl User {
         }
     }
 
-    /// Refuses a user that no command may leave behind.
+    /// Refuses a state that breaks a limit or restricts root.
     pub(super) fn check(&self) -> Result<()> {
         let Self { name, quotas, .. } = self;
         [name, &self.home]
@@ -87,7 +93,7 @@ impl User {
         Ok(())
     }
 
-    /// Whether commands up to `revision` can have made it.
+    /// Whether commands up to `revision` can have produced this user.
     pub(super) fn is_sound(&self, revision: Revision) -> bool {
         let mut sinces = self.tokens.iter().map(|it| it.since).chain(self.password.iter().map(|it| it.since));
         self.check().is_ok()

@@ -1,8 +1,9 @@
-//! What topics and consumer groups can come to in a snapshot, so that no legal request makes one too large to store.
+//! The footprint: an upper bound on the snapshot bytes of topics and consumer groups, so that no legal request makes
+//! one too large to store.
 //!
-//! Each thing counts with its widest numbers, and with all that it may gain by commands that cannot be refused: leaving,
-//! handing over, and replacing a disk. A topic counts with the most replicas that it has ever had. The few moves that
-//! are under way at one time fit in what the snapshot has to spare.
+//! Each item is counted with its longest varints, and with all that it may gain through commands that cannot be
+//! refused: leaving, handing over, and replacing a disk. A topic counts with the most replicas that it has ever had.
+//! The few moves that are under way at one time fit in what the snapshot has to spare.
 
 #[cfg(test)]
 mod tests;
@@ -11,17 +12,17 @@ use corelog_protocol::QualifiedName;
 use corelog_protocol::limits::NAME_LENGTH;
 
 use crate::limits::TOPIC_AND_GROUP_BYTES;
-use crate::{Result, View};
+use crate::{ConsumerGroups, Result, Topics};
 
 const TOPIC: usize = 61;
 const PARTITION: usize = 29;
-/// With its place among the founders, and the range of retired ids that can lie before it.
+/// Includes the replica's entry among the founders, and the range of retired ids that can lie before it.
 const REPLICA: usize = 16 + 15 + 20;
 const GROUP: usize = 44;
 pub(crate) const TOPIC_OF_GROUP: usize = 22;
 pub(crate) const MEMBER: usize = 83 + NAME_LENGTH;
 pub(crate) const ENDED_SESSION: usize = 40;
-pub(crate) const SEAT: usize = 43;
+pub(crate) const OWNERSHIP: usize = 43;
 const WIDEST_NUMBER: usize = 10;
 
 pub(crate) fn topic(name: &QualifiedName, partitions: usize, replicas: u8) -> usize {
@@ -42,26 +43,21 @@ pub(crate) fn own_topics(topics: usize) -> usize {
     WIDEST_NUMBER + 2 + topics * 19
 }
 
-/// A classic generation whose record has this many bytes. Its partitions count as seats, for the index that they take.
+/// A classic generation whose record has this many bytes. Each partition is charged as an ownership, for its index
+/// entry.
 pub(crate) fn generation(bytes: usize, members: usize, partitions: usize) -> usize {
-    bytes + (1 + members) * WIDEST_NUMBER + partitions * SEAT
+    bytes + (1 + members) * WIDEST_NUMBER + partitions * OWNERSHIP
 }
 
-impl View {
-    /// Refuses to let the footprint grow past its limit.
-    pub(crate) fn check_room(&self, added: usize) -> Result<()> {
-        if self.footprint() + added > TOPIC_AND_GROUP_BYTES {
-            refuse!(
-                LimitExceeded,
-                "the cluster's topics and consumer groups would pass the limit of {} MiB of metadata; delete topics \
-                 or consumer groups, or stop the members of groups that read many partitions",
-                TOPIC_AND_GROUP_BYTES >> 20
-            );
-        }
-        Ok(())
+/// Refuses to let the footprint grow past its limit.
+pub(crate) fn check_room(topics: &Topics, consumer_groups: &ConsumerGroups, added: usize) -> Result<()> {
+    if topics.footprint + consumer_groups.footprint + added > TOPIC_AND_GROUP_BYTES {
+        refuse!(
+            LimitExceeded,
+            "the cluster's topics and consumer groups would pass the limit of {} MiB of metadata; delete topics \
+             or consumer groups, or stop the members of groups that read many partitions",
+            TOPIC_AND_GROUP_BYTES >> 20
+        );
     }
-
-    fn footprint(&self) -> usize {
-        self.topics.footprint + self.groups.footprint
-    }
+    Ok(())
 }

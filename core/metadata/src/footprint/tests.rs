@@ -3,16 +3,21 @@ use corelog_protocol::messages::*;
 use corelog_protocol::*;
 
 use super::*;
+use crate::counters::Counters;
 use crate::limits::{ACCESS_BYTES, ADDRESS_BYTES, ANSWER_BYTES, MOVES, NODES, SNAPSHOT_BYTES, STREAMS};
 use crate::stored::{Stored, state};
-use crate::{BootstrapConfig, Command, Metadata, Plan};
+use crate::{BootstrapConfig, Command, Metadata, Plan, View};
 
 const FAR: u64 = 1 << 61;
 
 /// A cluster of seven whose names are the longest, and whose numbers are the widest.
-struct Aged {
+struct WorstCase {
     metadata: Metadata,
     serial: u64,
+}
+
+fn total(view: &View) -> usize {
+    view.topics.footprint + view.consumer_groups.footprint
 }
 
 fn longest(number: usize) -> String {
@@ -39,17 +44,17 @@ fn node(number: u32, disk: u32) -> Registration {
     }
 }
 
-impl Aged {
+impl WorstCase {
     fn new() -> Self {
         let founders = (0..7).map(|number| node(number, 0)).collect();
         let mut metadata = Metadata::found(&BootstrapConfig { cluster: ClusterId(1 << 127), founders });
         let mut counters = Vec::new();
         encode_control(&[FAR; 7], &mut counters);
-        metadata.view.counters = decode_control::<state::Counters>(&counters).unwrap().load();
+        Counters::install(decode_control::<state::Counters>(&counters).unwrap().load(), &mut metadata.view);
         metadata.skip(Revision(u64::MAX - FAR));
-        let mut aged = Self { metadata, serial: 0 };
-        aged.call(|write| CreateStream { write, name: longest(0) }).unwrap();
-        aged
+        let mut cluster = Self { metadata, serial: 0 };
+        cluster.call(|write| CreateStream { write, name: longest(0) }).unwrap();
+        cluster
     }
 
     fn call<C: Call>(&mut self, make: impl FnOnce(WriteId) -> C) -> Result<C::Reply> {
@@ -116,14 +121,14 @@ impl Aged {
     /// Counts all but `room` of the limit as taken.
     fn fill(&mut self, room: usize) {
         let view = &mut self.metadata.view;
-        view.topics.footprint += TOPIC_AND_GROUP_BYTES - view.footprint() - room;
+        view.topics.footprint += TOPIC_AND_GROUP_BYTES - total(view) - room;
     }
 
     /// By how much `work` grows the snapshot without its answers, and the footprint.
     fn growth(&mut self, work: impl FnOnce(&mut Self)) -> (usize, usize) {
         let measure = |Self { metadata, .. }: &Self| {
             let bare = Metadata { view: metadata.view.clone(), answers: Default::default(), log_checksum: None };
-            (bare.snapshot().len(), metadata.view.footprint())
+            (bare.snapshot().len(), total(&metadata.view))
         };
         let before = measure(self);
         work(self);
@@ -140,28 +145,28 @@ fn assert_full<T: std::fmt::Debug>(outcome: Result<T>) {
 
 #[test]
 fn nothing_takes_more_of_a_snapshot_than_it_is_counted_for() {
-    let mut aged = Aged::new();
+    let mut cluster = WorstCase::new();
     let growths = [
-        aged.growth(|aged| (1..50).for_each(|number| _ = aged.create_topic(number, 1).unwrap())),
-        aged.growth(|aged| {
-            aged.create_topic(0, 200).unwrap();
-            aged.call(|_| EnrollNode { node: node(0, 1), fresh: true }).unwrap();
+        cluster.growth(|cluster| (1..50).for_each(|number| _ = cluster.create_topic(number, 1).unwrap())),
+        cluster.growth(|cluster| {
+            cluster.create_topic(0, 200).unwrap();
+            cluster.call(|_| EnrollNode { node: node(0, 1), fresh: true }).unwrap();
         }),
-        aged.growth(|aged| {
+        cluster.growth(|cluster| {
             for number in 0..50 {
                 let topics = (0..50).map(name).collect();
-                aged.call(|write| CreateConsumerGroup { write, name: name(100 + number), topics }).unwrap();
+                cluster.call(|write| CreateConsumerGroup { write, name: name(100 + number), topics }).unwrap();
             }
         }),
-        // All members but the first wait for their seats, and successors leave the most ended sessions.
-        aged.growth(|aged| (0..400).for_each(|number| _ = aged.join(0, number % 100).unwrap())),
-        aged.growth(|aged| {
+        // All members but the first wait for their partitions, and successors leave the most ended sessions.
+        cluster.growth(|cluster| (0..400).for_each(|number| _ = cluster.join(0, number % 100).unwrap())),
+        cluster.growth(|cluster| {
             for _ in 0..100 {
-                let session = aged.join(1, 0).unwrap();
-                aged.leave(session);
+                let session = cluster.join(1, 0).unwrap();
+                cluster.leave(session);
             }
         }),
-        aged.growth(|aged| _ = aged.record(2, 100).unwrap()),
+        cluster.growth(|cluster| _ = cluster.record(2, 100).unwrap()),
     ];
     for (snapshot, footprint) in growths {
         assert!((footprint / 2..=footprint).contains(&snapshot), "{growths:?}");
@@ -170,13 +175,14 @@ fn nothing_takes_more_of_a_snapshot_than_it_is_counted_for() {
 
 #[test]
 fn the_largest_state_fits_in_a_snapshot() {
-    let mut aged = Aged::new();
-    let (stream, _) = aged.growth(|aged| _ = aged.call(|write| CreateStream { write, name: longest(1) }).unwrap());
+    let mut cluster = WorstCase::new();
+    let (stream, _) =
+        cluster.growth(|cluster| _ = cluster.call(|write| CreateStream { write, name: longest(1) }).unwrap());
     for disk in 1..100 {
-        aged.call(|_| EnrollNode { node: node(0, disk), fresh: true }).unwrap();
+        cluster.call(|_| EnrollNode { node: node(0, disk), fresh: true }).unwrap();
     }
     let mut node = Vec::new();
-    encode_control(&state::Node::store(aged.metadata.view.nodes().next().unwrap()), &mut node);
+    encode_control(&state::Node::store(cluster.metadata.view.nodes().next().unwrap()), &mut node);
     let (wider_numbers, retired_range, head) = (10, 20, 1 << 10);
 
     let (removed_node, moving_replica) = (24, REPLICA + 12);
@@ -193,44 +199,44 @@ fn the_largest_state_fits_in_a_snapshot() {
 
 #[test]
 fn a_full_cluster_refuses_whatever_would_grow_it_until_room_is_made() {
-    let mut aged = Aged::new();
-    aged.create_topic(0, 100).unwrap();
-    aged.call(|write| CreateConsumerGroup { write, name: name(1), topics: vec![name(0)] }).unwrap();
-    aged.join(0, 0).unwrap();
-    aged.fill(0);
+    let mut cluster = WorstCase::new();
+    cluster.create_topic(0, 100).unwrap();
+    cluster.call(|write| CreateConsumerGroup { write, name: name(1), topics: vec![name(0)] }).unwrap();
+    cluster.join(0, 0).unwrap();
+    cluster.fill(0);
 
-    assert_full(aged.create_topic(1, 1));
-    assert_full(aged.call(|write| CreateConsumerGroup { write, name: name(2), topics: vec![name(0)] }));
-    (0..3).for_each(|group| assert_full(aged.join(group, 1)));
-    let restarted = aged.join(0, 0).unwrap();
-    assert_eq!(aged.metadata.view.footprint(), TOPIC_AND_GROUP_BYTES);
+    assert_full(cluster.create_topic(1, 1));
+    assert_full(cluster.call(|write| CreateConsumerGroup { write, name: name(2), topics: vec![name(0)] }));
+    (0..3).for_each(|group| assert_full(cluster.join(group, 1)));
+    let restarted = cluster.join(0, 0).unwrap();
+    assert_eq!(total(&cluster.metadata.view), TOPIC_AND_GROUP_BYTES);
 
-    aged.leave(restarted);
-    aged.create_topic(1, 1).unwrap();
+    cluster.leave(restarted);
+    cluster.create_topic(1, 1).unwrap();
 }
 
 #[test]
 fn a_full_cluster_lets_a_classic_group_rebalance_and_shrink_but_not_grow() {
-    let mut aged = Aged::new();
-    aged.create_topic(0, 100).unwrap();
-    aged.record(0, 2).unwrap();
-    aged.fill(0);
-    assert_full(aged.record(0, 3));
-    assert_full(aged.record(1, 1));
-    [2, 1, 0].into_iter().for_each(|members| _ = aged.record(0, members).unwrap());
-    aged.record(1, 1).unwrap();
+    let mut cluster = WorstCase::new();
+    cluster.create_topic(0, 100).unwrap();
+    cluster.record(0, 2).unwrap();
+    cluster.fill(0);
+    assert_full(cluster.record(0, 3));
+    assert_full(cluster.record(1, 1));
+    [2, 1, 0].into_iter().for_each(|members| _ = cluster.record(0, members).unwrap());
+    cluster.record(1, 1).unwrap();
 }
 
 #[test]
 fn an_added_partition_counts_once_more_for_each_group_that_has_members() {
-    let mut aged = Aged::new();
-    aged.create_topic(0, 1).unwrap();
-    let [first, _] = [0, 1].map(|group| aged.join(group, 0).unwrap());
-    aged.fill(partition(7) + SEAT);
-    assert_full(aged.call(|write| AddPartitions { write, name: name(0), total: 2 }));
+    let mut cluster = WorstCase::new();
+    cluster.create_topic(0, 1).unwrap();
+    let [first, _] = [0, 1].map(|group| cluster.join(group, 0).unwrap());
+    cluster.fill(partition(7) + OWNERSHIP);
+    assert_full(cluster.call(|write| AddPartitions { write, name: name(0), total: 2 }));
 
-    aged.leave(first);
-    aged.fill(partition(7) + SEAT);
-    aged.call(|write| AddPartitions { write, name: name(0), total: 2 }).unwrap();
-    assert_eq!(aged.metadata.view.footprint(), TOPIC_AND_GROUP_BYTES);
+    cluster.leave(first);
+    cluster.fill(partition(7) + OWNERSHIP);
+    cluster.call(|write| AddPartitions { write, name: name(0), total: 2 }).unwrap();
+    assert_eq!(total(&cluster.metadata.view), TOPIC_AND_GROUP_BYTES);
 }

@@ -1,8 +1,8 @@
-//! The shapes in which entries and snapshots lie on disks.
+//! The on-disk schema of entries and snapshots.
 //!
-//! They are types of their own, each tied to the message or the live type that it stands for. A change to one of those
-//! does not compile until it is dealt with here, and so cannot change a stored byte unnoticed. The fields here are
-//! frozen. An entry grows by tagged fields, and a snapshot by sections.
+//! Each stored type mirrors a message or an in-memory type. A change to the original does not compile until it is
+//! handled here, and so cannot change a stored byte unnoticed. The fields here are frozen. An entry grows by tagged
+//! fields, and a snapshot by sections.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -8,10 +8,10 @@ use corelog_protocol::{Secret, ServerError, messages as wire};
 use super::Stored;
 use super::values::*;
 use crate::counters::Counter;
-use crate::{access, answers, counters, groups, snapshot};
+use crate::{access, consumer_groups, counters, reply_cache, snapshot};
 
 stored_structs! {
-    Head for snapshot::Head {
+    Header for snapshot::Header {
         cluster: u128, format: u16, revision: u64, placement_revision: u64, counters: Counters,
         retired: Vec<(u64, u64)>, nodes: Vec<Node>, removed: Vec<(u32, u128)>, streams: Vec<(String, u64)>,
     }
@@ -32,19 +32,19 @@ stored_structs! {
     }
     Replica for crate::Replica { node: u32, id: u64, founding: bool }
 
-    Group for groups::GroupImage {
+    ConsumerGroup for consumer_groups::GroupImage {
         id: u64, name: Name, generation: u64, reset: Option<u64>, classic: Option<Generation>, members: Vec<Member>,
-        ended: Vec<Ended>, topics: Vec<(u128, Vec<Seat>)>,
+        ended: Vec<EndedSession>, topics: Vec<(u128, Vec<Ownership>)>,
     } + without { last_used }
     Member for crate::Member {
         id: u64, user: u32, instance: Option<String>, session_timeout: Duration, revocation_timeout: Duration,
-        version: u64, token: u128, consumer: Option<Consumer>,
+        version: u64, token: u128, consumer: Option<KafkaConsumer>,
     } + without { own_topics, share }
-    Consumer for groups::Consumer {
+    KafkaConsumer for consumer_groups::KafkaConsumer {
         id: String, client: String, subscription: Vec<String>, topics: Vec<u128>, leaving: Vec<u128>,
     }
-    Ended for groups::Ended { member: u64, token: u128, at: u64, replaced: bool }
-    Seat for groups::Seat { owner: Option<u64>, target: Option<u64>, epoch: u64, revoking_since: Option<u64> }
+    EndedSession for consumer_groups::EndedSession { member: u64, token: u128, at: u64, replaced: bool }
+    Ownership for consumer_groups::Ownership { owner: Option<u64>, target: Option<u64>, epoch: u64, revoking_since: Option<u64> }
 
     Access for access::AccessImage { revision: u64, ids: u64, decoy_key: Option<Secret>, users: Vec<User> }
     User for crate::User {
@@ -55,8 +55,8 @@ stored_structs! {
     Password for access::Password { verifier: Verifier, since: u64 }
     Token for access::Token { name: String, hash: TokenHash, since: u64, expires: i64 }
 
-    Client for answers::Client { last_write: u64, answers: Vec<(u64, Answer)> }
-    Answer for answers::Answer { operation: u16, outcome: Outcome }
+    Client for reply_cache::Client { last_write: u64, answers: Vec<(u64, Answer)> }
+    Answer for reply_cache::Answer { operation: u16, outcome: Outcome }
 }
 
 /// A classic generation, and the ids of its members.
@@ -86,13 +86,13 @@ impl Stored<Counter> for u64 {
     }
 }
 
-impl Stored<groups::Generation> for Generation {
-    fn store(live: &groups::Generation) -> Self {
+impl Stored<consumer_groups::Generation> for Generation {
+    fn store(live: &consumer_groups::Generation) -> Self {
         (Stored::store(&live.record), Stored::store(&live.ids))
     }
 
-    fn load(self) -> groups::Generation {
-        groups::Generation::new(self.0.load(), self.1.load())
+    fn load(self) -> consumer_groups::Generation {
+        consumer_groups::Generation::new(self.0.load(), self.1.load())
     }
 }
 

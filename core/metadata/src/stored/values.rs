@@ -35,7 +35,7 @@ macro_rules! ids {
     )*)*};
 }
 
-// Credentials keep their insides to themselves. A golden test pins their bytes.
+// The fields of credentials are private, so they are stored as they are. A golden test pins their bytes.
 as_they_are!(bool, u8, u16, u32, u64, u128, i32, String, Duration, Secret, TokenHash, Verifier);
 
 ids! {

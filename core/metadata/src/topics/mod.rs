@@ -5,16 +5,30 @@ mod load;
 mod moves;
 mod operations;
 mod placement;
-mod replication;
+mod planner;
+pub(crate) mod replication;
 mod settings;
-mod survey;
 
 use corelog_protocol::messages::{Assignment, Move, Placement};
-use corelog_protocol::{ConsensusGroupId, NodeId, QualifiedName, ReplicaId, Revision, Slot, TopicId};
+use corelog_protocol::{ClusterId, ConsensusGroupId, NodeId, QualifiedName, ReplicaId, Revision, Slot, TopicId};
 
-pub(crate) use index::Topics;
+pub use index::Topics;
+pub use planner::PlacementPlanner;
+pub(crate) use replication::DEFAULT_REPLICAS;
 pub use settings::Settings;
-pub use survey::PlacementPlanner;
+
+use crate::streams::Streams;
+use crate::{ConsumerGroups, Nodes};
+
+/// The other parts of the metadata, as an operation on [`Topics`] reads them.
+#[derive(Clone, Copy)]
+pub(crate) struct Context<'a> {
+    pub revision: Revision,
+    pub cluster: ClusterId,
+    pub nodes: &'a Nodes,
+    pub streams: &'a Streams,
+    pub consumer_groups: &'a ConsumerGroups,
+}
 
 /// A topic and its partitions.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -28,9 +42,9 @@ pub struct Topic {
     pub replicas: u8,
     /// Whether nobody chose that number, so that it rises to the default as nodes join.
     pub(crate) by_default: bool,
-    /// The most that it has ever been.
+    /// The highest that `replicas` has ever been.
     pub(crate) widest: u8,
-    /// Which records it keeps, and whatever else it has been set to.
+    /// Its retention and other settings.
     pub settings: Settings,
     /// The revision that last changed its partitions or their replicas.
     pub changed: Revision,
@@ -111,30 +125,23 @@ impl Partition {
         self.nodes().filter(|node| Some(*node) != self.joiner())
     }
 
-    fn assigned(assignment: Assignment) -> Self {
-        let replicas = assignment.replicas.iter().map(|&(node, id)| Replica { node, id, founding: true }).collect();
-        Self {
-            group: assignment.group,
-            slot: assignment.slot,
-            replicas,
-            moving: None,
-            revised: Revision(0),
-            founders: None,
-        }
+    fn assigned(Assignment { group, slot, replicas }: Assignment) -> Self {
+        let replicas = replicas.iter().map(|&(node, id)| Replica { node, id, founding: true }).collect();
+        Self { group, slot, replicas, moving: None, revised: Revision(0), founders: None }
     }
 
     fn position_of(&self, node: NodeId) -> Option<usize> {
         self.replicas.iter().position(|replica| replica.node == node)
     }
 
-    /// Call it before the replicas change. A founder that starts late needs them as they were, in their order.
+    /// Call it before the replicas change. A founder that starts late needs the original replicas, in their order.
     fn keep_founders(&mut self) {
         if self.founders.is_none() {
             self.founders = Some(self.founders().into());
         }
     }
 
-    /// Puts a new replica in the place of another, and returns the id of that one.
+    /// Replaces a replica with a new one on the same node, and returns the former id.
     fn renew(&mut self, position: usize, id: ReplicaId, now: Revision) -> ReplicaId {
         self.keep_founders();
         self.revised = now;

@@ -5,24 +5,23 @@
 //! nothing once the move has been diverted or a disk has been replaced, nor for a later move.
 
 use corelog_protocol::messages::{Done, Move, Step};
-use corelog_protocol::{ConsensusGroupId, NodeId, ReplicaId, Revision};
+use corelog_protocol::{ConsensusGroupId, ReplicaId, Revision};
 
-use super::{Partition, Replica, Topic};
-use crate::View;
+use super::{Context, Partition, Replica, Topic, Topics};
 use crate::limits::MOVES;
 
-impl View {
-    pub(crate) fn rearrange(&mut self, steps: &[(ConsensusGroupId, Step)]) -> Done {
+impl Topics {
+    pub(crate) fn rearrange(&mut self, ctx: Context, steps: &[(ConsensusGroupId, Step)]) -> Done {
         for &(group, step) in steps {
-            if self.fits(group, step) {
-                self.take_step(group, step);
-                self.placement_revision = self.revision;
+            if self.is_valid_step(ctx, group, step) {
+                self.take_step(ctx, group, step);
+                self.placement_revision = ctx.revision;
             }
         }
         Done {}
     }
 
-    fn fits(&self, group: ConsensusGroupId, step: Step) -> bool {
+    fn is_valid_step(&self, ctx: Context, group: ConsensusGroupId, step: Step) -> bool {
         let Some((topic, number)) = self.locate(group) else { return false };
         let partition = &topic.partitions[number as usize];
         let holds = |node| partition.position_of(node).is_some();
@@ -36,9 +35,9 @@ impl View {
                     (None, None) => false,
                 };
                 is_due
-                    && self.topics.move_count() < MOVES
+                    && self.move_count() < MOVES
                     && from.is_none_or(holds)
-                    && to.is_none_or(|node| self.is_active(node) && self.can_take(node, partition))
+                    && to.is_none_or(|node| ctx.nodes.is_active(node) && self.can_take(node, partition))
             }
             (Step::Divert(node), Some(Move { from, .. })) => holds(node) && from != Some(node),
             (Step::Prefer(node), None) => holds(node),
@@ -46,14 +45,9 @@ impl View {
         }
     }
 
-    /// Whether a node of the cluster has no replica of the partition, and room for one.
-    pub(crate) fn can_take(&self, node: NodeId, partition: &Partition) -> bool {
-        partition.position_of(node).is_none() && self.topics.loads().0[&node].has_room_in(partition.slot)
-    }
-
-    fn take_step(&mut self, group: ConsensusGroupId, step: Step) {
-        let (now, ids) = (self.revision, &mut self.counters.replica);
-        self.topics.edit(group, now, |partition| match step {
+    fn take_step(&mut self, ctx: Context, group: ConsensusGroupId, step: Step) {
+        let (now, mut ids) = (ctx.revision, self.counters.replica);
+        self.edit(group, now, |partition| match step {
             Step::Start(moving) => {
                 let newcomer = moving.to.map(|node| Replica { node, id: ReplicaId(ids.take()), founding: false });
                 partition.replicas = partition.replicas.iter().copied().chain(newcomer).collect();
@@ -68,18 +62,19 @@ impl View {
                 partition.replicas.swap(0, position);
             }
         });
+        self.counters.replica = ids;
     }
 
     pub(crate) fn awaits_arrival(&self, group: ConsensusGroupId, revised: Revision) -> bool {
-        self.topics.partition(group).is_some_and(|partition| partition.moving.is_some() && partition.revised == revised)
+        self.partition(group).is_some_and(|partition| partition.moving.is_some() && partition.revised == revised)
     }
 
-    pub(crate) fn finish_moves(&mut self, arrived: &[(ConsensusGroupId, Revision)]) -> Done {
+    pub(crate) fn finish_moves(&mut self, ctx: Context, arrived: &[(ConsensusGroupId, Revision)]) -> Done {
         let mut left = Vec::new();
         for &(group, revised) in arrived {
             if self.awaits_arrival(group, revised) {
-                left.extend(self.topics.edit(group, self.revision, Partition::finish_move));
-                self.placement_revision = self.revision;
+                left.extend(self.edit(group, ctx.revision, Partition::finish_move));
+                self.placement_revision = ctx.revision;
             }
         }
         self.retired.extend(left);
@@ -87,18 +82,18 @@ impl View {
     }
 
     /// Whether its replicas lie on different nodes of the cluster.
-    pub(super) fn is_well_placed(&self, partition: &Partition) -> bool {
+    pub(super) fn is_well_placed(&self, ctx: Context, partition: &Partition) -> bool {
         let is_first = |(position, node)| partition.position_of(node) == Some(position);
-        partition.nodes().all(|node| self.nodes.contains_key(&node)) && partition.nodes().enumerate().all(is_first)
+        partition.nodes().all(|node| ctx.nodes.get(node).is_some()) && partition.nodes().enumerate().all(is_first)
     }
 
     /// Whether commands could have led to this partition of a snapshot.
-    pub(crate) fn is_sound(&self, partition: &Partition, topic: &Topic) -> bool {
+    pub(crate) fn is_sound(&self, ctx: Context, partition: &Partition, topic: &Topic) -> bool {
         let holds = |node| partition.position_of(node).is_some();
         let move_is_sound = partition.moving.is_none_or(|Move { from, to }| {
             from != to && from.is_none_or(holds) && to.is_none_or(holds) && partition.replicas.len() > 1
         });
-        self.is_well_placed(partition)
+        self.is_well_placed(ctx, partition)
             && move_is_sound
             && (1..=usize::from(topic.widest)).contains(&partition.members().count())
             && partition.revised <= topic.changed

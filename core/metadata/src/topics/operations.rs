@@ -4,96 +4,77 @@ use std::sync::Arc;
 
 use corelog_protocol::limits::{PARTITIONS_PER_TOPIC, REPLICAS_PER_SHARD};
 use corelog_protocol::messages::{
-    AddPartitions, AddPartitionsWithAssignments, Assignment, CreateTopic, CreateTopicWithAssignments, Done,
+    AddPartitions, AddPartitionsWithAssignments, AlterTopic, Assignment, CreateTopic, CreateTopicWithAssignments, Done,
     RemovePartitions, TopicChanged,
 };
 use corelog_protocol::{ErrorCode, QualifiedName, ServerError, TopicId};
 
-use super::{Partition, Settings, Topic, placement};
-use crate::counters::{Counters, topic_id};
-use crate::{Change, Result, View, footprint};
+use super::{Context, Partition, Settings, Topic, Topics, placement, settings};
+use crate::counters::{TopicCounters, topic_id};
+use crate::{Result, footprint};
 
-impl View {
-    /// The topic with this name, or why there is none.
-    pub fn topic_named(&self, name: &QualifiedName) -> Result<&Arc<Topic>> {
-        self.check_qualified(name)?;
-        let Some(id) = self.topics.names().get(name) else {
-            refuse!(TopicNotFound, "topic `{name}` does not exist; check the name, or create the topic");
-        };
-        Ok(self.topics.known(*id))
-    }
-
-    pub(crate) fn plan_topic(&self, request: CreateTopic) -> Result<CreateTopicWithAssignments> {
+impl Topics {
+    pub(crate) fn plan_creation(&self, ctx: Context, request: CreateTopic) -> Result<CreateTopicWithAssignments> {
         let CreateTopic { write, name, partitions, replicas, retention } = request;
         Settings::from(retention).check()?;
-        let (by_default, replicas) = (replicas.is_none(), replicas.unwrap_or(self.default_replicas()));
-        self.check_replica_count(replicas)?;
-        self.check_new_topic(&name, partitions as usize, replicas)?;
-        let partitions = placement::place(self, &[], partitions, replicas).ok_or_else(no_room)?;
-        let id = topic_id(self.cluster, self.counters.topic.given() + 1);
+        let (by_default, replicas) = (replicas.is_none(), replicas.unwrap_or(ctx.nodes.default_replicas()));
+        ctx.nodes.check_replica_count(replicas)?;
+        self.check_new(ctx, &name, partitions as usize, replicas)?;
+        let partitions = placement::place(self, ctx.nodes, &[], partitions, replicas).ok_or_else(no_room)?;
+        let id = topic_id(ctx.cluster, self.counters.topic.given() + 1);
         Ok(CreateTopicWithAssignments { write, name, id, replicas, by_default, retention, partitions })
     }
 
-    pub(crate) fn create_topic(&mut self, request: CreateTopicWithAssignments) -> Result<TopicChanged> {
+    pub(crate) fn create(&mut self, ctx: Context, request: CreateTopicWithAssignments) -> Result<TopicChanged> {
         let CreateTopicWithAssignments { name, id, replicas, by_default, retention, partitions, .. } = request;
-        self.check_replica_count(replicas)?;
-        self.check_new_topic(&name, partitions.len(), replicas)?;
-        let (partitions, mut counters) = self.accept(partitions, replicas)?;
-        if id != topic_id(self.cluster, counters.topic.take()) {
+        ctx.nodes.check_replica_count(replicas)?;
+        self.check_new(ctx, &name, partitions.len(), replicas)?;
+        let (partitions, mut counters) = self.accept(ctx, partitions, replicas)?;
+        if id != topic_id(ctx.cluster, counters.topic.take()) {
             return Err(stale_plan());
         }
         let reply = TopicChanged { id, partitions: partitions.len() as u32 };
         self.counters = counters;
-        self.placement_revision = self.revision;
-        let (widest, settings, changed) = (replicas, retention.into(), self.revision);
-        self.insert_topic(Arc::new(Topic { id, name, replicas, by_default, widest, settings, changed, partitions }));
+        self.placement_revision = ctx.revision;
+        let (widest, settings, changed) = (replicas, retention.into(), ctx.revision);
+        self.add(Arc::new(Topic { id, name, replicas, by_default, widest, settings, changed, partitions }));
         Ok(reply)
     }
 
-    pub(crate) fn insert_topic(&mut self, topic: Arc<Topic>) {
-        self.stream_of(&topic.name).topics += 1;
-        self.topics.insert(topic);
-    }
-
-    pub(crate) fn delete_topic(&mut self, name: &QualifiedName, changes: &mut Vec<Change>) -> Result<Done> {
-        let id = self.topic_named(name)?.id;
-        let topic = self.topics.remove(id);
+    pub(crate) fn delete(&mut self, ctx: Context, name: &QualifiedName) -> Result<TopicId> {
+        let id = self.find(ctx.streams, name)?.id;
+        let topic = self.remove(id);
         self.retire(&topic.partitions);
-        self.stream_of(name).topics -= 1;
-        self.placement_revision = self.revision;
-        self.groups.drop_topic(id, self.revision, changes);
-        Ok(Done {})
+        self.per_stream.add(&name.stream, -1);
+        self.placement_revision = ctx.revision;
+        Ok(id)
     }
 
-    pub(crate) fn plan_growth(&self, request: &AddPartitions) -> Result<AddPartitionsWithAssignments> {
-        let topic = self.topic_named(&request.name)?;
-        self.check_growth(topic, request.total as usize)?;
+    pub(crate) fn plan_growth(&self, ctx: Context, request: &AddPartitions) -> Result<AddPartitionsWithAssignments> {
+        let topic = self.find(ctx.streams, &request.name)?;
+        self.check_growth(ctx, topic, request.total as usize)?;
         let first = topic.partitions.len() as u32;
-        let partitions = placement::place(self, &topic.partitions, request.total - first, topic.replicas);
+        let partitions = placement::place(self, ctx.nodes, &topic.partitions, request.total - first, topic.replicas);
         let partitions = partitions.ok_or_else(no_room)?;
         Ok(AddPartitionsWithAssignments { write: request.write, topic: topic.id, first, partitions })
     }
 
-    pub(crate) fn grow_topic(
-        &mut self,
-        request: AddPartitionsWithAssignments,
-        changes: &mut Vec<Change>,
-    ) -> Result<TopicChanged> {
-        let Some(topic) = self.topic(request.topic) else {
+    pub(crate) fn grow(&mut self, ctx: Context, request: AddPartitionsWithAssignments) -> Result<TopicChanged> {
+        let Some(topic) = self.get(request.topic) else {
             refuse!(TopicNotFound, "the topic was deleted while partitions were being added; create it again");
         };
         if topic.partitions.len() != request.first as usize {
             return Err(stale_plan());
         }
-        self.check_growth(topic, topic.partitions.len() + request.partitions.len())?;
-        let (added, counters) = self.accept(request.partitions, topic.replicas)?;
+        self.check_growth(ctx, topic, topic.partitions.len() + request.partitions.len())?;
+        let (added, counters) = self.accept(ctx, request.partitions, topic.replicas)?;
         self.counters = counters;
-        Ok(self.resize(request.topic, changes, |partitions| partitions.extend(added)))
+        Ok(self.resize(ctx, request.topic, |partitions| partitions.extend(added)))
     }
 
-    pub(crate) fn check_shrinking(&self, request: &RemovePartitions) -> Result<&Arc<Topic>> {
+    pub(crate) fn check_shrinking(&self, ctx: Context, request: &RemovePartitions) -> Result<&Arc<Topic>> {
         let RemovePartitions { name, total, .. } = request;
-        let topic = self.topic_named(name)?;
+        let topic = self.find(ctx.streams, name)?;
         let present = topic.partitions.len();
         if *total == 0 {
             refuse!(InvalidArgument, "topic `{name}` must keep at least 1 partition; delete the topic instead");
@@ -104,79 +85,81 @@ impl View {
         Ok(topic)
     }
 
-    pub(crate) fn shrink_topic(
-        &mut self,
-        request: &RemovePartitions,
-        changes: &mut Vec<Change>,
-    ) -> Result<TopicChanged> {
-        let id = self.check_shrinking(request)?.id;
+    pub(crate) fn shrink(&mut self, ctx: Context, request: &RemovePartitions) -> Result<TopicChanged> {
+        let id = self.check_shrinking(ctx, request)?.id;
         let mut removed = Vec::new();
-        let reply = self.resize(id, changes, |partitions| removed = partitions.split_off(request.total as usize));
+        let reply = self.resize(ctx, id, |partitions| removed = partitions.split_off(request.total as usize));
         self.retire(&removed);
         Ok(reply)
     }
 
-    /// Refuses a topic that could not be created, short of placing its replicas.
-    pub fn check_new_topic(&self, name: &QualifiedName, partitions: usize, replicas: u8) -> Result<()> {
-        self.check_qualified(name)?;
+    pub(crate) fn check_new(&self, ctx: Context, name: &QualifiedName, partitions: usize, replicas: u8) -> Result<()> {
+        ctx.streams.check_qualified(name)?;
         check_partition_count(partitions)?;
-        if self.topics.names().contains_key(name) {
+        if self.names().contains_key(name) {
             refuse!(AlreadyExists, "topic `{name}` already exists; use it, or choose another name");
         }
-        self.check_room(footprint::topic(name, partitions, replicas))
+        footprint::check_room(self, ctx.consumer_groups, footprint::topic(name, partitions, replicas))
     }
 
-    /// Refuses a total that the topic could not grow to, short of placing the new replicas.
-    pub fn check_growth(&self, topic: &Topic, total: usize) -> Result<()> {
+    pub(crate) fn check_growth(&self, ctx: Context, topic: &Topic, total: usize) -> Result<()> {
         let (name, present) = (&topic.name, topic.partitions.len());
         check_partition_count(total)?;
         if total <= present {
             refuse!(Conflict, "topic `{name}` already has {present} partitions; to add some, ask for more than that");
         }
-        self.check_replica_count(topic.replicas)?;
-        self.check_readers_have_room(topic.id, total - present)?;
-        let seats = self.groups.active_readers(topic.id) * footprint::SEAT;
-        self.check_room((total - present) * (footprint::partition(topic.widest) + seats))
+        ctx.nodes.check_replica_count(topic.replicas)?;
+        ctx.consumer_groups.check_readers_have_room(self, topic.id, total - present)?;
+        let ownerships = ctx.consumer_groups.active_readers(topic.id) * footprint::OWNERSHIP;
+        footprint::check_room(
+            self,
+            ctx.consumer_groups,
+            (total - present) * (footprint::partition(topic.widest) + ownerships),
+        )
     }
 
     /// Checks a plan against the present state. Returns its partitions, and the counters that follow its ids.
-    fn accept(&self, assignments: Vec<Assignment>, replicas: u8) -> Result<(Vec<Partition>, Counters)> {
-        let partitions: Vec<_> = assignments.into_iter().map(Partition::assigned).collect();
+    fn accept(&self, ctx: Context, plan: Vec<Assignment>, replicas: u8) -> Result<(Vec<Partition>, TopicCounters)> {
+        let partitions: Vec<_> = plan.into_iter().map(Partition::assigned).collect();
         let mut counters = self.counters;
         let current = partitions.iter().all(|partition| {
             partition.replicas.len() == usize::from(replicas)
-                && self.is_well_placed(partition)
-                && partition.nodes().all(|node| self.is_active(node))
+                && self.is_well_placed(ctx, partition)
+                && partition.nodes().all(|node| ctx.nodes.is_active(node))
                 && partition.group.0 == counters.consensus_group.take()
                 && partition.replicas.iter().all(|replica| replica.id.0 == counters.replica.take())
         });
         if !current {
             return Err(stale_plan());
         }
-        let mut loads = self.topics.loads().clone();
+        let mut loads = self.loads().clone();
         loads.add(&partitions);
         if loads.are_within_limit() { Ok((partitions, counters)) } else { Err(no_room()) }
     }
 
-    fn resize(
-        &mut self,
-        id: TopicId,
-        changes: &mut Vec<Change>,
-        edit: impl FnOnce(&mut Vec<Partition>),
-    ) -> TopicChanged {
-        let mut topic = Arc::unwrap_or_clone(self.topics.remove(id));
-        edit(&mut topic.partitions);
-        topic.partitions.shrink_to_fit();
-        topic.changed = self.revision;
-        let partitions = topic.partitions.len() as u32;
-        self.topics.insert(Arc::new(topic));
-        self.placement_revision = self.revision;
-        self.groups.resize_topic(id, partitions, self.revision, changes);
-        TopicChanged { id, partitions }
+    fn resize(&mut self, ctx: Context, id: TopicId, edit: impl FnOnce(&mut Vec<Partition>)) -> TopicChanged {
+        self.update(id, ctx.revision, |topic| {
+            edit(&mut topic.partitions);
+            topic.partitions.shrink_to_fit();
+            topic.changed = ctx.revision;
+            TopicChanged { id, partitions: topic.partitions.len() as u32 }
+        })
     }
 
     fn retire(&mut self, partitions: &[Partition]) {
         self.retired.extend(partitions.iter().flat_map(|partition| &partition.replicas).map(|replica| replica.id));
+    }
+
+    pub(crate) fn check_alteration(&self, ctx: Context, request: &AlterTopic) -> Result<TopicId> {
+        let topic = self.find(ctx.streams, &request.name)?;
+        request.settings.iter().try_for_each(|(setting, value)| settings::check(*setting, *value)).map(|()| topic.id)
+    }
+
+    pub(crate) fn alter(&mut self, ctx: Context, request: &AlterTopic) -> Result<Done> {
+        let id = self.check_alteration(ctx, request)?;
+        let set = |topic: &mut Topic| request.settings.iter().for_each(|(tag, value)| topic.settings.set(*tag, *value));
+        self.update(id, ctx.revision, set);
+        Ok(Done {})
     }
 }
 

@@ -13,17 +13,17 @@ use corelog_protocol::{ConsensusGroupId, NodeId, ReplicaId, Slot};
 
 use super::Partition;
 use super::load::Load;
-use crate::View;
+use crate::{Nodes, Topics};
 
 /// Unequal shard counts can combine in too many ways to try. This many slots are tried for each shard of a node.
 const TRIES_PER_SHARD: u32 = 4;
 /// A shard this many leaders ahead of another on its node is avoided, even where that suits the topic less. Otherwise
 /// a run of small topics can make the same uneven choice each time.
 const LEADER_SLACK: u32 = 2;
-/// Leaves a slot room for its multiples.
+/// Bounds the period, so that a slot plus a multiple of it fits in 32 bits.
 const LONGEST_PERIOD: u64 = 1 << 30;
 
-struct Host {
+struct Candidate {
     node: NodeId,
     rack: usize,
     topic: Load,
@@ -31,13 +31,19 @@ struct Host {
 }
 
 /// Places `count` more partitions beside a topic's `existing` ones. `None` if the shards have no room for them.
-pub(super) fn place(view: &View, existing: &[Partition], count: u32, replicas: u8) -> Option<Vec<Assignment>> {
-    let mut hosts = hosts(view, existing);
+pub(super) fn place(
+    topics: &Topics,
+    nodes: &Nodes,
+    existing: &[Partition],
+    count: u32,
+    replicas: u8,
+) -> Option<Vec<Assignment>> {
+    let mut hosts = hosts(topics, nodes, existing);
     let room: u64 = hosts.iter().map(|host| host.cluster.room().min(count.into())).sum();
     if room < u64::from(count) * u64::from(replicas) {
         return None;
     }
-    let mut counters = view.counters;
+    let mut counters = topics.counters;
     let mut chosen = Vec::new();
     let assign = |_| {
         let group = ConsensusGroupId(counters.consensus_group.take());
@@ -53,26 +59,26 @@ pub(super) fn place(view: &View, existing: &[Partition], count: u32, replicas: u
     (0..count).map(assign).collect()
 }
 
-fn hosts(view: &View, existing: &[Partition]) -> Vec<Host> {
-    let loads = view.topics.loads();
+fn hosts(topics: &Topics, nodes: &Nodes, existing: &[Partition]) -> Vec<Candidate> {
+    let loads = topics.loads();
     let mut topic = loads.emptied();
     topic.add(existing);
-    let host = |((node, topic), rack)| Host { node, rack, topic, cluster: loads.0[&node].clone() };
-    topic.0.into_iter().zip(racks(view)).map(host).filter(|host| view.is_active(host.node)).collect()
+    let host = |((node, topic), rack)| Candidate { node, rack, topic, cluster: loads.0[&node].clone() };
+    topic.0.into_iter().zip(racks(nodes)).map(host).filter(|host| nodes.is_active(host.node)).collect()
 }
 
 /// For each node, the position of its rack's first node. A node without a rack is alone in its own.
-pub(super) fn racks(view: &View) -> impl Iterator<Item = usize> {
+pub(super) fn racks(nodes: &Nodes) -> impl Iterator<Item = usize> {
     let mut firsts = BTreeMap::new();
-    view.nodes().enumerate().map(move |(position, node)| {
+    nodes.iter().enumerate().map(move |(position, node)| {
         node.registration.rack.as_ref().map_or(position, |rack| *firsts.entry(rack).or_insert(position))
     })
 }
 
 /// Fills `chosen` with positions in `hosts`, the preferred leader first.
-fn choose_hosts(hosts: &[Host], replicas: usize, chosen: &mut Vec<usize>) -> Option<()> {
+fn choose_hosts(hosts: &[Candidate], replicas: usize, chosen: &mut Vec<usize>) -> Option<()> {
     let open = || hosts.iter().enumerate().filter(|(_, host)| host.cluster.room() > 0);
-    let (leader, _) = open().min_by_key(|(_, Host { topic, cluster, .. })| {
+    let (leader, _) = open().min_by_key(|(_, Candidate { topic, cluster, .. })| {
         (topic.total.leaders, topic.total.replicas, cluster.total.leaders, cluster.total.replicas)
     })?;
     chosen.clear();
@@ -89,7 +95,7 @@ fn choose_hosts(hosts: &[Host], replicas: usize, chosen: &mut Vec<usize>) -> Opt
     Some(())
 }
 
-fn choose_slot(hosts: &[Host], chosen: &[usize], group: ConsensusGroupId) -> Option<Slot> {
+fn choose_slot(hosts: &[Candidate], chosen: &[usize], group: ConsensusGroupId) -> Option<Slot> {
     let shard_counts = chosen.iter().map(|&host| u32::from(hosts[host].cluster.shard_count()));
     // Slots that are this far apart lead to the same shards.
     let period = shard_counts.clone().fold(1, |period, shards| lcm(period, shards.into()).min(LONGEST_PERIOD)) as u32;
@@ -106,11 +112,11 @@ fn choose_slot(hosts: &[Host], chosen: &[usize], group: ConsensusGroupId) -> Opt
     Some(Slot(slot + period * (neighbours % multiples)))
 }
 
-/// What the shards of this slot hold already, the weightiest first. `None` if one of them is full.
-fn cost(hosts: &[Host], chosen: &[usize], slot: u32, crowded: u32) -> Option<(u32, bool, u32, u32, u32)> {
+/// The load of this slot's shards, as a sort key. `None` if one of them is full.
+fn cost(hosts: &[Candidate], chosen: &[usize], slot: u32, crowded: u32) -> Option<(u32, bool, u32, u32, u32)> {
     let (mut topic_leaders, mut topic_replicas, mut leaders, mut replicas) = (0, 0, 0, 0);
     for (position, &host) in chosen.iter().enumerate() {
-        let Host { topic, cluster, .. } = &hosts[host];
+        let Candidate { topic, cluster, .. } = &hosts[host];
         let shard = usize::from(Slot(slot).shard(cluster.shard_count()).0);
         let (topic, cluster) = (topic.shards[shard], cluster.shards[shard]);
         if cluster.replicas >= REPLICAS_PER_SHARD {

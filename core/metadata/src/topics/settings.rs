@@ -1,12 +1,10 @@
 //! A topic's settings.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
-use corelog_protocol::TopicId;
-use corelog_protocol::messages::{AlterTopic, Done, Retention, Setting};
+use corelog_protocol::messages::{Retention, Setting};
 
-use crate::{Result, View};
+use crate::Result;
 
 /// The settings that a topic has been given, by their tags.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -27,7 +25,7 @@ impl Settings {
         self.0.iter().try_for_each(|(setting, value)| check(*setting, Some(*value)))
     }
 
-    fn set(&mut self, setting: Setting, value: Option<u64>) {
+    pub(super) fn set(&mut self, setting: Setting, value: Option<u64>) {
         match value {
             Some(value) => self.0.insert(setting, value),
             None => self.0.remove(&setting),
@@ -45,29 +43,12 @@ impl From<Retention> for Settings {
 }
 
 /// The table of settings, with the values that each may have.
-fn check(setting: Setting, value: Option<u64>) -> Result<()> {
+pub(super) fn check(setting: Setting, value: Option<u64>) -> Result<()> {
     match (setting, value) {
         (Setting::RETENTION_AGE | Setting::RETENTION_BYTES, Some(0)) => {
             refuse!(InvalidArgument, "a retention of 0 would delete each record at once; give more, or purge the topic")
         }
         (Setting::RETENTION_AGE | Setting::RETENTION_BYTES, _) => Ok(()),
         (Setting { tag }, _) => refuse!(InvalidArgument, "this release has no topic setting {tag}; upgrade the nodes"),
-    }
-}
-
-impl View {
-    pub(crate) fn check_alteration(&self, request: &AlterTopic) -> Result<TopicId> {
-        let topic = self.topic_named(&request.name)?;
-        request.settings.iter().try_for_each(|(setting, value)| check(*setting, *value)).map(|()| topic.id)
-    }
-
-    pub(crate) fn alter_topic(&mut self, request: &AlterTopic) -> Result<Done> {
-        let id = self.check_alteration(request)?;
-        let mut topic = self.topics.remove(id);
-        let settings = &mut Arc::make_mut(&mut topic).settings;
-        request.settings.iter().for_each(|(setting, value)| settings.set(*setting, *value));
-        self.topics.insert(topic);
-        self.placement_revision = self.revision;
-        Ok(Done {})
     }
 }

@@ -34,7 +34,7 @@ fn event() -> impl Strategy<Value = Event> {
 
 /// Tells whether the event computed new targets.
 fn happen(world: &mut World, event: Event) -> bool {
-    let sessions: Vec<_> = world.view().sessions().collect();
+    let sessions: Vec<_> = world.view().consumer_groups.sessions().collect();
     let pick = |index: usize| sessions[index % sessions.len()];
     match event {
         Event::Join if sessions.len() < 8 => world.join_reading(&[]).is_ok(),
@@ -60,9 +60,9 @@ fn most_that_can_stay(owned: &[usize], partitions: usize) -> usize {
     (0..1usize << owned.len()).filter(|larger| larger.count_ones() as usize == spare).map(staying).max().unwrap()
 }
 
-type Seats = BTreeMap<ConsensusGroupId, (MemberId, MemberId)>;
+type Ownerships = BTreeMap<ConsensusGroupId, (MemberId, MemberId)>;
 
-fn assert_optimal(members: &[MemberId], before: &Seats, after: &Seats) {
+fn assert_optimal(members: &[MemberId], before: &Ownerships, after: &Ownerships) {
     let targets: Vec<_> = members.iter().map(|id| after.values().filter(|(_, target)| target == id).count()).collect();
     assert!(targets.iter().max().unwrap() - targets.iter().min().unwrap() <= 1, "{targets:?}");
 
@@ -85,14 +85,14 @@ proptest! {
         }
         world.create_group("billing", &TOPICS).unwrap();
         for event in events {
-            let before = world.seats();
+            let before = world.ownerships();
             let rebalanced = happen(&mut world, event);
-            let members: Vec<_> = world.view().sessions().map(|session| session.member).collect();
+            let members: Vec<_> = world.view().consumer_groups.sessions().map(|session| session.member).collect();
             if rebalanced && !members.is_empty() {
-                assert_optimal(&members, &before, &world.seats());
+                assert_optimal(&members, &before, &world.ownerships());
             }
         }
         world.settle();
-        prop_assert!(world.seats().values().all(|(owner, target)| owner == target));
+        prop_assert!(world.ownerships().values().all(|(owner, target)| owner == target));
     }
 }

@@ -7,7 +7,7 @@ use corelog_metadata::PlacementPlanner;
 use corelog_protocol::messages::*;
 use proptest::prelude::*;
 
-use crate::steward::*;
+use crate::placement_fixture::*;
 use crate::world::*;
 
 fn spread(counts: &[usize]) -> usize {
@@ -81,12 +81,12 @@ fn moves_spread_a_partition_over_racks_and_never_crowd_it() {
 }
 
 #[test]
-fn many_partitions_are_surveyed_in_slices_and_few_move_at_once() {
+fn many_partitions_are_planned_in_slices_and_few_move_at_once() {
     let mut world = World::with_orders(50_000);
     world.add_node(node(4, 2));
-    let (mut survey, health, mut slices) = (PlacementPlanner::default(), world.health(&[]), 0);
-    while slices == 0 || survey.is_busy() {
-        let mut steps = survey.advance(world.view(), &health, true, Duration::ZERO);
+    let (mut planner, health, mut slices) = (PlacementPlanner::default(), world.health(&[]), 0);
+    while slices == 0 || planner.is_busy() {
+        let mut steps = planner.advance(world.view(), &health, true, Duration::ZERO);
         steps.retain(|(_, step)| matches!(step, Step::Start(_)));
         if !steps.is_empty() {
             world.apply(Rearrange { steps }).unwrap();

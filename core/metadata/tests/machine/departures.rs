@@ -5,12 +5,12 @@ use corelog_protocol::NodeId;
 use corelog_protocol::messages::NodeState::*;
 use corelog_protocol::messages::*;
 
-use crate::steward::*;
+use crate::placement_fixture::*;
 use crate::world::*;
 
 fn check(world: &mut World, node: u32, state: NodeState, down: &[u32]) -> Outcome<()> {
     let request = SetNodeState { write: world.write(), node: NodeId(node), state };
-    world.view().check_departure(&request, &world.health(down))
+    world.view().nodes.check_departure(&world.view().topics, &request, &world.health(down))
 }
 
 #[test]
@@ -27,7 +27,7 @@ fn a_draining_node_gives_up_what_others_can_take_and_gets_nothing_new() {
     world.create_topic("new", 2).unwrap();
     world.converge(&[], false);
 
-    let left = world.view().describe_node(NodeId(3), LEADER, &world.health(&[])).unwrap();
+    let left = world.view().nodes.holdings(&world.view().topics, NodeId(3), LEADER, &world.health(&[])).unwrap();
     assert_eq!((left.replicas, left.stranded, left.sole, world.holdings().1[2]), (6, 6, 0, 0));
 
     world.set_state(3, Active).unwrap();
@@ -40,7 +40,7 @@ fn a_removed_node_gives_its_vote_to_the_next_and_its_directory_is_refused() {
     world.create_topic("orders", 12).unwrap();
     let replica = world.view().node(NodeId(2)).unwrap().metadata_replica;
     world.set_state(2, Removing).unwrap();
-    assert_eq!(world.view().metadata_members().1, [(NodeId(2), replica)]);
+    assert_eq!(world.view().nodes.metadata_members().1, [(NodeId(2), replica)]);
     assert_refused(world.apply(ForgetNode { node: NodeId(2) }), Conflict, "not ready");
     assert_refused(world.set_state(2, Draining), Conflict, "being removed");
 
@@ -48,13 +48,13 @@ fn a_removed_node_gives_its_vote_to_the_next_and_its_directory_is_refused() {
     world.apply(ForgetNode { node: NodeId(2) }).unwrap();
     world.restart();
 
-    assert!(world.view().is_retired(replica) && world.view().removed_nodes().eq([NodeId(2)]));
+    assert!(world.view().topics.is_retired(replica) && world.view().nodes.removed_ids().eq([NodeId(2)]));
     assert_refused(world.set_state(2, Active), NodeNotFound, "no node 2");
     for fresh in [false, true] {
         assert_refused(world.call(EnrollNode { node: node(2, 1), fresh }), Fenced, "has been removed");
     }
     world.call(with_new_disk(2, 1, 99)).unwrap();
-    assert_eq!(world.view().removed_nodes().count(), 0);
+    assert_eq!(world.view().nodes.removed_ids().count(), 0);
     assert_refused(world.call(EnrollNode { node: node(2, 1), fresh: false }), Fenced, "has been removed");
 }
 
@@ -110,7 +110,8 @@ fn a_partial_copy_does_not_make_up_for_the_only_whole_one() {
     world.set_state(1, Draining).unwrap();
     for step in [between(1, 2), Step::Divert(NodeId(2))] {
         world.step("single", 0, step);
-        let left = world.view().describe_node(NodeId(1), NodeId(2), &world.health(&[1])).unwrap();
+        let left =
+            world.view().nodes.holdings(&world.view().topics, NodeId(1), NodeId(2), &world.health(&[1])).unwrap();
         assert_eq!((left.stranded, left.sole), (1, 1), "{step:?}");
     }
 }

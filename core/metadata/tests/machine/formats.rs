@@ -81,7 +81,7 @@ fn a_command_has_its_golden_bytes() {
 }
 
 #[test]
-fn a_charter_has_its_golden_bytes() {
+fn a_bootstrap_config_has_its_golden_bytes() {
     let mut bytes = Vec::new();
     encode_control(&BootstrapConfig { cluster: ClusterId(9), founders: vec![old_node(1, 2)] }, &mut bytes);
     assert_eq!(bytes, b"\x09\x01\x01\x01\x02\x07n1:7400\x07n1:7401\x00\x00\x01\x01");

@@ -83,18 +83,18 @@ fn a_kept_partition_keeps_its_epoch_through_a_rebalance() {
 fn a_forced_transfer_takes_only_what_is_overdue() {
     let mut world = World::with_orders(12);
     let [a, b, c] = [(); 3].map(|()| world.join());
-    let since = world.view().revoking_since(a).unwrap();
-    let newest = world.view().member(a).unwrap().newest_revocation();
+    let since = world.view().consumer_groups.revoking_since(a).unwrap();
+    let newest = world.view().consumer_groups.member(a).unwrap().newest_revocation();
     assert_eq!((since, newest), (Revision(3), Some(Revision(4))));
 
     world.call(ForceTransfer { session: a, since }).unwrap();
-    assert_eq!((world.counts(&[a]), world.view().revoking_since(a)), (vec![6], newest));
+    assert_eq!((world.counts(&[a]), world.view().consumer_groups.revoking_since(a)), (vec![6], newest));
     let logged = world.logged_bytes;
     world.call(ForceTransfer { session: a, since }).unwrap();
     assert_eq!(world.logged_bytes, logged);
 
     world.call(ForceTransfer { session: a, since: Revision(4) }).unwrap();
-    assert_eq!((world.counts(&[a, b, c]), world.view().revoking_since(a)), (vec![4, 4, 4], None));
+    assert_eq!((world.counts(&[a, b, c]), world.view().consumer_groups.revoking_since(a)), (vec![4, 4, 4], None));
 }
 
 #[test]
@@ -146,8 +146,8 @@ fn partitions_added_during_a_revocation_are_granted_at_once_and_spare_the_moves(
 fn a_revocation_outlives_the_metadata_leader() {
     let (mut world, a, b) = mid_handoff();
     world.restart();
-    assert!(world.view().sessions().eq([a, b]));
-    assert_eq!(world.view().revoking_since(a), Some(Revision(3)));
+    assert!(world.view().consumer_groups.sessions().eq([a, b]));
+    assert_eq!(world.view().consumer_groups.revoking_since(a), Some(Revision(3)));
     world.settle();
     assert_eq!(world.counts(&[a, b]), [2, 2]);
 }
@@ -196,13 +196,13 @@ fn each_topic_of_a_group_is_spread_over_its_members() {
 fn one_join_in_a_large_group_touches_only_what_moves() {
     let mut world = World::with_orders(10_000);
     let _: [_; 999] = world.settled_members();
-    let (before, logged) = (world.seats(), world.logged_bytes);
+    let (before, logged) = (world.ownerships(), world.logged_bytes);
 
     let newcomer = world.join();
     let touched = world.changed();
     touched.iter().for_each(|member| world.release_revoking(*member));
 
     assert_eq!((touched.len(), world.counts(&[newcomer])), (11, vec![10]));
-    assert_eq!(world.seats().iter().filter(|(group, seat)| before[group] != **seat).count(), 10);
+    assert_eq!(world.ownerships().iter().filter(|(group, ownership)| before[group] != **ownership).count(), 10);
     assert!(world.logged_bytes - logged < 500);
 }

@@ -78,7 +78,7 @@ fn settle<'a>(world: &mut World, clients: impl IntoIterator<Item = &'a mut Clien
         }
     }
     world.restart();
-    assert!(world.seats().values().all(|(owner, target)| owner == target), "a handoff has stalled");
+    assert!(world.ownerships().values().all(|(owner, target)| owner == target), "a handoff has stalled");
     clients.iter().map(|client| client.held.len()).collect()
 }
 
@@ -158,7 +158,7 @@ fn another_user_can_use_neither_a_members_id_nor_its_instance_name() {
 
     let leave = ConsumerHeartbeat { epoch: ConsumerHeartbeat::LEAVE, ..a.request() };
     for beat in [a.request(), leave, join.clone(), ConsumerHeartbeat { member: "b".to_owned(), ..join }] {
-        assert_eq!(world.view().heartbeat_session(UserId(8), &beat), None);
+        assert_eq!(world.view().consumer_groups.heartbeat_session(UserId(8), &beat), None);
         assert_refused(world.metadata.plan(UserId(8), beat.into(), LEADER), ErrorCode::Denied, "another");
     }
 }
@@ -171,7 +171,7 @@ fn an_expired_member_is_told_so_and_joins_again_under_its_id() {
     let ahead = ConsumerHeartbeat { epoch: a.epoch + 1, ..a.request() };
     assert_refused(world.call(ahead), ErrorCode::Fenced, "join again");
 
-    let session = world.view().heartbeat_session(USER, &a.request()).unwrap();
+    let session = world.view().consumer_groups.heartbeat_session(USER, &a.request()).unwrap();
     world.call(ExpireMember { session }).unwrap();
 
     assert_refused(a.beat(&mut world), ErrorCode::NotAMember, "join again");
@@ -203,7 +203,7 @@ fn a_former_process_that_joins_again_does_not_take_its_instance_name_back() {
         let (mut frozen, mut successor) = (named("a"), named("b"));
         settle(&mut world, [&mut frozen]);
         if expires {
-            let session = world.view().heartbeat_session(USER, &frozen.request()).unwrap();
+            let session = world.view().consumer_groups.heartbeat_session(USER, &frozen.request()).unwrap();
             world.call(ExpireMember { session }).unwrap();
         }
         settle(&mut world, [&mut successor]);

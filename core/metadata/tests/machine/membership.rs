@@ -22,7 +22,7 @@ fn joining_twice_changes_nothing() {
     assert_eq!((world.call(request), world.logged_bytes), (Ok(session), logged));
     world.apply(entry).unwrap();
     assert_eq!((world.billing(), world.changed()), (group, vec![]));
-    let member = world.view().member(session).unwrap();
+    let member = world.view().consumer_groups.member(session).unwrap();
     assert_eq!((member.user, member.session_timeout.as_secs(), member.revocation_timeout.as_secs()), (USER, 10, 30));
 }
 
@@ -34,7 +34,7 @@ fn a_delayed_join_does_not_bring_back_a_member_that_left() {
     world.leave(session).unwrap();
 
     assert_eq!(world.call(request), Ok(session));
-    assert_eq!(world.view().sessions().count(), 0);
+    assert_eq!(world.view().consumer_groups.sessions().count(), 0);
 }
 
 #[test]
@@ -120,7 +120,7 @@ fn a_restarted_instance_gets_its_partitions_back_without_a_rebalance() {
     assert!(world.grants(new).into_iter().eq(held.iter().map(|(t, grant)| (*t, Grant { epoch, ..grant.clone() }))));
     let (topic, grant) = &held[0];
     assert_refused(world.view().check_grant(old.group, *topic, grant.partition, grant.epoch), Fenced, "epoch");
-    assert_refused(world.view().member(old), InstanceReplaced, "instance name");
+    assert_refused(world.view().consumer_groups.member(old), InstanceReplaced, "instance name");
 }
 
 #[test]
@@ -147,7 +147,7 @@ fn a_replaced_instance_cannot_take_its_name_back() {
     assert_refused(world.apply(first), InstanceReplaced, "instance name");
     let rejoin = JoinConsumerGroup { rejoining: Some(holder.group), ..as_instance(&mut world, "a") };
     assert_refused(world.call(rejoin), InstanceReplaced, "instance name");
-    assert!(world.view().sessions().eq([holder]));
+    assert!(world.view().consumer_groups.sessions().eq([holder]));
 }
 
 #[test]
@@ -175,8 +175,8 @@ fn the_members_of_a_deleted_group_get_an_error_and_its_name_starts_afresh() {
     let view = world.view();
     assert_refused(view.sync(a, Revision(0)), ConsumerGroupNotFound, "deleted");
     assert_refused(view.check_grant(a.group, topic, grant.partition, grant.epoch), ConsumerGroupNotFound, "deleted");
-    let deleted = [a.group, fresh.group, ConsumerGroupId(99)].map(|group| view.consumer_group_deleted(group));
-    assert_eq!((deleted, view.groups_deleted()), ([true, false, false], 1));
+    let deleted = [a.group, fresh.group, ConsumerGroupId(99)].map(|group| view.consumer_groups.is_deleted(group));
+    assert_eq!((deleted, view.consumer_groups.deleted_count()), ([true, false, false], 1));
     let rejoin = JoinConsumerGroup { rejoining: Some(a.group), ..world.join_request(&["orders"]) };
     assert_refused(world.call(rejoin), ConsumerGroupNotFound, "deleted");
 }

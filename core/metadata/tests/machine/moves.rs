@@ -4,7 +4,7 @@ use corelog_protocol::ErrorCode::*;
 use corelog_protocol::NodeId;
 use corelog_protocol::messages::*;
 
-use crate::steward::*;
+use crate::placement_fixture::*;
 use crate::world::*;
 
 /// One partition on nodes 1, 2 and 3, and an empty node 4.
@@ -24,14 +24,14 @@ fn the_old_replica_is_retired_by_the_report_and_the_new_one_takes_its_place() {
         (nodes_of(&moving), moving.preferred(), moving.replicas[3].founding),
         (vec![1, 2, 3, 4], NodeId(4), false)
     );
-    assert!(!world.view().is_retired(before.replicas[0].id));
+    assert!(!world.view().topics.is_retired(before.replicas[0].id));
 
     world.report(&moving);
     world.restart();
 
     let after = world.partition("orders", 0);
     assert_eq!((nodes_of(&after), after.moving, after.founders()), (vec![4, 2, 3], None, before.founders()));
-    assert!(world.view().is_retired(before.replicas[0].id));
+    assert!(world.view().topics.is_retired(before.replicas[0].id));
 }
 
 #[test]
@@ -55,12 +55,12 @@ fn an_abandoned_move_keeps_both_replicas_until_the_group_has_turned_back() {
     let moving = world.step("orders", 0, between(1, 4));
     let abandoned = world.step("orders", 0, Step::Divert(NodeId(4)));
     world.report(&moving);
-    assert!(moving.replicas.iter().all(|replica| !world.view().is_retired(replica.id)));
+    assert!(moving.replicas.iter().all(|replica| !world.view().topics.is_retired(replica.id)));
 
     world.report(&abandoned);
 
     assert_eq!(nodes_of(&world.partition("orders", 0)), [1, 2, 3]);
-    assert!(world.view().is_retired(moving.replicas[3].id));
+    assert!(world.view().topics.is_retired(moving.replicas[3].id));
 }
 
 #[test]
@@ -71,7 +71,9 @@ fn a_report_from_before_the_target_lost_its_disk_retires_nothing() {
 
     world.report(&moving);
 
-    assert!(!world.view().is_retired(moving.replicas[0].id) && world.view().is_retired(moving.replicas[3].id));
+    assert!(
+        !world.view().topics.is_retired(moving.replicas[0].id) && world.view().topics.is_retired(moving.replicas[3].id)
+    );
 }
 
 #[test]
@@ -81,7 +83,7 @@ fn deleting_a_topic_retires_both_ends_of_its_move() {
     world.delete_topic("orders").unwrap();
     world.report(&moving);
     world.restart();
-    assert!(moving.replicas.iter().all(|replica| world.view().is_retired(replica.id)));
+    assert!(moving.replicas.iter().all(|replica| world.view().topics.is_retired(replica.id)));
     assert_eq!(world.call(DescribeCluster {}).unwrap().moving, 0);
 }
 

@@ -15,7 +15,7 @@ fn the_first_five_nodes_to_join_vote() {
     }
     let member = |(node, replica)| (NodeId(node), ReplicaId(replica));
     let voters = [(10, 1), (20, 2), (30, 3), (40, 5), (50, 4)].map(member).to_vec();
-    assert_eq!(world.view().metadata_members(), (voters, vec![member((5, 6))]));
+    assert_eq!(world.view().nodes.metadata_members(), (voters, vec![member((5, 6))]));
 }
 
 #[test]
@@ -40,14 +40,14 @@ fn a_new_disk_gets_new_replicas_that_are_not_founders() {
     world.restart();
 
     let view = world.view();
-    assert!(view.is_retired(ReplicaId(2)) && !view.is_retired(enrolled.metadata_replica));
-    assert!(view.metadata_members().0.contains(&(NodeId(2), enrolled.metadata_replica)));
+    assert!(view.topics.is_retired(ReplicaId(2)) && !view.topics.is_retired(enrolled.metadata_replica));
+    assert!(view.nodes.metadata_members().0.contains(&(NodeId(2), enrolled.metadata_replica)));
     for (before, after) in before.partitions.iter().zip(&world.topic("orders").partitions) {
         assert_eq!((before.founders(), before.placement()), (after.founders(), after.placement()));
         for (old, new) in before.replicas.iter().zip(&after.replicas) {
             let replaced = old.node == NodeId(2);
-            assert_eq!([old.id != new.id, !new.founding, view.is_retired(old.id)], [replaced; 3]);
-            assert!(!view.is_retired(new.id));
+            assert_eq!([old.id != new.id, !new.founding, view.topics.is_retired(old.id)], [replaced; 3]);
+            assert!(!view.topics.is_retired(new.id));
         }
     }
 }
@@ -94,7 +94,7 @@ fn a_new_disk_may_come_with_more_shards_and_uses_them_all() {
 }
 
 #[test]
-fn a_charter_needs_founders_in_order() {
+fn a_bootstrap_config_needs_founders_in_order() {
     for founders in [vec![], vec![node(2, 1), node(1, 1)], vec![node(1, 1), node(1, 1)]] {
         assert_refused(BootstrapConfig { cluster: ClusterId(1), founders }.check(), InvalidArgument, "each once");
     }

@@ -11,19 +11,19 @@ use crate::formats::busy_world;
 use crate::world::*;
 
 /// Picks a request, and the things that it names.
-type Dice = [u8; 3];
+type Choice = [u8; 3];
 
-fn request(world: &mut World, [kind, x, y]: Dice) -> Request {
+fn request(world: &mut World, [kind, x, y]: Choice) -> Request {
     let write = world.write();
-    let topic = |dice: u8| name(["orders", "refunds", "shop/orders"][usize::from(dice % 3)]);
+    let topic = |choice: u8| name(["orders", "refunds", "shop/orders"][usize::from(choice % 3)]);
     let group = name(["billing", "shop/audit"][usize::from(x % 2)]);
     let (topics, total) = ((y / 64..y / 64 + y % 3).map(topic).collect(), u32::from(y % 9));
-    let sessions: Vec<_> = world.view().sessions().collect();
+    let sessions: Vec<_> = world.view().consumer_groups.sessions().collect();
     let session = sessions.get(usize::from(x) % sessions.len().max(1)).copied();
     let node = NodeId(1 + u32::from(x % 4));
     let partition = world.partitions().nth(usize::from(y % 8));
     let (target, revised) = partition.map_or_else(Default::default, |it| (it.group, it.revised));
-    let end = |dice: u8| (!dice.is_multiple_of(5)).then_some(NodeId(u32::from(dice % 5)));
+    let end = |choice: u8| (!choice.is_multiple_of(5)).then_some(NodeId(u32::from(choice % 5)));
     let step = |step| Rearrange { steps: vec![(target, step)] }.into();
     match (kind % 44, session) {
         (0, _) => CreateStream { write, name: "shop".into() }.into(),
@@ -87,7 +87,7 @@ fn told(world: &World) -> BTreeMap<Joined, Synced> {
         }
         (session, synced)
     };
-    world.view().sessions().map(sync).collect()
+    world.view().consumer_groups.sessions().map(sync).collect()
 }
 
 fn assert_exactly_the_affected_are_told(world: &World, before: &BTreeMap<Joined, Synced>) {
@@ -102,23 +102,23 @@ fn assert_exactly_the_affected_are_told(world: &World, before: &BTreeMap<Joined,
 }
 
 /// The last grant of each partition in each group.
-type Ledger = BTreeMap<(ConsumerGroupId, ConsensusGroupId), (Epoch, MemberId)>;
+type LastGrants = BTreeMap<(ConsumerGroupId, ConsensusGroupId), (Epoch, MemberId)>;
 
-fn assert_one_owner_and_rising_epochs(world: &mut World, ledger: &mut Ledger) {
+fn assert_one_owner_and_rising_epochs(world: &mut World, last_grants: &mut LastGrants) {
     let mut owned = BTreeSet::new();
-    for session in world.view().sessions() {
+    for session in world.view().consumer_groups.sessions() {
         for (topic, Grant { partition, placement, epoch, revoking }) in world.grants(session) {
             let key = (session.group, placement.group);
             assert!(owned.insert(key), "two owners");
-            let last = ledger.insert(key, (epoch, session.member));
+            let last = last_grants.insert(key, (epoch, session.member));
             assert!(last.is_none_or(|last| last == (epoch, session.member) || last.0 < epoch));
             let state = GrantState { member: Some(session.member), revoking };
             assert_eq!(world.view().check_grant(session.group, topic, partition, epoch), Ok(state));
         }
     }
     for group in world.call(ListConsumerGroups { after: None }).unwrap().items {
-        for seat in world.call(DescribeConsumerGroup { name: group.name }).unwrap().partitions.concat() {
-            assert_eq!(owned.contains(&(group.id, seat.placement.group)), group.members > 0);
+        for ownership in world.call(DescribeConsumerGroup { name: group.name }).unwrap().partitions.concat() {
+            assert_eq!(owned.contains(&(group.id, ownership.placement.group)), group.members > 0);
         }
     }
 }
@@ -128,13 +128,13 @@ proptest! {
 
     #[test]
     fn any_log_keeps_the_invariants_and_any_snapshot_goes_on_alike(
-        steps in prop::collection::vec((any::<Dice>(), any::<u8>()), 1..120),
+        steps in prop::collection::vec((any::<Choice>(), any::<u8>()), 1..120),
     ) {
         let mut world = World::with_orders(5);
         let mut restarting = world.clone();
-        let (mut plans, mut ledger) = (Vec::new(), Ledger::new());
-        for (dice, fate) in steps {
-            let request = request(&mut world, dice);
+        let (mut plans, mut last_grants) = (Vec::new(), LastGrants::new());
+        for (choice, fate) in steps {
+            let request = request(&mut world, choice);
             plans.extend(plan(&world, request));
             let age = if fate < 192 { 0 } else { usize::from(fate % 8) };
             let Some(plan) = plans.iter().rev().nth(age) else { continue };
@@ -145,7 +145,7 @@ proptest! {
 
             prop_assert!(world.metadata == restarting.metadata && world.changes == restarting.changes);
             assert_exactly_the_affected_are_told(&world, &before);
-            assert_one_owner_and_rising_epochs(&mut world, &mut ledger);
+            assert_one_owner_and_rising_epochs(&mut world, &mut last_grants);
         }
     }
 }

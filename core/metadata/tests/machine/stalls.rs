@@ -1,4 +1,4 @@
-//! Moves that cannot end, and how the survey gets round them.
+//! Moves that cannot end, and how the planner gets round them.
 
 use std::time::Duration;
 
@@ -7,20 +7,20 @@ use corelog_protocol::NodeId;
 use corelog_protocol::messages::NodeState::*;
 use corelog_protocol::messages::*;
 
-use crate::steward::*;
+use crate::placement_fixture::*;
 use crate::world::*;
 
 /// A metadata leader to which no move is reported unless the test does it.
-struct Watch {
+struct PlannerFixture {
     world: World,
     health: Health,
-    survey: PlacementPlanner,
+    planner: PlacementPlanner,
     now: Duration,
 }
 
-impl Watch {
+impl PlannerFixture {
     fn new(world: World, down: &[u32]) -> Self {
-        Self { health: world.health(down), world, survey: PlacementPlanner::default(), now: Duration::ZERO }
+        Self { health: world.health(down), world, planner: PlacementPlanner::default(), now: Duration::ZERO }
     }
 
     fn set(&mut self, node: u32, condition: Condition) {
@@ -29,7 +29,7 @@ impl Watch {
 
     fn run_for(&mut self, seconds: u64) {
         for _ in 0..seconds {
-            let steps = self.survey.advance(self.world.view(), &self.health, false, self.now);
+            let steps = self.planner.advance(self.world.view(), &self.health, false, self.now);
             if !steps.is_empty() {
                 self.world.apply(Rearrange { steps }).unwrap();
             }
@@ -49,7 +49,7 @@ impl Watch {
 }
 
 /// The 32 partitions of `single` on node 1 take all of node 4's slots. Then node 2 is removed, and `orders` needs one.
-fn with_taken_slots() -> Watch {
+fn with_taken_slots() -> PlannerFixture {
     let mut world = World::with_shards(&[1]);
     world.create_replicated("single", 32, 1).unwrap();
     (2..=5).for_each(|id| world.add_node(node(id, 1)));
@@ -59,31 +59,31 @@ fn with_taken_slots() -> Watch {
     world.set_state(4, Active).unwrap();
     (0..32).for_each(|number| _ = world.step("single", number, between(1, 4)));
     world.set_state(2, Removing).unwrap();
-    Watch::new(world, &[2])
+    PlannerFixture::new(world, &[2])
 }
 
 #[test]
 fn moves_from_a_dead_source_hold_up_no_others() {
-    let mut watch = with_taken_slots();
-    watch.run_for(600);
-    assert_eq!(watch.ends(), (None, None), "moves that are only slow keep their slots");
+    let mut fixture = with_taken_slots();
+    fixture.run_for(600);
+    assert_eq!(fixture.ends(), (None, None), "moves that are only slow keep their slots");
 
-    watch.set(1, Condition::Down);
-    watch.run_for(1);
+    fixture.set(1, Condition::Down);
+    fixture.run_for(1);
 
-    assert_eq!((watch.ends(), watch.moves("single")), ((Some(2), Some(4)), 32));
+    assert_eq!((fixture.ends(), fixture.moves("single")), ((Some(2), Some(4)), 32));
 }
 
 #[test]
 fn moves_of_partitions_that_were_lost_with_a_disk_hold_up_others_only_for_a_while() {
-    let mut watch = with_taken_slots();
-    watch.world.call(with_new_disk(1, 1, 99)).unwrap();
-    watch.run_for(120);
-    assert_eq!(watch.ends(), (None, None));
+    let mut fixture = with_taken_slots();
+    fixture.world.call(with_new_disk(1, 1, 99)).unwrap();
+    fixture.run_for(120);
+    assert_eq!(fixture.ends(), (None, None));
 
-    watch.run_for(121);
+    fixture.run_for(121);
 
-    assert_eq!((watch.ends(), watch.moves("single")), ((Some(2), Some(4)), 32));
+    assert_eq!((fixture.ends(), fixture.moves("single")), ((Some(2), Some(4)), 32));
 }
 
 #[test]
@@ -91,23 +91,23 @@ fn a_move_to_a_disk_that_stays_full_is_abandoned_and_not_tried_again_for_a_while
     let mut world = World::with_orders(1);
     world.add_node(node(4, 1));
     world.set_state(3, Removing).unwrap();
-    let mut watch = Watch::new(world, &[3]);
+    let mut fixture = PlannerFixture::new(world, &[3]);
     for condition in [Condition::Up, Condition::Full, Condition::Up, Condition::Full] {
-        watch.set(4, condition);
-        watch.run_for(29);
-        assert_eq!(watch.ends(), (Some(3), Some(4)));
+        fixture.set(4, condition);
+        fixture.run_for(29);
+        assert_eq!(fixture.ends(), (Some(3), Some(4)));
     }
 
-    watch.run_for(10);
-    let abandoned = watch.world.partition("orders", 0);
-    assert_eq!((watch.ends(), nodes_of(&abandoned)), ((Some(4), None), vec![1, 2, 3, 4]));
-    watch.world.report(&abandoned);
-    watch.set(4, Condition::Up);
+    fixture.run_for(10);
+    let abandoned = fixture.world.partition("orders", 0);
+    assert_eq!((fixture.ends(), nodes_of(&abandoned)), ((Some(4), None), vec![1, 2, 3, 4]));
+    fixture.world.report(&abandoned);
+    fixture.set(4, Condition::Up);
 
-    watch.run_for(280);
-    assert_eq!(watch.ends(), (None, None));
-    watch.run_for(20);
-    assert_eq!(watch.ends(), (Some(3), Some(4)));
+    fixture.run_for(280);
+    assert_eq!(fixture.ends(), (None, None));
+    fixture.run_for(20);
+    assert_eq!(fixture.ends(), (Some(3), Some(4)));
 }
 
 #[test]
@@ -117,12 +117,12 @@ fn dead_members_that_are_being_removed_take_turns_to_leave_since_any_may_lack_a_
     (8..=10).for_each(|id| world.add_node(node(id, 1)));
     world.step("orders", 0, between(5, 8));
     (5..=7).for_each(|id| _ = world.set_state(id, Removing).unwrap());
-    let mut watch = Watch::new(world, &[5, 6, 7]);
-    watch.run_for(120);
-    assert_eq!(watch.ends(), (Some(5), Some(8)));
+    let mut fixture = PlannerFixture::new(world, &[5, 6, 7]);
+    fixture.run_for(120);
+    assert_eq!(fixture.ends(), (Some(5), Some(8)));
 
     for leaver in [6, 7, 5] {
-        watch.run_for(240);
-        assert_eq!(watch.ends(), (Some(leaver), Some(8)));
+        fixture.run_for(240);
+        assert_eq!(fixture.ends(), (Some(leaver), Some(8)));
     }
 }

@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use corelog_metadata::{BootstrapConfig, Metadata, View, allocates};
+use corelog_metadata::{BootstrapConfig, Metadata, View};
 use corelog_protocol::ErrorCode::*;
 use corelog_protocol::messages::*;
-use corelog_protocol::{ClusterId, ConsensusGroupId, Operation, Reply, Request, Revision};
+use corelog_protocol::{ClusterId, ConsensusGroupId, Flag, Operation, Reply, Request, Revision};
 
 use crate::world::*;
 
@@ -22,8 +22,8 @@ fn a_recreated_topic_has_new_ids_also_across_a_restart() {
     assert_ne!(old.id, new.id);
     for (old, new) in old.partitions.iter().zip(&new.partitions) {
         assert!(world.view().locate(old.group).is_none() && world.view().locate(new.group).is_some());
-        assert!(old.replicas.iter().all(|replica| world.view().is_retired(replica.id)));
-        assert!(new.replicas.iter().all(|replica| !world.view().is_retired(replica.id)));
+        assert!(old.replicas.iter().all(|replica| world.view().topics.is_retired(replica.id)));
+        assert!(new.replicas.iter().all(|replica| !world.view().topics.is_retired(replica.id)));
     }
 }
 
@@ -62,7 +62,7 @@ fn every_write_that_makes_a_plan_stale_is_said_to_allocate() {
     for rival in rivals {
         let mut world = world.clone();
         let plan = world.plan(request.clone());
-        assert!(allocates(rival.operation()));
+        assert!(rival.operation().has(Flag::Allocates));
         world.apply(world.plan(rival)).unwrap();
         assert_refused(world.apply(plan), Unavailable, "retry");
     }
@@ -70,7 +70,7 @@ fn every_write_that_makes_a_plan_stale_is_said_to_allocate() {
     let plan = world.plan(request);
     world.join();
     world.delete_topic("orders").unwrap();
-    assert!(!allocates(Operation::JoinConsumerGroup) && !allocates(Operation::DeleteTopic));
+    assert!(!Operation::JoinConsumerGroup.has(Flag::Allocates) && !Operation::DeleteTopic.has(Flag::Allocates));
     world.apply(plan).unwrap();
 }
 
@@ -139,7 +139,7 @@ fn every_partition_is_located_after_growing_and_shrinking() {
     }
     let gone = removed.iter().map(|partition| partition.group);
     assert!(gone.chain([0, 10, u64::MAX].map(ConsensusGroupId)).all(|group| view.locate(group).is_none()));
-    assert!(removed.iter().flat_map(|partition| &partition.replicas).all(|replica| view.is_retired(replica.id)));
+    assert!(removed.iter().flat_map(|partition| &partition.replicas).all(|replica| view.topics.is_retired(replica.id)));
 }
 
 #[test]
@@ -248,7 +248,7 @@ fn an_old_view_stays_as_it_was_and_shares_what_did_not_change() {
     world.create_topic("refunds", 1).unwrap();
     world.metadata.skip(Revision(9));
 
-    assert_eq!((old.revision(), old.topics().count(), old.sessions().count()), (Revision(1), 1, 0));
+    assert_eq!((old.revision(), old.topics().count(), old.consumer_groups.sessions().count()), (Revision(1), 1, 0));
     assert_eq!((world.view().revision(), world.view().placement_revision()), (Revision(9), Revision(3)));
     assert!(Arc::ptr_eq(old.topics().next().unwrap(), world.view().topics().next().unwrap()));
 }

@@ -241,7 +241,7 @@ impl World {
     }
 
     pub fn settle(&mut self) {
-        self.view().clone().sessions().for_each(|session| self.release_revoking(session));
+        self.view().clone().consumer_groups.sessions().for_each(|session| self.release_revoking(session));
     }
 
     pub fn check(&self, session: Joined, grant: &Release) -> Outcome<GrantState> {
@@ -257,8 +257,10 @@ impl World {
     }
 
     /// The owner and the target of each partition of `billing` that has them.
-    pub fn seats(&mut self) -> BTreeMap<ConsensusGroupId, (MemberId, MemberId)> {
+    pub fn ownerships(&mut self) -> BTreeMap<ConsensusGroupId, (MemberId, MemberId)> {
         let partitions = self.billing().partitions.into_iter().flatten();
-        partitions.filter_map(|seat| Some((seat.placement.group, (seat.owner?, seat.target?)))).collect()
+        partitions
+            .filter_map(|ownership| Some((ownership.placement.group, (ownership.owner?, ownership.target?))))
+            .collect()
     }
 }

@@ -137,7 +137,7 @@ fn read_zstd<T>(body: &[u8], memory: usize, mut consume: impl FnMut(&mut dyn Rea
     }
 }
 
-/// A decoder that fails once it has given too much, and stays at its first end.
+/// A decoder that fails once its output passes a limit, and stays at its first end of input.
 struct Limited<R> {
     decoder: R,
     left: usize,

@@ -1,4 +1,4 @@
-//! The fixed header of a batch, and the two moments at which it is completed.
+//! The fixed header of a batch, which the producer seals and the leader stamps.
 
 use std::mem::offset_of;
 
@@ -136,7 +136,8 @@ impl Layout {
     }
 }
 
-/// The producer's last step: writes who it is, and the checksum. A batch may be sealed again under a new stamp.
+/// The producer's last step: writes its id, epoch and sequence, and the checksum. A batch may be sealed again under a
+/// new stamp.
 pub fn seal(batch: &mut [u8], producer: Option<ProducerStamp>) {
     let layout = layout_mut(batch);
     layout.producer_id = producer.map_or(-1, |stamp| stamp.id.0 as i64).into();
@@ -145,7 +146,7 @@ pub fn seal(batch: &mut [u8], producer: Option<ProducerStamp>) {
     write_checksum(batch);
 }
 
-/// Mends a batch that is [`BatchError::Misstated`]. Some Kafka clients leave this field for the leader to fill.
+/// Repairs a batch that is [`BatchError::Misstated`]. Some Kafka clients leave this field for the leader to fill.
 pub fn restate_latest(batch: &mut [u8], latest: Timestamp) {
     layout_mut(batch).max_timestamp = latest.0.into();
     write_checksum(batch);
@@ -158,7 +159,8 @@ pub fn stamp(batch: &mut [u8], base_offset: Offset, term: Term) {
     layout.leader_epoch = term.0.into();
 }
 
-/// A batch of no records that ends with `last`, as compaction leaves them in Kafka. It takes Kafka's consumers past a gap.
+/// A batch of no records that ends with `last`, as compaction leaves them in Kafka. It takes Kafka's consumers past a
+/// gap.
 pub fn empty_through(last: Offset) -> Vec<u8> {
     let (mut batch, none) = (vec![0; BATCH_HEADER_BYTES], Timestamp(-1));
     let compression = Compression::None;

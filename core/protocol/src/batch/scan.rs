@@ -40,7 +40,7 @@ pub fn find_time(
     Ok(found)
 }
 
-/// Shows `visit` each record in order. It may be shown the first ones twice.
+/// Calls `visit` for each record in order. If decompression restarts, the first records are visited twice.
 fn scan(batch: &[u8], memory: usize, mut visit: impl FnMut(Offset, Timestamp)) -> Result<BatchHeader, BatchError> {
     let header = BatchHeader::verify(batch)?;
     let body = &batch[BATCH_HEADER_BYTES..];
@@ -70,7 +70,7 @@ fn walk(
                 input.consume(buffered - left);
                 time
             }
-            None => match (Pieces { input: &mut input, left: u64::MAX }).record(header, position) {
+            None => match (StreamedRecord { input: &mut input, left: u64::MAX }).record(header, position) {
                 Ok(time) => time,
                 Err(Fault::Unparsed) => return Ok(Err(UNPARSED)),
                 Err(Fault::Codec(error)) => return Err(error),
@@ -87,13 +87,13 @@ enum Fault {
 }
 
 /// Checks a record that does not lie in one buffer, by the rules of [`RawRecord::take`].
-struct Pieces<R> {
+struct StreamedRecord<R> {
     input: R,
     /// Of the record.
     left: u64,
 }
 
-impl<R: BufRead> Pieces<R> {
+impl<R: BufRead> StreamedRecord<R> {
     fn record(mut self, header: &BatchHeader, position: u32) -> Result<Timestamp, Fault> {
         self.left = self.length()?;
         let _attributes = self.byte()?;

@@ -9,7 +9,7 @@ const MAGIC: &[u8] = b"\x82SNAPPY\0";
 const VERSIONS: [u8; 8] = [0, 0, 0, 1, 0, 0, 0, 1];
 const BLOCK_BYTES: usize = 32 << 10;
 /// At best, three bytes of a block stand for 64.
-const MOST_EXPANSION: usize = 22;
+const MAX_EXPANSION: usize = 22;
 
 /// Writes the stream format, which every client reads.
 pub(super) fn write(records: &[u8], mut out: impl Write) -> io::Result<()> {
@@ -25,8 +25,8 @@ pub(super) fn write(records: &[u8], mut out: impl Write) -> io::Result<()> {
     Ok(())
 }
 
-/// Reads either form, a block at a time. A block beyond the limit fails with [`ErrorKind::FileTooLarge`], and one beyond
-/// `memory` with [`ErrorKind::OutOfMemory`], before either takes any.
+/// Reads either form, a block at a time. A block beyond the limit fails with [`ErrorKind::FileTooLarge`], and one
+/// beyond `memory` with [`ErrorKind::OutOfMemory`], before either takes any.
 pub(super) struct Decoder<'a> {
     /// The stream's blocks after `block`.
     rest: &'a [u8],
@@ -46,7 +46,7 @@ impl<'a> Decoder<'a> {
 
     fn load(&mut self, block: &[u8]) -> io::Result<()> {
         let length = snap::raw::decompress_len(block)?;
-        if length > block.len() * MOST_EXPANSION {
+        if length > block.len() * MAX_EXPANSION {
             return Err(ErrorKind::InvalidData.into());
         }
         if length > limits::DECOMPRESSED_BYTES {

@@ -12,7 +12,7 @@ use crate::{ErrorCode, Secret, ServerError};
 
 /// The iterations of a new verifier.
 pub const DEFAULT_ITERATIONS: u32 = 210_000;
-/// The fewest that a node or a client accepts.
+/// The fewest PBKDF2 iterations that a node or a client accepts.
 pub const MIN_ITERATIONS: u32 = 4_096;
 /// The most.
 pub const MAX_ITERATIONS: u32 = 1_000_000;
@@ -24,7 +24,7 @@ const KEY_BYTES: usize = digest::SHA512_OUTPUT_LEN;
 
 pub(super) type Key = [u8; KEY_BYTES];
 
-/// How a password is hashed. A node tells it to anyone who names the user.
+/// The salt and iteration count of a password. A node tells them to anyone who names the user.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Salting {
     /// Random, and new with each password.
@@ -92,7 +92,7 @@ impl fmt::Debug for SaltedPassword {
 
 /// What a cluster keeps of a password. It checks a login, but cannot make one.
 ///
-/// One that came from a socket is unchecked until [`Verifier::check`] has passed.
+/// A verifier from a socket is unchecked until [`Verifier::check`] has passed.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Verifier {
     salting: Salting,
@@ -127,7 +127,7 @@ impl Verifier {
         &self.salting
     }
 
-    /// Refuses one that is too weak, too slow or of the wrong size.
+    /// Refuses a verifier that is too weak, too slow or of the wrong size.
     pub fn check(&self) -> Result<(), ServerError> {
         if self.stored_key.len() != KEY_BYTES || self.server_key.len() != KEY_BYTES {
             return Err(invalid("the verifier's keys have the wrong size; make it with SCRAM-SHA-512".to_owned()));

@@ -36,7 +36,7 @@ pub enum Kind {
     Reply = 1,
     /// A [`ServerError`] in place of the reply.
     Error = 2,
-    /// A message between nodes that is no operation.
+    /// A message between nodes, outside the table of operations.
     Peer = 3,
 }
 

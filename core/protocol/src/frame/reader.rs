@@ -12,7 +12,7 @@ const MAX_CHUNK: usize = 64 << 10;
 /// A frame of this size gets a buffer of its own. A smaller one is copied out, so that it pins no receive buffer.
 const LARGE_FRAME: usize = 16 << 10;
 /// The most that a header alone can make us allocate. Beyond it, memory follows the bytes that really arrive.
-const ON_TRUST: usize = 2 << 20;
+const MAX_PREALLOCATION: usize = 2 << 20;
 
 /// Collects received bytes and yields whole frames.
 #[derive(Debug)]
@@ -20,7 +20,7 @@ pub struct FrameReader {
     buffer: BytesMut,
     limit: usize,
     chunk: usize,
-    /// The memory that it may take ahead of the bytes that arrive.
+    /// The memory that may be allocated before the bytes arrive.
     allowance: usize,
     /// The length of the incomplete frame at the front of the buffer, or 0 if it is unknown.
     awaited: usize,
@@ -29,7 +29,7 @@ pub struct FrameReader {
 impl FrameReader {
     /// A reader that refuses frames of more than `limit` bytes.
     pub fn new(limit: usize) -> Self {
-        Self { buffer: BytesMut::new(), limit, chunk: MIN_CHUNK, allowance: ON_TRUST, awaited: 0 }
+        Self { buffer: BytesMut::new(), limit, chunk: MIN_CHUNK, allowance: MAX_PREALLOCATION, awaited: 0 }
     }
 
     /// Changes the limit, as after a handshake.
@@ -37,9 +37,9 @@ impl FrameReader {
         self.limit = limit;
     }
 
-    /// Bounds the memory that it takes ahead of the bytes that arrive, for a host that has many readers.
+    /// Bounds the memory that is allocated before the bytes arrive, for a host that has many readers.
     pub fn set_allowance(&mut self, bytes: usize) {
-        self.allowance = bytes.clamp(2 * MIN_CHUNK, ON_TRUST);
+        self.allowance = bytes.clamp(2 * MIN_CHUNK, MAX_PREALLOCATION);
     }
 
     /// The bytes that have arrived and are not yet part of a frame that was yielded.

@@ -15,7 +15,7 @@ messages! {
         pub shard: Option<ShardId>,
     }
 
-    /// Tells a client where it has arrived.
+    /// The reply to [`Hello`]: which cluster, node and shard the client has reached.
     pub struct Welcome {
         /// The protocol version of this connection.
         pub version: u8,
@@ -40,7 +40,7 @@ messages! {
         pub replicas: u32,
         /// Those that lead and serve.
         pub leaders: u32,
-        /// Those of the leaders that have fewer replicas in sync than their topic asks for.
+        /// The partitions led here that have fewer replicas in sync than their topic asks for.
         pub under_replicated: u32,
         /// The requests of the partition plane that it has passed to another shard since it started.
         pub forwarded: u64,

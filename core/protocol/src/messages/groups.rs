@@ -8,11 +8,11 @@ use crate::{ConsumerGroupId, Epoch, MemberId, QualifiedName, Revision, TopicId};
 /// How the members of a consumer group share out its partitions.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum GroupProtocol {
-    /// They are native clients, or there are none.
+    /// The members are native clients, or there are none.
     Native,
-    /// They are, or include, Kafka clients that leave it to the broker.
+    /// Some or all members speak Kafka's consumer protocol, in which the broker assigns.
     Consumer,
-    /// They are Kafka clients, one of which assigns for all.
+    /// The members speak Kafka's classic protocol, in which one member assigns for all.
     Classic {
         /// What the group is for, such as `consumer`.
         kind: String,
@@ -21,7 +21,7 @@ pub enum GroupProtocol {
     },
 }
 
-/// How far a consumer group is from having settled.
+/// The rebalance state of a consumer group.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum GroupState {
     /// It has no members.
@@ -160,7 +160,7 @@ messages! {
         pub revocation_timeout_ms: u32,
     }
 
-    /// Joins a consumer group to read topics by the start of their names, or adds those that have been created since.
+    /// Joins a consumer group to read topics by name prefix, or adds those that have been created since.
     pub struct Subscribe {
         /// The join. Its topics are read too, and may be none.
         pub join: JoinConsumerGroup,
@@ -201,7 +201,7 @@ messages! {
     pub struct Synced {
         /// The revision that last changed them.
         pub version: Revision,
-        /// All of them, or `None` if `version` is not later than what the member knows.
+        /// All of its grants, or `None` if `version` is not later than what the member knows.
         pub topics: Option<Vec<TopicGrants>>,
     }
 
@@ -261,7 +261,8 @@ messages! {
         pub epoch: Epoch,
     }
 
-    /// What the metadata leader logs for each hour that it leads while something is waiting to grow old.
+    /// What the metadata leader logs for each hour that it leads while unused consumer groups or cached replies need
+    /// ageing.
     pub struct AdvanceClock {}
 
     /// What the metadata leader logs when a session times out.

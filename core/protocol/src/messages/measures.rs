@@ -9,7 +9,7 @@ messages! {
         pub rows: u16,
     }
 
-    /// Records that leaders have taken and given. Bytes are those of whole batches, as they are stored.
+    /// Records produced to and fetched from leaders. Bytes are those of whole batches, as they are stored.
     #[derive(Copy, Default)]
     pub struct Traffic {
         /// The records appended for producers.
@@ -51,7 +51,7 @@ messages! {
         pub replicas: u64,
         /// Those that lead and serve.
         pub leaders: u64,
-        /// Those of the leaders that have fewer replicas in sync than their topic asks for.
+        /// The partitions led here that have fewer replicas in sync than their topic asks for.
         pub under_replicated: u64,
         /// The topics that have had the most traffic lately.
         pub topics: Vec<TopicMeasures>,
@@ -73,11 +73,11 @@ messages! {
         pub leaders: u64,
         /// The records that those hold.
         pub records: u64,
-        /// What its replicas here have taken and given while they led.
+        /// What its replicas here have stored and served as leaders.
         pub traffic: Traffic,
     }
 
-    /// A consumer group's place in the partitions that one shard leads.
+    /// A consumer group's progress in the partitions that one shard leads.
     pub struct GroupMeasures {
         /// The group.
         pub name: QualifiedName,

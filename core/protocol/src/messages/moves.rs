@@ -52,9 +52,9 @@ messages! {
         pub replicas: u64,
         /// Those of them that are moving away.
         pub moving: u64,
-        /// Those that no other node could take at the moment.
+        /// The replicas that no other node could take at the moment.
         pub stranded: u64,
-        /// Those of the stranded ones that no other node could lead either.
+        /// The stranded replicas whose partitions no other node could lead either.
         pub sole: u64,
         /// Whether it leads the metadata group while another voter could.
         pub leads_metadata: bool,

@@ -42,7 +42,8 @@ messages! {
         pub logged: bool,
     }
 
-    /// How to read a group's offsets. Whoever may have come to own a partition claims it, which fences the former owner.
+    /// How to read a group's offsets. Whoever may have come to own a partition claims it, which fences the former
+    /// owner.
     pub struct OffsetsLocated {
         /// The group.
         pub group: ConsumerGroupId,

@@ -103,7 +103,7 @@ impl Body for Fetched {
     }
 }
 
-/// A place in a partition.
+/// A position in a partition.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum OffsetSpec {
     /// Its first offset.
@@ -149,7 +149,7 @@ messages! {
         pub epoch: Epoch,
     }
 
-    /// Asks the leaders of partitions how they stand.
+    /// Asks the leaders of partitions for their offsets and in-sync replicas.
     pub struct DescribePartitions {
         /// The partitions.
         pub partitions: Vec<Part<()>>,
@@ -169,17 +169,18 @@ messages! {
         pub copied: Option<u8>,
     }
 
-    /// Turns places into offsets.
+    /// Resolves positions to offsets.
     pub struct FindOffsets {
         /// The places.
         pub partitions: Vec<Part<OffsetSpec>>,
     }
 
-    /// The offset of a place.
+    /// The offset of a position.
     pub struct FoundOffset {
         /// The offset.
         pub offset: Offset,
-        /// For [`OffsetSpec::Time`] and [`OffsetSpec::Offset`], when the leader logged the record there, if there is one.
+        /// For [`OffsetSpec::Time`] and [`OffsetSpec::Offset`], when the leader logged the record there, if there is
+        /// one.
         pub logged_at: Option<Timestamp>,
         /// For [`OffsetSpec::Time`], the record's own timestamp, or the time asked for if the record is gone. `None` if
         /// no record is that late.

@@ -13,7 +13,7 @@ fn a_token_ends_when_it_expires_or_is_deleted() {
     assert_refused(world.view().authorize(token, &DescribeCluster {}.into(), LATER), TokenExpired, "has expired");
 
     world.send(token, |write| DeleteToken { write, user: None, name: "ci".into() }).unwrap();
-    assert_eq!(world.view().holder_of(&hash("ci")), None);
+    assert_eq!(world.view().access.holder_of(&hash("ci")), None);
     world.add_token(ada, "ci").unwrap();
     assert_refused(world.view().check_login(token, NOW), LoginRevoked, "has been deleted");
 }
@@ -25,7 +25,7 @@ fn a_new_password_ends_the_logins_of_the_old_one_only() {
     let (token, behind) = (world.add_token(old, "ci").unwrap(), world.view().clone());
     world.set_password(old, None, "new").unwrap();
 
-    assert!(world.view().access_revision() > behind.access_revision());
+    assert!(world.view().access.revision() > behind.access.revision());
     assert_refused(world.view().check_login(old, NOW), LoginRevoked, "has been changed");
     [token, world.login("ada")].into_iter().for_each(|login| world.view().check_login(login, NOW).unwrap());
     assert_refused(behind.check_login(world.login("ada"), NOW), Unavailable, "not yet");
@@ -40,7 +40,7 @@ fn a_deleted_user_leaves_nothing_to_its_namesake() {
     world.restart();
     let second = world.add_user("ada", &[]);
 
-    assert!(second.user != first.user && world.view().holder_of(&hash("ci")).is_none());
+    assert!(second.user != first.user && world.view().access.holder_of(&hash("ci")).is_none());
     [first, token]
         .into_iter()
         .for_each(|it| assert_refused(world.view().check_login(it, NOW), LoginRevoked, "deleted"));
@@ -50,13 +50,13 @@ fn a_deleted_user_leaves_nothing_to_its_namesake() {
 #[test]
 fn a_name_without_a_password_gets_a_decoy_that_stays() {
     let mut world = World::secured();
-    let decoy = world.view().verifier_of("ada").unwrap();
-    assert!(decoy.1.is_none() && decoy.0.check().is_ok() && decoy != world.view().verifier_of("bob").unwrap());
+    let decoy = world.view().access.verifier_of("ada").unwrap();
+    assert!(decoy.1.is_none() && decoy.0.check().is_ok() && decoy != world.view().access.verifier_of("bob").unwrap());
 
     world.by_root(|write| CreateUser { write, name: "ada".into(), password: None, home: None }).unwrap();
     world.send(Principal::NODE, |_| seed("reset", true)).unwrap();
     world.restart();
-    assert_eq!(world.view().verifier_of("ada").unwrap(), decoy);
+    assert_eq!(world.view().access.verifier_of("ada").unwrap(), decoy);
 }
 
 #[test]
@@ -69,7 +69,7 @@ fn a_restart_leaves_roots_password_alone_and_a_reset_replaces_it() {
     assert!(*world.view() == before);
 
     world.send(Principal::NODE, |_| seed("reset", true)).unwrap();
-    assert_eq!(world.view().verifier_of(ROOT_USER).unwrap().0, verifier("reset"));
+    assert_eq!(world.view().access.verifier_of(ROOT_USER).unwrap().0, verifier("reset"));
     [root, token].into_iter().for_each(|it| assert_refused(world.view().check_login(it, NOW), LoginRevoked, ""));
 
     let root = world.login(ROOT_USER);
@@ -83,18 +83,18 @@ fn no_secret_of_before_a_rebuild_lets_anyone_in() {
     let (root, ada) = (world.login(ROOT_USER), world.add_user("ada", &["produce topic:orders"]));
     let tokens = [(root, "a"), (ada, "b")].map(|(by, name)| world.add_token(by, name).unwrap());
     let lost = world.clone().add_user("lost", &[]);
-    world.metadata.outlive(&[LEADER].into(), 0).unwrap();
+    world.metadata.rebuild_from(&[LEADER].into(), 0).unwrap();
 
     for login in [root, ada].into_iter().chain(tokens) {
         assert_refused(world.view().check_login(login, NOW), LoginRevoked, "");
     }
-    assert!(world.view().requires_login() && world.view().verifier_of(ROOT_USER).unwrap().1.is_none());
+    assert!(world.view().access.requires_login() && world.view().access.verifier_of(ROOT_USER).unwrap().1.is_none());
 
     world.send(Principal::NODE, |_| seed("configured", false)).unwrap();
     assert!(world.add_user("new", &[]).user > lost.user);
     world.by_root(|write| AlterUser { locked: Some(false), ..alteration(write, "ada") }).unwrap();
     world.send(ada, |_| AllocateProducer {}).unwrap();
-    assert_eq!(world.view().holder_of(&hash("b")), None);
+    assert_eq!(world.view().access.holder_of(&hash("b")), None);
 }
 
 #[test]

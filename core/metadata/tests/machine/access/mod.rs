@@ -65,7 +65,7 @@ impl World {
     }
 
     fn login(&self, user: &str) -> Principal {
-        self.view().verifier_of(user).unwrap().1.unwrap()
+        self.view().access.verifier_of(user).unwrap().1.unwrap()
     }
 
     fn add_user(&mut self, user: &str, grants: &[&str]) -> Principal {
@@ -79,7 +79,7 @@ impl World {
 
     fn add_token(&mut self, by: Principal, name: &str) -> Outcome<Principal> {
         self.send(by, |write| CreateToken { write, user: None, name: name.into(), hash: hash(name), expires: LATER })?;
-        Ok(self.view().holder_of(&hash(name)).unwrap())
+        Ok(self.view().access.holder_of(&hash(name)).unwrap())
     }
 
     fn set_password(&mut self, by: Principal, user: Option<&str>, password: &str) -> Outcome<Done> {

@@ -76,9 +76,9 @@ fn a_late_retry_does_not_bring_back_what_was_taken_away() {
     world.by_root(|write| DeleteToken { write, user: Some(user()), name: "t".into() }).unwrap();
     world.restart();
 
-    let before = world.view().access_revision();
+    let before = world.view().access.revision();
     assert_eq!(writes.map(|write| world.apply(write).unwrap()), answers);
-    assert_eq!(world.view().access_revision(), before);
+    assert_eq!(world.view().access.revision(), before);
 }
 
 #[test]

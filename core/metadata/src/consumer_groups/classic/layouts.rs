@@ -1,0 +1,61 @@
+//! Reading and writing the start of what Kafka's consumers send each other. Later versions of these layouts only append
+//! fields.
+
+use std::collections::BTreeSet;
+
+/// The kind of group whose metadata and assignments have these layouts.
+pub(crate) const CONSUMER: &str = "consumer";
+
+/// The topics that a member's metadata subscribes to: a version, then an array of names.
+pub(super) fn subscription(mut bytes: &[u8]) -> Option<BTreeSet<&str>> {
+    take::<2>(&mut bytes)?;
+    (0..number(&mut bytes)?).map(|_| text(&mut bytes)).collect()
+}
+
+/// The partitions that an assignment names: a version, then an array of topics, each with an array of numbers.
+pub(super) fn assignment(mut bytes: &[u8]) -> Option<Vec<(&str, Vec<u32>)>> {
+    take::<2>(&mut bytes)?;
+    let mut topics = Vec::new();
+    for _ in 0..number(&mut bytes)? {
+        let name = text(&mut bytes)?;
+        topics.push((name, (0..number(&mut bytes)?).map(|_| number(&mut bytes)).collect::<Option<_>>()?));
+    }
+    Some(topics)
+}
+
+/// A member's metadata with only the topics that are `shown`. All that follows them goes, since it may name others.
+pub(crate) fn filter_subscription(bytes: &[u8], shown: impl Fn(&str) -> bool) -> Option<Vec<u8>> {
+    Some(version_0(subscription(bytes)?.into_iter().filter(|name| shown(name)).map(|name| (name, None)).collect()))
+}
+
+/// The same for an assignment.
+pub(crate) fn filter_assignment(bytes: &[u8], shown: impl Fn(&str) -> bool) -> Option<Vec<u8>> {
+    let topics = assignment(bytes)?.into_iter().filter(|(name, _)| shown(name));
+    Some(version_0(topics.map(|(name, numbers)| (name, Some(numbers))).collect()))
+}
+
+fn version_0(topics: Vec<(&str, Option<Vec<u32>>)>) -> Vec<u8> {
+    const NO_USER_DATA: i32 = -1;
+    let mut bytes = [&[0, 0][..], &(topics.len() as u32).to_be_bytes()].concat();
+    for (name, numbers) in topics {
+        bytes.extend((name.len() as u16).to_be_bytes().into_iter().chain(name.bytes()));
+        if let Some(numbers) = numbers {
+            bytes.extend([numbers.len() as u32].into_iter().chain(numbers).flat_map(u32::to_be_bytes));
+        }
+    }
+    bytes.extend(NO_USER_DATA.to_be_bytes());
+    bytes
+}
+
+fn take<const N: usize>(bytes: &mut &[u8]) -> Option<[u8; N]> {
+    bytes.split_off(..N)?.try_into().ok()
+}
+
+fn number(bytes: &mut &[u8]) -> Option<u32> {
+    take(bytes).map(u32::from_be_bytes)
+}
+
+fn text<'a>(bytes: &mut &'a [u8]) -> Option<&'a str> {
+    let length = usize::from(u16::from_be_bytes(take(bytes)?));
+    str::from_utf8(bytes.split_off(..length)?).ok()
+}
