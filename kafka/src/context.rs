@@ -98,7 +98,7 @@ impl Context {
 
     /// The one stream that the connection sees.
     pub(crate) fn stream(&self) -> String {
-        self.view().user(self.user).map_or(DEFAULT_STREAM, |user| &user.home).to_owned()
+        self.view().access.user(self.user).map_or(DEFAULT_STREAM, |user| &user.home).to_owned()
     }
 
     /// The full name of a topic or a group. It is not checked.
@@ -183,7 +183,7 @@ impl Context {
     }
 
     fn sees(&self, view: &View, topic: &QualifiedName) -> bool {
-        view.allows(self.user, Need::Any, Resource::Topic(topic))
+        view.access.allows(self.user, Need::Any, Resource::Topic(topic))
     }
 
     fn check_visible(&self, view: &View, topic: &QualifiedName) -> Result<(), ServerError> {

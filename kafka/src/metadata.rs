@@ -180,14 +180,15 @@ fn cluster_id(cx: &Context) -> StrBytes {
 fn topic_operations(cx: &Context, topic: &Topic) -> i32 {
     use operation::*;
     let view = cx.view();
-    let bits =
-        |right, bits| if view.allows(cx.user(), Need::Right(right), Resource::Topic(&topic.name)) { bits } else { 0 };
+    let bits = |right, bits| {
+        if view.access.allows(cx.user(), Need::Right(right), Resource::Topic(&topic.name)) { bits } else { 0 }
+    };
     let managing = bits(Right::Manage, CREATE | DELETE | ALTER | ALTER_CONFIGS);
     DESCRIBE | DESCRIBE_CONFIGS | bits(Right::Consume, READ) | bits(Right::Produce, WRITE) | managing
 }
 
 fn cluster_operations(cx: &Context) -> i32 {
     use operation::*;
-    let manages = cx.view().allows(cx.user(), Need::Right(Right::Manage), Resource::Cluster);
+    let manages = cx.view().access.allows(cx.user(), Need::Right(Right::Manage), Resource::Cluster);
     DESCRIBE | DESCRIBE_CONFIGS | IDEMPOTENT_WRITE | if manages { CREATE | ALTER | ALTER_CONFIGS } else { 0 }
 }

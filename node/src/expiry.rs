@@ -41,7 +41,8 @@ pub(crate) async fn warn_daily<I: Io>(local: Rc<LocalNode<I>>) {
 }
 
 fn token_finding(view: &View, now: Timestamp) -> Option<String> {
-    let ending = || view.valid_tokens(now).filter(|(end, ..)| since_epoch(*end) < since_epoch(now) + TOKEN_NOTICE);
+    let ending =
+        || view.access.valid_tokens(now).filter(|(end, ..)| since_epoch(*end) < since_epoch(now) + TOKEN_NOTICE);
     let (end, user, token) = ending().min()?;
     let first = format!("token `{token}` of user `{user}` {}", expires_in(since_epoch(end), since_epoch(now)));
     Some(match ending().count() - 1 {

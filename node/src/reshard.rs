@@ -157,12 +157,13 @@ async fn share_out<I: Io>(
     let (former, mut replay) = (sources.len() as u16, Replay::start(&sources[0], membership)?);
     let mut unplaced = BTreeMap::new();
     for (shard, source) in (0..).map(ShardId).zip(sources.iter()) {
-        let kept = source.logs.iter().filter(|log| !replay.metadata.view().is_retired(ReplicaId(log.id.replica)));
+        let kept =
+            source.logs.iter().filter(|log| !replay.metadata.view().topics.is_retired(ReplicaId(log.id.replica)));
         unplaced.extend(kept.map(|log| ((log.id, shard), log.clone())));
     }
     let mut shares = vec![Vec::new(); shards.into()];
     // A log that never runs again can lie on any shard.
-    let is_stranded = |id: LogId| replay.metadata.view().is_stranded(group_of(id), ReplicaId(id.replica));
+    let is_stranded = |id: LogId| replay.metadata.view().topics.is_stranded(group_of(id), ReplicaId(id.replica));
     for ((_, from), log) in unplaced.extract_if(.., |&(id, _), _| is_stranded(id)) {
         shares[usize::from(from.0 % shards)].push((from, log));
     }

@@ -29,7 +29,7 @@ impl<'a, I: Io> Stranded<'a, I> {
         let first = node.open(ShardId(0)).await?;
         let metadata = Replay::start(&first, membership)?.metadata;
         let is_stranded =
-            |log: &LogId| metadata.view().is_stranded(ConsensusGroupId(log.group), ReplicaId(log.replica));
+            |log: &LogId| metadata.view().topics.is_stranded(ConsensusGroupId(log.group), ReplicaId(log.replica));
         let (mut first, mut logs) = (Some(first), Vec::new());
         for shard in node.shards() {
             let open = match first.take() {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use corelog_protocol::messages::NodeState;
-use corelog_protocol::{NodeId, ReplicaId, Revision};
+use corelog_protocol::{NodeId, ReplicaId, Revision, UserId};
 
 use crate::consumer_groups::void_shared_epochs;
 use crate::counters::Counters;

@@ -133,8 +133,11 @@ fn describe_as_classic(cx: &Context, group: ConsumerGroupDescription) -> Describ
                 (own.metadata.into(), own.assignment.into())
             }
             _ => {
-                let topics =
-                    subscription(cx, summary, view.member(Joined { group: summary.id, member: member.id }).ok());
+                let topics = subscription(
+                    cx,
+                    summary,
+                    view.consumer_groups.member(Joined { group: summary.id, member: member.id }).ok(),
+                );
                 let topic = |(topic, numbers)| {
                     let listed = consumer_protocol_assignment::TopicPartition::default();
                     listed.with_topic(topic_at(summary, topic)).with_partitions(numbers)
@@ -179,7 +182,7 @@ fn describe_as_consumer(cx: &Context, group: ConsumerGroupDescription) -> Result
     };
     let member = |member: MemberDescription| {
         let (id, client) = names_of(&member);
-        let present = view.member(Joined { group: summary.id, member: member.id }).ok();
+        let present = view.consumer_groups.member(Joined { group: summary.id, member: member.id }).ok();
         modern::Member::default()
             .with_member_id(id)
             .with_instance_id(member.instance.map(text))
@@ -222,7 +225,7 @@ fn names_of(member: &MemberDescription) -> (StrBytes, StrBytes) {
 /// Those of a member's topics that the caller may see.
 fn subscription(cx: &Context, group: &ConsumerGroupSummary, member: Option<&Member>) -> Vec<StrBytes> {
     let view = cx.view();
-    let is_seen = |name: &&String| view.allows(cx.user(), Need::Any, Resource::Topic(&cx.qualify(name)));
+    let is_seen = |name: &&String| view.access.allows(cx.user(), Need::Any, Resource::Topic(&cx.qualify(name)));
     let is_read = |topic: &usize| member.is_none_or(|member| member.reads(group.topics[*topic].0));
     match member.and_then(Member::subscription) {
         Some(names) => names.iter().filter(is_seen).map(text).collect(),
@@ -264,6 +267,7 @@ fn consumer_state(state: GroupState) -> &'static str {
 
 fn operations(cx: &Context, group: &str) -> i32 {
     let (view, name) = (cx.view(), cx.qualify(group));
-    let bits = |right, bits| if view.allows(cx.user(), Need::Right(right), Resource::Group(&name)) { bits } else { 0 };
+    let bits =
+        |right, bits| if view.access.allows(cx.user(), Need::Right(right), Resource::Group(&name)) { bits } else { 0 };
     operation::DESCRIBE | bits(Right::Consume, operation::READ) | bits(Right::Manage, operation::DELETE)
 }

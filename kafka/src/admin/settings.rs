@@ -68,7 +68,7 @@ pub(super) fn of_topic(retention: Retention, replicas: u8) -> Vec<Setting> {
 
 pub(super) fn of_broker(cx: &Context) -> Vec<Setting> {
     let own = |setting| Setting { source: Source::Broker, ..setting };
-    let (creates, replicas) = (cx.settings.create_topics, cx.view().default_replicas());
+    let (creates, replicas) = (cx.settings.create_topics, cx.view().nodes.default_replicas());
     vec![
         own(fixed("auto.create.topics.enable", Kind::Boolean, creates, "set with --kafka-create-topics")),
         own(fixed("broker.id", Kind::Int, cx.node(), "set with --node-id")),

@@ -46,7 +46,7 @@ async fn create(cx: &Context, topic: &CreatableTopic, validate_only: bool) -> Re
         DEFAULT => None,
         count => Some(replica_count(cx, count)?),
     };
-    let replicas = chosen.unwrap_or_else(|| cx.view().default_replicas());
+    let replicas = chosen.unwrap_or_else(|| cx.view().nodes.default_replicas());
     let settings = topic.configs.iter().map(|config| (config.name.as_str(), config.value.as_deref()));
     let (name, retention) = (cx.qualify(&topic.name), Limits::read(settings, replicas)?.alone());
 
@@ -143,7 +143,10 @@ fn replica_count(cx: &Context, count: i32) -> Result<u8, Refusal> {
         let fault = format!("a partition cannot have {count} replicas; ask for 1 to {REPLICAS_PER_PARTITION}");
         return Err(Refusal::new(Kafka::InvalidReplicationFactor, fault));
     };
-    cx.view().check_replica_count(replicas).map_err(|error| Refusal::new(Kafka::InvalidReplicationFactor, error))?;
+    cx.view()
+        .nodes
+        .check_replica_count(replicas)
+        .map_err(|error| Refusal::new(Kafka::InvalidReplicationFactor, error))?;
     Ok(replicas)
 }
 

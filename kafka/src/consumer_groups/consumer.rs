@@ -91,8 +91,9 @@ fn check(request: &ConsumerGroupHeartbeatRequest) -> Result<(), (Kafka, String)>
 }
 
 fn code(cx: &Context, error: &ServerError, topics: &[String]) -> i16 {
-    let is_denied =
-        |topic: &String| !cx.view().allows(cx.user(), Need::Right(Right::Consume), Resource::Topic(&cx.qualify(topic)));
+    let is_denied = |topic: &String| {
+        !cx.view().access.allows(cx.user(), Need::Right(Right::Consume), Resource::Topic(&cx.qualify(topic)))
+    };
     match error.code {
         ErrorCode::Fenced => Kafka::FencedMemberEpoch.code(),
         ErrorCode::InvalidName => Kafka::InvalidRequest.code(),

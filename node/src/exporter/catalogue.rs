@@ -62,7 +62,8 @@ fn node(page: &mut Page, all: &Scrape) {
     page.gauge("corelog_cluster_format", "The format that the cluster uses.")
         .set(view.map(|view| u64::from(view.format())));
     page.gauge("corelog_cluster_nodes", "The nodes of the cluster.").set(view.map(|view| view.nodes().len() as u64));
-    page.gauge("corelog_cluster_partitions", "The partitions of the cluster.").set(view.map(View::partition_count));
+    page.gauge("corelog_cluster_partitions", "The partitions of the cluster.")
+        .set(view.map(|view| view.topics.partition_count()));
 
     let leader = all.shards(|it| it.metadata_leader).find_map(|(_, leader)| leader);
     page.gauge("corelog_metadata_has_leader", "Whether the node knows a metadata leader.").set(Some(leader.is_some()));
@@ -137,7 +138,7 @@ fn expiry(page: &mut Page, all: &Scrape) {
     let certificates = all.config.security.tls.iter().flat_map(Tls::expiries);
     page.gauge("corelog_certificate_expiry_timestamp_seconds", "When the first certificate of a file expires.")
         .by("certificate", certificates);
-    let tokens = all.view.into_iter().flat_map(|view| view.valid_tokens(all.wall));
+    let tokens = all.view.into_iter().flat_map(|view| view.access.valid_tokens(all.wall));
     page.gauge("corelog_token_expiry_timestamp_seconds", "When the next of the cluster's tokens expires.")
         .set(tokens.map(|(expires, ..)| since_epoch(expires)).min());
 }
@@ -182,7 +183,7 @@ fn partitions(page: &mut Page, all: &Scrape) {
     page.gauge("corelog_learner_replicas", "Moving or refilling replicas that leaders here are bringing up to date.")
         .set(all.sum(|it| it.stats.learners));
     page.gauge("corelog_cluster_moving_replicas", "Replicas of the cluster that are moving to another node.")
-        .set(all.view.map(View::move_count));
+        .set(all.view.map(|view| view.topics.move_count() as u64));
     page.counter("corelog_elections_total", "Elections and handovers that replicas on this node have won.")
         .set(all.sum(|it| it.counters.elections));
 }

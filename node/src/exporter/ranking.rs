@@ -100,7 +100,7 @@ pub(super) async fn rank_groups<I: Io>(io: &I, samples: &[&ShardSample], view: &
     }
     let mut rows = Vec::new();
     for id in largest.into_sorted() {
-        if let (Some(lag), Some((name, members))) = (lags.remove(&id), view.consumer_group(id)) {
+        if let (Some(lag), Some((name, members))) = (lags.remove(&id), view.consumer_groups.name_and_size(id)) {
             rows.push((name.to_string(), GroupRow { lag, members: Some(members as u64) }));
         }
     }

@@ -73,7 +73,7 @@ async fn authorize<I: Io>(
     let remedy = "send `Authorization: Bearer TOKEN`, with one from `corelog token create`";
     let token = token.ok_or_else(|| plain(UNAUTHORIZED, format_args!("the metrics need a token; {remedy}")))?;
     let user = holder(handshaker, socket, token).await.map_err(refuse)?.user;
-    if handshaker.node.cluster.current().is_some_and(|view| view.allows(user, Need::Any, Resource::Cluster)) {
+    if handshaker.node.cluster.current().is_some_and(|view| view.access.allows(user, Need::Any, Resource::Cluster)) {
         return Ok(());
     }
     Err(plain("403 Forbidden", "the metrics need a permission on the cluster; see `corelog user grant --cluster`"))
@@ -89,7 +89,9 @@ async fn holder<I: Io>(
 ) -> Result<Principal, ServerError> {
     let (hash, now) = (TokenHash::of(&token), handshaker.node.shared.cluster_time(&handshaker.node.io));
     let view = handshaker.node.cluster.current();
-    if let Some(holder) = view.and_then(|view| view.holder_of(&hash).filter(|it| view.check_login(*it, now).is_ok())) {
+    if let Some(holder) =
+        view.and_then(|view| view.access.holder_of(&hash).filter(|it| view.check_login(*it, now).is_ok()))
+    {
         return Ok(holder);
     }
     match handshaker.logins.begin(socket.stream().peer_ip(), "admin").step(LoginStep::Token(token)).await? {

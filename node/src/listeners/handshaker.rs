@@ -58,7 +58,7 @@ impl<I: Io> Handshaker<I> {
     /// A node that has a secret and no root password cannot tell until it has caught up with its cluster.
     pub(super) fn needs_login(&self) -> Result<bool, ServerError> {
         let (security, known) = (&self.node.config.security, self.node.cluster.latest());
-        if security.root.is_some() || known.is_some_and(|view| view.requires_login()) {
+        if security.root.is_some() || known.is_some_and(|view| view.access.requires_login()) {
             Ok(true)
         } else if security.cluster_secret.is_none() || self.node.cluster.current().is_some() {
             Ok(false)

@@ -61,13 +61,16 @@ impl Losses {
             is_majority(voters.map(|voter| left(voter.node, voter.replica) != Some(true)))
         };
 
-        let meant = view.metadata_members().0;
+        let meant = view.nodes.metadata_members().0;
         let mut losses = Self {
             nodes: view.nodes().map(|node| node.registration.id).filter(is_lost).collect(),
             metadata_at_risk: was_outvoted(ConsensusGroupId::METADATA)
                 || is_majority(meant.iter().map(|&(node, replica)| left(node, replica) != Some(true))),
-            logins_reset: view.requires_login(),
-            stranded: logs().filter(|log| view.has_no_trace_of(log.group, log.replica)).map(|log| log.group).collect(),
+            logins_reset: view.access.requires_login(),
+            stranded: logs()
+                .filter(|log| view.topics.has_no_trace_of(log.group, log.replica))
+                .map(|log| log.group)
+                .collect(),
             ..Self::default()
         };
         let left = |copy: &Replica| left(copy.node, copy.id);

@@ -108,7 +108,7 @@ impl<'a, I: Io> Survivor<'a, I> {
         // Better now than when the node can no longer go back.
         if survivors.keys().all(|id| view.node(*id).is_some()) {
             let seconds = report.time.saturating_sub(membership.incarnation.number);
-            replay.metadata.clone().outlive(&ids, seconds).map_err(|error| NodeError::Rebuild(error.message))?;
+            replay.metadata.clone().rebuild_from(&ids, seconds).map_err(|error| NodeError::Rebuild(error.message))?;
         }
         let founders_lost = !membership.bootstrap.founders.iter().any(|founder| survivors.contains_key(&founder.id));
         let (revision, damaged) = (view.revision(), replay.unreadable.is_some());

@@ -53,7 +53,7 @@ impl RebuildPlan {
         let former = reports.iter().map(|report| report.incarnation.number).max().unwrap_or(0);
         let number = reports.iter().map(|report| report.time).fold(former.saturating_add(1), u32::max);
         let seconds = number - former;
-        metadata.outlive(&survivors, seconds).map_err(|error| error.message)?;
+        metadata.rebuild_from(&survivors, seconds).map_err(|error| error.message)?;
         // A gap needs format 2. A release without it cannot read such a report, so it follows no other plan.
         let uncertainty = || reports.iter().filter_map(|report| report.uncertainty.as_ref());
         if uncertainty().next().is_some() {
@@ -68,7 +68,7 @@ impl RebuildPlan {
 
         let (view, snapshot) = (metadata.view(), metadata.snapshot());
         let mine = view.node(me).expect("every survivor is in the metadata").metadata_replica;
-        let (voters, learners) = view.metadata_members();
+        let (voters, learners) = view.nodes.metadata_members();
         let [voters, learners] = [voters, learners].map(|members| planner.surviving(members.into_iter()));
         let base = Base { index: view.revision().0, term: term.0 };
         let mut changes = vec![LogChange {

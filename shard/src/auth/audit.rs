@@ -31,9 +31,9 @@ pub(super) struct Audit {
 impl AuditedChange {
     /// `None` if the request changes nothing that is audited, or the cluster has no users to tell apart.
     pub fn of(principal: Principal, request: &Request, view: &View) -> Option<Self> {
-        let user = match (view.user(principal.user), request) {
+        let user = match (view.access.user(principal.user), request) {
             (Some(user), _) => &user.name,
-            (None, Request::SeedRoot(seed)) if seed.overwrite || !view.requires_login() => "(a node)",
+            (None, Request::SeedRoot(seed)) if seed.overwrite || !view.access.requires_login() => "(a node)",
             (None, _) => return None,
         };
         let what = lines(&what(request, user, view)?);

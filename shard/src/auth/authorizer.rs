@@ -45,7 +45,7 @@ impl Authorizer {
         if principal != Principal::NODE {
             return view.check_login(principal, now);
         }
-        if self.has_root_password || view.requires_login() {
+        if self.has_root_password || view.access.requires_login() {
             let text = "the cluster requires a login; set CORELOG_USER and CORELOG_PASSWORD, or CORELOG_TOKEN";
             return Err(ServerError::new(ErrorCode::LoginRequired, text));
         }
@@ -112,7 +112,7 @@ impl Authorizer {
     /// If the users or their privileges have changed, answers the waiting calls that would now be refused, and
     /// returns true.
     pub fn review(&mut self, view: &View, now: Timestamp, answers: &mut Answers) -> bool {
-        if std::mem::replace(&mut self.reviewed, view.access_revision()) == view.access_revision() {
+        if std::mem::replace(&mut self.reviewed, view.access.revision()) == view.access.revision() {
             return false;
         }
         let refusal = |(ticket, (_, tracked)): (&u64, &(Origin, Tracked))| match tracked {

@@ -3,12 +3,11 @@
 use std::time::Duration;
 
 use corelog_protocol::frame::Header;
-use corelog_protocol::{ErrorCode, Operation, Permission, Plane, Reply, Request, Revision, ServerError, limits};
+use corelog_protocol::{ErrorCode, Flag, Operation, Permission, Plane, Reply, Request, Revision, ServerError, limits};
 use corelog_runtime::Io;
 
 use super::connection::{Connection, Transport};
 use super::local::{Queued, fetched_bytes};
-use super::revocation::ends_logins;
 use super::tenant::Tenant;
 use super::{CONNECTION_BYTES, Connections};
 use crate::auth::CountedConnection;
@@ -220,6 +219,10 @@ fn is_produce(operation: u16) -> bool {
     operation == Operation::Produce as u16
 }
 
+fn ends_logins(operation: u16) -> bool {
+    Operation::from_code(operation).is_ok_and(|operation| operation.has(Flag::EndsLogins))
+}
+
 /// What can be refused from the header alone, before memory is taken for the body.
 fn check(
     operation: u16,
@@ -243,14 +246,8 @@ fn check(
         Congestion::Light => false,
         // Commits still pass: refusing them would let many readers hold up a handoff.
         Congestion::Congested => is_read(operation),
-        // A member has one heartbeat waiting at most, and produces are held back by their own budget.
-        Congestion::Full => !matches!(
-            operation,
-            Operation::SyncConsumerGroup
-                | Operation::ClassicHeartbeat
-                | Operation::ConsumerHeartbeat
-                | Operation::Produce
-        ),
+        // Produces are held back by their own budget.
+        Congestion::Full => !operation.has(Flag::Heartbeat) && operation != Operation::Produce,
     };
     if disk_hangs && (refused || operation == Operation::Produce) {
         return Err(ServerError::new(ErrorCode::Unavailable, "this node's disk does not answer; ask another replica"));

@@ -138,7 +138,8 @@ impl ConnectionRegistry {
         }
         let view = self.0.cluster.current();
         let mut counted = None;
-        if let Some((quota, user)) = tenant.quota.as_ref().zip(view.as_ref().and_then(|view| view.user(principal.user)))
+        if let Some((quota, user)) =
+            tenant.quota.as_ref().zip(view.as_ref().and_then(|view| view.access.user(principal.user)))
         {
             let limit = user.quotas.connections.unwrap_or(u32::MAX);
             counted = Some(quota.connect(limit).ok_or_else(|| {
@@ -163,7 +164,7 @@ impl ConnectionRegistry {
 
     /// Takes on the quotas of a view whose users have changed, and returns the users whose rates are new.
     pub(super) fn follow_users(&self, view: &View) -> BTreeSet<UserId> {
-        self.0.quotas.retain(|user| view.user(user).is_some());
+        self.0.quotas.retain(|user| view.access.user(user).is_some());
         self.0.tenants.borrow().values().filter(|tenant| tenant.follow(view)).map(|tenant| tenant.user).collect()
     }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use corelog_metadata::View;
-use corelog_protocol::{ErrorCode, Operation, ServerError, Timestamp};
+use corelog_protocol::{ErrorCode, ServerError, Timestamp};
 use corelog_runtime::Io;
 
 use super::Connections;
@@ -24,7 +24,7 @@ impl<I: Io> Connections<I> {
             self.shed_connections();
         }
         self.revision = view.revision();
-        if self.access_revision.replace(view.access_revision()) == Some(view.access_revision()) {
+        if self.access_revision.replace(view.access.revision()) == Some(view.access.revision()) {
             return;
         }
         self.review_at = AT_ONCE;
@@ -79,10 +79,4 @@ impl<I: Io> Connections<I> {
             }
         }
     }
-}
-
-/// Whether an operation can revoke a login, that of its own connection included.
-pub(super) fn ends_logins(operation: u16) -> bool {
-    use Operation::*;
-    [SetPassword, DeleteToken, DeleteUser, AlterUser].iter().any(|known| *known as u16 == operation)
 }

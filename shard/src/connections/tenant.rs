@@ -48,7 +48,7 @@ impl Tenant {
 
     /// Takes on the user's rates. True if they are new to this shard.
     pub fn follow(&self, view: &View) -> bool {
-        let Some((quota, user)) = self.quota.as_ref().zip(view.user(self.user)) else { return false };
+        let Some((quota, user)) = self.quota.as_ref().zip(view.access.user(self.user)) else { return false };
         let rates = (user.quotas.produce_rate, user.quotas.consume_rate);
         quota.produce.set_rate(rates.0);
         quota.consume.set_rate(rates.1);

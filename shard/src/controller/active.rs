@@ -3,9 +3,9 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use corelog_metadata::{Change, Command, Plan, View, allocates};
+use corelog_metadata::{Change, Command, Plan, View};
 use corelog_protocol::messages::{AccessConfirmed, AdvanceClock, EnrollNode};
-use corelog_protocol::{ErrorCode, Index, Principal, Reply, Request, Revision, ServerError, Slot, Term};
+use corelog_protocol::{ErrorCode, Flag, Index, Principal, Reply, Request, Revision, ServerError, Slot, Term};
 use corelog_runtime::Io;
 
 use super::balancer::Balancer;
@@ -40,7 +40,7 @@ pub(super) struct ActiveController {
     last_round: Duration,
     /// When the metadata's clock is next advanced, while it needs that.
     hour_ends: Option<Duration>,
-    groups_deleted: u64,
+    consumer_groups_deleted: u64,
 }
 
 impl ActiveController {
@@ -57,7 +57,7 @@ impl ActiveController {
             balancer: Balancer::new(balance),
             last_round: now,
             hour_ends: None,
-            groups_deleted: view.groups_deleted(),
+            consumer_groups_deleted: view.consumer_groups.deleted_count(),
         }
     }
 
@@ -83,10 +83,10 @@ impl ActiveController {
         match call.request {
             Request::SyncConsumerGroup(sync) => self.sessions.sync(call.origin, sync, view(group), ctx),
             Request::ConfirmAccess(_) => {
-                let confirmed = AccessConfirmed { revision: view(group).access_revision() };
+                let confirmed = AccessConfirmed { revision: view(group).access.revision() };
                 self.reads.push(call.origin, Ok(Reply::ConfirmAccess(confirmed)), group, ctx);
             }
-            _ if allocates(call.request.operation()) => self.queued.push(call),
+            _ if call.request.operation().has(Flag::Allocates) => self.queued.push(call),
             _ => drop(self.plan(call, group, ctx)),
         }
     }
@@ -112,19 +112,19 @@ impl ActiveController {
             Request::SetNodeState(set) => {
                 machine.metadata.plan(user, set.clone().into(), raft.me().node).and_then(|plan| {
                     if let Plan::Log(_) = plan {
-                        view(group)
-                            .check_departure(&set, self.balancer.check_health(view(group), raft.me().node, ctx))?;
+                        let health = self.balancer.check_health(view(group), raft.me().node, ctx);
+                        view(group).nodes.check_departure(&view(group).topics, &set, health)?;
                     }
                     Ok(plan)
                 })
             }
             Request::DescribeNode(describe) => {
                 let health = self.balancer.check_health(view(group), raft.me().node, ctx);
-                let holdings = view(group).describe_node(describe.node, raft.me().node, health);
+                let holdings = view(group).nodes.holdings(&view(group).topics, describe.node, raft.me().node, health);
                 holdings.map(|holdings| Plan::Answer(Reply::DescribeNode(holdings)))
             }
             Request::ConsumerHeartbeat(beat) => {
-                if let Some(session) = view(group).heartbeat_session(user, &beat) {
+                if let Some(session) = view(group).consumer_groups.heartbeat_session(user, &beat) {
                     self.sessions.renew(session, view(group), ctx.now);
                 }
                 machine.metadata.plan(user, beat.into(), raft.me().node)
@@ -171,7 +171,9 @@ impl ActiveController {
         if let Some((_, origin)) = self.waiters.pop_front_if(|(index, _)| index.0 == revision.0) {
             ctx.answers.push(origin, result);
         }
-        let deleted = view.groups_deleted_since(std::mem::replace(&mut self.groups_deleted, view.groups_deleted()));
+        let deleted = view
+            .consumer_groups
+            .deleted_since(std::mem::replace(&mut self.consumer_groups_deleted, view.consumer_groups.deleted_count()));
         for name in deleted.into_iter().flatten().filter_map(|group| group.evicted.as_ref()) {
             tracing::warn!(
                 "consumer group `{name}` and its offsets are deleted: it was unused, and the limit is reached"

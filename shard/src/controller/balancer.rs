@@ -64,7 +64,8 @@ impl Balancer {
 
     /// What to log next. It must be applied before the next call.
     pub fn next_request<I: Io>(&mut self, view: &View, raft: &Replica, ctx: &ShardContext<I>) -> Option<Request> {
-        let changed = std::mem::replace(&mut self.seen, view.rearrangement_revision()) != view.rearrangement_revision();
+        let changed = std::mem::replace(&mut self.seen, view.topics.rearrangement_revision())
+            != view.topics.rearrangement_revision();
         if (!changed || self.planner.is_busy()) && ctx.now < self.check_at {
             return None;
         }

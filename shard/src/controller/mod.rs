@@ -246,7 +246,7 @@ impl Controller {
         let same = |have: &[Member], want: &[Member]| have.len() == want.len() && want.iter().all(|m| have.contains(m));
         let members = hosted.raft.membership();
         let must_reconfigure = !same(&members.voters, &target.voters) || !same(&members.learners, &target.learners);
-        let is_active = |member: &Member| view.is_active(member.node);
+        let is_active = |member: &Member| view.nodes.is_active(member.node);
         // Format 1 does not tell whose disk is as full as ours.
         let has_room =
             |member: &Member| ctx.has_format_2() && hosted.has_room_for(WriteKind::Commits, *member, ctx) == Some(true);
@@ -288,6 +288,6 @@ fn view(group: &Group) -> &View {
 fn target_membership(view: &View) -> Membership {
     let members =
         |replicas: Vec<(NodeId, ReplicaId)>| replicas.into_iter().map(|(node, replica)| Member { replica, node });
-    let (voters, learners) = view.metadata_members();
+    let (voters, learners) = view.nodes.metadata_members();
     Membership { voters: members(voters).collect(), learners: members(learners).collect() }
 }

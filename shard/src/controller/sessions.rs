@@ -44,7 +44,7 @@ impl Sessions {
     pub fn new(view: &View, now: Duration) -> Self {
         let (live, timers, changed) = Default::default();
         let mut sessions = Self { live, timers, changed, ended: 0 };
-        view.sessions().for_each(|session| sessions.changed(session, view, now));
+        view.consumer_groups.sessions().for_each(|session| sessions.changed(session, view, now));
         sessions
     }
 
@@ -56,7 +56,7 @@ impl Sessions {
     pub fn sync<I: Io>(&mut self, origin: Origin, sync: SyncConsumerGroup, view: &View, ctx: &mut ShardContext<I>) {
         let SyncConsumerGroup { session: id, known, max_wait_ms } = sync;
         self.answer_poll(id, view, &mut ctx.answers);
-        if let (Ok(member), Some(session)) = (view.member(id), self.live.get_mut(&id)) {
+        if let (Ok(member), Some(session)) = (view.consumer_groups.member(id), self.live.get_mut(&id)) {
             session.expires = ctx.now + member.session_timeout;
             let wait = Duration::from_millis(max_wait_ms.into()).min(member.session_timeout / 3).min(limits::LONG_POLL);
             if member.version <= known && !wait.is_zero() {
@@ -70,7 +70,7 @@ impl Sessions {
 
     /// Takes a heartbeat that waits for nothing.
     pub fn renew(&mut self, id: Joined, view: &View, now: Duration) {
-        if let (Ok(member), Some(session)) = (view.member(id), self.live.get_mut(&id)) {
+        if let (Ok(member), Some(session)) = (view.consumer_groups.member(id), self.live.get_mut(&id)) {
             session.expires = now + member.session_timeout;
         }
     }
@@ -78,7 +78,7 @@ impl Sessions {
     /// Notes that a member has joined, has other grants, or is gone.
     pub fn changed(&mut self, id: Joined, view: &View, now: Duration) {
         self.changed.insert(id);
-        let Ok(member) = view.member(id) else { return };
+        let Ok(member) = view.consumer_groups.member(id) else { return };
         let session = self.live.entry(id).or_insert_with(|| {
             self.timers.set((id, Timer::Expiry), now + member.session_timeout);
             Session { expires: now + member.session_timeout, timed: Revision(0), poll: None }
@@ -99,7 +99,7 @@ impl Sessions {
         let now = ctx.now;
         for id in std::mem::take(&mut self.changed) {
             self.answer_poll(id, view, &mut ctx.answers);
-            if view.member(id).is_err() && self.live.remove(&id).is_some() {
+            if view.consumer_groups.member(id).is_err() && self.live.remove(&id).is_some() {
                 self.ended += 1;
             }
         }
@@ -114,7 +114,9 @@ impl Sessions {
                 Timer::Poll => self.answer_poll(id, view, &mut ctx.answers),
                 Timer::Expiry if session.expires > now => self.timers.set((id, timer), session.expires),
                 Timer::Expiry => overdue.push(ExpireMember { session: id }.into()),
-                Timer::Revocation(since) if view.revoking_since(id).is_some_and(|oldest| oldest <= since) => {
+                Timer::Revocation(since)
+                    if view.consumer_groups.revoking_since(id).is_some_and(|oldest| oldest <= since) =>
+                {
                     overdue.push(ForceTransfer { session: id, since }.into());
                 }
                 Timer::Revocation(_) => {}

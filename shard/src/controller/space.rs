@@ -1,7 +1,7 @@
 //! Which metadata writes are accepted when the disks are down to their reserve for deletions and elections.
 
 use corelog_protocol::messages::ConsumerHeartbeat;
-use corelog_protocol::{ErrorCode, Permission, Request, ServerError};
+use corelog_protocol::{ErrorCode, Flag, Permission, Request, ServerError};
 use corelog_runtime::Io;
 
 use super::Hosted;
@@ -20,18 +20,6 @@ pub(super) fn check<I: Io>(request: &Request, hosted: &Hosted, ctx: &ShardContex
 }
 
 fn may_use_reserve(request: &Request) -> bool {
-    use Request::*;
-    match request {
-        // These free space, or lead to that.
-        DeleteTopic(_) | RemovePartitions(_) | DeleteStream(_) | DeleteConsumerGroup(_) | DeleteEmptyGroup(_) => true,
-        AlterTopic(_) | SetRetention(_) | SetReplicas(_) | SetNodeState(_) => true,
-        // These revoke.
-        DeleteUser(_) | DeleteToken(_) | RevokeAccess(_) | SetPassword(_) | AlterUser(_) => true,
-        // A member leaves once, and its expiry would take an entry instead.
-        LeaveConsumerGroup(_) => true,
-        ConsumerHeartbeat(beat) => beat.epoch == self::ConsumerHeartbeat::LEAVE,
-        // A node cannot start without these, and a finished move frees a replica.
-        EnrollNode(_) | SeedRoot(_) | FinishMoves(_) => true,
-        _ => false,
-    }
+    let leaves = matches!(request, Request::ConsumerHeartbeat(beat) if beat.epoch == ConsumerHeartbeat::LEAVE);
+    leaves || request.operation().has(Flag::UsesReserve)
 }

@@ -112,7 +112,7 @@ impl<I: Io> Shard<I> {
     /// True if the shard's lease has just run out.
     fn follow_lease(&mut self) -> bool {
         let holder = &mut self.authorizer.holder;
-        let leased = self.cluster.current().filter(|view| view.requires_login() && view.nodes().len() > 1);
+        let leased = self.cluster.current().filter(|view| view.access.requires_login() && view.nodes().len() > 1);
         let has_lapsed =
             holder.follow(leased.map(|view| view.revision()), self.channels.take_lease_grant(), self.ctx.now);
         self.cluster.set_lease(holder.lease());

@@ -14,7 +14,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use corelog_metadata::View;
+use corelog_metadata::Nodes;
 use corelog_protocol::Slot;
 use corelog_protocol::messages::Registration;
 use corelog_runtime::Io;
@@ -254,15 +254,15 @@ impl<I: Io> Shard<I> {
             return self.ctx.fail(NodeError::Replaced(self.shared.config.data_dir.clone()));
         }
         // A peer may forward calls in the name of any user.
-        if self.cluster.view().requires_login() && self.shared.config.security.cluster_secret.is_none() {
+        if self.cluster.view().access.requires_login() && self.shared.config.security.cluster_secret.is_none() {
             return self.ctx.fail(NodeError::NoClusterSecret);
         }
         if !self.cluster.status().current {
             return;
         }
         let (view, node, directory) = (&self.cluster.view(), &self.shared.config.node, &self.shared.directory);
-        if view.has_removed(*directory) {
-            return self.ctx.fail(NodeError::Refused(View::removal_notice(*node)));
+        if view.nodes.has_removed(*directory) {
+            return self.ctx.fail(NodeError::Refused(Nodes::removal_notice(*node)));
         }
         // The replicas placed on this node are then its successor's. Two disks under one replica id could vote twice.
         if view.node(*node).is_some_and(|node| node.registration.directory != *directory) {

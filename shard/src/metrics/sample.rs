@@ -126,7 +126,7 @@ impl ShardSample {
             Some(TopicMeasures { name, partitions, leaders, records, traffic })
         };
         let group = |id: &ConsumerGroupId| {
-            let ((name, members), lag) = (view.consumer_group(*id)?, stats.groups[id]);
+            let ((name, members), lag) = (view.consumer_groups.name_and_size(*id)?, stats.groups[id]);
             Some(GroupMeasures { name: name.clone(), members: members as u64, lag: lag.sum, max_lag: lag.max })
         };
         ShardMeasures {

@@ -88,10 +88,11 @@ pub(super) fn forget_deleted_consumer_groups<I: Io>(
 ) {
     let Some(hosted) = replicas.groups.get_mut(group) else { return };
     let PartitionReplica { state, leader: Some(leader), .. } = &mut hosted.machine else { return };
-    let seen = std::mem::replace(&mut leader.deletions_seen, view.groups_deleted());
-    let deletions @ 1.. = view.groups_deleted().saturating_sub(seen) else { return };
+    let seen = std::mem::replace(&mut leader.deletions_seen, view.consumer_groups.deleted_count());
+    let deletions @ 1.. = view.consumer_groups.deleted_count().saturating_sub(seen) else { return };
     // Walk the shorter list: the recent deletions, or this partition's consumer groups.
-    let recent = view.groups_deleted_since(seen).filter(|_| state.consumer_groups().nth(deletions as usize).is_some());
+    let recent =
+        view.consumer_groups.deleted_since(seen).filter(|_| state.consumer_groups().nth(deletions as usize).is_some());
     let stored: Vec<_> = match recent {
         Some(recent) => recent.map(|deleted| deleted.id).filter(|id| state.knows_consumer_group(*id)).collect(),
         None => state.consumer_groups().collect(),
@@ -101,7 +102,8 @@ pub(super) fn forget_deleted_consumer_groups<I: Io>(
         Waiter::Claim(_, consumer_group) => Some(*consumer_group),
         _ => None,
     });
-    let deleted: Vec<_> = stored.into_iter().chain(claiming).filter(|id| view.consumer_group_deleted(*id)).collect();
+    let deleted: Vec<_> =
+        stored.into_iter().chain(claiming).filter(|id| view.consumer_groups.is_deleted(*id)).collect();
     deleted.iter().for_each(|consumer_group| leader.commits.forget(*consumer_group));
     for consumer_group in deleted {
         let command = Command::Forget { consumer_group }.encode();

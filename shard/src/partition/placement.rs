@@ -106,8 +106,9 @@ impl PlacementEnforcer {
     ) -> bool {
         let (group, stopping) = (partition.group, replicas.groups.policy == LeadershipPolicy::Resign);
         let Some(hosted) = replicas.groups.get_mut(group) else { return true };
-        if stopping || !view.is_active(replicas.me) {
-            let fitness = |voter: &Member| (view.is_active(voter.node), hosted.has_room(*voter, ctx) == Some(true));
+        if stopping || !view.nodes.is_active(replicas.me) {
+            let fitness =
+                |voter: &Member| (view.nodes.is_active(voter.node), hosted.has_room(*voter, ctx) == Some(true));
             // The hash spreads a node's partitions over the others.
             let rank = |voter: &Member| {
                 let spread = (group.0 ^ voter.replica.0 << 32).wrapping_mul(0x9e37_79b9_7f4a_7c15);
@@ -167,5 +168,5 @@ fn preferred_successor<I: Io>(
     ctx: &ShardContext<I>,
 ) -> Option<Member> {
     let preferred = hosted.raft.successors().find(|voter| voter.node == partition.preferred());
-    preferred.filter(|voter| view.is_active(voter.node) && hosted.has_room(*voter, ctx) == Some(true))
+    preferred.filter(|voter| view.nodes.is_active(voter.node) && hosted.has_room(*voter, ctx) == Some(true))
 }

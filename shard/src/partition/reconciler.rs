@@ -65,7 +65,7 @@ impl Reconciler {
     fn note_deleted_consumer_groups(&mut self, last: &View, view: &View, partitions: &Partitions) {
         let groups = &partitions.replicas.groups;
         let may_hold_offsets = |group: &_| groups.get(*group).is_some_and(|hosted| hosted.machine.may_hold_offsets());
-        let Some(deleted) = view.groups_deleted_since(last.groups_deleted()) else {
+        let Some(deleted) = view.consumer_groups.deleted_since(last.consumer_groups.deleted_count()) else {
             return self.work.extend(groups.iter().map(|(group, _)| group).filter(may_hold_offsets));
         };
         let topics: BTreeSet<_> = deleted.flat_map(|group| &group.topics).collect();
@@ -121,7 +121,7 @@ impl Reconciler {
         let running = partitions.replicas.groups.get(group).map(|hosted| hosted.raft.me().replica);
         let dormant = self.dormant.range(log_id(group, ReplicaId(0))..=log_id(group, ReplicaId(u64::MAX)));
         let replicas = running.into_iter().chain(dormant.map(|(log, _)| ReplicaId(log.replica)));
-        replicas.filter(|replica| view.is_retired(*replica)).collect()
+        replicas.filter(|replica| view.topics.is_retired(*replica)).collect()
     }
 
     fn delete<I: Io>(
@@ -171,5 +171,5 @@ impl Reconciler {
 
 /// The nodes that are draining or being removed.
 fn departing_nodes(view: &View) -> impl Iterator<Item = NodeId> {
-    view.nodes().map(|node| node.registration.id).filter(|id| !view.is_active(*id))
+    view.nodes().map(|node| node.registration.id).filter(|id| !view.nodes.is_active(*id))
 }

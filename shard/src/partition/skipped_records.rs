@@ -13,7 +13,7 @@ pub(super) fn count_skipped(group: ConsensusGroupId, state: &Partition, entry: &
     let mut total = 0u64;
     for consumer_group in state.consumer_groups() {
         let Some(committed) = state.progress(consumer_group).committed else { continue };
-        let Some((name, _)) = view.consumer_group(consumer_group) else { continue };
+        let Some((name, _)) = view.consumer_groups.name_and_size(consumer_group) else { continue };
         let skipped = state.records_from(committed).saturating_sub(state.records_from(start));
         total = total.saturating_add(skipped);
         // Only when the start first passes the offset, or a consumer group that has stopped would be logged at every

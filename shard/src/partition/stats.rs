@@ -45,7 +45,7 @@ impl StatsScan {
                 self.count_replica(group, hosted, view, before);
             }
             let Some((topic, _)) = hosted.serves().then(|| view.locate(group)).flatten() else { continue };
-            for reader in view.readers(topic.id, resumed.unwrap_or_default()) {
+            for reader in view.consumer_groups.readers(topic.id, resumed.unwrap_or_default()) {
                 if steps >= SLICE {
                     self.next_reader = Some(reader);
                     return false;

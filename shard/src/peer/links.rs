@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use corelog_consensus::Message;
-use corelog_metadata::View;
+use corelog_metadata::{Nodes, View};
 use corelog_net::{BufferBudget, FlowControl, FramedConnection, Handshake, MaybeTlsStream, ReadyQueue};
 use corelog_protocol::frame::{Frame, FrameReader, FrameWriter, Kind};
 use corelog_protocol::messages::FORMAT_2;
@@ -127,7 +127,7 @@ impl<I: Io> Links<I> {
         self.shared.progress.follow(view);
         let me = self.me.endpoint;
         self.own_address = view.node(me.node).map(|node| node.registration.peer_address.clone());
-        view.removed_nodes().for_each(|node| self.forget(node));
+        view.nodes.removed_ids().for_each(|node| self.forget(node));
         for node in view.nodes().map(|node| &node.registration).filter(|node| node.id != me.node) {
             self.learn(node.id, node.shards).address = Some(node.peer_address.clone());
             let step = greatest_common_divisor(self.me.shards, node.shards);
@@ -250,7 +250,7 @@ impl<I: Io> Links<I> {
             ServerError::new(ErrorCode::Conflict, format!("node {} has another data directory by now", endpoint.node))
         });
         if let Some(error) =
-            replaced.or_else(|| view.has_removed(directory).then(|| View::removal_notice(endpoint.node)))
+            replaced.or_else(|| view.nodes.has_removed(directory).then(|| Nodes::removal_notice(endpoint.node)))
         {
             // It could take the link from a successor. And without a link, nothing else would tell it to stop.
             let handshake = Handshake::new(&self.io, stream, 0, self.timeout);

@@ -80,7 +80,7 @@ impl BlockedElections {
                 let is_linked = ctx.links.connected(voter.node, hosted.slot).is_some();
                 let is_leaving = self.replaced.contains_key(&voter.node)
                     || view.node(voter.node).is_some_and(|node| node.state == NodeState::Removing);
-                if view.is_retired(voter.replica) || (is_leaving && !is_linked) {
+                if view.topics.is_retired(voter.replica) || (is_leaving && !is_linked) {
                     lost.push((group, voter));
                 } else if !is_linked {
                     absent.insert(voter.node.0);

@@ -81,7 +81,7 @@ impl<I: Io> LeaderRouter<I> {
         let (view, mut found) = (self.cluster.view(), self.found.borrow_mut());
         if view.partition(group).is_none_or(|partition| partition.preferred() == leader) {
             found.remove(&group);
-        } else if found.insert(group, leader).is_none() && found.len() as u64 > 2 * view.partition_count() {
+        } else if found.insert(group, leader).is_none() && found.len() as u64 > 2 * view.topics.partition_count() {
             found.retain(|group, _| view.partition(*group).is_some());
         }
     }

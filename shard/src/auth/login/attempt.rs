@@ -116,19 +116,19 @@ impl<I: Io> LoginAttempt<I> {
     }
 
     async fn look_up(&self, name: &str) -> Result<(Verifier, ClaimedUser)> {
-        let (verifier, principal) = self.view().await?.verifier_of(name)?;
+        let (verifier, principal) = self.view().await?.access.verifier_of(name)?;
         Ok((verifier, ClaimedUser { name: name.to_owned(), principal }))
     }
 
     /// A token cannot be guessed, so a right one is never held back.
     async fn token(&self, token: &Secret) -> Result<Accepted> {
         let hash = TokenHash::of(token);
-        let mut holder = self.view().await?.holder_of(&hash).ok_or_else(behind);
+        let mut holder = self.view().await?.access.holder_of(&hash).ok_or_else(behind);
         if holder.is_err() {
             self.pause_for_source().await;
             let text = "the token is wrong, or has been deleted; check it, or create a new one";
             let wrong = || ServerError::new(ErrorCode::BadCredentials, text);
-            holder = self.fresh_view().await.and_then(|view| view.holder_of(&hash).ok_or_else(wrong));
+            holder = self.fresh_view().await.and_then(|view| view.access.holder_of(&hash).ok_or_else(wrong));
         }
         let principal = holder.map_err(|error| self.logged(None, error))?;
         self.accept(principal, "token", None).await
@@ -189,7 +189,7 @@ impl<I: Io> LoginAttempt<I> {
         };
         let mut refusal = Refusal { attempt: self, user: claimed.user(), error };
         self.sleep(PAUSE).await;
-        match self.fresh_view().await.and_then(|view| view.verifier_of(&claimed.name)) {
+        match self.fresh_view().await.and_then(|view| view.access.verifier_of(&claimed.name)) {
             Ok((_, principal)) if principal == claimed.principal => {}
             Ok(_) => refusal.error = user_changed(),
             Err(error) => refusal.error = error,
@@ -200,7 +200,7 @@ impl<I: Io> LoginAttempt<I> {
     /// The secret was right, so the client may be told that it has expired or that its user is locked.
     async fn accept(&self, principal: Principal, method: &str, signature: Option<String>) -> Result<Accepted> {
         let view = self.view().await?;
-        let user = view.user(principal.user);
+        let user = view.access.user(principal.user);
         let check = |view: &View| view.check_login(principal, self.logins.shared.cluster_time(&self.logins.io));
         if let Err(mut error) = check(&view) {
             if error.code == ErrorCode::LoginRevoked {
@@ -235,7 +235,7 @@ impl<I: Io> LoginAttempt<I> {
     }
 
     async fn view(&self) -> Result<Rc<View>> {
-        let look = || self.leased_view().ok().filter(|view| view.requires_login());
+        let look = || self.leased_view().ok().filter(|view| view.access.requires_login());
         self.wait_for(look).await.ok_or_else(|| self.leased_view().err().unwrap_or_else(behind))
     }
 

@@ -108,7 +108,7 @@ impl<I: Io> KafkaHost<I> {
 
     /// `None` until the node has caught up.
     fn requires_login(&self) -> Option<bool> {
-        self.cluster.current().map(|view| self.has_root_password || view.requires_login())
+        self.cluster.current().map(|view| self.has_root_password || view.access.requires_login())
     }
 
     async fn admit(&self, handshake: &Handshake<I>, frames: &mut Frames) -> Result<Option<Principal>, String> {

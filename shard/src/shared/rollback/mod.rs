@@ -140,7 +140,7 @@ impl RollbackDetector {
         let is_replaced = |node, directory| view.node(node).is_some_and(|node| node.has_replaced(directory));
         self.state()
             .observed_runs
-            .retain(|node, directory| !view.has_removed(directory) && !is_replaced(node, directory));
+            .retain(|node, directory| !view.nodes.has_removed(directory) && !is_replaced(node, directory));
     }
 
     /// Has the file written if that is due. Call it with each heartbeat, once the node has switched to format 2.
