@@ -63,7 +63,7 @@ fn check(view: &View, user: UserId, request: &Request) -> Result<Option<Reply>> 
         Request::CreateConsumerGroup(create) => groups.check_new(ctx, &create.name, &create.topics).map(|_| None),
         Request::DeleteConsumerGroup(delete) => groups.find(streams, &delete.name).map(|_| None),
         Request::DeleteEmptyGroup(delete) => groups.check_empty(ctx, &delete.name).map(|()| None),
-        Request::ConsumerHeartbeat(it) => Ok(heartbeat::check(groups, ctx, it)?.map(Reply::ConsumerHeartbeat)),
+        Request::ConsumerHeartbeat(beat) => heartbeat::check(groups, ctx, beat),
         Request::ResetConsumerGroup(reset) => groups.check_reset(ctx, &reset.name).map(|_| None),
         Request::LeaveConsumerGroup(leave) => groups.member(leave.session).map(|_| None),
         Request::ExpireMember(expire) => groups.member(expire.session).map(|_| None),

@@ -10,13 +10,11 @@ use crate::consumer_groups::void_shared_epochs;
 use crate::counters::Counters;
 use crate::{ConsumerGroups, Metadata, Partition, Replica, Result, Topics, View};
 
-/// How far each id counter skips ahead: more than lost entries can have given out. Producer ids have room for 191 such
-/// leaps.
+/// How far id counters leap: more than lost entries can have given out. Producer ids have room for 191 leaps.
 pub(crate) const ID_LEAP: u64 = 1 << 32;
-/// How far the revision skips ahead: more entries than can have been lost. Epochs are revisions, so they leap too.
+/// How far the revision leaps: more entries than can have been lost. Epochs are revisions, so they leap too.
 const REVISION_LEAP: u64 = 1 << 40;
-/// What ids and revisions leap on top of that for each second, so that a later rebuild from the same state starts
-/// higher.
+/// The extra leap of ids and revisions for each second, so that a later rebuild from the same state starts higher.
 const PER_SECOND: u64 = 1 << 16;
 /// The same for producer ids, which have only 40 bits.
 const PRODUCERS_PER_SECOND: u64 = 1 << 7;

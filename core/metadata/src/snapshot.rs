@@ -88,9 +88,8 @@ impl Metadata {
         encode_control(&(state::Header::store(&Header::of(view)), view.topics.names().size()), &mut bytes);
         view.topics().for_each(|topic| encode_control(&state::Topic::store(topic), &mut bytes));
         encode_control(&groups.count(), &mut bytes);
-        groups
-            .iter()
-            .for_each(|group| encode_control(&state::ConsumerGroup::store(&GroupImage::of(group)), &mut bytes));
+        let images = groups.iter().map(GroupImage::of);
+        images.for_each(|image| encode_control(&state::ConsumerGroup::store(&image), &mut bytes));
         let (shared_answers, answers_by_user) = self.answers.stored();
         encode_control(&(state::Access::store(&view.access.image()), shared_answers), &mut bytes);
 
@@ -111,27 +110,25 @@ impl Metadata {
 
     /// Reads what [`Metadata::snapshot`] wrote, and refuses a state that no log could have led to.
     pub fn restore(snapshot: &[u8]) -> Result<Self> {
-        let fault = match snapshot.split_first() {
-            Some((&VERSION, body)) => match Self::rebuild(body) {
-                Ok(metadata) => return Ok(metadata),
-                Err(Fault::Unsound(fault)) => fault.to_owned(),
-                Err(Fault::Unreadable(error @ SectionError::UnknownTag(_))) => {
-                    refuse!(UnsupportedVersion, "the metadata snapshot cannot be read: {error}; upgrade this node")
-                }
-                Err(Fault::Unreadable(error)) => error.to_string(),
-            },
-            Some((version, _)) => {
-                refuse!(
-                    UnsupportedVersion,
-                    "the metadata snapshot has version {version}, not {VERSION}; upgrade this node"
-                )
+        if let Some(version) = snapshot.first().filter(|version| **version != VERSION) {
+            refuse!(
+                UnsupportedVersion,
+                "the metadata snapshot has version {version}, not {VERSION}; upgrade this node"
+            );
+        }
+        let fault = match Self::decode(snapshot) {
+            Ok(metadata) => return Ok(metadata),
+            Err(Fault::Unsound(fault)) => fault.to_owned(),
+            Err(Fault::Unreadable(error @ SectionError::UnknownTag(_))) => {
+                refuse!(UnsupportedVersion, "the metadata snapshot cannot be read: {error}; upgrade this node")
             }
-            None => "it is empty".to_owned(),
+            Err(Fault::Unreadable(error)) => error.to_string(),
         };
         refuse!(Damaged, "the metadata snapshot is damaged: {fault}; restore this node from its peers")
     }
 
-    fn rebuild(body: &[u8]) -> Result<Self, Fault> {
+    fn decode(snapshot: &[u8]) -> Result<Self, Fault> {
+        let body = snapshot.get(1..).ok_or("it is empty")?;
         let ((head, topics, groups, access, shared_answers), mut sections) = Sections::after::<Parts>(body)?;
         let mut image =
             Image { head: head.load(), clock: 0, topics: topics.load(), groups: groups.load(), access: access.load() };
@@ -203,10 +200,7 @@ impl Image {
             let sound = view.check_new_topic(&topic.name, topic.partitions.len(), topic.widest).is_ok()
                 && (1..=topic.widest).contains(&topic.replicas)
                 && topic.changed <= placement_revision
-                && topic
-                    .partitions
-                    .iter()
-                    .all(|partition| view.topics.is_sound(view.topic_context(), partition, &topic));
+                && topic.partitions.iter().all(|it| view.topics.is_sound(view.topic_context(), it, &topic));
             require(sound, "a topic is wrong")?;
             view.topics.add(topic);
         }

@@ -133,11 +133,8 @@ fn describe_as_classic(cx: &Context, group: ConsumerGroupDescription) -> Describ
                 (own.metadata.into(), own.assignment.into())
             }
             _ => {
-                let topics = subscription(
-                    cx,
-                    summary,
-                    view.consumer_groups.member(Joined { group: summary.id, member: member.id }).ok(),
-                );
+                let present = view.consumer_groups.member(Joined { group: summary.id, member: member.id }).ok();
+                let topics = subscription(cx, summary, present);
                 let topic = |(topic, numbers)| {
                     let listed = consumer_protocol_assignment::TopicPartition::default();
                     listed.with_topic(topic_at(summary, topic)).with_partitions(numbers)

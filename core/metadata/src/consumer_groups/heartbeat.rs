@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use corelog_protocol::limits::{MEMBERS_PER_GROUP, MIN_SESSION_TIMEOUT, NAME_LENGTH};
 use corelog_protocol::messages::{ConsumerAssigned, ConsumerHeartbeat, FORMAT_2, Joined};
-use corelog_protocol::{ErrorCode, MemberId, QualifiedName, Revision, TopicId, check_name};
+use corelog_protocol::{ErrorCode, MemberId, QualifiedName, Reply, Revision, TopicId, check_name};
 
 use super::consumer::{KafkaConsumer, epoch_of, token};
 use super::edit::Edit;
@@ -72,13 +72,9 @@ enum Decision {
 }
 
 /// The answer to a heartbeat that would change nothing.
-pub(crate) fn check(
-    groups: &ConsumerGroups,
-    ctx: Context,
-    beat: &ConsumerHeartbeat,
-) -> Result<Option<ConsumerAssigned>> {
+pub(crate) fn check(groups: &ConsumerGroups, ctx: Context, beat: &ConsumerHeartbeat) -> Result<Option<Reply>> {
     Ok(match decide(groups, ctx, beat)? {
-        Decision::Answer(answer) => Some(answer),
+        Decision::Answer(answer) => Some(Reply::ConsumerHeartbeat(answer)),
         Decision::Leave(_) | Decision::Log(_) => None,
     })
 }
@@ -136,22 +132,19 @@ pub(crate) fn apply(groups: &mut ConsumerGroups, ctx: Context, beat: &ConsumerHe
 
 fn decide(groups: &ConsumerGroups, ctx: Context, beat: &ConsumerHeartbeat) -> Result<Decision> {
     ctx.streams.check_qualified(&beat.name)?;
-    let group = groups.named(&beat.name);
-    let found = match group {
+    let found = match groups.named(&beat.name) {
         Some(group) if beat.epoch == ConsumerHeartbeat::LEAVE => {
             let member = group.consumer_named(ctx.user, &beat.member)?.id;
             return Ok(Decision::Leave(Joined { group: group.id, member }));
         }
         Some(group) => group.consumer(ctx.user, &beat.member, beat.epoch).map(|(member, told)| (group, member, told)),
-        None if beat.epoch == ConsumerHeartbeat::JOIN => return admit(groups, ctx, None, beat),
-        None => {
-            refuse!(NotAMember, "consumer group `{}` has been deleted, or never existed; join again", beat.name)
-        }
+        None if beat.epoch == ConsumerHeartbeat::JOIN => return admit(groups, ctx, beat),
+        None => refuse!(NotAMember, "consumer group `{}` has been deleted, or never existed; join again", beat.name),
     };
     let is_absent = |code| matches!(code, ErrorCode::NotAMember | ErrorCode::InstanceReplaced);
     let (group, member, told) = match found {
         Err(error) if beat.epoch == ConsumerHeartbeat::JOIN && is_absent(error.code) => {
-            return admit(groups, ctx, group, beat);
+            return admit(groups, ctx, beat);
         }
         found => found?,
     };
@@ -179,13 +172,8 @@ fn decide(groups: &ConsumerGroups, ctx: Context, beat: &ConsumerHeartbeat) -> Re
     })
 }
 
-fn admit(
-    groups: &ConsumerGroups,
-    ctx: Context,
-    group: Option<&ConsumerGroup>,
-    beat: &ConsumerHeartbeat,
-) -> Result<Decision> {
-    let name = &beat.name;
+fn admit(groups: &ConsumerGroups, ctx: Context, beat: &ConsumerHeartbeat) -> Result<Decision> {
+    let (name, group) = (&beat.name, groups.named(&beat.name));
     beat.instance.as_deref().map(check_name).transpose()?;
     if beat.member.is_empty() || beat.member.len().max(beat.client.len()) > NAME_LENGTH {
         refuse!(InvalidArgument, "a member needs an id, and that and its client's have {NAME_LENGTH} bytes at most");
@@ -245,7 +233,7 @@ fn check_topics(
         refuse!(
             Conflict,
             "consumer group `{name}` has native members, which do not read all of these topics; subscribe to \
-                 theirs, or finish the upgrade of all nodes"
+             theirs, or finish the upgrade of all nodes"
         );
     }
     check_topic_count(topics.len())?;
@@ -271,8 +259,7 @@ fn assign(group: &ConsumerGroup, member: &Member, beat: &ConsumerHeartbeat, repo
         return leave_reply(beat);
     }
     // The member lags if it lacks a partition that it was granted and that is now revoking. It may be about to take
-    // that partition up, or may never mention it again. So it gets its former grants once more, and then the
-    // revocation.
+    // that partition up, or may never mention it again. So its former grants are sent again before the revocation.
     let lags = member.share.outgoing.iter().any(|&(since, key)| {
         since > report.told && member.reads(key.0) && report.knows(group.known_ownership(key)) && report.lacks(key)
     });

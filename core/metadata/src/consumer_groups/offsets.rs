@@ -114,8 +114,7 @@ fn readable(ctx: Context, partition: ConsensusGroupId) -> Result<Key, ErrorCode>
     if allowed { Ok((topic.id, number)) } else { Err(ErrorCode::Denied) }
 }
 
-/// Whether the commit comes from a client that is no member. The client may still state an id, since newer clients make
-/// their own.
+/// Whether the commit comes from a non-member. It may still state an id, since newer clients make their own.
 pub(super) fn is_from_outside(commit: &PrepareCommit) -> bool {
     commit.session.as_ref().is_none_or(|session| session.generation < 0)
 }

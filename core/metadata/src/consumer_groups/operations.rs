@@ -34,14 +34,9 @@ pub(crate) enum Admission {
 
 impl ConsumerGroups {
     /// Returns the ids of the group's topics.
-    pub(crate) fn check_new(
-        &self,
-        ctx: Context,
-        name: &QualifiedName,
-        topics: &[QualifiedName],
-    ) -> Result<Vec<TopicId>> {
+    pub(crate) fn check_new(&self, ctx: Context, name: &QualifiedName, read: &[QualifiedName]) -> Result<Vec<TopicId>> {
         self.check_name_is_free(ctx.streams, name)?;
-        let topics = resolve_topics(ctx, name, topics)?;
+        let topics = resolve_topics(ctx, name, read)?;
         footprint::check_room(ctx.topics, self, footprint::new_group(name, topics.len()))?;
         Ok(topics)
     }
@@ -76,12 +71,12 @@ impl ConsumerGroups {
         Ok(())
     }
 
-    /// `topics` stand in for those that the join names, and may be none.
+    /// The topics in `ids` replace those that the join names, and may be none.
     pub(crate) fn check_join(
         &self,
         ctx: Context,
         join: &JoinConsumerGroup,
-        topics: Option<Vec<TopicId>>,
+        ids: Option<Vec<TopicId>>,
     ) -> Result<Admission> {
         join.name.check()?;
         join.instance.as_deref().map(check_name).transpose()?;
@@ -93,7 +88,7 @@ impl ConsumerGroups {
         if let Some(former) = join.rejoining.filter(|former| Some(*former) != id) {
             return Err(deleted(former));
         }
-        match (id, topics) {
+        match (id, ids) {
             (None, Some(topics)) => {
                 self.check_name_is_free(ctx.streams, &join.name)?;
                 self.check_first_member(ctx, &join.name, None, topics)
@@ -173,13 +168,8 @@ impl ConsumerGroups {
         Ok(Admission::First(group.map(|group| group.id), topics))
     }
 
-    pub(crate) fn join(
-        &mut self,
-        ctx: Context,
-        join: JoinConsumerGroup,
-        topics: Option<Vec<TopicId>>,
-    ) -> Result<Joined> {
-        let (group, former) = match self.check_join(ctx, &join, topics)? {
+    pub(crate) fn join(&mut self, ctx: Context, join: JoinConsumerGroup, ids: Option<Vec<TopicId>>) -> Result<Joined> {
+        let (group, former) = match self.check_join(ctx, &join, ids)? {
             Admission::Repeated(session) => return Ok(session),
             Admission::First(None, topics) => (self.add(join.name.clone(), &topics), None),
             Admission::First(Some(id), topics) => {
@@ -192,10 +182,8 @@ impl ConsumerGroups {
             Admission::Successor(former) => (former.group, Some(former.member)),
             Admission::Differing(group, former, topics) => {
                 let session = Joined { group, member: MemberId(self.member_ids.take()) };
-                let member = Member {
-                    own_topics: Some(topics.into()),
-                    ..Member::new(session.member, ctx.user, join, ctx.revision)
-                };
+                let mut member = Member::new(session.member, ctx.user, join, ctx.revision);
+                member.own_topics = Some(topics.into());
                 edit_subscriptions(self, ctx, group, |edit| match former {
                     Some(former) => edit.take_over(former, member),
                     None => edit.join(member),

@@ -72,8 +72,8 @@ impl Edit<'_> {
         self.revoke(&topics, donors, receivers);
     }
 
-    /// Returns to their owner first the partitions that nobody awaits, then those that it is least likely to have let
-    /// go.
+    /// Cancels first the revocations that nobody awaits, then the newest, which the owner is least likely to have
+    /// obeyed.
     fn cancel_revocations(&mut self, goal: Goal) {
         let outgoing = &self.group.share(goal.member).outgoing;
         let surplus = outgoing.len().saturating_sub(goal.outgoing);

@@ -1,8 +1,7 @@
 //! Computing targets for members that do not all read the same topics, as in a rolling deploy.
 //!
 //! A partition keeps its target if that member reads its topic, and otherwise goes to the least loaded reader. Then
-//! partitions move between the readers of each topic while that evens their counts. The work follows the size of the
-//! group.
+//! partitions move between the readers of each topic while that evens their counts. The cost grows with the group.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -79,8 +78,7 @@ impl TopicTargets {
         (!by_reader.is_empty()).then_some(Self { topic, by_reader, unassigned })
     }
 
-    /// Places the unassigned partitions, then takes from readers that have two more than another. Returns how many
-    /// moved.
+    /// Places the unassigned partitions, then evens out readers that differ by two or more. Returns the moves.
     fn even(&mut self, loads: &mut Loads) -> usize {
         let mut readers: BTreeSet<_> = self.by_reader.keys().map(|member| (loads[member], *member)).collect();
         let mut donors: BTreeSet<_> =

@@ -43,8 +43,7 @@ pub(crate) fn own_topics(topics: usize) -> usize {
     WIDEST_NUMBER + 2 + topics * 19
 }
 
-/// A classic generation whose record has this many bytes. Each partition is charged as an ownership, for its index
-/// entry.
+/// A classic generation whose record has this many bytes. Each partition is indexed, and counts as an ownership.
 pub(crate) fn generation(bytes: usize, members: usize, partitions: usize) -> usize {
     bytes + (1 + members) * WIDEST_NUMBER + partitions * OWNERSHIP
 }

@@ -51,8 +51,7 @@ impl Nodes {
         }
     }
 
-    /// A node is drained so that it can be stopped. A group of one or two replicas never survives that, so it is
-    /// exempt.
+    /// A node is drained so that it can be stopped. Groups of one or two never survive that, and are exempt.
     fn check_drain(&self, topics: &Topics, node: NodeId, health: &Health) -> Result<()> {
         let mut stopped = health.clone();
         stopped.0.remove(&node);

@@ -181,12 +181,7 @@ impl Topics {
     }
 
     /// Changes the replicas of a partition that exists.
-    pub(crate) fn edit<T>(
-        &mut self,
-        group: ConsensusGroupId,
-        now: Revision,
-        edit: impl FnOnce(&mut Partition) -> T,
-    ) -> T {
+    pub(crate) fn edit<T>(&mut self, group: ConsensusGroupId, now: Revision, f: impl FnOnce(&mut Partition) -> T) -> T {
         let (id, number) = self.locate(group).map(|(topic, number)| (topic.id, number)).expect("it exists");
         let topic = Arc::make_mut(self.by_id.get_mut(&id).expect("the topic was just found"));
         topic.changed = now;
@@ -194,7 +189,7 @@ impl Topics {
         let (partition, loads) = (&mut topic.partitions[number as usize], Arc::make_mut(&mut self.loads));
         loads.subtract(slice::from_ref(partition));
         partition.keep_founders();
-        let outcome = edit(partition);
+        let outcome = f(partition);
         loads.add(slice::from_ref(partition));
         match partition.moving {
             Some(_) => self.moving.insert_mut(group, ()),

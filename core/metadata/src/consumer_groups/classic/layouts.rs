@@ -1,5 +1,4 @@
-//! Reading and writing the start of what Kafka's consumers send each other. Later versions of these layouts only append
-//! fields.
+//! The start of Kafka's subscription and assignment layouts. Their later versions only append fields.
 
 use std::collections::BTreeSet;
 

@@ -77,8 +77,7 @@ enum Disposition {
 }
 
 impl<W> ClassicGroups<W> {
-    /// The groups as the log has them, with every timeout restarted. The view must hold an entry of the leader's own
-    /// term.
+    /// The logged groups, with every timeout restarted. The view must hold an entry of the leader's own term.
     pub fn new(view: &View, now: Duration) -> Self {
         let (groups, timers, shares, effects) = Default::default();
         let mut all = Self { groups, timers, weight: 0, shares, term_start: view.revision, ids_given: 0, effects };

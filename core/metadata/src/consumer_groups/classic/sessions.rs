@@ -21,7 +21,7 @@ impl<W> ClassicGroup<W> {
             for (id, member) in self.members.iter_mut() {
                 member.assignment = assignments.remove(id).unwrap_or_default();
                 let named = layouts::assignment(&member.assignment).filter(|_| self.kind == layouts::CONSUMER);
-                let resolve = |named| resolve(named, &self.name.stream, member.user, ctx.view);
+                let resolve = |(topic, numbers)| resolve(&self.name.stream, topic, numbers, member.user, ctx.view);
                 member.partitions = named.into_iter().flatten().filter_map(resolve).collect();
             }
             (self.phase, self.unrecorded) = (Phase::Stable, true);
@@ -92,12 +92,7 @@ impl<W> ClassicGroup<W> {
 }
 
 /// Those of a topic's assigned partitions that exist, if the member may read them.
-fn resolve(
-    (name, mut numbers): (&str, Vec<u32>),
-    stream: &str,
-    user: UserId,
-    view: &View,
-) -> Option<(TopicId, Vec<u32>)> {
+fn resolve(stream: &str, name: &str, mut numbers: Vec<u32>, user: UserId, view: &View) -> Option<(TopicId, Vec<u32>)> {
     let name = QualifiedName { stream: stream.to_owned(), name: name.to_owned() };
     let topic = view.topics.known(*view.topics.names().get(&name)?);
     numbers.retain(|number| (*number as usize) < topic.partitions.len());

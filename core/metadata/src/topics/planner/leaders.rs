@@ -10,8 +10,7 @@ use super::projection::Projection;
 use crate::Partition;
 
 impl Projection<'_> {
-    /// A replica that should be preferred to the present one. It evens out the nodes only if no replicas move
-    /// (`settled`).
+    /// A better preferred leader. Balance is a reason only if the cluster is `settled`: no replicas move.
     pub fn better_leader(&self, partition: &Partition, settled: bool) -> Option<NodeId> {
         let (leader, leaders) = (partition.preferred(), |node: &NodeId| self.loads[node].leaders);
         let open = partition.nodes().filter(|node| self.loads[node].is_open);

@@ -1,5 +1,4 @@
-//! The placement planner, which finds the replica moves and leader changes that drains, replica counts and balance
-//! need.
+//! The placement planner: the replica moves and leader changes that drains, replica counts and balance need.
 //!
 //! It makes passes over the partitions, a slice at a time, and stops after a pass in which nothing changed. Each
 //! optional step lowers a measure of unevenness, so with the same nodes up no step is ever undone.

@@ -9,8 +9,7 @@ use crate::{Condition, Health, Partition, View};
 
 /// The moves to a node whose disk has been full for this long are abandoned.
 const FULL_FOR: Duration = Duration::from_secs(30);
-/// The node then gets no move for this long. Deleting the partial copies makes room, which the same moves would fill
-/// again.
+/// The node then gets no move for this long. The same moves would refill the room that abandoning them frees.
 const BACKOFF: Duration = Duration::from_secs(300);
 /// A move is overdue once it has lasted through one whole period.
 const PERIOD: Duration = Duration::from_secs(120);
