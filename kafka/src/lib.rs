@@ -30,4 +30,5 @@ pub use self::context::{Context, Settings};
 pub use self::errors::ConnectionError;
 pub use self::frames::{Frames, Socket};
 pub use self::login::{Authenticator, SaslStep, log_in};
+#[cfg(any(test, feature = "fuzzing"))]
 pub use self::validation::samples::sample_requests;

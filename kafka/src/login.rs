@@ -21,12 +21,12 @@ const SCRAM: &str = "SCRAM-SHA-512";
 /// Checks the credentials of one connection.
 pub trait Authenticator {
     /// What a login yields.
-    type Pass;
+    type Identity;
 
     /// Takes a message of SCRAM.
-    fn scram(&mut self, step: LoginStep) -> impl Future<Output = Result<SaslStep<Self::Pass>, ServerError>>;
+    fn scram(&mut self, step: LoginStep) -> impl Future<Output = Result<SaslStep<Self::Identity>, ServerError>>;
     /// Takes a user's password, or one of their tokens.
-    fn plain(&mut self, user: &str, password: Secret) -> impl Future<Output = Result<Self::Pass, ServerError>>;
+    fn plain(&mut self, user: &str, password: Secret) -> impl Future<Output = Result<Self::Identity, ServerError>>;
 }
 
 /// The answer to a message of a login that has not failed.
@@ -34,7 +34,7 @@ pub struct SaslStep<P> {
     /// What the client is told.
     pub message: String,
     /// Set if the login is complete.
-    pub pass: Option<P>,
+    pub identity: Option<P>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -49,7 +49,7 @@ pub async fn log_in<K: Authenticator>(
     socket: &impl Socket,
     frames: &mut Frames,
     authenticator: &mut K,
-) -> Result<Option<K::Pass>, ConnectionError> {
+) -> Result<Option<K::Identity>, ConnectionError> {
     let Some((mut expected, is_bare)) = sasl_handshake(socket, frames).await? else { return Ok(None) };
     while let Some(frame) = frames.next(socket, FRAME_BYTES).await? {
         let (message, wrapping) = if is_bare { (frame.freeze(), None) } else { read_authenticate(frame)? };
@@ -76,8 +76,8 @@ pub async fn log_in<K: Authenticator>(
             (None, Err(_)) => return Ok(None),
         };
         match (send(socket, out).await, outcome) {
-            (true, Ok(SaslStep { pass: None, .. })) => expected = Expected::ScramFinal,
-            (true, Ok(SaslStep { pass, .. })) => return Ok(pass),
+            (true, Ok(SaslStep { identity: None, .. })) => expected = Expected::ScramFinal,
+            (true, Ok(SaslStep { identity, .. })) => return Ok(identity),
             _ => break,
         }
     }
@@ -127,7 +127,7 @@ async fn check<K: Authenticator>(
     authenticator: &mut K,
     expected: Expected,
     message: &[u8],
-) -> Result<SaslStep<K::Pass>, ServerError> {
+) -> Result<SaslStep<K::Identity>, ServerError> {
     let malformed = |text| ServerError::new(ErrorCode::Malformed, text);
     let message = str::from_utf8(message).map_err(|_| malformed("the SASL message is not text; send it in UTF-8"))?;
     match expected {
@@ -135,8 +135,8 @@ async fn check<K: Authenticator>(
         Expected::ScramFinal => authenticator.scram(LoginStep::ScramFinal(Secret::new(message))).await,
         Expected::Plain => match message.splitn(3, '\0').collect::<Vec<_>>()[..] {
             [acting_as, user, password] if acting_as.is_empty() || acting_as == user => {
-                let pass = authenticator.plain(user, Secret::new(password)).await?;
-                Ok(SaslStep { message: String::new(), pass: Some(pass) })
+                let identity = authenticator.plain(user, Secret::new(password)).await?;
+                Ok(SaslStep { message: String::new(), identity: Some(identity) })
             }
             _ => Err(malformed("PLAIN takes a user and a password; name no other user to act as")),
         },

@@ -113,16 +113,26 @@ async fn look_up(
     may_create: bool,
     version: i16,
 ) -> Vec<Result<Arc<Topic>, Box<MetadataResponseTopic>>> {
-    let (mut seen, mut found, mut creations) = (BTreeSet::new(), Vec::new(), 0);
+    let (mut seen, mut found, mut creations, mut caught_up) = (BTreeSet::new(), Vec::new(), 0, None);
     for MetadataRequestTopic { name, topic_id, .. } in named {
         // Java's client sends an empty name beside an id.
         let name = name.filter(|name| !name.is_empty() || topic_id.is_nil());
         if !seen.insert(name.clone().ok_or(topic_id)) {
             continue;
         }
-        let mut topic = name.as_ref().map_or_else(|| cx.topic_by_id(topic_id), |name| cx.topic(name));
-        let is_missing = topic.as_ref().is_err_and(|error| error.code == ErrorCode::TopicNotFound);
-        if let Some(name) = name.as_ref().filter(|_| is_missing && may_create) {
+        let find = || name.as_ref().map_or_else(|| cx.topic_by_id(topic_id), |name| cx.topic(name));
+        let is_missing =
+            |topic: &Result<_, ServerError>| topic.as_ref().is_err_and(|error| error.code == ErrorCode::TopicNotFound);
+        let mut topic = find();
+        if is_missing(&topic) {
+            // A consumer that is told so asks again only after minutes. Any answer of the metadata leader comes once
+            // this shard's view has caught up with it.
+            if caught_up.is_none() {
+                caught_up = Some(cx.call(corelog_protocol::messages::DescribeCluster {}).await.map(drop));
+            }
+            topic = caught_up.clone().transpose().and_then(|_| find());
+        }
+        if let Some(name) = name.as_ref().filter(|_| is_missing(&topic) && may_create) {
             creations += 1;
             topic = if creations <= CREATIONS { create(cx, name).await } else { Err(being_created()) };
         }

@@ -6,7 +6,7 @@
 //!
 //! # A round of the host's loop
 //!
-//! 1. Feed the replica: the `handle_*` methods, [`Replica::propose`], [`Replica::steer`].
+//! 1. Feed the replica: the `handle_*` methods, [`Replica::propose`], [`Replica::reconfigure`].
 //! 2. Carry out the [`Effect`]s in order. The writes of one call reach the disk together or not at all, and their
 //!    [`Ticket`]s come back in order through [`Replica::handle_durable`].
 //! 3. Answer [`Replica::wants`] where a link has room, then call [`Replica::flush`].

@@ -13,7 +13,7 @@ enum Step {
 }
 
 impl Leader {
-    pub fn steer(
+    pub fn reconfigure(
         &mut self,
         local: &mut Local,
         voters: &[Member],

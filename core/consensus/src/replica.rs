@@ -266,18 +266,18 @@ impl Replica {
     ///
     /// Newcomers start as learners and are promoted once they keep up. Only then are other voters removed. A
     /// leader that must go hands over first. A removed replica is not told: its host deletes it.
-    pub fn steer(&mut self, target: &[Member], target_learners: &[Member], cx: &mut Context) {
-        self.steer_as_of(Revision(0), target, target_learners, cx);
+    pub fn reconfigure(&mut self, target: &[Member], target_learners: &[Member], cx: &mut Context) {
+        self.reconfigure_as_of(Revision(0), target, target_learners, cx);
     }
 
-    /// Like [`Replica::steer`], for targets that come from outside the group's own log, so that a leader may know
+    /// Like [`Replica::reconfigure`], for targets that come from outside the group's own log, so that a leader may know
     /// an older one than its predecessor did. `revision` orders them.
     ///
     /// The revision is logged, even if no member changes, and a target with an earlier one is ignored. So once
     /// [`Replica::committed_revision`] has reached it, nobody steers back.
-    pub fn steer_as_of(&mut self, revision: Revision, target: &[Member], learners: &[Member], cx: &mut Context) {
+    pub fn reconfigure_as_of(&mut self, revision: Revision, target: &[Member], learners: &[Member], cx: &mut Context) {
         if let Role::Leader(leader) = &mut self.role {
-            leader.steer(&mut self.local, target, learners, revision, cx);
+            leader.reconfigure(&mut self.local, target, learners, revision, cx);
         }
     }
 

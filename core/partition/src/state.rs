@@ -52,7 +52,13 @@ impl Partition {
         self.end
     }
 
-    /// The last entry that a trim has made needless.
+    /// Notes that the log need not keep this entry, or any before it.
+    pub fn release_through(&mut self, index: Index) {
+        self.droppable = self.droppable.max(index);
+        self.accepted_losses.retain(|(_, last)| *last > self.droppable);
+    }
+
+    /// The last entry that the log need not keep.
     pub fn droppable(&self) -> Index {
         self.droppable
     }
@@ -152,9 +158,9 @@ impl Partition {
             Command::Forget { consumer_group } => self.cursors.forget(consumer_group),
             Command::Trim { start, through } if start > self.start => {
                 self.readable(start)?;
-                (self.start, self.droppable) = (start, self.droppable.max(through));
+                self.start = start;
+                self.release_through(through);
                 self.gaps.clip(start..self.end);
-                self.accepted_losses.retain(|(_, last)| *last > self.droppable);
             }
             Command::AcceptLoss { first, last, end } => {
                 self.raise_end(end.min(Offset(i64::MAX as u64)));

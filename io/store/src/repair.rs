@@ -134,7 +134,8 @@ impl<I: Io> Repair<'_, I> {
 /// Whether `entry` can be under an index entry with `summary`, after records that end at `next_offset`.
 fn fits(entry: &Entry, summary: &Summary, next_offset: &mut u64) -> bool {
     if entry.kind == KIND_LOST {
-        return entry.payload == lost::encode(entry.records) && entry.records == Records::of_lost(&entry.payload);
+        return entry.payload == lost::encode(entry.records)
+            && entry.records == Records::of_placeholder(&entry.payload);
     }
     if entry.payload.len() > MAX_PAYLOAD || entry.records.is_some_and(|records| records.count == 0) {
         return false;

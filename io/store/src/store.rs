@@ -162,7 +162,7 @@ impl<I: Io> Store<I> {
 
     /// Brings the next [`Event::CheckpointDue`] forward, for a snapshot that recovery could not do without. Any number
     /// of calls before a checkpoint begins share it.
-    pub fn hasten_checkpoint(&mut self) {
+    pub fn request_checkpoint_soon(&mut self) {
         self.parts.ctx.checkpoints.borrow_mut().hasten();
         self.parts.ctx.bell.ring();
     }

@@ -3,6 +3,7 @@
 //! kafka-protocol reserves room for as many items as a list announces. So each request is first walked along its
 //! schema, which allocates nothing, and proves that the items are there and not too many.
 
+#[cfg(any(test, feature = "fuzzing"))]
 pub(crate) mod samples;
 mod schemas;
 #[cfg(test)]

@@ -88,7 +88,7 @@ pub(super) struct GroupRow {
 pub(super) async fn rank_groups<I: Io>(io: &I, samples: &[&ShardSample], view: &View) -> Vec<(String, GroupRow)> {
     let (mut lags, mut yielder) = (BTreeMap::<ConsumerGroupId, Lag>::new(), Yielder(io, 0));
     for sample in samples {
-        for (id, lag) in &sample.stats.groups {
+        for (id, lag) in &sample.stats.consumer_groups {
             lags.entry(*id).or_default().add(*lag);
             yielder.step().await;
         }

@@ -90,7 +90,7 @@ impl Authorizer {
         };
         if let Some(tracked) = tracked {
             self.next_ticket += 1;
-            let origin = std::mem::replace(&mut call.origin, Origin::Watched(self.next_ticket));
+            let origin = std::mem::replace(&mut call.origin, Origin::Tracked(self.next_ticket));
             self.watched.insert(self.next_ticket, (origin, tracked));
         }
         match outcome {

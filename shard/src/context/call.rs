@@ -49,7 +49,7 @@ pub(crate) enum Origin {
         shard: ShardId,
     },
     /// The authorizer, which keeps the real origin under this ticket.
-    Watched(u64),
+    Tracked(u64),
     /// This node, enrolling after its start.
     Enrolment,
     /// This node, renewing its lease on logins.

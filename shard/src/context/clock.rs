@@ -33,6 +33,8 @@ pub(crate) struct TrustedClock {
     trusted: i64,
     peers: BTreeMap<NodeId, Span>,
     confirmed: bool,
+    /// Whether a replica on this shard has led, and so may have stamped entries.
+    pub has_stamped: bool,
     /// The lowest offset that may have stamped anything after any given moment. Offsets and ends both rise.
     history: VecDeque<Span>,
 }
@@ -47,7 +49,7 @@ struct Span {
 impl TrustedClock {
     pub fn new(now: Duration) -> Self {
         let (peers, history) = Default::default();
-        Self { started: now, now, own: 0, trusted: 0, peers, confirmed: false, history }
+        Self { started: now, now, own: 0, trusted: 0, peers, confirmed: false, has_stamped: false, history }
     }
 
     /// Takes what our wall clock and those of the linked peers show at `now`.
@@ -104,7 +106,7 @@ impl TrustedClock {
 
     fn hear(&mut self, node: NodeId, offset: i64) {
         let (now, known) = (self.now, self.peers.get(&node));
-        if known.is_none() && now < self.started + STARTING {
+        if known.is_none() && now < self.started + STARTING && !self.has_stamped {
             // Otherwise a clock that is behind at the start would delay expiry by a whole retention age.
             self.history.clear();
         }
@@ -196,5 +198,14 @@ mod tests {
         assert_eq!(offsets(&clock), (500, Some(500)));
         (22..200).for_each(|second| show(&mut clock, second, &[500 + second as i64; 3]));
         assert_eq!((offsets(&clock), clock.history.len()), ((699, Some(500)), MOST_SPANS));
+    }
+
+    #[test]
+    fn what_a_slow_clock_has_stamped_before_a_third_overruled_it_stays_for_its_age() {
+        let mut clock = TrustedClock::new(Duration::ZERO);
+        show(&mut clock, 1, &[100, 500]);
+        clock.has_stamped = true;
+        show(&mut clock, 2, &[100, 500, 500]);
+        assert_eq!(offsets(&clock), (500, Some(100)));
     }
 }

@@ -86,6 +86,14 @@ impl Controller {
         view(&self.groups)
     }
 
+    /// The node to pass a request to. Without a leader an enrolment goes to any node: a replaced directory, which is
+    /// never told who leads, must hear its refusal, and a candidate must hear that the disk it waits for is replaced.
+    pub fn destination(&self, request: &Request, random: u64) -> Option<NodeId> {
+        let mut nodes = self.view().nodes();
+        let anyone = || nodes.nth((random >> 32) as usize % nodes.len()).map(|node| node.registration.id);
+        self.leader().or_else(|| matches!(request, Request::EnrollNode(_)).then(anyone)?)
+    }
+
     pub fn leader(&self) -> Option<NodeId> {
         self.hosted().raft.leader().map(|leader| leader.node)
     }
@@ -264,7 +272,7 @@ impl Controller {
         if let Some(successor) = successor {
             self.groups.transfer(GROUP, successor, ctx);
         } else if must_reconfigure {
-            self.groups.step(GROUP, ctx, |raft, cx| raft.steer(&target.voters, &target.learners, cx));
+            self.groups.step(GROUP, ctx, |raft, cx| raft.reconfigure(&target.voters, &target.learners, cx));
         }
     }
 

@@ -20,7 +20,7 @@ impl<I: Io> Shard<I> {
         match call.request.operation().plane() {
             Plane::Local => self.serve_locally(call),
             Plane::Metadata => {
-                let leader = self.controller.as_ref().and_then(|controller| controller.leader());
+                let leader = self.controller.as_ref().and_then(|it| it.destination(&call.request, ctx.random));
                 if let Some(call) = self.router.route_metadata(call, leader, ctx) {
                     self.serve_metadata(call);
                 }
@@ -164,13 +164,13 @@ impl<I: Io> Shard<I> {
         };
         match (origin, &mut self.controller) {
             (Origin::Client(admitted), _) => self.connections.answer(admitted, result, revision),
-            (Origin::Watched(ticket), _) => {
+            (Origin::Tracked(ticket), _) => {
                 if let Some(origin) = self.authorizer.release(ticket, &result, self.ctx.now) {
                     return self.deliver(Answer { origin, result, revision });
                 }
             }
             (Origin::FinishedMoves, _) => {
-                self.partitions.steering.finished_moves.handle_answer(result.is_ok(), self.ctx.now)
+                self.partitions.placement.finished_moves.handle_answer(result.is_ok(), self.ctx.now)
             }
             (Origin::Lease, _) => {
                 self.finish_renewal(result.ok().and_then(ConfirmAccess::unwrap).map(|confirmed| confirmed.revision));

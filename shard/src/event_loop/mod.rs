@@ -114,6 +114,8 @@ impl<I: Io> Shard<I> {
 
     /// Serves until the node stops, then hands its leaderships over and writes a checkpoint.
     pub async fn run(mut self) -> Result<(), NodeError> {
+        // A shard that was slow to start may have begun with a view that is current already.
+        self.follow_view();
         while !self.shared.is_stopping() {
             self.turn(Duration::MAX).await?;
         }
@@ -164,7 +166,7 @@ impl<I: Io> Shard<I> {
             partitions_due,
             early_due,
             self.connections.deadline(),
-            self.partitions.steering.finished_moves.deadline(),
+            self.partitions.placement.finished_moves.deadline(),
             channels_due,
             metrics_due,
             self.ctx.store.deadline(),
@@ -204,7 +206,7 @@ impl<I: Io> Shard<I> {
 
     fn report_finished_moves(&mut self) {
         if let Some(call) =
-            self.partitions.steering.finished_moves.next_call(self.cluster.view().revision(), self.ctx.now)
+            self.partitions.placement.finished_moves.next_call(self.cluster.view().revision(), self.ctx.now)
         {
             self.dispatch(call);
         }
@@ -212,15 +214,8 @@ impl<I: Io> Shard<I> {
 
     /// On shard 0, processes the metadata group and publishes its state to all shards.
     fn process_metadata(&mut self) -> Option<Duration> {
-        let controller = self.controller.as_mut()?;
-        if let Some(call) = controller.enrolment.next_call(self.ctx.now) {
-            // A directory that has been replaced is never told who leads. It must still get to hear its refusal.
-            let mut nodes = controller.view().nodes();
-            let anyone = nodes.nth((self.ctx.random >> 32) as usize % nodes.len()).map(|node| node.registration.id);
-            drop(nodes);
-            if let Some(call) = self.router.route_metadata(call, controller.leader().or(anyone), &mut self.ctx) {
-                self.serve_metadata(call);
-            }
+        if let Some(call) = self.controller.as_mut()?.enrolment.next_call(self.ctx.now) {
+            self.dispatch(call);
         }
         let controller = self.controller.as_mut()?;
         let due = controller.end_round(&mut self.ctx);
@@ -234,18 +229,18 @@ impl<I: Io> Shard<I> {
         due
     }
 
+    fn follow_view(&mut self) {
+        self.cluster.current().inspect(|view| self.connections.follow(view));
+        self.partitions.placement.settled = self.cluster.status().settled;
+    }
+
     fn follow_metadata(&mut self) {
         if let Some(published) = self.channels.take_view() {
-            let (status, placement) = (published.status, self.cluster.view().placement_revision());
+            if published.view.placement_revision() != self.cluster.view().placement_revision() {
+                self.ctx.links.follow(&published.view);
+            }
             self.cluster.set(published);
-            let view = self.cluster.view();
-            if view.placement_revision() != placement {
-                self.ctx.links.follow(&view);
-            }
-            if status.current {
-                self.connections.follow(&view);
-            }
-            self.partitions.steering.settled = status.settled;
+            self.follow_view();
         }
         if let Some(rollback) = self.shared.progress.rollback() {
             return self.ctx.fail(NodeError::rolled_back(&self.shared.config.data_dir, rollback));

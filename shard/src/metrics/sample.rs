@@ -79,7 +79,7 @@ pub struct PartitionStats {
     /// The counts of each topic.
     pub topics: BTreeMap<TopicId, TopicCount>,
     /// The lag of each consumer group in the partitions that are led here.
-    pub groups: BTreeMap<ConsumerGroupId, Lag>,
+    pub consumer_groups: BTreeMap<ConsumerGroupId, Lag>,
 }
 
 /// One topic's partitions on a shard.
@@ -118,7 +118,7 @@ impl ShardSample {
         for (id, it) in &stats.topics {
             topics.offer((it.recent_bytes, it.traffic.bytes(), it.records), *id);
         }
-        stats.groups.iter().for_each(|(id, lag)| groups.offer(lag.sum, *id));
+        stats.consumer_groups.iter().for_each(|(id, lag)| groups.offer(lag.sum, *id));
         let (topics, groups) = (topics.into_sorted(), groups.into_sorted());
         let topic = |id: &TopicId| {
             let (topic, TopicCount { leaders, records, traffic, .. }) = (view.topic(*id)?, stats.topics[id]);
@@ -126,7 +126,7 @@ impl ShardSample {
             Some(TopicMeasures { name, partitions, leaders, records, traffic })
         };
         let group = |id: &ConsumerGroupId| {
-            let ((name, members), lag) = (view.consumer_groups.name_and_size(*id)?, stats.groups[id]);
+            let ((name, members), lag) = (view.consumer_groups.name_and_size(*id)?, stats.consumer_groups[id]);
             Some(GroupMeasures { name: name.clone(), members: members as u64, lag: lag.sum, max_lag: lag.max })
         };
         ShardMeasures {
@@ -145,7 +145,7 @@ impl ShardSample {
             leaders: stats.leaders,
             under_replicated: stats.under_replicated,
             more_topics: (stats.topics.len() - topics.len()) as u64,
-            more_groups: (stats.groups.len() - groups.len()) as u64,
+            more_groups: (stats.consumer_groups.len() - groups.len()) as u64,
             topics: topics.iter().filter_map(topic).collect(),
             groups: groups.iter().filter_map(group).collect(),
         }

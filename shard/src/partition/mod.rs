@@ -50,7 +50,7 @@ pub(crate) struct Partitions {
     pub replicas: Replicas,
     pub fetcher: Fetcher,
     pub retention: RetentionEnforcer,
-    pub steering: PlacementEnforcer,
+    pub placement: PlacementEnforcer,
     lookups: Lookups,
     losses: LossAcceptor,
 }
@@ -63,7 +63,7 @@ impl Partitions {
             replicas: Replicas::new(me, tuning.consensus.clone(), decompression),
             fetcher: Fetcher::new(cold_bytes),
             retention,
-            steering: PlacementEnforcer::new(tuning.balance),
+            placement: PlacementEnforcer::new(tuning.balance),
             lookups,
             losses,
         }
@@ -113,14 +113,14 @@ impl Partitions {
         let busy = self.replicas.groups.keep_up(ctx);
         self.lookups.start(&mut self.replicas, view, ctx);
         self.retention.start(&mut self.replicas, ctx);
-        self.steering.return_leaderships(&mut self.replicas, view, ctx);
+        self.placement.return_leaderships(&mut self.replicas, view, ctx);
         for _ in 0..self.replicas.groups.touched().min(PROCESS_SLICE) {
             let Some(group) = self.replicas.groups.next_touched() else { break };
             self.process(group, view, ctx);
         }
         self.fetcher.serve_woken(&mut self.replicas, view, ctx);
         let busy = busy.or(self.lookups.can_start().then_some(ctx.now));
-        let services = [self.retention.deadline(), self.fetcher.deadline(), self.steering.deadline()];
+        let services = [self.retention.deadline(), self.fetcher.deadline(), self.placement.deadline()];
         [busy, self.replicas.groups.deadline()].into_iter().chain(services).flatten().min()
     }
 
@@ -179,7 +179,7 @@ impl Partitions {
         if serves {
             commits::forget_deleted_consumer_groups(&mut self.replicas, group, view, ctx);
             self.retention.watch(&mut self.replicas, group, view, ctx);
-            self.steering.enforce(&mut self.replicas, group, view, ctx);
+            self.placement.enforce(&mut self.replicas, group, view, ctx);
         }
         self.replicas.groups.finish(group, ctx);
     }
@@ -187,7 +187,7 @@ impl Partitions {
     /// Fails the writes and reads that wait on a leadership which has ended.
     fn resign<I: Io>(&mut self, group: ConsensusGroupId, leader: LeaderState, ctx: &mut ShardContext<I>) {
         self.retention.cancel(group);
-        self.steering.cancel(group);
+        self.placement.cancel(group);
         for (_, waiter) in leader.waiters {
             tracing::debug!(target: "branch", "write outlived its leader");
             let text = "the partition lost its leader while the write was under way; retry it unchanged";

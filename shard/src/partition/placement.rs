@@ -91,7 +91,7 @@ impl PlacementEnforcer {
         if !matches && revised <= self.settled {
             let mut target: Vec<_> = wanted().collect();
             target.sort_by_key(|member| member.node != partition.preferred());
-            replicas.groups.step(group, ctx, |raft, cx| raft.steer_as_of(revised, &target, &[], cx));
+            replicas.groups.step(group, ctx, |raft, cx| raft.reconfigure_as_of(revised, &target, &[], cx));
         }
         is_done
     }

@@ -98,7 +98,7 @@ impl Reconciler {
 
     /// Does a slice of the work. True if more can be done at once.
     pub fn work<I: Io>(&mut self, view: &View, partitions: &mut Partitions, ctx: &mut ShardContext<I>) -> bool {
-        let settled = partitions.steering.settled;
+        let settled = partitions.placement.settled;
         for _ in 0..SLICE {
             if let Some((_, group, retired)) = self.deferred.pop_front_if(|(revision, ..)| *revision <= settled) {
                 retired.into_iter().for_each(|replica| self.delete(group, replica, partitions, ctx));

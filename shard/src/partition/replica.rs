@@ -84,6 +84,12 @@ impl PartitionReplica {
         answers: &mut Answers,
         report_gap: impl FnOnce(Range<Offset>),
     ) -> Result<(), String> {
+        // Replicas drop the entries of an empty partition at different times. If one kept them behind the next batch,
+        // it could ask its peers in vain for a repair that starts there.
+        let previous = Index(entry.index).previous();
+        if entry.records.is_some() && self.needs_no_entries(previous) {
+            self.state.release_through(previous);
+        }
         let outcome = match entry.kind {
             KIND_RECORDS => self.state.apply_records(&entry.payload, Timestamp(entry.logged_at)).map(Ok),
             KIND_COMMAND => Command::decode(&entry.payload).map(|command| self.state.apply_command(command)),
@@ -126,7 +132,7 @@ impl StateMachine for PartitionReplica {
 
     fn records(entry: &Entry) -> Option<Records> {
         if entry.kind == KIND_LOST {
-            return Records::of_lost(&entry.payload);
+            return Records::of_placeholder(&entry.payload);
         }
         let header = (entry.kind == KIND_RECORDS).then(|| BatchHeader::parse(&entry.payload))?.ok()?;
         Some(Records { first_offset: header.base_offset.0, count: header.records, max_time: header.max_timestamp.0 })

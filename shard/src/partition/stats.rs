@@ -53,7 +53,7 @@ impl StatsScan {
                 steps += 1;
                 let state = &hosted.machine.state;
                 let lag = state.records_from(state.progress(reader).committed.unwrap_or_default());
-                self.stats.groups.entry(reader).or_default().add(Lag { sum: lag, max: lag });
+                self.stats.consumer_groups.entry(reader).or_default().add(Lag { sum: lag, max: lag });
             }
         }
         true

@@ -159,6 +159,7 @@ impl<M: StateMachine> RaftGroups<M> {
         if !led && raft.is_leader() {
             tracing::debug!(target: "branch", group = group.0, term = raft.term().0, "elected");
             ctx.counters.elections += 1;
+            ctx.clock.has_stamped = true;
         }
         self.execute_effects(group, ctx);
         self.touch(group);

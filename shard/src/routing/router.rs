@@ -294,7 +294,7 @@ impl<I: Io> Router<I> {
                     return self.send_back(Answer { origin, result: Ok(reply), revision }, ctx);
                 }
             }
-            Origin::Client(_) | Origin::Watched(_) | Origin::Enrolment | Origin::Lease | Origin::FinishedMoves => {
+            Origin::Client(_) | Origin::Tracked(_) | Origin::Enrolment | Origin::Lease | Origin::FinishedMoves => {
                 return Some(Answer { origin, result, revision });
             }
         }

@@ -173,10 +173,10 @@ impl Broker for Refuser {
 }
 
 impl Authenticator for Anyone {
-    type Pass = ();
+    type Identity = ();
 
     async fn scram(&mut self, step: LoginStep) -> Result<SaslStep<()>, ServerError> {
-        Ok(SaslStep { message: "go on".into(), pass: matches!(step, LoginStep::ScramFinal(_)).then_some(()) })
+        Ok(SaslStep { message: "go on".into(), identity: matches!(step, LoginStep::ScramFinal(_)).then_some(()) })
     }
 
     async fn plain(&mut self, _: &str, _: Secret) -> Result<(), ServerError> {

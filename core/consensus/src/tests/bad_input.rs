@@ -122,7 +122,7 @@ fn do_arbitrary_hosting(rng: &mut Rng, replica: &mut Replica, cx: &mut Context) 
         1 => replica.handle_link_reset(NodeId(rng.u32(..4)), cx),
         2 => replica.compact(replica.commit()),
         3 => _ = replica.propose(Entry::FIRST_HOST_KIND, "a".into(), cx),
-        4 => replica.steer(&voters(&[0, 1, 3]).voters, &[], cx),
+        4 => replica.reconfigure(&voters(&[0, 1, 3]).voters, &[], cx),
         _ => {}
     }
     for want in replica.wants().collect::<Vec<_>>() {

@@ -166,14 +166,14 @@ fn a_later_leader_does_not_steer_towards_an_older_target() {
     let mut world = World::asleep(3);
     world.add_host(3);
     let (old, new) = (voters(&[0, 1, 3]), voters(&[0, 1, 2]));
-    world.call(0, |replica, cx| replica.steer_as_of(Revision(8), &new.voters, &[], cx));
+    world.call(0, |replica, cx| replica.reconfigure_as_of(Revision(8), &new.voters, &[], cx));
     world.settle();
     assert_eq!((world.replica(1).committed_revision(), changes(&world, 1)), (Revision(8), vec![(3, 0)]));
 
     world.elect(1);
-    world.call(1, |replica, cx| replica.steer_as_of(Revision(7), &old.voters, &[], cx));
+    world.call(1, |replica, cx| replica.reconfigure_as_of(Revision(7), &old.voters, &[], cx));
     assert_eq!(world.replica(1).membership(), &new);
-    world.call(1, |replica, cx| replica.steer_as_of(Revision(9), &old.voters, &[], cx));
+    world.call(1, |replica, cx| replica.reconfigure_as_of(Revision(9), &old.voters, &[], cx));
     assert_eq!(world.replica(1).membership().learners, [member(3)]);
 }
 

@@ -317,7 +317,7 @@ impl World {
 
     fn end_round(&mut self, id: usize) {
         if let Some(target) = self.target.clone().filter(|_| self.replica(id).is_leader()) {
-            self.run(id, |replica, cx| replica.as_mut().unwrap().steer(&target.voters, &target.learners, cx));
+            self.run(id, |replica, cx| replica.as_mut().unwrap().reconfigure(&target.voters, &target.learners, cx));
         }
         for want in self.replica(id).wants().collect::<Vec<_>>() {
             let (to, entries) = match want {

@@ -25,7 +25,7 @@ pub(crate) fn decode(payload: &[u8]) -> Option<Records> {
 
 impl Records {
     /// The [`Entry::records`] of a placeholder with this payload.
-    pub fn of_lost(payload: &[u8]) -> Option<Self> {
+    pub fn of_placeholder(payload: &[u8]) -> Option<Self> {
         decode(payload)
     }
 }

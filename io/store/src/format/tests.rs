@@ -159,8 +159,8 @@ fn a_patch_differs_from_an_extent_by_its_tag() {
 fn a_placeholder_has_its_golden_bytes() {
     let (records, golden) = (entries()[0].records, unhex("012800000000000000030000005a00000000000000"));
     assert_eq!((lost::encode(records), lost::encode(None)), (golden.clone().into(), Bytes::new()));
-    assert_eq!(Records::of_lost(&golden), records);
-    assert!((0..golden.len()).all(|len| Records::of_lost(&golden[..len]).is_none()));
+    assert_eq!(Records::of_placeholder(&golden), records);
+    assert!((0..golden.len()).all(|len| Records::of_placeholder(&golden[..len]).is_none()));
 }
 
 #[test]

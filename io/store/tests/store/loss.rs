@@ -10,7 +10,9 @@ use crate::repair::{rotten, with_known_damage};
 
 /// The offsets that `lost`, which are placeholders, cover without a gap.
 fn covered(lost: &[Entry]) -> Range<u64> {
-    assert!(lost.iter().all(|entry| entry.kind == KIND_LOST && entry.records == Records::of_lost(&entry.payload)));
+    assert!(
+        lost.iter().all(|entry| entry.kind == KIND_LOST && entry.records == Records::of_placeholder(&entry.payload))
+    );
     let ranges =
         lost.iter().filter_map(|entry| entry.records).map(|r| r.first_offset..r.first_offset + u64::from(r.count));
     let join = |all: Range<u64>, next: Range<u64>| {

@@ -8,13 +8,13 @@ use corelog_runtime::Io;
 use crate::auth::{LoginAttempt, LoginStatus};
 
 impl<I: Io> Authenticator for LoginAttempt<I> {
-    type Pass = Principal;
+    type Identity = Principal;
 
     async fn scram(&mut self, step: LoginStep) -> Result<SaslStep<Principal>, ServerError> {
         Ok(match self.step(step).await? {
-            LoginStatus::Challenge(message) => SaslStep { message, pass: None },
+            LoginStatus::Challenge(message) => SaslStep { message, identity: None },
             LoginStatus::Accepted(login) => {
-                SaslStep { message: login.signature.unwrap_or_default(), pass: Some(login.principal) }
+                SaslStep { message: login.signature.unwrap_or_default(), identity: Some(login.principal) }
             }
         })
     }

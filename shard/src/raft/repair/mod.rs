@@ -177,7 +177,7 @@ impl Repairer {
         let Some(range) = damage.iter().rev().find(|range| range.first_index <= applied) else { return };
         if damaged.saved < range.last_index.min(applied) {
             damaged.saved = applied;
-            ctx.store.hasten_checkpoint();
+            ctx.store.request_checkpoint_soon();
         } else if M::HOLDS_RECORDS {
             return;
         }
@@ -200,7 +200,7 @@ impl Repairer {
             groups.step(group, ctx, |raft, cx| raft.step_down(cx));
         }
         groups.save(group, Index(0), ctx);
-        ctx.store.hasten_checkpoint();
+        ctx.store.request_checkpoint_soon();
         groups.retry_failed_reads(group);
         groups.touch(group);
     }

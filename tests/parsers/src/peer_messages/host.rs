@@ -72,7 +72,7 @@ impl Host {
             WAIT => replica.handle_timeout(cx),
             PROPOSE => _ = replica.propose(Entry::FIRST_HOST_KIND, Bytes::from_static(b"a"), cx),
             COMPACT => replica.compact(replica.commit()),
-            ADD_A_MEMBER => replica.steer(&[1, 2, 4].map(member), &[], cx),
+            ADD_A_MEMBER => replica.reconfigure(&[1, 2, 4].map(member), &[], cx),
             TRANSFER => replica.transfer(ReplicaId(2), cx),
             SWEEP => replica.sweep(cx),
             node => replica.handle_link_reset(NodeId(u32::from(node % 4) + 1), cx),

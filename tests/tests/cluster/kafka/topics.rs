@@ -1,5 +1,7 @@
 //! Metadata: who leads, and which topics there are.
 
+use corelog_protocol::messages::CreateTopic;
+
 use super::client::Client;
 use super::code::*;
 use super::messages::*;
@@ -49,4 +51,17 @@ fn a_missing_topic_is_created_only_if_both_the_node_and_the_client_allow_it() {
     assert_eq!(ask(2, &[TOPIC, "shop/orders", TOPIC], true), [Ok(vec![0]), Err(INVALID_TOPIC)]);
     assert_eq!(ask(2, &[], true), []);
     assert_eq!(world.placement(TOPIC, 0).replicas.len(), 3);
+}
+
+#[test]
+fn a_node_whose_view_lags_does_not_say_that_a_new_topic_is_unknown() {
+    let world = cluster(29, &[1, 1, 1], |_| ());
+    world.run_for(millis(500));
+    let (leader, caller) = (world.metadata_leader(), world.caller());
+    let laggard = if leader == 3 { 2 } else { 3 };
+    let mut client = Client::connect(&world, laggard);
+    world.sim().set_link_delay(world.host(leader), world.host(laggard), millis(200));
+    let (write, name, retention) = (world.write_id(), TOPIC.parse().unwrap(), Default::default());
+    world.run(caller.call(CreateTopic { write, name, partitions: 1, replicas: None, retention })).unwrap();
+    assert_eq!(client.call(metadata(Some(&[TOPIC]), false)).metadata().topics[0].1.as_ref().err(), None);
 }
