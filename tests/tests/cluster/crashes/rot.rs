@@ -270,8 +270,8 @@ fn records_that_share_their_checksum_with_entries_which_the_peers_have_dropped_a
     cluster.ok(wire.call(produce(cluster.group, corelog_tests::batch(&["kept"], None))));
     cluster.host(laggard).resume();
     cluster.run_for(secs(1));
-    cluster.stop(laggard);
     cluster.rot(laggard, "kept");
+    cluster.cut_power(laggard);
     cluster.start_all();
     cluster.run_for(secs(5));
     cluster.stop(laggard);
