@@ -10,7 +10,7 @@ use super::{Config, Tuning};
 /// For the listeners, the log, signals, certificates, the identity file, name lookups, and sockets that are closing.
 const PER_NODE: usize = 64;
 /// For a shard's store, its runtime, and its links to nodes that are yet to join.
-const PER_SHARD: usize = 104;
+const PER_SHARD: usize = corelog_store::MAX_DESCRIPTORS + 16;
 /// A link's connection, and another that is being made to replace it.
 const PER_LINK: usize = 2;
 /// With fewer for connections, the nodes of a small cluster would crowd each other out at the peer port.
