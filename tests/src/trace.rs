@@ -12,8 +12,10 @@ use std::sync::Once;
 use corelog_runtime::sim::Simulation;
 use tracing::field::{Field, Visit};
 use tracing::level_filters::LevelFilter;
-use tracing::span::{Attributes, Id, Record};
-use tracing::{Event, Level, Metadata, Subscriber};
+
+use tracing::{Event, Level, Subscriber};
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 
 use crate::applied;
 
@@ -24,7 +26,7 @@ const AUDIT: &str = "corelog::audit";
 
 thread_local! {
     static SIMULATION: RefCell<Weak<Simulation>> = RefCell::default();
-    static SPEAKER: RefCell<Option<Rc<str>>> = RefCell::default();
+    static LABEL: RefCell<Option<Rc<str>>> = RefCell::default();
     static BRANCHES: RefCell<BTreeMap<String, u64>> = RefCell::default();
     static AUDIT_LINES: RefCell<Vec<String>> = RefCell::default();
     static SIGHTINGS: RefCell<Vec<Sighting>> = RefCell::default();
@@ -80,10 +82,13 @@ pub(crate) fn follow(simulation: &Rc<Simulation>) {
         let level = std::env::var(LOG_VARIABLE).map_or(LevelFilter::OFF, |level| {
             level.parse().unwrap_or_else(|_| panic!("{LOG_VARIABLE} is `{level}`; use warn, info, debug or trace"))
         });
-        tracing::subscriber::set_global_default(Listener { level }).expect("nothing else subscribes in a simulation");
+        let recorded = [BRANCH, AUDIT, applied::TARGET].map(|target| (target, LevelFilter::TRACE));
+        let filter = Targets::new().with_default(level.max(LevelFilter::WARN)).with_targets(recorded);
+        let subscriber = tracing_subscriber::registry().with(Recorder { level }).with(filter);
+        tracing::subscriber::set_global_default(subscriber).expect("nothing else subscribes in a simulation");
     });
     SIMULATION.set(Rc::downgrade(simulation));
-    SPEAKER.take();
+    LABEL.take();
     WARNINGS.take();
     BRANCHES.take();
     AUDIT_LINES.take();
@@ -95,25 +100,20 @@ pub(crate) fn follow(simulation: &Rc<Simulation>) {
 pub(crate) fn labelled<T>(label: Rc<str>, future: impl Future<Output = T>) -> impl Future<Output = T> {
     let mut future = Box::pin(future);
     poll_fn(move |cx| {
-        let outer = SPEAKER.replace(Some(label.clone()));
+        let outer = LABEL.replace(Some(label.clone()));
         let poll = future.as_mut().poll(cx);
-        SPEAKER.set(outer);
+        LABEL.set(outer);
         poll
     })
 }
 
-struct Listener {
+struct Recorder {
+    /// The most detailed level that is printed.
     level: LevelFilter,
 }
 
-impl Subscriber for Listener {
-    fn enabled(&self, metadata: &Metadata<'_>) -> bool {
-        !metadata.is_span()
-            && ([BRANCH, AUDIT, applied::TARGET].contains(&metadata.target())
-                || *metadata.level() <= self.level.max(LevelFilter::WARN))
-    }
-
-    fn event(&self, event: &Event<'_>) {
+impl<S: Subscriber> Layer<S> for Recorder {
+    fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
         if event.metadata().target() == applied::TARGET {
             return applied::note(event);
         }
@@ -121,9 +121,9 @@ impl Subscriber for Listener {
         event.record(&mut text);
         if *metadata.level() <= self.level {
             let now = SIMULATION.with_borrow(Weak::upgrade).map_or(0.0, |simulation| simulation.now().as_secs_f64());
-            let speaker = SPEAKER.with_borrow(Clone::clone).unwrap_or_else(|| "-".into());
+            let label = LABEL.with_borrow(Clone::clone).unwrap_or_else(|| "-".into());
             let (level, target, Text { message, fields }) = (metadata.level(), metadata.target(), &text);
-            eprintln!("{now:11.6} {speaker:9} {level:5} {target}: {message}{fields}");
+            eprintln!("{now:11.6} {label:9} {level:5} {target}: {message}{fields}");
         }
         if *metadata.level() == Level::WARN {
             WARNINGS.with_borrow_mut(|kept| kept.iter_mut().for_each(|kept| kept.push(text.message.clone())));
@@ -134,22 +134,10 @@ impl Subscriber for Listener {
             let Text { message: name, fields } = text;
             BRANCHES.with_borrow_mut(|branches| *branches.entry(name.clone()).or_default() += 1);
             let node =
-                SPEAKER.with_borrow(|label| label.as_ref()?.strip_prefix("node ")?.split('/').next()?.parse().ok());
+                LABEL.with_borrow(|label| label.as_ref()?.strip_prefix("node ")?.split('/').next()?.parse().ok());
             SIGHTINGS.with_borrow_mut(|sightings| sightings.extend(node.map(|node| Sighting { node, name, fields })));
         }
     }
-
-    fn new_span(&self, _: &Attributes<'_>) -> Id {
-        Id::from_u64(1)
-    }
-
-    fn record(&self, _: &Id, _: &Record<'_>) {}
-
-    fn record_follows_from(&self, _: &Id, _: &Id) {}
-
-    fn enter(&self, _: &Id) {}
-
-    fn exit(&self, _: &Id) {}
 }
 
 #[derive(Default)]

@@ -1,19 +1,19 @@
 //! A cluster of `corelog serve` processes on loopback, which is gone when it is dropped.
 
 use std::fs::{self, File};
-use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::io;
+use std::net::SocketAddr;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::Command;
 use std::time::{Duration, Instant};
-use std::{env, io, process};
 
 use corelog_client::{Client, TopicOptions};
-use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
+use corelog_launcher::{self as launcher, Addresses};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, waitid};
 use tempfile::TempDir;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
-use tokio::time::{sleep, timeout};
+use tokio::task::spawn_blocking;
+use tokio::time::sleep;
 
 use super::guard::{Guard, Protection};
 use super::usage::{Usage, disk_bytes};
@@ -22,17 +22,8 @@ use crate::{Error, Target};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(30);
 const START_DEADLINE: Duration = Duration::from_secs(120);
-const HTTP_TIMEOUT: Duration = Duration::from_secs(5);
 /// Short, for it is the resolution of the time that a start takes.
 const READY_POLL: Duration = Duration::from_millis(2);
-
-struct Node {
-    id: u32,
-    command: Command,
-    admin: SocketAddr,
-    log: PathBuf,
-    child: Option<Child>,
-}
 
 /// What a cluster has besides the native port.
 #[derive(Clone, Copy, Default)]
@@ -61,8 +52,10 @@ pub(super) struct Cluster {
     pub kafka_addresses: Vec<SocketAddr>,
     native: Target,
     protection: Protection,
-    /// It comes before `root`, so that the nodes are gone before their files are.
-    nodes: Vec<Node>,
+    /// The command of each node.
+    commands: Vec<Command>,
+    /// Declared before `root`, so that the nodes are gone before their files are.
+    nodes: launcher::Cluster,
     root: TempDir,
 }
 
@@ -76,52 +69,47 @@ impl Cluster {
         setup: Setup,
     ) -> Result<Self, Error> {
         let root = TempDir::new_in(parent).map_err(Error::doing("make a directory for the nodes"))?;
-        let addresses = free_addresses(nodes as usize * 4).map_err(Error::doing("find free ports"))?;
-        let (addresses, _) = addresses.as_chunks::<4>();
-        let guard = Guard::new(program, root.path(), setup.protection)?;
-        let founders: Vec<_> = addresses.iter().zip(1..).map(|([_, peer, ..], id)| format!("{id}={peer}")).collect();
-        let node = |(&[client, _, admin, kafka], id): (&[SocketAddr; 4], u32)| {
-            let mut command = Command::new(program);
-            command.args(["serve", "--data-dir"]).arg(root.path().join(id.to_string())).args(flags);
-            command.args([format!("--listen={client}"), format!("--admin-listen={admin}"), format!("--node-id={id}")]);
-            command.args([format!("--bootstrap={}", founders.join(",")), format!("--parent={}", process::id())]);
-            for (name, _) in env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"CORELOG_")) {
-                command.env_remove(name);
-            }
-            command.args(setup.kafka_port.then(|| format!("--kafka-listen={kafka}")));
-            guard.configure(&mut command);
+        let addresses = Addresses::reserve((0..nodes).map(|_| [0; 4])).map_err(Error::doing("find free ports"))?;
+        let guard = Guard::new(program, root.path(), nodes, setup.protection)?;
+        let nodes = launcher::Cluster::new(addresses);
+        let command = |id: u32| {
+            let mut command = nodes.serve(id, launcher::command(program), &root.path().join(id.to_string()));
+            command.args(flags).args(setup.kafka_port.then(|| format!("--kafka-listen={}", nodes.node(id).kafka)));
+            guard.configure(id, &mut command);
             // The terminal's Ctrl-C must not reach a node before the suite, or the workload would seem to fail.
-            command.process_group(0).stdin(Stdio::null()).stdout(Stdio::null());
-            Node { id, command, admin, log: root.path().join(format!("{id}.log")), child: None }
+            command.process_group(0);
+            command
         };
-        let nodes = addresses.iter().zip(1..).map(node).collect();
-        let list = |port: usize| addresses.iter().map(|ports| ports[port].to_string()).collect::<Vec<_>>().join(",");
-        let native = Target::new(&list(0), guard.client_options()?, CALL_TIMEOUT);
+        let (commands, servers) = (nodes.ids().map(command).collect(), nodes.servers());
+        let native = Target::new(&servers, guard.client_options()?, CALL_TIMEOUT);
         let mut target = match setup.driver {
             Driver::Native => native.clone(),
-            Driver::Bare => Target::bare(&list(0), guard.client_options()?, addresses[0][3], CALL_TIMEOUT),
-            Driver::Librdkafka => Target::kafka(&list(3), None, CALL_TIMEOUT)?,
+            Driver::Bare => Target::bare(&servers, guard.client_options()?, nodes.node(1).kafka, CALL_TIMEOUT),
+            Driver::Librdkafka => Target::kafka(&nodes.list(|node| node.kafka), None, CALL_TIMEOUT)?,
         };
         target.log_progress = false;
-        let kafka_addresses = addresses.iter().map(|[.., kafka]| *kafka).collect();
+        let kafka_addresses = nodes.addresses.iter().map(|node| node.kafka).collect();
         let protection = setup.protection;
-        let mut cluster = Self { target, servers: list(0), kafka_addresses, native, protection, nodes, root };
+        let mut cluster = Self { target, servers, kafka_addresses, native, protection, commands, nodes, root };
         cluster.revive().await?;
         Ok(cluster)
     }
 
     /// Starts the nodes that are down, and waits until all are ready.
     pub async fn revive(&mut self) -> Result<(), Error> {
-        for node in self.nodes.iter_mut().filter(|node| node.child.is_none()) {
-            let child = File::create(&node.log).and_then(|log| node.command.stderr(log).spawn());
-            node.child = Some(child.map_err(Error::doing(format_args!("start node {}", node.id)))?);
+        for id in self.nodes.ids() {
+            if !self.nodes.running.contains_key(&id) {
+                let (log, command) = (File::create(self.log(id)), &mut self.commands[id as usize - 1]);
+                let started = log.and_then(|log| self.nodes.spawn(id, command.stderr(log)));
+                started.map_err(Error::doing(format_args!("start node {id}")))?;
+            }
         }
         let began = Instant::now();
-        for id in 1..=self.nodes.len() as u32 {
+        for id in self.nodes.ids() {
             while !self.is_ready(id).await {
                 self.check()?;
                 if began.elapsed() > START_DEADLINE {
-                    return Err(self.node(id).failure(&format!("is not ready after {START_DEADLINE:?}")));
+                    return Err(self.failure(id, &format!("is not ready after {START_DEADLINE:?}")));
                 }
                 sleep(READY_POLL).await;
             }
@@ -139,34 +127,47 @@ impl Cluster {
 
     /// Fails if a node has ended by itself.
     pub fn check(&self) -> Result<(), Error> {
-        let ended = self.nodes.iter().find(|node| node.is(WaitIdOptions::EXITED | WaitIdOptions::NOHANG));
-        ended.map_or(Ok(()), |node| Err(node.failure("has ended")))
+        let ended = self.nodes.ids().find(|id| self.is_in(*id, WaitIdOptions::EXITED | WaitIdOptions::NOHANG));
+        ended.map_or(Ok(()), |id| Err(self.failure(id, "has ended")))
     }
 
-    fn node(&self, id: u32) -> &Node {
-        &self.nodes[id as usize - 1]
+    /// Whether a started node is in one of these states. The process is not reaped, so its pid stays safe to signal.
+    fn is_in(&self, id: u32, states: WaitIdOptions) -> bool {
+        let ask = |child| waitid(WaitId::Pid(Pid::from_child(child)), states | WaitIdOptions::NOWAIT);
+        self.nodes.running.get(&id).is_some_and(|node| matches!(ask(&node.0), Ok(Some(_))))
+    }
+
+    fn log(&self, id: u32) -> PathBuf {
+        self.root.path().join(format!("{id}.log"))
+    }
+
+    fn failure(&self, id: u32, state: &str) -> Error {
+        let log = String::from_utf8_lossy(&fs::read(self.log(id)).unwrap_or_default()).into_owned();
+        let lines: Vec<_> = log.lines().filter(|line| !line.trim().is_empty()).collect();
+        let end = lines[lines.len().saturating_sub(5)..].join(" | ");
+        Error::Stalled(format!("node {id} {state}; the end of its log: {end}"))
     }
 
     /// Ends a node with SIGKILL.
     pub fn kill(&mut self, id: u32) {
-        self.nodes[id as usize - 1].kill();
+        self.nodes.running.remove(&id);
     }
 
     /// Stops a node with SIGSTOP, and returns once it stands still.
     pub fn freeze(&self, id: u32) -> Result<(), Error> {
-        self.node(id).signal(Signal::STOP)?;
-        self.node(id).is(WaitIdOptions::STOPPED | WaitIdOptions::EXITED);
+        self.signal(id, Signal::STOP)?;
+        self.is_in(id, WaitIdOptions::STOPPED | WaitIdOptions::EXITED);
         Ok(())
     }
 
     pub fn signal(&self, id: u32, signal: Signal) -> Result<(), Error> {
-        self.node(id).signal(signal)
+        self.nodes.running[&id].signal(signal).map_err(Error::doing(format_args!("signal node {id}")))
     }
 
     /// Of each node that runs.
     pub fn usage(&self) -> Result<Vec<Usage>, Error> {
         self.check()?;
-        self.nodes.iter().filter_map(|node| node.child.as_ref()).map(|child| Usage::of(child.id())).collect()
+        self.nodes.running.values().map(|node| Usage::of(node.0.id())).collect()
     }
 
     /// One figure of [`Self::usage`], summed over the nodes.
@@ -186,19 +187,9 @@ impl Cluster {
         values.reduce(|a, b| a + b).ok_or_else(|| Error::Stalled(format!("/metrics does not have {name}")))
     }
 
-    async fn get(&self, id: u32, path: &str) -> io::Result<String> {
-        let exchange = async {
-            let (mut stream, mut reply) = (TcpStream::connect(self.node(id).admin).await?, String::new());
-            stream
-                .write_all(format!("GET {path} HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n").as_bytes())
-                .await?;
-            stream.read_to_string(&mut reply).await?;
-            match reply.split(' ').nth(1) {
-                Some("200") => Ok(reply),
-                status => Err(io::Error::other(format!("the status is {}", status.unwrap_or("missing")))),
-            }
-        };
-        timeout(HTTP_TIMEOUT, exchange).await?
+    async fn get(&self, id: u32, path: &'static str) -> io::Result<String> {
+        let admin = self.nodes.node(id).admin;
+        spawn_blocking(move || launcher::get(admin, path, "", None)).await?
     }
 
     pub async fn client(&self) -> Result<Client, Error> {
@@ -209,44 +200,4 @@ impl Cluster {
     pub async fn topic(&self, options: TopicOptions) -> Result<Topic, Error> {
         Ok(self.client().await?.create_topic(&format!("bench-{:08x}", fastrand::u32(..)), options).await?.into())
     }
-}
-
-impl Node {
-    /// Whether it runs and is in one of these states. It is not reaped, so its id stays ours to signal.
-    fn is(&self, states: WaitIdOptions) -> bool {
-        let ask = |child| waitid(WaitId::Pid(Pid::from_child(child)), states | WaitIdOptions::NOWAIT);
-        self.child.as_ref().is_some_and(|child| matches!(ask(child), Ok(Some(_))))
-    }
-
-    fn signal(&self, signal: Signal) -> Result<(), Error> {
-        let child = self.child.as_ref().expect("only a running node is signalled");
-        kill_process(Pid::from_child(child), signal).map_err(Error::doing(format_args!("signal node {}", self.id)))
-    }
-
-    /// Each step fails only if it is already done.
-    fn kill(&mut self) {
-        if let Some(mut child) = self.child.take() {
-            let _ = child.kill();
-            let _ = child.wait();
-        }
-    }
-
-    fn failure(&self, state: &str) -> Error {
-        let log = String::from_utf8_lossy(&fs::read(&self.log).unwrap_or_default()).into_owned();
-        let lines: Vec<_> = log.lines().filter(|line| !line.trim().is_empty()).collect();
-        let end = lines[lines.len().saturating_sub(5)..].join(" | ");
-        Error::Stalled(format!("node {} {state}; the end of its log: {end}", self.id))
-    }
-}
-
-impl Drop for Node {
-    fn drop(&mut self) {
-        self.kill();
-    }
-}
-
-/// All are held until the last is found, so that they differ.
-fn free_addresses(count: usize) -> io::Result<Vec<SocketAddr>> {
-    let held = (0..count).map(|_| TcpListener::bind((Ipv4Addr::LOCALHOST, 0))).collect::<io::Result<Vec<_>>>()?;
-    held.iter().map(TcpListener::local_addr).collect()
 }

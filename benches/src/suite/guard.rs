@@ -1,10 +1,12 @@
 //! The secrets and certificates of a cluster that the suite starts.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::net::Ipv4Addr;
+use std::path::Path;
 use std::process::Command;
 
 use corelog_client::{ClientOptions, Credentials, TlsOptions};
+use corelog_launcher::Certificates;
 use corelog_protocol::credentials::new_token;
 use corelog_protocol::{ROOT_USER, Secret};
 
@@ -21,32 +23,23 @@ pub(super) enum Protection {
 pub(super) struct Guard {
     /// Root's password and the cluster's secret.
     secrets: Option<[Secret; 2]>,
-    certificates: Option<PathBuf>,
+    certificates: Option<Certificates>,
 }
 
 impl Guard {
     /// Has `program` make any certificates, in a folder inside `root`.
-    pub fn new(program: &Path, root: &Path, protection: Protection) -> Result<Self, Error> {
-        let certificates = (protection == Protection::LoginsAndTls).then(|| root.join("certificates"));
-        if let Some(folder) = &certificates {
-            for words in [&["ca"][..], &["node", "node", "--host", "127.0.0.1"]] {
-                let made = Command::new(program).arg("cert").args(words).arg("--dir").arg(folder).output();
-                let made = made.map_err(Error::doing("make certificates"))?;
-                if !made.status.success() {
-                    return Err(Error::Stalled(String::from_utf8_lossy(&made.stderr).trim().to_owned()));
-                }
-            }
-        }
+    pub fn new(program: &Path, root: &Path, nodes: u32, protection: Protection) -> Result<Self, Error> {
+        let create = || Certificates::create(program, root, (0..nodes).map(|_| Ipv4Addr::LOCALHOST));
+        let certificates = (protection == Protection::LoginsAndTls).then(create).transpose();
+        let certificates = certificates.map_err(Error::doing("make certificates"))?;
         Ok(Self { secrets: (protection != Protection::None).then(|| [new_token(), new_token()]), certificates })
     }
 
-    pub fn configure(&self, serve: &mut Command) {
+    pub fn configure(&self, id: u32, serve: &mut Command) {
         let secrets = self.secrets.iter().flatten().map(Secret::expose);
         serve.envs(["CORELOG_ROOT_PASSWORD", "CORELOG_CLUSTER_SECRET"].into_iter().zip(secrets));
-        if let Some(folder) = &self.certificates {
-            for (flag, file) in [("--tls-cert", "node.crt"), ("--tls-key", "node.key"), ("--tls-ca", "ca.crt")] {
-                serve.arg(flag).arg(folder.join(file));
-            }
+        if let Some(certificates) = &self.certificates {
+            certificates.configure(id, serve);
         }
     }
 
@@ -55,8 +48,8 @@ impl Guard {
         if let Some([password, _]) = &self.secrets {
             options = options.credentials(Credentials::password(ROOT_USER, password.expose()));
         }
-        if let Some(folder) = &self.certificates {
-            let authority = fs::read(folder.join("ca.crt")).map_err(Error::doing("read the CA's certificate"))?;
+        if let Some(certificates) = &self.certificates {
+            let authority = fs::read(certificates.authority()).map_err(Error::doing("read the CA's certificate"))?;
             options = options.tls(TlsOptions::new(&authority)?);
         }
         Ok(options)

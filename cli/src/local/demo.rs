@@ -6,11 +6,12 @@ use std::time::{Duration, Instant};
 
 use clap::value_parser;
 use corelog_client::{Client, Consumer, ConsumerOptions, Delivery, Message, Producer, ProducerOptions, TopicOptions};
+use corelog_launcher::Addresses;
 use futures_util::future::try_join_all;
 use tokio::time::{sleep, timeout};
 
 use super::audit::{self, Audit};
-use super::cluster::{Addresses, Cluster, Manner};
+use super::cluster::{Cluster, NodeOptions};
 use crate::admin;
 use crate::failure::{Context, Failure, Result};
 use crate::signals::Interrupt;
@@ -37,8 +38,9 @@ impl Demo {
         let root = tempfile::Builder::new().prefix("corelog-demo-").tempdir();
         let root = root.context("cannot create a temporary folder")?;
         step(1, format_args!("Start three nodes of two shards each, in {}", root.path().display()))?;
-        let manner = Manner { shards: Some(2), log: "error", secrets: false };
-        let mut cluster = Cluster::start(root.path(), Addresses::reserve([[0; 4]; 3])?, manner)?;
+        let options = NodeOptions { shards: Some(2), log: "error", secrets: false };
+        let addresses = Addresses::reserve([[0; 4]; 3]).context("cannot find free ports")?;
+        let mut cluster = Cluster::start(root.path(), addresses, options)?;
         tokio::select! {
             shown = self.show(&mut cluster) => shown?,
             () = interrupt.wait() => return Err(Failure::Failed("interrupted; the cluster is removed".to_owned())),
@@ -51,7 +53,7 @@ impl Demo {
 
     async fn show(&self, cluster: &mut Cluster) -> Result {
         cluster.ready().await?;
-        let client = Client::connect(&cluster.servers()).await?;
+        let client = Client::connect(&cluster.nodes.servers()).await?;
         detail(admin::cluster::status_text(&client.cluster_status().await?))?;
 
         step(2, "Create a topic")?;

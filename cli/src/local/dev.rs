@@ -3,8 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use clap::value_parser;
+use corelog_launcher::Addresses;
 
-use super::cluster::{Addresses, Cluster, Manner, has_secrets, node_dir};
+use super::cluster::{Cluster, NodeOptions, has_secrets, node_dir};
 use crate::failure::{Context, Failure, Result};
 use crate::serve::DEFAULT_PORT;
 use crate::signals::Interrupt;
@@ -73,13 +74,20 @@ impl Dev {
         let addresses = Addresses::reserve(ports)
             .map_err(|error| Failure::Failed(format!("{error}; stop what uses it, or choose another --port")))?;
         let shards = self.shards.or(held.is_none().then_some(DEFAULT_SHARDS));
-        Cluster::start(root, addresses, Manner { shards, log: "warn", secrets: true })
+        Cluster::start(root, addresses, NodeOptions { shards, log: "warn", secrets: true })
     }
 
     fn announce(&self, cluster: &Cluster, root: &Path) -> Result {
-        let rows = cluster.addresses.iter().zip(1..).map(|(Addresses { client, peer, admin, kafka }, id)| {
+        let rows = cluster.nodes.addresses.iter().zip(1u32..).map(|(Addresses { client, peer, admin, kafka }, id)| {
             let [client, peer, admin, kafka] = [client, peer, admin, kafka].map(ToString::to_string);
-            [id.to_string(), client, peer, admin, kafka, or_dash(cluster.pid(id))]
+            [
+                id.to_string(),
+                client,
+                peer,
+                admin,
+                kafka,
+                or_dash(cluster.nodes.running.get(&id).map(|node| node.0.id())),
+            ]
         });
         let nodes = table(["NODE", "CLIENTS", "PEERS", "ADMIN", "KAFKA", "PID"], rows);
         let fate = if self.data_dir.is_some() { "kept" } else { "removed" };
@@ -90,7 +98,7 @@ impl Dev {
         };
         terminal::print(format_args!(
             "{nodes}\n\nexport CORELOG_SERVER={}{login}\n\nThe cluster is ready. Ctrl-C stops it; its data in {} is then {fate}.",
-            cluster.servers(),
+            cluster.nodes.servers(),
             root.display()
         ))
     }

@@ -64,7 +64,8 @@ impl Serve {
         let plan = Plan::new(settings, room).map_err(wrong_setting)?;
         plan.runtime.check().map_err(Failure::Usage)?;
         // The warnings are what a check is run for.
-        let _logging = logging::start(if self.check { LevelFilter::WARN } else { plan.log }, plan.log_format);
+        let filter = if self.check { LevelFilter::WARN.into() } else { plan.log.clone() };
+        let _logging = logging::start(filter, plan.log_format);
         plan.protection.check_exposure(&plan.ports()).map_err(Failure::Usage)?;
         let (security, certificates) = plan.protection.load(self.reset_root_password).map_err(Failure::Usage)?;
         let (config, now) = (plan.config(security), SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());

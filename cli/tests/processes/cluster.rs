@@ -1,41 +1,26 @@
 //! A cluster of `corelog serve` processes, on free loopback ports and in a temporary folder.
 
-use std::io::{Read, Write};
-use std::net::{Ipv4Addr, TcpStream};
+use std::net::Ipv4Addr;
 use std::ops::Range;
 use std::path::PathBuf;
 use std::process::Command;
-use std::sync::atomic::{AtomicU32, Ordering};
-use std::time::Duration;
 
+use corelog_launcher::{self as launcher, Addresses};
 use rustix::process::Signal;
 use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::process::{Ended, Process, corelog, wait_until};
 
-const PORTS_A_CLUSTER: u16 = 30;
+const PORTS_PER_NODE: u16 = 5;
 
-/// The first of a run of free ports. They lie below the range that the kernel hands out, so no connection of another
-/// test takes one while its node is down.
+/// The first of 30 free ports.
 pub fn free_ports() -> u16 {
-    static TAKEN: AtomicU32 = AtomicU32::new(0);
-    loop {
-        let run =
-            (std::process::id().wrapping_mul(101).wrapping_add(TAKEN.fetch_add(1, Ordering::Relaxed)) % 700) as u16;
-        let first = 10_000 + run * PORTS_A_CLUSTER;
-        // Probing with a listener could lend it to a child that another test is forking, and so keep the port.
-        if (first..first + PORTS_A_CLUSTER).all(can_bind) {
-            return first;
-        }
-    }
+    launcher::free_ports(10_000..31_000, 30).unwrap()
 }
 
-fn can_bind(port: u16) -> bool {
-    use rustix::net::{AddressFamily, SocketFlags, SocketType, bind, socket_with, sockopt};
-    let socket = socket_with(AddressFamily::INET, SocketType::STREAM, SocketFlags::CLOEXEC, None).unwrap();
-    sockopt::set_socket_reuseaddr(&socket, true).unwrap();
-    bind(&socket, &std::net::SocketAddrV4::new(Ipv4Addr::LOCALHOST, port)).is_ok()
+fn addresses(port: u16) -> Addresses {
+    Addresses::starting_at(Ipv4Addr::LOCALHOST, port)
 }
 
 /// Lines that hold their own numbers.
@@ -55,9 +40,9 @@ pub fn sum(list: &Value, field: &str) -> u64 {
 /// Adds to a node's command. It is given the node's port for clients.
 type Setup = dyn Fn(&mut Command, u16) + Send + Sync;
 
-/// Nodes of two shards each.
+/// Nodes of two shards each. The first few bootstrap the cluster, and those with higher ids join it.
 pub struct Cluster {
-    nodes: Vec<Option<Process>>,
+    pub nodes: launcher::Cluster<Process>,
     first_port: u16,
     setup: Box<Setup>,
     pub root: TempDir,
@@ -69,45 +54,58 @@ impl Cluster {
     }
 
     pub fn start_with(nodes: u16, setup: impl Fn(&mut Command, u16) + Send + Sync + 'static) -> Self {
-        let (nodes, setup) = ((0..nodes).map(|_| None).collect(), Box::new(setup));
-        let mut cluster = Self { nodes, first_port: free_ports(), setup, root: TempDir::new().unwrap() };
+        let mut cluster = Self { setup: Box::new(setup), ..Self::stopped(nodes) };
         cluster.restart();
         cluster
     }
 
-    /// The node's port for clients. The next two are for peers and for HTTP.
+    /// No node runs yet.
+    pub fn stopped(nodes: u16) -> Self {
+        let first_port = free_ports();
+        let nodes = launcher::Cluster::new((0..nodes).map(|at| addresses(first_port + at * PORTS_PER_NODE)).collect());
+        Self { nodes, first_port, setup: Box::new(|_, _| {}), root: TempDir::new().unwrap() }
+    }
+
+    /// The node's port for clients. The next three are for peers, HTTP and Kafka.
     pub fn port(&self, id: u16) -> u16 {
-        self.first_port + (id - 1) * 10
+        self.first_port + (id - 1) * PORTS_PER_NODE
     }
 
     pub fn data_dir(&self, id: u16) -> PathBuf {
         self.root.path().join(id.to_string())
     }
 
-    fn ids(&self) -> Range<u16> {
-        1..self.nodes.len() as u16 + 1
+    pub fn serve(&self, id: u16) -> Command {
+        let mut command = serve(self.port(id), self.data_dir(id));
+        command.arg(format!("--node-id={id}"));
+        if !self.nodes.ids().contains(&id.into()) {
+            command.arg(format!("--join={}", self.nodes.node(1).peer));
+        } else if self.nodes.addresses.len() > 1 {
+            command.arg(self.nodes.bootstrap_flag());
+        }
+        (self.setup)(&mut command, self.port(id));
+        command
     }
 
-    /// Starts every node that is down, and waits until all are ready.
+    /// Starts every bootstrap node that is down, and waits until all are ready.
     pub fn restart(&mut self) {
-        let founders: Vec<_> = self.ids().map(|id| format!("{id}=127.0.0.1:{}", self.port(id) + 1)).collect();
-        for id in self.ids() {
-            let mut command = serve(self.port(id), self.data_dir(id));
-            command.arg(format!("--node-id={id}"));
-            (self.setup)(&mut command, self.port(id));
-            if founders.len() > 1 {
-                command.arg(format!("--bootstrap={}", founders.join(",")));
-            }
-            self.nodes[usize::from(id) - 1].get_or_insert_with(|| Process::start(&mut command));
+        self.start_nodes(&self.nodes.ids().map(|id| id as u16).collect::<Vec<_>>(), Self::serve);
+    }
+
+    /// Runs `command` for each of these nodes that is down, and waits until all of them are ready.
+    pub fn start_nodes(&mut self, ids: &[u16], command: impl Fn(&Self, u16) -> Command) {
+        for &id in ids {
+            let mut command = command(self, id);
+            self.nodes.running.entry(id.into()).or_insert_with(|| Process::start(&mut command));
         }
-        for id in self.ids() {
+        for &id in ids {
             let admin = self.port(id) + 2;
-            wait_ready(self.nodes[usize::from(id) - 1].as_mut().unwrap(), admin);
+            wait_ready(self.nodes.running.get_mut(&id.into()).unwrap(), admin);
         }
     }
 
     pub fn stop(&mut self, id: u16, signal: Signal) -> Ended {
-        self.nodes[usize::from(id) - 1].take().unwrap().stop(signal)
+        self.nodes.running.remove(&id.into()).unwrap().stop(signal)
     }
 
     pub fn kill(&mut self, id: u16) {
@@ -116,9 +114,10 @@ impl Cluster {
     }
 
     pub fn command(&self, line: &str) -> Command {
-        let servers: Vec<_> = self.ids().map(|id| format!("127.0.0.1:{}", self.port(id))).collect();
+        let joined = self.nodes.running.keys().filter(|id| !self.nodes.ids().contains(id));
+        let joined: String = joined.map(|id| format!(",127.0.0.1:{}", self.port(*id as u16))).collect();
         let mut command = corelog(line);
-        command.env("CORELOG_SERVER", servers.join(","));
+        command.env("CORELOG_SERVER", self.nodes.servers() + &joined);
         command
     }
 
@@ -151,24 +150,14 @@ impl Cluster {
 
 /// A node on `port` and the next two, which dies with the test.
 pub fn serve(port: u16, data_dir: PathBuf) -> Command {
-    let mut command = corelog(&format!("serve --no-pin --parent {}", std::process::id()));
-    for (name, port) in [("LISTEN", port), ("PEER_LISTEN", port + 1), ("ADMIN_LISTEN", port + 2)] {
-        command.env(format!("CORELOG_{name}"), format!("127.0.0.1:{port}"));
-    }
-    command.env("CORELOG_SHARDS", "2").arg("--data-dir").arg(data_dir);
+    let mut command = addresses(port).serve(corelog(""), &data_dir);
+    command.arg("--no-pin").env("CORELOG_SHARDS", "2");
     command
 }
 
 pub fn wait_ready(node: &mut Process, admin_port: u16) {
-    let ask = || {
-        let mut stream = TcpStream::connect((Ipv4Addr::LOCALHOST, admin_port))?;
-        stream.set_read_timeout(Some(Duration::from_secs(5)))?;
-        stream.write_all(b"GET /ready HTTP/1.1\r\nHost: localhost\r\n\r\n")?;
-        let mut status = [0; 12];
-        stream.read_exact(&mut status).map(|()| &status == b"HTTP/1.1 200")
-    };
     wait_until("the node is ready", || {
-        assert_eq!(node.child.try_wait().unwrap(), None, "the node ended as it started");
-        ask().unwrap_or(false)
+        assert_eq!(node.child.0.try_wait().unwrap(), None, "the node ended as it started");
+        launcher::get((Ipv4Addr::LOCALHOST, admin_port).into(), "/ready", "", None).is_ok()
     });
 }

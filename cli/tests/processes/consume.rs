@@ -61,7 +61,7 @@ fn a_closed_pipe_ends_it_quietly() {
     cluster.fill("orders", 1, numbered(0..50_000));
     let mut consumer = Process::start_into(&mut cluster.command("consume orders"), Stdio::piped());
 
-    consumer.child.stdout.take().unwrap().read_exact(&mut [0; 2]).unwrap();
+    consumer.child.0.stdout.take().unwrap().read_exact(&mut [0; 2]).unwrap();
 
     let ended = consumer.wait();
     assert_eq!((ended.code, ended.stderr.as_str()), (Some(0), ""));

@@ -75,7 +75,7 @@ fn a_member_blocked_on_its_pipe_stops_at_a_signal_and_commits_nothing_unprinted(
     let cluster = Cluster::start(1);
     cluster.fill("orders", 1, numbered(0..100_000));
     let mut member = Process::start_into(&mut cluster.command("consume orders --group billing"), Stdio::piped());
-    let (mut pipe, mut printed) = (member.child.stdout.take().unwrap(), vec![0; 100]);
+    let (mut pipe, mut printed) = (member.child.0.stdout.take().unwrap(), vec![0; 100]);
     pipe.read_exact(&mut printed).unwrap();
     wait_until("the member has committed something", || committed(&cluster) > 0);
 
@@ -137,7 +137,7 @@ fn only_what_the_reader_of_a_pipe_has_taken_is_committed() {
     // The first reader takes three lines and a part of the fourth.
     for (bytes, lines) in [(7, 3), (numbered(3..300).len(), 300)] {
         let mut member = Process::start_into(&mut cluster.command(line), Stdio::piped());
-        member.child.stdout.take().unwrap().read_exact(&mut vec![0; bytes]).unwrap();
+        member.child.0.stdout.take().unwrap().read_exact(&mut vec![0; bytes]).unwrap();
         member.wait().ok();
         assert_eq!(committed(&cluster), lines);
     }

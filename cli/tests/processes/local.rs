@@ -15,7 +15,7 @@ const SECRETS: [(&str, &str); 2] =
 
 /// The processes that a command has started.
 fn children(parent: &Process) -> Vec<String> {
-    let parent = parent.child.id().to_string();
+    let parent = parent.child.0.id().to_string();
     let pids = fs::read_dir("/proc").unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
     pids.filter(|pid| status(pid).is_some_and(|(_, its_parent)| its_parent == parent)).collect()
 }
@@ -35,7 +35,7 @@ fn dev(port: u16, folder: &TempDir, flags: &str, variables: &[(&str, &str)]) -> 
     let mut command = corelog(&format!("dev --port {port} {flags} --data-dir"));
     let mut dev = Process::start(command.arg(folder.path()).envs(variables.iter().copied()));
     wait_until("the cluster is ready", || {
-        assert_eq!(dev.child.try_wait().unwrap(), None);
+        assert_eq!(dev.child.0.try_wait().unwrap(), None);
         dev.lines().iter().any(|line| line.contains("is ready"))
     });
     dev

@@ -1,8 +1,8 @@
 //! Metrics, logs and `corelog top`, of real nodes.
 
 use std::collections::BTreeSet;
-use std::io::{Read, Write};
-use std::net::{Ipv4Addr, TcpStream};
+use std::io::Write;
+use std::net::Ipv4Addr;
 use std::process::Stdio;
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -18,11 +18,7 @@ const DASHBOARD: &str = include_str!("../../../deploy/grafana/corelog.json");
 const MANUAL: &str = include_str!("../../../docs/monitoring.md");
 
 fn scrape(admin_port: u16) -> Option<String> {
-    let mut stream = TcpStream::connect((Ipv4Addr::LOCALHOST, admin_port)).ok()?;
-    stream.write_all(b"GET /metrics HTTP/1.1\r\nHost: localhost\r\n\r\n").ok()?;
-    let mut response = String::new();
-    stream.read_to_string(&mut response).ok()?;
-    Some(response.split_once("\r\n\r\n")?.1.to_owned())
+    corelog_launcher::get((Ipv4Addr::LOCALHOST, admin_port).into(), "/metrics", "", None).ok()
 }
 
 fn value(page: &str, series: &str) -> Option<f64> {
@@ -83,7 +79,7 @@ fn top_shows_rates_lag_and_a_dead_node() {
     let mut input = producer.input();
     wait_until("top has seen records arrive", || {
         let mut top = cluster.spawn("top --json --interval 200ms");
-        wait_until("top has ended", || input.write_all(b"more\n").is_ok() && top.child.try_wait().unwrap().is_some());
+        wait_until("top has ended", || input.write_all(b"more\n").is_ok() && top.child.0.try_wait().unwrap().is_some());
         top.wait().json()["topics"][0]["rates"]["records_in_per_s"].as_f64() > Some(0.0)
     });
     drop(input);

@@ -2,11 +2,11 @@
 
 use std::fs;
 use std::io::Write;
-use std::process::{Child, ChildStdin, Command, Stdio};
+use std::process::{ChildStdin, Command, Stdio};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::Signal;
 use serde_json::Value;
 use tempfile::NamedTempFile;
 
@@ -32,17 +32,14 @@ pub fn wait_until(what: &str, mut done: impl FnMut() -> bool) {
 
 /// The binary with the words of `line` as its arguments, and none of the developer's own settings.
 pub fn corelog(line: &str) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_corelog"));
+    let mut command = corelog_launcher::command(env!("CARGO_BIN_EXE_corelog"));
     command.args(line.split_whitespace());
-    for (name, _) in std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"CORELOG_")) {
-        command.env_remove(name);
-    }
     command
 }
 
 /// A running command whose output goes to files. It is killed when dropped.
 pub struct Process {
-    pub child: Child,
+    pub child: corelog_launcher::Process,
     stdout: NamedTempFile,
     stderr: NamedTempFile,
 }
@@ -60,11 +57,11 @@ impl Process {
         let (stdout, stderr) = (NamedTempFile::new().unwrap(), NamedTempFile::new().unwrap());
         command.stdout(output.unwrap_or_else(|| stdout.reopen().unwrap().into()));
         let child = command.stdin(Stdio::piped()).stderr(stderr.reopen().unwrap()).spawn().unwrap();
-        Self { child, stdout, stderr }
+        Self { child: corelog_launcher::Process(child), stdout, stderr }
     }
 
     pub fn input(&mut self) -> ChildStdin {
-        self.child.stdin.take().unwrap()
+        self.child.0.stdin.take().unwrap()
     }
 
     /// The whole lines printed so far.
@@ -77,7 +74,7 @@ impl Process {
     }
 
     pub fn signal(&self, signal: Signal) {
-        kill_process(Pid::from_child(&self.child), signal).unwrap();
+        self.child.signal(signal).unwrap();
     }
 
     #[track_caller]
@@ -96,18 +93,16 @@ impl Process {
 
     #[track_caller]
     pub fn wait(mut self) -> Ended {
-        drop(self.child.stdin.take());
-        let status = eventually("the command ends", || self.child.try_wait().unwrap());
+        drop(self.child.0.stdin.take());
+        let status = eventually("the command ends", || self.child.0.try_wait().unwrap());
         Ended { code: status.code(), stdout: fs::read(&self.stdout).unwrap(), stderr: self.log() }
     }
 }
 
 impl Drop for Process {
     fn drop(&mut self) {
-        let _ = self.child.kill();
-        let _ = self.child.wait();
         if thread::panicking() && !self.log().is_empty() {
-            eprintln!("--- standard error of process {}\n{}", self.child.id(), self.log());
+            eprintln!("--- standard error of process {}\n{}", self.child.0.id(), self.log());
         }
     }
 }

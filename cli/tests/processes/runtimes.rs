@@ -31,35 +31,23 @@ fn glommio_without_locked_memory_says_what_to_raise() {
 fn what_nodes_on_glommio_acknowledge_survives_a_kill_and_is_read_on_either_back_end() {
     use rustix::process::Signal;
 
-    use crate::cluster::{numbered, wait_ready};
-    use crate::process::corelog;
+    use crate::cluster::{Cluster, numbered};
 
-    let (root, first) = (TempDir::new().unwrap(), free_ports());
-    let ports = [first, first + 10, first + 20];
-    let founders: Vec<_> = (1..).zip(ports).map(|(id, port)| format!("{id}=127.0.0.1:{}", port + 1)).collect();
-    let start = |runtimes: [&str; 3]| {
-        let mut nodes = [0, 1, 2].map(|index| {
-            let mut node = serve(ports[index], root.path().join(index.to_string()));
-            node.arg(format!("--node-id={}", index + 1)).arg(format!("--bootstrap={}", founders.join(",")));
-            Process::start(node.args(["--runtime", runtimes[index]]))
-        });
-        nodes.iter_mut().zip(ports).for_each(|(node, port)| wait_ready(node, port + 2));
-        nodes
-    };
-    let client = |line: &str| Process::start(corelog(line).env("CORELOG_SERVER", format!("127.0.0.1:{first}")));
-
-    let nodes = start(["glommio"; 3]);
-    client("topic create orders --partitions 1").wait().ok();
-    client("produce orders").feed(numbered(0..100_000)).ok();
-    for node in nodes {
-        let killed = node.stop(Signal::KILL);
+    let mut cluster = Cluster::start_with(3, |node, _| _ = node.env("CORELOG_RUNTIME", "glommio"));
+    cluster.fill("orders", 1, numbered(0..100_000));
+    for id in 1..=3 {
+        let killed = cluster.stop(id, Signal::KILL);
         assert!(killed.code.is_none() && killed.stderr.contains("running on glommio"), "{}", killed.stderr);
     }
 
-    let nodes = start(["glommio", "glommio", "monoio"]);
-    client("produce orders").feed(numbered(100_000..101_000)).ok();
-    assert!(client("consume orders --until-end").wait().ok() == numbered(0..101_000));
-    for node in nodes {
-        node.stop(Signal::TERM).ok();
+    cluster.start_nodes(&[1, 2, 3], |cluster, id| {
+        let mut node = cluster.serve(id);
+        node.args((id == 3).then_some("--runtime=monoio"));
+        node
+    });
+    cluster.spawn("produce orders").feed(numbered(100_000..101_000)).ok();
+    assert!(cluster.run("consume orders --until-end").ok() == numbered(0..101_000));
+    for id in 1..=3 {
+        cluster.stop(id, Signal::TERM).ok();
     }
 }

@@ -1,16 +1,10 @@
 //! A cluster that requires logins and TLS, set up with the commands that a user would run.
 
 use std::fs;
-use std::io::{Read, Write};
-use std::net::{Ipv4Addr, TcpStream};
+use std::net::Ipv4Addr;
 use std::path::PathBuf;
 use std::process::Command;
-use std::sync::Arc;
-use std::time::Duration;
 
-use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
-use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
 use tempfile::TempDir;
 
 use crate::cluster::{free_ports, serve};
@@ -88,7 +82,7 @@ impl Secured {
     pub fn wait_ready(&mut self) {
         for id in 1..=self.nodes.len() as u16 {
             wait_until("the node is ready", || {
-                let ended = self.nodes[usize::from(id) - 1].child.try_wait().unwrap();
+                let ended = self.nodes[usize::from(id) - 1].child.0.try_wait().unwrap();
                 assert_eq!(ended, None, "the node ended as it started");
                 self.get(id, "/ready", "").is_some()
             });
@@ -97,18 +91,8 @@ impl Secured {
 
     /// The page at `path` of a node's admin port, if that answers 200.
     pub fn get(&self, id: u16, path: &str, headers: &str) -> Option<String> {
-        let mut roots = RootCertStore::empty();
-        roots.add(CertificateDer::from_pem_file(self.path("corelog-certs/ca.crt")).unwrap()).unwrap();
-        #[allow(deprecated, reason = "the build has one provider, so there is none to choose")]
-        let config = ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
-        let tls = ClientConnection::new(Arc::new(config), Ipv4Addr::LOCALHOST.into()).unwrap();
-        let socket = TcpStream::connect((Ipv4Addr::LOCALHOST, self.port(id) + 2)).ok()?;
-        socket.set_read_timeout(Some(Duration::from_secs(5))).unwrap();
-        let (mut stream, mut response) = (StreamOwned::new(tls, socket), Vec::new());
-        write!(stream, "GET {path} HTTP/1.1\r\nHost: localhost\r\n{headers}\r\n").ok()?;
-        // A node ends a connection without TLS's goodbye, which counts as an error.
-        let _ = stream.read_to_end(&mut response);
-        String::from_utf8(response).ok().filter(|response| response.starts_with("HTTP/1.1 200"))
+        let admin = (Ipv4Addr::LOCALHOST, self.port(id) + 2).into();
+        corelog_launcher::get(admin, path, headers, Some(&self.path("corelog-certs/ca.crt"))).ok()
     }
 
     /// A command that trusts the cluster's authority. Its timeout is beyond the tests' patience, so one that retries

@@ -32,7 +32,7 @@ fn status_once_ready(flags: &[&str], name: &str) -> u64 {
     let (folder, port) = (TempDir::new().unwrap(), free_ports());
     let mut node = Process::start(serve(port, folder.path().join("data")).args(flags));
     wait_ready(&mut node, port + 2);
-    status(node.child.id(), name)
+    status(node.child.0.id(), name)
 }
 
 #[test]

@@ -1,43 +1,39 @@
 //! The nodes, as child processes.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::fs::{self, File};
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::Ipv4Addr;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::process::{self, Child, Command, ExitStatus, Stdio};
+use std::process::{Command, ExitStatus};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Signal, kill_process};
-use tokio::time::{sleep, timeout};
+use corelog_launcher::{self as launcher, Addresses};
+use rustix::process::Signal;
+use tokio::time::sleep;
 
 use crate::network::Network;
 use crate::security::Security;
 use crate::small_disk::SmallDisk;
-use crate::{Options, Result, ports};
+use crate::{Options, Result};
 
 /// The longest wait for anything that must happen.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(120);
 pub(crate) const SMALL_DISK_NODE: u16 = 1;
 /// The exit codes of a node that has reported an error, which a panic's is not.
 const REFUSAL_CODES: [i32; 2] = [1, 3];
-
-#[derive(Clone, Copy)]
-enum Port {
-    Clients,
-    Peers,
-    Admin,
-}
+/// Above the ports of the command line's other tests.
+const PORTS: Range<u16> = 31_100..32_700;
 
 pub(crate) struct Cluster {
     binary: PathBuf,
     root: PathBuf,
-    size: u16,
-    first_port: u16,
-    running: BTreeMap<u16, Child>,
-    /// Those that have not been ready since they were started.
+    /// Declared before the network and the disk, so that the nodes are gone before those are.
+    nodes: launcher::Cluster,
+    /// The nodes that have not been ready since they were started.
     starting: BTreeSet<u16>,
-    /// Those whose files have been tampered with. One that refuses them is given an empty directory.
+    /// The nodes whose files have been tampered with. One that refuses them is given an empty directory.
     pub suspects: BTreeSet<u16>,
     /// How often that has happened.
     pub refusals: u64,
@@ -50,14 +46,15 @@ impl Cluster {
     /// No node runs yet.
     pub fn new(options: &Options, root: &Path) -> Result<Self> {
         let mount = root.join(SMALL_DISK_NODE.to_string());
-        let hosts = (1..=options.nodes).map(|id| (id, host(id, options.netns).into()));
+        let hosts =
+            (1..=options.nodes).map(|id| if options.netns { Network::address(id) } else { Ipv4Addr::LOCALHOST });
+        let ports = (launcher::free_ports(PORTS, 4 * options.nodes)?..).step_by(4);
+        let addresses = hosts.clone().zip(ports).map(|(host, port)| Addresses::starting_at(host, port)).collect();
         Ok(Self {
             security: Rc::new(Security::create(&options.binary, root, hosts)?),
             binary: options.binary.clone(),
             root: root.to_owned(),
-            size: options.nodes,
-            first_port: ports::free_run(3 * options.nodes)?,
-            running: BTreeMap::new(),
+            nodes: launcher::Cluster::new(addresses),
             starting: BTreeSet::new(),
             suspects: BTreeSet::new(),
             refusals: 0,
@@ -67,29 +64,23 @@ impl Cluster {
     }
 
     pub fn ids(&self) -> Vec<u16> {
-        (1..=self.size).collect()
+        self.nodes.ids().map(|id| id as u16).collect()
     }
 
     pub fn servers(&self) -> String {
-        self.ids().into_iter().map(|id| self.address(id, Port::Clients).to_string()).collect::<Vec<_>>().join(",")
+        self.nodes.servers()
     }
 
     pub fn data_dir(&self, id: u16) -> PathBuf {
         self.root.join(id.to_string()).join("data")
     }
 
-    fn address(&self, id: u16, port: Port) -> SocketAddr {
-        (host(id, self.network.is_some()), self.first_port + 3 * (id - 1) + port as u16).into()
-    }
-
     /// Starts every node that is down, and waits until all are ready.
     pub async fn start(&mut self) -> Result {
         self.launch(&self.ids())?;
         for id in self.ids() {
-            let (admin, security) = (self.address(id, Port::Admin), self.security.clone());
-            let ready =
-                async || matches!(timeout(Duration::from_secs(2), security.is_ready(admin)).await, Ok(Ok(true)));
-            self.wait_until(&format!("node {id} is ready"), ready).await?;
+            let (admin, security) = (self.nodes.node(id.into()).admin, self.security.clone());
+            self.wait_until(&format!("node {id} is ready"), async || security.is_ready(admin).await).await?;
             self.starting.remove(&id);
         }
         Ok(())
@@ -98,9 +89,10 @@ impl Cluster {
     /// Starts those of these nodes that are down, and does not wait.
     pub fn launch(&mut self, ids: &[u16]) -> Result {
         for &id in ids {
-            if !self.running.contains_key(&id) {
-                let child = self.serve(id)?.spawn();
-                self.running.insert(id, child.or_else(|error| fail!("cannot run {}: {error}", self.binary.display()))?);
+            if !self.nodes.running.contains_key(&id.into()) {
+                if let Err(error) = self.nodes.spawn(id.into(), &mut self.serve(id)?) {
+                    fail!("cannot run {}: {error}", self.binary.display());
+                }
                 self.starting.insert(id);
             }
         }
@@ -108,23 +100,15 @@ impl Cluster {
     }
 
     fn serve(&self, id: u16) -> Result<Command> {
-        let mut command = match self.network {
+        let program = match self.network {
             Some(_) => Network::command(id, &self.binary),
-            None => Command::new(&self.binary),
+            None => launcher::command(&self.binary),
         };
-        for (name, _) in std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"CORELOG_")) {
-            command.env_remove(name);
-        }
-        command.args(["serve", "--no-pin", "--shards=2", "--file-size=16MiB"]).env("CORELOG_SCRUB_PAUSE", "2s");
-        command.args([format!("--node-id={id}"), format!("--parent={}", process::id())]);
-        for (flag, port) in [("listen", Port::Clients), ("peer-listen", Port::Peers), ("admin-listen", Port::Admin)] {
-            command.arg(format!("--{flag}={}", self.address(id, port)));
-        }
-        let founders: Vec<_> = self.ids().iter().map(|id| format!("{id}={}", self.address(*id, Port::Peers))).collect();
-        command.arg(format!("--bootstrap={}", founders.join(","))).arg("--data-dir").arg(self.data_dir(id));
+        let mut command = self.nodes.serve(id.into(), program, &self.data_dir(id));
+        command.args(["--no-pin", "--shards=2", "--file-size=16MiB"]).env("CORELOG_SCRUB_PAUSE", "2s");
         self.security.configure(id, &mut command);
         let log = File::options().create(true).append(true).open(self.root.join(format!("node-{id}.txt")))?;
-        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(log);
+        command.stderr(log);
         Ok(command)
     }
 
@@ -135,8 +119,8 @@ impl Cluster {
     }
 
     fn send(&self, ids: &[u16], signal: Signal) -> Result {
-        let mut children = ids.iter().filter_map(|id| self.running.get(id));
-        Ok(children.try_for_each(|child| kill_process(Pid::from_child(child), signal))?)
+        let mut nodes = ids.iter().filter_map(|&id| self.nodes.running.get(&id.into()));
+        Ok(nodes.try_for_each(|node| node.signal(signal))?)
     }
 
     /// Sends SIGKILL or SIGTERM, and waits for the end that it must lead to.
@@ -145,16 +129,16 @@ impl Cluster {
         self.send(ids, Signal::CONT)?;
         let began = Instant::now();
         for id in ids {
-            let Some(child) = self.running.get_mut(id) else { continue };
+            let Some(node) = self.nodes.running.get_mut(&u32::from(*id)) else { continue };
             let status = loop {
-                match child.try_wait()? {
+                match node.0.try_wait()? {
                     Some(status) => break status,
                     None if began.elapsed() > PATIENCE => fail!("node {id} has not ended after {PATIENCE:?}"),
                     None => sleep(Duration::from_millis(10)).await,
                 }
             };
-            self.running.remove(id);
-            // One that is starting may not have its handler yet, and a suspect may just have refused its directory.
+            self.nodes.running.remove(&u32::from(*id));
+            // A node that is starting may not have its handler yet, and a suspect may just have refused its directory.
             let is_excused = self.starting.contains(id) && status.code().is_none() || self.is_refusal(*id, status);
             if status.code() != (signal == Signal::TERM).then_some(0) && !is_excused {
                 fail!("node {id} was sent {signal:?}, and ended with {status}");
@@ -208,12 +192,11 @@ impl Cluster {
     }
 
     fn check_alive(&mut self) -> Result {
-        for id in self.ids() {
-            let Some(status) = self.running.get_mut(&id).map(Child::try_wait).transpose()?.flatten() else { continue };
+        while let Some((id, status)) = self.nodes.take_exited() {
+            let id = id as u16;
             if !self.is_refusal(id, status) {
                 fail!("node {id} has ended by itself, with {status}");
             }
-            self.running.remove(&id);
             self.suspects.remove(&id);
             self.refusals += 1;
             self.wipe(id)?;
@@ -225,17 +208,4 @@ impl Cluster {
     fn is_refusal(&self, id: u16, status: ExitStatus) -> bool {
         self.suspects.contains(&id) && status.code().is_some_and(|code| REFUSAL_CODES.contains(&code))
     }
-}
-
-impl Drop for Cluster {
-    fn drop(&mut self) {
-        for child in self.running.values_mut() {
-            _ = child.kill();
-            _ = child.wait();
-        }
-    }
-}
-
-fn host(id: u16, in_namespace: bool) -> Ipv4Addr {
-    if in_namespace { Network::address(id) } else { Ipv4Addr::LOCALHOST }
 }

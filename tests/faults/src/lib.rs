@@ -16,7 +16,6 @@ mod ledger;
 mod load;
 mod network;
 mod options;
-mod ports;
 mod report;
 mod rot;
 mod runner;

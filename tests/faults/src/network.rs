@@ -49,7 +49,7 @@ impl Network {
 
     /// A command that becomes `program` in the node's namespace, under the same process id.
     pub fn command(id: u16, program: &Path) -> Command {
-        let mut command = Command::new("ip");
+        let mut command = corelog_launcher::command("ip");
         command.args(["netns", "exec", &namespace(id)]).arg(program);
         command
     }

@@ -1,5 +1,6 @@
 //! A node's log. Threads queue their lines, and one thread of its own writes them to standard error.
 
+mod filter;
 mod limit;
 mod line;
 mod queue;
@@ -10,16 +11,16 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 use std::{env, panic, thread};
 
-use tracing::level_filters::LevelFilter;
-use tracing::span::{Attributes, Id, Record};
-use tracing::{Event, Metadata, Subscriber};
+use tracing::{Event, Subscriber};
+use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 
+pub use self::filter::Filter;
 use self::line::{Line, Style};
 pub use self::queue::Losses;
 use self::queue::Queue;
 
 /// How long an ending process waits for standard error to take its last lines.
-const LAST_WORDS: Duration = Duration::from_secs(2);
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// The target of the lines that tell who did what. A count cannot stand for those, so they have no rate limit.
 const AUDIT: &str = "corelog::audit";
@@ -39,12 +40,12 @@ pub struct Logging(Arc<Queue>);
 
 impl Drop for Logging {
     fn drop(&mut self) {
-        self.0.flush(LAST_WORDS);
+        self.0.flush(FLUSH_TIMEOUT);
     }
 }
 
 /// Starts the log of this process. From then on a panic is a line of it too.
-pub fn start(level: LevelFilter, format: Format) -> Logging {
+pub fn start(filter: Filter, format: Format) -> Logging {
     let style = match format {
         Format::Json => Style::Json,
         Format::Text if io::stderr().is_terminal() && env::var_os("NO_COLOR").is_none() => Style::Colour,
@@ -54,7 +55,7 @@ pub fn start(level: LevelFilter, format: Format) -> Logging {
     let (written, panicking) = (queue.clone(), queue.clone());
     let writer = thread::Builder::new().name("log".to_owned());
     writer.spawn(move || written.write_to(style, io::stderr())).expect("a process can start its second thread");
-    tracing::subscriber::set_global_default(Logger { level, queue: queue.clone() }).expect("the log starts once");
+    tracing::subscriber::set_global_default(subscriber(filter, queue.clone())).expect("the log starts once");
     // The usual hook writes to standard error itself. If that is blocked, the broken node would never exit.
     panic::set_hook(Box::new(move |panic| {
         let mut line = Line::new(tracing::Level::ERROR, module_path!(), panic);
@@ -63,7 +64,7 @@ pub fn start(level: LevelFilter, format: Format) -> Logging {
             line.add_text("backtrace", backtrace);
         }
         panicking.push_last(line);
-        panicking.flush(LAST_WORDS);
+        panicking.flush(FLUSH_TIMEOUT);
     }));
     Logging(queue)
 }
@@ -73,39 +74,19 @@ pub fn losses() -> Losses {
     QUEUE.get().map(|queue| queue.losses()).unwrap_or_default()
 }
 
-struct Logger {
-    level: LevelFilter,
-    queue: Arc<Queue>,
+fn subscriber(filter: Filter, queue: Arc<Queue>) -> impl Subscriber {
+    tracing_subscriber::registry().with(QueueLayer(queue)).with(filter.0)
 }
 
-/// The node has events and no spans.
-impl Subscriber for Logger {
-    fn enabled(&self, metadata: &Metadata<'_>) -> bool {
-        !metadata.is_span() && *metadata.level() <= self.level
-    }
+struct QueueLayer(Arc<Queue>);
 
-    fn max_level_hint(&self) -> Option<LevelFilter> {
-        Some(self.level)
-    }
-
-    fn event(&self, event: &Event<'_>) {
+impl<S: Subscriber> Layer<S> for QueueLayer {
+    fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
         match event.metadata().target() {
-            AUDIT => self.queue.push_audit(Line::of(event)),
-            _ => self.queue.offer(event.metadata().callsite(), Instant::now(), || Line::of(event)),
+            AUDIT => self.0.push_audit(Line::of(event)),
+            _ => self.0.offer(event.metadata().callsite(), Instant::now(), || Line::of(event)),
         }
     }
-
-    fn new_span(&self, _: &Attributes<'_>) -> Id {
-        Id::from_u64(1)
-    }
-
-    fn record(&self, _: &Id, _: &Record<'_>) {}
-
-    fn record_follows_from(&self, _: &Id, _: &Id) {}
-
-    fn enter(&self, _: &Id) {}
-
-    fn exit(&self, _: &Id) {}
 }
 
 #[cfg(test)]

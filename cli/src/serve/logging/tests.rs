@@ -3,6 +3,7 @@ use std::sync::mpsc::{self, Receiver, Sender};
 
 use serde_json::{Value, json};
 use tracing::Level;
+use tracing::level_filters::LevelFilter;
 
 use super::limit::{BURST, Limit, Verdict, WINDOW};
 use super::line::TEXT_BYTES;
@@ -38,10 +39,37 @@ fn blocked(style: Style) -> (Arc<Queue>, Sender<()>, Receiver<String>) {
 }
 
 fn logged(style: Style, log: impl FnOnce()) -> Vec<String> {
+    filtered("info", style, log)
+}
+
+fn filtered(filter: &str, style: Style, log: impl FnOnce()) -> Vec<String> {
     let (queue, _, written) = blocked(style);
-    tracing::subscriber::with_default(Logger { level: LevelFilter::INFO, queue: queue.clone() }, log);
+    tracing::subscriber::with_default(subscriber(filter.parse().unwrap(), queue.clone()), log);
     queue.flush(PATIENCE);
     written.try_iter().collect()
+}
+
+#[test]
+fn a_module_has_a_level_of_its_own() {
+    let lines = filtered("warn, corelog_shard=off, corelog_shard::raft=debug", Style::Plain, || {
+        tracing::debug!(target: "corelog_shard::raft::leader", "shown");
+        tracing::warn!(target: "corelog_node", "shown");
+        tracing::trace!(target: "corelog_shard::raft", "hidden");
+        tracing::error!(target: "corelog_shard::fetch", "hidden");
+        tracing::info!(target: "corelog_node", "hidden");
+        tracing::debug!(target: "branch", "hidden");
+    });
+    assert!(lines.len() == 2 && lines.iter().all(|line| line.contains("shown")), "{lines:?}");
+}
+
+#[test]
+fn a_filter_is_shown_in_full_and_a_bad_part_is_named() {
+    let parse = |text: &str| text.parse::<Filter>().map(|filter| filter.to_string());
+    assert_eq!(parse(" DEBUG ").unwrap(), "debug");
+    assert_eq!(parse("corelog_net=trace").unwrap(), "info,corelog_net=trace");
+    for (text, bad) in [("loud", "loud"), ("info,corelog=", "corelog="), ("branch=debug", "branch"), ("info,", "")] {
+        assert!(parse(text).unwrap_err().ends_with(&format!("not `{bad}`")), "{text}");
+    }
 }
 
 #[test]
@@ -122,7 +150,7 @@ fn a_long_message_is_cut_between_characters() {
 fn a_panic_is_logged_after_what_came_before_it() {
     const CHILD: &str = "LOG_TEST_PANICS";
     if env::var_os(CHILD).is_some() {
-        let _logging = start(LevelFilter::INFO, Format::Json);
+        let _logging = start(LevelFilter::INFO.into(), Format::Json);
         tracing::info!("before");
         let _ = panic::catch_unwind(|| panic!("two\nlines"));
         std::process::exit(1);

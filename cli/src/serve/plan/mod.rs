@@ -34,7 +34,7 @@ pub struct Room {
 #[derive(Debug)]
 pub struct Plan {
     pub pin: bool,
-    pub log: LevelFilter,
+    pub log: logging::Filter,
     pub log_format: logging::Format,
     pub runtime: Runtime,
     pub protection: Protection,
@@ -85,7 +85,7 @@ impl Plan {
         let most_shards = u16::try_from(affordable.min(room.cores as u64)).unwrap_or(u16::MAX);
         let plan = Self {
             pin: settings.no_pin != Some(true),
-            log: settings.log.unwrap_or(LevelFilter::INFO),
+            log: settings.log.clone().unwrap_or_else(|| LevelFilter::INFO.into()),
             log_format: settings.log_format.unwrap_or_default(),
             runtime: settings.runtime.unwrap_or_default(),
             protection,

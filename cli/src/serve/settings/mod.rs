@@ -9,7 +9,6 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use clap::ValueEnum;
 use corelog_protocol::NodeId;
-use tracing::level_filters::LevelFilter;
 
 use super::logging;
 use super::shards::Runtime;
@@ -148,9 +147,9 @@ settings! {
     /// Listen beyond loopback without authentication or without TLS
     #[arg(value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     insecure: bool = boolean;
-    /// off, error, warn, info, debug or trace [default: info]
-    #[arg(value_name = "LEVEL")]
-    log: LevelFilter = level;
+    /// off, error, warn, info, debug or trace, and any levels of modules: info,corelog_shard::raft=debug [default: info]
+    #[arg(value_name = "FILTER")]
+    log: logging::Filter = str::parse::<logging::Filter>;
     /// text, or json for one object a line [default: text]
     #[arg(value_name = "FORMAT")]
     log_format: logging::Format = choice::<logging::Format>;
@@ -315,10 +314,6 @@ fn choice<T: ValueEnum>(text: &str) -> Parsed<T> {
 /// The word by which a choice is given.
 pub fn name_of(choice: &impl ValueEnum) -> String {
     choice.to_possible_value().expect("every choice has a name").get_name().to_owned()
-}
-
-fn level(text: &str) -> Parsed<LevelFilter> {
-    text.trim().parse().map_err(|_| "expected off, error, warn, info, debug or trace".to_owned())
 }
 
 #[cfg(test)]

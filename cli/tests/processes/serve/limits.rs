@@ -62,7 +62,7 @@ fn idle_connections_at_every_port_leave_descriptors_for_the_stores_and_for_a_new
     (0..200).for_each(|_| input.write_all(line.as_bytes()).unwrap());
     wait_until("the records are read", || has_run_out() || reader.lines().len() == 201);
     assert!(!has_run_out());
-    assert!(fs::read_dir(format!("/proc/{}/fd", node.child.id())).unwrap().count() < LIMIT - 100);
+    assert!(fs::read_dir(format!("/proc/{}/fd", node.child.0.id())).unwrap().count() < LIMIT - 100);
 
     let mut joining = serve(port + 10, folder.path().join("2"));
     let mut second = Process::start(joining.args(["--node-id=2", &format!("--join=127.0.0.1:{}", port + 1)]));

@@ -57,8 +57,8 @@ fn a_directory_of_format_1_is_read_whole() {
 fn a_killed_cluster_of_format_1_answers_as_it_did_before_and_after_the_switch() {
     let (mut nodes, answers) = (Nodes::new(), ANSWERS.lines().map(|line| serde_json::from_str(line).unwrap()));
     let answers: Vec<Answer> = answers.collect();
-    unpack(CLUSTER, nodes.root.path());
-    IDS.into_iter().for_each(|id| _ = Process::start(corelog("inspect").arg(nodes.data_dir(id))).wait().ok());
+    unpack(CLUSTER, nodes.0.root.path());
+    IDS.into_iter().for_each(|id| _ = Process::start(corelog("inspect").arg(nodes.0.data_dir(id))).wait().ok());
 
     // The node that stays down holds the switch back.
     nodes.start(&[1, 3], this_release());

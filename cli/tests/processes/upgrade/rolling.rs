@@ -11,7 +11,7 @@ use std::time::Duration;
 use rustix::process::Signal;
 use serde_json::Value;
 
-use super::nodes::{IDS, Nodes, this_release};
+use super::nodes::{IDS, Nodes, serve, this_release};
 use crate::cluster::{column, sum};
 use crate::process::{Ended, Process, wait_until};
 use crate::secured::ROOT_PASSWORD;
@@ -167,9 +167,9 @@ fn a_cluster_is_upgraded_node_by_node_under_load_and_can_go_back_until_the_last(
     assert_serves(&nodes);
 
     nodes.stop(3, Signal::TERM);
-    let files = contents(&nodes.data_dir(3));
-    nodes.launch(3, back).wait().fails(1, "run a newer release");
-    assert!(contents(&nodes.data_dir(3)) == files, "the refused directory has changed");
+    let files = contents(&nodes.0.data_dir(3));
+    Process::start(&mut serve(&nodes.0, 3, back)).wait().fails(1, "run a newer release");
+    assert!(contents(&nodes.0.data_dir(3)) == files, "the refused directory has changed");
     nodes.start(&[3], forward);
     assert_serves(&nodes);
 
