@@ -12,13 +12,13 @@ use tokio::time::timeout_at;
 
 use crate::check::{Checker, Rules, Sent};
 use crate::load::LONGEST_RUN;
-use crate::pace::Pace;
+use crate::pacer::Pacer;
 use crate::payload::{self, Stamp};
 use crate::produce::Producers;
 use crate::progress::showing;
 use crate::source::{Source, Span};
-use crate::tally::Tally;
-use crate::target::{Link, Topic, next_result};
+use crate::stats::Stats;
+use crate::target::{Connection, Topic, next_result};
 use crate::{Error, LoadOptions, Report, Target};
 
 /// The most records that are taken from the client at once. More would not stay in the processor's cache.
@@ -33,9 +33,9 @@ pub async fn consume(
     bytes: ByteSize,
     interrupt: impl Future<Output = ()>,
 ) -> Result<Report, Error> {
-    let work = async |link: &Link, topic: &Topic| {
-        let start = link.offsets(topic, Position::Earliest).await?;
-        let empty = start == link.offsets(topic, Position::Latest).await?;
+    let work = async |connection: &Connection, topic: &Topic| {
+        let start = connection.offsets(topic, Position::Earliest).await?;
+        let empty = start == connection.offsets(topic, Position::Latest).await?;
         let sent = if empty { fill(target, load, topic, bytes.0).await? } else { Vec::new() };
         Ok(Consumers::connect(target, load, topic).await?.measure(&sent).await)
     };
@@ -61,46 +61,46 @@ pub(crate) struct Consumers<'a> {
     target: &'a Target,
     load: &'a LoadOptions,
     topic: &'a Topic,
-    links: Vec<Link>,
+    links: Vec<Connection>,
 }
 
 /// What a consumer keeps of the records that it gets.
-pub(crate) struct Intake {
-    pub tally: Tally,
+pub(crate) struct Received {
+    pub stats: Stats,
     pub checker: Checker,
     /// For each partition, the offset after the last record that came.
     pub next: Vec<u64>,
 }
 
-impl Intake {
+impl Received {
     /// Waits for at most `most` records, and counts and checks them. Tells `whole` of each batch that they complete.
     /// Returns how many came and when, unless the end has come. Safe to cancel.
     pub async fn receive(
         &mut self,
         source: &mut Source,
         most: usize,
-        mut whole: impl FnMut(Stamp, Instant, &mut Tally),
+        mut whole: impl FnMut(Stamp, Instant, &mut Stats),
     ) -> Result<Option<(usize, Instant)>, Error> {
         let (mut records, mut bytes, mut came) = (0, 0, None);
         let received = source.receive(most, |record, now| {
             (records, bytes, came) = (records + 1, bytes + record.value.map_or(0, <[u8]>::len), Some(now));
             self.next[record.partition as usize] = record.offset + 1;
-            if let Some(stamp) = self.checker.take(record, &mut self.tally) {
-                whole(stamp, now, &mut self.tally);
+            if let Some(stamp) = self.checker.take(record, &mut self.stats) {
+                whole(stamp, now, &mut self.stats);
             }
         });
         let received = received.await;
-        came.inspect(|now| self.tally.count(*now, records as u64, bytes as u64));
+        came.inspect(|now| self.stats.count(*now, records as u64, bytes as u64));
         received.map(|()| came.map(|now| (records, now)))
     }
 
     pub fn break_off(&mut self, error: &Error) {
-        self.tally.refuse(1, error);
+        self.stats.refuse(1, error);
         self.checker.broken_off = true;
     }
 
     pub fn add(&mut self, other: Self) {
-        self.tally.add(other.tally);
+        self.stats.add(other.stats);
         self.checker.merge(other.checker);
     }
 }
@@ -110,7 +110,7 @@ impl<'a> Consumers<'a> {
         payload::prepare();
         let mut links = Vec::new();
         for _ in 0..load.consumers.min(topic.partitions) {
-            links.push(target.link().await?);
+            links.push(target.connection().await?);
         }
         Ok(Self { target, load, topic, links })
     }
@@ -121,42 +121,42 @@ impl<'a> Consumers<'a> {
         from: Position,
         until_end: bool,
     ) -> impl Iterator<Item = (Range<u32>, impl Future<Output = Result<Source, Error>> + use<>)> {
-        self.links.iter().zip(0..).map(move |(link, index)| {
+        self.links.iter().zip(0..).map(move |(connection, index)| {
             let bound = |index: u32| {
                 (u64::from(index) * u64::from(self.topic.partitions)).div_ceil(self.links.len() as u64) as u32
             };
             let span = Span { partitions: bound(index)..bound(index + 1), from, until_end };
-            (span.partitions.clone(), Source::open(link.clone(), self.topic.clone(), span))
+            (span.partitions.clone(), Source::open(connection.clone(), self.topic.clone(), span))
         })
     }
 
-    pub fn intake(&self, tally: Tally) -> Intake {
+    pub fn received(&self, stats: Stats) -> Received {
         let exclusive = self.load.topic.is_none();
         let interleaved = self.target.uses_librdkafka() || !exclusive;
         let rules = Rules { compare_bytes: !self.load.no_verify, exclusive, interleaved };
-        Intake { tally, checker: Checker::new(rules), next: vec![0; self.topic.partitions as usize] }
+        Received { stats, checker: Checker::new(rules), next: vec![0; self.topic.partitions as usize] }
     }
 
     /// One pass from the start, for `--duration` at most. If it gets to the end, all of `sent` must have come.
     pub async fn measure(&self, sent: &[Sent]) -> Report {
         // One pass may be over in less than the usual warm-up, so there is none unless it is asked for.
         let times = (self.load.warm_up.unwrap_or_default(), self.load.duration);
-        let Intake { mut tally, checker, .. } =
+        let Received { mut stats, checker, .. } =
             self.read("consuming", Position::Earliest, self.load.interval(), times).await;
         let ended = Instant::now();
-        if ended < tally.window.end && self.load.rate.is_none() {
-            checker.reconcile(sent, &mut tally);
+        if ended < stats.window.end && self.load.rate.is_none() {
+            checker.reconcile(sent, &mut stats);
         }
         Report {
             command: format!("{} {}", self.target.command("consume"), self.load.flags(self.topic)),
-            ..tally.report(ended)
+            ..stats.report(ended)
         }
     }
 
     /// Reads to the end, however long that takes.
-    pub async fn read_to_end(&self, doing: &str, from: Position) -> (Tally, Checker) {
-        let intake = self.read(doing, from, None, (Duration::ZERO, LONGEST_RUN)).await;
-        (intake.tally, intake.checker)
+    pub async fn read_to_end(&self, doing: &str, from: Position) -> (Stats, Checker) {
+        let received = self.read(doing, from, None, (Duration::ZERO, LONGEST_RUN)).await;
+        (received.stats, received.checker)
     }
 
     /// Native readers open after the clock has started, for they fetch ahead at once. librdkafka's open before, which
@@ -167,47 +167,52 @@ impl<'a> Consumers<'a> {
         from: Position,
         interval: Option<Duration>,
         (warm_up, duration): (Duration, Duration),
-    ) -> Intake {
+    ) -> Received {
         let mut readers: Vec<_> = self.readers(from, true).map(|(_, opening)| opening.boxed()).collect();
         if self.target.uses_librdkafka() {
             readers = join_all(readers).await.into_iter().map(|opened| ready(opened).boxed()).collect();
         }
-        let tally = Tally::new(Instant::now(), warm_up, duration);
-        let (end, batch, gauge) = (tally.window.end, self.load.batch_records() as usize, tally.gauge.clone());
-        let paces = Pace::share(self.links.len() as u32, interval, tally.start, end);
+        let stats = Stats::new(Instant::now(), warm_up, duration);
+        let (end, batch, gauge) = (stats.window.end, self.load.batch_records() as usize, stats.gauge.clone());
+        let paces = Pacer::share(self.links.len() as u32, interval, stats.start, end);
         let mut tasks = JoinSet::new();
-        for (reader, pace) in readers.into_iter().zip(paces) {
-            let mut intake = self.intake(tally.fork());
+        for (reader, pacer) in readers.into_iter().zip(paces) {
+            let mut received = self.received(stats.fork());
             tasks.spawn(async move {
-                let reading = async { read(reader.await?, pace, batch, &mut intake).await };
+                let reading = async { read(reader.await?, pacer, batch, &mut received).await };
                 if let Ok(Err(error)) = timeout_at(end.into(), reading).await {
-                    intake.break_off(&error);
+                    received.break_off(&error);
                 }
-                intake
+                received
             });
         }
-        showing(doing, &gauge, self.target.log_progress, collect(self.intake(tally), tasks)).await
+        showing(doing, &gauge, self.target.log_progress, collect(self.received(stats), tasks)).await
     }
 }
 
 /// Adds the intake of each task to `total`.
-pub(crate) async fn collect(mut total: Intake, mut tasks: JoinSet<Intake>) -> Intake {
-    while let Some(intake) = next_result(&mut tasks).await {
-        total.add(intake);
+pub(crate) async fn collect(mut total: Received, mut tasks: JoinSet<Received>) -> Received {
+    while let Some(received) = next_result(&mut tasks).await {
+        total.add(received);
     }
     total
 }
 
-pub(crate) async fn read(mut source: Source, mut pace: Pace, batch: usize, intake: &mut Intake) -> Result<(), Error> {
-    while let Some(due) = pace.next().await {
+pub(crate) async fn read(
+    mut source: Source,
+    mut pacer: Pacer,
+    batch: usize,
+    received: &mut Received,
+) -> Result<(), Error> {
+    while let Some(due) = pacer.next().await {
         let (mut missing, mut now) = (batch, due);
         while missing > 0 {
-            let Some((records, came)) = intake.receive(&mut source, missing.min(RECEIVE), |_, _, _| ()).await? else {
+            let Some((records, came)) = received.receive(&mut source, missing.min(RECEIVE), |_, _, _| ()).await? else {
                 return Ok(());
             };
             (missing, now) = (missing - records, came);
         }
-        intake.tally.time(due, now);
+        received.stats.time(due, now);
     }
     Ok(())
 }

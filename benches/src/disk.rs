@@ -10,7 +10,7 @@ use corelog_runtime::{AlignedBuf, File, Io, Monoio, SECTOR};
 use futures_util::future::try_join_all;
 use serde::Serialize;
 
-use crate::tally::Tally;
+use crate::stats::Stats;
 use crate::{Error, Report};
 
 const MIB: usize = 1 << 20;
@@ -127,7 +127,7 @@ impl Pass {
     async fn run(&self, file: &impl File, duration: Duration) -> io::Result<Report> {
         let buffers: Vec<_> = (0..self.depth).map(|_| noise(self.block_bytes)).collect();
         let start = Instant::now();
-        let (next, tally) = (Cell::new(0), RefCell::new(Tally::new(start, Duration::ZERO, duration)));
+        let (next, stats) = (Cell::new(0), RefCell::new(Stats::new(start, Duration::ZERO, duration)));
         let lane = async |mut buffer| {
             while next.get() < self.writes && (next.get() == 0 || start.elapsed() < duration) {
                 let block = next.replace(next.get() + 1) % self.span;
@@ -135,14 +135,14 @@ impl Pass {
                 let written;
                 (written, buffer) = file.write_at(block * self.block_bytes as u64, buffer).await;
                 written?;
-                let (now, mut tally) = (Instant::now(), tally.borrow_mut());
-                tally.count(now, 1, self.block_bytes as u64);
-                tally.time(began, now);
+                let (now, mut stats) = (Instant::now(), stats.borrow_mut());
+                stats.count(now, 1, self.block_bytes as u64);
+                stats.time(began, now);
             }
             io::Result::Ok(())
         };
         try_join_all(buffers.into_iter().map(lane)).await?;
-        Ok(Report { timeline: Vec::new(), percentiles: Vec::new(), ..tally.into_inner().report(Instant::now()) })
+        Ok(Report { timeline: Vec::new(), percentiles: Vec::new(), ..stats.into_inner().report(Instant::now()) })
     }
 }
 

@@ -9,16 +9,16 @@ use futures_util::future::try_join_all;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-use crate::consume::{Consumers, Intake, RECEIVE, collect};
+use crate::consume::{Consumers, RECEIVE, Received, collect};
 use crate::payload::Stamp;
 use crate::produce::Producers;
 use crate::source::Source;
-use crate::tally::Tally;
-use crate::target::{Link, Topic};
+use crate::stats::Stats;
+use crate::target::{Connection, Topic};
 use crate::{Error, LoadOptions, Report, Target};
 
 /// The end offset of each partition, once the producers have stopped.
-type Ends = Option<Arc<Vec<u64>>>;
+type EndOffsets = Option<Arc<Vec<u64>>>;
 
 /// Produces and consumes at once, and reports what the consumers received.
 pub async fn end_to_end(
@@ -26,73 +26,75 @@ pub async fn end_to_end(
     load: &LoadOptions,
     interrupt: impl Future<Output = ()>,
 ) -> Result<Report, Error> {
-    target.with_topic(load.plan()?, interrupt, async |link, topic| measure(target, link, load, topic).await).await
+    target
+        .with_topic(load.plan()?, interrupt, async |connection, topic| measure(target, connection, load, topic).await)
+        .await
 }
 
-async fn measure(target: &Target, link: &Link, load: &LoadOptions, topic: &Topic) -> Result<Report, Error> {
+async fn measure(target: &Target, connection: &Connection, load: &LoadOptions, topic: &Topic) -> Result<Report, Error> {
     let consumers = Consumers::connect(target, load, topic).await?;
     let (shares, readers): (Vec<_>, Vec<_>) = consumers.readers(Position::Latest, false).unzip();
     let readers = try_join_all(readers).await?;
-    let starts = link.offsets(topic, Position::Latest).await?;
+    let starts = connection.offsets(topic, Position::Latest).await?;
     let producers = Producers::connect(target, load, topic).await?;
 
-    let total = Tally::new(Instant::now(), load.warm_up(), load.duration);
+    let total = Stats::new(Instant::now(), load.warm_up(), load.duration);
     let (ends, mut tasks) = (watch::Sender::new(None), JoinSet::new());
     for (reader, partitions) in readers.into_iter().zip(shares) {
-        let intake = Intake { next: starts.clone(), ..consumers.intake(total.fork()) };
-        let follower = Follower { reader, run: producers.run, partitions, intake };
-        tasks.spawn(follower.run(ends.subscribe(), target.timeout));
+        let received = Received { next: starts.clone(), ..consumers.received(total.fork()) };
+        let tail_reader = TailReader { reader, run: producers.run, partitions, received };
+        tasks.spawn(tail_reader.run(ends.subscribe(), target.timeout));
     }
     let produced = producers.run(total.start).await;
     // Without the ends, the consumers read until nothing more comes.
-    let found = link.offsets(topic, Position::Latest).await;
+    let found = connection.offsets(topic, Position::Latest).await;
     ends.send_replace(Some(Arc::new(found.unwrap_or_else(|_| vec![u64::MAX; starts.len()]))));
 
-    let Intake { mut tally, checker, .. } = collect(consumers.intake(total), tasks).await;
-    checker.reconcile(&produced.sent, &mut tally);
-    tally.add_findings(produced.tally);
-    Ok(Report { command: format!("{} {}", target.command("e2e"), load.flags(topic)), ..tally.report(Instant::now()) })
+    let Received { mut stats, checker, .. } = collect(consumers.received(total), tasks).await;
+    checker.reconcile(&produced.sent, &mut stats);
+    stats.add_findings(produced.stats);
+    Ok(Report { command: format!("{} {}", target.command("e2e"), load.flags(topic)), ..stats.report(Instant::now()) })
 }
 
-struct Follower {
+struct TailReader {
     reader: Source,
     run: u32,
     partitions: Range<u32>,
-    intake: Intake,
+    received: Received,
 }
 
-impl Follower {
+impl TailReader {
     /// Reads until the ends are known and reached, or nothing has come for `patience` since they are known.
-    async fn run(mut self, mut told: watch::Receiver<Ends>, patience: Duration) -> Intake {
-        let mut ends: Ends = None;
+    async fn run(mut self, mut told: watch::Receiver<EndOffsets>, patience: Duration) -> Received {
+        let mut ends: EndOffsets = None;
         while !ends.as_ref().is_some_and(|ends| self.has_reached(ends)) {
             let silence = async { tokio::time::sleep(patience).await };
-            let time = |stamp: Stamp, now, tally: &mut Tally| {
+            let time = |stamp: Stamp, now, stats: &mut Stats| {
                 if stamp.run() == self.run {
-                    tally.time(tally.start + Duration::from_nanos(stamp.due_ns), now);
+                    stats.time(stats.start + Duration::from_nanos(stamp.due_ns), now);
                 }
             };
             let received = tokio::select! {
                 biased;
-                received = self.intake.receive(&mut self.reader, RECEIVE, time) => received,
+                received = self.received.receive(&mut self.reader, RECEIVE, time) => received,
                 _ = told.changed(), if ends.is_none() => {
                     ends = told.borrow().clone();
                     continue;
                 }
                 () = silence, if ends.is_some() => {
-                    self.intake.checker.broken_off = true;
+                    self.received.checker.broken_off = true;
                     break;
                 }
             };
             if let Err(error) = received {
-                self.intake.break_off(&error);
+                self.received.break_off(&error);
                 break;
             }
         }
-        self.intake
+        self.received
     }
 
     fn has_reached(&self, ends: &[u64]) -> bool {
-        self.partitions.clone().all(|partition| self.intake.next[partition as usize] >= ends[partition as usize])
+        self.partitions.clone().all(|partition| self.received.next[partition as usize] >= ends[partition as usize])
     }
 }

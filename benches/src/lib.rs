@@ -16,7 +16,7 @@ mod html;
 #[cfg(feature = "kafka")]
 mod kafka;
 mod load;
-mod pace;
+mod pacer;
 mod payload;
 mod produce;
 mod progress;
@@ -24,8 +24,8 @@ mod rebalance;
 mod report;
 mod sink;
 mod source;
+mod stats;
 mod suite;
-mod tally;
 mod target;
 mod text;
 mod timeline;

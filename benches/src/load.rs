@@ -8,7 +8,7 @@ use corelog_protocol::limits::BATCH_BYTES;
 
 use crate::Error;
 use crate::payload::KEY_BYTES;
-use crate::target::{Topic, TopicPlan};
+use crate::target::{Topic, TopicSpec};
 
 const DEFAULT_BATCH_RECORDS: u64 = 250;
 const DEFAULT_BATCH_BYTES: u64 = 256 << 10;
@@ -75,7 +75,7 @@ pub(crate) fn from_flags<T: Args + FromArgMatches>(flags: &str) -> T {
 
 impl LoadOptions {
     /// Refuses a load that cannot run, and names its topic otherwise.
-    pub(crate) fn plan(&self) -> Result<TopicPlan<'_>, Error> {
+    pub(crate) fn plan(&self) -> Result<TopicSpec<'_>, Error> {
         if self.batch_bytes() > BATCH_BYTES as u64 {
             let (records, size, limit) = (self.batch_records(), self.record_size, ByteSize(BATCH_BYTES as u64));
             return Err(Error::Options(format!(
@@ -85,7 +85,7 @@ impl LoadOptions {
         if self.warm_up() >= self.duration || self.duration > LONGEST_RUN {
             return Err(Error::Options("--duration must be longer than the warm-up, and at most a year".to_owned()));
         }
-        Ok(TopicPlan { name: self.topic.as_deref(), partitions: self.partitions, replicas: self.replicas })
+        Ok(TopicSpec { name: self.topic.as_deref(), partitions: self.partitions, replicas: self.replicas })
     }
 
     pub(crate) fn batch_records(&self) -> u64 {

@@ -12,12 +12,12 @@ use tokio::task::JoinSet;
 
 use crate::check::{Sent, UNVERIFIED};
 use crate::consume::Consumers;
-use crate::pace::Pace;
+use crate::pacer::Pacer;
 use crate::payload::{self, Batch, Destination, Stamp};
 use crate::progress::{note, showing};
 use crate::sink::Sink;
-use crate::tally::Tally;
-use crate::target::{Link, Topic, next_result};
+use crate::stats::Stats;
+use crate::target::{Connection, Topic, next_result};
 use crate::{Error, LoadOptions, Report, Target};
 
 /// Measures how fast batches are acknowledged, and then reads them back.
@@ -26,7 +26,7 @@ pub async fn produce(
     load: &LoadOptions,
     interrupt: impl Future<Output = ()>,
 ) -> Result<Report, Error> {
-    let work = async |_: &Link, topic: &Topic| {
+    let work = async |_: &Connection, topic: &Topic| {
         Ok(Producers::connect(target, load, topic).await?.run(Instant::now()).await.verify().await)
     };
     target.with_topic(load.plan()?, interrupt, work).await
@@ -57,7 +57,7 @@ pub(crate) struct Produced<'a> {
     topic: &'a Topic,
     began: SystemTime,
     ended: Instant,
-    pub tally: Tally,
+    pub stats: Stats,
     pub sent: Vec<Sent>,
 }
 
@@ -74,7 +74,7 @@ impl<'a> Producers<'a> {
         }
         let mut producers = Vec::new();
         for _ in 0..load.producers {
-            producers.push(Sink::open(target.link().await?, topic, load).await?);
+            producers.push(Sink::open(target.connection().await?, topic, load).await?);
         }
         let (run, stop) = (fastrand::u32(..), Arc::default());
         Ok(Self { target, load, topic, producers, run, destinations, quota: u64::MAX, stop, stop_at_error: false })
@@ -88,10 +88,10 @@ impl<'a> Producers<'a> {
 
     pub async fn run(self, start: Instant) -> Produced<'a> {
         let Self { target, load, topic, producers, run, destinations, quota, stop, stop_at_error } = self;
-        let (began, mut total) = (SystemTime::now(), Tally::new(start, load.warm_up(), load.duration));
-        let paces = Pace::share(load.producers, load.interval(), start, total.window.end);
+        let (began, mut total) = (SystemTime::now(), Stats::new(start, load.warm_up(), load.duration));
+        let paces = Pacer::share(load.producers, load.interval(), start, total.window.end);
         let mut tasks = JoinSet::new();
-        for ((producer, pace), index) in producers.into_iter().zip(paces).zip(0..) {
+        for ((producer, pacer), index) in producers.into_iter().zip(paces).zip(0..) {
             let (source, records_each) = (u64::from(run) << 32 | index, load.batch_records());
             let sent = |to: &Destination| Sent { source, partition: to.partition, records_each, ..Sent::default() };
             let worker = Worker {
@@ -100,21 +100,21 @@ impl<'a> Producers<'a> {
                 sent: destinations.iter().map(sent).collect(),
                 turn: index as usize * destinations.len() / load.producers as usize,
                 destinations: destinations.clone(),
-                tally: total.fork(),
+                stats: total.fork(),
                 stop: stop.clone(),
                 stop_at_error,
             };
-            tasks.spawn(worker.run(pace, quota));
+            tasks.spawn(worker.run(pacer, quota));
         }
         let (gauge, mut sent) = (total.gauge.clone(), Vec::new());
         let collect = async {
-            while let Some((tally, own)) = next_result(&mut tasks).await {
-                total.add(tally);
+            while let Some((stats, own)) = next_result(&mut tasks).await {
+                total.add(stats);
                 sent.extend(own);
             }
         };
         showing("producing", &gauge, target.log_progress, collect).await;
-        Produced { target, load, topic, began, ended: Instant::now(), tally: total, sent }
+        Produced { target, load, topic, began, ended: Instant::now(), stats: total, sent }
     }
 }
 
@@ -125,34 +125,34 @@ impl Produced<'_> {
             && let Err(error) = self.read_back().await
         {
             // The figures are worth having, also of a cluster that has gone.
-            self.tally.fail(UNVERIFIED, self.tally.records, format_args!("cannot read the records back: {error}"));
+            self.stats.fail(UNVERIFIED, self.stats.records, format_args!("cannot read the records back: {error}"));
         }
         self.report()
     }
 
     pub fn report(self) -> Report {
         let command = format!("{} {}", self.target.command("produce"), self.load.flags(self.topic));
-        Report { command, ..self.tally.report(self.ended) }
+        Report { command, ..self.stats.report(self.ended) }
     }
 
     async fn read_back(&mut self) -> Result<(), Error> {
         let consumers = Consumers::connect(self.target, self.load, self.topic).await?;
-        let (mut tally, checker) = consumers.read_to_end("verifying", Position::Time(self.began)).await;
+        let (mut stats, checker) = consumers.read_to_end("verifying", Position::Time(self.began)).await;
         if self.load.topic.is_none() || !self.may_have_expired().await? {
-            checker.reconcile(&self.sent, &mut tally);
+            checker.reconcile(&self.sent, &mut stats);
         }
-        self.tally.add_findings(tally);
+        self.stats.add_findings(stats);
         Ok(())
     }
 
     /// Whether retention or a purge has reached the first record that this run could have written.
     async fn may_have_expired(&self) -> Result<bool, Error> {
-        let link = self.target.link().await?;
-        let ours = link.offsets(self.topic, Position::Time(self.began)).await?;
-        let starts = link.offsets(self.topic, Position::Earliest).await?;
-        let ends = link.offsets(self.topic, Position::Latest).await?;
+        let connection = self.target.connection().await?;
+        let ours = connection.offsets(self.topic, Position::Time(self.began)).await?;
+        let starts = connection.offsets(self.topic, Position::Earliest).await?;
+        let ends = connection.offsets(self.topic, Position::Latest).await?;
         let left: u64 = ends.iter().zip(&ours).map(|(end, ours)| end.saturating_sub(*ours)).sum();
-        let expired = left < self.tally.records && starts.iter().zip(&ours).any(|(start, ours)| *start >= 1.max(*ours));
+        let expired = left < self.stats.records && starts.iter().zip(&ours).any(|(start, ours)| *start >= 1.max(*ours));
         if expired {
             note("warning: the topic's retention has deleted records, so lost ones would not be noticed");
         }
@@ -167,22 +167,22 @@ struct Worker {
     /// For each destination.
     sent: Vec<Sent>,
     turn: usize,
-    tally: Tally,
+    stats: Stats,
     stop: Arc<AtomicBool>,
     stop_at_error: bool,
 }
 
 impl Worker {
-    async fn run(mut self, mut pace: Pace, quota: u64) -> (Tally, Vec<Sent>) {
+    async fn run(mut self, mut pacer: Pacer, quota: u64) -> (Stats, Vec<Sent>) {
         let mut unanswered = FuturesUnordered::new();
         let (mut batches, mut sending) = (0, true);
         loop {
             tokio::select! {
                 biased;
                 Some((due, turn, sequence, answer)) = unanswered.next() => self.settle(due, turn, sequence, answer),
-                due = pace.next(), if sending && unanswered.len() < self.load.in_flight as usize => {
+                due = pacer.next(), if sending && unanswered.len() < self.load.in_flight as usize => {
                     let Some(due) = due.filter(|_| batches < quota && !self.stop.load(Ordering::Relaxed)) else {
-                        self.tally.unsent = pace.missed(Instant::now()) * self.load.batch_records();
+                        self.stats.unsent = pacer.missed(Instant::now()) * self.load.batch_records();
                         sending = false;
                         continue;
                     };
@@ -200,14 +200,14 @@ impl Worker {
                         }
                     }
                 }
-                else => return (self.tally, self.sent),
+                else => return (self.stats, self.sent),
             }
         }
     }
 
     fn stamp(&self, turn: usize, sequence: u64, due: Instant) -> Stamp {
         let Sent { source, records_each, .. } = self.sent[turn];
-        let (due_ns, record_size) = ((due - self.tally.start).as_nanos() as u64, self.load.record_size.0 as u32);
+        let (due_ns, record_size) = ((due - self.stats.start).as_nanos() as u64, self.load.record_size.0 as u32);
         Stamp { source, sequence, due_ns, keys: 0, records: records_each as u32, record_size }
     }
 
@@ -216,12 +216,12 @@ impl Worker {
         match answer {
             Ok(()) => {
                 let now = Instant::now();
-                self.tally.count(now, records, records * self.load.record_size.0);
-                self.tally.time(due, now);
+                self.stats.count(now, records, records * self.load.record_size.0);
+                self.stats.time(due, now);
             }
             Err(error) => {
                 self.sent[turn].failed.insert(sequence, error.outcome_unknown());
-                self.tally.refuse(records, &error);
+                self.stats.refuse(records, &error);
                 self.stop.fetch_or(self.stop_at_error, Ordering::Relaxed);
             }
         }

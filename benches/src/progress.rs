@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::report::MIB;
-use crate::tally::Gauge;
+use crate::stats::Gauge;
 use crate::text::number;
 
 const TERMINAL_STEP: Duration = Duration::from_millis(500);

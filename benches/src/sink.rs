@@ -5,7 +5,7 @@ use corelog_client::{Delivery, Producer, ProducerOptions, Record};
 #[cfg(feature = "kafka")]
 use crate::kafka;
 use crate::payload::{Batch, STAMP_HEADER};
-use crate::target::{Link, Topic};
+use crate::target::{Connection, Topic};
 use crate::{Error, LoadOptions, bare};
 
 pub(crate) enum Sink {
@@ -27,18 +27,18 @@ pub(crate) enum Receipt {
 }
 
 impl Sink {
-    pub async fn open(link: Link, topic: &Topic, load: &LoadOptions) -> Result<Self, Error> {
-        match link {
-            Link::Native(client) => {
+    pub async fn open(connection: Connection, topic: &Topic, load: &LoadOptions) -> Result<Self, Error> {
+        match connection {
+            Connection::Native(client) => {
                 // `--in-flight` is what bounds the buffer.
                 let options = ProducerOptions::default().buffer_bytes(usize::MAX);
                 let options = if load.coalesce { options } else { options.request_bytes(0) };
                 let producer = client.producer(&topic.name, options).await?;
                 Ok(Self::Native { producer, batch_bytes: load.batch_bytes() as usize })
             }
-            Link::Bare(node) => bare::Producer::open(&node, topic, load).await.map(Self::Bare),
+            Connection::Bare(node) => bare::Producer::open(&node, topic, load).await.map(Self::Bare),
             #[cfg(feature = "kafka")]
-            Link::Kafka(brokers) => kafka::Producer::open(&brokers, topic, load).await.map(Self::Kafka),
+            Connection::Kafka(brokers) => kafka::Producer::open(&brokers, topic, load).await.map(Self::Kafka),
         }
     }
 

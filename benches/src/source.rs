@@ -9,7 +9,7 @@ use crate::check::Arrival;
 #[cfg(feature = "kafka")]
 use crate::kafka;
 use crate::payload::Stamp;
-use crate::target::{Link, Topic};
+use crate::target::{Connection, Topic};
 use crate::{Error, bare};
 
 /// What a reader reads.
@@ -29,17 +29,17 @@ pub(crate) enum Source {
 }
 
 impl Source {
-    pub async fn open(link: Link, topic: Topic, span: Span) -> Result<Self, Error> {
-        match link {
-            Link::Native(client) => {
+    pub async fn open(connection: Connection, topic: Topic, span: Span) -> Result<Self, Error> {
+        match connection {
+            Connection::Native(client) => {
                 // A named topic may have a retention. The check finds out by itself which records are missing.
                 let options = ReaderOptions::default().reset(ResetPolicy::Earliest);
                 let options = options.partitions(span.partitions).from(span.from);
                 Ok(Self::Native(Box::new(client.reader(&topic.name, options.until_end(span.until_end)).await?)))
             }
-            Link::Bare(node) => bare::Reader::open(&node, topic, span).await.map(Self::Bare),
+            Connection::Bare(node) => bare::Reader::open(&node, topic, span).await.map(Self::Bare),
             #[cfg(feature = "kafka")]
-            Link::Kafka(brokers) => kafka::Reader::open(&brokers, topic, span).await.map(Self::Kafka),
+            Connection::Kafka(brokers) => kafka::Reader::open(&brokers, topic, span).await.map(Self::Kafka),
         }
     }
 

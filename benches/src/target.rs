@@ -32,7 +32,7 @@ enum Protocol {
 
 /// The way to a target, as one application would have it.
 #[derive(Clone)]
-pub(crate) enum Link {
+pub(crate) enum Connection {
     Native(Client),
     Bare(bare::Node),
     #[cfg(feature = "kafka")]
@@ -40,7 +40,7 @@ pub(crate) enum Link {
 }
 
 /// The topic that a workload wants. Without a name it is temporary.
-pub(crate) struct TopicPlan<'a> {
+pub(crate) struct TopicSpec<'a> {
     pub name: Option<&'a str>,
     pub partitions: u32,
     pub replicas: Option<u32>,
@@ -69,7 +69,7 @@ impl Target {
 
     /// Brokers that speak Kafka's protocol. `properties` is a file of librdkafka's settings, which replace ours.
     ///
-    /// It fails in a build without the feature `kafka`.
+    /// Fails in a build without the feature `kafka`.
     pub fn kafka(servers: &str, properties: Option<&Path>, timeout: Duration) -> Result<Self, Error> {
         #[cfg(feature = "kafka")]
         {
@@ -103,18 +103,20 @@ impl Target {
     }
 
     /// A link with connections of its own, as a separate application would have.
-    pub(crate) async fn link(&self) -> Result<Link, Error> {
+    pub(crate) async fn connection(&self) -> Result<Connection, Error> {
         match &self.protocol {
-            Protocol::Native(_) => self.connect().await.map(Link::Native),
-            Protocol::Bare(_, address) => {
-                Ok(Link::Bare(bare::Node { client: self.connect().await?, address: *address, timeout: self.timeout }))
-            }
+            Protocol::Native(_) => self.connect().await.map(Connection::Native),
+            Protocol::Bare(_, address) => Ok(Connection::Bare(bare::Node {
+                client: self.connect().await?,
+                address: *address,
+                timeout: self.timeout,
+            })),
             #[cfg(feature = "kafka")]
-            Protocol::Kafka(brokers) => Ok(Link::Kafka(brokers.clone())),
+            Protocol::Kafka(brokers) => Ok(Connection::Kafka(brokers.clone())),
         }
     }
 
-    /// Like [`Self::link`], for what only Corelog's own client can do.
+    /// Like [`Self::connection`], for what only Corelog's own client can do.
     pub(crate) async fn connect(&self) -> Result<Client, Error> {
         match &self.protocol {
             Protocol::Native(options) | Protocol::Bare(options, _) => {
@@ -128,18 +130,18 @@ impl Target {
     /// Runs `work` on the planned topic, and removes a temporary one however the work ends.
     pub(crate) async fn with_topic<T>(
         &self,
-        plan: TopicPlan<'_>,
+        plan: TopicSpec<'_>,
         interrupt: impl Future<Output = ()>,
-        work: impl AsyncFnOnce(&Link, &Topic) -> Result<T, Error>,
+        work: impl AsyncFnOnce(&Connection, &Topic) -> Result<T, Error>,
     ) -> Result<T, Error> {
-        let link = self.link().await?;
-        let topic = link.ensure(&plan).await?;
+        let connection = self.connection().await?;
+        let topic = connection.ensure(&plan).await?;
         let outcome = tokio::select! {
-            outcome = work(&link, &topic) => outcome,
+            outcome = work(&connection, &topic) => outcome,
             () = interrupt => Err(Error::Interrupted),
         };
         if plan.name.is_none()
-            && let Err(error) = link.delete(&topic).await
+            && let Err(error) = connection.delete(&topic).await
         {
             eprintln!("warning: {error}; delete the temporary topic {} yourself", topic.name);
         }
@@ -147,7 +149,7 @@ impl Target {
     }
 }
 
-impl Link {
+impl Connection {
     /// The offset of `position` in each partition.
     pub async fn offsets(&self, topic: &Topic, position: Position) -> Result<Vec<u64>, Error> {
         match self {
@@ -159,7 +161,7 @@ impl Link {
         }
     }
 
-    async fn ensure(&self, plan: &TopicPlan<'_>) -> Result<Topic, Error> {
+    async fn ensure(&self, plan: &TopicSpec<'_>) -> Result<Topic, Error> {
         let name = plan.name.map_or_else(|| format!("bench-{:08x}", fastrand::u32(..)), str::to_owned);
         match self {
             Self::Native(client) | Self::Bare(bare::Node { client, .. }) => {
@@ -181,7 +183,7 @@ impl Link {
     }
 }
 
-async fn ensure(client: &Client, name: &str, plan: &TopicPlan<'_>) -> corelog_client::Result<TopicInfo> {
+async fn ensure(client: &Client, name: &str, plan: &TopicSpec<'_>) -> corelog_client::Result<TopicInfo> {
     let mut options = TopicOptions::default().partitions(plan.partitions);
     if let Some(replicas) = plan.replicas {
         options = options.replicas(replicas);

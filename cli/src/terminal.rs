@@ -50,15 +50,15 @@ pub fn counted(count: impl Into<u64>, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
-/// The user's leave to destroy something.
+/// The user's confirmation to destroy something.
 #[derive(clap::Args)]
-pub struct Consent {
+pub struct Confirmation {
     /// Do not ask for confirmation
     #[arg(long, short)]
     yes: bool,
 }
 
-impl Consent {
+impl Confirmation {
     /// Passes with `--yes`, or if a user at a terminal agrees to `action`.
     pub fn require(&self, action: &str) -> Result {
         if self.yes {

@@ -57,12 +57,12 @@ fn seed() -> u64 {
 async fn pump(guard: StopOnDrop, origin: Instant, tls: Option<TlsOptions>) {
     let engine = &guard.0;
     let mut connections = BTreeMap::new();
-    let mut alarm = None;
+    let mut timer = None;
     loop {
         let action = tokio::select! {
             action = poll_fn(|cx| engine.poll_action(cx)) => action,
-            () = tokio::time::sleep_until(alarm.unwrap_or(origin)), if alarm.is_some() => {
-                alarm = None;
+            () = tokio::time::sleep_until(timer.unwrap_or(origin)), if timer.is_some() => {
+                timer = None;
                 engine.handle_timeout();
                 continue;
             }
@@ -73,7 +73,7 @@ async fn pump(guard: StopOnDrop, origin: Instant, tls: Option<TlsOptions>) {
             }
             Action::Close(id) => connections.remove(&id).iter().for_each(|task| task.abort()),
             Action::Spawn(task) => drop(tokio::spawn(task)),
-            Action::WakeAt(time) => alarm = Some(origin + time),
+            Action::WakeAt(time) => timer = Some(origin + time),
             Action::Stop => return connections.values().for_each(|task| task.abort()),
         }
     }

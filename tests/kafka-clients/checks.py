@@ -17,7 +17,7 @@ KEYS = 30
 
 
 @dataclass
-class Scene:
+class Setup:
     kind: type[Client]
     name: str
     dev: Cluster
@@ -81,40 +81,40 @@ def round_trip(client: Client, cluster: Cluster, name: str, turn: int = 0, codec
     return log
 
 
-def resume(scene: Scene) -> None:
+def resume(setup: Setup) -> None:
     """A second member goes on where the first has committed, and so does the native client."""
-    scene.dev.create_topic(scene.name, PARTITIONS)
+    setup.dev.create_topic(setup.name, PARTITIONS)
     for turn in range(2):
-        round_trip(scene.client(), scene.dev, scene.name, turn)
-    scene.dev.run("produce", scene.name, stdin="last\n")
-    rest = scene.dev.run("consume", scene.name, "--group", scene.name, "--until-end")
+        round_trip(setup.client(), setup.dev, setup.name, turn)
+    setup.dev.run("produce", setup.name, stdin="last\n")
+    rest = setup.dev.run("consume", setup.name, "--group", setup.name, "--until-end")
     expect("what is left for a native member", rest[:100], "last\n")
 
 
-def missing_topic(scene: Scene) -> None:
+def missing_topic(setup: Setup) -> None:
     """`corelog dev` creates a topic that a producer names."""
-    round_trip(scene.client(), scene.dev, scene.name)
+    round_trip(setup.client(), setup.dev, setup.name)
 
 
-def codecs(scene: Scene) -> None:
-    for codec in scene.kind.codecs:
-        name = f"{scene.name}-{codec}"
-        scene.dev.create_topic(name, 1)
-        round_trip(scene.client(), scene.dev, name, codec=codec)
+def codecs(setup: Setup) -> None:
+    for codec in setup.kind.codecs:
+        name = f"{setup.name}-{codec}"
+        setup.dev.create_topic(name, 1)
+        round_trip(setup.client(), setup.dev, name, codec=codec)
         # A client that doubts the broker sends its batches uncompressed, and says nothing.
-        expect("the stored codecs", Kcat(scene.dev.endpoint()).stored_codecs(name), {codec})
+        expect("the stored codecs", Kcat(setup.dev.endpoint()).stored_codecs(name), {codec})
 
 
-def metadata(scene: Scene) -> None:
-    scene.dev.create_topic(scene.name, PARTITIONS)
-    client = scene.client()
-    expect("the brokers", sorted(client.brokers()), sorted(scene.dev.brokers))
-    wait_until("the topic is listed", lambda: client.topics().get(scene.name) == PARTITIONS)
+def metadata(setup: Setup) -> None:
+    setup.dev.create_topic(setup.name, PARTITIONS)
+    client = setup.client()
+    expect("the brokers", sorted(client.brokers()), sorted(setup.dev.brokers))
+    wait_until("the topic is listed", lambda: client.topics().get(setup.name) == PARTITIONS)
 
 
-def admin(scene: Scene, client: FullClient) -> None:
+def admin(setup: Setup, client: FullClient) -> None:
     """Any node may answer a question, and may be a moment behind the one that took the change."""
-    name = scene.name
+    name = setup.name
     client.create_topic(name, PARTITIONS - 1, {"retention.ms": "86400000"})
     wait_until("the topic is listed", lambda: client.topics().get(name) == PARTITIONS - 1)
     expect("the retention", client.config(name, "retention.ms"), "86400000")
@@ -123,7 +123,7 @@ def admin(scene: Scene, client: FullClient) -> None:
     client.grow_topic(name, PARTITIONS)
     wait_until("the topic has grown", lambda: client.topics().get(name) == PARTITIONS)
 
-    log = round_trip(client, scene.dev, name)
+    log = round_trip(client, setup.dev, name)
     expect("the group's offsets", sorted(client.committed(name)), ends(log))
     expect("the group's state", client.group_state(name), "Empty")
     expect("whether the group is listed", name in client.groups(), True)
@@ -132,55 +132,55 @@ def admin(scene: Scene, client: FullClient) -> None:
 
     client.delete_records(name, Place(0, 5))
     left = sorted(it for it in log if it.place >= Place(0, 5))
-    expect("the records that are left", sorted(scene.dev.read(name)), left)
+    expect("the records that are left", sorted(setup.dev.read(name)), left)
     client.delete_topic(name)
     wait_until("the topic is gone", lambda: name not in client.topics())
 
 
-def refusals(scene: Scene, client: FullClient) -> None:
+def refusals(setup: Setup, client: FullClient) -> None:
     """What is not offered fails at once."""
     compacted = {"cleanup.policy": "compact"}
     expect_refusal(
         "a compacted topic",
-        lambda: client.create_topic(scene.name, 1, compacted),
+        lambda: client.create_topic(setup.name, 1, compacted),
         r"cleanup\.policy|configuration is invalid",
     )
-    expect("whether the topic exists", scene.name in client.topics(), False)
+    expect("whether the topic exists", setup.name in client.topics(), False)
     expect_refusal("a transaction", client.start_transactions, r"transactional[ _]?id[ _]?authorization")
 
 
-def sasl(scene: Scene, mechanism: str) -> None:
+def sasl(setup: Setup, mechanism: str) -> None:
     """The user's stream is not the default one, and the user may only produce and consume there."""
-    cluster = scene.secured
-    cluster.create_topic(scene.name, PARTITIONS)
-    client = scene.kind(cluster.endpoint(mechanism))
-    round_trip(client, cluster, scene.name)
+    cluster = setup.secured
+    cluster.create_topic(setup.name, PARTITIONS)
+    client = setup.kind(cluster.endpoint(mechanism))
+    round_trip(client, cluster, setup.name)
     if isinstance(client, FullClient):
-        expect_refusal("deleting the topic", lambda: client.delete_topic(scene.name), "authoriz")
-    stranger = scene.kind(cluster.endpoint(mechanism, password="not the password"))
+        expect_refusal("deleting the topic", lambda: client.delete_topic(setup.name), "authoriz")
+    stranger = setup.kind(cluster.endpoint(mechanism, password="not the password"))
     one = records(1)[:1]
-    expect_refusal("a wrong password", lambda: stranger.produce(scene.name, one), "authenticat", client.login_patience)
-    expect("the count of records in the log", len(cluster.read(scene.name)), RECORDS)
+    expect_refusal("a wrong password", lambda: stranger.produce(setup.name, one), "authenticat", client.login_patience)
+    expect("the count of records in the log", len(cluster.read(setup.name)), RECORDS)
 
 
-CHECKS: dict[str, Callable[[Scene], None]] = {
+CHECKS: dict[str, Callable[[Setup], None]] = {
     "metadata": metadata,
     "resume": resume,
     "missing-topic": missing_topic,
     "codecs": codecs,
-    "sasl-plain": lambda scene: sasl(scene, "PLAIN"),
-    "sasl-scram": lambda scene: sasl(scene, "SCRAM-SHA-512"),
+    "sasl-plain": lambda setup: sasl(setup, "PLAIN"),
+    "sasl-scram": lambda setup: sasl(setup, "SCRAM-SHA-512"),
 }
-FULL_CHECKS: dict[str, Callable[[Scene, FullClient], None]] = {"admin": admin, "refusals": refusals}
+FULL_CHECKS: dict[str, Callable[[Setup, FullClient], None]] = {"admin": admin, "refusals": refusals}
 
 
 def names(kind: type[Client]) -> list[str]:
     return [*CHECKS, *(FULL_CHECKS if issubclass(kind, FullClient) else [])]
 
 
-def run(check: str, scene: Scene) -> None:
-    client = scene.client()
+def run(check: str, setup: Setup) -> None:
+    client = setup.client()
     if check in FULL_CHECKS and isinstance(client, FullClient):
-        FULL_CHECKS[check](scene, client)
+        FULL_CHECKS[check](setup, client)
     else:
-        CHECKS[check](scene)
+        CHECKS[check](setup)

@@ -27,7 +27,7 @@ CLIENTS: list[type[Client]] = [Kcat, Confluent, ConfluentKip848, KafkaPython, Ai
 LONGEST_CHECK = 180
 
 
-def attempt(check: str, scene: checks.Scene, log: Path) -> None:
+def attempt(check: str, setup: checks.Setup, log: Path) -> None:
     """The body of a check's process. It ends without waiting for the threads of a client that hangs."""
     os.setpgid(0, 0)
     with log.open("w") as output:
@@ -35,7 +35,7 @@ def attempt(check: str, scene: checks.Scene, log: Path) -> None:
     logging.basicConfig()
     faulthandler.register(signal.SIGINT)
     try:
-        checks.run(check, scene)
+        checks.run(check, setup)
     except Exception:
         traceback.print_exc()
         sys.stderr.flush()
@@ -43,9 +43,9 @@ def attempt(check: str, scene: checks.Scene, log: Path) -> None:
     os._exit(0)
 
 
-def passes(check: str, scene: checks.Scene, folder: Path) -> bool:
-    log, began = folder / f"{scene.name}.log", time.monotonic()
-    process = multiprocessing.get_context("spawn").Process(target=attempt, args=(check, scene, log))
+def passes(check: str, setup: checks.Setup, folder: Path) -> bool:
+    log, began = folder / f"{setup.name}.log", time.monotonic()
+    process = multiprocessing.get_context("spawn").Process(target=attempt, args=(check, setup, log))
     process.start()
     try:
         process.join(LONGEST_CHECK)
@@ -80,7 +80,7 @@ def main() -> int:
         for kind in (kind for kind in CLIENTS if not options.client or kind.name in options.client):
             print(kind.name, kind(dev.endpoint()).version(), flush=True)
             for check in (check for check in checks.names(kind) if not options.check or check in options.check):
-                outcomes.append(passes(check, checks.Scene(kind, f"{kind.name}-{check}", dev, secured), folder))
+                outcomes.append(passes(check, checks.Setup(kind, f"{kind.name}-{check}", dev, secured), folder))
 
     print(f"{sum(outcomes)} of {len(outcomes)} checks passed.")
     if not all(outcomes):

@@ -15,7 +15,7 @@ use crate::batches::noise;
 const STORE_BYTES: usize = 32 << 20;
 const STORE_ROUNDS: usize = 4096;
 
-struct Rig {
+struct Fixture {
     store: Store<SimIo>,
     bell: Doorbell,
     host: Host,
@@ -23,7 +23,7 @@ struct Rig {
     logs: Vec<LogId>,
 }
 
-impl Rig {
+impl Fixture {
     fn new(logs: u64) -> Self {
         let (sim, bell) = (Simulation::new(1), Doorbell::new());
         let host = sim.add_host([10, 0, 0, 1].into());
@@ -31,9 +31,9 @@ impl Rig {
         let (mut store, _) = sim.block_on(Store::open(host.io(), Path::new("/shard"), config, bell.clone())).unwrap();
         let logs: Vec<_> = (1..=logs).map(|group| LogId { group, replica: group }).collect();
         logs.iter().for_each(|log| store.set_state(*log, Bytes::from_static(b"state")));
-        let mut rig = Self { store, bell, host, sim, logs };
-        rig.commit();
-        rig
+        let mut fixture = Self { store, bell, host, sim, logs };
+        fixture.commit();
+        fixture
     }
 
     fn round(&mut self, index: u64, payload: &Bytes) {
@@ -69,8 +69,8 @@ pub fn run(criterion: &mut Criterion) {
         group.bench_function(format!("{logs}x{bytes}"), |bencher| {
             bencher.iter_custom(|rounds| {
                 let time = |done: u64| {
-                    let (mut rig, began) = (Rig::new(logs as u64), Instant::now());
-                    (1..=most.min(rounds - done)).for_each(|index| rig.round(index, &payload));
+                    let (mut fixture, began) = (Fixture::new(logs as u64), Instant::now());
+                    (1..=most.min(rounds - done)).for_each(|index| fixture.round(index, &payload));
                     began.elapsed()
                 };
                 (0..rounds).step_by(most as usize).map(time).sum::<Duration>()

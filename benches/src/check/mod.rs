@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
 use crate::payload::{Stamp, digest};
-use crate::tally::Tally;
+use crate::stats::Stats;
 
 const LOST: &str = "lost";
 const REPEATED: &str = "repeated";
@@ -41,7 +41,7 @@ pub(crate) struct Arrival<'a> {
 }
 
 /// A batch that has partly arrived.
-struct Open {
+struct PartialBatch {
     stamp: Stamp,
     values: &'static [u8],
     missing: u32,
@@ -70,9 +70,9 @@ pub(crate) struct Checker {
     rules: Rules,
     /// Whether reading stopped before the end.
     pub broken_off: bool,
-    open: Vec<Option<Open>>,
+    open: Vec<Option<PartialBatch>>,
     /// Batches that another has interrupted, with their partitions.
-    parked: Vec<(u32, Open)>,
+    parked: Vec<(u32, PartialBatch)>,
     seen: HashMap<(u64, u32), Seen>,
 }
 
@@ -83,19 +83,19 @@ impl Checker {
 
     /// Checks a record. Returns the stamp of its batch, if it is the last of it.
     #[inline]
-    pub fn take(&mut self, record: Arrival<'_>, tally: &mut Tally) -> Option<Stamp> {
+    pub fn take(&mut self, record: Arrival<'_>, stats: &mut Stats) -> Option<Stamp> {
         let Arrival { partition, offset, .. } = record;
         let place = |fault: &str| format!("partition {partition} has {fault} at offset {offset}");
         if self.open.len() <= partition as usize {
             self.open.resize_with(partition as usize + 1, || None);
         }
         if let Some(stamp) = record.stamp {
-            let open = Open { stamp, values: stamp.values(partition), missing: stamp.records, keys: 0 };
+            let open = PartialBatch { stamp, values: stamp.values(partition), missing: stamp.records, keys: 0 };
             if let Some(cut) = self.begin(partition, open) {
-                tally.fail(LOST, cut.missing.into(), place("a batch that is cut short"));
+                stats.fail(LOST, cut.missing.into(), place("a batch that is cut short"));
             }
             if let Some(kind) = self.seen.entry((stamp.source, partition)).or_default().note(stamp.sequence) {
-                tally.fail(kind, stamp.records.into(), place(&format!("a {kind} batch")));
+                stats.fail(kind, stamp.records.into(), place(&format!("a {kind} batch")));
             }
         } else if !self.parked.is_empty() {
             self.resume(partition, record.value);
@@ -103,29 +103,29 @@ impl Checker {
         let slot = &mut self.open[partition as usize];
         let Some(open) = slot else {
             if self.rules.exclusive {
-                tally.fail(UNEXPECTED, 1, place("a record that belongs to no batch"));
+                stats.fail(UNEXPECTED, 1, place("a record that belongs to no batch"));
             }
             return None;
         };
         let expected = open.values.split_off(..open.stamp.record_size as usize);
         if self.rules.compare_bytes {
             if record.value == expected {
-                tally.verified += 1;
+                stats.verified += 1;
             } else {
-                tally.fail(ALTERED, 1, place("a value that was not sent"));
+                stats.fail(ALTERED, 1, place("a value that was not sent"));
             }
         }
         open.keys = digest(open.keys, record.key);
         open.missing -= 1;
-        let Open { stamp, keys, .. } = slot.take_if(|open| open.missing == 0)?;
+        let PartialBatch { stamp, keys, .. } = slot.take_if(|open| open.missing == 0)?;
         if keys != stamp.keys {
-            tally.fail(ALTERED, 1, place("the end of a batch with a key that was not sent"));
+            stats.fail(ALTERED, 1, place("the end of a batch with a key that was not sent"));
         }
         Some(stamp)
     }
 
     /// Opens a batch, and returns one that can no longer be finished.
-    fn begin(&mut self, partition: u32, open: Open) -> Option<Open> {
+    fn begin(&mut self, partition: u32, open: PartialBatch) -> Option<PartialBatch> {
         let source = open.stamp.source;
         let before = self.open[partition as usize].replace(open);
         if !self.rules.interleaved {
@@ -137,7 +137,7 @@ impl Checker {
 
     /// Goes back to the interrupted batch whose next value is `value`, unless that of the open one is.
     fn resume(&mut self, partition: u32, value: Option<&[u8]>) {
-        let goes_on = |open: &Open| value == open.values.get(..open.stamp.record_size as usize);
+        let goes_on = |open: &PartialBatch| value == open.values.get(..open.stamp.record_size as usize);
         if !self.open[partition as usize].as_ref().is_some_and(goes_on)
             && let Some(resumed) = self.unpark(partition, goes_on)
         {
@@ -145,7 +145,7 @@ impl Checker {
         }
     }
 
-    fn unpark(&mut self, partition: u32, wanted: impl Fn(&Open) -> bool) -> Option<Open> {
+    fn unpark(&mut self, partition: u32, wanted: impl Fn(&PartialBatch) -> bool) -> Option<PartialBatch> {
         let at = self.parked.iter().position(|(of, open)| *of == partition && wanted(open))?;
         Some(self.parked.swap_remove(at).1)
     }
@@ -159,11 +159,11 @@ impl Checker {
     }
 
     /// Holds what has arrived against what was sent, once everything has been read.
-    pub fn reconcile(mut self, sent: &[Sent], tally: &mut Tally) {
+    pub fn reconcile(mut self, sent: &[Sent], stats: &mut Stats) {
         let not_come = if self.broken_off { UNVERIFIED } else { LOST };
         let unfinished = self.open.iter().flatten().chain(self.parked.iter().map(|(_, open)| open));
         for cut in unfinished.filter(|open| sent.iter().any(|sent| sent.source == open.stamp.source)) {
-            tally.fail(not_come, cut.missing.into(), "a partition ends in a batch that is cut short");
+            stats.fail(not_come, cut.missing.into(), "a partition ends in a batch that is cut short");
         }
         for Sent { source, partition, batches, records_each, failed } in sent {
             let Seen { next, mut gaps } = self.seen.remove(&(*source, *partition)).unwrap_or_default();
@@ -172,7 +172,7 @@ impl Checker {
             let missing = gaps.iter().flat_map(|gap| gap.start..gap.end.min(*batches));
             let lost = missing.filter(|sequence| !failed.contains_key(sequence)).count() as u64;
             if lost > 0 {
-                tally.fail(
+                stats.fail(
                     not_come,
                     lost * records_each,
                     format!("acknowledged records of partition {partition} did not come"),
@@ -182,7 +182,7 @@ impl Checker {
             let unexpected = refused + u64::from(next > *batches);
             if unexpected > 0 {
                 let message = format!("partition {partition} holds records that were refused, or never sent");
-                tally.fail(UNEXPECTED, unexpected * records_each, message);
+                stats.fail(UNEXPECTED, unexpected * records_each, message);
             }
         }
     }

@@ -36,15 +36,15 @@ fn faults_after(log: &[Stored], failed: &[(u64, bool)], broken_off: bool) -> Str
 }
 
 fn faults_under(rules: Rules, log: &[Stored], failed: &[(u64, bool)], broken_off: bool) -> String {
-    let mut tally = Tally::new(Instant::now(), Duration::ZERO, Duration::from_secs(1));
+    let mut stats = Stats::new(Instant::now(), Duration::ZERO, Duration::from_secs(1));
     let mut checker = Checker::new(rules);
     for (Stored { stamp, key, value }, offset) in log.iter().zip(0..) {
-        checker.take(Arrival { partition: 0, offset, stamp: *stamp, key: Some(key), value: Some(value) }, &mut tally);
+        checker.take(Arrival { partition: 0, offset, stamp: *stamp, key: Some(key), value: Some(value) }, &mut stats);
     }
     let sent = Sent { source: 7, partition: 0, batches: 3, records_each: 2, failed: failed.iter().copied().collect() };
     checker.broken_off = broken_off;
-    checker.reconcile(&[sent], &mut tally);
-    tally.report(Instant::now()).kinds()
+    checker.reconcile(&[sent], &mut stats);
+    stats.report(Instant::now()).kinds()
 }
 
 #[test]

@@ -124,13 +124,13 @@ fn escape(text: &str) -> String {
 mod tests {
     use std::time::{Duration, Instant};
 
-    use crate::tally::Tally;
+    use crate::stats::Stats;
 
     #[test]
     fn a_run_in_which_nothing_arrived_has_a_page_and_its_text_stays_text() {
-        let mut tally = Tally::new(Instant::now(), Duration::ZERO, Duration::from_secs(1));
-        tally.fail("<i>", 1, "<script>alert('&')</script>");
-        let report = crate::Report { command: "<u> --topic <u>".to_owned(), ..tally.report(Instant::now()) };
+        let mut stats = Stats::new(Instant::now(), Duration::ZERO, Duration::from_secs(1));
+        stats.fail("<i>", 1, "<script>alert('&')</script>");
+        let report = crate::Report { command: "<u> --topic <u>".to_owned(), ..stats.report(Instant::now()) };
 
         let page = report.html();
 

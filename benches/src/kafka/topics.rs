@@ -12,14 +12,14 @@ use rdkafka::{Offset, TopicPartitionList};
 
 use super::{Brokers, Handle, blocking};
 use crate::Error;
-use crate::target::{Topic, TopicPlan};
+use crate::target::{Topic, TopicSpec};
 
 const DEFAULT_REPLICAS: usize = 3;
 const RETRY_PAUSE: Duration = Duration::from_millis(20);
 
 impl Brokers {
     /// Returns once every partition has a leader that answers.
-    pub async fn ensure(&self, name: &str, plan: &TopicPlan<'_>) -> Result<Topic, Error> {
+    pub async fn ensure(&self, name: &str, plan: &TopicSpec<'_>) -> Result<Topic, Error> {
         let known = self.metadata(name).await?;
         if plan.name.is_none() || known.topics().iter().all(|topic| topic.partitions().is_empty()) {
             let replicas = plan.replicas.unwrap_or(known.brokers().len().min(DEFAULT_REPLICAS) as u32);

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 /// Every delivery of a group, checked for order and timed within a window.
 pub(super) struct Ledger {
-    tracks: Vec<Track>,
+    progress: Vec<PartitionProgress>,
     opened: Instant,
     pub records: u64,
     pub errors: u64,
@@ -13,7 +13,7 @@ pub(super) struct Ledger {
 }
 
 #[derive(Clone)]
-struct Track {
+struct PartitionProgress {
     next: u64,
     member: Option<u32>,
     delivered: Instant,
@@ -34,14 +34,15 @@ pub(super) struct Window {
 
 impl Ledger {
     pub fn new(partitions: u32, now: Instant) -> Self {
-        let track = Track { next: 0, member: None, delivered: now, longest_gap: Duration::ZERO, moved: None };
-        Self { tracks: vec![track; partitions as usize], opened: now, records: 0, errors: 0, first_error: None }
+        let track =
+            PartitionProgress { next: 0, member: None, delivered: now, longest_gap: Duration::ZERO, moved: None };
+        Self { progress: vec![track; partitions as usize], opened: now, records: 0, errors: 0, first_error: None }
     }
 
     /// Notes that `member` was handed the record that was produced as number `sequence` of its partition.
     pub fn deliver(&mut self, member: u32, partition: u32, sequence: Option<u64>, now: Instant) {
         self.records += 1;
-        let (Some(track), Some(sequence)) = (self.tracks.get_mut(partition as usize), sequence) else {
+        let (Some(track), Some(sequence)) = (self.progress.get_mut(partition as usize), sequence) else {
             return self.fail(format!("partition {partition} delivered a record that was not produced"));
         };
         if track.member.replace(member) != Some(member) {
@@ -63,7 +64,7 @@ impl Ledger {
     /// Whether every partition last delivered at one of `members`, and their shares differ by one at most.
     pub fn is_balanced(&self, members: impl Iterator<Item = u32>) -> bool {
         let mut shares: BTreeMap<_, _> = members.map(|member| (member, 0)).collect();
-        for track in &self.tracks {
+        for track in &self.progress {
             let Some(share) = track.member.and_then(|member| shares.get_mut(&member)) else { return false };
             *share += 1;
         }
@@ -73,19 +74,19 @@ impl Ledger {
 
     /// Whether every partition has delivered its first `records`.
     pub fn has_reached(&self, records: u64) -> bool {
-        self.tracks.iter().all(|track| track.next >= records)
+        self.progress.iter().all(|track| track.next >= records)
     }
 
     pub fn open_window(&mut self, now: Instant) {
         self.opened = now;
-        for track in &mut self.tracks {
+        for track in &mut self.progress {
             (track.longest_gap, track.moved) = (Duration::ZERO, None);
         }
     }
 
     pub fn close_window(&self, now: Instant) -> Window {
-        let moves = || self.tracks.iter().filter_map(|track| track.moved);
-        let stayed = self.tracks.iter().filter(|track| track.moved.is_none());
+        let moves = || self.progress.iter().filter_map(|track| track.moved);
+        let stayed = self.progress.iter().filter(|track| track.moved.is_none());
         // A partition that is still silent has a gap too.
         let gaps = stayed.map(|track| track.longest_gap.max(now.saturating_duration_since(track.delivered)));
         Window {

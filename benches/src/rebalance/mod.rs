@@ -14,7 +14,7 @@ use tokio::time::sleep;
 use self::group::Group;
 pub use self::report::{Handoff, RebalanceReport};
 use self::traffic::Traffic;
-use crate::target::{Link, Topic, TopicPlan};
+use crate::target::{Connection, Topic, TopicSpec};
 use crate::{Error, Target};
 
 /// A window lasts at least this long, and goes on for [`AFTERMATH`] once the last partition has moved.
@@ -54,8 +54,8 @@ pub async fn rebalance(
     if !(Duration::from_millis(1)..=SHORTEST_WINDOW).contains(&options.interval) {
         return Err(Error::Options("give an --interval between 1ms and 1s".to_owned()));
     }
-    let plan = TopicPlan { name: None, partitions: options.partitions, replicas: options.replicas };
-    let work = async |_: &Link, topic: &Topic| {
+    let plan = TopicSpec { name: None, partitions: options.partitions, replicas: options.replicas };
+    let work = async |_: &Connection, topic: &Topic| {
         let client = &target.connect().await?;
         let mut group = Group::new(target, topic);
         let outcome = tokio::select! {

@@ -15,7 +15,7 @@ use tempfile::TempDir;
 use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 
-use super::guard::{Guard, Protection};
+use super::secrets::{Protection, Secrets};
 use super::usage::{Usage, disk_bytes};
 use crate::target::Topic;
 use crate::{Error, Target};
@@ -70,21 +70,21 @@ impl Cluster {
     ) -> Result<Self, Error> {
         let root = TempDir::new_in(parent).map_err(Error::doing("make a directory for the nodes"))?;
         let addresses = Addresses::reserve((0..nodes).map(|_| [0; 4])).map_err(Error::doing("find free ports"))?;
-        let guard = Guard::new(program, root.path(), nodes, setup.protection)?;
+        let secrets = Secrets::new(program, root.path(), nodes, setup.protection)?;
         let nodes = launcher::Cluster::new(addresses);
         let command = |id: u32| {
             let mut command = nodes.serve(id, launcher::command(program), &root.path().join(id.to_string()));
             command.args(flags).args(setup.kafka_port.then(|| format!("--kafka-listen={}", nodes.node(id).kafka)));
-            guard.configure(id, &mut command);
+            secrets.configure(id, &mut command);
             // The terminal's Ctrl-C must not reach a node before the suite, or the workload would seem to fail.
             command.process_group(0);
             command
         };
         let (commands, servers) = (nodes.ids().map(command).collect(), nodes.servers());
-        let native = Target::new(&servers, guard.client_options()?, CALL_TIMEOUT);
+        let native = Target::new(&servers, secrets.client_options()?, CALL_TIMEOUT);
         let mut target = match setup.driver {
             Driver::Native => native.clone(),
-            Driver::Bare => Target::bare(&servers, guard.client_options()?, nodes.node(1).kafka, CALL_TIMEOUT),
+            Driver::Bare => Target::bare(&servers, secrets.client_options()?, nodes.node(1).kafka, CALL_TIMEOUT),
             Driver::Librdkafka => Target::kafka(&nodes.list(|node| node.kafka), None, CALL_TIMEOUT)?,
         };
         target.log_progress = false;
@@ -164,7 +164,7 @@ impl Cluster {
         self.nodes.running[&id].signal(signal).map_err(Error::doing(format_args!("signal node {id}")))
     }
 
-    /// Of each node that runs.
+    /// The usage of each running node.
     pub fn usage(&self) -> Result<Vec<Usage>, Error> {
         self.check()?;
         self.nodes.running.values().map(|node| Usage::of(node.0.id())).collect()

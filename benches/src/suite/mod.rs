@@ -1,10 +1,10 @@
 //! The suite: every published workload, each on a cluster of its own, held against the disk's limit and its target.
 
 mod cluster;
-mod guard;
+mod harness;
 mod machine;
 mod report;
-mod stage;
+mod secrets;
 mod usage;
 mod workloads;
 
@@ -15,10 +15,10 @@ use bytesize::ByteSize;
 use clap::builder::{PossibleValue, PossibleValuesParser};
 use clap::value_parser;
 
+use self::harness::Harness;
 use self::machine::{DiskLimit, Machine};
 pub use self::report::SuiteReport;
 pub(crate) use self::report::{FORMAT, Outcome};
-use self::stage::Stage;
 use self::workloads::{WORKLOADS, Workload};
 use crate::Error;
 use crate::progress::note;
@@ -133,9 +133,9 @@ pub async fn suite(
                 check_space(options, &plan, root.path(), disk.mib_per_s * MIB)?;
             }
             let run = async {
-                let stage = Stage::new(program, options, root.path(), *nodes, measured?);
-                let ended = (workload.run)(&stage).await;
-                stage.hand_over(&mut outcome);
+                let harness = Harness::new(program, options, root.path(), *nodes, measured?);
+                let ended = (workload.run)(&harness).await;
+                harness.hand_over(&mut outcome);
                 ended
             };
             outcome.error = run.await.err().map(|error| error.to_string());

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::connection::Connection;
 use crate::failure::Result;
-use crate::terminal::{Consent, counted, list, or_dash, table};
+use crate::terminal::{Confirmation, counted, list, or_dash, table};
 use crate::values;
 
 #[derive(clap::Subcommand)]
@@ -27,7 +27,7 @@ pub enum Command {
         #[command(flatten)]
         group: Group,
         #[command(flatten)]
-        consent: Consent,
+        confirmation: Confirmation,
     },
     /// Set the committed offsets of a group that has no members
     Seek {
@@ -65,8 +65,8 @@ impl Command {
                 let status = client.describe_group(&group.name).await?;
                 connection.show(status_json(&status), status_text(&status))
             }
-            Self::Delete { group: Group { name }, consent } => {
-                consent.require(&format!("delete group {name} and its committed offsets"))?;
+            Self::Delete { group: Group { name }, confirmation } => {
+                confirmation.require(&format!("delete group {name} and its committed offsets"))?;
                 client.delete_group(&name).await?;
                 connection.show(json!({"name": name, "deleted": true}), format!("deleted group {name}"))
             }

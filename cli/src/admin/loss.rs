@@ -7,13 +7,13 @@ use serde_json::{Value, json};
 
 use crate::connection::Connection;
 use crate::failure::Result;
-use crate::terminal::{Consent, counted, note, or_dash, table};
+use crate::terminal::{Confirmation, counted, note, or_dash, table};
 
 pub async fn accept(
     client: &Client,
     name: &str,
     partition: Option<u32>,
-    consent: &Consent,
+    confirmation: &Confirmation,
     connection: &Connection,
 ) -> Result {
     let lost = match partition {
@@ -26,7 +26,7 @@ pub async fn accept(
         return connection.show(json(name, &lost), text);
     }
     note(format_args!("No replica has a good copy of these records:\n\n{}\n", rows(&lost)));
-    consent.require(&format!("give up {} of topic {name} for good", records(&lost)))?;
+    confirmation.require(&format!("give up {} of topic {name} for good", records(&lost)))?;
 
     // The consent covers no partition whose damage was found while the user was being asked.
     let mut accepted = Vec::new();

@@ -7,7 +7,7 @@ use super::cluster::state_name;
 use super::waiting::{Waiting, lost_sight};
 use crate::connection::Connection;
 use crate::failure::{Failure, Result};
-use crate::terminal::{Consent, counted};
+use crate::terminal::{Confirmation, counted};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -25,7 +25,7 @@ pub enum Command {
         #[command(flatten)]
         node: Node,
         #[command(flatten)]
-        consent: Consent,
+        confirmation: Confirmation,
         #[command(flatten)]
         waiting: Waiting,
     },
@@ -51,10 +51,11 @@ impl Command {
                 let progress = client.node_progress(id).await?;
                 connection.show(progress_json(id, progress.as_ref()), outcome(id, progress.as_ref()))
             }
-            Self::Remove { node: Node { id }, consent, waiting } => {
+            Self::Remove { node: Node { id }, confirmation, waiting } => {
                 // The cluster's refusal of an unknown node needs no consent.
                 if client.node_progress(id).await?.is_some() {
-                    consent.require(&format!("remove node {id} for good, so that its data directory is refused"))?;
+                    confirmation
+                        .require(&format!("remove node {id} for good, so that its data directory is refused"))?;
                 }
                 client.remove_node(id).await?;
                 let progress = follow(&client, id, NodeState::Removing, &waiting).await?;

@@ -9,7 +9,7 @@ use super::retention::{self, Limits};
 use super::waiting::{Waiting, lost_sight};
 use crate::connection::Connection;
 use crate::failure::Result;
-use crate::terminal::{Consent, counted, list, or_dash, table};
+use crate::terminal::{Confirmation, counted, list, or_dash, table};
 use crate::values;
 
 #[derive(clap::Subcommand)]
@@ -43,7 +43,7 @@ pub enum Command {
         #[command(flatten)]
         limits: Limits,
         #[command(flatten)]
-        consent: Consent,
+        confirmation: Confirmation,
     },
     /// List the topics of every stream
     List,
@@ -54,7 +54,7 @@ pub enum Command {
         #[command(flatten)]
         topic: Topic,
         #[command(flatten)]
-        consent: Consent,
+        confirmation: Confirmation,
     },
     /// Delete a topic's records. Offsets go on from where they are
     Purge {
@@ -67,7 +67,7 @@ pub enum Command {
         #[arg(long, value_name = "OFFSET|TIME", value_parser = values::position, allow_hyphen_values = true)]
         before: Option<Position>,
         #[command(flatten)]
-        consent: Consent,
+        confirmation: Confirmation,
     },
     /// Give up the records that are damaged on every replica, so that consumers skip them
     AcceptLoss {
@@ -77,7 +77,7 @@ pub enum Command {
         #[arg(long, value_name = "N")]
         partition: Option<u32>,
         #[command(flatten)]
-        consent: Consent,
+        confirmation: Confirmation,
     },
 }
 
@@ -97,9 +97,9 @@ impl Command {
                 let info = client.create_topic(&topic.name, limits.of_new(options.partitions(partitions))).await?;
                 connection.show(info_json(&info), format!("created topic {}", summary(&info)))
             }
-            Self::Alter { topic, partitions, replicas, waiting, limits, consent } => {
+            Self::Alter { topic, partitions, replicas, waiting, limits, confirmation } => {
                 if let Some(total) = partitions {
-                    resize(&client, &topic.name, total, &consent).await?;
+                    resize(&client, &topic.name, total, &confirmation).await?;
                 }
                 limits.set(&client, &topic.name).await?;
                 if let Some(replicas) = replicas {
@@ -120,34 +120,34 @@ impl Command {
                 let status = client.describe_topic(&topic.name).await?;
                 connection.show(status_json(&status), status_text(&status))
             }
-            Self::Delete { topic: Topic { name }, consent } => {
+            Self::Delete { topic: Topic { name }, confirmation } => {
                 client.topic(&name).await?;
-                consent.require(&format!("delete topic {name} and all its records"))?;
+                confirmation.require(&format!("delete topic {name} and all its records"))?;
                 client.delete_topic(&name).await?;
                 connection.show(json!({"name": name, "deleted": true}), format!("deleted topic {name}"))
             }
-            Self::Purge { topic: Topic { name }, partition, before, consent } => {
+            Self::Purge { topic: Topic { name }, partition, before, confirmation } => {
                 client.topic(&name).await?;
                 let which = if before.is_some() { "the older" } else { "all" };
                 let place = partition.map_or_else(String::new, |number| format!("partition {number} of "));
-                consent.require(&format!("delete {which} records of {place}topic {name}"))?;
+                confirmation.require(&format!("delete {which} records of {place}topic {name}"))?;
                 client.delete_records(&name, partition, before.unwrap_or(Position::Latest)).await?;
                 connection.show(json!({"name": name, "purged": true}), format!("purged {place}topic {name}"))
             }
-            Self::AcceptLoss { topic, partition, consent } => {
-                loss::accept(&client, &topic.name, partition, &consent, connection).await
+            Self::AcceptLoss { topic, partition, confirmation } => {
+                loss::accept(&client, &topic.name, partition, &confirmation, connection).await
             }
         }
     }
 }
 
-async fn resize(client: &Client, name: &str, total: u32, consent: &Consent) -> Result {
+async fn resize(client: &Client, name: &str, total: u32, confirmation: &Confirmation) -> Result {
     let present = client.topic(name).await?.partitions;
     if total > present {
         client.add_partitions(name, total).await?;
     } else if total < present {
         let removed = counted(present - total, "partition");
-        consent.require(&format!("delete the last {removed} of topic {name}, and all records there"))?;
+        confirmation.require(&format!("delete the last {removed} of topic {name}, and all records there"))?;
         client.remove_partitions(name, total).await?;
     }
     Ok(())

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::connection::Connection;
 use crate::failure::{Context, Failure, Result};
-use crate::terminal::{Consent, or_dash, table};
+use crate::terminal::{Confirmation, or_dash, table};
 use crate::{secrets, values};
 
 type Parsed<T> = std::result::Result<T, String>;
@@ -37,7 +37,7 @@ pub enum Command {
         #[command(flatten)]
         user: User,
         #[command(flatten)]
-        consent: Consent,
+        confirmation: Confirmation,
     },
     /// Change a password, and end the connections that logged in with the old one
     Passwd {
@@ -138,7 +138,7 @@ impl Command {
             Self::Create { user: User { name }, password, no_password, settings } => {
                 let password = (!no_password).then(|| secrets::new_password(password.password_file)).transpose()?;
                 client.create_user(&name, password.as_ref().map(|password| password.expose())).await?;
-                // It has no permission yet, so it cannot use the time before its quotas hold.
+                // The user has no permission yet, so it cannot use the time before its quotas hold.
                 let changes = settings.changes();
                 if changes != UserChanges::default() {
                     let remedy = "`corelog user alter` gives it its settings";
@@ -153,8 +153,8 @@ impl Command {
                 let users = client.list_users().await?;
                 connection.show(Value::from_iter(users.iter().map(user_json)), users_text(&users))
             }
-            Self::Delete { user: User { name }, consent } => {
-                consent.require(&format!("delete user {name} with its permissions and tokens"))?;
+            Self::Delete { user: User { name }, confirmation } => {
+                confirmation.require(&format!("delete user {name} with its permissions and tokens"))?;
                 client.delete_user(&name).await?;
                 connection.show(json!({"name": name, "deleted": true}), format!("deleted user {name}"))
             }

@@ -12,7 +12,7 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, UnixTime};
 use rustls::server::WebPkiClientVerifier;
 
-type Made<T> = Result<T, String>;
+type CertResult<T> = Result<T, String>;
 
 /// A new certificate is valid from this long ago, so that a host whose clock is behind takes it.
 const BACKDATED: Duration = Duration::from_secs(24 * 3600);
@@ -24,7 +24,7 @@ pub struct Pair {
 }
 
 /// Whom a certificate is for.
-pub enum Holder<'a> {
+pub enum Subject<'a> {
     /// A node at these hosts. It is a client too, of the other nodes.
     Node(&'a [String]),
     Client,
@@ -37,13 +37,13 @@ pub struct Authority {
 
 impl Authority {
     /// Makes a new one.
-    pub fn found(now: SystemTime, valid: Duration) -> Made<Pair> {
+    pub fn found(now: SystemTime, valid: Duration) -> CertResult<Pair> {
         let key = new_key()?;
         let certificate = dated(own_params(&key), now, valid).self_signed(&key).map_err(|error| error.to_string())?;
         Ok(Pair { certificate: certificate.pem(), key: key.serialize_pem() })
     }
 
-    pub fn new(pair: &Pair) -> Made<Self> {
+    pub fn new(pair: &Pair) -> CertResult<Self> {
         let key = PrivateKeyDer::from_pem_slice(pair.key.as_bytes()).ok().and_then(|key| KeyPair::try_from(&key).ok());
         let key = key.ok_or("ca.key holds no private key in PEM; restore it, or start afresh in another --dir")?;
         let mut roots = RootCertStore::empty();
@@ -54,11 +54,11 @@ impl Authority {
         Ok(Self { issuer: Issuer::new(own_params(&key), key), roots: Arc::new(roots) })
     }
 
-    pub fn issue(&self, name: &str, holder: Holder<'_>, now: SystemTime, valid: Duration) -> Made<Pair> {
+    pub fn issue(&self, name: &str, subject: Subject<'_>, now: SystemTime, valid: Duration) -> CertResult<Pair> {
         use ExtendedKeyUsagePurpose::{ClientAuth, ServerAuth};
-        let (hosts, usages) = match holder {
-            Holder::Node(hosts) => (hosts, vec![ServerAuth, ClientAuth]),
-            Holder::Client => (&[][..], vec![ClientAuth]),
+        let (hosts, usages) = match subject {
+            Subject::Node(hosts) => (hosts, vec![ServerAuth, ClientAuth]),
+            Subject::Client => (&[][..], vec![ClientAuth]),
         };
         let mut params = dated(CertificateParams::new(hosts).map_err(|error| error.to_string())?, now, valid);
         params.distinguished_name = named(name);
@@ -73,7 +73,7 @@ impl Authority {
     }
 
     /// The issuer's name comes from its key and not from its certificate, so only this shows that the two agree.
-    fn verify(&self, certificate: &CertificateDer<'_>, now: SystemTime) -> Made<()> {
+    fn verify(&self, certificate: &CertificateDer<'_>, now: SystemTime) -> CertResult<()> {
         #[allow(deprecated, reason = "ring has no post-quantum key exchange, and the build has no other provider")]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
         let verifier = WebPkiClientVerifier::builder_with_provider(self.roots.clone(), provider).build();
@@ -87,7 +87,7 @@ impl Authority {
     }
 }
 
-fn new_key() -> Made<KeyPair> {
+fn new_key() -> CertResult<KeyPair> {
     KeyPair::generate().map_err(|error| format!("cannot make a key: {error}"))
 }
 
@@ -125,7 +125,7 @@ mod tests {
     fn an_authority_signs_only_with_the_key_of_its_own_certificate() {
         let (now, valid) = (SystemTime::now(), Duration::from_secs(60));
         let [one, other] = [(); 2].map(|()| Authority::found(now, valid).unwrap());
-        let issue = |pair: &Pair| Authority::new(pair)?.issue("app", Holder::Client, now, valid).map(drop);
+        let issue = |pair: &Pair| Authority::new(pair)?.issue("app", Subject::Client, now, valid).map(drop);
 
         assert_eq!(issue(&one), Ok(()));
         assert!(issue(&Pair { key: other.key, ..one }).unwrap_err().contains("not a pair"));

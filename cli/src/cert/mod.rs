@@ -9,7 +9,7 @@ use std::time::{Duration, SystemTime};
 use rustls::pki_types::ServerName;
 use serde_json::json;
 
-use self::authority::{Authority, Holder};
+use self::authority::{Authority, Subject};
 use self::folder::Folder;
 use crate::failure::{Failure, Result};
 use crate::{terminal, values};
@@ -62,15 +62,15 @@ struct Leaf {
 impl Cert {
     pub fn run(self) -> Result {
         let (folder, now) = (Folder::new(self.dir), SystemTime::now());
-        let issue = |leaf: &Leaf, holder| {
+        let issue = |leaf: &Leaf, subject| {
             let authority = Authority::new(&folder.read(AUTHORITY)?);
-            let issued = authority.and_then(|authority| authority.issue(&leaf.name, holder, now, leaf.valid));
+            let issued = authority.and_then(|authority| authority.issue(&leaf.name, subject, now, leaf.valid));
             issued.map_err(|cause| Failure::Failed(format!("cannot sign with the authority in {folder}: {cause}")))
         };
         let (name, valid, pair) = match &self.command {
             Command::Ca { valid } => (AUTHORITY, *valid, Authority::found(now, *valid).map_err(Failure::Failed)?),
-            Command::Node { leaf, hosts } => (&*leaf.name, leaf.valid, issue(leaf, Holder::Node(hosts))?),
-            Command::Client(leaf) => (&*leaf.name, leaf.valid, issue(leaf, Holder::Client)?),
+            Command::Node { leaf, hosts } => (&*leaf.name, leaf.valid, issue(leaf, Subject::Node(hosts))?),
+            Command::Client(leaf) => (&*leaf.name, leaf.valid, issue(leaf, Subject::Client)?),
         };
         let [certificate, key] = folder.write(name, &pair)?.map(|path| path.display().to_string());
         let expires = humantime::format_rfc3339_seconds(now + valid).to_string();

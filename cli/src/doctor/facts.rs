@@ -29,7 +29,7 @@ pub struct Disk {
     pub mount: Option<Mount>,
     pub free_bytes: u64,
     pub drive: Option<Drive>,
-    pub trial: io::Result<Trial>,
+    pub probe: io::Result<WriteProbe>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -48,7 +48,7 @@ pub struct Drive {
 }
 
 /// Durable writes of one sector, one at a time.
-pub struct Trial {
+pub struct WriteProbe {
     /// Whether they bypassed the page cache.
     pub direct: bool,
     pub writes: usize,

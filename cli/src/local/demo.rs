@@ -10,8 +10,8 @@ use corelog_launcher::Addresses;
 use futures_util::future::try_join_all;
 use tokio::time::{sleep, timeout};
 
-use super::audit::{self, Audit};
 use super::cluster::{Cluster, NodeOptions};
+use super::verifier::{self, Verifier};
 use crate::admin;
 use crate::failure::{Context, Failure, Result};
 use crate::signals::Interrupt;
@@ -71,8 +71,8 @@ impl Demo {
         let victim = produce_through_a_crash(&client, &producer, cluster, half..total, &mut acks).await?;
 
         step(5, "Consume in a group of two on the surviving nodes, and check every record")?;
-        let audit = Audit::new(PARTITIONS, acks).context("a check failed")?;
-        timeout(PATIENCE, consume(&client, audit)).await.context("acknowledged records were not delivered")??;
+        let verifier = Verifier::new(PARTITIONS, acks).context("a check failed")?;
+        timeout(PATIENCE, consume(&client, verifier)).await.context("acknowledged records were not delivered")??;
 
         step(6, format_args!("Restart node {victim}, and let it catch up"))?;
         cluster.start_node(victim)?;
@@ -105,7 +105,7 @@ async fn produce_through_a_crash(
 async fn send(producer: &Producer, numbers: Range<usize>) -> Result<Vec<Delivery>> {
     let mut deliveries = Vec::with_capacity(numbers.len());
     for number in numbers {
-        deliveries.push(producer.send(audit::record(number)).await?);
+        deliveries.push(producer.send(verifier::record(number)).await?);
     }
     Ok(deliveries)
 }
@@ -118,18 +118,18 @@ async fn answers(deliveries: Vec<Delivery>) -> Result<Acks> {
     Ok(acks)
 }
 
-async fn consume(client: &Client, mut audit: Audit) -> Result {
+async fn consume(client: &Client, mut verifier: Verifier) -> Result {
     let join = || client.consumer(GROUP, &[TOPIC], ConsumerOptions::default());
     let (mut first, mut second) = (join().await?, join().await?);
     let mut counts = [0, 0];
-    while audit.missing() > 0 {
+    while verifier.missing() > 0 {
         let (member, messages) = tokio::select! {
             messages = first.recv_many(1000) => (0, messages?),
             messages = second.recv_many(1000) => (1, messages?),
         };
         counts[member] += messages.len();
         for Message { partition, offset, value, .. } in messages {
-            audit.check(partition, offset, &value.unwrap_or_default()).context("a check failed")?;
+            verifier.check(partition, offset, &value.unwrap_or_default()).context("a check failed")?;
         }
     }
     first.commit().await?;

@@ -7,7 +7,7 @@ use corelog_node::{OfflineError, Stranded};
 use corelog_runtime::Monoio;
 
 use crate::failure::{Context, Failure, Result};
-use crate::terminal::{self, Consent, counted};
+use crate::terminal::{self, Confirmation, counted};
 
 #[derive(clap::Args)]
 #[command(after_help = "A log is stranded if its topic was created in metadata that a rebuild has lost. It is never \
@@ -17,7 +17,7 @@ pub struct Discard {
     #[arg(long, value_name = "DIR", env = "CORELOG_DATA_DIR")]
     data_dir: PathBuf,
     #[command(flatten)]
-    consent: Consent,
+    confirmation: Confirmation,
 }
 
 impl Discard {
@@ -34,7 +34,7 @@ impl Discard {
         if groups.is_empty() {
             return terminal::print(format_args!("{} has {logs}", self.data_dir.display()));
         }
-        self.consent.require(&format!("delete {logs} for good (consensus groups {})", terminal::list(&groups)))?;
+        self.confirmation.require(&format!("delete {logs} for good (consensus groups {})", terminal::list(&groups)))?;
         stranded.discard().await.map_err(failed)?;
         terminal::print(format_args!("deleted {logs}; the node frees the space once it runs"))
     }

@@ -10,7 +10,7 @@ use corelog_runtime::Monoio;
 use serde_json::{Value, json};
 
 use crate::failure::{Context, Failure, Result};
-use crate::terminal::{self, Consent, counted};
+use crate::terminal::{self, Confirmation, counted};
 use crate::values;
 
 type Survivors = BTreeMap<NodeId, Option<String>>;
@@ -36,7 +36,7 @@ pub struct Rebuild {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    consent: Consent,
+    confirmation: Confirmation,
 }
 
 impl Rebuild {
@@ -58,7 +58,7 @@ impl Rebuild {
         if self.dry_run {
             return Ok(());
         }
-        self.consent.require(&format!("shut out the data of every node but {ids} for good"))?;
+        self.confirmation.require(&format!("shut out the data of every node but {ids} for good"))?;
         survivor.prepare().await.map_err(failed)?;
         let next = match self.survivors.len() {
             1 => "start it",

@@ -28,7 +28,7 @@ impl Reshard {
         let Self { data_dir, shards } = self;
         super::check_owner(&data_dir)?;
         let style = ProgressStyle::with_template("{wide_bar} {percent:>3}%  {msg} copied, {eta} left");
-        // It draws on standard error, and only if that is a terminal.
+        // The bar draws on standard error, and only if that is a terminal.
         let bar = ProgressBar::new(1).with_style(style.expect("the template is well formed"));
         let show = |progress: ReshardProgress| {
             bar.set_length(progress.total);

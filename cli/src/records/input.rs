@@ -29,7 +29,7 @@ pub enum Format {
 
 /// A record as a line gives it, before the flags add to it.
 #[derive(Debug, Default)]
-pub struct Draft {
+pub struct InputRecord {
     pub key: Option<Bytes>,
     pub value: Option<Bytes>,
     pub headers: Vec<RecordHeader>,
@@ -45,8 +45,8 @@ pub struct BadLine {
     pub cause: String,
 }
 
-/// Drafts with their line numbers, or the line that ends the input.
-pub type Run = Result<Vec<(u64, Draft)>, BadLine>;
+/// Records with their line numbers, or the line that ends the input.
+pub type Run = Result<Vec<(u64, InputRecord)>, BadLine>;
 
 /// Reads standard input until it ends or the receiver is dropped. Text is decoded by its byte-order mark.
 pub fn read_stdin(format: Format, is_text: bool) -> mpsc::Receiver<Run> {
@@ -96,7 +96,7 @@ fn read(source: impl Read, format: &Format, mut deliver: impl FnMut(Run) -> bool
 
 impl Format {
     /// The record of a line. A blank line between JSON objects has none.
-    fn parse(&self, line: Bytes) -> Result<Option<Draft>, String> {
+    fn parse(&self, line: Bytes) -> Result<Option<InputRecord>, String> {
         let (key, value) = match self {
             Self::Value => (None, line),
             Self::KeyAndValue { .. } if line.is_empty() => (None, line),
@@ -110,11 +110,11 @@ impl Format {
                 return (!text.trim_ascii().is_empty()).then(|| json::read(text)).transpose();
             }
         };
-        Ok(Some(Draft { key, value: Some(value), ..Draft::default() }))
+        Ok(Some(InputRecord { key, value: Some(value), ..InputRecord::default() }))
     }
 }
 
-impl Draft {
+impl InputRecord {
     pub fn into_record(self) -> Record {
         let mut record = self.value.map_or_else(Record::null, Record::new);
         if let Some(key) = self.key {
@@ -137,7 +137,7 @@ impl Draft {
 mod tests {
     use super::*;
 
-    fn drafts(input: &str, format: &Format) -> (Vec<(u64, Draft)>, Option<BadLine>) {
+    fn drafts(input: &str, format: &Format) -> (Vec<(u64, InputRecord)>, Option<BadLine>) {
         let (mut drafts, mut bad) = (Vec::new(), None);
         read(input.as_bytes(), format, |run| {
             match run {

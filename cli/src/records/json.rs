@@ -11,7 +11,7 @@ use serde::de::{IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 
-use super::input::Draft;
+use super::input::InputRecord;
 use crate::values;
 
 #[derive(Serialize)]
@@ -106,7 +106,7 @@ fn even_null<'a, D: Deserializer<'a>>(deserializer: D) -> Result<Option<&'a RawV
 }
 
 /// Reads one line.
-pub fn read(line: &[u8]) -> Result<Draft, String> {
+pub fn read(line: &[u8]) -> Result<InputRecord, String> {
     if !line.trim_ascii_start().starts_with(b"{") {
         return Err("expected one object a line, in UTF-8, such as {\"key\":\"k\",\"value\":\"v\"}".to_owned());
     }
@@ -117,7 +117,7 @@ pub fn read(line: &[u8]) -> Result<Draft, String> {
     if given.value.is_none() && given.value_base64.is_none() {
         return Err("there is no `value` or `value_base64`; for a record without one, write \"value\":null".to_owned());
     }
-    Ok(Draft {
+    Ok(InputRecord {
         key: bytes("key", given.key, given.key_base64)?,
         value: bytes("value", given.value, given.value_base64)?,
         headers: given.headers.map(|headers| headers.0).unwrap_or_default(),

@@ -8,7 +8,7 @@ use futures_util::FutureExt;
 use serde_json::json;
 use tokio::sync::{Notify, mpsc};
 
-use super::input::{self, BadLine, Draft, Format};
+use super::input::{self, BadLine, Format, InputRecord};
 use super::outcomes::{Outcome, Outcomes};
 use crate::connection::Connection;
 use crate::failure::{Failure, Result};
@@ -160,7 +160,7 @@ impl Produce {
         Ok(())
     }
 
-    fn place(&self, draft: &Draft, producer: &Producer) -> std::result::Result<Option<u32>, String> {
+    fn place(&self, draft: &InputRecord, producer: &Producer) -> std::result::Result<Option<u32>, String> {
         match self.partition.or(draft.partition.filter(|_| !self.repartition)) {
             Some(partition) if self.partition.is_none() && partition >= producer.partitions() => Err(format!(
                 "{}; add --repartition to ignore the `partition` field",

@@ -96,7 +96,7 @@ mod tests {
 
     #[test]
     fn the_shipped_file_shows_valid_examples_and_the_true_defaults() {
-        let planned = |settings| super::super::plan::tests::planned(settings).unwrap().to_string();
+        let planned = |settings| super::super::resolved::tests::planned(settings).unwrap().to_string();
         for (line, example) in shipped_settings() {
             let uncommented = parse(line).unwrap().over(parse(SHIPPED).unwrap());
             assert!(example || planned(uncommented) == planned(parse(SHIPPED).unwrap()), "not the default: {line}");

@@ -4,8 +4,8 @@ mod certificates;
 mod descriptors;
 mod file;
 mod logging;
-mod plan;
 mod protection;
+mod resolved;
 mod settings;
 mod shards;
 mod supervisor;
@@ -19,8 +19,8 @@ use corelog_runtime::Allowance;
 use rustix::process::{Pid, Signal};
 use tracing::level_filters::LevelFilter;
 
-pub use self::plan::DEFAULT_PORT;
-use self::plan::{Plan, Room};
+pub use self::resolved::DEFAULT_PORT;
+use self::resolved::{Resolved, Resources};
 pub use self::settings::Settings;
 use crate::failure::{Context, Failure, Result};
 use crate::signals::Signals;
@@ -60,23 +60,24 @@ impl Serve {
         let settings = certificates::complete(settings, shared_with_clients);
         let allowance = Allowance::detect().context("cannot tell which cores this process may use")?;
         let open_files = descriptors::raise_limit();
-        let room = Room { cpus: allowance.cpus.len(), cores: allowance.cores, memory: allowance.memory, open_files };
-        let plan = Plan::new(settings, room).map_err(wrong_setting)?;
-        plan.runtime.check().map_err(Failure::Usage)?;
+        let resources =
+            Resources { cpus: allowance.cpus.len(), cores: allowance.cores, memory: allowance.memory, open_files };
+        let resolved = Resolved::new(settings, resources).map_err(wrong_setting)?;
+        resolved.runtime.check().map_err(Failure::Usage)?;
         // The warnings are what a check is run for.
-        let filter = if self.check { LevelFilter::WARN.into() } else { plan.log.clone() };
-        let _logging = logging::start(filter, plan.log_format);
-        plan.protection.check_exposure(&plan.ports()).map_err(Failure::Usage)?;
-        let (security, certificates) = plan.protection.load(self.reset_root_password).map_err(Failure::Usage)?;
-        let (config, now) = (plan.config(security), SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
+        let filter = if self.check { LevelFilter::WARN.into() } else { resolved.log.clone() };
+        let _logging = logging::start(filter, resolved.log_format);
+        resolved.protection.check_exposure(&resolved.ports()).map_err(Failure::Usage)?;
+        let (security, certificates) = resolved.protection.load(self.reset_root_password).map_err(Failure::Usage)?;
+        let (config, now) = (resolved.config(security), SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
         config.certificate_findings(now).iter().for_each(|finding| tracing::warn!("{finding}"));
         if self.check {
-            return terminal::print(plan);
+            return terminal::print(resolved);
         }
         certificates::watch(certificates).context("cannot watch the certificates")?;
         descriptors::make_room();
         exit_on_panic();
-        let outcome = shards::run(plan, config, &allowance.cpus, signals);
+        let outcome = shards::run(resolved, config, &allowance.cpus, signals);
         supervisor::stopping();
         outcome
     }

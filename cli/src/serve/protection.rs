@@ -19,7 +19,7 @@ type Checked<T = ()> = Result<T, String>;
 /// Whoever has seen a handshake without TLS can test guesses at a cluster secret at full speed.
 const SHORTEST_SECRET: usize = 16;
 
-/// The settings that keep strangers out. It names files, and has read none.
+/// The settings for logins and TLS. The files that they name have not been read yet.
 #[derive(Debug)]
 pub struct Protection {
     insecure: bool,

@@ -7,7 +7,7 @@ use std::thread;
 use corelog_node::{Config, Node, NodeError, ShardRunner};
 use corelog_runtime::{BackEnd, Monoio, Native, fit_allocator, pin_thread};
 
-use super::plan::Plan;
+use super::resolved::Resolved;
 use super::supervisor;
 use crate::failure::{Context, Failure, Result};
 use crate::signals::Signals;
@@ -31,11 +31,11 @@ impl Runtime {
 }
 
 /// Runs the node until a signal stops it or a shard fails.
-pub fn run(plan: Plan, config: Config, cpus: &[usize], signals: Signals) -> Result {
-    match plan.runtime {
-        Runtime::Monoio => run_on(PhantomData::<Monoio>, plan, config, cpus, signals),
+pub fn run(resolved: Resolved, config: Config, cpus: &[usize], signals: Signals) -> Result {
+    match resolved.runtime {
+        Runtime::Monoio => run_on(PhantomData::<Monoio>, resolved, config, cpus, signals),
         #[cfg(feature = "glommio")]
-        Runtime::Glommio => run_on(PhantomData::<corelog_runtime::Glommio>, plan, config, cpus, signals),
+        Runtime::Glommio => run_on(PhantomData::<corelog_runtime::Glommio>, resolved, config, cpus, signals),
         #[cfg(not(feature = "glommio"))]
         Runtime::Glommio => unreachable!("the runtime has been checked"),
     }
@@ -43,7 +43,7 @@ pub fn run(plan: Plan, config: Config, cpus: &[usize], signals: Signals) -> Resu
 
 fn run_on<B: BackEnd>(
     _: PhantomData<Native<B>>,
-    plan: Plan,
+    resolved: Resolved,
     config: Config,
     cpus: &[usize],
     signals: Signals,
@@ -53,7 +53,7 @@ fn run_on<B: BackEnd>(
     let opened = opened.context("cannot start the runtime")?;
     let (node, seats) = opened.map_err(failure)?;
     // A used directory brings its own count.
-    plan.check_pinning(seats.len(), cpus.len()).map_err(Failure::Usage)?;
+    resolved.check_pinning(seats.len(), cpus.len()).map_err(Failure::Usage)?;
     fit_allocator(memory / seats.len() as u64);
 
     node.report_usage(super::usage::read);
@@ -67,7 +67,7 @@ fn run_on<B: BackEnd>(
 
     let mut threads = Vec::new();
     for (index, seat) in seats.into_iter().enumerate() {
-        let (node, cpu) = (node.clone(), plan.pin.then(|| cpus[index]));
+        let (node, cpu) = (node.clone(), resolved.pin.then(|| cpus[index]));
         let shard = move || run_shard(seat, cpu).inspect_err(|_| node.stop());
         threads
             .push(thread::Builder::new().name(format!("shard-{index}")).spawn(shard).context("cannot start a shard")?);

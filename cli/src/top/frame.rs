@@ -56,7 +56,7 @@ pub struct Load {
     pub queued_bytes: u64,
     pub disk_bytes: u64,
     pub disk_full: bool,
-    /// It takes two samples of one process.
+    /// Needs two samples of one process.
     pub rates: Option<Rates>,
 }
 

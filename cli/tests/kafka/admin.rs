@@ -9,7 +9,7 @@ use rdkafka::consumer::Consumer;
 use rdkafka::error::RDKafkaErrorCode as Code;
 use serde_json::json;
 
-use crate::clients::{Site, TIMEOUT, at, block_on};
+use crate::clients::{KafkaFixture, TIMEOUT, at, block_on};
 use crate::cluster::{column, numbered};
 use crate::member::Member;
 use crate::process::wait_until;
@@ -27,20 +27,20 @@ fn topic(name: &str, partitions: i32, replicas: i32) -> NewTopic<'_> {
     NewTopic::new(name, partitions, TopicReplication::Fixed(replicas))
 }
 
-fn shape(site: &Site, topic: &str) -> (usize, usize) {
-    let partitions = site.cluster.partitions(topic);
+fn shape(fixture: &KafkaFixture, topic: &str) -> (usize, usize) {
+    let partitions = fixture.cluster.partitions(topic);
     (partitions.as_array().unwrap().len(), partitions[0]["replicas"].as_array().unwrap().len())
 }
 
-fn settings<const N: usize>(site: &Site, of: ResourceSpecifier<'_>, names: [&str; N]) -> [String; N] {
-    let described = block_on(site.admin().describe_configs([&of], &options(false))).unwrap().remove(0).unwrap();
+fn settings<const N: usize>(fixture: &KafkaFixture, of: ResourceSpecifier<'_>, names: [&str; N]) -> [String; N] {
+    let described = block_on(fixture.admin().describe_configs([&of], &options(false))).unwrap().remove(0).unwrap();
     names.map(|name| described.get(name).unwrap().value.clone().unwrap())
 }
 
 #[test]
 fn topics_are_validated_created_grown_and_deleted() {
-    let site = Site::start(3);
-    let admin = site.admin();
+    let fixture = KafkaFixture::start(3);
+    let admin = fixture.admin();
     let cases = [
         (topic("orders", 4, 2), Code::NoError),
         (topic("plain", -1, -1).set("cleanup.policy", "delete"), Code::NoError),
@@ -53,34 +53,34 @@ fn topics_are_validated_created_grown_and_deleted() {
     ];
     let (topics, expected): (Vec<_>, Vec<_>) = cases.into_iter().unzip();
     for validate_only in [true, false] {
-        assert_eq!(site.cluster.json("topic list"), json!([]));
+        assert_eq!(fixture.cluster.json("topic list"), json!([]));
         assert_eq!(codes(block_on(admin.create_topics(&topics, &options(validate_only))).unwrap()), expected);
     }
-    assert_eq!(column(&site.cluster.json("topic list"), "name"), json!(["orders", "plain"]));
-    assert_eq!([shape(&site, "orders"), shape(&site, "plain")], [(4, 2), (1, 3)]);
+    assert_eq!(column(&fixture.cluster.json("topic list"), "name"), json!(["orders", "plain"]));
+    assert_eq!([shape(&fixture, "orders"), shape(&fixture, "plain")], [(4, 2), (1, 3)]);
 
     let growth = [NewPartitions::new("orders", 6), NewPartitions::new("plain", 1), NewPartitions::new("lost", 2)];
     for validate_only in [true, false] {
         let again = block_on(admin.create_topics(&topics[..1], &options(validate_only))).unwrap();
-        assert_eq!((codes(again), shape(&site, "orders")), (vec![Code::TopicAlreadyExists], (4, 2)));
+        assert_eq!((codes(again), shape(&fixture, "orders")), (vec![Code::TopicAlreadyExists], (4, 2)));
         let grown = block_on(admin.create_partitions(&growth, &options(validate_only))).unwrap();
         assert_eq!(codes(grown), [Code::NoError, Code::InvalidPartitions, Code::UnknownTopicOrPartition]);
     }
-    assert_eq!(shape(&site, "orders"), (6, 2));
+    assert_eq!(shape(&fixture, "orders"), (6, 2));
 
     let deleted = block_on(admin.delete_topics(&["orders", "lost"], &options(false))).unwrap();
     assert_eq!(codes(deleted), [Code::NoError, Code::UnknownTopicOrPartition]);
-    assert_eq!(column(&site.cluster.json("topic list"), "name"), json!(["plain"]));
+    assert_eq!(column(&fixture.cluster.json("topic list"), "name"), json!(["plain"]));
 }
 
 #[test]
 fn retention_is_altered_and_no_other_setting_pretends_to_be() {
-    let site = Site::start(1);
-    let (admin, orders) = (site.admin(), ResourceSpecifier::Topic("orders"));
-    let retention = || settings(&site, orders, ["retention.ms", "retention.bytes"]);
+    let fixture = KafkaFixture::start(1);
+    let (admin, orders) = (fixture.admin(), ResourceSpecifier::Topic("orders"));
+    let retention = || settings(&fixture, orders, ["retention.ms", "retention.bytes"]);
     block_on(admin.create_topics([&topic("orders", 1, 1).set("retention.ms", "3600000")], &options(false))).unwrap();
     assert_eq!(retention(), ["3600000", "-1"]);
-    assert_eq!(settings(&site, ResourceSpecifier::Broker(1), ["auto.create.topics.enable"]), ["false"]);
+    assert_eq!(settings(&fixture, ResourceSpecifier::Broker(1), ["auto.create.topics.enable"]), ["false"]);
 
     let replace = [AlterConfig::new(orders).set("retention.bytes", "1048576")];
     for validate_only in [true, false] {
@@ -93,7 +93,8 @@ fn retention_is_altered_and_no_other_setting_pretends_to_be() {
     let alter = |changes: &[(&str, u8, &str)]| {
         let change = |(name, how, value): &(&str, u8, &str)| [&text(name)[..], &[*how], &text(value), END].concat();
         let changes = [length(changes.len()), changes.iter().flat_map(change).collect()].concat();
-        let mut reply = ask(&site, 44, 1, &[&length(1), &[2], &text("orders"), &changes, END, &[0], END]).unthrottled();
+        let mut reply =
+            ask(&fixture, 44, 1, &[&length(1), &[2], &text("orders"), &changes, END, &[0], END]).unthrottled();
         reply.structures(|reply| (reply.0.get_i16(), reply.text(), reply.0.get_i8(), reply.text())).remove(0)
     };
     assert_eq!(alter(&[("retention.ms", set, "60000")]).0, 0);
@@ -108,9 +109,9 @@ fn retention_is_altered_and_no_other_setting_pretends_to_be() {
 
 #[test]
 fn records_are_deleted_up_to_an_offset_or_the_end() {
-    let site = Site::start(3);
-    site.cluster.fill("orders", 1, numbered(0..20));
-    let admin = site.admin();
+    let fixture = KafkaFixture::start(3);
+    fixture.cluster.fill("orders", 1, numbered(0..20));
+    let admin = fixture.admin();
     let delete = |before| {
         let result = block_on(admin.delete_records(&at("orders", before), &options(false))).unwrap();
         let partition = result.elements().remove(0);
@@ -120,26 +121,26 @@ fn records_are_deleted_up_to_an_offset_or_the_end() {
     assert_eq!(delete(Offset::Offset(7)), Ok(Offset::Offset(7)));
     assert_eq!(delete(Offset::Offset(3)), Ok(Offset::Offset(7)));
     assert_eq!(delete(Offset::Offset(21)), Err(Code::OffsetOutOfRange));
-    assert_eq!(site.cluster.run("consume orders --until-end").ok(), numbered(7..20));
+    assert_eq!(fixture.cluster.run("consume orders --until-end").ok(), numbered(7..20));
     assert_eq!(delete(Offset::End), Ok(Offset::Offset(20)));
 }
 
 #[test]
 fn groups_of_every_kind_are_listed_once_described_and_deleted_when_empty() {
-    let site = Site::start(3);
-    site.create("orders", 2);
-    site.cluster.run("group create idle --topic orders").ok();
-    let _native = site.cluster.spawn("consume orders --group native");
+    let fixture = KafkaFixture::start(3);
+    fixture.create("orders", 2);
+    fixture.cluster.run("group create idle --topic orders").ok();
+    let _native = fixture.cluster.spawn("consume orders --group native");
     let members = ["classic", "consumer"].map(|protocol| {
         let settings = [("group.protocol", protocol), ("client.id", "till")];
-        Member::join(&site.consumer_config(protocol, &settings), &["orders"])
+        Member::join(&fixture.consumer_config(protocol, &settings), &["orders"])
     });
     wait_until("all have joined", || {
         members.iter().all(|member| member.held().len() == 2)
-            && column(&site.cluster.json("group list"), "members") == json!([1, 1, 0, 1])
+            && column(&fixture.cluster.json("group list"), "members") == json!([1, 1, 0, 1])
     });
 
-    let list = site.consumer("unused", &[]).fetch_group_list(None, TIMEOUT).unwrap();
+    let list = fixture.consumer("unused", &[]).fetch_group_list(None, TIMEOUT).unwrap();
     let mut groups: Vec<_> = list.groups().iter().collect();
     groups.sort_by_key(|group| group.name());
     let facts = groups.iter().map(|group| [group.name(), group.state(), group.protocol_type(), group.protocol()]);
@@ -157,21 +158,21 @@ fn groups_of_every_kind_are_listed_once_described_and_deleted_when_empty() {
     }
 
     let group_id_not_found = 69;
-    assert_eq!(describe_consumer_group(&site, "consumer"), (0, "Stable till orders [0, 1] [0, 1]".to_owned()));
-    assert_eq!(describe_consumer_group(&site, "classic").0, group_id_not_found);
+    assert_eq!(describe_consumer_group(&fixture, "consumer"), (0, "Stable till orders [0, 1] [0, 1]".to_owned()));
+    assert_eq!(describe_consumer_group(&fixture, "classic").0, group_id_not_found);
 
-    let delete = |group| codes(block_on(site.admin().delete_groups(&[group], &options(false))).unwrap())[0];
+    let delete = |group| codes(block_on(fixture.admin().delete_groups(&[group], &options(false))).unwrap())[0];
     let outcomes = ["classic", "consumer", "native", "idle", "idle"].map(delete);
     assert_eq!(outcomes[..3], [Code::NonEmptyGroup; 3]);
     assert_eq!(outcomes[3..], [Code::NoError, Code::GroupIdNotFound]);
     drop(members);
     assert_eq!(["classic", "consumer"].map(delete), [Code::NoError; 2]);
-    assert_eq!(column(&site.cluster.json("group list"), "name"), json!(["native"]));
+    assert_eq!(column(&fixture.cluster.json("group list"), "name"), json!(["native"]));
 }
 
 /// The error code. And the state, then each member's client, topics, partitions and target.
-fn describe_consumer_group(site: &Site, group: &str) -> (i16, String) {
-    let mut reply = ask(site, 69, 0, &[&length(1), &text(group), &[0], END]).unthrottled();
+fn describe_consumer_group(fixture: &KafkaFixture, group: &str) -> (i16, String) {
+    let mut reply = ask(fixture, 69, 0, &[&length(1), &text(group), &[0], END]).unthrottled();
     let mut groups = reply.structures(|reply| {
         let (code, _message, _id, state) = (reply.0.get_i16(), reply.text(), reply.text(), reply.text());
         let (_epochs, _assignor) = (reply.0.get_i64(), reply.text());

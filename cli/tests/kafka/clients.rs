@@ -22,12 +22,12 @@ pub const TIMEOUT: Duration = Duration::from_secs(60);
 pub const KAFKA_PORT: u16 = 3;
 
 /// A cluster, and the settings that all its Kafka clients have.
-pub struct Site {
+pub struct KafkaFixture {
     pub cluster: Cluster,
     pub settings: ClientConfig,
 }
 
-impl Site {
+impl KafkaFixture {
     pub fn start(nodes: u16) -> Self {
         Self::start_with(nodes, &[])
     }

@@ -11,7 +11,7 @@ use rdkafka::producer::{FutureProducer, FutureRecord};
 use rdkafka::{Message, Offset};
 use serde_json::json;
 
-use crate::clients::{Site, TIMEOUT, at, block_on, refusal, take};
+use crate::clients::{KafkaFixture, TIMEOUT, at, block_on, refusal, take};
 use crate::cluster::{column, numbered, sum};
 use crate::member::Member;
 use crate::process::wait_until;
@@ -65,11 +65,11 @@ fn wait_for_shares<'a>(members: impl IntoIterator<Item = &'a Member> + Copy, cou
 
 #[test]
 fn every_record_is_stored_once_and_read_through_a_rebalance_and_a_killed_leader() {
-    let mut site = Site::start(3);
-    site.create("orders", 6);
+    let mut fixture = KafkaFixture::start(3);
+    fixture.create("orders", 6);
     let protocols = [("eager", EAGER), ("cooperative", COOPERATIVE), ("consumer", CONSUMER)];
-    let configs = protocols.map(|(group, settings)| site.consumer_config(group, settings));
-    let (producer, stopped) = (site.producer(&[("enable.idempotence", "true")]), AtomicBool::new(false));
+    let configs = protocols.map(|(group, settings)| fixture.consumer_config(group, settings));
+    let (producer, stopped) = (fixture.producer(&[("enable.idempotence", "true")]), AtomicBool::new(false));
     let mut groups = configs.each_ref().map(|config| vec![Member::join(config, &["orders"])]);
 
     let sent = thread::scope(|scope| {
@@ -91,17 +91,17 @@ fn every_record_is_stored_once_and_read_through_a_rebalance_and_a_killed_leader(
             assert!(read_by(members).is_sorted_by(|a, b| a < b), "a graceful handoff has repeated a record");
         }
 
-        let leader = site.cluster.json("cluster status")["metadata_leader"].clone();
+        let leader = fixture.cluster.json("cluster status")["metadata_leader"].clone();
         wait_until("it leads partitions too", || {
-            column(&site.cluster.partitions("orders"), "leader").as_array().unwrap().contains(&leader)
+            column(&fixture.cluster.partitions("orders"), "leader").as_array().unwrap().contains(&leader)
         });
-        site.cluster.kill(leader.as_u64().unwrap() as u16);
+        fixture.cluster.kill(leader.as_u64().unwrap() as u16);
         all_read_on(&groups);
         drop(stop);
         sending.join().unwrap()
     });
 
-    let log = site.cluster.run("consume orders --until-end").ok();
+    let log = fixture.cluster.run("consume orders --until-end").ok();
     let mut stored: Vec<u64> = log.lines().map(|line| line.parse().unwrap()).collect();
     stored.sort_unstable();
     assert!(stored.into_iter().eq(0..sent), "the log does not hold each of {sent} records once");
@@ -115,51 +115,51 @@ fn every_record_is_stored_once_and_read_through_a_rebalance_and_a_killed_leader(
     groups.iter().for_each(|members| wait_for_shares(members, &[6]));
     drop(groups);
     for (group, _) in protocols {
-        assert_eq!(sum(&site.cluster.json(&format!("group describe {group}"))["partitions"], "committed"), sent);
+        assert_eq!(sum(&fixture.cluster.json(&format!("group describe {group}"))["partitions"], "committed"), sent);
     }
 }
 
 #[test]
 fn a_group_moves_between_the_protocols_and_the_native_client_and_keeps_its_place() {
-    let site = Site::start(3);
-    site.cluster.fill("orders", 1, numbered(0..50));
+    let fixture = KafkaFixture::start(3);
+    fixture.cluster.fill("orders", 1, numbered(0..50));
 
     for (first, settings) in [(0, EAGER), (20, CONSUMER)] {
-        let consumer = site.consumer("billing", &[settings, &[("enable.auto.commit", "false")]].concat());
+        let consumer = fixture.consumer("billing", &[settings, &[("enable.auto.commit", "false")]].concat());
         consumer.subscribe(&["orders"]).unwrap();
         assert!(take(&consumer, 10).iter().map(Message::offset).eq(first..first + 10));
         consumer.commit(&at("orders", Offset::Offset(first + 10)), CommitMode::Sync).unwrap();
 
-        let group = site.cluster.json("group describe billing");
+        let group = fixture.cluster.json("group describe billing");
         assert_eq!(column(&group["partitions"], "committed"), json!([first + 10]));
         assert_eq!(column(&group["partitions"], "owner"), column(&group["members"], "id"));
-        assert_eq!(column(&site.cluster.json("group list"), "members"), json!([1]));
+        assert_eq!(column(&fixture.cluster.json("group list"), "members"), json!([1]));
         drop(consumer);
 
         let first = first as u64;
         assert_eq!(
-            site.cluster.run("consume orders --group billing --count 10").ok(),
+            fixture.cluster.run("consume orders --group billing --count 10").ok(),
             numbered(first + 10..first + 20)
         );
     }
 
     // A consumer that assigns itself partitions commits for a group without members.
     for (settings, from, to) in [(EAGER, 40, 42), (CONSUMER, 42, 45)] {
-        let simple = site.consumer("billing", settings);
+        let simple = fixture.consumer("billing", settings);
         let committed = simple.committed_offsets(at("orders", Offset::Invalid), TIMEOUT).unwrap();
         assert_eq!(committed.elements()[0].offset(), Offset::Offset(from));
         simple.commit(&at("orders", Offset::Offset(to)), CommitMode::Sync).unwrap();
     }
-    assert_eq!(site.cluster.run("consume orders --group billing --until-end").ok(), numbered(45..50));
+    assert_eq!(fixture.cluster.run("consume orders --group billing --until-end").ok(), numbered(45..50));
 }
 
 #[test]
 fn a_static_member_restarts_without_a_rebalance() {
-    let site = Site::start(1);
-    site.create("orders", 4);
+    let fixture = KafkaFixture::start(1);
+    fixture.create("orders", 4);
     thread::scope(|scope| {
         for (group, settings) in [("classic", EAGER), ("consumer", CONSUMER)] {
-            let config = site.consumer_config(group, settings);
+            let config = fixture.consumer_config(group, settings);
             scope.spawn(move || {
                 let join = |name| Member::join(config.clone().set("group.instance.id", name), &["orders"]);
                 let (east, west) = (join("east"), join("west"));
@@ -178,13 +178,13 @@ fn a_static_member_restarts_without_a_rebalance() {
 
 #[test]
 fn members_of_the_consumer_protocol_wait_for_a_topic_and_change_their_topics_one_by_one() {
-    let site = Site::start(1);
-    site.cluster.fill("orders", 2, numbered(0..10));
-    let config = site.consumer_config("billing", CONSUMER);
+    let fixture = KafkaFixture::start(1);
+    fixture.cluster.fill("orders", 2, numbered(0..10));
+    let config = fixture.consumer_config("billing", CONSUMER);
     let members = [Member::join(&config, &["orders", "refunds"]), Member::join(&config, &["orders"])];
     wait_for_shares(&members, &[1, 1]);
 
-    site.cluster.fill("refunds", 2, numbered(10..20));
+    fixture.cluster.fill("refunds", 2, numbered(10..20));
     wait_for_shares(&members, &[2, 2]);
     assert!(members[1].held().iter().all(|(topic, _)| topic == "orders"));
     wait_until("all is read", || read_by(&members).len() >= 20);
@@ -192,17 +192,17 @@ fn members_of_the_consumer_protocol_wait_for_a_topic_and_change_their_topics_one
     members.iter().for_each(|member| member.subscribe(&["refunds"]));
     wait_for_shares(&members, &[1, 1]);
     assert_eq!(read_by(&members), Vec::from_iter(0..20));
-    let committed = site.consumer("billing", &[]).committed_offsets(at("orders", Offset::Invalid), TIMEOUT).unwrap();
-    let end = site.cluster.partitions("orders")[0]["end_offset"].as_i64().unwrap();
+    let committed = fixture.consumer("billing", &[]).committed_offsets(at("orders", Offset::Invalid), TIMEOUT).unwrap();
+    let end = fixture.cluster.partitions("orders")[0]["end_offset"].as_i64().unwrap();
     assert_eq!(committed.elements()[0].offset(), if end > 0 { Offset::Offset(end) } else { Offset::Invalid });
 }
 
 #[test]
 fn what_the_consumer_protocol_does_not_offer_is_shown_at_once() {
-    let site = Site::start(1);
-    site.create("orders", 1);
+    let fixture = KafkaFixture::start(1);
+    fixture.create("orders", 1);
     let refused = |group, settings: Settings, topic| {
-        let consumer = site.consumer(group, &[CONSUMER, settings].concat());
+        let consumer = fixture.consumer(group, &[CONSUMER, settings].concat());
         consumer.subscribe(&[topic]).unwrap();
         refusal(&consumer)
     };
@@ -211,7 +211,7 @@ fn what_the_consumer_protocol_does_not_offer_is_shown_at_once() {
     assert_eq!(refused("a", &[("group.remote.assignor", "range")], "orders"), RDKafkaErrorCode::UnsupportedAssignor);
     assert_eq!(refused("no spaces", &[], "orders"), RDKafkaErrorCode::InvalidGroupId);
 
-    let classic = Member::join(&site.consumer_config("taken", EAGER), &["orders"]);
+    let classic = Member::join(&fixture.consumer_config("taken", EAGER), &["orders"]);
     wait_for_shares([&classic], &[1]);
     assert_eq!(refused("taken", &[], "orders"), RDKafkaErrorCode::InconsistentGroupProtocol);
 }

@@ -5,20 +5,20 @@ use rdkafka::admin::{AdminOptions, NewTopic, TopicReplication};
 use rdkafka::consumer::Consumer;
 use rdkafka::error::RDKafkaErrorCode as Code;
 
-use crate::clients::{Site, TIMEOUT, block_on, next, refusal, send};
+use crate::clients::{KafkaFixture, TIMEOUT, block_on, next, refusal, send};
 use crate::process::{Ended, Process};
 
 const ROOT_PASSWORD: &str = "the root of it all";
 
-fn as_root(site: &Site, line: &str, input: &str) -> Ended {
-    let mut command = site.cluster.command(line);
+fn as_root(fixture: &KafkaFixture, line: &str, input: &str) -> Ended {
+    let mut command = fixture.cluster.command(line);
     Process::start(command.env("CORELOG_USER", "root").env("CORELOG_PASSWORD", ROOT_PASSWORD)).feed(input)
 }
 
 #[test]
 fn a_user_sees_one_stream_and_does_only_what_is_granted() {
     let secrets = &[("CORELOG_ROOT_PASSWORD", ROOT_PASSWORD), ("CORELOG_CLUSTER_SECRET", "known to the nodes alone")];
-    let mut site = Site::start_with(1, secrets);
+    let mut fixture = KafkaFixture::start_with(1, secrets);
     let setup = [
         "stream create shop",
         "topic create orders",
@@ -31,23 +31,23 @@ fn a_user_sees_one_stream_and_does_only_what_is_granted() {
         "user grant ann consume --group shop/tills-*",
     ];
     for line in setup {
-        as_root(&site, line, "the password of ann\n").ok();
+        as_root(&fixture, line, "the password of ann\n").ok();
     }
-    site.settings.set("security.protocol", "sasl_plaintext").set("sasl.mechanism", "PLAIN");
-    site.settings.set("sasl.username", "ann").set("sasl.password", "the password of ann");
+    fixture.settings.set("security.protocol", "sasl_plaintext").set("sasl.mechanism", "PLAIN");
+    fixture.settings.set("sasl.username", "ann").set("sasl.password", "the password of ann");
 
-    assert_eq!(refusal(&site.consumer("tills-0", &[("sasl.password", "a guess")])), Code::Authentication);
+    assert_eq!(refusal(&fixture.consumer("tills-0", &[("sasl.password", "a guess")])), Code::Authentication);
 
-    let producer = site.producer(&[("enable.idempotence", "true")]);
+    let producer = fixture.producer(&[("enable.idempotence", "true")]);
     assert_eq!(send(&producer, "orders", "paid"), Ok(0));
-    assert_eq!(as_root(&site, "consume shop/orders --until-end", "").ok(), "paid\n");
-    assert_eq!(as_root(&site, "consume orders --until-end", "").ok(), "");
-    let producer = site.producer(&[]);
+    assert_eq!(as_root(&fixture, "consume shop/orders --until-end", "").ok(), "paid\n");
+    assert_eq!(as_root(&fixture, "consume orders --until-end", "").ok(), "");
+    let producer = fixture.producer(&[]);
     assert_eq!(["prices", "wages"].map(|topic| send(&producer, topic, "0")), [Err(Code::TopicAuthorizationFailed); 2]);
 
     for protocol in ["classic", "consumer"] {
         let join = |group: &str, topic| {
-            let consumer = site.consumer(group, &[("group.protocol", protocol)]);
+            let consumer = fixture.consumer(group, &[("group.protocol", protocol)]);
             consumer.subscribe(&[topic]).unwrap();
             consumer
         };
@@ -57,7 +57,7 @@ fn a_user_sees_one_stream_and_does_only_what_is_granted() {
         assert_eq!(refusal(&join(&other, "orders")), Code::GroupAuthorizationFailed, "{protocol}");
     }
 
-    let admin = site.admin();
+    let admin = fixture.admin();
     let metadata = admin.inner().fetch_metadata(None, TIMEOUT).unwrap();
     assert_eq!(metadata.topics().iter().map(|topic| topic.name()).collect::<Vec<_>>(), ["orders", "prices"]);
     let options = AdminOptions::new().request_timeout(Some(TIMEOUT));

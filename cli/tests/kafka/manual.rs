@@ -1,6 +1,6 @@
 //! docs/kafka.md against the node.
 
-use crate::clients::Site;
+use crate::clients::KafkaFixture;
 use crate::wire::api_versions;
 
 #[test]
@@ -14,5 +14,5 @@ fn the_manual_lists_just_the_apis_and_versions_that_a_node_does() {
     let mut listed: Vec<[i16; 3]> = include_str!("../../../docs/kafka.md").lines().filter_map(row).collect();
     listed.sort_unstable();
 
-    assert_eq!(listed, api_versions(&Site::start(1)));
+    assert_eq!(listed, api_versions(&KafkaFixture::start(1)));
 }

@@ -10,16 +10,16 @@ use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext, Rebalance};
 use rdkafka::{ClientConfig, ClientContext, Message};
 
 #[derive(Default)]
-struct Diary {
+struct Observed {
     numbers: Mutex<Vec<u64>>,
     held: Mutex<BTreeSet<(String, i32)>>,
     revoked: Mutex<usize>,
     stopped: AtomicBool,
 }
 
-impl ClientContext for Diary {}
+impl ClientContext for Observed {}
 
-impl ConsumerContext for Diary {
+impl ConsumerContext for Observed {
     fn post_rebalance(&self, _: &BaseConsumer<Self>, rebalance: &Rebalance<'_>) {
         let (Rebalance::Assign(list) | Rebalance::Revoke(list)) = rebalance else { return };
         let mut held = self.held.lock().unwrap();
@@ -34,13 +34,13 @@ impl ConsumerContext for Diary {
 
 /// It commits as librdkafka does by default, and leaves when it is dropped.
 pub struct Member {
-    consumer: Arc<BaseConsumer<Diary>>,
+    consumer: Arc<BaseConsumer<Observed>>,
     thread: Option<JoinHandle<()>>,
 }
 
 impl Member {
     pub fn join(config: &ClientConfig, topics: &[&str]) -> Self {
-        let consumer: Arc<BaseConsumer<Diary>> = Arc::new(config.create_with_context(Diary::default()).unwrap());
+        let consumer: Arc<BaseConsumer<Observed>> = Arc::new(config.create_with_context(Observed::default()).unwrap());
         consumer.subscribe(topics).unwrap();
         let polled = consumer.clone();
         let thread = thread::spawn(move || {

@@ -11,7 +11,7 @@ use rdkafka::producer::{FutureRecord, Producer};
 use rdkafka::{Message, Offset};
 use serde_json::{Value, json};
 
-use crate::clients::{Site, TIMEOUT, at, block_on, send, take};
+use crate::clients::{KafkaFixture, TIMEOUT, at, block_on, send, take};
 use crate::cluster::column;
 use crate::wire::{END, ask, length, text};
 
@@ -86,7 +86,7 @@ impl Sample {
 }
 
 /// Kafka's number for the codec of the batch that holds this offset. librdkafka falls back to none without an error.
-fn codec_at(site: &Site, topic: &str, offset: usize) -> u8 {
+fn codec_at(fixture: &KafkaFixture, topic: &str, offset: usize) -> u8 {
     let (none, much) = ((-1_i32).to_be_bytes(), (1_i32 << 20).to_be_bytes());
     // The replica, the wait, the least and the most bytes, the isolation level and the session.
     let head = [&none[..], &[0; 8], &much, &[0; 5], &none].concat();
@@ -94,7 +94,7 @@ fn codec_at(site: &Site, topic: &str, offset: usize) -> u8 {
     let partition = [&[0; 4][..], &none, &(offset as u64).to_be_bytes(), &[0xff; 12], &much, END].concat();
     let topics = [&length(1)[..], &text(topic), &length(1), &partition, END].concat();
 
-    let mut reply = ask(site, 1, 12, &[&head, &topics, &length(0), &text(""), END]).unthrottled();
+    let mut reply = ask(fixture, 1, 12, &[&head, &topics, &length(0), &text(""), END]).unthrottled();
     assert_eq!((reply.0.get_i16(), reply.0.get_i32()), (0, 0));
     let batches = reply.structures(|reply| {
         reply.text();
@@ -110,26 +110,26 @@ fn codec_at(site: &Site, topic: &str, offset: usize) -> u8 {
 
 #[test]
 fn records_of_either_client_read_back_whole_in_the_other_in_every_codec() {
-    let (site, samples) = (Site::start(1), samples());
-    site.create("mixed", 1);
+    let (fixture, samples) = (KafkaFixture::start(1), samples());
+    fixture.create("mixed", 1);
     let mut written = Vec::new();
     for (codec, acks) in [("none", "all"), ("gzip", "1"), ("snappy", "all"), ("lz4", "1"), ("zstd", "all")] {
-        let producer = site.producer(&[("compression.type", codec), ("acks", acks)]);
+        let producer = fixture.producer(&[("compression.type", codec), ("acks", acks)]);
         let sent = samples.iter().map(|sample| producer.send(sample.to_kafka("mixed"), TIMEOUT));
         let offsets = block_on(join_all(sent)).into_iter().map(|delivery| delivery.unwrap().offset as usize);
         assert!(offsets.eq(written.len()..written.len() + samples.len()), "with {codec}");
 
         let lines: String = samples.iter().map(Sample::to_json).collect();
-        site.cluster.spawn(&format!("produce mixed --input json --compression {codec}")).feed(lines).ok();
+        fixture.cluster.spawn(&format!("produce mixed --input json --compression {codec}")).feed(lines).ok();
         written.extend(samples.iter().chain(&samples).cloned());
     }
 
     let large = (samples.len() - 1..written.len()).step_by(samples.len());
-    let codecs: Vec<_> = large.map(|offset| codec_at(&site, "mixed", offset)).collect();
+    let codecs: Vec<_> = large.map(|offset| codec_at(&fixture, "mixed", offset)).collect();
     assert_eq!(codecs, [0, 0, 1, 1, 2, 2, 3, 3, 4, 4]);
-    let native = site.cluster.run("consume mixed --until-end --json").json_lines();
+    let native = fixture.cluster.run("consume mixed --until-end --json").json_lines();
     assert!(native.iter().map(Sample::from_json).eq(written.iter().cloned()), "the native client read otherwise");
-    let reader = site.reader("mixed");
+    let reader = fixture.reader("mixed");
     let kafka = take(&reader, written.len());
     assert!(kafka.iter().map(Sample::from_kafka).eq(written.iter().cloned()), "librdkafka read otherwise");
     assert!(kafka.iter().map(Message::offset).eq(0..written.len() as i64));
@@ -144,16 +144,16 @@ fn records_of_either_client_read_back_whole_in_the_other_in_every_codec() {
 
 #[test]
 fn a_key_lands_where_the_partitioner_of_kafkas_java_client_puts_it() {
-    let site = Site::start(1);
-    site.create("keyed", 7);
+    let fixture = KafkaFixture::start(1);
+    fixture.create("keyed", 7);
     let keys: Vec<_> = (0..200).map(|number| format!("{}\u{e9}{number}", "k".repeat(number % 9))).collect();
     // This is librdkafka's port of that partitioner. Its own default is another.
-    let producer = site.producer(&[("partitioner", "murmur2_random")]);
+    let producer = fixture.producer(&[("partitioner", "murmur2_random")]);
 
     let sent = keys.iter().map(|key| producer.send(FutureRecord::to("keyed").key(key).payload("v"), TIMEOUT));
     let kafka: Vec<_> = block_on(join_all(sent)).into_iter().map(|delivery| delivery.unwrap().partition).collect();
     let lines: String = keys.iter().map(|key| format!("{key}:v\n")).collect();
-    let native = site.cluster.spawn("produce keyed --key-separator : --print-acks --json").feed(lines).json_lines();
+    let native = fixture.cluster.spawn("produce keyed --key-separator : --print-acks --json").feed(lines).json_lines();
 
     assert_eq!(column(&json!(native), "partition"), json!(kafka));
     assert!((0..7).all(|partition| kafka.contains(&partition)));
@@ -161,12 +161,12 @@ fn a_key_lands_where_the_partitioner_of_kafkas_java_client_puts_it() {
 
 #[test]
 fn a_missing_topic_is_created_only_where_a_setting_allows_it() {
-    let strict = Site::start(1);
+    let strict = KafkaFixture::start(1);
     let impatient = strict.producer(&[("topic.metadata.propagation.max.ms", "0")]);
     assert_eq!(send(&impatient, "fresh", "v"), Err(RDKafkaErrorCode::UnknownTopicOrPartition));
     assert_eq!(strict.cluster.json("topic list"), json!([]));
 
-    let open = Site::start_with(1, &[("CORELOG_KAFKA_CREATE_TOPICS", "true")]);
+    let open = KafkaFixture::start_with(1, &[("CORELOG_KAFKA_CREATE_TOPICS", "true")]);
     // A consumer does not ask for it by default.
     let unasked = open.consumer("readers", &[]).fetch_metadata(Some("other"), TIMEOUT).unwrap();
     assert_eq!(unasked.topics()[0].error().map(Into::into), Some(RDKafkaErrorCode::UnknownTopicOrPartition));
@@ -176,9 +176,9 @@ fn a_missing_topic_is_created_only_where_a_setting_allows_it() {
 
 #[test]
 fn a_transaction_is_refused_for_good() {
-    let site = Site::start(1);
+    let fixture = KafkaFixture::start(1);
 
-    let refused = site.producer(&[("transactional.id", "payments")]).init_transactions(TIMEOUT).unwrap_err();
+    let refused = fixture.producer(&[("transactional.id", "payments")]).init_transactions(TIMEOUT).unwrap_err();
 
     let rdkafka::error::KafkaError::Transaction(error) = refused else { panic!("{refused}") };
     assert!(error.is_fatal() && !error.is_retriable(), "{error}");

@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, TcpStream};
 
 use bytes::{Buf, BufMut, Bytes};
 
-use crate::clients::{KAFKA_PORT, Site, TIMEOUT};
+use crate::clients::{KAFKA_PORT, KafkaFixture, TIMEOUT};
 
 /// Ends a structure that has no tagged fields.
 pub const END: &[u8] = &[0];
@@ -23,7 +23,7 @@ pub fn text(text: &str) -> Vec<u8> {
 }
 
 /// Sends one request to node 1, and returns the body of its reply.
-pub fn ask(site: &Site, key: i16, version: i16, body: &[&[u8]]) -> Reply {
+pub fn ask(fixture: &KafkaFixture, key: i16, version: i16, body: &[&[u8]]) -> Reply {
     let mut request = Vec::new();
     request.put_i16(key);
     request.put_i16(version);
@@ -31,7 +31,7 @@ pub fn ask(site: &Site, key: i16, version: i16, body: &[&[u8]]) -> Reply {
     request.put_i16(-1);
     request.extend([END, &body.concat()].concat());
 
-    let mut socket = TcpStream::connect((Ipv4Addr::LOCALHOST, site.cluster.port(1) + KAFKA_PORT)).unwrap();
+    let mut socket = TcpStream::connect((Ipv4Addr::LOCALHOST, fixture.cluster.port(1) + KAFKA_PORT)).unwrap();
     socket.set_read_timeout(Some(TIMEOUT)).unwrap();
     socket.write_all(&[&(request.len() as u32).to_be_bytes()[..], &request].concat()).unwrap();
     let mut size = [0; 4];
@@ -85,8 +85,8 @@ impl Reply {
 }
 
 /// The key and the versions of each API that the node lists.
-pub fn api_versions(site: &Site) -> Vec<[i16; 3]> {
-    let mut reply = ask(site, API_VERSIONS, 3, &[&text("tests"), &text("1"), END]);
+pub fn api_versions(fixture: &KafkaFixture) -> Vec<[i16; 3]> {
+    let mut reply = ask(fixture, API_VERSIONS, 3, &[&text("tests"), &text("1"), END]);
     assert_eq!(reply.0.get_i16(), 0);
     reply.structures(|reply| [(); 3].map(|()| reply.0.get_i16()))
 }

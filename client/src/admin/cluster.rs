@@ -7,7 +7,7 @@ use std::time::Duration;
 use corelog_protocol::messages::{DescribeCluster, DescribeShard, NodeDescription, ShardReport};
 use corelog_protocol::{Call, NodeId, ShardId};
 
-use crate::engine::{Lane, Route};
+use crate::engine::{Route, TrafficClass};
 use crate::{Client, ErrorKind, NodeState, Result};
 
 /// How long a shard has to answer before it counts as dead.
@@ -117,7 +117,7 @@ impl Client {
     {
         let deadline = self.engine.now() + patience.min(self.engine.timeout);
         for _ in 0..TRIES {
-            match self.engine.send_to_shard(route, Lane::Control, call.clone(), deadline).await {
+            match self.engine.send_to_shard(route, TrafficClass::Control, call.clone(), deadline).await {
                 Ok(reply) => return Ok(Some(reply)),
                 Err(error) if error.bars_entry() || error.kind() == ErrorKind::Denied => {
                     return Err(error.with_unknown(false));

@@ -127,7 +127,7 @@ impl Client {
 
     /// A consumer group's members, offsets and lag. Every partition must have a leader, for only it knows the offset.
     ///
-    /// It is cheap enough to poll. Just after a change of leaders, the offsets may be a moment old.
+    /// Cheap enough to poll. Just after a change of leaders, the offsets may be a moment old.
     pub async fn describe_group(&self, name: &str) -> Result<GroupStatus> {
         let deadline = self.engine.deadline();
         let group = self.call(DescribeConsumerGroup { name: name.parse()? }).await?;

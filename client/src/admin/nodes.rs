@@ -9,11 +9,11 @@ use crate::{Client, Result};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum NodeState {
-    /// It takes its share of replicas and leaders.
+    /// The node takes its share of replicas and leaders.
     Active,
-    /// It gives up what other nodes can take, and takes nothing new.
+    /// The node gives up what other nodes can take, and takes nothing new.
     Draining,
-    /// It gives up everything, and is then forgotten.
+    /// The node gives up everything, and is then forgotten.
     Removing,
 }
 
@@ -25,9 +25,9 @@ pub struct NodeProgress {
     pub state: NodeState,
     /// The partition replicas on it.
     pub replicas: u64,
-    /// Those of them that are moving away now.
+    /// The replicas that are moving away now.
     pub moving: u64,
-    /// Those that stay, because no other node can take them at the moment.
+    /// The replicas that stay, because no other node can take them at the moment.
     pub stranded: u64,
     /// The partitions that it leads.
     pub leaders: u64,
@@ -52,7 +52,7 @@ impl Client {
     /// Starts to move leaderships and replicas off a node, as far as other nodes can take them. It gets no new ones
     /// until it is resumed. [`Client::node_progress`] tells how far it has come.
     ///
-    /// It is refused with [`ErrorCode::Unsafe`] if others are down, so that a majority depends on this node.
+    /// Fails with [`ErrorCode::Unsafe`] if others are down, so that a majority depends on this node.
     pub async fn drain_node(&self, node: u32) -> Result<()> {
         self.set_node_state(node, messages::NodeState::Draining).await
     }
@@ -65,7 +65,7 @@ impl Client {
     /// Starts to copy a node's replicas to other nodes, whether it runs or not. The cluster then forgets the node, and
     /// refuses its data directory. [`Client::node_progress`] tells how far it has come.
     ///
-    /// It is refused with [`ErrorCode::Unsafe`] if it would cost a majority, or a copy that no node can replace.
+    /// Fails with [`ErrorCode::Unsafe`] if it would cost a majority, or a copy that no node can replace.
     pub async fn remove_node(&self, node: u32) -> Result<()> {
         self.set_node_state(node, messages::NodeState::Removing).await
     }

@@ -98,7 +98,7 @@ pub struct PartitionStatus {
     pub shard: Option<u16>,
     /// The nodes of its replicas. The first is the preferred leader.
     pub replicas: Vec<u32>,
-    /// Those of them that keep up.
+    /// The replicas that keep up.
     pub in_sync: Vec<u32>,
     /// Its first offset.
     pub start_offset: Option<u64>,

@@ -10,7 +10,7 @@ use corelog_protocol::limits;
 use corelog_protocol::messages::{Part, PartitionCall, Placement};
 
 use super::Retry;
-use crate::engine::{Alarm, Attempt, Lane, Route};
+use crate::engine::{Attempt, Route, Timer, TrafficClass};
 use crate::{Client, Error, Result};
 
 /// After this long a try is given up for one at another replica.
@@ -24,7 +24,7 @@ struct Job<C: PartitionCall, T> {
     due: Duration,
 }
 
-struct Flight<C: PartitionCall, T> {
+struct InFlight<C: PartitionCall, T> {
     route: Route,
     attempt: Attempt<C>,
     jobs: Vec<Job<C, T>>,
@@ -36,14 +36,14 @@ pub(crate) struct Scatter<C: PartitionCall, T> {
     /// The request, without partitions.
     template: C,
     waiting: Vec<Job<C, T>>,
-    flights: Vec<Flight<C, T>>,
-    alarm: Alarm,
+    flights: Vec<InFlight<C, T>>,
+    timer: Timer,
 }
 
 impl<C: PartitionCall<Ask: Clone>, T> Scatter<C, T> {
     pub fn new(client: &Client, template: C) -> Self {
-        let alarm = client.engine.alarm();
-        Self { client: client.clone(), template, waiting: Vec::new(), flights: Vec::new(), alarm }
+        let timer = client.engine.timer();
+        Self { client: client.clone(), template, waiting: Vec::new(), flights: Vec::new(), timer }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -73,7 +73,7 @@ impl<C: PartitionCall<Ask: Clone>, T> Scatter<C, T> {
                 ended.extend(self.land(job, flight.route, outcome, now));
             }
         }
-        self.alarm.wake_at(cx, self.waiting.iter().map(|job| job.due).min());
+        self.timer.wake_at(cx, self.waiting.iter().map(|job| job.due).min());
         ended
     }
 
@@ -90,8 +90,8 @@ impl<C: PartitionCall<Ask: Clone>, T> Scatter<C, T> {
                 call.parts_mut()
                     .extend(jobs.iter().map(|job| Part { group: job.placement.group, ask: job.ask.clone() }));
                 let deadline = jobs.iter().map(|job| job.retry.deadline).fold(now + TRY_TIMEOUT, Duration::min);
-                let attempt = engine.send_to_shard(route, Lane::Control, call, deadline);
-                self.flights.push(Flight { route, attempt, jobs });
+                let attempt = engine.send_to_shard(route, TrafficClass::Control, call, deadline);
+                self.flights.push(InFlight { route, attempt, jobs });
             }
         }
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use corelog_protocol::messages::{DescribeTopic, Placement, TopicDescription, TopicSummary};
 use corelog_protocol::{ErrorCode, Revision};
 
-use crate::engine::{Alarm, Task};
+use crate::engine::{Task, Timer};
 use crate::{Client, Error, ErrorKind, Result, TopicPartition};
 
 const REFRESH_INTERVAL: Duration = Duration::from_secs(1);
@@ -59,14 +59,14 @@ pub(crate) struct TopicWatch {
     client: Client,
     known: Arc<Layout>,
     due: Duration,
-    alarm: Alarm,
+    timer: Timer,
     call: Option<Task<Result<TopicDescription>>>,
 }
 
 impl TopicWatch {
     pub fn new(client: &Client, known: Arc<Layout>) -> Self {
-        let (due, alarm) = (client.engine.now() + REFRESH_INTERVAL, client.engine.alarm());
-        Self { client: client.clone(), known, due, alarm, call: None }
+        let (due, timer) = (client.engine.now() + REFRESH_INTERVAL, client.engine.timer());
+        Self { client: client.clone(), known, due, timer, call: None }
     }
 
     /// Asks at the next poll, because there is a sign of a change.
@@ -78,7 +78,7 @@ impl TopicWatch {
     pub fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<Arc<Layout>>> {
         loop {
             let Some(call) = &mut self.call else {
-                ready!(self.alarm.poll_until(cx, self.due));
+                ready!(self.timer.poll_until(cx, self.due));
                 let (name, known) = (self.known.summary.name.clone(), self.known.changed);
                 self.call = Some(self.client.call(DescribeTopic { name, known }));
                 continue;

@@ -13,9 +13,9 @@ use corelog_protocol::{ConsumerGroupId, ErrorCode, Offset, limits};
 
 use super::ResetPolicy;
 use super::inbox::{Inbox, REST};
-use super::track::{Phase, Stamp, Track};
+use super::partition_state::{FencingToken, PartitionState, Phase};
 use crate::calls::Scatter;
-use crate::engine::{Alarm, Attempt, Lane, Route};
+use crate::engine::{Attempt, Route, Timer, TrafficClass};
 use crate::position::to_millis;
 use crate::{Client, Error, ErrorKind, Result};
 
@@ -31,11 +31,11 @@ const MOST_SHARES: usize = 32;
 /// Before asking again about a partition that is revoking or has damage ahead. A sync ends it early.
 const SHORT_PAUSE: Duration = Duration::from_millis(200);
 
-struct Flight {
+struct InFlight {
     id: u64,
     route: Route,
     attempt: Attempt<Fetch>,
-    stamps: Vec<Stamp>,
+    tokens: Vec<FencingToken>,
 }
 
 pub(super) struct Fetcher {
@@ -44,11 +44,11 @@ pub(super) struct Fetcher {
     reset: ResetPolicy,
     /// Half of the prefetch is for what has arrived, and half for what is asked for.
     half: usize,
-    lane: Lane,
-    flights: Vec<Flight>,
+    class: TrafficClass,
+    flights: Vec<InFlight>,
     last_flight: u64,
-    lookups: Scatter<FindOffsets, Stamp>,
-    alarm: Alarm,
+    lookups: Scatter<FindOffsets, FencingToken>,
+    timer: Timer,
 }
 
 impl Fetcher {
@@ -58,11 +58,11 @@ impl Fetcher {
             consumer_group,
             reset,
             half: prefetch / 2,
-            lane: client.engine.open_fetch_lane(),
+            class: client.engine.open_fetch_lane(),
             flights: Vec::new(),
             last_flight: 0,
             lookups: Scatter::new(client, FindOffsets { partitions: Vec::new() }),
-            alarm: client.engine.alarm(),
+            timer: client.engine.timer(),
         }
     }
 
@@ -76,25 +76,25 @@ impl Fetcher {
                 cx.waker().wake_by_ref();
             }
         }
-        self.alarm.wake_at(cx, inbox.tracks.values().map(|track| track.retry_at).filter(|at| *at > now).min());
+        self.timer.wake_at(cx, inbox.tracks.values().map(|track| track.retry_at).filter(|at| *at > now).min());
     }
 
     fn locate(&mut self, inbox: &mut Inbox, cx: &mut Context<'_>, now: Duration) {
         for track in inbox.live().filter(|track| track.retry_at <= now) {
             if let Phase::Unlocated(spec) = track.phase {
                 track.phase = Phase::Locating(spec);
-                self.lookups.push(track.stamp(), track.placement.clone(), spec, now + self.client.engine.timeout);
+                self.lookups.push(track.token(), track.placement.clone(), spec, now + self.client.engine.timeout);
             }
         }
-        for (stamp, found) in self.lookups.poll(cx) {
-            let Some(track) = inbox.current(stamp) else { continue };
+        for (token, found) in self.lookups.poll(cx) {
+            let Some(track) = inbox.current(token) else { continue };
             match found.map(|found| found.offset.0) {
-                Ok(to) if track.placed => inbox.reset(stamp, to),
+                Ok(to) if track.placed => inbox.reset(token, to),
                 Ok(start) => track.start_at(start, self.consumer_group.is_some()),
                 Err(error) => {
                     track.rewind();
-                    let stamp = track.stamp();
-                    give_up_or_rest(inbox, stamp, error, now);
+                    let token = track.token();
+                    give_up_or_rest(inbox, token, error, now);
                 }
             }
             inbox.application.wake();
@@ -104,12 +104,12 @@ impl Fetcher {
     fn launch(&mut self, inbox: &mut Inbox, now: Duration) {
         let buffered: usize = inbox.tracks.values().map(|track| track.bytes).sum();
         inbox.excess = buffered.checked_sub(self.half + 1);
-        let ready = |track: &Track| track.wants_records() && track.retry_at <= now;
+        let ready = |track: &PartitionState| track.wants_records() && track.retry_at <= now;
         if inbox.excess.is_some() || !inbox.live().any(|track| ready(track) && track.fetching.flight.is_none()) {
             return;
         }
         let flying: BTreeMap<u64, Route> = self.flights.iter().map(|flight| (flight.id, flight.route)).collect();
-        let mut by_route: BTreeMap<Route, Vec<&mut Track>> = BTreeMap::new();
+        let mut by_route: BTreeMap<Route, Vec<&mut PartitionState>> = BTreeMap::new();
         for track in inbox.live().filter(|track| ready(track)) {
             let route = track.fetching.flight.map(|id| flying[&id]);
             by_route
@@ -123,8 +123,8 @@ impl Fetcher {
         }
     }
 
-    fn launch_at(&mut self, route: Route, mut tracks: Vec<&mut Track>, mut bytes: usize, now: Duration) {
-        let free = |track: &&mut Track| track.fetching.flight.is_none();
+    fn launch_at(&mut self, route: Route, mut tracks: Vec<&mut PartitionState>, mut bytes: usize, now: Duration) {
+        let free = |track: &&mut PartitionState| track.fetching.flight.is_none();
         let returned = tracks.iter().any(|track| free(track) && track.fetching.warm);
         if tracks.iter().all(free) || returned && tracks.len() <= limits::PARTITIONS_PER_REQUEST {
             self.flights.retain(|flight| flight.route != route);
@@ -136,7 +136,7 @@ impl Fetcher {
         for tracks in tracks.chunks_mut(limits::PARTITIONS_PER_REQUEST) {
             self.last_flight += 1;
             tracks.iter_mut().for_each(|track| track.fetching.flight = Some(self.last_flight));
-            let part = |track: &&mut Track| Part {
+            let part = |track: &&mut PartitionState| Part {
                 group: track.placement.group,
                 ask: FetchFrom { offset: Offset(track.fetched), epoch: track.epoch },
             };
@@ -147,9 +147,9 @@ impl Fetcher {
                 max_partition_bytes: partition_bytes(tracks, bytes) as u32,
                 partitions: tracks.iter().map(part).collect(),
             };
-            let attempt = self.client.engine.send_to_shard(route, self.lane, fetch, now + MAX_WAIT + TRY_TIMEOUT);
-            let stamps = tracks.iter().map(|track| track.stamp()).collect();
-            self.flights.push(Flight { id: self.last_flight, route, attempt, stamps });
+            let attempt = self.client.engine.send_to_shard(route, self.class, fetch, now + MAX_WAIT + TRY_TIMEOUT);
+            let tokens = tracks.iter().map(|track| track.token()).collect();
+            self.flights.push(InFlight { id: self.last_flight, route, attempt, tokens });
         }
     }
 
@@ -157,47 +157,47 @@ impl Fetcher {
     fn land(&mut self, inbox: &mut Inbox, cx: &mut Context<'_>, first: u64, now: Duration) -> bool {
         let before = self.flights.len();
         for mut flight in mem::take(&mut self.flights) {
-            let polled = (flight.id >= first).then(|| flight.attempt.poll_outcomes(cx, flight.stamps.len()));
+            let polled = (flight.id >= first).then(|| flight.attempt.poll_outcomes(cx, flight.tokens.len()));
             let Some(Poll::Ready(outcomes)) = polled else {
                 self.flights.push(flight);
                 continue;
             };
-            for (stamp, outcome) in flight.stamps.into_iter().zip(outcomes) {
-                let Some(track) = inbox.current(stamp) else { continue };
+            for (token, outcome) in flight.tokens.into_iter().zip(outcomes) {
+                let Some(track) = inbox.current(token) else { continue };
                 track.fetching.flight = None;
                 let lost_until = outcome.as_ref().ok().and_then(|fetched| fetched.lost_until);
                 let accepted = outcome.and_then(|fetched| accept(track, fetched, flight.id));
                 track.fetching.warm = accepted.is_ok();
                 if let Err(error) = accepted {
                     self.client.engine.redirect(&track.placement, flight.route, &error);
-                    self.handle_error(inbox, stamp, error.with_unknown(false), now);
+                    self.handle_error(inbox, token, error.with_unknown(false), now);
                 } else if let Some(until) = lost_until {
-                    self.handle_gap(inbox, stamp, until.0, now);
+                    self.handle_gap(inbox, token, until.0, now);
                 }
-                inbox.line_up(stamp.group);
+                inbox.line_up(token.group);
             }
         }
         self.flights.len() < before
     }
 
     /// The records from the fetched offset up to `to` are lost.
-    fn handle_gap(&self, inbox: &mut Inbox, stamp: Stamp, to: u64, now: Duration) {
-        let Some(track) = inbox.current(stamp) else { return };
+    fn handle_gap(&self, inbox: &mut Inbox, token: FencingToken, to: u64, now: Duration) {
+        let Some(track) = inbox.current(token) else { return };
         let from = track.fetched;
         if track.handed < from || to <= from {
             // The records before the gap go to the application first.
             track.retry_at = now + SHORT_PAUSE;
         } else if self.reset == ResetPolicy::Fail {
             let message = format!("the records from offset {from} are lost; seek to offset {to} to go on");
-            give_up_or_rest(inbox, stamp, Error::coded(ErrorCode::Damaged, message), now);
+            give_up_or_rest(inbox, token, Error::coded(ErrorCode::Damaged, message), now);
         } else {
             track.wants_earliest = false;
-            inbox.reset(stamp, to);
+            inbox.reset(token, to);
         }
     }
 
-    fn handle_error(&self, inbox: &mut Inbox, stamp: Stamp, error: Error, now: Duration) {
-        let Some(track) = inbox.current(stamp) else { return };
+    fn handle_error(&self, inbox: &mut Inbox, token: FencingToken, error: Error, now: Duration) {
+        let Some(track) = inbox.current(token) else { return };
         match (error.code(), self.reset) {
             (Some(ErrorCode::Revoking), _) => track.retry_at = now + SHORT_PAUSE,
             // An application that seeks past the damage on hearing of it would miss the good records before it.
@@ -217,26 +217,26 @@ impl Fetcher {
                     inbox.report(error.timed_out().context(context));
                 }
             }
-            _ => give_up_or_rest(inbox, stamp, error, now),
+            _ => give_up_or_rest(inbox, token, error, now),
         }
     }
 }
 
 impl Drop for Fetcher {
     fn drop(&mut self) {
-        self.client.engine.close_lane(self.lane);
+        self.client.engine.close_lane(self.class);
     }
 }
 
 /// The part of a fetch of `bytes` that one partition may take. It has room for several batches like the last.
-fn partition_bytes(tracks: &[&mut Track], bytes: usize) -> usize {
+fn partition_bytes(tracks: &[&mut PartitionState], bytes: usize) -> usize {
     let behind = || tracks.iter().filter(|track| track.fetching.behind);
     let batch = behind().map(|track| track.fetching.batch_bytes).max().filter(|batch| *batch > 0).unwrap_or(bytes);
     let shares = behind().count().min(bytes / (4 * batch).max(1)).min(MOST_SHARES);
     bytes.div_ceil(shares.max(tracks.len().min(FEWEST_SHARES)))
 }
 
-fn accept(track: &mut Track, fetched: Fetched, flight: u64) -> Result<()> {
+fn accept(track: &mut PartitionState, fetched: Fetched, flight: u64) -> Result<()> {
     track.fetching.failing_since = None;
     track.fetching.backoff = Default::default();
     if let Some(largest) = fetched.batches.iter().map(|batch| batch.len()).max() {
@@ -248,9 +248,9 @@ fn accept(track: &mut Track, fetched: Fetched, flight: u64) -> Result<()> {
 }
 
 /// Deals with an error that retrying has not cured: the partition is lost, or else it is reported and tried later.
-pub(super) fn give_up_or_rest(inbox: &mut Inbox, stamp: Stamp, error: Error, now: Duration) {
+pub(super) fn give_up_or_rest(inbox: &mut Inbox, token: FencingToken, error: Error, now: Duration) {
     let in_group = inbox.member.is_some();
-    let Some(track) = inbox.granted(stamp) else { return };
+    let Some(track) = inbox.granted(token) else { return };
     track.retry_at = now + REST;
     let gone = matches!(error.kind(), ErrorKind::Lost | ErrorKind::NotFound);
     // In a group, losing a partition is part of life, and the next sync tells if it is worse than that.
@@ -259,6 +259,6 @@ pub(super) fn give_up_or_rest(inbox: &mut Inbox, stamp: Stamp, error: Error, now
         inbox.report(error.clone().context(context));
     }
     if gone {
-        inbox.lose(stamp.group, &error);
+        inbox.lose(token.group, &error);
     }
 }

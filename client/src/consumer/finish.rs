@@ -10,24 +10,24 @@ use corelog_protocol::messages::{ConsumerGroupDescription, DescribeConsumerGroup
 use corelog_protocol::{MemberId, QualifiedName};
 
 use super::inbox::Inbox;
-use crate::engine::{Alarm, Task};
+use crate::engine::{Task, Timer};
 use crate::{Client, Result};
 
 /// A grant ends this pause early. It only covers a handoff that is called off, of which no sync tells.
 const PAUSE: Duration = Duration::from_millis(250);
 
-pub(super) struct FinishLine {
+pub(super) struct EndCheck {
     client: Client,
     group: QualifiedName,
     member: MemberId,
     call: Option<Task<Result<ConsumerGroupDescription>>>,
     due: Duration,
-    alarm: Alarm,
+    timer: Timer,
 }
 
-impl FinishLine {
+impl EndCheck {
     pub fn new(client: &Client, group: QualifiedName, member: MemberId) -> Self {
-        Self { client: client.clone(), group, member, call: None, due: Duration::ZERO, alarm: client.engine.alarm() }
+        Self { client: client.clone(), group, member, call: None, due: Duration::ZERO, timer: client.engine.timer() }
     }
 
     /// The grants have changed, so what was asked or answered before is void.
@@ -36,7 +36,7 @@ impl FinishLine {
     }
 
     pub fn poll(&mut self, inbox: &mut Inbox, cx: &mut Context<'_>, now: Duration) {
-        while !inbox.complete && inbox.is_at_end() && self.alarm.poll_until(cx, self.due).is_ready() {
+        while !inbox.complete && inbox.is_at_end() && self.timer.poll_until(cx, self.due).is_ready() {
             let describe = || self.client.call(DescribeConsumerGroup { name: self.group.clone() });
             let Poll::Ready(answer) = self.call.get_or_insert_with(describe).as_mut().poll(cx) else { return };
             (self.call, self.due) = (None, now + PAUSE);

@@ -7,7 +7,7 @@ use corelog_protocol::limits;
 use corelog_protocol::messages::{Done, Joined, Release, ReleasePartitions};
 
 use super::inbox::{Inbox, REST};
-use super::track::{Phase, Revocation, Stamp, Track};
+use super::partition_state::{FencingToken, PartitionState, Phase, Revocation};
 use super::{ConsumerOptions, Event};
 use crate::engine::Task;
 use crate::{Client, Position, Result};
@@ -21,7 +21,7 @@ pub(super) struct Handoffs {
     manual_commit: bool,
     /// Whether a partition's start has to be found and committed before it can go.
     pins_starts: bool,
-    releases: Vec<(Vec<Stamp>, Task<Result<Done>>)>,
+    releases: Vec<(Vec<FencingToken>, Task<Result<Done>>)>,
 }
 
 impl Handoffs {
@@ -35,7 +35,7 @@ impl Handoffs {
     pub fn prepare(&self, inbox: &mut Inbox, now: Duration) -> Option<Duration> {
         let notice = inbox.next_notice();
         let (mut revoked, mut waits) = (Vec::new(), false);
-        for track in inbox.live().filter(|track| track.revocation == Revocation::Asked) {
+        for track in inbox.live().filter(|track| track.revocation == Revocation::SeenRequest) {
             if self.manual_commit {
                 track.revocation = Revocation::Told(notice);
                 revoked.push(track.name.clone());
@@ -52,18 +52,19 @@ impl Handoffs {
     pub fn release(&mut self, inbox: &mut Inbox, cx: &mut Context<'_>, now: Duration) {
         self.end_tracks(inbox, now);
         // Lost partitions are released too, in case the group still counts them as this member's.
-        let due = |track: &&mut Track| track.phase == Phase::Ended { release_sent: false };
+        let due = |track: &&mut PartitionState| track.phase == Phase::Ended { release_sent: false };
         let mut tracks: Vec<_> = inbox.tracks.values_mut().filter(due).filter(|it| it.retry_at <= now).collect();
         for tracks in tracks.chunks_mut(limits::PARTITIONS_PER_REQUEST) {
             tracks.iter_mut().for_each(|track| track.phase = Phase::Ended { release_sent: true });
-            let release = |it: &&mut Track| Release { topic: it.topic, partition: it.name.partition, epoch: it.epoch };
+            let release =
+                |it: &&mut PartitionState| Release { topic: it.topic, partition: it.name.partition, epoch: it.epoch };
             let call = ReleasePartitions { session: self.session, partitions: tracks.iter().map(release).collect() };
-            self.releases.push((tracks.iter().map(|track| track.stamp()).collect(), self.client.call(call)));
+            self.releases.push((tracks.iter().map(|track| track.token()).collect(), self.client.call(call)));
         }
-        self.releases.retain_mut(|(stamps, call)| {
+        self.releases.retain_mut(|(tokens, call)| {
             let Poll::Ready(released) = call.as_mut().poll(cx) else { return true };
-            for stamp in stamps.iter().filter(|_| released.is_err()) {
-                if let Some(track) = inbox.current(*stamp) {
+            for token in tokens.iter().filter(|_| released.is_err()) {
+                if let Some(track) = inbox.current(*token) {
                     (track.phase, track.retry_at) = (Phase::Ended { release_sent: false }, now + REST);
                     cx.waker().wake_by_ref();
                 }
@@ -75,7 +76,7 @@ impl Handoffs {
     fn end_tracks(&self, inbox: &mut Inbox, now: Duration) {
         let notices_done = inbox.notices_done;
         let mut revoked = Vec::new();
-        let is_free = |track: &Track| !track.held && !track.awaits_messages && track.partition_holds == 0;
+        let is_free = |track: &PartitionState| !track.held && !track.awaits_messages && track.partition_holds == 0;
         for track in inbox.live().filter(|track| track.revocation != Revocation::None && is_free(track)) {
             if !track.commits.is_idle() || self.pins_starts && track.is_being_placed(now) {
                 continue;
@@ -83,7 +84,9 @@ impl Handoffs {
             match track.revocation {
                 Revocation::Told(notice) if notice <= notices_done => {}
                 Revocation::Unheard if track.is_committed() => revoked.push(track.name.clone()),
-                Revocation::Asked if !self.manual_commit && track.is_settled() => revoked.push(track.name.clone()),
+                Revocation::SeenRequest if !self.manual_commit && track.is_settled() => {
+                    revoked.push(track.name.clone())
+                }
                 _ => continue,
             }
             track.rewind();

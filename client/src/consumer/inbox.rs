@@ -7,7 +7,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use corelog_protocol::{ConsensusGroupId, ErrorCode, MemberId};
 
-use super::track::{Phase, Revocation, Stamp, Track};
+use super::partition_state::{FencingToken, PartitionState, Phase, Revocation};
 use super::{Event, Message, ResetPolicy};
 use crate::engine::{Waiter, lock};
 use crate::{Error, Result, TopicPartition};
@@ -27,7 +27,7 @@ pub(super) enum Closing {
 
 #[derive(Default)]
 pub(super) struct Inbox {
-    pub tracks: BTreeMap<ConsensusGroupId, Track>,
+    pub tracks: BTreeMap<ConsensusGroupId, PartitionState>,
     pub member: Option<MemberId>,
     /// Whether it commits by itself, and so has to know which messages are held.
     pub automatic_commits: bool,
@@ -37,9 +37,9 @@ pub(super) struct Inbox {
     /// Whether no partition is on its way to this consumer.
     pub complete: bool,
 
-    /// The tracks that have batches, in the order of their turns.
+    /// The partitions that have batches, in the order of their turns.
     line: VecDeque<ConsensusGroupId>,
-    /// The tracks that the application holds records of.
+    /// The partitions that the application holds records of.
     held: Vec<ConsensusGroupId>,
     /// While the prefetch is full, the bytes that the application must take before fetching goes on.
     pub excess: Option<usize>,
@@ -70,26 +70,26 @@ impl Inbox {
         Self { reset, automatic_commits, ..Self::default() }
     }
 
-    /// The track, unless the stamp is void.
-    pub fn current(&mut self, stamp: Stamp) -> Option<&mut Track> {
-        self.tracks.get_mut(&stamp.group).filter(|track| track.stamp() == stamp)
+    /// The partition's state, unless the token is stale.
+    pub fn current(&mut self, token: FencingToken) -> Option<&mut PartitionState> {
+        self.tracks.get_mut(&token.group).filter(|track| track.token() == token)
     }
 
-    /// The track, if its grant lasts.
-    pub fn granted(&mut self, stamp: Stamp) -> Option<&mut Track> {
-        self.tracks.get_mut(&stamp.group).filter(|track| track.epoch == stamp.epoch && track.is_live())
+    /// The partition's state, if its grant lasts.
+    pub fn granted(&mut self, token: FencingToken) -> Option<&mut PartitionState> {
+        self.tracks.get_mut(&token.group).filter(|track| track.epoch == token.epoch && track.is_live())
     }
 
-    pub fn live(&mut self) -> impl Iterator<Item = &mut Track> {
+    pub fn live(&mut self) -> impl Iterator<Item = &mut PartitionState> {
         self.tracks.values_mut().filter(|track| track.is_live())
     }
 
-    pub fn find(&mut self, name: &TopicPartition) -> Result<&mut Track> {
+    pub fn find(&mut self, name: &TopicPartition) -> Result<&mut PartitionState> {
         self.live().find(|track| track.name == *name).ok_or_else(|| not_assigned(name))
     }
 
-    /// Adds tracks, and tells the application.
-    pub fn assign(&mut self, tracks: Vec<Track>) {
+    /// Adds partitions, and tells the application.
+    pub fn assign(&mut self, tracks: Vec<PartitionState>) {
         self.announce(Event::Assigned, tracks.iter().map(|track| track.name.clone()).collect());
         for mut track in tracks {
             let group = track.placement.group;
@@ -107,7 +107,7 @@ impl Inbox {
         self.ends.is_some() && self.tracks.values().all(|track| !track.is_live() || track.is_at_end())
     }
 
-    /// Ends a track without the commit of a handoff.
+    /// Ends a partition without the commit of a handoff.
     pub fn lose(&mut self, group: ConsensusGroupId, cause: &Error) {
         let Some(track) = self.tracks.get_mut(&group).filter(|track| track.is_live()) else { return };
         let error = || cause.clone().context(format_args!("cannot commit {}", track.name));
@@ -130,8 +130,8 @@ impl Inbox {
         }
     }
 
-    /// Loses and forgets the tracks that `doomed` picks.
-    pub fn remove(&mut self, cause: &Error, doomed: impl Fn(&Track) -> bool) {
+    /// Loses and forgets the partitions that `doomed` picks.
+    pub fn remove(&mut self, cause: &Error, doomed: impl Fn(&PartitionState) -> bool) {
         let groups: Vec<_> = self.tracks.iter().filter(|(_, track)| doomed(track)).map(|(group, _)| *group).collect();
         for group in groups {
             self.lose(group, cause);
@@ -181,9 +181,9 @@ impl Inbox {
     }
 
     /// Moves a partition past offsets that are gone, and tells the application.
-    pub fn reset(&mut self, stamp: Stamp, to: u64) {
+    pub fn reset(&mut self, token: FencingToken, to: u64) {
         let notice = self.next_notice();
-        let Some(track) = self.current(stamp) else { return };
+        let Some(track) = self.current(token) else { return };
         let reset = Event::Reset { partition: track.name.clone(), from: track.handed, to };
         track.unreported_reset = Some((notice, track.shown()));
         track.before_resets.get_or_insert(track.handed);
@@ -212,7 +212,7 @@ impl Inbox {
         self.task.wake();
     }
 
-    /// Gives a track that has batches a turn.
+    /// Gives a partition that has batches a turn.
     pub fn line_up(&mut self, group: ConsensusGroupId) {
         if let Some(track) = self.tracks.get_mut(&group).filter(|track| !track.lined_up && !track.batches.is_empty()) {
             track.lined_up = true;
@@ -225,8 +225,8 @@ impl Inbox {
         !self.line.is_empty()
     }
 
-    /// The next batch of the track whose turn it is.
-    pub fn take_batch(&mut self) -> Option<(&Track, Bytes)> {
+    /// The next batch of the partition whose turn it is.
+    pub fn take_batch(&mut self) -> Option<(&PartitionState, Bytes)> {
         let (group, batch) = loop {
             let group = self.line.pop_front()?;
             let Some(track) = self.tracks.get_mut(&group) else { continue };
@@ -246,16 +246,16 @@ impl Inbox {
         Some((&self.tracks[&group], batch))
     }
 
-    /// Notes that `messages`, which end before `next`, go to the application, unless the stamp has become void.
-    pub fn hand_out(&mut self, stamp: Stamp, next: u64, messages: &mut [Message]) -> bool {
+    /// Notes that `messages`, which end before `next`, go to the application, unless the token has become stale.
+    pub fn hand_out(&mut self, token: FencingToken, next: u64, messages: &mut [Message]) -> bool {
         let automatic_commits = self.automatic_commits;
-        let Some(track) = self.current(stamp) else { return false };
+        let Some(track) = self.current(token) else { return false };
         (track.handed, track.before_resets, track.wants_earliest) = (next, None, false);
         if automatic_commits {
             messages.iter_mut().for_each(|message| message.hold = track.holds.issue(message.offset));
         }
         if !std::mem::replace(&mut track.held, true) {
-            self.held.push(stamp.group);
+            self.held.push(token.group);
         }
         true
     }

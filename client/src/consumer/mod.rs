@@ -1,6 +1,6 @@
 //! Reading records, in a group or without one.
 //!
-//! A handle and its task share an `Inbox`, which holds one `Track` for each partition. The task fills the tracks, and
+//! A handle and its task share an `Inbox`, which holds one `PartitionState` per partition. The task fills those, and
 //! in a group it also claims, commits and releases them. The handle decodes, and notes how far the application is.
 
 mod event;
@@ -13,13 +13,13 @@ mod member;
 mod offsets;
 mod options;
 mod partition_hold;
+mod partition_state;
 mod prefixes;
 mod reader;
 mod receiver;
 mod session;
 #[cfg(test)]
 mod tests;
-mod track;
 
 use std::fmt;
 use std::pin::Pin;
@@ -37,9 +37,9 @@ use inbox::{Closing, Inbox, TaskGuard};
 use member::Member;
 pub use options::{ConsumerOptions, ReaderOptions, ResetPolicy};
 pub use partition_hold::PartitionHold;
+use partition_state::PartitionState;
 pub use reader::Reader;
 use receiver::Receiver;
-use track::Track;
 
 use crate::{Client, Error, Position, Result, TopicPartition};
 
@@ -86,7 +86,7 @@ impl Client {
 impl Consumer {
     /// The next record, or `None` at the end with `until_end`.
     ///
-    /// It passes over events. Skipped records follow the [`ResetPolicy`], and [`Event::Lost`] is logged as a warning
+    /// Events are skipped. Skipped records follow the [`ResetPolicy`], and [`Event::Lost`] is logged as a warning
     /// through `tracing`. With manual commits, a partition that is to move stays until what was handed out of it is
     /// committed, or until the revocation timeout takes it by force.
     pub async fn recv(&mut self) -> Result<Option<Message>> {
@@ -117,8 +117,10 @@ impl Consumer {
                 track.update_finished();
             }
             inbox.task.wake();
-            let open = |track: &&mut Track| track.commits.confirmed != Some(track.shown()) || !track.commits.is_idle();
-            let wait = |track: &mut Track| {
+            let open = |track: &&mut PartitionState| {
+                track.commits.confirmed != Some(track.shown()) || !track.commits.is_idle()
+            };
+            let wait = |track: &mut PartitionState| {
                 track.commits.requested = Some(track.shown());
                 await_commit(track, track.shown())
             };
@@ -200,8 +202,8 @@ impl Consumer {
             let mut inbox = self.receiver.inbox();
             if finished {
                 inbox.finish_handout();
-                inbox.live().for_each(Track::update_finished);
-                if let Some(Track { name, finished, .. }) = inbox.live().find(|track| track.awaits_messages) {
+                inbox.live().for_each(PartitionState::update_finished);
+                if let Some(PartitionState { name, finished, .. }) = inbox.live().find(|track| track.awaits_messages) {
                     tracing::warn!("held messages stay uncommitted, such as that at offset {finished} of {name}");
                 }
             }
@@ -219,7 +221,7 @@ fn require_manual_commits(inbox: &Inbox) -> Result<()> {
     if inbox.automatic_commits { Err(Error::coded(ErrorCode::InvalidArgument, message)) } else { Ok(()) }
 }
 
-fn await_commit(track: &mut Track, offset: u64) -> impl Future<Output = Result<()>> + use<> {
+fn await_commit(track: &mut PartitionState, offset: u64) -> impl Future<Output = Result<()>> + use<> {
     let (waiter, answer) = oneshot::channel();
     track.commits.request(offset).waiters.push(waiter);
     async {
@@ -230,7 +232,7 @@ fn await_commit(track: &mut Track, offset: u64) -> impl Future<Output = Result<(
     }
 }
 
-/// It ends at the end with `until_end`, or after an error that the consumer does not survive.
+/// The stream ends at the end with `until_end`, or after an error that the consumer does not survive.
 impl Stream for Consumer {
     type Item = Result<Message>;
 

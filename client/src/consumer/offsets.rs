@@ -8,7 +8,7 @@ use corelog_protocol::{ConsensusGroupId, Offset};
 
 use super::fetcher::give_up_or_rest;
 use super::inbox::Inbox;
-use super::track::{CommitWish, Phase, Stamp, Track};
+use super::partition_state::{FencingToken, PartitionState, PendingCommit, Phase};
 use crate::calls::Scatter;
 use crate::position::to_timestamp;
 use crate::{Client, Error, ErrorKind, Position, Result};
@@ -18,8 +18,8 @@ pub(super) struct Offsets {
     /// The last partition that `start` applies to. Ids rise, so those after it were added since the member joined.
     newest: Option<ConsensusGroupId>,
     timeout: Duration,
-    claims: Scatter<Claim, Stamp>,
-    commits: Scatter<Commit, (Stamp, CommitWish)>,
+    claims: Scatter<Claim, FencingToken>,
+    commits: Scatter<Commit, (FencingToken, PendingCommit)>,
     /// The first commit that has failed since this was cleared, unless by the loss of its partition.
     pub failure: Option<Error>,
 }
@@ -44,23 +44,23 @@ impl Offsets {
     pub fn claim(&mut self, inbox: &mut Inbox, cx: &mut Context<'_>, now: Duration) {
         for track in inbox.live().filter(|track| track.phase == Phase::Unclaimed && track.retry_at <= now) {
             track.phase = Phase::Claiming;
-            self.claims.push(track.stamp(), track.placement.clone(), track.epoch, now + self.timeout);
+            self.claims.push(track.token(), track.placement.clone(), track.epoch, now + self.timeout);
         }
-        for (stamp, claimed) in self.claims.poll(cx) {
-            let Some(track) = inbox.granted(stamp) else { continue };
+        for (token, claimed) in self.claims.poll(cx) {
+            let Some(track) = inbox.granted(token) else { continue };
             match claimed {
                 Ok(progress) => self.begin(track, &progress),
                 Err(error) => {
                     track.phase = Phase::Unclaimed;
                     track.commits.wish.take().into_iter().for_each(|wish| wish.answer(&Err(error.clone())));
-                    give_up_or_rest(inbox, stamp, error, now);
+                    give_up_or_rest(inbox, token, error, now);
                 }
             }
             inbox.application.wake();
         }
     }
 
-    fn begin(&self, track: &mut Track, Progress { committed, start, end }: &Progress) {
+    fn begin(&self, track: &mut PartitionState, Progress { committed, start, end }: &Progress) {
         let committed = committed.map(|offset| offset.0);
         track.phase = Phase::Reading;
         (track.commits.requested, track.commits.confirmed) = (committed, committed);
@@ -86,24 +86,24 @@ impl Offsets {
                 track.commits.last_number += 1;
                 let at =
                     CommitAt { epoch: track.epoch, number: track.commits.last_number, offset: Offset(wish.offset) };
-                self.commits.push((track.stamp(), wish), track.placement.clone(), at, now + self.timeout);
+                self.commits.push((track.token(), wish), track.placement.clone(), at, now + self.timeout);
             }
             let ended = self.commits.poll(cx);
             if ended.is_empty() {
                 return;
             }
-            for ((stamp, wish), result) in ended {
+            for ((token, wish), result) in ended {
                 if result.is_err() {
                     // A handoff that waits for this commit has to ask for it again.
                     cx.waker().wake_by_ref();
                 }
-                self.handle_commit(inbox, stamp, wish, result.map(drop));
+                self.handle_commit(inbox, token, wish, result.map(drop));
             }
         }
     }
 
-    fn handle_commit(&mut self, inbox: &mut Inbox, stamp: Stamp, wish: CommitWish, result: Result<()>) {
-        let Some(track) = inbox.granted(stamp) else { return wish.answer(&result) };
+    fn handle_commit(&mut self, inbox: &mut Inbox, token: FencingToken, wish: PendingCommit, result: Result<()>) {
+        let Some(track) = inbox.granted(token) else { return wish.answer(&result) };
         track.commits.in_flight = false;
         let Err(cause) = result else {
             track.commits.confirmed = Some(wish.offset);
@@ -118,7 +118,7 @@ impl Offsets {
             track.commits.confirmed = None;
         }
         if matches!(cause.kind(), ErrorKind::Lost | ErrorKind::NotFound) {
-            inbox.lose(stamp.group, &cause);
+            inbox.lose(token.group, &cause);
         } else {
             self.failure.get_or_insert_with(|| error.clone());
             if wish.waiters.is_empty() {

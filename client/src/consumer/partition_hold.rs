@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::inbox::{SharedInbox, not_assigned};
-use super::track::Stamp;
+use super::partition_state::FencingToken;
 use super::{await_commit, require_manual_commits};
 use crate::engine::lock;
 use crate::{Result, TopicPartition};
@@ -16,16 +16,16 @@ use crate::{Result, TopicPartition};
 pub struct PartitionHold {
     inbox: SharedInbox,
     partition: TopicPartition,
-    stamp: Stamp,
+    token: FencingToken,
 }
 
 impl PartitionHold {
     pub(super) fn new(inbox: SharedInbox, partition: &TopicPartition) -> Result<Self> {
-        let stamp = lock(&inbox).find(partition).map(|track| {
+        let token = lock(&inbox).find(partition).map(|track| {
             track.partition_holds += 1;
-            track.stamp()
+            track.token()
         })?;
-        Ok(Self { inbox, partition: partition.clone(), stamp })
+        Ok(Self { inbox, partition: partition.clone(), token })
     }
 
     /// The partition.
@@ -40,7 +40,7 @@ impl PartitionHold {
             let mut inbox = lock(&self.inbox);
             require_manual_commits(&inbox)?;
             inbox.task.wake();
-            await_commit(inbox.granted(self.stamp).ok_or_else(|| not_assigned(&self.partition))?, next_offset)
+            await_commit(inbox.granted(self.token).ok_or_else(|| not_assigned(&self.partition))?, next_offset)
         };
         wait.await
     }
@@ -49,7 +49,7 @@ impl PartitionHold {
 impl Drop for PartitionHold {
     fn drop(&mut self) {
         let mut inbox = lock(&self.inbox);
-        if let Some(track) = inbox.granted(self.stamp) {
+        if let Some(track) = inbox.granted(self.token) {
             track.partition_holds -= 1;
             inbox.task.wake();
         }

@@ -12,8 +12,8 @@ use futures_core::Stream;
 
 use super::fetcher::Fetcher;
 use super::inbox::{Inbox, TaskGuard};
+use super::partition_state::{PartitionState, Phase};
 use super::receiver::Receiver;
-use super::track::{Phase, Track};
 use super::{Event, Message, ReaderOptions};
 use crate::calls::{Layout, TopicWatch};
 use crate::engine::lock;
@@ -102,7 +102,7 @@ impl Reader {
     }
 }
 
-/// It ends at the end with `until_end`, or after the error that the topic has been deleted.
+/// The stream ends at the end with `until_end`, or after the error that the topic has been deleted.
 impl Stream for Reader {
     type Item = Result<Message>;
 
@@ -154,7 +154,13 @@ impl ReaderTask {
     }
 }
 
-fn track(layout: &Layout, number: u32) -> Track {
+fn track(layout: &Layout, number: u32) -> PartitionState {
     let placement = layout.partitions[number as usize].clone();
-    Track::new(layout.partition(number), layout.summary.id, placement, Epoch(0), Phase::Unlocated(OffsetSpec::Start))
+    PartitionState::new(
+        layout.partition(number),
+        layout.summary.id,
+        placement,
+        Epoch(0),
+        Phase::Unlocated(OffsetSpec::Start),
+    )
 }

@@ -10,7 +10,7 @@ use corelog_protocol::messages::Placement;
 
 use super::holds::Hold;
 use super::inbox::{Closing, Inbox, REST, SharedInbox, not_assigned};
-use super::track::Stamp;
+use super::partition_state::FencingToken;
 use super::{Event, Message};
 use crate::calls::beyond_the_end;
 use crate::engine::lock;
@@ -19,7 +19,7 @@ use crate::{Client, Error, Position, Result, Skipped, TopicPartition};
 
 /// A batch that is partly handed out.
 struct Cursor {
-    stamp: Stamp,
+    token: FencingToken,
     name: TopicPartition,
     records: Records,
     next: u64,
@@ -109,10 +109,10 @@ impl Receiver {
     }
 
     pub async fn seek(&mut self, partition: &TopicPartition, position: Position) -> Result<()> {
-        let (stamp, placement) = self.inbox().find(partition).map(|track| (track.stamp(), track.placement.clone()))?;
+        let (token, placement) = self.inbox().find(partition).map(|track| (track.token(), track.placement.clone()))?;
         let offsets = self.client.resolve(&[placement], position, |_| partition.clone()).await?;
         let mut inbox = self.inbox();
-        inbox.granted(stamp).ok_or_else(|| not_assigned(partition))?.seek(offsets[0]);
+        inbox.granted(token).ok_or_else(|| not_assigned(partition))?.seek(offsets[0]);
         inbox.task.wake();
         Ok(())
     }
@@ -185,10 +185,10 @@ impl Receiver {
         {
             let before = self.messages.len();
             let decoded = cursor.decode(max, &mut self.messages);
-            if decoded.is_err() || !lock(&self.inbox).hand_out(cursor.stamp, cursor.next, &mut self.messages[before..])
+            if decoded.is_err() || !lock(&self.inbox).hand_out(cursor.token, cursor.next, &mut self.messages[before..])
             {
                 self.messages.truncate(before);
-                return decoded.unwrap_or_else(|fault| self.reject(cursor.stamp, fault));
+                return decoded.unwrap_or_else(|fault| self.reject(cursor.token, fault));
             }
             self.cursor = Some(cursor).filter(|cursor| cursor.next < cursor.end);
         }
@@ -201,16 +201,16 @@ impl Receiver {
             return None;
         }
         let (track, batch) = inbox.take_batch()?;
-        let (stamp, name, next, end) = (track.stamp(), track.name.clone(), track.handed, track.end);
+        let (token, name, next, end) = (track.token(), track.name.clone(), track.handed, track.end);
         drop(inbox);
-        let records = Records::new(batch).map_err(|fault| self.reject(stamp, fault)).ok()?;
-        Some(Cursor { stamp, name, next, end: end.min(records.header().end_offset().0), records })
+        let records = Records::new(batch).map_err(|fault| self.reject(token, fault)).ok()?;
+        Some(Cursor { token, name, next, end: end.min(records.header().end_offset().0), records })
     }
 
     /// Reports a damaged batch, and has it fetched again later.
-    fn reject(&self, stamp: Stamp, fault: BatchError) {
+    fn reject(&self, token: FencingToken, fault: BatchError) {
         let mut inbox = self.inbox();
-        let Some(track) = inbox.current(stamp) else { return };
+        let Some(track) = inbox.current(token) else { return };
         track.rewind();
         track.retry_at = self.client.engine.now() + REST;
         let context = format!("cannot read {} at offset {}", track.name, track.handed);

@@ -10,12 +10,12 @@ use corelog_protocol::{ConsensusGroupId, ErrorCode, QualifiedName, Revision};
 
 use super::ConsumerOptions;
 use super::fetcher::Fetcher;
-use super::finish::FinishLine;
+use super::finish::EndCheck;
 use super::handoff::Handoffs;
 use super::inbox::{Closing, Inbox};
 use super::offsets::Offsets;
-use super::track::{Phase, Revocation, Track};
-use crate::engine::{Alarm, Task};
+use super::partition_state::{PartitionState, Phase, Revocation};
+use crate::engine::{Task, Timer};
 use crate::position::to_millis;
 use crate::{Client, Error, Position, Result, TopicPartition};
 
@@ -48,7 +48,7 @@ pub(super) struct Session {
     offsets: Offsets,
     handoffs: Handoffs,
     fetcher: Fetcher,
-    finish: FinishLine,
+    finish: EndCheck,
     commit_at: Duration,
     /// When the application was last known to be asking for records, and when that is next checked.
     polled_at: Duration,
@@ -58,7 +58,7 @@ pub(super) struct Session {
     ending: bool,
     /// Whether that was on closing. An application that comes back late may have finished with more since.
     closed: bool,
-    alarm: Alarm,
+    timer: Timer,
 }
 
 impl Session {
@@ -80,14 +80,14 @@ impl Session {
             offsets: Offsets::new(client, joined, options.start, newest),
             handoffs: Handoffs::new(client, joined, &options),
             fetcher: Fetcher::new(client, Some(joined.group), options.reset, options.prefetch_bytes),
-            finish: FinishLine::new(client, name.clone(), joined.member),
+            finish: EndCheck::new(client, name.clone(), joined.member),
             commit_at: now + options.commit_interval,
             polled_at: now,
             check_at: now,
             idle: false,
             ending: false,
             closed: false,
-            alarm: client.engine.alarm(),
+            timer: client.engine.timer(),
             name,
             options,
         }
@@ -107,7 +107,7 @@ impl Session {
         self.offsets.commit(inbox, cx, now);
         self.handoffs.release(inbox, cx, now);
         self.finish.poll(inbox, cx, now);
-        self.alarm.wake_at(cx, [self.commit_at, self.check_at].into_iter().chain(handoff_at).min());
+        self.timer.wake_at(cx, [self.commit_at, self.check_at].into_iter().chain(handoff_at).min());
 
         let placing = self.options.start != Position::Earliest && inbox.live().any(|track| track.is_being_placed(now));
         if !inbox.started && self.known > Revision(0) && !placing {
@@ -149,7 +149,7 @@ impl Session {
         }
     }
 
-    /// Makes the tracks match the member's grants.
+    /// Makes the partitions match the member's grants.
     fn apply(&mut self, inbox: &mut Inbox, topics: Vec<TopicGrants>) -> Result<()> {
         self.topics = Some(topics.iter().map(|topic| topic.name.clone()).collect());
         if topics.is_empty() && !self.awaits_topics {
@@ -159,7 +159,7 @@ impl Session {
         let grants = topics.iter().flat_map(|topic| &topic.grants);
         let epochs: BTreeMap<_, _> = grants.map(|grant| (grant.placement.group, grant.epoch)).collect();
         let message = "it was deleted, or was taken away at the revocation deadline; finish with records sooner";
-        let gone = |track: &Track| epochs.get(&track.placement.group) != Some(&track.epoch);
+        let gone = |track: &PartitionState| epochs.get(&track.placement.group) != Some(&track.epoch);
         inbox.remove(&Error::coded(ErrorCode::Fenced, message), gone);
 
         let mut added = Vec::new();
@@ -170,7 +170,8 @@ impl Session {
                     follow(track, grant.revoking);
                 } else {
                     let name = TopicPartition::new(name.clone(), grant.partition);
-                    let mut track = Track::new(name, topic.id, grant.placement.into(), grant.epoch, Phase::Unclaimed);
+                    let mut track =
+                        PartitionState::new(name, topic.id, grant.placement.into(), grant.epoch, Phase::Unclaimed);
                     follow(&mut track, grant.revoking);
                     added.push(track);
                 }
@@ -208,7 +209,7 @@ impl Session {
         if due && !self.options.manual_commit {
             // Messages that are dropped from the closing on may belong to tasks that a shutdown aborts.
             if inbox.closing.is_none() {
-                inbox.live().for_each(Track::update_finished);
+                inbox.live().for_each(PartitionState::update_finished);
             }
             for track in inbox.live() {
                 track.commits.retry_refused();
@@ -218,14 +219,14 @@ impl Session {
     }
 }
 
-fn follow(track: &mut Track, revoking: bool) {
+fn follow(track: &mut PartitionState, revoking: bool) {
     (track.revoking, track.retry_at) = (revoking, Duration::ZERO);
     match (track.revocation, revoking) {
         (Revocation::None, true) => {
-            track.revocation = Revocation::Asked;
+            track.revocation = Revocation::SeenRequest;
             track.rewind();
         }
-        (Revocation::Asked | Revocation::Unheard, false) => track.revocation = Revocation::None,
+        (Revocation::SeenRequest | Revocation::Unheard, false) => track.revocation = Revocation::None,
         _ => {}
     }
 }

@@ -16,7 +16,7 @@ use crate::{Error, Result};
 
 /// A kind of traffic. Each has its own sockets, because a node slows a sender by not reading its socket.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Lane {
+pub(crate) enum TrafficClass {
     /// The metadata plane, and the small calls of the partition plane.
     Control,
     Produce,
@@ -29,7 +29,7 @@ pub(super) struct Endpoint {
     pub address: Arc<str>,
     /// `None` for the metadata plane, which any shard serves.
     pub shard: Option<ShardId>,
-    pub lane: Lane,
+    pub class: TrafficClass,
 }
 
 /// A request that has no answer yet.

@@ -11,7 +11,7 @@ use corelog_protocol::messages::{PartitionCall, Placement};
 use corelog_protocol::{Call, ClientId, ErrorCode, Reply, Timestamp};
 use tokio::sync::oneshot;
 
-use super::connection::{Endpoint, Lane, Pending};
+use super::connection::{Endpoint, Pending, TrafficClass};
 use super::transport::unreachable;
 use super::{Action, ConnectionId, Engine, Route, lock};
 use crate::calls::Writes;
@@ -59,13 +59,13 @@ impl Handle {
         }
     }
 
-    pub fn alarm(&self) -> Alarm {
-        Alarm { engine: self.engine.clone(), key: None }
+    pub fn timer(&self) -> Timer {
+        Timer { engine: self.engine.clone(), key: None }
     }
 
     pub async fn sleep_until(&self, time: Duration) {
-        let mut alarm = self.alarm();
-        poll_fn(|cx| alarm.poll_until(cx, time)).await;
+        let mut timer = self.timer();
+        poll_fn(|cx| timer.poll_until(cx, time)).await;
     }
 
     /// The node that takes requests of the metadata plane at present.
@@ -100,21 +100,21 @@ impl Handle {
         self.engine.lock().routes.redirect(placement, tried, error);
     }
 
-    pub fn open_fetch_lane(&self) -> Lane {
-        Lane::Fetch(self.engine.lock().next_id())
+    pub fn open_fetch_lane(&self) -> TrafficClass {
+        TrafficClass::Fetch(self.engine.lock().next_id())
     }
 
-    pub fn close_lane(&self, lane: Lane) {
-        self.engine.lock().close_where(&Error::closed(), |_, endpoint| endpoint.lane == lane);
+    pub fn close_lane(&self, class: TrafficClass) {
+        self.engine.lock().close_where(&Error::closed(), |_, endpoint| endpoint.class == class);
     }
 
     pub fn send_to_contact<C: Call>(&self, address: Arc<str>, call: C, deadline: Duration) -> Attempt<C> {
-        self.attempt(Ok(Endpoint { address, shard: None, lane: Lane::Control }), call, deadline)
+        self.attempt(Ok(Endpoint { address, shard: None, class: TrafficClass::Control }), call, deadline)
     }
 
-    pub fn send_to_shard<C: Call>(&self, route: Route, lane: Lane, call: C, deadline: Duration) -> Attempt<C> {
+    pub fn send_to_shard<C: Call>(&self, route: Route, class: TrafficClass, call: C, deadline: Duration) -> Attempt<C> {
         let address = self.engine.lock().routes.address(route.node);
-        let endpoint = address.map(|address| Endpoint { address, shard: Some(route.shard), lane }).ok_or_else(|| {
+        let endpoint = address.map(|address| Endpoint { address, shard: Some(route.shard), class }).ok_or_else(|| {
             self.engine.lock().look_up_nodes(self.now());
             unreachable(&format!("node {}", route.node), "its address is not known")
         });
@@ -191,12 +191,12 @@ fn mismatch() -> Error {
 }
 
 /// A timer that can be set again and again.
-pub(crate) struct Alarm {
+pub(crate) struct Timer {
     engine: Engine,
     key: Option<(Duration, u64)>,
 }
 
-impl Alarm {
+impl Timer {
     /// Ready once the clock has reached `time`, or the engine has stopped.
     pub fn poll_until(&mut self, cx: &Context<'_>, time: Duration) -> Poll<()> {
         let mut transport = self.engine.lock();
@@ -221,7 +221,7 @@ impl Alarm {
     }
 }
 
-impl Drop for Alarm {
+impl Drop for Timer {
     fn drop(&mut self) {
         if let Some(key) = self.key {
             self.engine.lock().timers.remove(&key);

@@ -1,14 +1,14 @@
 //! Noticing that a node has frozen, and that it is back.
 //!
-//! A connection that has requests and is silent gets a ping. The ping travels on the shard's control lane, because a
-//! healthy node stops reading the other lanes when it is overloaded. It is a second `Hello`, which costs the shard
-//! the same however many replicas it has.
+//! A connection that has requests and is silent gets a ping. The ping travels on the shard's control connection,
+//! because a healthy node stops reading the others when it is overloaded. The ping is a second `Hello`, which costs the
+//! shard the same however many replicas it has.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::ConnectionId;
-use super::connection::{Connection, Endpoint, Lane};
+use super::connection::{Connection, Endpoint, TrafficClass};
 use super::handshake::Awaited;
 use super::transport::{Transport, unreachable};
 use crate::{Error, ErrorKind};
@@ -38,7 +38,7 @@ pub(super) enum Health {
         refused: bool,
         retry_at: Duration,
     },
-    /// It answers, but this client cannot get in.
+    /// The node answers, but this client cannot get in.
     Barred { error: Error, until: Duration },
 }
 
@@ -115,7 +115,7 @@ impl Transport {
         let expired: Vec<_> = connection.pending.extract_if(.., |_, pending| pending.deadline <= now).collect();
         let Some((_, oldest)) = expired.first() else { return };
         // Pings say nothing about a bulk socket itself, which may be the only one that is broken.
-        let stuck = connection.endpoint.lane != Lane::Control && connection.heard <= oldest.started;
+        let stuck = connection.endpoint.class != TrafficClass::Control && connection.heard <= oldest.started;
         let address = &connection.endpoint.address;
         let remedy = "check the cluster's health, or allow a longer timeout";
         let error = Error::new(ErrorKind::TimedOut, format!("{address} has not answered; {remedy}"));
@@ -143,7 +143,8 @@ impl Transport {
             && now >= connection.heard.max(connection.busy_since) + QUIET
             && self.bar(&address, now).is_none()
         {
-            let (control_id, control) = self.open(Endpoint { lane: Lane::Control, ..connection.endpoint.clone() }, now);
+            let (control_id, control) =
+                self.open(Endpoint { class: TrafficClass::Control, ..connection.endpoint.clone() }, now);
             if control.ready && control.pinged.is_none() && now >= control.heard + QUIET {
                 control.pinged = Some(now);
                 self.say_hello(control_id);

@@ -25,8 +25,8 @@ use bytes::Bytes;
 use corelog_protocol::Reply;
 use corelog_protocol::frame::Frame;
 
-pub(crate) use connection::Lane;
-pub(crate) use handle::{Alarm, Attempt, Handle};
+pub(crate) use connection::TrafficClass;
+pub(crate) use handle::{Attempt, Handle, Timer};
 pub(crate) use routes::Route;
 use routes::Routes;
 use transport::Transport;

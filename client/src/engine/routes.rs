@@ -27,7 +27,7 @@ struct Node {
     shards: u16,
 }
 
-struct Guess {
+struct LeaderGuess {
     route: Route,
     /// Hints do not move this, so a replica that keeps naming a dead leader cannot hide the others.
     turn: usize,
@@ -40,7 +40,7 @@ pub(super) struct Routes {
     contact: usize,
     nodes: BTreeMap<NodeId, Node>,
     /// Only for partitions whose preferred replica has failed us.
-    leaders: FxHashMap<ConsensusGroupId, Guess>,
+    leaders: FxHashMap<ConsensusGroupId, LeaderGuess>,
 }
 
 impl Routes {
@@ -119,7 +119,7 @@ impl Routes {
         if self.leaders.len() >= MOST_GUESSES {
             self.forget_leaders();
         }
-        self.leaders.insert(placement.group, Guess { route, turn });
+        self.leaders.insert(placement.group, LeaderGuess { route, turn });
     }
 
     /// Drops the guesses about deleted partitions, and the others with them. Each of those costs one redirection.

@@ -39,7 +39,7 @@ impl Wake for Woken {
 }
 
 /// A request that has reached a node.
-pub struct Asked<C> {
+pub struct SeenRequest<C> {
     pub node: u32,
     pub seen: Revision,
     pub call: C,
@@ -76,10 +76,10 @@ pub struct Script {
     pub routine: Vec<Operation>,
     engine: Engine,
     clock: Arc<ManualClock>,
-    alarm: Option<Duration>,
+    timer: Option<Duration>,
     tasks: Vec<(Arc<Woken>, Task)>,
     sockets: BTreeMap<ConnectionId, u32>,
-    asked: Vec<Asked<Request>>,
+    asked: Vec<SeenRequest<Request>>,
 }
 
 impl Script {
@@ -109,7 +109,7 @@ impl Script {
                 routine,
                 engine,
                 clock,
-                alarm: None,
+                timer: None,
                 tasks,
                 sockets,
                 asked,
@@ -156,7 +156,7 @@ impl Script {
 
     pub fn wait_ms(&mut self, millis: u64) {
         let until = self.clock.now() + Duration::from_millis(millis);
-        while let Some(time) = self.alarm.take_if(|time| *time <= until) {
+        while let Some(time) = self.timer.take_if(|time| *time <= until) {
             *lock(&self.clock.0) = time;
             self.engine.handle_timeout();
             self.settle();
@@ -167,7 +167,7 @@ impl Script {
     /// Lets time pass with the client's process stopped, so that it meets its timer before its sockets.
     pub fn suspend_ms(&mut self, millis: u64) {
         *lock(&self.clock.0) += Duration::from_millis(millis);
-        self.alarm = None;
+        self.timer = None;
         self.engine.handle_timeout();
         self.settle();
     }
@@ -178,12 +178,12 @@ impl Script {
 
     /// Takes the oldest request of an operation. [`take!`] is the short way to call it.
     #[track_caller]
-    pub fn take<C: Call>(&mut self, unwrap: fn(Request) -> Option<C>) -> Asked<C> {
+    pub fn take<C: Call>(&mut self, unwrap: fn(Request) -> Option<C>) -> SeenRequest<C> {
         let Some(index) = self.asked.iter().position(|asked| asked.call.operation() == C::OPERATION) else {
             panic!("no {:?} was sent", C::OPERATION);
         };
-        let Asked { node, seen, call, connection, id } = self.asked.remove(index);
-        Asked { node, seen, call: unwrap(call).unwrap(), connection, id }
+        let SeenRequest { node, seen, call, connection, id } = self.asked.remove(index);
+        SeenRequest { node, seen, call: unwrap(call).unwrap(), connection, id }
     }
 
     /// Forgets the requests of an operation, which stay unanswered.
@@ -191,18 +191,18 @@ impl Script {
         self.asked.retain(|asked| asked.call.operation() != operation);
     }
 
-    pub fn answer<C: Call>(&mut self, asked: &Asked<C>, reply: C::Reply) {
+    pub fn answer<C: Call>(&mut self, asked: &SeenRequest<C>, reply: C::Reply) {
         self.deliver(asked, C::OPERATION, Ok(C::wrap(reply)));
         self.settle();
     }
 
-    pub fn refuse<C: Call>(&mut self, asked: &Asked<C>, code: ErrorCode) {
+    pub fn refuse<C: Call>(&mut self, asked: &SeenRequest<C>, code: ErrorCode) {
         self.deliver(asked, C::OPERATION, Err(refusal(code)));
         self.settle();
     }
 
     /// Gives every partition of a request the same outcome.
-    pub fn answer_each<C>(&mut self, asked: &Asked<C>, outcome: Result<C::Outcome, ServerError>)
+    pub fn answer_each<C>(&mut self, asked: &SeenRequest<C>, outcome: Result<C::Outcome, ServerError>)
     where
         C: PartitionCall<Outcome: Clone>,
     {
@@ -210,20 +210,20 @@ impl Script {
     }
 
     /// Breaks the connection that a request came on.
-    pub fn cut<C>(&mut self, asked: &Asked<C>) {
+    pub fn cut<C>(&mut self, asked: &SeenRequest<C>) {
         self.engine.handle_closed(asked.connection, "connection reset");
         self.settle();
     }
 
     /// Ends the connection that a request came on as a node does: with an error that answers no request.
-    pub fn dismiss<C>(&mut self, asked: &Asked<C>, code: ErrorCode) {
-        let unasked = Asked { node: asked.node, seen: asked.seen, call: (), connection: asked.connection, id: 0 };
+    pub fn dismiss<C>(&mut self, asked: &SeenRequest<C>, code: ErrorCode) {
+        let unasked = SeenRequest { node: asked.node, seen: asked.seen, call: (), connection: asked.connection, id: 0 };
         self.deliver(&unasked, Operation::Hello, Err(refusal(code)));
         self.settle();
     }
 
     /// Reports that TLS has failed on the connection that a request came on.
-    pub fn distrust<C>(&mut self, asked: &Asked<C>) {
+    pub fn distrust<C>(&mut self, asked: &SeenRequest<C>) {
         self.engine.handle_refused(asked.connection, &Error::new(ErrorKind::Tls, format!("node {}", asked.node)));
         self.settle();
     }
@@ -270,7 +270,7 @@ impl Script {
                 self.asked.retain(|asked| asked.connection != id);
             }
             Action::Spawn(task) => self.spawn(task),
-            Action::WakeAt(time) => self.alarm = Some(time),
+            Action::WakeAt(time) => self.timer = Some(time),
             Action::Stop => self.engine.stop(),
         }
         true
@@ -287,7 +287,7 @@ impl Script {
             let mut frames = reader_of(&chunks);
             while let Some(frame) = frames.next_frame().unwrap() {
                 let (id, seen) = (frame.header.request, frame.header.revision);
-                let asked = Asked { node, seen, call: Request::read(frame).unwrap(), connection, id };
+                let asked = SeenRequest { node, seen, call: Request::read(frame).unwrap(), connection, id };
                 match self.routine_reply(&asked) {
                     Some(reply) => {
                         self.routine.push(reply.operation());
@@ -300,7 +300,7 @@ impl Script {
         ran
     }
 
-    fn routine_reply(&self, asked: &Asked<Request>) -> Option<Reply> {
+    fn routine_reply(&self, asked: &SeenRequest<Request>) -> Option<Reply> {
         let node = |id| NodeDescription {
             id: NodeId(id),
             address: format!("node:{id}"),
@@ -347,7 +347,7 @@ impl Script {
         })
     }
 
-    fn deliver<C>(&self, asked: &Asked<C>, operation: Operation, answer: Result<Reply, ServerError>) {
+    fn deliver<C>(&self, asked: &SeenRequest<C>, operation: Operation, answer: Result<Reply, ServerError>) {
         let (mut writer, mut chunks) = (FrameWriter::default(), Vec::new());
         Reply::write(answer, operation as u16, asked.id, self.revision, &mut writer);
         writer.take(&mut chunks);

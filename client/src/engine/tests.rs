@@ -4,7 +4,7 @@ use corelog_protocol::credentials::{MIN_ITERATIONS, ServerStart, Verifier, new_t
 use corelog_protocol::messages::{Login, LoginReply, LoginStep};
 use corelog_protocol::{ErrorCode, Operation, Revision, Secret};
 
-use super::script::{Asked, Script, Started, refusal, take};
+use super::script::{Script, SeenRequest, Started, refusal, take};
 use crate::{
     Client, ClientOptions, Credentials, ErrorKind, Position, Producer, ProducerOptions, ReaderOptions, Record, Result,
 };
@@ -27,14 +27,14 @@ fn accepted(signature: Option<String>) -> LoginReply {
     LoginReply::Accepted { user: "ann".to_owned(), home: "default".to_owned(), signature }
 }
 
-fn accept_token(script: &mut Script) -> Asked<Login> {
+fn accept_token(script: &mut Script) -> SeenRequest<Login> {
     let login = take!(script, Login);
     script.answer(&login, accepted(None));
     login
 }
 
 /// Plays a node up to the client's proof, and gives that with the node's own.
-fn challenge(script: &mut Script) -> (Asked<Login>, String) {
+fn challenge(script: &mut Script) -> (SeenRequest<Login>, String) {
     let first = take!(script, Login);
     let LoginStep::ScramFirst(message) = &first.call.step else { panic!("{:?}", first.call) };
     let verifier = Verifier::new(&Secret::new(PASSWORD), MIN_ITERATIONS).unwrap();

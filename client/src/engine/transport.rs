@@ -10,7 +10,7 @@ use corelog_protocol::frame::{Header, VERSION, VERSION_2};
 use corelog_protocol::messages::{ClusterDescription, DescribeCluster, Hello, TopicDescription};
 use corelog_protocol::{ClusterId, Reply, Request, Revision, ServerError};
 
-use super::connection::{Connection, Endpoint, Lane, Pending};
+use super::connection::{Connection, Endpoint, Pending, TrafficClass};
 use super::liveness::Health;
 use super::routes::Routes;
 use super::{Action, ConnectionId, Engine, Waiter};
@@ -134,7 +134,7 @@ impl Transport {
 
     /// Asks for the nodes' addresses, in case one is new or has moved.
     pub fn look_up_nodes(&mut self, now: Duration) {
-        let usable = |connection: &Connection| connection.ready && connection.endpoint.lane == Lane::Control;
+        let usable = |connection: &Connection| connection.ready && connection.endpoint.class == TrafficClass::Control;
         if now >= self.lookup_at
             && let Some((&id, _)) = self.connections.iter().find(|(_, connection)| usable(connection))
         {

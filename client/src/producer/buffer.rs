@@ -24,7 +24,7 @@ const OPEN_DIVISOR: u32 = 60;
 
 /// What is kept of a batch until it has an outcome.
 #[derive(Debug)]
-pub(super) struct Ticket {
+pub(super) struct PendingBatch {
     /// Rises with each batch of the producer.
     pub number: u64,
     pub deadline: Duration,
@@ -41,7 +41,7 @@ pub(super) enum Contents {
 }
 
 pub(super) struct Unsent {
-    pub ticket: Ticket,
+    pub ticket: PendingBatch,
     pub contents: Contents,
     outcome: Arc<Outcome>,
 }
@@ -57,7 +57,7 @@ pub(super) struct Buffer {
     pub layout: Arc<Layout>,
     /// The partitions that have unsent batches.
     pub waiting: BTreeSet<u32>,
-    /// Those that have got a batch since the task last looked.
+    /// The queues that have got a batch since the task last looked.
     pub fresh: Vec<u32>,
     /// Why no more records are accepted.
     pub closed: Option<Error>,
@@ -165,7 +165,7 @@ impl Buffer {
         batch
     }
 
-    pub fn settle(&mut self, ticket: Ticket, result: Result<Ack>) {
+    pub fn settle(&mut self, ticket: PendingBatch, result: Result<Ack>) {
         self.bytes -= ticket.bytes;
         self.records -= u64::from(ticket.records);
         if let Err(error) = &result {
@@ -238,7 +238,7 @@ impl Buffer {
         self.last_number += 1;
         self.bytes += bytes;
         self.records += u64::from(records);
-        let ticket = Ticket { number: self.last_number, deadline: engine.deadline(), bytes, records };
+        let ticket = PendingBatch { number: self.last_number, deadline: engine.deadline(), bytes, records };
         let outcome = Arc::new(Outcome::default());
         self.unanswered.insert(ticket.number, outcome.clone());
         self.queues[partition as usize].batches.push_back(Unsent { ticket, contents, outcome: outcome.clone() });

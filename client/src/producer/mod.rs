@@ -39,9 +39,9 @@ struct Shared {
 }
 
 /// Lets the task end, once it has sent what it holds.
-struct Owner(Arc<Shared>);
+struct CloseOnDrop(Arc<Shared>);
 
-impl Drop for Owner {
+impl Drop for CloseOnDrop {
     fn drop(&mut self) {
         let mut buffer = lock(&self.0.buffer);
         buffer.abandoned = true;
@@ -57,7 +57,7 @@ impl Drop for Owner {
 /// [`flush`]: Producer::flush
 #[derive(Clone)]
 pub struct Producer {
-    owner: Arc<Owner>,
+    owner: Arc<CloseOnDrop>,
 }
 
 impl Client {
@@ -70,7 +70,7 @@ impl Client {
         let buffer = Mutex::new(Buffer::new(layout, options.clone(), &self.engine));
         let shared = Arc::new(Shared { client: self.clone(), options, buffer, answered: Notify::new() });
         self.engine.spawn(Sender::new(shared.clone(), id, watch).run());
-        Ok(Producer { owner: Arc::new(Owner(shared)) })
+        Ok(Producer { owner: Arc::new(CloseOnDrop(shared)) })
     }
 }
 

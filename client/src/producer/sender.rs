@@ -16,20 +16,20 @@ use super::options::REQUEST_BYTES;
 use super::window::{Settled, Window};
 use crate::Error;
 use crate::calls::TopicWatch;
-use crate::engine::{Alarm, Attempt, Lane, Route, lock};
+use crate::engine::{Attempt, Route, Timer, TrafficClass, lock};
 
 /// While a shard has this many requests, batches for it that can still grow are left to grow.
 const REQUESTS_PER_SHARD: usize = 5;
 
-struct Flight {
+struct InFlight {
     route: Route,
     attempt: Attempt<Produce>,
-    /// The partition and the ticket number of each batch.
+    /// The partition and the number of each batch.
     batches: Vec<(ConsensusGroupId, u64)>,
 }
 
 /// A request being put together.
-struct Load {
+struct PendingRequest {
     produce: Produce,
     batches: Vec<(ConsensusGroupId, u64)>,
     bytes: usize,
@@ -43,17 +43,17 @@ pub(super) struct Sender {
     windows: BTreeMap<ConsensusGroupId, Window>,
     /// The windows that may have something to send.
     stirred: BTreeSet<ConsensusGroupId>,
-    flights: Vec<Flight>,
+    flights: Vec<InFlight>,
     settled: Settled,
     /// Whether a request or a batch has ended, which may let any waiting partition send.
     freed: bool,
-    alarm: Alarm,
+    timer: Timer,
 }
 
 impl Sender {
     pub fn new(shared: Arc<Shared>, id: ProducerId, watch: TopicWatch) -> Self {
         Self {
-            alarm: shared.client.engine.alarm(),
+            timer: shared.client.engine.timer(),
             shared,
             id,
             watch: Some(watch),
@@ -85,7 +85,7 @@ impl Sender {
             cx.waker().wake_by_ref();
             return Poll::Pending;
         }
-        self.alarm.wake_at(cx, self.stirred.iter().filter_map(|group| self.windows[group].wake_at()).min());
+        self.timer.wake_at(cx, self.stirred.iter().filter_map(|group| self.windows[group].wake_at()).min());
         let buffer = lock(&self.shared.buffer);
         if buffer.abandoned && buffer.is_answered_through(u64::MAX) { Poll::Ready(()) } else { Poll::Pending }
     }
@@ -173,7 +173,7 @@ impl Sender {
 
     fn launch(&mut self, now: Duration) {
         let engine = &self.shared.client.engine;
-        let mut loads: BTreeMap<Route, Vec<Load>> = BTreeMap::new();
+        let mut loads: BTreeMap<Route, Vec<PendingRequest>> = BTreeMap::new();
         for group in mem::take(&mut self.stirred) {
             let window = self.windows.get_mut(&group).expect("windows are kept");
             let loads = loads.entry(engine.leader(&window.placement)).or_default();
@@ -189,20 +189,21 @@ impl Sender {
             }
         }
         for (route, loads) in loads {
-            for Load { produce, batches, deadline, .. } in loads {
-                let attempt = engine.send_to_shard(route, Lane::Produce, produce, deadline);
-                self.flights.push(Flight { route, attempt, batches });
+            for PendingRequest { produce, batches, deadline, .. } in loads {
+                let attempt = engine.send_to_shard(route, TrafficClass::Produce, produce, deadline);
+                self.flights.push(InFlight { route, attempt, batches });
             }
         }
     }
 }
 
-fn load_with_room(loads: &mut Vec<Load>, request_bytes: usize) -> &mut Load {
+fn load_with_room(loads: &mut Vec<PendingRequest>, request_bytes: usize) -> &mut PendingRequest {
     const { assert!(REQUEST_BYTES + limits::BATCH_BYTES + limits::REQUEST_CONTROL_BYTES < limits::FRAME_BYTES) };
-    let full = |load: &Load| load.bytes >= request_bytes || load.batches.len() == limits::PARTITIONS_PER_REQUEST;
+    let full =
+        |load: &PendingRequest| load.bytes >= request_bytes || load.batches.len() == limits::PARTITIONS_PER_REQUEST;
     if loads.last().is_none_or(full) {
         let produce = Produce { partitions: Vec::new() };
-        loads.push(Load { produce, batches: Vec::new(), bytes: 0, deadline: Duration::MAX });
+        loads.push(PendingRequest { produce, batches: Vec::new(), bytes: 0, deadline: Duration::MAX });
     }
     loads.last_mut().expect("there is one by now")
 }

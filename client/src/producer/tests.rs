@@ -4,7 +4,7 @@ use corelog_protocol::batch::{Records, validate};
 use corelog_protocol::messages::{Produce, Produced};
 use corelog_protocol::{ErrorCode, Offset, Operation, Revision, TopicId, partition_for_key};
 
-use crate::engine::script::{Asked, Script, led_by, refusal, take};
+use crate::engine::script::{Script, SeenRequest, led_by, refusal, take};
 use crate::{Delivery, ErrorKind, Producer, ProducerOptions, Record};
 
 fn producer_with(partitions: u32, options: ProducerOptions) -> (Script, Producer) {
@@ -22,17 +22,17 @@ fn send(script: &mut Script, producer: &Producer) -> Delivery {
 }
 
 /// Sends records one by one, each of which gets a request of its own.
-fn send_apart<const N: usize>(script: &mut Script, producer: &Producer) -> [(Delivery, Asked<Produce>); N] {
+fn send_apart<const N: usize>(script: &mut Script, producer: &Producer) -> [(Delivery, SeenRequest<Produce>); N] {
     [(); N].map(|()| (send(script, producer), take!(script, Produce)))
 }
 
 /// The epoch, the sequence and the number of records of each batch.
-fn stamps(asked: &Asked<Produce>) -> Vec<(u16, u32, u32)> {
+fn stamps(asked: &SeenRequest<Produce>) -> Vec<(u16, u32, u32)> {
     let headers = asked.call.partitions.iter().map(|part| validate(&part.ask).unwrap());
     headers.map(|header| (header.producer.unwrap().epoch, header.producer.unwrap().sequence, header.records)).collect()
 }
 
-fn store(script: &mut Script, asked: &Asked<Produce>, offset: u64) {
+fn store(script: &mut Script, asked: &SeenRequest<Produce>, offset: u64) {
     script.answer_each(asked, Ok(Produced { offset: Offset(offset) }));
 }
 

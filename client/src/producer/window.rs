@@ -15,15 +15,15 @@ use corelog_protocol::messages::Placement;
 use corelog_protocol::{ErrorCode, ProducerId};
 
 use super::Ack;
-use super::buffer::Ticket;
+use super::buffer::PendingBatch;
 use crate::calls::Backoff;
 use crate::{Error, ErrorKind, Result, TopicPartition};
 
 /// Batches that have their outcome.
-pub(super) type Settled = Vec<(Ticket, Result<Ack>)>;
+pub(super) type Settled = Vec<(PendingBatch, Result<Ack>)>;
 
 #[derive(Clone, Copy, PartialEq)]
-enum Try {
+enum SendState {
     Due,
     /// `first` if no earlier batch was open when it was sent.
     Flying {
@@ -32,11 +32,11 @@ enum Try {
 }
 
 struct Sealed {
-    ticket: Ticket,
+    ticket: PendingBatch,
     bytes: Bytes,
     /// Counts the partition's batches.
     place: u64,
-    state: Try,
+    state: SendState,
     /// Whether a try may have been written. Such a batch never gets another stamp, or it could be stored twice.
     unknown: bool,
 }
@@ -79,20 +79,20 @@ impl Window {
         size.saturating_sub(self.open.front().map_or(0, |oldest| (self.next_place - oldest.place) as usize))
     }
 
-    pub fn admit(&mut self, ticket: Ticket, batch: BytesMut) {
+    pub fn admit(&mut self, ticket: PendingBatch, batch: BytesMut) {
         let bytes = self.stamp(batch, ticket.records);
-        self.open.push_back(Sealed { ticket, bytes, place: self.next_place, state: Try::Due, unknown: false });
+        self.open.push_back(Sealed { ticket, bytes, place: self.next_place, state: SendState::Due, unknown: false });
         self.next_place += 1;
     }
 
     /// When it has something to do that no answer will prompt.
     pub fn wake_at(&self) -> Option<Duration> {
-        let expiry = self.open.iter().find(|batch| batch.state == Try::Due)?.ticket.deadline;
+        let expiry = self.open.iter().find(|batch| batch.state == SendState::Due)?.ticket.deadline;
         Some(self.resume_at.filter(|_| !self.is_flying()).map_or(expiry, |resume| resume.min(expiry)))
     }
 
     /// Hands `send` the batches that are to go out now, in order.
-    pub fn launch(&mut self, now: Duration, settled: &mut Settled, mut send: impl FnMut(&Ticket, Bytes)) {
+    pub fn launch(&mut self, now: Duration, settled: &mut Settled, mut send: impl FnMut(&PendingBatch, Bytes)) {
         self.expire(now, settled);
         if self.resume_at.is_some_and(|resume| now < resume || self.is_flying()) {
             return;
@@ -101,13 +101,13 @@ impl Window {
         if mem::take(&mut self.broken) {
             self.raise_epoch(settled);
         }
-        for (index, batch) in self.open.iter_mut().enumerate().filter(|(_, batch)| batch.state == Try::Due) {
-            batch.state = Try::Flying { first: index == 0 };
+        for (index, batch) in self.open.iter_mut().enumerate().filter(|(_, batch)| batch.state == SendState::Due) {
+            batch.state = SendState::Flying { first: index == 0 };
             send(&batch.ticket, batch.bytes.clone());
         }
     }
 
-    /// Takes the answer to a try of the batch with this ticket number.
+    /// Takes the answer to a try of the batch with this number.
     pub fn land(&mut self, number: u64, answer: Result<u64>, now: Duration, settled: &mut Settled) {
         let index = self.open.iter().position(|batch| batch.ticket.number == number).expect("a flying batch is open");
         self.epoch_used |= answer.as_ref().err().is_none_or(Error::outcome_unknown);
@@ -120,7 +120,7 @@ impl Window {
             Err(error) => error,
         };
         let batch = &mut self.open[index];
-        let first = mem::replace(&mut batch.state, Try::Due) == Try::Flying { first: true };
+        let first = mem::replace(&mut batch.state, SendState::Due) == SendState::Flying { first: true };
         batch.unknown |= error.outcome_unknown();
         self.resume_at.get_or_insert_with(|| now + self.backoff.pause_after(&error));
         if matches!(error.code(), Some(ErrorCode::OutOfOrderSequence | ErrorCode::UnknownProducer)) {
@@ -133,7 +133,7 @@ impl Window {
     }
 
     fn is_flying(&self) -> bool {
-        self.open.iter().any(|batch| batch.state != Try::Due)
+        self.open.iter().any(|batch| batch.state != SendState::Due)
     }
 
     fn stamp(&mut self, mut batch: BytesMut, records: u32) -> Bytes {
@@ -143,7 +143,7 @@ impl Window {
     }
 
     fn expire(&mut self, now: Duration, settled: &mut Settled) {
-        let expired = |batch: &Sealed| batch.state == Try::Due && batch.ticket.deadline <= now;
+        let expired = |batch: &Sealed| batch.state == SendState::Due && batch.ticket.deadline <= now;
         while let Some(batch) = self.open.iter().position(expired).and_then(|index| self.open.remove(index)) {
             let error = self.obstacle.clone().unwrap_or_else(|| {
                 Error::new(ErrorKind::TimedOut, "earlier batches took all its time; send less, or allow more time")
@@ -175,6 +175,6 @@ impl Window {
     }
 }
 
-fn fail(partition: &TopicPartition, batch: Sealed, error: Error) -> (Ticket, Result<Ack>) {
+fn fail(partition: &TopicPartition, batch: Sealed, error: Error) -> (PendingBatch, Result<Ack>) {
     (batch.ticket, Err(error.context(partition).with_unknown(batch.unknown)))
 }

@@ -1,6 +1,6 @@
 //! What was sent, what was promised about it, and what was read. Each new fact is checked against the others at once.
 
-use crate::{Result, Tally};
+use crate::{RecordCounts, Result};
 
 pub(crate) const PARTITIONS: usize = 6;
 pub(crate) const PRODUCERS: usize = 2;
@@ -37,7 +37,7 @@ pub(crate) struct Ledger {
     /// How far the group and the reader have come.
     group: Offsets,
     reader: Offsets,
-    tally: Tally,
+    counts: RecordCounts,
 }
 
 /// Mostly short, now and then several sectors long, and different for every record.
@@ -56,12 +56,12 @@ impl Ledger {
         self.sent[number].outcome = outcome;
         match outcome {
             Outcome::Acknowledged(offset) => {
-                self.tally.acknowledged += 1;
+                self.counts.acknowledged += 1;
                 let last = &mut self.acknowledged[self.sent[number].partition];
                 *last = Some((number, offset)).max(*last);
             }
-            Outcome::NotWritten => self.tally.not_written += 1,
-            Outcome::Unknown => self.tally.unknown += 1,
+            Outcome::NotWritten => self.counts.not_written += 1,
+            Outcome::Unknown => self.counts.unknown += 1,
             Outcome::Pending => {}
         }
         self.check(number)
@@ -73,7 +73,7 @@ impl Ledger {
         if offset > *next {
             fail!("the group skipped from offset {next} to {offset} of partition {partition}");
         }
-        self.tally.redelivered += u64::from(offset < *next);
+        self.counts.redelivered += u64::from(offset < *next);
         *next = (offset + 1).max(*next);
         self.note(partition, offset, value)
     }
@@ -102,7 +102,7 @@ impl Ledger {
             _ => log.push(number),
         }
         (*latest, sent.found_at) = (Some(number), Some(offset));
-        self.tally.stored += 1;
+        self.counts.stored += 1;
         self.check(number)
     }
 
@@ -125,7 +125,7 @@ impl Ledger {
     }
 
     pub fn is_settled(&self) -> bool {
-        self.tally.acknowledged + self.tally.not_written + self.tally.unknown == self.sent.len() as u64
+        self.counts.acknowledged + self.counts.not_written + self.counts.unknown == self.sent.len() as u64
     }
 
     /// Where each partition ends at least, if each has acknowledged a record from this number on.
@@ -145,16 +145,16 @@ impl Ledger {
     }
 
     /// The last check, once the whole topic has been read.
-    pub fn close(&self) -> Result<Tally> {
+    pub fn close(&self) -> Result<RecordCounts> {
         for (number, Sent { partition, outcome, found_at, .. }) in self.sent.iter().enumerate() {
             if let (Outcome::Acknowledged(offset), None) = (outcome, found_at) {
                 fail!("record {number} was acknowledged at offset {offset} of partition {partition}, and is lost");
             }
         }
-        if self.tally.acknowledged == 0 {
+        if self.counts.acknowledged == 0 {
             fail!("nothing was committed, so the run shows nothing");
         }
-        Ok(self.tally)
+        Ok(self.counts)
     }
 }
 
@@ -173,7 +173,7 @@ mod tests {
     use super::*;
 
     /// One producer gets these outcomes, and then a reader finds these records in the partition.
-    fn verdict(outcomes: &[Outcome], log: &[usize]) -> Result<Tally> {
+    fn verdict(outcomes: &[Outcome], log: &[usize]) -> Result<RecordCounts> {
         let mut ledger = Ledger::default();
         for outcome in outcomes {
             let number = ledger.send(0, 0);
@@ -191,8 +191,8 @@ mod tests {
 
     #[test]
     fn a_record_of_unknown_outcome_may_be_there_or_not() {
-        let tally = verdict(&[Unknown, Unknown, NotWritten, Acknowledged(1)], &[1, 3]).unwrap();
-        assert_eq!(tally, Tally { acknowledged: 1, not_written: 1, unknown: 2, stored: 2, redelivered: 0 });
+        let counts = verdict(&[Unknown, Unknown, NotWritten, Acknowledged(1)], &[1, 3]).unwrap();
+        assert_eq!(counts, RecordCounts { acknowledged: 1, not_written: 1, unknown: 2, stored: 2, redelivered: 0 });
     }
 
     #[test]

@@ -29,7 +29,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 pub use fault::Fault;
 pub use options::Options;
-pub use report::{Report, Tally};
+pub use report::{RecordCounts, Report};
 
 /// A check that has failed, or what kept the run from going on.
 pub type Failure = Box<dyn std::error::Error + Send + Sync>;

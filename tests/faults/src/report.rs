@@ -9,7 +9,7 @@ use crate::Fault;
 /// What became of the records.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Tally {
+pub struct RecordCounts {
     /// Each was found once, at its offset.
     pub acknowledged: u64,
     /// None was found.
@@ -39,13 +39,13 @@ pub struct Report {
     /// The times that `corelog inspect` found damage.
     pub damage_found: u64,
     /// What became of the records.
-    pub records: Tally,
+    pub records: RecordCounts,
 }
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.faults.iter().try_for_each(|(fault, count)| writeln!(f, "{fault:<28}{count:>9}"))?;
-        let Tally { acknowledged, not_written, unknown, stored, redelivered } = self.records;
+        let RecordCounts { acknowledged, not_written, unknown, stored, redelivered } = self.records;
         for (what, count) in [
             ("faults that overlapped", self.overlaps),
             ("directories refused", self.refusals),

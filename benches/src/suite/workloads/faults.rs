@@ -15,7 +15,7 @@ use crate::payload::Destination;
 use crate::produce::Producers;
 use crate::report::MIB;
 use crate::suite::cluster::Cluster;
-use crate::suite::stage::{Stage, median, millis};
+use crate::suite::harness::{Harness, median, millis};
 use crate::target::Topic;
 use crate::{Error, Report, rebalance};
 
@@ -25,25 +25,25 @@ const VICTIM: u32 = 3;
 const LIMP: [Duration; 2] = [Duration::from_millis(80), Duration::from_millis(20)];
 const OVERLOAD_MEMORY_MIB: u64 = 128;
 
-pub(super) async fn failover(stage: &Stage) -> Result<(), Error> {
+pub(super) async fn failover(harness: &Harness) -> Result<(), Error> {
     for (name, frozen, target) in [("killed", false, 0.5), ("frozen", true, 2.0)] {
         let mut times = Vec::new();
-        for _ in 0..stage.options.count(3) {
-            times.push(fail_over_once(stage, frozen).await?.as_secs_f64());
+        for _ in 0..harness.options.count(3) {
+            times.push(fail_over_once(harness, frozen).await?.as_secs_f64());
         }
         let slowest = times.iter().copied().fold(0.0, f64::max);
-        stage.note(
+        harness.note(
             Figure::lower(format!("{name}: until every partition takes writes"), median(times), "s").target(target),
         );
-        stage.note(Figure::lower(format!("{name}: the slowest try"), slowest, "s"));
+        harness.note(Figure::lower(format!("{name}: the slowest try"), slowest, "s"));
     }
     Ok(())
 }
 
 /// The victim leads the metadata group as well as a third of the partitions.
-async fn fail_over_once(stage: &Stage, frozen: bool) -> Result<Duration, Error> {
-    let mut cluster = stage.cluster("").await?;
-    let topic = cluster.topic(TopicOptions::default().partitions(stage.options.count(1000))).await?;
+async fn fail_over_once(harness: &Harness, frozen: bool) -> Result<Duration, Error> {
+    let mut cluster = harness.cluster("").await?;
+    let topic = cluster.topic(TopicOptions::default().partitions(harness.options.count(1000))).await?;
     let client = cluster.client().await?;
     let producer = client.producer(&topic.name, ProducerOptions::default()).await?;
     let victim = client.cluster_status().await?.metadata_leader;
@@ -76,8 +76,8 @@ async fn write_everywhere(producer: &Producer, offset: u64) -> Result<(), Error>
     Ok(())
 }
 
-pub(super) async fn degraded(stage: &Stage) -> Result<(), Error> {
-    let all_up = run_degraded(stage, "all up", async |_, _| Ok(None), false).await?;
+pub(super) async fn degraded(harness: &Harness) -> Result<(), Error> {
+    let all_up = run_degraded(harness, "all up", async |_, _| Ok(None), false).await?;
     let follows = async |cluster: &mut Cluster, topic: &Topic| {
         let partitions = cluster.client().await?.describe_topic(&topic.name).await?.partitions;
         Ok(Some(partitions.iter().filter(|it| it.leader != Some(VICTIM)).map(|it| it.partition).collect()))
@@ -90,23 +90,23 @@ pub(super) async fn degraded(stage: &Stage) -> Result<(), Error> {
     let against = |label: &str, report: Report| {
         let rate = report.mib_per_s / all_up.mib_per_s;
         let p99 = report.latency_us.p99 as f64 / all_up.latency_us.p99 as f64;
-        stage.note(Figure::higher(format!("{label}: throughput against all up"), rate, "×").target(1.0));
-        stage.note(Figure::lower(format!("{label}: p99 against all up"), p99, "×").target(1.0));
+        harness.note(Figure::higher(format!("{label}: throughput against all up"), rate, "×").target(1.0));
+        harness.note(Figure::lower(format!("{label}: p99 against all up"), p99, "×").target(1.0));
     };
-    against("one down", run_degraded(stage, "one down", down, false).await?);
-    against("a slow follower", run_degraded(stage, "a slow follower", follows, true).await?);
-    against("a slow leader", run_degraded(stage, "a slow leader", async |_, _| Ok(None), true).await?);
+    against("one down", run_degraded(harness, "one down", down, false).await?);
+    against("a slow follower", run_degraded(harness, "a slow follower", follows, true).await?);
+    against("a slow leader", run_degraded(harness, "a slow leader", async |_, _| Ok(None), true).await?);
     Ok(())
 }
 
 /// Produces to a new cluster after `prepare`, which may choose the partitions. With `limping`, the victim is slow.
 async fn run_degraded(
-    stage: &Stage,
+    harness: &Harness,
     label: &str,
     prepare: impl AsyncFnOnce(&mut Cluster, &Topic) -> Result<Option<Vec<u32>>, Error>,
     limping: bool,
 ) -> Result<Report, Error> {
-    let (mut cluster, mut load) = (stage.cluster("").await?, stage.load(LARGE));
+    let (mut cluster, mut load) = (harness.cluster("").await?, harness.load(LARGE));
     let topic = cluster.topic(TopicOptions::default().partitions(12)).await?;
     // Preparing may write records of its own.
     load.topic = Some(topic.name.clone());
@@ -124,9 +124,9 @@ async fn run_degraded(
         cluster.signal(VICTIM, Signal::CONT)?;
     }
     cluster.check()?;
-    let report = stage.keep(label, produced.verify().await)?;
-    stage.note(Figure::higher(format!("{label}: throughput"), report.mib_per_s, "MiB/s"));
-    stage.note(Figure::lower(format!("{label}: p99"), millis(report.latency_us.p99), "ms"));
+    let report = harness.keep(label, produced.verify().await)?;
+    harness.note(Figure::higher(format!("{label}: throughput"), report.mib_per_s, "MiB/s"));
+    harness.note(Figure::lower(format!("{label}: p99"), millis(report.latency_us.p99), "ms"));
     Ok(report)
 }
 
@@ -139,42 +139,42 @@ async fn limp(cluster: &Cluster) -> Result<(), Error> {
     }
 }
 
-pub(super) async fn rebalance_group(stage: &Stage) -> Result<(), Error> {
-    let options = from_flags(if stage.options.quick { "--partitions 20 --members 3 --runs 1" } else { "" });
-    let report = rebalance(&stage.cluster("").await?.target, &options, pending()).await?;
+pub(super) async fn rebalance_group(harness: &Harness) -> Result<(), Error> {
+    let options = from_flags(if harness.options.quick { "--partitions 20 --members 3 --runs 1" } else { "" });
+    let report = rebalance(&harness.cluster("").await?.target, &options, pending()).await?;
     for (change, handoff) in [("join", report.join), ("leave", report.leave)] {
-        stage.note(Figure::fact(format!("{change}: partitions moved"), handoff.moved as f64, ""));
-        stage.note(Figure::lower(format!("{change}: until all deliver again"), handoff.resume_ms, "ms"));
-        stage.note(Figure::lower(format!("{change}: longest gap of those that stay"), handoff.gap_ms, "ms"));
-        stage.note(Figure::fact(format!("{change}: the same with no rebalance"), handoff.baseline_gap_ms, "ms"));
+        harness.note(Figure::fact(format!("{change}: partitions moved"), handoff.moved as f64, ""));
+        harness.note(Figure::lower(format!("{change}: until all deliver again"), handoff.resume_ms, "ms"));
+        harness.note(Figure::lower(format!("{change}: longest gap of those that stay"), handoff.gap_ms, "ms"));
+        harness.note(Figure::fact(format!("{change}: the same with no rebalance"), handoff.baseline_gap_ms, "ms"));
     }
-    stage.note(Figure::lower("records repeated or skipped", report.errors as f64, "").target(0.0));
+    harness.note(Figure::lower("records repeated or skipped", report.errors as f64, "").target(0.0));
     report.first_error.map_or(Ok(()), |error| Err(Error::Stalled(error)))
 }
 
-pub(super) async fn overload(stage: &Stage) -> Result<(), Error> {
-    let cluster = stage.cluster(&format!("--memory {OVERLOAD_MEMORY_MIB}MiB")).await?;
+pub(super) async fn overload(harness: &Harness) -> Result<(), Error> {
+    let cluster = harness.cluster(&format!("--memory {OVERLOAD_MEMORY_MIB}MiB")).await?;
     // What the producers keep on the wire, 640 MB, is five times the budget too.
-    let (rate, producers) = ((stage.limit() * MIB * 5.0 / 1000.0) as u64 + 1, stage.options.count(64));
-    let mut load = stage.load(&format!("{LARGE} --producers {producers} --in-flight 40 --rate {rate}"));
+    let (rate, producers) = ((harness.limit() * MIB * 5.0 / 1000.0) as u64 + 1, harness.options.count(64));
+    let mut load = harness.load(&format!("{LARGE} --producers {producers} --in-flight 40 --rate {rate}"));
     load.no_verify = false;
     let topic = cluster.topic(TopicOptions::default().partitions(load.partitions)).await?;
     let produced = Producers::connect(&cluster.target, &load, &topic).await?.run(Instant::now()).await;
     let peak = cluster.total(|usage| usage.peak_resident_bytes)? / MIB;
     let sent: u64 = produced.sent.iter().map(|sent| sent.batches * sent.records_each).sum();
     let report = produced.verify().await;
-    stage.keep_with_errors("five times", &report);
+    harness.keep_with_errors("five times", &report);
 
     let faults: u64 =
         report.errors_by_kind.iter().filter(|(kind, _)| FAULTS.contains(&kind.as_str())).map(|(_, count)| count).sum();
     let refused = report.errors - faults;
     let unaccounted = faults + sent.abs_diff(report.records + refused);
-    stage.note(Figure::fact("offered", rate as f64 * 1000.0 / MIB, "MiB/s"));
-    stage.note(Figure::higher("acknowledged", report.mib_per_s, "MiB/s"));
-    stage.note(Figure::fact("records held back at the producers", report.unsent as f64, ""));
-    stage.note(Figure::fact("records refused with an error", refused as f64, ""));
-    stage.note(Figure::lower("records neither refused nor read back", unaccounted as f64, "").target(0.0));
-    stage.note(Figure::lower("peak resident memory", peak, "MiB").target(OVERLOAD_MEMORY_MIB as f64));
+    harness.note(Figure::fact("offered", rate as f64 * 1000.0 / MIB, "MiB/s"));
+    harness.note(Figure::higher("acknowledged", report.mib_per_s, "MiB/s"));
+    harness.note(Figure::fact("records held back at the producers", report.unsent as f64, ""));
+    harness.note(Figure::fact("records refused with an error", refused as f64, ""));
+    harness.note(Figure::lower("records neither refused nor read back", unaccounted as f64, "").target(0.0));
+    harness.note(Figure::lower("peak resident memory", peak, "MiB").target(OVERLOAD_MEMORY_MIB as f64));
     match unaccounted {
         0 => Ok(()),
         _ => Err(Error::Stalled(format!("records are unaccounted for ({})", report.kinds()))),

@@ -13,13 +13,13 @@ use crate::consume::{Consumers, fill, read};
 use crate::disk::read_rate;
 use crate::figure::Figure;
 use crate::load::LONGEST_RUN;
-use crate::pace::Pace;
+use crate::pacer::Pacer;
 use crate::report::MIB;
 use crate::source::{Source, Span};
+use crate::stats::Stats;
 use crate::suite::cluster::Cluster;
+use crate::suite::harness::{Harness, median, millis};
 use crate::suite::machine::probe;
-use crate::suite::stage::{Stage, median, millis};
-use crate::tally::Tally;
 use crate::target::Topic;
 use crate::{Error, LoadOptions, Report, Target};
 
@@ -44,17 +44,17 @@ async fn restart(cluster: &mut Cluster, topic: &Topic) -> Result<Duration, Error
     Ok(began.elapsed())
 }
 
-pub(super) async fn start_up(stage: &Stage) -> Result<(), Error> {
-    let (mut cluster, load) = (stage.cluster(MEMORY).await?, stage.load(LARGE));
+pub(super) async fn start_up(harness: &Harness) -> Result<(), Error> {
+    let (mut cluster, load) = (harness.cluster(MEMORY).await?, harness.load(LARGE));
     let topic = cluster.topic(TopicOptions::default().partitions(100)).await?;
     let (mut stored, mut figures) = (0, Vec::new());
     for gigabytes in [2, 20] {
-        let size = stage.options.bytes(gigabytes * 1_000_000_000);
+        let size = harness.options.bytes(gigabytes * 1_000_000_000);
         let (mut times, mut writing, mut started) = (Vec::new(), Vec::new(), Vec::new());
         // The time depends on how old the last checkpoint is, so the node is killed at three points. Each step is
         // larger than the node's memory, so that its cache is full again.
         for short_by in [700_000_000, 370_000_000, 0] {
-            let until = size - stage.options.bytes(short_by);
+            let until = size - harness.options.bytes(short_by);
             fill(&cluster.target, &load, &topic, until - std::mem::replace(&mut stored, until)).await?;
             writing.push(cluster.total(|usage| usage.peak_resident_bytes)? / MIB);
             times.push(restart(&mut cluster, &topic).await?.as_secs_f64() * 1000.0);
@@ -64,65 +64,68 @@ pub(super) async fn start_up(stage: &Stage) -> Result<(), Error> {
             [("start-up", times, "ms"), ("memory once started", started, "MiB"), ("peak memory", writing, "MiB")];
         let medians = medians.map(|(name, values, unit)| (name, median(values), unit));
         for (name, value, unit) in medians {
-            stage.note(Figure::lower(format!("{} GB: {name}", size as f64 / 1e9), value, unit));
+            harness.note(Figure::lower(format!("{} GB: {name}", size as f64 / 1e9), value, unit));
         }
         figures.push(medians);
     }
     for ((name, small, _), (_, large, _)) in figures[0].into_iter().zip(figures[1]) {
-        stage.note(Figure::lower(format!("growth of {name}"), large / small, "×").target(2.0));
+        harness.note(Figure::lower(format!("growth of {name}"), large / small, "×").target(2.0));
     }
     Ok(())
 }
 
-pub(super) async fn cold_read(stage: &Stage) -> Result<(), Error> {
-    let mut load = stage.load("--producers 8 --consumers 4 --batch 16 --record-size 1000 --in-flight 40 --coalesce");
+pub(super) async fn cold_read(harness: &Harness) -> Result<(), Error> {
+    let mut load = harness.load("--producers 8 --consumers 4 --batch 16 --record-size 1000 --in-flight 40 --coalesce");
     load.duration *= 6;
     let block = (load.batch_bytes() as usize).next_multiple_of(SECTOR);
-    let sequential = probe(&stage.root, &stage.options, |it| read_rate(it, 1 << 20, SEQUENTIAL_DEPTH, false)).await?;
-    let random = probe(&stage.root, &stage.options, move |it| read_rate(it, block, RANDOM_DEPTH, true)).await?;
-    stage.note(Figure::fact("the disk's sequential reads", sequential, "MiB/s"));
-    stage.note(Figure::fact(format!("the disk's random reads of {} KiB", block >> 10), random, "MiB/s"));
+    let sequential =
+        probe(&harness.root, &harness.options, |it| read_rate(it, 1 << 20, SEQUENTIAL_DEPTH, false)).await?;
+    let random = probe(&harness.root, &harness.options, move |it| read_rate(it, block, RANDOM_DEPTH, true)).await?;
+    harness.note(Figure::fact("the disk's sequential reads", sequential, "MiB/s"));
+    harness.note(Figure::fact(format!("the disk's random reads of {} KiB", block >> 10), random, "MiB/s"));
 
-    let mut cluster = stage.cluster(MEMORY).await?;
-    let topic = cluster.topic(TopicOptions::default().partitions(stage.options.count(1000))).await?;
-    let sent = fill(&cluster.target, &load, &topic, stage.options.bytes(4_000_000_000)).await?;
+    let mut cluster = harness.cluster(MEMORY).await?;
+    let topic = cluster.topic(TopicOptions::default().partitions(harness.options.count(1000))).await?;
+    let sent = fill(&cluster.target, &load, &topic, harness.options.bytes(4_000_000_000)).await?;
     restart(&mut cluster, &topic).await?;
     let whole = Consumers::connect(&cluster.target, &load, &topic).await?.measure(&sent).await;
-    let whole = stage.keep("whole topic", whole)?.mib_per_s;
-    stage.note(Figure::higher("whole topic", whole, "MiB/s"));
-    stage.note(Figure::higher("whole topic: share of sequential reads", whole / sequential * 100.0, "%").target(60.0));
+    let whole = harness.keep("whole topic", whole)?.mib_per_s;
+    harness.note(Figure::higher("whole topic", whole, "MiB/s"));
+    harness
+        .note(Figure::higher("whole topic: share of sequential reads", whole / sequential * 100.0, "%").target(60.0));
 
     restart(&mut cluster, &topic).await?;
     let single = median(read_singly(&cluster, &load, &topic).await?);
-    stage.note(Figure::higher("one partition", single, "MiB/s"));
-    stage.note(Figure::higher("one partition: share of random reads", single / random * 100.0, "%").target(50.0));
+    harness.note(Figure::higher("one partition", single, "MiB/s"));
+    harness.note(Figure::higher("one partition: share of random reads", single / random * 100.0, "%").target(50.0));
     Ok(())
 }
 
 /// The rates of some partitions that lie far apart, each read alone.
 async fn read_singly(cluster: &Cluster, load: &LoadOptions, topic: &Topic) -> Result<Vec<f64>, Error> {
-    let (link, mut rates) = (cluster.target.link().await?, Vec::new());
+    let (connection, mut rates) = (cluster.target.connection().await?, Vec::new());
     let consumers = Consumers::connect(&cluster.target, load, topic).await?;
     for partition in (0..topic.partitions).step_by(topic.partitions.div_ceil(SINGLE_PARTITIONS) as usize) {
         let span = Span { partitions: partition..partition + 1, from: Position::Earliest, until_end: true };
-        let reader = Source::open(link.clone(), topic.clone(), span).await?;
-        let mut intake = consumers.intake(Tally::new(Instant::now(), Duration::ZERO, LONGEST_RUN));
-        read(reader, Pace::free(intake.tally.window.end), load.batch_records() as usize, &mut intake).await?;
-        let report = intake.tally.report(Instant::now());
+        let reader = Source::open(connection.clone(), topic.clone(), span).await?;
+        let mut received = consumers.received(Stats::new(Instant::now(), Duration::ZERO, LONGEST_RUN));
+        read(reader, Pacer::free(received.stats.window.end), load.batch_records() as usize, &mut received).await?;
+        let report = received.stats.report(Instant::now());
         report.first_error.map_or(Ok(()), |error| Err(Error::Stalled(error)))?;
         rates.push(report.mib_per_s);
     }
     Ok(rates)
 }
 
-pub(super) async fn beside_reader(stage: &Stage) -> Result<(), Error> {
-    let (mut cluster, load) = (stage.cluster(MEMORY).await?, stage.load(&format!("{LARGE} --consumers 1 --no-verify")));
+pub(super) async fn beside_reader(harness: &Harness) -> Result<(), Error> {
+    let (mut cluster, load) =
+        (harness.cluster(MEMORY).await?, harness.load(&format!("{LARGE} --consumers 1 --no-verify")));
     let old = cluster.topic(TopicOptions::default().partitions(load.partitions)).await?;
-    fill(&cluster.target, &load, &old, stage.options.bytes(2_000_000_000)).await?;
+    fill(&cluster.target, &load, &old, harness.options.bytes(2_000_000_000)).await?;
     restart(&mut cluster, &old).await?;
-    let alone = stage.produce(&cluster, "alone", PROBE).await?.report;
+    let alone = harness.produce(&cluster, "alone", PROBE).await?.report;
 
-    let (probe, duration) = (stage.load(PROBE), stage.options.duration());
+    let (probe, duration) = (harness.load(PROBE), harness.options.duration());
     let topic = cluster.topic(TopicOptions::default().partitions(probe.partitions)).await?;
     let reading = async {
         let (answer, answered) = oneshot::channel();
@@ -131,9 +134,9 @@ pub(super) async fn beside_reader(stage: &Stage) -> Result<(), Error> {
         thread::spawn(move || answer.send(read_for(&target, load, &old, duration)));
         answered.await.expect("the reader does not panic")
     };
-    let (beside, rate) = stage.produce_during(&cluster, "beside a cold reader", (&probe, &topic), reading).await?;
-    stage.note(Figure::higher("the reader's throughput", rate, "MiB/s"));
-    note_disturbance(stage, "beside a cold reader", &alone, &beside);
+    let (beside, rate) = harness.produce_during(&cluster, "beside a cold reader", (&probe, &topic), reading).await?;
+    harness.note(Figure::higher("the reader's throughput", rate, "MiB/s"));
+    note_disturbance(harness, "beside a cold reader", &alone, &beside);
     Ok(())
 }
 
@@ -152,9 +155,9 @@ fn read_for(target: &Target, mut load: LoadOptions, topic: &Topic, duration: Dur
     })
 }
 
-pub(super) fn note_disturbance(stage: &Stage, label: &str, alone: &Report, disturbed: &Report) {
+pub(super) fn note_disturbance(harness: &Harness, label: &str, alone: &Report, disturbed: &Report) {
     let [alone, disturbed] = [alone, disturbed].map(|report| millis(report.latency_us.p99));
-    stage.note(Figure::lower("p99 alone", alone, "ms"));
-    stage.note(Figure::lower(format!("p99 {label}"), disturbed, "ms"));
-    stage.note(Figure::lower("against p99 alone", disturbed / alone, "×").target(2.0));
+    harness.note(Figure::lower("p99 alone", alone, "ms"));
+    harness.note(Figure::lower(format!("p99 {label}"), disturbed, "ms"));
+    harness.note(Figure::lower("against p99 alone", disturbed / alone, "×").target(2.0));
 }

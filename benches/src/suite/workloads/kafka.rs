@@ -4,37 +4,37 @@ use super::speed::LARGE;
 use crate::Error;
 use crate::figure::Figure;
 use crate::suite::cluster::{Driver, Setup};
-use crate::suite::stage::{Measured, ROUNDS, Stage};
+use crate::suite::harness::{Harness, Measured, ROUNDS};
 
 /// Batches of as many bytes. librdkafka spends more on each record than a node does, and here that matters little.
 const FEW_RECORDS: &str = "--producers 8 --batch 10 --record-size 25000";
 
-pub(super) async fn port(stage: &Stage) -> Result<(), Error> {
-    against_native(stage, LARGE, Driver::Bare).await
+pub(super) async fn port(harness: &Harness) -> Result<(), Error> {
+    against_native(harness, LARGE, Driver::Bare).await
 }
 
-pub(super) async fn large_batches(stage: &Stage) -> Result<(), Error> {
-    against_native(stage, LARGE, Driver::Librdkafka).await
+pub(super) async fn large_batches(harness: &Harness) -> Result<(), Error> {
+    against_native(harness, LARGE, Driver::Librdkafka).await
 }
 
-pub(super) async fn large_records(stage: &Stage) -> Result<(), Error> {
-    against_native(stage, FEW_RECORDS, Driver::Librdkafka).await
+pub(super) async fn large_records(harness: &Harness) -> Result<(), Error> {
+    against_native(harness, FEW_RECORDS, Driver::Librdkafka).await
 }
 
-async fn against_native(stage: &Stage, flags: &str, kafka: Driver) -> Result<(), Error> {
+async fn against_native(harness: &Harness, flags: &str, kafka: Driver) -> Result<(), Error> {
     let flags = format!("{flags} --consumers 4");
     let produce =
-        async |label: &str, setup| stage.produce(&stage.cluster_with(2, "", setup).await?, label, &flags).await;
-    compare(stage, "produce", kafka, produce).await?;
+        async |label: &str, setup| harness.produce(&harness.cluster_with(2, "", setup).await?, label, &flags).await;
+    compare(harness, "produce", kafka, produce).await?;
     let consume = async |label: &str, setup| {
-        stage.consume(&stage.cluster_with(2, "--memory 2GiB", setup).await?, label, &flags).await
+        harness.consume(&harness.cluster_with(2, "--memory 2GiB", setup).await?, label, &flags).await
     };
-    compare(stage, "consume", kafka, consume).await
+    compare(harness, "consume", kafka, consume).await
 }
 
 /// Takes the ports in turn, and compares their median runs.
 async fn compare(
-    stage: &Stage,
+    harness: &Harness,
     doing: &str,
     kafka: Driver,
     measure: impl AsyncFn(&str, Setup) -> Result<Measured, Error>,
@@ -48,10 +48,10 @@ async fn compare(
     }
     let [native, kafka] = sides.map(|(port, _, mut runs)| {
         runs.sort_by(|a, b| a.report.mib_per_s.total_cmp(&b.report.mib_per_s));
-        stage.note_cost(&format!("{port}, {doing}"), &runs[ROUNDS / 2]);
+        harness.note_cost(&format!("{port}, {doing}"), &runs[ROUNDS / 2]);
         runs[ROUNDS / 2].report.mib_per_s
     });
     let share = kafka / native * 100.0;
-    stage.note(Figure::higher(format!("{doing}: share of the native port's throughput"), share, "%").target(80.0));
+    harness.note(Figure::higher(format!("{doing}: share of the native port's throughput"), share, "%").target(80.0));
     Ok(())
 }

@@ -10,7 +10,7 @@ mod speed;
 
 use futures_util::future::LocalBoxFuture;
 
-use super::stage::Stage;
+use super::harness::Harness;
 use crate::Error;
 
 pub(super) struct Workload {
@@ -22,7 +22,7 @@ pub(super) struct Workload {
     /// What one of its clusters holds at most: this many gigabytes, and what the disk takes in this many timed runs.
     pub gigabytes: u64,
     pub durations: u32,
-    pub run: fn(&Stage) -> LocalBoxFuture<'_, Result<(), Error>>,
+    pub run: fn(&Harness) -> LocalBoxFuture<'_, Result<(), Error>>,
 }
 
 macro_rules! workloads {
@@ -34,7 +34,7 @@ macro_rules! workloads {
             nodes: &$nodes,
             gigabytes: $gigabytes,
             durations: $durations,
-            run: |stage| Box::pin($run(stage)),
+            run: |harness| Box::pin($run(harness)),
         }),*];
     };
 }

@@ -8,7 +8,7 @@ use tokio::time::sleep;
 use crate::Error;
 use crate::figure::Figure;
 use crate::suite::cluster::Cluster;
-use crate::suite::stage::{Stage, millis};
+use crate::suite::harness::{Harness, millis};
 use crate::suite::usage::Usage;
 
 /// A light load on a fixed schedule, whose latency shows what other work does to a producer.
@@ -26,9 +26,9 @@ pub(super) async fn settle(cluster: &Cluster, quiet: Duration) -> Result<(), Err
     Ok(())
 }
 
-pub(super) async fn idle(stage: &Stage) -> Result<(), Error> {
+pub(super) async fn idle(harness: &Harness) -> Result<(), Error> {
     let (cluster, partitions, duration) =
-        (stage.cluster("").await?, stage.options.count(50_000), stage.options.duration());
+        (harness.cluster("").await?, harness.options.count(50_000), harness.options.duration());
     settle(&cluster, duration / 5).await?;
     let empty = cluster.usage()?;
     cluster.topic(TopicOptions::default().partitions(partitions)).await?;
@@ -43,28 +43,28 @@ pub(super) async fn idle(stage: &Stage) -> Result<(), Error> {
     let cpu = most(&before, |usage| usage.cpu_seconds) / seconds * 100.0;
     let memory = most(&empty, |usage| usage.resident_bytes) / f64::from(partitions) / 1024.0;
     let leaderless = cluster.client().await?.cluster_status().await?.leaderless;
-    stage.note(Figure::fact("partitions", partitions.into(), ""));
-    stage.note(Figure::lower("partitions without a leader", leaderless as f64, "").target(0.0));
-    stage.note(Figure::lower("share of a core, on the busiest node", cpu, "%").target(1.0));
-    stage.note(Figure::lower("resident memory a replica, on the largest node", memory, "KiB").target(4.0));
-    stage.note(Figure::lower("written to the disk", most(&before, |usage| usage.written_bytes), "B").target(0.0));
+    harness.note(Figure::fact("partitions", partitions.into(), ""));
+    harness.note(Figure::lower("partitions without a leader", leaderless as f64, "").target(0.0));
+    harness.note(Figure::lower("share of a core, on the busiest node", cpu, "%").target(1.0));
+    harness.note(Figure::lower("resident memory a replica, on the largest node", memory, "KiB").target(4.0));
+    harness.note(Figure::lower("written to the disk", most(&before, |usage| usage.written_bytes), "B").target(0.0));
     Ok(())
 }
 
-pub(super) async fn create(stage: &Stage) -> Result<(), Error> {
-    let (cluster, load) = (stage.cluster("").await?, stage.load(PROBE));
+pub(super) async fn create(harness: &Harness) -> Result<(), Error> {
+    let (cluster, load) = (harness.cluster("").await?, harness.load(PROBE));
     let other = cluster.topic(TopicOptions::default().partitions(load.partitions)).await?;
     let creation = async {
         let began = Instant::now();
-        cluster.topic(TopicOptions::default().partitions(stage.options.count(10_000))).await?;
+        cluster.topic(TopicOptions::default().partitions(harness.options.count(10_000))).await?;
         let seconds = began.elapsed().as_secs_f64();
         // Followers may still be at work.
-        sleep(stage.options.duration() / 5).await;
+        sleep(harness.options.duration() / 5).await;
         Ok(seconds)
     };
-    let (flow, seconds) = stage.produce_during(&cluster, "another topic", (&load, &other), creation).await?;
-    stage.note(Figure::lower("until every partition has a leader", seconds, "s").target(5.0));
-    stage.note(Figure::lower("another topic: p99", millis(flow.latency_us.p99), "ms"));
-    stage.note(Figure::lower("another topic: the longest wait", millis(flow.latency_us.max), "ms").target(500.0));
+    let (flow, seconds) = harness.produce_during(&cluster, "another topic", (&load, &other), creation).await?;
+    harness.note(Figure::lower("until every partition has a leader", seconds, "s").target(5.0));
+    harness.note(Figure::lower("another topic: p99", millis(flow.latency_us.p99), "ms"));
+    harness.note(Figure::lower("another topic: the longest wait", millis(flow.latency_us.max), "ms").target(500.0));
     Ok(())
 }

@@ -15,7 +15,7 @@ use crate::load::LONGEST_RUN;
 use crate::produce::Producers;
 use crate::report::MIB;
 use crate::suite::cluster::Cluster;
-use crate::suite::stage::{Stage, median};
+use crate::suite::harness::{Harness, median};
 use crate::target::Topic;
 use crate::{Error, LoadOptions};
 
@@ -34,44 +34,44 @@ const REWRITE_DEADLINE: Duration = Duration::from_secs(60);
 const REWRITE_REST: Duration = Duration::from_secs(1);
 
 /// A node whose files are small beside the data, as they are after months.
-async fn node(stage: &Stage) -> Result<Cluster, Error> {
-    stage.cluster(&format!("--file-size {} --disk-reserve {RESERVE_BYTES}", file_bytes(stage))).await
+async fn node(harness: &Harness) -> Result<Cluster, Error> {
+    harness.cluster(&format!("--file-size {} --disk-reserve {RESERVE_BYTES}", file_bytes(harness))).await
 }
 
-fn file_bytes(stage: &Stage) -> u64 {
-    stage.options.bytes(FILE_BYTES).next_multiple_of(1 << 20)
+fn file_bytes(harness: &Harness) -> u64 {
+    harness.options.bytes(FILE_BYTES).next_multiple_of(1 << 20)
 }
 
-pub(super) async fn one_retention(stage: &Stage) -> Result<(), Error> {
-    churn(stage, &[(8, Some(1_500_000_000))], 1.1).await
+pub(super) async fn one_retention(harness: &Harness) -> Result<(), Error> {
+    churn(harness, &[(8, Some(1_500_000_000))], 1.1).await
 }
 
-pub(super) async fn mixed_retention(stage: &Stage) -> Result<(), Error> {
-    churn(stage, &[(2, None), (6, Some(500_000_000))], 1.5).await
+pub(super) async fn mixed_retention(harness: &Harness) -> Result<(), Error> {
+    churn(harness, &[(2, None), (6, Some(500_000_000))], 1.5).await
 }
 
 /// Writes 6 GB to topics that each have some of 8 producers, and keep some bytes or all.
-async fn churn(stage: &Stage, topics: &[(u32, Option<u64>)], most_written: f64) -> Result<(), Error> {
-    let cluster = node(stage).await?;
-    let (client, total) = (cluster.client().await?, stage.options.bytes(6_000_000_000));
+async fn churn(harness: &Harness, topics: &[(u32, Option<u64>)], most_written: f64) -> Result<(), Error> {
+    let cluster = node(harness).await?;
+    let (client, total) = (cluster.client().await?, harness.options.bytes(6_000_000_000));
     // A quick run spreads its few bytes over its duration, for reclaiming takes time however little there is.
-    let bytes_per_s = (stage.limit() * MIB * LOAD).min(total as f64 / (stage.options.duration() * 3).as_secs_f64());
+    let bytes_per_s = (harness.limit() * MIB * LOAD).min(total as f64 / (harness.options.duration() * 3).as_secs_f64());
     let mut loads = Vec::new();
     for (producers, kept) in topics {
         let options = TopicOptions::default().partitions(PARTITIONS);
-        let limit = kept.map(|bytes| stage.options.bytes(bytes) / u64::from(PARTITIONS));
+        let limit = kept.map(|bytes| harness.options.bytes(bytes) / u64::from(PARTITIONS));
         let topic = cluster.topic(limit.into_iter().fold(options, TopicOptions::retention_size)).await?;
         let rate = bytes_per_s as u64 / RECORD_BYTES * u64::from(*producers) / 8 + 1;
-        let load = stage.load(&format!("{LARGE} --producers {producers} --rate {rate} --no-verify"));
+        let load = harness.load(&format!("{LARGE} --producers {producers} --rate {rate} --no-verify"));
         loads.push((LoadOptions { duration: LONGEST_RUN, ..load }, topic));
     }
     let written_before = cluster.total(|usage| usage.written_bytes)?;
-    let spare = SPARE_FILES * file_bytes(stage) + RESERVE_BYTES;
+    let spare = SPARE_FILES * file_bytes(harness) + RESERVE_BYTES;
     let produce = try_join_all(loads.iter().map(async |(load, topic)| {
         let mut producers = Producers::connect(&cluster.target, load, topic).await?;
         producers.limit_to(total * u64::from(load.producers) / 8);
         producers.stop_at_error = true;
-        stage.keep(&format!("{} producers", load.producers), producers.run(Instant::now()).await.report())
+        harness.keep(&format!("{} producers", load.producers), producers.run(Instant::now()).await.report())
     }));
     let (topics, mut ratios): (Vec<_>, _) = (loads.iter().map(|(_, topic)| topic).collect(), Vec::new());
     let watch = async {
@@ -87,12 +87,12 @@ async fn churn(stage: &Stage, topics: &[(u32, Option<u64>)], most_written: f64) 
         reports = produce => drop(reports?),
         failed = watch => return failed,
     }
-    settle(&cluster, stage.options.duration() / 2).await?;
+    settle(&cluster, harness.options.duration() / 2).await?;
 
     let ((live, produced), used) = (holdings(&client, &topics).await?, cluster.disk_bytes());
     let written = cluster.total(|usage| usage.written_bytes)? - written_before;
     for (name, bytes) in [("produced", produced), ("live at the end", live), ("disk used at the end", used)] {
-        stage.note(Figure::fact(name, bytes as f64 / MIB, "MiB"));
+        harness.note(Figure::fact(name, bytes as f64 / MIB, "MiB"));
     }
     // Both ratios are easy for a node that never deletes or frees anything.
     let nearly_all = produced / 10 * 9;
@@ -100,14 +100,14 @@ async fn churn(stage: &Stage, topics: &[(u32, Option<u64>)], most_written: f64) 
         return Err(Error::Stalled("retention deleted almost nothing, so the ratios would say nothing".to_owned()));
     }
     let most = ratios.iter().copied().fold(f64::NAN, f64::max);
-    stage.note(Figure::lower("disk used, less the spare pool, against live data", median(ratios), "×").target(1.5));
-    stage.note(Figure::lower("the same at its highest", most, "×"));
+    harness.note(Figure::lower("disk used, less the spare pool, against live data", median(ratios), "×").target(1.5));
+    harness.note(Figure::lower("the same at its highest", most, "×"));
     if used.saturating_sub(spare) > nearly_all {
         return Err(Error::Stalled("almost no space was reclaimed, so the bytes written would say nothing".to_owned()));
     }
     let amplification = written / produced as f64;
-    stage.note(Figure::lower("bytes written for each byte produced", amplification, "×").target(most_written));
-    stage.note(Figure::lower("rewritten", cluster.metric(REWRITTEN).await? / MIB, "MiB"));
+    harness.note(Figure::lower("bytes written for each byte produced", amplification, "×").target(most_written));
+    harness.note(Figure::lower("rewritten", cluster.metric(REWRITTEN).await? / MIB, "MiB"));
     Ok(())
 }
 
@@ -121,32 +121,32 @@ async fn holdings(client: &Client, topics: &[&Topic]) -> Result<(u64, u64), Erro
     Ok(((produced - deleted) * RECORD_BYTES, produced * RECORD_BYTES))
 }
 
-pub(super) async fn beside_reclaiming(stage: &Stage) -> Result<(), Error> {
-    let (cluster, probe) = (node(stage).await?, stage.load(PROBE));
+pub(super) async fn beside_reclaiming(harness: &Harness) -> Result<(), Error> {
+    let (cluster, probe) = (node(harness).await?, harness.load(PROBE));
     let options = || TopicOptions::default().partitions(PARTITIONS);
     let (kept, doomed) = (cluster.topic(options()).await?, cluster.topic(options()).await?);
     // A quarter of every file survives the purge, so no file is freed without rewriting.
     // That takes batches that are small beside a file.
-    let batch = stage.options.count(250);
-    let [few, many] = [2, 6].map(|producers| stage.load(&format!("{LARGE} --producers {producers} --batch {batch}")));
-    let quarter = stage.options.bytes(1_000_000_000);
+    let batch = harness.options.count(250);
+    let [few, many] = [2, 6].map(|producers| harness.load(&format!("{LARGE} --producers {producers} --batch {batch}")));
+    let quarter = harness.options.bytes(1_000_000_000);
     try_join(fill(&cluster.target, &few, &kept, quarter), fill(&cluster.target, &many, &doomed, quarter * 3)).await?;
-    settle(&cluster, stage.options.duration() / 5).await?;
-    let alone = stage.produce(&cluster, "alone", PROBE).await?.report;
+    settle(&cluster, harness.options.duration() / 5).await?;
+    let alone = harness.produce(&cluster, "alone", PROBE).await?.report;
 
     let (topic, client) = (cluster.topic(options()).await?, cluster.client().await?);
     let before = cluster.metric(REWRITTEN).await?;
     client.purge_topic(&doomed.name).await?;
     // A node lets a round or two pass first, in case the survivors die too. That quiet time must not be measured.
     await_rewriting(&cluster, before).await?;
-    let reclaiming = watch_rewriting(&cluster, stage.options.duration() * 2);
+    let reclaiming = watch_rewriting(&cluster, harness.options.duration() * 2);
     let label = "while reclaiming";
-    let (beside, (rewritten, busy)) = stage.produce_during(&cluster, label, (&probe, &topic), reclaiming).await?;
-    stage.note(Figure::fact("rewritten meanwhile", rewritten / MIB, "MiB"));
+    let (beside, (rewritten, busy)) = harness.produce_during(&cluster, label, (&probe, &topic), reclaiming).await?;
+    harness.note(Figure::fact("rewritten meanwhile", rewritten / MIB, "MiB"));
     // Quiet time would thin out the slow batches.
     let share = busy.as_secs_f64() / beside.seconds * 100.0;
-    stage.note(Figure::higher("share of the run with rewriting under way", share, "%").target(50.0));
-    note_disturbance(stage, label, &alone, &beside);
+    harness.note(Figure::higher("share of the run with rewriting under way", share, "%").target(50.0));
+    note_disturbance(harness, label, &alone, &beside);
     Ok(())
 }
 

@@ -14,8 +14,8 @@ use super::partitions::PROBE;
 use super::speed::{LARGE, ONE_AT_A_TIME};
 use crate::figure::Figure;
 use crate::suite::cluster::{Cluster, Setup};
-use crate::suite::guard::Protection;
-use crate::suite::stage::{Measured, ROUNDS, Stage, median, millis};
+use crate::suite::harness::{Harness, Measured, ROUNDS, median, millis};
+use crate::suite::secrets::Protection;
 use crate::{Error, bare};
 
 const SCRAM: &str = "SCRAM";
@@ -30,31 +30,31 @@ const IMPATIENCE: Duration = Duration::from_millis(100);
 /// The wait of a connection that was closed without an answer.
 const TURNED_AWAY: Duration = Duration::from_millis(1);
 
-pub(super) async fn tls(stage: &Stage) -> Result<(), Error> {
-    let plain = measure(stage, "plain", Protection::Logins).await?;
-    let encrypted = measure(stage, "TLS", Protection::LoginsAndTls).await?;
+pub(super) async fn tls(harness: &Harness) -> Result<(), Error> {
+    let plain = measure(harness, "plain", Protection::Logins).await?;
+    let encrypted = measure(harness, "TLS", Protection::LoginsAndTls).await?;
     for (doing, (plain, tls)) in ["produce", "consume"].into_iter().zip(plain.iter().zip(&encrypted)) {
         let share = tls.report.mib_per_s / plain.report.mib_per_s * 100.0;
-        stage.note(Figure::higher(format!("{doing}: share of the throughput without TLS"), share, "%"));
+        harness.note(Figure::higher(format!("{doing}: share of the throughput without TLS"), share, "%"));
         let added = tls.cpu_s_per_gb - plain.cpu_s_per_gb;
-        stage.note(Figure::lower(format!("{doing}: servers' CPU for TLS"), added, "s/GB"));
+        harness.note(Figure::lower(format!("{doing}: servers' CPU for TLS"), added, "s/GB"));
     }
     Ok(())
 }
 
-async fn measure(stage: &Stage, how: &str, protection: Protection) -> Result<[Measured; 2], Error> {
+async fn measure(harness: &Harness, how: &str, protection: Protection) -> Result<[Measured; 2], Error> {
     let (setup, label) = (Setup { protection, ..Setup::default() }, |doing| format!("{how}, {doing}"));
-    let cluster = stage.cluster_with(1, "", setup).await?;
-    let single = stage.produce(&cluster, &label("one at a time"), ONE_AT_A_TIME).await?.report;
-    stage.note(Figure::lower(label("one at a time: p50"), millis(single.latency_us.p50), "ms"));
-    stage.note(Figure::lower(label("one at a time: p99"), millis(single.latency_us.p99), "ms"));
-    let produced = stage.produce(&cluster, &label("produce"), LARGE).await?;
-    stage.note_cost(&label("produce"), &produced);
+    let cluster = harness.cluster_with(1, "", setup).await?;
+    let single = harness.produce(&cluster, &label("one at a time"), ONE_AT_A_TIME).await?.report;
+    harness.note(Figure::lower(label("one at a time: p50"), millis(single.latency_us.p50), "ms"));
+    harness.note(Figure::lower(label("one at a time: p99"), millis(single.latency_us.p99), "ms"));
+    let produced = harness.produce(&cluster, &label("produce"), LARGE).await?;
+    harness.note_cost(&label("produce"), &produced);
     drop(cluster);
 
     let consumed =
-        stage.consume(&stage.cluster_with(1, "--memory 2GiB", setup).await?, &label("consume"), LARGE).await?;
-    stage.note_cost(&label("consume"), &consumed);
+        harness.consume(&harness.cluster_with(1, "--memory 2GiB", setup).await?, &label("consume"), LARGE).await?;
+    harness.note_cost(&label("consume"), &consumed);
     Ok([produced, consumed])
 }
 
@@ -65,57 +65,57 @@ struct Flooded {
     turned_away_per_s: f64,
 }
 
-pub(super) async fn login_flood(stage: &Stage) -> Result<(), Error> {
+pub(super) async fn login_flood(harness: &Harness) -> Result<(), Error> {
     let setup = Setup { protection: Protection::Logins, kafka_port: true, ..Setup::default() };
-    let start = async || stage.cluster_with(1, "", setup).await;
+    let start = async || harness.cluster_with(1, "", setup).await;
     let (mut alone, mut scram, mut plain) = (Vec::new(), Vec::new(), Vec::new());
     for round in 1..=ROUNDS {
         let label = |name| format!("{name}, round {round}");
-        alone.push(millis(stage.produce(&start().await?, &label("alone"), PROBE).await?.report.latency_us.p99));
-        scram.push(beside_scram(stage, &start().await?, &label(SCRAM)).await?);
-        plain.push(beside_plain(stage, &start().await?, &label(PLAIN)).await?);
+        alone.push(millis(harness.produce(&start().await?, &label("alone"), PROBE).await?.report.latency_us.p99));
+        scram.push(beside_scram(harness, &start().await?, &label(SCRAM)).await?);
+        plain.push(beside_plain(harness, &start().await?, &label(PLAIN)).await?);
     }
     let alone = median(alone);
-    stage.note(Figure::lower("p99 alone", alone, "ms"));
+    harness.note(Figure::lower("p99 alone", alone, "ms"));
     for (name, mut runs) in [(SCRAM, scram), (PLAIN, plain)] {
         runs.sort_by(|a, b| a.p99_ms.total_cmp(&b.p99_ms));
         let Flooded { p99_ms, refused_per_s, turned_away_per_s } = runs[ROUNDS / 2];
-        stage.note(Figure::fact(format!("{name}: logins refused"), refused_per_s, "a second"));
-        stage.note(Figure::fact(format!("{name}: attempts given up or turned away"), turned_away_per_s, "a second"));
-        stage.note(Figure::lower(format!("{name}: p99 beside the flood"), p99_ms, "ms"));
-        stage.note(Figure::lower(format!("{name}: against p99 alone"), p99_ms / alone, "×").target(2.0));
+        harness.note(Figure::fact(format!("{name}: logins refused"), refused_per_s, "a second"));
+        harness.note(Figure::fact(format!("{name}: attempts given up or turned away"), turned_away_per_s, "a second"));
+        harness.note(Figure::lower(format!("{name}: p99 beside the flood"), p99_ms, "ms"));
+        harness.note(Figure::lower(format!("{name}: against p99 alone"), p99_ms / alone, "×").target(2.0));
     }
     Ok(())
 }
 
-async fn beside_scram(stage: &Stage, cluster: &Cluster, label: &str) -> Result<Flooded, Error> {
+async fn beside_scram(harness: &Harness, cluster: &Cluster, label: &str) -> Result<Flooded, Error> {
     let (servers, wrong) = (cluster.servers.clone(), Credentials::password(USER, WRONG_PASSWORD));
     let options = corelog_client::ClientOptions::default().credentials(wrong);
     let attempt = async move || match Client::connect_with(&servers, options.clone()).await {
         Ok(_) => Err(Error::Stalled("a wrong password was accepted".to_owned())),
         Err(error) => Ok(error.kind() == ErrorKind::Unauthenticated),
     };
-    beside_flood(stage, cluster, label, attempt).await
+    beside_flood(harness, cluster, label, attempt).await
 }
 
 /// Only here does the node hash the password.
-async fn beside_plain(stage: &Stage, cluster: &Cluster, label: &str) -> Result<Flooded, Error> {
+async fn beside_plain(harness: &Harness, cluster: &Cluster, label: &str) -> Result<Flooded, Error> {
     let address = cluster.kafka_addresses[0];
     let attempt = async move || match bare::log_in_plainly(address, USER, WRONG_PASSWORD).await {
         Ok(true) => Err(Error::Stalled("a wrong password was accepted".to_owned())),
         answer => Ok(answer.is_ok()),
     };
-    beside_flood(stage, cluster, label, attempt).await
+    beside_flood(harness, cluster, label, attempt).await
 }
 
 /// `attempt` tells whether its login was refused, and not turned away before that.
 async fn beside_flood(
-    stage: &Stage,
+    harness: &Harness,
     cluster: &Cluster,
     name: &str,
     attempt: impl AsyncFn() -> Result<bool, Error> + Send + 'static,
 ) -> Result<Flooded, Error> {
-    let (probe, duration) = (stage.load(PROBE), stage.options.duration());
+    let (probe, duration) = (harness.load(PROBE), harness.options.duration());
     let topic = cluster.topic(TopicOptions::default().partitions(probe.partitions)).await?;
     cluster.client().await?.create_user(USER, Some(new_token().expose())).await?;
     // The native client hashes its password once. That is not the node's work, and would keep a core from the producer.
@@ -126,7 +126,7 @@ async fn beside_flood(
         thread::spawn(move || answer.send(flood(attempt, duration)));
         answered.await.expect("the flood does not panic")
     };
-    let (beside, [turned_away, refused]) = stage.produce_during(cluster, name, (&probe, &topic), flooding).await?;
+    let (beside, [turned_away, refused]) = harness.produce_during(cluster, name, (&probe, &topic), flooding).await?;
     if refused == 0 {
         return Err(Error::Stalled(format!(
             "{name}: no login was refused within {duration:?}; give a longer --duration"

@@ -11,9 +11,9 @@ use rustix::fs::{OFlags, fcntl_setfl, major, minor, statvfs};
 use rustix::io::Errno;
 
 use super::setting;
-use crate::doctor::facts::{Disk, Drive, Mount, Trial};
+use crate::doctor::facts::{Disk, Drive, Mount, WriteProbe};
 
-/// The trial is small, since a node may be using the disk.
+/// The probe is small, since a node may be using the disk.
 const MOST_WRITES: usize = 128;
 const LONGEST_TRIAL: Duration = Duration::from_secs(2);
 
@@ -33,7 +33,7 @@ pub fn disk(data_dir: &Path) -> io::Result<Disk> {
         mount: mount_of(&directory, &String::from_utf8_lossy(&mounts)),
         free_bytes: usage.f_bavail.saturating_mul(usage.f_frsize),
         drive: drive(Path::new(&device)),
-        trial: trial(&directory),
+        probe: probe(&directory),
     })
 }
 
@@ -66,7 +66,7 @@ fn drive(device: &Path) -> Option<Drive> {
 }
 
 /// Writes to a file without a name, which the kernel removes even if this process is killed.
-fn trial(directory: &Path) -> io::Result<Trial> {
+fn probe(directory: &Path) -> io::Result<WriteProbe> {
     let file = tempfile::tempfile_in(directory)?;
     let direct = match fcntl_setfl(&file, OFlags::DIRECT) {
         Err(Errno::INVAL) => false,
@@ -85,7 +85,7 @@ fn trial(directory: &Path) -> io::Result<Trial> {
         times.push(start.elapsed());
     }
     times.sort();
-    Ok(Trial { direct, writes: times.len(), median: times[times.len() / 2], slowest: times[times.len() - 1] })
+    Ok(WriteProbe { direct, writes: times.len(), median: times[times.len() / 2], slowest: times[times.len() - 1] })
 }
 
 #[cfg(test)]

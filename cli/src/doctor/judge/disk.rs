@@ -7,7 +7,7 @@ use std::time::Duration;
 use bytesize::ByteSize;
 
 use super::Finding;
-use crate::doctor::facts::{Disk, Drive, Mount, Trial};
+use crate::doctor::facts::{Disk, Drive, Mount, WriteProbe};
 
 /// No drive takes a write this quickly.
 const FASTEST_DRIVE: Duration = Duration::from_micros(8);
@@ -24,13 +24,13 @@ pub fn disk(data_dir: &Path, disk: &io::Result<Disk>, shards: usize) -> Vec<Find
         Err(error) => return vec![unusable(data_dir, error)],
     };
     let state = if disk.directory_exists { "is writable" } else { "does not exist yet, and can be created" };
-    let directory = match &disk.trial {
+    let directory = match &disk.probe {
         Ok(_) => Finding::new("data_dir", format!("{} {state}", data_dir.display())),
         Err(error) => unusable(data_dir, error),
     };
     let mut findings = vec![directory, file_system(disk.mount.as_ref()), free_space(disk.free_bytes, shards)];
-    if let Ok(trial) = &disk.trial {
-        findings.extend([direct_io(trial), flush(trial, disk.drive.as_ref())]);
+    if let Ok(probe) = &disk.probe {
+        findings.extend([direct_io(probe), flush(probe, disk.drive.as_ref())]);
     }
     findings.push(write_cache(disk.drive.as_ref()));
     findings
@@ -80,16 +80,16 @@ fn free_space(free: u64, shards: usize) -> Finding {
     finding.warn(format!("keep at least {} free; a node with a full disk refuses records", ByteSize(wanted)))
 }
 
-fn direct_io(trial: &Trial) -> Finding {
-    if trial.direct {
+fn direct_io(probe: &WriteProbe) -> Finding {
+    if probe.direct {
         return Finding::new("direct_io", "O_DIRECT works");
     }
     Finding::new("direct_io", "O_DIRECT is refused; buffered writes are as durable, but slower")
         .warn("use ext4 without data=journal, or XFS")
 }
 
-fn flush(trial: &Trial, drive: Option<&Drive>) -> Finding {
-    let Trial { writes, median, slowest, .. } = *trial;
+fn flush(probe: &WriteProbe, drive: Option<&Drive>) -> Finding {
+    let WriteProbe { writes, median, slowest, .. } = *probe;
     let found = format!("median {median:.1?}, slowest {slowest:.1?}, of {writes} durable writes of 4 KiB");
     let finding = Finding::new("flush_latency", found);
     let fastest = match drive {

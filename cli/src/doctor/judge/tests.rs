@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::Status::{Fail, Warn};
 use super::{Finding, Status};
-use crate::doctor::facts::{Disk, Drive, Machine, Mount, Trial};
+use crate::doctor::facts::{Disk, Drive, Machine, Mount, WriteProbe};
 
 fn machine(change: impl FnOnce(&mut Machine)) -> Vec<Finding> {
     let mut machine = Machine {
@@ -33,7 +33,7 @@ fn disk(change: impl FnOnce(&mut Disk)) -> Vec<Finding> {
         mount: mount("ext4", "rw"),
         free_bytes: 100 << 30,
         drive: drive(true, false),
-        trial: trial(500, 900),
+        probe: probe(500, 900),
     };
     change(&mut disk);
     super::disk(Path::new("/data/node"), &Ok(disk), 4)
@@ -47,8 +47,8 @@ fn drive(write_back: bool, rotational: bool) -> Option<Drive> {
     Some(Drive { name: "sda".to_owned(), write_back, rotational })
 }
 
-fn trial(median: u64, slowest: u64) -> io::Result<Trial> {
-    Ok(Trial {
+fn probe(median: u64, slowest: u64) -> io::Result<WriteProbe> {
+    Ok(WriteProbe {
         direct: true,
         writes: 9,
         median: Duration::from_micros(median),
@@ -97,7 +97,7 @@ fn what_only_slows_a_node_is_a_warning() {
     only(machine(|it| it.cpu_quota = Some(0.5)), Warn, "cpus", "a whole CPU");
     only(machine(|it| it.memory = 512 << 20), Warn, "memory", "--shards");
     only(disk(|it| it.free_bytes = 1 << 30), Warn, "free_space", "2.1 GiB");
-    only(disk(|it| it.trial.as_mut().unwrap().direct = false), Warn, "direct_io", "XFS");
+    only(disk(|it| it.probe.as_mut().unwrap().direct = false), Warn, "direct_io", "XFS");
     for kind in ["nfs4", "fuse.sshfs", "overlay", "btrfs"] {
         only(disk(|it| it.mount = mount(kind, "rw")), Warn, "file_system", "ext4");
     }
@@ -125,14 +125,14 @@ fn what_stops_a_node_or_loses_records_is_a_failure() {
     only(machine(|it| it.open_files = Some(12)), Fail, "open_files", "LimitNOFILE");
     only(disk(|it| it.mount = mount("tmpfs", "rw")), Fail, "file_system", "local disk");
     only(disk(|it| it.mount = mount("ext4", "nobarrier")), Fail, "file_system", "without nobarrier");
-    only(disk(|it| it.trial = Err(ErrorKind::PermissionDenied.into())), Fail, "data_dir", "node's user");
-    only(disk(|it| it.trial = Err(ErrorKind::StorageFull.into())), Fail, "data_dir", "free some space");
+    only(disk(|it| it.probe = Err(ErrorKind::PermissionDenied.into())), Fail, "data_dir", "node's user");
+    only(disk(|it| it.probe = Err(ErrorKind::StorageFull.into())), Fail, "data_dir", "free some space");
     only(super::disk(Path::new("/x"), &Err(ErrorKind::NotADirectory.into()), 1), Fail, "data_dir", "a directory");
 }
 
 #[test]
 fn a_flush_is_judged_by_what_the_drive_could_do() {
-    let flushing = |drive, median, slowest| disk(|it| (it.drive, it.trial) = (drive, trial(median, slowest)));
+    let flushing = |drive, median, slowest| disk(|it| (it.drive, it.probe) = (drive, probe(median, slowest)));
     passes(&flushing(drive(false, false), 20, 90));
     only(flushing(drive(true, false), 20, 90), Warn, "flush_latency", "too fast");
     only(flushing(drive(false, true), 500, 900), Warn, "flush_latency", "too fast");

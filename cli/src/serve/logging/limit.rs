@@ -24,7 +24,7 @@ struct Window<T> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {
     Write,
-    /// It is held back, and should be given to [`Limit::keep`] to stand for the others.
+    /// The line is held back, and should be given to [`Limit::keep`] to stand for the others.
     Sample,
     Hold,
 }

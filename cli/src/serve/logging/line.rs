@@ -65,7 +65,7 @@ impl Line {
         size_of::<Self>() + self.message.len() + self.fields.iter().map(field).sum::<usize>()
     }
 
-    /// It ends in its only newline, and holds no control character that came from a message or a field.
+    /// The result ends in its only newline, and holds no control character that came from a message or a field.
     pub fn render(&self, style: Style) -> String {
         let time = humantime::format_rfc3339_micros(self.time.max(SystemTime::UNIX_EPOCH));
         let (level, thread) = (self.level.as_str(), self.thread.name().unwrap_or("-"));

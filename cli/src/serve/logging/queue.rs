@@ -71,9 +71,9 @@ impl Queue {
         self.push(line, usize::MAX);
     }
 
-    pub(super) fn push(&self, line: Line, room: usize) {
+    pub(super) fn push(&self, line: Line, resources: usize) {
         let mut state = self.lock();
-        if state.bytes < room {
+        if state.bytes < resources {
             state.bytes += line.size();
             state.lines.push(line);
         } else {

@@ -11,7 +11,7 @@ use corelog_protocol::frame::Payload;
 use corelog_protocol::messages::*;
 use corelog_protocol::{ConsumerGroupId, Epoch, MemberId, Offset, Operation, Term, Timestamp};
 
-use crate::engine::script::{Asked, Script, Started, take};
+use crate::engine::script::{Script, SeenRequest, Started, take};
 use crate::{Compression, Consumer, ConsumerOptions, Event, Result, TopicPartition};
 
 const SESSION: Joined = Joined { group: ConsumerGroupId(3), member: MemberId(5) };
@@ -97,11 +97,11 @@ fn feed(script: &mut Script, offsets: Range<u64>) {
 }
 
 /// The partition and the offset of each part of a fetch.
-fn wanted(asked: &Asked<Fetch>) -> Vec<(u64, u64)> {
+fn wanted(asked: &SeenRequest<Fetch>) -> Vec<(u64, u64)> {
     asked.call.partitions.iter().map(|part| (part.group.0 - 100, part.ask.offset.0)).collect()
 }
 
-fn offsets(asked: &Asked<Commit>) -> Vec<u64> {
+fn offsets(asked: &SeenRequest<Commit>) -> Vec<u64> {
     asked.call.partitions.iter().map(|part| part.ask.offset.0).collect()
 }
 

@@ -23,7 +23,7 @@ const CONSUME_PASSES: usize = 5;
 /// How often a workload that compares takes its sides in turn, since the disk's speed drifts.
 pub(super) const ROUNDS: usize = 3;
 
-pub(super) struct Stage {
+pub(super) struct Harness {
     pub options: SuiteOptions,
     pub root: PathBuf,
     pub nodes: u32,
@@ -48,12 +48,12 @@ impl Measured {
     }
 }
 
-/// Of the nodes, and of this process.
+/// Of the nodes and of this process.
 fn cpu_seconds(cluster: &Cluster) -> Result<[f64; 2], Error> {
     Ok([cluster.total(|usage| usage.cpu_seconds)?, Usage::of(std::process::id())?.cpu_seconds])
 }
 
-impl Stage {
+impl Harness {
     pub fn new(program: &Path, options: &SuiteOptions, root: &Path, nodes: u32, disk: DiskLimit) -> Self {
         let (figures, runs) = Default::default();
         Self {
@@ -155,7 +155,7 @@ impl Stage {
         self.note(Figure::fact(format!("{label}: clients' CPU"), measured.own_cpu_s_per_gb, "s/GB"));
     }
 
-    /// Like [`Stage::produce`], for a load that only the disk should hold back. Notes its throughput and cost.
+    /// Like [`Harness::produce`], for a load that only the disk should hold back. Notes its throughput and cost.
     pub async fn saturate(&self, cluster: &Cluster, label: &str, flags: &str) -> Result<Report, Error> {
         let Measured { report, cpu_s_per_gb, .. } = self.produce(cluster, label, flags).await?;
         self.runs.borrow_mut().last_mut().expect("the run was kept").limit_mib_per_s = Some(self.limit());

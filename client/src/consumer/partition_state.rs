@@ -14,9 +14,9 @@ use super::holds::Holds;
 use crate::calls::Backoff;
 use crate::{Error, Result, TopicPartition};
 
-/// Names a track as it was when something was started for it. A seek or a revocation voids the earlier stamps.
+/// A partition's state as it was when a request was started. A seek or a revocation makes earlier tokens stale.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Stamp {
+pub(super) struct FencingToken {
     pub group: ConsensusGroupId,
     pub epoch: Epoch,
     generation: u64,
@@ -30,7 +30,7 @@ pub(super) enum Phase {
     Unlocated(OffsetSpec),
     Locating(OffsetSpec),
     Reading,
-    /// Given up. The track stays until the grant is gone, so that a late sync cannot bring its epoch back to life.
+    /// Given up. The state stays until the grant is gone, so that a late sync cannot bring its epoch back to life.
     Ended {
         release_sent: bool,
     },
@@ -40,7 +40,7 @@ pub(super) enum Phase {
 pub(super) enum Revocation {
     None,
     /// The group wants the partition back, and may yet change its mind.
-    Asked,
+    SeenRequest,
     /// The application is told by the notice of this number, so there is no way back.
     Told(u64),
     /// That notice was passed over, so the partition goes only once the application has committed what it was handed.
@@ -48,12 +48,12 @@ pub(super) enum Revocation {
 }
 
 /// An offset to commit, and who waits for that.
-pub(super) struct CommitWish {
+pub(super) struct PendingCommit {
     pub offset: u64,
     pub waiters: Vec<oneshot::Sender<Result<()>>>,
 }
 
-impl CommitWish {
+impl PendingCommit {
     pub fn answer(self, result: &Result<()>) {
         self.waiters.into_iter().for_each(|waiter| drop(waiter.send(result.clone())));
     }
@@ -62,7 +62,7 @@ impl CommitWish {
 /// The commits of one grant. One is under way at a time.
 #[derive(Default)]
 pub(super) struct Commits {
-    pub wish: Option<CommitWish>,
+    pub wish: Option<PendingCommit>,
     pub in_flight: bool,
     pub last_number: u64,
     /// The position that needs no further automatic commit.
@@ -72,8 +72,8 @@ pub(super) struct Commits {
 }
 
 impl Commits {
-    pub fn request(&mut self, offset: u64) -> &mut CommitWish {
-        let wish = self.wish.get_or_insert_with(|| CommitWish { offset, waiters: Vec::new() });
+    pub fn request(&mut self, offset: u64) -> &mut PendingCommit {
+        let wish = self.wish.get_or_insert_with(|| PendingCommit { offset, waiters: Vec::new() });
         wish.offset = offset;
         wish
     }
@@ -107,7 +107,7 @@ pub(super) struct Fetching {
     pub backoff: Backoff,
 }
 
-pub(super) struct Track {
+pub(super) struct PartitionState {
     pub name: TopicPartition,
     pub topic: TopicId,
     pub placement: Arc<Placement>,
@@ -149,14 +149,14 @@ pub(super) struct Track {
 
     pub batches: VecDeque<Bytes>,
     pub bytes: usize,
-    /// Whether it is in the inbox's line of tracks with batches.
+    /// Whether the partition is in the inbox's queue of those with batches.
     pub lined_up: bool,
     pub fetching: Fetching,
     pub commits: Commits,
     generation: u64,
 }
 
-impl Track {
+impl PartitionState {
     pub fn new(name: TopicPartition, topic: TopicId, placement: Arc<Placement>, epoch: Epoch, phase: Phase) -> Self {
         Self {
             name,
@@ -190,8 +190,8 @@ impl Track {
         }
     }
 
-    pub fn stamp(&self) -> Stamp {
-        Stamp { group: self.placement.group, epoch: self.epoch, generation: self.generation }
+    pub fn token(&self) -> FencingToken {
+        FencingToken { group: self.placement.group, epoch: self.epoch, generation: self.generation }
     }
 
     pub fn is_live(&self) -> bool {

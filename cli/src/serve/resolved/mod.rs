@@ -21,7 +21,7 @@ pub const DEFAULT_PORT: u16 = 7400;
 
 /// What the process may use of the machine.
 #[derive(Clone, Copy)]
-pub struct Room {
+pub struct Resources {
     /// The size of its CPU set.
     pub cpus: usize,
     /// How many of those its CPU quota can keep busy.
@@ -32,7 +32,7 @@ pub struct Room {
 
 /// Settings that are complete and agree with each other.
 #[derive(Debug)]
-pub struct Plan {
+pub struct Resolved {
     pub pin: bool,
     pub log: logging::Filter,
     pub log_format: logging::Format,
@@ -61,8 +61,8 @@ pub struct Plan {
     formation: Formation,
 }
 
-impl Plan {
-    pub fn new(settings: Settings, room: Room) -> Result<Self, String> {
+impl Resolved {
+    pub fn new(settings: Settings, resources: Resources) -> Result<Self, String> {
         let node = settings.node_id.unwrap_or(NodeId(1));
         let listen = settings.listen.unwrap_or(loopback(DEFAULT_PORT));
         let (protection, kafka) = (Protection::new(&settings)?, kafka(&settings, listen)?);
@@ -80,10 +80,10 @@ impl Plan {
         };
         let Tuning { store, move_bytes_per_second, .. } = Tuning::default();
         // The other half is for the state of partitions and connections, and for the kernel's socket buffers.
-        let default_memory = room.memory / 2;
+        let default_memory = resources.memory / 2;
         let affordable = settings.memory.map_or(default_memory, |memory| memory.0) / LEAST_SHARD_MEMORY.0;
-        let most_shards = u16::try_from(affordable.min(room.cores as u64)).unwrap_or(u16::MAX);
-        let plan = Self {
+        let most_shards = u16::try_from(affordable.min(resources.cores as u64)).unwrap_or(u16::MAX);
+        let resolved = Self {
             pin: settings.no_pin != Some(true),
             log: settings.log.clone().unwrap_or_else(|| LevelFilter::INFO.into()),
             log_format: settings.log_format.unwrap_or_default(),
@@ -93,11 +93,11 @@ impl Plan {
             data_dir: settings.data_dir.unwrap_or_else(|| "./corelog-data".into()),
             shards: settings.shards,
             default_shards: (1..=most_shards)
-                .rfind(|shards| Tuning::least_open_files(*shards) <= room.open_files)
+                .rfind(|shards| Tuning::least_open_files(*shards) <= resources.open_files)
                 .unwrap_or(1),
             memory: settings.memory,
             default_memory,
-            open_files: room.open_files,
+            open_files: resources.open_files,
             file_size: settings.file_size.map_or(store.file_size, |size| size.0),
             erase_within: settings.erase_within.unwrap_or(store.erase_within),
             scrub_pause: settings.scrub_pause.unwrap_or(store.scrub_pause),
@@ -113,9 +113,9 @@ impl Plan {
             kafka,
             formation,
         };
-        plan.check_pinning(plan.shards.unwrap_or(1).into(), room.cpus)?;
-        plan.check_addresses()?;
-        Ok(plan)
+        resolved.check_pinning(resolved.shards.unwrap_or(1).into(), resources.cpus)?;
+        resolved.check_addresses()?;
+        Ok(resolved)
     }
 
     /// Whether there are cores, memory and file descriptors for this many shards.
@@ -227,7 +227,7 @@ fn loopback(port: u16) -> SocketAddr {
     (Ipv4Addr::LOCALHOST, port).into()
 }
 
-/// It keeps the scope of an IPv6 address.
+/// Keeps the scope of an IPv6 address.
 fn with_port(mut address: SocketAddr, port: u16) -> SocketAddr {
     address.set_port(port);
     address
@@ -262,8 +262,8 @@ fn exact_size(bytes: u64) -> String {
     fitting.map_or(bytes.to_string(), |(shift, unit)| format!("{}{unit}", bytes >> shift))
 }
 
-/// The plan as a configuration file.
-impl fmt::Display for Plan {
+/// The resolved settings as a configuration file.
+impl fmt::Display for Resolved {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let text = |value: &dyn fmt::Display| Some(toml::Value::from(value.to_string()));
         let size = |bytes| text(&exact_size(bytes));

@@ -20,13 +20,13 @@ pub(super) enum Protection {
     LoginsAndTls,
 }
 
-pub(super) struct Guard {
+pub(super) struct Secrets {
     /// Root's password and the cluster's secret.
     secrets: Option<[Secret; 2]>,
     certificates: Option<Certificates>,
 }
 
-impl Guard {
+impl Secrets {
     /// Has `program` make any certificates, in a folder inside `root`.
     pub fn new(program: &Path, root: &Path, nodes: u32, protection: Protection) -> Result<Self, Error> {
         let create = || Certificates::create(program, root, (0..nodes).map(|_| Ipv4Addr::LOCALHOST));

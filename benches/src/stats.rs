@@ -1,4 +1,4 @@
-//! Counting what a workload does. Each worker has a tally of its own, and they are added up at the end.
+//! Counting what a workload does. Each worker has its own `Stats`, which are added up at the end.
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -16,7 +16,7 @@ use crate::{Error, Latency, Percentile, Report};
 const PERCENTILES: [f64; 16] =
     [0.0, 25.0, 50.0, 75.0, 90.0, 95.0, 98.0, 99.0, 99.5, 99.8, 99.9, 99.95, 99.98, 99.99, 99.995, 99.999];
 
-/// The running totals of a tally and all its forks.
+/// The running totals of a `Stats` and all its forks.
 #[derive(Default)]
 pub(crate) struct Gauge {
     pub records: AtomicU64,
@@ -25,7 +25,7 @@ pub(crate) struct Gauge {
 }
 
 /// One worker's counts, or the sum of several.
-pub(crate) struct Tally {
+pub(crate) struct Stats {
     pub start: Instant,
     /// What completes in this time is measured.
     pub window: Range<Instant>,
@@ -41,7 +41,7 @@ pub(crate) struct Tally {
     timeline: Timeline,
 }
 
-impl Tally {
+impl Stats {
     pub fn new(start: Instant, warm_up: Duration, duration: Duration) -> Self {
         Self {
             start,
@@ -59,7 +59,7 @@ impl Tally {
         }
     }
 
-    /// An empty tally for a worker.
+    /// Empty counts for a worker.
     pub fn fork(&self) -> Self {
         let empty = Self::new(self.start, Duration::ZERO, Duration::ZERO);
         Self { window: self.window.clone(), gauge: self.gauge.clone(), ..empty }
@@ -156,13 +156,13 @@ mod tests {
     fn the_warm_up_counts_as_records_but_not_as_rate_or_latency() {
         let start = Instant::now();
         let at = |seconds| start + SECOND * seconds;
-        let mut tally = Tally::new(start, SECOND * 10, SECOND * 12);
+        let mut stats = Stats::new(start, SECOND * 10, SECOND * 12);
 
-        tally.count(at(9), 7, 1 << 30);
-        tally.time(at(0), at(9));
-        tally.count(at(11), 100, 4 << 20);
-        tally.time(at(11) - Duration::from_micros(500), at(11));
-        let report = tally.report(at(13));
+        stats.count(at(9), 7, 1 << 30);
+        stats.time(at(0), at(9));
+        stats.count(at(11), 100, 4 << 20);
+        stats.time(at(11) - Duration::from_micros(500), at(11));
+        let report = stats.report(at(13));
 
         assert_eq!((report.records, report.records_per_s, report.mib_per_s), (107, 50.0, 2.0));
         assert_eq!(report.latency_us.max, 500);
@@ -170,7 +170,7 @@ mod tests {
 
     #[test]
     fn percentiles_come_from_the_samples_of_all_workers_and_errors_keep_their_kinds() {
-        let mut total = Tally::new(Instant::now(), Duration::ZERO, SECOND);
+        let mut total = Stats::new(Instant::now(), Duration::ZERO, SECOND);
         for (samples, micros) in [(980, 100), (20, 2000)] {
             let mut worker = total.fork();
             (0..samples).for_each(|_| worker.time(total.start, total.start + Duration::from_micros(micros)));

@@ -12,13 +12,13 @@ fn value(number: usize) -> String {
 }
 
 /// What each partition must hold, and how much of it has been seen.
-pub struct Audit {
+pub struct Verifier {
     /// By partition and offset, the number of the record.
     logs: Vec<Vec<usize>>,
     seen: Vec<usize>,
 }
 
-impl Audit {
+impl Verifier {
     /// Takes the partition and offset of every record, in the order in which they were sent.
     pub fn new(partitions: u32, acks: impl IntoIterator<Item = (u32, u64)>) -> Result<Self, String> {
         let mut logs = vec![Vec::new(); partitions as usize];
@@ -57,18 +57,18 @@ mod tests {
 
     #[test]
     fn a_repeated_skipped_changed_or_extra_record_fails_the_audit() {
-        let mut audit = Audit::new(2, [(0, 0), (1, 0), (0, 1)]).unwrap();
-        assert!(audit.check(0, 1, b"order 2").is_err());
-        assert!(audit.check(0, 0, b"order 1").is_err());
-        audit.check(0, 0, b"order 0").unwrap();
-        assert!(audit.check(0, 0, b"order 0").is_err());
-        audit.check(1, 0, b"order 1").unwrap();
-        assert!(audit.check(1, 1, b"order 1").is_err());
-        assert_eq!(audit.missing(), 1);
+        let mut verifier = Verifier::new(2, [(0, 0), (1, 0), (0, 1)]).unwrap();
+        assert!(verifier.check(0, 1, b"order 2").is_err());
+        assert!(verifier.check(0, 0, b"order 1").is_err());
+        verifier.check(0, 0, b"order 0").unwrap();
+        assert!(verifier.check(0, 0, b"order 0").is_err());
+        verifier.check(1, 0, b"order 1").unwrap();
+        assert!(verifier.check(1, 1, b"order 1").is_err());
+        assert_eq!(verifier.missing(), 1);
     }
 
     #[test]
     fn a_gap_in_the_acknowledged_offsets_fails_the_audit() {
-        assert!(Audit::new(1, [(0, 0), (0, 2)]).is_err());
+        assert!(Verifier::new(1, [(0, 0), (0, 2)]).is_err());
     }
 }

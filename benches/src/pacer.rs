@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use tokio::sync::Semaphore;
 
 /// One worker's turns.
-pub(crate) struct Pace {
+pub(crate) struct Pacer {
     end: Instant,
     schedule: Option<Schedule>,
 }
@@ -19,7 +19,7 @@ struct Schedule {
     step: Duration,
 }
 
-impl Pace {
+impl Pacer {
     /// Every turn comes at once, until `end`.
     pub fn free(end: Instant) -> Self {
         Self { end, schedule: None }
@@ -84,7 +84,7 @@ mod tests {
     #[tokio::test]
     async fn a_late_worker_is_told_when_its_turns_were_due() {
         let (start, tick) = (Instant::now() - Duration::from_secs(1), Duration::from_millis(10));
-        let mut paces = Pace::share(2, Some(tick), start, start + Duration::from_secs(3600));
+        let mut paces = Pacer::share(2, Some(tick), start, start + Duration::from_secs(3600));
 
         assert_eq!(paces[1].next().await, Some(start + tick));
         assert_eq!(paces[1].next().await, Some(start + tick * 3));
