@@ -12,7 +12,7 @@ use std::time::Duration;
 use corelog_protocol::Timestamp;
 use corelog_protocol::messages::FORMAT_2;
 use corelog_runtime::Io;
-use corelog_store::{LogId, Read, ReadFrom, ReadId, Store};
+use corelog_store::{Entry, LogId, Read, ReadError, ReadFrom, ReadId, Store};
 
 pub(crate) use self::call::{Admitted, Answer, Answers, Call, Origin, ShareId, is_read, login_revision};
 pub(crate) use self::channels::ShardMessage;
@@ -23,6 +23,9 @@ pub(crate) use self::lease::{AuthLease, LeaseGrant};
 use crate::NodeError;
 use crate::metrics::ShardCounters;
 use crate::peer::Links;
+
+/// The entries that a read of the store has found.
+pub(crate) type ReadResult = Result<Vec<Entry>, ReadError>;
 
 /// The disk, the peers and the way back to callers, with the time of the current round.
 pub(crate) struct ShardContext<I: Io> {

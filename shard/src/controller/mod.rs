@@ -32,7 +32,7 @@ use self::snapshot_transfer::{Downloads, Uploads, is_reference};
 use self::snapshots::{Job, POLL};
 use crate::context::{Call, ShardContext, ViewStatus};
 use crate::peer::{Endpoint, Envelope, Transfer};
-use crate::raft::{HostedReplica, LeadershipPolicy, MultiRaft, StartMode, WriteKind, log_id};
+use crate::raft::{HostedReplica, LeadershipPolicy, MultiRaft, NewReplica, StartMode, WriteKind, log_id};
 use crate::shared::{ClusterMembership, NodeShared};
 
 const GROUP: ConsensusGroupId = ConsensusGroupId::METADATA;
@@ -77,7 +77,8 @@ impl Controller {
             None if founders.contains(me.replica) => StartMode::Founder(founders),
             None => StartMode::Newcomer(founders.members().filter(|founder| founder.node != me.node).collect()),
         };
-        groups.start(GROUP, Slot::METADATA, me, MetadataReplica::new(metadata, tuning.metadata_tail), mode, ctx);
+        let machine = MetadataReplica::new(metadata, tuning.metadata_tail);
+        groups.start(NewReplica { group: GROUP, slot: Slot::METADATA, me, machine, mode }, ctx);
         let (settlement, uploads, downloads, saving, saved) = Default::default();
         Self { groups, active: None, enrolment, settlement, balance: tuning.balance, uploads, downloads, saving, saved }
     }

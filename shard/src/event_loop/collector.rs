@@ -152,8 +152,8 @@ fn sample<I: Io>(
     ctx: &ShardContext<I>,
 ) -> ShardSample {
     let (view, me) = (from.view, from.shared.config.node);
-    for (group, hosted) in from.controller.iter().flat_map(|controller| controller.groups.iter()) {
-        stats.damaged += u64::from(!ctx.store.damage(hosted.log(group)).is_empty());
+    for hosted in from.controller.iter().flat_map(|controller| controller.groups.iter()) {
+        stats.damaged += u64::from(!ctx.store.damage(hosted.log()).is_empty());
     }
     let others = view.nodes().map(|node| node.registration.id).filter(|node| *node != me);
     let slot = Slot(from.shard.0.into());

@@ -70,7 +70,7 @@ impl<I: Io> Shard<I> {
             };
         }
         // Others that are cut off too decline, so the partitions end up where their clients can be served.
-        let led = self.partitions.replicas.groups.iter().filter(|(_, hosted)| hosted.serves()).map(|(group, _)| group);
+        let led = self.partitions.replicas.groups.iter().filter(|it| it.serves()).map(|it| it.group);
         for group in self.authorizer.handover.next_slice(lease, led, self.ctx.now) {
             self.partitions.replicas.hand_over(group, &mut self.ctx);
         }

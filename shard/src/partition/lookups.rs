@@ -5,7 +5,6 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use corelog_consensus::Replica;
-use corelog_metadata::View;
 use corelog_partition::{Command, KIND_COMMAND};
 use corelog_protocol::batch::BatchError;
 use corelog_protocol::messages::FoundOffset;
@@ -14,9 +13,9 @@ use corelog_runtime::Io;
 use corelog_store::{Entry, Read, ReadError, ReadFrom, ReadId};
 
 use super::damage::lost_until;
-use super::replicas::Replicas;
+use super::replicas::Scope;
 use super::replies::{ReplyPart, Waiter};
-use crate::context::{ReadOwner, ShardContext};
+use crate::context::{ReadOwner, ReadResult};
 
 const MAX_READS: usize = 8;
 /// How long a round goes on starting lookups.
@@ -53,16 +52,9 @@ impl Lookups {
         self.queued.push_back((group, part, target));
     }
 
-    pub fn handle_read<I: Io>(
-        &mut self,
-        replicas: &mut Replicas,
-        read: ReadId,
-        result: Result<Vec<Entry>, ReadError>,
-        view: &View,
-        ctx: &mut ShardContext<I>,
-    ) {
+    pub fn handle_read<I: Io>(&mut self, read: ReadId, result: ReadResult, scope: &mut Scope<I>) {
         if let Some(lookup) = self.reading.remove(&read) {
-            self.finish(replicas, lookup, result, view, ctx);
+            self.finish(lookup, result, scope);
         }
     }
 
@@ -70,21 +62,21 @@ impl Lookups {
         !self.queued.is_empty() && self.reading.len() < MAX_READS
     }
 
-    pub fn start<I: Io>(&mut self, replicas: &mut Replicas, view: &View, ctx: &mut ShardContext<I>) {
+    pub fn start<I: Io>(&mut self, scope: &mut Scope<I>) {
         let mut until = None;
         while self.can_start()
-            && let now = ctx.io.now()
+            && let now = scope.ctx.io.now()
             && now < *until.get_or_insert(now + ROUND_TIME)
             && let Some((group, part, target)) = self.queued.pop_front()
         {
-            let hosted = match (replicas.led(group, view), target) {
+            let hosted = match (scope.replicas.led(group, scope.view), target) {
                 (Ok(led), _) => led.hosted,
                 (Err(error), LookupTarget::Trim(_)) => {
-                    replicas.replies.trim.put(part, Err(error), &mut ctx.answers);
+                    scope.replicas.replies.trim.put(part, Err(error), &mut scope.ctx.answers);
                     continue;
                 }
                 (Err(error), _) => {
-                    replicas.replies.find.put(part, Err(error), &mut ctx.answers);
+                    scope.replicas.replies.find.put(part, Err(error), &mut scope.ctx.answers);
                     continue;
                 }
             };
@@ -94,21 +86,14 @@ impl Lookups {
                 LookupTarget::Time(time) => ReadFrom::RecordTime(time.0),
                 LookupTarget::AfterTerm(term) => ReadFrom::RecordsAt(first_index_after(&hosted.raft, term).0),
             };
-            match ctx.read(ReadOwner::Lookup, hosted.log(group), from, hosted.applied.0, 0) {
-                Read::Ready(result) => self.finish(replicas, lookup, result, view, ctx),
+            match scope.ctx.read(ReadOwner::Lookup, hosted.log(), from, hosted.applied.0, 0) {
+                Read::Ready(result) => self.finish(lookup, result, scope),
                 Read::Pending(read) => drop(self.reading.insert(read, lookup)),
             }
         }
     }
 
-    fn finish<I: Io>(
-        &mut self,
-        replicas: &mut Replicas,
-        lookup: Lookup,
-        read: Result<Vec<Entry>, ReadError>,
-        view: &View,
-        ctx: &mut ShardContext<I>,
-    ) {
+    fn finish<I: Io>(&mut self, lookup: Lookup, read: ReadResult, scope: &mut Scope<I>) {
         let Lookup { group, part, target, end: (end, applied) } = lookup;
         // Damage must not keep anyone from deleting records, or from seeing how far behind a consumer group is.
         let (entry, before) = match (read, target) {
@@ -116,18 +101,19 @@ impl Lookups {
                 (Ok(None), Index(first_index).previous())
             }
             (read, _) => (
-                read.map(|entries| entries.into_iter().next()).map_err(|error| replicas.unreadable(group, error, ctx)),
+                read.map(|entries| entries.into_iter().next()).map_err(|error| scope.unreadable(group, error)),
                 applied,
             ),
         };
         // Leadership may have moved during the read.
-        let found = replicas.led(group, view).and_then(|led| Ok((led.hosted.machine.state.start(), entry?)));
+        let found =
+            scope.replicas.led(group, scope.view).and_then(|led| Ok((led.hosted.machine.state.start(), entry?)));
         let outcome = match target {
             LookupTarget::Trim(start) => {
                 let through = |entry: Option<Entry>| entry.map_or(before, |entry| Index(entry.index).previous());
                 return match found.map(|(_, entry)| Command::Trim { start, through: through(entry) }) {
-                    Ok(trim) => replicas.propose(group, KIND_COMMAND, trim.encode(), Waiter::Trim(part), ctx),
-                    Err(error) => replicas.replies.trim.put(part, Err(error), &mut ctx.answers),
+                    Ok(trim) => scope.propose(group, KIND_COMMAND, trim.encode(), Waiter::Trim(part)),
+                    Err(error) => scope.replicas.replies.trim.put(part, Err(error), &mut scope.ctx.answers),
                 };
             }
             LookupTarget::Age(offset) => {
@@ -139,11 +125,11 @@ impl Lookups {
                 FoundOffset { offset: offset.max(start), logged_at: None, record_time: None }
             }),
             LookupTarget::Time(time) => found.and_then(|(start, entry)| match entry {
-                Some(entry) => first_record_from(&entry, time, start, replicas.decompression),
+                Some(entry) => first_record_from(&entry, time, start, scope.replicas.decompression),
                 None => Ok(FoundOffset { offset: end.max(start), logged_at: None, record_time: None }),
             }),
         };
-        replicas.replies.find.put(part, outcome, &mut ctx.answers);
+        scope.replicas.replies.find.put(part, outcome, &mut scope.ctx.answers);
     }
 }
 

@@ -6,16 +6,15 @@
 
 use std::collections::BTreeMap;
 
-use corelog_metadata::View;
 use corelog_partition::{Command, KIND_COMMAND};
 use corelog_protocol::messages::{AcceptLoss, Losses, Part};
 use corelog_protocol::{ConsensusGroupId, ErrorCode, Index, Offset, ServerError, Term};
 use corelog_runtime::Io;
 use corelog_store::Damage;
 
-use super::replicas::Replicas;
+use super::replicas::{Replicas, Scope};
 use super::replies::ReplyPart;
-use crate::context::{Origin, ShardContext};
+use crate::context::Origin;
 
 /// Serves `AcceptLoss`.
 #[derive(Default)]
@@ -34,63 +33,55 @@ struct Acceptance {
 
 impl LossAcceptor {
     /// A leader whose damage keeps it from serving must take this too, since nothing else gets it going again.
-    pub fn accept_loss<I: Io>(
-        &mut self,
-        replicas: &mut Replicas,
-        origin: Origin,
-        call: AcceptLoss,
-        view: &View,
-        ctx: &mut ShardContext<I>,
-    ) {
-        for (&Part { group, .. }, part) in call.partitions.iter().zip(replicas.replies.loss.open(origin, &call)) {
-            let lost = replicas.groups.lost(group, ctx);
-            let outcome = if !may_give_up(replicas, group) {
-                replicas.led(group, view).map(|_| losses(&[]))
+    pub fn accept_loss<I: Io>(&mut self, origin: Origin, call: AcceptLoss, scope: &mut Scope<I>) {
+        for (&Part { group, .. }, part) in call.partitions.iter().zip(scope.replicas.replies.loss.open(origin, &call)) {
+            let lost = scope.replicas.groups.lost(group, scope.ctx);
+            let outcome = if !may_give_up(scope.replicas, group) {
+                scope.led(group).map(|_| losses(&[]))
             } else if call.dry_run || (lost.is_empty() && !self.acceptances.contains_key(&group)) {
                 Ok(losses(&lost))
-            } else if !ctx.has_format_2() {
+            } else if !scope.ctx.has_format_2() {
                 let text = "a loss is accepted through the log, which needs format 2; finish the upgrade of all nodes";
                 Err(ServerError::new(ErrorCode::UnsupportedVersion, text))
             } else {
-                self.give_up(replicas, group, lost, Some(part), ctx);
+                self.give_up(group, lost, Some(part), scope);
                 continue;
             };
-            replicas.replies.loss.put(part, outcome, &mut ctx.answers);
+            scope.replicas.replies.loss.put(part, outcome, &mut scope.ctx.answers);
         }
     }
 
     fn give_up<I: Io>(
         &mut self,
-        replicas: &mut Replicas,
         group: ConsensusGroupId,
         lost: Vec<Damage>,
         part: Option<ReplyPart>,
-        ctx: &mut ShardContext<I>,
+        scope: &mut Scope<I>,
     ) {
-        let hosted = replicas.groups.get(group).expect("it leads");
+        let hosted = scope.replicas.groups.get(group).expect("it leads");
         let term = hosted.raft.term();
         let new = || Acceptance { term, ranges: Vec::new(), logged: (0, Index(0)), parts: Vec::new() };
         let acceptance = self.acceptances.entry(group).or_insert_with(new);
         for range in lost {
             tracing::warn!("consensus group {group} gives up offsets {:?}, as an operator has asked", range.offsets);
-            ctx.store.accept_loss(hosted.log(group), range.first_index, range.last_index);
+            scope.ctx.store.accept_loss(hosted.log(), range.first_index, range.last_index);
             acceptance.ranges.push(range);
         }
         acceptance.parts.extend(part);
-        self.log_acceptance(replicas, group, ctx);
-        replicas.groups.touch(group);
+        self.log_acceptance(group, scope);
+        scope.replicas.groups.touch(group);
     }
 
-    fn log_acceptance<I: Io>(&mut self, replicas: &mut Replicas, group: ConsensusGroupId, ctx: &mut ShardContext<I>) {
+    fn log_acceptance<I: Io>(&mut self, group: ConsensusGroupId, scope: &mut Scope<I>) {
         while let Some(acceptance) = self.acceptances.get_mut(&group)
             && let Some(range) = acceptance.ranges.get(acceptance.logged.0)
-            && let Some(hosted) = replicas.groups.get_mut(group).filter(|hosted| hosted.serves())
+            && let Some(hosted) = scope.replicas.groups.get_mut(group).filter(|hosted| hosted.serves())
             && let Some(leader) = hosted.machine.leader.as_mut().filter(|leader| leader.term == acceptance.term)
         {
             // A placeholder may claim the offsets of entries that were truncated. No record may then get those.
             let end = leader.batches.raise(&hosted.machine.state, Offset(range.offsets.end));
             let command = Command::AcceptLoss { first: Index(range.first_index), last: Index(range.last_index), end };
-            let proposed = replicas.groups.step(group, ctx, |raft, cx| {
+            let proposed = scope.replicas.groups.step(group, scope.ctx, |raft, cx| {
                 // The lost entries may have changed the members, and a replica that is behind them must learn that.
                 raft.restate_membership(cx);
                 raft.propose(KIND_COMMAND, command.encode(), cx)
@@ -101,13 +92,14 @@ impl LossAcceptor {
     }
 
     /// Logs and answers what is pending. Call it whenever the partition is processed, and when its replica is removed.
-    pub fn advance<I: Io>(&mut self, replicas: &mut Replicas, group: ConsensusGroupId, ctx: &mut ShardContext<I>) {
+    pub fn advance<I: Io>(&mut self, group: ConsensusGroupId, scope: &mut Scope<I>) {
         if !self.acceptances.contains_key(&group) {
-            return self.repeat_acceptance(replicas, group, ctx);
+            return self.repeat_acceptance(group, scope);
         }
-        self.log_acceptance(replicas, group, ctx);
+        self.log_acceptance(group, scope);
         let Acceptance { term, ranges, logged, .. } = &self.acceptances[&group];
-        let outcome = match replicas.groups.get(group).filter(|it| it.raft.is_leader() && it.raft.term() == *term) {
+        let outcome = match scope.replicas.groups.get(group).filter(|it| it.raft.is_leader() && it.raft.term() == *term)
+        {
             Some(hosted) if logged.0 < ranges.len() || hosted.applied < logged.1 => return,
             Some(_) => Ok(losses(ranges)),
             None => {
@@ -116,26 +108,22 @@ impl LossAcceptor {
             }
         };
         for part in self.acceptances.remove(&group).into_iter().flat_map(|acceptance| acceptance.parts) {
-            replicas.replies.loss.put(part, outcome.clone(), &mut ctx.answers);
+            scope.replicas.replies.loss.put(part, outcome.clone(), &mut scope.ctx.answers);
         }
     }
 
     /// Carries out a logged decision whose placeholders went with a crash or a disk.
-    fn repeat_acceptance<I: Io>(
-        &mut self,
-        replicas: &mut Replicas,
-        group: ConsensusGroupId,
-        ctx: &mut ShardContext<I>,
-    ) {
-        let state = replicas.groups.get(group).map(|hosted| &hosted.machine.state);
-        let Some(state) = state.filter(|state| state.has_accepted_losses() && may_give_up(replicas, group)) else {
+    fn repeat_acceptance<I: Io>(&mut self, group: ConsensusGroupId, scope: &mut Scope<I>) {
+        let state = scope.replicas.groups.get(group).map(|hosted| &hosted.machine.state);
+        let Some(state) = state.filter(|state| state.has_accepted_losses() && may_give_up(scope.replicas, group))
+        else {
             return;
         };
-        let mut lost = replicas.groups.lost(group, ctx);
+        let mut lost = scope.replicas.groups.lost(group, scope.ctx);
         lost.retain(|range| state.is_given_up(Index(range.first_index)..=Index(range.last_index)));
         if !lost.is_empty() {
             tracing::debug!(target: "branch", "an accepted loss is carried out again");
-            self.give_up(replicas, group, lost, None, ctx);
+            self.give_up(group, lost, None, scope);
         }
     }
 }

@@ -23,7 +23,7 @@ use corelog_consensus::ReadStatus;
 use corelog_metadata::View;
 use corelog_protocol::{ConsensusGroupId, ErrorCode, Index, NodeId, Request, ServerError, limits};
 use corelog_runtime::Io;
-use corelog_store::{Entry, ReadError, ReadId};
+use corelog_store::ReadId;
 
 use self::damage::report_gap;
 use self::fetch::Fetcher;
@@ -33,12 +33,13 @@ use self::placement::PlacementEnforcer;
 pub(crate) use self::reconciler::Reconciler;
 use self::replica::{FEW_ENTRIES, LeaderState, PartitionReplica};
 pub(crate) use self::replicas::Replicas;
+use self::replicas::Scope;
 use self::replies::PendingRead;
 use self::retention::RetentionEnforcer;
 use self::skipped_records::count_skipped;
 pub(crate) use self::stats::StatsScan;
 use crate::config::Tuning;
-use crate::context::{Call, ReadOwner, ShardContext};
+use crate::context::{Call, ReadOwner, ReadResult, ShardContext};
 
 /// The most groups that are processed in one round. The rest wait for the next.
 const PROCESS_SLICE: usize = 4096;
@@ -72,18 +73,18 @@ impl Partitions {
     /// Serves a request of the partition plane whose partitions all belong to this shard.
     pub fn handle<I: Io>(&mut self, call: Call, view: &View, ctx: &mut ShardContext<I>) {
         let Call { origin, principal, request, .. } = call;
-        let (replicas, lookups) = (&mut self.replicas, &mut self.lookups);
+        let (lookups, scope) = (&mut self.lookups, &mut Scope { replicas: &mut self.replicas, view, ctx });
         match request {
-            Request::Produce(call) => produce::produce(replicas, origin, call, view, ctx),
-            Request::Fetch(call) => self.fetcher.fetch(replicas, origin, principal, call, view, ctx),
-            Request::DescribePartitions(call) => offsets::describe(replicas, origin, call, view, ctx),
-            Request::FindOffsets(call) => offsets::find_offsets(replicas, lookups, origin, call, view, ctx),
-            Request::Trim(call) => offsets::trim(replicas, lookups, origin, call, view, ctx),
-            Request::Claim(call) => commits::claim(replicas, origin, call, view, ctx),
-            Request::Commit(call) => commits::commit(replicas, origin, call, view, ctx),
-            Request::FetchOffsets(call) => offsets::fetch_offsets(replicas, origin, call, view, ctx),
-            Request::ReadLag(call) => offsets::read_lag(replicas, origin, call, view, ctx),
-            Request::AcceptLoss(call) => self.losses.accept_loss(replicas, origin, call, view, ctx),
+            Request::Produce(call) => produce::produce(origin, call, scope),
+            Request::Fetch(call) => self.fetcher.fetch(origin, principal, call, scope),
+            Request::DescribePartitions(call) => offsets::describe(origin, call, scope),
+            Request::FindOffsets(call) => offsets::find_offsets(lookups, origin, call, scope),
+            Request::Trim(call) => offsets::trim(lookups, origin, call, scope),
+            Request::Claim(call) => commits::claim(origin, call, scope),
+            Request::Commit(call) => commits::commit(origin, call, scope),
+            Request::FetchOffsets(call) => offsets::fetch_offsets(origin, call, scope),
+            Request::ReadLag(call) => offsets::read_lag(origin, call, scope),
+            Request::AcceptLoss(call) => self.losses.accept_loss(origin, call, scope),
             other => unreachable!("{:?} is routed to the partitions, which do not serve it", other.operation()),
         }
     }
@@ -93,16 +94,16 @@ impl Partitions {
         &mut self,
         owner: ReadOwner,
         read: ReadId,
-        result: Result<Vec<Entry>, ReadError>,
+        result: ReadResult,
         view: &View,
         ctx: &mut ShardContext<I>,
     ) {
-        let replicas = &mut self.replicas;
+        let scope = &mut Scope { replicas: &mut self.replicas, view, ctx };
         match owner {
-            ReadOwner::PartitionReplica => replicas.groups.handle_read(read, result, ctx),
-            ReadOwner::Fetch => self.fetcher.handle_read(replicas, read, result, ctx),
-            ReadOwner::Lookup => self.lookups.handle_read(replicas, read, result, view, ctx),
-            ReadOwner::Retention => self.retention.handle_read(replicas, read, result, ctx),
+            ReadOwner::PartitionReplica => self.replicas.groups.handle_read(read, result, ctx),
+            ReadOwner::Fetch => self.fetcher.handle_read(read, result, scope),
+            ReadOwner::Lookup => self.lookups.handle_read(read, result, scope),
+            ReadOwner::Retention => self.retention.handle_read(read, result, scope),
             ReadOwner::MetadataReplica => unreachable!("the controller takes its own reads"),
         }
     }
@@ -111,25 +112,26 @@ impl Partitions {
     pub fn end_round<I: Io>(&mut self, view: &View, ctx: &mut ShardContext<I>) -> Option<Duration> {
         ctx.links.refuse_commits(!ctx.store.has_room_for_commits());
         let busy = self.replicas.groups.keep_up(ctx);
-        self.lookups.start(&mut self.replicas, view, ctx);
-        self.retention.start(&mut self.replicas, ctx);
-        self.placement.return_leaderships(&mut self.replicas, view, ctx);
+        let scope = &mut Scope { replicas: &mut self.replicas, view, ctx };
+        self.lookups.start(scope);
+        self.retention.start(scope);
+        self.placement.return_leaderships(scope);
         for _ in 0..self.replicas.groups.touched().min(PROCESS_SLICE) {
             let Some(group) = self.replicas.groups.next_touched() else { break };
             self.process(group, view, ctx);
         }
-        self.fetcher.serve_woken(&mut self.replicas, view, ctx);
+        self.fetcher.serve_woken(&mut Scope { replicas: &mut self.replicas, view, ctx });
         let busy = busy.or(self.lookups.can_start().then_some(ctx.now));
         let services = [self.retention.deadline(), self.fetcher.deadline(), self.placement.deadline()];
         [busy, self.replicas.groups.deadline()].into_iter().chain(services).flatten().min()
     }
 
     /// Deletes a replica that a committed operation has removed.
-    pub fn remove<I: Io>(&mut self, group: ConsensusGroupId, ctx: &mut ShardContext<I>) {
+    pub fn remove<I: Io>(&mut self, group: ConsensusGroupId, view: &View, ctx: &mut ShardContext<I>) {
         if let Some(leader) = self.replicas.groups.remove(group, ctx).and_then(|replica| replica.leader) {
             self.resign(group, *leader, ctx);
         }
-        self.losses.advance(&mut self.replicas, group, ctx);
+        self.losses.advance(group, &mut Scope { replicas: &mut self.replicas, view, ctx });
     }
 
     /// Applies what a touched partition has committed, answers the waiters, and does the leader's periodic work.
@@ -174,12 +176,13 @@ impl Partitions {
         if state.start() != before.0 || can_compact {
             self.replicas.groups.save(group, Index(0), ctx);
         }
-        self.finish_reads(group, ctx);
-        self.losses.advance(&mut self.replicas, group, ctx);
+        self.finish_reads(group, view, ctx);
+        let scope = &mut Scope { replicas: &mut self.replicas, view, ctx };
+        self.losses.advance(group, scope);
         if serves {
-            commits::forget_deleted_consumer_groups(&mut self.replicas, group, view, ctx);
-            self.retention.watch(&mut self.replicas, group, view, ctx);
-            self.placement.enforce(&mut self.replicas, group, view, ctx);
+            commits::forget_deleted_consumer_groups(group, scope);
+            self.retention.watch(group, scope);
+            self.placement.enforce(group, scope);
         }
         self.replicas.groups.finish(group, ctx);
     }
@@ -200,8 +203,9 @@ impl Partitions {
     }
 
     /// Answers the reads that are confirmed. Call it whenever the partition is processed.
-    fn finish_reads<I: Io>(&mut self, group: ConsensusGroupId, ctx: &mut ShardContext<I>) {
-        while let Some(hosted) = self.replicas.groups.get_mut(group)
+    fn finish_reads<I: Io>(&mut self, group: ConsensusGroupId, view: &View, ctx: &mut ShardContext<I>) {
+        let (lookups, scope) = (&mut self.lookups, &mut Scope { replicas: &mut self.replicas, view, ctx });
+        while let Some(hosted) = scope.replicas.groups.get_mut(group)
             && let Some(leader) = &mut hosted.machine.leader
             && let Some((_, read)) = leader.reads.pop_front_if(|(read, _)| {
                 read.index <= hosted.applied && hosted.raft.read_status(*read) == ReadStatus::Confirmed
@@ -210,15 +214,11 @@ impl Partitions {
             let state = &hosted.machine.state;
             match read {
                 PendingRead::Outcome(waiter, outcome) => {
-                    self.replicas.replies.resolve(waiter, outcome.map(|()| state), &mut ctx.answers);
+                    scope.replicas.replies.resolve(waiter, outcome.map(|()| state), &mut scope.ctx.answers);
                 }
-                PendingRead::Find(part, spec) => {
-                    offsets::find_confirmed(&mut self.replicas, &mut self.lookups, group, part, spec, ctx)
-                }
-                PendingRead::Trim(part, start) => {
-                    offsets::trim_confirmed(&mut self.replicas, &mut self.lookups, group, part, start, ctx)
-                }
-                PendingRead::BeyondEnd(fetch, _) => self.fetcher.finish_part(fetch, &mut ctx.answers),
+                PendingRead::Find(part, spec) => offsets::find_confirmed(lookups, group, part, spec, scope),
+                PendingRead::Trim(part, start) => offsets::trim_confirmed(lookups, group, part, start, scope),
+                PendingRead::BeyondEnd(fetch, _) => self.fetcher.finish_part(fetch, &mut scope.ctx.answers),
             }
         }
     }

@@ -9,7 +9,7 @@ use corelog_runtime::Io;
 
 use super::finished_moves::FinishedMoves;
 use super::replica::PartitionReplica;
-use super::replicas::Replicas;
+use super::replicas::Scope;
 use crate::context::ShardContext;
 use crate::raft::{HostedReplica, LeadershipPolicy};
 
@@ -46,34 +46,23 @@ impl PlacementEnforcer {
     }
 
     /// The last step of processing a group that serves. It may start a handover, after which nothing can be proposed.
-    pub(super) fn enforce<I: Io>(
-        &mut self,
-        replicas: &mut Replicas,
-        group: ConsensusGroupId,
-        view: &View,
-        ctx: &mut ShardContext<I>,
-    ) {
-        let is_due = replicas.leader_mut(group).is_some_and(|leader| leader.placement_due);
-        let Some(partition) = is_due.then(|| view.partition(group)).flatten() else { return };
-        let members_match = self.enforce_members(replicas, partition, ctx);
-        let is_done = self.enforce_leadership(replicas, partition, view, ctx) && members_match;
-        if let Some(leader) = replicas.leader_mut(group) {
+    pub(super) fn enforce<I: Io>(&mut self, group: ConsensusGroupId, scope: &mut Scope<I>) {
+        let is_due = scope.replicas.leader_mut(group).is_some_and(|leader| leader.placement_due);
+        let Some(partition) = is_due.then(|| scope.view.partition(group)).flatten() else { return };
+        let members_match = self.enforce_members(partition, scope);
+        let is_done = self.enforce_leadership(partition, scope) && members_match;
+        if let Some(leader) = scope.replicas.leader_mut(group) {
             leader.placement_due = !is_done;
         }
         if !is_done {
-            replicas.groups.await_room(group, ctx);
+            scope.replicas.groups.await_room(group, scope.ctx);
         }
     }
 
     /// Takes the next step towards the placement's members. True if there is nothing left to do.
-    fn enforce_members<I: Io>(
-        &mut self,
-        replicas: &mut Replicas,
-        partition: &Partition,
-        ctx: &mut ShardContext<I>,
-    ) -> bool {
+    fn enforce_members<I: Io>(&mut self, partition: &Partition, scope: &mut Scope<I>) -> bool {
         let Partition { group, revised, .. } = *partition;
-        let Some(HostedReplica { raft, .. }) = replicas.groups.get(group) else { return true };
+        let Some(HostedReplica { raft, .. }) = scope.replicas.groups.get(group) else { return true };
         let wanted = || partition.members().map(|replica| Member { replica: replica.id, node: replica.node });
         let (members, commit) = (raft.membership(), raft.commit());
         let matches = raft.committed_revision() >= revised
@@ -85,30 +74,25 @@ impl PlacementEnforcer {
         // A change that is not yet committed must still be reported.
         let is_done = matches && members == raft.committed_membership();
         match wanted().find(|member| Some(member.node) == partition.joiner()) {
-            Some(newcomer) => replicas.groups.move_throttle().begin(group, newcomer, commit),
-            None => replicas.groups.move_throttle().end(group),
+            Some(newcomer) => scope.replicas.groups.move_throttle().begin(group, newcomer, commit),
+            None => scope.replicas.groups.move_throttle().end(group),
         }
         if !matches && revised <= self.settled {
             let mut target: Vec<_> = wanted().collect();
             target.sort_by_key(|member| member.node != partition.preferred());
-            replicas.groups.step(group, ctx, |raft, cx| raft.reconfigure_as_of(revised, &target, &[], cx));
+            scope.replicas.groups.step(group, scope.ctx, |raft, cx| raft.reconfigure_as_of(revised, &target, &[], cx));
         }
         is_done
     }
 
     /// Starts or schedules a handover if another replica should lead. True if this replica should.
-    fn enforce_leadership<I: Io>(
-        &mut self,
-        replicas: &mut Replicas,
-        partition: &Partition,
-        view: &View,
-        ctx: &mut ShardContext<I>,
-    ) -> bool {
-        let (group, stopping) = (partition.group, replicas.groups.policy == LeadershipPolicy::Resign);
-        let Some(hosted) = replicas.groups.get_mut(group) else { return true };
-        if stopping || !view.nodes.is_active(replicas.me) {
-            let fitness =
-                |voter: &Member| (view.nodes.is_active(voter.node), hosted.has_room(*voter, ctx) == Some(true));
+    fn enforce_leadership<I: Io>(&mut self, partition: &Partition, scope: &mut Scope<I>) -> bool {
+        let (group, stopping) = (partition.group, scope.replicas.groups.policy == LeadershipPolicy::Resign);
+        let Some(hosted) = scope.replicas.groups.get_mut(group) else { return true };
+        if stopping || !scope.view.nodes.is_active(scope.replicas.me) {
+            let fitness = |voter: &Member| {
+                (scope.view.nodes.is_active(voter.node), hosted.has_room(*voter, scope.ctx) == Some(true))
+            };
             // The hash spreads a node's partitions over the others.
             let rank = |voter: &Member| {
                 let spread = (group.0 ^ voter.replica.0 << 32).wrapping_mul(0x9e37_79b9_7f4a_7c15);
@@ -116,35 +100,31 @@ impl PlacementEnforcer {
             };
             let fit = hosted.raft.successors().filter(|voter| stopping || fitness(voter) == (true, true));
             if let Some(successor) = fit.max_by_key(rank) {
-                replicas.groups.transfer(group, successor, ctx);
+                scope.replicas.groups.transfer(group, successor, scope.ctx);
             }
             return false;
         }
-        if !self.balance || partition.preferred() == replicas.me {
+        if !self.balance || partition.preferred() == scope.replicas.me {
             return true;
         }
-        if preferred_successor(hosted, partition, view, ctx).is_some() {
-            self.returns.set_earlier(group, ctx.now + RETURN_DELAY);
+        if preferred_successor(hosted, partition, scope.view, scope.ctx).is_some() {
+            self.returns.set_earlier(group, scope.ctx.now + RETURN_DELAY);
         } else {
             self.cancel(group);
         }
         false
     }
 
-    pub(super) fn return_leaderships<I: Io>(
-        &mut self,
-        replicas: &mut Replicas,
-        view: &View,
-        ctx: &mut ShardContext<I>,
-    ) {
+    pub(super) fn return_leaderships<I: Io>(&mut self, scope: &mut Scope<I>) {
         for _ in 0..RETURN_SLICE {
-            let Some(group) = self.returns.pop_due(ctx.now) else { break };
-            let (Some(hosted), Some(partition)) = (replicas.groups.get_mut(group), view.partition(group)) else {
+            let Some(group) = self.returns.pop_due(scope.ctx.now) else { break };
+            let (Some(hosted), Some(partition)) = (scope.replicas.groups.get_mut(group), scope.view.partition(group))
+            else {
                 continue;
             };
-            if let Some(successor) = preferred_successor(hosted, partition, view, ctx) {
+            if let Some(successor) = preferred_successor(hosted, partition, scope.view, scope.ctx) {
                 tracing::debug!(target: "branch", "leadership returns");
-                replicas.groups.transfer(group, successor, ctx);
+                scope.replicas.groups.transfer(group, successor, scope.ctx);
             }
         }
     }

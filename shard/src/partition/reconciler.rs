@@ -12,7 +12,7 @@ use super::Partitions;
 use super::replica::PartitionReplica;
 use crate::context::ShardContext;
 use crate::peer::Endpoint;
-use crate::raft::{StartMode, log_id};
+use crate::raft::{NewReplica, StartMode, log_id};
 
 /// The groups that are looked at in one round.
 const SLICE: usize = 256;
@@ -66,7 +66,7 @@ impl Reconciler {
         let groups = &partitions.replicas.groups;
         let may_hold_offsets = |group: &_| groups.get(*group).is_some_and(|hosted| hosted.machine.may_hold_offsets());
         let Some(deleted) = view.consumer_groups.deleted_since(last.consumer_groups.deleted_count()) else {
-            return self.work.extend(groups.iter().map(|(group, _)| group).filter(may_hold_offsets));
+            return self.work.extend(groups.iter().map(|hosted| hosted.group).filter(may_hold_offsets));
         };
         let topics: BTreeSet<_> = deleted.flat_map(|group| &group.topics).collect();
         let read = topics.into_iter().filter_map(|id| view.topic(*id)).flat_map(|topic| &topic.partitions);
@@ -75,8 +75,8 @@ impl Reconciler {
 
     /// Has every leader on this shard look again at who should lead.
     pub fn note_leaders(&mut self, partitions: &Partitions) {
-        let leaders = partitions.replicas.groups.iter().filter(|(_, hosted)| hosted.raft.is_leader());
-        self.work.extend(leaders.map(|(group, _)| group));
+        let leaders = partitions.replicas.groups.iter().filter(|hosted| hosted.raft.is_leader());
+        self.work.extend(leaders.map(|hosted| hosted.group));
     }
 
     fn note_changes(&mut self, old: &Topic, new: &Topic) {
@@ -101,7 +101,13 @@ impl Reconciler {
         let settled = partitions.placement.settled;
         for _ in 0..SLICE {
             if let Some((_, group, retired)) = self.deferred.pop_front_if(|(revision, ..)| *revision <= settled) {
-                retired.into_iter().for_each(|replica| self.delete(group, replica, partitions, ctx));
+                for log in retired.into_iter().map(|replica| log_id(group, replica)) {
+                    if partitions.replicas.groups.get(group).is_some_and(|hosted| hosted.log() == log) {
+                        partitions.remove(group, view, ctx);
+                    } else if self.dormant.remove(&log).is_some() {
+                        ctx.store.remove(log);
+                    }
+                }
                 self.start_placed(group, view, partitions, ctx);
             } else if let Some(group) = self.work.pop_first() {
                 let retired = self.retired(group, view, partitions);
@@ -122,20 +128,6 @@ impl Reconciler {
         let dormant = self.dormant.range(log_id(group, ReplicaId(0))..=log_id(group, ReplicaId(u64::MAX)));
         let replicas = running.into_iter().chain(dormant.map(|(log, _)| ReplicaId(log.replica)));
         replicas.filter(|replica| view.topics.is_retired(*replica)).collect()
-    }
-
-    fn delete<I: Io>(
-        &mut self,
-        group: ConsensusGroupId,
-        replica: ReplicaId,
-        partitions: &mut Partitions,
-        ctx: &mut ShardContext<I>,
-    ) {
-        if partitions.replicas.groups.get(group).is_some_and(|hosted| hosted.raft.me().replica == replica) {
-            partitions.remove(group, ctx);
-        } else if let Some(log) = self.dormant.remove(&log_id(group, replica)) {
-            ctx.store.remove(log.id);
-        }
     }
 
     fn start_placed<I: Io>(
@@ -164,8 +156,8 @@ impl Reconciler {
                 StartMode::Newcomer(others.map(|other| Member { replica: other.id, node: other.node }).collect())
             }
         };
-        let me = Member { replica: mine.id, node: mine.node };
-        partitions.replicas.groups.start(group, partition.slot, me, PartitionReplica::default(), mode, ctx);
+        let (me, machine) = (Member { replica: mine.id, node: mine.node }, PartitionReplica::default());
+        partitions.replicas.groups.start(NewReplica { group, slot: partition.slot, me, machine, mode }, ctx);
     }
 }
 

@@ -13,7 +13,6 @@ use corelog_store::ReadError;
 use super::replica::{LeaderState, PartitionReplica};
 use super::replies::{PendingRead, Replies, Waiter};
 use crate::context::ShardContext;
-use crate::metrics::ShardCounters;
 use crate::raft::{HostedReplica, MultiRaft, Space, WriteKind};
 
 pub(crate) struct Replicas {
@@ -91,39 +90,65 @@ impl Replicas {
         self.groups.get_mut(group)?.machine.leader.as_deref_mut()
     }
 
+    /// If this shard leads the group, has another replica take over. The successor is random, as any may be unfit too.
+    pub fn hand_over<I: Io>(&mut self, group: ConsensusGroupId, ctx: &mut ShardContext<I>) {
+        let Some(HostedReplica { raft, .. }) = self.groups.get(group) else { return };
+        let others: Vec<_> = raft.successors().collect();
+        if let Some(successor) = others.get(ctx.random as usize % others.len().max(1)) {
+            tracing::debug!(target: "branch", "a leader without metadata hands over");
+            self.groups.transfer(group, *successor, ctx);
+        }
+    }
+
+    pub fn report(&self, view: &View, forwarded: u64) -> ShardReport {
+        let mut report = ShardReport { replicas: 0, leaders: 0, under_replicated: 0, forwarded };
+        for hosted in self.groups.iter() {
+            report.replicas += 1;
+            if let Some((topic, _)) = hosted.serves().then(|| view.locate(hosted.group)).flatten() {
+                report.leaders += 1;
+                report.under_replicated += u32::from(hosted.raft.in_sync().count() < topic.replicas.into());
+            }
+        }
+        report
+    }
+}
+
+/// What a service of the partitions acts on.
+pub(crate) struct Scope<'a, I: Io> {
+    pub replicas: &'a mut Replicas,
+    pub view: &'a View,
+    pub ctx: &'a mut ShardContext<I>,
+}
+
+impl<I: Io> Scope<'_, I> {
+    pub fn led(&mut self, group: ConsensusGroupId) -> Result<LedPartition<'_>, ServerError> {
+        self.replicas.led(group, self.view)
+    }
+
+    pub fn refuse(&mut self, waiter: Waiter, error: ServerError) {
+        self.replicas.replies.resolve(waiter, Err(error), &mut self.ctx.answers);
+    }
+
     /// Appends an entry to a partition that [`Self::led`] has just returned. `waiter` is answered when it is applied.
-    pub(super) fn propose<I: Io>(
-        &mut self,
-        group: ConsensusGroupId,
-        kind: u8,
-        payload: Bytes,
-        waiter: Waiter,
-        ctx: &mut ShardContext<I>,
-    ) {
-        let proposed = self.groups.step(group, ctx, |raft, cx| raft.propose(kind, payload, cx));
+    pub fn propose(&mut self, group: ConsensusGroupId, kind: u8, payload: Bytes, waiter: Waiter) {
+        let proposed = self.replicas.groups.step(group, self.ctx, |raft, cx| raft.propose(kind, payload, cx));
         let index = proposed.and_then(Result::ok).expect("a serving leader takes proposals");
-        self.leader_mut(group).expect("a serving leader has its state").waiters.push_back((index, waiter));
+        self.replicas.leader_mut(group).expect("a serving leader has its state").waiters.push_back((index, waiter));
     }
 
     /// Begins a ReadIndex round for a partition that was just found to be served here. A deposed leader may not know it
     /// yet, so an answer that a client acts on waits for a round that began after its request.
-    pub(super) fn confirm<I: Io>(&mut self, group: ConsensusGroupId, read: PendingRead, ctx: &mut ShardContext<I>) {
-        let begun = self.groups.step(group, ctx, |raft, cx| raft.read_index(cx));
+    pub fn confirm(&mut self, group: ConsensusGroupId, read: PendingRead) {
+        let begun = self.replicas.groups.step(group, self.ctx, |raft, cx| raft.read_index(cx));
         let index = begun.and_then(Result::ok).expect("a serving leader takes reads");
-        self.leader_mut(group).expect("a serving leader has its state").reads.push_back((index, read));
+        self.replicas.leader_mut(group).expect("a serving leader has its state").reads.push_back((index, read));
     }
 
     /// The error for a write that finds no space. Starts a handover if another replica has room.
-    pub(super) fn refuse_for_space<I: Io>(
-        &mut self,
-        group: ConsensusGroupId,
-        kind: WriteKind,
-        space: Space,
-        ctx: &mut ShardContext<I>,
-    ) -> ServerError {
+    pub fn refuse_for_space(&mut self, group: ConsensusGroupId, kind: WriteKind, space: Space) -> ServerError {
         if let Space::Elsewhere(successor) = space {
             tracing::debug!(target: "branch", "a full leader hands over");
-            self.groups.transfer(group, successor, ctx);
+            self.replicas.groups.transfer(group, successor, self.ctx);
             return ServerError::new(ErrorCode::Unavailable, "the leader's disk is full, so it is handing over; retry");
         }
         let refused = match kind {
@@ -141,17 +166,12 @@ impl Replicas {
     }
 
     /// Why stored records cannot be read. It is final only once every other replica has said that it lacks them too.
-    pub(super) fn unreadable<I: Io>(
-        &self,
-        group: ConsensusGroupId,
-        error: ReadError,
-        ctx: &ShardContext<I>,
-    ) -> ServerError {
+    pub fn unreadable(&self, group: ConsensusGroupId, error: ReadError) -> ServerError {
         let ReadError::Damaged { first_index, last_index, first_offset, end_offset } = error else {
             return ServerError::new(ErrorCode::Unavailable, error);
         };
         let offsets = format!("the records from offset {first_offset} to before {end_offset}");
-        let lost = self.groups.lost(group, ctx);
+        let lost = self.replicas.groups.lost(group, self.ctx);
         if lost.iter().any(|range| range.first_index <= first_index && last_index <= range.last_index) {
             let remedy = "read on after them, or give them up with `corelog topic accept-loss`";
             ServerError::new(ErrorCode::Damaged, format!("{offsets} are damaged on every replica; {remedy}"))
@@ -160,40 +180,14 @@ impl Replicas {
             ServerError::new(ErrorCode::Unavailable, text)
         }
     }
-    pub(super) fn count_fetched(
-        &self,
-        group: ConsensusGroupId,
-        fetched: &Result<Fetched, ServerError>,
-        counters: &mut ShardCounters,
-    ) {
-        let (Ok(fetched), Some(hosted)) = (fetched, self.groups.get(group)) else { return };
+
+    pub fn count_fetched(&mut self, group: ConsensusGroupId, fetched: &Result<Fetched, ServerError>) {
+        let (Ok(fetched), Some(hosted)) = (fetched, self.replicas.groups.get(group)) else { return };
         let mut traffic = Traffic::default();
         for batch in &fetched.batches {
             traffic.records_out += BatchHeader::parse(batch).map_or(0, |header| u64::from(header.records));
             traffic.bytes_out += batch.len() as u64;
         }
-        hosted.machine.count_traffic(traffic, counters);
-    }
-
-    /// If this shard leads the group, has another replica take over. The successor is random, as any may be unfit too.
-    pub fn hand_over<I: Io>(&mut self, group: ConsensusGroupId, ctx: &mut ShardContext<I>) {
-        let Some(HostedReplica { raft, .. }) = self.groups.get(group) else { return };
-        let others: Vec<_> = raft.successors().collect();
-        if let Some(successor) = others.get(ctx.random as usize % others.len().max(1)) {
-            tracing::debug!(target: "branch", "a leader without metadata hands over");
-            self.groups.transfer(group, *successor, ctx);
-        }
-    }
-
-    pub fn report(&self, view: &View, forwarded: u64) -> ShardReport {
-        let mut report = ShardReport { replicas: 0, leaders: 0, under_replicated: 0, forwarded };
-        for (group, hosted) in self.groups.iter() {
-            report.replicas += 1;
-            if let Some((topic, _)) = hosted.serves().then(|| view.locate(group)).flatten() {
-                report.leaders += 1;
-                report.under_replicated += u32::from(hosted.raft.in_sync().count() < topic.replicas.into());
-            }
-        }
-        report
+        hosted.machine.count_traffic(traffic, &mut self.ctx.counters);
     }
 }

@@ -33,7 +33,7 @@ impl StatsScan {
         store: &Store<I>,
     ) -> bool {
         let (mut steps, stopped) = (0, (self.next, self.next_reader.take()));
-        for (group, hosted) in replicas.groups.iter_from(self.next) {
+        for hosted @ &HostedReplica { group, .. } in replicas.groups.iter_from(self.next) {
             self.next = group;
             if steps >= SLICE {
                 return false;
@@ -41,8 +41,8 @@ impl StatsScan {
             steps += 1;
             let resumed = stopped.1.filter(|_| group == stopped.0);
             if resumed.is_none() {
-                self.stats.damaged += u64::from(!store.damage(hosted.log(group)).is_empty());
-                self.count_replica(group, hosted, view, before);
+                self.stats.damaged += u64::from(!store.damage(hosted.log()).is_empty());
+                self.count_replica(hosted, view, before);
             }
             let Some((topic, _)) = hosted.serves().then(|| view.locate(group)).flatten() else { continue };
             for reader in view.consumer_groups.readers(topic.id, resumed.unwrap_or_default()) {
@@ -65,14 +65,13 @@ impl StatsScan {
 
     fn count_replica(
         &mut self,
-        group: ConsensusGroupId,
         hosted: &HostedReplica<PartitionReplica>,
         view: &View,
         before: Option<&PartitionStats>,
     ) {
         let (stats, HostedReplica { raft, machine, .. }) = (&mut self.stats, hosted);
         stats.replicas += 1;
-        let Some((topic, _)) = view.locate(group) else { return };
+        let Some((topic, _)) = view.locate(hosted.group) else { return };
         let count = stats.topics.entry(topic.id).or_insert_with(|| {
             let traffic = before.and_then(|stats| stats.topics.get(&topic.id)).map(|count| count.traffic);
             TopicCount { traffic: traffic.unwrap_or_default(), ..TopicCount::default() }

@@ -65,15 +65,11 @@ impl ChecksumExchange {
     }
 
     /// Makes the comparisons that are due. Call it whenever the group is processed.
-    pub fn compare_due<I: Io, M: StateMachine>(
-        &mut self,
-        group: ConsensusGroupId,
-        hosted: &mut HostedReplica<M>,
-        ctx: &mut ShardContext<I>,
-    ) {
+    pub fn compare_due<I: Io, M: StateMachine>(&mut self, hosted: &mut HostedReplica<M>, ctx: &mut ShardContext<I>) {
+        let group = hosted.group;
         if self.next_stop(group).is_some_and(|index| index <= hosted.applied) {
             for (peer, theirs) in self.waiting.remove(&group).unwrap_or_default() {
-                self.compare(group, hosted, peer, theirs, ctx);
+                self.compare(theirs, &mut Pair { hosted, peer, ctx });
             }
         }
         // Once the replica has applied an entry of the present term, the checksum covers all earlier ones.
@@ -83,116 +79,101 @@ impl ChecksumExchange {
         {
             hosted.comparison_due = false;
             if leader != hosted.raft.me() {
-                send_checksum(group, hosted, leader, false, REPLIES, ctx);
+                Pair { hosted, peer: leader, ctx }.send_checksum(false, REPLIES);
             }
         }
     }
 
     /// Asks the voters that have not answered in a dispute. Call it once a heartbeat.
-    pub fn ask_voters<I: Io, M: StateMachine>(
-        &self,
-        group: ConsensusGroupId,
-        hosted: &mut HostedReplica<M>,
-        ctx: &mut ShardContext<I>,
-    ) {
-        let Some(Dispute { agreeing, differing }) = self.disputes.get(&group) else { return };
+    pub fn ask_voters<I: Io, M: StateMachine>(&self, hosted: &mut HostedReplica<M>, ctx: &mut ShardContext<I>) {
+        let Some(Dispute { agreeing, differing }) = self.disputes.get(&hosted.group) else { return };
         for voter in hosted.raft.membership().voters.clone() {
             if voter != hosted.raft.me() && !agreeing.contains(&voter.replica) && !differing.contains(&voter.replica) {
-                send_checksum(group, hosted, voter, true, REPLIES, ctx);
+                Pair { hosted, peer: voter, ctx }.send_checksum(true, REPLIES);
             }
         }
     }
 
-    pub fn handle<I: Io, M: StateMachine>(
-        &mut self,
-        group: ConsensusGroupId,
-        hosted: &mut HostedReplica<M>,
-        peer: Member,
-        message: Comparison,
-        ctx: &mut ShardContext<I>,
-    ) {
+    pub fn handle<I: Io, M: StateMachine>(&mut self, message: Comparison, pair: &mut Pair<I, M>) {
         match message {
-            _ if !hosted.raft.membership().contains(peer.replica) => {}
-            Comparison::Checksum(theirs) => self.compare(group, hosted, peer, theirs, ctx),
-            Comparison::Outcome { agrees } => self.conclude(group, hosted, peer, agrees, ctx),
+            _ if !pair.hosted.raft.membership().contains(pair.peer.replica) => {}
+            Comparison::Checksum(theirs) => self.compare(theirs, pair),
+            Comparison::Outcome { agrees } => self.conclude(agrees, pair),
         }
     }
 
-    fn compare<I: Io, M: StateMachine>(
-        &mut self,
-        group: ConsensusGroupId,
-        hosted: &mut HostedReplica<M>,
-        peer: Member,
-        theirs: ChecksumAt,
-        ctx: &mut ShardContext<I>,
-    ) {
-        if theirs.index > hosted.applied {
-            let waiting = self.waiting.entry(group).or_default();
-            waiting.retain(|(other, _)| other.node != peer.node);
-            return waiting.push((peer, theirs));
+    fn compare<I: Io, M: StateMachine>(&mut self, theirs: ChecksumAt, pair: &mut Pair<I, M>) {
+        if theirs.index > pair.hosted.applied {
+            let waiting = self.waiting.entry(pair.hosted.group).or_default();
+            waiting.retain(|(other, _)| other.node != pair.peer.node);
+            return waiting.push((pair.peer, theirs));
         }
-        let is_level = theirs.index == hosted.applied;
-        let ours = hosted.machine.log_checksum();
+        let is_level = theirs.index == pair.hosted.applied;
+        let ours = pair.hosted.machine.log_checksum();
         match *ours {
             Some(ours) if is_level && ours.origin == theirs.checksum.origin => {
                 tracing::debug!(target: "branch", "checksums compared");
                 let agrees = ours == theirs.checksum;
                 if theirs.wants_outcome || !agrees {
-                    hosted.send(group, peer, RepairMessage::Compare(Comparison::Outcome { agrees }), ctx);
+                    pair.send(Comparison::Outcome { agrees });
                 }
-                self.conclude(group, hosted, peer, agrees, ctx);
+                self.conclude(agrees, pair);
             }
             // They cover different entries. All replicas come to use the one that covers the most.
             _ if is_level && ours.is_none_or(|ours| ours.origin > theirs.checksum.origin) => {
                 *ours = Some(theirs.checksum);
             }
             _ if theirs.replies > 0 => {
-                send_checksum(group, hosted, peer, theirs.wants_outcome, REPLIES.min(theirs.replies) - 1, ctx);
+                pair.send_checksum(theirs.wants_outcome, REPLIES.min(theirs.replies) - 1);
             }
             _ => {}
         }
     }
 
-    fn conclude<I: Io, M: StateMachine>(
-        &mut self,
-        group: ConsensusGroupId,
-        hosted: &mut HostedReplica<M>,
-        peer: Member,
-        agrees: bool,
-        ctx: &mut ShardContext<I>,
-    ) {
-        if agrees && !hosted.is_disputed {
+    fn conclude<I: Io, M: StateMachine>(&mut self, agrees: bool, pair: &mut Pair<I, M>) {
+        if agrees && !pair.hosted.is_disputed {
             return;
         }
+        let (group, peer) = (pair.hosted.group, pair.peer);
         let Dispute { agreeing, differing } = self.disputes.entry(group).or_default();
         if agrees {
             agreeing.insert(peer.replica);
         } else if differing.insert(peer.replica) {
             tracing::error!("in consensus group {group}, node {} has applied other entries than this node", peer.node);
         }
-        agreeing.insert(hosted.raft.me().replica);
-        let voters = &hosted.raft.membership().voters;
+        agreeing.insert(pair.hosted.raft.me().replica);
+        let voters = &pair.hosted.raft.membership().voters;
         let count = |side: &BTreeSet<_>| voters.iter().filter(|voter| side.contains(&voter.replica)).count();
-        hosted.is_disputed = 2 * count(agreeing) <= voters.len();
-        if !hosted.is_disputed {
+        pair.hosted.is_disputed = 2 * count(agreeing) <= voters.len();
+        if !pair.hosted.is_disputed {
             self.disputes.remove(&group);
         } else if 2 * count(differing) >= voters.len() {
-            ctx.fail(NodeError::Diverged { group, fault: "has applied entries that no majority agrees with" });
+            pair.ctx.fail(NodeError::Diverged { group, fault: "has applied entries that no majority agrees with" });
         }
     }
 }
 
-fn send_checksum<I: Io, M: StateMachine>(
-    group: ConsensusGroupId,
-    hosted: &mut HostedReplica<M>,
-    peer: Member,
-    wants_outcome: bool,
-    replies: u8,
-    ctx: &mut ShardContext<I>,
-) {
-    // A replica has a checksum only in format 2, so the peer can read this.
-    if let Some(checksum) = *hosted.machine.log_checksum() {
-        let ours = ChecksumAt { index: hosted.applied, checksum, wants_outcome, replies };
-        hosted.send(group, peer, RepairMessage::Compare(Comparison::Checksum(ours)), ctx);
+/// A replica, and the peer that it compares its checksum with.
+pub(super) struct Pair<'a, I: Io, M> {
+    pub hosted: &'a mut HostedReplica<M>,
+    pub peer: Member,
+    pub ctx: &'a mut ShardContext<I>,
+}
+
+impl<I: Io, M: StateMachine> Pair<'_, I, M> {
+    fn send_checksum(&mut self, wants_outcome: bool, replies: u8) {
+        // A replica has a checksum only in format 2, so the peer can read this.
+        if let Some(checksum) = *self.hosted.machine.log_checksum() {
+            self.send(Comparison::Checksum(ChecksumAt {
+                index: self.hosted.applied,
+                checksum,
+                wants_outcome,
+                replies,
+            }));
+        }
+    }
+
+    fn send(&mut self, message: Comparison) {
+        self.hosted.send(self.peer, RepairMessage::Compare(message), self.ctx);
     }
 }

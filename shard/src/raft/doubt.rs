@@ -11,7 +11,7 @@ use corelog_protocol::{ConsensusGroupId, Index, NodeId, Offset, Term};
 use corelog_runtime::Io;
 use corelog_store::{DoubtfulTail, RecoveredLog, Store};
 
-use super::replica::HostedReplica;
+use super::groups::RaftGroups;
 use crate::context::ShardContext;
 
 const REPORT_INTERVAL: Duration = Duration::from_secs(30);
@@ -69,13 +69,13 @@ impl BlockedElections {
     /// The awaited voters whose disks the operator has given up. Warns periodically of other absent voters.
     pub(super) fn lost_voters<I: Io, M>(
         &mut self,
-        hosted: &BTreeMap<ConsensusGroupId, Box<HostedReplica<M>>>,
+        groups: &RaftGroups<M>,
         view: &View,
         ctx: &ShardContext<I>,
     ) -> Vec<(ConsensusGroupId, Member)> {
         self.replaced.retain(|_, until| *until > ctx.now);
         let (mut lost, mut absent) = (Vec::new(), BTreeSet::new());
-        for (group, hosted) in take(&mut self.groups).into_iter().filter_map(|id| Some((id, hosted.get(&id)?))) {
+        for (group, hosted) in take(&mut self.groups).into_iter().filter_map(|id| Some((id, groups.get(id)?))) {
             for voter in hosted.raft.awaited_voters() {
                 let is_linked = ctx.links.connected(voter.node, hosted.slot).is_some();
                 let is_leaving = self.replaced.contains_key(&voter.node)

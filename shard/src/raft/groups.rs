@@ -5,12 +5,12 @@ use std::mem;
 use std::time::Duration;
 
 use corelog_consensus::{Context, Effect, Member, Message, Replica, Snapshot, Ticket, Timing};
-use corelog_protocol::{ConsensusGroupId, DeadlineQueue, Index, Slot};
+use corelog_protocol::{ConsensusGroupId, DeadlineQueue, Index};
 use corelog_runtime::Io;
 use corelog_store::{Base, LogId, ReadError, Round};
 
 use super::reads::{LogReads, ReadPurpose};
-use super::replica::{HostedReplica, StartMode, StateMachine, restore, with_context};
+use super::replica::{HostedReplica, NewReplica, StartMode, StateMachine, restore, with_context};
 use crate::NodeError;
 use crate::context::ShardContext;
 use crate::peer::{Endpoint, Envelope};
@@ -41,7 +41,20 @@ pub(crate) struct RaftGroups<M> {
     writes: VecDeque<(Round, LogId, Ticket)>,
 }
 
-impl<M: StateMachine> RaftGroups<M> {
+/// What replication and repair act on: one group of the table, whose replica may be gone, and its shard.
+pub(super) struct GroupScope<'a, I: Io, M> {
+    pub groups: &'a mut RaftGroups<M>,
+    pub group: ConsensusGroupId,
+    pub ctx: &'a mut ShardContext<I>,
+}
+
+impl<I: Io, M: StateMachine> GroupScope<'_, I, M> {
+    pub fn step(&mut self, input: impl FnOnce(&mut Replica, &mut Context)) {
+        self.groups.step(self.group, self.ctx, input);
+    }
+}
+
+impl<M> RaftGroups<M> {
     pub(super) fn new(timing: Timing) -> Self {
         let (hosted, reads, effects, touched, timers, writes) = Default::default();
         Self { policy: LeadershipPolicy::Accept, hosted, reads, timing, effects, touched, timers, writes }
@@ -55,25 +68,28 @@ impl<M: StateMachine> RaftGroups<M> {
         self.hosted.get_mut(&group).map(Box::as_mut)
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (ConsensusGroupId, &HostedReplica<M>)> {
-        self.hosted.iter().map(|(group, hosted)| (*group, hosted.as_ref()))
+    pub fn iter(&self) -> impl Iterator<Item = &HostedReplica<M>> {
+        self.hosted.values().map(Box::as_ref)
+    }
+
+    /// Queues the group to be processed at the end of the round.
+    pub fn touch(&mut self, group: ConsensusGroupId) {
+        if let Some(hosted) = self.hosted.get_mut(&group)
+            && !mem::replace(&mut hosted.touched, true)
+        {
+            self.touched.push_back(group);
+        }
     }
 
     /// The replicas from this group on.
-    pub fn iter_from(&self, first: ConsensusGroupId) -> impl Iterator<Item = (ConsensusGroupId, &HostedReplica<M>)> {
-        self.hosted.range(first..).map(|(group, hosted)| (*group, hosted.as_ref()))
+    pub fn iter_from(&self, first: ConsensusGroupId) -> impl Iterator<Item = &HostedReplica<M>> {
+        self.hosted.range(first..).map(|(_, hosted)| hosted.as_ref())
     }
+}
 
-    /// Starts a replica. `machine` is the state before the group's first entry.
-    pub(super) fn insert<I: Io>(
-        &mut self,
-        group: ConsensusGroupId,
-        slot: Slot,
-        me: Member,
-        mut machine: M,
-        mode: StartMode,
-        ctx: &mut ShardContext<I>,
-    ) {
+impl<M: StateMachine> RaftGroups<M> {
+    pub(super) fn insert<I: Io>(&mut self, new: NewReplica<M>, ctx: &mut ShardContext<I>) {
+        let NewReplica { group, slot, me, mut machine, mode } = new;
         let mut applied = Index(0);
         let raft = with_context(ctx, slot, &self.timing, &mut self.effects, |cx| match mode {
             StartMode::Founder(membership) => {
@@ -95,6 +111,7 @@ impl<M: StateMachine> RaftGroups<M> {
         };
         let last_records = raft.last();
         let hosted = HostedReplica {
+            group,
             raft,
             machine,
             slot,
@@ -117,17 +134,8 @@ impl<M: StateMachine> RaftGroups<M> {
         let hosted = self.hosted.remove(&group)?;
         self.timers.remove(&group);
         self.reads.forget(group);
-        ctx.store.remove(hosted.log(group));
+        ctx.store.remove(hosted.log());
         Some(hosted.machine)
-    }
-
-    /// Queues the group to be processed at the end of the round.
-    pub fn touch(&mut self, group: ConsensusGroupId) {
-        if let Some(hosted) = self.hosted.get_mut(&group)
-            && !mem::replace(&mut hosted.touched, true)
-        {
-            self.touched.push_back(group);
-        }
     }
 
     /// How many groups wait to be processed.
@@ -179,10 +187,10 @@ impl<M: StateMachine> RaftGroups<M> {
         let mut effects = mem::take(&mut self.effects);
         for effect in effects.drain(..) {
             match effect {
-                Effect::Send { to, message } => hosted.send(group, to, message, ctx),
+                Effect::Send { to, message } => hosted.send(to, message, ctx),
                 Effect::Write { ticket, write } => {
-                    hosted.stage(group, write, ctx);
-                    self.writes.push_back((ctx.store.staged(), hosted.log(group), ticket));
+                    hosted.stage(write, ctx);
+                    self.writes.push_back((ctx.store.staged(), hosted.log(), ticket));
                 }
             }
         }
@@ -260,7 +268,7 @@ impl<M: StateMachine> RaftGroups<M> {
     /// The group of a log, unless that replica is gone.
     pub(super) fn group_of(&self, log: LogId) -> Option<ConsensusGroupId> {
         let group = ConsensusGroupId(log.group);
-        self.get(group).is_some_and(|hosted| hosted.log(group) == log).then_some(group)
+        self.get(group).is_some_and(|hosted| hosted.log() == log).then_some(group)
     }
 
     /// Reading again at once would fail again. So the reader waits for a repair, or else for the next heartbeat.
@@ -277,6 +285,12 @@ impl<M: StateMachine> RaftGroups<M> {
     pub(super) fn retry_failed_reads(&mut self, group: ConsensusGroupId) {
         let (Some(failed), Some(hosted)) = (self.reads.failed.remove(&group), self.get_mut(group)) else { return };
         hosted.reading.retain(|purpose| !failed.contains(purpose));
+        self.touch(group);
+    }
+
+    /// Has the group processed, and its failed reads tried again, since its log or its damage has changed.
+    pub(super) fn resume(&mut self, group: ConsensusGroupId) {
+        self.retry_failed_reads(group);
         self.touch(group);
     }
 
@@ -302,7 +316,7 @@ impl<M: StateMachine> RaftGroups<M> {
         let base = droppable.min(snapshot.index).min(raft.commit()).max(raft.base().index);
         let term = raft.term_at(base).expect("the base lies between the old one and the commit index");
         let snapshot = corelog_store::Snapshot { index: snapshot.index.0, data: snapshot.data };
-        ctx.store.set_snapshot(hosted.log(group), snapshot, Base { index: base.0, term: term.0 });
+        ctx.store.set_snapshot(hosted.log(), snapshot, Base { index: base.0, term: term.0 });
         hosted.raft.compact(base);
     }
 }

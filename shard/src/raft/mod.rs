@@ -27,25 +27,25 @@ use std::time::Duration;
 
 use corelog_consensus::{MAX_INDEX, Member, Timing};
 use corelog_metadata::View;
-use corelog_protocol::{ConsensusGroupId, Index, Slot};
+use corelog_protocol::{ConsensusGroupId, Index};
 use corelog_runtime::Io;
 use corelog_store::{Damage, Entry, LogId, Read, ReadError, ReadFrom, ReadId};
 
-use self::checksum::ChecksumExchange;
+use self::checksum::{ChecksumExchange, Pair};
 use self::doubt::BlockedElections;
 pub use self::doubt::record_doubts;
-use self::groups::RaftGroups;
+use self::groups::{GroupScope, RaftGroups};
 pub(crate) use self::groups::{HANDOVER_TIME, LeadershipPolicy};
 use self::move_throttle::MoveThrottle;
 use self::reads::ReadPurpose;
 use self::repair::{Repairer, donor};
 pub use self::replica::log_id;
-pub(crate) use self::replica::{HostedReplica, StartMode, StateMachine};
+pub(crate) use self::replica::{HostedReplica, NewReplica, StartMode, StateMachine};
 use self::replication::Replicator;
 pub(crate) use self::space::{Space, WriteKind};
 use self::sweeper::{SLICE, Sweeper};
 use crate::NodeError;
-use crate::context::ShardContext;
+use crate::context::{ReadResult, ShardContext};
 use crate::peer::{Endpoint, Envelope, RepairMessage};
 
 /// How much one group applies before the others get their turn.
@@ -86,18 +86,9 @@ impl<M: StateMachine> MultiRaft<M> {
         Self { groups: RaftGroups::new(timing), blocked, replicator, repairer, checksums, sweeper, unsaved, saving: 0 }
     }
 
-    /// Starts a replica. `machine` is the state before the group's first entry.
-    pub fn start<I: Io>(
-        &mut self,
-        group: ConsensusGroupId,
-        slot: Slot,
-        me: Member,
-        machine: M,
-        mode: StartMode,
-        ctx: &mut ShardContext<I>,
-    ) {
-        self.groups.insert(group, slot, me, machine, mode, ctx);
-        let log = log_id(group, me.replica);
+    pub fn start<I: Io>(&mut self, new: NewReplica<M>, ctx: &mut ShardContext<I>) {
+        let log = log_id(new.group, new.me.replica);
+        self.groups.insert(new, ctx);
         if !ctx.store.damage(log).is_empty() {
             self.handle_damage(log, ctx);
         }
@@ -118,7 +109,7 @@ impl<M: StateMachine> MultiRaft<M> {
     ) {
         let Some(hosted) = self.groups.hosted.get_mut(&group) else { return };
         let fetched = self.groups.reads.fetched.remove(&group);
-        let (log, next) = (hosted.log(group), hosted.applied.next().0);
+        let (log, next) = (hosted.log(), hosted.applied.next().0);
         let commit = hosted.raft.commit().min(self.checksums.next_stop(group).unwrap_or(MAX_INDEX)).0;
         if next > commit || hosted.reading.contains(&ReadPurpose::Apply) {
             return;
@@ -133,7 +124,7 @@ impl<M: StateMachine> MultiRaft<M> {
             Read::Pending(id) => {
                 tracing::debug!(target: "branch", "applying waits for the disk");
                 hosted.reading.push(ReadPurpose::Apply);
-                self.groups.reads.begin(id, log, ReadPurpose::Apply);
+                self.groups.reads.pending.insert(id, (log, ReadPurpose::Apply));
                 return;
             }
         };
@@ -155,32 +146,28 @@ impl<M: StateMachine> MultiRaft<M> {
 
     /// The last step of processing a group: replicates, sends what has built up, and sets its timer.
     pub fn finish<I: Io>(&mut self, group: ConsensusGroupId, ctx: &mut ShardContext<I>) {
-        let more_to_send = self.replicator.replicate(&mut self.groups, group, ctx);
+        let more_to_send = self.replicator.replicate(&mut GroupScope { groups: &mut self.groups, group, ctx });
         let Some(hosted) = self.groups.flush(group, ctx) else { return };
         self.blocked.note(group, &hosted.raft);
-        self.checksums.compare_due(group, hosted, ctx);
+        self.checksums.compare_due(hosted, ctx);
         if more_to_send || (hosted.applied < hosted.raft.commit() && !hosted.reading.contains(&ReadPurpose::Apply)) {
             self.groups.touch(group);
         }
     }
 
     /// Takes a finished disk read that was started to apply, replicate or repair.
-    pub fn handle_read<I: Io>(
-        &mut self,
-        read: ReadId,
-        result: Result<Vec<Entry>, ReadError>,
-        ctx: &mut ShardContext<I>,
-    ) {
+    pub fn handle_read<I: Io>(&mut self, read: ReadId, result: ReadResult, ctx: &mut ShardContext<I>) {
         let groups = &mut self.groups;
-        let Some((log, purpose)) = groups.reads.finish(read) else { return };
+        let Some((log, purpose)) = groups.reads.pending.remove(&read) else { return };
         let Some(group) = groups.group_of(log) else { return };
         let Some(hosted) = groups.get_mut(group) else { return };
         hosted.reading.retain(|waiting| *waiting != purpose);
         let next = hosted.applied.next();
         groups.touch(group);
+        let scope = &mut GroupScope { groups, group, ctx };
         match (purpose, result) {
-            (ReadPurpose::Repair(peer, request), result) => donor::offer(groups, group, peer, request, result, ctx),
-            (ReadPurpose::Follower(to), result) => self.replicator.send_entries(groups, group, to, result, ctx),
+            (ReadPurpose::Repair(peer, request), result) => donor::offer(peer, request, result, scope),
+            (ReadPurpose::Follower(to), result) => self.replicator.send_entries(to, result, scope),
             (ReadPurpose::Apply, Ok(entries)) => drop(groups.reads.fetched.insert(group, entries)),
             (ReadPurpose::Apply, Err(error)) => {
                 if matches!(error, ReadError::Damaged { .. }) {
@@ -199,28 +186,30 @@ impl<M: StateMachine> MultiRaft<M> {
     ) {
         // The addressed replica may have been replaced. Its successor then answers for the node.
         let Envelope { group, from, message, .. } = envelope;
-        let (peer, groups, repairer) =
-            (Member { replica: from, node: peer.node }, &mut self.groups, &mut self.repairer);
+        let peer = Member { replica: from, node: peer.node };
+        let (repairer, scope) = (&mut self.repairer, &mut GroupScope { groups: &mut self.groups, group, ctx });
         match message {
-            RepairMessage::Request(request) => donor::read_for(groups, group, peer, request, ctx),
-            RepairMessage::Offer { first, entries } => repairer.take_offer(groups, group, peer, first, entries, ctx),
-            RepairMessage::Lack { first, last } => repairer.note_lack(groups, group, peer, first, last, ctx),
+            RepairMessage::Request(request) => donor::read_for(peer, request, scope),
+            RepairMessage::Offer { first, entries } => repairer.take_offer(peer, first, entries, scope),
+            RepairMessage::Lack { first, last } => repairer.note_lack(peer, first, last, scope),
             RepairMessage::State(state) => {
-                repairer.keep_snapshot(groups, group, state);
-                repairer.install_snapshot(groups, group, ctx);
+                let Some(hosted) = scope.groups.get(group) else { return };
+                repairer.keep_snapshot(hosted, state);
+                repairer.install_snapshot(scope);
             }
             RepairMessage::Compare(comparison) => {
-                if let Some(hosted) = groups.get_mut(group) {
-                    self.checksums.handle(group, hosted, peer, comparison, ctx);
-                    groups.touch(group);
-                }
+                let Some(hosted) = self.groups.get_mut(group) else { return };
+                self.checksums.handle(comparison, &mut Pair { hosted, peer, ctx });
+                self.groups.touch(group);
             }
         }
     }
 
     /// The store has found damage in a log, or has repaired some.
     pub fn handle_damage<I: Io>(&mut self, log: LogId, ctx: &mut ShardContext<I>) {
-        self.repairer.handle_damage(&mut self.groups, log, ctx);
+        let Some(group) = self.groups.group_of(log) else { return };
+        self.repairer.restart(group, ctx.now);
+        self.groups.resume(group);
     }
 
     pub fn handle_link_reset(&mut self, peer: Endpoint) {
@@ -230,12 +219,12 @@ impl<M: StateMachine> MultiRaft<M> {
 
     /// The damaged ranges of which every other member has said that it has no good copy.
     pub fn lost<I: Io>(&self, group: ConsensusGroupId, ctx: &ShardContext<I>) -> Vec<Damage> {
-        self.repairer.lost(&self.groups, group, ctx)
+        self.repairer.lost(self.groups.get(group), ctx)
     }
 
     /// Has a leader processed again when a voter that is full has room. Nothing else would wake an idle leader.
     pub fn await_room<I: Io>(&mut self, group: ConsensusGroupId, ctx: &ShardContext<I>) {
-        self.replicator.await_room(&self.groups, group, ctx);
+        self.groups.get(group).into_iter().for_each(|hosted| self.replicator.await_room(hosted, ctx));
     }
 
     pub fn move_throttle(&mut self) -> &mut MoveThrottle {
@@ -272,12 +261,12 @@ impl<M: StateMachine> MultiRaft<M> {
         let groups = &mut self.groups;
         groups.reads.next_retries(SLICE).into_iter().for_each(|group| groups.retry_failed_reads(group));
         self.replicator.wake_stalled_by_full_disks(groups, ctx);
-        for (group, voter) in self.blocked.lost_voters(&groups.hosted, view, ctx) {
+        for (group, voter) in self.blocked.lost_voters(groups, view, ctx) {
             tracing::debug!(target: "branch", "a lost voter is written off");
             groups.step(group, ctx, |raft, cx| raft.write_off(voter, cx));
         }
         for group in self.checksums.disputed() {
-            groups.get_mut(group).into_iter().for_each(|hosted| self.checksums.ask_voters(group, hosted, ctx));
+            groups.get_mut(group).into_iter().for_each(|hosted| self.checksums.ask_voters(hosted, ctx));
         }
         self.sweeper.sweep(groups, share, ctx);
     }

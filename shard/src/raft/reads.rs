@@ -20,7 +20,7 @@ pub(super) enum ReadPurpose {
 
 #[derive(Default)]
 pub(super) struct LogReads {
-    pending: BTreeMap<ReadId, (LogId, ReadPurpose)>,
+    pub pending: BTreeMap<ReadId, (LogId, ReadPurpose)>,
     pub failed: BTreeMap<ConsensusGroupId, Vec<ReadPurpose>>,
     /// The cursor of the retries in `failed`.
     retried: Option<ConsensusGroupId>,
@@ -29,18 +29,6 @@ pub(super) struct LogReads {
 }
 
 impl LogReads {
-    pub fn begin(&mut self, read: ReadId, log: LogId, purpose: ReadPurpose) {
-        self.pending.insert(read, (log, purpose));
-    }
-
-    pub fn finish(&mut self, read: ReadId) -> Option<(LogId, ReadPurpose)> {
-        self.pending.remove(&read)
-    }
-
-    pub fn in_flight(&self) -> usize {
-        self.pending.len()
-    }
-
     /// The next groups whose failed reads are to be tried again, round-robin.
     pub fn next_retries(&mut self, most: usize) -> Vec<ConsensusGroupId> {
         let from = self.retried.map_or(Bound::Unbounded, Bound::Excluded);

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use corelog_consensus::{
-    Context, Effect, Entry, HardState, Member, Membership, Position, Replica, Restored, Timing, Write,
+    Context, Effect, Entry, HardState, Member, Membership, Position, Replica, Restored, StateError, Timing, Write,
 };
 use corelog_protocol::{ConsensusGroupId, Index, LogChecksum, ReplicaId, Slot, Term, Timestamp};
 use corelog_runtime::Io;
@@ -15,6 +15,15 @@ use crate::peer::{Envelope, PeerMessage};
 
 // The store asserts its bound, so a peer must not be able to get past it.
 const _: () = assert!(corelog_consensus::MAX_INDEX.0 <= corelog_store::MAX_INDEX);
+
+/// A replica to be started. `machine` is the state before the group's first entry.
+pub(crate) struct NewReplica<M> {
+    pub group: ConsensusGroupId,
+    pub slot: Slot,
+    pub me: Member,
+    pub machine: M,
+    pub mode: StartMode,
+}
 
 /// How a replica comes to be on this shard.
 pub(crate) enum StartMode {
@@ -50,6 +59,7 @@ pub(crate) trait StateMachine {
 
 /// One replica on this shard.
 pub(crate) struct HostedReplica<M> {
+    pub group: ConsensusGroupId,
     pub raft: Replica,
     pub machine: M,
     pub slot: Slot,
@@ -79,8 +89,8 @@ impl<M> HostedReplica<M> {
             && self.raft.serving_from().is_some_and(|first| first <= self.applied)
     }
 
-    pub fn log(&self, group: ConsensusGroupId) -> LogId {
-        log_id(group, self.raft.me().replica)
+    pub fn log(&self) -> LogId {
+        log_id(self.group, self.raft.me().replica)
     }
 
     /// The members on other nodes.
@@ -88,26 +98,20 @@ impl<M> HostedReplica<M> {
         self.raft.membership().members().filter(|member| member.node != self.raft.me().node)
     }
 
-    pub(super) fn send<I: Io>(
-        &self,
-        group: ConsensusGroupId,
-        to: Member,
-        message: impl PeerMessage,
-        ctx: &mut ShardContext<I>,
-    ) {
-        let envelope = Envelope { group, from: self.raft.me().replica, to: to.replica, message };
+    pub(super) fn send<I: Io>(&self, to: Member, message: impl PeerMessage, ctx: &mut ShardContext<I>) {
+        let envelope = Envelope { group: self.group, from: self.raft.me().replica, to: to.replica, message };
         ctx.links.send(to.node, self.slot, &envelope);
     }
 }
 
 impl<M: StateMachine> HostedReplica<M> {
     /// Stages a write in the store. It becomes durable with the store's next flush.
-    pub(super) fn stage<I: Io>(&mut self, group: ConsensusGroupId, write: Write, ctx: &mut ShardContext<I>) {
+    pub(super) fn stage<I: Io>(&mut self, write: Write, ctx: &mut ShardContext<I>) {
         // The node is failing: the log may lack a refused entry, and nothing of this round will be written.
         if ctx.failure.is_some() {
             return;
         }
-        let (log, store) = (self.log(group), &mut ctx.store);
+        let (log, store) = (self.log(), &mut ctx.store);
         match write {
             Write::State(state) => store.set_state(log, state.encode()),
             Write::Truncate { from } => {
@@ -119,7 +123,7 @@ impl<M: StateMachine> HostedReplica<M> {
                     let entry = to_stored::<M>(entry, index);
                     if !store.accepts(log, &entry) {
                         let fault = format!("the leader has sent entry {} with offsets that are taken", entry.index);
-                        return ctx.fail(NodeError::unusable(group, fault));
+                        return ctx.fail(NodeError::unusable(self.group, fault));
                     }
                     if entry.records.is_some() {
                         self.last_records = Index(entry.index);
@@ -133,7 +137,7 @@ impl<M: StateMachine> HostedReplica<M> {
                 store.install(log, base, Snapshot { index: snapshot.index.0, data: snapshot.data.clone() });
                 self.applied = snapshot.index;
                 if let Err(fault) = self.machine.install(&snapshot.data) {
-                    ctx.fail(NodeError::unusable(group, fault));
+                    ctx.fail(NodeError::unusable(self.group, fault));
                 }
             }
         }
@@ -145,18 +149,13 @@ pub fn log_id(group: ConsensusGroupId, replica: ReplicaId) -> LogId {
     LogId { group: group.0, replica: replica.0 }
 }
 
-pub(super) fn restore(
-    me: Member,
-    log: RecoveredLog,
-    snapshot_index: Index,
-    cx: &mut Context,
-) -> Result<Replica, corelog_consensus::StateError> {
+pub(super) fn restore(me: Member, log: RecoveredLog, applied: Index, cx: &mut Context) -> Result<Replica, StateError> {
     let restored = Restored {
         state: HardState::decode(&log.state)?,
         base: Position { index: Index(log.base.index), term: Term(log.base.term) },
         terms: log.terms.iter().map(|&(index, term)| (Index(index), Term(term))).collect(),
         last: Index(log.last_index),
-        snapshot_index,
+        snapshot_index: applied,
     };
     Replica::restore(me, restored, cx)
 }

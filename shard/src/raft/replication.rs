@@ -5,14 +5,14 @@ use std::collections::BTreeMap;
 use corelog_consensus::{Member, Snapshot, Want};
 use corelog_protocol::{ConsensusGroupId, Index};
 use corelog_runtime::Io;
-use corelog_store::{Entry, Read, ReadError, ReadFrom};
+use corelog_store::{Read, ReadFrom};
 
 use super::group_queue::GroupQueue;
-use super::groups::RaftGroups;
+use super::groups::{GroupScope, RaftGroups};
 use super::move_throttle::MoveThrottle;
 use super::reads::ReadPurpose;
-use super::replica::{StateMachine, from_stored};
-use crate::context::ShardContext;
+use super::replica::{HostedReplica, StateMachine, from_stored};
+use crate::context::{ReadResult, ShardContext};
 use crate::peer::Endpoint;
 
 /// The most bytes of entries in one message. One entry is sent even if it is larger.
@@ -38,110 +38,88 @@ impl Replicator {
     }
 
     /// Sends each follower one message of what it lacks. True if there may be more to send right away.
-    pub fn replicate<I: Io, M: StateMachine>(
-        &mut self,
-        groups: &mut RaftGroups<M>,
-        group: ConsensusGroupId,
-        ctx: &mut ShardContext<I>,
-    ) -> bool {
-        let Some(hosted) = groups.get(group) else { return false };
+    pub fn replicate<I: Io, M: StateMachine>(&mut self, scope: &mut GroupScope<I, M>) -> bool {
+        let Some(hosted) = scope.groups.get(scope.group) else { return false };
         let wants: Vec<_> = hosted.raft.wants().collect();
         let mut sent = false;
         for want in wants {
-            sent |= self.send_wanted(groups, group, want, ctx);
+            sent |= self.send_wanted(want, scope);
         }
-        sent && groups.get(group).is_some_and(|hosted| hosted.raft.wants().next().is_some())
+        sent && scope.groups.get(scope.group).is_some_and(|hosted| hosted.raft.wants().next().is_some())
     }
 
-    fn send_wanted<I: Io, M: StateMachine>(
-        &mut self,
-        groups: &mut RaftGroups<M>,
-        group: ConsensusGroupId,
-        want: Want,
-        ctx: &mut ShardContext<I>,
-    ) -> bool {
+    fn send_wanted<I: Io, M: StateMachine>(&mut self, want: Want, scope: &mut GroupScope<I, M>) -> bool {
         let (Want::Entries { to, .. } | Want::Snapshot { to }) = want;
-        let Some(hosted) = groups.hosted.get_mut(&group) else { return false };
-        let Some(link) = ctx.links.connected(to.node, hosted.slot) else { return false };
+        let Some(hosted) = scope.groups.hosted.get_mut(&scope.group) else { return false };
+        let Some(link) = scope.ctx.links.connected(to.node, hosted.slot) else { return false };
         if hosted.reading.contains(&ReadPurpose::Follower(to)) {
             return false;
         }
-        let room = if M::HOLDS_RECORDS { ctx.links.room(link.peer) } else { usize::MAX };
+        let room = if M::HOLDS_RECORDS { scope.ctx.links.room(link.peer) } else { usize::MAX };
         let Want::Entries { from, max_bytes, .. } = want else {
             // The controller sends the metadata's snapshot, which may be large.
             if !M::HOLDS_RECORDS {
                 return false;
             }
             if room == 0 {
-                return self.stall(group, link.peer);
+                return self.stall(scope.group, link.peer);
             }
             let snapshot = Snapshot { index: hosted.applied, data: hosted.machine.snapshot() };
-            groups.step(group, ctx, |raft, cx| raft.send_snapshot(to, snapshot, cx));
+            scope.step(|raft, cx| raft.send_snapshot(to, snapshot, cx));
             return false;
         };
         // What the machine has not yet applied is recent, and must not queue behind followers that catch up.
         if room == 0
-            || (from <= hosted.applied && groups.reads.in_flight() >= COLD_READS)
-            || (M::HOLDS_RECORDS && !hosted.may_send(to, from, ctx))
+            || (from <= hosted.applied && scope.groups.reads.pending.len() >= COLD_READS)
+            || (M::HOLDS_RECORDS && !hosted.may_send(to, from, scope.ctx))
         {
-            return self.stall(group, link.peer);
+            return self.stall(scope.group, link.peer);
         }
-        let room @ 1.. = room.min(self.throttle.room(group, to, from)) else { return false };
-        let (log, through) = (hosted.log(group), hosted.raft.last().0.min(from.0 + MESSAGE_ENTRIES));
-        match ctx.read(M::READ_OWNER, log, ReadFrom::Index(from.0), through, max_bytes.min(room).min(MESSAGE_BYTES)) {
+        let room @ 1.. = room.min(self.throttle.room(scope.group, to, from)) else { return false };
+        let (log, through) = (hosted.log(), hosted.raft.last().0.min(from.0 + MESSAGE_ENTRIES));
+        match scope.ctx.read(
+            M::READ_OWNER,
+            log,
+            ReadFrom::Index(from.0),
+            through,
+            max_bytes.min(room).min(MESSAGE_BYTES),
+        ) {
             Read::Ready(result) => {
                 let sent = result.as_ref().is_ok_and(|entries| !entries.is_empty());
-                self.send_entries(groups, group, to, result, ctx);
+                self.send_entries(to, result, scope);
                 sent
             }
             Read::Pending(id) => {
                 hosted.reading.push(ReadPurpose::Follower(to));
-                groups.reads.begin(id, log, ReadPurpose::Follower(to));
+                scope.groups.reads.pending.insert(id, (log, ReadPurpose::Follower(to)));
                 false
             }
         }
     }
 
-    pub fn send_entries<I: Io, M: StateMachine>(
-        &mut self,
-        groups: &mut RaftGroups<M>,
-        group: ConsensusGroupId,
-        to: Member,
-        read: Result<Vec<Entry>, ReadError>,
-        ctx: &mut ShardContext<I>,
-    ) {
+    pub fn send_entries<I: Io, M: StateMachine>(&mut self, to: Member, read: ReadResult, scope: &mut GroupScope<I, M>) {
         match read {
             Ok(entries) => {
                 let Some(from) = entries.first().map(|entry| Index(entry.index)) else { return };
-                self.throttle.charge(group, to, &entries);
+                self.throttle.charge(scope.group, to, &entries);
                 let entries = entries.into_iter().map(from_stored).collect();
-                groups.step(group, ctx, |raft, cx| raft.send_entries(to, from, entries, cx));
+                scope.step(|raft, cx| raft.send_entries(to, from, entries, cx));
             }
-            Err(error) => groups.wait_after_failed_read(group, ReadPurpose::Follower(to), &error),
+            Err(error) => scope.groups.wait_after_failed_read(scope.group, ReadPurpose::Follower(to), &error),
         }
     }
 
     /// Queues a leader on the links to its full voters, so that it is woken when they have room.
-    pub fn await_room<I: Io, M: StateMachine>(
-        &mut self,
-        groups: &RaftGroups<M>,
-        group: ConsensusGroupId,
-        ctx: &ShardContext<I>,
-    ) {
-        let Some(hosted) = groups.hosted.get(&group) else { return };
+    pub fn await_room<I: Io, M>(&mut self, hosted: &HostedReplica<M>, ctx: &ShardContext<I>) {
         let voters = hosted.raft.membership().voters.iter().filter(|voter| **voter != hosted.raft.me());
         let links = voters.filter_map(|voter| ctx.links.connected(voter.node, hosted.slot));
         for link in links.filter(|link| ctx.links.is_full(link.peer)) {
-            self.stalled.entry(link.peer).or_default().push(group);
+            self.stalled.entry(link.peer).or_default().push(hosted.group);
         }
     }
 
     /// Wakes leaders that wait on a full disk. What they must send there depends on how the other followers fare.
-    pub fn wake_stalled_by_full_disks<I: Io, M: StateMachine>(
-        &mut self,
-        groups: &mut RaftGroups<M>,
-        ctx: &ShardContext<I>,
-    ) {
+    pub fn wake_stalled_by_full_disks<I: Io, M>(&mut self, groups: &mut RaftGroups<M>, ctx: &ShardContext<I>) {
         let full = self.stalled.iter_mut().filter(|(peer, _)| ctx.links.is_full(**peer));
         full.flat_map(|(_, queue)| queue.take(8 * WAKE_TOGETHER)).for_each(|group| groups.touch(group));
     }
@@ -154,7 +132,7 @@ impl Replicator {
             queue.take(WAKE_TOGETHER).for_each(|group| groups.touch(group));
             more |= !queue.is_empty();
         }
-        more && groups.reads.in_flight() < COLD_READS
+        more && groups.reads.pending.len() < COLD_READS
     }
     fn stall(&mut self, group: ConsensusGroupId, peer: Endpoint) -> bool {
         tracing::debug!(target: "branch", "leader waits for room on a link");

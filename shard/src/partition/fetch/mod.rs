@@ -11,12 +11,12 @@ use corelog_protocol::{
     ConsensusGroupId, DeadlineQueue, ErrorCode, Offset, Principal, Request, Revision, ServerError, limits,
 };
 use corelog_runtime::Io;
-use corelog_store::{Entry, Read, ReadError, ReadFrom, ReadId};
+use corelog_store::{Read, ReadFrom, ReadId};
 
 use self::reply::PartialReply;
-use super::replicas::{LedPartition, Replicas};
+use super::replicas::{LedPartition, Scope};
 use super::replies::PendingRead;
-use crate::context::{Answers, Call, Origin, ReadOwner, ShardContext, ShareId};
+use crate::context::{Answers, Call, Origin, ReadOwner, ReadResult, ShareId};
 
 /// A disk read reserves at least this much of a fetch's `max_bytes`, which bounds how many reads one fetch starts.
 const MIN_COLD_BYTES: usize = 32 << 10;
@@ -64,27 +64,13 @@ impl Fetcher {
         Self { cold_limit, ..Self::default() }
     }
 
-    pub fn fetch<I: Io>(
-        &mut self,
-        replicas: &mut Replicas,
-        origin: Origin,
-        principal: Principal,
-        fetch: Fetch,
-        view: &View,
-        ctx: &mut ShardContext<I>,
-    ) {
-        let deadline = ctx.now + Duration::from_millis(fetch.max_wait_ms.into()).min(limits::LONG_POLL);
-        self.try_fetch(replicas, ParkedFetch { origin, principal, fetch, deadline, woken: false }, view, ctx);
+    pub fn fetch<I: Io>(&mut self, origin: Origin, principal: Principal, fetch: Fetch, scope: &mut Scope<I>) {
+        let deadline = scope.ctx.now + Duration::from_millis(fetch.max_wait_ms.into()).min(limits::LONG_POLL);
+        self.try_fetch(ParkedFetch { origin, principal, fetch, deadline, woken: false }, scope);
     }
 
     /// Answers the fetch, starts its disk reads, or parks it.
-    fn try_fetch<I: Io>(
-        &mut self,
-        replicas: &mut Replicas,
-        parked: ParkedFetch,
-        view: &View,
-        ctx: &mut ShardContext<I>,
-    ) {
+    fn try_fetch<I: Io>(&mut self, parked: ParkedFetch, scope: &mut Scope<I>) {
         let fetch = &parked.fetch;
         let id = self.next_id;
         self.next_id += 1;
@@ -95,12 +81,16 @@ impl Fetcher {
             PartialReply { partitions: Vec::with_capacity(fetch.partitions.len()), bytes: 0, limit, first: None };
         let (mut has_news, mut reserved, mut reads, mut confirmations) = (false, 0, 0, 0);
         for (position, part) in fetch.partitions.iter().enumerate() {
-            let led = match replicas.led(part.group, view).and_then(|led| check(led, fetch, part.ask, view)) {
+            let led = match scope
+                .replicas
+                .led(part.group, scope.view)
+                .and_then(|led| check(led, fetch, part.ask, scope.view))
+            {
                 Ok(led) => led,
                 Err(error) => {
                     // This error makes a consumer reset its offset, which it may have got from a later leader.
                     if error.code == ErrorCode::OffsetAhead {
-                        replicas.confirm(part.group, PendingRead::BeyondEnd(id, position), ctx);
+                        scope.confirm(part.group, PendingRead::BeyondEnd(id, position));
                         confirmations += 1;
                     }
                     reply.partitions.push(Err(error));
@@ -108,7 +98,7 @@ impl Fetcher {
                     continue;
                 }
             };
-            let (state, log, applied) = (&led.hosted.machine.state, led.hosted.log(part.group), led.hosted.applied);
+            let (state, log, applied) = (&led.hosted.machine.state, led.hosted.log(), led.hosted.applied);
             let lost_until = state.gap_at(part.ask.offset).map(|gap| gap.end);
             let fetched = Fetched { start: state.start(), end: state.end(), batches: Vec::new(), lost_until };
             reply.partitions.push(Ok(fetched));
@@ -127,11 +117,11 @@ impl Fetcher {
             }
             reply.first.get_or_insert(position);
             let wanted = room.min(fetch.max_partition_bytes as usize);
-            match ctx.read(ReadOwner::Fetch, log, ReadFrom::Offset(part.ask.offset.0), applied.0, wanted) {
+            match scope.ctx.read(ReadOwner::Fetch, log, ReadFrom::Offset(part.ask.offset.0), applied.0, wanted) {
                 Read::Ready(result) => {
-                    let result = result.map_err(|error| replicas.unreadable(part.group, error, ctx));
+                    let result = result.map_err(|error| scope.unreadable(part.group, error));
                     reply.take(position, part.ask.offset, result);
-                    replicas.count_fetched(part.group, &reply.partitions[position], &mut ctx.counters);
+                    scope.count_fetched(part.group, &reply.partitions[position]);
                 }
                 Read::Pending(read) => {
                     self.reads.insert(read, (id, position, part.group, part.ask.offset));
@@ -144,32 +134,27 @@ impl Fetcher {
         if missing > 0 {
             self.cold_bytes += reserved;
             self.reading.insert(id, ReadingFetch { origin: parked.origin, reply, missing, reserved });
-        } else if has_news || parked.deadline <= ctx.now {
-            reply.answer(parked.origin, &mut ctx.answers);
+        } else if has_news || parked.deadline <= scope.ctx.now {
+            reply.answer(parked.origin, &mut scope.ctx.answers);
         } else {
             self.park(id, parked);
         }
     }
 
-    pub fn handle_read<I: Io>(
-        &mut self,
-        replicas: &mut Replicas,
-        read: ReadId,
-        result: Result<Vec<Entry>, ReadError>,
-        ctx: &mut ShardContext<I>,
-    ) {
+    pub fn handle_read<I: Io>(&mut self, read: ReadId, result: ReadResult, scope: &mut Scope<I>) {
         let Some((id, position, group, offset)) = self.reads.remove(&read) else { return };
         // If the offset was deleted while the read waited, the store has answered from whatever is left.
         let first = result.as_ref().ok().and_then(|entries| entries.first()?.records);
-        let missed = replicas.groups.get(group).filter(|_| first.is_none_or(|records| records.first_offset > offset.0));
+        let missed =
+            scope.replicas.groups.get(group).filter(|_| first.is_none_or(|records| records.first_offset > offset.0));
         let result = match missed.map(|hosted| hosted.machine.state.readable(offset)) {
             Some(Err(expired)) if expired.code == ErrorCode::OffsetExpired => Err(expired),
-            _ => result.map_err(|error| replicas.unreadable(group, error, ctx)),
+            _ => result.map_err(|error| scope.unreadable(group, error)),
         };
         let reading = self.reading.get_mut(&id).expect("a fetch stays until its last read");
         reading.reply.take(position, offset, result);
-        replicas.count_fetched(group, &self.reading[&id].reply.partitions[position], &mut ctx.counters);
-        self.finish_part(id, &mut ctx.answers);
+        scope.count_fetched(group, &self.reading[&id].reply.partitions[position]);
+        self.finish_part(id, &mut scope.ctx.answers);
     }
 
     /// Notes that a partition's disk read or confirmation has ended, and answers the fetch if that was the last.
@@ -203,13 +188,13 @@ impl Fetcher {
     }
 
     /// Tries the parked fetches again that are woken or due.
-    pub fn serve_woken<I: Io>(&mut self, replicas: &mut Replicas, view: &View, ctx: &mut ShardContext<I>) {
+    pub fn serve_woken<I: Io>(&mut self, scope: &mut Scope<I>) {
         let mut looked_at = 0;
         while looked_at < WOKEN_PARTITIONS
-            && let Some(parked) = self.unpark(ctx.now)
+            && let Some(parked) = self.unpark(scope.ctx.now)
         {
             looked_at += parked.fetch.partitions.len();
-            self.try_fetch(replicas, ParkedFetch { woken: false, ..parked }, view, ctx);
+            self.try_fetch(ParkedFetch { woken: false, ..parked }, scope);
         }
     }
 

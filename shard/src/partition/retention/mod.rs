@@ -9,19 +9,18 @@ mod state;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use corelog_metadata::View;
 use corelog_partition::{Command, KIND_COMMAND};
 use corelog_protocol::messages::Retention;
 use corelog_protocol::{ConsensusGroupId, DeadlineQueue, Index, Offset, Term, Timestamp};
 use corelog_runtime::Io;
-use corelog_store::{Entry, Read, ReadError, ReadFrom, ReadId};
+use corelog_store::{Read, ReadFrom, ReadId};
 
 use self::control_entries::ControlEntries;
 pub(super) use self::state::RetentionState;
 use self::state::{Cut, PAUSE, next_step};
 use super::replica::PartitionReplica;
-use super::replicas::Replicas;
-use crate::context::{ReadOwner, ShardContext};
+use super::replicas::Scope;
+use crate::context::{ReadOwner, ReadResult};
 
 /// The most searches that start in one round.
 const SLICE: usize = 256;
@@ -58,15 +57,9 @@ enum SearchTarget {
 }
 
 impl RetentionEnforcer {
-    pub fn handle_read<I: Io>(
-        &mut self,
-        replicas: &mut Replicas,
-        read: ReadId,
-        found: Result<Vec<Entry>, ReadError>,
-        ctx: &mut ShardContext<I>,
-    ) {
+    pub fn handle_read<I: Io>(&mut self, read: ReadId, found: ReadResult, scope: &mut Scope<I>) {
         if let Some(search) = self.reading.remove(&read) {
-            self.finish_search(replicas, search, found, ctx);
+            self.finish_search(search, found, scope);
         }
     }
 
@@ -84,19 +77,15 @@ impl RetentionEnforcer {
     }
 
     /// Sets the deadline of a partition that is served here. Call it whenever the partition is processed.
-    pub fn watch<I: Io>(
-        &mut self,
-        replicas: &mut Replicas,
-        group: ConsensusGroupId,
-        view: &View,
-        ctx: &ShardContext<I>,
-    ) {
-        let Some(hosted) = replicas.groups.get_mut(group) else { return };
-        let (log, applied, base) = (hosted.log(group), hosted.applied, hosted.raft.base().index);
+    pub fn watch<I: Io>(&mut self, group: ConsensusGroupId, scope: &mut Scope<I>) {
+        let Some(hosted) = scope.replicas.groups.get_mut(group) else { return };
+        let (log, applied, base) = (hosted.log(), hosted.applied, hosted.raft.base().index);
         let PartitionReplica { state, leader: Some(leader), .. } = &mut hosted.machine else { return };
         let expiry = &mut leader.expiry;
-        if std::mem::replace(&mut expiry.placement, view.placement_revision()) != view.placement_revision() {
-            let retention = view.locate(group).map_or_else(Retention::default, |(topic, _)| topic.settings.retention());
+        if std::mem::replace(&mut expiry.placement, scope.view.placement_revision()) != scope.view.placement_revision()
+        {
+            let retention =
+                scope.view.locate(group).map_or_else(Retention::default, |(topic, _)| topic.settings.retention());
             if std::mem::replace(&mut expiry.retention, retention) != retention {
                 (expiry.fitted, expiry.young_until) = (None, Duration::ZERO);
                 (expiry.control, expiry.recount) = (ControlEntries::new(retention.bytes), false);
@@ -107,32 +96,32 @@ impl RetentionEnforcer {
         if expiry.searching || applied < expiry.logged || state.start() == state.end() {
             return;
         }
-        let by_size = expiry.due_by_size(state.end(), || ctx.store.record_bytes(log), ctx.now);
+        let by_size = expiry.due_by_size(state.end(), || scope.ctx.store.record_bytes(log), scope.ctx.now);
         if let Some(due) = [expiry.due_by_age(), by_size, self.due.get(&group)].into_iter().flatten().min() {
             self.due.set(group, due.max(expiry.not_before));
         }
     }
 
     /// Starts the searches that are due.
-    pub fn start<I: Io>(&mut self, replicas: &mut Replicas, ctx: &mut ShardContext<I>) {
+    pub fn start<I: Io>(&mut self, scope: &mut Scope<I>) {
         for _ in 0..SLICE {
-            if self.deadline().is_none_or(|at| at > ctx.now) {
+            if self.deadline().is_none_or(|at| at > scope.ctx.now) {
                 break;
             }
-            let Some(group) = self.due.pop_due(ctx.now) else { break };
+            let Some(group) = self.due.pop_due(scope.ctx.now) else { break };
             // Processing the group sets its next deadline.
-            replicas.groups.touch(group);
-            let Some(hosted) = replicas.groups.get_mut(group) else { continue };
+            scope.replicas.groups.touch(group);
+            let Some(hosted) = scope.replicas.groups.get_mut(group) else { continue };
             let end = (hosted.machine.state.end(), hosted.applied);
             let Some(leader) = &mut hosted.machine.leader else { continue };
             let expiry = &mut leader.expiry;
 
             let target = match expiry.due_by_age() {
-                Some(due) if due <= ctx.now => {
-                    let Some(cutoff) = ctx.clock.cutoff(expiry.age()) else {
+                Some(due) if due <= scope.ctx.now => {
+                    let Some(cutoff) = scope.ctx.clock.cutoff(expiry.age()) else {
                         tracing::debug!(target: "branch", "expiry is held for an unconfirmed clock");
                         // A peer may confirm the clock at any moment.
-                        expiry.young_until = next_step(ctx.now, expiry.step());
+                        expiry.young_until = next_step(scope.ctx.now, expiry.step());
                         continue;
                     };
                     SearchTarget::Young(cutoff)
@@ -145,12 +134,12 @@ impl RetentionEnforcer {
             };
             expiry.searching = true;
             let search = Search { group, term: leader.term, retention: expiry.retention, target, end };
-            self.search(replicas, search, ctx);
+            self.search(search, scope);
         }
     }
 
-    fn search<I: Io>(&mut self, replicas: &mut Replicas, search: Search, ctx: &mut ShardContext<I>) {
-        let Some(hosted) = replicas.groups.get(search.group) else { return };
+    fn search<I: Io>(&mut self, search: Search, scope: &mut Scope<I>) {
+        let Some(hosted) = scope.replicas.groups.get(search.group) else { return };
         let (end, applied) = search.end;
         let from = match search.target {
             SearchTarget::Young(cutoff) => ReadFrom::LoggedTime(cutoff.0 + 1),
@@ -162,33 +151,28 @@ impl RetentionEnforcer {
                 ReadFrom::Offset(gap.map_or(end, |gap| gap.start).0.saturating_sub(1))
             }
         };
-        match ctx.locate(ReadOwner::Retention, hosted.log(search.group), from, applied.0) {
-            Read::Ready(found) => self.finish_search(replicas, search, found, ctx),
+        match scope.ctx.locate(ReadOwner::Retention, hosted.log(), from, applied.0) {
+            Read::Ready(found) => self.finish_search(search, found, scope),
             Read::Pending(read) => drop(self.reading.insert(read, search)),
         }
     }
 
     /// Proposes the trim that a search has found, or starts the next search.
-    fn finish_search<I: Io>(
-        &mut self,
-        replicas: &mut Replicas,
-        search: Search,
-        found: Result<Vec<Entry>, ReadError>,
-        ctx: &mut ShardContext<I>,
-    ) {
+    fn finish_search<I: Io>(&mut self, search: Search, found: ReadResult, scope: &mut Scope<I>) {
         let Search { group, term, retention, target, end } = search;
-        replicas.groups.touch(group);
-        let Some(hosted) = replicas.groups.get_mut(group) else { return };
+        scope.replicas.groups.touch(group);
+        let Some(hosted) = scope.replicas.groups.get_mut(group) else { return };
         let (serves, start) = (hosted.serves(), hosted.machine.state.start());
         // A search takes a damaged range for one batch, which would make the others look like control entries.
-        let is_whole = ctx.store.damage(hosted.log(group)).is_empty();
+        let is_whole = scope.ctx.store.damage(hosted.log()).is_empty();
         let Some(leader) = hosted.machine.leader.as_mut().filter(|leader| leader.term == term) else {
             return;
         };
         let expiry = &mut leader.expiry;
         expiry.searching = false;
-        let (Ok(found), true) = (found, serves && self.held_until <= ctx.now && expiry.retention == retention) else {
-            expiry.not_before = next_step(ctx.now, PAUSE);
+        let (Ok(found), true) = (found, serves && self.held_until <= scope.ctx.now && expiry.retention == retention)
+        else {
+            expiry.not_before = next_step(scope.ctx.now, PAUSE);
             expiry.recount |= !matches!(target, SearchTarget::Young(_)) && expiry.retention.bytes.is_some();
             return;
         };
@@ -197,27 +181,27 @@ impl RetentionEnforcer {
         });
         let cut = match (target, kept.map(|(cut, _)| cut)) {
             (SearchTarget::Young(cutoff), _) => {
-                let cut = expiry.cut_by_age(kept, end, ctx.now, cutoff);
-                let leap = ctx.clock.next_leap(expiry.age()).map(|at| next_step(at, expiry.step()));
+                let cut = expiry.cut_by_age(kept, end, scope.ctx.now, cutoff);
+                let leap = scope.ctx.clock.next_leap(expiry.age()).map(|at| next_step(at, expiry.step()));
                 expiry.young_until = expiry.young_until.min(leap.unwrap_or(Duration::MAX));
                 cut
             }
             (SearchTarget::Newest, None) => (start, Index(0)),
             // The log can only be cut at its front, so the entries after the last batch can go only with it.
             (SearchTarget::Newest, Some((_, before)))
-                if is_whole && ctx.has_format_2() && expiry.control.fill_the_size(end.1.0 - before.0 - 1) =>
+                if is_whole && scope.ctx.has_format_2() && expiry.control.fill_the_size(end.1.0 - before.0 - 1) =>
             {
                 end
             }
             (SearchTarget::Newest, Some(newest)) => {
                 expiry.searching = true;
                 let target = SearchTarget::Fitting { newest, control: 0 };
-                return self.search(replicas, Search { target, ..search }, ctx);
+                return self.search(Search { target, ..search }, scope);
             }
             (SearchTarget::Fitting { newest, control }, Some(cut)) if expiry.control.bytes_after(cut.1) > control => {
                 let target = SearchTarget::Fitting { newest, control: control + expiry.control.share() };
                 expiry.searching = true;
-                return self.search(replicas, Search { target, ..search }, ctx);
+                return self.search(Search { target, ..search }, scope);
             }
             (SearchTarget::Fitting { newest, .. }, cut) => cut.unwrap_or(newest),
         };
@@ -229,7 +213,8 @@ impl RetentionEnforcer {
             tracing::debug!(target: "branch", "retention trims a partition");
             expiry.logged = hosted.raft.last().next();
             let command = Command::Trim { start: cut.0, through: cut.1 }.encode();
-            let proposed = replicas.groups.step(group, ctx, |raft, cx| raft.propose(KIND_COMMAND, command, cx));
+            let proposed =
+                scope.replicas.groups.step(group, scope.ctx, |raft, cx| raft.propose(KIND_COMMAND, command, cx));
             assert!(proposed.is_some_and(|index| index.is_ok()), "a serving leader takes proposals");
         }
     }

@@ -16,7 +16,7 @@ use corelog_runtime::Io;
 use corelog_store::{Damage, LogId};
 
 use self::missing::MissingEntries;
-use super::groups::RaftGroups;
+use super::groups::{GroupScope, RaftGroups};
 use super::reads::ReadPurpose;
 use super::replica::{HostedReplica, StateMachine, to_stored};
 use crate::NodeError;
@@ -71,18 +71,9 @@ impl Repairer {
         self.due.set(group, at);
     }
 
-    /// The store has found damage in a log, or has repaired some.
-    pub fn handle_damage<I: Io, M: StateMachine>(
-        &mut self,
-        groups: &mut RaftGroups<M>,
-        log: LogId,
-        ctx: &mut ShardContext<I>,
-    ) {
-        if let Some(group) = groups.group_of(log) {
-            self.schedule(group, ctx.now, FIRST_PAUSE);
-            groups.retry_failed_reads(group);
-            groups.touch(group);
-        }
+    /// Has the peers asked at once, since the store has found damage in the group's log or has repaired some.
+    pub fn restart(&mut self, group: ConsensusGroupId, now: Duration) {
+        self.schedule(group, now, FIRST_PAUSE);
     }
 
     /// Notes that `next`, the next entry to apply, could not be read.
@@ -94,38 +85,32 @@ impl Repairer {
     }
 
     /// The damaged ranges of which every other member has said that it has no good copy.
-    pub fn lost<I: Io, M: StateMachine>(
-        &self,
-        groups: &RaftGroups<M>,
-        group: ConsensusGroupId,
-        ctx: &ShardContext<I>,
-    ) -> Vec<Damage> {
-        let Some(hosted) = groups.get(group).filter(|hosted| !hosted.raft.membership().voters.is_empty()) else {
+    pub fn lost<I: Io, M>(&self, hosted: Option<&HostedReplica<M>>, ctx: &ShardContext<I>) -> Vec<Damage> {
+        let Some(hosted) = hosted.filter(|hosted| !hosted.raft.membership().voters.is_empty()) else {
             return Vec::new();
         };
         let is_lost = |damage: &Damage| {
             let lacks = |peer: Member| {
-                let damaged = self.damaged.get(&group);
+                let damaged = self.damaged.get(&hosted.group);
                 damaged.is_some_and(|damaged| damaged.missing.covers(peer.node, damage.first_index, damage.last_index))
             };
             !damage.repairing && hosted.peers().all(lacks)
         };
-        ctx.store.damage(hosted.log(group)).into_iter().filter(is_lost).collect()
+        ctx.store.damage(hosted.log()).into_iter().filter(is_lost).collect()
     }
 
     /// Requests the damaged ranges of the groups that are due from all their peers.
     pub fn ask_for_repairs<I: Io, M: StateMachine>(&mut self, groups: &mut RaftGroups<M>, ctx: &mut ShardContext<I>) {
         for _ in 0..REQUESTS_PER_ROUND {
             let Some(group) = self.due.pop_due(ctx.now) else { break };
-            self.install_snapshot(groups, group, ctx);
-            self.save_past_damage(groups, group, ctx);
-            let damage = groups.get(group).map_or_else(Vec::new, |hosted| ctx.store.damage(hosted.log(group)));
+            self.install_snapshot(&mut GroupScope { groups, group, ctx });
+            self.save_past_damage(&mut GroupScope { groups, group, ctx });
+            let damage = groups.get(group).map_or_else(Vec::new, |hosted| ctx.store.damage(hosted.log()));
             let (Some(hosted), Some(damaged), false) =
-                (groups.hosted.get(&group), self.damaged.get_mut(&group), damage.is_empty())
+                (groups.get(group), self.damaged.get_mut(&group), damage.is_empty())
             else {
                 self.damaged.remove(&group);
-                groups.retry_failed_reads(group);
-                groups.touch(group);
+                groups.resume(group);
                 continue;
             };
             damaged.missing.retain_overlapping(&damage);
@@ -134,88 +119,52 @@ impl Repairer {
             for range in to_do.iter().chain(done).filter(|range| !range.repairing).take(REQUESTS_PER_ROUND) {
                 damaged.asked = range.first_index;
                 for peer in hosted.peers() {
-                    hosted.request_repair(group, peer, range.first_index..=range.last_index, ctx);
+                    hosted.request_repair(peer, range.first_index..=range.last_index, ctx);
                 }
             }
             let pause = damaged.pause;
             self.schedule(group, ctx.now + pause, LONGEST_PAUSE.min(pause * 2));
-            self.handle_loss(groups, group, ctx);
+            self.handle_loss(&mut GroupScope { groups, group, ctx });
         }
     }
 
     /// Installs a peer's snapshot in place of entries that cannot be applied.
-    pub fn install_snapshot<I: Io, M: StateMachine>(
-        &mut self,
-        groups: &mut RaftGroups<M>,
-        group: ConsensusGroupId,
-        ctx: &mut ShardContext<I>,
-    ) {
-        let (Some(hosted), Some(damaged)) = (groups.hosted.get_mut(&group), self.damaged.get_mut(&group)) else {
-            return;
-        };
+    pub fn install_snapshot<I: Io, M: StateMachine>(&mut self, scope: &mut GroupScope<I, M>) {
+        let Some(hosted) = scope.groups.get_mut(scope.group) else { return };
+        let Some(damaged) = self.damaged.get_mut(&scope.group) else { return };
         // Beyond our commit index the log may hold stale entries, which a snapshot would pass off as committed.
         let snapshot = damaged.snapshot.take_if(|snapshot| snapshot.index <= hosted.raft.commit());
         if let Some(Snapshot { index, data }) = snapshot.filter(|snapshot| snapshot.index > hosted.applied) {
             tracing::debug!(target: "branch", "a peer's state replaces damaged entries");
             if let Err(fault) = hosted.machine.install(&data) {
-                return ctx.fail(NodeError::unusable(group, fault));
+                return scope.ctx.fail(NodeError::unusable(scope.group, fault));
             }
-            self.skip_to(groups, group, index, ctx);
+            skip_to(index, scope);
         }
     }
 
     /// The effect of damaged entries survives only in memory, so it needs a checkpoint before the next crash. If they
     /// hold no records, they are then dropped instead of repaired.
-    fn save_past_damage<I: Io, M: StateMachine>(
-        &mut self,
-        groups: &mut RaftGroups<M>,
-        group: ConsensusGroupId,
-        ctx: &mut ShardContext<I>,
-    ) {
-        let (Some(hosted), Some(damaged)) = (groups.hosted.get(&group), self.damaged.get_mut(&group)) else { return };
-        let (damage, applied) = (ctx.store.damage(hosted.log(group)), hosted.applied.0);
+    fn save_past_damage<I: Io, M: StateMachine>(&mut self, scope: &mut GroupScope<I, M>) {
+        let Some(hosted) = scope.groups.get(scope.group) else { return };
+        let Some(damaged) = self.damaged.get_mut(&scope.group) else { return };
+        let (damage, applied) = (scope.ctx.store.damage(hosted.log()), hosted.applied.0);
         let Some(range) = damage.iter().rev().find(|range| range.first_index <= applied) else { return };
         if damaged.saved < range.last_index.min(applied) {
             damaged.saved = applied;
-            ctx.store.request_checkpoint_soon();
+            scope.ctx.store.request_checkpoint_soon();
         } else if M::HOLDS_RECORDS {
             return;
         }
-        groups.save(group, Index(if M::HOLDS_RECORDS { 0 } else { range.last_index }), ctx);
-    }
-
-    /// Continues after `applied`, which the state machine has reached without applying the entries before it.
-    fn skip_to<I: Io, M: StateMachine>(
-        &mut self,
-        groups: &mut RaftGroups<M>,
-        group: ConsensusGroupId,
-        applied: Index,
-        ctx: &mut ShardContext<I>,
-    ) {
-        let Some(hosted) = groups.hosted.get_mut(&group) else { return };
-        let served = hosted.serves();
-        hosted.applied = applied;
-        if served {
-            // Requests may wait for those entries, and their outcomes are unknown.
-            groups.step(group, ctx, |raft, cx| raft.step_down(cx));
-        }
-        groups.save(group, Index(0), ctx);
-        ctx.store.request_checkpoint_soon();
-        groups.retry_failed_reads(group);
-        groups.touch(group);
+        scope.groups.save(scope.group, Index(if M::HOLDS_RECORDS { 0 } else { range.last_index }), scope.ctx);
     }
 
     /// Acts on entries that no replica can supply.
-    fn handle_loss<I: Io, M: StateMachine>(
-        &mut self,
-        groups: &mut RaftGroups<M>,
-        group: ConsensusGroupId,
-        ctx: &mut ShardContext<I>,
-    ) {
-        for range in self.lost(groups, group, ctx) {
+    fn handle_loss<I: Io, M: StateMachine>(&mut self, scope: &mut GroupScope<I, M>) {
+        for range in self.lost(scope.groups.get(scope.group), scope.ctx) {
             // An operator may already have accepted this loss, which processing the group then carries out.
-            groups.touch(group);
-            let Some(hosted) = groups.hosted.get_mut(&group) else { return };
+            scope.groups.touch(scope.group);
+            let Some(hosted) = scope.groups.get_mut(scope.group) else { return };
             let (first, last, next) = (Index(range.first_index), Index(range.last_index), hosted.applied.next());
             let is_stuck = |damaged: &RepairState| damaged.snapshot.is_none() && damaged.keeps_failing_at(next);
             if last > hosted.raft.commit() {
@@ -224,27 +173,27 @@ impl Repairer {
                     && hosted.reading.iter().any(|purpose| matches!(purpose, ReadPurpose::Follower(_)))
                 {
                     tracing::debug!(target: "branch", "a damaged leader stands back");
-                    let until = ctx.now + ABSTENTION;
-                    groups.step(group, ctx, |raft, cx| raft.abstain(until, cx));
+                    let until = scope.ctx.now + ABSTENTION;
+                    scope.step(|raft, cx| raft.abstain(until, cx));
                 }
-            } else if (first..=last).contains(&next) && self.damaged.get(&group).is_some_and(is_stuck) {
+            } else if (first..=last).contains(&next) && self.damaged.get(&scope.group).is_some_and(is_stuck) {
                 if !M::HOLDS_RECORDS {
-                    return ctx.fail(NodeError::MetadataLost { first, last });
+                    return scope.ctx.fail(NodeError::MetadataLost { first, last });
                 }
                 // No replica has applied them, and none can. Only the leader goes on by itself, so that what follows
                 // is served. The others take its state, since each knows the lost offsets only as its own index does.
                 if hosted.raft.is_leader() {
                     tracing::debug!(target: "branch", "a leader passes over damage");
                     hosted.machine.pass_over(&range);
-                    *hosted.machine.log_checksum() = ctx.has_format_2().then(|| LogChecksum::after(last));
-                    self.skip_to(groups, group, last, ctx);
+                    *hosted.machine.log_checksum() = scope.ctx.has_format_2().then(|| LogChecksum::after(last));
+                    skip_to(last, scope);
                 }
             }
         }
     }
 
-    pub fn keep_snapshot<M>(&mut self, groups: &RaftGroups<M>, group: ConsensusGroupId, snapshot: Snapshot) {
-        let (Some(hosted), Some(damaged)) = (groups.hosted.get(&group), self.damaged.get_mut(&group)) else { return };
+    pub fn keep_snapshot<M>(&mut self, hosted: &HostedReplica<M>, snapshot: Snapshot) {
+        let Some(damaged) = self.damaged.get_mut(&hosted.group) else { return };
         // Keep a snapshot that waits for the commit index. A busy peer's newest would always be ahead of that index.
         let commit = hosted.raft.commit();
         if damaged.snapshot.as_ref().is_none_or(|kept| kept.index <= commit && kept.index < snapshot.index) {
@@ -256,39 +205,30 @@ impl Repairer {
     }
 
     /// Notes that a peer has no good copy of `first..=last`, and asks it for the rest of the damaged range.
-    pub fn note_lack<I: Io, M: StateMachine>(
-        &mut self,
-        groups: &mut RaftGroups<M>,
-        group: ConsensusGroupId,
-        peer: Member,
-        first: Index,
-        last: Index,
-        ctx: &mut ShardContext<I>,
-    ) {
-        let (Some(hosted), Some(damaged)) = (groups.hosted.get(&group), self.damaged.get_mut(&group)) else { return };
-        let Some(range) = damage_at(hosted.log(group), first, ctx) else { return };
+    pub fn note_lack<I: Io, M>(&mut self, peer: Member, first: Index, last: Index, scope: &mut GroupScope<I, M>) {
+        let Some(hosted) = scope.groups.get(scope.group) else { return };
+        let Some(damaged) = self.damaged.get_mut(&scope.group) else { return };
+        let Some(range) = damage_at(hosted.log(), first, scope.ctx) else { return };
         let last = last.0.clamp(first.0, range.last_index);
         tracing::debug!(target: "branch", "a peer lacks damaged entries too");
         damaged.missing.note(peer.node, first.0, last);
-        hosted.request_repair(group, peer, last + 1..=range.last_index, ctx);
+        hosted.request_repair(peer, last + 1..=range.last_index, scope.ctx);
     }
 
     /// Stores the offered entries that match the log, and asks for the rest of the damaged range.
     pub fn take_offer<I: Io, M: StateMachine>(
         &mut self,
-        groups: &mut RaftGroups<M>,
-        group: ConsensusGroupId,
         peer: Member,
         first: Index,
         offered: Vec<Entry>,
-        ctx: &mut ShardContext<I>,
+        scope: &mut GroupScope<I, M>,
     ) {
-        let Some(hosted) = groups.get(group) else { return };
-        let (log, last) = (hosted.log(group), hosted.raft.last());
-        let Some(range) = damage_at(log, first, ctx) else { return };
+        let Some(hosted) = scope.groups.get(scope.group) else { return };
+        let (log, last) = (hosted.log(), hosted.raft.last());
+        let Some(range) = damage_at(log, first, scope.ctx) else { return };
         if offered.first().is_some_and(|entry| hosted.raft.term_at(first) != Some(entry.term)) {
             // Two logs that differ in one entry differ in all later ones.
-            return self.note_lack(groups, group, peer, first, Index(range.last_index), ctx);
+            return self.note_lack(peer, first, Index(range.last_index), scope);
         }
         let ours = |(entry, index): &(Entry, u64)| {
             hosted.raft.term_at(Index(*index)) == Some(entry.term) && M::is_sound(entry)
@@ -296,27 +236,35 @@ impl Repairer {
         let matching = offered.into_iter().zip(first.0..=last.0).take_while(ours);
         let matching: Vec<_> = matching.map(|(entry, index)| to_stored::<M>(entry, index)).collect();
         if let Some(next) = matching.last().map(|entry| entry.index + 1) {
-            ctx.store.repair(log, matching);
-            hosted.request_repair(group, peer, next..=range.last_index, ctx);
+            scope.ctx.store.repair(log, matching);
+            hosted.request_repair(peer, next..=range.last_index, scope.ctx);
         }
     }
 }
 
-impl<M: StateMachine> HostedReplica<M> {
-    fn request_repair<I: Io>(
-        &self,
-        group: ConsensusGroupId,
-        peer: Member,
-        entries: RangeInclusive<u64>,
-        ctx: &mut ShardContext<I>,
-    ) {
+impl<M> HostedReplica<M> {
+    fn request_repair<I: Io>(&self, peer: Member, entries: RangeInclusive<u64>, ctx: &mut ShardContext<I>) {
         if !entries.is_empty() {
             let (first, last) = (Index(*entries.start()), Index(*entries.end()));
-            self.send(group, peer, RepairMessage::Request(RepairRequest { first, last, applied: self.applied }), ctx);
+            self.send(peer, RepairMessage::Request(RepairRequest { first, last, applied: self.applied }), ctx);
         }
     }
 }
 
 fn damage_at<I: Io>(log: LogId, index: Index, ctx: &ShardContext<I>) -> Option<Damage> {
     ctx.store.damage(log).into_iter().find(|range| (range.first_index..=range.last_index).contains(&index.0))
+}
+
+/// Continues after `applied`, which the state machine has reached without applying the entries before it.
+fn skip_to<I: Io, M: StateMachine>(applied: Index, scope: &mut GroupScope<I, M>) {
+    let Some(hosted) = scope.groups.get_mut(scope.group) else { return };
+    let served = hosted.serves();
+    hosted.applied = applied;
+    if served {
+        // Requests may wait for those entries, and their outcomes are unknown.
+        scope.step(|raft, cx| raft.step_down(cx));
+    }
+    scope.groups.save(scope.group, Index(0), scope.ctx);
+    scope.ctx.store.request_checkpoint_soon();
+    scope.groups.resume(scope.group);
 }
