@@ -69,7 +69,7 @@ impl<'a, H> Pipeline<'a, H> {
     ) -> Result<(), ConnectionError> {
         while let Some(frame) = frames.next(socket, limits::FRAME_BYTES).await? {
             let request = Request::read(frame)?;
-            let (weight, overlaps) = (request.weight(), request.is_produce() && self.overlaps.get());
+            let (weight, overlaps) = (request.weight, request.is_produce() && self.overlaps.get());
             self.until(|| self.open.get() == 0 || (overlaps && self.open.get() + weight <= OVERLAP_BYTES)).await;
             if self.open.get() > 0 {
                 // A small request never waits for memory, but a long run of them must.

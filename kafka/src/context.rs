@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use corelog_metadata::{Need, Resource, Topic, View};
+use corelog_protocol::limits::NAME_LENGTH;
 use corelog_protocol::messages::WriteId;
 use corelog_protocol::{
     Call, ClientId, ConsensusGroupId, DEFAULT_STREAM, ErrorCode, NodeId, QualifiedName, ServerError, TopicId, UserId,
@@ -35,13 +36,10 @@ pub struct Settings {
 /// Where Kafka clients reach a node.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Endpoint {
-    /// The node.
     pub id: BrokerId,
     /// Its name or address.
     pub host: StrBytes,
-    /// Its Kafka port.
     pub port: i32,
-    /// Its rack.
     pub rack: Option<StrBytes>,
 }
 
@@ -91,9 +89,9 @@ impl Context {
         WriteId { client: self.client, number: self.writes.get() }
     }
 
-    /// The connection's user.
-    pub(crate) fn user(&self) -> UserId {
-        self.user
+    /// Whether the connection's user has a permission.
+    pub(crate) fn may(&self, need: Need, resource: Resource) -> bool {
+        self.view().access.allows(self.user, need, resource)
     }
 
     /// The one stream that the connection sees.
@@ -115,7 +113,7 @@ impl Context {
     pub(crate) fn topic(&self, name: &str) -> Result<Arc<Topic>, ServerError> {
         let (view, name) = (self.view(), self.qualify(name));
         name.check()?;
-        self.check_visible(&view, &name)?;
+        self.check_visible(&name)?;
         view.topic_named(&name).cloned()
     }
 
@@ -126,13 +124,14 @@ impl Context {
             let text = format!("no topic has the id {id}; look the topic up by its name again");
             return Err(ServerError::new(ErrorCode::TopicNotFound, text));
         };
-        self.check_visible(&view, &topic.name).map(|()| topic.clone())
+        self.check_visible(&topic.name).map(|()| topic.clone())
     }
 
     /// The topics of the connection's stream that its user may see, the oldest first.
     pub(crate) fn topics(&self) -> Vec<Arc<Topic>> {
         let (view, stream) = (self.view(), self.stream());
-        let is_seen = |topic: &&Arc<Topic>| topic.name.stream == stream && self.sees(&view, &topic.name);
+        let is_seen =
+            |topic: &&Arc<Topic>| topic.name.stream == stream && self.may(Need::Any, Resource::Topic(&topic.name));
         view.topics().filter(is_seen).cloned().collect()
     }
 
@@ -144,7 +143,7 @@ impl Context {
     /// The live nodes that have a Kafka port, by id.
     pub(crate) fn brokers(&self) -> Vec<Endpoint> {
         let view = self.view();
-        let alive = view.nodes().map(|node| &node.registration).filter(|node| self.is_alive(node.id));
+        let alive = view.nodes().map(|node| &node.registration).filter(|node| self.broker.is_alive(node.id));
         let endpoints = alive.filter_map(|node| {
             let (host, port) = node.kafka_address.as_ref()?.rsplit_once(':')?;
             Some(Endpoint {
@@ -157,14 +156,10 @@ impl Context {
         endpoints.collect()
     }
 
-    /// Whether a node is this one, or has a link to it.
-    pub(crate) fn is_alive(&self, node: NodeId) -> bool {
-        self.broker.is_alive(node)
-    }
-
     /// What the client calls itself in the request that is being served.
-    pub(crate) fn client_id(&self) -> StrBytes {
-        self.client_id.borrow().clone()
+    pub(crate) fn client_id(&self) -> String {
+        let id = self.client_id.borrow();
+        id[..id.floor_char_boundary(NAME_LENGTH)].to_owned()
     }
 
     /// Monotonic time.
@@ -177,17 +172,9 @@ impl Context {
         self.broker.sleep_until(self.now() + time).await;
     }
 
-    /// A number that is unlikely to repeat. It is not fit for secrets.
-    pub(crate) fn random(&self) -> u64 {
-        self.broker.random()
-    }
-
-    fn sees(&self, view: &View, topic: &QualifiedName) -> bool {
-        view.access.allows(self.user, Need::Any, Resource::Topic(topic))
-    }
-
-    fn check_visible(&self, view: &View, topic: &QualifiedName) -> Result<(), ServerError> {
+    fn check_visible(&self, topic: &QualifiedName) -> Result<(), ServerError> {
         let text = "the user has no permission on that topic; ask a manager of the cluster for one";
-        if self.sees(view, topic) { Ok(()) } else { Err(ServerError::new(ErrorCode::Denied, text)) }
+        let is_visible = self.may(Need::Any, Resource::Topic(topic));
+        if is_visible { Ok(()) } else { Err(ServerError::new(ErrorCode::Denied, text)) }
     }
 }

@@ -9,26 +9,17 @@ use crate::names::text;
 /// Why a connection is closed. Kafka's protocol has no other answer to a request that cannot be read.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
+#[allow(missing_docs, reason = "each message says what its fields mean")]
 pub enum ConnectionError {
     /// The API, or this version of it, is not in the table.
     #[error("version {version} of API {key} is not served; use the versions that ApiVersions lists")]
-    Unserved {
-        /// The API's number.
-        key: i16,
-        /// The version that was sent.
-        version: i16,
-    },
+    Unserved { key: i16, version: i16 },
     /// The request does not parse.
     #[error("the request is malformed: {0}; check that the client speaks Kafka's protocol")]
     Malformed(String),
     /// The frame states a length beyond the limit.
     #[error("the request is {length} bytes, but the limit is {limit}; send smaller ones, and check the TLS settings")]
-    TooLarge {
-        /// The length that it states.
-        length: usize,
-        /// The limit at this stage of the connection.
-        limit: usize,
-    },
+    TooLarge { length: usize, limit: usize },
     /// Its lists together pass the limit.
     #[error("the request lists more than {0} topics, partitions and other items; split it")]
     TooManyItems(usize),

@@ -8,25 +8,18 @@ use corelog_protocol::{ErrorCode, NodeId, ServerError, limits};
 use crate::Context;
 use crate::context::RETRY_TIMEOUT;
 
+/// One partition's answer to a call.
+type Outcome<C> = Result<<C as PartitionCall>::Outcome, ServerError>;
+
 impl Context {
     /// Sends each part of a request to its partition's leader, and follows leaders that move, for a few seconds.
     /// The outcomes are in the order of the parts. A part may be sent twice, so that must do no harm.
-    pub(crate) async fn at_leaders<C>(&self, call: C) -> Vec<Result<C::Outcome, ServerError>>
-    where
-        C: PartitionCall,
-    {
+    pub(crate) async fn at_leaders<C: PartitionCall>(&self, call: C) -> Vec<Outcome<C>> {
         self.seek_leaders(call, RETRY_TIMEOUT).await.into_iter().map(|(_, outcome)| outcome).collect()
     }
 
     /// Like [`Context::at_leaders`], and tells which node gave each outcome.
-    pub(crate) async fn seek_leaders<C>(
-        &self,
-        call: C,
-        timeout: Duration,
-    ) -> Vec<(NodeId, Result<C::Outcome, ServerError>)>
-    where
-        C: PartitionCall,
-    {
+    pub(crate) async fn seek_leaders<C: PartitionCall>(&self, call: C, timeout: Duration) -> Vec<(NodeId, Outcome<C>)> {
         let (reply, nodes) = self.broker.call_leaders(call.into(), timeout).await;
         nodes.into_iter().zip(C::unwrap(reply).expect("the host has made the reply").partitions).collect()
     }
@@ -36,7 +29,7 @@ impl Context {
         &self,
         call: &C,
         parts: Vec<Part<C::Ask>>,
-    ) -> impl Future<Output = Vec<Result<C::Outcome, ServerError>>> + use<C> {
+    ) -> impl Future<Output = Vec<Outcome<C>>> + use<C> {
         let (mut parts, mut asked) = (parts.into_iter(), Vec::new());
         while parts.len() > 0 {
             let mut share = call.clone();

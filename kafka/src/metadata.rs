@@ -172,7 +172,7 @@ fn describe_partition(
     let described = MetadataResponsePartition::default()
         .with_leader_id(BrokerId(-1))
         .with_replica_nodes(nodes.clone().map(broker_id).collect())
-        .with_offline_replicas(nodes.filter(|node| !cx.is_alive(*node)).map(broker_id).collect());
+        .with_offline_replicas(nodes.filter(|node| !cx.broker.is_alive(*node)).map(broker_id).collect());
     match report {
         Ok(report) if brokers.iter().any(|broker| broker.id == broker_id(asked)) => described
             .with_leader_id(broker_id(asked))
@@ -189,9 +189,8 @@ fn cluster_id(cx: &Context) -> StrBytes {
 
 fn topic_operations(cx: &Context, topic: &Topic) -> i32 {
     use operation::*;
-    let view = cx.view();
     let bits = |right, bits| {
-        if view.access.allows(cx.user(), Need::Right(right), Resource::Topic(&topic.name)) { bits } else { 0 }
+        if cx.may(Need::Right(right), Resource::Topic(&topic.name)) { bits } else { 0 }
     };
     let managing = bits(Right::Manage, CREATE | DELETE | ALTER | ALTER_CONFIGS);
     DESCRIBE | DESCRIBE_CONFIGS | bits(Right::Consume, READ) | bits(Right::Produce, WRITE) | managing
@@ -199,6 +198,6 @@ fn topic_operations(cx: &Context, topic: &Topic) -> i32 {
 
 fn cluster_operations(cx: &Context) -> i32 {
     use operation::*;
-    let manages = cx.view().access.allows(cx.user(), Need::Right(Right::Manage), Resource::Cluster);
+    let manages = cx.may(Need::Right(Right::Manage), Resource::Cluster);
     DESCRIBE | DESCRIBE_CONFIGS | IDEMPOTENT_WRITE | if manages { CREATE | ALTER | ALTER_CONFIGS } else { 0 }
 }

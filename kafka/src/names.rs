@@ -16,12 +16,10 @@ pub(crate) fn topic_name(topic: &Topic) -> TopicName {
     TopicName(text(&topic.name.name))
 }
 
-/// A topic's id.
 pub(crate) fn topic_uuid(id: TopicId) -> Uuid {
     Uuid::from_u128(id.0)
 }
 
-/// A node's id.
 pub(crate) fn broker_id(node: NodeId) -> BrokerId {
     BrokerId(node.0 as i32)
 }

@@ -19,7 +19,8 @@ pub(crate) struct Request {
     pub body: BytesMut,
     correlation: i32,
     client_id: StrBytes,
-    weight: usize,
+    /// The memory that serving it takes.
+    pub weight: usize,
 }
 
 impl Request {
@@ -40,8 +41,8 @@ impl Request {
             validator.fields(api.schema)?;
         }
         // The node counts a produce's batches itself. All else may be copied, into a native request or the reply.
-        let own = frame.len() - if api.key == ApiKey::Produce { validator.blob_bytes() } else { 0 };
-        let weight = (validator.items() + 1) * ITEM_BYTES + 2 * own;
+        let own = frame.len() - if api.key == ApiKey::Produce { validator.blob_bytes } else { 0 };
+        let weight = (validator.items + 1) * ITEM_BYTES + 2 * own;
         // Kafka ignores what follows a request.
         let end = frame.len() - validator.left();
         frame.truncate(end);
@@ -51,11 +52,6 @@ impl Request {
 
     pub fn is_produce(&self) -> bool {
         self.api.key == ApiKey::Produce
-    }
-
-    /// The memory that serving it takes.
-    pub fn weight(&self) -> usize {
-        self.weight
     }
 
     /// The header of its reply.

@@ -14,21 +14,18 @@ use corelog_protocol::{ClusterId, NodeId, Reply, Request, Revision, ServerError}
 use corelog_runtime::Io;
 use corelog_shard::NodeError;
 use corelog_shard::config::Formation;
-use corelog_shard::peer::{BootstrapStatus, PeerHello, dial};
+use corelog_shard::peer::{BootstrapStatus, PeerFrame, PeerHello, dial};
 use corelog_shard::shared::{ClusterMembership, Incarnation};
 
-use crate::inner::{LocalNode, random_id};
+use crate::inner::{Attempt, LocalNode, random_id};
 
 /// How long an enrolment may take. It has to be committed.
 const ENROLMENT_TIMEOUT: Duration = Duration::from_secs(5);
 /// A founder listens for so many heartbeats before it founds, which lets the nodes of an earlier cluster dial it.
 const LISTENING_BEATS: u32 = 5;
 
-/// One attempt to find or found the cluster. The inner error says what the node is waiting for.
-pub(crate) async fn attempt<I: Io>(
-    local: &LocalNode<I>,
-    listening_since: Duration,
-) -> Result<Result<ClusterMembership, String>, NodeError> {
+/// One attempt to find or found the cluster.
+pub(crate) async fn attempt<I: Io>(local: &LocalNode<I>, listening_since: Duration) -> Attempt {
     let (mut founders, mut members, mut missing) = (vec![local.me.clone()], Vec::new(), Vec::new());
     for (expected, address) in others(local) {
         match ask_status(local, &address).await {
@@ -85,10 +82,7 @@ pub(crate) async fn attempt<I: Io>(
     Ok(Ok(founder_membership(&bootstrap, &local.me).expect("this node is among the founders")))
 }
 
-async fn join<I: Io>(
-    local: &LocalNode<I>,
-    members: Vec<(BootstrapConfig, Incarnation, String)>,
-) -> Result<Result<ClusterMembership, String>, NodeError> {
+async fn join<I: Io>(local: &LocalNode<I>, members: Vec<(BootstrapConfig, Incarnation, String)>) -> Attempt {
     let mut waiting_for = String::new();
     for (bootstrap, incarnation, address) in members {
         bootstrap.check().map_err(NodeError::Refused)?;
@@ -97,7 +91,7 @@ async fn join<I: Io>(
         {
             return Ok(Ok(membership));
         }
-        match enroll(local, &address, bootstrap.cluster, incarnation).await {
+        match enroll(local, &address, &PeerHello::Enroll { cluster: bootstrap.cluster, incarnation }).await {
             Ok(Reply::EnrollNode(enrolled)) => {
                 let metadata_replica = enrolled.metadata_replica;
                 return Ok(Ok(ClusterMembership { bootstrap, metadata_replica, incarnation }));
@@ -163,20 +157,8 @@ async fn ask_status<I: Io>(local: &LocalNode<I>, address: &str) -> Result<Bootst
     BootstrapStatus::read(dial::receive(&mut handshake).await?)
 }
 
-async fn enroll<I: Io>(
-    local: &LocalNode<I>,
-    address: &str,
-    cluster: ClusterId,
-    incarnation: Incarnation,
-) -> Result<Reply, ServerError> {
-    let mut handshake = dial::connect(
-        &local.io,
-        &local.config,
-        address,
-        &PeerHello::Enroll { cluster, incarnation },
-        ENROLMENT_TIMEOUT,
-    )
-    .await?;
+async fn enroll<I: Io>(local: &LocalNode<I>, address: &str, hello: &PeerHello) -> Result<Reply, ServerError> {
+    let mut handshake = dial::connect(&local.io, &local.config, address, hello, ENROLMENT_TIMEOUT).await?;
     let request = Request::from(EnrollNode { node: local.me.clone(), fresh: true });
     handshake.send(|out| request.write(1, Revision(0), out)).await.map_err(dial::unreachable)?;
     Reply::read(dial::receive(&mut handshake).await?)?

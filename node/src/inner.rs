@@ -56,6 +56,9 @@ impl<I: Io> NodeInner<I> {
     }
 }
 
+/// The outcome of one attempt to become a member. The inner error says what the node is waiting for.
+pub(crate) type Attempt = Result<Result<ClusterMembership, String>, NodeError>;
+
 /// This node as its tasks on shard 0 know it, once its ports are bound.
 pub(crate) struct LocalNode<I: Io> {
     pub io: I,

@@ -43,9 +43,8 @@ impl<I: Io> Node<I> {
         let shared = NodeShared::new(config, directory, progress, is_restart, io.random());
         membership.into_iter().for_each(|membership| _ = shared.membership.set(membership));
         let shared = Arc::new(NodeInner { handles: NodeHandles::new(shared), identity, opened: AtomicU16::new(0) });
-        let runners =
-            (0..shared.identity.shards).map(|shard| ShardRunner::new(ShardId(shard), shared.clone())).collect();
-        Ok((Self { shared, _lock: lock }, runners))
+        let runners = (0..shared.shards).map(ShardId).map(|shard| ShardRunner { shard, shared: shared.clone() });
+        Ok((Self { shared: shared.clone(), _lock: lock }, runners.collect()))
     }
 
     /// Whether every shard has recovered, and the metadata leader is known.

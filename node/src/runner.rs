@@ -15,14 +15,13 @@ use corelog_shard::config::{Config, Port};
 use corelog_shard::context::{ClusterWatch, PublishedView, ShardChannels, ViewStatus};
 use corelog_shard::event_loop::Shard;
 use corelog_shard::raft::record_doubts;
-use corelog_shard::shared::ClusterMembership;
 use corelog_store::{Event, Store};
 
 use crate::data_dir::{Identity, layout};
 use crate::expiry::warn_daily;
 use crate::format_switch::keep_recorded;
 use crate::formation;
-use crate::inner::{LocalNode, NodeInner};
+use crate::inner::{Attempt, LocalNode, NodeInner};
 use crate::listeners::{Handshaker, spawn_acceptor};
 use crate::notices::ClusterNotices;
 use crate::progress_writer::ProgressWriter;
@@ -37,15 +36,11 @@ const WAITING_REPORT: Duration = Duration::from_secs(5);
 
 /// One shard that is ready to run. Move it to its thread.
 pub struct ShardRunner<I: Io> {
-    shard: ShardId,
-    shared: Arc<NodeInner<I>>,
+    pub(super) shard: ShardId,
+    pub(super) shared: Arc<NodeInner<I>>,
 }
 
 impl<I: Io> ShardRunner<I> {
-    pub(super) fn new(shard: ShardId, shared: Arc<NodeInner<I>>) -> Self {
-        Self { shard, shared }
-    }
-
     /// Runs the shard until the node is stopped. Shard 0 binds the ports. When one shard fails, the others stop.
     ///
     /// Tasks that it has spawned on `io` end with the runtime.
@@ -64,10 +59,7 @@ impl<I: Io> ShardRunner<I> {
         while shared.identity.pending.is_some() && shared.membership.get().is_none() {
             match &local {
                 _ if shared.is_stopping() => return Ok(()),
-                Some(local) => {
-                    let attempt = async || exchange::attempt(local).await;
-                    self.acquire_membership(&io, &channels, REBUILD_PAUSE, attempt).await?;
-                }
+                Some(local) => local.acquire_membership(REBUILD_PAUSE, async || exchange::attempt(local).await).await?,
                 None => channels.bell().wait().await,
             }
         }
@@ -95,10 +87,10 @@ impl<I: Io> ShardRunner<I> {
 
         let (mut me, mut writer) = (None, None);
         if let Some(local) = local {
-            let Some(ClusterMembership { bootstrap, .. }) = self.find_cluster(&local, &channels, started_at).await?
-            else {
+            if !local.find_cluster(started_at).await? {
                 return Ok(());
-            };
+            }
+            let bootstrap = &shared.membership().bootstrap;
             let started = ProgressWriter::start(&io, shared);
             if let Some(rollback) = shared.progress.rollback() {
                 started.finish().await;
@@ -111,7 +103,7 @@ impl<I: Io> ShardRunner<I> {
                 bootstrap.cluster,
                 local.config.listen
             );
-            let view = Metadata::found(&bootstrap).view().clone();
+            let view = Metadata::found(bootstrap).view().clone();
             channels.publish(&PublishedView { view, status: ViewStatus::default() });
             io.spawn(keep_recorded(io.clone(), shared.clone()));
             me = Some(local.me.clone());
@@ -163,47 +155,37 @@ impl<I: Io> ShardRunner<I> {
         }
         Ok(local)
     }
+}
 
-    /// This directory's membership, or `None` if the node is stopped before it has one.
-    async fn find_cluster(
-        &self,
-        local: &Rc<LocalNode<I>>,
-        channels: &ShardChannels<I>,
-        listening_since: Duration,
-    ) -> Result<Option<ClusterMembership>, NodeError> {
-        let (shared, io) = (&self.shared, &local.io);
+/// The start of shard 0.
+impl<I: Io> LocalNode<I> {
+    /// Waits until this directory has a membership. False if the node is stopped first.
+    async fn find_cluster(self: &Rc<Self>, listening_since: Duration) -> Result<bool, NodeError> {
+        let shared = &self.shared;
         while shared.opened.load(Ordering::Acquire) < shared.identity.shards {
             if shared.is_stopping() {
-                return Ok(None);
+                return Ok(false);
             }
-            channels.bell().wait().await;
+            shared.bells[0].wait().await;
         }
-        if let Some(membership) = shared.membership.get() {
-            io.spawn(formation::stop_if_misplaced(local.clone()));
-            return Ok(Some(membership.clone()));
+        if shared.membership.get().is_some() {
+            self.io.spawn(formation::stop_if_misplaced(self.clone()));
+        } else {
+            self.acquire_membership(FORMATION_PAUSE, async || formation::attempt(self, listening_since).await).await?;
         }
-        self.acquire_membership(io, channels, FORMATION_PAUSE, async || {
-            formation::attempt(local, listening_since).await
-        })
-        .await
+        Ok(shared.membership.get().is_some())
     }
 
-    /// Repeats `attempt` until it yields a membership, and records that. `None` if the node is stopped first.
-    async fn acquire_membership(
-        &self,
-        io: &I,
-        channels: &ShardChannels<I>,
-        pause: Duration,
-        attempt: impl AsyncFn() -> Result<Result<ClusterMembership, String>, NodeError>,
-    ) -> Result<Option<ClusterMembership>, NodeError> {
-        let (shared, mut report_at) = (&self.shared, io.now() + WAITING_REPORT / 5);
+    /// Repeats `attempt` until it yields a membership, which is then recorded, or until the node is stopped.
+    async fn acquire_membership(&self, pause: Duration, attempt: impl AsyncFn() -> Attempt) -> Result<(), NodeError> {
+        let (io, shared, mut report_at) = (&self.io, &self.shared, self.io.now() + WAITING_REPORT / 5);
         while !shared.is_stopping() {
             match attempt().await? {
                 Ok(membership) => {
                     shared.record_membership(io, membership.clone()).await?;
-                    shared.membership.get_or_init(|| membership.clone());
+                    shared.membership.get_or_init(|| membership);
                     shared.ring_shards();
-                    return Ok(Some(membership));
+                    break;
                 }
                 Err(reason) if io.now() >= report_at => {
                     tracing::warn!("waiting for the cluster: {reason}");
@@ -211,9 +193,9 @@ impl<I: Io> ShardRunner<I> {
                 }
                 Err(_) => {}
             }
-            channels.bell().wait_until(io, io.now() + pause).await;
+            shared.bells[0].wait_until(io, io.now() + pause).await;
         }
-        Ok(None)
+        Ok(())
     }
 }
 

@@ -221,8 +221,7 @@ fn names_of(member: &MemberDescription) -> (StrBytes, StrBytes) {
 
 /// Those of a member's topics that the caller may see.
 fn subscription(cx: &Context, group: &ConsumerGroupSummary, member: Option<&Member>) -> Vec<StrBytes> {
-    let view = cx.view();
-    let is_seen = |name: &&String| view.access.allows(cx.user(), Need::Any, Resource::Topic(&cx.qualify(name)));
+    let is_seen = |name: &&String| cx.may(Need::Any, Resource::Topic(&cx.qualify(name)));
     let is_read = |topic: &usize| member.is_none_or(|member| member.reads(group.topics[*topic].0));
     match member.and_then(Member::subscription) {
         Some(names) => names.iter().filter(is_seen).map(text).collect(),
@@ -263,8 +262,7 @@ fn consumer_state(state: GroupState) -> &'static str {
 }
 
 fn operations(cx: &Context, group: &str) -> i32 {
-    let (view, name) = (cx.view(), cx.qualify(group));
-    let bits =
-        |right, bits| if view.access.allows(cx.user(), Need::Right(right), Resource::Group(&name)) { bits } else { 0 };
+    let name = cx.qualify(group);
+    let bits = |right, bits| if cx.may(Need::Right(right), Resource::Group(&name)) { bits } else { 0 };
     operation::DESCRIBE | bits(Right::Consume, operation::READ) | bits(Right::Manage, operation::DELETE)
 }

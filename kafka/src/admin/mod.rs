@@ -68,7 +68,7 @@ async fn catch_up(cx: &Context) {
 fn check_manages(cx: &Context, topic: &str) -> Result<(), Refusal> {
     let name = cx.qualify(topic);
     name.check()?;
-    if cx.view().access.allows(cx.user(), Need::Right(Right::Manage), Resource::Topic(&name)) {
+    if cx.may(Need::Right(Right::Manage), Resource::Topic(&name)) {
         return Ok(());
     }
     let fault = format!("the user may not manage topic `{name}`; ask a manager of the cluster for that permission");

@@ -1,6 +1,6 @@
 //! JoinGroup, SyncGroup, Heartbeat and LeaveGroup: the group protocol in which a client assigns the partitions.
 
-use corelog_protocol::limits::{NAME_LENGTH, REQUEST_CONTROL_BYTES};
+use corelog_protocol::limits::REQUEST_CONTROL_BYTES;
 use corelog_protocol::messages::{
     Assignor, ClassicHeartbeat, ClassicJoined, JoinClassicGroup, LeaveClassicGroup, RoundMember, SyncClassicGroup,
 };
@@ -24,12 +24,11 @@ pub(crate) async fn join(cx: &Context, request: JoinGroupRequest, version: i16) 
     let millis = |timeout: i32| timeout.try_into().unwrap_or(0);
     let assignor =
         |it: &JoinGroupRequestProtocol| Assignor { name: it.name.to_string(), metadata: it.metadata.to_vec() };
-    let client = cx.client_id();
     let join = JoinClassicGroup {
         name: cx.qualify(&request.group_id),
         member: request.member_id.to_string(),
         instance: request.group_instance_id.as_ref().map(StrBytes::to_string),
-        client: client[..client.floor_char_boundary(NAME_LENGTH)].to_owned(),
+        client: cx.client_id(),
         session_timeout_ms: millis(request.session_timeout_ms),
         rebalance_timeout_ms: request.rebalance_timeout_ms.try_into().unwrap_or(millis(request.session_timeout_ms)),
         kind: request.protocol_type.to_string(),

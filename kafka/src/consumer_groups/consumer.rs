@@ -3,7 +3,6 @@
 //! The members are those of our own groups, and the metadata leader keeps all their state. So this only translates.
 
 use corelog_metadata::{Need, Resource};
-use corelog_protocol::limits::NAME_LENGTH;
 use corelog_protocol::messages::{ConsumerAssigned, ConsumerHeartbeat};
 use corelog_protocol::{ErrorCode, Right, ServerError, TopicId, check_name};
 use kafka_protocol::ResponseError as Kafka;
@@ -37,18 +36,17 @@ pub(crate) async fn heartbeat(
     let joins = request.member_epoch == ConsumerHeartbeat::JOIN;
     // From version 1 the client makes its id itself.
     let member = match request.member_id.as_str() {
-        "" if joins && version == 0 => Uuid::from_u64_pair(cx.random(), cx.random()).to_string(),
+        "" if joins && version == 0 => Uuid::from_u64_pair(cx.broker.random(), cx.broker.random()).to_string(),
         id => id.to_owned(),
     };
     let numbers = |topic: asked::TopicPartitions| {
         let numbers = topic.partitions.into_iter().filter_map(|number| number.try_into().ok());
         (TopicId(topic.topic_id.as_u128()), numbers.collect())
     };
-    let client = cx.client_id();
     let beat = ConsumerHeartbeat {
         name: cx.qualify(&request.group_id),
         member: member.clone(),
-        client: client[..client.floor_char_boundary(NAME_LENGTH)].to_owned(),
+        client: cx.client_id(),
         epoch: request.member_epoch,
         instance: request.instance_id.map(|instance| instance.to_string()),
         session_timeout_ms: SESSION_TIMEOUT_MS,
@@ -91,9 +89,7 @@ fn check(request: &ConsumerGroupHeartbeatRequest) -> Result<(), (Kafka, String)>
 }
 
 fn code(cx: &Context, error: &ServerError, topics: &[String]) -> i16 {
-    let is_denied = |topic: &String| {
-        !cx.view().access.allows(cx.user(), Need::Right(Right::Consume), Resource::Topic(&cx.qualify(topic)))
-    };
+    let is_denied = |topic: &String| !cx.may(Need::Right(Right::Consume), Resource::Topic(&cx.qualify(topic)));
     match error.code {
         ErrorCode::Fenced => Kafka::FencedMemberEpoch.code(),
         ErrorCode::InvalidName => Kafka::InvalidRequest.code(),

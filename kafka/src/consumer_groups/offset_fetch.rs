@@ -28,6 +28,8 @@ const NO_OFFSET: i64 = -1;
 type Asked = Vec<(TopicName, Vec<i32>)>;
 /// Topics, each with its partitions' numbers, offsets and error codes.
 type Found = Vec<(TopicName, Vec<(i32, i64, i16)>)>;
+/// The partitions that exist, each once and with its topic.
+type Existing = BTreeMap<ConsensusGroupId, TopicId>;
 type Offsets = BTreeMap<ConsensusGroupId, Result<Option<Offset>, ServerError>>;
 
 pub(crate) async fn fetch(cx: &Context, request: OffsetFetchRequest, version: i16) -> OffsetFetchResponse {
@@ -139,19 +141,12 @@ impl Reader<'_> {
     }
 }
 
-/// The partitions that exist, each once and with its topic.
-fn existing_partitions<'a>(
-    topics: impl Iterator<Item = (&'a Topic, &'a Vec<i32>)>,
-) -> BTreeMap<ConsensusGroupId, TopicId> {
+fn existing_partitions<'a>(topics: impl Iterator<Item = (&'a Topic, &'a Vec<i32>)>) -> Existing {
     let each = topics.flat_map(|(topic, numbers)| numbers.iter().map(move |number| (topic, *number)));
     each.filter_map(|(topic, number)| Some((names::partition(topic, number).ok()?, topic.id))).collect()
 }
 
-async fn read_offsets(
-    cx: &Context,
-    located: &OffsetsLocated,
-    partitions: BTreeMap<ConsensusGroupId, TopicId>,
-) -> Offsets {
+async fn read_offsets(cx: &Context, located: &OffsetsLocated, partitions: Existing) -> Offsets {
     let (consumer_group, grants) = (located.group, BTreeMap::from_iter(located.grants.iter().copied()));
     let (mut claims, mut reads) = (Vec::new(), Vec::new());
     for (group, topic) in partitions {

@@ -65,8 +65,10 @@ pub(crate) struct Validator<'a> {
     version: i16,
     /// Whether lengths are varints, and structures end in tagged fields.
     flexible: bool,
-    items: usize,
-    blob_bytes: usize,
+    /// The list items and tagged fields that have been walked.
+    pub items: usize,
+    /// The bytes in the fields that are neither numbers nor strings.
+    pub blob_bytes: usize,
 }
 
 impl<'a> Validator<'a> {
@@ -77,16 +79,6 @@ impl<'a> Validator<'a> {
     /// The bytes that have not been walked.
     pub fn left(&self) -> usize {
         self.rest.len()
-    }
-
-    /// The list items and tagged fields that have been walked.
-    pub fn items(&self) -> usize {
-        self.items
-    }
-
-    /// The bytes in the fields that are neither numbers nor strings.
-    pub fn blob_bytes(&self) -> usize {
-        self.blob_bytes
     }
 
     /// Reads the header of a request: its correlation id and its client id. The latter is never compact.

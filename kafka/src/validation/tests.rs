@@ -69,7 +69,7 @@ fn items_that_are_really_there_are_limited_and_weighed() {
     let api = APIS.iter().find(|api| api.key == ApiKey::Metadata).unwrap();
     let mut sample = Sample::new(api, 1, "", b"");
     sample.items = ITEMS;
-    assert!(Request::read(sample.frame()).unwrap().weight() > ITEMS * ITEM_BYTES);
+    assert!(Request::read(sample.frame()).unwrap().weight > ITEMS * ITEM_BYTES);
     sample.items += 1;
     assert_eq!(Request::read(sample.frame()).err(), Some(ConnectionError::TooManyItems(ITEMS)));
 }

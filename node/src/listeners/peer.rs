@@ -7,7 +7,7 @@ use corelog_protocol::{ClusterId, ErrorCode, NodeId, ServerError, ShardId};
 use corelog_runtime::Io;
 use corelog_shard::NodeError;
 use corelog_shard::context::ConnectionKind;
-use corelog_shard::peer::{BootstrapStatus, Endpoint, PeerHello, SurvivorReply, Versions};
+use corelog_shard::peer::{BootstrapStatus, Endpoint, PeerFrame, PeerHello, SurvivorReply, Versions};
 use corelog_shard::shared::Incarnation;
 
 use super::handshaker::Handshaker;
@@ -89,11 +89,8 @@ fn check_cluster<I: Io>(node: &LocalNode<I>, cluster: ClusterId, incarnation: In
 }
 
 /// Each side is in a format that its release has. If the ranges do not overlap, the older side stops.
-fn check_versions<I: Io>(
-    node: &LocalNode<I>,
-    caller: NodeId,
-    Versions { format, formats }: Versions,
-) -> Result<(), ServerError> {
+fn check_versions<I: Io>(node: &LocalNode<I>, caller: NodeId, versions: Versions) -> Result<(), ServerError> {
+    let Versions { format, formats } = versions;
     node.shared.adopt_format(format);
     let format = format.max(node.shared.format());
     let (code, older, Formats { oldest, newest }) = if formats.newest < format {

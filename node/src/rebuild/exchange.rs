@@ -6,13 +6,13 @@ use corelog_protocol::{ErrorCode, NodeId, ServerError, ShardId};
 use corelog_runtime::Io;
 use corelog_shard::NodeError;
 use corelog_shard::config::Formation;
-use corelog_shard::peer::{PeerHello, SurvivorReply, dial};
+use corelog_shard::peer::{PeerFrame, PeerHello, SurvivorReply, dial};
 use corelog_shard::shared::{ClusterMembership, Incarnation};
 
 use super::plan::{EntryAction, LogChange, RebuildPlan};
 use super::report::{REPORT_BYTES, SurvivorReport};
 use crate::data_dir::Identity;
-use crate::inner::{LocalNode, NodeInner};
+use crate::inner::{Attempt, LocalNode, NodeInner};
 use crate::offline::open_shard;
 
 /// How long a report may take to arrive.
@@ -30,8 +30,8 @@ pub(crate) async fn own_report<I: Io>(io: &I, shared: &NodeInner<I>) -> Result<S
     })
 }
 
-/// One attempt to collect all reports and apply the plan. The inner error says what the node is waiting for.
-pub(crate) async fn attempt<I: Io>(local: &LocalNode<I>) -> Result<Result<ClusterMembership, String>, NodeError> {
+/// One attempt to collect all reports and apply the plan.
+pub(crate) async fn attempt<I: Io>(local: &LocalNode<I>) -> Attempt {
     let (io, shared, dir) = (&local.io, &local.shared, &local.config.data_dir);
     let former = shared.identity.membership.as_ref().expect("only a member is prepared for a rebuild");
     let mine = SurvivorReport::read(io, dir)

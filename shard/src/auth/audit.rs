@@ -23,7 +23,7 @@ pub(super) struct AuditedChange {
 }
 
 #[derive(Default)]
-pub(super) struct Audit {
+pub(crate) struct Audit {
     refusals: u64,
     window_end: Duration,
 }
@@ -42,7 +42,7 @@ impl AuditedChange {
 }
 
 impl Audit {
-    pub fn record(&mut self, change: &AuditedChange, result: &Result<Reply, ServerError>, now: Duration) {
+    pub(super) fn record(&mut self, change: &AuditedChange, result: &Result<Reply, ServerError>, now: Duration) {
         let failure = match result {
             Ok(Reply::Trim(outcomes)) => failure(outcomes),
             Ok(Reply::AcceptLoss(outcomes)) => failure(outcomes),

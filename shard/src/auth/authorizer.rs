@@ -16,7 +16,7 @@ use crate::context::{Answers, AuthLease, Call, Origin, ShardContext};
 pub(crate) struct Authorizer {
     /// Whether the node asks for logins even before its metadata holds a user.
     has_root_password: bool,
-    audit: Audit,
+    pub audit: Audit,
     /// The calls whose answers come back through here, and who waits for them.
     watched: BTreeMap<u64, (Origin, Tracked)>,
     next_ticket: u64,
@@ -126,10 +126,5 @@ impl Authorizer {
             answers.push(origin, Err(error));
         }
         true
-    }
-
-    /// Ends a round.
-    pub fn report(&mut self, now: Duration) {
-        self.audit.report(now);
     }
 }

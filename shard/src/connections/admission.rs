@@ -36,7 +36,7 @@ impl<I: Io> Connections<I> {
         self.adopt_local();
         self.resume(backlog, now);
         loop {
-            let (id, left) = self.turn.take().or_else(|| Some((self.ready.pop()?, TURN)))?;
+            let (id, left) = self.turn.take().or_else(|| Some((self.registry.next_ready()?, TURN)))?;
             let Some(size) = self.next_size(id, left, backlog, now) else { continue };
             // One produce is a whole turn, or a client that pipelines would take all the room that frees up.
             self.turn = Some((id, if size > REQUEST_OVERHEAD * TURN { 0 } else { left - 1 }));
@@ -168,7 +168,7 @@ impl<I: Io> Connections<I> {
         client.charged += charge;
         client.revoking_requests += usize::from(ends_logins(operation));
         self.charge(&tenant, operation, 0, charge);
-        let admitted = Admitted { connection, user: tenant.user, id, operation, charge, at: self.clock.now() };
+        let admitted = Admitted { connection, user: tenant.user, id, operation, charge, at: self.io.now() };
         // Whoever serves it must know of the login.
         let seen = seen.max(login_revision(principal));
         Some(Call { origin: Origin::Client(admitted), principal, at, seen, request })
@@ -193,7 +193,7 @@ impl<I: Io> Connections<I> {
             let text = "too many replies are waiting to be read; read them, then ask again";
             result = Err(ServerError::new(ErrorCode::Overloaded, text));
         }
-        let now = self.clock.now();
+        let now = self.io.now();
         if let (Ok(reply @ Reply::Fetch(_)), Some(limiter)) = (&result, tenant.limiter(operation)) {
             limiter.charge(fetched_bytes(reply), now);
         }

@@ -12,30 +12,31 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::time::Duration;
 
-use corelog_net::{FramedConnection, MaybeTlsStream, ReadyQueue};
+use corelog_net::{FramedConnection, MaybeTlsStream};
 use corelog_protocol::frame::{FrameReader, VERSION_2};
 use corelog_protocol::{DeadlineQueue, Principal, Reply, Revision, Timestamp, UserId, limits};
-use corelog_runtime::{Doorbell, Io};
+use corelog_runtime::Io;
 
 use self::connection::{Connection, Transport};
 pub(crate) use self::kafka::KafkaHost;
-use self::registry::ConnectionRegistry;
+pub(crate) use self::registry::ConnectionRegistry;
 use self::tenant::Tenant;
-use crate::auth::QuotaTable;
-use crate::config::{Budgets, Tuning};
-use crate::context::{ClusterWatch, login_revision};
+use crate::config::Budgets;
+use crate::context::login_revision;
 use crate::metrics::{AuthCounters, QueueUsage, RequestStats};
 
 /// One connection's unanswered requests and unread replies. At this, its socket is paused.
 const CONNECTION_BYTES: usize = 32 << 20;
 
+/// A client's login, the id of its handshake's last request, its protocol version, and the reply to that request.
+type Greeting = (Principal, u64, u8, Reply);
+
 pub(crate) struct Connections<I: Io> {
-    clock: I,
+    io: I,
     pub requests: RequestStats,
     pub auth_counters: AuthCounters,
-    registry: ConnectionRegistry,
+    pub registry: ConnectionRegistry,
     connections: BTreeMap<u64, Connection<I>>,
-    ready: Rc<ReadyQueue<u64>>,
     /// The connection whose turn it is, and how many more requests it may send in it.
     turn: Option<(u64, usize)>,
     /// Each user's connections that have a produce waiting for room.
@@ -57,29 +58,20 @@ pub(crate) struct Connections<I: Io> {
 }
 
 impl<I: Io> Connections<I> {
-    pub fn new(
-        clock: I,
-        bell: Doorbell,
-        cluster: ClusterWatch,
-        tuning: &Tuning,
-        budgets: Budgets,
-        quotas: QuotaTable,
-    ) -> Self {
-        let ready = ReadyQueue::new(bell);
+    pub fn new(io: I, registry: ConnectionRegistry, budgets: Budgets, stall_timeout: Duration) -> Self {
         Self {
-            clock,
+            io,
             requests: RequestStats::default(),
             auth_counters: AuthCounters::default(),
-            registry: ConnectionRegistry::new(cluster, ready.clone(), quotas, &budgets),
+            registry,
             connections: BTreeMap::new(),
-            ready,
             turn: None,
             paused: BTreeMap::new(),
             throttled: DeadlineQueue::default(),
             disk_hangs: false,
             producing: 0,
             budgets,
-            stall_timeout: tuning.stall_timeout,
+            stall_timeout,
             revision: Revision(0),
             access_revision: None,
             review_at: revocation::AT_ONCE,
@@ -87,25 +79,15 @@ impl<I: Io> Connections<I> {
         }
     }
 
-    pub fn registry(&self) -> &ConnectionRegistry {
-        &self.registry
-    }
-
     /// Adopts a socket. The request that ends a client's handshake is answered with `welcome`, unless a connection
     /// limit is reached. A socket without `welcome` is that of an enrolling node.
-    pub fn adopt(
-        &mut self,
-        io: &I,
-        stream: MaybeTlsStream<I>,
-        mut reader: FrameReader,
-        welcome: Option<(Principal, u64, u8, Reply)>,
-    ) {
+    pub fn adopt(&mut self, stream: MaybeTlsStream<I>, mut reader: FrameReader, welcome: Option<Greeting>) {
         reader.set_limit(limits::FRAME_BYTES);
         let (permit, refusal) = match welcome.as_ref().map(|(principal, ..)| self.registry.permit(*principal)) {
             Some(Ok(permit)) => (permit, None),
             other => (self.registry.spare_permit(), other.and_then(Result::err)),
         };
-        let framed = FramedConnection::open(io, stream, reader, self.registry.flow_control(&permit));
+        let framed = FramedConnection::open(&self.io, stream, reader, self.registry.flow_control(&permit));
         let is_node = welcome.is_none();
         if let Some((_, id, version, welcome)) = welcome {
             let (operation, is_refused) = (welcome.operation() as u16, refusal.is_some());

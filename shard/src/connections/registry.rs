@@ -9,6 +9,7 @@ use std::time::Duration;
 use corelog_metadata::View;
 use corelog_net::{BufferBudget, FlowControl, ReadyQueue};
 use corelog_protocol::{ErrorCode, Principal, Revision, ServerError, UserId};
+use corelog_runtime::Doorbell;
 
 use super::local;
 use super::local::{LocalConnection, LocalServerEnd};
@@ -51,19 +52,14 @@ pub(super) struct ConnectionPermit {
 }
 
 impl ConnectionRegistry {
-    pub(super) fn new(
-        cluster: ClusterWatch,
-        ready: Rc<ReadyQueue<u64>>,
-        quotas: QuotaTable,
-        budgets: &Budgets,
-    ) -> Self {
+    pub fn new(cluster: ClusterWatch, bell: Doorbell, quotas: QuotaTable, budgets: &Budgets) -> Self {
         let requests = Rc::new(RequestBudget { limit: budgets.requests, ..Default::default() });
         let (placement, tenants, open_count, last_id) = Default::default();
         let anonymous = Rc::new(Tenant::new(UserId::NODE, BufferBudget::new(budgets.frames), requests, None));
         let opened = RefCell::new(Some(Vec::new()));
         Self(Rc::new(Inner {
             cluster,
-            ready,
+            ready: ReadyQueue::new(bell),
             placement,
             quotas,
             anonymous,
@@ -95,6 +91,11 @@ impl ConnectionRegistry {
 
     pub(super) fn flow_control(&self, permit: &ConnectionPermit) -> FlowControl<u64> {
         FlowControl::new(permit.id, &self.0.ready, &permit.tenant.buffers)
+    }
+
+    /// The next connection that has work.
+    pub(super) fn next_ready(&self) -> Option<u64> {
+        self.0.ready.pop()
     }
 
     pub(super) fn requests(&self) -> &RequestBudget {

@@ -1,7 +1,6 @@
 //! What one user holds of a shard.
 
 use std::cell::{Cell, RefCell};
-use std::fmt;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::task::Waker;
@@ -96,11 +95,5 @@ impl Tenant {
     /// Whether none of its requests is unanswered.
     pub fn is_idle(&self) -> bool {
         self.producing.get() == 0 && self.requesting.get() == 0
-    }
-}
-
-impl fmt::Debug for Tenant {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Tenant({})", self.user)
     }
 }

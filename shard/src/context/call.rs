@@ -8,6 +8,9 @@ use corelog_protocol::{
 
 use crate::peer::PeerConnectionId;
 
+/// A reply, or the refusal of the whole request.
+pub(crate) type CallResult = Result<Reply, ServerError>;
+
 /// A request that someone waits on.
 #[derive(Debug)]
 pub(crate) struct Call {
@@ -31,23 +34,14 @@ impl Call {
 /// Who waits for an answer. It is not `Clone`, so no request is answered twice.
 #[derive(Debug)]
 pub(crate) enum Origin {
+    /// A client of this shard.
     Client(Admitted),
     /// Another shard of this node.
-    Shard {
-        shard: ShardId,
-        ticket: u64,
-    },
+    Shard { shard: ShardId, ticket: u64 },
     /// Another node, which has forwarded a request.
-    Peer {
-        connection: PeerConnectionId,
-        operation: u16,
-        ticket: u64,
-    },
+    Peer { connection: PeerConnectionId, operation: u16, ticket: u64 },
     /// One shard's share of a request that names partitions of several.
-    Share {
-        gather: u64,
-        shard: ShardId,
-    },
+    Share { gather: u64, shard: ShardId },
     /// The authorizer, which keeps the real origin under this ticket.
     Tracked(u64),
     /// This node, enrolling after its start.
@@ -62,7 +56,7 @@ pub(crate) enum Origin {
 #[derive(Debug)]
 pub(crate) struct Answer {
     pub origin: Origin,
-    pub result: Result<Reply, ServerError>,
+    pub result: CallResult,
     /// The metadata revision that the answer depends on, where that may be later than this shard's own.
     pub revision: Revision,
 }
@@ -72,7 +66,7 @@ pub(crate) struct Answer {
 pub(crate) struct Answers(pub Vec<Answer>);
 
 impl Answers {
-    pub fn push(&mut self, origin: Origin, result: Result<Reply, ServerError>) {
+    pub fn push(&mut self, origin: Origin, result: CallResult) {
         self.0.push(Answer { origin, result, revision: Revision(0) });
     }
 

@@ -19,30 +19,14 @@ use crate::peer::Dialer;
 const QUEUE_LENGTH: usize = 1024;
 
 pub(crate) enum ShardMessage<I: Io> {
-    Call {
-        from: ShardId,
-        ticket: u64,
-        principal: Principal,
-        at: Option<NodeId>,
-        seen: Revision,
-        request: Request,
-    },
-    Answer {
-        ticket: u64,
-        revision: Revision,
-        result: Result<Reply, ServerError>,
-    },
+    /// A call for this shard to serve, or to pass on.
+    Call { from: ShardId, ticket: u64, principal: Principal, at: Option<NodeId>, seen: Revision, request: Request },
+    /// The answer to the call with this ticket.
+    Answer { ticket: u64, revision: Revision, result: Result<Reply, ServerError> },
     /// The fetch with this ticket is to be answered now, since another shard has records for the same request.
-    StopWaiting {
-        from: ShardId,
-        ticket: u64,
-    },
+    StopWaiting { from: ShardId, ticket: u64 },
     /// A socket that has finished its handshake, with whatever was read beyond it.
-    Socket {
-        socket: DetachedStream<I>,
-        reader: FrameReader,
-        kind: ConnectionKind,
-    },
+    Socket { socket: DetachedStream<I>, reader: FrameReader, kind: ConnectionKind },
 }
 
 /// Who is at the other end of a socket.

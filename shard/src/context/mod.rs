@@ -14,7 +14,7 @@ use corelog_protocol::messages::FORMAT_2;
 use corelog_runtime::Io;
 use corelog_store::{Entry, LogId, Read, ReadError, ReadFrom, ReadId, Store};
 
-pub(crate) use self::call::{Admitted, Answer, Answers, Call, Origin, ShareId, is_read, login_revision};
+pub(crate) use self::call::{Admitted, Answer, Answers, Call, CallResult, Origin, ShareId, is_read, login_revision};
 pub(crate) use self::channels::ShardMessage;
 pub use self::channels::{ConnectionKind, Mailbox, ShardChannels};
 use self::clock::TrustedClock;

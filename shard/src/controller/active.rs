@@ -66,7 +66,7 @@ impl ActiveController {
             let text = "the metadata leader changed while the write was under way; retry it unchanged";
             answers.refuse(origin, ErrorCode::OutcomeUnknown, text);
         }
-        let members = self.sessions.into_waiting().chain(self.kafka.into_waiting());
+        let members = self.sessions.into_waiting().chain(self.kafka.classic.into_waiting());
         for origin in self.queued.into_calls().map(|call| call.origin).chain(members).chain(self.reads.into_waiting()) {
             answers.refuse(origin, ErrorCode::Unavailable, "the metadata leader has changed; retry");
         }
@@ -189,7 +189,7 @@ impl ActiveController {
         let gap = ctx.now - std::mem::replace(&mut self.last_round, ctx.now);
         if gap > OWN_PAUSE {
             self.sessions.postpone(gap);
-            self.kafka.postpone(gap);
+            self.kafka.classic.postpone(gap);
         }
         while self.allocating.is_none()
             && let Some(call) = self.queued.pop()
@@ -229,7 +229,7 @@ impl ActiveController {
 
     pub fn deadline(&self) -> Option<Duration> {
         let balancing = self.balancer.deadline().filter(|_| self.allocating.is_none());
-        self.sessions.deadline().into_iter().chain(self.kafka.deadline()).chain(balancing).min()
+        self.sessions.deadline().into_iter().chain(self.kafka.classic.deadline()).chain(balancing).min()
     }
 }
 

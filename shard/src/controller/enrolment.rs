@@ -6,11 +6,11 @@
 
 use std::time::Duration;
 
+use corelog_protocol::Revision;
 use corelog_protocol::messages::{EnrollNode, Registration, SeedRoot};
-use corelog_protocol::{Reply, Revision, ServerError};
 
 use crate::NodeError;
-use crate::context::{Call, Origin};
+use crate::context::{Call, CallResult, Origin};
 
 const RETRY: Duration = Duration::from_millis(20);
 
@@ -49,12 +49,7 @@ impl Enrolment {
         Some(Call::own(Origin::Enrolment, self.seen, request))
     }
 
-    pub fn handle_answer(
-        &mut self,
-        result: Result<Reply, ServerError>,
-        revision: Revision,
-        now: Duration,
-    ) -> Result<(), NodeError> {
+    pub fn handle_answer(&mut self, result: CallResult, revision: Revision, now: Duration) -> Result<(), NodeError> {
         self.state = match result {
             Ok(_) if self.seed.is_some() && !self.is_enrolled => {
                 (self.is_enrolled, self.seen) = (true, revision);

@@ -11,7 +11,7 @@ use super::commit_numbers::CommitNumbers;
 use crate::context::{Answers, Call, Origin};
 
 pub(super) struct KafkaGroups {
-    classic: ClassicGroups<Origin>,
+    pub classic: ClassicGroups<Origin>,
     /// The consumer groups whose generations are on their way into the log, in order.
     recording: VecDeque<(Index, QualifiedName)>,
     numbers: CommitNumbers,
@@ -20,10 +20,6 @@ pub(super) struct KafkaGroups {
 impl KafkaGroups {
     pub fn new(term: Term, view: &View, now: Duration) -> Self {
         Self { classic: ClassicGroups::new(view, now), recording: VecDeque::new(), numbers: CommitNumbers::new(term) }
-    }
-
-    pub fn into_waiting(self) -> impl Iterator<Item = Origin> {
-        self.classic.into_waiting()
     }
 
     /// Takes a request of the classic protocol, and returns any other.
@@ -60,10 +56,6 @@ impl KafkaGroups {
         reply
     }
 
-    pub fn postpone(&mut self, by: Duration) {
-        self.classic.postpone(by);
-    }
-
     /// Sends the round's answers, and returns what has to be logged. Pass each to [`KafkaGroups::proposed`].
     pub fn end_round(&mut self, view: &View, now: Duration, answers: &mut Answers) -> Vec<RecordGeneration> {
         self.classic.expire(view, now);
@@ -85,9 +77,5 @@ impl KafkaGroups {
         if let Some((_, group)) = self.recording.pop_front_if(|(index, _)| index.0 == revision.0) {
             self.classic.recorded(&group, result, view, now);
         }
-    }
-
-    pub fn deadline(&self) -> Option<Duration> {
-        self.classic.deadline()
     }
 }

@@ -4,27 +4,20 @@
 use std::collections::VecDeque;
 
 use corelog_consensus::{ReadIndex, ReadStatus, Replica};
-use corelog_protocol::{Reply, ServerError};
 use corelog_runtime::Io;
 
 use super::{GROUP, Group};
-use crate::context::{Answers, Origin, ShardContext};
+use crate::context::{Answers, CallResult, Origin, ShardContext};
 
 /// The answers that wait, in order.
 ///
 /// Each was made when its request arrived. The leader had by then applied all that it or any earlier one had
 /// acknowledged, so the answer holds once it is known that there was no later leader.
 #[derive(Default)]
-pub(super) struct PendingReads(VecDeque<(ReadIndex, Origin, Result<Reply, ServerError>)>);
+pub(super) struct PendingReads(VecDeque<(ReadIndex, Origin, CallResult)>);
 
 impl PendingReads {
-    pub fn push<I: Io>(
-        &mut self,
-        origin: Origin,
-        answer: Result<Reply, ServerError>,
-        group: &mut Group,
-        ctx: &mut ShardContext<I>,
-    ) {
+    pub fn push<I: Io>(&mut self, origin: Origin, answer: CallResult, group: &mut Group, ctx: &mut ShardContext<I>) {
         let read = group.step(GROUP, ctx, |raft, cx| raft.read_index(cx));
         self.0.push_back((read.and_then(Result::ok).expect("a serving leader takes reads"), origin, answer));
     }

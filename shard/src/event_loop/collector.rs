@@ -170,7 +170,7 @@ fn sample<I: Io>(
         auth_counters: from.connections.auth_counters,
         forwarded: from.forwarded,
         connections: from.connections.count() as u64,
-        connection_limit: from.connections.registry().limit() as u64,
+        connection_limit: from.connections.registry.limit() as u64,
         queues: from.connections.queues(ctx.store.backlog()),
         unlinked_nodes: others.filter(|node| ctx.links.connected(*node, slot).is_none()).count() as u64,
         store: ctx.store.stats(),

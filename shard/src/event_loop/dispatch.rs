@@ -76,7 +76,7 @@ impl<I: Io> Shard<I> {
         let Some((Call { origin, request, .. }, _)) = self.authorizer.admit(call, view, ctx) else { return };
         match request {
             Request::DescribeShard(_) => {
-                let report = self.partitions.replicas.report(view, self.router.forwarded());
+                let report = self.partitions.replicas.report(view, self.router.forwarded);
                 ctx.answers.push(origin, Ok(Reply::DescribeShard(report)));
             }
             Request::MeasureShard(request) => self.collector.measure(origin, request, &mut ctx.answers),
@@ -131,7 +131,7 @@ impl<I: Io> Shard<I> {
             self.shared.set_clock_correction(self.ctx.clock.correction_ms());
         }
         let (view, ctx) = (&self.cluster.view(), &mut self.ctx);
-        self.authorizer.report(ctx.now);
+        self.authorizer.audit.report(ctx.now);
         if !self.cluster.status().current {
             return;
         }

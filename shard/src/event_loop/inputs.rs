@@ -128,7 +128,7 @@ impl<I: Io> Shard<I> {
                 (Ok(stream), ConnectionKind::Peer(dialer)) => {
                     self.ctx.links.accept(stream, reader, dialer, &self.cluster.view())
                 }
-                (Ok(stream), ConnectionKind::Enrolling) => self.connections.adopt(&self.ctx.io, stream, reader, None),
+                (Ok(stream), ConnectionKind::Enrolling) => self.connections.adopt(stream, reader, None),
                 (Ok(stream), ConnectionKind::Client { principal, id, version, accepted }) => {
                     // Shard 0 has checked the login against a view that may still be in our mailbox.
                     if login_revision(principal) > self.cluster.view().revision() {
@@ -136,7 +136,7 @@ impl<I: Io> Shard<I> {
                     }
                     let welcome =
                         (principal, id, version, accepted.map_or_else(|| self.welcome(version), |reply| *reply));
-                    self.connections.adopt(&self.ctx.io, stream, reader, Some(welcome));
+                    self.connections.adopt(stream, reader, Some(welcome));
                 }
                 (Ok(stream), ConnectionKind::Kafka) => self.kafka.adopt(stream),
                 (Err(error), _) => tracing::warn!("cannot take over a socket: {error}; check the limit on open files"),

@@ -25,7 +25,7 @@ pub use self::handles::NodeHandles;
 use crate::NodeError;
 use crate::auth::Authorizer;
 use crate::config::Budgets;
-use crate::connections::{Connections, KafkaHost};
+use crate::connections::{ConnectionRegistry, Connections, KafkaHost};
 use crate::context::{ClusterWatch, PublishedView, ShardChannels, ShardContext};
 use crate::controller::Controller;
 use crate::partition::{Partitions, Reconciler};
@@ -86,17 +86,14 @@ impl<I: Io> Shard<I> {
         if let Some(failure) = ctx.failure.take() {
             return Err(failure);
         }
-        let (cold_fetches, pending_logins) =
-            (budgets.cold_fetches, budgets.connections.min(budgets.descriptors.kafka_logins()));
-        let connections =
-            Connections::new(io.clone(), bell.clone(), cluster.clone(), tuning, budgets, node.quotas.clone());
-        let (logins, registry) = (node.logins(io.clone(), cluster.clone()), connections.registry().clone());
+        let registry = ConnectionRegistry::new(cluster.clone(), bell.clone(), node.quotas.clone(), &budgets);
+        let pending_logins = budgets.connections.min(budgets.descriptors.kafka_logins());
         Ok(Self {
-            kafka: KafkaHost::new(io, &shared, logins, cluster.clone(), registry, pending_logins),
+            kafka: KafkaHost::new(node.logins(io.clone(), cluster.clone()), registry.clone(), pending_logins),
             router: Router::new(channels.clone(), me.node, tuning.revision_wait),
             authorizer: Authorizer::new(config.security.root.is_some()),
-            partitions: Partitions::new(me.node, tuning, cold_fetches),
-            connections,
+            partitions: Partitions::new(me.node, tuning, budgets.cold_fetches),
+            connections: Connections::new(io, registry, budgets, tuning.stall_timeout),
             reconciler: Reconciler::new(me, shards, logs),
             collector: MetricsCollector::default(),
             controller,
@@ -154,7 +151,7 @@ impl<I: Io> Shard<I> {
         let (shared, view, shard) = (&self.shared, &self.cluster.view(), self.channels.me());
         let (replicas, controller, connections) =
             (&self.partitions.replicas, self.controller.as_ref(), &self.connections);
-        let (forwarded, lease) = (self.router.forwarded(), self.authorizer.holder.lease());
+        let (forwarded, lease) = (self.router.forwarded, self.authorizer.holder.lease());
         let sources = MetricSources { shared, shard, view, replicas, controller, connections, forwarded, lease };
         let metrics_due = self.collector.end_round(&sources, &mut self.ctx);
 
@@ -189,7 +186,7 @@ impl<I: Io> Shard<I> {
         let view = self.cluster.view();
         let nodes = view.nodes().map(|node| node.registration.id);
         self.cluster.set_linked(nodes.filter(|node| *node == me || ctx.links.connected(*node, slot).is_some()));
-        self.connections.registry().beat(ctx.now);
+        self.connections.registry.beat(ctx.now);
         let share = tuning.heartbeat.div_duration_f64(tuning.sweep_period);
         self.partitions.replicas.groups.tick(share, &view, ctx);
         let sharers = 1 + self.channels.others_copying(self.partitions.replicas.groups.move_throttle().is_in_use());

@@ -106,8 +106,7 @@ impl Lookups {
             ),
         };
         // Leadership may have moved during the read.
-        let found =
-            scope.replicas.led(group, scope.view).and_then(|led| Ok((led.hosted.machine.state.start(), entry?)));
+        let found = scope.led(group).and_then(|led| Ok((led.hosted.machine.state.start(), entry?)));
         let outcome = match target {
             LookupTarget::Trim(start) => {
                 let through = |entry: Option<Entry>| entry.map_or(before, |entry| Index(entry.index).previous());

@@ -98,8 +98,8 @@ impl LossAcceptor {
         }
         self.log_acceptance(group, scope);
         let Acceptance { term, ranges, logged, .. } = &self.acceptances[&group];
-        let outcome = match scope.replicas.groups.get(group).filter(|it| it.raft.is_leader() && it.raft.term() == *term)
-        {
+        let leading = scope.replicas.groups.get(group).filter(|it| it.raft.is_leader() && it.raft.term() == *term);
+        let outcome = match leading {
             Some(hosted) if logged.0 < ranges.len() || hosted.applied < logged.1 => return,
             Some(_) => Ok(losses(ranges)),
             None => {
@@ -114,11 +114,10 @@ impl LossAcceptor {
 
     /// Carries out a logged decision whose placeholders went with a crash or a disk.
     fn repeat_acceptance<I: Io>(&mut self, group: ConsensusGroupId, scope: &mut Scope<I>) {
-        let state = scope.replicas.groups.get(group).map(|hosted| &hosted.machine.state);
-        let Some(state) = state.filter(|state| state.has_accepted_losses() && may_give_up(scope.replicas, group))
-        else {
+        let Some(state) = scope.replicas.groups.get(group).map(|hosted| &hosted.machine.state) else { return };
+        if !state.has_accepted_losses() || !may_give_up(scope.replicas, group) {
             return;
-        };
+        }
         let mut lost = scope.replicas.groups.lost(group, scope.ctx);
         lost.retain(|range| state.is_given_up(Index(range.first_index)..=Index(range.last_index)));
         if !lost.is_empty() {

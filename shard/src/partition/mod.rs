@@ -21,13 +21,14 @@ use std::time::Duration;
 
 use corelog_consensus::ReadStatus;
 use corelog_metadata::View;
+use corelog_protocol::messages::Trimmed;
 use corelog_protocol::{ConsensusGroupId, ErrorCode, Index, NodeId, Request, ServerError, limits};
 use corelog_runtime::Io;
 use corelog_store::ReadId;
 
 use self::damage::report_gap;
 use self::fetch::Fetcher;
-use self::lookups::Lookups;
+use self::lookups::{LookupTarget, Lookups};
 use self::losses::LossAcceptor;
 use self::placement::PlacementEnforcer;
 pub(crate) use self::reconciler::Reconciler;
@@ -39,7 +40,7 @@ use self::retention::RetentionEnforcer;
 use self::skipped_records::count_skipped;
 pub(crate) use self::stats::StatsScan;
 use crate::config::Tuning;
-use crate::context::{Call, ReadOwner, ReadResult, ShardContext};
+use crate::context::{Answers, Call, ReadOwner, ReadResult, ShardContext};
 
 /// The most groups that are processed in one round. The rest wait for the next.
 const PROCESS_SLICE: usize = 4096;
@@ -176,7 +177,7 @@ impl Partitions {
         if state.start() != before.0 || can_compact {
             self.replicas.groups.save(group, Index(0), ctx);
         }
-        self.finish_reads(group, view, ctx);
+        self.finish_reads(group, &mut ctx.answers);
         let scope = &mut Scope { replicas: &mut self.replicas, view, ctx };
         self.losses.advance(group, scope);
         if serves {
@@ -197,37 +198,42 @@ impl Partitions {
             let error = ServerError::new(ErrorCode::OutcomeUnknown, text);
             self.replicas.replies.resolve(waiter, Err(error), &mut ctx.answers);
         }
-        leader.reads.into_iter().for_each(|(_, read)| self.abandon_read(read, ctx));
+        leader.reads.into_iter().for_each(|(_, read)| self.abandon_read(read, &mut ctx.answers));
         self.fetcher.wake(group);
         self.replicas.groups.move_throttle().end(group);
     }
 
     /// Answers the reads that are confirmed. Call it whenever the partition is processed.
-    fn finish_reads<I: Io>(&mut self, group: ConsensusGroupId, view: &View, ctx: &mut ShardContext<I>) {
-        let (lookups, scope) = (&mut self.lookups, &mut Scope { replicas: &mut self.replicas, view, ctx });
-        while let Some(hosted) = scope.replicas.groups.get_mut(group)
+    fn finish_reads(&mut self, group: ConsensusGroupId, answers: &mut Answers) {
+        while let Some(hosted) = self.replicas.groups.get_mut(group)
             && let Some(leader) = &mut hosted.machine.leader
             && let Some((_, read)) = leader.reads.pop_front_if(|(read, _)| {
                 read.index <= hosted.applied && hosted.raft.read_status(*read) == ReadStatus::Confirmed
             })
         {
-            let state = &hosted.machine.state;
+            let (state, replies) = (&hosted.machine.state, &mut self.replicas.replies);
             match read {
-                PendingRead::Outcome(waiter, outcome) => {
-                    scope.replicas.replies.resolve(waiter, outcome.map(|()| state), &mut scope.ctx.answers);
-                }
-                PendingRead::Find(part, spec) => offsets::find_confirmed(lookups, group, part, spec, scope),
-                PendingRead::Trim(part, start) => offsets::trim_confirmed(lookups, group, part, start, scope),
-                PendingRead::BeyondEnd(fetch, _) => self.fetcher.finish_part(fetch, &mut scope.ctx.answers),
+                PendingRead::Outcome(waiter, outcome) => replies.resolve(waiter, outcome.map(|()| state), answers),
+                PendingRead::Find(part, spec) => match offsets::find_in_state(state, spec) {
+                    Ok(found) => replies.find.put(part, Ok(found), answers),
+                    Err(target) => self.lookups.push(group, part, target),
+                },
+                PendingRead::Trim(part, start) => match state.readable(start) {
+                    _ if start <= state.start() => {
+                        replies.trim.put(part, Ok(Trimmed { start: state.start() }), answers)
+                    }
+                    Ok(_) => self.lookups.push(group, part, LookupTarget::Trim(start)),
+                    Err(error) => replies.trim.put(part, Err(error), answers),
+                },
+                PendingRead::BeyondEnd(fetch, _) => self.fetcher.finish_part(fetch, answers),
             }
         }
     }
 
     /// Refuses a read whose leader has been deposed.
-    fn abandon_read<I: Io>(&mut self, read: PendingRead, ctx: &mut ShardContext<I>) {
+    fn abandon_read(&mut self, read: PendingRead, answers: &mut Answers) {
         tracing::debug!(target: "branch", "read outlived its leader");
         let error = ServerError::new(ErrorCode::Unavailable, "the partition is changing its leader; retry shortly");
-        let answers = &mut ctx.answers;
         match read {
             PendingRead::Outcome(waiter, _) => self.replicas.replies.resolve(waiter, Err(error), answers),
             PendingRead::Find(part, _) => self.replicas.replies.find.put(part, Err(error), answers),

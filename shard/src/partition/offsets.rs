@@ -1,15 +1,16 @@
 //! Requests about offsets: a partition's range, committed offsets and lag, searches, and trims.
 
+use corelog_partition::Partition;
+use corelog_protocol::Reply;
 use corelog_protocol::messages::{
     DescribePartitions, FetchOffsets, FindOffsets, FoundOffset, OffsetSpec, Outcomes, Part, PartitionLag,
-    PartitionReport, ReadLag, Trim, Trimmed,
+    PartitionReport, ReadLag, Trim,
 };
-use corelog_protocol::{ConsensusGroupId, Offset, Reply};
 use corelog_runtime::Io;
 
 use super::lookups::{LookupTarget, Lookups};
 use super::replicas::{LedPartition, Scope};
-use super::replies::{PendingRead, ReplyPart, Waiter};
+use super::replies::{PendingRead, Waiter};
 use crate::context::Origin;
 
 pub(super) fn describe<I: Io>(origin: Origin, call: DescribePartitions, scope: &mut Scope<I>) {
@@ -58,26 +59,16 @@ pub(super) fn find_offsets<I: Io>(lookups: &mut Lookups, origin: Origin, call: F
     }
 }
 
-/// Continues a `FindOffsets` once its ReadIndex is confirmed.
-pub(super) fn find_confirmed<I: Io>(
-    lookups: &mut Lookups,
-    group: ConsensusGroupId,
-    part: ReplyPart,
-    spec: OffsetSpec,
-    scope: &mut Scope<I>,
-) {
-    let state = &scope.replicas.groups.get(group).expect("it has just been confirmed").machine.state;
-    let offset = match spec {
-        OffsetSpec::Start => state.start(),
-        OffsetSpec::End => state.end(),
-        OffsetSpec::Offset(offset) => {
-            return lookups.push(group, part, LookupTarget::Age(offset.clamp(state.start(), state.end())));
-        }
-        OffsetSpec::Time(time) => return lookups.push(group, part, LookupTarget::Time(time)),
-        OffsetSpec::AfterTerm(term) => return lookups.push(group, part, LookupTarget::AfterTerm(term)),
-    };
-    let found = FoundOffset { offset, logged_at: None, record_time: None };
-    scope.replicas.replies.find.put(part, Ok(found), &mut scope.ctx.answers);
+/// The answer to a `FindOffsets` whose ReadIndex is confirmed, or else what to search the log for.
+pub(super) fn find_in_state(state: &Partition, spec: OffsetSpec) -> Result<FoundOffset, LookupTarget> {
+    let found = |offset| FoundOffset { offset, logged_at: None, record_time: None };
+    match spec {
+        OffsetSpec::Start => Ok(found(state.start())),
+        OffsetSpec::End => Ok(found(state.end())),
+        OffsetSpec::Offset(offset) => Err(LookupTarget::Age(offset.clamp(state.start(), state.end()))),
+        OffsetSpec::Time(time) => Err(LookupTarget::Time(time)),
+        OffsetSpec::AfterTerm(term) => Err(LookupTarget::AfterTerm(term)),
+    }
 }
 
 pub(super) fn trim<I: Io>(lookups: &mut Lookups, origin: Origin, call: Trim, scope: &mut Scope<I>) {
@@ -91,21 +82,4 @@ pub(super) fn trim<I: Io>(lookups: &mut Lookups, origin: Origin, call: Trim, sco
             Err(error) => scope.replicas.replies.trim.put(part, Err(error), &mut scope.ctx.answers),
         }
     }
-}
-
-/// Continues a `Trim` once its ReadIndex is confirmed.
-pub(super) fn trim_confirmed<I: Io>(
-    lookups: &mut Lookups,
-    group: ConsensusGroupId,
-    part: ReplyPart,
-    start: Offset,
-    scope: &mut Scope<I>,
-) {
-    let state = &scope.replicas.groups.get(group).expect("it has just been confirmed").machine.state;
-    let outcome = match state.readable(start) {
-        _ if start <= state.start() => Ok(Trimmed { start: state.start() }),
-        Ok(_) => return lookups.push(group, part, LookupTarget::Trim(start)),
-        Err(error) => Err(error),
-    };
-    scope.replicas.replies.trim.put(part, outcome, &mut scope.ctx.answers);
 }

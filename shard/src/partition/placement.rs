@@ -3,15 +3,14 @@
 use std::time::Duration;
 
 use corelog_consensus::{Member, Replica};
-use corelog_metadata::{Partition, View};
+use corelog_metadata::Partition;
 use corelog_protocol::{ConsensusGroupId, DeadlineQueue, Revision};
 use corelog_runtime::Io;
 
 use super::finished_moves::FinishedMoves;
-use super::replica::PartitionReplica;
+use super::replica::HostedPartition;
 use super::replicas::Scope;
-use crate::context::ShardContext;
-use crate::raft::{HostedReplica, LeadershipPolicy};
+use crate::raft::{HostedReplica, LeadershipPolicy, WriteKind};
 
 /// How long the preferred leader must have kept up before it gets its partition back. A node that comes and goes
 /// would otherwise take the leadership down with it each time.
@@ -88,11 +87,9 @@ impl PlacementEnforcer {
     /// Starts or schedules a handover if another replica should lead. True if this replica should.
     fn enforce_leadership<I: Io>(&mut self, partition: &Partition, scope: &mut Scope<I>) -> bool {
         let (group, stopping) = (partition.group, scope.replicas.groups.policy == LeadershipPolicy::Resign);
-        let Some(hosted) = scope.replicas.groups.get_mut(group) else { return true };
+        let Some(hosted) = scope.replicas.groups.get(group) else { return true };
         if stopping || !scope.view.nodes.is_active(scope.replicas.me) {
-            let fitness = |voter: &Member| {
-                (scope.view.nodes.is_active(voter.node), hosted.has_room(*voter, scope.ctx) == Some(true))
-            };
+            let fitness = |voter: &Member| fitness(hosted, voter, scope);
             // The hash spreads a node's partitions over the others.
             let rank = |voter: &Member| {
                 let spread = (group.0 ^ voter.replica.0 << 32).wrapping_mul(0x9e37_79b9_7f4a_7c15);
@@ -107,7 +104,7 @@ impl PlacementEnforcer {
         if !self.balance || partition.preferred() == scope.replicas.me {
             return true;
         }
-        if preferred_successor(hosted, partition, scope.view, scope.ctx).is_some() {
+        if preferred_successor(hosted, partition, scope).is_some() {
             self.returns.set_earlier(group, scope.ctx.now + RETURN_DELAY);
         } else {
             self.cancel(group);
@@ -118,11 +115,10 @@ impl PlacementEnforcer {
     pub(super) fn return_leaderships<I: Io>(&mut self, scope: &mut Scope<I>) {
         for _ in 0..RETURN_SLICE {
             let Some(group) = self.returns.pop_due(scope.ctx.now) else { break };
-            let (Some(hosted), Some(partition)) = (scope.replicas.groups.get_mut(group), scope.view.partition(group))
-            else {
-                continue;
-            };
-            if let Some(successor) = preferred_successor(hosted, partition, scope.view, scope.ctx) {
+            if let Some(hosted) = scope.replicas.groups.get(group)
+                && let Some(partition) = scope.view.partition(group)
+                && let Some(successor) = preferred_successor(hosted, partition, scope)
+            {
                 tracing::debug!(target: "branch", "leadership returns");
                 scope.replicas.groups.transfer(group, successor, scope.ctx);
             }
@@ -141,12 +137,12 @@ fn is_move_finished(raft: &Replica, partition: &Partition) -> bool {
 }
 
 /// The preferred leader, if it could take over now.
-fn preferred_successor<I: Io>(
-    hosted: &HostedReplica<PartitionReplica>,
-    partition: &Partition,
-    view: &View,
-    ctx: &ShardContext<I>,
-) -> Option<Member> {
+fn preferred_successor<I: Io>(hosted: &HostedPartition, partition: &Partition, scope: &Scope<I>) -> Option<Member> {
     let preferred = hosted.raft.successors().find(|voter| voter.node == partition.preferred());
-    preferred.filter(|voter| view.nodes.is_active(voter.node) && hosted.has_room(*voter, ctx) == Some(true))
+    preferred.filter(|voter| fitness(hosted, voter, scope) == (true, true))
+}
+
+/// Whether a voter's node is active, and whether its disk is known to have room.
+fn fitness<I: Io>(hosted: &HostedPartition, voter: &Member, scope: &Scope<I>) -> (bool, bool) {
+    (scope.view.nodes.is_active(voter.node), hosted.has_room_for(WriteKind::Records, *voter, scope.ctx) == Some(true))
 }

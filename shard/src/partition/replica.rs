@@ -18,10 +18,12 @@ use super::retention::RetentionState;
 use crate::context::{Answers, ReadOwner};
 
 use crate::metrics::ShardCounters;
-use crate::raft::StateMachine;
+use crate::raft::{HostedReplica, StateMachine};
 
 /// Fewer entries than this are not worth a snapshot and a checkpoint.
 pub(super) const FEW_ENTRIES: u64 = 256;
+
+pub(super) type HostedPartition = HostedReplica<PartitionReplica>;
 
 #[derive(Default)]
 pub(crate) struct PartitionReplica {

@@ -121,16 +121,16 @@ pub(crate) struct Scope<'a, I: Io> {
 }
 
 impl<I: Io> Scope<'_, I> {
-    pub fn led(&mut self, group: ConsensusGroupId) -> Result<LedPartition<'_>, ServerError> {
+    pub(super) fn led(&mut self, group: ConsensusGroupId) -> Result<LedPartition<'_>, ServerError> {
         self.replicas.led(group, self.view)
     }
 
-    pub fn refuse(&mut self, waiter: Waiter, error: ServerError) {
+    pub(super) fn refuse(&mut self, waiter: Waiter, error: ServerError) {
         self.replicas.replies.resolve(waiter, Err(error), &mut self.ctx.answers);
     }
 
     /// Appends an entry to a partition that [`Self::led`] has just returned. `waiter` is answered when it is applied.
-    pub fn propose(&mut self, group: ConsensusGroupId, kind: u8, payload: Bytes, waiter: Waiter) {
+    pub(super) fn propose(&mut self, group: ConsensusGroupId, kind: u8, payload: Bytes, waiter: Waiter) {
         let proposed = self.replicas.groups.step(group, self.ctx, |raft, cx| raft.propose(kind, payload, cx));
         let index = proposed.and_then(Result::ok).expect("a serving leader takes proposals");
         self.replicas.leader_mut(group).expect("a serving leader has its state").waiters.push_back((index, waiter));
@@ -138,14 +138,14 @@ impl<I: Io> Scope<'_, I> {
 
     /// Begins a ReadIndex round for a partition that was just found to be served here. A deposed leader may not know it
     /// yet, so an answer that a client acts on waits for a round that began after its request.
-    pub fn confirm(&mut self, group: ConsensusGroupId, read: PendingRead) {
+    pub(super) fn confirm(&mut self, group: ConsensusGroupId, read: PendingRead) {
         let begun = self.replicas.groups.step(group, self.ctx, |raft, cx| raft.read_index(cx));
         let index = begun.and_then(Result::ok).expect("a serving leader takes reads");
         self.replicas.leader_mut(group).expect("a serving leader has its state").reads.push_back((index, read));
     }
 
     /// The error for a write that finds no space. Starts a handover if another replica has room.
-    pub fn refuse_for_space(&mut self, group: ConsensusGroupId, kind: WriteKind, space: Space) -> ServerError {
+    pub(super) fn refuse_for_space(&mut self, group: ConsensusGroupId, kind: WriteKind, space: Space) -> ServerError {
         if let Space::Elsewhere(successor) = space {
             tracing::debug!(target: "branch", "a full leader hands over");
             self.replicas.groups.transfer(group, successor, self.ctx);
@@ -166,7 +166,7 @@ impl<I: Io> Scope<'_, I> {
     }
 
     /// Why stored records cannot be read. It is final only once every other replica has said that it lacks them too.
-    pub fn unreadable(&self, group: ConsensusGroupId, error: ReadError) -> ServerError {
+    pub(super) fn unreadable(&self, group: ConsensusGroupId, error: ReadError) -> ServerError {
         let ReadError::Damaged { first_index, last_index, first_offset, end_offset } = error else {
             return ServerError::new(ErrorCode::Unavailable, error);
         };
@@ -181,7 +181,7 @@ impl<I: Io> Scope<'_, I> {
         }
     }
 
-    pub fn count_fetched(&mut self, group: ConsensusGroupId, fetched: &Result<Fetched, ServerError>) {
+    pub(super) fn count_fetched(&mut self, group: ConsensusGroupId, fetched: &Result<Fetched, ServerError>) {
         let (Ok(fetched), Some(hosted)) = (fetched, self.replicas.groups.get(group)) else { return };
         let mut traffic = Traffic::default();
         for batch in &fetched.batches {

@@ -5,7 +5,7 @@ use corelog_protocol::{ConsensusGroupId, ConsumerGroupId};
 use corelog_runtime::Io;
 use corelog_store::Store;
 
-use super::replica::PartitionReplica;
+use super::replica::HostedPartition;
 use super::replicas::Replicas;
 use crate::metrics::{Lag, PartitionStats, TopicCount};
 use crate::raft::HostedReplica;
@@ -63,12 +63,7 @@ impl StatsScan {
         self.stats
     }
 
-    fn count_replica(
-        &mut self,
-        hosted: &HostedReplica<PartitionReplica>,
-        view: &View,
-        before: Option<&PartitionStats>,
-    ) {
+    fn count_replica(&mut self, hosted: &HostedPartition, view: &View, before: Option<&PartitionStats>) {
         let (stats, HostedReplica { raft, machine, .. }) = (&mut self.stats, hosted);
         stats.replicas += 1;
         let Some((topic, _)) = view.locate(hosted.group) else { return };

@@ -27,12 +27,10 @@ type Nonce = [u8; 32];
 #[derive(Serialize, Deserialize)]
 pub(super) enum ProofStep {
     /// The dialer's host, which its certificate must name, and its nonce if it has a secret.
-    Open {
-        host: String,
-        nonce: Option<Nonce>,
-    },
+    Open { host: String, nonce: Option<Nonce> },
     /// The nonce of the side that was dialled, if it has a secret.
     Challenge(Option<Nonce>),
+    /// One side's signature of the [`Transcript`].
     Signature([u8; 32]),
 }
 

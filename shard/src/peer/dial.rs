@@ -8,7 +8,7 @@ use corelog_protocol::{ErrorCode, ServerError};
 use corelog_runtime::Io;
 
 use super::authentication;
-use super::wire::PeerHello;
+use super::wire::{PeerFrame, PeerHello};
 use crate::config::Config;
 
 /// Holds the bootstrap configuration of any cluster.

@@ -9,7 +9,7 @@ use corelog_protocol::{ReplicaId, ServerError};
 use super::authentication::{PROOF, ProofStep};
 use super::heartbeat::Heartbeat;
 use super::wire::{
-    BootstrapStatus, Envelope, HEARTBEAT, HELLO, PeerHello, PeerMessage, RepairMessage, SURVIVOR_REPLY, SurvivorReply,
+    BootstrapStatus, Envelope, HEARTBEAT, PeerFrame, PeerHello, PeerMessage, RepairMessage, SurvivorReply,
 };
 
 /// The parts of a peer's frame that other parsers go on to read.
@@ -28,10 +28,10 @@ pub struct PeerContent {
 pub fn read_peer_frame(frame: Frame) -> Result<PeerContent, ServerError> {
     let mut content = PeerContent::default();
     match frame.header.operation {
-        HELLO => _ = PeerHello::read(frame)?,
+        PeerHello::SHAPE => _ = PeerHello::read(frame)?,
         PROOF => _ = ProofStep::read(frame)?,
         HEARTBEAT => _ = Heartbeat::read(frame)?,
-        SURVIVOR_REPLY => _ = SurvivorReply::read(frame)?,
+        SurvivorReply::SHAPE => _ = SurvivorReply::read(frame)?,
         Message::SHAPE => {
             let Envelope { from, message, .. } = Envelope::<Message>::read(frame)?;
             content.payloads.extend(message.payloads().cloned());

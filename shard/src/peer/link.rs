@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use corelog_net::FramedConnection;
-use corelog_protocol::frame::{Frame, FrameWriter};
+use corelog_protocol::frame::Frame;
 use corelog_protocol::messages::FORMAT_2;
 use corelog_protocol::{ServerError, Timestamp};
 use corelog_runtime::Io;
@@ -13,7 +13,7 @@ use corelog_store::Round;
 use super::PeerConnectionId;
 use super::heartbeat::Heartbeat;
 use super::wire::{Envelope, PeerMessage};
-use crate::shared::{ObservedRun, RollbackDetector, ShardProgress};
+use crate::shared::{RollbackDetector, ShardProgress};
 
 /// An echo may queue behind a full window of entries, so it gets this many times as long as silence does.
 const ECHO_TIMEOUT_FACTOR: u64 = 5;
@@ -27,7 +27,7 @@ pub(super) struct Link<I: Io> {
     /// What we last told the other side.
     ours: Heartbeat,
     /// What it last told us.
-    theirs: Heartbeat,
+    pub theirs: Heartbeat,
     /// When we took that, by our steady clock.
     heard_at: Duration,
     /// Beats, not time, so that a pause of our own process does not look like silence.
@@ -79,14 +79,6 @@ impl<I: Io> Link<I> {
         link
     }
 
-    pub fn their_boot(&self) -> u64 {
-        self.theirs.boot
-    }
-
-    pub fn their_format(&self) -> u16 {
-        self.theirs.format
-    }
-
     /// Whether a heartbeat has come. A link that the other side has dialled starts without one.
     pub fn is_heard(&self) -> bool {
         self.theirs.format > 0
@@ -98,10 +90,6 @@ impl<I: Io> Link<I> {
         self.report();
     }
 
-    pub fn write(&self, write: impl FnOnce(&mut FrameWriter)) {
-        self.framed.send(write);
-    }
-
     pub fn send(&mut self, envelope: &Envelope<impl PeerMessage>) {
         self.sent += envelope.weight();
         self.has_spoken = true;
@@ -111,11 +99,6 @@ impl<I: Io> Link<I> {
     /// The weight that was sent and is not yet on the other side's disk.
     pub fn in_flight(&self) -> u64 {
         self.sent.saturating_sub(self.theirs.settled)
-    }
-
-    /// Whether the other side's disk has only its reserve left.
-    pub fn is_full(&self) -> bool {
-        self.theirs.full
     }
 
     /// Decodes a message, and counts it against the sender's window.
@@ -134,21 +117,11 @@ impl<I: Io> Link<I> {
         self.theirs.wall_clock.map(|then| Timestamp(then.0.saturating_add(elapsed)))
     }
 
-    /// Whether the other side's disk has no room even for commits of offsets.
-    pub fn refuses_commits(&self) -> bool {
-        self.theirs.refuses_commits
-    }
-
-    /// Tells the other side the same of our disk, if that has changed.
+    /// Tells the other side whether our disk has no room even for commits of offsets, if that has changed.
     pub fn refuse_commits(&mut self, refuse: bool) {
         if std::mem::replace(&mut self.ours.refuses_commits, refuse) != refuse {
             self.report();
         }
-    }
-
-    /// The observed runs in the other side's last heartbeat.
-    pub fn take_observed_runs(&mut self) -> Vec<ObservedRun> {
-        std::mem::take(&mut self.theirs.observed_runs)
     }
 
     /// Has the node remember how far the other side has got.

@@ -31,7 +31,9 @@ const DIAL_BACK_BEATS: u32 = 3;
 /// A link with this much unsent is reset, since dropping a single consensus message would go unnoticed.
 const UNSENT_BYTES: usize = 2 * PEER_FRAME_BYTES;
 
-type Dialled<I> = (Endpoint, Result<(MaybeTlsStream<I>, FrameReader, Heartbeat), ServerError>);
+/// A socket after its handshake, what was read beyond that, and the other side's first heartbeat.
+type Opened<I> = (MaybeTlsStream<I>, FrameReader, Heartbeat);
+type Dialled<I> = (Endpoint, Result<Opened<I>, ServerError>);
 
 pub(crate) struct Links<I: Io> {
     io: I,
@@ -233,9 +235,7 @@ impl<I: Io> Links<I> {
         peer.dialling = false;
         self.barrier.note_dialled(endpoint);
         match outcome {
-            Ok((stream, reader, heartbeat)) => {
-                self.establish(endpoint, self.me.endpoint.node, stream, reader, heartbeat)
-            }
+            Ok(opened) => self.establish(endpoint, self.me.endpoint.node, opened),
             Err(error) if error.code == ErrorCode::Conflict => self.replaced = true,
             Err(error) if error.code == ErrorCode::Fenced => self.shared.fail(NodeError::Refused(error)),
             Err(error) if error.code.is_retriable() || std::mem::replace(&mut peer.reported, true) => {}
@@ -257,24 +257,17 @@ impl<I: Io> Links<I> {
             self.io.spawn(async move { handshake.refuse(error).await });
         } else if endpoint.node != self.me.endpoint.node && endpoint.shard.0 < shards {
             self.learn(endpoint.node, shards);
-            self.establish(endpoint, endpoint.node, stream, reader, Heartbeat { boot, ..Heartbeat::default() });
+            self.establish(endpoint, endpoint.node, (stream, reader, Heartbeat { boot, ..Heartbeat::default() }));
         }
     }
 
     /// If both sides dial at once, both keep the connection of the lower id.
-    fn establish(
-        &mut self,
-        peer: Endpoint,
-        dialer: NodeId,
-        stream: MaybeTlsStream<I>,
-        mut reader: FrameReader,
-        mut theirs: Heartbeat,
-    ) {
+    fn establish(&mut self, peer: Endpoint, dialer: NodeId, (stream, mut reader, mut theirs): Opened<I>) {
         let progress = &self.shared.progress;
         progress.merge_observed(std::mem::take(&mut theirs.observed_runs));
         let outranks = dialer == peer.node.min(self.me.endpoint.node);
         let entry = self.peers.entry(peer).or_default();
-        if self.suspended || entry.link.as_ref().is_some_and(|link| link.their_boot() == theirs.boot && !outranks) {
+        if self.suspended || entry.link.as_ref().is_some_and(|link| link.theirs.boot == theirs.boot && !outranks) {
             return;
         }
         entry.link.iter_mut().for_each(|former| former.record_progress(progress));
@@ -354,7 +347,7 @@ impl<I: Io> Links<I> {
             };
             match read(link, frame) {
                 Ok(incoming) => {
-                    let (format, observed_runs) = (link.their_format(), link.take_observed_runs());
+                    let (format, observed_runs) = (link.theirs.format, std::mem::take(&mut link.theirs.observed_runs));
                     self.shared.progress.merge_observed(observed_runs);
                     self.hear_format(format);
                     self.draining = Some(connection);
@@ -394,12 +387,12 @@ impl<I: Io> Links<I> {
 
     /// Whether that shard has said that its disk has only its reserve left.
     pub fn is_full(&self, peer: Endpoint) -> bool {
-        self.link(peer).is_some_and(Link::is_full)
+        self.link(peer).is_some_and(|link| link.theirs.full)
     }
 
     /// Whether that shard has said that its disk has no room even for commits. Never before the switch to format 2.
     pub fn refuses_commits(&self, peer: Endpoint) -> bool {
-        self.link(peer).is_some_and(Link::refuses_commits)
+        self.link(peer).is_some_and(|link| link.theirs.refuses_commits)
     }
 
     /// Tells the peers whether our disk has no room even for commits. Call it in each round, so that new links hear it.
@@ -432,7 +425,7 @@ impl<I: Io> Links<I> {
     /// Sends frames on one connection, unless that has ended.
     pub fn write(&mut self, connection: PeerConnectionId, write: impl FnOnce(&mut FrameWriter)) {
         if let Some(link) = self.connection(connection) {
-            link.write(write);
+            link.framed.send(write);
         }
     }
 

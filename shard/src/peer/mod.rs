@@ -20,7 +20,9 @@ use corelog_protocol::frame::Frame;
 pub(crate) use self::links::Links;
 pub use self::notice::ClusterNotice;
 pub(crate) use self::transfer::Transfer;
-pub use self::wire::{BootstrapStatus, Dialer, Endpoint, PeerHello, SurvivorReply, Versions};
+#[cfg(test)]
+pub(crate) use self::wire::tests::frame;
+pub use self::wire::{BootstrapStatus, Dialer, Endpoint, PeerFrame, PeerHello, SurvivorReply, Versions};
 pub(crate) use self::wire::{ChecksumAt, Comparison, Envelope, PeerMessage, RepairMessage, RepairRequest};
 
 /// One connection of a link. An answer for an earlier connection is dropped, since its sender has given up on it.

@@ -22,10 +22,7 @@ pub(super) const CONTROL_BYTES: usize = 4 << 20;
 /// Counted against a link's window for each entry, so that empty ones fill it too.
 const ENTRY_OVERHEAD: u64 = 64;
 
-pub(super) const HELLO: u16 = 1;
-const STATUS: u16 = 2;
 pub(super) const HEARTBEAT: u16 = 3;
-pub(super) const SURVIVOR_REPLY: u16 = 6;
 
 /// One shard of one node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -130,19 +127,14 @@ impl PeerMessage for Message {
 /// The repair of a damaged log from another replica's.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum RepairMessage {
+    /// Asks for entries.
     Request(RepairRequest),
     /// What the sender has from there on.
-    Offer {
-        first: Index,
-        entries: Vec<Entry>,
-    },
+    Offer { first: Index, entries: Vec<Entry> },
     /// The sender no longer has the entries, and this is the state that they led to.
     State(Snapshot),
     /// The sender has no good copy of these. It may have those after them.
-    Lack {
-        first: Index,
-        last: Index,
-    },
+    Lack { first: Index, last: Index },
     /// Needs format 2.
     Compare(Comparison),
 }
@@ -196,39 +188,32 @@ impl PeerMessage for RepairMessage {
     }
 }
 
-impl PeerHello {
-    pub(super) fn write(&self, out: &mut FrameWriter) {
-        out.parts(header(HELLO), self, Vec::new());
+/// A message of the handshake. It is one frame without payloads.
+pub trait PeerFrame: Serialize + DeserializeOwned {
+    /// The frame's operation field.
+    const SHAPE: u16;
+
+    /// Appends the frame.
+    fn write(&self, out: &mut FrameWriter) {
+        out.parts(header(Self::SHAPE), self, Vec::new());
     }
 
-    /// Decodes a hello, or the error that was sent instead.
-    pub fn read(frame: Frame) -> Result<Self, ServerError> {
-        read(frame, HELLO)
+    /// Decodes the frame, or the error that was sent instead.
+    fn read(frame: Frame) -> Result<Self, ServerError> {
+        decode_control(expect_shape(frame, Self::SHAPE)?.control())
     }
 }
 
-impl BootstrapStatus {
-    /// Appends the status as one frame.
-    pub fn write(&self, out: &mut FrameWriter) {
-        out.parts(header(STATUS), self, Vec::new());
-    }
-
-    /// Decodes a status, or the error that was sent instead.
-    pub fn read(frame: Frame) -> Result<Self, ServerError> {
-        read(frame, STATUS)
-    }
+impl PeerFrame for PeerHello {
+    const SHAPE: u16 = 1;
 }
 
-impl SurvivorReply {
-    /// Appends the reply as one frame.
-    pub fn write(&self, out: &mut FrameWriter) {
-        out.parts(header(SURVIVOR_REPLY), self, Vec::new());
-    }
+impl PeerFrame for BootstrapStatus {
+    const SHAPE: u16 = 2;
+}
 
-    /// Decodes a reply, or the error that was sent instead.
-    pub fn read(frame: Frame) -> Result<Self, ServerError> {
-        read(frame, SURVIVOR_REPLY)
-    }
+impl PeerFrame for SurvivorReply {
+    const SHAPE: u16 = 6;
 }
 
 impl<M: PeerMessage> Envelope<M> {
@@ -269,11 +254,6 @@ impl<M: PeerMessage> Envelope<M> {
 
 pub(super) fn header(shape: u16) -> Header {
     Header::new(Kind::Peer, shape, 0, Revision(0))
-}
-
-/// Reads a frame of the given shape. If the other side sent an error instead, that is returned.
-fn read<T: DeserializeOwned>(frame: Frame, shape: u16) -> Result<T, ServerError> {
-    decode_control(expect_shape(frame, shape)?.control())
 }
 
 /// The frame, if it has the given shape. If the other side sent an error instead, that is returned.

@@ -123,9 +123,7 @@ impl ChecksumExchange {
             _ if is_level && ours.is_none_or(|ours| ours.origin > theirs.checksum.origin) => {
                 *ours = Some(theirs.checksum);
             }
-            _ if theirs.replies > 0 => {
-                pair.send_checksum(theirs.wants_outcome, REPLIES.min(theirs.replies) - 1);
-            }
+            _ if theirs.replies > 0 => pair.send_checksum(theirs.wants_outcome, REPLIES.min(theirs.replies) - 1),
             _ => {}
         }
     }
@@ -164,12 +162,8 @@ impl<I: Io, M: StateMachine> Pair<'_, I, M> {
     fn send_checksum(&mut self, wants_outcome: bool, replies: u8) {
         // A replica has a checksum only in format 2, so the peer can read this.
         if let Some(checksum) = *self.hosted.machine.log_checksum() {
-            self.send(Comparison::Checksum(ChecksumAt {
-                index: self.hosted.applied,
-                checksum,
-                wants_outcome,
-                replies,
-            }));
+            let ours = ChecksumAt { index: self.hosted.applied, checksum, wants_outcome, replies };
+            self.send(Comparison::Checksum(ours));
         }
     }
 

@@ -55,11 +55,7 @@ impl<M> HostedReplica<M> {
         }
     }
 
-    /// Whether a member has room for records. `None` if it is out of reach.
-    pub fn has_room<I: Io>(&self, member: Member, ctx: &ShardContext<I>) -> Option<bool> {
-        self.has_room_for(WriteKind::Records, member, ctx)
-    }
-
+    /// Whether a member has room for writes of `kind`. `None` if it is out of reach.
     pub fn has_room_for<I: Io>(&self, kind: WriteKind, member: Member, ctx: &ShardContext<I>) -> Option<bool> {
         let peer = || ctx.links.connected(member.node, self.slot).map(|link| link.peer);
         match (kind, member == self.raft.me()) {

@@ -44,14 +44,7 @@ mod tests {
     use corelog_protocol::{ConsensusGroupId, Proof, UserId};
 
     use super::*;
-
-    fn frame(write: impl FnOnce(&mut FrameWriter)) -> Frame {
-        let (mut out, mut chunks, mut reader) = (FrameWriter::default(), Vec::new(), FrameReader::new(1 << 20));
-        write(&mut out);
-        out.take(&mut chunks);
-        reader.push(&chunks.concat());
-        reader.next_frame().unwrap().unwrap()
-    }
+    use crate::peer::frame;
 
     fn produce() -> Request {
         Produce { partitions: vec![Part { group: ConsensusGroupId(7), ask: Bytes::from(vec![9; 5000]).into() }] }.into()
@@ -60,14 +53,14 @@ mod tests {
     #[test]
     fn a_call_arrives_with_its_user_and_its_batches() {
         let principal = Principal { user: UserId(5), proof: Proof::Password { since: Revision(6) } };
-        let frame = frame(|out| write(principal, produce(), 3, Revision(4), true, out));
+        let (_, frame) = frame(|out| write(principal, produce(), 3, Revision(4), true, out));
         assert_eq!((frame.header.request, frame.header.revision, frame.control()), (3, Revision(4), &[5, 1, 6][..]));
         assert_eq!(read(frame), Ok((principal, produce())));
     }
 
     #[test]
     fn a_request_that_names_no_user_is_refused() {
-        let bare = frame(|out| produce().write(3, Revision(4), out));
+        let (_, bare) = frame(|out| produce().write(3, Revision(4), out));
         assert_eq!(read(bare).unwrap_err().code, ErrorCode::Malformed);
     }
 }

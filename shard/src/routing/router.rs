@@ -12,7 +12,7 @@ use corelog_protocol::{
 use corelog_runtime::Io;
 
 use super::forwarded;
-use crate::context::{Answer, Call, Origin, ShardChannels, ShardContext, ShardMessage, ShareId, is_read};
+use crate::context::{Answer, Call, CallResult, Origin, ShardChannels, ShardContext, ShardMessage, ShareId, is_read};
 use crate::peer::{Endpoint, PeerConnectionId};
 
 /// With this much unsent on a link, requests that came over it and only read are refused, as are calls for its node.
@@ -32,7 +32,8 @@ pub(crate) struct Router<I: Io> {
     early: BTreeMap<(Revision, u64), Call>,
     early_deadlines: DeadlineQueue<(Revision, u64)>,
     revision_wait: Duration,
-    forwarded: u64,
+    /// The requests of the partition plane that have crossed to another shard.
+    pub forwarded: u64,
 }
 
 /// A request that is split into *shares*, one for each shard that owns some of its partitions.
@@ -41,7 +42,7 @@ struct Gather {
     operation: Operation,
     /// The shard of each partition, in the request's order.
     owners: Vec<ShardId>,
-    answers: BTreeMap<ShardId, Result<Reply, ServerError>>,
+    answers: BTreeMap<ShardId, CallResult>,
     shares: usize,
     revision: Revision,
     /// For a fetch that may wait: the shares, until the first is answered and the others are told to stop waiting.
@@ -63,11 +64,6 @@ impl<I: Io> Router<I> {
             revision_wait,
             forwarded: 0,
         }
-    }
-
-    /// The requests of the partition plane that have crossed to another shard.
-    pub fn forwarded(&self) -> u64 {
-        self.forwarded
     }
 
     /// Sends a call of the metadata plane on towards `leader`, or returns it if this shard is where it ends.
@@ -211,12 +207,7 @@ impl<I: Io> Router<I> {
         self.early_deadlines.next()
     }
 
-    pub fn handle_shard_answer(
-        &mut self,
-        ticket: u64,
-        revision: Revision,
-        result: Result<Reply, ServerError>,
-    ) -> Answer {
+    pub fn handle_shard_answer(&mut self, ticket: u64, revision: Revision, result: CallResult) -> Answer {
         let origin = self.at_shards.remove(&ticket).expect("a shard answers each ticket once");
         Answer { origin, result, revision }
     }

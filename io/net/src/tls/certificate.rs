@@ -2,8 +2,6 @@
 
 use std::time::Duration;
 
-use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
 use rustls::{CertificateError, Error};
 use yasna::tags::TAG_UTCTIME;
 use yasna::{ASN1Result, BERReader, BERReaderSeq, Tag};
@@ -15,7 +13,7 @@ pub(super) struct Certificate {
     /// Since the Unix epoch.
     pub not_after: Duration,
     /// Whether its extended key usage has `serverAuth`. `None` if it names no usage at all.
-    server_auth: Option<bool>,
+    pub server_auth: Option<bool>,
 }
 
 impl Certificate {
@@ -48,11 +46,6 @@ impl Certificate {
 pub(crate) fn check_node_usage(der: &[u8]) -> Result<(), Error> {
     let is_nodes = Certificate::parse(der)?.server_auth == Some(true);
     is_nodes.then_some(()).ok_or(CertificateError::InvalidPurpose.into())
-}
-
-pub(super) fn is_client_certificate(pem: &[u8]) -> bool {
-    CertificateDer::from_pem_slice(pem)
-        .is_ok_and(|der| Certificate::parse(&der).is_ok_and(|certificate| certificate.server_auth == Some(false)))
 }
 
 fn skip(sequence: &mut BERReaderSeq<'_, '_>, count: usize) -> ASN1Result<()> {

@@ -21,8 +21,8 @@ use rustls::{
     RootCertStore, ServerConfig, ServerConnection, SupportedProtocolVersion,
 };
 
+use self::certificate::Certificate;
 pub(crate) use self::certificate::check_node_usage;
-use self::certificate::{Certificate, is_client_certificate};
 use self::expiry::CERTIFICATE_NOTICE;
 pub use self::expiry::expires_in;
 use self::node_verifier::NodeVerifier;
@@ -98,7 +98,8 @@ impl Tls {
 
     /// Whether the first certificate of a PEM file names its usages, and serving is not among them.
     pub fn is_client_certificate(pem: &[u8]) -> bool {
-        is_client_certificate(pem)
+        CertificateDer::from_pem_slice(pem)
+            .is_ok_and(|der| Certificate::parse(&der).is_ok_and(|it| it.server_auth == Some(false)))
     }
 
     /// Uses other files for new connections. Any thread may call it. After an error the old ones stay in use.

@@ -21,9 +21,9 @@ use crate::shared::NodeShared;
 
 /// What the logins of one shard share.
 pub struct Logins<I: Io> {
-    io: I,
-    shared: Arc<NodeShared>,
-    cluster: ClusterWatch,
+    pub(crate) io: I,
+    pub(crate) shared: Arc<NodeShared>,
+    pub(crate) cluster: ClusterWatch,
     limiter: LoginLimiter,
 }
 

@@ -20,9 +20,9 @@ use self::broker::ShardBroker;
 use self::sockets::{AdmittedSocket, PreLoginSocket};
 use super::registry::ConnectionRegistry;
 use crate::auth::Logins;
+use crate::config::Config;
 use crate::context::ClusterWatch;
 use crate::routing::LeaderRouter;
-use crate::shared::NodeShared;
 
 /// Some clients drop a refusal that comes together with the end of the socket, and so do not show why they failed.
 const LINGER: Duration = Duration::from_millis(200);
@@ -35,47 +35,27 @@ pub(crate) struct KafkaHost<I: Io> {
     registry: ConnectionRegistry,
     cluster: ClusterWatch,
     leaders: Rc<LeaderRouter<I>>,
-    settings: Settings,
     logins: Rc<Logins<I>>,
     pending: Rc<PendingConnections>,
-    /// Whether the node's own settings ask for logins, whatever the metadata says.
-    has_root_password: bool,
-    handshake_timeout: Duration,
     report_at: Cell<Duration>,
 }
 
 impl<I: Io> KafkaHost<I> {
     /// `pending_logins` is how many connections may be waiting for their login.
-    pub fn new(
-        io: I,
-        shared: &NodeShared,
-        logins: Rc<Logins<I>>,
-        cluster: ClusterWatch,
-        registry: ConnectionRegistry,
-        pending_logins: usize,
-    ) -> Rc<Self> {
-        let config = &shared.config;
+    pub fn new(logins: Rc<Logins<I>>, registry: ConnectionRegistry, pending_logins: usize) -> Rc<Self> {
+        let (io, cluster) = (logins.io.clone(), logins.cluster.clone());
+        let leaders = Rc::new(LeaderRouter::new(io.clone(), logins.shared.config.node, cluster.clone()));
+        let pending = PendingConnections::new(pending_logins);
+        Rc::new(Self { io, registry, cluster, leaders, logins, pending, report_at: Cell::default() })
+    }
 
-        Rc::new(Self {
-            logins,
-            leaders: Rc::new(LeaderRouter::new(io.clone(), config.node, cluster.clone())),
-            cluster,
-            settings: Settings {
-                node: config.node,
-                create_topics: config.kafka.as_ref().is_some_and(|kafka| kafka.create_topics),
-            },
-            pending: PendingConnections::new(pending_logins),
-            has_root_password: config.security.root.is_some(),
-            handshake_timeout: config.tuning.handshake_timeout,
-            report_at: Cell::default(),
-            io,
-            registry,
-        })
+    fn config(&self) -> &Config {
+        &self.logins.shared.config
     }
 
     /// Serves a socket of which nothing has been read.
     pub fn adopt(self: &Rc<Self>, stream: MaybeTlsStream<I>) {
-        let mut handshake = Handshake::new(&self.io, stream, 0, self.handshake_timeout);
+        let mut handshake = Handshake::new(&self.io, stream, 0, self.config().tuning.handshake_timeout);
         // Without logins a connection is admitted at once, and must not be evicted by others of the same burst.
         if self.requires_login() != Some(false) {
             handshake.register_pending(&self.pending);
@@ -108,11 +88,11 @@ impl<I: Io> KafkaHost<I> {
 
     /// `None` until the node has caught up.
     fn requires_login(&self) -> Option<bool> {
-        self.cluster.current().map(|view| self.has_root_password || view.access.requires_login())
+        self.cluster.current().map(|view| self.config().security.root.is_some() || view.access.requires_login())
     }
 
     async fn admit(&self, handshake: &Handshake<I>, frames: &mut Frames) -> Result<Option<Principal>, String> {
-        self.cluster.wait_for(Revision(0), &self.io, self.io.now() + self.handshake_timeout).await;
+        self.cluster.wait_for(Revision(0), &self.io, self.io.now() + self.config().tuning.handshake_timeout).await;
         let Some(requires_login) = self.requires_login() else { return Ok(None) };
         if !requires_login {
             return Ok(Some(Principal::NODE));
@@ -133,13 +113,10 @@ impl<I: Io> KafkaHost<I> {
     ) -> Result<(), String> {
         let local = Rc::new(self.registry.open(principal).map_err(|error| error.message)?);
         stream.admit();
-        let broker = ShardBroker {
-            io: self.io.clone(),
-            cluster: self.cluster.clone(),
-            leaders: self.leaders.clone(),
-            local: local.clone(),
-        };
-        let cx = Context::new(Box::new(broker), self.settings, principal.user);
+        let (io, cluster, leaders) = (self.io.clone(), self.cluster.clone(), self.leaders.clone());
+        let broker = ShardBroker { io, cluster, leaders, local: local.clone() };
+        let create_topics = self.config().kafka.as_ref().is_some_and(|kafka| kafka.create_topics);
+        let cx = Context::new(Box::new(broker), Settings { node: self.config().node, create_topics }, principal.user);
         let socket = AdmittedSocket::new(stream, &local);
         let (mut requests, mut end) = (pin!(serve_connection(&socket, frames, &cx)), pin!(local.ended()));
         // The end comes first, so that nothing more is answered to a user whose login has been revoked.

@@ -81,11 +81,8 @@ impl Fetcher {
             PartialReply { partitions: Vec::with_capacity(fetch.partitions.len()), bytes: 0, limit, first: None };
         let (mut has_news, mut reserved, mut reads, mut confirmations) = (false, 0, 0, 0);
         for (position, part) in fetch.partitions.iter().enumerate() {
-            let led = match scope
-                .replicas
-                .led(part.group, scope.view)
-                .and_then(|led| check(led, fetch, part.ask, scope.view))
-            {
+            let led = scope.replicas.led(part.group, scope.view);
+            let led = match led.and_then(|led| check(&led, fetch, part.ask, scope.view).map(|()| led)) {
                 Ok(led) => led,
                 Err(error) => {
                     // This error makes a consumer reset its offset, which it may have got from a later leader.
@@ -255,18 +252,12 @@ impl Fetcher {
 }
 
 /// Checks the consumer's grant, and that its offset is readable.
-fn check<'a>(
-    led: LedPartition<'a>,
-    fetch: &Fetch,
-    from: FetchFrom,
-    view: &View,
-) -> Result<LedPartition<'a>, ServerError> {
+fn check(led: &LedPartition, fetch: &Fetch, from: FetchFrom, view: &View) -> Result<(), ServerError> {
     if let Some(consumer_group) = fetch.consumer_group
         && view.check_grant(consumer_group, led.topic, led.number, from.epoch)?.revoking
     {
         let text = format!("partition {} is being handed to another member; commit and release it", led.number);
         return Err(ServerError::new(ErrorCode::Revoking, text));
     }
-    led.hosted.machine.state.readable(from.offset)?;
-    Ok(led)
+    led.hosted.machine.state.readable(from.offset).map(drop)
 }

@@ -15,12 +15,10 @@ use crate::raft::replication::{COLD_READS, MESSAGE_BYTES, MESSAGE_ENTRIES};
 /// Starts the read that a request needs. If the entries are compacted, sends a snapshot instead.
 pub fn read_for<I: Io, M: StateMachine>(peer: Member, request: RepairRequest, scope: &mut GroupScope<I, M>) {
     let RepairRequest { first, last, .. } = request;
-    // A request that finds no room is dropped. Its sender asks again.
     let Some(hosted) = scope.groups.get(scope.group) else { return };
-    let link = scope.ctx.links.connected(peer.node, hosted.slot);
-    if link.is_none_or(|link| scope.ctx.links.room(link.peer) == 0)
-        || scope.groups.reads.pending.len() >= 2 * COLD_READS
-    {
+    let room = scope.ctx.links.connected(peer.node, hosted.slot).map_or(0, |link| scope.ctx.links.room(link.peer));
+    // A request that finds no room is dropped. Its sender asks again.
+    if room == 0 || scope.groups.reads.pending.len() >= 2 * COLD_READS {
         return;
     }
     if first <= hosted.raft.base().index {
@@ -40,9 +38,8 @@ pub fn offer<I: Io, M: StateMachine>(
     read: ReadResult,
     scope: &mut GroupScope<I, M>,
 ) {
-    let (Some(hosted), RepairRequest { first, last, applied }) = (scope.groups.get(scope.group), request) else {
-        return;
-    };
+    let Some(hosted) = scope.groups.get(scope.group) else { return };
+    let RepairRequest { first, last, applied } = request;
     let answer = match read {
         Ok(entries) if entries.is_empty() => RepairMessage::Lack { first, last },
         Ok(entries) => RepairMessage::Offer { first, entries: entries.into_iter().map(from_stored).collect() },

@@ -66,14 +66,10 @@ impl Repairer {
         self.due.next()
     }
 
-    fn schedule(&mut self, group: ConsensusGroupId, at: Duration, pause: Duration) {
-        self.damaged.entry(group).or_default().pause = pause;
-        self.due.set(group, at);
-    }
-
     /// Has the peers asked at once, since the store has found damage in the group's log or has repaired some.
     pub fn restart(&mut self, group: ConsensusGroupId, now: Duration) {
-        self.schedule(group, now, FIRST_PAUSE);
+        self.damaged.entry(group).or_default().pause = FIRST_PAUSE;
+        self.due.set(group, now);
     }
 
     /// Notes that `next`, the next entry to apply, could not be read.
@@ -86,15 +82,12 @@ impl Repairer {
 
     /// The damaged ranges of which every other member has said that it has no good copy.
     pub fn lost<I: Io, M>(&self, hosted: Option<&HostedReplica<M>>, ctx: &ShardContext<I>) -> Vec<Damage> {
-        let Some(hosted) = hosted.filter(|hosted| !hosted.raft.membership().voters.is_empty()) else {
-            return Vec::new();
-        };
-        let is_lost = |damage: &Damage| {
-            let lacks = |peer: Member| {
-                let damaged = self.damaged.get(&hosted.group);
-                damaged.is_some_and(|damaged| damaged.missing.covers(peer.node, damage.first_index, damage.last_index))
-            };
-            !damage.repairing && hosted.peers().all(lacks)
+        let Some(hosted) = hosted.filter(|it| !it.raft.membership().voters.is_empty()) else { return Vec::new() };
+        let missing = self.damaged.get(&hosted.group).map(|damaged| &damaged.missing);
+        let is_lost = |&Damage { first_index, last_index, repairing, .. }: &Damage| {
+            let lacks =
+                |peer: Member| missing.is_some_and(|missing| missing.covers(peer.node, first_index, last_index));
+            !repairing && hosted.peers().all(lacks)
         };
         ctx.store.damage(hosted.log()).into_iter().filter(is_lost).collect()
     }
@@ -122,8 +115,8 @@ impl Repairer {
                     hosted.request_repair(peer, range.first_index..=range.last_index, ctx);
                 }
             }
-            let pause = damaged.pause;
-            self.schedule(group, ctx.now + pause, LONGEST_PAUSE.min(pause * 2));
+            self.due.set(group, ctx.now + damaged.pause);
+            damaged.pause = LONGEST_PAUSE.min(damaged.pause * 2);
             self.handle_loss(&mut GroupScope { groups, group, ctx });
         }
     }

@@ -95,12 +95,8 @@ impl RollbackDetector {
     }
 
     /// Remembers what a shard of another node has said of itself.
-    pub(crate) fn record_progress(
-        &self,
-        node: NodeId,
-        shard: ShardId,
-        ShardProgress { directory, run, block }: ShardProgress,
-    ) {
+    pub(crate) fn record_progress(&self, node: NodeId, shard: ShardId, progress: ShardProgress) {
+        let ShardProgress { directory, run, block } = progress;
         let blocks = std::iter::repeat_n(0, shard.0.into()).chain([block]).collect();
         self.merge_observed(vec![ObservedRun { node, directory, run: Run { id: run, blocks } }]);
     }
