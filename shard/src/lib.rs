@@ -11,7 +11,7 @@
 //! | [`shared`] | the state that all shards of a node share |
 //! | [`peer`] | the links to other nodes, and their messages |
 //! | [`context`] | what every part acts on: the store, the links, the clock, calls and their answers |
-//! | [`raft`] | many consensus groups: elections, replication, repair and checksums |
+//! | [`raft`] | many consensus groups: timers, replication, repair and checksums. Elections are in `corelog_consensus` |
 //! | `partition` | produce, fetch, commits, retention and moves |
 //! | [`controller`] | the metadata group and its leader |
 //! | `routing` | getting a call to the shard and the node that serve it |

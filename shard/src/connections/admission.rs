@@ -1,4 +1,4 @@
-//! Admission control: which requests are taken, and how much each client may have under way.
+//! Admission control: which requests are taken, and how much each client may have under way, and sending its answers.
 
 use std::time::Duration;
 
@@ -38,9 +38,9 @@ impl<I: Io> Connections<I> {
         loop {
             let (id, left) = self.turn.take().or_else(|| Some((self.registry.next_ready()?, TURN)))?;
             let Some(size) = self.next_size(id, left, backlog, now) else { continue };
-            // One produce is a whole turn, or a client that pipelines would take all the room that frees up.
+            // A request over 64 KiB ends the turn, or a client that pipelines would take all the room that frees up.
             self.turn = Some((id, if size > REQUEST_OVERHEAD * TURN { 0 } else { left - 1 }));
-            if let Some(call) = self.admit(id, size, backlog) {
+            if let Some(call) = self.take_request(id, size, backlog) {
                 return Some(call);
             }
         }
@@ -92,7 +92,7 @@ impl<I: Io> Connections<I> {
         match &*transport {
             _ if left == 0 => transport.flow().mark_ready(),
             Transport::Socket(framed) if *charged + framed.unsent() >= CONNECTION_BYTES => framed.want_room(),
-            // Its unwritten replies may be waiting for this very call, so they only keep its task from reading.
+            // A Kafka connection's unwritten replies may wait for this very call, so they only stop its reader.
             Transport::Local(_) if *charged >= CONNECTION_BYTES => {}
             _ => {
                 if let Some(limiter) = tenant.limiter(operation).filter(|_| due.is_none()) {
@@ -123,7 +123,7 @@ impl<I: Io> Connections<I> {
     }
 
     /// Takes a request and charges it to its connection. One that is refused is answered at once.
-    fn admit(&mut self, connection: u64, size: usize, backlog: usize) -> Option<Call> {
+    fn take_request(&mut self, connection: u64, size: usize, backlog: usize) -> Option<Call> {
         let client = self.connections.get_mut(&connection)?;
         let (principal, tenant) = (client.permit.principal, client.permit.tenant.clone());
         let congestion = if tenant.request_pressure() / 2 >= self.budgets.requests

@@ -208,7 +208,7 @@ impl Controller {
 
     /// Applies what is committed, and does what is due. Returns when there is more to do.
     pub fn end_round<I: Io>(&mut self, ctx: &mut ShardContext<I>) -> Option<Duration> {
-        let busy = self.groups.keep_up(ctx);
+        let busy = self.groups.begin_processing(ctx);
         let raft = &self.hosted().raft;
         let term = raft.is_leader().then(|| raft.term());
         // This comes before applying: under a later term, another leader's entry may sit at a waiter's index.

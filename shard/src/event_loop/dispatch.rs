@@ -28,7 +28,7 @@ impl<I: Io> Shard<I> {
             Plane::Partition => {
                 if let Some(call) = self.router.route_partitions(call, self.cluster.current().as_deref(), ctx)
                     && let Some((call, refusals)) = self.authorizer.admit(call, &self.cluster.view(), ctx)
-                    && let Some(call) = self.router.set_aside(call, refusals, ctx)
+                    && let Some(call) = self.router.split_off_refused(call, refusals, ctx)
                 {
                     self.partitions.handle(call, &self.cluster.view(), ctx);
                 }

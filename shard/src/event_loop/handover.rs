@@ -40,7 +40,7 @@ impl<I: Io> Shard<I> {
     }
 
     /// A leader that cannot catch up with its clients' metadata would refuse them for ever, so it makes way.
-    pub(super) fn expire_early_calls(&mut self) -> Option<Duration> {
+    pub(super) fn expire_calls_awaiting_view(&mut self) -> Option<Duration> {
         let mut refused = Vec::new();
         let due = self.router.expire(&mut refused, &mut self.ctx);
         for (principal, request) in refused.into_iter().filter(|_| !self.cluster.status().has_leader) {

@@ -45,7 +45,7 @@ impl<I: Io> Shard<I> {
     fn take_store_event(&mut self) -> bool {
         let Some(event) = self.ctx.store.poll() else { return false };
         match (event, &mut self.controller) {
-            // The groups see their durable writes when they are processed, at the end of the round.
+            // It only wakes the loop. `RaftGroups::report_durable_writes` tells the replicas, later in this round.
             (Event::Durable(_), _) => {}
             (Event::Read { id, result }, controller) => match (self.ctx.take_read_owner(id), controller) {
                 (ReadOwner::MetadataReplica, Some(controller)) => {

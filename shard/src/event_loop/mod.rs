@@ -138,7 +138,7 @@ impl<I: Io> Shard<I> {
         self.follow_metadata();
         self.review_access();
         self.review_policy();
-        let early_due = self.expire_early_calls();
+        let view_due = self.expire_calls_awaiting_view();
         if !self.cluster.status().has_leader {
             self.partitions.retention.hold(self.ctx.now);
         }
@@ -161,7 +161,7 @@ impl<I: Io> Shard<I> {
             busy.then_some(self.ctx.now),
             metadata_due,
             partitions_due,
-            early_due,
+            view_due,
             self.connections.deadline(),
             self.partitions.placement.finished_moves.deadline(),
             channels_due,
@@ -285,7 +285,7 @@ impl<I: Io> Shard<I> {
         let ShardContext { store, links, now, .. } = &mut self.ctx;
         store.flush(*now);
         links.note_progress(store.settled_block());
-        links.settle(store.staged(), store.durable(), !store.has_room());
+        links.return_credit(store.staged(), store.durable(), !store.has_room());
         (!self.channels.flush()).then_some(*now + CHANNEL_RETRY)
     }
 

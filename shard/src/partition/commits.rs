@@ -15,8 +15,8 @@ pub(super) fn claim<I: Io>(origin: Origin, claim: Claim, scope: &mut Scope<I>) {
     let (consumer_group, view) = (claim.consumer_group, scope.view);
     let parts = scope.replicas.replies.claim.open(origin, &claim);
     for (&Part { group, ask: epoch }, part) in claim.partitions.iter().zip(parts) {
-        let checked = scope.led(group).and_then(|led| {
-            if view.check_grant(consumer_group, led.topic, led.number, epoch)?.member != claim.member {
+        let checked = scope.served(group).and_then(|served| {
+            if view.check_grant(consumer_group, served.topic, served.number, epoch)?.member != claim.member {
                 let text = format!("epoch {epoch} was granted to another member; sync with the consumer group");
                 return Err(ServerError::new(ErrorCode::Fenced, text));
             }
@@ -31,8 +31,9 @@ pub(super) fn commit<I: Io>(origin: Origin, commit: Commit, scope: &mut Scope<I>
     let parts = scope.replicas.replies.commit.open(origin, &commit);
     for (&Part { group, ask: at }, part) in commit.partitions.iter().zip(parts) {
         // The fence in the log decides. This also stops a former owner whose successor has not claimed yet.
-        let checked =
-            scope.led(group).and_then(|led| view.check_grant(consumer_group, led.topic, led.number, at.epoch));
+        let checked = scope
+            .served(group)
+            .and_then(|served| view.check_grant(consumer_group, served.topic, served.number, at.epoch));
         let command = checked.map(|_| Command::Commit { consumer_group, at });
         store_cursor(group, consumer_group, command, Waiter::Commit(part), scope);
     }

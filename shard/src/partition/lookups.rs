@@ -69,8 +69,8 @@ impl Lookups {
             && now < *until.get_or_insert(now + ROUND_TIME)
             && let Some((group, part, target)) = self.queued.pop_front()
         {
-            let hosted = match (scope.replicas.led(group, scope.view), target) {
-                (Ok(led), _) => led.hosted,
+            let hosted = match (scope.replicas.served(group, scope.view), target) {
+                (Ok(served), _) => served.hosted,
                 (Err(error), LookupTarget::Trim(_)) => {
                     scope.replicas.replies.trim.put(part, Err(error), &mut scope.ctx.answers);
                     continue;
@@ -106,7 +106,7 @@ impl Lookups {
             ),
         };
         // Leadership may have moved during the read.
-        let found = scope.led(group).and_then(|led| Ok((led.hosted.machine.state.start(), entry?)));
+        let found = scope.served(group).and_then(|served| Ok((served.hosted.machine.state.start(), entry?)));
         let outcome = match target {
             LookupTarget::Trim(start) => {
                 let through = |entry: Option<Entry>| entry.map_or(before, |entry| Index(entry.index).previous());

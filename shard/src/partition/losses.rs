@@ -37,7 +37,7 @@ impl LossAcceptor {
         for (&Part { group, .. }, part) in call.partitions.iter().zip(scope.replicas.replies.loss.open(origin, &call)) {
             let lost = scope.replicas.groups.lost(group, scope.ctx);
             let outcome = if !may_give_up(scope.replicas, group) {
-                scope.led(group).map(|_| losses(&[]))
+                scope.served(group).map(|_| losses(&[]))
             } else if call.dry_run || (lost.is_empty() && !self.acceptances.contains_key(&group)) {
                 Ok(losses(&lost))
             } else if !scope.ctx.has_format_2() {

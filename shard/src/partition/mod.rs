@@ -112,7 +112,7 @@ impl Partitions {
     /// Processes the groups that had input, and answers the fetches that this wakes. Returns when there is more to do.
     pub fn end_round<I: Io>(&mut self, view: &View, ctx: &mut ShardContext<I>) -> Option<Duration> {
         ctx.links.refuse_commits(!ctx.store.has_room_for_commits());
-        let busy = self.replicas.groups.keep_up(ctx);
+        let busy = self.replicas.groups.begin_processing(ctx);
         let scope = &mut Scope { replicas: &mut self.replicas, view, ctx };
         self.lookups.start(scope);
         self.retention.start(scope);

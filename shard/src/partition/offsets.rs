@@ -23,7 +23,7 @@ pub(super) fn describe<I: Io>(origin: Origin, call: DescribePartitions, scope: &
         let copied = held.map(|held| (u128::from(held) * 100 / u128::from((last - base).max(1))) as u8);
         PartitionReport { term: hosted.raft.term(), start: state.start(), end: state.end(), in_sync, copied }
     };
-    let partitions = call.partitions.iter().map(|part| scope.led(part.group).map(report)).collect();
+    let partitions = call.partitions.iter().map(|part| scope.served(part.group).map(report)).collect();
     scope.ctx.answers.push(origin, Ok(Reply::DescribePartitions(Outcomes { partitions })));
 }
 
@@ -32,14 +32,14 @@ pub(super) fn read_lag<I: Io>(origin: Origin, call: ReadLag, scope: &mut Scope<I
         let progress = hosted.machine.state.progress(call.consumer_group);
         PartitionLag { records: hosted.machine.state.records_from(progress.committed.unwrap_or_default()), progress }
     };
-    let partitions = call.partitions.iter().map(|part| scope.led(part.group).map(lag)).collect();
+    let partitions = call.partitions.iter().map(|part| scope.served(part.group).map(lag)).collect();
     scope.ctx.answers.push(origin, Ok(Reply::ReadLag(Outcomes { partitions })));
 }
 
 pub(super) fn fetch_offsets<I: Io>(origin: Origin, call: FetchOffsets, scope: &mut Scope<I>) {
     for (&Part { group, .. }, part) in call.partitions.iter().zip(scope.replicas.replies.read.open(origin, &call)) {
         let read = PendingRead::Outcome(Waiter::Read(part, call.consumer_group), Ok(()));
-        match scope.led(group) {
+        match scope.served(group) {
             Ok(_) => scope.confirm(group, read),
             Err(error) => scope.replicas.replies.read.put(part, Err(error), &mut scope.ctx.answers),
         }
@@ -48,10 +48,10 @@ pub(super) fn fetch_offsets<I: Io>(origin: Origin, call: FetchOffsets, scope: &m
 
 pub(super) fn find_offsets<I: Io>(lookups: &mut Lookups, origin: Origin, call: FindOffsets, scope: &mut Scope<I>) {
     for (&Part { group, ask }, part) in call.partitions.iter().zip(scope.replicas.replies.find.open(origin, &call)) {
-        match (scope.led(group), ask) {
+        match (scope.served(group), ask) {
             (Err(error), _) => scope.replicas.replies.find.put(part, Err(error), &mut scope.ctx.answers),
             // Every leader gives the same answer, and lag monitors ask for it.
-            (Ok(led), OffsetSpec::Offset(offset)) if led.hosted.machine.state.readable(offset).is_ok() => {
+            (Ok(served), OffsetSpec::Offset(offset)) if served.hosted.machine.state.readable(offset).is_ok() => {
                 lookups.push(group, part, LookupTarget::Age(offset));
             }
             (Ok(_), _) => scope.confirm(group, PendingRead::Find(part, ask)),
@@ -74,7 +74,7 @@ pub(super) fn find_in_state(state: &Partition, spec: OffsetSpec) -> Result<Found
 pub(super) fn trim<I: Io>(lookups: &mut Lookups, origin: Origin, call: Trim, scope: &mut Scope<I>) {
     let parts = scope.replicas.replies.trim.open(origin, &call);
     for (&Part { group, ask: start }, part) in call.partitions.iter().zip(parts) {
-        match scope.led(group).map(|led| &led.hosted.machine.state) {
+        match scope.served(group).map(|served| &served.hosted.machine.state) {
             Ok(state) if state.start() < start && start <= state.end() => {
                 lookups.push(group, part, LookupTarget::Trim(start));
             }

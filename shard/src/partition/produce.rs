@@ -50,7 +50,7 @@ fn append<I: Io>(
     scope: &mut Scope<I>,
 ) -> Result<(), ServerError> {
     let memory = scope.replicas.decompression;
-    let hosted = scope.replicas.led(group, scope.view)?.hosted;
+    let hosted = scope.replicas.served(group, scope.view)?.hosted;
     let (header, batch) = validate(batch, memory)?;
     let space = hosted.space(WriteKind::Records, scope.ctx);
     let (state, leader) = (&hosted.machine.state, hosted.machine.leader.as_mut().expect("it serves"));

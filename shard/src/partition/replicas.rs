@@ -38,7 +38,7 @@ impl Replicas {
     }
 
     /// The partition, if this shard serves it. Otherwise the error says where to go.
-    pub(super) fn led(&mut self, group: ConsensusGroupId, view: &View) -> Result<LedPartition<'_>, ServerError> {
+    pub(super) fn served(&mut self, group: ConsensusGroupId, view: &View) -> Result<LedPartition<'_>, ServerError> {
         let Some((topic, number)) = view.locate(group) else {
             let text = format!("no partition has consensus group {group}; it was deleted, so look the topic up again");
             return Err(ServerError::new(ErrorCode::PartitionNotFound, text));
@@ -121,15 +121,15 @@ pub(crate) struct Scope<'a, I: Io> {
 }
 
 impl<I: Io> Scope<'_, I> {
-    pub(super) fn led(&mut self, group: ConsensusGroupId) -> Result<LedPartition<'_>, ServerError> {
-        self.replicas.led(group, self.view)
+    pub(super) fn served(&mut self, group: ConsensusGroupId) -> Result<LedPartition<'_>, ServerError> {
+        self.replicas.served(group, self.view)
     }
 
     pub(super) fn refuse(&mut self, waiter: Waiter, error: ServerError) {
         self.replicas.replies.resolve(waiter, Err(error), &mut self.ctx.answers);
     }
 
-    /// Appends an entry to a partition that [`Self::led`] has just returned. `waiter` is answered when it is applied.
+    /// Appends an entry to a partition that [`Self::served`] has just returned. `waiter` is answered when it is applied.
     pub(super) fn propose(&mut self, group: ConsensusGroupId, kind: u8, payload: Bytes, waiter: Waiter) {
         let proposed = self.replicas.groups.step(group, self.ctx, |raft, cx| raft.propose(kind, payload, cx));
         let index = proposed.and_then(Result::ok).expect("a serving leader takes proposals");

@@ -150,7 +150,7 @@ impl<I: Io> Link<I> {
     }
 
     /// Returns credit for what has become durable, at once if the sender may be waiting for it or our disk has filled.
-    pub fn settle(&mut self, staged: Round, durable: Round, full: bool, prompt_from: u64) {
+    pub fn return_credit(&mut self, staged: Round, durable: Round, full: bool, prompt_from: u64) {
         match self.unsettled.back_mut() {
             Some((round, received)) if *round == staged => *received = self.received,
             last => {

@@ -436,11 +436,11 @@ impl<I: Io> Links<I> {
     }
 
     /// Tells the links how far the store has come, at the end of a round.
-    pub fn settle(&mut self, staged: Round, durable: Round, full: bool) {
+    pub fn return_credit(&mut self, staged: Round, durable: Round, full: bool) {
         // Small enough for a peer with a much smaller window than ours.
         let prompt_from = (self.window / 8).clamp(1, 512 << 10);
         for link in self.links_mut() {
-            link.settle(staged, durable, full, prompt_from);
+            link.return_credit(staged, durable, full, prompt_from);
         }
     }
 

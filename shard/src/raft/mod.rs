@@ -236,8 +236,9 @@ impl<M: StateMachine> MultiRaft<M> {
         self.replicator.throttle.grant(bytes).into_iter().for_each(|group| self.groups.touch(group));
     }
 
-    /// Does a slice of each background job. Returns when there is more to do.
-    pub fn keep_up<I: Io>(&mut self, ctx: &mut ShardContext<I>) -> Option<Duration> {
+    /// Tells the replicas which writes are durable, fires timers, and does a slice of each background job.
+    /// Returns when there is more to do.
+    pub fn begin_processing<I: Io>(&mut self, ctx: &mut ShardContext<I>) -> Option<Duration> {
         self.groups.report_durable_writes(8 * SLICE, ctx);
         self.groups.fire_timers(SLICE, ctx);
         self.sweeper.notify_resets(&mut self.groups, ctx);

@@ -29,8 +29,8 @@ pub(crate) struct Router<I: Io> {
     at_nodes: BTreeMap<u64, (PeerConnectionId, Origin)>,
     gathers: BTreeMap<u64, Gather>,
     /// Calls that wait for this shard's view, by the revision that they need and then in their order.
-    early: BTreeMap<(Revision, u64), Call>,
-    early_deadlines: DeadlineQueue<(Revision, u64)>,
+    awaiting_view: BTreeMap<(Revision, u64), Call>,
+    view_deadlines: DeadlineQueue<(Revision, u64)>,
     revision_wait: Duration,
     /// The requests of the partition plane that have crossed to another shard.
     pub forwarded: u64,
@@ -51,7 +51,7 @@ struct Gather {
 
 impl<I: Io> Router<I> {
     pub fn new(channels: ShardChannels<I>, me: NodeId, revision_wait: Duration) -> Self {
-        let (at_shards, at_nodes, gathers, early, early_deadlines) = Default::default();
+        let (at_shards, at_nodes, gathers, awaiting_view, view_deadlines) = Default::default();
         Self {
             channels,
             me,
@@ -59,8 +59,8 @@ impl<I: Io> Router<I> {
             at_shards,
             at_nodes,
             gathers,
-            early,
-            early_deadlines,
+            awaiting_view,
+            view_deadlines,
             revision_wait,
             forwarded: 0,
         }
@@ -110,8 +110,8 @@ impl<I: Io> Router<I> {
         let Some(view) = view.filter(|view| view.revision() >= call.seen) else {
             tracing::debug!(target: "branch", "request waits for the view");
             let key = (call.seen, self.ticket());
-            self.early_deadlines.set(key, ctx.now + self.revision_wait);
-            self.early.insert(key, call);
+            self.view_deadlines.set(key, ctx.now + self.revision_wait);
+            self.awaiting_view.insert(key, call);
             return None;
         };
         let (me, groups) = (self.channels.me(), call.request.groups());
@@ -156,7 +156,7 @@ impl<I: Io> Router<I> {
     }
 
     /// Takes the refused partitions out of a call, and returns what is left to serve. They rejoin its answer.
-    pub fn set_aside(&mut self, mut call: Call, refusals: Refusals, ctx: &mut ShardContext<I>) -> Option<Call> {
+    pub fn split_off_refused(&mut self, mut call: Call, refusals: Refusals, ctx: &mut ShardContext<I>) -> Option<Call> {
         if refusals.is_empty() {
             return Some(call);
         }
@@ -182,7 +182,7 @@ impl<I: Io> Router<I> {
 
     /// Keeps a share of a fetch from waiting for records, if it still waits for the view.
     pub fn stop_waiting(&mut self, share: ShareId) {
-        for call in self.early.values_mut().filter(|call| call.origin.share() == Some(share)) {
+        for call in self.awaiting_view.values_mut().filter(|call| call.origin.share() == Some(share)) {
             if let Request::Fetch(fetch) = &mut call.request {
                 fetch.max_wait_ms = 0;
             }
@@ -191,20 +191,20 @@ impl<I: Io> Router<I> {
 
     /// The next call that was waiting for a view as recent as this one.
     pub fn next_due(&mut self, view: &View) -> Option<Call> {
-        let first = self.early.first_entry().filter(|first| first.key().0 <= view.revision())?;
-        self.early_deadlines.remove(first.key());
+        let first = self.awaiting_view.first_entry().filter(|first| first.key().0 <= view.revision())?;
+        self.view_deadlines.remove(first.key());
         Some(first.remove())
     }
 
     /// Refuses the calls that have waited too long for the view, and adds their requests to `refused`. Returns when
     /// the next one will have.
     pub fn expire(&mut self, refused: &mut Vec<(Principal, Request)>, ctx: &mut ShardContext<I>) -> Option<Duration> {
-        while let Some(call) = self.early_deadlines.pop_due(ctx.now).and_then(|key| self.early.remove(&key)) {
+        while let Some(call) = self.view_deadlines.pop_due(ctx.now).and_then(|key| self.awaiting_view.remove(&key)) {
             refused.push((call.principal, call.request));
             let text = format!("node {} has not caught up with the cluster's metadata; retry shortly", self.me);
             ctx.answers.refuse(call.origin, ErrorCode::Unavailable, &text);
         }
-        self.early_deadlines.next()
+        self.view_deadlines.next()
     }
 
     pub fn handle_shard_answer(&mut self, ticket: u64, revision: Revision, result: CallResult) -> Answer {

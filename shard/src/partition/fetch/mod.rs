@@ -81,9 +81,9 @@ impl Fetcher {
             PartialReply { partitions: Vec::with_capacity(fetch.partitions.len()), bytes: 0, limit, first: None };
         let (mut has_news, mut reserved, mut reads, mut confirmations) = (false, 0, 0, 0);
         for (position, part) in fetch.partitions.iter().enumerate() {
-            let led = scope.replicas.led(part.group, scope.view);
-            let led = match led.and_then(|led| check(&led, fetch, part.ask, scope.view).map(|()| led)) {
-                Ok(led) => led,
+            let served = scope.replicas.served(part.group, scope.view);
+            let served = match served.and_then(|served| check(&served, fetch, part.ask, scope.view).map(|()| served)) {
+                Ok(served) => served,
                 Err(error) => {
                     // This error makes a consumer reset its offset, which it may have got from a later leader.
                     if error.code == ErrorCode::OffsetAhead {
@@ -95,7 +95,7 @@ impl Fetcher {
                     continue;
                 }
             };
-            let (state, log, applied) = (&led.hosted.machine.state, led.hosted.log(), led.hosted.applied);
+            let (state, log, applied) = (&served.hosted.machine.state, served.hosted.log(), served.hosted.applied);
             let lost_until = state.gap_at(part.ask.offset).map(|gap| gap.end);
             let fetched = Fetched { start: state.start(), end: state.end(), batches: Vec::new(), lost_until };
             reply.partitions.push(Ok(fetched));
@@ -252,12 +252,12 @@ impl Fetcher {
 }
 
 /// Checks the consumer's grant, and that its offset is readable.
-fn check(led: &LedPartition, fetch: &Fetch, from: FetchFrom, view: &View) -> Result<(), ServerError> {
+fn check(served: &LedPartition, fetch: &Fetch, from: FetchFrom, view: &View) -> Result<(), ServerError> {
     if let Some(consumer_group) = fetch.consumer_group
-        && view.check_grant(consumer_group, led.topic, led.number, from.epoch)?.revoking
+        && view.check_grant(consumer_group, served.topic, served.number, from.epoch)?.revoking
     {
-        let text = format!("partition {} is being handed to another member; commit and release it", led.number);
+        let text = format!("partition {} is being handed to another member; commit and release it", served.number);
         return Err(ServerError::new(ErrorCode::Revoking, text));
     }
-    led.hosted.machine.state.readable(from.offset).map(drop)
+    served.hosted.machine.state.readable(from.offset).map(drop)
 }

@@ -12,18 +12,22 @@ use crate::raft::reads::ReadPurpose;
 use crate::raft::replica::{HostedReplica, StateMachine, from_stored};
 use crate::raft::replication::{COLD_READS, MESSAGE_BYTES, MESSAGE_ENTRIES};
 
-/// Starts the read that a request needs. If the entries are compacted, sends a snapshot instead.
+/// Starts the read that a request needs. For entries that are compacted, it sends a snapshot.
 pub fn read_for<I: Io, M: StateMachine>(peer: Member, request: RepairRequest, scope: &mut GroupScope<I, M>) {
-    let RepairRequest { first, last, .. } = request;
     let Some(hosted) = scope.groups.get(scope.group) else { return };
+    let (first, last) = (request.first.max(hosted.raft.base().index.next()), request.last);
     let room = scope.ctx.links.connected(peer.node, hosted.slot).map_or(0, |link| scope.ctx.links.room(link.peer));
     // A request that finds no room is dropped. Its sender asks again.
     if room == 0 || scope.groups.reads.pending.len() >= 2 * COLD_READS {
         return;
     }
-    if first <= hosted.raft.base().index {
-        return hosted.send(peer, snapshot_of(hosted), scope.ctx);
+    if request.first < first {
+        hosted.send(peer, snapshot_of(hosted), scope.ctx);
+        if last < first {
+            return;
+        }
     }
+    let request = RepairRequest { first, ..request };
     let (log, through) = (hosted.log(), last.min(hosted.raft.last()).0.min(first.0.saturating_add(MESSAGE_ENTRIES)));
     match scope.ctx.read(M::READ_OWNER, log, ReadFrom::Index(first.0), through, MESSAGE_BYTES) {
         Read::Ready(result) => offer(peer, request, result, scope),
