@@ -113,6 +113,14 @@ impl AlignedBuf {
     }
 }
 
+impl From<&[u8]> for AlignedBuf {
+    fn from(bytes: &[u8]) -> Self {
+        let mut buffer = Self::new();
+        buffer.extend_from_slice(bytes);
+        buffer
+    }
+}
+
 impl Deref for AlignedBuf {
     type Target = [u8];
 
@@ -159,8 +167,7 @@ mod tests {
 
     #[test]
     fn padding_hides_what_the_buffer_held_before() {
-        let mut buffer = AlignedBuf::new();
-        buffer.extend_from_slice(&[7; SECTOR]);
+        let mut buffer = AlignedBuf::from(&[7; SECTOR][..]);
         buffer.clear();
         buffer.extend_from_slice(&[1]);
         buffer.pad_to_sector();

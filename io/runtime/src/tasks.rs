@@ -77,12 +77,14 @@ pub(crate) struct Tasks<O> {
     main: Arc<TaskWaker>,
 }
 
-impl<O: Copy + PartialEq> Tasks<O> {
-    pub(crate) fn new() -> Self {
+impl<O> Default for Tasks<O> {
+    fn default() -> Self {
         let main = Arc::new(TaskWaker { index: MAIN, queued: AtomicBool::new(false), queue: Arc::default() });
         Self { table: RefCell::default(), vacant: RefCell::default(), main }
     }
+}
 
+impl<O: Copy + PartialEq> Tasks<O> {
     pub(crate) fn main_waker(&self) -> Waker {
         self.main.clone().into()
     }

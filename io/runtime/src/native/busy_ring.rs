@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use std::time::Duration;
 use std::{fs, io};
 
-use super::library::{Library, Mode, RingFile};
+use super::library::{Library, Mode, Moved, RingFile};
 use super::runtime::Thread;
 use super::{BackEnd, Monoio, Native, Options};
 use crate::{AlignedBuf, File, Io, SECTOR};
@@ -44,20 +44,18 @@ impl<F: RingFile> RingFile for BusyFile<F> {
         Ok(F::adopt(thread, file, mode).await?.map(|file| Self { file, is_busy: Cell::new(false) }))
     }
 
-    async fn read(&self, thread: &Thread, at: u64, buffer: AlignedBuf, _: usize) -> (io::Result<usize>, AlignedBuf) {
+    async fn read(&self, thread: &Thread, at: u64, buffer: AlignedBuf, _: usize) -> Moved {
         if self.is_busy.replace(true) {
             return (Err(io::Error::from_raw_os_error(libc::EAGAIN)), buffer);
         }
         self.file.read(thread, at, buffer, SECTOR).await
     }
 
-    async fn write(&self, thread: &Thread, at: u64, buffer: AlignedBuf, _: usize) -> (io::Result<usize>, AlignedBuf) {
+    async fn write(&self, thread: &Thread, at: u64, buffer: AlignedBuf, _: usize) -> Moved {
         if self.is_busy.replace(true) {
             return (Err(io::Error::from_raw_os_error(libc::EAGAIN)), buffer);
         }
-        let mut first = AlignedBuf::new();
-        first.extend_from_slice(&buffer[..SECTOR]);
-        (self.file.write(thread, at, first, 0).await.0, buffer)
+        (self.file.write(thread, at, buffer[..SECTOR].into(), 0).await.0, buffer)
     }
 }
 
@@ -67,9 +65,7 @@ fn transfers_go_on<B: BackEnd>(_: PhantomData<Native<B>>) {
     let path = directory.path().join("log");
     let bytes: Vec<_> = (1..=3).flat_map(|byte| [byte; SECTOR]).collect();
     let story = async |io: Native<Busy<B>>| {
-        let mut buffer = AlignedBuf::new();
-        buffer.extend_from_slice(&bytes);
-        let (written, buffer) = io.create(&path).await.unwrap().write_at(SECTOR as u64, buffer).await;
+        let (written, buffer) = io.create(&path).await.unwrap().write_at(SECTOR as u64, bytes[..].into()).await;
         written.unwrap();
         let read = io.open(&path).await.unwrap().read_at(SECTOR as u64, bytes.len()).await.unwrap();
         assert!(*buffer == *bytes && *read == *bytes);

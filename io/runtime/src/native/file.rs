@@ -9,7 +9,7 @@ use std::sync::{Arc, Once};
 use rustix::fs::{Advice, FallocateFlags, fadvise, fallocate};
 use rustix::io::{Errno, ReadWriteFlags, pwritev2, retry_on_intr};
 
-use super::helpers::READS;
+use super::helpers::{DISK, READS};
 use super::library::{Mode, RingFile};
 use super::{BackEnd, Native};
 use crate::aligned::check_alignment;
@@ -40,7 +40,7 @@ pub struct NativeFile<B: BackEnd> {
 impl<B: BackEnd> NativeFile<B> {
     pub(super) async fn open(io: &Native<B>, path: &Path, access: Access) -> io::Result<Self> {
         let (path, driver) = (path.to_owned(), io.driver());
-        let opened = io.on_helper(move || {
+        let opened = io.on_pool(&DISK, move || {
             let (file, direct) = open_synchronous(&path, access, driver.direct_files)?;
             // What an earlier process left in a cache must be durable before anything is built on it.
             if access != Access::Read {
@@ -66,7 +66,7 @@ impl<B: BackEnd> NativeFile<B> {
         job: impl FnOnce(&fs::File) -> io::Result<T> + Send + 'static,
     ) -> io::Result<T> {
         let file = self.blocking.clone();
-        self.io.on_helper(move || job(&file)).await
+        self.io.on_pool(&DISK, move || job(&file)).await
     }
 
     async fn write_on_helper(&self, position: u64, buffer: AlignedBuf) -> (io::Result<()>, AlignedBuf) {
@@ -308,8 +308,7 @@ mod tests {
     fn reserving_by_zeros_never_cuts_or_covers_a_concurrent_write() {
         let directory = tempfile::tempdir().unwrap();
         let (file, _) = open_synchronous(&directory.path().join("log"), Access::Create, true).unwrap();
-        let mut data = AlignedBuf::zeroed(SECTOR);
-        data.fill(7);
+        let data = AlignedBuf::from(&[7; SECTOR][..]);
         for round in 0..50 {
             let start = file.metadata().unwrap().len();
             let position = start + (round % 4) * SECTOR as u64;

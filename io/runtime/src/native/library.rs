@@ -48,26 +48,17 @@ pub struct Mode {
     pub direct: bool,
 }
 
+/// How many bytes one transfer has moved, and the buffer back.
+pub type Moved = (io::Result<usize>, AlignedBuf);
+
 /// A library's handle for reading and writing a file through io_uring. Each call is one transfer, which may be short.
 pub trait RingFile: Sized + 'static {
     /// `None` leaves the file to the helper threads.
     fn adopt(thread: &Thread, file: &fs::File, mode: Mode) -> impl Future<Output = io::Result<Option<Self>>>;
     /// Appends at most `limit` bytes to `buffer`, which has room for them.
-    fn read(
-        &self,
-        thread: &Thread,
-        position: u64,
-        buffer: AlignedBuf,
-        limit: usize,
-    ) -> impl Future<Output = (io::Result<usize>, AlignedBuf)>;
+    fn read(&self, thread: &Thread, position: u64, buffer: AlignedBuf, limit: usize) -> impl Future<Output = Moved>;
     /// Writes from `buffer[written..]`, which is not empty.
-    fn write(
-        &self,
-        thread: &Thread,
-        position: u64,
-        buffer: AlignedBuf,
-        written: usize,
-    ) -> impl Future<Output = (io::Result<usize>, AlignedBuf)>;
+    fn write(&self, thread: &Thread, position: u64, buffer: AlignedBuf, written: usize) -> impl Future<Output = Moved>;
 }
 
 /// Keeps a length within the ring's 32 bits, and aligned.

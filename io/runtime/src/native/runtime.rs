@@ -61,7 +61,7 @@ impl Thread {
 
 impl<B: BackEnd> Native<B> {
     pub(super) fn new(driver: Driver) -> Self {
-        Self(Rc::new(Thread { scheduler: Scheduler::new(), driver: Cell::new(driver) }), PhantomData)
+        Self(Rc::new(Thread { scheduler: Scheduler::default(), driver: Cell::new(driver) }), PhantomData)
     }
 
     /// The driver and the file mode in use.
@@ -78,13 +78,6 @@ impl<B: BackEnd> Native<B> {
     }
 
     /// Makes a blocking call to a file system off this thread.
-    pub(super) async fn on_helper<T: Send + 'static>(
-        &self,
-        job: impl FnOnce() -> io::Result<T> + Send + 'static,
-    ) -> io::Result<T> {
-        self.on_pool(&DISK, job).await
-    }
-
     pub(super) async fn on_pool<T: Send + 'static>(
         &self,
         pool: &'static Pool,
@@ -100,7 +93,7 @@ impl<B: BackEnd> Native<B> {
 
     async fn on_path<T: Send + 'static>(&self, path: &Path, job: fn(&Path) -> io::Result<T>) -> io::Result<T> {
         let path = path.to_owned();
-        self.on_helper(move || job(&path)).await
+        self.on_pool(&DISK, move || job(&path)).await
     }
 }
 
@@ -176,7 +169,7 @@ impl<B: BackEnd> Io for Native<B> {
 
     async fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
         let (from, to) = (from.to_owned(), to.to_owned());
-        self.on_helper(|| fs::rename(from, to)).await
+        self.on_pool(&DISK, || fs::rename(from, to)).await
     }
 
     async fn remove(&self, path: &Path) -> io::Result<()> {

@@ -32,6 +32,7 @@ pub(super) fn now() -> Duration {
 #[derive(Clone, Default)]
 pub(super) struct InFlight(Arc<()>);
 
+#[derive(Default)]
 pub(super) struct Scheduler {
     pub tasks: Tasks<()>,
     pub timers: Timers,
@@ -41,16 +42,6 @@ pub(super) struct Scheduler {
 }
 
 impl Scheduler {
-    pub fn new() -> Self {
-        Self {
-            tasks: Tasks::new(),
-            timers: Timers::default(),
-            in_flight: InFlight::default(),
-            submissions: Cell::new(0),
-            yielded: RefCell::default(),
-        }
-    }
-
     /// Ends once `wait` has ended and the thread has entered the kernel since the call.
     pub async fn yield_during(&self, wait: impl Future<Output = ()>) {
         let before = self.submissions.get();

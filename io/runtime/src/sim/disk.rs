@@ -52,6 +52,7 @@ pub(super) enum Operation {
     Atomic(Action),
 }
 
+#[derive(Default)]
 pub(super) struct Disk {
     pub names: Names,
     pub capacity: u64,
@@ -65,15 +66,7 @@ pub(super) struct Disk {
 
 impl Disk {
     pub fn new() -> Self {
-        Self {
-            names: Names::default(),
-            capacity: 1 << 40,
-            failing: false,
-            out_of_descriptors: false,
-            locks: BTreeMap::new(),
-            in_flight: BTreeMap::new(),
-            overdue: None,
-        }
+        Self { capacity: 1 << 40, ..Self::default() }
     }
 
     pub fn complete(&mut self, id: u64, timeline: &mut Timeline) {
@@ -143,6 +136,7 @@ impl Disk {
     }
 
     pub fn cut_power(&mut self, timeline: &mut Timeline) {
+        timeline.stats.power_cuts += 1;
         self.crash(true, timeline);
         self.names.cut_power(timeline);
     }

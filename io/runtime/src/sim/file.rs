@@ -75,9 +75,8 @@ impl File for SimFile {
     async fn truncate(&self, len: u64) -> io::Result<()> {
         self.check_writable()?;
         let inode = self.inode.clone();
-        self.io
-            .on_disk(move |disk, timeline| disk.check_health(timeline).map(|()| inode.borrow_mut().set_len(len)))
-            .await
+        let truncate = move |()| inode.borrow_mut().set_len(len);
+        self.io.on_disk(|disk, timeline| disk.check_health(timeline).map(truncate)).await
     }
 
     async fn size(&self) -> io::Result<u64> {

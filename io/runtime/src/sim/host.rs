@@ -46,22 +46,14 @@ impl Host {
     ///
     /// Each write in flight is dropped, kept or torn by 512-byte sector. Names that were not synced may revert.
     pub fn cut_power(&self) {
-        {
-            let world = &mut *self.shared.world.borrow_mut();
-            world.timeline.stats.power_cuts += 1;
-            world.machines[self.id].disk.cut_power(&mut world.timeline);
-            world.network.cut_power(self.id, &mut world.timeline);
-        }
+        self.with(|machine, timeline| machine.disk.cut_power(timeline));
+        self.shared.with_network(|network, timeline| network.cut_power(self.id, timeline));
         self.end_process();
     }
 
     fn end_process(&self) {
-        {
-            let world = &mut *self.shared.world.borrow_mut();
-            world.machines[self.id].incarnation += 1;
-            world.machines[self.id].paused = None;
-            world.network.end_process(self.id, &mut world.timeline);
-        }
+        self.with(|machine, _| (machine.incarnation, machine.paused) = (machine.incarnation + 1, None));
+        self.shared.with_network(|network, timeline| network.end_process(self.id, timeline));
         // Last, so that no destructor can do what a dead process could not.
         self.shared.tasks.cancel(|owner| owner == self.id);
     }

@@ -1,6 +1,6 @@
 //! Running a simulation, and faults between its hosts.
 
-use std::cell::{Cell, RefCell};
+use std::cell::Cell;
 use std::net::IpAddr;
 use std::ops::RangeInclusive;
 use std::pin::pin;
@@ -9,6 +9,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use super::disk::Disk;
+use super::network::Network;
 use super::world::{Machine, Shared, World};
 use super::{Host, Stats};
 use crate::tasks::{Runnable, Tasks};
@@ -35,7 +36,7 @@ pub struct Simulation {
 impl Simulation {
     /// A simulation with no hosts, at time zero.
     pub fn new(seed: u64) -> Self {
-        let shared = Shared { tasks: Tasks::new(), timers: Timers::default(), world: RefCell::new(World::new(seed)) };
+        let shared = Shared { tasks: Tasks::default(), timers: Timers::default(), world: World::new(seed).into() };
         Self { seed, shared: Rc::new(shared), polls_in_a_row: Cell::new(0), main_woken: Cell::new(false) }
     }
 
@@ -108,11 +109,8 @@ impl Simulation {
             self.run(runnable);
             return true;
         }
-        let next_event = {
-            let world = &mut *self.shared.world.borrow_mut();
-            world.network.close_abandoned(&mut world.timeline);
-            world.timeline.earliest()
-        };
+        self.shared.with_network(Network::close_abandoned);
+        let next_event = self.shared.world.borrow().timeline.earliest();
         let next = next_event.into_iter().chain(self.shared.timers.earliest()).min();
         next.filter(|time| *time <= deadline).map(|time| self.advance(time)).is_some()
     }
@@ -165,15 +163,13 @@ impl Simulation {
     /// Holds back what `from` sends to `to`. Connects in either direction time out. Nothing is lost, until the
     /// connections between the two break after two minutes.
     pub fn block(&self, from: &Host, to: &Host) {
-        let world = &mut *self.shared.world.borrow_mut();
-        world.network.block(from.id, to.id, &mut world.timeline);
+        self.shared.with_network(|network, timeline| network.block(from.id, to.id, timeline));
     }
 
     /// Undoes [`Simulation::block`]. The bytes that were held arrive.
     pub fn unblock(&self, from: &Host, to: &Host) {
-        let world = &mut *self.shared.world.borrow_mut();
-        world.network.blocked.remove(&(from.id, to.id));
-        world.network.retransmit(&mut world.timeline);
+        self.shared.world.borrow_mut().network.blocked.remove(&(from.id, to.id));
+        self.shared.with_network(Network::retransmit);
     }
 
     /// Unblocks every link, and takes away every extra delay.

@@ -29,6 +29,11 @@ impl Shared {
     pub fn now(&self) -> Duration {
         self.world.borrow().timeline.now
     }
+
+    pub fn with_network(&self, act: impl FnOnce(&mut Network, &mut Timeline)) {
+        let world = &mut *self.world.borrow_mut();
+        act(&mut world.network, &mut world.timeline);
+    }
 }
 
 pub(super) struct World {

@@ -26,9 +26,7 @@ on_every_back_end! {
 const PAGE: u64 = SECTOR as u64;
 
 fn sector_of(byte: u8) -> AlignedBuf {
-    let mut buffer = AlignedBuf::zeroed(SECTOR);
-    buffer.fill(byte);
-    buffer
+    [byte; SECTOR][..].into()
 }
 
 async fn file_of<I: Io>(io: &I, path: &Path, byte: u8) -> I::File {

@@ -37,6 +37,10 @@ on_every_driver! {
     a_failed_write_keeps_its_error_number,
 }
 
+fn run<B: BackEnd>(options: Options, story: impl AsyncFnOnce(Native<B>)) {
+    Native::run_with(options, |io| story(io)).unwrap();
+}
+
 fn two_runtimes_ring_each_other_without_losing_a_ring<B: BackEnd>(options: Options) {
     let (ping, pong) = (Doorbell::new(), Doorbell::new());
     let play = |mine: &Doorbell, theirs: &Doorbell| {
@@ -75,14 +79,13 @@ fn a_plain_thread_wakes_a_task_of_a_runtime_that_never_idles<B: BackEnd>(options
 fn tasks_end_with_their_runtime_and_ringing_them_later_is_harmless<B: BackEnd>(options: Options) {
     let (bell, held) = (Doorbell::new(), Rc::new(()));
     let task = (bell.clone(), held.clone());
-    Native::<B>::run_with(options, |io| async move {
+    run::<B>(options, async |io| {
         io.spawn(async move {
             let (bell, _held) = task;
             bell.wait().await;
         });
         io.yield_now().await;
-    })
-    .unwrap();
+    });
     assert_eq!(Rc::strong_count(&held), 1);
     thread::spawn(move || bell.ring()).join().unwrap();
 }
@@ -101,15 +104,14 @@ fn a_runtime_ends_only_after_its_writes_in_flight<B: BackEnd>(options: Options) 
     const LEN: usize = 16 << 20;
     let directory = tempfile::tempdir().unwrap();
     let path = &directory.path().join("log");
-    Native::<B>::run_with(options, |io| async move {
+    run::<B>(options, async |io| {
         let file = io.create(path).await.unwrap();
         io.spawn(async move { file.write_at(0, AlignedBuf::zeroed(LEN)).await.0.unwrap() });
         // The kernel would cancel a write that it has not begun.
         while fs::metadata(path).map(|file| std::os::unix::fs::MetadataExt::blocks(&file)).unwrap() == 0 {
             io.yield_now().await;
         }
-    })
-    .unwrap();
+    });
     assert_eq!(fs::metadata(path).unwrap().len(), LEN as u64);
 }
 
@@ -131,9 +133,8 @@ fn a_runtime_that_ends_while_accepting_and_reading_frees_its_sockets<B: BackEnd>
 
 fn a_connection_moves_to_another_thread_and_outlives_the_first_runtime<B: BackEnd>(options: Options) {
     let accepted = Native::<B>::run_with(options, |io| async move {
-        let listener = io.listen(([127, 0, 0, 1], 0).into()).unwrap();
-        let client = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
-        (client, io.detach(listener.accept().await.unwrap()).unwrap())
+        let (client, server) = pair(&io).await;
+        (client, io.detach(server).unwrap())
     });
     let (mut client, detached) = accepted.unwrap();
     assert!(detached.nodelay().unwrap());
@@ -178,7 +179,7 @@ fn a_file_that_ends_within_a_sector_is_read_to_its_end<B: BackEnd>(options: Opti
 
 fn a_socket_that_is_always_ready_does_not_keep_the_thread<B: BackEnd>(options: Options) {
     const LEN: usize = 100;
-    let test = async |io: Native<B>| {
+    run::<B>(options, async |io| {
         let (mut client, server) = pair(&io).await;
         client.write_all(&[0; 1 + LEN]).unwrap();
         server.read(BytesMut::with_capacity(1), 1).await.0.unwrap();
@@ -194,12 +195,11 @@ fn a_socket_that_is_always_ready_does_not_keep_the_thread<B: BackEnd>(options: O
             }
             assert_eq!(Rc::strong_count(&other), 1, "the other task has not run");
         }
-    };
-    Native::run_with(options, test).unwrap();
+    });
 }
 
 fn a_busy_thread_reads_what_has_arrived_within_a_few_yields<B: BackEnd>(options: Options) {
-    let test = async |io: Native<B>| {
+    run::<B>(options, async |io| {
         let (mut client, server) = pair(&io).await;
         let (server, mut fewest) = (Rc::new(server), usize::MAX);
         for _ in 0..20 {
@@ -216,12 +216,11 @@ fn a_busy_thread_reads_what_has_arrived_within_a_few_yields<B: BackEnd>(options:
         }
         // Loopback delivers within the call, except now and then on a very busy machine.
         assert!(fewest <= 3, "it took {fewest} yields");
-    };
-    Native::run_with(options, test).unwrap();
+    });
 }
 
 fn a_rest_that_is_cut_short_still_submits<B: BackEnd>(options: Options) {
-    let test = async |io: Native<B>| {
+    run::<B>(options, async |io| {
         let (mut client, server) = pair(&io).await;
         let bell = Doorbell::new();
         let rung = bell.clone();
@@ -233,22 +232,20 @@ fn a_rest_that_is_cut_short_still_submits<B: BackEnd>(options: Options) {
         // This blocks the runtime, so the byte must have left by now.
         client.set_read_timeout(Some(PATIENCE)).unwrap();
         assert_eq!(client.read(&mut [0]).unwrap(), 1);
-    };
-    Native::run_with(options, test).unwrap();
+    });
 }
 
 fn a_failed_write_keeps_its_error_number<B: BackEnd>(options: Options) {
     let directory = tempfile::tempdir().unwrap();
     let path = &directory.path().join("log");
     fs::write(path, []).unwrap();
-    let test = async |io: Native<B>| {
+    run::<B>(options, async |io| {
         // Beyond the largest file of some file systems, and within that of others.
         let position = 1 << 62;
         let expected = fs::File::options().write(true).open(path).unwrap().write_all_at(&[0; SECTOR], position);
         let written = io.open(path).await.unwrap().write_at(position, AlignedBuf::zeroed(SECTOR)).await.0;
         assert_eq!(written.map_err(|error| error.raw_os_error()), expected.map_err(|error| error.raw_os_error()));
-    };
-    Native::run_with(options, test).unwrap();
+    });
 }
 
 async fn pair<I: Io>(io: &I) -> (TcpStream, I::Stream) {
@@ -259,7 +256,7 @@ async fn pair<I: Io>(io: &I) -> (TcpStream, I::Stream) {
 }
 
 fn a_port_that_is_let_go_in_a_moment_is_waited_for<B: BackEnd>(options: Options) {
-    Native::<B>::run_with(options, async |io| {
+    run::<B>(options, async |io| {
         let holder = TcpListener::bind("127.0.0.1:0").unwrap();
         let address = holder.local_addr().unwrap();
         let letting_go = thread::spawn(move || {
@@ -268,8 +265,7 @@ fn a_port_that_is_let_go_in_a_moment_is_waited_for<B: BackEnd>(options: Options)
         });
         assert_eq!(io.listen(address).unwrap().local_addr().unwrap(), address);
         letting_go.join().unwrap();
-    })
-    .unwrap();
+    });
 }
 
 fn the_kernel_is_told_to_end_a_connection_whose_other_side_has_vanished<B: BackEnd>(options: Options) {

@@ -10,9 +10,7 @@ use corelog_runtime::{AlignedBuf, File, Io, SECTOR};
 use crate::{SECOND, two_hosts};
 
 fn sector_of(byte: u8) -> AlignedBuf {
-    let mut buffer = AlignedBuf::zeroed(SECTOR);
-    buffer.fill(byte);
-    buffer
+    [byte; SECTOR][..].into()
 }
 
 /// A host whose `/log` durably holds a sector of ones.

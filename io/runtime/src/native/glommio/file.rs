@@ -10,7 +10,7 @@ use glommio::io::{DmaFile, OpenOptions};
 
 use super::os_error;
 use crate::AlignedBuf;
-use crate::native::library::{LARGEST_TRANSFER, Mode, RingFile};
+use crate::native::library::{LARGEST_TRANSFER, Mode, Moved, RingFile};
 use crate::native::runtime::Thread;
 
 pub struct GlommioFile(Rc<DmaFile>);
@@ -48,25 +48,13 @@ impl RingFile for GlommioFile {
         Ok(Some(Self(Rc::new(options.read(true).dma_open(&path).await.map_err(os_error)?))))
     }
 
-    async fn read(
-        &self,
-        thread: &Thread,
-        position: u64,
-        mut buffer: AlignedBuf,
-        limit: usize,
-    ) -> (io::Result<usize>, AlignedBuf) {
+    async fn read(&self, thread: &Thread, position: u64, mut buffer: AlignedBuf, limit: usize) -> Moved {
         let len = limit.min(LARGEST_TRANSFER);
         let read = self.complete(thread, async move |file| file.read_at_aligned(position, len).await).await;
         (read.inspect(|bytes| buffer.extend_from_slice(bytes)).map(|bytes| bytes.len()), buffer)
     }
 
-    async fn write(
-        &self,
-        thread: &Thread,
-        position: u64,
-        buffer: AlignedBuf,
-        written: usize,
-    ) -> (io::Result<usize>, AlignedBuf) {
+    async fn write(&self, thread: &Thread, position: u64, buffer: AlignedBuf, written: usize) -> Moved {
         let len = (buffer.len() - written).min(LARGEST_TRANSFER);
         let mut copy = self.0.alloc_dma_buffer(len);
         copy.as_bytes_mut().copy_from_slice(&buffer[written..][..len]);

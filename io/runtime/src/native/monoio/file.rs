@@ -4,7 +4,7 @@ use std::{fs, io};
 
 use super::buffers::{Spare, Unwritten};
 use crate::AlignedBuf;
-use crate::native::library::{Mode, RingFile};
+use crate::native::library::{Mode, Moved, RingFile};
 use crate::native::runtime::Thread;
 
 pub struct MonoioFile(monoio::fs::File);
@@ -15,24 +15,12 @@ impl RingFile for MonoioFile {
         thread.has_ring().then(|| monoio::fs::File::from_std(file.try_clone()?).map(Self)).transpose()
     }
 
-    async fn read(
-        &self,
-        thread: &Thread,
-        position: u64,
-        buffer: AlignedBuf,
-        limit: usize,
-    ) -> (io::Result<usize>, AlignedBuf) {
+    async fn read(&self, thread: &Thread, position: u64, buffer: AlignedBuf, limit: usize) -> Moved {
         let (result, spare) = self.0.read_at(Spare { buffer, limit, _in_flight: thread.in_flight() }, position).await;
         (result, spare.buffer)
     }
 
-    async fn write(
-        &self,
-        thread: &Thread,
-        position: u64,
-        buffer: AlignedBuf,
-        written: usize,
-    ) -> (io::Result<usize>, AlignedBuf) {
+    async fn write(&self, thread: &Thread, position: u64, buffer: AlignedBuf, written: usize) -> Moved {
         let unwritten = Unwritten { buffer, written, _in_flight: thread.in_flight() };
         let (result, rest) = self.0.write_at(unwritten, position).await;
         (result, rest.buffer)

@@ -4,10 +4,8 @@ mod buffers;
 mod file;
 mod socket;
 
-use std::future::poll_fn;
 use std::io;
 use std::sync::Once;
-use std::task::Poll;
 use std::time::Duration;
 
 use io_uring::IoUring;
@@ -15,6 +13,7 @@ use monoio::time::TimeDriver;
 use monoio::{IoUringDriver, LegacyDriver, Runtime, RuntimeBuilder};
 
 use super::library::Library;
+use super::scheduler::requeue;
 use super::{BackEnd, Native, Options};
 
 const RING_ENTRIES: u32 = 1024;
@@ -49,16 +48,9 @@ impl Library for MonoioBackEnd {
     }
 
     async fn submit() {
-        let mut polls = 0;
-        poll_fn(|cx| {
-            if polls == POLLS_PER_SUBMISSION {
-                return Poll::Ready(());
-            }
-            polls += 1;
-            cx.waker().wake_by_ref();
-            Poll::Pending
-        })
-        .await;
+        for _ in 0..POLLS_PER_SUBMISSION {
+            requeue().await;
+        }
     }
 }
 
