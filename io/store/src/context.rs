@@ -11,7 +11,7 @@ use crate::index_entry::IndexEntry;
 use crate::logs::Logs;
 use crate::schedule::{CheckpointSchedule, ReclaimSchedule};
 use crate::spares::Spares;
-use crate::{Config, LogId, Stats, StoreError};
+use crate::{Config, LogId, Result, Stats, StoreError};
 
 /// The longest pause between two polls of a condition.
 pub(crate) const LONGEST_POLL: Duration = Duration::from_millis(250);
@@ -61,7 +61,7 @@ impl<I: Io> Context<I> {
     }
 
     /// Runs a task that writes. If it fails, the store stops.
-    pub fn spawn_job(self: &Rc<Self>, job: impl Future<Output = Result<(), StoreError>> + 'static) {
+    pub fn spawn_job(self: &Rc<Self>, job: impl Future<Output = Result<()>> + 'static) {
         let ctx = self.clone();
         self.jobs.update(|jobs| jobs + 1);
         self.disk.io.spawn(async move {
@@ -74,7 +74,7 @@ impl<I: Io> Context<I> {
     }
 
     /// Writes to space that is allocated, and counts the write.
-    pub async fn write(&self, handle: &Handle<I>, position: u64, buffer: AlignedBuf) -> Result<(), StoreError> {
+    pub async fn write(&self, handle: &Handle<I>, position: u64, buffer: AlignedBuf) -> Result<()> {
         self.stats.borrow_mut().count_write(buffer.len());
         handle.write(position, buffer).await.map(drop)
     }

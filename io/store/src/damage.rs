@@ -52,9 +52,8 @@ impl DamagedRanges {
 
     /// Records the parts of a range that were not yet known to be damaged.
     pub fn open(&mut self, (log, first, last): LogRange, row: IndexEntry, ceiling: u64) {
-        if first <= last
-            && self.logs.entry(log).or_default().fill(first, last, DamagedRange { row, ceiling, state: State::Found })
-        {
+        let range = DamagedRange { row, ceiling, state: State::Found };
+        if first <= last && self.logs.entry(log).or_default().fill(first, last, range) {
             tracing::error!(?log, first, last, row.file, row.position, "entries are damaged");
             self.unannounced.insert(log);
         }
@@ -73,9 +72,7 @@ impl DamagedRanges {
     /// Follows a damaged extent to its copy.
     pub fn relocate(&mut self, log: LogId, old: &IndexEntry, copy: &IndexEntry) {
         let damage = self.logs.get_mut(&log).into_iter().flat_map(RangeMap::values_mut);
-        for DamagedRange { row, .. } in
-            damage.filter(|range| (range.row.file, range.row.position) == (old.file, old.position))
-        {
+        for DamagedRange { row, .. } in damage.filter(|range| range.row.address() == old.address()) {
             (row.file, row.position, row.checksum) = (copy.file, copy.position, copy.checksum);
         }
     }
@@ -107,8 +104,7 @@ impl DamagedRanges {
 
     /// Clears the damage of `row`, which was read successfully after a transient error.
     pub fn mark_readable(&mut self, log: LogId, row: &IndexEntry) {
-        let same =
-            |range: &DamagedRange| range.is_open() && (range.row.file, range.row.position) == (row.file, row.position);
+        let same = |range: &DamagedRange| range.is_open() && range.row.address() == row.address();
         self.close((log, row.first_index, row.last_index), same);
     }
 

@@ -10,10 +10,10 @@ use std::time::Duration;
 use corelog_runtime::{AlignedBuf, File, Io, SECTOR, is_out_of_descriptors};
 use futures_util::lock::Mutex;
 
-use crate::StoreError;
 use crate::format::SECTOR_LEN;
 use crate::format::checkpoint::LiveFile;
 use crate::format::file::{BODY, BadHeader, FileHeader, Kind, Name, SPARE, TEMPORARY, VERSION};
+use crate::{Result, StoreError};
 
 /// The most files that are kept open for reads.
 const OPEN_FILES: usize = 32;
@@ -61,7 +61,7 @@ pub(crate) struct Handle<I: Io> {
 
 impl<I: Io> Disk<I> {
     /// Lists the store's files, and leftover temporary and spare files. Creates the directory unless `read_only`.
-    pub async fn scan_dir(io: I, dir: &Path, read_only: bool) -> Result<(Self, Vec<Name>, Vec<PathBuf>), StoreError> {
+    pub async fn scan_dir(io: I, dir: &Path, read_only: bool) -> Result<(Self, Vec<Name>, Vec<PathBuf>)> {
         if !read_only {
             io.create_dir(dir).await.map_err(StoreError::io("create", dir))?;
             // A killed process may have left names that a power cut would still undo.
@@ -110,7 +110,7 @@ impl<I: Io> Disk<I> {
     }
 
     /// The header for a file with a new number and a new salt.
-    pub fn new_header(&self, kind: Kind) -> Result<FileHeader, StoreError> {
+    pub fn new_header(&self, kind: Kind) -> Result<FileHeader> {
         let number = self.last_number.get().checked_add(1);
         let number = number.ok_or_else(|| StoreError::corrupt(&self.dir, "its file numbers are used up"))?;
         self.last_number.set(number);
@@ -118,12 +118,12 @@ impl<I: Io> Disk<I> {
     }
 
     /// Starts a file under a name that recovery discards. So a file under its real name always had a whole header.
-    pub async fn create_temp(&self, header: FileHeader) -> Result<Handle<I>, StoreError> {
+    pub async fn create_temp(&self, header: FileHeader) -> Result<Handle<I>> {
         let path = self.temp_path(header.name);
         Ok(Handle { file: self.create(&path).await?, header, path: self.path(header.name) })
     }
 
-    pub async fn create(&self, path: &Path) -> Result<I::File, StoreError> {
+    pub async fn create(&self, path: &Path) -> Result<I::File> {
         self.with_descriptor(|| self.io.create(path)).await.map_err(StoreError::io("create", path))
     }
 
@@ -145,7 +145,7 @@ impl<I: Io> Disk<I> {
     }
 
     /// Gives a temporary file its real name, which is durable after [`Disk::sync`].
-    pub async fn rename_temp(&self, temp: &Handle<I>) -> Result<(), StoreError> {
+    pub async fn rename_temp(&self, temp: &Handle<I>) -> Result<()> {
         let from = self.temp_path(temp.header.name);
         self.io.rename(&from, &temp.path).await.map_err(StoreError::io("rename", &from))?;
         self.remember(temp.header);
@@ -164,14 +164,10 @@ impl<I: Io> Disk<I> {
         known.unwrap_or(FileHeader::new(file.name, file.salt))
     }
 
-    pub async fn free_space(&self) -> Result<u64, StoreError> {
+    pub async fn free_space(&self) -> Result<u64> {
         let free = self.io.free_space(&self.dir).await.map_err(StoreError::io("measure", &self.dir))?;
         self.last_free.set(free);
         Ok(free)
-    }
-
-    pub async fn open_file(&self, name: Name) -> io::Result<I::File> {
-        self.open_path(&self.path(name)).await
     }
 
     pub async fn open_path(&self, path: &Path) -> io::Result<I::File> {
@@ -181,28 +177,28 @@ impl<I: Io> Disk<I> {
     /// Opens a live file to change it. Its header is not needed. `None` if it cannot be opened, which is logged.
     pub async fn reopen(&self, live: LiveFile) -> Option<Handle<I>> {
         let path = self.path(live.name);
-        let file = self.with_descriptor(|| self.open_file(live.name)).await;
+        let file = self.with_descriptor(|| self.open_path(&path)).await;
         let file =
             file.inspect_err(|error| tracing::warn!(path = %path.display(), %error, "cannot open a file")).ok()?;
         Some(Handle { file, header: self.header(live), path })
     }
 
     /// Removes a file if it is there, durably.
-    pub async fn remove(&self, path: &Path) -> Result<(), StoreError> {
+    pub async fn remove(&self, path: &Path) -> Result<()> {
         match self.io.remove(path).await {
             Err(error) if error.kind() != io::ErrorKind::NotFound => Err(StoreError::io("remove", path)(error)),
             _ => self.sync().await,
         }
     }
 
-    pub async fn sync(&self) -> Result<(), StoreError> {
+    pub async fn sync(&self) -> Result<()> {
         self.with_descriptor(|| self.io.sync_dir(&self.dir)).await.map_err(StoreError::io("sync", &self.dir))
     }
 
     /// Opens a file by either copy of its header.
-    pub async fn open(&self, name: Name) -> Result<Handle<I>, StoreError> {
+    pub async fn open(&self, name: Name) -> Result<Handle<I>> {
         let path = self.path(name);
-        let file = self.open_file(name).await.map_err(StoreError::io("open", &path))?;
+        let file = self.open_path(&path).await.map_err(StoreError::io("open", &path))?;
         let mut refusal = None;
         for position in [0, SECTOR_LEN] {
             match file.read_at(position, SECTOR).await.map(|sector| FileHeader::decode(&sector)) {
@@ -331,16 +327,16 @@ impl<I: Io> Handle<I> {
         LiveFile::new(&self.header, len)
     }
 
-    pub async fn write(&self, position: u64, buffer: AlignedBuf) -> Result<AlignedBuf, StoreError> {
+    pub async fn write(&self, position: u64, buffer: AlignedBuf) -> Result<AlignedBuf> {
         let (result, buffer) = self.file.write_at(position, buffer).await;
         result.map(|()| buffer).map_err(StoreError::io("write", &self.path))
     }
 
-    pub async fn size(&self) -> Result<u64, StoreError> {
+    pub async fn size(&self) -> Result<u64> {
         self.file.size().await.map_err(StoreError::io("measure", &self.path))
     }
 
-    pub async fn shorten(&self, len: u64) -> Result<(), StoreError> {
+    pub async fn shorten(&self, len: u64) -> Result<()> {
         if self.size().await? <= len {
             return Ok(());
         }

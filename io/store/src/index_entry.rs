@@ -72,6 +72,11 @@ impl IndexEntry {
         self.level == 0
     }
 
+    /// The file and the position of the extent or node.
+    pub fn address(&self) -> (u32, u64) {
+        (self.file, self.position)
+    }
+
     /// The lowest and the highest number among the files that hold its entries and nodes.
     pub fn files(&self) -> (u32, u32) {
         let (lowest, highest) = if self.is_extent() { (self.file, self.file) } else { self.below };

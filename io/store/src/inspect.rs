@@ -11,7 +11,7 @@ use crate::index_entry::IndexEntry;
 use crate::parts::Parts;
 use crate::scrub::{Mode, Scrubber};
 use crate::{
-    Config, FileReport, Finding, KIND_LOST, LogId, LogReport, Problem, Report, StoreError, Structure, manifest,
+    Config, FileReport, Finding, KIND_LOST, LogId, LogReport, Problem, Report, Result, StoreError, Structure, manifest,
     reclaim, recover,
 };
 
@@ -25,7 +25,7 @@ pub async fn inspect<I: Io>(io: I, dir: &Path) -> Report {
     report
 }
 
-async fn fill<I: Io>(report: &mut Report, io: I, dir: &Path) -> Result<(), StoreError> {
+async fn fill<I: Io>(report: &mut Report, io: I, dir: &Path) -> Result<()> {
     for name in io.list(dir).await.map_err(StoreError::io("list", dir))? {
         let bytes = async { io.open_read_only(&dir.join(&name)).await?.size().await }.await.unwrap_or(0);
         report.files.push(FileReport { name, bytes, live_bytes: None });

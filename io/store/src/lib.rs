@@ -60,3 +60,5 @@ pub use types::{
     Base, Damage, DoubtfulTail, Entry, KIND_LOST, LogId, MAX_PAYLOAD, MAX_SNAPSHOT, MAX_STATE, ReadFrom, ReadId,
     Records, RecoveredLog, Round, Snapshot,
 };
+
+type Result<T, E = StoreError> = std::result::Result<T, E>;

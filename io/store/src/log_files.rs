@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use corelog_runtime::{AlignedBuf, Io};
 
-use crate::StoreError;
+use crate::Result;
 use crate::context::{Context, Halt};
 use crate::disk::Handle;
 use crate::format::file::{BODY, FileHeader, Kind};
@@ -31,7 +31,7 @@ pub(crate) struct LogFiles<I: Io> {
 
 impl<I: Io> LogFiles<I> {
     /// Creates the first file to write to, in place of any of the same name. It is used after [`OpenFiles::resume`].
-    pub async fn start(self: &Rc<Self>, header: FileHeader) -> Result<(), StoreError> {
+    pub async fn start(self: &Rc<Self>, header: FileHeader) -> Result<()> {
         let first = self.create(header, FIRST_ALLOCATION.min(self.full_size())).await?;
         self.open.borrow_mut().next = Next::Ready(first);
         Ok(())
@@ -111,7 +111,7 @@ impl<I: Io> LogFiles<I> {
     }
 
     /// Drops the stale contents of a file that has no block yet. Returns whether it then has room for a mark.
-    async fn clear(self: &Rc<Self>, open: &mut Open<I>, wanted: u64) -> Result<bool, StoreError> {
+    async fn clear(self: &Rc<Self>, open: &mut Open<I>, wanted: u64) -> Result<bool> {
         if std::mem::take(&mut open.stale) {
             self.manifest.shorten(&open.handle, BODY).await?;
             open.allocated = BODY;
@@ -165,7 +165,7 @@ impl<I: Io> LogFiles<I> {
         });
     }
 
-    async fn create(self: &Rc<Self>, header: FileHeader, wanted: u64) -> Result<Open<I>, StoreError> {
+    async fn create(self: &Rc<Self>, header: FileHeader, wanted: u64) -> Result<Open<I>> {
         let header = FileHeader { has_manifest: self.manifest.is_kept(), ..header };
         let (handle, len) = match self.recycle(header).await? {
             Some(recycled) => recycled,
@@ -184,7 +184,7 @@ impl<I: Io> LogFiles<I> {
 
     /// Turns a spare file into the temporary file of a log file, and returns it with its length. `None` if there is
     /// none to use.
-    async fn recycle(self: &Rc<Self>, header: FileHeader) -> Result<Option<(Handle<I>, u64)>, StoreError> {
+    async fn recycle(self: &Rc<Self>, header: FileHeader) -> Result<Option<(Handle<I>, u64)>> {
         let Some(spare) = self.ctx.spares.take() else { return Ok(None) };
         let (disk, header) = (&self.ctx.disk, FileHeader { recycled: true, ..header });
         let (from, temp) = (disk.spare_path(spare.name), disk.temp_path(header.name));

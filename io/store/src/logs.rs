@@ -131,16 +131,10 @@ impl Logs {
     /// Whether any entry may still be read from an extent.
     pub fn needs(&self, id: LogId, row: &IndexEntry) -> bool {
         let Some(Log { meta, .. }) = self.get(id) else { return false };
-        let (mut index, last) = (row.first_index.max(meta.first_index()), row.last_index.min(meta.last_index));
-        let is_damaged = !self.damage.within(id, index, last).is_empty();
-        while index <= last {
-            let patch = meta.patches.at(index);
-            if patch.value.is_none_or(|patch| (patch.file, patch.position) <= (row.file, row.position)) {
-                return true;
-            }
-            index = patch.last + 1;
-        }
-        is_damaged
+        let (first, last) = (row.first_index.max(meta.first_index()), row.last_index.min(meta.last_index));
+        let is_later = |patch: &IndexEntry| patch.address() > row.address();
+        let is_hidden = meta.patches.pieces(first, last).all(|piece| piece.value.is_some_and(is_later));
+        !is_hidden || !self.damage.within(id, first, last).is_empty()
     }
 
     /// Adds a patch that recovery found.

@@ -11,19 +11,19 @@ use std::rc::Rc;
 use corelog_runtime::{File, Io, SECTOR};
 use futures_util::lock::Mutex;
 
-use crate::StoreError;
 use crate::context::Context;
 use crate::disk::{Disk, Handle};
 use crate::format::SECTOR_LEN;
 use crate::format::file::FileHeader;
 use crate::format::manifest::{Contents, Listed, MOST_FILES};
+use crate::{Result, StoreError};
 
 pub(crate) const NAME: &str = "manifest";
 /// The positions of the manifest's two copies.
 pub(crate) const COPIES: [u64; 2] = [0, SECTOR_LEN];
 
 pub(crate) struct Manifest<I: Io> {
-    ctx: Rc<Context<I>>,
+    pub ctx: Rc<Context<I>>,
     pub path: PathBuf,
     /// Kept up to date also while there is no file.
     contents: RefCell<Contents>,
@@ -46,7 +46,7 @@ pub(crate) struct ManifestFile<I: Io> {
 
 impl<I: Io> ManifestFile<I> {
     /// The file and its contents, if there is one.
-    pub async fn open(disk: &Disk<I>) -> Result<Option<(Self, Contents)>, StoreError> {
+    pub async fn open(disk: &Disk<I>) -> Result<Option<(Self, Contents)>> {
         let path = disk.dir.join(NAME);
         let file = match disk.open_path(&path).await {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
@@ -98,14 +98,14 @@ impl<I: Io> Manifest<I> {
     }
 
     /// Durably lists a log file that has its final name and `len` bytes. No block is written to those bytes before.
-    pub async fn list(&self, header: FileHeader, len: u64) -> Result<(), StoreError> {
+    pub async fn list(&self, header: FileHeader, len: u64) -> Result<()> {
         self.contents.borrow_mut().files.insert(header.name.number, Listed { salt: header.salt, len });
         self.drop_oldest();
         self.save().await
     }
 
     /// Shortens a file that may be listed as longer.
-    pub async fn shorten(&self, handle: &Handle<I>, len: u64) -> Result<(), StoreError> {
+    pub async fn shorten(&self, handle: &Handle<I>, len: u64) -> Result<()> {
         if let Some(listed) = self.contents.borrow_mut().files.get_mut(&handle.header.name.number) {
             listed.len = listed.len.min(len);
         }
@@ -114,14 +114,14 @@ impl<I: Io> Manifest<I> {
     }
 
     /// Records a durable checkpoint, which supersedes the list of log files before `replay_start`.
-    pub async fn note_checkpoint(&self, number: u32, replay_start: u32) -> Result<(), StoreError> {
+    pub async fn note_checkpoint(&self, number: u32, replay_start: u32) -> Result<()> {
         self.contents.borrow_mut().checkpoint = number;
         self.contents.borrow_mut().files.retain(|number, _| *number >= replay_start);
         self.save().await
     }
 
     /// Brings the file up to date, if there is one.
-    pub async fn save(&self) -> Result<(), StoreError> {
+    pub async fn save(&self) -> Result<()> {
         let mut file = self.file.lock().await;
         let Some(ManifestFile { file, copies }) = &mut *file else { return Ok(()) };
         let contents = Some(self.contents.borrow().clone());
@@ -137,7 +137,7 @@ impl<I: Io> Manifest<I> {
     }
 
     /// Reads both copies, and writes a bad one anew.
-    pub async fn scrub(&self) -> Result<(), StoreError> {
+    pub async fn scrub(&self) -> Result<()> {
         if let Some(file) = &mut *self.file.lock().await {
             file.read().await;
         }
@@ -151,7 +151,7 @@ impl<I: Io> Manifest<I> {
     }
 
     /// Moves to a new file, which gets every change from here on. So it is up to date whenever its rename lands.
-    pub async fn switch_to(&self, file: I::File) -> Result<(), StoreError> {
+    pub async fn switch_to(&self, file: I::File) -> Result<()> {
         *self.file.lock().await = Some(ManifestFile { file, copies: [None, None] });
         self.save().await
     }

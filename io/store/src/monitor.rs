@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use corelog_runtime::{Io, SECTOR};
 
-use crate::StoreError;
 use crate::format::SECTOR_LEN;
 use crate::format::file::{FileHeader, TEMPORARY};
 use crate::manifest::{COPIES, NAME, State};
 use crate::parts::Parts;
 use crate::space::RETRY;
+use crate::{Result, StoreError};
 
 /// The least time between two updates that only raise the mark.
 const MARK_PAUSE: Duration = Duration::from_secs(1);
@@ -42,9 +42,8 @@ pub(crate) async fn run<I: Io>(parts: Rc<Parts<I>>) {
 
 /// Measures the free space through the paths of the open log files, which also detects their deletion. Writes to a
 /// deleted file would succeed, and be lost.
-async fn check_disk<I: Io>(parts: &Rc<Parts<I>>) -> Result<(), StoreError> {
-    let in_use =
-        || Vec::from_iter(parts.log_files.open.borrow().headers().map(|header| parts.ctx.disk.path(header.name)));
+async fn check_disk<I: Io>(parts: &Rc<Parts<I>>) -> Result<()> {
+    let in_use = || Vec::from_iter(parts.log_files.open.borrow().handles().map(|handle| handle.path.clone()));
     for path in in_use() {
         let free = match parts.ctx.disk.io.free_space(&path).await {
             Ok(free) => free,
@@ -86,7 +85,7 @@ pub(crate) fn keep_manifest<I: Io>(parts: &Rc<Parts<I>>) {
     }
 }
 
-async fn create_manifest<I: Io>(parts: Rc<Parts<I>>) -> Result<(), StoreError> {
+async fn create_manifest<I: Io>(parts: Rc<Parts<I>>) -> Result<()> {
     let (manifest, disk) = (&parts.manifest, &parts.ctx.disk);
     if parts.ctx.poll_until(|| parts.log_files.open.borrow().is_started()).await.is_err() {
         return Ok(());
@@ -103,12 +102,11 @@ async fn create_manifest<I: Io>(parts: Rc<Parts<I>>) -> Result<(), StoreError> {
     tracing::debug!(target: "branch", "manifest created");
 
     // The open log files were created without a manifest, so their headers need the flag.
-    let (_pin, handles) = (disk.pin(), parts.log_files.open.borrow().handles());
+    let (_pin, handles) = (disk.pin(), Vec::from_iter(parts.log_files.open.borrow().handles().cloned()));
     for handle in handles.iter().filter(|handle| !handle.header.has_manifest) {
         for position in COPIES.into_iter().take_while(|_| !parts.ctx.is_stopped()) {
-            let mut copy = FileHeader { has_manifest: true, ..handle.header }.encode();
-            copy.resize(SECTOR);
-            parts.ctx.write(handle, position, copy).await?;
+            let copies = FileHeader { has_manifest: true, ..handle.header }.encode();
+            parts.ctx.write(handle, position, copies[..SECTOR].into()).await?;
         }
     }
     Ok(())

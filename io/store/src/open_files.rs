@@ -6,7 +6,6 @@ use std::time::Duration;
 use corelog_runtime::Io;
 
 use crate::disk::Handle;
-use crate::format::file::FileHeader;
 use crate::prezero::Prezeroer;
 
 pub(crate) struct OpenFiles<I: Io> {
@@ -60,14 +59,9 @@ impl<I: Io> OpenFiles<I> {
         self.current.is_some()
     }
 
-    /// The headers of the current file and the next.
-    pub fn headers(&self) -> impl Iterator<Item = FileHeader> {
-        self.files().map(|open| open.handle.header)
-    }
-
     /// The handles of the current file and the next.
-    pub fn handles(&self) -> Vec<Rc<Handle<I>>> {
-        self.files().map(|open| open.handle.clone()).collect()
+    pub fn handles(&self) -> impl Iterator<Item = &Rc<Handle<I>>> {
+        self.files().map(|open| &open.handle)
     }
 
     /// The largest block that needs no allocation.

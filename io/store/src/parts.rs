@@ -27,14 +27,8 @@ pub(crate) struct Parts<I: Io> {
 
 impl<I: Io> Parts<I> {
     /// The last three arguments are those of [`Writer::new`].
-    pub fn new(
-        ctx: Rc<Context<I>>,
-        manifest: Manifest<I>,
-        end: BlockEnd,
-        needs_mark: bool,
-        held_mark: Option<u64>,
-    ) -> Self {
-        let (manifest, open) = (Rc::new(manifest), Rc::new(RefCell::new(OpenFiles::new())));
+    pub fn new(manifest: Manifest<I>, end: BlockEnd, needs_mark: bool, held_mark: Option<u64>) -> Self {
+        let (ctx, manifest, open) = (manifest.ctx.clone(), Rc::new(manifest), Rc::new(RefCell::new(OpenFiles::new())));
         let space = Rc::new(Space::new(ctx.clone(), open.clone()));
         let log_files = Rc::new(LogFiles { ctx: ctx.clone(), space: space.clone(), manifest: manifest.clone(), open });
         let writer = Rc::new(RefCell::new(Writer::new(log_files.clone(), end, needs_mark, held_mark)));

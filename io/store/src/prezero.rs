@@ -8,7 +8,7 @@ use std::ops::Range;
 use crate::format::whole_sectors;
 
 const SMALL_BLOCK: u64 = 32 << 10;
-/// How many small blocks in an index entry make more of them likely.
+/// How many small blocks in a row make more of them likely.
 const RUN: u32 = 32;
 
 /// Tracks the pre-zeroing of one log file.

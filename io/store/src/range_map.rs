@@ -52,23 +52,24 @@ impl<T: Copy> RangeMap<T> {
         }
     }
 
+    /// The runs and the gaps that make up `first..=last`, cut to that range.
+    pub fn pieces(&self, first: u64, last: u64) -> impl Iterator<Item = Interval<Option<&T>>> {
+        let from = move |first| (first <= last).then(|| Interval { first, ..self.at(first) });
+        let pieces = std::iter::successors(from(first), move |piece| from(piece.last.checked_add(1)?));
+        pieces.map(move |piece| Interval { last: piece.last.min(last), ..piece })
+    }
+
     /// Attaches `value` to a range, in place of what was there.
     pub fn put(&mut self, first: u64, last: u64, value: T) {
         self.replace(first, last, Some(Interval { first, last, value }));
     }
 
     /// Attaches `value` to the parts of a range that have none, and returns whether there were any.
-    pub fn fill(&mut self, mut first: u64, last: u64, value: T) -> bool {
-        let count = self.0.len();
-        while first <= last {
-            let found = self.at(first);
-            let end = found.last.min(last);
-            if found.value.is_none() {
-                self.put(first, end, value);
-            }
-            first = end + 1;
-        }
-        self.0.len() > count
+    pub fn fill(&mut self, first: u64, last: u64, value: T) -> bool {
+        let gaps = self.pieces(first, last).filter(|piece| piece.value.is_none());
+        let gaps: Vec<_> = gaps.map(|gap| (gap.first, gap.last)).collect();
+        gaps.iter().for_each(|&(first, last)| self.put(first, last, value));
+        !gaps.is_empty()
     }
 
     pub fn remove(&mut self, first: u64, last: u64) {

@@ -7,7 +7,7 @@ use crate::disk::Handle;
 use crate::format::file::{FileHeader, Name};
 use crate::format::{SECTOR_LEN, page};
 use crate::index_entry::IndexEntry;
-use crate::{LogId, StoreError, Structure};
+use crate::{LogId, Result, Structure};
 
 /// The correct contents of one sector. Bytes of extents in it are unchanged, so its write may tear anywhere.
 pub(crate) struct SectorFix {
@@ -22,9 +22,7 @@ pub(crate) struct SectorFix {
 
 impl SectorFix {
     fn copy(file: Name, position: u64, structure: Structure, good: &[u8]) -> Self {
-        let mut sector = AlignedBuf::new();
-        sector.extend_from_slice(good);
-        Self { file, position, structure, sector, unread: Vec::new() }
+        Self { file, position, structure, sector: good.into(), unread: Vec::new() }
     }
 
     /// A fix for each bad copy of a file's header. If both are bad, the header in `handle` is written.
@@ -55,7 +53,7 @@ impl SectorFix {
     }
 
     /// Writes the sector, and returns whether that was safe to do.
-    pub async fn apply<I: Io>(self, ctx: &Context<I>, handle: &Handle<I>) -> Result<bool, StoreError> {
+    pub async fn apply<I: Io>(self, ctx: &Context<I>, handle: &Handle<I>) -> Result<bool> {
         if ctx.is_stopped() || self.unread.iter().any(|(log, row)| ctx.logs.borrow().needs(*log, row)) {
             return Ok(false);
         }

@@ -19,7 +19,7 @@ use crate::stage::Stage;
 use crate::writer::Writer;
 use crate::{
     Base, Config, Damage, Entry, Event, LogId, MAX_INDEX, MAX_PAYLOAD, MAX_SNAPSHOT, MAX_STATE, Read, ReadFrom,
-    RecoveredLog, Round, Snapshot, Stats, StoreError, monitor, read, reclaim, recover, scrub,
+    RecoveredLog, Result, Round, Snapshot, Stats, StoreError, monitor, read, reclaim, recover, scrub,
 };
 
 /// Many logs in one append-only sequence of files.
@@ -47,12 +47,7 @@ impl<I: Io> Store<I> {
     /// doubt.
     ///
     /// It also opens on a full disk. The caller makes sure that no other store uses the directory.
-    pub async fn open(
-        io: I,
-        dir: &Path,
-        config: Config,
-        bell: Doorbell,
-    ) -> Result<(Self, Vec<RecoveredLog>), StoreError> {
+    pub async fn open(io: I, dir: &Path, config: Config, bell: Doorbell) -> Result<(Self, Vec<RecoveredLog>)> {
         let (parts, pending) = recover::load(io, dir, false, config, bell).await?;
         let doubtful = |id| pending.doubts.get(&id).map(|doubt| doubt.tail);
         let logs = parts.ctx.logs.borrow().after(None).map(|(id, log)| log.meta.recovered(id, doubtful(id))).collect();
@@ -71,7 +66,7 @@ impl<I: Io> Store<I> {
     }
 
     /// Whether `dir` holds any of a store's data. If not, [`Store::open`] would start an empty one.
-    pub async fn exists(io: &I, dir: &Path) -> Result<bool, StoreError> {
+    pub async fn exists(io: &I, dir: &Path) -> Result<bool> {
         match io.list(dir).await {
             Ok(names) => Ok(names.iter().any(|name| Name::parse(name).is_some())),
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(false),

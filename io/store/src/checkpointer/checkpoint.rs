@@ -6,7 +6,7 @@ use std::rc::Rc;
 use corelog_runtime::Io;
 
 use super::{SLICE_BYTES, SLICE_LOGS};
-use crate::StoreError;
+use crate::Result;
 use crate::disk::Handle;
 use crate::format::checkpoint::{BlockEnd, LAST, LiveFile, encode_log, encode_start};
 use crate::format::file::{BODY, FileHeader};
@@ -22,7 +22,7 @@ pub(super) async fn write<I: Io>(
     header: FileHeader,
     end: BlockEnd,
     files: &[LiveFile],
-) -> Result<Option<LatestCheckpoint>, StoreError> {
+) -> Result<Option<LatestCheckpoint>> {
     let file = space.create_temp(Purpose::Checkpoint(BODY), header).await?;
     let mut stream = Stream { space, file, size: BODY, pages: Pages::new(header.name.number, header.salt), len: 0 };
     let mut encoded = Vec::new();
@@ -67,7 +67,7 @@ struct Stream<'a, I: Io> {
 }
 
 impl<I: Io> Stream<'_, I> {
-    async fn put(&mut self, bytes: &[u8]) -> Result<(), StoreError> {
+    async fn put(&mut self, bytes: &[u8]) -> Result<()> {
         self.len += bytes.len();
         for slice in bytes.chunks(SLICE_BYTES / 2) {
             self.pages.put(slice);
@@ -78,7 +78,7 @@ impl<I: Io> Stream<'_, I> {
         Ok(())
     }
 
-    async fn write_pages(&mut self) -> Result<(), StoreError> {
+    async fn write_pages(&mut self) -> Result<()> {
         let (position, buffer) = self.pages.take();
         if !buffer.is_empty() {
             let claim = Purpose::Checkpoint(position + buffer.len() as u64);

@@ -9,7 +9,7 @@ use std::rc::Rc;
 use corelog_runtime::Io;
 use futures_util::lock::Mutex;
 
-use crate::StoreError;
+use crate::Result;
 use crate::context::Context;
 use crate::format::checkpoint::{BlockEnd, LiveFile};
 use crate::format::file::Kind;
@@ -66,7 +66,7 @@ impl<I: Io> Checkpointer<I> {
         }
     }
 
-    async fn run(self: Rc<Self>) -> Result<(), StoreError> {
+    async fn run(self: Rc<Self>) -> Result<()> {
         let ctx = &self.ctx;
         // Recovery treats other files without a log file as data loss.
         ctx.wait_for(|| self.log_files.open.borrow().is_started().then_some(())).await;
@@ -83,14 +83,11 @@ impl<I: Io> Checkpointer<I> {
         Ok(())
     }
 
-    async fn take_checkpoint(&self) -> Result<(), StoreError> {
+    async fn take_checkpoint(&self) -> Result<()> {
         let LogFiles { ctx, space, manifest, .. } = &*self.log_files;
         self.capture.replace(Capture::Wanted);
         ctx.bell.ring();
-        let begun = || match self.wants_capture() {
-            true => None,
-            false => Some(self.capture.replace(Capture::Unwanted)),
-        };
+        let begun = || (!self.wants_capture()).then(|| self.capture.replace(Capture::Unwanted));
         let Some(Capture::Begun(end, files)) = ctx.wait_for(begun).await else { return Ok(()) };
         let (header, deletions) = (ctx.disk.new_header(Kind::Checkpoint)?, ctx.reclaim.deletions.get());
         let written = match checkpoint::write(space, &self.writer, header, end, &files).await {

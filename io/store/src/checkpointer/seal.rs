@@ -15,7 +15,7 @@ use crate::format::file::{FileHeader, Kind};
 use crate::format::page::{NODE_ROWS, Pages};
 use crate::index_entry::IndexEntry;
 use crate::space::{Purpose, Space};
-use crate::{LogId, StoreError};
+use crate::{LogId, Result};
 
 const FOLD: usize = 4;
 
@@ -30,11 +30,11 @@ struct Seal<I: Io> {
 }
 
 /// Without room for the index, the index entries stay in memory.
-pub(super) async fn run<I: Io>(space: &Rc<Space<I>>) -> Result<(), StoreError> {
+pub(super) async fn run<I: Io>(space: &Rc<Space<I>>) -> Result<()> {
     seal(space).await.or_else(|error| if error.is_out_of_space() { Ok(()) } else { Err(error) })
 }
 
-async fn seal<I: Io>(space: &Rc<Space<I>>) -> Result<(), StoreError> {
+async fn seal<I: Io>(space: &Rc<Space<I>>) -> Result<()> {
     let header = space.ctx.disk.new_header(Kind::Index)?;
     let pages = Pages::new(header.name.number, header.salt);
     let mut seal = Seal { header, file: None, pages, folded: Vec::new(), cursor: None };
@@ -66,7 +66,7 @@ impl<I: Io> Seal<I> {
         self.cursor != start
     }
 
-    async fn write(&mut self, space: &Rc<Space<I>>) -> Result<(), StoreError> {
+    async fn write(&mut self, space: &Rc<Space<I>>) -> Result<()> {
         if self.folded.is_empty() {
             return Ok(());
         }

@@ -133,10 +133,8 @@ impl BlockHeader {
                 let (from, to) = (start.max(sector), (start + copy_len).min(sector + SECTOR));
                 let right = &copy[from - start..to - start];
                 if block[from..to] != *right {
-                    let mut bytes = AlignedBuf::new();
-                    [&block[sector..from], right, &block[to..sector + SECTOR]]
-                        .iter()
-                        .for_each(|part| bytes.extend_from_slice(part));
+                    let mut bytes = AlignedBuf::from(&block[sector..sector + SECTOR]);
+                    bytes[from - sector..to - sector].copy_from_slice(right);
                     fixed.push((sector, bytes));
                 }
             }

@@ -16,16 +16,12 @@ pub(crate) fn encode(records: Option<Records>) -> Bytes {
     out.into()
 }
 
-pub(crate) fn decode(payload: &[u8]) -> Option<Records> {
-    let mut reader = Reader(payload.strip_prefix(&[VERSION])?);
-    let records = Records { first_offset: reader.u64()?, count: reader.u32()?, max_time: reader.i64()? };
-    let ends = records.first_offset.checked_add(records.count.into()).is_some();
-    (reader.0.is_empty() && records.count > 0 && ends).then_some(records)
-}
-
 impl Records {
     /// The [`Entry::records`] of a placeholder with this payload.
     pub fn of_placeholder(payload: &[u8]) -> Option<Self> {
-        decode(payload)
+        let mut reader = Reader(payload.strip_prefix(&[VERSION])?);
+        let records = Records { first_offset: reader.u64()?, count: reader.u32()?, max_time: reader.i64()? };
+        let ends = records.first_offset.checked_add(records.count.into()).is_some();
+        (reader.0.is_empty() && records.count > 0 && ends).then_some(records)
     }
 }

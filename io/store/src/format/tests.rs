@@ -42,6 +42,7 @@ const CHECKPOINT: &str = "060000000000000003000000004000000000000001000000010300
 const SALT: u64 = 0x1122_3344_5566_7788;
 const LOG: LogId = LogId { group: 7, replica: 9 };
 const NAME: Name = Name { number: 3, kind: Kind::Log };
+const LOCATION: BlockLocation = BlockLocation { salt: SALT, position: 8192, sequence: 6, durable: 5 };
 const BASE: Base = Base { index: 4, term: 1 };
 const VOTE: Bytes = Bytes::from_static(b"vote");
 const SNAPSHOT: Snapshot = Snapshot { index: 8, data: Bytes::from_static(b"snap") };
@@ -72,8 +73,7 @@ fn block() -> (AlignedBuf, IndexEntry) {
     let (entries, mut builder, mut out, mut placed) = (entries(), BlockBuilder::default(), AlignedBuf::new(), None);
     records().into_iter().for_each(|record| builder.record(LOG, record));
     builder.entries(LOG, &entries, Record::Extent);
-    let location = BlockLocation { salt: SALT, position: 8192, sequence: 6, durable: 5 };
-    builder.encode(NAME.number, location, &mut out, |_, record| placed = record.row().copied());
+    builder.encode(NAME.number, LOCATION, &mut out, |_, record| placed = record.row().copied());
     (out, placed.unwrap())
 }
 
@@ -144,12 +144,7 @@ fn a_checkpoint_has_its_golden_bytes() {
 fn a_patch_differs_from_an_extent_by_its_tag() {
     let (entries, mut builder, mut block) = (entries(), BlockBuilder::default(), AlignedBuf::new());
     builder.entries(LOG, &entries, Record::Patch);
-    builder.encode(
-        NAME.number,
-        BlockLocation { salt: SALT, position: 8192, sequence: 6, durable: 5 },
-        &mut block,
-        |_, _| {},
-    );
+    builder.encode(NAME.number, LOCATION, &mut block, |_, _| {});
     assert_eq!(block[56..81], unhex("07000000000000000900000000000000060500000000000000"));
     let records = BlockHeader::find(&block[..SECTOR], SALT, 8192).unwrap().directory(&block).unwrap();
     assert!(matches!(records[..], [(LOG, Record::Patch(IndexEntry { first_index: 5, last_index: 6, .. }))]));

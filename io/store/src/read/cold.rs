@@ -15,10 +15,10 @@ use super::query::{Batch, Query, Source};
 use super::sizes::Newest;
 use crate::damage::LogRange;
 use crate::index_entry::{IndexEntry, Summary};
-use crate::logs::Logs;
+use crate::logs::{Log, Logs};
 use crate::range_map::Interval;
 use crate::read::Reads;
-use crate::{Entry, KIND_LOST, LogId, ReadError, ReadFrom, Records};
+use crate::{Entry, KIND_LOST, ReadError, ReadFrom, Records};
 
 /// The most index entries copied out of a log for one pass.
 const PASS_ROWS: usize = 512;
@@ -31,9 +31,8 @@ pub(super) async fn read<I: Io>(reads: &Reads<I>, query: &Query, epoch: u64) -> 
     let _pin = reads.ctx.disk.pin();
     let mut cursor = 0;
     if let ReadFrom::Newest(bytes) = query.from {
-        let durable = reads.writer.borrow().durable.sequence;
-        let newest =
-            reads.ctx.logs.borrow().get(query.log).map(|log| Newest::new(log, durable, query.through_index, bytes));
+        let begin = |log: &Log| Newest::new(log, reads.durable(), query.through_index, bytes);
+        let newest = reads.ctx.logs.borrow().get(query.log).map(begin);
         cursor = newest.ok_or(ReadError::Changed)?.finish(reads, query.log).await.first_index;
     }
     // An index entry's summary also counts entries that have been cut off either end, so a pass may find nothing.
@@ -56,22 +55,17 @@ pub(super) async fn read<I: Io>(reads: &Reads<I>, query: &Query, epoch: u64) -> 
     }
 }
 
-/// ReadState the first durable entries among `from..=through` from the disk, whatever is cached, and notes any damage.
+/// Reads the first durable entries of `range` from the disk, whatever is cached, and notes any damage.
 /// `None` if there are none.
-pub(crate) async fn probe<I: Io>(
-    reads: &Reads<I>,
-    id: LogId,
-    from: u64,
-    through: u64,
-) -> Option<Result<Vec<Entry>, ReadError>> {
+pub(crate) async fn probe<I: Io>(reads: &Reads<I>, range: LogRange) -> Option<Result<Vec<Entry>, ReadError>> {
+    let (id, from, through) = range;
     let _pin = reads.ctx.disk.pin();
     let query =
         Query { log: id, from: ReadFrom::Index(from), through_index: through, max_bytes: PROBE_BYTES, locating: false };
     let mut pass = {
         let logs = reads.ctx.logs.borrow();
         let log = logs.get(id)?;
-        let durable =
-            log.cache.first_after(reads.writer.borrow().durable.sequence).map_or(log.meta.last_index, |next| next - 1);
+        let durable = log.cache.first_after(reads.durable()).map_or(log.meta.last_index, |next| next - 1);
         let first_index = from.max(log.meta.first_index());
         let segment = log.meta.segment(first_index);
         let last_index = through.min(durable).min(segment.last);
@@ -135,10 +129,8 @@ impl<'a> Pass<'a> {
             Err(error) => Err(error),
         };
         match result {
-            Err(ReadError::Damaged { first_offset, end_offset, .. }) if self.query.locating => {
-                self.met = self
-                    .met
-                    .map(|row| IndexEntry { summary: Summary { first_offset, end_offset, ..row.summary }, ..row });
+            Err(error @ ReadError::Damaged { .. }) if self.query.locating => {
+                self.met = self.met.map(|row| IndexEntry { summary: unreadable_part(&row, &error), ..row });
                 Ok(self.synthetic_entry())
             }
             result => result,
@@ -180,7 +172,7 @@ impl<'a> Pass<'a> {
                     _ if started => break,
                     failure => {
                         let error = self.unreadable(reads, &row, ceiling, failure.err());
-                        if self.is_barred_by(&row, &error) {
+                        if self.query.wants(&unreadable_part(&row, &error), false) {
                             self.met = Some(row);
                             return Err(error);
                         }
@@ -215,22 +207,13 @@ impl<'a> Pass<'a> {
                     if batch.is_started() {
                         break;
                     }
-                    if self.is_barred_by(row, &error) {
+                    if self.query.wants(&unreadable_part(row, &error), false) {
                         return Err(error);
                     }
                 }
             }
         }
         Ok(batch.entries)
-    }
-
-    /// Whether the read would start among the entries of `row` that cannot be read.
-    fn is_barred_by(&self, row: &IndexEntry, error: &ReadError) -> bool {
-        let summary = match *error {
-            ReadError::Damaged { first_offset, end_offset, .. } => Summary { first_offset, end_offset, ..row.summary },
-            _ => row.summary,
-        };
-        self.query.wants(&summary, false)
     }
 
     fn unreadable<I: Io>(
@@ -255,6 +238,14 @@ impl<'a> Pass<'a> {
         let offsets = unrepaired_offsets(&logs, (log, first_index, last_index));
         let Range { start, end } = offsets.unwrap_or(row.summary.first_offset..row.summary.end_offset);
         ReadError::Damaged { first_index, last_index, first_offset: start, end_offset: end }
+    }
+}
+
+/// The summary of `row`, with only the offsets that `error` reports as damaged.
+fn unreadable_part(row: &IndexEntry, error: &ReadError) -> Summary {
+    match *error {
+        ReadError::Damaged { first_offset, end_offset, .. } => Summary { first_offset, end_offset, ..row.summary },
+        _ => row.summary,
     }
 }
 

@@ -24,7 +24,7 @@ pub(super) struct PageCache {
 
 impl PageCache {
     pub fn new(bytes: usize) -> Self {
-        Self { young: FxHashMap::default(), old: FxHashMap::default(), generation_pages: bytes / SECTOR / 2 }
+        Self { generation_pages: bytes / SECTOR / 2, ..Self::default() }
     }
 
     fn get(&mut self, id: PageId) -> Option<Rc<[u8]>> {

@@ -69,6 +69,11 @@ impl<I: Io> Reads<I> {
         Self { ctx, writer, state: RefCell::new(ReadState { budget, pages, ..ReadState::default() }) }
     }
 
+    /// The sequence of the last durable block.
+    fn durable(&self) -> u64 {
+        self.writer.borrow().durable.sequence
+    }
+
     pub fn waiting_since(&self) -> Option<Duration> {
         let state = self.state.borrow();
         (state.tasks > 0).then_some(state.moved_at)

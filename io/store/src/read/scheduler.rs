@@ -93,7 +93,7 @@ impl ReadScheduler {
     }
 }
 
-/// ReadState whole sectors of a live file. `None` if the disk refuses, and an error if the file cannot be opened.
+/// Reads whole sectors of a live file. `None` if the disk refuses, and an error if the file cannot be opened.
 ///
 /// An urgent request goes to the front of the queue. Do not cancel the call: merged requests may be waiting for it.
 pub(super) async fn read<I: Io>(

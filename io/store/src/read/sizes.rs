@@ -36,11 +36,8 @@ impl Newest {
         let meta = &log.meta;
         let mut newest = Self { first_index: meta.first_index(), bytes: 0, limit, stack: Vec::new() };
         let unwritten = log.cache.first_after(durable).unwrap_or(meta.last_index + 1);
-        let (mut first, last) = (meta.first_index(), through_index.min(unwritten - 1));
-        while first <= last {
-            let segment = meta.segment(first);
-            newest.push(segment.value, first, last.min(segment.last));
-            first = last.min(segment.last) + 1;
+        for piece in meta.patches.pieces(meta.first_index(), through_index.min(unwritten - 1)) {
+            newest.push(meta.segment(piece.first).value, piece.first, piece.last);
         }
         newest.add(log.cache.entries((unwritten - log.cache_start()) as usize), unwritten, through_index);
         newest
@@ -122,8 +119,7 @@ async fn measure<I: Io>(reads: Rc<Reads<I>>) {
             break;
         };
         cursor = LogId { replica: id.replica.wrapping_add(1), ..id };
-        let durable = reads.writer.borrow().durable.sequence;
-        let begin = |log: &Log| (Newest::new(log, durable, u64::MAX, u64::MAX), log.epoch, log.appended_bytes);
+        let begin = |log: &Log| (Newest::new(log, reads.durable(), u64::MAX, u64::MAX), log.epoch, log.appended_bytes);
         let Some((newest, epoch, appended)) = reads.ctx.logs.borrow().get(id).map(begin) else { continue };
         let _pin = reads.ctx.disk.pin();
         let bytes = newest.finish(&reads, id).await.bytes;

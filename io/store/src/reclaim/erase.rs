@@ -143,10 +143,10 @@ fn blank(block: &ScannedBlock, bytes: &[u8], refused: &[u64], live: &[Range<u64>
             continue;
         }
         let joins = |(from, run): &(u64, AlignedBuf)| from + run.len() as u64 == position && run.len() < STEP_BYTES;
-        if !writes.last().is_some_and(joins) {
-            writes.push((position, AlignedBuf::new()));
+        match writes.last_mut().filter(|write| joins(write)) {
+            Some((_, run)) => run.extend_from_slice(new),
+            None => writes.push((position, new.into())),
         }
-        writes.last_mut().expect("one was just added").1.extend_from_slice(new);
     }
     (writes, whole)
 }

@@ -63,7 +63,7 @@ impl Liveness {
         let (mut walk, mut patches) = (Walk::new(&parts.reads), BTreeSet::new());
         while let Some(part @ LiveRange { row, .. }) = walk.next().await? {
             if row.is_extent() {
-                let is_new = !part.is_patch || patches.insert((row.file, row.position));
+                let is_new = !part.is_patch || patches.insert(row.address());
                 liveness.add(row.file, u64::from(is_new), u64::from(is_new) * row.len, part.is_cut);
                 continue;
             }

@@ -22,7 +22,7 @@ use std::time::Duration;
 use corelog_runtime::Io;
 
 use self::liveness::Liveness;
-use self::policy::{Choice, Pressure};
+use self::policy::{Choice, Pressure, RewritePlan};
 use crate::context::{Halt, LONGEST_POLL};
 use crate::format::SECTOR_LEN;
 use crate::parts::Parts;
@@ -49,7 +49,12 @@ struct Extras {
 
 /// Starts the task, which runs until the store stops.
 pub(crate) fn start<I: Io>(parts: &Rc<Parts<I>>) {
-    let inherited = timing::open(&parts.space);
+    timing::set_enough(&parts.space);
+    // A first round looks at the files that an earlier process has left.
+    let inherited = !parts.ctx.disk.live_files().is_empty();
+    if inherited {
+        parts.ctx.reclaim.want_round(parts.ctx.disk.io.now());
+    }
     let (liveness, stuck, trimmed) = Default::default();
     let mut reclaimer = Reclaimer { parts: parts.clone(), liveness, stuck, trimmed };
     parts.ctx.disk.io.spawn(async move {
@@ -106,7 +111,7 @@ impl<I: Io> Reclaimer<I> {
         // Where space is short, what is dead goes first and makes room for the copies.
         let frees_first = pressure > Pressure::None && liveness.dead().next().is_some() && !extras.cut_extents;
         let choice = Choice { config: &parts.ctx.config, pressure, room, before: &self.liveness, stuck: &self.stuck };
-        let mut plan = choice.make(&liveness, extras.erasing_below);
+        let mut plan = RewritePlan { cut_extents: extras.cut_extents, ..choice.make(&liveness, extras.erasing_below) };
         let rewrites = !frees_first && (!plan.victims.is_empty() || extras.cut_extents && liveness.has_cut_extents());
         let (mut shortened, mut finished) = (Vec::new(), true);
         if rewrites {
@@ -115,8 +120,7 @@ impl<I: Io> Reclaimer<I> {
                 plan.victims.insert(number, policy::tail_within(&extents, room));
             }
             parts.ctx.reclaim.is_lagging.set(plan.rest_ratio == 0);
-            finished =
-                rewrite::run(parts, &liveness, &plan, extras.cut_extents).await? && !parts.ctx.reclaim.was_hindered();
+            finished = rewrite::run(parts, &liveness, &plan).await? && !parts.ctx.reclaim.was_hindered();
             parts.ctx.reclaim.is_lagging.set(false);
             if !finished && extras.cut_extents {
                 parts.ctx.reclaim.erase_later(parts.ctx.disk.io.now());

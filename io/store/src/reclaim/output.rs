@@ -14,26 +14,22 @@ use crate::space::{Purpose, Space};
 const AHEAD: u64 = 32 << 20;
 
 /// A file that is created by its first write.
-pub(super) struct Output<I: Io> {
+pub(super) struct Output<'a, I: Io> {
+    space: &'a Rc<Space<I>>,
     pub header: FileHeader,
     pub position: u64,
     handle: Option<Handle<I>>,
     allocated: u64,
 }
 
-impl<I: Io> Output<I> {
-    pub fn new(space: &Space<I>, kind: Kind) -> Result<Self, Halt> {
-        Ok(Self { header: space.ctx.disk.new_header(kind)?, position: BODY, handle: None, allocated: BODY })
+impl<'a, I: Io> Output<'a, I> {
+    pub fn new(space: &'a Rc<Space<I>>, kind: Kind) -> Result<Self, Halt> {
+        Ok(Self { space, header: space.ctx.disk.new_header(kind)?, position: BODY, handle: None, allocated: BODY })
     }
 
     /// Appends `buffer`, which has `extent_bytes`. About `expected` more bytes will follow.
-    pub async fn write(
-        &mut self,
-        space: &Rc<Space<I>>,
-        buffer: AlignedBuf,
-        extent_bytes: u64,
-        expected: u64,
-    ) -> Result<(), Halt> {
+    pub async fn write(&mut self, buffer: AlignedBuf, extent_bytes: u64, expected: u64) -> Result<(), Halt> {
+        let space = self.space;
         space.ctx.check_running()?;
         let handle = match &self.handle {
             Some(handle) => handle,
@@ -52,8 +48,8 @@ impl<I: Io> Output<I> {
     }
 
     /// Gives back the space that was allocated and not written.
-    pub async fn close(&mut self, space: &Space<I>) -> Result<(), Halt> {
-        space.ctx.check_running()?;
+    pub async fn close(&mut self) -> Result<(), Halt> {
+        self.space.ctx.check_running()?;
         match self.handle.take() {
             Some(handle) if self.allocated > self.position => Ok(handle.shorten(self.position).await?),
             _ => Ok(()),

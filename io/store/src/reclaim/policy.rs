@@ -9,7 +9,7 @@ use super::liveness::{Liveness, Usage};
 use crate::format::block::EXTENT_OVERHEAD;
 use crate::format::file::{BODY, Kind};
 use crate::space::{Purpose, Space};
-use crate::{Config, StoreError};
+use crate::{Config, Result};
 
 /// What the smallest file takes beyond its contents. A copy is no gain unless it saves more.
 const FILE_OVERHEAD: u64 = 2 * BODY;
@@ -26,7 +26,7 @@ pub(super) enum Pressure {
 
 impl Pressure {
     /// Also returns the bytes that a rewrite may take.
-    pub async fn measure<I: Io>(space: &Space<I>) -> Result<(Self, u64), StoreError> {
+    pub async fn measure<I: Io>(space: &Space<I>) -> Result<(Self, u64)> {
         let (config, free) = (&space.ctx.config, space.ctx.disk.free_space().await?);
         if !space.has_room() {
             let lent = space.ctx.stats.borrow().reserve_bytes.saturating_sub(space.levels().left_by(Purpose::Rewrite));
@@ -46,6 +46,8 @@ pub(super) struct RewritePlan {
     pub victims: BTreeMap<u32, u64>,
     /// The one victim, if there is no room for all its survivors.
     pub partial: Option<u32>,
+    /// Whether the live parts of partly deleted extents are copied too.
+    pub cut_extents: bool,
     /// About how many bytes are copied.
     pub bytes: u64,
     /// The rewrite's rest time divided by its work time.

@@ -1,7 +1,6 @@
 //! Copying the live extents of some files into new ones, log by log, and joining small neighbours.
 
 use std::collections::BTreeMap;
-use std::rc::Rc;
 
 use bytes::Bytes;
 use corelog_runtime::{AlignedBuf, Io};
@@ -39,11 +38,11 @@ enum Content {
 }
 
 struct Rewrite<'a, I: Io> {
-    parts: &'a Rc<Parts<I>>,
+    parts: &'a Parts<I>,
     plan: &'a RewritePlan,
-    data: Output<I>,
+    data: Output<'a, I>,
     blocks: u64,
-    index: Output<I>,
+    index: Output<'a, I>,
     pages: Pages,
     unread: Vec<LiveRange>,
     unread_bytes: u64,
@@ -57,14 +56,8 @@ struct Rewrite<'a, I: Io> {
     throttle: Throttle,
 }
 
-/// Copies the plan's victims and, if `cut_extents`, the live parts of partly deleted extents. Returns false if the disk
-/// had no room for all, or if the rewrite yielded so that newly dead files can be freed.
-pub(super) async fn run<I: Io>(
-    parts: &Rc<Parts<I>>,
-    liveness: &Liveness,
-    plan: &RewritePlan,
-    cut_extents: bool,
-) -> Result<bool, Halt> {
+/// Returns false if the disk had no room for all, or if the rewrite yielded so that newly dead files can be freed.
+pub(super) async fn run<I: Io>(parts: &Parts<I>, liveness: &Liveness, plan: &RewritePlan) -> Result<bool, Halt> {
     let index = Output::new(&parts.space, Kind::Index)?;
     let mut rewrite = Rewrite {
         parts,
@@ -82,18 +75,18 @@ pub(super) async fn run<I: Io>(
         batch_rows: 0,
         throttle: Throttle::new(&parts.ctx.disk.io, plan.rest_ratio),
     };
-    let finished = match rewrite.copy(liveness, cut_extents).await {
+    let finished = match rewrite.copy(liveness).await {
         Err(Halt::Failed(error)) if error.is_out_of_space() => false,
         result => result?,
     };
-    rewrite.data.close(&parts.space).await?;
+    rewrite.data.close().await?;
     Ok(finished)
 }
 
 impl<I: Io> Rewrite<'_, I> {
-    async fn copy(&mut self, liveness: &Liveness, cut_extents: bool) -> Result<bool, Halt> {
+    async fn copy(&mut self, liveness: &Liveness) -> Result<bool, Halt> {
         let (mut walk, victims, mut makes_way) = (Walk::new(&self.parts.reads), &self.plan.victims, false);
-        let config = &self.parts.ctx.config;
+        let (config, cut_extents) = (&self.parts.ctx.config, self.plan.cut_extents);
         let large = (config.read_bytes as u64 / 4).clamp(STEP_BYTES, LARGE_STEP_BYTES);
         let step = if self.plan.rest_ratio == 0 { large } else { STEP_BYTES };
         while !makes_way && let Some(part @ LiveRange { row, .. }) = walk.next().await? {
@@ -170,7 +163,7 @@ impl<I: Io> Rewrite<'_, I> {
             return Ok(());
         }
         if self.data.position >= parts.ctx.config.file_size.max(STEP_BYTES) {
-            self.data.close(&parts.space).await?;
+            self.data.close().await?;
             self.data = Output::new(&parts.space, Kind::Rewritten)?;
         }
         let mut builder = BlockBuilder::default();
@@ -188,7 +181,7 @@ impl<I: Io> Rewrite<'_, I> {
         builder.encode(header.name.number, location, &mut buffer, |_, record| rows.extend(record.row().copied()));
         let len = buffer.len() as u64;
         self.expected = self.expected.saturating_sub(len);
-        self.data.write(&parts.space, buffer, extent_bytes, self.expected).await?;
+        self.data.write(buffer, extent_bytes, self.expected).await?;
         parts.ctx.stats.borrow_mut().rewritten_bytes += len;
         tracing::debug!(target: "branch", "rewrite");
 
@@ -227,7 +220,7 @@ impl<I: Io> Rewrite<'_, I> {
 
     async fn write_pages(&mut self) -> Result<(), Halt> {
         let (_, buffer) = self.pages.take();
-        if buffer.is_empty() { Ok(()) } else { self.index.write(&self.parts.space, buffer, 0, 0).await }
+        if buffer.is_empty() { Ok(()) } else { self.index.write(buffer, 0, 0).await }
     }
 }
 
@@ -244,10 +237,10 @@ async fn fetch<I: Io>(parts: &Parts<I>, part: &LiveRange) -> Option<Content> {
         }
         if first_read.replace(bytes.clone()).is_some_and(|first| first == bytes) {
             tracing::debug!(target: "branch", "damage moved");
-            read::probe(&parts.reads, part.log, part.first, part.last).await;
+            read::probe(&parts.reads, (part.log, part.first, part.last)).await;
             return Some(Content::Damaged(bytes, salt));
         }
     }
-    read::probe(&parts.reads, part.log, part.first, part.last).await;
+    read::probe(&parts.reads, (part.log, part.first, part.last)).await;
     None
 }

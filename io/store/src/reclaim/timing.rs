@@ -20,17 +20,6 @@ const CHECKPOINT_RATE: u64 = 256 << 10;
 /// The timer waits at least this many times as long as a liveness scan takes.
 const SCAN_REST_RATIO: u32 = 50;
 
-/// Returns whether an earlier process has left files, which a first round then looks at.
-pub(super) fn open<I: Io>(space: &Space<I>) -> bool {
-    let ctx = &space.ctx;
-    set_enough(space);
-    let inherited = !ctx.disk.live_files().is_empty();
-    if inherited {
-        ctx.reclaim.want_round(ctx.disk.io.now());
-    }
-    inherited
-}
-
 pub(super) fn round_due<I: Io>(space: &Space<I>) -> Option<Duration> {
     let ctx = &space.ctx;
     if ctx.reclaim.waste.get() >= ctx.reclaim.enough.get() { Some(Duration::ZERO) } else { timer(space) }
@@ -72,7 +61,7 @@ fn timer<I: Io>(space: &Space<I>) -> Option<Duration> {
 }
 
 /// A round costs a liveness scan and a checkpoint, so it must have more to gain the larger those are.
-fn set_enough<I: Io>(space: &Space<I>) {
+pub(super) fn set_enough<I: Io>(space: &Space<I>) {
     let ctx = &space.ctx;
     let worthwhile = (ctx.config.file_size / 2).max(ctx.disk.live_len() / 32);
     let worthwhile = worthwhile.max(ctx.checkpoints.borrow().worthwhile_bytes());

@@ -58,7 +58,7 @@ impl<'a, I: Io> Walk<'a, I> {
             match self.stack.pop() {
                 Some(row) => {
                     let first = row.first_index.max(self.first_index);
-                    if self.is_shown(first, row.last_index) {
+                    if self.patches.pieces(first, row.last_index).any(|piece| piece.value.is_none()) {
                         return Ok(Some(self.part(row, first, row.last_index, false)));
                     }
                 }
@@ -72,7 +72,7 @@ impl<'a, I: Io> Walk<'a, I> {
     pub async fn open(&mut self, node: &LiveRange) -> bool {
         let Some(rows) = children(self.reads, node.log, &node.row).await else {
             // This tells the host, whose repair hides the node.
-            read::probe(self.reads, node.log, node.first, node.last).await;
+            read::probe(self.reads, (node.log, node.first, node.last)).await;
             return false;
         };
         self.steps += rows.len().min(SLICE - 1 - self.steps % SLICE);
@@ -87,18 +87,6 @@ impl<'a, I: Io> Walk<'a, I> {
         (self.patches, self.patches_seen) = (log.meta.patches.clone(), 0);
         self.stack.extend(log.meta.rows.iter().rev());
         true
-    }
-
-    /// Whether patches leave any of these indexes uncovered.
-    fn is_shown(&self, mut first: u64, last: u64) -> bool {
-        while first <= last {
-            let patch = self.patches.at(first);
-            if patch.value.is_none() {
-                return true;
-            }
-            first = patch.last + 1;
-        }
-        false
     }
 
     fn part(&self, row: IndexEntry, first: u64, last: u64, is_patch: bool) -> LiveRange {

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use corelog_runtime::Io;
 
-use crate::StoreError;
+use crate::Result;
 use crate::disk::Handle;
 use crate::format::checkpoint::BlockEnd;
 use crate::format::file::{BODY, FileHeader, Kind, Name};
@@ -41,7 +41,7 @@ impl<I: Io> Cut<I> {
     }
 
     /// Records the cut in the header of a fresh file, and lets the writer continue there.
-    pub(super) async fn record(self, parts: Rc<Parts<I>>) -> Result<(), StoreError> {
+    pub(super) async fn record(self, parts: Rc<Parts<I>>) -> Result<()> {
         let disk = &parts.ctx.disk;
         if let Some((name, position)) = self.torn_tail() {
             tracing::debug!(target: "branch", "torn tail cut");

@@ -11,7 +11,7 @@ use std::pin::pin;
 use std::rc::Rc;
 
 use corelog_runtime::{Doorbell, File, Io, SECTOR};
-use futures_util::future::{Either, select};
+use futures_util::future::{Either, OptionFuture, select};
 
 use self::cut::Cut;
 use self::doubt::Doubt;
@@ -27,7 +27,7 @@ use crate::parts::Parts;
 use crate::scan::{Scan, Window};
 use crate::schedule::{CheckpointSchedule, LatestCheckpoint};
 use crate::sector_fix::SectorFix;
-use crate::{Config, LogId, StoreError};
+use crate::{Config, LogId, Result, StoreError};
 
 const READ_AHEAD: u64 = 4 << 20;
 /// About as many index entries of a log stay in memory after a seal.
@@ -52,22 +52,19 @@ pub(crate) async fn load<I: Io>(
     read_only: bool,
     config: Config,
     bell: Doorbell,
-) -> Result<(Rc<Parts<I>>, Pending<I>), StoreError> {
+) -> Result<(Rc<Parts<I>>, Pending<I>)> {
     let (disk, names, leftovers) = Disk::scan_dir(io, dir, read_only).await?;
     let (mut logs, mut fixes) = (Logs::default(), Vec::new());
     let (manifest_file, recorded) = ManifestFile::open(&disk).await?.unzip();
     let newest = names.iter().copied().rfind(|name| name.kind == Kind::Checkpoint);
     recorded.iter().try_for_each(|recorded| verify::checkpoint(&disk, recorded, newest))?;
-    let (checkpoint, latest) = match newest {
-        Some(name) => Some(load_checkpoint(&disk, name, &mut logs, &mut fixes).await?),
-        None => None,
-    }
-    .unzip();
+    let loading = OptionFuture::from(newest.map(|name| load_checkpoint(&disk, name, &mut logs, &mut fixes)));
+    let (checkpoint, latest) = loading.await.transpose()?.unzip();
     let start = latest.map_or(BlockEnd::default(), |latest| latest.end);
     let files = open_log_files(&disk, &names, start).await?;
     verify::log_files(&disk, recorded.as_ref(), &files, start).await?;
     let mut replay = Replay::new(&disk, &mut logs, start, config.cache_bytes);
-    let cut = replay_files(&mut replay, files, start, recorded.as_ref().map_or(0, |recorded| recorded.mark)).await?;
+    let cut = replay_files(&mut replay, files, recorded.as_ref().map_or(0, |recorded| recorded.mark)).await?;
     recorded.iter().try_for_each(|recorded| verify::end(&disk, recorded, cut.end))?;
     let (end, replayed) = (cut.end, replay.bytes);
     fixes.append(&mut replay.fixes);
@@ -94,13 +91,13 @@ pub(crate) async fn load<I: Io>(
     (logs.dropped, logs.unsaved) = (None, false);
     let ctx = Rc::new(Context::new(config, disk, logs, CheckpointSchedule::new(latest, replayed), bell));
     ctx.reclaim.live_bytes.set(live_bytes);
-    let parts = Parts::new(ctx.clone(), Manifest::new(ctx, manifest_file, contents), end, needs_mark, held_mark);
+    let parts = Parts::new(Manifest::new(ctx, manifest_file, contents), end, needs_mark, held_mark);
     Ok((Rc::new(parts), Pending { cut, doubts, bad_manifest_copy, checkpoint, fixes, unwanted }))
 }
 
 impl<I: Io> Pending<I> {
     /// Makes the store ready for writes. On a disk without room for the cut, that part ends in the background.
-    pub async fn finish(mut self, parts: &Rc<Parts<I>>) -> Result<(), StoreError> {
+    pub async fn finish(mut self, parts: &Rc<Parts<I>>) -> Result<()> {
         parts.manifest.save().await?;
         for path in &self.unwanted {
             parts.ctx.disk.remove(path).await?;
@@ -132,7 +129,7 @@ async fn load_checkpoint<I: Io>(
     name: Name,
     logs: &mut Logs,
     fixes: &mut Vec<SectorFix>,
-) -> Result<(Handle<I>, LatestCheckpoint), StoreError> {
+) -> Result<(Handle<I>, LatestCheckpoint)> {
     let handle = disk.open(name).await?;
     let mut window = Window::new(&handle, u64::MAX, READ_AHEAD).await?;
     let mut stream = Vec::new();
@@ -155,7 +152,7 @@ async fn load_checkpoint<I: Io>(
 }
 
 /// The log files from the one that holds `start`. Each names the one before it, so a missing one shows.
-async fn open_log_files<I: Io>(disk: &Disk<I>, names: &[Name], start: BlockEnd) -> Result<Vec<Handle<I>>, StoreError> {
+async fn open_log_files<I: Io>(disk: &Disk<I>, names: &[Name], start: BlockEnd) -> Result<Vec<Handle<I>>> {
     let missing = |number| StoreError::corrupt(&disk.path(Name { number, kind: Kind::Log }), "it is missing");
     let mut files: Vec<Handle<I>> = Vec::new();
     for name in names.iter().filter(|name| name.kind == Kind::Log && name.number >= start.file) {
@@ -176,13 +173,8 @@ async fn open_log_files<I: Io>(disk: &Disk<I>, names: &[Name], start: BlockEnd) 
 }
 
 /// Replays `files`, and decides where the log ends.
-async fn replay_files<I: Io>(
-    replay: &mut Replay<'_, I>,
-    files: Vec<Handle<I>>,
-    start: BlockEnd,
-    recorded_mark: u64,
-) -> Result<Cut<I>, StoreError> {
-    let (mut used, mut refusals) = (Vec::new(), Vec::new());
+async fn replay_files<I: Io>(replay: &mut Replay<'_, I>, files: Vec<Handle<I>>, recorded_mark: u64) -> Result<Cut<I>> {
+    let (start, mut used, mut refusals) = (replay.end, Vec::new(), Vec::new());
     for (place, file) in files.iter().enumerate() {
         let number = file.header.name.number;
         if let Some(cut) = file.header.cut {
@@ -218,11 +210,7 @@ async fn replay_files<I: Io>(
 ///
 /// A recycled file may have bad sectors from its earlier life. Blocks follow one another without a gap, so if the
 /// sector after the last one can be read, those beyond it hide none.
-async fn suspect_refusals<I: Io>(
-    file: &Handle<I>,
-    from: u64,
-    scan: Scan<'_, I>,
-) -> Result<Vec<(u64, std::io::Error)>, StoreError> {
+async fn suspect_refusals<I: Io>(file: &Handle<I>, from: u64, scan: Scan<'_, I>) -> Result<Vec<(u64, std::io::Error)>> {
     let (used, refusals) = (scan.used, scan.into_refusals());
     if refusals.is_empty() || !file.header.recycled || file.file.read_at(used, SECTOR).await.is_err() {
         return Ok(refusals);

@@ -5,13 +5,13 @@ use std::collections::VecDeque;
 use corelog_runtime::Io;
 
 use super::doubt::Doubts;
-use crate::StoreError;
 use crate::disk::Disk;
 use crate::format::block::Record;
 use crate::format::checkpoint::{BlockEnd, LiveFile};
 use crate::logs::Logs;
 use crate::scan::{ScannedBlock, ScannedRecord};
 use crate::sector_fix::SectorFix;
+use crate::{Result, StoreError};
 
 /// What the disk has of the next block.
 #[derive(Clone, Copy)]
@@ -94,7 +94,7 @@ impl<'a, I: Io> Replay<'a, I> {
     }
 
     /// Takes the next block of the scan.
-    pub fn offer(&mut self, block: ScannedBlock) -> Result<(), StoreError> {
+    pub fn offer(&mut self, block: ScannedBlock) -> Result<()> {
         let location = block.header.location;
         let last = self.undecided.back().map_or(self.end.sequence, |last| last.header.location.sequence);
         if location.sequence <= last {
@@ -107,13 +107,13 @@ impl<'a, I: Io> Replay<'a, I> {
     }
 
     /// Records that an earlier recovery kept every block through `cut`.
-    pub fn keep(&mut self, cut: u64) -> Result<(), StoreError> {
+    pub fn keep(&mut self, cut: u64) -> Result<()> {
         self.kept = self.kept.max(cut);
         self.decide()
     }
 
     /// Ends the scan with the last mark, which is the manifest's.
-    pub fn finish(&mut self, mark: u64) -> Result<(), StoreError> {
+    pub fn finish(&mut self, mark: u64) -> Result<()> {
         (self.mark, self.is_scanned) = (self.mark.max(mark), true);
         self.decide()
     }
@@ -126,7 +126,7 @@ impl<'a, I: Io> Replay<'a, I> {
         }
     }
 
-    fn decide(&mut self) -> Result<(), StoreError> {
+    fn decide(&mut self) -> Result<()> {
         loop {
             let sequence = self.end.sequence + 1;
             let next = self.undecided.front().filter(|block| block.header.location.sequence == sequence);
@@ -150,7 +150,7 @@ impl<'a, I: Io> Replay<'a, I> {
         }
     }
 
-    fn apply(&mut self, block: ScannedBlock) -> Result<(), StoreError> {
+    fn apply(&mut self, block: ScannedBlock) -> Result<()> {
         let ScannedBlock { file, header, records, fixes } = block;
         if !fixes.is_empty() {
             tracing::debug!(target: "branch", "second copy of a directory used");
@@ -189,12 +189,8 @@ fn condition(block: &ScannedBlock) -> Condition {
 }
 
 /// `None` if the store could not have written the record to a log in this state.
-fn apply_record(
-    logs: &mut Logs,
-    ScannedRecord { log, record, entries }: ScannedRecord,
-    sequence: u64,
-    is_doubtful: bool,
-) -> Option<()> {
+fn apply_record(logs: &mut Logs, scanned: ScannedRecord, sequence: u64, is_doubtful: bool) -> Option<()> {
+    let ScannedRecord { log, record, entries } = scanned;
     let bounds = logs.get(log).map(|log| (log.meta.first_index(), log.meta.last_index));
     match (record, bounds) {
         (Record::Remove, _) => drop(logs.remove(log)),

@@ -2,15 +2,15 @@
 
 use corelog_runtime::Io;
 
-use crate::StoreError;
 use crate::disk::{Disk, Handle};
 use crate::format::checkpoint::BlockEnd;
 use crate::format::file::{Kind, Name};
 use crate::format::manifest::Contents;
 use crate::manifest::NAME;
+use crate::{Result, StoreError};
 
 /// Fails if the last checkpoint is gone.
-pub(super) fn checkpoint<I: Io>(disk: &Disk<I>, manifest: &Contents, found: Option<Name>) -> Result<(), StoreError> {
+pub(super) fn checkpoint<I: Io>(disk: &Disk<I>, manifest: &Contents, found: Option<Name>) -> Result<()> {
     if found.map_or(0, |name| name.number) >= manifest.checkpoint {
         return Ok(());
     }
@@ -24,7 +24,7 @@ pub(super) async fn log_files<I: Io>(
     manifest: Option<&Contents>,
     files: &[Handle<I>],
     start: BlockEnd,
-) -> Result<(), StoreError> {
+) -> Result<()> {
     let Some(manifest) = manifest else {
         let is_lost = files.iter().any(|file| file.header.has_manifest);
         return if is_lost { Err(StoreError::corrupt(&disk.dir.join(NAME), "it is missing")) } else { Ok(()) };
@@ -46,7 +46,7 @@ pub(super) async fn log_files<I: Io>(
 }
 
 /// Fails if the log has blocks beyond what the manifest lists.
-pub(super) fn end<I: Io>(disk: &Disk<I>, manifest: &Contents, end: BlockEnd) -> Result<(), StoreError> {
+pub(super) fn end<I: Io>(disk: &Disk<I>, manifest: &Contents, end: BlockEnd) -> Result<()> {
     if end.position <= manifest.files.get(&end.file).map_or(0, |listed| listed.len) {
         return Ok(());
     }

@@ -4,7 +4,7 @@ use std::io;
 
 use corelog_runtime::{AlignedBuf, File, Io, SECTOR};
 
-use crate::StoreError;
+use crate::Result;
 use crate::disk::Handle;
 use crate::format::SECTOR_LEN;
 
@@ -23,17 +23,10 @@ pub(crate) struct Window<'a, I: Io> {
 
 impl<'a, I: Io> Window<'a, I> {
     /// Reads nothing beyond `limit`.
-    pub async fn new(handle: &'a Handle<I>, limit: u64, read_ahead: u64) -> Result<Self, StoreError> {
+    pub async fn new(handle: &'a Handle<I>, limit: u64, read_ahead: u64) -> Result<Self> {
         let size = handle.size().await?.min(limit) / SECTOR_LEN * SECTOR_LEN;
-        Ok(Self {
-            file: &handle.file,
-            size,
-            read_ahead,
-            refused: Vec::new(),
-            start: 0,
-            bytes: AlignedBuf::new(),
-            refusals: Vec::new(),
-        })
+        let (bytes, refusals, refused) = Default::default();
+        Ok(Self { file: &handle.file, size, read_ahead, start: 0, bytes, refusals, refused })
     }
 
     /// The sectors from `position`, which is within the file. Fewer than `len` bytes at its end.

@@ -11,24 +11,25 @@ use crate::format::checkpoint::LiveFile;
 use crate::format::file::{BODY, Kind};
 use crate::scan::{Scan, ScannedRecord, Window};
 use crate::sector_fix::SectorFix;
-use crate::{Finding, Problem, StoreError, Structure};
+use crate::{Finding, Problem, Result, Structure};
 
 const READ_AHEAD: u64 = 512 << 10;
 
 impl<I: Io> Scrubber<'_, I> {
     /// Fails only if a fix cannot be written.
-    pub(super) async fn file(&mut self, live: LiveFile) -> Result<(), StoreError> {
+    pub(super) async fn file(&mut self, live: LiveFile) -> Result<()> {
         let disk = &self.parts.ctx.disk;
         if self.is_over(live) {
             return Ok(());
         }
         self.erasures = disk.erasures.get();
-        let file = disk.open_file(live.name).await.inspect_err(|error| match error.kind() {
+        let path = disk.path(live.name);
+        let file = disk.open_path(&path).await.inspect_err(|error| match error.kind() {
             ErrorKind::NotFound => self.lose(live, 0, Problem::Missing),
             _ => self.note(live, 0, Problem::Unreadable(error.to_string())),
         });
         let Ok(file) = file else { return Ok(()) };
-        let handle = Handle { file, header: disk.header(live), path: disk.path(live.name) };
+        let handle = Handle { file, header: disk.header(live), path };
         let window = Window::new(&handle, live.len, READ_AHEAD).await;
         let Some(window) = window.ok().filter(|window| window.size >= BODY) else {
             self.lose(live, 0, Problem::Missing);
@@ -47,7 +48,7 @@ impl<I: Io> Scrubber<'_, I> {
         self.parts.ctx.is_stopped() || self.parts.ctx.disk.has_shrunk(live)
     }
 
-    async fn blocks(&mut self, live: LiveFile, handle: &Handle<I>, mut scan: Scan<'_, I>) -> Result<(), StoreError> {
+    async fn blocks(&mut self, live: LiveFile, handle: &Handle<I>, mut scan: Scan<'_, I>) -> Result<()> {
         let mut position = BODY;
         while let Some(block) = scan.next().await {
             if self.is_over(live) {
@@ -83,7 +84,7 @@ impl<I: Io> Scrubber<'_, I> {
         }
     }
 
-    async fn pages(&mut self, live: LiveFile, handle: &Handle<I>, mut window: Window<'_, I>) -> Result<(), StoreError> {
+    async fn pages(&mut self, live: LiveFile, handle: &Handle<I>, mut window: Window<'_, I>) -> Result<()> {
         for position in (BODY..live.len).step_by(2 * SECTOR) {
             if self.is_over(live) {
                 break;
@@ -94,7 +95,7 @@ impl<I: Io> Scrubber<'_, I> {
             }
             let copies = window.get(position, 2 * SECTOR_LEN).await;
             match SectorFix::of_page(&handle.header, position, copies) {
-                Some((_, fix)) => self.fix(live, handle, fix).await?,
+                Some((_, fix)) => self.fix(live, handle, Vec::from_iter(fix)).await?,
                 None => {
                     self.parts.reads.forget_page(live.name.number, position);
                     self.lose(live, position, Problem::BothCopiesBad(Structure::Page));
@@ -105,12 +106,7 @@ impl<I: Io> Scrubber<'_, I> {
         Ok(())
     }
 
-    async fn fix(
-        &mut self,
-        live: LiveFile,
-        handle: &Handle<I>,
-        fixes: impl IntoIterator<Item = SectorFix>,
-    ) -> Result<(), StoreError> {
+    async fn fix(&mut self, live: LiveFile, handle: &Handle<I>, fixes: Vec<SectorFix>) -> Result<()> {
         for fix in fixes {
             // A sector that was read before an erasure would bring deleted entries back. The next pass fixes it.
             let (disk, has_entries) = (&self.parts.ctx.disk, fix.structure == Structure::Directory);

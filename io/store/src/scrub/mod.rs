@@ -12,7 +12,7 @@ use crate::format::checkpoint::LiveFile;
 use crate::format::extent;
 use crate::format::file::{BODY, FileHeader, Kind};
 use crate::parts::Parts;
-use crate::{Entry, Finding, ReadError, StoreError, read};
+use crate::{Entry, Finding, ReadError, Result, read};
 
 /// The longest wait for the first pass, so that a node that restarts often is scrubbed too.
 const FIRST_PAUSE: Duration = Duration::from_secs(60);
@@ -66,16 +66,12 @@ impl<'a, I: Io> Scrubber<'a, I> {
     }
 
     /// Reads the files sequentially, which is cheap. Walks the logs only if that finds damage that it cannot attribute.
-    async fn scrub(&mut self) -> Result<(), StoreError> {
-        let unused: Vec<_> = self.parts.log_files.open.borrow().headers().collect();
+    async fn scrub(&mut self) -> Result<()> {
+        let unused: Vec<_> = self.parts.log_files.open.borrow().handles().map(|handle| handle.header).collect();
         self.parts.manifest.scrub().await?;
         self.files(unused).await?;
-        let mut cursor = None;
-        let parts = self.parts;
-        let next = |cursor| {
-            let logs = parts.ctx.logs.borrow();
-            logs.after(cursor).next().map(|(id, log)| (id, 0, log.meta.last_index))
-        };
+        let (logs, mut cursor) = (&self.parts.ctx.logs, None);
+        let next = |cursor| logs.borrow().after(cursor).next().map(|(id, log)| (id, 0, log.meta.last_index));
         while self.must_walk_logs
             && !self.parts.ctx.is_stopped()
             && let Some(log_range) = next(cursor)
@@ -88,7 +84,7 @@ impl<'a, I: Io> Scrubber<'a, I> {
     }
 
     /// Verifies the live files, the checkpoint, and those of `log_files` that hold no block yet.
-    pub async fn files(&mut self, log_files: Vec<FileHeader>) -> Result<(), StoreError> {
+    pub async fn files(&mut self, log_files: Vec<FileHeader>) -> Result<()> {
         let (parts, disk) = (self.parts, &self.parts.ctx.disk);
         let durable = parts.writer.borrow().durable;
         let mut files = disk.live_files();
@@ -111,7 +107,7 @@ impl<'a, I: Io> Scrubber<'a, I> {
     pub async fn entries(&mut self, (log, mut first, last): LogRange, mut intact: impl FnMut(&Entry)) {
         while !self.parts.ctx.is_stopped() {
             let mut bytes = 0;
-            let Some(result) = read::probe(&self.parts.reads, log, first, last).await else { return };
+            let Some(result) = read::probe(&self.parts.reads, (log, first, last)).await else { return };
             match result {
                 Ok(entries) => {
                     first = entries.last().map_or(u64::MAX, |entry| entry.index + 1);

@@ -6,46 +6,45 @@ use std::rc::Rc;
 use corelog_runtime::{AlignedBuf, Io};
 
 use super::{Purpose, RETRY, Space, grow};
-use crate::StoreError;
 use crate::disk::Handle;
 use crate::format::file::{BODY, FileHeader};
 use crate::format::{SECTOR_LEN, whole_sectors};
+use crate::{Result, StoreError};
 
 impl<I: Io> Space<I> {
     /// Starts a file, with its header.
-    pub async fn create_temp(self: &Rc<Self>, purpose: Purpose, header: FileHeader) -> Result<Handle<I>, StoreError> {
+    pub async fn create_temp(self: &Rc<Self>, purpose: Purpose, header: FileHeader) -> Result<Handle<I>> {
         let handle = self.retry_with_reserve(purpose, SECTOR_LEN, || self.ctx.disk.create_temp(header)).await?;
         self.append(purpose, &handle, 0, header.encode()).await?;
         Ok(handle)
     }
 
     /// Gives a temporary file its real name, durably.
-    pub async fn publish(self: &Rc<Self>, purpose: Purpose, temp: &Handle<I>) -> Result<(), StoreError> {
+    pub async fn publish(self: &Rc<Self>, purpose: Purpose, temp: &Handle<I>) -> Result<()> {
         self.retry_with_reserve(purpose, SECTOR_LEN, || self.ctx.disk.rename_temp(temp)).await?;
         self.ctx.disk.sync().await
     }
 
     /// Creates a small file that is not numbered.
-    pub async fn allocate(self: &Rc<Self>, path: &Path, len: u64) -> Result<I::File, StoreError> {
+    pub async fn allocate(self: &Rc<Self>, path: &Path, len: u64) -> Result<I::File> {
         let file = self.retry_with_reserve(Purpose::Block, SECTOR_LEN, || self.ctx.disk.create(path)).await?;
         self.retry_with_reserve(Purpose::Block, len, || grow(&file, path, 0, len)).await?;
         Ok(file)
     }
 
     /// Renames such a file, durably.
-    pub async fn rename(self: &Rc<Self>, from: &Path, to: &Path) -> Result<(), StoreError> {
-        let rename = || async { self.ctx.disk.io.rename(from, to).await.map_err(StoreError::io("rename", from)) };
+    pub async fn rename(self: &Rc<Self>, from: &Path, to: &Path) -> Result<()> {
+        let rename = async || self.ctx.disk.io.rename(from, to).await.map_err(StoreError::io("rename", from));
         self.retry_with_reserve(Purpose::Block, SECTOR_LEN, rename).await?;
         self.ctx.disk.sync().await
     }
 
     /// Starts a file under its real name. It is live from then on, so a liveness scan finds it if it is abandoned.
-    pub async fn create(self: &Rc<Self>, purpose: Purpose, header: FileHeader) -> Result<Handle<I>, StoreError> {
-        let created = async {
-            let handle = self.create_temp(purpose, header).await?;
-            self.publish(purpose, &handle).await.map(|()| handle)
+    pub async fn create(self: &Rc<Self>, purpose: Purpose, header: FileHeader) -> Result<Handle<I>> {
+        let created = match self.create_temp(purpose, header).await {
+            Ok(handle) => self.publish(purpose, &handle).await.map(|()| handle),
+            failed => failed,
         };
-        let created = created.await;
         match &created {
             Ok(handle) => self.ctx.disk.extend_live(handle.live(BODY), 0),
             Err(_) if self.ctx.is_stopped() => {}
@@ -61,7 +60,7 @@ impl<I: Io> Space<I> {
         handle: &Handle<I>,
         position: u64,
         buffer: AlignedBuf,
-    ) -> Result<u64, StoreError> {
+    ) -> Result<u64> {
         let end = position + buffer.len() as u64;
         self.retry_with_reserve(purpose, end - position, || grow(&handle.file, &handle.path, position, end)).await?;
         self.ctx.write(handle, position, buffer).await?;
@@ -77,7 +76,7 @@ impl<I: Io> Space<I> {
         len: u64,
         needed: u64,
         wanted: u64,
-    ) -> Result<u64, StoreError> {
+    ) -> Result<u64> {
         // The backlogs and half of the rest are left to checkpoints and to the other shards.
         let free = self.ctx.disk.free_space().await?;
         let spare = free.saturating_sub(self.all_backlogs(free)) / 2;
@@ -99,16 +98,13 @@ impl<I: Io> Space<I> {
     }
 
     /// Retries `attempt`, which needs about `bytes`, while releasing as much of the reserve as `purpose` allows.
-    async fn retry_with_reserve<T, F>(
+    async fn retry_with_reserve<T>(
         self: &Rc<Self>,
         purpose: Purpose,
         bytes: u64,
-        attempt: impl Fn() -> F,
-    ) -> Result<T, StoreError>
-    where
-        F: Future<Output = Result<T, StoreError>>,
-    {
-        let is_refused = |result: &Result<T, StoreError>| result.as_ref().is_err_and(StoreError::is_out_of_space);
+        attempt: impl AsyncFn() -> Result<T>,
+    ) -> Result<T> {
+        let is_refused = |result: &Result<T>| result.as_ref().is_err_and(StoreError::is_out_of_space);
         let mut result = attempt().await;
         if !is_refused(&result) {
             return result;

@@ -14,11 +14,11 @@ use futures_util::lock::Mutex;
 
 use self::levels::ReserveLevels;
 use self::reserve::Reserve;
-use crate::StoreError;
 use crate::context::Context;
 use crate::format::file::BODY;
 use crate::format::whole_sectors;
 use crate::open_files::OpenFiles;
+use crate::{Result, StoreError};
 
 /// How often the free space is measured.
 pub(crate) const RETRY: Duration = Duration::from_millis(250);
@@ -92,14 +92,14 @@ impl<I: Io> Space<I> {
     }
 
     /// Brings the reserve towards its size at once, before others take what this store has just freed.
-    pub async fn refill(self: &Rc<Self>) -> Result<(), StoreError> {
+    pub async fn refill(self: &Rc<Self>) -> Result<()> {
         let is_whole = self.ctx.stats.borrow().reserve_bytes == self.levels().whole();
         if is_whole { Ok(()) } else { self.assess(0).await }
     }
 
     /// Waits until a checkpoint that did not fit may do so: there is more room, more to gain, or less to write
     /// than after the `deletions` that it knew of.
-    pub async fn await_checkpoint_room(self: &Rc<Self>, deletions: u64) -> Result<(), StoreError> {
+    pub async fn await_checkpoint_room(self: &Rc<Self>, deletions: u64) -> Result<()> {
         let io = &self.ctx.disk.io;
         let purpose @ Purpose::Checkpoint(len) = self.unmet.get() else { return Ok(()) };
         self.refused.update(|refused| refused + 1);
@@ -120,7 +120,7 @@ impl<I: Io> Space<I> {
     }
 
     /// Takes over the reserve that is on the disk.
-    pub async fn adopt(&self) -> Result<(), StoreError> {
+    pub async fn adopt(&self) -> Result<()> {
         let mut reserve = self.reserve.lock().await;
         reserve.adopt(&self.ctx.disk).await?;
         self.ctx.stats.borrow_mut().reserve_bytes = reserve.held;
@@ -132,7 +132,7 @@ impl<I: Io> Space<I> {
     /// On a full disk that stores share, the upper half of the reserve is filled only from `unclaimed` bytes, which
     /// were already free at the last measurement. So stores with less reserve come first, and none is drained by the
     /// others.
-    pub async fn assess(self: &Rc<Self>, unclaimed: u64) -> Result<(), StoreError> {
+    pub async fn assess(self: &Rc<Self>, unclaimed: u64) -> Result<()> {
         let levels = self.levels();
         let target = levels.whole();
         let mut reserve = self.reserve.lock().await;
@@ -203,7 +203,7 @@ impl<I: Io> Space<I> {
         }
     }
 
-    pub async fn remove_spares(&self) -> Result<(), StoreError> {
+    pub async fn remove_spares(&self) -> Result<()> {
         let ctx = &self.ctx;
         while let Some(file) = ctx.spares.take().filter(|_| !ctx.is_stopped()) {
             ctx.disk.remove(&ctx.disk.spare_path(file.name)).await?;
@@ -214,7 +214,7 @@ impl<I: Io> Space<I> {
 }
 
 /// Lengthens a file from `len` to `target` bytes, or leaves it as it was.
-async fn grow(file: &impl File, path: &Path, len: u64, target: u64) -> Result<(), StoreError> {
+async fn grow(file: &impl File, path: &Path, len: u64, target: u64) -> Result<()> {
     let result = file.allocate(target).await.map_err(StoreError::io("allocate space for", path));
     // A refused allocation keeps what it got, which is all that the disk had.
     if result.as_ref().is_err_and(StoreError::is_out_of_space) && file.size().await.is_ok_and(|size| size > len) {

@@ -6,9 +6,9 @@ use std::path::PathBuf;
 use corelog_runtime::{File, Io};
 
 use super::grow;
-use crate::StoreError;
 use crate::disk::Disk;
 use crate::format::whole_sectors;
+use crate::{Result, StoreError};
 
 const NAME: &str = "reserve";
 
@@ -25,7 +25,7 @@ impl<I: Io> Reserve<I> {
     }
 
     /// Takes over the file of an earlier process, if there is one.
-    pub async fn adopt(&mut self, disk: &Disk<I>) -> Result<(), StoreError> {
+    pub async fn adopt(&mut self, disk: &Disk<I>) -> Result<()> {
         let file = match disk.io.open(&self.path).await {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
             opened => opened.map_err(StoreError::io("open", &self.path))?,
@@ -36,7 +36,7 @@ impl<I: Io> Reserve<I> {
     }
 
     /// Gives the file system all but `len` bytes.
-    pub async fn shrink(&mut self, len: u64) -> Result<(), StoreError> {
+    pub async fn shrink(&mut self, len: u64) -> Result<()> {
         if let Some(file) = self.file.as_ref().filter(|_| len < self.held) {
             file.truncate(len).await.map_err(StoreError::io("shorten", &self.path))?;
             self.held = len;
@@ -44,7 +44,7 @@ impl<I: Io> Reserve<I> {
         Ok(())
     }
 
-    pub async fn grow(&mut self, disk: &Disk<I>, len: u64) -> Result<(), StoreError> {
+    pub async fn grow(&mut self, disk: &Disk<I>, len: u64) -> Result<()> {
         if len <= self.held {
             return Ok(());
         }

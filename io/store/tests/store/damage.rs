@@ -21,8 +21,7 @@ fn stopped_store() -> (TestHost, Vec<RecoveredLog>) {
     test.store.set_state(C, Bytes::new());
     test.store.install(C, Base { index: 5, term: 1 }, snapshot(5));
     test.fill(11..=LAST);
-    test.store.append(A, entry(A, LAST + 1));
-    test.commit();
+    test.write(A, [entry(A, LAST + 1)]);
     test.store.truncate(A, LAST + 1);
     test.settle();
     let logs = test.restart().unwrap();
@@ -79,7 +78,7 @@ fn a_flipped_bit_in_one_copy_of_a_vote_or_a_snapshot_changes_nothing() {
 fn a_flipped_bit_in_both_copies_of_a_vote_or_a_snapshot_fails_the_opening() {
     for text in [&b"<vote>"[..], b"<snapshot 5>", b"<snapshot 10>", b"CORELOG"] {
         let (mut test, _) = stopped_store();
-        test.find(text).into_iter().for_each(|(path, position)| test.host.flip_bit(path, position));
+        test.flip_all(text);
         assert!(matches!(test.restart(), Err(StoreError::Corrupt { .. })));
     }
 }

@@ -10,8 +10,7 @@ fn a_scattered_read_opens_its_file_once() {
     let mut test = TestHost::with_logs(Config { file_size: 16 << 20, ..tiny() });
     for index in 1..=20 {
         test.store.append(A, entry(A, index));
-        test.store.append(B, Entry { payload: vec![1; 32 << 10].into(), ..entry(B, index) });
-        test.commit();
+        test.write(B, [Entry { payload: vec![1; 32 << 10].into(), ..entry(B, index) }]);
     }
     let before = test.sim.stats().files_opened;
     assert_eq!(test.read_all(A, 1).unwrap(), entries(A, 1..=20));

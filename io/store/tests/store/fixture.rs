@@ -79,8 +79,7 @@ impl TestHost {
     pub fn with_logs(config: Config) -> Self {
         let mut test = Self::new(1, config);
         test.store.set_state(A, Bytes::from_static(b"<state A>"));
-        test.store.set_state(B, Bytes::from_static(b"<state B>"));
-        test.commit();
+        test.vote(B, "<state B>");
         test
     }
 
@@ -144,6 +143,19 @@ impl TestHost {
         self.run(|store, _| store.durable() >= round)
     }
 
+    /// Commits each entry in a block of its own, the first together with what is staged.
+    pub fn write(&mut self, log: LogId, entries: impl IntoIterator<Item = Entry>) {
+        for entry in entries {
+            self.store.append(log, entry);
+            self.commit();
+        }
+    }
+
+    pub fn vote(&mut self, log: LogId, state: impl Into<Bytes>) {
+        self.store.set_state(log, state.into());
+        self.commit();
+    }
+
     pub fn settle(&mut self) -> Vec<Event> {
         self.run(|store, _| store.is_idle())
     }
@@ -162,8 +174,7 @@ impl TestHost {
     pub fn fill(&mut self, indexes: impl IntoIterator<Item = u64>) {
         for index in indexes {
             self.store.append(A, entry(A, index));
-            self.store.append(B, entry(B, index));
-            self.commit();
+            self.write(B, [entry(B, index)]);
         }
     }
 
@@ -228,9 +239,12 @@ impl TestHost {
 
     /// Flips a bit in the payload of an entry, in each place that has it.
     pub fn rot(&self, log: LogId, index: u64) {
-        self.find(&entry(log, index).payload)
-            .into_iter()
-            .for_each(|(path, position)| self.host.flip_bit(path, position));
+        self.flip_all(&entry(log, index).payload);
+    }
+
+    /// Flips a bit at each place on the disk that holds `text`.
+    pub fn flip_all(&self, text: &[u8]) {
+        self.find(text).into_iter().for_each(|(path, position)| self.host.flip_bit(path, position));
     }
 
     /// The first and last index of each damaged range that the store knows.

@@ -9,14 +9,10 @@ use crate::fixture::{A, B, TestHost, entries, entry, tiny};
 
 const RESERVE: u64 = 256 << 10;
 
-fn fill_disk(test: &TestHost) {
-    test.host.set_disk_capacity(test.host.disk_usage());
-}
-
 /// A store that has just run out of room, and its last index.
 fn out_of_room() -> (TestHost, u64) {
     let mut test = TestHost::with_logs(Config { reserve_bytes: RESERVE, ..tiny() });
-    fill_disk(&test);
+    test.host.set_disk_capacity(test.host.disk_usage());
     let mut last = 0;
     while test.store.has_room() {
         last += 1;
@@ -53,8 +49,7 @@ fn the_reserve_is_allocated_and_follows_the_configuration() {
 fn votes_and_checkpoints_go_on_in_the_reserve_and_room_is_noticed() {
     let (mut test, last) = out_of_room();
     for vote in 0..8 {
-        test.store.set_state(B, vec![vote].into());
-        test.commit();
+        test.vote(B, vec![vote]);
     }
     test.checkpoint();
     test.wait(5000);
@@ -89,8 +84,7 @@ fn a_checkpoint_that_does_not_fit_leaves_room_for_votes() {
     test.store.set_snapshot(A, snapshot, Default::default());
     test.store.checkpoint();
     for vote in 0..8 {
-        test.store.set_state(B, vec![vote].into());
-        test.commit();
+        test.vote(B, vec![vote]);
         test.wait(500);
     }
     assert!(test.files("checkpoint").is_empty());
@@ -105,8 +99,7 @@ fn a_store_opens_on_a_full_disk_and_votes_from_its_reserve() {
     for vote in 0..3 {
         test.restart().unwrap();
         assert!(!test.store.has_room());
-        test.store.set_state(B, vec![vote].into());
-        test.commit();
+        test.vote(B, vec![vote]);
     }
     assert_eq!(test.restart().unwrap()[1].state, [2][..]);
 }
@@ -150,8 +143,7 @@ fn room_ends_while_a_backlog_larger_than_the_reserve_still_fits() {
         assert_eq!(test.store.has_room(), !idle);
         let mut payloads = (1..).map(|index| Entry { payload: vec![1; 64 << 10].into(), ..entry(A, index) });
         while test.store.has_room() {
-            test.store.append(A, payloads.next().unwrap());
-            test.commit();
+            test.write(A, [payloads.next().unwrap()]);
         }
         payloads.take(48).for_each(|entry| test.store.append(A, entry));
         test.commit();
@@ -180,8 +172,7 @@ fn room_ends_while_the_backlogs_of_all_stores_on_the_disk_still_fit() {
     let capacity = 80 * RESERVE;
     test.host.set_disk_capacity(capacity);
     for index in 1.. {
-        test.store.append(A, Entry { payload: vec![0; 60 << 10].into(), ..entry(A, index) });
-        test.commit();
+        test.write(A, [Entry { payload: vec![0; 60 << 10].into(), ..entry(A, index) }]);
         if !test.store.has_room() {
             break;
         }

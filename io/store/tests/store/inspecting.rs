@@ -47,9 +47,8 @@ fn damage_and_a_doubtful_tail_are_placed_and_nothing_changes() {
 #[test]
 fn a_torn_tail_is_no_damage() {
     let mut test = TestHost::with_logs(tiny());
-    test.store.set_state(A, "<vote>".into());
-    test.commit();
-    test.find(b"<vote>").into_iter().for_each(|(path, position)| test.host.flip_bit(path, position));
+    test.vote(A, "<vote>");
+    test.flip_all(b"<vote>");
     let report = test.inspect();
     assert!(report.is_sound() && report.findings[0].problem == Problem::TornTail);
 }

@@ -60,10 +60,7 @@ fn only_what_no_peer_had_is_lost() {
 fn the_offsets_of_truncated_entries_are_not_lost() {
     let mut test = rotten(1);
     test.store.truncate(A, 6);
-    for index in 6..=20 {
-        test.store.append(A, Entry { term: 2, ..entry(A, index) });
-        test.commit();
-    }
+    test.write(A, (6..=20).map(|index| Entry { term: 2, ..entry(A, index) }));
     test.checkpoint();
     test.restart().unwrap();
     test.read_all(A, 1).unwrap_err();

@@ -54,8 +54,7 @@ fn a_read_by_time_starts_at_the_first_entry_that_late_though_times_fall() {
     let mut test = TestHost::with_logs(tiny());
     for (index, max_time) in (1..).zip([5, 3, 9, 2, 9, 12, 1, 1, 1, 4]) {
         let records = (index != 4).then_some(Records { first_offset: index, count: 1, max_time });
-        test.store.append(A, Entry { records, ..entry(A, index) });
-        test.commit();
+        test.write(A, [Entry { records, ..entry(A, index) }]);
     }
     test.checkpoint();
     let mut indexes = |time| -> Vec<_> {
@@ -109,8 +108,7 @@ fn a_truncation_into_sealed_files_hides_the_old_entries_from_every_kind_of_read(
     test.checkpoint();
     let new = Entry { term: 2, records: Some(Records { first_offset: 30, count: 500, max_time: 20 }), ..entry(B, 3) };
     test.store.truncate(A, 3);
-    test.store.append(A, new.clone());
-    test.commit();
+    test.write(A, [new.clone()]);
     for _ in ["running", "replayed", "from a checkpoint"] {
         for from in [ReadFrom::Index(3), ReadFrom::Offset(45), ReadFrom::RecordTime(4), ReadFrom::LoggedTime(1003)] {
             assert_eq!(test.read(A, from, usize::MAX).unwrap(), std::slice::from_ref(&new));

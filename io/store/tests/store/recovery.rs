@@ -136,8 +136,7 @@ fn a_stale_block_never_returns_after_a_second_crash() {
         // As if the power had failed before the file was shortened.
         test.host.overwrite_file(&path, 0, &before_the_cut).unwrap();
 
-        test.store.append(A, Entry { term: 2, ..entry(A, 3) });
-        test.commit();
+        test.write(A, [Entry { term: 2, ..entry(A, 3) }]);
         assert_eq!(last_indexes(&mut test), [3, 1]);
     }
 }

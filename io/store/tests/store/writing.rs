@@ -77,10 +77,7 @@ fn zeros_go_ahead_of_small_blocks_only_and_never_land_on_one() {
         let mut test = TestHost::with_logs(Config { prime_bytes, ..Config::default() });
         test.sim.set_disk_latency(Duration::from_micros(1)..=Duration::from_millis(5));
         let all: Vec<_> = (1..=200).map(|index| large(index, len)).collect();
-        for entry in &all {
-            test.store.append(A, entry.clone());
-            test.commit();
-        }
+        test.write(A, all.clone());
         let written = test.sim.stats().bytes_written;
         test.restart().unwrap();
         assert!(test.read_all(A, 1).unwrap() == all);

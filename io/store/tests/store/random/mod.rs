@@ -43,8 +43,7 @@ fn run_seeds(faulty: bool) -> BTreeMap<&'static str, u64> {
         (0..500).for_each(|_| run.step());
         if faulty {
             run.heal();
-        }
-        if !faulty {
+        } else {
             run.check_erased();
         }
         run.stop_cleanly();

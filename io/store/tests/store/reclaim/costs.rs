@@ -128,10 +128,8 @@ fn a_reader_that_goes_on_in_order_is_read_ahead_for() {
     let mut test = interleaved(&logs, 80);
     for first in (1..40).step_by(4) {
         let requests = test.store.stats().disk_reads;
-        let id = match test.store.read(logs[1], ReadFrom::Offset(10 * first), 80, 4 * 10_033) {
-            Read::Pending(id) => id,
-            Read::Ready(_) => panic!("it was cached"),
-        };
+        let read = test.store.read(logs[1], ReadFrom::Offset(10 * first), 80, 4 * 10_033);
+        let Read::Pending(id) = read else { panic!("it was cached") };
         let start = test.sim.now();
         let indexes: Vec<_> = test.finish_read(id).unwrap().iter().map(|entry| entry.index).collect();
         assert_eq!(indexes, Vec::from_iter(first..first + 4));

@@ -36,8 +36,7 @@ fn entries_that_share_an_extent_with_live_ones_are_erased() {
     for index in 1..=60 {
         test.store.append(A, entry(A, index));
         if index % 10 == 0 {
-            test.store.append(B, sized(B, index / 10, 40_000));
-            test.commit();
+            test.write(B, [sized(B, index / 10, 40_000)]);
         }
     }
     test.checkpoint();

@@ -30,10 +30,7 @@ fn load(test: &mut TestHost, indexes: impl IntoIterator<Item = u64>) -> u64 {
 #[test]
 fn a_backlog_of_dead_files_shrinks_under_full_load() {
     let mut test = test();
-    for index in 1..=80 {
-        test.store.append(B, Entry { payload: vec![0; BATCH as usize].into(), ..entry(B, index) });
-        test.commit();
-    }
+    test.write(B, (1..=80).map(|index| Entry { payload: vec![0; BATCH as usize].into(), ..entry(B, index) }));
     load(&mut test, 81..=200);
     let most = load(&mut test, 201..=260);
     assert!(most < 20 * FILE, "{} files", most / FILE);

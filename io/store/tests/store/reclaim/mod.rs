@@ -35,8 +35,7 @@ impl TestHost {
     fn mix(&mut self, indexes: impl IntoIterator<Item = u64>) {
         for index in indexes {
             self.store.append(A, sized(A, index, 3900));
-            self.store.append(B, sized(B, index, 11_700));
-            self.commit();
+            self.write(B, [sized(B, index, 11_700)]);
         }
     }
 

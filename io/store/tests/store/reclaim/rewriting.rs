@@ -5,7 +5,7 @@ use std::time::Duration;
 use corelog_store::{Base, Config, Event, KIND_LOST, Read, ReadError, ReadFrom, Snapshot};
 
 use super::{kept, reclaiming, sized};
-use crate::fixture::{A, B, TestHost, entries, entry};
+use crate::fixture::{A, B, TestHost, entries};
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -83,10 +83,7 @@ fn stale_contents_of_a_recycled_file_never_return() {
         test.serve(SECOND);
         assert_eq!(test.files("spare").len(), 2);
         test.store.set_state(A, "again".into());
-        for index in 1..=blocks {
-            test.store.append(A, entry(A, index));
-            test.commit();
-        }
+        test.write(A, entries(A, 1..=blocks));
         test.serve(SECOND);
         assert!(blocks < 6 || test.store.stats().recycled_files > 0);
         test.host.cut_power();
