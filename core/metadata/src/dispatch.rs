@@ -1,7 +1,7 @@
 //! Hands each request to the part of the metadata that serves it. The few commands that change several parts are here.
 
 use corelog_protocol::messages::{Done, EnrollNode, Enrolled, ProducerAllocated, SetNodeState, TopicChanged};
-use corelog_protocol::{Flag, NodeId, ProducerId, QualifiedName, Reply, Request, Timestamp, UserId};
+use corelog_protocol::{Flag, NodeId, ProducerId, Reply, Request, Timestamp, UserId};
 
 use crate::access::visibility::{list_tokens, list_users};
 use crate::consumer_groups::{Admission, ConsumerGroups, Context, heartbeat, offsets, record_generation, subscription};
@@ -88,7 +88,11 @@ pub(crate) fn execute(view: &mut View, Command { principal, request }: Command) 
             view.streams.delete(&it.name, &view.topics, &view.consumer_groups).map(Reply::DeleteStream)
         }
         Request::CreateTopicWithAssignments(create) => topics.create(ctx, create).map(Reply::CreateTopic),
-        Request::DeleteTopic(delete) => delete_topic(view, &delete.name).map(Reply::DeleteTopic),
+        Request::DeleteTopic(delete) => {
+            let id = topics.delete(ctx, &delete.name)?;
+            view.consumer_groups.drop_topic(id, now);
+            Ok(Reply::DeleteTopic(Done {}))
+        }
         Request::AddPartitionsWithAssignments(it) => {
             topics.grow(ctx, it).map(|it| Reply::AddPartitions(resized(view, it)))
         }
@@ -155,13 +159,6 @@ fn after_node_change(view: &mut View) {
     let (topics, ctx) = view.topics_mut();
     topics.placement_revision = ctx.revision;
     replication::grow_default_replicas(topics, ctx);
-}
-
-fn delete_topic(view: &mut View, name: &QualifiedName) -> Result<Done> {
-    let (topics, ctx) = view.topics_mut();
-    let id = topics.delete(ctx, name)?;
-    view.consumer_groups.drop_topic(id, view.revision);
-    Ok(Done {})
 }
 
 /// Tells the consumer groups that read the topic.

@@ -80,9 +80,8 @@ impl Metadata {
             _ => dispatch::execute(&mut self.view, command),
         };
         changes.append(&mut self.view.consumer_groups.changes.0);
-        self.view
-            .topics
-            .finish_command(revision, !operation.has(Flag::KeepsReplicas) || moves != self.view.topics.move_count());
+        let rearranges = !operation.has(Flag::KeepsReplicas) || moves != self.view.topics.move_count();
+        self.view.topics.finish_command(revision, rearranges);
         if let Some(write) = write.filter(|_| !answer.as_ref().is_err_and(|error| error.code.is_retriable())) {
             self.answers.insert(revision, write, &answer);
         }

@@ -39,11 +39,10 @@ macro_rules! error_codes {
         impl ErrorCode {
             /// Whether the same request may succeed when it is sent again.
             pub fn is_retriable(self) -> bool {
-                let class = match self {
-                    $(Self::$name => Class::$class,)*
-                    Self::Other(_) => Class::Final,
-                };
-                matches!(class, Class::Retry)
+                match self {
+                    $(Self::$name => matches!(Class::$class, Class::Retry),)*
+                    Self::Other(_) => false,
+                }
             }
         }
     };

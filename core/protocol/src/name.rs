@@ -31,7 +31,7 @@ pub fn check_name(name: &str) -> Result<(), ServerError> {
 /// A topic or a consumer group, written `name` in the default stream and `stream/name` in any other.
 ///
 /// One that came from a socket is unchecked until [`QualifiedName::check`] has passed.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct QualifiedName {
     /// The stream.
     pub stream: String,

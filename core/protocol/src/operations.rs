@@ -220,7 +220,7 @@ macro_rules! operations {
 
             /// Appends the control body, which is all of a message but its batches.
             pub fn encode_control(&self, out: &mut Vec<u8>) {
-                match self { $(Self::$name(body) => encode_body(body, out),)* }
+                match self { $(Self::$name(body) => encode_body(body, true, out),)* }
             }
 
             /// Reads what `encode_control` wrote.

@@ -69,10 +69,8 @@ impl User {
     /// Refuses a state that breaks a limit or restricts root.
     pub(super) fn check(&self) -> Result<()> {
         let Self { name, quotas, .. } = self;
-        [name, &self.home]
-            .into_iter()
-            .chain(self.tokens.iter().map(|it| &it.name))
-            .try_for_each(|it| check_name(it))?;
+        let tokens = self.tokens.iter().map(|token| &token.name);
+        [name, &self.home].into_iter().chain(tokens).try_for_each(|name| check_name(name))?;
         self.password.iter().try_for_each(|password| password.verifier.check())?;
         self.privileges.iter().try_for_each(|privilege| privilege.scope.check())?;
         if self.id == UserId::ROOT && (self.locked || *quotas != Quotas::default() || self.privileges != EVERYTHING) {

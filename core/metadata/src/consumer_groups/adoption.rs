@@ -21,12 +21,8 @@ pub(super) fn with_topics(
     name: &QualifiedName,
     topics: impl Iterator<Item = TopicId>,
 ) -> Result<ConsumerGroup> {
-    let mut group = match groups.named(name) {
-        Some(group) => group.clone(),
-        None => {
-            groups.check_name_is_free(ctx.streams, name).map(|()| ConsumerGroup::new(UNSTORED, name.clone(), &[]))?
-        }
-    };
+    let new = || groups.check_name_is_free(ctx.streams, name).map(|()| ConsumerGroup::new(UNSTORED, name.clone(), &[]));
+    let mut group = groups.named(name).cloned().map_or_else(new, Ok)?;
     let wanted: BTreeSet<_> = topics.filter(|topic| ctx.topics.get(*topic).is_some()).collect();
     for topic in &wanted {
         group.topics.entry(*topic).or_default();

@@ -36,7 +36,7 @@ impl<'a> Edit<'a> {
         }
     }
 
-    pub fn join(&mut self, member: Member) {
+    fn insert(&mut self, member: Member) {
         self.touched.insert(member.id);
         self.group.reset = None;
         self.group.insert_member(member);
@@ -60,12 +60,13 @@ impl<'a> Edit<'a> {
         }
     }
 
-    /// Puts `successor` wherever `former` is. The new epochs fence a former process that still runs.
-    pub fn take_over(&mut self, former: MemberId, successor: Member) {
+    /// Adds a member, and puts it wherever `former` is. The new epochs fence a former process that still runs.
+    pub fn join(&mut self, successor: Member, former: Option<MemberId>) {
+        let Some(former) = former else { return self.insert(successor) };
         let id = successor.id;
         let reads_more = |topic| successor.reads_all() && !self.group.members[&former].reads(topic);
         let widens = self.group.topics().any(reads_more);
-        self.join(successor);
+        self.insert(successor);
         for key in self.group.share(former).all() {
             let mut ownership = self.group.known_ownership(key);
             if ownership.owner == Some(former) {
@@ -147,9 +148,8 @@ impl<'a> Edit<'a> {
         let revoking = ownership.owner.is_some() && ownership.owner != ownership.target;
         ownership.revoking_since = revoking.then(|| ownership.revoking_since.unwrap_or(self.now));
         let former = self.group.put(key, ownership);
-        if (former.owner, former.epoch, former.revoking_since)
-            != (ownership.owner, ownership.epoch, ownership.revoking_since)
-        {
+        // An owner is not told the target.
+        if (Ownership { target: ownership.target, ..former }) != ownership {
             self.touched.extend(former.owner.into_iter().chain(ownership.owner));
         }
         if ownership.target.is_none() {

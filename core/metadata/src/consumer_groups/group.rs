@@ -42,7 +42,7 @@ pub(crate) struct EndedSession {
     pub replaced: bool,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct ConsumerGroup {
     pub id: ConsumerGroupId,
     pub name: QualifiedName,
@@ -69,22 +69,8 @@ pub(crate) struct ConsumerGroup {
 
 impl ConsumerGroup {
     pub(super) fn new(id: ConsumerGroupId, name: QualifiedName, topics: &[TopicId]) -> Self {
-        Self {
-            id,
-            name,
-            generation: 0,
-            last_used: 0,
-            reset: None,
-            classic: None,
-            topics: topics.iter().map(|topic| (*topic, VectorSync::new_sync())).collect(),
-            members: Map::default(),
-            instances: Map::default(),
-            tokens: Map::default(),
-            ended: Map::default(),
-            ended_by_age: Map::default(),
-            consumer_bytes: 0,
-            own_topic_bytes: 0,
-        }
+        let topics = topics.iter().map(|topic| (*topic, VectorSync::new_sync())).collect();
+        Self { id, name, topics, ..Self::default() }
     }
 
     pub fn topics(&self) -> impl ExactSizeIterator<Item = TopicId> {
@@ -167,8 +153,8 @@ impl ConsumerGroup {
     }
 
     pub(super) fn is_live(&self, member: MemberId, grant: &Release) -> bool {
-        self.ownership((grant.topic, grant.partition))
-            .is_some_and(|s| s.owner == Some(member) && s.epoch == grant.epoch)
+        let ownership = self.ownership((grant.topic, grant.partition));
+        ownership.is_some_and(|it| it.owner == Some(member) && it.epoch == grant.epoch)
     }
 
     pub(super) fn member_mut(&mut self, member: MemberId) -> &mut Member {

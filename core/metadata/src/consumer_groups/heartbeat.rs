@@ -112,10 +112,7 @@ pub(crate) fn apply(groups: &mut ConsumerGroups, ctx: Context, beat: &ConsumerHe
             Some(newcomer) => {
                 // A Kafka client joins again under the id that it had.
                 edit.group.forget_session(newcomer.token);
-                match former {
-                    Some(former) => edit.take_over(former, newcomer),
-                    None => edit.join(newcomer),
-                }
+                edit.join(newcomer, former);
             }
             None => edit.subscribe(member, consumer.clone()),
         }
@@ -142,12 +139,10 @@ fn decide(groups: &ConsumerGroups, ctx: Context, beat: &ConsumerHeartbeat) -> Re
         None => refuse!(NotAMember, "consumer group `{}` has been deleted, or never existed; join again", beat.name),
     };
     let is_absent = |code| matches!(code, ErrorCode::NotAMember | ErrorCode::InstanceReplaced);
-    let (group, member, told) = match found {
-        Err(error) if beat.epoch == ConsumerHeartbeat::JOIN && is_absent(error.code) => {
-            return admit(groups, ctx, beat);
-        }
-        found => found?,
-    };
+    if beat.epoch == ConsumerHeartbeat::JOIN && found.as_ref().is_err_and(|error| is_absent(error.code)) {
+        return admit(groups, ctx, beat);
+    }
+    let (group, member, told) = found?;
 
     let (report, known) = (Report::new(beat, told), member.consumer.as_deref().expect("it was found by its id"));
     let subscription = beat.topics.as_deref().map_or_else(|| Ok(known.subscription.clone()), subscription)?;
@@ -159,7 +154,7 @@ fn decide(groups: &ConsumerGroups, ctx: Context, beat: &ConsumerHeartbeat) -> Re
 
     // If the member owns partitions of a topic that it does not use, the group may be able to drop that topic.
     let topics = if consumer != *known || member.share.owned().any(|key| !consumer.uses(key.0)) {
-        check_topics(groups, ctx, Some(group), &beat.name, Some(member.id), &consumer)?
+        check_topics(groups, ctx, &beat.name, Some(member.id), &consumer)?
     } else {
         group.topics().collect()
     };
@@ -202,28 +197,26 @@ fn admit(groups: &ConsumerGroups, ctx: Context, beat: &ConsumerHeartbeat) -> Res
     let subscription = subscription(topics)?;
     let (id, client, topics) = (beat.member.clone(), beat.client.clone(), existing(ctx, name, &subscription));
     let consumer = KafkaConsumer { id, client, subscription, topics, leaving: Vec::new() };
-    let topics = check_topics(groups, ctx, group, name, former, &consumer)?;
+    let topics = check_topics(groups, ctx, name, former, &consumer)?;
     let report = Report::new(beat, Revision(0));
     Ok(Decision::Log(Box::new(Update { member: None, former, consumer, topics, report })))
 }
 
 /// The ids of those topics that exist in the group's stream, in order.
 fn existing(ctx: Context, group: &QualifiedName, names: &[String]) -> Vec<TopicId> {
-    let find = |name: &String| {
-        ctx.topics.names().get(&QualifiedName { stream: group.stream.clone(), name: name.clone() }).copied()
-    };
-    Vec::from_iter(names.iter().filter_map(find).collect::<BTreeSet<_>>())
+    let names = names.iter().map(|name| QualifiedName { stream: group.stream.clone(), name: name.clone() });
+    Vec::from_iter(names.filter_map(|name| ctx.topics.names().get(&name).copied()).collect::<BTreeSet<_>>())
 }
 
 /// The topics that the group has once `consumer` has joined it, or has taken the place of `replaced`.
 fn check_topics(
     groups: &ConsumerGroups,
     ctx: Context,
-    group: Option<&ConsumerGroup>,
     name: &QualifiedName,
     replaced: Option<MemberId>,
     consumer: &KafkaConsumer,
 ) -> Result<Vec<TopicId>> {
+    let group = groups.named(name);
     let others = || group.into_iter().flat_map(ConsumerGroup::members).filter(|member| Some(member.id) != replaced);
     let is_used = |topic: &TopicId| consumer.uses(*topic) || others().any(|other| other.uses(*topic));
     let mut topics: BTreeSet<_> = group.into_iter().flat_map(ConsumerGroup::topics).filter(is_used).collect();

@@ -46,11 +46,7 @@ impl GroupImage {
             classic: group.classic.clone(),
             members: group.members().map(without_share).collect(),
             ended: group.ended.values().copied().collect(),
-            topics: group
-                .topics
-                .iter()
-                .map(|(topic, partitions)| (*topic, partitions.iter().copied().collect()))
-                .collect(),
+            topics: group.topics.iter().map(|(id, partitions)| (*id, partitions.iter().copied().collect())).collect(),
         }
     }
 
@@ -88,10 +84,8 @@ impl GroupImage {
 
     fn check(&self, groups: &ConsumerGroups, ctx: Context) -> Soundness {
         let id_is_free = groups.ids.has_given(self.id.0) && groups.get(self.id).is_none();
-        require(
-            id_is_free && groups.check_name_is_free(ctx.streams, &self.name).is_ok(),
-            "a group's id or name is wrong",
-        )?;
+        let name_is_free = groups.check_name_is_free(ctx.streams, &self.name).is_ok();
+        require(id_is_free && name_is_free, "a group's id or name is wrong")?;
         require(self.generation <= ctx.revision.0, "a group's generation is wrong")?;
         require(self.last_used <= groups.clock, "a group's last use is wrong")?;
         let reset_is_sound = |epoch: Epoch| epoch.0 <= ctx.revision.0 && self.members.is_empty();
@@ -120,10 +114,8 @@ impl GroupImage {
                 && member.consumer.as_ref().is_none_or(|consumer| consumer.is_sound())
                 && member.own_topics.as_deref().is_none_or(|own| member.consumer.is_none() && are_of_group(own))
         };
-        require(
-            self.members.len() <= MEMBERS_PER_GROUP && self.members.iter().all(member_is_sound),
-            "a member is wrong",
-        )
+        let members_are_sound = self.members.len() <= MEMBERS_PER_GROUP && self.members.iter().all(member_is_sound);
+        require(members_are_sound, "a member is wrong")
     }
 }
 

@@ -2,12 +2,12 @@
 
 use corelog_protocol::limits::PARTITIONS_PER_REQUEST;
 use corelog_protocol::messages::{
-    CommitPermit, CommitPrepared, KafkaSession, LocateOffsets, OffsetsLocated, OpenOffsets, PrepareCommit,
+    CommitPermit, CommitPrepared, LocateOffsets, OffsetsLocated, OpenOffsets, PrepareCommit,
 };
-use corelog_protocol::{ConsensusGroupId, Epoch, ErrorCode, MemberId, Reply, Right, ServerError, TopicId, UserId};
+use corelog_protocol::{ConsensusGroupId, Epoch, ErrorCode, Reply, Right, ServerError, TopicId};
 
 use super::adoption::{store, with_more_topics};
-use super::{ConsumerGroup, ConsumerGroups, Context, Key};
+use super::{ConsumerGroup, ConsumerGroups, Context, Key, Ownership};
 use crate::{Need, Plan, Resource, Result};
 
 pub(crate) fn plan_commit(groups: &ConsumerGroups, ctx: Context, commit: &PrepareCommit, number: u64) -> Result<Plan> {
@@ -30,8 +30,12 @@ pub(crate) fn plan_commit(groups: &ConsumerGroups, ctx: Context, commit: &Prepar
             }
         }
         (Some(session), Some(group)) if group.has_members() => {
-            let (member, epochs) = member_epochs(ctx.user, group, session, &keys)?;
-            return Ok(permit(CommitPermit { group: group.id, member: Some(member), number, epochs }));
+            let (member, told) = group.consumer(ctx.user, &session.member, session.generation)?;
+            // An epoch from before the grant shows a delayed commit of an earlier one.
+            let is_known = |it: &Ownership| it.owner == Some(member.id) && it.epoch.0 <= told.0;
+            let epoch = |key| group.ownership(key).filter(is_known).map(|it| it.epoch).ok_or(ErrorCode::Fenced);
+            let epochs = keys.iter().map(|key| key.and_then(epoch)).collect();
+            return Ok(permit(CommitPermit { group: group.id, member: Some(member.id), number, epochs }));
         }
         _ => refuse!(NotAMember, "consumer group `{name}` has no such member; join it, or stop all its members"),
     }
@@ -68,44 +72,15 @@ pub(crate) fn open_offsets(groups: &mut ConsumerGroups, ctx: Context, open: &Ope
 pub(crate) fn locate_offsets(groups: &ConsumerGroups, ctx: Context, locate: &LocateOffsets) -> Result<OffsetsLocated> {
     let group = groups.find(ctx.streams, &locate.name)?;
     let takes_part = group.classic.as_ref().is_some_and(|generation| generation.has_user(ctx.user));
-    let (member, grants) = match &locate.session {
-        Some(session) if group.classic.is_none() => {
-            member_grants(ctx, group, session).map(|(member, grants)| (Some(member), grants))?
-        }
-        _ => (None, Vec::new()),
-    };
+    let session = locate.session.as_ref().filter(|_| group.classic.is_none());
+    let member = session.map(|session| group.consumer_named(ctx.user, &session.member)).transpose()?;
+    let partition = |(topic, number): Key| ctx.topics.known(topic).partitions[number as usize].group;
+    let owned = member.iter().flat_map(|member| member.share.owned());
+    let grants = owned.filter_map(|key| Some((partition(key), group.ownership(key)?.epoch))).collect();
+    let member = member.map(|member| member.id);
     let shared = group.reset.filter(|_| takes_part);
     let is_seen = |id: &TopicId| ctx.access.allows(ctx.user, Need::Any, Resource::Topic(&ctx.topics.known(*id).name));
     Ok(OffsetsLocated { group: group.id, topics: group.topics().filter(is_seen).collect(), shared, member, grants })
-}
-
-/// The epochs under which a member of Kafka's newer protocol commits these partitions.
-fn member_epochs(
-    user: UserId,
-    group: &ConsumerGroup,
-    session: &KafkaSession,
-    keys: &[Result<Key, ErrorCode>],
-) -> Result<(MemberId, Vec<Result<Epoch, ErrorCode>>)> {
-    let (member, told) = group.consumer(user, &session.member, session.generation)?;
-    // An epoch from before the grant shows a delayed commit of an earlier one.
-    let epoch = |key| {
-        let ownership =
-            group.ownership(key).filter(|ownership| ownership.owner == Some(member.id) && ownership.epoch.0 <= told.0);
-        ownership.map(|ownership| ownership.epoch).ok_or(ErrorCode::Fenced)
-    };
-    Ok((member.id, keys.iter().map(|key| key.and_then(epoch)).collect()))
-}
-
-/// The partitions that a member of Kafka's newer protocol owns.
-fn member_grants(
-    ctx: Context,
-    group: &ConsumerGroup,
-    session: &KafkaSession,
-) -> Result<(MemberId, Vec<(ConsensusGroupId, Epoch)>)> {
-    let member = group.consumer_named(ctx.user, &session.member)?;
-    let grant =
-        |key: Key| Some((ctx.topics.known(key.0).partitions[key.1 as usize].group, group.ownership(key)?.epoch));
-    Ok((member.id, member.share.owned().filter_map(grant).collect()))
 }
 
 fn readable(ctx: Context, partition: ConsensusGroupId) -> Result<Key, ErrorCode> {

@@ -1,5 +1,6 @@
 //! The commands that change consumer groups, each with its check.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use corelog_protocol::limits::{MEMBERS_PER_GROUP, MIN_SESSION_TIMEOUT};
@@ -10,13 +11,17 @@ use corelog_protocol::messages::{
 use corelog_protocol::{ConsumerGroupId, Epoch, MemberId, QualifiedName, TopicId, check_name};
 
 use super::adoption::UNSTORED;
+use super::edit::Edit;
 use super::group::sessions_footprint;
 use super::queries::{deleted, instance_of_another_user, replaced};
-use super::subscription::{check_own_topics, edit_subscriptions};
+use super::subscription::check_own_topics;
 use super::{ConsumerGroup, ConsumerGroups, Context, Key, Member};
 use crate::limits::{CONSUMER_GROUPS, PARTITIONS_PER_GROUP, TOPICS_PER_GROUP};
 use crate::streams::Streams;
 use crate::{Change, Result, Topics, footprint};
+
+/// The topics that replace those which a join names. They may be none.
+type Replacement = Option<Vec<TopicId>>;
 
 /// What a join amounts to.
 pub(crate) enum Admission {
@@ -71,13 +76,7 @@ impl ConsumerGroups {
         Ok(())
     }
 
-    /// The topics in `ids` replace those that the join names, and may be none.
-    pub(crate) fn check_join(
-        &self,
-        ctx: Context,
-        join: &JoinConsumerGroup,
-        ids: Option<Vec<TopicId>>,
-    ) -> Result<Admission> {
+    pub(crate) fn check_join(&self, ctx: Context, join: &JoinConsumerGroup, ids: Replacement) -> Result<Admission> {
         join.name.check()?;
         join.instance.as_deref().map(check_name).transpose()?;
         let timeout = Duration::from_millis(join.session_timeout_ms.into());
@@ -91,26 +90,22 @@ impl ConsumerGroups {
         match (id, ids) {
             (None, Some(topics)) => {
                 self.check_name_is_free(ctx.streams, &join.name)?;
-                self.check_first_member(ctx, &join.name, None, topics)
+                self.check_first_member(ctx, &join.name, topics)
             }
             (None, None) if !join.topics.is_empty() => {
-                self.check_first_member(ctx, &join.name, None, self.check_new(ctx, &join.name, &join.topics)?)
+                self.check_first_member(ctx, &join.name, self.check_new(ctx, &join.name, &join.topics)?)
             }
-            (_, topics) => self.check_admission(ctx, self.find(ctx.streams, &join.name)?, join, topics),
+            (_, topics) => self.check_admission(ctx, join, topics),
         }
     }
 
-    fn check_admission(
-        &self,
-        ctx: Context,
-        group: &ConsumerGroup,
-        join: &JoinConsumerGroup,
-        topics: Option<Vec<TopicId>>,
-    ) -> Result<Admission> {
+    fn check_admission(&self, ctx: Context, join: &JoinConsumerGroup, ids: Replacement) -> Result<Admission> {
+        let group = self.find(ctx.streams, &join.name)?;
         let name = &group.name;
         group.check_not_classic()?;
+        let former = join.instance.as_ref().and_then(|instance| group.instances.get(instance)).copied();
         let is_anothers = |member| group.members.get(member).is_some_and(|member| member.user != ctx.user);
-        if join.instance.as_ref().and_then(|instance| group.instances.get(instance)).is_some_and(is_anothers) {
+        if former.as_ref().is_some_and(is_anothers) {
             return Err(instance_of_another_user(name));
         }
         if group.tokens.get(&join.token).is_some_and(is_anothers) {
@@ -122,13 +117,13 @@ impl ConsumerGroups {
             }
             return Ok(Admission::Repeated(Joined { group: group.id, member }));
         }
-        let topics = match topics {
+        let topics = match ids {
             Some(topics) => topics,
             None if join.topics.is_empty() && !group.topics.is_empty() => group.topics().collect(),
             None => resolve_topics(ctx, name, &join.topics)?,
         };
         if group.members.is_empty() {
-            return self.check_first_member(ctx, name, Some(group), topics);
+            return self.check_first_member(ctx, name, topics);
         }
         let differs = !group.topics().eq(topics.iter().copied());
         if differs && ctx.format < FORMAT_2 {
@@ -138,7 +133,6 @@ impl ConsumerGroups {
                  of all nodes"
             );
         }
-        let former = join.instance.as_ref().and_then(|instance| group.instances.get(instance)).copied();
         match former {
             Some(_) if join.rejoining.is_some() => Err(replaced(&group.name)),
             None if group.members.size() >= MEMBERS_PER_GROUP => {
@@ -153,13 +147,8 @@ impl ConsumerGroups {
     }
 
     /// The first member gives the group its topics, and an ownership for each of their partitions.
-    fn check_first_member(
-        &self,
-        ctx: Context,
-        name: &QualifiedName,
-        group: Option<&ConsumerGroup>,
-        topics: Vec<TopicId>,
-    ) -> Result<Admission> {
+    fn check_first_member(&self, ctx: Context, name: &QualifiedName, topics: Vec<TopicId>) -> Result<Admission> {
+        let group = self.named(name);
         let (before, ended) = group.map_or((0, 0), |group| (group.footprint(), group.ended.size()));
         let partitions = ctx.topics.partition_total(topics.iter().copied());
         let after = footprint::new_group(name, topics.len()) + sessions_footprint(1, ended, partitions);
@@ -168,7 +157,7 @@ impl ConsumerGroups {
         Ok(Admission::First(group.map(|group| group.id), topics))
     }
 
-    pub(crate) fn join(&mut self, ctx: Context, join: JoinConsumerGroup, ids: Option<Vec<TopicId>>) -> Result<Joined> {
+    pub(crate) fn join(&mut self, ctx: Context, join: JoinConsumerGroup, ids: Replacement) -> Result<Joined> {
         let (group, former) = match self.check_join(ctx, &join, ids)? {
             Admission::Repeated(session) => return Ok(session),
             Admission::First(None, topics) => (self.add(join.name.clone(), &topics), None),
@@ -184,20 +173,17 @@ impl ConsumerGroups {
                 let session = Joined { group, member: MemberId(self.member_ids.take()) };
                 let mut member = Member::new(session.member, ctx.user, join, ctx.revision);
                 member.own_topics = Some(topics.into());
-                edit_subscriptions(self, ctx, group, |edit| match former {
-                    Some(former) => edit.take_over(former, member),
-                    None => edit.join(member),
-                });
+                self.edit_subscriptions(ctx, group, |edit| edit.join(member, former));
                 return Ok(session);
             }
         };
         let session = Joined { group, member: MemberId(self.member_ids.take()) };
         let member = Member::new(session.member, ctx.user, join, ctx.revision);
         self.edit(group, ctx.revision, |edit| {
-            if let Some(former) = former {
-                return edit.take_over(former, member);
+            edit.join(member, former);
+            if former.is_some() {
+                return;
             }
-            edit.join(member);
             for topic in edit.group.topics().collect::<Vec<_>>() {
                 edit.resize(topic, ctx.topics.known(topic).partitions.len() as u32);
             }
@@ -208,7 +194,7 @@ impl ConsumerGroups {
 
     pub(crate) fn leave(&mut self, ctx: Context, session: Joined) -> Result<Done> {
         if self.session(session)?.0.has_own_topics() {
-            edit_subscriptions(self, ctx, session.group, |edit| edit.leave(session.member));
+            self.edit_subscriptions(ctx, session.group, |edit| edit.leave(session.member));
             return Ok(Done {});
         }
         self.edit(session.group, ctx.revision, |edit| {
@@ -263,6 +249,23 @@ impl ConsumerGroups {
 
     pub(super) fn add(&mut self, name: QualifiedName, topics: &[TopicId]) -> ConsumerGroupId {
         self.insert_new(ConsumerGroup::new(UNSTORED, name, topics))
+    }
+
+    /// Changes who reads what, gives the group just the topics that its members then use, and rebalances.
+    pub(super) fn edit_subscriptions(&mut self, ctx: Context, id: ConsumerGroupId, work: impl FnOnce(&mut Edit<'_>)) {
+        let mut group = self.remove(id);
+        Edit::run(&mut group, ctx.revision, &mut self.changes.0, |edit| {
+            work(edit);
+            if !edit.group.members.is_empty() {
+                let members = || edit.group.members();
+                let used = edit.group.topics().filter(|topic| members().any(|member| member.uses(*topic)));
+                let own = members().filter_map(|member| member.own_topics.as_deref()).flatten().copied();
+                let topics = Vec::from_iter(used.chain(own).collect::<BTreeSet<_>>());
+                edit.set_topics(&topics, |topic| ctx.topics.known(topic).partitions.len() as u32);
+            }
+            edit.rebalance();
+        });
+        self.insert_used(group);
     }
 
     fn hand_over(&mut self, ctx: Context, session: Joined, keys: impl Iterator<Item = Key>) -> Done {

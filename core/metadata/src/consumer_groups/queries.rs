@@ -6,7 +6,7 @@ use corelog_protocol::{
 };
 
 use super::classic::Generation;
-use super::{ConsumerGroup, ConsumerGroups, Key, Member};
+use super::{ConsumerGroup, ConsumerGroups, Key, Member, Ownership};
 use crate::{Result, Topics};
 
 /// A grant that is in force.
@@ -43,20 +43,16 @@ impl ConsumerGroups {
         epoch: Epoch,
     ) -> Result<GrantState> {
         let group = self.get(group).ok_or_else(|| deleted(group))?;
-        let grant = match group.ownership((topic, partition)) {
-            Some(ownership) => Some((
-                ownership.epoch,
-                GrantState { member: ownership.owner, revoking: ownership.revoking_since.is_some() },
-            )),
-            None => group
-                .reset
-                .filter(|_| group.topics.contains_key(&topic))
-                .filter(|_| (partition as usize) < topics.known(topic).partitions.len())
-                .map(|epoch| (epoch, GrantState { member: None, revoking: false })),
-        };
-        let fact = match grant {
-            Some((live, state)) if live == epoch => return Ok(state),
-            Some((live, _)) => format!("has granted partition {partition} under epoch {live}, not {epoch}"),
+        let exists =
+            || group.topics.contains_key(&topic) && (partition as usize) < topics.known(topic).partitions.len();
+        let shared = || group.reset.filter(|_| exists()).map(|epoch| Ownership { epoch, ..Ownership::default() });
+        let fact = match group.ownership((topic, partition)).or_else(shared) {
+            Some(live) if live.epoch == epoch => {
+                return Ok(GrantState { member: live.owner, revoking: live.revoking_since.is_some() });
+            }
+            Some(Ownership { epoch: live, .. }) => {
+                format!("has granted partition {partition} under epoch {live}, not {epoch}")
+            }
             None => format!("has not granted partition {partition} of that topic to anyone"),
         };
         refuse!(Fenced, "consumer group `{}` {fact}; stop using the partition, and sync with the group", group.name)

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use corelog_protocol::credentials::TokenHash;
 use corelog_protocol::messages::{FORMAT_2, JoinConsumerGroup, Joined, Subscribe};
-use corelog_protocol::{ConsumerGroupId, MemberId, QualifiedName, Reply, Right, Secret, TopicId, UserId};
+use corelog_protocol::{MemberId, QualifiedName, Reply, Right, Secret, TopicId, UserId};
 
 use super::edit::Edit;
 use super::operations::{check_partition_total, check_topic_count};
@@ -150,7 +150,7 @@ pub(crate) fn subscribe(groups: &mut ConsumerGroups, ctx: Context, request: Subs
     }
     let (session, more) = check_renewal(groups, ctx, &request.join)?;
     if let Some(topics) = more {
-        edit_subscriptions(groups, ctx, session.group, |edit| {
+        groups.edit_subscriptions(ctx, session.group, |edit| {
             edit.group.set_own_topics(session.member, Some(topics.into()));
             edit.touched.insert(session.member);
         });
@@ -207,31 +207,6 @@ pub(super) fn check_own_topics(
         None => own + footprint::MEMBER + footprint::ENDED_SESSION,
     };
     let pinning = if count > 0 { group.pinning_bytes() } else { 0 };
-    footprint::check_room(
-        ctx.topics,
-        groups,
-        member + pinning + count * footprint::TOPIC_OF_GROUP + partitions * footprint::OWNERSHIP,
-    )
-}
-
-/// Changes who reads what, gives the group just the topics that its members then use, and rebalances.
-pub(super) fn edit_subscriptions(
-    groups: &mut ConsumerGroups,
-    ctx: Context,
-    id: ConsumerGroupId,
-    work: impl FnOnce(&mut Edit<'_>),
-) {
-    let mut group = groups.remove(id);
-    Edit::run(&mut group, ctx.revision, &mut groups.changes.0, |edit| {
-        work(edit);
-        if !edit.group.members.is_empty() {
-            let members = || edit.group.members();
-            let used = edit.group.topics().filter(|topic| members().any(|member| member.uses(*topic)));
-            let own = members().filter_map(|member| member.own_topics.as_deref()).flatten().copied();
-            let topics = Vec::from_iter(used.chain(own).collect::<BTreeSet<_>>());
-            edit.set_topics(&topics, |topic| ctx.topics.known(topic).partitions.len() as u32);
-        }
-        edit.rebalance();
-    });
-    groups.insert_used(group);
+    let added = member + pinning + count * footprint::TOPIC_OF_GROUP + partitions * footprint::OWNERSHIP;
+    footprint::check_room(ctx.topics, groups, added)
 }

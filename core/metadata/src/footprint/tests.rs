@@ -30,18 +30,9 @@ fn name(number: usize) -> QualifiedName {
 
 fn node(number: u32, disk: u32) -> Registration {
     let (id, directory) = (NodeId(u32::MAX - 7 + number), DirectoryId(u128::MAX - u128::from(disk * 7 + number)));
-    let text = "a".repeat(ADDRESS_BYTES);
-    let formats = Formats::CURRENT;
-    Registration {
-        id,
-        directory,
-        shards: 200,
-        address: text.clone(),
-        peer_address: text.clone(),
-        kafka_address: Some(text.clone()),
-        rack: Some(text),
-        formats,
-    }
+    let [address, peer_address] = [(); 2].map(|()| "a".repeat(ADDRESS_BYTES));
+    let (kafka_address, rack) = (Some(address.clone()), Some(address.clone()));
+    Registration { id, directory, shards: 200, address, peer_address, kafka_address, rack, formats: Formats::CURRENT }
 }
 
 impl WorstCase {
@@ -63,20 +54,17 @@ impl WorstCase {
         let Plan::Log(request) = self.metadata.plan(UserId(1), call.into(), NodeId(1))? else {
             panic!("nothing would change")
         };
+        Ok(C::unwrap(self.apply(Principal { user: UserId(1), proof: Proof::Node }, request)?).unwrap())
+    }
+
+    fn apply(&mut self, principal: Principal, request: Request) -> Result<Reply> {
         let revision = Revision(self.metadata.view.revision.0 + 1);
-        let principal = Principal { user: UserId(1), proof: Proof::Node };
-        let reply = self.metadata.apply(revision, Command { principal, request }, &mut Vec::new())?;
-        Ok(C::unwrap(reply).unwrap())
+        self.metadata.apply(revision, Command { principal, request }, &mut Vec::new())
     }
 
     fn create_topic(&mut self, number: usize, partitions: u32) -> Result<TopicChanged> {
-        self.call(|write| CreateTopic {
-            write,
-            name: name(number),
-            partitions,
-            replicas: Some(7),
-            retention: Default::default(),
-        })
+        let retention = Retention::default();
+        self.call(|write| CreateTopic { write, name: name(number), partitions, replicas: Some(7), retention })
     }
 
     fn join(&mut self, group: usize, instance: usize) -> Result<Joined> {
@@ -113,9 +101,7 @@ impl WorstCase {
         let members: Vec<_> = (0..members).map(member).collect();
         let generation =
             (!members.is_empty()).then_some(ClassicGeneration { number: i32::MAX, kind, assignor, leader, members });
-        let request = RecordGeneration { name: name(group), group: None, generation }.into();
-        let revision = Revision(self.metadata.view.revision.0 + 1);
-        self.metadata.apply(revision, Command { principal: Principal::NODE, request }, &mut Vec::new())
+        self.apply(Principal::NODE, RecordGeneration { name: name(group), group: None, generation }.into())
     }
 
     /// Counts all but `room` of the limit as taken.

@@ -112,11 +112,8 @@ impl Nodes {
 
     /// The nodes that vote in the metadata group if `leaver` is removed too.
     pub(crate) fn voters_without(&self, leaver: Option<NodeId>) -> Vec<NodeId> {
-        let mut nodes: Vec<_> = self
-            .iter()
-            .filter(|node| node.state != NodeState::Removing)
-            .filter(|node| Some(node.registration.id) != leaver)
-            .collect();
+        let stays = |node: &&Node| node.state != NodeState::Removing && Some(node.registration.id) != leaver;
+        let mut nodes: Vec<_> = self.iter().filter(stays).collect();
         nodes.sort_by_key(|node| node.rank);
         nodes.iter().take(METADATA_VOTERS).map(|node| node.registration.id).collect()
     }

@@ -1,6 +1,6 @@
 //! The entries of the log, each under the code of its operation.
 
-use corelog_protocol::frame::{Body, encode_control};
+use corelog_protocol::frame::{Body, encode_body};
 use corelog_protocol::tagged::{SectionError, Sections};
 use corelog_protocol::{Operation, Request, Secret, credentials, messages as wire};
 
@@ -18,7 +18,7 @@ macro_rules! entries {
 
         pub(crate) fn write(request: &Request, tagged_fields: bool, out: &mut Vec<u8>) {
             match request {
-                $(Request::$name(body) => write_body(&$name::store(body), tagged_fields, out),)*
+                $(Request::$name(body) => encode_body(&$name::store(body), tagged_fields, out),)*
                 other => unreachable!("no plan logs {:?}", other.operation()),
             }
         }
@@ -101,13 +101,6 @@ stored_structs! {
 
 stored_enums! {
     Step for wire::Step { Start(moving: Move), Divert(node: u32), Prefer(node: u32) }
-}
-
-fn write_body(body: &impl Body, tagged_fields: bool, out: &mut Vec<u8>) {
-    encode_control(body, out);
-    if tagged_fields {
-        body.write_tagged(out);
-    }
 }
 
 fn read_body<B: Body>(bytes: &[u8]) -> Result<B, SectionError> {

@@ -111,11 +111,8 @@ impl Topics {
         ctx.nodes.check_replica_count(topic.replicas)?;
         ctx.consumer_groups.check_readers_have_room(self, topic.id, total - present)?;
         let ownerships = ctx.consumer_groups.active_readers(topic.id) * footprint::OWNERSHIP;
-        footprint::check_room(
-            self,
-            ctx.consumer_groups,
-            (total - present) * (footprint::partition(topic.widest) + ownerships),
-        )
+        let each = footprint::partition(topic.widest) + ownerships;
+        footprint::check_room(self, ctx.consumer_groups, (total - present) * each)
     }
 
     /// Checks a plan against the present state. Returns its partitions, and the counters that follow its ids.

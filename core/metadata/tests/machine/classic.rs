@@ -7,9 +7,10 @@ use corelog_protocol::messages::*;
 use crate::classic_fixture::*;
 use crate::world::*;
 
-fn refusal(host: &mut ClassicLeader, join: JoinClassicGroup) -> Outcome<ClassicJoined> {
-    let request_id = host.join(join);
-    host.joined(request_id)
+/// A member of a numbered group, with almost 1 MiB of metadata.
+fn heavy(group: u32) -> JoinClassicGroup {
+    let assignors = vec![Assignor { name: "range".into(), metadata: vec![0; (1 << 20) - 1024] }];
+    JoinClassicGroup { name: name(&format!("group-{group}")), assignors, ..newcomer() }
 }
 
 #[test]
@@ -53,18 +54,13 @@ fn heartbeats_and_commits_write_nothing_to_the_log() {
 #[test]
 fn an_id_that_is_given_first_disturbs_nobody_and_lapses() {
     let (mut host, [a]) = ClassicLeader::with([newcomer()]);
-    let [prompt, late] =
-        [(); 2].map(|()| refusal(&mut host, JoinClassicGroup { id_first: true, ..newcomer() }).unwrap());
+    let [prompt, late] = [(); 2].map(|()| host.join_now(JoinClassicGroup { id_first: true, ..newcomer() }).unwrap());
     assert!(prompt.round.is_none() && prompt.member.starts_with("app-") && prompt.member != late.member);
     assert_eq!(host.heartbeat(&a), Ok(()));
 
     let request_id = host.join(JoinClassicGroup { member: prompt.member.clone(), ..newcomer() });
     host.pass(SESSION, &[&a]);
-    assert_refused(
-        refusal(&mut host, JoinClassicGroup { member: late.member, ..newcomer() }),
-        NotAMember,
-        "join again",
-    );
+    host.assert_join_refused(JoinClassicGroup { member: late.member, ..newcomer() }, NotAMember, "join again");
     host.rejoin(&[a]);
     assert_eq!(host.session(request_id).member, prompt.member);
 }
@@ -73,17 +69,12 @@ fn an_id_that_is_given_first_disturbs_nobody_and_lapses() {
 fn the_members_vote_among_the_assignors_that_all_can_use() {
     let offering = |names: &[&str]| JoinClassicGroup { assignors: assignors(names), ..newcomer() };
     let mut host = ClassicLeader::new();
-    let request_id = host.join(offering(&["own", "sticky", "range"]));
-    let member = host.session(request_id).member;
+    let member = host.enter(offering(&["own", "sticky", "range"])).member;
     host.join(offering(&["range", "range", "sticky"]));
-    assert_refused(refusal(&mut host, offering(&["own"])), ProtocolMismatch, "share no assignor");
-    assert_refused(
-        refusal(&mut host, JoinClassicGroup { kind: "connect".into(), ..newcomer() }),
-        ProtocolMismatch,
-        "kind",
-    );
+    host.assert_join_refused(offering(&["own"]), ProtocolMismatch, "share no assignor");
+    host.assert_join_refused(JoinClassicGroup { kind: "connect".into(), ..newcomer() }, ProtocolMismatch, "kind");
     host.join(offering(&["other", "range", "sticky"]));
-    let round = refusal(&mut host, JoinClassicGroup { member, ..offering(&["own", "sticky", "range"]) }).unwrap().round;
+    let round = host.join_now(JoinClassicGroup { member, ..offering(&["own", "sticky", "range"]) }).unwrap().round;
     assert_eq!(round.unwrap().assignor, "range");
 }
 
@@ -205,18 +196,14 @@ fn a_new_leader_goes_on_from_the_last_logged_generation() {
 #[test]
 fn a_member_id_or_an_instance_name_is_no_use_to_another_user() {
     let (mut host, [a]) = ClassicLeader::with([instance("pod")]);
-    let pending = refusal(&mut host, JoinClassicGroup { id_first: true, ..newcomer() }).unwrap().member;
+    let pending = host.join_now(JoinClassicGroup { id_first: true, ..newcomer() }).unwrap().member;
     host.user = UserId(8);
     assert_eq!((host.heartbeat(&a), host.commit(Some(&a), 0)), (Err(NotAMember), Err(NotAMember)));
     let request_id = host.sync(&a, &[]);
     assert_refused(host.synced(request_id), NotAMember, "no such member");
-    assert_refused(refusal(&mut host, again(&a)), NotAMember, "no such member");
-    assert_refused(
-        refusal(&mut host, JoinClassicGroup { member: pending, ..newcomer() }),
-        NotAMember,
-        "no such member",
-    );
-    assert_refused(refusal(&mut host, instance("pod")), Denied, "another user");
+    host.assert_join_refused(again(&a), NotAMember, "no such member");
+    host.assert_join_refused(JoinClassicGroup { member: pending, ..newcomer() }, NotAMember, "no such member");
+    host.assert_join_refused(instance("pod"), Denied, "another user");
     host.user = USER;
     assert_eq!(host.heartbeat(&a), Ok(()));
 }
@@ -236,8 +223,7 @@ fn nor_is_a_native_members_token_or_instance_name() {
 #[test]
 fn deleting_a_group_ends_its_sessions_and_no_late_generation_brings_it_back() {
     let (mut host, sessions) = ClassicLeader::with([newcomer()]);
-    let write = host.world.write();
-    assert_refused(host.world.call(DeleteEmptyGroup { write, name: name("billing") }), NotEmpty, "stop them");
+    assert_refused(host.world.submit(|write| DeleteEmptyGroup { write, name: name("billing") }), NotEmpty, "stop them");
     let a = host.rejoin(&sessions).remove(0);
     host.log_hangs = true;
     let request_id = host.sync(&a, &[(&a, &[0])]);
@@ -260,25 +246,22 @@ fn a_join_past_a_limit_is_refused() {
         (JoinClassicGroup { name: name("nowhere/billing"), ..newcomer() }, StreamNotFound, "nowhere"),
         (instance("a b"), InvalidName, "' '"),
     ] {
-        assert_refused(refusal(&mut host, join), code, words);
+        host.assert_join_refused(join, code, words);
     }
 
     let invite = || JoinClassicGroup { id_first: true, ..newcomer() };
     (0..10_000).for_each(|_| _ = host.join(invite()));
-    assert_refused(refusal(&mut host, invite()), LimitExceeded, "10,000 members");
+    host.assert_join_refused(invite(), LimitExceeded, "10,000 members");
     host.pass(SESSION, &[]);
 
     // Without logins there are no shares.
     host.user = UserId::NODE;
-    let heavy = |group: u32| {
-        let assignors = vec![Assignor { name: "range".into(), metadata: vec![0; (1 << 20) - 1024] }];
-        JoinClassicGroup { name: name(&format!("group-{group}")), assignors, ..newcomer() }
-    };
+
     (0..8 * 16).for_each(|member| _ = host.join(heavy(member / 8)));
-    assert_refused(refusal(&mut host, heavy(0)), LimitExceeded, "8 MiB");
-    assert_refused(refusal(&mut host, heavy(16)), LimitExceeded, "all classic groups");
+    host.assert_join_refused(heavy(0), LimitExceeded, "8 MiB");
+    host.assert_join_refused(heavy(16), LimitExceeded, "all classic groups");
     host.pass(2 * SESSION, &[]);
-    refusal(&mut host, heavy(16)).unwrap();
+    host.join_now(heavy(16)).unwrap();
 }
 
 #[test]
@@ -287,8 +270,7 @@ fn an_assignment_that_does_not_parse_is_passed_on_and_owns_nothing() {
     let cut = (0..whole.len()).map(|length| whole[..length].to_vec());
     for bytes in cut.chain([vec![0, 0, 255, 255, 255, 255], subscription("orders", &[127, 255, 255, 255])]) {
         let mut host = ClassicLeader::new();
-        let request_id = host.join(newcomer());
-        let a = host.session(request_id);
+        let a = host.enter(newcomer());
         let request_id = host.sync_bytes(&a, vec![(a.member.clone(), bytes.clone())]);
         assert_eq!((host.synced(request_id), host.world.billing().partitions), (Ok(bytes), Vec::new()));
     }
@@ -297,17 +279,14 @@ fn an_assignment_that_does_not_parse_is_passed_on_and_owns_nothing() {
 #[test]
 fn one_users_members_leave_room_for_anothers() {
     let mut host = ClassicLeader::new();
-    let heavy = |group: u32| {
-        let assignors = vec![Assignor { name: "range".into(), metadata: vec![0; (1 << 20) - 1024] }];
-        JoinClassicGroup { name: name(&format!("group-{group}")), assignors, ..newcomer() }
-    };
+
     host.user = UserId(7);
     (0..8 * 16).for_each(|member| _ = host.join(heavy(member / 8)));
-    assert_refused(refusal(&mut host, heavy(16)), LimitExceeded, "its share");
+    host.assert_join_refused(heavy(16), LimitExceeded, "its share");
 
     host.user = UserId(8);
-    refusal(&mut host, heavy(17)).unwrap();
+    host.join_now(heavy(17)).unwrap();
     host.pass(2 * SESSION, &[]);
     host.user = UserId(7);
-    refusal(&mut host, heavy(16)).unwrap();
+    host.join_now(heavy(16)).unwrap();
 }

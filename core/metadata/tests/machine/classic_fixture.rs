@@ -97,6 +97,24 @@ impl ClassicLeader {
         self.request_id()
     }
 
+    /// A join that must be answered at once.
+    #[track_caller]
+    pub fn join_now(&mut self, join: JoinClassicGroup) -> Outcome<ClassicJoined> {
+        let request_id = self.join(join);
+        self.joined(request_id)
+    }
+
+    #[track_caller]
+    pub fn assert_join_refused(&mut self, join: JoinClassicGroup, code: ErrorCode, text: &str) {
+        assert_refused(self.join_now(join), code, text);
+    }
+
+    /// A join that must open a generation at once.
+    pub fn enter(&mut self, join: JoinClassicGroup) -> KafkaSession {
+        let request_id = self.join(join);
+        self.session(request_id)
+    }
+
     /// Lets these members join again, which must complete the rebalance.
     pub fn rejoin(&mut self, sessions: &[KafkaSession]) -> Vec<KafkaSession> {
         let last_id: Vec<_> = sessions.iter().map(|session| self.join(again(session))).collect();

@@ -17,10 +17,8 @@ fn check(world: &mut World, node: u32, state: NodeState, down: &[u32]) -> Outcom
 fn a_draining_node_gives_up_what_others_can_take_and_gets_nothing_new() {
     let mut world = World::with_orders(6);
     world.create_replicated("pairs", 6, 2).unwrap();
-    let planned = {
-        let request = world.topic_request("late", 3);
-        world.plan(CreateTopic { replicas: Some(2), ..request })
-    };
+    let request = world.topic_request("late", 3);
+    let planned = world.plan(CreateTopic { replicas: Some(2), ..request });
     world.set_state(3, Draining).unwrap();
     assert_refused(world.apply(planned), Unavailable, "retry");
     assert_refused(world.create_replicated("triples", 1, 3), InvalidArgument, "draining");

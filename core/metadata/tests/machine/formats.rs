@@ -103,11 +103,8 @@ fn a_section_of_a_later_release_is_refused_in_an_entry_and_in_a_snapshot() {
     let entry = Command { principal: SENDER, request: AllocateProducer {}.into() }.encode();
     let with_section = |bytes: &[u8]| [bytes, &[99, 1, 0]].concat();
     assert_refused(Command::decode(&with_section(&entry)), UnsupportedVersion, "section 99");
-    assert_refused(
-        Metadata::restore(&with_section(&World::new().metadata.snapshot())),
-        UnsupportedVersion,
-        "section 99",
-    );
+    let snapshot = World::new().metadata.snapshot();
+    assert_refused(Metadata::restore(&with_section(&snapshot)), UnsupportedVersion, "section 99");
 }
 
 #[test]

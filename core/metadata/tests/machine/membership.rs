@@ -54,8 +54,7 @@ fn a_join_past_a_limit_is_refused() {
     let mut world = World::with_orders(1);
     let hasty = JoinConsumerGroup { session_timeout_ms: 999, ..world.join_request(&["orders"]) };
     assert_refused(world.call(hasty), LimitExceeded, "1 s at least");
-    let misnamed = as_instance(&mut world, "a b");
-    assert_refused(world.call(misnamed), InvalidName, "at most 249");
+    assert_refused(world.join_as("a b", &["orders"]), InvalidName, "at most 249");
     assert_refused(world.join_reading(&["orders"; 257]), LimitExceeded, "limit of 256");
     assert_refused(world.create_group("billing", &[]), InvalidArgument, "at least one");
 }
@@ -106,13 +105,11 @@ fn an_expired_member_is_fenced_is_told_so_and_joins_again() {
 #[test]
 fn a_restarted_instance_gets_its_partitions_back_without_a_rebalance() {
     let mut world = World::with_orders(6);
-    let request = as_instance(&mut world, "a");
-    let old = world.call(request).unwrap();
+    let old = world.join_as("a", &["orders"]).unwrap();
     let [other] = world.settled_members();
     let (generation, kept, held) = (world.billing().summary.generation, world.grants(other), world.grants(old));
 
-    let request = as_instance(&mut world, "a");
-    let new = world.call(request).unwrap();
+    let new = world.join_as("a", &["orders"]).unwrap();
 
     assert_eq!(world.changed(), [old, new]);
     assert_eq!((world.billing().summary.generation, world.grants(other)), (generation, kept));
@@ -126,10 +123,7 @@ fn a_restarted_instance_gets_its_partitions_back_without_a_rebalance() {
 #[test]
 fn a_takeover_leaves_pending_handoffs_pending() {
     let mut world = World::with_orders(4);
-    let [_, _, giver, taker] = ["a", "b", "a", "b"].map(|instance| {
-        let request = as_instance(&mut world, instance);
-        world.call(request).unwrap()
-    });
+    let [_, _, giver, taker] = ["a", "b", "a", "b"].map(|instance| world.join_as(instance, &["orders"]).unwrap());
     assert_eq!((world.revoking(giver).len(), world.counts(&[giver, taker])), (2, vec![4, 0]));
     world.settle();
     assert_eq!(world.counts(&[giver, taker]), [2, 2]);

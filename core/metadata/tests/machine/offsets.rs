@@ -51,8 +51,7 @@ fn a_commit_from_outside_creates_the_group_and_passes_only_while_it_is_empty() {
     assert_eq!(host.world.billing().summary.topics, [(host.world.topic("orders").id, name("orders"))]);
     assert_eq!(host.world.call(locate()).unwrap().shared, None);
 
-    let request_id = host.join(newcomer());
-    let a = host.session(request_id);
+    let a = host.enter(newcomer());
     assert_eq!(host.commit(None, 0), Err(NotAMember));
     host.assign(&[(&a, &[0])]);
     assert!(!host.is_in_force(epoch));
@@ -78,19 +77,16 @@ fn a_group_has_members_of_one_protocol_at_a_time_and_keeps_its_id() {
     host.leave(&a.member, None).unwrap();
 
     // A native member gets in before the next generation is logged.
-    let request_id = host.join(newcomer());
-    let late = host.session(request_id);
+    let late = host.enter(newcomer());
     let native = host.world.join_reading(&[]).unwrap();
     let request_id = host.sync(&late, &[(&late, &[0])]);
     assert_refused(host.synced(request_id), ProtocolMismatch, "do not speak");
     assert!(native.group == id && host.world.grants(native).iter().all(|(_, grant)| grant.epoch > epoch));
-    let request_id = host.join(newcomer());
-    assert_refused(host.joined(request_id), ProtocolMismatch, "do not speak");
+    host.assert_join_refused(newcomer(), ProtocolMismatch, "do not speak");
     assert_eq!(host.commit(None, 0), Err(NotAMember));
 
     host.world.leave(native).unwrap();
-    let request_id = host.join(newcomer());
-    let b = host.session(request_id);
+    let b = host.enter(newcomer());
     host.assign(&[(&b, &[0])]);
     assert_eq!(host.world.billing().summary.id, id);
     host.world.restart();

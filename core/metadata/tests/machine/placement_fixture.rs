@@ -15,13 +15,11 @@ impl World {
     }
 
     pub fn set_state(&mut self, node: u32, state: NodeState) -> Outcome<Done> {
-        let write = self.write();
-        self.call(SetNodeState { write, node: NodeId(node), state })
+        self.submit(|write| SetNodeState { write, node: NodeId(node), state })
     }
 
     pub fn set_replicas(&mut self, topic: &str, replicas: u8) -> Outcome<Done> {
-        let write = self.write();
-        self.call(SetReplicas { write, name: name(topic), replicas })
+        self.submit(|write| SetReplicas { write, name: name(topic), replicas })
     }
 
     /// Every node is up but these.

@@ -28,14 +28,7 @@ fn request(world: &mut World, [kind, x, y]: Choice) -> Request {
     match (kind % 44, session) {
         (0, _) => CreateStream { write, name: "shop".into() }.into(),
         (1, _) => DeleteStream { write, name: "shop".into() }.into(),
-        (2..=4, _) => CreateTopic {
-            write,
-            name: topic(x),
-            partitions: total,
-            replicas: Some(1 + x % 2),
-            retention: Default::default(),
-        }
-        .into(),
+        (2..=4, _) => CreateTopic { replicas: Some(1 + x % 2), ..creation(write, topic(x), total) }.into(),
         (5, _) => DeleteTopic { write, name: topic(x) }.into(),
         (6 | 7, _) => AddPartitions { write, name: topic(x), total }.into(),
         (8, _) => RemovePartitions { write, name: topic(x), total }.into(),

@@ -69,7 +69,7 @@ fn the_clients_that_wrote_longest_ago_are_forgotten_first() {
     let mut world = World::new();
     let create = |client, number, name: &str| CreateStream {
         write: WriteId { client: ClientId(client), number },
-        name: name.to_owned(),
+        name: name.into(),
     };
     world.call(create(1, 1, "busy")).unwrap();
     world.call(create(2, 1, "idle")).unwrap();

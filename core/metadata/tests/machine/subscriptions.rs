@@ -43,8 +43,7 @@ fn a_restart_under_an_instance_name_may_change_the_topics() {
     let mut world = with_topics(World::new());
     let other = world.join_reading(&["a"]).unwrap();
     for topic in ["a", "b"] {
-        let request = JoinConsumerGroup { instance: Some("i".into()), ..world.join_request(&[topic]) };
-        let session = world.call(request).unwrap();
+        let session = world.join_as("i", &[topic]).unwrap();
         assert_eq!(held(&world, session), of(&[(topic, if topic == "a" { 0 } else { 4 })]));
         world.settle();
         world.restart();

@@ -92,10 +92,7 @@ fn of_twenty_creations_of_one_name_one_succeeds() {
     let mut world = World::with_orders(1);
     let kinds: [fn(WriteId) -> Request; 3] = [
         |write| CreateStream { write, name: "shop".into() }.into(),
-        |write| {
-            CreateTopic { write, name: name("shop"), partitions: 2, replicas: None, retention: Default::default() }
-                .into()
-        },
+        |write| creation(write, name("shop"), 2).into(),
         |write| CreateConsumerGroup { write, name: name("shop"), topics: vec![name("orders")] }.into(),
     ];
     for request in kinds {
@@ -257,8 +254,7 @@ fn an_old_view_stays_as_it_was_and_shares_what_did_not_change() {
 fn settings_change_together_or_not_at_all() {
     let mut world = World::with_orders(1);
     let mut alter = |settings: &[(Setting, Option<u64>)]| {
-        let write = world.write();
-        let outcome = world.call(AlterTopic { write, name: name("orders"), settings: settings.to_vec() });
+        let outcome = world.submit(|write| AlterTopic { write, name: name("orders"), settings: settings.to_vec() });
         world.restart();
         (outcome, world.call(ListTopics { after: None }).unwrap().items[0].retention)
     };

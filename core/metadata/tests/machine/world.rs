@@ -19,16 +19,8 @@ pub fn name(text: &str) -> QualifiedName {
 
 pub fn node(id: u32, shards: u16) -> Registration {
     let (address, peer_address) = (format!("n{id}:7400"), format!("n{id}:7401"));
-    Registration {
-        id: NodeId(id),
-        directory: DirectoryId(id.into()),
-        shards,
-        address,
-        peer_address,
-        kafka_address: None,
-        rack: None,
-        formats: Formats::CURRENT,
-    }
+    let (id, directory, formats) = (NodeId(id), DirectoryId(id.into()), Formats::CURRENT);
+    Registration { id, directory, shards, address, peer_address, kafka_address: None, rack: None, formats }
 }
 
 /// A node of the release that has format 1 only.
@@ -38,6 +30,10 @@ pub fn old_node(id: u32, shards: u16) -> Registration {
 
 pub fn with_new_disk(id: u32, shards: u16, directory: u128) -> EnrollNode {
     EnrollNode { node: Registration { directory: DirectoryId(directory), ..node(id, shards) }, fresh: true }
+}
+
+pub fn creation(write: WriteId, name: QualifiedName, partitions: u32) -> CreateTopic {
+    CreateTopic { write, name, partitions, replicas: None, retention: Retention::default() }
 }
 
 #[track_caller]
@@ -102,7 +98,11 @@ impl World {
     }
 
     pub fn apply(&mut self, request: impl Into<Request>) -> Outcome<Reply> {
-        let entry = Command { principal: SENDER, request: request.into() }.encode();
+        self.apply_as(SENDER, request.into())
+    }
+
+    pub fn apply_as(&mut self, principal: Principal, request: Request) -> Outcome<Reply> {
+        let entry = Command { principal, request }.encode();
         self.logged_bytes += entry.len();
         self.changes.clear();
         let revision = Revision(self.view().revision().0 + 1);
@@ -110,9 +110,19 @@ impl World {
     }
 
     pub fn call<C: Call>(&mut self, call: C) -> Outcome<C::Reply> {
-        let reply = match self.metadata.plan(USER, call.into(), LEADER)? {
+        self.call_as::<C>(SENDER, call.into())
+    }
+
+    /// Makes a call under the next write id.
+    pub fn submit<C: Call>(&mut self, make: impl FnOnce(WriteId) -> C) -> Outcome<C::Reply> {
+        let call = make(self.write());
+        self.call(call)
+    }
+
+    pub fn call_as<C: Call>(&mut self, by: Principal, request: Request) -> Outcome<C::Reply> {
+        let reply = match self.metadata.plan(by.user, request, LEADER)? {
             Plan::Answer(reply) => reply,
-            Plan::Log(request) => self.apply(request)?,
+            Plan::Log(request) => self.apply_as(by, request)?,
         };
         Ok(C::unwrap(reply).expect("the reply is that of the call"))
     }
@@ -125,48 +135,35 @@ impl World {
     }
 
     pub fn create_stream(&mut self, stream: &str) -> Outcome<StreamCreated> {
-        let write = self.write();
-        self.call(CreateStream { write, name: stream.to_owned() })
+        self.submit(|write| CreateStream { write, name: stream.to_owned() })
     }
 
     pub fn delete_stream(&mut self, stream: &str) -> Outcome<Done> {
-        let write = self.write();
-        self.call(DeleteStream { write, name: stream.to_owned() })
+        self.submit(|write| DeleteStream { write, name: stream.to_owned() })
     }
 
     pub fn topic_request(&mut self, topic: &str, partitions: u32) -> CreateTopic {
-        CreateTopic {
-            write: self.write(),
-            name: name(topic),
-            partitions,
-            replicas: None,
-            retention: Default::default(),
-        }
+        creation(self.write(), name(topic), partitions)
     }
 
     pub fn create_topic(&mut self, topic: &str, partitions: u32) -> Outcome<TopicChanged> {
-        let request = self.topic_request(topic, partitions);
-        self.call(request)
+        self.submit(|write| creation(write, name(topic), partitions))
     }
 
     pub fn create_replicated(&mut self, topic: &str, partitions: u32, replicas: u8) -> Outcome<TopicChanged> {
-        let request = self.topic_request(topic, partitions);
-        self.call(CreateTopic { replicas: Some(replicas), ..request })
+        self.submit(|write| CreateTopic { replicas: Some(replicas), ..creation(write, name(topic), partitions) })
     }
 
     pub fn delete_topic(&mut self, topic: &str) -> Outcome<Done> {
-        let write = self.write();
-        self.call(DeleteTopic { write, name: name(topic) })
+        self.submit(|write| DeleteTopic { write, name: name(topic) })
     }
 
     pub fn grow(&mut self, topic: &str, total: u32) -> Outcome<TopicChanged> {
-        let write = self.write();
-        self.call(AddPartitions { write, name: name(topic), total })
+        self.submit(|write| AddPartitions { write, name: name(topic), total })
     }
 
     pub fn shrink(&mut self, topic: &str, total: u32) -> Outcome<TopicChanged> {
-        let write = self.write();
-        self.call(RemovePartitions { write, name: name(topic), total })
+        self.submit(|write| RemovePartitions { write, name: name(topic), total })
     }
 
     pub fn topic(&self, topic: &str) -> Topic {
@@ -174,18 +171,16 @@ impl World {
     }
 
     pub fn create_group(&mut self, group: &str, topics: &[&str]) -> Outcome<ConsumerGroupCreated> {
-        let (write, topics) = (self.write(), topics.iter().copied().map(name).collect());
-        self.call(CreateConsumerGroup { write, name: name(group), topics })
+        let topics = topics.iter().copied().map(name).collect();
+        self.submit(|write| CreateConsumerGroup { write, name: name(group), topics })
     }
 
     pub fn delete_group(&mut self, group: &str) -> Outcome<Done> {
-        let write = self.write();
-        self.call(DeleteConsumerGroup { write, name: name(group) })
+        self.submit(|write| DeleteConsumerGroup { write, name: name(group) })
     }
 
     pub fn reset(&mut self, group: &str) -> Outcome<ResetGranted> {
-        let write = self.write();
-        self.call(ResetConsumerGroup { write, name: name(group) })
+        self.submit(|write| ResetConsumerGroup { write, name: name(group) })
     }
 
     /// A join of the group `billing`.
@@ -206,6 +201,11 @@ impl World {
         self.call(request)
     }
 
+    pub fn join_as(&mut self, instance: &str, topics: &[&str]) -> Outcome<Joined> {
+        let request = self.join_request(topics);
+        self.call(JoinConsumerGroup { instance: Some(instance.into()), ..request })
+    }
+
     pub fn join(&mut self) -> Joined {
         self.join_reading(&["orders"]).unwrap()
     }
@@ -218,8 +218,7 @@ impl World {
     }
 
     pub fn leave(&mut self, session: Joined) -> Outcome<Done> {
-        let write = self.write();
-        self.call(LeaveConsumerGroup { write, session })
+        self.submit(|write| LeaveConsumerGroup { write, session })
     }
 
     pub fn grants(&self, session: Joined) -> Vec<(TopicId, Grant)> {
@@ -259,8 +258,6 @@ impl World {
     /// The owner and the target of each partition of `billing` that has them.
     pub fn ownerships(&mut self) -> BTreeMap<ConsensusGroupId, (MemberId, MemberId)> {
         let partitions = self.billing().partitions.into_iter().flatten();
-        partitions
-            .filter_map(|ownership| Some((ownership.placement.group, (ownership.owner?, ownership.target?))))
-            .collect()
+        partitions.filter_map(|it| Some((it.placement.group, (it.owner?, it.target?)))).collect()
     }
 }

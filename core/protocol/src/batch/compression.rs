@@ -13,43 +13,27 @@ const ZSTD_SMALLEST_WINDOW_LOG: u32 = 10;
 /// The library tells its errors apart only by their texts.
 const ZSTD_WINDOW_TOO_LARGE: &str = "too much memory";
 
-/// How a batch's records are compressed.
+/// How a batch's records are compressed. The numbers are Kafka's.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Compression {
     /// Not at all.
     #[default]
-    None,
+    None = 0,
     /// With gzip. It is slow; prefer the others unless a consumer knows no other.
-    Gzip,
+    Gzip = 1,
     /// With Snappy.
-    Snappy,
+    Snappy = 2,
     /// In the LZ4 frame format.
-    Lz4,
+    Lz4 = 3,
     /// With Zstandard.
-    Zstd,
+    Zstd = 4,
 }
 
 impl Compression {
-    pub(super) fn code(self) -> u16 {
-        match self {
-            Self::None => 0,
-            Self::Gzip => 1,
-            Self::Snappy => 2,
-            Self::Lz4 => 3,
-            Self::Zstd => 4,
-        }
-    }
-
     pub(super) fn from_code(code: u16) -> Result<Self, BatchError> {
-        match code {
-            0 => Ok(Self::None),
-            1 => Ok(Self::Gzip),
-            2 => Ok(Self::Snappy),
-            3 => Ok(Self::Lz4),
-            4 => Ok(Self::Zstd),
-            _ => Err(BatchError::Unsupported("an unknown codec")),
-        }
+        let known = [Self::None, Self::Gzip, Self::Snappy, Self::Lz4, Self::Zstd];
+        known.into_iter().find(|codec| *codec as u16 == code).ok_or(BatchError::Unsupported("an unknown codec"))
     }
 
     pub(super) fn compress(self, records: &[u8], out: &mut BytesMut) -> io::Result<()> {

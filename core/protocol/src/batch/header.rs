@@ -118,7 +118,7 @@ impl BatchHeader {
         let layout = layout_mut(batch);
         layout.length = length.into();
         layout.magic = MAGIC;
-        layout.attributes = self.compression.code().into();
+        layout.attributes = (self.compression as u16).into();
         layout.last_offset_delta = (self.records as i32 - 1).into();
         layout.base_timestamp = self.base_timestamp.0.into();
         layout.max_timestamp = self.max_timestamp.0.into();
@@ -162,17 +162,10 @@ pub fn stamp(batch: &mut [u8], base_offset: Offset, term: Term) {
 /// A batch of no records that ends with `last`, as compaction leaves them in Kafka. It takes Kafka's consumers past a
 /// gap.
 pub fn empty_through(last: Offset) -> Vec<u8> {
-    let (mut batch, none) = (vec![0; BATCH_HEADER_BYTES], Timestamp(-1));
+    let (mut batch, base_timestamp, max_timestamp) = (vec![0; BATCH_HEADER_BYTES], Timestamp(-1), Timestamp(-1));
     let compression = Compression::None;
-    BatchHeader {
-        base_offset: last,
-        records: 1,
-        compression,
-        base_timestamp: none,
-        max_timestamp: none,
-        producer: None,
-    }
-    .write(&mut batch);
+    BatchHeader { base_offset: last, records: 1, compression, base_timestamp, max_timestamp, producer: None }
+        .write(&mut batch);
     layout_mut(&mut batch).records = 0.into();
     seal(&mut batch, None);
     // Kafka reads this as "no leader epoch".

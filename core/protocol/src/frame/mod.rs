@@ -84,10 +84,12 @@ pub fn decode_control<T: DeserializeOwned>(control: &[u8]) -> Result<T, ServerEr
     }
 }
 
-/// Appends a control body with its tagged fields.
-pub(crate) fn encode_body(body: &impl Body, out: &mut Vec<u8>) {
+/// Appends a control body, and its tagged fields if the reader takes `tagged_fields`.
+pub fn encode_body(body: &impl Body, tagged_fields: bool, out: &mut Vec<u8>) {
     encode_control(body, out);
-    body.write_tagged(out);
+    if tagged_fields {
+        body.write_tagged(out);
+    }
 }
 
 /// Reads a control body. A tagged field is optional, so an unknown one is passed over.

@@ -5,7 +5,7 @@ use std::mem;
 use bytes::{Bytes, BytesMut};
 use serde::Serialize;
 
-use super::{Body, HEADER_BYTES, Header, encode_control};
+use super::{Body, HEADER_BYTES, Header, encode_body, encode_control};
 
 /// A smaller payload is cheaper to copy than to give a chunk of its own.
 const INLINE_PAYLOAD: usize = 2 << 10;
@@ -40,10 +40,7 @@ impl FrameWriter {
 
     /// Appends a frame made of `body` and its payloads.
     pub fn body(&mut self, header: Header, mut body: impl Body) {
-        encode_control(&body, &mut self.scratch);
-        if self.tagged_fields {
-            body.write_tagged(&mut self.scratch);
-        }
+        encode_body(&body, self.tagged_fields, &mut self.scratch);
         let mut payload_bytes = 0;
         body.payloads(&mut |payload| payload_bytes += payload.len());
         self.start(header, payload_bytes);

@@ -23,13 +23,8 @@ const CODECS: [(&str, Compression); 6] = [
 fn golden_records() -> Vec<Record> {
     let record = |offset, time, key: Option<&str>, value: Option<&str>, headers| {
         let bytes = |text: &str| Bytes::from(text.to_owned());
-        Record {
-            offset: Offset(offset),
-            timestamp: Timestamp(time),
-            key: key.map(bytes),
-            value: value.map(bytes),
-            headers,
-        }
+        let (key, value) = (key.map(bytes), value.map(bytes));
+        Record { offset: Offset(offset), timestamp: Timestamp(time), key, value, headers }
     };
     let headers = [Some(Bytes::from("1")), None].map(|value| RecordHeader { key: "h".into(), value });
     vec![
@@ -179,11 +174,8 @@ fn a_header_that_lies_or_asks_for_what_is_not_offered_is_refused() {
 fn a_batch_may_reach_its_limit_but_not_pass_it() {
     let overhead = of_one_value(2 << 20, Compression::None).len() - (2 << 20);
     validate(&of_one_value(limits::BATCH_BYTES - overhead, Compression::None)).unwrap();
-    assert_refused(
-        &of_one_value(limits::BATCH_BYTES - overhead + 1, Compression::None),
-        ErrorCode::LimitExceeded,
-        "8 MiB",
-    );
+    let too_large = of_one_value(limits::BATCH_BYTES - overhead + 1, Compression::None);
+    assert_refused(&too_large, ErrorCode::LimitExceeded, "8 MiB");
 }
 
 #[test]

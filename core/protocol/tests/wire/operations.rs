@@ -62,10 +62,9 @@ fn every_operation_has_its_golden_shape() {
         let [request, reply] = [Kind::Request, Kind::Reply].map(|kind| sample(kind, operation));
         let (plane, permission) = (operation.plane(), operation.permission());
         writeln!(table, "{} {operation:?} {plane:?} {permission:?}", operation as u16).unwrap();
-        writeln!(table, "  > [{}] {:?}", hex(&request[HEADER_BYTES..]), Request::read(parse(&request)).unwrap())
-            .unwrap();
-        writeln!(table, "  < [{}] {:?}", hex(&reply[HEADER_BYTES..]), Reply::read(parse(&reply)).unwrap().unwrap())
-            .unwrap();
+        let (asked, answered) = (Request::read(parse(&request)).unwrap(), Reply::read(parse(&reply)).unwrap().unwrap());
+        writeln!(table, "  > [{}] {asked:?}", hex(&request[HEADER_BYTES..])).unwrap();
+        writeln!(table, "  < [{}] {answered:?}", hex(&reply[HEADER_BYTES..])).unwrap();
     }
     let golden = include_str!("golden/operations.txt");
     assert!(table == golden, "golden/operations.txt should read:\n{table}");

@@ -76,9 +76,8 @@ impl Generation {
 pub(crate) fn record_generation(
     groups: &mut ConsumerGroups,
     ctx: Context,
-    request: RecordGeneration,
+    RecordGeneration { name, group: expected, generation }: RecordGeneration,
 ) -> Result<ConsumerGroupCreated> {
-    let RecordGeneration { name, group: expected, generation } = request;
     if let Some(id) = expected.filter(|id| groups.names().get(&name) != Some(id)) {
         return Err(deleted(id));
     }

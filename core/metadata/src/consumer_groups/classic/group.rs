@@ -156,10 +156,8 @@ impl<W> ClassicGroup<W> {
         let absent = || self.members.iter().filter(|(id, _)| !self.waiting.contains_key(*id));
         let gone = absent().filter(|(_, member)| member.expires() <= now || is_late(member));
         let gone: Vec<_> = gone.map(|(id, _)| id.clone()).collect();
-        for id in &gone {
-            self.members.remove(id);
-        }
         if !gone.is_empty() {
+            gone.iter().for_each(|id| _ = self.members.remove(id));
             self.rebalance(ctx);
         }
 

@@ -78,7 +78,7 @@ impl<W> ClassicGroup<W> {
             }
             return self.check_member(user, &join.member, join.instance.as_deref()).map(|()| Some(join.member.clone()));
         }
-        let holder = join.instance.as_deref().and_then(|instance| self.members.holder(instance));
+        let holder = self.members.holder(join.instance.as_deref());
         if holder.and_then(|id| self.members.get(id)).is_some_and(|holder| holder.user != user) {
             return Err(instance_of_another_user(&self.name));
         }

@@ -105,8 +105,8 @@ impl MemberTable {
         self.members.get(id)
     }
 
-    pub fn holder(&self, instance: &str) -> Option<&String> {
-        self.instances.get(instance)
+    pub fn holder(&self, instance: Option<&str>) -> Option<&String> {
+        self.instances.get(instance?)
     }
 
     /// Starts the member's session timeout again, and returns when it ends.

@@ -6,6 +6,7 @@ use corelog_protocol::messages::{Done, KafkaSession, LeaveClassicGroup, SyncClas
 use corelog_protocol::{ErrorCode, QualifiedName, Reply, Right, ServerError, TopicId, UserId};
 
 use super::group::{ClassicGroup, Phase};
+use super::members::LiveMember;
 use super::{Disposition, StepContext, layouts};
 use crate::consumer_groups::queries::replaced;
 use crate::{Need, Resource, Result, View};
@@ -41,7 +42,7 @@ impl<W> ClassicGroup<W> {
             self.pending_ids.remove(&leave.member);
             return Ok(done);
         }
-        let holder = leave.instance.as_deref().and_then(|instance| self.members.holder(instance));
+        let holder = self.members.holder(leave.instance.as_deref());
         let id = holder.filter(|_| leave.member.is_empty()).unwrap_or(&leave.member).clone();
         let manages = ctx.view.access.allows(user, Need::Right(Right::Manage), Resource::Group(&self.name));
         let user = self.members.get(&id).filter(|_| manages).map_or(user, |member| member.user);
@@ -53,12 +54,9 @@ impl<W> ClassicGroup<W> {
     }
 
     pub fn check_member(&self, user: UserId, id: &str, instance: Option<&str>) -> Result<()> {
-        match (self.members.get(id), instance.and_then(|instance| self.members.holder(instance))) {
-            (Some(member), _)
-                if member.user == user && (instance.is_none() || member.instance.as_deref() == instance) =>
-            {
-                Ok(())
-            }
+        let is_caller = |it: &LiveMember| it.user == user && (instance.is_none() || it.instance.as_deref() == instance);
+        match (self.members.get(id), self.members.holder(instance)) {
+            (Some(member), _) if is_caller(member) => Ok(()),
             // An id newer than the holder's was given by a leader that failed before logging it. It may join again.
             (None, Some(holder)) if id < holder.as_str() => Err(replaced(&self.name)),
             _ => Err(self.not_a_member()),

@@ -72,10 +72,8 @@ impl PlacementPlanner {
         }
         let mut pass = self.pass.take().unwrap_or_else(|| {
             self.again = false;
-            self.last_pass = (
-                view.placement_revision(),
-                now + Duration::from_secs(view.topics.partition_count() / PARTITIONS_A_SECOND),
-            );
+            let pause = Duration::from_secs(view.topics.partition_count() / PARTITIONS_A_SECOND);
+            self.last_pass = (view.placement_revision(), now + pause);
             Pass::default()
         });
         let mut projection = Projection::new(view, health, &self.timeouts, balance);

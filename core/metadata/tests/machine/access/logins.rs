@@ -108,9 +108,7 @@ fn a_write_that_is_logged_behind_the_end_of_its_login_makes_no_new_one() {
         let password = SetPassword { write: world.write(), user: None, password: verifier("thief") };
         let token = CreateToken { write: world.write(), user: None, name: "a".into(), hash: hash("a"), expires: LATER };
         for request in [password.into(), token.into()] {
-            let revision = Revision(world.view().revision().0 + 1);
-            let outcome = world.metadata.apply(revision, Command { principal, request }, &mut Vec::new());
-            assert_refused(outcome, LoginRevoked, "has been changed");
+            assert_refused(world.apply_as(principal, request), LoginRevoked, "has been changed");
         }
     }
 }

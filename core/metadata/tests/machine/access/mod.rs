@@ -5,7 +5,6 @@ mod privacy;
 mod rights;
 mod users;
 
-use corelog_metadata::{Command, Plan};
 use corelog_protocol::credentials::{MIN_ITERATIONS, TokenHash, Verifier};
 use corelog_protocol::messages::*;
 use corelog_protocol::*;
@@ -50,14 +49,7 @@ impl World {
     fn send<C: Call>(&mut self, by: Principal, make: impl FnOnce(WriteId) -> C) -> Outcome<C::Reply> {
         let request = make(self.write()).into();
         self.view().authorize(by, &request, NOW)?;
-        let reply = match self.metadata.plan(by.user, request, LEADER)? {
-            Plan::Answer(reply) => reply,
-            Plan::Log(request) => {
-                let command = Command::decode(&Command { principal: by, request }.encode()).unwrap();
-                self.metadata.apply(Revision(self.view().revision().0 + 1), command, &mut Vec::new())?
-            }
-        };
-        Ok(C::unwrap(reply).unwrap())
+        self.call_as::<C>(by, request)
     }
 
     fn by_root<C: Call>(&mut self, make: impl FnOnce(WriteId) -> C) -> Outcome<C::Reply> {

@@ -18,7 +18,7 @@ fn an_answer_is_remembered_for_its_user_alone() {
 #[test]
 fn a_repeated_join_is_recognised_for_its_user_alone() {
     let mut world = World::secured();
-    world.by_root(|write| CreateTopic { write, ..World::new().topic_request("orders", 1) }).unwrap();
+    world.by_root(|write| creation(write, name("orders"), 1)).unwrap();
     let [ada, bob] = ["ada", "bob"].map(|user| world.add_user(user, &["consume stream:default"]));
     let join = world.join_request(&["orders"]);
     let session = world.send(ada, |_| join.clone()).unwrap();

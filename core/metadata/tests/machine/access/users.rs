@@ -91,11 +91,8 @@ fn a_change_that_makes_no_sense_is_refused() {
     };
     assert_refused(world.by_root(create("ada", None)), AlreadyExists, "`ada`");
     assert_refused(world.by_root(create("a\nb", None)), InvalidName, "\\n");
-    assert_refused(
-        world.by_root(create("eve", Some(Verifier::decoy(&Secret::new(""), "", 1)))),
-        InvalidArgument,
-        "4096",
-    );
+    let weak = Verifier::decoy(&Secret::new(""), "", 1);
+    assert_refused(world.by_root(create("eve", Some(weak))), InvalidArgument, "4096");
     let revoke = |write| RevokeAccess { write, user: "ada".into(), privileges: privileges(&["consume topic:orders"]) };
     assert_refused(world.by_root(revoke), InvalidArgument, "was not granted consume on topic:orders");
     let stall = |write| AlterUser { produce_rate: Some(Some(0)), ..alteration(write, "ada") };
