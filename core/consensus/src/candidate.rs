@@ -116,9 +116,8 @@ impl Replica {
     pub(crate) fn handle_vote_granted(&mut self, from: Member, vote: Vote, cx: &mut Context) {
         if let Role::Candidate(candidate) = &mut self.role {
             candidate.votes.count(&self.local, from.replica, vote);
-            if let Some(offset_floor) =
-                candidate.votes.outcome(&self.local).filter(|_| self.local.durability.has_term_and_vote())
-            {
+            let is_durable = self.local.durability.has_term_and_vote();
+            if let Some(offset_floor) = candidate.votes.outcome(&self.local).filter(|_| is_durable) {
                 self.lead(offset_floor, cx);
             }
         }

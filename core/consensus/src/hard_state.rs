@@ -1,7 +1,7 @@
 //! What a replica must remember across a restart, besides its log.
 
 use bytes::Bytes;
-use corelog_protocol::tagged::{SectionError, Sections, write_section};
+use corelog_protocol::tagged::{SectionError, Sections, write_section, write_unless_default};
 use corelog_protocol::{Index, Offset, ReplicaId, Term};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -112,9 +112,7 @@ impl HardState {
         if let Some(doubt) = &self.doubt {
             write_section(&mut bytes, DOUBT, doubt);
         }
-        if self.offset_floor > Offset(0) {
-            write_section(&mut bytes, OFFSET_FLOOR, &self.offset_floor);
-        }
+        write_unless_default(&mut bytes, OFFSET_FLOOR, &self.offset_floor);
         bytes.into()
     }
 

@@ -14,7 +14,7 @@ use crate::read_index::ReadRounds;
 use crate::{Context, Entry, Member, Position, ReadIndex, Refusal, Snapshot, Want};
 
 /// A leader is always a voter: it hands over before it is removed.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Leader {
     /// The first entry of its term.
     pub first: Index,
@@ -44,18 +44,8 @@ struct Transfer {
 impl Leader {
     /// The floor goes into the first entry, so that no log can have an entry of this term without it.
     pub fn new(local: &mut Local, offset_floor: Offset, cx: &mut Context) -> Self {
-        let mut leader = Self {
-            first: local.log.last().index.next(),
-            followers: Vec::new(),
-            reads: ReadRounds::default(),
-            window_bytes: cx.timing.window_bytes,
-            check_at: None,
-            checks: 0,
-            notice_at: None,
-            resign_at: None,
-            transfer: None,
-            declined: Vec::new(),
-        };
+        let (first, window_bytes) = (local.log.last().index.next(), cx.timing.window_bytes);
+        let mut leader = Self { first, window_bytes, ..Self::default() };
         leader.append(local, Entry::NO_OP, Entry::no_op_payload(offset_floor.max(local.state.offset_floor)), cx);
         leader.track_members(local, cx);
         leader

@@ -27,14 +27,8 @@ pub(crate) struct Local {
 impl Local {
     /// All of `log` is durable.
     pub fn new(me: Member, state: HardState, log: LogShape, snapshot_index: Index) -> Self {
-        Self {
-            me,
-            state,
-            durability: Durability::recovered(log.last().index),
-            log,
-            snapshot_index,
-            vote_changed_at: Duration::ZERO,
-        }
+        let durability = Durability::recovered(log.last().index);
+        Self { me, state, durability, log, snapshot_index, vote_changed_at: Duration::ZERO }
     }
 
     pub fn membership(&self) -> &Membership {

@@ -22,10 +22,6 @@ impl Cursors {
         self.0.keys().copied()
     }
 
-    pub fn offset(&self, consumer_group: ConsumerGroupId) -> Option<Offset> {
-        self.0.get(&consumer_group)?.offset
-    }
-
     pub fn get(&self, consumer_group: ConsumerGroupId) -> Option<Cursor> {
         self.0.get(&consumer_group).copied()
     }

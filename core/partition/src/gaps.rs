@@ -10,10 +10,6 @@ use serde::{Deserialize, Serialize};
 pub(crate) struct Gaps(Vec<Range<Offset>>);
 
 impl Gaps {
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
     /// Adds a gap that follows all others.
     pub fn push(&mut self, gap: Range<Offset>) {
         match self.0.last_mut() {

@@ -5,7 +5,7 @@ use std::ops::{Range, RangeInclusive};
 use bytes::Bytes;
 use corelog_protocol::batch::BatchHeader;
 use corelog_protocol::messages::Progress;
-use corelog_protocol::tagged::write_section;
+use corelog_protocol::tagged::{write_section, write_unless_default};
 use corelog_protocol::{ConsumerGroupId, ErrorCode, Index, LogChecksum, Offset, ServerError, Timestamp};
 use serde::{Deserialize, Serialize};
 
@@ -90,7 +90,8 @@ impl Partition {
 
     /// How far a consumer group has come.
     pub fn progress(&self, consumer_group: ConsumerGroupId) -> Progress {
-        Progress { committed: self.cursors.offset(consumer_group), start: self.start, end: self.end }
+        let committed = self.cursors.get(consumer_group).and_then(|cursor| cursor.offset);
+        Progress { committed, start: self.start, end: self.end }
     }
 
     /// Whether any entries that have been given up are still in the log.
@@ -176,12 +177,8 @@ impl Partition {
     /// All of the state, for a checkpoint or a replica that is far behind.
     pub fn snapshot(&self) -> Bytes {
         let mut bytes = crate::encode(self);
-        if !self.gaps.is_empty() {
-            write_section(&mut bytes, GAPS, &self.gaps);
-        }
-        if self.has_accepted_losses() {
-            write_section(&mut bytes, ACCEPTED_LOSSES, &self.accepted_losses);
-        }
+        write_unless_default(&mut bytes, GAPS, &self.gaps);
+        write_unless_default(&mut bytes, ACCEPTED_LOSSES, &self.accepted_losses);
         if let Some(checksum) = &self.log_checksum {
             write_section(&mut bytes, LOG_CHECKSUM, checksum);
             // Only state with a checksum is known to be of format 2.

@@ -11,15 +11,8 @@ use crate::message::{Body, Install};
 use crate::{Context, Effect, Entry, Message, Replica, Restored, Snapshot, Timing, Want};
 
 fn with_context<T>(now: Duration, out: &mut Vec<Effect>, call: impl FnOnce(&mut Context) -> T) -> T {
-    call(&mut Context {
-        now,
-        wall: Timestamp(0),
-        timing: &Timing::default(),
-        linked: &|_| true,
-        random: 0,
-        has_format_2: true,
-        out,
-    })
+    let timing = &Timing::default();
+    call(&mut Context { now, wall: Timestamp(0), timing, linked: &|_| true, random: 0, has_format_2: true, out })
 }
 
 #[test]

@@ -35,8 +35,7 @@ fn a_replica_that_may_have_had_an_entry_elects_nobody_who_lacks_it() {
     assert_eq!(world.leader(), None);
     assert!([1, 2].iter().any(|&id| world.replica(id).awaited_voters() == [member(0)]));
 
-    world.start(0);
-    world.settle();
+    world.revive([0]);
     assert!((0..3).all(|id| world.stored(id) == ["x"] && offset_floors(&world, id).is_empty()));
 }
 
@@ -44,8 +43,7 @@ fn a_replica_that_may_have_had_an_entry_elects_nobody_who_lacks_it() {
 fn a_majority_that_never_had_an_entry_drops_it_without_a_gap() {
     let mut world = after_a_blackout(3, &[0]);
     world.hosts[0].disk.doubt_last(1);
-    (0..3).for_each(|id| world.start(id));
-    world.settle();
+    world.revive(0..3);
     assert!(world.serving().is_some() && (0..3).all(|id| offset_floors(&world, id).is_empty()));
 }
 
@@ -61,8 +59,7 @@ fn one_of_two_that_never_had_an_entry_does_not_show_that_it_was_never_committed(
     excuse_the_loss(&mut world);
     // The entry that removed host 1, and the one that host 0 then committed alone.
     world.hosts[0].disk.doubt_last(2);
-    (0..2).for_each(|id| world.start(id));
-    world.settle();
+    world.revive(0..2);
     assert_eq!(offset_floors(&world, 0), [Offset(4)]);
 }
 
@@ -88,8 +85,7 @@ fn the_gap_outlives_the_loss_of_the_entry_that_recorded_it() {
     world.hosts[0].disk.state.as_mut().unwrap().doubt.as_mut().unwrap().end_offset = Offset(500);
     for _ in 0..2 {
         excuse_the_loss(&mut world);
-        world.start(0);
-        world.settle();
+        world.revive([0]);
         assert_eq!(offset_floors(&world, 0), [Offset(500)]);
         world.crash(0);
         world.hosts[0].disk.doubt_last(1);
@@ -117,12 +113,10 @@ fn nobody_waits_for_a_voter_that_is_written_off() {
 #[test]
 fn a_doubt_that_a_leader_has_settled_holds_up_no_later_election() {
     let mut world = World::asleep(3);
-    world.propose(0, "x").unwrap();
-    world.settle();
+    world.write(&["x"]);
     world.crash(1);
     world.hosts[1].disk.doubt_last(1);
-    world.start(1);
-    world.settle();
+    world.revive([1]);
     world.crash(0);
     world.settle();
     assert!(world.serving().is_some() && world.stored(1) == ["x"]);

@@ -38,8 +38,7 @@ fn founders_wait_a_few_seconds_for_a_linked_first_leader() {
     world.run_until(|world| world.serving().is_some());
     assert!((ms(3000)..ms(3200)).contains(&world.now));
 
-    world.start(0);
-    world.settle();
+    world.revive([0]);
     assert_eq!(world.replica(0).leader(), Some(member(1)));
 }
 

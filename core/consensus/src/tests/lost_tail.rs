@@ -9,10 +9,7 @@ use crate::message::Body;
 /// Host 2 is down, and has lost two of the three entries that it acknowledged.
 fn after_rot() -> World {
     let mut world = World::asleep(3);
-    for text in ["a", "b", "c"] {
-        world.propose(0, text).unwrap();
-    }
-    world.settle();
+    world.write(&["a", "b", "c"]);
     world.crash(2);
     world.hosts[2].disk.entries.truncate(2);
     world
@@ -46,8 +43,7 @@ fn a_follower_that_lost_entries_which_the_leader_has_dropped_gets_a_snapshot() {
     let mut world = after_rot();
     let commit = world.replica(0).commit();
     world.compact(0, commit);
-    world.start(2);
-    world.settle();
+    world.revive([2]);
     assert_eq!((world.replica(2).base().index, world.in_sync(0)), (commit, vec![0, 1, 2]));
 }
 

@@ -13,8 +13,7 @@ fn changes(world: &World, id: usize) -> Vec<(usize, usize)> {
 #[test]
 fn a_wiped_member_is_replaced_by_removing_adding_and_promoting() {
     let mut world = World::asleep(3);
-    world.propose(0, "a").unwrap();
-    world.settle();
+    world.write(&["a"]);
     world.delete(2);
     let fresh = world.add_host(2);
     let target = Membership { voters: vec![member(0), member(1), fresh], learners: Vec::new() };
@@ -30,8 +29,7 @@ fn a_wiped_member_is_replaced_by_removing_adding_and_promoting() {
 fn a_wiped_member_cannot_help_to_lose_a_committed_entry() {
     let mut world = World::asleep(3);
     world.crash(1);
-    world.propose(0, "precious").unwrap();
-    world.settle();
+    world.write(&["precious"]);
     world.crash(0);
     world.delete(2);
     world.add_host(2);
@@ -143,8 +141,7 @@ fn a_truncated_change_is_undone_even_after_a_restart() {
 
     world.start(0);
     assert!(world.replica(0).membership().contains(member(3).replica));
-    world.lose_nothing();
-    world.settle();
+    world.heal();
     assert_eq!(world.hosts[0].disk.state.as_ref().unwrap().membership(), &voters(&[0, 1, 2]));
 }
 
@@ -156,8 +153,7 @@ fn a_snapshot_brings_the_membership_whose_entry_was_compacted() {
     world.aim(target.clone());
     world.run_for(ms(20));
     world.compact(0, Index(2));
-    world.start(2);
-    world.settle();
+    world.revive([2]);
     assert_eq!((world.replica(2).membership(), changes(&world, 2)), (&target, vec![]));
 }
 

@@ -27,8 +27,7 @@ fn a_leader_that_was_deposed_in_its_sleep_confirms_no_later_read() {
     world.tell(0, 2, 1, Body::LeaderConfirmed { round: earlier.round });
     world.run_for(ms(2000));
     assert_eq!(world.replica(0).read_status(later), ReadStatus::Pending);
-    world.lose_nothing();
-    world.settle();
+    world.heal();
     assert_eq!(world.replica(0).read_status(later), ReadStatus::Deposed);
 }
 
@@ -37,8 +36,7 @@ fn a_round_that_is_lost_is_sent_again() {
     let mut world = World::asleep(3);
     world.lose(|_| true);
     let read = world.call(0, Replica::read_index).unwrap();
-    world.lose_nothing();
-    world.settle();
+    world.heal();
     assert_eq!(world.replica(0).read_status(read), ReadStatus::Confirmed);
 }
 

@@ -52,8 +52,7 @@ fn an_earlier_terms_entry_is_not_committed_by_counting_its_copies() {
     world.start(4);
     world.elect(4);
     world.lose_nothing();
-    world.start(0);
-    world.settle();
+    world.revive([0]);
     assert!((0..5).all(|id| world.stored(id).is_empty()));
 }
 
@@ -88,8 +87,7 @@ fn a_long_stale_tail_is_replaced_after_one_rejection() {
     world.run_for(ms(10));
     world.elect(2);
 
-    world.lose_nothing();
-    world.settle();
+    world.heal();
     assert_eq!(world.stored(0), ["fresh"; 20]);
     assert_eq!(world.count_sent(|body| matches!(body, Body::Reject { .. })), 1);
 }
@@ -113,8 +111,7 @@ fn a_late_append_does_not_shorten_the_log() {
 fn a_slow_follower_fills_its_own_window_and_slows_nobody() {
     let mut world = World::unborn(3, Some(0), 1);
     world.timing.window_bytes = 200;
-    (0..3).for_each(|id| world.start(id));
-    world.settle();
+    world.revive(0..3);
     world.hosts[2].disk_stalled = true;
     for _ in 0..300 {
         let index = world.propose(0, "12345678").unwrap();
@@ -149,8 +146,7 @@ fn a_lost_append_is_sent_again_without_new_traffic() {
     world.lose(|_| true);
     let index = world.propose(0, "a").unwrap();
     world.run_for(ms(1));
-    world.lose_nothing();
-    world.settle();
+    world.heal();
     assert!((0..3).all(|id| world.replica(id).commit() == index));
 }
 

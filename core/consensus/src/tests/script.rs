@@ -36,8 +36,7 @@ impl World {
     /// Founders asleep in term 1. Host 0 leads, and has committed its first entry.
     pub fn asleep(size: usize) -> Self {
         let mut world = Self::unborn(size, Some(0), 7);
-        (0..size).for_each(|id| world.start(id));
-        world.settle();
+        world.revive(0..size);
         world.sent.clear();
         world
     }
@@ -65,6 +64,27 @@ impl World {
 
     pub fn lose_nothing(&mut self) {
         self.lose(|_| false);
+    }
+
+    /// Ends all losses, and runs until the group sleeps.
+    #[track_caller]
+    pub fn heal(&mut self) {
+        self.lose_nothing();
+        self.settle();
+    }
+
+    /// Starts these hosts, and runs until the group sleeps.
+    #[track_caller]
+    pub fn revive(&mut self, ids: impl IntoIterator<Item = usize>) {
+        ids.into_iter().for_each(|id| self.start(id));
+        self.settle();
+    }
+
+    /// Proposes these entries at host 0, and runs until the group sleeps.
+    #[track_caller]
+    pub fn write(&mut self, texts: &[&str]) {
+        texts.iter().for_each(|text| _ = self.propose(0, text).unwrap());
+        self.settle();
     }
 
     pub fn count_sent(&self, chosen: impl Fn(&Body) -> bool) -> usize {

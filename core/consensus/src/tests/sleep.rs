@@ -30,8 +30,7 @@ fn a_replica_is_a_few_hundred_bytes() {
 fn a_leader_sleeps_while_a_follower_is_down_and_serves_it_when_it_returns() {
     let mut world = World::asleep(3);
     world.crash(2);
-    world.propose(0, "a").unwrap();
-    world.settle();
+    world.write(&["a"]);
     assert_eq!(world.in_sync(0), [0, 1]);
 
     world.start(2);

@@ -12,10 +12,7 @@ fn is_install(body: &Body) -> bool {
 fn left_behind() -> World {
     let mut world = World::asleep(3);
     world.crash(2);
-    for text in ["a", "b", "c", "d"] {
-        world.propose(0, text).unwrap();
-    }
-    world.settle();
+    world.write(&["a", "b", "c", "d"]);
     (0..2).for_each(|id| world.compact(id, Index(3)));
     world
 }
@@ -23,8 +20,7 @@ fn left_behind() -> World {
 #[test]
 fn a_follower_behind_the_base_gets_the_snapshot_and_then_every_entry_after_the_base() {
     let mut world = left_behind();
-    world.start(2);
-    world.settle();
+    world.revive([2]);
     assert_eq!((world.replica(2).base(), world.stored(2)), (at(3, 1), vec!["c", "d"]));
     assert_eq!(world.hosts[2].memory.machine, world.hosts[0].memory.machine);
     assert_eq!(world.count_sent(is_install), 1);
@@ -42,8 +38,7 @@ fn a_follower_whose_log_is_short_of_its_snapshot_neither_counts_nor_campaigns() 
     world.crash(2);
     world.start(2);
     assert_eq!((world.replica(2).commit(), world.replica(2).deadline()), (Index(3), None));
-    world.lose_nothing();
-    world.settle();
+    world.heal();
     assert!(!world.sent.iter().any(|packet| packet.from == member(2) && packet.is_pre_vote()));
     assert_eq!((world.serving(), world.stored(2)), (Some(1), vec!["c", "d"]));
 }
@@ -54,16 +49,14 @@ fn a_lost_snapshot_is_sent_again() {
     world.lose(|packet| is_install(&packet.message.body));
     world.start(2);
     world.run_for(ms(100));
-    world.lose_nothing();
-    world.settle();
+    world.heal();
     assert_eq!((world.count_sent(is_install), world.stored(2)), (2, vec!["c", "d"]));
 }
 
 #[test]
 fn a_repeated_snapshot_drops_nothing() {
     let mut world = left_behind();
-    world.start(2);
-    world.settle();
+    world.revive([2]);
     let Packet { message, .. } = world.sent.iter().find(|packet| is_install(&packet.message.body)).unwrap().clone();
     world.tell(2, 0, 1, message.body);
     assert_eq!(world.replica(2).last(), Index(5));

@@ -338,16 +338,8 @@ impl World {
         let here = self.hosts[id].me.node;
         let linked = |node| !self.crashed.contains(&node) && !self.cut.contains(&(here, node));
         let (now, wall, mut out) = (self.now, Timestamp(self.now.as_millis() as i64), Vec::new());
-        let random = self.rng.u64(..);
-        let mut cx = Context {
-            now,
-            wall,
-            timing: &self.timing,
-            linked: &linked,
-            random,
-            has_format_2: self.has_format_2,
-            out: &mut out,
-        };
+        let (random, timing, has_format_2) = (self.rng.u64(..), &self.timing, self.has_format_2);
+        let mut cx = Context { now, wall, timing, linked: &linked, random, has_format_2, out: &mut out };
         let result = call(&mut self.hosts[id].replica, &mut cx);
         self.carry_out(id, out);
         let commit = self.replica(id).commit();
