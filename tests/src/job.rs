@@ -52,3 +52,13 @@ pub(crate) async fn until<T>(end: impl Future<Output = ()>, future: impl Future<
     })
     .await
 }
+
+/// Short for [`Duration::from_secs`].
+pub fn secs(count: u64) -> Duration {
+    Duration::from_secs(count)
+}
+
+/// Short for [`Duration::from_millis`].
+pub fn millis(count: u64) -> Duration {
+    Duration::from_millis(count)
+}

@@ -1,12 +1,13 @@
 //! Whole Corelog clusters on the simulated runtime.
 //!
 //! A [`World`] runs the real shards, store and client on one thread, in virtual time. A [`Wire`] speaks the protocol
-//! without the client. [`seeded`] runs worlds under faults. `docs/testing.md` says how to use them.
+//! without the client. [`seeded`] runs worlds under faults. See `docs/internals/testing.md`.
 
 mod applied;
 mod caller;
 mod driver;
 mod job;
+mod requests;
 pub mod seeded;
 pub mod tls;
 mod trace;
@@ -14,7 +15,10 @@ mod wire;
 mod world;
 
 pub use caller::Caller;
-pub use job::{Job, sleep, within};
+pub use job::{Job, millis, secs, sleep, within};
+pub use requests::{
+    HELLO, assert_fails, assert_refused, encode, fetch, frames, name, new_topic, one, produce, unaltered,
+};
 pub use trace::{branches, forget_history, keep_warnings, take_audit_lines, warnings};
 pub use wire::{Answer, Wire, batch};
-pub use world::{Application, DATA_DIR, World, password_of, privileges};
+pub use world::{Application, DATA_DIR, World, branch_count, password_of, privileges};

@@ -29,6 +29,18 @@ impl Socket {
         Self::over(io.connect(address, CONNECT_TIMEOUT).await?, tls.map(Into::into)).await
     }
 
+    /// Connects, sends `bytes`, and returns all that comes until the connection ends.
+    pub async fn exchange(
+        io: &SimIo,
+        address: &str,
+        tls: Option<Arc<ClientConfig>>,
+        bytes: &[u8],
+    ) -> io::Result<Vec<u8>> {
+        let socket = Self::connect(io, address, tls).await?;
+        socket.send(bytes).await?;
+        Ok(socket.receive_all().await)
+    }
+
     /// Serves a socket that was accepted.
     pub async fn accept(stream: SimStream, tls: Option<Arc<ServerConfig>>) -> io::Result<Self> {
         let tls = tls.map(ServerConnection::new).transpose().map_err(io::Error::other)?;

@@ -14,8 +14,7 @@ impl World {
     pub fn join_node(&mut self, shards: u16, through: u32, rack: Option<&str>) -> u32 {
         let node = self.add_node(shards, through);
         self.config_mut(node).rack = rack.map(String::from);
-        self.start(node);
-        self.wait_until_ready();
+        self.start_and_wait(node);
         node
     }
 

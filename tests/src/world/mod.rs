@@ -7,6 +7,7 @@ mod queries;
 mod users;
 
 use std::cell::Cell;
+use std::fmt::Debug;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -17,10 +18,15 @@ pub use self::application::Application;
 pub use self::nodes::DATA_DIR;
 use self::nodes::Machine;
 pub use self::users::{password_of, privileges};
-use crate::{Job, trace, within};
+use crate::{Job, branches, millis, secs, trace, within};
 
 /// How long anything may take unless a test sets another limit.
 const PATIENCE: Duration = Duration::from_secs(120);
+
+/// How often this thread's latest world has reached one of the [`branches`].
+pub fn branch_count(branch: &str) -> u64 {
+    branches().get(branch).copied().unwrap_or(0)
+}
 
 /// Simulated nodes, numbered from 1, and the hosts of their clients. Time passes only inside its methods.
 ///
@@ -55,8 +61,7 @@ impl World {
     /// A ready cluster with one node for each shard count.
     pub fn running(seed: u64, shards: &[u16], tuning: Tuning) -> Self {
         let world = Self::stopped(seed, shards, tuning);
-        world.nodes().for_each(|node| world.start(node));
-        world.wait_until_ready();
+        world.start_all();
         world
     }
 
@@ -84,6 +89,11 @@ impl World {
         &self.sim
     }
 
+    /// The virtual time.
+    pub fn now(&self) -> Duration {
+        self.sim.now()
+    }
+
     /// A new host for clients, which faults can be aimed at.
     pub fn add_application(&self) -> Application {
         self.applications.set(self.applications.get() + 1);
@@ -94,6 +104,12 @@ impl World {
     #[track_caller]
     pub fn run<T>(&self, future: impl Future<Output = T>) -> T {
         self.run_within(PATIENCE, future).expect("the future is done within two minutes of virtual time")
+    }
+
+    /// Like [`World::run`], for a future that must succeed.
+    #[track_caller]
+    pub fn ok<T, E: Debug>(&self, future: impl Future<Output = Result<T, E>>) -> T {
+        self.run(future).expect("the step succeeds")
     }
 
     /// Runs until `future` is done, or drops it after `limit`.
@@ -110,6 +126,24 @@ impl World {
     #[track_caller]
     pub fn run_until(&self, condition: impl FnMut() -> bool) {
         assert!(self.sim.run_until(condition, PATIENCE), "the condition does not hold after {PATIENCE:?}");
+    }
+
+    /// Like [`World::run_until`], for a condition that has to ask the cluster. Panics after twenty seconds.
+    #[track_caller]
+    pub fn eventually(&self, mut condition: impl FnMut() -> bool) {
+        let deadline = self.now() + secs(20);
+        while !condition() {
+            assert!(self.now() < deadline, "the condition does not come to hold: {:?}", branches());
+            self.run_for(millis(20));
+        }
+    }
+
+    /// Lets `duration` pass, in which no disk may be written.
+    #[track_caller]
+    pub fn assert_idle_for(&self, duration: Duration) {
+        let writes = self.sim.stats().disk_writes;
+        self.run_for(duration);
+        assert_eq!(self.sim.stats().disk_writes, writes, "an idle cluster writes nothing");
     }
 
     /// Starts a task on a host that no fault touches.

@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::net::{IpAddr, SocketAddr};
+use std::path::PathBuf;
 use std::rc::Rc;
 
 use corelog_node::{Config, Formation, Node, NodeError, Security, Tuning};
@@ -118,6 +119,13 @@ impl World {
         self.machine(node).process.errors.take()
     }
 
+    /// Waits until a node stops by itself, and returns its first error.
+    #[track_caller]
+    pub fn failure(&self, node: u32) -> NodeError {
+        self.eventually(|| !self.is_running(node));
+        self.take_errors(node).into_iter().next().expect("the node gives a reason")
+    }
+
     /// Starts a node's process, and does not wait for it.
     pub fn start(&self, node: u32) {
         assert!(!self.is_running(node), "node {node} already runs");
@@ -132,6 +140,20 @@ impl World {
             // The tasks that its shards have spawned end with the process.
             host.kill();
         }));
+    }
+
+    /// Starts a node, and waits until every node that runs is ready.
+    #[track_caller]
+    pub fn start_and_wait(&self, node: u32) {
+        self.start(node);
+        self.wait_until_ready();
+    }
+
+    /// Starts every node that does not run, and waits until all are ready.
+    #[track_caller]
+    pub fn start_all(&self) {
+        self.nodes().filter(|node| !self.is_running(*node)).for_each(|node| self.start(node));
+        self.wait_until_ready();
     }
 
     /// Asks a node to stop, as SIGTERM does, and does not wait for it.
@@ -176,6 +198,16 @@ impl World {
             self.kill(node);
         }
         self.start(node);
+    }
+
+    /// The file and the position of every copy of `text` on a node's disk.
+    pub fn find_on_disk(&self, node: u32, text: &str) -> Vec<(PathBuf, u64)> {
+        let mut found = Vec::new();
+        for path in self.host(node).files() {
+            let bytes = self.host(node).read_file(&path).expect("a listed file exists");
+            found.extend(memchr::memmem::find_iter(&bytes, text).map(|at| (path.clone(), at as u64)));
+        }
+        found
     }
 
     fn machine(&self, node: u32) -> &Machine {

@@ -4,16 +4,16 @@ use std::time::Duration;
 
 use bytes::BytesMut;
 use corelog_client::{
-    Client, ClientOptions, Credentials, Message, ProducerOptions, ReaderOptions, Record, TopicOptions,
+    Client, ClientOptions, Credentials, Message, Producer, ProducerOptions, ReaderOptions, Record, TopicOptions,
 };
 use corelog_protocol::credentials::MIN_ITERATIONS;
-use corelog_protocol::messages::{DescribeCluster, DescribePartitions, Part, Placement};
-use corelog_protocol::{ROOT_USER, ShardId};
+use corelog_protocol::messages::{DescribeCluster, DescribePartitions, PartitionCall, Placement};
+use corelog_protocol::{Call, ROOT_USER, ServerError, ShardId};
 use corelog_runtime::sim::SimIo;
 use corelog_runtime::{Io, Stream};
 
 use super::{PATIENCE, World, password_of};
-use crate::{Caller, Wire};
+use crate::{Caller, Wire, one};
 
 const READY_TIMEOUT: Duration = Duration::from_secs(1);
 const READY_PAUSE: Duration = Duration::from_millis(20);
@@ -96,9 +96,29 @@ impl World {
     pub fn leader_of(&self, topic: &str, partition: u32) -> u32 {
         let caller = self.caller();
         let group = self.run(caller.placements(topic)).expect("the topic exists")[partition as usize].group;
-        let describe = DescribePartitions { partitions: vec![Part { group, ask: () }] };
+        let describe = DescribePartitions { partitions: one(group, ()) };
         self.run(caller.ask(describe)).expect("the partition exists");
         caller.served_by()
+    }
+
+    /// The node that serves a partition, and its shard there.
+    #[track_caller]
+    pub fn leading_shard(&self, topic: &str, partition: u32) -> (u32, u16) {
+        let node = self.leader_of(topic, partition);
+        (node, self.placement(topic, partition).slot.shard(self.config(node).default_shards).0)
+    }
+
+    /// Sends a request once, and returns the outcome of its first partition.
+    #[track_caller]
+    pub fn ask_on<C: PartitionCall>(&self, wire: &mut Wire, request: C) -> Result<C::Outcome, ServerError> {
+        self.run(wire.call(request))?.partitions.remove(0)
+    }
+
+    /// Sends all requests before it reads an answer. Each must succeed.
+    pub fn pipeline<C: Call>(&self, wire: &mut Wire, requests: impl Iterator<Item = C>) -> Vec<C::Reply> {
+        let ids: Vec<_> = requests.map(|request| self.ok(wire.send(request))).collect();
+        let replies = ids.into_iter().map(|id| self.ok(wire.answer_to(id)).result.expect("the request succeeds"));
+        replies.map(|reply| C::unwrap(reply).expect("a reply is of its request's kind")).collect()
     }
 
     /// Creates a topic with the default number of replicas.
@@ -106,6 +126,18 @@ impl World {
     pub fn create_topic(&self, topic: &str, partitions: u32) {
         let options = TopicOptions::default().partitions(partitions);
         self.run(self.client().create_topic(topic, options)).expect("the topic is created");
+    }
+
+    /// Creates a topic with so many replicas.
+    #[track_caller]
+    pub fn create_replicated(&self, topic: &str, partitions: u32, replicas: u32) {
+        self.ok(self.client().create_topic(topic, TopicOptions::default().partitions(partitions).replicas(replicas)));
+    }
+
+    /// A producer of a new client, with the default options.
+    #[track_caller]
+    pub fn producer(&self, topic: &str) -> Producer {
+        self.ok(self.client().producer(topic, ProducerOptions::default()))
     }
 
     /// Stores one batch, and returns its first offset.
@@ -133,8 +165,9 @@ impl World {
         self.read(topic, ReaderOptions::default().partitions([partition])).into_iter().map(text).collect()
     }
 
+    /// What a reader with these options gets up to the end, by partition and offset.
     #[track_caller]
-    fn read(&self, topic: &str, options: ReaderOptions) -> Vec<Message> {
+    pub fn read(&self, topic: &str, options: ReaderOptions) -> Vec<Message> {
         let (client, mut messages) = (self.client(), Vec::new());
         let read: corelog_client::Result<()> = self.run(async {
             let mut reader = client.reader(topic, options.until_end(true)).await?;

@@ -33,8 +33,7 @@ impl World {
     pub fn secured(seed: u64, shards: &[u16]) -> Self {
         let mut world = Self::stopped(seed, shards, Self::tuning());
         world.secure();
-        world.nodes().for_each(|node| world.start(node));
-        world.wait_until_ready();
+        world.start_all();
         world
     }
 

@@ -4,6 +4,7 @@ mod access;
 mod crashes;
 mod found;
 mod kafka;
+mod lanes;
 mod membership;
 mod metadata;
 mod monitoring;

@@ -24,7 +24,7 @@ fn a_leader_that_is_cut_off_does_not_say_that_a_topic_is_missing() {
     let cluster = ScenarioCluster::new(2, 1);
     let leader = cluster.metadata_leader();
     let mut wire = cluster.wire(leader, 0);
-    cluster.others(leader).into_iter().for_each(|other| cluster.separate(cluster.host(leader), cluster.host(other)));
+    cluster.isolate(leader);
     let describe = DescribeTopic { name: name("later"), known: Default::default() };
     assert_refused(cluster.run(wire.call(describe)), ErrorCode::Unavailable, "leader");
 }
@@ -36,7 +36,7 @@ fn the_clock_of_unused_groups_advances_once_an_hour() {
     world.write(|write| CreateConsumerGroup { write, name: name(GROUP), topics: vec![name(TOPIC)] }).unwrap();
     let revision = || {
         let mut wire = world.wire(1, 0);
-        world.run(wire.call(DescribeCluster {})).unwrap();
+        world.ok(wire.call(DescribeCluster {}));
         wire.seen.0
     };
     let before = revision();

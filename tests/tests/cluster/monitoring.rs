@@ -7,13 +7,13 @@ use std::rc::Rc;
 use std::task::Poll;
 use std::time::Duration;
 
-use bytes::BytesMut;
 use corelog_client::Position;
 use corelog_node::Node;
 use corelog_protocol::messages::{DescribeTopic, MeasureShard};
 use corelog_protocol::{ErrorCode, Reply};
-use corelog_runtime::{Io, Stream};
-use corelog_tests::World;
+use corelog_runtime::Io;
+use corelog_tests::tls::Socket;
+use corelog_tests::{World, millis};
 
 const SETTLING: Duration = Duration::from_secs(5);
 
@@ -36,19 +36,7 @@ impl Page {
 
 fn request(world: &World, node: u32, text: &'static str) -> impl Future<Output = String> + use<> {
     let (io, address) = (world.io(), world.config(node).admin_listen.unwrap().to_string());
-    async move {
-        let socket = io.connect(&address, SETTLING).await.unwrap();
-        socket.write_all(vec![text.into()]).await.0.unwrap();
-        let mut answer = BytesMut::new();
-        loop {
-            answer.reserve(1 << 16);
-            let read;
-            (read, answer) = socket.read(answer, 1 << 16).await;
-            if !matches!(read, Ok(1..)) {
-                return String::from_utf8(answer.into()).unwrap();
-            }
-        }
-    }
+    async move { String::from_utf8(Socket::exchange(&io, &address, None, text.as_bytes()).await.unwrap()).unwrap() }
 }
 
 fn scrape(world: &World, node: u32) -> Page {
@@ -97,7 +85,7 @@ fn a_slow_disk_shows_in_both_histograms() {
         (requests, slow(&page, "corelog_store_write_duration_seconds", "") > 0.0)
     };
     assert_eq!(both(scrape(&world, 1)), (0.0, false));
-    world.sim().set_disk_latency(Duration::from_millis(30)..=Duration::from_millis(30));
+    world.sim().set_disk_latency(millis(30)..=millis(30));
     world.produce("orders", 0, &["a"]);
     assert_eq!(both(scrape(&world, 1)), (1.0, true));
 }
@@ -109,16 +97,16 @@ fn lag_agrees_with_the_group_and_asking_writes_nothing() {
     world.create_topic("orders", 2);
     world.produce("orders", 0, &["a"; 10]);
     world.produce("orders", 1, &["b"; 3]);
-    world.run(client.create_group("billing", &["orders"])).unwrap();
-    world.run(client.seek_group("billing", "orders", Some(0), Position::Offset(4))).unwrap();
-    let described = world.run(client.describe_group("billing")).unwrap();
+    world.ok(client.create_group("billing", &["orders"]));
+    world.ok(client.seek_group("billing", "orders", Some(0), Position::Offset(4)));
+    let described = world.ok(client.describe_group("billing"));
     assert_eq!(described.partitions.iter().map(|it| it.lag).collect::<Vec<_>>(), [6, 3]);
     world.run_for(SETTLING);
 
     let writes = world.sim().stats().disk_writes;
     assert_eq!(sums(&world)(r#"corelog_group_lag_records{group="billing"}"#), 9);
     let shards = [(1, 0), (1, 1), (2, 0), (3, 0), (3, 1), (3, 2)];
-    let measure = |(node, shard)| world.run(world.wire(node, shard).call(MeasureShard { rows: 1 })).unwrap();
+    let measure = |(node, shard)| world.ok(world.wire(node, shard).call(MeasureShard { rows: 1 }));
     let groups: Vec<_> = shards.into_iter().flat_map(|shard| measure(shard).groups).collect();
     assert_eq!((groups.iter().map(|it| it.lag).sum(), groups.iter().map(|it| it.max_lag).max()), (9, Some(6)));
     assert_eq!(world.sim().stats().disk_writes, writes);
@@ -131,14 +119,14 @@ fn records_deleted_before_a_group_has_committed_them_are_counted_once() {
     world.create_topic("orders", 1);
     world.produce("orders", 0, &["a"; 100]);
     for (group, committed) in [("behind", Some(10)), ("ahead", Some(100)), ("new", None)] {
-        world.run(client.create_group(group, &["orders"])).unwrap();
+        world.ok(client.create_group(group, &["orders"]));
         if let Some(offset) = committed {
-            world.run(client.seek_group(group, "orders", None, Position::Offset(offset))).unwrap();
+            world.ok(client.seek_group(group, "orders", None, Position::Offset(offset)));
         }
     }
 
     for (before, skipped) in [(5, 0), (40, 30), (100, 90)] {
-        world.run(client.delete_records("orders", None, Position::Offset(before))).unwrap();
+        world.ok(client.delete_records("orders", None, Position::Offset(before)));
         world.run_for(SETTLING);
         assert_eq!(sums(&world)("corelog_skipped_records_total"), skipped);
     }
@@ -175,8 +163,8 @@ fn series_stay_bounded_and_the_rest_is_summed() {
     let client = world.client();
     let create = |numbers: std::ops::Range<u32>| {
         for number in numbers {
-            world.run(client.create_topic(&format!("t{number}"), Default::default())).unwrap();
-            world.run(client.create_group(&format!("g{number}"), &["wide"])).unwrap();
+            world.ok(client.create_topic(&format!("t{number}"), Default::default()));
+            world.ok(client.create_group(&format!("g{number}"), &["wide"]));
         }
     };
     // Its replicas and their readers take many slices, which end within a partition's readers.
@@ -196,7 +184,7 @@ fn series_stay_bounded_and_the_rest_is_summed() {
     assert_eq!(family("corelog_topic_records"), (101, 153.0));
     assert_eq!(family("corelog_shard_replicas"), (1, 750.0));
     assert_eq!(after.0[r#"corelog_topic_produced_records_total{topic="(other)"}"#], 50.0);
-    let measures = world.run(world.wire(1, 0).call(MeasureShard { rows: 7 })).unwrap();
+    let measures = world.ok(world.wire(1, 0).call(MeasureShard { rows: 7 }));
     assert_eq!([measures.topics.len() as u64, measures.more_topics, measures.more_groups], [7, 144, 143]);
 }
 
@@ -218,7 +206,7 @@ fn a_hung_disk_does_not_hang_the_scrape() {
 fn a_stuck_shard_is_marked_and_keeps_its_last_figures() {
     let (world, stuck) = (World::stopped(10, &[2], World::tuning()), Rc::new(Cell::new(false)));
     let io = world.host(1).io();
-    let (_node, mut seats) = world.run(Node::open(&io, world.config(1).clone())).unwrap();
+    let (_node, mut seats) = world.ok(Node::open(&io, world.config(1).clone()));
     let (mut second, is_stuck) = (Box::pin(seats.remove(1).run(io.clone())), stuck.clone());
     io.spawn(poll_fn(
         move |cx| if is_stuck.get() { Poll::Pending } else { second.as_mut().poll(cx).map(Result::unwrap) },
@@ -245,14 +233,14 @@ fn a_node_that_waits_for_its_cluster_is_scraped() {
 #[test]
 fn a_crowd_of_askers_shares_the_work() {
     let world = World::one_node(8);
-    let began = world.sim().now();
+    let began = world.now();
     let jobs: Vec<_> = (0..50).map(|_| world.spawn(request(&world, 1, "GET /metrics HTTP/1.1\r\n\r\n"))).collect();
     jobs.into_iter().for_each(|job| assert_eq!(Page::parse(&world.join(job)).0["corelog_ready"], 1.0));
-    assert!(world.sim().now() - began < Duration::from_millis(300), "in virtual time, each pass takes 100 ms");
+    assert!(world.now() - began < millis(300), "in virtual time, each pass takes 100 ms");
 
     let mut wire = world.wire(1, 0);
-    let ids: Vec<_> = (0..100).map(|_| world.run(wire.send(MeasureShard { rows: u16::MAX })).unwrap()).collect();
-    let answers: Vec<_> = ids.into_iter().map(|id| world.run(wire.answer_to(id)).unwrap().result).collect();
+    let ids: Vec<_> = (0..100).map(|_| world.ok(wire.send(MeasureShard { rows: u16::MAX }))).collect();
+    let answers: Vec<_> = ids.into_iter().map(|id| world.ok(wire.answer_to(id)).result).collect();
     assert!(matches!(answers[0], Ok(Reply::MeasureShard(_))));
     assert_eq!(answers[99].as_ref().unwrap_err().code, ErrorCode::Overloaded);
 }

@@ -11,8 +11,7 @@ fn records_outlive_a_clean_stop_a_kill_and_a_power_cut() {
     for (end, value) in [(World::stop as fn(&World, u32), "a"), (World::kill, "b"), (World::cut_power, "c")] {
         world.produce("orders", 1, &[value]);
         end(&world, 1);
-        world.start(1);
-        world.wait_until_ready();
+        world.start_and_wait(1);
     }
     assert_eq!(world.values("orders", 1), ["a", "b", "c"]);
     assert!(world.take_errors(1).is_empty());
@@ -33,7 +32,7 @@ fn other_nodes_lead_once_the_leaders_are_gone() {
 fn a_wire_reaches_the_shard_that_it_names() {
     let world = World::one_node(3);
     world.create_topic("orders", 3);
-    let mut held = [0, 1].map(|shard| world.run(world.wire(1, shard).call(DescribeShard {})).unwrap().replicas);
+    let mut held = [0, 1].map(|shard| world.ok(world.wire(1, shard).call(DescribeShard {})).replicas);
     held.sort();
     assert_eq!(held, [1, 2]);
 }

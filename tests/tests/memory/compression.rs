@@ -2,9 +2,9 @@
 
 use corelog_node::Tuning;
 use corelog_protocol::batch::{BatchBuilder, Compression, seal};
-use corelog_protocol::messages::{FindOffsets, OffsetSpec, Part, Produce};
+use corelog_protocol::messages::{FindOffsets, OffsetSpec};
 use corelog_protocol::{Offset, Timestamp};
-use corelog_tests::World;
+use corelog_tests::{World, one, produce};
 
 use crate::heap::Gauge;
 
@@ -23,9 +23,9 @@ fn checking_and_searching_a_batch_of_sixty_megabytes_stays_within_the_memory_of_
         let group = world.placement("orders", partition).group;
 
         let gauge = Gauge::start();
-        world.run(world.caller().ask(Produce { partitions: vec![Part { group, ask: batch.into() }] })).unwrap();
-        let find = FindOffsets { partitions: vec![Part { group, ask: OffsetSpec::Time(Timestamp(2)) }] };
-        assert_eq!(world.run(world.caller().ask(find)).unwrap().offset, Offset(1));
+        world.ok(world.caller().ask(produce(group, batch.into())));
+        let find = FindOffsets { partitions: one(group, OffsetSpec::Time(Timestamp(2))) };
+        assert_eq!(world.ok(world.caller().ask(find)).offset, Offset(1));
         // The simulated disk and sockets hold the batch too.
         assert!(gauge.peak() < MEMORY, "{codec:?} takes {} MiB", gauge.peak() >> 20);
     }

@@ -1,13 +1,10 @@
 //! Many connections that misbehave together stay within the node's budget.
 
-use std::time::Duration;
-
 use bytes::Bytes;
 use corelog_node::Tuning;
-use corelog_protocol::frame::{FrameWriter, Payload};
-use corelog_protocol::messages::{Part, Produce};
-use corelog_protocol::{Request, Revision, ShardId};
-use corelog_tests::{Wire, World};
+use corelog_protocol::ShardId;
+use corelog_protocol::frame::Payload;
+use corelog_tests::{Wire, World, encode, millis, produce, secs, sleep};
 
 use crate::heap::Gauge;
 
@@ -36,11 +33,7 @@ fn crowd(world: &World) -> Vec<Wire> {
 
 fn produce_frame(world: &World, bytes: usize) -> Bytes {
     let batch = Payload::from(Bytes::from(vec![0; bytes]));
-    let (mut out, mut chunks) = (FrameWriter::default(), Vec::new());
-    let partitions = vec![Part { group: world.placement("orders", 0).group, ask: batch }];
-    Request::from(Produce { partitions }).write(2, Revision(0), &mut out);
-    out.take(&mut chunks);
-    chunks.concat().into()
+    encode(2, produce(world.placement("orders", 0).group, batch)).into()
 }
 
 #[test]
@@ -51,13 +44,13 @@ fn a_client_that_trickles_a_large_frame_holds_up_others_for_seconds_at_most() {
         let mut next = frame.slice(..3 << 20);
         while wire.send_bytes(next).await.is_ok() {
             next = frame.slice(3 << 20..).slice(..100);
-            corelog_tests::sleep(&io, Duration::from_millis(200)).await;
+            sleep(&io, millis(200)).await;
         }
     });
-    world.run_for(Duration::from_millis(500));
-    let began = world.sim().now();
+    world.run_for(millis(500));
+    let began = world.now();
     world.produce("orders", 0, &[&"x".repeat(500_000)]);
-    assert!(world.sim().now() - began < Duration::from_secs(5));
+    assert!(world.now() - began < secs(5));
 }
 
 #[test]
@@ -75,7 +68,7 @@ fn clients_that_each_send_half_a_frame_stay_within_the_budget_and_stop_nobody() 
             std::future::pending::<()>().await;
         });
     }
-    world.run_for(Duration::from_millis(500));
+    world.run_for(millis(500));
     assert!(gauge.growth() < MEMORY as isize / 2, "{} bytes are held", gauge.growth());
     assert_eq!(world.produce("orders", 0, &["paid"]), 0);
 }

@@ -1,9 +1,7 @@
 //! What partitions cost while they are idle, and after they are gone.
 
-use std::time::Duration;
-
-use corelog_protocol::messages::{DescribePartitions, Part, Produce};
-use corelog_tests::{World, batch, forget_history};
+use corelog_protocol::messages::DescribePartitions;
+use corelog_tests::{World, batch, forget_history, one, produce, secs};
 
 use crate::heap::Gauge;
 
@@ -30,24 +28,19 @@ fn an_idle_replica_takes_less_than_four_kibibytes_and_writes_nothing() {
     let world = one_shard_each(3);
     let (gauge, disk) = (Gauge::start(), on_disk(&world));
     world.create_topic("idle", PARTITIONS as u32);
-    world.run_for(Duration::from_secs(15));
+    world.run_for(secs(15));
     forget_history();
     let each = (gauge.growth() - (on_disk(&world) - disk)) / (3 * PARTITIONS);
     println!("{each} bytes a replica");
     assert!(each < 4096, "{each} bytes a replica");
-    let writes = world.sim().stats().disk_writes;
-    world.run_for(Duration::from_secs(15));
-    assert_eq!(world.sim().stats().disk_writes, writes);
+    world.assert_idle_for(secs(15));
 }
 
 #[test]
 fn twenty_thousand_partitions_come_and_go_beside_a_producer_and_memory_and_disk_return() {
     let world = one_shard_each(1);
     let (client, group) = (world.client(), world.placement("steady", 0).group);
-    let report = || {
-        let describe = DescribePartitions { partitions: vec![Part { group, ask: () }] };
-        world.run(world.caller().ask(describe)).unwrap()
-    };
+    let report = || world.ok(world.caller().ask(DescribePartitions { partitions: one(group, ()) }));
     let (term, mut wire) = (report().term, world.wire(1, 0));
     let gauge = Gauge::start();
     let mut levels = Vec::new();
@@ -58,12 +51,11 @@ fn twenty_thousand_partitions_come_and_go_beside_a_producer_and_memory_and_disk_
             admin.delete_topic("wide").await
         });
         while !churn.is_done() {
-            let tick = Produce { partitions: vec![Part { group, ask: batch(&["tick"], None) }] };
-            world.run(wire.call(tick)).unwrap().partitions.remove(0).unwrap();
+            world.ask_on(&mut wire, produce(group, batch(&["tick"], None))).unwrap();
         }
         world.join(churn).unwrap();
         assert!(report().end.0 > produced.0 + 1, "records flow meanwhile");
-        world.run_for(Duration::from_secs(60));
+        world.run_for(secs(60));
         forget_history();
         levels.push((gauge.growth() - on_disk(&world), world.host(1).disk_usage()));
     }

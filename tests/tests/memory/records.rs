@@ -1,8 +1,7 @@
 //! The way of a record through three nodes allocates nothing for it.
 
-use corelog_protocol::messages::{Fetch, FetchFrom, Part, Produce};
-use corelog_protocol::{Epoch, Offset};
-use corelog_tests::{World, batch};
+use corelog_protocol::Offset;
+use corelog_tests::{World, batch, fetch, produce};
 
 use crate::heap::Gauge;
 
@@ -19,12 +18,9 @@ fn allocations(records: usize) -> u64 {
     let batch = batch(&vec![value.as_str(); records], None);
     let gauge = Gauge::start();
     for number in 0..BATCHES {
-        let produced = world.run(wire.call(Produce { partitions: vec![Part { group, ask: batch.clone() }] }));
-        let offset = Offset(number * records as u64);
-        assert_eq!(produced.unwrap().partitions[0].as_ref().unwrap().offset, offset);
-        let partitions = vec![Part { group, ask: FetchFrom { offset, epoch: Epoch(0) } }];
-        let fetch = Fetch { consumer_group: None, max_bytes: 1, max_partition_bytes: 1, max_wait_ms: 0, partitions };
-        assert_eq!(world.run(wire.call(fetch)).unwrap().partitions[0].as_ref().unwrap().batches.len(), 1);
+        let offset = number * records as u64;
+        assert_eq!(world.ask_on(&mut wire, produce(group, batch.clone())).unwrap().offset, Offset(offset));
+        assert_eq!(world.ask_on(&mut wire, fetch(group, offset, 1)).unwrap().batches.len(), 1);
     }
     gauge.allocations()
 }

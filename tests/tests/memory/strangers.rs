@@ -1,13 +1,9 @@
 //! What a connection that never logs in makes a node hold.
 
-use std::time::Duration;
-
 use corelog_node::Tls;
-use corelog_protocol::frame::{FrameWriter, VERSION};
-use corelog_protocol::messages::{Hello, Login, LoginStep};
-use corelog_protocol::{Request, Revision};
-use corelog_tests::World;
+use corelog_protocol::messages::{Login, LoginStep};
 use corelog_tests::tls::{Authority, Socket};
+use corelog_tests::{HELLO, World, encode, forget_history, secs};
 
 use crate::heap::Gauge;
 
@@ -20,7 +16,7 @@ fn cost(node_tls: bool, speak_tls: bool, frames: &[u8], raw: &[u8]) -> isize {
     world.secure();
     world.config_mut(1).security.tls = node_tls.then(|| Tls::new(&ca.node(&["10.0.0.1"]).0, false).unwrap());
     world.start(1);
-    world.run_for(Duration::from_secs(5));
+    world.run_for(secs(5));
     let trust = speak_tls.then(|| ca.trusted_by(None));
     let visit = async || {
         let socket = Socket::connect(&world.io(), &world.address(1), trust.clone()).await.unwrap();
@@ -29,25 +25,18 @@ fn cost(node_tls: bool, speak_tls: bool, frames: &[u8], raw: &[u8]) -> isize {
         socket
     };
     let _strangers: Vec<_> = (0..STRANGERS).map(|_| world.run(visit())).collect();
-    world.run_for(Duration::from_secs(9));
-    corelog_tests::forget_history();
+    world.run_for(secs(9));
+    forget_history();
     let gauge = Gauge::start();
-    world.run_for(Duration::from_secs(2));
-    corelog_tests::forget_history();
+    world.run_for(secs(2));
+    forget_history();
     -gauge.growth() / STRANGERS as isize
 }
 
 #[test]
 fn a_stranger_holds_a_few_kib_until_the_deadline() {
-    let (mut out, mut chunks) = (FrameWriter::default(), Vec::new());
-    Request::from(Hello { min_version: VERSION, max_version: VERSION, shard: None }).write(1, Revision(0), &mut out);
-    Request::from(Login { step: LoginStep::ScramFirst("n,,n=root,r=0123456789abcdef".into()) }).write(
-        2,
-        Revision(0),
-        &mut out,
-    );
-    out.take(&mut chunks);
-    let half_a_login = chunks.concat();
+    let login = Login { step: LoginStep::ScramFirst("n,,n=root,r=0123456789abcdef".into()) };
+    let half_a_login = [encode(1, HELLO), encode(2, login)].concat();
     let unfinished = |kind: u8, length: usize| [&[kind, 3, 3, 64, 0][..], &vec![1; length]].concat();
 
     let cases = [

@@ -5,10 +5,10 @@ use corelog_protocol::messages::*;
 use corelog_protocol::{
     Epoch, ErrorCode, NodeId, Offset, Operation, QualifiedName, Reply, Request, Revision, Timestamp,
 };
-use corelog_tests::{batch, password_of, privileges};
+use corelog_tests::{batch, fetch, name, new_topic, one, password_of, privileges, produce, unaltered};
 
 use super::table::{AccessCluster, TOPIC};
-use crate::scenarios::fixture::{name, one};
+use crate::scenarios::fixture::join_request;
 
 const MINUTE_MS: u32 = 60_000;
 
@@ -38,7 +38,7 @@ pub fn case(operation: Operation, cluster: &mut AccessCluster) -> Case {
     use Operation as O;
     let (write, partition, orders) = (cluster.world.write_id(), cluster.partition, name(TOPIC));
     let (text, new) = (cluster.name.clone(), name(&cluster.name));
-    let (retention, reading) = (Retention::default(), privileges(&["consume cluster"]));
+    let reading = privileges(&["consume cluster"]);
     match operation {
         O::Hello | O::Login => Case::Handshake,
         O::DescribeShard => cluster.needs(WATCHER).whole(|_| DescribeShard {}),
@@ -57,13 +57,7 @@ pub fn case(operation: Operation, cluster: &mut AccessCluster) -> Case {
                 listed(matches!(it, Reply::ListStreams(it) if it.items.len() == 1))
             })
         }
-        O::CreateTopic => cluster.needs(NEW_TOPIC_OWNER).whole(|_| CreateTopic {
-            write,
-            name: new,
-            partitions: 1,
-            replicas: None,
-            retention,
-        }),
+        O::CreateTopic => cluster.needs(NEW_TOPIC_OWNER).whole(|_| new_topic(write, &text, 1)),
         O::DeleteTopic => cluster.needs(NEW_TOPIC_OWNER).whole(|it| DeleteTopic { write, name: it.topic() }),
         O::ListTopics => {
             cluster.needs(TOPIC_WATCHER);
@@ -158,15 +152,9 @@ pub fn case(operation: Operation, cluster: &mut AccessCluster) -> Case {
             let password = Verifier::new(&password_of(&text), MIN_ITERATIONS).unwrap();
             cluster.needs(MANAGER).whole(|it| SetPassword { write, user: Some(it.user()), password })
         }
-        O::AlterUser => cluster.needs(MANAGER).whole(|it| AlterUser {
-            write,
-            name: it.user(),
-            home: None,
-            locked: Some(true),
-            produce_rate: None,
-            consume_rate: None,
-            connections: None,
-        }),
+        O::AlterUser => {
+            cluster.needs(MANAGER).whole(|it| AlterUser { locked: Some(true), ..unaltered(write, &it.user()) })
+        }
         O::GrantAccess => {
             cluster.needs(MANAGER).whole(|it| GrantAccess { write, user: it.user(), privileges: reading })
         }
@@ -183,17 +171,11 @@ pub fn case(operation: Operation, cluster: &mut AccessCluster) -> Case {
         }
         O::ListTokens => cluster.needs(MANAGER).whole(|it| ListTokens { user: Some(it.user()) }),
 
-        O::Produce => cluster.needs(WRITER).parts(|_| Produce { partitions: one(partition, batch(&["paid"], None)) }),
+        O::Produce => cluster.needs(WRITER).parts(|_| produce(partition, batch(&["paid"], None))),
         O::Fetch => cluster.needs(MEMBER).parts(|it| {
             let (session, epoch) = it.claimant();
             let partitions = one(partition, FetchFrom { offset: Offset(0), epoch });
-            Fetch {
-                consumer_group: Some(session.group),
-                max_wait_ms: 0,
-                max_bytes: 1,
-                max_partition_bytes: 1,
-                partitions,
-            }
+            Fetch { consumer_group: Some(session.group), partitions, ..fetch(partition, 0, 1) }
         }),
         O::DescribePartitions => {
             cluster.needs(TOPIC_WATCHER).parts(|_| DescribePartitions { partitions: one(partition, ()) })
@@ -271,9 +253,9 @@ impl AccessCluster {
     }
 
     fn topic(&mut self) -> QualifiedName {
-        let (new, retention) = (name(&self.name), Retention::default());
-        self.by_root(|write| CreateTopic { write, name: new.clone(), partitions: 2, replicas: None, retention });
-        new
+        let topic = self.name.clone();
+        self.by_root(|write| new_topic(write, &topic, 2));
+        name(&topic)
     }
 
     fn group(&mut self) -> QualifiedName {
@@ -289,15 +271,7 @@ impl AccessCluster {
     }
 
     fn join_request(&self) -> JoinConsumerGroup {
-        JoinConsumerGroup {
-            name: name(&self.name),
-            topics: vec![name(TOPIC)],
-            token: 1,
-            instance: None,
-            rejoining: None,
-            session_timeout_ms: MINUTE_MS,
-            revocation_timeout_ms: MINUTE_MS,
-        }
+        JoinConsumerGroup { name: name(&self.name), ..join_request(1) }
     }
 
     /// The user's session in a new group, and the epoch of its one grant.

@@ -7,9 +7,9 @@ use corelog_protocol::credentials::{ClientStart, MIN_ITERATIONS, SaltedPassword,
 use corelog_protocol::messages::{AlterUser, CreateToken, CreateUser, DescribeCluster, Login, LoginReply, LoginStep};
 use corelog_protocol::{ErrorCode, Revision, Secret, ServerError, Timestamp};
 use corelog_runtime::Io;
-use corelog_tests::{Application, Job, Wire, World, password_of, take_audit_lines};
-
-use crate::scenarios::fixture::{assert_refused, millis, secs};
+use corelog_tests::{
+    Application, Job, Wire, World, assert_refused, millis, password_of, secs, take_audit_lines, unaltered,
+};
 
 fn with_ada(seed: u64, shards: &[u16]) -> World {
     let world = World::secured(seed, shards);
@@ -19,12 +19,12 @@ fn with_ada(seed: u64, shards: &[u16]) -> World {
 
 fn log_in(world: &World, user: &str, password: &Secret) -> Result<(), ServerError> {
     let mut wire = world.stranger(1, 0);
-    world.run(wire.log_in(user, password)).unwrap()
+    world.ok(wire.log_in(user, password))
 }
 
 fn show(world: &World, token: &Secret) -> Result<LoginReply, ServerError> {
     let mut wire = world.stranger(1, 0);
-    world.run(wire.show_token(token)).unwrap()
+    world.ok(wire.show_token(token))
 }
 
 fn step(world: &World, wire: &mut Wire, step: LoginStep) -> Result<LoginReply, ServerError> {
@@ -84,17 +84,7 @@ fn a_token_that_is_expired_unknown_or_a_locked_users_is_refused_with_its_reason(
     assert_refused(show(&world, &brief), TokenExpired, "has expired; create a new one");
     assert_refused(show(&world, &new_token()), BadCredentials, "the token is wrong");
 
-    let (name, locked) = ("ada".into(), Some(true));
-    let lock = |write| AlterUser {
-        write,
-        name,
-        locked,
-        home: None,
-        produce_rate: None,
-        consume_rate: None,
-        connections: None,
-    };
-    world.write(lock).unwrap();
+    world.write(|write| AlterUser { locked: Some(true), ..unaltered(write, "ada") }).unwrap();
     assert_refused(show(&world, &lasting), BadCredentials, "is locked");
     assert_refused(log_in(&world, "ada", &password_of("ada")), BadCredentials, "is locked");
     assert_refused(log_in(&world, "ada", &password_of("bob")), BadCredentials, "the password is wrong");
@@ -109,11 +99,9 @@ fn a_node_that_is_behind_does_not_call_a_new_secret_wrong() {
     let (mut root, token) = (world.wire(world.metadata_leader(), 0), new_token());
     let password = Verifier::new(&password_of("bob"), MIN_ITERATIONS).ok();
     world.isolate(behind);
-    world.run(root.call(CreateUser { write: world.write_id(), name: "bob".into(), password, home: None })).unwrap();
+    world.ok(root.call(CreateUser { write: world.write_id(), name: "bob".into(), password, home: None }));
     let (hash, expires) = (TokenHash::of(&token), Timestamp(i64::MAX));
-    world
-        .run(root.call(CreateToken { write: world.write_id(), user: None, name: "ci".into(), hash, expires }))
-        .unwrap();
+    world.ok(root.call(CreateToken { write: world.write_id(), user: None, name: "ci".into(), hash, expires }));
 
     let by_token = world.spawn(async move { by_token.show_token(&token).await.unwrap() });
     let by_password = world.spawn(async move { by_password.log_in("bob", &password_of("bob")).await.unwrap() });
@@ -132,7 +120,7 @@ fn a_node_that_stays_behind_a_client_accepts_the_users_that_it_knows_and_calls_n
     let log_in = |user| {
         let mut wire = world.stranger(behind, 0);
         wire.seen = Revision(u64::MAX);
-        world.run(wire.log_in(user, &password_of(user))).unwrap()
+        world.ok(wire.log_in(user, &password_of(user)))
     };
     log_in("ada").unwrap();
     assert_refused(log_in("bob"), Unavailable, "not yet caught up");
@@ -146,24 +134,24 @@ fn a_node_that_knows_no_users_yet_says_so_after_a_second() {
     world.start(1);
     world.run_for(secs(1));
 
-    let (mut wire, _) = world.run(Wire::connect(&world.io(), &world.address(1), None)).unwrap();
-    let started = world.sim().now();
-    assert_refused(world.run(wire.show_token(&token)).unwrap(), Unavailable, "not yet caught up");
-    assert!(world.sim().now() - started < millis(1500));
+    let (mut wire, _) = world.ok(Wire::connect(&world.io(), &world.address(1), None));
+    let started = world.now();
+    assert_refused(world.ok(wire.show_token(&token)), Unavailable, "not yet caught up");
+    assert!(world.now() - started < millis(1500));
 }
 
 #[test]
 fn guesses_are_slowed_however_many_come_at_once_and_lock_nobody_out() {
     let world = with_ada(5, &[1]);
     let (token, guesser) = (world.add_token("ada", "ci", secs(500)), world.add_application());
-    let jobs: Vec<_> = (0..40).map(|_| guess(&world, &guesser, "ada", world.sim().now() + secs(8))).collect();
+    let jobs: Vec<_> = (0..40).map(|_| guess(&world, &guesser, "ada", world.now() + secs(8))).collect();
     world.run_for(secs(3));
 
-    let began = world.sim().now();
+    let began = world.now();
     log_in(&world, "ada", &password_of("ada")).unwrap();
-    let (mut beside, _) = world.run(Wire::connect(&guesser.io(), &world.address(1), None)).unwrap();
-    world.run(beside.show_token(&token)).unwrap().unwrap();
-    assert!(world.sim().now() - began < millis(100), "neither is held back");
+    let (mut beside, _) = world.ok(Wire::connect(&guesser.io(), &world.address(1), None));
+    world.ok(beside.show_token(&token)).unwrap();
+    assert!(world.now() - began < millis(100), "neither is held back");
 
     let codes: Vec<_> = jobs.into_iter().flat_map(|job| world.join(job)).collect();
     let count = |code| codes.iter().filter(|it| **it == code).count();
@@ -175,11 +163,11 @@ fn guesses_are_slowed_however_many_come_at_once_and_lock_nobody_out() {
 fn guesses_that_came_one_by_one_are_not_refused_all_at_once() {
     let world = with_ada(5, &[1]);
     let (guesser, once) = (world.add_application(), millis(1));
-    let burst: Vec<_> = (0..10).map(|_| guess(&world, &guesser, "ada", world.sim().now() + once)).collect();
+    let burst: Vec<_> = (0..10).map(|_| guess(&world, &guesser, "ada", world.now() + once)).collect();
     burst.into_iter().for_each(|job| _ = world.join(job));
     let mut jobs = Vec::new();
     for _ in 0..30 {
-        jobs.push(guess(&world, &guesser, "ada", world.sim().now() + once));
+        jobs.push(guess(&world, &guesser, "ada", world.now() + once));
         world.run_for(millis(20));
     }
 
@@ -197,8 +185,8 @@ fn the_log_has_every_success_a_few_failures_and_no_secret() {
     let (token, guesser) = (world.add_token("ada", "ci", secs(500)), world.add_application());
     let mut wires: Vec<_> = (0..30).map(|_| world.stranger(1, 0)).collect();
     take_audit_lines();
-    let jobs: Vec<_> = (0..30).map(|_| guess(&world, &guesser, "hunter2", world.sim().now() + secs(2))).collect();
-    wires.iter_mut().for_each(|wire| _ = world.run(wire.show_token(&token)).unwrap().unwrap());
+    let jobs: Vec<_> = (0..30).map(|_| guess(&world, &guesser, "hunter2", world.now() + secs(2))).collect();
+    wires.iter_mut().for_each(|wire| _ = world.ok(wire.show_token(&token)).unwrap());
     let failures: usize = jobs.into_iter().map(|job| world.join(job).len()).sum();
     world.run_for(secs(10));
 

@@ -1,29 +1,21 @@
 //! Passwords that come as they are, by SASL PLAIN at the Kafka port, and that the node has to hash.
 
-use std::net::SocketAddr;
-
 use bytes::BytesMut;
-use corelog_node::KafkaConfig;
 use corelog_protocol::Secret;
 use corelog_protocol::credentials::{MIN_ITERATIONS, Verifier};
 use corelog_protocol::messages::SetPassword;
 use corelog_runtime::sim::SimStream;
 use corelog_runtime::{Io, Stream};
-use corelog_tests::{Job, World, password_of};
+use corelog_tests::{Job, World, password_of, secs};
 
-use crate::scenarios::fixture::secs;
+use crate::kafka;
 
 const SASL_HANDSHAKE: i16 = 17;
 const SASL_AUTHENTICATE: i16 = 36;
 const AUTHENTICATION_FAILED: i16 = 58;
 
 fn with_kafka(seed: u64) -> World {
-    let mut world = World::stopped(seed, &[2], World::tuning());
-    world.secure();
-    let listen = SocketAddr::new(world.config(1).listen.ip(), 9092);
-    world.config_mut(1).kafka = Some(KafkaConfig { listen, advertise: None, create_topics: false });
-    world.start(1);
-    world.wait_until_ready();
+    let world = kafka::cluster(seed, &[2], World::secure);
     world.add_user("ada", &[]);
     world
 }

@@ -7,9 +7,7 @@ use corelog_node::Survivor;
 use corelog_protocol::ErrorCode::BadCredentials;
 use corelog_protocol::NodeId;
 use corelog_protocol::messages::{DeleteToken, DeleteUser};
-use corelog_tests::{DATA_DIR, World, password_of};
-
-use crate::scenarios::fixture::{assert_refused, secs};
+use corelog_tests::{DATA_DIR, World, assert_refused, password_of, secs};
 
 #[test]
 fn what_was_withdrawn_in_lost_entries_stays_withdrawn() {
@@ -23,16 +21,15 @@ fn what_was_withdrawn_in_lost_entries_stays_withdrawn() {
     [2, 3].into_iter().for_each(|node| world.cut_power(node));
 
     let (io, survivors, tuning) = (world.host(1).io(), [(NodeId(1), None)].into(), World::tuning());
-    let survivor = world.run(Survivor::examine(&io, Path::new(DATA_DIR), &survivors, &tuning)).unwrap();
+    let survivor = world.ok(Survivor::examine(&io, Path::new(DATA_DIR), &survivors, &tuning));
     assert!(survivor.forecast().losses.logins_reset);
-    world.run(survivor.prepare()).unwrap();
+    world.ok(survivor.prepare());
     world.kill(1);
-    world.start(1);
-    world.wait_until_ready();
+    world.start_and_wait(1);
 
     let (mut by_token, mut by_password) = (world.stranger(1, 0), world.stranger(1, 0));
-    assert_refused(world.run(by_token.show_token(&token)).unwrap(), BadCredentials, "has been deleted");
-    assert_refused(world.run(by_password.log_in("bob", &password_of("bob"))).unwrap(), BadCredentials, "is locked");
-    world.run(world.client().alter_user("ada", UserChanges::default().locked(false))).unwrap();
+    assert_refused(world.ok(by_token.show_token(&token)), BadCredentials, "has been deleted");
+    assert_refused(world.ok(by_password.log_in("bob", &password_of("bob"))), BadCredentials, "is locked");
+    world.ok(world.client().alter_user("ada", UserChanges::default().locked(false)));
     world.wire_as("ada", 1, 0);
 }

@@ -2,15 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use corelog_protocol::frame::VERSION;
-use corelog_protocol::messages::{GrantAccess, Hello, RevokeAccess, WriteId};
+use corelog_protocol::messages::{GrantAccess, RevokeAccess, WriteId};
 use corelog_protocol::{
     Call, ConsensusGroupId, ErrorCode, Operation, Permission, Plane, Privilege, ROOT_USER, Reply, Request, Right, Scope,
 };
-use corelog_tests::{Wire, World, password_of, privileges};
+use corelog_tests::{HELLO, Wire, World, millis, password_of, privileges};
 
 use super::cases::{Case, case};
-use crate::scenarios::fixture::millis;
 
 pub const USER: &str = "ada";
 pub const TOPIC: &str = "orders";
@@ -52,7 +50,7 @@ impl AccessCluster {
 
     #[track_caller]
     pub fn by_root<C: Call>(&mut self, request: impl FnOnce(WriteId) -> C) -> C::Reply {
-        self.world.run(self.root.call(request(self.world.write_id()))).unwrap()
+        self.world.ok(self.root.call(request(self.world.write_id())))
     }
 
     /// A step that prepares a case. For it alone, the user may do anything in the default stream.
@@ -131,16 +129,16 @@ impl AccessCluster {
 
     fn shake_hands(&mut self, operation: Operation) {
         let mut wire = self.open();
-        assert!(self.world.run(wire.call(hello())).unwrap().needs_login);
+        assert!(self.world.ok(wire.call(HELLO)).needs_login);
         if operation == Operation::Login {
-            self.world.run(wire.log_in(ROOT_USER, &password_of(ROOT_USER))).unwrap().unwrap();
+            self.world.ok(wire.log_in(ROOT_USER, &password_of(ROOT_USER))).unwrap();
         }
     }
 
     /// Before `Hello` and after it.
     fn try_without_login(&self, request: &Request) {
         let (silent, mut welcomed) = (self.open(), self.open());
-        self.world.run(welcomed.call(hello())).unwrap();
+        self.world.ok(welcomed.call(HELLO));
         for mut wire in [silent, welcomed] {
             assert_eq!(exchange(&self.world, &mut wire, request.clone()), Err(ErrorCode::LoginRequired), "{request:?}");
             assert!(self.world.run(wire.receive()).is_err(), "the connection ends");
@@ -148,25 +146,21 @@ impl AccessCluster {
     }
 
     fn open(&self) -> Wire {
-        self.world.run(Wire::open(&self.world.io(), &self.world.address(self.place.0))).unwrap()
+        self.world.ok(Wire::open(&self.world.io(), &self.world.address(self.place.0)))
     }
 
     /// The shard that serves a plane.
     fn server(&self, plane: Plane) -> Place {
         match plane {
             Plane::Local | Plane::Metadata => (self.world.metadata_leader(), 0),
-            Plane::Partition => (self.world.leader_of(TOPIC, 0), self.world.placement(TOPIC, 0).slot.shard(2).0),
+            Plane::Partition => self.world.leading_shard(TOPIC, 0),
         }
     }
 }
 
-fn hello() -> Hello {
-    Hello { min_version: VERSION, max_version: VERSION, shard: None }
-}
-
 fn exchange(world: &World, wire: &mut Wire, request: Request) -> Result<Reply, ErrorCode> {
-    let id = world.run(wire.send(request)).unwrap();
-    world.run(wire.answer_to(id)).unwrap().result.map_err(|error| error.code)
+    let id = world.ok(wire.send(request));
+    world.ok(wire.answer_to(id)).result.map_err(|error| error.code)
 }
 
 /// What must not do in its place: every lesser right on the same scope, and every right on a scope next to it.

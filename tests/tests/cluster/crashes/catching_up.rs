@@ -5,7 +5,6 @@ use std::time::Duration;
 use corelog_protocol::NodeId;
 
 use super::fixture::*;
-use super::load::Load;
 
 const BACKLOG: u64 = 32;
 
@@ -20,18 +19,18 @@ fn catch_up(seed: u64, purged: bool, source_dies: bool) {
         cluster.ok(cluster.client().purge_topic(TOPIC));
     }
     cluster.try_fill(BACKLOG, 128 << 10).unwrap();
-    let load = Load::start(&cluster);
+    let load = cluster.start_load();
     cluster.sim().set_link_delay(cluster.host(leader), cluster.host(laggard), millis(60));
     cluster.start(laggard);
     cluster.eventually(|| cluster.holds(laggard, &value(4)));
     assert!(!cluster.holds(laggard, &value(cluster.written() - 1)), "it is halfway");
-    assert_eq!(count("snapshot installed") > 0, purged);
+    assert_eq!(branch_count("snapshot installed") > 0, purged);
     if source_dies {
         cluster.kill(leader);
     }
     cluster.sim().set_link_delay(cluster.host(leader), cluster.host(laggard), Duration::ZERO);
     cluster.eventually(|| cluster.report(cluster.group).in_sync.contains(&NodeId(laggard)));
-    load.assert_kept(&cluster);
+    cluster.assert_kept(load);
 
     let report = cluster.report(cluster.group);
     cluster.run_for(secs(1));

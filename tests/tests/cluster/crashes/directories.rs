@@ -93,8 +93,7 @@ fn a_new_node_takes_its_seat_only_once_every_shard_has_a_store() {
         world.cut_power(1);
         world.take_errors(1);
         world.host(1).set_disk_capacity(1 << 40);
-        world.start(1);
-        world.wait_until_ready();
+        world.start_and_wait(1);
         assert!(world.take_errors(1).is_empty());
     }
 }
@@ -144,7 +143,7 @@ fn a_directory_that_was_replaced_while_its_node_was_cut_off_stops_and_keeps_its_
     cluster.isolate(3);
     cluster.run_for(secs(3));
     cluster.start(twin);
-    cluster.eventually(|| count("replica refilled") > 0);
+    cluster.eventually(|| branch_count("replica refilled") > 0);
     cluster.await_in_sync(3);
     assert!(cluster.is_running(3));
     cluster.sim().heal();
@@ -158,7 +157,7 @@ fn a_replaced_directory_that_starts_beside_its_successor_stops_and_keeps_its_dat
     let twin = add_twin(&mut cluster);
     cluster.stop(3);
     cluster.start(twin);
-    cluster.eventually(|| count("replica refilled") > 0);
+    cluster.eventually(|| branch_count("replica refilled") > 0);
     cluster.await_in_sync(3);
     cluster.start(3);
     assert_refused_and_kept(&cluster);
@@ -172,7 +171,7 @@ fn a_second_process_with_the_id_of_a_running_node_is_not_admitted_until_that_has
     cluster.start(twin);
     cluster.run_for(secs(5));
     cluster.fill(1);
-    assert!(cluster.is_ready(3) && !cluster.is_ready(twin) && count("replica refilled") == 0);
+    assert!(cluster.is_ready(3) && !cluster.is_ready(twin) && branch_count("replica refilled") == 0);
     cluster.assert_whole_from(3, 0);
     cluster.wait_until_ready();
     cluster.assert_whole_from(twin, 0);

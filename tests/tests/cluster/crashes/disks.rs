@@ -2,7 +2,6 @@
 
 use std::path::PathBuf;
 
-use corelog_runtime::SECTOR;
 use corelog_store::{LogReport, Report, inspect};
 
 use super::fixture::*;
@@ -16,16 +15,8 @@ impl CrashCluster {
 
     /// Where a node's log files have `text`.
     pub fn places(&self, node: u32, text: &str) -> Vec<(PathBuf, u64)> {
-        let (text, mut places) = (text.as_bytes(), Vec::new());
-        for path in self.files(node, ".log") {
-            let bytes = self.host(node).read_file(&path).unwrap();
-            let sectors = (0..).step_by(SECTOR).zip(bytes.chunks(SECTOR));
-            for (start, sector) in sectors.filter(|(_, sector)| sector.contains(&text[0])) {
-                let found =
-                    (start..start + sector.len()).filter(|&at| bytes[at] == text[0] && bytes[at..].starts_with(text));
-                places.extend(found.map(|at| (path.clone(), at as u64)));
-            }
-        }
+        let mut places = self.find_on_disk(node, text);
+        places.retain(|(path, _)| path.extension().is_some_and(|kind| kind == "log"));
         places
     }
 

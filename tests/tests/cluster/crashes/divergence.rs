@@ -44,8 +44,8 @@ fn the_sweep_compares_the_checksums_of_idle_replicas() {
     let cluster = CrashCluster::new(3, &[1, 1, 1], 1, |tuning| tuning.sweep_period = secs(2));
     cluster.fill(1);
     cluster.run_for(secs(1));
-    let before = count("checksums compared");
+    let before = branch_count("checksums compared");
     cluster.run_for(secs(4));
     // Two followers of two groups, twice.
-    assert_eq!(count("checksums compared") - before, 8);
+    assert_eq!(branch_count("checksums compared") - before, 8);
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use corelog_client::{ProducerOptions, Record};
+use corelog_client::Record;
 use corelog_node::NodeError;
 use corelog_protocol::batch::ProducerStamp;
 use corelog_protocol::messages::{AllocateProducer, Produce};
@@ -52,14 +52,12 @@ fn a_retry_gets_the_first_offset_also_when_the_batch_has_been_purged() {
 #[track_caller]
 fn assert_produces_within(limit: Duration, seed: u64, fault: impl Fn(&CrashCluster, [u32; 3])) -> (CrashCluster, u32) {
     let cluster = CrashCluster::three_nodes(seed);
-    let (producer, roles) = (cluster.ok(cluster.client().producer(TOPIC, ProducerOptions::default())), cluster.roles());
+    let (producer, roles) = (cluster.producer(TOPIC), cluster.roles());
     let send = |text: &'static str| async { producer.send(Record::new(text.to_owned())).await?.await };
     cluster.ok(send("before"));
     // The nodes pass on how far each has got, and save that, for two more seconds.
     cluster.run_for(secs(3));
-    let writes = cluster.sim().stats().disk_writes;
-    cluster.run_for(secs(1));
-    assert_eq!(cluster.sim().stats().disk_writes, writes, "the groups are idle");
+    cluster.assert_idle_for(secs(1));
     fault(&cluster, roles);
     assert_eq!(cluster.run_within(limit, send("after")).expect("the failover is over").unwrap().offset, 1);
     (cluster, roles[0])
@@ -154,7 +152,7 @@ fn a_node_with_a_long_log_leads_nothing_while_it_recovers_and_unseats_nobody() {
     cluster.kill(node);
     cluster.run_for(secs(1));
     let terms = || Vec::from_iter(groups.iter().map(|placement| cluster.report(placement.group).term));
-    let (before, elections, started) = (terms(), count("elected"), cluster.sim().now());
+    let (before, elections, started) = (terms(), branch_count("elected"), cluster.now());
 
     cluster.sim().set_disk_latency(millis(60)..=millis(80));
     cluster.start(node);
@@ -162,8 +160,8 @@ fn a_node_with_a_long_log_leads_nothing_while_it_recovers_and_unseats_nobody() {
         cluster.fill(1);
         assert_ne!(cluster.leader(), node);
     }
-    assert!(cluster.sim().now() - started > cluster.config(node).tuning.link_timeout, "the recovery is long");
+    assert!(cluster.now() - started > cluster.config(node).tuning.link_timeout, "the recovery is long");
     cluster.eventually(|| cluster.report(cluster.group).in_sync.contains(&NodeId(node)));
     cluster.run_for(secs(4));
-    assert_eq!((terms(), count("elected")), (before, elections));
+    assert_eq!((terms(), branch_count("elected")), (before, elections));
 }

@@ -1,16 +1,16 @@
 //! A cluster with the topic `orders`, whose first partition holds numbered records.
 
 use std::cell::Cell;
-use std::fmt::Debug;
 use std::ops::{Deref, DerefMut};
 
 use corelog_client::{ProducerOptions, Record};
-use corelog_node::{NodeError, Tuning};
-use corelog_protocol::messages::{DescribePartitions, Fetch, FetchFrom, Fetched, PartitionReport};
-use corelog_protocol::{ConsensusGroupId, Epoch, Offset, ServerError};
-use corelog_tests::{World, branches};
+use corelog_node::Tuning;
+use corelog_protocol::messages::{DescribePartitions, Fetched, PartitionReport};
+use corelog_protocol::{ConsensusGroupId, ServerError};
+use corelog_tests::{World, branches, fetch};
+pub use corelog_tests::{assert_fails, assert_refused, branch_count, millis, one, produce, secs};
 
-pub use crate::scenarios::fixture::{GROUP, TOPIC, assert_fails, assert_refused, millis, one, produce, secs};
+pub use crate::scenarios::fixture::{GROUP, TOPIC};
 
 /// A way to end a node's process. Only a clean stop leaves a checkpoint.
 pub type End = fn(&World, u32);
@@ -41,14 +41,9 @@ pub fn value(offset: u64) -> String {
     format!("record-{offset:04}")
 }
 
-/// How often a branch has been reached.
-pub fn count(branch: &str) -> u64 {
-    branches().get(branch).copied().unwrap_or(0)
-}
-
 #[track_caller]
 pub fn assert_reached(branch: &str) {
-    assert!(count(branch) > 0, "`{branch}` is not among {:?}", branches());
+    assert!(branch_count(branch) > 0, "`{branch}` is not among {:?}", branches());
 }
 
 impl CrashCluster {
@@ -68,11 +63,6 @@ impl CrashCluster {
         let world = World::running(seed, shards, tuning);
         world.create_topic(TOPIC, partitions);
         Self { group: world.placement(TOPIC, 0).group, world, written: Cell::new(0) }
-    }
-
-    #[track_caller]
-    pub fn ok<T, E: Debug>(&self, future: impl Future<Output = Result<T, E>>) -> T {
-        self.run(future).unwrap()
     }
 
     pub fn leader(&self) -> u32 {
@@ -115,15 +105,7 @@ impl CrashCluster {
 
     /// Retried for as long as the refusal may pass.
     pub async fn fetch(&self, offset: u64) -> Result<Fetched, ServerError> {
-        let partitions = one(self.group, FetchFrom { offset: Offset(offset), epoch: Epoch(0) });
-        let fetch = Fetch {
-            consumer_group: None,
-            max_wait_ms: 0,
-            max_bytes: 1 << 20,
-            max_partition_bytes: 1 << 20,
-            partitions,
-        };
-        self.caller().ask(fetch).await
+        self.caller().ask(fetch(self.group, offset, 1 << 20)).await
     }
 
     #[track_caller]
@@ -137,32 +119,11 @@ impl CrashCluster {
         self.ok(self.caller().ask(DescribePartitions { partitions: one(group, ()) }))
     }
 
-    #[track_caller]
-    pub fn eventually(&self, mut condition: impl FnMut() -> bool) {
-        let deadline = self.sim().now() + secs(20);
-        while !condition() {
-            assert!(self.sim().now() < deadline, "the condition does not come to hold: {:?}", branches());
-            self.run_for(millis(50));
-        }
-    }
-
     /// Waits until this many voters keep up, and a little longer for them to apply what they have.
     #[track_caller]
     pub fn await_in_sync(&self, voters: usize) {
         self.eventually(|| self.report(self.group).in_sync.len() == voters);
         self.run_for(millis(300));
-    }
-
-    pub fn start_all(&self) {
-        self.nodes().filter(|node| !self.is_running(*node)).for_each(|node| self.start(node));
-        self.wait_until_ready();
-    }
-
-    /// Why a node stops by itself.
-    #[track_caller]
-    pub fn failure(&self, node: u32) -> NodeError {
-        self.eventually(|| !self.is_running(node));
-        self.take_errors(node).into_iter().next().expect("it gives a reason")
     }
 
     /// Adds a record that the node after `node` misses, and ends all three nodes.

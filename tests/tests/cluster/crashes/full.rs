@@ -99,7 +99,7 @@ fn outgrow(cluster: &CrashCluster, node: u32) {
     take_free_space(cluster, node);
     cluster.try_fill(60, BALLAST).unwrap();
     assert_reached("reserve entered");
-    assert_eq!(count("write waits for room"), 0, "the reserve is spared");
+    assert_eq!(branch_count("write waits for room"), 0, "the reserve is spared");
     assert!(!cluster.holds(node, &value(cluster.written() - 1)));
     assert_ne!(cluster.leader(), node);
     give_room(cluster, node);
@@ -125,7 +125,7 @@ fn a_full_leader_hands_over_and_no_record_is_refused() {
 fn fill_with_bulk(cluster: &CrashCluster) {
     cluster.create_topic("bulk", 1);
     cluster.nodes().for_each(|node| cluster.host(node).set_disk_capacity(cluster.host(node).disk_usage() + (16 << 20)));
-    let producer = cluster.ok(cluster.client().producer("bulk", ProducerOptions::default()));
+    let producer = cluster.producer("bulk");
     let send = || cluster.run(async { producer.send(Record::new(vec![7; BALLAST])).await?.await });
     assert_fails(std::iter::repeat_with(send).find(Result::is_err).unwrap(), ErrorCode::DiskFull, "make room");
     cluster.nodes().for_each(|node| take_free_space(cluster, node));
@@ -133,11 +133,11 @@ fn fill_with_bulk(cluster: &CrashCluster) {
 
 #[track_caller]
 fn assert_deleting_brings_writes_back(cluster: &CrashCluster) {
-    let began = cluster.sim().now();
+    let began = cluster.now();
     cluster.ok(cluster.client().delete_topic("bulk"));
     let has_producer = || cluster.run(cluster.client().producer(TOPIC, ProducerOptions::default())).is_ok();
     cluster.eventually(|| has_producer() && cluster.try_fill(1, BALLAST).is_ok());
-    assert!(cluster.sim().now() - began < secs(15));
+    assert!(cluster.now() - began < secs(15));
 }
 
 #[test]
@@ -164,8 +164,8 @@ fn after_ten_minutes_of_commits_and_lag_reads_on_full_disks_a_delete_brings_writ
     let mut consumers = [GROUP, "shipping", "audit"].map(join);
     fill_with_bulk(&cluster);
 
-    let (until, mut stored, mut refused) = (cluster.sim().now() + secs(600), None, 0);
-    for turn in (0..).take_while(|_| cluster.sim().now() < until) {
+    let (until, mut stored, mut refused) = (cluster.now() + secs(600), None, 0);
+    for turn in (0..).take_while(|_| cluster.now() < until) {
         for (place, consumer) in consumers.iter_mut().enumerate() {
             match cluster.run(consumer.commit_offset(&partition, turn % 3)) {
                 Ok(()) if place == 0 => stored = Some(turn % 3),
@@ -205,7 +205,7 @@ fn commits_do_not_spend_the_reserve_of_one_full_follower_and_a_purge_still_reach
         cluster.ok(consumer.commit_offset(&partition, turn % 2));
         cluster.run_for(millis(5));
     }
-    assert_eq!(count("write waits for room"), 0, "the reserve is spared");
+    assert_eq!(branch_count("write waits for room"), 0, "the reserve is spared");
     cluster.ok(client.delete_records(TOPIC, Some(0), corelog_client::Position::Offset(1)));
     cluster.run_for(secs(1));
     cluster.stop(full);

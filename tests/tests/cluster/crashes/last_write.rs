@@ -1,10 +1,10 @@
 //! Damage to a node's last write, which its disk alone cannot tell from a write that was torn.
 
+use corelog_node::Formation;
 use corelog_protocol::Offset;
 use corelog_tests::{DATA_DIR, keep_warnings, warnings};
 
 use super::fixture::*;
-use corelog_node::Formation;
 
 impl CrashCluster {
     /// Kills nodes before a mark covers the last record, and damages that record on those in `rotting`.

@@ -64,7 +64,7 @@ fn sole_replica(seed: u64, end: End) {
 #[test]
 fn a_sole_replica_damaged_before_its_checkpoint_serves_the_rest_and_deletes_nothing() {
     sole_replica(1, World::stop);
-    assert_eq!(count("corruption found in recovery"), 0);
+    assert_eq!(branch_count("corruption found in recovery"), 0);
 }
 
 #[test]
@@ -123,8 +123,8 @@ fn a_record_damaged_on_all_three_replicas_before_any_has_applied_it_fails_alone(
     let cluster = damaged_on_all_three(4, World::cut_power);
     assert_reached("corruption found in recovery");
     assert_fails_alone(&cluster);
-    cluster.eventually(|| count("a peer's state replaces damaged entries") == 2);
-    assert_eq!(count("a leader passes over damage"), 1);
+    cluster.eventually(|| branch_count("a peer's state replaces damaged entries") == 2);
+    assert_eq!(branch_count("a leader passes over damage"), 1);
     give_up(&cluster);
     assert_all_agree(&cluster);
 }
@@ -197,7 +197,7 @@ fn a_sole_replica_passes_over_nothing_for_a_read_error_that_passes() {
     cluster.host(1).overwrite_file(&path, start, &sector).unwrap();
     cluster.fill(1);
     cluster.assert_serves_from(0);
-    assert_eq!(count("a leader passes over damage"), 0);
+    assert_eq!(branch_count("a leader passes over damage"), 0);
 }
 
 #[test]

@@ -5,7 +5,6 @@ use std::time::Duration;
 use corelog_tests::batch;
 
 use super::fixture::*;
-use super::load::Load;
 
 fn await_write(cluster: &CrashCluster) {
     let writes = cluster.sim().stats().disk_writes;
@@ -15,7 +14,7 @@ fn await_write(cluster: &CrashCluster) {
 #[test]
 fn every_acknowledged_record_keeps_its_offset_when_all_nodes_lose_power_under_load() {
     let cluster = CrashCluster::new(1, &[2, 1, 3], 3, |tuning| tuning.store.checkpoint_bytes = 256 << 10);
-    let load = Load::start(&cluster);
+    let load = cluster.start_load();
     for _ in 0..5 {
         cluster.run_for(millis(400));
         await_write(&cluster);
@@ -24,13 +23,13 @@ fn every_acknowledged_record_keeps_its_offset_when_all_nodes_lose_power_under_lo
     }
     let stats = cluster.sim().stats();
     assert!(stats.writes_torn + stats.writes_dropped > 0, "no write was in flight");
-    load.assert_kept(&cluster);
+    cluster.assert_kept(load);
 }
 
 #[test]
 fn a_node_starts_after_a_torn_write_and_has_all_that_it_acknowledged() {
     let cluster = CrashCluster::one_node(2);
-    let load = Load::start(&cluster);
+    let load = cluster.start_load();
     let mut torn = 0;
     cluster.eventually(|| {
         // A small block is mostly padding, and seldom shows a tear.
@@ -43,9 +42,9 @@ fn a_node_starts_after_a_torn_write_and_has_all_that_it_acknowledged() {
         torn += cluster.inspect(1)[0].findings.iter().filter(|finding| !finding.problem.is_damage()).count();
         cluster.start_all();
         cluster.run_for(millis(200));
-        torn >= 3 && count("torn tail cut") > 0 && count("doubtful tail cut") > 0
+        torn >= 3 && branch_count("torn tail cut") > 0 && branch_count("doubtful tail cut") > 0
     });
-    load.assert_kept(&cluster);
+    cluster.assert_kept(load);
 }
 
 #[test]
@@ -104,7 +103,7 @@ fn crash_while_writing(seed: u64, draft: &str) {
     let cluster = CrashCluster::new(seed, &[1], 2, |tuning| {
         (tuning.store.file_size, tuning.store.checkpoint_bytes) = (256 << 10, 128 << 10);
     });
-    let load = Load::start(&cluster);
+    let load = cluster.start_load();
     for moment in 0..10 {
         cluster.run_until(|| !cluster.files(1, draft).is_empty());
         cluster.run_for(Duration::from_micros(600) * moment);
@@ -112,7 +111,7 @@ fn crash_while_writing(seed: u64, draft: &str) {
         assert!(cluster.is_sound(1));
         cluster.start_all();
     }
-    load.assert_kept(&cluster);
+    cluster.assert_kept(load);
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Disks that stay full for long.
 
-use corelog_client::{ProducerOptions, Record};
+use corelog_client::Record;
 use corelog_protocol::ErrorCode;
 
 use super::fixture::*;
@@ -15,7 +15,7 @@ fn a_deletion_gives_room_back_after_many_elections_on_full_disks_with_several_sh
     };
     cluster.create_topic("bulk", 6);
     leave_free(16 << 20);
-    let producer = cluster.ok(cluster.client().producer("bulk", ProducerOptions::default()));
+    let producer = cluster.producer("bulk");
     let send = |number: u32| {
         let record = Record::new(vec![0; BALLAST]).partition(number % 6);
         cluster.run(async { producer.send(record).await?.await })
@@ -28,12 +28,9 @@ fn a_deletion_gives_room_back_after_many_elections_on_full_disks_with_several_sh
         cluster.run_for(secs(3));
         cluster.sim().heal();
         cluster.run_for(secs(2));
-        let sizes = || {
-            Vec::from_iter(
-                cluster.files(node, "").into_iter().map(|path| (cluster.host(node).file_size(&path).unwrap(), path)),
-            )
-        };
-        assert_eq!(count("write waits for room"), 0, "{:?}", sizes());
+        let size = |path| (cluster.host(node).file_size(&path).unwrap(), path);
+        let sizes = || Vec::from_iter(cluster.host(node).files().into_iter().map(size));
+        assert_eq!(branch_count("write waits for room"), 0, "{:?}", sizes());
     }
     assert_fails(cluster.try_fill(1, 0), ErrorCode::DiskFull, "make room");
     assert_reached("reserve drawn on");

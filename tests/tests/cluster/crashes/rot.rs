@@ -1,12 +1,12 @@
 //! Damage of which another replica has a good copy.
 
 use corelog_node::NodeError;
+use corelog_protocol::Offset;
+use corelog_protocol::messages::Trim;
 use corelog_runtime::SECTOR;
 use corelog_tests::{World, batch};
 
 use super::fixture::*;
-use corelog_protocol::Offset;
-use corelog_protocol::messages::Trim;
 
 /// Damages the third record on a node that comes back as the leader.
 fn leader_with_rot(seed: u64, end: End) {
@@ -57,8 +57,8 @@ fn the_scrub_finds_and_repairs_cold_damage_that_nobody_reads() {
     cluster.rot(follower, &value(2));
     cluster.start_all();
     cluster.run_for(secs(3));
-    assert_eq!(count("repair"), 0, "only the scrub comes by");
-    cluster.eventually(|| count("repair") > 0);
+    assert_eq!(branch_count("repair"), 0, "only the scrub comes by");
+    cluster.eventually(|| branch_count("repair") > 0);
     cluster.assert_whole_from(follower, 0);
 }
 
@@ -80,7 +80,7 @@ fn a_flipped_bit_in_an_index_or_a_checkpoint_is_not_seen_and_is_mended() {
         let cluster = with_rotten_page(5, kind, 1);
         cluster.start_all_favouring(1);
         cluster.assert_serves_from(0);
-        cluster.eventually(|| count("bad copy mended") > 0);
+        cluster.eventually(|| branch_count("bad copy mended") > 0);
         cluster.assert_whole_from(1, 0);
     }
 }
@@ -158,9 +158,8 @@ fn a_peers_state_is_taken_as_it_arrives_and_not_at_the_next_asking() {
     cluster.sim().set_link_delay(cluster.host(other), cluster.host(follower), millis(50));
     cluster.sim().set_link_delay(cluster.host(leader), cluster.host(follower), millis(1));
     cluster.start(follower);
-    let reached = |name: &str| corelog_tests::branches().contains_key(name);
-    cluster.run_until(|| reached("a peer's state can be taken"));
-    assert!(reached("a peer's state replaces damaged entries"));
+    cluster.run_until(|| branch_count("a peer's state can be taken") > 0);
+    assert_reached("a peer's state replaces damaged entries");
 }
 
 #[test]
@@ -250,7 +249,7 @@ fn a_sole_node_survives_a_crash_once_the_scrub_has_found_damage_in_applied_entri
         assert_eq!(cluster.values("invoices", 0), ["due"]);
         cluster.fill(1);
     }
-    assert_eq!(count("a leader passes over damage"), 0);
+    assert_eq!(branch_count("a leader passes over damage"), 0);
 }
 
 #[test]
@@ -262,12 +261,10 @@ fn records_that_share_their_checksum_with_entries_which_the_peers_have_dropped_a
     // The others see the partition empty, and drop the purge's own entry. The laggard applies all in one go.
     cluster.host(laggard).pause();
     let purge = Trim { partitions: one(cluster.group, Offset(3)) };
-    let mut wire = cluster.wire(
-        cluster.leader(),
-        cluster.placement(TOPIC, 0).slot.shard(cluster.config(cluster.leader()).default_shards).0,
-    );
+    let (leader, shard) = cluster.leading_shard(TOPIC, 0);
+    let mut wire = cluster.wire(leader, shard);
     cluster.ok(wire.call(purge));
-    cluster.ok(wire.call(produce(cluster.group, corelog_tests::batch(&["kept"], None))));
+    cluster.ok(wire.call(produce(cluster.group, batch(&["kept"], None))));
     cluster.host(laggard).resume();
     cluster.run_for(secs(1));
     cluster.rot(laggard, "kept");

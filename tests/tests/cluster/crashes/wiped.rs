@@ -21,7 +21,7 @@ fn refill(seed: u64, node: u32, shards: u16) {
     for placement in cluster.ok(cluster.caller().placements(TOPIC)) {
         cluster.eventually(|| cluster.report(placement.group).in_sync.len() == 3);
     }
-    assert_eq!(count("replica refilled"), 4);
+    assert_eq!(branch_count("replica refilled"), 4);
     cluster.run_for(secs(1));
     cluster.end_all_favouring(node, World::stop);
     assert_eq!(cluster.inspect(node).len(), usize::from(shards));
@@ -94,7 +94,7 @@ fn a_wiped_node_is_refilled_while_a_node_that_shares_no_partition_with_it_is_dow
     cluster.cut_power(cluster.nodes().find(|node| !roles.contains(node)).unwrap());
     cluster.wipe(wiped);
     cluster.start(wiped);
-    cluster.eventually(|| count("replica refilled") > 0);
+    cluster.eventually(|| branch_count("replica refilled") > 0);
     cluster.await_in_sync(3);
     cluster.assert_whole_from(wiped, 0);
 }

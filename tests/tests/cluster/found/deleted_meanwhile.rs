@@ -1,12 +1,9 @@
 //! Records were deleted between a request for them and its answer.
 
-use std::time::Duration;
-
 use corelog_client::Position;
 use corelog_protocol::batch::BatchHeader;
-use corelog_protocol::messages::{Fetch, FetchFrom, Part};
-use corelog_protocol::{Epoch, ErrorCode, Offset};
-use corelog_tests::{World, sleep};
+use corelog_protocol::{ErrorCode, Offset};
+use corelog_tests::{World, fetch, millis, sleep};
 
 #[test]
 fn a_fetch_that_waits_for_the_disk_starts_at_its_offset_or_says_that_it_is_deleted() {
@@ -18,16 +15,15 @@ fn a_fetch_that_waits_for_the_disk_starts_at_its_offset_or_says_that_it_is_delet
         world.produce("orders", 0, &[value]);
     }
     let (group, client) = (world.placement("orders", 0).group, world.client());
-    world.sim().set_disk_latency(Duration::from_millis(20)..=Duration::from_millis(20));
+    world.sim().set_disk_latency(millis(20)..=millis(20));
 
     let deleting = world.spawn(async move { client.delete_records("orders", None, Position::Offset(2)).await });
     let fetch_after = |delay| {
         let (io, mut wire) = (world.io(), world.wire(1, 0));
-        let partitions = vec![Part { group, ask: FetchFrom { offset: Offset(0), epoch: Epoch(0) } }];
-        let fetch = Fetch { consumer_group: None, max_wait_ms: 0, max_bytes: 1, max_partition_bytes: 1, partitions };
+
         world.spawn(async move {
-            sleep(&io, Duration::from_millis(delay)).await;
-            wire.call(fetch).await.unwrap().partitions.remove(0)
+            sleep(&io, millis(delay)).await;
+            wire.call(fetch(group, 0, 1)).await.unwrap().partitions.remove(0)
         })
     };
     let fetches: Vec<_> = (0..100).map(|turn| fetch_after(15 * turn)).collect();

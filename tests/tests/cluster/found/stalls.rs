@@ -5,7 +5,7 @@ use std::time::Duration;
 use corelog_client::{ClientOptions, Credentials, ErrorKind, ProducerOptions, ReaderOptions, Record};
 use corelog_node::Tuning;
 use corelog_protocol::credentials::new_token;
-use corelog_tests::World;
+use corelog_tests::{World, branches, millis, secs};
 
 #[test]
 fn a_node_that_is_wiped_again_during_its_refill_costs_only_one_vote() {
@@ -14,7 +14,7 @@ fn a_node_that_is_wiped_again_during_its_refill_costs_only_one_vote() {
         world.create_topic("orders", 3);
         world.wipe(3);
         world.start(3);
-        world.run_until(|| corelog_tests::branches().contains_key("replica refilled"));
+        world.run_until(|| branches().contains_key("replica refilled"));
         world.run_for(Duration::from_micros(500 * delay));
 
         world.wipe(3);
@@ -38,13 +38,13 @@ fn hands_over_when_cut_off(world: &World) {
     let partition = (0..3).find(|partition| world.leader_of("orders", *partition) != metadata).unwrap();
     let leader = world.leader_of("orders", partition);
     world.separate(world.host(metadata), world.host(leader));
-    world.run_for(Duration::from_secs(2));
+    world.run_for(secs(2));
 
     // Taking a producer id shows the client a revision that the leader has not heard of.
     let client = world.client();
-    let producer = world.run(client.producer("orders", ProducerOptions::default())).unwrap();
-    let delivery = world.run(producer.send(Record::new("paid").partition(partition))).unwrap();
-    assert_eq!(world.run(delivery).unwrap().offset, 0);
+    let producer = world.ok(client.producer("orders", ProducerOptions::default()));
+    let delivery = world.ok(producer.send(Record::new("paid").partition(partition)));
+    assert_eq!(world.ok(delivery).offset, 0);
     assert_ne!(world.leader_of("orders", partition), leader);
 }
 
@@ -52,37 +52,36 @@ fn hands_over_when_cut_off(world: &World) {
 fn a_client_with_a_short_timeout_connects_though_its_first_server_is_silent() {
     let world = World::three_nodes(1);
     world.cut_power(1);
-    world.run_for(Duration::from_secs(2));
+    world.run_for(secs(2));
 
-    let options = ClientOptions::default().timeout(Duration::from_millis(400));
-    world.run(world.add_application().connect(options)).unwrap();
+    let options = ClientOptions::default().timeout(millis(400));
+    world.ok(world.add_application().connect(options));
 }
 
 #[test]
 fn a_client_whose_first_server_is_slow_keeps_to_it_and_not_to_a_silent_second() {
     let world = World::three_nodes(1);
     world.cut_power(2);
-    world.run_for(Duration::from_secs(2));
-    let (application, options) =
-        (world.add_application(), ClientOptions::default().timeout(Duration::from_millis(400)));
+    world.run_for(secs(2));
+    let (application, options) = (world.add_application(), ClientOptions::default().timeout(millis(400)));
 
     world.host(1).pause();
     let connecting = world.spawn(async move { application.connect(options).await });
-    world.run_for(Duration::from_millis(250));
+    world.run_for(millis(250));
     world.host(1).resume();
 
     let client = world.join(connecting).unwrap();
-    world.run(client.list_streams()).unwrap();
+    world.ok(client.list_streams());
 }
 
 #[test]
 fn a_client_with_a_short_timeout_hears_of_its_wrong_token_though_its_first_server_is_silent() {
     let world = World::secured(1, &[1, 1, 1]);
     world.cut_power(1);
-    world.run_for(Duration::from_secs(2));
+    world.run_for(secs(2));
 
     let wrong = Credentials::token(new_token().expose());
-    let options = ClientOptions::default().timeout(Duration::from_millis(800)).credentials(wrong);
+    let options = ClientOptions::default().timeout(millis(800)).credentials(wrong);
     let error = world.run(world.add_application().connect(options)).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Unauthenticated, "{error}");
 }
@@ -105,10 +104,10 @@ fn a_leader_whose_reads_hang_makes_way_though_it_has_nothing_to_write() {
     world.create_topic("orders", 1);
     world.produce("orders", 0, &["paid"]);
     let (leader, client) = (world.leader_of("orders", 0), world.client());
-    world.run_for(Duration::from_secs(1));
+    world.run_for(secs(1));
     world.host(leader).hang_disk(true);
 
-    let mut reader = world.run(client.reader("orders", ReaderOptions::default())).unwrap();
-    assert_eq!(world.run(reader.recv()).unwrap().unwrap().offset, 0);
+    let mut reader = world.ok(client.reader("orders", ReaderOptions::default()));
+    assert_eq!(world.ok(reader.recv()).unwrap().offset, 0);
     assert_ne!(world.leader_of("orders", 0), leader);
 }

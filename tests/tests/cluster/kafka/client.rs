@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use corelog_runtime::sim::SimStream;
 use corelog_runtime::{Io, Stream};
-use corelog_tests::World;
+use corelog_tests::{World, secs};
 
 pub struct Client<'a> {
     world: &'a World,
@@ -24,7 +24,7 @@ pub struct Reply(pub Bytes);
 impl<'a> Client<'a> {
     pub fn connect(world: &'a World, node: u32) -> Self {
         let address = world.config(node).kafka.as_ref().unwrap().listen.to_string();
-        let socket = world.run(world.io().connect(&address, Duration::from_secs(1))).unwrap();
+        let socket = world.ok(world.io().connect(&address, secs(1)));
         Self { world, socket, received: BytesMut::new(), sent: 0 }
     }
 
@@ -79,9 +79,9 @@ impl<'a> Client<'a> {
     /// How long the node takes to close the connection, without another word.
     #[track_caller]
     pub fn time_to_close(&mut self) -> Duration {
-        let began = self.world.sim().now();
+        let began = self.world.now();
         assert_eq!(self.receive_frame(), None);
-        self.world.sim().now() - began
+        self.world.now() - began
     }
 }
 

@@ -1,14 +1,14 @@
 //! Fetch, ListOffsets and OffsetForLeaderEpoch.
 
 use corelog_protocol::batch::{BatchBuilder, Compression, seal};
-use corelog_protocol::messages::{Part, Trim};
+use corelog_protocol::messages::Trim;
 use corelog_protocol::{Offset, Timestamp};
-use corelog_tests::{World, batch};
+use corelog_tests::{World, batch, millis, one};
 
 use super::client::Client;
 use super::code::*;
 use super::messages::*;
-use super::{TOPIC, cluster, millis, two_shards};
+use super::{TOPIC, cluster, two_shards};
 
 fn got(values: &[&str], end: i64) -> Result<(Vec<String>, i64), i16> {
     Ok((values.iter().map(|value| value.to_string()).collect(), end))
@@ -27,16 +27,16 @@ fn a_long_poll_ends_as_soon_as_either_shard_has_a_record() {
         let id = consumer.send(fetch(PATIENT, TOPIC, &offsets[asked.clone()]));
         world.run_for(millis(700));
         store(&mut producer, partition as i32, "news");
-        let stored_at = world.sim().now();
+        let stored_at = world.now();
         offsets[partition].1 += 1;
         assert_eq!(consumer.receive(id).fetched()[partition - asked.start], got(&["news"], offsets[partition].1));
-        assert!(world.sim().now() - stored_at < millis(10));
+        assert!(world.now() - stored_at < millis(10));
     }
 
-    let began = world.sim().now();
+    let began = world.now();
     let (poll, next) = (consumer.send(fetch(PATIENT, TOPIC, &offsets)), consumer.send(metadata(None, false)));
     assert_eq!(consumer.receive(poll).fetched(), [got(&[], 3), got(&[], 3)]);
-    assert!((millis(5000)..millis(5050)).contains(&(world.sim().now() - began)));
+    assert!((millis(5000)..millis(5050)).contains(&(world.now() - began)));
     consumer.receive(next);
 }
 
@@ -68,9 +68,9 @@ fn a_fetch_waits_for_its_least_bytes() {
     assert_eq!(consumer.receive(id).fetched(), [got(&["short", &long], 2), got(&[], 0)]);
 
     store(&mut producer, 1, "short");
-    let began = world.sim().now();
+    let began = world.now();
     assert_eq!(consumer.call(fetch(options, TOPIC, &[(1, 0)])).fetched(), [got(&["short"], 1)]);
-    assert!(world.sim().now() - began >= millis(5000));
+    assert!(world.now() - began >= millis(5000));
 }
 
 #[test]
@@ -100,8 +100,8 @@ fn offsets_outside_the_log_are_out_of_range_and_times_find_their_record() {
         seal(&mut batch, None);
         client.call(produce(1, TOPIC, &[(0, &batch)]));
     }
-    let partitions = vec![Part { group: world.placement(TOPIC, 0).group, ask: Offset(1) }];
-    world.run(world.caller().ask(Trim { partitions })).unwrap();
+    let partitions = one(world.placement(TOPIC, 0).group, Offset(1));
+    world.ok(world.caller().ask(Trim { partitions }));
 
     let found = [EARLIEST, LATEST, 0, 301, 401].map(|time| client.call(list_offsets(TOPIC, ANY_EPOCH, time)).listed());
     assert_eq!(found, [(-1, 1), (-1, 4), (200, 1), (400, 3), (-1, -1)].map(Ok));
@@ -113,14 +113,8 @@ fn offsets_outside_the_log_are_out_of_range_and_times_find_their_record() {
 
 /// Damages the record `rotten` on the only node, which is down.
 fn rot_and_start(world: &World) {
-    let host = world.host(1);
-    for path in host.files() {
-        if let Some(at) = host.read_file(&path).unwrap().windows(6).position(|bytes| bytes == b"rotten") {
-            host.flip_bit(&path, at as u64);
-        }
-    }
-    world.start(1);
-    world.wait_until_ready();
+    world.find_on_disk(1, "rotten").into_iter().for_each(|(path, position)| world.host(1).flip_bit(path, position));
+    world.start_and_wait(1);
 }
 
 #[test]
@@ -137,7 +131,7 @@ fn a_fetch_steps_over_records_that_were_given_up_however_soon_it_must_answer() {
     client.call(fetch(AT_ONCE, TOPIC, &[(0, 1)]));
     world.run_for(millis(500));
     assert_eq!(client.call(fetch(AT_ONCE, TOPIC, &[(0, 1)])).fetched(), [Err(KAFKA_STORAGE_ERROR)]);
-    let lost = world.run(world.client().accept_loss(TOPIC, None)).unwrap();
+    let lost = world.ok(world.client().accept_loss(TOPIC, None));
     assert_eq!(Vec::from_iter(lost.into_iter().map(|lost| (lost.partition, lost.offsets))), [(0, 1..2)]);
     world.run_for(millis(500));
 
@@ -163,8 +157,7 @@ fn each_epoch_ends_where_the_next_leader_began() {
     }
     // The records then come from the disk.
     world.nodes().for_each(|node| world.stop(node));
-    world.nodes().for_each(|node| world.start(node));
-    world.wait_until_ready();
+    world.start_all();
 
     let mut client = Client::connect(&world, world.leader_of(TOPIC, 0));
     let now = client.call(metadata(None, false)).metadata().topics.remove(0).1.unwrap()[0].epoch;

@@ -1,18 +1,15 @@
 //! Classic groups and their offsets, through rebalances and failovers.
 
-use std::time::Duration;
-
 use corelog_client::{ConsumerOptions, GroupProtocol, TopicOptions};
-use corelog_protocol::messages::{Claim, Commit, CommitAt, CreateTopic, KafkaSession, PrepareCommit, Retention};
+use corelog_protocol::messages::{Claim, Commit, CommitAt, CreateTopic, KafkaSession, PrepareCommit};
 use corelog_protocol::{ErrorCode, Offset};
-use corelog_tests::{World, password_of};
+use corelog_tests::{World, millis, name, new_topic, one, password_of, secs};
 
 use super::client::Client;
 use super::code::*;
 use super::logins::plain;
 use super::member::{GROUP, Member, SESSION_MS};
-use super::{TOPIC, cluster, millis};
-use crate::scenarios::fixture::{name, one};
+use super::{TOPIC, cluster};
 
 /// Three nodes, and two partitions of ten records.
 fn filled(seed: u64, prepare: impl FnOnce(&mut World)) -> World {
@@ -75,7 +72,7 @@ fn a_commit_that_was_permitted_before_a_rebalance_cannot_land_after_it() {
     let (partition, old_generation) = (world.placement(TOPIC, 0).group, former.generation);
     let session = Some(KafkaSession { member: former.id.clone(), instance: None, generation: old_generation });
     let prepare = PrepareCommit { name: name(GROUP), session, partitions: vec![partition] };
-    let permit = world.run(raw.call(prepare)).unwrap().permit.unwrap();
+    let permit = world.ok(raw.call(prepare)).permit.unwrap();
 
     hand_over(&world, &mut former, &mut owner);
     assert_eq!(owner.offsets(Some(&[0])), Ok(vec![(0, 3)]));
@@ -102,7 +99,7 @@ fn a_group_outlives_the_metadata_leader_and_a_member_that_had_expired_stays_out(
     heir.take(&[0, 1]);
     hand_over(&world, &mut heir, &mut frozen);
     while heir.heartbeat().is_ok() {
-        world.run_for(Duration::from_secs(5));
+        world.run_for(secs(5));
     }
     heir.take(&[0, 1]);
     (1..=5).for_each(|offset| heir.commit(0, offset).unwrap());
@@ -114,7 +111,7 @@ fn a_group_outlives_the_metadata_leader_and_a_member_that_had_expired_stays_out(
     assert_ne!(heir.find_coordinator(0).unwrap(), leader as i32);
 
     world.run_for(millis(SESSION_MS as u64 + 500));
-    assert_eq!(world.run(world.client().describe_group(GROUP)).unwrap().info.members, 0);
+    assert_eq!(world.ok(world.client().describe_group(GROUP)).info.members, 0);
 }
 
 #[test]
@@ -125,7 +122,7 @@ fn a_rebalance_that_a_failover_cuts_short_is_done_again() {
     first.take(&[0, 1]);
     let request = second.begin_join();
     world.run_for(millis(50));
-    assert!(world.run(world.client().list_groups()).unwrap()[0].rebalancing);
+    assert!(world.ok(world.client().list_groups())[0].rebalancing);
     world.kill(leader);
     assert_eq!((second.joined(request), first.commit(0, 6)), (Err(UNKNOWN_MEMBER_ID), Ok(())));
     second.id.clear();
@@ -156,7 +153,7 @@ fn a_group_moves_to_the_native_client_and_back_and_keeps_its_place() {
     assert_eq!(member.commit(1, 10), Ok(()));
     member.take(&[0, 1]);
     assert_eq!(member.commit(0, 4), Ok(()));
-    let status = world.run(client.describe_group(GROUP)).unwrap();
+    let status = world.ok(client.describe_group(GROUP));
     let shown = &status.members[0];
     assert_eq!((status.info.protocol, &shown.kafka_id), (Some(GroupProtocol::KafkaClassic), &Some(member.id.clone())));
     assert_eq!(
@@ -168,11 +165,11 @@ fn a_group_moves_to_the_native_client_and_back_and_keeps_its_place() {
     assert_eq!(native().err().and_then(|error| error.code()), Some(ErrorCode::ProtocolMismatch));
     member.leave().unwrap();
     let mut consumer = native().unwrap();
-    assert_eq!([(); 3].map(|()| world.run(consumer.recv()).unwrap().unwrap().offset), [4, 5, 6]);
+    assert_eq!([(); 3].map(|()| world.ok(consumer.recv()).unwrap().offset), [4, 5, 6]);
     let mut member = at(&world, 2);
     member.version = 3;
     assert_eq!((member.commit(0, 0), member.join()), (Err(UNKNOWN_MEMBER_ID), Err(INCONSISTENT_GROUP_PROTOCOL)));
-    world.run(consumer.close()).unwrap();
+    world.ok(consumer.close());
 
     member.take(&[0, 1]);
     assert_eq!((member.offsets(None), member.commit(0, 8)), (Ok(vec![(0, 7), (1, 10)]), Ok(())));
@@ -181,7 +178,7 @@ fn a_group_moves_to_the_native_client_and_back_and_keeps_its_place() {
 #[test]
 fn an_offset_that_cannot_be_reached_is_an_error_and_never_no_offset() {
     let world = cluster(7, &[1, 1, 1], |_| ());
-    world.run(world.client().create_topic(TOPIC, TopicOptions::default().replicas(1))).unwrap();
+    world.ok(world.client().create_topic(TOPIC, TopicOptions::default().replicas(1)));
     world.produce(TOPIC, 0, &["filler"]);
     let home = world.leader_of(TOPIC, 0);
     let mut outsider = at(&world, home % 3 + 1);
@@ -206,7 +203,7 @@ fn a_node_that_has_not_heard_of_a_topic_yet_does_not_say_that_it_has_no_offsets(
         for node in world.nodes() {
             // A node whose disk stands still then keeps its links, and is sent no more entries.
             let tuning = &mut world.config_mut(node).tuning;
-            (tuning.consensus.window_bytes, tuning.disk_timeout) = (1, Duration::from_secs(100));
+            (tuning.consensus.window_bytes, tuning.disk_timeout) = (1, secs(100));
         }
     });
     let leader = world.metadata_leader();
@@ -216,8 +213,7 @@ fn a_node_that_has_not_heard_of_a_topic_yet_does_not_say_that_it_has_no_offsets(
     world.host(slow).hang_disk(true);
     assert_eq!(writer.offsets(None), Ok(Vec::new()));
 
-    let retention = Retention::default();
-    world.write(|write| CreateTopic { write, name: name(TOPIC), partitions: 3, replicas: Some(1), retention }).unwrap();
+    world.write(|write| CreateTopic { replicas: Some(1), ..new_topic(write, TOPIC, 3) }).unwrap();
     let partition = (0..3).find(|number| world.placement(TOPIC, *number).replicas[0].0 == leader).unwrap() as i32;
     assert_eq!(writer.commit(partition, 0), Ok(()));
 
@@ -231,7 +227,7 @@ fn a_node_that_has_not_heard_of_a_topic_yet_does_not_say_that_it_has_no_offsets(
 fn a_leader_that_is_cut_off_does_not_say_that_a_topic_unknown_to_it_has_no_offsets() {
     let world = cluster(11, &[1, 1, 1], |_| ());
     world.create_topic("earlier", 1);
-    world.run(world.client().create_group(GROUP, &["earlier"])).unwrap();
+    world.ok(world.client().create_group(GROUP, &["earlier"]));
     let leader = world.metadata_leader();
     let mut reader = at(&world, leader);
     assert_eq!(reader.offsets(Some(&[0])), Ok(vec![(0, -1)]));

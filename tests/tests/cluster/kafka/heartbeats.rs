@@ -2,9 +2,9 @@
 
 use corelog_protocol::ErrorCode;
 use corelog_protocol::messages::ConsumerHeartbeat;
-use corelog_tests::World;
+use corelog_tests::{World, millis};
 
-use super::{TOPIC, millis};
+use super::TOPIC;
 
 #[test]
 fn heartbeats_keep_a_session_through_a_failover_and_silence_ends_it() {

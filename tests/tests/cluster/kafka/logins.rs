@@ -1,16 +1,14 @@
 //! SASL, and what a user may do afterwards.
 
-use std::time::Duration;
-
 use corelog_protocol::Secret;
 use corelog_protocol::credentials::{ClientStart, SaltedPassword};
 use corelog_protocol::messages::{AlterUser, CreateStream, DeleteUser};
-use corelog_tests::{World, batch, password_of};
+use corelog_tests::{World, batch, millis, password_of, secs, unaltered};
 
 use super::client::{Client, Request};
 use super::code::*;
 use super::messages::*;
-use super::{TOPIC, cluster, millis, two_shards};
+use super::{TOPIC, cluster, two_shards};
 
 fn secured(seed: u64) -> World {
     let world = cluster(seed, &[2], World::secure);
@@ -60,9 +58,7 @@ fn ada(world: &World) -> Result<Client<'_>, i16> {
 }
 
 fn alter_ada(world: &World, change: impl FnOnce(&mut AlterUser)) {
-    let (write, name) = (world.write_id(), "ada".into());
-    let mut alter =
-        AlterUser { write, name, home: None, locked: None, produce_rate: None, consume_rate: None, connections: None };
+    let mut alter = unaltered(world.write_id(), "ada");
     change(&mut alter);
     world.write(|_| alter).unwrap();
     world.run_for(millis(10));
@@ -71,7 +67,7 @@ fn alter_ada(world: &World, change: impl FnOnce(&mut AlterUser)) {
 #[test]
 fn both_mechanisms_log_in_after_either_handshake_and_only_with_the_right_secret() {
     let world = secured(31);
-    let token = world.add_token("ada", "laptop", Duration::from_secs(3600));
+    let token = world.add_token("ada", "laptop", secs(3600));
     let good = batch(&["a"], None);
     for version in [0, 1] {
         for log_in in [plain, scram] {
@@ -152,9 +148,9 @@ fn a_revocation_ends_a_long_poll_and_a_deletion_the_connection() {
     let id = client.send(fetch(PATIENT, TOPIC, &[(0, 0), (1, 0)]));
     world.run_for(millis(100));
     world.revoke("ada", &["consume topic:orders"]);
-    let revoked_at = world.sim().now();
+    let revoked_at = world.now();
     assert_eq!(client.receive(id).fetched(), [const { Err(TOPIC_AUTHORIZATION_FAILED) }; 2]);
-    assert!(world.sim().now() - revoked_at < millis(100));
+    assert!(world.now() - revoked_at < millis(100));
 
     world.write(|write| DeleteUser { write, name: "ada".into() }).unwrap();
     assert!(client.time_to_close() < millis(100));
@@ -167,11 +163,11 @@ fn quotas_and_connection_limits_hold() {
     let mut client = ada(&world).unwrap();
     assert!(ada(&world).unwrap().time_to_close() < millis(100));
 
-    let (began, large) = (world.sim().now(), batch(&[&"x".repeat(100_000)], None));
+    let (began, large) = (world.now(), batch(&[&"x".repeat(100_000)], None));
     for offset in 0..8 {
         assert_eq!(client.call(produce(1, TOPIC, &[(0, &large)])).produced(), [Ok(offset)]);
     }
-    assert!(world.sim().now() - began > millis(5000));
+    assert!(world.now() - began > millis(5000));
 
     drop(client);
     world.run_for(millis(100));

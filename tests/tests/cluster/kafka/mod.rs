@@ -12,7 +12,6 @@ mod topics;
 mod vanishing;
 
 use std::net::SocketAddr;
-use std::time::Duration;
 
 use corelog_node::KafkaConfig;
 use corelog_tests::World;
@@ -21,7 +20,7 @@ const TOPIC: &str = "orders";
 const PORT: u16 = 7403;
 
 /// A ready cluster whose nodes all have a Kafka port.
-fn cluster(seed: u64, shards: &[u16], prepare: impl FnOnce(&mut World)) -> World {
+pub fn cluster(seed: u64, shards: &[u16], prepare: impl FnOnce(&mut World)) -> World {
     let mut world = World::stopped(seed, shards, World::tuning());
     for node in world.nodes() {
         let config = world.config_mut(node);
@@ -29,8 +28,7 @@ fn cluster(seed: u64, shards: &[u16], prepare: impl FnOnce(&mut World)) -> World
         config.kafka = Some(KafkaConfig { listen, advertise: None, create_topics: false });
     }
     prepare(&mut world);
-    world.nodes().for_each(|node| world.start(node));
-    world.wait_until_ready();
+    world.start_all();
     world
 }
 
@@ -40,10 +38,6 @@ fn two_shards(seed: u64) -> World {
     world.create_topic(TOPIC, 2);
     assert_ne!(world.placement(TOPIC, 0).slot.shard(2), world.placement(TOPIC, 1).slot.shard(2));
     world
-}
-
-fn millis(count: u64) -> Duration {
-    Duration::from_millis(count)
 }
 
 /// Kafka's error codes.

@@ -4,12 +4,12 @@ use corelog_node::{KafkaConfig, Tls};
 use corelog_protocol::batch::{ProducerStamp, restate_latest, seal};
 use corelog_protocol::{ProducerId, Timestamp};
 use corelog_tests::tls::{Authority, Socket};
-use corelog_tests::{World, batch};
+use corelog_tests::{World, batch, millis};
 
 use super::client::{Client, Reply, Request};
 use super::code::*;
 use super::messages::*;
-use super::{PORT, TOPIC, cluster, millis, two_shards};
+use super::{PORT, TOPIC, cluster, two_shards};
 
 #[test]
 fn pipelined_requests_take_effect_and_are_answered_in_their_order() {
@@ -175,12 +175,12 @@ fn a_large_batch_goes_there_and_back_under_tls() {
     world.start(1);
     world.run_for(millis(1000));
 
-    let socket = world.run(Socket::connect(&world.io(), &address, Some(ca.trusted_by(None)))).unwrap();
+    let socket = world.ok(Socket::connect(&world.io(), &address, Some(ca.trusted_by(None))));
     let call = |request: Request| {
-        world.run(socket.send(&request.frame(1))).unwrap();
+        world.ok(socket.send(&request.frame(1)));
         let mut reply = Vec::new();
         while reply.first_chunk().is_none_or(|length| reply.len() < 4 + u32::from_be_bytes(*length) as usize) {
-            reply.extend(world.run(socket.receive()).unwrap());
+            reply.extend(world.ok(socket.receive()));
         }
         Reply(reply.split_off(8).into())
     };

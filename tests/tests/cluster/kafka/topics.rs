@@ -1,11 +1,11 @@
 //! Metadata: who leads, and which topics there are.
 
-use corelog_protocol::messages::CreateTopic;
+use corelog_tests::{millis, new_topic};
 
 use super::client::Client;
 use super::code::*;
 use super::messages::*;
-use super::{PORT, TOPIC, cluster, millis};
+use super::{PORT, TOPIC, cluster};
 
 #[test]
 fn every_shard_names_the_live_leaders_and_brokers() {
@@ -61,7 +61,6 @@ fn a_node_whose_view_lags_does_not_say_that_a_new_topic_is_unknown() {
     let laggard = if leader == 3 { 2 } else { 3 };
     let mut client = Client::connect(&world, laggard);
     world.sim().set_link_delay(world.host(leader), world.host(laggard), millis(200));
-    let (write, name, retention) = (world.write_id(), TOPIC.parse().unwrap(), Default::default());
-    world.run(caller.call(CreateTopic { write, name, partitions: 1, replicas: None, retention })).unwrap();
+    world.ok(caller.call(new_topic(world.write_id(), TOPIC, 1)));
     assert_eq!(client.call(metadata(Some(&[TOPIC]), false)).metadata().topics[0].1.as_ref().err(), None);
 }

@@ -2,9 +2,9 @@
 
 use corelog_protocol::messages::MeasureShard;
 use corelog_runtime::Io;
-use corelog_tests::Wire;
+use corelog_tests::{Wire, millis};
 
-use super::{PORT, cluster, millis};
+use super::{PORT, cluster};
 
 #[test]
 fn the_connections_of_a_host_that_has_vanished_are_closed_and_those_of_a_quiet_one_stay() {
@@ -14,7 +14,7 @@ fn the_connections_of_a_host_that_has_vanished_are_closed_and_those_of_a_quiet_o
         let (io, kafka) = (application.io(), format!("{}:{PORT}", world.host(1).ip()));
         (Wire::connect(&io, &world.address(1), None).await.unwrap(), io.connect(&kafka, millis(1000)).await.unwrap())
     });
-    let mut connections = || world.run(quiet.call(MeasureShard { rows: 0 })).unwrap().connections;
+    let mut connections = || world.ok(quiet.call(MeasureShard { rows: 0 })).connections;
     world.run_for(millis(1000));
     assert_eq!(connections(), 3);
 

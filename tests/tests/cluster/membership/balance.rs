@@ -1,6 +1,6 @@
 //! Leaders and replicas even out by themselves, and then rest.
 
-use corelog_tests::{World, branches};
+use corelog_tests::{World, branches, secs};
 
 use super::fixture::*;
 
@@ -19,7 +19,7 @@ fn leaders_return_to_a_restarted_node_unless_balancing_is_off() {
         let meanwhile = leaders(&world);
 
         world.start(2);
-        world.run_for(seconds(5));
+        world.run_for(secs(5));
 
         assert_eq!(leaders(&world), if returned { before } else { meanwhile });
     }
@@ -31,9 +31,9 @@ fn a_node_that_keeps_crashing_is_given_nothing() {
     world.create_topic(TOPIC, 3);
     for _ in 0..6 {
         world.kill(2);
-        world.run_for(seconds(1) / 2);
+        world.run_for(secs(1) / 2);
         world.start(2);
-        world.run_for(seconds(1));
+        world.run_for(secs(1));
     }
     assert_eq!(branches().get("leadership returns"), None);
 }
@@ -42,7 +42,7 @@ fn a_node_that_keeps_crashing_is_given_nothing() {
 fn many_partitions_even_out_over_racks_and_then_nothing_is_written() {
     let mut tuning = balancing();
     // Freeing the space of the old replicas is the last work that the moves cause.
-    tuning.store.reclaim_after = seconds(1);
+    tuning.store.reclaim_after = secs(1);
     let mut world = World::stopped(3, &[2, 1, 1], tuning);
     for (node, rack) in [(1, "a"), (2, "b"), (3, "c")] {
         world.config_mut(node).rack = Some(rack.into());
@@ -55,14 +55,12 @@ fn many_partitions_even_out_over_racks_and_then_nothing_is_written() {
         world.join_node(1, 1, Some(rack));
     }
     world.wait_for_status(is_even);
-    world.run_for(seconds(5));
+    world.run_for(secs(5));
 
     for partition in partitions(&world) {
         let mut racks: Vec<_> = partition.in_sync.iter().map(|node| node % 3).collect();
         racks.sort();
         assert_eq!(racks, [0, 1, 2]);
     }
-    let writes = world.sim().stats().disk_writes;
-    world.run_for(seconds(10));
-    assert_eq!(world.sim().stats().disk_writes, writes);
+    world.assert_idle_for(secs(10));
 }

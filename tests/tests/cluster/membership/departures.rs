@@ -1,7 +1,7 @@
 //! Draining, resuming and removing nodes.
 
-use corelog_client::NodeState;
-use corelog_tests::World;
+use corelog_client::{ErrorCode, NodeState};
+use corelog_tests::{World, assert_fails, secs};
 
 use super::fixture::*;
 use super::load::Load;
@@ -13,19 +13,17 @@ fn with_as_many_nodes_as_replicas_a_drain_moves_the_leaderships_and_a_resume_bri
     let (load, node) = (Load::start(&world), world.metadata_leader());
 
     let left = world.drain(node);
-    world.run_for(seconds(6));
+    world.run_for(secs(6));
 
     assert_eq!((left.replicas, left.stranded, left.leaders), (6, 6, 0));
     let status = world.wait_for_status(is_whole);
     for it in &status.nodes {
-        assert_eq!(
-            (it.state, it.leaders),
-            if it.id == node { (NodeState::Draining, 0) } else { (NodeState::Active, 3) }
-        );
+        let expected = if it.id == node { (NodeState::Draining, 0) } else { (NodeState::Active, 3) };
+        assert_eq!((it.state, it.leaders), expected);
     }
     assert_ne!(status.metadata_leader, node);
 
-    world.run(world.client().resume_node(node)).unwrap();
+    world.ok(world.client().resume_node(node));
     world.wait_for_status(is_even);
     load.check(&world);
 }
@@ -47,18 +45,17 @@ fn a_drained_node_deletes_its_replicas_and_gets_no_new_ones() {
 fn a_drain_does_not_end_while_the_node_has_the_only_copy_of_a_partition() {
     let world = World::running(7, &[1; 5], World::tuning());
     (2..=4).for_each(|node| _ = world.drain(node));
-    create(&world, TOPIC, 2, 1);
+    world.create_replicated(TOPIC, 2, 1);
     (0..2).for_each(|partition| _ = world.produce(TOPIC, partition, &["paid"]));
     world.kill(5);
-    world.run_for(seconds(2));
+    world.run_for(secs(2));
 
-    world.run(world.client().drain_node(1)).unwrap();
-    world.run_for(seconds(2));
-    let left = world.run(world.client().node_progress(1)).unwrap().unwrap();
+    world.ok(world.client().drain_node(1));
+    world.run_for(secs(2));
+    let left = world.ok(world.client().node_progress(1)).unwrap();
     assert_eq!((left.replicas, left.stranded, left.sole, left.is_drained()), (1, 1, 1, false));
 
-    world.start(5);
-    world.wait_until_ready();
+    world.start_and_wait(5);
     assert_eq!(world.drain(1).replicas, 0);
     world.wipe(1);
     (0..2).for_each(|partition| assert_eq!(world.values(TOPIC, partition), ["paid"]));
@@ -121,22 +118,24 @@ fn the_id_of_a_removed_node_can_join_again_with_an_empty_disk() {
 #[test]
 fn a_step_that_would_cost_a_majority_or_the_only_copy_is_refused() {
     let world = World::three_nodes(6);
-    create(&world, "single", 3, 1);
+    world.create_replicated("single", 3, 1);
     let client = world.client();
     world.kill(3);
-    world.run_for(seconds(1));
+    world.run_for(secs(1));
 
-    assert_unsafe(
+    let no_majority = "the metadata group would have no majority";
+    assert_fails(
         world.run(client.remove_node(2)),
-        "the metadata group would have no majority; first bring back node 3",
+        ErrorCode::Unsafe,
+        &format!("{no_majority}; first bring back node 3"),
     );
-    assert_unsafe(world.run(client.drain_node(2)), "the metadata group would have no majority");
-    assert_unsafe(world.run(client.remove_node(3)), "has the only copy");
-    world.run(client.delete_topic("single")).unwrap();
+    assert_fails(world.run(client.drain_node(2)), ErrorCode::Unsafe, no_majority);
+    assert_fails(world.run(client.remove_node(3)), ErrorCode::Unsafe, "has the only copy");
+    world.ok(client.delete_topic("single"));
     world.create_topic(TOPIC, 1);
-    assert_unsafe(world.run(client.remove_node(3)), "`orders` has 3 replicas");
+    assert_fails(world.run(client.remove_node(3)), ErrorCode::Unsafe, "`orders` has 3 replicas");
 
-    world.run(client.set_replicas(TOPIC, 2)).unwrap();
+    world.ok(client.set_replicas(TOPIC, 2));
     world.remove(3);
     assert_eq!(world.wait_for_status(is_whole).nodes.len(), 2);
 }

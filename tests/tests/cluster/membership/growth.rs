@@ -1,6 +1,6 @@
 //! Clusters that grow under load.
 
-use corelog_tests::World;
+use corelog_tests::{World, secs};
 
 use super::fixture::*;
 use super::load::Load;
@@ -18,8 +18,7 @@ fn a_cluster_grows_to_five_loses_one_removes_it_and_restarts_the_rest_in_turn() 
     world.remove(1);
     for node in 2..=5 {
         world.stop(node);
-        world.start(node);
-        world.wait_until_ready();
+        world.start_and_wait(node);
         world.wait_for_status(is_whole);
     }
 
@@ -41,7 +40,7 @@ fn one_node_grows_into_three_that_outlive_it() {
     world.join_node(3, 2, None);
     world.wait_for_status(|status| is_whole(status) && status.nodes.iter().all(|node| node.replicas == 3));
     // The clients were given only the first node, and have to hear of the others.
-    world.run_for(seconds(10));
+    world.run_for(secs(10));
     world.cut_power(1);
 
     load.check(&world);
@@ -51,13 +50,13 @@ fn one_node_grows_into_three_that_outlive_it() {
 #[test]
 fn a_topic_gains_and_loses_replicas() {
     let world = World::three_nodes(3);
-    create(&world, TOPIC, 3, 1);
+    world.create_replicated(TOPIC, 3, 1);
     let load = Load::start(&world);
 
     for replicas in [3, 2, 1] {
-        world.run(world.client().set_replicas(TOPIC, replicas)).unwrap();
+        world.ok(world.client().set_replicas(TOPIC, replicas));
         world.poll(async |client| client.unsettled_partitions(TOPIC).await.ok(), |left| *left == 0);
-        world.run_for(seconds(1));
+        world.run_for(secs(1));
         assert!(partitions(&world).iter().all(|partition| partition.in_sync.len() == replicas as usize));
         assert_eq!(world.nodes().map(|node| hosted(&world, node)).sum::<u32>(), 3 * replicas);
     }
@@ -68,7 +67,7 @@ fn a_topic_gains_and_loses_replicas() {
 #[test]
 fn clients_find_a_partition_whose_only_known_node_is_gone() {
     let mut world = World::three_nodes(4);
-    create(&world, TOPIC, 1, 1);
+    world.create_replicated(TOPIC, 1, 1);
     let (load, first) = (Load::start(&world), world.leader_of(TOPIC, 0));
     world.join_node(1, 1, None);
 

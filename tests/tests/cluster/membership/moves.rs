@@ -1,8 +1,7 @@
 //! One slow move, and what can happen in the middle of it.
 
-use corelog_client::PartitionStatus;
 use corelog_node::Tuning;
-use corelog_tests::World;
+use corelog_tests::{World, secs};
 
 use super::fixture::*;
 
@@ -26,27 +25,21 @@ impl Moving {
         world.create_topic(TOPIC, 1);
         (0..BATCHES).for_each(|number| _ = world.produce(TOPIC, 0, &[&value(number)]));
         world.join_node(2, 1, None);
-        world.run(world.client().drain_node(from)).unwrap();
-        let moving = Self { world, from };
-        moving.wait(|partition| partition.copied >= Some(30));
-        moving
-    }
-
-    #[track_caller]
-    fn wait(&self, wanted: impl Fn(&PartitionStatus) -> bool) -> PartitionStatus {
-        self.world.poll(async |client| client.describe_topic(TOPIC).await.ok()?.partitions.pop(), wanted)
+        world.ok(world.client().drain_node(from));
+        wait(&world, |partition| partition.copied >= Some(30));
+        Self { world, from }
     }
 
     /// The move ends, and the new replica alone can supply every record.
     #[track_caller]
     fn assert_completes(&self) {
         let Self { world, from } = self;
-        self.wait(|it| it.moving.is_none() && it.in_sync.len() == 3 && it.in_sync.contains(&4));
-        world.run_for(seconds(1));
+        wait(world, |it| it.moving.is_none() && it.in_sync.len() == 3 && it.in_sync.contains(&4));
+        world.run_for(secs(1));
         assert_eq!((hosted(world, *from), hosted(world, 4)), (0, 1));
-        world.run(world.client().set_replicas(TOPIC, 1)).unwrap();
+        world.ok(world.client().set_replicas(TOPIC, 1));
         (1..=3).filter(|node| node != from).for_each(|node| _ = world.drain(node));
-        assert_eq!(self.wait(|it| it.replicas == [4]).leader, Some(4));
+        assert_eq!(wait(world, |it| it.replicas == [4]).leader, Some(4));
         self.assert_kept();
     }
 
@@ -59,15 +52,15 @@ impl Moving {
 #[test]
 fn a_new_replica_is_a_learner_that_is_filled_at_the_set_rate_while_the_old_one_stays() {
     let moving = Moving::halfway(1, 2);
-    let (world, began, seen) = (&moving.world, moving.world.sim().now(), moving.wait(|_| true));
+    let (world, began, seen) = (&moving.world, moving.world.now(), wait(&moving.world, |_| true));
     let ends = seen.moving.map(|it| (it.from, it.to));
     assert_eq!((ends, seen.in_sync, hosted(world, 2)), (Some((Some(2), Some(4))), vec![1, 2, 3], 1));
     assert_eq!(world.wait_for_status(|_| true).moving, 1);
 
-    moving.wait(|partition| partition.moving.is_none());
+    wait(&moving.world, |partition| partition.moving.is_none());
 
-    let virtual_time = world.sim().now() - began;
-    assert!((seconds(2)..seconds(4)).contains(&virtual_time), "{virtual_time:?}");
+    let virtual_time = world.now() - began;
+    assert!((secs(2)..secs(4)).contains(&virtual_time), "{virtual_time:?}");
     moving.assert_completes();
 }
 
@@ -77,9 +70,8 @@ fn a_move_survives_a_crash_of_either_end_and_of_both_leaders() {
         let moving = Moving::halfway(seed, 2);
         assert_eq!((moving.world.metadata_leader(), moving.world.leader_of(TOPIC, 0)), (1, 1));
         moving.world.cut_power(victim);
-        moving.world.run_for(seconds(2));
-        moving.world.start(victim);
-        moving.world.wait_until_ready();
+        moving.world.run_for(secs(2));
+        moving.world.start_and_wait(victim);
         moving.assert_completes();
     }
 }
@@ -89,8 +81,7 @@ fn a_move_survives_a_wiped_disk_at_either_end() {
     for (seed, victim) in [(5, 1), (6, 4)] {
         let moving = Moving::halfway(seed, 1);
         moving.world.wipe(victim);
-        moving.world.start(victim);
-        moving.world.wait_until_ready();
+        moving.world.start_and_wait(victim);
         moving.assert_completes();
     }
 }
@@ -102,10 +93,10 @@ fn a_move_to_a_node_that_dies_for_good_is_abandoned_at_its_removal_or_after_a_wh
         let world = &moving.world;
         world.cut_power(4);
         if removed {
-            world.run(world.client().resume_node(2)).unwrap();
+            world.ok(world.client().resume_node(2));
             world.remove(4);
         }
-        let partition = moving.wait(|partition| partition.moving.is_none());
+        let partition = wait(&moving.world, |partition| partition.moving.is_none());
         assert_eq!((partition.replicas, partition.in_sync, partition.copied), (vec![1, 2, 3], vec![1, 2, 3], None));
         moving.assert_kept();
     }
@@ -115,19 +106,19 @@ fn a_move_to_a_node_that_dies_for_good_is_abandoned_at_its_removal_or_after_a_wh
 fn a_replica_moves_away_and_back() {
     let moving = Moving::halfway(9, 2);
     let world = &moving.world;
-    moving.wait(|partition| partition.moving.is_none());
+    wait(&moving.world, |partition| partition.moving.is_none());
 
-    world.run(world.client().resume_node(2)).unwrap();
+    world.ok(world.client().resume_node(2));
     world.drain(4);
 
-    assert_eq!(moving.wait(|partition| partition.moving.is_none()).in_sync, [1, 2, 3]);
+    assert_eq!(wait(&moving.world, |partition| partition.moving.is_none()).in_sync, [1, 2, 3]);
     moving.assert_kept();
 }
 
 #[test]
 fn a_topic_that_is_deleted_in_the_middle_of_a_move_leaves_nothing_behind() {
     let Moving { world, .. } = Moving::halfway(10, 2);
-    world.run(world.client().delete_topic(TOPIC)).unwrap();
-    world.run_for(seconds(1));
+    world.ok(world.client().delete_topic(TOPIC));
+    world.run_for(secs(1));
     assert!(world.nodes().all(|node| hosted(&world, node) == 0) && world.wait_for_status(|_| true).moving == 0);
 }

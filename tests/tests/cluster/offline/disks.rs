@@ -33,9 +33,8 @@ impl OfflineCluster {
 
     /// Damages the only entry that holds this text on a stopped node.
     pub fn rot(&self, node: u32, value: &str) {
-        let find = |bytes: &[u8]| bytes.windows(value.len()).position(|window| window == value.as_bytes());
-        let (path, at) = self.back_up(node).into_iter().find_map(|(path, bytes)| Some((path, find(&bytes)?))).unwrap();
-        self.host(node).flip_bit(path, at as u64);
+        let (path, position) = self.find_on_disk(node, value).remove(0);
+        self.host(node).flip_bit(path, position);
     }
 
     /// The shard count that the node would start with, and every log that it would find.

@@ -1,15 +1,15 @@
 //! A cluster with the topic `orders`, whose partitions hold numbered records.
 
 use std::cell::Cell;
-use std::fmt::Debug;
 use std::ops::{Deref, DerefMut};
 use std::rc::Rc;
 
-use corelog_client::{ConsumerOptions, Message, ProducerOptions, ReaderOptions, Record, ResetPolicy, Result};
+use corelog_client::{ConsumerOptions, Message, ReaderOptions, Record, ResetPolicy, Result};
 use corelog_node::Tuning;
 use corelog_tests::{Job, World, sleep};
+pub use corelog_tests::{millis, secs};
 
-pub use crate::scenarios::fixture::{GROUP, TOPIC, millis, secs};
+pub use crate::scenarios::fixture::{GROUP, TOPIC};
 
 pub const PARTITIONS: u32 = 6;
 
@@ -63,22 +63,14 @@ impl OfflineCluster {
 
     /// Empty machines for the directories of a site with so many records.
     pub fn empty(seed: u64, nodes: usize, written: u64) -> Self {
-        Self {
-            world: World::stopped(seed, &vec![1; nodes], tuning()),
-            written: Cell::new(written),
-            has_gaps: Cell::new(false),
-        }
-    }
-
-    #[track_caller]
-    pub fn ok<T, E: Debug>(&self, future: impl Future<Output = std::result::Result<T, E>>) -> T {
-        self.run(future).unwrap()
+        let world = World::stopped(seed, &vec![1; nodes], tuning());
+        Self { world, written: Cell::new(written), has_gaps: Cell::new(false) }
     }
 
     /// Adds records to each partition, each in a batch of its own.
     #[track_caller]
     pub fn fill(&self, records: u64) {
-        let producer = self.ok(self.client().producer(TOPIC, ProducerOptions::default()));
+        let producer = self.producer(TOPIC);
         for offset in self.written.get()..self.written.get() + records {
             for partition in 0..PARTITIONS {
                 let record = Record::new(value(partition, offset)).partition(partition);
@@ -107,17 +99,8 @@ impl OfflineCluster {
 
     #[track_caller]
     fn read(&self, topic: &str, options: ReaderOptions) -> Vec<String> {
-        let (client, mut messages) = (self.client(), Vec::new());
         let options = if self.has_gaps.get() { options.reset(ResetPolicy::Earliest) } else { options };
-        self.ok(async {
-            let mut reader = client.reader(topic, options.until_end(true)).await?;
-            while let Some(message) = reader.recv().await? {
-                messages.push(message);
-            }
-            Ok::<_, corelog_client::Error>(())
-        });
-        messages.sort_by_key(|message| message.partition);
-        messages.into_iter().map(text).collect()
+        self.world.read(topic, options).into_iter().map(text).collect()
     }
 
     /// Those of a member that passes over the gaps of a rebuild.
@@ -141,33 +124,12 @@ impl OfflineCluster {
         values
     }
 
-    pub fn start_all(&self) {
-        self.nodes().filter(|node| !self.is_running(*node)).for_each(|node| self.start(node));
-        self.wait_until_ready();
-    }
-
-    #[track_caller]
-    pub fn eventually(&self, mut condition: impl FnMut() -> bool) {
-        let deadline = self.sim().now() + secs(40);
-        while !condition() {
-            assert!(self.sim().now() < deadline, "the condition does not come to hold");
-            self.run_for(millis(100));
-        }
-    }
-
     /// Waits until every partition has so many replicas that keep up.
     #[track_caller]
     pub fn await_in_sync(&self, replicas: usize) {
         let client = self.client();
         let partitions = || self.ok(client.describe_topic(TOPIC)).partitions;
         self.eventually(|| partitions().iter().all(|partition| partition.in_sync.len() == replicas));
-    }
-
-    /// Why a node stops by itself.
-    #[track_caller]
-    pub fn failure(&self, node: u32) -> String {
-        self.eventually(|| !self.is_running(node));
-        self.take_errors(node).first().expect("it gives a reason").to_string()
     }
 }
 
@@ -179,7 +141,7 @@ pub struct Load {
 
 impl Load {
     pub fn start(cluster: &OfflineCluster) -> Self {
-        let producer = cluster.ok(cluster.client().producer(TOPIC, ProducerOptions::default()));
+        let producer = cluster.producer(TOPIC);
         let (io, stop, mut offset) = (cluster.io(), Rc::new(Cell::new(false)), cluster.written.get());
         let stopped = stop.clone();
         let job = cluster.spawn(async move {

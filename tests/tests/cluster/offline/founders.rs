@@ -50,7 +50,7 @@ fn a_second_cluster_that_was_founded_out_of_reach_stops_when_the_first_finds_it(
     cluster.start(1);
     cluster.eventually(|| cluster.is_ready(1));
     cluster.sim().heal();
-    let error = cluster.failure(1);
+    let error = cluster.failure(1).to_string();
     assert!(error.contains("second cluster") && error.contains("empty"), "{error}");
     cluster.wipe(1);
     cluster.start_all();
@@ -63,8 +63,7 @@ fn a_forgotten_node_of_a_former_cluster_does_not_stop_the_new_one() {
     let cluster = grown(4, 1);
     [2, 3].into_iter().for_each(|node| cluster.stop(node));
     cluster.wipe(1);
-    cluster.start(1);
-    cluster.wait_until_ready();
+    cluster.start_and_wait(1);
     cluster.start(2);
     cluster.run_for(secs(5));
     assert!(cluster.is_ready(1));

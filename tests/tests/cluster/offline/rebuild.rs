@@ -10,10 +10,9 @@ use corelog_node::{Forecast, OfflineError, Survivor};
 use corelog_protocol::messages::{AllocateProducer, DescribePartitions, ResetConsumerGroup, WriteId};
 use corelog_protocol::{ClientId, NodeId};
 use corelog_runtime::sim::SimIo;
-use corelog_tests::DATA_DIR;
+use corelog_tests::{DATA_DIR, one};
 
 use super::fixture::*;
-use crate::scenarios::fixture::one;
 
 async fn prepare(io: SimIo, survivors: &[u32]) -> Result<Forecast, OfflineError> {
     let (survivors, tuning) = (survivors.iter().map(|node| (NodeId(*node), None)).collect(), tuning());
@@ -37,10 +36,6 @@ impl OfflineCluster {
         survivors.iter().for_each(|node| self.start(*node));
         self.wait_until_ready();
         forecasts
-    }
-
-    pub fn create(&self, topic: &str, partitions: u32, replicas: u32) {
-        self.ok(self.client().create_topic(topic, TopicOptions::default().partitions(partitions).replicas(replicas)));
     }
 
     /// Takes one id or epoch of every kind that a client can see. What it creates gets this name.
@@ -70,7 +65,7 @@ impl OfflineCluster {
 #[test]
 fn one_of_three_goes_on_with_what_it_had_and_the_cluster_grows_again() {
     let mut cluster = OfflineCluster::running(1, &[2, 1, 3]);
-    cluster.create("single", 3, 1);
+    cluster.create_replicated("single", 3, 1);
     (0..3).for_each(|partition| _ = cluster.produce("single", partition, &["only"]));
     let survives = |partition: &u32| cluster.placement("single", *partition).replicas == [NodeId(1)];
     let (kept, gone): (Vec<_>, Vec<_>) = (0..3).partition(survives);
@@ -97,10 +92,8 @@ fn one_of_three_goes_on_with_what_it_had_and_the_cluster_grows_again() {
     cluster.assert_whole();
     cluster.fill(1);
     assert_eq!(cluster.consume(), cluster.expected(2));
-    assert_eq!(
-        (cluster.values("single", kept[0]), cluster.produce("single", kept[0], &["more"])),
-        (vec!["only".into()], 1)
-    );
+    assert_eq!(cluster.values("single", kept[0]), ["only"]);
+    assert_eq!(cluster.produce("single", kept[0], &["more"]), 1);
     assert!(cluster.produce("single", gone[0], &["anew"]) > 0);
     assert_eq!(cluster.values("single", gone[0]), ["anew"]);
 
@@ -108,10 +101,8 @@ fn one_of_three_goes_on_with_what_it_had_and_the_cluster_grows_again() {
     cluster.wipe(2);
     [2, cluster.add_node(2, 1)].into_iter().for_each(|node| cluster.start(node));
     cluster.wait_until_ready();
-    assert_eq!(
-        Vec::from_iter(cluster.ok(cluster.client().cluster_status()).nodes.iter().map(|node| node.id)),
-        [1, 2, 4]
-    );
+    let nodes = cluster.ok(cluster.client().cluster_status()).nodes;
+    assert_eq!(Vec::from_iter(nodes.iter().map(|node| node.id)), [1, 2, 4]);
     cluster.await_in_sync(3);
     for (kind, id) in cluster.take_ids("later", 2) {
         assert!(id > given[kind], "the {kind} {id} is not above {}", given[kind]);
@@ -126,7 +117,7 @@ fn two_of_five_go_on_from_the_more_complete_copy_with_the_same_clients() {
     for (seed, behind) in [(2, 2), (3, 5)] {
         let cluster = OfflineCluster::empty(seed, 5, 0);
         cluster.start_all();
-        cluster.create(TOPIC, PARTITIONS, 5);
+        cluster.create_replicated(TOPIC, PARTITIONS, 5);
         cluster.has_gaps.set(true);
         let (seen, client) = (Rc::new(RefCell::new(BTreeSet::new())), cluster.client());
         let (mut consumer, noted) =
@@ -140,7 +131,7 @@ fn two_of_five_go_on_from_the_more_complete_copy_with_the_same_clients() {
         cluster.run_for(millis(300));
         cluster.kill(behind);
         cluster.run_for(secs(1));
-        cluster.create("late", 2, 5);
+        cluster.create_replicated("late", 2, 5);
         cluster.produce("late", 1, &["kept"]);
         // From here on, nothing is acknowledged without the other survivor.
         cluster.kill(1);
@@ -167,7 +158,7 @@ fn two_of_five_go_on_from_the_more_complete_copy_with_the_same_clients() {
 fn a_longer_log_of_an_earlier_term_gives_way() {
     let cluster = OfflineCluster::empty(4, 5, 0);
     cluster.start_all();
-    cluster.create(TOPIC, 1, 5);
+    cluster.create_replicated(TOPIC, 1, 5);
     cluster.produce(TOPIC, 0, &["shared"]);
     let deposed = cluster.leader_of(TOPIC, 0);
     let abandoned = cluster.add_application();
@@ -181,7 +172,7 @@ fn a_longer_log_of_an_earlier_term_gives_way() {
     }
     abandoned.host().kill();
     cluster.kill(deposed);
-    assert!(cluster.back_up(deposed).values().any(|file| file.windows(5).any(|it| it == b"never")));
+    assert!(!cluster.find_on_disk(deposed, "never").is_empty());
     cluster.produce(TOPIC, 0, &["acknowledged"]);
     cluster.run_for(millis(300));
     cluster.sim().heal();
@@ -253,7 +244,7 @@ fn lost_nodes_that_come_back_stop_and_change_nothing() {
     cluster.sim().heal();
     for _ in 0..2 {
         for node in [1, 3] {
-            assert!(cluster.failure(node).contains("has been rebuilt without"));
+            assert!(cluster.failure(node).to_string().contains("has been rebuilt without"));
         }
         cluster.fill(1);
         cluster.assert_whole();
@@ -265,7 +256,7 @@ fn lost_nodes_that_come_back_stop_and_change_nothing() {
 fn survivors_wait_until_all_of_them_are_prepared_alike() {
     let cluster = OfflineCluster::empty(6, 5, 0);
     cluster.start_all();
-    cluster.create(TOPIC, PARTITIONS, 5);
+    cluster.create_replicated(TOPIC, PARTITIONS, 5);
     cluster.fill(2);
     cluster.run_for(millis(300));
     cluster.nodes().for_each(|node| cluster.kill(node));
@@ -284,8 +275,7 @@ fn survivors_wait_until_all_of_them_are_prepared_alike() {
     cluster.prepare(2, &[1, 2, 3]);
     assert_waits();
     cluster.prepare(2, &[1, 2]);
-    cluster.start(2);
-    cluster.wait_until_ready();
+    cluster.start_and_wait(2);
     cluster.fill(1);
 
     // Run again on one alone, it must not act on what the other had before the first rebuild.
@@ -296,8 +286,7 @@ fn survivors_wait_until_all_of_them_are_prepared_alike() {
     assert!(cluster.is_running(1) && !cluster.is_ready(2));
     cluster.stop(1);
     cluster.prepare(1, &[1, 2]);
-    cluster.start(1);
-    cluster.wait_until_ready();
+    cluster.start_and_wait(1);
     cluster.assert_whole();
 }
 

@@ -3,8 +3,7 @@
 use std::path::Path;
 
 use corelog_client::{Position, ReaderOptions, ResetPolicy};
-use corelog_node::Formation;
-use corelog_node::Stranded;
+use corelog_node::{Formation, Stranded};
 use corelog_protocol::messages::Formats;
 use corelog_protocol::{ConsensusGroupId, NodeId};
 use corelog_tests::DATA_DIR;
@@ -56,7 +55,7 @@ fn without_a_founder_the_report_warns_and_their_machines_join() {
 fn logs_that_damaged_metadata_does_not_reach_are_reported_and_kept_until_they_are_discarded() {
     let cluster = OfflineCluster::running(3, &[2]);
     cluster.fill(1);
-    cluster.create("latecomer", 2, 1);
+    cluster.create_replicated("latecomer", 2, 1);
     (0..2).for_each(|partition| _ = cluster.produce("latecomer", partition, &["precious"]));
     let groups = [0, 1].map(|partition| cluster.placement("latecomer", partition).group);
     cluster.ok(cluster.client().create_stream("later"));
@@ -85,7 +84,7 @@ fn logs_that_damaged_metadata_does_not_reach_are_reported_and_kept_until_they_ar
     cluster.start_all();
     cluster.assert_whole();
     cluster.run_for(secs(60));
-    assert!(!cluster.back_up(1).values().any(|file| file.windows(8).any(|it| it == b"precious")));
+    assert!(cluster.find_on_disk(1, "precious").is_empty());
 }
 
 #[test]
@@ -118,14 +117,14 @@ fn a_later_rebuild_from_the_same_state_gives_higher_ids_and_prevails() {
         assert!(id > given[kind], "the {kind} {id} is not above {}", given[kind]);
     }
     cluster.start(1);
-    assert!(cluster.failure(1).contains("has been rebuilt without"));
+    assert!(cluster.failure(1).to_string().contains("has been rebuilt without"));
     cluster.assert_whole();
 }
 
 #[test]
 fn no_rebuild_gives_an_offset_out_again() {
     for mut cluster in [OfflineCluster::running(6, &[1, 1, 1]), OfflineCluster::of_format_1(7, &[1, 1, 1])] {
-        cluster.create("single", 3, 1);
+        cluster.create_replicated("single", 3, 1);
         let emptied = (0..3).find(|partition| cluster.placement("single", *partition).replicas == [NodeId(3)]).unwrap();
         let produce = |cluster: &OfflineCluster| {
             [cluster.produce(TOPIC, 0, &["next"]), cluster.produce("single", emptied, &["next"])]

@@ -3,8 +3,7 @@
 use std::path::Path;
 
 use corelog_client::ReaderOptions;
-use corelog_node::NodeError;
-use corelog_node::{OfflineError, Resharded, reshard};
+use corelog_node::{NodeError, OfflineError, Resharded, reshard};
 use corelog_runtime::Io;
 use corelog_store::KIND_LOST;
 use corelog_tests::{DATA_DIR, World};
@@ -217,7 +216,6 @@ fn a_new_node_on_a_full_disk_is_told_to_free_space() {
     let world = World::stopped(10, &[1], tuning());
     world.host(1).set_disk_capacity(0);
     world.start(1);
-    world.run_until(|| !world.is_running(1));
-    let error = world.take_errors(1)[0].to_string();
+    let error = world.failure(1).to_string();
     assert!(error.contains("free some space") && !error.contains("permissions"), "{error}");
 }

@@ -32,8 +32,14 @@ impl OfflineCluster {
 
     #[track_caller]
     fn assert_refused(&self, node: u32) {
-        let error = self.failure(node);
+        let error = self.failure(node).to_string();
         assert!(error.contains("rolled back") && error.contains("empty data directory"), "{error}");
+    }
+
+    #[track_caller]
+    fn assert_start_is_refused(&self, node: u32) {
+        self.start(node);
+        self.assert_refused(node);
     }
 }
 
@@ -45,13 +51,11 @@ fn a_stopped_copy_that_is_restored_alone_is_refused_until_it_is_emptied() {
     cluster.start_all();
     cluster.fill(2);
     cluster.roll_back(2, &copy);
-    cluster.start(2);
-    cluster.assert_refused(2);
+    cluster.assert_start_is_refused(2);
 
     assert!(cluster.run(inspect_identity(&cluster.host(2).io(), Path::new(DATA_DIR))).is_err());
     cluster.isolate(2);
-    cluster.start(2);
-    cluster.assert_refused(2);
+    cluster.assert_start_is_refused(2);
     cluster.sim().heal();
     cluster.wipe(2);
     cluster.start_all();
@@ -71,8 +75,7 @@ fn a_live_snapshot_is_refused_by_peers_that_are_up_or_have_restarted() {
             [1, 3].into_iter().for_each(|node| cluster.start(node));
         }
         cluster.roll_back(2, &copy);
-        cluster.start(2);
-        cluster.assert_refused(2);
+        cluster.assert_start_is_refused(2);
         cluster.fill(1);
         cluster.assert_whole();
     }
@@ -89,8 +92,7 @@ fn one_shard_from_an_older_copy_is_refused() {
             cluster.stop(1);
         }
         cluster.roll_back_shard(1, 1, &copy);
-        cluster.start(1);
-        cluster.assert_refused(1);
+        cluster.assert_start_is_refused(1);
     }
 }
 
@@ -154,8 +156,7 @@ fn a_copy_that_starts_beside_its_original_stops_and_the_original_goes_on() {
     let twin = cluster.add_node(2, 1);
     cluster.config_mut(twin).node = NodeId(3);
     cluster.restore(twin, &copy);
-    cluster.start(twin);
-    cluster.assert_refused(twin);
+    cluster.assert_start_is_refused(twin);
     cluster.run_for(secs(3));
     cluster.kill(1);
     cluster.fill(1);
@@ -171,8 +172,7 @@ fn two_copies_that_run_in_turn_do_not_both_count() {
     cluster.start_all();
     cluster.run_for(secs(1));
     cluster.roll_back(3, &copy);
-    cluster.start(3);
-    cluster.assert_refused(3);
+    cluster.assert_start_is_refused(3);
 }
 
 #[test]
@@ -186,8 +186,7 @@ fn resharding_does_not_hide_a_rollback() {
     cluster.fill(2);
     cluster.roll_back(2, &copy);
     cluster.reshard(2, 3).unwrap();
-    cluster.start(2);
-    cluster.assert_refused(2);
+    cluster.assert_start_is_refused(2);
     assert!(cluster.reshard(2, 1).unwrap_err().to_string().contains("rolled back"));
 }
 
@@ -198,8 +197,7 @@ fn a_rebuild_takes_a_refused_directory_and_counts_its_partitions_as_at_risk() {
     cluster.fill(2);
     cluster.stop(1);
     cluster.roll_back_shard(1, 1, &copy);
-    cluster.start(1);
-    cluster.assert_refused(1);
+    cluster.assert_start_is_refused(1);
     let losses = cluster.rebuild(&[1]).remove(0).losses;
     assert_eq!(losses.intact, 0, "{losses:?}");
     (0..PARTITIONS).for_each(|partition| assert!(cluster.produce(TOPIC, partition, &["next"]) > 3));

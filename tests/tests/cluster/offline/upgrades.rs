@@ -55,7 +55,7 @@ fn the_cluster_switches_under_load_once_the_last_node_has_the_format() {
 
     cluster.install(3, OLD);
     let files = cluster.back_up(3);
-    assert!(cluster.failure(3).contains("run a newer release"));
+    assert!(cluster.failure(3).to_string().contains("run a newer release"));
     assert!(cluster.back_up(3) == files, "the refused directory has changed");
     cluster.roll(3, NEW);
     cluster.fill(1);
@@ -71,8 +71,7 @@ fn a_node_takes_nothing_in_the_new_format_until_its_directory_names_it() {
     cluster.eventually(|| cluster.formats() == [OLD.newest, NEW.newest, NEW.newest]);
     cluster.run_for(secs(8));
     cluster.fill(1);
-    let holds_records =
-        |cluster: &OfflineCluster| cluster.back_up(1).values().any(|file| file.windows(7).any(|it| it == b"record-"));
+    let holds_records = |cluster: &OfflineCluster| !cluster.find_on_disk(1, "record-").is_empty();
     assert!(!holds_records(&cluster));
 
     cluster.host(1).exhaust_descriptors(false);
@@ -90,7 +89,7 @@ fn a_node_that_has_missed_the_switch_needs_the_format_to_come_back() {
     cluster.fill(2);
 
     cluster.install(1, OLD);
-    let error = cluster.failure(1);
+    let error = cluster.failure(1).to_string();
     assert!(error.contains("has switched to format") && error.contains("upgrade"), "{error}");
     cluster.roll(1, NEW);
     assert_eq!(cluster.format(1), NEW.newest);
@@ -104,15 +103,15 @@ fn a_node_without_the_format_of_the_cluster_is_not_admitted() {
     let mut cluster = OfflineCluster::of_format_1(4, &[1]);
     let newcomer = cluster.add_node(1, 1);
     cluster.install(newcomer, LATER);
-    assert!(cluster.failure(newcomer).contains("no longer reads the cluster's format"));
+    assert!(cluster.failure(newcomer).to_string().contains("no longer reads the cluster's format"));
     cluster.install(1, LATER);
-    assert!(cluster.failure(1).contains("upgrade through a release that has both"));
+    assert!(cluster.failure(1).to_string().contains("upgrade through a release that has both"));
 
     cluster.install(1, NEW);
     cluster.eventually(|| cluster.format(1) == NEW.newest);
     cluster.wipe(newcomer);
     cluster.install(newcomer, OLD);
-    assert!(cluster.failure(newcomer).contains("which node 2 lacks"));
+    assert!(cluster.failure(newcomer).to_string().contains("which node 2 lacks"));
     cluster.install(newcomer, NEW);
     cluster.wait_until_ready();
     assert_eq!(cluster.format(newcomer), NEW.newest);

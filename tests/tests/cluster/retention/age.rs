@@ -11,7 +11,7 @@ use corelog_tests::batch;
 use super::*;
 
 fn keeping(seed: u64, seconds: u64) -> ScenarioCluster {
-    stage_with(seed, TopicOptions::default().retention(secs(seconds)))
+    cluster_with(seed, TopicOptions::default().retention(secs(seconds)))
 }
 
 #[test]
@@ -84,7 +84,7 @@ fn a_new_leader_and_a_restarted_cluster_go_on_expiring() {
 
 #[test]
 fn retention_is_set_lengthened_and_lifted_while_the_topic_is_idle() {
-    let cluster = stage_with(6, TopicOptions::default());
+    let cluster = cluster_with(6, TopicOptions::default());
     cluster.produce(TOPIC, 0, &["old"]);
     cluster.run_for(secs(10));
     cluster.produce(TOPIC, 0, &["new"]);
@@ -149,7 +149,7 @@ fn a_replica_that_was_down_while_everything_expired_catches_up_and_can_lead() {
 
 #[test]
 fn records_before_an_offset_are_deleted_in_one_partition_to_the_record() {
-    let cluster = stage_with(10, TopicOptions::default().partitions(2));
+    let cluster = cluster_with(10, TopicOptions::default().partitions(2));
     (0..2).for_each(|partition| _ = cluster.produce(TOPIC, partition, &["a", "b", "c"]));
     cluster.ok(cluster.admin.delete_records(TOPIC, Some(0), Position::Offset(2)));
     cluster.ok(cluster.admin.delete_records(TOPIC, Some(0), Position::Offset(1)));
@@ -161,11 +161,9 @@ fn records_before_an_offset_are_deleted_in_one_partition_to_the_record() {
 
 #[test]
 fn a_node_that_cannot_hear_of_a_lifted_retention_deletes_nothing() {
-    let cluster = stage_with(11, TopicOptions::default().replicas(1).retention(secs(10)));
+    let cluster = cluster_with(11, TopicOptions::default().replicas(1).retention(secs(10)));
     cluster.produce(TOPIC, 0, &["kept"]);
-    let node = cluster.leader_of(TOPIC, 0);
-    let others = cluster.others(node).map(|other| cluster.host(other));
-    others.iter().for_each(|other| cluster.separate(cluster.host(node), other));
+    cluster.isolate(cluster.leader_of(TOPIC, 0));
     cluster.run_for(secs(3));
     cluster.ok(cluster.admin.set_retention(TOPIC, None));
     cluster.run_for(secs(20));
@@ -176,14 +174,14 @@ fn a_node_that_cannot_hear_of_a_lifted_retention_deletes_nothing() {
 
 #[test]
 fn a_purge_that_first_meets_a_deposed_leader_deletes_what_its_successor_has_acknowledged() {
-    let cluster = stage_with(12, TopicOptions::default());
+    let cluster = cluster_with(12, TopicOptions::default());
     cluster.produce(TOPIC, 0, &["a"]);
     let deposed = cluster.leader_of(TOPIC, 0);
     let client = cluster.client();
     cluster.ok(client.describe_topic(TOPIC));
     cluster.host(deposed).pause();
     cluster.produce(TOPIC, 0, &["b"]);
-    cluster.others(deposed).iter().for_each(|other| cluster.separate(cluster.host(deposed), cluster.host(*other)));
+    cluster.isolate(deposed);
     cluster.host(deposed).resume();
     cluster.ok(client.purge_topic(TOPIC));
     assert_eq!(held(&cluster), 2..2);

@@ -7,7 +7,7 @@ use super::*;
 const YEAR_MS: i64 = 365 * 86_400_000;
 
 fn keeping_a_minute(world: World) -> World {
-    world.run(world.client().create_topic(TOPIC, TopicOptions::default().retention(secs(60)))).unwrap();
+    world.ok(world.client().create_topic(TOPIC, TopicOptions::default().retention(secs(60))));
     world
 }
 
@@ -16,7 +16,7 @@ fn keeping_a_minute(world: World) -> World {
 fn assert_expires_on_time(world: &World, age: u64) {
     world.run_for(secs(55 - age));
     // Changing the limit makes the leader look at once.
-    world.run(world.client().set_retention(TOPIC, Some(secs(61)))).unwrap();
+    world.ok(world.client().set_retention(TOPIC, Some(secs(61))));
     world.run_for(secs(2));
     assert_eq!(world.values(TOPIC, 0), ["kept"]);
     world.run_for(secs(20));
@@ -43,7 +43,7 @@ fn clocks_that_all_leap_ahead_expire_nothing_early() {
 #[test]
 fn a_node_that_starts_with_a_clock_far_ahead_is_overruled_by_its_peers() {
     let world = World::three_nodes(3);
-    world.run(world.client().create_topic(TOPIC, TopicOptions::default().replicas(1).retention(secs(60)))).unwrap();
+    world.ok(world.client().create_topic(TOPIC, TopicOptions::default().replicas(1).retention(secs(60))));
     let node = world.leader_of(TOPIC, 0);
     world.produce(TOPIC, 0, &["kept"]);
     world.stop(node);

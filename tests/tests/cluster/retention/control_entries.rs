@@ -31,7 +31,7 @@ fn stored_bytes(cluster: &ScenarioCluster) -> u64 {
 
 #[test]
 fn commits_count_towards_a_size_and_go_with_the_records() {
-    let cluster = stage_with(1, TopicOptions::default().retention_size(LIMIT));
+    let cluster = cluster_with(1, TopicOptions::default().retention_size(LIMIT));
     cluster.produce(TOPIC, 0, &["a", "b"]);
     commit_in_turns(&cluster, 1500);
     assert_eq!((held(&cluster), cluster.committed()), (2..2, vec![Some(1)]));
@@ -40,7 +40,7 @@ fn commits_count_towards_a_size_and_go_with_the_records() {
 
 #[test]
 fn only_as_many_records_go_as_make_room_for_the_commits_after_them() {
-    let cluster = stage_with(2, TopicOptions::default().retention_size(LIMIT));
+    let cluster = cluster_with(2, TopicOptions::default().retention_size(LIMIT));
     let kilobytes = |count| (0..count).map(|_| Record::new(vec![7; 950]));
     store(&cluster, kilobytes(15));
     commit_in_turns(&cluster, 170);
@@ -53,7 +53,7 @@ fn only_as_many_records_go_as_make_room_for_the_commits_after_them() {
 
 #[test]
 fn a_few_commits_do_not_cost_the_newest_batch_however_small_the_size() {
-    let cluster = stage_with(3, TopicOptions::default().retention_size(1));
+    let cluster = cluster_with(3, TopicOptions::default().retention_size(1));
     cluster.produce(TOPIC, 0, &["a", "b"]);
     commit_in_turns(&cluster, 100);
     assert_eq!(held(&cluster), 0..2);
@@ -61,13 +61,12 @@ fn a_few_commits_do_not_cost_the_newest_batch_however_small_the_size() {
 
 #[test]
 fn a_partition_that_never_had_a_record_keeps_no_pile_of_claims() {
-    let cluster = stage_with(4, TopicOptions::default());
+    let cluster = cluster_with(4, TopicOptions::default());
     let (_app, consumer) = cluster.consumer(ConsumerOptions::default());
     cluster.ok(consumer.close());
     (0..400)
         .for_each(|_| _ = cluster.ok(cluster.admin.seek_group(GROUP, TOPIC, None, corelog_client::Position::Latest)));
     assert!(stored_bytes(&cluster) <= LIMIT);
-    cluster.nodes().for_each(|node| cluster.start(node));
-    cluster.wait_until_ready();
+    cluster.start_all();
     assert_eq!((cluster.committed(), cluster.produce(TOPIC, 0, &["first"])), (vec![Some(0)], 0));
 }

@@ -12,7 +12,7 @@ use corelog_client::{ProducerOptions, Record, TopicOptions};
 
 use crate::scenarios::fixture::*;
 
-fn stage_with(seed: u64, options: TopicOptions) -> ScenarioCluster {
+fn cluster_with(seed: u64, options: TopicOptions) -> ScenarioCluster {
     let cluster = ScenarioCluster::empty(seed, |_| ());
     cluster.ok(cluster.admin.create_topic(TOPIC, options));
     cluster

@@ -12,7 +12,7 @@ fn records(count: usize, bytes: usize) -> impl Iterator<Item = Record> {
 
 #[test]
 fn a_partition_keeps_the_newest_batches_that_fit_and_then_rests() {
-    let cluster = stage_with(1, TopicOptions::default().retention_size(LIMIT));
+    let cluster = cluster_with(1, TopicOptions::default().retention_size(LIMIT));
     store(&cluster, records(10, VALUE));
     cluster.run_for(secs(2));
     assert_eq!(held(&cluster), 0..10);
@@ -23,14 +23,12 @@ fn a_partition_keeps_the_newest_batches_that_fit_and_then_rests() {
     assert!(held(&cluster).count() <= 13, "a busy partition does not wait for a deadline");
     cluster.run_for(secs(60));
     assert_eq!(held(&cluster), 301..311);
-    let writes = cluster.sim().stats().disk_writes;
-    cluster.run_for(secs(20));
-    assert_eq!(cluster.sim().stats().disk_writes, writes);
+    cluster.assert_idle_for(secs(20));
 }
 
 #[test]
 fn the_newest_batch_stays_even_if_it_alone_passes_the_size() {
-    let cluster = stage_with(2, TopicOptions::default().retention_size(LIMIT));
+    let cluster = cluster_with(2, TopicOptions::default().retention_size(LIMIT));
     store(&cluster, records(2, VALUE).chain(records(1, 2 * LIMIT as usize)));
     cluster.run_for(secs(2));
     assert_eq!(held(&cluster), 2..3);
@@ -38,7 +36,7 @@ fn the_newest_batch_stays_even_if_it_alone_passes_the_size() {
 
 #[test]
 fn a_size_set_after_a_restart_applies_to_old_files_and_leaves_the_age_alone() {
-    let cluster = stage_with(3, TopicOptions::default().retention(secs(20)));
+    let cluster = cluster_with(3, TopicOptions::default().retention(secs(20)));
     store(&cluster, records(300, VALUE));
     cluster.restart_all();
     cluster.ok(cluster.admin.set_retention_size(TOPIC, Some(20 * LIMIT)));

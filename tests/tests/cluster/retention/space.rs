@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use corelog_client::{Client, Message, Producer, ReaderOptions};
 use corelog_protocol::ErrorCode;
-use corelog_tests::{World, branches};
+use corelog_tests::{World, branch_count, branches};
 
 use super::*;
 
@@ -28,10 +28,6 @@ fn value(topic: &str, number: u64, bytes: usize) -> String {
     word.repeat(bytes / word.len())
 }
 
-fn count(branch: &str) -> u64 {
-    branches().get(branch).copied().unwrap_or(0)
-}
-
 impl SmallCluster {
     fn new(seed: u64, orders: TopicOptions) -> Self {
         let mut tuning = World::tuning();
@@ -42,8 +38,8 @@ impl SmallCluster {
         world.nodes().for_each(|node| world.host(node).set_disk_capacity(DISK));
         let client = world.client();
         let [orders, ledger] = [(TOPIC, orders), (KEPT, TopicOptions::default())].map(|(name, options)| {
-            world.run(client.create_topic(name, options)).unwrap();
-            world.run(client.producer(name, ProducerOptions::default())).unwrap()
+            world.ok(client.create_topic(name, options));
+            world.ok(client.producer(name, ProducerOptions::default()))
         });
         Self { world, client, orders, ledger, kept: 0 }
     }
@@ -63,7 +59,7 @@ impl SmallCluster {
     }
 
     fn purge(&self) {
-        self.world.run(self.client.purge_topic(TOPIC)).unwrap();
+        self.world.ok(self.client.purge_topic(TOPIC));
     }
 
     /// Until reclaiming finds no more room either.
@@ -79,12 +75,7 @@ impl SmallCluster {
     }
 
     fn holders(&self, topic: &str) -> Vec<u32> {
-        let word = format!("<{topic} ");
-        let holds = |node: &u32| {
-            let host = self.world.host(*node);
-            host.files().iter().any(|path| String::from_utf8_lossy(&host.read_file(path).unwrap()).contains(&word))
-        };
-        self.world.nodes().filter(holds).collect()
+        self.world.nodes().filter(|node| !self.world.find_on_disk(*node, &format!("<{topic} ")).is_empty()).collect()
     }
 
     #[track_caller]
@@ -109,8 +100,7 @@ impl SmallCluster {
             self.world.start(behind);
             self.assert_ledger_is(&self.world.read_all(KEPT));
             assert_eq!(self.world.leader_of(KEPT, 0), node);
-            self.world.start(other);
-            self.world.wait_until_ready();
+            self.world.start_and_wait(other);
         }
     }
 }
@@ -124,7 +114,7 @@ fn small_disks_take_many_times_their_capacity_under_a_size_or_an_age() {
             cluster.interleave(1).unwrap();
             cluster.world.run_for(millis(30));
         }
-        assert!(count("rewrite") > 0 && count("file recycled") > 0, "{:?}", branches());
+        assert!(branch_count("rewrite") > 0 && branch_count("file recycled") > 0, "{:?}", branches());
         cluster.assert_ledger_is_whole_on_every_node();
     }
 }
@@ -146,11 +136,11 @@ fn a_full_cluster_takes_records_again_after_a_topic_is_deleted() {
     let mut cluster = SmallCluster::new(4, TopicOptions::default());
     cluster.fill_up();
 
-    cluster.world.run(cluster.client.delete_topic(TOPIC)).unwrap();
+    cluster.world.ok(cluster.client.delete_topic(TOPIC));
     cluster.world.run_for(secs(3));
 
     cluster.world.create_topic(TOPIC, 1);
-    cluster.orders = cluster.world.run(cluster.client.producer(TOPIC, ProducerOptions::default())).unwrap();
+    cluster.orders = cluster.world.ok(cluster.client.producer(TOPIC, ProducerOptions::default()));
     cluster.interleave(40).unwrap();
     cluster.assert_ledger_is_whole_on_every_node();
 }
@@ -160,15 +150,13 @@ fn a_power_cut_of_all_nodes_during_rewriting_loses_nothing() {
     for step in 0..12 {
         let mut cluster = SmallCluster::new(step, TopicOptions::default());
         cluster.interleave(16).unwrap();
-        let before = count("rewrite");
+        let before = branch_count("rewrite");
         cluster.purge();
-        cluster.world.run_until(|| count("rewrite") > before);
+        cluster.world.run_until(|| branch_count("rewrite") > before);
         cluster.world.run_for(Duration::from_micros(250 * step * step));
 
         cluster.world.nodes().for_each(|node| cluster.world.cut_power(node));
-        cluster.world.nodes().for_each(|node| cluster.world.start(node));
-
-        cluster.world.wait_until_ready();
+        cluster.world.start_all();
         cluster.assert_ledger_is_whole_on_every_node();
         assert_eq!(cluster.world.produce(TOPIC, 0, &["paid"]), 32);
         assert_eq!(cluster.world.values(TOPIC, 0), ["paid"]);
@@ -182,14 +170,14 @@ fn a_consumer_of_old_records_gets_them_all_while_they_are_rewritten() {
     let (world, mut reads_beside_a_rewrite, mut reads_beside_a_removal) = (&cluster.world, 0, 0);
 
     cluster.purge();
-    let end = world.sim().now() + secs(1);
-    while world.sim().now() < end {
-        let before = (count("rewrite"), count("file removed"));
+    let end = world.now() + secs(1);
+    while world.now() < end {
+        let before = (branch_count("rewrite"), branch_count("file removed"));
         let options = ReaderOptions::default().prefetch_bytes(4 * SMALL).until_end(true);
-        let mut reader = world.run(cluster.client.reader(KEPT, options)).unwrap();
-        cluster.assert_ledger_is(&Vec::from_iter(std::iter::from_fn(|| world.run(reader.recv()).unwrap())));
-        reads_beside_a_rewrite += u32::from(count("rewrite") > before.0);
-        reads_beside_a_removal += u32::from(count("file removed") > before.1);
+        let mut reader = world.ok(cluster.client.reader(KEPT, options));
+        cluster.assert_ledger_is(&Vec::from_iter(std::iter::from_fn(|| world.ok(reader.recv()))));
+        reads_beside_a_rewrite += u32::from(branch_count("rewrite") > before.0);
+        reads_beside_a_removal += u32::from(branch_count("file removed") > before.1);
     }
 
     assert!(reads_beside_a_rewrite > 0 && reads_beside_a_removal > 0, "{:?}", branches());

@@ -9,7 +9,7 @@ use super::member::Member;
 use super::traffic::{TICK, Traffic};
 use super::worker::{Worker, assert_each_once, settle};
 
-fn crew(cluster: &ScenarioCluster, count: usize) -> Vec<Worker> {
+fn start_workers(cluster: &ScenarioCluster, count: usize) -> Vec<Worker> {
     (0..count).map(|_| Worker::start(cluster)).collect()
 }
 
@@ -69,7 +69,7 @@ fn a_second_member_gets_two_of_four_partitions() {
 fn sixteen_members_that_join_at_once_get_one_of_sixteen_partitions_each() {
     let cluster = ScenarioCluster::new(5, 16);
     cluster.fill(TOPIC, 2);
-    let workers = crew(&cluster, 16);
+    let workers = start_workers(&cluster, 16);
     assert_eq!(settle(&cluster, &workers), [1; 16]);
     cluster.fill(TOPIC, 2);
     assert_each_once(&cluster, TOPIC, 0, &workers);
@@ -82,7 +82,7 @@ fn twelve_partitions_end_as_four_each_when_a_third_member_joins_during_the_first
     let (app, mut busy) = cluster.consumer(ConsumerOptions::default());
     cluster.run_for(millis(200));
     assert_eq!(cluster.ok(busy.recv_many(100)).len(), 24);
-    let mut workers = crew(&cluster, 1);
+    let mut workers = start_workers(&cluster, 1);
     cluster.eventually(|| cluster.revoking().len() == 6);
     workers.push(Worker::start(&cluster));
     cluster.eventually(|| cluster.revoking().len() == 8);
@@ -96,7 +96,7 @@ fn twelve_partitions_end_as_four_each_when_a_third_member_joins_during_the_first
 #[test]
 fn spare_members_wait_quietly_until_they_are_needed() {
     let cluster = ScenarioCluster::new(7, 2);
-    let mut workers = crew(&cluster, 4);
+    let mut workers = start_workers(&cluster, 4);
     assert_eq!(settle(&cluster, &workers), [0, 0, 1, 1]);
     cluster.run_for(secs(3));
     workers.iter().for_each(|worker| drop(worker.take_events()));
@@ -115,7 +115,7 @@ fn spare_members_wait_quietly_until_they_are_needed() {
 #[test]
 fn when_one_of_three_leaves_only_its_partitions_move_and_the_others_deliver_without_a_gap() {
     let cluster = ScenarioCluster::new(8, 6);
-    let workers = crew(&cluster, 3);
+    let workers = start_workers(&cluster, 3);
     assert_eq!(settle(&cluster, &workers), [2, 2, 2]);
     let (traffic, before) = (Traffic::start(&cluster), workers.iter().map(Worker::partitions).collect::<Vec<_>>());
     cluster.run_for(millis(300));
@@ -159,7 +159,7 @@ fn lost(workers: &[Worker]) -> Vec<TopicPartition> {
 #[test]
 fn removed_partitions_are_lost_and_start_afresh_when_they_are_added_again() {
     let cluster = ScenarioCluster::new(10, 4);
-    let workers = crew(&cluster, 2);
+    let workers = start_workers(&cluster, 2);
     settle(&cluster, &workers);
     cluster.fill(TOPIC, 3);
     assert_each_once(&cluster, TOPIC, 0, &workers);

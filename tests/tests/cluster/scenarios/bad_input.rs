@@ -2,13 +2,13 @@
 
 use bytes::BytesMut;
 use corelog_protocol::batch::{BATCH_HEADER_BYTES, seal};
-use corelog_protocol::frame::{FrameWriter, HEADER_BYTES, Header, Kind};
+use corelog_protocol::frame::{HEADER_BYTES, Header, Kind};
 use corelog_protocol::messages::*;
 use corelog_protocol::*;
-use corelog_tests::{Wire, batch};
+use corelog_tests::{Wire, batch, fetch, frames, new_topic};
 
 use super::fixture::*;
-use super::member::{FROM_START, fetch_request, join_request};
+
 use super::traffic::{TICK, Traffic};
 use super::worker::{Worker, assert_each_once, settle};
 
@@ -62,10 +62,7 @@ fn beside_a_bystander(seed: u64, misbehave: impl FnOnce(&ShardUnderTest)) {
 }
 
 fn frame(operation: Operation, body: impl frame::Body) -> Vec<u8> {
-    let (mut out, mut chunks) = (FrameWriter::default(), Vec::new());
-    out.body(Header::new(Kind::Request, operation as u16, 77, Revision(0)), body);
-    out.take(&mut chunks);
-    chunks.concat()
+    frames(|out| out.body(Header::new(Kind::Request, operation as u16, 77, Revision(0)), body))
 }
 
 fn frame_that_claims(length: usize) -> Vec<u8> {
@@ -76,9 +73,9 @@ fn frame_that_claims(length: usize) -> Vec<u8> {
 
 #[test]
 fn a_malformed_header_ends_the_connection_and_a_malformed_body_does_not() {
-    beside_a_bystander(1, |scene| {
-        scene.assert_dismissed(scene.wire(), &frame_that_claims(HEADER_BYTES - 1), ErrorCode::Malformed, "shorter");
-        let (cluster, mut wire) = (scene.cluster, scene.wire());
+    beside_a_bystander(1, |target| {
+        target.assert_dismissed(target.wire(), &frame_that_claims(HEADER_BYTES - 1), ErrorCode::Malformed, "shorter");
+        let (cluster, mut wire) = (target.cluster, target.wire());
         cluster.ok(wire.send_bytes(frame(Operation::CreateTopic, Done {})));
         assert_refused(cluster.ok(wire.answer_to(77)).result, ErrorCode::Malformed, "does not parse");
         cluster.ok(wire.call(DescribeShard {}));
@@ -87,47 +84,47 @@ fn a_malformed_header_ends_the_connection_and_a_malformed_body_does_not() {
 
 #[test]
 fn an_oversized_frame_is_refused_by_its_header() {
-    beside_a_bystander(2, |scene| {
+    beside_a_bystander(2, |target| {
         let oversized = frame_that_claims(limits::FRAME_BYTES + 1);
-        scene.assert_dismissed(scene.wire(), &oversized, ErrorCode::LimitExceeded, "16 MiB");
-        scene.assert_dismissed(scene.ungreeted(), &frame_that_claims(1 << 20), ErrorCode::LimitExceeded, "limit");
+        target.assert_dismissed(target.wire(), &oversized, ErrorCode::LimitExceeded, "16 MiB");
+        target.assert_dismissed(target.ungreeted(), &frame_that_claims(1 << 20), ErrorCode::LimitExceeded, "limit");
     });
 }
 
 #[test]
 fn half_a_frame_is_given_up_after_the_stall_timeout() {
-    beside_a_bystander(3, |scene| {
-        let began = scene.cluster.now();
-        scene.assert_dismissed(scene.wire(), &frame_that_claims(1 << 20), ErrorCode::LimitExceeded, "unfinished");
-        assert!((secs(2)..secs(5)).contains(&(scene.cluster.now() - began)));
+    beside_a_bystander(3, |target| {
+        let began = target.cluster.now();
+        target.assert_dismissed(target.wire(), &frame_that_claims(1 << 20), ErrorCode::LimitExceeded, "unfinished");
+        assert!((secs(2)..secs(5)).contains(&(target.cluster.now() - began)));
     });
 }
 
 #[test]
 fn http_on_the_client_port_is_told_to_check_the_address() {
-    beside_a_bystander(4, |scene| {
+    beside_a_bystander(4, |target| {
         let request = b"GET / HTTP/1.1\r\n\r\n";
-        scene.assert_dismissed(scene.ungreeted(), request, ErrorCode::UnsupportedVersion, "check that the address");
+        target.assert_dismissed(target.ungreeted(), request, ErrorCode::UnsupportedVersion, "check that the address");
     });
 }
 
 #[test]
 fn a_connection_must_shake_hands_first_and_in_time() {
-    beside_a_bystander(5, |scene| {
+    beside_a_bystander(5, |target| {
         let request = frame(Operation::DescribeShard, Done {});
-        scene.assert_dismissed(scene.ungreeted(), &request, ErrorCode::Malformed, "send Hello first");
+        target.assert_dismissed(target.ungreeted(), &request, ErrorCode::Malformed, "send Hello first");
         for sent in [&[][..], &request[..10]] {
-            scene.assert_dismissed(scene.ungreeted(), sent, ErrorCode::LimitExceeded, "handshake");
+            target.assert_dismissed(target.ungreeted(), sent, ErrorCode::LimitExceeded, "handshake");
         }
     });
 }
 
 #[test]
 fn a_batch_with_a_wrong_checksum_or_records_that_do_not_parse_is_refused() {
-    beside_a_bystander(6, |scene| {
-        let mut wire = scene.wire();
+    beside_a_bystander(6, |target| {
+        let mut wire = target.wire();
         let mut send =
-            |bad: &BytesMut| scene.cluster.ask_on(&mut wire, produce(scene.group, bad.clone().freeze().into()));
+            |bad: &BytesMut| target.cluster.ask_on(&mut wire, produce(target.group, bad.clone().freeze().into()));
         let mut bad = batch(&["bad"], None).into_mut();
         bad[BATCH_HEADER_BYTES] = 0x7e;
         assert_refused(send(&bad), ErrorCode::InvalidBatch, "checksum");
@@ -138,18 +135,12 @@ fn a_batch_with_a_wrong_checksum_or_records_that_do_not_parse_is_refused() {
 
 #[test]
 fn a_bad_name_is_refused_with_the_rule() {
-    beside_a_bystander(7, |scene| {
-        let (cluster, mut wire) = (scene.cluster, scene.wire());
+    beside_a_bystander(7, |target| {
+        let (cluster, mut wire) = (target.cluster, target.wire());
         for bad in ["", "..", "a b", "a/b", "é", &"n".repeat(limits::NAME_LENGTH + 1)] {
             let name = QualifiedName { name: bad.into(), ..name(TOPIC) };
             let stream = CreateStream { write: write(1), name: bad.into() };
-            let topic = CreateTopic {
-                write: write(2),
-                name: name.clone(),
-                partitions: 1,
-                replicas: None,
-                retention: Default::default(),
-            };
+            let topic = CreateTopic { name: name.clone(), ..new_topic(write(2), TOPIC, 1) };
             let join = JoinConsumerGroup { name, ..join_request(1) };
             for request in [Request::from(stream), topic.into(), join.into()] {
                 let id = cluster.ok(wire.send(request));
@@ -161,32 +152,25 @@ fn a_bad_name_is_refused_with_the_rule() {
 
 #[test]
 fn a_request_beyond_a_limit_is_refused_with_the_limit() {
-    beside_a_bystander(8, |scene| {
-        let (cluster, mut wire, exceeded) = (scene.cluster, scene.wire(), ErrorCode::LimitExceeded);
-        let topic = CreateTopic {
-            write: write(1),
-            name: name("wide"),
-            partitions: u32::MAX,
-            replicas: None,
-            retention: Default::default(),
-        };
-        assert_refused(cluster.run(wire.call(topic)), exceeded, "100");
+    beside_a_bystander(8, |target| {
+        let (cluster, mut wire, exceeded) = (target.cluster, target.wire(), ErrorCode::LimitExceeded);
+        assert_refused(cluster.run(wire.call(new_topic(write(1), "wide", u32::MAX))), exceeded, "100");
         let hasty = JoinConsumerGroup { session_timeout_ms: 1, ..join_request(1) };
         assert_refused(cluster.run(wire.call(hasty)), exceeded, "1 s");
-        let partitions = vec![Part { group: scene.group, ask: () }; limits::PARTITIONS_PER_REQUEST + 1];
+        let partitions = vec![Part { group: target.group, ask: () }; limits::PARTITIONS_PER_REQUEST + 1];
         assert_refused(cluster.run(wire.call(DescribePartitions { partitions })), exceeded, "10000");
         let wordy = CreateStream { write: write(2), name: "n".repeat(limits::REQUEST_CONTROL_BYTES) };
         assert_refused(cluster.run(wire.call(wordy)), exceeded, "1 MiB");
         let huge = batch(&[&"x".repeat(limits::BATCH_BYTES)], None);
-        assert_refused(cluster.ask_on(&mut wire, produce(scene.group, huge)), exceeded, "8 MiB");
+        assert_refused(cluster.ask_on(&mut wire, produce(target.group, huge)), exceeded, "8 MiB");
     });
 }
 
 #[test]
 fn a_connection_beyond_the_limit_is_told_so_and_one_is_taken_again_when_there_is_room() {
-    beside_a_bystander(9, |scene| {
-        let (cluster, address) = (scene.cluster, scene.cluster.address(scene.node));
-        let connect = || cluster.run(Wire::connect(&cluster.io(), &address, Some(ShardId(scene.shard))));
+    beside_a_bystander(9, |target| {
+        let (cluster, address) = (target.cluster, target.cluster.address(target.node));
+        let connect = || cluster.run(Wire::connect(&cluster.io(), &address, Some(ShardId(target.shard))));
         let mut attempts: Vec<_> = (0..=CONNECTIONS).map(|_| connect()).collect();
         assert!(attempts[0].is_ok());
         let refusal = attempts.pop().unwrap().err().unwrap().to_string();
@@ -201,14 +185,14 @@ fn a_connection_beyond_the_limit_is_told_so_and_one_is_taken_again_when_there_is
 fn a_consumer_that_never_reads_its_socket_holds_bounded_memory_and_is_disconnected() {
     const FETCHES: usize = 200;
     const RECORD: usize = 256 << 10;
-    beside_a_bystander(10, |scene| {
-        let cluster = scene.cluster;
+    beside_a_bystander(10, |target| {
+        let cluster = target.cluster;
         cluster.create_topic("large", 36);
         let partitions = cluster.ok(cluster.admin.describe_topic("large")).partitions;
-        let near = partitions.iter().find(|it| (it.leader, it.shard) == (Some(scene.node), Some(scene.shard))).unwrap();
-        let parts = one(ConsensusGroupId(near.consensus_group), FROM_START);
-        let fetch = Fetch { max_wait_ms: 10_000, ..fetch_request(parts, 1) };
-        let [mut late, mut never] = [scene.wire(), scene.wire()];
+        let near =
+            partitions.iter().find(|it| (it.leader, it.shard) == (Some(target.node), Some(target.shard))).unwrap();
+        let fetch = Fetch { max_wait_ms: 10_000, ..fetch(ConsensusGroupId(near.consensus_group), 0, 1) };
+        let [mut late, mut never] = [target.wire(), target.wire()];
         for _ in 0..FETCHES {
             cluster.ok(late.send(fetch.clone()));
             cluster.ok(never.send(fetch.clone()));

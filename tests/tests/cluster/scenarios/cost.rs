@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use corelog_protocol::messages::*;
-use corelog_protocol::{Call, Reply, Revision};
+use corelog_protocol::{Reply, Revision};
 use corelog_tests::Wire;
 
 use super::fixture::*;
-use super::member::{Member, join_request, release_request};
+use super::member::{Member, release_request};
 use super::worker::{Worker, assert_each_once};
 
 #[test]
@@ -17,9 +17,7 @@ fn idle_groups_write_nothing() {
     cluster.fill(TOPIC, 1);
     assert_each_once(&cluster, TOPIC, 0, [&worker]);
     cluster.run_for(secs(4));
-    let writes = cluster.sim().stats().disk_writes;
-    cluster.run_for(secs(15));
-    assert_eq!(cluster.sim().stats().disk_writes, writes);
+    cluster.assert_idle_for(secs(15));
 }
 
 /// From a join until the newcomer has claimed its partitions. Bytes are of all hosts, less those of an idle cluster.
@@ -33,18 +31,13 @@ struct Cost {
     network_bytes: u64,
 }
 
-fn pipeline<C: Call>(cluster: &ScenarioCluster, wire: &mut Wire, requests: impl Iterator<Item = C>) -> Vec<C::Reply> {
-    let ids: Vec<_> = requests.map(|request| cluster.ok(wire.send(request))).collect();
-    ids.into_iter().map(|id| C::unwrap(cluster.ok(wire.answer_to(id)).result.unwrap()).unwrap()).collect()
-}
-
 /// Makes a group in which each member owns ten partitions and waits for news. Returns them by the id of that request.
 fn waiting_group(cluster: &ScenarioCluster, wire: &mut Wire, members: u32) -> BTreeMap<u64, Joined> {
     cluster.create_topic(TOPIC, 1);
-    let sessions = pipeline(cluster, wire, (0..members).map(|token| join_request(token.into())));
+    let sessions = cluster.pipeline(wire, (0..members).map(|token| join_request(token.into())));
     cluster.ok(cluster.admin.add_partitions(TOPIC, 10 * members));
     let sync = |session, known| SyncConsumerGroup { session, known, max_wait_ms: 30_000 };
-    let grants = pipeline(cluster, wire, sessions.iter().map(|session| sync(*session, Revision(0))));
+    let grants = cluster.pipeline(wire, sessions.iter().map(|session| sync(*session, Revision(0))));
     assert!(grants.iter().all(|synced| synced.topics.as_ref().unwrap()[0].grants.len() == 10));
     let wait = |(session, synced): (Joined, Synced)| (cluster.ok(wire.send(sync(session, synced.version))), session);
     sessions.into_iter().zip(grants).map(wait).collect()

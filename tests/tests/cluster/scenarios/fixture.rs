@@ -1,15 +1,13 @@
 //! Three nodes with the topic `orders`, and the steps that the stories share.
 
-use std::fmt::Debug;
 use std::ops::Deref;
-use std::time::Duration;
 
 use corelog_client::{Client, ClientOptions, Consumer, ConsumerOptions, GroupStatus, ProducerOptions, Record};
 use corelog_node::Tuning;
-use corelog_protocol::frame::Payload;
-use corelog_protocol::messages::{DescribeShard, Part, PartitionCall, Produce, ShardReport, WriteId};
-use corelog_protocol::{Call, ClientId, ConsensusGroupId, ErrorCode, QualifiedName, ServerError};
+use corelog_protocol::messages::{DescribeShard, JoinConsumerGroup, PartitionCall, ShardReport, WriteId};
+use corelog_protocol::{Call, ClientId, ServerError};
 use corelog_tests::{Application, Caller, Wire, World};
+pub use corelog_tests::{assert_fails, assert_refused, millis, name, one, produce, secs};
 
 pub const TOPIC: &str = "orders";
 pub const GROUP: &str = "billing";
@@ -48,11 +46,6 @@ impl ScenarioCluster {
     }
 
     #[track_caller]
-    pub fn ok<T, E: Debug>(&self, future: impl Future<Output = Result<T, E>>) -> T {
-        self.run(future).unwrap()
-    }
-
-    #[track_caller]
     pub fn call<C: Call + Clone>(&self, request: C) -> Result<C::Reply, ServerError> {
         self.run(self.raw.call(request))
     }
@@ -60,26 +53,6 @@ impl ScenarioCluster {
     #[track_caller]
     pub fn ask<C: PartitionCall>(&self, request: C) -> Result<C::Outcome, ServerError> {
         self.run(self.raw.ask(request))
-    }
-
-    /// The first outcome of a request that is sent once.
-    #[track_caller]
-    pub fn ask_on<C: PartitionCall>(&self, wire: &mut Wire, request: C) -> Result<C::Outcome, ServerError> {
-        self.run(wire.call(request))?.partitions.remove(0)
-    }
-
-    /// Like [`World::run_until`], for a condition that has to ask the cluster.
-    #[track_caller]
-    pub fn eventually(&self, mut condition: impl FnMut() -> bool) {
-        let deadline = self.now() + secs(20);
-        while !condition() {
-            assert!(self.now() < deadline, "the condition does not come to hold");
-            self.run_for(millis(20));
-        }
-    }
-
-    pub fn now(&self) -> Duration {
-        self.sim().now()
     }
 
     pub fn shards(&self) -> Vec<(u32, u16)> {
@@ -96,14 +69,18 @@ impl ScenarioCluster {
 
     /// The node that leads a partition of `orders`, and its shard there.
     pub fn home(&self, partition: u32) -> (u32, u16) {
-        let node = self.leader_of(TOPIC, partition);
-        (node, self.placement(TOPIC, partition).slot.shard(SHARDS[node as usize - 1]).0)
+        self.leading_shard(TOPIC, partition)
+    }
+
+    /// A connection to that shard.
+    pub fn wire_home(&self, partition: u32) -> Wire {
+        let (node, shard) = self.home(partition);
+        self.wire(node, shard)
     }
 
     pub fn restart_all(&self) {
         self.nodes().for_each(|node| self.kill(node));
-        self.nodes().for_each(|node| self.start(node));
-        self.wait_until_ready();
+        self.start_all();
     }
 
     /// Adds `count` records to every partition of a topic.
@@ -143,42 +120,20 @@ impl ScenarioCluster {
     }
 }
 
-pub fn secs(count: u64) -> Duration {
-    Duration::from_secs(count)
-}
-
-pub fn millis(count: u64) -> Duration {
-    Duration::from_millis(count)
-}
-
-pub fn name(text: &str) -> QualifiedName {
-    text.parse().unwrap()
-}
-
 /// The first write of a client.
 pub fn write(client: u128) -> WriteId {
     WriteId { client: ClientId(client), number: 1 }
 }
 
-pub fn one<T>(group: ConsensusGroupId, ask: T) -> Vec<Part<T>> {
-    vec![Part { group, ask }]
-}
-
-pub fn produce(group: ConsensusGroupId, batch: Payload) -> Produce {
-    Produce { partitions: one(group, batch) }
-}
-
-#[track_caller]
-pub fn assert_refused<T: Debug>(result: Result<T, ServerError>, code: ErrorCode, words: &str) {
-    let error = result.unwrap_err();
-    assert!(error.code == code && error.message.contains(words), "{error:?} is not {code:?} with `{words}`");
-}
-
-#[track_caller]
-pub fn assert_fails<T: Debug>(result: corelog_client::Result<T>, code: ErrorCode, words: &str) {
-    let error = result.unwrap_err();
-    assert!(
-        error.code() == Some(code) && error.to_string().contains(words),
-        "{error:?} is not {code:?} with `{words}`"
-    );
+/// A session that outlasts any story without a heartbeat.
+pub fn join_request(token: u128) -> JoinConsumerGroup {
+    JoinConsumerGroup {
+        name: name(GROUP),
+        topics: vec![name(TOPIC)],
+        token,
+        instance: None,
+        rejoining: None,
+        session_timeout_ms: 600_000,
+        revocation_timeout_ms: 600_000,
+    }
 }

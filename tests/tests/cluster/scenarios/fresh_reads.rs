@@ -1,13 +1,14 @@
 //! Reads write nothing, and a deposed leader gives no answer on which a client would act.
 
+use std::fmt::Debug;
+
 use corelog_client::ConsumerOptions;
-use corelog_protocol::messages::{Claim, FetchFrom, FetchOffsets, FindOffsets, OffsetSpec, PartitionCall, Trim};
+use corelog_protocol::messages::{Claim, FetchOffsets, FindOffsets, OffsetSpec, PartitionCall, Trim};
 use corelog_protocol::{ErrorCode, Offset, Term, Timestamp};
-use corelog_tests::Wire;
+use corelog_tests::{Wire, fetch};
 
 use super::fences::{cluster, owner};
 use super::fixture::*;
-use super::member::{FROM_START, fetch_request};
 
 /// Freezes the leader while its successor takes `change`, and returns a connection to it, cut off as it now is.
 fn depose(cluster: &ScenarioCluster, change: impl FnOnce()) -> Wire {
@@ -22,11 +23,7 @@ fn depose(cluster: &ScenarioCluster, change: impl FnOnce()) -> Wire {
 }
 
 #[track_caller]
-fn assert_told_to_retry<C: PartitionCall<Outcome: std::fmt::Debug>>(
-    cluster: &ScenarioCluster,
-    wire: &mut Wire,
-    request: C,
-) {
+fn assert_told_to_retry(cluster: &ScenarioCluster, wire: &mut Wire, request: impl PartitionCall<Outcome: Debug>) {
     let answer = cluster.ask_on(wire, request);
     assert!(answer.as_ref().is_err_and(|error| error.code.is_retriable()), "{answer:?}");
 }
@@ -39,7 +36,7 @@ fn a_thousand_descriptions_of_a_group_write_nothing() {
     cluster.take(&mut consumer, 1);
     cluster.ok(consumer.close());
     let consumer_group = cluster.membership().summary.id;
-    let (group, mut wire) = (cluster.placement(TOPIC, 0).group, cluster.wire(cluster.home(0).0, cluster.home(0).1));
+    let (group, mut wire) = (cluster.placement(TOPIC, 0).group, cluster.wire_home(0));
     cluster.run_for(secs(5));
 
     let writes = cluster.sim().stats().disk_writes;
@@ -47,8 +44,7 @@ fn a_thousand_descriptions_of_a_group_write_nothing() {
         assert_eq!(cluster.group().partitions.iter().map(|partition| partition.lag).sum::<u64>(), 5);
         if offset % 10 == 0 {
             cluster.ask_on(&mut wire, FetchOffsets { consumer_group, partitions: one(group, ()) }).unwrap();
-            let beyond = one(group, FetchFrom { offset: Offset(offset), ..FROM_START });
-            cluster.ask_on(&mut wire, fetch_request(beyond, 1)).unwrap_err();
+            cluster.ask_on(&mut wire, fetch(group, offset, 1)).unwrap_err();
         }
     }
     cluster.run_for(secs(1));
@@ -58,16 +54,14 @@ fn a_thousand_descriptions_of_a_group_write_nothing() {
 #[test]
 fn the_first_fetch_beyond_the_end_is_told_so() {
     let cluster = cluster(2);
-    let ((leader, shard), group) = (cluster.home(0), cluster.placement(TOPIC, 0).group);
-    let fetch = fetch_request(one(group, FetchFrom { offset: Offset(11), ..FROM_START }), 1);
-    assert_refused(cluster.ask_on(&mut cluster.wire(leader, shard), fetch), ErrorCode::OffsetAhead, "from 0 to 9");
+    let beyond = fetch(cluster.placement(TOPIC, 0).group, 11, 1);
+    assert_refused(cluster.ask_on(&mut cluster.wire_home(0), beyond), ErrorCode::OffsetAhead, "from 0 to 9");
 }
 
 #[test]
 fn a_deposed_leader_does_not_repeat_that_an_offset_is_beyond_the_end() {
     let cluster = cluster(3);
-    let fetch =
-        fetch_request(one(cluster.placement(TOPIC, 0).group, FetchFrom { offset: Offset(11), ..FROM_START }), 1);
+    let fetch = fetch(cluster.placement(TOPIC, 0).group, 11, 1);
     assert_refused(cluster.ask(fetch.clone()), ErrorCode::OffsetAhead, "beyond");
     let mut wire = depose(&cluster, || _ = cluster.produce(TOPIC, 0, &["j", "k", "l"]));
     assert_told_to_retry(&cluster, &mut wire, fetch);

@@ -5,25 +5,19 @@ use std::collections::BTreeSet;
 use corelog_client::{Client, ClientOptions, ErrorKind, ProducerOptions, Record, Result, TopicOptions};
 use corelog_protocol::messages::*;
 use corelog_protocol::{ConsensusGroupId, ErrorCode, Reply, Request};
-use corelog_tests::{Wire, batch, branches};
+use corelog_tests::{Wire, batch, branch_count, new_topic};
 
 use super::fixture::*;
+
+const RESTORED: &str = "metadata restored from a snapshot";
 
 fn groups(cluster: &ScenarioCluster, topic: &str) -> Vec<ConsensusGroupId> {
     cluster.ok(cluster.raw.placements(topic)).iter().map(|placement| placement.group).collect()
 }
 
-fn create(writer: u128, topic: &str, partitions: u32) -> CreateTopic {
-    CreateTopic { write: write(writer), name: name(topic), partitions, replicas: None, retention: Default::default() }
-}
-
 fn recreate(cluster: &ScenarioCluster, writer: u128) {
     cluster.call(DeleteTopic { write: write(writer), name: name(TOPIC) }).unwrap();
-    cluster.call(create(writer + 1, TOPIC, 3)).unwrap();
-}
-
-fn snapshots_restored() -> u64 {
-    branches().get("metadata restored from a snapshot").copied().unwrap_or(0)
+    cluster.call(new_topic(write(writer + 1), TOPIC, 3)).unwrap();
 }
 
 /// Every node holds a replica of each live group that keeps up, and no other.
@@ -61,10 +55,9 @@ fn ids_stay_used_across_a_snapshot_and_a_restart() {
     cluster.ok(cluster.admin.delete_topic(TOPIC));
     cluster.run_for(millis(200));
     cluster.nodes().for_each(|node| cluster.stop(node));
-    let before = snapshots_restored();
-    cluster.nodes().for_each(|node| cluster.start(node));
-    cluster.wait_until_ready();
-    assert!(snapshots_restored() >= before + 3, "each node starts from a snapshot");
+    let before = branch_count(RESTORED);
+    cluster.start_all();
+    assert!(branch_count(RESTORED) >= before + 3, "each node starts from a snapshot");
 
     cluster.create_topic(TOPIC, 3);
     assert_replicas(&cluster, &groups(&cluster, TOPIC), &old);
@@ -80,13 +73,11 @@ fn a_node_that_learns_of_a_recreation_from_a_snapshot_drops_its_old_replicas() {
     recreate(&cluster, 1);
     for node in cluster.others(absent) {
         cluster.stop(node);
-        cluster.start(node);
-        cluster.wait_until_ready();
+        cluster.start_and_wait(node);
     }
-    let before = snapshots_restored();
-    cluster.start(absent);
-    cluster.wait_until_ready();
-    assert!(snapshots_restored() > before, "the log no longer reaches back to the deletion");
+    let before = branch_count(RESTORED);
+    cluster.start_and_wait(absent);
+    assert!(branch_count(RESTORED) > before, "the log no longer reaches back to the deletion");
     assert_replicas(&cluster, &groups(&cluster, TOPIC), &old);
     assert!(cluster.read_all(TOPIC).is_empty());
 }
@@ -133,8 +124,7 @@ fn a_peer_message_in_flight_for_a_deleted_topic_never_reaches_its_successor() {
         cluster.kill(node);
         assert_eq!(cluster.read_all(TOPIC).len(), 1);
         assert_eq!(cluster.values(TOPIC, partition), ["new"]);
-        cluster.start(node);
-        cluster.wait_until_ready();
+        cluster.start_and_wait(node);
     }
 }
 
@@ -149,17 +139,16 @@ fn no_id_is_given_twice_when_the_leader_dies_between_allocating_and_committing()
             let (from, to) = if replicated { (other, leader) } else { (leader, other) };
             cluster.sim().block(cluster.host(from), cluster.host(to));
         }
-        let (writes, id) = (cluster.sim().stats().disk_writes, cluster.ok(wire.send(create(1, "first", 2))));
+        let (writes, id) = (cluster.sim().stats().disk_writes, cluster.ok(wire.send(new_topic(write(1), "first", 2))));
         assert!(cluster.run_within(millis(100), wire.answer_to(id)).is_none(), "the leader cannot commit");
         assert!(cluster.sim().stats().disk_writes > writes, "the leader has logged its ids");
         cluster.cut_power(leader);
         cluster.sim().heal();
 
-        let second = cluster.call(create(2, "second", 2)).unwrap();
+        let second = cluster.call(new_topic(write(2), "second", 2)).unwrap();
         assert_eq!(cluster.run(cluster.raw.placements("first")).is_ok(), replicated);
-        cluster.start(leader);
-        cluster.wait_until_ready();
-        assert_ne!(cluster.call(create(1, "first", 2)).unwrap().id, second.id);
+        cluster.start_and_wait(leader);
+        assert_ne!(cluster.call(new_topic(write(1), "first", 2)).unwrap().id, second.id);
         assert_replicas(&cluster, &[TOPIC, "first", "second"].map(|topic| groups(&cluster, topic)).concat(), &[]);
     }
 }
@@ -233,7 +222,7 @@ fn a_write_whose_reply_was_lost_gets_its_first_answer_after_a_failover() {
     let stream = CreateStream { write: write(1), name: "shop".into() };
     let group = CreateConsumerGroup { write: write(2), name: name(GROUP), topics: vec![name(TOPIC)] };
     let grow = AddPartitions { write: write(3), name: name(TOPIC), total: 2 };
-    let topic = create(4, "fresh", 2);
+    let topic = new_topic(write(4), "fresh", 2);
     cluster.sim().block(cluster.host(leader), app.host());
     for request in [Request::from(stream.clone()), group.clone().into(), grow.clone().into(), topic.clone().into()] {
         cluster.ok(wire.send(request));

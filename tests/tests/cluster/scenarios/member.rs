@@ -1,22 +1,10 @@
 //! Members of `billing` that do nothing unless they are told to.
 
 use corelog_protocol::messages::*;
-use corelog_protocol::{Epoch, Offset, Revision, ServerError};
+use corelog_protocol::{Offset, Revision, ServerError};
+use corelog_tests::fetch;
 
 use super::fixture::*;
-
-/// A session that outlasts any story without a heartbeat.
-pub fn join_request(token: u128) -> JoinConsumerGroup {
-    JoinConsumerGroup {
-        name: name(GROUP),
-        topics: vec![name(TOPIC)],
-        token,
-        instance: None,
-        rejoining: None,
-        session_timeout_ms: 600_000,
-        revocation_timeout_ms: 600_000,
-    }
-}
 
 pub struct Member<'a> {
     cluster: &'a ScenarioCluster,
@@ -48,9 +36,9 @@ impl<'a> Member<'a> {
     }
 
     pub fn fetch(&self, grant: &Grant, offset: u64) -> Result<Fetched, ServerError> {
-        let from = FetchFrom { offset: Offset(offset), epoch: grant.epoch };
-        let partitions = one(grant.placement.group, from);
-        self.cluster.ask(Fetch { consumer_group: Some(self.session.group), ..fetch_request(partitions, 1 << 20) })
+        let mut request = fetch(grant.placement.group, offset, 1 << 20);
+        (request.consumer_group, request.partitions[0].ask.epoch) = (Some(self.session.group), grant.epoch);
+        self.cluster.ask(request)
     }
 
     /// Gives up all that is revoking.
@@ -73,12 +61,6 @@ pub fn release_request(session: Joined, topic: &TopicGrants) -> ReleasePartition
     ReleasePartitions { session, partitions: topic.grants.iter().filter(|grant| grant.revoking).map(release).collect() }
 }
 
-pub fn fetch_request(partitions: Vec<Part<FetchFrom>>, max_bytes: u32) -> Fetch {
-    Fetch { consumer_group: None, max_wait_ms: 0, max_bytes, max_partition_bytes: max_bytes, partitions }
-}
-
-pub const FROM_START: FetchFrom = FetchFrom { offset: Offset(0), epoch: Epoch(0) };
-
 impl ScenarioCluster {
     pub fn membership(&self) -> ConsumerGroupDescription {
         self.call(DescribeConsumerGroup { name: name(GROUP) }).unwrap()
@@ -86,7 +68,10 @@ impl ScenarioCluster {
 
     /// The partitions that are being handed over.
     pub fn revoking(&self) -> Vec<u32> {
-        let seats = (0..).zip(self.membership().partitions.concat());
-        seats.filter(|(_, seat)| seat.owner.is_some() && seat.owner != seat.target).map(|(number, _)| number).collect()
+        let partitions = (0..).zip(self.membership().partitions.concat());
+        partitions
+            .filter(|(_, ownership)| ownership.owner.is_some() && ownership.owner != ownership.target)
+            .map(|(number, _)| number)
+            .collect()
     }
 }

@@ -5,9 +5,9 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use corelog_client::{Compression, Position, ProducerOptions, ReaderOptions, Record, RecordHeader};
 use corelog_protocol::batch::BatchHeader;
 use corelog_protocol::partition_for_key;
+use corelog_tests::fetch;
 
 use super::fixture::*;
-use super::member::{FROM_START, fetch_request};
 
 fn at(seconds: u64) -> SystemTime {
     UNIX_EPOCH + secs(seconds)
@@ -37,7 +37,7 @@ fn keys_headers_nulls_and_times_survive_every_compression() {
         let header = |key: &str, value| RecordHeader { key: key.into(), value };
         assert_eq!(records[0].headers, [header("trace", Some("abc".into())), header("flag", None)]);
         assert_eq!(records[0].timestamp, at(5));
-        let stored = cluster.ask(fetch_request(one(cluster.placement(topic, partition).group, FROM_START), 1)).unwrap();
+        let stored = cluster.ask(fetch(cluster.placement(topic, partition).group, 0, 1)).unwrap();
         assert_eq!(BatchHeader::parse(&stored.batches[0]).unwrap().compression, compression);
     }
 }
@@ -103,11 +103,11 @@ fn cold_beside_hot(seed: u64) -> (ScenarioCluster, u32, u32) {
 #[test]
 fn a_large_cold_record_comes_first_in_a_fetch_that_also_names_a_hot_partition() {
     let (cluster, cold, hot) = cold_beside_hot(5);
-    let parts = [cold, hot].map(|partition| one(cluster.placement(TOPIC, partition).group, FROM_START)).concat();
-    let mut fetch = fetch_request(parts, 128 << 10);
-    fetch.max_partition_bytes = 16 << 10;
-    let ((node, shard), reads) = (cluster.home(cold), cluster.sim().stats().disk_reads);
-    let fetched = cluster.ok(cluster.wire(node, shard).call(fetch)).partitions.remove(0).unwrap();
+    let [mut both, second] = [cold, hot].map(|number| fetch(cluster.placement(TOPIC, number).group, 0, 128 << 10));
+    both.partitions.extend(second.partitions);
+    both.max_partition_bytes = 16 << 10;
+    let (mut wire, reads) = (cluster.wire_home(cold), cluster.sim().stats().disk_reads);
+    let fetched = cluster.ask_on(&mut wire, both).unwrap();
     assert!(cluster.sim().stats().disk_reads > reads, "the record is cold");
     assert_eq!(fetched.batches.len(), 1);
 }

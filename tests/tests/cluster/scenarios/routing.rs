@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 
 use corelog_client::{ClientOptions, ProducerOptions, Record, TopicOptions};
-use corelog_protocol::frame::{FrameWriter, Header, Kind};
+use corelog_protocol::frame::{Header, Kind};
 use corelog_protocol::messages::*;
 use corelog_protocol::*;
-use corelog_tests::{Wire, batch};
+use corelog_tests::{Wire, batch, frames, new_topic};
 
 use super::fixture::*;
-use super::member::join_request;
+
 use super::traffic::Traffic;
 use super::worker::{Worker, assert_each_once, settle};
 
@@ -118,10 +118,8 @@ fn a_connection_outlives_an_internal_and_an_unknown_operation() {
     let (mut wire, session) = (cluster.wire(2, 1), cluster.call(join_request(1)).unwrap());
     assert_refused(cluster.run(wire.call(ExpireMember { session })), ErrorCode::InternalOperation, "ExpireMember");
 
-    let (mut out, mut chunks) = (FrameWriter::default(), Vec::new());
-    out.body(Header::new(Kind::Request, 9999, 77, Revision(0)), Done {});
-    out.take(&mut chunks);
-    cluster.ok(wire.send_bytes(chunks.concat()));
+    let unknown = frames(|out| out.body(Header::new(Kind::Request, 9999, 77, Revision(0)), Done {}));
+    cluster.ok(wire.send_bytes(unknown));
     assert_refused(cluster.ok(wire.answer_to(77)).result, ErrorCode::UnknownOperation, "9999");
     assert_eq!(cluster.ok(wire.call(DescribeConsumerGroup { name: name(GROUP) })).members.len(), 1);
 }
@@ -133,13 +131,7 @@ fn a_produce_right_after_its_create_waits_for_a_node_that_is_behind() {
     let [behind, _] = cluster.others(leader);
     let (mut first, mut second) = (cluster.wire(leader, 1), cluster.wire(behind, 1));
     cluster.sim().set_link_delay(cluster.host(leader), cluster.host(behind), millis(200));
-    cluster.ok(first.call(CreateTopic {
-        write: write(1),
-        name: name(TOPIC),
-        partitions: 3,
-        replicas: Some(1),
-        retention: Default::default(),
-    }));
+    cluster.ok(first.call(CreateTopic { replicas: Some(1), ..new_topic(write(1), TOPIC, 3) }));
     let topic = cluster.ok(first.call(DescribeTopic { name: name(TOPIC), known: Revision(0) }));
     let placement = topic.partitions.unwrap().into_iter().find(|it| it.replicas[0].0 == behind).unwrap();
     let request = produce(placement.group, batch(&["paid"], None));
@@ -226,10 +218,9 @@ fn the_clients_produces_fetches_and_commits_cross_no_shard() {
 fn the_leaders_of_a_new_topic_are_even_over_nodes_and_shards() {
     let cluster = ScenarioCluster::new(11, 72);
     let mut leaders = BTreeMap::<_, Vec<_>>::new();
-    cluster
-        .shards()
-        .into_iter()
-        .for_each(|shard| leaders.entry(shard.0).or_default().push(cluster.report(shard).leaders));
+    for shard in cluster.shards() {
+        leaders.entry(shard.0).or_default().push(cluster.report(shard).leaders);
+    }
     for shards in leaders.values() {
         assert_eq!(shards.iter().sum::<u32>(), 24, "{leaders:?}");
         assert!(shards.iter().max().unwrap() - shards.iter().min().unwrap() <= 1, "{leaders:?}");

@@ -49,8 +49,7 @@ fn members_keep_their_sessions_and_partitions_whichever_node_dies() {
         assert_ne!(cluster.metadata_leader(), node);
         assert_eq!(cluster.membership(), before);
         cluster.fill(TOPIC, 1);
-        cluster.start(node);
-        cluster.wait_until_ready();
+        cluster.start_and_wait(node);
     }
     assert_each_once(&cluster, TOPIC, 0, &workers);
     assert!(workers.iter().all(|worker| worker.take_events().is_empty()));

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::rc::Rc;
 use std::time::Duration;
 
-use corelog_client::{ProducerOptions, Record, Result};
+use corelog_client::{Record, Result};
 use corelog_tests::{Job, sleep};
 
 use super::fixture::*;
@@ -20,7 +20,7 @@ pub struct Traffic {
 impl Traffic {
     /// Sends records without a key to `orders`, so the producer chooses their partitions.
     pub fn start(cluster: &ScenarioCluster) -> Self {
-        let producer = cluster.ok(cluster.client().producer(TOPIC, ProducerOptions::default()));
+        let producer = cluster.producer(TOPIC);
         let (io, stop) = (cluster.io(), Rc::new(Cell::new(false)));
         let stopped = stop.clone();
         let job = cluster.spawn(async move {

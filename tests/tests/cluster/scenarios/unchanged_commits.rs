@@ -9,8 +9,7 @@ use super::fixture::*;
 fn committing_the_same_offset_again_and_again_writes_nothing() {
     let cluster = cluster(1);
     let (member, grant) = owner(&cluster, 1);
-    let (leader, shard) = cluster.home(0);
-    let mut wire = cluster.wire(leader, shard);
+    let mut wire = cluster.wire_home(0);
     cluster.run_for(secs(2));
     let writes = cluster.sim().stats().disk_writes;
     for number in 1..=3000 {
@@ -42,8 +41,7 @@ fn a_commit_that_an_unchanged_one_has_overtaken_moves_nothing_even_at_the_next_l
 fn a_commit_of_the_stored_offset_undoes_one_that_is_not_yet_applied() {
     let cluster = cluster(3);
     let (member, grant) = owner(&cluster, 1);
-    let (leader, shard) = cluster.home(0);
-    let mut wire = cluster.wire(leader, shard);
+    let mut wire = cluster.wire_home(0);
     let sent =
         [(2, 8), (3, 2)].map(|(number, offset)| cluster.ok(wire.send(member.commit_request(&grant, number, offset))));
     sent.into_iter().for_each(|id| _ = cluster.ok(wire.answer_to(id)).result.unwrap());

@@ -120,9 +120,9 @@ pub fn settle<'a>(cluster: &ScenarioCluster, workers: impl IntoIterator<Item = &
     cluster.eventually(|| {
         let group = cluster.membership();
         let mut owned = BTreeMap::<_, Vec<_>>::new();
-        for ((_, topic), seats) in group.summary.topics.iter().zip(&group.partitions) {
-            for (number, seat) in (0..).zip(seats) {
-                let Some(owner) = seat.owner.filter(|_| seat.owner == seat.target) else { return false };
+        for ((_, topic), partitions) in group.summary.topics.iter().zip(&group.partitions) {
+            for (number, ownership) in (0..).zip(partitions) {
+                let Some(owner) = ownership.owner.filter(|_| ownership.owner == ownership.target) else { return false };
                 owned.entry(owner.0).or_default().push(TopicPartition::new(topic.to_string(), number));
             }
         }

@@ -2,10 +2,9 @@
 
 use corelog_protocol::Offset;
 use corelog_protocol::messages::{CreateStream, DeleteTopic, Trim};
-use corelog_tests::take_audit_lines;
+use corelog_tests::{name, one, privileges, secs, take_audit_lines};
 
 use super::fixture::*;
-use crate::scenarios::fixture::{name, one, secs};
 
 fn changes() -> Vec<String> {
     take_audit_lines().into_iter().filter(|line| !line.starts_with("logged in")).collect()
@@ -13,23 +12,18 @@ fn changes() -> Vec<String> {
 
 #[test]
 fn each_change_gets_one_line_with_who_what_and_the_outcome() {
-    let cluster = TenantCluster::new(1, &[2, 1, 1]);
+    let world = with_topics(1, &[2, 1, 1]);
     assert!(changes()[0].starts_with(r#"change user="(a node)" operation=SeedRoot"#));
-    cluster.add_user("ada", &["manage topic:orders"]);
-    cluster.add_token("ada", "laptop", secs(60));
-    let mut ada = cluster.at_home("ada", "orders", 0);
-    cluster.ask(&mut ada, Trim { partitions: one(cluster.group("orders", 0), Offset(0)) }).unwrap();
+    world.add_user("ada", &["manage topic:orders"]);
+    world.add_token("ada", "laptop", secs(60));
+    let mut ada = at_leader(&world, "ada", "orders", 0);
+    world.ask_on(&mut ada, Trim { partitions: one(world.placement("orders", 0).group, Offset(0)) }).unwrap();
     for topic in ["wages", "orders", "orders"] {
-        _ = cluster.call(&mut ada, DeleteTopic { write: cluster.write_id(), name: name(topic) });
+        _ = world.run(ada.call(DeleteTopic { write: world.write_id(), name: name(topic) }));
     }
     let expected = [
         ("root", "CreateUser", "user ada".to_owned(), "done"),
-        (
-            "root",
-            "GrantAccess",
-            format!("user ada: {}", corelog_tests::privileges(&["manage topic:orders"])[0]),
-            "done",
-        ),
+        ("root", "GrantAccess", format!("user ada: {}", privileges(&["manage topic:orders"])[0]), "done"),
         ("root", "CreateToken", "token laptop of user ada".to_owned(), "done"),
         ("ada", "Trim", format!("topic {}: 1 partitions", name("orders")), "done"),
         ("ada", "DeleteTopic", format!("topic {}", name("wages")), "Denied"),
@@ -44,14 +38,14 @@ fn each_change_gets_one_line_with_who_what_and_the_outcome() {
 
 #[test]
 fn a_flood_of_refusals_is_counted_and_their_names_are_cut_short() {
-    let cluster = TenantCluster::new(2, &[1]);
-    cluster.add_user("ada", &[]);
-    let mut ada = cluster.wire_as("ada", 1, 0);
+    let world = with_topics(2, &[1]);
+    world.add_user("ada", &[]);
+    let mut ada = world.wire_as("ada", 1, 0);
     changes();
     for _ in 0..100 {
-        cluster.call(&mut ada, CreateStream { write: cluster.write_id(), name: "x".repeat(10_000) }).unwrap_err();
+        world.run(ada.call(CreateStream { write: world.write_id(), name: "x".repeat(10_000) })).unwrap_err();
     }
-    cluster.run_for(secs(2));
+    world.run_for(secs(2));
     let lines = changes();
     assert_eq!((lines.len(), lines[20].as_str()), (21, "more changes were refused count=80"));
     assert!(lines[0].len() < 2200);
@@ -59,16 +53,16 @@ fn a_flood_of_refusals_is_counted_and_their_names_are_cut_short() {
 
 #[test]
 fn a_long_grant_is_logged_whole() {
-    let cluster = TenantCluster::new(3, &[1]);
-    cluster.add_user("ada", &[]);
+    let world = with_topics(3, &[1]);
+    world.add_user("ada", &[]);
     changes();
     let mut grants: Vec<_> = (0..30).map(|number| format!("consume topic:{number:0>200}")).collect();
     grants.push("manage cluster".into());
     let grants: Vec<_> = grants.iter().map(String::as_str).collect();
-    cluster.grant("ada", &grants);
+    world.grant("ada", &grants);
 
     let lines = changes();
-    for privilege in corelog_tests::privileges(&grants) {
+    for privilege in privileges(&grants) {
         assert!(lines.iter().any(|line| line.contains(&privilege.to_string())), "{privilege} is in no line");
     }
     assert!(lines.iter().all(|line| line.len() < 2200 && line.contains("operation=GrantAccess")));

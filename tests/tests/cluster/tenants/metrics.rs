@@ -1,42 +1,32 @@
 //! What the metrics tell of logins, refusals and quotas.
 
-use bytes::BytesMut;
 use corelog_protocol::Secret;
 use corelog_protocol::messages::{DeleteUser, Quotas};
-use corelog_runtime::{Io, Stream};
+use corelog_tests::tls::Socket;
+use corelog_tests::{World, produce, secs};
 
 use super::fixture::*;
-use crate::scenarios::fixture::{produce, secs};
 
-pub fn scrape(cluster: &TenantCluster, node: u32, token: &Secret) -> String {
-    cluster.run(async {
-        let socket =
-            cluster.io().connect(&cluster.config(node).admin_listen.unwrap().to_string(), secs(1)).await.unwrap();
-        let request = format!("GET /metrics HTTP/1.1\r\nAuthorization: Bearer {}\r\n\r\n", token.expose());
-        socket.write_all(vec![request.into()]).await.0.unwrap();
-        let (mut page, mut read) = (BytesMut::new(), Ok(1));
-        while matches!(read, Ok(1..)) {
-            page.reserve(1 << 16);
-            (read, page) = socket.read(page, 1 << 16).await;
-        }
-        String::from_utf8(page.into()).unwrap()
-    })
+pub fn scrape(world: &World, node: u32, token: &Secret) -> String {
+    let (io, address) = (world.io(), world.config(node).admin_listen.unwrap().to_string());
+    let request = format!("GET /metrics HTTP/1.1\r\nAuthorization: Bearer {}\r\n\r\n", token.expose());
+    String::from_utf8(world.ok(Socket::exchange(&io, &address, None, request.as_bytes()))).unwrap()
 }
 
 #[test]
 fn refusals_logins_and_throttling_are_counted_without_naming_a_user() {
-    let cluster = TenantCluster::new(1, &[2]);
-    let token = cluster.add_token("root", "scrape", secs(3600));
-    cluster.add_user("mallory", &["produce topic:orders"]);
-    cluster.set_quotas("mallory", Quotas { produce_rate: Some(1000), ..Quotas::default() });
-    cluster.run(cluster.stranger(1, 0).log_in("mallory", &Secret::new("not the password"))).unwrap().unwrap_err();
-    let mut wire = cluster.at_home("mallory", "orders", 0);
-    cluster.ask(&mut wire, produce(cluster.group("orders", 0), filler(5000))).unwrap();
-    cluster.ask(&mut wire, produce(cluster.group("wages", 0), filler(1))).unwrap_err();
-    cluster.write(|write| DeleteUser { write, name: "mallory".into() }).unwrap();
-    cluster.run_for(secs(1));
+    let world = with_topics(1, &[2]);
+    let token = world.add_token("root", "scrape", secs(3600));
+    world.add_user("mallory", &["produce topic:orders"]);
+    set_quotas(&world, "mallory", Quotas { produce_rate: Some(1000), ..Quotas::default() });
+    world.ok(world.stranger(1, 0).log_in("mallory", &Secret::new("not the password"))).unwrap_err();
+    let mut wire = at_leader(&world, "mallory", "orders", 0);
+    world.ask_on(&mut wire, produce(world.placement("orders", 0).group, filler(5000))).unwrap();
+    world.ask_on(&mut wire, produce(world.placement("wages", 0).group, filler(1))).unwrap_err();
+    world.write(|write| DeleteUser { write, name: "mallory".into() }).unwrap();
+    world.run_for(secs(1));
 
-    let page = scrape(&cluster, 1, &token);
+    let page = scrape(&world, 1, &token);
     for series in [
         r#"corelog_logins_total{outcome="refused"} 1"#,
         "corelog_logins_ended_total 1",

@@ -3,9 +3,7 @@
 use corelog_protocol::credentials::MIN_ITERATIONS;
 use corelog_protocol::messages::{DescribeCluster, SeedRoot};
 use corelog_protocol::{ErrorCode, ROOT_USER, Secret, ServerError};
-use corelog_tests::{Wire, World, password_of};
-
-use crate::scenarios::fixture::{assert_refused, secs};
+use corelog_tests::{Wire, World, assert_refused, password_of, secs};
 
 fn log_in(world: &World, node: u32, password: &Secret) -> Result<(), ServerError> {
     world.run(async {
@@ -29,7 +27,7 @@ fn a_node_is_not_ready_before_it_knows_root() {
     world.sim().set_disk_latency(secs(2)..=secs(2));
     world.nodes().for_each(|node| world.start(node));
     while !world.is_ready(1) {
-        assert!(world.sim().now() < secs(300), "the node does not get ready");
+        assert!(world.now() < secs(300), "the node does not get ready");
         world.run_for(secs(1) / 10);
     }
     log_in(&world, 1, &password_of(ROOT_USER)).unwrap();
@@ -69,7 +67,7 @@ fn the_first_node_with_a_root_password_ends_the_anonymous_connections_of_all() {
     }
     world.wait_until_ready();
     let mut anonymous = world.wire(2, 1);
-    world.run(anonymous.call(DescribeCluster {})).unwrap();
+    world.ok(anonymous.call(DescribeCluster {}));
     restart_with(&mut world, SeedRoot::new(&password_of(ROOT_USER), MIN_ITERATIONS, false).ok());
 
     let last = world.run_within(secs(1), anonymous.receive()).expect("it is told in time").unwrap();
@@ -88,7 +86,6 @@ fn a_node_of_a_cluster_with_users_does_not_run_without_the_secret() {
     assert!(errors[0].to_string().contains("has no cluster secret"), "{errors:?}");
 
     world.config_mut(1).security = security;
-    world.start(1);
-    world.wait_until_ready();
+    world.start_and_wait(1);
     log_in(&world, 1, &password_of(ROOT_USER)).unwrap();
 }

@@ -5,14 +5,14 @@ use corelog_node::KafkaConfig;
 use corelog_protocol::ErrorCode;
 use corelog_protocol::messages::DescribeCluster;
 use corelog_tests::tls::{Authority, Socket};
+use corelog_tests::{HELLO, encode, millis, secs};
 
-use super::fixture::{TlsCluster, frame, hello, host, last_error};
+use super::fixture::{TlsCluster, host, last_error};
 
 fn running(mut cluster: TlsCluster) -> TlsCluster {
     let listen = ([0, 0, 0, 0], 9092).into();
     cluster.world.config_mut(1).kafka = Some(KafkaConfig { listen, advertise: None, create_topics: false });
     cluster.start_all();
-    cluster.wait_until_ready();
     cluster
 }
 
@@ -26,9 +26,8 @@ fn assert_refused(outcome: Result<Socket, String>, cause: &str) {
 fn records_of_every_size_cross_shards_and_links_under_tls() {
     let mut cluster = TlsCluster::encrypted(&[2, 1, 2]);
     cluster.world.nodes().for_each(|node| cluster.set_secrets(node, &["the secret"]));
-    cluster.dig_tunnels();
+    cluster.open_tunnels();
     cluster.start_all();
-    cluster.wait_until_ready();
 
     // Around the size of a TLS record, and beyond what is encrypted at once.
     let sizes = [1, 100, 16_200, 16_384, 16_385, 70_000, 2_500_000, 7];
@@ -38,7 +37,7 @@ fn records_of_every_size_cross_shards_and_links_under_tls() {
         random.fill(&mut value);
         value
     });
-    let client = cluster.tunnelled_client();
+    let client = cluster.tunnelled_client(Default::default());
     let read: corelog_client::Result<_> = cluster.world.run(async {
         client.create_topic("orders", TopicOptions::default().partitions(2)).await?;
         let producer = client.producer("orders", ProducerOptions::default()).await?;
@@ -76,7 +75,7 @@ fn a_required_client_certificate_must_be_there_current_and_from_the_ca() {
     for (own, alert, warning) in cases {
         assert_refused(cluster.greet(1, Some(cluster.ca.trusted_by(own.as_ref()))), alert);
         cluster.wait_for_warning(warning);
-        cluster.world.run_for(std::time::Duration::from_secs(1));
+        cluster.world.run_for(secs(1));
     }
     assert!(cluster.greet(1, Some(cluster.ca.trusted_by(Some(&cluster.ca.client(&[]))))).is_ok());
 
@@ -88,20 +87,14 @@ fn a_required_client_certificate_must_be_there_current_and_from_the_ca() {
 #[test]
 fn a_plain_client_is_told_in_its_own_protocol_that_the_port_speaks_tls() {
     let cluster = running(TlsCluster::encrypted(&[1]));
-    let answer = |port: u16, request: &[u8]| {
-        cluster.world.run(async {
-            let socket = Socket::connect(&cluster.world.io(), &format!("10.0.0.1:{port}"), None).await.unwrap();
-            socket.send(request).await.unwrap();
-            socket.receive_all().await
-        })
-    };
-    let began = cluster.world.sim().now();
-    let error = last_error(&answer(7400, &hello())).unwrap();
+    let answer = |port: u16, request: &[u8]| cluster.answer_to(&format!("10.0.0.1:{port}"), request);
+    let began = cluster.world.now();
+    let error = last_error(&answer(7400, &encode(1, HELLO))).unwrap();
     assert!(error.code == ErrorCode::TlsRequired && error.message.contains("--tls-ca"), "{error}");
     let page = String::from_utf8(answer(7402, b"GET /ready HTTP/1.1\r\n\r\n")).unwrap();
     assert!(page.starts_with("HTTP/1.1 400") && page.contains("use https"), "{page}");
     assert_eq!(answer(9092, &[0, 0, 0, 10, 0, 18, 0, 0, 0, 0, 0, 1, 0, 0])[..2], [21, 3], "a TLS alert");
-    assert!(cluster.world.sim().now() - began < std::time::Duration::from_millis(100));
+    assert!(cluster.world.now() - began < millis(100));
 }
 
 #[test]
@@ -110,8 +103,7 @@ fn a_tls_client_hears_at_once_that_a_port_is_plain() {
     for port in [7400, 7401, 7402] {
         let (io, address) = (cluster.world.io(), format!("10.0.0.1:{port}"));
         let connect = Socket::connect(&io, &address, Some(cluster.ca.trusted_by(None)));
-        let outcome =
-            cluster.world.run_within(std::time::Duration::from_millis(100), connect).expect("it does not hang");
+        let outcome = cluster.world.run_within(millis(100), connect).expect("it does not hang");
         assert_refused(outcome.map_err(|error| error.to_string()), "InvalidContentType");
     }
 }
@@ -130,8 +122,8 @@ fn a_reload_serves_new_connections_and_leaves_open_ones_alone() {
     tls.reload(&next.node(&[&host(1)]).0).unwrap();
     assert_refused(cluster.greet(1, cluster.trust(1)), "UnknownIssuer");
     assert!(cluster.greet(1, Some(next.trusted_by(None))).is_ok());
-    cluster.world.run(open.send(&frame(DescribeCluster {}))).unwrap();
-    let description = cluster.world.run(open.receive()).unwrap();
+    cluster.world.ok(open.send(&encode(1, DescribeCluster {})));
+    let description = cluster.world.ok(open.receive());
     assert!(String::from_utf8_lossy(&description).contains("10.0.0.1:9092"), "it names the Kafka address");
 }
 
@@ -139,7 +131,7 @@ fn a_reload_serves_new_connections_and_leaves_open_ones_alone() {
 fn a_record_that_was_tampered_with_ends_the_connection() {
     let cluster = running(TlsCluster::encrypted(&[1]));
     let socket = cluster.greet(1, cluster.trust(1)).unwrap();
-    cluster.world.run(socket.send_raw([&[23, 3, 3, 0, 60][..], &[7; 60]].concat())).unwrap();
+    cluster.world.ok(socket.send_raw([&[23, 3, 3, 0, 60][..], &[7; 60]].concat()));
     assert!(cluster.world.run(socket.receive_all()).is_empty());
     assert!(cluster.greet(1, cluster.trust(1)).is_ok());
 }
@@ -148,7 +140,6 @@ fn a_record_that_was_tampered_with_ends_the_connection() {
 fn the_metrics_tell_when_the_certificates_expire() {
     let cluster = TlsCluster::encrypted(&[1]);
     cluster.start_all();
-    cluster.wait_until_ready();
     let page = cluster.get(1, "/metrics", "");
     // The first days of the years 4000 and 4096.
     for (certificate, time) in [("node", 64_060_588_800_u64), ("authority", 67_090_118_400)] {

@@ -1,16 +1,14 @@
 //! A cluster whose nodes have certificates or secrets.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use corelog_client::{Client, ClientOptions};
 use corelog_node::{ClusterSecret, Tls};
-use corelog_protocol::frame::{FrameReader, FrameWriter, VERSION};
-use corelog_protocol::messages::Hello;
-use corelog_protocol::{Reply, Request, Revision, ServerError};
+use corelog_protocol::frame::FrameReader;
+use corelog_protocol::{Reply, ServerError};
 use corelog_runtime::{Io, Listener};
 use corelog_tests::tls::{Authority, Certificate, Socket, relay};
-use corelog_tests::{World, keep_warnings, warnings};
+use corelog_tests::{HELLO, World, encode, keep_warnings, millis, warnings};
 use rustls::ClientConfig;
 
 /// The host of [`World::io`].
@@ -55,15 +53,17 @@ impl TlsCluster {
         (security.cluster_secret, security.second_secret) = (secrets.next(), secrets.next());
     }
 
+    #[track_caller]
     pub fn start_all(&self) {
         self.world.nodes().for_each(|node| self.world.start(node));
+        self.wait_until_ready();
     }
 
     #[track_caller]
     pub fn wait_until_ready(&self) {
         for node in self.world.nodes().filter(|node| self.world.is_running(*node)) {
             let is_ready = |_| {
-                self.world.run_for(Duration::from_millis(100));
+                self.world.run_for(millis(100));
                 self.get(node, "/ready", "").starts_with("HTTP/1.1 200")
             };
             assert!((0..200).any(is_ready), "node {node} is not ready: {:?}", warnings());
@@ -78,17 +78,19 @@ impl TlsCluster {
     /// The answer of the admin port, or nothing if there is none.
     pub fn get(&self, node: u32, path: &str, headers: &str) -> String {
         let (io, address) = (self.world.io(), self.world.config(node).admin_listen.unwrap().to_string());
-        let answer = self.world.run(async {
-            let socket = Socket::connect(&io, &address, self.trust(node)).await.ok()?;
-            socket.send(format!("GET {path} HTTP/1.1\r\n{headers}\r\n").as_bytes()).await.ok()?;
-            Some(socket.receive_all().await)
-        });
+        let request = format!("GET {path} HTTP/1.1\r\n{headers}\r\n");
+        let answer = self.world.run(Socket::exchange(&io, &address, self.trust(node), request.as_bytes()));
         String::from_utf8(answer.unwrap_or_default()).unwrap()
+    }
+
+    /// All that a port answers to bytes without TLS.
+    pub fn answer_to(&self, address: &str, bytes: &[u8]) -> Vec<u8> {
+        self.world.ok(Socket::exchange(&self.world.io(), address, None, bytes))
     }
 
     /// Has the nodes advertise plain ports of the observer, which lead to them under TLS. So the simulated client,
     /// which has no TLS, reaches them.
-    pub fn dig_tunnels(&mut self) {
+    pub fn open_tunnels(&mut self) {
         for node in self.world.nodes() {
             let (io, tunnel) = (self.world.io(), format!("{OBSERVER}:{}", 9000 + node));
             let (listener, address) = (io.listen(tunnel.parse().unwrap()).unwrap(), self.world.address(node));
@@ -106,9 +108,9 @@ impl TlsCluster {
         }
     }
 
-    pub fn tunnelled_client(&self) -> Client {
+    pub fn tunnelled_client(&self, options: ClientOptions) -> Client {
         let (application, first) = (self.world.add_application(), format!("{OBSERVER}:9001"));
-        self.world.run(application.connect_through(&first, ClientOptions::default())).unwrap()
+        self.world.ok(application.connect_through(&first, options))
     }
 
     /// Connects to a node's client port and says hello. The error is that of TLS, or of the node.
@@ -116,7 +118,7 @@ impl TlsCluster {
         let (io, address) = (self.world.io(), self.world.address(node));
         let greet = async {
             let socket = Socket::connect(&io, &address, tls).await?;
-            socket.send(&hello()).await?;
+            socket.send(&encode(1, HELLO)).await?;
             socket.receive().await.map(|answer| (socket, answer))
         };
         let (socket, answer) = self.world.run(greet).map_err(|error| error.to_string())?;
@@ -126,22 +128,11 @@ impl TlsCluster {
     #[track_caller]
     pub fn wait_for_warning(&self, text: &str) {
         let is_logged = |_| {
-            self.world.run_for(Duration::from_millis(200));
+            self.world.run_for(millis(200));
             warnings().iter().any(|warning| warning.contains(text))
         };
         assert!((0..60).any(is_logged), "nobody says `{text}`: {:#?}", warnings());
     }
-}
-
-pub fn frame(request: impl Into<Request>) -> Vec<u8> {
-    let (mut out, mut chunks) = (FrameWriter::default(), Vec::new());
-    request.into().write(1, Revision(0), &mut out);
-    out.take(&mut chunks);
-    chunks.concat()
-}
-
-pub fn hello() -> Vec<u8> {
-    frame(Hello { min_version: VERSION, max_version: VERSION, shard: None })
 }
 
 /// The error in the last frame of `bytes`, if it is one.

@@ -1,14 +1,12 @@
 //! Nodes proving to each other that they belong.
 
-use std::time::Duration;
-
 use corelog_node::Formation;
-use corelog_protocol::frame::{FrameWriter, Header, Kind};
+use corelog_protocol::frame::{Header, Kind};
 use corelog_protocol::{ErrorCode, Reply, Revision, ServerError};
 use corelog_runtime::sim::SimListener;
 use corelog_runtime::{Io, Listener};
-use corelog_tests::keep_warnings;
 use corelog_tests::tls::{Authority, Certificate, Socket, relay};
+use corelog_tests::{frames, keep_warnings, secs, warnings};
 
 use super::fixture::{OBSERVER, TlsCluster, host, last_error};
 
@@ -19,7 +17,6 @@ const PEER_PORT: &str = "10.0.0.1:7401";
 fn about_to_join(mut cluster: TlsCluster) -> TlsCluster {
     cluster.set_secrets(1, &[SECRET]);
     cluster.start_all();
-    cluster.wait_until_ready();
     cluster.world.add_node(1, 1);
     cluster.set_secrets(2, &[SECRET]);
     if cluster.trust(1).is_some() {
@@ -34,7 +31,7 @@ fn assert_kept_out(cluster: &TlsCluster, cause: &str) {
     keep_warnings();
     cluster.world.start(2);
     cluster.wait_for_warning("waiting for the cluster");
-    let warnings = corelog_tests::warnings();
+    let warnings = warnings();
     assert!(warnings.iter().any(|it| it.contains("waiting for the cluster") && it.contains(cause)), "{warnings:#?}");
     assert!(cluster.world.is_running(2));
     cluster.world.kill(2);
@@ -84,7 +81,6 @@ fn a_member_that_comes_back_with_the_wrong_secret_gets_no_link() {
     let mut cluster = TlsCluster::plain(&[1, 1, 1]);
     cluster.world.nodes().for_each(|node| cluster.set_secrets(node, &[SECRET]));
     cluster.start_all();
-    cluster.wait_until_ready();
     cluster.set_secrets(3, &["a guess"]);
     cluster.world.restart(3);
     cluster.wait_for_warning("there is no link with node 3: \"the node that dials has another cluster secret");
@@ -97,7 +93,6 @@ fn the_secret_rotates_by_rolling_restarts_while_records_are_stored() {
     let mut cluster = TlsCluster::plain(&[1, 2, 1]);
     cluster.world.nodes().for_each(|node| cluster.set_secrets(node, &["old"]));
     cluster.start_all();
-    cluster.wait_until_ready();
     cluster.world.create_topic("orders", 1);
     for secrets in [&["old", "new"][..], &["new", "old"], &["new"]] {
         for node in cluster.world.nodes() {
@@ -109,7 +104,7 @@ fn the_secret_rotates_by_rolling_restarts_while_records_are_stored() {
         }
     }
     assert_eq!(cluster.world.values("orders", 0).len(), 9);
-    assert!(corelog_tests::warnings().iter().all(|warning| !warning.contains("secret")));
+    assert!(warnings().iter().all(|warning| !warning.contains("secret")));
 }
 
 #[test]
@@ -171,16 +166,12 @@ fn a_recorded_handshake_is_of_no_use_in_either_direction() {
         relay(&io, near, Socket::connect(&io, PEER_PORT, None).await.unwrap()).await
     });
     cluster.world.kill(2);
-    let is_charter = |bytes: &[u8]| String::from_utf8_lossy(bytes).contains(PEER_PORT);
-    assert!(is_charter(&answered), "the handshake that was recorded has passed");
+    let is_bootstrap_config = |bytes: &[u8]| String::from_utf8_lossy(bytes).contains(PEER_PORT);
+    assert!(is_bootstrap_config(&answered), "the handshake that was recorded has passed");
 
-    let answer = cluster.world.run(async {
-        let socket = Socket::connect(&io, PEER_PORT, None).await.unwrap();
-        socket.send(&dialled).await.unwrap();
-        socket.receive_all().await
-    });
+    let answer = cluster.answer_to(PEER_PORT, &dialled);
     assert!(last_error(&answer).unwrap().message.contains("its proof is from another connection"));
-    assert!(!is_charter(&answer));
+    assert!(!is_bootstrap_config(&answer));
 
     answer_with(&cluster, listener, answered);
     assert_kept_out(&cluster, "the node that was dialled has another cluster secret, or its proof is from another");
@@ -216,14 +207,8 @@ fn a_proof_cannot_be_passed_from_one_tls_session_into_another() {
 fn no_greeting_is_read_before_the_proof() {
     let cluster = about_to_join(TlsCluster::plain(&[1]));
     for shape in 1..=6 {
-        let (mut out, mut chunks) = (FrameWriter::default(), Vec::new());
-        out.parts(Header::new(Kind::Peer, shape, 0, Revision(0)), &0_u8, Vec::new());
-        out.take(&mut chunks);
-        let answer = cluster.world.run(async {
-            let socket = Socket::connect(&cluster.world.io(), PEER_PORT, None).await.unwrap();
-            socket.send(&chunks.concat()).await.unwrap();
-            socket.receive_all().await
-        });
+        let greeting = frames(|out| out.parts(Header::new(Kind::Peer, shape, 0, Revision(0)), &0_u8, Vec::new()));
+        let answer = cluster.answer_to(PEER_PORT, &greeting);
         assert!(last_error(&answer).unwrap().message.contains("has a cluster secret, and the other has none"));
     }
 }
@@ -235,11 +220,9 @@ fn an_error_from_a_host_that_has_proved_nothing_does_not_stop_a_node() {
     cluster.wait_until_ready();
     cluster.world.kill(2);
     let listener = cluster.world.host(2).io().listen(cluster.world.config(2).peer_listen).unwrap();
-    let (mut out, mut chunks) = (FrameWriter::default(), Vec::new());
-    Reply::write(Err(ServerError::new(ErrorCode::Fenced, "stop at once")), 0, 0, Revision(0), &mut out);
-    out.take(&mut chunks);
-    answer_with(&cluster, listener, chunks.concat());
+    let error = Err(ServerError::new(ErrorCode::Fenced, "stop at once"));
+    answer_with(&cluster, listener, frames(|out| Reply::write(error, 0, 0, Revision(0), out)));
     cluster.wait_for_warning("there is no link with node 2: \"stop at once");
-    cluster.world.run_for(Duration::from_secs(2));
+    cluster.world.run_for(secs(2));
     assert!(cluster.world.is_running(1));
 }
