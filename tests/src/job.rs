@@ -54,11 +54,11 @@ pub(crate) async fn until<T>(end: impl Future<Output = ()>, future: impl Future<
 }
 
 /// Short for [`Duration::from_secs`].
-pub fn secs(count: u64) -> Duration {
+pub const fn secs(count: u64) -> Duration {
     Duration::from_secs(count)
 }
 
 /// Short for [`Duration::from_millis`].
-pub fn millis(count: u64) -> Duration {
+pub const fn millis(count: u64) -> Duration {
     Duration::from_millis(count)
 }

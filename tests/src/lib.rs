@@ -7,6 +7,7 @@ mod applied;
 mod caller;
 mod driver;
 mod job;
+mod logs;
 mod requests;
 pub mod seeded;
 pub mod tls;
@@ -16,8 +17,9 @@ mod world;
 
 pub use caller::Caller;
 pub use job::{Job, millis, secs, sleep, within};
+pub use logs::read_entries;
 pub use requests::{
-    HELLO, assert_fails, assert_refused, encode, fetch, frames, name, new_topic, one, produce, unaltered,
+    HELLO, assert_fails, assert_refused, encode, fetch, frames, join_request, name, new_topic, one, produce, unaltered,
 };
 pub use trace::{branches, forget_history, keep_warnings, take_audit_lines, warnings};
 pub use wire::{Answer, Wire, batch};

@@ -3,7 +3,9 @@
 use std::fmt::Debug;
 
 use corelog_protocol::frame::{FrameWriter, Payload, VERSION};
-use corelog_protocol::messages::{AlterUser, CreateTopic, Fetch, FetchFrom, Hello, Part, Produce, WriteId};
+use corelog_protocol::messages::{
+    AlterUser, CreateTopic, Fetch, FetchFrom, Hello, JoinConsumerGroup, Part, Produce, WriteId,
+};
 use corelog_protocol::{ConsensusGroupId, Epoch, ErrorCode, Offset, QualifiedName, Request, Revision, ServerError};
 
 /// Parses the name of a topic or a consumer group.
@@ -30,6 +32,19 @@ pub fn fetch(group: ConsensusGroupId, offset: u64, max_bytes: u32) -> Fetch {
 /// Creates a topic with the default replicas and retention.
 pub fn new_topic(write: WriteId, topic: &str, partitions: u32) -> CreateTopic {
     CreateTopic { write, name: name(topic), partitions, replicas: None, retention: Default::default() }
+}
+
+/// Joins a consumer group, with a session that outlasts any story without a heartbeat.
+pub fn join_request(consumer_group: &str, topic: &str, token: u128) -> JoinConsumerGroup {
+    JoinConsumerGroup {
+        name: name(consumer_group),
+        topics: vec![name(topic)],
+        token,
+        instance: None,
+        rejoining: None,
+        session_timeout_ms: 600_000,
+        revocation_timeout_ms: 600_000,
+    }
 }
 
 /// Changes nothing about a user.

@@ -14,6 +14,7 @@ pub(super) enum HostAction {
     Lose(u32),
 }
 
+#[derive(Default)]
 pub(super) struct Fleet {
     /// The machines that faults hit, and that are started again whenever they are down.
     pub in_service: BTreeSet<u32>,
@@ -32,8 +33,6 @@ pub(super) struct Fleet {
 
 impl Fleet {
     pub fn new(founders: u32) -> Self {
-        let (action, on_hold, leaving, has_lost_one, was_short) = Default::default();
-        let in_service = (1..=founders).collect();
-        Self { in_service, action, on_hold, leaving, has_lost_one, was_short, fewest_replicas: u32::MAX }
+        Self { in_service: (1..=founders).collect(), fewest_replicas: u32::MAX, ..Self::default() }
     }
 }

@@ -37,7 +37,7 @@ pub fn run_seed(seed: u64) -> Result<Run, Failure> {
         run_state.count("logins are required");
     }
     let outcome = panic::catch_unwind(AssertUnwindSafe(|| play(&world, &run_state, rng)));
-    let (time, stats) = (world.sim().now(), world.sim().stats());
+    let (time, stats) = (world.now(), world.sim().stats());
     outcome.map_err(|panic| Failure::new(seed, time, &*panic))?;
 
     let mut counts = run_state.counts.take();

@@ -28,10 +28,8 @@ impl Operation {
         let optional = [Self::SetReplicas, Self::SetReplicas, Self::DrainAndResume, Self::RestartInTurn];
         let mut operations: Vec<_> = optional.into_iter().filter(|_| rng.bool()).collect();
         if machines > 3 {
-            operations.extend(pick(
-                rng,
-                &[None, Some(Self::Remove), Some(Self::Remove), Some(Self::LoseAndRemove), Some(Self::LoseAndRemove)],
-            ));
+            let (remove, lose) = (Some(Self::Remove), Some(Self::LoseAndRemove));
+            operations.extend(pick(rng, &[None, remove, remove, lose, lose]));
         }
         rng.shuffle(&mut operations);
         if machines > founders {

@@ -8,10 +8,7 @@ use fastrand::Rng;
 
 use super::faults::Fault;
 use super::operations::Operation;
-
-pub(super) const fn millis(count: u64) -> Duration {
-    Duration::from_millis(count)
-}
+use crate::millis;
 
 pub(super) fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
     choices[rng.usize(..choices.len())]

@@ -76,12 +76,8 @@ impl History {
         };
         let mut metadata = Metadata::found(&BootstrapConfig { cluster: ClusterId(1), founders: vec![node] });
         let write = WriteId { client: ClientId(1), number: 1 };
-        log(
-            &mut metadata,
-            CreateTopic { write, name: name("orders"), partitions: 2, replicas: None, retention: Default::default() }
-                .into(),
-        )
-        .unwrap();
+        let (name, retention) = (name("orders"), Default::default());
+        log(&mut metadata, CreateTopic { write, name, partitions: 2, replicas: None, retention }.into()).unwrap();
         let topic = metadata.view().topics().next().unwrap().id;
         let Some(Reply::JoinConsumerGroup(first)) = log(&mut metadata, join(0)) else { panic!("nobody can join") };
 

@@ -34,15 +34,8 @@ fn member(id: u64) -> Member {
 }
 
 fn with_context<T>(now: Duration, out: &mut Vec<Effect>, call: impl FnOnce(&mut Context) -> T) -> T {
-    call(&mut Context {
-        now,
-        wall: Timestamp(0),
-        timing: &Timing::default(),
-        linked: &|_| true,
-        random: 0,
-        has_format_2: true,
-        out,
-    })
+    let (wall, timing) = (Timestamp(0), &Timing::default());
+    call(&mut Context { now, wall, timing, linked: &|_| true, random: 0, has_format_2: true, out })
 }
 
 impl Host {

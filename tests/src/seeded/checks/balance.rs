@@ -7,16 +7,15 @@ use corelog_client::{Client, NodeState, PartitionStatus};
 
 use super::progress::actor;
 use crate::seeded::faults::Nemesis;
-use crate::seeded::plan::millis;
 use crate::seeded::workload::PATIENT;
-use crate::sleep;
+use crate::{millis, sleep};
 
 /// Enough for several rounds of moves at the lowest rate.
 const SETTLING: Duration = Duration::from_secs(60);
 
 pub(crate) fn check_placement_settles(nemesis: &mut Nemesis) {
     let (actor, io, nodes) = (actor(nemesis), nemesis.world.io(), Vec::from_iter(nemesis.nodes()));
-    let (run_state, end) = (nemesis.run_state.clone(), nemesis.world.sim().now() + SETTLING);
+    let (run_state, end) = (nemesis.run_state.clone(), nemesis.world.now() + SETTLING);
     let settled = nemesis.run(2 * SETTLING, async move {
         let client = actor.connect(PATIENT).await;
         loop {

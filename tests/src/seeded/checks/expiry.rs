@@ -9,9 +9,9 @@ use corelog_store::Entry;
 use super::progress::{RECOVERY, actor};
 use crate::seeded::faults::Nemesis;
 use crate::seeded::model::records_in;
-use crate::seeded::plan::{RunPlan, millis};
+use crate::seeded::plan::RunPlan;
 use crate::seeded::workload::PATIENT;
-use crate::{World, sleep};
+use crate::{World, millis, sleep};
 
 /// Ages and store times above this are not waited for.
 const BRIEF: Duration = Duration::from_secs(2);

@@ -8,9 +8,8 @@ use corelog_protocol::messages::{AllocateProducer, Placement};
 
 use crate::job::until;
 use crate::seeded::faults::Nemesis;
-use crate::seeded::plan::millis;
 use crate::seeded::workload::{self, Actor, PATIENT, Role};
-use crate::{branches, sleep};
+use crate::{branches, millis, sleep};
 
 /// Many times what noticing a failure, an election and a recovery take together.
 pub(super) const RECOVERY: Duration = Duration::from_secs(20);
@@ -40,7 +39,7 @@ pub(crate) fn check_cut_link_is_survived(nemesis: &mut Nemesis, ends: [u32; 2]) 
 
 /// Whether an election goes on waiting for a node that may hold the last copy of a write which was torn elsewhere.
 pub(crate) fn is_blocked_by_doubts(nemesis: &mut Nemesis) -> bool {
-    let (run_state, from) = (nemesis.run_state.clone(), nemesis.world.sim().now() + DOUBTING);
+    let (run_state, from) = (nemesis.run_state.clone(), nemesis.world.now() + DOUBTING);
     let is_blocked = run_state.doubted_at.get() > Duration::ZERO
         && nemesis.wait_until(DOUBTING + millis(1000), || run_state.doubted_at.get() > from);
     assert!(!is_blocked || branches().contains_key("doubtful tail cut"), "an election waits for no reason");
@@ -51,7 +50,7 @@ pub(crate) fn is_blocked_by_doubts(nemesis: &mut Nemesis) -> bool {
 fn check_service(nemesis: &mut Nemesis, must_serve: impl Fn(&Placement, u32) -> bool + 'static) {
     let (actor, caller, run_state) = (actor(nemesis), nemesis.world.caller(), nemesis.run_state.clone());
     let (io, end) = (nemesis.world.io(), actor.end());
-    let (watched, clock, from) = (run_state.clone(), io.clone(), nemesis.world.sim().now() + DOUBTING);
+    let (watched, clock, from) = (run_state.clone(), io.clone(), nemesis.world.now() + DOUBTING);
     let blocked = async move {
         while watched.doubted_at.get() <= from {
             sleep(&clock, millis(100)).await;

@@ -9,11 +9,11 @@ use corelog_partition::{Command, KIND_COMMAND, KIND_RECORDS, Partition};
 use corelog_protocol::{ConsensusGroupId, Offset, Revision, Timestamp};
 use corelog_runtime::Doorbell;
 use corelog_runtime::sim::SimIo;
-use corelog_store::{Config, Entry, Event, Read, ReadFrom, RecoveredLog, Store};
+use corelog_store::{Config, Entry, RecoveredLog, Store};
 
 use super::expiry::{check_erased, records_on_disk};
 use crate::seeded::faults::Nemesis;
-use crate::{DATA_DIR, World};
+use crate::{DATA_DIR, World, read_entries};
 
 /// One replica, as its stopped node has left it.
 struct Copy {
@@ -80,22 +80,8 @@ async fn read_store(io: SimIo, node: u32, directory: String) -> Vec<Copy> {
     let (mut store, logs) = opened.unwrap_or_else(|error| panic!("a store of node {node} does not open: {error}"));
     let mut copies = Vec::new();
     for log in logs {
-        let mut entries = Vec::new();
-        while let next = log.base.index + 1 + entries.len() as u64
-            && next <= log.last_index
-        {
-            let read = match store.read(log.id, ReadFrom::Index(next), log.last_index, usize::MAX) {
-                Read::Ready(read) => read,
-                Read::Pending(_) => loop {
-                    match store.poll() {
-                        Some(Event::Read { result, .. }) => break result,
-                        Some(_) => {}
-                        None => bell.wait().await,
-                    }
-                },
-            };
-            entries.extend(read.unwrap_or_else(|error| panic!("node {node} has not repaired {:?}: {error}", log.id)));
-        }
+        let read = read_entries(&mut store, &bell, &log).await;
+        let entries = read.unwrap_or_else(|error| panic!("node {node} has not repaired {:?}: {error}", log.id));
         copies.push(Copy { node, log, entries });
     }
     copies

@@ -6,7 +6,7 @@ use super::Nemesis;
 use crate::seeded::fleet::HostAction;
 
 impl Nemesis<'_> {
-    pub(super) fn do_chore(&mut self) {
+    pub(super) fn do_host_action(&mut self) {
         let fleet = &mut *self.run_state.fleet.borrow_mut();
         let Some(action) = fleet.action.filter(|_| !fleet.on_hold) else { return };
         fleet.action = match action {

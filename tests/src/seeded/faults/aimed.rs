@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use corelog_protocol::messages::{DescribeCluster, DescribePartitions, Part};
+use corelog_protocol::messages::{DescribeCluster, DescribePartitions};
 
 use super::{Nemesis, Remedy, Target};
-use crate::applied;
-use crate::seeded::plan::{millis, pick};
+use crate::seeded::plan::pick;
 use crate::seeded::workload::LASTING;
 use crate::trace::{self, Sighting};
+use crate::{applied, millis, one};
 
 /// How long a fault looks for a leader. It is short, or faults would come only when the cluster is well.
 const SEARCH: Duration = millis(100);
@@ -36,7 +36,7 @@ impl Nemesis<'_> {
         let caller = self.world.caller();
         self.run(SEARCH, async move {
             let group = caller.placements(LASTING).await.ok()?[0].group;
-            caller.ask(DescribePartitions { partitions: vec![Part { group, ask: () }] }).await.ok()?;
+            caller.ask(DescribePartitions { partitions: one(group, ()) }).await.ok()?;
             Some(caller.served_by())
         })?
     }

@@ -7,7 +7,7 @@ use corelog_runtime::SECTOR;
 
 use super::files::is_log;
 use super::{Nemesis, Remedy, Target};
-use crate::seeded::plan::millis;
+use crate::millis;
 use crate::seeded::workload::{Actor, PATIENT};
 
 /// How many disk operations may lie between a block and its mark, when a new file has to be made first.

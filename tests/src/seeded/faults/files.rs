@@ -6,8 +6,7 @@ use std::time::Duration;
 use corelog_runtime::SECTOR;
 
 use super::{Nemesis, Remedy};
-use crate::DATA_DIR;
-use crate::seeded::plan::millis;
+use crate::{DATA_DIR, millis};
 
 /// How long the peers take to learn how far a node has got, and to put that on their disks.
 const TIME_TO_REMEMBER: Duration = millis(1500);

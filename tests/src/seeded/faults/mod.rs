@@ -17,11 +17,11 @@ use fastrand::Rng;
 
 pub(super) use self::kinds::Fault;
 use super::fleet::HostAction;
-use super::plan::{millis, pick, span};
+use super::plan::{pick, span};
 use super::run_state::RunState;
 use super::workload::ActorHandle;
-use crate::World;
 use crate::trace::{self, Sighting};
+use crate::{World, millis};
 
 /// A host that a fault can touch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -209,7 +209,7 @@ impl<'a> Nemesis<'a> {
                 self.run_state.doubted_at.set(self.now());
             }
         }
-        self.do_chore();
+        self.do_host_action();
         for node in self.nodes() {
             if !self.world.is_running(node) && !self.remedies.contains_key(&Remedy::Start(node)) {
                 self.later(Remedy::Start(node), millis(300));
@@ -282,7 +282,7 @@ impl<'a> Nemesis<'a> {
     }
 
     fn now(&self) -> Duration {
-        self.world.sim().now()
+        self.world.now()
     }
 
     fn span(&mut self, most: Duration) -> Duration {

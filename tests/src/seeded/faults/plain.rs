@@ -6,7 +6,8 @@ use corelog_client::TopicOptions;
 use corelog_runtime::Io;
 
 use super::{Nemesis, Remedy, Target};
-use crate::seeded::plan::{millis, pick};
+use crate::millis;
+use crate::seeded::plan::pick;
 use crate::seeded::workload::{Actor, PATIENT};
 
 /// Long enough to outlast any run.

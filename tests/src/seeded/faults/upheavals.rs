@@ -8,9 +8,8 @@ use corelog_protocol::messages::Placement;
 
 use super::aimed::AMBUSH;
 use super::{Nemesis, Remedy};
-use crate::seeded::plan::millis;
 use crate::seeded::workload::{LASTING, QUIET};
-use crate::sleep;
+use crate::{millis, sleep};
 
 /// How often the disks are looked at for a rewrite, and the metadata for a move.
 const REWRITE_GLANCE: Duration = millis(4);

@@ -9,8 +9,7 @@ use corelog_protocol::Term;
 use corelog_protocol::batch::BATCH_HEADER_BYTES;
 
 use super::records::{Records, Sent, TopicKey};
-use crate::seeded::plan::millis;
-use crate::{applied, branches};
+use crate::{applied, branches, millis};
 
 /// How long a changed limit takes to reach every leader of a healthy cluster. With faults there is no bound.
 const SPREADING: Duration = millis(300);

@@ -6,8 +6,8 @@ use corelog_client::{Client, ErrorCode, Position, TopicOptions};
 use corelog_protocol::messages::AllocateProducer;
 
 use super::{Actor, LASTING, PASSING, PATIENT, QUIET};
+use crate::millis;
 use crate::seeded::model::{Limit, Purge, TopicKey};
-use crate::seeded::plan::millis;
 
 const MOST_PARTITIONS: u32 = 5;
 
@@ -120,10 +120,8 @@ async fn take_ids(actor: &Actor, client: &Client) {
 async fn note_groups(actor: &Actor, topic: TopicKey, name: &str) {
     // A caller that has seen nothing may reach a deposed leader, which does not know of the change.
     let caller = actor.app.caller();
-    actor
-        .until_room(|| caller.call(AllocateProducer {}), |error| Some(error.code))
-        .await
-        .expect("there are producer ids");
+    let allocated = actor.until_room(|| caller.call(AllocateProducer {}), |error| Some(error.code)).await;
+    allocated.expect("there are producer ids");
     for (partition, placement) in (0..).zip(caller.placements(name).await.expect("the topic exists")) {
         actor.run_state.model.borrow_mut().placed(topic, partition, placement.group.0);
     }

@@ -5,14 +5,13 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use corelog_protocol::messages::{
-    Claim, Commit, CommitAt, Grant, JoinConsumerGroup, Joined, Part, Release, ReleasePartitions, SyncConsumerGroup,
+    Claim, Commit, CommitAt, Grant, Joined, Release, ReleasePartitions, SyncConsumerGroup,
 };
 use corelog_protocol::{Offset, Reply, Request, Revision, ServerError, TopicId};
 
 use super::{Actor, LASTING, PATIENT};
 use crate::job::until;
-use crate::seeded::plan::millis;
-use crate::{Caller, branches, within};
+use crate::{Caller, branches, join_request, millis, one, within};
 
 /// How many of the latest superseded requests are replayed.
 const REMEMBERED: usize = 6;
@@ -31,14 +30,16 @@ pub(super) async fn run(mut actor: Actor) {
 
 async fn own(mut actor: Actor, superseded: Superseded) -> Result<(), ServerError> {
     let caller = actor.app.caller();
-    let session = caller.call(join()).await.expect("the topic exists");
+    let patient = PATIENT.as_millis() as u32;
+    let mut join = join_request("haunted", LASTING, 1);
+    (join.session_timeout_ms, join.revocation_timeout_ms) = (patient, patient);
+    let session = caller.call(join).await.expect("the topic exists");
     let consumer_group = session.group;
     let (mut committed, mut open) = (None, Vec::new());
     while actor.goes_on() {
         let (topic, Grant { epoch, placement, .. }) = first_grant(&caller, session).await?;
         let group = placement.group;
-        let claim =
-            Claim { consumer_group, member: Some(session.member), partitions: vec![Part { group, ask: epoch }] };
+        let claim = Claim { consumer_group, member: Some(session.member), partitions: one(group, epoch) };
         let progress = actor.until_room(|| caller.ask(claim.clone()), |error| Some(error.code)).await?;
         assert_eq!(progress.committed, committed, "the claim under epoch {epoch} finds another offset");
         superseded.borrow_mut().append(&mut open);
@@ -47,7 +48,7 @@ async fn own(mut actor: Actor, superseded: Superseded) -> Result<(), ServerError
             actor.rest(millis(300)).await;
             let offset = Offset(actor.rng.u64(committed.unwrap_or_default().0..=progress.end.0));
             let ask = CommitAt { epoch, number, offset };
-            let commit = Commit { consumer_group, partitions: vec![Part { group, ask }] };
+            let commit = Commit { consumer_group, partitions: one(group, ask) };
             actor.until_room(|| caller.ask(commit.clone()), |error| Some(error.code)).await?;
             // A commit of the same offset may not be logged, and the next leader then takes the earlier one for a retry.
             if committed.replace(offset) != Some(offset) {
@@ -57,24 +58,12 @@ async fn own(mut actor: Actor, superseded: Superseded) -> Result<(), ServerError
         }
         // This commit was never sent, so only the fence can refuse it.
         let ask = CommitAt { epoch, number: 1000, offset: Offset(0) };
-        open.extend([claim.into(), Commit { consumer_group, partitions: vec![Part { group, ask }] }.into()]);
+        open.extend([claim.into(), Commit { consumer_group, partitions: one(group, ask) }.into()]);
         actor.rest(millis(600)).await;
         let release = ReleasePartitions { session, partitions: vec![Release { topic, partition: 0, epoch }] };
         caller.call(release).await?;
     }
     Ok(())
-}
-
-fn join() -> JoinConsumerGroup {
-    JoinConsumerGroup {
-        name: "haunted".parse().expect("the name is valid"),
-        topics: vec![LASTING.parse().expect("the name is valid")],
-        token: 1,
-        instance: None,
-        rejoining: None,
-        session_timeout_ms: PATIENT.as_millis() as u32,
-        revocation_timeout_ms: PATIENT.as_millis() as u32,
-    }
 }
 
 async fn first_grant(caller: &Caller, session: Joined) -> Result<(TopicId, Grant), ServerError> {

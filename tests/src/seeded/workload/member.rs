@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use corelog_client::{Client, Consumer, ConsumerOptions, Event, Message, Position, TopicPartition};
-use corelog_protocol::messages::{DescribeConsumerGroup, DescribePartitions, FetchOffsets, Part};
+use corelog_protocol::messages::{DescribeConsumerGroup, DescribePartitions, FetchOffsets};
 use corelog_protocol::{ConsensusGroupId, ConsumerGroupId, Term};
 use corelog_runtime::Io;
 
 use super::{Actor, GROUP, LASTING};
 use crate::seeded::model::{Ownership, TopicKey};
-use crate::seeded::plan::{millis, span};
-use crate::{sleep, within};
+use crate::seeded::plan::span;
+use crate::{millis, one, sleep, within};
 
 /// Well within the shortest revocation timeout, also with the pauses of a member's loop.
 const LONGEST_HOLD: Duration = Duration::from_millis(100);
@@ -247,7 +247,7 @@ async fn read_offset(
     group: ConsensusGroupId,
 ) -> Option<(Term, u64)> {
     let mut wire = actor.wire(node).await?;
-    let partitions = vec![Part { group, ask: () }];
+    let partitions = one(group, ());
     let describe = DescribePartitions { partitions: partitions.clone() };
     let before = wire.try_call(describe.clone()).await.ok()?.ok()?.partitions.pop()?.ok()?;
     let progress =

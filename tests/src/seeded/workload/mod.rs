@@ -12,7 +12,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use corelog_client::{Client, ClientOptions, Credentials};
-use corelog_protocol::ROOT_USER;
+use corelog_protocol::{ErrorCode, ROOT_USER};
 use corelog_runtime::Io;
 use fastrand::Rng;
 
@@ -20,10 +20,9 @@ pub(super) use self::member::drain_group;
 pub(super) use self::producer::produce_one;
 pub(super) use self::reader::read_to_end;
 use super::faults::Fault;
-use super::plan::{millis, pick, span};
+use super::plan::{pick, span};
 use super::run_state::RunState;
-use crate::{Application, Job, Wire, World, password_of, sleep, within};
-use corelog_protocol::ErrorCode;
+use crate::{Application, Job, Wire, World, millis, password_of, sleep, within};
 
 /// The topic that consumer groups read. It grows, and is never deleted.
 pub(super) const LASTING: &str = "lasting";
@@ -186,7 +185,6 @@ impl Actor {
         !self.run_state.closing.get()
     }
 
-    /// Waits for up to `most`, and for the end of a lull.
     /// Repeats a call for as long as full disks refuse it.
     async fn until_room<T, E, F: Future<Output = Result<T, E>>>(
         &self,
@@ -201,6 +199,7 @@ impl Actor {
         }
     }
 
+    /// Waits for up to `most`, and for the end of a lull.
     async fn rest(&mut self, most: Duration) {
         let io = self.app.io();
         sleep(&io, span(&mut self.rng, most)).await;

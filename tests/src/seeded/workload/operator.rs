@@ -5,8 +5,8 @@ use corelog_client::{Client, ErrorCode, NodeProgress};
 use super::{Actor, LASTING, PATIENT, QUIET};
 use crate::seeded::fleet::HostAction;
 use crate::seeded::operations::Operation;
-use crate::seeded::plan::{millis, span};
-use crate::sleep;
+use crate::seeded::plan::span;
+use crate::{millis, sleep};
 
 struct Operator {
     actor: Actor,

@@ -4,8 +4,8 @@ use bytes::Bytes;
 use corelog_client::{Client, Compression, Delivery, Error, ErrorKind, Producer, ProducerOptions, Record};
 
 use super::Actor;
+use crate::millis;
 use crate::seeded::model::TopicKey;
-use crate::seeded::plan::millis;
 
 pub(super) async fn run(mut actor: Actor, name: &'static str) {
     let client = actor.connect(actor.run_state.plan.client_timeout).await;
@@ -93,13 +93,8 @@ impl Sender<'_> {
     fn record(&mut self) -> (usize, Record) {
         let key = self.actor.rng.bool().then(|| Bytes::from(vec![self.actor.rng.u8(..8)]));
         let size = if self.actor.rng.u8(..100) == 0 { 20_000 } else { self.actor.pick(&[0, 0, 100, 1500]) };
-        let (number, value) = self.actor.run_state.model.borrow_mut().records.sending(
-            self.topic,
-            self.number,
-            key.clone(),
-            size,
-            self.actor.now(),
-        );
+        let records = &mut self.actor.run_state.model.borrow_mut().records;
+        let (number, value) = records.sending(self.topic, self.number, key.clone(), size, self.actor.now());
         (number, key.into_iter().fold(Record::new(value), Record::key))
     }
 

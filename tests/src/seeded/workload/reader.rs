@@ -6,8 +6,7 @@ use corelog_client::{Client, Error, ErrorKind, Event, Position, ReaderOptions};
 
 use super::Actor;
 use crate::seeded::model::TopicKey;
-use crate::seeded::plan::millis;
-use crate::within;
+use crate::{millis, within};
 
 /// The next offset that a reader must be handed in each partition.
 struct Positions {

@@ -5,10 +5,9 @@ use corelog_protocol::messages::*;
 use corelog_protocol::{
     Epoch, ErrorCode, NodeId, Offset, Operation, QualifiedName, Reply, Request, Revision, Timestamp,
 };
-use corelog_tests::{batch, fetch, name, new_topic, one, password_of, privileges, produce, unaltered};
+use corelog_tests::{batch, fetch, join_request, name, new_topic, one, password_of, privileges, produce, unaltered};
 
 use super::table::{AccessCluster, TOPIC};
-use crate::scenarios::fixture::join_request;
 
 const MINUTE_MS: u32 = 60_000;
 
@@ -38,7 +37,7 @@ pub fn case(operation: Operation, cluster: &mut AccessCluster) -> Case {
     use Operation as O;
     let (write, partition, orders) = (cluster.world.write_id(), cluster.partition, name(TOPIC));
     let (text, new) = (cluster.name.clone(), name(&cluster.name));
-    let reading = privileges(&["consume cluster"]);
+    let (join, reading) = (join_request(&text, TOPIC, 1), privileges(&["consume cluster"]));
     match operation {
         O::Hello | O::Login => Case::Handshake,
         O::DescribeShard => cluster.needs(WATCHER).whole(|_| DescribeShard {}),
@@ -98,12 +97,8 @@ pub fn case(operation: Operation, cluster: &mut AccessCluster) -> Case {
                 listed(matches!(it, Reply::ListConsumerGroups(it) if !it.items.is_empty()))
             })
         }
-        O::JoinConsumerGroup => cluster.needs(MEMBER).whole(|it| it.join_request()),
-        O::Subscribe => cluster.needs(MEMBER).whole(|it| Subscribe {
-            join: it.join_request(),
-            renewal: false,
-            prefixes: Vec::new(),
-        }),
+        O::JoinConsumerGroup => cluster.needs(MEMBER).whole(|_| join),
+        O::Subscribe => cluster.needs(MEMBER).whole(|_| Subscribe { join, renewal: false, prefixes: Vec::new() }),
         O::LeaveConsumerGroup => {
             cluster.needs(PARTAKER).whole(|it| LeaveConsumerGroup { write, session: it.member().0 })
         }
@@ -197,8 +192,8 @@ pub fn case(operation: Operation, cluster: &mut AccessCluster) -> Case {
             Commit { consumer_group: session.group, partitions }
         }),
         O::FetchOffsets | O::ReadLag => {
-            let consumer_group =
-                cluster.by_root(|write| CreateConsumerGroup { write, name: new, topics: vec![orders] }).id;
+            let created = cluster.by_root(|write| CreateConsumerGroup { write, name: new, topics: vec![orders] });
+            let consumer_group = created.id;
             let needed = ["describe group:NEW", "describe topic:orders"];
             if operation == O::ReadLag {
                 cluster.needs(&needed).parts(|_| ReadLag { consumer_group, partitions: one(partition, ()) })
@@ -270,13 +265,9 @@ impl AccessCluster {
         self.name.clone()
     }
 
-    fn join_request(&self) -> JoinConsumerGroup {
-        JoinConsumerGroup { name: name(&self.name), ..join_request(1) }
-    }
-
     /// The user's session in a new group, and the epoch of its one grant.
     fn member(&mut self) -> (Joined, Epoch) {
-        let session = self.by_user(self.join_request());
+        let session = self.by_user(join_request(&self.name, TOPIC, 1));
         (session, self.by_user(sync(session)).topics.unwrap()[0].grants[0].epoch)
     }
 

@@ -49,10 +49,8 @@ fn every_version_finds_joins_commits_reads_and_leaves() {
         let offset = 10 - i64::from(version);
         assert_eq!((member.heartbeat(), member.commit(0, offset)), (Ok(()), Ok(())));
         assert_eq!(member.offsets(Some(&[0, 1, 7])), Ok(vec![(0, offset), (1, -1), (7, -1)]));
-        assert_eq!(
-            [(7, 1), (1, 11), (1, -1)].map(|(at, to)| member.commit(at, to).unwrap_err()),
-            [UNKNOWN_TOPIC_OR_PARTITION, OFFSET_OUT_OF_RANGE, OFFSET_OUT_OF_RANGE]
-        );
+        let refusals = [(7, 1), (1, 11), (1, -1)].map(|(at, to)| member.commit(at, to).unwrap_err());
+        assert_eq!(refusals, [UNKNOWN_TOPIC_OR_PARTITION, OFFSET_OUT_OF_RANGE, OFFSET_OUT_OF_RANGE]);
         if version >= 2 {
             assert_eq!(member.offsets(None), Ok(vec![(0, offset)]));
             assert_eq!(member.find_coordinator(1), Err(TRANSACTIONAL_ID_AUTHORIZATION_FAILED));
@@ -82,10 +80,8 @@ fn a_commit_that_was_permitted_before_a_rebalance_cannot_land_after_it() {
     let commit = world.run(raw.ask(Commit { consumer_group, partitions: one(partition, late) }));
     assert_eq!([claim.unwrap_err().code, commit.unwrap_err().code], [ErrorCode::Fenced; 2]);
 
-    assert_eq!(
-        [owner.commit(0, 5), former.commit(1, 2), former.commit(0, 9)],
-        [Ok(()), Ok(()), Err(ILLEGAL_GENERATION)]
-    );
+    assert_eq!([owner.commit(0, 5), former.commit(1, 2)], [Ok(()); 2]);
+    assert_eq!(former.commit(0, 9), Err(ILLEGAL_GENERATION));
     former.generation = old_generation;
     assert_eq!((former.commit(1, 9), at(&world, 3).commit(0, 9)), (Err(ILLEGAL_GENERATION), Err(UNKNOWN_MEMBER_ID)));
     assert_eq!(owner.offsets(None), Ok(vec![(0, 5), (1, 2)]));
@@ -156,10 +152,8 @@ fn a_group_moves_to_the_native_client_and_back_and_keeps_its_place() {
     let status = world.ok(client.describe_group(GROUP));
     let shown = &status.members[0];
     assert_eq!((status.info.protocol, &shown.kafka_id), (Some(GroupProtocol::KafkaClassic), &Some(member.id.clone())));
-    assert_eq!(
-        Vec::from_iter(status.partitions.iter().map(|it| (it.owner, it.lag))),
-        [6, 0].map(|lag| (Some(shown.id), lag))
-    );
+    let owners_and_lags = Vec::from_iter(status.partitions.iter().map(|it| (it.owner, it.lag)));
+    assert_eq!(owners_and_lags, [6, 0].map(|lag| (Some(shown.id), lag)));
 
     let native = || world.run(client.consumer(GROUP, &[TOPIC], ConsumerOptions::default()));
     assert_eq!(native().err().and_then(|error| error.code()), Some(ErrorCode::ProtocolMismatch));
@@ -259,10 +253,8 @@ fn a_member_id_is_no_use_to_another_user_and_offsets_take_both_rights() {
         Member::new(plain(&world, 1, user, &password_of(user)).unwrap())
     };
     let (mut no_topic, mut no_group) = (user("cy", &[on_group]), user("di", &[on_topic]));
-    assert_eq!(
-        [no_topic.commit(0, 1), no_group.commit(0, 1)],
-        [Err(TOPIC_AUTHORIZATION_FAILED), Err(GROUP_AUTHORIZATION_FAILED)]
-    );
+    assert_eq!(no_topic.commit(0, 1), Err(TOPIC_AUTHORIZATION_FAILED));
+    assert_eq!(no_group.commit(0, 1), Err(GROUP_AUTHORIZATION_FAILED));
 
     let (mut ada, mut bob) = (user("ada", &[on_group, on_topic]), user("bob", &[on_group, on_topic]));
     ada.take(&[0, 1]);
@@ -271,10 +263,8 @@ fn a_member_id_is_no_use_to_another_user_and_offsets_take_both_rights() {
     assert_eq!([bob.heartbeat(), bob.commit(0, 9), bob.leave()], [Err(UNKNOWN_MEMBER_ID); 3]);
     assert_eq!((bob.join(), ada.heartbeat()), (Err(UNKNOWN_MEMBER_ID), Ok(())));
 
-    assert_eq!(
-        (no_topic.offsets(None), no_topic.offsets(Some(&[0]))),
-        (Ok(Vec::new()), Err(TOPIC_AUTHORIZATION_FAILED))
-    );
+    assert_eq!(no_topic.offsets(None), Ok(Vec::new()));
+    assert_eq!(no_topic.offsets(Some(&[0])), Err(TOPIC_AUTHORIZATION_FAILED));
     assert_eq!(no_group.offsets(None), Err(GROUP_AUTHORIZATION_FAILED));
     let mut watcher = user("eve", &["describe cluster"]);
     assert_eq!(watcher.offsets(None), Ok(vec![(0, 2)]));

@@ -117,10 +117,8 @@ fn each_batch_of_a_request_is_stored_or_refused_by_itself() {
     assert_eq!(client.call(init_producer_id(Some("payments"))).producer(), Err(TRANSACTIONAL_ID_AUTHORIZATION_FAILED));
     for (version, rest) in [(0, 8), (1, 12), (2, 20)] {
         let mut reply = client.call(of_topic(Request::new(0, version)));
-        assert_eq!(
-            (reply.partitions(|it| it.skip(4).i16()), reply.0.len()),
-            (vec![UNSUPPORTED_FOR_MESSAGE_FORMAT], rest)
-        );
+        assert_eq!(reply.partitions(|it| it.skip(4).i16()), [UNSUPPORTED_FOR_MESSAGE_FORMAT]);
+        assert_eq!(reply.0.len(), rest);
     }
     assert_eq!(world.values(TOPIC, 0), ["good"]);
 }

@@ -57,7 +57,7 @@ fn a_new_replica_is_a_learner_that_is_filled_at_the_set_rate_while_the_old_one_s
     assert_eq!((ends, seen.in_sync, hosted(world, 2)), (Some((Some(2), Some(4))), vec![1, 2, 3], 1));
     assert_eq!(world.wait_for_status(|_| true).moving, 1);
 
-    wait(&moving.world, |partition| partition.moving.is_none());
+    wait(world, |partition| partition.moving.is_none());
 
     let virtual_time = world.now() - began;
     assert!((secs(2)..secs(4)).contains(&virtual_time), "{virtual_time:?}");
@@ -96,7 +96,7 @@ fn a_move_to_a_node_that_dies_for_good_is_abandoned_at_its_removal_or_after_a_wh
             world.ok(world.client().resume_node(2));
             world.remove(4);
         }
-        let partition = wait(&moving.world, |partition| partition.moving.is_none());
+        let partition = wait(world, |partition| partition.moving.is_none());
         assert_eq!((partition.replicas, partition.in_sync, partition.copied), (vec![1, 2, 3], vec![1, 2, 3], None));
         moving.assert_kept();
     }
@@ -106,12 +106,12 @@ fn a_move_to_a_node_that_dies_for_good_is_abandoned_at_its_removal_or_after_a_wh
 fn a_replica_moves_away_and_back() {
     let moving = Moving::halfway(9, 2);
     let world = &moving.world;
-    wait(&moving.world, |partition| partition.moving.is_none());
+    wait(world, |partition| partition.moving.is_none());
 
     world.ok(world.client().resume_node(2));
     world.drain(4);
 
-    assert_eq!(wait(&moving.world, |partition| partition.moving.is_none()).in_sync, [1, 2, 3]);
+    assert_eq!(wait(world, |partition| partition.moving.is_none()).in_sync, [1, 2, 3]);
     moving.assert_kept();
 }
 

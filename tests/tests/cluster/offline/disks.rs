@@ -7,8 +7,8 @@ use std::time::Duration;
 use corelog_node::Node;
 use corelog_runtime::sim::SimIo;
 use corelog_runtime::{Doorbell, Io};
-use corelog_store::{Entry, Event, LogId, Read, ReadFrom, RecoveredLog, Store};
-use corelog_tests::DATA_DIR;
+use corelog_store::{Entry, LogId, RecoveredLog, Store};
+use corelog_tests::{DATA_DIR, read_entries};
 
 use super::fixture::*;
 
@@ -45,7 +45,7 @@ impl OfflineCluster {
             let (dir, bell) = (Path::new(DATA_DIR).join(format!("shard-{shard}")), Doorbell::new());
             let (mut store, found) = self.ok(Store::open(io.clone(), &dir, config.tuning.store.clone(), bell.clone()));
             for log in found {
-                let entries = self.run(entries(&mut store, &bell, &log));
+                let entries = self.ok(read_entries(&mut store, &bell, &log));
                 assert!(logs.insert(log.id, (log, entries)).is_none(), "a log is on two shards");
             }
         }
@@ -71,24 +71,4 @@ impl OfflineCluster {
         }
         ended
     }
-}
-
-async fn entries(store: &mut Store<SimIo>, bell: &Doorbell, log: &RecoveredLog) -> Vec<Entry> {
-    let mut entries = Vec::new();
-    while let next = log.base.index + 1 + entries.len() as u64
-        && next <= log.last_index
-    {
-        let read = match store.read(log.id, ReadFrom::Index(next), log.last_index, 1 << 20) {
-            Read::Ready(read) => read,
-            Read::Pending(_) => loop {
-                match store.poll() {
-                    Some(Event::Read { result, .. }) => break result,
-                    Some(_) => {}
-                    None => bell.wait().await,
-                }
-            },
-        };
-        entries.extend(read.unwrap());
-    }
-    entries
 }

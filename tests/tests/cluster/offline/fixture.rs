@@ -61,7 +61,7 @@ impl OfflineCluster {
         Self { world, written: Cell::new(0), has_gaps: Cell::new(false) }
     }
 
-    /// Empty machines for the directories of a site with so many records.
+    /// Empty machines for the directories of a cluster with so many records.
     pub fn empty(seed: u64, nodes: usize, written: u64) -> Self {
         let world = World::stopped(seed, &vec![1; nodes], tuning());
         Self { world, written: Cell::new(written), has_gaps: Cell::new(false) }

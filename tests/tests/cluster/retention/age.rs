@@ -20,12 +20,10 @@ fn a_topic_that_gets_no_more_writes_expires_batch_by_batch_and_never_early() {
     cluster.produce(TOPIC, 0, &["a", "b"]);
     cluster.run_for(secs(5));
     cluster.produce(TOPIC, 0, &["c"]);
-    cluster.run_for(millis(4800));
-    assert_eq!(held(&cluster), 0..3);
+    assert_held_after(&cluster, millis(4800), 0..3);
     cluster.run_for(millis(1500));
     assert_eq!(cluster.values(TOPIC, 0), ["c"]);
-    cluster.run_for(secs(5));
-    assert_eq!(held(&cluster), 3..3);
+    assert_held_after(&cluster, secs(5), 3..3);
 }
 
 #[test]
@@ -33,10 +31,8 @@ fn a_records_own_time_neither_blocks_nor_hastens_its_expiry() {
     let cluster = keeping(2, 5);
     let far_future = SystemTime::UNIX_EPOCH + secs(200 * 365 * 86_400);
     store(&cluster, [SystemTime::UNIX_EPOCH, far_future].map(|time| Record::new("odd").timestamp(time)));
-    cluster.run_for(secs(4));
-    assert_eq!(held(&cluster), 0..2);
-    cluster.run_for(secs(2));
-    assert_eq!(held(&cluster), 2..2);
+    assert_held_after(&cluster, secs(4), 0..2);
+    assert_held_after(&cluster, secs(2), 2..2);
 }
 
 #[test]
@@ -48,8 +44,7 @@ fn a_batch_logged_by_a_clock_that_was_far_ahead_does_not_block_expiry() {
     cluster.produce(TOPIC, 0, &["from next year"]);
     leader.jump_clock(-YEAR_MS);
     cluster.produce(TOPIC, 0, &["from today"]);
-    cluster.run_for(secs(4));
-    assert_eq!(held(&cluster), 0..2);
+    assert_held_after(&cluster, secs(4), 0..2);
     cluster.eventually(|| held(&cluster) == (2..2));
 }
 
@@ -57,8 +52,7 @@ fn a_batch_logged_by_a_clock_that_was_far_ahead_does_not_block_expiry() {
 fn after_everything_has_expired_the_next_offset_is_unchanged_also_across_a_restart() {
     let cluster = keeping(4, 1);
     cluster.produce(TOPIC, 0, &["a", "b", "c"]);
-    cluster.run_for(secs(2));
-    assert_eq!(held(&cluster), 3..3);
+    assert_held_after(&cluster, secs(2), 3..3);
     cluster.restart_all();
     assert_eq!(held(&cluster), 3..3);
     cluster.run_for(secs(30));
@@ -74,12 +68,10 @@ fn a_new_leader_and_a_restarted_cluster_go_on_expiring() {
     cluster.produce(TOPIC, 0, &["b"]);
     let leader = cluster.leader_of(TOPIC, 0);
     cluster.kill(leader);
-    cluster.run_for(millis(6500));
-    assert_eq!(held(&cluster), 1..2);
+    assert_held_after(&cluster, millis(6500), 1..2);
     cluster.start(leader);
     cluster.restart_all();
-    cluster.run_for(secs(5));
-    assert_eq!(held(&cluster), 2..2);
+    assert_held_after(&cluster, secs(5), 2..2);
 }
 
 #[test]
@@ -89,17 +81,14 @@ fn retention_is_set_lengthened_and_lifted_while_the_topic_is_idle() {
     cluster.run_for(secs(10));
     cluster.produce(TOPIC, 0, &["new"]);
     cluster.ok(cluster.admin.set_retention(TOPIC, Some(secs(5))));
-    cluster.run_for(secs(1));
-    assert_eq!(held(&cluster), 1..2);
+    assert_held_after(&cluster, secs(1), 1..2);
     cluster.ok(cluster.admin.set_retention(TOPIC, Some(secs(15))));
     cluster.run_for(secs(10));
     cluster.ok(cluster.admin.set_retention(TOPIC, None));
-    cluster.run_for(secs(10));
-    assert_eq!(held(&cluster), 1..2);
+    assert_held_after(&cluster, secs(10), 1..2);
     assert_fails(cluster.run(cluster.admin.set_retention(TOPIC, Some(secs(0)))), ErrorCode::InvalidArgument, "purge");
-    cluster.ok(cluster.admin.set_retention(TOPIC, Some(std::time::Duration::MAX)));
-    cluster.run_for(secs(1));
-    assert_eq!(held(&cluster), 1..2);
+    cluster.ok(cluster.admin.set_retention(TOPIC, Some(Duration::MAX)));
+    assert_held_after(&cluster, secs(1), 1..2);
 }
 
 #[test]
@@ -168,8 +157,7 @@ fn a_node_that_cannot_hear_of_a_lifted_retention_deletes_nothing() {
     cluster.ok(cluster.admin.set_retention(TOPIC, None));
     cluster.run_for(secs(20));
     cluster.sim().heal();
-    cluster.run_for(secs(3));
-    assert_eq!(held(&cluster), 0..1);
+    assert_held_after(&cluster, secs(3), 0..1);
 }
 
 #[test]

@@ -47,8 +47,7 @@ fn only_as_many_records_go_as_make_room_for_the_commits_after_them() {
     assert!((6..=8).contains(&held(&cluster).start), "{:?}", held(&cluster));
     // Once the commits are the oldest entries, they take no record's place.
     store(&cluster, kilobytes(15));
-    cluster.run_for(secs(2));
-    assert_eq!(held(&cluster), 15..30);
+    assert_held_after(&cluster, secs(2), 15..30);
 }
 
 #[test]

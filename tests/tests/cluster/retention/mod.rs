@@ -7,6 +7,7 @@ mod size;
 mod space;
 
 use std::ops::Range;
+use std::time::Duration;
 
 use corelog_client::{ProducerOptions, Record, TopicOptions};
 
@@ -27,6 +28,12 @@ fn held(cluster: &ScenarioCluster) -> Range<u64> {
             return start..end;
         }
     }
+}
+
+#[track_caller]
+fn assert_held_after(cluster: &ScenarioCluster, time: Duration, offsets: Range<u64>) {
+    cluster.run_for(time);
+    assert_eq!(held(cluster), offsets);
 }
 
 /// Stores each record in the first partition, as a batch of its own.

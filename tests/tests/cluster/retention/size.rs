@@ -14,15 +14,12 @@ fn records(count: usize, bytes: usize) -> impl Iterator<Item = Record> {
 fn a_partition_keeps_the_newest_batches_that_fit_and_then_rests() {
     let cluster = cluster_with(1, TopicOptions::default().retention_size(LIMIT));
     store(&cluster, records(10, VALUE));
-    cluster.run_for(secs(2));
-    assert_eq!(held(&cluster), 0..10);
+    assert_held_after(&cluster, secs(2), 0..10);
     store(&cluster, records(1, VALUE));
-    cluster.run_for(secs(2));
-    assert_eq!(held(&cluster), 1..11);
+    assert_held_after(&cluster, secs(2), 1..11);
     store(&cluster, records(300, VALUE));
     assert!(held(&cluster).count() <= 13, "a busy partition does not wait for a deadline");
-    cluster.run_for(secs(60));
-    assert_eq!(held(&cluster), 301..311);
+    assert_held_after(&cluster, secs(60), 301..311);
     cluster.assert_idle_for(secs(20));
 }
 
@@ -30,8 +27,7 @@ fn a_partition_keeps_the_newest_batches_that_fit_and_then_rests() {
 fn the_newest_batch_stays_even_if_it_alone_passes_the_size() {
     let cluster = cluster_with(2, TopicOptions::default().retention_size(LIMIT));
     store(&cluster, records(2, VALUE).chain(records(1, 2 * LIMIT as usize)));
-    cluster.run_for(secs(2));
-    assert_eq!(held(&cluster), 2..3);
+    assert_held_after(&cluster, secs(2), 2..3);
 }
 
 #[test]
@@ -40,11 +36,8 @@ fn a_size_set_after_a_restart_applies_to_old_files_and_leaves_the_age_alone() {
     store(&cluster, records(300, VALUE));
     cluster.restart_all();
     cluster.ok(cluster.admin.set_retention_size(TOPIC, Some(20 * LIMIT)));
-    cluster.run_for(secs(2));
-    assert_eq!(held(&cluster), 92..300);
+    assert_held_after(&cluster, secs(2), 92..300);
     cluster.ok(cluster.admin.set_retention_size(TOPIC, Some(LIMIT)));
-    cluster.run_for(secs(2));
-    assert_eq!(held(&cluster), 290..300);
-    cluster.run_for(secs(20));
-    assert_eq!(held(&cluster), 300..300);
+    assert_held_after(&cluster, secs(2), 290..300);
+    assert_held_after(&cluster, secs(20), 300..300);
 }

@@ -156,6 +156,7 @@ fn a_power_cut_of_all_nodes_during_rewriting_loses_nothing() {
         cluster.world.run_for(Duration::from_micros(250 * step * step));
 
         cluster.world.nodes().for_each(|node| cluster.world.cut_power(node));
+
         cluster.world.start_all();
         cluster.assert_ledger_is_whole_on_every_node();
         assert_eq!(cluster.world.produce(TOPIC, 0, &["paid"]), 32);

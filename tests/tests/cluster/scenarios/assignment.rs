@@ -67,8 +67,7 @@ fn a_second_member_gets_two_of_four_partitions() {
 
 #[test]
 fn sixteen_members_that_join_at_once_get_one_of_sixteen_partitions_each() {
-    let cluster = ScenarioCluster::new(5, 16);
-    cluster.fill(TOPIC, 2);
+    let cluster = ScenarioCluster::filled(5, 16, 2);
     let workers = start_workers(&cluster, 16);
     assert_eq!(settle(&cluster, &workers), [1; 16]);
     cluster.fill(TOPIC, 2);
@@ -77,8 +76,7 @@ fn sixteen_members_that_join_at_once_get_one_of_sixteen_partitions_each() {
 
 #[test]
 fn twelve_partitions_end_as_four_each_when_a_third_member_joins_during_the_first_handoff() {
-    let cluster = ScenarioCluster::new(6, 12);
-    cluster.fill(TOPIC, 2);
+    let cluster = ScenarioCluster::filled(6, 12, 2);
     let (app, mut busy) = cluster.consumer(ConsumerOptions::default());
     cluster.run_for(millis(200));
     assert_eq!(cluster.ok(busy.recv_many(100)).len(), 24);

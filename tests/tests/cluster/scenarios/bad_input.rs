@@ -8,7 +8,6 @@ use corelog_protocol::*;
 use corelog_tests::{Wire, batch, fetch, frames, new_topic};
 
 use super::fixture::*;
-
 use super::traffic::{TICK, Traffic};
 use super::worker::{Worker, assert_each_once, settle};
 
@@ -141,7 +140,7 @@ fn a_bad_name_is_refused_with_the_rule() {
             let name = QualifiedName { name: bad.into(), ..name(TOPIC) };
             let stream = CreateStream { write: write(1), name: bad.into() };
             let topic = CreateTopic { name: name.clone(), ..new_topic(write(2), TOPIC, 1) };
-            let join = JoinConsumerGroup { name, ..join_request(1) };
+            let join = JoinConsumerGroup { name, ..join_request(GROUP, TOPIC, 1) };
             for request in [Request::from(stream), topic.into(), join.into()] {
                 let id = cluster.ok(wire.send(request));
                 assert_refused(cluster.ok(wire.answer_to(id)).result, ErrorCode::InvalidName, "A-Z a-z 0-9");
@@ -155,7 +154,7 @@ fn a_request_beyond_a_limit_is_refused_with_the_limit() {
     beside_a_bystander(8, |target| {
         let (cluster, mut wire, exceeded) = (target.cluster, target.wire(), ErrorCode::LimitExceeded);
         assert_refused(cluster.run(wire.call(new_topic(write(1), "wide", u32::MAX))), exceeded, "100");
-        let hasty = JoinConsumerGroup { session_timeout_ms: 1, ..join_request(1) };
+        let hasty = JoinConsumerGroup { session_timeout_ms: 1, ..join_request(GROUP, TOPIC, 1) };
         assert_refused(cluster.run(wire.call(hasty)), exceeded, "1 s");
         let partitions = vec![Part { group: target.group, ask: () }; limits::PARTITIONS_PER_REQUEST + 1];
         assert_refused(cluster.run(wire.call(DescribePartitions { partitions })), exceeded, "10000");

@@ -7,8 +7,7 @@ use super::worker::{Worker, settle};
 
 #[test]
 fn a_seek_discards_what_was_prefetched_and_goes_either_way() {
-    let cluster = ScenarioCluster::new(1, 1);
-    cluster.fill(TOPIC, 9);
+    let cluster = ScenarioCluster::filled(1, 1, 9);
     let ((_app, mut consumer), partition) =
         (cluster.consumer(ConsumerOptions::default()), TopicPartition::new(TOPIC, 0));
     assert_eq!(cluster.ok(consumer.next_event(1)), Event::Assigned(vec![partition.clone()]));
@@ -25,8 +24,7 @@ fn a_seek_discards_what_was_prefetched_and_goes_either_way() {
 
 #[test]
 fn a_paused_partition_delivers_nothing_until_it_is_resumed_and_the_other_goes_on() {
-    let cluster = ScenarioCluster::new(2, 2);
-    cluster.fill(TOPIC, 2);
+    let cluster = ScenarioCluster::filled(2, 2, 2);
     let ((_app, mut consumer), paused) = (cluster.consumer(ConsumerOptions::default()), TopicPartition::new(TOPIC, 0));
     cluster.run_for(millis(200));
     consumer.pause(&paused).unwrap();
@@ -39,8 +37,7 @@ fn a_paused_partition_delivers_nothing_until_it_is_resumed_and_the_other_goes_on
 
 #[test]
 fn with_manual_commits_only_the_application_commits() {
-    let cluster = ScenarioCluster::new(3, 1);
-    cluster.fill(TOPIC, 9);
+    let cluster = ScenarioCluster::filled(3, 1, 9);
     let (_app, mut consumer) = cluster.consumer(ConsumerOptions::default().manual_commit());
     cluster.take(&mut consumer, 3);
     cluster.run_for(secs(3));
@@ -55,8 +52,7 @@ fn with_manual_commits_only_the_application_commits() {
 
 #[test]
 fn with_manual_commits_a_revoked_partition_is_kept_until_the_application_asks_again() {
-    let cluster = ScenarioCluster::new(4, 2);
-    cluster.fill(TOPIC, 2);
+    let cluster = ScenarioCluster::filled(4, 2, 2);
     let (app, mut owner) = cluster.consumer(ConsumerOptions::default().manual_commit());
     cluster.take(&mut owner, 4);
     let target = Worker::start(&cluster);

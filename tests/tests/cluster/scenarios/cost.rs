@@ -34,7 +34,7 @@ struct Cost {
 /// Makes a group in which each member owns ten partitions and waits for news. Returns them by the id of that request.
 fn waiting_group(cluster: &ScenarioCluster, wire: &mut Wire, members: u32) -> BTreeMap<u64, Joined> {
     cluster.create_topic(TOPIC, 1);
-    let sessions = cluster.pipeline(wire, (0..members).map(|token| join_request(token.into())));
+    let sessions = cluster.pipeline(wire, (0..members).map(|token| join_request(GROUP, TOPIC, token.into())));
     cluster.ok(cluster.admin.add_partitions(TOPIC, 10 * members));
     let sync = |session, known| SyncConsumerGroup { session, known, max_wait_ms: 30_000 };
     let grants = cluster.pipeline(wire, sessions.iter().map(|session| sync(*session, Revision(0))));

@@ -1,6 +1,6 @@
 //! Late and false requests move neither a fence nor an offset.
 
-use corelog_protocol::messages::{Claim, Grant};
+use corelog_protocol::messages::Grant;
 use corelog_protocol::{Epoch, ErrorCode, Offset, Reply};
 use corelog_tests::Wire;
 
@@ -16,12 +16,6 @@ pub fn owner(cluster: &ScenarioCluster, token: u128) -> (Member<'_>, Grant) {
     (member, grant)
 }
 
-pub fn cluster(seed: u64) -> ScenarioCluster {
-    let cluster = ScenarioCluster::new(seed, 1);
-    cluster.fill(TOPIC, 9);
-    cluster
-}
-
 /// A connection to the partition's leader whose requests are held until the network heals.
 fn slow_wire(cluster: &ScenarioCluster) -> Wire {
     let (app, (leader, _)) = (cluster.add_application(), cluster.home(0));
@@ -32,11 +26,9 @@ fn slow_wire(cluster: &ScenarioCluster) -> Wire {
 
 #[test]
 fn a_delayed_claim_and_commit_of_a_former_owner_move_nothing() {
-    let cluster = cluster(1);
+    let cluster = ScenarioCluster::filled(1, 1, 9);
     let ((former, old), mut wire) = (owner(&cluster, 1), slow_wire(&cluster));
-    let (consumer_group, member) = (former.session.group, Some(former.session.member));
-    let claim =
-        cluster.ok(wire.send(Claim { consumer_group, member, partitions: one(old.placement.group, old.epoch) }));
+    let claim = cluster.ok(wire.send(former.claim_request(&old)));
     let commit = cluster.ok(wire.send(former.commit_request(&old, 2, 8)));
     former.leave(1).unwrap();
     let (present, grant) = owner(&cluster, 2);
@@ -53,7 +45,7 @@ fn a_delayed_claim_and_commit_of_a_former_owner_move_nothing() {
 
 #[test]
 fn a_claim_with_an_invented_epoch_moves_nothing() {
-    let cluster = cluster(2);
+    let cluster = ScenarioCluster::filled(2, 1, 9);
     let (member, grant) = owner(&cluster, 1);
     for epoch in [0, grant.epoch.0 + 1, u64::MAX] {
         let invented = Grant { epoch: Epoch(epoch), ..grant.clone() };
@@ -69,7 +61,7 @@ fn a_claim_with_an_invented_epoch_moves_nothing() {
 
 #[test]
 fn a_delayed_older_commit_of_the_same_member_moves_nothing() {
-    let cluster = cluster(3);
+    let cluster = ScenarioCluster::filled(3, 1, 9);
     let ((member, grant), mut wire) = (owner(&cluster, 1), slow_wire(&cluster));
     let older = cluster.ok(wire.send(member.commit_request(&grant, 2, 4)));
     member.commit(&grant, 3, 7).unwrap();

@@ -4,10 +4,10 @@ use std::ops::Deref;
 
 use corelog_client::{Client, ClientOptions, Consumer, ConsumerOptions, GroupStatus, ProducerOptions, Record};
 use corelog_node::Tuning;
-use corelog_protocol::messages::{DescribeShard, JoinConsumerGroup, PartitionCall, ShardReport, WriteId};
+use corelog_protocol::messages::{DescribeShard, PartitionCall, ShardReport, WriteId};
 use corelog_protocol::{Call, ClientId, ServerError};
 use corelog_tests::{Application, Caller, Wire, World};
-pub use corelog_tests::{assert_fails, assert_refused, millis, name, one, produce, secs};
+pub use corelog_tests::{assert_fails, assert_refused, join_request, millis, name, one, produce, secs};
 
 pub const TOPIC: &str = "orders";
 pub const GROUP: &str = "billing";
@@ -30,6 +30,13 @@ impl Deref for ScenarioCluster {
 impl ScenarioCluster {
     pub fn new(seed: u64, partitions: u32) -> Self {
         Self::tuned(seed, partitions, |_| ())
+    }
+
+    /// With so many records in each partition.
+    pub fn filled(seed: u64, partitions: u32, records: usize) -> Self {
+        let cluster = Self::new(seed, partitions);
+        cluster.fill(TOPIC, records);
+        cluster
     }
 
     pub fn tuned(seed: u64, partitions: u32, tune: impl FnOnce(&mut Tuning)) -> Self {
@@ -123,17 +130,4 @@ impl ScenarioCluster {
 /// The first write of a client.
 pub fn write(client: u128) -> WriteId {
     WriteId { client: ClientId(client), number: 1 }
-}
-
-/// A session that outlasts any story without a heartbeat.
-pub fn join_request(token: u128) -> JoinConsumerGroup {
-    JoinConsumerGroup {
-        name: name(GROUP),
-        topics: vec![name(TOPIC)],
-        token,
-        instance: None,
-        rejoining: None,
-        session_timeout_ms: 600_000,
-        revocation_timeout_ms: 600_000,
-    }
 }

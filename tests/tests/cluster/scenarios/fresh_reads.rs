@@ -3,11 +3,11 @@
 use std::fmt::Debug;
 
 use corelog_client::ConsumerOptions;
-use corelog_protocol::messages::{Claim, FetchOffsets, FindOffsets, OffsetSpec, PartitionCall, Trim};
+use corelog_protocol::messages::{FetchOffsets, FindOffsets, OffsetSpec, PartitionCall, Trim};
 use corelog_protocol::{ErrorCode, Offset, Term, Timestamp};
 use corelog_tests::{Wire, fetch};
 
-use super::fences::{cluster, owner};
+use super::fences::owner;
 use super::fixture::*;
 
 /// Freezes the leader while its successor takes `change`, and returns a connection to it, cut off as it now is.
@@ -30,8 +30,7 @@ fn assert_told_to_retry(cluster: &ScenarioCluster, wire: &mut Wire, request: imp
 
 #[test]
 fn a_thousand_descriptions_of_a_group_write_nothing() {
-    let cluster = ScenarioCluster::new(1, 3);
-    cluster.fill(TOPIC, 2);
+    let cluster = ScenarioCluster::filled(1, 3, 2);
     let (_app, mut consumer) = cluster.consumer(ConsumerOptions::default());
     cluster.take(&mut consumer, 1);
     cluster.ok(consumer.close());
@@ -53,14 +52,14 @@ fn a_thousand_descriptions_of_a_group_write_nothing() {
 
 #[test]
 fn the_first_fetch_beyond_the_end_is_told_so() {
-    let cluster = cluster(2);
+    let cluster = ScenarioCluster::filled(2, 1, 9);
     let beyond = fetch(cluster.placement(TOPIC, 0).group, 11, 1);
     assert_refused(cluster.ask_on(&mut cluster.wire_home(0), beyond), ErrorCode::OffsetAhead, "from 0 to 9");
 }
 
 #[test]
 fn a_deposed_leader_does_not_repeat_that_an_offset_is_beyond_the_end() {
-    let cluster = cluster(3);
+    let cluster = ScenarioCluster::filled(3, 1, 9);
     let fetch = fetch(cluster.placement(TOPIC, 0).group, 11, 1);
     assert_refused(cluster.ask(fetch.clone()), ErrorCode::OffsetAhead, "beyond");
     let mut wire = depose(&cluster, || _ = cluster.produce(TOPIC, 0, &["j", "k", "l"]));
@@ -76,7 +75,7 @@ fn a_deposed_leader_gives_no_end_and_refuses_no_trim_for_lying_beyond_it() {
         OffsetSpec::AfterTerm(Term(1)),
     ];
     for place in places.map(Some).into_iter().chain([None]) {
-        let cluster = cluster(4);
+        let cluster = ScenarioCluster::filled(4, 1, 9);
         let group = cluster.placement(TOPIC, 0).group;
         let mut wire = depose(&cluster, || _ = cluster.produce(TOPIC, 0, &["j", "k", "l"]));
         match place {
@@ -89,13 +88,11 @@ fn a_deposed_leader_gives_no_end_and_refuses_no_trim_for_lying_beyond_it() {
 #[test]
 fn a_deposed_leader_confirms_no_commit_or_claim_that_would_change_nothing_there() {
     for claims in [false, true] {
-        let cluster = cluster(5);
+        let cluster = ScenarioCluster::filled(5, 1, 9);
         let (member, grant) = owner(&cluster, 1);
         let mut wire = depose(&cluster, || _ = member.commit(&grant, 3, 7).unwrap());
         if claims {
-            let (consumer_group, member) = (member.session.group, Some(member.session.member));
-            let partitions = one(grant.placement.group, grant.epoch);
-            assert_told_to_retry(&cluster, &mut wire, Claim { consumer_group, member, partitions });
+            assert_told_to_retry(&cluster, &mut wire, member.claim_request(&grant));
         } else {
             assert_told_to_retry(&cluster, &mut wire, member.commit_request(&grant, 2, 2));
         }

@@ -62,8 +62,7 @@ fn a_handoff_waits_for_the_owners_records_and_the_target_starts_at_the_next() {
 
 #[test]
 fn a_revoking_partition_takes_its_owners_commit_and_gives_records_to_nobody() {
-    let cluster = ScenarioCluster::new(2, 2);
-    cluster.fill(TOPIC, 5);
+    let cluster = ScenarioCluster::filled(2, 2, 5);
     let owner = Member::join(&cluster, 1);
     for grant in owner.grants() {
         owner.claim(&grant).unwrap();
@@ -168,8 +167,7 @@ fn each_partition_ends_with_one_owner_when_its_leader_dies_during_a_revocation()
 
 #[test]
 fn a_commit_of_a_kept_partition_succeeds_at_every_step_of_any_rebalance() {
-    let cluster = ScenarioCluster::new(11, 6);
-    cluster.fill(TOPIC, 20);
+    let cluster = ScenarioCluster::filled(11, 6, 20);
     let keeper = Member::join(&cluster, 1);
     let first: Vec<Grant> = keeper.grants();
     first.iter().for_each(|grant| assert_eq!(keeper.claim(grant).unwrap().committed, None));

@@ -39,8 +39,7 @@ fn assert_replicas(cluster: &ScenarioCluster, live: &[ConsensusGroupId], gone: &
 
 #[test]
 fn a_recreated_topic_has_new_consensus_groups_on_every_replica() {
-    let cluster = ScenarioCluster::new(1, 3);
-    cluster.fill(TOPIC, 2);
+    let cluster = ScenarioCluster::filled(1, 3, 2);
     let old = groups(&cluster, TOPIC);
     recreate(&cluster, 1);
     assert_replicas(&cluster, &groups(&cluster, TOPIC), &old);

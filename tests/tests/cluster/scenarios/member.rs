@@ -13,17 +13,20 @@ pub struct Member<'a> {
 
 impl<'a> Member<'a> {
     pub fn join(cluster: &'a ScenarioCluster, token: u128) -> Self {
-        Self { cluster, session: cluster.call(join_request(token)).unwrap() }
+        Self { cluster, session: cluster.call(join_request(GROUP, TOPIC, token)).unwrap() }
     }
 
     pub fn grants(&self) -> Vec<Grant> {
         self.topic().grants
     }
 
-    pub fn claim(&self, grant: &Grant) -> Result<Progress, ServerError> {
+    pub fn claim_request(&self, grant: &Grant) -> Claim {
         let Joined { group: consumer_group, member } = self.session;
-        let partitions = one(grant.placement.group, grant.epoch);
-        self.cluster.ask(Claim { consumer_group, member: Some(member), partitions })
+        Claim { consumer_group, member: Some(member), partitions: one(grant.placement.group, grant.epoch) }
+    }
+
+    pub fn claim(&self, grant: &Grant) -> Result<Progress, ServerError> {
+        self.cluster.ask(self.claim_request(grant))
     }
 
     pub fn commit_request(&self, grant: &Grant, number: u64, offset: u64) -> Commit {

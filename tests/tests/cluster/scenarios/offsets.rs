@@ -10,8 +10,7 @@ use super::worker::{Worker, assert_each_once, settle};
 
 /// One partition of nine records, of which `billing` has committed four.
 fn partly_read(seed: u64) -> ScenarioCluster {
-    let cluster = ScenarioCluster::new(seed, 1);
-    cluster.fill(TOPIC, 9);
+    let cluster = ScenarioCluster::filled(seed, 1, 9);
     let (_app, mut consumer) = cluster.consumer(ConsumerOptions::default());
     cluster.take(&mut consumer, 4);
     cluster.ok(consumer.close());
@@ -162,8 +161,7 @@ fn closing_commits_first_and_leaves_second() {
 
 #[test]
 fn automatic_commits_cover_only_what_the_application_has_finished_with() {
-    let cluster = ScenarioCluster::new(9, 1);
-    cluster.fill(TOPIC, 9);
+    let cluster = ScenarioCluster::filled(9, 1, 9);
     let (_app, mut consumer) = cluster.consumer(ConsumerOptions::default().commit_interval(millis(10)));
     let committed_soon = || {
         cluster.run_for(millis(300));

@@ -44,8 +44,7 @@ fn keys_headers_nulls_and_times_survive_every_compression() {
 
 #[test]
 fn a_purge_keeps_the_next_offset_also_across_a_restart() {
-    let cluster = ScenarioCluster::new(2, 1);
-    cluster.fill(TOPIC, 5);
+    let cluster = ScenarioCluster::filled(2, 1, 5);
     cluster.ok(cluster.admin.purge_topic(TOPIC));
     assert!(cluster.values(TOPIC, 0).is_empty());
     cluster.restart_all();

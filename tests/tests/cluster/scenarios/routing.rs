@@ -9,7 +9,6 @@ use corelog_protocol::*;
 use corelog_tests::{Wire, batch, frames, new_topic};
 
 use super::fixture::*;
-
 use super::traffic::Traffic;
 use super::worker::{Worker, assert_each_once, settle};
 
@@ -105,7 +104,7 @@ fn a_member_is_served_through_any_shard_of_any_node() {
     let mut wires: Vec<_> = cluster.shards().into_iter().map(|(node, shard)| cluster.wire(node, shard)).collect();
     let count = wires.len();
     for turn in 0..count {
-        let session = cluster.ok(wires[turn].call(join_request(turn as u128)));
+        let session = cluster.ok(wires[turn].call(join_request(GROUP, TOPIC, turn as u128)));
         let sync = SyncConsumerGroup { session, known: Revision(0), max_wait_ms: 0 };
         assert_eq!(cluster.ok(wires[(turn + 3) % count].call(sync)).topics.unwrap()[0].grants.len(), 2);
         cluster.ok(wires[(turn + 6) % count].call(LeaveConsumerGroup { write: write(turn as u128), session }));
@@ -115,7 +114,7 @@ fn a_member_is_served_through_any_shard_of_any_node() {
 #[test]
 fn a_connection_outlives_an_internal_and_an_unknown_operation() {
     let cluster = ScenarioCluster::new(4, 1);
-    let (mut wire, session) = (cluster.wire(2, 1), cluster.call(join_request(1)).unwrap());
+    let (mut wire, session) = (cluster.wire(2, 1), cluster.call(join_request(GROUP, TOPIC, 1)).unwrap());
     assert_refused(cluster.run(wire.call(ExpireMember { session })), ErrorCode::InternalOperation, "ExpireMember");
 
     let unknown = frames(|out| out.body(Header::new(Kind::Request, 9999, 77, Revision(0)), Done {}));

@@ -17,8 +17,7 @@ fn connected_to(cluster: &ScenarioCluster, node: u32) -> Worker {
 
 #[test]
 fn a_frozen_member_that_wakes_and_commits_is_refused_is_told_and_joins_again() {
-    let cluster = ScenarioCluster::new(1, 1);
-    cluster.fill(TOPIC, 5);
+    let cluster = ScenarioCluster::filled(1, 1, 5);
     let (app, mut frozen) = cluster.consumer(short_session().manual_commit());
     assert_eq!(cluster.take(&mut frozen, 3), [0, 1, 2]);
     let former = frozen.member_id();
@@ -77,8 +76,7 @@ fn a_member_that_dies_with_its_node_expires() {
 
 #[test]
 fn an_application_that_stops_polling_loses_its_partitions_though_its_heartbeats_go_on() {
-    let cluster = ScenarioCluster::new(4, 1);
-    cluster.fill(TOPIC, 3);
+    let cluster = ScenarioCluster::filled(4, 1, 3);
     let (_app, mut stuck) = cluster.consumer(short_session().max_poll_interval(secs(8)));
     assert_eq!(cluster.take(&mut stuck, 2), [0, 1]);
     let spare = Worker::start(&cluster);
@@ -92,8 +90,7 @@ fn an_application_that_stops_polling_loses_its_partitions_though_its_heartbeats_
 
 #[test]
 fn when_all_members_die_their_successors_read_each_uncommitted_record_again() {
-    let cluster = ScenarioCluster::new(5, 4);
-    cluster.fill(TOPIC, 2);
+    let cluster = ScenarioCluster::filled(5, 4, 2);
     let (_app, mut early) = cluster.consumer(ConsumerOptions::default());
     cluster.take(&mut early, 8);
     cluster.ok(early.close());
@@ -140,8 +137,7 @@ fn an_instance_that_restarts_gets_its_partitions_back_with_no_rebalance() {
 
 #[test]
 fn an_instance_fences_its_predecessor() {
-    let cluster = ScenarioCluster::new(7, 1);
-    cluster.fill(TOPIC, 3);
+    let cluster = ScenarioCluster::filled(7, 1, 3);
     let options = ConsumerOptions::default().instance("pod").manual_commit();
     let (app, mut predecessor) = cluster.consumer(options.clone());
     cluster.take(&mut predecessor, 3);

@@ -2,12 +2,12 @@
 
 use corelog_protocol::{ErrorCode, Offset};
 
-use super::fences::{cluster, owner};
+use super::fences::owner;
 use super::fixture::*;
 
 #[test]
 fn committing_the_same_offset_again_and_again_writes_nothing() {
-    let cluster = cluster(1);
+    let cluster = ScenarioCluster::filled(1, 1, 9);
     let (member, grant) = owner(&cluster, 1);
     let mut wire = cluster.wire_home(0);
     cluster.run_for(secs(2));
@@ -25,7 +25,7 @@ fn committing_the_same_offset_again_and_again_writes_nothing() {
 
 #[test]
 fn a_commit_that_an_unchanged_one_has_overtaken_moves_nothing_even_at_the_next_leader() {
-    let cluster = cluster(2);
+    let cluster = ScenarioCluster::filled(2, 1, 9);
     let (member, grant) = owner(&cluster, 1);
     member.commit(&grant, 2, 2).unwrap();
     // Number 3, of offset 1, is on its way all this time.
@@ -39,7 +39,7 @@ fn a_commit_that_an_unchanged_one_has_overtaken_moves_nothing_even_at_the_next_l
 
 #[test]
 fn a_commit_of_the_stored_offset_undoes_one_that_is_not_yet_applied() {
-    let cluster = cluster(3);
+    let cluster = ScenarioCluster::filled(3, 1, 9);
     let (member, grant) = owner(&cluster, 1);
     let mut wire = cluster.wire_home(0);
     let sent =

@@ -3,10 +3,9 @@
 use corelog_protocol::batch::ProducerStamp;
 use corelog_protocol::messages::*;
 use corelog_protocol::{ErrorCode, Offset, Revision};
-use corelog_tests::{assert_refused, batch, name, one, produce};
+use corelog_tests::{assert_refused, batch, join_request, name, one, produce};
 
 use super::fixture::*;
-use crate::scenarios::fixture::join_request;
 
 #[test]
 fn the_partitions_of_one_request_are_refused_one_by_one_on_every_shard() {
@@ -45,7 +44,7 @@ fn a_member_id_is_no_use_to_another_user() {
     let world = with_topics(3, &[2, 2, 2]);
     ["ada", "bob"].iter().for_each(|user| world.add_user(user, &["consume topic:orders", "consume group:billing"]));
     let [mut ada, mut bob] = ["ada", "bob"].map(|user| at_leader(&world, user, "orders", 0));
-    let session = world.ok(ada.call(join_request(1)));
+    let session = world.ok(ada.call(join_request("billing", "orders", 1)));
     let sync = SyncConsumerGroup { session, known: Revision(0), max_wait_ms: 0 };
     let grant = world.ok(ada.call(sync.clone())).topics.unwrap().remove(0).grants.remove(0);
     let (consumer_group, group, epoch) = (session.group, grant.placement.group, grant.epoch);
@@ -60,7 +59,7 @@ fn a_member_id_is_no_use_to_another_user() {
     assert_refused(world.ask_on(&mut bob, claim), ErrorCode::Fenced, "another user's");
     assert_refused(world.ask_on(&mut bob, commit.clone()), ErrorCode::Fenced, "another user's");
     // Nor does repeating its join yield it.
-    assert_ne!(world.run(bob.call(join_request(1))), Ok(session));
+    assert_ne!(world.run(bob.call(join_request("billing", "orders", 1))), Ok(session));
     world.ask_on(&mut ada, commit).unwrap();
 }
 

@@ -3,10 +3,9 @@
 use corelog_protocol::credentials::{MIN_ITERATIONS, Verifier};
 use corelog_protocol::messages::*;
 use corelog_protocol::{ErrorCode, Reply, Revision, Secret};
-use corelog_tests::{Wire, World, assert_refused, millis, new_topic, privileges, secs, sleep, unaltered};
+use corelog_tests::{Wire, World, assert_refused, join_request, millis, new_topic, privileges, secs, sleep, unaltered};
 
 use super::fixture::*;
-use crate::scenarios::fixture::join_request;
 
 const SHARDS: [u16; 3] = [2, 2, 2];
 
@@ -65,7 +64,7 @@ fn a_heartbeat_that_waits_at_another_node_is_refused_once_when_its_permission_go
     let world = with_topics(2, &SHARDS);
     world.add_user("ada", &["consume topic:orders", "consume group:billing"]);
     let mut wire = world.wire_as("ada", world.metadata_leader() % 3 + 1, 1);
-    let session = world.ok(wire.call(join_request(1)));
+    let session = world.ok(wire.call(join_request("billing", "orders", 1)));
     world.ok(wire.call(SyncConsumerGroup { session, known: Revision(0), max_wait_ms: 0 }));
     let known = wire.seen;
     world.ok(wire.send(SyncConsumerGroup { session, known, max_wait_ms: 5000 }));

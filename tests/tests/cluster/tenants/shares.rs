@@ -3,11 +3,10 @@
 use bytes::Bytes;
 use corelog_node::Tuning;
 use corelog_protocol::ErrorCode;
-use corelog_protocol::messages::{DescribeCluster, JoinConsumerGroup, Quotas, SyncConsumerGroup};
-use corelog_tests::{World, assert_refused, fetch, millis, name, new_topic, password_of, produce, secs};
+use corelog_protocol::messages::{DescribeCluster, Quotas, SyncConsumerGroup};
+use corelog_tests::{World, assert_refused, fetch, join_request, millis, new_topic, password_of, produce, secs};
 
 use super::fixture::*;
-use crate::scenarios::fixture::join_request;
 
 /// One shard with 1 MiB for frames and for requests, and with two users.
 fn small_node(seed: u64, connections: usize) -> World {
@@ -35,7 +34,7 @@ fn nor_do_its_waiting_heartbeats_though_they_pass_the_budget() {
     let world = small_node(4, 100);
     world.grant("greedy", &["consume group:*"]);
     let [mut greedy, mut modest] = ["greedy", "modest"].map(|user| world.wire_as(user, 1, 0));
-    let joins = (0..600).map(|number| JoinConsumerGroup { name: name(&format!("group-{number}")), ..join_request(1) });
+    let joins = (0..600).map(|number| join_request(&format!("group-{number}"), "orders", 1));
     let sessions: Vec<_> = joins.map(|join| world.ok(greedy.call(join))).collect();
     for session in sessions {
         world.ok(greedy.send(SyncConsumerGroup { session, known: greedy.seen, max_wait_ms: 30_000 }));

@@ -8,7 +8,7 @@ use corelog_protocol::{ErrorCode, Privilege, Right};
 use corelog_runtime::Io;
 use corelog_runtime::sim::SimIo;
 use corelog_tests::tls::Socket;
-use corelog_tests::{HELLO, Wire, encode, millis, password_of, secs};
+use corelog_tests::{HELLO, Job, Wire, encode, millis, password_of, secs};
 
 use super::fixture::{TlsCluster, last_error};
 
@@ -93,47 +93,39 @@ fn a_crowd_of_idle_strangers_displaces_only_itself() {
     assert_eq!(cluster.world.ok(root(&cluster).list_users()).len(), 1);
 }
 
-#[test]
-fn a_flood_of_tls_handshakes_is_paced_and_others_go_first() {
+/// Floods a node from one host. Another client goes first, and each connection of the flood takes at least `pace`.
+fn assert_flood_is_paced<T: 'static>(cluster: &TlsCluster, pace: Duration, connect: impl Fn(SimIo, String) -> Job<T>) {
     const FLOOD: u32 = 120;
-    let cluster = TlsCluster::encrypted(&[1]);
+    let world = &cluster.world;
     cluster.start_all();
-    cluster.world.sim().set_network_latency(Duration::from_micros(50)..=Duration::from_micros(50));
-    let (flooder, began) = (cluster.world.add_application().io(), cluster.world.now());
-    let begin = |_| {
-        let (io, address, trust) = (flooder.clone(), cluster.world.address(1), cluster.trust(1));
-        cluster.world.spawn(async move { Socket::connect(&io, &address, trust).await.unwrap() })
-    };
-    let flood: Vec<_> = (0..FLOOD).map(begin).collect();
-    cluster.world.run_for(millis(2));
-
+    world.sim().set_network_latency(Duration::from_micros(50)..=Duration::from_micros(50));
+    let (flooder, began) = (world.add_application().io(), world.now());
+    let flood: Vec<_> = (0..FLOOD).map(|_| connect(flooder.clone(), world.address(1))).collect();
+    world.run_for(millis(2));
     assert!(cluster.greet(1, cluster.trust(1)).is_ok());
     assert!(flood.iter().filter(|job| job.is_done()).count() < FLOOD as usize / 2);
-    cluster.world.run_until(|| flood.iter().all(|job| job.is_done()));
+    world.run_until(|| flood.iter().all(|job| job.is_done()));
+    assert!(world.now() - began > FLOOD * pace);
+}
+
+#[test]
+fn a_flood_of_tls_handshakes_is_paced_and_others_go_first() {
+    let cluster = TlsCluster::encrypted(&[1]);
     // In virtual time each of a handshake's two steps is taken to cost 20 µs, and gets a quarter of the time.
-    assert!(cluster.world.now() - began > FLOOD * Duration::from_micros(140));
+    assert_flood_is_paced(&cluster, Duration::from_micros(140), |io, address| {
+        let trust = cluster.trust(1);
+        cluster.world.spawn(async move { Socket::connect(&io, &address, trust).await.unwrap() })
+    });
 }
 
 #[test]
 fn a_flood_of_connections_without_tls_is_paced_and_others_go_first() {
-    const FLOOD: u32 = 120;
     let mut cluster = TlsCluster::plain(&[1]);
     cluster.world.secure();
-    cluster.start_all();
-    cluster.world.sim().set_network_latency(Duration::from_micros(50)..=Duration::from_micros(50));
-    let (flooder, began) = (cluster.world.add_application().io(), cluster.world.now());
-    let begin = |_| {
-        let (io, address) = (flooder.clone(), cluster.world.address(1));
+    // Each connection is taken to cost 100 µs, and gets a quarter of the time.
+    assert_flood_is_paced(&cluster, Duration::from_micros(350), |io, address| {
         cluster.world.spawn(async move { Wire::connect(&io, &address, None).await.unwrap() })
-    };
-    let flood: Vec<_> = (0..FLOOD).map(begin).collect();
-    cluster.world.run_for(millis(2));
-
-    assert!(cluster.greet(1, None).is_ok());
-    assert!(flood.iter().filter(|job| job.is_done()).count() < FLOOD as usize / 2);
-    cluster.world.run_until(|| flood.iter().all(|job| job.is_done()));
-    // Each is taken to cost 100 µs, and gets a quarter of the time.
-    assert!(cluster.world.now() - began > FLOOD * Duration::from_micros(350));
+    });
 }
 
 #[test]
