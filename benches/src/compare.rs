@@ -10,7 +10,7 @@ use serde_json::Value;
 use crate::figure::{Better, Figure};
 use crate::suite::FORMAT;
 use crate::text::{printable, table};
-use crate::{Error, Report, SuiteReport};
+use crate::{Error, Report, Result, SuiteReport};
 
 const LARGEST_FILE: u64 = 64 << 20;
 /// A smaller change, in percent, gets no verdict: two runs of one build differ that much.
@@ -45,7 +45,7 @@ struct Saved {
 }
 
 /// Compares two files that `--json` has written.
-pub fn compare(a: &Path, b: &Path) -> Result<Comparison, Error> {
+pub fn compare(a: &Path, b: &Path) -> Result<Comparison> {
     let (first, second) = (read(a)?, read(b)?);
     let (a, b) = (a.display().to_string(), b.display().to_string());
     if first.kind != second.kind {
@@ -81,7 +81,7 @@ impl Row {
     }
 }
 
-fn read(path: &Path) -> Result<Saved, Error> {
+fn read(path: &Path) -> Result<Saved> {
     let mut bytes = Vec::new();
     let reading = crate::text::open(path).and_then(|file| file.take(LARGEST_FILE + 1).read_to_end(&mut bytes));
     reading.map_err(Error::doing(format_args!("read {}", path.display())))?;

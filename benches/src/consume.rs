@@ -19,7 +19,7 @@ use crate::progress::showing;
 use crate::source::{Source, Span};
 use crate::stats::Stats;
 use crate::target::{Connection, Topic, next_result};
-use crate::{Error, LoadOptions, Report, Target};
+use crate::{Error, LoadOptions, Report, Result, Target};
 
 /// The most records that are taken from the client at once. More would not stay in the processor's cache.
 pub(crate) const RECEIVE: usize = 512;
@@ -32,7 +32,7 @@ pub async fn consume(
     load: &LoadOptions,
     bytes: ByteSize,
     interrupt: impl Future<Output = ()>,
-) -> Result<Report, Error> {
+) -> Result<Report> {
     let work = async |connection: &Connection, topic: &Topic| {
         let start = connection.offsets(topic, Position::Earliest).await?;
         let empty = start == connection.offsets(topic, Position::Latest).await?;
@@ -43,7 +43,7 @@ pub async fn consume(
 }
 
 /// Produces `bytes` in the shape of `load`, as fast as possible.
-pub(crate) async fn fill(target: &Target, load: &LoadOptions, topic: &Topic, bytes: u64) -> Result<Vec<Sent>, Error> {
+pub(crate) async fn fill(target: &Target, load: &LoadOptions, topic: &Topic, bytes: u64) -> Result<Vec<Sent>> {
     let load = LoadOptions { rate: None, batch: Some(load.batch_records()), duration: LONGEST_RUN, ..load.clone() };
     let mut producers = Producers::connect(target, &load, topic).await?;
     producers.limit_to(bytes);
@@ -80,7 +80,7 @@ impl Received {
         source: &mut Source,
         most: usize,
         mut whole: impl FnMut(Stamp, Instant, &mut Stats),
-    ) -> Result<Option<(usize, Instant)>, Error> {
+    ) -> Result<Option<(usize, Instant)>> {
         let (mut records, mut bytes, mut came) = (0, 0, None);
         let received = source.receive(most, |record, now| {
             (records, bytes, came) = (records + 1, bytes + record.value.map_or(0, <[u8]>::len), Some(now));
@@ -106,7 +106,7 @@ impl Received {
 }
 
 impl<'a> Consumers<'a> {
-    pub async fn connect(target: &'a Target, load: &'a LoadOptions, topic: &'a Topic) -> Result<Self, Error> {
+    pub async fn connect(target: &'a Target, load: &'a LoadOptions, topic: &'a Topic) -> Result<Self> {
         payload::prepare();
         let mut links = Vec::new();
         for _ in 0..load.consumers.min(topic.partitions) {
@@ -120,7 +120,7 @@ impl<'a> Consumers<'a> {
         &self,
         from: Position,
         until_end: bool,
-    ) -> impl Iterator<Item = (Range<u32>, impl Future<Output = Result<Source, Error>> + use<>)> {
+    ) -> impl Iterator<Item = (Range<u32>, impl Future<Output = Result<Source>> + use<>)> {
         self.links.iter().zip(0..).map(move |(connection, index)| {
             let bound = |index: u32| {
                 (u64::from(index) * u64::from(self.topic.partitions)).div_ceil(self.links.len() as u64) as u32
@@ -198,12 +198,7 @@ pub(crate) async fn collect(mut total: Received, mut tasks: JoinSet<Received>) -
     total
 }
 
-pub(crate) async fn read(
-    mut source: Source,
-    mut pacer: Pacer,
-    batch: usize,
-    received: &mut Received,
-) -> Result<(), Error> {
+pub(crate) async fn read(mut source: Source, mut pacer: Pacer, batch: usize, received: &mut Received) -> Result {
     while let Some(due) = pacer.next().await {
         let (mut missing, mut now) = (batch, due);
         while missing > 0 {

@@ -11,7 +11,7 @@ use futures_util::future::try_join_all;
 use serde::Serialize;
 
 use crate::stats::Stats;
-use crate::{Error, Report};
+use crate::{Error, Report, Result};
 
 const MIB: usize = 1 << 20;
 /// The bytes of a block, and the writes in flight.
@@ -59,7 +59,7 @@ pub struct DiskCase {
 }
 
 /// Measures durable sequential writes, large and small, to fresh and to written blocks.
-pub fn disk(options: &DiskOptions) -> Result<DiskReport, Error> {
+pub fn disk(options: &DiskOptions) -> Result<DiskReport> {
     if options.size.0 < MIB as u64 || options.duration.is_zero() || options.duration.as_secs() > 86_400 {
         return Err(Error::Options("give a --size of at least 1MiB, and a --duration between 1ms and 1d".to_owned()));
     }
@@ -85,7 +85,7 @@ async fn all_cases(io: &impl Io, options: &DiskOptions) -> io::Result<Vec<DiskCa
 }
 
 /// The rate of direct reads of `block_bytes`, in MiB a second, from a file that has just been written.
-pub(crate) fn read_rate(options: &DiskOptions, block_bytes: usize, depth: usize, random: bool) -> Result<f64, Error> {
+pub(crate) fn read_rate(options: &DiskOptions, block_bytes: usize, depth: usize, random: bool) -> Result<f64> {
     let measure = async |io: &Monoio| {
         let (file, blocks) = (scratch_file(io, options).await?, options.size.0 / MIB as u64);
         let fill = Pass { block_bytes: MIB, depth: 4, span: blocks, writes: blocks };

@@ -15,23 +15,19 @@ use crate::produce::Producers;
 use crate::source::Source;
 use crate::stats::Stats;
 use crate::target::{Connection, Topic};
-use crate::{Error, LoadOptions, Report, Target};
+use crate::{LoadOptions, Report, Result, Target};
 
 /// The end offset of each partition, once the producers have stopped.
 type EndOffsets = Option<Arc<Vec<u64>>>;
 
 /// Produces and consumes at once, and reports what the consumers received.
-pub async fn end_to_end(
-    target: &Target,
-    load: &LoadOptions,
-    interrupt: impl Future<Output = ()>,
-) -> Result<Report, Error> {
+pub async fn end_to_end(target: &Target, load: &LoadOptions, interrupt: impl Future<Output = ()>) -> Result<Report> {
     target
         .with_topic(load.plan()?, interrupt, async |connection, topic| measure(target, connection, load, topic).await)
         .await
 }
 
-async fn measure(target: &Target, connection: &Connection, load: &LoadOptions, topic: &Topic) -> Result<Report, Error> {
+async fn measure(target: &Target, connection: &Connection, load: &LoadOptions, topic: &Topic) -> Result<Report> {
     let consumers = Consumers::connect(target, load, topic).await?;
     let (shares, readers): (Vec<_>, Vec<_>) = consumers.readers(Position::Latest, false).unzip();
     let readers = try_join_all(readers).await?;

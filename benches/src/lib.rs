@@ -41,3 +41,5 @@ pub use rebalance::{Handoff, RebalanceOptions, RebalanceReport, rebalance};
 pub use report::{Latency, Percentile, Report, Sample};
 pub use suite::{SuiteOptions, SuiteReport, suite};
 pub use target::Target;
+
+type Result<T = (), E = Error> = std::result::Result<T, E>;

@@ -6,9 +6,9 @@ use bytesize::ByteSize;
 use clap::{Args, FromArgMatches, value_parser};
 use corelog_protocol::limits::BATCH_BYTES;
 
-use crate::Error;
 use crate::payload::KEY_BYTES;
 use crate::target::{Topic, TopicSpec};
+use crate::{Error, Result};
 
 const DEFAULT_BATCH_RECORDS: u64 = 250;
 const DEFAULT_BATCH_BYTES: u64 = 256 << 10;
@@ -75,7 +75,7 @@ pub(crate) fn from_flags<T: Args + FromArgMatches>(flags: &str) -> T {
 
 impl LoadOptions {
     /// Refuses a load that cannot run, and names its topic otherwise.
-    pub(crate) fn plan(&self) -> Result<TopicSpec<'_>, Error> {
+    pub(crate) fn plan(&self) -> Result<TopicSpec<'_>> {
         if self.batch_bytes() > BATCH_BYTES as u64 {
             let (records, size, limit) = (self.batch_records(), self.record_size, ByteSize(BATCH_BYTES as u64));
             return Err(Error::Options(format!(

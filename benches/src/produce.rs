@@ -18,14 +18,10 @@ use crate::progress::{note, showing};
 use crate::sink::Sink;
 use crate::stats::Stats;
 use crate::target::{Connection, Topic, next_result};
-use crate::{Error, LoadOptions, Report, Target};
+use crate::{LoadOptions, Report, Result, Target};
 
 /// Measures how fast batches are acknowledged, and then reads them back.
-pub async fn produce(
-    target: &Target,
-    load: &LoadOptions,
-    interrupt: impl Future<Output = ()>,
-) -> Result<Report, Error> {
+pub async fn produce(target: &Target, load: &LoadOptions, interrupt: impl Future<Output = ()>) -> Result<Report> {
     let work = async |_: &Connection, topic: &Topic| {
         Ok(Producers::connect(target, load, topic).await?.run(Instant::now()).await.verify().await)
     };
@@ -62,7 +58,7 @@ pub(crate) struct Produced<'a> {
 }
 
 impl<'a> Producers<'a> {
-    pub async fn connect(target: &'a Target, load: &'a LoadOptions, topic: &'a Topic) -> Result<Self, Error> {
+    pub async fn connect(target: &'a Target, load: &'a LoadOptions, topic: &'a Topic) -> Result<Self> {
         payload::prepare();
         let destinations = payload::destinations(topic.partitions, load.keys);
         let most = destinations.len() * PRODUCER_WINDOW;
@@ -135,7 +131,7 @@ impl Produced<'_> {
         Report { command, ..self.stats.report(self.ended) }
     }
 
-    async fn read_back(&mut self) -> Result<(), Error> {
+    async fn read_back(&mut self) -> Result {
         let consumers = Consumers::connect(self.target, self.load, self.topic).await?;
         let (mut stats, checker) = consumers.read_to_end("verifying", Position::Time(self.began)).await;
         if self.load.topic.is_none() || !self.may_have_expired().await? {
@@ -146,7 +142,7 @@ impl Produced<'_> {
     }
 
     /// Whether retention or a purge has reached the first record that this run could have written.
-    async fn may_have_expired(&self) -> Result<bool, Error> {
+    async fn may_have_expired(&self) -> Result<bool> {
         let connection = self.target.connection().await?;
         let ours = connection.offsets(self.topic, Position::Time(self.began)).await?;
         let starts = connection.offsets(self.topic, Position::Earliest).await?;
@@ -211,7 +207,7 @@ impl Worker {
         Stamp { source, sequence, due_ns, keys: 0, records: records_each as u32, record_size }
     }
 
-    fn settle(&mut self, due: Instant, turn: usize, sequence: u64, answer: Result<(), Error>) {
+    fn settle(&mut self, due: Instant, turn: usize, sequence: u64, answer: Result) {
         let records = self.sent[turn].records_each;
         match answer {
             Ok(()) => {

@@ -6,7 +6,7 @@ use corelog_client::{Delivery, Producer, ProducerOptions, Record};
 use crate::kafka;
 use crate::payload::{Batch, STAMP_HEADER};
 use crate::target::{Connection, Topic};
-use crate::{Error, LoadOptions, bare};
+use crate::{LoadOptions, Result, bare};
 
 pub(crate) enum Sink {
     Native {
@@ -27,7 +27,7 @@ pub(crate) enum Receipt {
 }
 
 impl Sink {
-    pub async fn open(connection: Connection, topic: &Topic, load: &LoadOptions) -> Result<Self, Error> {
+    pub async fn open(connection: Connection, topic: &Topic, load: &LoadOptions) -> Result<Self> {
         match connection {
             Connection::Native(client) => {
                 // `--in-flight` is what bounds the buffer.
@@ -42,7 +42,7 @@ impl Sink {
         }
     }
 
-    pub async fn send(&mut self, batch: Batch<'_>) -> Result<Receipt, Error> {
+    pub async fn send(&mut self, batch: Batch<'_>) -> Result<Receipt> {
         match self {
             Self::Native { producer, batch_bytes } => Ok(Receipt::Native(send(producer, *batch_bytes, batch).await?)),
             Self::Bare(producer) => producer.send(&batch).await.map(Receipt::Bare),
@@ -53,7 +53,7 @@ impl Sink {
 }
 
 impl Receipt {
-    pub async fn acknowledged(self) -> Result<(), Error> {
+    pub async fn acknowledged(self) -> Result {
         match self {
             Self::Native(delivery) => Ok(delivery.await.map(drop)?),
             Self::Bare(receipt) => receipt.acknowledged().await,

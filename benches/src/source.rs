@@ -10,7 +10,7 @@ use crate::check::Arrival;
 use crate::kafka;
 use crate::payload::Stamp;
 use crate::target::{Connection, Topic};
-use crate::{Error, bare};
+use crate::{Result, bare};
 
 /// What a reader reads.
 #[derive(Clone, Debug)]
@@ -29,7 +29,7 @@ pub(crate) enum Source {
 }
 
 impl Source {
-    pub async fn open(connection: Connection, topic: Topic, span: Span) -> Result<Self, Error> {
+    pub async fn open(connection: Connection, topic: Topic, span: Span) -> Result<Self> {
         match connection {
             Connection::Native(client) => {
                 // A named topic may have a retention. The check finds out by itself which records are missing.
@@ -45,7 +45,7 @@ impl Source {
 
     /// Waits for records, and hands at most `most` to `take`, with the time when they came. At the end it hands over
     /// none. Safe to cancel.
-    pub async fn receive(&mut self, most: usize, mut take: impl FnMut(Arrival<'_>, Instant)) -> Result<(), Error> {
+    pub async fn receive(&mut self, most: usize, mut take: impl FnMut(Arrival<'_>, Instant)) -> Result {
         match self {
             Self::Native(reader) => {
                 let messages = reader.recv_many(most).await?;

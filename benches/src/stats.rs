@@ -144,6 +144,12 @@ impl Stats {
     }
 }
 
+/// Not a number if there are no values.
+pub(crate) fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values.get(values.len() / 2).copied().unwrap_or(f64::NAN)
+}
+
 #[cfg(test)]
 mod tests {
     use corelog_protocol::{ErrorCode, ServerError};

@@ -9,7 +9,7 @@ use tokio::task::JoinSet;
 
 #[cfg(feature = "kafka")]
 use crate::kafka;
-use crate::{Error, bare};
+use crate::{Error, Result, bare};
 
 /// The cluster under test.
 #[derive(Clone, Debug)]
@@ -70,7 +70,7 @@ impl Target {
     /// Brokers that speak Kafka's protocol. `properties` is a file of librdkafka's settings, which replace ours.
     ///
     /// Fails in a build without the feature `kafka`.
-    pub fn kafka(servers: &str, properties: Option<&Path>, timeout: Duration) -> Result<Self, Error> {
+    pub fn kafka(servers: &str, properties: Option<&Path>, timeout: Duration) -> Result<Self> {
         #[cfg(feature = "kafka")]
         {
             let protocol = Protocol::Kafka(kafka::Brokers::new(servers, properties, timeout)?);
@@ -103,7 +103,7 @@ impl Target {
     }
 
     /// A link with connections of its own, as a separate application would have.
-    pub(crate) async fn connection(&self) -> Result<Connection, Error> {
+    pub(crate) async fn connection(&self) -> Result<Connection> {
         match &self.protocol {
             Protocol::Native(_) => self.connect().await.map(Connection::Native),
             Protocol::Bare(_, address) => Ok(Connection::Bare(bare::Node {
@@ -117,7 +117,7 @@ impl Target {
     }
 
     /// Like [`Self::connection`], for what only Corelog's own client can do.
-    pub(crate) async fn connect(&self) -> Result<Client, Error> {
+    pub(crate) async fn connect(&self) -> Result<Client> {
         match &self.protocol {
             Protocol::Native(options) | Protocol::Bare(options, _) => {
                 Ok(Client::connect_with(&self.servers, options.clone()).await?)
@@ -132,8 +132,8 @@ impl Target {
         &self,
         plan: TopicSpec<'_>,
         interrupt: impl Future<Output = ()>,
-        work: impl AsyncFnOnce(&Connection, &Topic) -> Result<T, Error>,
-    ) -> Result<T, Error> {
+        work: impl AsyncFnOnce(&Connection, &Topic) -> Result<T>,
+    ) -> Result<T> {
         let connection = self.connection().await?;
         let topic = connection.ensure(&plan).await?;
         let outcome = tokio::select! {
@@ -151,7 +151,7 @@ impl Target {
 
 impl Connection {
     /// The offset of `position` in each partition.
-    pub async fn offsets(&self, topic: &Topic, position: Position) -> Result<Vec<u64>, Error> {
+    pub async fn offsets(&self, topic: &Topic, position: Position) -> Result<Vec<u64>> {
         match self {
             Self::Native(client) | Self::Bare(bare::Node { client, .. }) => {
                 Ok(client.find_offsets(&topic.name, position).await?)
@@ -161,7 +161,7 @@ impl Connection {
         }
     }
 
-    async fn ensure(&self, plan: &TopicSpec<'_>) -> Result<Topic, Error> {
+    async fn ensure(&self, plan: &TopicSpec<'_>) -> Result<Topic> {
         let name = plan.name.map_or_else(|| format!("bench-{:08x}", fastrand::u32(..)), str::to_owned);
         match self {
             Self::Native(client) | Self::Bare(bare::Node { client, .. }) => {
@@ -172,7 +172,7 @@ impl Connection {
         }
     }
 
-    async fn delete(&self, topic: &Topic) -> Result<(), Error> {
+    async fn delete(&self, topic: &Topic) -> Result {
         match self {
             Self::Native(client) | Self::Bare(bare::Node { client, .. }) => {
                 Ok(client.delete_topic(&topic.name).await?)

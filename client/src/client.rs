@@ -30,27 +30,23 @@ impl Default for ClientOptions {
 
 impl ClientOptions {
     /// How long a call is retried before it fails. The default is 30 s.
-    pub fn timeout(mut self, timeout: Duration) -> Self {
-        self.timeout = timeout.min(FOREVER);
-        self
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout: timeout.min(FOREVER), ..self }
     }
 
     /// What every connection logs in with. A cluster that requires no login is not shown them.
-    pub fn credentials(mut self, credentials: Credentials) -> Self {
-        self.credentials = Some(credentials);
-        self
+    pub fn credentials(self, credentials: Credentials) -> Self {
+        Self { credentials: Some(credentials), ..self }
     }
 
     /// Encrypts every connection. A node that does not speak TLS is then an error.
-    pub fn tls(mut self, tls: TlsOptions) -> Self {
-        self.tls = Some(tls);
-        self
+    pub fn tls(self, tls: TlsOptions) -> Self {
+        Self { tls: Some(tls), ..self }
     }
 
     /// How often the passwords that this client sets are hashed, from 4,096 to 1,000,000. The default is 210,000.
-    pub fn password_iterations(mut self, iterations: u32) -> Self {
-        self.password_iterations = iterations;
-        self
+    pub fn password_iterations(self, iterations: u32) -> Self {
+        Self { password_iterations: iterations, ..self }
     }
 }
 

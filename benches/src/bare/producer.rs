@@ -12,7 +12,7 @@ use super::Node;
 use super::wire::{INIT_PRODUCER_ID, PRODUCE, Replies, Requests, Wire, put_topic, take, take_success, take_topic};
 use crate::payload::{Batch, STAMP_HEADER};
 use crate::target::Topic;
-use crate::{Error, LoadOptions};
+use crate::{Error, LoadOptions, Result};
 
 const DOING: &str = "produce through the Kafka port";
 const NO_TRANSACTION: i16 = -1;
@@ -33,7 +33,7 @@ pub(crate) struct Producer {
 pub(crate) struct Receipt(oneshot::Receiver<io::Result<()>>);
 
 impl Producer {
-    pub async fn open(node: &Node, topic: &Topic, load: &LoadOptions) -> Result<Self, Error> {
+    pub async fn open(node: &Node, topic: &Topic, load: &LoadOptions) -> Result<Self> {
         let opening = async {
             let mut wire = Wire::connect(node.address, node.timeout).await?;
             io::Result::Ok((first_stamp(&mut wire).await?, wire))
@@ -51,7 +51,7 @@ impl Producer {
         })
     }
 
-    pub async fn send(&mut self, batch: &Batch<'_>) -> Result<Receipt, Error> {
+    pub async fn send(&mut self, batch: &Batch<'_>) -> Result<Receipt> {
         let (mut built, stamp) = (build(batch, self.batch_bytes), &mut self.stamps[batch.partition() as usize]);
         seal(&mut built, Some(*stamp));
         stamp.sequence = sequence_after(stamp.sequence, batch.stamp.records);
@@ -74,7 +74,7 @@ impl Producer {
 }
 
 impl Receipt {
-    pub async fn acknowledged(self) -> Result<(), Error> {
+    pub async fn acknowledged(self) -> Result {
         self.0.await.unwrap_or_else(|_| Err(io::ErrorKind::ConnectionAborted.into())).map_err(Error::doing(DOING))
     }
 }

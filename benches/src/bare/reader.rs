@@ -12,11 +12,11 @@ use tokio::sync::mpsc;
 
 use super::Node;
 use super::wire::{FETCH, Wire, put_topic, take, take_success, take_topic};
-use crate::Error;
 use crate::check::Arrival;
 use crate::payload::Stamp;
 use crate::source::Span;
 use crate::target::Topic;
+use crate::{Error, Result};
 
 const DOING: &str = "fetch through the Kafka port";
 const NO_REPLICA: i32 = -1;
@@ -46,7 +46,7 @@ struct Fetcher {
 }
 
 impl Reader {
-    pub async fn open(node: &Node, topic: Topic, span: Span) -> Result<Self, Error> {
+    pub async fn open(node: &Node, topic: Topic, span: Span) -> Result<Self> {
         let starts = node.client.find_offsets(&topic.name, span.from).await?;
         let ends = match span.until_end {
             true => node.client.find_offsets(&topic.name, Position::Latest).await?,
@@ -61,7 +61,7 @@ impl Reader {
     }
 
     /// As [`Source::receive`](crate::source::Source::receive).
-    pub async fn receive(&mut self, most: usize, mut take: impl FnMut(Arrival<'_>, Instant)) -> Result<(), Error> {
+    pub async fn receive(&mut self, most: usize, mut take: impl FnMut(Arrival<'_>, Instant)) -> Result {
         let mut taken = 0;
         while taken == 0 {
             if self.at_hand.is_empty() {

@@ -11,7 +11,7 @@ use tokio::task::JoinSet;
 use super::ledger::Ledger;
 use super::traffic::sequence_of;
 use crate::target::{Topic, next_result};
-use crate::{Error, Target};
+use crate::{Error, Result, Target};
 
 /// A consumer group that has the name of its topic.
 pub(super) struct Group<'a> {
@@ -21,7 +21,7 @@ pub(super) struct Group<'a> {
     /// Oldest first. A member leaves when its sender is dropped.
     members: VecDeque<(u32, oneshot::Sender<()>)>,
     joined: u32,
-    tasks: JoinSet<Result<(), Error>>,
+    tasks: JoinSet<Result>,
 }
 
 impl<'a> Group<'a> {
@@ -35,7 +35,7 @@ impl<'a> Group<'a> {
     }
 
     /// Adds a member. Opens a window at the time of its call to join, and returns that time.
-    pub async fn join(&mut self) -> Result<Instant, Error> {
+    pub async fn join(&mut self) -> Result<Instant> {
         let client = self.target.connect().await?;
         let called = self.open_window();
         let consumer = client.consumer(self.name, &[self.name], ConsumerOptions::default()).await?;
@@ -60,18 +60,18 @@ impl<'a> Group<'a> {
     }
 
     /// Waits until the present members deliver equal shares.
-    pub async fn settle(&mut self) -> Result<(), Error> {
+    pub async fn settle(&mut self) -> Result {
         let members: Vec<_> = self.members.iter().map(|(member, _)| *member).collect();
         self.wait("the members did not deliver equal shares", |ledger| ledger.is_balanced(members.iter().copied()))
             .await
     }
 
     /// Waits until every partition has delivered `records`.
-    pub async fn drain(&mut self, records: u64) -> Result<(), Error> {
+    pub async fn drain(&mut self, records: u64) -> Result {
         self.wait("acknowledged records were not delivered", |ledger| ledger.has_reached(records)).await
     }
 
-    async fn wait(&mut self, failure: &str, done: impl Fn(&Ledger) -> bool) -> Result<(), Error> {
+    async fn wait(&mut self, failure: &str, done: impl Fn(&Ledger) -> bool) -> Result {
         let began = Instant::now();
         while !done(&self.ledger()) {
             if began.elapsed() > self.target.timeout {
@@ -108,7 +108,7 @@ async fn serve(
     member: u32,
     ledger: Arc<Mutex<Ledger>>,
     mut leave: oneshot::Receiver<()>,
-) -> Result<(), Error> {
+) -> Result {
     loop {
         let messages = tokio::select! {
             biased;

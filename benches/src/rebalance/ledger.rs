@@ -34,23 +34,23 @@ pub(super) struct Window {
 
 impl Ledger {
     pub fn new(partitions: u32, now: Instant) -> Self {
-        let track =
+        let progress =
             PartitionProgress { next: 0, member: None, delivered: now, longest_gap: Duration::ZERO, moved: None };
-        Self { progress: vec![track; partitions as usize], opened: now, records: 0, errors: 0, first_error: None }
+        Self { progress: vec![progress; partitions as usize], opened: now, records: 0, errors: 0, first_error: None }
     }
 
     /// Notes that `member` was handed the record that was produced as number `sequence` of its partition.
     pub fn deliver(&mut self, member: u32, partition: u32, sequence: Option<u64>, now: Instant) {
         self.records += 1;
-        let (Some(track), Some(sequence)) = (self.progress.get_mut(partition as usize), sequence) else {
+        let (Some(progress), Some(sequence)) = (self.progress.get_mut(partition as usize), sequence) else {
             return self.fail(format!("partition {partition} delivered a record that was not produced"));
         };
-        if track.member.replace(member) != Some(member) {
-            track.moved = Some(now);
+        if progress.member.replace(member) != Some(member) {
+            progress.moved = Some(now);
         }
-        track.longest_gap = track.longest_gap.max(now.saturating_duration_since(track.delivered));
-        track.delivered = now;
-        let expected = std::mem::replace(&mut track.next, sequence.saturating_add(1));
+        progress.longest_gap = progress.longest_gap.max(now.saturating_duration_since(progress.delivered));
+        progress.delivered = now;
+        let expected = std::mem::replace(&mut progress.next, sequence.saturating_add(1));
         if sequence != expected {
             self.fail(format!("partition {partition} delivered record {sequence} where {expected} was next"));
         }
@@ -64,8 +64,8 @@ impl Ledger {
     /// Whether every partition last delivered at one of `members`, and their shares differ by one at most.
     pub fn is_balanced(&self, members: impl Iterator<Item = u32>) -> bool {
         let mut shares: BTreeMap<_, _> = members.map(|member| (member, 0)).collect();
-        for track in &self.progress {
-            let Some(share) = track.member.and_then(|member| shares.get_mut(&member)) else { return false };
+        for progress in &self.progress {
+            let Some(share) = progress.member.and_then(|member| shares.get_mut(&member)) else { return false };
             *share += 1;
         }
         let fewest = shares.values().min().unwrap_or(&0);
@@ -74,21 +74,21 @@ impl Ledger {
 
     /// Whether every partition has delivered its first `records`.
     pub fn has_reached(&self, records: u64) -> bool {
-        self.progress.iter().all(|track| track.next >= records)
+        self.progress.iter().all(|progress| progress.next >= records)
     }
 
     pub fn open_window(&mut self, now: Instant) {
         self.opened = now;
-        for track in &mut self.progress {
-            (track.longest_gap, track.moved) = (Duration::ZERO, None);
+        for progress in &mut self.progress {
+            (progress.longest_gap, progress.moved) = (Duration::ZERO, None);
         }
     }
 
     pub fn close_window(&self, now: Instant) -> Window {
-        let moves = || self.progress.iter().filter_map(|track| track.moved);
-        let stayed = self.progress.iter().filter(|track| track.moved.is_none());
+        let moves = || self.progress.iter().filter_map(|progress| progress.moved);
+        let stayed = self.progress.iter().filter(|progress| progress.moved.is_none());
         // A partition that is still silent has a gap too.
-        let gaps = stayed.map(|track| track.longest_gap.max(now.saturating_duration_since(track.delivered)));
+        let gaps = stayed.map(|progress| progress.longest_gap.max(now.saturating_duration_since(progress.delivered)));
         Window {
             moved: moves().count() as u64,
             resumed: moves().max().map_or(Duration::ZERO, |last| last.saturating_duration_since(self.opened)),

@@ -15,7 +15,7 @@ use self::group::Group;
 pub use self::report::{Handoff, RebalanceReport};
 use self::traffic::Traffic;
 use crate::target::{Connection, Topic, TopicSpec};
-use crate::{Error, Target};
+use crate::{Error, Result, Target};
 
 /// A window lasts at least this long, and goes on for [`AFTERMATH`] once the last partition has moved.
 const SHORTEST_WINDOW: Duration = Duration::from_secs(1);
@@ -47,7 +47,7 @@ pub async fn rebalance(
     target: &Target,
     options: &RebalanceOptions,
     interrupt: impl Future<Output = ()>,
-) -> Result<RebalanceReport, Error> {
+) -> Result<RebalanceReport> {
     if options.partitions <= options.members {
         return Err(Error::Options("a join would move nothing; give more --partitions than --members".to_owned()));
     }
@@ -73,7 +73,7 @@ async fn measure(
     group: &mut Group<'_>,
     topic: &Topic,
     options: &RebalanceOptions,
-) -> Result<RebalanceReport, Error> {
+) -> Result<RebalanceReport> {
     eprintln!("joining {} members to {} partitions", options.members, options.partitions);
     for _ in 0..options.members {
         group.join().await?;
@@ -97,11 +97,24 @@ async fn measure(
     let records_per_s = (group.ledger().records - delivered_before) as f64 / began.elapsed().as_secs_f64();
 
     group.drain(traffic.stop().await?).await?;
-    Ok(RebalanceReport::new(options, &group.ledger(), records_per_s, joins, leaves))
+    let ledger = group.ledger();
+    Ok(RebalanceReport {
+        partitions: options.partitions,
+        members: options.members,
+        interval_ms: report::millis(options.interval),
+        records: ledger.records,
+        records_per_s,
+        errors: ledger.errors,
+        first_error: ledger.first_error.clone(),
+        join: Handoff::median(&joins),
+        leave: Handoff::median(&leaves),
+        joins,
+        leaves,
+    })
 }
 
 /// Watches the change that was asked for at `called`, and then an equally long window without one.
-async fn observe(group: &mut Group<'_>, called: Instant) -> Result<Handoff, Error> {
+async fn observe(group: &mut Group<'_>, called: Instant) -> Result<Handoff> {
     group.settle().await?;
     sleep(SHORTEST_WINDOW.saturating_sub(called.elapsed()).max(AFTERMATH)).await;
     let change = group.ledger().close_window(Instant::now());

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::RebalanceOptions;
-use super::ledger::{Ledger, Window};
+use super::ledger::Window;
+use crate::stats::median;
 
 /// What joins and leaves cost.
 #[derive(Clone, Debug, Serialize)]
@@ -51,30 +51,6 @@ pub struct Handoff {
     pub baseline_gap_ms: f64,
 }
 
-impl RebalanceReport {
-    pub(super) fn new(
-        options: &RebalanceOptions,
-        ledger: &Ledger,
-        records_per_s: f64,
-        joins: Vec<Handoff>,
-        leaves: Vec<Handoff>,
-    ) -> Self {
-        Self {
-            partitions: options.partitions,
-            members: options.members,
-            interval_ms: millis(options.interval),
-            records: ledger.records,
-            records_per_s,
-            errors: ledger.errors,
-            first_error: ledger.first_error.clone(),
-            join: Handoff::median(&joins),
-            leave: Handoff::median(&leaves),
-            joins,
-            leaves,
-        }
-    }
-}
-
 impl Handoff {
     pub(super) fn new(change: &Window, quiet: &Window) -> Self {
         Self {
@@ -85,12 +61,8 @@ impl Handoff {
         }
     }
 
-    fn median(runs: &[Self]) -> Self {
-        let median = |figure: fn(&Self) -> f64| {
-            let mut figures: Vec<_> = runs.iter().map(figure).collect();
-            figures.sort_by(f64::total_cmp);
-            figures[figures.len() / 2]
-        };
+    pub(super) fn median(runs: &[Self]) -> Self {
+        let median = |figure: fn(&Self) -> f64| median(runs.iter().map(figure).collect());
         Self {
             moved: median(|run| run.moved as f64) as u64,
             resume_ms: median(|run| run.resume_ms),
@@ -100,7 +72,7 @@ impl Handoff {
     }
 }
 
-fn millis(duration: Duration) -> f64 {
+pub(super) fn millis(duration: Duration) -> f64 {
     duration.as_micros() as f64 / 1000.0
 }
 

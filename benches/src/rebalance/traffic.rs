@@ -7,7 +7,7 @@ use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 use tokio::time::MissedTickBehavior;
 
-use crate::Error;
+use crate::Result;
 use crate::target::next_result;
 
 const RECORD_BYTES: usize = 100;
@@ -15,7 +15,7 @@ const RECORD_BYTES: usize = 100;
 /// Sends one numbered record to each partition in every round, until it is stopped or dropped.
 pub(super) struct Traffic {
     running: oneshot::Sender<()>,
-    task: JoinSet<Result<u64, Error>>,
+    task: JoinSet<Result<u64>>,
 }
 
 impl Traffic {
@@ -27,7 +27,7 @@ impl Traffic {
     }
 
     /// Waits for every acknowledgement, and tells how many records each partition got.
-    pub async fn stop(mut self) -> Result<u64, Error> {
+    pub async fn stop(mut self) -> Result<u64> {
         drop(self.running);
         next_result(&mut self.task).await.expect("the task was spawned")
     }
@@ -38,7 +38,7 @@ pub(super) fn sequence_of(message: &Message) -> Option<u64> {
     message.value.as_ref()?.first_chunk().copied().map(u64::from_le_bytes)
 }
 
-async fn send_rounds(producer: Producer, interval: Duration, mut stopped: oneshot::Receiver<()>) -> Result<u64, Error> {
+async fn send_rounds(producer: Producer, interval: Duration, mut stopped: oneshot::Receiver<()>) -> Result<u64> {
     let mut ticks = tokio::time::interval(interval);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
     let mut rounds = 0_u64;

@@ -18,7 +18,7 @@ use tokio::time::sleep;
 use super::secrets::{Protection, Secrets};
 use super::usage::{Usage, disk_bytes};
 use crate::target::Topic;
-use crate::{Error, Target};
+use crate::{Error, Result, Target};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(30);
 const START_DEADLINE: Duration = Duration::from_secs(120);
@@ -61,13 +61,7 @@ pub(super) struct Cluster {
 
 impl Cluster {
     /// Starts `nodes` with these further flags, and waits until all are ready.
-    pub async fn start(
-        program: &Path,
-        parent: &Path,
-        nodes: u32,
-        flags: &[String],
-        setup: Setup,
-    ) -> Result<Self, Error> {
+    pub async fn start(program: &Path, parent: &Path, nodes: u32, flags: &[String], setup: Setup) -> Result<Self> {
         let root = TempDir::new_in(parent).map_err(Error::doing("make a directory for the nodes"))?;
         let addresses = Addresses::reserve((0..nodes).map(|_| [0; 4])).map_err(Error::doing("find free ports"))?;
         let secrets = Secrets::new(program, root.path(), nodes, setup.protection)?;
@@ -96,7 +90,7 @@ impl Cluster {
     }
 
     /// Starts the nodes that are down, and waits until all are ready.
-    pub async fn revive(&mut self) -> Result<(), Error> {
+    pub async fn revive(&mut self) -> Result {
         for id in self.nodes.ids() {
             if !self.nodes.running.contains_key(&id) {
                 let (log, command) = (File::create(self.log(id)), &mut self.commands[id as usize - 1]);
@@ -126,7 +120,7 @@ impl Cluster {
     }
 
     /// Fails if a node has ended by itself.
-    pub fn check(&self) -> Result<(), Error> {
+    pub fn check(&self) -> Result {
         let ended = self.nodes.ids().find(|id| self.is_in(*id, WaitIdOptions::EXITED | WaitIdOptions::NOHANG));
         ended.map_or(Ok(()), |id| Err(self.failure(id, "has ended")))
     }
@@ -154,24 +148,24 @@ impl Cluster {
     }
 
     /// Stops a node with SIGSTOP, and returns once it stands still.
-    pub fn freeze(&self, id: u32) -> Result<(), Error> {
+    pub fn freeze(&self, id: u32) -> Result {
         self.signal(id, Signal::STOP)?;
         self.is_in(id, WaitIdOptions::STOPPED | WaitIdOptions::EXITED);
         Ok(())
     }
 
-    pub fn signal(&self, id: u32, signal: Signal) -> Result<(), Error> {
+    pub fn signal(&self, id: u32, signal: Signal) -> Result {
         self.nodes.running[&id].signal(signal).map_err(Error::doing(format_args!("signal node {id}")))
     }
 
     /// The usage of each running node.
-    pub fn usage(&self) -> Result<Vec<Usage>, Error> {
+    pub fn usage(&self) -> Result<Vec<Usage>> {
         self.check()?;
         self.nodes.running.values().map(|node| Usage::of(node.0.id())).collect()
     }
 
     /// One figure of [`Self::usage`], summed over the nodes.
-    pub fn total(&self, figure: fn(&Usage) -> f64) -> Result<f64, Error> {
+    pub fn total(&self, figure: fn(&Usage) -> f64) -> Result<f64> {
         Ok(self.usage()?.iter().map(figure).sum())
     }
 
@@ -180,7 +174,7 @@ impl Cluster {
     }
 
     /// A metric of node 1, summed over its labels.
-    pub async fn metric(&self, name: &str) -> Result<f64, Error> {
+    pub async fn metric(&self, name: &str) -> Result<f64> {
         let page = self.get(1, "/metrics").await.map_err(Error::doing("read /metrics"))?;
         let series = page.lines().filter_map(|line| line.strip_prefix(name)).filter(|it| it.starts_with(['{', ' ']));
         let values = series.filter_map(|rest| rest.rsplit(' ').next()?.parse::<f64>().ok());
@@ -192,12 +186,16 @@ impl Cluster {
         spawn_blocking(move || launcher::get(admin, path, "", None)).await?
     }
 
-    pub async fn client(&self) -> Result<Client, Error> {
+    pub async fn client(&self) -> Result<Client> {
         self.native.connect().await
     }
 
     /// A new topic with a replica on every node.
-    pub async fn topic(&self, options: TopicOptions) -> Result<Topic, Error> {
+    pub async fn topic(&self, partitions: u32) -> Result<Topic> {
+        self.topic_with(TopicOptions::default().partitions(partitions)).await
+    }
+
+    pub async fn topic_with(&self, options: TopicOptions) -> Result<Topic> {
         Ok(self.client().await?.create_topic(&format!("bench-{:08x}", fastrand::u32(..)), options).await?.into())
     }
 }

@@ -5,8 +5,6 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering;
 use std::time::Instant;
 
-use corelog_client::TopicOptions;
-
 use super::cluster::{Cluster, Setup};
 use super::machine::DiskLimit;
 use super::report::Run;
@@ -17,7 +15,7 @@ use crate::figure::Figure;
 use crate::load::{LONGEST_RUN, from_flags};
 use crate::produce::Producers;
 use crate::target::Topic;
-use crate::{Error, LoadOptions, Report};
+use crate::{Error, LoadOptions, Report, Result};
 
 const CONSUME_PASSES: usize = 5;
 /// How often a workload that compares takes its sides in turn, since the disk's speed drifts.
@@ -49,22 +47,14 @@ impl Measured {
 }
 
 /// Of the nodes and of this process.
-fn cpu_seconds(cluster: &Cluster) -> Result<[f64; 2], Error> {
+fn cpu_seconds(cluster: &Cluster) -> Result<[f64; 2]> {
     Ok([cluster.total(|usage| usage.cpu_seconds)?, Usage::of(std::process::id())?.cpu_seconds])
 }
 
 impl Harness {
     pub fn new(program: &Path, options: &SuiteOptions, root: &Path, nodes: u32, disk: DiskLimit) -> Self {
         let (figures, runs) = Default::default();
-        Self {
-            options: options.clone(),
-            root: root.to_owned(),
-            nodes,
-            disk,
-            program: program.to_owned(),
-            figures,
-            runs,
-        }
+        Self { options: options.clone(), root: root.into(), nodes, disk, program: program.into(), figures, runs }
     }
 
     pub fn hand_over(self, outcome: &mut Outcome) {
@@ -72,15 +62,11 @@ impl Harness {
     }
 
     /// Nodes of one shard, with these further flags.
-    pub async fn cluster(&self, flags: &str) -> Result<Cluster, Error> {
-        self.cluster_of(1, flags).await
+    pub async fn cluster(&self, flags: &str) -> Result<Cluster> {
+        self.cluster_with(1, flags, Setup::default()).await
     }
 
-    pub async fn cluster_of(&self, shards: usize, flags: &str) -> Result<Cluster, Error> {
-        self.cluster_with(shards, flags, Setup::default()).await
-    }
-
-    pub async fn cluster_with(&self, shards: usize, flags: &str, setup: Setup) -> Result<Cluster, Error> {
+    pub async fn cluster_with(&self, shards: usize, flags: &str, setup: Setup) -> Result<Cluster> {
         let mut flags: Vec<_> = flags.split_whitespace().map(str::to_owned).collect();
         flags.push(format!("--shards={shards}"));
         // Every node pins its shards to the same first cores, so only a lone one may.
@@ -108,7 +94,7 @@ impl Harness {
     }
 
     /// Keeps a run for the report. Any error in it fails the workload.
-    pub fn keep(&self, label: &str, report: Report) -> Result<Report, Error> {
+    pub fn keep(&self, label: &str, report: Report) -> Result<Report> {
         self.keep_with_errors(label, &report);
         match &report.first_error {
             Some(first) => Err(Error::Stalled(format!("{label}: errors ({}); the first: {first}", report.kinds()))),
@@ -121,9 +107,9 @@ impl Harness {
     }
 
     /// Runs producers on a new topic, and reads their records back.
-    pub async fn produce(&self, cluster: &Cluster, label: &str, flags: &str) -> Result<Measured, Error> {
+    pub async fn produce(&self, cluster: &Cluster, label: &str, flags: &str) -> Result<Measured> {
         let load = self.load(flags);
-        let topic = cluster.topic(TopicOptions::default().partitions(load.partitions)).await?;
+        let topic = cluster.topic(load.partitions).await?;
         let producers = Producers::connect(&cluster.target, &load, &topic).await?;
         let before = cpu_seconds(cluster)?;
         let produced = producers.run(Instant::now()).await;
@@ -133,9 +119,9 @@ impl Harness {
     }
 
     /// Fills a new topic, and reads it several times. The report is that of the median pass.
-    pub async fn consume(&self, cluster: &Cluster, label: &str, flags: &str) -> Result<Measured, Error> {
+    pub async fn consume(&self, cluster: &Cluster, label: &str, flags: &str) -> Result<Measured> {
         let load = self.load(flags);
-        let topic = cluster.topic(TopicOptions::default().partitions(load.partitions)).await?;
+        let topic = cluster.topic(load.partitions).await?;
         let sent = fill(&cluster.target, &load, &topic, self.options.bytes(500_000_000)).await?;
         let consumers = Consumers::connect(&cluster.target, &load, &topic).await?;
 
@@ -156,7 +142,7 @@ impl Harness {
     }
 
     /// Like [`Harness::produce`], for a load that only the disk should hold back. Notes its throughput and cost.
-    pub async fn saturate(&self, cluster: &Cluster, label: &str, flags: &str) -> Result<Report, Error> {
+    pub async fn saturate(&self, cluster: &Cluster, label: &str, flags: &str) -> Result<Report> {
         let Measured { report, cpu_s_per_gb, .. } = self.produce(cluster, label, flags).await?;
         self.runs.borrow_mut().last_mut().expect("the run was kept").limit_mib_per_s = Some(self.limit());
         self.note(Figure::higher(format!("{label}: throughput"), report.mib_per_s, "MiB/s"));
@@ -171,8 +157,8 @@ impl Harness {
         cluster: &Cluster,
         label: &str,
         (load, topic): (&LoadOptions, &Topic),
-        event: impl Future<Output = Result<T, Error>>,
-    ) -> Result<(Report, T), Error> {
+        event: impl Future<Output = Result<T>>,
+    ) -> Result<(Report, T)> {
         let load = LoadOptions { duration: LONGEST_RUN, warm_up: Some(self.options.duration() / 10), ..load.clone() };
         let producers = Producers::connect(&cluster.target, &load, topic).await?;
         let stop = producers.stop.clone();
@@ -191,10 +177,4 @@ impl Harness {
 
 pub(super) fn millis(micros: u64) -> f64 {
     micros as f64 / 1000.0
-}
-
-/// Not a number if there are no values.
-pub(super) fn median(mut values: Vec<f64>) -> f64 {
-    values.sort_by(f64::total_cmp);
-    values.get(values.len() / 2).copied().unwrap_or(f64::NAN)
 }

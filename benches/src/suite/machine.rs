@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::SuiteOptions;
 use super::usage::field;
-use crate::{DiskOptions, Error, disk};
+use crate::{DiskOptions, Error, Result, disk};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Machine {
@@ -53,7 +53,7 @@ pub(crate) struct DiskLimit {
 }
 
 impl DiskLimit {
-    pub async fn measure(dir: &Path, options: &SuiteOptions) -> Result<Self, Error> {
+    pub async fn measure(dir: &Path, options: &SuiteOptions) -> Result<Self> {
         let cases = probe(dir, options, disk).await?.cases;
         let (large, small) = cases.split_at(2);
         Ok(Self {
@@ -67,8 +67,8 @@ impl DiskLimit {
 pub(super) async fn probe<T: Send + 'static>(
     dir: &Path,
     options: &SuiteOptions,
-    measure: impl FnOnce(&DiskOptions) -> Result<T, Error> + Send + 'static,
-) -> Result<T, Error> {
+    measure: impl FnOnce(&DiskOptions) -> Result<T> + Send + 'static,
+) -> Result<T> {
     let duration = (options.duration() / 10).min(Duration::from_secs(3));
     let options = DiskOptions { dir: dir.to_owned(), size: ByteSize(options.bytes(1 << 30)), duration };
     let task = tokio::task::spawn_blocking(move || {
@@ -81,7 +81,7 @@ pub(super) async fn probe<T: Send + 'static>(
     task.await.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
 }
 
-pub(super) fn free_space(dir: &Path) -> Result<u64, Error> {
+pub(super) fn free_space(dir: &Path) -> Result<u64> {
     let space =
         rustix::fs::statvfs(dir).map_err(Error::doing(format_args!("find the free space of {}", dir.display())))?;
     Ok(space.f_bavail * space.f_frsize)

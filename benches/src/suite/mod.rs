@@ -20,9 +20,9 @@ use self::machine::{DiskLimit, Machine};
 pub use self::report::SuiteReport;
 pub(crate) use self::report::{FORMAT, Outcome};
 use self::workloads::{WORKLOADS, Workload};
-use crate::Error;
 use crate::progress::note;
 use crate::report::MIB;
+use crate::{Error, Result};
 
 /// What `--quick` divides amounts of data by, and counts of partitions.
 const QUICK_BYTES: u64 = 100;
@@ -85,7 +85,7 @@ impl SuiteOptions {
     }
 
     /// Each chosen workload, with each of its sizes of cluster.
-    fn plan(&self) -> Result<Vec<(&'static Workload, u32)>, Error> {
+    fn plan(&self) -> Result<Vec<(&'static Workload, u32)>> {
         if !(Duration::from_millis(100)..=Duration::from_secs(3600)).contains(&self.duration()) {
             return Err(Error::Options("give a --duration between 100ms and 1h".to_owned()));
         }
@@ -113,11 +113,7 @@ impl SuiteOptions {
 /// After `interrupt` it cleans up, and reports those that had ended.
 ///
 /// The nodes die with the thread that polls this.
-pub async fn suite(
-    program: &Path,
-    options: &SuiteOptions,
-    interrupt: impl Future<Output = ()>,
-) -> Result<SuiteReport, Error> {
+pub async fn suite(program: &Path, options: &SuiteOptions, interrupt: impl Future<Output = ()>) -> Result<SuiteReport> {
     let (plan, began) = (options.plan()?, Instant::now());
     let root = std::fs::create_dir_all(&options.dir)
         .and_then(|()| tempfile::Builder::new().prefix("corelog-suite-").tempdir_in(&options.dir))
@@ -154,7 +150,7 @@ pub async fn suite(
 }
 
 /// Refuses to start what would fill a disk that takes `bytes_per_s`.
-fn check_space(options: &SuiteOptions, plan: &[(&Workload, u32)], root: &Path, bytes_per_s: f64) -> Result<(), Error> {
+fn check_space(options: &SuiteOptions, plan: &[(&Workload, u32)], root: &Path, bytes_per_s: f64) -> Result {
     let need = |(workload, nodes): &(&Workload, u32)| {
         let written = bytes_per_s * (options.duration() * workload.durations).as_secs_f64();
         let fixed = options.bytes(workload.gigabytes * 1_000_000_000);

@@ -10,7 +10,7 @@ use corelog_launcher::Certificates;
 use corelog_protocol::credentials::new_token;
 use corelog_protocol::{ROOT_USER, Secret};
 
-use crate::Error;
+use crate::{Error, Result};
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(super) enum Protection {
@@ -28,7 +28,7 @@ pub(super) struct Secrets {
 
 impl Secrets {
     /// Has `program` make any certificates, in a folder inside `root`.
-    pub fn new(program: &Path, root: &Path, nodes: u32, protection: Protection) -> Result<Self, Error> {
+    pub fn new(program: &Path, root: &Path, nodes: u32, protection: Protection) -> Result<Self> {
         let create = || Certificates::create(program, root, (0..nodes).map(|_| Ipv4Addr::LOCALHOST));
         let certificates = (protection == Protection::LoginsAndTls).then(create).transpose();
         let certificates = certificates.map_err(Error::doing("make certificates"))?;
@@ -43,7 +43,7 @@ impl Secrets {
         }
     }
 
-    pub fn client_options(&self) -> Result<ClientOptions, Error> {
+    pub fn client_options(&self) -> Result<ClientOptions> {
         let mut options = ClientOptions::default();
         if let Some([password, _]) = &self.secrets {
             options = options.credentials(Credentials::password(ROOT_USER, password.expose()));

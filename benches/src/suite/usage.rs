@@ -4,7 +4,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::{fs, io};
 
-use crate::Error;
+use crate::{Error, Result};
 
 /// Over all threads, since the process started.
 #[derive(Clone, Copy, Debug)]
@@ -16,7 +16,7 @@ pub(super) struct Usage {
 }
 
 impl Usage {
-    pub fn of(pid: u32) -> Result<Self, Error> {
+    pub fn of(pid: u32) -> Result<Self> {
         let read = || {
             let [stat, status, io] = ["stat", "status", "io"].map(|it| fs::read_to_string(format!("/proc/{pid}/{it}")));
             Self::parse(&stat?, &status?, &io?).ok_or_else(|| io::Error::other("it has ended, or a field is missing"))

@@ -84,7 +84,7 @@ fn read(source: impl Read, format: &Format, mut deliver: impl FnMut(Run) -> bool
             }
         };
         match format.parse(line) {
-            Ok(draft) => run.extend(draft.map(|draft| (number, draft))),
+            Ok(record) => run.extend(record.map(|record| (number, record))),
             Err(cause) => break cause,
         }
         number += 1;
@@ -137,38 +137,38 @@ impl InputRecord {
 mod tests {
     use super::*;
 
-    fn drafts(input: &str, format: &Format) -> (Vec<(u64, InputRecord)>, Option<BadLine>) {
-        let (mut drafts, mut bad) = (Vec::new(), None);
+    fn read_all(input: &str, format: &Format) -> (Vec<(u64, InputRecord)>, Option<BadLine>) {
+        let (mut records, mut bad) = (Vec::new(), None);
         read(input.as_bytes(), format, |run| {
             match run {
-                Ok(run) => drafts.extend(run),
+                Ok(run) => records.extend(run),
                 Err(line) => bad = Some(line),
             }
             true
         });
-        (drafts, bad)
+        (records, bad)
     }
 
     #[test]
     fn the_key_ends_at_the_first_separator_and_a_line_without_one_ends_the_input() {
-        let (drafts, bad) = drafts("a::b::c\nplain\nd::e\n", &Format::KeyAndValue { separator: "::".to_owned() });
+        let (records, bad) = read_all("a::b::c\nplain\nd::e\n", &Format::KeyAndValue { separator: "::".to_owned() });
 
-        let [(1, draft)] = &drafts[..] else { panic!("{drafts:?}") };
-        assert_eq!((draft.key.as_deref(), draft.value.as_deref()), (Some(&b"a"[..]), Some(&b"b::c"[..])));
+        let [(1, record)] = &records[..] else { panic!("{records:?}") };
+        assert_eq!((record.key.as_deref(), record.value.as_deref()), (Some(&b"a"[..]), Some(&b"b::c"[..])));
         assert!(bad.unwrap().to_string().starts_with("line 2: it has no \"::\""));
     }
 
     #[test]
     fn json_saved_on_windows_keeps_its_line_numbers() {
-        let (drafts, bad) = drafts("\u{feff}{\"value\":\"a\"}\r\n\r\n{\"value\":\"b\"}", &Format::Json);
+        let (records, bad) = read_all("\u{feff}{\"value\":\"a\"}\r\n\r\n{\"value\":\"b\"}", &Format::Json);
 
-        assert_eq!(drafts.iter().map(|(line, _)| *line).collect::<Vec<_>>(), [1, 3]);
+        assert_eq!(records.iter().map(|(line, _)| *line).collect::<Vec<_>>(), [1, 3]);
         assert!(bad.is_none());
     }
 
     #[test]
     fn a_long_input_loses_no_line_between_runs() {
-        let (drafts, _) = drafts(&"x\n".repeat(3 * RUN_LINES + 1), &Format::Value);
-        assert!(drafts.iter().map(|(line, _)| *line).eq(1..=3 * RUN_LINES as u64 + 1));
+        let (records, _) = read_all(&"x\n".repeat(3 * RUN_LINES + 1), &Format::Value);
+        assert!(records.iter().map(|(line, _)| *line).eq(1..=3 * RUN_LINES as u64 + 1));
     }
 }

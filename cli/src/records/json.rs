@@ -216,9 +216,9 @@ mod tests {
 
     #[test]
     fn a_value_that_is_not_a_string_is_kept_as_written() {
-        let draft = read(br#"{"key":17,"value":{"b": 1.10, "a":123456789012345678901234567890}}"#).unwrap();
-        assert_eq!(draft.key.unwrap(), "17");
-        assert_eq!(draft.value.unwrap(), r#"{"b": 1.10, "a":123456789012345678901234567890}"#);
+        let record = read(br#"{"key":17,"value":{"b": 1.10, "a":123456789012345678901234567890}}"#).unwrap();
+        assert_eq!(record.key.unwrap(), "17");
+        assert_eq!(record.value.unwrap(), r#"{"b": 1.10, "a":123456789012345678901234567890}"#);
     }
 
     #[test]

@@ -147,11 +147,11 @@ impl Produce {
         };
         let headers: Vec<_> = self.headers.iter().map(header).collect();
         let mut input = input::read_stdin(format, !matches!(self.input, Input::Bytes));
-        while let Some(drafts) = input.recv().await {
-            for (line, mut draft) in drafts? {
-                draft.headers.extend_from_slice(&headers);
-                draft.partition = self.place(&draft, producer).map_err(|cause| BadLine { line, cause })?;
-                let delivery = producer.send(draft.into_record()).await;
+        while let Some(records) = input.recv().await {
+            for (line, mut record) in records? {
+                record.headers.extend_from_slice(&headers);
+                record.partition = self.place(&record, producer).map_err(|cause| BadLine { line, cause })?;
+                let delivery = producer.send(record.into_record()).await;
                 run.push((line, delivery.map_err(|error| BadLine { line, cause: error.to_string() })?));
             }
             let room = sent.reserve().await.expect("answers are collected until the sender is dropped");
@@ -160,8 +160,8 @@ impl Produce {
         Ok(())
     }
 
-    fn place(&self, draft: &InputRecord, producer: &Producer) -> std::result::Result<Option<u32>, String> {
-        match self.partition.or(draft.partition.filter(|_| !self.repartition)) {
+    fn place(&self, record: &InputRecord, producer: &Producer) -> std::result::Result<Option<u32>, String> {
+        match self.partition.or(record.partition.filter(|_| !self.repartition)) {
             Some(partition) if self.partition.is_none() && partition >= producer.partitions() => Err(format!(
                 "{}; add --repartition to ignore the `partition` field",
                 self.no_such_partition(partition, producer)

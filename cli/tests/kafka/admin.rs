@@ -127,8 +127,7 @@ fn records_are_deleted_up_to_an_offset_or_the_end() {
 
 #[test]
 fn groups_of_every_kind_are_listed_once_described_and_deleted_when_empty() {
-    let fixture = KafkaFixture::start(3);
-    fixture.create("orders", 2);
+    let fixture = KafkaFixture::with_topic(3, "orders", 2);
     fixture.cluster.run("group create idle --topic orders").ok();
     let _native = fixture.cluster.spawn("consume orders --group native");
     let members = ["classic", "consumer"].map(|protocol| {

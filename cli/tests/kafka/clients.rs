@@ -32,6 +32,12 @@ impl KafkaFixture {
         Self::start_with(nodes, &[])
     }
 
+    pub fn with_topic(nodes: u16, topic: &str, partitions: u32) -> Self {
+        let fixture = Self::start(nodes);
+        fixture.cluster.run(&format!("topic create {topic} --partitions {partitions}")).ok();
+        fixture
+    }
+
     /// Its nodes get these variables.
     pub fn start_with(nodes: u16, variables: &'static [(&'static str, &'static str)]) -> Self {
         let cluster = Cluster::start_with(nodes, move |node: &mut Command, port| {
@@ -49,10 +55,6 @@ impl KafkaFixture {
             config.set(*name, *value);
         }
         config
-    }
-
-    pub fn create(&self, topic: &str, partitions: u32) {
-        self.cluster.run(&format!("topic create {topic} --partitions {partitions}")).ok();
     }
 
     pub fn admin(&self) -> AdminClient<DefaultClientContext> {

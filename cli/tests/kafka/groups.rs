@@ -65,8 +65,7 @@ fn wait_for_shares<'a>(members: impl IntoIterator<Item = &'a Member> + Copy, cou
 
 #[test]
 fn every_record_is_stored_once_and_read_through_a_rebalance_and_a_killed_leader() {
-    let mut fixture = KafkaFixture::start(3);
-    fixture.create("orders", 6);
+    let mut fixture = KafkaFixture::with_topic(3, "orders", 6);
     let protocols = [("eager", EAGER), ("cooperative", COOPERATIVE), ("consumer", CONSUMER)];
     let configs = protocols.map(|(group, settings)| fixture.consumer_config(group, settings));
     let (producer, stopped) = (fixture.producer(&[("enable.idempotence", "true")]), AtomicBool::new(false));
@@ -155,8 +154,7 @@ fn a_group_moves_between_the_protocols_and_the_native_client_and_keeps_its_place
 
 #[test]
 fn a_static_member_restarts_without_a_rebalance() {
-    let fixture = KafkaFixture::start(1);
-    fixture.create("orders", 4);
+    let fixture = KafkaFixture::with_topic(1, "orders", 4);
     thread::scope(|scope| {
         for (group, settings) in [("classic", EAGER), ("consumer", CONSUMER)] {
             let config = fixture.consumer_config(group, settings);
@@ -199,8 +197,7 @@ fn members_of_the_consumer_protocol_wait_for_a_topic_and_change_their_topics_one
 
 #[test]
 fn what_the_consumer_protocol_does_not_offer_is_shown_at_once() {
-    let fixture = KafkaFixture::start(1);
-    fixture.create("orders", 1);
+    let fixture = KafkaFixture::with_topic(1, "orders", 1);
     let refused = |group, settings: Settings, topic| {
         let consumer = fixture.consumer(group, &[CONSUMER, settings].concat());
         consumer.subscribe(&[topic]).unwrap();

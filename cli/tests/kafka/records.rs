@@ -110,8 +110,7 @@ fn codec_at(fixture: &KafkaFixture, topic: &str, offset: usize) -> u8 {
 
 #[test]
 fn records_of_either_client_read_back_whole_in_the_other_in_every_codec() {
-    let (fixture, samples) = (KafkaFixture::start(1), samples());
-    fixture.create("mixed", 1);
+    let (fixture, samples) = (KafkaFixture::with_topic(1, "mixed", 1), samples());
     let mut written = Vec::new();
     for (codec, acks) in [("none", "all"), ("gzip", "1"), ("snappy", "all"), ("lz4", "1"), ("zstd", "all")] {
         let producer = fixture.producer(&[("compression.type", codec), ("acks", acks)]);
@@ -144,8 +143,7 @@ fn records_of_either_client_read_back_whole_in_the_other_in_every_codec() {
 
 #[test]
 fn a_key_lands_where_the_partitioner_of_kafkas_java_client_puts_it() {
-    let fixture = KafkaFixture::start(1);
-    fixture.create("keyed", 7);
+    let fixture = KafkaFixture::with_topic(1, "keyed", 7);
     let keys: Vec<_> = (0..200).map(|number| format!("{}\u{e9}{number}", "k".repeat(number % 9))).collect();
     // This is librdkafka's port of that partitioner. Its own default is another.
     let producer = fixture.producer(&[("partitioner", "murmur2_random")]);

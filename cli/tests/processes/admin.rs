@@ -24,8 +24,7 @@ fn a_stream_holds_topics_and_is_deleted_once_empty() {
 
 #[test]
 fn a_new_topic_is_spread_over_nodes_and_shards() {
-    let cluster = Cluster::start(3);
-    cluster.run("topic create orders --partitions 6").ok();
+    let cluster = Cluster::with_topic(3, "orders --partitions 6");
 
     let topic = cluster.json("topic describe orders");
     let partitions = &topic["partitions"];
@@ -45,8 +44,7 @@ fn a_new_topic_is_spread_over_nodes_and_shards() {
 
 #[test]
 fn the_status_shows_a_dead_node_and_what_lacks_a_replica() {
-    let mut cluster = Cluster::start(3);
-    cluster.run("topic create orders --partitions 3").ok();
+    let mut cluster = Cluster::with_topic(3, "orders --partitions 3");
     wait_until("all replicas are in sync", || cluster.json("cluster status")["under_replicated"] == 0);
     let status = cluster.json("cluster status");
     assert_eq!(column(&status["nodes"], "id"), json!([1, 2, 3]));
@@ -66,8 +64,7 @@ fn the_status_shows_a_dead_node_and_what_lacks_a_replica() {
 
 #[test]
 fn partitions_are_added_freely_and_removed_only_with_consent() {
-    let cluster = Cluster::start(1);
-    cluster.run("topic create orders").ok();
+    let cluster = Cluster::with_topic(1, "orders");
     assert_eq!(cluster.json("topic alter orders --partitions 4")["partitions"], 4);
 
     cluster.run("topic alter orders --partitions 2").fails(2, "--yes");
@@ -78,8 +75,7 @@ fn partitions_are_added_freely_and_removed_only_with_consent() {
 
 #[test]
 fn a_purge_needs_consent_and_keeps_the_next_offset() {
-    let cluster = Cluster::start(1);
-    cluster.fill("orders", 1, numbered(0..5));
+    let cluster = Cluster::with_orders(1, 1, numbered(0..5));
     cluster.run("topic purge orders").fails(2, "--yes");
     assert_eq!(cluster.partitions("orders")[0]["start_offset"], 0);
 
@@ -91,8 +87,7 @@ fn a_purge_needs_consent_and_keeps_the_next_offset() {
 
 #[test]
 fn a_deleted_topic_comes_back_empty_under_a_new_consensus_group() {
-    let cluster = Cluster::start(1);
-    cluster.fill("orders", 1, numbered(0..5));
+    let cluster = Cluster::with_orders(1, 1, numbered(0..5));
     let old = cluster.partitions("orders")[0]["consensus_group"].take();
     cluster.run("topic delete orders").fails(2, "--yes");
 

@@ -2,9 +2,6 @@
 
 use std::collections::{BTreeSet, VecDeque};
 use std::fs::{self, File};
-use std::io::Write;
-use std::sync::mpsc::{self, RecvTimeoutError};
-use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use rustix::process::Signal;
@@ -12,7 +9,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::cluster::{Cluster, numbered, sum};
-use crate::process::{Process, wait_until, whole_lines};
+use crate::process::{Feeder, Process, wait_until, whole_lines};
 
 const PARTITIONS: usize = 12;
 
@@ -30,8 +27,7 @@ fn parse(lines: &[String]) -> Vec<Printed> {
 /// Numbered lines that trickle into `corelog produce`.
 struct Traffic {
     producer: Process,
-    running: mpsc::Sender<()>,
-    feeder: JoinHandle<u64>,
+    feeder: Feeder,
 }
 
 impl Traffic {
@@ -39,22 +35,13 @@ impl Traffic {
         cluster.run(&format!("topic create orders --partitions {PARTITIONS}")).ok();
         cluster.run("group create billing --topic orders").ok();
         let mut producer = cluster.spawn("produce orders");
-        let (mut input, (running, stopped)) = (producer.input(), mpsc::channel());
-        let feeder = thread::spawn(move || {
-            let mut sent = 0;
-            while stopped.recv_timeout(Duration::from_millis(20)) == Err(RecvTimeoutError::Timeout) {
-                input.write_all(numbered(sent..sent + 20).as_bytes()).unwrap();
-                sent += 20;
-            }
-            sent
-        });
-        Self { producer, running, feeder }
+        let feeder = Feeder::start(producer.input(), Duration::from_millis(20), 20, numbered);
+        Self { producer, feeder }
     }
 
     /// Stops, waits until the group has committed every record, and tells how many there are.
     fn finish(self, cluster: &Cluster) -> u64 {
-        drop(self.running);
-        let sent = self.feeder.join().unwrap();
+        let sent = self.feeder.stop();
         self.producer.wait().ok();
         wait_until("the group has committed everything", || sum(&group(cluster)["partitions"], "committed") == sent);
         sent

@@ -53,6 +53,22 @@ impl Cluster {
         Self::start_with(nodes, |_, _| {})
     }
 
+    /// With a topic made by `topic create` and these arguments.
+    #[track_caller]
+    pub fn with_topic(nodes: u16, arguments: &str) -> Self {
+        let cluster = Self::start(nodes);
+        cluster.run(&format!("topic create {arguments}")).ok();
+        cluster
+    }
+
+    /// With these lines in the topic `orders`.
+    #[track_caller]
+    pub fn with_orders(nodes: u16, partitions: u32, lines: impl Into<Vec<u8>>) -> Self {
+        let cluster = Self::start(nodes);
+        cluster.fill("orders", partitions, lines);
+        cluster
+    }
+
     pub fn start_with(nodes: u16, setup: impl Fn(&mut Command, u16) + Send + Sync + 'static) -> Self {
         let mut cluster = Self { setup: Box::new(setup), ..Self::stopped(nodes) };
         cluster.restart();
@@ -153,6 +169,18 @@ pub fn serve(port: u16, data_dir: PathBuf) -> Command {
     let mut command = addresses(port).serve(corelog(""), &data_dir);
     command.arg("--no-pin").env("CORELOG_SHARDS", "2");
     command
+}
+
+/// Starts a command of [`serve`], and waits until the node is ready.
+pub fn start_ready(command: &mut Command, port: u16) -> Process {
+    let mut node = Process::start(command);
+    wait_ready(&mut node, port + 2);
+    node
+}
+
+/// Starts a command against the node on `port`.
+pub fn client(port: u16, line: &str) -> Process {
+    Process::start(&mut corelog(&format!("{line} --server 127.0.0.1:{port}")))
 }
 
 pub fn wait_ready(node: &mut Process, admin_port: u16) {

@@ -10,8 +10,7 @@ use crate::process::{Process, wait_until};
 
 #[test]
 fn reading_starts_at_any_position() {
-    let cluster = Cluster::start(1);
-    cluster.run("topic create days").ok();
+    let cluster = Cluster::with_topic(1, "days");
     let days = (1..=5).map(|day| format!("{{\"value\":\"{day}\",\"timestamp\":\"2020-01-0{day}\"}}\n"));
     cluster.spawn("produce days --input json").feed(days.collect::<String>()).ok();
 
@@ -32,8 +31,7 @@ fn reading_starts_at_any_position() {
 
 #[test]
 fn one_partition_is_read_alone_and_a_missing_one_is_an_error() {
-    let cluster = Cluster::start(1);
-    cluster.run("topic create orders --partitions 2").ok();
+    let cluster = Cluster::with_topic(1, "orders --partitions 2");
     cluster.spawn("produce orders --partition 0").feed("zero").ok();
     cluster.spawn("produce orders --partition 1").feed("one").ok();
 
@@ -44,8 +42,7 @@ fn one_partition_is_read_alone_and_a_missing_one_is_an_error() {
 
 #[test]
 fn new_records_are_printed_as_they_come_until_a_signal() {
-    let cluster = Cluster::start(1);
-    cluster.fill("orders", 1, "old");
+    let cluster = Cluster::with_orders(1, 1, "old");
     let consumer = cluster.spawn("consume orders");
     wait_until("the old record is printed", || consumer.lines().len() == 1);
 
@@ -57,8 +54,7 @@ fn new_records_are_printed_as_they_come_until_a_signal() {
 
 #[test]
 fn a_closed_pipe_ends_it_quietly() {
-    let cluster = Cluster::start(1);
-    cluster.fill("orders", 1, numbered(0..50_000));
+    let cluster = Cluster::with_orders(1, 1, numbered(0..50_000));
     let mut consumer = Process::start_into(&mut cluster.command("consume orders"), Stdio::piped());
 
     consumer.child.0.stdout.take().unwrap().read_exact(&mut [0; 2]).unwrap();

@@ -26,8 +26,7 @@ fn a_text_file_comes_back_byte_for_byte_also_after_every_node_is_killed() {
 #[test]
 fn each_line_is_stored_once_when_leaders_are_killed_in_the_middle_of_a_produce() {
     const ROUND: u64 = 40_000;
-    let mut cluster = Cluster::start(3);
-    cluster.run("topic create orders").ok();
+    let mut cluster = Cluster::with_topic(3, "orders");
     let mut producer = cluster.spawn("produce orders --print-acks");
     let mut input = producer.input();
 

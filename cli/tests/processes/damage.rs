@@ -16,8 +16,7 @@ const DOOMED: &str = "this record will rot on the disk";
 
 /// A stopped node whose topic holds three batches of one record. The second is `DOOMED`.
 fn stopped_node() -> Cluster {
-    let mut cluster = Cluster::start(1);
-    cluster.fill("orders", 1, "before\n");
+    let mut cluster = Cluster::with_orders(1, 1, "before\n");
     for line in [DOOMED, "after"] {
         cluster.spawn("produce orders").feed(line).ok();
     }
@@ -30,7 +29,7 @@ fn inspect(dir: &Path, flags: &str) -> Ended {
 }
 
 /// Everything under `dir`, with its time of change and, for a file, its bytes.
-fn contents(dir: &Path) -> BTreeMap<PathBuf, (SystemTime, Vec<u8>)> {
+pub fn contents(dir: &Path) -> BTreeMap<PathBuf, (SystemTime, Vec<u8>)> {
     let mut found = BTreeMap::from([(dir.to_owned(), (dir.metadata().unwrap().modified().unwrap(), Vec::new()))]);
     for path in fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path()) {
         if path.is_dir() {

@@ -41,8 +41,7 @@ fn a_directory_that_does_not_exist_is_measured_and_not_created() {
 
 #[test]
 fn a_running_node_is_not_disturbed() {
-    let cluster = Cluster::start(1);
-    cluster.fill("orders", 1, numbered(0..10));
+    let cluster = Cluster::with_orders(1, 1, numbered(0..10));
     let before = names(&cluster.data_dir(1));
     assert_eq!(finding(&doctor(&cluster.data_dir(1)), "data_dir")["status"], "ok");
     assert_eq!(names(&cluster.data_dir(1)), before);

@@ -25,9 +25,7 @@ fn another_port_of_a_node_is_named_for_what_it_is() {
 
 #[test]
 fn a_denial_names_the_topic_and_the_right() {
-    let mut cluster = Secured::prepare();
-    cluster.start(1, "node", "");
-    cluster.wait_ready();
+    let cluster = Secured::running(1, "");
     for line in ["topic create orders", "topic create salaries", "user create bob --no-password"] {
         cluster.run(ROOT, line).ok();
     }
@@ -67,9 +65,7 @@ fn a_mistyped_variable_is_refused_and_a_foreign_one_is_warned_of() {
 
 #[test]
 fn a_password_file_in_utf_16_logs_in() {
-    let mut cluster = Secured::prepare();
-    cluster.start(1, "node", "");
-    cluster.wait_ready();
+    let cluster = Secured::running(1, "");
     let folder = TempDir::new().unwrap();
     let file = folder.path().join("password");
     fs::write(&file, "\u{feff}caf\u{e9} noir\r\n".encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>())

@@ -16,8 +16,7 @@ fn committed(cluster: &Cluster) -> u64 {
 
 #[test]
 fn a_group_without_members_lists_every_partition_with_its_lag() {
-    let cluster = Cluster::start(1);
-    cluster.run("topic create orders --partitions 2").ok();
+    let cluster = Cluster::with_topic(1, "orders --partitions 2");
     cluster.spawn("produce orders --input json").feed(r#"{"partition":1,"value":"v","timestamp":"2020-01-01"}"#).ok();
     cluster.run("group create billing --topic orders").ok();
 
@@ -36,8 +35,7 @@ fn a_group_without_members_lists_every_partition_with_its_lag() {
 
 #[test]
 fn a_count_commits_exactly_what_was_printed() {
-    let cluster = Cluster::start(1);
-    cluster.fill("orders", 1, numbered(0..100));
+    let cluster = Cluster::with_orders(1, 1, numbered(0..100));
 
     assert_eq!(cluster.run("consume orders --group billing --count 7").ok(), numbered(0..7));
     assert_eq!(committed(&cluster), 7);
@@ -47,8 +45,7 @@ fn a_count_commits_exactly_what_was_printed() {
 
 #[test]
 fn two_members_share_the_partitions_and_a_signal_commits_and_leaves() {
-    let cluster = Cluster::start(1);
-    cluster.fill("orders", 4, numbered(0..100));
+    let cluster = Cluster::with_orders(1, 4, numbered(0..100));
     cluster.run("group create billing --topic orders").ok();
     let members = [(); 2].map(|()| cluster.spawn("consume orders --group billing"));
 
@@ -72,8 +69,7 @@ fn two_members_share_the_partitions_and_a_signal_commits_and_leaves() {
 
 #[test]
 fn a_member_blocked_on_its_pipe_stops_at_a_signal_and_commits_nothing_unprinted() {
-    let cluster = Cluster::start(1);
-    cluster.fill("orders", 1, numbered(0..100_000));
+    let cluster = Cluster::with_orders(1, 1, numbered(0..100_000));
     let mut member = Process::start_into(&mut cluster.command("consume orders --group billing"), Stdio::piped());
     let (mut pipe, mut printed) = (member.child.0.stdout.take().unwrap(), vec![0; 100]);
     pipe.read_exact(&mut printed).unwrap();
@@ -88,8 +84,7 @@ fn a_member_blocked_on_its_pipe_stops_at_a_signal_and_commits_nothing_unprinted(
 
 #[test]
 fn records_that_could_not_be_written_are_not_committed() {
-    let cluster = Cluster::start(1);
-    cluster.fill("orders", 1, numbered(0..10));
+    let cluster = Cluster::with_orders(1, 1, numbered(0..10));
     let full = File::options().write(true).open("/dev/full").unwrap();
 
     Process::start_into(&mut cluster.command("consume orders --group billing"), full).wait().fails(1, "cannot write");
@@ -99,8 +94,7 @@ fn records_that_could_not_be_written_are_not_committed() {
 
 #[test]
 fn a_named_instance_restarts_without_a_rebalance() {
-    let cluster = Cluster::start(1);
-    cluster.fill("orders", 1, numbered(0..10));
+    let cluster = Cluster::with_orders(1, 1, numbered(0..10));
     let line = "consume orders --group billing --instance worker --session-timeout 2m --count 5";
     assert_eq!(cluster.run(line).ok(), numbered(0..5));
     let before = cluster.json("group describe billing");
@@ -114,8 +108,7 @@ fn a_named_instance_restarts_without_a_rebalance() {
 
 #[test]
 fn a_seek_moves_the_group_and_a_delete_forgets_its_offsets() {
-    let cluster = Cluster::start(1);
-    cluster.fill("orders", 1, numbered(0..10));
+    let cluster = Cluster::with_orders(1, 1, numbered(0..10));
     cluster.run("consume orders --group billing --until-end").ok();
 
     let sought = cluster.json("group seek billing --topic orders --partition 0 --to 8");
@@ -130,8 +123,7 @@ fn a_seek_moves_the_group_and_a_delete_forgets_its_offsets() {
 
 #[test]
 fn only_what_the_reader_of_a_pipe_has_taken_is_committed() {
-    let cluster = Cluster::start(1);
-    cluster.fill("orders", 1, numbered(0..300));
+    let cluster = Cluster::with_orders(1, 1, numbered(0..300));
     let line = "consume orders --group billing --until-end";
 
     // The first reader takes three lines and a part of the fourth.
@@ -145,8 +137,7 @@ fn only_what_the_reader_of_a_pipe_has_taken_is_committed() {
 
 #[test]
 fn a_pipe_that_nobody_reads_is_waited_for_until_the_timeout() {
-    let cluster = Cluster::start(1);
-    cluster.fill("orders", 1, numbered(0..300));
+    let cluster = Cluster::with_orders(1, 1, numbered(0..300));
     let mut command = cluster.command("consume orders --group billing --until-end --timeout 3s");
 
     Process::start_into(&mut command, Stdio::piped()).wait().fails(0, "300 records");
@@ -156,8 +147,7 @@ fn a_pipe_that_nobody_reads_is_waited_for_until_the_timeout() {
 
 #[test]
 fn records_that_were_deleted_unread_are_told_of_once() {
-    let cluster = Cluster::start(1);
-    cluster.fill("orders", 1, numbered(0..101));
+    let cluster = Cluster::with_orders(1, 1, numbered(0..101));
     cluster.run("consume orders --group billing --count 10").ok();
     cluster.run("topic purge orders --before 100 --yes").ok();
 

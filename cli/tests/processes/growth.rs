@@ -1,7 +1,6 @@
 //! A cluster that grows and shrinks under load.
 
-use std::io::Write;
-use std::sync::mpsc::{self, RecvTimeoutError};
+use std::ops::Range;
 use std::thread;
 use std::time::Duration;
 
@@ -9,7 +8,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::cluster::{Cluster, column, numbered};
-use crate::process::{Process, eventually};
+use crate::process::{Feeder, Process, eventually};
 
 #[track_caller]
 fn await_status(cluster: &Cluster, what: &str, holds: fn(&Value) -> bool) -> Value {
@@ -33,18 +32,10 @@ fn is_even(status: &Value) -> bool {
 
 #[test]
 fn a_cluster_grows_to_five_loses_one_removes_it_and_restarts_the_rest_in_turn() {
-    let mut cluster = Cluster::start(3);
-    cluster.run("topic create orders --partitions 10").ok();
+    let mut cluster = Cluster::with_topic(3, "orders --partitions 10");
     let mut producer = cluster.spawn("produce orders --print-acks");
-    let (mut input, (stop, stopped)) = (producer.input(), mpsc::channel::<()>());
-    let feeder = thread::spawn(move || {
-        let mut lines = 0;
-        while stopped.recv_timeout(Duration::from_millis(20)) == Err(RecvTimeoutError::Timeout) {
-            input.write_all(numbered(lines + 1..lines + 11).as_bytes()).unwrap();
-            lines += 10;
-        }
-        lines
-    });
+    let from_one = |numbers: Range<u64>| numbered(numbers.start + 1..numbers.end + 1);
+    let feeder = Feeder::start(producer.input(), Duration::from_millis(20), 10, from_one);
 
     cluster.start_nodes(&[4, 5], Cluster::serve);
     await_status(&cluster, "five nodes are even", is_even);
@@ -56,10 +47,10 @@ fn a_cluster_grows_to_five_loses_one_removes_it_and_restarts_the_rest_in_turn() 
         await_status(&cluster, "every replica is in sync", is_whole);
     }
     let status = await_status(&cluster, "four nodes are even", is_even);
-    drop(stop);
+    let lines = feeder.stop();
 
     assert_eq!(column(&status["nodes"], "id"), json!([2, 3, 4, 5]));
-    let lines = feeder.join().unwrap();
+
     // Each line holds its own number, so a record reads as its acknowledgement does.
     let mut acknowledged: Vec<_> = producer.wait().ok().lines().map(str::to_owned).collect();
     let as_ack = |it: Value| format!("{} {} {}", it["value"].as_str().unwrap(), it["partition"], it["offset"]);
@@ -73,8 +64,7 @@ fn a_cluster_grows_to_five_loses_one_removes_it_and_restarts_the_rest_in_turn() 
 
 #[test]
 fn the_commands_say_what_they_have_done_and_why_they_refuse() {
-    let cluster = Cluster::start(3);
-    cluster.run("topic create orders --partitions 3").ok();
+    let cluster = Cluster::with_topic(3, "orders --partitions 3");
     cluster.run("node drain 9").fails(1, "the cluster has no node 9");
     cluster.run("node remove 3").fails(2, "add --yes");
     cluster.run("node remove 3 --yes").fails(1, "topic `orders` has 3 replicas");

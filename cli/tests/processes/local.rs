@@ -6,7 +6,7 @@ use std::net::TcpStream;
 use rustix::process::Signal;
 use tempfile::TempDir;
 
-use crate::cluster::free_ports;
+use crate::cluster::{client, free_ports};
 use crate::process::{Process, corelog, wait_until};
 use crate::secured::{CLUSTER_SECRET, ROOT, ROOT_PASSWORD};
 
@@ -70,10 +70,9 @@ fn an_interrupted_demo_cleans_up_and_fails() {
 #[test]
 fn a_dev_cluster_stops_at_a_signal_and_restarts_with_its_data() {
     let (port, folder) = (free_ports(), TempDir::new().unwrap());
-    let client = |line: &str| Process::start(&mut corelog(&format!("{line} --server 127.0.0.1:{port}")));
     let first = dev(port, &folder, "", &[]);
-    assert_eq!(client("topic create orders --json").wait().json()["replicas"], 3);
-    client("produce orders").feed("kept").ok();
+    assert_eq!(client(port, "topic create orders --json").wait().json()["replicas"], 3);
+    client(port, "produce orders").feed("kept").ok();
     let nodes = children(&first);
 
     first.stop(Signal::INT).ok();
@@ -82,7 +81,7 @@ fn a_dev_cluster_stops_at_a_signal_and_restarts_with_its_data() {
     Process::start(other_size.arg(folder.path())).wait().fails(2, "3 nodes");
 
     let _second = dev(port, &folder, "", &[]);
-    assert_eq!(client("consume orders --until-end").wait().ok(), "kept\n");
+    assert_eq!(client(port, "consume orders --until-end").wait().ok(), "kept\n");
 }
 
 #[test]

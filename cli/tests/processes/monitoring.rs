@@ -9,8 +9,8 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::cluster::{Cluster, column, free_ports, numbered, serve, sum, wait_ready};
-use crate::process::{Process, corelog, eventually, wait_until};
+use crate::cluster::{Cluster, client, column, free_ports, numbered, serve, start_ready, sum};
+use crate::process::{eventually, wait_until};
 
 const RULES: &str = include_str!("../../../deploy/prometheus/alerts.yml");
 const RULE_TESTS: &str = include_str!("../../../deploy/prometheus/alerts.test.yml");
@@ -32,8 +32,7 @@ fn metrics_named_in(text: &str) -> BTreeSet<&str> {
 
 #[test]
 fn the_rules_the_dashboard_and_the_manual_name_what_a_node_serves() {
-    let cluster = Cluster::start(1);
-    cluster.fill("orders", 2, numbered(0..10));
+    let cluster = Cluster::with_orders(1, 2, numbered(0..10));
     cluster.run("group create billing --topic orders").ok();
     cluster.run("topic describe missing").fails(1, "missing");
     let page = scrape(cluster.port(1) + 2).unwrap();
@@ -64,8 +63,7 @@ fn the_rules_the_dashboard_and_the_manual_name_what_a_node_serves() {
 
 #[test]
 fn top_shows_rates_lag_and_a_dead_node() {
-    let mut cluster = Cluster::start(3);
-    cluster.fill("orders", 6, numbered(0..100));
+    let mut cluster = Cluster::with_orders(3, 6, numbered(0..100));
     cluster.run("group create billing --topic orders").ok();
     let frame = eventually("every shard answers", || {
         Some(cluster.json("top --interval 200ms"))
@@ -96,13 +94,9 @@ fn top_shows_rates_lag_and_a_dead_node() {
 #[test]
 fn json_logs_sum_up_elections_and_are_flushed_at_the_end() {
     let (root, port) = (TempDir::new().unwrap(), free_ports());
-    let start = || {
-        let mut node = Process::start(serve(port, root.path().into()).arg("--log-format=json"));
-        wait_ready(&mut node, port + 2);
-        node
-    };
+    let start = || start_ready(serve(port, root.path().into()).arg("--log-format=json"), port);
     let node = start();
-    Process::start(&mut corelog(&format!("topic create wide --partitions 300 --server 127.0.0.1:{port}"))).wait().ok();
+    client(port, "topic create wide --partitions 300").wait().ok();
     node.stop(Signal::TERM).ok();
 
     let node = start();
@@ -126,7 +120,7 @@ fn a_node_whose_standard_error_is_blocked_serves_and_stops() {
     let mut node = serve(port, root.path().into()).stdout(Stdio::null()).stderr(pipe).spawn().unwrap();
 
     wait_until("the node is ready", || scrape(port + 2).is_some_and(|page| value(&page, "corelog_ready") == Some(1.0)));
-    Process::start(&mut corelog(&format!("topic create orders --server 127.0.0.1:{port}"))).wait().ok();
+    client(port, "topic create orders").wait().ok();
     kill_process(Pid::from_child(&node), Signal::TERM).unwrap();
     wait_until("the node has stopped", || node.try_wait().unwrap().is_some());
     assert!(node.wait().unwrap().success());

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use serde_json::json;
 use tempfile::TempDir;
 
-use crate::cluster::{Cluster, column, free_ports, numbered, serve, wait_ready};
+use crate::cluster::{Cluster, client, column, free_ports, numbered, serve, start_ready, wait_ready};
 use crate::process::{Ended, Process, corelog};
 
 fn offline(line: &str, dir: &Path) -> Ended {
@@ -17,13 +17,7 @@ fn offline(line: &str, dir: &Path) -> Ended {
 
 /// One node, with the shard count of its directory.
 fn start(port: u16, dir: PathBuf) -> Process {
-    let mut node = Process::start(serve(port, dir).env_remove("CORELOG_SHARDS"));
-    wait_ready(&mut node, port + 2);
-    node
-}
-
-fn client(line: &str, port: u16) -> Process {
-    Process::start(&mut corelog(&format!("{line} --server 127.0.0.1:{port}")))
+    start_ready(serve(port, dir).env_remove("CORELOG_SHARDS"), port)
 }
 
 /// Returns how many files and directories it has looked at.
@@ -92,8 +86,8 @@ fn a_survivor_says_what_may_be_lost_and_rebuilds_the_cluster() {
     let survivor = start(port, dir.clone());
     let lost = Process::start(serve(cluster.port(2), cluster.data_dir(2)).arg("--node-id=2"));
     lost.wait().fails(3, "has been rebuilt without");
-    client("produce orders", port).feed(numbered(100..200)).ok();
-    assert_eq!(sorted(&client("consume orders --group billing --until-end", port).wait().ok()), Vec::from_iter(0..200));
+    client(port, "produce orders").feed(numbered(100..200)).ok();
+    assert_eq!(sorted(&client(port, "consume orders --group billing --until-end").wait().ok()), Vec::from_iter(0..200));
     drop(survivor);
     assert!(offline("discard", &dir).ok().contains("has 0 stranded logs"));
 }

@@ -2,8 +2,10 @@
 
 use std::fs;
 use std::io::Write;
+use std::ops::Range;
 use std::process::{ChildStdin, Command, Stdio};
-use std::thread;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
@@ -147,5 +149,38 @@ impl Ended {
     pub fn fails(&self, code: i32, cause: &str) {
         assert_eq!(self.code, Some(code), "{}", self.stderr);
         assert!(self.stderr.contains(cause), "no {cause:?} in: {}", self.stderr);
+    }
+}
+
+/// Numbered lines that trickle into a command.
+pub struct Feeder {
+    running: mpsc::Sender<()>,
+    thread: JoinHandle<u64>,
+}
+
+impl Feeder {
+    /// After each `pause`, writes the text that `lines` makes of the next `count` numbers.
+    pub fn start(
+        mut input: ChildStdin,
+        pause: Duration,
+        count: u64,
+        lines: impl Fn(Range<u64>) -> String + Send + 'static,
+    ) -> Self {
+        let (running, stopped) = mpsc::channel();
+        let thread = thread::spawn(move || {
+            let mut sent = 0;
+            while stopped.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
+                input.write_all(lines(sent..sent + count).as_bytes()).expect("the command has not ended");
+                sent += count;
+            }
+            sent
+        });
+        Self { running, thread }
+    }
+
+    /// Closes the input, and tells how many lines were written.
+    pub fn stop(self) -> u64 {
+        drop(self.running);
+        self.thread.join().unwrap()
     }
 }

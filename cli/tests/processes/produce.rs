@@ -17,8 +17,7 @@ fn lines_keep_their_bytes_less_their_endings() {
 
 #[test]
 fn each_line_is_acknowledged_while_the_input_stays_open() {
-    let cluster = Cluster::start(1);
-    cluster.run("topic create orders --partitions 3").ok();
+    let cluster = Cluster::with_topic(1, "orders --partitions 3");
     let mut producer = cluster.spawn("produce orders --partition 2 --print-acks");
     let mut input = producer.input();
 
@@ -33,16 +32,14 @@ fn each_line_is_acknowledged_while_the_input_stays_open() {
 
 #[test]
 fn records_without_a_key_spread_over_the_partitions() {
-    let cluster = Cluster::start(1);
-    cluster.fill("orders", 4, numbered(0..100));
+    let cluster = Cluster::with_orders(1, 4, numbered(0..100));
     let ends = column(&cluster.partitions("orders"), "end_offset");
     assert!(ends.as_array().unwrap().iter().all(|end| *end != 0), "{ends}");
 }
 
 #[test]
 fn keys_and_headers_arrive_under_every_compression() {
-    let cluster = Cluster::start(1);
-    cluster.run("topic create orders --partitions 4").ok();
+    let cluster = Cluster::with_topic(1, "orders --partitions 4");
     let value = "a:b ".repeat(100);
     for codec in ["none", "lz4", "zstd"] {
         let line = format!("produce orders --key-separator : --header from=web --header q=a=b --compression {codec}");
@@ -59,8 +56,7 @@ fn keys_and_headers_arrive_under_every_compression() {
 
 #[test]
 fn json_goes_in_and_comes_out_without_loss() {
-    let cluster = Cluster::start(1);
-    cluster.run("topic create orders --partitions 2").ok();
+    let cluster = Cluster::with_topic(1, "orders --partitions 2");
     let headers = json!([{"key": "h", "value": ""}, {"key": "h", "value": null}, {"key": "h", "value_base64": "/w=="}]);
     let records = [
         json!({"topic": "orders", "partition": 1, "offset": 0, "timestamp": 1_700_000_000_123_u64,
@@ -77,8 +73,7 @@ fn json_goes_in_and_comes_out_without_loss() {
 
 #[test]
 fn a_partition_that_the_topic_lacks_is_refused_with_the_remedy() {
-    let cluster = Cluster::start(1);
-    cluster.run("topic create orders").ok();
+    let cluster = Cluster::with_topic(1, "orders");
     let line = r#"{"partition":3,"value":"v"}"#;
 
     cluster.spawn("produce orders --partition 1").feed("v").fails(1, "no partition 1");
@@ -88,8 +83,7 @@ fn a_partition_that_the_topic_lacks_is_refused_with_the_remedy() {
 
 #[test]
 fn a_bad_line_is_named_and_nothing_after_it_is_sent() {
-    let cluster = Cluster::start(1);
-    cluster.run("topic create orders").ok();
+    let cluster = Cluster::with_topic(1, "orders");
 
     let ended = cluster.spawn("produce orders --key-separator =").feed("a=1\nb=2\noops\nc=3\n");
 
@@ -112,8 +106,7 @@ fn a_line_near_the_limit_passes_and_one_without_end_is_refused() {
 
 #[test]
 fn a_failed_record_ends_the_command_though_its_input_stays_open() {
-    let mut cluster = Cluster::start(1);
-    cluster.run("topic create orders").ok();
+    let mut cluster = Cluster::with_topic(1, "orders");
     let mut producer = cluster.spawn("produce orders --print-acks --timeout 3s");
     let mut input = producer.input();
     writeln!(input, "stored").unwrap();
@@ -129,8 +122,7 @@ fn a_failed_record_ends_the_command_though_its_input_stays_open() {
 
 #[test]
 fn an_interrupted_produce_tells_where_to_resume() {
-    let cluster = Cluster::start(1);
-    cluster.run("topic create orders").ok();
+    let cluster = Cluster::with_topic(1, "orders");
     let mut producer = cluster.spawn("produce orders --print-acks");
     let mut input = producer.input();
     writeln!(input, "one\ntwo").unwrap();
@@ -141,8 +133,7 @@ fn an_interrupted_produce_tells_where_to_resume() {
 
 #[test]
 fn a_byte_order_mark_and_utf_16_give_the_records_of_the_clean_file() {
-    let cluster = Cluster::start(1);
-    cluster.run("topic create orders").ok();
+    let cluster = Cluster::with_topic(1, "orders");
     let (csv, json) = ("ann,caf\u{e9}\r\n", "{\"key\":\"ann\",\"value\":\"caf\u{e9}\"}\r\n");
 
     for (flags, text) in [("--key-separator ,", csv), ("--input json", json)] {

@@ -50,6 +50,14 @@ impl Secured {
         secured
     }
 
+    /// Its nodes are ready, and have the certificate `node.crt`.
+    pub fn running(nodes: u16, flags: &str) -> Self {
+        let mut secured = Self::prepare();
+        secured.start(nodes, "node", flags);
+        secured.wait_ready();
+        secured
+    }
+
     #[track_caller]
     pub fn cert(&self, line: &str) {
         self.run(As::Nobody, &format!("cert {line}")).ok();

@@ -8,13 +8,12 @@ use std::{fs, process};
 use rustix::process::{Resource, Signal, getrlimit};
 use tempfile::TempDir;
 
-use crate::cluster::{Cluster, free_ports, numbered, serve, wait_ready};
+use crate::cluster::{Cluster, free_ports, numbered, serve, start_ready, wait_ready};
 use crate::process::{Process, corelog};
 
 #[test]
 fn a_signal_stops_a_node_cleanly_and_it_restarts_with_its_data() {
-    let mut cluster = Cluster::start(1);
-    cluster.fill("orders", 3, numbered(0..1000));
+    let mut cluster = Cluster::with_orders(1, 3, numbered(0..1000));
     for signal in [Signal::TERM, Signal::INT] {
         assert_eq!(cluster.stop(1, signal).ok(), "");
         cluster.restart();
@@ -30,8 +29,7 @@ fn status(process: u32, name: &str) -> u64 {
 
 fn status_once_ready(flags: &[&str], name: &str) -> u64 {
     let (folder, port) = (TempDir::new().unwrap(), free_ports());
-    let mut node = Process::start(serve(port, folder.path().join("data")).args(flags));
-    wait_ready(&mut node, port + 2);
+    let node = start_ready(serve(port, folder.path().join("data")).args(flags), port);
     status(node.child.0.id(), name)
 }
 
@@ -49,8 +47,7 @@ fn the_table_of_descriptors_has_its_size_before_clients_come() {
 
 #[test]
 fn the_other_nodes_go_on_when_one_is_stopped() {
-    let mut cluster = Cluster::start(3);
-    cluster.fill("orders", 3, numbered(0..1000));
+    let mut cluster = Cluster::with_orders(3, 3, numbered(0..1000));
 
     cluster.stop(1, Signal::TERM).ok();
 

@@ -2,13 +2,13 @@
 
 use std::fs;
 use std::io::Write;
-use std::path::Path;
 
 use rustix::process::Signal;
 use serde_json::json;
 use tempfile::TempDir;
 
-use crate::cluster::{Cluster, column, free_ports, numbered, serve, wait_ready};
+use crate::cluster::{Cluster, column, free_ports, numbered, serve, start_ready};
+use crate::damage::contents;
 use crate::process::{Process, corelog, eventually, wait_until};
 use crate::secured::{As, CLUSTER_SECRET, ROOT, ROOT_PASSWORD, Secured};
 
@@ -16,16 +16,9 @@ const ANNS_PASSWORD: &str = "the password of Ann";
 const WRONG_PASSWORD: &str = "a mistyped password";
 const ANN: As<'static> = As::User("ann", ANNS_PASSWORD);
 
-fn contents(folder: &Path) -> Vec<u8> {
-    let read = |path: &Path| if path.is_dir() { contents(path) } else { fs::read(path).unwrap() };
-    fs::read_dir(folder).unwrap().flat_map(|entry| read(&entry.unwrap().path())).collect()
-}
-
 #[test]
 fn a_new_user_gets_what_was_granted_and_no_secret_is_written_down() {
-    let mut cluster = Secured::prepare();
-    cluster.start(3, "node", "--log trace");
-    cluster.wait_ready();
+    let mut cluster = Secured::running(3, "--log trace");
     let root_token = cluster.token(ROOT, "setup");
     let root = As::Token(&root_token);
     cluster.run(As::Nobody, "topic list").fails(1, "CORELOG_TOKEN");
@@ -84,7 +77,7 @@ fn a_new_user_gets_what_was_granted_and_no_secret_is_written_down() {
     assert!(metrics.contains("corelog_"));
     let logs: String = cluster.nodes.drain(..).map(|node| node.stop(Signal::KILL).stderr).collect();
     assert!(logs.contains("audit: logged in user=bob"), "{logs}");
-    let data = contents(&cluster.path("data"));
+    let data: Vec<u8> = contents(&cluster.path("data")).into_values().flat_map(|(_, bytes)| bytes).collect();
     assert!(memchr::memmem::find(&data, b"salaries").is_some());
     let key = fs::read_to_string(cluster.path("corelog-certs/node.key")).unwrap();
     let passwords = [ROOT_PASSWORD, ANNS_PASSWORD, WRONG_PASSWORD, CLUSTER_SECRET];
@@ -100,9 +93,7 @@ fn a_lost_root_password_is_replaced_only_when_that_is_asked_for() {
     let start = |password: &str, flags: &[&str]| {
         let mut command = serve(port, folder.path().into());
         command.envs([("CORELOG_ROOT_PASSWORD", password), ("CORELOG_CLUSTER_SECRET", CLUSTER_SECRET)]);
-        let mut node = Process::start(command.args(flags));
-        wait_ready(&mut node, port + 2);
-        node
+        start_ready(command.args(flags), port)
     };
     let spawn = |who: As<'_>, line: &str| who.start(&mut corelog(&format!("{line} --server 127.0.0.1:{port}")));
     let (lost, new) = (As::User("root", "soon to be lost"), As::User("root", "the new password"));
@@ -122,9 +113,7 @@ fn a_lost_root_password_is_replaced_only_when_that_is_asked_for() {
 
 #[test]
 fn a_token_ends_when_it_expires_and_a_locked_user_stays_out() {
-    let mut cluster = Secured::prepare();
-    cluster.start(1, "node", "");
-    cluster.wait_ready();
+    let cluster = Secured::running(1, "");
     cluster.run(ROOT, "user create ann --no-password").ok();
     let (brief, lasting) = (cluster.token(ROOT, "brief --expires 2s"), cluster.token(ROOT, "app --user ann"));
     let refusal =

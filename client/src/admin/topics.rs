@@ -31,16 +31,14 @@ impl Default for TopicOptions {
 
 impl TopicOptions {
     /// How many partitions it gets. The default is 1.
-    pub fn partitions(mut self, partitions: u32) -> Self {
-        self.partitions = partitions;
-        self
+    pub fn partitions(self, partitions: u32) -> Self {
+        Self { partitions, ..self }
     }
 
     /// The copies of each partition. The default is 3, or as many as there are nodes if fewer; it then rises to 3
     /// as nodes join.
-    pub fn replicas(mut self, replicas: u32) -> Self {
-        self.replicas = Some(replicas);
-        self
+    pub fn replicas(self, replicas: u32) -> Self {
+        Self { replicas: Some(replicas), ..self }
     }
 
     /// How long a record is kept after it was stored, whatever its own timestamp. The default is for ever.

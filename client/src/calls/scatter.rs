@@ -69,8 +69,16 @@ impl<C: PartitionCall<Ask: Clone>, T> Scatter<C, T> {
                 self.flights.push(flight);
                 continue;
             };
-            for (job, outcome) in flight.jobs.into_iter().zip(outcomes) {
-                ended.extend(self.land(job, flight.route, outcome, now));
+            for (mut job, outcome) in flight.jobs.into_iter().zip(outcomes) {
+                let Err(error) = outcome else {
+                    ended.push((job.tag, outcome));
+                    continue;
+                };
+                self.client.engine.redirect(&job.placement, flight.route, &error);
+                match job.retry.after(error, now) {
+                    Ok(due) => self.waiting.push(Job { due, ..job }),
+                    Err(error) => ended.push((job.tag, Err(error))),
+                }
             }
         }
         self.timer.wake_at(cx, self.waiting.iter().map(|job| job.due).min());
@@ -93,24 +101,6 @@ impl<C: PartitionCall<Ask: Clone>, T> Scatter<C, T> {
                 let attempt = engine.send_to_shard(route, TrafficClass::Control, call, deadline);
                 self.flights.push(InFlight { route, attempt, jobs });
             }
-        }
-    }
-
-    fn land(
-        &mut self,
-        mut job: Job<C, T>,
-        route: Route,
-        outcome: Result<C::Outcome>,
-        now: Duration,
-    ) -> Option<(T, Result<C::Outcome>)> {
-        let Err(error) = outcome else { return Some((job.tag, outcome)) };
-        self.client.engine.redirect(&job.placement, route, &error);
-        match job.retry.after(error, now) {
-            Ok(due) => {
-                self.waiting.push(Job { due, ..job });
-                None
-            }
-            Err(error) => Some((job.tag, Err(error))),
         }
     }
 }

@@ -76,8 +76,7 @@ fn a_refusal_is_not_written_unless_an_earlier_try_was_in_doubt() {
         let (mut script, client) = Script::new(1);
         let created = create_stream(&mut script, &client);
         for code in [earlier, ErrorCode::Overloaded, ErrorCode::AlreadyExists] {
-            let asked = take!(script, CreateStream);
-            script.refuse(&asked, code);
+            script.refuse(Operation::CreateStream, code);
             script.wait_ms(50);
         }
 

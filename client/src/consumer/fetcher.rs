@@ -76,24 +76,24 @@ impl Fetcher {
                 cx.waker().wake_by_ref();
             }
         }
-        self.timer.wake_at(cx, inbox.tracks.values().map(|track| track.retry_at).filter(|at| *at > now).min());
+        self.timer.wake_at(cx, inbox.partitions.values().map(|state| state.retry_at).filter(|at| *at > now).min());
     }
 
     fn locate(&mut self, inbox: &mut Inbox, cx: &mut Context<'_>, now: Duration) {
-        for track in inbox.live().filter(|track| track.retry_at <= now) {
-            if let Phase::Unlocated(spec) = track.phase {
-                track.phase = Phase::Locating(spec);
-                self.lookups.push(track.token(), track.placement.clone(), spec, now + self.client.engine.timeout);
+        for state in inbox.live().filter(|state| state.retry_at <= now) {
+            if let Phase::Unlocated(spec) = state.phase {
+                state.phase = Phase::Locating(spec);
+                self.lookups.push(state.token(), state.placement.clone(), spec, now + self.client.engine.timeout);
             }
         }
         for (token, found) in self.lookups.poll(cx) {
-            let Some(track) = inbox.current(token) else { continue };
+            let Some(state) = inbox.current(token) else { continue };
             match found.map(|found| found.offset.0) {
-                Ok(to) if track.placed => inbox.reset(token, to),
-                Ok(start) => track.start_at(start, self.consumer_group.is_some()),
+                Ok(to) if state.placed => inbox.reset(token, to),
+                Ok(start) => state.start_at(start, self.consumer_group.is_some()),
                 Err(error) => {
-                    track.rewind();
-                    let token = track.token();
+                    state.rewind();
+                    let token = state.token();
                     give_up_or_rest(inbox, token, error, now);
                 }
             }
@@ -102,53 +102,53 @@ impl Fetcher {
     }
 
     fn launch(&mut self, inbox: &mut Inbox, now: Duration) {
-        let buffered: usize = inbox.tracks.values().map(|track| track.bytes).sum();
+        let buffered: usize = inbox.partitions.values().map(|state| state.bytes).sum();
         inbox.excess = buffered.checked_sub(self.half + 1);
-        let ready = |track: &PartitionState| track.wants_records() && track.retry_at <= now;
-        if inbox.excess.is_some() || !inbox.live().any(|track| ready(track) && track.fetching.flight.is_none()) {
+        let ready = |state: &PartitionState| state.wants_records() && state.retry_at <= now;
+        if inbox.excess.is_some() || !inbox.live().any(|state| ready(state) && state.fetching.flight.is_none()) {
             return;
         }
         let flying: BTreeMap<u64, Route> = self.flights.iter().map(|flight| (flight.id, flight.route)).collect();
         let mut by_route: BTreeMap<Route, Vec<&mut PartitionState>> = BTreeMap::new();
-        for track in inbox.live().filter(|track| ready(track)) {
-            let route = track.fetching.flight.map(|id| flying[&id]);
+        for state in inbox.live().filter(|state| ready(state)) {
+            let route = state.fetching.flight.map(|id| flying[&id]);
             by_route
-                .entry(route.unwrap_or_else(|| self.client.engine.leader(&track.placement)))
+                .entry(route.unwrap_or_else(|| self.client.engine.leader(&state.placement)))
                 .or_default()
-                .push(track);
+                .push(state);
         }
         let share = (self.half / by_route.len()).clamp(1, FETCH_BYTES);
-        for (route, tracks) in by_route {
-            self.launch_at(route, tracks, share, now);
+        for (route, states) in by_route {
+            self.launch_at(route, states, share, now);
         }
     }
 
-    fn launch_at(&mut self, route: Route, mut tracks: Vec<&mut PartitionState>, mut bytes: usize, now: Duration) {
-        let free = |track: &&mut PartitionState| track.fetching.flight.is_none();
-        let returned = tracks.iter().any(|track| free(track) && track.fetching.warm);
-        if tracks.iter().all(free) || returned && tracks.len() <= limits::PARTITIONS_PER_REQUEST {
+    fn launch_at(&mut self, route: Route, mut states: Vec<&mut PartitionState>, mut bytes: usize, now: Duration) {
+        let free = |state: &&mut PartitionState| state.fetching.flight.is_none();
+        let returned = states.iter().any(|state| free(state) && state.fetching.warm);
+        if states.iter().all(free) || returned && states.len() <= limits::PARTITIONS_PER_REQUEST {
             self.flights.retain(|flight| flight.route != route);
         } else {
-            tracks.retain(free);
+            states.retain(free);
             bytes = if returned { bytes } else { bytes.min(SIDE_FETCH_BYTES) };
         }
-        tracks.sort_by_key(|track| track.fetching.served);
-        for tracks in tracks.chunks_mut(limits::PARTITIONS_PER_REQUEST) {
+        states.sort_by_key(|state| state.fetching.served);
+        for states in states.chunks_mut(limits::PARTITIONS_PER_REQUEST) {
             self.last_flight += 1;
-            tracks.iter_mut().for_each(|track| track.fetching.flight = Some(self.last_flight));
-            let part = |track: &&mut PartitionState| Part {
-                group: track.placement.group,
-                ask: FetchFrom { offset: Offset(track.fetched), epoch: track.epoch },
+            states.iter_mut().for_each(|state| state.fetching.flight = Some(self.last_flight));
+            let part = |state: &&mut PartitionState| Part {
+                group: state.placement.group,
+                ask: FetchFrom { offset: Offset(state.fetched), epoch: state.epoch },
             };
             let fetch = Fetch {
                 consumer_group: self.consumer_group,
                 max_wait_ms: to_millis(MAX_WAIT),
                 max_bytes: bytes as u32,
-                max_partition_bytes: partition_bytes(tracks, bytes) as u32,
-                partitions: tracks.iter().map(part).collect(),
+                max_partition_bytes: partition_bytes(states, bytes) as u32,
+                partitions: states.iter().map(part).collect(),
             };
             let attempt = self.client.engine.send_to_shard(route, self.class, fetch, now + MAX_WAIT + TRY_TIMEOUT);
-            let tokens = tracks.iter().map(|track| track.token()).collect();
+            let tokens = states.iter().map(|state| state.token()).collect();
             self.flights.push(InFlight { id: self.last_flight, route, attempt, tokens });
         }
     }
@@ -163,13 +163,13 @@ impl Fetcher {
                 continue;
             };
             for (token, outcome) in flight.tokens.into_iter().zip(outcomes) {
-                let Some(track) = inbox.current(token) else { continue };
-                track.fetching.flight = None;
+                let Some(state) = inbox.current(token) else { continue };
+                state.fetching.flight = None;
                 let lost_until = outcome.as_ref().ok().and_then(|fetched| fetched.lost_until);
-                let accepted = outcome.and_then(|fetched| accept(track, fetched, flight.id));
-                track.fetching.warm = accepted.is_ok();
+                let accepted = outcome.and_then(|fetched| accept(state, fetched, flight.id));
+                state.fetching.warm = accepted.is_ok();
                 if let Err(error) = accepted {
-                    self.client.engine.redirect(&track.placement, flight.route, &error);
+                    self.client.engine.redirect(&state.placement, flight.route, &error);
                     self.handle_error(inbox, token, error.with_unknown(false), now);
                 } else if let Some(until) = lost_until {
                     self.handle_gap(inbox, token, until.0, now);
@@ -182,38 +182,38 @@ impl Fetcher {
 
     /// The records from the fetched offset up to `to` are lost.
     fn handle_gap(&self, inbox: &mut Inbox, token: FencingToken, to: u64, now: Duration) {
-        let Some(track) = inbox.current(token) else { return };
-        let from = track.fetched;
-        if track.handed < from || to <= from {
+        let Some(state) = inbox.current(token) else { return };
+        let from = state.fetched;
+        if state.handed < from || to <= from {
             // The records before the gap go to the application first.
-            track.retry_at = now + SHORT_PAUSE;
+            state.retry_at = now + SHORT_PAUSE;
         } else if self.reset == ResetPolicy::Fail {
             let message = format!("the records from offset {from} are lost; seek to offset {to} to go on");
             give_up_or_rest(inbox, token, Error::coded(ErrorCode::Damaged, message), now);
         } else {
-            track.wants_earliest = false;
+            state.wants_earliest = false;
             inbox.reset(token, to);
         }
     }
 
     fn handle_error(&self, inbox: &mut Inbox, token: FencingToken, error: Error, now: Duration) {
-        let Some(track) = inbox.current(token) else { return };
+        let Some(state) = inbox.current(token) else { return };
         match (error.code(), self.reset) {
-            (Some(ErrorCode::Revoking), _) => track.retry_at = now + SHORT_PAUSE,
+            (Some(ErrorCode::Revoking), _) => state.retry_at = now + SHORT_PAUSE,
             // An application that seeks past the damage on hearing of it would miss the good records before it.
-            (Some(ErrorCode::Damaged), _) if track.handed < track.fetched.min(track.end) => {
-                track.retry_at = now + SHORT_PAUSE;
+            (Some(ErrorCode::Damaged), _) if state.handed < state.fetched.min(state.end) => {
+                state.retry_at = now + SHORT_PAUSE;
             }
             (Some(ErrorCode::OffsetExpired | ErrorCode::OffsetAhead), policy) if policy != ResetPolicy::Fail => {
-                track.rewind();
+                state.rewind();
                 let spec = if self.reset == ResetPolicy::Latest { OffsetSpec::End } else { OffsetSpec::Start };
-                track.phase = Phase::Unlocated(spec);
+                state.phase = Phase::Unlocated(spec);
             }
             _ if error.is_retriable() => {
-                track.retry_at = now + track.fetching.backoff.pause_after(&error);
-                if now >= *track.fetching.failing_since.get_or_insert(now) + self.client.engine.timeout {
-                    track.fetching.failing_since = None;
-                    let context = format!("cannot read {}", track.name);
+                state.retry_at = now + state.fetching.backoff.pause_after(&error);
+                if now >= *state.fetching.failing_since.get_or_insert(now) + self.client.engine.timeout {
+                    state.fetching.failing_since = None;
+                    let context = format!("cannot read {}", state.name);
                     inbox.report(error.timed_out().context(context));
                 }
             }
@@ -229,33 +229,33 @@ impl Drop for Fetcher {
 }
 
 /// The part of a fetch of `bytes` that one partition may take. It has room for several batches like the last.
-fn partition_bytes(tracks: &[&mut PartitionState], bytes: usize) -> usize {
-    let behind = || tracks.iter().filter(|track| track.fetching.behind);
-    let batch = behind().map(|track| track.fetching.batch_bytes).max().filter(|batch| *batch > 0).unwrap_or(bytes);
+fn partition_bytes(states: &[&mut PartitionState], bytes: usize) -> usize {
+    let behind = || states.iter().filter(|state| state.fetching.behind);
+    let batch = behind().map(|state| state.fetching.batch_bytes).max().filter(|batch| *batch > 0).unwrap_or(bytes);
     let shares = behind().count().min(bytes / (4 * batch).max(1)).min(MOST_SHARES);
-    bytes.div_ceil(shares.max(tracks.len().min(FEWEST_SHARES)))
+    bytes.div_ceil(shares.max(states.len().min(FEWEST_SHARES)))
 }
 
-fn accept(track: &mut PartitionState, fetched: Fetched, flight: u64) -> Result<()> {
-    track.fetching.failing_since = None;
-    track.fetching.backoff = Default::default();
+fn accept(state: &mut PartitionState, fetched: Fetched, flight: u64) -> Result<()> {
+    state.fetching.failing_since = None;
+    state.fetching.backoff = Default::default();
     if let Some(largest) = fetched.batches.iter().map(|batch| batch.len()).max() {
-        (track.fetching.served, track.fetching.batch_bytes) = (flight, largest);
+        (state.fetching.served, state.fetching.batch_bytes) = (flight, largest);
     }
-    fetched.batches.into_iter().try_for_each(|batch| track.accept(batch.into_bytes()))?;
-    track.fetching.behind = track.fetched < fetched.end.0;
+    fetched.batches.into_iter().try_for_each(|batch| state.accept(batch.into_bytes()))?;
+    state.fetching.behind = state.fetched < fetched.end.0;
     Ok(())
 }
 
 /// Deals with an error that retrying has not cured: the partition is lost, or else it is reported and tried later.
 pub(super) fn give_up_or_rest(inbox: &mut Inbox, token: FencingToken, error: Error, now: Duration) {
     let in_group = inbox.member.is_some();
-    let Some(track) = inbox.granted(token) else { return };
-    track.retry_at = now + REST;
+    let Some(state) = inbox.granted(token) else { return };
+    state.retry_at = now + REST;
     let gone = matches!(error.kind(), ErrorKind::Lost | ErrorKind::NotFound);
     // In a group, losing a partition is part of life, and the next sync tells if it is worse than that.
     if !(gone && in_group) {
-        let context = format!("cannot read {}", track.name);
+        let context = format!("cannot read {}", state.name);
         inbox.report(error.clone().context(context));
     }
     if gone {

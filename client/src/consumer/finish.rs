@@ -42,7 +42,8 @@ impl EndCheck {
             (self.call, self.due) = (None, now + PAUSE);
             // The sync reports whatever keeps the group from answering.
             let Ok(group) = answer else { return cx.waker().wake_by_ref() };
-            let arrived = |it: &Ownership| inbox.tracks.get(&it.placement.group).is_some_and(|track| track.is_live());
+            let arrived =
+                |it: &Ownership| inbox.partitions.get(&it.placement.group).is_some_and(|state| state.is_live());
             let mut ours = group.partitions.iter().flatten().filter(|it| it.target == Some(self.member));
             inbox.complete = group.members.iter().any(|it| it.id == self.member) && ours.all(arrived);
             inbox.application.wake();

@@ -35,14 +35,14 @@ impl Handoffs {
     pub fn prepare(&self, inbox: &mut Inbox, now: Duration) -> Option<Duration> {
         let notice = inbox.next_notice();
         let (mut revoked, mut waits) = (Vec::new(), false);
-        for track in inbox.live().filter(|track| track.revocation == Revocation::SeenRequest) {
+        for state in inbox.live().filter(|state| state.revocation == Revocation::SeenRequest) {
             if self.manual_commit {
-                track.revocation = Revocation::Told(notice);
-                revoked.push(track.name.clone());
-            } else if !track.held {
-                track.update_finished();
-                track.commit_finished();
-                waits |= track.awaits_messages;
+                state.revocation = Revocation::Told(notice);
+                revoked.push(state.name.clone());
+            } else if !state.held {
+                state.update_finished();
+                state.commit_finished();
+                waits |= state.awaits_messages;
             }
         }
         inbox.announce(Event::Revoked, revoked);
@@ -50,22 +50,22 @@ impl Handoffs {
     }
 
     pub fn release(&mut self, inbox: &mut Inbox, cx: &mut Context<'_>, now: Duration) {
-        self.end_tracks(inbox, now);
+        self.end_revoked(inbox, now);
         // Lost partitions are released too, in case the group still counts them as this member's.
-        let due = |track: &&mut PartitionState| track.phase == Phase::Ended { release_sent: false };
-        let mut tracks: Vec<_> = inbox.tracks.values_mut().filter(due).filter(|it| it.retry_at <= now).collect();
-        for tracks in tracks.chunks_mut(limits::PARTITIONS_PER_REQUEST) {
-            tracks.iter_mut().for_each(|track| track.phase = Phase::Ended { release_sent: true });
+        let due = |state: &&mut PartitionState| state.phase == Phase::Ended { release_sent: false };
+        let mut states: Vec<_> = inbox.partitions.values_mut().filter(due).filter(|it| it.retry_at <= now).collect();
+        for states in states.chunks_mut(limits::PARTITIONS_PER_REQUEST) {
+            states.iter_mut().for_each(|state| state.phase = Phase::Ended { release_sent: true });
             let release =
                 |it: &&mut PartitionState| Release { topic: it.topic, partition: it.name.partition, epoch: it.epoch };
-            let call = ReleasePartitions { session: self.session, partitions: tracks.iter().map(release).collect() };
-            self.releases.push((tracks.iter().map(|track| track.token()).collect(), self.client.call(call)));
+            let call = ReleasePartitions { session: self.session, partitions: states.iter().map(release).collect() };
+            self.releases.push((states.iter().map(|state| state.token()).collect(), self.client.call(call)));
         }
         self.releases.retain_mut(|(tokens, call)| {
             let Poll::Ready(released) = call.as_mut().poll(cx) else { return true };
             for token in tokens.iter().filter(|_| released.is_err()) {
-                if let Some(track) = inbox.current(*token) {
-                    (track.phase, track.retry_at) = (Phase::Ended { release_sent: false }, now + REST);
+                if let Some(state) = inbox.current(*token) {
+                    (state.phase, state.retry_at) = (Phase::Ended { release_sent: false }, now + REST);
                     cx.waker().wake_by_ref();
                 }
             }
@@ -73,24 +73,24 @@ impl Handoffs {
         });
     }
 
-    fn end_tracks(&self, inbox: &mut Inbox, now: Duration) {
+    fn end_revoked(&self, inbox: &mut Inbox, now: Duration) {
         let notices_done = inbox.notices_done;
         let mut revoked = Vec::new();
-        let is_free = |track: &PartitionState| !track.held && !track.awaits_messages && track.partition_holds == 0;
-        for track in inbox.live().filter(|track| track.revocation != Revocation::None && is_free(track)) {
-            if !track.commits.is_idle() || self.pins_starts && track.is_being_placed(now) {
+        let is_free = |state: &PartitionState| !state.held && !state.awaits_messages && state.partition_holds == 0;
+        for state in inbox.live().filter(|state| state.revocation != Revocation::None && is_free(state)) {
+            if !state.commits.is_idle() || self.pins_starts && state.is_being_placed(now) {
                 continue;
             }
-            match track.revocation {
+            match state.revocation {
                 Revocation::Told(notice) if notice <= notices_done => {}
-                Revocation::Unheard if track.is_committed() => revoked.push(track.name.clone()),
-                Revocation::SeenRequest if !self.manual_commit && track.is_settled() => {
-                    revoked.push(track.name.clone())
+                Revocation::Unheard if state.is_committed() => revoked.push(state.name.clone()),
+                Revocation::SeenRequest if !self.manual_commit && state.is_settled() => {
+                    revoked.push(state.name.clone())
                 }
                 _ => continue,
             }
-            track.rewind();
-            (track.phase, track.retry_at) = (Phase::Ended { release_sent: false }, Duration::ZERO);
+            state.rewind();
+            (state.phase, state.retry_at) = (Phase::Ended { release_sent: false }, Duration::ZERO);
         }
         inbox.announce(Event::Revoked, revoked);
     }

@@ -27,7 +27,7 @@ pub(super) enum Closing {
 
 #[derive(Default)]
 pub(super) struct Inbox {
-    pub tracks: BTreeMap<ConsensusGroupId, PartitionState>,
+    pub partitions: BTreeMap<ConsensusGroupId, PartitionState>,
     pub member: Option<MemberId>,
     /// Whether it commits by itself, and so has to know which messages are held.
     pub automatic_commits: bool,
@@ -72,58 +72,58 @@ impl Inbox {
 
     /// The partition's state, unless the token is stale.
     pub fn current(&mut self, token: FencingToken) -> Option<&mut PartitionState> {
-        self.tracks.get_mut(&token.group).filter(|track| track.token() == token)
+        self.partitions.get_mut(&token.group).filter(|state| state.token() == token)
     }
 
     /// The partition's state, if its grant lasts.
     pub fn granted(&mut self, token: FencingToken) -> Option<&mut PartitionState> {
-        self.tracks.get_mut(&token.group).filter(|track| track.epoch == token.epoch && track.is_live())
+        self.partitions.get_mut(&token.group).filter(|state| state.epoch == token.epoch && state.is_live())
     }
 
     pub fn live(&mut self) -> impl Iterator<Item = &mut PartitionState> {
-        self.tracks.values_mut().filter(|track| track.is_live())
+        self.partitions.values_mut().filter(|state| state.is_live())
     }
 
     pub fn find(&mut self, name: &TopicPartition) -> Result<&mut PartitionState> {
-        self.live().find(|track| track.name == *name).ok_or_else(|| not_assigned(name))
+        self.live().find(|state| state.name == *name).ok_or_else(|| not_assigned(name))
     }
 
     /// Adds partitions, and tells the application.
-    pub fn assign(&mut self, tracks: Vec<PartitionState>) {
-        self.announce(Event::Assigned, tracks.iter().map(|track| track.name.clone()).collect());
-        for mut track in tracks {
-            let group = track.placement.group;
-            track.end = self.ends.as_ref().map_or(u64::MAX, |ends| ends.get(&group).copied().unwrap_or(0));
-            self.tracks.insert(group, track);
+    pub fn assign(&mut self, states: Vec<PartitionState>) {
+        self.announce(Event::Assigned, states.iter().map(|state| state.name.clone()).collect());
+        for mut state in states {
+            let group = state.placement.group;
+            state.end = self.ends.as_ref().map_or(u64::MAX, |ends| ends.get(&group).copied().unwrap_or(0));
+            self.partitions.insert(group, state);
         }
     }
 
     pub fn stop_at(&mut self, ends: BTreeMap<ConsensusGroupId, u64>) {
-        self.tracks.iter_mut().for_each(|(group, track)| track.end = ends.get(group).copied().unwrap_or(0));
+        self.partitions.iter_mut().for_each(|(group, state)| state.end = ends.get(group).copied().unwrap_or(0));
         self.ends = Some(ends);
     }
 
     pub fn is_at_end(&self) -> bool {
-        self.ends.is_some() && self.tracks.values().all(|track| !track.is_live() || track.is_at_end())
+        self.ends.is_some() && self.partitions.values().all(|state| !state.is_live() || state.is_at_end())
     }
 
     /// Ends a partition without the commit of a handoff.
     pub fn lose(&mut self, group: ConsensusGroupId, cause: &Error) {
-        let Some(track) = self.tracks.get_mut(&group).filter(|track| track.is_live()) else { return };
-        let error = || cause.clone().context(format_args!("cannot commit {}", track.name));
+        let Some(state) = self.partitions.get_mut(&group).filter(|state| state.is_live()) else { return };
+        let error = || cause.clone().context(format_args!("cannot commit {}", state.name));
         // Nobody will read the records of a deleted partition again.
         let deleted = cause.code() == Some(ErrorCode::PartitionNotFound);
-        let is_kept = |offset| offset == track.handed || Some(offset) == track.before_resets;
-        if track.placed && !track.commits.confirmed.is_some_and(is_kept) && !deleted {
+        let is_kept = |offset| offset == state.handed || Some(offset) == state.before_resets;
+        if state.placed && !state.commits.confirmed.is_some_and(is_kept) && !deleted {
             self.forfeited.get_or_insert_with(error);
             self.loss_logged = false;
         }
-        if let Some(wish) = track.commits.wish.take() {
+        if let Some(wish) = state.commits.wish.take() {
             wish.answer(&Err(error()));
         }
-        track.rewind();
-        track.phase = Phase::Ended { release_sent: false };
-        let name = track.name.clone();
+        state.rewind();
+        state.phase = Phase::Ended { release_sent: false };
+        let name = state.name.clone();
         match self.notices.back_mut() {
             Some(Ok(Event::Lost(names))) => names.push(name),
             _ => self.notify(Ok(Event::Lost(vec![name]))),
@@ -132,10 +132,11 @@ impl Inbox {
 
     /// Loses and forgets the partitions that `doomed` picks.
     pub fn remove(&mut self, cause: &Error, doomed: impl Fn(&PartitionState) -> bool) {
-        let groups: Vec<_> = self.tracks.iter().filter(|(_, track)| doomed(track)).map(|(group, _)| *group).collect();
+        let groups: Vec<_> =
+            self.partitions.iter().filter(|(_, state)| doomed(state)).map(|(group, _)| *group).collect();
         for group in groups {
             self.lose(group, cause);
-            self.tracks.remove(&group);
+            self.partitions.remove(&group);
         }
     }
 
@@ -172,8 +173,8 @@ impl Inbox {
         let notice = self.notices.pop_front()?;
         self.notices_taken += 1;
         if matches!(notice, Ok(Event::Reset { .. })) {
-            for track in self.tracks.values_mut() {
-                track.unreported_reset.take_if(|(notice, _)| *notice == self.notices_taken);
+            for state in self.partitions.values_mut() {
+                state.unreported_reset.take_if(|(notice, _)| *notice == self.notices_taken);
             }
             self.task.wake();
         }
@@ -183,17 +184,17 @@ impl Inbox {
     /// Moves a partition past offsets that are gone, and tells the application.
     pub fn reset(&mut self, token: FencingToken, to: u64) {
         let notice = self.next_notice();
-        let Some(track) = self.current(token) else { return };
-        let reset = Event::Reset { partition: track.name.clone(), from: track.handed, to };
-        track.unreported_reset = Some((notice, track.shown()));
-        track.before_resets.get_or_insert(track.handed);
-        track.place(to);
+        let Some(state) = self.current(token) else { return };
+        let reset = Event::Reset { partition: state.name.clone(), from: state.handed, to };
+        state.unreported_reset = Some((notice, state.shown()));
+        state.before_resets.get_or_insert(state.handed);
+        state.place(to);
         self.notify(Ok(reset));
     }
 
     /// Whether a reset forwards is an error for an application that is shown no events.
     pub fn reports_skip(&mut self, partition: &TopicPartition) -> bool {
-        self.reset == ResetPolicy::Report && !self.find(partition).is_ok_and(|track| track.wants_earliest)
+        self.reset == ResetPolicy::Report && !self.find(partition).is_ok_and(|state| state.wants_earliest)
     }
 
     /// The application has been shown an [`Event::Lost`], so its next commit need not tell of that one.
@@ -206,16 +207,18 @@ impl Inbox {
     /// The last notice taken was an [`Event::Revoked`] that the application has not been shown.
     pub fn pass_over_revocation(&mut self) {
         let told = Revocation::Told(self.notices_taken);
-        for track in self.live().filter(|track| track.revocation == told) {
-            track.revocation = if track.revoking { Revocation::Unheard } else { Revocation::None };
+        for state in self.live().filter(|state| state.revocation == told) {
+            state.revocation = if state.revoking { Revocation::Unheard } else { Revocation::None };
         }
         self.task.wake();
     }
 
     /// Gives a partition that has batches a turn.
     pub fn line_up(&mut self, group: ConsensusGroupId) {
-        if let Some(track) = self.tracks.get_mut(&group).filter(|track| !track.lined_up && !track.batches.is_empty()) {
-            track.lined_up = true;
+        if let Some(state) =
+            self.partitions.get_mut(&group).filter(|state| !state.lined_up && !state.batches.is_empty())
+        {
+            state.lined_up = true;
             self.line.push_back(group);
             self.application.wake();
         }
@@ -229,10 +232,10 @@ impl Inbox {
     pub fn take_batch(&mut self) -> Option<(&PartitionState, Bytes)> {
         let (group, batch) = loop {
             let group = self.line.pop_front()?;
-            let Some(track) = self.tracks.get_mut(&group) else { continue };
-            track.lined_up = false;
-            if let Some(batch) = track.batches.pop_front() {
-                track.bytes -= batch.len();
+            let Some(state) = self.partitions.get_mut(&group) else { continue };
+            state.lined_up = false;
+            if let Some(batch) = state.batches.pop_front() {
+                state.bytes -= batch.len();
                 break (group, batch);
             }
         };
@@ -243,18 +246,18 @@ impl Inbox {
                 self.task.wake();
             }
         }
-        Some((&self.tracks[&group], batch))
+        Some((&self.partitions[&group], batch))
     }
 
     /// Notes that `messages`, which end before `next`, go to the application, unless the token has become stale.
     pub fn hand_out(&mut self, token: FencingToken, next: u64, messages: &mut [Message]) -> bool {
         let automatic_commits = self.automatic_commits;
-        let Some(track) = self.current(token) else { return false };
-        (track.handed, track.before_resets, track.wants_earliest) = (next, None, false);
+        let Some(state) = self.current(token) else { return false };
+        (state.handed, state.before_resets, state.wants_earliest) = (next, None, false);
         if automatic_commits {
-            messages.iter_mut().for_each(|message| message.hold = track.holds.issue(message.offset));
+            messages.iter_mut().for_each(|message| message.hold = state.holds.issue(message.offset));
         }
-        if !std::mem::replace(&mut track.held, true) {
+        if !std::mem::replace(&mut state.held, true) {
             self.held.push(token.group);
         }
         true
@@ -263,11 +266,11 @@ impl Inbox {
     /// The application has finished with the records that it was handed, but for the messages that it holds.
     pub fn finish_handout(&mut self) {
         for group in self.held.drain(..) {
-            let Some(track) = self.tracks.get_mut(&group) else { continue };
-            track.held = false;
-            track.acknowledged = track.handed;
-            track.update_finished();
-            if track.revocation != Revocation::None {
+            let Some(state) = self.partitions.get_mut(&group) else { continue };
+            state.held = false;
+            state.acknowledged = state.handed;
+            state.update_finished();
+            if state.revocation != Revocation::None {
                 self.task.wake();
             }
         }

@@ -52,7 +52,7 @@ impl Member {
                 Exit::Closed(closing, committed) => {
                     let stays = closing == Closing::Close && self.options.instance.is_some();
                     let left = if stays { Ok(()) } else { self.leave(joined).await };
-                    lock(&self.guard.0).tracks.clear();
+                    lock(&self.guard.0).partitions.clear();
                     return Ok(committed.and(left));
                 }
                 Exit::Failed(error) => {

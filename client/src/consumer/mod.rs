@@ -112,19 +112,19 @@ impl Consumer {
         let (mut result, waits) = {
             let mut inbox = self.receiver.inbox();
             inbox.finish_handout();
-            for track in inbox.live() {
-                track.holds = Holds::default();
-                track.update_finished();
+            for state in inbox.live() {
+                state.holds = Holds::default();
+                state.update_finished();
             }
             inbox.task.wake();
-            let open = |track: &&mut PartitionState| {
-                track.commits.confirmed != Some(track.shown()) || !track.commits.is_idle()
+            let open = |state: &&mut PartitionState| {
+                state.commits.confirmed != Some(state.shown()) || !state.commits.is_idle()
             };
-            let wait = |track: &mut PartitionState| {
-                track.commits.requested = Some(track.shown());
-                await_commit(track, track.shown())
+            let wait = |state: &mut PartitionState| {
+                state.commits.requested = Some(state.shown());
+                await_commit(state, state.shown())
             };
-            let waits: Vec<_> = inbox.live().filter(|track| track.placed).filter(open).map(wait).collect();
+            let waits: Vec<_> = inbox.live().filter(|state| state.placed).filter(open).map(wait).collect();
             (inbox.forfeited.clone().or_else(|| inbox.fatal.clone()).map_or(Ok(()), Err), waits)
         };
         for wait in waits {
@@ -203,7 +203,7 @@ impl Consumer {
             if finished {
                 inbox.finish_handout();
                 inbox.live().for_each(PartitionState::update_finished);
-                if let Some(PartitionState { name, finished, .. }) = inbox.live().find(|track| track.awaits_messages) {
+                if let Some(PartitionState { name, finished, .. }) = inbox.live().find(|state| state.awaits_messages) {
                     tracing::warn!("held messages stay uncommitted, such as that at offset {finished} of {name}");
                 }
             }
@@ -221,9 +221,9 @@ fn require_manual_commits(inbox: &Inbox) -> Result<()> {
     if inbox.automatic_commits { Err(Error::coded(ErrorCode::InvalidArgument, message)) } else { Ok(()) }
 }
 
-fn await_commit(track: &mut PartitionState, offset: u64) -> impl Future<Output = Result<()>> + use<> {
+fn await_commit(state: &mut PartitionState, offset: u64) -> impl Future<Output = Result<()>> + use<> {
     let (waiter, answer) = oneshot::channel();
-    track.commits.request(offset).waiters.push(waiter);
+    state.commits.request(offset).waiters.push(waiter);
     async {
         answer.await.unwrap_or_else(|_| {
             let message = "the session ended during the commit; the partition's next owner may read the records again";

@@ -25,12 +25,8 @@ pub(super) struct Offsets {
 }
 
 impl Offsets {
-    pub fn new(
-        client: &Client,
-        Joined { group, member }: Joined,
-        start: Position,
-        newest: Option<ConsensusGroupId>,
-    ) -> Self {
+    pub fn new(client: &Client, joined: Joined, start: Position, newest: Option<ConsensusGroupId>) -> Self {
+        let Joined { group, member } = joined;
         Self {
             start,
             newest,
@@ -42,17 +38,17 @@ impl Offsets {
     }
 
     pub fn claim(&mut self, inbox: &mut Inbox, cx: &mut Context<'_>, now: Duration) {
-        for track in inbox.live().filter(|track| track.phase == Phase::Unclaimed && track.retry_at <= now) {
-            track.phase = Phase::Claiming;
-            self.claims.push(track.token(), track.placement.clone(), track.epoch, now + self.timeout);
+        for state in inbox.live().filter(|state| state.phase == Phase::Unclaimed && state.retry_at <= now) {
+            state.phase = Phase::Claiming;
+            self.claims.push(state.token(), state.placement.clone(), state.epoch, now + self.timeout);
         }
         for (token, claimed) in self.claims.poll(cx) {
-            let Some(track) = inbox.granted(token) else { continue };
+            let Some(state) = inbox.granted(token) else { continue };
             match claimed {
-                Ok(progress) => self.begin(track, &progress),
+                Ok(progress) => self.begin(state, &progress),
                 Err(error) => {
-                    track.phase = Phase::Unclaimed;
-                    track.commits.wish.take().into_iter().for_each(|wish| wish.answer(&Err(error.clone())));
+                    state.phase = Phase::Unclaimed;
+                    state.commits.wish.take().into_iter().for_each(|wish| wish.answer(&Err(error.clone())));
                     give_up_or_rest(inbox, token, error, now);
                 }
             }
@@ -60,33 +56,33 @@ impl Offsets {
         }
     }
 
-    fn begin(&self, track: &mut PartitionState, Progress { committed, start, end }: &Progress) {
+    fn begin(&self, state: &mut PartitionState, Progress { committed, start, end }: &Progress) {
         let committed = committed.map(|offset| offset.0);
-        track.phase = Phase::Reading;
-        (track.commits.requested, track.commits.confirmed) = (committed, committed);
+        state.phase = Phase::Reading;
+        (state.commits.requested, state.commits.confirmed) = (committed, committed);
         let inside = |offset: u64| offset.min(end.0).max(start.0);
         match (committed, self.start) {
             // The application has sought while the claim was under way.
-            _ if track.placed => {}
-            (Some(committed), _) => track.place(committed),
-            (None, Position::Earliest) => track.start_at(start.0, false),
-            (None, _) if Some(track.placement.group) > self.newest => track.start_at(start.0, true),
-            (None, Position::Latest) => track.start_at(end.0, true),
-            (None, Position::Offset(offset)) => track.start_at(inside(offset), true),
-            (None, Position::Last(count)) => track.start_at(inside(end.0.saturating_sub(count)), true),
-            (None, Position::Time(time)) => track.phase = Phase::Unlocated(OffsetSpec::Time(to_timestamp(time))),
+            _ if state.placed => {}
+            (Some(committed), _) => state.place(committed),
+            (None, Position::Earliest) => state.start_at(start.0, false),
+            (None, _) if Some(state.placement.group) > self.newest => state.start_at(start.0, true),
+            (None, Position::Latest) => state.start_at(end.0, true),
+            (None, Position::Offset(offset)) => state.start_at(inside(offset), true),
+            (None, Position::Last(count)) => state.start_at(inside(end.0.saturating_sub(count)), true),
+            (None, Position::Time(time)) => state.phase = Phase::Unlocated(OffsetSpec::Time(to_timestamp(time))),
         }
     }
 
     pub fn commit(&mut self, inbox: &mut Inbox, cx: &mut Context<'_>, now: Duration) {
         loop {
-            for track in inbox.live().filter(|track| track.is_claimed() && !track.commits.in_flight) {
-                let Some(wish) = track.commits.wish.take() else { continue };
-                track.commits.in_flight = true;
-                track.commits.last_number += 1;
+            for state in inbox.live().filter(|state| state.is_claimed() && !state.commits.in_flight) {
+                let Some(wish) = state.commits.wish.take() else { continue };
+                state.commits.in_flight = true;
+                state.commits.last_number += 1;
                 let at =
-                    CommitAt { epoch: track.epoch, number: track.commits.last_number, offset: Offset(wish.offset) };
-                self.commits.push((track.token(), wish), track.placement.clone(), at, now + self.timeout);
+                    CommitAt { epoch: state.epoch, number: state.commits.last_number, offset: Offset(wish.offset) };
+                self.commits.push((state.token(), wish), state.placement.clone(), at, now + self.timeout);
             }
             let ended = self.commits.poll(cx);
             if ended.is_empty() {
@@ -103,19 +99,19 @@ impl Offsets {
     }
 
     fn handle_commit(&mut self, inbox: &mut Inbox, token: FencingToken, wish: PendingCommit, result: Result<()>) {
-        let Some(track) = inbox.granted(token) else { return wish.answer(&result) };
-        track.commits.in_flight = false;
+        let Some(state) = inbox.granted(token) else { return wish.answer(&result) };
+        state.commits.in_flight = false;
         let Err(cause) = result else {
-            track.commits.confirmed = Some(wish.offset);
+            state.commits.confirmed = Some(wish.offset);
             return wish.answer(&result);
         };
-        let error = cause.clone().context(format_args!("cannot commit {}", track.name));
+        let error = cause.clone().context(format_args!("cannot commit {}", state.name));
         if cause.is_retriable() {
             // It may have been applied, so nothing is known any more of what is committed.
-            (track.commits.requested, track.commits.confirmed) = (None, None);
-        } else if track.commits.requested == Some(wish.offset) {
+            (state.commits.requested, state.commits.confirmed) = (None, None);
+        } else if state.commits.requested == Some(wish.offset) {
             // Asking again would not help, but the partition must not be handed over as if this were committed.
-            track.commits.confirmed = None;
+            state.commits.confirmed = None;
         }
         if matches!(cause.kind(), ErrorKind::Lost | ErrorKind::NotFound) {
             inbox.lose(token.group, &cause);

@@ -65,63 +65,53 @@ impl ConsumerOptions {
     ///
     /// Any other start is committed at once, also with manual commits, so that the next owner starts there too. A
     /// partition that is added after this member has joined is read from its first record, whatever the start.
-    pub fn start(mut self, start: Position) -> Self {
-        self.start = start;
-        self
+    pub fn start(self, start: Position) -> Self {
+        Self { start, ..self }
     }
 
     /// What to do about an offset outside its partition.
-    pub fn reset(mut self, policy: ResetPolicy) -> Self {
-        self.reset = policy;
-        self
+    pub fn reset(self, policy: ResetPolicy) -> Self {
+        Self { reset: policy, ..self }
     }
 
     /// A stable name. A consumer that restarts under it within the session timeout gets its partitions back.
-    pub fn instance(mut self, name: impl Into<String>) -> Self {
-        self.instance = Some(name.into());
-        self
+    pub fn instance(self, name: impl Into<String>) -> Self {
+        Self { instance: Some(name.into()), ..self }
     }
 
     /// How long the group waits for a silent member. The default is 10 s, the least 1 s.
-    pub fn session_timeout(mut self, timeout: Duration) -> Self {
-        self.session_timeout = timeout.min(FOREVER);
-        self
+    pub fn session_timeout(self, timeout: Duration) -> Self {
+        Self { session_timeout: timeout.min(FOREVER), ..self }
     }
 
     /// How long this member may take to hand a partition over before it is taken by force. The default is 30 s.
-    pub fn revocation_timeout(mut self, timeout: Duration) -> Self {
-        self.revocation_timeout = timeout.min(FOREVER);
-        self
+    pub fn revocation_timeout(self, timeout: Duration) -> Self {
+        Self { revocation_timeout: timeout.min(FOREVER), ..self }
     }
 
     /// How long the application may go without asking for records before the member leaves. The default is 5 min.
-    pub fn max_poll_interval(mut self, interval: Duration) -> Self {
-        self.max_poll_interval = interval.clamp(Duration::from_millis(4), FOREVER);
-        self
+    pub fn max_poll_interval(self, interval: Duration) -> Self {
+        Self { max_poll_interval: interval.clamp(Duration::from_millis(4), FOREVER), ..self }
     }
 
     /// Commits only when the application says so.
-    pub fn manual_commit(mut self) -> Self {
-        self.manual_commit = true;
-        self
+    pub fn manual_commit(self) -> Self {
+        Self { manual_commit: true, ..self }
     }
 
     /// The time between automatic commits. The default is 1 s.
-    pub fn commit_interval(mut self, interval: Duration) -> Self {
-        self.commit_interval = interval.clamp(Duration::from_millis(1), FOREVER);
-        self
+    pub fn commit_interval(self, interval: Duration) -> Self {
+        Self { commit_interval: interval.clamp(Duration::from_millis(1), FOREVER), ..self }
     }
 
     /// The bytes that may be fetched ahead of the application. The default is 32 MiB. A larger batch still comes.
-    pub fn prefetch_bytes(mut self, bytes: usize) -> Self {
-        self.prefetch_bytes = bytes;
-        self
+    pub fn prefetch_bytes(self, bytes: usize) -> Self {
+        Self { prefetch_bytes: bytes, ..self }
     }
 
     /// Whether to end once this member's partitions have reached the end offsets that were found when it joined.
-    pub fn until_end(mut self, until_end: bool) -> Self {
-        self.until_end = until_end;
-        self
+    pub fn until_end(self, until_end: bool) -> Self {
+        Self { until_end, ..self }
     }
 }
 
@@ -150,32 +140,27 @@ impl Default for ReaderOptions {
 
 impl ReaderOptions {
     /// Reads only these partitions. The default is all, and those added later from their first record.
-    pub fn partitions(mut self, partitions: impl IntoIterator<Item = u32>) -> Self {
-        self.partitions = Some(partitions.into_iter().collect());
-        self
+    pub fn partitions(self, partitions: impl IntoIterator<Item = u32>) -> Self {
+        Self { partitions: Some(partitions.into_iter().collect()), ..self }
     }
 
     /// Where to start in each partition. The default is the first record. An offset beyond the end is an error.
-    pub fn from(mut self, position: Position) -> Self {
-        self.from = position;
-        self
+    pub fn from(self, position: Position) -> Self {
+        Self { from: position, ..self }
     }
 
     /// What to do about an offset that has been deleted.
-    pub fn reset(mut self, policy: ResetPolicy) -> Self {
-        self.reset = policy;
-        self
+    pub fn reset(self, policy: ResetPolicy) -> Self {
+        Self { reset: policy, ..self }
     }
 
     /// The bytes that may be fetched ahead of the application. The default is 32 MiB. A larger batch still comes.
-    pub fn prefetch_bytes(mut self, bytes: usize) -> Self {
-        self.prefetch_bytes = bytes;
-        self
+    pub fn prefetch_bytes(self, bytes: usize) -> Self {
+        Self { prefetch_bytes: bytes, ..self }
     }
 
     /// Whether to end at the end offsets that are found when the reader is made.
-    pub fn until_end(mut self, until_end: bool) -> Self {
-        self.until_end = until_end;
-        self
+    pub fn until_end(self, until_end: bool) -> Self {
+        Self { until_end, ..self }
     }
 }

@@ -21,9 +21,9 @@ pub struct PartitionHold {
 
 impl PartitionHold {
     pub(super) fn new(inbox: SharedInbox, partition: &TopicPartition) -> Result<Self> {
-        let token = lock(&inbox).find(partition).map(|track| {
-            track.partition_holds += 1;
-            track.token()
+        let token = lock(&inbox).find(partition).map(|state| {
+            state.partition_holds += 1;
+            state.token()
         })?;
         Ok(Self { inbox, partition: partition.clone(), token })
     }
@@ -49,8 +49,8 @@ impl PartitionHold {
 impl Drop for PartitionHold {
     fn drop(&mut self) {
         let mut inbox = lock(&self.inbox);
-        if let Some(track) = inbox.granted(self.token) {
-            track.partition_holds -= 1;
+        if let Some(state) = inbox.granted(self.token) {
+            state.partition_holds -= 1;
             inbox.task.wake();
         }
     }

@@ -45,10 +45,10 @@ impl Client {
             inbox.stop_at(self.ends(&placements).await?);
         }
         let placed = |(number, start)| {
-            let mut track = track(&layout, number);
-            track.place(start);
-            track.wants_earliest = options.from == Position::Earliest;
-            track
+            let mut state = unlocated(&layout, number);
+            state.place(start);
+            state.wants_earliest = options.from == Position::Earliest;
+            state
         };
         inbox.assign(numbers.into_iter().zip(starts).map(placed).collect());
         let inbox = Arc::new(Mutex::new(inbox));
@@ -133,8 +133,9 @@ impl ReaderTask {
         while let Poll::Ready(change) = self.watch.poll(cx) {
             match change {
                 Ok(layout) if self.grows => {
-                    let is_new = |number: &u32| !inbox.tracks.contains_key(&layout.partitions[*number as usize].group);
-                    let added = (0..layout.partitions.len() as u32).filter(is_new).map(|it| track(&layout, it));
+                    let is_new =
+                        |number: &u32| !inbox.partitions.contains_key(&layout.partitions[*number as usize].group);
+                    let added = (0..layout.partitions.len() as u32).filter(is_new).map(|it| unlocated(&layout, it));
                     let added = added.collect();
                     inbox.assign(added);
                 }
@@ -154,13 +155,7 @@ impl ReaderTask {
     }
 }
 
-fn track(layout: &Layout, number: u32) -> PartitionState {
-    let placement = layout.partitions[number as usize].clone();
-    PartitionState::new(
-        layout.partition(number),
-        layout.summary.id,
-        placement,
-        Epoch(0),
-        Phase::Unlocated(OffsetSpec::Start),
-    )
+fn unlocated(layout: &Layout, number: u32) -> PartitionState {
+    let (name, placement) = (layout.partition(number), layout.partitions[number as usize].clone());
+    PartitionState::new(name, layout.summary.id, placement, Epoch(0), Phase::Unlocated(OffsetSpec::Start))
 }

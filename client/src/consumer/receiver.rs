@@ -109,7 +109,7 @@ impl Receiver {
     }
 
     pub async fn seek(&mut self, partition: &TopicPartition, position: Position) -> Result<()> {
-        let (token, placement) = self.inbox().find(partition).map(|track| (track.token(), track.placement.clone()))?;
+        let (token, placement) = self.inbox().find(partition).map(|state| (state.token(), state.placement.clone()))?;
         let offsets = self.client.resolve(&[placement], position, |_| partition.clone()).await?;
         let mut inbox = self.inbox();
         inbox.granted(token).ok_or_else(|| not_assigned(partition))?.seek(offsets[0]);
@@ -119,18 +119,18 @@ impl Receiver {
 
     pub fn set_paused(&self, partition: &TopicPartition, paused: bool) -> Result<()> {
         let mut inbox = self.inbox();
-        let track = inbox.find(partition)?;
-        track.paused = paused;
+        let state = inbox.find(partition)?;
+        state.paused = paused;
         if paused {
             // Its records would take up the prefetch of the others.
-            track.rewind();
+            state.rewind();
         }
         inbox.task.wake();
         Ok(())
     }
 
     pub fn assignment(&self) -> Vec<TopicPartition> {
-        let mut names: Vec<_> = self.inbox().live().map(|track| track.name.clone()).collect();
+        let mut names: Vec<_> = self.inbox().live().map(|state| state.name.clone()).collect();
         names.sort();
         names
     }
@@ -200,8 +200,8 @@ impl Receiver {
         if inbox.has_notice() {
             return None;
         }
-        let (track, batch) = inbox.take_batch()?;
-        let (token, name, next, end) = (track.token(), track.name.clone(), track.handed, track.end);
+        let (state, batch) = inbox.take_batch()?;
+        let (token, name, next, end) = (state.token(), state.name.clone(), state.handed, state.end);
         drop(inbox);
         let records = Records::new(batch).map_err(|fault| self.reject(token, fault)).ok()?;
         Some(Cursor { token, name, next, end: end.min(records.header().end_offset().0), records })
@@ -210,10 +210,10 @@ impl Receiver {
     /// Reports a damaged batch, and has it fetched again later.
     fn reject(&self, token: FencingToken, fault: BatchError) {
         let mut inbox = self.inbox();
-        let Some(track) = inbox.current(token) else { return };
-        track.rewind();
-        track.retry_at = self.client.engine.now() + REST;
-        let context = format!("cannot read {} at offset {}", track.name, track.handed);
+        let Some(state) = inbox.current(token) else { return };
+        state.rewind();
+        state.retry_at = self.client.engine.now() + REST;
+        let context = format!("cannot read {} at offset {}", state.name, state.handed);
         inbox.report(Error::from(ServerError::from(fault)).context(context));
         inbox.task.wake();
     }

@@ -109,12 +109,12 @@ impl Session {
         self.finish.poll(inbox, cx, now);
         self.timer.wake_at(cx, [self.commit_at, self.check_at].into_iter().chain(handoff_at).min());
 
-        let placing = self.options.start != Position::Earliest && inbox.live().any(|track| track.is_being_placed(now));
+        let placing = self.options.start != Position::Earliest && inbox.live().any(|state| state.is_being_placed(now));
         if !inbox.started && self.known > Revision(0) && !placing {
             inbox.started = true;
             inbox.application.wake();
         }
-        if !self.ending || placing || inbox.live().any(|track| track.is_claimed() && !track.commits.is_idle()) {
+        if !self.ending || placing || inbox.live().any(|state| state.is_claimed() && !state.commits.is_idle()) {
             return Poll::Pending;
         }
         let committed = self.offsets.failure.take().map_or(Ok(()), Err);
@@ -159,21 +159,21 @@ impl Session {
         let grants = topics.iter().flat_map(|topic| &topic.grants);
         let epochs: BTreeMap<_, _> = grants.map(|grant| (grant.placement.group, grant.epoch)).collect();
         let message = "it was deleted, or was taken away at the revocation deadline; finish with records sooner";
-        let gone = |track: &PartitionState| epochs.get(&track.placement.group) != Some(&track.epoch);
+        let gone = |state: &PartitionState| epochs.get(&state.placement.group) != Some(&state.epoch);
         inbox.remove(&Error::coded(ErrorCode::Fenced, message), gone);
 
         let mut added = Vec::new();
         for topic in topics {
             let name: Arc<str> = topic.name.to_string().into();
             for grant in topic.grants {
-                if let Some(track) = inbox.tracks.get_mut(&grant.placement.group) {
-                    follow(track, grant.revoking);
+                if let Some(state) = inbox.partitions.get_mut(&grant.placement.group) {
+                    follow(state, grant.revoking);
                 } else {
                     let name = TopicPartition::new(name.clone(), grant.partition);
-                    let mut track =
+                    let mut state =
                         PartitionState::new(name, topic.id, grant.placement.into(), grant.epoch, Phase::Unclaimed);
-                    follow(&mut track, grant.revoking);
-                    added.push(track);
+                    follow(&mut state, grant.revoking);
+                    added.push(state);
                 }
             }
         }
@@ -211,22 +211,22 @@ impl Session {
             if inbox.closing.is_none() {
                 inbox.live().for_each(PartitionState::update_finished);
             }
-            for track in inbox.live() {
-                track.commits.retry_refused();
-                track.commit_finished();
+            for state in inbox.live() {
+                state.commits.retry_refused();
+                state.commit_finished();
             }
         }
     }
 }
 
-fn follow(track: &mut PartitionState, revoking: bool) {
-    (track.revoking, track.retry_at) = (revoking, Duration::ZERO);
-    match (track.revocation, revoking) {
+fn follow(state: &mut PartitionState, revoking: bool) {
+    (state.revoking, state.retry_at) = (revoking, Duration::ZERO);
+    match (state.revocation, revoking) {
         (Revocation::None, true) => {
-            track.revocation = Revocation::SeenRequest;
-            track.rewind();
+            state.revocation = Revocation::SeenRequest;
+            state.rewind();
         }
-        (Revocation::SeenRequest | Revocation::Unheard, false) => track.revocation = Revocation::None,
+        (Revocation::SeenRequest | Revocation::Unheard, false) => state.revocation = Revocation::None,
         _ => {}
     }
 }

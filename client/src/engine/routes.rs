@@ -33,6 +33,7 @@ struct LeaderGuess {
     turn: usize,
 }
 
+#[derive(Default)]
 pub(super) struct Routes {
     seeds: Vec<Arc<str>>,
     /// The seeds, then the other nodes: all that can take a request of the metadata plane.
@@ -46,7 +47,7 @@ pub(super) struct Routes {
 impl Routes {
     pub fn new(servers: &str) -> Result<Self> {
         let seeds = servers.split(',').map(|address| parse_address(address.trim())).collect::<Result<Vec<_>>>()?;
-        Ok(Self { contacts: seeds.clone(), seeds, contact: 0, nodes: BTreeMap::new(), leaders: FxHashMap::default() })
+        Ok(Self { contacts: seeds.clone(), seeds, ..Self::default() })
     }
 
     pub fn seeds(&self) -> &[Arc<str>] {

@@ -98,24 +98,22 @@ impl Script {
         let (engine, connecting) = Engine::new("node:1,node:2", options, clock.clone(), 7).unwrap();
         let (frozen, dead, routine, sockets, tasks, asked) = Default::default();
         let (topic, revision) = (TopicId(1), Revision(1));
-        (
-            Self {
-                partitions,
-                topic,
-                revision,
-                frozen,
-                dead,
-                needs_login: false,
-                routine,
-                engine,
-                clock,
-                timer: None,
-                tasks,
-                sockets,
-                asked,
-            },
-            connecting,
-        )
+        let script = Self {
+            partitions,
+            topic,
+            revision,
+            frozen,
+            dead,
+            needs_login: false,
+            routine,
+            engine,
+            clock,
+            timer: None,
+            tasks,
+            sockets,
+            asked,
+        };
+        (script, connecting)
     }
 
     pub fn placement(partition: u32) -> Placement {
@@ -179,10 +177,7 @@ impl Script {
     /// Takes the oldest request of an operation. [`take!`] is the short way to call it.
     #[track_caller]
     pub fn take<C: Call>(&mut self, unwrap: fn(Request) -> Option<C>) -> SeenRequest<C> {
-        let Some(index) = self.asked.iter().position(|asked| asked.call.operation() == C::OPERATION) else {
-            panic!("no {:?} was sent", C::OPERATION);
-        };
-        let SeenRequest { node, seen, call, connection, id } = self.asked.remove(index);
+        let SeenRequest { node, seen, call, connection, id } = self.take_oldest(C::OPERATION);
         SeenRequest { node, seen, call: unwrap(call).unwrap(), connection, id }
     }
 
@@ -196,8 +191,11 @@ impl Script {
         self.settle();
     }
 
-    pub fn refuse<C: Call>(&mut self, asked: &SeenRequest<C>, code: ErrorCode) {
-        self.deliver(asked, C::OPERATION, Err(refusal(code)));
+    /// Refuses the oldest request of an operation.
+    #[track_caller]
+    pub fn refuse(&mut self, operation: Operation, code: ErrorCode) {
+        let asked = self.take_oldest(operation);
+        self.deliver(&asked, operation, Err(refusal(code)));
         self.settle();
     }
 
@@ -226,6 +224,13 @@ impl Script {
     pub fn distrust<C>(&mut self, asked: &SeenRequest<C>) {
         self.engine.handle_refused(asked.connection, &Error::new(ErrorKind::Tls, format!("node {}", asked.node)));
         self.settle();
+    }
+
+    #[track_caller]
+    fn take_oldest(&mut self, operation: Operation) -> SeenRequest<Request> {
+        let index = self.asked.iter().position(|asked| asked.call.operation() == operation);
+        let Some(index) = index else { panic!("no {operation:?} was sent") };
+        self.asked.remove(index)
     }
 
     fn spawn(&mut self, task: Task) {

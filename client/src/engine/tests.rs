@@ -83,9 +83,7 @@ fn a_missing_or_refused_login_is_not_tried_again() {
     assert_eq!(connecting(None).1.result().unwrap_err().code(), Some(ErrorCode::LoginRequired));
     for code in [ErrorCode::BadCredentials, ErrorCode::TokenExpired] {
         let (mut script, connecting) = connecting(token());
-        let login = take!(script, Login);
-
-        script.refuse(&login, code);
+        script.refuse(Operation::Login, code);
 
         let error = connecting.result().unwrap_err();
         assert_eq!((error.kind(), error.code()), (ErrorKind::Unauthenticated, Some(code)));
@@ -96,8 +94,7 @@ fn a_missing_or_refused_login_is_not_tried_again() {
 #[test]
 fn a_node_that_is_behind_or_silent_is_passed_over_and_a_slow_refusal_is_awaited() {
     let (mut script, behind) = connecting(token());
-    let login = take!(script, Login);
-    script.refuse(&login, ErrorCode::Unavailable);
+    script.refuse(Operation::Login, ErrorCode::Unavailable);
     script.wait_ms(10);
     assert_eq!(accept_token(&mut script).node, 2);
     behind.result().unwrap();
@@ -115,8 +112,7 @@ fn connecting_outlasts_nodes_that_all_put_the_login_off() {
     let (mut script, connecting) = connecting(token());
     for _ in 0..20 {
         while script.has(Operation::Login) {
-            let login = take!(script, Login);
-            script.refuse(&login, ErrorCode::Unavailable);
+            script.refuse(Operation::Login, ErrorCode::Unavailable);
         }
         script.wait_ms(250);
     }
@@ -201,7 +197,6 @@ fn a_denial_reaches_a_reader_and_makes_no_node_look_dead() {
     assert_eq!(opening.result().unwrap_err().kind(), ErrorKind::Denied);
 
     let measuring = script.start(async move { client.measure_shard(1, 0, 1, std::time::Duration::from_secs(1)).await });
-    let measure = take!(script, MeasureShard);
-    script.refuse(&measure, ErrorCode::Denied);
+    script.refuse(Operation::MeasureShard, ErrorCode::Denied);
     assert_eq!(measuring.result().unwrap_err().kind(), ErrorKind::Denied);
 }

@@ -21,6 +21,7 @@ const LOOKUP_INTERVAL: Duration = Duration::from_secs(1);
 /// How long the list of nodes is trusted once the metadata has changed.
 const NODES_TRUSTED: Duration = Duration::from_secs(5);
 
+#[derive(Default)]
 pub(super) struct Transport {
     pub routes: Routes,
     pub connections: BTreeMap<ConnectionId, Connection>,
@@ -48,25 +49,7 @@ pub(super) struct Transport {
 
 impl Transport {
     pub fn new(routes: Routes, credentials: Option<Credentials>) -> Self {
-        Self {
-            routes,
-            connections: BTreeMap::new(),
-            endpoints: BTreeMap::new(),
-            health: BTreeMap::new(),
-            timers: BTreeMap::new(),
-            sweep_at: None,
-            sweep_deferred: false,
-            seen: Revision(0),
-            stopped: false,
-            credentials,
-            cluster: None,
-            lookup_at: Duration::ZERO,
-            nodes_known: (Revision(0), Duration::ZERO),
-            last_id: 0,
-            armed: None,
-            actions: VecDeque::new(),
-            driver: Waiter::default(),
-        }
+        Self { routes, credentials, ..Self::default() }
     }
 
     pub fn next_id(&mut self) -> u64 {

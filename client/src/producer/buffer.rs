@@ -41,7 +41,7 @@ pub(super) enum Contents {
 }
 
 pub(super) struct Unsent {
-    pub ticket: PendingBatch,
+    pub pending: PendingBatch,
     pub contents: Contents,
     outcome: Arc<Outcome>,
 }
@@ -124,17 +124,17 @@ impl Buffer {
         self.check(partition)?;
         let queue = &mut self.queues[partition as usize];
         // The record has read the wall clock anyway. If that leaps, all that happens is that a new batch begins.
-        if let Some(Unsent { ticket, contents: Contents::Open { batch, first, newest }, outcome }) =
+        if let Some(Unsent { pending, contents: Contents::Open { batch, first, newest }, outcome }) =
             queue.batches.back_mut()
             && batch.size() + size <= self.options.batch_bytes
             && now.0.abs_diff(first.0) <= self.open_ms
         {
-            let position = ticket.records;
+            let position = pending.records;
             *newest = now.max(*newest);
-            ticket.records += 1;
+            pending.records += 1;
             self.records += 1;
             record.append_to(batch, now);
-            self.bytes += batch.size() - mem::replace(&mut ticket.bytes, batch.size());
+            self.bytes += batch.size() - mem::replace(&mut pending.bytes, batch.size());
             queue.last_size = batch.size();
             return Ok(Delivery::new(outcome.clone(), position));
         }
@@ -156,8 +156,8 @@ impl Buffer {
         let batches = &mut self.queues[partition as usize].batches;
         let growing = batches.len() == 1 && matches!(batches[0].contents, Contents::Open { .. });
         let mut batch = batches.pop_front_if(|_| even_open || !growing);
-        if let Some(Unsent { ticket, contents: Contents::Open { first, newest, .. }, .. }) = &mut batch {
-            ticket.deadline += Duration::from_millis(newest.0.abs_diff(first.0));
+        if let Some(Unsent { pending, contents: Contents::Open { first, newest, .. }, .. }) = &mut batch {
+            pending.deadline += Duration::from_millis(newest.0.abs_diff(first.0));
         }
         if batches.is_empty() {
             self.waiting.remove(&partition);
@@ -165,13 +165,13 @@ impl Buffer {
         batch
     }
 
-    pub fn settle(&mut self, ticket: PendingBatch, result: Result<Ack>) {
-        self.bytes -= ticket.bytes;
-        self.records -= u64::from(ticket.records);
+    pub fn settle(&mut self, pending: PendingBatch, result: Result<Ack>) {
+        self.bytes -= pending.bytes;
+        self.records -= u64::from(pending.records);
         if let Err(error) = &result {
-            self.note_failure(error, ticket.records.into());
+            self.note_failure(error, pending.records.into());
         }
-        if let Some(outcome) = self.unanswered.remove(&ticket.number) {
+        if let Some(outcome) = self.unanswered.remove(&pending.number) {
             outcome.set(result);
         }
     }
@@ -222,7 +222,7 @@ impl Buffer {
 
     fn fail_unsent(&mut self, partition: u32, error: &Error) {
         while let Some(batch) = self.take(partition, true) {
-            self.settle(batch.ticket, Err(error.clone()));
+            self.settle(batch.pending, Err(error.clone()));
         }
     }
 
@@ -238,10 +238,10 @@ impl Buffer {
         self.last_number += 1;
         self.bytes += bytes;
         self.records += u64::from(records);
-        let ticket = PendingBatch { number: self.last_number, deadline: engine.deadline(), bytes, records };
+        let pending = PendingBatch { number: self.last_number, deadline: engine.deadline(), bytes, records };
         let outcome = Arc::new(Outcome::default());
-        self.unanswered.insert(ticket.number, outcome.clone());
-        self.queues[partition as usize].batches.push_back(Unsent { ticket, contents, outcome: outcome.clone() });
+        self.unanswered.insert(pending.number, outcome.clone());
+        self.queues[partition as usize].batches.push_back(Unsent { pending, contents, outcome: outcome.clone() });
         self.waiting.insert(partition);
         self.fresh.push(partition);
         self.sender.wake();

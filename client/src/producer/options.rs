@@ -32,33 +32,28 @@ impl Default for ProducerOptions {
 
 impl ProducerOptions {
     /// How batches are compressed. The default is not at all.
-    pub fn compression(mut self, compression: Compression) -> Self {
-        self.compression = compression;
-        self
+    pub fn compression(self, compression: Compression) -> Self {
+        Self { compression, ..self }
     }
 
     /// The size at which a batch takes no more records, before compression. The default is 1 MiB, the most 8 MiB.
-    pub fn batch_bytes(mut self, bytes: usize) -> Self {
-        self.batch_bytes = bytes.min(limits::BATCH_BYTES);
-        self
+    pub fn batch_bytes(self, bytes: usize) -> Self {
+        Self { batch_bytes: bytes.min(limits::BATCH_BYTES), ..self }
     }
 
     /// The bytes of unanswered records at which sending waits. The default is 32 MiB.
-    pub fn buffer_bytes(mut self, bytes: usize) -> Self {
-        self.buffer_bytes = bytes.max(1);
-        self
+    pub fn buffer_bytes(self, bytes: usize) -> Self {
+        Self { buffer_bytes: bytes.max(1), ..self }
     }
 
     /// The size at which a request takes no more batches. The default, and the most, is 1 MiB. With 0, each batch
     /// has a request of its own.
-    pub fn request_bytes(mut self, bytes: usize) -> Self {
-        self.request_bytes = bytes.min(REQUEST_BYTES);
-        self
+    pub fn request_bytes(self, bytes: usize) -> Self {
+        Self { request_bytes: bytes.min(REQUEST_BYTES), ..self }
     }
 
     /// The unanswered batches that a partition may have, from 1 to 5. The default is 5.
-    pub fn in_flight(mut self, batches: usize) -> Self {
-        self.in_flight = batches.clamp(1, limits::PRODUCER_WINDOW);
-        self
+    pub fn in_flight(self, batches: usize) -> Self {
+        Self { in_flight: batches.clamp(1, limits::PRODUCER_WINDOW), ..self }
     }
 }

@@ -129,7 +129,7 @@ impl Sender {
         if !self.settled.is_empty() {
             self.freed = true;
             let mut buffer = lock(&self.shared.buffer);
-            self.settled.drain(..).for_each(|(ticket, result)| buffer.settle(ticket, result));
+            self.settled.drain(..).for_each(|(pending, result)| buffer.settle(pending, result));
             drop(buffer);
             self.shared.answered.notify_waiters();
         }
@@ -167,7 +167,7 @@ impl Sender {
             Contents::Open { batch, .. } => batch.finish(self.shared.options.compression),
             Contents::Finished(batch) => batch,
         };
-        self.windows.get_mut(&group).expect("windows are kept").admit(unsent.ticket, batch);
+        self.windows.get_mut(&group).expect("windows are kept").admit(unsent.pending, batch);
         self.stirred.insert(group);
     }
 
@@ -177,11 +177,11 @@ impl Sender {
         for group in mem::take(&mut self.stirred) {
             let window = self.windows.get_mut(&group).expect("windows are kept");
             let loads = loads.entry(engine.leader(&window.placement)).or_default();
-            window.launch(now, &mut self.settled, |ticket, batch| {
+            window.launch(now, &mut self.settled, |pending, batch| {
                 let load = load_with_room(loads, self.shared.options.request_bytes);
                 load.bytes += batch.len();
-                load.deadline = load.deadline.min(ticket.deadline);
-                load.batches.push((group, ticket.number));
+                load.deadline = load.deadline.min(pending.deadline);
+                load.batches.push((group, pending.number));
                 load.produce.partitions.push(Part { group, ask: batch.into() });
             });
             if window.wake_at().is_some() {

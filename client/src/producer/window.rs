@@ -32,7 +32,7 @@ enum SendState {
 }
 
 struct Sealed {
-    ticket: PendingBatch,
+    pending: PendingBatch,
     bytes: Bytes,
     /// Counts the partition's batches.
     place: u64,
@@ -79,15 +79,15 @@ impl Window {
         size.saturating_sub(self.open.front().map_or(0, |oldest| (self.next_place - oldest.place) as usize))
     }
 
-    pub fn admit(&mut self, ticket: PendingBatch, batch: BytesMut) {
-        let bytes = self.stamp(batch, ticket.records);
-        self.open.push_back(Sealed { ticket, bytes, place: self.next_place, state: SendState::Due, unknown: false });
+    pub fn admit(&mut self, pending: PendingBatch, batch: BytesMut) {
+        let bytes = self.stamp(batch, pending.records);
+        self.open.push_back(Sealed { pending, bytes, place: self.next_place, state: SendState::Due, unknown: false });
         self.next_place += 1;
     }
 
     /// When it has something to do that no answer will prompt.
     pub fn wake_at(&self) -> Option<Duration> {
-        let expiry = self.open.iter().find(|batch| batch.state == SendState::Due)?.ticket.deadline;
+        let expiry = self.open.iter().find(|batch| batch.state == SendState::Due)?.pending.deadline;
         Some(self.resume_at.filter(|_| !self.is_flying()).map_or(expiry, |resume| resume.min(expiry)))
     }
 
@@ -103,19 +103,19 @@ impl Window {
         }
         for (index, batch) in self.open.iter_mut().enumerate().filter(|(_, batch)| batch.state == SendState::Due) {
             batch.state = SendState::Flying { first: index == 0 };
-            send(&batch.ticket, batch.bytes.clone());
+            send(&batch.pending, batch.bytes.clone());
         }
     }
 
     /// Takes the answer to a try of the batch with this number.
     pub fn land(&mut self, number: u64, answer: Result<u64>, now: Duration, settled: &mut Settled) {
-        let index = self.open.iter().position(|batch| batch.ticket.number == number).expect("a flying batch is open");
+        let index = self.open.iter().position(|batch| batch.pending.number == number).expect("a flying batch is open");
         self.epoch_used |= answer.as_ref().err().is_none_or(Error::outcome_unknown);
         let error = match answer {
             Ok(offset) => {
                 (self.backoff, self.obstacle) = (Backoff::default(), None);
                 let ack = Ack { partition: self.name.partition, offset };
-                return settled.extend(self.open.remove(index).map(|batch| (batch.ticket, Ok(ack))));
+                return settled.extend(self.open.remove(index).map(|batch| (batch.pending, Ok(ack))));
             }
             Err(error) => error,
         };
@@ -143,7 +143,7 @@ impl Window {
     }
 
     fn expire(&mut self, now: Duration, settled: &mut Settled) {
-        let expired = |batch: &Sealed| batch.state == SendState::Due && batch.ticket.deadline <= now;
+        let expired = |batch: &Sealed| batch.state == SendState::Due && batch.pending.deadline <= now;
         while let Some(batch) = self.open.iter().position(expired).and_then(|index| self.open.remove(index)) {
             let error = self.obstacle.clone().unwrap_or_else(|| {
                 Error::new(ErrorKind::TimedOut, "earlier batches took all its time; send less, or allow more time")
@@ -168,7 +168,7 @@ impl Window {
                 };
                 settled.push(fail(&self.name, batch, Error::coded(ErrorCode::OutOfOrderSequence, message)));
             } else {
-                batch.bytes = self.stamp(batch.bytes.into(), batch.ticket.records);
+                batch.bytes = self.stamp(batch.bytes.into(), batch.pending.records);
                 self.open.push_back(batch);
             }
         }
@@ -176,5 +176,5 @@ impl Window {
 }
 
 fn fail(partition: &TopicPartition, batch: Sealed, error: Error) -> (PendingBatch, Result<Ack>) {
-    (batch.ticket, Err(error.context(partition).with_unknown(batch.unknown)))
+    (batch.pending, Err(error.context(partition).with_unknown(batch.unknown)))
 }

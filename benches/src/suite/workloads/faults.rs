@@ -3,7 +3,7 @@
 use std::future::pending;
 use std::time::{Duration, Instant};
 
-use corelog_client::{Producer, ProducerOptions, Record, TopicOptions};
+use corelog_client::{Producer, ProducerOptions, Record};
 use rustix::process::Signal;
 use tokio::time::sleep;
 
@@ -14,10 +14,11 @@ use crate::load::from_flags;
 use crate::payload::Destination;
 use crate::produce::Producers;
 use crate::report::MIB;
+use crate::stats::median;
 use crate::suite::cluster::Cluster;
-use crate::suite::harness::{Harness, median, millis};
+use crate::suite::harness::{Harness, millis};
 use crate::target::Topic;
-use crate::{Error, Report, rebalance};
+use crate::{Error, Report, Result, rebalance};
 
 /// The node that is slow or down.
 const VICTIM: u32 = 3;
@@ -25,7 +26,7 @@ const VICTIM: u32 = 3;
 const LIMP: [Duration; 2] = [Duration::from_millis(80), Duration::from_millis(20)];
 const OVERLOAD_MEMORY_MIB: u64 = 128;
 
-pub(super) async fn failover(harness: &Harness) -> Result<(), Error> {
+pub(super) async fn failover(harness: &Harness) -> Result {
     for (name, frozen, target) in [("killed", false, 0.5), ("frozen", true, 2.0)] {
         let mut times = Vec::new();
         for _ in 0..harness.options.count(3) {
@@ -41,9 +42,9 @@ pub(super) async fn failover(harness: &Harness) -> Result<(), Error> {
 }
 
 /// The victim leads the metadata group as well as a third of the partitions.
-async fn fail_over_once(harness: &Harness, frozen: bool) -> Result<Duration, Error> {
+async fn fail_over_once(harness: &Harness, frozen: bool) -> Result<Duration> {
     let mut cluster = harness.cluster("").await?;
-    let topic = cluster.topic(TopicOptions::default().partitions(harness.options.count(1000))).await?;
+    let topic = cluster.topic(harness.options.count(1000)).await?;
     let client = cluster.client().await?;
     let producer = client.producer(&topic.name, ProducerOptions::default()).await?;
     let victim = client.cluster_status().await?.metadata_leader;
@@ -61,7 +62,7 @@ async fn fail_over_once(harness: &Harness, frozen: bool) -> Result<Duration, Err
 }
 
 /// Writes one record to each partition, which must get `offset`.
-async fn write_everywhere(producer: &Producer, offset: u64) -> Result<(), Error> {
+async fn write_everywhere(producer: &Producer, offset: u64) -> Result {
     let mut deliveries = Vec::new();
     for partition in 0..producer.partitions() {
         deliveries.push(producer.send(Record::new(&[0; 100][..]).partition(partition)).await?);
@@ -76,7 +77,7 @@ async fn write_everywhere(producer: &Producer, offset: u64) -> Result<(), Error>
     Ok(())
 }
 
-pub(super) async fn degraded(harness: &Harness) -> Result<(), Error> {
+pub(super) async fn degraded(harness: &Harness) -> Result {
     let all_up = run_degraded(harness, "all up", async |_, _| Ok(None), false).await?;
     let follows = async |cluster: &mut Cluster, topic: &Topic| {
         let partitions = cluster.client().await?.describe_topic(&topic.name).await?.partitions;
@@ -103,11 +104,11 @@ pub(super) async fn degraded(harness: &Harness) -> Result<(), Error> {
 async fn run_degraded(
     harness: &Harness,
     label: &str,
-    prepare: impl AsyncFnOnce(&mut Cluster, &Topic) -> Result<Option<Vec<u32>>, Error>,
+    prepare: impl AsyncFnOnce(&mut Cluster, &Topic) -> Result<Option<Vec<u32>>>,
     limping: bool,
-) -> Result<Report, Error> {
+) -> Result<Report> {
     let (mut cluster, mut load) = (harness.cluster("").await?, harness.load(LARGE));
-    let topic = cluster.topic(TopicOptions::default().partitions(12)).await?;
+    let topic = cluster.topic(12).await?;
     // Preparing may write records of its own.
     load.topic = Some(topic.name.clone());
     let chosen = prepare(&mut cluster, &topic).await?;
@@ -130,7 +131,7 @@ async fn run_degraded(
     Ok(report)
 }
 
-async fn limp(cluster: &Cluster) -> Result<(), Error> {
+async fn limp(cluster: &Cluster) -> Result {
     loop {
         for (signal, time) in [Signal::STOP, Signal::CONT].into_iter().zip(LIMP) {
             cluster.signal(VICTIM, signal)?;
@@ -139,7 +140,7 @@ async fn limp(cluster: &Cluster) -> Result<(), Error> {
     }
 }
 
-pub(super) async fn rebalance_group(harness: &Harness) -> Result<(), Error> {
+pub(super) async fn rebalance_group(harness: &Harness) -> Result {
     let options = from_flags(if harness.options.quick { "--partitions 20 --members 3 --runs 1" } else { "" });
     let report = rebalance(&harness.cluster("").await?.target, &options, pending()).await?;
     for (change, handoff) in [("join", report.join), ("leave", report.leave)] {
@@ -152,13 +153,13 @@ pub(super) async fn rebalance_group(harness: &Harness) -> Result<(), Error> {
     report.first_error.map_or(Ok(()), |error| Err(Error::Stalled(error)))
 }
 
-pub(super) async fn overload(harness: &Harness) -> Result<(), Error> {
+pub(super) async fn overload(harness: &Harness) -> Result {
     let cluster = harness.cluster(&format!("--memory {OVERLOAD_MEMORY_MIB}MiB")).await?;
     // What the producers keep on the wire, 640 MB, is five times the budget too.
     let (rate, producers) = ((harness.limit() * MIB * 5.0 / 1000.0) as u64 + 1, harness.options.count(64));
     let mut load = harness.load(&format!("{LARGE} --producers {producers} --in-flight 40 --rate {rate}"));
     load.no_verify = false;
-    let topic = cluster.topic(TopicOptions::default().partitions(load.partitions)).await?;
+    let topic = cluster.topic(load.partitions).await?;
     let produced = Producers::connect(&cluster.target, &load, &topic).await?.run(Instant::now()).await;
     let peak = cluster.total(|usage| usage.peak_resident_bytes)? / MIB;
     let sent: u64 = produced.sent.iter().map(|sent| sent.batches * sent.records_each).sum();

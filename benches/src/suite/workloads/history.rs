@@ -3,7 +3,7 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
-use corelog_client::{Position, TopicOptions};
+use corelog_client::Position;
 use corelog_runtime::SECTOR;
 use tokio::sync::oneshot;
 
@@ -16,12 +16,12 @@ use crate::load::LONGEST_RUN;
 use crate::pacer::Pacer;
 use crate::report::MIB;
 use crate::source::{Source, Span};
-use crate::stats::Stats;
+use crate::stats::{Stats, median};
 use crate::suite::cluster::Cluster;
-use crate::suite::harness::{Harness, median, millis};
+use crate::suite::harness::{Harness, millis};
 use crate::suite::machine::probe;
 use crate::target::Topic;
-use crate::{Error, LoadOptions, Report, Target};
+use crate::{Error, LoadOptions, Report, Result, Target};
 
 const MEMORY: &str = "--memory 256MiB";
 /// Enough reads in flight to find a disk's limit.
@@ -30,7 +30,7 @@ const RANDOM_DEPTH: usize = 64;
 const SINGLE_PARTITIONS: u32 = 20;
 
 /// Kills the only node and starts it again. Returns the time until it tells the ends of `topic`, which must be as before.
-async fn restart(cluster: &mut Cluster, topic: &Topic) -> Result<Duration, Error> {
+async fn restart(cluster: &mut Cluster, topic: &Topic) -> Result<Duration> {
     let ends = async |cluster: &Cluster| {
         Ok::<_, Error>(cluster.client().await?.find_offsets(&topic.name, Position::Latest).await?)
     };
@@ -44,9 +44,9 @@ async fn restart(cluster: &mut Cluster, topic: &Topic) -> Result<Duration, Error
     Ok(began.elapsed())
 }
 
-pub(super) async fn start_up(harness: &Harness) -> Result<(), Error> {
+pub(super) async fn start_up(harness: &Harness) -> Result {
     let (mut cluster, load) = (harness.cluster(MEMORY).await?, harness.load(LARGE));
-    let topic = cluster.topic(TopicOptions::default().partitions(100)).await?;
+    let topic = cluster.topic(100).await?;
     let (mut stored, mut figures) = (0, Vec::new());
     for gigabytes in [2, 20] {
         let size = harness.options.bytes(gigabytes * 1_000_000_000);
@@ -74,7 +74,7 @@ pub(super) async fn start_up(harness: &Harness) -> Result<(), Error> {
     Ok(())
 }
 
-pub(super) async fn cold_read(harness: &Harness) -> Result<(), Error> {
+pub(super) async fn cold_read(harness: &Harness) -> Result {
     let mut load = harness.load("--producers 8 --consumers 4 --batch 16 --record-size 1000 --in-flight 40 --coalesce");
     load.duration *= 6;
     let block = (load.batch_bytes() as usize).next_multiple_of(SECTOR);
@@ -85,7 +85,7 @@ pub(super) async fn cold_read(harness: &Harness) -> Result<(), Error> {
     harness.note(Figure::fact(format!("the disk's random reads of {} KiB", block >> 10), random, "MiB/s"));
 
     let mut cluster = harness.cluster(MEMORY).await?;
-    let topic = cluster.topic(TopicOptions::default().partitions(harness.options.count(1000))).await?;
+    let topic = cluster.topic(harness.options.count(1000)).await?;
     let sent = fill(&cluster.target, &load, &topic, harness.options.bytes(4_000_000_000)).await?;
     restart(&mut cluster, &topic).await?;
     let whole = Consumers::connect(&cluster.target, &load, &topic).await?.measure(&sent).await;
@@ -102,7 +102,7 @@ pub(super) async fn cold_read(harness: &Harness) -> Result<(), Error> {
 }
 
 /// The rates of some partitions that lie far apart, each read alone.
-async fn read_singly(cluster: &Cluster, load: &LoadOptions, topic: &Topic) -> Result<Vec<f64>, Error> {
+async fn read_singly(cluster: &Cluster, load: &LoadOptions, topic: &Topic) -> Result<Vec<f64>> {
     let (connection, mut rates) = (cluster.target.connection().await?, Vec::new());
     let consumers = Consumers::connect(&cluster.target, load, topic).await?;
     for partition in (0..topic.partitions).step_by(topic.partitions.div_ceil(SINGLE_PARTITIONS) as usize) {
@@ -117,16 +117,16 @@ async fn read_singly(cluster: &Cluster, load: &LoadOptions, topic: &Topic) -> Re
     Ok(rates)
 }
 
-pub(super) async fn beside_reader(harness: &Harness) -> Result<(), Error> {
+pub(super) async fn beside_reader(harness: &Harness) -> Result {
     let (mut cluster, load) =
         (harness.cluster(MEMORY).await?, harness.load(&format!("{LARGE} --consumers 1 --no-verify")));
-    let old = cluster.topic(TopicOptions::default().partitions(load.partitions)).await?;
+    let old = cluster.topic(load.partitions).await?;
     fill(&cluster.target, &load, &old, harness.options.bytes(2_000_000_000)).await?;
     restart(&mut cluster, &old).await?;
     let alone = harness.produce(&cluster, "alone", PROBE).await?.report;
 
     let (probe, duration) = (harness.load(PROBE), harness.options.duration());
-    let topic = cluster.topic(TopicOptions::default().partitions(probe.partitions)).await?;
+    let topic = cluster.topic(probe.partitions).await?;
     let reading = async {
         let (answer, answered) = oneshot::channel();
         let target = cluster.target.clone();
@@ -141,7 +141,7 @@ pub(super) async fn beside_reader(harness: &Harness) -> Result<(), Error> {
 }
 
 /// Reads a topic again and again, on a runtime of its own. Returns the rate in MiB a second.
-fn read_for(target: &Target, mut load: LoadOptions, topic: &Topic, duration: Duration) -> Result<f64, Error> {
+fn read_for(target: &Target, mut load: LoadOptions, topic: &Topic, duration: Duration) -> Result<f64> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     runtime.map_err(Error::doing("start the reader"))?.block_on(async {
         let (began, mut records) = (Instant::now(), 0);

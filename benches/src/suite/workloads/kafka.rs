@@ -1,7 +1,7 @@
 //! The Kafka port against the native one.
 
 use super::speed::LARGE;
-use crate::Error;
+use crate::Result;
 use crate::figure::Figure;
 use crate::suite::cluster::{Driver, Setup};
 use crate::suite::harness::{Harness, Measured, ROUNDS};
@@ -9,19 +9,19 @@ use crate::suite::harness::{Harness, Measured, ROUNDS};
 /// Batches of as many bytes. librdkafka spends more on each record than a node does, and here that matters little.
 const FEW_RECORDS: &str = "--producers 8 --batch 10 --record-size 25000";
 
-pub(super) async fn port(harness: &Harness) -> Result<(), Error> {
+pub(super) async fn port(harness: &Harness) -> Result {
     against_native(harness, LARGE, Driver::Bare).await
 }
 
-pub(super) async fn large_batches(harness: &Harness) -> Result<(), Error> {
+pub(super) async fn large_batches(harness: &Harness) -> Result {
     against_native(harness, LARGE, Driver::Librdkafka).await
 }
 
-pub(super) async fn large_records(harness: &Harness) -> Result<(), Error> {
+pub(super) async fn large_records(harness: &Harness) -> Result {
     against_native(harness, FEW_RECORDS, Driver::Librdkafka).await
 }
 
-async fn against_native(harness: &Harness, flags: &str, kafka: Driver) -> Result<(), Error> {
+async fn against_native(harness: &Harness, flags: &str, kafka: Driver) -> Result {
     let flags = format!("{flags} --consumers 4");
     let produce =
         async |label: &str, setup| harness.produce(&harness.cluster_with(2, "", setup).await?, label, &flags).await;
@@ -37,8 +37,8 @@ async fn compare(
     harness: &Harness,
     doing: &str,
     kafka: Driver,
-    measure: impl AsyncFn(&str, Setup) -> Result<Measured, Error>,
-) -> Result<(), Error> {
+    measure: impl AsyncFn(&str, Setup) -> Result<Measured>,
+) -> Result {
     let mut sides = [("native", Driver::Native), ("Kafka", kafka)].map(|(port, driver)| (port, driver, Vec::new()));
     for round in 1..=ROUNDS {
         for (port, driver, runs) in &mut sides {

@@ -11,7 +11,7 @@ mod speed;
 use futures_util::future::LocalBoxFuture;
 
 use super::harness::Harness;
-use crate::Error;
+use crate::Result;
 
 pub(super) struct Workload {
     pub name: &'static str,
@@ -22,7 +22,7 @@ pub(super) struct Workload {
     /// What one of its clusters holds at most: this many gigabytes, and what the disk takes in this many timed runs.
     pub gigabytes: u64,
     pub durations: u32,
-    pub run: fn(&Harness) -> LocalBoxFuture<'_, Result<(), Error>>,
+    pub run: fn(&Harness) -> LocalBoxFuture<'_, Result>,
 }
 
 macro_rules! workloads {

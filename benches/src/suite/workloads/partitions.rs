@@ -2,10 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use corelog_client::TopicOptions;
 use tokio::time::sleep;
 
-use crate::Error;
+use crate::Result;
 use crate::figure::Figure;
 use crate::suite::cluster::Cluster;
 use crate::suite::harness::{Harness, millis};
@@ -15,7 +14,7 @@ use crate::suite::usage::Usage;
 pub(super) const PROBE: &str = "--producers 2 --batch 10 --record-size 1000 --rate 10000 --in-flight 40";
 
 /// Waits until no node has written for `quiet`, but no longer than ten times that.
-pub(super) async fn settle(cluster: &Cluster, quiet: Duration) -> Result<(), Error> {
+pub(super) async fn settle(cluster: &Cluster, quiet: Duration) -> Result {
     for _ in 0..10 {
         let before = cluster.total(|usage| usage.written_bytes)?;
         sleep(quiet).await;
@@ -26,12 +25,12 @@ pub(super) async fn settle(cluster: &Cluster, quiet: Duration) -> Result<(), Err
     Ok(())
 }
 
-pub(super) async fn idle(harness: &Harness) -> Result<(), Error> {
+pub(super) async fn idle(harness: &Harness) -> Result {
     let (cluster, partitions, duration) =
         (harness.cluster("").await?, harness.options.count(50_000), harness.options.duration());
     settle(&cluster, duration / 5).await?;
     let empty = cluster.usage()?;
-    cluster.topic(TopicOptions::default().partitions(partitions)).await?;
+    cluster.topic(partitions).await?;
     settle(&cluster, duration / 2).await?;
 
     let (before, began) = (cluster.usage()?, Instant::now());
@@ -51,12 +50,12 @@ pub(super) async fn idle(harness: &Harness) -> Result<(), Error> {
     Ok(())
 }
 
-pub(super) async fn create(harness: &Harness) -> Result<(), Error> {
+pub(super) async fn create(harness: &Harness) -> Result {
     let (cluster, load) = (harness.cluster("").await?, harness.load(PROBE));
-    let other = cluster.topic(TopicOptions::default().partitions(load.partitions)).await?;
+    let other = cluster.topic(load.partitions).await?;
     let creation = async {
         let began = Instant::now();
-        cluster.topic(TopicOptions::default().partitions(harness.options.count(10_000))).await?;
+        cluster.topic(harness.options.count(10_000)).await?;
         let seconds = began.elapsed().as_secs_f64();
         // Followers may still be at work.
         sleep(harness.options.duration() / 5).await;

@@ -14,10 +14,11 @@ use crate::figure::Figure;
 use crate::load::LONGEST_RUN;
 use crate::produce::Producers;
 use crate::report::MIB;
+use crate::stats::median;
 use crate::suite::cluster::Cluster;
-use crate::suite::harness::{Harness, median};
+use crate::suite::harness::Harness;
 use crate::target::Topic;
-use crate::{Error, LoadOptions};
+use crate::{Error, LoadOptions, Result};
 
 const REWRITTEN: &str = "corelog_store_rewritten_bytes_total";
 const PARTITIONS: u32 = 8;
@@ -34,7 +35,7 @@ const REWRITE_DEADLINE: Duration = Duration::from_secs(60);
 const REWRITE_REST: Duration = Duration::from_secs(1);
 
 /// A node whose files are small beside the data, as they are after months.
-async fn node(harness: &Harness) -> Result<Cluster, Error> {
+async fn node(harness: &Harness) -> Result<Cluster> {
     harness.cluster(&format!("--file-size {} --disk-reserve {RESERVE_BYTES}", file_bytes(harness))).await
 }
 
@@ -42,16 +43,16 @@ fn file_bytes(harness: &Harness) -> u64 {
     harness.options.bytes(FILE_BYTES).next_multiple_of(1 << 20)
 }
 
-pub(super) async fn one_retention(harness: &Harness) -> Result<(), Error> {
+pub(super) async fn one_retention(harness: &Harness) -> Result {
     churn(harness, &[(8, Some(1_500_000_000))], 1.1).await
 }
 
-pub(super) async fn mixed_retention(harness: &Harness) -> Result<(), Error> {
+pub(super) async fn mixed_retention(harness: &Harness) -> Result {
     churn(harness, &[(2, None), (6, Some(500_000_000))], 1.5).await
 }
 
 /// Writes 6 GB to topics that each have some of 8 producers, and keep some bytes or all.
-async fn churn(harness: &Harness, topics: &[(u32, Option<u64>)], most_written: f64) -> Result<(), Error> {
+async fn churn(harness: &Harness, topics: &[(u32, Option<u64>)], most_written: f64) -> Result {
     let cluster = node(harness).await?;
     let (client, total) = (cluster.client().await?, harness.options.bytes(6_000_000_000));
     // A quick run spreads its few bytes over its duration, for reclaiming takes time however little there is.
@@ -60,7 +61,7 @@ async fn churn(harness: &Harness, topics: &[(u32, Option<u64>)], most_written: f
     for (producers, kept) in topics {
         let options = TopicOptions::default().partitions(PARTITIONS);
         let limit = kept.map(|bytes| harness.options.bytes(bytes) / u64::from(PARTITIONS));
-        let topic = cluster.topic(limit.into_iter().fold(options, TopicOptions::retention_size)).await?;
+        let topic = cluster.topic_with(limit.into_iter().fold(options, TopicOptions::retention_size)).await?;
         let rate = bytes_per_s as u64 / RECORD_BYTES * u64::from(*producers) / 8 + 1;
         let load = harness.load(&format!("{LARGE} --producers {producers} --rate {rate} --no-verify"));
         loads.push((LoadOptions { duration: LONGEST_RUN, ..load }, topic));
@@ -112,7 +113,7 @@ async fn churn(harness: &Harness, topics: &[(u32, Option<u64>)], most_written: f
 }
 
 /// The payload that `topics` hold, and all that they ever got, by their offsets.
-async fn holdings(client: &Client, topics: &[&Topic]) -> Result<(u64, u64), Error> {
+async fn holdings(client: &Client, topics: &[&Topic]) -> Result<(u64, u64)> {
     let (mut deleted, mut produced) = (0, 0);
     for topic in topics {
         deleted += client.find_offsets(&topic.name, Position::Earliest).await?.iter().sum::<u64>();
@@ -121,10 +122,10 @@ async fn holdings(client: &Client, topics: &[&Topic]) -> Result<(u64, u64), Erro
     Ok(((produced - deleted) * RECORD_BYTES, produced * RECORD_BYTES))
 }
 
-pub(super) async fn beside_reclaiming(harness: &Harness) -> Result<(), Error> {
+pub(super) async fn beside_reclaiming(harness: &Harness) -> Result {
     let (cluster, probe) = (node(harness).await?, harness.load(PROBE));
-    let options = || TopicOptions::default().partitions(PARTITIONS);
-    let (kept, doomed) = (cluster.topic(options()).await?, cluster.topic(options()).await?);
+
+    let (kept, doomed) = (cluster.topic(PARTITIONS).await?, cluster.topic(PARTITIONS).await?);
     // A quarter of every file survives the purge, so no file is freed without rewriting.
     // That takes batches that are small beside a file.
     let batch = harness.options.count(250);
@@ -134,7 +135,7 @@ pub(super) async fn beside_reclaiming(harness: &Harness) -> Result<(), Error> {
     settle(&cluster, harness.options.duration() / 5).await?;
     let alone = harness.produce(&cluster, "alone", PROBE).await?.report;
 
-    let (topic, client) = (cluster.topic(options()).await?, cluster.client().await?);
+    let (topic, client) = (cluster.topic(PARTITIONS).await?, cluster.client().await?);
     let before = cluster.metric(REWRITTEN).await?;
     client.purge_topic(&doomed.name).await?;
     // A node lets a round or two pass first, in case the survivors die too. That quiet time must not be measured.
@@ -150,7 +151,7 @@ pub(super) async fn beside_reclaiming(harness: &Harness) -> Result<(), Error> {
     Ok(())
 }
 
-async fn await_rewriting(cluster: &Cluster, before: f64) -> Result<(), Error> {
+async fn await_rewriting(cluster: &Cluster, before: f64) -> Result {
     let began = Instant::now();
     while cluster.metric(REWRITTEN).await? <= before {
         if began.elapsed() > REWRITE_DEADLINE {
@@ -162,7 +163,7 @@ async fn await_rewriting(cluster: &Cluster, before: f64) -> Result<(), Error> {
 }
 
 /// Waits until rewriting rests, or for `longest`. Returns the bytes that were rewritten, and how long that took.
-async fn watch_rewriting(cluster: &Cluster, longest: Duration) -> Result<(f64, Duration), Error> {
+async fn watch_rewriting(cluster: &Cluster, longest: Duration) -> Result<(f64, Duration)> {
     let (began, first) = (Instant::now(), cluster.metric(REWRITTEN).await?);
     let (mut last, mut busy) = (first, Duration::ZERO);
     while began.elapsed() < longest.min(busy + REWRITE_REST) {

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread;
 use std::time::Duration;
 
-use corelog_client::{Client, Credentials, ErrorKind, TopicOptions};
+use corelog_client::{Client, Credentials, ErrorKind};
 use corelog_protocol::credentials::new_token;
 use corelog_runtime::give_way;
 use futures_util::future::try_join_all;
@@ -13,10 +13,11 @@ use tokio::sync::oneshot;
 use super::partitions::PROBE;
 use super::speed::{LARGE, ONE_AT_A_TIME};
 use crate::figure::Figure;
+use crate::stats::median;
 use crate::suite::cluster::{Cluster, Setup};
-use crate::suite::harness::{Harness, Measured, ROUNDS, median, millis};
+use crate::suite::harness::{Harness, Measured, ROUNDS, millis};
 use crate::suite::secrets::Protection;
-use crate::{Error, bare};
+use crate::{Error, Result, bare};
 
 const SCRAM: &str = "SCRAM";
 const PLAIN: &str = "Kafka's PLAIN";
@@ -30,7 +31,7 @@ const IMPATIENCE: Duration = Duration::from_millis(100);
 /// The wait of a connection that was closed without an answer.
 const TURNED_AWAY: Duration = Duration::from_millis(1);
 
-pub(super) async fn tls(harness: &Harness) -> Result<(), Error> {
+pub(super) async fn tls(harness: &Harness) -> Result {
     let plain = measure(harness, "plain", Protection::Logins).await?;
     let encrypted = measure(harness, "TLS", Protection::LoginsAndTls).await?;
     for (doing, (plain, tls)) in ["produce", "consume"].into_iter().zip(plain.iter().zip(&encrypted)) {
@@ -42,7 +43,7 @@ pub(super) async fn tls(harness: &Harness) -> Result<(), Error> {
     Ok(())
 }
 
-async fn measure(harness: &Harness, how: &str, protection: Protection) -> Result<[Measured; 2], Error> {
+async fn measure(harness: &Harness, how: &str, protection: Protection) -> Result<[Measured; 2]> {
     let (setup, label) = (Setup { protection, ..Setup::default() }, |doing| format!("{how}, {doing}"));
     let cluster = harness.cluster_with(1, "", setup).await?;
     let single = harness.produce(&cluster, &label("one at a time"), ONE_AT_A_TIME).await?.report;
@@ -65,7 +66,7 @@ struct Flooded {
     turned_away_per_s: f64,
 }
 
-pub(super) async fn login_flood(harness: &Harness) -> Result<(), Error> {
+pub(super) async fn login_flood(harness: &Harness) -> Result {
     let setup = Setup { protection: Protection::Logins, kafka_port: true, ..Setup::default() };
     let start = async || harness.cluster_with(1, "", setup).await;
     let (mut alone, mut scram, mut plain) = (Vec::new(), Vec::new(), Vec::new());
@@ -88,7 +89,7 @@ pub(super) async fn login_flood(harness: &Harness) -> Result<(), Error> {
     Ok(())
 }
 
-async fn beside_scram(harness: &Harness, cluster: &Cluster, label: &str) -> Result<Flooded, Error> {
+async fn beside_scram(harness: &Harness, cluster: &Cluster, label: &str) -> Result<Flooded> {
     let (servers, wrong) = (cluster.servers.clone(), Credentials::password(USER, WRONG_PASSWORD));
     let options = corelog_client::ClientOptions::default().credentials(wrong);
     let attempt = async move || match Client::connect_with(&servers, options.clone()).await {
@@ -99,7 +100,7 @@ async fn beside_scram(harness: &Harness, cluster: &Cluster, label: &str) -> Resu
 }
 
 /// Only here does the node hash the password.
-async fn beside_plain(harness: &Harness, cluster: &Cluster, label: &str) -> Result<Flooded, Error> {
+async fn beside_plain(harness: &Harness, cluster: &Cluster, label: &str) -> Result<Flooded> {
     let address = cluster.kafka_addresses[0];
     let attempt = async move || match bare::log_in_plainly(address, USER, WRONG_PASSWORD).await {
         Ok(true) => Err(Error::Stalled("a wrong password was accepted".to_owned())),
@@ -113,10 +114,10 @@ async fn beside_flood(
     harness: &Harness,
     cluster: &Cluster,
     name: &str,
-    attempt: impl AsyncFn() -> Result<bool, Error> + Send + 'static,
-) -> Result<Flooded, Error> {
+    attempt: impl AsyncFn() -> Result<bool> + Send + 'static,
+) -> Result<Flooded> {
     let (probe, duration) = (harness.load(PROBE), harness.options.duration());
-    let topic = cluster.topic(TopicOptions::default().partitions(probe.partitions)).await?;
+    let topic = cluster.topic(probe.partitions).await?;
     cluster.client().await?.create_user(USER, Some(new_token().expose())).await?;
     // The native client hashes its password once. That is not the node's work, and would keep a core from the producer.
     attempt().await?;
@@ -137,10 +138,10 @@ async fn beside_flood(
 }
 
 /// Counts the attempts that came to nothing, and those that were refused.
-fn flood(attempt: impl AsyncFn() -> Result<bool, Error>, duration: Duration) -> Result<[u64; 2], Error> {
+fn flood(attempt: impl AsyncFn() -> Result<bool>, duration: Duration) -> Result<[u64; 2]> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let counts = [const { AtomicU64::new(0) }; 2];
-    let again_and_again = async |connection: usize| -> Result<(), Error> {
+    let again_and_again = async |connection: usize| -> Result {
         let patience = if connection.is_multiple_of(2) { Duration::MAX } else { IMPATIENCE };
         // The first refusal shows that the attempts get that far. One that hangs up must not take it.
         while patience == IMPATIENCE && counts[1].load(Ordering::Relaxed) == 0 {

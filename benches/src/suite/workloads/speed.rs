@@ -3,8 +3,9 @@
 use std::future::pending;
 
 use crate::figure::Figure;
+use crate::suite::cluster::Setup;
 use crate::suite::harness::{Harness, Measured, millis};
-use crate::{Error, Report, end_to_end};
+use crate::{Report, Result, end_to_end};
 
 pub(super) const LARGE: &str = "--producers 8 --batch 250 --record-size 1000";
 pub(super) const ONE_AT_A_TIME: &str = "--partitions 1 --producers 1 --batch 1 --record-size 1000 --in-flight 1";
@@ -18,7 +19,7 @@ fn note_latency(harness: &Harness, report: &Report) {
     harness.note(Figure::lower("p99", millis(report.latency_us.p99), "ms"));
 }
 
-pub(super) async fn large_batches(harness: &Harness) -> Result<(), Error> {
+pub(super) async fn large_batches(harness: &Harness) -> Result {
     let cluster = harness.cluster("").await?;
     let deep = harness.saturate(&cluster, "4 in flight", &format!("{LARGE} --in-flight 4")).await?;
     harness.note(share_of_disk(harness, "4 in flight: share of the disk's limit", &deep).target(85.0));
@@ -27,7 +28,7 @@ pub(super) async fn large_batches(harness: &Harness) -> Result<(), Error> {
     Ok(())
 }
 
-pub(super) async fn small_records(harness: &Harness) -> Result<(), Error> {
+pub(super) async fn small_records(harness: &Harness) -> Result {
     let flags = "--producers 8 --batch 1000 --record-size 100 --in-flight 4";
     let report = harness.saturate(&harness.cluster("").await?, "4 in flight", flags).await?;
     harness.note(Figure::higher("rate", report.records_per_s, "records/s"));
@@ -35,7 +36,7 @@ pub(super) async fn small_records(harness: &Harness) -> Result<(), Error> {
     Ok(())
 }
 
-pub(super) async fn single_records(harness: &Harness) -> Result<(), Error> {
+pub(super) async fn single_records(harness: &Harness) -> Result {
     let flags = "--producers 8 --batch 1 --record-size 1000 --in-flight 1";
     let Measured { report, cpu_s_per_gb, .. } =
         harness.produce(&harness.cluster("").await?, "1 in flight", flags).await?;
@@ -45,13 +46,13 @@ pub(super) async fn single_records(harness: &Harness) -> Result<(), Error> {
     Ok(())
 }
 
-pub(super) async fn thousand_partitions(harness: &Harness) -> Result<(), Error> {
+pub(super) async fn thousand_partitions(harness: &Harness) -> Result {
     let partitions = harness.options.count(1000);
     let flags = format!("--partitions {partitions} --producers 8 --batch 10 --record-size 1000 --in-flight 1");
     harness.saturate(&harness.cluster("").await?, "1 in flight", &flags).await.map(drop)
 }
 
-pub(super) async fn ten_thousand_partitions(harness: &Harness) -> Result<(), Error> {
+pub(super) async fn ten_thousand_partitions(harness: &Harness) -> Result {
     // 40 batches are all that a producer can have on the wire to 8 partitions, so both runs have the same load.
     let flags = |partitions| {
         format!("--partitions {partitions} --producers 8 --batch 25 --record-size 1000 --in-flight 40 --coalesce")
@@ -64,7 +65,7 @@ pub(super) async fn ten_thousand_partitions(harness: &Harness) -> Result<(), Err
     Ok(())
 }
 
-pub(super) async fn one_at_a_time(harness: &Harness) -> Result<(), Error> {
+pub(super) async fn one_at_a_time(harness: &Harness) -> Result {
     let Measured { report, .. } = harness.produce(&harness.cluster("").await?, "1 in flight", ONE_AT_A_TIME).await?;
     note_latency(harness, &report);
     let ratio = report.latency_us.p50 as f64 / harness.disk.write_us as f64;
@@ -73,7 +74,7 @@ pub(super) async fn one_at_a_time(harness: &Harness) -> Result<(), Error> {
     Ok(())
 }
 
-pub(super) async fn consume_recent(harness: &Harness) -> Result<(), Error> {
+pub(super) async fn consume_recent(harness: &Harness) -> Result {
     let cluster = harness.cluster("--memory 2GiB").await?;
     let Measured { report, cpu_s_per_gb, .. } =
         harness.consume(&cluster, "recent data", &format!("{LARGE} --consumers 8")).await?;
@@ -82,7 +83,7 @@ pub(super) async fn consume_recent(harness: &Harness) -> Result<(), Error> {
     Ok(())
 }
 
-pub(super) async fn end_to_end_at_half(harness: &Harness) -> Result<(), Error> {
+pub(super) async fn end_to_end_at_half(harness: &Harness) -> Result {
     let top = harness.produce(&harness.cluster("").await?, "top rate", &format!("{LARGE} --no-verify")).await?.report;
     let rate = (top.records_per_s as u64 / 2).max(1);
     let (cluster, load) = (harness.cluster("").await?, harness.load(&format!("{LARGE} --consumers 8 --rate {rate}")));
@@ -97,8 +98,8 @@ pub(super) async fn end_to_end_at_half(harness: &Harness) -> Result<(), Error> {
     Ok(())
 }
 
-pub(super) async fn two_shards(harness: &Harness) -> Result<(), Error> {
-    let cluster = harness.cluster_of(2, "").await?;
+pub(super) async fn two_shards(harness: &Harness) -> Result {
+    let cluster = harness.cluster_with(2, "", Setup::default()).await?;
     let (client, load) = (cluster.client().await?, harness.load(&format!("{LARGE} --topic both --consumers 4")));
     let report = harness.keep("produce and fetch", end_to_end(&cluster.target, &load, pending()).await?)?;
 

@@ -11,8 +11,8 @@ use corelog_protocol::{Request, Revision};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tempfile::TempDir;
 
-use crate::cluster::{free_ports, serve, wait_ready};
-use crate::process::{Process, corelog, wait_until};
+use crate::cluster::{client, free_ports, serve, start_ready, wait_ready};
+use crate::process::{Process, wait_until};
 
 const LIMIT: usize = 1024;
 
@@ -39,10 +39,9 @@ fn idle_connections_at_every_port_leave_descriptors_for_the_stores_and_for_a_new
     command.args(["--file-size=64KiB", &format!("--kafka-listen=127.0.0.1:{}", port + 3)]);
     let mut node = start_limited(LIMIT, &command);
     wait_ready(&mut node, port + 2);
-    let client = |line: &str| Process::start(&mut corelog(&format!("{line} --server 127.0.0.1:{port}")));
-    client("topic create orders --partitions 1").wait().ok();
-    let reader = client("consume orders --from earliest");
-    let mut writer = client("produce orders");
+    client(port, "topic create orders --partitions 1").wait().ok();
+    let reader = client(port, "consume orders --from earliest");
+    let mut writer = client(port, "produce orders");
     let mut input = writer.input();
     input.write_all(b"first\n").unwrap();
     wait_until("the first record is read", || reader.lines().len() == 1);
@@ -65,16 +64,15 @@ fn idle_connections_at_every_port_leave_descriptors_for_the_stores_and_for_a_new
     assert!(fs::read_dir(format!("/proc/{}/fd", node.child.0.id())).unwrap().count() < LIMIT - 100);
 
     let mut joining = serve(port + 10, folder.path().join("2"));
-    let mut second = Process::start(joining.args(["--node-id=2", &format!("--join=127.0.0.1:{}", port + 1)]));
-    wait_ready(&mut second, port + 12);
+    let _second = start_ready(joining.args(["--node-id=2", &format!("--join=127.0.0.1:{}", port + 1)]), port + 10);
     // The burst may have lost some of its connections in their handshake, so take the places that are left.
     wait_until("a client is refused", || {
         idle.extend((0..20).map(|_| TcpStream::connect((Ipv4Addr::LOCALHOST, port + 3)).unwrap()));
-        client("topic list").wait().stderr.contains("raise the node's limit on open files")
+        client(port, "topic list").wait().stderr.contains("raise the node's limit on open files")
     });
     assert!(!has_run_out());
     drop(idle);
-    wait_until("clients are taken again", || client("topic list").wait().code == Some(0));
+    wait_until("clients are taken again", || client(port, "topic list").wait().code == Some(0));
 }
 
 #[test]

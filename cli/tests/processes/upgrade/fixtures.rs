@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::nodes::{IDS, Nodes, this_release};
-use crate::cluster::{column, free_ports, numbered, serve, wait_ready};
+use crate::cluster::{client, column, free_ports, numbered, serve, start_ready};
 use crate::process::{Process, corelog, wait_until};
 
 const ONE_NODE: &str = include_str!("../../fixtures/format-1.txt");
@@ -37,10 +37,8 @@ fn a_directory_of_format_1_is_read_whole() {
     let (root, port) = (TempDir::new().unwrap(), free_ports());
     unpack(ONE_NODE, root.path());
     Process::start(corelog("inspect").arg(root.path())).wait().ok();
-    let mut node = Process::start(&mut serve(port, root.path().to_owned()));
-    wait_ready(&mut node, port + 2);
-    let client = |line: &str| Process::start(&mut corelog(&format!("{line} --server 127.0.0.1:{port}")));
-    let run = |line: &str| client(line).wait();
+    let _node = start_ready(&mut serve(port, root.path().to_owned()), port);
+    let run = |line: &str| client(port, line).wait();
 
     assert_eq!(run("consume orders --partition 0 --until-end").ok(), numbered(0..6));
     assert_eq!(run("consume orders --partition 1 --until-end").ok(), numbered(6..9));
@@ -49,7 +47,7 @@ fn a_directory_of_format_1_is_read_whole() {
     let group = run("group describe billing --json").json();
     assert_eq!(column(&group["partitions"], "committed"), json!([3, 3]));
     assert_eq!(run("consume orders --group billing --until-end").ok(), numbered(3..6));
-    client("produce orders --partition 1").feed("9\n").ok();
+    client(port, "produce orders --partition 1").feed("9\n").ok();
     assert_eq!(column(&run("topic describe orders --json").json()["partitions"], "end_offset"), json!([6, 4]));
 }
 

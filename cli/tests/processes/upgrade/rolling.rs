@@ -2,10 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
-use std::io::Write;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::sync::mpsc::{self, RecvTimeoutError};
-use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use rustix::process::Signal;
@@ -13,7 +11,7 @@ use serde_json::Value;
 
 use super::nodes::{IDS, Nodes, serve, this_release};
 use crate::cluster::{column, sum};
-use crate::process::{Ended, Process, wait_until};
+use crate::process::{Ended, Feeder, Process, wait_until};
 use crate::secured::ROOT_PASSWORD;
 
 /// The value at each partition and offset.
@@ -53,29 +51,19 @@ impl Client {
 struct Producer {
     name: &'static str,
     process: Process,
-    running: mpsc::Sender<()>,
-    feeder: JoinHandle<usize>,
+    feeder: Feeder,
 }
 
 impl Producer {
     fn start(name: &'static str, mut process: Process) -> Self {
-        let (mut input, (running, stopped)) = (process.input(), mpsc::channel());
-        let feeder = thread::spawn(move || {
-            let mut sent = 0;
-            while stopped.recv_timeout(Duration::from_millis(50)) == Err(RecvTimeoutError::Timeout) {
-                let lines = String::from_iter((sent + 1..=sent + 10).map(|line| format!("{name}-{line}\n")));
-                input.write_all(lines.as_bytes()).expect("the producer has not ended");
-                sent += 10;
-            }
-            sent
-        });
-        Self { name, process, running, feeder }
+        let lines = move |numbers: Range<u64>| numbers.map(|number| format!("{name}-{}\n", number + 1)).collect();
+        let feeder = Feeder::start(process.input(), Duration::from_millis(50), 10, lines);
+        Self { name, process, feeder }
     }
 
     /// Every line must have been acknowledged, and each partition's in their order.
     fn finish(self) -> Records {
-        drop(self.running);
-        let sent = self.feeder.join().unwrap();
+        let sent = self.feeder.stop() as usize;
         let acks = without_complaint(self.process.wait()).ok();
         let parse = |ack: &str| <[u64; 3]>::try_from(Vec::from_iter(ack.split_whitespace().flat_map(str::parse)));
         let acks = acks.lines().map(|ack| parse(ack).unwrap());

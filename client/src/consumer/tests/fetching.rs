@@ -1,4 +1,4 @@
-use corelog_protocol::{ErrorCode, Revision, ServerError};
+use corelog_protocol::{ErrorCode, Revision};
 
 use super::*;
 use crate::engine::script::refusal;
@@ -33,9 +33,7 @@ fn a_full_prefetch_stops_fetching_until_the_application_takes_from_it() {
 
 #[test]
 fn a_paused_partition_goes_on_where_it_stopped() {
-    let (mut script, mut consumer) = member(ConsumerOptions::default(), &[Owned(0)]);
-    feed(&mut script, 0..10);
-    receive(&mut script, &mut consumer, 4);
+    let (mut script, mut consumer) = reading(ConsumerOptions::default(), 10, 4);
     consumer.pause(&orders(0)).unwrap();
     feed(&mut script, 10..20);
     assert!(script.try_finish(consumer.recv()).is_none());
@@ -48,8 +46,7 @@ fn a_paused_partition_goes_on_where_it_stopped() {
 #[test]
 fn an_expired_offset_is_reported_and_follows_the_policy() {
     let (mut script, mut consumer) = member(ConsumerOptions::default(), &[Owned(0)]);
-    let fetch = take!(script, Fetch);
-    script.answer_each(&fetch, Err(refusal(ErrorCode::OffsetExpired)));
+    answer_fetch(&mut script, Err(refusal(ErrorCode::OffsetExpired)));
     find(&mut script, 20);
 
     assert_eq!(script.finish(consumer.next_event(1)).unwrap(), Event::Reset { partition: orders(0), from: 0, to: 20 });
@@ -59,8 +56,7 @@ fn an_expired_offset_is_reported_and_follows_the_policy() {
 #[test]
 fn a_reset_is_committed_only_after_the_application_has_come_to_it() {
     let (mut script, mut consumer) = member(ConsumerOptions::default(), &[Owned(0)]);
-    let fetch = take!(script, Fetch);
-    script.answer_each(&fetch, Err(refusal(ErrorCode::OffsetExpired)));
+    answer_fetch(&mut script, Err(refusal(ErrorCode::OffsetExpired)));
     find(&mut script, 20);
     script.wait_ms(1000);
     script.finish(consumer.commit()).unwrap();
@@ -78,8 +74,7 @@ fn closing_before_a_reset_is_reported_commits_what_came_before_it() {
         feed(&mut script, 0..2);
         assert_eq!(receive(&mut script, &mut consumer, 1), [(0, 0)]);
         assert_eq!(receive(&mut script, &mut consumer, 1), [(0, 1)]);
-        let fetch = take!(script, Fetch);
-        script.answer_each(&fetch, Ok(Fetched { lost_until: Some(Offset(7)), ..fetched(Vec::new()) }));
+        answer_fetch(&mut script, Ok(gap_until(7)));
 
         let _closing =
             script.start(async move { if abandon { consumer.abandon().await } else { consumer.close().await } });
@@ -90,14 +85,12 @@ fn closing_before_a_reset_is_reported_commits_what_came_before_it() {
 #[test]
 fn lost_records_are_reported_after_those_before_them_and_then_skipped() {
     let (mut script, mut consumer) = member(ConsumerOptions::default(), &[Owned(0)]);
-    let gap = Fetched { lost_until: Some(Offset(7)), ..fetched(Vec::new()) };
+
     feed(&mut script, 0..2);
-    let early = take!(script, Fetch);
-    script.answer_each(&early, Ok(gap.clone()));
+    answer_fetch(&mut script, Ok(gap_until(7)));
     assert_eq!(receive(&mut script, &mut consumer, 10), [(0, 0), (0, 1)]);
     script.wait_ms(200);
-    let again = take!(script, Fetch);
-    script.answer_each(&again, Ok(gap));
+    answer_fetch(&mut script, Ok(gap_until(7)));
 
     assert_eq!(script.finish(consumer.next_event(1)).unwrap(), Event::Reset { partition: orders(0), from: 2, to: 7 });
     assert_eq!(wanted(&take!(script, Fetch)), [(0, 7)]);
@@ -106,8 +99,7 @@ fn lost_records_are_reported_after_those_before_them_and_then_skipped() {
 #[test]
 fn the_failing_policy_returns_the_error_and_stays_put() {
     let (mut script, mut consumer) = member(ConsumerOptions::default().reset(ResetPolicy::Fail), &[Owned(0)]);
-    let fetch = take!(script, Fetch);
-    script.answer_each(&fetch, Err(refusal(ErrorCode::OffsetExpired)));
+    answer_fetch(&mut script, Err(refusal(ErrorCode::OffsetExpired)));
 
     assert_eq!(script.finish(consumer.recv()).unwrap_err().code(), Some(ErrorCode::OffsetExpired));
     script.wait_ms(1000);
@@ -119,8 +111,7 @@ fn a_damaged_batch_is_reported_and_fetched_again() {
     let (mut script, mut consumer) = member(ConsumerOptions::default(), &[Owned(0)]);
     let mut damaged = batch(0..2).into_mut();
     *damaged.last_mut().unwrap() ^= 1;
-    let fetch = take!(script, Fetch);
-    script.answer_each(&fetch, Ok(fetched(vec![damaged.freeze().into(), batch(2..4)])));
+    answer_fetch(&mut script, Ok(fetched(vec![damaged.freeze().into(), batch(2..4)])));
     script.ignore(Operation::Fetch);
 
     assert_eq!(script.finish(consumer.recv()).unwrap_err().kind(), ErrorKind::Damaged);

@@ -24,9 +24,7 @@ fn a_partition_is_released_only_after_what_was_handed_out_is_finished_and_commit
 
 #[test]
 fn a_partition_whose_last_commit_is_refused_stays_until_it_is_taken() {
-    let (mut script, mut consumer) = member(ConsumerOptions::default(), &[Owned(0)]);
-    feed(&mut script, 0..2);
-    receive(&mut script, &mut consumer, 2);
+    let (mut script, mut consumer) = reading(ConsumerOptions::default(), 2, 2);
     sync(&mut script, &[Revoking(0)]);
     script.try_finish(consumer.recv());
     let commit = take!(script, Commit);
@@ -50,9 +48,7 @@ fn a_busy_application_does_not_hold_up_a_partition_that_it_has_no_records_of() {
 
 #[test]
 fn a_cancelled_revocation_goes_on_after_the_last_record_handed_out() {
-    let (mut script, mut consumer) = member(ConsumerOptions::default(), &[Owned(0)]);
-    feed(&mut script, 0..10);
-    receive(&mut script, &mut consumer, 3);
+    let (mut script, mut consumer) = reading(ConsumerOptions::default(), 10, 3);
     script.ignore(Operation::Fetch);
     sync(&mut script, &[Revoking(0)]);
     sync(&mut script, &[Owned(0)]);
@@ -75,18 +71,15 @@ fn a_released_epoch_is_never_read_again() {
 
 #[test]
 fn with_manual_commits_the_release_waits_until_the_application_has_had_its_chance() {
-    let (mut script, mut consumer) = member(ConsumerOptions::default().manual_commit(), &[Owned(0)]);
-    feed(&mut script, 0..4);
-    receive(&mut script, &mut consumer, 4);
+    let (mut script, mut consumer) = reading(ConsumerOptions::default().manual_commit(), 4, 4);
     sync(&mut script, &[Revoking(0)]);
     assert_eq!(script.finish(consumer.next_event(1)).unwrap(), Event::Revoked(vec![orders(0)]));
     assert!(!script.has(Operation::Commit));
 
     let committing = script.start(async move { (consumer.commit().await, consumer) });
-    let commit = take!(script, Commit);
-    script.answer_each(&commit, Ok(Done {}));
+    assert_eq!(store_commit(&mut script), [4]);
     let (committed, mut consumer) = committing.result();
-    assert!(committed.is_ok() && offsets(&commit) == [4] && !script.has(Operation::ReleasePartitions));
+    assert!(committed.is_ok() && !script.has(Operation::ReleasePartitions));
 
     script.try_finish(consumer.recv());
     assert!(script.has(Operation::ReleasePartitions));
@@ -94,9 +87,7 @@ fn with_manual_commits_the_release_waits_until_the_application_has_had_its_chanc
 
 /// A member with manual commits that has records 0 to 3 uncommitted, and has passed over their revocation.
 fn unaware_member() -> (Script, Consumer) {
-    let (mut script, mut consumer) = member(ConsumerOptions::default().manual_commit(), &[Owned(0)]);
-    feed(&mut script, 0..4);
-    receive(&mut script, &mut consumer, 4);
+    let (mut script, mut consumer) = reading(ConsumerOptions::default().manual_commit(), 4, 4);
     sync(&mut script, &[Revoking(0)]);
     assert!(script.try_finish(consumer.recv()).is_none());
     assert!(!script.has(Operation::ReleasePartitions));
@@ -134,9 +125,7 @@ fn a_revocation_that_the_application_was_not_shown_can_be_called_off() {
 
 #[test]
 fn an_application_that_was_shown_the_revocation_may_choose_not_to_commit() {
-    let (mut script, mut consumer) = member(ConsumerOptions::default().manual_commit(), &[Owned(0)]);
-    feed(&mut script, 0..4);
-    receive(&mut script, &mut consumer, 4);
+    let (mut script, mut consumer) = reading(ConsumerOptions::default().manual_commit(), 4, 4);
     sync(&mut script, &[Revoking(0)]);
     assert_eq!(script.finish(consumer.next_event(1)).unwrap(), Event::Revoked(vec![orders(0)]));
     script.try_finish(consumer.next_event(1));
@@ -181,11 +170,8 @@ fn a_new_grant_starts_at_the_committed_offset_beside_the_parked_fetch() {
 
 #[test]
 fn a_fenced_partition_is_lost_and_the_commit_of_its_records_fails() {
-    let (mut script, mut consumer) = member(ConsumerOptions::default().manual_commit(), &[Owned(0)]);
-    feed(&mut script, 0..4);
-    receive(&mut script, &mut consumer, 2);
-    let fetch = take!(script, Fetch);
-    script.answer_each(&fetch, Err(refusal(ErrorCode::Fenced)));
+    let (mut script, mut consumer) = reading(ConsumerOptions::default().manual_commit(), 4, 2);
+    answer_fetch(&mut script, Err(refusal(ErrorCode::Fenced)));
 
     assert_eq!(script.finish(consumer.commit()).unwrap_err().code(), Some(ErrorCode::Fenced));
     assert_eq!(script.finish(consumer.next_event(1)).unwrap(), Event::Lost(vec![orders(0)]));

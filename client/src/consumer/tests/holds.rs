@@ -19,9 +19,7 @@ fn holding(count: u64) -> (Script, Consumer, Vec<Message>) {
 /// What the next automatic commit stores, if there is one.
 fn next_commit(script: &mut Script) -> Option<u64> {
     script.wait_ms(1000);
-    let commit = script.has(Operation::Commit).then(|| take!(script, Commit))?;
-    script.answer_each(&commit, Ok(Done {}));
-    Some(offsets(&commit)[0])
+    script.has(Operation::Commit).then(|| store_commit(script)[0])
 }
 
 fn panic_with(message: Message) {

@@ -9,7 +9,7 @@ use std::ops::Range;
 use corelog_protocol::batch::{BatchBuilder, seal, stamp};
 use corelog_protocol::frame::Payload;
 use corelog_protocol::messages::*;
-use corelog_protocol::{ConsumerGroupId, Epoch, MemberId, Offset, Operation, Term, Timestamp};
+use corelog_protocol::{ConsumerGroupId, Epoch, MemberId, Offset, Operation, ServerError, Term, Timestamp};
 
 use crate::engine::script::{Script, SeenRequest, Started, take};
 use crate::{Compression, Consumer, ConsumerOptions, Event, Result, TopicPartition};
@@ -47,6 +47,14 @@ fn member(options: ConsumerOptions, grants: &[Has]) -> (Script, Consumer) {
     claim(&mut script, None);
     let mut consumer = joining.result().unwrap();
     assert!(matches!(script.finish(consumer.next_event(1)), Ok(Event::Assigned(_))));
+    (script, consumer)
+}
+
+/// A member that has fetched the first `fetched` records of its one partition, and has handed out `handed` of them.
+fn reading(options: ConsumerOptions, fetched: u64, handed: usize) -> (Script, Consumer) {
+    let (mut script, mut consumer) = member(options, &[Owned(0)]);
+    feed(&mut script, 0..fetched);
+    receive(&mut script, &mut consumer, handed);
     (script, consumer)
 }
 
@@ -92,8 +100,23 @@ fn fetched(batches: Vec<Payload>) -> Fetched {
 
 /// Answers the oldest fetch with these records for each of its partitions.
 fn feed(script: &mut Script, offsets: Range<u64>) {
+    answer_fetch(script, Ok(fetched(vec![batch(offsets)])));
+}
+
+fn answer_fetch(script: &mut Script, outcome: Result<Fetched, ServerError>) {
     let asked = take!(script, Fetch);
-    script.answer_each(&asked, Ok(fetched(vec![batch(offsets)])));
+    script.answer_each(&asked, outcome);
+}
+
+fn gap_until(offset: u64) -> Fetched {
+    Fetched { lost_until: Some(Offset(offset)), ..fetched(Vec::new()) }
+}
+
+/// Stores the oldest commit, and returns its offsets.
+fn store_commit(script: &mut Script) -> Vec<u64> {
+    let asked = take!(script, Commit);
+    script.answer_each(&asked, Ok(Done {}));
+    offsets(&asked)
 }
 
 /// The partition and the offset of each part of a fetch.

@@ -8,14 +8,10 @@ use crate::{ErrorKind, Position, ResetPolicy, Skipped};
 
 /// A member that has committed records 0 and 1, and has yet to hear that it goes on from 7.
 fn before_a_gap(options: ConsumerOptions) -> (Script, Consumer) {
-    let (mut script, mut consumer) = member(options, &[Owned(0)]);
-    feed(&mut script, 0..2);
-    receive(&mut script, &mut consumer, 2);
+    let (mut script, consumer) = reading(options, 2, 2);
     let committing = script.start(async move { (consumer.commit().await, consumer) });
-    let commit = take!(script, Commit);
-    script.answer_each(&commit, Ok(Done {}));
-    let fetch = take!(script, Fetch);
-    script.answer_each(&fetch, Ok(Fetched { lost_until: Some(Offset(7)), ..fetched(Vec::new()) }));
+    store_commit(&mut script);
+    answer_fetch(&mut script, Ok(gap_until(7)));
     (script, committing.result().1)
 }
 
@@ -35,8 +31,7 @@ fn a_seek_is_committed_although_a_reset_waits() {
 #[test]
 fn a_lost_partition_forfeits_nothing_for_its_gap() {
     let (mut script, consumer) = before_a_gap(ConsumerOptions::default());
-    let sync = take!(script, SyncConsumerGroup);
-    script.refuse(&sync, ErrorCode::NotAMember);
+    script.refuse(Operation::SyncConsumerGroup, ErrorCode::NotAMember);
 
     script.finish(consumer.commit()).unwrap();
 }
@@ -69,8 +64,7 @@ fn after_a_purge(options: ConsumerOptions, committed: Option<u64>) -> (Script, C
     let (mut script, joining) = begin_joining(options);
     sync(&mut script, &[Owned(0)]);
     claim(&mut script, committed);
-    let fetch = take!(script, Fetch);
-    script.answer_each(&fetch, Err(refusal(ErrorCode::OffsetExpired)));
+    answer_fetch(&mut script, Err(refusal(ErrorCode::OffsetExpired)));
     find(&mut script, 100);
     feed(&mut script, 100..101);
     (script, joining.result().unwrap())
@@ -91,8 +85,7 @@ fn deleted_records_are_an_error_once() {
 fn a_gap_of_any_width_is_an_error_once() {
     const AFTER: u64 = 1 << 32;
     let (mut script, mut consumer) = member(ConsumerOptions::default(), &[Owned(0)]);
-    let fetch = take!(script, Fetch);
-    script.answer_each(&fetch, Ok(Fetched { lost_until: Some(Offset(AFTER)), ..fetched(Vec::new()) }));
+    answer_fetch(&mut script, Ok(gap_until(AFTER)));
     feed(&mut script, AFTER..AFTER + 1);
 
     let error = script.finish(consumer.recv()).unwrap_err();

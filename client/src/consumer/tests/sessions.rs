@@ -8,9 +8,7 @@ use crate::engine::script::refusal;
 
 /// A member that has finished with records 0 and 1, and holds record 2.
 fn busy_member(options: ConsumerOptions) -> (Script, Consumer) {
-    let (mut script, mut consumer) = member(options, &[Owned(0)]);
-    feed(&mut script, 0..10);
-    receive(&mut script, &mut consumer, 2);
+    let (mut script, mut consumer) = reading(options, 10, 2);
     receive(&mut script, &mut consumer, 1);
     (script, consumer)
 }
@@ -48,10 +46,7 @@ fn abandoning_and_dropping_leave_the_last_handout_uncommitted() {
     for abandon in [true, false] {
         let (mut script, consumer) = busy_member(ConsumerOptions::default());
         script.start(async move { if abandon { consumer.abandon().await } else { Ok(()) } });
-        let commit = take!(script, Commit);
-        script.answer_each(&commit, Ok(Done {}));
-
-        assert!(offsets(&commit) == [2] && script.has(Operation::LeaveConsumerGroup));
+        assert!(store_commit(&mut script) == [2] && script.has(Operation::LeaveConsumerGroup));
     }
 }
 
@@ -66,8 +61,7 @@ fn a_member_with_an_instance_name_stays_when_it_closes() {
 #[test]
 fn an_expelled_member_reports_its_loss_and_joins_again() {
     let (mut script, mut consumer) = busy_member(ConsumerOptions::default());
-    let sync = take!(script, SyncConsumerGroup);
-    script.refuse(&sync, ErrorCode::NotAMember);
+    script.refuse(Operation::SyncConsumerGroup, ErrorCode::NotAMember);
 
     assert_eq!(script.finish(consumer.commit()).unwrap_err().kind(), ErrorKind::Lost);
     assert_eq!(script.finish(consumer.next_event(1)).unwrap(), Event::Lost(vec![orders(0)]));
@@ -77,8 +71,7 @@ fn an_expelled_member_reports_its_loss_and_joins_again() {
 #[test]
 fn a_deleted_group_is_an_error_from_every_call() {
     let (mut script, mut consumer) = busy_member(ConsumerOptions::default());
-    let sync = take!(script, SyncConsumerGroup);
-    script.refuse(&sync, ErrorCode::ConsumerGroupNotFound);
+    script.refuse(Operation::SyncConsumerGroup, ErrorCode::ConsumerGroupNotFound);
 
     for _ in 0..2 {
         assert_eq!(script.finish(consumer.recv()).unwrap_err().code(), Some(ErrorCode::ConsumerGroupNotFound));
@@ -110,8 +103,7 @@ fn a_named_member_rejoins_only_when_its_former_session_has_ended() {
     script.wait_ms(10_000);
     assert!(!script.has(Operation::JoinConsumerGroup), "its own session would count as another process");
 
-    let leave = take!(script, LeaveConsumerGroup);
-    script.refuse(&leave, ErrorCode::NotAMember);
+    script.refuse(Operation::LeaveConsumerGroup, ErrorCode::NotAMember);
     assert!(script.has(Operation::JoinConsumerGroup));
 }
 
@@ -152,8 +144,7 @@ fn until_end_waits_for_a_pending_handoff_but_ends_for_a_spare_member() {
         let (mut script, joining) = begin_joining(ConsumerOptions::default().until_end(true));
         sync(&mut script, &[]);
         describe_group(&mut script, target);
-        let find = take!(script, FindOffsets);
-        script.answer_each(&find, Ok(FoundOffset { offset: Offset(END), logged_at: None, record_time: None }));
+        find(&mut script, END);
         let mut consumer = joining.result().unwrap();
         let receiving = script.start(async move { consumer.recv().await });
         describe_group(&mut script, target);
