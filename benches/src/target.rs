@@ -184,10 +184,8 @@ impl Connection {
 }
 
 async fn ensure(client: &Client, name: &str, plan: &TopicSpec<'_>) -> corelog_client::Result<TopicInfo> {
-    let mut options = TopicOptions::default().partitions(plan.partitions);
-    if let Some(replicas) = plan.replicas {
-        options = options.replicas(replicas);
-    }
+    let options = TopicOptions::default().partitions(plan.partitions);
+    let options = plan.replicas.into_iter().fold(options, TopicOptions::replicas);
     match client.create_topic(name, options).await {
         Err(error) if plan.name.is_some() && error.code() == Some(ErrorCode::AlreadyExists) => client.topic(name).await,
         created => created,

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use corelog_client::ErrorCode;
 
-pub type Result<T = ()> = std::result::Result<T, Failure>;
+pub type Result<T = (), E = Failure> = std::result::Result<T, E>;
 
 /// Why a command ended early.
 #[derive(Debug, thiserror::Error)]

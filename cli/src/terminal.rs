@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
+use std::ops::Add;
 
 use comfy_table::{Table, presets};
 
@@ -42,6 +43,14 @@ pub fn or_dash(value: Option<impl Display>) -> String {
 pub fn list(items: impl IntoIterator<Item = impl Display>) -> String {
     let items: Vec<_> = items.into_iter().map(|item| item.to_string()).collect();
     or_dash((!items.is_empty()).then(|| items.join(",")))
+}
+
+/// A cell for rising numbers, such as `0-2,5`.
+pub fn ranges<T: Copy + Display + Add<Output = T> + From<u8> + PartialEq>(numbers: &[T]) -> String {
+    list(numbers.chunk_by(|one, next| *one + 1.into() == *next).map(|run| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => run[0].to_string(),
+    }))
 }
 
 /// `1 record`, `2 records`.

@@ -7,7 +7,11 @@ use bytesize::ByteSize;
 use corelog_client::Position;
 use corelog_protocol::{QualifiedName, check_name};
 
-type Parsed<T> = Result<T, String>;
+pub type Parsed<T> = Result<T, String>;
+
+/// A limit, or none.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Limit<T>(pub Option<T>);
 
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(30 * 24 * 3600);
 const LONGEST_LIFETIME: Duration = Duration::from_secs(36_525 * 24 * 3600);

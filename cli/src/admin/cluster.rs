@@ -44,9 +44,8 @@ fn status_json(status: &ClusterStatus) -> Value {
     })
 }
 
-pub fn status_text(
-    ClusterStatus { metadata_leader, nodes, leaderless, under_replicated, moving, .. }: &ClusterStatus,
-) -> String {
+pub fn status_text(status: &ClusterStatus) -> String {
+    let ClusterStatus { metadata_leader, nodes, leaderless, under_replicated, moving, .. } = status;
     let row = |it: &NodeStatus| {
         let life = if it.alive { "alive" } else { "down" };
         [

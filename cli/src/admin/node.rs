@@ -40,16 +40,14 @@ pub struct Node {
 impl Command {
     pub async fn run(self, connection: &Connection) -> Result {
         let client = connection.open().await?;
-        match self {
+        let (id, progress) = match self {
             Self::Drain { node: Node { id }, waiting } => {
                 client.drain_node(id).await?;
-                let progress = follow(&client, id, NodeState::Draining, &waiting).await?;
-                connection.show(progress_json(id, progress.as_ref()), outcome(id, progress.as_ref()))
+                (id, follow(&client, id, NodeState::Draining, &waiting).await?)
             }
             Self::Resume(Node { id }) => {
                 client.resume_node(id).await?;
-                let progress = client.node_progress(id).await?;
-                connection.show(progress_json(id, progress.as_ref()), outcome(id, progress.as_ref()))
+                (id, client.node_progress(id).await?)
             }
             Self::Remove { node: Node { id }, confirmation, waiting } => {
                 // The cluster's refusal of an unknown node needs no consent.
@@ -58,10 +56,10 @@ impl Command {
                         .require(&format!("remove node {id} for good, so that its data directory is refused"))?;
                 }
                 client.remove_node(id).await?;
-                let progress = follow(&client, id, NodeState::Removing, &waiting).await?;
-                connection.show(progress_json(id, progress.as_ref()), outcome(id, progress.as_ref()))
+                (id, follow(&client, id, NodeState::Removing, &waiting).await?)
             }
-        }
+        };
+        connection.show(progress_json(id, progress.as_ref()), outcome(id, progress.as_ref()))
     }
 }
 

@@ -6,11 +6,7 @@ use bytesize::ByteSize;
 use corelog_client::{Client, TopicInfo, TopicOptions};
 
 use crate::failure::Result;
-use crate::values;
-
-/// A limit, or none.
-#[derive(Clone, Copy)]
-struct Limit<T>(Option<T>);
+use crate::values::{self, Limit};
 
 #[derive(clap::Args)]
 pub struct Limits {
@@ -49,7 +45,7 @@ fn is_no_limit(text: &str) -> bool {
     matches!(text.trim(), "forever" | "unlimited" | "none")
 }
 
-fn age(text: &str) -> std::result::Result<Limit<Duration>, String> {
+fn age(text: &str) -> Result<Limit<Duration>, String> {
     match humantime::parse_duration(text) {
         _ if is_no_limit(text) => Ok(Limit(None)),
         Ok(age) if !age.is_zero() => Ok(Limit(Some(age))),
@@ -57,7 +53,7 @@ fn age(text: &str) -> std::result::Result<Limit<Duration>, String> {
     }
 }
 
-fn size(text: &str) -> std::result::Result<Limit<u64>, String> {
+fn size(text: &str) -> Result<Limit<u64>, String> {
     match values::size(text) {
         _ if is_no_limit(text) => Ok(Limit(None)),
         Ok(ByteSize(bytes @ 1..)) => Ok(Limit(Some(bytes))),

@@ -8,10 +8,9 @@ use serde_json::{Value, json};
 
 use crate::connection::Connection;
 use crate::failure::{Context, Failure, Result};
+use crate::secrets;
 use crate::terminal::{Confirmation, or_dash, table};
-use crate::{secrets, values};
-
-type Parsed<T> = std::result::Result<T, String>;
+use crate::values::{self, Limit, Parsed};
 
 /// A smaller rate is most likely a number without its unit.
 const LEAST_RATE: ByteSize = ByteSize::kib(1);
@@ -95,9 +94,6 @@ pub struct Settings {
     #[arg(long, value_name = "N", value_parser = connections)]
     connections: Option<Limit<u32>>,
 }
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-struct Limit<T>(Option<T>);
 
 #[derive(clap::Args)]
 #[command(

@@ -10,13 +10,9 @@ use super::authority::Pair;
 use crate::failure::{Context, Failure, Result};
 use crate::text_file;
 
-pub struct Folder(PathBuf);
+pub struct Folder(pub PathBuf);
 
 impl Folder {
-    pub fn new(path: PathBuf) -> Self {
-        Self(path)
-    }
-
     pub fn read(&self, name: &str) -> Result<Pair> {
         let [certificate, key] = self.paths(name).map(|path| {
             let remedy = "make an authority with `corelog cert ca`, or name its folder with --dir";

@@ -61,7 +61,7 @@ struct Leaf {
 
 impl Cert {
     pub fn run(self) -> Result {
-        let (folder, now) = (Folder::new(self.dir), SystemTime::now());
+        let (folder, now) = (Folder(self.dir), SystemTime::now());
         let issue = |leaf: &Leaf, subject| {
             let authority = Authority::new(&folder.read(AUTHORITY)?);
             let issued = authority.and_then(|authority| authority.issue(&leaf.name, subject, now, leaf.valid));
@@ -81,14 +81,14 @@ impl Cert {
     }
 }
 
-fn name(text: &str) -> std::result::Result<String, String> {
+fn name(text: &str) -> Result<String, String> {
     match text {
         AUTHORITY => Err("that is the name of the authority; choose another".to_owned()),
         _ => values::stream_name(text),
     }
 }
 
-fn host(text: &str) -> std::result::Result<String, String> {
+fn host(text: &str) -> Result<String, String> {
     let text = text.trim();
     let host = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(text);
     match ServerName::try_from(host) {

@@ -2,8 +2,7 @@
 
 use std::path::PathBuf;
 
-use corelog_node::Tuning;
-use corelog_node::{OfflineError, Stranded};
+use corelog_node::{OfflineError, Stranded, Tuning};
 use corelog_runtime::Monoio;
 
 use crate::failure::{Context, Failure, Result};

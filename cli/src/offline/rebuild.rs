@@ -3,14 +3,13 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use corelog_node::Tuning;
-use corelog_node::{Forecast, OfflineError, Survivor};
+use corelog_node::{Forecast, OfflineError, Survivor, Tuning};
 use corelog_protocol::{NodeId, QualifiedName};
 use corelog_runtime::Monoio;
 use serde_json::{Value, json};
 
 use crate::failure::{Context, Failure, Result};
-use crate::terminal::{self, Confirmation, counted};
+use crate::terminal::{self, Confirmation, counted, ranges};
 use crate::values;
 
 type Survivors = BTreeMap<NodeId, Option<String>>;
@@ -69,7 +68,7 @@ impl Rebuild {
     }
 }
 
-fn survivors(text: &str) -> std::result::Result<Survivors, String> {
+fn survivors(text: &str) -> Result<Survivors, String> {
     let mut survivors = Survivors::new();
     for item in text.split(',') {
         let (id, address) = item.split_once('=').map_or((item, None), |(id, address)| (id, Some(address)));
@@ -147,14 +146,6 @@ fn as_json(Forecast { node, revision, damaged, founders_lost, losses, .. }: &For
         "stranded": losses.stranded,
         "founders_lost": founders_lost,
     })
-}
-
-/// `0-2,5`.
-fn ranges(numbers: &[u32]) -> String {
-    terminal::list(numbers.chunk_by(|a, b| a + 1 == *b).map(|run| match run {
-        [first, .., last] => format!("{first}-{last}"),
-        _ => run[0].to_string(),
-    }))
 }
 
 #[cfg(test)]

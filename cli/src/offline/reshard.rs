@@ -3,8 +3,7 @@
 use std::path::PathBuf;
 
 use bytesize::ByteSize;
-use corelog_node::Tuning;
-use corelog_node::{ReshardProgress, reshard};
+use corelog_node::{ReshardProgress, Tuning, reshard};
 use corelog_runtime::Monoio;
 use indicatif::{ProgressBar, ProgressStyle};
 

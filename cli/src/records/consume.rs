@@ -96,13 +96,9 @@ impl Consume {
             }
             return Ok(Source::Reader(Box::new(client.reader(&self.topic, options).await?)));
         };
-        let mut options = ConsumerOptions::default().start(from).until_end(self.until_end);
-        if let Some(timeout) = self.session_timeout {
-            options = options.session_timeout(timeout);
-        }
-        if let Some(instance) = &self.instance {
-            options = options.instance(instance);
-        }
+        let options = ConsumerOptions::default().start(from).until_end(self.until_end);
+        let options = self.session_timeout.into_iter().fold(options, ConsumerOptions::session_timeout);
+        let options = self.instance.iter().fold(options, ConsumerOptions::instance);
         Ok(Source::Member(Box::new(client.consumer(group, &[&self.topic], options).await?)))
     }
 
@@ -137,7 +133,7 @@ impl Consume {
 }
 
 impl Source {
-    async fn next_event(&mut self, max: usize) -> std::result::Result<Event, corelog_client::Error> {
+    async fn next_event(&mut self, max: usize) -> Result<Event, corelog_client::Error> {
         match self {
             Self::Member(consumer) => consumer.next_event(max).await,
             Self::Reader(reader) => reader.next_event(max).await,

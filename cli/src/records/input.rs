@@ -116,16 +116,10 @@ impl Format {
 
 impl InputRecord {
     pub fn into_record(self) -> Record {
-        let mut record = self.value.map_or_else(Record::null, Record::new);
-        if let Some(key) = self.key {
-            record = record.key(key);
-        }
-        if let Some(timestamp) = self.timestamp {
-            record = record.timestamp(timestamp);
-        }
-        if let Some(partition) = self.partition {
-            record = record.partition(partition);
-        }
+        let record = self.value.map_or_else(Record::null, Record::new);
+        let record = self.key.into_iter().fold(record, Record::key);
+        let record = self.timestamp.into_iter().fold(record, Record::timestamp);
+        let record = self.partition.into_iter().fold(record, Record::partition);
         self.headers.into_iter().fold(record, |record, header| match header.value {
             Some(value) => record.header(header.key, value),
             None => record.null_header(header.key),

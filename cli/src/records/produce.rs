@@ -140,7 +140,7 @@ impl Produce {
         format: Format,
         run: &mut Sent,
         sent: &mpsc::Sender<Sent>,
-    ) -> std::result::Result<(), BadLine> {
+    ) -> Result<(), BadLine> {
         let header = |(key, value): &(String, String)| RecordHeader {
             key: key.clone(),
             value: Some(Bytes::from(value.clone())),
@@ -160,7 +160,7 @@ impl Produce {
         Ok(())
     }
 
-    fn place(&self, record: &InputRecord, producer: &Producer) -> std::result::Result<Option<u32>, String> {
+    fn place(&self, record: &InputRecord, producer: &Producer) -> Result<Option<u32>, String> {
         match self.partition.or(record.partition.filter(|_| !self.repartition)) {
             Some(partition) if self.partition.is_none() && partition >= producer.partitions() => Err(format!(
                 "{}; add --repartition to ignore the `partition` field",
@@ -202,7 +202,7 @@ impl<'a> Answers<'a> {
         }
     }
 
-    fn note(&mut self, line: u64, answer: std::result::Result<Ack, corelog_client::Error>) {
+    fn note(&mut self, line: u64, answer: Result<Ack, corelog_client::Error>) {
         match answer {
             Ok(Ack { partition, offset, .. }) => {
                 self.outcomes.push(line, Outcome::Stored);

@@ -13,8 +13,7 @@ use corelog_protocol::credentials::MESSAGE_BYTES;
 pub use self::prompt::ask;
 use crate::failure::{Context, Failure, Result};
 use crate::text_file;
-
-type Parsed<T> = std::result::Result<T, String>;
+use crate::values::Parsed;
 
 /// The fewest characters of a password that is being set.
 pub const SHORTEST_PASSWORD: usize = 8;

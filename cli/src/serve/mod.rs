@@ -15,6 +15,7 @@ use std::path::PathBuf;
 use std::time::SystemTime;
 use std::{env, panic, process};
 
+use corelog_node::Config;
 use corelog_runtime::Allowance;
 use rustix::process::{Pid, Signal};
 use tracing::level_filters::LevelFilter;
@@ -69,7 +70,8 @@ impl Serve {
         let _logging = logging::start(filter, resolved.log_format);
         resolved.protection.check_exposure(&resolved.ports()).map_err(Failure::Usage)?;
         let (security, certificates) = resolved.protection.load(self.reset_root_password).map_err(Failure::Usage)?;
-        let (config, now) = (resolved.config(security), SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
+        let config = Config { security, ..resolved.config.clone() };
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         config.certificate_findings(now).iter().for_each(|finding| tracing::warn!("{finding}"));
         if self.check {
             return terminal::print(resolved);

@@ -22,7 +22,7 @@ pub enum Runtime {
 
 impl Runtime {
     /// Refuses one that this build lacks.
-    pub fn check(self) -> std::result::Result<Self, String> {
+    pub fn check(self) -> Result<Self, String> {
         if self == Self::Glommio && !cfg!(feature = "glommio") {
             return Err("this build lacks glommio; use --runtime monoio, or build with `--features glommio`".to_owned());
         }
@@ -51,10 +51,10 @@ fn run_on<B: BackEnd>(
     let memory = config.tuning.memory;
     let opened = Native::<B>::run(async |io| Node::open(&io, config).await);
     let opened = opened.context("cannot start the runtime")?;
-    let (node, seats) = opened.map_err(failure)?;
+    let (node, runners) = opened.map_err(failure)?;
     // A used directory brings its own count.
-    resolved.check_pinning(seats.len(), cpus.len()).map_err(Failure::Usage)?;
-    fit_allocator(memory / seats.len() as u64);
+    resolved.check_pinning(runners.len(), cpus.len()).map_err(Failure::Usage)?;
+    fit_allocator(memory / runners.len() as u64);
 
     node.report_usage(super::usage::read);
     let node = Arc::new(node);
@@ -66,23 +66,23 @@ fn run_on<B: BackEnd>(
     });
 
     let mut threads = Vec::new();
-    for (index, seat) in seats.into_iter().enumerate() {
+    for (index, runner) in runners.into_iter().enumerate() {
         let (node, cpu) = (node.clone(), resolved.pin.then(|| cpus[index]));
-        let shard = move || run_shard(seat, cpu).inspect_err(|_| node.stop());
-        threads
-            .push(thread::Builder::new().name(format!("shard-{index}")).spawn(shard).context("cannot start a shard")?);
+        let shard = move || run_shard(runner, cpu).inspect_err(|_| node.stop());
+        let thread = thread::Builder::new().name(format!("shard-{index}")).spawn(shard);
+        threads.push(thread.context("cannot start a shard")?);
     }
     let outcomes: Vec<_> = threads.into_iter().map(|thread| thread.join().expect("a panic ends the process")).collect();
     outcomes.into_iter().collect()
 }
 
-fn run_shard<B: BackEnd>(seat: ShardRunner<Native<B>>, cpu: Option<usize>) -> Result {
+fn run_shard<B: BackEnd>(runner: ShardRunner<Native<B>>, cpu: Option<usize>) -> Result {
     if let Some(cpu) = cpu {
         pin_thread(cpu).context(format_args!("cannot pin a shard to core {cpu} (--no-pin runs without)"))?;
     }
     let ended = Native::<B>::run(async |io| {
         tracing::info!("running on {} with {}", B::NAME, if io.driver().io_uring { "io_uring" } else { "epoll" });
-        seat.run(io).await
+        runner.run(io).await
     })
     .context("cannot start a shard's runtime")?;
     ended.map_err(failure)

@@ -44,7 +44,7 @@ impl Top {
     }
 }
 
-fn interval(text: &str) -> std::result::Result<Duration, String> {
+fn interval(text: &str) -> Result<Duration, String> {
     match values::timeout(text)? {
         interval if interval < SHORTEST_INTERVAL => Err(format!("give {SHORTEST_INTERVAL:?} or more")),
         interval => Ok(interval),

@@ -1,8 +1,8 @@
 //! Streams: the namespaces of topics and consumer groups.
 
-use corelog_protocol::check_name;
 use corelog_protocol::messages::{CreateStream, DeleteStream, ListStreams, StreamSummary};
 
+use super::users::checked;
 use crate::{Client, Result};
 
 /// A stream.
@@ -22,14 +22,14 @@ pub struct StreamInfo {
 impl Client {
     /// Creates a stream, and returns its id.
     pub async fn create_stream(&self, name: &str) -> Result<u64> {
-        check_name(name)?;
-        Ok(self.write(|write| CreateStream { write, name: name.to_owned() }).await?.id.0)
+        let name = checked(name)?;
+        Ok(self.write(|write| CreateStream { write, name }).await?.id.0)
     }
 
     /// Deletes a stream that holds no topics and no consumer groups.
     pub async fn delete_stream(&self, name: &str) -> Result<()> {
-        check_name(name)?;
-        self.write(|write| DeleteStream { write, name: name.to_owned() }).await.map(drop)
+        let name = checked(name)?;
+        self.write(|write| DeleteStream { write, name }).await.map(drop)
     }
 
     /// All streams, by name.

@@ -23,10 +23,11 @@ struct Answer<C: Call> {
 impl Client {
     /// A short timeout may end before a silent server counts as down, so halfway through it the next is tried as well.
     pub(crate) async fn first_contact(self) -> Result<Self> {
-        let (started, deadline, first) = (self.engine.now(), self.engine.deadline(), self.engine.contact());
+        let (started, deadline) = (self.engine.now(), self.engine.deadline());
+        let first = self.engine.routes(|routes| routes.contact());
         let beside = async {
             self.engine.sleep_until(started + (deadline - started) / 2).await;
-            self.engine.pass_over(&first);
+            self.engine.routes(|routes| routes.pass_over(&first));
             let outcome = self.reach_any(started, deadline).await;
             outcome.as_ref().err().is_none_or(|error| error.kind() == ErrorKind::Unauthenticated).then_some(outcome)
         };
@@ -35,7 +36,7 @@ impl Client {
             outcome = self.reach_any(started, deadline) => outcome?,
             Some(outcome) = beside => outcome?,
         };
-        self.engine.prefer(&answered);
+        self.engine.routes(|routes| routes.prefer(&answered));
         Ok(self)
     }
 
@@ -111,7 +112,7 @@ impl Client {
             Err(error) if error.kind() == ErrorKind::Tls => error,
             outcome => return outcome,
         };
-        for _ in 1..self.engine.contacts() {
+        for _ in 1..self.engine.routes(|routes| routes.contacts()) {
             match self.try_contact(call.clone(), timeout, deadline).await {
                 Err(error)
                     if matches!(error.kind(), ErrorKind::Tls | ErrorKind::Unreachable) && !error.outcome_unknown() => {}
@@ -122,12 +123,12 @@ impl Client {
     }
 
     async fn try_contact<C: Call>(&self, call: C, timeout: Duration, deadline: Duration) -> Result<Answer<C>> {
-        let contact = self.engine.contact();
+        let contact = self.engine.routes(|routes| routes.contact());
         let deadline = deadline.min(self.engine.now() + timeout);
         let reply = self.engine.send_to_contact(contact.clone(), call, deadline).await.inspect_err(|error| {
             // A node that answers may still be cut off from the metadata leader.
             if error.is_retriable() && error.code() != Some(ErrorCode::Overloaded) || error.kind() == ErrorKind::Tls {
-                self.engine.pass_over(&contact);
+                self.engine.routes(|routes| routes.pass_over(&contact));
             }
         })?;
         Ok(Answer { from: contact, reply })

@@ -112,10 +112,8 @@ impl Fetcher {
         let mut by_route: BTreeMap<Route, Vec<&mut PartitionState>> = BTreeMap::new();
         for state in inbox.live().filter(|state| ready(state)) {
             let route = state.fetching.flight.map(|id| flying[&id]);
-            by_route
-                .entry(route.unwrap_or_else(|| self.client.engine.leader(&state.placement)))
-                .or_default()
-                .push(state);
+            let route = route.unwrap_or_else(|| self.client.engine.leader(&state.placement));
+            by_route.entry(route).or_default().push(state);
         }
         let share = (self.half / by_route.len()).clamp(1, FETCH_BYTES);
         for (route, states) in by_route {

@@ -13,7 +13,7 @@ use tokio::sync::oneshot;
 
 use super::connection::{Endpoint, Pending, TrafficClass};
 use super::transport::unreachable;
-use super::{Action, ConnectionId, Engine, Route, lock};
+use super::{Action, ConnectionId, Engine, Route, Routes, lock};
 use crate::calls::Writes;
 use crate::position::to_timestamp;
 use crate::{ClientOptions, Error, Result};
@@ -68,22 +68,8 @@ impl Handle {
         poll_fn(|cx| timer.poll_until(cx, time)).await;
     }
 
-    /// The node that takes requests of the metadata plane at present.
-    pub fn contact(&self) -> Arc<str> {
-        self.engine.lock().routes.contact()
-    }
-
-    /// How many nodes could take them.
-    pub fn contacts(&self) -> usize {
-        self.engine.lock().routes.contacts()
-    }
-
-    pub fn pass_over(&self, contact: &str) {
-        self.engine.lock().routes.pass_over(contact);
-    }
-
-    pub fn prefer(&self, contact: &str) {
-        self.engine.lock().routes.prefer(contact);
+    pub fn routes<T>(&self, visit: impl FnOnce(&mut Routes) -> T) -> T {
+        visit(&mut self.engine.lock().routes)
     }
 
     pub fn seeds_refusing(&self) -> Option<Error> {

@@ -106,7 +106,7 @@ impl Engine {
     pub fn handle_frame(&self, id: ConnectionId, frame: Frame) {
         let header = frame.header;
         match Reply::read(frame) {
-            Ok(answer) => self.lock().handle_answer(self, id, header, answer, self.clock.now()),
+            Ok(answer) => self.lock().handle_answer(self, id, header, answer.map_err(Error::from)),
             Err(fault) => self.handle_closed(id, &fault.message),
         }
     }

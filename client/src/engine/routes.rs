@@ -34,7 +34,7 @@ struct LeaderGuess {
 }
 
 #[derive(Default)]
-pub(super) struct Routes {
+pub(crate) struct Routes {
     seeds: Vec<Arc<str>>,
     /// The seeds, then the other nodes: all that can take a request of the metadata plane.
     contacts: Vec<Arc<str>>,
@@ -54,6 +54,7 @@ impl Routes {
         &self.seeds
     }
 
+    /// The node that takes requests of the metadata plane at present.
     pub fn contact(&self) -> Arc<str> {
         self.contacts[self.contact].clone()
     }

@@ -8,13 +8,13 @@ use std::time::Duration;
 
 use corelog_protocol::frame::{Header, VERSION, VERSION_2};
 use corelog_protocol::messages::{ClusterDescription, DescribeCluster, Hello, TopicDescription};
-use corelog_protocol::{ClusterId, Reply, Request, Revision, ServerError};
+use corelog_protocol::{ClusterId, Reply, Request, Revision};
 
 use super::connection::{Connection, Endpoint, Pending, TrafficClass};
 use super::liveness::Health;
 use super::routes::Routes;
 use super::{Action, ConnectionId, Engine, Waiter};
-use crate::{Credentials, Error, ErrorKind};
+use crate::{Credentials, Error, ErrorKind, Result};
 
 /// The least time between two lookups of the nodes' addresses.
 const LOOKUP_INTERVAL: Duration = Duration::from_secs(1);
@@ -133,18 +133,12 @@ impl Transport {
         }
     }
 
-    pub fn handle_answer(
-        &mut self,
-        engine: &Engine,
-        id: ConnectionId,
-        head: Header,
-        answer: Result<Reply, ServerError>,
-        now: Duration,
-    ) {
+    pub fn handle_answer(&mut self, engine: &Engine, id: ConnectionId, head: Header, answer: Result<Reply>) {
+        let now = engine.clock.now();
         let Some(connection) = self.connections.get_mut(&id) else { return };
         connection.hear(now);
         if !connection.ready || head.request == 0 {
-            return match answer.map_err(Error::from) {
+            return match answer {
                 Ok(reply) if !connection.ready => self.shake_hands(engine, id, reply, head.revision, now),
                 Ok(_) => self.handle_closed(id, "the node answered a request that was not sent", now),
                 Err(error) if error.bars_entry() => self.handle_refused(id, &error, now),
@@ -165,7 +159,7 @@ impl Transport {
             self.routes.forget_leaders();
         }
         if let Some(pending) = connection.pending.remove(&head.request) {
-            let _ = pending.reply.send(answer.map_err(Error::from));
+            let _ = pending.reply.send(answer);
         }
         // A member of a group asks for no description, and would be lost once the nodes that it knows have gone.
         if self.seen > self.nodes_known.0 && now >= self.nodes_known.1 + NODES_TRUSTED {

@@ -26,6 +26,13 @@ fn send_apart<const N: usize>(script: &mut Script, producer: &Producer) -> [(Del
     [(); N].map(|()| (send(script, producer), take!(script, Produce)))
 }
 
+/// A producer of one partition that has sent `N` records apart.
+fn sending<const N: usize>() -> (Script, Producer, [(Delivery, SeenRequest<Produce>); N]) {
+    let (mut script, producer) = producer(1);
+    let sent = send_apart(&mut script, &producer);
+    (script, producer, sent)
+}
+
 /// The epoch, the sequence and the number of records of each batch.
 fn stamps(asked: &SeenRequest<Produce>) -> Vec<(u16, u32, u32)> {
     let headers = asked.call.partitions.iter().map(|part| validate(&part.ask).unwrap());
@@ -52,8 +59,7 @@ fn records_that_wait_for_the_window_form_one_batch() {
 
 #[test]
 fn the_window_is_counted_from_the_oldest_unanswered_batch() {
-    let (mut script, producer) = producer(1);
-    let [(_, oldest), later @ ..] = send_apart::<5>(&mut script, &producer);
+    let (mut script, producer, [(_, oldest), later @ ..]) = sending::<5>();
     later.iter().for_each(|(_, asked)| store(&mut script, asked, 1));
     send(&mut script, &producer);
     assert!(!script.has(Operation::Produce));
@@ -64,8 +70,7 @@ fn the_window_is_counted_from_the_oldest_unanswered_batch() {
 
 #[test]
 fn batches_behind_a_refused_one_go_again_in_order_and_unchanged() {
-    let (mut script, producer) = producer(1);
-    let [(_, first), (_, second)] = send_apart(&mut script, &producer);
+    let (mut script, producer, [(_, first), (_, second)]) = sending();
     script.answer_each(&first, Err(led_by(2)));
     send(&mut script, &producer);
     assert!(!script.has(Operation::Produce), "the second batch is still under way");
@@ -77,8 +82,7 @@ fn batches_behind_a_refused_one_go_again_in_order_and_unchanged() {
 
 #[test]
 fn a_batch_that_overtook_its_predecessor_keeps_its_epoch() {
-    let (mut script, producer) = producer(1);
-    let [(_, first), (_, second)] = send_apart(&mut script, &producer);
+    let (mut script, _producer, [(_, first), (_, second)]) = sending();
     store(&mut script, &first, 0);
     script.answer_each(&second, Err(refusal(ErrorCode::OutOfOrderSequence)));
     script.wait_ms(10);
@@ -88,8 +92,7 @@ fn a_batch_that_overtook_its_predecessor_keeps_its_epoch() {
 
 #[test]
 fn a_batch_in_doubt_stays_in_doubt_after_a_refusal() {
-    let (mut script, producer) = producer(1);
-    let [(delivery, first)] = send_apart(&mut script, &producer);
+    let (mut script, producer, [(delivery, first)]) = sending();
     script.cut(&first);
     script.wait_ms(10);
     let second = take!(script, Produce);
@@ -103,8 +106,7 @@ fn a_batch_in_doubt_stays_in_doubt_after_a_refusal() {
 
 #[test]
 fn after_a_gap_only_batches_known_to_be_unwritten_get_the_new_epoch() {
-    let (mut script, producer) = producer(1);
-    let [(refused, first), (doubtful, second), (_, third)] = send_apart(&mut script, &producer);
+    let (mut script, _producer, [(refused, first), (doubtful, second), (_, third)]) = sending();
     script.answer_each(&first, Err(refusal(ErrorCode::DiskFull)));
     script.answer_each(&second, Err(refusal(ErrorCode::OutcomeUnknown)));
     script.answer_each(&third, Err(refusal(ErrorCode::OutOfOrderSequence)));
@@ -121,8 +123,7 @@ fn after_a_gap_only_batches_known_to_be_unwritten_get_the_new_epoch() {
 
 #[test]
 fn a_full_disk_fails_sends_as_not_written_uses_up_no_epochs_and_is_survived() {
-    let (mut script, producer) = producer(1);
-    let [(_, first), (_, second)] = send_apart(&mut script, &producer);
+    let (mut script, producer, [(_, first), (_, second)]) = sending();
     store(&mut script, &first, 0);
     script.answer_each(&second, Err(refusal(ErrorCode::DiskFull)));
     let send_after_gap = |script: &mut Script| {
@@ -148,8 +149,7 @@ fn a_full_disk_fails_sends_as_not_written_uses_up_no_epochs_and_is_survived() {
 
 #[test]
 fn a_producer_that_the_partition_has_forgotten_starts_again_at_zero() {
-    let (mut script, producer) = producer(1);
-    let [(_, first)] = send_apart(&mut script, &producer);
+    let (mut script, producer, [(_, first)]) = sending();
     store(&mut script, &first, 0);
     let [(_, second)] = send_apart(&mut script, &producer);
     script.answer_each(&second, Err(refusal(ErrorCode::OutOfOrderSequence)));
@@ -160,8 +160,7 @@ fn a_producer_that_the_partition_has_forgotten_starts_again_at_zero() {
 
 #[test]
 fn a_frozen_leader_is_left_within_a_second_and_a_half() {
-    let (mut script, producer) = producer(1);
-    send_apart::<1>(&mut script, &producer);
+    let (mut script, _producer, _) = sending::<1>();
     script.frozen.insert(1);
     script.wait_ms(1550);
 
@@ -170,8 +169,7 @@ fn a_frozen_leader_is_left_within_a_second_and_a_half() {
 
 #[test]
 fn the_clients_own_pause_is_not_held_against_the_leader() {
-    let (mut script, producer) = producer(1);
-    send_apart::<1>(&mut script, &producer);
+    let (mut script, _producer, _) = sending::<1>();
     script.frozen.insert(1);
     script.wait_ms(600);
     script.frozen.clear();
@@ -183,8 +181,7 @@ fn the_clients_own_pause_is_not_held_against_the_leader() {
 
 #[test]
 fn a_leader_that_is_only_busy_is_waited_for() {
-    let (mut script, producer) = producer(1);
-    let [(delivery, slow)] = send_apart(&mut script, &producer);
+    let (mut script, _producer, [(delivery, slow)]) = sending();
     script.wait_ms(20_000);
     assert!(!script.has(Operation::Produce));
 
@@ -243,8 +240,7 @@ fn keys_follow_added_partitions() {
 
 #[test]
 fn nothing_goes_to_a_new_topic_of_the_same_name() {
-    let (mut script, producer) = producer(1);
-    let [(delivery, asked)] = send_apart(&mut script, &producer);
+    let (mut script, producer, [(delivery, asked)]) = sending();
     (script.topic, script.revision) = (TopicId(2), Revision(2));
     script.answer_each(&asked, Err(refusal(ErrorCode::PartitionNotFound)));
 

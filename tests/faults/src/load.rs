@@ -41,13 +41,8 @@ impl Load {
         root.create_topic(TOPIC, topic).await?;
         let login = security.add_user(&root).await?;
         let client = retried(|| Client::connect_with(servers, login.clone().timeout(TIMEOUT))).await?;
-        Ok(Self {
-            client,
-            ledger: RefCell::default(),
-            producing: Cell::new(true),
-            sending: Notify::new(),
-            rate: options.rate,
-        })
+        let (ledger, sending) = Default::default();
+        Ok(Self { client, ledger, producing: Cell::new(true), sending, rate: options.rate })
     }
 
     /// Ends only if a check fails.

@@ -4,7 +4,7 @@ use bytesize::ByteSize;
 
 use super::Finding;
 use crate::doctor::facts::Machine;
-use crate::terminal::{counted, list};
+use crate::terminal::{self, counted};
 
 /// From this version on, a completion does not interrupt a busy shard.
 const GOOD_KERNEL: (u32, u32) = (5, 19);
@@ -110,9 +110,5 @@ fn numa(machine: &Machine) -> Finding {
 fn ranges(cpus: &[usize]) -> String {
     let mut cpus = cpus.to_vec();
     cpus.sort_unstable();
-    let runs = cpus.chunk_by(|one, next| one + 1 == *next).map(|run| match run {
-        [first, .., last] => format!("{first}-{last}"),
-        _ => run[0].to_string(),
-    });
-    list(runs)
+    terminal::ranges(&cpus)
 }

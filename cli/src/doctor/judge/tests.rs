@@ -48,12 +48,8 @@ fn drive(write_back: bool, rotational: bool) -> Option<Drive> {
 }
 
 fn probe(median: u64, slowest: u64) -> io::Result<WriteProbe> {
-    Ok(WriteProbe {
-        direct: true,
-        writes: 9,
-        median: Duration::from_micros(median),
-        slowest: Duration::from_micros(slowest),
-    })
+    let [median, slowest] = [median, slowest].map(Duration::from_micros);
+    Ok(WriteProbe { direct: true, writes: 9, median, slowest })
 }
 
 #[track_caller]

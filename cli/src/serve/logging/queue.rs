@@ -71,9 +71,9 @@ impl Queue {
         self.push(line, usize::MAX);
     }
 
-    pub(super) fn push(&self, line: Line, resources: usize) {
+    pub(super) fn push(&self, line: Line, most_bytes: usize) {
         let mut state = self.lock();
-        if state.bytes < resources {
+        if state.bytes < most_bytes {
             state.bytes += line.size();
             state.lines.push(line);
         } else {

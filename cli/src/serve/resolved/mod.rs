@@ -2,8 +2,6 @@
 
 use std::fmt;
 use std::net::{Ipv4Addr, SocketAddr};
-use std::path::PathBuf;
-use std::time::Duration;
 
 use bytesize::ByteSize;
 use corelog_node::{Config, Formation, KafkaConfig, Security, Tuning};
@@ -38,27 +36,9 @@ pub struct Resolved {
     pub log_format: logging::Format,
     pub runtime: Runtime,
     pub protection: Protection,
-    node: NodeId,
-    data_dir: PathBuf,
-    shards: Option<u16>,
-    default_shards: u16,
+    /// Without its security, which needs the files of `protection` to be read.
+    pub config: Config,
     memory: Option<ByteSize>,
-    default_memory: u64,
-    open_files: usize,
-    file_size: u64,
-    erase_within: Duration,
-    scrub_pause: Duration,
-    scrub_rate: u64,
-    disk_reserve: u64,
-    move_rate: u64,
-    balance: bool,
-    rack: Option<String>,
-    listen: SocketAddr,
-    advertise: Option<String>,
-    peer_listen: SocketAddr,
-    admin_listen: Option<SocketAddr>,
-    kafka: Option<KafkaConfig>,
-    formation: Formation,
 }
 
 impl Resolved {
@@ -83,37 +63,44 @@ impl Resolved {
         let default_memory = resources.memory / 2;
         let affordable = settings.memory.map_or(default_memory, |memory| memory.0) / LEAST_SHARD_MEMORY.0;
         let most_shards = u16::try_from(affordable.min(resources.cores as u64)).unwrap_or(u16::MAX);
-        let resolved = Self {
-            pin: settings.no_pin != Some(true),
-            log: settings.log.clone().unwrap_or_else(|| LevelFilter::INFO.into()),
-            log_format: settings.log_format.unwrap_or_default(),
-            runtime: settings.runtime.unwrap_or_default(),
-            protection,
+        let mut tuning = match settings.memory {
+            Some(memory) => Tuning::for_memory(memory.0),
+            None => Tuning { memory: default_memory, ..Tuning::default() },
+        };
+        tuning.move_bytes_per_second = settings.move_rate.map_or(move_bytes_per_second, |rate| rate.0);
+        tuning.balance = settings.no_balance != Some(true);
+        tuning.open_files = resources.open_files;
+        tuning.store.file_size = settings.file_size.map_or(store.file_size, |size| size.0);
+        tuning.store.erase_within = settings.erase_within.unwrap_or(store.erase_within);
+        tuning.store.scrub_pause = settings.scrub_pause.unwrap_or(store.scrub_pause);
+        tuning.store.scrub_bytes_per_second = settings.scrub_rate.map_or(store.scrub_bytes_per_second, |rate| rate.0);
+        tuning.store.reserve_bytes = settings.disk_reserve.map_or(store.reserve_bytes, |reserve| reserve.0);
+        let has_files = |shards: &u16| Tuning::least_open_files(*shards) <= resources.open_files;
+        let config = Config {
             node,
             data_dir: settings.data_dir.unwrap_or_else(|| "./corelog-data".into()),
             shards: settings.shards,
-            default_shards: (1..=most_shards)
-                .rfind(|shards| Tuning::least_open_files(*shards) <= resources.open_files)
-                .unwrap_or(1),
-            memory: settings.memory,
-            default_memory,
-            open_files: resources.open_files,
-            file_size: settings.file_size.map_or(store.file_size, |size| size.0),
-            erase_within: settings.erase_within.unwrap_or(store.erase_within),
-            scrub_pause: settings.scrub_pause.unwrap_or(store.scrub_pause),
-            scrub_rate: settings.scrub_rate.map_or(store.scrub_bytes_per_second, |rate| rate.0),
-            disk_reserve: settings.disk_reserve.map_or(store.reserve_bytes, |reserve| reserve.0),
-            move_rate: settings.move_rate.map_or(move_bytes_per_second, |rate| rate.0),
-            balance: settings.no_balance != Some(true),
+            default_shards: (1..=most_shards).rfind(has_files).unwrap_or(1),
             rack: settings.rack,
             listen,
             advertise: settings.advertise,
             peer_listen,
             admin_listen: settings.admin_listen.map_or(Some(loopback(DEFAULT_PORT + 2)), |admin| admin.0),
-            kafka,
             formation,
+            kafka,
+            security: Security::default(),
+            tuning,
         };
-        resolved.check_pinning(resolved.shards.unwrap_or(1).into(), resources.cpus)?;
+        let resolved = Self {
+            pin: settings.no_pin != Some(true),
+            log: settings.log.unwrap_or_else(|| LevelFilter::INFO.into()),
+            log_format: settings.log_format.unwrap_or_default(),
+            runtime: settings.runtime.unwrap_or_default(),
+            protection,
+            config,
+            memory: settings.memory,
+        };
+        resolved.check_pinning(settings.shards.unwrap_or(1).into(), resources.cpus)?;
         resolved.check_addresses()?;
         Ok(resolved)
     }
@@ -130,7 +117,8 @@ impl Resolved {
                 "--memory is {memory}, and {shards} shards need {LEAST_SHARD_MEMORY} each; give {least} or more, or run fewer shards"
             ));
         }
-        let (limit, least) = (self.open_files, Tuning::least_open_files(shards.try_into().unwrap_or(u16::MAX)));
+        let limit = self.config.tuning.open_files;
+        let least = Tuning::least_open_files(shards.try_into().unwrap_or(u16::MAX));
         if limit < least {
             let fault = format!("the limit on open files is {limit}, and {shards} shards need {least}");
             return Err(format!("{fault}; raise `ulimit -n` or LimitNOFILE, or run fewer shards"));
@@ -139,15 +127,15 @@ impl Resolved {
     }
 
     fn check_addresses(&self) -> Result<(), String> {
-        let Self { listen, peer_listen, .. } = self;
-        if listen.ip().is_unspecified() && self.advertise.is_none() {
+        let Config { listen, advertise, peer_listen, formation, .. } = &self.config;
+        if listen.ip().is_unspecified() && advertise.is_none() {
             let port = listen.port();
             return Err(format!(
                 "clients cannot be sent to {listen}; add --advertise HOST:{port} with this node's host"
             ));
         }
-        let unreachable = listen.ip().is_loopback() && self.advertise.is_none();
-        if peer_listen.ip().is_unspecified() && unreachable && !matches!(self.formation, Formation::Bootstrap(_)) {
+        let unreachable = listen.ip().is_loopback() && advertise.is_none();
+        if peer_listen.ip().is_unspecified() && unreachable && !matches!(formation, Formation::Bootstrap(_)) {
             return Err(format!("other nodes cannot be sent to {peer_listen}; give --peer-listen this node's address"));
         }
         let ports = self.ports();
@@ -162,42 +150,12 @@ impl Resolved {
     /// Every address that the node listens on, with its flag.
     pub fn ports(&self) -> Vec<(&'static str, SocketAddr)> {
         let ports = [
-            ("--listen", Some(self.listen)),
-            ("--peer-listen", Some(self.peer_listen)),
-            ("--admin-listen", self.admin_listen),
-            ("--kafka-listen", self.kafka.as_ref().map(|kafka| kafka.listen)),
+            ("--listen", Some(self.config.listen)),
+            ("--peer-listen", Some(self.config.peer_listen)),
+            ("--admin-listen", self.config.admin_listen),
+            ("--kafka-listen", self.config.kafka.as_ref().map(|kafka| kafka.listen)),
         ];
         ports.into_iter().filter_map(|(flag, address)| Some((flag, address?))).collect()
-    }
-
-    pub fn config(&self, security: Security) -> Config {
-        let mut tuning = match self.memory {
-            Some(memory) => Tuning::for_memory(memory.0),
-            None => Tuning { memory: self.default_memory, ..Tuning::default() },
-        };
-        tuning.move_bytes_per_second = self.move_rate;
-        tuning.balance = self.balance;
-        tuning.open_files = self.open_files;
-        tuning.store.file_size = self.file_size;
-        tuning.store.erase_within = self.erase_within;
-        tuning.store.scrub_pause = self.scrub_pause;
-        tuning.store.scrub_bytes_per_second = self.scrub_rate;
-        tuning.store.reserve_bytes = self.disk_reserve;
-        Config {
-            node: self.node,
-            data_dir: self.data_dir.clone(),
-            shards: self.shards,
-            default_shards: self.default_shards,
-            rack: self.rack.clone(),
-            listen: self.listen,
-            advertise: self.advertise.clone(),
-            peer_listen: self.peer_listen,
-            admin_listen: self.admin_listen,
-            formation: self.formation.clone(),
-            kafka: self.kafka.clone(),
-            security,
-            tuning,
-        }
     }
 }
 
@@ -265,35 +223,36 @@ fn exact_size(bytes: u64) -> String {
 /// The resolved settings as a configuration file.
 impl fmt::Display for Resolved {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (config, store) = (&self.config, &self.config.tuning.store);
         let text = |value: &dyn fmt::Display| Some(toml::Value::from(value.to_string()));
         let size = |bytes| text(&exact_size(bytes));
-        let formation = match &self.formation {
+        let formation = match &config.formation {
             Formation::Bootstrap(founders) => {
                 ("bootstrap", text(&terminal::list(founders.iter().map(|(id, address)| format!("{id}={address}")))))
             }
             Formation::Join(peer) => ("join", text(peer)),
             Formation::Alone => ("join", None),
         };
-        let kafka = self.kafka.as_ref();
+        let kafka = config.kafka.as_ref();
         let entries = [
-            ("node_id", Some(self.node.0.into())),
-            ("data_dir", text(&self.data_dir.display())),
-            ("shards", self.shards.map(|shards| u32::from(shards).into())),
+            ("node_id", Some(config.node.0.into())),
+            ("data_dir", text(&config.data_dir.display())),
+            ("shards", config.shards.map(|shards| u32::from(shards).into())),
             ("no_pin", Some((!self.pin).into())),
             ("runtime", text(&name_of(&self.runtime))),
             ("memory", self.memory.and_then(|memory| size(memory.0))),
-            ("file_size", size(self.file_size)),
-            ("erase_within", text(&humantime::format_duration(self.erase_within))),
-            ("scrub_pause", text(&humantime::format_duration(self.scrub_pause))),
-            ("scrub_rate", size(self.scrub_rate)),
-            ("disk_reserve", size(self.disk_reserve)),
-            ("move_rate", size(self.move_rate)),
-            ("no_balance", Some((!self.balance).into())),
-            ("rack", self.rack.as_ref().and_then(|rack| text(rack))),
-            ("listen", text(&self.listen)),
-            ("advertise", self.advertise.as_ref().and_then(|address| text(address))),
-            ("peer_listen", text(&self.peer_listen)),
-            ("admin_listen", self.admin_listen.map_or(text(&"off"), |address| text(&address))),
+            ("file_size", size(store.file_size)),
+            ("erase_within", text(&humantime::format_duration(store.erase_within))),
+            ("scrub_pause", text(&humantime::format_duration(store.scrub_pause))),
+            ("scrub_rate", size(store.scrub_bytes_per_second)),
+            ("disk_reserve", size(store.reserve_bytes)),
+            ("move_rate", size(config.tuning.move_bytes_per_second)),
+            ("no_balance", Some((!config.tuning.balance).into())),
+            ("rack", config.rack.as_ref().and_then(|rack| text(rack))),
+            ("listen", text(&config.listen)),
+            ("advertise", config.advertise.as_ref().and_then(|address| text(address))),
+            ("peer_listen", text(&config.peer_listen)),
+            ("admin_listen", config.admin_listen.map_or(text(&"off"), |address| text(&address))),
             ("kafka_listen", kafka.map_or(text(&"off"), |kafka| text(&kafka.listen))),
             ("kafka_advertise", kafka.and_then(|kafka| text(kafka.advertise.as_ref()?))),
             ("kafka_create_topics", Some(kafka.is_some_and(|kafka| kafka.create_topics).into())),

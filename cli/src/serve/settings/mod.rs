@@ -13,9 +13,7 @@ use corelog_protocol::NodeId;
 use super::logging;
 use super::shards::Runtime;
 use crate::secrets::Source;
-use crate::values;
-
-type Parsed<T> = Result<T, String>;
+use crate::values::{self, Parsed};
 
 const MOST_SHARDS: u16 = 1024;
 /// With less, a shard has no room for a batch of the largest size beside its caches.
