@@ -87,7 +87,7 @@ mod tests {
 
     #[test]
     fn the_shipped_file_and_the_manual_have_every_key() {
-        let (shipped, manual) = (shipped_settings(), include_str!("../../../docs/configuration.md"));
+        let (shipped, manual) = (shipped_settings(), include_str!("../../../docs/guide/configuration.md"));
         for key in Settings::KEYS {
             assert!(shipped.iter().any(|(line, _)| line.starts_with(&format!("{key} = "))), "corelog.toml lacks {key}");
             assert!(manual.contains(&format!("\n| `{key}` |")), "configuration.md lacks {key}");

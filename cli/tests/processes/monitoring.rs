@@ -15,7 +15,7 @@ use crate::process::{eventually, wait_until};
 const RULES: &str = include_str!("../../../deploy/prometheus/alerts.yml");
 const RULE_TESTS: &str = include_str!("../../../deploy/prometheus/alerts.test.yml");
 const DASHBOARD: &str = include_str!("../../../deploy/grafana/corelog.json");
-const MANUAL: &str = include_str!("../../../docs/monitoring.md");
+const MANUAL: &str = include_str!("../../../docs/guide/monitoring.md");
 
 fn scrape(admin_port: u16) -> Option<String> {
     corelog_launcher::get((Ipv4Addr::LOCALHOST, admin_port).into(), "/metrics", "", None).ok()

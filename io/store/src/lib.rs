@@ -1,7 +1,7 @@
 //! One shard's shared log files.
 //!
 //! A [`Store`] keeps the opaque entries of many numbered logs in one append-only sequence of files, so that one write
-//! makes a round's changes to all of them durable. `docs/storage.md` describes the format and its costs.
+//! makes a round's changes to all of them durable. `docs/internals/storage.md` describes the format and its costs.
 //!
 //! The modules form layers, and each imports only those listed before it:
 //!

@@ -1,4 +1,4 @@
-//! Every metric, with its name and its meaning. docs/monitoring.md lists the same, and a test compares them.
+//! Every metric, with its name and its meaning. docs/guide/monitoring.md lists the same, and a test compares them.
 
 use std::sync::Arc;
 use std::time::Duration;

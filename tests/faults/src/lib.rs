@@ -1,5 +1,5 @@
 //! Runs real Corelog nodes under load and faults, and checks through the public client that nothing acknowledged is
-//! lost. `docs/fault-testing.md` lists the faults and the checks.
+//! lost. `docs/internals/testing.md` lists the faults and the checks.
 
 /// Returns a [`Failure`] with this text.
 macro_rules! fail {

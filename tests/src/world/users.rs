@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use corelog_node::ClusterSecret;
-use corelog_protocol::credentials::{MIN_ITERATIONS, TokenHash, Verifier, new_token};
+use corelog_protocol::credentials::{MIN_ITERATIONS, SaltedPassword, Salting, TokenHash, Verifier, new_token};
 use corelog_protocol::messages::{
     CreateToken, CreateUser, DescribeCluster, GrantAccess, RevokeAccess, SeedRoot, WriteId,
 };
@@ -39,7 +39,10 @@ impl World {
 
     /// Gives every node a root password and the cluster's secret, from its next start.
     pub fn secure(&mut self) {
-        let root = SeedRoot::new(&password_of(ROOT_USER), MIN_ITERATIONS, false).expect("the password is good");
+        // A random salt would change the length of the log's checksum on the wire, and so the course of a seed.
+        let salting = Salting { salt: vec![7; 16], iterations: MIN_ITERATIONS };
+        let password = Verifier::salted(&SaltedPassword::derive(&password_of(ROOT_USER), &salting), salting);
+        let root = SeedRoot { password, overwrite: false, decoy_key: Secret::new("k".repeat(44)) };
         for node in self.nodes() {
             let security = &mut self.config_mut(node).security;
             security.root = Some(root.clone());

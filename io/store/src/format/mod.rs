@@ -1,4 +1,4 @@
-//! The bytes on disk, as `docs/storage.md` lays them out. Nothing here does I/O, and no decoder panics.
+//! The bytes on disk, as `docs/internals/storage.md` lays them out. Nothing here does I/O, and no decoder panics.
 
 pub(crate) mod block;
 pub(crate) mod checkpoint;

@@ -9,7 +9,7 @@ use corelog_protocol::messages::{AllocateProducer, Placement};
 use crate::job::until;
 use crate::seeded::faults::Nemesis;
 use crate::seeded::workload::{self, Actor, PATIENT, Role};
-use crate::{branches, millis, sleep};
+use crate::{branch_count, branches, millis, sleep};
 
 /// Many times what noticing a failure, an election and a recovery take together.
 pub(super) const RECOVERY: Duration = Duration::from_secs(20);
@@ -63,7 +63,8 @@ fn check_service(nemesis: &mut Nemesis, must_serve: impl Fn(&Placement, u32) -> 
         until(blocked, async move {
             // A call that times out names its obstacle.
             let client = actor.connect(RECOVERY / 2).await;
-            client.create_stream("progress").await.expect("a majority takes a metadata write");
+            let created = actor.until_room(|| client.create_stream("progress"), corelog_client::Error::code).await;
+            created.expect("a majority takes a metadata write");
             // A caller that has seen nothing may reach a deposed leader, which does not know of the latest moves.
             caller.call(AllocateProducer {}).await.expect("there are producer ids");
             for name in [workload::QUIET, workload::LASTING] {
@@ -71,6 +72,9 @@ fn check_service(nemesis: &mut Nemesis, must_serve: impl Fn(&Placement, u32) -> 
                     if must_serve(&placement, run_state.fleet.borrow().fewest_replicas) {
                         tracing::info!("{name}/{partition} must serve: {placement:?}");
                         while let Err(error) = workload::produce_one(&actor, &client, name, partition).await {
+                            if error.code().is_none() && branch_count("a peer lacks damaged entries too") > 0 {
+                                return run_state.count("check: a majority waits for the last good copy");
+                            }
                             // A node takes a moment to notice that there is room again.
                             assert_eq!(error.code(), Some(ErrorCode::DiskFull), "a majority refuses a record: {error}");
                             sleep(&io, millis(100)).await;

@@ -186,7 +186,7 @@ impl Actor {
     }
 
     /// Repeats a call for as long as full disks refuse it.
-    async fn until_room<T, E, F: Future<Output = Result<T, E>>>(
+    pub(super) async fn until_room<T, E, F: Future<Output = Result<T, E>>>(
         &self,
         call: impl Fn() -> F,
         code: impl Fn(&E) -> Option<ErrorCode>,

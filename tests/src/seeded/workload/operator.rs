@@ -1,4 +1,4 @@
-//! The one who grows, drains, restarts and shrinks the cluster, as docs/operations.md says. It finishes what it began.
+//! The operator, who grows, drains, restarts and shrinks the cluster as the guide says, and finishes what it began.
 
 use corelog_client::{Client, ErrorCode, NodeProgress};
 
