@@ -62,7 +62,7 @@ pub struct Damage {
     pub offsets: Range<u64>,
     /// False if each of them is known to hold records.
     pub has_entries_without_records: bool,
-    /// Whether their replacements have been taken, and [`Event::Repaired`] is on its way.
+    /// Whether their replacements have been taken, and `Event::Repaired` is on its way.
     pub repairing: bool,
 }
 

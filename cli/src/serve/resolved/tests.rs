@@ -113,5 +113,5 @@ fn settings_that_disagree_are_refused_with_the_remedy() {
 #[test]
 fn a_low_limit_on_open_files_lowers_the_default_count_of_shards() {
     let resources = Resources { cpus: 64, cores: 64, memory: 256 << 30, open_files: 1024 };
-    assert_eq!(Resolved::new(Settings::default(), resources).unwrap().config.default_shards, 6);
+    assert_eq!(Resolved::new(Settings::default(), resources).unwrap().config.default_shards, 4);
 }

@@ -17,7 +17,7 @@ pub(crate) fn encode(records: Option<Records>) -> Bytes {
 }
 
 impl Records {
-    /// The [`Entry::records`] of a placeholder with this payload.
+    /// The [`Entry::records`](crate::Entry::records) of a placeholder with this payload.
     pub fn of_placeholder(payload: &[u8]) -> Option<Self> {
         let mut reader = Reader(payload.strip_prefix(&[VERSION])?);
         let records = Records { first_offset: reader.u64()?, count: reader.u32()?, max_time: reader.i64()? };
