@@ -54,14 +54,10 @@ async fn keep_saved<I: Io>(io: &I, shared: &NodeInner<I>, run: Option<RunId>, is
         let is_last = is_ending.load(Ordering::Acquire);
         let is_wanted = shared.format() >= FORMAT_2 || detector.rollback().is_some();
         if is_wanted && (is_last || io.now() >= due) {
-            match progress::write(&detector.take_record(), io, &shared.config.data_dir).await {
-                Ok(()) => run.into_iter().for_each(|run| detector.note_saved(run)),
-                Err(error) => {
-                    detector.note_unsaved();
-                    if !std::mem::replace(&mut has_warned, true) {
-                        tracing::warn!("a data directory that is rolled back to this time may go unnoticed: {error}");
-                    }
-                }
+            let written = progress::write(&detector.take_record(), io, &shared.config.data_dir).await;
+            detector.note_write(run, written.is_ok());
+            if let Some(error) = written.err().filter(|_| !std::mem::replace(&mut has_warned, true)) {
+                tracing::warn!("a data directory that is rolled back to this time may go unnoticed: {error}");
             }
             due = io.now() + SAVE_INTERVAL;
         }

@@ -12,10 +12,9 @@ use tokio::time::{sleep, timeout};
 
 use super::cluster::{Cluster, NodeOptions};
 use super::verifier::{self, Verifier};
-use crate::admin;
 use crate::failure::{Context, Failure, Result};
 use crate::signals::Interrupt;
-use crate::terminal;
+use crate::{admin, terminal};
 
 const TOPIC: &str = "orders";
 const GROUP: &str = "billing";

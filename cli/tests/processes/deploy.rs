@@ -1,10 +1,9 @@
 //! What the package relies on: man pages, completions, and the reports to the service manager.
 
-use std::fs;
 use std::net::{Ipv4Addr, TcpListener};
 use std::os::unix::net::UnixDatagram;
 use std::sync::mpsc::{self, Receiver};
-use std::thread;
+use std::{fs, thread};
 
 use rustix::process::Signal;
 use tempfile::TempDir;

@@ -1,6 +1,6 @@
 //! A running checksum of the entries that a replica has applied.
 
-use crc_fast::{CrcAlgorithm, Digest};
+use crc_fast::crc32_iscsi;
 use serde::{Deserialize, Serialize};
 
 use crate::Index;
@@ -21,9 +21,9 @@ impl LogChecksum {
 
     /// Also covers the next entry, which is given in parts.
     pub fn extended(self, parts: &[&[u8]]) -> Self {
-        let mut digest = Digest::new(CrcAlgorithm::Crc32Iscsi);
-        digest.update(&self.value.to_le_bytes());
-        parts.iter().for_each(|part| digest.update(part));
-        Self { value: digest.finalize() as u32, ..self }
+        // One call on a copy costs far less than a digest that is fed small parts.
+        let mut bytes = Vec::with_capacity(128);
+        [&self.value.to_le_bytes()[..]].iter().chain(parts).for_each(|part| bytes.extend_from_slice(part));
+        Self { value: crc32_iscsi(&bytes), ..self }
     }
 }

@@ -23,6 +23,7 @@ const STARTING: Duration = Duration::from_secs(10);
 /// A node that no peer confirms cannot tell a wrong clock from a long stop. It gives time synchronisation or an operator
 /// this long to set the clock.
 const PROBATION: Duration = Duration::from_secs(3600);
+const OBSERVATION_INTERVAL: Duration = Duration::from_millis(5);
 const MOST_SPANS: usize = 32;
 
 pub(crate) struct TrustedClock {
@@ -50,6 +51,12 @@ impl TrustedClock {
     pub fn new(now: Duration) -> Self {
         let (peers, history) = Default::default();
         Self { started: now, now, own: 0, trusted: 0, peers, confirmed: false, has_stamped: false, history }
+    }
+
+    /// Moves on to `now` by the steady clock. True if it is time for [`TrustedClock::observe`].
+    pub fn advance(&mut self, now: Duration) -> bool {
+        self.now = now;
+        self.history.back().is_none_or(|last| now >= last.until + OBSERVATION_INTERVAL)
     }
 
     /// Takes what our wall clock and those of the linked peers show at `now`.
@@ -119,7 +126,7 @@ impl TrustedClock {
     /// The two middle offsets, which are the same for an odd number of clocks.
     fn medians(&self) -> (i64, i64) {
         let offsets = || self.peers.values().map(|peer| peer.offset).chain([self.own]);
-        // This runs in every round, and there are few nodes, so it counts in place of sorting.
+        // There are few nodes, so counting is cheaper than sorting.
         let at_rank = |rank| offsets().filter(|it| offsets().filter(|other| other < it).count() <= rank).max();
         let middle = |rank| at_rank(rank).expect("no offset is below the lowest");
         (middle(self.peers.len() / 2), middle(self.peers.len().div_ceil(2)))

@@ -68,8 +68,10 @@ impl<I: Io> ShardContext<I> {
     /// Reads the clocks. A busy runtime stops its timers, so each round looks for itself.
     pub fn begin_round(&mut self) {
         self.now = self.io.now();
-        let own = Timestamp(self.io.wall_clock().as_millis() as i64);
-        self.clock.observe(self.now, own, self.links.wall_clocks(self.now));
+        if self.clock.advance(self.now) {
+            let own = Timestamp(self.io.wall_clock().as_millis() as i64);
+            self.clock.observe(self.now, own, self.links.wall_clocks(self.now));
+        }
         self.wall = self.clock.time();
         // Spreading retries needs no better randomness than this, and it saves a system call.
         self.random = self.random.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);

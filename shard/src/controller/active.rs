@@ -67,7 +67,8 @@ impl ActiveController {
             answers.refuse(origin, ErrorCode::OutcomeUnknown, text);
         }
         let members = self.sessions.into_waiting().chain(self.kafka.classic.into_waiting());
-        for origin in self.queued.into_calls().map(|call| call.origin).chain(members).chain(self.reads.into_waiting()) {
+        let queued = self.queued.calls.into_values().flatten().map(|call| call.origin);
+        for origin in queued.chain(members).chain(self.reads.into_waiting()) {
             answers.refuse(origin, ErrorCode::Unavailable, "the metadata leader has changed; retry");
         }
     }

@@ -9,7 +9,7 @@ use crate::context::Call;
 /// Each user's calls keep their order, and one user's backlog delays another by one call.
 #[derive(Default)]
 pub(super) struct FairQueue {
-    calls: BTreeMap<UserId, VecDeque<Call>>,
+    pub calls: BTreeMap<UserId, VecDeque<Call>>,
     /// The users that have calls waiting, the next one first.
     turns: VecDeque<UserId>,
 }
@@ -33,9 +33,5 @@ impl FairQueue {
             self.turns.push_back(user);
         }
         call
-    }
-
-    pub fn into_calls(self) -> impl Iterator<Item = Call> {
-        self.calls.into_values().flatten()
     }
 }

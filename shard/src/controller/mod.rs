@@ -36,6 +36,8 @@ use crate::raft::{HostedReplica, LeadershipPolicy, MultiRaft, NewReplica, StartM
 use crate::shared::{ClusterMembership, NodeShared};
 
 const GROUP: ConsensusGroupId = ConsensusGroupId::METADATA;
+/// How often a busy shard looks at a metadata group that has no input.
+const IDLE_PASS: Duration = Duration::from_millis(5);
 
 type Group = MultiRaft<MetadataReplica>;
 type Hosted = HostedReplica<MetadataReplica>;
@@ -53,6 +55,8 @@ pub(crate) struct Controller {
     saving: Option<Job<Snapshot>>,
     /// The index of the last snapshot that a helper thread encoded for a checkpoint.
     saved: Index,
+    /// What the last full pass returned, and until when rounds without input for the group may skip theirs.
+    idle: (Option<Duration>, Duration),
 }
 
 impl Controller {
@@ -79,8 +83,19 @@ impl Controller {
         };
         let machine = MetadataReplica::new(metadata, tuning.metadata_tail);
         groups.start(NewReplica { group: GROUP, slot: Slot::METADATA, me, machine, mode }, ctx);
-        let (settlement, uploads, downloads, saving, saved) = Default::default();
-        Self { groups, active: None, enrolment, settlement, balance: tuning.balance, uploads, downloads, saving, saved }
+        let (settlement, uploads, downloads, saving, saved, idle) = Default::default();
+        Self {
+            groups,
+            active: None,
+            enrolment,
+            settlement,
+            balance: tuning.balance,
+            uploads,
+            downloads,
+            saving,
+            saved,
+            idle,
+        }
     }
 
     pub fn view(&self) -> &View {
@@ -119,6 +134,7 @@ impl Controller {
 
     /// Serves a request of the metadata plane, if this node leads.
     pub fn handle<I: Io>(&mut self, call: Call, ctx: &mut ShardContext<I>) {
+        self.idle.1 = Duration::ZERO;
         let serves = self.serves(call.seen);
         match &mut self.active {
             Some(active) if serves => active.handle(call, &mut self.groups, ctx),
@@ -162,6 +178,7 @@ impl Controller {
     }
 
     pub fn handle_transfer<I: Io>(&mut self, peer: Endpoint, envelope: Envelope<Transfer>, ctx: &mut ShardContext<I>) {
+        self.idle.1 = Duration::ZERO;
         let (me, from) = (self.hosted().raft.me(), Member { replica: envelope.from, node: peer.node });
         match envelope.message {
             _ if envelope.to != me.replica => {}
@@ -171,6 +188,7 @@ impl Controller {
     }
 
     pub fn handle_link_reset(&mut self, peer: Endpoint) {
+        self.idle.1 = Duration::ZERO;
         self.groups.handle_link_reset(peer);
         if peer.shard.0 == 0 {
             self.uploads.handle_link_reset(peer.node);
@@ -180,6 +198,7 @@ impl Controller {
 
     /// Starts the snapshot for a checkpoint. A node that stops has nobody to keep waiting, and takes it in place.
     pub fn begin_saving<I: Io>(&mut self, ctx: &ShardContext<I>) {
+        self.idle.1 = Duration::ZERO;
         if self.groups.policy == LeadershipPolicy::Resign {
             self.saving = None;
             self.groups.begin_saving();
@@ -208,6 +227,9 @@ impl Controller {
 
     /// Applies what is committed, and does what is due. Returns when there is more to do.
     pub fn end_round<I: Io>(&mut self, ctx: &mut ShardContext<I>) -> Option<Duration> {
+        if ctx.now < self.idle.1 && self.groups.touched() == 0 && !self.groups.has_durable_writes(ctx) {
+            return self.idle.0.into_iter().chain(self.enrolment.deadline()).min();
+        }
         let busy = self.groups.begin_processing(ctx);
         let raft = &self.hosted().raft;
         let term = raft.is_leader().then(|| raft.term());
@@ -224,7 +246,9 @@ impl Controller {
             self.groups.finish(GROUP, ctx);
         }
         let due = self.active.as_ref().filter(|_| self.hosted().serves()).and_then(ActiveController::deadline);
-        [busy, self.groups.deadline(), due, snapshots_due, self.enrolment.deadline()].into_iter().flatten().min()
+        let due = [busy, self.groups.deadline(), due, snapshots_due].into_iter().flatten().min();
+        self.idle = (due, due.unwrap_or(Duration::MAX).min(ctx.now + IDLE_PASS));
+        due.into_iter().chain(self.enrolment.deadline()).min()
     }
 
     fn apply<I: Io>(&mut self, ctx: &mut ShardContext<I>) {

@@ -1,5 +1,7 @@
 //! Taking each call through routing and authorization to the part that serves it, and its answer back.
 
+use std::sync::atomic::Ordering;
+
 use corelog_protocol::frame::VERSION;
 use corelog_protocol::messages::{ConfirmAccess, Welcome};
 use corelog_protocol::{Call as _, ErrorCode, Operation, Plane, Principal, Reply, Request, Revision, ServerError};
@@ -128,7 +130,7 @@ impl<I: Io> Shard<I> {
         let has_lapsed = self.follow_lease();
         self.renew_lease();
         if self.controller.is_some() {
-            self.shared.set_clock_correction(self.ctx.clock.correction_ms());
+            self.shared.clock_correction.store(self.ctx.clock.correction_ms(), Ordering::Relaxed);
         }
         let (view, ctx) = (&self.cluster.view(), &mut self.ctx);
         self.authorizer.audit.report(ctx.now);

@@ -132,11 +132,14 @@ impl<I: Io> Shard<I> {
     fn round(&mut self) -> Result<Duration, NodeError> {
         self.ctx.begin_round();
         let more_input = self.take_inputs();
+        let has_beaten = self.ctx.now >= self.beat_at;
         self.tick();
         self.report_finished_moves();
         let metadata_due = self.process_metadata();
         self.follow_metadata();
-        self.review_access();
+        if has_beaten || self.shared.config.security.root.is_some() || self.cluster.view().access.requires_login() {
+            self.review_access();
+        }
         self.review_policy();
         let view_due = self.expire_calls_awaiting_view();
         if !self.cluster.status().has_leader {
@@ -227,8 +230,22 @@ impl<I: Io> Shard<I> {
     }
 
     fn follow_view(&mut self) {
-        self.cluster.current().inspect(|view| self.connections.follow(view));
         self.partitions.placement.settled = self.cluster.status().settled;
+        // A peer may forward calls in the name of any user.
+        if self.cluster.view().access.requires_login() && self.shared.config.security.cluster_secret.is_none() {
+            return self.ctx.fail(NodeError::NoClusterSecret);
+        }
+        let Some(view) = &self.cluster.current() else { return };
+        let (node, directory) = (&self.shared.config.node, &self.shared.directory);
+        if view.nodes.has_removed(*directory) {
+            return self.ctx.fail(NodeError::Refused(Nodes::removal_notice(*node)));
+        }
+        // The replicas placed on this node are then its successor's. Two disks under one replica id could vote twice.
+        if view.node(*node).is_some_and(|node| node.registration.directory != *directory) {
+            return self.ctx.fail(NodeError::Replaced(self.shared.config.data_dir.clone()));
+        }
+        self.reconciler.follow(view, &self.partitions);
+        self.connections.follow(view);
     }
 
     fn follow_metadata(&mut self) {
@@ -245,22 +262,7 @@ impl<I: Io> Shard<I> {
         if self.ctx.links.is_replaced() {
             return self.ctx.fail(NodeError::Replaced(self.shared.config.data_dir.clone()));
         }
-        // A peer may forward calls in the name of any user.
-        if self.cluster.view().access.requires_login() && self.shared.config.security.cluster_secret.is_none() {
-            return self.ctx.fail(NodeError::NoClusterSecret);
-        }
-        if !self.cluster.status().current {
-            return;
-        }
-        let (view, node, directory) = (&self.cluster.view(), &self.shared.config.node, &self.shared.directory);
-        if view.nodes.has_removed(*directory) {
-            return self.ctx.fail(NodeError::Refused(Nodes::removal_notice(*node)));
-        }
-        // The replicas placed on this node are then its successor's. Two disks under one replica id could vote twice.
-        if view.node(*node).is_some_and(|node| node.registration.directory != *directory) {
-            return self.ctx.fail(NodeError::Replaced(self.shared.config.data_dir.clone()));
-        }
-        self.reconciler.follow(view, &self.partitions);
+        let Some(view) = &self.cluster.current().filter(|_| self.ctx.failure.is_none()) else { return };
         if self.reconciler.work(view, &mut self.partitions, &mut self.ctx) {
             self.channels.bell().ring();
         }

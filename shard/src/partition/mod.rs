@@ -150,7 +150,7 @@ impl Partitions {
             if let Some(leader) = &mut replica.leader {
                 // In format 1 a read adds an entry, which must not push records out.
                 if entry.records.is_none() && ctx.has_format_2() {
-                    leader.expiry.count_control_entry(Index(entry.index));
+                    leader.expiry.recount |= leader.expiry.control.count(Index(entry.index));
                 }
                 ctx.counters.skipped_records += count_skipped(group, &replica.state, entry, view);
             }

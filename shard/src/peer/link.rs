@@ -107,8 +107,10 @@ impl<I: Io> Link<I> {
     }
 
     pub fn note_heartbeat(&mut self, heartbeat: Heartbeat) {
-        let progress = heartbeat.progress.or(self.theirs.progress);
-        (self.theirs, self.heard_at) = (Heartbeat { progress, ..heartbeat }, self.io.now());
+        self.heard_at = heartbeat.wall_clock.map_or(self.heard_at, |_| self.io.now());
+        let (progress, wall_clock) =
+            (heartbeat.progress.or(self.theirs.progress), heartbeat.wall_clock.or(self.theirs.wall_clock));
+        self.theirs = Heartbeat { progress, wall_clock, ..heartbeat };
     }
 
     /// What the other side's wall clock shows at `now`, less the time that its last heartbeat was under way.
@@ -145,7 +147,7 @@ impl<I: Io> Link<I> {
         self.ours.progress = progress.filter(|_| may_tell && progress != self.reported);
         let is_prompt = std::mem::take(&mut self.has_spoken) || self.reported.is_none();
         if is_prompt && self.ours.progress.is_some() {
-            self.report();
+            self.send_heartbeat(None);
         }
     }
 
@@ -183,8 +185,11 @@ impl<I: Io> Link<I> {
     }
 
     fn report(&mut self) {
-        (self.ours.echo, self.ours.settled) = (self.theirs.beat, self.settled);
-        self.ours.wall_clock = Some(Timestamp(self.io.wall_clock().as_millis() as i64));
+        self.send_heartbeat(Some(Timestamp(self.io.wall_clock().as_millis() as i64)));
+    }
+
+    fn send_heartbeat(&mut self, wall_clock: Option<Timestamp>) {
+        (self.ours.echo, self.ours.settled, self.ours.wall_clock) = (self.theirs.beat, self.settled, wall_clock);
         self.framed.send(|out| self.ours.write(out));
         (self.reported, self.ours.observed_runs) = (self.ours.progress.take().or(self.reported), Vec::new());
     }

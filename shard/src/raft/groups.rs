@@ -256,7 +256,7 @@ impl<M: StateMachine> RaftGroups<M> {
         }
     }
 
-    pub(super) fn has_durable_writes<I: Io>(&self, ctx: &ShardContext<I>) -> bool {
+    pub fn has_durable_writes<I: Io>(&self, ctx: &ShardContext<I>) -> bool {
         self.writes.front().is_some_and(|(round, ..)| *round <= ctx.store.durable())
     }
 

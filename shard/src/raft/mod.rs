@@ -245,7 +245,7 @@ impl<M: StateMachine> MultiRaft<M> {
         self.save_some(ctx);
         self.repairer.ask_for_repairs(&mut self.groups, ctx);
         let busy = self.replicator.wake_stalled(&mut self.groups, ctx)
-            || self.sweeper.has_resets()
+            || !self.sweeper.resets.is_empty()
             || !self.is_saved()
             || self.groups.has_durable_writes(ctx);
         busy.then_some(ctx.now)

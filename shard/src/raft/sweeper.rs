@@ -18,7 +18,7 @@ pub(super) const SLICE: usize = 512;
 type Cursor = Bound<ConsensusGroupId>;
 
 /// A pass that tells the groups of a link's reset.
-struct ResetPass {
+pub(super) struct ResetPass {
     peer: Endpoint,
     cursor: Cursor,
     /// Whether the link was reset again. Starting over at once would let a flapping link starve the last groups.
@@ -28,7 +28,7 @@ struct ResetPass {
 #[derive(Default)]
 pub(super) struct Sweeper {
     /// The links that were reset, in turn.
-    resets: VecDeque<ResetPass>,
+    pub resets: VecDeque<ResetPass>,
 
     /// The cursor of the sweep.
     swept: Option<ConsensusGroupId>,
@@ -42,10 +42,6 @@ impl Sweeper {
             Some(pass) => pass.again = pass.cursor != Bound::Unbounded,
             None => self.resets.push_back(ResetPass { peer, cursor: Bound::Unbounded, again: false }),
         }
-    }
-
-    pub fn has_resets(&self) -> bool {
-        !self.resets.is_empty()
     }
 
     pub fn notify_resets<I: Io, M: StateMachine>(&mut self, groups: &mut RaftGroups<M>, ctx: &mut ShardContext<I>) {

@@ -47,7 +47,7 @@ pub struct NodeShared {
     /// Where the shards leave their metrics for a scrape.
     pub board: MetricsBoard,
     /// The milliseconds by which the cluster's time is ahead of this machine's wall clock.
-    clock_correction: AtomicI64,
+    pub(crate) clock_correction: AtomicI64,
     stopping: AtomicBool,
     /// Why a task outside the loops has stopped the node.
     failure: Mutex<Option<NodeError>>,
@@ -128,9 +128,5 @@ impl NodeShared {
     /// The time by which tokens expire, for tasks outside the loop.
     pub fn cluster_time(&self, io: &impl Io) -> Timestamp {
         Timestamp((io.wall_clock().as_millis() as i64).saturating_add(self.clock_correction.load(Ordering::Relaxed)))
-    }
-
-    pub(crate) fn set_clock_correction(&self, millis: i64) {
-        self.clock_correction.store(millis, Ordering::Relaxed);
     }
 }

@@ -270,7 +270,7 @@ mod tests {
             file.read_at(1 << 20, SECTOR).await.unwrap();
             assert!(!is_cached(&file.blocking));
         };
-        Monoio::run_with(Options::default().with_buffered_files(), test).unwrap();
+        Monoio::run_with(Options { epoll: false, buffered_files: true }, test).unwrap();
     }
 
     #[test]
@@ -292,7 +292,7 @@ mod tests {
             assert_eq!(std::rc::Rc::strong_count(&file), 2, "the read still waits");
             drop(closed);
         };
-        Monoio::run_with(Options::default().with_epoll(), test).unwrap();
+        Monoio::run_with(Options { epoll: true, buffered_files: false }, test).unwrap();
     }
 
     #[test]

@@ -12,24 +12,11 @@ use super::{BackEnd, Native};
 
 /// Forces the fallbacks that [`Native::run`] takes only when it must.
 #[derive(Clone, Copy, Debug, Default)]
-#[non_exhaustive]
 pub struct Options {
     /// Use epoll even where io_uring works. Only monoio can.
     pub epoll: bool,
     /// Write through the page cache even where O_DIRECT works.
     pub buffered_files: bool,
-}
-
-impl Options {
-    /// Sets [`Options::epoll`].
-    pub fn with_epoll(self) -> Self {
-        Self { epoll: true, ..self }
-    }
-
-    /// Sets [`Options::buffered_files`].
-    pub fn with_buffered_files(self) -> Self {
-        Self { buffered_files: true, ..self }
-    }
 }
 
 /// How a runtime reaches the kernel. It displays as, for example, `io_uring, direct files`.

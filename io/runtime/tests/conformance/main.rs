@@ -26,7 +26,7 @@ macro_rules! on_every_back_end {
 
             #[test]
             fn epoll() {
-                on_monoio(Options::default().with_epoll().with_buffered_files());
+                on_monoio(Options { epoll: true, buffered_files: true });
             }
 
             #[cfg(feature = "glommio")]

@@ -19,15 +19,15 @@ macro_rules! on_every_driver {
 
             #[test]
             fn epoll() {
-                on(PhantomData::<Monoio>, Options::default().with_epoll());
+                on(PhantomData::<Monoio>, Options { epoll: true, buffered_files: false });
             }
 
             #[test]
             fn buffered_files() {
-                on(PhantomData::<Monoio>, Options::default().with_buffered_files());
-                on(PhantomData::<Monoio>, Options::default().with_epoll().with_buffered_files());
+                on(PhantomData::<Monoio>, Options { epoll: false, buffered_files: true });
+                on(PhantomData::<Monoio>, Options { epoll: true, buffered_files: true });
                 #[cfg(feature = "glommio")]
-                on(PhantomData::<corelog_runtime::Glommio>, Options::default().with_buffered_files());
+                on(PhantomData::<corelog_runtime::Glommio>, Options { epoll: false, buffered_files: true });
             }
 
             #[cfg(feature = "glommio")]

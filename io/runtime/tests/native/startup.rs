@@ -45,7 +45,7 @@ fn glommio_says_what_to_do_where_io_uring_is_forbidden() {
 
 #[test]
 fn io_uring_is_used_where_the_kernel_offers_it() {
-    let [default, forced] = [Options::default(), Options::default().with_epoll().with_buffered_files()]
+    let [default, forced] = [Options::default(), Options { epoll: true, buffered_files: true }]
         .map(|options| Monoio::run_with(options, |io| async move { io.driver() }).unwrap());
     assert_eq!(default.io_uring, monoio::utils::detect_uring());
     assert_eq!(default.io_uring, check_io_uring().is_ok());

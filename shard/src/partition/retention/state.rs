@@ -59,10 +59,6 @@ impl RetentionState {
         self.retention.age.map(|_| self.young_until)
     }
 
-    pub fn count_control_entry(&mut self, index: Index) {
-        self.recount |= self.control.count(index);
-    }
-
     pub fn due_by_size(&self, end: Offset, bytes: impl FnOnce() -> u64, now: Duration) -> Option<Duration> {
         if self.recount {
             return Some(Duration::ZERO);

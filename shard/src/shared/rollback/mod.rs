@@ -156,14 +156,10 @@ impl RollbackDetector {
         closed.map_err(|rollback| self.rollback.set(rollback)).ok().map(|()| state.history.begin(nonce))
     }
 
-    /// Notes that the file names this run, so that peers may be told of it.
-    pub fn note_saved(&self, run: RunId) {
-        self.saved_run.get_or_init(|| run);
-    }
-
-    /// Notes that the file could not be written.
-    pub fn note_unsaved(&self) {
-        self.unsaved.store(true, Ordering::Release);
+    /// Notes how a write of the file has ended. Once the file names the run, peers may be told of it.
+    pub fn note_write(&self, run: Option<RunId>, is_saved: bool) {
+        self.unsaved.fetch_or(!is_saved, Ordering::AcqRel);
+        run.filter(|_| is_saved).inspect(|run| _ = self.saved_run.set(*run));
     }
 
     /// What the file should hold now. It counts as saved from here on.
