@@ -252,6 +252,10 @@ impl<I: Io> Shard<I> {
         if let Some(published) = self.channels.take_view() {
             if published.view.placement_revision() != self.cluster.view().placement_revision() {
                 self.ctx.links.follow(&published.view);
+                // After a crash, a node can reach only the voters that its checkpoint names until one of them leads.
+                if self.controller.is_some() && published.view.nodes().len() > self.cluster.view().nodes().len() {
+                    self.ctx.store.request_checkpoint_soon();
+                }
             }
             self.cluster.set(published);
             self.follow_view();

@@ -165,3 +165,15 @@ fn a_node_with_a_long_log_leads_nothing_while_it_recovers_and_unseats_nobody() {
     cluster.run_for(secs(4));
     assert_eq!((terms(), branch_count("elected")), (before, elections));
 }
+
+#[test]
+fn nodes_that_joined_later_find_each_other_after_a_power_cut() {
+    let mut cluster = CrashCluster::three_nodes(12);
+    let joined = [(); 2].map(|()| cluster.join_node(1, 1, None));
+    cluster.run_for(secs(3));
+    cluster.stop(3);
+    cluster.ok(cluster.client().create_stream("missed"));
+    [1, 2].into_iter().chain(joined).for_each(|node| cluster.cut_power(node));
+    [3].into_iter().chain(joined).for_each(|node| cluster.start(node));
+    cluster.ok(cluster.client().create_stream("later"));
+}
