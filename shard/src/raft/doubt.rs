@@ -7,7 +7,7 @@ use std::time::Duration;
 use corelog_consensus::{Doubt, HardState, Member, Position, Replica};
 use corelog_metadata::View;
 use corelog_protocol::messages::{FORMAT_2, NodeState};
-use corelog_protocol::{ConsensusGroupId, Index, NodeId, Offset, Term};
+use corelog_protocol::{ConsensusGroupId, Index, NodeId, Offset, Slot, Term};
 use corelog_runtime::Io;
 use corelog_store::{DoubtfulTail, RecoveredLog, Store};
 
@@ -17,6 +17,8 @@ use crate::context::ShardContext;
 const REPORT_INTERVAL: Duration = Duration::from_secs(30);
 /// How long a request to replace a node's data directory counts. The new directory repeats it many times within this.
 const REPLACEMENT_TIME: Duration = Duration::from_secs(5);
+/// A node that is being removed may only be restarting, so its copy is given up once it has been away this long.
+const REMOVAL_GRACE: Duration = Duration::from_secs(10);
 
 /// Writes each doubtful tail into its replica's state. Call it after opening a store and before its first flush, which
 /// makes the truncation durable.
@@ -51,6 +53,8 @@ pub(crate) struct BlockedElections {
     groups: BTreeSet<ConsensusGroupId>,
     /// The nodes for which a new data directory asks to be admitted, and until when that counts.
     replaced: BTreeMap<NodeId, Duration>,
+    /// Since when each awaited node that is being removed has had no link, and a slot on that link.
+    absent_since: BTreeMap<NodeId, (Duration, Slot)>,
     report_at: Duration,
 }
 
@@ -74,12 +78,16 @@ impl BlockedElections {
         ctx: &ShardContext<I>,
     ) -> Vec<(ConsensusGroupId, Member)> {
         self.replaced.retain(|_, until| *until > ctx.now);
+        self.absent_since.retain(|node, (_, slot)| ctx.links.connected(*node, *slot).is_none());
         let (mut lost, mut absent) = (Vec::new(), BTreeSet::new());
         for (group, hosted) in take(&mut self.groups).into_iter().filter_map(|id| Some((id, groups.get(id)?))) {
             for voter in hosted.raft.awaited_voters() {
                 let is_linked = ctx.links.connected(voter.node, hosted.slot).is_some();
-                let is_leaving = self.replaced.contains_key(&voter.node)
-                    || view.node(voter.node).is_some_and(|node| node.state == NodeState::Removing);
+                let is_removed = view.node(voter.node).is_some_and(|node| node.state == NodeState::Removing)
+                    && !is_linked
+                    && self.absent_since.entry(voter.node).or_insert((ctx.now, hosted.slot)).0 + REMOVAL_GRACE
+                        <= ctx.now;
+                let is_leaving = is_removed || self.replaced.contains_key(&voter.node);
                 if view.topics.is_retired(voter.replica) || (is_leaving && !is_linked) {
                     lost.push((group, voter));
                 } else if !is_linked {
