@@ -7,6 +7,7 @@ mod applied;
 mod caller;
 mod driver;
 mod job;
+mod kafka_wire;
 mod logs;
 mod requests;
 pub mod seeded;
@@ -17,6 +18,7 @@ mod world;
 
 pub use caller::Caller;
 pub use job::{Job, millis, secs, sleep, within};
+pub use kafka_wire::KafkaWire;
 pub use logs::read_entries;
 pub use requests::{
     HELLO, assert_fails, assert_refused, encode, fetch, frames, join_request, name, new_topic, one, produce, unaltered,

@@ -167,3 +167,28 @@ fn the_wait_for_a_replaced_disk_ends_although_its_node_asks_only_one_that_cannot
     cluster.start_all();
     cluster.ok(cluster.client().create_stream("other"));
 }
+
+/// Asks for the removal of a node that is down with the last copy of a record, and returns it.
+fn remove_the_node_with_the_last_copy(seed: u64) -> (CrashCluster, u32) {
+    let mut cluster = CrashCluster::three_nodes(seed);
+    cluster.join_node(1, 1, None);
+    let leader = cluster.leave_the_last_copy_on_a_dead_leader();
+    cluster.ok(cluster.client().remove_node(leader));
+    (cluster, leader)
+}
+
+#[test]
+fn a_node_that_restarts_during_its_removal_brings_the_last_copy_back() {
+    let (cluster, leader) = remove_the_node_with_the_last_copy(10);
+    cluster.assert_read_waits(2);
+    cluster.start(leader);
+    cluster.fill(1);
+    cluster.assert_serves_from(0);
+}
+
+#[test]
+fn removing_a_node_that_stays_away_ends_the_wait_for_its_copy() {
+    let (cluster, _) = remove_the_node_with_the_last_copy(11);
+    keep_warnings();
+    cluster.assert_gap_at_the_last_record();
+}
