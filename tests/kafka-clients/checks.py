@@ -1,53 +1,17 @@
-"""What each client must be able to do. Every check names its topics and groups after `name`, which is its own."""
+"""What each client must be able to do."""
 
-import logging
-import re
-import time
-from collections.abc import Callable
-from dataclasses import dataclass
-from logging.handlers import BufferingHandler
+import itertools
+from concurrent.futures import ThreadPoolExecutor, wait
 
-from clients.interface import AT_ONCE, Client, FullClient, Place, Record, Stored
+from clients.interface import Client, FullClient, Place, Record, Stored
+from clients.kafka_java import Java
+from clients.kafkajs import KafkaJs
 from clients.kcat import Kcat
 from cluster import Cluster, wait_until
+from expectations import PARTITIONS, Kind, Setup, by_key, ends, expect, expect_committed, expect_refusal
 
-PARTITIONS = 3
 RECORDS = 300
 KEYS = 30
-
-
-@dataclass
-class Setup:
-    kind: type[Client]
-    name: str
-    dev: Cluster
-    secured: Cluster
-
-    def client(self) -> Client:
-        return self.kind(self.dev.endpoint())
-
-
-def expect(what: str, found: object, expected: object) -> None:
-    if found == expected:
-        return
-    if isinstance(found, list) and isinstance(expected, list) and len(expected) > PARTITIONS:
-        first = next((pair for pair in zip(found, expected, strict=False) if pair[0] != pair[1]), None)
-        raise AssertionError(f"{what}: found {len(found)} of {len(expected)}; the first that differ: {first}")
-    raise AssertionError(f"{what}: found {found}, expected {expected}")
-
-
-def expect_refusal(what: str, call: Callable[[], object], pattern: str, within: float = AT_ONCE) -> None:
-    """kafka-python and aiokafka name the cause of a failed login only in their logs, so those count too."""
-    logging.getLogger().addHandler(log := BufferingHandler(10_000))
-    began = time.monotonic()
-    try:
-        call()
-    except Exception as error:
-        said = repr([error, *(line.getMessage() for line in log.buffer)])
-        if time.monotonic() - began > within or not re.search(pattern, said, re.IGNORECASE):
-            raise AssertionError(f"{what} failed late, or with an error that does not match /{pattern}/") from error
-    else:
-        raise AssertionError(f"{what} succeeded")
 
 
 def records(turn: int) -> list[Record]:
@@ -56,19 +20,11 @@ def records(turn: int) -> list[Record]:
     return [Record(f"key-{n % KEYS}", f"{turn}/{n} größe 📦 {'filler ' * (60 + n)}", headers) for n in range(RECORDS)]
 
 
-def ends(log: list[Stored]) -> list[Place]:
-    return sorted(Place(*end) for end in {it.place.partition: it.place.offset + 1 for it in sorted(log)}.items())
-
-
 def round_trip(client: Client, cluster: Cluster, name: str, turn: int = 0, codec: str | None = None) -> list[Stored]:
     """Produces records, and consumes them in a group that has read all before them. Returns the whole log."""
     sent = records(turn)
     places = client.produce(name, sent, codec)
     read = client.consume(name, name, len(sent))
-
-    def by_key(some: list[Record]) -> list[Record]:
-        return sorted(some, key=lambda record: record.key)
-
     expect("the records of each key, in order", by_key([it.record for it in read]), by_key(sent))
     if places is not None:
         expect("the acknowledged places", sorted(map(Stored, places, sent)), sorted(read))
@@ -76,12 +32,11 @@ def round_trip(client: Client, cluster: Cluster, name: str, turn: int = 0, codec
     expect("the count of records in the log", len(log), RECORDS * (turn + 1))
     ours = sorted(it for it in log if it.record.headers == sent[0].headers)
     expect("the records that the native client reads", ours, sorted(read))
-    committed = [(it["partition"], it["committed"]) for it in cluster.describe("group", name)["partitions"]]
-    expect("the committed offsets", sorted(it for it in committed if it[1]), ends(log))
+    expect_committed(cluster, name, log)
     return log
 
 
-def resume(setup: Setup) -> None:
+def resume(setup: Setup[Client]) -> None:
     """A second member goes on where the first has committed, and so does the native client."""
     setup.dev.create_topic(setup.name, PARTITIONS)
     for turn in range(2):
@@ -91,12 +46,12 @@ def resume(setup: Setup) -> None:
     expect("what is left for a native member", rest[:100], "last\n")
 
 
-def missing_topic(setup: Setup) -> None:
+def missing_topic(setup: Setup[Client]) -> None:
     """`corelog dev` creates a topic that a producer names."""
     round_trip(setup.client(), setup.dev, setup.name)
 
 
-def codecs(setup: Setup) -> None:
+def codecs(setup: Setup[Client]) -> None:
     for codec in setup.kind.codecs:
         name = f"{setup.name}-{codec}"
         setup.dev.create_topic(name, 1)
@@ -105,16 +60,16 @@ def codecs(setup: Setup) -> None:
         expect("the stored codecs", Kcat(setup.dev.endpoint()).stored_codecs(name), {codec})
 
 
-def metadata(setup: Setup) -> None:
+def metadata(setup: Setup[Client]) -> None:
     setup.dev.create_topic(setup.name, PARTITIONS)
     client = setup.client()
     expect("the brokers", sorted(client.brokers()), sorted(setup.dev.brokers))
     wait_until("the topic is listed", lambda: client.topics().get(setup.name) == PARTITIONS)
 
 
-def admin(setup: Setup, client: FullClient) -> None:
+def admin(setup: Setup[FullClient]) -> None:
     """Any node may answer a question, and may be a moment behind the one that took the change."""
-    name = setup.name
+    name, client = setup.name, setup.client()
     client.create_topic(name, PARTITIONS - 1, {"retention.ms": "86400000"})
     wait_until("the topic is listed", lambda: client.topics().get(name) == PARTITIONS - 1)
     expect("the retention", client.config(name, "retention.ms"), "86400000")
@@ -137,9 +92,9 @@ def admin(setup: Setup, client: FullClient) -> None:
     wait_until("the topic is gone", lambda: name not in client.topics())
 
 
-def refusals(setup: Setup, client: FullClient) -> None:
+def refusals(setup: Setup[FullClient]) -> None:
     """What is not offered fails at once."""
-    compacted = {"cleanup.policy": "compact"}
+    client, compacted = setup.client(), {"cleanup.policy": "compact"}
     expect_refusal(
         "a compacted topic",
         lambda: client.create_topic(setup.name, 1, compacted),
@@ -149,7 +104,7 @@ def refusals(setup: Setup, client: FullClient) -> None:
     expect_refusal("a transaction", client.start_transactions, r"transactional[ _]?id[ _]?authorization")
 
 
-def sasl(setup: Setup, mechanism: str) -> None:
+def sasl(setup: Setup[Client], mechanism: str) -> None:
     """The user's stream is not the default one, and the user may only produce and consume there."""
     cluster = setup.secured
     cluster.create_topic(setup.name, PARTITIONS)
@@ -163,24 +118,66 @@ def sasl(setup: Setup, mechanism: str) -> None:
     expect("the count of records in the log", len(cluster.read(setup.name)), RECORDS)
 
 
-CHECKS: dict[str, Callable[[Setup], None]] = {
-    "metadata": metadata,
-    "resume": resume,
-    "missing-topic": missing_topic,
-    "codecs": codecs,
-    "sasl-plain": lambda setup: sasl(setup, "PLAIN"),
-    "sasl-scram": lambda setup: sasl(setup, "SCRAM-SHA-512"),
-}
-FULL_CHECKS: dict[str, Callable[[Setup, FullClient], None]] = {"admin": admin, "refusals": refusals}
+def expire_offsets(setup: Setup[Kind]) -> None:
+    """Leaves the group's committed offsets below the start of the log."""
+    setup.dev.create_topic(setup.name, PARTITIONS)
+    round_trip(setup.client(), setup.dev, setup.name)
+    setup.client().produce(setup.name, records(1))
+    setup.dev.run("topic", "purge", setup.name, "--yes")
 
 
-def names(kind: type[Client]) -> list[str]:
-    return [*CHECKS, *(FULL_CHECKS if issubclass(kind, FullClient) else [])]
+def expired_offset(setup: Setup[Client]) -> None:
+    """The group goes on at the earliest record. KafkaJS gets there by committing -2."""
+    expire_offsets(setup)
+    client, sent = setup.client(), records(2)
+    client.produce(setup.name, sent)
+    read = client.consume(setup.name, setup.name, len(sent))
+    expect("the records of each key, in order", by_key([it.record for it in read]), by_key(sent))
+    expect_committed(setup.dev, setup.name, read)
 
 
-def run(check: str, setup: Setup) -> None:
-    client = setup.client()
-    if check in FULL_CHECKS and isinstance(client, FullClient):
-        FULL_CHECKS[check](setup, client)
-    else:
-        CHECKS[check](setup)
+def expired_offset_latest(setup: Setup[KafkaJs]) -> None:
+    """At its own default, KafkaJS commits -1 and goes on at the end."""
+    expire_offsets(setup)
+    setup.dev.run("produce", setup.name, "--key-separator=,", stdin="key,old\n")
+    with ThreadPoolExecutor() as pool:
+        read = pool.submit(setup.client().consume, setup.name, setup.name, 1, latest=True)
+        while wait([read], timeout=0.5).not_done:
+            setup.dev.run("produce", setup.name, "--key-separator=,", stdin="key,new\n")
+    expect("the values", {it.record.value for it in read.result()}, {"new"})
+
+
+def recreated_topic(setup: Setup[FullClient]) -> None:
+    """An idempotent producer goes on, with sequences that the new partitions have never seen."""
+
+    def leaders() -> list[int]:
+        return [it["leader"] for it in setup.dev.describe("topic", setup.name)["partitions"]]
+
+    def recreate_with_other_leaders() -> bool:
+        """librdkafka is at risk only with a batch that it sends for the second time."""
+        setup.dev.run("topic", "delete", setup.name, "--yes")
+        setup.dev.create_topic(f"{setup.name}-spacer-{next(spacers)}", 1)
+        setup.dev.create_topic(setup.name, PARTITIONS)
+        return leaders() != first_leaders
+
+    setup.dev.create_topic(setup.name, PARTITIONS)
+    first_leaders, spacers = leaders(), itertools.count()
+    with setup.client().producer(idempotent=True) as producer:
+        producer.send(setup.name, records(0))
+        producer.flush()
+        wait_until("the new topic has other leaders", recreate_with_other_leaders)
+        for turn in (1, 2):
+            producer.send(setup.name, records(turn))
+            producer.flush()
+    log = [it.record for it in sorted(setup.dev.read(setup.name))]
+    expect("the records of each key, in order", by_key(log), by_key(records(1) + records(2)))
+
+
+def odd_commit(setup: Setup[Java]) -> None:
+    """An offset beyond the end, with metadata, in a group whose id no topic could have."""
+    setup.dev.create_topic(setup.name, 1)
+    client, group = setup.client(), f"{setup.name}::Größe $1/a"
+    where = {"group": group, "topic": setup.name, "partition": 0}
+    client.call("commit", **where, offset=5, metadata="cursor=7")
+    expect("the offsets", client.committed(group), [Place(0, 5)])
+    expect("the metadata", client.call("commitMetadata", **where), "cursor=7")

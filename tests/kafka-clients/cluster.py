@@ -32,9 +32,12 @@ class Cluster:
     ca: Path | None = None
     password: str = field(default="", repr=False)
 
-    def endpoint(self, mechanism: str | None = None, password: str | None = None) -> Endpoint:
-        login = Login(mechanism, USER, password or self.password, str(self.ca)) if mechanism else None
+    def endpoint(self, mechanism: str | None = None, password: str | None = None, user: str = USER) -> Endpoint:
+        login = Login(mechanism, user, password or self.password, str(self.ca)) if mechanism else None
         return Endpoint(self.brokers, login)
+
+    def root_endpoint(self) -> Endpoint:
+        return self.endpoint("PLAIN", self.environment["CORELOG_PASSWORD"], "root")
 
     def run(self, *words: str, stdin: str = "") -> str:
         done = subprocess.run(
@@ -43,6 +46,15 @@ class Cluster:
         if done.returncode:
             raise RuntimeError(f"corelog {' '.join(words)}: {done.stderr.strip()}")
         return done.stdout
+
+    def is_whole(self) -> bool:
+        """Whether every node is alive, and every partition has its leader and all its replicas."""
+        try:
+            status = json.loads(self.run("cluster", "status", "--json", "--timeout=2s"))
+        except RuntimeError:
+            return False
+        alive = sum(bool(node["alive"]) for node in status["nodes"])
+        return alive == len(self.brokers) and not status["leaderless"] and not status["under_replicated"]
 
     def describe(self, kind: str, name: str) -> Any:
         return json.loads(self.run(kind, "describe", self.prefix + name, "--json"))
@@ -62,11 +74,12 @@ class Cluster:
 
 
 def wait_until(what: str, done: Callable[[], bool]) -> None:
-    deadline = time.monotonic() + PATIENCE
+    deadline, pause = time.monotonic() + PATIENCE, 0.1
     while not done():
         if time.monotonic() > deadline:
             raise TimeoutError(f"gave up waiting until {what}")
-        time.sleep(0.1)
+        time.sleep(pause)
+        pause = min(1.5 * pause, 1)
 
 
 def free_ports(count: int) -> int:
@@ -87,35 +100,54 @@ def environment(**settings: str) -> dict[str, str]:
     return inherited | {f"CORELOG_{name.upper()}": value for name, value in settings.items()}
 
 
-@contextmanager
-def running(cluster: Cluster, words: list[str], variables: dict[str, str], log: Path) -> Iterator[None]:
-    with log.open("w") as output:
-        process = subprocess.Popen(
-            [cluster.binary, *words], env=variables, stdin=subprocess.DEVNULL, stdout=output, stderr=output
-        )
+@dataclass
+class Server:
+    """A process of `corelog dev` or `corelog serve`, which can be started again."""
 
+    command: list[str | Path]
+    variables: dict[str, str] = field(repr=False)
+    log: Path
+    process: subprocess.Popen[bytes] = field(init=False)
+
+    def start(self) -> None:
+        with self.log.open("a") as output:
+            self.process = subprocess.Popen(
+                self.command, env=self.variables, stdin=subprocess.DEVNULL, stdout=output, stderr=output
+            )
+
+    def check_alive(self) -> None:
+        if self.process.poll() is not None:
+            raise RuntimeError(f"corelog {self.command[1]} has ended: {self.log.read_text()[-4000:]}")
+
+    def kill(self) -> None:
+        self.process.kill()
+        self.process.wait()
+
+    def stop(self) -> int:
+        self.process.terminate()
+        try:
+            return self.process.wait(PATIENCE)
+        finally:
+            self.kill()
+
+
+@contextmanager
+def running(cluster: Cluster, *servers: Server) -> Iterator[None]:
     def check_alive() -> None:
-        if process.poll() is not None:
-            raise RuntimeError(f"corelog {words[0]} has ended: {log.read_text()}")
+        for server in servers:
+            server.check_alive()
 
     def is_ready() -> bool:
         check_alive()
-        try:
-            nodes = json.loads(cluster.run("cluster", "status", "--json", "--timeout=2s"))["nodes"]
-        except RuntimeError:
-            return False
-        return sum(bool(node["alive"]) for node in nodes) == len(cluster.brokers)
+        return cluster.is_whole()
 
-    try:
-        wait_until(f"corelog {words[0]} is ready", is_ready)
+    with ExitStack() as started:
+        for server in servers:
+            server.start()
+            started.callback(server.stop)
+        wait_until("the cluster is ready", is_ready)
         yield
         check_alive()
-    finally:
-        process.terminate()
-        try:
-            process.wait(PATIENCE)
-        finally:
-            process.kill()
 
 
 @contextmanager
@@ -124,8 +156,36 @@ def dev(binary: Path, folder: Path) -> Iterator[Cluster]:
     port = free_ports(24)
     brokers = [f"127.0.0.1:{port + 10 * node + 3}" for node in range(3)]
     cluster = Cluster(binary, brokers, environment(server=f"127.0.0.1:{port}"))
-    with running(cluster, ["dev", f"--port={port}", f"--data-dir={folder}/dev"], environment(), folder / "dev.log"):
+    words = ["dev", f"--port={port}", f"--data-dir={folder}/dev"]
+    with running(cluster, Server([binary, *words], environment(), folder / "dev.log")):
         yield cluster
+
+
+def serve(data: Path, port: int) -> list[str]:
+    """The words for a node with its client, peer and Kafka ports from `port` on."""
+    words = ["serve", f"--data-dir={data}", "--shards=2", "--no-pin", "--admin-listen=off"]
+    listeners = ("listen", "peer-listen", "kafka-listen")
+    return words + [f"--{listener}=127.0.0.1:{port + n}" for n, listener in enumerate(listeners)]
+
+
+@contextmanager
+def separate_nodes(binary: Path, folder: Path) -> Iterator[tuple[Cluster, list[Server]]]:
+    """Three nodes that can be killed one by one."""
+    first = free_ports(9)
+    ports = {node: first + 3 * (node - 1) for node in (1, 2, 3)}
+    bootstrap = ",".join(f"{node}=127.0.0.1:{port + 1}" for node, port in ports.items())
+    servers = [
+        Server(
+            [binary, *serve(folder / f"node-{node}", port), f"--node-id={node}", f"--bootstrap={bootstrap}"],
+            environment(),
+            folder / f"node-{node}.log",
+        )
+        for node, port in ports.items()
+    ]
+    native = environment(server=",".join(f"127.0.0.1:{port}" for port in ports.values()))
+    cluster = Cluster(binary, [f"127.0.0.1:{port + 2}" for port in ports.values()], native)
+    with running(cluster, *servers):
+        yield cluster, servers
 
 
 @contextmanager
@@ -140,12 +200,10 @@ def secured(binary: Path, folder: Path) -> Iterator[Cluster]:
 
     as_root = environment(server=f"127.0.0.1:{port}", tls_ca=str(ca), user="root", password=root_password)
     cluster = Cluster(binary, [f"localhost:{port + 2}"], as_root, f"{STREAM}/", ca, secrets.token_urlsafe())
-    words = ["serve", f"--data-dir={folder}/secured", "--shards=2", "--no-pin", "--admin-listen=off"]
-    words += [f"--listen=127.0.0.1:{port}", f"--peer-listen=127.0.0.1:{port + 1}"]
-    words += [f"--kafka-listen=127.0.0.1:{port + 2}", f"--kafka-advertise={cluster.brokers[0]}"]
+    words = [*serve(folder / "secured", port), f"--kafka-advertise={cluster.brokers[0]}"]
     words += [f"--tls-ca={ca}", f"--tls-key={key}", f"--tls-cert={certificate}"]
     variables = environment(root_password=root_password, cluster_secret=secrets.token_urlsafe())
-    with running(cluster, words, variables, folder / "secured.log"):
+    with running(cluster, Server([binary, *words], variables, folder / "secured.log")):
         cluster.run("stream", "create", STREAM)
         cluster.run("user", "create", USER, f"--stream={STREAM}", stdin=cluster.password + "\n")
         cluster.run("user", "grant", USER, "produce,consume", f"--stream={STREAM}")

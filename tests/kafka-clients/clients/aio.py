@@ -2,7 +2,9 @@
 
 import asyncio
 import ssl
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import closing, contextmanager
+from functools import partial
 from importlib.metadata import version
 from typing import Any
 
@@ -11,7 +13,9 @@ from aiokafka.admin import AIOKafkaAdminClient, NewPartitions, NewTopic, Records
 from aiokafka.admin.config_resource import ConfigResource
 from aiokafka.errors import for_code
 
-from .interface import FullClient, Place, Record, Stored, stored
+from .interface import FullClient, Place, Producer, Record, Stored, stored
+
+Work = Callable[[Any], Awaitable[Any]]
 
 
 def check(outcomes: list[dict[str, Any]]) -> dict[str, Any]:
@@ -25,8 +29,9 @@ def check(outcomes: list[dict[str, Any]]) -> dict[str, Any]:
 class AioKafka(FullClient):
     name = "aiokafka"
 
-    def using(self, kind: Any, work: Callable[[Any], Awaitable[Any]], **settings: Any) -> Any:
-        """Runs `work` with a started client of this class."""
+    @contextmanager
+    def started(self, kind: Any, **settings: Any) -> Iterator[Callable[[Work], Any]]:
+        """Starts a client of this class, and gives a function that runs work with it."""
         if login := self.endpoint.login:
             settings |= {
                 "security_protocol": "SASL_SSL",
@@ -36,15 +41,20 @@ class AioKafka(FullClient):
                 "sasl_plain_password": login.password,
             }
 
-        async def run() -> Any:
-            client = kind(bootstrap_servers=self.endpoint.brokers[0], **settings)
-            try:
-                await client.start()
-                return await work(client)
-            finally:
-                await (client.close() if kind is AIOKafkaAdminClient else client.stop())
+        async def create() -> Any:
+            return kind(bootstrap_servers=self.endpoint.brokers[0], **settings)
 
-        return asyncio.run(run())
+        with closing(asyncio.new_event_loop()) as loop:
+            client = loop.run_until_complete(create())
+            try:
+                loop.run_until_complete(client.start())
+                yield lambda work: loop.run_until_complete(work(client))
+            finally:
+                loop.run_until_complete(client.close() if kind is AIOKafkaAdminClient else client.stop())
+
+    def using(self, kind: Any, work: Work, **settings: Any) -> Any:
+        with self.started(kind, **settings) as run:
+            return run(work)
 
     def admin(self, call: str, *arguments: Any) -> Any:
         return self.using(AIOKafkaAdminClient, lambda admin: getattr(admin, call)(*arguments))
@@ -52,15 +62,21 @@ class AioKafka(FullClient):
     def version(self) -> str:
         return version(self.name)
 
-    def produce(self, topic: str, records: list[Record], codec: str | None = None) -> list[Place]:
-        async def send(producer: Any) -> list[Any]:
-            sent = [
-                await producer.send(topic, it.value.encode(), it.key.encode(), headers=it.header_bytes())
-                for it in records
-            ]
-            return await asyncio.gather(*sent)
+    @contextmanager
+    def producer(self, codec: str | None = None, idempotent: bool = False) -> Iterator[Producer]:
+        sent: list[Any] = []
 
-        return [Place(it.partition, it.offset) for it in self.using(AIOKafkaProducer, send, compression_type=codec)]
+        async def send(topic: str, records: list[Record], producer: Any) -> None:
+            for it in records:
+                sent.append(await producer.send(topic, it.value.encode(), it.key.encode(), headers=it.header_bytes()))
+
+        async def flush(_: Any) -> list[Place]:
+            places = [Place(it.partition, it.offset) for it in await asyncio.gather(*sent)]
+            sent.clear()
+            return places
+
+        with self.started(AIOKafkaProducer, compression_type=codec, enable_idempotence=idempotent) as run:
+            yield Producer(lambda topic, records: run(partial(send, topic, records)), lambda: run(flush))
 
     def consume(self, topic: str, group: str, count: int) -> list[Stored]:
         async def read(consumer: Any) -> list[Any]:

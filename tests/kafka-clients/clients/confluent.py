@@ -1,15 +1,17 @@
 """confluent-kafka, on its own librdkafka."""
 
-from contextlib import closing
+import itertools
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from functools import cached_property, partial
 from typing import Any
 
 import confluent_kafka
-from confluent_kafka import Consumer, ConsumerGroupTopicPartitions, KafkaException, Producer, TopicPartition
+from confluent_kafka import Consumer, ConsumerGroupTopicPartitions, KafkaException, TopicPartition
 from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource, ResourceType
 from confluent_kafka.cimpl import NewPartitions, NewTopic
 
-from .interface import TIMEOUT, Endpoint, FullClient, Place, Record, Stored, stored
+from .interface import TIMEOUT, Endpoint, FullClient, Place, Producer, Record, Stored, stored
 
 
 def settings(endpoint: Endpoint) -> dict[str, Any]:
@@ -38,26 +40,35 @@ class Confluent(FullClient):
     def version(self) -> str:
         return f"{confluent_kafka.version()}, librdkafka {confluent_kafka.libversion()[0]}"
 
-    def produce(self, topic: str, records: list[Record], codec: str | None = None) -> list[Place]:
+    @contextmanager
+    def producer(self, codec: str | None = None, idempotent: bool = False) -> Iterator[Producer]:
         errors: list[Any] = []
         places: dict[int, Place] = {}
+        indexes = itertools.count()
 
         def delivered(index: int, error: Any, message: Any) -> None:
             if error:
                 errors.append(error)
             places[index] = Place(message.partition(), message.offset())
 
-        compression = {"compression.type": codec} if codec else {}
-        producer = Producer(settings(self.endpoint) | compression | {"error_cb": errors.append})
-        for index, record in enumerate(records):
-            headers: Any = record.header_bytes()
-            done = partial(delivered, index)
-            producer.produce(topic, record.value.encode(), record.key.encode(), headers=headers, on_delivery=done)
-        while producer.flush(0.1) and not errors:
-            pass
-        if errors:
-            raise KafkaException(errors[0])
-        return [places[index] for index in range(len(records))]
+        def send(topic: str, records: list[Record]) -> None:
+            for record in records:
+                headers: Any = record.header_bytes()
+                done = partial(delivered, next(indexes))
+                producer.produce(topic, record.value.encode(), record.key.encode(), headers=headers, on_delivery=done)
+
+        def flush() -> list[Place]:
+            while producer.flush(0.1) and not errors:
+                pass
+            if errors:
+                raise KafkaException(errors[0])
+            return [places.pop(index) for index in sorted(places)]
+
+        own: dict[str, Any] = {"error_cb": errors.append}
+        own |= {"compression.type": codec} if codec else {}
+        own |= {"enable.idempotence": True} if idempotent else {}
+        producer = confluent_kafka.Producer(settings(self.endpoint) | own)
+        yield Producer(send, flush)
 
     def consume(self, topic: str, group: str, count: int) -> list[Stored]:
         own = {"group.id": group, "auto.offset.reset": "earliest"} | self.group_settings
@@ -122,7 +133,7 @@ class Confluent(FullClient):
         return True
 
     def start_transactions(self) -> None:
-        Producer(settings(self.endpoint) | {"transactional.id": "once"}).init_transactions(TIMEOUT)
+        confluent_kafka.Producer(settings(self.endpoint) | {"transactional.id": "once"}).init_transactions(TIMEOUT)
 
 
 class ConfluentKip848(Confluent):

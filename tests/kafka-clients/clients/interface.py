@@ -1,11 +1,12 @@
 """What the checks ask of a client.
 
-A client keeps its default settings, but for the address, the login, the codec, and that a new group starts at the
-earliest offset.
+A client keeps its default settings, but for the address, the login, the codec, idempotence where a check asks for
+it, and that a new group starts at the earliest offset.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -56,6 +57,13 @@ def stored(partition: int, offset: int, key: bytes, value: bytes, headers: Itera
     return Stored(Place(partition, offset), Record(key.decode(), value.decode(), texts))
 
 
+class Producer(NamedTuple):
+    # Need not wait for acknowledgements.
+    send: Callable[[str, list[Record]], None]
+    # Waits for them. Returns where each record since the last flush was stored, if the client tells.
+    flush: Callable[[], list[Place] | None]
+
+
 class Client(ABC):
     """A failure is an exception."""
 
@@ -87,7 +95,16 @@ class Client(ABC):
 
 
 class FullClient(Client):
-    """One that has admin calls and transactions."""
+    """A library: it has a producer that stays open, admin calls and transactions."""
+
+    @abstractmethod
+    def producer(self, codec: str | None = None, idempotent: bool = False) -> AbstractContextManager[Producer]:
+        """Without `idempotent`, the client's default holds."""
+
+    def produce(self, topic: str, records: list[Record], codec: str | None = None) -> list[Place] | None:
+        with self.producer(codec) as producer:
+            producer.send(topic, records)
+            return producer.flush()
 
     @abstractmethod
     def create_topic(self, topic: str, partitions: int, configs: dict[str, str]) -> None: ...

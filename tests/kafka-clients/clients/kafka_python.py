@@ -1,13 +1,14 @@
 """kafka-python."""
 
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from importlib.metadata import version
 from typing import Any
 
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
 from kafka.admin import ConfigResource
 
-from .interface import TIMEOUT, FullClient, Place, Record, Stored, stored
+from .interface import TIMEOUT, FullClient, Place, Producer, Record, Stored, stored
 
 
 class KafkaPython(FullClient):
@@ -30,10 +31,21 @@ class KafkaPython(FullClient):
     def version(self) -> str:
         return version(self.name)
 
-    def produce(self, topic: str, records: list[Record], codec: str | None = None) -> list[Place]:
-        with closing(KafkaProducer(**self.settings(), compression_type=codec)) as producer:
-            sent = [producer.send(topic, it.value.encode(), it.key.encode(), it.header_bytes()) for it in records]
-            return [Place(it.partition, it.offset) for it in (future.get(TIMEOUT) for future in sent)]
+    @contextmanager
+    def producer(self, codec: str | None = None, idempotent: bool = False) -> Iterator[Producer]:
+        sent: list[Any] = []
+
+        def send(topic: str, records: list[Record]) -> None:
+            sent.extend(producer.send(topic, it.value.encode(), it.key.encode(), it.header_bytes()) for it in records)
+
+        def flush() -> list[Place]:
+            places = [Place(it.partition, it.offset) for it in (future.get(TIMEOUT) for future in sent)]
+            sent.clear()
+            return places
+
+        idempotence = {"enable_idempotence": True} if idempotent else {}
+        with closing(KafkaProducer(**self.settings(), **idempotence, compression_type=codec)) as producer:
+            yield Producer(send, flush)
 
     def consume(self, topic: str, group: str, count: int) -> list[Stored]:
         records: list[Stored] = []

@@ -1,9 +1,11 @@
-// Makes the one call of KafkaJS that standard input describes, and prints its result. Both are JSON.
+// The driver of KafkaJS. driver.py describes its input and output.
 "use strict";
 
 const { Console } = require("node:console");
 const fs = require("node:fs");
 const process = require("node:process");
+const readline = require("node:readline");
+const util = require("node:util");
 const { CompressionTypes, ConfigResourceTypes, Kafka } = require("kafkajs");
 
 /**
@@ -15,25 +17,24 @@ const { CompressionTypes, ConfigResourceTypes, Kafka } = require("kafkajs");
  * @property {number} count
  * @property {number} partition
  * @property {number} offset
- * @property {boolean} gzip
+ * @property {string | null} codec
+ * @property {boolean} idempotent
+ * @property {boolean} [latest]
  * @property {Record<string, string>} configs
- * @property {import("kafkajs").Message[]} messages
+ * @property {{key: string, value: string, headers: [string, string][]}[]} records
  */
 
-// KafkaJS logs to the console, and standard output is for the result.
-const log = (globalThis.console = new Console(process.stderr));
+// KafkaJS logs to the console, and standard output is for the results.
+globalThis.console = new Console(process.stderr);
 
 /** @param {Endpoint} endpoint */
 function connect({ brokers, login }) {
   if (!login) return new Kafka({ brokers: brokers.slice(0, 1) });
-  const credentials = { username: login.user, password: login.password };
+  const sasl = { mechanism: login.mechanism.toLowerCase(), username: login.user, password: login.password };
   return new Kafka({
     brokers: brokers.slice(0, 1),
     ssl: { ca: fs.readFileSync(login.ca) },
-    sasl:
-      login.mechanism === "PLAIN"
-        ? { mechanism: "plain", ...credentials }
-        : { mechanism: "scram-sha-512", ...credentials },
+    sasl: /** @type {import("kafkajs").SASLOptions} */ (sasl),
   });
 }
 
@@ -56,10 +57,10 @@ async function using(client, work) {
  * @param {import("kafkajs").Consumer} consumer
  * @param {Arguments} arguments
  */
-async function read(consumer, { topic, count }) {
+async function read(consumer, { topic, count, latest }) {
   /** @type {unknown[]} */
   const records = [];
-  await consumer.subscribe({ topics: [topic], fromBeginning: true });
+  await consumer.subscribe({ topics: [topic], fromBeginning: !latest });
   return new Promise((resolve, reject) => {
     consumer.on(consumer.events.CRASH, ({ payload }) => reject(payload.error));
     consumer.on(consumer.events.END_BATCH_PROCESS, () => records.length >= count && resolve(records));
@@ -75,21 +76,34 @@ async function read(consumer, { topic, count }) {
 /** @param {Record<string, string>} configs */
 const entries = (configs) => Object.entries(configs).map(([name, value]) => ({ name, value }));
 
+/** @type {import("kafkajs").Producer} */
+let producer;
+let compression = CompressionTypes.None;
+
 /** @type {Record<string, (kafka: Kafka, it: Arguments) => Promise<unknown>>} */
 const calls = {
   version: async () => JSON.parse(fs.readFileSync(require.resolve("kafkajs/package.json"), "utf8")).version,
-  produce: (kafka, { topic, messages, gzip }) =>
-    using(kafka.producer(), (producer) =>
-      producer.send({ topic, messages, compression: gzip ? CompressionTypes.GZIP : CompressionTypes.None }),
-    ),
+  openProducer: async (kafka, { codec, idempotent }) => {
+    compression = codec === "gzip" ? CompressionTypes.GZIP : CompressionTypes.None;
+    producer = kafka.producer({ idempotent });
+    await producer.connect();
+  },
+  send: async (_, { topic, records }) => {
+    const messages = records.map((it) => ({ ...it, headers: Object.fromEntries(it.headers) }));
+    await producer.send({ topic, messages, compression });
+  },
+  // `send` has waited, and KafkaJS tells no record's offset.
+  flush: async () => null,
+  closeProducer: () => producer.disconnect(),
   consume: (kafka, it) => using(kafka.consumer({ groupId: it.group }), (consumer) => read(consumer, it)),
   startTransactions: (kafka) =>
-    using(kafka.producer({ transactionalId: "once" }), async (producer) => void (await producer.transaction())),
+    using(kafka.producer({ transactionalId: "once" }), async (it) => void (await it.transaction())),
 };
 
 /** @type {Record<string, (admin: import("kafkajs").Admin, it: Arguments) => Promise<unknown>>} */
 const adminCalls = {
-  topics: async (admin) => (await admin.fetchTopicMetadata()).topics.map((it) => [it.name, it.partitions.length]),
+  topics: async (admin) =>
+    Object.fromEntries((await admin.fetchTopicMetadata()).topics.map((it) => [it.name, it.partitions.length])),
   brokers: async (admin) => (await admin.describeCluster()).brokers.map(({ host, port }) => `${host}:${port}`),
   createTopic: (admin, { topic, count, configs }) =>
     admin.createTopics({ topics: [{ topic, numPartitions: count, configEntries: entries(configs) }] }),
@@ -98,7 +112,7 @@ const adminCalls = {
   configs: async (admin, { topic }) => {
     const resources = [{ type: ConfigResourceTypes.TOPIC, name: topic }];
     const [described] = (await admin.describeConfigs({ resources, includeSynonyms: false })).resources;
-    return described.configEntries.map((entry) => [entry.configName, entry.configValue]);
+    return Object.fromEntries(described.configEntries.map((entry) => [entry.configName, entry.configValue]));
   },
   setConfigs: (admin, { topic, configs }) =>
     admin.alterConfigs({
@@ -119,17 +133,18 @@ const adminCalls = {
   deleteGroup: (admin, { group }) => admin.deleteGroups([group]),
 };
 
-/** @type {{endpoint: Endpoint, name: string, arguments: Arguments}} */
-const request = JSON.parse(fs.readFileSync(0, "utf8"));
-const kafka = connect(request.endpoint);
-const result =
-  request.name in calls
-    ? calls[request.name](kafka, request.arguments)
-    : using(kafka.admin(), (admin) => adminCalls[request.name](admin, request.arguments));
-result.then(
-  (value) => process.stdout.write(JSON.stringify(value ?? null), () => process.exit(0)),
-  (error) => {
-    log.error(error);
-    process.exit(1);
-  },
-);
+/** @param {{endpoint: Endpoint, name: string, arguments: Arguments}} request */
+function call({ endpoint, name, arguments: it }) {
+  const kafka = connect(endpoint);
+  return name in calls ? calls[name](kafka, it) : using(kafka.admin(), (admin) => adminCalls[name](admin, it));
+}
+
+const lines = readline.createInterface({ input: process.stdin });
+lines.on("close", () => process.exit(0));
+lines.on("line", async (line) => {
+  const reply = await call(JSON.parse(line)).then(
+    (result) => ({ result }),
+    (error) => ({ error: util.inspect(error) }),
+  );
+  process.stdout.write(JSON.stringify(reply) + "\n");
+});
