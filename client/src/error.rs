@@ -176,6 +176,7 @@ impl From<ServerError> for Error {
         use ErrorCode::*;
         let kind = match error.code {
             InvalidName | InvalidArgument | LimitExceeded | OffsetExpired | OffsetAhead => ErrorKind::InvalidInput,
+            InvalidSetting | InvalidAssignment => ErrorKind::InvalidInput,
             StreamNotFound
             | TopicNotFound
             | PartitionNotFound

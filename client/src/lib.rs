@@ -39,7 +39,7 @@ mod tls;
 pub use admin::{
     ClusterStatus, GroupInfo, GroupPartition, GroupProtocol, GroupStatus, LostRecords, MemberStatus, NodeProgress,
     NodeState, NodeStatus, Ownership, PartitionStatus, ReplicaMove, StreamInfo, TokenInfo, TopicInfo, TopicOptions,
-    TopicStatus, UserChanges, UserInfo,
+    TopicSetting, TopicStatus, UserChanges, UserInfo,
 };
 pub use bytes::Bytes;
 pub use client::{Client, ClientOptions};

@@ -71,13 +71,14 @@ apis! {
     OffsetFetch,             1..=9  => crate::consumer_groups::offset_fetch::fetch;
     ConsumerGroupHeartbeat,  0..=1  => crate::consumer_groups::consumer::heartbeat;
 
-    CreateTopics,            2..=7  => crate::admin::topics::create_topics;
+    CreateTopics,            2..=7  => crate::admin::new_topics::create_topics;
     DeleteTopics,            1..=6  => crate::admin::topics::delete_topics;
     CreatePartitions,        0..=3  => crate::admin::topics::create_partitions;
     DeleteRecords,           0..=2  => crate::admin::records::delete_records;
     DescribeConfigs,         1..=4  => crate::admin::configs::describe_configs;
-    AlterConfigs,            0..=2  => crate::admin::configs::alter_configs;
-    IncrementalAlterConfigs, 0..=1  => crate::admin::configs::incremental_alter_configs;
+    AlterConfigs,            0..=2  => crate::admin::alter_configs::alter_configs;
+    IncrementalAlterConfigs, 0..=1  => crate::admin::alter_configs::incremental_alter_configs;
+    ListConfigResources,     0..=1  => crate::admin::configs::list_config_resources;
     ListGroups,              0..=5  => crate::admin::groups::list_groups;
     DescribeGroups,          0..=6  => crate::admin::groups::describe_groups;
     ConsumerGroupDescribe,   0..=1  => crate::admin::groups::consumer_group_describe;

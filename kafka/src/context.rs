@@ -1,7 +1,6 @@
 //! What a handler knows of its connection, and how it asks the node.
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,14 +9,15 @@ use corelog_metadata::{Need, Resource, Topic, View};
 use corelog_protocol::limits::NAME_LENGTH;
 use corelog_protocol::messages::WriteId;
 use corelog_protocol::{
-    Call, ClientId, ConsensusGroupId, DEFAULT_STREAM, ErrorCode, NodeId, QualifiedName, ServerError, TopicId, UserId,
+    Call, ClientId, DEFAULT_STREAM, ErrorCode, NodeId, QualifiedName, ServerError, TopicId, UserId,
 };
 use kafka_protocol::messages::BrokerId;
 use kafka_protocol::protocol::StrBytes;
 use uuid::Uuid;
 
-use crate::Broker;
 use crate::names::{broker_id, text};
+use crate::produce::Resumption;
+use crate::{Broker, TopicDefaults};
 
 /// How long a request is retried. It outlasts an election, and stays well below any client's own timeout.
 pub(crate) const RETRY_TIMEOUT: Duration = Duration::from_secs(5);
@@ -31,6 +31,8 @@ pub struct Settings {
     pub node: NodeId,
     /// Whether a Metadata request may create the topics that it names.
     pub create_topics: bool,
+    /// What a new topic gets where its client leaves that open.
+    pub topic_defaults: TopicDefaults,
 }
 
 /// Where Kafka clients reach a node.
@@ -51,16 +53,15 @@ pub struct Context {
     client: ClientId,
     writes: Cell<u64>,
     pub(crate) client_id: RefCell<StrBytes>,
-    /// The partitions that have been sent a producer's first batch, and have taken none since.
-    pub(crate) opening: RefCell<BTreeSet<ConsensusGroupId>>,
+    pub(crate) resumption: RefCell<Resumption>,
 }
 
 impl Context {
     /// The context of a connection of `user`.
     pub fn new(broker: Box<dyn Broker>, settings: Settings, user: UserId) -> Self {
         let client = ClientId(u128::from(broker.random()) << 64 | u128::from(broker.random()));
-        let (writes, client_id, opening) = Default::default();
-        Self { broker, settings, user, client, writes, client_id, opening }
+        let (writes, client_id, resumption) = Default::default();
+        Self { broker, settings, user, client, writes, client_id, resumption }
     }
 
     /// Makes one attempt at a request, which is queued at once. A request of the partition plane stays on this node.
@@ -74,7 +75,15 @@ impl Context {
 
     /// Repeats a request for a few seconds, while its error may pass.
     pub(crate) async fn call_with_retry<C: Call + Clone>(&self, call: C) -> Result<C::Reply, ServerError> {
-        let deadline = self.now() + RETRY_TIMEOUT;
+        self.call_until(call, self.now() + RETRY_TIMEOUT).await
+    }
+
+    /// The same until a deadline.
+    pub(crate) async fn call_until<C: Call + Clone>(
+        &self,
+        call: C,
+        deadline: Duration,
+    ) -> Result<C::Reply, ServerError> {
         loop {
             match self.call(call.clone()).await {
                 Err(error) if error.code.is_retriable() && self.now() < deadline => self.sleep(RETRY_PAUSE).await,

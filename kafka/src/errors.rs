@@ -40,6 +40,8 @@ pub(crate) fn code(error: &ServerError) -> i16 {
         ErrorCode::Malformed | ErrorCode::InvalidArgument | ErrorCode::Conflict => Kafka::InvalidRequest,
         ErrorCode::UnsupportedVersion | ErrorCode::UnknownOperation => Kafka::UnsupportedVersion,
         ErrorCode::InvalidName => Kafka::InvalidTopicException,
+        ErrorCode::InvalidSetting => Kafka::InvalidConfig,
+        ErrorCode::InvalidAssignment => Kafka::InvalidReplicaAssignment,
         ErrorCode::LimitExceeded | ErrorCode::Unsafe => Kafka::PolicyViolation,
         ErrorCode::AlreadyExists => Kafka::TopicAlreadyExists,
         ErrorCode::StreamNotFound | ErrorCode::TopicNotFound | ErrorCode::PartitionNotFound => {
@@ -72,6 +74,14 @@ pub(crate) fn lookup_code(error: &ServerError, by_id: bool) -> i16 {
     match error.code {
         ErrorCode::TopicNotFound if by_id => Kafka::UnknownTopicId.code(),
         _ => code(error),
+    }
+}
+
+/// The same where a topic's records are used. There a name that no topic could have is merely unknown.
+pub(crate) fn use_code(error: &ServerError, by_id: bool) -> i16 {
+    match error.code {
+        ErrorCode::InvalidName => Kafka::UnknownTopicOrPartition.code(),
+        _ => lookup_code(error, by_id),
     }
 }
 

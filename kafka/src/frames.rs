@@ -4,11 +4,13 @@ use std::mem;
 
 use bytes::{Buf, Bytes, BytesMut};
 use corelog_protocol::frame::{FrameWriter, Kind, VERSION};
-use corelog_protocol::{ErrorCode, Operation, Reply, Revision, ServerError};
+use corelog_protocol::{ErrorCode, Operation, Reply, Revision, ServerError, limits};
 
-use crate::ConnectionError;
+use crate::{ConnectionError, abridge};
 
-const PREFIX: usize = 4;
+pub(crate) const PREFIX: usize = 4;
+/// Kafka's limit for a request. A produce up to this size gets an answer, though not all of it is kept.
+pub(crate) const LARGEST_PRODUCE: usize = 100 << 20;
 /// The buffer of a quiet connection.
 const MIN_CHUNK: usize = 2 << 10;
 /// The buffer of a connection that sends many small frames.
@@ -36,7 +38,7 @@ pub trait Socket {
 /// The bytes that have arrived and are not yet part of a request.
 #[derive(Default)]
 pub struct Frames {
-    buffer: BytesMut,
+    pub(crate) buffer: BytesMut,
     chunk: usize,
 }
 
@@ -52,24 +54,34 @@ impl Frames {
             if length > limit {
                 if self.buffer.starts_with(&NATIVE_HELLO) {
                     socket.write(native_refusal()).await;
+                } else if limit == limits::FRAME_BYTES && length <= LARGEST_PRODUCE {
+                    return Box::pin(abridge::read(self, socket, length)).await;
                 }
                 return Err(ConnectionError::TooLarge { length, limit });
             }
             if self.buffer.len() >= PREFIX + length {
                 return Ok(Some(self.cut(length)));
             }
-            let allowance = socket.allowance(self.buffer.len()).await;
-            let wanted = self.make_room(length, allowance.max(MIN_CHUNK));
-            let before = self.buffer.len();
-            let Some(filled) = socket.read(mem::take(&mut self.buffer), wanted).await else { return Ok(None) };
-            self.buffer = filled;
-            if length < LARGE_FRAME && self.buffer.len() - before == wanted {
-                self.chunk *= 2;
+            if !self.read_more(socket, length, usize::MAX).await {
+                return Ok(None);
             }
         }
     }
 
-    fn cut(&mut self, length: usize) -> BytesMut {
+    /// Reads at most `most` bytes towards a frame of `length`. False at the end of the stream.
+    pub(crate) async fn read_more(&mut self, socket: &impl Socket, length: usize, most: usize) -> bool {
+        let allowance = socket.allowance(self.buffer.len()).await;
+        let wanted = self.make_room(length, allowance.max(MIN_CHUNK)).min(most);
+        let before = self.buffer.len();
+        let Some(filled) = socket.read(mem::take(&mut self.buffer), wanted).await else { return false };
+        self.buffer = filled;
+        if length < LARGE_FRAME && self.buffer.len() - before == wanted {
+            self.chunk *= 2;
+        }
+        true
+    }
+
+    pub(crate) fn cut(&mut self, length: usize) -> BytesMut {
         self.buffer.advance(PREFIX);
         if length < LARGE_FRAME {
             let frame = BytesMut::from(&self.buffer[..length]);

@@ -5,6 +5,7 @@
 //!
 //! A request passes through `frames`, `validation` and `request` to its handler in the table of `apis`.
 
+mod abridge;
 mod admin;
 mod apis;
 mod broker;
@@ -24,6 +25,7 @@ mod produce;
 mod request;
 mod validation;
 
+pub use self::admin::new_topics::TopicDefaults;
 pub use self::broker::{Broker, Pending};
 pub use self::connection::serve_connection;
 pub use self::context::{Context, Settings};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use corelog_metadata::{Need, Partition, Resource, Topic};
-use corelog_protocol::messages::{CreateTopic, DescribePartitions, Part, PartitionReport, Retention};
+use corelog_protocol::messages::{DescribePartitions, Part, PartitionReport};
 use corelog_protocol::{ErrorCode, NodeId, Right, ServerError};
 use kafka_protocol::ResponseError as Kafka;
 use kafka_protocol::messages::describe_cluster_response::DescribeClusterBroker;
@@ -18,6 +18,7 @@ use kafka_protocol::messages::{
 };
 use kafka_protocol::protocol::StrBytes;
 
+use crate::admin::new_topics::{being_created, create_missing};
 use crate::context::Endpoint;
 use crate::names::{broker_id, text, topic_name, topic_uuid};
 use crate::{Context, errors};
@@ -134,7 +135,7 @@ async fn look_up(
         }
         if let Some(name) = name.as_ref().filter(|_| is_missing(&topic) && may_create) {
             creations += 1;
-            topic = if creations <= CREATIONS { create(cx, name).await } else { Err(being_created()) };
+            topic = if creations <= CREATIONS { create_missing(cx, name).await } else { Err(being_created()) };
         }
         found.push(topic.map_err(|error| {
             let refusal = MetadataResponseTopic::default();
@@ -147,18 +148,6 @@ async fn look_up(
         }));
     }
     found
-}
-
-async fn create(cx: &Context, name: &str) -> Result<Arc<Topic>, ServerError> {
-    let (write, retention) = (cx.write_id(), Retention::default());
-    match cx.call(CreateTopic { write, name: cx.qualify(name), partitions: 1, replicas: None, retention }).await {
-        Err(error) if error.code != ErrorCode::AlreadyExists => Err(error),
-        _ => cx.topic(name).map_err(|_| being_created()),
-    }
-}
-
-fn being_created() -> ServerError {
-    ServerError::new(ErrorCode::Unavailable, "the topic is being created; ask again")
 }
 
 fn describe_partition(

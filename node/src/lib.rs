@@ -21,7 +21,7 @@ mod stranded;
 
 pub use corelog_net::{Pem, PemPart, Tls, TlsError};
 pub use corelog_shard::NodeError;
-pub use corelog_shard::config::{ClusterSecret, Config, Formation, KafkaConfig, Security, Tuning};
+pub use corelog_shard::config::{ClusterSecret, Config, Formation, KafkaConfig, Security, TopicDefaults, Tuning};
 pub use corelog_shard::metrics::Usage;
 
 pub use self::data_dir::{IdentityReport, inspect_identity};

@@ -45,7 +45,7 @@ fn is_no_limit(text: &str) -> bool {
     matches!(text.trim(), "forever" | "unlimited" | "none")
 }
 
-fn age(text: &str) -> Result<Limit<Duration>, String> {
+pub fn age(text: &str) -> Result<Limit<Duration>, String> {
     match humantime::parse_duration(text) {
         _ if is_no_limit(text) => Ok(Limit(None)),
         Ok(age) if !age.is_zero() => Ok(Limit(Some(age))),
@@ -53,7 +53,7 @@ fn age(text: &str) -> Result<Limit<Duration>, String> {
     }
 }
 
-fn size(text: &str) -> Result<Limit<u64>, String> {
+pub fn size(text: &str) -> Result<Limit<u64>, String> {
     match values::size(text) {
         _ if is_no_limit(text) => Ok(Limit(None)),
         Ok(ByteSize(bytes @ 1..)) => Ok(Limit(Some(bytes))),

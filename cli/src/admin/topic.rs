@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::loss;
 use super::retention::{self, Limits};
+use super::settings::{self, Assignment};
 use super::waiting::{Waiting, lost_sight};
 use crate::connection::Connection;
 use crate::failure::Result;
@@ -26,9 +27,15 @@ pub enum Command {
         replicas: Option<u32>,
         #[command(flatten)]
         limits: Limits,
+        /// The nodes of each partition, the preferred leader first, such as 1:2,2:3
+        #[arg(long, value_name = "NODES", value_parser = settings::assignment, conflicts_with_all = ["partitions", "replicas"])]
+        assignment: Option<Assignment>,
+        /// Give it a setting, by its name in Kafka. May be repeated
+        #[arg(long, value_name = "NAME=VALUE", value_parser = settings::setting)]
+        set: Vec<(String, String)>,
     },
-    /// Change a topic's retention or replicas, add partitions, or remove the last ones with their records
-    #[command(group = ArgGroup::new("change").required(true).multiple(true).args(["partitions", "replicas", "retention", "retention_size"]))]
+    /// Change a topic's settings or replicas, add partitions, or remove the last ones with their records
+    #[command(group = ArgGroup::new("change").required(true).multiple(true).args(["partitions", "replicas", "retention", "retention_size", "set", "unset"]))]
     Alter {
         #[command(flatten)]
         topic: Topic,
@@ -42,6 +49,15 @@ pub enum Command {
         waiting: Waiting,
         #[command(flatten)]
         limits: Limits,
+        /// The nodes of each added partition, the preferred leader first, such as 1:2,2:3
+        #[arg(long, value_name = "NODES", value_parser = settings::assignment, requires = "partitions")]
+        assignment: Option<Assignment>,
+        /// Give it a setting, by its name in Kafka. May be repeated
+        #[arg(long, value_name = "NAME=VALUE", value_parser = settings::setting)]
+        set: Vec<(String, String)>,
+        /// Return a setting to its default. May be repeated
+        #[arg(long, value_name = "NAME")]
+        unset: Vec<String>,
         #[command(flatten)]
         confirmation: Confirmation,
     },
@@ -49,6 +65,8 @@ pub enum Command {
     List,
     /// Show each partition's leader, replicas and offsets
     Describe(Topic),
+    /// Show all of a topic's settings
+    Settings(Topic),
     /// Delete a topic and its records
     Delete {
         #[command(flatten)]
@@ -92,14 +110,20 @@ impl Command {
     pub async fn run(self, connection: &Connection) -> Result {
         let client = connection.open().await?;
         match self {
-            Self::Create { topic, partitions, replicas, limits } => {
+            Self::Create { topic, partitions, replicas, limits, assignment, set } => {
                 let options = replicas.into_iter().fold(TopicOptions::default(), TopicOptions::replicas);
-                let info = client.create_topic(&topic.name, limits.of_new(options.partitions(partitions))).await?;
+                let options =
+                    set.into_iter().fold(options.partitions(partitions), |it, (name, value)| it.setting(name, value));
+                let options = assignment.iter().fold(options, |it, nodes| it.assignment(&nodes.0));
+                let info = client.create_topic(&topic.name, limits.of_new(options)).await?;
                 connection.show(info_json(&info), format!("created topic {}", summary(&info)))
             }
-            Self::Alter { topic, partitions, replicas, waiting, limits, confirmation } => {
-                if let Some(total) = partitions {
-                    resize(&client, &topic.name, total, &confirmation).await?;
+            Self::Alter { topic, partitions, replicas, waiting, limits, assignment, set, unset, confirmation } => {
+                settings::alter(&client, &topic.name, &set, &unset).await?;
+                match (partitions, assignment) {
+                    (Some(total), Some(nodes)) => client.add_partitions_on(&topic.name, total, &nodes.0).await?,
+                    (Some(total), None) => resize(&client, &topic.name, total, &confirmation).await?,
+                    (None, _) => {}
                 }
                 limits.set(&client, &topic.name).await?;
                 if let Some(replicas) = replicas {
@@ -120,6 +144,7 @@ impl Command {
                 let status = client.describe_topic(&topic.name).await?;
                 connection.show(status_json(&status), status_text(&status))
             }
+            Self::Settings(topic) => settings::show(&client, &topic.name, connection).await,
             Self::Delete { topic: Topic { name }, confirmation } => {
                 client.topic(&name).await?;
                 confirmation.require(&format!("delete topic {name} and all its records"))?;

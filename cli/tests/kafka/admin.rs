@@ -45,11 +45,11 @@ fn topics_are_validated_created_grown_and_deleted() {
         (topic("orders", 4, 2), Code::NoError),
         (topic("plain", -1, -1).set("cleanup.policy", "delete"), Code::NoError),
         (topic("table", 1, 1).set("cleanup.policy", "compact"), Code::InvalidConfig),
-        (topic("tuned", 1, 1).set("segment.ms", "1000"), Code::InvalidConfig),
+        (topic("tuned", 1, 1).set("segment.ms", "0"), Code::InvalidConfig),
         (topic("wide", 1, 4), Code::InvalidReplicationFactor),
         (topic("none", 0, 1), Code::InvalidPartitions),
         (topic("a/b", 1, 1), Code::InvalidTopic),
-        (NewTopic::new("placed", 1, TopicReplication::Variable(&[&[1, 2]])), Code::InvalidReplicaAssignment),
+        (NewTopic::new("placed", 1, TopicReplication::Variable(&[&[1, 4]])), Code::InvalidReplicaAssignment),
     ];
     let (topics, expected): (Vec<_>, Vec<_>) = cases.into_iter().unzip();
     for validate_only in [true, false] {
@@ -74,7 +74,7 @@ fn topics_are_validated_created_grown_and_deleted() {
 }
 
 #[test]
-fn retention_is_altered_and_no_other_setting_pretends_to_be() {
+fn retention_is_altered_and_compaction_is_refused() {
     let fixture = KafkaFixture::start(1);
     let (admin, orders) = (fixture.admin(), ResourceSpecifier::Topic("orders"));
     let retention = || settings(&fixture, orders, ["retention.ms", "retention.bytes"]);

@@ -132,3 +132,17 @@ fn wrong_usage_exits_with_2_before_any_connection() {
         Process::start(corelog(line).env("CORELOG_SERVER", "127.0.0.1:0")).wait().fails(2, cause);
     }
 }
+
+#[test]
+fn a_topic_takes_settings_and_an_assignment() {
+    let cluster = Cluster::with_topic(1, "orders --assignment 1,1 --set max.message.bytes=1000 --set segment.ms=5");
+    cluster.run("topic alter orders --unset segment.ms --set retention.ms=60000 --partitions 3 --assignment 1").ok();
+    cluster.run("topic alter orders --set segment.ms=0").fails(1, "from 1 on");
+    cluster.run("topic create other --assignment 1:2").fails(1, "node 2");
+
+    let settings = cluster.json("topic settings orders");
+    let declared = json!(Vec::from_iter(settings.as_array().unwrap().iter().filter(|it| it["declared"] == true)));
+    assert_eq!(column(&declared, "name"), json!(["max.message.bytes", "retention.ms"]));
+    let topic = &cluster.json("topic list")[0];
+    assert_eq!((&topic["partitions"], &topic["retention_ms"]), (&json!(3), &json!(60_000)));
+}

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use corelog_protocol::messages::{
-    AddPartitions, CreateTopic, DeleteTopic, DescribePartitions, ListTopics, PartitionReport, Placement,
-    RemovePartitions, Retention, SetReplicas, TopicSummary,
+    AddPartitions, CreateTopic, DeclareTopic, DeleteTopic, DescribePartitions, ListTopics, PartitionReport,
+    PlacePartitions, Placement, RemovePartitions, Retention, SetReplicas, TopicSummary,
 };
 use corelog_protocol::{ErrorCode, NodeId};
 
@@ -21,11 +21,13 @@ pub struct TopicOptions {
     partitions: u32,
     replicas: Option<u32>,
     retention: Retention,
+    settings: Vec<(String, String)>,
+    nodes: Vec<Vec<NodeId>>,
 }
 
 impl Default for TopicOptions {
     fn default() -> Self {
-        Self { partitions: 1, replicas: None, retention: Retention::default() }
+        Self { partitions: 1, replicas: None, retention: Retention::default(), settings: Vec::new(), nodes: Vec::new() }
     }
 }
 
@@ -51,6 +53,17 @@ impl TopicOptions {
     pub fn retention_size(mut self, bytes: u64) -> Self {
         self.retention.bytes = Some(bytes);
         self
+    }
+
+    /// Gives it a setting by its name in Kafka, such as `max.message.bytes`.
+    pub fn setting(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.settings.push((name.into(), value.into()));
+        self
+    }
+
+    /// Gives it one partition for each list of nodes. The first node of a list is the preferred leader.
+    pub fn assignment(self, nodes: &[Vec<u32>]) -> Self {
+        Self { partitions: nodes.len() as u32, nodes: node_ids(nodes), ..self }
     }
 }
 
@@ -122,8 +135,14 @@ impl Client {
     /// Creates a topic, and returns when every partition has a leader that serves.
     pub async fn create_topic(&self, name: &str, options: TopicOptions) -> Result<TopicInfo> {
         let replicas = options.replicas.map(replica_count).transpose()?;
-        let (topic, partitions, retention) = (name.parse()?, options.partitions, options.retention);
-        self.write(|write| CreateTopic { write, name: topic, partitions, replicas, retention }).await?;
+        let (topic, TopicOptions { partitions, retention, settings, nodes, .. }) = (name.parse()?, options);
+        let create = |write| CreateTopic { write, name: topic, partitions, replicas, retention };
+        // A cluster that is being upgraded takes only the first.
+        if settings.is_empty() && nodes.is_empty() {
+            self.write(create).await?;
+        } else {
+            self.write(|write| DeclareTopic { topic: create(write), settings, nodes }).await?;
+        }
         self.await_leaders(name).await.map_err(|error| error.context(format_args!("topic `{name}` was created, but")))
     }
 
@@ -148,7 +167,14 @@ impl Client {
     pub async fn add_partitions(&self, name: &str, total: u32) -> Result<()> {
         let topic = name.parse()?;
         self.write(|write| AddPartitions { write, name: topic, total }).await?;
-        self.await_leaders(name).await.map(drop).map_err(|error| error.context("the partitions were added, but"))
+        self.await_added(name).await
+    }
+
+    /// Like [`Client::add_partitions`], with the nodes of each new partition.
+    pub async fn add_partitions_on(&self, name: &str, total: u32, nodes: &[Vec<u32>]) -> Result<()> {
+        let (topic, nodes) = (name.parse()?, node_ids(nodes));
+        self.write(|write| PlacePartitions { growth: AddPartitions { write, name: topic, total }, nodes }).await?;
+        self.await_added(name).await
     }
 
     /// Shrinks a topic to `total` partitions. The records of the others are deleted.
@@ -190,6 +216,10 @@ impl Client {
         self.locate(&self.layout(topic).await?.partitions, position).await
     }
 
+    async fn await_added(&self, name: &str) -> Result<()> {
+        self.await_leaders(name).await.map(drop).map_err(|error| error.context("the partitions were added, but"))
+    }
+
     async fn await_leaders(&self, name: &str) -> Result<TopicInfo> {
         let layout = self.layout(name).await?;
         let describe = DescribePartitions { partitions: Vec::new() };
@@ -218,6 +248,10 @@ impl Client {
             copied: report.and_then(|report| report.copied),
         }
     }
+}
+
+fn node_ids(nodes: &[Vec<u32>]) -> Vec<Vec<NodeId>> {
+    nodes.iter().map(|listed| listed.iter().copied().map(NodeId).collect()).collect()
 }
 
 fn replica_count(replicas: u32) -> Result<u8> {

@@ -52,6 +52,7 @@ impl Retry {
                 | ListStreams
                 | ListTopics
                 | DescribeTopic
+                | DescribeSettings
                 | AllocateProducer
                 | ListConsumerGroups
                 | DescribeConsumerGroup

@@ -40,7 +40,7 @@ fn stamps(asked: &SeenRequest<Produce>) -> Vec<(u16, u32, u32)> {
 }
 
 fn store(script: &mut Script, asked: &SeenRequest<Produce>, offset: u64) {
-    script.answer_each(asked, Ok(Produced { offset: Offset(offset) }));
+    script.answer_each(asked, Ok(Produced::at(Offset(offset))));
 }
 
 #[test]

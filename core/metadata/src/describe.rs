@@ -4,14 +4,15 @@ use std::ops::Bound;
 
 use corelog_protocol::messages::{
     ClusterDescription, ConsumerGroupDescription, ConsumerGroupSummary, DescribeTopic, Listing, MemberDescription,
-    NodeDescription, Ownership, StreamSummary, TopicDescription, TopicSummary,
+    NodeDescription, Ownership, SettingDescription, SettingsDescription, StreamSummary, TopicDescription, TopicSummary,
 };
 use corelog_protocol::{NodeId, QualifiedName, UserId};
 
 use crate::access::visibility::{hide_partitions, hide_topics, visible_names, visible_streams};
 use crate::consumer_groups::ConsumerGroup;
 use crate::limits::NAMES_PER_PAGE;
-use crate::{Map, Member, Need, Node, Partition, Resource, Result, Topic, View};
+use crate::settings::{Definition, TOPIC_SETTINGS};
+use crate::{Map, Member, Need, Node, Partition, Resource, Result, Settings, Topic, View};
 
 pub(crate) fn describe_cluster(view: &View, metadata_leader: NodeId) -> ClusterDescription {
     let (partitions, moving) = (view.topics.partition_count(), view.topics.move_count() as u64);
@@ -58,6 +59,15 @@ pub(crate) fn describe_topic(view: &View, request: &DescribeTopic) -> Result<Top
         partitions: (topic.changed != request.known).then(placements),
         nodes: describe_nodes(view),
     })
+}
+
+pub(crate) fn describe_settings(topic: &Topic) -> SettingsDescription {
+    let describe = |definition: &Definition| {
+        let own = topic.settings.declared(definition.name);
+        let (name, declared) = (definition.name.to_owned(), own.is_some());
+        Some(SettingDescription { name, value: own.or(Settings::default_of(definition, topic.replicas))?, declared })
+    };
+    SettingsDescription { settings: TOPIC_SETTINGS.iter().filter_map(describe).collect() }
 }
 
 pub(crate) fn describe_group(view: &View, user: UserId, name: &QualifiedName) -> Result<ConsumerGroupDescription> {

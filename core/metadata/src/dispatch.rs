@@ -1,12 +1,17 @@
 //! Hands each request to the part of the metadata that serves it. The few commands that change several parts are here.
 
-use corelog_protocol::messages::{Done, EnrollNode, Enrolled, ProducerAllocated, SetNodeState, TopicChanged};
+use corelog_protocol::messages::{
+    Done, EnrollNode, Enrolled, PlacePartitionsWithAssignments, ProducerAllocated, SetNodeState, TopicChanged,
+};
 use corelog_protocol::{Flag, NodeId, ProducerId, Reply, Request, Timestamp, UserId};
 
 use crate::access::visibility::{list_tokens, list_users};
 use crate::consumer_groups::{Admission, ConsumerGroups, Context, heartbeat, offsets, record_generation, subscription};
-use crate::describe::{describe_cluster, describe_group, describe_topic, list_groups, list_streams, list_topics};
-use crate::topics::replication;
+use crate::describe::{
+    describe_cluster, describe_group, describe_settings, describe_topic, list_groups, list_streams, list_topics,
+};
+use crate::settings::NodeSettings;
+use crate::topics::{alteration, creation, replication};
 use crate::{Command, Plan, Result, View};
 
 /// Answers a read, or turns a write into what is to be logged.
@@ -31,8 +36,20 @@ pub(crate) fn plan(view: &View, user: UserId, request: Request, leader: NodeId) 
                 _ => return Ok(Plan::Log(join.into())),
             }
         }
-        Request::CreateTopic(it) => return Ok(Plan::Log(topics.plan_creation(view.topic_context(), it)?.into())),
-        Request::AddPartitions(add) => return Ok(Plan::Log(topics.plan_growth(view.topic_context(), &add)?.into())),
+        Request::DescribeSettings(it) => Reply::DescribeSettings(describe_settings(view.topic_named(&it.name)?)),
+        Request::CreateTopic(it) => {
+            return Ok(Plan::Log(creation::plan_topic(topics, view.topic_context(), it.into())?.topic.into()));
+        }
+        Request::DeclareTopic(it) => {
+            return Ok(Plan::Log(creation::plan_topic(topics, view.topic_context(), it)?.into()));
+        }
+        Request::AddPartitions(it) => {
+            return Ok(Plan::Log(creation::plan_growth(topics, view.topic_context(), &it, None)?.into()));
+        }
+        Request::PlacePartitions(it) => {
+            let growth = creation::plan_growth(topics, view.topic_context(), &it.growth, Some(&it.nodes))?;
+            return Ok(Plan::Log(PlacePartitionsWithAssignments { growth }.into()));
+        }
         Request::ReleasePartitions(release) => match groups.check_release(release)? {
             release if release.partitions.is_empty() => Reply::ReleasePartitions(Done {}),
             release => return Ok(Plan::Log(release.into())),
@@ -52,8 +69,9 @@ fn check(view: &View, user: UserId, request: &Request) -> Result<Option<Reply>> 
         Request::DeleteStream(delete) => streams.check_deletion(&delete.name, topics, groups).map(|()| None),
         Request::DeleteTopic(delete) => topics.find(streams, &delete.name).map(|_| None),
         Request::RemovePartitions(remove) => topics.check_shrinking(topic_ctx, remove).map(|_| None),
-        Request::AlterTopic(alter) => topics.check_alteration(topic_ctx, alter).map(|_| None),
-        Request::SetRetention(set) => topics.check_alteration(topic_ctx, &set.clone().into()).map(|_| None),
+        Request::AlterTopic(alter) => alteration::of_settings(topics, topic_ctx, alter).map(|_| None),
+        Request::AlterNode(it) => NodeSettings::changed(nodes, it.node, it.replace, &it.changes).map(|_| None),
+        Request::SetRetention(set) => alteration::of_retention(topics, topic_ctx, set).map(|_| None),
         Request::SetReplicas(set) => replication::check_replicas(topics, topic_ctx, set).map(|_| None),
         Request::FinishMoves(finish) => {
             let is_stale = !finish.arrived.iter().any(|&(group, revised)| topics.awaits_arrival(group, revised));
@@ -87,7 +105,8 @@ pub(crate) fn execute(view: &mut View, Command { principal, request }: Command) 
         Request::DeleteStream(it) => {
             view.streams.delete(&it.name, &view.topics, &view.consumer_groups).map(Reply::DeleteStream)
         }
-        Request::CreateTopicWithAssignments(create) => topics.create(ctx, create).map(Reply::CreateTopic),
+        Request::CreateTopicWithAssignments(create) => topics.create(ctx, create, &[]).map(Reply::CreateTopic),
+        Request::DeclareTopicWithAssignments(it) => topics.create(ctx, it.topic, &it.settings).map(Reply::DeclareTopic),
         Request::DeleteTopic(delete) => {
             let id = topics.delete(ctx, &delete.name)?;
             view.consumer_groups.drop_topic(id, now);
@@ -96,9 +115,20 @@ pub(crate) fn execute(view: &mut View, Command { principal, request }: Command) 
         Request::AddPartitionsWithAssignments(it) => {
             topics.grow(ctx, it).map(|it| Reply::AddPartitions(resized(view, it)))
         }
+        Request::PlacePartitionsWithAssignments(it) => {
+            topics.grow(ctx, it.growth).map(|it| Reply::PlacePartitions(resized(view, it)))
+        }
         Request::RemovePartitions(it) => topics.shrink(ctx, &it).map(|it| Reply::RemovePartitions(resized(view, it))),
-        Request::AlterTopic(alter) => topics.alter(ctx, &alter).map(Reply::AlterTopic),
-        Request::SetRetention(set) => topics.alter(ctx, &set.into()).map(Reply::SetRetention),
+        Request::AlterTopic(it) => {
+            alteration::of_settings(topics, ctx, &it).map(|it| Reply::AlterTopic(alteration::apply(topics, ctx, it)))
+        }
+        Request::SetRetention(it) => {
+            alteration::of_retention(topics, ctx, &it).map(|it| Reply::SetRetention(alteration::apply(topics, ctx, it)))
+        }
+        Request::AlterNode(it) => {
+            view.nodes.settings = NodeSettings::changed(&view.nodes, it.node, it.replace, &it.changes)?;
+            Ok(Reply::AlterNode(Done {}))
+        }
         Request::SetReplicas(set) => replication::set_replicas(topics, ctx, &set).map(Reply::SetReplicas),
         Request::Rearrange(rearrange) => Ok(Reply::Rearrange(topics.rearrange(ctx, &rearrange.steps))),
         Request::FinishMoves(finish) => Ok(Reply::FinishMoves(topics.finish_moves(ctx, &finish.arrived))),

@@ -26,6 +26,7 @@ mod nodes;
 mod rebuild;
 mod reply_cache;
 mod retired;
+pub mod settings;
 mod snapshot;
 mod stored;
 mod streams;

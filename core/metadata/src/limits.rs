@@ -47,6 +47,8 @@ pub const ACCESS_BYTES: usize = 5 << 20;
 pub const PRIVILEGES_PER_USER: usize = 500;
 /// The tokens of one user, expired ones included.
 pub const TOKENS_PER_USER: usize = 64;
+/// The settings that the metadata holds for all nodes together.
+pub const NODE_SETTING_VALUES: usize = 4_000;
 /// The lowest quota, in bytes a second.
 pub const MIN_RATE: u64 = 1_000;
 /// The bytes of a snapshot, which the other limits imply. The store must be able to hold one of this size.

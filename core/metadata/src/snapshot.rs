@@ -19,8 +19,9 @@ use crate::limits::{CONSUMER_GROUPS, MOVES, NODES};
 use crate::nodes::check_registration;
 use crate::reply_cache::{ReplyCache, StoredClients};
 use crate::retired::Retired;
+use crate::settings::{NodeSettings, Pairs};
 use crate::stored::{Stored, state};
-use crate::{Metadata, Node, Result, Topic, View, footprint};
+use crate::{Metadata, Node, Result, Settings, Topic, View, footprint};
 
 const VERSION: u8 = 1;
 
@@ -31,6 +32,9 @@ const GROUP_USE: u16 = 2;
 /// The members that do not read all of their groups' topics.
 const OWN_TOPICS: u16 = 3;
 const LOG_CHECKSUM: u16 = 9;
+/// All but the retention limits of format 1, for each topic that has any.
+const TOPIC_SETTINGS: u16 = 18;
+const NODE_SETTINGS: u16 = 19;
 
 /// The error tells which invariant a snapshot breaks.
 pub(crate) type Soundness = Result<(), &'static str>;
@@ -105,6 +109,10 @@ impl Metadata {
             members.filter_map(|it| Some((it.id.0, it.own_topics.as_ref()?.iter().map(|id| id.0).collect())));
         write_unless_default::<BTreeMap<u64, Vec<u128>>>(&mut bytes, OWN_TOPICS, &own_topics.collect());
         self.log_checksum.iter().for_each(|checksum| write_section(&mut bytes, LOG_CHECKSUM, checksum));
+        let settings = view.topics().map(|topic| (topic.id.0, topic.settings.others.pairs()));
+        let settings: BTreeMap<u128, Pairs> = settings.filter(|(_, pairs)| !pairs.is_empty()).collect();
+        write_unless_default(&mut bytes, TOPIC_SETTINGS, &settings);
+        write_unless_default(&mut bytes, NODE_SETTINGS, &view.nodes.settings.stored());
         bytes.into()
     }
 
@@ -146,8 +154,12 @@ impl Metadata {
         }
         require(own_topics.is_empty(), "it lists the topics of an unknown member")?;
         let log_checksum = sections.take(LOG_CHECKSUM)?;
+        restore_settings(&mut image.topics, sections.take(TOPIC_SETTINGS)?.unwrap_or_default())?;
+        let node_settings = sections.take(NODE_SETTINGS)?.unwrap_or_default();
         sections.finish()?;
-        Ok(Self { view: image.restore()?, answers, log_checksum })
+        let mut view = image.restore()?;
+        require(NodeSettings::restore(&mut view.nodes, node_settings).is_ok(), "a node's settings are wrong")?;
+        Ok(Self { view, answers, log_checksum })
     }
 }
 
@@ -197,10 +209,11 @@ impl Image {
         }
         require(view.streams.names().contains_key(DEFAULT_STREAM), "the default stream is missing")?;
         for topic in self.topics {
-            let sound = view.check_new_topic(&topic.name, topic.partitions.len(), topic.widest).is_ok()
-                && (1..=topic.widest).contains(&topic.replicas)
-                && topic.changed <= placement_revision
-                && topic.partitions.iter().all(|it| view.topics.is_sound(view.topic_context(), it, &topic));
+            let sound =
+                view.topics.check_new(view.topic_context(), &topic.name, topic.partitions.len(), topic.widest).is_ok()
+                    && (1..=topic.widest).contains(&topic.replicas)
+                    && topic.changed <= placement_revision
+                    && topic.partitions.iter().all(|it| view.topics.is_sound(view.topic_context(), it, &topic));
             require(sound, "a topic is wrong")?;
             view.topics.add(topic);
         }
@@ -238,6 +251,16 @@ impl Image {
             && matches!(counters.replica.given() - gone - live.count() as u64, 0 | crate::rebuild::ID_LEAP..);
         require(each_is_live_or_retired, "a replica's id is wrong")
     }
+}
+
+fn restore_settings(topics: &mut [Arc<Topic>], mut stored: BTreeMap<u128, Pairs>) -> Soundness {
+    for topic in topics {
+        if let Some(pairs) = stored.remove(&topic.id.0) {
+            let settings = Settings::new(topic.settings.limits, &pairs).map_err(|_| "a topic's settings are wrong")?;
+            Arc::make_mut(topic).settings = settings;
+        }
+    }
+    require(stored.is_empty(), "it has the settings of an unknown topic")
 }
 
 fn are_unique(ids: impl Iterator<Item = u64>, counter: Counter) -> bool {

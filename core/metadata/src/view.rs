@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use corelog_protocol::messages::{Joined, PrepareCommit, Synced};
+use corelog_protocol::messages::{AddPartitions, AlterTopic, DeclareTopic, Joined, PrepareCommit, Synced};
 use corelog_protocol::{
     ClusterId, ConsensusGroupId, ConsumerGroupId, Epoch, NodeId, Principal, QualifiedName, Request, Revision,
     Timestamp, TopicId, UserId,
@@ -13,8 +13,8 @@ use crate::consumer_groups::offsets;
 use crate::counters::Counter;
 use crate::streams::Streams;
 use crate::{
-    Access, ConsumerGroups, GrantState, Node, Nodes, Partition, Plan, Refusals, Result, Topic, Topics, access,
-    consumer_groups, topics,
+    Access, ConsumerGroups, GrantState, Node, Nodes, Partition, Plan, Refusals, Result, Settings, Topic, Topics,
+    access, consumer_groups, topics,
 };
 
 /// The metadata at one revision.
@@ -99,14 +99,19 @@ impl View {
         self.topics.changed_since(&older.topics, older.revision)
     }
 
-    /// Refuses a topic that could not be created, short of placing its replicas.
-    pub fn check_new_topic(&self, name: &QualifiedName, partitions: usize, replicas: u8) -> Result<()> {
-        self.topics.check_new(self.topic_context(), name, partitions, replicas)
+    /// Refuses a topic that could not be created. Returns the replicas and the settings that it would have.
+    pub fn check_new_topic(&self, request: &DeclareTopic) -> Result<(u8, Settings)> {
+        topics::creation::check_topic(&self.topics, self.topic_context(), request)
     }
 
-    /// Refuses a total that the topic could not grow to, short of placing the new replicas.
-    pub fn check_growth(&self, topic: &Topic, total: usize) -> Result<()> {
-        self.topics.check_growth(self.topic_context(), topic, total)
+    /// Refuses partitions that could not be added, on these nodes or on any.
+    pub fn check_growth(&self, request: &AddPartitions, nodes: Option<&[Vec<NodeId>]>) -> Result<()> {
+        topics::creation::check_growth(&self.topics, self.topic_context(), request, nodes).map(drop)
+    }
+
+    /// Refuses changes that could not be made. Returns the settings that they would lead to.
+    pub fn check_alteration(&self, request: &AlterTopic) -> Result<Settings> {
+        topics::alteration::of_settings(&self.topics, self.topic_context(), request).map(|(_, settings)| settings)
     }
 
     /// The nodes that are being removed, and hold no partition any more.

@@ -70,6 +70,11 @@ impl Producers {
 }
 
 impl Producer {
+    /// Whether the partition remembers any batch of it.
+    pub fn is_known(&self) -> bool {
+        self.last().records > 0
+    }
+
     pub fn last_offset(&self) -> Offset {
         self.last().offset
     }
@@ -89,8 +94,7 @@ impl Producer {
             expected = sequence_after(self.last().sequence, self.last().records);
         }
         if stamp.sequence != expected {
-            let code =
-                if self.last().records == 0 { ErrorCode::UnknownProducer } else { ErrorCode::OutOfOrderSequence };
+            let code = if self.is_known() { ErrorCode::OutOfOrderSequence } else { ErrorCode::UnknownProducer };
             let fault = format!("producer {} sent sequence {}, but {expected} is next", stamp.id, stamp.sequence);
             return Err(ServerError::new(code, format!("{fault}; send batches in order")));
         }

@@ -31,6 +31,9 @@ impl UncommittedBatches {
     pub fn check(&self, committed: &Partition, batch: &BatchHeader) -> Result<Admission, ServerError> {
         let check = |stamp: ProducerStamp| {
             let producer = self.producer(committed, stamp.id);
+            if batch.is_marked_oldest() && !producer.is_known() {
+                return Ok(None);
+            }
             producer.check(stamp, batch.records).map_err(|error| explain_gap(error, &producer, committed))
         };
         let first = batch.producer.map_or(Ok(None), check)?;

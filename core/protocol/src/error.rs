@@ -4,7 +4,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{NodeId, ShardId};
+use crate::batch::BatchError;
+use crate::{NodeId, Offset, ShardId};
 
 macro_rules! error_codes {
     ($($(#[$doc:meta])* $name:ident = $code:literal, $class:ident;)*) => {
@@ -68,6 +69,10 @@ error_codes! {
     InvalidArgument = 6, Final;
     /// The request passes a limit, which the text names.
     LimitExceeded = 7, Final;
+    /// No setting has that name, or it cannot have that value.
+    InvalidSetting = 130, Final;
+    /// The partitions cannot lie on the nodes that were named for them.
+    InvalidAssignment = 131, Final;
 
     /// The name is taken.
     AlreadyExists = 20, Final;
@@ -162,6 +167,15 @@ pub struct LeaderHint {
     pub address: String,
 }
 
+/// The particulars of a refused batch.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RefusedBatch {
+    /// The partition's first offset.
+    pub start: Offset,
+    /// What is wrong with the batch itself, if it is not its sequence.
+    pub fault: Option<BatchError>,
+}
+
 /// A typed code, and a text that names the cause and the remedy.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[error("{message}")]
@@ -173,11 +187,14 @@ pub struct ServerError {
     pub message: String,
     /// With [`ErrorCode::NotLeader`], where to go instead.
     pub leader: Option<Box<LeaderHint>>,
+    /// What a partition's leader has found in a batch that it refuses. It does not leave the node.
+    #[serde(skip)]
+    pub batch: Option<Box<RefusedBatch>>,
 }
 
 impl ServerError {
     /// An error that names no leader.
     pub fn new(code: ErrorCode, message: impl fmt::Display) -> Self {
-        Self { code, message: message.to_string(), leader: None }
+        Self { code, message: message.to_string(), leader: None, batch: None }
     }
 }

@@ -21,7 +21,7 @@ mod secret;
 pub mod tagged;
 
 pub use deadlines::DeadlineQueue;
-pub use error::{ErrorCode, LeaderHint, ServerError};
+pub use error::{ErrorCode, LeaderHint, RefusedBatch, ServerError};
 pub use ids::*;
 pub use log_checksum::LogChecksum;
 pub use name::{DEFAULT_STREAM, QualifiedName, check_name};

@@ -264,6 +264,10 @@ operations! {
     SetNodeState                 = 23,  Metadata,  Manage   => Done, [Allocates, UsesReserve];
     DescribeNode                 = 24,  Metadata,  Describe => NodeHoldings;
     AlterTopic                   = 25,  Metadata,  Manage   => Done, since FORMAT_2, [KeepsReplicas, UsesReserve];
+    DeclareTopic                 = 80,  Metadata,  Manage   => TopicChanged, since FORMAT_2, [Allocates];
+    PlacePartitions              = 81,  Metadata,  Manage   => TopicChanged, since FORMAT_2, [Allocates];
+    DescribeSettings             = 82,  Metadata,  Describe => SettingsDescription, since FORMAT_2;
+    AlterNode                    = 83,  Metadata,  Manage   => Done, since FORMAT_2;
 
     CreateConsumerGroup          = 30,  Metadata,  Manage   => ConsumerGroupCreated;
     DeleteConsumerGroup          = 31,  Metadata,  Manage   => Done, [UsesReserve];
@@ -310,6 +314,8 @@ operations! {
     EnrollNode                   = 100, Metadata,  Internal => Enrolled, [Allocates, UsesReserve];
     CreateTopicWithAssignments   = 101, Metadata,  Internal => TopicChanged, [Allocates, KeepsReplicas];
     AddPartitionsWithAssignments = 102, Metadata,  Internal => TopicChanged, [Allocates, KeepsReplicas];
+    DeclareTopicWithAssignments  = 119, Metadata,  Internal => TopicChanged, since FORMAT_2, [Allocates, KeepsReplicas];
+    PlacePartitionsWithAssignments = 120, Metadata, Internal => TopicChanged, since FORMAT_2, [Allocates, KeepsReplicas];
     ExpireMember                 = 103, Metadata,  Internal => Done;
     ForceTransfer                = 104, Metadata,  Internal => Done;
     Rearrange                    = 105, Metadata,  Internal => Done, [Allocates];

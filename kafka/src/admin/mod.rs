@@ -1,7 +1,11 @@
 //! The APIs of Kafka's admin clients. Any node serves them, and each item of a request has its own outcome.
 
+pub(crate) mod alter_configs;
+mod attempt;
+mod broker_settings;
 pub(crate) mod configs;
 pub(crate) mod groups;
+pub(crate) mod new_topics;
 pub(crate) mod records;
 mod settings;
 pub(crate) mod topics;
@@ -15,6 +19,7 @@ use corelog_protocol::{Right, ServerError};
 use kafka_protocol::ResponseError as Kafka;
 use kafka_protocol::protocol::StrBytes;
 
+use self::attempt::Attempt;
 use crate::names::text;
 use crate::{Context, errors};
 

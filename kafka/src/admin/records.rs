@@ -54,5 +54,5 @@ fn read_trim_points(cx: &Context, asked: &DeleteRecordsTopic) -> Vec<TrimPoint> 
         }
     };
     let points = asked.partitions.iter().map(|partition| read(partition.partition_index, partition.offset));
-    points.map(|point| point.map_err(|error| errors::code(&error))).collect()
+    points.map(|point| point.map_err(|error| errors::use_code(&error, false))).collect()
 }

@@ -78,6 +78,7 @@ pub(crate) const fn schema(key: ApiKey) -> &'static [Shape] {
         ApiKey::CreatePartitions => &[Rows(&[Text, I32, Rows(&[NUMBERS])]), I32, FLAG],
         ApiKey::DeleteRecords => &[Rows(&[Text, Rows(&[I32, I64])]), I32],
         ApiKey::DescribeConfigs => &[Rows(&[I8, Text, TEXTS]), FLAG, Since(3, &FLAG)],
+        ApiKey::ListConfigResources => &[Since(1, &List(&I8))],
         ApiKey::AlterConfigs => &[Rows(&[I8, Text, Rows(&[Text, Text])]), FLAG],
         ApiKey::IncrementalAlterConfigs => &[Rows(&[I8, Text, Rows(&[Text, I8, Text])]), FLAG],
         _ => panic!("an API in the table needs a schema"),

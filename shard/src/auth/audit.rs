@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use corelog_metadata::View;
 use corelog_metadata::limits::PRIVILEGES_PER_USER;
-use corelog_protocol::messages::{AlterUser, Outcomes};
+use corelog_protocol::messages::{AlterUser, DeclareTopic, Outcomes, SettingChange};
 use corelog_protocol::{ErrorCode, Operation, Principal, Privilege, Reply, Request, ServerError};
 
 const TARGET: &str = "corelog::audit";
@@ -13,6 +13,8 @@ const REFUSALS: u64 = 20;
 const WINDOW: Duration = Duration::from_secs(1);
 /// What one line tells of a request. Its names have not yet been checked, and may be of any length.
 const WHAT_BYTES: usize = 2000;
+/// A request that names more settings is refused.
+const SETTINGS: usize = 64;
 
 /// A request for a change. It holds no hash of a password or a token.
 pub(super) struct AuditedChange {
@@ -132,11 +134,16 @@ fn what(request: &Request, caller: &str, view: &View) -> Option<String> {
         Request::AddPartitions(add) => format!("topic {}: {} partitions", add.name, add.total),
         Request::RemovePartitions(remove) => format!("topic {}: {} partitions", remove.name, remove.total),
         Request::SetReplicas(set) => format!("topic {}: {} replicas", set.name, set.replicas),
-        Request::AlterTopic(alter) => {
-            // A request with more repeats itself.
-            let settings =
-                alter.settings.iter().take(64).map(|(it, to)| limit(&format!("setting {}", it.tag), Some(*to)));
-            format!("topic {}: {}", alter.name, joined(settings))
+        Request::DeclareTopic(DeclareTopic { topic, settings, .. }) => {
+            let settings = settings.iter().take(SETTINGS).map(|(name, value)| Some(format!("{name}={value}")));
+            let partitions = Some(format!("{} partitions", topic.partitions));
+            format!("topic {}: {}", topic.name, joined([partitions].into_iter().chain(settings)))
+        }
+        Request::PlacePartitions(it) => format!("topic {}: {} partitions", it.growth.name, it.growth.total),
+        Request::AlterTopic(alter) => format!("topic {}: {}", alter.name, changes(alter.replace, &alter.changes)),
+        Request::AlterNode(alter) => {
+            let node = alter.node.map_or_else(|| "every node".to_owned(), |node| format!("node {node}"));
+            format!("{node}: {}", changes(alter.replace, &alter.changes))
         }
         Request::SetRetention(set) => {
             format!("topic {}: {}", set.name, joined([limit("milliseconds", set.age), limit("bytes", set.bytes)]))
@@ -150,6 +157,16 @@ fn what(request: &Request, caller: &str, view: &View) -> Option<String> {
         Request::SetNodeState(set) => format!("node {}: {:?}", set.node, set.state),
         _ => return None,
     })
+}
+
+fn changes(replace: bool, changes: &[(String, SettingChange)]) -> String {
+    let each = changes.iter().take(SETTINGS).map(|(name, change)| match change {
+        SettingChange::Delete => format!("{name} to its default"),
+        SettingChange::Set(value) => format!("{name}={value}"),
+        SettingChange::Append(items) => format!("{name}+={items}"),
+        SettingChange::Subtract(items) => format!("{name}-={items}"),
+    });
+    joined([replace.then(|| "all to their defaults".to_owned())].into_iter().chain(each.map(Some)))
 }
 
 fn alterations(alter: &AlterUser) -> String {

@@ -9,6 +9,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use corelog_consensus::Timing;
+pub use corelog_kafka::TopicDefaults;
 use corelog_net::host_of;
 use corelog_protocol::NodeId;
 use corelog_protocol::messages::Formats;
@@ -139,6 +140,8 @@ pub struct Tuning {
     pub move_bytes_per_second: u64,
     /// Whether leaders and replicas even out by themselves.
     pub balance: bool,
+    /// What a topic gets that a Kafka client creates without saying.
+    pub topic_defaults: TopicDefaults,
     /// The formats that the node has. Only tests of upgrades change them.
     #[doc(hidden)]
     pub formats: Formats,
@@ -162,6 +165,7 @@ impl Default for Tuning {
             stall_timeout: Duration::from_secs(60),
             move_bytes_per_second: 64 << 20,
             balance: true,
+            topic_defaults: TopicDefaults::default(),
             formats: Formats::CURRENT,
         }
     }

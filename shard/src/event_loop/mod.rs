@@ -193,7 +193,8 @@ impl<I: Io> Shard<I> {
         let share = tuning.heartbeat.div_duration_f64(tuning.sweep_period);
         self.partitions.replicas.groups.tick(share, &view, ctx);
         let sharers = 1 + self.channels.others_copying(self.partitions.replicas.groups.move_throttle().is_in_use());
-        let bytes = tuning.move_bytes_per_second as f64 * tuning.heartbeat.as_secs_f64();
+        let rate = tuning.move_bytes_per_second.min(view.nodes.settings.move_rate(me).unwrap_or(u64::MAX));
+        let bytes = rate as f64 * tuning.heartbeat.as_secs_f64();
         self.partitions.replicas.groups.allow_moves(bytes as u64 / sharers);
         if let Some(controller) = &mut self.controller {
             controller.groups.tick(share, &view, ctx);

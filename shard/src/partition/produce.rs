@@ -7,13 +7,13 @@ use std::time::Duration;
 
 use bytes::BytesMut;
 use corelog_partition::{Admission, KIND_RECORDS};
-use corelog_protocol::batch::{BatchError, BatchHeader, Compression};
+use corelog_protocol::batch::{BatchHeader, Compression};
 use corelog_protocol::frame::Payload;
 use corelog_protocol::messages::{Part, Produce, Produced, Traffic};
-use corelog_protocol::{ConsensusGroupId, ErrorCode, ServerError, batch};
+use corelog_protocol::{ConsensusGroupId, ErrorCode, RefusedBatch, ServerError, batch};
 use corelog_runtime::Io;
 
-use super::replicas::Scope;
+use super::replicas::{LedPartition, Scope};
 use super::replies::{ReplyPart, Waiter};
 use crate::context::Origin;
 use crate::raft::{Space, WriteKind};
@@ -50,11 +50,17 @@ fn append<I: Io>(
     scope: &mut Scope<I>,
 ) -> Result<(), ServerError> {
     let memory = scope.replicas.decompression;
-    let hosted = scope.replicas.served(group, scope.view)?.hosted;
-    let (header, batch) = validate(batch, memory)?;
+    let LedPartition { hosted, rules, .. } = scope.replicas.served(group, scope.view)?;
+    let start = hosted.machine.state.start();
+    let explain = |mut error: ServerError, fault| {
+        error.batch = Some(Box::new(RefusedBatch { start, fault }));
+        error
+    };
+    let admitted = rules.admit(batch, memory, scope.ctx.clock.time());
+    let (header, batch) = admitted.map_err(|fault| explain(fault.clone().into(), Some(fault)))?;
     let space = hosted.space(WriteKind::Records, scope.ctx);
     let (state, leader) = (&hosted.machine.state, hosted.machine.leader.as_mut().expect("it serves"));
-    match leader.batches.check(state, &header)? {
+    match leader.batches.check(state, &header).map_err(|error| explain(error, None))? {
         Admission::Next(_) if space != Space::Enough => {
             return Err(scope.refuse_for_space(group, WriteKind::Records, space));
         }
@@ -66,28 +72,18 @@ fn append<I: Io>(
             hosted
                 .machine
                 .count_traffic(Traffic { records_in, bytes_in, ..Traffic::default() }, &mut scope.ctx.counters);
-            scope.propose(group, KIND_RECORDS, batch.freeze(), Waiter::Produce(part, offset));
+            let append_time = header.has_append_time.then_some(header.max_timestamp);
+            scope.propose(group, KIND_RECORDS, batch.freeze(), Waiter::Produce(part, offset, append_time));
         }
         Admission::Duplicate(offset) if offset < state.end() => {
             tracing::debug!(target: "branch", "duplicate of a committed batch");
-            scope.replicas.replies.produce.put(part, Ok(Produced { offset }), &mut scope.ctx.answers);
+            let produced = Produced { offset, start, append_time: None };
+            scope.replicas.replies.produce.put(part, Ok(produced), &mut scope.ctx.answers);
         }
         Admission::Duplicate(offset) => {
             tracing::debug!(target: "branch", "duplicate of an uncommitted batch");
-            leader.waiters.push_back((hosted.raft.last(), Waiter::Produce(part, offset)))
+            leader.waiters.push_back((hosted.raft.last(), Waiter::Produce(part, offset, None)))
         }
     }
     Ok(())
-}
-
-/// Validates a batch, and corrects a header that misstates the latest timestamp.
-fn validate(batch: Payload, memory: usize) -> Result<(BatchHeader, Payload), BatchError> {
-    match batch::validate_within(&batch, memory) {
-        Err(BatchError::Misstated(latest)) => {
-            let mut batch = batch.into_mut();
-            batch::restate_latest(&mut batch, latest);
-            Ok((BatchHeader::parse(&batch)?, batch.into()))
-        }
-        header => Ok((header?, batch)),
-    }
 }

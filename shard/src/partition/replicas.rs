@@ -4,7 +4,7 @@
 use bytes::Bytes;
 use corelog_consensus::Timing;
 use corelog_metadata::View;
-use corelog_protocol::batch::BatchHeader;
+use corelog_protocol::batch::{BatchHeader, Rules};
 use corelog_protocol::messages::{Fetched, ShardReport, Traffic};
 use corelog_protocol::{ConsensusGroupId, ErrorCode, LeaderHint, NodeId, ServerError, TopicId};
 use corelog_runtime::Io;
@@ -30,6 +30,7 @@ pub(super) struct LedPartition<'a> {
     pub hosted: &'a mut HostedReplica<PartitionReplica>,
     pub topic: TopicId,
     pub number: u32,
+    pub rules: Rules,
 }
 
 impl Replicas {
@@ -48,7 +49,7 @@ impl Replicas {
         let leader = match self.groups.get_mut(group) {
             Some(hosted) => {
                 if hosted.serves() && hosted.machine.leader.as_ref().is_some_and(|it| it.term == hosted.raft.term()) {
-                    return Ok(LedPartition { hosted, topic: topic.id, number });
+                    return Ok(LedPartition { hosted, topic: topic.id, number, rules: topic.settings.rules() });
                 }
                 awaited = hosted.raft.awaited_voters();
                 hosted.raft.leader().map(|leader| leader.node)

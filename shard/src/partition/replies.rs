@@ -7,7 +7,7 @@ use corelog_protocol::messages::{
     AcceptLoss, Claim, Commit, Done, FetchOffsets, FindOffsets, OffsetSpec, Outcomes, PartitionCall, Produce, Produced,
     Trim, Trimmed,
 };
-use corelog_protocol::{ConsumerGroupId, Offset, ServerError};
+use corelog_protocol::{ConsumerGroupId, Offset, ServerError, Timestamp};
 
 use crate::context::{Answers, Origin};
 
@@ -62,7 +62,8 @@ impl<C: PartitionCall> PendingReplies<C> {
 /// A part of a reply that waits for an entry to be applied, or for its leader to be confirmed.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Waiter {
-    Produce(ReplyPart, Offset),
+    /// With the batch's offset, and the time that the leader has given its records.
+    Produce(ReplyPart, Offset, Option<Timestamp>),
     Claim(ReplyPart, ConsumerGroupId),
     Read(ReplyPart, ConsumerGroupId),
     Commit(ReplyPart),
@@ -84,7 +85,9 @@ impl Replies {
     /// Answers a waiter from the state just after its entry, or with an error.
     pub fn resolve(&mut self, waiter: Waiter, state: Result<&Partition, ServerError>, answers: &mut Answers) {
         match waiter {
-            Waiter::Produce(part, offset) => self.produce.put(part, state.map(|_| Produced { offset }), answers),
+            Waiter::Produce(part, offset, append_time) => {
+                self.produce.put(part, state.map(|it| Produced { offset, start: it.start(), append_time }), answers);
+            }
             Waiter::Claim(part, id) => self.claim.put(part, state.map(|state| state.progress(id)), answers),
             Waiter::Read(part, id) => self.read.put(part, state.map(|state| state.progress(id)), answers),
             Waiter::Commit(part) => self.commit.put(part, state.map(|_| Done {}), answers),

@@ -69,7 +69,8 @@ pub(crate) fn seeds() -> Vec<Vec<u8>> {
 
 fn serve_connection(input: &[u8], piece: usize) -> (usize, Result<(), ConnectionError>) {
     let client = Client::new(input, piece);
-    let cx = Context::new(Box::new(Refuser::default()), Settings { node: NODE, create_topics: true }, UserId::NODE);
+    let settings = Settings { node: NODE, create_topics: true, topic_defaults: Default::default() };
+    let cx = Context::new(Box::new(Refuser::default()), settings, UserId::NODE);
     let end = finish(corelog_kafka::serve_connection(&client, Frames::default(), &cx));
     (client.replies(), end)
 }

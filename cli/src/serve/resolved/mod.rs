@@ -4,7 +4,7 @@ use std::fmt;
 use std::net::{Ipv4Addr, SocketAddr};
 
 use bytesize::ByteSize;
-use corelog_node::{Config, Formation, KafkaConfig, Security, Tuning};
+use corelog_node::{Config, Formation, KafkaConfig, Security, TopicDefaults, Tuning};
 use corelog_protocol::NodeId;
 use tracing::level_filters::LevelFilter;
 
@@ -69,6 +69,11 @@ impl Resolved {
         };
         tuning.move_bytes_per_second = settings.move_rate.map_or(move_bytes_per_second, |rate| rate.0);
         tuning.balance = settings.no_balance != Some(true);
+        let defaults = &mut tuning.topic_defaults;
+        defaults.partitions = settings.kafka_default_partitions.unwrap_or(defaults.partitions);
+        let age = settings.kafka_default_retention.and_then(|age| age.0);
+        defaults.retention.age = age.map(|age| u64::try_from(age.as_millis()).unwrap_or(u64::MAX).max(1));
+        defaults.retention.bytes = settings.kafka_default_retention_size.and_then(|size| size.0);
         tuning.open_files = resources.open_files;
         tuning.store.file_size = settings.file_size.map_or(store.file_size, |size| size.0);
         tuning.store.erase_within = settings.erase_within.unwrap_or(store.erase_within);
@@ -234,6 +239,8 @@ impl fmt::Display for Resolved {
             Formation::Alone => ("join", None),
         };
         let kafka = config.kafka.as_ref();
+        let TopicDefaults { partitions, retention } = config.tuning.topic_defaults;
+        let age = retention.age.map(|age| humantime::format_duration(std::time::Duration::from_millis(age)));
         let entries = [
             ("node_id", Some(config.node.0.into())),
             ("data_dir", text(&config.data_dir.display())),
@@ -256,6 +263,9 @@ impl fmt::Display for Resolved {
             ("kafka_listen", kafka.map_or(text(&"off"), |kafka| text(&kafka.listen))),
             ("kafka_advertise", kafka.and_then(|kafka| text(kafka.advertise.as_ref()?))),
             ("kafka_create_topics", Some(kafka.is_some_and(|kafka| kafka.create_topics).into())),
+            ("kafka_default_partitions", Some(partitions.into())),
+            ("kafka_default_retention", age.map_or(text(&"forever"), |age| text(&age))),
+            ("kafka_default_retention_size", retention.bytes.map_or(text(&"unlimited"), size)),
             formation,
             ("log", text(&self.log)),
             ("log_format", text(&name_of(&self.log_format))),

@@ -41,6 +41,17 @@ fn the_file_size_and_the_moves_reach_the_tuning() {
 }
 
 #[test]
+fn the_defaults_of_new_topics_reach_the_tuning() {
+    let pairs = [
+        ("kafka_default_partitions", "6"),
+        ("kafka_default_retention", "2s"),
+        ("kafka_default_retention_size", "1KiB"),
+    ];
+    let TopicDefaults { partitions, retention } = resolved(&pairs).unwrap().config.tuning.topic_defaults;
+    assert_eq!((partitions, retention.age, retention.bytes), (6, Some(2000), Some(1024)));
+}
+
+#[test]
 fn the_time_to_erase_reaches_the_store() {
     assert_eq!(resolved(&[("erase_within", "5m")]).unwrap().config.tuning.store.erase_within.as_secs(), 300);
 }

@@ -9,11 +9,13 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use clap::ValueEnum;
 use corelog_protocol::NodeId;
+use corelog_protocol::limits::PARTITIONS_PER_TOPIC;
 
 use super::logging;
 use super::shards::Runtime;
+use crate::admin::retention;
 use crate::secrets::Source;
-use crate::values::{self, Parsed};
+use crate::values::{self, Limit, Parsed};
 
 const MOST_SHARDS: u16 = 1024;
 /// With less, a shard has no room for a batch of the largest size beside its caches.
@@ -115,6 +117,15 @@ settings! {
     /// Create a topic that a Kafka client asks for, if it is missing and the client's user may
     #[arg(value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     kafka_create_topics: bool = boolean;
+    /// The partitions of a topic that a Kafka client creates without a number [default: 1]
+    #[arg(value_name = "N")]
+    kafka_default_partitions: u32 = partitions;
+    /// How long such a topic keeps its records, unless the client says [default: forever]
+    #[arg(value_name = "TIME")]
+    kafka_default_retention: Limit<Duration> = retention::age;
+    /// The most that each of its partitions keeps, unless the client says [default: unlimited]
+    #[arg(value_name = "SIZE")]
+    kafka_default_retention_size: Limit<u64> = retention::size;
     /// The founders of the cluster and their peer addresses, the same on each of them
     #[arg(value_name = "1=PEER_ADDR,2=PEER_ADDR,…")]
     bootstrap: Founders = founders;
@@ -228,6 +239,11 @@ fn path(text: &str) -> Parsed<PathBuf> {
 fn shards(text: &str) -> Parsed<u16> {
     let count = text.trim().parse().ok().filter(|count| (1..=MOST_SHARDS).contains(count));
     count.ok_or_else(|| format!("expected a number from 1 to {MOST_SHARDS}"))
+}
+
+fn partitions(text: &str) -> Parsed<u32> {
+    let count = text.trim().parse().ok().filter(|count| (1..=PARTITIONS_PER_TOPIC).contains(count));
+    count.ok_or_else(|| format!("expected a number from 1 to {PARTITIONS_PER_TOPIC}"))
 }
 
 fn boolean(text: &str) -> Parsed<bool> {

@@ -59,6 +59,10 @@ impl Authorization<'_> {
             AddPartitions(it) => self.on(Resource::Topic(&it.name))?,
             RemovePartitions(it) => self.on(Resource::Topic(&it.name))?,
             AlterTopic(it) => self.on(Resource::Topic(&it.name))?,
+            DeclareTopic(it) => self.on(Resource::Topic(&it.topic.name))?,
+            PlacePartitions(it) => self.on(Resource::Topic(&it.growth.name))?,
+            DescribeSettings(it) => self.on(Resource::Topic(&it.name))?,
+            AlterNode(_) => self.on(Resource::Cluster)?,
             SetRetention(it) => self.on(Resource::Topic(&it.name))?,
             SetReplicas(it) => self.on(Resource::Topic(&it.name))?,
             AllocateProducer(_) => self.on_some_topic()?,
@@ -117,6 +121,8 @@ impl Authorization<'_> {
             EnrollNode(_)
             | CreateTopicWithAssignments(_)
             | AddPartitionsWithAssignments(_)
+            | DeclareTopicWithAssignments(_)
+            | PlacePartitionsWithAssignments(_)
             | ExpireMember(_)
             | ForceTransfer(_)
             | Rearrange(_)

@@ -12,10 +12,12 @@ use corelog_protocol::QualifiedName;
 use corelog_protocol::limits::NAME_LENGTH;
 
 use crate::limits::TOPIC_AND_GROUP_BYTES;
-use crate::{ConsumerGroups, Result, Topics};
+use crate::{ConsumerGroups, Result, Settings, Topics};
 
 const TOPIC: usize = 61;
 const PARTITION: usize = 29;
+const SETTINGS_OF_TOPIC: usize = 30;
+const SETTING: usize = 4;
 /// Includes the replica's entry among the founders, and the range of retired ids that can lie before it.
 const REPLICA: usize = 16 + 15 + 20;
 const GROUP: usize = 44;
@@ -27,6 +29,12 @@ const WIDEST_NUMBER: usize = 10;
 
 pub(crate) fn topic(name: &QualifiedName, partitions: usize, replicas: u8) -> usize {
     TOPIC + name.stream.len() + name.name.len() + partitions * partition(replicas)
+}
+
+/// What a topic's settings take beyond its retention.
+pub(crate) fn settings(settings: &Settings) -> usize {
+    let each = settings.others.iter().map(|(name, value)| SETTING + name.len() + value.len());
+    each.reduce(|a, b| a + b).map_or(0, |all| SETTINGS_OF_TOPIC + all)
 }
 
 pub(crate) fn partition(replicas: u8) -> usize {

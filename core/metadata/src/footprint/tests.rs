@@ -171,7 +171,7 @@ fn the_largest_state_fits_in_a_snapshot() {
     encode_control(&state::Node::store(cluster.metadata.view.nodes().next().unwrap()), &mut node);
     let (wider_numbers, retired_range, head) = (10, 20, 1 << 10);
 
-    let (removed_node, moving_replica) = (24, REPLICA + 12);
+    let (removed_node, moving_replica, widest_setting) = (24, REPLICA + 12, 75);
     let nodes = NODES * (node.len() + wider_numbers + retired_range + removed_node);
     let largest = head
         + nodes
@@ -179,6 +179,7 @@ fn the_largest_state_fits_in_a_snapshot() {
         + STREAMS * (stream + wider_numbers)
         + ANSWER_BYTES
         + ACCESS_BYTES
+        + crate::limits::NODE_SETTING_VALUES * widest_setting
         + TOPIC_AND_GROUP_BYTES;
     assert!(largest <= SNAPSHOT_BYTES, "{largest}");
 }

@@ -161,6 +161,7 @@ impl Nodes {
         let nodes = Arc::make_mut(&mut self.by_id);
         let gone = nodes.remove(&id).expect("the node was just found");
         nodes.values_mut().for_each(|node| node.rank -= u32::from(node.rank > gone.rank));
+        self.settings.forget(id);
         topics.remove_node(id);
         topics.retired.extend([gone.metadata_replica]);
         topics.placement_revision = now;

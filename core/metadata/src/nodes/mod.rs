@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Result;
 use crate::limits::{ADDRESS_BYTES, METADATA_VOTERS, NODES, REPLICAS_PER_PARTITION, SHARDS_PER_NODE};
+use crate::settings::NodeSettings;
 use crate::topics::DEFAULT_REPLICAS;
 
 /// What the founders agree on when the cluster forms.
@@ -80,6 +81,8 @@ pub struct Nodes {
     pub(crate) removed: Arc<Vec<(NodeId, DirectoryId)>>,
     /// See [`View::format`](crate::View::format).
     pub(crate) format: u16,
+    /// The settings that change while they run.
+    pub settings: NodeSettings,
 }
 
 impl Nodes {

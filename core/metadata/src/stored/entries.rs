@@ -44,7 +44,10 @@ entries! {
     AddPartitionsWithAssignments { write: WriteId, topic: u128, first: u32, partitions: Vec<Assignment> }
     RemovePartitions { write: WriteId, name: Name, total: u32 }
     DeleteTopic { write: WriteId, name: Name }
-    AlterTopic { write: WriteId, name: Name, settings: Vec<(Setting, Option<u64>)> }
+    DeclareTopicWithAssignments { topic: CreateTopicWithAssignments, settings: Vec<(String, String)> }
+    PlacePartitionsWithAssignments { growth: AddPartitionsWithAssignments }
+    AlterTopic { write: WriteId, name: Name, replace: bool, changes: Vec<(String, SettingChange)> }
+    AlterNode { write: WriteId, node: Option<u32>, replace: bool, changes: Vec<(String, SettingChange)> }
     SetRetention { write: WriteId, name: Name, age: Option<Option<u64>>, bytes: Option<Option<u64>> }
     SetReplicas { write: WriteId, name: Name, replicas: u8 }
     AllocateProducer {}
@@ -100,6 +103,7 @@ stored_structs! {
 }
 
 stored_enums! {
+    SettingChange for wire::SettingChange { Delete, Set(value: String), Append(items: String), Subtract(items: String) }
     Step for wire::Step { Start(moving: Move), Divert(node: u32), Prefer(node: u32) }
 }
 

@@ -8,13 +8,13 @@ use super::Stored;
 use crate::Result;
 
 macro_rules! writes {
-    ($($name:ident $(as $logged:ident)? => $reply:ident;)*) => {
+    ($($name:ident $(.$part:ident)? $(as $logged:ident $(.$logged_part:ident)?)? => $reply:ident;)*) => {
         /// The id of a write, and the operation that its client sent.
         pub(crate) fn write_of(request: &Request) -> Option<(WriteId, Operation)> {
             match request {
                 $(
-                    Request::$name(body) => Some((body.write, Operation::$name)),
-                    $(Request::$logged(body) => Some((body.write, Operation::$name)),)?
+                    Request::$name(body) => Some((body$(.$part)?.write, Operation::$name)),
+                    $(Request::$logged(body) => Some((body$(.$logged_part)?.write, Operation::$name)),)?
                 )*
                 _ => None,
             }
@@ -46,6 +46,9 @@ writes! {
     RemovePartitions => TopicChanged;
     DeleteTopic => Done;
     AlterTopic => Done;
+    DeclareTopic.topic as DeclareTopicWithAssignments.topic => TopicChanged;
+    PlacePartitions.growth as PlacePartitionsWithAssignments.growth => TopicChanged;
+    AlterNode => Done;
     SetRetention => Done;
     SetReplicas => Done;
     SetNodeState => Done;

@@ -68,7 +68,7 @@ type Outcome = Result<Vec<u8>, (u16, String, Option<()>)>;
 /// Format 1 has room for the retention alone. Any further setting takes a section.
 impl Stored<crate::Settings> for Retention {
     fn store(live: &crate::Settings) -> Self {
-        Stored::store(&live.retention())
+        Stored::store(&live.limits)
     }
 
     fn load(self) -> crate::Settings {

@@ -50,7 +50,6 @@ stored_structs! {
     Principal for protocol::Principal { user: u32, proof: Proof }
     Privilege for protocol::Privilege { right: Right, scope: Scope }
     Retention for wire::Retention { age: Option<u64>, bytes: Option<u64> }
-    Setting for wire::Setting { tag: u16 }
     Move for wire::Move { from: Option<u32>, to: Option<u32> }
     Formats for wire::Formats { oldest: u16, newest: u16 }
     Registration for wire::Registration {

@@ -13,7 +13,7 @@ use crate::counters::TopicCounters;
 use crate::journal::{Journal, KEPT, Unstored};
 use crate::retired::Retired;
 use crate::streams::{StreamCounts, Streams};
-use crate::{Map, Result, footprint};
+use crate::{Map, Result};
 
 /// The topics, and where their replicas are.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -221,7 +221,7 @@ impl Topics {
             self.moving.insert_mut(partition.group, ());
         }
         Arc::make_mut(&mut self.loads).add(&topic.partitions);
-        self.footprint += footprint::topic(&topic.name, topic.partitions.len(), topic.widest);
+        self.footprint += topic.footprint();
         self.partitions += topic.partitions.len() as u64;
         if topic.by_default && usize::from(topic.replicas) < DEFAULT_REPLICAS {
             self.short.insert_mut((topic.replicas, topic.id), ());
@@ -240,7 +240,7 @@ impl Topics {
             self.moving.remove_mut(&partition.group);
         }
         Arc::make_mut(&mut self.loads).subtract(&topic.partitions);
-        self.footprint -= footprint::topic(&topic.name, topic.partitions.len(), topic.widest);
+        self.footprint -= topic.footprint();
         self.partitions -= topic.partitions.len() as u64;
         self.short.remove_mut(&(topic.replicas, id));
         self.changed.0.push(id);

@@ -1,5 +1,7 @@
 //! Topics, their partitions, and where the replicas are.
 
+pub(crate) mod alteration;
+pub(crate) mod creation;
 mod index;
 mod load;
 mod moves;
@@ -18,7 +20,7 @@ pub(crate) use replication::DEFAULT_REPLICAS;
 pub use settings::Settings;
 
 use crate::streams::Streams;
-use crate::{ConsumerGroups, Nodes};
+use crate::{ConsumerGroups, Nodes, footprint};
 
 /// The other parts of the metadata, as an operation on [`Topics`] reads them.
 #[derive(Clone, Copy)]
@@ -50,6 +52,12 @@ pub struct Topic {
     pub changed: Revision,
     /// Its partitions, in order.
     pub partitions: Vec<Partition>,
+}
+
+impl Topic {
+    fn footprint(&self) -> usize {
+        footprint::topic(&self.name, self.partitions.len(), self.widest) + footprint::settings(&self.settings)
+    }
 }
 
 /// One partition's consensus group.

@@ -4,31 +4,25 @@ use std::sync::Arc;
 
 use corelog_protocol::limits::{PARTITIONS_PER_TOPIC, REPLICAS_PER_SHARD};
 use corelog_protocol::messages::{
-    AddPartitions, AddPartitionsWithAssignments, AlterTopic, Assignment, CreateTopic, CreateTopicWithAssignments, Done,
-    RemovePartitions, TopicChanged,
+    AddPartitionsWithAssignments, Assignment, CreateTopicWithAssignments, RemovePartitions, TopicChanged,
 };
 use corelog_protocol::{ErrorCode, QualifiedName, ServerError, TopicId};
 
-use super::{Context, Partition, Settings, Topic, Topics, placement, settings};
+use super::{Context, Partition, Settings, Topic, Topics, creation};
 use crate::counters::{TopicCounters, topic_id};
 use crate::{Result, footprint};
 
 impl Topics {
-    pub(crate) fn plan_creation(&self, ctx: Context, request: CreateTopic) -> Result<CreateTopicWithAssignments> {
-        let CreateTopic { write, name, partitions, replicas, retention } = request;
-        Settings::from(retention).check()?;
-        let (by_default, replicas) = (replicas.is_none(), replicas.unwrap_or(ctx.nodes.default_replicas()));
-        ctx.nodes.check_replica_count(replicas)?;
-        self.check_new(ctx, &name, partitions as usize, replicas)?;
-        let partitions = placement::place(self, ctx.nodes, &[], partitions, replicas).ok_or_else(no_room)?;
-        let id = topic_id(ctx.cluster, self.counters.topic.given() + 1);
-        Ok(CreateTopicWithAssignments { write, name, id, replicas, by_default, retention, partitions })
-    }
-
-    pub(crate) fn create(&mut self, ctx: Context, request: CreateTopicWithAssignments) -> Result<TopicChanged> {
+    pub(crate) fn create(
+        &mut self,
+        ctx: Context,
+        request: CreateTopicWithAssignments,
+        settings: &[(String, String)],
+    ) -> Result<TopicChanged> {
         let CreateTopicWithAssignments { name, id, replicas, by_default, retention, partitions, .. } = request;
+        let settings = Settings::new(retention, settings)?;
         ctx.nodes.check_replica_count(replicas)?;
-        self.check_new(ctx, &name, partitions.len(), replicas)?;
+        creation::check_new(self, ctx, &name, partitions.len(), (replicas, by_default), &settings)?;
         let (partitions, mut counters) = self.accept(ctx, partitions, replicas)?;
         if id != topic_id(ctx.cluster, counters.topic.take()) {
             return Err(stale_plan());
@@ -36,7 +30,7 @@ impl Topics {
         let reply = TopicChanged { id, partitions: partitions.len() as u32 };
         self.counters = counters;
         self.placement_revision = ctx.revision;
-        let (widest, settings, changed) = (replicas, retention.into(), ctx.revision);
+        let (widest, changed) = (replicas, ctx.revision);
         self.add(Arc::new(Topic { id, name, replicas, by_default, widest, settings, changed, partitions }));
         Ok(reply)
     }
@@ -48,15 +42,6 @@ impl Topics {
         self.per_stream.add(&name.stream, -1);
         self.placement_revision = ctx.revision;
         Ok(id)
-    }
-
-    pub(crate) fn plan_growth(&self, ctx: Context, request: &AddPartitions) -> Result<AddPartitionsWithAssignments> {
-        let topic = self.find(ctx.streams, &request.name)?;
-        self.check_growth(ctx, topic, request.total as usize)?;
-        let first = topic.partitions.len() as u32;
-        let partitions = placement::place(self, ctx.nodes, &topic.partitions, request.total - first, topic.replicas);
-        let partitions = partitions.ok_or_else(no_room)?;
-        Ok(AddPartitionsWithAssignments { write: request.write, topic: topic.id, first, partitions })
     }
 
     pub(crate) fn grow(&mut self, ctx: Context, request: AddPartitionsWithAssignments) -> Result<TopicChanged> {
@@ -145,18 +130,6 @@ impl Topics {
 
     fn retire(&mut self, partitions: &[Partition]) {
         self.retired.extend(partitions.iter().flat_map(|partition| &partition.replicas).map(|replica| replica.id));
-    }
-
-    pub(crate) fn check_alteration(&self, ctx: Context, request: &AlterTopic) -> Result<TopicId> {
-        let topic = self.find(ctx.streams, &request.name)?;
-        request.settings.iter().try_for_each(|(setting, value)| settings::check(*setting, *value)).map(|()| topic.id)
-    }
-
-    pub(crate) fn alter(&mut self, ctx: Context, request: &AlterTopic) -> Result<Done> {
-        let id = self.check_alteration(ctx, request)?;
-        let set = |topic: &mut Topic| request.settings.iter().for_each(|(tag, value)| topic.settings.set(*tag, *value));
-        self.update(id, ctx.revision, set);
-        Ok(Done {})
     }
 }
 

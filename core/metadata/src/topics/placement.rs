@@ -30,24 +30,39 @@ struct Candidate {
     cluster: Load,
 }
 
-/// Places `count` more partitions beside a topic's `existing` ones. `None` if the shards have no room for them.
-pub(super) fn place(
-    topics: &Topics,
-    nodes: &Nodes,
-    existing: &[Partition],
-    count: u32,
-    replicas: u8,
-) -> Option<Vec<Assignment>> {
+/// The partitions that are to be added.
+#[derive(Clone, Copy)]
+pub(crate) struct Wanted<'a> {
+    pub count: u32,
+    pub replicas: u8,
+    /// The active nodes of each, or none if they are to be chosen.
+    pub nodes: &'a [Vec<NodeId>],
+}
+
+/// Whether the shards can take that many more replicas.
+pub(super) fn has_room(topics: &Topics, nodes: &Nodes, wanted: Wanted) -> bool {
+    let room = |node: NodeId| topics.loads().0[&node].room();
+    let mut named = BTreeMap::<NodeId, u64>::new();
+    wanted.nodes.iter().flatten().for_each(|node| *named.entry(*node).or_default() += 1);
+    let total: u64 = nodes.active().map(|node| room(node).min(wanted.count.into())).sum();
+    total >= u64::from(wanted.count) * u64::from(wanted.replicas)
+        && named.into_iter().all(|(it, more)| more <= room(it))
+}
+
+/// Places more partitions beside a topic's `existing` ones. `None` if the shards have no room for them.
+pub(super) fn place(topics: &Topics, nodes: &Nodes, existing: &[Partition], wanted: Wanted) -> Option<Vec<Assignment>> {
     let mut hosts = hosts(topics, nodes, existing);
-    let room: u64 = hosts.iter().map(|host| host.cluster.room().min(count.into())).sum();
-    if room < u64::from(count) * u64::from(replicas) {
-        return None;
-    }
     let mut counters = topics.counters;
     let mut chosen = Vec::new();
-    let assign = |_| {
+    let assign = |number: u32| {
         let group = ConsensusGroupId(counters.consensus_group.take());
-        choose_hosts(&hosts, replicas.into(), &mut chosen)?;
+        match wanted.nodes.get(number as usize) {
+            Some(named) => {
+                let position = |node: &NodeId| hosts.binary_search_by_key(node, |host| host.node).ok();
+                chosen = named.iter().map(position).collect::<Option<_>>()?;
+            }
+            None => choose_hosts(&hosts, wanted.replicas.into(), &mut chosen)?,
+        }
         let slot = choose_slot(&hosts, &chosen, group)?;
         for (position, &host) in chosen.iter().enumerate() {
             hosts[host].topic.add(slot, position == 0);
@@ -56,7 +71,7 @@ pub(super) fn place(
         let replicas = chosen.iter().map(|&host| (hosts[host].node, ReplicaId(counters.replica.take()))).collect();
         Some(Assignment { group, slot, replicas })
     };
-    (0..count).map(assign).collect()
+    (0..wanted.count).map(assign).collect()
 }
 
 fn hosts(topics: &Topics, nodes: &Nodes, existing: &[Partition]) -> Vec<Candidate> {

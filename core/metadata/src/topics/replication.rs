@@ -11,6 +11,7 @@ pub(crate) const DEFAULT_REPLICAS: usize = 3;
 
 pub(crate) fn check_replicas(topics: &Topics, ctx: Context, request: &SetReplicas) -> Result<TopicId> {
     let topic = topics.find(ctx.streams, &request.name)?;
+    topic.settings.check_replicas(request.replicas)?;
     if !(1..=topic.replicas).contains(&request.replicas) {
         ctx.nodes.check_replica_count(request.replicas)?;
         check_room_to_widen(topics, ctx, topic, request.replicas)?;

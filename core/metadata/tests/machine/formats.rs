@@ -110,7 +110,7 @@ fn a_section_of_a_later_release_is_refused_in_an_entry_and_in_a_snapshot() {
 #[test]
 fn an_entry_of_format_2_cannot_be_logged_in_format_1() {
     let mut world = World::with_orders(1);
-    let alter = AlterTopic { write: world.write(), name: name("orders"), settings: Vec::new() };
+    let alter = AlterTopic { write: world.write(), name: name("orders"), replace: false, changes: Vec::new() };
     let command = Command { principal: SENDER, request: world.plan(alter) };
     assert_refused(command.encode_in(1), UnsupportedVersion, "finish the upgrade");
     assert_eq!(Command::decode(&command.encode_in(2).unwrap()), Ok(command));

@@ -19,6 +19,7 @@ mod placement;
 mod placement_fixture;
 mod random;
 mod retries;
+mod settings;
 mod stalls;
 mod subscriptions;
 mod topics;

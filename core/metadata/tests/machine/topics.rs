@@ -249,20 +249,3 @@ fn an_old_view_stays_as_it_was_and_shares_what_did_not_change() {
     assert_eq!((world.view().revision(), world.view().placement_revision()), (Revision(9), Revision(3)));
     assert!(Arc::ptr_eq(old.topics().next().unwrap(), world.view().topics().next().unwrap()));
 }
-
-#[test]
-fn settings_change_together_or_not_at_all() {
-    let mut world = World::with_orders(1);
-    let mut alter = |settings: &[(Setting, Option<u64>)]| {
-        let outcome = world.submit(|write| AlterTopic { write, name: name("orders"), settings: settings.to_vec() });
-        world.restart();
-        (outcome, world.call(ListTopics { after: None }).unwrap().items[0].retention)
-    };
-    let both = Retention { age: Some(5), bytes: Some(6) };
-    assert_eq!(alter(&[(Setting::RETENTION_AGE, Some(5)), (Setting::RETENTION_BYTES, Some(6))]), (Ok(Done {}), both));
-
-    let (outcome, retention) = alter(&[(Setting::RETENTION_AGE, None), (Setting { tag: 999 }, Some(1))]);
-    assert_refused(outcome, InvalidArgument, "no topic setting 999");
-    assert_eq!(retention, both);
-    assert_eq!(alter(&[(Setting::RETENTION_AGE, None)]).1, Retention { age: None, ..both });
-}

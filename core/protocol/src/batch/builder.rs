@@ -2,8 +2,9 @@
 
 use bytes::{BufMut, BytesMut};
 
-use super::{BATCH_HEADER_BYTES, BatchHeader, Compression, RecordHeader, varint};
-use crate::{Offset, Timestamp};
+use super::header::write_header;
+use super::{BATCH_HEADER_BYTES, Compression, RecordHeader, varint};
+use crate::Timestamp;
 
 /// A record has none. The byte that says so is also the varint 0.
 const ATTRIBUTES: i64 = 0;
@@ -78,9 +79,7 @@ impl BatchBuilder {
             Some(batch) => (batch, wanted),
             None => (self.buffer, Compression::None),
         };
-        let Self { records, base_timestamp, max_timestamp, .. } = self;
-        BatchHeader { base_offset: Offset(0), records, compression, base_timestamp, max_timestamp, producer: None }
-            .write(&mut batch);
+        write_header(&mut batch, self.records, compression, [self.base_timestamp, self.max_timestamp]);
         batch
     }
 

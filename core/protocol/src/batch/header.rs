@@ -13,6 +13,10 @@ pub const BATCH_HEADER_BYTES: usize = size_of::<Layout>();
 
 const MAGIC: u8 = 2;
 const CODEC_BITS: u16 = 0b111;
+/// Says that every record has the batch's latest timestamp, which the leader has written.
+const APPEND_TIME_BIT: u16 = 0b1000;
+/// In place of the base offset, which no checksum covers and the leader overwrites. See [`mark_oldest`].
+const OLDEST_OPEN: Offset = Offset(1 << 63);
 /// The length counts what follows the length.
 const LENGTH_FROM: usize = offset_of!(Layout, leader_epoch);
 /// The offset and the leader's epoch lie before this, so the leader stamps them without a new checksum.
@@ -66,6 +70,8 @@ pub struct BatchHeader {
     pub base_timestamp: Timestamp,
     /// The latest of them.
     pub max_timestamp: Timestamp,
+    /// Whether the leader has written `max_timestamp`, which then is that of every record.
+    pub has_append_time: bool,
     /// Its producer, unless it is not idempotent.
     pub producer: Option<ProducerStamp>,
 }
@@ -83,8 +89,8 @@ impl BatchHeader {
         if layout.length.get() as usize != batch.len() - LENGTH_FROM {
             return Err(BatchError::Malformed("it does not have the length that it states"));
         }
-        if layout.attributes.get() & !CODEC_BITS != 0 {
-            return Err(BatchError::Unsupported("transactions, control records or broker timestamps"));
+        if layout.attributes.get() & !(CODEC_BITS | APPEND_TIME_BIT) != 0 {
+            return Err(BatchError::Unsupported("transactions or control records"));
         }
         let records = layout.records.get();
         if records < 1 || layout.last_offset_delta.get() != records - 1 {
@@ -93,9 +99,10 @@ impl BatchHeader {
         Ok(Self {
             base_offset: Offset(layout.base_offset.get()),
             records: records as u32,
-            compression: Compression::from_code(layout.attributes.get())?,
+            compression: Compression::from_code(layout.attributes.get() & CODEC_BITS)?,
             base_timestamp: Timestamp(layout.base_timestamp.get()),
             max_timestamp: Timestamp(layout.max_timestamp.get()),
+            has_append_time: layout.attributes.get() & APPEND_TIME_BIT != 0,
             producer: layout.producer()?,
         })
     }
@@ -112,18 +119,28 @@ impl BatchHeader {
         Offset(self.base_offset.0.saturating_add(self.records.into()))
     }
 
-    /// Fills the room at the start of `batch`, all but what [`seal`] and [`stamp`] write.
-    pub(super) fn write(&self, batch: &mut [u8]) {
-        let length = (batch.len() - LENGTH_FROM) as u32;
-        let layout = layout_mut(batch);
-        layout.length = length.into();
-        layout.magic = MAGIC;
-        layout.attributes = (self.compression as u16).into();
-        layout.last_offset_delta = (self.records as i32 - 1).into();
-        layout.base_timestamp = self.base_timestamp.0.into();
-        layout.max_timestamp = self.max_timestamp.0.into();
-        layout.records = (self.records as i32).into();
+    /// Whether its producer has called [`mark_oldest`] on it.
+    pub fn is_marked_oldest(&self) -> bool {
+        self.base_offset == OLDEST_OPEN
     }
+
+    /// The timestamp of the record that states this one.
+    pub(super) fn record_time(&self, stated: Timestamp) -> Timestamp {
+        if self.has_append_time { self.max_timestamp } else { stated }
+    }
+}
+
+/// Fills the room at the start of `batch`, all but what [`seal`] and [`stamp`] write. `times` are the base timestamp and
+/// the latest.
+pub(super) fn write_header(batch: &mut [u8], records: u32, compression: Compression, times: [Timestamp; 2]) {
+    let length = (batch.len() - LENGTH_FROM) as u32;
+    let layout = layout_mut(batch);
+    layout.length = length.into();
+    layout.magic = MAGIC;
+    layout.attributes = (compression as u16).into();
+    layout.last_offset_delta = (records as i32 - 1).into();
+    [layout.base_timestamp, layout.max_timestamp] = times.map(|time| time.0.into());
+    layout.records = (records as i32).into();
 }
 
 impl Layout {
@@ -152,6 +169,19 @@ pub fn restate_latest(batch: &mut [u8], latest: Timestamp) {
     write_checksum(batch);
 }
 
+/// Gives every record of a sound batch this timestamp, without touching the records.
+pub(super) fn set_append_time(batch: &mut [u8], time: Timestamp) {
+    let layout = layout_mut(batch);
+    layout.attributes = (layout.attributes.get() | APPEND_TIME_BIT).into();
+    restate_latest(batch, time);
+}
+
+/// The producer's word that none of its earlier batches for this partition will be sent again. A partition that does not
+/// know the producer then takes the batch whatever its sequence.
+pub fn mark_oldest(batch: &mut [u8]) {
+    layout_mut(batch).base_offset = OLDEST_OPEN.0.into();
+}
+
 /// The leader's step: writes the batch's offset and the leader's term in place.
 pub fn stamp(batch: &mut [u8], base_offset: Offset, term: Term) {
     let layout = layout_mut(batch);
@@ -162,10 +192,8 @@ pub fn stamp(batch: &mut [u8], base_offset: Offset, term: Term) {
 /// A batch of no records that ends with `last`, as compaction leaves them in Kafka. It takes Kafka's consumers past a
 /// gap.
 pub fn empty_through(last: Offset) -> Vec<u8> {
-    let (mut batch, base_timestamp, max_timestamp) = (vec![0; BATCH_HEADER_BYTES], Timestamp(-1), Timestamp(-1));
-    let compression = Compression::None;
-    BatchHeader { base_offset: last, records: 1, compression, base_timestamp, max_timestamp, producer: None }
-        .write(&mut batch);
+    let mut batch = vec![0; BATCH_HEADER_BYTES];
+    write_header(&mut batch, 1, Compression::None, [Timestamp(-1); 2]);
     layout_mut(&mut batch).records = 0.into();
     seal(&mut batch, None);
     // Kafka reads this as "no leader epoch".

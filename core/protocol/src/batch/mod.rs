@@ -4,6 +4,7 @@ mod builder;
 mod compression;
 mod header;
 mod records;
+mod rules;
 mod scan;
 mod snappy;
 mod varint;
@@ -11,9 +12,11 @@ mod varint;
 pub use builder::BatchBuilder;
 pub use compression::Compression;
 pub use header::{
-    BATCH_HEADER_BYTES, BatchHeader, ProducerStamp, empty_through, restate_latest, seal, sequence_after, stamp,
+    BATCH_HEADER_BYTES, BatchHeader, ProducerStamp, empty_through, mark_oldest, restate_latest, seal, sequence_after,
+    stamp,
 };
 pub use records::{Record, RecordHeader, Records};
+pub use rules::Rules;
 pub use scan::{find_time, validate, validate_within};
 
 use crate::{ErrorCode, ServerError, Timestamp};
@@ -25,6 +28,39 @@ pub enum BatchError {
     /// It passes [`limits::BATCH_BYTES`](crate::limits::BATCH_BYTES).
     #[error("the batch is {0} bytes, but the limit is 8 MiB; send smaller batches or smaller records")]
     TooLarge(usize),
+    /// It passes its topic's limit.
+    #[error(
+        "the batch is {size} bytes, but its topic allows {limit}; send smaller batches, or raise max.message.bytes"
+    )]
+    TooLargeForTopic {
+        /// Its bytes.
+        size: usize,
+        /// The limit.
+        limit: u32,
+    },
+    /// Once decompressed, a record passes its topic's limit of this many bytes.
+    #[error(
+        "a record decompresses to more than the {0} bytes that its topic allows; send smaller records, or raise \
+         max.decompressed.message.bytes"
+    )]
+    RecordTooLarge(u32),
+    /// Some of its records are dated too far from the leader's time.
+    #[error(
+        "a record's timestamp is not between {} and {}; check the producer's clock, or raise the topic's \
+         message.timestamp.before.max.ms or message.timestamp.after.max.ms",
+        .earliest.0, .latest.0
+    )]
+    Untimely {
+        /// The earliest timestamp allowed.
+        earliest: Timestamp,
+        /// The latest.
+        latest: Timestamp,
+        /// Where the first such records are in the batch.
+        positions: Vec<u32>,
+    },
+    /// Its producer has marked its timestamps as the leader's.
+    #[error("the batch claims a log append time, which only its leader may give it; send it with create times")]
+    ClaimsAppendTime,
     /// It passes [`limits::DECOMPRESSED_BYTES`](crate::limits::DECOMPRESSED_BYTES).
     #[error("the batch decompresses to more than the limit of 64 MiB; send smaller batches")]
     ExpandsTooFar,
@@ -61,9 +97,11 @@ pub enum BatchError {
 impl From<BatchError> for ServerError {
     fn from(error: BatchError) -> Self {
         let code = match error {
-            BatchError::TooLarge(_) | BatchError::ExpandsTooFar | BatchError::NeedsMemory(_) => {
-                ErrorCode::LimitExceeded
-            }
+            BatchError::TooLarge(_)
+            | BatchError::TooLargeForTopic { .. }
+            | BatchError::RecordTooLarge(_)
+            | BatchError::ExpandsTooFar
+            | BatchError::NeedsMemory(_) => ErrorCode::LimitExceeded,
             _ => ErrorCode::InvalidBatch,
         };
         Self::new(code, error)

@@ -71,7 +71,8 @@ impl Iterator for Records {
             return Some(Err(UNPARSED));
         };
         let offset = Offset(self.header.base_offset.0.saturating_add(self.position.into()));
-        let record = Record { offset, timestamp: raw.timestamp, key: share(raw.key), value: share(raw.value), headers };
+        let timestamp = self.header.record_time(raw.timestamp);
+        let record = Record { offset, timestamp, key: share(raw.key), value: share(raw.value), headers };
         self.read = self.body.len() - rest.len();
         self.position += 1;
         Some(Ok(record))

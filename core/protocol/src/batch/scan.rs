@@ -10,15 +10,37 @@ const BUFFER_BYTES: usize = 32 << 10;
 
 /// Checks all of a batch: header, checksum, compression and every record. Allocates only to decompress.
 pub fn validate(batch: &[u8]) -> Result<BatchHeader, BatchError> {
-    validate_within(batch, limits::DECOMPRESSED_BYTES)
+    validate_each(batch, limits::DECOMPRESSED_BYTES, |_| ())
 }
 
 /// Like [`validate`], but refuses a batch whose codec would need to keep more than `memory` bytes of its records.
 pub fn validate_within(batch: &[u8], memory: usize) -> Result<BatchHeader, BatchError> {
-    let mut latest = Timestamp(i64::MIN);
-    let header = scan(batch, memory, |_, time| latest = latest.max(time))?;
+    validate_each(batch, memory, |_| ())
+}
+
+/// What a scan tells of a record.
+#[derive(Clone, Copy)]
+pub(super) struct Scanned {
+    pub position: u32,
+    /// The timestamp that it states.
+    pub time: Timestamp,
+    /// With the varint of its length.
+    pub bytes: u64,
+}
+
+/// Like [`validate_within`], and shows `visit` the records as [`scan`] does.
+pub(super) fn validate_each(
+    batch: &[u8],
+    memory: usize,
+    mut visit: impl FnMut(Scanned),
+) -> Result<BatchHeader, BatchError> {
+    let (header, mut latest) = (BatchHeader::verify(batch)?, Timestamp(i64::MIN));
+    scan(batch, &header, memory, |record| {
+        latest = latest.max(record.time);
+        visit(record);
+    })?;
     // Seeking by time trusts this field.
-    if latest != header.max_timestamp {
+    if header.record_time(latest) != header.max_timestamp {
         return Err(BatchError::Misstated(latest));
     }
     Ok(header)
@@ -31,8 +53,10 @@ pub fn find_time(
     time: Timestamp,
     start: Offset,
 ) -> Result<Option<(Offset, Timestamp)>, BatchError> {
-    let mut found = None;
-    scan(batch, memory, |offset, own| {
+    let (header, mut found) = (BatchHeader::verify(batch)?, None);
+    scan(batch, &header, memory, |record| {
+        let offset = Offset(header.base_offset.0.saturating_add(record.position.into()));
+        let own = header.record_time(record.time);
         if own >= time && offset >= start {
             found.get_or_insert((offset, own));
         }
@@ -41,42 +65,40 @@ pub fn find_time(
 }
 
 /// Calls `visit` for each record in order. If decompression restarts, the first records are visited twice.
-fn scan(batch: &[u8], memory: usize, mut visit: impl FnMut(Offset, Timestamp)) -> Result<BatchHeader, BatchError> {
-    let header = BatchHeader::verify(batch)?;
+fn scan(batch: &[u8], header: &BatchHeader, memory: usize, mut visit: impl FnMut(Scanned)) -> Result<(), BatchError> {
     let body = &batch[BATCH_HEADER_BYTES..];
-    let verdict = match header.compression {
-        Compression::None => walk(body, &header, &mut visit).expect("reading a slice cannot fail"),
+    match header.compression {
+        Compression::None => walk(body, header, &mut visit).expect("reading a slice cannot fail"),
         codec => codec.stream(body, memory, |records| {
             let mut records = BufReader::with_capacity(BUFFER_BYTES, records);
-            let verdict = walk(&mut records, &header, &mut visit)?;
+            let verdict = walk(&mut records, header, &mut visit)?;
             // A fault of the codec comes first, since it explains records that do not parse.
             io::copy(&mut records, &mut io::sink()).map(|_| verdict)
         })?,
-    };
-    verdict.map(|()| header)
+    }
 }
 
 fn walk(
     mut input: impl BufRead,
     header: &BatchHeader,
-    visit: &mut impl FnMut(Offset, Timestamp),
+    visit: &mut impl FnMut(Scanned),
 ) -> io::Result<Result<(), BatchError>> {
     for position in 0..header.records {
         let mut rest = input.fill_buf()?;
         let buffered = rest.len();
         let whole = RawRecord::take(&mut rest, header, position, |_, _| ()).map(|it| (it.timestamp, rest.len()));
-        let time = match whole {
+        let record = match whole {
             Some((time, left)) => {
                 input.consume(buffered - left);
-                time
+                Scanned { position, time, bytes: (buffered - left) as u64 }
             }
             None => match (StreamedRecord { input: &mut input, left: u64::MAX }).record(header, position) {
-                Ok(time) => time,
+                Ok(record) => record,
                 Err(Fault::Unparsed) => return Ok(Err(UNPARSED)),
                 Err(Fault::Codec(error)) => return Err(error),
             },
         };
-        visit(Offset(header.base_offset.0.saturating_add(position.into())), time);
+        visit(record);
     }
     Ok(if input.fill_buf()?.is_empty() { Ok(()) } else { Err(BatchError::Malformed("bytes follow its last record")) })
 }
@@ -94,8 +116,9 @@ struct StreamedRecord<R> {
 }
 
 impl<R: BufRead> StreamedRecord<R> {
-    fn record(mut self, header: &BatchHeader, position: u32) -> Result<Timestamp, Fault> {
+    fn record(mut self, header: &BatchHeader, position: u32) -> Result<Scanned, Fault> {
         self.left = self.length()?;
+        let bytes = self.left + varint::size(self.left as i64) as u64;
         let _attributes = self.byte()?;
         let time = Timestamp(header.base_timestamp.0.wrapping_add(self.varint()?));
         if self.varint()? != i64::from(position) {
@@ -107,7 +130,7 @@ impl<R: BufRead> StreamedRecord<R> {
             self.skip_text()?;
             self.skip_field()?;
         }
-        if self.left == 0 { Ok(time) } else { Err(Fault::Unparsed) }
+        if self.left == 0 { Ok(Scanned { position, time, bytes }) } else { Err(Fault::Unparsed) }
     }
 
     fn skip_field(&mut self) -> Result<(), Fault> {
@@ -187,7 +210,7 @@ mod tests {
         let header = BatchHeader::parse(&batch).unwrap();
         let verdict = |body: &[u8], piece| {
             let mut times = Vec::new();
-            let verdict = walk(BufReader::with_capacity(piece, body), &header, &mut |_, time| times.push(time.0));
+            let verdict = walk(BufReader::with_capacity(piece, body), &header, &mut |it| times.push(it.time.0));
             (verdict.unwrap(), times)
         };
         let sound = &batch[BATCH_HEADER_BYTES..];

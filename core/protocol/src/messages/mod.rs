@@ -72,6 +72,7 @@ mod measures;
 mod moves;
 mod offsets;
 mod partitions;
+mod settings;
 mod topics;
 
 pub use access::*;
@@ -84,6 +85,7 @@ pub use measures::*;
 pub use moves::*;
 pub use offsets::*;
 pub use partitions::*;
+pub use settings::*;
 pub use topics::*;
 
 messages! {

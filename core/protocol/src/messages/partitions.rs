@@ -123,6 +123,11 @@ messages! {
     pub struct Produced {
         /// The offset of its first record.
         pub offset: Offset,
+    } tagged {
+        /// The partition's first offset. The tagged fields of an outcome do not leave the node.
+        1 => pub start: Offset,
+        /// The time that the leader has given the records, if it has just done so.
+        2 => pub append_time: Option<Timestamp>,
     }
 
     /// Reads committed records. It is answered when any partition has records or an error, or when the wait ends.
@@ -274,5 +279,12 @@ messages! {
     pub struct Losses {
         /// The first offset of each damaged range, and the one after it. They are equal if it held no records.
         pub ranges: Vec<(Offset, Offset)>,
+    }
+}
+
+impl Produced {
+    /// All that travels of it.
+    pub fn at(offset: Offset) -> Self {
+        Self { offset, start: Offset(0), append_time: None }
     }
 }

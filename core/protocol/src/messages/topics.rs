@@ -67,24 +67,17 @@ messages! {
         pub retention: Retention,
     }
 
-    /// The tag of one of a topic's settings.
-    #[derive(Copy, PartialOrd, Ord)]
-    pub struct Setting {
-        /// Never reused.
-        pub tag: u16,
+    /// A [`CreateTopic`] with any settings, and perhaps with the nodes of its partitions.
+    pub struct DeclareTopic {
+        /// The topic. A retention among `settings` takes the place of its own.
+        pub topic: CreateTopic,
+        /// The names and values of its settings.
+        pub settings: Vec<(String, String)>,
+        /// The nodes of each partition, the preferred leader first. Without any, the cluster chooses them.
+        pub nodes: Vec<Vec<NodeId>>,
     }
 
-    /// Changes some of a topic's settings, all or none of them.
-    pub struct AlterTopic {
-        /// Names this write.
-        pub write: WriteId,
-        /// The topic.
-        pub name: QualifiedName,
-        /// Each setting with its new value, or with `None` to return it to its default.
-        pub settings: Vec<(Setting, Option<u64>)>,
-    }
-
-    /// An [`AlterTopic`] of the retention alone, which format 1 has too. A field that is `None` stays as it is.
+    /// Changes a topic's retention, as format 1 can too. A field that is `None` stays as it is.
     pub struct SetRetention {
         /// Names this write.
         pub write: WriteId,
@@ -174,6 +167,14 @@ messages! {
         pub total: u32,
     }
 
+    /// An [`AddPartitions`] that names the nodes of the new partitions.
+    pub struct PlacePartitions {
+        /// The topic and its new total.
+        pub growth: AddPartitions,
+        /// The nodes of each new partition, the preferred leader first.
+        pub nodes: Vec<Vec<NodeId>>,
+    }
+
     /// Deletes a topic's last partitions and their records. It is refused if none would go, or none would stay.
     pub struct RemovePartitions {
         /// Names this write.
@@ -232,18 +233,24 @@ messages! {
         /// The new partitions, in order.
         pub partitions: Vec<Assignment>,
     }
+
+    /// What the metadata leader logs for a [`DeclareTopic`].
+    pub struct DeclareTopicWithAssignments {
+        /// The topic and its partitions.
+        pub topic: CreateTopicWithAssignments,
+        /// The names and values of its settings.
+        pub settings: Vec<(String, String)>,
+    }
+
+    /// What the metadata leader logs for a [`PlacePartitions`].
+    pub struct PlacePartitionsWithAssignments {
+        /// The new partitions.
+        pub growth: AddPartitionsWithAssignments,
+    }
 }
 
-impl Setting {
-    /// See [`Retention::age`].
-    pub const RETENTION_AGE: Self = Self { tag: 1 };
-    /// See [`Retention::bytes`].
-    pub const RETENTION_BYTES: Self = Self { tag: 2 };
-}
-
-impl From<SetRetention> for AlterTopic {
-    fn from(SetRetention { write, name, age, bytes }: SetRetention) -> Self {
-        let changes = [(Setting::RETENTION_AGE, age), (Setting::RETENTION_BYTES, bytes)];
-        Self { write, name, settings: changes.into_iter().filter_map(|(setting, to)| Some((setting, to?))).collect() }
+impl From<CreateTopic> for DeclareTopic {
+    fn from(topic: CreateTopic) -> Self {
+        Self { topic, settings: Vec::new(), nodes: Vec::new() }
     }
 }

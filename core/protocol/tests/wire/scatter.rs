@@ -16,7 +16,7 @@ fn commit(groups: &[u64]) -> Request {
 }
 
 fn produced(offsets: &[u64]) -> Reply {
-    Reply::Produce(Outcomes { partitions: offsets.iter().map(|&at| Ok(Produced { offset: Offset(at) })).collect() })
+    Reply::Produce(Outcomes { partitions: offsets.iter().map(|&at| Ok(Produced::at(Offset(at)))).collect() })
 }
 
 #[test]

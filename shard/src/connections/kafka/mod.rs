@@ -116,7 +116,12 @@ impl<I: Io> KafkaHost<I> {
         let (io, cluster, leaders) = (self.io.clone(), self.cluster.clone(), self.leaders.clone());
         let broker = ShardBroker { io, cluster, leaders, local: local.clone() };
         let create_topics = self.config().kafka.as_ref().is_some_and(|kafka| kafka.create_topics);
-        let cx = Context::new(Box::new(broker), Settings { node: self.config().node, create_topics }, principal.user);
+        let topic_defaults = self.config().tuning.topic_defaults;
+        let cx = Context::new(
+            Box::new(broker),
+            Settings { node: self.config().node, create_topics, topic_defaults },
+            principal.user,
+        );
         let socket = AdmittedSocket::new(stream, &local);
         let (mut requests, mut end) = (pin!(serve_connection(&socket, frames, &cx)), pin!(local.ended()));
         // The end comes first, so that nothing more is answered to a user whose login has been revoked.

@@ -73,8 +73,16 @@ pub fn case(operation: Operation, cluster: &mut AccessCluster) -> Case {
         }
         O::AllocateProducer => cluster.needs(WRITER).whole(|_| AllocateProducer {}),
         O::AlterTopic => {
-            let settings = vec![(Setting::RETENTION_AGE, None)];
-            cluster.needs(TOPIC_OWNER).whole(|_| AlterTopic { write, name: orders, settings })
+            cluster.needs(TOPIC_OWNER).whole(|_| AlterTopic { write, name: orders, replace: true, changes: Vec::new() })
+        }
+        O::DeclareTopic => cluster.needs(NEW_TOPIC_OWNER).whole(|_| DeclareTopic::from(new_topic(write, &text, 1))),
+        O::PlacePartitions => cluster.needs(NEW_TOPIC_OWNER).whole(|it| PlacePartitions {
+            growth: AddPartitions { write, name: it.topic(), total: 3 },
+            nodes: vec![[1, 2, 3].map(NodeId).into()],
+        }),
+        O::DescribeSettings => cluster.needs(TOPIC_WATCHER).whole(|_| DescribeSettings { name: orders }),
+        O::AlterNode => {
+            cluster.needs(MANAGER).whole(|_| AlterNode { write, node: None, replace: true, changes: Vec::new() })
         }
         O::SetRetention => {
             cluster.needs(TOPIC_OWNER).whole(|_| SetRetention { write, name: orders, age: Some(None), bytes: None })
@@ -205,6 +213,8 @@ pub fn case(operation: Operation, cluster: &mut AccessCluster) -> Case {
         O::EnrollNode
         | O::CreateTopicWithAssignments
         | O::AddPartitionsWithAssignments
+        | O::DeclareTopicWithAssignments
+        | O::PlacePartitionsWithAssignments
         | O::ExpireMember
         | O::ForceTransfer
         | O::Rearrange

@@ -1,13 +1,18 @@
 //! The Kafka port, under a client that is written from the protocol's description and shares no code with it.
 
+mod admin;
+mod batch_rules;
 mod client;
+mod configs;
 mod fetching;
 mod groups;
 mod heartbeats;
 mod logins;
 mod member;
 mod messages;
+mod new_topics;
 mod producing;
+mod resuming;
 mod topics;
 mod vanishing;
 
@@ -43,6 +48,7 @@ fn two_shards(seed: u64) -> World {
 /// Kafka's error codes.
 mod code {
     pub const OFFSET_OUT_OF_RANGE: i16 = 1;
+    pub const CORRUPT_MESSAGE: i16 = 2;
     pub const UNKNOWN_TOPIC_OR_PARTITION: i16 = 3;
     pub const LEADER_NOT_AVAILABLE: i16 = 5;
     pub const NOT_LEADER_OR_FOLLOWER: i16 = 6;
@@ -65,7 +71,6 @@ mod code {
     pub const TRANSACTIONAL_ID_AUTHORIZATION_FAILED: i16 = 53;
     pub const KAFKA_STORAGE_ERROR: i16 = 56;
     pub const SASL_AUTHENTICATION_FAILED: i16 = 58;
-    pub const UNKNOWN_PRODUCER_ID: i16 = 59;
     pub const FENCED_LEADER_EPOCH: i16 = 74;
     pub const UNKNOWN_LEADER_EPOCH: i16 = 75;
     pub const MEMBER_ID_REQUIRED: i16 = 79;

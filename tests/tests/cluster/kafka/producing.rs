@@ -68,19 +68,12 @@ fn sequences_and_epochs_follow_kafkas_rules() {
         |epoch, sequence| batch(&["a", "b"], Some(ProducerStamp { id: ProducerId(id as u64), epoch, sequence }));
     let mut send = |partition, batch: &[u8]| client.call(produce(ALL_ACKS, TOPIC, &[(partition, batch)])).produced()[0];
 
-    assert_eq!(send(0, &stamped(0, 2)), Err(UNKNOWN_PRODUCER_ID));
     assert_eq!([0, 2, 0].map(|sequence| send(0, &stamped(0, sequence))), [Ok(0), Ok(2), Ok(0)]);
     assert_eq!(send(0, &stamped(0, 6)), Err(OUT_OF_ORDER_SEQUENCE_NUMBER));
     assert_eq!(send(0, &stamped(1, 4)), Err(OUT_OF_ORDER_SEQUENCE_NUMBER));
     assert_eq!(send(0, &stamped(1, 0)), Ok(4));
     assert_eq!(send(0, &stamped(0, 4)), Err(INVALID_PRODUCER_EPOCH));
     assert_eq!(world.values(TOPIC, 0).len(), 6);
-
-    // A producer whose first batch was refused has a gap, and has not been forgotten.
-    let mut damaged = stamped(1, 0).to_vec();
-    *damaged.last_mut().unwrap() ^= 1;
-    assert_eq!(send(1, &damaged), Err(INVALID_RECORD));
-    assert_eq!(send(1, &stamped(1, 2)), Err(OUT_OF_ORDER_SEQUENCE_NUMBER));
 }
 
 #[test]
@@ -99,7 +92,7 @@ fn each_batch_of_a_request_is_stored_or_refused_by_itself() {
     let cases: [(i32, &[u8], _); 9] = [
         (0, &good, Ok(0)),
         (2, &good, Err(UNKNOWN_TOPIC_OR_PARTITION)),
-        (0, &old, Err(UNSUPPORTED_FOR_MESSAGE_FORMAT)),
+        (0, &old, Err(INVALID_RECORD)),
         (0, &transactional, Err(INVALID_RECORD)),
         (0, &control, Err(INVALID_RECORD)),
         (0, &two, Err(INVALID_RECORD)),

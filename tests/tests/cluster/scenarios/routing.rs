@@ -180,7 +180,7 @@ fn requests_at_the_wrong_shard_are_forwarded_in_order() {
     let values: Vec<_> = (0..100).map(|number| number.to_string()).collect();
     let ids: Vec<_> = values.iter().map(|value| cluster.ok(wire.send(produce(group, batch(&[value], None))))).collect();
     for (id, offset) in ids.into_iter().zip(0..) {
-        let stored = Outcomes { partitions: vec![Ok(Produced { offset: Offset(offset) })] };
+        let stored = Outcomes { partitions: vec![Ok(Produced::at(Offset(offset)))] };
         assert_eq!(cluster.ok(wire.answer_to(id)).result, Ok(Reply::Produce(stored)));
     }
     assert_eq!(cluster.report(wrong).forwarded, before + 100);
