@@ -83,6 +83,14 @@ apis! {
     DescribeGroups,          0..=6  => crate::admin::groups::describe_groups;
     ConsumerGroupDescribe,   0..=1  => crate::admin::groups::consumer_group_describe;
     DeleteGroups,            0..=2  => crate::admin::groups::delete_groups;
+
+    DescribeAcls,                 1..=3 => crate::admin::security::acls::describe_acls;
+    CreateAcls,                   1..=3 => crate::admin::security::acls::create_acls;
+    DeleteAcls,                   1..=3 => crate::admin::security::acls::delete_acls;
+    DescribeUserScramCredentials, 0..=0 => crate::admin::security::credentials::describe_credentials;
+    AlterUserScramCredentials,    0..=0 => crate::admin::security::credentials::alter_credentials;
+    DescribeClientQuotas,         0..=1 => crate::admin::security::quotas::describe_quotas;
+    AlterClientQuotas,            0..=1 => crate::admin::security::quotas::alter_quotas;
 }
 
 async fn serve<A: RequestBody, T: ResponseBody>(

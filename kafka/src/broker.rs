@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use corelog_metadata::View;
-use corelog_protocol::{NodeId, Reply, Request, ServerError};
+use corelog_protocol::{NodeId, Operation, Reply, Request, ServerError};
 use futures_util::future::LocalBoxFuture;
 
 /// Something that the host will finish. Dropping it gives up only the wait.
@@ -20,6 +20,8 @@ pub trait Broker {
     /// Sends each part of a request of the partition plane to its leader, and follows leaders that move for
     /// `timeout`. Yields the reply, and the node that gave each outcome.
     fn call_leaders(&self, request: Request, timeout: Duration) -> Pending<(Reply, Vec<NodeId>)>;
+    /// How long the user's quota would now hold back a produce or a fetch.
+    fn throttle_time(&self, operation: Operation) -> Duration;
 
     /// The committed metadata, whoever may see it.
     fn view(&self) -> Rc<View>;

@@ -13,15 +13,18 @@ use std::time::Duration;
 use corelog_protocol::limits;
 use futures_util::FutureExt;
 use futures_util::future::{Either, LocalBoxFuture, MaybeDone, maybe_done, poll_immediate, select};
+use kafka_protocol::messages::ApiKey;
 
 use crate::codec::ResponseFrame;
 use crate::request::Request;
-use crate::{ConnectionError, Context, Frames, Socket};
+use crate::{ConnectionError, Context, Frames, Reauthentication, Session, Socket};
 
 /// What the unanswered produces may weigh, about a thousand of them. The host bounds the bytes of their batches.
 const OVERLAP_BYTES: usize = 2 << 20;
 /// How long a request that waits is still served after the client has closed its side.
 const LINGER: Duration = Duration::from_secs(1);
+/// How long after its session a request is still served. It may have been sent in time, and waited behind a fetch.
+const LATE: Duration = Duration::from_secs(1);
 
 /// A request that has started. Its memory stays counted until its reply is written, since that takes its place.
 struct InFlight<'a, H> {
@@ -42,13 +45,18 @@ struct Pipeline<'a, H> {
     waiter: Cell<Option<Waker>>,
 }
 
-/// Serves requests until the client leaves, or does what its connection must be closed for.
-pub async fn serve_connection(socket: &impl Socket, mut frames: Frames, cx: &Context) -> Result<(), ConnectionError> {
+/// Serves requests until the client leaves, does what its connection must be closed for, or begins to log in again.
+pub async fn serve_connection(
+    socket: &impl Socket,
+    frames: &mut Frames,
+    cx: &Context,
+    session: &Session,
+) -> Result<Option<Reauthentication>, ConnectionError> {
     let (in_flight, open, overlaps, ended, waiter) = Default::default();
     let pipeline = Pipeline { in_flight, open, overlaps, ended, waiter };
-    let fault = Cell::new(Ok(()));
+    let fault = Cell::new(Ok(None));
     let reading = pin!(async {
-        fault.set(pipeline.read(socket, &mut frames, cx).await);
+        fault.set(pipeline.read(socket, frames, cx, session).await);
         pipeline.ended.set(true);
         pipeline.wake();
         // A producer that wants no acknowledgement may leave at once, and its batches must still be stored.
@@ -56,7 +64,7 @@ pub async fn serve_connection(socket: &impl Socket, mut frames: Frames, cx: &Con
     });
     match select(reading, pin!(pipeline.write(socket))).await {
         Either::Right((Err(fault), _)) => Err(fault),
-        _ => fault.replace(Ok(())),
+        _ => fault.replace(Ok(None)),
     }
 }
 
@@ -66,9 +74,18 @@ impl<'a, H> Pipeline<'a, H> {
         socket: &impl Socket<Held = H>,
         frames: &mut Frames,
         cx: &'a Context,
-    ) -> Result<(), ConnectionError> {
+        session: &Session,
+    ) -> Result<Option<Reauthentication>, ConnectionError> {
         while let Some(frame) = frames.next(socket, limits::FRAME_BYTES).await? {
             let request = Request::read(frame)?;
+            if let Some(expires) = session.expires() {
+                if request.api.key == ApiKey::SaslHandshake {
+                    self.until(|| self.open.get() == 0).await;
+                    return Ok(Some(Reauthentication(request)));
+                } else if cx.now() >= expires + LATE {
+                    return Err(ConnectionError::SessionExpired);
+                }
+            }
             let (weight, overlaps) = (request.weight, request.is_produce() && self.overlaps.get());
             self.until(|| self.open.get() == 0 || (overlaps && self.open.get() + weight <= OVERLAP_BYTES)).await;
             if self.open.get() > 0 {
@@ -77,14 +94,20 @@ impl<'a, H> Pipeline<'a, H> {
             }
             let _held = socket.hold(weight).await;
             self.overlaps.set(request.is_produce());
+            session.owes_reply.set(request.api.key == ApiKey::AlterUserScramCredentials);
             let mut answer = maybe_done(request.answer(cx).boxed_local());
             // This queues a produce's batches, whatever the replies before it wait for.
             poll_immediate(&mut answer).await;
             self.in_flight.borrow_mut().push_back(InFlight { answer, weight, _held });
             self.open.set(self.open.get() + weight);
             self.wake();
+            if session.owes_reply() {
+                self.until(|| self.open.get() == 0).await;
+                session.owes_reply.set(false);
+                yield_now().await;
+            }
         }
-        Ok(())
+        Ok(None)
     }
 
     async fn write(&self, socket: &impl Socket) -> Result<(), ConnectionError> {
@@ -130,4 +153,17 @@ impl<'a, H> Pipeline<'a, H> {
             waiter.wake();
         }
     }
+}
+
+/// Returns to the host once.
+async fn yield_now() {
+    let mut has_yielded = false;
+    poll_fn(|task| {
+        if std::mem::replace(&mut has_yielded, true) {
+            return Poll::Ready(());
+        }
+        task.waker().wake_by_ref();
+        Poll::Pending
+    })
+    .await;
 }

@@ -9,7 +9,7 @@ use corelog_metadata::{Need, Resource, Topic, View};
 use corelog_protocol::limits::NAME_LENGTH;
 use corelog_protocol::messages::WriteId;
 use corelog_protocol::{
-    Call, ClientId, DEFAULT_STREAM, ErrorCode, NodeId, QualifiedName, ServerError, TopicId, UserId,
+    Call, ClientId, DEFAULT_STREAM, ErrorCode, NodeId, Operation, QualifiedName, Right, ServerError, TopicId, UserId,
 };
 use kafka_protocol::messages::BrokerId;
 use kafka_protocol::protocol::StrBytes;
@@ -49,7 +49,7 @@ pub(crate) struct Endpoint {
 pub struct Context {
     pub(crate) broker: Box<dyn Broker>,
     pub(crate) settings: Settings,
-    user: UserId,
+    pub(crate) user: UserId,
     client: ClientId,
     writes: Cell<u64>,
     pub(crate) client_id: RefCell<StrBytes>,
@@ -103,6 +103,12 @@ impl Context {
         self.view().access.allows(self.user, need, resource)
     }
 
+    /// For the reply to a produce or a fetch. As in KIP-219, it is the wait that lies ahead, so a client that pauses
+    /// for that long is not delayed again.
+    pub(crate) fn throttle_ms(&self, operation: Operation) -> i32 {
+        self.broker.throttle_time(operation).as_nanos().div_ceil(1_000_000).try_into().unwrap_or(i32::MAX)
+    }
+
     /// The one stream that the connection sees.
     pub(crate) fn stream(&self) -> String {
         self.view().access.user(self.user).map_or(DEFAULT_STREAM, |user| &user.home).to_owned()
@@ -120,9 +126,14 @@ impl Context {
 
     /// The topic of this name. A user who may not see it does not learn whether it exists.
     pub(crate) fn topic(&self, name: &str) -> Result<Arc<Topic>, ServerError> {
+        self.topic_for(Right::Describe, name)
+    }
+
+    /// The same for a user who holds `right` on it, which need not include seeing it.
+    pub(crate) fn topic_for(&self, right: Right, name: &str) -> Result<Arc<Topic>, ServerError> {
         let (view, name) = (self.view(), self.qualify(name));
         name.check()?;
-        self.check_visible(&name)?;
+        self.check_right(right, &name)?;
         view.topic_named(&name).cloned()
     }
 
@@ -133,7 +144,7 @@ impl Context {
             let text = format!("no topic has the id {id}; look the topic up by its name again");
             return Err(ServerError::new(ErrorCode::TopicNotFound, text));
         };
-        self.check_visible(&topic.name).map(|()| topic.clone())
+        self.check_right(Right::Describe, &topic.name).map(|()| topic.clone())
     }
 
     /// The topics of the connection's stream that its user may see, the oldest first.
@@ -181,9 +192,9 @@ impl Context {
         self.broker.sleep_until(self.now() + time).await;
     }
 
-    fn check_visible(&self, topic: &QualifiedName) -> Result<(), ServerError> {
+    fn check_right(&self, right: Right, topic: &QualifiedName) -> Result<(), ServerError> {
         let text = "the user has no permission on that topic; ask a manager of the cluster for one";
-        let is_visible = self.may(Need::Any, Resource::Topic(topic));
-        if is_visible { Ok(()) } else { Err(ServerError::new(ErrorCode::Denied, text)) }
+        let is_allowed = self.may(Need::Right(right), Resource::Topic(topic));
+        if is_allowed { Ok(()) } else { Err(ServerError::new(ErrorCode::Denied, text)) }
     }
 }

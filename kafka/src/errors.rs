@@ -24,8 +24,11 @@ pub enum ConnectionError {
     #[error("the request lists more than {0} topics, partitions and other items; split it")]
     TooManyItems(usize),
     /// It came before the login.
-    #[error("the cluster requires a login; configure SASL with PLAIN or SCRAM-SHA-512")]
+    #[error("the cluster requires a login; configure SASL with PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512")]
     LoginRequired,
+    /// It came after the lifetime that the login was given.
+    #[error("the session has expired; use a client that logs in again, or raise `kafka_session_lifetime`")]
+    SessionExpired,
     /// A produce that wants no reply has failed. Closing is the only way to make its client look for the cause.
     #[error("a produce with acks=0 was refused: {0}")]
     Unacknowledged(String),

@@ -8,6 +8,7 @@
 mod abridge;
 mod admin;
 mod apis;
+mod authorized;
 mod broker;
 mod codec;
 mod connection;
@@ -23,6 +24,7 @@ mod metadata;
 mod names;
 mod produce;
 mod request;
+mod session;
 mod validation;
 
 pub use self::admin::new_topics::TopicDefaults;
@@ -31,6 +33,7 @@ pub use self::connection::serve_connection;
 pub use self::context::{Context, Settings};
 pub use self::errors::ConnectionError;
 pub use self::frames::{Frames, Socket};
-pub use self::login::{Authenticator, SaslStep, log_in};
+pub use self::login::{Authenticator, Login, Reauthentication, SaslStep, log_in, log_in_again};
+pub use self::session::Session;
 #[cfg(any(test, feature = "fuzzing"))]
 pub use self::validation::samples::sample_requests;

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use corelog_metadata::{Need, Partition, Resource, Topic};
+use corelog_metadata::{Partition, Resource, Topic};
 use corelog_protocol::messages::{DescribePartitions, Part, PartitionReport};
-use corelog_protocol::{ErrorCode, NodeId, Right, ServerError};
+use corelog_protocol::{ErrorCode, NodeId, ServerError};
 use kafka_protocol::ResponseError as Kafka;
 use kafka_protocol::messages::describe_cluster_response::DescribeClusterBroker;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
@@ -21,7 +21,7 @@ use kafka_protocol::protocol::StrBytes;
 use crate::admin::new_topics::{being_created, create_missing};
 use crate::context::Endpoint;
 use crate::names::{broker_id, text, topic_name, topic_uuid};
-use crate::{Context, errors};
+use crate::{Context, authorized, errors};
 
 /// How long Metadata waits for a leader. It covers the start of a new topic, and the election after a crash.
 const LEADER_WAIT: Duration = Duration::from_millis(300);
@@ -29,19 +29,6 @@ const LEADER_WAIT: Duration = Duration::from_millis(300);
 const CREATIONS: usize = 100;
 /// The endpoint type of brokers. The other is that of Kafka's controllers.
 const BROKERS: i8 = 1;
-
-/// Kafka's numbers for what a user may do, as bits.
-pub(crate) mod operation {
-    pub const READ: i32 = 1 << 3;
-    pub const WRITE: i32 = 1 << 4;
-    pub const CREATE: i32 = 1 << 5;
-    pub const DELETE: i32 = 1 << 6;
-    pub const ALTER: i32 = 1 << 7;
-    pub const DESCRIBE: i32 = 1 << 8;
-    pub const DESCRIBE_CONFIGS: i32 = 1 << 10;
-    pub const ALTER_CONFIGS: i32 = 1 << 11;
-    pub const IDEMPOTENT_WRITE: i32 = 1 << 12;
-}
 
 pub(crate) async fn metadata(cx: &Context, request: MetadataRequest, version: i16) -> MetadataResponse {
     let found = match request.topics {
@@ -66,7 +53,7 @@ pub(crate) async fn metadata(cx: &Context, request: MetadataRequest, version: i1
             .with_topic_id(topic_uuid(topic.id))
             .with_partitions(partitions.collect());
         if request.include_topic_authorized_operations {
-            described.topic_authorized_operations = topic_operations(cx, &topic);
+            described.topic_authorized_operations = authorized::operations(cx, Resource::Topic(&topic.name));
         }
         described
     };
@@ -80,7 +67,7 @@ pub(crate) async fn metadata(cx: &Context, request: MetadataRequest, version: i1
         .with_brokers(brokers.into_iter().map(broker).collect())
         .with_topics(topics);
     if request.include_cluster_authorized_operations {
-        response.cluster_authorized_operations = cluster_operations(cx);
+        response.cluster_authorized_operations = authorized::operations(cx, Resource::Cluster);
     }
     response
 }
@@ -94,7 +81,7 @@ pub(crate) async fn describe_cluster(cx: &Context, request: DescribeClusterReque
         return response.with_error_code(error.code()).with_error_message(Some(remedy));
     }
     if request.include_cluster_authorized_operations {
-        response.cluster_authorized_operations = cluster_operations(cx);
+        response.cluster_authorized_operations = authorized::operations(cx, Resource::Cluster);
     }
     let broker = |Endpoint { id, host, port, rack }| {
         DescribeClusterBroker::default().with_broker_id(id).with_host(host).with_port(port).with_rack(rack)
@@ -174,19 +161,4 @@ fn describe_partition(
 
 fn cluster_id(cx: &Context) -> StrBytes {
     text(format!("{:032x}", cx.view().cluster().0))
-}
-
-fn topic_operations(cx: &Context, topic: &Topic) -> i32 {
-    use operation::*;
-    let bits = |right, bits| {
-        if cx.may(Need::Right(right), Resource::Topic(&topic.name)) { bits } else { 0 }
-    };
-    let managing = bits(Right::Manage, CREATE | DELETE | ALTER | ALTER_CONFIGS);
-    DESCRIBE | DESCRIBE_CONFIGS | bits(Right::Consume, READ) | bits(Right::Produce, WRITE) | managing
-}
-
-fn cluster_operations(cx: &Context) -> i32 {
-    use operation::*;
-    let manages = cx.may(Need::Right(Right::Manage), Resource::Cluster);
-    DESCRIBE | DESCRIBE_CONFIGS | IDEMPOTENT_WRITE | if manages { CREATE | ALTER | ALTER_CONFIGS } else { 0 }
 }

@@ -103,7 +103,7 @@ pub struct Settings {
 pub struct Permissions {
     #[command(flatten)]
     user: User,
-    /// describe, produce, consume, or manage, which includes the others; several with commas
+    /// describe, produce, consume, or manage, which includes the others; several with commas. Parts of manage: create, delete, alter, alter-configs, describe-configs, idempotent-write
     #[arg(value_name = "RIGHT", required = true, value_delimiter = ',', value_parser = right)]
     rights: Vec<Right>,
     #[command(flatten)]
@@ -116,6 +116,9 @@ struct Scopes {
     /// On everything. With `manage`, on users and nodes too
     #[arg(long)]
     cluster: bool,
+    /// On users, nodes and creating topics, but on no topic or group: the cluster of Kafka's ACLs
+    #[arg(long)]
+    cluster_only: bool,
     /// On a stream, with its topics and consumer groups
     #[arg(long, value_name = "NAME", value_parser = |name: &str| scope("stream", name))]
     stream: Vec<Scope>,
@@ -195,8 +198,9 @@ impl Settings {
 impl Permissions {
     /// Each right on each scope.
     fn privileges(&self) -> Vec<Privilege> {
-        let Scopes { cluster, stream, topic, group } = &self.scopes;
-        let scopes = cluster.then_some(&Scope::Cluster).into_iter().chain(stream).chain(topic).chain(group);
+        let Scopes { cluster, cluster_only, stream, topic, group } = &self.scopes;
+        let scopes = cluster.then_some(&Scope::Cluster).into_iter().chain(cluster_only.then_some(&Scope::ClusterOnly));
+        let scopes = scopes.chain(stream).chain(topic).chain(group);
         let on =
             |scope: &Scope| Vec::from_iter(self.rights.iter().map(|&right| Privilege { right, scope: scope.clone() }));
         let mut privileges: Vec<_> = scopes.flat_map(on).collect();

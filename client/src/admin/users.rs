@@ -1,6 +1,6 @@
 //! Users: their passwords, permissions and quotas.
 
-use corelog_protocol::credentials::Verifier;
+use corelog_protocol::credentials::{Mechanism, Verifier};
 use corelog_protocol::messages::{
     AlterUser, CreateUser, DeleteUser, GrantAccess, ListUsers, RevokeAccess, SetPassword, UserSummary,
 };
@@ -75,11 +75,13 @@ impl Client {
     /// Creates a user that has no permissions and no quotas. Without a password it logs in with tokens only.
     pub async fn create_user(&self, name: &str, password: Option<&str>) -> Result<()> {
         let name = checked(name)?;
-        let password = match password {
-            Some(password) => Some(self.verifier(password).await?),
-            None => None,
+        let [password, sha256] = match password {
+            Some(password) => self.verifiers(password).await?.map(Some),
+            None => [None, None],
         };
-        self.write(|write| CreateUser { write, name, password, home: None }).await.map(drop)
+        self.write(|write| CreateUser { write, name, password, home: None, sha256: sha256.map(Box::new) })
+            .await
+            .map(drop)
     }
 
     /// Deletes a user with its permissions and tokens, and ends its connections.
@@ -107,8 +109,8 @@ impl Client {
 
     /// Replaces the password of `user`, or the caller's own. Clients that logged in with the old one stop working.
     pub async fn set_password(&self, user: Option<&str>, password: &str) -> Result<()> {
-        let (user, password) = (user.map(checked).transpose()?, self.verifier(password).await?);
-        self.write(|write| SetPassword { write, user, password }).await.map(drop)
+        let (user, [password, sha256]) = (user.map(checked).transpose()?, self.verifiers(password).await?);
+        self.write(|write| SetPassword { write, user, password, sha256: Some(sha256.into()) }).await.map(drop)
     }
 
     /// Changes a user's home stream, lock or quotas.
@@ -131,9 +133,12 @@ impl Client {
         self.write(|write| RevokeAccess { write, user, privileges }).await.map(drop)
     }
 
-    async fn verifier(&self, password: &str) -> Result<Verifier> {
+    /// For SHA-512 and for SHA-256.
+    async fn verifiers(&self, password: &str) -> Result<[Verifier; 2]> {
         let (password, iterations) = (Secret::new(password), self.engine.password_iterations);
-        Ok(off_the_loop(move || Verifier::new(&password, iterations)).await??)
+        let hash = move || Mechanism::ALL.map(|mechanism| Verifier::new_for(mechanism, &password, iterations));
+        let [sha512, sha256] = off_the_loop(hash).await?;
+        Ok([sha512?, sha256?])
     }
 }
 

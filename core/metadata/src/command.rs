@@ -38,7 +38,7 @@ impl Command {
     /// This is the one check that keeps additions out of a log in an older `format`. It refuses a newer operation, and
     /// leaves tagged fields out.
     pub fn encode_in(&self, format: u16) -> Result<Bytes> {
-        self.request.operation().check_format(format)?;
+        self.request.check_format(format)?;
         let mut entry = vec![VERSION];
         entry.extend((self.request.operation() as u16).to_le_bytes());
         entry.push(0);

@@ -35,6 +35,8 @@ const LOG_CHECKSUM: u16 = 9;
 /// All but the retention limits of format 1, for each topic that has any.
 const TOPIC_SETTINGS: u16 = 18;
 const NODE_SETTINGS: u16 = 19;
+/// Users' passwords for SCRAM-SHA-256.
+const SHA256_PASSWORDS: u16 = 26;
 
 /// The error tells which invariant a snapshot breaks.
 pub(crate) type Soundness = Result<(), &'static str>;
@@ -113,6 +115,11 @@ impl Metadata {
         let settings: BTreeMap<u128, Pairs> = settings.filter(|(_, pairs)| !pairs.is_empty()).collect();
         write_unless_default(&mut bytes, TOPIC_SETTINGS, &settings);
         write_unless_default(&mut bytes, NODE_SETTINGS, &view.nodes.settings.stored());
+        let sha256 = view.access.users().filter_map(|user| Some((user.id.0, Stored::store(user.sha256.as_ref()?))));
+        let sha256: BTreeMap<u32, state::Password> = sha256.collect();
+        if !sha256.is_empty() {
+            write_section(&mut bytes, SHA256_PASSWORDS, &sha256);
+        }
         bytes.into()
     }
 
@@ -156,6 +163,11 @@ impl Metadata {
         let log_checksum = sections.take(LOG_CHECKSUM)?;
         restore_settings(&mut image.topics, sections.take(TOPIC_SETTINGS)?.unwrap_or_default())?;
         let node_settings = sections.take(NODE_SETTINGS)?.unwrap_or_default();
+        let mut sha256: BTreeMap<u32, state::Password> = sections.take(SHA256_PASSWORDS)?.unwrap_or_default();
+        for user in &mut image.access.users {
+            Arc::make_mut(user).sha256 = sha256.remove(&user.id.0).load();
+        }
+        require(sha256.is_empty(), "it holds the password of an unknown user")?;
         sections.finish()?;
         let mut view = image.restore()?;
         require(NodeSettings::restore(&mut view.nodes, node_settings).is_ok(), "a node's settings are wrong")?;

@@ -154,6 +154,8 @@ error_codes! {
     TokenNotFound = 107, Final;
     /// The port speaks TLS, and the client does not.
     TlsRequired = 108, Final;
+    /// The user has no password for that mechanism.
+    VerifierNotFound = 144, Final;
 }
 
 /// Where a partition's leader is.

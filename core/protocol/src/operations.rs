@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::frame::{Body, Frame, FrameWriter, Header, Kind, decode_body, encode_body};
 use crate::messages::*;
-use crate::{ConsensusGroupId, ErrorCode, Revision, ServerError, scatter};
+use crate::{ConsensusGroupId, ErrorCode, Privilege, Revision, ServerError, scatter};
 
 /// Where an operation is served.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -290,6 +290,7 @@ operations! {
     CreateToken                  = 47,  Metadata,  Own      => Done, [WritesAccess];
     DeleteToken                  = 48,  Metadata,  Own      => Done, [WritesAccess, EndsLogins, UsesReserve];
     ListTokens                   = 49,  Metadata,  Own      => Listing<TokenSummary>;
+    SetVerifier                  = 95,  Metadata,  Own      => Done, since FORMAT_2, [WritesAccess, EndsLogins, UsesReserve];
 
     Produce                      = 50,  Partition, Produce  => Outcomes<Produced>;
     Fetch                        = 51,  Partition, Consume  => Outcomes<Fetched>;
@@ -328,18 +329,27 @@ operations! {
     ConfirmAccess                = 113, Metadata,  Internal => AccessConfirmed, since FORMAT_2;
 }
 
-impl Operation {
-    /// Refuses an operation that a cluster in this format does not have yet.
-    pub fn check_format(self, format: u16) -> Result<(), ServerError> {
+impl Request {
+    /// The first format that has its operation and all of its values.
+    pub fn format(&self) -> u16 {
+        match self {
+            Self::GrantAccess(GrantAccess { privileges, .. }) | Self::RevokeAccess(RevokeAccess { privileges, .. }) => {
+                privileges.iter().map(Privilege::format).fold(1, u16::max)
+            }
+            other => other.operation().format(),
+        }
+    }
+
+    /// Refuses a request that a cluster in this format cannot take yet.
+    pub fn check_format(&self, format: u16) -> Result<(), ServerError> {
         if self.format() <= format {
             return Ok(());
         }
-        let fault = format!("{self:?} needs format {}, but the cluster uses format {format}", self.format());
-        Err(ServerError::new(ErrorCode::UnsupportedVersion, format!("{fault}; finish the upgrade of all nodes")))
+        let fault = format!("{:?} needs format {}", self.operation(), self.format());
+        let text = format!("{fault}, but the cluster uses format {format}; finish the upgrade of all nodes");
+        Err(ServerError::new(ErrorCode::UnsupportedVersion, text))
     }
-}
 
-impl Request {
     /// Appends the request's frame. `seen` is the latest revision that its sender knows of.
     pub fn write(self, id: u64, seen: Revision, out: &mut FrameWriter) {
         let mut header = Header::new(Kind::Request, self.operation() as u16, id, seen);

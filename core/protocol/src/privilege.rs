@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
+use crate::messages::FORMAT_2;
 use crate::{DEFAULT_STREAM, ErrorCode, ServerError, check_name};
 
 /// A right within a scope.
@@ -16,7 +17,9 @@ pub struct Privilege {
     pub scope: Scope,
 }
 
-/// What may be done. Each right also lets its holder list and describe what it covers.
+/// What may be done. The first four also let their holder list and describe what they cover.
+///
+/// The others are the narrow parts of `Manage` that Kafka's ACLs have.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Right {
     /// Writing records.
@@ -27,11 +30,24 @@ pub enum Right {
     Manage,
     /// Nothing but listing and describing, for monitoring.
     Describe,
+    /// Creating topics.
+    Create,
+    /// Deleting topics, their records and consumer groups. It includes `Describe`.
+    Delete,
+    /// Adding partitions. On the cluster: managing users, permissions and nodes. It includes `Describe`.
+    Alter,
+    /// Changing settings. On the cluster: nodes' settings and users' rates.
+    AlterConfigs,
+    /// Reading settings.
+    DescribeConfigs,
+    /// On the cluster: getting a producer id, as `Produce` on any topic also allows.
+    IdempotentWrite,
 }
 
 /// What a right covers, whether or not it exists yet.
 ///
-/// It is written `cluster`, `stream:shop`, `topic:shop/orders` or `group:billing`. A final `*` makes a prefix.
+/// It is written `cluster`, `cluster-only`, `stream:shop`, `topic:shop/orders` or `group:billing`. A final `*` makes a
+/// prefix.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Scope {
     /// Everything.
@@ -52,6 +68,8 @@ pub enum Scope {
         /// The groups.
         name: Pattern,
     },
+    /// The cluster as in Kafka's ACLs: its nodes, its users and creating topics, but no topic or group that it has.
+    ClusterOnly,
 }
 
 /// One name, or many.
@@ -61,6 +79,21 @@ pub enum Pattern {
     Exact(String),
     /// Every name that starts with this, which may be empty.
     Prefix(String),
+}
+
+impl Privilege {
+    /// The first format that can hold it.
+    pub(crate) fn format(&self) -> u16 {
+        if self.right > Right::Describe || self.scope == Scope::ClusterOnly { FORMAT_2 } else { 1 }
+    }
+}
+
+impl Right {
+    /// Every right.
+    pub const ALL: [Self; 10] = {
+        use Right::*;
+        [Describe, Produce, Consume, Manage, Create, Delete, Alter, AlterConfigs, DescribeConfigs, IdempotentWrite]
+    };
 }
 
 impl Pattern {
@@ -89,7 +122,7 @@ impl Scope {
     /// Refuses a scope that no name can match. One that came from a socket is unchecked until this has passed.
     pub fn check(&self) -> Result<(), ServerError> {
         match self {
-            Self::Cluster => Ok(()),
+            Self::Cluster | Self::ClusterOnly => Ok(()),
             Self::Stream(name) => name.check(),
             Self::Topic { stream, name } | Self::Group { stream, name } => check_name(stream).and(name.check()),
         }
@@ -100,13 +133,10 @@ impl FromStr for Right {
     type Err = ServerError;
 
     fn from_str(text: &str) -> Result<Self, ServerError> {
-        match text {
-            "produce" => Ok(Self::Produce),
-            "consume" => Ok(Self::Consume),
-            "manage" => Ok(Self::Manage),
-            "describe" => Ok(Self::Describe),
-            _ => Err(invalid(format!("{text:?} is not a permission; write describe, produce, consume or manage"))),
-        }
+        Self::ALL
+            .into_iter()
+            .find(|right| right.to_string() == text)
+            .ok_or_else(|| invalid(format!("{text:?} is not a permission; write describe, produce, consume or manage")))
     }
 }
 
@@ -120,6 +150,7 @@ impl FromStr for Scope {
         };
         let scope = match text.split_once(':').map(|(kind, rest)| (kind, rest, qualified(rest))) {
             None if text == "cluster" => Self::Cluster,
+            None if text == "cluster-only" => Self::ClusterOnly,
             Some(("stream", name, _)) => Self::Stream(Pattern::parse(name)),
             Some(("topic", _, (stream, name))) => Self::Topic { stream, name },
             Some(("group", _, (stream, name))) => Self::Group { stream, name },
@@ -149,6 +180,12 @@ impl fmt::Display for Right {
             Self::Consume => "consume",
             Self::Manage => "manage",
             Self::Describe => "describe",
+            Self::Create => "create",
+            Self::Delete => "delete",
+            Self::Alter => "alter",
+            Self::AlterConfigs => "alter-configs",
+            Self::DescribeConfigs => "describe-configs",
+            Self::IdempotentWrite => "idempotent-write",
         })
     }
 }
@@ -157,6 +194,7 @@ impl fmt::Display for Scope {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (kind, stream, name) = match self {
             Self::Cluster => return f.write_str("cluster"),
+            Self::ClusterOnly => return f.write_str("cluster-only"),
             Self::Stream(name) => return write!(f, "stream:{name}"),
             Self::Topic { stream, name } => ("topic", stream, name),
             Self::Group { stream, name } => ("group", stream, name),

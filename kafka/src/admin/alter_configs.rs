@@ -12,7 +12,7 @@ use kafka_protocol::messages::{
 use kafka_protocol::protocol::StrBytes;
 
 use super::configs::{BROKER, TOPIC, named_node, no_settings};
-use super::{Attempt, Refusal, check_manages, distinct};
+use super::{Attempt, Refusal, check_may, distinct};
 use crate::Context;
 
 /// Kafka's numbers for what to do with a setting.
@@ -112,7 +112,7 @@ impl Alteration {
 
 async fn alter_topic(attempt: &Attempt<'_>, name: &str, alteration: Alteration) -> Result<(), Refusal> {
     let cx = attempt.cx;
-    check_manages(cx, name)?;
+    check_may(cx, Right::AlterConfigs, name)?;
     let (view, defaults) = (attempt.view()?, cx.settings.topic_defaults.retention.into());
     let Alteration { replace, changes, validate_only } = alteration.within(TOPIC_SETTINGS).with_defaults(&defaults);
     let alter = AlterTopic { write: cx.write_id(), name: cx.qualify(name), replace, changes };
@@ -134,8 +134,8 @@ async fn alter_topic(attempt: &Attempt<'_>, name: &str, alteration: Alteration) 
 
 async fn alter_node(attempt: &Attempt<'_>, name: &str, alteration: Alteration) -> Result<(), Refusal> {
     let cx = attempt.cx;
-    if !cx.may(Need::Right(Right::Manage), Resource::Cluster) {
-        let fault = "the user may not manage the cluster; ask one of its managers for that permission";
+    if !cx.may(Need::Right(Right::AlterConfigs), Resource::Cluster) {
+        let fault = "the user may not change the cluster's settings; ask one of its managers for that permission";
         return Err(Refusal::new(Kafka::ClusterAuthorizationFailed, fault));
     }
     let (node, view) = (named_node(cx, name)?, attempt.view()?);

@@ -1,7 +1,7 @@
 //! DescribeConfigs and ListConfigResources.
 
 use bytes::{BufMut, BytesMut};
-use corelog_protocol::NodeId;
+use corelog_protocol::{NodeId, Right};
 use kafka_protocol::ResponseError as Kafka;
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::messages::describe_configs_response::DescribeConfigsResult;
@@ -80,7 +80,9 @@ impl ResponseBody for DescribedConfigs {
 
 fn settings_of(cx: &Context, kind: i8, name: &str) -> Result<Vec<Setting>, Refusal> {
     match kind {
-        TOPIC => Ok(cx.topic(name).map(|topic| settings::of_topic(&topic.settings, topic.replicas))?),
+        TOPIC => Ok(cx
+            .topic_for(Right::DescribeConfigs, name)
+            .map(|topic| settings::of_topic(&topic.settings, topic.replicas))?),
         BROKER if named_node(cx, name)?.is_some() => Ok(broker_settings::of_this_node(cx)),
         BROKER => Ok(broker_settings::declared(cx, None)),
         // No subscription to metrics is ever declared.

@@ -10,7 +10,7 @@ use corelog_protocol::messages::{
     ConsumerGroupDescription, ConsumerGroupSummary, DeleteEmptyGroup, DescribeConsumerGroup, GroupProtocol, GroupState,
     Joined, ListConsumerGroups, MemberDescription, Ownership,
 };
-use corelog_protocol::{ErrorCode, MemberId, Right, ServerError};
+use corelog_protocol::{ErrorCode, MemberId, ServerError};
 use kafka_protocol::messages::delete_groups_response::DeletableGroupResult;
 use kafka_protocol::messages::describe_groups_response::{DescribedGroup, DescribedGroupMember};
 use kafka_protocol::messages::list_groups_response::ListedGroup;
@@ -25,9 +25,8 @@ use kafka_protocol::protocol::{Encodable, StrBytes};
 use super::distinct;
 use crate::consumer_groups::consumer::ASSIGNOR;
 use crate::consumer_groups::coordinator::coordinator_of;
-use crate::metadata::operation;
 use crate::names::{broker_id, text, topic_uuid};
-use crate::{Context, errors};
+use crate::{Context, authorized, errors};
 
 /// The protocol type of groups that read topics, and the type of group whose broker assigns them.
 const CONSUMER: &str = "consumer";
@@ -83,7 +82,7 @@ pub(crate) async fn describe_groups(
                 .with_error_message(errors::message(&error).filter(|_| version >= 6)),
         };
         if request.include_authorized_operations && described.error_code == 0 {
-            described.authorized_operations = operations(cx, &id);
+            described.authorized_operations = authorized::operations(cx, Resource::Group(&cx.qualify(&id)));
         }
         groups.push(described.with_group_id(id));
     }
@@ -103,7 +102,7 @@ pub(crate) async fn consumer_group_describe(
             refusal.with_error_message(errors::message(&error))
         });
         if request.include_authorized_operations && described.error_code == 0 {
-            described.authorized_operations = operations(cx, &id);
+            described.authorized_operations = authorized::operations(cx, Resource::Group(&cx.qualify(&id)));
         }
         groups.push(described.with_group_id(id));
     }
@@ -259,10 +258,4 @@ fn consumer_state(state: GroupState) -> &'static str {
         GroupState::Stable => "Stable",
         _ => "Reconciling",
     }
-}
-
-fn operations(cx: &Context, group: &str) -> i32 {
-    let name = cx.qualify(group);
-    let bits = |right, bits| if cx.may(Need::Right(right), Resource::Group(&name)) { bits } else { 0 };
-    operation::DESCRIBE | bits(Right::Consume, operation::READ) | bits(Right::Manage, operation::DELETE)
 }

@@ -7,6 +7,7 @@ pub(crate) mod configs;
 pub(crate) mod groups;
 pub(crate) mod new_topics;
 pub(crate) mod records;
+pub(crate) mod security;
 mod settings;
 pub(crate) mod topics;
 
@@ -70,12 +71,12 @@ async fn catch_up(cx: &Context) {
 }
 
 /// For a request that is only validated, and so never meets the node's own check.
-fn check_manages(cx: &Context, topic: &str) -> Result<(), Refusal> {
+fn check_may(cx: &Context, right: Right, topic: &str) -> Result<(), Refusal> {
     let name = cx.qualify(topic);
     name.check()?;
-    if cx.may(Need::Right(Right::Manage), Resource::Topic(&name)) {
+    if cx.may(Need::Right(right), Resource::Topic(&name)) {
         return Ok(());
     }
-    let fault = format!("the user may not manage topic `{name}`; ask a manager of the cluster for that permission");
+    let fault = format!("the user lacks {} on topic `{name}`; ask a manager of the cluster for it", Need::Right(right));
     Err(Refusal::new(Kafka::TopicAuthorizationFailed, fault))
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use corelog_metadata::limits::REPLICAS_PER_PARTITION;
 use corelog_metadata::{Settings, Topic};
 use corelog_protocol::messages::{CreateTopic, DeclareTopic, FORMAT_2, Retention};
-use corelog_protocol::{ErrorCode, NodeId, ServerError};
+use corelog_protocol::{ErrorCode, NodeId, Right, ServerError};
 use kafka_protocol::ResponseError as Kafka;
 use kafka_protocol::messages::create_topics_request::{CreatableReplicaAssignment, CreatableTopic};
 use kafka_protocol::messages::create_topics_response::{CreatableTopicConfigs, CreatableTopicResult};
@@ -15,7 +15,7 @@ use uuid::Uuid;
 
 use super::settings::{self, Setting};
 use super::topics::{node_ids, partition_count};
-use super::{Attempt, Refusal, check_manages, distinct};
+use super::{Attempt, Refusal, check_may, distinct};
 use crate::Context;
 use crate::names::{text, topic_uuid};
 
@@ -77,13 +77,13 @@ async fn create(
     validate_only: bool,
 ) -> Result<CreatableTopicResult, Refusal> {
     let cx = attempt.cx;
-    check_manages(cx, &topic.name)?;
+    check_may(cx, Right::Create, &topic.name)?;
     if topic.name.as_str() == METADATA_LOG {
         return Err(Refusal::new(Kafka::InvalidRequest, "that name is reserved; choose another"));
     }
     let view = attempt.view()?;
     // Applications make sure of a topic by creating it, so this comes before any other fault.
-    if let Ok(Topic { name, .. }) = cx.topic(&topic.name).as_deref() {
+    if let Ok(Topic { name, .. }) = cx.topic_for(Right::Create, &topic.name).as_deref() {
         let fault = format!("topic `{name}` already exists; use it, or choose another name");
         return Err(Refusal::new(Kafka::TopicAlreadyExists, fault));
     }

@@ -2,7 +2,7 @@
 
 use corelog_protocol::limits::PARTITIONS_PER_TOPIC;
 use corelog_protocol::messages::{AddPartitions, DeleteTopic, PlacePartitions};
-use corelog_protocol::{ErrorCode, NodeId};
+use corelog_protocol::{ErrorCode, NodeId, Right};
 use kafka_protocol::ResponseError as Kafka;
 use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
 use kafka_protocol::messages::create_partitions_response::CreatePartitionsTopicResult;
@@ -12,7 +12,7 @@ use kafka_protocol::messages::{
 };
 use uuid::Uuid;
 
-use super::{Attempt, Refusal, catch_up, check_manages, distinct};
+use super::{Attempt, Refusal, catch_up, check_may, distinct};
 use crate::Context;
 use crate::names::{topic_name, topic_uuid};
 
@@ -66,7 +66,7 @@ pub(crate) async fn create_partitions(
 async fn grow(attempt: &Attempt<'_>, topic: &CreatePartitionsTopic, validate_only: bool) -> Result<(), Refusal> {
     let (cx, name) = (attempt.cx, attempt.cx.qualify(&topic.name));
     name.check().map_err(|error| Refusal::new(Kafka::UnknownTopicOrPartition, error))?;
-    check_manages(cx, &topic.name)?;
+    check_may(cx, Right::Alter, &topic.name)?;
     let view = attempt.view()?;
     view.topic_named(&name)?;
     let growth = AddPartitions { write: cx.write_id(), name, total: partition_count(topic.count)? };

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use corelog_protocol::batch::{self, BatchHeader};
 use corelog_protocol::messages::{Fetch, FetchFrom, Fetched, Part};
-use corelog_protocol::{ConsensusGroupId, Epoch, Offset, ServerError, limits};
+use corelog_protocol::{ConsensusGroupId, Epoch, Offset, Operation, ServerError, limits};
 use kafka_protocol::ResponseError as Kafka;
 use kafka_protocol::messages::FetchRequest;
 
@@ -42,7 +42,7 @@ struct PartialReply {
 
 pub(crate) async fn fetch(cx: &Context, request: FetchRequest, version: i16) -> FetchReply {
     if request.session_id != 0 {
-        return FetchReply { error: Kafka::FetchSessionIdNotFound.code(), topics: Vec::new() };
+        return FetchReply { throttle_ms: 0, error: Kafka::FetchSessionIdNotFound.code(), topics: Vec::new() };
     }
     let wait = Duration::from_millis(request.max_wait_ms.max(0) as u64).min(limits::LONG_POLL);
     let (deadline, enough) = (cx.now() + wait, request.min_bytes.max(0) as usize);
@@ -62,7 +62,7 @@ pub(crate) async fn fetch(cx: &Context, request: FetchRequest, version: i16) -> 
             break;
         }
     }
-    partial.reply
+    FetchReply { throttle_ms: cx.throttle_ms(Operation::Fetch), ..partial.reply }
 }
 
 impl PartialReply {
@@ -89,7 +89,14 @@ impl PartialReply {
             topics.push(TopicReply { name: asked.topic, id: asked.topic_id, partitions });
         }
         let limit = (request.max_bytes.max(1) as usize).min(limits::FETCH_BYTES);
-        Self { reply: FetchReply { error: 0, topics }, cursors, bytes: 0, limit, is_final, has_skipped: false }
+        Self {
+            reply: FetchReply { throttle_ms: 0, error: 0, topics },
+            cursors,
+            bytes: 0,
+            limit,
+            is_final,
+            has_skipped: false,
+        }
     }
 
     async fn read(&mut self, cx: &Context, wait: Duration) {

@@ -11,6 +11,7 @@ use crate::codec::{ResponseBody, ResponseFrame, put_varint};
 const FIRST_FLEXIBLE: i16 = 12;
 
 pub(crate) struct FetchReply {
+    pub throttle_ms: i32,
     pub error: i16,
     pub topics: Vec<TopicReply>,
 }
@@ -57,8 +58,8 @@ impl PartitionReply {
 
 impl ResponseBody for FetchReply {
     fn write(self, version: i16, out: &mut ResponseFrame) -> Result<(), ConnectionError> {
-        let (throttle_time_ms, session_id) = (0, 0);
-        out.tail.put_i32(throttle_time_ms);
+        let session_id = 0;
+        out.tail.put_i32(self.throttle_ms);
         if version >= 7 {
             out.tail.put_i16(self.error);
             out.tail.put_i32(session_id);
@@ -113,7 +114,11 @@ mod tests {
         for version in 4..=17 {
             let full = PartitionReply { index: 3, error: 0, start: 5, end: 9, batches: batches.to_vec() };
             let partitions = vec![full, PartitionReply::new(4, 6)];
-            let ours = FetchReply { error: 70, topics: vec![TopicReply { name: name.clone(), id, partitions }] };
+            let ours = FetchReply {
+                throttle_ms: 0,
+                error: 70,
+                topics: vec![TopicReply { name: name.clone(), id, partitions }],
+            };
 
             let full = PartitionData::default().with_partition_index(3).with_log_start_offset(5);
             let full =

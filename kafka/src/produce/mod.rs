@@ -7,7 +7,7 @@ mod resumption;
 use corelog_protocol::batch::{BatchError, BatchHeader, Compression, mark_oldest};
 use corelog_protocol::frame::Payload;
 use corelog_protocol::messages::{AllocateProducer, Part, Produce};
-use corelog_protocol::{ErrorCode, Offset, ServerError, limits};
+use corelog_protocol::{ErrorCode, Offset, Operation, ServerError, limits};
 use kafka_protocol::ResponseError as Kafka;
 use kafka_protocol::messages::produce_response::{PartitionProduceResponse, TopicProduceResponse};
 use kafka_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse, ProduceResponse, ProducerId};
@@ -81,7 +81,8 @@ pub(crate) async fn produce(
         }
         report(outcome, &mut responses[topic].partition_responses[partition]);
     }
-    ProduceReply { response: ProduceResponse::default().with_responses(responses), is_wanted: request.acks != 0 }
+    let response = ProduceResponse::default().with_throttle_time_ms(cx.throttle_ms(Operation::Produce));
+    ProduceReply { response: response.with_responses(responses), is_wanted: request.acks != 0 }
 }
 
 /// What the header alone shows. The leader checks all the rest.

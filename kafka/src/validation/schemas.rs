@@ -9,9 +9,12 @@ const I8: Shape = Fixed(1);
 const I16: Shape = Fixed(2);
 const I32: Shape = Fixed(4);
 const I64: Shape = Fixed(8);
+const F64: Shape = Fixed(8);
 const UUID: Shape = Fixed(16);
 const NUMBERS: Shape = List(&I32);
 const TEXTS: Shape = List(&Text);
+/// An ACL, or a filter for ACLs.
+const ACL: &[Shape] = &[I8, Text, I8, Text, Text, I8, I8];
 
 /// The fields of an API's request. A row of the table whose API has none does not compile.
 pub(crate) const fn schema(key: ApiKey) -> &'static [Shape] {
@@ -81,6 +84,13 @@ pub(crate) const fn schema(key: ApiKey) -> &'static [Shape] {
         ApiKey::ListConfigResources => &[Since(1, &List(&I8))],
         ApiKey::AlterConfigs => &[Rows(&[I8, Text, Rows(&[Text, Text])]), FLAG],
         ApiKey::IncrementalAlterConfigs => &[Rows(&[I8, Text, Rows(&[Text, I8, Text])]), FLAG],
+
+        ApiKey::DescribeAcls => ACL,
+        ApiKey::CreateAcls | ApiKey::DeleteAcls => &[Rows(ACL)],
+        ApiKey::DescribeUserScramCredentials => &[Rows(&[Text])],
+        ApiKey::AlterUserScramCredentials => &[Rows(&[Text, I8]), Rows(&[Text, I8, I32, Blob, Blob])],
+        ApiKey::DescribeClientQuotas => &[Rows(&[Text, I8, Text]), FLAG],
+        ApiKey::AlterClientQuotas => &[Rows(&[Rows(&[Text, Text]), Rows(&[Text, F64, FLAG])]), FLAG],
         _ => panic!("an API in the table needs a schema"),
     }
 }

@@ -123,6 +123,9 @@ fn what(request: &Request, caller: &str, view: &View) -> Option<String> {
         Request::DeleteUser(delete) => format!("user {}", delete.name),
         Request::AlterUser(alter) => format!("user {}: {}", alter.name, alterations(alter)),
         Request::SetPassword(set) => whose(&set.user),
+        Request::SetVerifier(set) => {
+            format!("user {}: {} {}", set.user, set.mechanism, if set.verifier.is_some() { "set" } else { "deleted" })
+        }
         Request::GrantAccess(grant) => format!("user {}: {}", grant.user, list(&grant.privileges)),
         Request::RevokeAccess(revoke) => format!("user {}: {}", revoke.user, list(&revoke.privileges)),
         Request::CreateToken(create) => format!("token {} of {}", create.name, whose(&create.user)),

@@ -104,7 +104,12 @@ impl RateLimiter {
 
     /// Whether bytes that were charged now would have to wait.
     pub fn is_in_debt(&self, now: Duration) -> bool {
-        self.rate().is_some() && Duration::from_nanos(self.paid_nanos.load(Relaxed)) > now + BURST
+        self.rate().is_some() && !self.debt(now).is_zero()
+    }
+
+    /// For how long they would.
+    pub fn debt(&self, now: Duration) -> Duration {
+        Duration::from_nanos(self.paid_nanos.load(Relaxed)).saturating_sub(now + BURST)
     }
 
     /// Charges `bytes`, and returns from when they may be used: once all that was charged before is paid for. So

@@ -134,6 +134,8 @@ pub struct Tuning {
     pub open_files: usize,
     /// How long a connection may take to finish its handshake.
     pub handshake_timeout: Duration,
+    /// After how long a Kafka client must log in again on its open connection.
+    pub kafka_session_lifetime: Option<Duration>,
     /// A client is disconnected when it has left a frame unfinished, or its replies unread, for this long.
     pub stall_timeout: Duration,
     /// How fast the node sends records to replicas that are moving.
@@ -162,6 +164,7 @@ impl Default for Tuning {
             connections: 10_000,
             open_files: usize::MAX,
             handshake_timeout: Duration::from_secs(10),
+            kafka_session_lifetime: None,
             stall_timeout: Duration::from_secs(60),
             move_bytes_per_second: 64 << 20,
             balance: true,

@@ -9,10 +9,11 @@ use std::rc::Rc;
 use std::task::{Context, Poll, Waker};
 
 use corelog_net::{FlowControl, ReceiveReservation, STRIDE};
-use corelog_protocol::{ErrorCode, NodeId, Plane, Reply, Request, Revision, ServerError};
+use corelog_protocol::{ErrorCode, NodeId, Operation, Plane, Reply, Request, Revision, ServerError};
 
 use super::CONNECTION_BYTES;
 use super::tenant::Tenant;
+use crate::auth::RateLimiter;
 
 /// About what naming one partition takes in a frame.
 const PART_BYTES: usize = 24;
@@ -21,6 +22,8 @@ const SMALL_REQUEST: usize = 64 << 10;
 
 /// The task's end. Dropping it closes the connection.
 pub(crate) struct LocalConnection {
+    /// The id of its permit.
+    pub(super) id: u64,
     inner: Rc<Inner>,
     tenant: Rc<Tenant>,
     reservation: RefCell<ReceiveReservation>,
@@ -78,11 +81,11 @@ struct Inner {
     end_wakers: RefCell<Vec<Waker>>,
 }
 
-pub(super) fn pair(flow: FlowControl<u64>, tenant: &Rc<Tenant>) -> (LocalConnection, LocalServerEnd) {
+pub(super) fn pair(flow: FlowControl<u64>, id: u64, tenant: &Rc<Tenant>) -> (LocalConnection, LocalServerEnd) {
     let (queue, slots, last_id, seen, unclaimed, ended, end_wakers) = Default::default();
     let inner = Rc::new(Inner { flow, queue, slots, last_id, seen, unclaimed, ended, end_wakers });
     let reservation = RefCell::new(tenant.buffers.receive.reservation());
-    (LocalConnection { inner: inner.clone(), tenant: tenant.clone(), reservation }, LocalServerEnd(inner))
+    (LocalConnection { id, inner: inner.clone(), tenant: tenant.clone(), reservation }, LocalServerEnd(inner))
 }
 
 pub(super) fn stopping() -> ServerError {
@@ -103,6 +106,11 @@ impl LocalConnection {
     /// The latest revision that an answer has depended on.
     pub fn seen(&self) -> Revision {
         self.inner.seen.get()
+    }
+
+    /// The rate limit that an operation counts against, if the user has one.
+    pub fn limiter(&self, operation: Operation) -> Option<&RateLimiter> {
+        self.tenant.limiter(operation as u16)
     }
 
     /// Waits until the task may read from its socket, having `buffered` bytes of an unfinished frame, or until the

@@ -141,6 +141,10 @@ impl<I: Io> Connections<I> {
         while let Some((permit, local)) = self.registry.take_opened() {
             self.insert(Connection::new(Transport::Local(local), permit, false));
         }
+        while let Some((id, principal)) = self.registry.take_renewed() {
+            self.connections.get_mut(&id).into_iter().for_each(|client| client.permit.principal = principal);
+            self.review_at = principal.expires().map_or(self.review_at, |expires| self.review_at.min(expires));
+        }
     }
 
     fn insert(&mut self, client: Connection<I>) {

@@ -33,6 +33,8 @@ struct Inner {
     tenants: RefCell<BTreeMap<UserId, Rc<Tenant>>>,
     /// The local connections that the loop has yet to adopt. `None` once the loop has ended.
     opened: RefCell<Option<Vec<(ConnectionPermit, LocalServerEnd)>>>,
+    /// The local connections whose users have logged in again, and that the loop has yet to hear of.
+    renewed: RefCell<BTreeMap<u64, Principal>>,
     open_count: Rc<Cell<usize>>,
     /// The connections that there is memory for, and those that there are descriptors for.
     memory_limit: usize,
@@ -65,6 +67,7 @@ impl ConnectionRegistry {
             anonymous,
             tenants,
             opened,
+            renewed: RefCell::default(),
             open_count,
             memory_limit: budgets.connections,
             descriptor_limit: Cell::new(budgets.descriptors.connections(None)),
@@ -107,9 +110,18 @@ impl ConnectionRegistry {
         let mut opened = self.0.opened.borrow_mut();
         let opened = opened.as_mut().ok_or_else(local::stopping)?;
         let permit = self.permit(principal)?;
-        let (local, end) = local::pair(self.flow_control(&permit), &permit.tenant);
+        let (local, end) = local::pair(self.flow_control(&permit), permit.id, &permit.tenant);
         opened.push((permit, end));
         Ok(local)
+    }
+
+    /// Lets a local connection go on under a new login of the same user.
+    pub fn renew(&self, local: &LocalConnection, principal: Principal) {
+        self.0.renewed.borrow_mut().insert(local.id, principal);
+    }
+
+    pub(super) fn take_renewed(&self) -> Option<(u64, Principal)> {
+        self.0.renewed.borrow_mut().pop_first()
     }
 
     pub(super) fn take_opened(&self) -> Option<(ConnectionPermit, LocalServerEnd)> {

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering;
 
 use corelog_protocol::frame::VERSION;
 use corelog_protocol::messages::{ConfirmAccess, Welcome};
-use corelog_protocol::{Call as _, ErrorCode, Operation, Plane, Principal, Reply, Request, Revision, ServerError};
+use corelog_protocol::{Call as _, ErrorCode, Plane, Principal, Reply, Request, Revision, ServerError};
 use corelog_runtime::Io;
 
 use super::Shard;
@@ -14,7 +14,7 @@ use crate::context::{Answer, AuthLease, Call, Origin};
 impl<I: Io> Shard<I> {
     /// Sends a call to its plane, as the table of operations says.
     pub(super) fn dispatch(&mut self, call: Call) {
-        if let Err(error) = self.check_format(call.request.operation()) {
+        if let Err(error) = self.check_format(&call.request) {
             return self.ctx.answers.push(call.origin, Err(error));
         }
         let ctx = &mut self.ctx;
@@ -38,15 +38,14 @@ impl<I: Io> Shard<I> {
         }
     }
 
-    /// Keeps an operation from being served, or passed to another node, before the cluster has switched to its format.
-    fn check_format(&self, operation: Operation) -> Result<(), ServerError> {
+    /// Keeps a request from being served, or passed to another node, before the cluster has switched to its format.
+    fn check_format(&self, request: &Request) -> Result<(), ServerError> {
         let recorded = self.ctx.links.format();
-        if operation.format() > recorded && (!self.cluster.status().current || self.cluster.view().format() > recorded)
-        {
+        if request.format() > recorded && (!self.cluster.status().current || self.cluster.view().format() > recorded) {
             let text = "the node has not caught up with the cluster's format; retry shortly";
             return Err(ServerError::new(ErrorCode::Unavailable, text));
         }
-        operation.check_format(recorded)
+        request.check_format(recorded)
     }
 
     pub(super) fn serve_metadata(&mut self, call: Call) {

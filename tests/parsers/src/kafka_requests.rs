@@ -8,12 +8,15 @@ use std::task::{self, Poll, Waker};
 use std::time::Duration;
 
 use bytes::{Buf, Bytes, BytesMut};
-use corelog_kafka::{Authenticator, Broker, ConnectionError, Context, Frames, Pending, SaslStep, Settings, Socket};
+use corelog_kafka::{
+    Authenticator, Broker, ConnectionError, Context, Frames, Pending, SaslStep, Session, Settings, Socket,
+};
 use corelog_metadata::{Command, Metadata, Plan, View};
 use corelog_protocol::batch::{BatchBuilder, Compression, seal};
+use corelog_protocol::credentials::Mechanism;
 use corelog_protocol::messages::{CreateTopic, LoginStep, Retention, WriteId};
 use corelog_protocol::{
-    ClientId, ErrorCode, NodeId, Principal, Reply, Request, Revision, Secret, ServerError, Timestamp, UserId,
+    ClientId, ErrorCode, NodeId, Operation, Principal, Reply, Request, Revision, Secret, ServerError, Timestamp, UserId,
 };
 
 use crate::peer_messages::bootstrap;
@@ -71,7 +74,8 @@ fn serve_connection(input: &[u8], piece: usize) -> (usize, Result<(), Connection
     let client = Client::new(input, piece);
     let settings = Settings { node: NODE, create_topics: true, topic_defaults: Default::default() };
     let cx = Context::new(Box::new(Refuser::default()), settings, UserId::NODE);
-    let end = finish(corelog_kafka::serve_connection(&client, Frames::default(), &cx));
+    let end =
+        finish(corelog_kafka::serve_connection(&client, &mut Frames::default(), &cx, &Session::default())).map(drop);
     (client.replies(), end)
 }
 
@@ -147,6 +151,10 @@ impl Broker for Refuser {
         Box::pin(ready((reply, nodes)))
     }
 
+    fn throttle_time(&self, _: Operation) -> Duration {
+        Duration::ZERO
+    }
+
     fn view(&self) -> Rc<View> {
         VIEW.with(Rc::clone)
     }
@@ -176,11 +184,15 @@ impl Broker for Refuser {
 impl Authenticator for Anyone {
     type Identity = ();
 
-    async fn scram(&mut self, step: LoginStep) -> Result<SaslStep<()>, ServerError> {
+    async fn scram(&mut self, _: Mechanism, step: LoginStep) -> Result<SaslStep<()>, ServerError> {
         Ok(SaslStep { message: "go on".into(), identity: matches!(step, LoginStep::ScramFinal(_)).then_some(()) })
     }
 
     async fn plain(&mut self, _: &str, _: Secret) -> Result<(), ServerError> {
         Ok(())
+    }
+
+    fn begin_session(&mut self, (): &()) -> Result<Option<Duration>, ServerError> {
+        Ok(Some(Duration::MAX))
     }
 }

@@ -42,7 +42,7 @@ impl World {
         // A random salt would change the length of the log's checksum on the wire, and so the course of a seed.
         let salting = Salting { salt: vec![7; 16], iterations: MIN_ITERATIONS };
         let password = Verifier::salted(&SaltedPassword::derive(&password_of(ROOT_USER), &salting), salting);
-        let root = SeedRoot { password, overwrite: false, decoy_key: Secret::new("k".repeat(44)) };
+        let root = SeedRoot { password, overwrite: false, decoy_key: Secret::new("k".repeat(44)), sha256: None };
         for node in self.nodes() {
             let security = &mut self.config_mut(node).security;
             security.root = Some(root.clone());
@@ -54,7 +54,8 @@ impl World {
     #[track_caller]
     pub fn add_user(&self, user: &str, grants: &[&str]) {
         let password = Verifier::new(&password_of(user), MIN_ITERATIONS).ok();
-        self.write(|write| CreateUser { write, name: user.into(), password, home: None }).expect("the user is created");
+        self.write(|write| CreateUser { write, name: user.into(), password, home: None, sha256: None })
+            .expect("the user is created");
         if !grants.is_empty() {
             self.grant(user, grants);
         }

@@ -74,6 +74,7 @@ impl Resolved {
         let age = settings.kafka_default_retention.and_then(|age| age.0);
         defaults.retention.age = age.map(|age| u64::try_from(age.as_millis()).unwrap_or(u64::MAX).max(1));
         defaults.retention.bytes = settings.kafka_default_retention_size.and_then(|size| size.0);
+        tuning.kafka_session_lifetime = settings.kafka_session_lifetime;
         tuning.open_files = resources.open_files;
         tuning.store.file_size = settings.file_size.map_or(store.file_size, |size| size.0);
         tuning.store.erase_within = settings.erase_within.unwrap_or(store.erase_within);
@@ -266,6 +267,10 @@ impl fmt::Display for Resolved {
             ("kafka_default_partitions", Some(partitions.into())),
             ("kafka_default_retention", age.map_or(text(&"forever"), |age| text(&age))),
             ("kafka_default_retention_size", retention.bytes.map_or(text(&"unlimited"), size)),
+            (
+                "kafka_session_lifetime",
+                config.tuning.kafka_session_lifetime.and_then(|it| text(&humantime::format_duration(it))),
+            ),
             formation,
             ("log", text(&self.log)),
             ("log_format", text(&name_of(&self.log_format))),

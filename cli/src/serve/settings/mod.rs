@@ -126,6 +126,9 @@ settings! {
     /// The most that each of its partitions keeps, unless the client says [default: unlimited]
     #[arg(value_name = "SIZE")]
     kafka_default_retention_size: Limit<u64> = retention::size;
+    /// Make Kafka clients log in again on their open connections after this time [default: when their token expires]
+    #[arg(value_name = "TIME")]
+    kafka_session_lifetime: Duration = values::lifetime;
     /// The founders of the cluster and their peer addresses, the same on each of them
     #[arg(value_name = "1=PEER_ADDR,2=PEER_ADDR,…")]
     bootstrap: Founders = founders;

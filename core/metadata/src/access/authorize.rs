@@ -53,22 +53,22 @@ impl Authorization<'_> {
 
             CreateStream(it) => self.on(Resource::Stream(&it.name))?,
             DeleteStream(it) => self.on(Resource::Stream(&it.name))?,
-            CreateTopic(it) => self.on(Resource::Topic(&it.name))?,
-            DeleteTopic(it) => self.on(Resource::Topic(&it.name))?,
+            CreateTopic(it) => self.needing(Right::Create).on(Resource::Topic(&it.name))?,
+            DeleteTopic(it) => self.needing(Right::Delete).on(Resource::Topic(&it.name))?,
             DescribeTopic(it) => self.on(Resource::Topic(&it.name))?,
-            AddPartitions(it) => self.on(Resource::Topic(&it.name))?,
+            AddPartitions(it) => self.needing(Right::Alter).on(Resource::Topic(&it.name))?,
             RemovePartitions(it) => self.on(Resource::Topic(&it.name))?,
-            AlterTopic(it) => self.on(Resource::Topic(&it.name))?,
-            DeclareTopic(it) => self.on(Resource::Topic(&it.topic.name))?,
-            PlacePartitions(it) => self.on(Resource::Topic(&it.growth.name))?,
-            DescribeSettings(it) => self.on(Resource::Topic(&it.name))?,
-            AlterNode(_) => self.on(Resource::Cluster)?,
-            SetRetention(it) => self.on(Resource::Topic(&it.name))?,
+            AlterTopic(it) => self.needing(Right::AlterConfigs).on(Resource::Topic(&it.name))?,
+            DeclareTopic(it) => self.needing(Right::Create).on(Resource::Topic(&it.topic.name))?,
+            PlacePartitions(it) => self.needing(Right::Alter).on(Resource::Topic(&it.growth.name))?,
+            DescribeSettings(it) => self.needing(Right::DescribeConfigs).on(Resource::Topic(&it.name))?,
+            AlterNode(_) => self.needing(Right::AlterConfigs).on(Resource::Cluster)?,
+            SetRetention(it) => self.needing(Right::AlterConfigs).on(Resource::Topic(&it.name))?,
             SetReplicas(it) => self.on(Resource::Topic(&it.name))?,
             AllocateProducer(_) => self.on_some_topic()?,
 
             CreateConsumerGroup(it) => self.on_group_of(&it.name, &it.topics)?,
-            DeleteConsumerGroup(it) => self.on(Resource::Group(&it.name))?,
+            DeleteConsumerGroup(it) => self.needing(Right::Delete).on(Resource::Group(&it.name))?,
             DescribeConsumerGroup(it) => self.on(Resource::Group(&it.name))?,
             ResetConsumerGroup(it) => self.on(Resource::Group(&it.name))?,
             JoinConsumerGroup(it) => self.on_group_of(&it.name, &it.topics)?,
@@ -90,14 +90,18 @@ impl Authorization<'_> {
             LeaveClassicGroup(it) => self.on(Resource::Group(&it.name))?,
             PrepareCommit(it) => self.on(Resource::Group(&it.name))?,
             LocateOffsets(it) => self.on(Resource::Group(&it.name))?,
-            DeleteEmptyGroup(it) => self.on(Resource::Group(&it.name))?,
+            DeleteEmptyGroup(it) => self.needing(Right::Delete).on(Resource::Group(&it.name))?,
 
             CreateUser(_) => self.on(Resource::Cluster).and_then(|()| self.with_password())?,
             DeleteUser(it) => self.on_user(&it.name)?,
+            AlterUser(it) if it.home.is_none() && it.locked.is_none() && it.connections.is_none() => {
+                self.needing(Right::AlterConfigs).on_user(&it.name)?;
+            }
             AlterUser(it) => self.on_user(&it.name)?,
             GrantAccess(it) => self.on_user(&it.user)?,
             RevokeAccess(it) => self.on_user(&it.user)?,
             SetPassword(it) => self.on_own(it.user.as_deref()).and_then(|()| self.with_password())?,
+            SetVerifier(it) => self.on_own(Some(&it.user)).and_then(|()| self.with_password())?,
             CreateToken(it) => self.on_own(it.user.as_deref()).and_then(|()| self.with_password())?,
             DeleteToken(it) => self.on_own(it.user.as_deref())?,
             ListTokens(it) => self.on_own(it.user.as_deref())?,
@@ -115,7 +119,7 @@ impl Authorization<'_> {
             ReadLag(it) => return self.on_group(it.consumer_group).map(|()| self.on_topics(it)),
             DescribePartitions(it) => return Ok(self.on_topics(it)),
             FindOffsets(it) => return Ok(self.on_topics(it)),
-            Trim(it) => return Ok(self.on_topics(it)),
+            Trim(it) => return Ok(self.needing(Right::Delete).on_topics(it)),
             AcceptLoss(it) => return Ok(self.on_topics(it)),
 
             EnrollNode(_)
@@ -165,8 +169,16 @@ impl Authorization<'_> {
     }
 
     fn on_some_topic(self) -> Result<()> {
-        let mut on_topics = self.user.privileges.iter().filter(|it| !matches!(it.scope, Scope::Group { .. }));
-        if on_topics.any(|it| self.need.is_met_by(it.right)) { Ok(()) } else { Err(self.lacks("any topic")) }
+        let privileges = &self.user.privileges;
+        let mut on_topics =
+            privileges.iter().filter(|it| !matches!(it.scope, Scope::Group { .. } | Scope::ClusterOnly));
+        if on_topics.any(|it| self.need.is_met_by(it.right))
+            || allow(privileges, Need::Right(Right::IdempotentWrite), Resource::Cluster)
+        {
+            Ok(())
+        } else {
+            Err(self.lacks("any topic"))
+        }
     }
 
     /// A consumer group, and the right to read `topics`, or those that it has if none are named.
@@ -193,7 +205,12 @@ impl Authorization<'_> {
     }
 
     fn reading(self) -> Self {
-        Self { need: Need::Right(Right::Consume), ..self }
+        self.needing(Right::Consume)
+    }
+
+    /// For an operation that needs only a narrow part of what its row says.
+    fn needing(self, right: Right) -> Self {
+        Self { need: Need::Right(right), ..self }
     }
 
     fn on_group(self, id: ConsumerGroupId) -> Result<()> {

@@ -1,6 +1,6 @@
 //! Finding the user of a password or a token, and checking that a login is still valid.
 
-use corelog_protocol::credentials::{DEFAULT_ITERATIONS, TokenHash, Verifier};
+use corelog_protocol::credentials::{DEFAULT_ITERATIONS, Mechanism, TokenHash, Verifier};
 use corelog_protocol::{Principal, Proof, Revision, Timestamp, UserId};
 
 use super::Access;
@@ -9,17 +9,18 @@ use crate::Result;
 impl Access {
     /// What a login as `name` is checked against, and who has logged in if it passes.
     ///
-    /// A name without a user or without a password gets a decoy, which looks the same at every node.
-    pub fn verifier_of(&self, name: &str) -> Result<(Verifier, Option<Principal>)> {
+    /// Without a `mechanism`, any of the user's passwords will do, and the strongest is taken. A name without a user or
+    /// without such a password gets a decoy, which looks the same at every node.
+    pub fn verifier_of(&self, name: &str, mechanism: Option<Mechanism>) -> Result<(Verifier, Option<Principal>)> {
         let Some(key) = &self.decoy_key else {
             refuse!(Unavailable, "the cluster is still setting up its root user; retry shortly");
         };
         let root = self.user(UserId::ROOT).and_then(|root| root.password.as_ref());
         let iterations = root.map_or(DEFAULT_ITERATIONS, |password| password.verifier.salting().iterations);
         // The decoy is computed for every name, so that timing does not reveal which users exist.
-        let decoy = (Verifier::decoy(key, name, iterations), None);
+        let decoy = (Verifier::decoy(mechanism.unwrap_or(Mechanism::Sha512), key, name, iterations), None);
         let real = self.user_named(name).and_then(|user| {
-            let password = user.password.as_ref()?;
+            let password = mechanism.map_or_else(|| user.passwords().next(), |it| user.password_for(it))?;
             let principal = Principal { user: user.id, proof: Proof::Password { since: password.since } };
             Some((password.verifier.clone(), Some(principal)))
         });
@@ -53,7 +54,7 @@ impl Access {
         };
         let name = &user.name;
         match principal.expires() {
-            None if user.password.as_ref().is_none_or(|password| password.since != since) => {
+            None if user.passwords().all(|password| password.since != since) => {
                 refuse!(LoginRevoked, "the password of user `{name}` has been changed; log in with the new one")
             }
             Some(_) if !user.tokens.iter().any(|token| token.since == since) => {

@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 pub use authorize::Refusals;
 pub(crate) use authorize::authorize;
-use corelog_protocol::{Privilege, ROOT_USER, Revision, Secret, UserId};
+use corelog_protocol::{Privilege, ROOT_USER, Revision, Right, Scope, Secret, UserId};
 pub use rights::{Need, Resource};
 pub use user::User;
 pub(crate) use user::{Password, Token};
@@ -74,7 +74,7 @@ impl Access {
         for mut user in self.users.values().map(|user| User::clone(user)).collect::<Vec<_>>() {
             user.tokens.clear();
             if user.id == UserId::ROOT {
-                user.password = None;
+                (user.password, user.sha256) = (None, None);
             } else {
                 user.locked = true;
             }
@@ -103,6 +103,11 @@ impl Access {
         self.users.get(&id).map(Arc::as_ref)
     }
 
+    /// Every user, the oldest first.
+    pub fn users(&self) -> impl Iterator<Item = &User> {
+        self.users.values().map(Arc::as_ref)
+    }
+
     /// The user with this name.
     pub fn user_named(&self, name: &str) -> Option<&User> {
         self.user(*self.names.get(name)?)
@@ -112,6 +117,15 @@ impl Access {
     /// [`View::authorize`](crate::View::authorize).
     pub fn allows(&self, user: UserId, need: Need, resource: Resource) -> bool {
         allow(self.privileges(user), need, resource)
+    }
+
+    /// Whether the user may see that part of all users which `right` on the cluster shows in Kafka.
+    ///
+    /// It must manage the cluster, or hold the right as an ACL. The `describe` of a monitor does not show users.
+    pub fn shows_users(&self, user: UserId, right: Right) -> bool {
+        let mut acls = self.privileges(user).iter().filter(|it| it.scope == Scope::ClusterOnly);
+        acls.any(|it| Need::Right(right).is_met_by(it.right))
+            || self.allows(user, Need::Right(Right::Manage), Resource::Cluster)
     }
 
     pub(crate) fn privileges(&self, user: UserId) -> &[Privilege] {

@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use corelog_protocol::messages::{AlterUser, CreateToken, CreateUser, Done, Quotas, RevokeAccess, SeedRoot};
+use corelog_protocol::credentials::Mechanism;
+use corelog_protocol::messages::{
+    AlterUser, CreateToken, CreateUser, Done, Quotas, RevokeAccess, SeedRoot, SetVerifier,
+};
 use corelog_protocol::{Privilege, ProducerId, ROOT_USER, Reply, Request, Revision, UserId, check_name};
 
 use super::user::{Password, Token};
@@ -81,9 +84,10 @@ impl Access {
                 id => return Ok((UserChange::Delete(id), Reply::DeleteUser(Done {}))),
             },
             Request::SetPassword(set) => {
-                let password = Some(Password::new(&set.password, now));
-                (User { password, ..subject(set.user.as_deref())? }, Reply::SetPassword)
+                let user = subject(set.user.as_deref())?;
+                (user.with_password(&set.password, set.sha256.as_deref(), now), Reply::SetPassword)
             }
+            Request::SetVerifier(set) => (with_verifier(now, subject(Some(&set.user))?, set)?, Reply::SetVerifier),
             Request::AlterUser(alter) => (altered(subject(Some(&alter.name))?, alter), Reply::AlterUser),
             Request::GrantAccess(grant) => {
                 (granted(subject(Some(&grant.user))?, &grant.privileges)?, Reply::GrantAccess)
@@ -114,10 +118,11 @@ impl Access {
         }
         let root = self.user(UserId::ROOT).cloned().unwrap_or_else(|| User::new(UserId::ROOT, ROOT_USER));
         let stays = root.password.as_ref().is_some_and(|it| !seed.overwrite || it.verifier == seed.password);
-        Ok((!stays).then(|| User { password: Some(Password::new(&seed.password, now)), tokens: Vec::new(), ..root }))
+        let seeded = || User { tokens: Vec::new(), ..root.with_password(&seed.password, seed.sha256.as_deref(), now) };
+        Ok((!stays).then(seeded))
     }
 
-    fn new_user(&self, now: Revision, CreateUser { name, password, home, .. }: &CreateUser) -> Result<User> {
+    fn new_user(&self, now: Revision, CreateUser { name, password, home, sha256, .. }: &CreateUser) -> Result<User> {
         self.check_authentication_is_on()?;
         if self.user_named(name).is_some() {
             refuse!(AlreadyExists, "user `{name}` already exists; change it, or choose another name");
@@ -127,8 +132,8 @@ impl Access {
             refuse!(LimitExceeded, "no user id is left; reuse the users that exist");
         };
         let user = User::new(id, name);
-        let password = password.as_ref().map(|verifier| Password::new(verifier, now));
-        Ok(User { password, home: home.clone().unwrap_or(user.home), ..user })
+        let [password, sha256] = [password.as_ref(), sha256.as_deref()].map(|it| it.map(|it| Password::new(it, now)));
+        Ok(User { password, sha256, home: home.clone().unwrap_or(user.home), ..user })
     }
 
     fn with_token(&self, now: Revision, mut user: User, request: &CreateToken) -> Result<User> {
@@ -142,6 +147,26 @@ impl Access {
         user.tokens.insert(place, Token { name: name.clone(), hash: *hash, since: now, expires: *expires });
         Ok(user)
     }
+}
+
+fn with_verifier(now: Revision, mut user: User, SetVerifier { mechanism, verifier, .. }: &SetVerifier) -> Result<User> {
+    if verifier.is_none() && user.password_for(*mechanism).is_none() {
+        refuse!(VerifierNotFound, "user `{}` has no password for {mechanism}; check the mechanism", user.name);
+    }
+    let password = verifier.as_ref().map(|verifier| Password::new(verifier, now));
+    match mechanism {
+        Mechanism::Sha256 => user.sha256 = password,
+        Mechanism::Sha512 if password.is_none() && user.id == UserId::ROOT => {
+            refuse!(InvalidArgument, "root always has a password for {mechanism}; change it instead")
+        }
+        Mechanism::Sha512 => {
+            // Or a password that has leaked would stay good for the mechanism that its owner never uses.
+            let replaced = user.password.as_ref().filter(|_| password.is_some()).map(|old| old.since);
+            user.sha256.take_if(|twin| Some(twin.since) == replaced);
+            user.password = password;
+        }
+    }
+    Ok(user)
 }
 
 fn altered(user: User, alter: &AlterUser) -> User {

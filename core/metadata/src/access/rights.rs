@@ -9,7 +9,7 @@ pub(super) static EVERYTHING: [Privilege; 1] = [Privilege { right: Right::Manage
 /// What a user must hold.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Need {
-    /// Any right. That is enough to see and to describe.
+    /// Any right that lets its holder see and describe.
     Any,
     /// This right, or one that includes it.
     Right(Right),
@@ -29,33 +29,48 @@ pub enum Resource<'a> {
 }
 
 impl Need {
-    pub(super) fn is_met_by(self, right: Right) -> bool {
-        self == Self::Any || self == Self::Right(right) || right == Right::Manage
+    pub(super) fn is_met_by(self, held: Right) -> bool {
+        use Right::*;
+        match self {
+            Self::Any | Self::Right(Describe) => {
+                !matches!(held, Create | AlterConfigs | DescribeConfigs | IdempotentWrite)
+            }
+            Self::Right(DescribeConfigs) => !matches!(held, Create | IdempotentWrite),
+            Self::Right(right) => held == right || held == Manage,
+        }
     }
 }
 
 impl Resource<'_> {
     fn lies_in(self, scope: &Scope) -> bool {
         match (scope, self) {
-            (Scope::Cluster, _) => true,
+            (Scope::Cluster, _) | (Scope::ClusterOnly, Self::Cluster) => true,
             (Scope::Stream(streams), Self::Stream(stream)) => streams.matches(stream),
             (Scope::Stream(streams), Self::Topic(it) | Self::Group(it)) => streams.matches(&it.stream),
             (Scope::Topic { stream, name }, Self::Topic(it)) | (Scope::Group { stream, name }, Self::Group(it)) => {
                 *stream == it.stream && name.matches(&it.name)
             }
-            (Scope::Stream(_) | Scope::Topic { .. } | Scope::Group { .. }, _) => false,
+            (Scope::ClusterOnly | Scope::Stream(_) | Scope::Topic { .. } | Scope::Group { .. }, _) => false,
         }
     }
 }
 
 pub(super) fn allow(privileges: &[Privilege], need: Need, resource: Resource) -> bool {
-    privileges.iter().any(|privilege| need.is_met_by(privilege.right) && resource.lies_in(&privilege.scope))
+    // As in Kafka, altering the cluster is managing it, and creating on the cluster is creating any topic.
+    let need = match (need, resource) {
+        (Need::Right(Right::Manage), Resource::Cluster) => Need::Right(Right::Alter),
+        _ => need,
+    };
+    let covers =
+        |scope| resource.lies_in(scope) || (need == Need::Right(Right::Create) && *scope == Scope::ClusterOnly);
+    privileges.iter().any(|privilege| need.is_met_by(privilege.right) && covers(&privilege.scope))
 }
 
 impl fmt::Display for Need {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Any => f.write_str("a permission"),
+            Self::Right(right) if *right > Right::Describe => write!(f, "the permission `{right}` or `manage`"),
             Self::Right(right) => write!(f, "the permission `{right}`"),
         }
     }

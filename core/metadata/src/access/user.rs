@@ -1,6 +1,6 @@
 //! One user, with all that belongs to it.
 
-use corelog_protocol::credentials::{TokenHash, Verifier};
+use corelog_protocol::credentials::{Mechanism, TokenHash, Verifier};
 use corelog_protocol::messages::{Quotas, UserSummary};
 use corelog_protocol::{DEFAULT_STREAM, Pattern, Privilege, Revision, Scope, Timestamp, UserId, check_name};
 
@@ -25,7 +25,10 @@ pub struct User {
     /// What it may take of each node.
     pub quotas: Quotas,
     pub(crate) locked: bool,
+    /// For SCRAM-SHA-512.
     pub(crate) password: Option<Password>,
+    /// For SCRAM-SHA-256. It is the same password if it has the same `since`.
+    pub(crate) sha256: Option<Password>,
     /// In order.
     pub(crate) privileges: Vec<Privilege>,
     /// In the order of names.
@@ -53,6 +56,32 @@ impl Password {
 }
 
 impl User {
+    /// What it may do, in order.
+    pub fn privileges(&self) -> &[Privilege] {
+        &self.privileges
+    }
+
+    /// The iterations of its password for a mechanism, if it has one.
+    pub fn iterations(&self, mechanism: Mechanism) -> Option<u32> {
+        self.password_for(mechanism).map(|password| password.verifier.salting().iterations)
+    }
+
+    pub(super) fn password_for(&self, mechanism: Mechanism) -> Option<&Password> {
+        match mechanism {
+            Mechanism::Sha256 => self.sha256.as_ref(),
+            Mechanism::Sha512 => self.password.as_ref(),
+        }
+    }
+
+    pub(super) fn passwords(&self) -> impl Iterator<Item = &Password> {
+        self.password.iter().chain(&self.sha256)
+    }
+
+    /// Replaces the passwords of both mechanisms.
+    pub(super) fn with_password(self, sha512: &Verifier, sha256: Option<&Verifier>, now: Revision) -> Self {
+        Self { password: Some(Password::new(sha512, now)), sha256: sha256.map(|it| Password::new(it, now)), ..self }
+    }
+
     pub(super) fn new(id: UserId, name: &str) -> Self {
         Self {
             id,
@@ -61,6 +90,7 @@ impl User {
             quotas: Quotas::default(),
             locked: false,
             password: None,
+            sha256: None,
             privileges: if id == UserId::ROOT { EVERYTHING.to_vec() } else { Vec::new() },
             tokens: Vec::new(),
         }
@@ -71,7 +101,9 @@ impl User {
         let Self { name, quotas, .. } = self;
         let tokens = self.tokens.iter().map(|token| &token.name);
         [name, &self.home].into_iter().chain(tokens).try_for_each(|name| check_name(name))?;
-        self.password.iter().try_for_each(|password| password.verifier.check())?;
+        for mechanism in Mechanism::ALL {
+            self.password_for(mechanism).map_or(Ok(()), |password| password.verifier.check(mechanism))?;
+        }
         self.privileges.iter().try_for_each(|privilege| privilege.scope.check())?;
         if self.id == UserId::ROOT && (self.locked || *quotas != Quotas::default() || self.privileges != EVERYTHING) {
             refuse!(InvalidArgument, "root always may do everything, without limits; create another user to restrict");
@@ -93,7 +125,7 @@ impl User {
 
     /// Whether commands up to `revision` can have produced this user.
     pub(super) fn is_sound(&self, revision: Revision) -> bool {
-        let mut sinces = self.tokens.iter().map(|it| it.since).chain(self.password.iter().map(|it| it.since));
+        let mut sinces = self.tokens.iter().map(|it| it.since).chain(self.passwords().map(|it| it.since));
         self.check().is_ok()
             && self.privileges.is_sorted_by(|a, b| a < b)
             && self.tokens.is_sorted_by(|a, b| a.name < b.name)
@@ -103,7 +135,7 @@ impl User {
     pub(super) fn footprint(&self) -> usize {
         let length = |(Pattern::Exact(text) | Pattern::Prefix(text)): &Pattern| text.len();
         let names = |privilege: &Privilege| match &privilege.scope {
-            Scope::Cluster => 0,
+            Scope::Cluster | Scope::ClusterOnly => 0,
             Scope::Stream(name) => length(name),
             Scope::Topic { stream, name } | Scope::Group { stream, name } => stream.len() + length(name),
         };
@@ -117,7 +149,7 @@ impl User {
             id: self.id,
             name: self.name.clone(),
             home: self.home.clone(),
-            has_password: self.password.is_some(),
+            has_password: self.passwords().next().is_some(),
             locked: self.locked,
             quotas: self.quotas,
             privileges: self.privileges.clone(),

@@ -22,8 +22,9 @@ pub(crate) fn visible_streams<'a>(
 ) -> impl Iterator<Item = (&'a String, &'a StreamId)> {
     let privileges = access.privileges(user);
     let sees = move |name: &String| {
-        privileges.iter().any(|privilege| match &privilege.scope {
+        privileges.iter().filter(|it| Need::Any.is_met_by(it.right)).any(|privilege| match &privilege.scope {
             Scope::Cluster => true,
+            Scope::ClusterOnly => false,
             Scope::Stream(streams) => streams.matches(name),
             Scope::Topic { stream, .. } | Scope::Group { stream, .. } => stream == name,
         })
@@ -94,7 +95,7 @@ pub(crate) fn list_tokens(access: &Access, caller: UserId, user: Option<&str>) -
 fn start(scope: &Scope) -> QualifiedName {
     let text = |(Pattern::Exact(text) | Pattern::Prefix(text)): &Pattern| text.clone();
     let (stream, name) = match scope {
-        Scope::Cluster => Default::default(),
+        Scope::Cluster | Scope::ClusterOnly => Default::default(),
         Scope::Stream(streams) => (text(streams), String::new()),
         Scope::Topic { stream, name } | Scope::Group { stream, name } => (stream.clone(), text(name)),
     };

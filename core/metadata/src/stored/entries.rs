@@ -81,9 +81,13 @@ entries! {
     LocateOffsets { name: Name, session: Option<KafkaSession>, logged: bool }
 
     SeedRoot { password: credentials::Verifier, overwrite: bool, decoy_key: Secret }
+        + tagged { 1 => sha256: Option<Box<credentials::Verifier>> }
     CreateUser { write: WriteId, name: String, password: Option<credentials::Verifier>, home: Option<String> }
+        + tagged { 1 => sha256: Option<Box<credentials::Verifier>> }
     DeleteUser { write: WriteId, name: String }
     SetPassword { write: WriteId, user: Option<String>, password: credentials::Verifier }
+        + tagged { 1 => sha256: Option<Box<credentials::Verifier>> }
+    SetVerifier { write: WriteId, user: String, mechanism: Mechanism, verifier: Option<credentials::Verifier> }
     AlterUser {
         write: WriteId, name: String, home: Option<String>, locked: Option<bool>, produce_rate: Option<Option<u64>>,
         consume_rate: Option<Option<u64>>, connections: Option<Option<u32>>,

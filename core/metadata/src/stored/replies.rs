@@ -60,6 +60,7 @@ writes! {
     CreateUser => Done;
     DeleteUser => Done;
     SetPassword => Done;
+    SetVerifier => Done;
     AlterUser => Done;
     GrantAccess => Done;
     RevokeAccess => Done;

@@ -50,7 +50,7 @@ stored_structs! {
     User for crate::User {
         id: u32, name: String, home: String, quotas: Quotas, locked: bool, password: Option<Password>,
         privileges: Vec<Privilege>, tokens: Vec<Token>,
-    }
+    } + without { sha256 }
     Quotas for wire::Quotas { produce_rate: Option<u64>, consume_rate: Option<u64>, connections: Option<u32> }
     Password for access::Password { verifier: Verifier, since: u64 }
     Token for access::Token { name: String, hash: TokenHash, since: u64, expires: i64 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use corelog_protocol::credentials::{TokenHash, Verifier};
+use corelog_protocol::credentials::{self, TokenHash, Verifier};
 use corelog_protocol::{self as protocol, Secret, messages as wire};
 
 use super::Stored;
@@ -36,7 +36,7 @@ macro_rules! ids {
 }
 
 // The fields of credentials are private, so they are stored as they are. A golden test pins their bytes.
-as_they_are!(bool, u8, u16, u32, u64, u128, i32, String, Duration, Secret, TokenHash, Verifier);
+as_they_are!(bool, u8, u16, u32, u64, u128, i32, String, Duration, Secret, TokenHash, Verifier, Box<Verifier>);
 
 ids! {
     u32: NodeId Slot UserId;
@@ -67,10 +67,14 @@ stored_structs! {
 
 stored_enums! {
     Proof for protocol::Proof { Node, Password { since: u64 }, Token { since: u64, expires: i64 } }
-    Right for protocol::Right { Produce, Consume, Manage, Describe }
+    Right for protocol::Right {
+        Produce, Consume, Manage, Describe, Create, Delete, Alter, AlterConfigs, DescribeConfigs, IdempotentWrite,
+    }
+    Mechanism for credentials::Mechanism { Sha256, Sha512 }
     Pattern for protocol::Pattern { Exact(name: String), Prefix(prefix: String) }
     Scope for protocol::Scope {
         Cluster, Stream(name: Pattern), Topic { stream: String, name: Pattern }, Group { stream: String, name: Pattern },
+        ClusterOnly,
     }
     NodeState for wire::NodeState { Active, Draining, Removing }
 }

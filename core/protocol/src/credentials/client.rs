@@ -5,8 +5,8 @@ use std::fmt;
 use subtle::ConstantTimeEq;
 
 use super::text::{Fields, bounded, decode, encode, escape, malformed, new_nonce};
-use super::verifier::{Key, hash, sign, xor};
-use super::{SaltedPassword, Salting};
+use super::verifier::xor;
+use super::{Mechanism, SaltedPassword, Salting};
 use crate::{ErrorCode, Secret, ServerError};
 
 /// No channel binding, and no other user to act for.
@@ -28,7 +28,7 @@ pub struct ClientChallenged {
 }
 
 /// A client that waits for the node's proof.
-pub struct ClientProved(Key);
+pub struct ClientProved(Vec<u8>);
 
 impl ClientStart {
     /// Begins a login, and gives the first message.
@@ -52,7 +52,7 @@ impl ClientStart {
         let salt = decode(fields.take('s')?)?;
         let iterations = fields.take('i')?.parse().map_err(|_| malformed("its iterations are not a number"))?;
         let salting = Salting { salt, iterations };
-        salting.check()?;
+        salting.check(Mechanism::Sha512)?;
         let unproved = format!("c={},r={nonce}", encode(HEADER.as_bytes()));
         Ok(ClientChallenged { salting, transcript: format!("{},{challenge},{unproved}", self.first), unproved })
     }
@@ -66,10 +66,10 @@ impl ClientChallenged {
 
     /// Gives the final message.
     pub fn prove(self, password: &SaltedPassword) -> (ClientProved, Secret) {
-        let (key, transcript) = (password.client_key(), self.transcript.as_bytes());
-        let proof = xor(&key, &sign(&hash(&key), transcript));
+        let (mechanism, key, transcript) = (password.mechanism, password.client_key(), self.transcript.as_bytes());
+        let proof = xor(mechanism.sign(&mechanism.hash(&key), transcript), &key);
         let message = Secret::new(format!("{},p={}", self.unproved, encode(&proof)));
-        (ClientProved(sign(&password.server_key(), transcript)), message)
+        (ClientProved(mechanism.sign(&password.server_key(), transcript)), message)
     }
 }
 

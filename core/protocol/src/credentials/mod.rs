@@ -1,9 +1,10 @@
 //! Passwords and tokens: what is stored of them, and how they are proved.
 //!
-//! Passwords use SCRAM-SHA-512 in the text messages of RFC 5802, without channel binding. Like Kafka, it hashes a
+//! Passwords use SCRAM in the text messages of RFC 5802, without channel binding. Like Kafka, it hashes a
 //! password's UTF-8 bytes as they are.
 
 mod client;
+mod mechanism;
 mod server;
 #[cfg(test)]
 mod tests;
@@ -12,6 +13,7 @@ mod token;
 mod verifier;
 
 pub use client::{ClientChallenged, ClientProved, ClientStart};
+pub use mechanism::Mechanism;
 use ring::rand::{SecureRandom, SystemRandom};
 pub use server::{ServerChallenged, ServerStart};
 pub use token::{TokenHash, is_token, new_token};

@@ -1,7 +1,7 @@
 //! The node's side of SCRAM.
 
 use super::text::{Fields, bounded, decode, encode, malformed, new_nonce, unescape};
-use super::verifier::{Key, sign, xor};
+use super::verifier::xor;
 use super::{Verifier, wrong_password};
 use crate::{ErrorCode, Secret, ServerError};
 
@@ -74,11 +74,14 @@ impl ServerChallenged {
             return Err(ServerError::new(ErrorCode::BadCredentials, text));
         }
         let proof = decode(Fields::of(proof).take('p')?)?;
-        let proof = Key::try_from(proof).map_err(|_| malformed("its proof has the wrong size"))?;
+        let mechanism = verifier.mechanism();
+        if proof.len() != mechanism.key_bytes() {
+            return Err(malformed("its proof has the wrong size"));
+        }
         let transcript = format!("{},{challenge},{unproved}", start.first);
-        if !verifier.accepts(&xor(&proof, &sign(&verifier.stored_key, transcript.as_bytes()))) {
+        if !verifier.accepts(&xor(proof, &mechanism.sign(&verifier.stored_key, transcript.as_bytes()))) {
             return Err(wrong_password());
         }
-        Ok(format!("v={}", encode(&sign(&verifier.server_key, transcript.as_bytes()))))
+        Ok(format!("v={}", encode(&mechanism.sign(&verifier.server_key, transcript.as_bytes()))))
     }
 }

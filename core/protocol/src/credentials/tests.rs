@@ -53,6 +53,20 @@ fn both_sides_say_what_the_example_says() {
 }
 
 #[test]
+fn sha_256_says_what_the_rfc_itself_says() {
+    let password = Secret::new("pencil");
+    let salted = SaltedPassword::derive_for(Mechanism::Sha256, &password, &salting());
+    let verifier = Verifier::salted(&salted, salting());
+    let (_, message) = client().read_challenge(&challenge()).unwrap().prove(&salted);
+    assert!(message.expose().ends_with(",p=dHzbZapWIk4jUhN+Ute9ytag9zjfMHgsqmmiz7AndVQ="));
+    let signature = serve(verifier.clone(), &first(), message.expose());
+    assert_eq!(signature.unwrap(), "v=6rriTRBi23WpRR/wtup+mMhUZUn/dB5nLTJRsjl95G4=");
+
+    assert!(verifier.matches(&password, || ()) && verifier.check(Mechanism::Sha512).is_err());
+    assert!(serve(verifier, &first(), &last()).is_err());
+}
+
+#[test]
 fn the_variations_of_kafka_clients_are_accepted() {
     let nonce = format!("{CLIENT_NONCE}{SERVER_NONCE}");
     let proof = "vtbZECiigKfwO/Xl2s53kgmV1DoXGPpBHcH1VzBVqY6eJGhxo3BshwJQpzmjBWWseOvfK6u7y4tejsJdXBfdxA==";
@@ -83,7 +97,7 @@ fn a_recorded_login_does_not_pass_again() {
 fn a_wrong_password_and_a_decoy_fail_alike() {
     let (_, message) = client().read_challenge(&challenge()).unwrap().prove(&salted("pen"));
     assert_eq!(serve(verifier(), &first(), message.expose()), Err(wrong_password()));
-    let decoy = Verifier::decoy(&Secret::new("key"), "user", 4_096);
+    let decoy = Verifier::decoy(Mechanism::Sha512, &Secret::new("key"), "user", 4_096);
     assert_eq!(serve(decoy.clone(), &first(), &last()), Err(wrong_password()));
 
     let password = Secret::new("pencil");

@@ -54,6 +54,6 @@ pub(super) fn unescape(user: &str) -> String {
 }
 
 pub(super) fn malformed(fault: &str) -> ServerError {
-    let remedy = "use SCRAM-SHA-512 without channel binding";
+    let remedy = "use SCRAM without channel binding";
     ServerError::new(ErrorCode::Malformed, format!("a message of the login is malformed: {fault}; {remedy}"))
 }

@@ -3,11 +3,11 @@
 use std::fmt;
 use std::num::NonZeroU32;
 
-use ring::{digest, hmac, pbkdf2};
+use ring::{hmac, pbkdf2};
 use serde::{Deserialize, Serialize};
 use subtle::ConstantTimeEq;
 
-use super::{MESSAGE_BYTES, random_bytes};
+use super::{MESSAGE_BYTES, Mechanism, random_bytes};
 use crate::{ErrorCode, Secret, ServerError};
 
 /// The iterations of a new verifier.
@@ -20,9 +20,6 @@ pub const MAX_ITERATIONS: u32 = 1_000_000;
 const STEP_ITERATIONS: u32 = 512;
 const SALT_BYTES: usize = 16;
 const MAX_SALT_BYTES: usize = 64;
-const KEY_BYTES: usize = digest::SHA512_OUTPUT_LEN;
-
-pub(super) type Key = [u8; KEY_BYTES];
 
 /// The salt and iteration count of a password. A node tells them to anyone who names the user.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -34,14 +31,16 @@ pub struct Salting {
 }
 
 impl Salting {
-    pub(super) fn check(&self) -> Result<(), ServerError> {
+    pub(super) fn check(&self, mechanism: Mechanism) -> Result<(), ServerError> {
         let Self { salt, iterations } = self;
         if !(MIN_ITERATIONS..=MAX_ITERATIONS).contains(iterations) {
             let remedy = format!("use {MIN_ITERATIONS} to {MAX_ITERATIONS}");
             return Err(invalid(format!("the password is hashed with {iterations} iterations; {remedy}")));
         }
-        if !(SALT_BYTES..=MAX_SALT_BYTES).contains(&salt.len()) {
-            let remedy = format!("use {SALT_BYTES} to {MAX_SALT_BYTES}");
+        // The native client refuses a short salt. Kafka's clients, which alone use SHA-256, take any.
+        let least = if mechanism == Mechanism::Sha512 { SALT_BYTES } else { 1 };
+        if !(least..=MAX_SALT_BYTES).contains(&salt.len()) {
+            let remedy = format!("use {least} to {MAX_SALT_BYTES}");
             return Err(invalid(format!("the password's salt has {} bytes; {remedy}", salt.len())));
         }
         Ok(())
@@ -50,37 +49,55 @@ impl Salting {
 
 /// A password after its slow hash. It is as good as the password for as long as the salting stays.
 #[derive(Clone)]
-pub struct SaltedPassword(Key);
+pub struct SaltedPassword {
+    pub(super) mechanism: Mechanism,
+    key: Vec<u8>,
+}
 
 impl SaltedPassword {
-    /// Slow: about a tenth of a second at the default iterations.
+    /// For SCRAM-SHA-512. Slow: about a tenth of a second at the default iterations.
     pub fn derive(password: &Secret, salting: &Salting) -> Self {
-        let (mut key, rounds) = ([0; KEY_BYTES], NonZeroU32::new(salting.iterations).unwrap_or(NonZeroU32::MIN));
-        pbkdf2::derive(pbkdf2::PBKDF2_HMAC_SHA512, rounds, &salting.salt, password.expose().as_bytes(), &mut key);
-        Self(key)
+        Self::derive_for(Mechanism::Sha512, password, salting)
+    }
+
+    /// The same for any mechanism.
+    pub fn derive_for(mechanism: Mechanism, password: &Secret, salting: &Salting) -> Self {
+        let rounds = NonZeroU32::new(salting.iterations).unwrap_or(NonZeroU32::MIN);
+        let mut key = vec![0; mechanism.key_bytes()];
+        pbkdf2::derive(mechanism.pbkdf2(), rounds, &salting.salt, password.expose().as_bytes(), &mut key);
+        Self { mechanism, key }
+    }
+
+    /// One that a Kafka client has derived.
+    pub fn from_bytes(mechanism: Mechanism, key: &[u8]) -> Result<Self, ServerError> {
+        if key.len() != mechanism.key_bytes() {
+            let fault = format!("the salted password has {} bytes, not {}", key.len(), mechanism.key_bytes());
+            return Err(invalid(format!("{fault}; hash it as {mechanism} prescribes")));
+        }
+        Ok(Self { mechanism, key: key.into() })
     }
 
     /// PBKDF2 as above, where the key is its first and only block.
-    fn derive_in_steps(password: &Secret, salting: &Salting, mut pause: impl FnMut()) -> Self {
-        let keyed = hmac::Key::new(hmac::HMAC_SHA512, password.expose().as_bytes());
-        let mut link = sign_with(&keyed, &[&salting.salt[..], &1u32.to_be_bytes()].concat());
-        let mut key = link;
+    fn derive_in_steps(mechanism: Mechanism, password: &Secret, salting: &Salting, mut pause: impl FnMut()) -> Self {
+        let keyed = hmac::Key::new(mechanism.hmac(), password.expose().as_bytes());
+        let mut link = hmac::sign(&keyed, &[&salting.salt[..], &1u32.to_be_bytes()].concat());
+        let mut key = link.as_ref().to_vec();
         for round in 1..salting.iterations {
             if round.is_multiple_of(STEP_ITERATIONS) {
                 pause();
             }
-            link = sign_with(&keyed, &link);
-            key = xor(&key, &link);
+            link = hmac::sign(&keyed, link.as_ref());
+            key = xor(key, link.as_ref());
         }
-        Self(key)
+        Self { mechanism, key }
     }
 
-    pub(super) fn client_key(&self) -> Key {
-        sign(&self.0, b"Client Key")
+    pub(super) fn client_key(&self) -> Vec<u8> {
+        self.mechanism.sign(&self.key, b"Client Key")
     }
 
-    pub(super) fn server_key(&self) -> Key {
-        sign(&self.0, b"Server Key")
+    pub(super) fn server_key(&self) -> Vec<u8> {
+        self.mechanism.sign(&self.key, b"Server Key")
     }
 }
 
@@ -101,25 +118,32 @@ pub struct Verifier {
 }
 
 impl Verifier {
-    /// Hashes `password` with a new salt. It is as slow as [`SaltedPassword::derive`].
+    /// Hashes `password` for SCRAM-SHA-512, with a new salt. It is as slow as [`SaltedPassword::derive`].
     pub fn new(password: &Secret, iterations: u32) -> Result<Self, ServerError> {
+        Self::new_for(Mechanism::Sha512, password, iterations)
+    }
+
+    /// The same for any mechanism.
+    pub fn new_for(mechanism: Mechanism, password: &Secret, iterations: u32) -> Result<Self, ServerError> {
         if !(1..=MESSAGE_BYTES).contains(&password.expose().len()) {
             return Err(invalid(format!("the password is empty or longer than {MESSAGE_BYTES} bytes; choose another")));
         }
         let salting = Salting { salt: random_bytes::<SALT_BYTES>().into(), iterations };
-        salting.check()?;
-        Ok(Self::salted(&SaltedPassword::derive(password, &salting), salting))
+        salting.check(mechanism)?;
+        Ok(Self::salted(&SaltedPassword::derive_for(mechanism, password, &salting), salting))
     }
 
     /// The verifier of a password that was hashed with `salting`.
     pub fn salted(password: &SaltedPassword, salting: Salting) -> Self {
-        Self { salting, stored_key: hash(&password.client_key()).into(), server_key: password.server_key().into() }
+        let stored_key = password.mechanism.hash(&password.client_key());
+        Self { salting, stored_key, server_key: password.server_key() }
     }
 
-    /// Stands in for a user who has no password. Nothing matches it, and its salt depends only on `key` and `user`.
-    pub fn decoy(key: &Secret, user: &str, iterations: u32) -> Self {
-        let salt = sign(key.expose().as_bytes(), user.as_bytes())[..SALT_BYTES].into();
-        Self { salting: Salting { salt, iterations }, stored_key: vec![0; KEY_BYTES], server_key: vec![0; KEY_BYTES] }
+    /// Stands in for a user who has no password. Nothing matches it, and its salt depends only on the arguments.
+    pub fn decoy(mechanism: Mechanism, key: &Secret, user: &str, iterations: u32) -> Self {
+        let salt = mechanism.sign(key.expose().as_bytes(), user.as_bytes())[..SALT_BYTES].into();
+        let zeros = vec![0; mechanism.key_bytes()];
+        Self { salting: Salting { salt, iterations }, stored_key: zeros.clone(), server_key: zeros }
     }
 
     /// How the password was hashed.
@@ -127,22 +151,27 @@ impl Verifier {
         &self.salting
     }
 
-    /// Refuses a verifier that is too weak, too slow or of the wrong size.
-    pub fn check(&self) -> Result<(), ServerError> {
-        if self.stored_key.len() != KEY_BYTES || self.server_key.len() != KEY_BYTES {
-            return Err(invalid("the verifier's keys have the wrong size; make it with SCRAM-SHA-512".to_owned()));
+    /// Refuses a verifier that is too weak, too slow or not of this mechanism.
+    pub fn check(&self, mechanism: Mechanism) -> Result<(), ServerError> {
+        if [self.stored_key.len(), self.server_key.len()] != [mechanism.key_bytes(); 2] {
+            return Err(invalid(format!("the verifier's keys have the wrong size; make it with {mechanism}")));
         }
-        self.salting.check()
+        self.salting.check(mechanism)
     }
 
     /// Whether it was made from `password`. It is as slow as [`SaltedPassword::derive`], and calls `pause` a few times
     /// a millisecond.
     pub fn matches(&self, password: &Secret, pause: impl FnMut()) -> bool {
-        self.accepts(&SaltedPassword::derive_in_steps(password, &self.salting, pause).client_key())
+        self.accepts(&SaltedPassword::derive_in_steps(self.mechanism(), password, &self.salting, pause).client_key())
     }
 
-    pub(super) fn accepts(&self, client_key: &Key) -> bool {
-        hash(client_key)[..].ct_eq(&self.stored_key).into()
+    /// The size of the keys tells it.
+    pub(super) fn mechanism(&self) -> Mechanism {
+        if self.stored_key.len() == Mechanism::Sha256.key_bytes() { Mechanism::Sha256 } else { Mechanism::Sha512 }
+    }
+
+    pub(super) fn accepts(&self, client_key: &[u8]) -> bool {
+        self.mechanism().hash(client_key)[..].ct_eq(&self.stored_key).into()
     }
 }
 
@@ -161,20 +190,9 @@ impl PartialEq for Verifier {
 
 impl Eq for Verifier {}
 
-pub(super) fn sign(key: &[u8], text: &[u8]) -> Key {
-    sign_with(&hmac::Key::new(hmac::HMAC_SHA512, key), text)
-}
-
-fn sign_with(key: &hmac::Key, text: &[u8]) -> Key {
-    hmac::sign(key, text).as_ref().try_into().expect("SHA-512 fills a key")
-}
-
-pub(super) fn hash(key: &Key) -> Key {
-    digest::digest(&digest::SHA512, key).as_ref().try_into().expect("SHA-512 fills a key")
-}
-
-pub(super) fn xor(a: &Key, b: &Key) -> Key {
-    std::array::from_fn(|at| a[at] ^ b[at])
+pub(super) fn xor(mut key: Vec<u8>, other: &[u8]) -> Vec<u8> {
+    key.iter_mut().zip(other).for_each(|(byte, other)| *byte ^= other);
+    key
 }
 
 fn invalid(message: String) -> ServerError {

@@ -4,7 +4,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
 use super::WriteId;
-use crate::credentials::{TokenHash, Verifier, random_bytes};
+use crate::credentials::{Mechanism, TokenHash, Verifier, random_bytes};
 use crate::{Privilege, Revision, Secret, ServerError, Timestamp, UserId};
 
 messages! {
@@ -18,6 +18,9 @@ messages! {
         pub password: Option<Verifier>,
         /// The stream that its Kafka clients work in, if not the default one.
         pub home: Option<String>,
+    } tagged {
+        /// The same password for SCRAM-SHA-256.
+        1 => pub sha256: Option<Box<Verifier>>,
     }
 
     /// Deletes a user with its privileges and tokens, and ends its logins.
@@ -71,6 +74,23 @@ messages! {
         pub user: Option<String>,
         /// The new password.
         pub password: Verifier,
+    } tagged {
+        /// The same password for SCRAM-SHA-256. Without it, the user cannot log in by that mechanism any more.
+        1 => pub sha256: Option<Box<Verifier>>,
+    }
+
+    /// Sets or deletes a user's password for one mechanism, as Kafka's tools do.
+    ///
+    /// A new one for SHA-512 also deletes the one for SHA-256 if both were set at once, since that is the old password.
+    pub struct SetVerifier {
+        /// Names this write.
+        pub write: WriteId,
+        /// The user.
+        pub user: String,
+        /// The mechanism.
+        pub mechanism: Mechanism,
+        /// `None` deletes it.
+        pub verifier: Option<Verifier>,
     }
 
     /// Changes a user's settings. A field that is `None` stays as it is.
@@ -157,6 +177,9 @@ messages! {
         pub overwrite: bool,
         /// Random. The cluster keeps the first, to make up salts for users who do not exist.
         pub decoy_key: Secret,
+    } tagged {
+        /// The same password for SCRAM-SHA-256.
+        1 => pub sha256: Option<Box<Verifier>>,
     }
 
     /// A node asks how far its view must be to hold every revocation. The leader answers once a majority has confirmed
@@ -171,9 +194,10 @@ messages! {
 }
 
 impl SeedRoot {
-    /// It is as slow as [`Verifier::new`].
+    /// It is twice as slow as [`Verifier::new`].
     pub fn new(password: &Secret, iterations: u32, overwrite: bool) -> Result<Self, ServerError> {
         let decoy_key = Secret::new(STANDARD.encode(random_bytes::<32>()));
-        Ok(Self { password: Verifier::new(password, iterations)?, overwrite, decoy_key })
+        let sha256 = Some(Verifier::new_for(Mechanism::Sha256, password, iterations)?.into());
+        Ok(Self { password: Verifier::new(password, iterations)?, overwrite, decoy_key, sha256 })
     }
 }

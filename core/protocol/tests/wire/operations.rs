@@ -114,6 +114,14 @@ fn every_right_scope_proof_and_step_of_a_login_has_its_golden_bytes() {
 }
 
 #[test]
+fn every_narrow_right_and_mechanism_has_its_golden_bytes() {
+    use Right::*;
+    assert_golden([Create, Delete, Alter, AlterConfigs, DescribeConfigs, IdempotentWrite], "04 05 06 07 08 09");
+    assert_golden(Scope::ClusterOnly, "04");
+    assert_golden(credentials::Mechanism::ALL, "01 00");
+}
+
+#[test]
 fn every_protocol_and_state_of_a_group_has_its_golden_bytes() {
     let classic = GroupProtocol::Classic { kind: "k".into(), assignor: "a".into() };
     assert_golden([GroupProtocol::Native, GroupProtocol::Consumer, classic], "00 01 02016b0161");

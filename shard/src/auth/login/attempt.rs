@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use corelog_metadata::View;
 use corelog_protocol::credentials::{
-    MESSAGE_BYTES, ServerChallenged, ServerStart, TokenHash, Verifier, is_token, wrong_password,
+    MESSAGE_BYTES, Mechanism, ServerChallenged, ServerStart, TokenHash, Verifier, is_token, wrong_password,
 };
 use corelog_protocol::messages::LoginStep;
 use corelog_protocol::{ErrorCode, Principal, Revision, Secret, ServerError};
@@ -33,6 +33,8 @@ pub struct LoginAttempt<I: Io> {
     seen: Revision,
     began: Duration,
     stage: Stage,
+    /// That of SCRAM's messages.
+    mechanism: Mechanism,
 }
 
 enum Stage {
@@ -44,6 +46,7 @@ enum Stage {
 /// The name that a client gave, and who it is if its password is right.
 struct ClaimedUser {
     name: String,
+    mechanism: Option<Mechanism>,
     principal: Option<Principal>,
 }
 
@@ -56,7 +59,19 @@ struct Refusal<'a, I: Io> {
 
 impl<I: Io> LoginAttempt<I> {
     pub(super) fn new(logins: Rc<Logins<I>>, origin: LoginSource) -> Self {
-        Self { began: logins.io.now(), logins, origin, seen: Revision(0), stage: Stage::Fresh }
+        Self {
+            began: logins.io.now(),
+            logins,
+            origin,
+            seen: Revision(0),
+            stage: Stage::Fresh,
+            mechanism: Mechanism::Sha512,
+        }
+    }
+
+    /// The client has chosen this variant of SCRAM. Otherwise it is SHA-512.
+    pub(crate) fn use_mechanism(&mut self, mechanism: Mechanism) {
+        self.mechanism = mechanism;
     }
 
     /// The client has seen this revision, so the login waits briefly for it.
@@ -98,7 +113,7 @@ impl<I: Io> LoginAttempt<I> {
         } else if name.len().max(password.expose().len()) > MESSAGE_BYTES {
             return Err(self.refuse_malformed(wrong_password()).await);
         }
-        let (verifier, claimed) = self.look_up(name).await?;
+        let (verifier, claimed) = self.look_up(name, None).await?;
         self.wait_for_throttle(&claimed).await?;
         let is_right = self.hash(&claimed, verifier, password).await?;
         self.conclude(&claimed, "plain", is_right.then_some(None).ok_or_else(wrong_password)).await
@@ -109,15 +124,15 @@ impl<I: Io> LoginAttempt<I> {
             Ok(start) => start,
             Err(error) => return Err(self.refuse_malformed(error).await),
         };
-        let (verifier, claimed) = self.look_up(start.user()).await?;
+        let (verifier, claimed) = self.look_up(start.user(), Some(self.mechanism)).await?;
         let (exchange, challenge) = start.challenge(verifier);
         self.stage = Stage::Challenged(claimed, Box::new(exchange));
         Ok(challenge)
     }
 
-    async fn look_up(&self, name: &str) -> Result<(Verifier, ClaimedUser)> {
-        let (verifier, principal) = self.view().await?.access.verifier_of(name)?;
-        Ok((verifier, ClaimedUser { name: name.to_owned(), principal }))
+    async fn look_up(&self, name: &str, mechanism: Option<Mechanism>) -> Result<(Verifier, ClaimedUser)> {
+        let (verifier, principal) = self.view().await?.access.verifier_of(name, mechanism)?;
+        Ok((verifier, ClaimedUser { name: name.to_owned(), mechanism, principal }))
     }
 
     /// A token cannot be guessed, so a right one is never held back.
@@ -189,7 +204,7 @@ impl<I: Io> LoginAttempt<I> {
         };
         let mut refusal = Refusal { attempt: self, user: claimed.user(), error };
         self.sleep(PAUSE).await;
-        match self.fresh_view().await.and_then(|view| view.access.verifier_of(&claimed.name)) {
+        match self.fresh_view().await.and_then(|view| view.access.verifier_of(&claimed.name, claimed.mechanism)) {
             Ok((_, principal)) if principal == claimed.principal => {}
             Ok(_) => refusal.error = user_changed(),
             Err(error) => refusal.error = error,

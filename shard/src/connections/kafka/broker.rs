@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use corelog_kafka::{Broker, Pending};
 use corelog_metadata::View;
-use corelog_protocol::{ErrorCode, NodeId, Plane, Reply, Request, ServerError};
+use corelog_protocol::{ErrorCode, NodeId, Operation, Plane, Reply, Request, ServerError};
 use corelog_runtime::Io;
 
 use crate::connections::local::LocalConnection;
@@ -44,6 +44,10 @@ impl<I: Io> Broker for ShardBroker<I> {
     fn call_leaders(&self, request: Request, patience: Duration) -> Pending<(Reply, Vec<NodeId>)> {
         let (leaders, local) = (self.leaders.clone(), self.local.clone());
         Box::pin(async move { leaders.call(request, patience, |node, share| local.call_at(node, share)).await })
+    }
+
+    fn throttle_time(&self, operation: Operation) -> Duration {
+        self.local.limiter(operation).map_or(Duration::ZERO, |limiter| limiter.debt(self.io.now()))
     }
 
     fn view(&self) -> Rc<View> {

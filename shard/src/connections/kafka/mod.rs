@@ -11,13 +11,17 @@ use std::rc::Rc;
 use std::task::Poll;
 use std::time::Duration;
 
-use corelog_kafka::{Context, Frames, Settings, log_in, serve_connection};
+use corelog_kafka::{
+    ConnectionError, Context, Frames, Login, Session, Settings, log_in, log_in_again, serve_connection,
+};
 use corelog_net::{Handshake, MaybeTlsStream, PendingConnections};
-use corelog_protocol::{Principal, Revision};
+use corelog_protocol::{Principal, Revision, UserId};
 use corelog_runtime::{Io, Stream};
 
 use self::broker::ShardBroker;
+use self::sasl::SaslLogin;
 use self::sockets::{AdmittedSocket, PreLoginSocket};
+use super::local::LocalConnection;
 use super::registry::ConnectionRegistry;
 use crate::auth::Logins;
 use crate::config::Config;
@@ -26,6 +30,8 @@ use crate::routing::LeaderRouter;
 
 /// Some clients drop a refusal that comes together with the end of the socket, and so do not show why they failed.
 const LINGER: Duration = Duration::from_millis(200);
+/// How long a connection that has ended its own login stays for the reply that tells it so.
+const LAST_REPLY: Duration = Duration::from_secs(2);
 /// A shard logs one closed connection in this time, since clients can cause any number.
 const REPORT_PAUSE: Duration = Duration::from_secs(1);
 
@@ -76,12 +82,12 @@ impl<I: Io> KafkaHost<I> {
     async fn serve(&self, handshake: Handshake<I>) -> Result<(), String> {
         let mut frames = Frames::default();
         let admitted = Box::pin(handshake.unless_closed(self.admit(&handshake, &mut frames))).await;
-        let Some(Ok(Some(principal))) = admitted else {
+        let Some(Ok(Some(login))) = admitted else {
             handshake.stream().shutdown();
             return admitted.transpose().map(drop);
         };
         let (stream, _) = handshake.finish();
-        let outcome = Box::pin(self.serve_requests(&stream, frames, principal)).await;
+        let outcome = Box::pin(self.serve_requests(&stream, frames, login)).await;
         stream.shutdown();
         outcome
     }
@@ -91,25 +97,32 @@ impl<I: Io> KafkaHost<I> {
         self.cluster.current().map(|view| self.config().security.root.is_some() || view.access.requires_login())
     }
 
-    async fn admit(&self, handshake: &Handshake<I>, frames: &mut Frames) -> Result<Option<Principal>, String> {
+    async fn admit(&self, handshake: &Handshake<I>, frames: &mut Frames) -> Result<Option<Login<Principal>>, String> {
         self.cluster.wait_for(Revision(0), &self.io, self.io.now() + self.config().tuning.handshake_timeout).await;
         let Some(requires_login) = self.requires_login() else { return Ok(None) };
         if !requires_login {
-            return Ok(Some(Principal::NODE));
+            return Ok(Some(Login { identity: Principal::NODE, lifetime: None }));
         }
-        let mut attempt = self.logins.begin(handshake.stream().peer_ip(), "kafka");
-        let login = log_in(&PreLoginSocket(handshake.stream()), frames, &mut attempt).await;
+        let login = log_in(&PreLoginSocket(handshake.stream()), frames, &mut self.sasl(handshake.stream(), None)).await;
         if let Ok(None) = login {
             self.io.sleep_until(self.io.now() + LINGER).await;
         }
         login.map_err(|fault| fault.to_string())
     }
 
+    fn sasl<'a>(
+        &'a self,
+        stream: &MaybeTlsStream<I>,
+        renews: Option<(&'a LocalConnection, UserId)>,
+    ) -> SaslLogin<'a, I> {
+        SaslLogin { host: self, attempt: self.logins.begin(stream.peer_ip(), "kafka"), renews }
+    }
+
     async fn serve_requests(
         &self,
         stream: &MaybeTlsStream<I>,
-        frames: Frames,
-        principal: Principal,
+        mut frames: Frames,
+        Login { identity: principal, lifetime }: Login<Principal>,
     ) -> Result<(), String> {
         let local = Rc::new(self.registry.open(principal).map_err(|error| error.message)?);
         stream.admit();
@@ -123,11 +136,50 @@ impl<I: Io> KafkaHost<I> {
             principal.user,
         );
         let socket = AdmittedSocket::new(stream, &local);
-        let (mut requests, mut end) = (pin!(serve_connection(&socket, frames, &cx)), pin!(local.ended()));
+        let session = Session::default();
+        session.begin(self.io.now(), lifetime);
+        let mut requests = pin!(async {
+            while let Some(handshake) = serve_connection(&socket, &mut frames, &cx, &session).await? {
+                let again = Box::pin(async {
+                    let mut sasl = self.sasl(stream, Some((&local, principal.user)));
+                    log_in_again(&socket, &mut frames, handshake, &mut sasl).await
+                });
+                let Some(login) =
+                    self.within(self.config().tuning.handshake_timeout, again).await.transpose()?.flatten()
+                else {
+                    self.io.sleep_until(self.io.now() + LINGER).await;
+                    break;
+                };
+                session.begin(self.io.now(), login.lifetime);
+            }
+            Ok(())
+        });
+        let mut end = pin!(local.ended());
         // The end comes first, so that nothing more is answered to a user whose login has been revoked.
-        poll_fn(|task| match end.as_mut().poll(task) {
-            Poll::Ready(reason) => Poll::Ready(Err(reason.message)),
-            Poll::Pending => requests.as_mut().poll(task).map_err(|fault| fault.to_string()),
+        let first = poll_fn(|task| match end.as_mut().poll(task) {
+            Poll::Ready(reason) => Poll::Ready(Err(reason)),
+            Poll::Pending => requests.as_mut().poll(task).map(Ok),
+        });
+        let reason = match first.await {
+            Ok(outcome) => return outcome.map_err(|fault: ConnectionError| fault.to_string()),
+            Err(reason) => reason,
+        };
+        if session.owes_reply() {
+            let replied = poll_fn(|task| {
+                let is_over = requests.as_mut().poll(task).is_ready();
+                if is_over || !session.owes_reply() { Poll::Ready(()) } else { Poll::Pending }
+            });
+            self.within(LAST_REPLY, replied).await;
+            self.io.sleep_until(self.io.now() + LINGER).await;
+        }
+        Err(reason.message)
+    }
+
+    async fn within<T>(&self, limit: Duration, work: impl Future<Output = T>) -> Option<T> {
+        let (mut work, mut timer) = (pin!(work), pin!(self.io.sleep_until(self.io.now() + limit)));
+        poll_fn(|task| match work.as_mut().poll(task) {
+            Poll::Ready(output) => Poll::Ready(Some(output)),
+            Poll::Pending => timer.as_mut().poll(task).map(|()| None),
         })
         .await
     }

@@ -1,6 +1,6 @@
 //! For each operation, the least that it needs and a request that succeeds. A new one does not compile without them.
 
-use corelog_protocol::credentials::{MIN_ITERATIONS, TokenHash, Verifier, new_token};
+use corelog_protocol::credentials::{MIN_ITERATIONS, Mechanism, TokenHash, Verifier, new_token};
 use corelog_protocol::messages::*;
 use corelog_protocol::{
     Epoch, ErrorCode, NodeId, Offset, Operation, QualifiedName, Reply, Request, Revision, Timestamp,
@@ -143,7 +143,9 @@ pub fn case(operation: Operation, cluster: &mut AccessCluster) -> Case {
             owned: Some(Vec::new()),
         }),
 
-        O::CreateUser => cluster.needs(MANAGER).whole(|_| CreateUser { write, name: text, password: None, home: None }),
+        O::CreateUser => {
+            cluster.needs(MANAGER).whole(|_| CreateUser { write, name: text, password: None, home: None, sha256: None })
+        }
         O::DeleteUser => cluster.needs(MANAGER).whole(|it| DeleteUser { write, name: it.user() }),
         O::ListUsers => {
             cluster.needs(MANAGER);
@@ -153,7 +155,11 @@ pub fn case(operation: Operation, cluster: &mut AccessCluster) -> Case {
         }
         O::SetPassword => {
             let password = Verifier::new(&password_of(&text), MIN_ITERATIONS).unwrap();
-            cluster.needs(MANAGER).whole(|it| SetPassword { write, user: Some(it.user()), password })
+            cluster.needs(MANAGER).whole(|it| SetPassword { write, user: Some(it.user()), password, sha256: None })
+        }
+        O::SetVerifier => {
+            let (mechanism, verifier) = (Mechanism::Sha512, Verifier::new(&password_of(&text), MIN_ITERATIONS).ok());
+            cluster.needs(MANAGER).whole(|it| SetVerifier { write, user: it.user(), mechanism, verifier })
         }
         O::AlterUser => {
             cluster.needs(MANAGER).whole(|it| AlterUser { locked: Some(true), ..unaltered(write, &it.user()) })
@@ -271,7 +277,7 @@ impl AccessCluster {
 
     fn user(&mut self) -> String {
         let name = self.name.clone();
-        self.by_root(|write| CreateUser { write, name, password: None, home: None });
+        self.by_root(|write| CreateUser { write, name, password: None, home: None, sha256: None });
         self.name.clone()
     }
 

@@ -99,7 +99,7 @@ fn a_node_that_is_behind_does_not_call_a_new_secret_wrong() {
     let (mut root, token) = (world.wire(world.metadata_leader(), 0), new_token());
     let password = Verifier::new(&password_of("bob"), MIN_ITERATIONS).ok();
     world.isolate(behind);
-    world.ok(root.call(CreateUser { write: world.write_id(), name: "bob".into(), password, home: None }));
+    world.ok(root.call(CreateUser { write: world.write_id(), name: "bob".into(), password, home: None, sha256: None }));
     let (hash, expires) = (TokenHash::of(&token), Timestamp(i64::MAX));
     world.ok(root.call(CreateToken { write: world.write_id(), user: None, name: "ci".into(), hash, expires }));
 

@@ -55,7 +55,7 @@ fn a_password_that_was_right_is_wrong_once_it_has_changed() {
     assert_eq!(codes("nobody")[..2], [AUTHENTICATION_FAILED; 2]);
 
     let password = Verifier::new(&new, MIN_ITERATIONS).unwrap();
-    world.write(|write| SetPassword { write, user: Some("ada".into()), password }).unwrap();
+    world.write(|write| SetPassword { write, user: Some("ada".into()), password, sha256: None }).unwrap();
     assert_eq!(codes("ada"), [AUTHENTICATION_FAILED, 0, 0]);
 }
 

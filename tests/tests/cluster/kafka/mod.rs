@@ -13,6 +13,7 @@ mod messages;
 mod new_topics;
 mod producing;
 mod resuming;
+mod security;
 mod topics;
 mod vanishing;
 

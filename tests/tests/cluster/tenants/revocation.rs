@@ -120,7 +120,12 @@ fn whoever_changes_its_own_password_hears_so_before_its_connection_ends() {
         let user = format!("user-{node}-{shard}");
         world.add_user(&user, &[]);
         let mut wire = world.wire_as(&user, node, shard);
-        world.ok(wire.call(SetPassword { write: world.write_id(), user: None, password: password.clone() }));
+        world.ok(wire.call(SetPassword {
+            write: world.write_id(),
+            user: None,
+            password: password.clone(),
+            sha256: None,
+        }));
         assert_ended(&world, vec![wire], ErrorCode::LoginRevoked, "has been changed");
     }
 }

@@ -50,13 +50,17 @@ fn a_deleted_user_leaves_nothing_to_its_namesake() {
 #[test]
 fn a_name_without_a_password_gets_a_decoy_that_stays() {
     let mut world = World::secured();
-    let decoy = world.view().access.verifier_of("ada").unwrap();
-    assert!(decoy.1.is_none() && decoy.0.check().is_ok() && decoy != world.view().access.verifier_of("bob").unwrap());
+    let decoy = world.view().access.verifier_of("ada", None).unwrap();
+    assert!(
+        decoy.1.is_none()
+            && decoy.0.check(Mechanism::Sha512).is_ok()
+            && decoy != world.view().access.verifier_of("bob", None).unwrap()
+    );
 
-    world.by_root(|write| CreateUser { write, name: "ada".into(), password: None, home: None }).unwrap();
+    world.by_root(|write| CreateUser { write, name: "ada".into(), password: None, home: None, sha256: None }).unwrap();
     world.send(Principal::NODE, |_| seed("reset", true)).unwrap();
     world.restart();
-    assert_eq!(world.view().access.verifier_of("ada").unwrap(), decoy);
+    assert_eq!(world.view().access.verifier_of("ada", None).unwrap(), decoy);
 }
 
 #[test]
@@ -69,7 +73,7 @@ fn a_restart_leaves_roots_password_alone_and_a_reset_replaces_it() {
     assert!(*world.view() == before);
 
     world.send(Principal::NODE, |_| seed("reset", true)).unwrap();
-    assert_eq!(world.view().access.verifier_of(ROOT_USER).unwrap().0, verifier("reset"));
+    assert_eq!(world.view().access.verifier_of(ROOT_USER, None).unwrap().0, verifier("reset"));
     [root, token].into_iter().for_each(|it| assert_refused(world.view().check_login(it, NOW), LoginRevoked, ""));
 
     let root = world.login(ROOT_USER);
@@ -88,7 +92,9 @@ fn no_secret_of_before_a_rebuild_lets_anyone_in() {
     for login in [root, ada].into_iter().chain(tokens) {
         assert_refused(world.view().check_login(login, NOW), LoginRevoked, "");
     }
-    assert!(world.view().access.requires_login() && world.view().access.verifier_of(ROOT_USER).unwrap().1.is_none());
+    assert!(
+        world.view().access.requires_login() && world.view().access.verifier_of(ROOT_USER, None).unwrap().1.is_none()
+    );
 
     world.send(Principal::NODE, |_| seed("configured", false)).unwrap();
     assert!(world.add_user("new", &[]).user > lost.user);
@@ -105,7 +111,7 @@ fn a_write_that_is_logged_behind_the_end_of_its_login_makes_no_new_one() {
     world.send(Principal::NODE, |_| seed("reset", true)).unwrap();
 
     for principal in stolen {
-        let password = SetPassword { write: world.write(), user: None, password: verifier("thief") };
+        let password = SetPassword { write: world.write(), user: None, password: verifier("thief"), sha256: None };
         let token = CreateToken { write: world.write(), user: None, name: "a".into(), hash: hash("a"), expires: LATER };
         for request in [password.into(), token.into()] {
             assert_refused(world.apply_as(principal, request), LoginRevoked, "has been changed");

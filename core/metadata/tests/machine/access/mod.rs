@@ -5,7 +5,7 @@ mod privacy;
 mod rights;
 mod users;
 
-use corelog_protocol::credentials::{MIN_ITERATIONS, TokenHash, Verifier};
+use corelog_protocol::credentials::{MIN_ITERATIONS, Mechanism, TokenHash, Verifier};
 use corelog_protocol::messages::*;
 use corelog_protocol::*;
 
@@ -16,7 +16,7 @@ const LATER: Timestamp = Timestamp(2_000);
 
 /// A sound verifier that takes no time to make, and is the same for the same text.
 fn verifier(text: &str) -> Verifier {
-    Verifier::decoy(&Secret::new(text), "", MIN_ITERATIONS)
+    Verifier::decoy(Mechanism::Sha512, &Secret::new(text), "", MIN_ITERATIONS)
 }
 
 fn hash(token: &str) -> TokenHash {
@@ -24,7 +24,12 @@ fn hash(token: &str) -> TokenHash {
 }
 
 fn seed(password: &str, overwrite: bool) -> SeedRoot {
-    SeedRoot { password: verifier(password), overwrite, decoy_key: Secret::new(format!("key of {password}")) }
+    SeedRoot {
+        password: verifier(password),
+        overwrite,
+        decoy_key: Secret::new(format!("key of {password}")),
+        sha256: None,
+    }
 }
 
 fn privileges(texts: &[&str]) -> Vec<Privilege> {
@@ -57,12 +62,18 @@ impl World {
     }
 
     fn login(&self, user: &str) -> Principal {
-        self.view().access.verifier_of(user).unwrap().1.unwrap()
+        self.view().access.verifier_of(user, None).unwrap().1.unwrap()
     }
 
     fn add_user(&mut self, user: &str, grants: &[&str]) -> Principal {
-        self.by_root(|write| CreateUser { write, name: user.into(), password: Some(verifier(user)), home: None })
-            .unwrap();
+        self.by_root(|write| CreateUser {
+            write,
+            name: user.into(),
+            password: Some(verifier(user)),
+            home: None,
+            sha256: None,
+        })
+        .unwrap();
         if !grants.is_empty() {
             self.by_root(|write| GrantAccess { write, user: user.into(), privileges: privileges(grants) }).unwrap();
         }
@@ -75,6 +86,11 @@ impl World {
     }
 
     fn set_password(&mut self, by: Principal, user: Option<&str>, password: &str) -> Outcome<Done> {
-        self.send(by, |write| SetPassword { write, user: user.map(String::from), password: verifier(password) })
+        self.send(by, |write| SetPassword {
+            write,
+            user: user.map(String::from),
+            password: verifier(password),
+            sha256: None,
+        })
     }
 }

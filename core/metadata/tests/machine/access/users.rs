@@ -7,7 +7,7 @@ use super::*;
 
 #[test]
 fn a_cluster_without_authentication_has_no_users() {
-    let create = |write| CreateUser { write, name: "ada".into(), password: None, home: None };
+    let create = |write| CreateUser { write, name: "ada".into(), password: None, home: None, sha256: None };
     assert_refused(World::new().send(Principal::NODE, create), InvalidArgument, "root password");
 }
 
@@ -52,7 +52,8 @@ fn a_token_makes_no_login_that_outlasts_it() {
     let token = world.add_token(world.login(ROOT_USER), "ci").unwrap();
     assert_refused(world.add_token(token, "longer"), Denied, "log in with a password");
     assert_refused(world.set_password(token, None, "mine"), Denied, "log in with a password");
-    let create = |write| CreateUser { write, name: "spare".into(), password: Some(verifier("mine")), home: None };
+    let create =
+        |write| CreateUser { write, name: "spare".into(), password: Some(verifier("mine")), home: None, sha256: None };
     assert_refused(world.send(token, create), Denied, "log in with a password");
     world.send(token, |write| CreateStream { write, name: "shop".into() }).unwrap();
 }
@@ -63,9 +64,9 @@ fn a_late_retry_does_not_bring_back_what_was_taken_away() {
     world.add_user("ada", &[]);
     let (user, reading) = (|| "ada".to_owned(), || privileges(&["consume cluster"]));
     let writes: [Request; 4] = [
-        CreateUser { write: world.write(), name: "bob".into(), password: None, home: None }.into(),
+        CreateUser { write: world.write(), name: "bob".into(), password: None, home: None, sha256: None }.into(),
         GrantAccess { write: world.write(), user: user(), privileges: reading() }.into(),
-        SetPassword { write: world.write(), user: Some(user()), password: verifier("leaked") }.into(),
+        SetPassword { write: world.write(), user: Some(user()), password: verifier("leaked"), sha256: None }.into(),
         CreateToken { write: world.write(), user: Some(user()), name: "t".into(), hash: hash("t"), expires: LATER }
             .into(),
     ];
@@ -87,11 +88,11 @@ fn a_change_that_makes_no_sense_is_refused() {
     let (ada, bob) = (world.add_user("ada", &["consume topic:order*"]), world.add_user("bob", &[]));
     let create = |name: &str, password| {
         let name = name.to_owned();
-        move |write| CreateUser { write, name, password, home: None }
+        move |write| CreateUser { write, name, password, home: None, sha256: None }
     };
     assert_refused(world.by_root(create("ada", None)), AlreadyExists, "`ada`");
     assert_refused(world.by_root(create("a\nb", None)), InvalidName, "\\n");
-    let weak = Verifier::decoy(&Secret::new(""), "", 1);
+    let weak = Verifier::decoy(Mechanism::Sha512, &Secret::new(""), "", 1);
     assert_refused(world.by_root(create("eve", Some(weak))), InvalidArgument, "4096");
     let revoke = |write| RevokeAccess { write, user: "ada".into(), privileges: privileges(&["consume topic:orders"]) };
     assert_refused(world.by_root(revoke), InvalidArgument, "was not granted consume on topic:orders");
@@ -100,6 +101,28 @@ fn a_change_that_makes_no_sense_is_refused() {
     world.add_token(ada, "ci").unwrap();
     assert_refused(world.add_token(ada, "ci"), AlreadyExists, "`ci`");
     assert_refused(world.add_token(bob, "ci"), Conflict, "in use");
+}
+
+#[test]
+fn passwords_for_sha_256_and_narrow_rights_survive_a_snapshot_and_stay_out_of_format_1() {
+    let mut world = World::secured();
+    let ada = world.add_user("ada", &["create topic:orders", "alter cluster-only"]);
+    let sha256 = Verifier::decoy(Mechanism::Sha256, &Secret::new("other"), "", MIN_ITERATIONS);
+    let set = |mechanism| {
+        let verifier = Some(sha256.clone());
+        move |write| SetVerifier { write, user: "ada".into(), mechanism, verifier }
+    };
+    assert_refused(world.send(ada, set(Mechanism::Sha512)), InvalidArgument, "wrong size");
+    world.send(ada, set(Mechanism::Sha256)).unwrap();
+    world.restart();
+    assert_eq!(world.view().access.verifier_of("ada", Some(Mechanism::Sha256)).unwrap().0, sha256);
+
+    for narrow in ["create topic:orders", "describe cluster-only"] {
+        let request =
+            GrantAccess { write: world.write(), user: "ada".into(), privileges: privileges(&[narrow]) }.into();
+        let command = corelog_metadata::Command { principal: ada, request };
+        assert_refused(command.encode_in(1), UnsupportedVersion, "finish the upgrade");
+    }
 }
 
 #[test]

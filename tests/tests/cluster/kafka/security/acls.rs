@@ -1,0 +1,315 @@
+//! ACLs. A test writes one as `ada read topic orders`, where a final `+` makes the name a prefix.
+
+use corelog_protocol::messages::{AlterUser, CreateStream, ListUsers};
+use corelog_tests::{privileges, unaltered};
+use kafka_protocol::messages::create_acls_request::AclCreation;
+use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
+use kafka_protocol::messages::create_topics_request::CreatableTopic;
+use kafka_protocol::messages::delete_acls_request::DeleteAclsFilter;
+use kafka_protocol::messages::incremental_alter_configs_request::{AlterConfigsResource, AlterableConfig};
+use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
+use kafka_protocol::messages::*;
+
+use super::*;
+
+const OPERATIONS: [&str; 13] = [
+    "unknown",
+    "any",
+    "all",
+    "read",
+    "write",
+    "create",
+    "delete",
+    "alter",
+    "describe",
+    "cluster-action",
+    "describe-configs",
+    "alter-configs",
+    "idempotent-write",
+];
+const TYPES: [&str; 6] = ["unknown", "any", "topic", "group", "cluster", "transactional-id"];
+const MATCH: i8 = 2;
+const LITERAL: i8 = 3;
+const PREFIXED: i8 = 4;
+const DENY: i8 = 2;
+const ALLOW: i8 = 3;
+
+fn acl(written: &str) -> AclCreation {
+    let [user, operation, kind, name] = written.split(' ').collect::<Vec<_>>()[..] else { panic!("{written}") };
+    let number = |names: &[&str], name| names.iter().position(|it| *it == name).unwrap() as i8;
+    AclCreation::default()
+        .with_principal(text(&format!("User:{user}")))
+        .with_host(text("*"))
+        .with_operation(number(&OPERATIONS, operation))
+        .with_permission_type(ALLOW)
+        .with_resource_type(number(&TYPES, kind))
+        .with_resource_name(text(name.trim_end_matches('+')))
+        .with_resource_pattern_type(if name.ends_with('+') { PREFIXED } else { LITERAL })
+}
+
+fn written(principal: &str, operation: i8, kind: i8, name: &str, pattern: i8) -> String {
+    let (user, prefixed) = (principal.strip_prefix("User:").unwrap(), if pattern == PREFIXED { "+" } else { "" });
+    format!("{user} {} {} {name}{prefixed}", OPERATIONS[operation as usize], TYPES[kind as usize])
+}
+
+fn anything() -> DeleteAclsFilter {
+    let nameless = DeleteAclsFilter::default().with_resource_name_filter(None).with_principal_filter(None);
+    let nameless = nameless.with_host_filter(None);
+    nameless.with_resource_type_filter(1).with_pattern_type_filter(1).with_operation(1).with_permission_type(1)
+}
+
+fn exactly(written: &str) -> DeleteAclsFilter {
+    let acl = acl(written);
+    anything()
+        .with_principal_filter(Some(acl.principal))
+        .with_operation(acl.operation)
+        .with_resource_type_filter(acl.resource_type)
+        .with_resource_name_filter(Some(acl.resource_name))
+        .with_pattern_type_filter(acl.resource_pattern_type)
+}
+
+impl Connection<'_> {
+    fn create_acls(&mut self, acls: Vec<AclCreation>) -> Vec<i16> {
+        let results = self.call(CreateAclsRequest::default().with_creations(acls), 3).results;
+        assert!(results.iter().all(|it| (it.error_code == 0) == it.error_message.is_none()), "a refusal says why");
+        results.iter().map(|result| result.error_code).collect()
+    }
+
+    #[track_caller]
+    pub(super) fn allow(&mut self, acls: &[&str]) {
+        assert_eq!(self.create_acls(acls.iter().copied().map(acl).collect()), vec![0; acls.len()]);
+    }
+
+    /// In the order of the text.
+    fn acls(&mut self, filter: DeleteAclsFilter) -> Result<Vec<String>, i16> {
+        let request = DescribeAclsRequest::default()
+            .with_resource_type_filter(filter.resource_type_filter)
+            .with_resource_name_filter(filter.resource_name_filter)
+            .with_pattern_type_filter(filter.pattern_type_filter)
+            .with_principal_filter(filter.principal_filter)
+            .with_host_filter(filter.host_filter);
+        let response =
+            self.call(request.with_operation(filter.operation).with_permission_type(filter.permission_type), 2);
+        let mut found = Vec::new();
+        for on in &response.resources {
+            for it in &on.acls {
+                assert_eq!((it.host.as_str(), it.permission_type), ("*", ALLOW));
+                found.push(written(&it.principal, it.operation, on.resource_type, &on.resource_name, on.pattern_type));
+            }
+        }
+        found.sort();
+        if response.error_code == 0 { Ok(found) } else { Err(response.error_code) }
+    }
+
+    fn delete_acls(&mut self, filter: DeleteAclsFilter) -> Result<Vec<(String, i16)>, i16> {
+        let result = self.call(DeleteAclsRequest::default().with_filters(vec![filter]), 1).filter_results.remove(0);
+        let found = result.matching_acls.iter().map(|it| {
+            (written(&it.principal, it.operation, it.resource_type, &it.resource_name, it.pattern_type), it.error_code)
+        });
+        if result.error_code == 0 { Ok(found.collect()) } else { Err(result.error_code) }
+    }
+
+    fn may_create(&mut self, name: &str) -> bool {
+        let new = CreatableTopic::default().with_name(topic(name)).with_num_partitions(1).with_replication_factor(1);
+        is_allowed(self.call(CreateTopicsRequest::default().with_topics(vec![new]), 5).topics[0].error_code)
+    }
+
+    /// Tries all that Kafka lets a client do to a topic, and deletes it last.
+    fn abilities(&mut self, name: &str) -> Vec<&'static str> {
+        let named = MetadataRequestTopic::default().with_name(Some(topic(name)));
+        let describe = MetadataRequest::default().with_topics(Some(vec![named]));
+        let grown = CreatePartitionsTopic::default().with_name(topic(name)).with_count(2).with_assignments(None);
+        let grow = CreatePartitionsRequest::default().with_topics(vec![grown]);
+        let setting = AlterableConfig::default().with_name(text("retention.ms")).with_value(Some(text("99999999")));
+        let resource = AlterConfigsResource::default().with_resource_type(2).with_resource_name(text(name));
+        let set = IncrementalAlterConfigsRequest::default().with_resources(vec![resource.with_configs(vec![setting])]);
+        let delete = DeleteTopicsRequest::default().with_topic_names(vec![topic(name)]);
+        let tried = [
+            ("describe", is_allowed(self.call(describe, 9).topics[0].error_code)),
+            ("write", self.may_produce(name)),
+            ("read", self.may_fetch(name)),
+            ("create", self.may_create(&format!("{name}-new"))),
+            ("alter", is_allowed(self.call(grow, 2).results[0].error_code)),
+            ("alter-configs", is_allowed(self.call(set, 1).responses[0].error_code)),
+            ("delete", is_allowed(self.call(delete, 4).responses[0].error_code)),
+        ];
+        tried.into_iter().filter(|(_, is_allowed)| *is_allowed).map(|(ability, _)| ability).collect()
+    }
+}
+
+#[test]
+fn each_operation_allows_what_it_does_in_kafka_and_nothing_once_it_is_deleted() {
+    let world = secured(1);
+    let (mut root, mut ada) = (Connection::of(&world, "root"), Connection::of(&world, "ada"));
+    let cases: [(&str, &[&str]); 13] = [
+        ("describe topic NAME+", &["describe"]),
+        ("read topic NAME+", &["describe", "read"]),
+        ("write topic NAME", &["describe", "write"]),
+        ("write topic *", &["describe", "write"]),
+        ("create topic NAME+", &["create"]),
+        ("alter topic NAME+", &["describe", "alter"]),
+        ("alter-configs topic NAME+", &["alter-configs"]),
+        ("delete topic NAME+", &["describe", "delete"]),
+        ("all topic NAME+", &["describe", "write", "read", "create", "alter", "alter-configs", "delete"]),
+        ("all group *", &[]),
+        ("describe cluster kafka-cluster", &[]),
+        ("alter cluster kafka-cluster", &[]),
+        ("all cluster kafka-cluster", &["create"]),
+    ];
+    for (number, (allowed, abilities)) in cases.into_iter().enumerate() {
+        let (name, other) = (format!("t{number}-"), format!("t{number}-other"));
+        [&name, &other].into_iter().for_each(|name| world.create_topic(name, 1));
+        let allowed = format!("ada {}", allowed.replace("NAME", &name));
+        root.allow(&[&allowed]);
+        assert_eq!(ada.abilities(&name), abilities, "{allowed}");
+        assert_eq!(root.delete_acls(exactly(&allowed)), Ok(vec![(allowed.clone(), 0)]));
+        assert_eq!(ada.abilities(&other), [""; 0], "{allowed}");
+    }
+}
+
+#[test]
+fn acls_read_back_as_declared_at_every_node_and_after_a_restart() {
+    let world = cluster(2, &[1, 1, 1], World::secure);
+    let declared = [
+        "app create topic orders",
+        "app describe topic orders",
+        "app idempotent-write cluster kafka-cluster",
+        "app write topic orders",
+        "bob all topic *",
+        "bob describe-configs topic ord+",
+        "bob read group *",
+        "bob read group billing+",
+    ];
+    Connection::of(&world, "root").allow(&declared);
+    for node in [2, 3] {
+        let mut root = Connection::plain(&world, node, "root", &password_of("root")).unwrap();
+        assert_eq!(root.acls(anything()).unwrap(), declared);
+    }
+    [1, 2, 3].into_iter().for_each(|node| world.stop(node));
+    world.start_all();
+    let mut root = Connection::of(&world, "root");
+    assert_eq!(root.acls(anything()).unwrap(), declared);
+
+    let orders = anything().with_resource_type_filter(2).with_resource_name_filter(Some(text("orders")));
+    let applying = [0, 1, 3, 4, 5].map(|position| declared[position]);
+    assert_eq!(root.acls(orders.clone().with_pattern_type_filter(MATCH)).unwrap(), applying);
+    assert_eq!(root.acls(orders).unwrap(), applying[..3]);
+    assert_eq!(root.acls(anything().with_pattern_type_filter(PREFIXED)).unwrap(), [declared[5], declared[7]]);
+    assert_eq!(root.acls(anything().with_permission_type(DENY)), Ok(Vec::new()));
+    assert_eq!(root.acls(anything().with_operation(0)), Err(Kafka::InvalidRequest.code()));
+    assert!(Connection::plain(&world, 1, "app", &password_of("app")).is_none(), "a user that an ACL made has no login");
+}
+
+#[test]
+fn an_acl_that_no_permission_equals_is_refused_and_changes_nothing() {
+    let world = secured(3);
+    let mut root = Connection::of(&world, "root");
+    let good = || acl("eve read topic orders");
+    let inexact = vec![
+        good().with_permission_type(DENY),
+        good().with_host(text("192.0.2.1")),
+        good().with_principal(text("Group:eve")),
+        good().with_resource_pattern_type(MATCH),
+        acl("* read topic orders"),
+        acl("CN=eve read topic orders"),
+        acl("root read topic orders"),
+        acl("eve any topic orders"),
+        acl("eve read topic *+"),
+        acl("eve read topic +"),
+        acl("eve read topic shop/orders"),
+        acl("eve write transactional-id a"),
+        acl("eve cluster-action cluster kafka-cluster"),
+        acl("eve alter cluster another"),
+    ];
+    let mut expected = vec![Kafka::InvalidRequest.code(); inexact.len()];
+    expected.push(0);
+    assert_eq!(root.create_acls([inexact, vec![acl("ada read topic orders")]].concat()), expected);
+    assert_eq!(root.acls(anything()).unwrap(), ["ada read topic orders"]);
+    assert_eq!(world.write(|_| ListUsers { after: None }).unwrap().items.len(), 2);
+}
+
+#[test]
+fn native_permissions_are_acls_and_one_that_is_wider_is_not_reported_as_deleted() {
+    let world = secured(4);
+    world.grant("ada", &["produce topic:orders", "consume topic:*", "consume stream:default", "manage topic:shop/a"]);
+    let (mut root, mut ada) = (Connection::of(&world, "root"), Connection::of(&world, "ada"));
+    assert_eq!(root.acls(anything()).unwrap(), ["ada read group *", "ada read topic *", "ada write topic orders"]);
+
+    let outcomes = root.delete_acls(anything().with_resource_type_filter(2)).unwrap();
+    let stays = Kafka::InvalidRequest.code();
+    assert_eq!(outcomes, [("ada read topic *".to_owned(), stays), ("ada write topic orders".to_owned(), 0)]);
+    assert!(ada.may_fetch(TOPIC) && !ada.may_produce(TOPIC));
+
+    root.allow(&["ada write topic orders"]);
+    world.revoke("ada", &["produce topic:orders", "consume stream:default"]);
+    assert_eq!(root.acls(anything()), Ok(Vec::new()));
+}
+
+#[test]
+fn the_names_in_an_acl_are_those_that_its_user_sees() {
+    let world = secured(5);
+    world.write(|write| CreateStream { write, name: "shop".into() }).unwrap();
+    world.create_topic("shop/orders", 1);
+    world.write(|write| AlterUser { home: Some("shop".into()), ..unaltered(write, "ada") }).unwrap();
+    Connection::of(&world, "root").allow(&["ada write topic *"]);
+    assert!(Connection::of(&world, "ada").may_produce(TOPIC));
+    let ada = world.write(|_| ListUsers { after: None }).unwrap().items.remove(0);
+    assert_eq!(ada.privileges, privileges(&["produce topic:shop/*"]));
+}
+
+#[test]
+fn only_who_may_alter_the_cluster_changes_acls_and_each_attempt_is_audited() {
+    let world = secured(6);
+    world.grant("ada", &["describe cluster", "manage stream:*"]);
+    let (mut root, mut ada) = (Connection::of(&world, "root"), Connection::of(&world, "ada"));
+    changes();
+    assert_eq!(ada.acls(anything()), Err(DENIED));
+    assert_eq!(ada.create_acls(vec![acl("ada all cluster kafka-cluster"), acl("eve read topic a")]), [DENIED; 2]);
+    assert_eq!(ada.delete_acls(anything()), Err(DENIED));
+    let lines = changes();
+    assert!(
+        lines.len() == 2 && lines.iter().all(|it| it.contains("user=\"ada\"") && it.contains("Denied")),
+        "{lines:?}"
+    );
+
+    root.allow(&["ada describe cluster kafka-cluster"]);
+    assert!(ada.acls(anything()).is_ok() && ada.delete_acls(anything()) == Err(DENIED));
+    root.allow(&["ada alter cluster kafka-cluster"]);
+    changes();
+    ada.allow(&["eve create topic a"]);
+    ada.delete_acls(exactly("eve create topic a")).unwrap();
+    let lines = changes();
+    assert_eq!(lines.len(), 3, "{lines:?}");
+    for (line, operation) in lines.iter().zip(["CreateUser", "GrantAccess", "RevokeAccess"]) {
+        assert!(line.contains(&format!("user=\"ada\" operation={operation}")) && line.contains("done"), "{line}");
+    }
+}
+
+#[test]
+fn authorized_operations_follow_the_acls() {
+    let world = secured(7);
+    let operations = |user| {
+        let request = MetadataRequest::default().with_topics(None).with_include_topic_authorized_operations(true);
+        let response = Connection::of(&world, user).call(request.with_include_cluster_authorized_operations(true), 10);
+        let named = |bits: i32| Vec::from_iter((0..13).filter(|bit| bits & 1 << bit != 0).map(|bit| OPERATIONS[bit]));
+        [response.topics[0].topic_authorized_operations, response.cluster_authorized_operations]
+            .map(|it| named(it).join(" "))
+    };
+    let allowed = ["ada write topic orders", "ada create topic orders", "ada idempotent-write cluster kafka-cluster"];
+    Connection::of(&world, "root").allow(&allowed);
+    assert_eq!(operations("ada"), ["write create describe describe-configs", "idempotent-write"]);
+    let all = [
+        "read write create delete alter describe describe-configs alter-configs",
+        "create alter describe cluster-action describe-configs alter-configs idempotent-write",
+    ];
+    assert_eq!(operations("root"), all);
+}
+
+#[test]
+fn a_cluster_without_logins_has_security_disabled() {
+    let world = cluster(8, &[1], |_| ());
+    let (mut anyone, disabled) = (Connection::open(&world, 1), Kafka::SecurityDisabled.code());
+    assert_eq!(anyone.acls(anything()), Err(disabled));
+    assert_eq!(anyone.create_acls(vec![acl("ada read topic orders")]), [disabled]);
+    assert_eq!(anyone.delete_acls(anything()), Err(disabled));
+}
