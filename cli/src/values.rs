@@ -101,6 +101,7 @@ fn position_at(text: &str, now: SystemTime) -> Option<Position> {
     match text {
         "earliest" => Some(Position::Earliest),
         "latest" => Some(Position::Latest),
+        "max-timestamp" => Some(Position::MaxTimestamp),
         _ => text.parse().ok().map(Position::Offset).or_else(|| time(text).or_else(ago).map(Position::Time)),
     }
 }
@@ -139,6 +140,7 @@ mod tests {
         assert_eq!(read("latest"), Some(Position::Latest));
         assert_eq!(read("0"), Some(Position::Offset(0)));
         assert_eq!(read("last:5"), Some(Position::Last(5)));
+        assert_eq!(read("max-timestamp"), Some(Position::MaxTimestamp));
         assert_eq!(read("1970-01-02"), Some(Position::Time(at(86_400))));
         for age in ["10m", "-10m", "10m ago"] {
             assert_eq!(read(age), Some(Position::Time(at(400))));

@@ -20,11 +20,18 @@ pub struct ClientOptions {
     pub(crate) credentials: Option<Credentials>,
     pub(crate) tls: Option<TlsOptions>,
     pub(crate) password_iterations: u32,
+    pub(crate) rack: Option<String>,
 }
 
 impl Default for ClientOptions {
     fn default() -> Self {
-        Self { timeout: Duration::from_secs(30), credentials: None, tls: None, password_iterations: DEFAULT_ITERATIONS }
+        Self {
+            timeout: Duration::from_secs(30),
+            credentials: None,
+            tls: None,
+            password_iterations: DEFAULT_ITERATIONS,
+            rack: None,
+        }
     }
 }
 
@@ -42,6 +49,12 @@ impl ClientOptions {
     /// Encrypts every connection. A node that does not speak TLS is then an error.
     pub fn tls(self, tls: TlsOptions) -> Self {
         Self { tls: Some(tls), ..self }
+    }
+
+    /// The rack that this client is in, as the nodes' setting `rack` names it. Its consumers and readers then fetch from
+    /// a replica in that rack while one keeps up, and otherwise from the leader.
+    pub fn rack(self, rack: impl Into<String>) -> Self {
+        Self { rack: Some(rack.into()), ..self }
     }
 
     /// How often the passwords that this client sets are hashed, from 4,096 to 1,000,000. The default is 210,000.

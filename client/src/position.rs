@@ -21,6 +21,8 @@ pub enum Position {
     Time(SystemTime),
     /// This many records before the end, or the start if there are fewer.
     Last(u64),
+    /// The first record that has the largest timestamp, or else the end. Nodes of format 1 refuse it.
+    MaxTimestamp,
 }
 
 /// One partition of one topic.

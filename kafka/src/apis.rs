@@ -58,8 +58,8 @@ apis! {
 
     InitProducerId,          0..=5  => crate::produce::init_producer_id;
     Produce,                 0..=13 => crate::produce::produce;
-    Fetch,                   4..=17 => crate::fetch::fetch;
-    ListOffsets,             1..=6  => crate::list_offsets::list_offsets;
+    Fetch,                   4..=18 => crate::fetch::fetch;
+    ListOffsets,             1..=10 => crate::list_offsets::list_offsets;
     OffsetForLeaderEpoch,    2..=4  => crate::list_offsets::offset_for_leader_epoch;
 
     FindCoordinator,         0..=6  => crate::consumer_groups::coordinator::find;

@@ -1,10 +1,12 @@
 //! What the adapter needs of the node that hosts it.
 
+use std::collections::BTreeSet;
+use std::ops::Range;
 use std::rc::Rc;
 use std::time::Duration;
 
 use corelog_metadata::View;
-use corelog_protocol::{NodeId, Operation, Reply, Request, ServerError};
+use corelog_protocol::{ConsensusGroupId, NodeId, Offset, Operation, Reply, Request, ServerError, UserId};
 use futures_util::future::LocalBoxFuture;
 
 /// Something that the host will finish. Dropping it gives up only the wait.
@@ -23,6 +25,11 @@ pub trait Broker {
     /// How long the user's quota would now hold back a produce or a fetch.
     fn throttle_time(&self, operation: Operation) -> Duration;
 
+    /// A watch on no partition yet.
+    fn watch(&self) -> Box<dyn PartitionWatch>;
+    /// No memory yet, of that which a user's connections may keep from one fetch to the next.
+    fn reserve(&self, user: UserId) -> Box<dyn Reservation>;
+
     /// The committed metadata, whoever may see it.
     fn view(&self) -> Rc<View>;
     /// Whether a node is this one, or has a link to it.
@@ -33,4 +40,22 @@ pub trait Broker {
     fn sleep_until(&self, deadline: Duration) -> Pending<()>;
     /// A number that is unlikely to repeat. It is not fit for secrets.
     fn random(&self) -> u64;
+}
+
+/// Tells which of this node's partitions are worth another fetch. Dropping it ends it.
+pub trait PartitionWatch {
+    /// Has each partition reported once, when it no longer spans these offsets or is no longer served here.
+    fn add(&mut self, partitions: Vec<(ConsensusGroupId, Range<Offset>)>);
+    /// Takes that back. A report that is under way still comes.
+    fn remove(&mut self, groups: Vec<ConsensusGroupId>);
+    /// The partitions that have been reported since the last call.
+    fn take_changed(&mut self) -> BTreeSet<ConsensusGroupId>;
+    /// Waits until there may be a report, or [`Broker::now`] reaches `deadline`.
+    fn wait(&self, deadline: Duration) -> Pending<()>;
+}
+
+/// Memory that counts against a budget until this is dropped.
+pub trait Reservation {
+    /// Changes the amount. False, and no change, if the budget has no room for more.
+    fn resize(&mut self, bytes: usize) -> bool;
 }

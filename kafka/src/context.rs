@@ -15,6 +15,7 @@ use kafka_protocol::messages::BrokerId;
 use kafka_protocol::protocol::StrBytes;
 use uuid::Uuid;
 
+use crate::fetch_state::FetchState;
 use crate::names::{broker_id, text};
 use crate::produce::Resumption;
 use crate::{Broker, TopicDefaults};
@@ -50,6 +51,7 @@ pub struct Context {
     pub(crate) broker: Box<dyn Broker>,
     pub(crate) settings: Settings,
     pub(crate) user: UserId,
+    pub(crate) fetches: FetchState,
     client: ClientId,
     writes: Cell<u64>,
     pub(crate) client_id: RefCell<StrBytes>,
@@ -61,7 +63,8 @@ impl Context {
     pub fn new(broker: Box<dyn Broker>, settings: Settings, user: UserId) -> Self {
         let client = ClientId(u128::from(broker.random()) << 64 | u128::from(broker.random()));
         let (writes, client_id, resumption) = Default::default();
-        Self { broker, settings, user, client, writes, client_id, resumption }
+        let fetches = FetchState::new(broker.reserve(user));
+        Self { broker, settings, user, fetches, client, writes, client_id, resumption }
     }
 
     /// Makes one attempt at a request, which is queued at once. A request of the partition plane stays on this node.

@@ -61,6 +61,8 @@ pub(crate) fn code(error: &ServerError) -> i16 {
         ErrorCode::UnknownProducer => Kafka::UnknownProducerId,
         ErrorCode::ProducerFenced => Kafka::InvalidProducerEpoch,
         ErrorCode::OffsetExpired | ErrorCode::OffsetAhead => Kafka::OffsetOutOfRange,
+        ErrorCode::StaleTerm => Kafka::FencedLeaderEpoch,
+        ErrorCode::UnknownTerm => Kafka::UnknownLeaderEpoch,
         ErrorCode::NotAMember => Kafka::UnknownMemberId,
         ErrorCode::InstanceReplaced => Kafka::FencedInstanceId,
         ErrorCode::Fenced | ErrorCode::StaleCommit | ErrorCode::StaleGeneration => Kafka::IllegalGeneration,

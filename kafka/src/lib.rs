@@ -16,6 +16,7 @@ mod consumer_groups;
 mod context;
 mod errors;
 mod fetch;
+mod fetch_state;
 mod frames;
 mod leaders;
 mod list_offsets;
@@ -28,7 +29,7 @@ mod session;
 mod validation;
 
 pub use self::admin::new_topics::TopicDefaults;
-pub use self::broker::{Broker, Pending};
+pub use self::broker::{Broker, PartitionWatch, Pending, Reservation};
 pub use self::connection::serve_connection;
 pub use self::context::{Context, Settings};
 pub use self::errors::ConnectionError;

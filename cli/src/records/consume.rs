@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use corelog_client::{Consumer, ConsumerOptions, Event, Message, Position, Reader, ReaderOptions, TopicPartition};
+use corelog_client::{
+    Client, ClientOptions, Consumer, ConsumerOptions, Event, Message, Position, Reader, ReaderOptions, TopicPartition,
+};
 
 use super::json;
 use super::output::Output;
@@ -47,6 +49,9 @@ pub struct Consume {
     /// A stable name, under which a restart within the session timeout keeps this member's partitions
     #[arg(long, value_name = "NAME", requires = "group")]
     instance: Option<String>,
+    /// Read from replicas in this rack, where they keep up
+    #[arg(long, value_name = "NAME", value_parser = values::stream_name)]
+    rack: Option<String>,
     #[command(flatten)]
     connection: Connection,
 }
@@ -87,7 +92,8 @@ impl Consume {
     }
 
     async fn open(&self) -> Result<Source> {
-        let client = self.connection.open().await?;
+        let options = self.rack.iter().fold(self.connection.options()?, ClientOptions::rack);
+        let client = Client::connect_with(&self.connection.server, options).await?;
         let from = self.last.map_or(self.from, Position::Last);
         let Some(group) = &self.group else {
             let mut options = ReaderOptions::default().from(from).until_end(self.until_end);

@@ -17,6 +17,7 @@ impl Client {
             Position::Latest | Position::Last(_) => OffsetSpec::End,
             Position::Offset(offset) => OffsetSpec::Offset(Offset(offset)),
             Position::Time(time) => OffsetSpec::Time(to_timestamp(time)),
+            Position::MaxTimestamp => OffsetSpec::MaxTime,
         };
         let (find, deadline) = (FindOffsets { partitions: Vec::new() }, self.engine.deadline());
         let mut found = self.ask_all(find.clone(), placements, |_| spec, deadline).await?;

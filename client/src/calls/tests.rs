@@ -15,7 +15,7 @@ fn find_ends(script: &mut Script, client: &Client) -> Started<Result<Vec<u64>>> 
 }
 
 fn found(offset: u64) -> FoundOffset {
-    FoundOffset { offset: Offset(offset), logged_at: None, record_time: None }
+    FoundOffset { offset: Offset(offset), ..FoundOffset::default() }
 }
 
 #[test]

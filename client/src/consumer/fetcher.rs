@@ -2,6 +2,8 @@
 //!
 //! Each shard normally has one fetch, which names all the partitions that it leads. A partition that turns up while
 //! that fetch is parked gets a small one beside it. When either returns, the next takes over from both.
+//!
+//! A client with a rack is referred to followers in it. Any failure there takes it back to the leader for a while.
 
 use std::collections::BTreeMap;
 use std::mem;
@@ -30,6 +32,8 @@ const FEWEST_SHARES: usize = 4;
 const MOST_SHARES: usize = 32;
 /// Before asking again about a partition that is revoking or has damage ahead. A sync ends it early.
 const SHORT_PAUSE: Duration = Duration::from_millis(200);
+/// How long a partition is read at its leader after a follower has failed to serve it.
+const LEADER_TIME: Duration = Duration::from_secs(10);
 
 struct InFlight {
     id: u64,
@@ -111,7 +115,7 @@ impl Fetcher {
         let flying: BTreeMap<u64, Route> = self.flights.iter().map(|flight| (flight.id, flight.route)).collect();
         let mut by_route: BTreeMap<Route, Vec<&mut PartitionState>> = BTreeMap::new();
         for state in inbox.live().filter(|state| ready(state)) {
-            let route = state.fetching.flight.map(|id| flying[&id]);
+            let route = state.fetching.flight.map(|id| flying[&id]).or(state.fetching.follower);
             let route = route.unwrap_or_else(|| self.client.engine.leader(&state.placement));
             by_route.entry(route).or_default().push(state);
         }
@@ -136,7 +140,12 @@ impl Fetcher {
             states.iter_mut().for_each(|state| state.fetching.flight = Some(self.last_flight));
             let part = |state: &&mut PartitionState| Part {
                 group: state.placement.group,
-                ask: FetchFrom { offset: Offset(state.fetched), epoch: state.epoch },
+                ask: FetchFrom {
+                    offset: Offset(state.fetched),
+                    epoch: state.epoch,
+                    at_leader: now < state.fetching.at_leader_until,
+                    ..FetchFrom::default()
+                },
             };
             let fetch = Fetch {
                 consumer_group: self.consumer_group,
@@ -144,6 +153,7 @@ impl Fetcher {
                 max_bytes: bytes as u32,
                 max_partition_bytes: partition_bytes(states, bytes) as u32,
                 partitions: states.iter().map(part).collect(),
+                rack: self.client.engine.rack.clone(),
             };
             let attempt = self.client.engine.send_to_shard(route, self.class, fetch, now + MAX_WAIT + TRY_TIMEOUT);
             let tokens = states.iter().map(|state| state.token()).collect();
@@ -167,8 +177,9 @@ impl Fetcher {
                 let accepted = outcome.and_then(|fetched| accept(state, fetched, flight.id));
                 state.fetching.warm = accepted.is_ok();
                 if let Err(error) = accepted {
-                    self.client.engine.redirect(&state.placement, flight.route, &error);
-                    self.handle_error(inbox, token, error.with_unknown(false), now);
+                    if !self.change_replica(state, flight.route, &error, now) {
+                        self.handle_error(inbox, token, error.with_unknown(false), now);
+                    }
                 } else if let Some(until) = lost_until {
                     self.handle_gap(inbox, token, until.0, now);
                 }
@@ -176,6 +187,23 @@ impl Fetcher {
             }
         }
         self.flights.len() < before
+    }
+
+    /// Draws the lesson from a failure at `tried`. True if that was a referral or a follower's, and is thus dealt with.
+    fn change_replica(&self, state: &mut PartitionState, tried: Route, error: &Error, now: Duration) -> bool {
+        let fetching = &mut state.fetching;
+        // These are the consumer group's verdicts, which the leader would only repeat.
+        let is_verdict = matches!(error.code(), Some(ErrorCode::Revoking | ErrorCode::Fenced));
+        if fetching.follower.take_if(|_| !is_verdict).is_some() {
+            fetching.at_leader_until = now + LEADER_TIME;
+            return true;
+        }
+        if let (Some(ErrorCode::NearerReplica), Some(hint)) = (error.code(), error.leader()) {
+            fetching.follower = Some(self.client.engine.routes(|routes| routes.follow(hint)));
+            return true;
+        }
+        self.client.engine.redirect(&state.placement, tried, error);
+        false
     }
 
     /// The records from the fetched offset up to `to` are lost.

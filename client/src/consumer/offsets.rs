@@ -71,6 +71,7 @@ impl Offsets {
             (None, Position::Offset(offset)) => state.start_at(inside(offset), true),
             (None, Position::Last(count)) => state.start_at(inside(end.0.saturating_sub(count)), true),
             (None, Position::Time(time)) => state.phase = Phase::Unlocated(OffsetSpec::Time(to_timestamp(time))),
+            (None, Position::MaxTimestamp) => state.phase = Phase::Unlocated(OffsetSpec::MaxTime),
         }
     }
 

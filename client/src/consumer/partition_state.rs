@@ -12,6 +12,7 @@ use tokio::sync::oneshot;
 
 use super::holds::Holds;
 use crate::calls::Backoff;
+use crate::engine::Route;
 use crate::{Error, Result, TopicPartition};
 
 /// A partition's state as it was when a request was started. A seek or a revocation makes earlier tokens stale.
@@ -103,6 +104,10 @@ pub(super) struct Fetching {
     pub behind: bool,
     /// Whether the last fetch succeeded.
     pub warm: bool,
+    /// The follower in the client's rack that the leader has referred to.
+    pub follower: Option<Route>,
+    /// Since that has failed, the leader is to serve it until this time.
+    pub at_leader_until: Duration,
     pub failing_since: Option<Duration>,
     pub backoff: Backoff,
 }

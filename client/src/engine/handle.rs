@@ -24,6 +24,7 @@ pub(crate) struct Handle {
     random: Mutex<fastrand::Rng>,
     pub timeout: Duration,
     pub password_iterations: u32,
+    pub rack: Option<String>,
     pub writes: Writes,
 }
 
@@ -31,8 +32,8 @@ impl Handle {
     pub(super) fn new(engine: Engine, options: ClientOptions, seed: u64) -> Self {
         let mut random = fastrand::Rng::with_seed(seed);
         let writes = Writes::new(ClientId(random.u128(..)));
-        let ClientOptions { timeout, password_iterations, .. } = options;
-        Self { engine, random: Mutex::new(random), timeout, password_iterations, writes }
+        let ClientOptions { timeout, password_iterations, rack, .. } = options;
+        Self { engine, random: Mutex::new(random), timeout, password_iterations, rack, writes }
     }
 
     pub fn now(&self) -> Duration {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use corelog_protocol::messages::{NodeDescription, Placement};
-use corelog_protocol::{ConsensusGroupId, ErrorCode, NodeId, ShardId};
+use corelog_protocol::{ConsensusGroupId, ErrorCode, LeaderHint, NodeId, ShardId};
 use rustc_hash::FxHashMap;
 
 use crate::{Error, ErrorKind, Result};
@@ -109,11 +109,7 @@ impl Routes {
         }
         let mut turn = self.leaders.get(&placement.group).map_or(0, |guess| guess.turn);
         let route = if let Some(hint) = error.leader() {
-            let node = self.nodes.entry(hint.node).or_insert_with(|| Node { address: "".into(), shards: 1 });
-            if *node.address != hint.address {
-                node.address = hint.address[..].into();
-            }
-            Route { node: hint.node, shard: hint.shard }
+            self.follow(hint)
         } else {
             turn += if self.candidate(placement, turn + 1).node == tried.node { 2 } else { 1 };
             self.candidate(placement, turn)
@@ -122,6 +118,15 @@ impl Routes {
             self.forget_leaders();
         }
         self.leaders.insert(placement.group, LeaderGuess { route, turn });
+    }
+
+    /// The route that a node has named. Its address is noted.
+    pub fn follow(&mut self, hint: &LeaderHint) -> Route {
+        let node = self.nodes.entry(hint.node).or_insert_with(|| Node { address: "".into(), shards: 1 });
+        if *node.address != hint.address {
+            node.address = hint.address[..].into();
+        }
+        Route { node: hint.node, shard: hint.shard }
     }
 
     /// Drops the guesses about deleted partitions, and the others with them. Each of those costs one redirection.

@@ -169,6 +169,12 @@ impl Leader {
         }
     }
 
+    pub fn handle_await_commit(&mut self, from: Member) {
+        if let Some(follower) = self.follower(from) {
+            follower.awaits_commit = true;
+        }
+    }
+
     pub fn handle_link_reset(&mut self, local: &Local, node: NodeId, cx: &mut Context) {
         // The invitation may be lost with the link, and writes should not wait for its timeout.
         self.transfer.take_if(|transfer| transfer.to.node == node && !local.reaches(transfer.to, cx));
@@ -243,8 +249,9 @@ impl Leader {
             self.reads.ask(local, self.voters(), cx);
             self.set_timers(local, cx);
         }
-        if self.notice_at.take_if(|at| *at <= cx.now).is_some() {
-            for follower in self.followers.iter_mut().filter(|follower| follower.needs_commit_notice(local)) {
+        let is_due = self.notice_at.take_if(|at| *at <= cx.now).is_some();
+        for follower in &mut self.followers {
+            if follower.lacks_awaited_commit(local) || (is_due && follower.needs_commit_notice(local)) {
                 follower.ping(local, cx);
             }
         }

@@ -75,6 +75,8 @@ pub(crate) enum Body {
     /// A vote from a replica that may have had entries which the candidate lacks. Their records ended before the
     /// offset.
     VoteInDoubt(Grant, Offset),
+    /// Readers wait here, so tell me of the next commit without delay.
+    AwaitCommit,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -92,6 +94,11 @@ impl Message {
             Body::Append { entries, .. } => entries,
             _ => &[],
         }
+    }
+
+    /// The commit index that a leader announces in it. Its receiver may not have those entries yet.
+    pub fn commit(&self) -> Option<Index> {
+        if let Body::Append { commit, .. } = self.body { Some(commit) } else { None }
     }
 
     /// Whether it asks its receiver to take over as leader. See [`Replica::decline`](crate::Replica::decline).

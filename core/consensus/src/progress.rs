@@ -19,6 +19,8 @@ pub(crate) struct Progress {
     pub held: Index,
     /// The last round of reads in which it has confirmed the leader.
     pub read_round: u64,
+    /// It has asked to hear of the next commit at once.
+    pub awaits_commit: bool,
     /// The first entry not yet sent.
     next: Index,
     /// Nothing more is sent until it confirms the entry before `next`.
@@ -63,6 +65,7 @@ impl Progress {
             linked: false,
             held: Index(0),
             read_round: 0,
+            awaits_commit: false,
             next: last,
             probing: true,
             installing: false,
@@ -112,6 +115,7 @@ impl Progress {
         let previous = Position { index, term: local.log.term_at(index).expect("`next` lies within the log") };
         self.next = Index(self.next.0 + entries.len() as u64);
         self.window.newer += entries.iter().map(|entry| entry.payload.len() + ENTRY_OVERHEAD).sum::<usize>();
+        self.awaits_commit &= self.commit_sent == local.log.commit();
         (self.commit_sent, self.installing) = (local.log.commit(), false);
         local.send(self.member, Body::Append { previous, commit: self.commit_sent, entries }, cx);
     }
@@ -175,6 +179,10 @@ impl Progress {
     pub fn needs_commit_notice(&self, local: &Local) -> bool {
         let last = local.log.last().index;
         self.linked && !self.probing && self.next > last && local.log.commit() == last && self.commit_sent < last
+    }
+
+    pub fn lacks_awaited_commit(&self, local: &Local) -> bool {
+        self.awaits_commit && self.linked && !self.probing && self.commit_sent < local.log.commit()
     }
 
     pub fn keeps_up(&self) -> bool {

@@ -94,6 +94,7 @@ impl Replica {
             (Body::Reject { previous, hint }, Role::Leader(leader)) => {
                 leader.handle_reject(&self.local, from, previous, hint, cx);
             }
+            (Body::AwaitCommit, Role::Leader(leader)) => leader.handle_await_commit(from),
             (Body::Declined, Role::Leader(leader)) => leader.handle_declined(from, cx),
             (Body::LeaderConfirmed { round }, Role::Leader(leader)) => {
                 leader.handle_confirmed(&self.local, from, round, cx);
@@ -116,6 +117,16 @@ impl Replica {
     /// Answers an invitation that the host does not want taken up, so that the leader goes on serving at once.
     pub fn decline(&mut self, leader: Member, cx: &mut Context) {
         self.local.send(leader, Body::Declined, cx);
+    }
+
+    /// On a follower, asks the leader to announce its next commit without waiting for
+    /// [`Timing::commit_delay`](crate::Timing::commit_delay). Before format 2 it does nothing.
+    pub fn await_commit(&mut self, cx: &mut Context) {
+        if let Role::Follower(Follower { leader: Some(leader), .. }) = self.role
+            && cx.has_format_2
+        {
+            self.local.send(leader, Body::AwaitCommit, cx);
+        }
     }
 
     /// Reports that a write, and every earlier one of this replica, is durable.
@@ -378,6 +389,13 @@ impl Replica {
     /// Whether it leads, has committed an entry of its own term, and is not handing over.
     pub fn is_serving(&self) -> bool {
         self.leading().is_some_and(|leader| leader.check_serving(&self.local).is_ok())
+    }
+
+    /// Whether it is a voter that has heard from its leader over their present link, and has no doubt about its log.
+    pub fn is_following(&self) -> bool {
+        matches!(self.role, Role::Follower(Follower { confirmed: true, .. }))
+            && self.membership().is_voter(self.local.me.replica)
+            && self.local.state.doubt_beyond(self.local.log.last()).is_none()
     }
 
     /// A leader's first entry of its own term, committed or not. State applied that far has all earlier terms in it.

@@ -156,6 +156,13 @@ error_codes! {
     TlsRequired = 108, Final;
     /// The user has no password for that mechanism.
     VerifierNotFound = 144, Final;
+
+    /// The partition has had an election since the term that the request names.
+    StaleTerm = 136, Retry;
+    /// The leader has not reached the term that the request names.
+    UnknownTerm = 137, Retry;
+    /// A follower in the reader's rack serves the partition. The error names it where it would name a leader.
+    NearerReplica = 138, Retry;
 }
 
 /// Where a partition's leader is.
@@ -187,7 +194,7 @@ pub struct ServerError {
     pub code: ErrorCode,
     /// The text for people.
     pub message: String,
-    /// With [`ErrorCode::NotLeader`], where to go instead.
+    /// With [`ErrorCode::NotLeader`] and [`ErrorCode::NearerReplica`], where to go instead.
     pub leader: Option<Box<LeaderHint>>,
     /// What a partition's leader has found in a batch that it refuses. It does not leave the node.
     #[serde(skip)]

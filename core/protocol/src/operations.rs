@@ -153,10 +153,11 @@ macro_rules! operations {
                 }
             }
 
-            /// A copy with only the partitions at these positions. Any other request is copied whole.
-            pub fn select(&self, positions: &[usize]) -> Request {
+            /// A copy with only the partitions at these positions. Any other request is copied whole. This one is
+            /// left as it was.
+            pub fn select(&mut self, positions: &[usize]) -> Request {
                 match self {
-                    $(Self::$name(body) => if_partition!($plane, scatter::select(body, positions), self.clone()),)*
+                    $(Self::$name(body) => if_partition!($plane, scatter::select(body, positions), body.clone().into()),)*
                 }
             }
         }

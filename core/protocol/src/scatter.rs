@@ -34,9 +34,11 @@ pub(crate) fn join<C: PartitionCall, K: Ord>(owners: &[K], answers: BTreeMap<K, 
     C::wrap(Outcomes { partitions: partitions.collect() })
 }
 
-pub(crate) fn select<C: PartitionCall<Ask: Clone>>(call: &C, positions: &[usize]) -> Request {
+pub(crate) fn select<C: PartitionCall<Ask: Clone>>(call: &mut C, positions: &[usize]) -> Request {
+    let parts = mem::take(call.parts_mut());
     let mut share = call.clone();
-    *share.parts_mut() = positions.iter().map(|position| call.parts()[*position].clone()).collect();
+    share.parts_mut().extend(positions.iter().map(|position| parts[*position].clone()));
+    *call.parts_mut() = parts;
     share.into()
 }
 

@@ -7,7 +7,7 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::frame::encode_control;
+use crate::frame::{Body, encode_control};
 
 /// Why bytes with tagged sections cannot be read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -36,6 +36,22 @@ pub fn write_unless_default<T: Serialize + Default + PartialEq>(out: &mut Vec<u8
     if *value != T::default() {
         write_section(out, tag, value);
     }
+}
+
+/// Appends the tagged fields of a list's items as one section. For each item that has any, it holds how many items were
+/// passed over since the last, and the item's own sections.
+pub(crate) fn write_items<'a, T: Body + 'a>(out: &mut Vec<u8>, tag: u16, items: impl Iterator<Item = &'a T>) {
+    let (mut all, mut own, mut passed) = (Vec::new(), Vec::new(), 0usize);
+    for item in items {
+        item.write_tagged(&mut own);
+        if own.is_empty() {
+            passed += 1;
+        } else {
+            encode_control(&(std::mem::take(&mut passed), &own), &mut all);
+            own.clear();
+        }
+    }
+    write_unless_default(out, tag, &all);
 }
 
 /// The sections that are yet to be read. Take them in the order of their tags.
@@ -73,6 +89,22 @@ impl<'a> Sections<'a> {
             self.skipped.get_or_insert(found);
         }
         Ok(None)
+    }
+
+    /// Reads what [`write_items`] wrote into the same items.
+    pub(crate) fn take_items<'b, T: Body + 'b>(
+        &mut self,
+        tag: u16,
+        mut items: impl Iterator<Item = &'b mut T>,
+    ) -> Result<(), SectionError> {
+        let (all, bad) = (self.take::<Vec<u8>>(tag)?.unwrap_or_default(), SectionError::BadSection(tag));
+        let mut rest = &all[..];
+        while !rest.is_empty() {
+            let ((passed, own), after) = postcard::take_from_bytes::<(usize, &[u8])>(rest).map_err(|_| bad)?;
+            items.nth(passed).ok_or(bad)?.read_tagged(&mut Sections::after::<()>(own)?.1)?;
+            rest = after;
+        }
+        Ok(())
     }
 
     /// Fails if a section was not taken. Stored state needs this check, since a replica that ignored a section would

@@ -134,6 +134,8 @@ pub enum ReadFrom {
     Offset(u64),
     /// Entries with records, from the first whose [`Records::max_time`] is at least this.
     RecordTime(i64),
+    /// The same, among the entries at or after an index.
+    RecordTimeAt(u64, i64),
     /// Entries with records, from the first whose [`Entry::logged_at`] is at least this.
     LoggedTime(i64),
     /// Entries with records, from the first such that it and the later ones that the read may reach have at most so

@@ -1,163 +1,148 @@
-//! Fetch: reading partitions until there is enough, or the wait is over. There are no sessions.
+//! Fetch: reading partitions until there is enough, or the wait is over.
+//!
+//! Without a session, each of the node's own fetches names all partitions and waits for them. In a session they name
+//! only those that are due, and never wait: the session's watch does.
 
+mod collector;
 mod reply;
 
-use std::mem;
+use std::collections::BTreeMap;
+use std::rc::Rc;
 use std::time::Duration;
 
-use corelog_protocol::batch::{self, BatchHeader};
-use corelog_protocol::messages::{Fetch, FetchFrom, Fetched, Part};
-use corelog_protocol::{ConsensusGroupId, Epoch, Offset, Operation, ServerError, limits};
+use corelog_protocol::{Operation, limits};
 use kafka_protocol::ResponseError as Kafka;
-use kafka_protocol::messages::FetchRequest;
+use kafka_protocol::messages::{FetchRequest, TopicName};
+use uuid::Uuid;
 
-use self::reply::{FetchReply, PartitionReply, TopicReply};
-use crate::{Context, errors, names};
+use self::collector::{Collector, Slot};
+use self::reply::FetchReply;
+use crate::Context;
+use crate::fetch_state::{FetchSession, PartitionKey, TopicKey, Wanted};
+use crate::names::text;
 
 const FIRST_WITH_TOPIC_IDS: i16 = 13;
+/// The session epochs of a full fetch: with a new session, and with none.
+const OPENING: i32 = 0;
+const SESSIONLESS: i32 = -1;
 /// How long a fetch waits at a time if it names more partitions than one native request may.
 const SPLIT_WAIT: Duration = Duration::from_millis(50);
 
-/// How far one partition has been read for this reply.
-struct Cursor {
-    /// The positions of its topic and its partition in the reply.
-    position: (usize, usize),
-    group: ConsensusGroupId,
-    offset: Offset,
-    /// The bytes that it may still take.
-    room: usize,
-}
-
-/// A reply as it fills.
-struct PartialReply {
-    reply: FetchReply,
-    cursors: Vec<Cursor>,
-    bytes: usize,
-    limit: usize,
-    /// Whether waiting cannot improve it: it holds an error, or records have been left behind.
-    is_final: bool,
-    /// Whether the last read has stepped over a gap.
-    has_skipped: bool,
-}
-
 pub(crate) async fn fetch(cx: &Context, request: FetchRequest, version: i16) -> FetchReply {
-    if request.session_id != 0 {
-        return FetchReply { throttle_ms: 0, error: Kafka::FetchSessionIdNotFound.code(), topics: Vec::new() };
-    }
-    let wait = Duration::from_millis(request.max_wait_ms.max(0) as u64).min(limits::LONG_POLL);
-    let (deadline, enough) = (cx.now() + wait, request.min_bytes.max(0) as usize);
-    let mut partial = PartialReply::new(cx, request, version);
-    // Several native fetches cannot end each other's wait.
-    let longest_wait = if partial.cursors.len() <= limits::PARTITIONS_PER_REQUEST { wait } else { SPLIT_WAIT };
-    while !partial.cursors.is_empty() {
-        let may_wait = enough > 0 && !partial.is_final;
-        partial
-            .read(cx, if may_wait { deadline.saturating_sub(cx.now()).min(longest_wait) } else { Duration::ZERO })
-            .await;
-        // Only a later batch takes the client past a gap. Without one, it would ask for the same offset for ever.
-        while mem::take(&mut partial.has_skipped) && partial.bytes < partial.limit {
-            partial.read(cx, Duration::ZERO).await;
+    let (by_id, named) = (version >= FIRST_WITH_TOPIC_IDS, named(&request));
+    let collector = Collector::new(cx, &request, by_id);
+    let reply = match session_of(cx, &request, &named, by_id) {
+        Ok(Some(mut session)) => {
+            let reply = FetchReply::new(session.id, read_due(cx, &mut session, collector).await);
+            cx.fetches.session.set(Some(session));
+            reply
         }
-        if partial.is_final || partial.bytes >= enough.min(partial.limit) || cx.now() >= deadline {
+        Ok(None) => FetchReply::new(0, read_all(named, collector).await),
+        Err(error) => FetchReply { error: error.code(), ..FetchReply::new(0, Vec::new()) },
+    };
+    FetchReply { throttle_ms: cx.throttle_ms(Operation::Fetch), ..reply }
+}
+
+/// Takes the request's session from the connection, with the request's changes.
+fn session_of(
+    cx: &Context,
+    request: &FetchRequest,
+    named: &[(PartitionKey, Wanted)],
+    by_id: bool,
+) -> Result<Option<Box<FetchSession>>, Kafka> {
+    let kept = cx.fetches.session.take();
+    match request.session_epoch {
+        SESSIONLESS => {
+            cx.fetches.session.set(kept.filter(|session| session.id != request.session_id));
+            Ok(None)
+        }
+        OPENING => {
+            drop(kept);
+            let id = (cx.broker.random() % i32::MAX as u64) as i32 + 1;
+            let mut session = Box::new(FetchSession::new(id, by_id, cx.broker.watch(), cx.broker.reserve(cx.user)));
+            Ok(session.update(named, &[]).then_some(session))
+        }
+        epoch => {
+            let mut session = kept.ok_or(Kafka::FetchSessionIdNotFound)?;
+            if let Err(error) = session.resume(request.session_id, epoch, by_id) {
+                cx.fetches.session.set(Some(session));
+                return Err(error);
+            }
+            // The consumer then starts over with a full fetch, as when Kafka has evicted its session.
+            if !session.update(named, &forgotten(request)) {
+                return Err(Kafka::FetchSessionIdNotFound);
+            }
+            Ok(Some(session).filter(|session| !session.is_empty()))
+        }
+    }
+}
+
+async fn read_all(named: Vec<(PartitionKey, Wanted)>, mut collector: Collector<'_>) -> Vec<Slot> {
+    let all = Vec::from_iter(named.into_iter().map(|(key, wanted)| collector.add(key, wanted)));
+    // Several native fetches cannot end each other's wait.
+    let longest_wait = if all.len() <= limits::PARTITIONS_PER_REQUEST { limits::LONG_POLL } else { SPLIT_WAIT };
+    loop {
+        collector.read(&all, longest_wait).await;
+        if all.is_empty() || collector.is_done() {
+            return collector.slots;
+        }
+    }
+}
+
+/// Yields the partitions that the consumer must be told of.
+async fn read_due(cx: &Context, session: &mut FetchSession, mut collector: Collector<'_>) -> Vec<Slot> {
+    let mut positions = BTreeMap::new();
+    loop {
+        let due = session.take_due(cx.view().access.revision()).into_iter();
+        let place = |(key, wanted): (PartitionKey, _)| {
+            *positions.entry(key.clone()).or_insert_with(|| collector.add(key, wanted))
+        };
+        let due = Vec::from_iter(due.map(place));
+        collector.read(&due, Duration::ZERO).await;
+        let is_done = session.is_empty() || collector.is_done();
+        // One that has brought records stays due anyway.
+        let read = due.iter().map(|position| &collector.slots[*position]);
+        session.watch(read.filter(|slot| !is_done || slot.reply.batches.is_empty()).filter_map(Slot::quiet));
+        if is_done {
             break;
         }
+        session.wait(collector.deadline).await;
     }
-    FetchReply { throttle_ms: cx.throttle_ms(Operation::Fetch), ..partial.reply }
+    collector.slots.retain(|slot| {
+        let has_records = !slot.reply.batches.is_empty();
+        if has_records || slot.quiet().is_none() {
+            session.keep_due(&slot.key);
+        }
+        session.tell(&slot.key, slot.reply.offsets.clone(), has_records) || slot.reply.preferred_replica.is_some()
+    });
+    collector.slots
 }
 
-impl PartialReply {
-    fn new(cx: &Context, request: FetchRequest, version: i16) -> Self {
-        let (mut topics, mut cursors, mut is_final) = (Vec::new(), Vec::new(), false);
-        for asked in request.topics {
-            let by_id = version >= FIRST_WITH_TOPIC_IDS;
-            let topic = if by_id { cx.topic_by_id(asked.topic_id) } else { cx.topic(&asked.topic) };
-            let topic = topic.map_err(|error| errors::lookup_code(&error, by_id));
-            let mut partitions = Vec::with_capacity(asked.partitions.len());
-            for from in asked.partitions {
-                let cursor = topic.as_ref().map_err(|code| *code).and_then(|topic| {
-                    Ok(Cursor {
-                        position: (topics.len(), partitions.len()),
-                        group: names::partition(topic, from.partition).map_err(|error| errors::code(&error))?,
-                        offset: Offset(from.fetch_offset.try_into().map_err(|_| Kafka::OffsetOutOfRange.code())?),
-                        room: from.partition_max_bytes.max(1) as usize,
-                    })
-                });
-                let error = cursor.map(|cursor| cursors.push(cursor)).err();
-                is_final |= error.is_some();
-                partitions.push(PartitionReply::new(from.partition, error.unwrap_or(0)));
+/// A partition that is named twice keeps its first place, and what was last asked of it.
+fn named(request: &FetchRequest) -> Vec<(PartitionKey, Wanted)> {
+    let (mut named, mut positions) = (Vec::<(PartitionKey, Wanted)>::new(), BTreeMap::new());
+    for topic in &request.topics {
+        let key = keys_of(topic.topic_id, &topic.topic);
+        for from in &topic.partitions {
+            let (offset, max_bytes) = (from.fetch_offset, from.partition_max_bytes);
+            let wanted = Wanted { offset, max_bytes, leader_epoch: from.current_leader_epoch };
+            let position = *positions.entry((from.partition, topic.topic_id, &topic.topic)).or_insert(named.len());
+            match named.get_mut(position) {
+                Some((_, earlier)) => *earlier = wanted,
+                None => named.push((key(from.partition), wanted)),
             }
-            topics.push(TopicReply { name: asked.topic, id: asked.topic_id, partitions });
-        }
-        let limit = (request.max_bytes.max(1) as usize).min(limits::FETCH_BYTES);
-        Self {
-            reply: FetchReply { throttle_ms: 0, error: 0, topics },
-            cursors,
-            bytes: 0,
-            limit,
-            is_final,
-            has_skipped: false,
         }
     }
-
-    async fn read(&mut self, cx: &Context, wait: Duration) {
-        let calls = self.cursors.len().div_ceil(limits::PARTITIONS_PER_REQUEST);
-        let fetch = Fetch {
-            consumer_group: None,
-            max_wait_ms: milliseconds(wait),
-            max_bytes: self.limit.saturating_sub(self.bytes).div_ceil(calls) as u32,
-            max_partition_bytes: self.cursors.iter().fold(1, |most, cursor| cursor.room.max(most)) as u32,
-            partitions: Vec::new(),
-        };
-        let parts = self.cursors.iter().map(|cursor| part(cursor.group, cursor.offset)).collect();
-        for (position, outcome) in cx.call_in_shares(&fetch, parts).await.into_iter().enumerate() {
-            self.take(position, outcome);
-        }
-    }
-
-    fn take(&mut self, position: usize, outcome: Result<Fetched, ServerError>) {
-        let cursor = &mut self.cursors[position];
-        let partition = &mut self.reply.topics[cursor.position.0].partitions[cursor.position.1];
-        let fetched = match outcome {
-            _ if partition.error != 0 => return,
-            Ok(fetched) => fetched,
-            Err(error) => {
-                // What was read before is still good, and the next fetch will meet the error.
-                if partition.batches.is_empty() {
-                    *partition = PartitionReply::new(partition.index, errors::code(&error));
-                }
-                return self.is_final = true;
-            }
-        };
-        (partition.start, partition.end) = (fetched.start.0 as i64, fetched.end.0 as i64);
-        for batch in fetched.batches {
-            // The first batch comes whatever its size, or a large record could never be read.
-            let fits = batch.len() <= self.limit.saturating_sub(self.bytes)
-                && (batch.len() <= cursor.room || partition.batches.is_empty());
-            let (true, Ok(header)) = (fits || self.bytes == 0, BatchHeader::parse(&batch)) else { break };
-            cursor.offset = header.end_offset();
-            cursor.room = cursor.room.saturating_sub(batch.len());
-            self.bytes += batch.len();
-            partition.batches.push(batch.into_bytes());
-        }
-        match fetched.lost_until {
-            // No record follows that would take the consumer to the end.
-            Some(end) if end == fetched.end && end > cursor.offset => {
-                let empty = batch::empty_through(Offset(end.0 - 1));
-                (cursor.offset, self.bytes) = (end, self.bytes + empty.len());
-                partition.batches.push(empty.into());
-            }
-            // Kafka's consumers step over gaps, which compaction leaves too.
-            Some(offset) => (cursor.offset, self.has_skipped) = (offset, true),
-            None => self.is_final |= cursor.offset < fetched.end,
-        }
-    }
+    named
 }
 
-fn part(group: ConsensusGroupId, offset: Offset) -> Part<FetchFrom> {
-    Part { group, ask: FetchFrom { offset, epoch: Epoch(0) } }
+fn forgotten(request: &FetchRequest) -> Vec<PartitionKey> {
+    let topics = request.forgotten_topics_data.iter();
+    topics.flat_map(|topic| topic.partitions.iter().copied().map(keys_of(topic.topic_id, &topic.topic))).collect()
 }
 
-/// Rounds up, or the last fraction of a wait would be spent spinning.
-fn milliseconds(wait: Duration) -> u32 {
-    wait.as_micros().div_ceil(1000) as u32
+/// The name is copied, or a session would keep the whole request in memory.
+fn keys_of(id: Uuid, name: &str) -> impl Fn(i32) -> PartitionKey + use<> {
+    let topic = Rc::new(TopicKey { id, name: TopicName(text(name)) });
+    move |index| PartitionKey { topic: topic.clone(), index }
 }

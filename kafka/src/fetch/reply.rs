@@ -1,54 +1,73 @@
 //! The reply to a Fetch. It is encoded here, since the codec would copy the batches, twice.
 
+use std::ops::Range;
+use std::rc::Rc;
+
 use bytes::{BufMut, Bytes, BytesMut};
-use kafka_protocol::messages::TopicName;
-use uuid::Uuid;
+use kafka_protocol::messages::BrokerId;
 
 use super::FIRST_WITH_TOPIC_IDS;
+use super::collector::Slot;
 use crate::ConnectionError;
 use crate::codec::{ResponseBody, ResponseFrame, put_varint};
+use crate::fetch_state::TopicKey;
 
 const FIRST_FLEXIBLE: i16 = 12;
 
 pub(crate) struct FetchReply {
     pub throttle_ms: i32,
     pub error: i16,
-    pub topics: Vec<TopicReply>,
+    pub(super) session_id: i32,
+    pub(super) topics: Vec<TopicReply>,
 }
 
-pub(crate) struct TopicReply {
-    pub name: TopicName,
-    pub id: Uuid,
-    pub partitions: Vec<PartitionReply>,
+pub(super) struct TopicReply {
+    key: Rc<TopicKey>,
+    partitions: Vec<(i32, PartitionReply)>,
 }
 
-pub(crate) struct PartitionReply {
-    pub index: i32,
+#[derive(Default)]
+pub(super) struct PartitionReply {
     pub error: i16,
-    pub start: i64,
-    pub end: i64,
+    /// The partition's start and end, unless it is refused.
+    pub offsets: Option<Range<i64>>,
+    /// Whether the aborted transactions are an empty list, as opposed to none.
+    pub lists_aborted: bool,
+    pub preferred_replica: Option<BrokerId>,
     pub batches: Vec<Bytes>,
 }
 
-impl PartitionReply {
-    pub fn new(index: i32, error: i16) -> Self {
-        Self { index, error, start: -1, end: -1, batches: Vec::new() }
+impl FetchReply {
+    pub(super) fn new(session_id: i32, slots: Vec<Slot>) -> Self {
+        let mut topics = Vec::<TopicReply>::new();
+        for Slot { key, reply, .. } in slots {
+            match topics.last_mut().filter(|topic| topic.key == key.topic) {
+                Some(topic) => topic.partitions.push((key.index, reply)),
+                None => topics.push(TopicReply { key: key.topic, partitions: vec![(key.index, reply)] }),
+            }
+        }
+        Self { throttle_ms: 0, error: 0, session_id, topics }
     }
+}
 
-    fn write(self, version: i16, out: &mut ResponseFrame) {
-        let own = &mut out.tail;
-        own.put_i32(self.index);
+impl PartitionReply {
+    fn write(self, index: i32, version: i16, out: &mut ResponseFrame) {
+        let (own, Range { start, end }) = (&mut out.tail, self.offsets.unwrap_or(Range { start: -1, end: -1 }));
+        own.put_i32(index);
         own.put_i16(self.error);
         // Without transactions, the last stable offset is the high watermark.
-        own.put_i64(self.end);
-        own.put_i64(self.end);
+        own.put_i64(end);
+        own.put_i64(end);
         if version >= 5 {
-            own.put_i64(self.start);
+            own.put_i64(start);
         }
-        let (aborted_transactions, preferred_read_replica) = (0, -1);
-        put_length(own, aborted_transactions, version);
+        match (self.lists_aborted, version) {
+            (true, _) => put_length(own, 0, version),
+            (false, FIRST_FLEXIBLE..) => put_varint(own, 0),
+            (false, _) => own.put_i32(-1),
+        }
         if version >= 11 {
-            own.put_i32(preferred_read_replica);
+            own.put_i32(self.preferred_replica.map_or(-1, |replica| replica.0));
         }
         put_length(own, self.batches.iter().map(Bytes::len).sum(), version);
         self.batches.into_iter().for_each(|batch| out.share(batch));
@@ -58,14 +77,13 @@ impl PartitionReply {
 
 impl ResponseBody for FetchReply {
     fn write(self, version: i16, out: &mut ResponseFrame) -> Result<(), ConnectionError> {
-        let session_id = 0;
         out.tail.put_i32(self.throttle_ms);
         if version >= 7 {
             out.tail.put_i16(self.error);
-            out.tail.put_i32(session_id);
+            out.tail.put_i32(self.session_id);
         }
         put_length(&mut out.tail, self.topics.len(), version);
-        for topic in self.topics {
+        for TopicReply { key: topic, partitions } in self.topics {
             let own = &mut out.tail;
             match version {
                 ..FIRST_FLEXIBLE => own.put_i16(topic.name.len() as i16),
@@ -73,8 +91,8 @@ impl ResponseBody for FetchReply {
                 _ => {}
             }
             own.put_slice(if version >= FIRST_WITH_TOPIC_IDS { topic.id.as_bytes() } else { topic.name.as_bytes() });
-            put_length(own, topic.partitions.len(), version);
-            topic.partitions.into_iter().for_each(|partition| partition.write(version, out));
+            put_length(own, partitions.len(), version);
+            partitions.into_iter().for_each(|(index, partition)| partition.write(index, version, out));
             end_structure(&mut out.tail, version);
         }
         end_structure(&mut out.tail, version);
@@ -95,8 +113,9 @@ fn end_structure(out: &mut BytesMut, version: i16) {
 
 #[cfg(test)]
 mod tests {
-    use kafka_protocol::messages::FetchResponse;
     use kafka_protocol::messages::fetch_response::{FetchableTopicResponse, PartitionData};
+    use kafka_protocol::messages::{FetchResponse, TopicName};
+    use uuid::Uuid;
 
     use super::*;
 
@@ -111,24 +130,29 @@ mod tests {
     fn every_version_has_the_bytes_of_the_codec_and_shares_its_large_batches() {
         let (name, id) = (TopicName("orders".into()), Uuid::from_u128(77));
         let batches = [vec![1; 100], vec![2; 50_000], vec![3; 5000]].map(Bytes::from);
-        for version in 4..=17 {
-            let full = PartitionReply { index: 3, error: 0, start: 5, end: 9, batches: batches.to_vec() };
-            let partitions = vec![full, PartitionReply::new(4, 6)];
-            let ours = FetchReply {
-                throttle_ms: 0,
-                error: 70,
-                topics: vec![TopicReply { name: name.clone(), id, partitions }],
-            };
+        for version in 4..=18 {
+            let (offsets, preferred) = (Some(5..9), BrokerId(if version >= 11 { 2 } else { -1 }));
+            let full = PartitionReply { offsets, lists_aborted: true, batches: batches.to_vec(), ..Default::default() };
+            let refused = PartitionReply { error: 6, preferred_replica: Some(preferred), ..Default::default() };
+            let (key, partitions) = (Rc::new(TopicKey { id, name: name.clone() }), vec![(3, full), (4, refused)]);
+            let session_id = if version >= 7 { 8 } else { 0 };
+            let ours =
+                FetchReply { throttle_ms: 0, error: 70, session_id, topics: vec![TopicReply { key, partitions }] };
 
             let full = PartitionData::default().with_partition_index(3).with_log_start_offset(5);
             let full =
                 full.with_high_watermark(9).with_last_stable_offset(9).with_records(Some(batches.concat().into()));
             let refused = PartitionData::default().with_partition_index(4).with_error_code(6).with_high_watermark(-1);
+            let refused = refused.with_aborted_transactions(None).with_preferred_read_replica(preferred);
             let topic = FetchableTopicResponse::default().with_topic(name.clone()).with_topic_id(id);
             let theirs = FetchResponse::default().with_responses(vec![topic.with_partitions(vec![full, refused])]);
 
             let ours = frame(ours, version);
-            assert_eq!(ours.concat(), frame(theirs.with_error_code(70), version).concat(), "version {version}");
+            assert_eq!(
+                ours.concat(),
+                frame(theirs.with_error_code(70).with_session_id(session_id), version).concat(),
+                "version {version}"
+            );
             assert!(ours.iter().any(|chunk| chunk.as_ptr() == batches[1].as_ptr()));
         }
     }

@@ -148,7 +148,7 @@ fn traffic(page: &mut Page, all: &Scrape) {
         .by("shard", all.shards(|it| it.counters.traffic.records_in));
     page.counter("corelog_produced_bytes_total", "The bytes of their batches.")
         .by("shard", all.shards(|it| it.counters.traffic.bytes_in));
-    page.counter("corelog_fetched_records_total", "Records that leaders have read for fetches.")
+    page.counter("corelog_fetched_records_total", "Records that were read for fetches.")
         .by("shard", all.shards(|it| it.counters.traffic.records_out));
     page.counter("corelog_fetched_bytes_total", "The bytes of their batches.")
         .by("shard", all.shards(|it| it.counters.traffic.bytes_out));

@@ -26,6 +26,8 @@ pub struct Budgets {
     pub replies: usize,
     /// Records being read from disk for fetches.
     pub(crate) cold_fetches: usize,
+    /// What Kafka's connections remember from one fetch to the next.
+    pub(crate) fetch_sessions: usize,
     /// Entries sent over one link that the other side has not yet made durable.
     pub link: usize,
     /// How many clients may be connected, if there are descriptors for them.
@@ -60,6 +62,7 @@ impl Config {
             frames: parts(1, 256 << 20),
             replies: parts(2, 256 << 20),
             cold_fetches: parts(2, 128 << 20),
+            fetch_sessions: parts(1, 256 << 20),
             link,
             connections: (parts(4, usize::MAX) / connection).max(FEWEST_CONNECTIONS).min(tuning.connections),
             handshakes: (parts(1, usize::MAX) / connection).max(FEWEST_CONNECTIONS).min(tuning.connections),

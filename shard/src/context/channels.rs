@@ -2,13 +2,14 @@
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use corelog_net::DetachedStream;
 use corelog_protocol::frame::FrameReader;
-use corelog_protocol::{NodeId, Principal, Reply, Request, Revision, ServerError, ShardId};
+use corelog_protocol::{ConsensusGroupId, NodeId, Offset, Principal, Reply, Request, Revision, ServerError, ShardId};
 use corelog_runtime::{Doorbell, Io};
 use crossbeam_queue::ArrayQueue;
 
@@ -25,8 +26,21 @@ pub(crate) enum ShardMessage<I: Io> {
     Answer { ticket: u64, revision: Revision, result: Result<Reply, ServerError> },
     /// The fetch with this ticket is to be answered now, since another shard has records for the same request.
     StopWaiting { from: ShardId, ticket: u64 },
+    /// Asks for one [`ShardMessage::Changed`] for each partition, once it no longer has these offsets or is not served.
+    Watch { watcher: WatcherId, partitions: Vec<(ConsensusGroupId, Range<Offset>)> },
+    /// Takes that back.
+    Unwatch { watcher: WatcherId, groups: Vec<ConsensusGroupId> },
+    /// These partitions are worth another fetch.
+    Changed { watcher: WatcherId, groups: Vec<ConsensusGroupId> },
     /// A socket that has finished its handshake, with whatever was read beyond it.
     Socket { socket: DetachedStream<I>, reader: FrameReader, kind: ConnectionKind },
+}
+
+/// A task that waits for partitions to change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct WatcherId {
+    pub shard: ShardId,
+    pub number: u64,
 }
 
 /// Who is at the other end of a socket.

@@ -15,8 +15,8 @@ use corelog_runtime::Io;
 use corelog_store::{Entry, LogId, Read, ReadError, ReadFrom, ReadId, Store};
 
 pub(crate) use self::call::{Admitted, Answer, Answers, Call, CallResult, Origin, ShareId, is_read, login_revision};
-pub(crate) use self::channels::ShardMessage;
 pub use self::channels::{ConnectionKind, Mailbox, ShardChannels};
+pub(crate) use self::channels::{ShardMessage, WatcherId};
 use self::clock::TrustedClock;
 pub use self::cluster::{ClusterWatch, PublishedView, ViewStatus};
 pub(crate) use self::lease::{AuthLease, LeaseGrant};

@@ -60,9 +60,10 @@ impl<I: Io> Shard<I> {
         if self.cluster.status().has_leader {
             self.in_touch_at = self.ctx.now;
         }
+        let is_cut_off = self.ctx.now >= self.in_touch_at + CUT_OFF_TIMEOUT;
+        self.partitions.set_cut_off(is_cut_off);
         let (policy, lease) = (&mut self.partitions.replicas.groups.policy, self.authorizer.holder.lease());
         if *policy != LeadershipPolicy::Resign {
-            let is_cut_off = self.ctx.now >= self.in_touch_at + CUT_OFF_TIMEOUT;
             *policy = if is_cut_off || lease.is_ending(self.ctx.now) {
                 LeadershipPolicy::Decline
             } else {

@@ -124,6 +124,11 @@ impl<I: Io> Shard<I> {
                 self.router.stop_waiting(share);
                 self.partitions.fetcher.stop_waiting(share);
             }
+            ShardMessage::Watch { watcher, partitions } => {
+                self.partitions.watch(watcher, partitions, &self.cluster.view(), &mut self.ctx)
+            }
+            ShardMessage::Unwatch { watcher, groups } => self.partitions.fetcher.watchers.remove(watcher, groups),
+            ShardMessage::Changed { watcher, groups } => self.kafka.watches.deliver(watcher, groups),
             ShardMessage::Socket { socket, reader, kind } => match (socket.attach(&self.ctx.io), kind) {
                 (Ok(stream), ConnectionKind::Peer(dialer)) => {
                     self.ctx.links.accept(stream, reader, dialer, &self.cluster.view())

@@ -26,7 +26,7 @@ use crate::NodeError;
 use crate::auth::Authorizer;
 use crate::config::Budgets;
 use crate::connections::{ConnectionRegistry, Connections, KafkaHost};
-use crate::context::{ClusterWatch, PublishedView, ShardChannels, ShardContext};
+use crate::context::{ClusterWatch, PublishedView, ShardChannels, ShardContext, ShardMessage};
 use crate::controller::Controller;
 use crate::partition::{Partitions, Reconciler};
 use crate::peer::{Dialer, Endpoint, Links};
@@ -87,9 +87,13 @@ impl<I: Io> Shard<I> {
             return Err(failure);
         }
         let registry = ConnectionRegistry::new(cluster.clone(), bell.clone(), node.quotas.clone(), &budgets);
-        let pending_logins = budgets.connections.min(budgets.descriptors.kafka_logins());
         Ok(Self {
-            kafka: KafkaHost::new(node.logins(io.clone(), cluster.clone()), registry.clone(), pending_logins),
+            kafka: KafkaHost::new(
+                node.logins(io.clone(), cluster.clone()),
+                registry.clone(),
+                channels.clone(),
+                &budgets,
+            ),
             router: Router::new(channels.clone(), me.node, tuning.revision_wait),
             authorizer: Authorizer::new(config.security.root.is_some()),
             partitions: Partitions::new(me.node, tuning, budgets.cold_fetches),
@@ -293,6 +297,9 @@ impl<I: Io> Shard<I> {
         store.flush(*now);
         links.note_progress(store.settled_block());
         links.return_credit(store.staged(), store.durable(), !store.has_room());
+        for (watcher, groups) in self.partitions.fetcher.watchers.take_changes() {
+            self.channels.send(watcher.shard, ShardMessage::Changed { watcher, groups });
+        }
         (!self.channels.flush()).then_some(*now + CHANNEL_RETRY)
     }
 

@@ -7,12 +7,12 @@ use corelog_protocol::{ErrorCode, Operation, Reply, ServerError};
 use corelog_store::Latencies;
 
 /// Error codes from this one on share a counter.
-const LAST_CODE: u16 = 127;
+const LAST_CODE: u16 = 159;
 
 /// What the parts of a shard count as they work.
 #[derive(Clone, Default)]
 pub struct ShardCounters {
-    /// The records and bytes that leaders have appended and served.
+    /// The records and bytes that leaders have appended, and that replicas have served.
     pub traffic: Traffic,
     /// The elections that replicas on this shard have won.
     pub elections: u64,

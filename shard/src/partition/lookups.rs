@@ -2,19 +2,19 @@
 //! a large batch.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::ops::ControlFlow;
 use std::time::Duration;
 
 use corelog_consensus::Replica;
 use corelog_partition::{Command, KIND_COMMAND};
-use corelog_protocol::batch::BatchError;
 use corelog_protocol::messages::FoundOffset;
-use corelog_protocol::{ConsensusGroupId, ErrorCode, Index, Offset, ServerError, Term, Timestamp, batch};
+use corelog_protocol::{ConsensusGroupId, Index, Offset, Term, Timestamp};
 use corelog_runtime::Io;
 use corelog_store::{Entry, Read, ReadError, ReadFrom, ReadId};
 
-use super::damage::lost_until;
 use super::replicas::Scope;
 use super::replies::{ReplyPart, Waiter};
+use super::time_search::TimeSearch;
 use crate::context::{ReadOwner, ReadResult};
 
 const MAX_READS: usize = 8;
@@ -39,8 +39,8 @@ struct Lookup {
 pub(super) enum LookupTarget {
     /// When the record at this offset was logged.
     Age(Offset),
-    /// The first record of this time or later.
-    Time(Timestamp),
+    /// The next step of a search by timestamp.
+    Time(TimeSearch),
     /// The first record of a later term.
     AfterTerm(Term),
     /// The last entry that holds only records before this offset.
@@ -81,12 +81,15 @@ impl Lookups {
                 }
             };
             let lookup = Lookup { group, part, target, end: (hosted.machine.state.end(), hosted.applied) };
-            let from = match target {
-                LookupTarget::Age(offset) | LookupTarget::Trim(offset) => ReadFrom::Offset(offset.0),
-                LookupTarget::Time(time) => ReadFrom::RecordTime(time.0),
-                LookupTarget::AfterTerm(term) => ReadFrom::RecordsAt(first_index_after(&hosted.raft, term).0),
+            let applied = hosted.applied;
+            let (from, through) = match target {
+                LookupTarget::Age(offset) | LookupTarget::Trim(offset) => (ReadFrom::Offset(offset.0), applied),
+                LookupTarget::Time(search) => search.next_read(),
+                LookupTarget::AfterTerm(term) => {
+                    (ReadFrom::RecordsAt(first_index_after(&hosted.raft, term).0), applied)
+                }
             };
-            match scope.ctx.read(ReadOwner::Lookup, hosted.log(), from, hosted.applied.0, 0) {
+            match scope.ctx.read(ReadOwner::Lookup, hosted.log(), from, through.0, 0) {
                 Read::Ready(result) => self.finish(lookup, result, scope),
                 Read::Pending(read) => drop(self.reading.insert(read, lookup)),
             }
@@ -117,16 +120,19 @@ impl Lookups {
             }
             LookupTarget::Age(offset) => {
                 let logged_at = found.map(|(_, entry)| entry.map(|entry| Timestamp(entry.logged_at)));
-                logged_at.map(|logged_at| FoundOffset { offset, logged_at, record_time: None })
+                logged_at.map(|logged_at| FoundOffset { offset, logged_at, ..FoundOffset::default() })
             }
             LookupTarget::AfterTerm(_) => found.map(|(start, entry)| {
                 let offset = entry.and_then(|entry| entry.records).map_or(end, |records| Offset(records.first_offset));
-                FoundOffset { offset: offset.max(start), logged_at: None, record_time: None }
+                FoundOffset { offset: offset.max(start), ..FoundOffset::default() }
             }),
-            LookupTarget::Time(time) => found.and_then(|(start, entry)| match entry {
-                Some(entry) => first_record_from(&entry, time, start, scope.replicas.decompression),
-                None => Ok(FoundOffset { offset: end.max(start), logged_at: None, record_time: None }),
-            }),
+            LookupTarget::Time(search) => {
+                match found.and_then(|(start, entry)| search.advance(entry, start, scope.replicas.decompression)) {
+                    Ok(ControlFlow::Continue(search)) => return self.push(group, part, LookupTarget::Time(search)),
+                    Ok(ControlFlow::Break(found)) => Ok(found),
+                    Err(error) => Err(error),
+                }
+            }
         };
         scope.replicas.replies.find.put(part, outcome, &mut scope.ctx.answers);
     }
@@ -140,19 +146,4 @@ fn first_index_after(raft: &Replica, term: Term) -> Index {
         if raft.term_at(middle) > Some(term) { high = middle } else { low = middle.next() }
     }
     low
-}
-
-/// If a trim has cut off the batch's records of that time, the offset after the batch stands in for them.
-fn first_record_from(entry: &Entry, time: Timestamp, start: Offset, memory: usize) -> Result<FoundOffset, ServerError> {
-    if let Some(end) = lost_until(entry) {
-        return Ok(FoundOffset { offset: end.max(start), logged_at: None, record_time: Some(time) });
-    }
-    let offsets = entry.records.map_or(0..0, |it| it.first_offset..it.first_offset + u64::from(it.count));
-    let (offset, record_time) = match batch::find_time(&entry.payload, memory, time, start) {
-        Ok(found) => found.unwrap_or((Offset(offsets.end).max(start), time)),
-        // A node with more memory accepted the batch. Starting with its first record skips none.
-        Err(BatchError::NeedsMemory(_)) => (Offset(offsets.start).max(start), time),
-        Err(error) => return Err(ServerError::new(ErrorCode::Damaged, error)),
-    };
-    Ok(FoundOffset { offset, logged_at: Some(Timestamp(entry.logged_at)), record_time: Some(record_time) })
 }

@@ -16,13 +16,15 @@ mod replies;
 mod retention;
 mod skipped_records;
 mod stats;
+mod time_search;
 
+use std::ops::Range;
 use std::time::Duration;
 
 use corelog_consensus::ReadStatus;
 use corelog_metadata::View;
 use corelog_protocol::messages::Trimmed;
-use corelog_protocol::{ConsensusGroupId, ErrorCode, Index, NodeId, Request, ServerError, limits};
+use corelog_protocol::{ConsensusGroupId, ErrorCode, Index, NodeId, Offset, Request, ServerError, limits};
 use corelog_runtime::Io;
 use corelog_store::ReadId;
 
@@ -40,7 +42,7 @@ use self::retention::RetentionEnforcer;
 use self::skipped_records::count_skipped;
 pub(crate) use self::stats::StatsScan;
 use crate::config::Tuning;
-use crate::context::{Answers, Call, ReadOwner, ReadResult, ShardContext};
+use crate::context::{Answers, Call, ReadOwner, ReadResult, ShardContext, WatcherId};
 
 /// The most groups that are processed in one round. The rest wait for the next.
 const PROCESS_SLICE: usize = 4096;
@@ -90,6 +92,25 @@ impl Partitions {
         }
     }
 
+    /// Has a watcher told when each of these partitions changes.
+    pub fn watch<I: Io>(
+        &mut self,
+        watcher: WatcherId,
+        partitions: Vec<(ConsensusGroupId, Range<Offset>)>,
+        view: &View,
+        ctx: &mut ShardContext<I>,
+    ) {
+        let scope = &mut Scope { replicas: &mut self.replicas, view, ctx };
+        partitions.into_iter().for_each(|(group, seen)| self.fetcher.watch(watcher, group, seen, scope));
+    }
+
+    /// While the node is cut off from the metadata, its followers serve no reader.
+    pub fn set_cut_off(&mut self, is_cut_off: bool) {
+        if !std::mem::replace(&mut self.replicas.is_cut_off, is_cut_off) && is_cut_off {
+            self.fetcher.awaited().into_iter().for_each(|group| self.replicas.groups.touch(group));
+        }
+    }
+
     /// Passes a finished disk read to the service that started it.
     pub fn handle_read<I: Io>(
         &mut self,
@@ -132,6 +153,7 @@ impl Partitions {
         if let Some(leader) = self.replicas.groups.remove(group, ctx).and_then(|replica| replica.leader) {
             self.resign(group, *leader, ctx);
         }
+        self.fetcher.wake(group);
         self.losses.advance(group, &mut Scope { replicas: &mut self.replicas, view, ctx });
     }
 
@@ -158,17 +180,17 @@ impl Partitions {
         });
 
         let Some(hosted) = self.replicas.groups.get_mut(group) else { return };
-        let (serves, term) = (hosted.serves(), hosted.raft.term());
+        let (serves, leads, term) = (hosted.serves(), hosted.raft.is_leader(), hosted.raft.term());
         let can_compact = hosted.applied.0 >= hosted.raft.base().index.0 + FEW_ENTRIES
             && hosted.applied <= hosted.raft.commit()
             && hosted.machine.needs_no_entries(hosted.applied);
-        let PartitionReplica { state, leader, .. } = &mut hosted.machine;
+        let PartitionReplica { state, leader, has_leapt, .. } = &mut hosted.machine;
         match leader {
             Some(leader) => leader.batches.settle(state),
             None if serves => *leader = Some(Box::new(LeaderState::new(term))),
             None => {}
         }
-        if (state.start(), state.end()) != before {
+        if std::mem::take(has_leapt) || (state.start(), state.end()) != before {
             self.fetcher.wake(group);
         }
         if state.start() != before.0 {
@@ -184,6 +206,8 @@ impl Partitions {
             commits::forget_deleted_consumer_groups(group, scope);
             self.retention.watch(group, scope);
             self.placement.enforce(group, scope);
+        } else if !leads {
+            self.fetcher.review_follower(group, scope);
         }
         self.replicas.groups.finish(group, ctx);
     }
@@ -214,7 +238,7 @@ impl Partitions {
             let (state, replies) = (&hosted.machine.state, &mut self.replicas.replies);
             match read {
                 PendingRead::Outcome(waiter, outcome) => replies.resolve(waiter, outcome.map(|()| state), answers),
-                PendingRead::Find(part, spec) => match offsets::find_in_state(state, spec) {
+                PendingRead::Find(part, spec) => match offsets::find_in_state(hosted, spec) {
                     Ok(found) => replies.find.put(part, Ok(found), answers),
                     Err(target) => self.lookups.push(group, part, target),
                 },
@@ -225,7 +249,9 @@ impl Partitions {
                     Ok(_) => self.lookups.push(group, part, LookupTarget::Trim(start)),
                     Err(error) => replies.trim.put(part, Err(error), answers),
                 },
-                PendingRead::BeyondEnd(fetch, _) => self.fetcher.finish_part(fetch, answers),
+                PendingRead::BeyondEnd(fetch, position, offset) => {
+                    self.fetcher.confirm_part(fetch, position, offset, state, answers)
+                }
             }
         }
     }
@@ -238,7 +264,7 @@ impl Partitions {
             PendingRead::Outcome(waiter, _) => self.replicas.replies.resolve(waiter, Err(error), answers),
             PendingRead::Find(part, _) => self.replicas.replies.find.put(part, Err(error), answers),
             PendingRead::Trim(part, _) => self.replicas.replies.trim.put(part, Err(error), answers),
-            PendingRead::BeyondEnd(fetch, position) => self.fetcher.fail_part(fetch, position, error, answers),
+            PendingRead::BeyondEnd(fetch, position, _) => self.fetcher.fail_part(fetch, position, error, answers),
         }
     }
 }

@@ -1,6 +1,5 @@
 //! Requests about offsets: a partition's range, committed offsets and lag, searches, and trims.
 
-use corelog_partition::Partition;
 use corelog_protocol::Reply;
 use corelog_protocol::messages::{
     DescribePartitions, FetchOffsets, FindOffsets, FoundOffset, OffsetSpec, Outcomes, Part, PartitionLag,
@@ -9,8 +8,10 @@ use corelog_protocol::messages::{
 use corelog_runtime::Io;
 
 use super::lookups::{LookupTarget, Lookups};
+use super::replica::HostedPartition;
 use super::replicas::{LedPartition, Scope};
 use super::replies::{PendingRead, Waiter};
+use super::time_search::TimeSearch;
 use crate::context::Origin;
 
 pub(super) fn describe<I: Io>(origin: Origin, call: DescribePartitions, scope: &mut Scope<I>) {
@@ -60,13 +61,18 @@ pub(super) fn find_offsets<I: Io>(lookups: &mut Lookups, origin: Origin, call: F
 }
 
 /// The answer to a `FindOffsets` whose ReadIndex is confirmed, or else what to search the log for.
-pub(super) fn find_in_state(state: &Partition, spec: OffsetSpec) -> Result<FoundOffset, LookupTarget> {
-    let found = |offset| FoundOffset { offset, logged_at: None, record_time: None };
+pub(super) fn find_in_state(hosted: &HostedPartition, spec: OffsetSpec) -> Result<FoundOffset, LookupTarget> {
+    let (state, raft) = (&hosted.machine.state, &hosted.raft);
+    let found = |offset| FoundOffset { offset, ..FoundOffset::default() };
     match spec {
-        OffsetSpec::Start => Ok(found(state.start())),
+        OffsetSpec::Start => {
+            let term = raft.term_at(raft.base().index.next()).unwrap_or(raft.term());
+            Ok(FoundOffset { term: Some(term), ..found(state.start()) })
+        }
         OffsetSpec::End => Ok(found(state.end())),
         OffsetSpec::Offset(offset) => Err(LookupTarget::Age(offset.clamp(state.start(), state.end()))),
-        OffsetSpec::Time(time) => Err(LookupTarget::Time(time)),
+        OffsetSpec::Time(time) => Err(LookupTarget::Time(TimeSearch::first_from(time, hosted))),
+        OffsetSpec::MaxTime => Err(LookupTarget::Time(TimeSearch::largest(hosted))),
         OffsetSpec::AfterTerm(term) => Err(LookupTarget::AfterTerm(term)),
     }
 }

@@ -13,6 +13,7 @@ use corelog_protocol::{Index, LogChecksum, Offset, Term, Timestamp};
 use corelog_store::{Damage, KIND_LOST, Records};
 
 use super::damage::lost_until;
+use super::fetch::FollowerState;
 use super::replies::{PendingRead, Replies, Waiter};
 use super::retention::RetentionState;
 use crate::context::{Answers, ReadOwner};
@@ -29,6 +30,9 @@ pub(super) type HostedPartition = HostedReplica<PartitionReplica>;
 pub(crate) struct PartitionReplica {
     pub(super) state: Partition,
     pub(super) leader: Option<Box<LeaderState>>,
+    pub(super) follower: Option<Box<FollowerState>>,
+    /// Whether the state has changed other than by an entry since the replica was last processed.
+    pub(super) has_leapt: bool,
     /// Since the last [`StatsScan`](super::StatsScan).
     pub(super) traffic: Cell<Traffic>,
 }
@@ -150,6 +154,7 @@ impl StateMachine for PartitionReplica {
 
     fn install(&mut self, snapshot: &[u8]) -> Result<(), String> {
         self.state = Partition::restore(snapshot).map_err(|error| error.to_string())?;
+        self.has_leapt = true;
         Ok(())
     }
 
@@ -159,5 +164,6 @@ impl StateMachine for PartitionReplica {
 
     fn pass_over(&mut self, damage: &Damage) {
         self.state.apply_loss(Offset(damage.offsets.end));
+        self.has_leapt = true;
     }
 }

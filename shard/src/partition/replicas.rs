@@ -3,9 +3,9 @@
 
 use bytes::Bytes;
 use corelog_consensus::Timing;
-use corelog_metadata::View;
+use corelog_metadata::{Partition, View};
 use corelog_protocol::batch::{BatchHeader, Rules};
-use corelog_protocol::messages::{Fetched, ShardReport, Traffic};
+use corelog_protocol::messages::{Fetched, Registration, ShardReport, Traffic};
 use corelog_protocol::{ConsensusGroupId, ErrorCode, LeaderHint, NodeId, ServerError, TopicId};
 use corelog_runtime::Io;
 use corelog_store::ReadError;
@@ -21,6 +21,8 @@ pub(crate) struct Replicas {
     pub(super) me: NodeId,
     /// The memory that a codec may keep while it decompresses one batch.
     pub(super) decompression: usize,
+    /// Whether the node has known no metadata leader for longer than an election takes.
+    pub(super) is_cut_off: bool,
     /// How many requests were for partitions that have no replica on this node.
     referrals: usize,
 }
@@ -35,7 +37,14 @@ pub(super) struct LedPartition<'a> {
 
 impl Replicas {
     pub(super) fn new(me: NodeId, timing: Timing, decompression: usize) -> Self {
-        Self { groups: MultiRaft::new(timing), replies: Replies::default(), me, decompression, referrals: 0 }
+        Self {
+            groups: MultiRaft::new(timing),
+            replies: Replies::default(),
+            me,
+            decompression,
+            is_cut_off: false,
+            referrals: 0,
+        }
     }
 
     /// The partition, if this shard serves it. Otherwise the error says where to go.
@@ -81,9 +90,7 @@ impl Replicas {
             return Err(ServerError::new(ErrorCode::NotLeader, text));
         };
         let mut error = ServerError::new(ErrorCode::NotLeader, format!("{name} is led by node {}; ask there", node.id));
-        let hint =
-            LeaderHint { node: node.id, shard: partition.slot.shard(node.shards), address: node.address.clone() };
-        error.leader = Some(Box::new(hint));
+        error.leader = Some(hint(node, partition));
         Err(error)
     }
 
@@ -112,6 +119,11 @@ impl Replicas {
         }
         report
     }
+}
+
+/// Where a client reaches a node's replica of the partition.
+pub(super) fn hint(node: &Registration, partition: &Partition) -> Box<LeaderHint> {
+    Box::new(LeaderHint { node: node.id, shard: partition.slot.shard(node.shards), address: node.address.clone() })
 }
 
 /// What a service of the partitions acts on.

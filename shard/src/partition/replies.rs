@@ -103,6 +103,6 @@ pub(super) enum PendingRead {
     Find(ReplyPart, OffsetSpec),
     /// A trim that may change nothing.
     Trim(ReplyPart, Offset),
-    /// A fetch, and the position in it of a partition whose offset lies beyond the end.
-    BeyondEnd(u64, usize),
+    /// A fetch, the position in it of a partition, and its offset, which seems to lie beyond the end.
+    BeyondEnd(u64, usize, Offset),
 }

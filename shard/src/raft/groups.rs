@@ -5,7 +5,7 @@ use std::mem;
 use std::time::Duration;
 
 use corelog_consensus::{Context, Effect, Member, Message, Replica, Snapshot, Ticket, Timing};
-use corelog_protocol::{ConsensusGroupId, DeadlineQueue, Index};
+use corelog_protocol::{ConsensusGroupId, DeadlineQueue, Index, Offset};
 use corelog_runtime::Io;
 use corelog_store::{Base, LogId, ReadError, Round};
 
@@ -118,6 +118,8 @@ impl<M: StateMachine> RaftGroups<M> {
             applied,
             last_records,
             last_deletion: last_records,
+            appended_end: Offset(0),
+            leader_commit: Index(0),
 
             touched: false,
             unsaved: false,
@@ -200,13 +202,14 @@ impl<M: StateMachine> RaftGroups<M> {
     pub fn handle_message<I: Io>(&mut self, peer: Endpoint, envelope: Envelope<Message>, ctx: &mut ShardContext<I>) {
         let Envelope { group, from, to, message } = envelope;
         // A replica that does not exist yet announces itself once it does, so its messages may be dropped.
-        let Some(hosted) = self.get(group).filter(|hosted| hosted.raft.me().replica == to) else { return };
+        let Some(hosted) = self.get_mut(group).filter(|hosted| hosted.raft.me().replica == to) else { return };
         if hosted.raft.is_contradicted_by(&message) {
             return ctx.fail(NodeError::Diverged { group, fault: "has committed entries that its leader lacks" });
         }
         if !message.entries().iter().all(M::is_sound) {
             return ctx.links.reset(peer, "an entry has arrived damaged");
         }
+        hosted.leader_commit = hosted.leader_commit.max(message.commit().unwrap_or_default());
         let from = Member { replica: from, node: peer.node };
         if message.is_invitation() && self.policy != LeadershipPolicy::Accept {
             self.step(group, ctx, |raft, cx| raft.decline(from, cx));

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use corelog_consensus::{
     Context, Effect, Entry, HardState, Member, Membership, Position, Replica, Restored, StateError, Timing, Write,
 };
-use corelog_protocol::{ConsensusGroupId, Index, LogChecksum, ReplicaId, Slot, Term, Timestamp};
+use corelog_protocol::{ConsensusGroupId, Index, LogChecksum, Offset, ReplicaId, Slot, Term, Timestamp};
 use corelog_runtime::Io;
 use corelog_store::{Base, Damage, LogId, Records, RecoveredLog, Snapshot};
 
@@ -69,6 +69,10 @@ pub(crate) struct HostedReplica<M> {
     pub(super) last_records: Index,
     /// No later applied entry deletes records.
     pub last_deletion: Index,
+    /// The offset after the records that were last appended, committed or not.
+    pub appended_end: Offset,
+    /// The highest commit index that a leader has announced to it.
+    pub leader_commit: Index,
 
     pub(super) touched: bool,
     /// Whether the stored snapshot lacks some applied entries.
@@ -87,6 +91,11 @@ impl<M> HostedReplica<M> {
         self.raft.is_serving()
             && !self.is_disputed
             && self.raft.serving_from().is_some_and(|first| first <= self.applied)
+    }
+
+    /// Whether this replica is in touch with a leader, is sure of its log, and holds the entries that it has applied.
+    pub fn follows(&self) -> bool {
+        self.raft.is_following() && !self.is_disputed && self.applied <= self.raft.commit()
     }
 
     pub fn log(&self) -> LogId {
@@ -125,8 +134,9 @@ impl<M: StateMachine> HostedReplica<M> {
                         let fault = format!("the leader has sent entry {} with offsets that are taken", entry.index);
                         return ctx.fail(NodeError::unusable(self.group, fault));
                     }
-                    if entry.records.is_some() {
+                    if let Some(records) = entry.records {
                         self.last_records = Index(entry.index);
+                        self.appended_end = Offset(records.first_offset.saturating_add(records.count.into()));
                     }
                     store.append(log, entry);
                 }

@@ -32,7 +32,7 @@ impl<I: Io> LeaderRouter<I> {
     /// Returns the reply, and the node that gave each outcome. A part may be sent twice, so that must do no harm.
     pub async fn call<F: Future<Output = Result<Reply, ServerError>>>(
         &self,
-        request: Request,
+        mut request: Request,
         patience: Duration,
         send: impl Fn(NodeId, Request) -> F,
     ) -> (Reply, Vec<NodeId>) {

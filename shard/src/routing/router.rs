@@ -18,6 +18,9 @@ use crate::peer::{Endpoint, PeerConnectionId};
 /// With this much unsent on a link, requests that came over it and only read are refused, as are calls for its node.
 const LINK_REPLY_BYTES: usize = 48 << 20;
 
+/// A shard's share of a fetch is no smaller than this, unless the whole fetch is.
+const MIN_SHARE_BYTES: usize = 64 << 10;
+
 /// Tracks the calls that this shard has passed on, by ticket, until they are answered.
 pub(crate) struct Router<I: Io> {
     channels: ShardChannels<I>,
@@ -47,6 +50,8 @@ struct Gather {
     revision: Revision,
     /// For a fetch that may wait: the shares, until the first is answered and the others are told to stop waiting.
     waiting: Vec<(ShardId, u64)>,
+    /// For a fetch: the bytes of batches that all shares may bring together.
+    limit: usize,
 }
 
 impl<I: Io> Router<I> {
@@ -128,10 +133,12 @@ impl<I: Io> Router<I> {
         }
 
         let owners: Vec<_> = groups.into_iter().map(owner).collect();
+        let mut limit = limits::FETCH_BYTES;
         if let Request::Fetch(fetch) = &mut call.request
             && let shares @ 2.. = owners.iter().collect::<BTreeSet<_>>().len()
         {
-            fetch.max_bytes = fetch.max_bytes.min(limits::FETCH_BYTES as u32) / shares as u32;
+            limit = limit.min(fetch.max_bytes as usize);
+            fetch.max_bytes = (limit / shares).max(limit.min(MIN_SHARE_BYTES)) as u32;
         }
         // The owners must know the partitions as this shard does, or they would say that a new one does not exist.
         let (operation, seen, gather) = (call.request.operation(), view.revision(), self.ticket());
@@ -150,7 +157,7 @@ impl<I: Io> Router<I> {
             waiting.extend(may_wait.then_some((shard, ticket)));
         }
         let (origin, answers, revision) = (call.origin, BTreeMap::new(), Revision(0));
-        self.gathers.insert(gather, Gather { origin, operation, owners, answers, shares, revision, waiting });
+        self.gathers.insert(gather, Gather { origin, operation, owners, answers, shares, revision, waiting, limit });
         self.forwarded += 1;
         mine
     }
@@ -175,8 +182,8 @@ impl<I: Io> Router<I> {
         let request = call.request.scatter(&owners).remove(&served);
         shares += usize::from(request.is_some());
         let (answers, revision, waiting) = Default::default();
-        self.gathers
-            .insert(gather, Gather { origin: call.origin, operation, owners, answers, shares, revision, waiting });
+        let (origin, limit) = (call.origin, limits::FETCH_BYTES);
+        self.gathers.insert(gather, Gather { origin, operation, owners, answers, shares, revision, waiting, limit });
         Some(Call { origin: Origin::Share { gather, shard: served }, request: request?, ..call })
     }
 
@@ -279,9 +286,10 @@ impl<I: Io> Router<I> {
                     self.channels.send(other, ShardMessage::StopWaiting { from: self.channels.me(), ticket });
                 }
                 if gathered.answers.len() == gathered.shares {
-                    let Gather { origin, operation, owners, answers, revision, .. } = self.gathers.remove(&gather)?;
+                    let Gather { origin, operation, owners, answers, revision, limit, .. } =
+                        self.gathers.remove(&gather)?;
                     let mut reply = Reply::gather(operation, &owners, answers).expect("it is of the partition plane");
-                    fit_frame(&mut reply);
+                    fit_fetch(&mut reply, limit);
                     return self.send_back(Answer { origin, result: Ok(reply), revision }, ctx);
                 }
             }
@@ -314,16 +322,16 @@ impl<I: Io> Router<I> {
     }
 }
 
-/// Each shard may send one batch beyond its share. Together they must still fit a frame.
-fn fit_frame(reply: &mut Reply) {
+/// The shares together may pass the fetch's limit, so it is given out once more in the order of the partitions.
+fn fit_fetch(reply: &mut Reply, limit: usize) {
     let Reply::Fetch(outcomes) = reply else { return };
     let mut bytes = 0;
     for fetched in outcomes.partitions.iter_mut().flatten() {
-        let size: usize = fetched.batches.iter().map(|batch| batch.len()).sum();
-        if bytes > 0 && bytes + size > limits::FETCH_BYTES {
-            fetched.batches.clear();
-        } else {
-            bytes += size;
-        }
+        let mut fits = true;
+        fetched.batches.retain(|batch| {
+            fits &= bytes == 0 || bytes + batch.len() <= limit;
+            bytes += if fits { batch.len() } else { 0 };
+            fits
+        });
     }
 }

@@ -1,7 +1,9 @@
 //! The bytes of a Kafka connection, before its login and after it: through the guard, the codec and every handler.
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
 use std::future::ready;
+use std::ops::Range;
 use std::pin::pin;
 use std::rc::Rc;
 use std::task::{self, Poll, Waker};
@@ -9,14 +11,16 @@ use std::time::Duration;
 
 use bytes::{Buf, Bytes, BytesMut};
 use corelog_kafka::{
-    Authenticator, Broker, ConnectionError, Context, Frames, Pending, SaslStep, Session, Settings, Socket,
+    Authenticator, Broker, ConnectionError, Context, Frames, PartitionWatch, Pending, Reservation, SaslStep, Session,
+    Settings, Socket,
 };
 use corelog_metadata::{Command, Metadata, Plan, View};
 use corelog_protocol::batch::{BatchBuilder, Compression, seal};
 use corelog_protocol::credentials::Mechanism;
 use corelog_protocol::messages::{CreateTopic, LoginStep, Retention, WriteId};
 use corelog_protocol::{
-    ClientId, ErrorCode, NodeId, Operation, Principal, Reply, Request, Revision, Secret, ServerError, Timestamp, UserId,
+    ClientId, ConsensusGroupId, ErrorCode, NodeId, Offset, Operation, Principal, Reply, Request, Revision, Secret,
+    ServerError, Timestamp, UserId,
 };
 
 use crate::peer_messages::bootstrap;
@@ -39,7 +43,11 @@ struct Client<'a> {
 
 /// Has one topic, and refuses every call. Its time passes only in sleeps.
 #[derive(Default)]
-struct Refuser(Cell<Duration>);
+struct Refuser(Rc<Cell<Duration>>);
+
+/// Lets a fetch session wait on that time for partitions that never change, and gives it 4 KiB.
+#[derive(Default)]
+struct Quiet(Rc<Cell<Duration>>);
 
 /// Lets in whoever gets as far as a password, or the end of SCRAM.
 struct Anyone;
@@ -155,6 +163,14 @@ impl Broker for Refuser {
         Duration::ZERO
     }
 
+    fn watch(&self) -> Box<dyn PartitionWatch> {
+        Box::new(Quiet(self.0.clone()))
+    }
+
+    fn reserve(&self, _: UserId) -> Box<dyn Reservation> {
+        Box::new(Quiet::default())
+    }
+
     fn view(&self) -> Rc<View> {
         VIEW.with(Rc::clone)
     }
@@ -178,6 +194,27 @@ impl Broker for Refuser {
 
     fn random(&self) -> u64 {
         7
+    }
+}
+
+impl PartitionWatch for Quiet {
+    fn add(&mut self, _: Vec<(ConsensusGroupId, Range<Offset>)>) {}
+
+    fn remove(&mut self, _: Vec<ConsensusGroupId>) {}
+
+    fn take_changed(&mut self) -> BTreeSet<ConsensusGroupId> {
+        BTreeSet::new()
+    }
+
+    fn wait(&self, deadline: Duration) -> Pending<()> {
+        self.0.set(deadline);
+        Box::pin(ready(()))
+    }
+}
+
+impl Reservation for Quiet {
+    fn resize(&mut self, bytes: usize) -> bool {
+        bytes <= 4 << 10
     }
 }
 

@@ -32,6 +32,7 @@ pub fn run_seed(seed: u64) -> Result<Run, Failure> {
     for &shards in joiners {
         world.add_node(shards, plan.sponsor());
     }
+    world.give_racks();
     if plan.secured {
         world.secure();
         run_state.count("logins are required");

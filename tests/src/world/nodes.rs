@@ -101,6 +101,16 @@ impl World {
         &mut self.machines[node as usize - 1].config
     }
 
+    /// Puts each node into a rack of its own, from its next start on. That changes no placement.
+    pub fn give_racks(&mut self) {
+        self.nodes().for_each(|node| self.config_mut(node).rack = Some(Self::rack_of(node)));
+    }
+
+    /// The rack that [`World::give_racks`] gives a node.
+    pub fn rack_of(node: u32) -> String {
+        format!("rack-{node}")
+    }
+
     /// Adds a node that will ask node `through` to admit it. It is not yet started.
     pub fn add_node(&mut self, shards: u16, through: u32) -> u32 {
         let (node, tuning) = (self.machines.len() as u32 + 1, self.config(through).tuning.clone());

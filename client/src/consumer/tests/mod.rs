@@ -82,7 +82,7 @@ fn claim(script: &mut Script, committed: Option<u64>) {
 
 fn find(script: &mut Script, offset: u64) {
     let asked = take!(script, FindOffsets);
-    script.answer_each(&asked, Ok(FoundOffset { offset: Offset(offset), logged_at: None, record_time: None }));
+    script.answer_each(&asked, Ok(FoundOffset { offset: Offset(offset), ..FoundOffset::default() }));
 }
 
 fn batch(offsets: Range<u64>) -> Payload {

@@ -21,7 +21,7 @@ fn every_message_keeps_its_bytes() {
         snapshot: Snapshot { index: Index(9), data: "".into() },
         membership: Logged { index: Index(4), membership: with_learner(), revision: Revision(8) },
     };
-    let golden: [(Body, &[u8]); 19] = [
+    let golden: [(Body, &[u8]); 20] = [
         (append(at(300, 2), 8, &[Entry { logged_at: Timestamp(3), ..entry(5, "") }]), &[0, 172, 2, 2, 8, 1, 5, 6, 16]),
         (Body::Ack(durability.ack(Index(7), Index(4)).unwrap()), &[1, 6, 7, 4]),
         (Body::Reject { previous: Index(9), hint: at(7, 2) }, &[2, 9, 7, 2]),
@@ -41,6 +41,7 @@ fn every_message_keeps_its_bytes() {
         (Body::LeaderConfirmed { round: 3 }, &[16, 3]),
         (Body::PreVoteInDoubt { asked_in: Term(6) }, &[17, 6]),
         (Body::VoteInDoubt(durability.grant().unwrap(), Offset(9)), &[18, 9]),
+        (Body::AwaitCommit, &[19]),
     ];
     for (body, bytes) in golden {
         let (message, bytes) = (Message { term: Term(5), body }, [&[5], bytes].concat());

@@ -10,9 +10,10 @@ use crate::ClientId;
 use crate::frame::Body;
 
 /// Declares messages that hold no batches. A request or a reply may be followed by `tagged { 1 => pub name: Type, }`.
+/// After that, `parts 2` gives a tag to the tagged fields of what the request asks of its `partitions`.
 macro_rules! messages {
-    ($($(#[$meta:meta])* pub struct $name:ident $body:tt $(tagged $tagged:tt)?)*) => {
-        $(messages!(@one $(#[$meta])* $name $body $($tagged)?);)*
+    ($($(#[$meta:meta])* pub struct $name:ident $body:tt $(tagged $tagged:tt $(parts $parts:literal)?)?)*) => {
+        $(messages!(@one $(#[$meta])* $name $body $($tagged $($parts)?)?);)*
     };
 
     (@one $(#[$meta:meta])* $name:ident $body:tt) => {
@@ -26,6 +27,7 @@ macro_rules! messages {
     (@one $(#[$meta:meta])* $name:ident
         { $($(#[$doc:meta])* pub $field:ident: $type:ty,)* }
         { $($(#[$tagged_doc:meta])* $tag:literal => pub $tagged:ident: $tagged_type:ty,)* }
+        $($parts:literal)?
     ) => {
         $(#[$meta])*
         #[derive(Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
@@ -37,6 +39,7 @@ macro_rules! messages {
         impl $crate::frame::Body for $name {
             fn write_tagged(&self, out: &mut Vec<u8>) {
                 $($crate::tagged::write_unless_default(out, $tag, &self.$tagged);)*
+                $($crate::tagged::write_items(out, $parts, self.partitions.iter().map(|part| &part.ask));)?
             }
 
             fn read_tagged(
@@ -44,6 +47,7 @@ macro_rules! messages {
                 sections: &mut $crate::tagged::Sections<'_>,
             ) -> Result<(), $crate::tagged::SectionError> {
                 $(self.$tagged = sections.take($tag)?.unwrap_or_default();)*
+                $(sections.take_items($parts, self.partitions.iter_mut().map(|part| &mut part.ask))?;)?
                 Ok(())
             }
         }

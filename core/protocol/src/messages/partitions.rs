@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Done;
 use crate::frame::{Body, Payload};
+use crate::tagged::{SectionError, Sections, write_items};
 use crate::{Call, ConsensusGroupId, ConsumerGroupId, Epoch, MemberId, NodeId, Offset, ServerError, Term, Timestamp};
 
 /// What a request asks of one partition.
@@ -25,6 +26,14 @@ pub struct Outcomes<T> {
 impl<T: Body> Body for Outcomes<T> {
     fn payloads(&mut self, visit: &mut dyn FnMut(&mut Payload)) {
         self.partitions.iter_mut().flatten().for_each(|outcome| outcome.payloads(visit));
+    }
+
+    fn write_tagged(&self, out: &mut Vec<u8>) {
+        write_items(out, 1, self.partitions.iter().flatten());
+    }
+
+    fn read_tagged(&mut self, sections: &mut Sections<'_>) -> Result<(), SectionError> {
+        sections.take_items(1, self.partitions.iter_mut().flatten())
     }
 }
 
@@ -116,6 +125,8 @@ pub enum OffsetSpec {
     Offset(Offset),
     /// The first record that a leader of a later term has logged, or else the end.
     AfterTerm(Term),
+    /// The first record that has the largest timestamp, or else the end. A release of format 1 cannot read it.
+    MaxTime,
 }
 
 messages! {
@@ -138,20 +149,29 @@ messages! {
         pub max_wait_ms: u32,
         /// The bytes of batches in the reply, given out in the order of `partitions`. The first batch comes anyway.
         pub max_bytes: u32,
-        /// The bytes for one partition. Its first batch may be larger, while `max_bytes` allows. With 0 the reply
-        /// comes at the same time, but holds no batches.
+        /// The bytes for one partition. Its first batch may be larger, while `max_bytes` allows.
         pub max_partition_bytes: u32,
         /// Where to read.
         pub partitions: Vec<Part<FetchFrom>>,
-    }
+    } tagged {
+        /// The reader's rack. A follower in it may serve the fetch, and a leader outside it refers to such a follower.
+        1 => pub rack: Option<String>,
+    } parts 2
 
     /// Where to read one partition.
-    #[derive(Copy)]
+    #[derive(Copy, Default)]
     pub struct FetchFrom {
         /// The first offset wanted.
         pub offset: Offset,
         /// The epoch of the reader's grant. It means nothing without a consumer group.
         pub epoch: Epoch,
+    } tagged {
+        /// Whether the leader is to serve it, whatever the reader's rack.
+        1 => pub at_leader: bool,
+        /// The leader's term as the reader knows it. A replica in another term refuses.
+        2 => pub term: Option<Term>,
+        /// Takes the place of the fetch's `max_partition_bytes`. Only the first batch of the reply may pass it.
+        3 => pub max_bytes: Option<u32>,
     }
 
     /// Asks the leaders of partitions for their offsets and in-sync replicas.
@@ -181,15 +201,19 @@ messages! {
     }
 
     /// The offset of a position.
+    #[derive(Default)]
     pub struct FoundOffset {
         /// The offset.
         pub offset: Offset,
         /// For [`OffsetSpec::Time`] and [`OffsetSpec::Offset`], when the leader logged the record there, if there is
         /// one.
         pub logged_at: Option<Timestamp>,
-        /// For [`OffsetSpec::Time`], the record's own timestamp, or the time asked for if the record is gone. `None` if
-        /// no record is that late.
+        /// For [`OffsetSpec::Time`], the record's own timestamp, and likewise for [`OffsetSpec::MaxTime`]. `None` if
+        /// there is no such record.
         pub record_time: Option<Timestamp>,
+    } tagged {
+        /// The term of the record that was found by time. For the start, that of the log's first entry.
+        1 => pub term: Option<Term>,
     }
 
     /// Deletes the records before an offset, which must not lie beyond the end.

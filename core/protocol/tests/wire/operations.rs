@@ -81,16 +81,41 @@ fn assert_golden<T: Serialize + DeserializeOwned + PartialEq + Debug>(value: T, 
 #[test]
 fn every_landmark_has_its_golden_bytes() {
     let valued = [OffsetSpec::Time(Timestamp(-2)), OffsetSpec::Offset(Offset(300)), OffsetSpec::AfterTerm(Term(7))];
-    for spec in [OffsetSpec::Start, OffsetSpec::End].into_iter().chain(valued) {
+    for spec in [OffsetSpec::Start, OffsetSpec::End, OffsetSpec::MaxTime].into_iter().chain(valued) {
         let golden = match spec {
             OffsetSpec::Start => "00",
             OffsetSpec::End => "01",
             OffsetSpec::Time(_) => "02 03",
             OffsetSpec::Offset(_) => "03 ac02",
             OffsetSpec::AfterTerm(_) => "04 07",
+            OffsetSpec::MaxTime => "05",
         };
         assert_golden(spec, golden);
     }
+}
+
+#[test]
+fn the_tagged_fields_of_partitions_have_their_golden_bytes() {
+    use corelog_protocol::messages::{Fetch, FetchFrom, FoundOffset, Outcomes, Part};
+
+    let set = FetchFrom { at_leader: true, term: Some(Term(7)), max_bytes: Some(9), ..FetchFrom::default() };
+    let partitions = [FetchFrom::default(), set].map(|ask| Part { group: ConsensusGroupId(5), ask }).into();
+    let rack = Some("a".into());
+    let fetch = Fetch { consumer_group: None, max_wait_ms: 0, max_bytes: 0, max_partition_bytes: 0, partitions, rack };
+    let (request, mut control) = (Request::from(fetch), Vec::new());
+    request.encode_control(&mut control);
+    assert_eq!(control, unhex("00000000 02 050000 050000 0103 010161 020e 0d 01 0b 010101 02020107 03020109"));
+    assert_eq!(Request::decode_control(Operation::Fetch, &control), Ok(request));
+    // The fields now belong to a partition that the request does not have.
+    control[19] = 2;
+    assert_eq!(Request::decode_control(Operation::Fetch, &control).unwrap_err().code, ErrorCode::Malformed);
+
+    let found = FoundOffset { term: Some(Term(7)), ..FoundOffset::default() };
+    let partitions = vec![Err(ServerError::new(ErrorCode::NotLeader, "")), Ok(found)];
+    let (reply, mut control) = (Reply::FindOffsets(Outcomes { partitions }), Vec::new());
+    reply.encode_control(&mut control);
+    assert_eq!(control, unhex("02 01280000 00000000 0107 06 00 04 01020107"));
+    assert_eq!(Reply::decode_control(Operation::FindOffsets, &control), Ok(reply));
 }
 
 #[test]

@@ -37,7 +37,7 @@ impl Query {
                 return Source::Memory(Err(ReadError::Compacted { first_index: meta.first_index() }));
             }
             ReadFrom::Index(index) => index.max(cursor),
-            ReadFrom::RecordsAt(index) => meta.first_index().max(index).max(cursor),
+            ReadFrom::RecordsAt(index) | ReadFrom::RecordTimeAt(index, _) => meta.first_index().max(index).max(cursor),
             _ => meta.first_index().max(cursor),
         };
         if first_index > self.through_index.min(meta.last_index) {
@@ -78,7 +78,7 @@ impl Query {
         let reached = match self.from {
             ReadFrom::Index(_) => return true,
             ReadFrom::Offset(offset) => summary.end_offset > offset,
-            ReadFrom::RecordTime(time) => summary.max_time >= time,
+            ReadFrom::RecordTime(time) | ReadFrom::RecordTimeAt(_, time) => summary.max_time >= time,
             ReadFrom::LoggedTime(time) => summary.max_logged_at >= time,
             ReadFrom::RecordsAt(_) | ReadFrom::Newest(_) => true,
         };

@@ -49,6 +49,7 @@ impl ModelLog {
             (ReadFrom::RecordsAt(index), Some(_)) => entry.index >= index,
             (ReadFrom::Offset(offset), Some(records)) => records.first_offset + u64::from(records.count) > offset,
             (ReadFrom::RecordTime(time), Some(records)) => records.max_time >= time,
+            (ReadFrom::RecordTimeAt(index, time), Some(records)) => entry.index >= index && records.max_time >= time,
             (ReadFrom::LoggedTime(time), Some(_)) => entry.logged_at >= time,
             (ReadFrom::Newest(bytes), Some(_)) => self.record_bytes(entry.index - 1, through_index) <= bytes,
         };

@@ -3,11 +3,13 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use corelog_kafka::{Broker, Pending};
+use corelog_kafka::{Broker, PartitionWatch, Pending, Reservation};
 use corelog_metadata::View;
-use corelog_protocol::{ErrorCode, NodeId, Operation, Plane, Reply, Request, ServerError};
+use corelog_protocol::{ErrorCode, NodeId, Operation, Plane, Reply, Request, ServerError, UserId};
 use corelog_runtime::Io;
 
+use super::session_budget::SessionBudget;
+use super::watches::Watches;
 use crate::connections::local::LocalConnection;
 use crate::context::{ClusterWatch, is_read};
 use crate::routing::LeaderRouter;
@@ -15,11 +17,13 @@ use crate::routing::LeaderRouter;
 /// How long an answer of the metadata leader is held back for the shard's own view.
 const VIEW_WAIT: Duration = Duration::from_secs(1);
 
-pub(super) struct ShardBroker<I> {
+pub(super) struct ShardBroker<I: Io> {
     pub io: I,
     pub cluster: ClusterWatch,
     pub leaders: Rc<LeaderRouter<I>>,
     pub local: Rc<LocalConnection>,
+    pub watches: Rc<Watches<I>>,
+    pub sessions: Rc<SessionBudget>,
 }
 
 impl<I: Io> Broker for ShardBroker<I> {
@@ -48,6 +52,14 @@ impl<I: Io> Broker for ShardBroker<I> {
 
     fn throttle_time(&self, operation: Operation) -> Duration {
         self.local.limiter(operation).map_or(Duration::ZERO, |limiter| limiter.debt(self.io.now()))
+    }
+
+    fn watch(&self) -> Box<dyn PartitionWatch> {
+        Box::new(self.watches.open())
+    }
+
+    fn reserve(&self, user: UserId) -> Box<dyn Reservation> {
+        Box::new(self.sessions.reserve(user))
     }
 
     fn view(&self) -> Rc<View> {

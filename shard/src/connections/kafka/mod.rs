@@ -2,7 +2,9 @@
 
 mod broker;
 mod sasl;
+mod session_budget;
 mod sockets;
+mod watches;
 
 use std::cell::Cell;
 use std::future::poll_fn;
@@ -20,12 +22,14 @@ use corelog_runtime::{Io, Stream};
 
 use self::broker::ShardBroker;
 use self::sasl::SaslLogin;
+use self::session_budget::SessionBudget;
 use self::sockets::{AdmittedSocket, PreLoginSocket};
+use self::watches::Watches;
 use super::local::LocalConnection;
 use super::registry::ConnectionRegistry;
 use crate::auth::Logins;
-use crate::config::Config;
-use crate::context::ClusterWatch;
+use crate::config::{Budgets, Config};
+use crate::context::{ClusterWatch, ShardChannels};
 use crate::routing::LeaderRouter;
 
 /// Some clients drop a refusal that comes together with the end of the socket, and so do not show why they failed.
@@ -44,15 +48,23 @@ pub(crate) struct KafkaHost<I: Io> {
     logins: Rc<Logins<I>>,
     pending: Rc<PendingConnections>,
     report_at: Cell<Duration>,
+    pub watches: Rc<Watches<I>>,
+    sessions: Rc<SessionBudget>,
 }
 
 impl<I: Io> KafkaHost<I> {
-    /// `pending_logins` is how many connections may be waiting for their login.
-    pub fn new(logins: Rc<Logins<I>>, registry: ConnectionRegistry, pending_logins: usize) -> Rc<Self> {
+    pub fn new(
+        logins: Rc<Logins<I>>,
+        registry: ConnectionRegistry,
+        channels: ShardChannels<I>,
+        budgets: &Budgets,
+    ) -> Rc<Self> {
         let (io, cluster) = (logins.io.clone(), logins.cluster.clone());
         let leaders = Rc::new(LeaderRouter::new(io.clone(), logins.shared.config.node, cluster.clone()));
-        let pending = PendingConnections::new(pending_logins);
-        Rc::new(Self { io, registry, cluster, leaders, logins, pending, report_at: Cell::default() })
+        let pending = PendingConnections::new(budgets.connections.min(budgets.descriptors.kafka_logins()));
+        let watches = Watches::new(io.clone(), channels, cluster.clone());
+        let sessions = SessionBudget::new(budgets.fetch_sessions);
+        Rc::new(Self { io, registry, cluster, leaders, logins, pending, report_at: Cell::default(), watches, sessions })
     }
 
     fn config(&self) -> &Config {
@@ -127,7 +139,8 @@ impl<I: Io> KafkaHost<I> {
         let local = Rc::new(self.registry.open(principal).map_err(|error| error.message)?);
         stream.admit();
         let (io, cluster, leaders) = (self.io.clone(), self.cluster.clone(), self.leaders.clone());
-        let broker = ShardBroker { io, cluster, leaders, local: local.clone() };
+        let (watches, sessions) = (self.watches.clone(), self.sessions.clone());
+        let broker = ShardBroker { io, cluster, leaders, local: local.clone(), watches, sessions };
         let create_topics = self.config().kafka.as_ref().is_some_and(|kafka| kafka.create_topics);
         let topic_defaults = self.config().tuning.topic_defaults;
         let cx = Context::new(

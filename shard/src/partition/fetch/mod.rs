@@ -1,25 +1,34 @@
 //! Fetches: answered from memory, after disk reads, or when records arrive.
 
+mod check;
+mod followers;
 mod reply;
+mod watchers;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::ops::Range;
 use std::time::Duration;
 
-use corelog_metadata::View;
-use corelog_protocol::messages::{Fetch, FetchFrom, Fetched};
+use corelog_partition::Partition;
+use corelog_protocol::messages::{Fetch, FetchFrom, Fetched, Part};
 use corelog_protocol::{
     ConsensusGroupId, DeadlineQueue, ErrorCode, Offset, Principal, Request, Revision, ServerError, limits,
 };
 use corelog_runtime::Io;
-use corelog_store::{Read, ReadFrom, ReadId};
+use corelog_store::{Entry, Read, ReadFrom, ReadId};
 
+use self::check::{Locality, check};
+pub(super) use self::followers::FollowerState;
 use self::reply::PartialReply;
-use super::replicas::{LedPartition, Scope};
+use self::watchers::Watchers;
+use super::replicas::Scope;
 use super::replies::PendingRead;
-use crate::context::{Answers, Call, Origin, ReadOwner, ReadResult, ShareId};
+use crate::context::{Answers, Call, Origin, ReadOwner, ReadResult, ShareId, WatcherId};
 
 /// A disk read reserves at least this much of a fetch's `max_bytes`, which bounds how many reads one fetch starts.
 const MIN_COLD_BYTES: usize = 32 << 10;
+/// The store counts its entries' headers too, so a limit that is to be filled exactly is read with this much more.
+const HEADER_SLACK: usize = 4 << 10;
 /// The partitions that woken fetches may look at in one round.
 const WOKEN_PARTITIONS: usize = 32_768;
 
@@ -29,15 +38,16 @@ pub(crate) struct Fetcher {
     /// The long polls, by id.
     parked: BTreeMap<u64, ParkedFetch>,
     /// The parked fetches that each partition wakes.
-    watchers: BTreeSet<(ConsensusGroupId, u64)>,
+    waiting: BTreeSet<(ConsensusGroupId, u64)>,
+    pub watchers: Watchers,
     deadlines: DeadlineQueue<u64>,
     /// The parked fetches that are one shard's share of a request.
     shares: BTreeMap<ShareId, u64>,
     woken: VecDeque<u64>,
     /// The fetches that wait for disk reads or a ReadIndex, by id.
     reading: BTreeMap<u64, ReadingFetch>,
-    /// Which partition of which fetch each disk read is for, and from what offset.
-    reads: BTreeMap<ReadId, (u64, usize, ConsensusGroupId, Offset)>,
+    /// The fetch that each disk read is for, and the position in it of the part.
+    reads: BTreeMap<ReadId, (u64, usize, Part<FetchFrom>)>,
     /// The bytes reserved by disk reads. From `cold_limit` on, a fetch starts only one read.
     cold_bytes: usize,
     cold_limit: usize,
@@ -80,14 +90,15 @@ impl Fetcher {
         let mut reply =
             PartialReply { partitions: Vec::with_capacity(fetch.partitions.len()), bytes: 0, limit, first: None };
         let (mut has_news, mut reserved, mut reads, mut confirmations) = (false, 0, 0, 0);
+        let locality = Locality::of(fetch, scope);
         for (position, part) in fetch.partitions.iter().enumerate() {
-            let served = scope.replicas.served(part.group, scope.view);
-            let served = match served.and_then(|served| check(&served, fetch, part.ask, scope.view).map(|()| served)) {
-                Ok(served) => served,
+            tracing::trace!(target: "branch", "a fetch looks at a partition");
+            let hosted = match check(fetch, part, locality, scope) {
+                Ok(hosted) => hosted,
                 Err(error) => {
                     // This error makes a consumer reset its offset, which it may have got from a later leader.
                     if error.code == ErrorCode::OffsetAhead {
-                        scope.confirm(part.group, PendingRead::BeyondEnd(id, position));
+                        scope.confirm(part.group, PendingRead::BeyondEnd(id, position, part.ask.offset));
                         confirmations += 1;
                     }
                     reply.partitions.push(Err(error));
@@ -95,7 +106,7 @@ impl Fetcher {
                     continue;
                 }
             };
-            let (state, log, applied) = (&served.hosted.machine.state, served.hosted.log(), served.hosted.applied);
+            let (state, log, applied) = (&hosted.machine.state, hosted.log(), hosted.applied);
             let lost_until = state.gap_at(part.ask.offset).map(|gap| gap.end);
             let fetched = Fetched { start: state.start(), end: state.end(), batches: Vec::new(), lost_until };
             reply.partitions.push(Ok(fetched));
@@ -104,24 +115,22 @@ impl Fetcher {
                 continue;
             }
             let room = limit.saturating_sub(reply.bytes + reserved);
-            if part.ask.offset == state.end() || room == 0 || reads == most_reads {
+            if part.ask.offset >= state.end() || room == 0 || reads == most_reads {
                 continue;
             }
             has_news = true;
-            // Such a fetch only asks to be told when there are records.
-            if fetch.max_partition_bytes == 0 {
-                continue;
-            }
             reply.first.get_or_insert(position);
-            let wanted = room.min(fetch.max_partition_bytes as usize);
+            let wanted = match part.ask.max_bytes {
+                Some(most) => room.min(most as usize) + HEADER_SLACK,
+                None => room.min(fetch.max_partition_bytes as usize),
+            };
             match scope.ctx.read(ReadOwner::Fetch, log, ReadFrom::Offset(part.ask.offset.0), applied.0, wanted) {
                 Read::Ready(result) => {
                     let result = result.map_err(|error| scope.unreadable(part.group, error));
-                    reply.take(position, part.ask.offset, result);
-                    scope.count_fetched(part.group, &reply.partitions[position]);
+                    take(&mut reply, position, part, result, scope);
                 }
                 Read::Pending(read) => {
-                    self.reads.insert(read, (id, position, part.group, part.ask.offset));
+                    self.reads.insert(read, (id, position, part.clone()));
                     (reserved, reads) = (reserved + wanted.max(MIN_COLD_BYTES), reads + 1);
                 }
             }
@@ -134,12 +143,16 @@ impl Fetcher {
         } else if has_news || parked.deadline <= scope.ctx.now {
             reply.answer(parked.origin, &mut scope.ctx.answers);
         } else {
+            if locality == Locality::SameRack {
+                fetch.partitions.iter().for_each(|part| followers::await_commit(part.group, scope));
+            }
             self.park(id, parked);
         }
     }
 
     pub fn handle_read<I: Io>(&mut self, read: ReadId, result: ReadResult, scope: &mut Scope<I>) {
-        let Some((id, position, group, offset)) = self.reads.remove(&read) else { return };
+        let Some((id, position, part)) = self.reads.remove(&read) else { return };
+        let (group, offset) = (part.group, part.ask.offset);
         // If the offset was deleted while the read waited, the store has answered from whatever is left.
         let first = result.as_ref().ok().and_then(|entries| entries.first()?.records);
         let missed =
@@ -149,13 +162,12 @@ impl Fetcher {
             _ => result.map_err(|error| scope.unreadable(group, error)),
         };
         let reading = self.reading.get_mut(&id).expect("a fetch stays until its last read");
-        reading.reply.take(position, offset, result);
-        scope.count_fetched(group, &self.reading[&id].reply.partitions[position]);
+        take(&mut reading.reply, position, &part, result, scope);
         self.finish_part(id, &mut scope.ctx.answers);
     }
 
     /// Notes that a partition's disk read or confirmation has ended, and answers the fetch if that was the last.
-    pub fn finish_part(&mut self, id: u64, answers: &mut Answers) {
+    fn finish_part(&mut self, id: u64, answers: &mut Answers) {
         let reading = self.reading.get_mut(&id).expect("a fetch stays until its last part");
         reading.missing -= 1;
         if reading.missing == 0
@@ -166,6 +178,15 @@ impl Fetcher {
         }
     }
 
+    /// The leader is confirmed, and has applied all that was committed when the fetch came. The reader may have had the
+    /// offset from a follower that applied it sooner.
+    pub fn confirm_part(&mut self, id: u64, position: usize, offset: Offset, state: &Partition, answers: &mut Answers) {
+        let fetched = Fetched { start: state.start(), end: state.end(), batches: Vec::new(), lost_until: None };
+        let reading = self.reading.get_mut(&id).expect("a fetch stays until its last part");
+        reading.reply.partitions[position] = state.readable(offset).map(|_| fetched);
+        self.finish_part(id, answers);
+    }
+
     pub fn fail_part(&mut self, id: u64, position: usize, error: ServerError, answers: &mut Answers) {
         self.reading.get_mut(&id).expect("a fetch stays until its last part").reply.partitions[position] = Err(error);
         self.finish_part(id, answers);
@@ -173,11 +194,49 @@ impl Fetcher {
 
     /// Wakes the fetches that wait on a partition, because it has new records or has lost its leader.
     pub fn wake(&mut self, group: ConsensusGroupId) {
-        for (_, id) in self.watchers.range((group, 0)..=(group, u64::MAX)) {
+        for (_, id) in self.waiting.range((group, 0)..=(group, u64::MAX)) {
             if self.parked.get_mut(id).is_some_and(|parked| !std::mem::replace(&mut parked.woken, true)) {
                 self.woken.push_back(*id);
             }
         }
+        while let Some(watcher) = self.watchers.first_of(group) {
+            self.watchers.tell(watcher, group);
+        }
+    }
+
+    /// Has a watcher told when the partition no longer has these offsets, or is no longer served here.
+    pub fn watch<I: Io>(
+        &mut self,
+        watcher: WatcherId,
+        group: ConsensusGroupId,
+        seen: Range<Offset>,
+        scope: &mut Scope<I>,
+    ) {
+        let is_served = followers::current(group, scope).is_some() || scope.served(group).is_ok();
+        let state = scope.replicas.groups.get(group).filter(|_| is_served).map(|hosted| &hosted.machine.state);
+        if state.is_some_and(|state| (state.start()..state.end()) == seen) {
+            self.watchers.add(watcher, group);
+            followers::await_commit(group, scope);
+        } else {
+            self.watchers.tell(watcher, group);
+        }
+    }
+
+    /// Looks after those who wait at a replica that does not lead. Call it whenever that is processed.
+    pub fn review_follower<I: Io>(&mut self, group: ConsensusGroupId, scope: &mut Scope<I>) {
+        let is_parked = self.waiting.range((group, 0)..=(group, u64::MAX)).next().is_some();
+        if !is_parked && self.watchers.first_of(group).is_none() {
+            return;
+        }
+        match followers::current(group, scope) {
+            Some(_) => followers::await_commit(group, scope),
+            None => self.wake(group),
+        }
+    }
+
+    /// The partitions that anybody waits on.
+    pub fn awaited(&self) -> BTreeSet<ConsensusGroupId> {
+        self.waiting.iter().map(|(group, _)| *group).chain(self.watchers.groups()).collect()
     }
 
     pub fn deadline(&self) -> Option<Duration> {
@@ -206,7 +265,8 @@ impl Fetcher {
     /// Removes the parked fetches that are no longer fully authorized, and returns them to be dispatched again.
     pub fn recall(&mut self, is_allowed: impl Fn(Principal, &Request) -> bool) -> Vec<Call> {
         let is_barred = |ParkedFetch { principal, fetch, .. }: &mut ParkedFetch| {
-            let request = Request::Fetch(Fetch { partitions: std::mem::take(&mut fetch.partitions), ..*fetch });
+            let (partitions, rack) = (std::mem::take(&mut fetch.partitions), fetch.rack.take());
+            let request = Request::Fetch(Fetch { partitions, rack, ..*fetch });
             let is_barred = !is_allowed(*principal, &request);
             if let Request::Fetch(lent) = request {
                 *fetch = lent;
@@ -226,7 +286,7 @@ impl Fetcher {
     }
 
     fn park(&mut self, id: u64, parked: ParkedFetch) {
-        self.watchers.extend(parked.fetch.partitions.iter().map(|part| (part.group, id)));
+        self.waiting.extend(parked.fetch.partitions.iter().map(|part| (part.group, id)));
         self.deadlines.set(id, parked.deadline);
         self.shares.extend(parked.origin.share().map(|share| (share, id)));
         self.parked.insert(id, parked);
@@ -245,19 +305,26 @@ impl Fetcher {
             self.shares.remove(&share);
         }
         for part in &parked.fetch.partitions {
-            self.watchers.remove(&(part.group, id));
+            self.waiting.remove(&(part.group, id));
         }
         parked
     }
 }
 
-/// Checks the consumer's grant, and that its offset is readable.
-fn check(served: &LedPartition, fetch: &Fetch, from: FetchFrom, view: &View) -> Result<(), ServerError> {
-    if let Some(consumer_group) = fetch.consumer_group
-        && view.check_grant(consumer_group, served.topic, served.number, from.epoch)?.revoking
+/// Puts what was read into the reply. Only a leader may tell of records that are deleted, damaged or lost.
+fn take<I: Io>(
+    reply: &mut PartialReply,
+    position: usize,
+    part: &Part<FetchFrom>,
+    read: Result<Vec<Entry>, ServerError>,
+    scope: &mut Scope<I>,
+) {
+    reply.take(position, part.ask, read);
+    let outcome = &mut reply.partitions[position];
+    if !outcome.as_ref().is_ok_and(|fetched| fetched.lost_until.is_none())
+        && let Err(refusal) = scope.served(part.group)
     {
-        let text = format!("partition {} is being handed to another member; commit and release it", served.number);
-        return Err(ServerError::new(ErrorCode::Revoking, text));
+        *outcome = Err(refusal);
     }
-    served.hosted.machine.state.readable(from.offset).map(drop)
+    scope.count_fetched(part.group, outcome);
 }

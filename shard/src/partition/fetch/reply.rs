@@ -1,6 +1,6 @@
 //! Filling the reply to a fetch within its limits.
 
-use corelog_protocol::messages::{Fetched, Outcomes};
+use corelog_protocol::messages::{FetchFrom, Fetched, Outcomes};
 use corelog_protocol::{Offset, Reply, ServerError};
 use corelog_store::Entry;
 
@@ -20,7 +20,7 @@ pub(super) struct PartialReply {
 }
 
 impl PartialReply {
-    pub fn take(&mut self, position: usize, offset: Offset, read: Result<Vec<Entry>, ServerError>) {
+    pub fn take(&mut self, position: usize, from: FetchFrom, read: Result<Vec<Entry>, ServerError>) {
         let entries = match read {
             Ok(entries) => entries,
             Err(error) => return self.partitions[position] = Err(error),
@@ -35,7 +35,7 @@ impl PartialReply {
         let Ok(fetched) = &mut self.partitions[position] else { return };
         // A replica that has passed over lost entries may not know of every gap.
         let begins = entries.first().and_then(|entry| entry.records).map(|records| Offset(records.first_offset));
-        fetched.lost_until = entries.first().and_then(lost_until).or(begins.filter(|begins| *begins > offset));
+        fetched.lost_until = entries.first().and_then(lost_until).or(begins.filter(|begins| *begins > from.offset));
         if fetched.lost_until.is_some() {
             return;
         }
@@ -45,10 +45,13 @@ impl PartialReply {
             let offsets = entry.records.map(|it| (it.first_offset, it.first_offset + u64::from(it.count)));
             offsets.is_some_and(|(first, end)| next.replace(end).is_none_or(|next| next == first))
         };
+        let mut room = from.max_bytes.map_or(usize::MAX, |most| most as usize);
         for entry in entries.into_iter().take_while(|entry| lost_until(entry).is_none()).take_while(is_adjacent) {
-            if self.bytes > 0 && self.bytes + size(&entry) > self.limit {
+            let is_first = self.first == Some(position) && fetched.batches.is_empty();
+            if (self.bytes > 0 && self.bytes + size(&entry) > self.limit) || (entry.payload.len() > room && !is_first) {
                 break;
             }
+            room = room.saturating_sub(entry.payload.len());
             self.bytes += size(&entry);
             fetched.batches.push(entry.payload.into());
         }

@@ -59,6 +59,8 @@ pub(super) struct Actor {
     run_state: Rc<RunState>,
     app: Application,
     rng: Rng,
+    /// The node whose rack its clients are in. Half of the applications name none.
+    near: Option<u32>,
 }
 
 /// Creates the first topics, and starts the applications.
@@ -134,11 +136,14 @@ impl ActorHandle {
 
 impl Actor {
     pub fn new(run_state: &Rc<RunState>, app: Application, rng: &mut Rng) -> Self {
-        Self { run_state: run_state.clone(), app, rng: rng.fork() }
+        let mut rng = rng.fork();
+        let near = rng.bool().then(|| rng.u32(1..=run_state.plan.shards.len() as u32));
+        Self { run_state: run_state.clone(), app, rng, near }
     }
 
     pub async fn connect(&self, timeout: Duration) -> Client {
-        let mut options = ClientOptions::default().timeout(timeout);
+        let options = ClientOptions::default().timeout(timeout);
+        let mut options = self.near.map(World::rack_of).into_iter().fold(options, ClientOptions::rack);
         if self.run_state.plan.secured {
             options = options.credentials(Credentials::password(ROOT_USER, password_of(ROOT_USER).expose()));
         }

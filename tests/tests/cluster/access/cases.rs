@@ -183,7 +183,7 @@ pub fn case(operation: Operation, cluster: &mut AccessCluster) -> Case {
         O::Produce => cluster.needs(WRITER).parts(|_| produce(partition, batch(&["paid"], None))),
         O::Fetch => cluster.needs(MEMBER).parts(|it| {
             let (session, epoch) = it.claimant();
-            let partitions = one(partition, FetchFrom { offset: Offset(0), epoch });
+            let partitions = one(partition, FetchFrom { epoch, ..FetchFrom::default() });
             Fetch { consumer_group: Some(session.group), partitions, ..fetch(partition, 0, 1) }
         }),
         O::DescribePartitions => {

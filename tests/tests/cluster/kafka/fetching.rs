@@ -85,7 +85,7 @@ fn a_fetch_keeps_to_its_limits_but_gives_at_least_one_batch() {
     };
     assert_eq!(counts(AT_ONCE), [3, 3]);
     assert_eq!(counts(FetchOptions { partition_bytes: 25_000, ..AT_ONCE }), [2, 2]);
-    assert_eq!(counts(FetchOptions { max_bytes: 25_000, ..AT_ONCE }), [1, 1]);
+    assert_eq!(counts(FetchOptions { max_bytes: 25_000, ..AT_ONCE }), [2, 0]);
     assert_eq!(counts(FetchOptions { max_bytes: 0, partition_bytes: 0, min_bytes: 1 << 20, ..PATIENT }), [1, 0]);
 }
 
@@ -106,9 +106,11 @@ fn offsets_outside_the_log_are_out_of_range_and_times_find_their_record() {
     let found = [EARLIEST, LATEST, 0, 301, 401].map(|time| client.call(list_offsets(TOPIC, ANY_EPOCH, time)).listed());
     assert_eq!(found, [(-1, 1), (-1, 4), (200, 1), (400, 3), (-1, -1)].map(Ok));
 
-    let fetched = client.call(fetch(PATIENT, TOPIC, &[(0, -1), (0, 0), (0, 5), (2, 0), (1, 0)])).fetched();
-    assert_eq!(fetched[..3], [const { Err(OFFSET_OUT_OF_RANGE) }; 3]);
-    assert_eq!(fetched[3..], [Err(UNKNOWN_TOPIC_OR_PARTITION), got(&[], 0)]);
+    for offset in [-1, 0, 5] {
+        // A partition that is named twice is answered once, for its last offset.
+        let fetched = client.call(fetch(PATIENT, TOPIC, &[(0, 1), (2, 0), (1, 0), (0, offset)])).fetched();
+        assert_eq!(fetched, [Err(OFFSET_OUT_OF_RANGE), Err(UNKNOWN_TOPIC_OR_PARTITION), got(&[], 0)]);
+    }
 }
 
 /// Damages the record `rotten` on the only node, which is down.
@@ -130,7 +132,7 @@ fn a_fetch_steps_over_records_that_were_given_up_however_soon_it_must_answer() {
     // The first read finds the damage.
     client.call(fetch(AT_ONCE, TOPIC, &[(0, 1)]));
     world.run_for(millis(500));
-    assert_eq!(client.call(fetch(AT_ONCE, TOPIC, &[(0, 1)])).fetched(), [Err(KAFKA_STORAGE_ERROR)]);
+    assert_eq!(client.call(fetch(AT_ONCE, TOPIC, &[(0, 1)])).fetched(), [Err(CORRUPT_MESSAGE)]);
     let lost = world.ok(world.client().accept_loss(TOPIC, None));
     assert_eq!(Vec::from_iter(lost.into_iter().map(|lost| (lost.partition, lost.offsets))), [(0, 1..2)]);
     world.run_for(millis(500));

@@ -66,7 +66,7 @@ pub fn fetch(options: FetchOptions, topic: &str, offsets: &[(i32, i64)]) -> Requ
     let from = |request: Request, &(partition, offset): &(i32, i64)| {
         request.i32(partition).i32(ANY_EPOCH).i64(offset).i64(-1).i32(options.partition_bytes)
     };
-    request.i32(0).i32(0).i32(1).text(topic).list(offsets, from).i32(0).text("")
+    request.i32(0).i32(-1).i32(1).text(topic).list(offsets, from).i32(0).text("")
 }
 
 /// Of partition 0.

@@ -73,6 +73,7 @@ fn a_deposed_leader_gives_no_end_and_refuses_no_trim_for_lying_beyond_it() {
         OffsetSpec::Offset(Offset(11)),
         OffsetSpec::Time(Timestamp(i64::MAX)),
         OffsetSpec::AfterTerm(Term(1)),
+        OffsetSpec::MaxTime,
     ];
     for place in places.map(Some).into_iter().chain([None]) {
         let cluster = ScenarioCluster::filled(4, 1, 9);

@@ -11,6 +11,7 @@ mod handoffs;
 mod identities;
 mod member;
 mod offsets;
+mod racks;
 mod records;
 mod routing;
 mod sessions;

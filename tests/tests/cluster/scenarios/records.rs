@@ -64,7 +64,7 @@ fn a_reader_starts_at_the_start_the_end_an_offset_a_time_or_the_last_records() {
     }
     let offsets = [(Position::Earliest, 0), (Position::Latest, 6), (Position::Offset(4), 4)];
     let times = [(0, 0), (20, 1), (31, 3), (45, 4), (61, 6)].map(|(time, first)| (Position::Time(at(time)), first));
-    let counts = [(Position::Last(2), 4), (Position::Last(100), 0)];
+    let counts = [(Position::MaxTimestamp, 5), (Position::Last(2), 4), (Position::Last(100), 0)];
     for _from_memory_then_from_disk in 0..2 {
         for (position, first) in [&offsets[..], &times, &counts].concat() {
             assert_eq!(offsets_from(&cluster, position), Vec::from_iter(first..6), "{position:?}");

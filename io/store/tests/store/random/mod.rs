@@ -283,6 +283,7 @@ impl<'a> RandomRun<'a> {
             ReadFrom::RecordsAt(index),
             ReadFrom::Offset(offset),
             ReadFrom::RecordTime(time),
+            ReadFrom::RecordTimeAt(offset / 2, time),
             ReadFrom::LoggedTime(time),
         ];
         // Where damage hides the sizes of entries, the newest bytes start early.
