@@ -6,6 +6,8 @@ use std::process::ExitCode;
 
 use corelog_client::ErrorCode;
 
+use crate::terminal::printable;
+
 pub type Result<T = (), E = Failure> = std::result::Result<T, E>;
 
 /// Why a command ended early.
@@ -54,7 +56,7 @@ impl From<corelog_client::Error> for Failure {
             Some(ErrorCode::LoginRequired) => {
                 Self::Failed(format!("{error} (CORELOG_USER with CORELOG_PASSWORD, or CORELOG_TOKEN)"))
             }
-            _ => Self::Failed(error.to_string()),
+            _ => Self::Failed(printable(&error.to_string())),
         }
     }
 }

@@ -29,7 +29,8 @@ pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [
     table.trim_fmt()
 }
 
-fn printable(text: &str) -> String {
+/// The text with its control characters escaped.
+pub fn printable(text: &str) -> String {
     let plain = |c: char| matches!(c, '"' | '\'' | '\\');
     text.chars().map(|c| if plain(c) { c.to_string() } else { c.escape_debug().to_string() }).collect()
 }
@@ -76,6 +77,7 @@ impl Confirmation {
         if !io::stdin().is_terminal() {
             return Err(Failure::Usage(format!("this would {action}, and there is no terminal to ask on; add --yes")));
         }
+        let action = printable(action);
         write!(io::stderr(), "This will {action}. Go on? [y/N] ").context("cannot ask for confirmation")?;
         let mut answer = String::new();
         io::stdin().read_line(&mut answer).context("cannot read the answer")?;

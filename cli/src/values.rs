@@ -16,9 +16,14 @@ pub struct Limit<T>(pub Option<T>);
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(30 * 24 * 3600);
 const LONGEST_LIFETIME: Duration = Duration::from_secs(36_525 * 24 * 3600);
 
-/// A topic or a consumer group: `name` or `stream/name`.
+/// A topic: `name` or `stream/name`.
 pub fn name(text: &str) -> Parsed<String> {
     text.parse::<QualifiedName>().map(|name| name.to_string()).map_err(|error| error.message)
+}
+
+/// A consumer group: `name` or `stream/name`.
+pub fn group(text: &str) -> Parsed<String> {
+    QualifiedName::parse_group(text).map(|name| name.to_string()).map_err(|error| error.message)
 }
 
 pub fn stream_name(text: &str) -> Parsed<String> {
@@ -35,6 +40,11 @@ pub fn timeout(text: &str) -> Parsed<Duration> {
         return Err("expected a time above zero, and of 30d at most".to_owned());
     }
     Ok(timeout)
+}
+
+/// A timeout, or no time at all.
+pub fn delay(text: &str) -> Parsed<Duration> {
+    humantime::parse_duration(text).ok().filter(Duration::is_zero).map_or_else(|| timeout(text), Ok)
 }
 
 /// How long a token or a certificate is valid.

@@ -1,6 +1,7 @@
 //! What the adapter needs of the node that hosts it.
 
 use std::collections::BTreeSet;
+use std::net::IpAddr;
 use std::ops::Range;
 use std::rc::Rc;
 use std::time::Duration;
@@ -34,6 +35,10 @@ pub trait Broker {
     fn view(&self) -> Rc<View>;
     /// Whether a node is this one, or has a link to it.
     fn is_alive(&self, node: NodeId) -> bool;
+    /// Whether a live node reaches as many others as any does, the metadata leader among them.
+    fn is_well_connected(&self, node: NodeId) -> bool;
+    /// Where the connection comes from.
+    fn client_address(&self) -> Option<IpAddr>;
     /// Monotonic time.
     fn now(&self) -> Duration;
     /// Waits until [`Broker::now`] reaches `deadline`.

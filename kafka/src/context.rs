@@ -87,7 +87,18 @@ impl Context {
         call: C,
         deadline: Duration,
     ) -> Result<C::Reply, ServerError> {
+        self.call_while(call, deadline, || Ok(())).await
+    }
+
+    /// The same, but gives up as soon as `check` fails.
+    pub(crate) async fn call_while<C: Call + Clone>(
+        &self,
+        call: C,
+        deadline: Duration,
+        check: impl Fn() -> Result<(), ServerError>,
+    ) -> Result<C::Reply, ServerError> {
         loop {
+            check()?;
             match self.call(call.clone()).await {
                 Err(error) if error.code.is_retriable() && self.now() < deadline => self.sleep(RETRY_PAUSE).await,
                 answer => return answer,

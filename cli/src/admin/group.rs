@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::connection::Connection;
 use crate::failure::Result;
-use crate::terminal::{Confirmation, counted, list, or_dash, table};
+use crate::terminal::{Confirmation, counted, list, or_dash, printable, table};
 use crate::values;
 
 #[derive(clap::Subcommand)]
@@ -47,8 +47,8 @@ pub enum Command {
 
 #[derive(clap::Args)]
 pub struct Group {
-    /// The consumer group, as `group` or `stream/group`
-    #[arg(value_parser = values::name)]
+    /// The consumer group, as `group` or `stream/group`. A name that holds a slash is written `default/team/app`
+    #[arg(value_parser = values::group)]
     name: String,
 }
 
@@ -58,7 +58,10 @@ impl Command {
         match self {
             Self::Create { group: Group { name }, topics } => {
                 let id = client.create_group(&name, &Vec::from_iter(topics.iter().map(String::as_str))).await?;
-                connection.show(json!({"name": name, "id": id, "topics": topics}), format!("created group {name}"))
+                connection.show(
+                    json!({"name": name, "id": id, "topics": topics}),
+                    printable(&format!("created group {name}")),
+                )
             }
             Self::List => show_list(connection, &client.list_groups().await?),
             Self::Describe(group) => {
@@ -68,7 +71,7 @@ impl Command {
             Self::Delete { group: Group { name }, confirmation } => {
                 confirmation.require(&format!("delete group {name} and its committed offsets"))?;
                 client.delete_group(&name).await?;
-                connection.show(json!({"name": name, "deleted": true}), format!("deleted group {name}"))
+                connection.show(json!({"name": name, "deleted": true}), printable(&format!("deleted group {name}")))
             }
             Self::Seek { group: Group { name }, topic, partition, to } => {
                 let offsets = client.seek_group(&name, &topic, partition, to).await?;
@@ -121,7 +124,14 @@ fn state(ownership: &Ownership) -> &'static str {
 fn status_json(status: &GroupStatus) -> Value {
     let member = |it: &MemberStatus| {
         let partitions = it.partitions.iter().map(|at| json!({"topic": at.topic, "partition": at.partition}));
-        json!({"id": it.id, "instance": it.instance, "kafka_id": it.kafka_id, "partitions": Value::from_iter(partitions)})
+        json!({
+            "id": it.id,
+            "instance": it.instance,
+            "kafka_id": it.kafka_id,
+            "client_id": it.client_id,
+            "host": it.host,
+            "partitions": Value::from_iter(partitions),
+        })
     };
     let partition = |it: &GroupPartition| {
         json!({
@@ -162,7 +172,7 @@ pub fn status_text(GroupStatus { info, members, partitions, .. }: &GroupStatus) 
     };
     let lag = counted(partitions.iter().map(|it| it.lag).sum::<u64>(), "record");
     let size = counted(members.len() as u64, "member");
-    let mut headline = format!("group {}: generation {}, {size}, {lag} behind", info.name, info.generation);
+    let mut headline = format!("group {}: generation {}, {size}, {lag} behind", printable(&info.name), info.generation);
     if info.rebalancing {
         headline.push_str(", rebalancing");
     }
@@ -170,9 +180,9 @@ pub fn status_text(GroupStatus { info, members, partitions, .. }: &GroupStatus) 
     if members.iter().any(|it| it.kafka_id.is_some()) {
         let row = |it: &MemberStatus| {
             let [id, instance, partitions] = member(it);
-            [id, instance, partitions, or_dash(it.kafka_id.as_ref())]
+            [id, instance, partitions, or_dash(it.kafka_id.as_ref()), or_dash(it.host.as_ref())]
         };
-        sections.push(table(["MEMBER", "INSTANCE", "PARTITIONS", "KAFKA ID"], members.iter().map(row)));
+        sections.push(table(["MEMBER", "INSTANCE", "PARTITIONS", "KAFKA ID", "HOST"], members.iter().map(row)));
     } else if !members.is_empty() {
         sections.push(table(["MEMBER", "INSTANCE", "PARTITIONS"], members.iter().map(member)));
     }

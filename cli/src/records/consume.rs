@@ -24,7 +24,7 @@ pub struct Consume {
     #[arg(value_parser = values::name)]
     topic: String,
     /// Share the partitions with this consumer group, and commit what is printed
-    #[arg(long, value_name = "NAME", value_parser = values::name)]
+    #[arg(long, value_name = "NAME", value_parser = values::group)]
     group: Option<String>,
     /// Read only this partition; repeat it for several
     #[arg(long = "partition", value_name = "N", value_delimiter = ',', conflicts_with = "group")]

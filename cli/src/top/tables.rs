@@ -121,7 +121,7 @@ fn tables(frame: &Frame) -> [Table; TABLES] {
     };
     let group = |it: &Group| {
         let numbers = [it.members, it.lag, it.max_partition_lag].map(|number| number.to_string());
-        (Tone::Plain, [it.name.clone()].into_iter().chain(numbers).collect())
+        (Tone::Plain, [crate::terminal::printable(&it.name)].into_iter().chain(numbers).collect())
     };
     let load = [&["CPU", "LEADERS"][..], &FLOW, &LOAD].concat();
     [

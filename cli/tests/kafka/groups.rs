@@ -196,6 +196,16 @@ fn members_of_the_consumer_protocol_wait_for_a_topic_and_change_their_topics_one
 }
 
 #[test]
+fn a_pattern_of_the_consumer_protocol_takes_on_new_topics() {
+    let fixture = KafkaFixture::with_topic(1, "orders", 2);
+    let config = fixture.consumer_config("Order Service", &[CONSUMER, &[("group.remote.assignor", "range")]].concat());
+    let member = Member::join(&config, &["^ord.*", "no such!"]);
+    wait_for_shares([&member], &[2]);
+    fixture.cluster.fill("orders-eu", 1, numbered(0..5));
+    wait_until("the new topic is read", || member.numbers().len() == 5);
+}
+
+#[test]
 fn what_the_consumer_protocol_does_not_offer_is_shown_at_once() {
     let fixture = KafkaFixture::with_topic(1, "orders", 1);
     let refused = |group, settings: Settings, topic| {
@@ -204,9 +214,8 @@ fn what_the_consumer_protocol_does_not_offer_is_shown_at_once() {
         refusal(&consumer)
     };
 
-    assert_eq!(refused("a", &[], "^ord.*"), RDKafkaErrorCode::InvalidRegularExpression);
-    assert_eq!(refused("a", &[("group.remote.assignor", "range")], "orders"), RDKafkaErrorCode::UnsupportedAssignor);
-    assert_eq!(refused("no spaces", &[], "orders"), RDKafkaErrorCode::InvalidGroupId);
+    assert_eq!(refused("a", &[], "^ord(.*"), RDKafkaErrorCode::InvalidRegularExpression);
+    assert_eq!(refused("a", &[("group.remote.assignor", "sticky")], "orders"), RDKafkaErrorCode::UnsupportedAssignor);
 
     let classic = Member::join(&fixture.consumer_config("taken", EAGER), &["orders"]);
     wait_for_shares([&classic], &[1]);

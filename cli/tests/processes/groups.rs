@@ -157,3 +157,17 @@ fn records_that_were_deleted_unread_are_told_of_once() {
     assert_eq!(ended.ok(), "100\n");
     assert_eq!(cluster.run("consume orders --group billing --until-end").stderr, "");
 }
+
+#[test]
+fn a_group_may_have_any_name_and_cannot_steer_the_terminal() {
+    let cluster = Cluster::with_orders(1, 1, numbered(0..3));
+    for name in ["$Default", "default/team/app", "größe", "a\u{1b}[2J"] {
+        assert_eq!(cluster.run(&format!("consume orders --group {name} --count 1")).ok(), numbered(0..1));
+        assert_eq!(cluster.json(&format!("group describe {name}"))["name"], json!(name));
+        assert!(!cluster.run(&format!("group describe {name}")).ok().contains('\u{1b}'));
+    }
+    cluster.run("group seek team/app --topic orders --to 2").ok();
+    assert_eq!(cluster.run("consume orders --group team/app --count 1").ok(), numbered(2..3));
+    cluster.run("group delete team/app --yes").ok();
+    assert_eq!(column(&cluster.json("group list"), "name"), json!(["$Default", "a\u{1b}[2J", "größe"]));
+}

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use corelog_protocol::messages::{
-    self, Claim, Commit, CommitAt, ConsumerGroupSummary, CreateConsumerGroup, DeleteConsumerGroup,
-    DescribeConsumerGroup, FetchOffsets, FindOffsets, GroupState, ListConsumerGroups, OffsetSpec, PartitionLag,
-    Placement, Progress, ReadLag, ResetConsumerGroup,
+    self, Claim, Commit, CommitAt, ConsumerGroupDescription, ConsumerGroupSummary, CreateConsumerGroup,
+    DeleteConsumerGroup, DescribeConsumerGroup, FetchOffsets, FindOffsets, GroupState, ListConsumerGroups, OffsetSpec,
+    PartitionLag, Placement, Progress, ReadLag, ResetConsumerGroup,
 };
-use corelog_protocol::{ConsumerGroupId, ErrorCode, Offset, QualifiedName};
+use corelog_protocol::{ConsumerGroupId, DEFAULT_STREAM, ErrorCode, Offset, QualifiedName};
 
 use crate::calls::{all_written, beyond_the_end};
 use crate::{Client, Error, Position, Result, TopicPartition};
@@ -68,6 +68,10 @@ pub struct MemberStatus {
     pub instance: Option<String>,
     /// The member id that it knows itself by, if it is a Kafka client.
     pub kafka_id: Option<String>,
+    /// What its client calls itself, if it is a Kafka client.
+    pub client_id: Option<String>,
+    /// The address that it has joined from, if it is a Kafka client.
+    pub host: Option<String>,
     /// The partitions that it owns.
     pub partitions: Vec<TopicPartition>,
 }
@@ -108,15 +112,18 @@ pub struct GroupPartition {
 impl Client {
     /// Creates a consumer group without members, and returns its id. Joining a missing group creates it too.
     pub async fn create_group(&self, name: &str, topics: &[&str]) -> Result<u64> {
-        let name = name.parse()?;
+        let name = QualifiedName::parse_group(name)?;
         let topics = topics.iter().map(|topic| topic.parse()).collect::<Result<_, _>>()?;
         Ok(self.write(|write| CreateConsumerGroup { write, name, topics }).await?.id.0)
     }
 
     /// Deletes a consumer group and its offsets. Its members get an error.
     pub async fn delete_group(&self, name: &str) -> Result<()> {
-        let name = name.parse()?;
-        self.write(|write| DeleteConsumerGroup { write, name }).await.map(drop)
+        let delete = |name| self.write(|write| DeleteConsumerGroup { write, name });
+        match delete(QualifiedName::parse_group(name)?).await {
+            Err(error) => delete(self.in_default_stream(name, error).await?.summary.name).await.map(drop),
+            deleted => deleted.map(drop),
+        }
     }
 
     /// The consumer groups of all streams, by name.
@@ -130,7 +137,7 @@ impl Client {
     /// Cheap enough to poll. Just after a change of leaders, the offsets may be a moment old.
     pub async fn describe_group(&self, name: &str) -> Result<GroupStatus> {
         let deadline = self.engine.deadline();
-        let group = self.call(DescribeConsumerGroup { name: name.parse()? }).await?;
+        let group = self.find_group(name).await?;
         let mut owners = Vec::new();
         for ((_, topic), partitions) in group.summary.topics.iter().zip(&group.partitions) {
             let topic: Arc<str> = topic.to_string().into();
@@ -146,9 +153,12 @@ impl Client {
             owned.entry(ownership.owner).or_default().push(name.clone());
             partitions.push(group_partition(name, ownership, lag, age));
         }
+        let mut hosts = group.origins.into_iter().map(|origin| origin.host);
         let member = |member: messages::MemberDescription| MemberStatus {
             id: member.id.0,
             instance: member.instance,
+            client_id: member.kafka.as_ref().map(|kafka| kafka.client.clone()),
+            host: hosts.next().filter(|host| !host.is_empty()),
             kafka_id: member.kafka.map(|kafka| kafka.id),
             partitions: owned.remove(&Some(member.id)).unwrap_or_default(),
         };
@@ -166,9 +176,8 @@ impl Client {
         partition: Option<u32>,
         position: Position,
     ) -> Result<Vec<(u32, u64)>> {
-        let name: QualifiedName = group.parse()?;
         let layout = self.layout(topic).await?;
-        let summary = self.call(DescribeConsumerGroup { name: name.clone() }).await?.summary;
+        let summary = self.find_group(group).await?.summary;
         if summary.topics.iter().all(|(id, _)| *id != layout.summary.id) {
             let message = format!("group `{group}` does not read topic `{topic}`; name one of the group's topics");
             return Err(Error::coded(ErrorCode::InvalidArgument, message));
@@ -180,8 +189,25 @@ impl Client {
             let check = |(number, found): (&u32, &u64)| check_inside(&layout.partition(*number), wanted, *found);
             numbers.iter().zip(&offsets).try_for_each(check)?;
         }
-        self.reset_offsets(name, &placements, &offsets).await?;
+        self.reset_offsets(summary.name, &placements, &offsets).await?;
         Ok(numbers.into_iter().zip(offsets).collect())
+    }
+
+    async fn find_group(&self, text: &str) -> Result<ConsumerGroupDescription> {
+        match self.call(DescribeConsumerGroup { name: QualifiedName::parse_group(text)? }).await {
+            Err(error) => self.in_default_stream(text, error).await,
+            found => found,
+        }
+    }
+
+    /// If `error` says that `team/app` names no stream, the group of that whole name, as a Kafka client has created it.
+    /// Otherwise the error.
+    pub(crate) async fn in_default_stream(&self, text: &str, error: Error) -> Result<ConsumerGroupDescription> {
+        if error.code() != Some(ErrorCode::StreamNotFound) {
+            return Err(error);
+        }
+        let name = QualifiedName { stream: DEFAULT_STREAM.to_owned(), name: text.to_owned() };
+        self.call(DescribeConsumerGroup { name }).await.map_err(|_| error)
     }
 
     async fn reset_offsets(&self, name: QualifiedName, placements: &[Arc<Placement>], offsets: &[u64]) -> Result<()> {

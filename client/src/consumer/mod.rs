@@ -64,7 +64,15 @@ impl Client {
     /// Members may read different topics. A name that ends in `*` stands for every topic that starts with the rest and
     /// that the user may consume. One that is created later is added within seconds, and read from its first record.
     pub async fn consumer(&self, group: &str, topics: &[&str], options: ConsumerOptions) -> Result<Consumer> {
-        let name: QualifiedName = group.parse()?;
+        match self.start_consumer(QualifiedName::parse_group(group)?, topics, options.clone()).await {
+            Err(error) => {
+                self.start_consumer(self.in_default_stream(group, error).await?.summary.name, topics, options).await
+            }
+            started => started,
+        }
+    }
+
+    async fn start_consumer(&self, name: QualifiedName, topics: &[&str], options: ConsumerOptions) -> Result<Consumer> {
         let (topics, prefixes) = prefixes::parse(topics)?;
         let until_end = options.until_end;
         let inbox = Arc::new(Mutex::new(Inbox::new(options.reset, !options.manual_commit)));

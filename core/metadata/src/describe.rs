@@ -73,10 +73,14 @@ pub(crate) fn describe_settings(topic: &Topic) -> SettingsDescription {
 pub(crate) fn describe_group(view: &View, user: UserId, name: &QualifiedName) -> Result<ConsumerGroupDescription> {
     let group = view.consumer_groups.find(&view.streams, name)?;
     let member =
-        |member: &Member| MemberDescription { id: member.id, instance: member.instance.clone(), kafka: member.kafka() };
+        |it: &Member| (MemberDescription { id: it.id, instance: it.instance.clone(), kafka: it.kafka() }, it.origin());
     let mut members: Vec<_> = group.members().map(member).collect();
     members.extend(group.classic.iter().flat_map(|generation| generation.describe_members()));
-    members.sort_by_key(|member| member.id);
+    members.sort_by_key(|(member, _)| member.id);
+    let (members, mut origins): (Vec<_>, Vec<_>) = members.into_iter().unzip();
+    if origins.iter().all(|origin| *origin == Default::default()) {
+        origins.clear();
+    }
     let partitions = |topic| {
         let ownership = |(number, partition): (u32, &Partition)| {
             let (owner, target) = group.owner_and_target(topic, number);
@@ -85,7 +89,7 @@ pub(crate) fn describe_group(view: &View, user: UserId, name: &QualifiedName) ->
         (0..).zip(&view.topics.known(topic).partitions).map(ownership).collect()
     };
     let (summary, partitions) = (summarise_group(view, group), group.topics().map(partitions).collect());
-    let mut description = ConsumerGroupDescription { summary, members, partitions };
+    let mut description = ConsumerGroupDescription { summary, members, partitions, origins, rebalancing: Vec::new() };
     hide_partitions(&view.access, user, &mut description);
     Ok(description)
 }
@@ -128,7 +132,7 @@ pub(crate) fn page<T>(all: impl Iterator<Item = T>, names_in: impl Fn(&T) -> usi
     let (mut items, mut names) = (Vec::new(), 0);
     for item in all {
         names += names_in(&item);
-        if names > NAMES_PER_PAGE {
+        if names > NAMES_PER_PAGE && !items.is_empty() {
             return Listing { items, more: true };
         }
         items.push(item);

@@ -80,6 +80,7 @@ fn check(view: &View, user: UserId, request: &Request) -> Result<Option<Reply>> 
         Request::AllocateProducer(_) => Ok(None),
         Request::CreateConsumerGroup(create) => groups.check_new(ctx, &create.name, &create.topics).map(|_| None),
         Request::DeleteConsumerGroup(delete) => groups.find(streams, &delete.name).map(|_| None),
+        Request::AlterConsumerGroup(alter) => groups.check_alteration(ctx, alter).map(|_| None),
         Request::DeleteEmptyGroup(delete) => groups.check_empty(ctx, &delete.name).map(|()| None),
         Request::ConsumerHeartbeat(beat) => heartbeat::check(groups, ctx, beat),
         Request::ResetConsumerGroup(reset) => groups.check_reset(ctx, &reset.name).map(|_| None),
@@ -103,7 +104,9 @@ pub(crate) fn execute(view: &mut View, Command { principal, request }: Command) 
         Request::ForgetNode(it) => view.nodes.forget(&mut view.topics, now, it.node).map(Reply::ForgetNode),
         Request::CreateStream(create) => view.streams.create(create.name).map(Reply::CreateStream),
         Request::DeleteStream(it) => {
-            view.streams.delete(&it.name, &view.topics, &view.consumer_groups).map(Reply::DeleteStream)
+            let done = view.streams.delete(&it.name, &view.topics, &view.consumer_groups)?;
+            view.consumer_groups.drop_settings(&it.name);
+            Ok(Reply::DeleteStream(done))
         }
         Request::CreateTopicWithAssignments(create) => topics.create(ctx, create, &[]).map(Reply::CreateTopic),
         Request::DeclareTopicWithAssignments(it) => topics.create(ctx, it.topic, &it.settings).map(Reply::DeclareTopic),
@@ -148,6 +151,7 @@ fn execute_on_consumer_groups((groups, ctx): (&mut ConsumerGroups, Context), req
     match request {
         Request::CreateConsumerGroup(create) => groups.create(ctx, create).map(Reply::CreateConsumerGroup),
         Request::DeleteConsumerGroup(group) => groups.delete(ctx, &group.name).map(Reply::DeleteConsumerGroup),
+        Request::AlterConsumerGroup(alter) => groups.alter(ctx, &alter).map(Reply::AlterConsumerGroup),
         Request::DeleteEmptyGroup(group) => {
             groups.check_empty(ctx, &group.name)?;
             groups.delete(ctx, &group.name).map(Reply::DeleteEmptyGroup)

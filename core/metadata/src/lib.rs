@@ -35,7 +35,9 @@ mod view;
 
 pub use access::{Access, Need, Refusals, Resource, User};
 pub use command::Command;
-pub use consumer_groups::{ClassicGroups, ConsumerGroups, DeletedGroup, Effect, GrantState, Member};
+pub use consumer_groups::{
+    ClassicGroups, ConsumerGroups, DeletedGroup, Effect, GrantState, GroupSettings, Member, PatternMatcher,
+};
 pub use machine::{Change, Metadata, Plan};
 pub use nodes::{BootstrapConfig, Condition, Health, MetadataReplicas, Node, Nodes};
 pub use topics::{Partition, PlacementPlanner, Replica, Settings, Topic, Topics};

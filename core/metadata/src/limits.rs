@@ -20,14 +20,20 @@ pub const REPLICAS_PER_PARTITION: u8 = 7;
 pub const CONSUMER_GROUPS: usize = 100_000;
 /// At that limit a new group evicts the longest unused one, if that has been unused for more hours than this.
 pub const EVICTION_HOURS: u32 = 7 * 24;
-/// The topics of one consumer group.
-pub const TOPICS_PER_GROUP: usize = 256;
+/// The topics of one consumer group, before the switch to format 2.
+pub const TOPICS_PER_GROUP_IN_FORMAT_1: usize = 256;
+/// The bytes that the names and ids of one consumer group's topics may take in its description.
+pub const GROUP_TOPIC_BYTES: usize = 4_000_000;
+/// The topics that one request may name for a consumer group. Those that a prefix or a pattern matches do not count.
+pub const NAMED_TOPICS: usize = 10_000;
+/// The bytes of a member's regular expression.
+pub const PATTERN_BYTES: usize = 8 << 10;
 /// The partitions of all topics of one consumer group.
 pub const PARTITIONS_PER_GROUP: usize = 100_000;
 /// The assignors that a member of a classic group may offer.
 pub const ASSIGNORS_PER_MEMBER: usize = 16;
-/// The longest session timeout in a classic group.
-pub const CLASSIC_SESSION_TIMEOUT: Duration = Duration::from_secs(30 * 60);
+/// The longest session timeout of a Kafka client.
+pub const KAFKA_SESSION_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 /// The bytes that the members of one classic group may send as metadata, which its leader gets in one reply.
 pub const CLASSIC_GROUP_BYTES: usize = 8 << 20;
 /// The same for all classic groups together, which the metadata leader holds in memory.

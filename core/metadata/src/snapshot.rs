@@ -20,7 +20,7 @@ use crate::nodes::check_registration;
 use crate::reply_cache::{ReplyCache, StoredClients};
 use crate::retired::Retired;
 use crate::settings::{NodeSettings, Pairs};
-use crate::stored::{Stored, state};
+use crate::stored::{self, Stored, state};
 use crate::{Metadata, Node, Result, Settings, Topic, View, footprint};
 
 const VERSION: u8 = 1;
@@ -111,6 +111,7 @@ impl Metadata {
             members.filter_map(|it| Some((it.id.0, it.own_topics.as_ref()?.iter().map(|id| id.0).collect())));
         write_unless_default::<BTreeMap<u64, Vec<u128>>>(&mut bytes, OWN_TOPICS, &own_topics.collect());
         self.log_checksum.iter().for_each(|checksum| write_section(&mut bytes, LOG_CHECKSUM, checksum));
+        stored::groups::write(groups, &mut bytes);
         let settings = view.topics().map(|topic| (topic.id.0, topic.settings.others.pairs()));
         let settings: BTreeMap<u128, Pairs> = settings.filter(|(_, pairs)| !pairs.is_empty()).collect();
         write_unless_default(&mut bytes, TOPIC_SETTINGS, &settings);
@@ -161,6 +162,7 @@ impl Metadata {
         }
         require(own_topics.is_empty(), "it lists the topics of an unknown member")?;
         let log_checksum = sections.take(LOG_CHECKSUM)?;
+        let group_settings = stored::groups::read(&mut sections, &mut image.groups)?;
         restore_settings(&mut image.topics, sections.take(TOPIC_SETTINGS)?.unwrap_or_default())?;
         let node_settings = sections.take(NODE_SETTINGS)?.unwrap_or_default();
         let mut sha256: BTreeMap<u32, state::Password> = sections.take(SHA256_PASSWORDS)?.unwrap_or_default();
@@ -171,6 +173,8 @@ impl Metadata {
         sections.finish()?;
         let mut view = image.restore()?;
         require(NodeSettings::restore(&mut view.nodes, node_settings).is_ok(), "a node's settings are wrong")?;
+        let (groups, ctx) = view.consumer_groups_mut(UserId::NODE);
+        groups.restore_settings(ctx, group_settings)?;
         Ok(Self { view, answers, log_checksum })
     }
 }

@@ -26,7 +26,13 @@ impl Streams {
         Ok(())
     }
 
-    /// Checks the name of a topic or a consumer group, and that its stream exists.
+    /// Checks the name of a consumer group, and that its stream exists.
+    pub fn check_group(&self, group: &QualifiedName) -> Result<()> {
+        group.check_group()?;
+        self.check_exists(&group.stream)
+    }
+
+    /// Checks the name of a topic, and that its stream exists.
     pub fn check_qualified(&self, name: &QualifiedName) -> Result<()> {
         name.check()?;
         self.check_exists(&name.stream)

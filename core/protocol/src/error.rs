@@ -163,6 +163,12 @@ error_codes! {
     UnknownTerm = 137, Retry;
     /// A follower in the reader's rack serves the partition. The error names it where it would name a leader.
     NearerReplica = 138, Retry;
+    /// The node is cut off from some of its peers, so a Kafka client is to look for its group's coordinator again.
+    NotCoordinator = 124, Final;
+    /// A Kafka client that has not stopped holds the instance name.
+    InstanceInUse = 125, Final;
+    /// The regular expression does not parse, or is too large.
+    InvalidPattern = 126, Final;
 }
 
 /// Where a partition's leader is.

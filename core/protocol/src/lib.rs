@@ -24,7 +24,7 @@ pub use deadlines::DeadlineQueue;
 pub use error::{ErrorCode, LeaderHint, RefusedBatch, ServerError};
 pub use ids::*;
 pub use log_checksum::LogChecksum;
-pub use name::{DEFAULT_STREAM, QualifiedName, check_name};
+pub use name::{DEFAULT_STREAM, QualifiedName, check_group_name, check_name};
 pub use operations::{Call, Flag, Operation, Permission, Plane, Reply, Request};
 pub use partitioner::partition_for_key;
 pub use principal::{Principal, Proof, ROOT_USER};

@@ -18,6 +18,8 @@ pub const FETCH_BYTES: usize = 8 << 20;
 pub const LONG_POLL: Duration = Duration::from_secs(30);
 /// The characters of a name.
 pub const NAME_LENGTH: usize = 249;
+/// The bytes of a consumer group's name.
+pub const GROUP_NAME_BYTES: usize = 1_024;
 /// The partitions of one topic.
 pub const PARTITIONS_PER_TOPIC: u32 = 100_000;
 /// The replicas on one shard.

@@ -28,9 +28,20 @@ pub fn check_name(name: &str) -> Result<(), ServerError> {
     Err(ServerError::new(ErrorCode::InvalidName, format!("{fault}; {rule}")))
 }
 
-/// A topic or a consumer group, written `name` in the default stream and `stream/name` in any other.
+/// Refuses a consumer group's name that is empty or too long. It may be any text, so escape it where it is shown.
+pub fn check_group_name(name: &str) -> Result<(), ServerError> {
+    let (length, limit) = (name.len(), limits::GROUP_NAME_BYTES);
+    if (1..=limit).contains(&length) {
+        return Ok(());
+    }
+    let fault = format!("the consumer group's name is {length} bytes long; choose one of 1 to {limit}");
+    Err(ServerError::new(ErrorCode::InvalidName, fault))
+}
+
+/// A topic or a consumer group, written `name` in the default stream and `stream/name` in any other. A group's name
+/// that holds a slash is always written with its stream.
 ///
-/// One that came from a socket is unchecked until [`QualifiedName::check`] has passed.
+/// One that came from a socket is unchecked until [`QualifiedName::check`] or [`QualifiedName::check_group`] has passed.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct QualifiedName {
     /// The stream.
@@ -44,6 +55,19 @@ impl QualifiedName {
     pub fn check(&self) -> Result<(), ServerError> {
         check_name(&self.stream)?;
         check_name(&self.name)
+    }
+
+    /// The same for a consumer group.
+    pub fn check_group(&self) -> Result<(), ServerError> {
+        check_name(&self.stream)?;
+        check_group_name(&self.name)
+    }
+
+    /// Reads a consumer group's name. What precedes the first slash is the stream, if a stream can have that name.
+    pub fn parse_group(text: &str) -> Result<Self, ServerError> {
+        let parts = text.split_once('/').filter(|(stream, _)| check_name(stream).is_ok());
+        let (stream, name) = parts.unwrap_or((DEFAULT_STREAM, text));
+        check_group_name(name).map(|()| Self { stream: stream.to_owned(), name: name.to_owned() })
     }
 }
 
@@ -60,7 +84,11 @@ impl FromStr for QualifiedName {
 
 impl fmt::Display for QualifiedName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.stream == DEFAULT_STREAM { f.write_str(&self.name) } else { write!(f, "{}/{}", self.stream, self.name) }
+        if self.stream == DEFAULT_STREAM && !self.name.contains('/') {
+            f.write_str(&self.name)
+        } else {
+            write!(f, "{}/{}", self.stream, self.name)
+        }
     }
 }
 
@@ -74,6 +102,20 @@ mod tests {
             assert_eq!(text.parse::<QualifiedName>().unwrap().to_string(), text);
         }
         assert_eq!("default/orders".parse::<QualifiedName>(), "orders".parse());
+    }
+
+    #[test]
+    fn a_groups_name_may_be_any_text_and_reads_back() {
+        for name in ["$Default", "shop::reader", "team/app", "/", "Order Service", "gr\u{f6}\u{df}e", "a\n", "."] {
+            for stream in [DEFAULT_STREAM, "shop"] {
+                let group = QualifiedName { stream: stream.into(), name: name.into() };
+                assert_eq!(QualifiedName::parse_group(&group.to_string()), Ok(group));
+            }
+        }
+        assert_eq!(QualifiedName::parse_group("a b/c").unwrap().name, "a b/c");
+        for text in ["", "shop/", &"x".repeat(1025)] {
+            assert_eq!(QualifiedName::parse_group(text).unwrap_err().code, ErrorCode::InvalidName);
+        }
     }
 
     #[test]

@@ -312,6 +312,7 @@ operations! {
     LocateOffsets                = 65,  Metadata,  Describe => OffsetsLocated;
     DeleteEmptyGroup             = 66,  Metadata,  Manage   => Done, [UsesReserve];
     ConsumerHeartbeat            = 69,  Metadata,  Consume  => ConsumerAssigned, [Heartbeat];
+    AlterConsumerGroup           = 75,  Metadata,  Manage   => Done, since FORMAT_2;
 
     EnrollNode                   = 100, Metadata,  Internal => Enrolled, [Allocates, UsesReserve];
     CreateTopicWithAssignments   = 101, Metadata,  Internal => TopicChanged, [Allocates, KeepsReplicas];

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 use crate::messages::FORMAT_2;
-use crate::{DEFAULT_STREAM, ErrorCode, ServerError, check_name};
+use crate::{DEFAULT_STREAM, ErrorCode, ServerError, check_group_name, check_name};
 
 /// A right within a scope.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -84,7 +84,8 @@ pub enum Pattern {
 impl Privilege {
     /// The first format that can hold it.
     pub(crate) fn format(&self) -> u16 {
-        if self.right > Right::Describe || self.scope == Scope::ClusterOnly { FORMAT_2 } else { 1 }
+        let has_wide_name = matches!(&self.scope, Scope::Group { name, .. } if name.check().is_err());
+        if self.right > Right::Describe || self.scope == Scope::ClusterOnly || has_wide_name { FORMAT_2 } else { 1 }
     }
 }
 
@@ -116,6 +117,17 @@ impl Pattern {
             Self::Exact(name) | Self::Prefix(name) => check_name(name),
         }
     }
+
+    fn check_groups(&self) -> Result<(), ServerError> {
+        match self {
+            Self::Prefix(prefix) if prefix.is_empty() => Ok(()),
+            // It would be shown, granted again and revoked as a prefix.
+            Self::Exact(name) if name.ends_with('*') => {
+                Err(invalid(format!("a permission cannot name the one group {name:?}; use that as a prefix")))
+            }
+            Self::Exact(name) | Self::Prefix(name) => check_group_name(name),
+        }
+    }
 }
 
 impl Scope {
@@ -124,7 +136,8 @@ impl Scope {
         match self {
             Self::Cluster | Self::ClusterOnly => Ok(()),
             Self::Stream(name) => name.check(),
-            Self::Topic { stream, name } | Self::Group { stream, name } => check_name(stream).and(name.check()),
+            Self::Topic { stream, name } => check_name(stream).and(name.check()),
+            Self::Group { stream, name } => check_name(stream).and(name.check_groups()),
         }
     }
 }
@@ -199,7 +212,8 @@ impl fmt::Display for Scope {
             Self::Topic { stream, name } => ("topic", stream, name),
             Self::Group { stream, name } => ("group", stream, name),
         };
-        if stream == DEFAULT_STREAM { write!(f, "{kind}:{name}") } else { write!(f, "{kind}:{stream}/{name}") }
+        let is_bare = stream == DEFAULT_STREAM && !name.to_string().contains('/');
+        if is_bare { write!(f, "{kind}:{name}") } else { write!(f, "{kind}:{stream}/{name}") }
     }
 }
 
@@ -221,11 +235,14 @@ mod tests {
         for text in ["cluster", "stream:shop", "stream:*", "topic:orders", "topic:shop/orders-*", "group:shop/*"] {
             assert_eq!(text.parse::<Scope>().unwrap().to_string(), text);
         }
+        for text in ["group:$Default", "group:shop::*", "group:default/team/app", "group:shop/Order Service"] {
+            assert_eq!(text.parse::<Scope>().unwrap().to_string(), text);
+        }
     }
 
     #[test]
     fn a_star_stands_only_at_the_end_of_a_scope() {
-        for text in ["", "*", "cluster:a", "topic:", "topic:*/a", "topic:a*b", "stream:a/b", "group:a**", "user:a"] {
+        for text in ["", "*", "cluster:a", "topic:", "topic:*/a", "topic:a*b", "stream:a/b", "group:*/a", "user:a"] {
             assert!(text.parse::<Scope>().is_err(), "{text}");
         }
     }

@@ -11,8 +11,8 @@ use kafka_protocol::messages::{
 };
 use kafka_protocol::protocol::StrBytes;
 
-use super::configs::{BROKER, TOPIC, named_node, no_settings};
-use super::{Attempt, Refusal, check_may, distinct};
+use super::configs::{BROKER, GROUP, TOPIC, named_node, no_settings};
+use super::{Attempt, Refusal, check_may, distinct, group_configs};
 use crate::Context;
 
 /// Kafka's numbers for what to do with a setting.
@@ -22,11 +22,11 @@ const APPEND: i8 = 2;
 const SUBTRACT: i8 = 3;
 
 /// What one request asks of one resource.
-struct Alteration {
+pub(super) struct Alteration {
     /// Whether what it leaves out goes back to its default.
-    replace: bool,
-    changes: Vec<(String, SettingChange)>,
-    validate_only: bool,
+    pub replace: bool,
+    pub changes: Vec<(String, SettingChange)>,
+    pub validate_only: bool,
 }
 
 pub(crate) async fn alter_configs(cx: &Context, request: AlterConfigsRequest, _: i16) -> AlterConfigsResponse {
@@ -64,6 +64,7 @@ async fn alter(attempt: &Attempt<'_>, kind: i8, name: &str, read: Result<Alterat
     match kind {
         TOPIC => alter_topic(attempt, name, read?).await,
         BROKER => alter_node(attempt, name, read?).await,
+        GROUP => group_configs::alter(attempt, name, read?).await,
         _ => Err(no_settings()),
     }
 }
@@ -91,7 +92,7 @@ impl Alteration {
     }
 
     /// In Kafka, deleting a setting that does not exist is no error.
-    fn within(mut self, table: &[Definition]) -> Self {
+    pub fn within(mut self, table: &[Definition]) -> Self {
         let is_known = |name: &str| table.iter().any(|definition| definition.name == name);
         self.changes.retain(|(name, change)| *change != SettingChange::Delete || is_known(name));
         self

@@ -1,12 +1,11 @@
 //! A node's settings, under the names that Kafka's brokers have for them.
 
-use corelog_metadata::Settings;
 use corelog_metadata::settings::{Definition, NODE_SETTINGS, TOPIC_SETTINGS};
+use corelog_metadata::{GroupSettings, Settings};
 use corelog_protocol::NodeId;
 
 use super::settings::{Kind, Setting, Source, broker_name};
 use crate::Context;
-use crate::consumer_groups::consumer::{HEARTBEAT_INTERVAL_MS, SESSION_TIMEOUT_MS};
 use crate::frames::LARGEST_PRODUCE;
 use crate::names::broker_id;
 
@@ -21,8 +20,18 @@ pub(super) fn of_this_node(cx: &Context) -> Vec<Setting> {
         configured("num.partitions", Kind::Int, partitions, "set with --kafka-default-partitions"),
         fixed("default.replication.factor", Kind::Int, replicas, "3, or as many as there are nodes if fewer"),
         fixed("delete.topic.enable", Kind::Boolean, true, "for a user who may manage the topic"),
-        fixed("group.consumer.heartbeat.interval.ms", Kind::Int, HEARTBEAT_INTERVAL_MS, "shorter during a handoff"),
-        fixed("group.consumer.session.timeout.ms", Kind::Int, SESSION_TIMEOUT_MS, "for the consumer protocol"),
+        fixed(
+            "group.consumer.heartbeat.interval.ms",
+            Kind::Int,
+            GroupSettings::HEARTBEAT_INTERVAL_MS,
+            "shorter during a handoff",
+        ),
+        fixed(
+            "group.consumer.session.timeout.ms",
+            Kind::Int,
+            GroupSettings::SESSION_TIMEOUT_MS,
+            "for the consumer protocol",
+        ),
         fixed(
             "socket.request.max.bytes",
             Kind::Int,

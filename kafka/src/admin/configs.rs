@@ -10,7 +10,7 @@ use kafka_protocol::messages::{DescribeConfigsRequest, ListConfigResourcesReques
 use kafka_protocol::protocol::Encodable;
 
 use super::settings::{self, Setting};
-use super::{Refusal, broker_settings, catch_up, distinct};
+use super::{Refusal, broker_settings, catch_up, distinct, group_configs};
 use crate::codec::{ResponseBody, ResponseFrame, put_varint};
 use crate::names::text;
 use crate::{ConnectionError, Context};
@@ -85,6 +85,7 @@ fn settings_of(cx: &Context, kind: i8, name: &str) -> Result<Vec<Setting>, Refus
             .map(|topic| settings::of_topic(&topic.settings, topic.replicas))?),
         BROKER if named_node(cx, name)?.is_some() => Ok(broker_settings::of_this_node(cx)),
         BROKER => Ok(broker_settings::declared(cx, None)),
+        GROUP => group_configs::describe(cx, name),
         // No subscription to metrics is ever declared.
         CLIENT_METRICS if !name.is_empty() => Ok(Vec::new()),
         _ => Err(no_settings()),
@@ -123,6 +124,9 @@ pub(crate) async fn list_config_resources(
     }
     if is_wanted(TOPIC) {
         found.extend(cx.topics().into_iter().map(|topic| (TOPIC, topic.name.name.clone())));
+    }
+    if is_wanted(GROUP) {
+        found.extend(group_configs::names(cx).into_iter().map(|name| (GROUP, name)));
     }
     let resource =
         |(kind, name): (i8, String)| ConfigResource::default().with_resource_type(kind).with_resource_name(text(name));

@@ -1,6 +1,6 @@
 //! ListGroups, DescribeGroups, ConsumerGroupDescribe and DeleteGroups.
 //!
-//! Groups of native members, and those without members, are shown as groups of the consumer protocol.
+//! Groups of native members are shown as groups of the consumer protocol. An empty group keeps the type that it had.
 
 use std::collections::BTreeMap;
 
@@ -8,7 +8,7 @@ use bytes::{BufMut, Bytes, BytesMut};
 use corelog_metadata::{Member, Need, Resource};
 use corelog_protocol::messages::{
     ConsumerGroupDescription, ConsumerGroupSummary, DeleteEmptyGroup, DescribeConsumerGroup, GroupProtocol, GroupState,
-    Joined, ListConsumerGroups, MemberDescription, Ownership,
+    Joined, ListConsumerGroups, MemberDescription, Ownership, RebalancingMember,
 };
 use corelog_protocol::{ErrorCode, MemberId, ServerError};
 use kafka_protocol::messages::delete_groups_response::DeletableGroupResult;
@@ -23,8 +23,8 @@ use kafka_protocol::messages::{
 use kafka_protocol::protocol::{Encodable, StrBytes};
 
 use super::distinct;
-use crate::consumer_groups::consumer::ASSIGNOR;
-use crate::consumer_groups::coordinator::coordinator_of;
+use crate::consumer_groups::consumer::assignor_name;
+use crate::consumer_groups::coordinator::{self, candidates, coordinator_of};
 use crate::names::{broker_id, text, topic_uuid};
 use crate::{Context, authorized, errors};
 
@@ -38,9 +38,13 @@ type Shares = BTreeMap<MemberId, BTreeMap<usize, Vec<i32>>>;
 
 /// Clients ask every broker and join the lists, so each lists only the groups that it is the coordinator of.
 pub(crate) async fn list_groups(cx: &Context, request: ListGroupsRequest, _: i16) -> ListGroupsResponse {
-    let passes = |filter: &[StrBytes], word| filter.is_empty() || filter.iter().any(|f| f.eq_ignore_ascii_case(word));
+    let passes =
+        |filter: &[StrBytes], word| filter.is_empty() || filter.iter().any(|f| f.trim().eq_ignore_ascii_case(word));
     // No group has the empty name, so the stream's first group follows it.
-    let (mut after, mut groups, stream, brokers) = (cx.qualify(""), Vec::new(), cx.stream(), cx.brokers());
+    let (mut after, mut groups, stream, brokers) = (cx.qualify(""), Vec::new(), cx.stream(), candidates(cx));
+    if !brokers.is_empty() && brokers.iter().all(|broker| broker.id != broker_id(cx.node())) {
+        return ListGroupsResponse::default();
+    }
     loop {
         let page = match cx.call_with_retry(ListConsumerGroups { after: Some(after) }).await {
             Ok(page) => page,
@@ -65,7 +69,7 @@ pub(crate) async fn list_groups(cx: &Context, request: ListGroupsRequest, _: i16
     }
 }
 
-/// Also describes groups that are not classic, so that older tools show their members.
+/// Also describes native groups, and before version 6 those of the consumer protocol, so that older tools show members.
 pub(crate) async fn describe_groups(
     cx: &Context,
     request: DescribeGroupsRequest,
@@ -74,7 +78,14 @@ pub(crate) async fn describe_groups(
     let mut groups = Vec::new();
     for (id, _) in distinct(request.groups, Clone::clone) {
         let dead = DescribedGroup::default().with_group_state(text("Dead"));
-        let mut described = match cx.call_with_retry(DescribeConsumerGroup { name: cx.qualify(&id) }).await {
+        let found = coordinator::call(cx, DescribeConsumerGroup { name: cx.qualify(&id) }).await;
+        let found = found.map_err(never_named).and_then(|group| match group.summary {
+            ConsumerGroupSummary { protocol: GroupProtocol::Classic { .. }, .. }
+            | ConsumerGroupSummary { protocol: GroupProtocol::Native, members: 1.., .. } => Ok(group),
+            _ if version < 6 => Ok(group),
+            _ => Err(of_other_type(&group.summary, "ConsumerGroupDescribe")),
+        });
+        let mut described = match found {
             Ok(group) => describe_as_classic(cx, group),
             Err(error) if error.code == ErrorCode::ConsumerGroupNotFound && version < 6 => dead,
             Err(error) => dead
@@ -96,7 +107,7 @@ pub(crate) async fn consumer_group_describe(
 ) -> ConsumerGroupDescribeResponse {
     let mut groups = Vec::new();
     for (id, _) in distinct(request.group_ids, Clone::clone) {
-        let found = cx.call_with_retry(DescribeConsumerGroup { name: cx.qualify(&id) }).await;
+        let found = coordinator::call(cx, DescribeConsumerGroup { name: cx.qualify(&id) }).await;
         let mut described = found.and_then(|group| describe_as_consumer(cx, group)).unwrap_or_else(|error| {
             let refusal = modern::DescribedGroup::default().with_error_code(errors::group_code(&error));
             refusal.with_error_message(errors::message(&error))
@@ -112,19 +123,45 @@ pub(crate) async fn consumer_group_describe(
 pub(crate) async fn delete_groups(cx: &Context, request: DeleteGroupsRequest, _: i16) -> DeleteGroupsResponse {
     let mut results = Vec::new();
     for (id, _) in distinct(request.groups_names, Clone::clone) {
-        let outcome = cx.call_with_retry(DeleteEmptyGroup { write: cx.write_id(), name: cx.qualify(&id) }).await;
-        let code = outcome.map_or_else(|error| errors::group_code(&error), |_| 0);
+        let outcome = coordinator::call(cx, DeleteEmptyGroup { write: cx.write_id(), name: cx.qualify(&id) }).await;
+        let code = outcome.map_or_else(|error| errors::group_code(&never_named(error)), |_| 0);
         results.push(DeletableGroupResult::default().with_group_id(id).with_error_code(code));
     }
     DeleteGroupsResponse::default().with_results(results)
+}
+
+/// A name that no group can have is one that no group has.
+fn never_named(mut error: ServerError) -> ServerError {
+    if error.code == ErrorCode::InvalidName {
+        error.code = ErrorCode::ConsumerGroupNotFound;
+    }
+    error
+}
+
+/// On this error, clients ask again with the other request.
+fn of_other_type(group: &ConsumerGroupSummary, request: &str) -> ServerError {
+    let fault = format!("consumer group `{}` speaks the other protocol; use {request}", group.name);
+    ServerError::new(ErrorCode::ConsumerGroupNotFound, fault)
 }
 
 fn describe_as_classic(cx: &Context, group: ConsumerGroupDescription) -> DescribedGroup {
     let (mut owned, summary, view) = (shares(&group, |ownership| ownership.owner), &group.summary, cx.view());
     let (kind, assignor) = match &summary.protocol {
         GroupProtocol::Classic { kind, assignor } => (kind.as_str(), assignor.as_str()),
-        _ => (CONSUMER, if summary.members == 0 { "" } else { ASSIGNOR }),
+        _ => {
+            (CONSUMER, if summary.members == 0 { "" } else { assignor_name(view.consumer_groups.assignor(summary.id)) })
+        }
     };
+    let described =
+        DescribedGroup::default().with_group_state(text(classic_state(summary.state))).with_protocol_type(text(kind));
+    if !group.rebalancing.is_empty() {
+        let member = |RebalancingMember { id, instance, client, host }| {
+            let member = DescribedGroupMember::default().with_member_id(text(id)).with_client_id(text(client));
+            member.with_group_instance_id(instance.map(text)).with_client_host(client_host(&host))
+        };
+        return described.with_members(group.rebalancing.into_iter().map(member).collect());
+    }
+    let mut origins = group.origins.into_iter();
     let member = |member: MemberDescription| {
         let (id, client) = names_of(&member);
         let (metadata, assignment) = match member.kafka {
@@ -149,22 +186,17 @@ fn describe_as_classic(cx: &Context, group: ConsumerGroupDescription) -> Describ
             .with_member_id(id)
             .with_group_instance_id(member.instance.map(text))
             .with_client_id(client)
+            .with_client_host(client_host(&origins.next().unwrap_or_default().host))
             .with_member_metadata(metadata)
             .with_member_assignment(assignment)
     };
-    DescribedGroup::default()
-        .with_group_state(text(classic_state(summary.state)))
-        .with_protocol_type(text(kind))
-        .with_protocol_data(text(assignor))
-        .with_members(group.members.into_iter().map(member).collect())
+    described.with_protocol_data(text(assignor)).with_members(group.members.into_iter().map(member).collect())
 }
 
 fn describe_as_consumer(cx: &Context, group: ConsumerGroupDescription) -> Result<modern::DescribedGroup, ServerError> {
     let (summary, view) = (&group.summary, cx.view());
     if let GroupProtocol::Classic { .. } = summary.protocol {
-        // On this error clients ask again, with DescribeGroups.
-        let fault = format!("consumer group `{}` speaks the classic protocol; use DescribeGroups", summary.name);
-        return Err(ServerError::new(ErrorCode::ConsumerGroupNotFound, fault));
+        return Err(of_other_type(summary, "DescribeGroups"));
     }
     let (mut owned, mut targets) =
         (shares(&group, |ownership| ownership.owner), shares(&group, |ownership| ownership.target));
@@ -176,14 +208,18 @@ fn describe_as_consumer(cx: &Context, group: ConsumerGroupDescription) -> Result
         let topics = shares.remove(&member).into_iter().flatten().map(topic);
         modern::Assignment::default().with_topic_partitions(topics.collect())
     };
+    let mut origins = group.origins.into_iter();
     let member = |member: MemberDescription| {
-        let (id, client) = names_of(&member);
+        let ((id, client), origin) = (names_of(&member), origins.next().unwrap_or_default());
         let present = view.consumer_groups.member(Joined { group: summary.id, member: member.id }).ok();
         modern::Member::default()
             .with_member_id(id)
             .with_instance_id(member.instance.map(text))
             .with_member_epoch(present.map_or(0, Member::epoch))
             .with_client_id(client)
+            .with_client_host(client_host(&origin.host))
+            .with_rack_id(origin.rack.map(text))
+            .with_subscribed_topic_regex(Some(text(present.map_or("", Member::pattern))))
             .with_subscribed_topic_names(subscription(cx, summary, present).into_iter().map(TopicName).collect())
             .with_assignment(assignment(&mut owned, member.id))
             .with_target_assignment(assignment(&mut targets, member.id))
@@ -194,7 +230,7 @@ fn describe_as_consumer(cx: &Context, group: ConsumerGroupDescription) -> Result
         .with_group_state(text(consumer_state(summary.state)))
         .with_group_epoch(epoch)
         .with_assignment_epoch(epoch)
-        .with_assignor_name(text(ASSIGNOR))
+        .with_assignor_name(text(assignor_name(view.consumer_groups.assignor(summary.id))))
         .with_members(group.members.into_iter().map(member).collect()))
 }
 
@@ -216,6 +252,11 @@ fn names_of(member: &MemberDescription) -> (StrBytes, StrBytes) {
         Some(own) => (text(&own.id), text(&own.client)),
         None => (text(member.id.to_string()), text("corelog")),
     }
+}
+
+/// An address as Java prints it.
+fn client_host(address: &str) -> StrBytes {
+    if address.is_empty() { StrBytes::default() } else { text(format!("/{address}")) }
 }
 
 /// Those of a member's topics that the caller may see.

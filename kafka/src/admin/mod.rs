@@ -4,6 +4,7 @@ pub(crate) mod alter_configs;
 mod attempt;
 mod broker_settings;
 pub(crate) mod configs;
+mod group_configs;
 pub(crate) mod groups;
 pub(crate) mod new_topics;
 pub(crate) mod records;

@@ -28,6 +28,7 @@ pub(super) enum Source {
     /// A broker's configuration.
     Broker = 4,
     Default = 5,
+    Group = 8,
 }
 
 /// A value under the name that it has in one source.

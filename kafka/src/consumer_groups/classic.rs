@@ -1,10 +1,9 @@
 //! JoinGroup, SyncGroup, Heartbeat and LeaveGroup: the group protocol in which a client assigns the partitions.
 
-use corelog_protocol::limits::REQUEST_CONTROL_BYTES;
 use corelog_protocol::messages::{
     Assignor, ClassicHeartbeat, ClassicJoined, JoinClassicGroup, LeaveClassicGroup, RoundMember, SyncClassicGroup,
 };
-use corelog_protocol::{Call, ErrorCode, ServerError};
+use corelog_protocol::{ErrorCode, ServerError};
 use kafka_protocol::ResponseError as Kafka;
 use kafka_protocol::messages::join_group_request::JoinGroupRequestProtocol;
 use kafka_protocol::messages::join_group_response::JoinGroupResponseMember;
@@ -16,7 +15,7 @@ use kafka_protocol::messages::{
 };
 use kafka_protocol::protocol::StrBytes;
 
-use super::session;
+use super::{consumer, coordinator, host, send, session};
 use crate::names::text;
 use crate::{Context, errors};
 
@@ -35,6 +34,7 @@ pub(crate) async fn join(cx: &Context, request: JoinGroupRequest, version: i16) 
         assignors: request.protocols.iter().map(assignor).collect(),
         id_first: version >= 4,
         can_skip_assignment: version >= 9,
+        host: host(cx),
     };
     let response = JoinGroupResponse::default().with_protocol_name((version < 7).then(StrBytes::default));
     let (member, round) = match send(cx, join).await {
@@ -83,7 +83,7 @@ pub(crate) async fn sync(cx: &Context, request: SyncGroupRequest, version: i16) 
 
 pub(crate) async fn heartbeat(cx: &Context, request: HeartbeatRequest, _: i16) -> HeartbeatResponse {
     let session = session(&request.member_id, request.group_instance_id.as_ref(), request.generation_id);
-    let outcome = cx.call_with_retry(ClassicHeartbeat { name: cx.qualify(&request.group_id), session }).await;
+    let outcome = coordinator::call(cx, ClassicHeartbeat { name: cx.qualify(&request.group_id), session }).await;
     HeartbeatResponse::default().with_error_code(outcome.map_or_else(|error| errors::group_code(&error), |_| 0))
 }
 
@@ -94,8 +94,8 @@ pub(crate) async fn leave(cx: &Context, request: LeaveGroupRequest, version: i16
         if is_batched { request.members } else { vec![MemberIdentity::default().with_member_id(request.member_id)] };
     for MemberIdentity { member_id, group_instance_id, .. } in members {
         let (member, instance) = (member_id.to_string(), group_instance_id.as_ref().map(StrBytes::to_string));
-        let code = match cx.call_with_retry(LeaveClassicGroup { name: name.clone(), member, instance }).await {
-            Ok(_) => 0,
+        let code = match remove(cx, LeaveClassicGroup { name: name.clone(), member, instance }).await {
+            Ok(()) => 0,
             Err(error) if is_batched && matches!(error.code, ErrorCode::NotAMember | ErrorCode::InstanceReplaced) => {
                 errors::group_code(&error)
             }
@@ -109,14 +109,14 @@ pub(crate) async fn leave(cx: &Context, request: LeaveGroupRequest, version: i16
     response
 }
 
-/// Refuses a request that is too large to be forwarded, whether or not this node would have to forward it.
-async fn send<C: Call + Clone>(cx: &Context, call: C) -> Result<C::Reply, ServerError> {
-    let mut control = Vec::new();
-    call.clone().into().encode_control(&mut control);
-    if control.len() > REQUEST_CONTROL_BYTES {
-        let text = "a member's metadata, or a group's assignments, pass 1 MiB; divide the topics among several groups";
-        return Err(ServerError::new(ErrorCode::LimitExceeded, text));
+/// Admin clients remove the members of the consumer protocol with this request too.
+async fn remove(cx: &Context, leave: LeaveClassicGroup) -> Result<(), ServerError> {
+    match coordinator::call(cx, leave.clone()).await {
+        Err(error)
+            if error.code == ErrorCode::NotAMember && cx.view().consumer_groups.is_assigned_by_broker(&leave.name) =>
+        {
+            consumer::remove(cx, leave).await
+        }
+        outcome => outcome.map(drop),
     }
-    drop(control);
-    cx.call_with_retry(call).await
 }

@@ -2,90 +2,150 @@
 //!
 //! The members are those of our own groups, and the metadata leader keeps all their state. So this only translates.
 
-use corelog_metadata::{Need, Resource};
-use corelog_protocol::messages::{ConsumerAssigned, ConsumerHeartbeat};
-use corelog_protocol::{ErrorCode, Right, ServerError, TopicId, check_name};
+use corelog_metadata::{GroupSettings, Need, Resource};
+use corelog_protocol::limits::NAME_LENGTH;
+use corelog_protocol::messages::{
+    ConsumerAssigned, ConsumerHeartbeat, FORMAT_2, HeartbeatDetails, LeaveClassicGroup, MemberOrigin, ServerAssignor,
+};
+use corelog_protocol::{ErrorCode, QualifiedName, Right, ServerError, TopicId, check_name};
 use kafka_protocol::ResponseError as Kafka;
 use kafka_protocol::messages::consumer_group_heartbeat_response::{Assignment, TopicPartitions};
 use kafka_protocol::messages::{
-    ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse, consumer_group_heartbeat_request as asked,
+    ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse, TopicName, consumer_group_heartbeat_request as asked,
 };
+use kafka_protocol::protocol::StrBytes;
 use uuid::Uuid;
 
+use super::{coordinator, host, send};
 use crate::names::{text, topic_uuid};
 use crate::{Context, errors};
 
-/// The broker chooses the session timeout. This is Kafka's default, which leaves a static member time to restart.
-pub(crate) const SESSION_TIMEOUT_MS: u32 = 45_000;
-/// A member hears of a change only when it asks.
-pub(crate) const HEARTBEAT_INTERVAL_MS: i32 = 1_000;
 /// For a member that awaits partitions from others.
-const EAGER_INTERVAL_MS: i32 = 100;
-/// Kafka's name for the assignor that is most like ours: even, and with few moves.
-pub(crate) const ASSIGNOR: &str = "uniform";
+const EAGER_INTERVAL_MS: u32 = 100;
+
+type Refusal = (Kafka, &'static str);
 
 pub(crate) async fn heartbeat(
     cx: &Context,
     request: ConsumerGroupHeartbeatRequest,
     version: i16,
 ) -> ConsumerGroupHeartbeatResponse {
-    let response = ConsumerGroupHeartbeatResponse::default();
-    if let Err((error, fault)) = check(&request) {
-        return response.with_error_code(error.code()).with_error_message(Some(text(fault)));
+    let refusal =
+        |code, message| ConsumerGroupHeartbeatResponse::default().with_error_code(code).with_error_message(message);
+    let beat = match check(&request, version).and_then(|()| translate(cx, request)) {
+        Ok(beat) => beat,
+        Err((error, fault)) => return refusal(error.code(), Some(text(fault))),
+    };
+    let chooses = beat.details.pattern.is_some() || beat.details.assignor.is_some();
+    match send(cx, beat.clone()).await {
+        // After an error, a client says everything again.
+        Ok(answer) if chooses && !answer.confirmed => {
+            refusal(Kafka::CoordinatorLoadInProgress.code(), Some(text("the cluster is changing its format; retry")))
+        }
+        Ok(ConsumerAssigned { epoch, partitions, awaiting, .. }) => {
+            let interval = match cx.view().consumer_groups.settings(&beat.name).heartbeat_interval_ms {
+                _ if epoch < ConsumerHeartbeat::JOIN => 0,
+                Some(interval) => interval,
+                None if awaiting => EAGER_INTERVAL_MS,
+                None => GroupSettings::HEARTBEAT_INTERVAL_MS,
+            };
+            ConsumerGroupHeartbeatResponse::default()
+                .with_error_message(None)
+                .with_member_id(Some(text(beat.member)))
+                .with_member_epoch(epoch)
+                .with_heartbeat_interval_ms(interval as i32)
+                .with_assignment(partitions.map(assignment))
+        }
+        Err(error) => refusal(code(cx, &error, &beat.topics.unwrap_or_default()), errors::message(&error)),
     }
+}
+
+/// Ends a member's session on behalf of an admin client.
+pub(super) async fn remove(cx: &Context, leave: LeaveClassicGroup) -> Result<(), ServerError> {
+    let LeaveClassicGroup { name, member, instance } = leave;
+    coordinator::call(cx, bare_heartbeat(name, member, instance, ConsumerHeartbeat::LEAVE)).await.map(drop)
+}
+
+/// Kafka's name for an assignor.
+pub(crate) fn assignor_name(assignor: ServerAssignor) -> &'static str {
+    match assignor {
+        ServerAssignor::Uniform => "uniform",
+        ServerAssignor::Range => "range",
+    }
+}
+
+fn check(request: &ConsumerGroupHeartbeatRequest, version: i16) -> Result<(), Refusal> {
+    let is_blank = |text: &StrBytes| text.trim().is_empty();
     let joins = request.member_epoch == ConsumerHeartbeat::JOIN;
-    // From version 1 the client makes its id itself.
+    let fault = match request.member_epoch {
+        // From version 1 the client makes its id itself.
+        _ if is_blank(&request.member_id) && (version > 0 || !joins) => "a member needs an id",
+        _ if [&request.instance_id, &request.rack_id]
+            .into_iter()
+            .flatten()
+            .chain([&request.group_id.0])
+            .any(is_blank) =>
+        {
+            "the ids of a group, an instance and a rack may not be empty"
+        }
+        _ if joins && request.rebalance_timeout_ms < 0 => "a join needs a rebalance timeout",
+        _ if joins && request.topic_partitions.as_ref().is_none_or(|held| !held.is_empty()) => {
+            "a join needs an empty list of partitions"
+        }
+        _ if joins && request.subscribed_topic_names.is_none() && request.subscribed_topic_regex.is_none() => {
+            "a join needs a list of topics or a regular expression"
+        }
+        ConsumerHeartbeat::PAUSE if request.instance_id.is_none() => "epoch -2 needs an instance id",
+        ..ConsumerHeartbeat::PAUSE => "a member's epoch is -2 at least",
+        _ => return Ok(()),
+    };
+    Err((Kafka::InvalidRequest, fault))
+}
+
+fn translate(cx: &Context, request: ConsumerGroupHeartbeatRequest) -> Result<ConsumerHeartbeat, Refusal> {
+    let known = |name: StrBytes| {
+        let found =
+            [ServerAssignor::Uniform, ServerAssignor::Range].into_iter().find(|it| assignor_name(*it) == &*name);
+        found.ok_or((Kafka::UnsupportedAssignor, "the broker's assignors are uniform and range; ask for one of them"))
+    };
+    let mut assignor = request.server_assignor.map(known).transpose()?;
+    let mut pattern = request.subscribed_topic_regex.map(|pattern| pattern.to_string());
+    if cx.view().format() < FORMAT_2 {
+        if pattern.take().is_some_and(|pattern| !pattern.is_empty()) {
+            return Err((Kafka::InvalidRegularExpression, "regular expressions need format 2; finish the upgrade"));
+        }
+        if assignor.take() == Some(ServerAssignor::Range) {
+            return Err((Kafka::UnsupportedAssignor, "the range assignor needs format 2; finish the upgrade"));
+        }
+    }
     let member = match request.member_id.as_str() {
-        "" if joins && version == 0 => Uuid::from_u64_pair(cx.broker.random(), cx.broker.random()).to_string(),
+        "" => Uuid::from_u64_pair(cx.broker.random(), cx.broker.random()).to_string(),
         id => id.to_owned(),
     };
     let numbers = |topic: asked::TopicPartitions| {
         let numbers = topic.partitions.into_iter().filter_map(|number| number.try_into().ok());
         (TopicId(topic.topic_id.as_u128()), numbers.collect())
     };
-    let beat = ConsumerHeartbeat {
-        name: cx.qualify(&request.group_id),
-        member: member.clone(),
+    // No topic can have an illegal name, so that is like one that is never created.
+    let legal =
+        |names: Vec<TopicName>| names.iter().filter(|it| check_name(it).is_ok()).map(|it| it.to_string()).collect();
+    let rack = request.rack_id.map(|rack| rack[..rack.floor_char_boundary(NAME_LENGTH)].to_owned());
+    let (epoch, instance) = (request.member_epoch, request.instance_id.map(|instance| instance.to_string()));
+    let origin =
+        if epoch == ConsumerHeartbeat::JOIN { MemberOrigin { host: host(cx), rack } } else { Default::default() };
+    Ok(ConsumerHeartbeat {
         client: cx.client_id(),
-        epoch: request.member_epoch,
-        instance: request.instance_id.map(|instance| instance.to_string()),
-        session_timeout_ms: SESSION_TIMEOUT_MS,
         revocation_timeout_ms: request.rebalance_timeout_ms.try_into().unwrap_or(0),
-        topics: request.subscribed_topic_names.map(|names| names.iter().map(|name| name.to_string()).collect()),
+        topics: request.subscribed_topic_names.map(legal),
         owned: request.topic_partitions.map(|topics| topics.into_iter().map(numbers).collect()),
-    };
-    let topics = beat.topics.clone();
-    match cx.call_with_retry(beat).await {
-        Ok(ConsumerAssigned { epoch, partitions, awaiting }) => response
-            .with_error_message(None)
-            .with_member_id(Some(text(member)))
-            .with_member_epoch(epoch)
-            .with_heartbeat_interval_ms(if awaiting { EAGER_INTERVAL_MS } else { HEARTBEAT_INTERVAL_MS })
-            .with_assignment(partitions.map(assignment)),
-        Err(error) => {
-            let code = code(cx, &error, &topics.unwrap_or_default());
-            response.with_error_code(code).with_error_message(errors::message(&error))
-        }
-    }
+        details: Box::new(HeartbeatDetails { origin, pattern, assignor, matched: None }),
+        ..bare_heartbeat(cx.qualify(&request.group_id), member, instance, epoch)
+    })
 }
 
-/// Refuses what is not offered, with the codes that clients show and do not retry.
-fn check(request: &ConsumerGroupHeartbeatRequest) -> Result<(), (Kafka, String)> {
-    if request.subscribed_topic_regex.as_ref().is_some_and(|pattern| !pattern.is_empty()) {
-        let fault = "the broker matches no regular expressions; name the topics, or set group.protocol=classic";
-        return Err((Kafka::InvalidRegularExpression, fault.to_owned()));
-    }
-    if request.server_assignor.as_deref().is_some_and(|assignor| assignor != ASSIGNOR) {
-        let fault = format!("the broker's only assignor is {ASSIGNOR}; ask for that, or set group.protocol=classic");
-        return Err((Kafka::UnsupportedAssignor, fault));
-    }
-    let invalid = |fault: &str| Err((Kafka::InvalidRequest, fault.to_owned()));
-    match request.member_epoch {
-        ConsumerHeartbeat::JOIN if request.rebalance_timeout_ms < 0 => invalid("a join needs a rebalance timeout"),
-        ConsumerHeartbeat::PAUSE if request.instance_id.is_none() => invalid("epoch -2 needs an instance id"),
-        ..ConsumerHeartbeat::PAUSE => invalid("a member's epoch is -2 at least"),
-        _ => check_name(&request.group_id).map_err(|error| (Kafka::InvalidGroupId, error.message)),
-    }
+fn bare_heartbeat(name: QualifiedName, member: String, instance: Option<String>, epoch: i32) -> ConsumerHeartbeat {
+    let session_timeout_ms = GroupSettings::SESSION_TIMEOUT_MS;
+    ConsumerHeartbeat { name, member, instance, epoch, session_timeout_ms, ..Default::default() }
 }
 
 fn code(cx: &Context, error: &ServerError, topics: &[String]) -> i16 {

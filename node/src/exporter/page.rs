@@ -141,7 +141,8 @@ impl From<Latencies> for Value {
 /// The library writes a label's value as it is. The format has no escape for control characters but the newline.
 fn escaped(value: &str) -> String {
     let value = value.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n");
-    value.replace(char::is_control, "\u{fffd}")
+    // Spelled out, so that two names which differ only there do not share a series.
+    value.chars().map(|c| if c.is_control() { format!("\\{}", c.escape_unicode()) } else { c.to_string() }).collect()
 }
 
 #[cfg(test)]
@@ -153,7 +154,7 @@ mod tests {
         let (mut page, mut out) = (Page::default(), String::new());
         page.counter("a_total", "A.").by("rack", [("x\"} 1\nb \\\u{1b}", u64::MAX)]);
         page.0.remove(0).write(&mut out);
-        let series = format!("a_total{{rack=\"x\\\"}} 1\\nb \\\\\u{fffd}\"}} {}", i64::MAX);
+        let series = format!("a_total{{rack=\"x\\\"}} 1\\nb \\\\\\\\u{{1b}}\"}} {}", i64::MAX);
         assert_eq!(out, format!("# HELP a_total A.\n# TYPE a_total counter\n{series}\n"));
     }
 }

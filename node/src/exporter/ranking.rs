@@ -10,7 +10,7 @@ use corelog_shard::metrics::{Lag, ShardSample, TopK};
 
 /// How many topics, and how many groups, a page names.
 const NAMED: usize = 100;
-/// The label of the rest. No name can hold a bracket.
+/// The label of the rest. No topic can have this name, and a group that has it is labelled with its stream.
 const REST: &str = "(other)";
 /// How many are looked at before shard 0's loop gets its turn.
 const SLICE: usize = 1024;
@@ -101,7 +101,8 @@ pub(super) async fn rank_groups<I: Io>(io: &I, samples: &[&ShardSample], view: &
     let mut rows = Vec::new();
     for id in largest.into_sorted() {
         if let (Some(lag), Some((name, members))) = (lags.remove(&id), view.consumer_groups.name_and_size(id)) {
-            rows.push((name.to_string(), GroupRow { lag, members: Some(members as u64) }));
+            let label = if name.name == REST { format!("{}/{REST}", name.stream) } else { name.to_string() };
+            rows.push((label, GroupRow { lag, members: Some(members as u64) }));
         }
     }
     let mut rest = Lag::default();

@@ -156,6 +156,7 @@ fn what(request: &Request, caller: &str, view: &View) -> Option<String> {
         Request::CreateConsumerGroup(create) => format!("group {}", create.name),
         Request::DeleteConsumerGroup(delete) => format!("group {}", delete.name),
         Request::DeleteEmptyGroup(delete) => format!("group {}", delete.name),
+        Request::AlterConsumerGroup(alter) => format!("group {}", alter.name),
         Request::ResetConsumerGroup(reset) => format!("group {}", reset.name),
         Request::SetNodeState(set) => format!("node {}: {:?}", set.node, set.state),
         _ => return None,

@@ -144,6 +144,8 @@ pub struct Tuning {
     pub balance: bool,
     /// What a topic gets that a Kafka client creates without saying.
     pub topic_defaults: TopicDefaults,
+    /// How long the first rebalance of a classic group waits for one more member.
+    pub kafka_rebalance_delay: Duration,
     /// The formats that the node has. Only tests of upgrades change them.
     #[doc(hidden)]
     pub formats: Formats,
@@ -169,6 +171,7 @@ impl Default for Tuning {
             move_bytes_per_second: 64 << 20,
             balance: true,
             topic_defaults: TopicDefaults::default(),
+            kafka_rebalance_delay: Duration::from_secs(3),
             formats: Formats::CURRENT,
         }
     }

@@ -1,14 +1,19 @@
 //! One shard's copy of the cluster's state, for its loop and for the tasks on its thread.
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
 use corelog_metadata::View;
-use corelog_protocol::{NodeId, Revision};
+use corelog_protocol::{NodeId, Revision, Slot};
 use corelog_runtime::{Doorbell, Io};
 
 use super::lease::AuthLease;
+use crate::peer::Links;
+
+/// Nodes notice a failure or an election at slightly different times, so a shorter difference in reach means nothing.
+const REACH_PATIENCE: Duration = Duration::from_secs(1);
 
 /// The committed metadata, as shard 0 hands it out.
 #[derive(Clone)]
@@ -41,6 +46,8 @@ struct Inner {
     lease: Cell<Option<AuthLease>>,
     /// This node, and those that the shard had a link to at its last heartbeat.
     linked: RefCell<Vec<NodeId>>,
+    /// Those of them that reach fewer nodes than another does, and since when.
+    short_of_reach: RefCell<BTreeMap<NodeId, Duration>>,
     waiters: RefCell<Vec<Doorbell>>,
 }
 
@@ -99,6 +106,25 @@ impl ClusterWatch {
     pub(crate) fn set_linked(&self, nodes: impl Iterator<Item = NodeId>) {
         self.0.linked.borrow_mut().splice(.., nodes);
         self.wake_waiters();
+    }
+
+    /// Whether a node is linked, and has lately reached as many nodes as any other, the metadata leader among them.
+    pub(crate) fn is_well_connected(&self, node: NodeId, now: Duration) -> bool {
+        self.is_linked(node)
+            && self.0.short_of_reach.borrow().get(&node).is_none_or(|since| now < *since + REACH_PATIENCE)
+    }
+
+    /// Called at each heartbeat, after [`ClusterWatch::set_linked`].
+    pub(crate) fn compare_reach<I: Io>(&self, me: NodeId, slot: Slot, links: &mut Links<I>, now: Duration) {
+        let linked = self.0.linked.borrow();
+        let own = if self.status().has_leader { linked.len() as u16 } else { 0 };
+        links.announce_reach(own);
+        let reach = |node: NodeId| if node == me { Some(own) } else { links.reach(node, slot) };
+        let best = linked.iter().filter_map(|node| reach(*node)).max().unwrap_or(0);
+        let short = linked.iter().filter(|node| reach(**node).is_some_and(|reach| reach < best));
+        self.0
+            .short_of_reach
+            .replace_with(|before| short.map(|node| (*node, *before.get(node).unwrap_or(&now))).collect());
     }
 
     fn wake_waiters(&self) {

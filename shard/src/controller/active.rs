@@ -44,7 +44,7 @@ pub(super) struct ActiveController {
 }
 
 impl ActiveController {
-    pub fn new(term: Term, view: &View, balance: bool, now: Duration) -> Self {
+    pub fn new(term: Term, view: &View, balance: bool, rebalance_delay: Duration, now: Duration) -> Self {
         let (waiters, queued) = Default::default();
         Self {
             term,
@@ -53,7 +53,7 @@ impl ActiveController {
             queued,
             reads: PendingReads::default(),
             sessions: Sessions::new(view, now),
-            kafka: KafkaGroups::new(term, view, now),
+            kafka: KafkaGroups::new(term, view, rebalance_delay, now),
             balancer: Balancer::new(balance),
             last_round: now,
             hour_ends: None,
@@ -128,7 +128,13 @@ impl ActiveController {
                 if let Some(session) = view(group).consumer_groups.heartbeat_session(user, &beat) {
                     self.sessions.renew(session, view(group), ctx.now);
                 }
-                machine.metadata.plan(user, beat.into(), raft.me().node)
+                self.kafka.plan_heartbeat(user, beat, &machine.metadata, raft.me().node)
+            }
+            Request::DeleteEmptyGroup(delete) => {
+                match machine.metadata.plan(user, delete.clone().into(), raft.me().node) {
+                    Ok(Plan::Log(entry)) => self.kafka.classic.check_empty(&delete.name).map(|()| Plan::Log(entry)),
+                    planned => planned,
+                }
             }
             Request::PrepareCommit(commit) => self.kafka.plan_commit(user, &commit, view(group), ctx.now),
             request => machine.metadata.plan(user, request, raft.me().node),

@@ -1,11 +1,12 @@
-//! What the metadata leader does for Kafka's clients: it runs their classic groups, and numbers their commits.
+//! What the metadata leader does for Kafka's clients: it runs their classic groups, matches their patterns, and numbers
+//! their commits.
 
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use corelog_metadata::{ClassicGroups, Effect, Plan, View};
-use corelog_protocol::messages::{PrepareCommit, RecordGeneration};
-use corelog_protocol::{Index, QualifiedName, Reply, Request, Revision, ServerError, Term, UserId};
+use corelog_metadata::{ClassicGroups, Effect, Metadata, PatternMatcher, Plan, View};
+use corelog_protocol::messages::{ConsumerHeartbeat, PrepareCommit, RecordGeneration};
+use corelog_protocol::{Index, NodeId, QualifiedName, Reply, Request, Revision, ServerError, Term, UserId};
 
 use super::commit_numbers::CommitNumbers;
 use crate::context::{Answers, Call, Origin};
@@ -15,11 +16,13 @@ pub(super) struct KafkaGroups {
     /// The consumer groups whose generations are on their way into the log, in order.
     recording: VecDeque<(Index, QualifiedName)>,
     numbers: CommitNumbers,
+    patterns: PatternMatcher,
 }
 
 impl KafkaGroups {
-    pub fn new(term: Term, view: &View, now: Duration) -> Self {
-        Self { classic: ClassicGroups::new(view, now), recording: VecDeque::new(), numbers: CommitNumbers::new(term) }
+    pub fn new(term: Term, view: &View, rebalance_delay: Duration, now: Duration) -> Self {
+        let (classic, (recording, patterns)) = (ClassicGroups::new(view, rebalance_delay, now), Default::default());
+        Self { classic, recording, numbers: CommitNumbers::new(term), patterns }
     }
 
     /// Takes a request of the classic protocol, and returns any other.
@@ -33,6 +36,22 @@ impl KafkaGroups {
             _ => return Some(call),
         }
         None
+    }
+
+    pub fn plan_heartbeat(
+        &mut self,
+        user: UserId,
+        mut beat: ConsumerHeartbeat,
+        metadata: &Metadata,
+        leader: NodeId,
+    ) -> Result<Plan, ServerError> {
+        let has_all_matches = self.patterns.resolve(user, &mut beat, metadata.view())?;
+        let mut plan = metadata.plan(user, beat.into(), leader)?;
+        if let Plan::Answer(Reply::ConsumerHeartbeat(answer)) = &mut plan {
+            // Its heartbeats drive the matching, so they are to come quickly.
+            answer.awaiting |= !has_all_matches;
+        }
+        Ok(plan)
     }
 
     pub fn plan_commit(
@@ -50,7 +69,7 @@ impl KafkaGroups {
     pub fn annotate(&self, mut reply: Reply) -> Reply {
         match &mut reply {
             Reply::ListConsumerGroups(list) => list.items.iter_mut().for_each(|group| self.classic.annotate(group)),
-            Reply::DescribeConsumerGroup(group) => self.classic.annotate(&mut group.summary),
+            Reply::DescribeConsumerGroup(group) => self.classic.annotate_members(group),
             _ => {}
         }
         reply
@@ -63,7 +82,7 @@ impl KafkaGroups {
         for effect in self.classic.take_effects() {
             match effect {
                 Effect::Answer(origin, answer) => answers.push(origin, answer),
-                Effect::Record(record) => records.push(record),
+                Effect::Record(record) => records.push(*record),
             }
         }
         records

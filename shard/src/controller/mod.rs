@@ -49,6 +49,7 @@ pub(crate) struct Controller {
     pub enrolment: Enrolment,
     settlement: Settlement,
     balance: bool,
+    rebalance_delay: Duration,
     uploads: Uploads,
     downloads: Downloads,
     /// The snapshot that the coming checkpoint waits for.
@@ -90,6 +91,7 @@ impl Controller {
             enrolment,
             settlement,
             balance: tuning.balance,
+            rebalance_delay: tuning.kafka_rebalance_delay,
             uploads,
             downloads,
             saving,
@@ -291,7 +293,7 @@ impl Controller {
         };
         let active = self.active.get_or_insert_with(|| {
             tracing::info!("this node leads the metadata group in term {}", hosted.raft.term());
-            ActiveController::new(hosted.raft.term(), view, self.balance, ctx.now)
+            ActiveController::new(hosted.raft.term(), view, self.balance, self.rebalance_delay, ctx.now)
         });
         active.end_round(&mut self.groups, ctx);
         if let Some(successor) = successor {

@@ -70,22 +70,26 @@ impl Sessions {
 
     /// Takes a heartbeat that waits for nothing.
     pub fn renew(&mut self, id: Joined, view: &View, now: Duration) {
-        if let (Ok(member), Some(session)) = (view.consumer_groups.member(id), self.live.get_mut(&id)) {
-            session.expires = now + member.session_timeout;
+        if let (Some((silence, _)), Some(session)) = (view.consumer_groups.timeouts(id), self.live.get_mut(&id)) {
+            // The group's settings may have shortened the timeout.
+            if std::mem::replace(&mut session.expires, now + silence) > now + silence {
+                self.timers.set((id, Timer::Expiry), now + silence);
+            }
         }
     }
 
     /// Notes that a member has joined, has other grants, or is gone.
     pub fn changed(&mut self, id: Joined, view: &View, now: Duration) {
         self.changed.insert(id);
-        let Ok(member) = view.consumer_groups.member(id) else { return };
+        let groups = &view.consumer_groups;
+        let (Ok(member), Some((silence, revocation))) = (groups.member(id), groups.timeouts(id)) else { return };
         let session = self.live.entry(id).or_insert_with(|| {
-            self.timers.set((id, Timer::Expiry), now + member.session_timeout);
-            Session { expires: now + member.session_timeout, timed: Revision(0), poll: None }
+            self.timers.set((id, Timer::Expiry), now + silence);
+            Session { expires: now + silence, timed: Revision(0), poll: None }
         });
         if let Some(since) = member.newest_revocation().filter(|since| *since > session.timed) {
             session.timed = since;
-            self.timers.set((id, Timer::Revocation(since)), now + member.revocation_timeout);
+            self.timers.set((id, Timer::Revocation(since)), now + revocation);
         }
     }
 
@@ -117,7 +121,11 @@ impl Sessions {
                 Timer::Revocation(since)
                     if view.consumer_groups.revoking_since(id).is_some_and(|oldest| oldest <= since) =>
                 {
-                    overdue.push(ForceTransfer { session: id, since }.into());
+                    // A Kafka client cannot be told that one partition is gone, only that all are.
+                    overdue.push(match view.consumer_groups.member(id).is_ok_and(|it| it.subscription().is_some()) {
+                        true => ExpireMember { session: id }.into(),
+                        false => ForceTransfer { session: id, since }.into(),
+                    });
                 }
                 Timer::Revocation(_) => {}
             }

@@ -193,6 +193,7 @@ impl<I: Io> Shard<I> {
         let view = self.cluster.view();
         let nodes = view.nodes().map(|node| node.registration.id);
         self.cluster.set_linked(nodes.filter(|node| *node == me || ctx.links.connected(*node, slot).is_some()));
+        self.cluster.compare_reach(me, slot, &mut ctx.links, ctx.now);
         self.connections.registry.beat(ctx.now);
         let share = tuning.heartbeat.div_duration_f64(tuning.sweep_period);
         self.partitions.replicas.groups.tick(share, &view, ctx);

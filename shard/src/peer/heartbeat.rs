@@ -16,6 +16,7 @@ const WALL_CLOCK: u16 = 1;
 const REFUSES_COMMITS: u16 = 2;
 const PROGRESS: u16 = 3;
 const OBSERVED_RUNS: u16 = 4;
+const REACH: u16 = 5;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Heartbeat {
@@ -41,6 +42,9 @@ pub(super) struct Heartbeat {
     /// How far other directories were seen to get. The first heartbeat of a link has those of the receiver's.
     #[serde(skip)]
     pub observed_runs: Vec<ObservedRun>,
+    /// How many nodes the sender reaches, itself included. 0 while it knows no metadata leader.
+    #[serde(skip)]
+    pub reach: Option<u16>,
 }
 
 impl Heartbeat {
@@ -75,6 +79,9 @@ impl Heartbeat {
         if !self.observed_runs.is_empty() {
             write_section(body, OBSERVED_RUNS, &self.observed_runs);
         }
+        if let Some(reach) = &self.reach {
+            write_section(body, REACH, reach);
+        }
     }
 
     fn decode(body: &[u8]) -> Result<Self, SectionError> {
@@ -84,6 +91,7 @@ impl Heartbeat {
             refuses_commits: sections.take::<()>(REFUSES_COMMITS)?.is_some(),
             progress: sections.take(PROGRESS)?,
             observed_runs: sections.take(OBSERVED_RUNS)?.unwrap_or_default(),
+            reach: sections.take(REACH)?,
             ..heartbeat
         })
     }

@@ -126,6 +126,11 @@ impl<I: Io> Link<I> {
         }
     }
 
+    /// Tells the other side how many nodes we reach, with the next heartbeat.
+    pub fn announce_reach(&mut self, reach: u16) {
+        self.ours.reach = Some(reach);
+    }
+
     /// Has the node remember how far the other side has got.
     pub fn record_progress(&mut self, progress: &RollbackDetector) {
         if let Some(theirs) = self.theirs.progress.filter(|theirs| self.recorded.replace(*theirs) != Some(*theirs)) {

@@ -400,6 +400,16 @@ impl<I: Io> Links<I> {
         self.links_mut().for_each(|link| link.refuse_commits(refuse));
     }
 
+    /// Tells the peers how many nodes we reach, with the next heartbeat.
+    pub fn announce_reach(&mut self, reach: u16) {
+        self.links_mut().for_each(|link| link.announce_reach(reach));
+    }
+
+    /// How many nodes the shard of `node` that holds `slot` has said that it reaches. Never before format 2.
+    pub fn reach(&self, node: NodeId, slot: Slot) -> Option<u16> {
+        self.link(self.endpoint(node, slot)?)?.theirs.reach
+    }
+
     /// The wall clock at `now` of each node that is linked and has switched to format 2, in the order of their ids.
     pub fn wall_clocks(&self, now: Duration) -> impl Iterator<Item = (NodeId, Timestamp)> {
         let links = self.peers.iter().filter_map(|(endpoint, peer)| Some((endpoint.node, peer.link.as_ref()?)));

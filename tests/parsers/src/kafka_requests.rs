@@ -179,6 +179,14 @@ impl Broker for Refuser {
         true
     }
 
+    fn is_well_connected(&self, _: NodeId) -> bool {
+        true
+    }
+
+    fn client_address(&self) -> Option<std::net::IpAddr> {
+        None
+    }
+
     fn now(&self) -> Duration {
         self.0.get()
     }

@@ -75,6 +75,7 @@ impl Resolved {
         defaults.retention.age = age.map(|age| u64::try_from(age.as_millis()).unwrap_or(u64::MAX).max(1));
         defaults.retention.bytes = settings.kafka_default_retention_size.and_then(|size| size.0);
         tuning.kafka_session_lifetime = settings.kafka_session_lifetime;
+        tuning.kafka_rebalance_delay = settings.kafka_rebalance_delay.unwrap_or(tuning.kafka_rebalance_delay);
         tuning.open_files = resources.open_files;
         tuning.store.file_size = settings.file_size.map_or(store.file_size, |size| size.0);
         tuning.store.erase_within = settings.erase_within.unwrap_or(store.erase_within);
@@ -271,6 +272,7 @@ impl fmt::Display for Resolved {
                 "kafka_session_lifetime",
                 config.tuning.kafka_session_lifetime.and_then(|it| text(&humantime::format_duration(it))),
             ),
+            ("kafka_rebalance_delay", text(&humantime::format_duration(config.tuning.kafka_rebalance_delay))),
             formation,
             ("log", text(&self.log)),
             ("log_format", text(&name_of(&self.log_format))),

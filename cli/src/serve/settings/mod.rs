@@ -129,6 +129,9 @@ settings! {
     /// Make Kafka clients log in again on their open connections after this time [default: when their token expires]
     #[arg(value_name = "TIME")]
     kafka_session_lifetime: Duration = values::lifetime;
+    /// How long the first rebalance of a classic Kafka group waits for one more member [default: 3s]
+    #[arg(value_name = "TIME")]
+    kafka_rebalance_delay: Duration = values::delay;
     /// The founders of the cluster and their peer addresses, the same on each of them
     #[arg(value_name = "1=PEER_ADDR,2=PEER_ADDR,…")]
     bootstrap: Founders = founders;

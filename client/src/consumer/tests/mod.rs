@@ -149,5 +149,6 @@ fn describe_group(script: &mut Script, target: MemberId) {
     let members =
         [MemberId(1), SESSION.member].map(|id| MemberDescription { id, instance: None, kafka: None }).to_vec();
     let ownership = Ownership { placement: Script::placement(0), owner: Some(MemberId(1)), target: Some(target) };
-    script.answer(&asked, ConsumerGroupDescription { summary, members, partitions: vec![vec![ownership]] });
+    let (partitions, origins, rebalancing) = (vec![vec![ownership]], Vec::new(), Vec::new());
+    script.answer(&asked, ConsumerGroupDescription { summary, members, partitions, origins, rebalancing });
 }

@@ -14,7 +14,7 @@ use corelog_protocol::{
 use super::rights::allow;
 use super::{Need, Resource, User};
 use crate::consumer_groups::deleted;
-use crate::limits::TOPICS_PER_GROUP;
+use crate::limits::NAMED_TOPICS;
 use crate::{Result, View};
 
 /// The partitions of a request that are refused, by their positions in it, in order.
@@ -69,6 +69,7 @@ impl Authorization<'_> {
 
             CreateConsumerGroup(it) => self.on_group_of(&it.name, &it.topics)?,
             DeleteConsumerGroup(it) => self.needing(Right::Delete).on(Resource::Group(&it.name))?,
+            AlterConsumerGroup(it) => self.needing(Right::AlterConfigs).on(Resource::Group(&it.name))?,
             DescribeConsumerGroup(it) => self.on(Resource::Group(&it.name))?,
             ResetConsumerGroup(it) => self.on(Resource::Group(&it.name))?,
             JoinConsumerGroup(it) => self.on_group_of(&it.name, &it.topics)?,
@@ -149,7 +150,8 @@ impl Authorization<'_> {
         match resource {
             Resource::Cluster => {}
             Resource::Stream(name) => check_name(name)?,
-            Resource::Topic(name) | Resource::Group(name) => name.check()?,
+            Resource::Topic(name) => name.check()?,
+            Resource::Group(name) => name.check_group()?,
         }
         Err(self.lacks(resource))
     }
@@ -302,8 +304,8 @@ impl Authorization<'_> {
 
 /// A longer list would be costly to authorize, and is refused later anyway.
 fn check_list_length<T>(topics: &[T]) -> Result<&[T]> {
-    if topics.len() > TOPICS_PER_GROUP {
-        refuse!(LimitExceeded, "a consumer group reads {TOPICS_PER_GROUP} topics at most; name fewer");
+    if topics.len() > NAMED_TOPICS {
+        refuse!(LimitExceeded, "a request names {NAMED_TOPICS} topics at most; use a prefix or a pattern");
     }
     Ok(topics)
 }

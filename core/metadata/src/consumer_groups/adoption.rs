@@ -2,11 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use corelog_protocol::messages::FORMAT_2;
 use corelog_protocol::{ConsumerGroupId, QualifiedName, TopicId};
 
-use super::operations::check_partition_total;
-use super::{ConsumerGroup, ConsumerGroups, Context};
-use crate::limits::{PARTITIONS_PER_GROUP, TOPICS_PER_GROUP};
+use super::{ConsumerGroup, ConsumerGroups, Context, size};
 use crate::{Result, footprint};
 
 /// The id of a group that is yet to be stored.
@@ -21,19 +20,21 @@ pub(super) fn with_topics(
     name: &QualifiedName,
     topics: impl Iterator<Item = TopicId>,
 ) -> Result<ConsumerGroup> {
-    let new = || groups.check_name_is_free(ctx.streams, name).map(|()| ConsumerGroup::new(UNSTORED, name.clone(), &[]));
+    let new = || {
+        let mut group = ConsumerGroup::new(UNSTORED, name.clone(), &[]);
+        // Kafka shows a group that has only commits as a classic one of no kind.
+        group.former.kind = (ctx.format >= FORMAT_2).then(String::new);
+        groups.check_name_is_free(ctx, name).map(|()| group)
+    };
     let mut group = groups.named(name).cloned().map_or_else(new, Ok)?;
     let wanted: BTreeSet<_> = topics.filter(|topic| ctx.topics.get(*topic).is_some()).collect();
     for topic in &wanted {
         group.topics.entry(*topic).or_default();
     }
-    if group.topics.len() > TOPICS_PER_GROUP || ctx.topics.partition_total(group.topics()) > PARTITIONS_PER_GROUP {
+    if size::check_topics(ctx, name, group.topics()).is_err() {
         group.topics.retain(|topic, _| wanted.contains(topic));
+        size::check_topics(ctx, name, group.topics())?;
     }
-    if group.topics.len() > TOPICS_PER_GROUP {
-        refuse!(LimitExceeded, "consumer group `{name}` would read over {TOPICS_PER_GROUP} topics; use more groups");
-    }
-    check_partition_total(name, ctx.topics.partition_total(group.topics()))?;
     Ok(group)
 }
 

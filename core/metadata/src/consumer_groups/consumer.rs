@@ -1,13 +1,13 @@
 //! What is kept of a member that speaks Kafka's consumer protocol, and how its heartbeats and commits find it.
 
 use corelog_protocol::limits::NAME_LENGTH;
-use corelog_protocol::messages::{ConsumerHeartbeat, KafkaMember};
+use corelog_protocol::messages::{ConsumerHeartbeat, KafkaMember, MemberOrigin, ServerAssignor};
 use corelog_protocol::{Revision, TopicId, UserId, check_name};
 
 use super::queries::replaced;
 use super::{ConsumerGroup, Member};
 use crate::Result;
-use crate::limits::TOPICS_PER_GROUP;
+use crate::limits::{PARTITIONS_PER_GROUP, PATTERN_BYTES};
 
 /// How many epochs there are: Kafka's are positive numbers of 32 bits.
 const EPOCHS: u64 = i32::MAX as u64;
@@ -23,6 +23,56 @@ pub(crate) struct KafkaConsumer {
     pub topics: Vec<TopicId>,
     /// The topics that it no longer asks for but may still commit, in order. The group keeps them meanwhile.
     pub leaving: Vec<TopicId>,
+    pub details: ConsumerDetails,
+}
+
+/// What only format 2 keeps of such a member.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct ConsumerDetails {
+    pub origin: MemberOrigin,
+    /// Its regular expression, or empty.
+    pub pattern: String,
+    /// The topics that the metadata leader has last found for the pattern, in order.
+    pub matched: Vec<TopicId>,
+    pub assignor: Option<ServerAssignor>,
+    /// Whether it is a static member that has stopped, and so released its instance name.
+    pub paused: bool,
+}
+
+impl ConsumerDetails {
+    /// These details after a heartbeat.
+    pub(super) fn after(&self, beat: &ConsumerHeartbeat) -> Result<Self> {
+        let pattern = beat.details.pattern.as_ref().unwrap_or(&self.pattern).clone();
+        let details = Self {
+            origin: if beat.epoch == ConsumerHeartbeat::JOIN { &beat.details.origin } else { &self.origin }.clone(),
+            matched: if pattern.is_empty() {
+                Vec::new()
+            } else {
+                beat.details.matched.as_ref().unwrap_or(&self.matched).clone()
+            },
+            pattern,
+            assignor: beat.details.assignor.or(self.assignor),
+            paused: beat.epoch == ConsumerHeartbeat::PAUSE,
+        };
+        if !details.is_sound() {
+            refuse!(InvalidArgument, "a member's host and rack have {NAME_LENGTH} bytes at most; shorten them");
+        }
+        Ok(details)
+    }
+
+    fn texts(&self) -> [&str; 3] {
+        [&self.origin.host, self.origin.rack.as_deref().unwrap_or_default(), &self.pattern]
+    }
+
+    fn footprint(&self) -> usize {
+        let bytes = || 24 + self.texts().map(str::len).iter().sum::<usize>() + 19 * self.matched.len();
+        if *self == Self::default() { 0 } else { bytes() }
+    }
+
+    fn is_sound(&self) -> bool {
+        let [host, rack, pattern] = self.texts().map(str::len);
+        host.max(rack) <= NAME_LENGTH && pattern <= PATTERN_BYTES && self.matched.is_sorted_by(|a, b| a < b)
+    }
 }
 
 impl KafkaConsumer {
@@ -38,13 +88,15 @@ impl KafkaConsumer {
     /// An upper bound on its snapshot bytes.
     pub(super) fn footprint(&self) -> usize {
         let names: usize = self.subscription.iter().map(|name| 2 + name.len()).sum();
-        10 + self.id.len() + self.client.len() + names + 19 * (self.topics.len() + self.leaving.len())
+        let ids = 19 * (self.topics.len() + self.leaving.len());
+        10 + self.id.len() + self.client.len() + names + ids + self.details.footprint()
     }
 
     pub(super) fn is_sound(&self) -> bool {
-        let is_ordered = |topics: &[TopicId]| topics.len() <= TOPICS_PER_GROUP && topics.is_sorted_by(|a, b| a < b);
+        let is_ordered = |topics: &[TopicId]| topics.len() <= PARTITIONS_PER_GROUP && topics.is_sorted_by(|a, b| a < b);
         self.id.len().max(self.client.len()) <= NAME_LENGTH
-            && self.subscription.len() <= TOPICS_PER_GROUP
+            && self.subscription.len() <= PARTITIONS_PER_GROUP
+            && self.details.is_sound()
             && self.subscription.iter().all(|name| check_name(name).is_ok())
             && is_ordered(&self.topics)
             && is_ordered(&self.leaving)
@@ -54,7 +106,20 @@ impl KafkaConsumer {
 impl Member {
     /// The epoch that stands for its present grants in Kafka's consumer protocol.
     pub fn epoch(&self) -> i32 {
-        epoch_of(self.version)
+        if self.is_paused() { ConsumerHeartbeat::PAUSE } else { epoch_of(self.version) }
+    }
+
+    /// The regular expression that it has subscribed to, or empty.
+    pub fn pattern(&self) -> &str {
+        self.consumer.as_ref().map_or("", |consumer| &consumer.details.pattern)
+    }
+
+    pub(crate) fn origin(&self) -> MemberOrigin {
+        self.consumer.as_ref().map(|consumer| consumer.details.origin.clone()).unwrap_or_default()
+    }
+
+    pub(super) fn is_paused(&self) -> bool {
+        self.consumer.as_ref().is_some_and(|consumer| consumer.details.paused)
     }
 
     /// The names of the topics that it has asked for, if it speaks that protocol.
@@ -89,13 +154,24 @@ impl ConsumerGroup {
         }
     }
 
+    /// Refuses a member that states an instance name which is not its own.
+    pub(super) fn check_holds(&self, id: &str, instance: &str) -> Result<()> {
+        match self.instances.get(instance) {
+            Some(holder) if self.members[holder].token == token(id) => Ok(()),
+            Some(_) => Err(replaced(&self.name)),
+            None => {
+                refuse!(NotAMember, "no member of consumer group `{}` has that instance name; join again", self.name)
+            }
+        }
+    }
+
     /// The member that calls itself `id`, and the version of its grants that `epoch` stands for.
     pub(super) fn consumer(&self, user: UserId, id: &str, epoch: i32) -> Result<(&Member, Revision)> {
         let member = self.consumer_named(user, id)?;
         if matches!(epoch, ConsumerHeartbeat::JOIN | ConsumerHeartbeat::PAUSE) {
             return Ok((member, Revision(0)));
         }
-        let Some(told) = version_of(epoch, member.version) else {
+        let Some(told) = version_of(epoch, member.version).filter(|_| !member.is_paused()) else {
             refuse!(Fenced, "consumer group `{}` has not given this member epoch {epoch}; join again", self.name);
         };
         Ok((member, told))

@@ -38,7 +38,7 @@ impl<'a> Edit<'a> {
 
     fn insert(&mut self, member: Member) {
         self.touched.insert(member.id);
-        self.group.reset = None;
+        (self.group.reset, self.group.former.kind) = (None, None);
         self.group.insert_member(member);
     }
 
@@ -65,7 +65,7 @@ impl<'a> Edit<'a> {
         let Some(former) = former else { return self.insert(successor) };
         let id = successor.id;
         let reads_more = |topic| successor.reads_all() && !self.group.members[&former].reads(topic);
-        let widens = self.group.topics().any(reads_more);
+        let (widens, had_ranges) = (self.group.topics().any(reads_more), self.group.assigns_ranges());
         self.insert(successor);
         for key in self.group.share(former).all() {
             let mut ownership = self.group.known_ownership(key);
@@ -79,7 +79,7 @@ impl<'a> Edit<'a> {
         }
         self.touched.insert(former);
         self.group.remove_member(former, self.now, true);
-        if widens {
+        if widens || had_ranges != self.group.assigns_ranges() {
             self.rebalance();
         }
     }

@@ -8,7 +8,7 @@ use corelog_protocol::{ConsumerGroupId, Epoch, MemberId, QualifiedName, Revision
 use rpds::VectorSync;
 
 use super::Key;
-use super::classic::Generation;
+use super::classic::{FormerGeneration, Generation};
 use super::member::{Member, Role, Share};
 use crate::{Map, Result, footprint};
 
@@ -53,6 +53,8 @@ pub(crate) struct ConsumerGroup {
     pub(super) reset: Option<Epoch>,
     /// Set while its members speak Kafka's classic protocol. They are not among `members`.
     pub classic: Option<Arc<Generation>>,
+    /// What is left of its last classic generation, while there is no present one.
+    pub former: FormerGeneration,
     /// The topics. Their partitions are listed only while the group has members.
     pub(super) topics: BTreeMap<TopicId, VectorSync<Ownership>>,
     pub(super) members: Map<MemberId, Member>,
@@ -91,16 +93,17 @@ impl ConsumerGroup {
     }
 
     pub fn protocol(&self) -> GroupProtocol {
-        match self.classic.as_ref().map(|generation| &generation.record) {
-            Some(record) => GroupProtocol::Classic { kind: record.kind.clone(), assignor: record.assignor.clone() },
-            None if self.consumer_bytes > 0 => GroupProtocol::Consumer,
-            None => GroupProtocol::Native,
+        match (self.classic.as_ref().map(|generation| &generation.record), &self.former.kind) {
+            (Some(it), _) => GroupProtocol::Classic { kind: it.kind.clone(), assignor: it.assignor.clone() },
+            (None, Some(kind)) => GroupProtocol::Classic { kind: kind.clone(), assignor: String::new() },
+            _ if self.consumer_bytes > 0 => GroupProtocol::Consumer,
+            _ => GroupProtocol::Native,
         }
     }
 
     /// The state according to the log, which does not hold the rebalances of a classic group.
     pub fn state(&self) -> GroupState {
-        match self.members().any(|member| member.oldest_revocation().is_some()) {
+        match self.members().any(|member| member.oldest_revocation().is_some() || member.is_paused()) {
             true => GroupState::Reconciling,
             false if self.has_members() => GroupState::Stable,
             false => GroupState::Empty,
@@ -125,7 +128,8 @@ impl ConsumerGroup {
         let partitions = self.topics.values().map(VectorSync::len).sum();
         footprint::new_group(&self.name, self.topics.len())
             + sessions_footprint(self.members.size(), self.ended.size(), partitions)
-            + self.classic.as_ref().map_or(0, |generation| generation.footprint)
+            + self.classic.as_ref().map_or(0, |generation| generation.footprint())
+            + self.former.footprint()
             + self.consumer_bytes
             + self.own_topic_bytes
     }

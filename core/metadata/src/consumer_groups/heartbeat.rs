@@ -10,15 +10,14 @@ use std::time::Duration;
 
 use corelog_protocol::limits::{MEMBERS_PER_GROUP, MIN_SESSION_TIMEOUT, NAME_LENGTH};
 use corelog_protocol::messages::{ConsumerAssigned, ConsumerHeartbeat, FORMAT_2, Joined};
-use corelog_protocol::{ErrorCode, MemberId, QualifiedName, Reply, Revision, TopicId, check_name};
+use corelog_protocol::{ErrorCode, MemberId, QualifiedName, Reply, Revision, Right, TopicId, check_name};
 
-use super::consumer::{KafkaConsumer, epoch_of, token};
+use super::consumer::{ConsumerDetails, KafkaConsumer, epoch_of, token};
 use super::edit::Edit;
 use super::group::{Ownership, sessions_footprint};
-use super::operations::{check_partition_total, check_topic_count};
 use super::queries::{instance_of_another_user, replaced};
-use super::{ConsumerGroup, ConsumerGroups, Context, Key, Member};
-use crate::{Result, footprint};
+use super::{ConsumerGroup, ConsumerGroups, Context, Key, Member, names, size};
+use crate::{Need, Resource, Result, footprint};
 
 /// What a member's heartbeat shows of its partitions.
 struct Report {
@@ -107,6 +106,7 @@ pub(crate) fn apply(groups: &mut ConsumerGroups, ctx: Context, beat: &ConsumerHe
     let read_before = |group: &ConsumerGroup, id| group.topics().filter(|t| group.members[&id].reads(*t)).collect();
     let before: Option<Vec<_>> = newcomer.as_ref().map_or(Some(member), |_| former).map(|id| read_before(&group, id));
     let moves = before.as_ref() != Some(&consumer.topics) || !group.topics().eq(topics.iter().copied());
+    let had_ranges = group.assigns_ranges();
     Edit::run(&mut group, ctx.revision, &mut groups.changes.0, |edit| {
         match newcomer {
             Some(newcomer) => {
@@ -116,7 +116,7 @@ pub(crate) fn apply(groups: &mut ConsumerGroups, ctx: Context, beat: &ConsumerHe
             }
             None => edit.subscribe(member, consumer.clone()),
         }
-        if moves {
+        if moves || former.is_none() && had_ranges != edit.group.assigns_ranges() {
             edit.set_topics(&topics, |topic| ctx.topics.known(topic).partitions.len() as u32);
             edit.rebalance();
         }
@@ -128,29 +128,43 @@ pub(crate) fn apply(groups: &mut ConsumerGroups, ctx: Context, beat: &ConsumerHe
 }
 
 fn decide(groups: &ConsumerGroups, ctx: Context, beat: &ConsumerHeartbeat) -> Result<Decision> {
-    ctx.streams.check_qualified(&beat.name)?;
-    let found = match groups.named(&beat.name) {
-        Some(group) if beat.epoch == ConsumerHeartbeat::LEAVE => {
-            let member = group.consumer_named(ctx.user, &beat.member)?.id;
-            return Ok(Decision::Leave(Joined { group: group.id, member }));
+    let (name, joins) = (&beat.name, beat.epoch == ConsumerHeartbeat::JOIN);
+    ctx.streams.check_group(name)?;
+    let group = match groups.named(name).filter(|group| group.classic.is_none() && group.former.kind.is_none()) {
+        Some(group) => group,
+        None if joins => return admit(groups, ctx, beat),
+        None => {
+            refuse!(ConsumerGroupNotFound, "there is no consumer group `{name}` of this protocol; start a new member")
         }
-        Some(group) => group.consumer(ctx.user, &beat.member, beat.epoch).map(|(member, told)| (group, member, told)),
-        None if beat.epoch == ConsumerHeartbeat::JOIN => return admit(groups, ctx, beat),
-        None => refuse!(NotAMember, "consumer group `{}` has been deleted, or never existed; join again", beat.name),
     };
+    if let Some(instance) =
+        beat.instance.as_ref().filter(|_| ctx.format >= FORMAT_2 && !joins && !beat.member.is_empty())
+    {
+        group.check_holds(&beat.member, instance)?;
+    }
+    if beat.epoch == ConsumerHeartbeat::LEAVE {
+        return Ok(Decision::Leave(Joined { group: group.id, member: leaver(group, ctx, beat)? }));
+    }
+    let found = group.consumer(ctx.user, &beat.member, beat.epoch);
     let is_absent = |code| matches!(code, ErrorCode::NotAMember | ErrorCode::InstanceReplaced);
-    if beat.epoch == ConsumerHeartbeat::JOIN && found.as_ref().is_err_and(|error| is_absent(error.code)) {
+    if joins && found.as_ref().is_err_and(|error| is_absent(error.code)) {
         return admit(groups, ctx, beat);
     }
-    let (group, member, told) = found?;
+    let (member, told) = found?;
 
     let (report, known) = (Report::new(beat, told), member.consumer.as_deref().expect("it was found by its id"));
-    let subscription = beat.topics.as_deref().map_or_else(|| Ok(known.subscription.clone()), subscription)?;
-    let topics = existing(ctx, &beat.name, &subscription);
+    if ctx.format >= FORMAT_2 && told == member.version && is_steady(member, known, beat) {
+        return Ok(Decision::Answer(assign(group, member, beat, &report)));
+    }
+    let subscription =
+        beat.topics.as_deref().map_or_else(|| Ok(known.subscription.clone()), |names| subscription(ctx, names))?;
+    let details = details_after(ctx, &known.details, beat)?;
+    let topics = existing(ctx, name, &subscription, &details);
     let may_hold = |key: &Key| known.uses(key.0) && report.knows(group.known_ownership(*key)) && !report.lacks(*key);
     let leaving = member.share.owned().filter(|key| topics.binary_search(&key.0).is_err()).filter(may_hold);
     let leaving = Vec::from_iter(leaving.map(|key| key.0).collect::<BTreeSet<_>>());
-    let consumer = KafkaConsumer { id: known.id.clone(), client: known.client.clone(), subscription, topics, leaving };
+    let consumer =
+        KafkaConsumer { id: known.id.clone(), client: known.client.clone(), subscription, topics, leaving, details };
 
     // If the member owns partitions of a topic that it does not use, the group may be able to drop that topic.
     let topics = if consumer != *known || member.share.owned().any(|key| !consumer.uses(key.0)) {
@@ -167,19 +181,57 @@ fn decide(groups: &ConsumerGroups, ctx: Context, beat: &ConsumerHeartbeat) -> Re
     })
 }
 
+/// Whether a member that knows its grants has nothing to say or to hear. That is seen without looking up its topics:
+/// deleting one changes its grants, and none that it names is missing.
+fn is_steady(member: &Member, known: &KafkaConsumer, beat: &ConsumerHeartbeat) -> bool {
+    let (named, matched) = (known.subscription.len(), known.details.matched.len());
+    beat.topics.is_none()
+        && beat.details.matched.is_none()
+        && !states_choices(beat)
+        && known.topics.len() == named + matched
+        && known.leaving.is_empty()
+        && member.share.outgoing.is_empty()
+        && member.share.kept_topics().all(|topic| known.reads(topic))
+}
+
+/// The member that a leave names. A manager of the group may remove anyone's.
+fn leaver(group: &ConsumerGroup, ctx: Context, beat: &ConsumerHeartbeat) -> Result<MemberId> {
+    let named = match &beat.instance {
+        Some(instance) if beat.member.is_empty() => group.instances.get(instance),
+        _ => group.tokens.get(&token(&beat.member)),
+    };
+    let manages = || {
+        ctx.access.requires_login()
+            && ctx.access.allows(ctx.user, Need::Right(Right::Manage), Resource::Group(&group.name))
+    };
+    match named.and_then(|id| group.members.get(id)) {
+        Some(member) if ctx.format >= FORMAT_2 && (member.user == ctx.user || manages()) => Ok(member.id),
+        _ => group.consumer_named(ctx.user, &beat.member).map(|member| member.id),
+    }
+}
+
+fn details_after(ctx: Context, known: &ConsumerDetails, beat: &ConsumerHeartbeat) -> Result<ConsumerDetails> {
+    if ctx.format < FORMAT_2 { Ok(ConsumerDetails::default()) } else { known.after(beat) }
+}
+
+fn states_choices(beat: &ConsumerHeartbeat) -> bool {
+    beat.details.pattern.is_some() || beat.details.assignor.is_some()
+}
+
 fn admit(groups: &ConsumerGroups, ctx: Context, beat: &ConsumerHeartbeat) -> Result<Decision> {
     let (name, group) = (&beat.name, groups.named(&beat.name));
-    beat.instance.as_deref().map(check_name).transpose()?;
+    names::check_instance(ctx.format, beat.instance.as_deref())?;
     if beat.member.is_empty() || beat.member.len().max(beat.client.len()) > NAME_LENGTH {
         refuse!(InvalidArgument, "a member needs an id, and that and its client's have {NAME_LENGTH} bytes at most");
     }
     if Duration::from_millis(beat.session_timeout_ms.into()) < MIN_SESSION_TIMEOUT {
         refuse!(InvalidArgument, "the session timeout must be 1 s at least; choose a longer one");
     }
-    let Some(topics) = &beat.topics else {
-        refuse!(InvalidArgument, "a member that joins consumer group `{name}` must name its topics");
-    };
+    if beat.topics.is_none() && beat.details.pattern.is_none() {
+        refuse!(InvalidArgument, "a member that joins consumer group `{name}` must name its topics, or a pattern");
+    }
     let former = group.zip(beat.instance.as_ref()).and_then(|(group, name)| group.instances.get(name).copied());
+    let is_running = |holder: &Member| holder.consumer.is_some() && !holder.is_paused();
     match group {
         Some(group) if former.is_none() && group.members.size() >= MEMBERS_PER_GROUP => {
             refuse!(LimitExceeded, "consumer group `{name}` has 10,000 members, the limit; stop one first");
@@ -187,25 +239,36 @@ fn admit(groups: &ConsumerGroups, ctx: Context, beat: &ConsumerHeartbeat) -> Res
         Some(group) if former.is_some_and(|former| group.members[&former].user != ctx.user) => {
             return Err(instance_of_another_user(name));
         }
+        Some(group) if ctx.format >= FORMAT_2 && former.is_some_and(|former| is_running(&group.members[&former])) => {
+            let fault = format!("a member of consumer group `{name}` that has not stopped has that instance name");
+            refuse!(InstanceInUse, "{fault}; stop it, wait until its session has ended, or choose another name");
+        }
         // The member id has had a session, so the caller is the older of the two processes.
-        Some(group) if former.is_some() && group.tokens.contains_key(&token(&beat.member)) => {
+        Some(group)
+            if former.is_some_and(|it| !group.members[&it].is_paused())
+                && group.tokens.contains_key(&token(&beat.member)) =>
+        {
             return Err(replaced(&group.name));
         }
         Some(group) => group.check_not_classic()?,
-        None => groups.check_name_is_free(ctx.streams, name)?,
+        None => groups.check_name_is_free(ctx, name)?,
     }
-    let subscription = subscription(topics)?;
-    let (id, client, topics) = (beat.member.clone(), beat.client.clone(), existing(ctx, name, &subscription));
-    let consumer = KafkaConsumer { id, client, subscription, topics, leaving: Vec::new() };
+    let subscription = subscription(ctx, beat.topics.as_deref().unwrap_or_default())?;
+    let details = details_after(ctx, &ConsumerDetails::default(), beat)?;
+    let (id, client, topics) = (beat.member.clone(), beat.client.clone(), existing(ctx, name, &subscription, &details));
+    let consumer = KafkaConsumer { id, client, subscription, topics, leaving: Vec::new(), details };
     let topics = check_topics(groups, ctx, name, former, &consumer)?;
     let report = Report::new(beat, Revision(0));
     Ok(Decision::Log(Box::new(Update { member: None, former, consumer, topics, report })))
 }
 
-/// The ids of those topics that exist in the group's stream, in order.
-fn existing(ctx: Context, group: &QualifiedName, names: &[String]) -> Vec<TopicId> {
+/// The ids of the named and the matched topics that exist in the group's stream, in order.
+fn existing(ctx: Context, group: &QualifiedName, names: &[String], details: &ConsumerDetails) -> Vec<TopicId> {
     let names = names.iter().map(|name| QualifiedName { stream: group.stream.clone(), name: name.clone() });
-    Vec::from_iter(names.filter_map(|name| ctx.topics.names().get(&name).copied()).collect::<BTreeSet<_>>())
+    let matched = details.matched.iter().copied().filter(|id| ctx.topics.get(*id).is_some());
+    Vec::from_iter(
+        names.filter_map(|name| ctx.topics.names().get(&name).copied()).chain(matched).collect::<BTreeSet<_>>(),
+    )
 }
 
 /// The topics that the group has once `consumer` has joined it, or has taken the place of `replaced`.
@@ -229,16 +292,14 @@ fn check_topics(
              theirs, or finish the upgrade of all nodes"
         );
     }
-    check_topic_count(topics.len())?;
-    let partitions = ctx.topics.partition_total(topics.iter().copied());
-    check_partition_total(name, partitions)?;
+    let partitions = size::check_topics(ctx, name, topics.iter().copied())?;
 
     let (before, ended) = group.map_or((0, 0), |group| (group.footprint(), group.ended.size()));
     let pinning = |group: &ConsumerGroup| if topics.len() > kept { group.pinning_bytes() } else { 0 };
     let after = footprint::new_group(name, topics.len())
         + sessions_footprint(others().count() + 1, ended, partitions)
         + others().map(Member::consumer_footprint).sum::<usize>()
-        + group.map_or(0, |group| group.own_topic_bytes + pinning(group))
+        + group.map_or(0, |group| group.own_topic_bytes + pinning(group) + group.former.footprint())
         + consumer.footprint();
     if after > before {
         footprint::check_room(ctx.topics, groups, after - before)?;
@@ -266,16 +327,17 @@ fn assign(group: &ConsumerGroup, member: &Member, beat: &ConsumerHeartbeat, repo
         keys.sort_unstable();
         keys.chunk_by(|a, b| a.0 == b.0).map(|keys| (keys[0].0, keys.iter().map(|key| key.1).collect())).collect()
     });
-    ConsumerAssigned { epoch: epoch_of(version), partitions, awaiting: !member.share.incoming.is_empty() }
+    let awaiting = !member.share.incoming.is_empty();
+    ConsumerAssigned { epoch: epoch_of(version), partitions, awaiting, confirmed: states_choices(beat) }
 }
 
 fn leave_reply(beat: &ConsumerHeartbeat) -> ConsumerAssigned {
-    ConsumerAssigned { epoch: beat.epoch, partitions: None, awaiting: false }
+    ConsumerAssigned { epoch: beat.epoch, partitions: None, awaiting: false, confirmed: true }
 }
 
 /// The names in order, each once.
-fn subscription(names: &[String]) -> Result<Vec<String>> {
+fn subscription(ctx: Context, names: &[String]) -> Result<Vec<String>> {
     let names: BTreeSet<_> = names.iter().collect();
-    check_topic_count(names.len())?;
+    size::check_topic_count(ctx, names.len())?;
     names.into_iter().map(|name| check_name(name).map(|()| name.clone())).collect()
 }

@@ -5,12 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use corelog_protocol::limits::{MEMBERS_PER_GROUP, MIN_SESSION_TIMEOUT};
-use corelog_protocol::{ConsumerGroupId, Epoch, MemberId, QualifiedName, Revision, TopicId, check_name};
+use corelog_protocol::{ConsumerGroupId, Epoch, MemberId, QualifiedName, Revision, TopicId};
 
-use super::classic::Generation;
+use super::classic::{FormerGeneration, Generation};
 use super::group::{EndedSession, Ownership};
-use super::{ConsumerGroup, ConsumerGroups, Context, Member};
-use crate::limits::{PARTITIONS_PER_GROUP, TOPICS_PER_GROUP};
+use super::{ConsumerGroup, ConsumerGroups, Context, Member, names, size};
 use crate::snapshot::{Soundness, require};
 
 const LONGEST_TIMEOUT: Duration = Duration::from_millis(u32::MAX as u64);
@@ -23,6 +22,7 @@ pub(crate) struct GroupImage {
     pub last_used: u32,
     pub reset: Option<Epoch>,
     pub classic: Option<Arc<Generation>>,
+    pub former: FormerGeneration,
     pub members: Vec<Member>,
     pub ended: Vec<EndedSession>,
     pub topics: Vec<(TopicId, Vec<Ownership>)>,
@@ -44,6 +44,7 @@ impl GroupImage {
             last_used: group.last_used,
             reset: group.reset,
             classic: group.classic.clone(),
+            former: group.former.clone(),
             members: group.members().map(without_share).collect(),
             ended: group.ended.values().copied().collect(),
             topics: group.topics.iter().map(|(id, partitions)| (*id, partitions.iter().copied().collect())).collect(),
@@ -60,7 +61,7 @@ impl GroupImage {
         let topics: Vec<_> = self.topics.iter().map(|(topic, _)| *topic).collect();
         let mut group = ConsumerGroup::new(self.id, self.name, &topics);
         (group.generation, group.reset, group.classic) = (self.generation, self.reset, self.classic);
-        group.last_used = self.last_used;
+        (group.last_used, group.former) = (self.last_used, self.former);
         self.members.into_iter().for_each(|member| group.insert_member(member));
         self.ended.into_iter().for_each(|ended| group.insert_ended(ended));
         let named = group.members().filter(|member| member.instance.is_some()).count();
@@ -76,7 +77,7 @@ impl GroupImage {
         }
         let targets = || group.members().map(|member| member.share.target_count());
         let is_balanced = targets().max() <= targets().min().map(|least| least + 1);
-        require(is_balanced || !group.is_uniform(), "a group's targets are not balanced")?;
+        require(is_balanced || !group.is_uniform() || group.assigns_ranges(), "a group's targets are not balanced")?;
         groups.per_stream.add(&group.name.stream, 1);
         groups.insert(group);
         Ok(())
@@ -84,7 +85,7 @@ impl GroupImage {
 
     fn check(&self, groups: &ConsumerGroups, ctx: Context) -> Soundness {
         let id_is_free = groups.ids.has_given(self.id.0) && groups.get(self.id).is_none();
-        let name_is_free = groups.check_name_is_free(ctx.streams, &self.name).is_ok();
+        let name_is_free = groups.check_name_is_free(ctx, &self.name).is_ok();
         require(id_is_free && name_is_free, "a group's id or name is wrong")?;
         require(self.generation <= ctx.revision.0, "a group's generation is wrong")?;
         require(self.last_used <= groups.clock, "a group's last use is wrong")?;
@@ -92,16 +93,16 @@ impl GroupImage {
         require(self.reset.is_none_or(reset_is_sound), "a group's reset is wrong")?;
         let generation_is_sound = |generation: &Generation| generation.is_sound() && self.reset.is_some();
         require(self.classic.as_deref().is_none_or(generation_is_sound), "a classic generation is wrong")?;
+        require(self.former.is_sound(), "a group's former generation is wrong")?;
 
         let has_all_partitions = |(id, partitions): &(TopicId, Vec<Ownership>)| {
             ctx.topics
                 .get(*id)
                 .is_some_and(|t| partitions.len() == if self.members.is_empty() { 0 } else { t.partitions.len() })
         };
-        let topics_are_sound = self.topics.len() <= TOPICS_PER_GROUP
-            && self.topics.is_sorted_by(|a, b| a.0 < b.0)
+        let topics_are_sound = self.topics.is_sorted_by(|a, b| a.0 < b.0)
             && self.topics.iter().all(has_all_partitions)
-            && ctx.topics.partition_total(self.topics.iter().map(|(topic, _)| *topic)) <= PARTITIONS_PER_GROUP;
+            && size::check_topics(ctx, &self.name, self.topics.iter().map(|(topic, _)| *topic)).is_ok();
         require(topics_are_sound, "a group's topics are wrong")?;
 
         let is_of_group = |id: &TopicId| self.topics.binary_search_by_key(id, |(topic, _)| *topic).is_ok();
@@ -110,7 +111,7 @@ impl GroupImage {
             (1..=ctx.revision.0).contains(&member.version.0)
                 && (MIN_SESSION_TIMEOUT..=LONGEST_TIMEOUT).contains(&member.session_timeout)
                 && member.revocation_timeout <= LONGEST_TIMEOUT
-                && member.instance.as_deref().is_none_or(|instance| check_name(instance).is_ok())
+                && names::check_instance(ctx.format, member.instance.as_deref()).is_ok()
                 && member.consumer.as_ref().is_none_or(|consumer| consumer.is_sound())
                 && member.own_topics.as_deref().is_none_or(|own| member.consumer.is_none() && are_of_group(own))
         };

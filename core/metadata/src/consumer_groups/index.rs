@@ -7,8 +7,8 @@
 use corelog_protocol::{ConsumerGroupId, QualifiedName, Revision, TopicId};
 use rpds::RedBlackTreeSetSync;
 
-use super::ConsumerGroup;
 use super::edit::Edit;
+use super::{ConsumerGroup, GroupSettings};
 use crate::counters::Counter;
 use crate::journal::{Journal, Unstored};
 use crate::limits::{CONSUMER_GROUPS, EVICTION_HOURS};
@@ -34,6 +34,8 @@ pub struct ConsumerGroups {
     readers: RedBlackTreeSetSync<(TopicId, ConsumerGroupId)>,
     /// The groups without members, by their last use.
     unused: RedBlackTreeSetSync<(u32, ConsumerGroupId)>,
+    /// By name, since a group need not exist to have settings. None are the defaults.
+    pub(super) settings: Map<QualifiedName, GroupSettings>,
     /// The hours that the log has counted.
     pub(crate) clock: u32,
     pub(crate) footprint: usize,
@@ -74,7 +76,7 @@ impl ConsumerGroups {
 
     /// The group with this name, or why there is none.
     pub(crate) fn find(&self, streams: &Streams, name: &QualifiedName) -> Result<&ConsumerGroup> {
-        streams.check_qualified(name)?;
+        streams.check_group(name)?;
         let Some(group) = self.named(name) else {
             refuse!(ConsumerGroupNotFound, "consumer group `{name}` does not exist; check the name, or create it");
         };

@@ -98,6 +98,10 @@ impl Share {
         Some((topic, *self.kept.get(&topic)?.last()?))
     }
 
+    pub fn kept_topics(&self) -> impl Iterator<Item = TopicId> {
+        self.kept.keys().copied()
+    }
+
     pub fn owned(&self) -> impl Iterator<Item = Key> {
         let kept = self.kept.iter().flat_map(|(topic, numbers)| numbers.iter().map(|number| (*topic, *number)));
         kept.chain(self.outgoing.iter().map(|(_, key)| *key))

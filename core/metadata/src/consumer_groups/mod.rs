@@ -16,25 +16,32 @@ pub(crate) mod heartbeat;
 mod image;
 mod index;
 mod member;
+mod names;
 pub(crate) mod offsets;
 mod operations;
+mod patterns;
 mod queries;
+mod ranges;
 mod rebalance;
+mod settings;
+mod size;
 pub(crate) mod subscription;
 mod uneven;
 
 use corelog_protocol::{Revision, TopicId, UserId};
 
 pub use classic::{ClassicGroups, Effect};
-pub(crate) use classic::{Generation, layouts, record_generation, void_shared_epochs};
-pub(crate) use consumer::KafkaConsumer;
+pub(crate) use classic::{FormerGeneration, Generation, layouts, record_generation, void_shared_epochs};
+pub(crate) use consumer::{ConsumerDetails, KafkaConsumer};
 pub(crate) use group::{ConsumerGroup, EndedSession, Ownership};
 pub(crate) use image::GroupImage;
 pub use index::{ConsumerGroups, DeletedGroup};
 pub use member::Member;
 pub(crate) use operations::Admission;
+pub use patterns::PatternMatcher;
 pub use queries::GrantState;
 pub(crate) use queries::deleted;
+pub use settings::GroupSettings;
 
 use crate::streams::Streams;
 use crate::{Access, Topics};

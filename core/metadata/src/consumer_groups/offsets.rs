@@ -12,7 +12,7 @@ use crate::{Need, Plan, Resource, Result};
 
 pub(crate) fn plan_commit(groups: &ConsumerGroups, ctx: Context, commit: &PrepareCommit, number: u64) -> Result<Plan> {
     let PrepareCommit { name, session, partitions } = commit;
-    ctx.streams.check_qualified(name)?;
+    ctx.streams.check_group(name)?;
     if partitions.len() > PARTITIONS_PER_REQUEST {
         refuse!(LimitExceeded, "the commit names over {PARTITIONS_PER_REQUEST} partitions; name fewer in each");
     }

@@ -8,16 +8,16 @@ use corelog_protocol::messages::{
     ConsumerGroupCreated, CreateConsumerGroup, Done, FORMAT_2, ForceTransfer, JoinConsumerGroup, Joined,
     ReleasePartitions, ResetGranted,
 };
-use corelog_protocol::{ConsumerGroupId, Epoch, MemberId, QualifiedName, TopicId, check_name};
+use corelog_protocol::{ConsumerGroupId, Epoch, MemberId, QualifiedName, TopicId};
 
 use super::adoption::UNSTORED;
 use super::edit::Edit;
 use super::group::sessions_footprint;
 use super::queries::{deleted, instance_of_another_user, replaced};
+use super::size::{check_partition_total, check_topic_count, check_topics};
 use super::subscription::check_own_topics;
-use super::{ConsumerGroup, ConsumerGroups, Context, Key, Member};
-use crate::limits::{CONSUMER_GROUPS, PARTITIONS_PER_GROUP, TOPICS_PER_GROUP};
-use crate::streams::Streams;
+use super::{ConsumerGroup, ConsumerGroups, Context, Key, Member, names};
+use crate::limits::CONSUMER_GROUPS;
 use crate::{Change, Result, Topics, footprint};
 
 /// The topics that replace those which a join names. They may be none.
@@ -40,14 +40,14 @@ pub(crate) enum Admission {
 impl ConsumerGroups {
     /// Returns the ids of the group's topics.
     pub(crate) fn check_new(&self, ctx: Context, name: &QualifiedName, read: &[QualifiedName]) -> Result<Vec<TopicId>> {
-        self.check_name_is_free(ctx.streams, name)?;
+        self.check_name_is_free(ctx, name)?;
         let topics = resolve_topics(ctx, name, read)?;
         footprint::check_room(ctx.topics, self, footprint::new_group(name, topics.len()))?;
         Ok(topics)
     }
 
-    pub(super) fn check_name_is_free(&self, streams: &Streams, name: &QualifiedName) -> Result<()> {
-        streams.check_qualified(name)?;
+    pub(super) fn check_name_is_free(&self, ctx: Context, name: &QualifiedName) -> Result<()> {
+        names::check_new_group(ctx, name)?;
         if self.names().contains_key(name) {
             refuse!(AlreadyExists, "consumer group `{name}` already exists; join it, or choose another name");
         }
@@ -77,8 +77,8 @@ impl ConsumerGroups {
     }
 
     pub(crate) fn check_join(&self, ctx: Context, join: &JoinConsumerGroup, ids: Replacement) -> Result<Admission> {
-        join.name.check()?;
-        join.instance.as_deref().map(check_name).transpose()?;
+        join.name.check_group()?;
+        names::check_instance(ctx.format, join.instance.as_deref())?;
         let timeout = Duration::from_millis(join.session_timeout_ms.into());
         if timeout < MIN_SESSION_TIMEOUT {
             refuse!(LimitExceeded, "the session timeout is {timeout:?}, but must be 1 s at least; choose a longer one");
@@ -89,7 +89,7 @@ impl ConsumerGroups {
         }
         match (id, ids) {
             (None, Some(topics)) => {
-                self.check_name_is_free(ctx.streams, &join.name)?;
+                self.check_name_is_free(ctx, &join.name)?;
                 self.check_first_member(ctx, &join.name, topics)
             }
             (None, None) if !join.topics.is_empty() => {
@@ -150,9 +150,10 @@ impl ConsumerGroups {
     fn check_first_member(&self, ctx: Context, name: &QualifiedName, topics: Vec<TopicId>) -> Result<Admission> {
         let group = self.named(name);
         let (before, ended) = group.map_or((0, 0), |group| (group.footprint(), group.ended.size()));
-        let partitions = ctx.topics.partition_total(topics.iter().copied());
-        let after = footprint::new_group(name, topics.len()) + sessions_footprint(1, ended, partitions);
-        check_partition_total(name, partitions)?;
+        let partitions = check_topics(ctx, name, topics.iter().copied())?;
+        let after = footprint::new_group(name, topics.len())
+            + sessions_footprint(1, ended, partitions)
+            + group.map_or(0, |group| group.former.footprint());
         footprint::check_room(ctx.topics, self, after.saturating_sub(before))?;
         Ok(Admission::First(group.map(|group| group.id), topics))
     }
@@ -274,33 +275,15 @@ impl ConsumerGroups {
     }
 }
 
-pub(super) fn check_partition_total(group: &QualifiedName, total: usize) -> Result<()> {
-    if total > PARTITIONS_PER_GROUP {
-        refuse!(
-            LimitExceeded,
-            "consumer group `{group}` would read {total} partitions, but the limit is 100,000 a group; \
-             divide its topics among several groups"
-        );
-    }
-    Ok(())
-}
-
-pub(super) fn check_topic_count(count: usize) -> Result<()> {
-    if count > TOPICS_PER_GROUP {
-        refuse!(LimitExceeded, "{count} topics pass the limit of {TOPICS_PER_GROUP} a consumer group; name fewer");
-    }
-    Ok(())
-}
-
 /// The ids of a group's topics, in order and each once.
 fn resolve_topics(ctx: Context, group: &QualifiedName, names: &[QualifiedName]) -> Result<Vec<TopicId>> {
     if names.is_empty() {
         refuse!(InvalidArgument, "consumer group `{group}` has no topics; name at least one");
     }
-    check_topic_count(names.len())?;
+    check_topic_count(ctx, names.len())?;
     let mut topics = names.iter().map(|name| Ok(ctx.topics.find(ctx.streams, name)?.id)).collect::<Result<Vec<_>>>()?;
     topics.sort_unstable();
     topics.dedup();
-    check_partition_total(group, ctx.topics.partition_total(topics.iter().copied()))?;
+    check_topics(ctx, group, topics.iter().copied())?;
     Ok(topics)
 }

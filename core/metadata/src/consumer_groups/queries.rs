@@ -1,6 +1,8 @@
 //! What the shards ask about consumer groups.
 
-use corelog_protocol::messages::{ConsumerHeartbeat, Grant, Joined, Synced, TopicGrants};
+use std::time::Duration;
+
+use corelog_protocol::messages::{ConsumerHeartbeat, Grant, Joined, ServerAssignor, Synced, TopicGrants};
 use corelog_protocol::{
     ConsumerGroupId, Epoch, ErrorCode, MemberId, QualifiedName, Revision, ServerError, TopicId, UserId,
 };
@@ -61,6 +63,30 @@ impl ConsumerGroups {
     /// The member of this session, or why there is none.
     pub fn member(&self, session: Joined) -> Result<&Member> {
         self.session(session).map(|(_, member)| member)
+    }
+
+    /// How long the member may be silent, and how long after a revocation it must have given the partition up.
+    pub fn timeouts(&self, session: Joined) -> Option<(Duration, Duration)> {
+        let group = self.get(session.group)?;
+        let member = group.members.get(&session.member)?;
+        if member.consumer.is_none() {
+            return Some((member.session_timeout, member.revocation_timeout));
+        }
+        let settings = self.settings(&group.name);
+        let silence = settings.session_timeout_ms.map_or(member.session_timeout, |ms| Duration::from_millis(ms.into()));
+        // It hears of a revocation only with its next heartbeat.
+        Some((silence, member.revocation_timeout + settings.heartbeat_interval()))
+    }
+
+    /// How the partitions of a group that is not classic are shared out.
+    pub fn assignor(&self, group: ConsumerGroupId) -> ServerAssignor {
+        let has_ranges = self.get(group).is_some_and(ConsumerGroup::assigns_ranges);
+        if has_ranges { ServerAssignor::Range } else { ServerAssignor::Uniform }
+    }
+
+    /// Whether the group has members that are not classic.
+    pub fn is_assigned_by_broker(&self, group: &QualifiedName) -> bool {
+        self.named(group).is_some_and(|group| !group.members.is_empty())
     }
 
     /// The sessions of all groups, in order.

@@ -41,6 +41,7 @@ impl Edit<'_> {
     pub fn rebalance(&mut self) {
         self.group.generation += 1;
         match self.group.is_uniform() {
+            _ if self.group.assigns_ranges() => self.retarget_in_ranges(),
             true => self.retarget_evenly(),
             false => self.retarget_unevenly(),
         }

@@ -11,7 +11,7 @@ use corelog_protocol::messages::{FORMAT_2, JoinConsumerGroup, Joined, Subscribe}
 use corelog_protocol::{MemberId, QualifiedName, Reply, Right, Secret, TopicId, UserId};
 
 use super::edit::Edit;
-use super::operations::{check_partition_total, check_topic_count};
+use super::size::{check_topic_count, check_topics};
 use super::{Admission, ConsumerGroup, ConsumerGroups, Context, Member};
 use crate::access::visibility::visible_names;
 use crate::{Need, Plan, Resource, Result, footprint};
@@ -114,7 +114,7 @@ pub(crate) fn scope_token(groups: &ConsumerGroups, ctx: Context, join: &mut Join
 pub(crate) fn plan(groups: &ConsumerGroups, ctx: Context, request: Subscribe) -> Result<Plan> {
     let Subscribe { mut join, renewal, prefixes } = request;
     scope_token(groups, ctx, &mut join);
-    check_topic_count(join.topics.len() + prefixes.len())?;
+    check_topic_count(ctx, join.topics.len() + prefixes.len())?;
     join.topics.iter().try_for_each(|name| ctx.topics.find(ctx.streams, name).map(drop))?;
     let mut names = BTreeSet::from_iter(&join.topics);
     for prefix in &prefixes {
@@ -125,7 +125,7 @@ pub(crate) fn plan(groups: &ConsumerGroups, ctx: Context, request: Subscribe) ->
         let matches = |name: &&QualifiedName| name.stream == prefix.stream && name.name.starts_with(&prefix.name);
         for name in exact.into_iter().chain(later).map(|(name, _)| name).take_while(matches) {
             if ctx.access.allows(ctx.user, Need::Right(Right::Consume), Resource::Topic(name)) && names.insert(name) {
-                check_topic_count(names.len())?;
+                check_topic_count(ctx, names.len())?;
             }
         }
     }
@@ -182,7 +182,7 @@ fn check_renewal(
 
 /// The ids of a join's topics, in order. One that has been deleted since the plan was made is left out.
 fn surviving_topics(ctx: Context, join: &JoinConsumerGroup) -> Result<Vec<TopicId>> {
-    check_topic_count(join.topics.len())?;
+    check_topic_count(ctx, join.topics.len())?;
     let ids: BTreeSet<_> = join.topics.iter().filter_map(|name| ctx.topics.names().get(name)).collect();
     Ok(ids.into_iter().copied().collect())
 }
@@ -197,8 +197,7 @@ pub(super) fn check_own_topics(
 ) -> Result<()> {
     let added = || topics.iter().copied().filter(|topic| !group.topics.contains_key(topic));
     let (count, partitions) = (added().count(), ctx.topics.partition_total(added()));
-    check_topic_count(group.topics.len() + count)?;
-    check_partition_total(&group.name, ctx.topics.partition_total(group.topics()) + partitions)?;
+    check_topics(ctx, &group.name, group.topics().chain(added()))?;
 
     let reads_all = count == 0 && topics.len() == group.topics.len();
     let own = if reads_all { 0 } else { footprint::own_topics(topics.len()) };

@@ -55,7 +55,12 @@ impl Edit<'_> {
                 }
             }
         }
-        // Nobody reads these. Their holder is not told of them, and its next heartbeat takes the topic from the group.
+        self.park_unread();
+    }
+
+    /// Finds a holder for the partitions that nobody reads. It is not told of them, and its next heartbeat takes their
+    /// topic from the group.
+    pub(super) fn park_unread(&mut self) {
         let anyone = self.group.members.keys().next().copied();
         for key in self.untargeted.clone() {
             self.retarget(key, self.group.known_ownership(key).owner.or(anyone));

@@ -101,7 +101,10 @@ impl WorstCase {
         let members: Vec<_> = (0..members).map(member).collect();
         let generation =
             (!members.is_empty()).then_some(ClassicGeneration { number: i32::MAX, kind, assignor, leader, members });
-        self.apply(Principal::NODE, RecordGeneration { name: name(group), group: None, generation }.into())
+        self.apply(
+            Principal::NODE,
+            RecordGeneration { name: name(group), group: None, generation, hosts: Vec::new(), empty: None }.into(),
+        )
     }
 
     /// Counts all but `room` of the limit as taken.

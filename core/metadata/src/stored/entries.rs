@@ -75,8 +75,12 @@ entries! {
     ConsumerHeartbeat {
         name: Name, member: String, client: String, epoch: i32, instance: Option<String>, session_timeout_ms: u32,
         revocation_timeout_ms: u32, topics: Option<Vec<String>>, owned: Option<Vec<(u128, Vec<u32>)>>,
+    } + tagged { 1 => details: HeartbeatDetails }
+    AlterConsumerGroup {
+        write: WriteId, name: Name, session_timeout_ms: Option<Option<u32>>, heartbeat_interval_ms: Option<Option<u32>>,
     }
     RecordGeneration { name: Name, group: Option<u64>, generation: Option<ClassicGeneration> }
+        + tagged { 1 => hosts: Vec<String>, 2 => empty: Option<(String, i32)> }
     OpenOffsets { name: Name, topics: Vec<u128> }
     LocateOffsets { name: Name, session: Option<KafkaSession>, logged: bool }
 

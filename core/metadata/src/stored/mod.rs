@@ -95,6 +95,7 @@ macro_rules! stored_enums {
 }
 
 pub(crate) mod entries;
+pub(crate) mod groups;
 pub(crate) mod replies;
 pub(crate) mod state;
 mod values;

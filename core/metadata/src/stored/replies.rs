@@ -55,6 +55,7 @@ writes! {
     CreateConsumerGroup => GroupCreated;
     DeleteConsumerGroup => Done;
     DeleteEmptyGroup => Done;
+    AlterConsumerGroup => Done;
     LeaveConsumerGroup => Done;
     ResetConsumerGroup => ResetGranted;
     CreateUser => Done;

@@ -35,14 +35,19 @@ stored_structs! {
     ConsumerGroup for consumer_groups::GroupImage {
         id: u64, name: Name, generation: u64, reset: Option<u64>, classic: Option<Generation>, members: Vec<Member>,
         ended: Vec<EndedSession>, topics: Vec<(u128, Vec<Ownership>)>,
-    } + without { last_used }
+    } + without { last_used, former }
     Member for crate::Member {
         id: u64, user: u32, instance: Option<String>, session_timeout: Duration, revocation_timeout: Duration,
         version: u64, token: u128, consumer: Option<KafkaConsumer>,
     } + without { own_topics, share }
     KafkaConsumer for consumer_groups::KafkaConsumer {
         id: String, client: String, subscription: Vec<String>, topics: Vec<u128>, leaving: Vec<u128>,
+    } + without { details }
+    ConsumerDetails for consumer_groups::ConsumerDetails {
+        origin: MemberOrigin, pattern: String, matched: Vec<u128>, assignor: Option<ServerAssignor>, paused: bool,
     }
+    FormerGeneration for consumer_groups::FormerGeneration { kind: Option<String>, number: i32 }
+    GroupSettings for crate::GroupSettings { session_timeout_ms: Option<u32>, heartbeat_interval_ms: Option<u32> }
     EndedSession for consumer_groups::EndedSession { member: u64, token: u128, at: u64, replaced: bool }
     Ownership for consumer_groups::Ownership { owner: Option<u64>, target: Option<u64>, epoch: u64, revoking_since: Option<u64> }
 
@@ -92,7 +97,7 @@ impl Stored<consumer_groups::Generation> for Generation {
     }
 
     fn load(self) -> consumer_groups::Generation {
-        consumer_groups::Generation::new(self.0.load(), self.1.load())
+        consumer_groups::Generation::new(self.0.load(), self.1.load(), Vec::new())
     }
 }
 

@@ -56,6 +56,7 @@ stored_structs! {
         id: u32, directory: u128, shards: u16, address: String, peer_address: String, kafka_address: Option<String>,
         rack: Option<String>, formats: Formats,
     }
+    MemberOrigin for wire::MemberOrigin { host: String, rack: Option<String> }
     ClassicGeneration for wire::ClassicGeneration {
         number: i32, kind: String, assignor: String, leader: String, members: Vec<ClassicMember>,
     }
@@ -65,7 +66,32 @@ stored_structs! {
     }
 }
 
+/// Written out, since a tagged field is compared with its default.
+#[derive(Clone, Default, PartialEq, serde::Serialize, serde::Deserialize)]
+pub(crate) struct HeartbeatDetails {
+    host: String,
+    rack: Option<String>,
+    pattern: Option<String>,
+    assignor: Option<ServerAssignor>,
+    matched: Option<Vec<u128>>,
+}
+
+impl Stored<Box<wire::HeartbeatDetails>> for HeartbeatDetails {
+    fn store(live: &Box<wire::HeartbeatDetails>) -> Self {
+        let wire::HeartbeatDetails { origin: wire::MemberOrigin { host, rack }, pattern, assignor, matched } = &**live;
+        let (assignor, matched) = (Stored::store(assignor), Stored::store(matched));
+        Self { host: host.clone(), rack: rack.clone(), pattern: pattern.clone(), assignor, matched }
+    }
+
+    fn load(self) -> Box<wire::HeartbeatDetails> {
+        let Self { host, rack, pattern, assignor, matched } = self;
+        let origin = wire::MemberOrigin { host, rack };
+        Box::new(wire::HeartbeatDetails { origin, pattern, assignor: assignor.load(), matched: matched.load() })
+    }
+}
+
 stored_enums! {
+    ServerAssignor for wire::ServerAssignor { Uniform, Range }
     Proof for protocol::Proof { Node, Password { since: u64 }, Token { since: u64, expires: i64 } }
     Right for protocol::Right {
         Produce, Consume, Manage, Describe, Create, Delete, Alter, AlterConfigs, DescribeConfigs, IdempotentWrite,
@@ -77,4 +103,10 @@ stored_enums! {
         ClusterOnly,
     }
     NodeState for wire::NodeState { Active, Draining, Removing }
+}
+
+impl PartialEq for ServerAssignor {
+    fn eq(&self, other: &Self) -> bool {
+        std::mem::discriminant(self) == std::mem::discriminant(other)
+    }
 }

@@ -45,6 +45,11 @@ impl Topics {
         self.by_id.values()
     }
 
+    /// The topics that are newer than the one with this id, the oldest first.
+    pub(crate) fn newer_than(&self, id: Option<TopicId>) -> impl Iterator<Item = &Arc<Topic>> {
+        crate::describe::following(&self.by_id, id).map(|(_, topic)| topic)
+    }
+
     pub(crate) fn get(&self, id: TopicId) -> Option<&Arc<Topic>> {
         self.by_id.get(&id)
     }

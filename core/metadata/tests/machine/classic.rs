@@ -244,7 +244,7 @@ fn a_join_past_a_limit_is_refused() {
         (JoinClassicGroup { assignors: assignors(&["a"; 17]), ..newcomer() }, ProtocolMismatch, "1 to 16"),
         (JoinClassicGroup { client: "c".repeat(250), ..newcomer() }, LimitExceeded, "249"),
         (JoinClassicGroup { name: name("nowhere/billing"), ..newcomer() }, StreamNotFound, "nowhere"),
-        (instance("a b"), InvalidName, "' '"),
+        (instance(&"a".repeat(250)), InvalidName, "1 to 249"),
     ] {
         host.assert_join_refused(join, code, words);
     }

@@ -59,6 +59,7 @@ pub fn newcomer() -> JoinClassicGroup {
         assignors: assignors(&["range"]),
         id_first: false,
         can_skip_assignment: false,
+        host: "10.0.0.9".into(),
     }
 }
 
@@ -72,9 +73,12 @@ pub fn again(session: &KafkaSession) -> JoinClassicGroup {
 
 impl ClassicLeader {
     pub fn new() -> Self {
-        let world = World::with_orders(4);
+        Self::of(World::with_orders(4))
+    }
+
+    pub fn of(world: World) -> Self {
         let (groups, (now, last_id, answers, unlogged)) =
-            (ClassicGroups::new(world.view(), Duration::ZERO), Default::default());
+            (ClassicGroups::new(world.view(), Duration::ZERO, Duration::ZERO), Default::default());
         Self { world, user: USER, log_hangs: false, groups, now, last_id, answers, unlogged }
     }
 
@@ -233,7 +237,9 @@ impl ClassicLeader {
         self.world.restart();
         let first_of_its_term = Revision(self.world.view().revision().0 + 1);
         self.world.metadata.skip(first_of_its_term);
-        std::mem::replace(&mut self.groups, ClassicGroups::new(self.world.view(), self.now)).into_waiting().collect()
+        std::mem::replace(&mut self.groups, ClassicGroups::new(self.world.view(), Duration::ZERO, self.now))
+            .into_waiting()
+            .collect()
     }
 
     pub fn settle(&mut self) {
@@ -241,7 +247,7 @@ impl ClassicLeader {
             for effect in self.groups.take_effects() {
                 match effect {
                     Effect::Answer(request_id, answer) => assert!(self.answers.insert(request_id, answer).is_none()),
-                    Effect::Record(record) => self.unlogged.push(record),
+                    Effect::Record(record) => self.unlogged.push(*record),
                 }
             }
             if self.log_hangs || self.unlogged.is_empty() {

@@ -44,7 +44,9 @@ pub fn busy_world() -> World {
     };
     let (kind, assignor, leader) = ("k".into(), "a".into(), "m".into());
     let generation = Some(ClassicGeneration { number: 5, kind, assignor, leader, members: vec![member] });
-    world.apply(RecordGeneration { name: name("classic"), group: None, generation }).unwrap();
+    world
+        .apply(RecordGeneration { name: name("classic"), group: None, generation, hosts: Vec::new(), empty: None })
+        .unwrap();
     for id in [3, 4] {
         world.add_node(old_node(id, 1));
     }

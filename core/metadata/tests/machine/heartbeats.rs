@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 
 use corelog_metadata::Plan;
-use corelog_protocol::messages::{ConsumerAssigned, ConsumerHeartbeat, ExpireMember, KafkaSession, PrepareCommit};
+use corelog_protocol::messages::{
+    ConsumerAssigned, ConsumerHeartbeat, ExpireMember, HeartbeatDetails, KafkaSession, PrepareCommit, ServerAssignor,
+};
 use corelog_protocol::{ErrorCode, Reply, TopicId, UserId};
 
 use crate::world::{LEADER, Outcome, USER, World, assert_refused, name};
@@ -14,6 +16,7 @@ type Partitions = BTreeSet<(TopicId, u32)>;
 pub struct Client {
     id: String,
     instance: Option<String>,
+    assignor: Option<ServerAssignor>,
     epoch: i32,
     topics: Vec<String>,
     topics_sent: bool,
@@ -27,7 +30,7 @@ impl Client {
     pub fn new(id: &str, topics: &[&str]) -> Self {
         let (id, (told, held)) = (id.to_owned(), Default::default());
         let topics = topics.iter().map(ToString::to_string).collect();
-        Self { id, instance: None, epoch: 0, topics, topics_sent: false, told, held, held_sent: false }
+        Self { id, instance: None, assignor: None, epoch: 0, topics, topics_sent: false, told, held, held_sent: false }
     }
 
     fn subscribe(&mut self, topics: &[&str]) {
@@ -45,6 +48,10 @@ impl Client {
             revocation_timeout_ms: 300_000,
             topics: (!self.topics_sent).then(|| self.topics.clone()),
             owned: (!self.held_sent).then(|| self.held.iter().map(|(topic, number)| (*topic, vec![*number])).collect()),
+            details: Box::new(HeartbeatDetails {
+                assignor: self.assignor.filter(|_| !self.topics_sent),
+                ..Default::default()
+            }),
         }
     }
 
@@ -189,17 +196,25 @@ fn a_static_member_hands_its_partitions_to_its_successor_with_no_rebalance() {
     a.leave(&mut world, ConsumerHeartbeat::PAUSE);
     let (mut b, mut c) = (named("b"), named("c"));
     b.beat(&mut world).unwrap();
+    assert_refused(c.beat(&mut world), ErrorCode::InstanceInUse, "has not stopped");
+    let (told, late) = (b.told.clone(), b.request());
+    b.leave(&mut world, ConsumerHeartbeat::PAUSE);
+    world.restart();
+    assert_refused(world.call(late.clone()), ErrorCode::Fenced, "join again");
     c.beat(&mut world).unwrap();
 
-    assert_eq!((&b.told, &c.told, world.billing().summary.generation), (&held, &held, generation));
-    assert_refused(b.beat(&mut world), ErrorCode::InstanceReplaced, "instance name");
+    assert_eq!((&told, &c.told, world.billing().summary.generation), (&held, &held, generation));
+    assert_refused(world.call(late), ErrorCode::InstanceReplaced, "instance name");
 }
 
 #[test]
 fn a_former_process_that_joins_again_does_not_take_its_instance_name_back() {
     let named = |id| Client { instance: Some("east".to_owned()), ..Client::new(id, &["orders"]) };
-    for expires in [true, false] {
-        let mut world = World::with_orders(2);
+    // Only format 1 lets a successor take the name of a member that runs.
+    for (mut world, expires, code) in
+        [(World::new(), true, ErrorCode::InstanceInUse), (World::upgrading(), false, ErrorCode::InstanceReplaced)]
+    {
+        world.create_topic("orders", 2).unwrap();
         let (mut frozen, mut successor) = (named("a"), named("b"));
         settle(&mut world, [&mut frozen]);
         if expires {
@@ -208,7 +223,7 @@ fn a_former_process_that_joins_again_does_not_take_its_instance_name_back() {
         }
         settle(&mut world, [&mut successor]);
 
-        assert_refused(named("a").beat(&mut world), ErrorCode::InstanceReplaced, "instance name");
+        assert_refused(named("a").beat(&mut world), code, "instance name");
         assert_eq!(settle(&mut world, [&mut successor]), [2]);
         successor.leave(&mut world, ConsumerHeartbeat::LEAVE);
         assert_eq!(settle(&mut world, [&mut named("a")]), [2]);
@@ -284,7 +299,9 @@ fn no_two_hold_a_partition_and_no_handoff_stalls_whatever_the_order() {
             let (at, topics) = (below(clients.len() + 1), choices[below(choices.len())]);
             match (clients.get_mut(at), below(20)) {
                 (None, ..8) => {
-                    clients.push(Client::new(&step.to_string(), topics));
+                    let votes = [None, Some(ServerAssignor::Uniform), Some(ServerAssignor::Range)];
+                    let assignor = if seed % 2 == 0 { None } else { votes[below(3)] };
+                    clients.push(Client { assignor, ..Client::new(&step.to_string(), topics) });
                     clients[at].beat(&mut world).unwrap();
                 }
                 (None, _) => {}
@@ -305,6 +322,9 @@ fn no_two_hold_a_partition_and_no_handoff_stalls_whatever_the_order() {
                         client.reconcile();
                     }
                 }
+            }
+            if step % 10 == 0 {
+                world.restart();
             }
             let held: Vec<_> = clients.iter().flat_map(|client| &client.held).collect();
             assert_eq!(held.len(), BTreeSet::from_iter(&held).len(), "seed {seed}, step {step}");
@@ -331,4 +351,22 @@ fn a_member_that_lags_behind_a_grant_hears_of_its_revocation_only_after_taking_i
     assert_eq!((a.told.len(), b.told.len()), (2, 0));
     a.reconcile();
     assert_eq!(settle(&mut world, [&mut a, &mut b]), [1, 1]);
+}
+
+#[test]
+fn a_costly_pattern_is_matched_over_several_heartbeats_and_nobody_else_states_its_matches() {
+    let mut world = World::new();
+    let ids = (0..40).map(|number| world.create_topic(&format!("{number:0200}"), 1).unwrap().id);
+    let (ids, mut matcher) = (Vec::from_iter(ids), corelog_metadata::PatternMatcher::default());
+    let mut beat = Client::new("a", &[]).request();
+    beat.details.matched = Some(ids.clone());
+    assert_eq!((matcher.resolve(USER, &mut beat, world.view()), beat.details.matched.take()), (Ok(true), None));
+
+    beat.details.pattern = Some("(0?){300}1?[0-9]".into());
+    let heartbeats = (1..).find(|_| matcher.resolve(USER, &mut beat, world.view()).unwrap()).unwrap();
+    assert!(heartbeats > 3, "{heartbeats}");
+    assert_eq!(beat.details.matched.as_deref(), Some(&ids[..20]));
+    world.call(beat.clone()).unwrap();
+    world.restart();
+    assert_eq!((matcher.resolve(USER, &mut beat, world.view()), beat.details.matched.take()), (Ok(true), None));
 }

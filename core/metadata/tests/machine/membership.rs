@@ -54,8 +54,8 @@ fn a_join_past_a_limit_is_refused() {
     let mut world = World::with_orders(1);
     let hasty = JoinConsumerGroup { session_timeout_ms: 999, ..world.join_request(&["orders"]) };
     assert_refused(world.call(hasty), LimitExceeded, "1 s at least");
-    assert_refused(world.join_as("a b", &["orders"]), InvalidName, "at most 249");
-    assert_refused(world.join_reading(&["orders"; 257]), LimitExceeded, "limit of 256");
+    assert_refused(world.join_as("", &["orders"]), InvalidName, "1 to 249");
+    assert_refused(world.join_reading(&vec!["orders"; 100_001]), LimitExceeded, "100000 topics at most");
     assert_refused(world.create_group("billing", &[]), InvalidArgument, "at least one");
 }
 
@@ -190,4 +190,23 @@ fn a_reset_holds_an_empty_group_until_a_member_joins() {
     assert_refused(world.reset("billing"), NotEmpty, "still has members");
     world.leave(member).unwrap();
     assert_refused(world.view().check_grant(group, orders, 1, epoch), Fenced, "to anyone");
+}
+
+#[test]
+fn a_name_that_no_topic_could_have_waits_for_format_2() {
+    let mut world = World::upgrading();
+    world.create_topic("orders", 1).unwrap();
+    let name = corelog_protocol::QualifiedName::parse_group("Order Service").unwrap();
+    let join = JoinConsumerGroup { name, ..world.join_request(&["orders"]) };
+    let scope = "group:Order Service".parse().unwrap();
+    let privileges = vec![corelog_protocol::Privilege { right: corelog_protocol::Right::Consume, scope }];
+    assert_refused(world.call(join.clone()), InvalidName, "upgrade");
+    assert_refused(world.join_as("pod 1", &["orders"]), InvalidName, "upgrade");
+    let grant = GrantAccess { write: world.write(), user: "ada".into(), privileges };
+    assert_eq!(corelog_protocol::Request::from(grant).format(), FORMAT_2);
+
+    world.finish_upgrade();
+    world.call(join).unwrap();
+    world.join_as("pod 1", &["orders"]).unwrap();
+    world.restart();
 }

@@ -103,9 +103,18 @@ fn locating_offsets_logs_nothing() {
     assert!(matches!(plan(&host), Ok(Plan::Answer(Reply::LocateOffsets(_)))));
 }
 
+/// A group with one member, under the lowest limit of topics.
+fn in_format_1() -> (ClassicLeader, KafkaSession) {
+    let mut host = ClassicLeader::of(World::upgrading());
+    host.world.create_topic("orders", 4).unwrap();
+    let member = host.enter(newcomer());
+    host.assign(&[(&member, &[0])]);
+    (host, member)
+}
+
 #[test]
 fn a_group_with_too_many_topics_sheds_those_that_nobody_is_assigned() {
-    let (mut host, _) = ClassicLeader::with([newcomer()]);
+    let (mut host, _) = in_format_1();
     let topics: Vec<_> = (0..257).map(|number| format!("t{number}")).collect();
     topics.iter().for_each(|topic| _ = host.world.create_topic(topic, 1).unwrap());
     let ids: Vec<_> = host.world.view().topics().skip(1).map(|topic| topic.id).collect();
@@ -121,7 +130,7 @@ fn a_group_with_too_many_topics_sheds_those_that_nobody_is_assigned() {
 
 #[test]
 fn a_generation_has_room_for_as_many_topics_whatever_the_last_one_read() {
-    let (mut host, [a]) = ClassicLeader::with([newcomer()]);
+    let (mut host, a) = in_format_1();
     let mut assigned = vec![0, 0, 0, 0, 1, 0];
     for number in 0..256 {
         let topic = format!("t{number:03}");

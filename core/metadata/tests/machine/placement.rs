@@ -133,6 +133,6 @@ fn the_largest_group_can_be_described_in_one_frame() {
     let (group_and_slot, owner_and_target, named) = (10 + 5, 2 * 11, 19 + 2 * (2 + limits::NAME_LENGTH));
     let partitions =
         corelog_metadata::limits::PARTITIONS_PER_GROUP * (placement.len() + group_and_slot + owner_and_target);
-    let names = (limits::MEMBERS_PER_GROUP + corelog_metadata::limits::TOPICS_PER_GROUP + 2) * named;
+    let names = (limits::MEMBERS_PER_GROUP + 4) * named + corelog_metadata::limits::GROUP_TOPIC_BYTES;
     assert!(partitions + names < limits::FRAME_BYTES);
 }

@@ -35,6 +35,9 @@ messages! {
         pub id_first: bool,
         /// Whether it understands [`ClassicRound::assigned`].
         pub can_skip_assignment: bool,
+    } tagged {
+        /// The client's address.
+        1 => pub host: String,
     }
 
     /// One way of sharing out a group's work.
@@ -119,7 +122,8 @@ messages! {
         pub instance: Option<String>,
     }
 
-    /// What the metadata leader logs before any member learns its assignment, and when the last member has gone.
+    /// What the metadata leader logs before any member learns its assignment, when the last member has gone, and when
+    /// the first one starts a group.
     pub struct RecordGeneration {
         /// The group, which is created if it is missing.
         pub name: QualifiedName,
@@ -127,6 +131,11 @@ messages! {
         pub group: Option<ConsumerGroupId>,
         /// The generation, or `None` if there are no members.
         pub generation: Option<ClassicGeneration>,
+    } tagged {
+        /// The addresses of the generation's members.
+        1 => pub hosts: Vec<String>,
+        /// Without a generation, the group's kind and the last number that it has used.
+        2 => pub empty: Option<(String, i32)>,
     }
 
     /// A generation with its assignments.

@@ -8,11 +8,11 @@ use crate::{ConsumerGroupId, Epoch, MemberId, QualifiedName, Revision, TopicId};
 /// How the members of a consumer group share out its partitions.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum GroupProtocol {
-    /// The members are native clients, or there are none.
+    /// The members are native clients, or there are none and the last were not classic.
     Native,
     /// Some or all members speak Kafka's consumer protocol, in which the broker assigns.
     Consumer,
-    /// The members speak Kafka's classic protocol, in which one member assigns for all.
+    /// The members speak Kafka's classic protocol, in which one member assigns for all, or the last ones did.
     Classic {
         /// What the group is for, such as `consumer`.
         kind: String,
@@ -107,6 +107,32 @@ messages! {
         pub members: Vec<MemberDescription>,
         /// For each of the summary's topics, its partitions in order.
         pub partitions: Vec<Vec<Ownership>>,
+    } tagged {
+        /// Where each of the members runs. Empty if that is known of none.
+        1 => pub origins: Vec<MemberOrigin>,
+        /// While a classic group rebalances, its members as they are now. `members` has its last complete generation.
+        2 => pub rebalancing: Vec<RebalancingMember>,
+    }
+
+    /// Where a Kafka client runs.
+    #[derive(Default)]
+    pub struct MemberOrigin {
+        /// The address that it has joined from, or empty.
+        pub host: String,
+        /// The rack that it has named.
+        pub rack: Option<String>,
+    }
+
+    /// A member of a classic group that is rebalancing.
+    pub struct RebalancingMember {
+        /// The id that it knows itself by.
+        pub id: String,
+        /// Its stable name, if it has one.
+        pub instance: Option<String>,
+        /// What the client calls itself.
+        pub client: String,
+        /// The address that it has joined from, or empty.
+        pub host: String,
     }
 
     /// One member.

@@ -1,5 +1,6 @@
 //! The Kafka adapter's [`Broker`], implemented on a local connection to the shard.
 
+use std::net::IpAddr;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -24,6 +25,7 @@ pub(super) struct ShardBroker<I: Io> {
     pub local: Rc<LocalConnection>,
     pub watches: Rc<Watches<I>>,
     pub sessions: Rc<SessionBudget>,
+    pub address: Option<IpAddr>,
 }
 
 impl<I: Io> Broker for ShardBroker<I> {
@@ -68,6 +70,14 @@ impl<I: Io> Broker for ShardBroker<I> {
 
     fn is_alive(&self, node: NodeId) -> bool {
         self.cluster.is_linked(node)
+    }
+
+    fn is_well_connected(&self, node: NodeId) -> bool {
+        self.cluster.is_well_connected(node, self.io.now())
+    }
+
+    fn client_address(&self) -> Option<IpAddr> {
+        self.address
     }
 
     fn now(&self) -> Duration {

@@ -140,7 +140,8 @@ impl<I: Io> KafkaHost<I> {
         stream.admit();
         let (io, cluster, leaders) = (self.io.clone(), self.cluster.clone(), self.leaders.clone());
         let (watches, sessions) = (self.watches.clone(), self.sessions.clone());
-        let broker = ShardBroker { io, cluster, leaders, local: local.clone(), watches, sessions };
+        let broker =
+            ShardBroker { io, cluster, leaders, local: local.clone(), watches, sessions, address: stream.peer_ip() };
         let create_topics = self.config().kafka.as_ref().is_some_and(|kafka| kafka.create_topics);
         let topic_defaults = self.config().tuning.topic_defaults;
         let cx = Context::new(

@@ -97,6 +97,12 @@ pub fn case(operation: Operation, cluster: &mut AccessCluster) -> Case {
             cluster.needs(GROUP_OWNER).whole(|it| DeleteConsumerGroup { write, name: it.group() })
         }
         O::DeleteEmptyGroup => cluster.needs(GROUP_OWNER).whole(|it| DeleteEmptyGroup { write, name: it.group() }),
+        O::AlterConsumerGroup => cluster.needs(GROUP_OWNER).whole(|_| AlterConsumerGroup {
+            write,
+            name: new,
+            session_timeout_ms: Some(Some(MINUTE_MS)),
+            heartbeat_interval_ms: None,
+        }),
         O::ResetConsumerGroup => cluster.needs(GROUP_OWNER).whole(|it| ResetConsumerGroup { write, name: it.group() }),
         O::DescribeConsumerGroup => cluster.needs(GROUP_WATCHER).whole(|it| DescribeConsumerGroup { name: it.group() }),
         O::ListConsumerGroups => {
@@ -141,6 +147,7 @@ pub fn case(operation: Operation, cluster: &mut AccessCluster) -> Case {
             revocation_timeout_ms: MINUTE_MS,
             topics: Some(vec![TOPIC.into()]),
             owned: Some(Vec::new()),
+            ..Default::default()
         }),
 
         O::CreateUser => {
@@ -309,6 +316,7 @@ impl AccessCluster {
             assignors: vec![Assignor { name: "any".into(), metadata: Vec::new() }],
             id_first: false,
             can_skip_assignment: false,
+            host: String::new(),
         }
     }
 

@@ -15,13 +15,11 @@ fn heartbeats_keep_a_session_through_a_failover_and_silence_ends_it() {
         world.run(caller.call(ConsumerHeartbeat {
             name: "billing".parse().unwrap(),
             member: member.to_owned(),
-            client: String::new(),
             epoch,
-            instance: None,
             session_timeout_ms: 5_000,
             revocation_timeout_ms: 300_000,
             topics: Some(vec![TOPIC.to_owned()]),
-            owned: None,
+            ..Default::default()
         }))
     };
     let silent = beat("silent", ConsumerHeartbeat::JOIN).unwrap();

@@ -13,6 +13,7 @@ mod heartbeats;
 mod list_offsets;
 mod logins;
 mod member;
+mod membership;
 mod messages;
 mod new_topics;
 mod producing;

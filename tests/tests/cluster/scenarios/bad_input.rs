@@ -140,7 +140,7 @@ fn a_bad_name_is_refused_with_the_rule() {
             let name = QualifiedName { name: bad.into(), ..name(TOPIC) };
             let stream = CreateStream { write: write(1), name: bad.into() };
             let topic = CreateTopic { name: name.clone(), ..new_topic(write(2), TOPIC, 1) };
-            let join = JoinConsumerGroup { name, ..join_request(GROUP, TOPIC, 1) };
+            let join = JoinConsumerGroup { topics: vec![name], ..join_request(GROUP, TOPIC, 1) };
             for request in [Request::from(stream), topic.into(), join.into()] {
                 let id = cluster.ok(wire.send(request));
                 assert_refused(cluster.ok(wire.answer_to(id)).result, ErrorCode::InvalidName, "A-Z a-z 0-9");

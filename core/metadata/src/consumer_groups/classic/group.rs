@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use corelog_protocol::limits::MIN_SESSION_TIMEOUT;
 use corelog_protocol::messages::{
-    ClassicGeneration, ClassicJoined, ClassicRound, ClassicSynced, Done, GroupState, RecordGeneration, RoundMember,
+    ClassicGeneration, ClassicJoined, ClassicRound, ClassicSynced, Done, FORMAT_2, GroupState, RecordGeneration,
+    RoundMember,
 };
 use corelog_protocol::{ConsumerGroupId, ErrorCode, QualifiedName, Reply, ServerError, UserId};
 
@@ -29,6 +30,10 @@ pub(super) struct ClassicGroup<W> {
     pub id: Option<ConsumerGroupId>,
     pub phase: Phase,
     pub generation: i32,
+    /// Until this leader opens a generation, the highest number that a former one may have opened without logging it.
+    pub inherited: Option<i32>,
+    /// The first rebalance waits for more members until then.
+    pub gathering: Option<Duration>,
     pub kind: String,
     pub assignor: String,
     pub leader: String,
@@ -43,6 +48,10 @@ pub(super) struct ClassicGroup<W> {
     pub leaving: Vec<W>,
     /// The log lacks the stable generation as it now is.
     pub unrecorded: bool,
+    /// It has had members since it was last found empty.
+    occupied: bool,
+    /// The log lacks its kind, or the number that it has reached without a complete generation.
+    unlisted: bool,
     /// An entry is on its way into the log. There is one at a time.
     pub recording: bool,
     /// No deadline passes before this.
@@ -57,7 +66,9 @@ impl<W> ClassicGroup<W> {
             name,
             id: group.map(|group| group.id),
             phase: Phase::Stable,
-            generation: 0,
+            generation: group.map_or(0, |group| group.former.number),
+            inherited: None,
+            gathering: None,
             kind,
             assignor,
             leader,
@@ -67,15 +78,20 @@ impl<W> ClassicGroup<W> {
             waiting,
             leaving,
             unrecorded: false,
+            occupied: false,
+            unlisted: false,
             recording: false,
             due: None,
         };
-        if let Some(record) = group.and_then(|group| Some(&group.classic.as_ref()?.record)) {
+        if let Some(logged) = group.and_then(|group| group.classic.as_ref()) {
+            let record = &logged.record;
+            (this.inherited, this.occupied) = (Some(record.number), true);
             (this.generation, this.kind) = (record.number, record.kind.clone());
             (this.assignor, this.leader) = (record.assignor.clone(), record.leader.clone());
             this.charged_to = record.members.first().map_or(UserId::NODE, |member| member.user);
-            for member in &record.members {
-                this.members.insert(member.id.clone(), LiveMember::restored(member, &record.assignor, now));
+            for (place, member) in record.members.iter().enumerate() {
+                let restored = LiveMember::restored(member, logged.host(place), &record.assignor, now);
+                this.members.insert(member.id.clone(), restored);
                 this.renew(&member.id, now);
             }
         }
@@ -129,6 +145,19 @@ impl<W> ClassicGroup<W> {
         }
     }
 
+    /// Notes a new member. The first one leads, and has the rebalance wait for those that start at about the same time.
+    pub fn welcome(&mut self, id: &str, ctx: &StepContext<W>) {
+        let is_first = !mem::replace(&mut self.occupied, true);
+        if is_first {
+            let kind = ctx.view.consumer_groups.named(&self.name).and_then(|group| group.former.kind.as_ref());
+            (self.leader, self.unlisted) = (id.to_owned(), ctx.view.format() >= FORMAT_2 && kind != Some(&self.kind));
+        }
+        if !ctx.first_delay.is_zero() && (is_first || self.gathering.is_some()) {
+            self.gathering = Some(ctx.now + ctx.first_delay);
+            self.wake_by(ctx.now + ctx.first_delay);
+        }
+    }
+
     /// Removes a member, whose waiting request gets `error`.
     pub fn remove_member(&mut self, id: &str, error: &ServerError, ctx: &mut StepContext<W>) -> Option<LiveMember> {
         if let Some(waiter) = self.waiting.remove(id) {
@@ -139,7 +168,8 @@ impl<W> ClassicGroup<W> {
 
     pub fn dissolve(&mut self, error: &ServerError, ctx: &mut StepContext<W>) {
         self.answer_all(ctx, |_, _| Err(error.clone()));
-        self.members = MemberTable::default();
+        // Nothing more is logged for these members, since that would bring a deleted group back.
+        (self.members, self.occupied, self.unlisted) = (MemberTable::default(), false, false);
         self.id = ctx.view.consumer_groups.names().get(&self.name).copied();
     }
 
@@ -166,7 +196,8 @@ impl<W> ClassicGroup<W> {
             Phase::Joining(until) | Phase::Syncing(until) => Some(until).filter(|until| *until > now),
             Phase::Stable => None,
         };
-        let lapses = self.pending_ids.values().map(|(_, lapses)| *lapses);
+        self.gathering.take_if(|until| *until <= now);
+        let lapses = self.pending_ids.values().map(|(_, lapses)| *lapses).chain(self.gathering);
         self.due = absent.map(|(_, member)| member.expires()).chain(lapses).chain(phase).min();
     }
 
@@ -180,12 +211,20 @@ impl<W> ClassicGroup<W> {
 
     /// Makes the phase transitions that have become possible. Call it after every change.
     pub fn advance(&mut self, ctx: &mut StepContext<W>) {
+        let is_logged = ctx.view.consumer_groups.generation(&self.name).is_some();
         if self.members.is_empty() {
-            (self.phase, self.unrecorded) = (Phase::Stable, ctx.view.consumer_groups.generation(&self.name).is_some());
+            // As in Kafka, the group without members is a generation too.
+            if mem::take(&mut self.occupied) {
+                self.next_number();
+                self.unlisted = ctx.view.format() >= FORMAT_2;
+            }
+            (self.phase, self.gathering, self.unrecorded) = (Phase::Stable, None, is_logged || self.unlisted);
+        } else if self.unlisted && !is_logged && !self.recording && self.phase != Phase::Stable {
+            self.log(None, ctx);
         }
         match self.phase {
             Phase::Joining(until) => {
-                let all_came = self.waiting.len() == self.members.len();
+                let all_came = self.waiting.len() == self.members.len() && self.gathering.is_none();
                 // At the deadline, `expire` first removes those that have not come.
                 let time_is_up = until <= ctx.now && self.due.is_none_or(|due| due > ctx.now);
                 if all_came || time_is_up && !self.waiting.is_empty() {
@@ -194,8 +233,8 @@ impl<W> ClassicGroup<W> {
             }
             Phase::Stable if self.recording => {}
             Phase::Stable if self.unrecorded => {
-                (self.unrecorded, self.recording) = (false, true);
-                ctx.effects.push(Effect::Record(self.record()));
+                self.unrecorded = false;
+                self.log(self.record(), ctx);
             }
             Phase::Stable => self.answer_all(ctx, |this, id| Ok(this.synced(id))),
             Phase::Syncing(_) => {}
@@ -222,13 +261,18 @@ impl<W> ClassicGroup<W> {
     }
 
     fn open_generation(&mut self, ctx: &mut StepContext<W>) {
-        self.generation = self.generation % i32::MAX + 1;
+        self.next_number();
+        self.gathering = None;
         self.assignor = self.members.choose_assignor();
         if !self.waiting.contains_key(&self.leader) {
             self.leader = self.waiting.keys().next().expect("a member has joined").clone();
         }
         self.enter(Phase::Syncing, ctx.now);
         self.answer_all(ctx, |this, id| Ok(joined(id, Some(this.round(id)))));
+    }
+
+    fn next_number(&mut self) {
+        self.generation = self.inherited.take().unwrap_or(self.generation) % i32::MAX + 1;
     }
 
     fn enter(&mut self, phase: fn(Duration) -> Phase, now: Duration) {
@@ -250,15 +294,24 @@ impl<W> ClassicGroup<W> {
         Reply::SyncClassicGroup(ClassicSynced { kind: self.kind.clone(), assignor: self.assignor.clone(), assignment })
     }
 
-    fn record(&self) -> RecordGeneration {
-        let generation = (!self.members.is_empty()).then(|| ClassicGeneration {
+    fn log(&mut self, generation: Option<ClassicGeneration>, ctx: &mut StepContext<W>) {
+        let hosts = || self.members.iter().map(|(_, member)| member.host.clone());
+        let has_hosts = generation.is_some() && hosts().any(|host| !host.is_empty());
+        let hosts = hosts().filter(|_| has_hosts).collect();
+        let empty = generation.is_none().then(|| (self.kind.clone(), self.generation));
+        let record = RecordGeneration { name: self.name.clone(), group: self.id, generation, hosts, empty };
+        ctx.effects.push(Effect::Record(Box::new(record)));
+        (self.unlisted, self.recording) = (false, true);
+    }
+
+    fn record(&self) -> Option<ClassicGeneration> {
+        (!self.members.is_empty()).then(|| ClassicGeneration {
             number: self.generation,
             kind: self.kind.clone(),
             assignor: self.assignor.clone(),
             leader: self.leader.clone(),
             members: self.members.iter().map(|(id, member)| member.record(id, &self.assignor)).collect(),
-        });
-        RecordGeneration { name: self.name.clone(), group: self.id, generation }
+        })
     }
 }
 

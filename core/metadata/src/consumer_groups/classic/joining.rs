@@ -4,13 +4,14 @@ use std::time::Duration;
 
 use corelog_protocol::limits::{MEMBERS_PER_GROUP, MIN_SESSION_TIMEOUT, NAME_LENGTH};
 use corelog_protocol::messages::JoinClassicGroup;
-use corelog_protocol::{Reply, UserId, check_name};
+use corelog_protocol::{Reply, UserId};
 
 use super::group::{ClassicGroup, Phase, joined};
 use super::members::{LiveMember, OVERHEAD};
 use super::{Disposition, StepContext, layouts};
+use crate::consumer_groups::names;
 use crate::consumer_groups::queries::{instance_of_another_user, replaced};
-use crate::limits::{ASSIGNORS_PER_MEMBER, CLASSIC_GROUP_BYTES, CLASSIC_SESSION_TIMEOUT};
+use crate::limits::{ASSIGNORS_PER_MEMBER, CLASSIC_GROUP_BYTES, KAFKA_SESSION_TIMEOUT};
 use crate::{Result, View};
 
 /// How much of a client's name goes into its member id.
@@ -52,6 +53,9 @@ impl<W> ClassicGroup<W> {
             });
         self.members.insert(id.clone(), member);
         self.renew(&id, ctx.now);
+        if former.is_none() {
+            self.welcome(&id, ctx);
+        }
 
         let leads = former.as_ref() == Some(&self.leader);
         match self.phase {
@@ -143,11 +147,11 @@ impl<W> ClassicGroup<W> {
 fn check_join(join: &JoinClassicGroup, view: &View) -> Result<()> {
     match view.consumer_groups.named(&join.name) {
         Some(group) => group.check_can_be_classic()?,
-        None => view.consumer_groups.check_name_is_free(&view.streams, &join.name)?,
+        None => view.consumer_groups.check_name_is_free(view.group_context(UserId::NODE), &join.name)?,
     }
-    join.instance.as_deref().map(check_name).transpose()?;
+    names::check_instance(view.format(), join.instance.as_deref())?;
     let timeout = Duration::from_millis(join.session_timeout_ms.into());
-    if !(MIN_SESSION_TIMEOUT..=CLASSIC_SESSION_TIMEOUT).contains(&timeout) {
+    if !(MIN_SESSION_TIMEOUT..=KAFKA_SESSION_TIMEOUT).contains(&timeout) {
         refuse!(InvalidArgument, "the session timeout is {timeout:?}; choose one from 1 s to 30 min");
     }
     let fits = |text: &String| (1..=NAME_LENGTH).contains(&text.len());
@@ -160,8 +164,8 @@ fn check_join(join: &JoinClassicGroup, view: &View) -> Result<()> {
             "a member needs a kind and 1 to {ASSIGNORS_PER_MEMBER} assignors, named in {NAME_LENGTH} bytes at most"
         );
     }
-    if join.client.len() > NAME_LENGTH {
-        refuse!(LimitExceeded, "the client's name is longer than {NAME_LENGTH} bytes; shorten it");
+    if join.client.len().max(join.host.len()) > NAME_LENGTH {
+        refuse!(LimitExceeded, "the client's name or address is longer than {NAME_LENGTH} bytes; shorten it");
     }
     Ok(())
 }

@@ -13,6 +13,7 @@ pub(super) struct LiveMember {
     pub user: UserId,
     pub instance: Option<String>,
     pub client: String,
+    pub host: String,
     /// Its timeouts.
     pub session_ms: u32,
     pub rebalance_ms: u32,
@@ -27,17 +28,17 @@ pub(super) struct LiveMember {
 impl LiveMember {
     pub fn new(user: UserId, join: JoinClassicGroup, heard: Duration) -> Self {
         let (session_ms, rebalance_ms) = (join.session_timeout_ms, join.rebalance_timeout_ms);
-        let JoinClassicGroup { instance, client, mut assignors, .. } = join;
+        let JoinClassicGroup { instance, client, host, mut assignors, .. } = join;
         let (mut names, assignment, partitions): (BTreeSet<_>, _, _) = Default::default();
         assignors.retain(|assignor| names.insert(assignor.name.clone()));
-        Self { user, instance, client, session_ms, rebalance_ms, assignors, assignment, partitions, heard }
+        Self { user, instance, client, host, session_ms, rebalance_ms, assignors, assignment, partitions, heard }
     }
 
-    pub fn restored(member: &ClassicMember, assignor: &str, heard: Duration) -> Self {
+    pub fn restored(member: &ClassicMember, host: String, assignor: &str, heard: Duration) -> Self {
         let (session_ms, rebalance_ms) = (member.session_timeout_ms, member.rebalance_timeout_ms);
         let ClassicMember { user, instance, client, metadata, assignment, partitions, .. } = member.clone();
         let assignors = vec![Assignor { name: assignor.to_owned(), metadata }];
-        Self { user, instance, client, session_ms, rebalance_ms, assignors, assignment, partitions, heard }
+        Self { user, instance, client, host, session_ms, rebalance_ms, assignors, assignment, partitions, heard }
     }
 
     pub fn record(&self, id: &str, assignor: &str) -> ClassicMember {
@@ -66,7 +67,7 @@ impl LiveMember {
     pub fn weight(&self) -> usize {
         let assignors: usize =
             self.assignors.iter().map(|it| size_of_val(it) + it.name.len() + it.metadata.len()).sum();
-        OVERHEAD + 2 * self.instance.as_ref().map_or(0, String::len) + self.client.len() + assignors
+        OVERHEAD + 2 * self.instance.as_ref().map_or(0, String::len) + self.client.len() + self.host.len() + assignors
     }
 }
 

@@ -14,13 +14,14 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use corelog_protocol::messages::{
-    ClassicHeartbeat, ConsumerGroupSummary, JoinClassicGroup, LeaveClassicGroup, PrepareCommit, RecordGeneration,
-    SyncClassicGroup,
+    ClassicHeartbeat, ConsumerGroupDescription, ConsumerGroupSummary, GroupProtocol, GroupState, JoinClassicGroup,
+    LeaveClassicGroup, PrepareCommit, RebalancingMember, RecordGeneration, SyncClassicGroup,
 };
 use corelog_protocol::{DeadlineQueue, QualifiedName, Reply, Revision, UserId};
 
-pub(crate) use self::generation::{Generation, record_generation, void_shared_epochs};
+pub(crate) use self::generation::{FormerGeneration, Generation, record_generation, void_shared_epochs};
 use self::group::ClassicGroup;
+use self::members::LiveMember;
 use super::offsets::is_from_outside;
 use crate::limits::CLASSIC_BYTES;
 use crate::{Result, View};
@@ -36,6 +37,7 @@ pub struct ClassicGroups<W> {
     shares: BTreeMap<UserId, usize>,
     term_start: Revision,
     ids_given: u64,
+    first_delay: Duration,
     effects: Vec<Effect<W>>,
 }
 
@@ -45,7 +47,7 @@ pub enum Effect<W> {
     /// Answer a request.
     Answer(W, Result<Reply>),
     /// Log this, and pass the outcome to [`ClassicGroups::recorded`].
-    Record(RecordGeneration),
+    Record(Box<RecordGeneration>),
 }
 
 /// What one step of a group sees and does.
@@ -58,6 +60,7 @@ struct StepContext<'a, W> {
     shares: &'a BTreeMap<UserId, usize>,
     term_start: Revision,
     ids_given: &'a mut u64,
+    first_delay: Duration,
     effects: &'a mut Vec<Effect<W>>,
 }
 
@@ -78,9 +81,12 @@ enum Disposition {
 
 impl<W> ClassicGroups<W> {
     /// The logged groups, with every timeout restarted. The view must hold an entry of the leader's own term.
-    pub fn new(view: &View, now: Duration) -> Self {
+    ///
+    /// The first rebalance of an empty group waits until no new member has come for `first_delay`.
+    pub fn new(view: &View, first_delay: Duration, now: Duration) -> Self {
         let (groups, timers, shares, effects) = Default::default();
-        let mut all = Self { groups, timers, weight: 0, shares, term_start: view.revision, ids_given: 0, effects };
+        let mut all =
+            Self { groups, timers, weight: 0, shares, term_start: view.revision, ids_given: 0, first_delay, effects };
         for group in view.consumer_groups.iter().filter(|group| group.classic.is_some()) {
             all.put(ClassicGroup::new(group.name.clone(), Some(group), now));
         }
@@ -155,9 +161,37 @@ impl<W> ClassicGroups<W> {
 
     /// Corrects a summary's state for a rebalance that is under way.
     pub fn annotate(&self, summary: &mut ConsumerGroupSummary) {
-        if let Some(group) = self.groups.get(&summary.name).filter(|group| !group.members.is_empty()) {
+        if let Some(group) = self.with_members(&summary.name) {
             summary.state = group.state();
+            if summary.members == 0 {
+                summary.protocol = GroupProtocol::Classic { kind: group.kind.clone(), assignor: String::new() };
+            }
         }
+    }
+
+    /// The same for a description, which also gets the members of that rebalance.
+    pub fn annotate_members(&self, description: &mut ConsumerGroupDescription) {
+        self.annotate(&mut description.summary);
+        let group = self.with_members(&description.summary.name).filter(|group| group.state() != GroupState::Stable);
+        let describe = |(id, it): (&String, &LiveMember)| RebalancingMember {
+            id: id.clone(),
+            instance: it.instance.clone(),
+            client: it.client.clone(),
+            host: it.host.clone(),
+        };
+        description.rebalancing = group.iter().flat_map(|group| group.members.iter()).map(describe).collect();
+    }
+
+    /// Refuses a group that has members, also if the log does not know them yet.
+    pub fn check_empty(&self, name: &QualifiedName) -> Result<()> {
+        if self.with_members(name).is_some() {
+            refuse!(NotEmpty, "consumer group `{name}` still has members; stop them first");
+        }
+        Ok(())
+    }
+
+    fn with_members(&self, name: &QualifiedName) -> Option<&ClassicGroup<W>> {
+        self.groups.get(name).filter(|group| !group.members.is_empty())
     }
 
     /// What has to be done, in order.
@@ -182,7 +216,7 @@ impl<W> ClassicGroups<W> {
         now: Duration,
         work: impl FnOnce(&mut ClassicGroup<W>, &mut StepContext<W>) -> Result<Disposition>,
     ) {
-        if let Err(error) = name.check() {
+        if let Err(error) = name.check_group() {
             return self.effects.push(Effect::Answer(waiter, Err(error)));
         }
         self.step(name, view, now, |group, ctx| match work(group, ctx) {
@@ -204,8 +238,8 @@ impl<W> ClassicGroups<W> {
         let room = CLASSIC_BYTES.saturating_sub(self.weight);
         let mut group =
             self.take(name).unwrap_or_else(|| ClassicGroup::new(name.clone(), view.consumer_groups.named(name), now));
-        let Self { shares, term_start, ids_given, effects, .. } = self;
-        let mut ctx = StepContext { view, now, room, shares, term_start: *term_start, ids_given, effects };
+        let Self { ref shares, term_start, ref mut ids_given, first_delay, ref mut effects, .. } = *self;
+        let mut ctx = StepContext { view, now, room, shares, term_start, ids_given, first_delay, effects };
         if group.id.is_some_and(|id| view.consumer_groups.is_deleted(id)) {
             let error = group.not_a_member();
             group.dissolve(&error, &mut ctx);

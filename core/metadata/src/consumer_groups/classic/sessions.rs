@@ -11,6 +11,9 @@ use super::{Disposition, StepContext, layouts};
 use crate::consumer_groups::queries::replaced;
 use crate::{Need, Resource, Result, View};
 
+/// A member is believed that this many generations were opened and never logged, so that none can use the numbers up.
+const UNLOGGED: i32 = 1_000;
+
 impl<W> ClassicGroup<W> {
     pub fn sync(&mut self, user: UserId, sync: SyncClassicGroup, ctx: &mut StepContext<W>) -> Result<Disposition> {
         self.check_not_joining(user, &sync.session, ctx)?;
@@ -70,13 +73,14 @@ impl<W> ClassicGroup<W> {
 
     pub fn check_generation(&mut self, user: UserId, session: &KafkaSession, ctx: &mut StepContext<W>) -> Result<()> {
         self.check_member(user, &session.member, session.instance.as_deref())?;
-        if session.generation < self.generation {
+        if !(self.generation..=self.inherited.map_or(self.generation, |_| i32::MAX)).contains(&session.generation) {
             let (name, present) = (&self.name, self.generation);
-            refuse!(StaleGeneration, "consumer group `{name}` has gone on to generation {present}; join again");
+            refuse!(StaleGeneration, "consumer group `{name}` is in generation {present}; join again");
         }
         self.renew(&session.member, ctx.now);
         if session.generation > self.generation {
             // A former leader opened that generation and never logged it, so its rebalance is still to be done.
+            self.inherited = self.inherited.max(Some(session.generation.min(self.generation.saturating_add(UNLOGGED))));
             self.rebalance(ctx);
             return Err(self.rebalancing());
         }

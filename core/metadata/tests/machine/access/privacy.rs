@@ -52,7 +52,9 @@ fn the_description_of_a_classic_member_names_only_topics_that_the_caller_may_see
     };
     let (kind, assignor, leader, members) = ("consumer".into(), "range".into(), "m".into(), vec![member.clone()]);
     let generation = Some(ClassicGeneration { number: 1, kind, assignor, leader, members });
-    world.apply(RecordGeneration { name: name("billing"), group: None, generation }).unwrap();
+    world
+        .apply(RecordGeneration { name: name("billing"), group: None, generation, hosts: Vec::new(), empty: None })
+        .unwrap();
 
     let root = world.login(ROOT_USER);
     let mut shown = |to| {
