@@ -41,6 +41,7 @@ pub use admin::{
     NodeState, NodeStatus, Ownership, PartitionStatus, ReplicaMove, StreamInfo, TokenInfo, TopicInfo, TopicOptions,
     TopicSetting, TopicStatus, UserChanges, UserInfo,
 };
+pub use admin::{DiskStatus, PartitionPlacement, QuorumReplicaStatus, QuorumStatus};
 pub use bytes::Bytes;
 pub use client::{Client, ClientOptions};
 pub use consumer::{Consumer, ConsumerOptions, Event, Message, PartitionHold, Reader, ReaderOptions, ResetPolicy};

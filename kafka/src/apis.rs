@@ -8,7 +8,7 @@ use std::ops::RangeInclusive;
 use bytes::BytesMut;
 use futures_util::future::LocalBoxFuture;
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::api_versions_response::ApiVersion;
+use kafka_protocol::messages::api_versions_response::{ApiVersion, FinalizedFeatureKey, SupportedFeatureKey};
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse};
 
 use crate::codec::{RequestBody, ResponseBody, ResponseFrame};
@@ -16,6 +16,10 @@ use crate::validation::{Shape, schema};
 use crate::{ConnectionError, Context};
 
 type Serve = fn(&Context, BytesMut, i16, ResponseFrame) -> LocalBoxFuture<'_, Result<ResponseFrame, ConnectionError>>;
+
+/// Those of Kafka's features that are offered, each at the one level that it has here. Version 1 of groups is the
+/// consumer protocol.
+const FEATURES: [(&str, i16); 1] = [("group.version", 1)];
 
 /// A row of the table.
 pub(crate) struct Api {
@@ -55,6 +59,12 @@ apis! {
     SaslAuthenticate,        0..=2  => crate::login::late_authenticate;
     Metadata,                0..=13 => crate::metadata::metadata;
     DescribeCluster,         0..=2  => crate::metadata::describe_cluster;
+    DescribeTopicPartitions, 0..=0  => crate::admin::topic_partitions::describe;
+    DescribeLogDirs,         1..=4  => crate::admin::log_dirs::describe;
+    DescribeQuorum,          0..=2  => crate::admin::cluster::describe_quorum;
+    ElectLeaders,            0..=2  => crate::admin::elections::elect;
+    AlterPartitionReassignments, 0..=1 => crate::admin::reassignments::alter;
+    ListPartitionReassignments,  0..=0 => crate::admin::reassignments::list;
 
     InitProducerId,          0..=5  => crate::produce::init_producer_id;
     Produce,                 0..=13 => crate::produce::produce;
@@ -114,8 +124,14 @@ fn decode<A: RequestBody, T>(
     A::read(body, version).map(|(_, left)| left)
 }
 
-async fn api_versions(_: &Context, _: ApiVersionsRequest, _: i16) -> ApiVersionsResponse {
-    listing(None)
+async fn api_versions(_: &Context, request: ApiVersionsRequest, _: i16) -> ApiVersionsResponse {
+    let is_legal = |text: &str| {
+        text.chars().all(|it| it.is_ascii_alphanumeric() || "-.".contains(it)) && text.trim_matches(['-', '.']) == text
+    };
+    if is_legal(&request.client_software_name) && is_legal(&request.client_software_version) {
+        return listing(None);
+    }
+    ApiVersionsResponse::default().with_error_code(ResponseError::InvalidRequest.code())
 }
 
 /// The table, as a client is told it.
@@ -126,5 +142,19 @@ pub(crate) fn listing(error: Option<ResponseError>) -> ApiVersionsResponse {
     };
     let mut rows: Vec<_> = APIS.iter().map(row).collect();
     rows.sort_by_key(|row| row.api_key);
-    ApiVersionsResponse::default().with_error_code(error.map_or(0, |error| error.code())).with_api_keys(rows)
+    let supported = FEATURES.map(|(name, level)| {
+        SupportedFeatureKey::default().with_name(name.into()).with_min_version(level).with_max_version(level)
+    });
+    let finalized = FEATURES.map(|(name, level)| {
+        FinalizedFeatureKey::default()
+            .with_name(name.into())
+            .with_min_version_level(level)
+            .with_max_version_level(level)
+    });
+    ApiVersionsResponse::default()
+        .with_error_code(error.map_or(0, |error| error.code()))
+        .with_api_keys(rows)
+        .with_supported_features(supported.into())
+        .with_finalized_features(finalized.into())
+        .with_finalized_features_epoch(0)
 }

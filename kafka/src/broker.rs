@@ -7,11 +7,22 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use corelog_metadata::View;
-use corelog_protocol::{ConsensusGroupId, NodeId, Offset, Operation, Reply, Request, ServerError, UserId};
+use corelog_protocol::{ConsensusGroupId, NodeId, Offset, Operation, Reply, Request, ServerError, Term, UserId};
 use futures_util::future::LocalBoxFuture;
 
 /// Something that the host will finish. Dropping it gives up only the wait.
 pub type Pending<T> = LocalBoxFuture<'static, T>;
+
+/// The latest that a node has heard of a partition's leader.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Leadership {
+    /// The term of the last leader. It never goes back.
+    pub term: Term,
+    /// That leader, unless it has resigned or is down.
+    pub leader: Option<NodeId>,
+    /// The replicas that keep up with it.
+    pub in_sync: Vec<NodeId>,
+}
 
 /// One connection's way into a node. Its calls have the permissions and the quotas of the connection's user.
 pub trait Broker {
@@ -33,12 +44,14 @@ pub trait Broker {
 
     /// The committed metadata, whoever may see it.
     fn view(&self) -> Rc<View>;
-    /// Whether a node is this one, or has a link to it.
+    /// Whether a node is this one, or is reached over a link or through a third node.
     fn is_alive(&self, node: NodeId) -> bool;
     /// Whether a live node reaches as many others as any does, the metadata leader among them.
     fn is_well_connected(&self, node: NodeId) -> bool;
     /// Where the connection comes from.
     fn client_address(&self) -> Option<IpAddr>;
+    /// Asks nobody, and may be a moment behind. Until the upgrade to format 2 it knows only this node's leaders.
+    fn leadership(&self, group: ConsensusGroupId) -> Option<Leadership>;
     /// Monotonic time.
     fn now(&self) -> Duration;
     /// Waits until [`Broker::now`] reaches `deadline`.

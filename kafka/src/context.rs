@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use corelog_metadata::{Need, Resource, Topic, View};
+use corelog_metadata::{Need, Node, Resource, Topic, View};
 use corelog_protocol::limits::NAME_LENGTH;
 use corelog_protocol::messages::WriteId;
 use corelog_protocol::{
@@ -16,7 +16,7 @@ use kafka_protocol::protocol::StrBytes;
 use uuid::Uuid;
 
 use crate::fetch_state::FetchState;
-use crate::names::{broker_id, text};
+use crate::names::{broker_id, host_and_port, text};
 use crate::produce::Resumption;
 use crate::{Broker, TopicDefaults};
 
@@ -44,6 +44,14 @@ pub(crate) struct Endpoint {
     pub host: StrBytes,
     pub port: i32,
     pub rack: Option<StrBytes>,
+}
+
+impl Endpoint {
+    /// `None` if the node has no Kafka port.
+    pub fn of(Node { registration: node, .. }: &Node) -> Option<Self> {
+        let (host, port) = host_and_port(node.kafka_address.as_ref()?)?;
+        Some(Self { id: broker_id(node.id), host, port: port.into(), rack: node.rack.as_deref().map(text) })
+    }
 }
 
 /// One connection, after its login.
@@ -177,17 +185,7 @@ impl Context {
     /// The live nodes that have a Kafka port, by id.
     pub(crate) fn brokers(&self) -> Vec<Endpoint> {
         let view = self.view();
-        let alive = view.nodes().map(|node| &node.registration).filter(|node| self.broker.is_alive(node.id));
-        let endpoints = alive.filter_map(|node| {
-            let (host, port) = node.kafka_address.as_ref()?.rsplit_once(':')?;
-            Some(Endpoint {
-                id: broker_id(node.id),
-                host: text(host.trim_matches(['[', ']'])),
-                port: port.parse().ok()?,
-                rack: node.rack.as_deref().map(text),
-            })
-        });
-        endpoints.collect()
+        view.nodes().filter(|node| self.broker.is_alive(node.registration.id)).filter_map(Endpoint::of).collect()
     }
 
     /// What the client calls itself in the request that is being served.

@@ -52,6 +52,8 @@ pub(crate) fn code(error: &ServerError) -> i16 {
         }
         ErrorCode::ConsumerGroupNotFound => Kafka::GroupIdNotFound,
         ErrorCode::NotEmpty => Kafka::NonEmptyGroup,
+        ErrorCode::NoReassignment => Kafka::NoReassignmentInProgress,
+        ErrorCode::PreferredUnavailable => Kafka::PreferredLeaderNotAvailable,
         // The one code that every client retries in every request, and that says that nothing was written.
         ErrorCode::NotLeader | ErrorCode::Unavailable | ErrorCode::Overloaded => Kafka::NotLeaderOrFollower,
         ErrorCode::OutcomeUnknown => Kafka::RequestTimedOut,

@@ -3,15 +3,44 @@
 use std::time::Duration;
 
 use corelog_protocol::messages::{Part, PartitionCall};
-use corelog_protocol::{ErrorCode, NodeId, ServerError, limits};
+use corelog_protocol::{ConsensusGroupId, ErrorCode, NodeId, ServerError, limits};
+use kafka_protocol::ResponseError as Kafka;
+use kafka_protocol::messages::produce_response::{NodeEndpoint, PartitionProduceResponse};
 
 use crate::Context;
-use crate::context::RETRY_TIMEOUT;
+use crate::context::{Endpoint, RETRY_TIMEOUT};
 
 /// One partition's answer to a call.
 type Outcome<C> = Result<<C as PartitionCall>::Outcome, ServerError>;
 
+/// Where a client that was refused finds a partition's leader, without asking for the metadata again.
+pub(crate) struct LeaderHint {
+    pub epoch: i32,
+    pub endpoint: Endpoint,
+}
+
+impl LeaderHint {
+    /// Enters the leader in a partition's reply, and once among the `leaders` of the whole reply.
+    pub fn tell_producer(self, response: &mut PartitionProduceResponse, leaders: &mut Vec<NodeEndpoint>) {
+        let Endpoint { id, host, port, rack } = self.endpoint;
+        (response.current_leader.leader_id, response.current_leader.leader_epoch) = (id, self.epoch);
+        if leaders.iter().all(|leader| leader.node_id != id) {
+            leaders.push(NodeEndpoint::default().with_node_id(id).with_host(host).with_port(port).with_rack(rack));
+        }
+    }
+}
+
 impl Context {
+    /// The hint that goes with a partition's error `code`. A client follows it without a pause, so a leader that is
+    /// merely busy does not name itself.
+    pub(crate) fn leader_hint(&self, group: ConsensusGroupId, code: i16) -> Option<LeaderHint> {
+        let is_fenced = code == Kafka::FencedLeaderEpoch.code();
+        let known =
+            (is_fenced || code == Kafka::NotLeaderOrFollower.code()).then(|| self.broker.leadership(group))??;
+        let leader = known.leader.filter(|leader| is_fenced || *leader != self.node())?;
+        Some(LeaderHint { epoch: known.term.0 as i32, endpoint: Endpoint::of(self.view().node(leader)?)? })
+    }
+
     /// Sends each part of a request to its partition's leader, and follows leaders that move, for a few seconds.
     /// The outcomes are in the order of the parts. A part may be sent twice, so that must do no harm.
     pub(crate) async fn at_leaders<C: PartitionCall>(&self, call: C) -> Vec<Outcome<C>> {

@@ -23,13 +23,14 @@ mod list_offsets;
 mod login;
 mod metadata;
 mod names;
+mod partition_states;
 mod produce;
 mod request;
 mod session;
 mod validation;
 
 pub use self::admin::new_topics::TopicDefaults;
-pub use self::broker::{Broker, PartitionWatch, Pending, Reservation};
+pub use self::broker::{Broker, Leadership, PartitionWatch, Pending, Reservation};
 pub use self::connection::serve_connection;
 pub use self::context::{Context, Settings};
 pub use self::errors::ConnectionError;

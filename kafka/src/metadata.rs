@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::Duration;
 
-use corelog_metadata::{Partition, Resource, Topic};
-use corelog_protocol::messages::{DescribePartitions, Part, PartitionReport};
-use corelog_protocol::{ErrorCode, NodeId, ServerError};
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use corelog_metadata::{Resource, Topic};
+use corelog_protocol::{ErrorCode, ServerError};
 use kafka_protocol::ResponseError as Kafka;
 use kafka_protocol::messages::describe_cluster_response::DescribeClusterBroker;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
@@ -21,10 +21,9 @@ use kafka_protocol::protocol::StrBytes;
 use crate::admin::new_topics::{being_created, create_missing};
 use crate::context::Endpoint;
 use crate::names::{broker_id, text, topic_name, topic_uuid};
+use crate::partition_states::{PartitionState, partition_states};
 use crate::{Context, authorized, errors};
 
-/// How long Metadata waits for a leader. It covers the start of a new topic, and the election after a crash.
-const LEADER_WAIT: Duration = Duration::from_millis(300);
 /// The topics that one request may create. The client asks again for the others.
 const CREATIONS: usize = 100;
 /// The endpoint type of brokers. The other is that of Kafka's controllers.
@@ -38,33 +37,26 @@ pub(crate) async fn metadata(cx: &Context, request: MetadataRequest, version: i1
         }
         _ => cx.topics().into_iter().map(Ok).collect(),
     };
-    let all = found.iter().flatten().flat_map(|topic| &topic.partitions);
-    let partitions = all.map(|partition| Part { group: partition.group, ask: () }).collect();
-    let mut reports = cx.seek_leaders(DescribePartitions { partitions }, LEADER_WAIT).await.into_iter();
-
-    let brokers = cx.brokers();
+    let partitions: Vec<_> = found.iter().flatten().flat_map(|topic| &topic.partitions).collect();
+    let mut states = partition_states(cx, &partitions).await.into_iter();
     let mut describe = |topic: Arc<Topic>| {
-        let numbered = (0..).zip(&topic.partitions).zip(&mut reports);
-        let partitions = numbered.map(|((number, partition), (node, report))| {
-            describe_partition(cx, &brokers, partition, node, report).with_partition_index(number)
-        });
-        let mut described = MetadataResponseTopic::default()
-            .with_name(Some(topic_name(&topic)))
-            .with_topic_id(topic_uuid(topic.id))
-            .with_partitions(partitions.collect());
-        if request.include_topic_authorized_operations {
-            described.topic_authorized_operations = authorized::operations(cx, Resource::Topic(&topic.name));
-        }
-        described
+        let partitions = (0..topic.partitions.len() as i32).zip(&mut states).map(describe_partition);
+        let described = MetadataResponseTopic::default().with_name(Some(topic_name(&topic)));
+        described.with_topic_id(topic_uuid(topic.id)).with_partitions(partitions.collect())
     };
-    let topics = found.into_iter().map(|found| found.map_or_else(|refusal| *refusal, &mut describe)).collect();
+    let mut topics = Vec::from_iter(found.into_iter().map(|it| it.map_or_else(|refusal| *refusal, &mut describe)));
+    for topic in topics.iter_mut().filter(|_| request.include_topic_authorized_operations) {
+        if let Some(name) = topic.name.as_ref().filter(|_| topic.error_code != Kafka::TopicAuthorizationFailed.code()) {
+            topic.topic_authorized_operations = authorized::operations(cx, Resource::Topic(&cx.qualify(name)));
+        }
+    }
     let broker = |Endpoint { id, host, port, rack }| {
         MetadataResponseBroker::default().with_node_id(id).with_host(host).with_port(port).with_rack(rack)
     };
     let mut response = MetadataResponse::default()
         .with_cluster_id(Some(cluster_id(cx)))
         .with_controller_id(broker_id(cx.node()))
-        .with_brokers(brokers.into_iter().map(broker).collect())
+        .with_brokers(listed_brokers(cx).into_iter().map(broker).collect())
         .with_topics(topics);
     if request.include_cluster_authorized_operations {
         response.cluster_authorized_operations = authorized::operations(cx, Resource::Cluster);
@@ -78,20 +70,27 @@ pub(crate) async fn describe_cluster(cx: &Context, request: DescribeClusterReque
         let error =
             if request.endpoint_type == 2 { Kafka::MismatchedEndpointType } else { Kafka::UnsupportedEndpointType };
         let remedy = text("there are no controllers apart from the brokers; connect as to a broker");
-        return response.with_error_code(error.code()).with_error_message(Some(remedy));
+        return response
+            .with_controller_id(BrokerId(-1))
+            .with_error_code(error.code())
+            .with_error_message(Some(remedy));
     }
     if request.include_cluster_authorized_operations {
         response.cluster_authorized_operations = authorized::operations(cx, Resource::Cluster);
     }
-    let broker = |Endpoint { id, host, port, rack }| {
-        DescribeClusterBroker::default().with_broker_id(id).with_host(host).with_port(port).with_rack(rack)
-    };
+    let view = cx.view();
+    let brokers = view.nodes().filter_map(|node| {
+        let (Endpoint { id, host, port, rack }, is_down) =
+            (Endpoint::of(node)?, !cx.broker.is_alive(node.registration.id));
+        let broker = DescribeClusterBroker::default().with_broker_id(id).with_host(host).with_port(port);
+        (!is_down || request.include_fenced_brokers).then(|| broker.with_rack(rack).with_is_fenced(is_down))
+    });
     // Every node passes changes on to the metadata leader, so each can name itself as the controller.
     response
         .with_error_message(None)
         .with_cluster_id(cluster_id(cx))
         .with_controller_id(broker_id(cx.node()))
-        .with_brokers(cx.brokers().into_iter().map(broker).collect())
+        .with_brokers(brokers.collect())
 }
 
 /// Each topic once, however often it is named, or a small request could ask for a reply of any size.
@@ -102,9 +101,10 @@ async fn look_up(
     version: i16,
 ) -> Vec<Result<Arc<Topic>, Box<MetadataResponseTopic>>> {
     let (mut seen, mut found, mut creations, mut caught_up) = (BTreeSet::new(), Vec::new(), 0, None);
-    for MetadataRequestTopic { name, topic_id, .. } in named {
-        // Java's client sends an empty name beside an id.
-        let name = name.filter(|name| !name.is_empty() || topic_id.is_nil());
+    // As in Kafka, a request that has any id is answered by its ids alone.
+    let by_id = named.iter().any(|topic| !topic.topic_id.is_nil());
+    for MetadataRequestTopic { name, topic_id, .. } in named.into_iter().filter(|it| it.topic_id.is_nil() != by_id) {
+        let name = name.filter(|_| !by_id);
         if !seen.insert(name.clone().ok_or(topic_id)) {
             continue;
         }
@@ -137,28 +137,25 @@ async fn look_up(
     found
 }
 
-fn describe_partition(
-    cx: &Context,
-    brokers: &[Endpoint],
-    partition: &Partition,
-    asked: NodeId,
-    report: Result<PartitionReport, ServerError>,
-) -> MetadataResponsePartition {
-    let nodes = partition.replicas.iter().map(|replica| replica.node);
-    let described = MetadataResponsePartition::default()
-        .with_leader_id(BrokerId(-1))
-        .with_replica_nodes(nodes.clone().map(broker_id).collect())
-        .with_offline_replicas(nodes.filter(|node| !cx.broker.is_alive(*node)).map(broker_id).collect());
-    match report {
-        Ok(report) if brokers.iter().any(|broker| broker.id == broker_id(asked)) => described
-            .with_leader_id(broker_id(asked))
-            .with_leader_epoch(report.term.0 as i32)
-            .with_isr_nodes(report.in_sync.into_iter().map(broker_id).collect()),
-        // A leader without a Kafka port is as good as none.
-        _ => described.with_error_code(Kafka::LeaderNotAvailable.code()),
-    }
+fn describe_partition((number, state): (i32, PartitionState)) -> MetadataResponsePartition {
+    MetadataResponsePartition::default()
+        .with_error_code(if state.leader.is_some() { 0 } else { Kafka::LeaderNotAvailable.code() })
+        .with_partition_index(number)
+        .with_leader_id(state.leader.unwrap_or(BrokerId(-1)))
+        .with_leader_epoch(state.epoch)
+        .with_replica_nodes(state.replicas)
+        .with_isr_nodes(state.in_sync)
+        .with_offline_replicas(state.offline)
+}
+
+/// The live brokers. A node that reaches no majority may itself be the one that is cut off, and lists them all, or its
+/// clients would forget the others and stay with it.
+fn listed_brokers(cx: &Context) -> Vec<Endpoint> {
+    let view = cx.view();
+    let alive = view.nodes().filter(|node| cx.broker.is_alive(node.registration.id)).count();
+    if 2 * alive > view.nodes().len() { cx.brokers() } else { view.nodes().filter_map(Endpoint::of).collect() }
 }
 
 fn cluster_id(cx: &Context) -> StrBytes {
-    text(format!("{:032x}", cx.view().cluster().0))
+    text(URL_SAFE_NO_PAD.encode(cx.view().cluster().0.to_be_bytes()))
 }

@@ -24,6 +24,12 @@ pub(crate) fn broker_id(node: NodeId) -> BrokerId {
     BrokerId(node.0 as i32)
 }
 
+/// Splits a `host:port`. An IPv6 address loses its brackets.
+pub(crate) fn host_and_port(address: &str) -> Option<(StrBytes, u16)> {
+    let (host, port) = address.rsplit_once(':')?;
+    Some((text(host.trim_matches(['[', ']'])), port.parse().ok()?))
+}
+
 /// The consensus group of a topic's partition.
 pub(crate) fn partition(topic: &Topic, number: i32) -> Result<ConsensusGroupId, ServerError> {
     let found = usize::try_from(number).ok().and_then(|number| topic.partitions.get(number));

@@ -1,6 +1,7 @@
 //! `corelog cluster`.
 
-use corelog_client::{ClusterStatus, NodeState, NodeStatus};
+use bytesize::ByteSize;
+use corelog_client::{ClusterStatus, DiskStatus, NodeState, NodeStatus, QuorumStatus};
 use serde_json::{Value, json};
 
 use crate::connection::Connection;
@@ -11,14 +12,50 @@ use crate::terminal::{or_dash, table};
 pub enum Command {
     /// Show the nodes, and count the partitions that lack a leader or a replica
     Status,
+    /// Show the size and the free space of each node's disk
+    Disks,
+    /// Show how far each node's replica of the metadata has come
+    Quorum,
 }
 
 impl Command {
     pub async fn run(self, connection: &Connection) -> Result {
-        let Self::Status = self;
-        let status = connection.open().await?.cluster_status().await?;
-        connection.show(status_json(&status), status_text(&status))
+        let client = connection.open().await?;
+        match self {
+            Self::Status => {
+                let status = client.cluster_status().await?;
+                connection.show(status_json(&status), status_text(&status))
+            }
+            Self::Disks => show_disks(&client.disks().await?, connection),
+            Self::Quorum => show_quorum(&client.quorum().await?, connection),
+        }
     }
+}
+
+fn show_disks(disks: &[DiskStatus], connection: &Connection) -> Result {
+    let json = disks.iter().map(|DiskStatus { node, directory, total_bytes, usable_bytes, .. }| {
+        json!({"node": node, "directory": directory, "total_bytes": total_bytes, "usable_bytes": usable_bytes})
+    });
+    let rows = disks.iter().map(|it| {
+        let [total, usable] = [it.total_bytes, it.usable_bytes].map(|bytes| ByteSize(bytes).to_string());
+        [it.node.to_string(), it.directory.escape_debug().to_string(), total, usable]
+    });
+    connection.show(Value::from_iter(json), table(["NODE", "DIRECTORY", "TOTAL", "USABLE"], rows))
+}
+
+fn show_quorum(
+    QuorumStatus { leader, term, committed, replicas, .. }: &QuorumStatus,
+    connection: &Connection,
+) -> Result {
+    let json =
+        replicas.iter().map(|it| json!({"node": it.node, "voter": it.voter, "held": it.held, "in_sync": it.in_sync}));
+    let json = json!({"leader": leader, "term": term, "committed": committed, "replicas": Value::from_iter(json)});
+    let rows = replicas.iter().map(|it| {
+        let (role, in_sync) = (if it.voter { "voter" } else { "learner" }, if it.in_sync { "yes" } else { "no" });
+        [it.node.to_string(), role.to_owned(), it.held.to_string(), in_sync.to_owned()]
+    });
+    let rows = table(["NODE", "ROLE", "HELD", "IN SYNC"], rows);
+    connection.show(json, format!("node {leader} leads in term {term}, and has committed entry {committed}\n\n{rows}"))
 }
 
 fn status_json(status: &ClusterStatus) -> Value {

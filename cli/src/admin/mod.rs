@@ -4,6 +4,7 @@ pub mod cluster;
 pub mod group;
 mod loss;
 pub mod node;
+mod placement;
 pub mod retention;
 mod settings;
 pub mod stream;

@@ -5,6 +5,7 @@ use corelog_client::{Client, PartitionStatus, Position, TopicInfo, TopicOptions,
 use serde_json::{Value, json};
 
 use super::loss;
+use super::placement::{self, Reassignment};
 use super::retention::{self, Limits};
 use super::settings::{self, Assignment};
 use super::waiting::{Waiting, lost_sight};
@@ -67,6 +68,17 @@ pub enum Command {
     Describe(Topic),
     /// Show all of a topic's settings
     Settings(Topic),
+    /// Show each partition's nodes, its pin and its size
+    Placement(Topic),
+    /// Move a partition to the nodes of your choice, and pin it there
+    Reassign {
+        #[command(flatten)]
+        topic: Topic,
+        #[command(flatten)]
+        reassignment: Reassignment,
+    },
+    /// Have each partition's preferred leader take over now
+    Elect(Topic),
     /// Delete a topic and its records
     Delete {
         #[command(flatten)]
@@ -145,6 +157,9 @@ impl Command {
                 connection.show(status_json(&status), status_text(&status))
             }
             Self::Settings(topic) => settings::show(&client, &topic.name, connection).await,
+            Self::Placement(topic) => placement::show(&client, &topic.name, connection).await,
+            Self::Reassign { topic, reassignment } => reassignment.run(&client, &topic.name, connection).await,
+            Self::Elect(topic) => placement::elect(&client, &topic.name, connection).await,
             Self::Delete { topic: Topic { name }, confirmation } => {
                 client.topic(&name).await?;
                 confirmation.require(&format!("delete topic {name} and all its records"))?;

@@ -16,6 +16,7 @@ mod growth;
 mod local;
 mod monitoring;
 mod offline;
+mod placement;
 mod process;
 mod produce;
 mod runtimes;

@@ -11,7 +11,7 @@ use crate::engine::{Route, TrafficClass};
 use crate::{Client, ErrorKind, NodeState, Result};
 
 /// How long a shard has to answer before it counts as dead.
-const SHARD_TIMEOUT: Duration = Duration::from_millis(1500);
+pub(super) const SHARD_TIMEOUT: Duration = Duration::from_millis(1500);
 /// The first try at a node that was down only starts a new connection. The later ones find it if it is back.
 const TRIES: u32 = 4;
 const TRY_INTERVAL: Duration = Duration::from_millis(50);

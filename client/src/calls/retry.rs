@@ -49,6 +49,10 @@ impl Retry {
             DescribeShard
                 | DescribeCluster
                 | DescribeNode
+                | DescribeDisk
+                | DescribeQuorum
+                | DescribeReplicas
+                | ListPins
                 | ListStreams
                 | ListTopics
                 | DescribeTopic

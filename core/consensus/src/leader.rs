@@ -228,6 +228,10 @@ impl Leader {
         voter != local.me && self.keeps_up(local, voter) && self.declined.iter().all(|(member, _)| *member != voter)
     }
 
+    pub fn followers(&self) -> impl Iterator<Item = (Member, Index, bool)> {
+        self.followers.iter().map(|follower| (follower.member, follower.held, follower.keeps_up()))
+    }
+
     /// Each learner, and how far its disk has come.
     pub fn learners(&self) -> impl Iterator<Item = (Member, Index)> {
         self.followers.iter().filter(|follower| !follower.is_voter).map(|follower| (follower.member, follower.held))

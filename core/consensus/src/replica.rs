@@ -425,6 +425,11 @@ impl Replica {
         self.membership().voters.iter().copied().filter(would)
     }
 
+    /// On a leader: each other member, the last entry that it is known to hold, and whether it keeps up.
+    pub fn followers(&self) -> impl Iterator<Item = (Member, Index, bool)> {
+        self.leading().into_iter().flat_map(Leader::followers)
+    }
+
     /// On a leader: each learner, and the last entry that it is known to hold.
     pub fn learners(&self) -> impl Iterator<Item = (Member, Index)> {
         self.leading().into_iter().flat_map(Leader::learners)

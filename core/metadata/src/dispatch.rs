@@ -11,7 +11,7 @@ use crate::describe::{
     describe_cluster, describe_group, describe_settings, describe_topic, list_groups, list_streams, list_topics,
 };
 use crate::settings::NodeSettings;
-use crate::topics::{alteration, creation, replication};
+use crate::topics::{alteration, creation, pins, replication};
 use crate::{Command, Plan, Result, View};
 
 /// Answers a read, or turns a write into what is to be logged.
@@ -22,6 +22,7 @@ pub(crate) fn plan(view: &View, user: UserId, request: Request, leader: NodeId) 
         Request::ListStreams(list) => Reply::ListStreams(list_streams(view, user, list.after)),
         Request::ListTopics(list) => Reply::ListTopics(list_topics(view, user, list.after)),
         Request::DescribeTopic(describe) => Reply::DescribeTopic(describe_topic(view, &describe)?),
+        Request::ListPins(list) => Reply::ListPins(view.topic_named(&list.name)?.pins()),
         Request::ListConsumerGroups(list) => Reply::ListConsumerGroups(list_groups(view, user, list.after)),
         Request::DescribeConsumerGroup(it) => Reply::DescribeConsumerGroup(describe_group(view, user, &it.name)?),
         Request::ListUsers(list) => Reply::ListUsers(list_users(access, user, list.after)),
@@ -73,6 +74,7 @@ fn check(view: &View, user: UserId, request: &Request) -> Result<Option<Reply>> 
         Request::AlterNode(it) => NodeSettings::changed(nodes, it.node, it.replace, &it.changes).map(|_| None),
         Request::SetRetention(set) => alteration::of_retention(topics, topic_ctx, set).map(|_| None),
         Request::SetReplicas(set) => replication::check_replicas(topics, topic_ctx, set).map(|_| None),
+        Request::Reassign(reassign) => pins::check(topics, topic_ctx, reassign).map(|_| None),
         Request::FinishMoves(finish) => {
             let is_stale = !finish.arrived.iter().any(|&(group, revised)| topics.awaits_arrival(group, revised));
             Ok(is_stale.then_some(Reply::FinishMoves(Done {})))
@@ -108,18 +110,20 @@ pub(crate) fn execute(view: &mut View, Command { principal, request }: Command) 
             view.consumer_groups.drop_settings(&it.name);
             Ok(Reply::DeleteStream(done))
         }
-        Request::CreateTopicWithAssignments(create) => topics.create(ctx, create, &[]).map(Reply::CreateTopic),
-        Request::DeclareTopicWithAssignments(it) => topics.create(ctx, it.topic, &it.settings).map(Reply::DeclareTopic),
+        Request::CreateTopicWithAssignments(create) => topics.create(ctx, create, &[], false).map(Reply::CreateTopic),
+        Request::DeclareTopicWithAssignments(it) => {
+            topics.create(ctx, it.topic, &it.settings, it.by_hand).map(Reply::DeclareTopic)
+        }
         Request::DeleteTopic(delete) => {
             let id = topics.delete(ctx, &delete.name)?;
             view.consumer_groups.drop_topic(id, now);
             Ok(Reply::DeleteTopic(Done {}))
         }
         Request::AddPartitionsWithAssignments(it) => {
-            topics.grow(ctx, it).map(|it| Reply::AddPartitions(resized(view, it)))
+            topics.grow(ctx, it, false).map(|it| Reply::AddPartitions(resized(view, it)))
         }
         Request::PlacePartitionsWithAssignments(it) => {
-            topics.grow(ctx, it.growth).map(|it| Reply::PlacePartitions(resized(view, it)))
+            topics.grow(ctx, it.growth, true).map(|it| Reply::PlacePartitions(resized(view, it)))
         }
         Request::RemovePartitions(it) => topics.shrink(ctx, &it).map(|it| Reply::RemovePartitions(resized(view, it))),
         Request::AlterTopic(it) => {
@@ -133,6 +137,7 @@ pub(crate) fn execute(view: &mut View, Command { principal, request }: Command) 
             Ok(Reply::AlterNode(Done {}))
         }
         Request::SetReplicas(set) => replication::set_replicas(topics, ctx, &set).map(Reply::SetReplicas),
+        Request::Reassign(reassign) => pins::reassign(topics, ctx, &reassign).map(Reply::Reassign),
         Request::Rearrange(rearrange) => Ok(Reply::Rearrange(topics.rearrange(ctx, &rearrange.steps))),
         Request::FinishMoves(finish) => Ok(Reply::FinishMoves(topics.finish_moves(ctx, &finish.arrived))),
         Request::AllocateProducer(_) => allocate_producer(view, principal.user).map(Reply::AllocateProducer),

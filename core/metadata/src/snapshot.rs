@@ -21,6 +21,7 @@ use crate::reply_cache::{ReplyCache, StoredClients};
 use crate::retired::Retired;
 use crate::settings::{NodeSettings, Pairs};
 use crate::stored::{self, Stored, state};
+use crate::topics::pins;
 use crate::{Metadata, Node, Result, Settings, Topic, View, footprint};
 
 const VERSION: u8 = 1;
@@ -35,6 +36,7 @@ const LOG_CHECKSUM: u16 = 9;
 /// All but the retention limits of format 1, for each topic that has any.
 const TOPIC_SETTINGS: u16 = 18;
 const NODE_SETTINGS: u16 = 19;
+const PINS: u16 = 23;
 /// Users' passwords for SCRAM-SHA-256.
 const SHA256_PASSWORDS: u16 = 26;
 
@@ -116,6 +118,7 @@ impl Metadata {
         let settings: BTreeMap<u128, Pairs> = settings.filter(|(_, pairs)| !pairs.is_empty()).collect();
         write_unless_default(&mut bytes, TOPIC_SETTINGS, &settings);
         write_unless_default(&mut bytes, NODE_SETTINGS, &view.nodes.settings.stored());
+        write_unless_default(&mut bytes, PINS, &pins::store(&view.topics));
         let sha256 = view.access.users().filter_map(|user| Some((user.id.0, Stored::store(user.sha256.as_ref()?))));
         let sha256: BTreeMap<u32, state::Password> = sha256.collect();
         if !sha256.is_empty() {
@@ -165,6 +168,7 @@ impl Metadata {
         let group_settings = stored::groups::read(&mut sections, &mut image.groups)?;
         restore_settings(&mut image.topics, sections.take(TOPIC_SETTINGS)?.unwrap_or_default())?;
         let node_settings = sections.take(NODE_SETTINGS)?.unwrap_or_default();
+        pins::load(sections.take(PINS)?.unwrap_or_default(), &mut image.topics)?;
         let mut sha256: BTreeMap<u32, state::Password> = sections.take(SHA256_PASSWORDS)?.unwrap_or_default();
         for user in &mut image.access.users {
             Arc::make_mut(user).sha256 = sha256.remove(&user.id.0).load();

@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use corelog_protocol::messages::{AddPartitions, AlterTopic, DeclareTopic, Joined, PrepareCommit, Synced};
+use corelog_protocol::messages::{
+    AddPartitions, AlterTopic, DeclareTopic, Joined, PrepareCommit, Reassignment, Synced,
+};
 use corelog_protocol::{
     ClusterId, ConsensusGroupId, ConsumerGroupId, Epoch, NodeId, Principal, QualifiedName, Request, Revision,
     Timestamp, TopicId, UserId,
@@ -112,6 +114,11 @@ impl View {
     /// Refuses changes that could not be made. Returns the settings that they would lead to.
     pub fn check_alteration(&self, request: &AlterTopic) -> Result<Settings> {
         topics::alteration::of_settings(&self.topics, self.topic_context(), request).map(|(_, settings)| settings)
+    }
+
+    /// Refuses what could not be asked of this partition in a `Reassign`.
+    pub fn check_reassignment(&self, topic: &Topic, partition: u32, wish: &Reassignment) -> Result<()> {
+        topics::pins::plan(&self.topics, &self.nodes, topic, partition, wish).map(drop)
     }
 
     /// The nodes that are being removed, and hold no partition any more.

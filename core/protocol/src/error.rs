@@ -92,6 +92,10 @@ error_codes! {
     NodeNotFound = 27, Final;
     /// The step would cost a majority, or a copy that no node can replace.
     Unsafe = 28, Final;
+    /// The partition has no reassignment and no move to cancel.
+    NoReassignment = 140, Final;
+    /// The preferred leader is down, behind, full or draining, so it cannot take over.
+    PreferredUnavailable = 141, Final;
 
     /// This node does not lead the partition. The error names the leader, if one is known.
     NotLeader = 40, Retry;

@@ -314,6 +314,13 @@ operations! {
     ConsumerHeartbeat            = 69,  Metadata,  Consume  => ConsumerAssigned, [Heartbeat];
     AlterConsumerGroup           = 75,  Metadata,  Manage   => Done, since FORMAT_2;
 
+    Reassign                     = 88,  Metadata,  Manage   => Done, since FORMAT_2, [Allocates, UsesReserve];
+    ListPins                     = 89,  Metadata,  Describe => Pins, since FORMAT_2;
+    ElectPreferred               = 90,  Partition, Manage   => Outcomes<Done>, since FORMAT_2;
+    DescribeReplicas             = 91,  Partition, Describe => Outcomes<ReplicaReport>, since FORMAT_2;
+    DescribeDisk                 = 92,  Local,     Describe => DiskUsage, since FORMAT_2;
+    DescribeQuorum               = 93,  Metadata,  Describe => Quorum, since FORMAT_2;
+
     EnrollNode                   = 100, Metadata,  Internal => Enrolled, [Allocates, UsesReserve];
     CreateTopicWithAssignments   = 101, Metadata,  Internal => TopicChanged, [Allocates, KeepsReplicas];
     AddPartitionsWithAssignments = 102, Metadata,  Internal => TopicChanged, [Allocates, KeepsReplicas];

@@ -81,6 +81,8 @@ pub trait Io: Clone + 'static {
     fn list(&self, path: &Path) -> impl Future<Output = io::Result<Vec<String>>>;
     /// The bytes that can still be allocated on the file system of `path`.
     fn free_space(&self, path: &Path) -> impl Future<Output = io::Result<u64>>;
+    /// The size of the file system of `path`.
+    fn total_space(&self, path: &Path) -> impl Future<Output = io::Result<u64>>;
     /// Locks a directory against other processes. Fails with [`io::ErrorKind::WouldBlock`] if one holds it.
     fn lock(&self, path: &Path) -> io::Result<Self::Lock>;
 }

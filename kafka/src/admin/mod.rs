@@ -3,13 +3,18 @@
 pub(crate) mod alter_configs;
 mod attempt;
 mod broker_settings;
+pub(crate) mod cluster;
 pub(crate) mod configs;
+pub(crate) mod elections;
 mod group_configs;
 pub(crate) mod groups;
+pub(crate) mod log_dirs;
 pub(crate) mod new_topics;
+pub(crate) mod reassignments;
 pub(crate) mod records;
 pub(crate) mod security;
 mod settings;
+pub(crate) mod topic_partitions;
 pub(crate) mod topics;
 
 use std::collections::BTreeMap;

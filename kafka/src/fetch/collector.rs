@@ -214,7 +214,8 @@ impl<'a> Collector<'a> {
                     }
                     _ => errors::code(&error),
                 };
-                *reply = PartitionReply { error, ..PartitionReply::default() };
+                let leader = cx.leader_hint(group, error).map(Box::new);
+                *reply = PartitionReply { error, leader, ..PartitionReply::default() };
             }
         }
         self.is_final = true;

@@ -1,18 +1,27 @@
 //! The reply to a Fetch. It is encoded here, since the codec would copy the batches, twice.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::rc::Rc;
 
 use bytes::{BufMut, Bytes, BytesMut};
 use kafka_protocol::messages::BrokerId;
+use kafka_protocol::messages::fetch_response::NodeEndpoint;
+use kafka_protocol::protocol::Encodable;
 
 use super::FIRST_WITH_TOPIC_IDS;
 use super::collector::Slot;
 use crate::ConnectionError;
 use crate::codec::{ResponseBody, ResponseFrame, put_varint};
+use crate::context::Endpoint;
 use crate::fetch_state::TopicKey;
+use crate::leaders::LeaderHint;
 
 const FIRST_FLEXIBLE: i16 = 12;
+const FIRST_WITH_HINTS: i16 = 16;
+/// The tags of a partition's current leader, and of the reply's list of those leaders.
+const CURRENT_LEADER: u32 = 1;
+const NODE_ENDPOINTS: u32 = 0;
 
 pub(crate) struct FetchReply {
     pub throttle_ms: i32,
@@ -34,6 +43,7 @@ pub(super) struct PartitionReply {
     /// Whether the aborted transactions are an empty list, as opposed to none.
     pub lists_aborted: bool,
     pub preferred_replica: Option<BrokerId>,
+    pub leader: Option<Box<LeaderHint>>,
     pub batches: Vec<Bytes>,
 }
 
@@ -51,7 +61,8 @@ impl FetchReply {
 }
 
 impl PartitionReply {
-    fn write(self, index: i32, version: i16, out: &mut ResponseFrame) {
+    /// Adds the leader that it names to `leaders`.
+    fn write(self, index: i32, version: i16, out: &mut ResponseFrame, leaders: &mut BTreeMap<BrokerId, Endpoint>) {
         let (own, Range { start, end }) = (&mut out.tail, self.offsets.unwrap_or(Range { start: -1, end: -1 }));
         own.put_i32(index);
         own.put_i16(self.error);
@@ -71,7 +82,12 @@ impl PartitionReply {
         }
         put_length(own, self.batches.iter().map(Bytes::len).sum(), version);
         self.batches.into_iter().for_each(|batch| out.share(batch));
-        end_structure(&mut out.tail, version);
+        let Some(hint) = self.leader.filter(|_| version >= FIRST_WITH_HINTS) else {
+            return end_structure(&mut out.tail, version);
+        };
+        let leader = [&hint.endpoint.id.0.to_be_bytes()[..], &hint.epoch.to_be_bytes(), &[0]].concat();
+        end_with_field(&mut out.tail, CURRENT_LEADER, &leader);
+        leaders.insert(hint.endpoint.id, hint.endpoint);
     }
 }
 
@@ -83,6 +99,7 @@ impl ResponseBody for FetchReply {
             out.tail.put_i32(self.session_id);
         }
         put_length(&mut out.tail, self.topics.len(), version);
+        let mut leaders = BTreeMap::new();
         for TopicReply { key: topic, partitions } in self.topics {
             let own = &mut out.tail;
             match version {
@@ -92,10 +109,22 @@ impl ResponseBody for FetchReply {
             }
             own.put_slice(if version >= FIRST_WITH_TOPIC_IDS { topic.id.as_bytes() } else { topic.name.as_bytes() });
             put_length(own, partitions.len(), version);
-            partitions.into_iter().for_each(|(index, partition)| partition.write(index, version, out));
+            partitions.into_iter().for_each(|(index, partition)| partition.write(index, version, out, &mut leaders));
             end_structure(&mut out.tail, version);
         }
-        end_structure(&mut out.tail, version);
+        if leaders.is_empty() {
+            end_structure(&mut out.tail, version);
+            return Ok(());
+        }
+        let mut endpoints = BytesMut::new();
+        put_length(&mut endpoints, leaders.len(), version);
+        for Endpoint { id, host, port, rack } in leaders.into_values() {
+            let endpoint = NodeEndpoint::default().with_node_id(id).with_host(host).with_port(port).with_rack(rack);
+            endpoint
+                .encode(&mut endpoints, version)
+                .map_err(|error| ConnectionError::Unencodable(error.to_string()))?;
+        }
+        end_with_field(&mut out.tail, NODE_ENDPOINTS, &endpoints);
         Ok(())
     }
 }
@@ -109,6 +138,12 @@ fn end_structure(out: &mut BytesMut, version: i16) {
     if version >= FIRST_FLEXIBLE {
         out.put_u8(0);
     }
+}
+
+/// Ends a structure that has one tagged field.
+fn end_with_field(out: &mut BytesMut, tag: u32, value: &[u8]) {
+    [1, tag, value.len() as u32].into_iter().for_each(|number| put_varint(out, number));
+    out.put_slice(value);
 }
 
 #[cfg(test)]

@@ -23,6 +23,7 @@ use crate::{Context, abridge, errors};
 /// librdkafka compress nothing unless version 0 is.
 pub(crate) const FIRST_WITH_BATCHES: i16 = 3;
 const FIRST_WITH_ZSTD: i16 = 7;
+const FIRST_WITH_HINTS: i16 = 10;
 pub(crate) const FIRST_WITH_TOPIC_IDS: i16 = 13;
 
 type Refusal = (i16, StrBytes);
@@ -75,14 +76,24 @@ pub(crate) async fn produce(
     }
 
     let outcomes = cx.call_in_shares(&Produce { partitions: Vec::new() }, parts).await;
+    let mut leaders = Vec::new();
     for ((topic, partition, group, producer), outcome) in sent.into_iter().zip(outcomes) {
         if let Some(stamp) = producer {
             cx.resumption.borrow_mut().land(group, stamp, outcome.is_ok());
         }
-        report(outcome, &mut responses[topic].partition_responses[partition]);
+        let response = &mut responses[topic].partition_responses[partition];
+        report(outcome, response);
+        if version >= FIRST_WITH_HINTS
+            && let Some(hint) = cx.leader_hint(group, response.error_code)
+        {
+            hint.tell_producer(response, &mut leaders);
+        }
     }
     let response = ProduceResponse::default().with_throttle_time_ms(cx.throttle_ms(Operation::Produce));
-    ProduceReply { response: response.with_responses(responses), is_wanted: request.acks != 0 }
+    ProduceReply {
+        response: response.with_responses(responses).with_node_endpoints(leaders),
+        is_wanted: request.acks != 0,
+    }
 }
 
 /// What the header alone shows. The leader checks all the rest.

@@ -32,6 +32,8 @@ pub(crate) enum Shape {
     Rows(&'static [Shape]),
     /// A structure.
     Fields(&'static [Shape]),
+    /// A structure that is there only if the byte before it is 1.
+    Nullable(&'static [Shape]),
     /// A field that the versions from this one on have.
     Since(i16, &'static Shape),
     /// A field that the versions up to this one have.
@@ -117,6 +119,7 @@ impl<'a> Validator<'a> {
             Shape::List(item) => return self.list(*item),
             Shape::Rows(fields) => return self.list(Shape::Fields(fields)),
             Shape::Fields(fields) => return self.fields(fields),
+            Shape::Nullable(fields) => return if self.array::<1>()? == [1] { self.fields(fields) } else { Ok(()) },
             Shape::Since(..) | Shape::Until(..) => return shape.at(self.version).map_or(Ok(()), |it| self.shape(it)),
             Shape::Tagged(..) => 0,
         };

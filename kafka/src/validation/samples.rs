@@ -69,6 +69,11 @@ impl<'a> Sample<'a> {
                 length(self.items, 4);
                 (0..self.items).for_each(|_| self.write(Shape::Fields(fields), out));
             }
+            Some(Shape::Nullable(_)) if self.items == 0 => out.put_i8(-1),
+            Some(Shape::Nullable(fields)) => {
+                out.put_i8(1);
+                self.write(Shape::Fields(fields), out);
+            }
             Some(Shape::Fields(fields)) => {
                 fields.iter().for_each(|field| self.write(*field, out));
                 if flexible {

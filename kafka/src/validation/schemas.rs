@@ -26,6 +26,12 @@ pub(crate) const fn schema(key: ApiKey) -> &'static [Shape] {
             &[Rows(&[Since(10, &UUID), Text]), Since(4, &FLAG), Since(8, &Until(10, &FLAG)), Since(8, &FLAG)]
         }
         ApiKey::DescribeCluster => &[FLAG, Since(1, &I8), Since(2, &FLAG)],
+        ApiKey::DescribeTopicPartitions => &[Rows(&[Text]), I32, Shape::Nullable(&[Text, I32])],
+        ApiKey::DescribeLogDirs => &[Rows(&[Text, NUMBERS])],
+        ApiKey::DescribeQuorum => &[Rows(&[Text, Rows(&[I32])])],
+        ApiKey::ElectLeaders => &[Since(1, &I8), Rows(&[Text, NUMBERS]), I32],
+        ApiKey::AlterPartitionReassignments => &[I32, Since(1, &FLAG), Rows(&[Text, Rows(&[I32, NUMBERS])])],
+        ApiKey::ListPartitionReassignments => &[I32, Rows(&[Text, NUMBERS])],
 
         ApiKey::InitProducerId => &[Text, I32, Since(3, &I64), Since(3, &I16)],
         ApiKey::Produce => {

@@ -137,6 +137,10 @@ fn what(request: &Request, caller: &str, view: &View) -> Option<String> {
         Request::AddPartitions(add) => format!("topic {}: {} partitions", add.name, add.total),
         Request::RemovePartitions(remove) => format!("topic {}: {} partitions", remove.name, remove.total),
         Request::SetReplicas(set) => format!("topic {}: {} replicas", set.name, set.replicas),
+        Request::Reassign(reassign) => {
+            let wishes = reassign.partitions.iter().map(|(number, wish)| Some(format!("partition {number} {wish}")));
+            format!("topic {}: {}", reassign.name, joined(wishes))
+        }
         Request::DeclareTopic(DeclareTopic { topic, settings, .. }) => {
             let settings = settings.iter().take(SETTINGS).map(|(name, value)| Some(format!("{name}={value}")));
             let partitions = Some(format!("{} partitions", topic.partitions));

@@ -98,7 +98,7 @@ impl ClusterWatch {
         self.0.lease.set(Some(lease));
     }
 
-    pub(crate) fn is_linked(&self, node: NodeId) -> bool {
+    fn is_linked(&self, node: NodeId) -> bool {
         self.0.linked.borrow().contains(&node)
     }
 

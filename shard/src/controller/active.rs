@@ -14,7 +14,7 @@ use super::kafka_groups::KafkaGroups;
 use super::reads::PendingReads;
 use super::replica::KIND_COMMAND;
 use super::sessions::Sessions;
-use super::{GROUP, Group, Hosted, hosted, space, view};
+use super::{GROUP, Group, Hosted, hosted, quorum, space, view};
 use crate::context::{Answers, Call, Origin, ShardContext};
 use crate::raft::HostedReplica;
 
@@ -124,6 +124,7 @@ impl ActiveController {
                 let holdings = view(group).nodes.holdings(&view(group).topics, describe.node, raft.me().node, health);
                 holdings.map(|holdings| Plan::Answer(Reply::DescribeNode(holdings)))
             }
+            Request::DescribeQuorum(_) => Ok(Plan::Answer(Reply::DescribeQuorum(quorum::describe(raft, ctx.wall)))),
             Request::ConsumerHeartbeat(beat) => {
                 if let Some(session) = view(group).consumer_groups.heartbeat_session(user, &beat) {
                     self.sessions.renew(session, view(group), ctx.now);

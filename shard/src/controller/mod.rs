@@ -6,6 +6,7 @@ mod commit_numbers;
 mod enrolment;
 mod fair_queue;
 mod kafka_groups;
+mod quorum;
 mod reads;
 mod replica;
 mod sessions;
@@ -50,6 +51,8 @@ pub(crate) struct Controller {
     settlement: Settlement,
     balance: bool,
     rebalance_delay: Duration,
+    /// While this node lacks a link to a live one, which then gets no metadata from it: the peers that lack none.
+    pub better_linked: Vec<NodeId>,
     uploads: Uploads,
     downloads: Downloads,
     /// The snapshot that the coming checkpoint waits for.
@@ -92,6 +95,7 @@ impl Controller {
             settlement,
             balance: tuning.balance,
             rebalance_delay: tuning.kafka_rebalance_delay,
+            better_linked: Vec::new(),
             uploads,
             downloads,
             saving,
@@ -287,7 +291,10 @@ impl Controller {
             |member: &Member| ctx.has_format_2() && hosted.has_room_for(WriteKind::Commits, *member, ctx) == Some(true);
         let successor = match self.groups.policy {
             LeadershipPolicy::Resign => hosted.raft.successors().min_by_key(|voter| !is_active(voter)),
-            _ if is_active(&hosted.raft.me()) && ctx.store.has_room_for_commits() => None,
+            _ if is_active(&hosted.raft.me()) && ctx.store.has_room_for_commits() => {
+                let is_better = |voter: &Member| self.balance && self.better_linked.contains(&voter.node);
+                hosted.raft.successors().filter(is_better).filter(is_active).find(has_room)
+            }
             _ if is_active(&hosted.raft.me()) => hosted.raft.successors().filter(is_active).find(has_room),
             _ => hosted.raft.successors().find(is_active),
         };

@@ -18,7 +18,7 @@ impl<I: Io> Shard<I> {
             return self.ctx.answers.push(call.origin, Err(error));
         }
         let ctx = &mut self.ctx;
-        let Some(call) = self.router.route_to_node(call, ctx) else { return };
+        let Some(call) = self.router.route_to_node(call, &self.shared.leaders, ctx) else { return };
         match call.request.operation().plane() {
             Plane::Local => self.serve_locally(call),
             Plane::Metadata => {
@@ -81,6 +81,9 @@ impl<I: Io> Shard<I> {
                 ctx.answers.push(origin, Ok(Reply::DescribeShard(report)));
             }
             Request::MeasureShard(request) => self.collector.measure(origin, request, &mut ctx.answers),
+            Request::DescribeDisk(_) => {
+                self.disk_probe.ask(origin, &self.shared.config.data_dir, &ctx.io, self.channels.bell())
+            }
             Request::Login(_) => {
                 let text = "a login belongs in the handshake, if that asks for one; open another connection";
                 ctx.answers.refuse(origin, ErrorCode::InvalidArgument, text);

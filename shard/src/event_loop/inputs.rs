@@ -84,6 +84,7 @@ impl<I: Io> Shard<I> {
             (Incoming::Reset(peer), controller) => {
                 self.partitions.replicas.groups.handle_link_reset(peer);
                 self.router.handle_link_reset(peer, ctx);
+                self.gossip.iter_mut().for_each(|gossip| gossip.handle_link_reset());
                 if let Some(controller) = controller {
                     controller.handle_link_reset(peer);
                 }
@@ -100,6 +101,10 @@ impl<I: Io> Shard<I> {
             (Incoming::Repair(peer, envelope), _) => self.partitions.replicas.groups.handle_repair(peer, envelope, ctx),
             (Incoming::Transfer(peer, envelope), Some(controller)) => controller.handle_transfer(peer, envelope, ctx),
             (Incoming::Transfer(peer, _), None) => ctx.links.reset(peer, "only a first shard takes the metadata"),
+            (Incoming::Gossip(connection, news), _) => match &mut self.gossip {
+                Some(gossip) => gossip.handle(connection, news, &mut ctx.links),
+                None => ctx.links.reset(connection.peer, "only a first shard takes news of leaders"),
+            },
             (Incoming::Operation(connection, frame), _) => {
                 if let Some(call) = self.router.handle_peer_frame(connection, frame, ctx) {
                     self.dispatch(call);

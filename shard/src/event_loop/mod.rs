@@ -4,6 +4,7 @@
 //! write for all groups, and one vectored send for each connection. It never waits for the disk.
 
 mod collector;
+mod disk_probe;
 mod dispatch;
 mod handles;
 mod handover;
@@ -21,6 +22,7 @@ use corelog_runtime::Io;
 use corelog_store::{Event, RecoveredLog, Store};
 
 use self::collector::{MetricSources, MetricsCollector};
+use self::disk_probe::DiskProbe;
 pub use self::handles::NodeHandles;
 use crate::NodeError;
 use crate::auth::Authorizer;
@@ -30,7 +32,7 @@ use crate::context::{ClusterWatch, PublishedView, ShardChannels, ShardContext, S
 use crate::controller::Controller;
 use crate::partition::{Partitions, Reconciler};
 use crate::peer::{Dialer, Endpoint, Links};
-use crate::routing::Router;
+use crate::routing::{LeaderGossip, Router};
 use crate::shared::NodeShared;
 
 /// How soon messages to another shard are tried again when its queue was full.
@@ -55,6 +57,9 @@ pub struct Shard<I: Io> {
     collector: MetricsCollector,
     /// Only on shard 0.
     controller: Option<Controller>,
+    /// Only on shard 0.
+    gossip: Option<LeaderGossip>,
+    disk_probe: DiskProbe,
     cluster: ClusterWatch,
     recovered: bool,
     checkpointing: bool,
@@ -100,6 +105,8 @@ impl<I: Io> Shard<I> {
             connections: Connections::new(io, registry, budgets, tuning.stall_timeout),
             reconciler: Reconciler::new(me, shards, logs),
             collector: MetricsCollector::default(),
+            gossip: controller.is_some().then(|| LeaderGossip::new(shared.clone())),
+            disk_probe: DiskProbe::default(),
             controller,
             cluster,
             recovered: false,
@@ -153,6 +160,8 @@ impl<I: Io> Shard<I> {
         if let Some(failure) = self.ctx.failure.take() {
             return Err(failure);
         }
+        let more_news = self.announce_leaders();
+        self.disk_probe.end_round(&mut self.ctx.answers);
         let answered = self.deliver_answers()?;
         let channels_due = self.flush();
         let (shared, view, shard) = (&self.shared, &self.cluster.view(), self.channels.me());
@@ -163,7 +172,7 @@ impl<I: Io> Shard<I> {
         let metrics_due = self.collector.end_round(&sources, &mut self.ctx);
 
         // An answer may have made room for a client that is paused.
-        let busy = more_input || (answered && self.connections.has_paused());
+        let busy = more_input || more_news || (answered && self.connections.has_paused());
         let due = [
             busy.then_some(self.ctx.now),
             metadata_due,
@@ -189,8 +198,8 @@ impl<I: Io> Shard<I> {
         let disk_hangs = waits.any(|since| ctx.now.saturating_sub(since) >= tuning.disk_timeout);
         ctx.links.beat(disk_hangs);
         self.connections.disk_hangs = disk_hangs;
-        let (me, slot) = (self.shared.config.node, Slot(self.channels.me().0.into()));
         let view = self.cluster.view();
+        let (me, slot) = (self.shared.config.node, Slot(self.channels.me().0.into()));
         let nodes = view.nodes().map(|node| node.registration.id);
         self.cluster.set_linked(nodes.filter(|node| *node == me || ctx.links.connected(*node, slot).is_some()));
         self.cluster.compare_reach(me, slot, &mut ctx.links, ctx.now);
@@ -201,13 +210,26 @@ impl<I: Io> Shard<I> {
         let rate = tuning.move_bytes_per_second.min(view.nodes.settings.move_rate(me).unwrap_or(u64::MAX));
         let bytes = rate as f64 * tuning.heartbeat.as_secs_f64();
         self.partitions.replicas.groups.allow_moves(bytes as u64 / sharers);
-        if let Some(controller) = &mut self.controller {
+        if let (Some(controller), Some(gossip)) = (&mut self.controller, &mut self.gossip) {
             controller.groups.tick(share, &view, ctx);
+            gossip.tick(&view);
+            controller.better_linked = gossip.better_linked(ctx.now);
         }
         if ctx.now >= self.stall_check_at {
             self.stall_check_at = ctx.now + STALL_CHECK;
             self.connections.drop_stalled(ctx.now);
         }
+    }
+
+    /// Enters the round's changes of leadership in the node's table, and passes that on. True if there is more to send.
+    fn announce_leaders(&mut self) -> bool {
+        if !self.partitions.announcements.is_empty() {
+            self.shared.leaders.merge(self.shared.process(), std::mem::take(&mut self.partitions.announcements));
+            if self.gossip.is_none() {
+                self.shared.bells[0].ring();
+            }
+        }
+        self.gossip.as_mut().is_some_and(|gossip| gossip.end_round(&self.cluster.view(), &mut self.ctx))
     }
 
     fn report_finished_moves(&mut self) {

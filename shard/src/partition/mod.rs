@@ -1,5 +1,6 @@
 //! The partitions on this shard, and the requests that their leaders serve.
 
+mod announcer;
 mod commits;
 mod damage;
 mod fetch;
@@ -43,6 +44,7 @@ use self::skipped_records::count_skipped;
 pub(crate) use self::stats::StatsScan;
 use crate::config::Tuning;
 use crate::context::{Answers, Call, ReadOwner, ReadResult, ShardContext, WatcherId};
+use crate::shared::Announcement;
 
 /// The most groups that are processed in one round. The rest wait for the next.
 const PROCESS_SLICE: usize = 4096;
@@ -55,6 +57,8 @@ pub(crate) struct Partitions {
     pub fetcher: Fetcher,
     pub retention: RetentionEnforcer,
     pub placement: PlacementEnforcer,
+    /// What the leaders have to tell the cluster after this round.
+    pub announcements: Vec<Announcement>,
     lookups: Lookups,
     losses: LossAcceptor,
 }
@@ -68,6 +72,7 @@ impl Partitions {
             fetcher: Fetcher::new(cold_bytes),
             retention,
             placement: PlacementEnforcer::new(tuning.balance),
+            announcements: Vec::new(),
             lookups,
             losses,
         }
@@ -81,6 +86,8 @@ impl Partitions {
             Request::Produce(call) => produce::produce(origin, call, scope),
             Request::Fetch(call) => self.fetcher.fetch(origin, principal, call, scope),
             Request::DescribePartitions(call) => offsets::describe(origin, call, scope),
+            Request::DescribeReplicas(call) => placement::describe_replicas(origin, call, scope),
+            Request::ElectPreferred(call) => placement::elect_preferred(origin, call, scope),
             Request::FindOffsets(call) => offsets::find_offsets(lookups, origin, call, scope),
             Request::Trim(call) => offsets::trim(lookups, origin, call, scope),
             Request::Claim(call) => commits::claim(origin, call, scope),
@@ -190,6 +197,9 @@ impl Partitions {
             None if serves => *leader = Some(Box::new(LeaderState::new(term))),
             None => {}
         }
+        if let Some(leader) = leader {
+            self.announcements.extend(leader.announcer.review(group, &hosted.raft));
+        }
         if std::mem::take(has_leapt) || (state.start(), state.end()) != before {
             self.fetcher.wake(group);
         }
@@ -214,6 +224,7 @@ impl Partitions {
 
     /// Fails the writes and reads that wait on a leadership which has ended.
     fn resign<I: Io>(&mut self, group: ConsensusGroupId, leader: LeaderState, ctx: &mut ShardContext<I>) {
+        self.announcements.push(leader.announcer.resign(group, leader.term));
         self.retention.cancel(group);
         self.placement.cancel(group);
         for (_, waiter) in leader.waiters {

@@ -4,12 +4,14 @@ use std::time::Duration;
 
 use corelog_consensus::{Member, Replica};
 use corelog_metadata::Partition;
-use corelog_protocol::{ConsensusGroupId, DeadlineQueue, Revision};
+use corelog_protocol::messages::{DescribeReplicas, Done, ElectPreferred, Outcomes, ReplicaReport};
+use corelog_protocol::{ConsensusGroupId, DeadlineQueue, ErrorCode, Reply, Revision, ServerError};
 use corelog_runtime::Io;
 
 use super::finished_moves::FinishedMoves;
 use super::replica::HostedPartition;
 use super::replicas::Scope;
+use crate::context::Origin;
 use crate::raft::{HostedReplica, LeadershipPolicy, WriteKind};
 
 /// How long the preferred leader must have kept up before it gets its partition back. A node that comes and goes
@@ -124,6 +126,35 @@ impl PlacementEnforcer {
             }
         }
     }
+}
+
+/// Starts the handovers that an operator has asked for, without the delay that the leaders' own have.
+pub(super) fn elect_preferred<I: Io>(origin: Origin, call: ElectPreferred, scope: &mut Scope<I>) {
+    let mut elect = |group| {
+        scope.served(group)?;
+        let (hosted, partition) = scope.replicas.groups.get(group).zip(scope.view.partition(group)).expect("it serves");
+        let node = partition.preferred();
+        if node == scope.replicas.me {
+            return Ok(Done {});
+        }
+        let Some(successor) = preferred_successor(hosted, partition, scope) else {
+            let text = format!("node {node} is down, behind, full or draining; ask again once it is in sync");
+            return Err(ServerError::new(ErrorCode::PreferredUnavailable, text));
+        };
+        scope.replicas.groups.transfer(group, successor, scope.ctx);
+        Err(ServerError::new(ErrorCode::Unavailable, format!("node {node} is taking over; retry shortly")))
+    };
+    let partitions = call.partitions.iter().map(|part| elect(part.group)).collect();
+    scope.ctx.answers.push(origin, Ok(Reply::ElectPreferred(Outcomes { partitions })));
+}
+
+pub(super) fn describe_replicas<I: Io>(origin: Origin, call: DescribeReplicas, scope: &mut Scope<I>) {
+    let report = |group| match scope.replicas.groups.get(group) {
+        Some(hosted) => Ok(ReplicaReport { bytes: scope.ctx.store.record_bytes(hosted.log()) }),
+        None => Err(ServerError::new(ErrorCode::NotLeader, "the partition has no replica here; ask one of its nodes")),
+    };
+    let partitions = call.partitions.iter().map(|part| report(part.group)).collect();
+    scope.ctx.answers.push(origin, Ok(Reply::DescribeReplicas(Outcomes { partitions })));
 }
 
 /// Whether the group has committed members that complete the move, and that no leader will take back.

@@ -12,6 +12,7 @@ use corelog_protocol::messages::Traffic;
 use corelog_protocol::{Index, LogChecksum, Offset, Term, Timestamp};
 use corelog_store::{Damage, KIND_LOST, Records};
 
+use super::announcer::Announcer;
 use super::damage::lost_until;
 use super::fetch::FollowerState;
 use super::replies::{PendingRead, Replies, Waiter};
@@ -48,6 +49,7 @@ pub(super) struct LeaderState {
     pub reads: VecDeque<(ReadIndex, PendingRead)>,
     /// Whether the metadata may want other members than the group has, or another leader.
     pub placement_due: bool,
+    pub announcer: Announcer,
 
     /// How many consumer groups had been deleted when the leader last looked for their offsets.
     pub deletions_seen: u64,
@@ -56,8 +58,8 @@ pub(super) struct LeaderState {
 
 impl LeaderState {
     pub fn new(term: Term) -> Self {
-        let (batches, waiters, commits, reads, expiry) = Default::default();
-        Self { term, batches, waiters, commits, reads, placement_due: true, deletions_seen: 0, expiry }
+        let (batches, waiters, commits, reads, announcer, expiry) = Default::default();
+        Self { term, batches, waiters, commits, reads, placement_due: true, announcer, deletions_seen: 0, expiry }
     }
 }
 

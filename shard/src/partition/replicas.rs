@@ -112,9 +112,10 @@ impl Replicas {
         let mut report = ShardReport { replicas: 0, leaders: 0, under_replicated: 0, forwarded };
         for hosted in self.groups.iter() {
             report.replicas += 1;
-            if let Some((topic, _)) = hosted.serves().then(|| view.locate(hosted.group)).flatten() {
+            if let Some((topic, number)) = hosted.serves().then(|| view.locate(hosted.group)).flatten() {
                 report.leaders += 1;
-                report.under_replicated += u32::from(hosted.raft.in_sync().count() < topic.replicas.into());
+                let wanted = topic.replicas_of(&topic.partitions[number as usize]);
+                report.under_replicated += u32::from(hosted.raft.in_sync().count() < wanted);
             }
         }
         report

@@ -66,7 +66,7 @@ impl StatsScan {
     fn count_replica(&mut self, hosted: &HostedPartition, view: &View, before: Option<&PartitionStats>) {
         let (stats, HostedReplica { raft, machine, .. }) = (&mut self.stats, hosted);
         stats.replicas += 1;
-        let Some((topic, _)) = view.locate(hosted.group) else { return };
+        let Some((topic, number)) = view.locate(hosted.group) else { return };
         let count = stats.topics.entry(topic.id).or_insert_with(|| {
             let traffic = before.and_then(|stats| stats.topics.get(&topic.id)).map(|count| count.traffic);
             TopicCount { traffic: traffic.unwrap_or_default(), ..TopicCount::default() }
@@ -79,7 +79,8 @@ impl StatsScan {
             count.leaders += 1;
             count.records = count.records.saturating_add(machine.state.records_from(machine.state.start()));
             stats.leaders += 1;
-            stats.under_replicated += u64::from(raft.in_sync().count() < topic.replicas.into());
+            let wanted = topic.replicas_of(&topic.partitions[number as usize]);
+            stats.under_replicated += u64::from(raft.in_sync().count() < wanted);
             stats.learners += raft.membership().learners.len() as u64;
         }
     }

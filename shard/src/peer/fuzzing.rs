@@ -7,6 +7,7 @@ use corelog_protocol::frame::Frame;
 use corelog_protocol::{ReplicaId, ServerError};
 
 use super::authentication::{PROOF, ProofStep};
+use super::gossip::Gossip;
 use super::heartbeat::Heartbeat;
 use super::wire::{
     BootstrapStatus, Envelope, HEARTBEAT, PeerFrame, PeerHello, PeerMessage, RepairMessage, SurvivorReply,
@@ -31,6 +32,7 @@ pub fn read_peer_frame(frame: Frame) -> Result<PeerContent, ServerError> {
         PeerHello::SHAPE => _ = PeerHello::read(frame)?,
         PROOF => _ = ProofStep::read(frame)?,
         HEARTBEAT => _ = Heartbeat::read(frame)?,
+        Gossip::SHAPE => _ = Gossip::read_checked(frame)?,
         SurvivorReply::SHAPE => _ = SurvivorReply::read(frame)?,
         Message::SHAPE => {
             let Envelope { from, message, .. } = Envelope::<Message>::read(frame)?;

@@ -15,13 +15,14 @@ use corelog_protocol::{ClusterId, ErrorCode, NodeId, ServerError, ShardId, Slot,
 use corelog_runtime::{Doorbell, Io};
 use corelog_store::Round;
 
+use super::gossip::Gossip;
 use super::heartbeat::Heartbeat;
 use super::link::Link;
 use super::notice::ClusterNotice;
 use super::startup_barrier::StartupBarrier;
 use super::transfer::Transfer;
 use super::wire::{Dialer, Endpoint, Envelope, PEER_FRAME_BYTES, PeerHello, PeerMessage, RepairMessage, Versions};
-use super::{Incoming, PeerConnectionId, dial, wire};
+use super::{Incoming, PeerConnectionId, PeerFrame, dial, wire};
 use crate::NodeError;
 use crate::config::Formation;
 use crate::shared::NodeShared;
@@ -380,6 +381,11 @@ impl<I: Io> Links<I> {
         self.link(self.endpoint(node, slot)?).map(|link| link.connection)
     }
 
+    /// What tells the process at the other end of a link from the earlier and later ones of its node.
+    pub fn boot(&self, peer: Endpoint) -> Option<u64> {
+        self.link(peer).map(|link| link.theirs.boot)
+    }
+
     /// How many more bytes of entries the link takes.
     pub fn room(&self, peer: Endpoint) -> usize {
         self.link(peer).map_or(0, |link| self.window.saturating_sub(link.in_flight()) as usize)
@@ -483,6 +489,7 @@ fn read<I: Io>(link: &mut Link<I>, frame: Frame) -> Result<Option<Incoming>, Ser
         (Kind::Peer, Message::SHAPE) => Ok(Some(Incoming::Consensus(link.connection.peer, link.open(frame)?))),
         (Kind::Peer, RepairMessage::SHAPE) => Ok(Some(Incoming::Repair(link.connection.peer, link.open(frame)?))),
         (Kind::Peer, Transfer::SHAPE) => Ok(Some(Incoming::Transfer(link.connection.peer, link.open(frame)?))),
+        (Kind::Peer, Gossip::SHAPE) => Ok(Some(Incoming::Gossip(link.connection, Gossip::read_checked(frame)?))),
         (Kind::Peer, _) => Err(wire::malformed("a peer message is of an unknown kind")),
         _ => Ok(Some(Incoming::Operation(link.connection, frame))),
     }

@@ -6,6 +6,7 @@ pub mod authentication;
 pub mod dial;
 #[cfg(feature = "fuzzing")]
 pub mod fuzzing;
+mod gossip;
 mod heartbeat;
 mod link;
 mod links;
@@ -17,6 +18,7 @@ mod wire;
 use corelog_consensus::Message;
 use corelog_protocol::frame::Frame;
 
+pub(crate) use self::gossip::Gossip;
 pub(crate) use self::links::Links;
 pub use self::notice::ClusterNotice;
 pub(crate) use self::transfer::Transfer;
@@ -39,6 +41,7 @@ pub(crate) enum Incoming {
     Consensus(Endpoint, Envelope<Message>),
     Repair(Endpoint, Envelope<RepairMessage>),
     Transfer(Endpoint, Envelope<Transfer>),
+    Gossip(PeerConnectionId, Gossip),
     /// A forwarded request, or the answer to one.
     Operation(PeerConnectionId, Frame),
 }

@@ -1,11 +1,14 @@
 //! A client's call as it crosses a link: a frame that says whose it is, around the request's own frame.
 
 use corelog_protocol::frame::{Frame, FrameReader, FrameWriter, Header, Kind, decode_control};
-use corelog_protocol::{ErrorCode, Principal, Request, Revision, ServerError, limits};
+use corelog_protocol::{ErrorCode, NodeId, Principal, Request, Revision, ServerError, limits};
+
+/// The call's user, and the node that the receiver is to relay it to. Relaying is of format 2.
+pub(super) type Address = (Principal, Option<NodeId>);
 
 /// Without `tagged_fields` the request is left as format 1 has it.
 pub(super) fn write(
-    principal: Principal,
+    (principal, onward): Address,
     request: Request,
     ticket: u64,
     seen: Revision,
@@ -17,13 +20,19 @@ pub(super) fn write(
     inner.set_tagged_fields(tagged_fields);
     request.write(ticket, seen, &mut inner);
     inner.take(&mut chunks);
-    out.parts(header, &principal, chunks);
+    match onward {
+        Some(node) => out.parts(header, &(principal, node), chunks),
+        None => out.parts(header, &principal, chunks),
+    }
 }
 
-pub(super) fn read(frame: Frame) -> Result<(Principal, Request), ServerError> {
+pub(super) fn read(frame: Frame) -> Result<(Address, Request), ServerError> {
     let malformed =
         || ServerError::new(ErrorCode::Malformed, "a forwarded request does not parse; upgrade the older node");
-    let principal = decode_control(frame.control())?;
+    let address = match decode_control(frame.control()) {
+        Ok((principal, onward)) => (principal, Some(onward)),
+        Err(_) => (decode_control(frame.control())?, None),
+    };
     if frame.size() - frame.control().len() > 2 * limits::FRAME_BYTES {
         return Err(malformed());
     }
@@ -31,7 +40,7 @@ pub(super) fn read(frame: Frame) -> Result<(Principal, Request), ServerError> {
     reader.push(&frame.into_payloads());
     match reader.next_frame()? {
         Some(inner) if !reader.is_mid_frame() && inner.control().len() <= limits::REQUEST_CONTROL_BYTES => {
-            Ok((principal, Request::read(inner)?))
+            Ok((address, Request::read(inner)?))
         }
         _ => Err(malformed()),
     }
@@ -53,9 +62,11 @@ mod tests {
     #[test]
     fn a_call_arrives_with_its_user_and_its_batches() {
         let principal = Principal { user: UserId(5), proof: Proof::Password { since: Revision(6) } };
-        let (_, frame) = frame(|out| write(principal, produce(), 3, Revision(4), true, out));
-        assert_eq!((frame.header.request, frame.header.revision, frame.control()), (3, Revision(4), &[5, 1, 6][..]));
-        assert_eq!(read(frame), Ok((principal, produce())));
+        for (onward, control) in [(None, &[5, 1, 6][..]), (Some(NodeId(2)), &[5, 1, 6, 2])] {
+            let (_, frame) = frame(|out| write((principal, onward), produce(), 3, Revision(4), true, out));
+            assert_eq!((frame.header.request, frame.header.revision, frame.control()), (3, Revision(4), control));
+            assert_eq!(read(frame), Ok(((principal, onward), produce())));
+        }
     }
 
     #[test]

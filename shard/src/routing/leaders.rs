@@ -1,31 +1,40 @@
 //! Calling the leaders of partitions, on whichever node they are, and following leaders that move.
 
-use std::cell::RefCell;
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
+use corelog_kafka::Leadership;
 use corelog_metadata::Partition;
 use corelog_protocol::{ConsensusGroupId, NodeId, Reply, Request, ServerError, limits};
 use corelog_runtime::Io;
 
 use crate::context::ClusterWatch;
+use crate::shared::NodeShared;
 
 /// This many attempts follow each other without a pause: a guess, the node that it names, and one more.
 const EAGER_ATTEMPTS: usize = 3;
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
 
-/// Finds and caches partition leaders for the tasks of one shard.
+/// Finds partition leaders for the tasks of one shard.
 pub(crate) struct LeaderRouter<I> {
     io: I,
-    me: NodeId,
+    shared: Arc<NodeShared>,
     cluster: ClusterWatch,
-    /// The leaders last found that are not their partition's preferred one. Usually there are none.
-    found: RefCell<BTreeMap<ConsensusGroupId, NodeId>>,
 }
 
 impl<I: Io> LeaderRouter<I> {
-    pub fn new(io: I, me: NodeId, cluster: ClusterWatch) -> Self {
-        Self { io, me, cluster, found: RefCell::default() }
+    pub fn new(io: I, shared: Arc<NodeShared>, cluster: ClusterWatch) -> Self {
+        Self { io, shared, cluster }
+    }
+
+    pub fn leadership(&self, group: ConsensusGroupId) -> Option<Leadership> {
+        self.shared.leaders.read().leadership(group)
+    }
+
+    /// Whether a node is this one, or is reached over a link or through a relay.
+    pub fn is_alive(&self, node: NodeId) -> bool {
+        self.shared.leaders.read().alive.contains_key(&node)
     }
 
     /// Sends each part of a request of the partition plane to its leader through `send`, and retries for `patience`.
@@ -57,15 +66,12 @@ impl<I: Io> LeaderRouter<I> {
             }
             reply.replace_outcomes(&positions, attempt(request.select(&positions), &targets, &send).await);
         }
-        let mut served: Vec<_> = groups.into_iter().zip(nodes.iter().copied()).map(Some).collect();
-        reply.for_each_refusal(|position, _| served[position] = None);
-        served.into_iter().flatten().for_each(|(group, leader)| self.remember(group, leader));
         (reply, nodes)
     }
 
     fn first_guess(&self, group: ConsensusGroupId) -> NodeId {
-        let preferred = || self.cluster.view().partition(group).map_or(self.me, Partition::preferred);
-        self.found.borrow().get(&group).copied().unwrap_or_else(preferred)
+        let preferred = || self.cluster.view().partition(group).map_or(self.shared.config.node, Partition::preferred);
+        self.leadership(group).and_then(|known| known.leader).unwrap_or_else(preferred)
     }
 
     /// The leader that the error names, or else the next live replica after the one that was asked.
@@ -74,16 +80,7 @@ impl<I: Io> LeaderRouter<I> {
         let replicas = view.partition(group).map_or(&[][..], |partition| &partition.replicas);
         let nodes = replicas.iter().map(|replica| replica.node);
         let later = nodes.clone().skip_while(|node| *node != asked).skip(1);
-        named.into_iter().chain(later).chain(nodes).find(|node| self.cluster.is_linked(*node)).unwrap_or(asked)
-    }
-
-    fn remember(&self, group: ConsensusGroupId, leader: NodeId) {
-        let (view, mut found) = (self.cluster.view(), self.found.borrow_mut());
-        if view.partition(group).is_none_or(|partition| partition.preferred() == leader) {
-            found.remove(&group);
-        } else if found.insert(group, leader).is_none() && found.len() as u64 > 2 * view.topics.partition_count() {
-            found.retain(|group, _| view.partition(*group).is_some());
-        }
+        named.into_iter().chain(later).chain(nodes).find(|node| self.is_alive(*node)).unwrap_or(asked)
     }
 }
 

@@ -14,6 +14,7 @@ use corelog_runtime::Io;
 use super::forwarded;
 use crate::context::{Answer, Call, CallResult, Origin, ShardChannels, ShardContext, ShardMessage, ShareId, is_read};
 use crate::peer::{Endpoint, PeerConnectionId};
+use crate::shared::SharedLeaders;
 
 /// With this much unsent on a link, requests that came over it and only read are refused, as are calls for its node.
 const LINK_REPLY_BYTES: usize = 48 << 20;
@@ -86,14 +87,18 @@ impl<I: Io> Router<I> {
         None
     }
 
-    /// Sends a call that names another node there, over the link between the first shards. Returns any other.
-    pub fn route_to_node(&mut self, call: Call, ctx: &mut ShardContext<I>) -> Option<Call> {
+    /// Sends a call that names another node there, over the link between the first shards or else through a relay.
+    /// Returns any other.
+    pub fn route_to_node(&mut self, call: Call, leaders: &SharedLeaders, ctx: &mut ShardContext<I>) -> Option<Call> {
         let Some(node) = call.at.filter(|node| *node != self.me) else { return Some(call) };
         if self.channels.me() != ShardId(0) {
             self.send_to_shard(ShardId(0), call);
             return None;
         }
-        match ctx.links.connected(node, Slot::METADATA) {
+        // A call is relayed once, so that it cannot go round in circles.
+        let relay = || leaders.read().alive.get(&node)?.relay.filter(|_| !matches!(call.origin, Origin::Peer { .. }));
+        let link_to = |node| ctx.links.connected(node, Slot::METADATA);
+        match link_to(node).or_else(|| link_to(relay()?)) {
             Some(connection) if ctx.links.unsent(connection) < LINK_REPLY_BYTES => {
                 self.send_to_node(connection, call, ctx)
             }
@@ -244,7 +249,7 @@ impl<I: Io> Router<I> {
             Ok((_, request)) if is_read(request.operation()) && ctx.links.unsent(connection) >= LINK_REPLY_BYTES => {
                 ctx.answers.refuse(origin, ErrorCode::Overloaded, &format!("node {} is busy; retry shortly", self.me));
             }
-            Ok((principal, request)) => return Some(Call { origin, principal, at: None, seen: revision, request }),
+            Ok(((principal, at), request)) => return Some(Call { origin, principal, at, seen: revision, request }),
             Err(error) => ctx.answers.push(origin, Err(error)),
         }
         None
@@ -311,8 +316,9 @@ impl<I: Io> Router<I> {
 
     fn send_to_node(&mut self, connection: PeerConnectionId, call: Call, ctx: &mut ShardContext<I>) {
         let (ticket, tagged_fields) = (self.ticket(), ctx.has_format_2());
-        let Call { principal, request, seen, .. } = call;
-        ctx.links.write(connection, |out| forwarded::write(principal, request, ticket, seen, tagged_fields, out));
+        let Call { principal, at, request, seen, .. } = call;
+        let address = (principal, at.filter(|node| ![self.me, connection.peer.node].contains(node)));
+        ctx.links.write(connection, |out| forwarded::write(address, request, ticket, seen, tagged_fields, out));
         self.at_nodes.insert(ticket, (connection, call.origin));
     }
 

@@ -1,6 +1,7 @@
 //! What the shards of one node share. A produce or a fetch only reads flags and the configuration here.
 
 mod format;
+mod leaders;
 mod membership;
 mod rollback;
 
@@ -11,6 +12,7 @@ use corelog_protocol::{DirectoryId, Timestamp};
 use corelog_runtime::{Doorbell, Io};
 
 use self::format::FormatSwitch;
+pub(crate) use self::leaders::{Announcement, LeaderTable, Process, Reach, SharedLeaders};
 pub use self::membership::{ClusterMembership, Incarnation};
 pub(crate) use self::rollback::{ObservedRun, ShardProgress};
 pub use self::rollback::{ProgressRecord, Rollback, RollbackDetector, RunId};
@@ -48,6 +50,8 @@ pub struct NodeShared {
     pub board: MetricsBoard,
     /// The milliseconds by which the cluster's time is ahead of this machine's wall clock.
     pub(crate) clock_correction: AtomicI64,
+    /// Who leads each partition, and which nodes are alive.
+    pub(crate) leaders: SharedLeaders,
     stopping: AtomicBool,
     /// Why a task outside the loops has stopped the node.
     failure: Mutex<Option<NodeError>>,
@@ -77,6 +81,7 @@ impl NodeShared {
             bells: (0..shards).map(|_| Doorbell::new()).collect(),
             board: MetricsBoard::new(shards),
             clock_correction: AtomicI64::new(0),
+            leaders: SharedLeaders::default(),
             stopping: AtomicBool::new(false),
             failure: Mutex::new(None),
         }
@@ -107,6 +112,10 @@ impl NodeShared {
     /// The directory's membership, for a shard whose loop has started.
     pub fn membership(&self) -> &ClusterMembership {
         self.membership.get().expect("the shards start once the node is a member of its cluster")
+    }
+
+    pub(crate) fn process(&self) -> Process {
+        Process { node: self.config.node, boot: self.boot }
     }
 
     /// Wakes every shard's loop.

@@ -179,6 +179,10 @@ impl Broker for Refuser {
         true
     }
 
+    fn leadership(&self, _: corelog_protocol::ConsensusGroupId) -> Option<corelog_kafka::Leadership> {
+        None
+    }
+
     fn is_well_connected(&self, _: NodeId) -> bool {
         true
     }

@@ -50,6 +50,7 @@ impl Authorization<'_> {
             // Every client needs the nodes' addresses, and a listing holds only what its caller may see.
             DescribeCluster(_) | ListStreams(_) | ListTopics(_) | ListConsumerGroups(_) | ListUsers(_) => {}
             DescribeShard(_) | MeasureShard(_) | DescribeNode(_) | SetNodeState(_) => self.on(Resource::Cluster)?,
+            Reassign(_) | ElectPreferred(_) | DescribeDisk(_) | DescribeQuorum(_) => self.on(Resource::Cluster)?,
 
             CreateStream(it) => self.on(Resource::Stream(&it.name))?,
             DeleteStream(it) => self.on(Resource::Stream(&it.name))?,
@@ -65,6 +66,7 @@ impl Authorization<'_> {
             AlterNode(_) => self.needing(Right::AlterConfigs).on(Resource::Cluster)?,
             SetRetention(it) => self.needing(Right::AlterConfigs).on(Resource::Topic(&it.name))?,
             SetReplicas(it) => self.on(Resource::Topic(&it.name))?,
+            ListPins(it) => self.on(Resource::Topic(&it.name))?,
             AllocateProducer(_) => self.on_some_topic()?,
 
             CreateConsumerGroup(it) => self.on_group_of(&it.name, &it.topics)?,
@@ -119,6 +121,7 @@ impl Authorization<'_> {
             FetchOffsets(it) => return self.on_group(it.consumer_group).map(|()| self.on_topics(it)),
             ReadLag(it) => return self.on_group(it.consumer_group).map(|()| self.on_topics(it)),
             DescribePartitions(it) => return Ok(self.on_topics(it)),
+            DescribeReplicas(it) => return Ok(self.on_topics(it)),
             FindOffsets(it) => return Ok(self.on_topics(it)),
             Trim(it) => return Ok(self.needing(Right::Delete).on_topics(it)),
             AcceptLoss(it) => return Ok(self.on_topics(it)),

@@ -12,7 +12,7 @@ use corelog_protocol::QualifiedName;
 use corelog_protocol::limits::NAME_LENGTH;
 
 use crate::limits::TOPIC_AND_GROUP_BYTES;
-use crate::{ConsumerGroups, Result, Settings, Topics};
+use crate::{ConsumerGroups, Result, Settings, Topic, Topics};
 
 const TOPIC: usize = 61;
 const PARTITION: usize = 29;
@@ -20,6 +20,8 @@ const SETTINGS_OF_TOPIC: usize = 30;
 const SETTING: usize = 4;
 /// Includes the replica's entry among the founders, and the range of retired ids that can lie before it.
 const REPLICA: usize = 16 + 15 + 20;
+/// A consensus group, and two lists of nodes.
+pub(crate) const PIN: usize = 10 + 3 + 2 * 7 * 5;
 const GROUP: usize = 44;
 pub(crate) const TOPIC_OF_GROUP: usize = 22;
 pub(crate) const MEMBER: usize = 83 + NAME_LENGTH;
@@ -35,6 +37,10 @@ pub(crate) fn topic(name: &QualifiedName, partitions: usize, replicas: u8) -> us
 pub(crate) fn settings(settings: &Settings) -> usize {
     let each = settings.others.iter().map(|(name, value)| SETTING + name.len() + value.len());
     each.reduce(|a, b| a + b).map_or(0, |all| SETTINGS_OF_TOPIC + all)
+}
+
+pub(crate) fn pins(topic: &Topic) -> usize {
+    topic.partitions.iter().filter(|partition| partition.pin.is_some()).count() * PIN
 }
 
 pub(crate) fn partition(replicas: u8) -> usize {

@@ -6,6 +6,7 @@ use corelog_protocol::messages::{Done, NodeHoldings, NodeState, SetNodeState};
 use corelog_protocol::{NodeId, Revision};
 
 use crate::limits::NODES;
+use crate::topics::pins;
 use crate::{Health, Nodes, Partition, Result, Topic, Topics};
 
 impl Nodes {
@@ -144,7 +145,7 @@ impl Nodes {
     /// Whether the partition can reach its number of replicas without this node.
     fn can_leave(&self, topics: &Topics, node: NodeId, topic: &Topic, partition: &Partition, health: &Health) -> bool {
         let enough_stay = partition.nodes().filter(|other| self.is_active(*other) && *other != node).count()
-            >= usize::from(topic.replicas);
+            >= topic.replicas_of(partition);
         health.has_majority(partition.settled_nodes())
             && (partition.leaver() == Some(node) || enough_stay || self.has_spare(topics, partition, health))
     }
@@ -162,6 +163,7 @@ impl Nodes {
         let gone = nodes.remove(&id).expect("the node was just found");
         nodes.values_mut().for_each(|node| node.rank -= u32::from(node.rank > gone.rank));
         self.settings.forget(id);
+        pins::forget_node(topics, id, now);
         topics.remove_node(id);
         topics.retired.extend([gone.metadata_replica]);
         topics.placement_revision = now;

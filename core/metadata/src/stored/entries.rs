@@ -44,12 +44,13 @@ entries! {
     AddPartitionsWithAssignments { write: WriteId, topic: u128, first: u32, partitions: Vec<Assignment> }
     RemovePartitions { write: WriteId, name: Name, total: u32 }
     DeleteTopic { write: WriteId, name: Name }
-    DeclareTopicWithAssignments { topic: CreateTopicWithAssignments, settings: Vec<(String, String)> }
+    DeclareTopicWithAssignments { topic: CreateTopicWithAssignments, settings: Vec<(String, String)>, by_hand: bool }
     PlacePartitionsWithAssignments { growth: AddPartitionsWithAssignments }
     AlterTopic { write: WriteId, name: Name, replace: bool, changes: Vec<(String, SettingChange)> }
     AlterNode { write: WriteId, node: Option<u32>, replace: bool, changes: Vec<(String, SettingChange)> }
     SetRetention { write: WriteId, name: Name, age: Option<Option<u64>>, bytes: Option<Option<u64>> }
     SetReplicas { write: WriteId, name: Name, replicas: u8 }
+    Reassign { write: WriteId, name: Name, partitions: Vec<(u32, Reassignment)> }
     AllocateProducer {}
 
     EnrollNode { node: Registration, fresh: bool }
@@ -113,6 +114,7 @@ stored_structs! {
 stored_enums! {
     SettingChange for wire::SettingChange { Delete, Set(value: String), Append(items: String), Subtract(items: String) }
     Step for wire::Step { Start(moving: Move), Divert(node: u32), Prefer(node: u32) }
+    Reassignment for wire::Reassignment { Cancel, To(nodes: Vec<u32>), Unpin }
 }
 
 fn read_body<B: Body>(bytes: &[u8]) -> Result<B, SectionError> {

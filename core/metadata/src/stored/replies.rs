@@ -51,6 +51,7 @@ writes! {
     AlterNode => Done;
     SetRetention => Done;
     SetReplicas => Done;
+    Reassign => Done;
     SetNodeState => Done;
     CreateConsumerGroup => GroupCreated;
     DeleteConsumerGroup => Done;

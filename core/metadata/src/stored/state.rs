@@ -29,7 +29,7 @@ stored_structs! {
     Partition for crate::Partition {
         group: u64, slot: u32, replicas: Vec<Replica>, moving: Option<Move>, revised: u64,
         founders: Option<Vec<(u32, u64)>>,
-    }
+    } + without { pin }
     Replica for crate::Replica { node: u32, id: u64, founding: bool }
 
     ConsumerGroup for consumer_groups::GroupImage {

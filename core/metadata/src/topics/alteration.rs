@@ -13,6 +13,8 @@ pub(crate) fn of_settings(topics: &Topics, ctx: Context, request: &AlterTopic) -
     let topic = topics.find(ctx.streams, &request.name)?;
     let settings = topic.settings.changed(request.replace, &request.changes)?;
     check_promises(&settings, topic.replicas, topic.by_default)?;
+    let mut pins = topic.partitions.iter().filter_map(|partition| partition.pin.as_ref());
+    pins.try_for_each(|pin| settings.check_replicas(pin.nodes.len() as u8))?;
     let growth = footprint::settings(&settings).saturating_sub(footprint::settings(&topic.settings));
     footprint::check_room(topics, ctx.consumer_groups, growth).map(|()| (topic.id, settings))
 }

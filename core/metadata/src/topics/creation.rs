@@ -51,7 +51,7 @@ pub(crate) fn plan_topic(topics: &Topics, ctx: Context, request: DeclareTopic) -
     let id = topic_id(ctx.cluster, topics.counters.topic.given() + 1);
     let (by_default, retention) = (chosen.is_none() && nodes.is_empty(), settings.limits);
     let topic = CreateTopicWithAssignments { write, name, id, replicas, by_default, retention, partitions };
-    Ok(DeclareTopicWithAssignments { topic, settings: settings.others.pairs() })
+    Ok(DeclareTopicWithAssignments { topic, settings: settings.others.pairs(), by_hand: !nodes.is_empty() })
 }
 
 /// `nodes` are those of each new partition, unless the cluster is to choose them.

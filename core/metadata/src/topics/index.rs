@@ -102,6 +102,11 @@ impl Topics {
         self.retired.contains(replica)
     }
 
+    /// Whether a partition has been deleted, as opposed to being newer than this state.
+    pub fn is_deleted(&self, group: ConsensusGroupId) -> bool {
+        self.counters.consensus_group.has_given(group.0) && self.locate(group).is_none()
+    }
+
     /// Whether a rebuild has gone back to before this replica was made. It never runs again, and is never retired.
     pub fn is_stranded(&self, group: ConsensusGroupId, replica: ReplicaId) -> bool {
         self.counters.replica.has_given(replica.0) && self.has_no_trace_of(group, replica)

@@ -6,6 +6,7 @@ mod index;
 mod load;
 mod moves;
 mod operations;
+pub(crate) mod pins;
 mod placement;
 mod planner;
 pub(crate) mod replication;
@@ -15,6 +16,7 @@ use corelog_protocol::messages::{Assignment, Move, Placement};
 use corelog_protocol::{ClusterId, ConsensusGroupId, NodeId, QualifiedName, ReplicaId, Revision, Slot, TopicId};
 
 pub use index::Topics;
+pub use pins::Pin;
 pub use planner::PlacementPlanner;
 pub(crate) use replication::DEFAULT_REPLICAS;
 pub use settings::Settings;
@@ -56,7 +58,8 @@ pub struct Topic {
 
 impl Topic {
     fn footprint(&self) -> usize {
-        footprint::topic(&self.name, self.partitions.len(), self.widest) + footprint::settings(&self.settings)
+        let additions = footprint::settings(&self.settings) + footprint::pins(self);
+        footprint::topic(&self.name, self.partitions.len(), self.widest) + additions
     }
 }
 
@@ -73,6 +76,8 @@ pub struct Partition {
     pub moving: Option<Move>,
     /// The revision that last changed [`Partition::members`], or 0.
     pub revised: Revision,
+    /// Where an operator wants its replicas.
+    pub pin: Option<Box<Pin>>,
     /// The founders, once they differ from the replicas.
     pub(crate) founders: Option<Box<[(NodeId, ReplicaId)]>>,
 }
@@ -124,18 +129,19 @@ impl Partition {
         if self.leaver() == Some(first) { self.joiner().unwrap_or(self.replicas[1].node) } else { first }
     }
 
-    pub(crate) fn nodes(&self) -> impl Iterator<Item = NodeId> {
+    /// The nodes of its replicas.
+    pub fn nodes(&self) -> impl Iterator<Item = NodeId> {
         self.replicas.iter().map(|replica| replica.node)
     }
 
     /// The nodes that had a replica before the move under way.
-    pub(crate) fn settled_nodes(&self) -> impl Iterator<Item = NodeId> {
+    pub fn settled_nodes(&self) -> impl Iterator<Item = NodeId> {
         self.nodes().filter(|node| Some(*node) != self.joiner())
     }
 
     fn assigned(Assignment { group, slot, replicas }: Assignment) -> Self {
         let replicas = replicas.iter().map(|&(node, id)| Replica { node, id, founding: true }).collect();
-        Self { group, slot, replicas, moving: None, revised: Revision(0), founders: None }
+        Self { group, slot, replicas, moving: None, revised: Revision(0), pin: None, founders: None }
     }
 
     fn position_of(&self, node: NodeId) -> Option<usize> {

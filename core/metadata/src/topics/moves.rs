@@ -27,9 +27,9 @@ impl Topics {
         let holds = |node| partition.position_of(node).is_some();
         match (step, partition.moving) {
             (Step::Start(Move { from, to }), None) => {
-                let (has, wants) = (partition.replicas.len(), usize::from(topic.replicas));
+                let (has, wants) = (partition.replicas.len(), topic.replicas_of(partition));
                 let is_due = match (from, to) {
-                    (Some(_), Some(_)) => has == wants,
+                    (Some(_), Some(_)) => has == wants || (has > wants && partition.pin.is_some()),
                     (None, Some(_)) => has < wants,
                     (Some(_), None) => has > wants,
                     (None, None) => false,
@@ -60,6 +60,9 @@ impl Topics {
             Step::Prefer(node) => {
                 let position = partition.position_of(node).expect("the step fits");
                 partition.replicas.swap(0, position);
+                if partition.pin.as_ref().is_some_and(|pin| pin.nodes[0] == node) {
+                    partition.settle_pin();
+                }
             }
         });
         self.counters.replica = ids;
@@ -73,7 +76,11 @@ impl Topics {
         let mut left = Vec::new();
         for &(group, revised) in arrived {
             if self.awaits_arrival(group, revised) {
-                left.extend(self.edit(group, ctx.revision, Partition::finish_move));
+                left.extend(self.edit(group, ctx.revision, |partition| {
+                    let left = partition.finish_move();
+                    partition.settle_pin();
+                    left
+                }));
                 self.placement_revision = ctx.revision;
             }
         }
@@ -95,6 +102,7 @@ impl Topics {
         });
         self.is_well_placed(ctx, partition)
             && move_is_sound
+            && partition.pin.as_ref().is_none_or(|pin| pin.is_sound(ctx.nodes, topic))
             && (1..=usize::from(topic.widest)).contains(&partition.members().count())
             && partition.revised <= topic.changed
     }
@@ -102,7 +110,7 @@ impl Topics {
 
 impl Partition {
     /// Returns the replica that has left, whose place in the order the newcomer takes.
-    fn finish_move(&mut self) -> Option<ReplicaId> {
+    pub(super) fn finish_move(&mut self) -> Option<ReplicaId> {
         let Move { from, to } = self.moving.take()?;
         let (mut replicas, position) = (self.replicas.to_vec(), self.position_of(from?)?);
         let last = to.and_then(|node| self.position_of(node)).unwrap_or(position);

@@ -8,7 +8,7 @@ use corelog_protocol::messages::{
 };
 use corelog_protocol::{ErrorCode, QualifiedName, ServerError, TopicId};
 
-use super::{Context, Partition, Settings, Topic, Topics, creation};
+use super::{Context, Partition, Settings, Topic, Topics, creation, pins};
 use crate::counters::{TopicCounters, topic_id};
 use crate::{Result, footprint};
 
@@ -18,12 +18,17 @@ impl Topics {
         ctx: Context,
         request: CreateTopicWithAssignments,
         settings: &[(String, String)],
+        by_hand: bool,
     ) -> Result<TopicChanged> {
         let CreateTopicWithAssignments { name, id, replicas, by_default, retention, partitions, .. } = request;
         let settings = Settings::new(retention, settings)?;
         ctx.nodes.check_replica_count(replicas)?;
         creation::check_new(self, ctx, &name, partitions.len(), (replicas, by_default), &settings)?;
-        let (partitions, mut counters) = self.accept(ctx, partitions, replicas)?;
+        let (mut partitions, mut counters) = self.accept(ctx, partitions, replicas)?;
+        if by_hand {
+            let bytes = footprint::topic(&name, partitions.len(), replicas) + footprint::settings(&settings);
+            pins::pin_new(self, ctx, &mut partitions, bytes)?;
+        }
         if id != topic_id(ctx.cluster, counters.topic.take()) {
             return Err(stale_plan());
         }
@@ -44,7 +49,12 @@ impl Topics {
         Ok(id)
     }
 
-    pub(crate) fn grow(&mut self, ctx: Context, request: AddPartitionsWithAssignments) -> Result<TopicChanged> {
+    pub(crate) fn grow(
+        &mut self,
+        ctx: Context,
+        request: AddPartitionsWithAssignments,
+        by_hand: bool,
+    ) -> Result<TopicChanged> {
         let Some(topic) = self.get(request.topic) else {
             refuse!(TopicNotFound, "the topic was deleted while partitions were being added; create it again");
         };
@@ -52,7 +62,11 @@ impl Topics {
             return Err(stale_plan());
         }
         self.check_growth(ctx, topic, topic.partitions.len() + request.partitions.len())?;
-        let (added, counters) = self.accept(ctx, request.partitions, topic.replicas)?;
+        let (mut added, counters) = self.accept(ctx, request.partitions, topic.replicas)?;
+        if by_hand {
+            let bytes = added.len() * bytes_of_partition(ctx, topic);
+            pins::pin_new(self, ctx, &mut added, bytes)?;
+        }
         self.counters = counters;
         Ok(self.resize(ctx, request.topic, |partitions| partitions.extend(added)))
     }
@@ -95,9 +109,7 @@ impl Topics {
         }
         ctx.nodes.check_replica_count(topic.replicas)?;
         ctx.consumer_groups.check_readers_have_room(self, topic.id, total - present)?;
-        let ownerships = ctx.consumer_groups.active_readers(topic.id) * footprint::OWNERSHIP;
-        let each = footprint::partition(topic.widest) + ownerships;
-        footprint::check_room(self, ctx.consumer_groups, (total - present) * each)
+        footprint::check_room(self, ctx.consumer_groups, (total - present) * bytes_of_partition(ctx, topic))
     }
 
     /// Checks a plan against the present state. Returns its partitions, and the counters that follow its ids.
@@ -131,6 +143,11 @@ impl Topics {
     fn retire(&mut self, partitions: &[Partition]) {
         self.retired.extend(partitions.iter().flat_map(|partition| &partition.replicas).map(|replica| replica.id));
     }
+}
+
+/// What one more partition adds to the footprint.
+fn bytes_of_partition(ctx: Context, topic: &Topic) -> usize {
+    footprint::partition(topic.widest) + ctx.consumer_groups.active_readers(topic.id) * footprint::OWNERSHIP
 }
 
 fn check_partition_count(count: usize) -> Result<()> {

@@ -22,6 +22,11 @@ pub(crate) fn check_replicas(topics: &Topics, ctx: Context, request: &SetReplica
 pub(crate) fn set_replicas(topics: &mut Topics, ctx: Context, request: &SetReplicas) -> Result<Done> {
     let id = check_replicas(topics, ctx, request)?;
     set_count(topics, ctx, id, request.replicas, false);
+    topics.update(id, ctx.revision, |topic| {
+        for partition in &mut topic.partitions {
+            partition.pin.take_if(|pin| pin.nodes.len() != usize::from(request.replicas));
+        }
+    });
     Ok(Done {})
 }
 

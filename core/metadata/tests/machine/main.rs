@@ -15,6 +15,7 @@ mod membership;
 mod moves;
 mod nodes;
 mod offsets;
+mod pins;
 mod placement;
 mod placement_fixture;
 mod random;

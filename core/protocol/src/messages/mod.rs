@@ -76,6 +76,7 @@ mod measures;
 mod moves;
 mod offsets;
 mod partitions;
+mod placement;
 mod settings;
 mod topics;
 
@@ -89,6 +90,7 @@ pub use measures::*;
 pub use moves::*;
 pub use offsets::*;
 pub use partitions::*;
+pub use placement::*;
 pub use settings::*;
 pub use topics::*;
 

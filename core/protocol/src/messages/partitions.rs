@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Done;
+use super::{DescribeReplicas, Done, ElectPreferred, ReplicaReport};
 use crate::frame::{Body, Payload};
 use crate::tagged::{SectionError, Sections, write_items};
 use crate::{Call, ConsensusGroupId, ConsumerGroupId, Epoch, MemberId, NodeId, Offset, ServerError, Term, Timestamp};
@@ -77,6 +77,8 @@ partition_calls! {
     Commit: CommitAt => Done;
     FetchOffsets: () => Progress;
     AcceptLoss: () => Losses;
+    ElectPreferred: () => Done;
+    DescribeReplicas: () => ReplicaReport;
     ReadLag: () => PartitionLag;
 }
 

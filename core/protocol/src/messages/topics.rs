@@ -240,6 +240,8 @@ messages! {
         pub topic: CreateTopicWithAssignments,
         /// The names and values of its settings.
         pub settings: Vec<(String, String)>,
+        /// Whether its client chose the nodes, so that the partitions are pinned to them.
+        pub by_hand: bool,
     }
 
     /// What the metadata leader logs for a [`PlacePartitions`].

@@ -3,6 +3,7 @@
 use std::fmt::{Debug, Write};
 
 use corelog_protocol::frame::{HEADER_BYTES, Kind, decode_control, encode_control};
+use corelog_protocol::messages::Reassignment;
 use corelog_protocol::messages::{GroupProtocol, GroupState, LoginReply, LoginStep, Move, NodeState, OffsetSpec, Step};
 use corelog_protocol::*;
 use serde::Serialize;
@@ -123,6 +124,7 @@ fn every_node_state_and_step_has_its_golden_bytes() {
     assert_golden([NodeState::Active, NodeState::Draining, NodeState::Removing], "00 01 02");
     let start = Step::Start(Move { from: None, to: Some(NodeId(4)) });
     assert_golden([start, Step::Divert(NodeId(5)), Step::Prefer(NodeId(6))], "00000104 0105 0206");
+    assert_golden([Reassignment::Cancel, Reassignment::To(vec![NodeId(4)]), Reassignment::Unpin], "00 010104 02");
 }
 
 #[test]

@@ -55,3 +55,8 @@ pub(super) fn free_space(path: &Path) -> io::Result<u64> {
     let usage = rustix::fs::statvfs(path)?;
     Ok(usage.f_bavail.saturating_mul(usage.f_frsize))
 }
+
+pub(super) fn total_space(path: &Path) -> io::Result<u64> {
+    let usage = rustix::fs::statvfs(path)?;
+    Ok(usage.f_blocks.saturating_mul(usage.f_frsize))
+}

@@ -192,6 +192,10 @@ impl<B: BackEnd> Io for Native<B> {
         self.on_path(path, directory::free_space).await
     }
 
+    async fn total_space(&self, path: &Path) -> io::Result<u64> {
+        self.on_path(path, directory::total_space).await
+    }
+
     fn lock(&self, path: &Path) -> io::Result<DirectoryLock> {
         directory::lock(path)
     }

@@ -173,6 +173,10 @@ impl Io for SimIo {
         .await
     }
 
+    async fn total_space(&self, _: &Path) -> io::Result<u64> {
+        self.on_disk(|disk, _| Ok(disk.capacity)).await
+    }
+
     fn lock(&self, path: &Path) -> io::Result<SimLock> {
         let held = Arc::new(());
         self.world()?.machines[self.host].disk.lock(path.to_owned(), Arc::downgrade(&held))?;

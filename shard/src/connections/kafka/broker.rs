@@ -4,9 +4,9 @@ use std::net::IpAddr;
 use std::rc::Rc;
 use std::time::Duration;
 
-use corelog_kafka::{Broker, PartitionWatch, Pending, Reservation};
+use corelog_kafka::{Broker, Leadership, PartitionWatch, Pending, Reservation};
 use corelog_metadata::View;
-use corelog_protocol::{ErrorCode, NodeId, Operation, Plane, Reply, Request, ServerError, UserId};
+use corelog_protocol::{ConsensusGroupId, ErrorCode, NodeId, Operation, Plane, Reply, Request, ServerError, UserId};
 use corelog_runtime::Io;
 
 use super::session_budget::SessionBudget;
@@ -69,7 +69,11 @@ impl<I: Io> Broker for ShardBroker<I> {
     }
 
     fn is_alive(&self, node: NodeId) -> bool {
-        self.cluster.is_linked(node)
+        self.leaders.is_alive(node)
+    }
+
+    fn leadership(&self, group: ConsensusGroupId) -> Option<Leadership> {
+        self.leaders.leadership(group)
     }
 
     fn is_well_connected(&self, node: NodeId) -> bool {

@@ -60,7 +60,7 @@ impl<I: Io> KafkaHost<I> {
         budgets: &Budgets,
     ) -> Rc<Self> {
         let (io, cluster) = (logins.io.clone(), logins.cluster.clone());
-        let leaders = Rc::new(LeaderRouter::new(io.clone(), logins.shared.config.node, cluster.clone()));
+        let leaders = Rc::new(LeaderRouter::new(io.clone(), logins.shared.clone(), cluster.clone()));
         let pending = PendingConnections::new(budgets.connections.min(budgets.descriptors.kafka_logins()));
         let watches = Watches::new(io.clone(), channels, cluster.clone());
         let sessions = SessionBudget::new(budgets.fetch_sessions);

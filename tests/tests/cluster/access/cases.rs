@@ -44,6 +44,17 @@ pub fn case(operation: Operation, cluster: &mut AccessCluster) -> Case {
         O::MeasureShard => cluster.needs(WATCHER).whole(|_| MeasureShard { rows: 1 }),
         O::DescribeCluster => cluster.whole(|_| DescribeCluster {}),
         O::DescribeNode => cluster.needs(WATCHER).whole(|_| DescribeNode { node: NodeId(1) }),
+        O::DescribeDisk => cluster.needs(WATCHER).whole(|_| DescribeDisk {}),
+        O::DescribeQuorum => cluster.needs(WATCHER).whole(|_| DescribeQuorum {}),
+        O::ElectPreferred => cluster.needs(MANAGER).parts(|_| ElectPreferred { partitions: one(partition, ()) }),
+        O::Reassign => {
+            let partitions = vec![(0, Reassignment::Unpin)];
+            cluster.needs(MANAGER).whole(|_| Reassign { write, name: orders, partitions })
+        }
+        O::ListPins => cluster.needs(TOPIC_WATCHER).whole(|_| ListPins { name: orders }),
+        O::DescribeReplicas => {
+            cluster.needs(TOPIC_WATCHER).parts(|_| DescribeReplicas { partitions: one(partition, ()) })
+        }
         O::SetNodeState => {
             cluster.needs(MANAGER).whole(|_| SetNodeState { write, node: NodeId(1), state: NodeState::Active })
         }

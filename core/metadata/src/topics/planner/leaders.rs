@@ -17,6 +17,9 @@ impl Projection<'_> {
         if !self.view.nodes.is_active(leader) {
             return open.min_by_key(leaders);
         }
+        if let Some(pin) = &partition.pin {
+            return partition.nodes().find(|&node| node == pin.nodes[0] && node != leader && self.loads[&node].is_open);
+        }
         let source = Some(&self.loads[&leader]).filter(|source| self.balance && settled && source.is_open)?;
         let is_gain = |node: &NodeId| {
             let target = &self.loads[node];
@@ -32,6 +35,9 @@ pub(super) struct Handovers(BTreeMap<(NodeId, NodeId), ConsensusGroupId>);
 
 impl Handovers {
     pub fn note(&mut self, partition: &Partition, projection: &Projection) {
+        if partition.pin.is_some() {
+            return;
+        }
         let (leader, is_open) = (partition.preferred(), |node: NodeId| projection.loads[&node].is_open);
         for follower in partition.nodes().filter(|node| *node != leader && is_open(*node) && is_open(leader)) {
             self.0.entry((leader, follower)).or_insert(partition.group);

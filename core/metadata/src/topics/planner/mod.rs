@@ -4,6 +4,7 @@
 //! optional step lowers a measure of unevenness, so with the same nodes up no step is ever undone.
 
 mod leaders;
+mod pins;
 mod projection;
 mod replicas;
 mod timeouts;

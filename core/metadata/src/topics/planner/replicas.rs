@@ -12,7 +12,10 @@ impl Projection<'_> {
         if !self.health.has_majority(partition.nodes()) {
             return None;
         }
-        let (has, wants) = (partition.replicas.len(), usize::from(topic.replicas));
+        if let Some(pinned) = self.pinned_nodes(partition) {
+            return self.move_towards(pinned, partition);
+        }
+        let (has, wants) = (partition.replicas.len(), topic.replicas_of(partition));
         if has < wants {
             return self.best_target(partition, None).map(|to| Move { from: None, to: Some(to) });
         }
@@ -23,7 +26,8 @@ impl Projection<'_> {
         if let Some(from) = departing.max_by_key(|node| (self.is_removing(*node), !self.health.is_up(*node))) {
             return self.best_target(partition, Some(from)).map(|to| Move { from: Some(from), to: Some(to) });
         }
-        self.evening_move(partition).filter(|_| self.balance && partition.nodes().all(|node| self.health.is_up(node)))
+        let may_even = self.balance && partition.pin.is_none();
+        self.evening_move(partition).filter(|_| may_even && partition.nodes().all(|node| self.health.is_up(node)))
     }
 
     /// The replica that should leave in place of the one that the move has chosen.
@@ -32,6 +36,7 @@ impl Projection<'_> {
             !self.view.nodes.is_active(node)
                 || self.health.of(node) == Condition::Lost
                 || self.timeouts.is_backed_off(node)
+                || self.pinned_nodes(partition).is_some_and(|pinned| !pinned.contains(&node))
         };
         partition.joiner().filter(is_unfit).or_else(|| self.blocker(partition))
     }
@@ -79,8 +84,11 @@ impl Projection<'_> {
     }
 
     fn targets(&self, partition: &Partition) -> impl Iterator<Item = NodeId> {
-        let open = self.loads.iter().filter(|(_, load)| load.is_open).map(|(node, _)| *node);
-        open.filter(|node| !self.timeouts.is_backed_off(*node) && self.view.topics.can_take(*node, partition))
+        self.loads.keys().copied().filter(|node| self.can_receive(*node, partition))
+    }
+
+    pub fn can_receive(&self, node: NodeId, partition: &Partition) -> bool {
+        self.loads[&node].is_open && !self.timeouts.is_backed_off(node) && self.view.topics.can_take(node, partition)
     }
 
     /// The replicas in the rack of `node`, not counting that on `leaver`.
