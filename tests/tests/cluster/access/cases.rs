@@ -24,6 +24,7 @@ const GROUP_WATCHER: &[&str] = &["describe group:NEW"];
 const PARTAKER: &[&str] = &["consume group:NEW"];
 const MEMBER: &[&str] = &["consume group:NEW", "consume topic:orders"];
 
+#[allow(clippy::large_enum_variant, reason = "nearly every case has a request")]
 pub enum Case {
     /// It comes before the login, or is the login.
     Handshake,

@@ -43,6 +43,7 @@ pub struct ClassicGroups<W> {
 
 /// What the leader has to do for its classic groups.
 #[derive(Debug)]
+#[allow(clippy::large_enum_variant, reason = "a reply is the usual case, and is moved on at once")]
 pub enum Effect<W> {
     /// Answer a request.
     Answer(W, Result<Reply>),
@@ -71,6 +72,7 @@ impl<W> StepContext<'_, W> {
 }
 
 /// What becomes of a request that is not refused.
+#[allow(clippy::large_enum_variant, reason = "a reply is the usual case, and is moved on at once")]
 enum Disposition {
     Answer(Reply),
     /// It waits under this member's id.
