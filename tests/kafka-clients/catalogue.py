@@ -16,6 +16,7 @@ from clients.kafka_java import Java, JavaKip848
 from clients.kafka_python import KafkaPython
 from clients.kafkajs import KafkaJs
 from clients.kcat import Kcat
+from damage import damage
 from expectations import Setup
 from restarts import restarts
 from streams import streams
@@ -56,6 +57,7 @@ CHECKS = {
     "sasl-plain": Check(partial(checks.sasl, mechanism="PLAIN"), CLIENTS, [ConfluentKip848]),
     "sasl-scram-256": Check(partial(checks.sasl, mechanism="SCRAM-SHA-256"), PROGRAMS, [FranzGo]),
     "sasl-scram-512": Check(partial(checks.sasl, mechanism="SCRAM-SHA-512"), PROGRAMS, [AioKafka]),
+    "damage": Check(damage, [Java, JavaKip848], []),
     "odd-commit": Check(checks.odd_commit, [Java], [Java]),
     "metadata": Check(checks.metadata, PROGRAMS, [Kcat]),
     "refusals": Check(checks.refusals, LIBRARIES, [Confluent]),

@@ -169,10 +169,10 @@ def serve(data: Path, port: int) -> list[str]:
 
 
 @contextmanager
-def separate_nodes(binary: Path, folder: Path) -> Iterator[tuple[Cluster, list[Server]]]:
-    """Three nodes that can be killed one by one."""
-    first = free_ports(9)
-    ports = {node: first + 3 * (node - 1) for node in (1, 2, 3)}
+def separate_nodes(binary: Path, folder: Path, count: int) -> Iterator[tuple[Cluster, list[Server]]]:
+    """Nodes that can be killed one by one."""
+    first = free_ports(3 * count)
+    ports = {node: first + 3 * (node - 1) for node in range(1, count + 1)}
     bootstrap = ",".join(f"{node}=127.0.0.1:{port + 1}" for node, port in ports.items())
     servers = [
         Server(

@@ -43,7 +43,7 @@ def disturb(cluster: Cluster, nodes: list[Server], topic: str) -> None:
 
 def restarts(setup: Setup[ConcurrentClient]) -> None:
     name, sent = setup.name, list[Record]()
-    with separate_nodes(setup.dev.binary, setup.folder) as (cluster, nodes):
+    with separate_nodes(setup.dev.binary, setup.folder, 3) as (cluster, nodes):
         cluster.create_topic(name, PARTITIONS)
         client = setup.kind(cluster.endpoint())
         client.start_consuming(name, name)

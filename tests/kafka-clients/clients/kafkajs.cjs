@@ -5,6 +5,7 @@ const { Console } = require("node:console");
 const fs = require("node:fs");
 const process = require("node:process");
 const readline = require("node:readline");
+const { PassThrough } = require("node:stream");
 const util = require("node:util");
 const { CompressionTypes, ConfigResourceTypes, Kafka } = require("kafkajs");
 
@@ -24,8 +25,11 @@ const { CompressionTypes, ConfigResourceTypes, Kafka } = require("kafkajs");
  * @property {{key: string, value: string, headers: [string, string][]}[]} records
  */
 
-// KafkaJS logs to the console, and standard output is for the results.
-globalThis.console = new Console(process.stderr);
+// KafkaJS logs to the console, and standard output is for the results. Some causes of errors are only in that log.
+let logOfCall = "";
+const log = new PassThrough().on("data", (text) => (logOfCall += text));
+log.pipe(process.stderr);
+globalThis.console = new Console(log);
 
 /** @param {Endpoint} endpoint */
 function connect({ brokers, login }) {
@@ -142,9 +146,10 @@ function call({ endpoint, name, arguments: it }) {
 const lines = readline.createInterface({ input: process.stdin });
 lines.on("close", () => process.exit(0));
 lines.on("line", async (line) => {
+  logOfCall = "";
   const reply = await call(JSON.parse(line)).then(
     (result) => ({ result }),
-    (error) => ({ error: util.inspect(error) }),
+    (error) => ({ error: logOfCall + util.inspect(error) }),
   );
   process.stdout.write(JSON.stringify(reply) + "\n");
 });
