@@ -176,7 +176,7 @@ impl From<ServerError> for Error {
         use ErrorCode::*;
         let kind = match error.code {
             InvalidName | InvalidArgument | LimitExceeded | OffsetExpired | OffsetAhead => ErrorKind::InvalidInput,
-            InvalidSetting | InvalidAssignment => ErrorKind::InvalidInput,
+            InvalidSetting | InvalidAssignment | MetadataTooLarge => ErrorKind::InvalidInput,
             StreamNotFound
             | TopicNotFound
             | PartitionNotFound

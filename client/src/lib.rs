@@ -37,9 +37,9 @@ mod producer;
 mod tls;
 
 pub use admin::{
-    ClusterStatus, GroupInfo, GroupPartition, GroupProtocol, GroupStatus, LostRecords, MemberStatus, NodeProgress,
-    NodeState, NodeStatus, Ownership, PartitionStatus, ReplicaMove, StreamInfo, TokenInfo, TopicInfo, TopicOptions,
-    TopicSetting, TopicStatus, UserChanges, UserInfo,
+    ClusterStatus, GroupInfo, GroupOffset, GroupPartition, GroupProtocol, GroupStatus, LostRecords, MemberStatus,
+    NodeProgress, NodeState, NodeStatus, Ownership, PartitionStatus, ReplicaMove, StreamInfo, TokenInfo, TopicInfo,
+    TopicOptions, TopicSetting, TopicStatus, UserChanges, UserInfo,
 };
 pub use admin::{DiskStatus, PartitionPlacement, QuorumReplicaStatus, QuorumStatus};
 pub use bytes::Bytes;

@@ -77,8 +77,9 @@ apis! {
     SyncGroup,               0..=5  => crate::consumer_groups::classic::sync;
     Heartbeat,               0..=4  => crate::consumer_groups::classic::heartbeat;
     LeaveGroup,              0..=5  => crate::consumer_groups::classic::leave;
-    OffsetCommit,            2..=9  => crate::consumer_groups::offset_commit::commit;
-    OffsetFetch,             1..=9  => crate::consumer_groups::offset_fetch::fetch;
+    OffsetCommit,            2..=10 => crate::consumer_groups::offset_commit::commit;
+    OffsetFetch,             1..=10 => crate::consumer_groups::offset_fetch::fetch;
+    OffsetDelete,            0..=0  => crate::consumer_groups::offset_delete::delete;
     ConsumerGroupHeartbeat,  0..=1  => crate::consumer_groups::consumer::heartbeat;
 
     CreateTopics,            2..=7  => crate::admin::new_topics::create_topics;

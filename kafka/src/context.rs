@@ -63,6 +63,9 @@ pub struct Context {
     client: ClientId,
     writes: Cell<u64>,
     pub(crate) client_id: RefCell<StrBytes>,
+    pub(crate) is_librdkafka: Cell<bool>,
+    /// When a request for offsets last found no leader in a partition that could have had one.
+    pub(crate) missed_leader: Cell<Option<Duration>>,
     pub(crate) resumption: RefCell<Resumption>,
 }
 
@@ -70,9 +73,9 @@ impl Context {
     /// The context of a connection of `user`.
     pub fn new(broker: Box<dyn Broker>, settings: Settings, user: UserId) -> Self {
         let client = ClientId(u128::from(broker.random()) << 64 | u128::from(broker.random()));
-        let (writes, client_id, resumption) = Default::default();
+        let (writes, client_id, is_librdkafka, missed_leader, resumption) = Default::default();
         let fetches = FetchState::new(broker.reserve(user));
-        Self { broker, settings, user, fetches, client, writes, client_id, resumption }
+        Self { broker, settings, user, fetches, client, writes, client_id, is_librdkafka, missed_leader, resumption }
     }
 
     /// Makes one attempt at a request, which is queued at once. A request of the partition plane stays on this node.

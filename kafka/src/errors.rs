@@ -73,6 +73,8 @@ pub(crate) fn code(error: &ServerError) -> i16 {
         ErrorCode::Fenced | ErrorCode::StaleCommit | ErrorCode::StaleGeneration => Kafka::IllegalGeneration,
         ErrorCode::Revoking | ErrorCode::Rebalancing => Kafka::RebalanceInProgress,
         ErrorCode::ProtocolMismatch => Kafka::InconsistentGroupProtocol,
+        ErrorCode::MetadataTooLarge => Kafka::OffsetMetadataTooLarge,
+        ErrorCode::TopicSubscribed => Kafka::GroupSubscribedToTopic,
         ErrorCode::Denied => Kafka::TopicAuthorizationFailed,
         _ => Kafka::UnknownServerError,
     };

@@ -40,6 +40,8 @@ pub trait Socket {
 pub struct Frames {
     pub(crate) buffer: BytesMut,
     chunk: usize,
+    /// Whether they come from librdkafka. It says so before its login, when there is no context yet.
+    pub(crate) from_librdkafka: bool,
 }
 
 impl Frames {

@@ -54,6 +54,14 @@ impl Request {
         self.api.key == ApiKey::Produce
     }
 
+    /// Whether this is the ApiVersions in which librdkafka, or one of its bindings, names itself.
+    pub fn introduces_librdkafka(&self) -> bool {
+        let software =
+            (self.api.key == ApiKey::ApiVersions).then(|| Validator::new(&self.body, self.version, true).text());
+        let Some(Ok(name)) = software else { return false };
+        name.ends_with(b"rdkafka") || name.starts_with(b"confluent-kafka-")
+    }
+
     /// The header of its reply.
     pub fn begin_reply(&self) -> ResponseFrame {
         let mut out = ResponseFrame::begin();

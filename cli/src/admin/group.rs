@@ -1,6 +1,8 @@
 //! `corelog group`.
 
-use corelog_client::{GroupInfo, GroupPartition, GroupProtocol, GroupStatus, MemberStatus, Ownership, Position};
+use corelog_client::{
+    GroupInfo, GroupOffset, GroupPartition, GroupProtocol, GroupStatus, MemberStatus, Ownership, Position,
+};
 use serde_json::{Value, json};
 
 use crate::connection::Connection;
@@ -43,6 +45,21 @@ pub enum Command {
         #[arg(long, value_name = "POSITION", allow_hyphen_values = true, value_parser = values::position)]
         to: Position,
     },
+    /// List the committed offsets, with their metadata
+    Offsets(Group),
+    /// Delete the committed offsets of a topic that no member reads
+    DeleteOffsets {
+        #[command(flatten)]
+        group: Group,
+        /// The topic whose offsets to delete
+        #[arg(long, value_parser = values::name)]
+        topic: String,
+        /// Only this partition
+        #[arg(long, value_name = "N")]
+        partition: Option<u32>,
+        #[command(flatten)]
+        confirmation: Confirmation,
+    },
 }
 
 #[derive(clap::Args)]
@@ -80,6 +97,15 @@ impl Command {
                 let json = json!({"name": name, "partitions": Value::from_iter(json)});
                 connection.show(json, table(["TOPIC", "PARTITION", "COMMITTED"], rows))
             }
+            Self::Offsets(Group { name }) => show_offsets(connection, &name, &client.committed_offsets(&name).await?),
+            Self::DeleteOffsets { group: Group { name }, topic, partition, confirmation } => {
+                let place = partition.map_or_else(String::new, |only| format!("partition {only} of "));
+                let what = format!("the offsets of group {name} in {place}topic {topic}");
+                confirmation.require(&format!("delete {what}"))?;
+                client.delete_offsets(&name, &topic, partition).await?;
+                let json = json!({"name": name, "topic": topic, "partition": partition, "deleted": true});
+                connection.show(json, format!("deleted {what}"))
+            }
         }
     }
 }
@@ -103,6 +129,19 @@ fn show_list(connection: &Connection, groups: &[GroupInfo]) -> Result {
         Value::from_iter(json),
         table(["GROUP", "GENERATION", "MEMBERS", "PROTOCOL", "TOPICS"], groups.iter().map(row)),
     )
+}
+
+fn show_offsets(connection: &Connection, name: &str, offsets: &[GroupOffset]) -> Result {
+    let json = offsets.iter().map(|GroupOffset { partition: at, offset, metadata, .. }| {
+        json!({"topic": at.topic, "partition": at.partition, "committed": offset, "metadata": metadata})
+    });
+    let rows = offsets.iter().map(|GroupOffset { partition: at, offset, metadata, .. }| {
+        // Any client may have written it, so it must not reach the terminal as control codes.
+        let metadata = or_dash((!metadata.is_empty()).then(|| metadata.escape_debug()));
+        [at.topic.to_string(), at.partition.to_string(), offset.to_string(), metadata]
+    });
+    let json = json!({"name": name, "partitions": Value::from_iter(json)});
+    connection.show(json, table(["TOPIC", "PARTITION", "COMMITTED", "METADATA"], rows))
 }
 
 fn protocol(group: &GroupInfo) -> Option<&'static str> {

@@ -34,6 +34,20 @@ fn a_group_without_members_lists_every_partition_with_its_lag() {
 }
 
 #[test]
+fn offsets_are_listed_and_deleted() {
+    let cluster = Cluster::with_orders(1, 2, numbered(0..10));
+    cluster.run("consume orders --group billing --until-end").ok();
+    let listed = || cluster.json("group offsets billing")["partitions"].take();
+    cluster.run("group seek billing --topic orders --to earliest").ok();
+
+    cluster.run("group delete-offsets billing --topic orders").fails(2, "--yes");
+    cluster.run("group delete-offsets billing --topic orders --partition 0 --yes").ok();
+    assert_eq!(listed(), json!([{"topic": "orders", "partition": 1, "committed": 0, "metadata": ""}]));
+    cluster.run("group delete-offsets billing --topic orders --yes").ok();
+    assert_eq!(listed(), json!([]));
+}
+
+#[test]
 fn a_count_commits_exactly_what_was_printed() {
     let cluster = Cluster::with_orders(1, 1, numbered(0..100));
 

@@ -11,6 +11,7 @@ use corelog_protocol::messages::{
 };
 use corelog_protocol::{ConsumerGroupId, DEFAULT_STREAM, ErrorCode, Offset, QualifiedName};
 
+use super::offsets::own_partitions;
 use crate::calls::{all_written, beyond_the_end};
 use crate::{Client, Error, Position, Result, TopicPartition};
 
@@ -54,7 +55,7 @@ pub struct GroupStatus {
     pub info: GroupInfo,
     /// Its members, by id.
     pub members: Vec<MemberStatus>,
-    /// Every partition of its topics.
+    /// Every partition of its topics, and then those of other topics in which it has committed an offset.
     pub partitions: Vec<GroupPartition>,
 }
 
@@ -138,11 +139,13 @@ impl Client {
     pub async fn describe_group(&self, name: &str) -> Result<GroupStatus> {
         let deadline = self.engine.deadline();
         let group = self.find_group(name).await?;
-        let mut owners = Vec::new();
-        for ((_, topic), partitions) in group.summary.topics.iter().zip(&group.partitions) {
-            let topic: Arc<str> = topic.to_string().into();
-            owners.extend((0..).zip(partitions).map(|(number, it)| (TopicPartition::new(topic.clone(), number), it)));
-        }
+        let unowned = |(name, placement): (_, Arc<Placement>)| {
+            (name, messages::Ownership { placement: Arc::unwrap_or_clone(placement), owner: None, target: None })
+        };
+        let unread: Vec<_> = self.unread_partitions(&group).await?.into_iter().map(unowned).collect();
+        let mut owners: Vec<_> = own_partitions(&group).collect();
+        let own = owners.len();
+        owners.extend(unread.iter().map(|(name, ownership)| (name.clone(), ownership)));
         let placements: Vec<_> = owners.iter().map(|(_, it)| Arc::new(it.placement.clone())).collect();
         let lags = self.lags(group.summary.id, &placements, deadline).await?;
         let ages = self.lag_times(&placements, &lags, deadline).await?;
@@ -151,7 +154,9 @@ impl Client {
         let mut partitions = Vec::with_capacity(owners.len());
         for (((name, ownership), lag), age) in owners.into_iter().zip(&lags).zip(ages) {
             owned.entry(ownership.owner).or_default().push(name.clone());
-            partitions.push(group_partition(name, ownership, lag, age));
+            if partitions.len() < own || lag.progress.committed.is_some() {
+                partitions.push(group_partition(name, ownership, lag, age));
+            }
         }
         let mut hosts = group.origins.into_iter().map(|origin| origin.host);
         let member = |member: messages::MemberDescription| MemberStatus {
@@ -193,7 +198,7 @@ impl Client {
         Ok(numbers.into_iter().zip(offsets).collect())
     }
 
-    async fn find_group(&self, text: &str) -> Result<ConsumerGroupDescription> {
+    pub(super) async fn find_group(&self, text: &str) -> Result<ConsumerGroupDescription> {
         match self.call(DescribeConsumerGroup { name: QualifiedName::parse_group(text)? }).await {
             Err(error) => self.in_default_stream(text, error).await,
             found => found,

@@ -67,6 +67,8 @@ impl Retry {
                 | Claim
                 | FetchOffsets
                 | ReadLag
+                | ReadOffsets
+                | LocateOffsets
                 | ListUsers
                 | ListTokens
         );

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use corelog_protocol::limits;
 use corelog_protocol::messages::{Part, PartitionCall, Placement};
 
 use super::Retry;
@@ -93,7 +92,7 @@ impl<C: PartitionCall<Ask: Clone>, T> Scatter<C, T> {
         }
         for (route, mut rest) in by_route {
             while !rest.is_empty() {
-                let jobs = rest.split_off(rest.len().saturating_sub(limits::PARTITIONS_PER_REQUEST));
+                let jobs = rest.split_off(rest.len().saturating_sub(C::OPERATION.partition_limit()));
                 let mut call = self.template.clone();
                 call.parts_mut()
                     .extend(jobs.iter().map(|job| Part { group: job.placement.group, ask: job.ask.clone() }));

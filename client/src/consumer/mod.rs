@@ -26,7 +26,7 @@ use std::pin::Pin;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
 
-use corelog_protocol::messages::DescribeConsumerGroup;
+use corelog_protocol::messages::{CommittedOffset, DescribeConsumerGroup};
 use corelog_protocol::{ErrorCode, QualifiedName};
 use futures_core::Stream;
 use tokio::sync::oneshot;
@@ -130,7 +130,7 @@ impl Consumer {
             };
             let wait = |state: &mut PartitionState| {
                 state.commits.requested = Some(state.shown());
-                await_commit(state, state.shown())
+                await_commit(state, state.shown(), "")
             };
             let waits: Vec<_> = inbox.live().filter(|state| state.placed).filter(open).map(wait).collect();
             (inbox.forfeited.clone().or_else(|| inbox.fatal.clone()).map_or(Ok(()), Err), waits)
@@ -147,11 +147,23 @@ impl Consumer {
     ///
     /// It needs [`ConsumerOptions::manual_commit`], since the next automatic commit would undo it.
     pub async fn commit_offset(&self, partition: &TopicPartition, next_offset: u64) -> Result<()> {
+        self.commit_with_metadata(partition, next_offset, "").await
+    }
+
+    /// Like [`commit_offset`](Consumer::commit_offset), and keeps up to 4,096 bytes of text with the offset until the
+    /// next commit. [`Client::committed_offsets`] and Kafka's clients read it.
+    pub async fn commit_with_metadata(
+        &self,
+        partition: &TopicPartition,
+        next_offset: u64,
+        metadata: &str,
+    ) -> Result<()> {
+        CommittedOffset::check_metadata(metadata)?;
         let wait = {
             let mut inbox = self.receiver.inbox();
             require_manual_commits(&inbox)?;
             inbox.task.wake();
-            await_commit(inbox.find(partition)?, next_offset)
+            await_commit(inbox.find(partition)?, next_offset, metadata)
         };
         wait.await
     }
@@ -229,9 +241,11 @@ fn require_manual_commits(inbox: &Inbox) -> Result<()> {
     if inbox.automatic_commits { Err(Error::coded(ErrorCode::InvalidArgument, message)) } else { Ok(()) }
 }
 
-fn await_commit(state: &mut PartitionState, offset: u64) -> impl Future<Output = Result<()>> + use<> {
+fn await_commit(state: &mut PartitionState, offset: u64, metadata: &str) -> impl Future<Output = Result<()>> + use<> {
     let (waiter, answer) = oneshot::channel();
-    state.commits.request(offset).waiters.push(waiter);
+    let wish = state.commits.request(offset);
+    wish.metadata = metadata.to_owned();
+    wish.waiters.push(waiter);
     async {
         answer.await.unwrap_or_else(|_| {
             let message = "the session ended during the commit; the partition's next owner may read the records again";

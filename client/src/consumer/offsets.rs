@@ -3,7 +3,7 @@
 use std::task::Context;
 use std::time::Duration;
 
-use corelog_protocol::messages::{Claim, Commit, CommitAt, Joined, OffsetSpec, Progress};
+use corelog_protocol::messages::{Claim, Commit, CommitAt, Joined, OffsetSpec, Progress, StoreAt, StoreOffsets};
 use corelog_protocol::{ConsensusGroupId, Offset};
 
 use super::fetcher::give_up_or_rest;
@@ -20,6 +20,8 @@ pub(super) struct Offsets {
     timeout: Duration,
     claims: Scatter<Claim, FencingToken>,
     commits: Scatter<Commit, (FencingToken, PendingCommit)>,
+    /// The commits with metadata. The others also work before a cluster has finished its upgrade.
+    stores: Scatter<StoreOffsets, (FencingToken, PendingCommit)>,
     /// The first commit that has failed since this was cleared, unless by the loss of its partition.
     pub failure: Option<Error>,
 }
@@ -33,6 +35,7 @@ impl Offsets {
             timeout: client.engine.timeout,
             claims: Scatter::new(client, Claim { consumer_group: group, member: Some(member), partitions: Vec::new() }),
             commits: Scatter::new(client, Commit { consumer_group: group, partitions: Vec::new() }),
+            stores: Scatter::new(client, StoreOffsets { consumer_group: group, partitions: Vec::new() }),
             failure: None,
         }
     }
@@ -78,14 +81,22 @@ impl Offsets {
     pub fn commit(&mut self, inbox: &mut Inbox, cx: &mut Context<'_>, now: Duration) {
         loop {
             for state in inbox.live().filter(|state| state.is_claimed() && !state.commits.in_flight) {
-                let Some(wish) = state.commits.wish.take() else { continue };
+                let Some(mut wish) = state.commits.wish.take() else { continue };
                 state.commits.in_flight = true;
                 state.commits.last_number += 1;
                 let at =
                     CommitAt { epoch: state.epoch, number: state.commits.last_number, offset: Offset(wish.offset) };
-                self.commits.push((state.token(), wish), state.placement.clone(), at, now + self.timeout);
+                let (placement, deadline) = (state.placement.clone(), now + self.timeout);
+                if wish.metadata.is_empty() {
+                    self.commits.push((state.token(), wish), placement, at, deadline);
+                } else {
+                    let mut at = StoreAt::from(at);
+                    at.committed.iter_mut().for_each(|it| it.metadata = std::mem::take(&mut wish.metadata));
+                    self.stores.push((state.token(), wish), placement, at, deadline);
+                }
             }
-            let ended = self.commits.poll(cx);
+            let mut ended = self.commits.poll(cx);
+            ended.extend(self.stores.poll(cx));
             if ended.is_empty() {
                 return;
             }

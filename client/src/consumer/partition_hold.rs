@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use corelog_protocol::messages::CommittedOffset;
+
 use super::inbox::{SharedInbox, not_assigned};
 use super::partition_state::FencingToken;
 use super::{await_commit, require_manual_commits};
@@ -36,11 +38,17 @@ impl PartitionHold {
     /// Like [`Consumer::commit_offset`](crate::Consumer::commit_offset). It fails once the partition has been taken
     /// away, even if it has come back.
     pub async fn commit_offset(&self, next_offset: u64) -> Result<()> {
+        self.commit_with_metadata(next_offset, "").await
+    }
+
+    /// The same for [`Consumer::commit_with_metadata`](crate::Consumer::commit_with_metadata).
+    pub async fn commit_with_metadata(&self, next_offset: u64, metadata: &str) -> Result<()> {
+        CommittedOffset::check_metadata(metadata)?;
         let wait = {
             let mut inbox = lock(&self.inbox);
             require_manual_commits(&inbox)?;
             inbox.task.wake();
-            await_commit(inbox.granted(self.token).ok_or_else(|| not_assigned(&self.partition))?, next_offset)
+            await_commit(inbox.granted(self.token).ok_or_else(|| not_assigned(&self.partition))?, next_offset, metadata)
         };
         wait.await
     }

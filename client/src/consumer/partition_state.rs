@@ -51,6 +51,7 @@ pub(super) enum Revocation {
 /// An offset to commit, and who waits for that.
 pub(super) struct PendingCommit {
     pub offset: u64,
+    pub metadata: String,
     pub waiters: Vec<oneshot::Sender<Result<()>>>,
 }
 
@@ -74,8 +75,9 @@ pub(super) struct Commits {
 
 impl Commits {
     pub fn request(&mut self, offset: u64) -> &mut PendingCommit {
-        let wish = self.wish.get_or_insert_with(|| PendingCommit { offset, waiters: Vec::new() });
-        wish.offset = offset;
+        let wish =
+            self.wish.get_or_insert_with(|| PendingCommit { offset, metadata: String::new(), waiters: Vec::new() });
+        (wish.offset, wish.metadata) = (offset, String::new());
         wish
     }
 

@@ -6,6 +6,7 @@ use corelog_protocol::messages::{
 use corelog_protocol::{Flag, NodeId, ProducerId, Reply, Request, Timestamp, UserId};
 
 use crate::access::visibility::{list_tokens, list_users};
+use crate::consumer_groups::offset_deletion;
 use crate::consumer_groups::{Admission, ConsumerGroups, Context, heartbeat, offsets, record_generation, subscription};
 use crate::describe::{
     describe_cluster, describe_group, describe_settings, describe_topic, list_groups, list_streams, list_topics,
@@ -86,6 +87,8 @@ fn check(view: &View, user: UserId, request: &Request) -> Result<Option<Reply>> 
         Request::DeleteEmptyGroup(delete) => groups.check_empty(ctx, &delete.name).map(|()| None),
         Request::ConsumerHeartbeat(beat) => heartbeat::check(groups, ctx, beat),
         Request::ResetConsumerGroup(reset) => groups.check_reset(ctx, &reset.name).map(|_| None),
+        Request::BeginOffsetDeletion(begin) => offset_deletion::check(groups, ctx, begin).map(|_| None),
+        Request::FinishOffsetDeletion(finish) => groups.find(streams, &finish.name).map(|_| None),
         Request::LeaveConsumerGroup(leave) => groups.member(leave.session).map(|_| None),
         Request::ExpireMember(expire) => groups.member(expire.session).map(|_| None),
         Request::ForceTransfer(force) => Ok(groups.overdue(force)?.is_empty().then_some(Reply::ForceTransfer(Done {}))),
@@ -163,6 +166,8 @@ fn execute_on_consumer_groups((groups, ctx): (&mut ConsumerGroups, Context), req
         }
         Request::RecordGeneration(record) => record_generation(groups, ctx, record).map(Reply::RecordGeneration),
         Request::OpenOffsets(open) => offsets::open_offsets(groups, ctx, &open).map(Reply::PrepareCommit),
+        Request::BeginOffsetDeletion(it) => offset_deletion::begin(groups, ctx, &it).map(Reply::BeginOffsetDeletion),
+        Request::FinishOffsetDeletion(it) => offset_deletion::finish(groups, ctx, &it).map(Reply::FinishOffsetDeletion),
         // Only the logs of earlier releases hold this read.
         Request::LocateOffsets(locate) => offsets::locate_offsets(groups, ctx, &locate).map(Reply::LocateOffsets),
         Request::ResetConsumerGroup(reset) => groups.reset(ctx, &reset.name).map(Reply::ResetConsumerGroup),

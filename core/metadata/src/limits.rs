@@ -30,6 +30,10 @@ pub const NAMED_TOPICS: usize = 10_000;
 pub const PATTERN_BYTES: usize = 8 << 10;
 /// The partitions of all topics of one consumer group.
 pub const PARTITIONS_PER_GROUP: usize = 100_000;
+/// The topics that one consumer group lists because it has offsets in them, although it does not read them.
+pub const UNREAD_TOPICS_PER_GROUP: usize = 10_000;
+/// The same for all groups together. They take up to 5 MiB of a snapshot, and 13 bytes for each group.
+pub const UNREAD_TOPICS: usize = 250_000;
 /// The assignors that a member of a classic group may offer.
 pub const ASSIGNORS_PER_MEMBER: usize = 16;
 /// The longest session timeout of a Kafka client.

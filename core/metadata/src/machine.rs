@@ -3,6 +3,7 @@
 use corelog_protocol::messages::{Done, FORMAT_2, Joined};
 use corelog_protocol::{DEFAULT_STREAM, Flag, LogChecksum, NodeId, Reply, Request, Revision, UserId};
 
+use crate::consumer_groups::unread;
 use crate::reply_cache::{ReplyCache, Write};
 use crate::{BootstrapConfig, Command, Result, View, dispatch};
 
@@ -79,6 +80,7 @@ impl Metadata {
             Request::AdvanceClock(_) => Ok(Reply::AdvanceClock(self.advance_clock())),
             _ => dispatch::execute(&mut self.view, command),
         };
+        unread::settle(self.view.consumer_groups_mut(UserId::NODE));
         changes.append(&mut self.view.consumer_groups.changes.0);
         let rearranges = !operation.has(Flag::KeepsReplicas) || moves != self.view.topics.move_count();
         self.view.topics.finish_command(revision, rearranges);

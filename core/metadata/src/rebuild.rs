@@ -6,7 +6,7 @@ use std::sync::Arc;
 use corelog_protocol::messages::NodeState;
 use corelog_protocol::{NodeId, ReplicaId, Revision, UserId};
 
-use crate::consumer_groups::void_shared_epochs;
+use crate::consumer_groups::{unread, void_shared_epochs};
 use crate::counters::Counters;
 use crate::{ConsumerGroups, Metadata, Partition, Replica, Result, Topics, View};
 
@@ -85,6 +85,8 @@ fn leap(view: &mut View, ids: u64, producers: u64) {
     }
     groups.changes.0.clear();
     void_shared_epochs(groups);
+    groups.unread.renew(ctx.revision);
+    unread::settle((groups, ctx));
 }
 
 fn raise_generations(groups: &mut ConsumerGroups, raised: impl Fn(u64) -> u64) {

@@ -13,7 +13,7 @@ use corelog_protocol::tagged::{SectionError, Sections, write_section, write_unle
 use corelog_protocol::{ClusterId, DEFAULT_STREAM, DirectoryId, NodeId, Revision, StreamId, TopicId, UserId};
 
 use crate::access::AccessImage;
-use crate::consumer_groups::GroupImage;
+use crate::consumer_groups::{GroupImage, unread};
 use crate::counters::{Counter, Counters, topic_id};
 use crate::limits::{CONSUMER_GROUPS, MOVES, NODES};
 use crate::nodes::check_registration;
@@ -33,6 +33,7 @@ const GROUP_USE: u16 = 2;
 /// The members that do not read all of their groups' topics.
 const OWN_TOPICS: u16 = 3;
 const LOG_CHECKSUM: u16 = 9;
+const UNREAD_TOPICS: u16 = 10;
 /// All but the retention limits of format 1, for each topic that has any.
 const TOPIC_SETTINGS: u16 = 18;
 const NODE_SETTINGS: u16 = 19;
@@ -85,6 +86,7 @@ struct Image {
     clock: u32,
     topics: Vec<Arc<Topic>>,
     groups: Vec<GroupImage>,
+    unread: unread::UnreadImage,
     access: AccessImage,
 }
 
@@ -113,6 +115,7 @@ impl Metadata {
             members.filter_map(|it| Some((it.id.0, it.own_topics.as_ref()?.iter().map(|id| id.0).collect())));
         write_unless_default::<BTreeMap<u64, Vec<u128>>>(&mut bytes, OWN_TOPICS, &own_topics.collect());
         self.log_checksum.iter().for_each(|checksum| write_section(&mut bytes, LOG_CHECKSUM, checksum));
+        write_unless_default(&mut bytes, UNREAD_TOPICS, &groups.unread.image());
         stored::groups::write(groups, &mut bytes);
         let settings = view.topics().map(|topic| (topic.id.0, topic.settings.others.pairs()));
         let settings: BTreeMap<u128, Pairs> = settings.filter(|(_, pairs)| !pairs.is_empty()).collect();
@@ -149,8 +152,14 @@ impl Metadata {
     fn decode(snapshot: &[u8]) -> Result<Self, Fault> {
         let body = snapshot.get(1..).ok_or("it is empty")?;
         let ((head, topics, groups, access, shared_answers), mut sections) = Sections::after::<Parts>(body)?;
-        let mut image =
-            Image { head: head.load(), clock: 0, topics: topics.load(), groups: groups.load(), access: access.load() };
+        let mut image = Image {
+            head: head.load(),
+            clock: 0,
+            topics: topics.load(),
+            groups: groups.load(),
+            unread: Vec::new(),
+            access: access.load(),
+        };
         let answers_by_user = sections.take(ANSWERS_BY_USER)?.unwrap_or_default();
         let answers = ReplyCache::restore(shared_answers, answers_by_user, image.head.revision);
         let answers = answers.ok_or("its remembered answers are wrong")?;
@@ -165,6 +174,7 @@ impl Metadata {
         }
         require(own_topics.is_empty(), "it lists the topics of an unknown member")?;
         let log_checksum = sections.take(LOG_CHECKSUM)?;
+        image.unread = sections.take(UNREAD_TOPICS)?.unwrap_or_default();
         let group_settings = stored::groups::read(&mut sections, &mut image.groups)?;
         restore_settings(&mut image.topics, sections.take(TOPIC_SETTINGS)?.unwrap_or_default())?;
         let node_settings = sections.take(NODE_SETTINGS)?.unwrap_or_default();
@@ -243,6 +253,7 @@ impl Image {
         let ((groups, ctx), mut sessions) = (view.consumer_groups_mut(UserId::NODE), BTreeSet::new());
         groups.clock = self.clock;
         self.groups.into_iter().try_for_each(|group| group.restore(groups, ctx, &mut sessions))?;
+        unread::restore(&mut view, self.unread)?;
         require(footprint::check_room(&view.topics, &view.consumer_groups, 0).is_ok(), "it holds too much")?;
         view.access = self.access.restore(revision)?;
         view.reset_journals();

@@ -1,7 +1,7 @@
 //! The entries of a partition's log that hold no records.
 
 use bytes::Bytes;
-use corelog_protocol::messages::CommitAt;
+use corelog_protocol::messages::{CommitAt, StoreAt};
 use corelog_protocol::{ConsumerGroupId, Epoch, Index, Offset};
 use serde::{Deserialize, Serialize};
 
@@ -13,7 +13,7 @@ pub const KIND_RECORDS: u8 = 16;
 pub const KIND_COMMAND: u8 = 17;
 
 /// A change to a partition other than new records. Stored, so variants are only ever added at the end.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Command {
     /// Raises a consumer group's fence.
     Claim {
@@ -51,6 +51,13 @@ pub enum Command {
         last: Index,
         /// The offset of the next record. Their placeholders may claim any below it.
         end: Offset,
+    },
+    /// Raises a consumer group's fence, and stores or deletes its offset with the metadata. It needs format 2.
+    Store {
+        /// The group.
+        consumer_group: ConsumerGroupId,
+        /// The write.
+        at: StoreAt,
     },
 }
 

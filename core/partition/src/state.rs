@@ -4,8 +4,8 @@ use std::ops::{Range, RangeInclusive};
 
 use bytes::Bytes;
 use corelog_protocol::batch::BatchHeader;
-use corelog_protocol::messages::Progress;
-use corelog_protocol::tagged::{write_section, write_unless_default};
+use corelog_protocol::messages::{CommittedOffset, Progress};
+use corelog_protocol::tagged::{SectionError, write_section, write_unless_default};
 use corelog_protocol::{ConsumerGroupId, ErrorCode, Index, LogChecksum, Offset, ServerError, Timestamp};
 use serde::{Deserialize, Serialize};
 
@@ -19,6 +19,7 @@ const GAPS: u16 = 1;
 const ACCEPTED_LOSSES: u16 = 2;
 const LOG_CHECKSUM: u16 = 3;
 const END_IS_ESTIMATE: u16 = 4;
+const COMMIT_DETAILS: u16 = 10;
 
 /// A partition's committed state. It holds no records: those stay in the log.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -94,6 +95,11 @@ impl Partition {
         Progress { committed, start: self.start, end: self.end }
     }
 
+    /// All that a consumer group has committed.
+    pub fn committed(&self, consumer_group: ConsumerGroupId) -> Option<CommittedOffset> {
+        self.cursors.get(consumer_group)?.committed()
+    }
+
     /// Whether any entries that have been given up are still in the log.
     pub fn has_accepted_losses(&self) -> bool {
         !self.accepted_losses.is_empty()
@@ -154,8 +160,12 @@ impl Partition {
     /// Applies a committed command. A refusal changes nothing, on every replica alike.
     pub fn apply_command(&mut self, command: Command) -> Result<(), ServerError> {
         match command {
-            Command::Claim { consumer_group, epoch } => self.cursors.claim(consumer_group, epoch)?,
-            Command::Commit { consumer_group, at } => self.cursors.commit(consumer_group, at, self.end)?,
+            Command::Claim { consumer_group, .. }
+            | Command::Commit { consumer_group, .. }
+            | Command::Store { consumer_group, .. } => {
+                let cursor = self.cursors.after(self.cursors.get(consumer_group), &command, self.end)?;
+                self.cursors.put(consumer_group, cursor);
+            }
             Command::Forget { consumer_group } => self.cursors.forget(consumer_group),
             Command::Trim { start, through } if start > self.start => {
                 self.readable(start)?;
@@ -186,6 +196,7 @@ impl Partition {
                 write_section(&mut bytes, END_IS_ESTIMATE, &());
             }
         }
+        write_unless_default(&mut bytes, COMMIT_DETAILS, &self.cursors.details());
         bytes.into()
     }
 
@@ -196,6 +207,8 @@ impl Partition {
             state.accepted_losses = sections.take(ACCEPTED_LOSSES)?.unwrap_or_default();
             state.log_checksum = sections.take(LOG_CHECKSUM)?;
             state.end_is_estimate = sections.take::<()>(END_IS_ESTIMATE)?.is_some();
+            let details = sections.take(COMMIT_DETAILS)?.unwrap_or_default();
+            state.cursors.restore_details(details).ok_or(SectionError::BadSection(COMMIT_DETAILS))?;
             Ok(())
         })?;
         if state.start > state.end || state.end.0 > i64::MAX as u64 {

@@ -6,9 +6,8 @@
 
 use std::collections::BTreeMap;
 
-use corelog_protocol::{ConsumerGroupId, Epoch, Index, ServerError};
+use corelog_protocol::{ConsumerGroupId, Index, ServerError};
 
-use crate::cursors::fenced;
 use crate::{Command, Partition};
 
 /// What a leader has done in its term with the claims and commits of each consumer group. Drop it when the term ends.
@@ -24,30 +23,26 @@ struct Latest {
 
 impl UncommittedOffsets {
     /// The outcome of a claim or a commit that needs no entry. It holds only if the leader has no successor yet.
-    pub fn answer(&mut self, state: &Partition, applied: Index, command: Command) -> Option<Result<(), ServerError>> {
-        let (Command::Claim { consumer_group, .. } | Command::Commit { consumer_group, .. }) = command else {
-            return None;
-        };
+    pub fn answer(
+        &mut self,
+        state: &Partition,
+        applied: Index,
+        consumer_group: ConsumerGroupId,
+        command: &Command,
+    ) -> Option<Result<(), ServerError>> {
         let latest = self.0.get(&consumer_group);
         if latest.is_some_and(|latest| latest.logged > applied) {
             return None;
         }
-        let Some(mut before) = state.cursors.get(consumer_group) else {
-            return if let Command::Commit { at, .. } = command { Some(Err(fenced(at.epoch, Epoch(0)))) } else { None };
-        };
-        before.number = before.number.max(latest.map_or(0, |latest| latest.unlogged));
-        let mut after = before;
-        let outcome = match command {
-            Command::Claim { epoch, .. } => after.claim(epoch),
-            Command::Commit { at, .. } => after.commit(at, state.end()),
-            _ => return None,
-        };
-        if outcome.is_err() {
-            return Some(outcome);
+        let mut before = state.cursors.get(consumer_group).cloned();
+        if let Some((before, latest)) = before.as_mut().zip(latest) {
+            before.number = before.number.max(latest.unlogged);
         }
-        if (after.fence, after.offset) != (before.fence, before.offset) || after.number - before.number > 1 {
-            return None;
-        }
+        let after = match state.cursors.after(before.as_ref(), command, state.end()) {
+            Ok(after) => after,
+            Err(refusal) => return Some(Err(refusal)),
+        };
+        before.filter(|before| after.holds_the_same(before) && after.number - before.number <= 1)?;
         self.0.entry(consumer_group).or_default().unlogged = after.number;
         Some(Ok(()))
     }

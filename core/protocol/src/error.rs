@@ -139,6 +139,10 @@ error_codes! {
     StaleGeneration = 86, Final;
     /// The group's members speak another protocol, or share no assignor with this one.
     ProtocolMismatch = 87, Final;
+    /// A commit's metadata is too long, or the partition holds as much metadata as it may.
+    MetadataTooLarge = 120, Final;
+    /// A member of the group reads the topic whose offsets were to be deleted.
+    TopicSubscribed = 121, Final;
 
     /// The cluster requires a login, and the connection has made none.
     LoginRequired = 100, Final;

@@ -12,6 +12,10 @@ pub const FRAME_BYTES: usize = 16 << 20;
 pub const REQUEST_CONTROL_BYTES: usize = 1 << 20;
 /// The partitions that one request may name.
 pub const PARTITIONS_PER_REQUEST: usize = 10_000;
+/// The same for a request that stores or reads offsets with their metadata, so that those fit 1 MiB.
+pub const OFFSETS_PER_REQUEST: usize = 240;
+/// The bytes of a committed offset's metadata.
+pub const OFFSET_METADATA_BYTES: usize = 4 << 10;
 /// The bytes of batches in one fetch reply. A larger `max_bytes` is lowered to this.
 pub const FETCH_BYTES: usize = 8 << 20;
 /// The longest that a fetch or a sync waits. A longer wait is lowered to this.

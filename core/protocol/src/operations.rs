@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::frame::{Body, Frame, FrameWriter, Header, Kind, decode_body, encode_body};
 use crate::messages::*;
-use crate::{ConsensusGroupId, ErrorCode, Privilege, Revision, ServerError, scatter};
+use crate::{ConsensusGroupId, ErrorCode, Privilege, Revision, ServerError, limits, scatter};
 
 /// Where an operation is served.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -303,6 +303,8 @@ operations! {
     FetchOffsets                 = 57,  Partition, Describe => Outcomes<Progress>;
     AcceptLoss                   = 58,  Partition, Manage   => Outcomes<Losses>;
     ReadLag                      = 59,  Partition, Describe => Outcomes<PartitionLag>;
+    StoreOffsets                 = 70,  Partition, Consume  => Outcomes<Done>, since FORMAT_2;
+    ReadOffsets                  = 71,  Partition, Describe => Outcomes<Option<CommittedOffset>>, since FORMAT_2;
 
     JoinClassicGroup             = 60,  Metadata,  Consume  => ClassicJoined;
     SyncClassicGroup             = 61,  Metadata,  Consume  => ClassicSynced;
@@ -310,6 +312,8 @@ operations! {
     LeaveClassicGroup            = 63,  Metadata,  Consume  => Done;
     PrepareCommit                = 64,  Metadata,  Consume  => CommitPrepared;
     LocateOffsets                = 65,  Metadata,  Describe => OffsetsLocated;
+    BeginOffsetDeletion          = 72,  Metadata,  Manage   => ResetGranted, since FORMAT_2;
+    FinishOffsetDeletion         = 73,  Metadata,  Manage   => Done, since FORMAT_2;
     DeleteEmptyGroup             = 66,  Metadata,  Manage   => Done, [UsesReserve];
     ConsumerHeartbeat            = 69,  Metadata,  Consume  => ConsumerAssigned, [Heartbeat];
     AlterConsumerGroup           = 75,  Metadata,  Manage   => Done, since FORMAT_2;
@@ -336,6 +340,16 @@ operations! {
     OpenOffsets                  = 111, Metadata,  Internal => CommitPrepared;
     AdvanceClock                 = 112, Metadata,  Internal => Done, since FORMAT_2;
     ConfirmAccess                = 113, Metadata,  Internal => AccessConfirmed, since FORMAT_2;
+}
+
+impl Operation {
+    /// The partitions that one of its requests may name.
+    pub fn partition_limit(self) -> usize {
+        match self {
+            Self::StoreOffsets | Self::ReadOffsets => limits::OFFSETS_PER_REQUEST,
+            _ => limits::PARTITIONS_PER_REQUEST,
+        }
+    }
 }
 
 impl Request {

@@ -4,7 +4,10 @@ pub(crate) mod classic;
 pub(crate) mod consumer;
 pub(crate) mod coordinator;
 pub(crate) mod offset_commit;
+pub(crate) mod offset_delete;
 pub(crate) mod offset_fetch;
+mod offset_partitions;
+mod offset_requests;
 
 use corelog_protocol::limits::REQUEST_CONTROL_BYTES;
 use corelog_protocol::messages::KafkaSession;

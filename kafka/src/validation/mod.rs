@@ -113,8 +113,7 @@ impl<'a> Validator<'a> {
     fn shape(&mut self, shape: Shape) -> Result<(), ConnectionError> {
         let length = match shape {
             Shape::Fixed(length) => length,
-            Shape::Text if !self.flexible => nullable(i16::from_be_bytes(self.array()?).into())?,
-            Shape::Text => self.length()?,
+            Shape::Text => return self.text().map(drop),
             Shape::Blob => self.length().inspect(|length| self.blob_bytes += length)?,
             Shape::List(item) => return self.list(*item),
             Shape::Rows(fields) => return self.list(Shape::Fields(fields)),
@@ -124,6 +123,12 @@ impl<'a> Validator<'a> {
             Shape::Tagged(..) => 0,
         };
         self.take(length).map(drop)
+    }
+
+    /// Reads a string's bytes. A null has none.
+    pub fn text(&mut self) -> Result<&'a [u8], ConnectionError> {
+        let length = if self.flexible { self.length()? } else { nullable(i16::from_be_bytes(self.array()?).into())? };
+        self.take(length)
     }
 
     fn list(&mut self, item: Shape) -> Result<(), ConnectionError> {
@@ -136,7 +141,7 @@ impl<'a> Validator<'a> {
         if self.items > ITEMS { Err(ConnectionError::TooManyItems(ITEMS)) } else { Ok(count) }
     }
 
-    fn length(&mut self) -> Result<usize, ConnectionError> {
+    pub fn length(&mut self) -> Result<usize, ConnectionError> {
         if self.flexible {
             Ok(self.varint()?.saturating_sub(1) as usize)
         } else {
@@ -144,7 +149,7 @@ impl<'a> Validator<'a> {
         }
     }
 
-    fn varint(&mut self) -> Result<u32, ConnectionError> {
+    pub fn varint(&mut self) -> Result<u32, ConnectionError> {
         let mut value = 0_u64;
         for shift in [0, 7, 14, 21, 28] {
             let [byte] = self.array()?;
@@ -156,7 +161,7 @@ impl<'a> Validator<'a> {
         Err(ConnectionError::Malformed("a length has more than 32 bits".into()))
     }
 
-    fn array<const N: usize>(&mut self) -> Result<[u8; N], ConnectionError> {
+    pub fn array<const N: usize>(&mut self) -> Result<[u8; N], ConnectionError> {
         let (array, rest) = self.rest.split_first_chunk().ok_or_else(cut_short)?;
         self.rest = rest;
         Ok(*array)

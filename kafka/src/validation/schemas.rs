@@ -74,13 +74,22 @@ pub(crate) const fn schema(key: ApiKey) -> &'static [Shape] {
         ApiKey::SyncGroup => &[Text, I32, Text, Since(3, &Text), Since(5, &Text), Since(5, &Text), Rows(&[Text, Blob])],
         ApiKey::Heartbeat => &[Text, I32, Text, Since(3, &Text)],
         ApiKey::LeaveGroup => &[Text, Until(2, &Text), Since(3, &Rows(&[Text, Text, Since(5, &Text)]))],
-        ApiKey::OffsetCommit => {
-            &[Text, I32, Text, Since(7, &Text), Until(4, &I64), Rows(&[Text, Rows(&[I32, I64, Since(6, &I32), Text])])]
-        }
+        ApiKey::OffsetCommit => &[
+            Text,
+            I32,
+            Text,
+            Since(7, &Text),
+            Until(4, &I64),
+            Rows(&[Until(9, &Text), Since(10, &UUID), Rows(&[I32, I64, Since(6, &I32), Text])]),
+        ],
+        ApiKey::OffsetDelete => &[Text, Rows(&[Text, Rows(&[I32])])],
         ApiKey::OffsetFetch => &[
             Until(7, &Text),
             Until(7, &Rows(&[Text, NUMBERS])),
-            Since(8, &Rows(&[Text, Since(9, &Text), Since(9, &I32), Rows(&[Text, NUMBERS])])),
+            Since(
+                8,
+                &Rows(&[Text, Since(9, &Text), Since(9, &I32), Rows(&[Until(9, &Text), Since(10, &UUID), NUMBERS])]),
+            ),
             Since(7, &FLAG),
         ],
         ApiKey::ConsumerGroupHeartbeat => {

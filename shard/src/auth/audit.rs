@@ -162,6 +162,7 @@ fn what(request: &Request, caller: &str, view: &View) -> Option<String> {
         Request::DeleteEmptyGroup(delete) => format!("group {}", delete.name),
         Request::AlterConsumerGroup(alter) => format!("group {}", alter.name),
         Request::ResetConsumerGroup(reset) => format!("group {}", reset.name),
+        Request::BeginOffsetDeletion(delete) => format!("group {}: topic {}", delete.name, delete.topic),
         Request::SetNodeState(set) => format!("node {}: {:?}", set.node, set.state),
         _ => return None,
     })

@@ -164,7 +164,8 @@ impl<I: Io> Connections<I> {
         }
         let describes = request.operation().plane() == Plane::Metadata && is_read(request.operation());
         let overhead = if describes { DESCRIPTION_BYTES } else { REQUEST_OVERHEAD };
-        let charge = size + overhead + request.groups().len() * PARTITION_OVERHEAD;
+        let metadata = if let Request::ReadOffsets(_) = request { limits::OFFSET_METADATA_BYTES } else { 0 };
+        let charge = size + overhead + request.groups().len() * (PARTITION_OVERHEAD + metadata);
         client.charged += charge;
         client.revoking_requests += usize::from(ends_logins(operation));
         self.charge(&tenant, operation, 0, charge);

@@ -1,7 +1,7 @@
 //! Claims and commits of consumer groups. A request that changes nothing is answered like a read, without an entry.
 
 use corelog_partition::{Command, KIND_COMMAND};
-use corelog_protocol::messages::{Claim, Commit, Part};
+use corelog_protocol::messages::{Claim, Commit, CommittedOffset, Part, StoreOffsets};
 use corelog_protocol::{ConsensusGroupId, ConsumerGroupId, ErrorCode, ServerError};
 use corelog_runtime::Io;
 
@@ -39,6 +39,20 @@ pub(super) fn commit<I: Io>(origin: Origin, commit: Commit, scope: &mut Scope<I>
     }
 }
 
+pub(super) fn store<I: Io>(origin: Origin, store: StoreOffsets, scope: &mut Scope<I>) {
+    let (consumer_group, view) = (store.consumer_group, scope.view);
+    let parts = scope.replicas.replies.store.open(origin, &store);
+    for (Part { group, ask: at }, part) in store.partitions.into_iter().zip(parts) {
+        let command = scope.served(group).and_then(|served| {
+            view.check_grant(consumer_group, served.topic, served.number, at.epoch)?;
+            // Applying checks this too, but the entry would be in the log by then.
+            at.committed.as_ref().map_or(Ok(()), CommittedOffset::check)?;
+            Ok(Command::Store { consumer_group, at })
+        });
+        store_cursor(group, consumer_group, command, Waiter::Store(part, consumer_group), scope);
+    }
+}
+
 /// Takes a claim or a commit for a partition that was just found to be served here, or passes the refusal on.
 fn store_cursor<I: Io>(
     group: ConsensusGroupId,
@@ -54,7 +68,11 @@ fn store_cursor<I: Io>(
     let hosted = scope.replicas.groups.get_mut(group).expect("it serves");
     let space = hosted.space(WriteKind::Commits, scope.ctx);
     let leader = hosted.machine.leader.as_mut().expect("it serves");
-    if let Some(outcome) = leader.commits.answer(&hosted.machine.state, hosted.applied, command) {
+    let known = leader.commits.answer(&hosted.machine.state, hosted.applied, consumer_group, &command);
+    // A follower may have served records that the leader has yet to apply.
+    let is_premature =
+        |error: &ServerError| error.code == ErrorCode::OffsetAhead && hosted.applied < hosted.raft.commit();
+    if let Some(outcome) = known.filter(|outcome| !outcome.as_ref().is_err_and(is_premature)) {
         tracing::debug!(target: "branch", "a claim or commit changes nothing");
         scope.confirm(group, PendingRead::Outcome(waiter, outcome));
     } else if space != Space::Enough {
@@ -81,7 +99,7 @@ pub(super) fn forget_deleted_consumer_groups<I: Io>(group: ConsensusGroupId, sco
     };
     // A claim that is logged but not yet applied must be forgotten too.
     let claiming = leader.waiters.iter().filter_map(|(_, waiter)| match waiter {
-        Waiter::Claim(_, consumer_group) => Some(*consumer_group),
+        Waiter::Claim(_, consumer_group) | Waiter::Store(_, consumer_group) => Some(*consumer_group),
         _ => None,
     });
     let deleted: Vec<_> = stored.into_iter().chain(claiming).filter(|id| all.is_deleted(*id)).collect();

@@ -92,6 +92,8 @@ impl Partitions {
             Request::Trim(call) => offsets::trim(lookups, origin, call, scope),
             Request::Claim(call) => commits::claim(origin, call, scope),
             Request::Commit(call) => commits::commit(origin, call, scope),
+            Request::StoreOffsets(call) => commits::store(origin, call, scope),
+            Request::ReadOffsets(call) => offsets::read_offsets(origin, call, scope),
             Request::FetchOffsets(call) => offsets::fetch_offsets(origin, call, scope),
             Request::ReadLag(call) => offsets::read_lag(origin, call, scope),
             Request::AcceptLoss(call) => self.losses.accept_loss(origin, call, scope),
@@ -179,7 +181,7 @@ impl Partitions {
             if let Some(leader) = &mut replica.leader {
                 // In format 1 a read adds an entry, which must not push records out.
                 if entry.records.is_none() && ctx.has_format_2() {
-                    leader.expiry.recount |= leader.expiry.control.count(Index(entry.index));
+                    leader.expiry.recount |= leader.expiry.control.count(Index(entry.index), entry.payload.len());
                 }
                 ctx.counters.skipped_records += count_skipped(group, &replica.state, entry, view);
             }

@@ -1,10 +1,10 @@
 //! Requests about offsets: a partition's range, committed offsets and lag, searches, and trims.
 
-use corelog_protocol::Reply;
 use corelog_protocol::messages::{
     DescribePartitions, FetchOffsets, FindOffsets, FoundOffset, OffsetSpec, Outcomes, Part, PartitionLag,
-    PartitionReport, ReadLag, Trim,
+    PartitionReport, ReadLag, ReadOffsets, Trim,
 };
+use corelog_protocol::{ConsensusGroupId, Reply};
 use corelog_runtime::Io;
 
 use super::lookups::{LookupTarget, Lookups};
@@ -39,11 +39,21 @@ pub(super) fn read_lag<I: Io>(origin: Origin, call: ReadLag, scope: &mut Scope<I
 
 pub(super) fn fetch_offsets<I: Io>(origin: Origin, call: FetchOffsets, scope: &mut Scope<I>) {
     for (&Part { group, .. }, part) in call.partitions.iter().zip(scope.replicas.replies.read.open(origin, &call)) {
-        let read = PendingRead::Outcome(Waiter::Read(part, call.consumer_group), Ok(()));
-        match scope.served(group) {
-            Ok(_) => scope.confirm(group, read),
-            Err(error) => scope.replicas.replies.read.put(part, Err(error), &mut scope.ctx.answers),
-        }
+        answer_once_confirmed(group, Waiter::Read(part, call.consumer_group), scope);
+    }
+}
+
+pub(super) fn read_offsets<I: Io>(origin: Origin, call: ReadOffsets, scope: &mut Scope<I>) {
+    let parts = scope.replicas.replies.committed.open(origin, &call);
+    for (&Part { group, .. }, part) in call.partitions.iter().zip(parts) {
+        answer_once_confirmed(group, Waiter::Committed(part, call.consumer_group), scope);
+    }
+}
+
+fn answer_once_confirmed<I: Io>(group: ConsensusGroupId, waiter: Waiter, scope: &mut Scope<I>) {
+    match scope.served(group) {
+        Ok(_) => scope.confirm(group, PendingRead::Outcome(waiter, Ok(()))),
+        Err(error) => scope.refuse(waiter, error),
     }
 }
 

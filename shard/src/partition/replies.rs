@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use corelog_partition::Partition;
 use corelog_protocol::messages::{
     AcceptLoss, Claim, Commit, Done, FetchOffsets, FindOffsets, OffsetSpec, Outcomes, PartitionCall, Produce, Produced,
-    Trim, Trimmed,
+    ReadOffsets, StoreOffsets, Trim, Trimmed,
 };
 use corelog_protocol::{ConsumerGroupId, Offset, ServerError, Timestamp};
 
@@ -67,6 +67,8 @@ pub(super) enum Waiter {
     Claim(ReplyPart, ConsumerGroupId),
     Read(ReplyPart, ConsumerGroupId),
     Commit(ReplyPart),
+    Store(ReplyPart, ConsumerGroupId),
+    Committed(ReplyPart, ConsumerGroupId),
     Trim(ReplyPart),
 }
 
@@ -76,6 +78,8 @@ pub(super) struct Replies {
     pub claim: PendingReplies<Claim>,
     pub read: PendingReplies<FetchOffsets>,
     pub commit: PendingReplies<Commit>,
+    pub store: PendingReplies<StoreOffsets>,
+    pub committed: PendingReplies<ReadOffsets>,
     pub trim: PendingReplies<Trim>,
     pub loss: PendingReplies<AcceptLoss>,
     pub find: PendingReplies<FindOffsets>,
@@ -91,6 +95,8 @@ impl Replies {
             Waiter::Claim(part, id) => self.claim.put(part, state.map(|state| state.progress(id)), answers),
             Waiter::Read(part, id) => self.read.put(part, state.map(|state| state.progress(id)), answers),
             Waiter::Commit(part) => self.commit.put(part, state.map(|_| Done {}), answers),
+            Waiter::Store(part, _) => self.store.put(part, state.map(|_| Done {}), answers),
+            Waiter::Committed(part, id) => self.committed.put(part, state.map(|state| state.committed(id)), answers),
             Waiter::Trim(part) => self.trim.put(part, state.map(|state| Trimmed { start: state.start() }), answers),
         }
     }

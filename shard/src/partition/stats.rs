@@ -45,14 +45,15 @@ impl StatsScan {
                 self.count_replica(hosted, view, before);
             }
             let Some((topic, _)) = hosted.serves().then(|| view.locate(group)).flatten() else { continue };
-            for reader in view.consumer_groups.readers(topic.id, resumed.unwrap_or_default()) {
+            for (reader, reads) in view.consumer_groups.offset_holders(topic.id, resumed.unwrap_or_default()) {
                 if steps >= SLICE {
                     self.next_reader = Some(reader);
                     return false;
                 }
                 steps += 1;
                 let state = &hosted.machine.state;
-                let lag = state.records_from(state.progress(reader).committed.unwrap_or_default());
+                let next = state.progress(reader).committed.or(reads.then(|| state.start()));
+                let lag = next.map_or(0, |next| state.records_from(next));
                 self.stats.consumer_groups.entry(reader).or_default().add(Lag { sum: lag, max: lag });
             }
         }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use corelog_kafka::Leadership;
 use corelog_metadata::Partition;
-use corelog_protocol::{ConsensusGroupId, NodeId, Reply, Request, ServerError, limits};
+use corelog_protocol::{ConsensusGroupId, NodeId, Reply, Request, ServerError};
 use corelog_runtime::Io;
 
 use crate::context::ClusterWatch;
@@ -94,7 +94,7 @@ async fn attempt<F: Future<Output = Result<Reply, ServerError>>>(
     let share_of = |node: &NodeId| {
         let count = counts.entry(*node).or_default();
         *count += 1;
-        (*node, (*count - 1) / limits::PARTITIONS_PER_REQUEST)
+        (*node, (*count - 1) / request.operation().partition_limit())
     };
     let (operation, owners) = (request.operation(), Vec::from_iter(nodes.iter().map(share_of)));
     let sent: Vec<_> =

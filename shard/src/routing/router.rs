@@ -125,8 +125,8 @@ impl<I: Io> Router<I> {
             return None;
         };
         let (me, groups) = (self.channels.me(), call.request.groups());
-        if groups.is_empty() || groups.len() > limits::PARTITIONS_PER_REQUEST {
-            let (code, limit) = (ErrorCode::LimitExceeded, limits::PARTITIONS_PER_REQUEST);
+        let (code, limit) = (ErrorCode::LimitExceeded, call.request.operation().partition_limit());
+        if groups.is_empty() || groups.len() > limit {
             let text = format!("the request names {} partitions; name from 1 to {limit} in each", groups.len());
             ctx.answers.refuse(call.origin, code, &text);
             return None;

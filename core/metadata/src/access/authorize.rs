@@ -93,6 +93,12 @@ impl Authorization<'_> {
             LeaveClassicGroup(it) => self.on(Resource::Group(&it.name))?,
             PrepareCommit(it) => self.on(Resource::Group(&it.name))?,
             LocateOffsets(it) => self.on(Resource::Group(&it.name))?,
+            BeginOffsetDeletion(it) => {
+                self.needing(Right::Delete).on_group_of(&it.name, std::slice::from_ref(&it.topic))?
+            }
+            FinishOffsetDeletion(it) => {
+                self.needing(Right::Delete).on_group_of(&it.name, std::slice::from_ref(&it.topic))?
+            }
             DeleteEmptyGroup(it) => self.needing(Right::Delete).on(Resource::Group(&it.name))?,
 
             CreateUser(_) => self.on(Resource::Cluster).and_then(|()| self.with_password())?,
@@ -116,6 +122,14 @@ impl Authorization<'_> {
             }
             Claim(it) => return self.on_grants(it.consumer_group, it, |epoch| *epoch),
             Commit(it) => return self.on_grants(it.consumer_group, it, |at| at.epoch),
+            StoreOffsets(it) => {
+                let only_deletes = it.partitions.iter().all(|part| part.ask.committed.is_none());
+                if only_deletes && self.needing(Right::Delete).on_group(it.consumer_group).is_ok() {
+                    return Ok(self.on_granted_partitions(it.consumer_group, it, |at| at.epoch));
+                }
+                return self.on_grants(it.consumer_group, it, |at| at.epoch);
+            }
+            ReadOffsets(it) => return self.on_group(it.consumer_group).map(|()| self.on_topics(it)),
             // No group has id 0, so this reads nothing but the partitions' bounds.
             FetchOffsets(it) if it.consumer_group.0 == 0 => return Ok(self.on_topics(it)),
             FetchOffsets(it) => return self.on_group(it.consumer_group).map(|()| self.on_topics(it)),
@@ -265,21 +279,29 @@ impl Authorization<'_> {
         Ok(())
     }
 
-    /// A grant that is not in force is left to the leader, which fences it.
     fn on_grants<C: PartitionCall>(
         self,
         group: ConsumerGroupId,
         call: &C,
         epoch_of: impl Fn(&C::Ask) -> Epoch,
     ) -> Result<Refusals> {
-        self.on_group(group)?;
-        Ok(self.on_partitions(call, |topic, number, ask| {
+        self.on_group(group).map(|()| self.on_granted_partitions(group, call, epoch_of))
+    }
+
+    /// A grant that is not in force is left to the leader, which fences it.
+    fn on_granted_partitions<C: PartitionCall>(
+        self,
+        group: ConsumerGroupId,
+        call: &C,
+        epoch_of: impl Fn(&C::Ask) -> Epoch,
+    ) -> Refusals {
+        self.on_partitions(call, |topic, number, ask| {
             let holder = self.view.check_grant(group, topic, number, epoch_of(ask)).ok().and_then(|grant| grant.member);
             if holder.is_some_and(|member| self.is_anothers(Joined { group, member })) {
                 refuse!(Fenced, "partition {number} is granted to another user's member; join the group yourself");
             }
             Ok(())
-        }))
+        })
     }
 
     fn on_topics(self, call: &impl PartitionCall) -> Refusals {

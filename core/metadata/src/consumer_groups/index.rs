@@ -8,6 +8,7 @@ use corelog_protocol::{ConsumerGroupId, QualifiedName, Revision, TopicId};
 use rpds::RedBlackTreeSetSync;
 
 use super::edit::Edit;
+use super::unread::UnreadTopics;
 use super::{ConsumerGroup, GroupSettings};
 use crate::counters::Counter;
 use crate::journal::{Journal, Unstored};
@@ -20,7 +21,7 @@ use crate::{Change, Map, Result};
 pub struct DeletedGroup {
     /// Its id.
     pub id: ConsumerGroupId,
-    /// The topics that it had at the end.
+    /// The topics in which it may have had offsets at the end.
     pub topics: Vec<TopicId>,
     /// Its name, if it was evicted to make room for another.
     pub evicted: Option<QualifiedName>,
@@ -32,6 +33,7 @@ pub struct ConsumerGroups {
     by_id: Map<ConsumerGroupId, ConsumerGroup>,
     by_name: Map<QualifiedName, ConsumerGroupId>,
     readers: RedBlackTreeSetSync<(TopicId, ConsumerGroupId)>,
+    pub(crate) unread: UnreadTopics,
     /// The groups without members, by their last use.
     unused: RedBlackTreeSetSync<(u32, ConsumerGroupId)>,
     /// By name, since a group need not exist to have settings. None are the defaults.
@@ -122,7 +124,7 @@ impl ConsumerGroups {
     }
 
     /// The consumer groups that read a topic, by id, from `first` on.
-    pub fn readers(&self, topic: TopicId, first: ConsumerGroupId) -> impl Iterator<Item = ConsumerGroupId> {
+    pub(super) fn readers(&self, topic: TopicId, first: ConsumerGroupId) -> impl Iterator<Item = ConsumerGroupId> {
         self.readers.range((topic, first)..=(topic, ConsumerGroupId(u64::MAX))).map(|(_, group)| *group)
     }
 
@@ -138,6 +140,7 @@ impl ConsumerGroups {
 
     pub(super) fn remove(&mut self, id: ConsumerGroupId) -> ConsumerGroup {
         let group = self.known(id).clone();
+        self.unread.watch(&group);
         for topic in group.topics() {
             self.readers.remove_mut(&(topic, id));
         }
@@ -158,6 +161,7 @@ impl ConsumerGroups {
     }
 
     pub(crate) fn drop_topic(&mut self, topic: TopicId, now: Revision) {
+        self.unread.drop_topic(topic);
         for id in self.all_readers(topic) {
             self.readers.remove_mut(&(topic, id));
             self.edit(id, now, |edit| {
@@ -191,7 +195,8 @@ impl ConsumerGroups {
     pub(super) fn delete_by_id(&mut self, id: ConsumerGroupId, evicted: bool) -> ConsumerGroup {
         let group = self.remove(id);
         self.per_stream.add(&group.name.stream, -1);
-        let (topics, evicted) = (group.topics().collect(), evicted.then(|| group.name.clone()));
+        let topics = group.topics().chain(self.unread.drop_group(id)).collect();
+        let evicted = evicted.then(|| group.name.clone());
         self.journal.0.push(self.deleted_count(), DeletedGroup { id, topics, evicted });
         group
     }

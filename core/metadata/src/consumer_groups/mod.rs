@@ -17,6 +17,7 @@ mod image;
 mod index;
 mod member;
 mod names;
+pub(crate) mod offset_deletion;
 pub(crate) mod offsets;
 mod operations;
 mod patterns;
@@ -27,6 +28,7 @@ mod settings;
 mod size;
 pub(crate) mod subscription;
 mod uneven;
+pub(crate) mod unread;
 
 use corelog_protocol::{Revision, TopicId, UserId};
 

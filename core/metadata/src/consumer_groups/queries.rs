@@ -47,7 +47,9 @@ impl ConsumerGroups {
         let group = self.get(group).ok_or_else(|| deleted(group))?;
         let exists =
             || group.topics.contains_key(&topic) && (partition as usize) < topics.known(topic).partitions.len();
-        let shared = || group.reset.filter(|_| exists()).map(|epoch| Ownership { epoch, ..Ownership::default() });
+        let unread = || Some(self.unread.get(group.id, topic)?.epoch);
+        let shared = || group.reset.filter(|_| exists()).or_else(unread);
+        let shared = || shared().map(|epoch| Ownership { epoch, ..Ownership::default() });
         let fact = match group.ownership((topic, partition)).or_else(shared) {
             Some(live) if live.epoch == epoch => {
                 return Ok(GrantState { member: live.owner, revoking: live.revoking_since.is_some() });

@@ -83,6 +83,8 @@ entries! {
     RecordGeneration { name: Name, group: Option<u64>, generation: Option<ClassicGeneration> }
         + tagged { 1 => hosts: Vec<String>, 2 => empty: Option<(String, i32)> }
     OpenOffsets { name: Name, topics: Vec<u128> }
+    BeginOffsetDeletion { name: Name, topic: Name, whole: bool }
+    FinishOffsetDeletion { name: Name, topic: Name, epoch: u64 }
     LocateOffsets { name: Name, session: Option<KafkaSession>, logged: bool }
 
     SeedRoot { password: credentials::Verifier, overwrite: bool, decoy_key: Secret }

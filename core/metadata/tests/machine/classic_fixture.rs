@@ -190,7 +190,7 @@ impl ClassicLeader {
         match self.world.view().plan_commit(self.user, &commit, 1).map_err(|error| error.code)? {
             Plan::Answer(reply) => PrepareCommit::unwrap(reply).unwrap().permit.unwrap().epochs[0],
             Plan::Log(request) => {
-                assert_eq!(self.world.apply(request), Ok(Reply::PrepareCommit(CommitPrepared { permit: None })));
+                assert_eq!(PrepareCommit::unwrap(self.world.apply(request).unwrap()).unwrap().permit, None);
                 self.commit(session, partition)
             }
         }

@@ -24,4 +24,5 @@ mod settings;
 mod stalls;
 mod subscriptions;
 mod topics;
+mod unread;
 mod world;

@@ -69,6 +69,7 @@ macro_rules! messages {
 mod access;
 mod classic;
 mod cluster;
+mod commits;
 mod consumers;
 mod groups;
 mod login;
@@ -83,6 +84,7 @@ mod topics;
 pub use access::*;
 pub use classic::*;
 pub use cluster::*;
+pub use commits::*;
 pub use consumers::*;
 pub use groups::*;
 pub use login::*;

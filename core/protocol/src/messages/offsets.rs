@@ -18,6 +18,10 @@ messages! {
     pub struct CommitPrepared {
         /// `None` if the group first had to take on the topics. It has, so ask again.
         pub permit: Option<CommitPermit>,
+    } tagged {
+        /// The partitions that the permit refuses because another member owns them, with their owners' epochs. The
+        /// client may move those forward.
+        1 => pub of_others: Vec<(ConsensusGroupId, Epoch)>,
     }
 
     /// What to claim and commit with.
@@ -55,6 +59,9 @@ messages! {
         pub member: Option<MemberId>,
         /// The partitions that the member owns, with their epochs.
         pub grants: Vec<(ConsensusGroupId, Epoch)>,
+    } tagged {
+        /// The other topics that it may have offsets in.
+        1 => pub unread: Vec<(TopicId, QualifiedName)>,
     }
 
     /// What the metadata leader logs before a commit to topics for which the group has no epoch.

@@ -2,7 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{DescribeReplicas, Done, ElectPreferred, ReplicaReport};
+use super::{
+    CommittedOffset, DescribeReplicas, Done, ElectPreferred, ReadOffsets, ReplicaReport, StoreAt, StoreOffsets,
+};
 use crate::frame::{Body, Payload};
 use crate::tagged::{SectionError, Sections, write_items};
 use crate::{Call, ConsensusGroupId, ConsumerGroupId, Epoch, MemberId, NodeId, Offset, ServerError, Term, Timestamp};
@@ -80,6 +82,8 @@ partition_calls! {
     ElectPreferred: () => Done;
     DescribeReplicas: () => ReplicaReport;
     ReadLag: () => PartitionLag;
+    StoreOffsets: StoreAt => Done;
+    ReadOffsets: () => Option<CommittedOffset>;
 }
 
 /// Appends batches. A partition may be named more than once, and takes its batches in order.

@@ -157,6 +157,12 @@ fn every_protocol_and_state_of_a_group_has_its_golden_bytes() {
 }
 
 #[test]
+fn every_rule_of_a_stored_offset_has_its_golden_bytes() {
+    use messages::StoreRule::*;
+    assert_golden([UpToEnd(3), Anywhere(4), Forward], "0003 0104 02");
+}
+
+#[test]
 fn an_error_has_its_golden_bytes() {
     let mut error = ServerError::new(ErrorCode::NotLeader, "go");
     assert_golden(error.clone(), "28 02676f 00");

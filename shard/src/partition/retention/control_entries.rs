@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 
 use corelog_protocol::Index;
 
-/// The approximate size of a control entry in the log.
+/// The approximate size of a control entry in the log. A commit with metadata counts as long as it is.
 const ENTRY_BYTES: u64 = 48;
 const SHARES: u64 = 16;
 /// So that a tiny size does not lose its newest batch to the first commit.
@@ -29,13 +29,17 @@ impl ControlEntries {
     }
 
     /// Counts an entry. True if that has filled a share.
-    pub fn count(&mut self, index: Index) -> bool {
+    pub fn count(&mut self, index: Index, payload: usize) -> bool {
         if self.share == 0 {
             return false;
         }
-        self.filling.get_or_insert((index, 0)).1 += ENTRY_BYTES;
+        self.filling.get_or_insert((index, 0)).1 += ENTRY_BYTES.max(payload as u64);
         let filled = self.filling.take_if(|(_, bytes)| *bytes >= self.share);
-        self.full.extend(filled.map(|(first, _)| first));
+        let shares = |(first, bytes)| std::iter::repeat_n(first, (bytes / self.share) as usize);
+        self.full.extend(filled.into_iter().flat_map(shares));
+        if let Some(rest @ ENTRY_BYTES..) = filled.map(|(_, bytes)| bytes % self.share) {
+            self.filling = Some((index, rest));
+        }
         filled.is_some()
     }
 
@@ -47,9 +51,9 @@ impl ControlEntries {
         self.share
     }
 
-    /// Whether so many entries take the whole size by themselves.
-    pub fn fill_the_size(&self, entries: u64) -> bool {
-        entries.saturating_mul(ENTRY_BYTES) > self.share * SHARES
+    /// Whether the entries after `batch`, through `last`, take the whole size by themselves.
+    pub fn fill_the_size(&self, batch: Index, last: Index) -> bool {
+        (last.0 - batch.0).saturating_mul(ENTRY_BYTES).max(self.bytes_after(batch)) > self.share * SHARES
     }
 
     /// Forgets the shares that begin at or before `index`.

@@ -189,7 +189,7 @@ impl RetentionEnforcer {
             (SearchTarget::Newest, None) => (start, Index(0)),
             // The log can only be cut at its front, so the entries after the last batch can go only with it.
             (SearchTarget::Newest, Some((_, before)))
-                if is_whole && scope.ctx.has_format_2() && expiry.control.fill_the_size(end.1.0 - before.0 - 1) =>
+                if is_whole && scope.ctx.has_format_2() && expiry.control.fill_the_size(before.next(), end.1) =>
             {
                 end
             }

@@ -51,7 +51,7 @@ impl Log {
     /// Returns whether the partition accepted the command.
     pub fn apply(&mut self, group: ConsumerGroupId, command: Command) -> bool {
         let before = self.partition.clone();
-        let accepted = self.partition.apply_command(command).is_ok();
+        let accepted = self.partition.apply_command(command.clone()).is_ok();
         if self.partition != before {
             self.image = self.partition.snapshot().into();
         }

@@ -149,6 +149,12 @@ pub fn case(operation: Operation, cluster: &mut AccessCluster) -> Case {
         O::LocateOffsets => {
             cluster.needs(GROUP_WATCHER).whole(|it| LocateOffsets { name: it.group(), session: None, logged: false })
         }
+        O::BeginOffsetDeletion => cluster
+            .needs(&["delete group:NEW", "consume topic:orders"])
+            .whole(|it| BeginOffsetDeletion { name: it.group(), topic: orders, whole: true }),
+        O::FinishOffsetDeletion => cluster
+            .needs(&["delete group:NEW", "consume topic:orders"])
+            .whole(|it| FinishOffsetDeletion { name: it.group(), topic: orders, epoch: Epoch(1) }),
         O::ConsumerHeartbeat => cluster.needs(MEMBER).whole(|_| ConsumerHeartbeat {
             name: new,
             member: text,
@@ -224,12 +230,21 @@ pub fn case(operation: Operation, cluster: &mut AccessCluster) -> Case {
             let partitions = one(partition, CommitAt { epoch, number: 1, offset: Offset(0) });
             Commit { consumer_group: session.group, partitions }
         }),
-        O::FetchOffsets | O::ReadLag => {
+        O::StoreOffsets => cluster.needs(MEMBER).parts(|it| {
+            let (session, epoch) = it.member();
+            StoreOffsets {
+                consumer_group: session.group,
+                partitions: one(partition, CommitAt { epoch, number: 1, offset: Offset(0) }.into()),
+            }
+        }),
+        O::FetchOffsets | O::ReadLag | O::ReadOffsets => {
             let created = cluster.by_root(|write| CreateConsumerGroup { write, name: new, topics: vec![orders] });
             let consumer_group = created.id;
             let needed = ["describe group:NEW", "describe topic:orders"];
             if operation == O::ReadLag {
                 cluster.needs(&needed).parts(|_| ReadLag { consumer_group, partitions: one(partition, ()) })
+            } else if operation == O::ReadOffsets {
+                cluster.needs(&needed).parts(|_| ReadOffsets { consumer_group, partitions: one(partition, ()) })
             } else {
                 cluster.needs(&needed).parts(|_| FetchOffsets { consumer_group, partitions: one(partition, ()) })
             }

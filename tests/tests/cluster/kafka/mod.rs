@@ -17,6 +17,7 @@ mod member;
 mod membership;
 mod messages;
 mod new_topics;
+mod offsets;
 mod placement;
 mod producing;
 mod racks;
@@ -84,4 +85,5 @@ mod code {
     pub const MEMBER_ID_REQUIRED: i16 = 79;
     pub const FENCED_INSTANCE_ID: i16 = 82;
     pub const INVALID_RECORD: i16 = 87;
+    pub const UNSTABLE_OFFSET_COMMIT: i16 = 88;
 }

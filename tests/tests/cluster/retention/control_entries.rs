@@ -39,6 +39,19 @@ fn commits_count_towards_a_size_and_go_with_the_records() {
 }
 
 #[test]
+fn the_metadata_of_commits_counts_too() {
+    let cluster = cluster_with(1, TopicOptions::default().retention_size(LIMIT));
+    cluster.produce(TOPIC, 0, &["a", "b"]);
+    let (_app, mut consumer) = cluster.consumer(ConsumerOptions::default().manual_commit());
+    let partition = cluster.ok(consumer.recv()).unwrap().topic_partition();
+    for turn in 0..30 {
+        cluster.ok(consumer.commit_with_metadata(&partition, turn % 2, &"m".repeat(4000)));
+    }
+    cluster.run_for(secs(2));
+    assert_eq!(held(&cluster), 2..2);
+}
+
+#[test]
 fn only_as_many_records_go_as_make_room_for_the_commits_after_them() {
     let cluster = cluster_with(2, TopicOptions::default().retention_size(LIMIT));
     let kilobytes = |count| (0..count).map(|_| Record::new(vec![7; 950]));

@@ -66,6 +66,27 @@ fn a_commit_past_the_end_is_refused() {
     assert_eq!(cluster.committed(), [Some(9)]);
 }
 
+#[test]
+fn metadata_is_kept_with_an_offset_until_the_next_commit() {
+    let cluster = partly_read(3);
+    let (_app, mut consumer) = cluster.consumer(ConsumerOptions::default().manual_commit());
+    let partition = cluster.ok(consumer.recv()).unwrap().topic_partition();
+    let commit = |offset, metadata: &str| cluster.run(consumer.commit_with_metadata(&partition, offset, metadata));
+    let stored = || cluster.ok(cluster.admin.committed_offsets(GROUP)).pop().map(|it| (it.offset, it.metadata));
+    commit(5, "cursor=7").unwrap();
+    assert_fails(commit(6, &"m".repeat(4097)), ErrorCode::MetadataTooLarge, "4096");
+    assert_fails(commit(10, "cursor=8"), ErrorCode::OffsetAhead, "beyond");
+    assert_eq!(stored(), Some((5, "cursor=7".into())));
+    commit(5, "").unwrap();
+    assert_eq!(stored(), Some((5, String::new())));
+
+    assert_fails(cluster.run(cluster.admin.delete_offsets(GROUP, TOPIC, None)), ErrorCode::TopicSubscribed, TOPIC);
+    cluster.ok(consumer.close());
+    cluster.ok(cluster.admin.delete_offsets(GROUP, TOPIC, None));
+    assert_eq!(stored(), None);
+    assert_eq!(cluster.take(&mut cluster.consumer(ConsumerOptions::default()).1, 1), [0]);
+}
+
 /// The committed offset is 4, and the partition holds offsets 9 and 10.
 fn overtaken(seed: u64) -> ScenarioCluster {
     let cluster = partly_read(seed);

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 pub(crate) const CONSUMER: &str = "consumer";
 
 /// The topics that a member's metadata subscribes to: a version, then an array of names.
-pub(super) fn subscription(mut bytes: &[u8]) -> Option<BTreeSet<&str>> {
+pub(crate) fn subscription(mut bytes: &[u8]) -> Option<BTreeSet<&str>> {
     take::<2>(&mut bytes)?;
     (0..number(&mut bytes)?).map(|_| text(&mut bytes)).collect()
 }

@@ -129,7 +129,8 @@ impl<W> ClassicGroups<W> {
                 refuse!(Unavailable, "the last member of consumer group `{}` is leaving; retry", commit.name);
             }
             // Members may commit while the group is joining, since that is when they give up their partitions.
-            group.check_generation(user, commit.session.as_ref().ok_or_else(|| group.not_a_member())?, ctx)
+            group.check_generation(user, commit.session.as_ref().ok_or_else(|| group.not_a_member())?, ctx)?;
+            view.consumer_groups.generation(&commit.name).map(drop).ok_or_else(|| group.rebalancing())
         })
     }
 
