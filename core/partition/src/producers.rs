@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use corelog_protocol::batch::{ProducerStamp, sequence_after};
+use corelog_protocol::batch::{BatchHeader, ProducerStamp, sequence_after};
 use corelog_protocol::limits::PRODUCER_WINDOW;
 use corelog_protocol::{ErrorCode, Offset, ProducerId, ServerError, Timestamp};
 use serde::{Deserialize, Serialize};
@@ -19,6 +19,9 @@ pub(crate) struct Producers {
     by_id: BTreeMap<ProducerId, Producer>,
     hour: u32,
     hour_began: Timestamp,
+    /// The times that leaders gave the remembered batches, by offset. Only a topic with append times has any.
+    #[serde(skip)]
+    pub append_times: BTreeMap<Offset, Timestamp>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -41,10 +44,15 @@ impl Producers {
         self.by_id.get(&id)
     }
 
-    pub fn record(&mut self, stamp: ProducerStamp, records: u32, offset: Offset, logged_at: Timestamp) {
+    pub fn record(&mut self, stamp: ProducerStamp, batch: &BatchHeader, logged_at: Timestamp) {
         self.pass_time(logged_at);
         let producer = self.by_id.entry(stamp.id).or_default();
-        producer.record(stamp, records, offset);
+        if !self.append_times.is_empty() {
+            let displaced = if stamp.epoch == producer.epoch { &producer.recent[..1] } else { &producer.recent };
+            forget_times(&mut self.append_times, displaced);
+        }
+        self.append_times.extend(batch.has_append_time.then_some((batch.base_offset, batch.max_timestamp)));
+        producer.record(stamp, batch.records, batch.base_offset);
         producer.last_hour = self.hour;
         if self.by_id.len() > MAX_PRODUCERS {
             self.forget_oldest();
@@ -55,7 +63,8 @@ impl Producers {
         if now.0.saturating_sub(self.hour_began.0) >= HOUR_MS {
             self.hour = self.hour.wrapping_add(1);
             self.hour_began = now;
-            self.by_id.retain(|_, producer| self.hour.wrapping_sub(producer.last_hour) <= SILENT_HOURS);
+            let hour = self.hour;
+            self.forget(|producer| hour.wrapping_sub(producer.last_hour) > SILENT_HOURS);
         } else if self.hour_began.0.saturating_sub(now.0) >= SILENT_HOURS as i64 * HOUR_MS {
             // The hour began on a clock that was far ahead, and would never end.
             self.hour_began = now;
@@ -65,8 +74,18 @@ impl Producers {
     fn forget_oldest(&mut self) {
         let mut offsets: Vec<_> = self.by_id.values().map(Producer::last_offset).collect();
         let (_, &mut cutoff, _) = offsets.select_nth_unstable(MAX_PRODUCERS / 8);
-        self.by_id.retain(|_, producer| producer.last_offset() >= cutoff);
+        self.forget(|producer| producer.last_offset() < cutoff);
     }
+
+    fn forget(&mut self, is_due: impl Fn(&Producer) -> bool) {
+        for (_, producer) in self.by_id.extract_if(.., |_, producer| is_due(producer)) {
+            forget_times(&mut self.append_times, &producer.recent);
+        }
+    }
+}
+
+fn forget_times(times: &mut BTreeMap<Offset, Timestamp>, batches: &[Stored]) {
+    batches.iter().filter(|batch| batch.records > 0).for_each(|batch| _ = times.remove(&batch.offset));
 }
 
 impl Producer {

@@ -20,6 +20,7 @@ const ACCEPTED_LOSSES: u16 = 2;
 const LOG_CHECKSUM: u16 = 3;
 const END_IS_ESTIMATE: u16 = 4;
 const COMMIT_DETAILS: u16 = 10;
+const APPEND_TIMES: u16 = 18;
 
 /// A partition's committed state. It holds no records: those stay in the log.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -89,6 +90,11 @@ impl Partition {
         self.end.0 - from.0 - self.gaps.count_from(from)
     }
 
+    /// The time that its leader gave the batch at `offset`, while a retry of that batch would be recognised.
+    pub fn append_time(&self, offset: Offset) -> Option<Timestamp> {
+        self.producers.append_times.get(&offset).copied()
+    }
+
     /// How far a consumer group has come.
     pub fn progress(&self, consumer_group: ConsumerGroupId) -> Progress {
         let committed = self.cursors.get(consumer_group).and_then(|cursor| cursor.offset);
@@ -131,7 +137,7 @@ impl Partition {
             return Err(Unusable(format!("a batch has offset {}, but {} is next", header.base_offset, self.end)));
         }
         if let Some(stamp) = header.producer {
-            self.producers.record(stamp, header.records, header.base_offset, logged_at);
+            self.producers.record(stamp, &header, logged_at);
         }
         self.end = header.end_offset();
         Ok(())
@@ -197,6 +203,7 @@ impl Partition {
             }
         }
         write_unless_default(&mut bytes, COMMIT_DETAILS, &self.cursors.details());
+        write_unless_default(&mut bytes, APPEND_TIMES, &self.producers.append_times);
         bytes.into()
     }
 
@@ -209,6 +216,7 @@ impl Partition {
             state.end_is_estimate = sections.take::<()>(END_IS_ESTIMATE)?.is_some();
             let details = sections.take(COMMIT_DETAILS)?.unwrap_or_default();
             state.cursors.restore_details(details).ok_or(SectionError::BadSection(COMMIT_DETAILS))?;
+            state.producers.append_times = sections.take(APPEND_TIMES)?.unwrap_or_default();
             Ok(())
         })?;
         if state.start > state.end || state.end.0 > i64::MAX as u64 {

@@ -2,7 +2,7 @@
 
 use bytes::BytesMut;
 use corelog_partition::{Admission, Command, Partition, UncommittedBatches};
-use corelog_protocol::batch::{self, BatchBuilder, BatchHeader, Compression, ProducerStamp};
+use corelog_protocol::batch::{self, BatchBuilder, BatchHeader, Compression, ProducerStamp, Rules};
 use corelog_protocol::messages::CommitAt;
 use corelog_protocol::{ConsumerGroupId, Epoch, ErrorCode, Index, LogChecksum, Offset, ProducerId, Term, Timestamp};
 
@@ -237,4 +237,23 @@ fn an_accepted_loss_keeps_its_bytes_and_is_remembered_until_its_entries_are_trim
     assert!(next.state.is_given_up(Index(5)..=Index(6)) && !next.state.is_given_up(Index(5)..=Index(7)));
     next.run(trim(3, 6)).unwrap();
     assert!(!next.state.has_accepted_losses());
+}
+
+#[test]
+fn an_append_time_is_kept_as_long_as_its_batch_is_remembered() {
+    let (mut state, rules) = (Partition::default(), Rules { append_time: true, ..Rules::default() });
+    let mut append = |epoch, sequence| {
+        let mut builder = BatchBuilder::with_capacity(0);
+        builder.push(Timestamp(0), None, None, &[]);
+        let mut sent = builder.finish(Compression::None);
+        batch::seal(&mut sent, Some(ProducerStamp { id: ProducerId(1), epoch, sequence }));
+        batch::stamp(&mut sent, state.end(), Term(1));
+        let (_, stored) = rules.admit(sent.into(), 0, Timestamp(100 + state.end().0 as i64)).unwrap();
+        state.apply_records(&stored, Timestamp(0)).unwrap();
+        state = Partition::restore(&state.snapshot()).unwrap();
+        Vec::from_iter((0..10).filter_map(|offset| Some(state.append_time(Offset(offset))?.0)))
+    };
+    (0..5).for_each(|sequence| drop(append(0, sequence)));
+    assert_eq!(append(0, 5), [101, 102, 103, 104, 105]);
+    assert_eq!(append(1, 0), [106]);
 }

@@ -1,5 +1,7 @@
 //! AlterConfigs and IncrementalAlterConfigs.
 
+use std::collections::BTreeMap;
+
 use corelog_metadata::settings::{Definition, NODE_SETTINGS, NodeSettings, TOPIC_SETTINGS};
 use corelog_metadata::{Need, Resource, Settings};
 use corelog_protocol::Right;
@@ -31,7 +33,7 @@ pub(super) struct Alteration {
 
 pub(crate) async fn alter_configs(cx: &Context, request: AlterConfigsRequest, _: i16) -> AlterConfigsResponse {
     let (attempt, mut responses) = (Attempt::begin(cx, None).await, Vec::new());
-    for (resource, once) in distinct(request.resources, |named| (named.resource_type, named.resource_name.clone())) {
+    for (resource, once) in each_once(request.resources, |named| (named.resource_type, named.resource_name.clone())) {
         let (kind, name) = (resource.resource_type, resource.resource_name);
         let changes = resource.configs.into_iter().map(|config| (config.name, SET, config.value));
         let alteration = once.and_then(|()| Alteration::read(true, changes, request.validate_only));
@@ -48,7 +50,7 @@ pub(crate) async fn incremental_alter_configs(
     _: i16,
 ) -> IncrementalAlterConfigsResponse {
     let (attempt, mut responses) = (Attempt::begin(cx, None).await, Vec::new());
-    for (resource, once) in distinct(request.resources, |named| (named.resource_type, named.resource_name.clone())) {
+    for (resource, once) in each_once(request.resources, |named| (named.resource_type, named.resource_name.clone())) {
         let (kind, name) = (resource.resource_type, resource.resource_name);
         let changes = resource.configs.into_iter().map(|config| (config.name, config.config_operation, config.value));
         let alteration = once.and_then(|()| Alteration::read(false, changes, request.validate_only));
@@ -58,6 +60,12 @@ pub(crate) async fn incremental_alter_configs(
         responses.push(response.with_error_code(code).with_error_message(message));
     }
     IncrementalAlterConfigsResponse::default().with_responses(responses)
+}
+
+/// Every item, with a refusal if another has its key.
+fn each_once<T, K: Ord + Clone>(items: Vec<T>, key: impl Fn(&T) -> K) -> Vec<(T, Result<(), Refusal>)> {
+    let verdicts: BTreeMap<_, _> = distinct(items.iter().map(&key).collect(), K::clone).into_iter().collect();
+    items.into_iter().map(|item| (verdicts[&key(&item)].clone(), item)).map(|(once, item)| (item, once)).collect()
 }
 
 async fn alter(attempt: &Attempt<'_>, kind: i8, name: &str, read: Result<Alteration, Refusal>) -> Result<(), Refusal> {
@@ -118,7 +126,7 @@ async fn alter_topic(attempt: &Attempt<'_>, name: &str, alteration: Alteration) 
     let Alteration { replace, changes, validate_only } = alteration.within(TOPIC_SETTINGS).with_defaults(&defaults);
     let alter = AlterTopic { write: cx.write_id(), name: cx.qualify(name), replace, changes };
     let (settings, topic) = (view.check_alteration(&alter)?, view.topic_named(&alter.name)?);
-    if validate_only || settings == topic.settings {
+    if validate_only {
         return Ok(());
     }
     match settings.as_retention(topic.replicas, true).filter(|_| view.format() < FORMAT_2) {
@@ -144,7 +152,8 @@ async fn alter_node(attempt: &Attempt<'_>, name: &str, alteration: Alteration) -
     let settings = NodeSettings::changed(&view.nodes, node, replace, &changes).map_err(|error| {
         Refusal::new(Kafka::InvalidRequest, format!("{error}. Most of a node's settings are in its configuration"))
     })?;
-    if !validate_only && settings != view.nodes.settings {
+    // Format 1 has no such settings, but Kafka's tools delete them all the same.
+    if !validate_only && (view.format() >= FORMAT_2 || settings != view.nodes.settings) {
         attempt.call(AlterNode { write: cx.write_id(), node, replace, changes }).await?;
     }
     Ok(())

@@ -5,19 +5,20 @@ use corelog_metadata::{GroupSettings, Settings};
 use corelog_protocol::NodeId;
 
 use super::settings::{Kind, Setting, Source, broker_name};
-use crate::Context;
 use crate::frames::LARGEST_PRODUCE;
 use crate::names::broker_id;
+use crate::{Context, TopicDefaults};
 
 /// All settings of the node that the connection has come to.
 pub(super) fn of_this_node(cx: &Context) -> Vec<Setting> {
     let (creates, partitions) = (cx.settings.create_topics, cx.settings.topic_defaults.partitions);
     let replicas = cx.view().nodes.default_replicas();
+    let of_partitions = if partitions == TopicDefaults::default().partitions { fixed } else { configured };
     let mut settings = vec![
         configured("auto.create.topics.enable", Kind::Boolean, creates, "set with --kafka-create-topics"),
         configured("broker.id", Kind::Int, cx.node(), "set with --node-id"),
         configured("node.id", Kind::Int, cx.node(), "set with --node-id"),
-        configured("num.partitions", Kind::Int, partitions, "set with --kafka-default-partitions"),
+        of_partitions("num.partitions", Kind::Int, partitions, "set with --kafka-default-partitions"),
         fixed("default.replication.factor", Kind::Int, replicas, "3, or as many as there are nodes if fewer"),
         fixed("delete.topic.enable", Kind::Boolean, true, "for a user who may manage the topic"),
         fixed(

@@ -93,7 +93,8 @@ async fn create(
 
     let retention = settings.as_retention(replicas, view.format() < FORMAT_2).filter(|_| declaration.nodes.is_empty());
     let id = match retention {
-        _ if validate_only => Uuid::nil(),
+        // As in Kafka, an id that no topic will have.
+        _ if validate_only => Uuid::from_u64_pair(cx.broker.random(), cx.broker.random()),
         Some(retention) => topic_uuid(attempt.call(CreateTopic { retention, ..declaration.topic }).await?.id),
         None => topic_uuid(attempt.call(declaration).await?.id),
     };

@@ -1,5 +1,7 @@
 //! DeleteTopics and CreatePartitions.
 
+use std::collections::BTreeSet;
+
 use corelog_protocol::limits::PARTITIONS_PER_TOPIC;
 use corelog_protocol::messages::{AddPartitions, DeleteTopic, PlacePartitions};
 use corelog_protocol::{ErrorCode, NodeId, Right};
@@ -20,13 +22,28 @@ pub(crate) async fn delete_topics(cx: &Context, request: DeleteTopicsRequest, _:
     let by_name = request.topic_names.into_iter().map(|name| (Some(name), Uuid::nil()));
     let named = by_name.chain(request.topics.into_iter().map(|topic| (topic.name, topic.topic_id))).collect();
     let (attempt, mut results) = (Attempt::begin(cx, Some(request.timeout_ms)).await, Vec::new());
-    for ((mut name, mut id), once) in distinct(named, Clone::clone) {
+    for ((mut name, mut id), once) in distinct(pair_up(cx, named), Clone::clone) {
         let outcome = async { once.map(|()| delete(&attempt, &mut name, &mut id))?.await }.await;
         let (code, message) = Refusal::of(&outcome);
         let result = DeletableTopicResult::default().with_name(name).with_topic_id(id);
         results.push(result.with_error_code(code).with_error_message(message));
     }
     DeleteTopicsResponse::default().with_responses(results)
+}
+
+/// Makes one item of a topic that is named both by its name and by its id. That is refused, as in Kafka.
+fn pair_up(cx: &Context, mut named: Vec<(Option<TopicName>, Uuid)>) -> Vec<(Option<TopicName>, Uuid)> {
+    let all: BTreeSet<_> = named.iter().cloned().collect();
+    for item in &mut named {
+        let found = item.0.as_ref().map_or_else(|| cx.topic_by_id(item.1), |name| cx.topic(name));
+        if let Ok((name, id)) = found.map(|topic| (Some(topic_name(&topic)), topic_uuid(topic.id)))
+            && all.contains(&(name.clone(), Uuid::nil()))
+            && all.contains(&(None, id))
+        {
+            *item = (name, id);
+        }
+    }
+    named
 }
 
 /// Is given a name or an id, and fills in the other.

@@ -25,6 +25,10 @@ pub(crate) const FIRST_WITH_BATCHES: i16 = 3;
 const FIRST_WITH_ZSTD: i16 = 7;
 const FIRST_WITH_HINTS: i16 = 10;
 pub(crate) const FIRST_WITH_TOPIC_IDS: i16 = 13;
+/// Where a batch of any format states that format.
+const MAGIC_AT: usize = 16;
+/// The byte and the bit that mark a transactional batch.
+const TRANSACTIONAL: (usize, u8) = (22, 0x10);
 
 type Refusal = (i16, StrBytes);
 
@@ -107,7 +111,16 @@ fn check(cx: &Context, batch: &[u8], version: i16, acks: i16) -> Result<BatchHea
             return Err((Kafka::NotLeaderOrFollower.code(), text.into()));
         }
     };
-    let header = parsed.map_err(|fault| (batch_code(&fault).code(), text(fault.to_string())))?;
+    let header = parsed.map_err(|fault| {
+        let error = match (batch.get(MAGIC_AT), batch.get(TRANSACTIONAL.0), batch_code(&fault)) {
+            (Some(3..0x80), _, Kafka::InvalidRecord) => Kafka::CorruptMessage,
+            (Some(2), Some(bits), Kafka::InvalidRecord) if bits & TRANSACTIONAL.1 != 0 => {
+                Kafka::TransactionalIdAuthorizationFailed
+            }
+            (.., error) => error,
+        };
+        (error.code(), text(fault.to_string()))
+    })?;
     let (error, text) = if header.compression == Compression::Zstd && version < FIRST_WITH_ZSTD {
         (Kafka::UnsupportedCompressionType, "zstd needs version 7 of Produce; use a newer client, or another codec")
     } else if !(-1..=1).contains(&acks) {

@@ -77,7 +77,7 @@ fn append<I: Io>(
         }
         Admission::Duplicate(offset) if offset < state.end() => {
             tracing::debug!(target: "branch", "duplicate of a committed batch");
-            let produced = Produced { offset, start, append_time: None };
+            let produced = Produced { offset, start, append_time: state.append_time(offset) };
             scope.replicas.replies.produce.put(part, Ok(produced), &mut scope.ctx.answers);
         }
         Admission::Duplicate(offset) => {

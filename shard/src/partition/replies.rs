@@ -62,7 +62,7 @@ impl<C: PartitionCall> PendingReplies<C> {
 /// A part of a reply that waits for an entry to be applied, or for its leader to be confirmed.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Waiter {
-    /// With the batch's offset, and the time that the leader has given its records.
+    /// With the batch's offset, and the time that the leader has just given its records.
     Produce(ReplyPart, Offset, Option<Timestamp>),
     Claim(ReplyPart, ConsumerGroupId),
     Read(ReplyPart, ConsumerGroupId),
@@ -90,7 +90,12 @@ impl Replies {
     pub fn resolve(&mut self, waiter: Waiter, state: Result<&Partition, ServerError>, answers: &mut Answers) {
         match waiter {
             Waiter::Produce(part, offset, append_time) => {
-                self.produce.put(part, state.map(|it| Produced { offset, start: it.start(), append_time }), answers);
+                let produced = |it: &Partition| Produced {
+                    offset,
+                    start: it.start(),
+                    append_time: append_time.or_else(|| it.append_time(offset)),
+                };
+                self.produce.put(part, state.map(produced), answers);
             }
             Waiter::Claim(part, id) => self.claim.put(part, state.map(|state| state.progress(id)), answers),
             Waiter::Read(part, id) => self.read.put(part, state.map(|state| state.progress(id)), answers),

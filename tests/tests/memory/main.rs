@@ -5,6 +5,7 @@ mod changes;
 mod compression;
 mod connections;
 mod heap;
+mod oversized;
 mod partitions;
 mod records;
 mod strangers;

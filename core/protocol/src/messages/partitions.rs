@@ -143,7 +143,7 @@ messages! {
     } tagged {
         /// The partition's first offset. The tagged fields of an outcome do not leave the node.
         1 => pub start: Offset,
-        /// The time that the leader has given the records, if it has just done so.
+        /// The time that the leader has given the records, in a topic with append times.
         2 => pub append_time: Option<Timestamp>,
     }
 

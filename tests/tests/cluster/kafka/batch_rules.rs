@@ -4,8 +4,8 @@ use std::time::UNIX_EPOCH;
 
 use bytes::Bytes;
 use corelog_client::TopicOptions;
-use corelog_protocol::Timestamp;
-use corelog_protocol::batch::{BatchBuilder, Compression, seal};
+use corelog_protocol::batch::{BatchBuilder, Compression, ProducerStamp, seal};
+use corelog_protocol::{ProducerId, Timestamp};
 use corelog_tests::{World, batch, millis};
 use kafka_protocol::ResponseError::{self as Kafka, *};
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
@@ -71,6 +71,22 @@ fn the_leaders_time_replaces_the_timestamps_for_every_reader_and_search() {
     assert_eq!(Vec::from_iter(times), [first, first, second, second].map(|time| time as u128));
     let found = Client::connect(&world, world.leader_of(TOPIC, 0)).call(list_offsets(TOPIC, ANY_EPOCH, first + 1));
     assert_eq!(found.listed(), Ok((second, 2)));
+}
+
+#[test]
+fn a_retry_is_told_the_time_of_its_first_try_also_after_a_restart() {
+    let world = with_settings(85, &[1, 1, 1], &[("message.timestamp.type", "LogAppendTime")]);
+    let try_once = |sequence| {
+        let stamp = ProducerStamp { id: ProducerId(7), epoch: 0, sequence };
+        let response = send(&world, batch(&["a"], Some(stamp)).into_bytes());
+        (offset(&response), response.log_append_time_ms)
+    };
+    let first = [0, 1, 2, 3, 4, 5, 6].map(try_once);
+    world.nodes().for_each(|node| world.stop(node));
+    world.start_all();
+    world.read_all(TOPIC);
+    assert!(first[2].1 > 0);
+    assert_eq!([2, 3, 4, 5, 6].map(try_once), first[2..]);
 }
 
 #[test]

@@ -1,7 +1,8 @@
 //! The settings of topics and brokers: how they are checked, changed and read back.
 
+use corelog_protocol::messages::Formats;
 use corelog_tests::{millis, secs};
-use kafka_protocol::ResponseError::{InvalidConfig, InvalidRequest, UnknownTopicOrPartition};
+use kafka_protocol::ResponseError::{InvalidConfig, InvalidRequest, UnknownTopicOrPartition, UnsupportedVersion};
 use kafka_protocol::messages::alter_configs_request::{AlterConfigsResource, AlterableConfig};
 use kafka_protocol::messages::{AlterConfigsRequest, ListConfigResourcesRequest};
 
@@ -139,4 +140,16 @@ fn the_resources_that_have_settings_are_listed_by_type() {
     assert_eq!(list(&[], 1), ["4 1", "2 orders"]);
     assert_eq!(list(&[2], 1), ["2 orders"]);
     assert_eq!(list(&[], 0), [""; 0]);
+}
+
+#[test]
+fn during_an_upgrade_only_the_retention_can_differ_from_the_defaults() {
+    let world = cluster(67, &[1], |world| world.config_mut(1).tuning.formats = Formats { oldest: 1, newest: 1 });
+    let mut admin = Admin::connect(&world, 1);
+    assert_eq!(admin.create(topic(TOPIC, &[("segment.ms", "5")])), Err(UnsupportedVersion));
+    admin.create(topic(TOPIC, &[("cleanup.policy", "delete"), ("retention.ms", "9000")])).unwrap();
+    admin.alter(ORDERS, &[("retention.ms", SET, "-1"), ("retention.bytes", SET, "4096")]).unwrap();
+    assert_eq!(admin.alter(ORDERS, &[("retention.ms", SET, "0")]), Err(UnsupportedVersion));
+    assert_eq!(admin.alter((4, "1"), &[("leader.replication.throttled.rate", DELETE, "")]), Ok(()));
+    assert_eq!(admin.declared(TOPIC), ["retention.bytes=4096"]);
 }

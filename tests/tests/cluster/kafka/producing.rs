@@ -93,7 +93,7 @@ fn each_batch_of_a_request_is_stored_or_refused_by_itself() {
         (0, &good, Ok(0)),
         (2, &good, Err(UNKNOWN_TOPIC_OR_PARTITION)),
         (0, &old, Err(INVALID_RECORD)),
-        (0, &transactional, Err(INVALID_RECORD)),
+        (0, &transactional, Err(TRANSACTIONAL_ID_AUTHORIZATION_FAILED)),
         (0, &control, Err(INVALID_RECORD)),
         (0, &two, Err(INVALID_RECORD)),
         (0, &[], Err(INVALID_RECORD)),

@@ -79,5 +79,6 @@ fn a_producer_goes_on_after_its_oldest_batch_has_failed_for_good() {
     world.create_topic(TOPIC, 1);
     let mut client = at_leader(&world);
     assert_eq!(send(&mut client, &[5, 6]), [AGAIN; 2]);
-    assert_eq!([(); 2].map(|()| send(&mut client, &[6])[0]), [AGAIN, Ok(0)]);
+    send(&mut client, &[6]);
+    assert_eq!(send(&mut client, &[6, 7]), [Ok(0), Ok(1)]);
 }

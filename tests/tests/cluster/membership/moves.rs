@@ -1,6 +1,7 @@
 //! One slow move, and what can happen in the middle of it.
 
 use corelog_node::Tuning;
+use corelog_protocol::messages::{AlterNode, SettingChange};
 use corelog_tests::{World, secs};
 
 use super::fixture::*;
@@ -47,6 +48,21 @@ impl Moving {
     fn assert_kept(&self) {
         assert!(self.world.values(TOPIC, 0).into_iter().eq((0..BATCHES).map(value)));
     }
+}
+
+#[test]
+fn a_rate_that_is_declared_for_the_nodes_slows_a_move_until_it_is_deleted() {
+    let moving = Moving::halfway(40, 2);
+    let limit = |change| {
+        let changes = vec![("leader.replication.throttled.rate".to_owned(), change)];
+        moving.world.write(|write| AlterNode { write, node: None, replace: false, changes }).unwrap();
+    };
+    limit(SettingChange::Set((RATE / 10).to_string()));
+    moving.world.run_for(secs(8));
+    assert!(wait(&moving.world, |_| true).moving.is_some());
+    limit(SettingChange::Delete);
+    moving.world.run_for(secs(5));
+    assert!(wait(&moving.world, |_| true).moving.is_none());
 }
 
 #[test]
