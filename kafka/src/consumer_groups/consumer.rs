@@ -110,7 +110,8 @@ fn translate(cx: &Context, request: ConsumerGroupHeartbeatRequest) -> Result<Con
     };
     let mut assignor = request.server_assignor.map(known).transpose()?;
     let mut pattern = request.subscribed_topic_regex.map(|pattern| pattern.to_string());
-    if cx.view().format() < FORMAT_2 {
+    let has_format_2 = cx.view().format() >= FORMAT_2;
+    if !has_format_2 {
         if pattern.take().is_some_and(|pattern| !pattern.is_empty()) {
             return Err((Kafka::InvalidRegularExpression, "regular expressions need format 2; finish the upgrade"));
         }
@@ -126,9 +127,9 @@ fn translate(cx: &Context, request: ConsumerGroupHeartbeatRequest) -> Result<Con
         let numbers = topic.partitions.into_iter().filter_map(|number| number.try_into().ok());
         (TopicId(topic.topic_id.as_u128()), numbers.collect())
     };
-    // No topic can have an illegal name, so that is like one that is never created.
-    let legal =
-        |names: Vec<TopicName>| names.iter().filter(|it| check_name(it).is_ok()).map(|it| it.to_string()).collect();
+    // In format 1 the metadata leader may be of a release that refuses illegal names.
+    let is_taken = |name: &&TopicName| has_format_2 || check_name(name).is_ok();
+    let names = |names: Vec<TopicName>| names.iter().filter(is_taken).map(|name| name.to_string()).collect();
     let rack = request.rack_id.map(|rack| rack[..rack.floor_char_boundary(NAME_LENGTH)].to_owned());
     let (epoch, instance) = (request.member_epoch, request.instance_id.map(|instance| instance.to_string()));
     let origin =
@@ -136,7 +137,7 @@ fn translate(cx: &Context, request: ConsumerGroupHeartbeatRequest) -> Result<Con
     Ok(ConsumerHeartbeat {
         client: cx.client_id(),
         revocation_timeout_ms: request.rebalance_timeout_ms.try_into().unwrap_or(0),
-        topics: request.subscribed_topic_names.map(legal),
+        topics: request.subscribed_topic_names.map(names),
         owned: request.topic_partitions.map(|topics| topics.into_iter().map(numbers).collect()),
         details: Box::new(HeartbeatDetails { origin, pattern, assignor, matched: None }),
         ..bare_heartbeat(cx.qualify(&request.group_id), member, instance, epoch)

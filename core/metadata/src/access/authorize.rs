@@ -213,7 +213,8 @@ impl Authorization<'_> {
     fn on_subscription(self, group: &QualifiedName, topics: &[String]) -> Result<()> {
         self.on(Resource::Group(group))?;
         check_list_length(topics)?;
-        let mut names = topics.iter().map(|name| QualifiedName { stream: group.stream.clone(), name: name.clone() });
+        let legal = topics.iter().filter(|name| check_name(name).is_ok());
+        let mut names = legal.map(|name| QualifiedName { stream: group.stream.clone(), name: name.clone() });
         names.try_for_each(|name| self.on(Resource::Topic(&name)))
     }
 

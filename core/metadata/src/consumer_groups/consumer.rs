@@ -2,7 +2,7 @@
 
 use corelog_protocol::limits::NAME_LENGTH;
 use corelog_protocol::messages::{ConsumerHeartbeat, KafkaMember, MemberOrigin, ServerAssignor};
-use corelog_protocol::{Revision, TopicId, UserId, check_name};
+use corelog_protocol::{Revision, TopicId, UserId};
 
 use super::queries::replaced;
 use super::{ConsumerGroup, Member};
@@ -97,7 +97,7 @@ impl KafkaConsumer {
         self.id.len().max(self.client.len()) <= NAME_LENGTH
             && self.subscription.len() <= PARTITIONS_PER_GROUP
             && self.details.is_sound()
-            && self.subscription.iter().all(|name| check_name(name).is_ok())
+            && self.subscription.iter().all(|name| name.len() <= NAME_LENGTH)
             && is_ordered(&self.topics)
             && is_ordered(&self.leaving)
     }

@@ -42,6 +42,12 @@ impl Report {
         self.owned.as_ref().is_some_and(|owned| !owned.contains(&key))
     }
 
+    /// Whether it has missed a change of its grants, and claims a partition that has gone to another member since.
+    fn is_stale(&self, group: &ConsumerGroup, member: &Member) -> bool {
+        let is_anothers = |key: &Key| group.ownership(*key).is_some_and(|it| it.owner != Some(member.id));
+        (1..member.version.0).contains(&self.told.0) && self.owned.iter().flatten().any(is_anothers)
+    }
+
     /// The revoking partitions that the member does not hold and will not take up. A member acknowledges only changes,
     /// so waiting for a partition that it never heard of would last until the deadline.
     fn given_up(&self, group: &ConsumerGroup, member: MemberId, consumer: &KafkaConsumer) -> Vec<Key> {
@@ -153,6 +159,9 @@ fn decide(groups: &ConsumerGroups, ctx: Context, beat: &ConsumerHeartbeat) -> Re
     let (member, told) = found?;
 
     let (report, known) = (Report::new(beat, told), member.consumer.as_deref().expect("it was found by its id"));
+    if ctx.format >= FORMAT_2 && report.is_stale(group, member) {
+        refuse!(Fenced, "consumer group `{name}` has given a partition of this member to another; join again");
+    }
     if ctx.format >= FORMAT_2 && told == member.version && is_steady(member, known, beat) {
         return Ok(Decision::Answer(assign(group, member, beat, &report)));
     }
@@ -335,9 +344,12 @@ fn leave_reply(beat: &ConsumerHeartbeat) -> ConsumerAssigned {
     ConsumerAssigned { epoch: beat.epoch, partitions: None, awaiting: false, confirmed: true }
 }
 
-/// The names in order, each once.
+/// The names in order, each once. An illegal one is like that of a topic which is never created, and is kept for
+/// descriptions where it can be stored.
 fn subscription(ctx: Context, names: &[String]) -> Result<Vec<String>> {
     let names: BTreeSet<_> = names.iter().collect();
     size::check_topic_count(ctx, names.len())?;
-    names.into_iter().map(|name| check_name(name).map(|()| name.clone())).collect()
+    let fits =
+        |name: &&String| if ctx.format < FORMAT_2 { check_name(name).is_ok() } else { name.len() <= NAME_LENGTH };
+    Ok(names.into_iter().filter(fits).cloned().collect())
 }

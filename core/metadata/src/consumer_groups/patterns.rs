@@ -62,7 +62,9 @@ impl PatternMatcher {
         };
         let key = (user, beat.name.stream.clone(), pattern.clone());
         let mut scan = self.take(&key).map_or_else(|| Scan::new(pattern), Ok)?;
-        let is_complete = scan.advance(&key.1, view);
+        // As in Kafka, a new member gets the topics that it names first. A restarted one must keep all that it had.
+        let names_first = member.is_none() && beat.instance.is_none() && beat.topics.iter().flatten().next().is_some();
+        let is_complete = scan.advance(&key.1, view) && !names_first;
         if is_complete {
             let readable = scan.readable(user, view);
             beat.details.matched = known.is_none_or(|known| known.matched != readable).then(|| readable.to_vec());

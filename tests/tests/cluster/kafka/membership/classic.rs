@@ -64,6 +64,7 @@ fn a_group_is_shown_from_its_first_join_on_and_keeps_its_type_when_it_is_empty()
     assert_eq!(admin.list(&["preparingrebalance"], &["Classic"]), ["billing consumer PreparingRebalance classic"]);
     assert_eq!(admin.delete(), NonEmptyGroup.code());
     member.joined().unwrap();
+    assert_eq!(member.commit(TOPIC), RebalanceInProgress.code());
     let group = admin.describe_classic(6);
     assert_eq!((&*group.group_state, &*group.protocol_data), ("CompletingRebalance", ""));
     let shown = &group.members[0];

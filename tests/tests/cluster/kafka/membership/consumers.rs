@@ -86,6 +86,19 @@ fn a_member_that_does_not_revoke_in_time_is_removed() {
 }
 
 #[test]
+fn a_stale_heartbeat_is_fenced_only_if_it_claims_what_has_moved() {
+    let world = with_orders(6, 2);
+    let [mut first, mut second] = ["first", "second"].map(|id| Consumer::at(&world, id, &[TOPIC]));
+    first.beat().unwrap();
+    let stale = first.next.clone();
+    assert_eq!(settle([&mut first, &mut second]), [1, 1]);
+    first.next = stale.clone();
+    assert_eq!(first.beat(), Err(FencedMemberEpoch.code()));
+    first.next = stale.with_topic_partitions(None);
+    assert_eq!(settle([&mut first, &mut second]), [1, 1]);
+}
+
+#[test]
 fn a_description_has_each_members_client_host_and_rack() {
     let world = with_orders(4, 1);
     Consumer::at(&world, "a", &[TOPIC]).with(|it| it.rack_id = Some(text("east"))).beat().unwrap();

@@ -50,9 +50,24 @@ fn a_pattern_matches_only_what_its_user_may_consume() {
 }
 
 #[test]
+fn a_new_member_gets_its_named_topics_before_its_matches() {
+    let world = with_orders(5, 2);
+    world.create_topic("wages", 1);
+    let mut member = Consumer::at(&world, "a", &["wages"]).with(|it| it.subscribed_topic_regex = Some(text("ord.*")));
+    assert_eq!((member.beat(), member.held()), (Ok(()), vec![vec![0]]));
+    assert_eq!(settle([&mut member]), [3]);
+}
+
+#[test]
 fn an_illegal_name_in_a_subscription_is_ignored() {
-    let world = with_orders(3, 2);
-    assert_eq!(settle([&mut Consumer::at(&world, "a", &["no such!", TOPIC, ""])]), [2]);
+    let world = cluster(3, &[1], World::secure);
+    world.create_topic(TOPIC, 2);
+    world.add_user("ada", &["consume group:billing", "consume topic:orders*"]);
+    world.run_for(millis(100));
+    let mut member = Consumer::new(Connection::of(&world, "ada", GROUP), "a", &["no such!", TOPIC, "", "orders?"]);
+    assert_eq!(settle([&mut member]), [2]);
+    let shown = member.connection.describe().members.remove(0).subscribed_topic_names;
+    assert_eq!(Vec::from_iter(shown.iter().map(|name| name.as_str())), [TOPIC, "orders?"]);
 }
 
 #[test]
