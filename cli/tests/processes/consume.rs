@@ -19,6 +19,8 @@ fn reading_starts_at_any_position() {
         ("--from latest", 6..6),
         ("--from 3", 4..6),
         ("--from last:2", 4..6),
+        ("--from max-timestamp", 5..6),
+        ("--rack elsewhere", 1..6),
         ("--last 99", 1..6),
         ("--from 2020-01-02T12:00:00Z", 3..6),
         ("--from 1h", 6..6),

@@ -33,13 +33,15 @@ pub(super) struct Collector<'a> {
     pub slots: Vec<Slot>,
     /// The last topic that was looked up, and what came of that.
     topic: Option<(Rc<TopicKey>, Lookup)>,
+    /// How many of them name a partition that does not exist for this user. As in Kafka, those end no wait.
+    pub missing: usize,
     /// The partitions that were just referred to followers, each with its position.
     referred: Vec<(usize, Part<()>)>,
     bytes: usize,
     limit: usize,
     enough: usize,
     pub deadline: Duration,
-    /// Whether waiting cannot improve the reply: it holds an error or a referral, or records have been left behind.
+    /// Whether waiting cannot improve the reply: it holds a refusal or a referral, or records have been left behind.
     is_final: bool,
 }
 
@@ -71,6 +73,7 @@ impl<'a> Collector<'a> {
             rack: rack.map(str::to_owned),
             slots: Vec::new(),
             topic: None,
+            missing: 0,
             referred: Vec::new(),
             bytes: 0,
             limit,
@@ -101,7 +104,7 @@ impl<'a> Collector<'a> {
             };
             Part { group, ask }
         });
-        self.is_final |= next.is_none();
+        self.missing += usize::from(next.is_none());
         let (error, lists_aborted) = (group.err().unwrap_or(0), self.lists_aborted || next.is_none());
         self.slots.push(Slot {
             key,
@@ -189,7 +192,7 @@ impl<'a> Collector<'a> {
 
     /// True if it was a referral that the consumer is not to follow.
     fn take_error(&mut self, position: usize, error: ServerError) -> bool {
-        let (cx, Slot { key, reply, next }) = (self.cx, &mut self.slots[position]);
+        let (cx, Slot { reply, next, .. }) = (self.cx, &mut self.slots[position]);
         let Some(Part { group, ask }) = next.take() else { return false };
         let follower = error.leader.as_ref().filter(|_| error.code == ErrorCode::NearerReplica).map(|hint| hint.node);
         match follower {
@@ -209,9 +212,6 @@ impl<'a> Collector<'a> {
                 let error = match error.code {
                     // Clients retry a storage error for ever, and show this one to the application.
                     ErrorCode::Damaged => Kafka::CorruptMessage.code(),
-                    ErrorCode::PartitionNotFound if self.by_id && cx.topic_by_id(key.topic.id).is_err() => {
-                        Kafka::UnknownTopicId.code()
-                    }
                     _ => errors::code(&error),
                 };
                 let leader = cx.leader_hint(group, error).map(Box::new);

@@ -72,7 +72,7 @@ fn session_of(
             if !session.update(named, &forgotten(request)) {
                 return Err(Kafka::FetchSessionIdNotFound);
             }
-            Ok(Some(session).filter(|session| !session.is_empty()))
+            Ok(Some(session).filter(|session| session.len() > 0))
         }
     }
 }
@@ -83,7 +83,7 @@ async fn read_all(named: Vec<(PartitionKey, Wanted)>, mut collector: Collector<'
     let longest_wait = if all.len() <= limits::PARTITIONS_PER_REQUEST { limits::LONG_POLL } else { SPLIT_WAIT };
     loop {
         collector.read(&all, longest_wait).await;
-        if all.is_empty() || collector.is_done() {
+        if collector.missing == all.len() || collector.is_done() {
             return collector.slots;
         }
     }
@@ -91,7 +91,7 @@ async fn read_all(named: Vec<(PartitionKey, Wanted)>, mut collector: Collector<'
 
 /// Yields the partitions that the consumer must be told of.
 async fn read_due(cx: &Context, session: &mut FetchSession, mut collector: Collector<'_>) -> Vec<Slot> {
-    let mut positions = BTreeMap::new();
+    let (mut positions, mut missing_at_first) = (BTreeMap::new(), None);
     loop {
         let due = session.take_due(cx.view().access.revision()).into_iter();
         let place = |(key, wanted): (PartitionKey, _)| {
@@ -99,7 +99,8 @@ async fn read_due(cx: &Context, session: &mut FetchSession, mut collector: Colle
         };
         let due = Vec::from_iter(due.map(place));
         collector.read(&due, Duration::ZERO).await;
-        let is_done = session.is_empty() || collector.is_done();
+        let has_lost_one = collector.missing > *missing_at_first.get_or_insert(collector.missing);
+        let is_done = has_lost_one || collector.missing == session.len() || collector.is_done();
         // One that has brought records stays due anyway.
         let read = due.iter().map(|position| &collector.slots[*position]);
         session.watch(read.filter(|slot| !is_done || slot.reply.batches.is_empty()).filter_map(Slot::quiet));
@@ -108,7 +109,11 @@ async fn read_due(cx: &Context, session: &mut FetchSession, mut collector: Colle
         }
         session.wait(collector.deadline).await;
     }
-    collector.slots.retain(|slot| {
+    collector.slots.retain_mut(|slot| {
+        // Kafka's sessions remember the name that an id had.
+        if slot.reply.error == Kafka::UnknownTopicId.code() && session.has_found(&slot.key) {
+            slot.reply.error = Kafka::UnknownTopicOrPartition.code();
+        }
         let has_records = !slot.reply.batches.is_empty();
         if has_records || slot.quiet().is_none() {
             session.keep_due(&slot.key);

@@ -39,6 +39,7 @@ struct Entry {
     turn: u64,
     /// The start and the end that the consumer was last told, unless that was an error.
     told: Option<Range<i64>>,
+    was_found: bool,
     /// Its key in `watched`.
     group: Option<ConsensusGroupId>,
 }
@@ -69,7 +70,7 @@ impl FetchSession {
         for (key, wanted) in named {
             let new = || {
                 (self.bytes, self.last_turn) = (self.bytes + size(key), self.last_turn + 1);
-                Entry { wanted: *wanted, turn: self.last_turn, told: None, group: None }
+                Entry { wanted: *wanted, turn: self.last_turn, told: None, was_found: false, group: None }
             };
             self.entries.entry(key.clone()).or_insert_with(new).wanted = *wanted;
             self.due.insert(key.clone());
@@ -85,8 +86,13 @@ impl FetchSession {
         self.memory.resize(self.bytes)
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.entries.is_empty()
+    pub fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    /// Whether the partition has existed at some time in this session.
+    pub fn has_found(&self, key: &PartitionKey) -> bool {
+        self.entries[key].was_found
     }
 
     /// The partitions to read, in their turn. Each is to be watched or [kept due](Self::keep_due) afterwards.
@@ -131,6 +137,7 @@ impl FetchSession {
             entry.turn = self.last_turn;
         }
         let is_news = has_records || offsets.is_none() || offsets != entry.told;
+        entry.was_found |= offsets.is_some();
         entry.told = offsets;
         is_news
     }

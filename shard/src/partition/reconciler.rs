@@ -110,6 +110,10 @@ impl Reconciler {
                 }
                 self.start_placed(group, view, partitions, ctx);
             } else if let Some(group) = self.work.pop_first() {
+                // Readers hear of a deletion at once, although the replica stays until that is settled.
+                if view.partition(group).is_none() {
+                    partitions.fetcher.wake(group);
+                }
                 let retired = self.retired(group, view, partitions);
                 if !retired.is_empty() || view.partition(group).is_some_and(|it| it.revised > settled) {
                     self.deferred.push_back((view.placement_revision(), group, retired));

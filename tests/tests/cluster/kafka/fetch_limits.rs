@@ -84,3 +84,18 @@ fn a_name_that_no_topic_may_have_is_an_unknown_topic() {
     assert_eq!(got(fetcher.call(&request, 12)), [(0, Got::Error(Kafka::UnknownTopicOrPartition))]);
     assert_eq!(got(fetcher.call(&request, VERSION)), [(0, Got::Error(Kafka::UnknownTopicId))]);
 }
+
+#[test]
+fn a_missing_partition_ends_the_wait_only_if_no_other_is_named() {
+    let world = two_shards(7);
+    world.run_for(secs(1));
+    let mut fetcher = Fetcher::connect(&world, 1);
+    for epoch in [-1, 0] {
+        for (offsets, waits) in [(&[(9, 0)][..], false), (&[(9, 0), (0, 0)], true)] {
+            let (request, began) = (fetcher.request(offsets).with_session_epoch(epoch), world.now());
+            let answers = got(fetcher.call(&request.with_max_wait_ms(1000), VERSION));
+            assert_eq!(answers[0], (9, Got::Error(Kafka::UnknownTopicOrPartition)));
+            assert_eq!(world.now() - began >= secs(1), waits);
+        }
+    }
+}

@@ -151,8 +151,11 @@ fn a_quiet_session_hears_at_once_of_a_new_leader_and_of_a_deletion() {
     let began = world.now();
     session.poll(&[]);
     world.ok(world.client().delete_topic(TOPIC));
-    assert_eq!(got(session.fetcher.receive()), [(0, Got::Error(Kafka::UnknownTopicId))]);
-    assert!(world.now() - began < secs(3));
+    assert_eq!(got(session.fetcher.receive()), [(0, Got::Error(Kafka::UnknownTopicOrPartition))]);
+    assert!(world.now() - began < millis(50));
+    session.poll(&[]);
+    assert_eq!(got(session.fetcher.receive()), [(0, Got::Error(Kafka::UnknownTopicOrPartition))]);
+    assert!(world.now() - began < millis(100));
 }
 
 #[test]
