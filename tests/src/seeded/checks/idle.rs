@@ -3,7 +3,7 @@
 use crate::seeded::faults::Nemesis;
 
 /// The most that a heartbeat takes in a run, with its header and its clock.
-const HEARTBEAT_BYTES: u64 = 64;
+const HEARTBEAT_BYTES: u64 = 68;
 /// The most that a node's question to the metadata leader takes, with its answer; and a voter's part in confirming it.
 const QUESTION_BYTES: u64 = 128;
 /// How many beats in a row must be quiet. They span the longest pause between two retries.
