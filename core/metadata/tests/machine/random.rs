@@ -54,6 +54,12 @@ fn request(world: &mut World, [kind, x, y]: Choice) -> Request {
             let join = JoinConsumerGroup { name: group, token: (y % 4).into(), ..world.join_request(&[]) };
             Subscribe { join, renewal: x % 4 > 1, prefixes: vec![topic(x / 4)] }.into()
         }
+        (27..=29, _) => {
+            let nodes = [end(x), end(x / 5), end(y / 8)].into_iter().flatten().collect();
+            let wish = [Reassignment::Cancel, Reassignment::Unpin].into_iter().nth(usize::from(y / 32));
+            let partitions = vec![(u32::from(y % 5), wish.unwrap_or(Reassignment::To(nodes)))];
+            Reassign { write, name: topic(0), partitions }.into()
+        }
         (43, _) => ForgetNode { node }.into(),
         _ => {
             let instance = (x % 3 == 0).then(|| format!("i{}", y % 2));

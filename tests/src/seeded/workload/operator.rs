@@ -52,12 +52,31 @@ impl Operator {
     async fn set_replicas(&mut self) {
         let (name, run_state) = (self.actor.pick(&[LASTING, LASTING, QUIET]), self.actor.run_state.clone());
         let present = self.client.topic(name).await.expect("the topic exists").replicas;
+        self.reassign(name, present).await;
         let mut draws = (0..8).map(|_| run_state.plan.replicas(&mut self.actor.rng, self.nodes.len() as u32));
         let replicas = draws.find(|replicas| *replicas != present).unwrap_or(present);
         let fewest = run_state.fleet.borrow().fewest_replicas;
         run_state.fleet.borrow_mut().fewest_replicas = fewest.min(replicas);
         tracing::info!("{name} is to have {replicas} replicas, not {present}");
         self.client.set_replicas(name, replicas).await.expect("there are enough nodes");
+    }
+
+    /// Sends a partition to other nodes, perhaps calls that off, and then leaves it to the cluster again.
+    async fn reassign(&mut self, topic: &str, replicas: u32) {
+        let mut nodes = self.nodes.clone();
+        self.actor.rng.shuffle(&mut nodes);
+        nodes.truncate(replicas as usize);
+        tracing::info!("partition 0 of {topic} is to be on {nodes:?}");
+        self.client.reassign(topic, 0, &nodes).await.expect("the nodes are active");
+        self.hesitate().await;
+        if self.actor.rng.bool() {
+            match self.client.cancel_reassignment(topic, 0).await {
+                Ok(()) => self.actor.run_state.count("operation: a reassignment is cancelled"),
+                Err(error) => assert_eq!(error.code(), Some(ErrorCode::NoReassignment), "{error}"),
+            }
+        }
+        self.hesitate().await;
+        self.client.unpin(topic, 0).await.expect("the partition exists");
     }
 
     async fn drain_and_resume(&mut self) {
