@@ -1,6 +1,7 @@
 //! DescribeConfigs and ListConfigResources.
 
 use bytes::{BufMut, BytesMut};
+use corelog_metadata::{Need, Resource};
 use corelog_protocol::{NodeId, Right};
 use kafka_protocol::ResponseError as Kafka;
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
@@ -10,7 +11,7 @@ use kafka_protocol::messages::{DescribeConfigsRequest, ListConfigResourcesReques
 use kafka_protocol::protocol::Encodable;
 
 use super::settings::{self, Setting};
-use super::{Refusal, broker_settings, catch_up, distinct, group_configs};
+use super::{Refusal, broker_settings, catch_up, distinct, group_configs, security};
 use crate::codec::{ResponseBody, ResponseFrame, put_varint};
 use crate::names::text;
 use crate::{ConnectionError, Context};
@@ -83,6 +84,9 @@ fn settings_of(cx: &Context, kind: i8, name: &str) -> Result<Vec<Setting>, Refus
         TOPIC => Ok(cx
             .topic_for(Right::DescribeConfigs, name)
             .map(|topic| settings::of_topic(&topic.settings, topic.replicas))?),
+        BROKER if !cx.may(Need::Right(Right::DescribeConfigs), Resource::Cluster) => {
+            Err(security::lacks(Right::DescribeConfigs))
+        }
         BROKER if named_node(cx, name)?.is_some() => Ok(broker_settings::of_this_node(cx)),
         BROKER => Ok(broker_settings::declared(cx, None)),
         GROUP => group_configs::describe(cx, name),

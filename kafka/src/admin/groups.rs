@@ -88,7 +88,7 @@ pub(crate) async fn describe_groups(
         let mut described = match found {
             Ok(group) => describe_as_classic(cx, group),
             Err(error) if error.code == ErrorCode::ConsumerGroupNotFound && version < 6 => dead,
-            Err(error) => dead
+            Err(error) => if error.code == ErrorCode::Denied { DescribedGroup::default() } else { dead }
                 .with_error_code(errors::group_code(&error))
                 .with_error_message(errors::message(&error).filter(|_| version >= 6)),
         };

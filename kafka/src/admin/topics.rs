@@ -60,8 +60,9 @@ async fn delete(attempt: &Attempt<'_>, name: &mut Option<TopicName>, id: &mut Uu
         ErrorCode::InvalidName => Refusal::new(Kafka::UnknownTopicOrPartition, error),
         _ => error.into(),
     })?;
-    (*name, *id) = (Some(topic_name(&topic)), topic_uuid(topic.id));
+    *name = Some(topic_name(&topic));
     attempt.call(DeleteTopic { write: cx.write_id(), name: topic.name.clone() }).await?;
+    *id = topic_uuid(topic.id);
     Ok(())
 }
 

@@ -56,7 +56,7 @@ pub(crate) async fn heartbeat(
                 .with_heartbeat_interval_ms(interval as i32)
                 .with_assignment(partitions.map(assignment))
         }
-        Err(error) => refusal(code(cx, &error, &beat.topics.unwrap_or_default()), errors::message(&error)),
+        Err(error) => refusal(code(cx, &error, &beat.name, &beat.topics.unwrap_or_default()), errors::message(&error)),
     }
 }
 
@@ -149,13 +149,14 @@ fn bare_heartbeat(name: QualifiedName, member: String, instance: Option<String>,
     ConsumerHeartbeat { name, member, instance, epoch, session_timeout_ms, ..Default::default() }
 }
 
-fn code(cx: &Context, error: &ServerError, topics: &[String]) -> i16 {
+fn code(cx: &Context, error: &ServerError, group: &QualifiedName, topics: &[String]) -> i16 {
+    let may_join = || cx.may(Need::Right(Right::Consume), Resource::Group(group));
     let is_denied = |topic: &String| !cx.may(Need::Right(Right::Consume), Resource::Topic(&cx.qualify(topic)));
     match error.code {
         ErrorCode::Fenced => Kafka::FencedMemberEpoch.code(),
         ErrorCode::InvalidName => Kafka::InvalidRequest.code(),
         ErrorCode::Conflict | ErrorCode::ProtocolMismatch => Kafka::InconsistentGroupProtocol.code(),
-        ErrorCode::Denied if topics.iter().any(is_denied) => Kafka::TopicAuthorizationFailed.code(),
+        ErrorCode::Denied if may_join() && topics.iter().any(is_denied) => Kafka::TopicAuthorizationFailed.code(),
         _ => errors::group_code(error),
     }
 }

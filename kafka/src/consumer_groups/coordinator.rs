@@ -1,6 +1,7 @@
 //! FindCoordinator. Every node passes a group's requests on to the metadata leader, so any can be named that reaches
 //! it and the leaders of the partitions.
 
+use corelog_metadata::{Need, Resource};
 use corelog_protocol::{Call, ErrorCode, NodeId, ServerError, partition_for_key};
 use kafka_protocol::ResponseError as Kafka;
 use kafka_protocol::messages::find_coordinator_response::Coordinator;
@@ -20,6 +21,9 @@ pub(crate) async fn find(cx: &Context, request: FindCoordinatorRequest, version:
     let (brokers, response) = (candidates(cx), FindCoordinatorResponse::default());
     let answer = |key: StrBytes| {
         let (error, text) = match (request.key_type, coordinator_of(&brokers, &key)) {
+            (GROUP, _) if !cx.may(Need::Any, Resource::Group(&cx.qualify(&key))) => {
+                (Kafka::GroupAuthorizationFailed, "the user has no permission on that group; ask a manager for one")
+            }
             (GROUP, Some(Endpoint { id, host, port, .. })) => {
                 let found = Coordinator::default().with_node_id(*id).with_host(host.clone()).with_port(*port);
                 return found.with_key(key).with_error_message(None);

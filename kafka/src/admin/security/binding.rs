@@ -97,16 +97,15 @@ pub(super) fn bindings_of(user: &User) -> impl Iterator<Item = (Binding<'_>, &Pr
 
 fn resources_of<'a>(Privilege { right, scope }: &'a Privilege, home: &str) -> [Option<ResourcePattern<'a>>; 3] {
     let named = |kind, name: &'a Pattern| match name {
-        Pattern::Prefix(prefix) if prefix.is_empty() => Some(ResourcePattern { kind, ..ALL_TOPICS }),
-        Pattern::Prefix(name) => Some(ResourcePattern { kind, name, pattern: PREFIXED }),
-        // Kafka cannot name a group `*` without meaning all.
-        Pattern::Exact(name) => (name != WILDCARD).then_some(ResourcePattern { kind, name, pattern: LITERAL }),
+        Pattern::Prefix(prefix) if prefix.is_empty() => ResourcePattern { kind, ..ALL_TOPICS },
+        Pattern::Prefix(name) => ResourcePattern { kind, name, pattern: PREFIXED },
+        Pattern::Exact(name) => ResourcePattern { kind, name, pattern: LITERAL },
     };
     let part = |resource, known: &[Right]| (*right == Right::Manage || known.contains(right)).then_some(resource);
     let (topics, groups) = (part(ALL_TOPICS, ON_TOPICS), part(ALL_GROUPS, ON_GROUPS));
     match scope {
-        Scope::Topic { stream, name } if stream == home => [named(TOPIC, name), None, None],
-        Scope::Group { stream, name } if stream == home => [named(GROUP, name), None, None],
+        Scope::Topic { stream, name } if stream == home => [Some(named(TOPIC, name)), None, None],
+        Scope::Group { stream, name } if stream == home => [Some(named(GROUP, name)), None, None],
         Scope::ClusterOnly => [Some(THE_CLUSTER), None, None],
         Scope::Stream(streams) if streams.matches(home) => [topics, groups, None],
         Scope::Cluster => [topics, groups, part(THE_CLUSTER, ON_CLUSTER)],

@@ -37,11 +37,13 @@ pub(crate) async fn describe_credentials(
     request: DescribeUserScramCredentialsRequest,
     _: i16,
 ) -> DescribeUserScramCredentialsResponse {
-    let names = request.users.into_iter().flatten().map(|user| user.name).collect();
+    let names: Vec<_> = request.users.into_iter().flatten().map(|user| user.name).collect();
+    let asked = names.len();
     let outcome = fresh_view(cx).await.and_then(|view| describe(cx, &view, names));
     let (code, message) = Refusal::of(&outcome);
+    let refused = DescribeUserScramCredentialsResult::default().with_error_code(code).with_error_message(None);
     let response = DescribeUserScramCredentialsResponse::default().with_error_code(code).with_error_message(message);
-    response.with_results(outcome.unwrap_or_default())
+    response.with_results(outcome.unwrap_or_else(|_| vec![refused; asked]))
 }
 
 fn describe(

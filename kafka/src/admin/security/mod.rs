@@ -48,7 +48,7 @@ async fn secured_view(cx: &Context) -> Result<Rc<View>, Refusal> {
     fresh_view(cx).await
 }
 
-fn lacks(right: Right) -> Refusal {
+pub(super) fn lacks(right: Right) -> Refusal {
     let fault = format!("the user lacks the permission `{right}` on `cluster-only`, or `manage` on the cluster");
     Refusal::new(Kafka::ClusterAuthorizationFailed, format!("{fault}; ask a manager of the cluster to grant it"))
 }

@@ -6,6 +6,7 @@ use kafka_protocol::messages::create_acls_request::AclCreation;
 use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
 use kafka_protocol::messages::create_topics_request::CreatableTopic;
 use kafka_protocol::messages::delete_acls_request::DeleteAclsFilter;
+use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::messages::incremental_alter_configs_request::{AlterConfigsResource, AlterableConfig};
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::*;
@@ -303,6 +304,30 @@ fn authorized_operations_follow_the_acls() {
         "create alter describe cluster-action describe-configs alter-configs idempotent-write",
     ];
     assert_eq!(operations("root"), all);
+}
+
+#[test]
+fn a_group_and_a_brokers_settings_take_their_own_acls() {
+    let world = secured(9);
+    let (mut root, mut ada) = (Connection::of(&world, "root"), Connection::of(&world, "ada"));
+    let group = || GroupId(text("Order Service"));
+    let mut codes = || {
+        let broker = DescribeConfigsResource::default().with_resource_type(4).with_resource_name(text("1"));
+        let join = ConsumerGroupHeartbeatRequest::default().with_group_id(group()).with_member_id(text("m"));
+        let join = join.with_rebalance_timeout_ms(60_000).with_topic_partitions(Some(Vec::new()));
+        [
+            ada.call(FindCoordinatorRequest::default().with_key(group().0), 3).error_code,
+            ada.call(join.with_subscribed_topic_names(Some(vec![topic(TOPIC)])), 1).error_code,
+            ada.call(DeleteGroupsRequest::default().with_groups_names(vec![group()]), 2).results[0].error_code,
+            ada.call(DescribeConfigsRequest::default().with_resources(vec![broker]), 4).results[0].error_code,
+        ]
+    };
+    let [on_group, on_topic] = [Kafka::GroupAuthorizationFailed, Kafka::TopicAuthorizationFailed].map(|it| it.code());
+    assert_eq!(codes(), [on_group, on_group, on_group, DENIED]);
+    assert_eq!(root.create_acls(vec![acl("ada read group g").with_resource_name(group().0)]), [0]);
+    assert_eq!(codes(), [0, on_topic, on_group, DENIED]);
+    root.allow(&["ada read topic orders", "ada delete group Order+", "ada describe-configs cluster kafka-cluster"]);
+    assert_eq!(codes(), [0, 0, Kafka::NonEmptyGroup.code(), 0]);
 }
 
 #[test]
