@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use corelog_metadata::{Need, Resource};
 use corelog_protocol::limits::PARTITIONS_PER_REQUEST;
 use corelog_protocol::messages::{
     Claim, Commit, CommitAt, CommitPermit, CommittedOffset, FORMAT_2, Part, PrepareCommit, StoreAt, StoreOffsets,
     StoreRule,
 };
-use corelog_protocol::{ConsensusGroupId, ErrorCode, ServerError};
+use corelog_protocol::{ConsensusGroupId, ErrorCode, Right, ServerError};
 use kafka_protocol::ResponseError as Kafka;
 use kafka_protocol::messages::OffsetCommitResponse;
 use kafka_protocol::messages::offset_commit_request::OffsetCommitRequestPartition;
@@ -56,7 +57,10 @@ pub(crate) async fn commit(cx: &Context, CommitRequest(request): CommitRequest, 
     }
 
     let code = |group: Result<_, i16>| group.map_or_else(|code| code, |group| *codes.get(&group).unwrap_or(&unsettled));
-    let mut codes = groups.into_iter().map(code);
+    // As in Kafka, a missing right on the group comes before any fault of a topic.
+    let is_denied = codes.is_empty() && !cx.may(Need::Right(Right::Consume), Resource::Group(&prepare.name));
+    let denial = is_denied.then(|| Kafka::GroupAuthorizationFailed.code());
+    let mut codes = groups.into_iter().map(|group| denial.unwrap_or_else(|| code(group)));
     let topics = request.topics.into_iter().map(|topic| {
         let partitions = topic.partitions.iter().zip(&mut codes).map(|(partition, code)| {
             OffsetCommitResponsePartition::default()

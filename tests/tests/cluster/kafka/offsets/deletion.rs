@@ -74,10 +74,11 @@ fn it_takes_the_right_to_delete_the_group_and_consuming_the_topic() {
         assert_eq!(world.ok(client.wire.log_in(user, &password_of(user))), 0);
         client
     };
+    assert_eq!(user("di", &[]).commit(TOPIC, &[(0, 1)]), [Some(Kafka::GroupAuthorizationFailed)]);
     let mut member = user("ada", &["consume group:billing", "consume topic:orders"]);
     assert_eq!(member.commit(TOPIC, &[(0, 1)]), [None]);
     assert_eq!(delete(&mut member, TOPIC, &[0]), Err(Kafka::GroupAuthorizationFailed));
-    let mut watcher = user("bob", &["delete group:billing", "describe topic:orders"]);
+    let mut watcher = user("bob", &["manage group:billing", "describe topic:orders"]);
     assert_eq!(watcher.commit(TOPIC, &[(0, 2)]), [Some(Kafka::TopicAuthorizationFailed)]);
     assert_eq!(delete(&mut watcher, TOPIC, &[0]), Ok(vec![Some(Kafka::TopicAuthorizationFailed)]));
     assert_eq!(member.offsets(), ["orders/0=1"]);
