@@ -39,6 +39,11 @@ fn every_operation_reaches_its_plane_from_every_shard_of_every_node() {
         let (request, mut encoded) = (sample(operation), Vec::new());
         request.encode_control(&mut encoded);
         assert_eq!(Request::decode_control(operation, &encoded), Ok(request));
+        if operation == Operation::ElectPreferred {
+            // Otherwise the first answer would be that of a handover.
+            cluster.ok(cluster.admin.elect_preferred_leaders(TOPIC));
+            cluster.run_for(secs(1));
+        }
         for shard in cluster.shards() {
             let answer = || exchange(&cluster, &mut cluster.wire(shard.0, shard.1), operation);
             match (operation.permission(), operation.plane()) {
@@ -59,6 +64,10 @@ fn every_operation_reaches_its_plane_from_every_shard_of_every_node() {
                         cluster.run_for(secs(1));
                     }
                     assert_eq!(answer().map(|reply| reply.operation()), direct.map(|reply| reply.operation()));
+                }
+                // Every replica answers for itself.
+                _ if operation == Operation::DescribeReplicas => {
+                    answer().unwrap().for_each_refusal(|_, error| panic!("{error} at {shard:?}"))
                 }
                 (_, Plane::Partition) => assert_reaches_the_partition(&cluster, operation, shard),
             }
