@@ -16,7 +16,7 @@ use super::consumer::{ConsumerDetails, KafkaConsumer, epoch_of, token};
 use super::edit::Edit;
 use super::group::{Ownership, sessions_footprint};
 use super::queries::{instance_of_another_user, replaced};
-use super::{ConsumerGroup, ConsumerGroups, Context, Key, Member, names, size};
+use super::{ConsumerGroup, ConsumerGroups, Context, Key, Member, followers, names, size};
 use crate::{Need, Resource, Result, footprint};
 
 /// What a member's heartbeat shows of its partitions.
@@ -92,6 +92,7 @@ pub(crate) fn apply(groups: &mut ConsumerGroups, ctx: Context, beat: &ConsumerHe
     };
     let id = groups.names().get(&beat.name).copied();
     let id = id.unwrap_or_else(|| groups.add(beat.name.clone(), &[]));
+    let followers = followers::of(groups.known(id), ctx, member.or(former), &consumer);
     let consumer = Arc::new(consumer);
     let newcomer = member.is_none().then(|| Member {
         id: MemberId(groups.member_ids.take()),
@@ -122,6 +123,7 @@ pub(crate) fn apply(groups: &mut ConsumerGroups, ctx: Context, beat: &ConsumerHe
             }
             None => edit.subscribe(member, consumer.clone()),
         }
+        followers.into_iter().for_each(|(id, follower)| edit.subscribe(id, Arc::new(follower)));
         if moves || former.is_none() && had_ranges != edit.group.assigns_ranges() {
             edit.set_topics(&topics, |topic| ctx.topics.known(topic).partitions.len() as u32);
             edit.rebalance();
@@ -309,6 +311,7 @@ fn check_topics(
         + sessions_footprint(others().count() + 1, ended, partitions)
         + others().map(Member::consumer_footprint).sum::<usize>()
         + group.map_or(0, |group| group.own_topic_bytes + pinning(group) + group.former.footprint())
+        + group.map_or(0, |group| followers::growth(group, ctx, replaced, consumer))
         + consumer.footprint();
     if after > before {
         footprint::check_room(ctx.topics, groups, after - before)?;

@@ -11,6 +11,7 @@ mod adoption;
 mod classic;
 mod consumer;
 mod edit;
+mod followers;
 mod group;
 pub(crate) mod heartbeat;
 mod image;

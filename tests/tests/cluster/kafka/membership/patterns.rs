@@ -59,6 +59,18 @@ fn a_new_member_gets_its_named_topics_before_its_matches() {
 }
 
 #[test]
+fn a_new_topic_is_shared_at_once_among_all_that_name_or_match_it() {
+    let world = with_orders(6, 1);
+    let pattern = |id| Consumer::at(&world, id, &[]).with(|it| it.subscribed_topic_regex = Some(text("wag.*")));
+    let (mut a, mut b, mut c) = (pattern("a"), pattern("b"), Consumer::at(&world, "c", &["wages"]));
+    let mut other = Consumer::at(&world, "d", &["none"]);
+    assert_eq!(settle([&mut a, &mut b, &mut c, &mut other]), [0; 4]);
+    world.create_topic("wages", 6);
+    let first_told = [&mut a, &mut b, &mut c, &mut other].map(|it| it.beat().map(|()| it.held().concat().len()));
+    assert_eq!(first_told, [2, 2, 2, 0].map(Ok));
+}
+
+#[test]
 fn an_illegal_name_in_a_subscription_is_ignored() {
     let world = cluster(3, &[1], World::secure);
     world.create_topic(TOPIC, 2);
