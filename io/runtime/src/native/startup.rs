@@ -50,7 +50,8 @@ impl<B: BackEnd> Native<B> {
         block_sigpipe();
         let outcome = B::block_on(options, async |io_uring| {
             let io = Self::new(Driver { io_uring, direct_files: !options.buffered_files });
-            io.scheduler().run::<B, _>(async { main(io.clone()).await }).await
+            // Unboxed, a large future is copied into each frame on its way to the library, and overflows the stack.
+            io.scheduler().run::<B, _>(async { Box::pin(main(io.clone())).await }).await
         })?;
         Ok(outcome.unwrap_or_else(|panic| resume_unwind(panic)))
     }
