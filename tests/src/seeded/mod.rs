@@ -33,6 +33,7 @@ pub fn run_seed(seed: u64) -> Result<Run, Failure> {
         world.add_node(shards, plan.sponsor());
     }
     world.give_racks();
+    world.open_kafka_ports();
     if plan.secured {
         world.secure();
         run_state.count("logins are required");
@@ -86,6 +87,7 @@ fn play(world: &World, run_state: &Rc<RunState>, mut rng: Rng) {
         checks::check_records_expire(&mut nemesis);
         checks::check_nothing_is_lost(&mut nemesis);
         checks::check_group_finishes(&mut nemesis);
+        checks::check_kafka_groups_finish(&mut nemesis);
         nemesis.await_scrub();
         checks::await_erasure(&mut nemesis);
         checks::check_idle(&mut nemesis);

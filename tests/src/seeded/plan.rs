@@ -8,6 +8,7 @@ use fastrand::Rng;
 
 use super::faults::Fault;
 use super::operations::Operation;
+use super::workload::GroupProtocol;
 use crate::millis;
 
 pub(super) fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
@@ -43,6 +44,9 @@ pub(super) struct RunPlan {
     pub client_timeout: Duration,
     /// Whether the cluster requires logins. The workload is then root's.
     pub secured: bool,
+    pub kafka_producer: bool,
+    /// One group of Kafka clients runs for each.
+    pub kafka_groups: Vec<GroupProtocol>,
 }
 
 impl RunPlan {
@@ -86,6 +90,11 @@ impl RunPlan {
             sturdy,
             client_timeout: pick(rng, &[millis(400), millis(1500), millis(10_000)]),
             secured: rng.u8(..8) == 0,
+            kafka_producer: rng.u8(..3) == 0,
+            kafka_groups: [GroupProtocol::Classic, GroupProtocol::Consumer]
+                .into_iter()
+                .filter(|_| rng.u8(..5) == 0)
+                .collect(),
         }
     }
 
@@ -125,6 +134,7 @@ fn tuning(rng: &mut Rng, most_shards: u16) -> Tuning {
         metadata_tail: pick(rng, &[0, 4, 4096]),
         move_bytes_per_second: pick(rng, &[64 << 10, 64 << 20]),
         balance: true,
+        kafka_rebalance_delay: millis(pick(rng, &[0, 100])),
         ..Tuning::default()
     };
     let store = &mut tuning.store;

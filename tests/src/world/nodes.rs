@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::rc::Rc;
 
-use corelog_node::{Config, Formation, Node, NodeError, Security, Tuning};
+use corelog_node::{Config, Formation, KafkaConfig, Node, NodeError, Security, Tuning};
 use corelog_protocol::NodeId;
 use corelog_runtime::sim::{Host, SimIo, Simulation};
 use corelog_runtime::{Doorbell, Io};
@@ -20,6 +20,7 @@ pub const DATA_DIR: &str = "/data";
 const CLIENT_PORT: u16 = 7400;
 const PEER_PORT: u16 = 7401;
 const ADMIN_PORT: u16 = 7402;
+const KAFKA_PORT: u16 = 7403;
 
 pub(super) struct Machine {
     host: Host,
@@ -89,6 +90,19 @@ impl World {
     /// Where clients reach a node.
     pub fn address(&self, node: u32) -> String {
         self.machine(node).address()
+    }
+
+    /// Where Kafka clients reach a node, once it has the port.
+    pub fn kafka_address(node: u32) -> SocketAddr {
+        SocketAddr::new(ip(node), KAFKA_PORT)
+    }
+
+    /// Gives every node a Kafka port that creates no topics, from its next start.
+    pub fn open_kafka_ports(&mut self) {
+        for node in self.nodes() {
+            let listen = Self::kafka_address(node);
+            self.config_mut(node).kafka = Some(KafkaConfig { listen, advertise: None, create_topics: false });
+        }
     }
 
     /// What a node is started with.

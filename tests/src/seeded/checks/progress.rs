@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use corelog_client::{ErrorCode, ErrorKind};
+use corelog_client::{ErrorCode, ErrorKind, Position};
 use corelog_node::{Formation, IdentityReport, inspect_identity};
 use corelog_protocol::messages::{AllocateProducer, Placement};
 
@@ -150,6 +150,17 @@ pub(crate) fn check_group_finishes(nemesis: &mut Nemesis) {
         }
     });
     finished.expect("a healed cluster serves a consumer group to the end");
+}
+
+pub(crate) fn check_kafka_groups_finish(nemesis: &mut Nemesis) {
+    for protocol in nemesis.run_state.plan.kafka_groups.clone() {
+        let actor = actor(nemesis);
+        let finished = nemesis.run(RECOVERY, async move {
+            let ends = actor.connect(PATIENT).await.find_offsets(workload::LASTING, Position::Latest).await;
+            workload::drain_kafka_group(actor, protocol, ends.expect("a healed cluster answers")).await;
+        });
+        finished.unwrap_or_else(|| panic!("a healed cluster does not serve a {protocol:?} group to the end"));
+    }
 }
 
 /// After damage to more than a minority, a topic is read whole, or the read fails or stalls. It is never just short.

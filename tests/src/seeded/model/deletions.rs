@@ -125,6 +125,10 @@ impl Records {
         self.deletions.has_lost_writes = true;
     }
 
+    pub fn has_lost_writes(&self) -> bool {
+        self.deletions.has_lost_writes
+    }
+
     fn gone(&self, topic: TopicKey, partition: u32, before: u64, at: Duration) -> Gone {
         let skew = self.deletions.leads.map_or(Duration::ZERO, |(least, most)| most - least);
         let group = self.deletions.consensus_groups.get(&(topic, partition));

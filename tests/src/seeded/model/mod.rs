@@ -2,18 +2,21 @@
 
 mod deletions;
 mod groups;
+mod kafka_groups;
 mod records;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 pub(super) use deletions::{Limit, Purge};
 pub(super) use groups::{Groups, Ownership};
+pub(super) use kafka_groups::{KafkaGroups, Tenure};
 pub(super) use records::{Records, TopicKey, records_in};
 
 #[derive(Default)]
 pub(super) struct Model {
     pub records: Records,
     pub groups: Groups,
+    pub kafka_groups: KafkaGroups,
     /// The topic and the partition of each consensus group.
     consensus_groups: BTreeMap<u64, (TopicKey, u32)>,
     ids: BTreeSet<(&'static str, u128)>,

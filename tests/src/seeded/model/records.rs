@@ -145,12 +145,15 @@ impl Records {
     }
 
     pub fn seen(&mut self, topic: TopicKey, message: &Message) {
-        let number = message.value.as_deref().and_then(number_in);
-        let is_it =
-            |sent: &Sent| (sent.topic, &sent.key) == (topic, &message.key) && message.value == Some(sent.value.clone());
-        let record = number.filter(|number| self.sent.get(*number).is_some_and(is_it));
-        let record = record.unwrap_or_else(|| panic!("nobody sent this to {topic:?}: {message:?}"));
-        self.place(record, message.partition, message.offset);
+        self.seen_at(topic, (message.partition, message.offset), &message.key, &message.value);
+    }
+
+    /// A consumer was handed this key and value, at a partition and an offset.
+    pub fn seen_at(&mut self, topic: TopicKey, place: (u32, u64), key: &Option<Bytes>, value: &Option<Bytes>) {
+        let is_it = |sent: &Sent| (sent.topic, &sent.key, Some(&sent.value)) == (topic, key, value.as_ref());
+        let record = value.as_deref().and_then(number_in).filter(|number| self.sent.get(*number).is_some_and(is_it));
+        let record = record.unwrap_or_else(|| panic!("nobody sent this to {topic:?} at {place:?}: {key:?} {value:?}"));
+        self.place(record, place.0, place.1);
     }
 
     /// A reader has seen every offset from `start`, where the partition now starts, to `end`.

@@ -3,6 +3,7 @@
 mod admin;
 mod bounds;
 mod former_owner;
+mod kafka;
 mod member;
 mod operator;
 mod producer;
@@ -16,6 +17,7 @@ use corelog_protocol::{ErrorCode, ROOT_USER};
 use corelog_runtime::Io;
 use fastrand::Rng;
 
+pub(super) use self::kafka::{GroupProtocol, drain_kafka_group};
 pub(super) use self::member::drain_group;
 pub(super) use self::producer::produce_one;
 pub(super) use self::reader::read_to_end;
@@ -45,6 +47,8 @@ pub(super) enum Role {
     OffsetWatcher,
     BoundsWatcher,
     Operator,
+    KafkaProducer,
+    KafkaMember(GroupProtocol),
 }
 
 /// An application, and what it does.
@@ -92,6 +96,12 @@ pub(super) fn start(world: &World, run_state: &Rc<RunState>, rng: &mut Rng) -> V
             roles.push(*role);
         }
     }
+    if run_state.plan.kafka_producer {
+        roles.push(Role::KafkaProducer);
+    }
+    for protocol in &run_state.plan.kafka_groups {
+        roles.extend(vec![Role::KafkaMember(*protocol); rng.usize(2..=3)]);
+    }
     if !run_state.plan.operations.is_empty() {
         roles.push(Role::Operator);
     }
@@ -114,6 +124,8 @@ fn play(role: Role, actor: Actor) -> Job<()> {
             Role::OffsetWatcher => member::watch_offsets(actor).await,
             Role::BoundsWatcher => bounds::run(actor).await,
             Role::Operator => operator::run(actor).await,
+            Role::KafkaProducer => kafka::produce(actor).await,
+            Role::KafkaMember(protocol) => kafka::consume(actor, protocol).await,
         }
     })
 }
@@ -121,7 +133,10 @@ fn play(role: Role, actor: Actor) -> Job<()> {
 impl ActorHandle {
     /// The others must learn the outcome of each of their writes.
     pub fn may_crash(&self) -> bool {
-        matches!(self.role, Role::Producer(_) | Role::Reader(_) | Role::Member)
+        matches!(
+            self.role,
+            Role::Producer(_) | Role::Reader(_) | Role::Member | Role::KafkaProducer | Role::KafkaMember(_)
+        )
     }
 
     /// Starts it again after a crash.

@@ -26,9 +26,6 @@ mod security;
 mod topics;
 mod vanishing;
 
-use std::net::SocketAddr;
-
-use corelog_node::KafkaConfig;
 use corelog_tests::World;
 
 const TOPIC: &str = "orders";
@@ -37,11 +34,7 @@ const PORT: u16 = 7403;
 /// A ready cluster whose nodes all have a Kafka port.
 pub fn cluster(seed: u64, shards: &[u16], prepare: impl FnOnce(&mut World)) -> World {
     let mut world = World::stopped(seed, shards, World::tuning());
-    for node in world.nodes() {
-        let config = world.config_mut(node);
-        let listen = SocketAddr::new(config.listen.ip(), PORT);
-        config.kafka = Some(KafkaConfig { listen, advertise: None, create_topics: false });
-    }
+    world.open_kafka_ports();
     prepare(&mut world);
     world.start_all();
     world
