@@ -352,7 +352,9 @@ fn leave_reply(beat: &ConsumerHeartbeat) -> ConsumerAssigned {
 fn subscription(ctx: Context, names: &[String]) -> Result<Vec<String>> {
     let names: BTreeSet<_> = names.iter().collect();
     size::check_topic_count(ctx, names.len())?;
-    let fits =
-        |name: &&String| if ctx.format < FORMAT_2 { check_name(name).is_ok() } else { name.len() <= NAME_LENGTH };
-    Ok(names.into_iter().filter(fits).cloned().collect())
+    if ctx.format < FORMAT_2 {
+        // Replicas of the older release refuse this entry, and all must apply it alike.
+        names.iter().try_for_each(|name| check_name(name))?;
+    }
+    Ok(names.into_iter().filter(|name| name.len() <= NAME_LENGTH).cloned().collect())
 }

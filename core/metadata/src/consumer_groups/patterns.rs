@@ -143,7 +143,11 @@ fn compile(pattern: &str) -> Result<PikeVM> {
         let fault = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
         refuse!(InvalidPattern, "the regular expression does not parse: {fault}; write it in the syntax of RE2");
     }
-    let limits = thompson::Config::new().utf8(false).nfa_size_limit(Some(AUTOMATON_BYTES));
+    // A search takes memory for each state times each capturing group, which the limit on the automaton does not count.
+    let limits = thompson::Config::new()
+        .utf8(false)
+        .which_captures(thompson::WhichCaptures::Implicit)
+        .nfa_size_limit(Some(AUTOMATON_BYTES));
     match PikeVM::builder().syntax(dialect).thompson(limits).build(&format!("^(?:{pattern})$")) {
         Ok(automaton) => Ok(automaton),
         Err(_) => refuse!(InvalidPattern, "the regular expression is too complex; use fewer or lower repetitions"),
@@ -186,6 +190,12 @@ mod tests {
         for pattern in ["ord", "eu", "orders|eu", r"\Qorders.*", r"orders\\Q"] {
             assert!(!matches(pattern, "orders.eu"), "{pattern}");
         }
+    }
+
+    #[test]
+    fn capturing_groups_do_not_multiply_the_memory_of_a_search() {
+        let memory = compile(&"(a)".repeat(1000)).unwrap().create_cache().memory_usage();
+        assert!(memory < AUTOMATON_BYTES, "{memory}");
     }
 
     #[test]

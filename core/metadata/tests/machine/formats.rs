@@ -135,3 +135,10 @@ fn every_entry_has_the_bytes_that_its_request_had_in_format_1() {
     }
     assert_eq!(entries, 36);
 }
+
+#[test]
+fn a_heartbeat_with_an_illegal_topic_is_refused_in_format_1_as_older_replicas_refuse_it() {
+    let mut world = World::of(vec![old_node(1, 1)]);
+    world.create_topic("orders", 1).unwrap();
+    assert_eq!(Client::new("k", &["orders", "bad name"]).beat(&mut world).unwrap_err().code, InvalidName);
+}
