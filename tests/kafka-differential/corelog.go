@@ -21,7 +21,7 @@ func startCorelog(binary, folder string, setup setup) (*cluster, error) {
 		port := first + 3*i
 		p := &process{folder: filepath.Join(folder, fmt.Sprintf("corelog-%v-%d", setup, i+1)), environment: environment}
 		p.words = []string{
-			binary, "serve", "--shards=2", "--no-pin", "--admin-listen=off", "--data-dir=" + filepath.Join(p.folder, "data"),
+			binary, "serve", "--shards=2", "--no-pin", "--kafka-rebalance-delay=1s", "--admin-listen=off", "--data-dir=" + filepath.Join(p.folder, "data"),
 			"--listen=" + loopback(port), "--peer-listen=" + loopback(port+1), "--kafka-listen=" + loopback(port+2),
 		}
 		switch setup {

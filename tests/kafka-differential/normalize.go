@@ -108,6 +108,9 @@ func (n *normalizer) elements(path string, list reflect.Value) *tree {
 		}
 		var parts []string
 		for _, c := range element.children {
+			if c.name == ".TopicID" && len(parts) > 0 {
+				continue // The name is enough.
+			}
 			if identities.MatchString(path+c.name) && (!c.isDefault || c.name == ".Partition" || c.name == ".ApiKey") {
 				parts = append(parts, c.String())
 			}

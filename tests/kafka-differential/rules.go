@@ -24,7 +24,7 @@ var (
 	ignored = paths("ErrorMessage", "Documentation", "Version", "UnknownTags")
 	// The fields that tell the elements of a list apart. The order of such a list is not compared.
 	identities = paths(
-		"Topic", "TopicID", "Partition", "Group", "Name", "Key", "User", "NodeID", "ReplicaID", "ApiKey", "MemberID", "Entity",
+		"Topic", "TopicID", "Partition", "Group", "Name", "Key", "User", "(Brokers|Nodes).NodeID", "Mechanism", "ReplicaID", "ApiKey", "MemberID", "Entity",
 		"Entity.Type", "Resource(Type|Name|PatternType)", "Principal", "Operation", "PermissionType", "LeaveGroup.*InstanceID",
 	)
 	// The lists of plain values whose order has a meaning.

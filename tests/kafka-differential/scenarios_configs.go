@@ -14,6 +14,7 @@ var configScenarios = []scenario{
 	{name: "configs/alter", play: alterSettings, sweeps: apis(kmsg.IncrementalAlterConfigs)},
 	{name: "configs/effects", play: obeySettings},
 	{name: "configs/groups", play: alterGroupSettings},
+	{name: "configs/resources", play: listResources, sweeps: apis(kmsg.ListConfigResources)},
 }
 
 type resource struct {
@@ -186,4 +187,17 @@ func alterGroupSettings(s *session) {
 	s.ask("too short", g.set("consumer.session.timeout.ms=1"))
 	s.ask("deleting", g.alter(kmsg.IncrementalAlterConfigOpDelete, "consumer.session.timeout.ms", "consumer.heartbeat.interval.ms"))
 	s.ask("the default again", g.describe("consumer.session.timeout.ms"))
+}
+
+func listResources(s *session) {
+	s.create("t", 1)
+	s.do(resource{kmsg.ConfigResourceTypeGroupConfig, s.name("g")}.set("consumer.session.timeout.ms=50000"))
+	of := func(kind kmsg.ConfigResourceType) kmsg.Request {
+		return &kmsg.ListConfigResourcesRequest{ResourceTypes: []int8{int8(kind)}}
+	}
+	s.ask("topics", of(kmsg.ConfigResourceTypeTopic))
+	s.ask("brokers", of(kmsg.ConfigResourceTypeBroker))
+	s.ask("groups", of(kmsg.ConfigResourceTypeGroupConfig))
+	s.ask("client metrics", of(kmsg.ConfigResourceTypeClientMetrics))
+	s.ask("an unknown kind", of(99))
 }

@@ -120,6 +120,6 @@ func deleteSomeRecords(s *session) {
 	s.ask("fetching at the start", fetch(p.offset(3)))
 	s.ask("twice in a request", deleteRecords(p.offset(4), p.offset(5)))
 	s.ask("all", deleteRecords(p.offset(-1)))
-	s.ask("the largest timestamp of none", listOffsets(p.offset(largestTimestamp)))
+	s.ask("the largest timestamp of no record", listOffsets(p.offset(largestTimestamp)))
 	s.ask("producing after it", produce(p.holding(records("a"))))
 }
