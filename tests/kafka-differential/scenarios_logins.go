@@ -14,7 +14,8 @@ import (
 )
 
 var loginScenarios = []scenario{
-	{name: "logins/sasl", play: logIn, sweeps: apis(kmsg.SASLHandshake, kmsg.SASLAuthenticate), setup: secured},
+	// Corelog checks only two PLAIN passwords from one address at a time, and has further clients connect again.
+	{name: "logins/sasl", play: logIn, sweeps: apis(kmsg.SASLHandshake, kmsg.SASLAuthenticate), setup: secured, alone: true},
 	{name: "logins/credentials", play: manageCredentials, sweeps: apis(kmsg.AlterUserSCRAMCredentials, kmsg.DescribeUserSCRAMCredentials), setup: secured},
 	{name: "logins/off", play: logInNeedlessly, sweeps: apis(kmsg.SASLHandshake, kmsg.SASLAuthenticate)},
 }
