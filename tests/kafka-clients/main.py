@@ -94,7 +94,7 @@ def run_all(waiting: list[tuple[str, Setup[Any]]], at_once: int) -> list[bool]:
 def main() -> int:
     parser = argparse.ArgumentParser(prog="run", description=__doc__)
     parser.add_argument("binary", type=Path, help="the corelog binary")
-    parser.add_argument("--short", action="store_true", help="each check with few clients, as CI does")
+    parser.add_argument("--short", action="store_true", help="few clients for a check, as in CI")
     parser.add_argument("--client", action="append", choices=[kind.name for kind in CLIENTS], help="only this client")
     parser.add_argument("--check", action="append", choices=CHECKS, help="only this check")
     parser.add_argument("--jobs", type=int, choices=range(1, 9), default=3, help="checks at a time (default: 3)")
