@@ -214,7 +214,8 @@ fn what_the_consumer_protocol_does_not_offer_is_shown_at_once() {
         refusal(&consumer)
     };
 
-    assert_eq!(refused("a", &[], "^ord(.*"), RDKafkaErrorCode::InvalidRegularExpression);
+    // The client checks a pattern itself, in a syntax that has back references.
+    assert_eq!(refused("a", &[], r"^(ord)\1"), RDKafkaErrorCode::InvalidRegularExpression);
     assert_eq!(refused("a", &[("group.remote.assignor", "sticky")], "orders"), RDKafkaErrorCode::UnsupportedAssignor);
 
     let classic = Member::join(&fixture.consumer_config("taken", EAGER), &["orders"]);

@@ -84,7 +84,7 @@ fn leap(view: &mut View, ids: u64, producers: u64) {
         groups.leave(ctx, session).expect("a member can leave");
     }
     groups.changes.0.clear();
-    void_shared_epochs(groups);
+    void_shared_epochs(groups, ctx);
     groups.unread.renew(ctx.revision);
     unread::settle((groups, ctx));
 }

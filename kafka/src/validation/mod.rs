@@ -14,6 +14,9 @@ use crate::ConnectionError;
 
 /// The items of all the lists of one request. It leaves room for every partition of the largest topic.
 const ITEMS: usize = 1 << 17;
+/// A handler compares or copies a topic's name for each of its partitions. This bounds a string's bytes times the items
+/// of the list after it, over a whole request. No legal names reach it.
+const REPEATED_BYTES: usize = ITEMS * 512;
 /// What one item may come to hold: its decoded form, its part of the native request, its error and its reply.
 pub(crate) const ITEM_BYTES: usize = 512;
 
@@ -71,11 +74,14 @@ pub(crate) struct Validator<'a> {
     pub items: usize,
     /// The bytes in the fields that are neither numbers nor strings.
     pub blob_bytes: usize,
+    /// The length of the last string.
+    text_bytes: usize,
+    repeated_bytes: usize,
 }
 
 impl<'a> Validator<'a> {
     pub fn new(bytes: &'a [u8], version: i16, flexible: bool) -> Self {
-        Self { rest: bytes, version, flexible, items: 0, blob_bytes: 0 }
+        Self { rest: bytes, version, flexible, items: 0, blob_bytes: 0, text_bytes: 0, repeated_bytes: 0 }
     }
 
     /// The bytes that have not been walked.
@@ -128,12 +134,20 @@ impl<'a> Validator<'a> {
     /// Reads a string's bytes. A null has none.
     pub fn text(&mut self) -> Result<&'a [u8], ConnectionError> {
         let length = if self.flexible { self.length()? } else { nullable(i16::from_be_bytes(self.array()?).into())? };
+        if length > i16::MAX as usize {
+            return Err(ConnectionError::Malformed(format!("a string has {length} bytes, but at most {} fit", i16::MAX)));
+        }
+        self.text_bytes = length;
         self.take(length)
     }
 
     fn list(&mut self, item: Shape) -> Result<(), ConnectionError> {
         let count = self.length()?;
-        (0..self.count(count)?).try_for_each(|_| self.shape(item))
+        self.repeated_bytes += self.count(count)? * self.text_bytes;
+        if self.repeated_bytes > REPEATED_BYTES {
+            return Err(ConnectionError::Malformed("a name with many partitions is longer than any topic's".into()));
+        }
+        (0..count).try_for_each(|_| self.shape(item))
     }
 
     fn count(&mut self, count: usize) -> Result<usize, ConnectionError> {

@@ -73,3 +73,16 @@ fn items_that_are_really_there_are_limited_and_weighed() {
     sample.items += 1;
     assert_eq!(Request::read(sample.frame()).err(), Some(ConnectionError::TooManyItems(ITEMS)));
 }
+
+#[test]
+fn a_long_name_cannot_be_made_to_count_for_many_partitions() {
+    let api = APIS.iter().find(|api| api.key == ApiKey::ListOffsets).unwrap();
+    let read = |name_bytes, items| {
+        let name = "n".repeat(name_bytes);
+        let mut sample = Sample::new(api, 6, &name, b"");
+        sample.items = items;
+        Request::read(sample.frame()).is_ok()
+    };
+    assert!(read(249, 350) && read(32_767, 1));
+    assert!(!read(1000, 350) && !read(32_768, 1));
+}

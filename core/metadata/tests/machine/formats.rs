@@ -13,6 +13,25 @@ fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
+fn record_generation(world: &mut World, kind: &str) {
+    let member = ClassicMember {
+        id: "m".into(),
+        user: USER,
+        instance: Some("i".into()),
+        client: "c".into(),
+        session_timeout_ms: 1000,
+        rebalance_timeout_ms: 2000,
+        metadata: vec![3],
+        assignment: vec![4],
+        partitions: vec![(world.topic("orders").id, vec![1])],
+    };
+    let (kind, assignor, leader) = (kind.into(), "a".into(), "m".into());
+    let generation = Some(ClassicGeneration { number: 5, kind, assignor, leader, members: vec![member] });
+    world
+        .apply(RecordGeneration { name: name("classic"), group: None, generation, hosts: Vec::new(), empty: None })
+        .unwrap();
+}
+
 /// A state that uses every field of a snapshot in format 1.
 pub fn busy_world() -> World {
     let mut world = World::of(vec![Registration { rack: Some("r".into()), ..old_node(1, 2) }, old_node(2, 1)]);
@@ -31,22 +50,7 @@ pub fn busy_world() -> World {
         world.call(JoinConsumerGroup { instance: instance.map(String::from), ..request }).unwrap();
     }
     Client::new("k", &["orders", "x"]).beat(&mut world).unwrap();
-    let member = ClassicMember {
-        id: "m".into(),
-        user: USER,
-        instance: Some("i".into()),
-        client: "c".into(),
-        session_timeout_ms: 1000,
-        rebalance_timeout_ms: 2000,
-        metadata: vec![3],
-        assignment: vec![4],
-        partitions: vec![(world.topic("orders").id, vec![1])],
-    };
-    let (kind, assignor, leader) = ("k".into(), "a".into(), "m".into());
-    let generation = Some(ClassicGeneration { number: 5, kind, assignor, leader, members: vec![member] });
-    world
-        .apply(RecordGeneration { name: name("classic"), group: None, generation, hosts: Vec::new(), empty: None })
-        .unwrap();
+    record_generation(&mut world, "k");
     for id in [3, 4] {
         world.add_node(old_node(id, 1));
     }
@@ -141,4 +145,15 @@ fn a_heartbeat_with_an_illegal_topic_is_refused_in_format_1_as_older_replicas_re
     let mut world = World::of(vec![old_node(1, 1)]);
     world.create_topic("orders", 1).unwrap();
     assert_eq!(Client::new("k", &["orders", "bad name"]).beat(&mut world).unwrap_err().code, InvalidName);
+}
+
+#[test]
+fn a_rebuild_in_format_1_keeps_nothing_of_a_generation_since_that_would_need_a_new_section() {
+    let mut world = World::of(vec![old_node(1, 1)]);
+    world.create_topic("orders", 2).unwrap();
+    record_generation(&mut world, "protocol type");
+    let holds_it = |world: &World| hex(&world.metadata.snapshot()).contains(&hex(b"protocol type"));
+    assert!(holds_it(&world));
+    world.metadata.rebuild_from(&[NodeId(1)].into(), 0).unwrap();
+    assert!(!holds_it(&world));
 }

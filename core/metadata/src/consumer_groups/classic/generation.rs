@@ -148,10 +148,13 @@ pub(crate) fn record_generation(
 }
 
 /// Ends all classic generations, and voids the epochs that hold all of a group's partitions.
-pub(crate) fn void_shared_epochs(groups: &mut ConsumerGroups) {
+pub(crate) fn void_shared_epochs(groups: &mut ConsumerGroups, ctx: Context) {
     for id in groups.iter().filter(|group| group.reset.is_some()).map(|group| group.id).collect::<Vec<_>>() {
         let mut group = groups.remove(id);
-        (group.former, group.classic, group.reset) = (FormerGeneration::of(&group), None, None);
+        if ctx.format >= FORMAT_2 {
+            group.former = FormerGeneration::of(&group);
+        }
+        (group.classic, group.reset) = (None, None);
         groups.insert(group);
     }
 }
