@@ -135,7 +135,10 @@ impl<'a> Validator<'a> {
     pub fn text(&mut self) -> Result<&'a [u8], ConnectionError> {
         let length = if self.flexible { self.length()? } else { nullable(i16::from_be_bytes(self.array()?).into())? };
         if length > i16::MAX as usize {
-            return Err(ConnectionError::Malformed(format!("a string has {length} bytes, but at most {} fit", i16::MAX)));
+            return Err(ConnectionError::Malformed(format!(
+                "a string has {length} bytes, but at most {} fit",
+                i16::MAX
+            )));
         }
         self.text_bytes = length;
         self.take(length)

@@ -110,11 +110,11 @@ fn with_one_link_cut_both_its_ends_still_name_every_broker_and_leader() {
     assert_all_know_the_leaders(&world);
     assert_eq!([brokers(&world, left), brokers(&world, right)], [[1, 2, 3]; 2]);
 
-    // Offsets are at the leaders, so a commit has to cross the cut.
+    // Any node deletes records, so this request has to cross the cut.
     let beyond = partitions(&world, left).iter().position(|it| it.leader == right as i32).unwrap() as i32;
-    let commit = super::client::Request::new(8, 2).text("billing").i32(-1).text("").i64(-1).i32(1).text(TOPIC);
-    let mut reply = Client::connect(&world, left).call(commit.i32(1).i32(beyond).i64(0).text(""));
-    assert_eq!(reply.partitions(|it| it.skip(4).i16()), [0]);
+    let deletion = super::client::Request::new(21, 0).i32(1).text(TOPIC).i32(1).i32(beyond).i64(0).i32(5000);
+    let mut reply = Client::connect(&world, left).call(deletion);
+    assert_eq!(reply.skip(4).partitions(|it| it.skip(12).i16()), [0]);
 
     world.kill(right);
     world.run_for(secs(1));
