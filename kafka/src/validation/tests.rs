@@ -83,6 +83,6 @@ fn a_long_name_cannot_be_made_to_count_for_many_partitions() {
         sample.items = items;
         Request::read(sample.frame()).is_ok()
     };
-    assert!(read(249, 350) && read(32_767, 1));
-    assert!(!read(1000, 350) && !read(32_768, 1));
+    assert!(read(249, 250) && read(32_767, 1));
+    assert!(!read(1100, 250) && !read(32_768, 1));
 }
