@@ -1,6 +1,7 @@
 //! A cluster and its clients, and running them in virtual time.
 
 mod application;
+mod cores;
 mod membership;
 mod nodes;
 mod queries;

@@ -7,10 +7,11 @@ use std::rc::Rc;
 
 use corelog_node::{Config, Formation, KafkaConfig, Node, NodeError, Security, Tuning};
 use corelog_protocol::NodeId;
-use corelog_runtime::sim::{Host, SimIo, Simulation};
+use corelog_runtime::sim::{Host, SimIo, Simulation, Throttle};
 use corelog_runtime::{Doorbell, Io};
 
 use super::World;
+use super::cores::Cores;
 use crate::job::until;
 use crate::trace::labelled;
 
@@ -33,6 +34,7 @@ struct Process {
     /// While it runs, the way to ask it to stop.
     stop: RefCell<Option<Doorbell>>,
     errors: RefCell<Vec<NodeError>>,
+    cores: Cores,
 }
 
 fn ip(node: u32) -> IpAddr {
@@ -224,6 +226,11 @@ impl World {
         self.start(node);
     }
 
+    /// Lets the loop of one shard run only for a part of the time.
+    pub fn throttle_shard(&self, node: u32, shard: u16, throttle: Throttle) {
+        self.machine(node).process.cores.throttle(shard, throttle);
+    }
+
     /// The file and the position of every copy of `text` on a node's disk.
     pub fn find_on_disk(&self, node: u32, text: &str) -> Vec<(PathBuf, u64)> {
         let mut found = Vec::new();
@@ -246,11 +253,11 @@ async fn serve(io: &SimIo, config: Config, stop: Doorbell, process: &Rc<Process>
         Err(error) => return process.fail(error),
     };
     let (running, all_ended) = (Rc::new(Cell::new(seats.len())), Doorbell::new());
-    for (shard, seat) in seats.into_iter().enumerate() {
+    for (shard, seat) in (0..).zip(seats) {
         let (run, running, all_ended) = (seat.run(io.clone()), running.clone(), all_ended.clone());
-        let process = process.clone();
+        let (process, clock) = (process.clone(), io.clone());
         io.spawn(labelled(format!("node {id}/{shard}").into(), async move {
-            run.await.unwrap_or_else(|error| process.fail(error));
+            process.cores.run(shard, &clock, Box::pin(run)).await.unwrap_or_else(|error| process.fail(error));
             if running.replace(running.get() - 1) == 1 {
                 all_ended.ring();
             }

@@ -5,6 +5,7 @@ use std::io::{self, ErrorKind};
 use std::mem;
 use std::path::PathBuf;
 use std::sync::Weak;
+use std::time::Duration;
 
 use super::contents::Inode;
 use super::names::Names;
@@ -57,6 +58,8 @@ pub(super) struct Disk {
     pub names: Names,
     pub capacity: u64,
     pub failing: bool,
+    /// Added to the time of each operation.
+    pub delay: Duration,
     pub out_of_descriptors: bool,
     pub locks: BTreeMap<PathBuf, Weak<()>>,
     pub in_flight: BTreeMap<u64, Operation>,

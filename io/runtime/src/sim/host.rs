@@ -5,10 +5,11 @@ use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::task::Waker;
+use std::time::Duration;
 
-use super::SimIo;
 use super::contents::Contents;
 use super::world::{HostId, Machine, Shared, Timeline};
+use super::{SimIo, Throttle};
 
 /// A machine with an address, a clock and a disk, which runs one process at a time. Clones are cheap.
 #[derive(Clone)]
@@ -69,6 +70,16 @@ impl Host {
     /// Lets a paused process go on.
     pub fn resume(&self) {
         self.with(|machine, _| machine.paused.take()).into_iter().flatten().for_each(Waker::wake);
+    }
+
+    /// Lets this and later processes run only for a part of the time, or with `None` all the time again.
+    pub fn throttle(&self, throttle: Option<Throttle>) {
+        self.with(|machine, _| machine.throttle = throttle);
+    }
+
+    /// Adds `delay` to each disk operation that starts from now on, in place of any earlier delay.
+    pub fn delay_disk(&self, delay: Duration) {
+        self.with(|machine, _| machine.disk.delay = delay);
     }
 
     /// Moves the wall clock by `millis`, forward or back. Monotonic time is not affected.

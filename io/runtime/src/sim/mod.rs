@@ -29,6 +29,7 @@ mod process;
 mod simulation;
 mod socket;
 mod stats;
+mod throttle;
 mod world;
 
 pub use copy::DiskCopy;
@@ -38,3 +39,4 @@ pub use process::SimIo;
 pub use simulation::Simulation;
 pub use socket::{SimDetached, SimListener, SimStream};
 pub use stats::Stats;
+pub use throttle::Throttle;

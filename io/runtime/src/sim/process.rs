@@ -43,7 +43,8 @@ impl SimIo {
     pub(super) fn submit(&self, operation: Operation) {
         if let Ok(world) = self.world().as_deref_mut() {
             let id = world.timeline.next_id();
-            let due = world.timeline.now + world.timeline.pick(&world.disk_latency);
+            let latency = world.timeline.pick(&world.disk_latency) + world.machines[self.host].disk.delay;
+            let due = world.timeline.now + latency;
             world.machines[self.host].disk.in_flight.insert(id, operation);
             world.timeline.schedule(due, Event::Completion(self.host, id));
         }

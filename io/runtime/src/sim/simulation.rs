@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use super::disk::Disk;
 use super::network::Network;
-use super::world::{Machine, Shared, World};
+use super::world::{Event, Machine, Shared, World};
 use super::{Host, Stats};
 use crate::tasks::{Runnable, Tasks};
 use crate::timers::Timers;
@@ -45,7 +45,14 @@ impl Simulation {
         let mut world = self.shared.world.borrow_mut();
         assert!(world.machines.iter().all(|machine| machine.ip != ip), "two hosts have the address {ip}");
         let clock_offset = START_MILLIS + world.timeline.rng.i64(0..CLOCK_SKEW_MILLIS);
-        world.machines.push(Machine { ip, incarnation: 0, paused: None, clock_offset, disk: Disk::new() });
+        world.machines.push(Machine {
+            ip,
+            incarnation: 0,
+            paused: None,
+            throttle: None,
+            clock_offset,
+            disk: Disk::new(),
+        });
         Host { shared: self.shared.clone(), id: world.machines.len() - 1 }
     }
 
@@ -122,6 +129,9 @@ impl Simulation {
                 let mut world = self.shared.world.borrow_mut();
                 if let Some(deferred) = &mut world.machines[owner].paused {
                     return deferred.push(waker);
+                }
+                if let Some(turn) = world.machines[owner].throttle.and_then(|it| it.stopped_until(world.timeline.now)) {
+                    return world.timeline.schedule(turn, Event::Turn(waker));
                 }
                 world.timeline.stats.polls += 1;
                 drop(world);

@@ -9,9 +9,9 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use super::Stats;
 use super::disk::Disk;
 use super::network::{Network, SocketId};
+use super::{Stats, Throttle};
 use crate::tasks::Tasks;
 use crate::timers::Timers;
 
@@ -49,16 +49,19 @@ pub(super) struct Machine {
     pub incarnation: u64,
     /// While the process is paused, the tasks whose turn came meanwhile.
     pub paused: Option<Vec<Waker>>,
+    pub throttle: Option<Throttle>,
     /// The wall clock at the start of the simulation, in milliseconds since the Unix epoch.
     pub clock_offset: i64,
     pub disk: Disk,
 }
 
-/// Something that a network or a disk does by itself.
+/// Something that a network, a disk or a processor does by itself.
 pub(super) enum Event {
     Arrival(SocketId),
     Keepalive,
     Completion(HostId, u64),
+    /// A throttled task gets its turn.
+    Turn(Waker),
 }
 
 /// The virtual clock, the random number generator and the scheduled events.
@@ -111,6 +114,7 @@ impl World {
                 Event::Arrival(socket) => self.network.deliver(socket, &mut self.timeline),
                 Event::Keepalive => self.network.end_silent(now),
                 Event::Completion(host, id) => self.machines[host].disk.complete(id, &mut self.timeline),
+                Event::Turn(waker) => waker.wake(),
             }
         }
     }
