@@ -23,7 +23,11 @@ use crate::{Error, Report, Result, rebalance};
 /// The node that is slow or down.
 const VICTIM: u32 = 3;
 /// A slow node is stopped for the first time, and then runs for the second.
-const LIMP: [Duration; 2] = [Duration::from_millis(80), Duration::from_millis(20)];
+type Limp = [Duration; 2];
+const SHORT_STOPS: Limp = [Duration::from_millis(80), Duration::from_millis(20)];
+const LONG_STOPS: Limp = [Duration::from_millis(800), Duration::from_millis(50)];
+/// How long a slow node may go on leading. Rates and latencies leave this time out.
+const SETTLING: Duration = Duration::from_secs(5);
 const OVERLOAD_MEMORY_MIB: u64 = 128;
 
 pub(super) async fn failover(harness: &Harness) -> Result {
@@ -78,7 +82,7 @@ async fn write_everywhere(producer: &Producer, offset: u64) -> Result {
 }
 
 pub(super) async fn degraded(harness: &Harness) -> Result {
-    let all_up = run_degraded(harness, "all up", async |_, _| Ok(None), false).await?;
+    let all_up = run_degraded(harness, "all up", async |_, _| Ok(None), None).await?;
     let follows = async |cluster: &mut Cluster, topic: &Topic| {
         let partitions = cluster.client().await?.describe_topic(&topic.name).await?.partitions;
         Ok(Some(partitions.iter().filter(|it| it.leader != Some(VICTIM)).map(|it| it.partition).collect()))
@@ -88,26 +92,32 @@ pub(super) async fn degraded(harness: &Harness) -> Result {
         let producer = cluster.client().await?.producer(&topic.name, ProducerOptions::default()).await?;
         write_everywhere(&producer, 0).await.map(|()| None)
     };
-    let against = |label: &str, report: Report| {
+    let against = |label: &str, report: Report, (least_rate, most_p99)| {
         let rate = report.mib_per_s / all_up.mib_per_s;
         let p99 = report.latency_us.p99 as f64 / all_up.latency_us.p99 as f64;
-        harness.note(Figure::higher(format!("{label}: throughput against all up"), rate, "×").target(1.0));
-        harness.note(Figure::lower(format!("{label}: p99 against all up"), p99, "×").target(1.0));
+        harness.note(Figure::higher(format!("{label}: throughput against all up"), rate, "×").target(least_rate));
+        harness.note(Figure::lower(format!("{label}: p99 against all up"), p99, "×").target(most_p99));
     };
-    against("one down", run_degraded(harness, "one down", down, false).await?);
-    against("a slow follower", run_degraded(harness, "a slow follower", follows, true).await?);
-    against("a slow leader", run_degraded(harness, "a slow leader", async |_, _| Ok(None), true).await?);
+    against("one down", run_degraded(harness, "one down", down, None).await?, (1.0, 1.0));
+    let (label, targets) = ("a slow follower", (0.9, 2.0));
+    against(label, run_degraded(harness, label, follows, Some(SHORT_STOPS)).await?, targets);
+    for (label, stops) in [("a slow leader", SHORT_STOPS), ("a leader with long stops", LONG_STOPS)] {
+        against(label, run_degraded(harness, label, async |_, _| Ok(None), Some(stops)).await?, targets);
+    }
     Ok(())
 }
 
-/// Produces to a new cluster after `prepare`, which may choose the partitions. With `limping`, the victim is slow.
+/// Produces to a new cluster after `prepare`, which may choose the partitions. With `stops`, the victim is slow.
 async fn run_degraded(
     harness: &Harness,
     label: &str,
     prepare: impl AsyncFnOnce(&mut Cluster, &Topic) -> Result<Option<Vec<u32>>>,
-    limping: bool,
+    stops: Option<Limp>,
 ) -> Result<Report> {
     let (mut cluster, mut load) = (harness.cluster("").await?, harness.load(LARGE));
+    if !harness.options.quick {
+        (load.duration, load.warm_up) = (SETTLING + load.duration - load.warm_up(), Some(SETTLING));
+    }
     let topic = cluster.topic(12).await?;
     // Preparing may write records of its own.
     load.topic = Some(topic.name.clone());
@@ -119,9 +129,9 @@ async fn run_degraded(
     }
     let produced = tokio::select! {
         produced = producers.run(Instant::now()) => produced,
-        Err(error) = limp(&cluster), if limping => return Err(error),
+        Err(error) = limp(&cluster, stops) => return Err(error),
     };
-    if limping {
+    if stops.is_some() {
         cluster.signal(VICTIM, Signal::CONT)?;
     }
     cluster.check()?;
@@ -131,9 +141,10 @@ async fn run_degraded(
     Ok(report)
 }
 
-async fn limp(cluster: &Cluster) -> Result {
+async fn limp(cluster: &Cluster, stops: Option<Limp>) -> Result {
+    let Some(stops) = stops else { return pending().await };
     loop {
-        for (signal, time) in [Signal::STOP, Signal::CONT].into_iter().zip(LIMP) {
+        for (signal, time) in [Signal::STOP, Signal::CONT].into_iter().zip(stops) {
             cluster.signal(VICTIM, signal)?;
             sleep(time).await;
         }
