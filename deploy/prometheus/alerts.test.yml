@@ -230,6 +230,19 @@ tests:
 
   - interval: 1m
     input_series:
+      - series: 'corelog_node_slow{cause="disk",cluster="well",instance="a"}'
+        values: 0x36 1 0x22
+      - series: 'corelog_node_slow{cause="disk",cluster="ill",instance="a"}'
+        values: 1x36 0 1x22
+    alert_rule_test:
+      - alertname: CorelogNodeSlow
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {severity: warning, cluster: ill, instance: a, cause: disk}
+            exp_annotations: {summary: "a gives up leading, since its disk is slow"}
+
+  - interval: 1m
+    input_series:
       - series: 'corelog_store_write_wait_seconds{shard="0",cluster="well",instance="a"}'
         values: 0.01x60
       - series: 'corelog_store_write_wait_seconds{shard="0",cluster="ill",instance="a"}'

@@ -50,6 +50,13 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} cannot reach another node"
 
+      - alert: CorelogNodeSlow
+        expr: max by (cluster, instance, cause) (max_over_time(corelog_node_slow[5m])) == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} gives up leading, since its {{ $labels.cause }} is slow"
+
       - alert: CorelogElectionsGoOn
         expr: sum by (cluster) (rate(corelog_elections_total[5m])) > 0
         for: 30m

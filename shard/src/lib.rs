@@ -11,6 +11,7 @@
 //! | [`shared`] | the state that all shards of a node share |
 //! | [`peer`] | the links to other nodes, and their messages |
 //! | [`context`] | what every part acts on: the store, the links, the clock, calls and their answers |
+//! | `slow` | finding nodes whose disk or processor is slow |
 //! | [`raft`] | many consensus groups: timers, replication, repair and checksums. Elections are in `corelog_consensus` |
 //! | `partition` | produce, fetch, commits, retention and moves |
 //! | [`controller`] | the metadata group and its leader |
@@ -32,5 +33,6 @@ pub mod peer;
 pub mod raft;
 mod routing;
 pub mod shared;
+mod slow;
 
 pub use self::error::NodeError;

@@ -65,6 +65,7 @@ fn status_json(status: &ClusterStatus) -> Value {
             "address": it.address,
             "rack": it.rack,
             "alive": it.alive,
+            "slow": it.slow,
             "state": state_name(it.state),
             "shards": it.shards,
             "replicas": it.replicas,
@@ -84,7 +85,11 @@ fn status_json(status: &ClusterStatus) -> Value {
 pub fn status_text(status: &ClusterStatus) -> String {
     let ClusterStatus { metadata_leader, nodes, leaderless, under_replicated, moving, .. } = status;
     let row = |it: &NodeStatus| {
-        let life = if it.alive { "alive" } else { "down" };
+        let life = match (it.alive, it.slow) {
+            (true, false) => "alive",
+            (true, true) => "alive,slow",
+            (false, _) => "down",
+        };
         [
             it.id.to_string(),
             it.address.clone(),

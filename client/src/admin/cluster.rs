@@ -44,6 +44,8 @@ pub struct NodeStatus {
     pub rack: Option<String>,
     /// Whether all its shards answered.
     pub alive: bool,
+    /// Whether its disk or processor is so much slower than the others' that it gives up leading.
+    pub slow: bool,
     /// What the operator wants of it.
     pub state: NodeState,
     /// How many shards it has.
@@ -66,6 +68,7 @@ impl Client {
             NodeStatus {
                 id: node.id.0,
                 alive: own().count() == usize::from(node.shards),
+                slow: own().any(|report| report.slow),
                 leaders: own().map(|report| u64::from(report.leaders)).sum(),
                 forwarded: own().map(|report| report.forwarded).fold(0, u64::saturating_add),
                 state: NodeState::of(node.state),

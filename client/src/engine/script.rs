@@ -328,9 +328,13 @@ impl Script {
                     needs_login: self.needs_login,
                 })
             }
-            Request::DescribeShard(_) => {
-                DescribeShard::wrap(ShardReport { replicas: 0, leaders: 1, under_replicated: 0, forwarded: 0 })
-            }
+            Request::DescribeShard(_) => DescribeShard::wrap(ShardReport {
+                replicas: 0,
+                leaders: 1,
+                under_replicated: 0,
+                forwarded: 0,
+                slow: false,
+            }),
             Request::DescribeCluster(_) => {
                 let partitions = partitions.into();
                 DescribeCluster::wrap(ClusterDescription { metadata_leader: NodeId(1), nodes, partitions, moving: 0 })

@@ -30,6 +30,8 @@ pub trait Io: Clone + 'static {
     fn now(&self) -> Duration;
     /// Time since the Unix epoch. It may jump either way.
     fn wall_clock(&self) -> Duration;
+    /// The processor time that this thread has used. In the simulation work takes none.
+    fn cpu_time(&self) -> Duration;
     /// An unpredictable number, or a seeded one in the simulation.
     fn random(&self) -> u64;
 

@@ -8,6 +8,7 @@ use corelog_net::Tls;
 use corelog_protocol::{ErrorCode, Operation, Timestamp};
 use corelog_shard::config::Config;
 use corelog_shard::metrics::{RequestStats, ShardSample, Usage};
+use corelog_shard::shared::SlowCause;
 use corelog_store::Latencies;
 
 use super::page::Page;
@@ -18,6 +19,7 @@ use crate::expiry::since_epoch;
 pub(super) struct Scrape<'a> {
     pub config: &'a Config,
     pub ready: bool,
+    pub slow: Option<SlowCause>,
     /// How many logins were accepted, and how many refused.
     pub logins: (u64, u64),
     pub wall: Timestamp,
@@ -57,6 +59,8 @@ fn node(page: &mut Page, all: &Scrape) {
     let rack = config.rack.as_deref().unwrap_or_default();
     info.put(&[("node", &config.node), ("rack", &rack), ("cluster_id", &cluster)], true);
     page.gauge("corelog_ready", "Whether the node has recovered and knows the metadata leader.").set(Some(all.ready));
+    page.gauge("corelog_node_slow", "Whether the node is so much slower than the others that it gives up leading.")
+        .by("cause", SlowCause::ALL.map(|cause| (cause.name(), all.slow == Some(cause))));
     page.gauge("corelog_node_format", "The newest format that this release has.")
         .set(Some(u64::from(config.tuning.formats.newest)));
     page.gauge("corelog_cluster_format", "The format that the cluster uses.")

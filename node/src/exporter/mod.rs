@@ -89,6 +89,7 @@ impl Scraper {
         let scrape = Scrape {
             config: &shared.config,
             ready: shared.ready.load(Ordering::Acquire),
+            slow: shared.slow_cause(),
             logins: shared.handles.limiter.totals(),
             wall: shared.cluster_time(io),
             usage: board.usage(),

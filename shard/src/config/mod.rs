@@ -122,6 +122,10 @@ pub struct Tuning {
     pub link_timeout: Duration,
     /// A shard drops its links while a write has been in flight, or no read has ended, for this long.
     pub disk_timeout: Duration,
+    /// The time over which a node's delays are judged. It is slow once it has stood out for half as long again.
+    pub slow_window: Duration,
+    /// How long a slow node must have been well before it leads again.
+    pub slow_hold: Duration,
     /// How long the sweep takes to ask every leader whether it still leads.
     pub sweep_period: Duration,
     /// How long a request waits at a shard whose metadata is behind the client's.
@@ -160,6 +164,8 @@ impl Default for Tuning {
             heartbeat: Duration::from_millis(100),
             link_timeout: Duration::from_secs(1),
             disk_timeout: Duration::from_secs(3),
+            slow_window: Duration::from_secs(2),
+            slow_hold: Duration::from_secs(30),
             sweep_period: Duration::from_secs(300),
             revision_wait: Duration::from_secs(1),
             metadata_tail: 4096,

@@ -46,12 +46,18 @@ impl<I: Io> Connections<I> {
         }
     }
 
+    /// Whether produces are refused instead of waiting for room. A slow node's backlog is that of a follower and may
+    /// never shrink, so its clients would not get to hear of their partitions' new leaders.
+    fn is_shedding(&self, backlog: usize) -> bool {
+        self.disk_hangs || (self.is_slow && backlog >= self.budgets.produce)
+    }
+
     /// Marks the connections ready whose wait for room, or for their quota, is over.
     fn resume(&mut self, backlog: usize, now: Duration) {
-        let (total, budget) = (self.producing.max(backlog), self.budgets.produce);
+        let (total, budget, sheds) = (self.producing.max(backlog), self.budgets.produce, self.is_shedding(backlog));
         let mark_ready =
             |id: u64| self.connections.get(&id).into_iter().for_each(|client| client.transport.flow().mark_ready());
-        let has_room = |tenant: &Tenant| self.disk_hangs || tenant.pressure(total, &tenant.producing) < budget;
+        let has_room = |tenant: &Tenant| sheds || tenant.pressure(total, &tenant.producing) < budget;
         for (_, (_, paused)) in self.paused.extract_if(.., |_, (tenant, _)| has_room(tenant)) {
             paused.into_iter().for_each(mark_ready);
         }
@@ -62,6 +68,7 @@ impl<I: Io> Connections<I> {
 
     /// The size of the connection's next request, if that may be taken now.
     fn next_size(&mut self, id: u64, left: usize, backlog: usize, now: Duration) -> Option<usize> {
+        let sheds = self.is_shedding(backlog);
         let client = self.connections.get_mut(&id)?;
         let Connection { transport, permit, charged, due, revoked, .. } = client;
         if left == TURN {
@@ -110,7 +117,7 @@ impl<I: Io> Connections<I> {
                     return None;
                 }
                 let pressure = tenant.pressure(self.producing.max(backlog), &tenant.producing);
-                if !produces || self.disk_hangs || pressure < self.budgets.produce {
+                if !produces || sheds || pressure < self.budgets.produce {
                     if due.take().is_some() {
                         self.throttled.remove(&id);
                     }
@@ -124,6 +131,7 @@ impl<I: Io> Connections<I> {
 
     /// Takes a request and charges it to its connection. One that is refused is answered at once.
     fn take_request(&mut self, connection: u64, size: usize, backlog: usize) -> Option<Call> {
+        let sheds = self.is_shedding(backlog);
         let client = self.connections.get_mut(&connection)?;
         let (principal, tenant) = (client.permit.principal, client.permit.tenant.clone());
         let congestion = if tenant.request_pressure() / 2 >= self.budgets.requests
@@ -135,7 +143,7 @@ impl<I: Io> Connections<I> {
         } else {
             Congestion::Light
         };
-        let check = |operation, control| check(operation, control, client.is_node, congestion, self.disk_hangs);
+        let check = |operation, control| check(operation, control, client.is_node, congestion, sheds);
         let (id, operation, seen, at, request) = match &client.transport {
             Transport::Socket(framed) => {
                 let frame = framed.receive()?;
@@ -230,7 +238,7 @@ fn check(
     control: usize,
     is_node: bool,
     congestion: Congestion,
-    disk_hangs: bool,
+    sheds: bool,
 ) -> Result<(), ServerError> {
     let operation = Operation::from_code(operation)?;
     let allowed =
@@ -250,8 +258,8 @@ fn check(
         // Produces are held back by their own budget.
         Congestion::Full => !operation.has(Flag::Heartbeat) && operation != Operation::Produce,
     };
-    if disk_hangs && (refused || operation == Operation::Produce) {
-        return Err(ServerError::new(ErrorCode::Unavailable, "this node's disk does not answer; ask another replica"));
+    if sheds && (refused || operation == Operation::Produce) {
+        return Err(ServerError::new(ErrorCode::Unavailable, "this node's disk does not keep up; ask another replica"));
     }
     if refused {
         return Err(ServerError::new(ErrorCode::Overloaded, "the shard has too many requests waiting; retry shortly"));

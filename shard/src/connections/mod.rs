@@ -45,6 +45,8 @@ pub(crate) struct Connections<I: Io> {
     throttled: DeadlineQueue<u64>,
     /// While the disk hangs no room will come, so clients are sent elsewhere instead of being kept waiting.
     pub disk_hangs: bool,
+    /// Whether the node is slow, and so hands its partitions over.
+    pub is_slow: bool,
     producing: usize,
     budgets: Budgets,
     stall_timeout: Duration,
@@ -69,6 +71,7 @@ impl<I: Io> Connections<I> {
             paused: BTreeMap::new(),
             throttled: DeadlineQueue::default(),
             disk_hangs: false,
+            is_slow: false,
             producing: 0,
             budgets,
             stall_timeout,

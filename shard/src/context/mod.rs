@@ -9,8 +9,8 @@ mod lease;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use corelog_protocol::Timestamp;
 use corelog_protocol::messages::FORMAT_2;
+use corelog_protocol::{NodeId, Timestamp};
 use corelog_runtime::Io;
 use corelog_store::{Entry, LogId, Read, ReadError, ReadFrom, ReadId, Store};
 
@@ -23,6 +23,7 @@ pub(crate) use self::lease::{AuthLease, LeaseGrant};
 use crate::NodeError;
 use crate::metrics::ShardCounters;
 use crate::peer::Links;
+use crate::shared::SlowNodes;
 
 /// The entries that a read of the store has found.
 pub(crate) type ReadResult = Result<Vec<Entry>, ReadError>;
@@ -34,6 +35,7 @@ pub(crate) struct ShardContext<I: Io> {
     pub links: Links<I>,
     pub answers: Answers,
     pub counters: ShardCounters,
+    pub slow_nodes: SlowNodes,
     /// Who waits for each read that has gone to the disk.
     reads: BTreeMap<ReadId, ReadOwner>,
     pub now: Duration,
@@ -54,6 +56,7 @@ impl<I: Io> ShardContext<I> {
             links,
             answers,
             counters: ShardCounters::default(),
+            slow_nodes: SlowNodes::new(),
             reads: BTreeMap::new(),
             now,
             wall: Timestamp(0),
@@ -80,6 +83,11 @@ impl<I: Io> ShardContext<I> {
     /// Whether the identity file names format 2, so that this shard may log, store and send its additions.
     pub fn has_format_2(&self) -> bool {
         self.links.format() >= FORMAT_2
+    }
+
+    /// Whether a node is slow, and so should lead nothing that another can.
+    pub fn is_slow(&self, node: NodeId) -> bool {
+        self.slow_nodes.contains_key(&node)
     }
 
     pub fn fail(&mut self, error: NodeError) {

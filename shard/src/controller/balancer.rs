@@ -46,6 +46,7 @@ impl Balancer {
                 link => link.map(|link| ctx.links.is_full(link.peer)),
             };
             let condition = match is_full {
+                Some(false) if ctx.is_slow(node) => Condition::Slow,
                 Some(false) => Condition::Up,
                 Some(true) => Condition::Full,
                 None => {

@@ -290,9 +290,13 @@ impl Controller {
         let has_room =
             |member: &Member| ctx.has_format_2() && hosted.has_room_for(WriteKind::Commits, *member, ctx) == Some(true);
         let successor = match self.groups.policy {
-            LeadershipPolicy::Resign => hosted.raft.successors().min_by_key(|voter| !is_active(voter)),
+            LeadershipPolicy::Resign => {
+                hosted.raft.successors().min_by_key(|voter| (!is_active(voter), ctx.is_slow(voter.node)))
+            }
             _ if is_active(&hosted.raft.me()) && ctx.store.has_room_for_commits() => {
-                let is_better = |voter: &Member| self.balance && self.better_linked.contains(&voter.node);
+                let is_better = |voter: &Member| {
+                    (self.balance && self.better_linked.contains(&voter.node)) || hosted.is_relieved_by(*voter, ctx)
+                };
                 hosted.raft.successors().filter(is_better).filter(is_active).find(has_room)
             }
             _ if is_active(&hosted.raft.me()) => hosted.raft.successors().filter(is_active).find(has_room),

@@ -77,7 +77,7 @@ impl<I: Io> Shard<I> {
         let Some((Call { origin, request, .. }, _)) = self.authorizer.admit(call, view, ctx) else { return };
         match request {
             Request::DescribeShard(_) => {
-                let report = self.partitions.replicas.report(view, self.router.forwarded);
+                let report = self.partitions.replicas.report(view, self.router.forwarded, ctx);
                 ctx.answers.push(origin, Ok(Reply::DescribeShard(report)));
             }
             Request::MeasureShard(request) => self.collector.measure(origin, request, &mut ctx.answers),

@@ -1,5 +1,5 @@
-//! Giving up what this shard leads: before it stops, so that no group has to hold an election, and when it is cut off
-//! from the metadata.
+//! Giving up what this shard leads: before it stops, so that no group has to hold an election, when it is cut off
+//! from the metadata, and when its node is slow.
 
 use std::time::Duration;
 
@@ -37,6 +37,15 @@ impl<I: Io> Shard<I> {
             }
         }
         Ok(())
+    }
+
+    /// When the slow nodes change, every leader looks again at who should lead. Idle ones need no timer for that.
+    pub(super) fn follow_slow_nodes(&mut self) {
+        if let Some(slow) = self.shared.slow_nodes.changed_since(&mut self.slow_version) {
+            self.ctx.slow_nodes = slow;
+            self.connections.is_slow = self.ctx.is_slow(self.shared.config.node);
+            self.reconciler.note_leaders(&self.partitions);
+        }
     }
 
     /// A leader that cannot catch up with its clients' metadata would refuse them for ever, so it makes way.

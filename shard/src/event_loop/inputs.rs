@@ -105,6 +105,10 @@ impl<I: Io> Shard<I> {
                 Some(gossip) => gossip.handle(connection, news, &mut ctx.links),
                 None => ctx.links.reset(connection.peer, "only a first shard takes news of leaders"),
             },
+            (Incoming::Delays(connection, report), controller) => match (&mut self.slow_monitor, controller) {
+                (Some(monitor), Some(controller)) => monitor.handle(connection, report, controller.leader(), ctx),
+                _ => ctx.links.reset(connection.peer, "only a first shard takes reports of delays"),
+            },
             (Incoming::Operation(connection, frame), _) => {
                 if let Some(call) = self.router.handle_peer_frame(connection, frame, ctx) {
                     self.dispatch(call);

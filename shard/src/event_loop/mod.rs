@@ -34,6 +34,7 @@ use crate::partition::{Partitions, Reconciler};
 use crate::peer::{Dialer, Endpoint, Links};
 use crate::routing::{LeaderGossip, Router};
 use crate::shared::NodeShared;
+use crate::slow::{DelayMeter, SlowNodeMonitor};
 
 /// How soon messages to another shard are tried again when its queue was full.
 const CHANNEL_RETRY: Duration = Duration::from_millis(1);
@@ -59,6 +60,11 @@ pub struct Shard<I: Io> {
     controller: Option<Controller>,
     /// Only on shard 0.
     gossip: Option<LeaderGossip>,
+    /// Only on shard 0.
+    slow_monitor: Option<SlowNodeMonitor>,
+    delay_meter: DelayMeter,
+    /// The version of the slow nodes that `ctx` has.
+    slow_version: u64,
     disk_probe: DiskProbe,
     cluster: ClusterWatch,
     recovered: bool,
@@ -106,6 +112,9 @@ impl<I: Io> Shard<I> {
             reconciler: Reconciler::new(me, shards, logs),
             collector: MetricsCollector::default(),
             gossip: controller.is_some().then(|| LeaderGossip::new(shared.clone())),
+            slow_monitor: controller.is_some().then(|| SlowNodeMonitor::new(shared.clone())),
+            delay_meter: DelayMeter::new(tuning, &ctx),
+            slow_version: 0,
             disk_probe: DiskProbe::default(),
             controller,
             cluster,
@@ -142,9 +151,11 @@ impl<I: Io> Shard<I> {
     /// Returns when the next round is due, if nothing rings before.
     fn round(&mut self) -> Result<Duration, NodeError> {
         self.ctx.begin_round();
+        self.delay_meter.begin_round(self.ctx.now);
         let more_input = self.take_inputs();
         let has_beaten = self.ctx.now >= self.beat_at;
         self.tick();
+        self.follow_slow_nodes();
         self.report_finished_moves();
         let metadata_due = self.process_metadata();
         self.follow_metadata();
@@ -182,6 +193,7 @@ impl<I: Io> Shard<I> {
             self.partitions.placement.finished_moves.deadline(),
             channels_due,
             metrics_due,
+            self.delay_meter.deadline(),
             self.ctx.store.deadline(),
         ];
         Ok(due.into_iter().flatten().fold(self.beat_at, Duration::min))
@@ -203,6 +215,10 @@ impl<I: Io> Shard<I> {
         let nodes = view.nodes().map(|node| node.registration.id);
         self.cluster.set_linked(nodes.filter(|node| *node == me || ctx.links.connected(*node, slot).is_some()));
         self.cluster.compare_reach(me, slot, &mut ctx.links, ctx.now);
+        self.shared.slow_nodes.post_delays(self.channels.me(), self.delay_meter.beat(ctx.is_slow(me), ctx));
+        if let (Some(controller), Some(monitor)) = (&self.controller, &mut self.slow_monitor) {
+            monitor.beat(&view, controller.leader(), ctx);
+        }
         self.connections.registry.beat(ctx.now);
         let share = tuning.heartbeat.div_duration_f64(tuning.sweep_period);
         self.partitions.replicas.groups.tick(share, &view, ctx);

@@ -90,15 +90,16 @@ impl PlacementEnforcer {
     fn enforce_leadership<I: Io>(&mut self, partition: &Partition, scope: &mut Scope<I>) -> bool {
         let (group, stopping) = (partition.group, scope.replicas.groups.policy == LeadershipPolicy::Resign);
         let Some(hosted) = scope.replicas.groups.get(group) else { return true };
-        if stopping || !scope.view.nodes.is_active(scope.replicas.me) {
+        let (ctx, is_leaving) = (&*scope.ctx, stopping || !scope.view.nodes.is_active(scope.replicas.me));
+        if is_leaving || ctx.is_slow(scope.replicas.me) {
             let fitness = |voter: &Member| fitness(hosted, voter, scope);
             // The hash spreads a node's partitions over the others.
             let rank = |voter: &Member| {
                 let spread = (group.0 ^ voter.replica.0 << 32).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-                (fitness(voter), voter.node == partition.preferred(), spread)
+                (fitness(voter), !ctx.is_slow(voter.node), voter.node == partition.preferred(), spread)
             };
             let fit = hosted.raft.successors().filter(|voter| stopping || fitness(voter) == (true, true));
-            if let Some(successor) = fit.max_by_key(rank) {
+            if let Some(successor) = fit.filter(|it| is_leaving || hosted.is_relieved_by(*it, ctx)).max_by_key(rank) {
                 scope.replicas.groups.transfer(group, successor, scope.ctx);
             }
             return false;
@@ -138,7 +139,7 @@ pub(super) fn elect_preferred<I: Io>(origin: Origin, call: ElectPreferred, scope
             return Ok(Done {});
         }
         let Some(successor) = preferred_successor(hosted, partition, scope) else {
-            let text = format!("node {node} is down, behind, full or draining; ask again once it is in sync");
+            let text = format!("node {node} is down, behind, slow, full or draining; ask again once it is in sync");
             return Err(ServerError::new(ErrorCode::PreferredUnavailable, text));
         };
         scope.replicas.groups.transfer(group, successor, scope.ctx);
@@ -170,7 +171,7 @@ fn is_move_finished(raft: &Replica, partition: &Partition) -> bool {
 /// The preferred leader, if it could take over now.
 fn preferred_successor<I: Io>(hosted: &HostedPartition, partition: &Partition, scope: &Scope<I>) -> Option<Member> {
     let preferred = hosted.raft.successors().find(|voter| voter.node == partition.preferred());
-    preferred.filter(|voter| fitness(hosted, voter, scope) == (true, true))
+    preferred.filter(|voter| fitness(hosted, voter, scope) == (true, true) && !scope.ctx.is_slow(voter.node))
 }
 
 /// Whether a voter's node is active, and whether its disk is known to have room.

@@ -108,8 +108,9 @@ impl Replicas {
         }
     }
 
-    pub fn report(&self, view: &View, forwarded: u64) -> ShardReport {
-        let mut report = ShardReport { replicas: 0, leaders: 0, under_replicated: 0, forwarded };
+    pub fn report<I: Io>(&self, view: &View, forwarded: u64, ctx: &ShardContext<I>) -> ShardReport {
+        let slow = ctx.is_slow(self.me);
+        let mut report = ShardReport { replicas: 0, leaders: 0, under_replicated: 0, forwarded, slow };
         for hosted in self.groups.iter() {
             report.replicas += 1;
             if let Some((topic, number)) = hosted.serves().then(|| view.locate(hosted.group)).flatten() {

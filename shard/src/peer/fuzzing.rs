@@ -7,6 +7,7 @@ use corelog_protocol::frame::Frame;
 use corelog_protocol::{ReplicaId, ServerError};
 
 use super::authentication::{PROOF, ProofStep};
+use super::delay_report::DelayReport;
 use super::gossip::Gossip;
 use super::heartbeat::Heartbeat;
 use super::wire::{
@@ -33,6 +34,7 @@ pub fn read_peer_frame(frame: Frame) -> Result<PeerContent, ServerError> {
         PROOF => _ = ProofStep::read(frame)?,
         HEARTBEAT => _ = Heartbeat::read(frame)?,
         Gossip::SHAPE => _ = Gossip::read_checked(frame)?,
+        DelayReport::SHAPE => _ = DelayReport::read_checked(frame)?,
         SurvivorReply::SHAPE => _ = SurvivorReply::read(frame)?,
         Message::SHAPE => {
             let Envelope { from, message, .. } = Envelope::<Message>::read(frame)?;

@@ -31,7 +31,7 @@ pub(super) struct Link<I: Io> {
     /// When we took that, by our steady clock.
     heard_at: Duration,
     /// Beats, not time, so that a pause of our own process does not look like silence.
-    silent_beats: u64,
+    pub silent_beats: u64,
     reads: u64,
     sent: u64,
     received: u64,
@@ -129,6 +129,11 @@ impl<I: Io> Link<I> {
     /// Tells the other side how many nodes we reach, with the next heartbeat.
     pub fn announce_reach(&mut self, reach: u16) {
         self.ours.reach = Some(reach);
+    }
+
+    /// Whether the other side reaches as many nodes as we do.
+    pub fn reaches_as_many(&self) -> bool {
+        self.theirs.reach >= self.ours.reach
     }
 
     /// Has the node remember how far the other side has got.

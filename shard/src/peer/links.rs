@@ -15,6 +15,7 @@ use corelog_protocol::{ClusterId, ErrorCode, NodeId, ServerError, ShardId, Slot,
 use corelog_runtime::{Doorbell, Io};
 use corelog_store::Round;
 
+use super::delay_report::DelayReport;
 use super::gossip::Gossip;
 use super::heartbeat::Heartbeat;
 use super::link::Link;
@@ -416,6 +417,16 @@ impl<I: Io> Links<I> {
         self.link(self.endpoint(node, slot)?)?.theirs.reach
     }
 
+    /// Whether the shard of `node` that holds `slot` is linked, and reaches as many nodes as this one.
+    pub fn is_as_well_linked(&self, node: NodeId, slot: Slot) -> bool {
+        self.endpoint(node, slot).and_then(|peer| self.link(peer)).is_some_and(Link::reaches_as_many)
+    }
+
+    /// For how many of our beats in a row nothing has come from that shard.
+    pub fn silent_beats(&self, peer: Endpoint) -> u64 {
+        self.link(peer).map_or(0, |link| link.silent_beats)
+    }
+
     /// The wall clock at `now` of each node that is linked and has switched to format 2, in the order of their ids.
     pub fn wall_clocks(&self, now: Duration) -> impl Iterator<Item = (NodeId, Timestamp)> {
         let links = self.peers.iter().filter_map(|(endpoint, peer)| Some((endpoint.node, peer.link.as_ref()?)));
@@ -490,6 +501,9 @@ fn read<I: Io>(link: &mut Link<I>, frame: Frame) -> Result<Option<Incoming>, Ser
         (Kind::Peer, RepairMessage::SHAPE) => Ok(Some(Incoming::Repair(link.connection.peer, link.open(frame)?))),
         (Kind::Peer, Transfer::SHAPE) => Ok(Some(Incoming::Transfer(link.connection.peer, link.open(frame)?))),
         (Kind::Peer, Gossip::SHAPE) => Ok(Some(Incoming::Gossip(link.connection, Gossip::read_checked(frame)?))),
+        (Kind::Peer, DelayReport::SHAPE) => {
+            Ok(Some(Incoming::Delays(link.connection, DelayReport::read_checked(frame)?)))
+        }
         (Kind::Peer, _) => Err(wire::malformed("a peer message is of an unknown kind")),
         _ => Ok(Some(Incoming::Operation(link.connection, frame))),
     }

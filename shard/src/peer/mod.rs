@@ -3,6 +3,7 @@
 //! Liveness belongs to links, so idle groups need no timers. Between two resets a link is ordered and loses nothing.
 
 pub mod authentication;
+mod delay_report;
 pub mod dial;
 #[cfg(feature = "fuzzing")]
 pub mod fuzzing;
@@ -18,6 +19,7 @@ mod wire;
 use corelog_consensus::Message;
 use corelog_protocol::frame::Frame;
 
+pub(crate) use self::delay_report::DelayReport;
 pub(crate) use self::gossip::Gossip;
 pub(crate) use self::links::Links;
 pub use self::notice::ClusterNotice;
@@ -42,6 +44,7 @@ pub(crate) enum Incoming {
     Repair(Endpoint, Envelope<RepairMessage>),
     Transfer(Endpoint, Envelope<Transfer>),
     Gossip(PeerConnectionId, Gossip),
+    Delays(PeerConnectionId, DelayReport),
     /// A forwarded request, or the answer to one.
     Operation(PeerConnectionId, Frame),
 }

@@ -98,6 +98,13 @@ impl<M> HostedReplica<M> {
         self.raft.is_following() && !self.is_disputed && self.applied <= self.raft.commit()
     }
 
+    /// Whether `voter` should take over because this leader's node is slow. One that lacks a link would be worse.
+    pub fn is_relieved_by<I: Io>(&self, voter: Member, ctx: &ShardContext<I>) -> bool {
+        ctx.is_slow(self.raft.me().node)
+            && !ctx.is_slow(voter.node)
+            && ctx.links.is_as_well_linked(voter.node, self.slot)
+    }
+
     pub fn log(&self) -> LogId {
         log_id(self.group, self.raft.me().replica)
     }

@@ -4,6 +4,7 @@ mod format;
 mod leaders;
 mod membership;
 mod rollback;
+mod slow_nodes;
 
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU16, AtomicU64, Ordering};
 use std::sync::{Mutex, OnceLock, PoisonError};
@@ -16,6 +17,8 @@ pub(crate) use self::leaders::{Announcement, LeaderTable, Process, Reach, Shared
 pub use self::membership::{ClusterMembership, Incarnation};
 pub(crate) use self::rollback::{ObservedRun, ShardProgress};
 pub use self::rollback::{ProgressRecord, Rollback, RollbackDetector, RunId};
+pub use self::slow_nodes::SlowCause;
+pub(crate) use self::slow_nodes::{Delays, SlowNodeBoard, SlowNodes};
 use crate::NodeError;
 use crate::config::Config;
 use crate::metrics::MetricsBoard;
@@ -52,6 +55,8 @@ pub struct NodeShared {
     pub(crate) clock_correction: AtomicI64,
     /// Who leads each partition, and which nodes are alive.
     pub(crate) leaders: SharedLeaders,
+    /// The shards' delays, and which nodes are slow.
+    pub(crate) slow_nodes: SlowNodeBoard,
     stopping: AtomicBool,
     /// Why a task outside the loops has stopped the node.
     failure: Mutex<Option<NodeError>>,
@@ -82,6 +87,7 @@ impl NodeShared {
             board: MetricsBoard::new(shards),
             clock_correction: AtomicI64::new(0),
             leaders: SharedLeaders::default(),
+            slow_nodes: SlowNodeBoard::default(),
             stopping: AtomicBool::new(false),
             failure: Mutex::new(None),
         }
@@ -112,6 +118,11 @@ impl NodeShared {
     /// The directory's membership, for a shard whose loop has started.
     pub fn membership(&self) -> &ClusterMembership {
         self.membership.get().expect("the shards start once the node is a member of its cluster")
+    }
+
+    /// Why the cluster holds this node to be slow, if it does.
+    pub fn slow_cause(&self) -> Option<SlowCause> {
+        self.slow_nodes.cause(self.config.node)
     }
 
     pub(crate) fn process(&self) -> Process {

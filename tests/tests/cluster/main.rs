@@ -12,6 +12,7 @@ mod offline;
 mod retention;
 mod scenarios;
 mod seeds;
+mod slow;
 mod tenants;
 mod tls;
 mod world;

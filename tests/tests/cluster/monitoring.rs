@@ -13,7 +13,9 @@ use corelog_protocol::messages::{DescribeTopic, MeasureShard};
 use corelog_protocol::{ErrorCode, Reply};
 use corelog_runtime::Io;
 use corelog_tests::tls::Socket;
-use corelog_tests::{World, millis};
+use corelog_tests::{World, keep_warnings, millis, warnings};
+
+use crate::lanes::Lanes;
 
 const SETTLING: Duration = Duration::from_secs(5);
 
@@ -70,6 +72,23 @@ fn records_requests_and_errors_are_counted_once() {
         assert!(sum("corelog_store_written_bytes_total") >= 3 * sum("corelog_produced_bytes_total"));
         assert!((1..=sum("corelog_store_used_bytes")).contains(&sum("corelog_store_live_bytes")));
     }
+}
+
+#[test]
+fn a_slow_node_shows_in_its_metrics_the_status_and_the_log() {
+    let world = World::three_nodes(9);
+    world.create_topic("orders", 3);
+    let _lanes = Lanes::start(&world, &world.producer("orders"), 3, millis(20));
+    keep_warnings();
+
+    world.host(2).delay_disk(millis(50));
+    world.run_for(SETTLING);
+
+    let slow = |node| Vec::from_iter(scrape(&world, node).family("corelog_node_slow"));
+    assert_eq!([1, 2, 3].map(slow), [[0.0, 0.0], [0.0, 1.0], [0.0, 0.0]]);
+    let status = world.ok(world.client().cluster_status());
+    assert_eq!(Vec::from_iter(status.nodes.iter().map(|node| node.slow)), [false, true, false]);
+    assert_eq!(warnings().iter().filter(|line| line.contains("node 2 is much slower")).count(), 3);
 }
 
 #[test]

@@ -11,6 +11,8 @@ pub enum Condition {
     Up,
     /// It is connected, but its disk takes no more records.
     Full,
+    /// It is connected, but much slower than the others.
+    Slow,
     /// It is not connected.
     Down,
     /// It has been down for so long that a move does not wait for it.
@@ -27,7 +29,7 @@ impl Health {
     }
 
     pub(crate) fn is_up(&self, node: NodeId) -> bool {
-        matches!(self.of(node), Condition::Up | Condition::Full)
+        matches!(self.of(node), Condition::Up | Condition::Full | Condition::Slow)
     }
 
     /// Whether more than half of these nodes are up.

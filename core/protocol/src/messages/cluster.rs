@@ -44,6 +44,9 @@ messages! {
         pub under_replicated: u32,
         /// The requests of the partition plane that it has passed to another shard since it started.
         pub forwarded: u64,
+    } tagged {
+        /// Whether its node is so much slower than the others that it gives up leading.
+        1 => pub slow: bool,
     }
 
     /// Asks for the nodes.

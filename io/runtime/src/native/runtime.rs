@@ -112,6 +112,15 @@ impl<B: BackEnd> Io for Native<B> {
         SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
     }
 
+    #[allow(unsafe_code)]
+    fn cpu_time(&self) -> Duration {
+        let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+        // SAFETY: the call writes only to `time`, which outlives it.
+        let status = unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &raw mut time) };
+        assert_eq!(status, 0, "every thread has a processor clock");
+        Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+    }
+
     fn random(&self) -> u64 {
         let mut bytes = [0; 8];
         let filled = retry_on_intr(|| getrandom(&mut bytes, GetRandomFlags::empty()));

@@ -77,6 +77,10 @@ impl Io for SimIo {
         if offset < 0 { self.now().saturating_sub(distance) } else { self.now().saturating_add(distance) }
     }
 
+    fn cpu_time(&self) -> Duration {
+        Duration::ZERO
+    }
+
     fn random(&self) -> u64 {
         self.shared.world.borrow_mut().timeline.rng.u64(..)
     }

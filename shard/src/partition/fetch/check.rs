@@ -39,12 +39,12 @@ pub(super) fn check<'a, I: Io>(
     let (view, locality) = (scope.view, if from.at_leader { Locality::Unknown } else { locality });
     let at_follower = locality == Locality::SameRack
         && followers::current(group, scope).is_some_and(|hosted| followers::can_serve(hosted, from));
-    let hosted = if at_follower {
+    if at_follower {
         tracing::trace!(target: "branch", "a follower serves a fetch");
-        scope.replicas.groups.get(group).expect("it follows")
     } else {
-        &*scope.served(group)?.hosted
-    };
+        scope.served(group)?;
+    }
+    let hosted = scope.replicas.groups.get(group).expect("it follows or leads");
     from.term.map_or(Ok(()), |known| check_term(known, hosted.raft.term()))?;
     if let Some(consumer_group) = fetch.consumer_group
         && let Some((topic, number)) = view.locate(group)
@@ -58,7 +58,7 @@ pub(super) fn check<'a, I: Io>(
     }
     if let Locality::OtherRack(rack) = locality
         && hosted.machine.state.gap_at(from.offset).is_none()
-        && let Some(referral) = followers::referral(hosted, rack, view)
+        && let Some(referral) = followers::referral(hosted, rack, scope)
     {
         return Err(referral);
     }

@@ -32,7 +32,8 @@ pub(super) fn current<'a, I: Io>(group: ConsensusGroupId, scope: &'a mut Scope<I
     let (me, now) = (scope.replicas.me, scope.ctx.now);
     // A leader drops a removed replica without a word, so only current metadata can tell that it has not.
     let stays = !scope.replicas.is_cut_off && scope.view.partition(group)?.members().any(|member| member.node == me);
-    let hosted = scope.replicas.groups.get_mut(group).filter(|hosted| stays && hosted.follows())?;
+    let is_fit = stays && !scope.ctx.is_slow(me);
+    let hosted = scope.replicas.groups.get_mut(group).filter(|hosted| is_fit && hosted.follows())?;
     let goal = &mut hosted.machine.follower.get_or_insert_default().goal;
     if hosted.applied >= goal.0 {
         *goal = (hosted.leader_commit, now);
@@ -59,13 +60,14 @@ pub(super) fn await_commit<I: Io>(group: ConsensusGroupId, scope: &mut Scope<I>)
     }
 }
 
-/// At a leader: the referral to a follower in `rack` that keeps up and is there to stay, if there is one.
-pub(super) fn referral(hosted: &HostedPartition, rack: &str, view: &View) -> Option<ServerError> {
+/// At a leader: the referral to a follower in `rack` that keeps up, is not slow and is there to stay, if there is one.
+pub(super) fn referral<I: Io>(hosted: &HostedPartition, rack: &str, scope: &Scope<I>) -> Option<ServerError> {
+    let view = scope.view;
     let partition = view.partition(hosted.group)?;
     let is_fit = |node: &NodeId| {
         is_in_rack(*node, rack, view) && view.nodes.is_active(*node) && partition.leaver() != Some(*node)
     };
-    let fit = || hosted.raft.in_sync().map(|member| member.node).filter(is_fit);
+    let fit = || hosted.raft.in_sync().map(|member| member.node).filter(is_fit).filter(|it| !scope.ctx.is_slow(*it));
     let node = fit().nth((hosted.group.0 as usize).checked_rem(fit().count())?)?;
     let text = format!("node {node} has a replica in the reader's rack; fetch there");
     let mut error = ServerError::new(ErrorCode::NearerReplica, text);

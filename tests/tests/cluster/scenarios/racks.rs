@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use corelog_client::{ClientOptions, ConsumerOptions, Position, Reader, ReaderOptions};
+use corelog_runtime::sim::Throttle;
 use corelog_tests::{Application, World, branch_count, millis, secs};
 
 const TOPIC: &str = "orders";
@@ -115,4 +116,19 @@ fn a_groups_member_reads_at_the_follower_and_commits_at_the_leader() {
         world.ok(consumer.close());
     }
     assert_eq!(world.ok(client.find_offsets(TOPIC, Position::Latest)), [3]);
+}
+
+#[test]
+fn a_reader_leaves_a_follower_that_is_slow() {
+    let racks = Racks::new(9);
+    let mut reader = racks.reader();
+    assert!(racks.relay(&mut reader).1);
+
+    racks.world.host(racks.follower).throttle(Some(Throttle { run: millis(50), period: millis(850) }));
+    racks.world.run_for(secs(7));
+
+    for _ in 0..3 {
+        let (took, at_follower) = racks.relay(&mut reader);
+        assert!(!at_follower && took < millis(3), "{took:?}");
+    }
 }

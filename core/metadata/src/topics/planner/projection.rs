@@ -25,7 +25,7 @@ pub(super) struct Projection<'a> {
 #[derive(Default)]
 pub(super) struct ProjectedLoad {
     pub rack: usize,
-    /// Whether it is active and up, with room on its disk.
+    /// Whether it is active, up and not slow, with room on its disk.
     pub is_open: bool,
     pub replicas: i64,
     pub leaders: i64,
