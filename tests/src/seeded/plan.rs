@@ -128,6 +128,8 @@ fn tuning(rng: &mut Rng, most_shards: u16) -> Tuning {
         heartbeat: millis(100),
         link_timeout: millis(300),
         disk_timeout: millis(400),
+        slow_window: millis(pick(rng, &[200, 400])),
+        slow_hold: millis(pick(rng, &[100, 500])),
         // Longer than any run, or it would make up for a lost wake-up.
         sweep_period: Duration::from_secs(1 << 20),
         revision_wait: millis(200),

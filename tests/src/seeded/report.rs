@@ -13,12 +13,13 @@ use super::faults::Fault;
 use super::run_seed;
 
 /// What a hundred seeds must reach beside the faults.
-const REQUIRED: [&str; 23] = [
+const REQUIRED: [&str; 24] = [
     "admin: deleting some records",
     "admin: setting a size",
     "admin: setting an age",
     "branch: a follower awaits a commit",
     "branch: a follower serves a fetch",
+    "branch: a node is found slow",
     "branch: erasure",
     "branch: file recycled",
     "branch: file removed",

@@ -33,7 +33,7 @@ pub(crate) fn check_placement_settles(nemesis: &mut Nemesis) {
 /// By how much the nodes' counts of leaders differ, or what has yet to change.
 async fn survey(client: &Client, nodes: &[u32]) -> Result<usize, String> {
     let status = client.cluster_status().await.expect("a healed cluster answers");
-    let active = status.nodes.iter().filter(|node| node.alive && node.state == NodeState::Active);
+    let active = status.nodes.iter().filter(|node| node.alive && !node.slow && node.state == NodeState::Active);
     if !active.map(|node| &node.id).eq(nodes) || status.nodes.len() != nodes.len() || status.moving > 0 {
         return Err(format!("nodes {nodes:?} are in service, and yet {status:?}"));
     }

@@ -41,6 +41,8 @@ faults! {
     Crash,                1 => crash_one;
     Blackout,             1 => blackout;
     SlowDisks,            1 => slow_disks;
+    SlowDisk,             1 => slow_one_disk;
+    SlowCpu,              1 => throttle_node;
     HungDisk,             1 => hang_disk;
     FailedWrites,         1 => fail_writes;
     FullDisk,             1 => fill_disk;

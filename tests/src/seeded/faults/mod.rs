@@ -42,6 +42,8 @@ enum Remedy {
     MendDisk(u32),
     FreeDisk(u32),
     SpeedDisks,
+    SpeedDisk(u32),
+    Unthrottle(u32),
     /// By so many milliseconds.
     SetClock(u32, i64),
 }
@@ -234,6 +236,8 @@ impl<'a> Nemesis<'a> {
             Remedy::MendDisk(node) => world.host(node).fail_writes(false),
             Remedy::FreeDisk(node) => world.host(node).set_disk_capacity(1 << 40),
             Remedy::SetClock(node, by) => world.host(node).jump_clock(by),
+            Remedy::SpeedDisk(node) => world.host(node).delay_disk(Duration::ZERO),
+            Remedy::Unthrottle(node) => world.host(node).throttle(None),
             Remedy::SpeedDisks => sim.set_disk_latency(self.run_state.plan.disk_latency.clone()),
         }
     }

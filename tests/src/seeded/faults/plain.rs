@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use corelog_client::TopicOptions;
 use corelog_runtime::Io;
+use corelog_runtime::sim::Throttle;
 
 use super::{Nemesis, Remedy, Target};
 use crate::millis;
@@ -110,6 +111,22 @@ impl Nemesis<'_> {
         let spell = self.spell();
         self.world.sim().set_disk_latency(millis(1)..=millis(80));
         self.after(Remedy::SpeedDisks, spell);
+        Some(())
+    }
+
+    pub(super) fn slow_one_disk(&mut self) -> Option<()> {
+        let (node, spell) = (self.any_node(), self.spell());
+        self.world.host(node).delay_disk(millis(pick(&mut self.rng, &[30, 80, 250])));
+        self.after(Remedy::SpeedDisk(node), 3 * spell);
+        Some(())
+    }
+
+    /// The longest stops are about as long as a link may be silent.
+    pub(super) fn throttle_node(&mut self) -> Option<()> {
+        let (node, spell) = (self.any_node(), self.spell());
+        let (run, period) = pick(&mut self.rng, &[(5, 60), (20, 100), (15, 250), (50, 350)]);
+        self.world.host(node).throttle(Some(Throttle { run: millis(run), period: millis(period) }));
+        self.after(Remedy::Unthrottle(node), 3 * spell);
         Some(())
     }
 
