@@ -245,8 +245,11 @@ impl<M: StateMachine> RaftGroups<M> {
         let hosted = self.hosted.get_mut(&group)?;
         hosted.touched = false;
         // A timer that fires early does no harm, so a busy group need not move its timer with every entry.
-        if let Some(deadline) = hosted.raft.deadline() {
-            self.timers.set_earlier(group, deadline);
+        match hosted.raft.deadline() {
+            Some(deadline) => self.timers.set_earlier(group, deadline),
+            None if hosted.raft.is_leader() => {}
+            // Otherwise every follower that the sweep has visited would wake its shard once more.
+            None => self.timers.remove(&group),
         }
         Some(hosted)
     }

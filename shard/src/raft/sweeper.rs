@@ -15,6 +15,10 @@ use crate::peer::Endpoint;
 /// The groups that one job may touch in one round.
 pub(super) const SLICE: usize = 512;
 
+/// The sweep saves up its groups for this many beats, or until it has half a slice. Each batch wakes this shard and its
+/// peers several times, which costs an idle shard more than the groups do.
+const BATCH_BEATS: u32 = 10;
+
 type Cursor = Bound<ConsensusGroupId>;
 
 /// A pass that tells the groups of a link's reset.
@@ -34,6 +38,7 @@ pub(super) struct Sweeper {
     swept: Option<ConsensusGroupId>,
     /// The fraction of a group that is carried over to the next sweep.
     sweep_credit: f64,
+    beats_since_batch: u32,
 }
 
 impl Sweeper {
@@ -62,18 +67,18 @@ impl Sweeper {
         }
     }
 
-    /// Sweeps the fraction `share` of all groups, going on from the last call.
+    /// Called once a heartbeat. Sweeps the fraction `share` of all groups, now or with a later batch.
     pub fn sweep<I: Io, M: StateMachine>(&mut self, groups: &mut RaftGroups<M>, share: f64, ctx: &mut ShardContext<I>) {
         self.sweep_credit += share * groups.hosted.len() as f64;
         let count = self.sweep_credit as usize;
-        if count == 0 {
+        self.beats_since_batch = self.beats_since_batch.saturating_add(1);
+        if count == 0 || (count < SLICE / 2 && self.beats_since_batch < BATCH_BEATS) {
             return;
         }
-        let mut slice = slice_of(groups, self.swept.map_or(Bound::Unbounded, Bound::Excluded), count.min(SLICE));
-        if slice.is_empty() {
-            slice = slice_of(groups, Bound::Unbounded, count.min(SLICE));
-        }
-        self.sweep_credit -= count as f64;
+        let after = self.swept.map_or(Bound::Unbounded, Bound::Excluded);
+        let wrapped = groups.hosted.range((after, Bound::Unbounded)).chain(&groups.hosted);
+        let slice: Vec<_> = wrapped.take(count.min(SLICE).min(groups.hosted.len())).map(|(group, _)| *group).collect();
+        (self.sweep_credit, self.beats_since_batch) = (self.sweep_credit - count as f64, 0);
         self.swept = slice.last().copied();
         for group in slice {
             groups.get_mut(group).into_iter().for_each(|hosted| hosted.comparison_due = true);

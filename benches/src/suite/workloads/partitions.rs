@@ -44,7 +44,7 @@ pub(super) async fn idle(harness: &Harness) -> Result {
     let leaderless = cluster.client().await?.cluster_status().await?.leaderless;
     harness.note(Figure::fact("partitions", partitions.into(), ""));
     harness.note(Figure::lower("partitions without a leader", leaderless as f64, "").target(0.0));
-    harness.note(Figure::lower("share of a core, on the busiest node", cpu, "%").target(1.0));
+    harness.note(Figure::lower("share of a core, on the busiest node", cpu, "%").target(0.5));
     harness.note(Figure::lower("resident memory a replica, on the largest node", memory, "KiB").target(4.0));
     harness.note(Figure::lower("written to the disk", most(&before, |usage| usage.written_bytes), "B").target(0.0));
     Ok(())
