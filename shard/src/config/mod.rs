@@ -116,7 +116,7 @@ pub struct Tuning {
     pub store: corelog_store::Config,
     /// The delays of consensus groups.
     pub consensus: Timing,
-    /// How often a link sends its heartbeat.
+    /// How often a shard sends heartbeats. In a large cluster its links take turns.
     pub heartbeat: Duration,
     /// A link that has been silent for this long is reset.
     pub link_timeout: Duration,

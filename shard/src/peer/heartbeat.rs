@@ -1,4 +1,4 @@
-//! What each side of a link says about itself, ten times a second and whenever the other may be waiting for it.
+//! What each side of a link says about itself, up to ten times a second and whenever the other may be waiting for it.
 //!
 //! From format 2 on, tagged sections follow the fields of format 1. A reader passes over those that it does not know.
 

@@ -26,6 +26,8 @@ pub(super) struct Link<I: Io> {
     pub connection: PeerConnectionId,
     /// What we last told the other side.
     ours: Heartbeat,
+    /// When we last sent it our clock.
+    reported_at: Duration,
     /// What it last told us.
     pub theirs: Heartbeat,
     /// When we took that, by our steady clock.
@@ -60,6 +62,7 @@ impl<I: Io> Link<I> {
         let mut link = Self {
             io: io.clone(),
             heard_at: io.now(),
+            reported_at: io.now(),
             framed,
             connection,
             ours,
@@ -179,8 +182,13 @@ impl<I: Io> Link<I> {
         }
     }
 
-    /// Sends a heartbeat, unless the link has failed.
-    pub fn beat(&mut self, timeout_beats: u64) -> Result<(), &'static str> {
+    /// The time since the last heartbeat with our clock.
+    pub fn since_report(&self) -> Duration {
+        self.io.now().saturating_sub(self.reported_at)
+    }
+
+    /// Checks whether the link has failed. If not, it sends a heartbeat if one `is_due`.
+    pub fn beat(&mut self, timeout_beats: u64, is_due: bool) -> Result<(), &'static str> {
         let heard = std::mem::replace(&mut self.reads, self.framed.flow().progress().reads) != self.reads;
         self.silent_beats = if heard { 0 } else { self.silent_beats + 1 };
         if self.silent_beats >= timeout_beats {
@@ -190,11 +198,14 @@ impl<I: Io> Link<I> {
             return Err("it does not echo our heartbeats");
         }
         self.ours.beat += 1;
-        self.report();
+        if is_due {
+            self.report();
+        }
         Ok(())
     }
 
     fn report(&mut self) {
+        self.reported_at = self.io.now();
         self.send_heartbeat(Some(Timestamp(self.io.wall_clock().as_millis() as i64)));
     }
 

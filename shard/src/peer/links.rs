@@ -20,6 +20,7 @@ use super::gossip::Gossip;
 use super::heartbeat::Heartbeat;
 use super::link::Link;
 use super::notice::ClusterNotice;
+use super::rotation::Rotation;
 use super::startup_barrier::StartupBarrier;
 use super::transfer::Transfer;
 use super::wire::{Dialer, Endpoint, Envelope, PEER_FRAME_BYTES, PeerHello, PeerMessage, RepairMessage, Versions};
@@ -65,6 +66,7 @@ pub(crate) struct Links<I: Io> {
     replaced: bool,
     timeout: Duration,
     timeout_beats: u64,
+    beats: u64,
     window: u64,
 }
 
@@ -121,6 +123,7 @@ impl<I: Io> Links<I> {
             replaced: false,
             timeout: tuning.link_timeout,
             timeout_beats,
+            beats: 0,
             window: window as u64,
         }
     }
@@ -163,7 +166,12 @@ impl<I: Io> Links<I> {
     pub fn beat(&mut self, suspended: bool) {
         self.suspended = suspended;
         self.barrier.beat();
-        for endpoint in self.peers.keys().copied().collect::<Vec<_>>() {
+        self.beats += 1;
+        let (rotation, heartbeat) =
+            (Rotation::new(self.nodes.len(), self.timeout_beats), self.shared.config.tuning.heartbeat);
+        for (position, endpoint) in self.peers.keys().copied().enumerate().collect::<Vec<_>>() {
+            // Slow nodes are found by the silence between first shards.
+            let rotation = if are_first_shards(self.me.endpoint, endpoint) { Rotation::EVERY_BEAT } else { rotation };
             let peer = self.peers.entry(endpoint).or_default();
             if let Some(link) = &mut peer.link {
                 link.record_progress(&self.shared.progress);
@@ -174,7 +182,11 @@ impl<I: Io> Links<I> {
             let health = match &mut peer.link {
                 Some(_) if suspended => Err("our disk does not answer"),
                 Some(link) if link.framed.unsent() > UNSENT_BYTES => Err("it does not take what we send"),
-                Some(link) => link.beat(self.timeout_beats),
+                Some(link) => {
+                    // A shard that is held up has fewer beats, and must not wait for its turn as well.
+                    let is_overdue = link.since_report() > heartbeat * rotation.stride as u32;
+                    link.beat(self.timeout_beats, is_overdue || rotation.is_turn(position, self.beats))
+                }
                 None => {
                     peer.beats_down += 1;
                     let our_turn = self.me.endpoint.node < endpoint.node || peer.beats_down > DIAL_BACK_BEATS;

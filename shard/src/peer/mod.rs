@@ -12,6 +12,7 @@ mod heartbeat;
 mod link;
 mod links;
 mod notice;
+mod rotation;
 mod startup_barrier;
 mod transfer;
 mod wire;

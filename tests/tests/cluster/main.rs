@@ -10,6 +10,7 @@ mod metadata;
 mod monitoring;
 mod offline;
 mod retention;
+mod scaling;
 mod scenarios;
 mod seeds;
 mod slow;

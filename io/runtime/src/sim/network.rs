@@ -214,6 +214,7 @@ impl Network {
             packets.push(Packet::Data(piece));
         }
         if !packets.is_empty() {
+            timeline.stats.socket_writes += 1;
             self.send(id, packets, timeline);
         }
         if chunks.is_empty() {

@@ -10,7 +10,9 @@ pub struct Stats {
     pub connections: u64,
     /// Connects that got no answer.
     pub connects_timed_out: u64,
-    /// Bytes written to sockets.
+    /// Writes to sockets.
+    pub socket_writes: u64,
+    /// Their bytes.
     pub bytes_sent: u64,
     /// Socket reads that returned less than they could have.
     pub reads_split: u64,
