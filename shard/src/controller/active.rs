@@ -129,7 +129,7 @@ impl ActiveController {
                 if let Some(session) = view(group).consumer_groups.heartbeat_session(user, &beat) {
                     self.sessions.renew(session, view(group), ctx.now);
                 }
-                self.kafka.plan_heartbeat(user, beat, &machine.metadata, raft.me().node)
+                self.kafka.plan_heartbeat(user, beat, &machine.metadata, raft.me().node, ctx.now)
             }
             Request::DeleteEmptyGroup(delete) => {
                 match machine.metadata.plan(user, delete.clone().into(), raft.me().node) {

@@ -44,8 +44,9 @@ impl KafkaGroups {
         mut beat: ConsumerHeartbeat,
         metadata: &Metadata,
         leader: NodeId,
+        now: Duration,
     ) -> Result<Plan, ServerError> {
-        let has_all_matches = self.patterns.resolve(user, &mut beat, metadata.view())?;
+        let has_all_matches = self.patterns.resolve(user, &mut beat, metadata.view(), now)?;
         let mut plan = metadata.plan(user, beat.into(), leader)?;
         if let Plan::Answer(Reply::ConsumerHeartbeat(answer)) = &mut plan {
             // Its heartbeats drive the matching, so they are to come quickly.

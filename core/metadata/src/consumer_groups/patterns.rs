@@ -4,6 +4,7 @@
 //! many members share it, and one heartbeat does a bounded part of that work.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use corelog_protocol::messages::ConsumerHeartbeat;
 use corelog_protocol::{Revision, Right, TopicId, UserId};
@@ -23,6 +24,9 @@ const VISIT_STEPS: usize = 64;
 /// The memory of all patterns and their matches. Beyond it, the longest unused ones are dropped.
 const CACHE_BYTES: usize = 32 << 20;
 const ENTRY_BYTES: usize = 1 << 10;
+/// How long a pattern that has met a new match looks for no more. Every member hears of one change before the next, and
+/// a run of new topics causes few rebalances.
+const REST: Duration = Duration::from_secs(3);
 
 /// A user, a stream and a pattern.
 type Key = (UserId, String, String);
@@ -45,13 +49,15 @@ struct Scan {
     readable: Vec<TopicId>,
     /// The revision of the permissions, the newest topic and the number of topics for which `readable` holds.
     judged: Option<(Revision, Option<TopicId>, usize)>,
+    /// Until when it looks at no topic, for the members that have it. `None` until it has met all topics once.
+    rests_until: Option<Duration>,
     last_use: u64,
 }
 
 impl PatternMatcher {
     /// Sets the heartbeat's matches. Returns false if the pattern has yet to meet some topics; the member then
     /// keeps those that it has.
-    pub fn resolve(&mut self, user: UserId, beat: &mut ConsumerHeartbeat, view: &View) -> Result<bool> {
+    pub fn resolve(&mut self, user: UserId, beat: &mut ConsumerHeartbeat, view: &View, now: Duration) -> Result<bool> {
         beat.details.matched = None;
         let member = view.consumer_groups.named(&beat.name).and_then(|it| it.consumer_named(user, &beat.member).ok());
         let known = member.and_then(|member| member.consumer.as_ref()).map(|consumer| &consumer.details);
@@ -64,7 +70,8 @@ impl PatternMatcher {
         let mut scan = self.take(&key).map_or_else(|| Scan::new(pattern), Ok)?;
         // As in Kafka, a new member gets the topics that it names first. A restarted one must keep all that it had.
         let names_first = member.is_none() && beat.instance.is_none() && beat.topics.iter().flatten().next().is_some();
-        let is_complete = scan.advance(&key.1, view) && !names_first;
+        let rests = scan.rests_until.is_some_and(|end| now < end) && known.is_some_and(|it| it.pattern == *pattern);
+        let is_complete = (rests || scan.advance(&key.1, view, now)) && !names_first;
         if is_complete {
             let readable = scan.readable(user, view);
             beat.details.matched = known.is_none_or(|known| known.matched != readable).then(|| readable.to_vec());
@@ -91,12 +98,13 @@ impl PatternMatcher {
 
 impl Scan {
     fn new(pattern: &str) -> Result<Self> {
-        let (matches, readable) = Default::default();
-        Ok(Self { automaton: compile(pattern)?, reached: None, matches, readable, judged: None, last_use: 0 })
+        let (reached, matches, readable, judged, rests_until, last_use) = Default::default();
+        Ok(Self { automaton: compile(pattern)?, reached, matches, readable, judged, rests_until, last_use })
     }
 
     /// Returns whether it has met all topics.
-    fn advance(&mut self, stream: &str, view: &View) -> bool {
+    fn advance(&mut self, stream: &str, view: &View, now: Duration) -> bool {
+        let before = self.matches.len();
         let (states, mut steps, mut scratch) = (self.automaton.get_nfa().states().len(), 0, None);
         for topic in view.topics.newer_than(self.reached) {
             if steps >= STEPS {
@@ -110,6 +118,8 @@ impl Scan {
                 self.matches.extend(self.automaton.is_match(scratch, name.as_str()).then_some(topic.id));
             }
         }
+        let has_news = self.rests_until.is_some() && self.matches.len() > before;
+        self.rests_until = Some(if has_news { now + REST } else { self.rests_until.unwrap_or(now) });
         true
     }
 

@@ -1,6 +1,7 @@
 //! Members that speak Kafka's consumer protocol.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use corelog_metadata::Plan;
 use corelog_protocol::messages::{
@@ -360,13 +361,37 @@ fn a_costly_pattern_is_matched_over_several_heartbeats_and_nobody_else_states_it
     let (ids, mut matcher) = (Vec::from_iter(ids), corelog_metadata::PatternMatcher::default());
     let mut beat = Client::new("a", &[]).request();
     beat.details.matched = Some(ids.clone());
-    assert_eq!((matcher.resolve(USER, &mut beat, world.view()), beat.details.matched.take()), (Ok(true), None));
+    assert_eq!(
+        (matcher.resolve(USER, &mut beat, world.view(), Duration::ZERO), beat.details.matched.take()),
+        (Ok(true), None)
+    );
 
     beat.details.pattern = Some("(0?){300}1?[0-9]".into());
-    let heartbeats = (1..).find(|_| matcher.resolve(USER, &mut beat, world.view()).unwrap()).unwrap();
+    let heartbeats = (1..).find(|_| matcher.resolve(USER, &mut beat, world.view(), Duration::ZERO).unwrap()).unwrap();
     assert!(heartbeats > 3, "{heartbeats}");
     assert_eq!(beat.details.matched.as_deref(), Some(&ids[..20]));
     world.call(beat.clone()).unwrap();
     world.restart();
-    assert_eq!((matcher.resolve(USER, &mut beat, world.view()), beat.details.matched.take()), (Ok(true), None));
+    assert_eq!(
+        (matcher.resolve(USER, &mut beat, world.view(), Duration::ZERO), beat.details.matched.take()),
+        (Ok(true), None)
+    );
+}
+
+#[test]
+fn a_pattern_takes_on_a_new_topic_at_once_and_those_that_follow_it_together() {
+    let (mut world, mut matcher) = (World::new(), corelog_metadata::PatternMatcher::default());
+    let mut beat = Client::new("a", &[]).request();
+    beat.details.pattern = Some("t.*".into());
+    matcher.resolve(USER, &mut beat, world.view(), Duration::ZERO).unwrap();
+    world.call(beat.clone()).unwrap();
+    let mut matches_at = |world: &World, millis| {
+        matcher.resolve(USER, &mut beat, world.view(), Duration::from_millis(millis)).unwrap();
+        beat.details.matched.as_ref().map(Vec::len)
+    };
+    for (topic, millis) in [("t1", 1000), ("t2", 1100), ("t3", 3900)] {
+        world.create_topic(topic, 1).unwrap();
+        assert_eq!(matches_at(&world, millis), Some(1));
+    }
+    assert_eq!(matches_at(&world, 4000), Some(3));
 }
