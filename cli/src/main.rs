@@ -64,6 +64,8 @@ enum Command {
     Node(WithConnection<admin::node::Command>),
     /// Manage users, their permissions and their quotas
     User(WithConnection<admin::user::Command>),
+    /// List and clear the ACLs that Kafka's tools have made
+    Acl(WithConnection<admin::acl::Command>),
     /// Manage access tokens
     Token(WithConnection<admin::token::Command>),
     /// Make a certificate authority, and certificates for nodes and clients
@@ -113,6 +115,7 @@ fn run(command: Command) -> Result {
         Command::Cluster(it) => block_on(1, it.command.run(&it.connection)),
         Command::Node(it) => block_on(1, it.command.run(&it.connection)),
         Command::User(it) => block_on(1, it.command.run(&it.connection)),
+        Command::Acl(it) => block_on(1, it.command.run(&it.connection)),
         Command::Token(it) => block_on(1, it.command.run(&it.connection)),
         Command::Cert(cert) => cert.run(),
         Command::Top(top) => block_on(1, top.run()),

@@ -46,7 +46,7 @@ pub use bytes::Bytes;
 pub use client::{Client, ClientOptions};
 pub use consumer::{Consumer, ConsumerOptions, Event, Message, PartitionHold, Reader, ReaderOptions, ResetPolicy};
 pub use corelog_protocol::batch::{Compression, RecordHeader};
-pub use corelog_protocol::{ErrorCode, Pattern, Privilege, Right, Scope, Secret};
+pub use corelog_protocol::{Acl, ErrorCode, Pattern, Privilege, Right, Scope, Secret};
 pub use credentials::Credentials;
 pub use error::{Error, ErrorKind, Result, Skipped};
 pub use position::{Position, TopicPartition};

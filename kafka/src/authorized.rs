@@ -25,10 +25,9 @@ pub(crate) fn operation_of(right: Right) -> i8 {
 }
 
 /// The operations that Kafka has on each type of resource.
-pub(crate) const ON_TOPICS: &[Right] =
-    &[Consume, Produce, Create, Delete, Alter, Describe, DescribeConfigs, AlterConfigs];
-pub(crate) const ON_GROUPS: &[Right] = &[Consume, Delete, Describe, DescribeConfigs, AlterConfigs];
-pub(crate) const ON_CLUSTER: &[Right] = &[Create, Alter, Describe, DescribeConfigs, AlterConfigs, IdempotentWrite];
+const ON_TOPICS: &[Right] = &[Consume, Produce, Create, Delete, Alter, Describe, DescribeConfigs, AlterConfigs];
+const ON_GROUPS: &[Right] = &[Consume, Delete, Describe, DescribeConfigs, AlterConfigs];
+const ON_CLUSTER: &[Right] = &[Create, Alter, Describe, DescribeConfigs, AlterConfigs, IdempotentWrite];
 
 /// The "authorized operations" of a reply: a bit for each that the connection's user may do on the resource.
 pub(crate) fn operations(cx: &Context, resource: Resource) -> i32 {

@@ -37,6 +37,9 @@ pub trait Broker {
     /// How long the user's quota would now hold back a produce or a fetch.
     fn throttle_time(&self, operation: Operation) -> Duration;
 
+    /// Writes the audit's line for a change that the adapter has denied without making a call.
+    fn audit_denial(&self, operation: Operation, what: String);
+
     /// A watch on no partition yet.
     fn watch(&self) -> Box<dyn PartitionWatch>;
     /// No memory yet, of that which a user's connections may keep from one fetch to the next.

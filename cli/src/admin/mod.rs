@@ -1,5 +1,6 @@
 //! The commands that manage and inspect a cluster.
 
+pub mod acl;
 pub mod cluster;
 pub mod group;
 mod loss;

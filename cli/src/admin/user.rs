@@ -31,7 +31,7 @@ pub enum Command {
     },
     /// List the users, with their permissions and quotas
     List,
-    /// Delete a user with its permissions and tokens, and end its connections
+    /// Delete a user with its permissions, tokens and ACLs, and end its connections
     Delete {
         #[command(flatten)]
         user: User,

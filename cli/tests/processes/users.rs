@@ -3,6 +3,7 @@
 use std::fs;
 use std::io::Write;
 
+use corelog_client::{Acl, Client, Right};
 use rustix::process::Signal;
 use serde_json::json;
 use tempfile::TempDir;
@@ -153,4 +154,27 @@ fn credentials_that_are_incomplete_or_doubled_are_wrong_usage() {
         ended.fails(2, cause);
         assert!(!ended.stderr.contains(ANNS_PASSWORD));
     }
+}
+
+#[test]
+fn acls_are_listed_and_cleared_and_a_denial_stops_a_command() {
+    let cluster = Cluster::start(1);
+    cluster.run("topic create orders").ok();
+    let denial = |user: Option<&str>, right| Acl {
+        user: user.map(String::from),
+        scope: "topic:ord*".parse().unwrap(),
+        right,
+        denies: true,
+    };
+    tokio::runtime::Runtime::new().unwrap().block_on(async {
+        let client = Client::connect(&format!("127.0.0.1:{}", cluster.port(1))).await.unwrap();
+        client.create_acls(&[denial(None, Right::Produce), denial(Some("ann"), Right::Consume)]).await.unwrap();
+    });
+    let listed = cluster.run("acl list --json").json();
+    assert_eq!(listed[0], json!({"user": "*", "effect": "deny", "right": "produce", "scope": "topic:ord*"}));
+    cluster.spawn("produce orders").feed("paid").fails(1, "an ACL denies user `ANONYMOUS`");
+
+    cluster.run("acl clear * --yes").ok();
+    assert_eq!(column(&cluster.run("acl list --json").json(), "user"), json!(["ann"]));
+    cluster.spawn("produce orders").feed("paid").ok();
 }

@@ -1,5 +1,6 @@
 //! Administering streams, topics, consumer groups, users and the cluster.
 
+mod acls;
 mod cluster;
 mod groups;
 mod losses;

@@ -70,6 +70,7 @@ impl Retry {
                 | ReadOffsets
                 | LocateOffsets
                 | ListUsers
+                | ListAcls
                 | ListTokens
         );
         Self { deadline, writes: !reads, unknown: false, obstacle: None, backoff: Backoff::default() }

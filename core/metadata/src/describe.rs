@@ -12,7 +12,7 @@ use crate::access::visibility::{hide_partitions, hide_topics, visible_names, vis
 use crate::consumer_groups::ConsumerGroup;
 use crate::limits::NAMES_PER_PAGE;
 use crate::settings::{Definition, TOPIC_SETTINGS};
-use crate::{Map, Member, Need, Node, Partition, Resource, Result, Settings, Topic, View};
+use crate::{Map, Member, Node, Partition, Resource, Result, Settings, Topic, View};
 
 pub(crate) fn describe_cluster(view: &View, metadata_leader: NodeId) -> ClusterDescription {
     let (partitions, moving) = (view.topics.partition_count(), view.topics.move_count() as u64);
@@ -23,7 +23,7 @@ pub(crate) fn describe_cluster(view: &View, metadata_leader: NodeId) -> ClusterD
 pub(crate) fn list_streams(view: &View, user: UserId, after: Option<String>) -> Listing<StreamSummary> {
     let View { access, streams, topics, consumer_groups: groups, .. } = view;
     let summaries = visible_streams(access, streams, user, after).map(|(name, id)| {
-        let (topics, consumer_groups) = if access.allows(user, Need::Any, Resource::Stream(name)) {
+        let (topics, consumer_groups) = if access.sees_all_in(user, name) {
             (topics.per_stream.get(name), groups.per_stream.get(name))
         } else {
             let start = || Some(QualifiedName { stream: name.clone(), name: String::new() });

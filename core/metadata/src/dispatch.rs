@@ -5,7 +5,7 @@ use corelog_protocol::messages::{
 };
 use corelog_protocol::{Flag, NodeId, ProducerId, Reply, Request, Timestamp, UserId};
 
-use crate::access::visibility::{list_tokens, list_users};
+use crate::access::visibility::{list_acls, list_tokens, list_users};
 use crate::consumer_groups::offset_deletion;
 use crate::consumer_groups::{Admission, ConsumerGroups, Context, heartbeat, offsets, record_generation, subscription};
 use crate::describe::{
@@ -27,6 +27,7 @@ pub(crate) fn plan(view: &View, user: UserId, request: Request, leader: NodeId) 
         Request::ListConsumerGroups(list) => Reply::ListConsumerGroups(list_groups(view, user, list.after)),
         Request::DescribeConsumerGroup(it) => Reply::DescribeConsumerGroup(describe_group(view, user, &it.name)?),
         Request::ListUsers(list) => Reply::ListUsers(list_users(access, user, list.after)),
+        Request::ListAcls(list) => Reply::ListAcls(list_acls(access, list.after.as_ref())),
         Request::ListTokens(list) => Reply::ListTokens(list_tokens(access, user, list.user.as_deref())?),
         Request::SyncConsumerGroup(sync) => Reply::SyncConsumerGroup(view.sync(sync.session, sync.known)?),
         Request::LocateOffsets(locate) => Reply::LocateOffsets(offsets::locate_offsets(groups, ctx, &locate)?),

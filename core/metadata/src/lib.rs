@@ -33,7 +33,7 @@ mod streams;
 mod topics;
 mod view;
 
-pub use access::{Access, Need, Refusals, Resource, User};
+pub use access::{Access, Acls, Need, Refusals, Resource, User};
 pub use command::Command;
 pub use consumer_groups::{
     ClassicGroups, ConsumerGroups, DeletedGroup, Effect, GrantState, GroupSettings, Member, PatternMatcher,

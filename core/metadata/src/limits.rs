@@ -51,9 +51,15 @@ pub const ANSWER_BYTES: usize = 4 << 20;
 /// The bytes that all topics and consumer groups together may take in a snapshot, with their names, partitions,
 /// replicas, members and grants. That is room for about 1.3 million partitions of three replicas, or 5 million grants.
 pub const TOPIC_AND_GROUP_BYTES: usize = 216 << 20;
-/// The bytes that all users may take in a snapshot, with their privileges and tokens: about 10,000 users. Their
-/// passwords for SCRAM-SHA-256 add up to 3 MiB, and are not counted, so that changing a password never fails.
+/// The bytes that all users may take in a snapshot, with their privileges, tokens and ACLs: about 10,000 users.
+/// Their passwords for SCRAM-SHA-256 add up to 3 MiB, and are not counted, so that changing one never fails.
 pub const ACCESS_BYTES: usize = 5 << 20;
+/// The ACLs of a cluster.
+pub const ACLS: usize = 50_000;
+/// The part of [`ACCESS_BYTES`] that they may take. The rest leaves room for root in a cluster without logins.
+pub const ACL_BYTES: usize = 4 << 20;
+/// The users of a cluster without logins, which only keep passwords for later.
+pub const USERS_WITHOUT_LOGINS: usize = 1_000;
 /// The privileges of one user.
 pub const PRIVILEGES_PER_USER: usize = 500;
 /// The tokens of one user, expired ones included.

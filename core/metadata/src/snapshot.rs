@@ -10,7 +10,7 @@ use bytes::Bytes;
 use corelog_protocol::frame::encode_control;
 use corelog_protocol::messages::NodeState;
 use corelog_protocol::tagged::{SectionError, Sections, write_section, write_unless_default};
-use corelog_protocol::{ClusterId, DEFAULT_STREAM, DirectoryId, NodeId, Revision, StreamId, TopicId, UserId};
+use corelog_protocol::{Acl, ClusterId, DEFAULT_STREAM, DirectoryId, NodeId, Revision, StreamId, TopicId, UserId};
 
 use crate::access::AccessImage;
 use crate::consumer_groups::{GroupImage, unread};
@@ -20,7 +20,7 @@ use crate::nodes::check_registration;
 use crate::reply_cache::{ReplyCache, StoredClients};
 use crate::retired::Retired;
 use crate::settings::{NodeSettings, Pairs};
-use crate::stored::{self, Stored, state};
+use crate::stored::{self, Stored, state, values};
 use crate::topics::pins;
 use crate::{Metadata, Node, Result, Settings, Topic, View, footprint};
 
@@ -40,6 +40,7 @@ const NODE_SETTINGS: u16 = 19;
 const PINS: u16 = 23;
 /// Users' passwords for SCRAM-SHA-256.
 const SHA256_PASSWORDS: u16 = 26;
+const ACLS: u16 = 31;
 
 /// The error tells which invariant a snapshot breaks.
 pub(crate) type Soundness = Result<(), &'static str>;
@@ -88,6 +89,7 @@ struct Image {
     groups: Vec<GroupImage>,
     unread: unread::UnreadImage,
     access: AccessImage,
+    acls: Vec<Acl>,
 }
 
 impl Metadata {
@@ -127,6 +129,10 @@ impl Metadata {
         if !sha256.is_empty() {
             write_section(&mut bytes, SHA256_PASSWORDS, &sha256);
         }
+        let acls: Vec<values::Acl> = view.access.acls().iter().map(Stored::store).collect();
+        if !acls.is_empty() {
+            write_section(&mut bytes, ACLS, &acls);
+        }
         bytes.into()
     }
 
@@ -159,6 +165,7 @@ impl Metadata {
             groups: groups.load(),
             unread: Vec::new(),
             access: access.load(),
+            acls: Vec::new(),
         };
         let answers_by_user = sections.take(ANSWERS_BY_USER)?.unwrap_or_default();
         let answers = ReplyCache::restore(shared_answers, answers_by_user, image.head.revision);
@@ -184,6 +191,7 @@ impl Metadata {
             Arc::make_mut(user).sha256 = sha256.remove(&user.id.0).load();
         }
         require(sha256.is_empty(), "it holds the password of an unknown user")?;
+        image.acls = sections.take::<Vec<values::Acl>>(ACLS)?.unwrap_or_default().load();
         sections.finish()?;
         let mut view = image.restore()?;
         require(NodeSettings::restore(&mut view.nodes, node_settings).is_ok(), "a node's settings are wrong")?;
@@ -255,7 +263,7 @@ impl Image {
         self.groups.into_iter().try_for_each(|group| group.restore(groups, ctx, &mut sessions))?;
         unread::restore(&mut view, self.unread)?;
         require(footprint::check_room(&view.topics, &view.consumer_groups, 0).is_ok(), "it holds too much")?;
-        view.access = self.access.restore(revision)?;
+        view.access = self.access.restore(self.acls, revision)?;
         view.reset_journals();
         Ok(view)
     }

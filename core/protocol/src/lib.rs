@@ -2,6 +2,7 @@
 //!
 //! Clients and nodes share this crate. It does no I/O.
 
+mod acl;
 pub mod batch;
 pub mod credentials;
 mod deadlines;
@@ -20,6 +21,7 @@ mod scatter;
 mod secret;
 pub mod tagged;
 
+pub use acl::{ANONYMOUS_USER, Acl};
 pub use deadlines::DeadlineQueue;
 pub use error::{ErrorCode, LeaderHint, RefusedBatch, ServerError};
 pub use ids::*;

@@ -38,3 +38,5 @@ pub const DEFAULT_SESSION_TIMEOUT: Duration = Duration::from_secs(10);
 pub const DEFAULT_REVOCATION_TIMEOUT: Duration = Duration::from_secs(30);
 /// The batches that a producer may have unanswered at one partition. A partition remembers as many results.
 pub const PRODUCER_WINDOW: usize = 5;
+/// The ACLs that one request may create or delete.
+pub const ACLS_PER_REQUEST: usize = 500;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::frame::{Body, Frame, FrameWriter, Header, Kind, decode_body, encode_body};
 use crate::messages::*;
-use crate::{ConsensusGroupId, ErrorCode, Privilege, Revision, ServerError, limits, scatter};
+use crate::{Acl, ConsensusGroupId, ErrorCode, Privilege, Revision, ServerError, limits, scatter};
 
 /// Where an operation is served.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,7 +45,7 @@ pub enum Flag {
     Allocates,
     /// Its command only adds partitions, deletes them or changes their settings, so the placement planner can wait.
     KeepsReplicas,
-    /// It changes a user, a token or a privilege.
+    /// It changes a user, a token, a privilege or an ACL.
     WritesAccess,
     /// It can end a login, perhaps that of its own connection.
     EndsLogins,
@@ -292,6 +292,9 @@ operations! {
     DeleteToken                  = 48,  Metadata,  Own      => Done, [WritesAccess, EndsLogins, UsesReserve];
     ListTokens                   = 49,  Metadata,  Own      => Listing<TokenSummary>;
     SetVerifier                  = 95,  Metadata,  Own      => Done, since FORMAT_2, [WritesAccess, EndsLogins, UsesReserve];
+    CreateAcls                   = 96,  Metadata,  Manage   => Done, since FORMAT_2, [WritesAccess];
+    DeleteAcls                   = 97,  Metadata,  Manage   => Done, since FORMAT_2, [WritesAccess, UsesReserve];
+    ListAcls                     = 98,  Metadata,  Describe => Listing<Acl>, since FORMAT_2;
 
     Produce                      = 50,  Partition, Produce  => Outcomes<Produced>;
     Fetch                        = 51,  Partition, Consume  => Outcomes<Fetched>;

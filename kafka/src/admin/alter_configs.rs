@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use corelog_metadata::settings::{Definition, NODE_SETTINGS, NodeSettings, TOPIC_SETTINGS};
 use corelog_metadata::{Need, Resource, Settings};
-use corelog_protocol::Right;
 use corelog_protocol::messages::{AlterNode, AlterTopic, FORMAT_2, SetRetention, SettingChange};
+use corelog_protocol::{Operation, Right};
 use kafka_protocol::ResponseError as Kafka;
 use kafka_protocol::messages::{
     AlterConfigsRequest, AlterConfigsResponse, IncrementalAlterConfigsRequest, IncrementalAlterConfigsResponse,
@@ -121,7 +121,7 @@ impl Alteration {
 
 async fn alter_topic(attempt: &Attempt<'_>, name: &str, alteration: Alteration) -> Result<(), Refusal> {
     let cx = attempt.cx;
-    check_may(cx, Right::AlterConfigs, name)?;
+    check_may(cx, Operation::AlterTopic, Right::AlterConfigs, name)?;
     let (view, defaults) = (attempt.view()?, cx.settings.topic_defaults.retention.into());
     let Alteration { replace, changes, validate_only } = alteration.within(TOPIC_SETTINGS).with_defaults(&defaults);
     let alter = AlterTopic { write: cx.write_id(), name: cx.qualify(name), replace, changes };
@@ -144,6 +144,7 @@ async fn alter_topic(attempt: &Attempt<'_>, name: &str, alteration: Alteration) 
 async fn alter_node(attempt: &Attempt<'_>, name: &str, alteration: Alteration) -> Result<(), Refusal> {
     let cx = attempt.cx;
     if !cx.may(Need::Right(Right::AlterConfigs), Resource::Cluster) {
+        cx.broker.audit_denial(Operation::AlterNode, format!("node {name}"));
         let fault = "the user may not change the cluster's settings; ask one of its managers for that permission";
         return Err(Refusal::new(Kafka::ClusterAuthorizationFailed, fault));
     }

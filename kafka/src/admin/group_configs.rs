@@ -3,7 +3,7 @@
 use corelog_metadata::settings::{Declared, Definition, Values};
 use corelog_metadata::{GroupSettings, Need, Resource};
 use corelog_protocol::messages::AlterConsumerGroup;
-use corelog_protocol::{QualifiedName, Right};
+use corelog_protocol::{Operation, QualifiedName, Right};
 use kafka_protocol::ResponseError as Kafka;
 
 use super::alter_configs::Alteration;
@@ -69,6 +69,9 @@ fn permitted(cx: &Context, group: &str, right: Right) -> Result<QualifiedName, R
     name.check_group().map_err(|error| Refusal::new(Kafka::InvalidRequest, error))?;
     if cx.may(need, Resource::Group(&name)) {
         return Ok(name);
+    }
+    if right == Right::AlterConfigs {
+        cx.broker.audit_denial(Operation::AlterConsumerGroup, format!("group {name}"));
     }
     let fault = format!("the user lacks {need} on consumer group `{name}`; ask a manager of the cluster to grant it");
     Err(Refusal::new(Kafka::GroupAuthorizationFailed, fault))

@@ -22,7 +22,7 @@ use std::fmt::Display;
 
 use corelog_metadata::{Need, Resource};
 use corelog_protocol::messages::DescribeCluster;
-use corelog_protocol::{Right, ServerError};
+use corelog_protocol::{Operation, Right, ServerError};
 use kafka_protocol::ResponseError as Kafka;
 use kafka_protocol::protocol::StrBytes;
 
@@ -76,13 +76,14 @@ async fn catch_up(cx: &Context) {
     let _ = cx.call(DescribeCluster {}).await;
 }
 
-/// For a request that is only validated, and so never meets the node's own check.
-fn check_may(cx: &Context, right: Right, topic: &str) -> Result<(), Refusal> {
+/// Comes before the faults that would tell of the topic, and so before the node's own check and its audit.
+fn check_may(cx: &Context, operation: Operation, right: Right, topic: &str) -> Result<(), Refusal> {
     let name = cx.qualify(topic);
     name.check()?;
     if cx.may(Need::Right(right), Resource::Topic(&name)) {
         return Ok(());
     }
+    cx.broker.audit_denial(operation, format!("topic {name}"));
     let fault = format!("the user lacks {} on topic `{name}`; ask a manager of the cluster for it", Need::Right(right));
     Err(Refusal::new(Kafka::TopicAuthorizationFailed, fault))
 }

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use corelog_metadata::limits::REPLICAS_PER_PARTITION;
-use corelog_metadata::{Settings, Topic};
+use corelog_metadata::{Need, Resource, Settings, Topic};
 use corelog_protocol::messages::{CreateTopic, DeclareTopic, FORMAT_2, Retention};
-use corelog_protocol::{ErrorCode, NodeId, Right, ServerError};
+use corelog_protocol::{ErrorCode, NodeId, Operation, Right, ServerError};
 use kafka_protocol::ResponseError as Kafka;
 use kafka_protocol::messages::create_topics_request::{CreatableReplicaAssignment, CreatableTopic};
 use kafka_protocol::messages::create_topics_response::{CreatableTopicConfigs, CreatableTopicResult};
@@ -77,7 +77,7 @@ async fn create(
     validate_only: bool,
 ) -> Result<CreatableTopicResult, Refusal> {
     let cx = attempt.cx;
-    check_may(cx, Right::Create, &topic.name)?;
+    check_may(cx, Operation::CreateTopic, Right::Create, &topic.name)?;
     if topic.name.as_str() == METADATA_LOG {
         return Err(Refusal::new(Kafka::InvalidRequest, "that name is reserved; choose another"));
     }
@@ -98,8 +98,11 @@ async fn create(
         Some(retention) => topic_uuid(attempt.call(CreateTopic { retention, ..declaration.topic }).await?.id),
         None => topic_uuid(attempt.call(declaration).await?.id),
     };
-    Ok(CreatableTopicResult::default()
-        .with_topic_id(id)
+    let result = CreatableTopicResult::default().with_topic_id(id);
+    if !cx.may(Need::Right(Right::DescribeConfigs), Resource::Topic(&cx.qualify(&topic.name))) {
+        return Ok(result.with_topic_config_error_code(Kafka::TopicAuthorizationFailed.code()));
+    }
+    Ok(result
         .with_num_partitions(partitions as i32)
         .with_replication_factor(replicas.into())
         .with_configs(Some(describe(&settings, replicas))))

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use corelog_metadata::{Need, Partition, Topic};
 use corelog_protocol::messages::{Reassign, Reassignment};
-use corelog_protocol::{ErrorCode, NodeId, Right, ServerError, limits};
+use corelog_protocol::{ErrorCode, NodeId, Operation, Right, ServerError, limits};
 use kafka_protocol::ResponseError as Kafka;
 use kafka_protocol::messages::alter_partition_reassignments_request::{ReassignablePartition, ReassignableTopic};
 use kafka_protocol::messages::alter_partition_reassignments_response::{
@@ -35,7 +35,10 @@ pub(crate) async fn alter(
     for topic in request.topics {
         let outcomes = match &allowed {
             Ok(()) => reassign(&attempt, &topic, may_resize).await,
-            Err(_) => vec![allowed.clone(); topic.partitions.len()],
+            Err(_) => {
+                cx.broker.audit_denial(Operation::Reassign, format!("topic {}", cx.qualify(&topic.name)));
+                vec![allowed.clone(); topic.partitions.len()]
+            }
         };
         let partitions = topic.partitions.iter().zip(outcomes).map(|(partition, outcome)| {
             let (code, message) = Refusal::of(&outcome);

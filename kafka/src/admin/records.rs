@@ -1,7 +1,7 @@
 //! DeleteRecords.
 
 use corelog_protocol::messages::{FetchOffsets, Part, Trim};
-use corelog_protocol::{ConsensusGroupId, ConsumerGroupId, ErrorCode, Offset, ServerError};
+use corelog_protocol::{ConsensusGroupId, ConsumerGroupId, ErrorCode, Offset, Operation, ServerError};
 use kafka_protocol::messages::delete_records_request::DeleteRecordsTopic;
 use kafka_protocol::messages::delete_records_response::{DeleteRecordsPartitionResult, DeleteRecordsTopicResult};
 use kafka_protocol::messages::{DeleteRecordsRequest, DeleteRecordsResponse};
@@ -45,6 +45,9 @@ pub(crate) async fn delete_records(cx: &Context, request: DeleteRecordsRequest, 
 
 fn read_trim_points(cx: &Context, asked: &DeleteRecordsTopic) -> Vec<TrimPoint> {
     let topic = cx.topic(&asked.name);
+    if topic.as_ref().is_err_and(|error| error.code == ErrorCode::Denied) {
+        cx.broker.audit_denial(Operation::Trim, format!("topic {}", cx.qualify(&asked.name)));
+    }
     let read = |number, offset| {
         let group = names::partition(topic.as_ref().map_err(Clone::clone)?, number)?;
         match offset {

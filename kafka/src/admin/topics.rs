@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use corelog_protocol::limits::PARTITIONS_PER_TOPIC;
 use corelog_protocol::messages::{AddPartitions, DeleteTopic, PlacePartitions};
-use corelog_protocol::{ErrorCode, NodeId, Right};
+use corelog_protocol::{ErrorCode, NodeId, Operation, Right};
 use kafka_protocol::ResponseError as Kafka;
 use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
 use kafka_protocol::messages::create_partitions_response::CreatePartitionsTopicResult;
@@ -58,6 +58,11 @@ async fn delete(attempt: &Attempt<'_>, name: &mut Option<TopicName>, id: &mut Uu
     let topic = found.map_err(|error| match error.code {
         ErrorCode::TopicNotFound if name.is_none() => Refusal::new(Kafka::UnknownTopicId, error),
         ErrorCode::InvalidName => Refusal::new(Kafka::UnknownTopicOrPartition, error),
+        ErrorCode::Denied => {
+            let topic = name.as_ref().map_or_else(|| id.to_string(), |name| cx.qualify(name).to_string());
+            cx.broker.audit_denial(Operation::DeleteTopic, format!("topic {topic}"));
+            error.into()
+        }
         _ => error.into(),
     })?;
     *name = Some(topic_name(&topic));
@@ -84,7 +89,7 @@ pub(crate) async fn create_partitions(
 async fn grow(attempt: &Attempt<'_>, topic: &CreatePartitionsTopic, validate_only: bool) -> Result<(), Refusal> {
     let (cx, name) = (attempt.cx, attempt.cx.qualify(&topic.name));
     name.check().map_err(|error| Refusal::new(Kafka::UnknownTopicOrPartition, error))?;
-    check_may(cx, Right::Alter, &topic.name)?;
+    check_may(cx, Operation::AddPartitions, Right::Alter, &topic.name)?;
     let view = attempt.view()?;
     view.topic_named(&name)?;
     let growth = AddPartitions { write: cx.write_id(), name, total: partition_count(topic.count)? };

@@ -151,7 +151,7 @@ fn bare_heartbeat(name: QualifiedName, member: String, instance: Option<String>,
 
 fn code(cx: &Context, error: &ServerError, group: &QualifiedName, topics: &[String]) -> i16 {
     let may_join = || cx.may(Need::Right(Right::Consume), Resource::Group(group));
-    let is_denied = |topic: &String| !cx.may(Need::Right(Right::Consume), Resource::Topic(&cx.qualify(topic)));
+    let is_denied = |topic: &String| !cx.may(Need::Any, Resource::Topic(&cx.qualify(topic)));
     match error.code {
         ErrorCode::Fenced => Kafka::FencedMemberEpoch.code(),
         ErrorCode::InvalidName => Kafka::InvalidRequest.code(),

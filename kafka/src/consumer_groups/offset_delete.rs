@@ -6,7 +6,7 @@ use corelog_metadata::{Need, Resource, Topic};
 use corelog_protocol::messages::{
     BeginOffsetDeletion, FinishOffsetDeletion, LocateOffsets, Part, StoreAt, StoreOffsets,
 };
-use corelog_protocol::{ConsensusGroupId, ErrorCode, QualifiedName, Right, ServerError};
+use corelog_protocol::{ConsensusGroupId, ErrorCode, Operation, QualifiedName, Right, ServerError};
 use kafka_protocol::ResponseError as Kafka;
 use kafka_protocol::messages::offset_delete_response::{OffsetDeleteResponsePartition, OffsetDeleteResponseTopic};
 use kafka_protocol::messages::{OffsetDeleteRequest, OffsetDeleteResponse};
@@ -29,6 +29,7 @@ async fn delete_in_group(cx: &Context, request: OffsetDeleteRequest) -> Result<V
     // A missing group is an error even if no topic exists. This also brings the view up to date.
     let located = coordinator::call(cx, LocateOffsets { name: name.clone(), session: None, logged: false }).await;
     if !cx.may(Need::Right(Right::Delete), Resource::Group(&name)) {
+        cx.broker.audit_denial(Operation::BeginOffsetDeletion, format!("group {name}"));
         return Err(Kafka::GroupAuthorizationFailed.code());
     }
     located.map_err(|error| offsets_code(&error))?;

@@ -208,7 +208,9 @@ impl Reader<'_> {
         let claims =
             Claim { consumer_group, member: located.member, partitions: partitions.iter().filter_map(claim).collect() };
         let claims = ask_leaders(cx, claims).await.into_iter();
-        let mut offsets: Offsets = claims.filter_map(|(group, claim)| Some((group, Err(claim.err()?)))).collect();
+        // As in Kafka, a member that may only describe a topic is told its offsets. It fails when it fetches.
+        let failure = |claim: Result<_, ServerError>| claim.err().filter(|error| error.code != ErrorCode::Denied);
+        let mut offsets: Offsets = claims.filter_map(|(group, claim)| Some((group, Err(failure(claim)?)))).collect();
 
         let open = partitions.into_keys().filter(|group| !offsets.contains_key(group));
         let (open, mut room) = (Vec::from_iter(open.map(|group| Part { group, ask: () })), self.metadata);

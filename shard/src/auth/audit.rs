@@ -1,10 +1,12 @@
 //! The audit log's lines for changes: who asked for what, and what came of it.
 
+use std::cell::Cell;
 use std::time::Duration;
 
 use corelog_metadata::View;
 use corelog_metadata::limits::PRIVILEGES_PER_USER;
-use corelog_protocol::messages::{AlterUser, DeclareTopic, Outcomes, SettingChange};
+use corelog_protocol::limits::ACLS_PER_REQUEST;
+use corelog_protocol::messages::{AlterUser, CreateAcls, DeclareTopic, DeleteAcls, Outcomes, SettingChange};
 use corelog_protocol::{ErrorCode, Operation, Principal, Privilege, Reply, Request, ServerError};
 
 const TARGET: &str = "corelog::audit";
@@ -24,10 +26,11 @@ pub(super) struct AuditedChange {
     what: Vec<String>,
 }
 
+/// One shard's audit, which its authorizer and its Kafka connections share.
 #[derive(Default)]
 pub(crate) struct Audit {
-    refusals: u64,
-    window_end: Duration,
+    refusals: Cell<u64>,
+    window_end: Cell<Duration>,
 }
 
 impl AuditedChange {
@@ -44,7 +47,13 @@ impl AuditedChange {
 }
 
 impl Audit {
-    pub(super) fn record(&mut self, change: &AuditedChange, result: &Result<Reply, ServerError>, now: Duration) {
+    /// For a change that was denied before it became a request.
+    pub fn record_denial(&self, user: &str, operation: Operation, what: &str, now: Duration) {
+        let change = AuditedChange { user: user.to_owned(), operation, what: lines(what) };
+        self.record(&change, &Err(ServerError::new(ErrorCode::Denied, "")), now);
+    }
+
+    pub(super) fn record(&self, change: &AuditedChange, result: &Result<Reply, ServerError>, now: Duration) {
         let failure = match result {
             Ok(Reply::Trim(outcomes)) => failure(outcomes),
             Ok(Reply::AcceptLoss(outcomes)) => failure(outcomes),
@@ -55,11 +64,11 @@ impl Audit {
         let is_refused = failure.is_some_and(|(code, partly)| code != ErrorCode::OutcomeUnknown && !partly);
         if is_refused {
             self.report(now);
-            if self.refusals == 0 {
-                self.window_end = now + WINDOW;
+            if self.refusals.get() == 0 {
+                self.window_end.set(now + WINDOW);
             }
-            self.refusals += 1;
-            if self.refusals > REFUSALS {
+            self.refusals.update(|count| count + 1);
+            if self.refusals.get() > REFUSALS {
                 return;
             }
         }
@@ -76,9 +85,9 @@ impl Audit {
     }
 
     /// Tells how many refusals got no line, once their second is over.
-    pub fn report(&mut self, now: Duration) {
-        if now >= self.window_end
-            && let count @ 1.. = std::mem::take(&mut self.refusals).saturating_sub(REFUSALS)
+    pub fn report(&self, now: Duration) {
+        if now >= self.window_end.get()
+            && let count @ 1.. = self.refusals.take().saturating_sub(REFUSALS)
         {
             tracing::info!(target: TARGET, count, "more changes were refused");
         }
@@ -128,6 +137,9 @@ fn what(request: &Request, caller: &str, view: &View) -> Option<String> {
         }
         Request::GrantAccess(grant) => format!("user {}: {}", grant.user, list(&grant.privileges)),
         Request::RevokeAccess(revoke) => format!("user {}: {}", revoke.user, list(&revoke.privileges)),
+        Request::CreateAcls(CreateAcls { acls, .. }) | Request::DeleteAcls(DeleteAcls { acls, .. }) => {
+            joined(acls.iter().take(ACLS_PER_REQUEST).map(|acl| Some(acl.to_string())))
+        }
         Request::CreateToken(create) => format!("token {} of {}", create.name, whose(&create.user)),
         Request::DeleteToken(delete) => format!("token {} of {}", delete.name, whose(&delete.user)),
         Request::CreateStream(create) => format!("stream {}", create.name),

@@ -1,6 +1,7 @@
-//! The one place where a call is checked against its user's privileges: at the shard that is about to serve it.
+//! The one place where a call is checked against its user's privileges and ACLs: at the shard that is about to serve it.
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
 use std::time::Duration;
 
 use corelog_metadata::{Refusals, View};
@@ -16,7 +17,7 @@ use crate::context::{Answers, AuthLease, Call, Origin, ShardContext};
 pub(crate) struct Authorizer {
     /// Whether the node asks for logins even before its metadata holds a user.
     has_root_password: bool,
-    pub audit: Audit,
+    pub audit: Rc<Audit>,
     /// The calls whose answers come back through here, and who waits for them.
     watched: BTreeMap<u64, (Origin, Tracked)>,
     next_ticket: u64,

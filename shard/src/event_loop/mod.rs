@@ -98,15 +98,17 @@ impl<I: Io> Shard<I> {
             return Err(failure);
         }
         let registry = ConnectionRegistry::new(cluster.clone(), bell.clone(), node.quotas.clone(), &budgets);
+        let authorizer = Authorizer::new(config.security.root.is_some());
         Ok(Self {
             kafka: KafkaHost::new(
                 node.logins(io.clone(), cluster.clone()),
                 registry.clone(),
                 channels.clone(),
+                authorizer.audit.clone(),
                 &budgets,
             ),
             router: Router::new(channels.clone(), me.node, tuning.revision_wait),
-            authorizer: Authorizer::new(config.security.root.is_some()),
+            authorizer,
             partitions: Partitions::new(me.node, tuning, budgets.cold_fetches),
             connections: Connections::new(io, registry, budgets, tuning.stall_timeout),
             reconciler: Reconciler::new(me, shards, logs),

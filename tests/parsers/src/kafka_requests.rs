@@ -163,6 +163,8 @@ impl Broker for Refuser {
         Duration::ZERO
     }
 
+    fn audit_denial(&self, _: Operation, _: String) {}
+
     fn watch(&self) -> Box<dyn PartitionWatch> {
         Box::new(Quiet(self.0.clone()))
     }

@@ -5,14 +5,14 @@
 use std::fmt::Display;
 
 use corelog_protocol::batch::BatchHeader;
-use corelog_protocol::messages::{Joined, Part, PartitionCall};
+use corelog_protocol::messages::{Joined, OffsetSpec, Part, PartitionCall};
 use corelog_protocol::{
     ConsumerGroupId, Epoch, ErrorCode, Permission, Principal, Proof, QualifiedName, ROOT_USER, Request, Right, Scope,
     ServerError, Timestamp, TopicId, UserId, check_name,
 };
 
-use super::rights::allow;
-use super::{Need, Resource, User};
+use super::subject::Subject;
+use super::{Need, Resource};
 use crate::consumer_groups::deleted;
 use crate::limits::NAMED_TOPICS;
 use crate::{Result, View};
@@ -24,15 +24,19 @@ pub type Refusals = Vec<(usize, ServerError)>;
 #[derive(Clone, Copy)]
 struct Authorization<'a> {
     view: &'a View,
-    user: &'a User,
+    user: Subject<'a>,
     proof: Proof,
     need: Need,
 }
 
 pub(crate) fn authorize(view: &View, principal: Principal, request: &Request, now: Timestamp) -> Result<Refusals> {
     view.check_login(principal, now)?;
-    let Some(user) = view.access.user(principal.user) else { return Ok(Refusals::new()) };
-    let need = match request.operation().permission() {
+    let (user, permission) = (view.access.subject(principal.user), request.operation().permission());
+    // The clients of a cluster without logins look like nodes, and only a denial restricts them.
+    if view.access.user(principal.user).is_none() && (user.acls.is_none() || permission == Permission::Internal) {
+        return Ok(Refusals::new());
+    }
+    let need = match permission {
         Permission::Anyone | Permission::Describe => Need::Any,
         Permission::Produce => Need::Right(Right::Produce),
         Permission::Consume => Need::Right(Right::Consume),
@@ -113,6 +117,11 @@ impl Authorization<'_> {
             SetVerifier(it) => self.on_own(Some(&it.user)).and_then(|()| self.with_password())?,
             CreateToken(it) => self.on_own(it.user.as_deref()).and_then(|()| self.with_password())?,
             DeleteToken(it) => self.on_own(it.user.as_deref())?,
+            CreateAcls(_) => self.on(Resource::Cluster)?,
+            DeleteAcls(_) if self.view.access.may_delete_acls(self.user.id) => {}
+            DeleteAcls(_) => self.on(Resource::Cluster)?,
+            ListAcls(_) if self.user.sees_acls() => {}
+            ListAcls(_) => return Err(self.needing(Right::Describe).lacks(Scope::ClusterOnly)),
             ListTokens(it) => self.on_own(it.user.as_deref())?,
 
             Produce(it) => return Ok(self.on_partitions(it, |_, _, batch| self.on_producer(batch))),
@@ -136,6 +145,10 @@ impl Authorization<'_> {
             ReadLag(it) => return self.on_group(it.consumer_group).map(|()| self.on_topics(it)),
             DescribePartitions(it) => return Ok(self.on_topics(it)),
             DescribeReplicas(it) => return Ok(self.on_topics(it)),
+            // As in Kafka, seeing a topic is enough for the ends of its epochs, which tell nothing of its records.
+            FindOffsets(it) if it.partitions.iter().all(|part| matches!(part.ask, OffsetSpec::AfterTerm(_))) => {
+                return Ok(self.needing(Right::Describe).on_topics(it));
+            }
             FindOffsets(it) => return Ok(self.on_topics(it)),
             Trim(it) => return Ok(self.needing(Right::Delete).on_topics(it)),
             AcceptLoss(it) => return Ok(self.on_topics(it)),
@@ -161,7 +174,7 @@ impl Authorization<'_> {
 
     /// For a resource that the request has named. The answer is the same whether or not it exists.
     fn on(self, resource: Resource) -> Result<()> {
-        if allow(&self.user.privileges, self.need, resource) {
+        if self.user.may(self.need, resource) {
             return Ok(());
         }
         match resource {
@@ -170,16 +183,24 @@ impl Authorization<'_> {
             Resource::Topic(name) => name.check()?,
             Resource::Group(name) => name.check_group()?,
         }
-        Err(self.lacks(resource))
+        Err(self.refusal(resource))
     }
 
     /// For a resource that was found by an id. If the user may not see it, the error calls it `alias`.
     fn on_found(self, resource: Resource, alias: &str) -> Result<()> {
-        match [self.need, Need::Any].into_iter().position(|need| allow(&self.user.privileges, need, resource)) {
+        match [self.need, Need::Any].into_iter().position(|need| self.user.may(need, resource)) {
             Some(0) => Ok(()),
-            Some(_) => Err(self.lacks(resource)),
+            Some(_) => Err(self.refusal(resource)),
             None => Err(self.lacks(alias)),
         }
+    }
+
+    fn refusal(self, resource: Resource) -> ServerError {
+        if !self.user.is_denied(self.need, resource) {
+            return self.lacks(resource);
+        }
+        let fact = format!("an ACL denies user `{}` that use of {resource}", self.user.name);
+        ServerError::new(ErrorCode::Denied, format!("{fact}; a manager of the cluster sees it with `corelog acl list`"))
     }
 
     fn lacks(self, what: impl Display) -> ServerError {
@@ -188,16 +209,7 @@ impl Authorization<'_> {
     }
 
     fn on_some_topic(self) -> Result<()> {
-        let privileges = &self.user.privileges;
-        let mut on_topics =
-            privileges.iter().filter(|it| !matches!(it.scope, Scope::Group { .. } | Scope::ClusterOnly));
-        if on_topics.any(|it| self.need.is_met_by(it.right))
-            || allow(privileges, Need::Right(Right::IdempotentWrite), Resource::Cluster)
-        {
-            Ok(())
-        } else {
-            Err(self.lacks("any topic"))
-        }
+        if self.user.may_get_producer_id() { Ok(()) } else { Err(self.lacks("any topic")) }
     }
 
     /// A consumer group, and the right to read `topics`, or those that it has if none are named.
@@ -209,13 +221,13 @@ impl Authorization<'_> {
         }
     }
 
-    /// A consumer group, and the right to read these topics of its stream.
+    /// A consumer group, and these topics of its stream. As in Kafka it is enough to see them, until they are fetched.
     fn on_subscription(self, group: &QualifiedName, topics: &[String]) -> Result<()> {
         self.on(Resource::Group(group))?;
         check_list_length(topics)?;
         let legal = topics.iter().filter(|name| check_name(name).is_ok());
         let mut names = legal.map(|name| QualifiedName { stream: group.stream.clone(), name: name.clone() });
-        names.try_for_each(|name| self.on(Resource::Topic(&name)))
+        names.try_for_each(|name| self.needing(Right::Describe).on(Resource::Topic(&name)))
     }
 
     fn on_topics_of(self, group: ConsumerGroupId, matters: impl Fn(TopicId) -> bool) -> Result<()> {
@@ -260,12 +272,13 @@ impl Authorization<'_> {
     }
 
     fn on_own(self, name: Option<&str>) -> Result<()> {
-        name.filter(|name| *name != self.user.name).map_or(Ok(()), |name| self.on_user(name))
+        name.filter(|name| self.user.id == UserId::NODE || *name != self.user.name)
+            .map_or(Ok(()), |name| self.on_user(name))
     }
 
     /// Whoever holds a token must not be able to make a login that outlasts it.
     fn with_password(self) -> Result<()> {
-        if !matches!(self.proof, Proof::Password { .. }) {
+        if matches!(self.proof, Proof::Token { .. }) {
             refuse!(Denied, "a token cannot create users or tokens, or set passwords; log in with a password");
         }
         Ok(())
@@ -274,6 +287,8 @@ impl Authorization<'_> {
     /// A batch that does not parse is left to the leader, which says what is wrong with it.
     fn on_producer(self, batch: &[u8]) -> Result<()> {
         let producer = BatchHeader::parse(batch).ok().and_then(|header| header.producer);
+        // Without logins nobody owns an id.
+        let producer = producer.filter(|_| self.user.id != UserId::NODE);
         if let Some(producer) = producer.filter(|producer| producer.id.owner() != self.user.id) {
             refuse!(Denied, "producer id {} was given to another user; start a new producer", producer.id);
         }

@@ -1,22 +1,26 @@
-//! Users, their passwords, tokens and privileges, and the checks of logins and requests.
+//! Users, their passwords, tokens and privileges, the ACLs, and the checks of logins and requests.
 
+mod acls;
 mod authorize;
 mod logins;
 mod operations;
 mod rights;
+mod subject;
 mod user;
 pub(crate) mod visibility;
 
 use std::sync::Arc;
 
+pub use acls::Acls;
 pub use authorize::Refusals;
 pub(crate) use authorize::authorize;
-use corelog_protocol::{Privilege, ROOT_USER, Revision, Right, Scope, Secret, UserId};
+use corelog_protocol::{ANONYMOUS_USER, Acl, ROOT_USER, Revision, Right, Secret, UserId};
 pub use rights::{Need, Resource};
 pub use user::User;
 pub(crate) use user::{Password, Token};
 
-use self::rights::{EVERYTHING, allow};
+use self::rights::EVERYTHING;
+use self::subject::Subject;
 use crate::Map;
 use crate::counters::Counter;
 use crate::limits::ACCESS_BYTES;
@@ -25,7 +29,7 @@ use crate::snapshot::require;
 /// The user ids that a rebuild skips, in case lost entries gave them out. Producer ids have room for 2,048 such leaps.
 const USER_LEAP: u64 = 1 << 12;
 
-/// The users of the cluster.
+/// The users and the ACLs of the cluster.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Access {
     /// See [`Access::revision`].
@@ -36,7 +40,9 @@ pub struct Access {
     names: Map<String, UserId>,
     /// The holder of each token, by the key of its hash.
     tokens: Map<u64, UserId>,
+    /// Of the users alone.
     footprint: usize,
+    acls: Acls,
 }
 
 /// What a snapshot holds of [`Access`].
@@ -66,7 +72,7 @@ impl Access {
     /// After a rebuild. The lost entries may have deleted any token, and changed or revoked anything of any user. So no
     /// token stays, root waits for a new password, and the others are locked until a manager unlocks them.
     pub(crate) fn distrust(&mut self, now: Revision) {
-        if self.users.is_empty() {
+        if !self.requires_login() {
             return;
         }
         self.revision = now;
@@ -88,14 +94,14 @@ impl Access {
         AccessImage { revision: self.revision, ids: self.ids, decoy_key: self.decoy_key.clone(), users }
     }
 
-    /// The last entry that changed a user, a token or a privilege.
+    /// The last entry that changed a user, a token, a privilege or an ACL.
     pub fn revision(&self) -> Revision {
         self.revision
     }
 
     /// Whether the cluster has root, and so lets nobody in without a login.
     pub fn requires_login(&self) -> bool {
-        !self.users.is_empty()
+        self.users.contains_key(&UserId::ROOT)
     }
 
     /// The user with this id.
@@ -116,41 +122,72 @@ impl Access {
     /// Whether the user holds what is needed. This says nothing of its login: see
     /// [`View::authorize`](crate::View::authorize).
     pub fn allows(&self, user: UserId, need: Need, resource: Resource) -> bool {
-        allow(self.privileges(user), need, resource)
+        self.subject(user).may(need, resource)
     }
 
     /// Whether the user may see that part of all users which `right` on the cluster shows in Kafka.
     ///
-    /// It must manage the cluster, or hold the right as an ACL. The `describe` of a monitor does not show users.
+    /// It must manage the cluster, or hold the right on `cluster-only`. The `describe` of a monitor does not show users.
     pub fn shows_users(&self, user: UserId, right: Right) -> bool {
-        let mut acls = self.privileges(user).iter().filter(|it| it.scope == Scope::ClusterOnly);
-        acls.any(|it| Need::Right(right).is_met_by(it.right))
-            || self.allows(user, Need::Right(Right::Manage), Resource::Cluster)
+        self.subject(user).sees_users(right)
     }
 
-    pub(crate) fn privileges(&self, user: UserId) -> &[Privilege] {
-        if user == UserId::NODE || !self.requires_login() {
-            return &EVERYTHING;
+    /// The ACLs, whoever may see them.
+    pub fn acls(&self) -> &Acls {
+        &self.acls
+    }
+
+    /// Whether the user may list the ACLs.
+    pub fn shows_acls(&self, user: UserId) -> bool {
+        self.subject(user).sees_acls()
+    }
+
+    /// Whether the user may delete ACLs.
+    pub fn may_delete_acls(&self, user: UserId) -> bool {
+        self.subject(user).is_administrator() || self.allows(user, Need::Right(Right::Manage), Resource::Cluster)
+    }
+
+    pub(crate) fn sees_all_in(&self, user: UserId, stream: &str) -> bool {
+        self.subject(user).sees_all_in(stream)
+    }
+
+    fn subject(&self, id: UserId) -> Subject<'_> {
+        let acls = Some(&self.acls);
+        if !self.requires_login() {
+            return Subject {
+                id,
+                name: ANONYMOUS_USER,
+                privileges: &EVERYTHING,
+                acls: acls.filter(|it| it.has_denials()),
+            };
         }
-        self.user(user).map_or(&[], |user| &user.privileges)
+        match self.user(id) {
+            Some(User { name, privileges, .. }) => {
+                Subject { id, name, privileges, acls: acls.filter(|_| id != UserId::ROOT) }
+            }
+            None => {
+                Subject { id, name: "", privileges: if id == UserId::NODE { &EVERYTHING } else { &[] }, acls: None }
+            }
+        }
     }
 }
 
 impl AccessImage {
-    pub fn restore(self, latest: Revision) -> Result<Access, &'static str> {
+    pub fn restore(self, acls: Vec<Acl>, latest: Revision) -> Result<Access, &'static str> {
         let Self { revision, ids, decoy_key, users } = self;
         let has_root = users.first().is_some_and(|user| user.id == UserId::ROOT && user.name == ROOT_USER);
         let sound = revision <= latest
             && ids.given() < 1 << 62
-            && (has_root || (users.is_empty() && ids.given() == 0))
+            && (has_root || users.iter().all(|user| user.locked && user.id > UserId::ROOT))
             && has_root == decoy_key.is_some()
             && users.is_sorted_by(|a, b| a.id < b.id)
             && users.iter().all(|user| ids.has_given(user.id.0.into()) && user.is_sound(revision));
         require(sound, "a user is wrong")?;
         let (count, tokens) = (users.len(), users.iter().map(|user| user.tokens.len()).sum());
-        let mut access = Access { revision, ids, decoy_key, ..Access::default() };
+        let acls = Acls::restore(acls).ok_or("its ACLs are wrong")?;
+        let mut access = Access { revision, ids, decoy_key, acls, ..Access::default() };
         users.into_iter().for_each(|user| access.insert(user));
         require((access.names.size(), access.tokens.size()) == (count, tokens), "a user or a token is there twice")?;
-        require(access.footprint <= ACCESS_BYTES, "its users hold too much").map(|()| access)
+        require(access.footprint + access.acls.footprint() <= ACCESS_BYTES, "its users hold too much").map(|()| access)
     }
 }

@@ -1,4 +1,4 @@
-//! The commands that change users. Each builds the user's new state, which is then validated as a whole.
+//! The commands that change users and ACLs. Each builds the new state, which is then validated as a whole.
 
 use std::sync::Arc;
 
@@ -9,9 +9,9 @@ use corelog_protocol::messages::{
 use corelog_protocol::{Privilege, ProducerId, ROOT_USER, Reply, Request, Revision, UserId, check_name};
 
 use super::user::{Password, Token};
-use super::{Access, User};
+use super::{Access, Acls, User};
 use crate::Result;
-use crate::limits::{ACCESS_BYTES, PRIVILEGES_PER_USER};
+use crate::limits::{ACCESS_BYTES, PRIVILEGES_PER_USER, USERS_WITHOUT_LOGINS};
 
 const DECOY_KEY_BYTES: usize = 128;
 
@@ -19,6 +19,7 @@ const DECOY_KEY_BYTES: usize = 128;
 enum UserChange {
     Put(Arc<User>),
     Delete(UserId),
+    Acls(Acls),
     Nothing,
 }
 
@@ -33,13 +34,21 @@ impl Access {
         let (change, reply) = self.change(now, caller, &request)?;
         match change {
             UserChange::Put(user) => {
-                if !self.ids.has_given(user.id.0.into()) {
-                    self.ids.take();
+                self.ids.skip(u64::from(user.id.0).saturating_sub(self.ids.given()));
+                if user.id == UserId::ROOT && !self.requires_login() {
+                    // Anyone may have made these, and they would begin to allow something now.
+                    self.acls = self.acls.keeping(|acl| acl.denies);
                 }
                 self.remove(user.id);
                 self.insert(user);
             }
-            UserChange::Delete(id) => self.remove(id),
+            UserChange::Delete(id) => {
+                if let Some(user) = self.user(id).filter(|_| matches!(request, Request::DeleteUser(_))) {
+                    self.acls = self.acls.keeping(|acl| acl.user.as_ref() != Some(&user.name));
+                }
+                self.remove(id);
+            }
+            UserChange::Acls(acls) => self.acls = acls,
             UserChange::Nothing => return Ok(reply),
         }
         if let Request::SeedRoot(seed) = request {
@@ -50,7 +59,7 @@ impl Access {
     }
 
     /// The user that a request names, or else its caller.
-    pub(crate) fn subject(&self, caller: UserId, name: Option<&str>) -> Result<&User> {
+    pub(crate) fn named_or_caller(&self, caller: UserId, name: Option<&str>) -> Result<&User> {
         self.check_authentication_is_on()?;
         name.map(check_name).transpose()?;
         match (name, name.map_or_else(|| self.user(caller), |name| self.user_named(name))) {
@@ -72,14 +81,20 @@ impl Access {
     }
 
     fn change(&self, now: Revision, caller: UserId, request: &Request) -> Result<(UserChange, Reply)> {
-        let subject = |name: Option<&str>| self.subject(caller, name).cloned();
+        let is_open_to_all =
+            matches!(request, Request::CreateAcls(_) | Request::DeleteAcls(_) | Request::SetVerifier(_));
+        // It was planned while the entry that turns logins on was still uncommitted.
+        if is_open_to_all && caller == UserId::NODE && self.requires_login() {
+            refuse!(LoginRequired, "the cluster has begun to require a login; log in");
+        }
+        let subject = |name: Option<&str>| self.named_or_caller(caller, name).cloned();
         let (user, reply): (User, fn(Done) -> Reply) = match request {
             Request::SeedRoot(seed) => match self.seeded(now, seed)? {
                 Some(root) => (root, Reply::SeedRoot),
                 None => return Ok((UserChange::Nothing, Reply::SeedRoot(Done {}))),
             },
             Request::CreateUser(create) => (self.new_user(now, create)?, Reply::CreateUser),
-            Request::DeleteUser(delete) => match self.subject(caller, Some(&delete.name))?.id {
+            Request::DeleteUser(delete) => match self.named_or_caller(caller, Some(&delete.name))?.id {
                 UserId::ROOT => refuse!(InvalidArgument, "root always exists; change its password instead"),
                 id => return Ok((UserChange::Delete(id), Reply::DeleteUser(Done {}))),
             },
@@ -87,6 +102,12 @@ impl Access {
                 let user = subject(set.user.as_deref())?;
                 (user.with_password(&set.password, set.sha256.as_deref(), now), Reply::SetPassword)
             }
+            Request::SetVerifier(set) if !self.requires_login() => match self.kept_for_later(now, set)? {
+                user if user.passwords().next().is_some() => (user, Reply::SetVerifier),
+                user => return Ok((UserChange::Delete(user.id), Reply::SetVerifier(Done {}))),
+            },
+            Request::CreateAcls(create) => return self.with_acls(self.acls.with(&create.acls)?, Reply::CreateAcls),
+            Request::DeleteAcls(delete) => return self.with_acls(self.acls.without(&delete.acls)?, Reply::DeleteAcls),
             Request::SetVerifier(set) => (with_verifier(now, subject(Some(&set.user))?, set)?, Reply::SetVerifier),
             Request::AlterUser(alter) => (altered(subject(Some(&alter.name))?, alter), Reply::AlterUser),
             Request::GrantAccess(grant) => {
@@ -102,14 +123,13 @@ impl Access {
             other => refuse!(InvalidArgument, "{:?} changes no user; log only what a plan yields", other.operation()),
         };
         user.check()?;
-        if self.footprint - self.user(user.id).map_or(0, User::footprint) + user.footprint() > ACCESS_BYTES {
-            refuse!(
-                LimitExceeded,
-                "the cluster's users, permissions and tokens would pass the limit of {} MiB; delete some",
-                ACCESS_BYTES >> 20
-            );
-        }
+        check_room(self.footprint - self.user(user.id).map_or(0, User::footprint) + user.footprint(), &self.acls)?;
         Ok((UserChange::Put(Arc::new(user)), reply(Done {})))
+    }
+
+    /// It is logged even if it changes nothing now, since an entry before it may do the opposite.
+    fn with_acls(&self, acls: Acls, reply: fn(Done) -> Reply) -> Result<(UserChange, Reply)> {
+        check_room(self.footprint, &acls).map(|()| (UserChange::Acls(acls), reply(Done {})))
     }
 
     fn seeded(&self, now: Revision, seed: &SeedRoot) -> Result<Option<User>> {
@@ -127,13 +147,33 @@ impl Access {
         if self.user_named(name).is_some() {
             refuse!(AlreadyExists, "user `{name}` already exists; change it, or choose another name");
         }
-        let id = u32::try_from(self.ids.given() + 1).map(UserId).ok();
+        let user = self.blank_user(name)?;
+        let [password, sha256] = [password.as_ref(), sha256.as_deref()].map(|it| it.map(|it| Password::new(it, now)));
+        Ok(User { password, sha256, home: home.clone().unwrap_or(user.home), ..user })
+    }
+
+    /// Kafka takes credentials before any listener asks for them. Anyone may have set them, so their user is locked.
+    fn kept_for_later(&self, now: Revision, set: &SetVerifier) -> Result<User> {
+        check_name(&set.user)?;
+        let user = match self.user_named(&set.user) {
+            Some(user) => user.clone(),
+            None if set.user == ROOT_USER => {
+                refuse!(InvalidArgument, "root's first password turns logins on; start the nodes with it")
+            }
+            None if self.users.size() >= USERS_WITHOUT_LOGINS => {
+                refuse!(LimitExceeded, "a cluster without logins keeps {USERS_WITHOUT_LOGINS} users; turn logins on")
+            }
+            None => User { locked: true, ..self.blank_user(&set.user)? },
+        };
+        with_verifier(now, user, set)
+    }
+
+    fn blank_user(&self, name: &str) -> Result<User> {
+        let id = u32::try_from(self.ids.given().max(UserId::ROOT.0.into()) + 1).map(UserId).ok();
         let Some(id) = id.filter(|id| ProducerId::new(*id, 0).is_some()) else {
             refuse!(LimitExceeded, "no user id is left; reuse the users that exist");
         };
-        let user = User::new(id, name);
-        let [password, sha256] = [password.as_ref(), sha256.as_deref()].map(|it| it.map(|it| Password::new(it, now)));
-        Ok(User { password, sha256, home: home.clone().unwrap_or(user.home), ..user })
+        Ok(User::new(id, name))
     }
 
     fn with_token(&self, now: Revision, mut user: User, request: &CreateToken) -> Result<User> {
@@ -147,6 +187,17 @@ impl Access {
         user.tokens.insert(place, Token { name: name.clone(), hash: *hash, since: now, expires: *expires });
         Ok(user)
     }
+}
+
+fn check_room(user_bytes: usize, acls: &Acls) -> Result<()> {
+    if user_bytes + acls.footprint() > ACCESS_BYTES {
+        refuse!(
+            LimitExceeded,
+            "the cluster's users, permissions, tokens and ACLs would pass the limit of {} MiB; delete some",
+            ACCESS_BYTES >> 20
+        );
+    }
+    Ok(())
 }
 
 fn with_verifier(now: Revision, mut user: User, SetVerifier { mechanism, verifier, .. }: &SetVerifier) -> Result<User> {

@@ -29,6 +29,15 @@ pub enum Resource<'a> {
 }
 
 impl Need {
+    /// As in Kafka, altering the cluster is managing it.
+    pub(super) fn on(self, resource: Resource) -> Self {
+        if (self, resource) == (Self::Right(Right::Manage), Resource::Cluster) {
+            Self::Right(Right::Alter)
+        } else {
+            self
+        }
+    }
+
     pub(super) fn is_met_by(self, held: Right) -> bool {
         use Right::*;
         match self {
@@ -56,14 +65,7 @@ impl Resource<'_> {
 }
 
 pub(super) fn allow(privileges: &[Privilege], need: Need, resource: Resource) -> bool {
-    // As in Kafka, altering the cluster is managing it, and creating on the cluster is creating any topic.
-    let need = match (need, resource) {
-        (Need::Right(Right::Manage), Resource::Cluster) => Need::Right(Right::Alter),
-        _ => need,
-    };
-    let covers =
-        |scope| resource.lies_in(scope) || (need == Need::Right(Right::Create) && *scope == Scope::ClusterOnly);
-    privileges.iter().any(|privilege| need.is_met_by(privilege.right) && covers(&privilege.scope))
+    privileges.iter().any(|privilege| need.is_met_by(privilege.right) && resource.lies_in(&privilege.scope))
 }
 
 impl fmt::Display for Need {

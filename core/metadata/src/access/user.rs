@@ -56,11 +56,6 @@ impl Password {
 }
 
 impl User {
-    /// What it may do, in order.
-    pub fn privileges(&self) -> &[Privilege] {
-        &self.privileges
-    }
-
     /// The iterations of its password for a mechanism, if it has one.
     pub fn iterations(&self, mechanism: Mechanism) -> Option<u32> {
         self.password_for(mechanism).map(|password| password.verifier.salting().iterations)

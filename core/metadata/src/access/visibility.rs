@@ -1,11 +1,11 @@
-//! What a user sees in listings: whatever it holds any right on.
+//! What a user sees in listings: whatever it may describe.
 
+use std::collections::BTreeSet;
 use std::ops::Bound;
 
 use corelog_protocol::messages::{ConsumerGroupDescription, GroupProtocol, Listing, TokenSummary, UserSummary};
-use corelog_protocol::{Pattern, QualifiedName, Right, Scope, StreamId, TopicId, UserId};
+use corelog_protocol::{Acl, Pattern, QualifiedName, Right, Scope, StreamId, TopicId, UserId};
 
-use super::rights::allow;
 use super::user::Token;
 use super::{Need, Resource};
 use crate::consumer_groups::layouts;
@@ -20,17 +20,15 @@ pub(crate) fn visible_streams<'a>(
     user: UserId,
     after: Option<String>,
 ) -> impl Iterator<Item = (&'a String, &'a StreamId)> {
-    let privileges = access.privileges(user);
-    let sees = move |name: &String| {
-        privileges.iter().filter(|it| Need::Any.is_met_by(it.right)).any(|privilege| match &privilege.scope {
-            Scope::Cluster => true,
-            Scope::ClusterOnly => false,
-            Scope::Stream(streams) => streams.matches(name),
-            Scope::Topic { stream, .. } | Scope::Group { stream, .. } => stream == name,
-        })
-    };
-    let starts = privileges.iter().map(|privilege| start(&privilege.scope).stream).collect();
-    visible(streams.names(), after, starts, sees)
+    let (subject, mut starts, mut entered) = (access.subject(user), BTreeSet::new(), BTreeSet::new());
+    for scope in subject.scopes(Need::Any) {
+        if let Scope::Topic { stream, .. } | Scope::Group { stream, .. } = scope {
+            entered.insert(stream);
+        }
+        starts.insert(start(scope).stream);
+    }
+    let sees = move |name: &String| entered.contains(name) || subject.may(Need::Any, Resource::Stream(name));
+    visible(streams.names(), after, move |name| first_after(&starts, name), sees)
 }
 
 /// The topics or the consumer groups that the user sees. `kind` makes a resource of a name.
@@ -41,9 +39,15 @@ pub(crate) fn visible_names<'a, V>(
     names: &'a Map<QualifiedName, V>,
     after: Option<QualifiedName>,
 ) -> impl Iterator<Item = (&'a QualifiedName, &'a V)> {
-    let privileges = access.privileges(user);
-    let starts = privileges.iter().map(|privilege| start(&privilege.scope)).collect();
-    visible(names, after, starts, move |name| allow(privileges, Need::Any, kind(name)))
+    let subject = access.subject(user);
+    let starts = subject.privileges.iter().map(|privilege| start(&privilege.scope)).collect();
+    let next_start = move |name: &QualifiedName| {
+        let of_acls = subject.acls.and_then(|acls| acls.next_start(subject.name, kind(name)));
+        first_after(&starts, name).into_iter().chain(of_acls).min()
+    };
+    // A denial cuts a hole in a range, so it must not make the scan seek.
+    let covered = visible(names, after, next_start, move |name| subject.is_shown(kind(name)));
+    covered.filter(move |(name, _)| !subject.is_denied(Need::Any, kind(name)))
 }
 
 /// Drops from a group's topics those that the user does not see.
@@ -64,7 +68,7 @@ fn hide_in_classic_members(access: &Access, user: UserId, group: &mut ConsumerGr
     let (GroupProtocol::Classic { kind, .. }, stream) = (&group.summary.protocol, &group.summary.name.stream) else {
         return;
     };
-    if access.allows(user, Need::Any, Resource::Stream(stream)) {
+    if access.sees_all_in(user, stream) {
         return;
     }
     let sees = |name: &str| {
@@ -86,9 +90,13 @@ pub(crate) fn list_users(access: &Access, caller: UserId, after: Option<String>)
     page(users.map(|user| user.summary()), |summary| 1 + summary.privileges.len())
 }
 
+pub(crate) fn list_acls(access: &Access, after: Option<&Acl>) -> Listing<Acl> {
+    page(access.acls.after(after).cloned(), |_| 1)
+}
+
 pub(crate) fn list_tokens(access: &Access, caller: UserId, user: Option<&str>) -> Result<Listing<TokenSummary>> {
     let summary = |token: &Token| TokenSummary { name: token.name.clone(), expires: token.expires };
-    Ok(Listing { items: access.subject(caller, user)?.tokens.iter().map(summary).collect(), more: false })
+    Ok(Listing { items: access.named_or_caller(caller, user)?.tokens.iter().map(summary).collect(), more: false })
 }
 
 /// The lowest name that a scope can cover.
@@ -102,15 +110,18 @@ fn start(scope: &Scope) -> QualifiedName {
     QualifiedName { stream, name }
 }
 
+fn first_after<K: Ord + Clone>(starts: &BTreeSet<K>, name: &K) -> Option<K> {
+    starts.range((Bound::Excluded(name), Bound::Unbounded)).next().cloned()
+}
+
 /// The entries that `sees` accepts. Each scope covers one contiguous range of names, so the scan seeks from a hidden
-/// name to the next of the `starts`. The cost thus does not depend on what the user cannot see.
+/// name to the `next_start` after it. The cost thus does not depend on what no scope covers.
 fn visible<K: Ord + Clone, V>(
     map: &Map<K, V>,
     after: Option<K>,
-    mut starts: Vec<K>,
+    next_start: impl Fn(&K) -> Option<K>,
     sees: impl Fn(&K) -> bool,
 ) -> impl Iterator<Item = (&K, &V)> {
-    starts.sort();
     let mut rest = map.range((after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded));
     std::iter::from_fn(move || {
         loop {
@@ -118,8 +129,7 @@ fn visible<K: Ord + Clone, V>(
             if sees(name) {
                 return Some((name, value));
             }
-            let start = starts.get(starts.partition_point(|start| start <= name))?;
-            rest = map.range((Bound::Included(start.clone()), Bound::Unbounded));
+            rest = map.range((Bound::Included(next_start(name)?), Bound::Unbounded));
         }
     })
 }

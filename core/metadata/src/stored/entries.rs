@@ -101,6 +101,8 @@ entries! {
     }
     GrantAccess { write: WriteId, user: String, privileges: Vec<Privilege> }
     RevokeAccess { write: WriteId, user: String, privileges: Vec<Privilege> }
+    CreateAcls { write: WriteId, acls: Vec<Acl> }
+    DeleteAcls { write: WriteId, acls: Vec<Acl> }
     CreateToken { write: WriteId, user: Option<String>, name: String, hash: credentials::TokenHash, expires: i64 }
     DeleteToken { write: WriteId, user: Option<String>, name: String }
 }

@@ -98,7 +98,7 @@ pub(crate) mod entries;
 pub(crate) mod groups;
 pub(crate) mod replies;
 pub(crate) mod state;
-mod values;
+pub(crate) mod values;
 
 impl<L, S: Stored<L>> Stored<Arc<L>> for S {
     fn store(live: &Arc<L>) -> Self {

@@ -66,6 +66,8 @@ writes! {
     AlterUser => Done;
     GrantAccess => Done;
     RevokeAccess => Done;
+    CreateAcls => Done;
+    DeleteAcls => Done;
     CreateToken => Done;
     DeleteToken => Done;
 }

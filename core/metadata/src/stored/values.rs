@@ -49,6 +49,7 @@ stored_structs! {
     Name for protocol::QualifiedName { stream: String, name: String }
     Principal for protocol::Principal { user: u32, proof: Proof }
     Privilege for protocol::Privilege { right: Right, scope: Scope }
+    Acl for protocol::Acl { user: Option<String>, scope: Scope, right: Right, denies: bool }
     Retention for wire::Retention { age: Option<u64>, bytes: Option<u64> }
     Move for wire::Move { from: Option<u32>, to: Option<u32> }
     Formats for wire::Formats { oldest: u16, newest: u16 }

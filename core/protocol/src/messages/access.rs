@@ -23,7 +23,7 @@ messages! {
         1 => pub sha256: Option<Box<Verifier>>,
     }
 
-    /// Deletes a user with its privileges and tokens, and ends its logins.
+    /// Deletes a user with its privileges, tokens and ACLs, and ends its logins.
     pub struct DeleteUser {
         /// Names this write.
         pub write: WriteId,
@@ -82,6 +82,8 @@ messages! {
     /// Sets or deletes a user's password for one mechanism, as Kafka's tools do.
     ///
     /// A new one for SHA-512 also deletes the one for SHA-256 if both were set at once, since that is the old password.
+    ///
+    /// A cluster without logins keeps the password in a locked user, which lasts as long as it has one.
     pub struct SetVerifier {
         /// Names this write.
         pub write: WriteId,

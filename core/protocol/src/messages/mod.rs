@@ -67,6 +67,7 @@ macro_rules! messages {
 }
 
 mod access;
+mod acls;
 mod classic;
 mod cluster;
 mod commits;
@@ -82,6 +83,7 @@ mod settings;
 mod topics;
 
 pub use access::*;
+pub use acls::*;
 pub use classic::*;
 pub use cluster::*;
 pub use commits::*;

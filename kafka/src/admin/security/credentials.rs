@@ -16,7 +16,7 @@ use kafka_protocol::messages::{
 };
 use kafka_protocol::protocol::StrBytes;
 
-use super::{Refusal, check_sees_users, create_if_missing, fresh_view, refusal, secured_view, write};
+use super::{Refusal, check_sees_users, create_if_missing, fresh_view, refusal, write};
 use crate::Context;
 use crate::admin::distinct;
 use crate::names::text;
@@ -85,7 +85,7 @@ pub(crate) async fn alter_credentials(
     let upsertions =
         upsertions.map(|it| Change { user: it.name.clone(), mechanism: it.mechanism, upsertion: Some(it) });
     let mut changes = distinct(deletions.chain(upsertions).collect(), |change| change.user.clone());
-    let ready = secured_view(cx).await.map(|view| {
+    let ready = fresh_view(cx).await.map(|view| {
         // The caller's own comes last, since that ends its login.
         let own = view.access.user(cx.user).map(|user| user.name.as_str());
         changes.sort_by_key(|(change, _)| Some(change.user.as_str()) == own);

@@ -1,12 +1,13 @@
 //! Which ACLs a request to describe or to delete them means.
 
-use corelog_metadata::{Access, User};
-use corelog_protocol::Privilege;
+use corelog_metadata::Acls;
+use corelog_protocol::Acl;
 use kafka_protocol::messages::DescribeAclsRequest;
 use kafka_protocol::messages::delete_acls_request::DeleteAclsFilter;
 
-use super::binding::{ALLOW, Binding, LITERAL, PREFIXED, ResourcePattern, USER_PREFIX, WILDCARD, bindings_of};
+use super::binding::{ALLOW, LITERAL, PREFIXED, ResourcePattern, Streams, WILDCARD, permission_type, user_of};
 use super::{Refusal, invalid};
+use crate::authorized::operation_of;
 
 /// In any of a filter's numbers.
 const ANY: i8 = 1;
@@ -32,8 +33,17 @@ impl From<DescribeAclsRequest> for Filter {
 }
 
 impl Filter {
-    /// The ACLs that it matches. One comes twice if two privileges amount to it.
-    pub fn find<'a>(&self, access: &'a Access) -> Result<Vec<(Binding<'a>, &'a Privilege)>, Refusal> {
+    /// The ACLs of its principal.
+    pub fn candidates<'a>(&self, acls: &'a Acls) -> Box<dyn ExactSizeIterator<Item = &'a Acl> + 'a> {
+        match self.0.principal_filter.as_deref().map(user_of) {
+            None => Box::new(acls.iter()),
+            Some(Some(user)) => Box::new(acls.naming(user)),
+            Some(None) => Box::new(std::iter::empty()),
+        }
+    }
+
+    /// The ACLs that it matches.
+    pub fn find<'a>(&self, streams: &Streams<'a>) -> Result<Vec<&'a Acl>, Refusal> {
         let Self(filter) = self;
         let numbers = [
             (filter.resource_type_filter, LAST_RESOURCE_TYPE),
@@ -44,15 +54,14 @@ impl Filter {
         if numbers.into_iter().any(|(number, last)| !(ANY..=last).contains(&number)) {
             return Err(invalid("the filter has an unknown type or operation; give a known one, or `any`"));
         }
-        let is_possible = matches!(filter.permission_type, ANY | ALLOW)
-            && filter.host_filter.as_deref().is_none_or(|host| host == WILDCARD);
-        let users: Vec<&User> = match filter.principal_filter.as_deref() {
-            _ if !is_possible => Vec::new(),
-            Some(principal) => Vec::from_iter(principal.strip_prefix(USER_PREFIX).and_then(|it| access.user_named(it))),
-            None => access.users().collect(),
+        let matches = |acl: &&Acl| {
+            [ANY, operation_of(acl.right)].contains(&filter.operation)
+                && [ANY, permission_type(acl)].contains(&filter.permission_type)
+                && filter.host_filter.as_deref().is_none_or(|host| host == WILDCARD)
+                && self.covers(ResourcePattern::of(acl))
+                && streams.show(acl)
         };
-        let matches = |acl: &Binding| [ANY, acl.operation].contains(&filter.operation) && self.covers(acl.resource);
-        Ok(users.into_iter().flat_map(bindings_of).filter(|(acl, _)| matches(acl)).collect())
+        Ok(self.candidates(streams.access.acls()).filter(matches).collect())
     }
 
     fn covers(&self, ResourcePattern { kind, name, pattern }: ResourcePattern) -> bool {

@@ -1,4 +1,4 @@
-//! Kafka's ACLs, SCRAM credentials and client quotas, which are our users' permissions, passwords and rates.
+//! Kafka's ACLs, and its SCRAM credentials and client quotas, which are our users' passwords and rates.
 //!
 //! Every change is a native operation, which the metadata leader authorizes and audits.
 
@@ -32,7 +32,7 @@ fn refusal(error: ServerError) -> Refusal {
     }
 }
 
-/// A view with the changes that were made through other nodes. An older one could hide a right that is to be deleted.
+/// A view with the changes that were made through other nodes. An older one could hide an ACL that is to be deleted.
 async fn fresh_view(cx: &Context) -> Result<Rc<View>, Refusal> {
     cx.call_with_retry(DescribeCluster {}).await.map_err(refusal)?;
     Ok(cx.view())
@@ -57,10 +57,6 @@ fn check_sees_users(cx: &Context, view: &View, right: Right) -> Result<(), Refus
     if view.access.shows_users(cx.user, right) { Ok(()) } else { Err(lacks(right)) }
 }
 
-fn manages_users(cx: &Context) -> bool {
-    cx.may(Need::Right(Right::Manage), Resource::Cluster)
-}
-
 async fn write<C: Call + Clone>(cx: &Context, call: C) -> Result<(), Refusal> {
     cx.call_with_retry(call).await.map(drop).map_err(refusal)
 }
@@ -68,7 +64,8 @@ async fn write<C: Call + Clone>(cx: &Context, call: C) -> Result<(), Refusal> {
 /// Kafka has no list of users, so its tools name one without creating it. The new user cannot log in until it is given a
 /// password or a token. Whoever may not create it is refused by the write that follows.
 async fn create_if_missing(cx: &Context, name: &str) -> Result<(), Refusal> {
-    if cx.view().access.user_named(name).is_some() || !manages_users(cx) {
+    let may_create = cx.view().access.requires_login() && cx.may(Need::Right(Right::Manage), Resource::Cluster);
+    if cx.view().access.user_named(name).is_some() || !may_create {
         return Ok(());
     }
     let home = Some(cx.stream());

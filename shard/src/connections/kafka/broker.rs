@@ -11,6 +11,7 @@ use corelog_runtime::Io;
 
 use super::session_budget::SessionBudget;
 use super::watches::Watches;
+use crate::auth::Audit;
 use crate::connections::local::LocalConnection;
 use crate::context::{ClusterWatch, is_read};
 use crate::routing::LeaderRouter;
@@ -25,6 +26,8 @@ pub(super) struct ShardBroker<I: Io> {
     pub local: Rc<LocalConnection>,
     pub watches: Rc<Watches<I>>,
     pub sessions: Rc<SessionBudget>,
+    pub audit: Rc<Audit>,
+    pub user: UserId,
     pub address: Option<IpAddr>,
 }
 
@@ -54,6 +57,12 @@ impl<I: Io> Broker for ShardBroker<I> {
 
     fn throttle_time(&self, operation: Operation) -> Duration {
         self.local.limiter(operation).map_or(Duration::ZERO, |limiter| limiter.debt(self.io.now()))
+    }
+
+    fn audit_denial(&self, operation: Operation, what: String) {
+        if let Some(user) = self.view().access.user(self.user) {
+            self.audit.record_denial(&user.name, operation, &what, self.io.now());
+        }
     }
 
     fn watch(&self) -> Box<dyn PartitionWatch> {

@@ -27,7 +27,7 @@ use self::sockets::{AdmittedSocket, PreLoginSocket};
 use self::watches::Watches;
 use super::local::LocalConnection;
 use super::registry::ConnectionRegistry;
-use crate::auth::Logins;
+use crate::auth::{Audit, Logins};
 use crate::config::{Budgets, Config};
 use crate::context::{ClusterWatch, ShardChannels};
 use crate::routing::LeaderRouter;
@@ -46,6 +46,7 @@ pub(crate) struct KafkaHost<I: Io> {
     cluster: ClusterWatch,
     leaders: Rc<LeaderRouter<I>>,
     logins: Rc<Logins<I>>,
+    audit: Rc<Audit>,
     pending: Rc<PendingConnections>,
     report_at: Cell<Duration>,
     pub watches: Rc<Watches<I>>,
@@ -57,6 +58,7 @@ impl<I: Io> KafkaHost<I> {
         logins: Rc<Logins<I>>,
         registry: ConnectionRegistry,
         channels: ShardChannels<I>,
+        audit: Rc<Audit>,
         budgets: &Budgets,
     ) -> Rc<Self> {
         let (io, cluster) = (logins.io.clone(), logins.cluster.clone());
@@ -64,7 +66,18 @@ impl<I: Io> KafkaHost<I> {
         let pending = PendingConnections::new(budgets.connections.min(budgets.descriptors.kafka_logins()));
         let watches = Watches::new(io.clone(), channels, cluster.clone());
         let sessions = SessionBudget::new(budgets.fetch_sessions);
-        Rc::new(Self { io, registry, cluster, leaders, logins, pending, report_at: Cell::default(), watches, sessions })
+        Rc::new(Self {
+            io,
+            registry,
+            cluster,
+            leaders,
+            logins,
+            audit,
+            pending,
+            report_at: Cell::default(),
+            watches,
+            sessions,
+        })
     }
 
     fn config(&self) -> &Config {
@@ -140,8 +153,18 @@ impl<I: Io> KafkaHost<I> {
         stream.admit();
         let (io, cluster, leaders) = (self.io.clone(), self.cluster.clone(), self.leaders.clone());
         let (watches, sessions) = (self.watches.clone(), self.sessions.clone());
-        let broker =
-            ShardBroker { io, cluster, leaders, local: local.clone(), watches, sessions, address: stream.peer_ip() };
+        let (audit, user) = (self.audit.clone(), principal.user);
+        let broker = ShardBroker {
+            io,
+            cluster,
+            leaders,
+            local: local.clone(),
+            watches,
+            sessions,
+            audit,
+            user,
+            address: stream.peer_ip(),
+        };
         let create_topics = self.config().kafka.as_ref().is_some_and(|kafka| kafka.create_topics);
         let topic_defaults = self.config().tuning.topic_defaults;
         let cx = Context::new(

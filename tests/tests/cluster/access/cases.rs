@@ -3,7 +3,7 @@
 use corelog_protocol::credentials::{MIN_ITERATIONS, Mechanism, TokenHash, Verifier, new_token};
 use corelog_protocol::messages::*;
 use corelog_protocol::{
-    Epoch, ErrorCode, NodeId, Offset, Operation, QualifiedName, Reply, Request, Revision, Timestamp,
+    Acl, Epoch, ErrorCode, NodeId, Offset, Operation, QualifiedName, Reply, Request, Revision, Right, Timestamp,
 };
 use corelog_tests::{batch, fetch, join_request, name, new_topic, one, password_of, privileges, produce, unaltered};
 
@@ -22,6 +22,7 @@ const WRITER: &[&str] = &["produce topic:orders"];
 const GROUP_OWNER: &[&str] = &["manage group:NEW"];
 const GROUP_WATCHER: &[&str] = &["describe group:NEW"];
 const PARTAKER: &[&str] = &["consume group:NEW"];
+const SUBSCRIBER: &[&str] = &["consume group:NEW", "describe topic:orders"];
 const MEMBER: &[&str] = &["consume group:NEW", "consume topic:orders"];
 
 #[allow(clippy::large_enum_variant, reason = "nearly every case has a request")]
@@ -155,7 +156,7 @@ pub fn case(operation: Operation, cluster: &mut AccessCluster) -> Case {
         O::FinishOffsetDeletion => cluster
             .needs(&["delete group:NEW", "consume topic:orders"])
             .whole(|it| FinishOffsetDeletion { name: it.group(), topic: orders, epoch: Epoch(1) }),
-        O::ConsumerHeartbeat => cluster.needs(MEMBER).whole(|_| ConsumerHeartbeat {
+        O::ConsumerHeartbeat => cluster.needs(SUBSCRIBER).whole(|_| ConsumerHeartbeat {
             name: new,
             member: text,
             client: "test".into(),
@@ -197,6 +198,9 @@ pub fn case(operation: Operation, cluster: &mut AccessCluster) -> Case {
             cluster.by_root(|write| GrantAccess { write, user, privileges: reading.clone() });
             cluster.needs(MANAGER).whole(|_| RevokeAccess { write, user: text, privileges: reading })
         }
+        O::CreateAcls => cluster.needs(MANAGER).whole(|_| CreateAcls { write, acls: vec![denial()] }),
+        O::DeleteAcls => cluster.needs(MANAGER).whole(|_| DeleteAcls { write, acls: vec![denial()] }),
+        O::ListAcls => cluster.needs(MANAGER).whole(|_| ListAcls { after: None }),
         O::CreateToken => cluster.needs(MANAGER).whole(|it| token(write, it.user())),
         O::DeleteToken => {
             let user = cluster.user();
@@ -271,6 +275,10 @@ pub fn case(operation: Operation, cluster: &mut AccessCluster) -> Case {
 /// A listing refuses by leaving out.
 fn listed(is_there: bool) -> Result<(), ErrorCode> {
     if is_there { Ok(()) } else { Err(ErrorCode::Denied) }
+}
+
+fn denial() -> Acl {
+    Acl { user: None, scope: "topic:secrets".parse().unwrap(), right: Right::Consume, denies: true }
 }
 
 fn sync(session: Joined) -> SyncConsumerGroup {

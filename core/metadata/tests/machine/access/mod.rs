@@ -1,5 +1,6 @@
 //! Users, logins and permissions.
 
+mod acls;
 mod logins;
 mod privacy;
 mod rights;

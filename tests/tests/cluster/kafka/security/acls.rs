@@ -1,7 +1,9 @@
-//! ACLs. A test writes one as `ada read topic orders`, where a final `+` makes the name a prefix.
+//! ACLs. A test writes one as `ada read topic orders`, where a final `+` makes the name a prefix. A denial starts
+//! with `!`.
 
-use corelog_protocol::messages::{AlterUser, CreateStream, ListUsers};
-use corelog_tests::{privileges, unaltered};
+use corelog_protocol::ErrorCode;
+use corelog_protocol::messages::{AlterUser, CreateStream, ListAcls, ListUsers};
+use corelog_tests::{Wire, produce, unaltered};
 use kafka_protocol::messages::create_acls_request::AclCreation;
 use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
 use kafka_protocol::messages::create_topics_request::CreatableTopic;
@@ -9,6 +11,7 @@ use kafka_protocol::messages::delete_acls_request::DeleteAclsFilter;
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::messages::incremental_alter_configs_request::{AlterConfigsResource, AlterableConfig};
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
+use kafka_protocol::messages::offset_fetch_request::{OffsetFetchRequestGroup, OffsetFetchRequestTopics};
 use kafka_protocol::messages::*;
 
 use super::*;
@@ -36,21 +39,23 @@ const DENY: i8 = 2;
 const ALLOW: i8 = 3;
 
 fn acl(written: &str) -> AclCreation {
+    let (permission, written) = written.strip_prefix('!').map_or((ALLOW, written), |rest| (DENY, rest));
     let [user, operation, kind, name] = written.split(' ').collect::<Vec<_>>()[..] else { panic!("{written}") };
     let number = |names: &[&str], name| names.iter().position(|it| *it == name).unwrap() as i8;
     AclCreation::default()
         .with_principal(text(&format!("User:{user}")))
         .with_host(text("*"))
         .with_operation(number(&OPERATIONS, operation))
-        .with_permission_type(ALLOW)
+        .with_permission_type(permission)
         .with_resource_type(number(&TYPES, kind))
         .with_resource_name(text(name.trim_end_matches('+')))
         .with_resource_pattern_type(if name.ends_with('+') { PREFIXED } else { LITERAL })
 }
 
-fn written(principal: &str, operation: i8, kind: i8, name: &str, pattern: i8) -> String {
+fn written(principal: &str, (permission, operation): (i8, i8), kind: i8, name: &str, pattern: i8) -> String {
     let (user, prefixed) = (principal.strip_prefix("User:").unwrap(), if pattern == PREFIXED { "+" } else { "" });
-    format!("{user} {} {} {name}{prefixed}", OPERATIONS[operation as usize], TYPES[kind as usize])
+    let denial = if permission == DENY { "!" } else { "" };
+    format!("{denial}{user} {} {} {name}{prefixed}", OPERATIONS[operation as usize], TYPES[kind as usize])
 }
 
 fn anything() -> DeleteAclsFilter {
@@ -67,6 +72,11 @@ fn exactly(written: &str) -> DeleteAclsFilter {
         .with_resource_type_filter(acl.resource_type)
         .with_resource_name_filter(Some(acl.resource_name))
         .with_pattern_type_filter(acl.resource_pattern_type)
+}
+
+fn produce_natively(world: &World, mut wire: Wire) -> Result<(), ErrorCode> {
+    let request = produce(world.placement(TOPIC, 0).group, batch(&["a"], None));
+    world.ok(wire.call(request)).partitions.remove(0).map(drop).map_err(|error| error.code)
 }
 
 impl Connection<'_> {
@@ -94,8 +104,9 @@ impl Connection<'_> {
         let mut found = Vec::new();
         for on in &response.resources {
             for it in &on.acls {
-                assert_eq!((it.host.as_str(), it.permission_type), ("*", ALLOW));
-                found.push(written(&it.principal, it.operation, on.resource_type, &on.resource_name, on.pattern_type));
+                assert_eq!(it.host.as_str(), "*");
+                let what = (it.permission_type, it.operation);
+                found.push(written(&it.principal, what, on.resource_type, &on.resource_name, on.pattern_type));
             }
         }
         found.sort();
@@ -105,7 +116,8 @@ impl Connection<'_> {
     fn delete_acls(&mut self, filter: DeleteAclsFilter) -> Result<Vec<(String, i16)>, i16> {
         let result = self.call(DeleteAclsRequest::default().with_filters(vec![filter]), 1).filter_results.remove(0);
         let found = result.matching_acls.iter().map(|it| {
-            (written(&it.principal, it.operation, it.resource_type, &it.resource_name, it.pattern_type), it.error_code)
+            let what = (it.permission_type, it.operation);
+            (written(&it.principal, what, it.resource_type, &it.resource_name, it.pattern_type), it.error_code)
         });
         if result.error_code == 0 { Ok(found.collect()) } else { Err(result.error_code) }
     }
@@ -125,12 +137,15 @@ impl Connection<'_> {
         let resource = AlterConfigsResource::default().with_resource_type(2).with_resource_name(text(name));
         let set = IncrementalAlterConfigsRequest::default().with_resources(vec![resource.with_configs(vec![setting])]);
         let delete = DeleteTopicsRequest::default().with_topic_names(vec![topic(name)]);
+        let settings = DescribeConfigsResource::default().with_resource_type(2).with_resource_name(text(name));
+        let settings = DescribeConfigsRequest::default().with_resources(vec![settings]);
         let tried = [
             ("describe", is_allowed(self.call(describe, 9).topics[0].error_code)),
             ("write", self.may_produce(name)),
             ("read", self.may_fetch(name)),
             ("create", self.may_create(&format!("{name}-new"))),
             ("alter", is_allowed(self.call(grow, 2).results[0].error_code)),
+            ("describe-configs", is_allowed(self.call(settings, 4).results[0].error_code)),
             ("alter-configs", is_allowed(self.call(set, 1).responses[0].error_code)),
             ("delete", is_allowed(self.call(delete, 4).responses[0].error_code)),
         ];
@@ -142,16 +157,20 @@ impl Connection<'_> {
 fn each_operation_allows_what_it_does_in_kafka_and_nothing_once_it_is_deleted() {
     let world = secured(1);
     let (mut root, mut ada) = (Connection::of(&world, "root"), Connection::of(&world, "ada"));
-    let cases: [(&str, &[&str]); 13] = [
+    let cases: [(&str, &[&str]); 14] = [
+        ("describe-configs topic NAME", &["describe-configs"]),
         ("describe topic NAME+", &["describe"]),
         ("read topic NAME+", &["describe", "read"]),
         ("write topic NAME", &["describe", "write"]),
         ("write topic *", &["describe", "write"]),
         ("create topic NAME+", &["create"]),
         ("alter topic NAME+", &["describe", "alter"]),
-        ("alter-configs topic NAME+", &["alter-configs"]),
+        ("alter-configs topic NAME+", &["describe-configs", "alter-configs"]),
         ("delete topic NAME+", &["describe", "delete"]),
-        ("all topic NAME+", &["describe", "write", "read", "create", "alter", "alter-configs", "delete"]),
+        (
+            "all topic NAME+",
+            &["describe", "write", "read", "create", "alter", "describe-configs", "alter-configs", "delete"],
+        ),
         ("all group *", &[]),
         ("describe cluster kafka-cluster", &[]),
         ("alter cluster kafka-cluster", &[]),
@@ -172,6 +191,7 @@ fn each_operation_allows_what_it_does_in_kafka_and_nothing_once_it_is_deleted() 
 fn acls_read_back_as_declared_at_every_node_and_after_a_restart() {
     let world = cluster(2, &[1, 1, 1], World::secure);
     let declared = [
+        "!* alter topic pay+",
         "app create topic orders",
         "app describe topic orders",
         "app idempotent-write cluster kafka-cluster",
@@ -192,28 +212,30 @@ fn acls_read_back_as_declared_at_every_node_and_after_a_restart() {
     assert_eq!(root.acls(anything()).unwrap(), declared);
 
     let orders = anything().with_resource_type_filter(2).with_resource_name_filter(Some(text("orders")));
-    let applying = [0, 1, 3, 4, 5].map(|position| declared[position]);
+    let applying = [1, 2, 4, 5, 6].map(|position| declared[position]);
     assert_eq!(root.acls(orders.clone().with_pattern_type_filter(MATCH)).unwrap(), applying);
     assert_eq!(root.acls(orders).unwrap(), applying[..3]);
-    assert_eq!(root.acls(anything().with_pattern_type_filter(PREFIXED)).unwrap(), [declared[5], declared[7]]);
-    assert_eq!(root.acls(anything().with_permission_type(DENY)), Ok(Vec::new()));
+    assert_eq!(
+        root.acls(anything().with_pattern_type_filter(PREFIXED)).unwrap(),
+        [declared[0], declared[6], declared[8]]
+    );
+    assert_eq!(root.acls(anything().with_permission_type(DENY)).unwrap(), [declared[0]]);
     assert_eq!(root.acls(anything().with_operation(0)), Err(Kafka::InvalidRequest.code()));
-    assert!(Connection::plain(&world, 1, "app", &password_of("app")).is_none(), "a user that an ACL made has no login");
+    assert_eq!(world.write(|_| ListUsers { after: None }).unwrap().items.len(), 1, "an ACL makes no user");
 }
 
 #[test]
-fn an_acl_that_no_permission_equals_is_refused_and_changes_nothing() {
+fn an_acl_that_cannot_be_enforced_is_refused_and_changes_nothing() {
     let world = secured(3);
     let mut root = Connection::of(&world, "root");
     let good = || acl("eve read topic orders");
     let inexact = vec![
-        good().with_permission_type(DENY),
+        good().with_permission_type(1),
         good().with_host(text("192.0.2.1")),
         good().with_principal(text("Group:eve")),
         good().with_resource_pattern_type(MATCH),
-        acl("* read topic orders"),
         acl("CN=eve read topic orders"),
-        acl("root read topic orders"),
+        acl("!root read topic orders"),
         acl("eve any topic orders"),
         acl("eve read topic *+"),
         acl("eve read topic +"),
@@ -226,24 +248,22 @@ fn an_acl_that_no_permission_equals_is_refused_and_changes_nothing() {
     expected.push(0);
     assert_eq!(root.create_acls([inexact, vec![acl("ada read topic orders")]].concat()), expected);
     assert_eq!(root.acls(anything()).unwrap(), ["ada read topic orders"]);
-    assert_eq!(world.write(|_| ListUsers { after: None }).unwrap().items.len(), 2);
 }
 
 #[test]
-fn native_permissions_are_acls_and_one_that_is_wider_is_not_reported_as_deleted() {
+fn a_denial_beats_a_permission_on_both_ports_until_it_is_deleted() {
     let world = secured(4);
-    world.grant("ada", &["produce topic:orders", "consume topic:*", "consume stream:default", "manage topic:shop/a"]);
+    world.grant("ada", &["manage stream:default"]);
     let (mut root, mut ada) = (Connection::of(&world, "root"), Connection::of(&world, "ada"));
-    assert_eq!(root.acls(anything()).unwrap(), ["ada read group *", "ada read topic *", "ada write topic orders"]);
+    assert_eq!(root.acls(anything()), Ok(Vec::new()), "a permission is no ACL");
 
-    let outcomes = root.delete_acls(anything().with_resource_type_filter(2)).unwrap();
-    let stays = Kafka::InvalidRequest.code();
-    assert_eq!(outcomes, [("ada read topic *".to_owned(), stays), ("ada write topic orders".to_owned(), 0)]);
-    assert!(ada.may_fetch(TOPIC) && !ada.may_produce(TOPIC));
+    root.allow(&["!* write topic ord+", "ada write topic orders"]);
+    assert!(ada.may_fetch(TOPIC) && !ada.may_produce(TOPIC) && root.may_produce(TOPIC));
+    assert_eq!(produce_natively(&world, world.wire_as("ada", 1, 0)), Err(ErrorCode::Denied));
 
-    root.allow(&["ada write topic orders"]);
-    world.revoke("ada", &["produce topic:orders", "consume stream:default"]);
-    assert_eq!(root.acls(anything()), Ok(Vec::new()));
+    assert_eq!(root.delete_acls(anything()).unwrap().len(), 2);
+    assert!(ada.may_produce(TOPIC));
+    assert_eq!(produce_natively(&world, world.wire_as("ada", 1, 0)), Ok(()));
 }
 
 #[test]
@@ -254,8 +274,12 @@ fn the_names_in_an_acl_are_those_that_its_user_sees() {
     world.write(|write| AlterUser { home: Some("shop".into()), ..unaltered(write, "ada") }).unwrap();
     Connection::of(&world, "root").allow(&["ada write topic *"]);
     assert!(Connection::of(&world, "ada").may_produce(TOPIC));
-    let ada = world.write(|_| ListUsers { after: None }).unwrap().items.remove(0);
-    assert_eq!(ada.privileges, privileges(&["produce topic:shop/*"]));
+    let stored = world.write(|_| ListAcls { after: None }).unwrap().items;
+    assert_eq!(Vec::from_iter(stored.iter().map(ToString::to_string)), ["allow ada produce on topic:shop/*"]);
+
+    world.write(|write| AlterUser { home: Some("default".into()), ..unaltered(write, "ada") }).unwrap();
+    assert!(!Connection::of(&world, "ada").may_produce(TOPIC));
+    assert_eq!(Connection::of(&world, "root").acls(anything()), Ok(Vec::new()));
 }
 
 #[test]
@@ -280,9 +304,24 @@ fn only_who_may_alter_the_cluster_changes_acls_and_each_attempt_is_audited() {
     ada.allow(&["eve create topic a"]);
     ada.delete_acls(exactly("eve create topic a")).unwrap();
     let lines = changes();
-    assert_eq!(lines.len(), 3, "{lines:?}");
-    for (line, operation) in lines.iter().zip(["CreateUser", "GrantAccess", "RevokeAccess"]) {
+    assert_eq!(lines.len(), 2, "{lines:?}");
+    for (line, operation) in lines.iter().zip(["CreateAcls", "DeleteAcls"]) {
         assert!(line.contains(&format!("user=\"ada\" operation={operation}")) && line.contains("done"), "{line}");
+        assert!(line.contains("allow eve create on topic:a"), "{line}");
+    }
+}
+
+#[test]
+fn each_denied_change_to_a_topic_is_audited() {
+    let world = secured(10);
+    let mut ada = Connection::of(&world, "ada");
+    changes();
+    assert_eq!(ada.abilities(TOPIC), [""; 0]);
+    let lines = changes();
+    assert_eq!(lines.len(), 4, "{lines:?}");
+    for (line, operation) in lines.iter().zip(["CreateTopic", "AddPartitions", "AlterTopic", "DeleteTopic"]) {
+        let start = format!("user=\"ada\" operation={operation} what=\"topic orders");
+        assert!(line.contains(&start) && line.contains("Denied"), "{line}");
     }
 }
 
@@ -298,7 +337,7 @@ fn authorized_operations_follow_the_acls() {
     };
     let allowed = ["ada write topic orders", "ada create topic orders", "ada idempotent-write cluster kafka-cluster"];
     Connection::of(&world, "root").allow(&allowed);
-    assert_eq!(operations("ada"), ["write create describe describe-configs", "idempotent-write"]);
+    assert_eq!(operations("ada"), ["write create describe", "idempotent-write"]);
     let all = [
         "read write create delete alter describe describe-configs alter-configs",
         "create alter describe cluster-action describe-configs alter-configs idempotent-write",
@@ -331,10 +370,40 @@ fn a_group_and_a_brokers_settings_take_their_own_acls() {
 }
 
 #[test]
-fn a_cluster_without_logins_has_security_disabled() {
+fn a_cluster_without_logins_allows_what_is_not_denied() {
     let world = cluster(8, &[1], |_| ());
-    let (mut anyone, disabled) = (Connection::open(&world, 1), Kafka::SecurityDisabled.code());
-    assert_eq!(anyone.acls(anything()), Err(disabled));
-    assert_eq!(anyone.create_acls(vec![acl("ada read topic orders")]), [disabled]);
-    assert_eq!(anyone.delete_acls(anything()), Err(disabled));
+    world.create_topic(TOPIC, 1);
+    let mut anyone = Connection::open(&world, 1);
+    anyone.allow(&["ada read topic orders", "!ada all topic *"]);
+    assert!(anyone.may_produce(TOPIC) && anyone.may_fetch(TOPIC));
+
+    anyone.allow(&["!ANONYMOUS write topic orders", "!* all cluster kafka-cluster"]);
+    assert!(!anyone.may_produce(TOPIC) && anyone.may_fetch(TOPIC));
+    assert_eq!(produce_natively(&world, world.wire(1, 0)), Err(ErrorCode::Denied));
+    assert_eq!(anyone.create_acls(vec![acl("bob read topic orders")]), [DENIED]);
+
+    world.stop(1);
+    world.start_all();
+    let mut anyone = Connection::open(&world, 1);
+    assert!(!anyone.may_produce(TOPIC));
+    assert_eq!(anyone.delete_acls(anything()).unwrap().len(), 4);
+    assert!(anyone.may_produce(TOPIC));
+}
+
+#[test]
+fn a_member_that_may_only_describe_a_topic_fails_when_it_fetches() {
+    let world = secured(11);
+    Connection::of(&world, "root").allow(&["ada read group g", "ada describe topic orders"]);
+    let (mut ada, group) = (Connection::of(&world, "ada"), GroupId(text("g")));
+    let join = ConsumerGroupHeartbeatRequest::default().with_group_id(group.clone()).with_member_id(text("m"));
+    let join = join.with_rebalance_timeout_ms(60_000).with_topic_partitions(Some(Vec::new()));
+    let joined = ada.call(join.with_subscribed_topic_names(Some(vec![topic(TOPIC)])), 1);
+    assert_eq!((joined.error_code, joined.assignment.map(|it| it.topic_partitions.len())), (0, Some(1)));
+
+    let orders = OffsetFetchRequestTopics::default().with_name(topic(TOPIC)).with_partition_indexes(vec![0]);
+    let asked = OffsetFetchRequestGroup::default().with_group_id(group).with_topics(Some(vec![orders]));
+    let asked = asked.with_member_id(Some(text("m"))).with_member_epoch(joined.member_epoch);
+    let offsets = ada.call(OffsetFetchRequest::default().with_groups(vec![asked]), 9).groups.remove(0);
+    assert_eq!((offsets.error_code, offsets.topics[0].partitions[0].error_code), (0, 0));
+    assert!(!ada.may_fetch(TOPIC));
 }
