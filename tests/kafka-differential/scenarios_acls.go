@@ -9,6 +9,7 @@ var aclScenarios = []scenario{
 	{name: "acls/unusual", play: createUnusualACLs, setup: secured},
 	{name: "acls/nothing-allowed", play: actWithoutACLs, setup: secured},
 	{name: "acls/some-allowed", play: actWithACLs, setup: secured},
+	{name: "acls/denied", play: actAgainstDenials, setup: secured},
 }
 
 type (
@@ -36,6 +37,10 @@ func prefixed(a acl) acl {
 func grant(user string, operation kmsg.ACLOperation, a acl) acl {
 	a.Principal, a.Host, a.Operation, a.PermissionType = "User:"+user, "*", operation, kmsg.ACLPermissionTypeAllow
 	return a
+}
+
+func deny(user string, operation kmsg.ACLOperation, a acl) acl {
+	return *with(new(grant(user, operation, a)), func(a *acl) { a.PermissionType = kmsg.ACLPermissionTypeDeny })
 }
 
 func anyACL() aclFilter {
@@ -74,6 +79,7 @@ func manageACLs(s *session) {
 	s.ask("creating", createACLs(
 		grant(ann, read, onTopic("orders")), grant(ann, write, onTopic("orders")), grant(ann, kmsg.ACLOperationDescribe, onTopic("*")),
 		grant(ann, kmsg.ACLOperationAll, prefixed(onTopic("ord"))), grant(ann, read, onGroup("Order Service")),
+		deny(ann, write, prefixed(onTopic("order"))),
 	))
 	s.ask("again, and twice", createACLs(grant(ann, read, onTopic("orders")), grant(ann, read, onTopic("orders"))))
 	s.ask("all", describeACLs(aclsOf(ann)))
@@ -204,4 +210,21 @@ func actWithACLs(s *session) {
 		return c.do(fetch(t.at(0))).(*kmsg.FetchResponse).Topics[0].Partitions[0].ErrorCode != 0
 	})
 	c.ask("fetching after the revocation", fetch(t.at(0)))
+}
+
+func actAgainstDenials(s *session) {
+	t, hidden, g := s.create("t", 1), s.create("hidden", 1), s.name("g")
+	ann, c := s.newUser("ann")
+	const all = kmsg.ACLOperationAll
+	s.ask("granting and denying", createACLs(
+		grant(ann, all, onTopic(t.name)), grant(ann, all, onTopic(hidden.name)), grant(ann, all, onGroup(g)),
+		grant(ann, all, onGroup(s.name("h"))), grant(ann, kmsg.ACLOperationCreate, onTopic(s.name("new"))),
+		deny(ann, kmsg.ACLOperationRead, onTopic(t.name)), deny("*", kmsg.ACLOperationDelete, prefixed(onTopic(t.name))),
+		deny(ann, kmsg.ACLOperationDescribeConfigs, onTopic(t.name)), deny("*", all, onTopic(hidden.name)),
+	))
+	s.ask("those of every user", describeACLs(aclsOf("*", func(f *aclFilter) { f.ResourceName = &hidden.name })))
+	actOn(c, t, g)
+	c.ask("producing to a hidden topic", produce(hidden.at(0).holding(records("a"))))
+	c.ask("subscribing to a topic that it may not read", s.consumerMember(s.name("h"), "m", t).join())
+	c.ask("creating a topic that it may not describe", createTopics(newTopic(s.missing("new").name, 1)))
 }

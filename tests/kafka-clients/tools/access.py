@@ -63,7 +63,15 @@ def acls(setup: Setup[Java], shell: Shell, name: str) -> None:
     round_trip(user, cluster, name)
     expect_refusal("deleting the topic", lambda: user.delete_topic(name), "authoriz")
 
-    shell.refuses(f"kafka-acls --add --deny-principal User:{name} --topic {name} --operation Read", "(?i)deny")
+    denied = f"--deny-principal User:* --topic {name} --operation Write"
+    shell.run(f"kafka-acls --add {denied}")
+    shell.shows(f"kafka-acls --list --topic {name}", r"principal=User:\*, host=\*, operation=WRITE, permissionType=DENY")
+    native = {"user": "*", "effect": "deny", "right": "produce", "scope": f"topic:{name}"}
+    expect("the denial in `corelog acl list`", native in json.loads(cluster.run("acl", "list", "--json")), True)
+    expect_refusal("producing against a denial", lambda: user.produce(name, one), "authoriz")
+    shell.run(f"kafka-acls --remove --force {denied}")
+
+    shell.refuses(f"kafka-acls --add {allowed} --allow-host 192.0.2.1 --operation Read", "client's host")
     shell.run(f"kafka-acls --remove --force {allowed} --operation Write")
     shell.shows(f"kafka-acls --list --topic {name}", entry("READ"), without=entry("WRITE"))
     expect_refusal("producing after the ACL is removed", lambda: user.produce(name, one), "authoriz")
