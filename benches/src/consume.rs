@@ -11,9 +11,10 @@ use tokio::task::JoinSet;
 use tokio::time::timeout_at;
 
 use crate::check::{Checker, Rules, Sent};
+use crate::corpus::Corpus;
 use crate::load::LONGEST_RUN;
 use crate::pacer::Pacer;
-use crate::payload::{self, Stamp};
+use crate::payload::Stamp;
 use crate::produce::Producers;
 use crate::progress::showing;
 use crate::source::{Source, Span};
@@ -107,7 +108,7 @@ impl Received {
 
 impl<'a> Consumers<'a> {
     pub async fn connect(target: &'a Target, load: &'a LoadOptions, topic: &'a Topic) -> Result<Self> {
-        payload::prepare();
+        Corpus::Random.prepare();
         let mut links = Vec::new();
         for _ in 0..load.consumers.min(topic.partitions) {
             links.push(target.connection().await?);

@@ -8,6 +8,7 @@ mod bare;
 mod check;
 mod compare;
 mod consume;
+mod corpus;
 mod disk;
 mod end_to_end;
 mod error;

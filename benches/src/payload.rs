@@ -1,38 +1,16 @@
 //! What the producers send. Every byte follows from a batch's stamp, so a reader can check it with no copy of it.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use bytes::{Buf, BufMut, Bytes};
 use corelog_protocol::limits::BATCH_BYTES;
 use corelog_protocol::partition_for_key;
 
+use crate::corpus::{Corpus, GOLDEN, mix};
+
 /// The header on the first record of each batch. Another layout or other noise needs another name.
 pub(crate) const STAMP_HEADER: &str = "bench1";
 pub(crate) const KEY_BYTES: usize = 8;
-
-/// A batch starts anywhere in this many bytes of the noise, and its values follow each other there.
-const SHIFT: usize = 8 << 20;
-const GOLDEN: u64 = 0x9e37_79b9_7f4a_7c15;
-
-/// The same in every run, so that one run can check the records of another.
-static NOISE: LazyLock<Vec<u8>> = LazyLock::new(|| {
-    let mut noise = Vec::with_capacity(SHIFT + BATCH_BYTES);
-    (0..(SHIFT + BATCH_BYTES) as u64 / 8).for_each(|word| noise.extend_from_slice(&mix(word).to_le_bytes()));
-    noise
-});
-
-/// Makes the noise now, so that no measurement pays for it.
-pub(crate) fn prepare() {
-    LazyLock::force(&NOISE);
-}
-
-/// A step of SplitMix64.
-fn mix(value: u64) -> u64 {
-    let value = value.wrapping_add(1).wrapping_mul(GOLDEN);
-    let value = (value ^ (value >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-    let value = (value ^ (value >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
-    value ^ (value >> 31)
-}
 
 /// Describes a batch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -76,8 +54,8 @@ impl Stamp {
 
     /// The values of all its records, one after the other.
     pub fn values(&self, partition: u32) -> &'static [u8] {
-        let shift = mix(mix(self.source ^ mix(partition.into())) ^ self.sequence) as usize % SHIFT;
-        &NOISE[shift..][..self.records as usize * self.record_size as usize]
+        let start = mix(mix(self.source ^ mix(partition.into())) ^ self.sequence);
+        Corpus::Random.slice(start, self.records as usize * self.record_size as usize)
     }
 }
 
@@ -136,18 +114,7 @@ pub(crate) fn destinations(partitions: u32, keys: Option<u32>) -> Arc<[Destinati
 
 #[cfg(test)]
 mod tests {
-    use corelog_protocol::Timestamp;
-    use corelog_protocol::batch::{BatchBuilder, Compression};
-
     use super::*;
-
-    #[test]
-    fn a_batch_does_not_compress() {
-        let stamp = Stamp { source: 1, sequence: 2, due_ns: 0, keys: 0, records: 250, record_size: 1000 };
-        let mut batch = BatchBuilder::with_capacity(0);
-        stamp.values(0).chunks(1000).for_each(|value| batch.push(Timestamp(0), None, Some(value), &[]));
-        assert!(batch.finish(Compression::Zstd).len() > 250_000);
-    }
 
     #[test]
     fn keys_go_where_the_partitioner_sends_them() {

@@ -12,6 +12,7 @@ use tokio::task::JoinSet;
 
 use crate::check::{Sent, UNVERIFIED};
 use crate::consume::Consumers;
+use crate::corpus::Corpus;
 use crate::pacer::Pacer;
 use crate::payload::{self, Batch, Destination, Stamp};
 use crate::progress::{note, showing};
@@ -59,7 +60,7 @@ pub(crate) struct Produced<'a> {
 
 impl<'a> Producers<'a> {
     pub async fn connect(target: &'a Target, load: &'a LoadOptions, topic: &'a Topic) -> Result<Self> {
-        payload::prepare();
+        Corpus::Random.prepare();
         let destinations = payload::destinations(topic.partitions, load.keys);
         let most = destinations.len() * PRODUCER_WINDOW;
         if load.in_flight as usize > most {

@@ -27,7 +27,7 @@ pub(super) struct Harness {
     pub nodes: u32,
     /// Measured just before.
     pub disk: DiskLimit,
-    program: PathBuf,
+    pub program: PathBuf,
     figures: RefCell<Vec<Figure>>,
     runs: RefCell<Vec<Run>>,
 }

@@ -64,6 +64,7 @@ fn names() -> PossibleValuesParser {
     let families = [
         ("speed", "Throughput, latency and failover"),
         ("scale", "Many partitions, much data, retention"),
+        ("interfaces", "The client's calls, the codecs and the commands"),
         ("security", "TLS and failed logins"),
         (KAFKA, "The Kafka port, in a build with the feature kafka-bench"),
     ];

@@ -189,3 +189,15 @@ fn an_interrupted_suite_leaves_no_node_and_no_file() {
 
     assert_nothing_is_left(&folder);
 }
+
+#[test]
+fn the_suite_times_and_checks_the_clients_calls_and_the_commands() {
+    let folder = TempDir::new().unwrap();
+
+    let report = suite("--only interfaces --duration 100ms", &folder).wait().json();
+
+    assert_eq!(column(&report["workloads"], "name"), json!(["keyed-records", "large-records", "codecs", "commands"]));
+    let figures = report["workloads"].as_array().unwrap().iter().flat_map(|it| it["figures"].as_array().unwrap());
+    assert_eq!(figures.filter(|figure| figure["value"].as_f64() > Some(0.0)).count(), 8 + 4 + 30 + 24, "{report}");
+    assert_nothing_is_left(&folder);
+}

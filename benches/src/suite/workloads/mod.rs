@@ -2,6 +2,7 @@
 
 mod faults;
 mod history;
+mod interfaces;
 mod kafka;
 mod partitions;
 mod reclaiming;
@@ -15,7 +16,7 @@ use crate::Result;
 
 pub(super) struct Workload {
     pub name: &'static str,
-    /// `speed`, `scale`, `security` or `kafka`.
+    /// `speed`, `scale`, `interfaces`, `security` or `kafka`.
     pub family: &'static str,
     pub about: &'static str,
     pub nodes: &'static [u32],
@@ -62,6 +63,10 @@ workloads! {
     scale "beside-reader" [1], 3 GB + 0 runs, history::beside_reader, "a producer's p99 beside a cold reader";
     scale "beside-reclaim" [1], 6 GB + 0 runs, reclaiming::beside_reclaiming, "a producer's p99 while space is reclaimed";
     scale "overload" [1], 0 GB + 2 runs, faults::overload, "producers offer five times what the disk takes";
+    interfaces "keyed-records" [1], 1 GB + 0 runs, interfaces::keyed_records, "send and a group's recv of 100 B, on 10,000 partitions against 8";
+    interfaces "large-records" [1], 1 GB + 0 runs, interfaces::large_records, "send and a group's recv of 30 kB and of 3 MB";
+    interfaces "codecs" [1], 1 GB + 0 runs, interfaces::codecs, "send and a group's recv of JSON, with each codec";
+    interfaces "commands" [1], 1 GB + 0 runs, interfaces::commands, "corelog produce and consume, with lines, JSON and each codec";
     security "tls" [1, 3], 2 GB + 1 runs, security::tls, "throughput, CPU and latency with TLS and without";
     security "login-flood" [1], 1 GB + 0 runs, security::login_flood, "a producer's p99 beside 200 connections that fail to log in";
     kafka "kafka-batches" [1], 1 GB + 1 runs, kafka::large_batches, "as kafka-port, but through librdkafka";

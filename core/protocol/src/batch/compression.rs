@@ -31,9 +31,16 @@ pub enum Compression {
 }
 
 impl Compression {
+    /// Every codec.
+    pub const ALL: [Self; 5] = [Self::None, Self::Gzip, Self::Snappy, Self::Lz4, Self::Zstd];
+
+    /// Its name in Kafka's settings and on the command line.
+    pub fn name(self) -> &'static str {
+        ["none", "gzip", "snappy", "lz4", "zstd"][self as usize]
+    }
+
     pub(super) fn from_code(code: u16) -> Result<Self, BatchError> {
-        let known = [Self::None, Self::Gzip, Self::Snappy, Self::Lz4, Self::Zstd];
-        known.into_iter().find(|codec| *codec as u16 == code).ok_or(BatchError::Unsupported("an unknown codec"))
+        Self::ALL.into_iter().find(|codec| *codec as u16 == code).ok_or(BatchError::Unsupported("an unknown codec"))
     }
 
     pub(super) fn compress(self, records: &[u8], out: &mut BytesMut) -> io::Result<()> {
