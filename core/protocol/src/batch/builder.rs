@@ -3,7 +3,7 @@
 use bytes::{BufMut, BytesMut};
 
 use super::header::write_header;
-use super::{BATCH_HEADER_BYTES, Compression, RecordHeader, varint};
+use super::{BATCH_HEADER_BYTES, Compression, Compressor, RecordHeader, varint};
 use crate::Timestamp;
 
 /// A record has none. The byte that says so is also the varint 0.
@@ -21,7 +21,12 @@ pub struct BatchBuilder {
 impl BatchBuilder {
     /// An empty batch that takes `capacity` bytes before it has to grow.
     pub fn with_capacity(capacity: usize) -> Self {
-        let mut buffer = BytesMut::with_capacity(capacity.max(BATCH_HEADER_BYTES));
+        Self::new_in(BytesMut::with_capacity(capacity.max(BATCH_HEADER_BYTES)))
+    }
+
+    /// An empty batch in this empty buffer.
+    pub fn new_in(mut buffer: BytesMut) -> Self {
+        assert!(buffer.is_empty(), "a batch starts its buffer");
         buffer.put_bytes(0, BATCH_HEADER_BYTES);
         Self { buffer, records: 0, base_timestamp: Timestamp(0), max_timestamp: Timestamp(i64::MIN) }
     }
@@ -34,6 +39,17 @@ impl BatchBuilder {
     /// Its bytes so far, with the header and before compression.
     pub fn size(&self) -> usize {
         self.buffer.len()
+    }
+
+    /// Makes room for `bytes` more. If it has to move, `allocate` gives an empty buffer of at least the capacity that it
+    /// is asked for.
+    #[inline]
+    pub fn reserve_in(&mut self, bytes: usize, allocate: impl FnOnce(usize) -> BytesMut) {
+        let needed = self.buffer.len() + bytes;
+        if needed > self.buffer.capacity() {
+            let full = std::mem::replace(&mut self.buffer, allocate(needed.next_power_of_two()));
+            self.buffer.extend_from_slice(&full);
+        }
     }
 
     /// The most that such a record adds to any batch.
@@ -74,22 +90,24 @@ impl BatchBuilder {
 
     /// The batch, ready for [`seal`](super::seal). It stays uncompressed if compressing would not make it smaller.
     pub fn finish(self, wanted: Compression) -> BytesMut {
+        self.finish_with(&mut Compressor::new(wanted), BytesMut::with_capacity)
+    }
+
+    /// The same with a compressor that is kept. `allocate` is as in [`Self::reserve_in`].
+    pub fn finish_with(self, compressor: &mut Compressor, allocate: impl FnOnce(usize) -> BytesMut) -> BytesMut {
         assert!(self.records > 0, "a batch needs a record");
-        let (mut batch, compression) = match self.compressed(wanted) {
-            Some(batch) => (batch, wanted),
+        let compressed = compressor.compress(&self.buffer[BATCH_HEADER_BYTES..], |records| {
+            let mut batch = allocate(BATCH_HEADER_BYTES + records.len());
+            batch.put_bytes(0, BATCH_HEADER_BYTES);
+            batch.extend_from_slice(records);
+            batch
+        });
+        let (mut batch, compression) = match compressed {
+            Some(batch) => (batch, compressor.codec()),
             None => (self.buffer, Compression::None),
         };
         write_header(&mut batch, self.records, compression, [self.base_timestamp, self.max_timestamp]);
         batch
-    }
-
-    fn compressed(&self, compression: Compression) -> Option<BytesMut> {
-        if compression == Compression::None {
-            return None;
-        }
-        let mut batch = BytesMut::zeroed(BATCH_HEADER_BYTES);
-        compression.compress(&self.buffer[BATCH_HEADER_BYTES..], &mut batch).ok()?;
-        (batch.len() < self.buffer.len()).then_some(batch)
     }
 }
 

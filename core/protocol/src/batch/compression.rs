@@ -1,12 +1,17 @@
 //! The codecs of a batch's records.
 
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, ErrorKind, Read};
+use std::mem;
 
-use bytes::{BufMut, BytesMut};
+use bytes::{Bytes, BytesMut};
 
 use super::{BatchError, snappy};
 use crate::limits;
 
+/// The first guess at how far records expand.
+const EXPECTED_RATIO: usize = 4;
+/// A buffer is zeroed this much at a time, so that it is still in the processor's cache when the decoder fills it.
+const READ_BYTES: usize = 128 << 10;
 /// A zstd frame states its own window, and the decoder allocates it. 2^26 covers the largest batch.
 const ZSTD_WINDOW_LOG: u32 = 26;
 const ZSTD_SMALLEST_WINDOW_LOG: u32 = 10;
@@ -43,34 +48,26 @@ impl Compression {
         Self::ALL.into_iter().find(|codec| *codec as u16 == code).ok_or(BatchError::Unsupported("an unknown codec"))
     }
 
-    pub(super) fn compress(self, records: &[u8], out: &mut BytesMut) -> io::Result<()> {
-        let mut out = out.writer();
-        match self {
-            Self::None => out.write_all(records),
-            Self::Gzip => {
-                let mut encoder = flate2::write::GzEncoder::new(out, flate2::Compression::default());
-                encoder.write_all(records)?;
-                encoder.try_finish()
-            }
-            Self::Snappy => snappy::write(records, out),
-            Self::Lz4 => {
-                let mut encoder = lz4_flex::frame::FrameEncoder::new(out);
-                encoder.write_all(records)?;
-                encoder.finish()?;
-                Ok(())
-            }
-            Self::Zstd => out.write_all(&zstd::bulk::compress(records, zstd::DEFAULT_COMPRESSION_LEVEL)?),
-        }
-    }
-
-    /// `None` if the records are not compressed.
-    pub(super) fn decompress(self, body: &[u8]) -> Result<Option<Vec<u8>>, BatchError> {
+    /// The records, in a buffer from `allocate` if they were compressed.
+    pub(super) fn decompress(self, body: Bytes, allocate: impl Fn(usize) -> BytesMut) -> Result<Bytes, BatchError> {
         if self == Self::None {
-            return Ok(None);
+            return Ok(body);
         }
-        self.stream(body, limits::DECOMPRESSED_BYTES, |decoder| {
-            let mut records = Vec::new();
-            decoder.read_to_end(&mut records).map(|_| Some(records))
+        self.stream(&body, limits::DECOMPRESSED_BYTES, |decoder| {
+            let (mut records, mut filled) = (allocate(body.len() * EXPECTED_RATIO), 0);
+            loop {
+                if filled == records.capacity() {
+                    let full = mem::replace(&mut records, allocate(2 * filled.max(1)));
+                    records.extend_from_slice(&full);
+                }
+                if filled == records.len() {
+                    records.resize(records.capacity().min(filled + READ_BYTES), 0);
+                }
+                match decoder.read(&mut records[filled..])? {
+                    0 => return Ok(records.split_to(filled).freeze()),
+                    read => filled += read,
+                }
+            }
         })
     }
 

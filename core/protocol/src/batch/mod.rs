@@ -2,6 +2,7 @@
 
 mod builder;
 mod compression;
+mod compressor;
 mod header;
 mod records;
 mod rules;
@@ -11,6 +12,7 @@ mod varint;
 
 pub use builder::BatchBuilder;
 pub use compression::Compression;
+pub use compressor::Compressor;
 pub use header::{
     BATCH_HEADER_BYTES, BatchHeader, ProducerStamp, empty_through, mark_oldest, restate_latest, seal, sequence_after,
     stamp,

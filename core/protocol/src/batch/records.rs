@@ -1,6 +1,6 @@
 //! Decoding the records of a batch.
 
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 
 use super::{BATCH_HEADER_BYTES, BatchError, BatchHeader, varint};
 use crate::{Offset, Timestamp};
@@ -43,9 +43,13 @@ pub struct Records {
 impl Records {
     /// Checks the batch's checksum, and decompresses it.
     pub fn new(batch: Bytes) -> Result<Self, BatchError> {
+        Self::new_in(batch, BytesMut::with_capacity)
+    }
+
+    /// The same, where `allocate` gives an empty buffer of at least the capacity that it is asked for.
+    pub fn new_in(batch: Bytes, allocate: impl Fn(usize) -> BytesMut) -> Result<Self, BatchError> {
         let header = BatchHeader::verify(&batch)?;
-        let body = batch.slice(BATCH_HEADER_BYTES..);
-        let body = header.compression.decompress(&body)?.map_or(body, Bytes::from);
+        let body = header.compression.decompress(batch.slice(BATCH_HEADER_BYTES..), allocate)?;
         Ok(Self { header, body, read: 0, position: 0 })
     }
 

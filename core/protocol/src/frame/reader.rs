@@ -32,6 +32,11 @@ impl FrameReader {
         Self { buffer: BytesMut::new(), limit, chunk: MIN_CHUNK, allowance: MAX_PREALLOCATION, awaited: 0 }
     }
 
+    /// A reader that allocates a whole frame once it has the header, for a host with few senders, which it has chosen.
+    pub fn trusting(limit: usize) -> Self {
+        Self { allowance: limit, ..Self::new(limit) }
+    }
+
     /// Changes the limit, as after a handshake.
     pub fn set_limit(&mut self, limit: usize) {
         self.limit = limit;
@@ -54,13 +59,18 @@ impl FrameReader {
 
     /// The buffer to append received bytes to, and how many to ask for. Call it once `next_frame` yields `None`.
     pub fn space(&mut self) -> (&mut BytesMut, usize) {
+        self.space_in(BytesMut::with_capacity)
+    }
+
+    /// The same, where `allocate` gives a large frame an empty buffer of at least the capacity that it is asked for.
+    pub fn space_in(&mut self, allocate: impl FnOnce(usize) -> BytesMut) -> (&mut BytesMut, usize) {
         let held = self.buffer.len();
         if self.awaited >= LARGE_FRAME {
             // Reading the next header too lets a run of large frames land in their own buffers without a copy.
             let whole = self.awaited + HEADER_BYTES;
             let wanted = whole.min(self.allowance.max(held.saturating_mul(4)));
             if self.buffer.capacity() < wanted && self.buffer.capacity() < self.allowance.max(held + 1) {
-                let mut own = BytesMut::with_capacity(wanted);
+                let mut own = allocate(wanted);
                 own.extend_from_slice(&self.buffer);
                 self.buffer = own;
             }
