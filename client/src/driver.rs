@@ -114,10 +114,10 @@ async fn exchange(
 }
 
 async fn receive(engine: &Engine, id: ConnectionId, mut socket: impl AsyncRead + Unpin) -> io::Result<()> {
-    let mut frames = FrameReader::new(limits::FRAME_BYTES);
+    let (mut frames, buffers) = (FrameReader::trusting(limits::FRAME_BYTES), engine.buffers());
     let mut is_first = true;
     loop {
-        let (buffer, room) = frames.space();
+        let (buffer, room) = frames.space_in(|capacity| buffers.take(capacity));
         if socket.read_buf(&mut (&mut *buffer).limit(room)).await? == 0 {
             return Err(io::ErrorKind::UnexpectedEof.into());
         }

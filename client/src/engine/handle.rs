@@ -13,7 +13,7 @@ use tokio::sync::oneshot;
 
 use super::connection::{Endpoint, Pending, TrafficClass};
 use super::transport::unreachable;
-use super::{Action, ConnectionId, Engine, Route, Routes, lock};
+use super::{Action, BufferPool, ConnectionId, Engine, Route, Routes, lock};
 use crate::calls::Writes;
 use crate::position::to_timestamp;
 use crate::{ClientOptions, Error, Result};
@@ -22,6 +22,7 @@ use crate::{ClientOptions, Error, Result};
 pub(crate) struct Handle {
     engine: Engine,
     random: Mutex<fastrand::Rng>,
+    pub buffers: BufferPool,
     pub timeout: Duration,
     pub password_iterations: u32,
     pub rack: Option<String>,
@@ -33,7 +34,8 @@ impl Handle {
         let mut random = fastrand::Rng::with_seed(seed);
         let writes = Writes::new(ClientId(random.u128(..)));
         let ClientOptions { timeout, password_iterations, rack, .. } = options;
-        Self { engine, random: Mutex::new(random), timeout, password_iterations, rack, writes }
+        let buffers = engine.buffers();
+        Self { engine, random: Mutex::new(random), buffers, timeout, password_iterations, rack, writes }
     }
 
     pub fn now(&self) -> Duration {

@@ -105,7 +105,7 @@ impl Transport {
         let waits = |connection: &Connection| {
             !connection.ready || connection.pinged.is_some() || !connection.pending.is_empty()
         };
-        if self.connections.values().any(waits) {
+        if self.buffers.trim(now) || self.connections.values().any(waits) {
             self.keep_sweeping(now);
         }
     }

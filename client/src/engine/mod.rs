@@ -5,6 +5,7 @@
 //! for the nonces of logins, which decide nothing. It and all the handles use plain wakers, so any executor can run
 //! them, and a deterministic one gets the same run each time.
 
+mod buffer_pool;
 mod connection;
 mod handle;
 mod handshake;
@@ -15,6 +16,7 @@ pub(crate) mod script;
 #[cfg(test)]
 mod tests;
 mod transport;
+mod wake_flag;
 
 use std::pin::Pin;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -25,11 +27,13 @@ use bytes::Bytes;
 use corelog_protocol::Reply;
 use corelog_protocol::frame::Frame;
 
+pub(crate) use buffer_pool::BufferPool;
 pub(crate) use connection::TrafficClass;
 pub(crate) use handle::{Attempt, Handle, Timer};
 pub(crate) use routes::Route;
 use routes::Routes;
 use transport::Transport;
+pub(crate) use wake_flag::WakeFlag;
 
 use crate::{Client, ClientOptions, Credentials, Error, Result};
 
@@ -138,6 +142,10 @@ impl Engine {
         // Tasks that were never started take the lock as they are dropped.
         let unstarted = self.lock().stop();
         drop(unstarted);
+    }
+
+    pub(crate) fn buffers(&self) -> BufferPool {
+        self.lock().buffers.clone()
     }
 
     fn lock(&self) -> MutexGuard<'_, Transport> {

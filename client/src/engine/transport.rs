@@ -13,7 +13,7 @@ use corelog_protocol::{ClusterId, Reply, Request, Revision};
 use super::connection::{Connection, Endpoint, Pending, TrafficClass};
 use super::liveness::Health;
 use super::routes::Routes;
-use super::{Action, ConnectionId, Engine, Waiter};
+use super::{Action, BufferPool, ConnectionId, Engine, Waiter};
 use crate::{Credentials, Error, ErrorKind, Result};
 
 /// The least time between two lookups of the nodes' addresses.
@@ -27,8 +27,9 @@ pub(super) struct Transport {
     pub connections: BTreeMap<ConnectionId, Connection>,
     pub endpoints: BTreeMap<Endpoint, ConnectionId>,
     pub health: BTreeMap<Arc<str>, Health>,
+    pub buffers: BufferPool,
     pub timers: BTreeMap<(Duration, u64), Waker>,
-    /// When deadlines and silent connections are next looked at.
+    /// When deadlines, silent connections and unused buffers are next looked at.
     pub sweep_at: Option<Duration>,
     /// Whether the last sweep was put off. That happens only once in a row, so deadlines still pass.
     pub sweep_deferred: bool,

@@ -25,8 +25,9 @@ pub struct Batch<'a> {
 impl Producer {
     /// An empty batch that takes `capacity` bytes before it has to grow. Its records get the time of this call.
     pub fn batch(&self, capacity: usize) -> Batch<'_> {
-        let builder = BatchBuilder::with_capacity(capacity.min(limits::DECOMPRESSED_BYTES));
-        Batch { producer: self, builder, now: self.owner.0.client.engine.wall() }
+        let engine = &self.owner.0.client.engine;
+        let builder = BatchBuilder::new_in(engine.buffers.take(capacity.min(limits::DECOMPRESSED_BYTES)));
+        Batch { producer: self, builder, now: engine.wall() }
     }
 }
 
@@ -56,7 +57,7 @@ impl Batch<'_> {
             return Err(Error::coded(ErrorCode::InvalidArgument, "the batch has no records; send at least one"));
         }
         check_size(builder.size())?;
-        let batch = builder.finish(shared.options.compression);
+        let batch = shared.compressors.finish(builder);
         if batch.len() > limits::BATCH_BYTES {
             return Err(too_large("batch", batch.len(), "8 MiB", REMEDY));
         }

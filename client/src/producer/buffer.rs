@@ -1,6 +1,6 @@
 //! The records that a producer has accepted, collected into batches by partition.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,6 +10,7 @@ use corelog_protocol::batch::{BATCH_HEADER_BYTES, BatchBuilder};
 use corelog_protocol::{ErrorCode, Timestamp, partition_for_key};
 
 use super::delivery::Outcome;
+use super::ready_queues::ReadyQueues;
 use super::{Ack, Delivery, ProducerOptions, Record};
 use crate::calls::Layout;
 use crate::engine::{Handle, Waiter};
@@ -34,31 +35,45 @@ pub(super) struct PendingBatch {
 }
 
 pub(super) enum Contents {
-    /// With the times at which its first and its newest record were sent.
-    Open { batch: BatchBuilder, first: Timestamp, newest: Timestamp },
-    /// Encoded by its sender, and closed to further records.
+    /// Still to be compressed.
+    Records(BatchBuilder),
+    /// Encoded by its sender.
     Finished(BytesMut),
 }
 
+/// A batch that takes no more records.
 pub(super) struct Unsent {
     pub pending: PendingBatch,
     pub contents: Contents,
-    outcome: Arc<Outcome>,
 }
 
+/// A batch that takes records. With many partitions each record finds it out of the processor's cache, so it is all
+/// that a record touches, and fills one pair of cache lines.
+#[repr(align(128))]
+struct OpenBatch {
+    builder: BatchBuilder,
+    /// When its first and its newest record were sent.
+    first: Timestamp,
+    newest: Timestamp,
+    outcome: Arc<Outcome>,
+    number: u64,
+    /// That of its first record.
+    deadline: Duration,
+}
+
+/// The batches of a partition that are older than its open one.
 #[derive(Default)]
 struct Queue {
     batches: VecDeque<Unsent>,
-    /// The size of its last batch. Allocating that much at once spares the next one from being copied as it grows.
+    /// The size of the last that was open. Allocating that much at once spares the next from being copied as it grows.
     last_size: usize,
 }
 
 pub(super) struct Buffer {
     pub layout: Arc<Layout>,
-    /// The partitions that have unsent batches.
-    pub waiting: BTreeSet<u32>,
-    /// The queues that have got a batch since the task last looked.
+    /// The partitions that have got a batch since the task last looked.
     pub fresh: Vec<u32>,
+    pub ready: ReadyQueues,
     /// Why no more records are accepted.
     pub closed: Option<Error>,
     /// Whether every handle is gone.
@@ -68,6 +83,8 @@ pub(super) struct Buffer {
     pub sender: Waiter,
     pub last_number: u64,
     unanswered: BTreeMap<u64, Arc<Outcome>>,
+    /// Both by partition.
+    open: Vec<Option<OpenBatch>>,
     queues: Vec<Queue>,
     options: ProducerOptions,
     /// How long a batch takes records, in milliseconds.
@@ -82,10 +99,11 @@ pub(super) struct Buffer {
 impl Buffer {
     pub fn new(layout: Arc<Layout>, options: ProducerOptions, engine: &Handle) -> Self {
         Self {
+            open: layout.partitions.iter().map(|_| None).collect(),
             queues: layout.partitions.iter().map(|_| Queue::default()).collect(),
             layout,
-            waiting: BTreeSet::new(),
             fresh: Vec::new(),
+            ready: ReadyQueues::default(),
             closed: None,
             abandoned: false,
             failure: None,
@@ -122,47 +140,46 @@ impl Buffer {
             (None, None) => self.spread(size),
         };
         self.check(partition)?;
-        let queue = &mut self.queues[partition as usize];
         // The record has read the wall clock anyway. If that leaps, all that happens is that a new batch begins.
-        if let Some(Unsent { pending, contents: Contents::Open { batch, first, newest }, outcome }) =
-            queue.batches.back_mut()
-            && batch.size() + size <= self.options.batch_bytes
-            && now.0.abs_diff(first.0) <= self.open_ms
-        {
-            let position = pending.records;
-            *newest = now.max(*newest);
-            pending.records += 1;
-            self.records += 1;
-            record.append_to(batch, now);
-            self.bytes += batch.size() - mem::replace(&mut pending.bytes, batch.size());
-            queue.last_size = batch.size();
-            return Ok(Delivery::new(outcome.clone(), position));
+        let fits = |open: &OpenBatch| {
+            open.builder.size() + size <= self.options.batch_bytes && now.0.abs_diff(open.first.0) <= self.open_ms
+        };
+        if !self.open[partition as usize].as_ref().is_some_and(fits) {
+            self.open_batch(partition, size, now, engine);
         }
-        let expected = (queue.last_size + queue.last_size / 4).min(self.options.batch_bytes);
-        let mut batch = BatchBuilder::with_capacity(expected.max(BATCH_HEADER_BYTES + size));
-        record.append_to(&mut batch, now);
-        queue.last_size = batch.size();
-        Ok(self.enqueue(partition, batch.size(), 1, Contents::Open { batch, first: now, newest: now }, engine))
+        let OpenBatch { builder, newest, outcome, .. } = self.open[partition as usize].as_mut().expect("it is open");
+        let (delivery, before) = (Delivery::new(outcome.clone(), builder.records()), builder.size());
+        builder.reserve_in(size, |capacity| engine.buffers.take(capacity));
+        record.append_to(builder, now);
+        *newest = now.max(*newest);
+        self.bytes += builder.size() - before;
+        self.records += 1;
+        Ok(delivery)
     }
 
     pub fn push_batch(&mut self, to: Option<u32>, batch: BytesMut, records: u32, engine: &Handle) -> Result<Delivery> {
         let partition = to.unwrap_or_else(|| self.next_turn());
         self.check(partition)?;
-        Ok(self.enqueue(partition, batch.len(), records, Contents::Finished(batch), engine))
+        self.close_batch(partition);
+        let (number, outcome) = self.begin(partition);
+        let pending = PendingBatch { number, deadline: engine.deadline(), bytes: batch.len(), records };
+        self.bytes += pending.bytes;
+        self.records += u64::from(records);
+        self.queues[partition as usize].batches.push_back(Unsent { pending, contents: Contents::Finished(batch) });
+        self.sender.wake();
+        Ok(Delivery::new(outcome, 0))
     }
 
     /// A partition's oldest unsent batch. One that could still grow is given only if `even_open`.
     pub fn take(&mut self, partition: u32, even_open: bool) -> Option<Unsent> {
-        let batches = &mut self.queues[partition as usize].batches;
-        let growing = batches.len() == 1 && matches!(batches[0].contents, Contents::Open { .. });
-        let mut batch = batches.pop_front_if(|_| even_open || !growing);
-        if let Some(Unsent { pending, contents: Contents::Open { first, newest, .. }, .. }) = &mut batch {
-            pending.deadline += Duration::from_millis(newest.0.abs_diff(first.0));
-        }
-        if batches.is_empty() {
-            self.waiting.remove(&partition);
-        }
-        batch
+        let closed = self.queues[partition as usize].batches.pop_front();
+        closed.or_else(|| even_open.then(|| self.take_open(partition)).flatten())
+    }
+
+    /// False also for a partition that is gone.
+    pub fn has_unsent(&self, partition: u32) -> bool {
+        let queue = self.queues.get(partition as usize);
+        queue.is_some_and(|queue| !queue.batches.is_empty() || self.open[partition as usize].is_some())
     }
 
     pub fn settle(&mut self, pending: PendingBatch, result: Result<Ack>) {
@@ -190,13 +207,13 @@ impl Buffer {
                 self.fail_unsent(partition, &Error::coded(ErrorCode::PartitionNotFound, message));
             }
         }
-        self.fresh.retain(|partition| self.waiting.contains(partition));
+        self.open.resize_with(self.layout.partitions.len(), || None);
         self.queues.resize_with(self.layout.partitions.len(), Queue::default);
     }
 
     /// Fails what is unsent, and all that is sent from now on.
     pub fn close(&mut self, error: Error) {
-        while let Some(&partition) = self.waiting.first() {
+        for partition in 0..self.partitions() {
             self.fail_unsent(partition, &error);
         }
         self.closed.get_or_insert(error);
@@ -234,18 +251,39 @@ impl Buffer {
         }
     }
 
-    fn enqueue(&mut self, partition: u32, bytes: usize, records: u32, contents: Contents, engine: &Handle) -> Delivery {
-        self.last_number += 1;
-        self.bytes += bytes;
-        self.records += u64::from(records);
-        let pending = PendingBatch { number: self.last_number, deadline: engine.deadline(), bytes, records };
+    /// Begins an open batch, with room for a record of `size`.
+    fn open_batch(&mut self, partition: u32, size: usize, now: Timestamp, engine: &Handle) {
+        // The answer that a batch must wait for will wake the task anyway.
+        if self.close_batch(partition) || !self.ready.must_wait(partition) {
+            self.sender.wake();
+        }
+        let expected = self.queues[partition as usize].last_size.min(self.options.batch_bytes);
+        let builder = BatchBuilder::new_in(engine.buffers.take(expected.max(BATCH_HEADER_BYTES + size)));
+        self.bytes += builder.size();
+        let ((number, outcome), deadline) = (self.begin(partition), engine.deadline());
+        self.open[partition as usize] = Some(OpenBatch { builder, first: now, newest: now, outcome, number, deadline });
+    }
+
+    /// Queues the partition's open batch, and tells whether there was one.
+    fn close_batch(&mut self, partition: u32) -> bool {
+        self.take_open(partition).map(|batch| self.queues[partition as usize].batches.push_back(batch)).is_some()
+    }
+
+    fn take_open(&mut self, partition: u32) -> Option<Unsent> {
+        let OpenBatch { builder, first, newest, number, deadline, .. } = self.open[partition as usize].take()?;
+        self.queues[partition as usize].last_size = builder.size();
+        let deadline = deadline + Duration::from_millis(newest.0.abs_diff(first.0));
+        let pending = PendingBatch { number, deadline, bytes: builder.size(), records: builder.records() };
+        Some(Unsent { pending, contents: Contents::Records(builder) })
+    }
+
+    /// The number and the outcome of a new batch.
+    fn begin(&mut self, partition: u32) -> (u64, Arc<Outcome>) {
         let outcome = Arc::new(Outcome::default());
-        self.unanswered.insert(pending.number, outcome.clone());
-        self.queues[partition as usize].batches.push_back(Unsent { pending, contents, outcome: outcome.clone() });
-        self.waiting.insert(partition);
+        self.last_number += 1;
+        self.unanswered.insert(self.last_number, outcome.clone());
         self.fresh.push(partition);
-        self.sender.wake();
-        Delivery::new(outcome, 0)
+        (self.last_number, outcome)
     }
 
     fn spread(&mut self, size: usize) -> u32 {

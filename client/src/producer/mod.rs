@@ -3,7 +3,9 @@
 mod batch;
 mod buffer;
 mod delivery;
+mod encoder;
 mod options;
+mod ready_queues;
 mod record;
 mod sender;
 #[cfg(test)]
@@ -21,6 +23,7 @@ use tokio::sync::Notify;
 pub use batch::Batch;
 use buffer::Buffer;
 pub use delivery::{Ack, Delivery};
+use encoder::Compressors;
 pub use options::ProducerOptions;
 pub use record::Record;
 use sender::Sender;
@@ -33,6 +36,7 @@ use crate::{Client, Error, Result};
 struct Shared {
     client: Client,
     options: ProducerOptions,
+    compressors: Arc<Compressors>,
     buffer: Mutex<Buffer>,
     /// Told when batches get their outcome, which also makes room.
     answered: Notify,
@@ -68,7 +72,8 @@ impl Client {
         let id = self.call(AllocateProducer {}).await.map_err(denied)?.id;
         let watch = TopicWatch::new(self, layout.clone());
         let buffer = Mutex::new(Buffer::new(layout, options.clone(), &self.engine));
-        let shared = Arc::new(Shared { client: self.clone(), options, buffer, answered: Notify::new() });
+        let compressors = Arc::new(Compressors::new(options.compression, self.engine.buffers.clone()));
+        let shared = Arc::new(Shared { client: self.clone(), options, compressors, buffer, answered: Notify::new() });
         self.engine.spawn(Sender::new(shared.clone(), id, watch).run());
         Ok(Producer { owner: Arc::new(CloseOnDrop(shared)) })
     }

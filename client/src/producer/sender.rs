@@ -1,6 +1,6 @@
 //! A producer's task: takes batches from the buffer, seals them, and sends those of one shard together.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::future::poll_fn;
 use std::mem;
 use std::sync::Arc;
@@ -9,17 +9,20 @@ use std::time::Duration;
 
 use corelog_protocol::messages::{Part, Produce};
 use corelog_protocol::{ConsensusGroupId, ErrorCode, ProducerId, limits};
+use rustc_hash::FxHashMap;
 
 use super::Shared;
-use super::buffer::{Contents, Unsent};
+use super::buffer::Buffer;
+use super::encoder::Encoder;
 use super::options::REQUEST_BYTES;
 use super::window::{Settled, Window};
 use crate::Error;
 use crate::calls::TopicWatch;
 use crate::engine::{Attempt, Route, Timer, TrafficClass, lock};
 
-/// While a shard has this many requests, batches for it that can still grow are left to grow.
-const REQUESTS_PER_SHARD: usize = 5;
+/// The most partitions that leave a ready queue at once. A batch costs client and node as much as dozens of small
+/// records, so the others had better go on growing.
+const TURN_PARTITIONS: usize = 128;
 
 struct InFlight {
     route: Route,
@@ -40,13 +43,14 @@ pub(super) struct Sender {
     shared: Arc<Shared>,
     id: ProducerId,
     watch: Option<TopicWatch>,
-    windows: BTreeMap<ConsensusGroupId, Window>,
+    encoder: Encoder,
+    windows: FxHashMap<ConsensusGroupId, Window>,
     /// The windows that may have something to send.
-    stirred: BTreeSet<ConsensusGroupId>,
+    stirred: Vec<ConsensusGroupId>,
     flights: Vec<InFlight>,
     settled: Settled,
-    /// Whether a request or a batch has ended, which may let any waiting partition send.
-    freed: bool,
+    /// The partitions whose windows have got room for a batch that waits.
+    unblocked: Vec<u32>,
     timer: Timer,
 }
 
@@ -54,14 +58,15 @@ impl Sender {
     pub fn new(shared: Arc<Shared>, id: ProducerId, watch: TopicWatch) -> Self {
         Self {
             timer: shared.client.engine.timer(),
+            encoder: Encoder::new(shared.compressors.clone()),
             shared,
             id,
             watch: Some(watch),
-            windows: BTreeMap::new(),
-            stirred: BTreeSet::new(),
+            windows: FxHashMap::default(),
+            stirred: Vec::new(),
             flights: Vec::new(),
             settled: Vec::new(),
-            freed: false,
+            unblocked: Vec::new(),
         }
     }
 
@@ -74,42 +79,51 @@ impl Sender {
         self.land(cx, 0, now);
         self.follow_topic(cx);
         self.settle();
-        for (group, batch) in self.take_batches(cx) {
-            self.admit(group, batch);
+        self.take_batches(cx);
+        let Ok(encoded) = self.encoder.poll(cx) else { return Poll::Ready(()) };
+        for (group, pending, batch) in encoded {
+            self.windows.get_mut(&group).expect("windows are kept").admit(pending, batch);
+            self.stirred.push(group);
         }
         let polled = self.flights.len();
         self.launch(now);
         // A try that fails at once, or a batch that expires, makes room that nothing else would tell of.
-        self.land(cx, polled, now);
-        if self.freed || !self.settled.is_empty() {
+        let has_landed = self.land(cx, polled, now);
+        let mut buffer = lock(&self.shared.buffer);
+        buffer.ready.count_requests(self.flights.iter().map(|flight| flight.route));
+        let has_turns = !self.encoder.is_busy() && buffer.ready.due().next().is_some();
+        let is_done = buffer.abandoned && buffer.is_answered_through(u64::MAX);
+        drop(buffer);
+        if has_turns || has_landed || !self.settled.is_empty() {
             cx.waker().wake_by_ref();
             return Poll::Pending;
         }
         self.timer.wake_at(cx, self.stirred.iter().filter_map(|group| self.windows[group].wake_at()).min());
-        let buffer = lock(&self.shared.buffer);
-        if buffer.abandoned && buffer.is_answered_through(u64::MAX) { Poll::Ready(()) } else { Poll::Pending }
+        if is_done { Poll::Ready(()) } else { Poll::Pending }
     }
 
-    /// Polls the flights from `first` on.
-    fn land(&mut self, cx: &mut Context<'_>, first: usize, now: Duration) {
+    /// Polls the flights from `first` on, and tells whether any has ended.
+    fn land(&mut self, cx: &mut Context<'_>, first: usize, now: Duration) -> bool {
+        let before = self.flights.len();
         for mut flight in self.flights.split_off(first) {
             let Poll::Ready(outcomes) = flight.attempt.poll_outcomes(cx, flight.batches.len()) else {
                 self.flights.push(flight);
                 continue;
             };
-            self.freed = true;
             for ((group, number), outcome) in flight.batches.into_iter().zip(outcomes) {
                 let window = self.windows.get_mut(&group).expect("windows are kept");
                 if let Err(error) = &outcome {
                     self.shared.client.engine.redirect(&window.placement, flight.route, error);
-                    self.stirred.insert(group);
+                    self.stirred.push(group);
                     if error.code() == Some(ErrorCode::PartitionNotFound) {
                         self.watch.iter_mut().for_each(TopicWatch::hurry);
                     }
                 }
                 window.land(number, outcome.map(|produced| produced.offset.0), now, &mut self.settled);
+                self.unblocked.extend(window.take_unblocked(self.shared.options.in_flight));
             }
         }
+        self.flights.len() < before
     }
 
     fn follow_topic(&mut self, cx: &mut Context<'_>) {
@@ -127,7 +141,6 @@ impl Sender {
 
     fn settle(&mut self) {
         if !self.settled.is_empty() {
-            self.freed = true;
             let mut buffer = lock(&self.shared.buffer);
             self.settled.drain(..).for_each(|(pending, result)| buffer.settle(pending, result));
             drop(buffer);
@@ -135,46 +148,61 @@ impl Sender {
         }
     }
 
-    fn take_batches(&mut self, cx: &Context<'_>) -> Vec<(ConsensusGroupId, Unsent)> {
-        let mut requests: BTreeMap<Route, usize> = BTreeMap::new();
-        self.flights.iter().for_each(|flight| *requests.entry(flight.route).or_default() += 1);
-        let mut buffer = lock(&self.shared.buffer);
+    /// Hands the encoder the batches that cannot grow, and for each shard that has room the first of those that can.
+    fn take_batches(&mut self, cx: &Context<'_>) {
+        let shared = self.shared.clone();
+        let buffer = &mut *lock(&shared.buffer);
         buffer.sender.register(cx);
-        let layout = buffer.layout.clone();
-        let mut taken = Vec::new();
-        let mut partitions = mem::take(&mut buffer.fresh);
-        if mem::take(&mut self.freed) {
-            partitions = buffer.waiting.iter().copied().collect();
+        buffer.ready.count_requests(self.flights.iter().map(|flight| flight.route));
+        let mut partitions = mem::take(&mut self.unblocked);
+        partitions.append(&mut buffer.fresh);
+        for partition in partitions.drain(..) {
+            self.take_from(buffer, partition, false);
         }
-        partitions.sort_unstable();
-        partitions.dedup();
-        for partition in partitions {
-            let placement = &layout.partitions[partition as usize];
-            let new = || Window::new(layout.partition(partition), placement.clone(), self.id);
-            let room = self.windows.entry(placement.group).or_insert_with(new).room(self.shared.options.in_flight);
-            if room > 0 {
-                let route = self.shared.client.engine.leader(placement);
-                let idle = requests.get(&route).is_none_or(|requests| *requests < REQUESTS_PER_SHARD);
-                taken.extend((0..room).map_while(|_| buffer.take(partition, idle)).map(|it| (placement.group, it)));
+        self.unblocked = partitions;
+        if self.encoder.is_busy() {
+            return;
+        }
+        for route in Vec::from_iter(buffer.ready.due()) {
+            let mut bytes = 0;
+            for _ in 0..TURN_PARTITIONS {
+                let Some(partition) = (bytes < REQUEST_BYTES).then(|| buffer.ready.pop(route)).flatten() else { break };
+                bytes += self.take_from(buffer, partition, true);
             }
         }
-        taken
     }
 
-    /// Compresses and checksums, which is why no lock is held.
-    fn admit(&mut self, group: ConsensusGroupId, unsent: Unsent) {
-        let batch = match unsent.contents {
-            Contents::Open { batch, .. } => batch.finish(self.shared.options.compression),
-            Contents::Finished(batch) => batch,
-        };
-        self.windows.get_mut(&group).expect("windows are kept").admit(unsent.pending, batch);
-        self.stirred.insert(group);
+    /// Takes what fits the partition's window, and returns its bytes. What is left waits for the window or the shard.
+    fn take_from(&mut self, buffer: &mut Buffer, partition: u32, even_open: bool) -> usize {
+        if !buffer.has_unsent(partition) {
+            return 0;
+        }
+        let placement = &buffer.layout.partitions[partition as usize];
+        let (group, size) = (placement.group, self.shared.options.in_flight);
+        let new = || Window::new(buffer.layout.partition(partition), placement.clone(), self.id);
+        let (window, mut bytes) = (self.windows.entry(group).or_insert_with(new), 0);
+        while window.room(size) > 0
+            && let Some(batch) = buffer.take(partition, even_open)
+        {
+            window.reserve();
+            bytes += batch.pending.bytes;
+            self.encoder.push(group, batch);
+        }
+        if buffer.has_unsent(partition) {
+            window.is_awaited = window.room(size) == 0;
+            if !window.is_awaited {
+                buffer.ready.push(partition, || self.shared.client.engine.leader(&window.placement));
+            }
+        }
+        bytes
     }
 
     fn launch(&mut self, now: Duration) {
         let engine = &self.shared.client.engine;
         let mut loads: BTreeMap<Route, Vec<PendingRequest>> = BTreeMap::new();
-        for group in mem::take(&mut self.stirred) {
+        self.stirred.sort_unstable();
+        self.stirred.dedup();
+        self.stirred.retain(|&group| {
             let window = self.windows.get_mut(&group).expect("windows are kept");
             let loads = loads.entry(engine.leader(&window.placement)).or_default();
             window.launch(now, &mut self.settled, |pending, batch| {
@@ -184,10 +212,9 @@ impl Sender {
                 load.batches.push((group, pending.number));
                 load.produce.partitions.push(Part { group, ask: batch.into() });
             });
-            if window.wake_at().is_some() {
-                self.stirred.insert(group);
-            }
-        }
+            self.unblocked.extend(window.take_unblocked(self.shared.options.in_flight));
+            window.wake_at().is_some()
+        });
         for (route, loads) in loads {
             for PendingRequest { produce, batches, deadline, .. } in loads {
                 let attempt = engine.send_to_shard(route, TrafficClass::Produce, produce, deadline);

@@ -315,3 +315,40 @@ fn each_record_has_its_own_deadline_and_a_flush_counts_the_failures() {
     assert_eq!(error.failed_records(), Some(count as u64));
     assert!(error.to_string().starts_with(&format!("{count} records have failed")), "{error}");
 }
+
+#[test]
+fn batches_for_a_busy_shard_grow_and_then_leave_in_turn() {
+    let (mut script, producer) = producer(2000);
+    let busy = send_apart::<5>(&mut script, &producer);
+    script.finish(async {
+        for partition in (0..2000).rev().chain(0..2000) {
+            producer.send(Record::null().partition(partition)).await.unwrap();
+        }
+    });
+    assert!(!script.has(Operation::Produce));
+
+    let mut answered = busy.into_iter().next().unwrap().1;
+    let mut groups = Vec::new();
+    while groups.len() < 2000 {
+        store(&mut script, &answered, 0);
+        answered = take!(script, Produce);
+        assert!(!script.has(Operation::Produce) && answered.call.partitions.len() < 1000);
+        assert!(stamps(&answered).iter().all(|(_, _, records)| *records == 2));
+        groups.extend(answered.call.partitions.iter().rev().map(|part| part.group));
+    }
+    assert!(groups.into_iter().eq((0..2000).rev().map(|partition| Script::placement(partition).group)));
+}
+
+#[test]
+fn a_small_batch_does_not_overtake_a_large_one_that_is_being_compressed() {
+    let options = ProducerOptions::default().compression(crate::Compression::Gzip).batch_bytes(300_000);
+    let (mut script, producer) = producer_with(1, options);
+    script.finish(async {
+        producer.send(Record::new(vec![7; 300_000])).await.unwrap();
+        producer.send_batch(None, [Record::null(), Record::null()]).await.unwrap();
+    });
+
+    let asked = take!(script, Produce);
+    assert_eq!(stamps(&asked), [(0, 0, 1), (0, 1, 2)]);
+    assert!(asked.call.partitions[0].ask.len() < 5000);
+}

@@ -47,6 +47,10 @@ pub(super) struct Window {
     next: ProducerStamp,
     next_place: u64,
     open: VecDeque<Sealed>,
+    /// The batches that have left the buffer, and are yet to be admitted.
+    reserved: usize,
+    /// Whether a batch waits in the buffer for room here.
+    pub is_awaited: bool,
     /// After a failure, when to send again.
     resume_at: Option<Duration>,
     /// Whether the leader expects another sequence than that of the oldest open batch.
@@ -65,6 +69,8 @@ impl Window {
             next: ProducerStamp { id, epoch: 0, sequence: 0 },
             next_place: 0,
             open: VecDeque::new(),
+            reserved: 0,
+            is_awaited: false,
             resume_at: None,
             broken: false,
             epoch_used: false,
@@ -76,10 +82,23 @@ impl Window {
     /// How many more batches fit. Answered ones behind the oldest open one count, for they push its result out of
     /// the leader's memory.
     pub fn room(&self, size: usize) -> usize {
-        size.saturating_sub(self.open.front().map_or(0, |oldest| (self.next_place - oldest.place) as usize))
+        let admitted = self.open.front().map_or(0, |oldest| (self.next_place - oldest.place) as usize);
+        size.saturating_sub(admitted + self.reserved)
     }
 
+    /// Keeps room for a batch while it is encoded.
+    pub fn reserve(&mut self) {
+        self.reserved += 1;
+    }
+
+    /// The partition's number, once, if the batch that waits for room now has it.
+    pub fn take_unblocked(&mut self, size: usize) -> Option<u32> {
+        (self.room(size) > 0 && mem::take(&mut self.is_awaited)).then_some(self.name.partition)
+    }
+
+    /// Takes a batch that room was reserved for.
     pub fn admit(&mut self, pending: PendingBatch, batch: BytesMut) {
+        self.reserved -= 1;
         let bytes = self.stamp(batch, pending.records);
         self.open.push_back(Sealed { pending, bytes, place: self.next_place, state: SendState::Due, unknown: false });
         self.next_place += 1;
