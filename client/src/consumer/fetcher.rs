@@ -3,6 +3,9 @@
 //! Each shard normally has one fetch, which names all the partitions that it leads. A partition that turns up while
 //! that fetch is parked gets a small one beside it. When either returns, the next takes over from both.
 //!
+//! Each name costs the node a look-up. So while many partitions have a backlog, a fetch names only as many as can fill
+//! it, in turn, and asks about the others now and then.
+//!
 //! A client with a rack is referred to followers in it. Any failure there takes it back to the leader for a while.
 
 use std::collections::BTreeMap;
@@ -15,7 +18,7 @@ use corelog_protocol::{ConsumerGroupId, ErrorCode, Offset, limits};
 
 use super::ResetPolicy;
 use super::inbox::{Inbox, REST};
-use super::partition_state::{FencingToken, PartitionState, Phase};
+use super::partition_state::{FencingToken, Fetching, PartitionState, Phase};
 use crate::calls::Scatter;
 use crate::engine::{Attempt, Route, Timer, TrafficClass};
 use crate::position::to_millis;
@@ -25,11 +28,18 @@ const MAX_WAIT: Duration = Duration::from_secs(1);
 const TRY_TIMEOUT: Duration = Duration::from_secs(10);
 /// A node stops reading a socket whose parked fetches ask for too much, and replaced ones stay parked for a while.
 const FETCH_BYTES: usize = 2 << 20;
+/// One that leaves partitions out does not park. It is larger, because choosing them takes a walk over all.
+const PARTIAL_FETCH_BYTES: usize = 6 << 20;
 const SIDE_FETCH_BYTES: usize = 128 << 10;
 /// A fetch is shared out over at least and at most this many partitions, if it names that many. Batches that were
 /// written together lie together on the disk, so old records come faster as a little of each of many partitions.
 const FEWEST_SHARES: usize = 4;
 const MOST_SHARES: usize = 32;
+/// A fetch leaves partitions out only if it would name more than this, and names at least as many that are behind.
+const FEW_PARTITIONS: usize = 64;
+/// For each partition of the consumer, how long one without a backlog may be left out of fetches. Asking about all of
+/// them then takes a small part of the node's time, however many there are.
+const QUIET_TIME: Duration = Duration::from_micros(20);
 /// Before asking again about a partition that is revoking or has damage ahead. A sync ends it early.
 const SHORT_PAUSE: Duration = Duration::from_millis(200);
 /// How long a partition is read at its leader after a follower has failed to serve it.
@@ -40,6 +50,8 @@ struct InFlight {
     route: Route,
     attempt: Attempt<Fetch>,
     tokens: Vec<FencingToken>,
+    /// Whether it leaves partitions out. It then names some that are behind, so it does not park.
+    is_partial: bool,
 }
 
 pub(super) struct Fetcher {
@@ -51,6 +63,8 @@ pub(super) struct Fetcher {
     class: TrafficClass,
     flights: Vec<InFlight>,
     last_flight: u64,
+    /// How many partitions got records in the last answer from each shard.
+    served: BTreeMap<Route, usize>,
     lookups: Scatter<FindOffsets, FencingToken>,
     timer: Timer,
 }
@@ -65,14 +79,16 @@ impl Fetcher {
             class: client.engine.open_fetch_lane(),
             flights: Vec::new(),
             last_flight: 0,
+            served: BTreeMap::new(),
             lookups: Scatter::new(client, FindOffsets { partitions: Vec::new() }),
             timer: client.engine.timer(),
         }
     }
 
-    pub fn poll(&mut self, inbox: &mut Inbox, cx: &mut Context<'_>, now: Duration) {
+    /// Takes answers and sends fetches. For anything else that an answer calls for, it wakes the inbox's task.
+    pub fn fetch(&mut self, inbox: &mut Inbox, cx: &mut Context<'_>, now: Duration) {
+        inbox.fetcher.register(cx);
         self.land(inbox, cx, 0, now);
-        self.locate(inbox, cx, now);
         if inbox.closing.is_none() {
             let first_new = self.last_flight + 1;
             self.launch(inbox, now);
@@ -80,10 +96,10 @@ impl Fetcher {
                 cx.waker().wake_by_ref();
             }
         }
-        self.timer.wake_at(cx, inbox.partitions.values().map(|state| state.retry_at).filter(|at| *at > now).min());
     }
 
-    fn locate(&mut self, inbox: &mut Inbox, cx: &mut Context<'_>, now: Duration) {
+    /// Looks offsets up, and has the task woken when a partition has rested.
+    pub fn locate(&mut self, inbox: &mut Inbox, cx: &mut Context<'_>, now: Duration) {
         for state in inbox.live().filter(|state| state.retry_at <= now) {
             if let Phase::Unlocated(spec) = state.phase {
                 state.phase = Phase::Locating(spec);
@@ -103,37 +119,49 @@ impl Fetcher {
             }
             inbox.application.wake();
         }
+        self.timer.wake_at(cx, inbox.partitions.values().map(|state| state.retry_at).filter(|at| *at > now).min());
     }
 
     fn launch(&mut self, inbox: &mut Inbox, now: Duration) {
-        let buffered: usize = inbox.partitions.values().map(|state| state.bytes).sum();
-        inbox.excess = buffered.checked_sub(self.half + 1);
-        let ready = |state: &PartitionState| state.wants_records() && state.retry_at <= now;
-        if inbox.excess.is_some() || !inbox.live().any(|state| ready(state) && state.fetching.flight.is_none()) {
-            return;
-        }
         let flying: BTreeMap<u64, Route> = self.flights.iter().map(|flight| (flight.id, flight.route)).collect();
         let mut by_route: BTreeMap<Route, Vec<&mut PartitionState>> = BTreeMap::new();
-        for state in inbox.live().filter(|state| ready(state)) {
-            let route = state.fetching.flight.map(|id| flying[&id]).or(state.fetching.follower);
-            let route = route.unwrap_or_else(|| self.client.engine.leader(&state.placement));
-            by_route.entry(route).or_default().push(state);
+        let mut buffered: usize = 0;
+        for state in inbox.partitions.values_mut() {
+            buffered += state.bytes;
+            if state.wants_records() && state.retry_at <= now {
+                let Fetching { flight, follower, answered_by, .. } = state.fetching;
+                let route = flight.map(|id| flying[&id]).or(follower).or(answered_by);
+                let route = route.unwrap_or_else(|| self.client.engine.leader(&state.placement));
+                by_route.entry(route).or_default().push(state);
+            }
         }
-        let share = (self.half / by_route.len()).clamp(1, FETCH_BYTES);
+        inbox.excess = buffered.checked_sub(self.half + 1);
+        if inbox.excess.is_some() {
+            return;
+        }
+        let share = (self.half / by_route.len().max(1)).max(1);
         for (route, states) in by_route {
-            self.launch_at(route, states, share, now);
+            if !self.flights.iter().any(|flight| flight.route == route && flight.is_partial) {
+                self.launch_at(route, states, share, now);
+            }
         }
     }
 
     fn launch_at(&mut self, route: Route, mut states: Vec<&mut PartitionState>, mut bytes: usize, now: Duration) {
         let free = |state: &&mut PartitionState| state.fetching.flight.is_none();
-        let returned = states.iter().any(|state| free(state) && state.fetching.warm);
+        let returned = states.iter().any(|state| free(state) && state.fetching.answered_by.is_some());
         if states.iter().all(free) || returned && states.len() <= limits::PARTITIONS_PER_REQUEST {
-            self.flights.retain(|flight| flight.route != route);
+            if self.flights.extract_if(.., |flight| flight.route == route).count() > 0 {
+                states.iter_mut().for_each(|state| state.fetching.flight = None);
+            }
         } else {
             states.retain(free);
             bytes = if returned { bytes } else { bytes.min(SIDE_FETCH_BYTES) };
         }
+        // Twice as many as last time, so that the number finds its level from either side.
+        let most = self.served.get(&route).map_or(0, |served| 2 * served).max(FEW_PARTITIONS);
+        let is_partial = narrow(&mut states, most, now);
+        bytes = bytes.min(if is_partial { PARTIAL_FETCH_BYTES } else { FETCH_BYTES });
         states.sort_by_key(|state| state.fetching.served);
         for states in states.chunks_mut(limits::PARTITIONS_PER_REQUEST) {
             self.last_flight += 1;
@@ -157,7 +185,7 @@ impl Fetcher {
             };
             let attempt = self.client.engine.send_to_shard(route, self.class, fetch, now + MAX_WAIT + TRY_TIMEOUT);
             let tokens = states.iter().map(|state| state.token()).collect();
-            self.flights.push(InFlight { id: self.last_flight, route, attempt, tokens });
+            self.flights.push(InFlight { id: self.last_flight, route, attempt, tokens, is_partial });
         }
     }
 
@@ -170,18 +198,24 @@ impl Fetcher {
                 self.flights.push(flight);
                 continue;
             };
+            let has_records = |outcome: &&Result<Fetched>| outcome.as_ref().is_ok_and(|it| !it.batches.is_empty());
+            self.served.insert(flight.route, outcomes.iter().filter(has_records).count());
+            let quiet_until = now + QUIET_TIME * inbox.partitions.len() as u32;
             for (token, outcome) in flight.tokens.into_iter().zip(outcomes) {
                 let Some(state) = inbox.current(token) else { continue };
                 state.fetching.flight = None;
                 let lost_until = outcome.as_ref().ok().and_then(|fetched| fetched.lost_until);
                 let accepted = outcome.and_then(|fetched| accept(state, fetched, flight.id));
-                state.fetching.warm = accepted.is_ok();
+                state.fetching.answered_by = accepted.is_ok().then_some(flight.route);
+                state.fetching.quiet_until = quiet_until;
                 if let Err(error) = accepted {
                     if !self.change_replica(state, flight.route, &error, now) {
                         self.handle_error(inbox, token, error.with_unknown(false), now);
+                        inbox.task.wake();
                     }
                 } else if let Some(until) = lost_until {
                     self.handle_gap(inbox, token, until.0, now);
+                    inbox.task.wake();
                 }
                 inbox.line_up(token.group);
             }
@@ -252,6 +286,31 @@ impl Drop for Fetcher {
     fn drop(&mut self) {
         self.client.engine.close_lane(self.class);
     }
+}
+
+/// Leaves out those of the partitions that are behind and not among the `most` that have waited longest, and those that
+/// were just found to have nothing. Tells whether that makes one request that leaves any out.
+fn narrow(states: &mut Vec<&mut PartitionState>, most: usize, now: Duration) -> bool {
+    let before = states.len();
+    if before <= FEW_PARTITIONS {
+        return false;
+    }
+    let turn = |(index, state): (usize, &&mut PartitionState)| {
+        state.fetching.is_behind().then_some((state.fetching.served, index))
+    };
+    let mut turns: Vec<_> = states.iter().enumerate().filter_map(turn).collect();
+    let Some(count) = turns.len().min(most).checked_sub(1) else { return false };
+    let (last, mut indexes) = (*turns.select_nth_unstable(count).1, 0..);
+    states.retain(|state| {
+        let (index, fetching) = (indexes.next().expect("they never end"), &state.fetching);
+        match fetching.answered_by {
+            Some(_) if fetching.behind => (fetching.served, index) <= last,
+            Some(_) => now >= fetching.quiet_until,
+            None => true,
+        }
+    });
+    // More would be cut into several requests, and one without a backlog would park.
+    states.len() < before && states.len() <= limits::PARTITIONS_PER_REQUEST
 }
 
 /// The part of a fetch of `bytes` that one partition may take. It has room for several batches like the last.

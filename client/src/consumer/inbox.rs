@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use corelog_protocol::{ConsensusGroupId, ErrorCode, MemberId};
+use rustc_hash::FxHashMap;
 
 use super::partition_state::{FencingToken, PartitionState, Phase, Revocation};
 use super::{Event, Message, ResetPolicy};
@@ -28,6 +29,7 @@ pub(super) enum Closing {
 #[derive(Default)]
 pub(super) struct Inbox {
     pub partitions: BTreeMap<ConsensusGroupId, PartitionState>,
+    names: FxHashMap<TopicPartition, ConsensusGroupId>,
     pub member: Option<MemberId>,
     /// Whether it commits by itself, and so has to know which messages are held.
     pub automatic_commits: bool,
@@ -62,6 +64,8 @@ pub(super) struct Inbox {
     /// Why there will be no more records.
     pub fatal: Option<Error>,
     pub task: Waiter,
+    /// The same task, for when it need only go on fetching.
+    pub fetcher: Waiter,
     pub application: Waiter,
 }
 
@@ -85,7 +89,8 @@ impl Inbox {
     }
 
     pub fn find(&mut self, name: &TopicPartition) -> Result<&mut PartitionState> {
-        self.live().find(|state| state.name == *name).ok_or_else(|| not_assigned(name))
+        let state = self.names.get(name).and_then(|group| self.partitions.get_mut(group));
+        state.filter(|state| state.is_live()).ok_or_else(|| not_assigned(name))
     }
 
     /// Adds partitions, and tells the application.
@@ -94,6 +99,7 @@ impl Inbox {
         for mut state in states {
             let group = state.placement.group;
             state.end = self.ends.as_ref().map_or(u64::MAX, |ends| ends.get(&group).copied().unwrap_or(0));
+            self.names.insert(state.name.clone(), group);
             self.partitions.insert(group, state);
         }
     }
@@ -138,6 +144,7 @@ impl Inbox {
             self.lose(group, cause);
             self.partitions.remove(&group);
         }
+        self.names.retain(|_, group| self.partitions.contains_key(group));
     }
 
     /// Queues an event about some partitions, if there are any.
@@ -243,7 +250,7 @@ impl Inbox {
         if let Some(excess) = self.excess {
             self.excess = excess.checked_sub(batch.len());
             if self.excess.is_none() {
-                self.task.wake();
+                self.fetcher.wake();
             }
         }
         Some((&self.partitions[&group], batch))

@@ -104,14 +104,23 @@ pub(super) struct Fetching {
     pub batch_bytes: usize,
     /// Whether its leader had more when it last answered.
     pub behind: bool,
-    /// Whether the last fetch succeeded.
-    pub warm: bool,
+    /// Where the last fetch went, if it succeeded.
+    pub answered_by: Option<Route>,
+    /// Until this time, a fetch that other partitions fill need not ask whether this one has new records.
+    pub quiet_until: Duration,
     /// The follower in the client's rack that the leader has referred to.
     pub follower: Option<Route>,
     /// Since that has failed, the leader is to serve it until this time.
     pub at_leader_until: Duration,
     pub failing_since: Option<Duration>,
     pub backoff: Backoff,
+}
+
+impl Fetching {
+    /// Whether the next fetch can be expected to bring records at once.
+    pub fn is_behind(&self) -> bool {
+        self.behind && self.answered_by.is_some()
+    }
 }
 
 pub(super) struct PartitionState {

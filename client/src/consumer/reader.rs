@@ -146,7 +146,9 @@ impl ReaderTask {
                 }
             }
         }
-        self.fetcher.poll(&mut inbox, cx, self.client.engine.now());
+        let now = self.client.engine.now();
+        self.fetcher.locate(&mut inbox, cx, now);
+        self.fetcher.fetch(&mut inbox, cx, now);
         if inbox.live().next().is_none() {
             let message = "every partition of this reader has been deleted; make a new reader";
             inbox.fatal = Some(Error::coded(ErrorCode::PartitionNotFound, message));

@@ -203,7 +203,8 @@ impl Receiver {
         let (state, batch) = inbox.take_batch()?;
         let (token, name, next, end) = (state.token(), state.name.clone(), state.handed, state.end);
         drop(inbox);
-        let records = Records::new(batch).map_err(|fault| self.reject(token, fault)).ok()?;
+        let records = Records::new_in(batch, |capacity| self.client.engine.buffers.take(capacity));
+        let records = records.map_err(|fault| self.reject(token, fault)).ok()?;
         Some(Cursor { token, name, next, end: end.min(records.header().end_offset().0), records })
     }
 

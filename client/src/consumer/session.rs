@@ -15,7 +15,7 @@ use super::handoff::Handoffs;
 use super::inbox::{Closing, Inbox};
 use super::offsets::Offsets;
 use super::partition_state::{PartitionState, Phase, Revocation};
-use crate::engine::{Task, Timer};
+use crate::engine::{Task, Timer, WakeFlag};
 use crate::position::to_millis;
 use crate::{Client, Error, Position, Result, TopicPartition};
 
@@ -59,6 +59,8 @@ pub(super) struct Session {
     /// Whether that was on closing. An application that comes back late may have finished with more since.
     closed: bool,
     timer: Timer,
+    /// Wakes all but the fetching. That walks every partition several times, which is too much to do for each fetch.
+    upkeep: WakeFlag,
 }
 
 impl Session {
@@ -88,6 +90,7 @@ impl Session {
             ending: false,
             closed: false,
             timer: client.engine.timer(),
+            upkeep: WakeFlag::default(),
             name,
             options,
         }
@@ -95,13 +98,23 @@ impl Session {
 
     pub fn poll(&mut self, inbox: &mut Inbox, cx: &mut Context<'_>) -> Poll<Exit> {
         let now = self.client.engine.now();
+        if let Some(waker) = self.upkeep.take(cx)
+            && let Poll::Ready(exit) = self.poll_upkeep(inbox, &mut Context::from_waker(&waker), now)
+        {
+            return Poll::Ready(exit);
+        }
+        self.fetcher.fetch(inbox, cx, now);
+        Poll::Pending
+    }
+
+    fn poll_upkeep(&mut self, inbox: &mut Inbox, cx: &mut Context<'_>, now: Duration) -> Poll<Exit> {
         inbox.task.register(cx);
         if let Err(exit) = self.poll_sync(inbox, cx, now) {
             return Poll::Ready(exit);
         }
         self.watch_application(inbox, now);
         self.offsets.claim(inbox, cx, now);
-        self.fetcher.poll(inbox, cx, now);
+        self.fetcher.locate(inbox, cx, now);
         self.commit_automatically(inbox, now);
         let handoff_at = if self.ending { None } else { self.handoffs.prepare(inbox, now) };
         self.offsets.commit(inbox, cx, now);

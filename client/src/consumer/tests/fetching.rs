@@ -191,3 +191,32 @@ fn a_reader_takes_on_an_added_partition_from_its_start() {
 
     assert_eq!(wanted(&take!(script, Fetch)), [(1, 0)]);
 }
+
+#[test]
+fn with_a_backlog_in_many_partitions_fetches_name_a_few_in_turn_and_the_quiet_ones_now_and_then() {
+    let grants: Vec<_> = (0..1000).map(Owned).collect();
+    let (mut script, _consumer) = member(ConsumerOptions::default(), &grants);
+    // The first 20 partitions that have records fill a fetch. Those from 500 on are empty.
+    let serve = |script: &mut Script| {
+        let (fetch, mut served) = (take!(script, Fetch), Vec::new());
+        let outcome = |(partition, offset)| match partition {
+            500.. => Ok(Fetched { end: Offset(0), ..fetched(Vec::new()) }),
+            _ if served.len() == 20 => Ok(fetched(Vec::new())),
+            _ => {
+                served.push(partition);
+                Ok(fetched(vec![batch(offset..offset + 1)]))
+            }
+        };
+        script.answer(&fetch, Outcomes { partitions: wanted(&fetch).into_iter().map(outcome).collect() });
+        assert!(script.has(Operation::Fetch));
+        (fetch.call.partitions.len(), served)
+    };
+
+    let (named, served): (Vec<_>, Vec<_>) = (0..25).map(|_| serve(&mut script)).unzip();
+    assert!(named[0] == 1000 && named[1..].iter().all(|count| *count < 100), "{named:?}");
+    assert!(served.concat().into_iter().eq(0..500));
+
+    script.wait_ms(20);
+    serve(&mut script);
+    assert!((500..600).contains(&serve(&mut script).0) && serve(&mut script).0 < 100);
+}
