@@ -1,17 +1,17 @@
 //! The consume workload, and the reading that the other workloads share with it.
 
-use std::ops::Range;
+use std::borrow::BorrowMut;
 use std::time::{Duration, Instant};
 
 use bytesize::ByteSize;
 use corelog_client::Position;
 use futures_util::FutureExt;
-use futures_util::future::{join_all, ready};
+use futures_util::future::{BoxFuture, join_all, ready};
 use tokio::task::JoinSet;
 use tokio::time::timeout_at;
 
 use crate::check::{Checker, Rules, Sent};
-use crate::corpus::Corpus;
+use crate::group::Group;
 use crate::load::LONGEST_RUN;
 use crate::pacer::Pacer;
 use crate::payload::Stamp;
@@ -24,6 +24,8 @@ use crate::{Error, LoadOptions, Report, Result, Target};
 
 /// The most records that are taken from the client at once. More would not stay in the processor's cache.
 pub(crate) const RECEIVE: usize = 512;
+
+type Opening = BoxFuture<'static, Result<Source>>;
 
 /// Measures one pass over a topic, from its start. An empty topic is first given `bytes`.
 ///
@@ -108,7 +110,7 @@ impl Received {
 
 impl<'a> Consumers<'a> {
     pub async fn connect(target: &'a Target, load: &'a LoadOptions, topic: &'a Topic) -> Result<Self> {
-        Corpus::Random.prepare();
+        load.corpus().prepare();
         let mut links = Vec::new();
         for _ in 0..load.consumers.min(topic.partitions) {
             links.push(target.connection().await?);
@@ -116,19 +118,49 @@ impl<'a> Consumers<'a> {
         Ok(Self { target, load, topic, links })
     }
 
-    /// For each consumer, its partitions and the opening of its reader.
-    pub fn readers(
+    /// For each consumer, its partitions and the opening of its reader. The members of a `group` have joined by then.
+    pub async fn readers(
         &self,
+        group: Option<&Group>,
         from: Position,
         until_end: bool,
-    ) -> impl Iterator<Item = (Range<u32>, impl Future<Output = Result<Source>> + use<>)> {
-        self.links.iter().zip(0..).map(move |(connection, index)| {
-            let bound = |index: u32| {
-                (u64::from(index) * u64::from(self.topic.partitions)).div_ceil(self.links.len() as u64) as u32
-            };
+    ) -> Result<Vec<(Vec<u32>, Opening)>> {
+        if let Some(group) = group {
+            let span = Span { partitions: 0..self.topic.partitions, from, until_end };
+            let members = group.join(&self.links, self.topic, span, self.target.timeout).await?;
+            return Ok(members.into_iter().map(|(share, member)| (share, ready(Ok(member)).boxed())).collect());
+        }
+        let bound =
+            |index: u32| (u64::from(index) * u64::from(self.topic.partitions)).div_ceil(self.links.len() as u64) as u32;
+        let open = |(connection, index): (&Connection, u32)| {
             let span = Span { partitions: bound(index)..bound(index + 1), from, until_end };
-            (span.partitions.clone(), Source::open(connection.clone(), self.topic.clone(), span))
-        })
+            (span.partitions.clone().collect(), Source::open(connection.clone(), self.topic.clone(), span).boxed())
+        };
+        Ok(self.links.iter().zip(0..).map(open).collect())
+    }
+
+    /// The group that the load asks for.
+    pub fn group(&self) -> Option<Group> {
+        self.load.group.then(Group::temporary)
+    }
+
+    /// Adds the intake of each task to `total`, and then ends the group. Also tells when the last task ended.
+    pub async fn collect(
+        &self,
+        group: Option<Group>,
+        mut total: Received,
+        mut tasks: JoinSet<(Received, Option<Source>)>,
+    ) -> (Received, Instant) {
+        let mut members = Vec::new();
+        while let Some((received, source)) = next_result(&mut tasks).await {
+            total.add(received);
+            members.extend(source.filter(|_| group.is_some()));
+        }
+        let ended = Instant::now();
+        if let Some(group) = group {
+            group.disband(&self.links[0], members).await;
+        }
+        (total, ended)
     }
 
     pub fn received(&self, stats: Stats) -> Received {
@@ -142,9 +174,8 @@ impl<'a> Consumers<'a> {
     pub async fn measure(&self, sent: &[Sent]) -> Report {
         // One pass may be over in less than the usual warm-up, so there is none unless it is asked for.
         let times = (self.load.warm_up.unwrap_or_default(), self.load.duration);
-        let Received { mut stats, checker, .. } =
-            self.read("consuming", Position::Earliest, self.load.interval(), times).await;
-        let ended = Instant::now();
+        let (Received { mut stats, checker, .. }, ended) =
+            self.read("consuming", self.group(), Position::Earliest, self.load.interval(), times).await;
         if ended < stats.window.end && self.load.rate.is_none() {
             checker.reconcile(sent, &mut stats);
         }
@@ -156,20 +187,24 @@ impl<'a> Consumers<'a> {
 
     /// Reads to the end, however long that takes.
     pub async fn read_to_end(&self, doing: &str, from: Position) -> (Stats, Checker) {
-        let received = self.read(doing, from, None, (Duration::ZERO, LONGEST_RUN)).await;
+        let (received, _) = self.read(doing, None, from, None, (Duration::ZERO, LONGEST_RUN)).await;
         (received.stats, received.checker)
     }
 
-    /// Native readers open after the clock has started, for they fetch ahead at once. librdkafka's open before, which
-    /// takes long, and fetch nothing until they are asked.
+    /// Native readers open after the clock has started, for they fetch ahead at once. librdkafka's and the members of a
+    /// group open before, which takes long, and fetch nothing until they are asked.
     async fn read(
         &self,
         doing: &str,
+        group: Option<Group>,
         from: Position,
         interval: Option<Duration>,
         (warm_up, duration): (Duration, Duration),
-    ) -> Received {
-        let mut readers: Vec<_> = self.readers(from, true).map(|(_, opening)| opening.boxed()).collect();
+    ) -> (Received, Instant) {
+        let mut readers: Vec<_> = match self.readers(group.as_ref(), from, true).await {
+            Ok(readers) => readers.into_iter().map(|(_, opening)| opening).collect(),
+            Err(error) => vec![ready(Err(error)).boxed()],
+        };
         if self.target.uses_librdkafka() {
             readers = join_all(readers).await.into_iter().map(|opened| ready(opened).boxed()).collect();
         }
@@ -180,30 +215,30 @@ impl<'a> Consumers<'a> {
         for (reader, pacer) in readers.into_iter().zip(paces) {
             let mut received = self.received(stats.fork());
             tasks.spawn(async move {
-                let reading = async { read(reader.await?, pacer, batch, &mut received).await };
+                let mut source = None;
+                let reading = async { read(source.insert(reader.await?), pacer, batch, &mut received).await };
                 if let Ok(Err(error)) = timeout_at(end.into(), reading).await {
                     received.break_off(&error);
                 }
-                received
+                (received, source)
             });
         }
-        showing(doing, &gauge, self.target.log_progress, collect(self.received(stats), tasks)).await
+        showing(doing, &gauge, self.target.log_progress, self.collect(group, self.received(stats), tasks)).await
     }
 }
 
-/// Adds the intake of each task to `total`.
-pub(crate) async fn collect(mut total: Received, mut tasks: JoinSet<Received>) -> Received {
-    while let Some(received) = next_result(&mut tasks).await {
-        total.add(received);
-    }
-    total
-}
-
-pub(crate) async fn read(mut source: Source, mut pacer: Pacer, batch: usize, received: &mut Received) -> Result {
+pub(crate) async fn read(
+    mut source: impl BorrowMut<Source>,
+    mut pacer: Pacer,
+    batch: usize,
+    received: &mut Received,
+) -> Result {
     while let Some(due) = pacer.next().await {
         let (mut missing, mut now) = (batch, due);
         while missing > 0 {
-            let Some((records, came)) = received.receive(&mut source, missing.min(RECEIVE), |_, _, _| ()).await? else {
+            let Some((records, came)) =
+                received.receive(source.borrow_mut(), missing.min(RECEIVE), |_, _, _| ()).await?
+            else {
                 return Ok(());
             };
             (missing, now) = (missing - records, came);

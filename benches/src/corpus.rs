@@ -30,7 +30,7 @@ static JSON: LazyLock<Vec<u8>> = LazyLock::new(|| {
 pub enum Corpus {
     /// Random bytes, which do not compress
     Random,
-    /// Pieces of a shop's events in JSON, which compress to about a quarter
+    /// Pieces of a shop's events in JSON, which compress to about a fifth
     Json,
 }
 
@@ -96,8 +96,8 @@ mod tests {
     }
 
     #[test]
-    fn random_values_do_not_compress_and_json_shrinks_to_about_a_quarter() {
+    fn random_values_do_not_compress_and_json_shrinks_to_about_a_fifth() {
         assert!(compressed_bytes(Corpus::Random) > 250_000);
-        assert!((50_000..75_000).contains(&compressed_bytes(Corpus::Json)));
+        assert!((45_000..65_000).contains(&compressed_bytes(Corpus::Json)));
     }
 }

@@ -1,6 +1,5 @@
 //! The end-to-end workload: from a batch's intended send time until a consumer has all of it.
 
-use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -9,7 +8,7 @@ use futures_util::future::try_join_all;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-use crate::consume::{Consumers, RECEIVE, Received, collect};
+use crate::consume::{Consumers, RECEIVE, Received};
 use crate::payload::Stamp;
 use crate::produce::Producers;
 use crate::source::Source;
@@ -29,7 +28,9 @@ pub async fn end_to_end(target: &Target, load: &LoadOptions, interrupt: impl Fut
 
 async fn measure(target: &Target, connection: &Connection, load: &LoadOptions, topic: &Topic) -> Result<Report> {
     let consumers = Consumers::connect(target, load, topic).await?;
-    let (shares, readers): (Vec<_>, Vec<_>) = consumers.readers(Position::Latest, false).unzip();
+    let group = consumers.group();
+    let (shares, readers): (Vec<_>, Vec<_>) =
+        consumers.readers(group.as_ref(), Position::Latest, false).await?.into_iter().unzip();
     let readers = try_join_all(readers).await?;
     let starts = connection.offsets(topic, Position::Latest).await?;
     let producers = Producers::connect(target, load, topic).await?;
@@ -46,22 +47,22 @@ async fn measure(target: &Target, connection: &Connection, load: &LoadOptions, t
     let found = connection.offsets(topic, Position::Latest).await;
     ends.send_replace(Some(Arc::new(found.unwrap_or_else(|_| vec![u64::MAX; starts.len()]))));
 
-    let Received { mut stats, checker, .. } = collect(consumers.received(total), tasks).await;
+    let (Received { mut stats, checker, .. }, ended) = consumers.collect(group, consumers.received(total), tasks).await;
     checker.reconcile(&produced.sent, &mut stats);
     stats.add_findings(produced.stats);
-    Ok(Report { command: format!("{} {}", target.command("e2e"), load.flags(topic)), ..stats.report(Instant::now()) })
+    Ok(Report { command: format!("{} {}", target.command("e2e"), load.flags(topic)), ..stats.report(ended) })
 }
 
 struct TailReader {
     reader: Source,
     run: u32,
-    partitions: Range<u32>,
+    partitions: Vec<u32>,
     received: Received,
 }
 
 impl TailReader {
     /// Reads until the ends are known and reached, or nothing has come for `patience` since they are known.
-    async fn run(mut self, mut told: watch::Receiver<EndOffsets>, patience: Duration) -> Received {
+    async fn run(mut self, mut told: watch::Receiver<EndOffsets>, patience: Duration) -> (Received, Option<Source>) {
         let mut ends: EndOffsets = None;
         while !ends.as_ref().is_some_and(|ends| self.has_reached(ends)) {
             let silence = async { tokio::time::sleep(patience).await };
@@ -87,10 +88,10 @@ impl TailReader {
                 break;
             }
         }
-        self.received
+        (self.received, Some(self.reader))
     }
 
     fn has_reached(&self, ends: &[u64]) -> bool {
-        self.partitions.clone().all(|partition| self.received.next[partition as usize] >= ends[partition as usize])
+        self.partitions.iter().all(|&partition| self.received.next[partition as usize] >= ends[partition as usize])
     }
 }

@@ -58,7 +58,7 @@ impl Error {
     pub(crate) fn no_kafka() -> Self {
         Self::Options(
             "this build has no Kafka client; in a checkout of Corelog, run `cargo install --locked --path cli \
-             --features kafka-bench`, which needs a C compiler and make"
+             --features kafka-bench`, which needs a C compiler, make, pkg-config and OpenSSL's headers"
                 .to_owned(),
         )
     }

@@ -13,6 +13,7 @@ mod disk;
 mod end_to_end;
 mod error;
 mod figure;
+mod group;
 mod html;
 #[cfg(feature = "kafka")]
 mod kafka;
@@ -21,6 +22,7 @@ mod pacer;
 mod payload;
 mod produce;
 mod progress;
+mod provenance;
 mod rebalance;
 mod report;
 mod sink;
@@ -33,14 +35,16 @@ mod timeline;
 
 pub use compare::{Comparison, compare};
 pub use consume::consume;
+pub use corpus::Corpus;
 pub use disk::{DiskCase, DiskOptions, DiskReport, disk};
 pub use end_to_end::end_to_end;
 pub use error::Error;
-pub use load::LoadOptions;
+pub use load::{LoadOptions, codecs};
 pub use produce::produce;
+pub use provenance::{Attributed, Provenance};
 pub use rebalance::{Handoff, RebalanceOptions, RebalanceReport, rebalance};
 pub use report::{Latency, Percentile, Report, Sample};
 pub use suite::{SuiteOptions, SuiteReport, suite};
-pub use target::Target;
+pub use target::{Target, TlsFiles};
 
 type Result<T = (), E = Error> = std::result::Result<T, E>;

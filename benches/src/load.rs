@@ -3,12 +3,14 @@
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use clap::{Args, FromArgMatches, value_parser};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::{Args, FromArgMatches, ValueEnum, value_parser};
+use corelog_client::Compression;
 use corelog_protocol::limits::BATCH_BYTES;
 
 use crate::payload::KEY_BYTES;
 use crate::target::{Topic, TopicSpec};
-use crate::{Error, Result};
+use crate::{Corpus, Error, Result};
 
 const DEFAULT_BATCH_RECORDS: u64 = 250;
 const DEFAULT_BATCH_BYTES: u64 = 256 << 10;
@@ -58,12 +60,28 @@ pub struct LoadOptions {
     /// Give records keys, out of this many [default: no keys]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=10_000_000))]
     pub keys: Option<u32>,
+    /// How batches are compressed
+    #[arg(long, value_name = "CODEC", default_value = "none", value_parser = codecs())]
+    pub compression: Compression,
+    /// What values consist of [default: json with --compression, and random without]
+    #[arg(long, value_enum)]
+    pub values: Option<Corpus>,
+    /// Make the consumers of consume and e2e the members of a temporary group, which commit as they go
+    #[arg(long)]
+    pub group: bool,
     /// Let batches for one shard share a request, as the client does by default
     #[arg(long)]
     pub coalesce: bool,
     /// Do not read produced records back, and do not compare the bytes of received ones
     #[arg(long)]
     pub no_verify: bool,
+}
+
+/// Reads the name of a codec on a command line.
+pub fn codecs() -> impl TypedValueParser<Value = Compression> {
+    let named = |name: String| Compression::ALL.into_iter().find(|codec| codec.name() == name);
+    PossibleValuesParser::new(Compression::ALL.map(Compression::name))
+        .map(move |name| named(name).expect("it is listed"))
 }
 
 /// The options that `flags` give on a command line. They are our own, so they parse.
@@ -74,8 +92,8 @@ pub(crate) fn from_flags<T: Args + FromArgMatches>(flags: &str) -> T {
 }
 
 impl LoadOptions {
-    /// Refuses a load that cannot run, and names its topic otherwise.
-    pub(crate) fn plan(&self) -> Result<TopicSpec<'_>> {
+    /// Refuses a load that cannot run.
+    pub fn check(&self) -> Result {
         if self.batch_bytes() > BATCH_BYTES as u64 {
             let (records, size, limit) = (self.batch_records(), self.record_size, ByteSize(BATCH_BYTES as u64));
             return Err(Error::Options(format!(
@@ -85,7 +103,17 @@ impl LoadOptions {
         if self.warm_up() >= self.duration || self.duration > LONGEST_RUN {
             return Err(Error::Options("--duration must be longer than the warm-up, and at most a year".to_owned()));
         }
+        Ok(())
+    }
+
+    /// The topic of a load that can run.
+    pub(crate) fn plan(&self) -> Result<TopicSpec<'_>> {
+        self.check()?;
         Ok(TopicSpec { name: self.topic.as_deref(), partitions: self.partitions, replicas: self.replicas })
+    }
+
+    pub(crate) fn corpus(&self) -> Corpus {
+        self.values.unwrap_or(if self.compression == Compression::None { Corpus::Random } else { Corpus::Json })
     }
 
     pub(crate) fn batch_records(&self) -> u64 {
@@ -113,6 +141,9 @@ impl LoadOptions {
             self.keys.map(|keys| format!("--keys {keys}")),
             (self.duration < LONGEST_RUN).then(|| format!("--duration {}", time(self.duration))),
             self.warm_up.map(|warm_up| format!("--warm-up {}", time(warm_up))),
+            (self.compression != Compression::None).then(|| format!("--compression {}", self.compression.name())),
+            self.values.and_then(|it| it.to_possible_value()).map(|it| format!("--values {}", it.get_name())),
+            self.group.then(|| "--group".to_owned()),
             self.coalesce.then(|| "--coalesce".to_owned()),
             self.no_verify.then(|| "--no-verify".to_owned()),
         ];

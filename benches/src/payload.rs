@@ -8,8 +8,8 @@ use corelog_protocol::partition_for_key;
 
 use crate::corpus::{Corpus, GOLDEN, mix};
 
-/// The header on the first record of each batch. Another layout or other noise needs another name.
-pub(crate) const STAMP_HEADER: &str = "bench1";
+/// The header on the first record of each batch, by corpus. Another layout or other bytes need another name.
+const STAMP_HEADERS: [(Corpus, &str); 2] = [(Corpus::Random, "bench1"), (Corpus::Json, "bench1-json")];
 pub(crate) const KEY_BYTES: usize = 8;
 
 /// Describes a batch.
@@ -25,10 +25,16 @@ pub(crate) struct Stamp {
     pub keys: u64,
     pub records: u32,
     pub record_size: u32,
+    pub corpus: Corpus,
 }
 
 impl Stamp {
     const BYTES: usize = 40;
+
+    /// The name of the header that carries it.
+    pub fn header(&self) -> &'static str {
+        STAMP_HEADERS.iter().find(|(corpus, _)| *corpus == self.corpus).expect("each corpus has a name").1
+    }
 
     pub fn encode(&self) -> Bytes {
         let mut bytes = Vec::with_capacity(Self::BYTES);
@@ -39,13 +45,11 @@ impl Stamp {
 
     /// The stamp in a record's first header, if it is one that a producer could have made.
     pub fn decode(key: &str, mut bytes: &[u8]) -> Option<Self> {
-        if key != STAMP_HEADER || bytes.len() != Self::BYTES {
-            return None;
-        }
+        let &(corpus, _) = STAMP_HEADERS.iter().find(|(_, name)| *name == key && bytes.len() == Self::BYTES)?;
         let [source, sequence, due_ns, keys] = [(); 4].map(|()| bytes.get_u64_le());
         let [records, record_size] = [(); 2].map(|()| bytes.get_u32_le());
         let possible = records > 0 && u64::from(records) * u64::from(record_size) <= BATCH_BYTES as u64;
-        possible.then_some(Self { source, sequence, due_ns, keys, records, record_size })
+        possible.then_some(Self { source, sequence, due_ns, keys, records, record_size, corpus })
     }
 
     pub fn run(&self) -> u32 {
@@ -55,7 +59,7 @@ impl Stamp {
     /// The values of all its records, one after the other.
     pub fn values(&self, partition: u32) -> &'static [u8] {
         let start = mix(mix(self.source ^ mix(partition.into())) ^ self.sequence);
-        Corpus::Random.slice(start, self.records as usize * self.record_size as usize)
+        self.corpus.slice(start, self.records as usize * self.record_size as usize)
     }
 }
 

@@ -12,7 +12,6 @@ use tokio::task::JoinSet;
 
 use crate::check::{Sent, UNVERIFIED};
 use crate::consume::Consumers;
-use crate::corpus::Corpus;
 use crate::pacer::Pacer;
 use crate::payload::{self, Batch, Destination, Stamp};
 use crate::progress::{note, showing};
@@ -60,7 +59,7 @@ pub(crate) struct Produced<'a> {
 
 impl<'a> Producers<'a> {
     pub async fn connect(target: &'a Target, load: &'a LoadOptions, topic: &'a Topic) -> Result<Self> {
-        Corpus::Random.prepare();
+        load.corpus().prepare();
         let destinations = payload::destinations(topic.partitions, load.keys);
         let most = destinations.len() * PRODUCER_WINDOW;
         if load.in_flight as usize > most {
@@ -205,7 +204,15 @@ impl Worker {
     fn stamp(&self, turn: usize, sequence: u64, due: Instant) -> Stamp {
         let Sent { source, records_each, .. } = self.sent[turn];
         let (due_ns, record_size) = ((due - self.stats.start).as_nanos() as u64, self.load.record_size.0 as u32);
-        Stamp { source, sequence, due_ns, keys: 0, records: records_each as u32, record_size }
+        Stamp {
+            source,
+            sequence,
+            due_ns,
+            keys: 0,
+            records: records_each as u32,
+            record_size,
+            corpus: self.load.corpus(),
+        }
     }
 
     fn settle(&mut self, due: Instant, turn: usize, sequence: u64, answer: Result) {

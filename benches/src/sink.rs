@@ -4,7 +4,7 @@ use corelog_client::{Delivery, Producer, ProducerOptions, Record};
 
 #[cfg(feature = "kafka")]
 use crate::kafka;
-use crate::payload::{Batch, STAMP_HEADER};
+use crate::payload::Batch;
 use crate::target::{Connection, Topic};
 use crate::{LoadOptions, Result, bare};
 
@@ -31,7 +31,7 @@ impl Sink {
         match connection {
             Connection::Native(client) => {
                 // `--in-flight` is what bounds the buffer.
-                let options = ProducerOptions::default().buffer_bytes(usize::MAX);
+                let options = ProducerOptions::default().buffer_bytes(usize::MAX).compression(load.compression);
                 let options = if load.coalesce { options } else { options.request_bytes(0) };
                 let producer = client.producer(&topic.name, options).await?;
                 Ok(Self::Native { producer, batch_bytes: load.batch_bytes() as usize })
@@ -68,7 +68,7 @@ async fn send(producer: &Producer, bytes: usize, batch: Batch<'_>) -> corelog_cl
     let mut built = producer.batch(bytes);
     for (index, (key, value)) in batch.records().enumerate() {
         if index == 0 {
-            let first = Record::new(value).header(STAMP_HEADER, batch.stamp.encode());
+            let first = Record::new(value).header(batch.stamp.header(), batch.stamp.encode());
             built.push_record(&key.into_iter().fold(first, |first, key| first.key(key.to_vec())))?;
         } else {
             built.push(key, value)?;

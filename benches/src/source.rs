@@ -6,6 +6,7 @@ use std::time::Instant;
 use corelog_client::{Message, Position, Reader, ReaderOptions, ResetPolicy};
 
 use crate::check::Arrival;
+use crate::group::Member;
 #[cfg(feature = "kafka")]
 use crate::kafka;
 use crate::payload::Stamp;
@@ -23,6 +24,7 @@ pub(crate) struct Span {
 
 pub(crate) enum Source {
     Native(Box<Reader>),
+    Member(Box<Member>),
     Bare(bare::Reader),
     #[cfg(feature = "kafka")]
     Kafka(kafka::Reader),
@@ -46,17 +48,27 @@ impl Source {
     /// Waits for records, and hands at most `most` to `take`, with the time when they came. At the end it hands over
     /// none. Safe to cancel.
     pub async fn receive(&mut self, most: usize, mut take: impl FnMut(Arrival<'_>, Instant)) -> Result {
-        match self {
-            Self::Native(reader) => {
-                let messages = reader.recv_many(most).await?;
-                let now = Instant::now();
-                messages.iter().for_each(|message| take(arrival(message), now));
-                Ok(())
-            }
-            Self::Bare(reader) => reader.receive(most, take).await,
+        let messages = match self {
+            Self::Native(reader) => reader.recv_many(most).await?,
+            Self::Member(member) => member.receive(most).await?,
+            Self::Bare(reader) => return reader.receive(most, take).await,
             #[cfg(feature = "kafka")]
-            Self::Kafka(reader) => reader.receive(most, take).await,
+            Self::Kafka(reader) => return reader.receive(most, take).await,
+        };
+        let now = Instant::now();
+        messages.iter().for_each(|message| take(arrival(message), now));
+        Ok(())
+    }
+
+    /// Returns once a member has committed and left its group.
+    pub async fn close(self) -> Result {
+        match self {
+            Self::Native(_) | Self::Bare(_) => {}
+            Self::Member(member) => member.close().await?,
+            #[cfg(feature = "kafka")]
+            Self::Kafka(reader) => reader.close().await,
         }
+        Ok(())
     }
 }
 

@@ -1,7 +1,7 @@
 //! The cluster under test, and the topic that a workload uses there.
 
 use std::net::SocketAddr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use corelog_client::{Client, ClientOptions, ErrorCode, Position, TopicInfo, TopicOptions};
@@ -9,6 +9,7 @@ use tokio::task::JoinSet;
 
 #[cfg(feature = "kafka")]
 use crate::kafka;
+use crate::provenance::ClusterSummary;
 use crate::{Error, Result, bare};
 
 /// The cluster under test.
@@ -19,6 +20,15 @@ pub struct Target {
     pub(crate) timeout: Duration,
     /// Whether progress is also written when standard error is no terminal.
     pub(crate) log_progress: bool,
+}
+
+/// The PEM files that a client needs for TLS.
+#[derive(Clone, Debug)]
+pub struct TlsFiles {
+    /// The authorities to trust.
+    pub authority: PathBuf,
+    /// A client certificate and its key.
+    pub identity: Option<(PathBuf, PathBuf)>,
 }
 
 #[derive(Clone, Debug)]
@@ -70,15 +80,17 @@ impl Target {
     /// Brokers that speak Kafka's protocol. `properties` is a file of librdkafka's settings, which replace ours.
     ///
     /// Fails in a build without the feature `kafka`.
-    pub fn kafka(servers: &str, properties: Option<&Path>, timeout: Duration) -> Result<Self> {
+    pub fn kafka(servers: &str, properties: Option<&Path>, tls: Option<&TlsFiles>, timeout: Duration) -> Result<Self> {
         #[cfg(feature = "kafka")]
         {
-            let protocol = Protocol::Kafka(kafka::Brokers::new(servers, properties, timeout)?);
+            let mut brokers = kafka::Brokers::new(servers, properties, timeout)?;
+            tls.map_or(Ok(()), |files| brokers.use_tls(files))?;
+            let protocol = Protocol::Kafka(brokers);
             Ok(Self { servers: servers.to_owned(), protocol, timeout, log_progress: true })
         }
         #[cfg(not(feature = "kafka"))]
         {
-            let _ = (servers, properties, timeout);
+            let _ = (servers, properties, tls, timeout);
             Err(Error::no_kafka())
         }
     }
@@ -100,6 +112,22 @@ impl Target {
         }
         let kafka = if self.uses_librdkafka() { format!(" --kafka {}", self.servers) } else { String::new() };
         format!("corelog bench {workload}{kafka}")
+    }
+
+    pub(crate) async fn describe(&self) -> Result<ClusterSummary> {
+        let servers = self.servers.clone();
+        match &self.protocol {
+            Protocol::Native(options) | Protocol::Bare(options, _) => {
+                let nodes = self.connect().await?.describe_nodes().await?.nodes;
+                let shards = Some(nodes.iter().map(|node| usize::from(node.shards)).sum());
+                Ok(ClusterSummary { protocol: "native", servers, nodes: nodes.len(), shards, tls: options.has_tls() })
+            }
+            #[cfg(feature = "kafka")]
+            Protocol::Kafka(brokers) => {
+                let (nodes, tls) = (brokers.count().await?, brokers.has_tls());
+                Ok(ClusterSummary { protocol: "kafka", servers, nodes, shards: None, tls })
+            }
+        }
     }
 
     /// A link with connections of its own, as a separate application would have.
@@ -158,6 +186,14 @@ impl Connection {
             }
             #[cfg(feature = "kafka")]
             Self::Kafka(brokers) => brokers.offsets(topic, position).await,
+        }
+    }
+
+    pub async fn delete_group(&self, name: &str) -> Result {
+        match self {
+            Self::Native(client) | Self::Bare(bare::Node { client, .. }) => Ok(client.delete_group(name).await?),
+            #[cfg(feature = "kafka")]
+            Self::Kafka(brokers) => brokers.delete_group(name).await,
         }
     }
 

@@ -5,7 +5,7 @@ use std::num::NonZero;
 use std::path::{Path, PathBuf};
 
 use bytesize::ByteSize;
-use corelog_bench::{DiskOptions, Error, LoadOptions, RebalanceOptions, Report, SuiteOptions, Target};
+use corelog_bench::{DiskOptions, Error, LoadOptions, Provenance, RebalanceOptions, Report, SuiteOptions, Target};
 
 use crate::connection::Connection;
 use crate::failure::{Context, Failure, Result};
@@ -77,8 +77,9 @@ impl Command {
     pub fn run(self, connection: &Connection) -> Result {
         match self {
             Self::Disk(options) => {
-                let report = corelog_bench::disk(&options)?;
-                connection.show(&report, &report)
+                let (provenance, report) = (Provenance::local(), corelog_bench::disk(&options)?);
+                let attributed = provenance.attribute(&report);
+                connection.show(&attributed, &attributed)
             }
             Self::Compare { a, b } => {
                 let comparison = corelog_bench::compare(&a, &b)?;
@@ -99,19 +100,26 @@ impl Workload {
         let interrupt = interrupt.wait();
         match self {
             Self::Produce(load) => {
-                load.run(connection, corelog_bench::produce(&load.target(connection)?, &load.options, interrupt)).await
-            }
-            Self::Consume { load, fill } => {
-                load.run(connection, corelog_bench::consume(&load.target(connection)?, &load.options, fill, interrupt))
+                load.run(connection, async |target| corelog_bench::produce(target, &load.options, interrupt).await)
                     .await
             }
+            Self::Consume { load, fill } => {
+                load.run(connection, async |target| {
+                    corelog_bench::consume(target, &load.options, fill, interrupt).await
+                })
+                .await
+            }
             Self::E2e(load) => {
-                load.run(connection, corelog_bench::end_to_end(&load.target(connection)?, &load.options, interrupt))
+                load.run(connection, async |target| corelog_bench::end_to_end(target, &load.options, interrupt).await)
                     .await
             }
             Self::Rebalance(options) => {
-                let report = corelog_bench::rebalance(&native(connection)?, &options, interrupt).await?;
-                connection.show(&report, &report).and(verdict(report.errors, report.first_error))
+                let target = native(connection)?;
+                options.check()?;
+                let provenance = Provenance::of(&target).await?;
+                let report = corelog_bench::rebalance(&target, &options, interrupt).await?;
+                let attributed = provenance.attribute(&report);
+                connection.show(&attributed, &attributed).and(verdict(report.errors, report.first_error))
             }
             Self::Suite { options, report, plot } => {
                 report.iter().chain(&plot).try_for_each(|path| check_writable(path))?;
@@ -133,25 +141,23 @@ fn native(connection: &Connection) -> Result<Target> {
 impl Load {
     fn target(&self, connection: &Connection) -> Result<Target> {
         let Some(brokers) = &self.kafka else { return native(connection) };
-        let target = Target::kafka(brokers, self.kafka_config.as_deref(), connection.timeout)?;
-        if connection.tls_ca().is_some() {
-            return Err(Failure::Usage(
-                "--kafka has no TLS, since librdkafka is built without OpenSSL; leave out --tls-ca (CORELOG_TLS_CA), \
-                 and name a plain port"
-                    .to_owned(),
-            ));
-        }
-        Ok(target)
+        let tls = connection.tls_files()?;
+        Ok(Target::kafka(brokers, self.kafka_config.as_deref(), tls.as_ref(), connection.timeout)?)
     }
 
     async fn run(
         &self,
         connection: &Connection,
-        work: impl Future<Output = std::result::Result<Report, Error>>,
+        work: impl AsyncFnOnce(&Target) -> std::result::Result<Report, Error>,
     ) -> Result {
+        let target = self.target(connection)?;
         self.report.as_deref().map_or(Ok(()), check_writable)?;
-        let report = work.await?;
-        let (saved, shown) = (save(self.report.as_deref(), || report.html()), connection.show(&report, &report));
+        self.options.check()?;
+        let provenance = Provenance::of(&target).await?;
+        let report = work(&target).await?;
+        let attributed = provenance.attribute(&report);
+        let (saved, shown) =
+            (save(self.report.as_deref(), || attributed.html()), connection.show(&attributed, &attributed));
         saved.and(verdict(report.errors, report.first_error)).and(shown)
     }
 }

@@ -7,6 +7,7 @@ use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use corelog_bench::TlsFiles;
 use corelog_client::{Client, ClientOptions, Credentials, TlsOptions};
 use corelog_protocol::Secret;
 use serde::Serialize;
@@ -14,6 +15,10 @@ use serde::Serialize;
 use crate::failure::{Failure, Result};
 use crate::secrets::{self, Source};
 use crate::{terminal, text_file, values};
+
+const CA: &str = "--tls-ca (CORELOG_TLS_CA)";
+const CERTIFICATE: &str = "--tls-cert (CORELOG_TLS_CERT)";
+const KEY: &str = "--tls-key (CORELOG_TLS_KEY)";
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Client options (to log in, set CORELOG_USER and CORELOG_PASSWORD, or CORELOG_TOKEN)")]
@@ -50,29 +55,27 @@ impl Connection {
         Ok(credentials()?.into_iter().fold(options, ClientOptions::credentials).timeout(self.timeout))
     }
 
-    /// The file of the authorities to trust, if TLS is asked for.
-    pub fn tls_ca(&self) -> Option<PathBuf> {
-        given(&self.tls_ca, "CORELOG_TLS_CA")
-    }
-
-    fn tls(&self) -> Result<Option<TlsOptions>> {
-        const CA: &str = "--tls-ca (CORELOG_TLS_CA)";
-        const CERTIFICATE: &str = "--tls-cert (CORELOG_TLS_CERT)";
-        const KEY: &str = "--tls-key (CORELOG_TLS_KEY)";
-        let read = |path: &Path, setting: &str| {
-            text_file::read(path).map(String::into_bytes).map_err(|error| usage(format_args!("{setting}: {error}")))
-        };
+    /// The files for TLS, if it is asked for.
+    pub fn tls_files(&self) -> Result<Option<TlsFiles>> {
         let identity = match (given(&self.tls_cert, "CORELOG_TLS_CERT"), given(&self.tls_key, "CORELOG_TLS_KEY")) {
             (Some(_), None) | (None, Some(_)) => {
                 return Err(usage(format_args!("{CERTIFICATE} and {KEY} go together; give both")));
             }
             (certificate, key) => certificate.zip(key),
         };
-        let Some(ca) = self.tls_ca() else {
-            return identity.map_or(Ok(None), |_| {
+        match given(&self.tls_ca, "CORELOG_TLS_CA") {
+            None if identity.is_some() => {
                 Err(usage(format_args!("{CERTIFICATE} needs TLS; give the cluster's CA as {CA}")))
-            });
+            }
+            authority => Ok(authority.map(|authority| TlsFiles { authority, identity })),
+        }
+    }
+
+    fn tls(&self) -> Result<Option<TlsOptions>> {
+        let read = |path: &Path, setting: &str| {
+            text_file::read(path).map(String::into_bytes).map_err(|error| usage(format_args!("{setting}: {error}")))
         };
+        let Some(TlsFiles { authority: ca, identity }) = self.tls_files()? else { return Ok(None) };
         let tls = TlsOptions::new(&read(&ca, CA)?).map_err(|error| usage(format_args!("{}: {error}", ca.display())))?;
         let Some((certificate, key)) = identity else { return Ok(Some(tls)) };
         let wrong = |error| usage(format_args!("{} and {}: {error}", certificate.display(), key.display()));

@@ -51,6 +51,11 @@ impl ClientOptions {
         Self { tls: Some(tls), ..self }
     }
 
+    /// Whether [`ClientOptions::tls`] has been set.
+    pub fn has_tls(&self) -> bool {
+        self.tls.is_some()
+    }
+
     /// The rack that this client is in, as the nodes' setting `rack` names it. Its consumers and readers then fetch from
     /// a replica in that rack while one keeps up, and otherwise from the leader.
     pub fn rack(self, rack: impl Into<String>) -> Self {

@@ -10,7 +10,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::Node;
 use super::wire::{INIT_PRODUCER_ID, PRODUCE, Replies, Requests, Wire, put_topic, take, take_success, take_topic};
-use crate::payload::{Batch, STAMP_HEADER};
+use crate::payload::Batch;
 use crate::target::Topic;
 use crate::{Error, LoadOptions, Result};
 
@@ -91,7 +91,7 @@ async fn first_stamp(wire: &mut Wire) -> io::Result<ProducerStamp> {
 
 fn build(batch: &Batch<'_>, bytes: usize) -> BytesMut {
     let now = Timestamp(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as i64);
-    let stamp = [RecordHeader { key: STAMP_HEADER.to_owned(), value: Some(batch.stamp.encode()) }];
+    let stamp = [RecordHeader { key: batch.stamp.header().to_owned(), value: Some(batch.stamp.encode()) }];
     let mut builder = BatchBuilder::with_capacity(bytes);
     for (index, (key, value)) in batch.records().enumerate() {
         builder.push(now, key, Some(value), if index == 0 { &stamp } else { &[] });

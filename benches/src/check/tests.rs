@@ -19,7 +19,15 @@ fn log(sequences: &[u64]) -> Vec<Stored> {
 fn log_of(source: u64, sequences: &[u64]) -> Vec<Stored> {
     let keys = digest(digest(0, Some(&KEY)), Some(&KEY));
     let batch = |sequence: &u64| {
-        let stamp = Stamp { source, sequence: *sequence, due_ns: 0, keys, records: 2, record_size: 16 };
+        let stamp = Stamp {
+            source,
+            sequence: *sequence,
+            due_ns: 0,
+            keys,
+            records: 2,
+            record_size: 16,
+            corpus: crate::Corpus::Random,
+        };
         let stored = |(value, stamp): (&[u8], _)| Stored { stamp, key: KEY.into(), value: value.into() };
         stamp.values(0).chunks(16).zip([Some(stamp), None]).map(stored)
     };

@@ -4,17 +4,22 @@ mod charts;
 
 use crate::suite::Outcome;
 use crate::text::number;
-use crate::{Report, SuiteReport};
+use crate::{Attributed, Report, SuiteReport};
 
-impl Report {
+impl Attributed<'_, Report> {
     /// A page with throughput over time and the percentiles of latency.
     pub fn html(&self) -> String {
-        let title = self.command.split(" --").next().unwrap_or_default();
-        let rates = [(number(self.records_per_s), "records/s"), (number(self.mib_per_s), "MiB/s")];
+        let report = self.result;
+        let title = report.command.split(" --").next().unwrap_or_default();
+        let rates = [(number(report.records_per_s), "records/s"), (number(report.mib_per_s), "MiB/s")];
         let mut tiles: Vec<_> = rates.into_iter().map(|(value, name)| tile(&value, name, false)).collect();
-        tiles.extend(self.latency_us.millis().map(|(name, ms)| tile(&format!("{} ms", number(ms)), name, false)));
-        tiles.push(tile(&number(self.errors as f64), "errors", self.errors > 0));
-        page(title, &format!("{}<div class=\"tiles\">{}</div>{}", facts(self), tiles.concat(), details(self)))
+        tiles.extend(report.latency_us.millis().map(|(name, ms)| tile(&format!("{} ms", number(ms)), name, false)));
+        tiles.push(tile(&number(report.errors as f64), "errors", report.errors > 0));
+        let heading: String = self.provenance.to_string().lines().map(paragraph).collect();
+        page(
+            title,
+            &format!("{heading}{}<div class=\"tiles\">{}</div>{}", facts(report), tiles.concat(), details(report)),
+        )
     }
 }
 
@@ -28,7 +33,7 @@ impl SuiteReport {
             tile(&failed.to_string(), "workloads failed", failed > 0),
             tile(&format!("{:.0} s", self.seconds), "in all", false),
         ];
-        let mut body = format!("<p>Corelog {}; {}</p>", escape(&self.version), escape(&self.settings()));
+        let mut body = self.heading().map(|line| paragraph(&line)).concat();
         body += &format!("<div class=\"tiles\">{}</div>", tiles.concat());
         body.extend(self.failures().iter().map(|failure| alert(failure)));
         if !self.bars().is_empty() {
@@ -112,6 +117,10 @@ fn tile(value: &str, name: &str, bad: bool) -> String {
     format!("<div class=\"tile{}\"><b>{}</b>{}</div>", if bad { " bad" } else { "" }, escape(value), escape(name))
 }
 
+fn paragraph(text: &str) -> String {
+    format!("<p>{}</p>", escape(text))
+}
+
 fn alert(text: &str) -> String {
     format!("<div class=\"alert\">{}</div>", escape(text))
 }
@@ -132,7 +141,7 @@ mod tests {
         stats.fail("<i>", 1, "<script>alert('&')</script>");
         let report = crate::Report { command: "<u> --topic <u>".to_owned(), ..stats.report(Instant::now()) };
 
-        let page = report.html();
+        let page = crate::Provenance::local().attribute(&report).html();
 
         assert_eq!(page.matches("<svg").count(), 3);
         assert!(page.contains("&lt;script&gt;alert(&#39;&amp;&#39;)"));

@@ -17,7 +17,7 @@ use rdkafka::error::KafkaError;
 
 pub(crate) use self::producer::{Producer, Receipt};
 pub(crate) use self::reader::Reader;
-use crate::Error;
+use crate::{Error, TlsFiles};
 
 /// The longest that librdkafka takes for any of its timeouts.
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(300);
@@ -37,6 +37,31 @@ impl Brokers {
         let properties = properties.map(read_properties).transpose()?.unwrap_or_default();
         let timeout = timeout.min(LONGEST_TIMEOUT);
         Ok(Self { servers: servers.to_owned(), properties, timeout, admin: Arc::default() })
+    }
+
+    /// Adds the settings for TLS, where the user's own do not have them.
+    pub fn use_tls(&mut self, TlsFiles { authority, identity }: &TlsFiles) -> Result<(), Error> {
+        let has_login = self.properties.iter().any(|(key, _)| key.starts_with("sasl."));
+        let mut settings = vec![
+            ("security.protocol", if has_login { "sasl_ssl" } else { "ssl" }.to_owned()),
+            ("ssl.ca.location", authority.display().to_string()),
+        ];
+        if let Some((certificate, key)) = identity {
+            settings.push(("ssl.certificate.location", certificate.display().to_string()));
+            settings.push(("ssl.key.location", key.display().to_string()));
+        }
+        self.properties.splice(..0, settings.into_iter().map(|(key, value)| (key.to_owned(), value)));
+        if self.has_tls() {
+            return Ok(());
+        }
+        Err(Error::Options(
+            "--tls-ca asks for TLS, but the security.protocol of --kafka-config has none; remove one".to_owned(),
+        ))
+    }
+
+    pub fn has_tls(&self) -> bool {
+        let protocol = self.properties.iter().rfind(|(key, _)| key == "security.protocol");
+        protocol.is_some_and(|(_, protocol)| protocol.to_ascii_lowercase().ends_with("ssl"))
     }
 
     fn config(&self, settings: &[(&str, &dyn ToString)]) -> ClientConfig {
@@ -96,6 +121,12 @@ struct Handle<T: Send + 'static>(Option<T>);
 impl<T: Send> Handle<T> {
     fn new(client: T) -> Self {
         Self(Some(client))
+    }
+
+    /// Like dropping it, but returns once it is closed.
+    async fn close(mut self) {
+        let client = self.0.take();
+        blocking(move || drop(client)).await;
     }
 }
 

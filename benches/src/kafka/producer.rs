@@ -9,9 +9,9 @@ use rdkafka::producer::{BaseRecord, Producer as _, ProducerContext, ThreadedProd
 use tokio::sync::oneshot;
 
 use super::{Brokers, Handle, blocking};
-use crate::payload::{Batch, STAMP_HEADER};
+use crate::payload::Batch;
 use crate::target::Topic;
-use crate::{Error, LoadOptions};
+use crate::{Corpus, Error, LoadOptions};
 
 /// A full batch leaves at once. This is the wait of the rest of one that librdkafka has cut in two.
 const LINGER_MS: u32 = 2;
@@ -22,6 +22,7 @@ const RECORD_SLACK: u64 = 64;
 const REQUEST_SLACK: u64 = 4096;
 /// Fewer bytes would not tell the check which of several unfinished batches a record belongs to.
 const SMALLEST_RECORD: u64 = 8;
+const SMALLEST_JSON_RECORD: u64 = 100;
 
 pub(crate) struct Producer {
     client: Handle<ThreadedProducer<Deliveries>>,
@@ -40,8 +41,9 @@ struct Deliveries;
 
 impl Producer {
     pub async fn open(brokers: &Brokers, topic: &Topic, load: &LoadOptions) -> Result<Self, Error> {
-        if load.record_size.0 < SMALLEST_RECORD {
-            return Err(Error::Options(format!("with --kafka, give a --record-size of at least {SMALLEST_RECORD}")));
+        let smallest = if load.corpus() == Corpus::Json { SMALLEST_JSON_RECORD } else { SMALLEST_RECORD };
+        if load.record_size.0 < smallest {
+            return Err(Error::Options(format!("with --kafka, give a --record-size of at least {smallest}")));
         }
         let bytes = load.batch_bytes() + load.batch_records() * RECORD_SLACK + REQUEST_SLACK;
         let config = brokers.config(&[
@@ -50,6 +52,7 @@ impl Producer {
             ("batch.num.messages", &load.batch_records().min(MOST_RECORDS)),
             ("batch.size", &bytes),
             ("message.max.bytes", &bytes),
+            ("compression.type", &load.compression.name()),
             ("linger.ms", &LINGER_MS),
             ("message.timeout.ms", &brokers.timeout.as_millis().max(u128::from(LINGER_MS) + 1)),
             // `--in-flight` is what bounds the buffer.
@@ -69,7 +72,7 @@ impl Producer {
         let (answer, answered) = oneshot::channel();
         let unanswered = Arc::new(Unanswered { failure: OnceLock::new(), answer: Some(answer) });
         let stamp = batch.stamp.encode();
-        let stamp = Header { key: STAMP_HEADER, value: Some(&stamp[..]) };
+        let stamp = Header { key: batch.stamp.header(), value: Some(&stamp[..]) };
         let mut headers = Some(OwnedHeaders::new_with_capacity(1).insert(stamp));
         for (key, value) in batch.records() {
             let record = BaseRecord {

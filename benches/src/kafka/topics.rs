@@ -1,11 +1,11 @@
-//! Creating and deleting topics, and finding offsets.
+//! Creating and deleting topics and groups, and finding offsets.
 
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use corelog_client::Position;
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication, TopicResult};
 use rdkafka::client::DefaultClientContext;
-use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, ConsumerContext};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::metadata::Metadata;
 use rdkafka::{Offset, TopicPartitionList};
@@ -43,6 +43,26 @@ impl Brokers {
         Ok(outcome(self.admin()?.delete_topics(&[&topic.name], &self.admin_options()).await?)?)
     }
 
+    /// Makes a group that starts at `from`. Members that looked their start up by themselves could miss the first records.
+    pub async fn commit_start(&self, group: &str, topic: &Topic, from: Position) -> Result<(), Error> {
+        let mut list = TopicPartitionList::new();
+        for (partition, start) in (0..).zip(self.offsets(topic, from).await?) {
+            list.add_partition_offset(&topic.name, partition, Offset::Offset(start as i64))?;
+        }
+        let config = self.config(&[("group.id", &group), ("enable.auto.commit", &false)]);
+        let consumer = Handle::new(config.create::<BaseConsumer>()?);
+        Ok(blocking(move || consumer.commit(&list, CommitMode::Sync)).await?)
+    }
+
+    pub async fn delete_group(&self, name: &str) -> Result<(), Error> {
+        Ok(outcome(self.admin()?.delete_groups(&[name], &self.admin_options()).await?)?)
+    }
+
+    /// How many brokers the cluster has.
+    pub async fn count(&self) -> Result<usize, Error> {
+        Ok(self.metadata("corelog-bench").await?.brokers().len())
+    }
+
     pub async fn offsets(&self, topic: &Topic, position: Position) -> Result<Vec<u64>, Error> {
         let consumer = Handle::new(self.config(&[]).create::<BaseConsumer>()?);
         let (topic, timeout) = (topic.clone(), self.timeout);
@@ -66,7 +86,7 @@ impl Brokers {
         blocking(move || {
             brokers.admin()?.inner().fetch_metadata(Some(&name), brokers.timeout).map_err(|error| {
                 Error::Stalled(format!(
-                    "no Kafka broker answers at {}: {error}; check the address, and any login in --kafka-config",
+                    "no Kafka broker answers at {}: {error}; check the address, --tls-ca, and any login in --kafka-config",
                     brokers.servers
                 ))
             })
@@ -92,8 +112,8 @@ fn outcome(results: Vec<TopicResult>) -> Result<(), KafkaError> {
 }
 
 /// The offset of `position` in each of `partitions`. It blocks.
-pub(super) fn find(
-    consumer: &impl Consumer,
+pub(super) fn find<C: ConsumerContext>(
+    consumer: &impl Consumer<C>,
     topic: &str,
     partitions: std::ops::Range<u32>,
     position: Position,

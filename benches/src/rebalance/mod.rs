@@ -42,18 +42,26 @@ pub struct RebalanceOptions {
     pub runs: u32,
 }
 
+impl RebalanceOptions {
+    /// Refuses options that would measure nothing.
+    pub fn check(&self) -> Result {
+        if self.partitions <= self.members {
+            return Err(Error::Options("a join would move nothing; give more --partitions than --members".to_owned()));
+        }
+        if !(Duration::from_millis(1)..=SHORTEST_WINDOW).contains(&self.interval) {
+            return Err(Error::Options("give an --interval between 1ms and 1s".to_owned()));
+        }
+        Ok(())
+    }
+}
+
 /// Measures joins and leaves, and checks meanwhile that every record arrives once and in order.
 pub async fn rebalance(
     target: &Target,
     options: &RebalanceOptions,
     interrupt: impl Future<Output = ()>,
 ) -> Result<RebalanceReport> {
-    if options.partitions <= options.members {
-        return Err(Error::Options("a join would move nothing; give more --partitions than --members".to_owned()));
-    }
-    if !(Duration::from_millis(1)..=SHORTEST_WINDOW).contains(&options.interval) {
-        return Err(Error::Options("give an --interval between 1ms and 1s".to_owned()));
-    }
+    options.check()?;
     let plan = TopicSpec { name: None, partitions: options.partitions, replicas: options.replicas };
     let work = async |_: &Connection, topic: &Topic| {
         let client = &target.connect().await?;

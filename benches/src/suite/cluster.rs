@@ -79,7 +79,7 @@ impl Cluster {
         let mut target = match setup.driver {
             Driver::Native => native.clone(),
             Driver::Bare => Target::bare(&servers, secrets.client_options()?, nodes.node(1).kafka, CALL_TIMEOUT),
-            Driver::Librdkafka => Target::kafka(&nodes.list(|node| node.kafka), None, CALL_TIMEOUT)?,
+            Driver::Librdkafka => Target::kafka(&nodes.list(|node| node.kafka), None, None, CALL_TIMEOUT)?,
         };
         target.log_progress = false;
         let kafka_addresses = nodes.addresses.iter().map(|node| node.kafka).collect();

@@ -16,7 +16,8 @@ use clap::builder::{PossibleValue, PossibleValuesParser};
 use clap::value_parser;
 
 use self::harness::Harness;
-use self::machine::{DiskLimit, Machine};
+use self::machine::DiskLimit;
+pub(crate) use self::machine::Machine;
 pub use self::report::SuiteReport;
 pub(crate) use self::report::{FORMAT, Outcome};
 use self::workloads::{WORKLOADS, Workload};

@@ -18,7 +18,9 @@ pub(crate) const FORMAT: u32 = 1;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct SuiteReport {
     format: u32,
-    pub(crate) version: String,
+    version: String,
+    #[serde(default)]
+    date: String,
     /// Whether the binary was built without optimisation.
     debug_build: bool,
     machine: Machine,
@@ -57,6 +59,7 @@ impl SuiteReport {
         Self {
             format: FORMAT,
             version: env!("CARGO_PKG_VERSION").to_owned(),
+            date: crate::provenance::now(),
             debug_build: cfg!(debug_assertions),
             machine,
             runtime: options.runtime.clone(),
@@ -73,6 +76,12 @@ impl SuiteReport {
         let failed = self.workloads.iter().filter(|outcome| outcome.error.is_some());
         let interrupted = self.interrupted.then(|| "interrupted before the suite ended".to_owned());
         failed.map(|outcome| format!("{} failed", outcome.title())).chain(interrupted).collect()
+    }
+
+    /// The lines above the results.
+    pub(crate) fn heading(&self) -> [String; 2] {
+        let cluster = "cluster: new nodes on this machine for each workload, as many as its title says";
+        [format!("Corelog {}; {}; {}", self.version, self.date, self.settings()), cluster.to_owned()]
     }
 
     pub(crate) fn settings(&self) -> String {
@@ -123,7 +132,7 @@ impl Outcome {
 
 impl fmt::Display for SuiteReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "Corelog {}; {}", self.version, printable(&self.settings()))?;
+        self.heading().iter().try_for_each(|line| writeln!(f, "{}", printable(line)))?;
         for outcome in &self.workloads {
             writeln!(f, "\n{} ({})\n{}", outcome.title(), outcome.disk_text(), outcome.table())?;
         }

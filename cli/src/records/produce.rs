@@ -33,8 +33,8 @@ pub struct Produce {
     #[arg(long = "header", value_name = "K=V", value_parser = values::header)]
     headers: Vec<(String, String)>,
     /// How batches are compressed
-    #[arg(long, value_enum, default_value = "none")]
-    compression: Codec,
+    #[arg(long, default_value = "none", value_parser = corelog_bench::codecs())]
+    compression: Compression,
     /// Whether a line is a value, or an object as `consume --json` prints it
     #[arg(long, value_enum, default_value = "lines")]
     input: Input,
@@ -46,15 +46,6 @@ pub struct Produce {
     print_acks: bool,
     #[command(flatten)]
     connection: Connection,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Codec {
-    None,
-    Gzip,
-    Snappy,
-    Lz4,
-    Zstd,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -112,14 +103,7 @@ impl Produce {
     }
 
     async fn producer(&self) -> Result<Producer> {
-        let compression = match self.compression {
-            Codec::None => Compression::None,
-            Codec::Gzip => Compression::Gzip,
-            Codec::Snappy => Compression::Snappy,
-            Codec::Lz4 => Compression::Lz4,
-            Codec::Zstd => Compression::Zstd,
-        };
-        let options = ProducerOptions::default().compression(compression);
+        let options = ProducerOptions::default().compression(self.compression);
         let producer = self.connection.open().await?.producer(&self.topic, options).await?;
         match self.partition {
             Some(partition) if partition >= producer.partitions() => {

@@ -48,6 +48,20 @@ fn each_workload_removes_its_temporary_topic() {
 }
 
 #[test]
+fn a_group_reads_compressed_records_once_and_is_removed() {
+    let cluster = Cluster::start(1);
+    let load = "--partitions 5 --producers 2 --consumers 2 --record-size 100 --batch 10 --group --compression zstd";
+
+    let followed = cluster.json(&format!("bench e2e {load} --duration 1s --rate 1000 --topic kept"));
+    let read = cluster.json(&format!("bench consume {load} --topic kept --duration 1m"));
+
+    assert_eq!((&followed["verified"], &read["verified"]), (&json!(records(&followed)), &json!(records(&read))));
+    assert_eq!(records(&read), sum(&cluster.partitions("kept"), "end_offset"));
+    assert!(cluster.run("consume kept --count 50").ok().contains("price_cents"));
+    assert_eq!(cluster.json("group list"), json!([]));
+}
+
+#[test]
 fn an_interrupted_run_removes_its_topic_and_fails() {
     let cluster = Cluster::start(1);
     let bench = cluster.spawn(&format!("bench produce {SMALL} --duration 1h --rate 100"));
@@ -113,7 +127,12 @@ fn a_run_is_saved_as_a_page_and_compared_with_another() {
         fs::write(folder.path().join(name), report.to_string()).unwrap();
     }
 
-    assert_eq!(fs::read_to_string(folder.path().join("run.html")).unwrap().matches("<svg").count(), 3);
+    let page = fs::read_to_string(folder.path().join("run.html")).unwrap();
+    assert_eq!(page.matches("<svg").count(), 3);
+    assert_eq!((&report["cluster"]["nodes"], &report["cluster"]["tls"]), (&json!(1), &json!(false)));
+    for field in [&report["date"], &report["version"], &report["machine"]["kernel"], &report["cluster"]["servers"]] {
+        assert!(page.contains(field.as_str().unwrap()), "{field}");
+    }
     let table = within("bench compare a.json b.json").ok();
     assert!(table.lines().any(|line| line.contains("throughput") && line.ends_with("+50.0%  better")), "{table}");
     within("bench compare a.json run.html").fails(1, "run.html: it is not one JSON value");
@@ -200,4 +219,17 @@ fn the_suite_times_and_checks_the_clients_calls_and_the_commands() {
     let figures = report["workloads"].as_array().unwrap().iter().flat_map(|it| it["figures"].as_array().unwrap());
     assert_eq!(figures.filter(|figure| figure["value"].as_f64() > Some(0.0)).count(), 8 + 4 + 30 + 24, "{report}");
     assert_nothing_is_left(&folder);
+}
+
+#[cfg(feature = "kafka-bench")]
+#[test]
+fn a_group_of_librdkafka_reads_compressed_records_once_and_is_removed() {
+    let cluster = Cluster::start_with(1, |serve, port| _ = serve.arg(format!("--kafka-listen=127.0.0.1:{}", port + 3)));
+    let load = format!("{SMALL} --kafka 127.0.0.1:{} --group --compression lz4 --topic kept", cluster.port(1) + 3);
+
+    let followed = cluster.json(&format!("bench e2e {load} --duration 1s --rate 1000"));
+    let read = cluster.json(&format!("bench consume {load} --duration 1m"));
+
+    assert_eq!((&followed["verified"], &read["verified"]), (&json!(records(&followed)), &json!(records(&followed))));
+    assert_eq!((&read["cluster"]["protocol"], cluster.json("group list")), (&json!("kafka"), json!([])));
 }
