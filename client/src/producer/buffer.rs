@@ -55,7 +55,7 @@ struct OpenBatch {
     /// When its first and its newest record were sent.
     first: Timestamp,
     newest: Timestamp,
-    outcome: Arc<Outcome>,
+    outcome: Outcome,
     number: u64,
     /// That of its first record.
     deadline: Duration,
@@ -82,7 +82,8 @@ pub(super) struct Buffer {
     failure: Option<(Error, u64)>,
     pub sender: Waiter,
     pub last_number: u64,
-    unanswered: BTreeMap<u64, Arc<Outcome>>,
+    unanswered: BTreeMap<u64, Outcome>,
+    next_outcome: Outcome,
     /// Both by partition.
     open: Vec<Option<OpenBatch>>,
     queues: Vec<Queue>,
@@ -110,6 +111,7 @@ impl Buffer {
             sender: Waiter::default(),
             last_number: 0,
             unanswered: BTreeMap::new(),
+            next_outcome: Outcome::default(),
             options,
             open_ms: (engine.timeout / OPEN_DIVISOR).as_millis() as u64,
             bytes: 0,
@@ -278,8 +280,8 @@ impl Buffer {
     }
 
     /// The number and the outcome of a new batch.
-    fn begin(&mut self, partition: u32) -> (u64, Arc<Outcome>) {
-        let outcome = Arc::new(Outcome::default());
+    fn begin(&mut self, partition: u32) -> (u64, Outcome) {
+        let outcome = self.next_outcome.take_next();
         self.last_number += 1;
         self.unanswered.insert(self.last_number, outcome.clone());
         self.fresh.push(partition);
