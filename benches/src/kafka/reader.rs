@@ -22,6 +22,8 @@ const QUEUED_KIB: u32 = 8 << 10;
 const FETCH_BYTES: u32 = 4 << 20;
 /// As the native consumer has it.
 const COMMIT_INTERVAL_MS: u32 = 1000;
+/// A seek waits only for another thread.
+const SEEK_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(crate) struct Reader {
     client: Handle<StreamConsumer<PauseAssigned>>,
@@ -117,7 +119,11 @@ impl Reader {
     /// Makes the member's present partitions those that it reads.
     pub fn settle(mut self) -> Result<Self, Error> {
         let list = self.client.assignment()?;
-        self.unfinished = list.elements().iter().filter(|it| !self.offsets[it.partition() as usize].is_empty()).count();
+        for mut element in list.elements() {
+            let offsets = &self.offsets[element.partition() as usize];
+            element.set_offset(Offset::Offset(offsets.start as i64))?;
+            self.unfinished += usize::from(!offsets.is_empty());
+        }
         self.start = Some(Start::Resume(list));
         Ok(self)
     }
@@ -130,7 +136,11 @@ impl Reader {
     pub async fn receive(&mut self, most: usize, mut take: impl FnMut(Arrival<'_>, Instant)) -> Result<(), Error> {
         match self.start.take() {
             Some(Start::Assign(list)) => self.client.assign(&list)?,
-            Some(Start::Resume(list)) => self.client.resume(&list)?,
+            Some(Start::Resume(list)) => {
+                self.client.resume(&list)?;
+                // Resuming does not wake librdkafka's fetching thread, which may sleep for a second. Seeking does.
+                self.client.seek_partitions(list, SEEK_TIMEOUT)?;
+            }
             None => {}
         }
         // A queue that is never empty would keep the other tasks from running.
