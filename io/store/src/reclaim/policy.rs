@@ -79,10 +79,10 @@ impl Choice<'_> {
         let sparse = files.iter().filter(|usage| self.is_sparse(usage));
         let mut waste = sparse.map(|usage| gain(usage)).fold(0, u64::saturating_add);
         // One file of waste is tolerated: if entries live equally long, it is the oldest, which dies by itself.
-        let tolerated = if self.pressure == Pressure::None { (live / 8).saturating_add(file_size) } else { 0 };
+        let tolerated = if self.pressure == Pressure::None { (live / 32).saturating_add(file_size) } else { 0 };
         let is_behind = |share: u64| waste > (live / share).saturating_add(file_size.saturating_mul(4 / share));
         let rest_ratio = match self.pressure {
-            Pressure::None if !is_behind(2) => 3,
+            Pressure::None if !is_behind(8) => 3,
             Pressure::None | Pressure::Tight if !is_behind(1) => 1,
             _ => 0,
         };
