@@ -6,11 +6,15 @@ use std::path::{Path, PathBuf};
 
 use bytesize::ByteSize;
 use corelog_bench::{DiskOptions, Error, LoadOptions, Provenance, RebalanceOptions, Report, SuiteOptions, Target};
+use corelog_runtime::Prefault;
 
 use crate::connection::Connection;
 use crate::failure::{Context, Failure, Result};
 use crate::signals::Interrupt;
 use crate::{block_on, values};
+
+/// About what the batches in flight and the consumers' prefetch take at the default load.
+const HOT_BYTES: usize = 96 << 20;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -88,6 +92,8 @@ impl Command {
             Self::Cluster(workload) => {
                 // The nodes often share this machine.
                 let workers = std::thread::available_parallelism().map_or(1, NonZero::get).div_ceil(2);
+                // The generator's own page faults would count as the broker's latency.
+                Prefault::new(HOT_BYTES).touch();
                 block_on(workers, workload.run(connection))
             }
         }

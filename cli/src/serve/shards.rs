@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::thread;
 
 use corelog_node::{Config, Node, NodeError, ShardRunner};
-use corelog_runtime::{BackEnd, Monoio, Native, fit_allocator, pin_thread};
+use corelog_runtime::{BackEnd, Monoio, Native, Prefault, fit_allocator, pin_thread};
 
 use super::resolved::Resolved;
 use super::supervisor;
@@ -54,7 +54,8 @@ fn run_on<B: BackEnd>(
     let (node, runners) = opened.map_err(failure)?;
     // A used directory brings its own count.
     resolved.check_pinning(runners.len(), cpus.len()).map_err(Failure::Usage)?;
-    fit_allocator(memory / runners.len() as u64);
+    let shards = runners.len() as u16;
+    let prefault = fit_allocator(memory / u64::from(shards), resolved.config.budgets(shards).hot_bytes());
 
     node.report_usage(super::usage::read);
     let node = Arc::new(node);
@@ -66,9 +67,9 @@ fn run_on<B: BackEnd>(
     });
 
     let mut threads = Vec::new();
-    for (index, runner) in runners.into_iter().enumerate() {
+    for (index, (runner, prefault)) in runners.into_iter().zip(vec![prefault; shards.into()]).enumerate() {
         let (node, cpu) = (node.clone(), resolved.pin.then(|| cpus[index]));
-        let shard = move || run_shard(runner, cpu).inspect_err(|_| node.stop());
+        let shard = move || run_shard(runner, cpu, prefault).inspect_err(|_| node.stop());
         let thread = thread::Builder::new().name(format!("shard-{index}")).spawn(shard);
         threads.push(thread.context("cannot start a shard")?);
     }
@@ -76,10 +77,11 @@ fn run_on<B: BackEnd>(
     outcomes.into_iter().collect()
 }
 
-fn run_shard<B: BackEnd>(runner: ShardRunner<Native<B>>, cpu: Option<usize>) -> Result {
+fn run_shard<B: BackEnd>(runner: ShardRunner<Native<B>>, cpu: Option<usize>, prefault: Prefault) -> Result {
     if let Some(cpu) = cpu {
         pin_thread(cpu).context(format_args!("cannot pin a shard to core {cpu} (--no-pin runs without)"))?;
     }
+    prefault.touch();
     let ended = Native::<B>::run(async |io| {
         tracing::info!("running on {} with {}", B::NAME, if io.driver().io_uring { "io_uring" } else { "epoll" });
         runner.run(io).await

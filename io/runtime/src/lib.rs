@@ -17,7 +17,7 @@ mod timers;
 pub use aligned::{AlignedBuf, SECTOR};
 pub use doorbell::Doorbell;
 pub use io::{File, Io, Listener, Stream, is_out_of_descriptors};
-pub use machine::{Allowance, NumaNode, allowed_cpus, fit_allocator, give_way, pin_thread};
+pub use machine::{Allowance, NumaNode, Prefault, allowed_cpus, fit_allocator, give_way, pin_thread};
 #[cfg(feature = "glommio")]
 pub use native::Glommio;
 pub use native::{BackEnd, DirectoryLock, Driver, Monoio, Native, Options, check_io_uring};

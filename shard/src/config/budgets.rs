@@ -9,6 +9,7 @@ const CONNECTION_BYTES: usize = 12 << 10;
 const TLS_BYTES: usize = 64 << 10;
 /// However little memory there is, a node takes this many connections.
 const FEWEST_CONNECTIONS: usize = 256;
+const MOST_HOT_BYTES: usize = 512 << 20;
 
 /// One shard's memory, by purpose. Each has its own bound, so that no kind of work can crowd out another.
 /// One item is always let through, however large.
@@ -36,6 +37,14 @@ pub struct Budgets {
     pub handshakes: usize,
     /// The node's file descriptors.
     pub descriptors: DescriptorBudget,
+}
+
+impl Budgets {
+    /// What a steady load keeps in use: the cache of recent entries, and batches on their way to the disk. Touching
+    /// more than the cap would hold up a start for seconds.
+    pub fn hot_bytes(&self) -> usize {
+        (self.store.cache_bytes + self.produce / 4 * 3).min(MOST_HOT_BYTES)
+    }
 }
 
 impl Config {

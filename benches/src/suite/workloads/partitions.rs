@@ -26,8 +26,9 @@ pub(super) async fn settle(cluster: &Cluster, quiet: Duration) -> Result {
 }
 
 pub(super) async fn idle(harness: &Harness) -> Result {
+    // A larger node touches memory at its start, in which the replicas would not show.
     let (cluster, partitions, duration) =
-        (harness.cluster("").await?, harness.options.count(50_000), harness.options.duration());
+        (harness.cluster("--memory 255MiB").await?, harness.options.count(50_000), harness.options.duration());
     settle(&cluster, duration / 5).await?;
     let empty = cluster.usage()?;
     cluster.topic(partitions).await?;

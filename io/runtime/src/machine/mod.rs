@@ -1,7 +1,7 @@
 //! The share of the machine that the process may use, and keeping a thread to a part of it.
 
+mod allocator;
 mod cgroup;
-mod footprint;
 mod pinning;
 mod topology;
 
@@ -9,7 +9,7 @@ use std::path::Path;
 use std::time::Duration;
 use std::{io, thread};
 
-pub use self::footprint::fit_allocator;
+pub use self::allocator::{Prefault, fit_allocator};
 pub(crate) use self::pinning::unpin_thread;
 pub use self::pinning::{allowed_cpus, pin_thread};
 pub use self::topology::NumaNode;
