@@ -40,5 +40,5 @@ pub(crate) async fn for_start<I: Io>(
 pub(crate) async fn write<I: Io>(record: &ProgressRecord, io: &I, dir: &Path) -> Result<(), NodeError> {
     let mut body = Vec::new();
     encode_control(record, &mut body);
-    FILE.write(io, dir, FORMAT_2, &body).await
+    FILE.update(io, dir, FORMAT_2, &body).await
 }
