@@ -7,6 +7,8 @@ use std::time::Duration;
 pub struct Config {
     /// The size at which a log file is full. A file is larger only if a single block is.
     pub file_size: u64,
+    /// The size at which a log file is left if it is mostly padding, so that it is soon reclaimed.
+    pub padded_file_size: u64,
     /// The memory for recent entries. Entries that are not yet durable stay even beyond it.
     pub cache_bytes: usize,
     /// The memory for the index: half for its pages, and half for the index entries of extents that are not yet sealed.
@@ -16,9 +18,9 @@ pub struct Config {
     /// How long after its last write an idle store records that the write was durable.
     pub idle_mark_after: Duration,
     /// A block is written without waiting for those in flight once its size reaches `clamp(bytes in flight,
-    /// large_block_bytes, 16 * large_block_bytes)`.
+    /// large_block_bytes, 4 * large_block_bytes)`. A smaller one is if the disk has shown that this pays.
     pub large_block_bytes: usize,
-    /// The most blocks in flight together.
+    /// The most blocks in flight together. Small ones get half as many.
     pub writes_in_flight: usize,
     /// How many zeros are written at once ahead of a run of small blocks, which then take half as long. 0 for none.
     pub prime_bytes: u64,
@@ -52,12 +54,13 @@ impl Default for Config {
     fn default() -> Self {
         Self {
             file_size: 256 << 20,
+            padded_file_size: 32 << 20,
             cache_bytes: 64 << 20,
             index_cache_bytes: 16 << 20,
             checkpoint_bytes: 256 << 20,
             idle_mark_after: Duration::from_millis(100),
             large_block_bytes: 256 << 10,
-            writes_in_flight: 4,
+            writes_in_flight: 8,
             prime_bytes: 2 << 20,
             reads_in_flight: 32,
             read_bytes: 32 << 20,

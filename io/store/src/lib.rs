@@ -27,6 +27,7 @@ mod logs;
 mod manifest;
 mod monitor;
 mod open_files;
+mod overlap;
 mod parts;
 mod prezero;
 mod range_map;

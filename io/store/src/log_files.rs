@@ -12,7 +12,7 @@ use crate::disk::Handle;
 use crate::format::file::{BODY, FileHeader, Kind};
 use crate::format::whole_sectors;
 use crate::manifest::Manifest;
-use crate::open_files::{Growth, Next, Open, OpenFiles};
+use crate::open_files::{Growth, Next, Open, OpenFiles, is_padded};
 use crate::prezero::Prezeroer;
 use crate::space::{Purpose, Space};
 
@@ -56,24 +56,37 @@ impl<I: Io> LogFiles<I> {
         Ok(is_ready.then_some(number))
     }
 
-    /// Reserves the next `len` allocated bytes for a block. `None` if the block must wait for a file or for space.
-    pub fn claim(self: &Rc<Self>, len: u64, now: Duration) -> Option<(Rc<Handle<I>>, u64)> {
+    /// Reserves the next `len` allocated bytes for a block with so many bytes of extents. `None` if the block must wait
+    /// for a file or for space.
+    pub fn claim(self: &Rc<Self>, len: u64, extent_bytes: u64, now: Duration) -> Option<(Rc<Handle<I>>, u64)> {
         let files = &mut *self.open.borrow_mut();
-        let place = self.find_position(files, len);
+        let place = self.find_position(files, len, extent_bytes, now);
         files.blocked = place.is_none();
         files.stalled_since = files.blocked.then(|| files.stalled_since.unwrap_or(now));
         place
     }
 
-    fn find_position(self: &Rc<Self>, files: &mut OpenFiles<I>, len: u64) -> Option<(Rc<Handle<I>>, u64)> {
-        let (full_size, position) = (self.full_size(), files.current.as_ref()?.position);
-        if files.closing || position > BODY && position + len > full_size {
-            self.prepare_next(files, full_size);
-            // A file that the log leaves may be recycled, so no write of zeros to it may still be in flight.
-            if files.current.as_ref()?.prezeroer.blocks(u64::MAX) || !files.advance() {
-                return None;
+    fn find_position(
+        self: &Rc<Self>,
+        files: &mut OpenFiles<I>,
+        len: u64,
+        extent_bytes: u64,
+        now: Duration,
+    ) -> Option<(Rc<Handle<I>>, u64)> {
+        let open = files.current.as_ref()?;
+        let passes = |size| open.position > BODY && open.position + len > size;
+        let must_leave = files.closing || passes(self.full_size());
+        // A file that the log leaves may be recycled, so no write of zeros to it may still be in flight.
+        let can_leave = matches!(files.next, Next::Ready(_)) && !open.prezeroer.blocks(u64::MAX);
+        if can_leave && (must_leave || passes(self.planned_size(open))) {
+            if !must_leave {
+                self.ctx.reclaim.count_padded_file(&self.ctx.config, now);
             }
+            files.advance();
             self.ctx.checkpoints.borrow_mut().request_seal();
+        } else if must_leave {
+            self.prepare_next(files, self.full_size());
+            return None;
         }
         let open = files.current.as_mut()?;
         let (position, end) = (open.position, open.position + len);
@@ -85,15 +98,24 @@ impl<I: Io> LogFiles<I> {
             return None;
         }
         open.position = end;
-        self.prezero(open, position);
-        if open.allocated < full_size && end > open.allocated / 2 && open.growth == Growth::Possible {
+        open.extent_bytes += extent_bytes;
+        self.prezero(open, position, now);
+        let size = self.planned_size(open);
+        if open.allocated < size && end > open.allocated / 2 && open.growth == Growth::Possible {
             self.grow(open, end);
         }
         let handle = open.handle.clone();
-        if end > full_size / 2 {
-            self.prepare_next(files, full_size);
+        if end > size / 2 {
+            self.prepare_next(files, size);
         }
         Some((handle, position))
+    }
+
+    /// Where the log will leave a file, if its blocks stay as they are.
+    fn planned_size(&self, open: &Open<I>) -> u64 {
+        // On a full disk the reclaimer decides when a new file is worth its room.
+        let is_short = is_padded(open.position - BODY, open.extent_bytes) && self.space.has_room();
+        self.full_size().min(if is_short { whole_sectors(self.ctx.config.padded_file_size) } else { u64::MAX })
     }
 
     fn prepare_next(self: &Rc<Self>, files: &mut OpenFiles<I>, wanted: u64) {
@@ -125,9 +147,9 @@ impl<I: Io> LogFiles<I> {
     }
 
     /// Starts to write zeros ahead, if the block that was just placed at `position` calls for that.
-    fn prezero(self: &Rc<Self>, open: &mut Open<I>, position: u64) {
+    fn prezero(self: &Rc<Self>, open: &mut Open<I>, position: u64, now: Duration) {
         let most = if open.stale || !self.space.has_room() { 0 } else { whole_sectors(self.ctx.config.prime_bytes) };
-        let Some(range) = open.prezeroer.follow(position..open.position, open.allocated, most) else { return };
+        let Some(range) = open.prezeroer.follow(position..open.position, open.allocated, most, now) else { return };
         let (handle, len) = (open.handle.clone(), (range.end - range.start) as usize);
         self.ctx.stats.borrow_mut().count_write(len);
         let this = self.clone();
@@ -146,7 +168,8 @@ impl<I: Io> LogFiles<I> {
             return;
         }
         let (handle, len) = (open.handle.clone(), open.allocated);
-        let wanted = (2 * needed.max(len)).min(self.full_size()).max(needed);
+        let size = self.planned_size(open);
+        let wanted = (2 * needed.max(len)).min(if needed > size { self.full_size() } else { size }).max(needed);
         let this = self.clone();
         self.ctx.spawn_job(async move {
             let allocated = this.space.extend(Purpose::Block, &handle, len, needed, wanted).await?;
@@ -175,7 +198,15 @@ impl<I: Io> LogFiles<I> {
         self.space.publish(Purpose::Block, &handle).await?;
         self.manifest.list(handle.header, allocated).await?;
         let (stale, prezeroer) = (handle.header.recycled, Prezeroer::default());
-        Ok(Open { handle: Rc::new(handle), position: BODY, allocated, growth: Growth::Possible, stale, prezeroer })
+        Ok(Open {
+            handle: Rc::new(handle),
+            position: BODY,
+            allocated,
+            extent_bytes: 0,
+            growth: Growth::Possible,
+            stale,
+            prezeroer,
+        })
     }
 
     pub fn full_size(&self) -> u64 {

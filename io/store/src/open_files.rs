@@ -24,10 +24,17 @@ pub(crate) struct Open<I: Io> {
     pub handle: Rc<Handle<I>>,
     pub position: u64,
     pub allocated: u64,
+    /// The bytes of the extents in its blocks.
+    pub extent_bytes: u64,
     pub growth: Growth,
     /// The file was recycled, and its allocated space still holds old blocks.
     pub stale: bool,
     pub prezeroer: Prezeroer,
+}
+
+/// Whether `len` bytes of blocks are mostly padding, as they are when small records come singly.
+pub(crate) fn is_padded(len: u64, extent_bytes: u64) -> bool {
+    extent_bytes < len / 4
 }
 
 #[derive(PartialEq, Eq)]

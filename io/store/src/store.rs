@@ -188,7 +188,7 @@ impl<I: Io> Store<I> {
         round.0 <= self.settled_block()
     }
 
-    /// Submits what is staged as one block. A small block waits for the write in flight, and grows meanwhile.
+    /// Submits what is staged as one block. A small block may wait for the writes in flight, and grows meanwhile.
     pub fn flush(&mut self, now: Duration) {
         let parts = &self.parts;
         if parts.ctx.is_stopped() {

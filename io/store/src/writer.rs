@@ -10,6 +10,7 @@ use corelog_runtime::{AlignedBuf, Io};
 use crate::format::block::BlockLocation;
 use crate::format::checkpoint::BlockEnd;
 use crate::log_files::LogFiles;
+use crate::overlap::Overlap;
 use crate::stage::Stage;
 
 /// A larger buffer is freed after its write, so that one burst does not hold memory for ever.
@@ -39,6 +40,7 @@ pub(crate) struct Writer<I: Io> {
     /// In order of sequence. A completed write stays until all earlier ones have completed.
     in_flight: VecDeque<Write>,
     last_completion: Duration,
+    overlap: Overlap,
     buffers: Vec<AlignedBuf>,
 }
 
@@ -48,6 +50,7 @@ struct Write {
     started: Duration,
     mark: u64,
     is_round: bool,
+    began_alone: bool,
     completed: bool,
 }
 
@@ -66,6 +69,7 @@ impl<I: Io> Writer<I> {
             held_mark,
             in_flight: VecDeque::new(),
             last_completion: Duration::ZERO,
+            overlap: Overlap::default(),
             buffers: Vec::new(),
         }
     }
@@ -88,9 +92,14 @@ impl<I: Io> Writer<I> {
             return alone.then(|| self.last_completion.saturating_add(PAUSE_IN_RESERVE));
         }
         // Each block costs a flush, so blocks that overlap must not get ever smaller.
-        let least = self.bytes_in_flight().clamp(config.large_block_bytes, config.large_block_bytes.saturating_mul(16));
-        let large = stage.bytes() >= least && self.in_flight.len() < config.writes_in_flight;
-        (alone || large).then_some(Duration::ZERO)
+        let least = self.bytes_in_flight().clamp(config.large_block_bytes, config.large_block_bytes.saturating_mul(4));
+        let is_small = |write: &Write| write.len < config.large_block_bytes;
+        let depth = match stage.bytes() >= least {
+            true => config.writes_in_flight,
+            false if self.overlap.pays() && self.in_flight.iter().all(is_small) => config.writes_in_flight / 2,
+            false => 0,
+        };
+        (alone || self.in_flight.len() < depth).then_some(Duration::ZERO)
     }
 
     /// A full disk has no room to spare for idle marks.
@@ -126,7 +135,9 @@ impl<I: Io> Writer<I> {
         let ctx = &this.log_files.ctx;
         let builder = stage.builder();
         let len = builder.len();
-        let Some((handle, position)) = this.log_files.claim(len as u64, now) else { return false };
+        let Some((handle, position)) = this.log_files.claim(len as u64, builder.extent_bytes(), now) else {
+            return false;
+        };
         let (file, sequence) = (handle.header.name.number, this.end.sequence + 1);
         let mark = this.held_mark.unwrap_or(this.durable.sequence);
         let location = BlockLocation { salt: handle.header.salt, position, sequence, durable: mark };
@@ -146,8 +157,8 @@ impl<I: Io> Writer<I> {
         if !stage.is_empty() {
             this.last_round = sequence;
         }
-        let (end, is_round) = (this.end, !stage.is_empty());
-        this.in_flight.push_back(Write { len, end, started: now, mark, is_round, completed: false });
+        let (end, is_round, began_alone) = (this.end, !stage.is_empty(), this.in_flight.is_empty());
+        this.in_flight.push_back(Write { len, end, started: now, mark, is_round, began_alone, completed: false });
         ctx.disk.extend_live(handle.live(this.end.position), extent_bytes);
         ctx.reclaim.count_block(extent_bytes, padding);
         ctx.checkpoints.borrow_mut().count_rows(rows, &ctx.config);
@@ -171,7 +182,11 @@ impl<I: Io> Writer<I> {
         self.last_completion = ctx.disk.io.now();
         let write = &mut self.in_flight[(sequence - self.durable.sequence - 1) as usize];
         write.completed = true;
-        ctx.stats.borrow_mut().write_latency.record(self.last_completion.saturating_sub(write.started));
+        let time = self.last_completion.saturating_sub(write.started);
+        ctx.stats.borrow_mut().write_latency.record(time);
+        if write.len < ctx.config.large_block_bytes {
+            self.overlap.count(time, write.began_alone);
+        }
         while let Some(write) = self.in_flight.pop_front_if(|write| write.completed) {
             self.durable = write.end;
             self.held_mark = None;

@@ -15,6 +15,10 @@ const SHARE: usize = 4096;
 /// How long a round goes on taking requests, so that the first of them do not wait for the last to reach the disk.
 const REQUEST_TIME: Duration = Duration::from_millis(2);
 
+/// The bytes for the disk at which a round takes no more of one kind. Several blocks of this size in flight keep a disk
+/// busier than one large one, and are still in the processor's cache when they are written.
+const BLOCK_BYTES: usize = 1 << 20;
+
 /// Peers get longer, since what they send is already under way.
 const PEER_TIME: Duration = Duration::from_millis(10);
 
@@ -31,11 +35,12 @@ impl<I: Io> Shard<I> {
     }
 
     fn take_until(&mut self, until: Duration, take: fn(&mut Self) -> bool) -> bool {
+        let full = self.ctx.store.backlog() + BLOCK_BYTES;
         for _ in 0..SHARE {
             if !take(self) {
                 return false;
             }
-            if self.ctx.io.now() >= until {
+            if self.ctx.store.backlog() >= full || self.ctx.io.now() >= until {
                 break;
             }
         }

@@ -145,6 +145,7 @@ fn tuning(rng: &mut Rng, most_shards: u16) -> Tuning {
     store.cache_bytes = pick(rng, &[0, 8 << 10, 1 << 20]);
     store.index_cache_bytes = pick(rng, &[0, 1 << 20]);
     store.prime_bytes = store.file_size / 8;
+    store.padded_file_size = 64 << 10;
     store.large_block_bytes = pick(rng, &[1, 4 << 10, 256 << 10]);
     store.reserve_bytes = pick(rng, &[1 << 20, 32 << 20]);
     store.scrub_bytes_per_second = 1 << 30;

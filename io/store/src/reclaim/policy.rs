@@ -8,6 +8,7 @@ use corelog_runtime::Io;
 use super::liveness::{Liveness, Usage};
 use crate::format::block::EXTENT_OVERHEAD;
 use crate::format::file::{BODY, Kind};
+use crate::open_files::is_padded;
 use crate::space::{Purpose, Space};
 use crate::{Config, Result};
 
@@ -96,7 +97,7 @@ impl Choice<'_> {
         let mut plan = RewritePlan { rest_ratio, ..RewritePlan::default() };
         for usage in files {
             let number = usage.file.name.number;
-            let wasteful = waste > tolerated && self.is_sparse(usage);
+            let wasteful = (waste > tolerated || self.is_padded(usage)) && self.is_sparse(usage);
             let erases = number < erasing_below && usage.is_half_dead();
             if !(erases || merges && is_small(usage) || wasteful && !self.is_dying(usage)) {
                 plan.postponed |= wasteful;
@@ -127,6 +128,13 @@ impl Choice<'_> {
             _ => 6,
         };
         usage.live().saturating_add(FILE_OVERHEAD) <= usage.file.len / 8 * eighths || self.is_last_resort(usage)
+    }
+
+    /// Padding is not waste that ends by itself, and the copy is small beside what was written.
+    fn is_padded(&self, Usage { file, .. }: &Usage) -> bool {
+        file.name.kind == Kind::Log
+            && file.len >= self.config.padded_file_size / 2
+            && is_padded(file.len, file.unerased)
     }
 
     /// On a full disk any deletion must free space. The gain must only outweigh the files that the copy makes, in as

@@ -20,7 +20,8 @@ pub(super) async fn run<I: Io>(space: &Space<I>, file: LiveFile, may_keep: bool)
     let (disk, spares, path) = (&space.ctx.disk, &space.ctx.spares, space.ctx.disk.path(file.name));
     disk.forget(file.name.number);
     let is_sound = !spares.take_refusal(file.name.number);
-    let is_useful = is_sound && file.name.kind == Kind::Log && file.len >= space.ctx.config.file_size / 2;
+    let least = space.ctx.config.file_size.min(space.ctx.config.padded_file_size) / 2;
+    let is_useful = is_sound && file.name.kind == Kind::Log && file.len >= least;
 
     let is_wanted = spares.wants_more(&space.ctx.config);
     if may_keep && is_useful && is_wanted && disk.io.rename(&path, &disk.spare_path(file.name)).await.is_ok() {

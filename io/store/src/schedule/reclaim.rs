@@ -61,6 +61,12 @@ impl ReclaimSchedule {
         self.add_waste(padding);
     }
 
+    /// Notes that the log has left a file early. That is as good a reason for a round as the waste of a whole one.
+    pub fn count_padded_file(&self, config: &Config, now: Duration) {
+        self.want_round(now);
+        self.add_waste(config.file_size / 2);
+    }
+
     /// Only half counts, so that a backlog of dead files shrinks as fast as the log grows.
     pub fn count_freed(&self, bytes: u64) {
         self.debt.update(|debt| debt.saturating_sub(bytes / 2));

@@ -16,4 +16,5 @@ mod recovery;
 mod repair;
 mod scrub;
 mod sizes;
+mod small_blocks;
 mod writing;

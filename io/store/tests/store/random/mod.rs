@@ -86,6 +86,7 @@ impl<'a> RandomRun<'a> {
         let mut random = Rng::with_seed(seed);
         let config = Config {
             file_size: 4096 * random.u64(4..40),
+            padded_file_size: 4096 * random.u64(4..80),
             cache_bytes: random.choice([0, 5000, 100_000]).unwrap(),
             index_cache_bytes: random.usize(..40_000),
             checkpoint_bytes: random.u64(50_000..1_000_000),
