@@ -84,13 +84,21 @@ async fn all_cases(io: &impl Io, options: &DiskOptions) -> io::Result<Vec<DiskCa
     Ok(cases)
 }
 
+/// Durable writes of 1 MiB, four at once, over a file that has been written whole before.
+pub(crate) fn sustained_writes(options: &DiskOptions) -> Result<Report> {
+    let measure = async |io: &Monoio| {
+        let (file, span) = written_file(io, options).await?;
+        Pass { block_bytes: MIB, depth: 4, span, writes: u64::MAX }.run(&file, options.duration).await
+    };
+    let report = Monoio::run(async |io| measure(&io).await).flatten();
+    report.map_err(|source| Error::Disk { dir: options.dir.clone(), source })
+}
+
 /// The rate of direct reads of `block_bytes`, in MiB a second, from a file that has just been written.
 pub(crate) fn read_rate(options: &DiskOptions, block_bytes: usize, depth: usize, random: bool) -> Result<f64> {
     let measure = async |io: &Monoio| {
-        let (file, blocks) = (scratch_file(io, options).await?, options.size.0 / MIB as u64);
-        let fill = Pass { block_bytes: MIB, depth: 4, span: blocks, writes: blocks };
-        let written = fill.run(&file, options.duration * 10).await?.records * MIB as u64;
-        let (start, reads, places) = (Instant::now(), Cell::new(0), written / block_bytes as u64);
+        let (file, written) = written_file(io, options).await?;
+        let (start, reads, places) = (Instant::now(), Cell::new(0), written * MIB as u64 / block_bytes as u64);
         let lane = async |_| {
             while start.elapsed() < options.duration {
                 let turn = reads.replace(reads.get() + 1);
@@ -104,6 +112,14 @@ pub(crate) fn read_rate(options: &DiskOptions, block_bytes: usize, depth: usize,
     };
     let rate = Monoio::run(async |io| measure(&io).await).flatten();
     rate.map_err(|source| Error::Disk { dir: options.dir.clone(), source })
+}
+
+/// A file, and how many MiB of it could be written in ten times the duration.
+async fn written_file<I: Io>(io: &I, options: &DiskOptions) -> io::Result<(I::File, u64)> {
+    let (file, blocks) = (scratch_file(io, options).await?, options.size.0 / MIB as u64);
+    let fill = Pass { block_bytes: MIB, depth: 4, span: blocks, writes: blocks };
+    let written = fill.run(&file, options.duration * 10).await?.records;
+    Ok((file, written))
 }
 
 async fn scratch_file<I: Io>(io: &I, options: &DiskOptions) -> io::Result<I::File> {

@@ -13,6 +13,7 @@ pub(super) struct Usage {
     pub resident_bytes: f64,
     pub peak_resident_bytes: f64,
     pub written_bytes: f64,
+    pub page_faults: f64,
 }
 
 impl Usage {
@@ -25,13 +26,14 @@ impl Usage {
     }
 
     fn parse(stat: &str, status: &str, io: &str) -> Option<Self> {
-        // The name in brackets may hold anything. User and system time are the 12th and 13th fields after it.
-        let mut times = stat.rsplit_once(')')?.1.split_whitespace().skip(11).map(|ticks| ticks.parse::<f64>().ok());
+        // The name in brackets may hold anything. Minor faults are the 8th field after it, and the times the 12th and 13th.
+        let number = |place| stat.rsplit_once(')')?.1.split_whitespace().nth(place)?.parse::<f64>().ok();
         Some(Self {
-            cpu_seconds: (times.next()?? + times.next()??) / rustix::param::clock_ticks_per_second() as f64,
+            cpu_seconds: (number(11)? + number(12)?) / rustix::param::clock_ticks_per_second() as f64,
             resident_bytes: (field(status, "VmRSS:")? << 10) as f64,
             peak_resident_bytes: (field(status, "VmHWM:")? << 10) as f64,
             written_bytes: field(io, "write_bytes:")? as f64,
+            page_faults: number(7)?,
         })
     }
 }
@@ -61,6 +63,7 @@ mod tests {
         let usage = Usage::parse(stat, "VmHWM:\t 3 kB\nVmRSS:\t 2 kB\n", io).unwrap();
 
         assert_eq!(usage.cpu_seconds * rustix::param::clock_ticks_per_second() as f64, 200.0);
+        assert_eq!(usage.page_faults, 90.0);
         assert_eq!((usage.resident_bytes, usage.peak_resident_bytes, usage.written_bytes), (2048.0, 3072.0, 4096.0));
     }
 }

@@ -92,12 +92,12 @@ pub(super) async fn cold_read(harness: &Harness) -> Result {
     let whole = harness.keep("whole topic", whole)?.mib_per_s;
     harness.note(Figure::higher("whole topic", whole, "MiB/s"));
     harness
-        .note(Figure::higher("whole topic: share of sequential reads", whole / sequential * 100.0, "%").target(60.0));
+        .note(Figure::higher("whole topic: share of sequential reads", whole / sequential * 100.0, "%").target(70.0));
 
     restart(&mut cluster, &topic).await?;
     let single = median(read_singly(&cluster, &load, &topic).await?);
     harness.note(Figure::higher("one partition", single, "MiB/s"));
-    harness.note(Figure::higher("one partition: share of random reads", single / random * 100.0, "%").target(50.0));
+    harness.note(Figure::higher("one partition: share of random reads", single / random * 100.0, "%").target(60.0));
     Ok(())
 }
 

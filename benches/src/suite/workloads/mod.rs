@@ -8,6 +8,7 @@ mod partitions;
 mod reclaiming;
 mod security;
 mod speed;
+mod steady;
 
 use futures_util::future::LocalBoxFuture;
 
@@ -57,6 +58,9 @@ workloads! {
     scale "idle" [3], 0 GB + 0 runs, partitions::idle, "the cost of 50,000 idle partitions";
     scale "create" [3], 1 GB + 0 runs, partitions::create, "creating 10,000 partitions while another topic flows";
     scale "retention" [1], 8 GB + 0 runs, reclaiming::one_retention, "bytes written and disk used, with one retention for all";
+    scale "steady" [1, 3], 8 GB + 0 runs, steady::throughput, "large batches and small records with retention, against the disk's sustained rate";
+    scale "tail" [1, 3], 8 GB + 0 runs, steady::tail, "producer to consumer from a cold start, with retention";
+    scale "trickle" [1], 1 GB + 0 runs, reclaiming::trickle, "bytes written and disk used for small records that are sent singly";
     scale "mixed-retention" [1], 10 GB + 0 runs, reclaiming::mixed_retention, "the same, when a quarter is kept and the rest is short-lived";
     scale "start-up" [1], 21 GB + 0 runs, history::start_up, "start-up after kill -9 and memory, with 2 GB and with 20 GB";
     scale "cold-read" [1], 5 GB + 0 runs, history::cold_read, "a topic of 1,000 partitions read from the disk, whole and by partition";

@@ -8,7 +8,7 @@ use tokio::time::sleep;
 
 use super::history::note_disturbance;
 use super::partitions::{PROBE, settle};
-use super::speed::LARGE;
+use super::speed::{LARGE, ONE_AT_A_TIME};
 use crate::consume::fill;
 use crate::figure::Figure;
 use crate::load::LONGEST_RUN;
@@ -16,7 +16,7 @@ use crate::produce::Producers;
 use crate::report::MIB;
 use crate::stats::median;
 use crate::suite::cluster::Cluster;
-use crate::suite::harness::Harness;
+use crate::suite::harness::{Harness, millis};
 use crate::target::Topic;
 use crate::{Error, LoadOptions, Result};
 
@@ -26,6 +26,8 @@ const RECORD_BYTES: u64 = 1000;
 /// The share of the disk's limit that producers use, which leaves room for rewriting.
 const LOAD: f64 = 0.4;
 const FILE_BYTES: u64 = 64 << 20;
+const DEFAULT_FILE_BYTES: u64 = 256 << 20;
+const TRICKLE_RECORD: u64 = 100;
 /// What a shard holds beside its data: two spare files, the one being written, which is allocated ahead, and a reserve.
 const SPARE_FILES: u64 = 3;
 const RESERVE_BYTES: u64 = 32 << 20;
@@ -109,6 +111,28 @@ async fn churn(harness: &Harness, topics: &[(u32, Option<u64>)], most_written: f
     let amplification = written / produced as f64;
     harness.note(Figure::lower("bytes written for each byte produced", amplification, "×").target(most_written));
     harness.note(Figure::lower("rewritten", cluster.metric(REWRITTEN).await? / MIB, "MiB"));
+    Ok(())
+}
+
+pub(super) async fn trickle(harness: &Harness) -> Result {
+    let (cluster, flags) = (harness.cluster("").await?, format!("{ONE_AT_A_TIME} --record-size {TRICKLE_RECORD}"));
+    let topic = cluster.topic(1).await?;
+    settle(&cluster, harness.options.duration() / 5).await?;
+
+    let load = LoadOptions { duration: harness.options.duration() * 2, ..harness.load(&format!("{flags} --rate 100")) };
+    let before = cluster.total(|usage| usage.written_bytes)?;
+    let produced = Producers::connect(&cluster.target, &load, &topic).await?.run(Instant::now()).await;
+    let written = cluster.total(|usage| usage.written_bytes)? - before;
+    let slow = harness.keep("100 a second", produced.verify().await)?;
+    harness.note(Figure::lower("written a record", written / slow.records as f64 / 1024.0, "KiB").target(10.0));
+    harness.note(Figure::lower("p50", millis(slow.latency_us.p50), "ms"));
+
+    // A block's size does not depend on the pace, so the rest comes as fast as it can.
+    let more = harness.options.bytes(TRICKLE_RECORD * 50_000);
+    fill(&cluster.target, &harness.load(&flags), &topic, more).await?;
+    settle(&cluster, harness.options.duration() / 2).await?;
+    let allowed = DEFAULT_FILE_BYTES + 4 * (more + slow.records * TRICKLE_RECORD);
+    harness.note(Figure::lower("disk used", cluster.disk_bytes() as f64 / MIB, "MiB").target(allowed as f64 / MIB));
     Ok(())
 }
 

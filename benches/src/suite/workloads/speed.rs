@@ -8,6 +8,7 @@ use crate::suite::harness::{Harness, Measured, millis};
 use crate::{Report, Result, end_to_end};
 
 pub(super) const LARGE: &str = "--producers 8 --batch 250 --record-size 1000";
+pub(super) const SMALL: &str = "--producers 8 --batch 1000 --record-size 100";
 pub(super) const ONE_AT_A_TIME: &str = "--partitions 1 --producers 1 --batch 1 --record-size 1000 --in-flight 1";
 
 fn share_of_disk(harness: &Harness, name: &str, report: &Report) -> Figure {
@@ -29,7 +30,7 @@ pub(super) async fn large_batches(harness: &Harness) -> Result {
 }
 
 pub(super) async fn small_records(harness: &Harness) -> Result {
-    let flags = "--producers 8 --batch 1000 --record-size 100 --in-flight 4";
+    let flags = &format!("{SMALL} --in-flight 4");
     let report = harness.saturate(&harness.cluster("").await?, "4 in flight", flags).await?;
     harness.note(Figure::higher("rate", report.records_per_s, "records/s"));
     harness.note(share_of_disk(harness, "share of the disk's limit", &report).target(75.0));
