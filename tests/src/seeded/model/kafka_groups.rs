@@ -1,6 +1,6 @@
 //! What the members of Kafka's groups own, and what they have committed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// One member's time with one partition. Those that begin later have higher numbers.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -17,6 +17,8 @@ struct Partition {
     commits: Vec<(Tenure, u64)>,
     /// The highest commit that was acknowledged.
     acknowledged: CommitNumber,
+    /// The commits that were sent and not acknowledged.
+    in_doubt: BTreeSet<CommitNumber>,
 }
 
 /// By group and partition. A group reads one topic.
@@ -45,14 +47,16 @@ impl KafkaGroups {
     }
 
     pub fn committing(&mut self, group: &'static str, partition: u32, tenure: Tenure, offset: u64) -> CommitNumber {
-        let commits = &mut self.partition(group, partition).commits;
+        let Partition { commits, in_doubt, .. } = self.partition(group, partition);
         commits.push((tenure, offset));
+        in_doubt.insert(commits.len());
         commits.len()
     }
 
     /// Once an owner's commit is acknowledged, no former owner's is taken.
     pub fn committed(&mut self, group: &'static str, number: u32, commit: CommitNumber) {
-        let Partition { commits, acknowledged, .. } = self.partition(group, number);
+        let Partition { commits, acknowledged, in_doubt, .. } = self.partition(group, number);
+        in_doubt.remove(&commit);
         if commit > *acknowledged {
             let (earlier, this) = (acknowledged.checked_sub(1).map(|it| commits[it]), commits[commit - 1]);
             let is_in_turn = earlier.is_none_or(|earlier| earlier.0 <= this.0);
@@ -69,9 +73,15 @@ impl KafkaGroups {
     /// A read has found this commit, with this offset.
     pub fn read(&mut self, group: &'static str, number: u32, floor: CommitNumber, found: Option<(CommitNumber, u64)>) {
         let commit = found.map_or(0, |(commit, _)| commit);
-        assert!(commit >= floor, "{group} reads commit {commit} of partition {number}, but {floor} was acknowledged");
+        let Partition { commits, in_doubt, .. } = self.partition(group, number);
+        // Kafka's requests carry no number, so one that its client gave up on may arrive after the same owner's next.
+        let is_late = || in_doubt.contains(&commit) && commits[commit - 1].0 == commits[floor - 1].0;
+        assert!(
+            commit >= floor || is_late(),
+            "{group} reads commit {commit} of partition {number}, but {floor} was acknowledged, of {commits:?}"
+        );
         if let Some((_, offset)) = found {
-            let sent = self.partition(group, number).commits[commit - 1].1;
+            let sent = commits[commit - 1].1;
             assert_eq!(offset, sent, "commit {commit} of {group} in partition {number} has changed its offset");
         }
     }

@@ -39,7 +39,10 @@ impl Membership for ClassicMember {
             }
             Some(error @ Kafka::IllegalGeneration) => owned.lose(&client.actor, error),
             Some(error @ Kafka::UnknownMemberId) => {
-                owned.lose(&client.actor, error);
+                // As in Kafka, a coordinator that moves forgets a member that is in no generation yet.
+                if owned.member == self.id {
+                    owned.lose(&client.actor, error);
+                }
                 self.id = StrBytes::default();
             }
             Some(error) => return client.lose_coordinator("a request of a classic member", error).await,

@@ -212,7 +212,11 @@ fn follow(client: &KafkaClient, number: u32, mut position: u64, mut batches: Byt
         for record in Records::new(batch).expect("a fetched batch is sound") {
             let record = record.expect("a fetched record is sound");
             if record.offset.0 >= position {
-                assert_eq!(record.offset.0, position, "a Kafka consumer is astray in partition {number}");
+                // A gap shows only in the offsets. The model checks that no acknowledged record lay in it.
+                if record.offset.0 > position {
+                    skip(client, number, position, record.offset.0);
+                    position = record.offset.0;
+                }
                 let model = &mut client.actor.run_state.model.borrow_mut().records;
                 model.seen_at(client.topic, (number, position), &record.key, &record.value);
                 position += 1;
