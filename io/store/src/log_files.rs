@@ -56,11 +56,11 @@ impl<I: Io> LogFiles<I> {
         Ok(is_ready.then_some(number))
     }
 
-    /// Reserves the next `len` allocated bytes for a block with so many bytes of extents. `None` if the block must wait
-    /// for a file or for space.
-    pub fn claim(self: &Rc<Self>, len: u64, extent_bytes: u64, now: Duration) -> Option<(Rc<Handle<I>>, u64)> {
+    /// Reserves the next `len` allocated bytes for a block with so much padding. `None` if the block must wait for a
+    /// file or for space.
+    pub fn claim(self: &Rc<Self>, len: u64, padding: u64, now: Duration) -> Option<(Rc<Handle<I>>, u64)> {
         let files = &mut *self.open.borrow_mut();
-        let place = self.find_position(files, len, extent_bytes, now);
+        let place = self.find_position(files, len, padding, now);
         files.blocked = place.is_none();
         files.stalled_since = files.blocked.then(|| files.stalled_since.unwrap_or(now));
         place
@@ -70,7 +70,7 @@ impl<I: Io> LogFiles<I> {
         self: &Rc<Self>,
         files: &mut OpenFiles<I>,
         len: u64,
-        extent_bytes: u64,
+        padding: u64,
         now: Duration,
     ) -> Option<(Rc<Handle<I>>, u64)> {
         let open = files.current.as_ref()?;
@@ -98,7 +98,7 @@ impl<I: Io> LogFiles<I> {
             return None;
         }
         open.position = end;
-        open.extent_bytes += extent_bytes;
+        open.padding += padding;
         self.prezero(open, position, now);
         let size = self.planned_size(open);
         if open.allocated < size && end > open.allocated / 2 && open.growth == Growth::Possible {
@@ -114,7 +114,7 @@ impl<I: Io> LogFiles<I> {
     /// Where the log will leave a file, if its blocks stay as they are.
     fn planned_size(&self, open: &Open<I>) -> u64 {
         // On a full disk the reclaimer decides when a new file is worth its room.
-        let is_short = is_padded(open.position - BODY, open.extent_bytes) && self.space.has_room();
+        let is_short = is_padded(open.position - BODY, open.padding) && self.space.has_room();
         self.full_size().min(if is_short { whole_sectors(self.ctx.config.padded_file_size) } else { u64::MAX })
     }
 
@@ -202,7 +202,7 @@ impl<I: Io> LogFiles<I> {
             handle: Rc::new(handle),
             position: BODY,
             allocated,
-            extent_bytes: 0,
+            padding: 0,
             growth: Growth::Possible,
             stale,
             prezeroer,

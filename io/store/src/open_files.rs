@@ -24,8 +24,8 @@ pub(crate) struct Open<I: Io> {
     pub handle: Rc<Handle<I>>,
     pub position: u64,
     pub allocated: u64,
-    /// The bytes of the extents in its blocks.
-    pub extent_bytes: u64,
+    /// The bytes of its blocks that are neither extents nor their index entries.
+    pub padding: u64,
     pub growth: Growth,
     /// The file was recycled, and its allocated space still holds old blocks.
     pub stale: bool,
@@ -33,8 +33,8 @@ pub(crate) struct Open<I: Io> {
 }
 
 /// Whether `len` bytes of blocks are mostly padding, as they are when small records come singly.
-pub(crate) fn is_padded(len: u64, extent_bytes: u64) -> bool {
-    extent_bytes < len / 4
+pub(crate) fn is_padded(len: u64, padding: u64) -> bool {
+    padding > len / 4 * 3
 }
 
 #[derive(PartialEq, Eq)]

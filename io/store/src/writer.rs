@@ -135,7 +135,7 @@ impl<I: Io> Writer<I> {
         let ctx = &this.log_files.ctx;
         let builder = stage.builder();
         let len = builder.len();
-        let Some((handle, position)) = this.log_files.claim(len as u64, builder.extent_bytes(), now) else {
+        let Some((handle, position)) = this.log_files.claim(len as u64, builder.padding(), now) else {
             return false;
         };
         let (file, sequence) = (handle.header.name.number, this.end.sequence + 1);

@@ -71,7 +71,8 @@ impl AtomicFile {
             for position in [0, copy.len() as u64] {
                 file.write_at(position, copy[..].into()).await.0.ok()?;
             }
-            Some(())
+            // The file's name may stem from a write that failed before this step.
+            io.sync_dir(dir).await.ok()
         };
         if overwrite.await.is_some() { Ok(()) } else { self.write(io, dir, format, body).await }
     }

@@ -134,7 +134,7 @@ impl Choice<'_> {
     fn is_padded(&self, Usage { file, .. }: &Usage) -> bool {
         file.name.kind == Kind::Log
             && file.len >= self.config.padded_file_size / 2
-            && is_padded(file.len, file.unerased)
+            && is_padded(file.len, file.len.saturating_sub(file.unerased))
     }
 
     /// On a full disk any deletion must free space. The gain must only outweigh the files that the copy makes, in as
