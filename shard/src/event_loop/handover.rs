@@ -9,6 +9,7 @@ use corelog_runtime::Io;
 use super::Shard;
 use crate::NodeError;
 use crate::raft::{HANDOVER_TIME, LeadershipPolicy};
+use crate::shared::SlowCause;
 
 /// How often a stop looks whether other nodes have taken over.
 const CHECK_INTERVAL: Duration = Duration::from_millis(5);
@@ -42,6 +43,13 @@ impl<I: Io> Shard<I> {
     /// When the slow nodes change, every leader looks again at who should lead. Idle ones need no timer for that.
     pub(super) fn follow_slow_nodes(&mut self) {
         if let Some(slow) = self.shared.slow_nodes.changed_since(&mut self.slow_version) {
+            // A node that lacks processor time would take seconds to read on to the messages that its handovers need.
+            // Without the links, its followers elect a leader by themselves.
+            for (&node, _) in slow.iter().filter(|(_, cause)| **cause == SlowCause::Cpu) {
+                if !self.ctx.is_slow(node) {
+                    self.ctx.links.reset_backlogged(node);
+                }
+            }
             self.ctx.slow_nodes = slow;
             self.connections.is_slow = self.ctx.is_slow(self.shared.config.node);
             self.reconciler.note_leaders(&self.partitions);

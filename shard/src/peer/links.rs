@@ -315,6 +315,16 @@ impl<I: Io> Links<I> {
         }
     }
 
+    /// Resets the links to `node` on which many entries are under way.
+    pub fn reset_backlogged(&mut self, node: NodeId) {
+        let is_backlogged = |link: &&Link<I>| link.connection.peer.node == node && link.in_flight() >= self.window / 8;
+        let links = self.peers.values().filter_map(|peer| peer.link.as_ref()).filter(is_backlogged);
+        for peer in Vec::from_iter(links.map(|link| link.connection.peer)) {
+            tracing::debug!(target: "branch", "a slow node's backlog is dropped");
+            self.reset(peer, "it is slow, and far behind with what we have sent");
+        }
+    }
+
     pub fn reset(&mut self, peer: Endpoint, cause: &str) {
         if let Some(mut link) = self.peers.get_mut(&peer).and_then(|entry| entry.link.take()) {
             link.record_progress(&self.shared.progress);

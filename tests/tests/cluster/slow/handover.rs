@@ -28,6 +28,17 @@ fn a_throttled_metadata_leader_hands_the_metadata_over_too() {
 }
 
 #[test]
+fn a_handover_does_not_wait_until_the_slow_node_has_read_its_links() {
+    let world = World::running(12, &[1, 1, 1], Tuning { memory: 128 << 20, ..tuning() });
+    // Simulated work takes no time, so the sockets have to limit what it reads in one turn.
+    world.sim().set_socket_buffer(32 << 10);
+    let cluster = LoadedCluster::on(world, 24 << 10);
+    let slow = cluster.metadata_follower();
+
+    cluster.assert_unnoticed(|| cluster.host(slow).throttle(Some(Throttle { run: millis(10), period: millis(500) })));
+}
+
+#[test]
 fn a_node_whose_disk_cannot_take_the_load_hands_over_and_sends_its_clients_on() {
     // Its backlog soon fills the budget for produces, and stays there since it goes on following.
     let cluster = LoadedCluster::on(World::running(5, &[1, 1, 1], Tuning { memory: 4 << 20, ..tuning() }), 8 << 10);
