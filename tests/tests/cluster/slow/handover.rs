@@ -31,16 +31,18 @@ fn a_throttled_metadata_leader_hands_the_metadata_over_too() {
 fn a_handover_does_not_wait_until_the_slow_node_has_read_its_links() {
     let world = World::running(12, &[1, 1, 1], Tuning { memory: 128 << 20, ..tuning() });
     // Simulated work takes no time, so the sockets have to limit what it reads in one turn.
-    world.sim().set_socket_buffer(32 << 10);
+    world.sim().set_socket_buffer(16 << 10);
     let cluster = LoadedCluster::on(world, 24 << 10);
     let slow = cluster.metadata_follower();
 
-    cluster.assert_unnoticed(|| cluster.host(slow).throttle(Some(Throttle { run: millis(10), period: millis(500) })));
+    cluster.assert_unnoticed(|| cluster.host(slow).throttle(Some(Throttle { run: millis(5), period: millis(500) })));
+
+    assert_eq!(branch_count("a slow node's backlog is dropped"), 2);
 }
 
 #[test]
-fn a_node_whose_disk_cannot_take_the_load_hands_over_and_sends_its_clients_on() {
-    // Its backlog soon fills the budget for produces, and stays there since it goes on following.
+fn a_node_whose_disk_cannot_take_the_load_hands_over() {
+    // Its backlog soon fills the budget for produces.
     let cluster = LoadedCluster::on(World::running(5, &[1, 1, 1], Tuning { memory: 4 << 20, ..tuning() }), 8 << 10);
     let slow = cluster.metadata_leader();
 
@@ -52,7 +54,9 @@ fn a_node_whose_disk_cannot_take_the_load_hands_over_and_sends_its_clients_on() 
 
 #[test]
 fn a_handover_does_not_wait_for_the_slow_disk() {
-    let cluster = LoadedCluster::on(World::running(6, &[1, 1, 1], Tuning { disk_timeout: secs(60), ..tuning() }), 10);
+    // Its backlog fills the budget for produces for good, and its clients must still hear of the new leaders.
+    let tuning = Tuning { disk_timeout: secs(60), memory: 4 << 20, ..tuning() };
+    let cluster = LoadedCluster::on(World::running(6, &[1, 1, 1], tuning), 8 << 10);
     let slow = cluster.metadata_leader();
 
     cluster.assert_unnoticed(|| cluster.host(slow).hang_disk(true));

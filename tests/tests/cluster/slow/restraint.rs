@@ -51,7 +51,7 @@ fn neither_end_of_a_cut_or_late_link_is_slow() {
     let [a, b] = [judge % 3 + 1, (judge + 1) % 3 + 1].map(|node| cluster.host(node));
 
     for _ in 0..8 {
-        cluster.separate(a, b);
+        cluster.sim().block(a, b);
         cluster.run_for(millis(700));
         cluster.sim().heal();
         cluster.run_for(millis(50));
@@ -68,4 +68,5 @@ fn a_cluster_in_format_1_judges_nobody() {
     let cluster = LoadedCluster::on(World::running(6, &[1, 1, 1], Tuning { formats, ..tuning() }), 10);
     cluster.host(2).throttle(Some(SHORT_STOPS));
     cluster.assert_nothing_moves_for(secs(10));
+    assert_eq!(branch_count("a node is found slow"), 0);
 }
