@@ -256,7 +256,9 @@ impl Buffer {
     /// Begins an open batch, with room for a record of `size`.
     fn open_batch(&mut self, partition: u32, size: usize, now: Timestamp, engine: &Handle) {
         // The answer that a batch must wait for will wake the task anyway.
-        if self.close_batch(partition) || !self.ready.must_wait(partition) {
+        if self.close_batch(partition)
+            || !self.ready.must_wait(engine.leader(&self.layout.partitions[partition as usize]))
+        {
             self.sender.wake();
         }
         let expected = self.queues[partition as usize].last_size.min(self.options.batch_bytes);

@@ -17,37 +17,27 @@ struct ReadyQueue {
     requests: usize,
 }
 
-#[derive(Clone, Copy, Default)]
-struct Place {
-    /// The shard that the partition last queued for.
-    route: Option<Route>,
-    is_queued: bool,
-}
-
 #[derive(Default)]
 pub(super) struct ReadyQueues {
     queues: BTreeMap<Route, ReadyQueue>,
     /// By partition.
-    places: Vec<Place>,
+    is_queued: Vec<bool>,
 }
 
 impl ReadyQueues {
     /// Queues a partition, unless it is queued already.
     pub fn push(&mut self, partition: u32, route: impl FnOnce() -> Route) {
-        if self.places.len() <= partition as usize {
-            self.places.resize(partition as usize + 1, Place::default());
+        if self.is_queued.len() <= partition as usize {
+            self.is_queued.resize(partition as usize + 1, false);
         }
-        let place = &mut self.places[partition as usize];
-        if !place.is_queued {
-            let route = route();
-            *place = Place { route: Some(route), is_queued: true };
-            self.queues.entry(route).or_default().partitions.push_back(partition);
+        if !std::mem::replace(&mut self.is_queued[partition as usize], true) {
+            self.queues.entry(route()).or_default().partitions.push_back(partition);
         }
     }
 
     pub fn pop(&mut self, route: Route) -> Option<u32> {
         let partition = self.queues.get_mut(&route)?.partitions.pop_front()?;
-        self.places[partition as usize].is_queued = false;
+        self.is_queued[partition as usize] = false;
         Some(partition)
     }
 
@@ -57,10 +47,9 @@ impl ReadyQueues {
         self.queues.iter().filter(move |(_, queue)| is_due(queue)).map(|(route, _)| *route)
     }
 
-    /// Whether an open batch of this partition would wait for an answer anyway.
-    pub fn must_wait(&self, partition: u32) -> bool {
-        let route = self.places.get(partition as usize).and_then(|place| place.route);
-        route.is_some_and(|route| self.queues[&route].requests >= REQUESTS_PER_SHARD)
+    /// Whether an open batch for this shard would wait for an answer anyway.
+    pub fn must_wait(&self, route: Route) -> bool {
+        self.queues.get(&route).is_some_and(|queue| queue.requests >= REQUESTS_PER_SHARD)
     }
 
     /// Takes the shard of each unanswered request.

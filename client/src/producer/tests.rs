@@ -340,6 +340,22 @@ fn batches_for_a_busy_shard_grow_and_then_leave_in_turn() {
 }
 
 #[test]
+fn a_partition_that_has_moved_does_not_wait_for_its_former_shard() {
+    let (mut script, producer) = producer(2);
+    let send_to = |script: &mut Script, partition| {
+        script.finish(producer.send(Record::null().partition(partition))).unwrap();
+        take!(script, Produce)
+    };
+    let refused = send_to(&mut script, 0);
+    script.answer_each(&refused, Err(led_by(2)));
+    let moved = take!(script, Produce);
+    store(&mut script, &moved, 0);
+    let _unanswered = [(); 5].map(|()| send_to(&mut script, 1));
+
+    assert_eq!(send_to(&mut script, 0).node, 2);
+}
+
+#[test]
 fn a_small_batch_does_not_overtake_a_large_one_that_is_being_compressed() {
     let options = ProducerOptions::default().compression(crate::Compression::Gzip).batch_bytes(300_000);
     let (mut script, producer) = producer_with(1, options);
