@@ -69,6 +69,8 @@ pub trait PartitionWatch {
     fn add(&mut self, partitions: Vec<(ConsensusGroupId, Range<Offset>)>);
     /// Takes that back. A report that is under way still comes.
     fn remove(&mut self, groups: Vec<ConsensusGroupId>);
+    /// Waits for the reports that are under way, so that none is missing of a change that a client has heard of.
+    fn sync(&self) -> Pending<()>;
     /// The partitions that have been reported since the last call.
     fn take_changed(&mut self) -> BTreeSet<ConsensusGroupId>;
     /// Waits until there may be a report, or [`Broker::now`] reaches `deadline`.

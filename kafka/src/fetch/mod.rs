@@ -92,6 +92,10 @@ async fn read_all(named: Vec<(PartitionKey, Wanted)>, mut collector: Collector<'
 /// Yields the partitions that the consumer must be told of.
 async fn read_due(cx: &Context, session: &mut FetchSession, mut collector: Collector<'_>) -> Vec<Slot> {
     let (mut positions, mut missing_at_first) = (BTreeMap::new(), None);
+    // A fetch that waits is woken by a report that is still under way. One that does not would miss it.
+    if collector.is_done() {
+        session.sync().await;
+    }
     loop {
         let due = session.take_due(cx.view().access.revision()).into_iter();
         let place = |(key, wanted): (PartitionKey, _)| {

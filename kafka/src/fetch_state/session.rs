@@ -129,6 +129,10 @@ impl FetchSession {
         self.watch.wait(deadline)
     }
 
+    pub fn sync(&self) -> Pending<()> {
+        self.watch.sync()
+    }
+
     /// Notes a partition's part of the reply: its offsets or else `None`. True if that must be sent.
     pub fn tell(&mut self, key: &PartitionKey, offsets: Option<Range<i64>>, has_records: bool) -> bool {
         let entry = self.entries.get_mut(key).expect("only the session's partitions are read");

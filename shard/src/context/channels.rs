@@ -32,6 +32,10 @@ pub(crate) enum ShardMessage<I: Io> {
     Unwatch { watcher: WatcherId, groups: Vec<ConsensusGroupId> },
     /// These partitions are worth another fetch.
     Changed { watcher: WatcherId, groups: Vec<ConsensusGroupId> },
+    /// Asks for the changes so far, and then for [`ShardMessage::WatchSynced`].
+    SyncWatch(WatcherId),
+    /// The sender has told the watcher of every change before its request.
+    WatchSynced(WatcherId),
     /// A socket that has finished its handshake, with whatever was read beyond it.
     Socket { socket: DetachedStream<I>, reader: FrameReader, kind: ConnectionKind },
 }

@@ -143,6 +143,11 @@ impl<I: Io> Shard<I> {
             }
             ShardMessage::Unwatch { watcher, groups } => self.partitions.fetcher.watchers.remove(watcher, groups),
             ShardMessage::Changed { watcher, groups } => self.kafka.watches.deliver(watcher, groups),
+            ShardMessage::SyncWatch(watcher) => {
+                self.send_changes();
+                self.channels.send(watcher.shard, ShardMessage::WatchSynced(watcher));
+            }
+            ShardMessage::WatchSynced(watcher) => self.kafka.watches.note_synced(watcher),
             ShardMessage::Socket { socket, reader, kind } => match (socket.attach(&self.ctx.io), kind) {
                 (Ok(stream), ConnectionKind::Peer(dialer)) => {
                     self.ctx.links.accept(stream, reader, dialer, &self.cluster.view())

@@ -338,10 +338,14 @@ impl<I: Io> Shard<I> {
         store.flush(*now);
         links.note_progress(store.settled_block());
         links.return_credit(store.staged(), store.durable(), !store.has_room());
+        self.send_changes();
+        (!self.channels.flush()).then_some(self.ctx.now + CHANNEL_RETRY)
+    }
+
+    fn send_changes(&mut self) {
         for (watcher, groups) in self.partitions.fetcher.watchers.take_changes() {
             self.channels.send(watcher.shard, ShardMessage::Changed { watcher, groups });
         }
-        (!self.channels.flush()).then_some(*now + CHANNEL_RETRY)
     }
 
     fn begin_checkpoint(&mut self) {

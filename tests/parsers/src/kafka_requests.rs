@@ -212,6 +212,10 @@ impl Broker for Refuser {
 }
 
 impl PartitionWatch for Quiet {
+    fn sync(&self) -> Pending<()> {
+        Box::pin(std::future::ready(()))
+    }
+
     fn add(&mut self, _: Vec<(ConsensusGroupId, Range<Offset>)>) {}
 
     fn remove(&mut self, _: Vec<ConsensusGroupId>) {}

@@ -25,6 +25,8 @@ pub(crate) struct Watches<I: Io> {
 #[derive(Default)]
 struct Changes {
     groups: BTreeSet<ConsensusGroupId>,
+    /// The shards that have yet to answer a sync.
+    unsynced: usize,
     bell: Doorbell,
 }
 
@@ -33,6 +35,8 @@ pub(super) struct Watch<I: Io> {
     id: WatcherId,
     /// Where each partition may still be watched. Hearing of a change removes none, since it may have been added again.
     shards: BTreeMap<ConsensusGroupId, ShardId>,
+    /// Every shard that has been asked to watch.
+    asked: BTreeSet<ShardId>,
 }
 
 impl<I: Io> Watches<I> {
@@ -44,12 +48,19 @@ impl<I: Io> Watches<I> {
         self.last_number.update(|number| number + 1);
         let id = WatcherId { shard: self.channels.me(), number: self.last_number.get() };
         self.open.borrow_mut().insert(id, Changes::default());
-        Watch { watches: self.clone(), id, shards: BTreeMap::new() }
+        Watch { watches: self.clone(), id, shards: BTreeMap::new(), asked: BTreeSet::new() }
     }
 
     pub fn deliver(&self, watcher: WatcherId, groups: Vec<ConsensusGroupId>) {
         if let Some(changes) = self.open.borrow_mut().get_mut(&watcher) {
             changes.groups.extend(groups);
+            changes.bell.ring();
+        }
+    }
+
+    pub fn note_synced(&self, watcher: WatcherId) {
+        if let Some(changes) = self.open.borrow_mut().get_mut(&watcher) {
+            changes.unsynced -= 1;
             changes.bell.ring();
         }
     }
@@ -71,7 +82,9 @@ impl<I: Io> PartitionWatch for Watch<I> {
         let placed = partitions.into_iter().map(|(group, offsets)| {
             // Any shard reports a partition that has been deleted.
             let place = || view.partition(group).map_or(watcher.shard, |partition| partition.slot.shard(shards));
-            (*self.shards.entry(group).or_insert_with(place), (group, offsets))
+            let shard = *self.shards.entry(group).or_insert_with(place);
+            self.asked.insert(shard);
+            (shard, (group, offsets))
         });
         self.watches.send(placed, |partitions| ShardMessage::Watch { watcher, partitions });
     }
@@ -80,6 +93,19 @@ impl<I: Io> PartitionWatch for Watch<I> {
         let watcher = self.id;
         let placed = groups.into_iter().filter_map(|group| Some((self.shards.remove(&group)?, group)));
         self.watches.send(placed, |groups| ShardMessage::Unwatch { watcher, groups });
+    }
+
+    fn sync(&self) -> Pending<()> {
+        let (watches, id) = (self.watches.clone(), self.id);
+        watches.open.borrow_mut().get_mut(&id).expect("a watch is open until it is dropped").unsynced +=
+            self.asked.len();
+        watches.send(self.asked.iter().map(|shard| (*shard, ())), |_| ShardMessage::SyncWatch(id));
+        let awaited = move || watches.open.borrow().get(&id).filter(|it| it.unsynced > 0).map(|it| it.bell.clone());
+        Box::pin(async move {
+            while let Some(bell) = awaited() {
+                bell.wait().await;
+            }
+        })
     }
 
     fn take_changed(&mut self) -> BTreeSet<ConsensusGroupId> {
