@@ -1,7 +1,7 @@
 //! Keeping every link up: who dials, which connection wins, and when one has failed.
 
 use std::cell::RefCell;
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -167,8 +167,9 @@ impl<I: Io> Links<I> {
         self.suspended = suspended;
         self.barrier.beat();
         self.beats += 1;
-        let (rotation, heartbeat) =
-            (Rotation::new(self.nodes.len(), self.timeout_beats), self.shared.config.tuning.heartbeat);
+        // `nodes` also holds those that have been removed.
+        let linked = BTreeSet::from_iter(self.peers.keys().map(|peer| peer.node)).len();
+        let (rotation, heartbeat) = (Rotation::new(linked, self.timeout_beats), self.shared.config.tuning.heartbeat);
         for (position, endpoint) in self.peers.keys().copied().enumerate().collect::<Vec<_>>() {
             // Slow nodes are found by the silence between first shards.
             let rotation = if are_first_shards(self.me.endpoint, endpoint) { Rotation::EVERY_BEAT } else { rotation };
