@@ -102,6 +102,10 @@ impl Acls {
         self.denials > 0
     }
 
+    pub(super) fn denies_any(&self, user: &str) -> bool {
+        self.has_denials() && self.naming(Some(user)).chain(self.naming(None)).any(|acl| acl.denies)
+    }
+
     pub(super) fn footprint(&self) -> usize {
         self.footprint
     }

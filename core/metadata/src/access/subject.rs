@@ -42,7 +42,7 @@ impl<'a> Subject<'a> {
 
     /// Whether it is sure to see every topic and group of the stream.
     pub fn sees_all_in(self, stream: &str) -> bool {
-        !self.acls.is_some_and(Acls::has_denials) && self.may(Need::Any, Resource::Stream(stream))
+        !self.acls.is_some_and(|acls| acls.denies_any(self.name)) && self.may(Need::Any, Resource::Stream(stream))
     }
 
     /// Whether it has the permission `manage` on everything. No denial keeps such a one from lifting denials.
