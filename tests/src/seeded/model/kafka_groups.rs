@@ -25,7 +25,7 @@ struct Partition {
 #[derive(Default)]
 pub(crate) struct KafkaGroups {
     partitions: BTreeMap<(&'static str, u32), Partition>,
-    /// The members that chose their own ids, and are not known to have left.
+    /// The members that chose their own ids.
     pub named_members: Vec<String>,
 }
 

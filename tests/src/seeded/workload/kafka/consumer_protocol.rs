@@ -62,25 +62,24 @@ impl Membership for ConsumerMember {
 
 /// Leaves in the name of each member that may still count as one, since its session would outlast the run.
 pub(super) async fn remove_dead_members(client: &mut KafkaClient) {
-    let run_state = client.actor.run_state.clone();
-    let next = || run_state.model.borrow().kafka_groups.named_members.last().cloned();
-    while let Some(id) = next() {
-        leave(client, id.into()).await;
+    // One that has left is asked again, since a join that was still on its way may have come after that.
+    let members = std::mem::take(&mut client.actor.run_state.model.borrow_mut().kafka_groups.named_members);
+    for id in members {
+        while !leave(client, id.clone().into()).await {}
     }
 }
 
-async fn leave(client: &mut KafkaClient, id: StrBytes) {
-    let Some(response) = client.call_coordinator(GROUP, heartbeat(id.clone(), LEAVE), 1, REQUEST_TIMEOUT).await else {
-        return;
+/// Returns whether the member is gone.
+async fn leave(client: &mut KafkaClient, id: StrBytes) -> bool {
+    let Some(response) = client.call_coordinator(GROUP, heartbeat(id, LEAVE), 1, REQUEST_TIMEOUT).await else {
+        return false;
     };
     match Kafka::try_from_code(response.error_code) {
-        None | Some(Kafka::UnknownMemberId | Kafka::GroupIdNotFound) => {
-            // A join that is still on its way could come after this, so only the last word of a healed cluster counts.
-            if !client.actor.goes_on() {
-                client.actor.run_state.model.borrow_mut().kafka_groups.named_members.retain(|it| *it != *id);
-            }
+        None | Some(Kafka::UnknownMemberId | Kafka::GroupIdNotFound) => true,
+        Some(error) => {
+            client.lose_coordinator("leaving", error).await;
+            false
         }
-        Some(error) => client.lose_coordinator("leaving", error).await,
     }
 }
 
