@@ -17,6 +17,7 @@ use corelog_kafka::{
 use corelog_metadata::{Command, Metadata, Plan, View};
 use corelog_protocol::batch::{BatchBuilder, Compression, seal};
 use corelog_protocol::credentials::Mechanism;
+use corelog_protocol::frame::{self, FrameReader};
 use corelog_protocol::messages::{CreateTopic, LoginStep, Retention, WriteId};
 use corelog_protocol::{
     ClientId, ConsensusGroupId, ErrorCode, NodeId, Offset, Operation, Principal, Reply, Request, Revision, Secret,
@@ -110,10 +111,16 @@ impl<'a> Client<'a> {
         Self { input: Cell::new(input), piece, told: RefCell::default() }
     }
 
-    /// Counts what it was told, which must be whole frames.
+    /// Counts what it was told, which must be whole frames. A native client's hello is refused in its own protocol.
     fn replies(&self) -> usize {
         let (mut told, mut count) = (Bytes::from(self.told.take()), 0);
         while told.has_remaining() {
+            if told[0] == frame::VERSION {
+                let mut native = FrameReader::new(told.len());
+                native.push(&told);
+                assert!(matches!(native.next_frame(), Ok(Some(_))) && !native.is_mid_frame());
+                break;
+            }
             let length = told.get_u32();
             told.advance(length as usize);
             count += 1;
@@ -213,7 +220,7 @@ impl Broker for Refuser {
 
 impl PartitionWatch for Quiet {
     fn sync(&self) -> Pending<()> {
-        Box::pin(std::future::ready(()))
+        Box::pin(ready(()))
     }
 
     fn add(&mut self, _: Vec<(ConsensusGroupId, Range<Offset>)>) {}
