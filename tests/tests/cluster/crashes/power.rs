@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use corelog_client::{ReaderOptions, ResetPolicy};
 use corelog_tests::batch;
 
 use super::fixture::*;
@@ -71,7 +72,9 @@ fn a_block_that_landed_without_the_one_before_never_returns_after_a_second_crash
             // The first write after the start has taken the missing block's sequence.
             cluster.cut_power(1);
             cluster.start_all();
-            assert!(!cluster.values(TOPIC, 1).contains(&later));
+            // A write that an earlier attempt has torn has left a gap.
+            let read = cluster.read(TOPIC, ReaderOptions::default().partitions([1]).reset(ResetPolicy::Earliest));
+            assert!(read.iter().all(|message| message.value.as_deref() != Some(later.as_bytes())));
         }
     }
     cluster.assert_serves_from(0);
