@@ -40,6 +40,8 @@ pub trait Socket {
 pub struct Frames {
     pub(crate) buffer: BytesMut,
     chunk: usize,
+    /// Whether a frame has been asked for.
+    has_begun: bool,
     /// Whether they come from librdkafka. It says so before its login, when there is no context yet.
     pub(crate) from_librdkafka: bool,
 }
@@ -51,10 +53,12 @@ impl Frames {
         socket: &impl Socket,
         limit: usize,
     ) -> Result<Option<BytesMut>, ConnectionError> {
+        let is_first = !mem::replace(&mut self.has_begun, true);
         loop {
             let length = self.buffer.first_chunk().map_or(0, |prefix| u32::from_be_bytes(*prefix) as usize);
             if length > limit {
-                if self.buffer.starts_with(&NATIVE_HELLO) {
+                // Later on a reply may be on its way out, and a socket takes one writer at a time.
+                if is_first && self.buffer.starts_with(&NATIVE_HELLO) {
                     socket.write(native_refusal()).await;
                 } else if limit == limits::FRAME_BYTES && length <= LARGEST_PRODUCE {
                     return Box::pin(abridge::read(self, socket, length)).await;

@@ -115,7 +115,7 @@ impl<'a> Client<'a> {
     fn replies(&self) -> usize {
         let (mut told, mut count) = (Bytes::from(self.told.take()), 0);
         while told.has_remaining() {
-            if told[0] == frame::VERSION {
+            if count == 0 && told[0] == frame::VERSION {
                 let mut native = FrameReader::new(told.len());
                 native.push(&told);
                 assert!(matches!(native.next_frame(), Ok(Some(_))) && !native.is_mid_frame());

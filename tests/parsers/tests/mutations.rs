@@ -45,6 +45,13 @@ fn mutated_batches_are_refused_or_decode_in_full() {
 }
 
 #[test]
+fn a_native_hello_after_a_kafka_request_is_not_answered_beside_its_reply() {
+    for request in (KAFKA_REQUESTS.seeds)() {
+        assert!((KAFKA_REQUESTS.check)(&[&request[..], &[1, 0, 1, 0]].concat()));
+    }
+}
+
+#[test]
 fn mutated_kafka_requests_are_answered_or_refused_however_they_are_split() {
     survives(KAFKA_REQUESTS, 5_000);
 }
