@@ -22,9 +22,12 @@ type Superseded = Rc<RefCell<Vec<Request>>>;
 pub(super) async fn run(mut actor: Actor) {
     let superseded = Superseded::default();
     let replaying = replay(Actor::new(&actor.run_state.clone(), actor.app.clone(), &mut actor.rng), superseded.clone());
+    let run_state = actor.run_state.clone();
     if let Some(Err(error)) = until(replaying, own(actor, superseded)).await {
-        // That ends every session.
-        assert!(branches().contains_key("metadata entries lost"), "the owner is refused: {error}");
+        // The first ends every session. The second may have been the only copy of a claim.
+        let is_lost =
+            branches().contains_key("metadata entries lost") || run_state.model.borrow().records.has_lost_writes();
+        assert!(is_lost, "the owner is refused: {error}");
     }
 }
 
