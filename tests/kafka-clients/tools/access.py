@@ -65,7 +65,8 @@ def acls(setup: Setup[Java], shell: Shell, name: str) -> None:
 
     denied = f"--deny-principal User:* --topic {name} --operation Write"
     shell.run(f"kafka-acls --add {denied}")
-    shell.shows(f"kafka-acls --list --topic {name}", r"principal=User:\*, host=\*, operation=WRITE, permissionType=DENY")
+    listed = r"principal=User:\*, host=\*, operation=WRITE, permissionType=DENY"
+    shell.shows(f"kafka-acls --list --topic {name}", listed)
     native = {"user": "*", "effect": "deny", "right": "produce", "scope": f"topic:{name}"}
     expect("the denial in `corelog acl list`", native in json.loads(cluster.run("acl", "list", "--json")), True)
     expect_refusal("producing against a denial", lambda: user.produce(name, one), "authoriz")
