@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::rc::Rc;
 use std::time::Duration;
 
-use corelog_metadata::View;
+use corelog_metadata::{Partition, View};
 use corelog_protocol::{ConsensusGroupId, NodeId, Offset, Operation, Reply, Request, ServerError, Term, UserId};
 use futures_util::future::LocalBoxFuture;
 
@@ -55,6 +55,8 @@ pub trait Broker {
     fn client_address(&self) -> Option<IpAddr>;
     /// Asks nobody, and may be a moment behind. Until the upgrade to format 2 it knows only this node's leaders.
     fn leadership(&self, group: ConsensusGroupId) -> Option<Leadership>;
+    /// Whether a partition has no leader, and too few live replicas to elect one.
+    fn is_offline(&self, partition: &Partition) -> bool;
     /// Monotonic time.
     fn now(&self) -> Duration;
     /// Waits until [`Broker::now`] reaches `deadline`.

@@ -78,8 +78,8 @@ impl<'a, H> Pipeline<'a, H> {
     ) -> Result<Option<Reauthentication>, ConnectionError> {
         while let Some(frame) = frames.next(socket, limits::FRAME_BYTES).await? {
             let request = Request::read(frame)?;
-            frames.from_librdkafka |= request.introduces_librdkafka();
-            cx.is_librdkafka.set(frames.from_librdkafka);
+            frames.library = request.library().or(frames.library);
+            cx.library.set(frames.library);
             if let Some(expires) = session.expires() {
                 if request.api.key == ApiKey::SaslHandshake {
                     self.until(|| self.open.get() == 0).await;

@@ -15,9 +15,11 @@ use kafka_protocol::messages::BrokerId;
 use kafka_protocol::protocol::StrBytes;
 use uuid::Uuid;
 
+use crate::consumer_groups::Withholding;
 use crate::fetch_state::FetchState;
 use crate::names::{broker_id, host_and_port, text};
 use crate::produce::Resumption;
+use crate::request::Library;
 use crate::{Broker, TopicDefaults};
 
 /// How long a request is retried. It outlasts an election, and stays well below any client's own timeout.
@@ -63,7 +65,8 @@ pub struct Context {
     client: ClientId,
     writes: Cell<u64>,
     pub(crate) client_id: RefCell<StrBytes>,
-    pub(crate) is_librdkafka: Cell<bool>,
+    pub(crate) library: Cell<Option<Library>>,
+    pub(crate) withholding: Cell<Option<Withholding>>,
     /// When a request for offsets last found no leader in a partition that could have had one.
     pub(crate) missed_leader: Cell<Option<Duration>>,
     pub(crate) resumption: RefCell<Resumption>,
@@ -73,9 +76,21 @@ impl Context {
     /// The context of a connection of `user`.
     pub fn new(broker: Box<dyn Broker>, settings: Settings, user: UserId) -> Self {
         let client = ClientId(u128::from(broker.random()) << 64 | u128::from(broker.random()));
-        let (writes, client_id, is_librdkafka, missed_leader, resumption) = Default::default();
+        let (writes, client_id, library, withholding, missed_leader, resumption) = Default::default();
         let fetches = FetchState::new(broker.reserve(user));
-        Self { broker, settings, user, fetches, client, writes, client_id, is_librdkafka, missed_leader, resumption }
+        Self {
+            broker,
+            settings,
+            user,
+            fetches,
+            client,
+            writes,
+            client_id,
+            library,
+            withholding,
+            missed_leader,
+            resumption,
+        }
     }
 
     /// Makes one attempt at a request, which is queued at once. A request of the partition plane stays on this node.

@@ -6,6 +6,7 @@ use bytes::{Buf, Bytes, BytesMut};
 use corelog_protocol::frame::{FrameWriter, Kind, VERSION};
 use corelog_protocol::{ErrorCode, Operation, Reply, Revision, ServerError, limits};
 
+use crate::request::Library;
 use crate::{ConnectionError, abridge};
 
 pub(crate) const PREFIX: usize = 4;
@@ -42,8 +43,8 @@ pub struct Frames {
     chunk: usize,
     /// Whether a frame has been asked for.
     has_begun: bool,
-    /// Whether they come from librdkafka. It says so before its login, when there is no context yet.
-    pub(crate) from_librdkafka: bool,
+    /// What they come from. It says so before its login, when there is no context yet.
+    pub(crate) library: Option<Library>,
 }
 
 impl Frames {

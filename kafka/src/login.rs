@@ -73,7 +73,7 @@ pub async fn log_in<K: Authenticator>(
 ) -> Result<Option<Login<K::Identity>>, ConnectionError> {
     while let Some(frame) = frames.next(socket, FRAME_BYTES).await? {
         let request = Request::read(frame)?;
-        frames.from_librdkafka |= request.introduces_librdkafka();
+        frames.library = request.library().or(frames.library);
         match request.api.key {
             ApiKey::ApiVersions if send(socket, request.list_apis()?).await => {}
             ApiKey::ApiVersions => break,

@@ -12,6 +12,14 @@ use crate::names::text;
 use crate::validation::{ITEM_BYTES, Validator, cut_short};
 use crate::{ConnectionError, Context};
 
+/// A client library. Each has its own way around a partition whose offset cannot be read.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Library {
+    Java,
+    /// Or one of its bindings.
+    Librdkafka,
+}
+
 /// A request that has passed validation, and is not yet decoded.
 pub(crate) struct Request {
     pub api: &'static Api,
@@ -54,12 +62,15 @@ impl Request {
         self.api.key == ApiKey::Produce
     }
 
-    /// Whether this is the ApiVersions in which librdkafka, or one of its bindings, names itself.
-    pub fn introduces_librdkafka(&self) -> bool {
+    /// The client's library, if this is the ApiVersions in which one that needs special answers names itself.
+    pub fn library(&self) -> Option<Library> {
         let software =
             (self.api.key == ApiKey::ApiVersions).then(|| Validator::new(&self.body, self.version, true).text());
-        let Some(Ok(name)) = software else { return false };
-        name.ends_with(b"rdkafka") || name.starts_with(b"confluent-kafka-")
+        match software?.ok()? {
+            b"apache-kafka-java" => Some(Library::Java),
+            name if name.ends_with(b"rdkafka") || name.starts_with(b"confluent-kafka-") => Some(Library::Librdkafka),
+            _ => None,
+        }
     }
 
     /// The header of its reply.

@@ -18,6 +18,7 @@ from clients.kafkajs import KafkaJs
 from clients.kcat import Kcat
 from damage import damage
 from expectations import Setup
+from outage import outage
 from restarts import restarts
 from streams import streams
 
@@ -40,6 +41,7 @@ class Check(NamedTuple):
 # The slowest come first, so that the others run beside them.
 CHECKS = {
     "restarts": Check(restarts, [Java, JavaKip848, FranzGo], [JavaKip848, FranzGo]),
+    "outage": Check(outage, [Java, JavaKip848], [Java, JavaKip848]),
     "streams": Check(streams, [Java], [Java]),
     "topic-tools": Check(tools.topics.check, [Java], [Java]),
     "record-tools": Check(tools.records.check, [Java], [Java]),

@@ -16,8 +16,9 @@ use kafka_protocol::messages::{
 use kafka_protocol::protocol::StrBytes;
 use uuid::Uuid;
 
-use super::{coordinator, host, send};
+use super::{Withholding, coordinator, host, send};
 use crate::names::{text, topic_uuid};
+use crate::request::Library;
 use crate::{Context, errors};
 
 /// For a member that awaits partitions from others.
@@ -32,17 +33,29 @@ pub(crate) async fn heartbeat(
 ) -> ConsumerGroupHeartbeatResponse {
     let refusal =
         |code, message| ConsumerGroupHeartbeatResponse::default().with_error_code(code).with_error_message(message);
-    let beat = match check(&request, version).and_then(|()| translate(cx, request)) {
+    let mut beat = match check(&request, version).and_then(|()| translate(cx, request)) {
         Ok(beat) => beat,
         Err((error, fault)) => return refusal(error.code(), Some(text(fault))),
     };
+    let mut withholding = None;
+    if cx.library.get() == Some(Library::Java) && beat.epoch >= ConsumerHeartbeat::JOIN {
+        withholding = Withholding::report(cx.withholding.take(), &mut beat);
+        // The member's former connection may have withheld a partition. After an error, a client says everything again.
+        if withholding.is_none() {
+            let fault = "this connection does not know the member's partitions; report them";
+            return refusal(Kafka::CoordinatorLoadInProgress.code(), Some(text(fault)));
+        }
+    }
     let chooses = beat.details.pattern.is_some() || beat.details.assignor.is_some();
     match send(cx, beat.clone()).await {
-        // After an error, a client says everything again.
         Ok(answer) if chooses && !answer.confirmed => {
             refusal(Kafka::CoordinatorLoadInProgress.code(), Some(text("the cluster is changing its format; retry")))
         }
-        Ok(ConsumerAssigned { epoch, partitions, awaiting, .. }) => {
+        Ok(ConsumerAssigned { epoch, mut partitions, awaiting, .. }) => {
+            if let Some(withholding) = &mut withholding {
+                partitions = withholding.filter(partitions, |(topic, number)| is_offline(cx, topic, number));
+            }
+            cx.withholding.set(withholding);
             let interval = match cx.view().consumer_groups.settings(&beat.name).heartbeat_interval_ms {
                 _ if epoch < ConsumerHeartbeat::JOIN => 0,
                 Some(interval) => interval,
@@ -72,6 +85,12 @@ pub(crate) fn assignor_name(assignor: ServerAssignor) -> &'static str {
         ServerAssignor::Uniform => "uniform",
         ServerAssignor::Range => "range",
     }
+}
+
+fn is_offline(cx: &Context, topic: TopicId, number: u32) -> bool {
+    let view = cx.view();
+    let partition = view.topic(topic).and_then(|topic| topic.partitions.get(number as usize));
+    view.format() >= FORMAT_2 && partition.is_some_and(|partition| cx.broker.is_offline(partition))
 }
 
 fn check(request: &ConsumerGroupHeartbeatRequest, version: i16) -> Result<(), Refusal> {

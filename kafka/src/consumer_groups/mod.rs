@@ -8,6 +8,7 @@ pub(crate) mod offset_delete;
 pub(crate) mod offset_fetch;
 mod offset_partitions;
 mod offset_requests;
+mod withholding;
 
 use corelog_protocol::limits::REQUEST_CONTROL_BYTES;
 use corelog_protocol::messages::KafkaSession;
@@ -15,6 +16,7 @@ use corelog_protocol::{Call, ErrorCode, ServerError};
 use kafka_protocol::ResponseError as Kafka;
 use kafka_protocol::protocol::StrBytes;
 
+pub(crate) use self::withholding::Withholding;
 use crate::{Context, errors};
 
 fn session(member: &str, instance: Option<&StrBytes>, generation: i32) -> KafkaSession {

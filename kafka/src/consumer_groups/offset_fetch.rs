@@ -24,6 +24,7 @@ use super::offset_requests::{BY_ID, FetchRequest};
 use super::{coordinator, offsets_code, session};
 use crate::Context;
 use crate::names::{self, text, topic_name, topic_uuid};
+use crate::request::Library;
 
 /// From this version on, clients ask again for a partition whose offset is said to be unstable.
 const UNSTABLE: i16 = 7;
@@ -84,7 +85,7 @@ pub(crate) async fn fetch(cx: &Context, FetchRequest(request): FetchRequest, ver
         let session = group.member_id.filter(|id| !id.is_empty()).map(|id| session(&id, None, group.member_epoch));
         let is_named = asked.is_some();
         let (code, mut found) = reader.answer(&group.group_id, session, asked.map(Vec::from_iter)).await;
-        if is_named && version >= MEMBER_EPOCHS && cx.is_librdkafka.get() && groups.is_empty() {
+        if is_named && version >= MEMBER_EPOCHS && cx.library.get() == Some(Library::Librdkafka) && groups.is_empty() {
             let_librdkafka_start_the_others(cx, &mut found).await;
         }
         let answer = OffsetFetchResponseGroup::default().with_group_id(group.group_id);

@@ -1,6 +1,7 @@
 //! What the metadata leader holds for one term: the writes under way, the members' sessions, and the balancer.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::time::Duration;
 
 use corelog_metadata::{Change, Command, Plan, View};
@@ -17,6 +18,7 @@ use super::sessions::Sessions;
 use super::{GROUP, Group, Hosted, hosted, quorum, space, view};
 use crate::context::{Answers, Call, Origin, ShardContext};
 use crate::raft::HostedReplica;
+use crate::shared::NodeShared;
 
 /// The loop runs at least once a heartbeat. After a gap this long the leader itself was paused, so sessions are
 /// extended.
@@ -44,7 +46,7 @@ pub(super) struct ActiveController {
 }
 
 impl ActiveController {
-    pub fn new(term: Term, view: &View, balance: bool, rebalance_delay: Duration, now: Duration) -> Self {
+    pub fn new(term: Term, view: &View, shared: &Arc<NodeShared>, now: Duration) -> Self {
         let (waiters, queued) = Default::default();
         Self {
             term,
@@ -53,8 +55,8 @@ impl ActiveController {
             queued,
             reads: PendingReads::default(),
             sessions: Sessions::new(view, now),
-            kafka: KafkaGroups::new(term, view, rebalance_delay, now),
-            balancer: Balancer::new(balance),
+            kafka: KafkaGroups::new(term, view, shared.clone(), now),
+            balancer: Balancer::new(shared.config.tuning.balance),
             last_round: now,
             hour_ends: None,
             consumer_groups_deleted: view.consumer_groups.deleted_count(),

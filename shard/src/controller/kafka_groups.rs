@@ -2,6 +2,7 @@
 //! their commits.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::time::Duration;
 
 use corelog_metadata::{ClassicGroups, Effect, Metadata, PatternMatcher, Plan, View};
@@ -10,6 +11,7 @@ use corelog_protocol::{Index, NodeId, QualifiedName, Reply, Request, Revision, S
 
 use super::commit_numbers::CommitNumbers;
 use crate::context::{Answers, Call, Origin};
+use crate::shared::NodeShared;
 
 pub(super) struct KafkaGroups {
     pub classic: ClassicGroups<Origin>,
@@ -20,8 +22,11 @@ pub(super) struct KafkaGroups {
 }
 
 impl KafkaGroups {
-    pub fn new(term: Term, view: &View, rebalance_delay: Duration, now: Duration) -> Self {
-        let (classic, (recording, patterns)) = (ClassicGroups::new(view, rebalance_delay, now), Default::default());
+    pub fn new(term: Term, view: &View, shared: Arc<NodeShared>, now: Duration) -> Self {
+        let delay = shared.config.tuning.kafka_rebalance_delay;
+        let classic =
+            ClassicGroups::new(view, delay, move |partition| shared.leaders.read().is_offline(partition), now);
+        let (recording, patterns) = Default::default();
         Self { classic, recording, numbers: CommitNumbers::new(term), patterns }
     }
 

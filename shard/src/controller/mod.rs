@@ -15,6 +15,7 @@ mod snapshot_transfer;
 mod snapshots;
 mod space;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use corelog_consensus::{Entry, Member, Membership, Message, Snapshot, Timing};
@@ -49,8 +50,7 @@ pub(crate) struct Controller {
     active: Option<ActiveController>,
     pub enrolment: Enrolment,
     settlement: Settlement,
-    balance: bool,
-    rebalance_delay: Duration,
+    shared: Arc<NodeShared>,
     /// While this node lacks a link to a live one, which then gets no metadata from it: the peers that lack none.
     pub better_linked: Vec<NodeId>,
     uploads: Uploads,
@@ -67,7 +67,7 @@ impl Controller {
     /// Starts this node's replica of the metadata group, and takes its log out of `logs`. A failure is left in `ctx`.
     pub fn start<I: Io>(
         registration: Registration,
-        shared: &NodeShared,
+        shared: &Arc<NodeShared>,
         logs: &mut Vec<RecoveredLog>,
         ctx: &mut ShardContext<I>,
     ) -> Self {
@@ -93,8 +93,7 @@ impl Controller {
             active: None,
             enrolment,
             settlement,
-            balance: tuning.balance,
-            rebalance_delay: tuning.kafka_rebalance_delay,
+            shared: shared.clone(),
             better_linked: Vec::new(),
             uploads,
             downloads,
@@ -295,7 +294,8 @@ impl Controller {
             }
             _ if is_active(&hosted.raft.me()) && ctx.store.has_room_for_commits() => {
                 let is_better = |voter: &Member| {
-                    (self.balance && self.better_linked.contains(&voter.node)) || hosted.is_relieved_by(*voter, ctx)
+                    (self.shared.config.tuning.balance && self.better_linked.contains(&voter.node))
+                        || hosted.is_relieved_by(*voter, ctx)
                 };
                 hosted.raft.successors().filter(is_better).filter(is_active).find(has_room)
             }
@@ -304,7 +304,7 @@ impl Controller {
         };
         let active = self.active.get_or_insert_with(|| {
             tracing::info!("this node leads the metadata group in term {}", hosted.raft.term());
-            ActiveController::new(hosted.raft.term(), view, self.balance, self.rebalance_delay, ctx.now)
+            ActiveController::new(hosted.raft.term(), view, &self.shared, ctx.now)
         });
         active.end_round(&mut self.groups, ctx);
         if let Some(successor) = successor {

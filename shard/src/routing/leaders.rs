@@ -37,6 +37,10 @@ impl<I: Io> LeaderRouter<I> {
         self.shared.leaders.read().alive.contains_key(&node)
     }
 
+    pub fn is_offline(&self, partition: &Partition) -> bool {
+        self.shared.leaders.read().is_offline(partition)
+    }
+
     /// Sends each part of a request of the partition plane to its leader through `send`, and retries for `patience`.
     /// Returns the reply, and the node that gave each outcome. A part may be sent twice, so that must do no harm.
     pub async fn call<F: Future<Output = Result<Reply, ServerError>>>(

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use corelog_kafka::Leadership;
-use corelog_metadata::View;
+use corelog_metadata::{Partition, View};
 use corelog_protocol::{ConsensusGroupId, NodeId, Term};
 use serde::{Deserialize, Serialize};
 
@@ -96,6 +96,13 @@ impl LeaderTable {
         let leads = !in_sync.is_empty() && self.runs(*leader);
         let in_sync = if leads { in_sync.to_vec() } else { Vec::new() };
         Some(Leadership { term: *term, leader: leads.then_some(leader.node), in_sync })
+    }
+
+    /// Whether a partition has no leader, and too few live replicas to elect one.
+    pub fn is_offline(&self, partition: &Partition) -> bool {
+        let alive = partition.replicas.iter().filter(|replica| self.alive.contains_key(&replica.node));
+        2 * alive.count() <= partition.replicas.len()
+            && self.leadership(partition.group).is_none_or(|it| it.leader.is_none())
     }
 
     /// What `leader` has announced after the change `cursor`, from `limit` entries at most. Moves the cursor.

@@ -192,6 +192,10 @@ impl Broker for Refuser {
         None
     }
 
+    fn is_offline(&self, _: &corelog_metadata::Partition) -> bool {
+        true
+    }
+
     fn is_well_connected(&self, _: NodeId) -> bool {
         true
     }

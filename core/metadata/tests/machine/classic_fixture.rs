@@ -78,7 +78,7 @@ impl ClassicLeader {
 
     pub fn of(world: World) -> Self {
         let (groups, (now, last_id, answers, unlogged)) =
-            (ClassicGroups::new(world.view(), Duration::ZERO, Duration::ZERO), Default::default());
+            (ClassicGroups::new(world.view(), Duration::ZERO, |_| false, Duration::ZERO), Default::default());
         Self { world, user: USER, log_hangs: false, groups, now, last_id, answers, unlogged }
     }
 
@@ -237,7 +237,7 @@ impl ClassicLeader {
         self.world.restart();
         let first_of_its_term = Revision(self.world.view().revision().0 + 1);
         self.world.metadata.skip(first_of_its_term);
-        std::mem::replace(&mut self.groups, ClassicGroups::new(self.world.view(), Duration::ZERO, self.now))
+        std::mem::replace(&mut self.groups, ClassicGroups::new(self.world.view(), Duration::ZERO, |_| false, self.now))
             .into_waiting()
             .collect()
     }

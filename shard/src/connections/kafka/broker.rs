@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use corelog_kafka::{Broker, Leadership, PartitionWatch, Pending, Reservation};
-use corelog_metadata::View;
+use corelog_metadata::{Partition, View};
 use corelog_protocol::{ConsensusGroupId, ErrorCode, NodeId, Operation, Plane, Reply, Request, ServerError, UserId};
 use corelog_runtime::Io;
 
@@ -83,6 +83,10 @@ impl<I: Io> Broker for ShardBroker<I> {
 
     fn leadership(&self, group: ConsensusGroupId) -> Option<Leadership> {
         self.leaders.leadership(group)
+    }
+
+    fn is_offline(&self, partition: &Partition) -> bool {
+        self.leaders.is_offline(partition)
     }
 
     fn is_well_connected(&self, node: NodeId) -> bool {

@@ -15,6 +15,7 @@ import org.apache.kafka.common.serialization.StringDeserializer;
 final class BackgroundConsumer {
     private final FutureTask<List<List<Object>>> task;
     private volatile int wanted = Integer.MAX_VALUE;
+    private volatile int consumed;
 
     BackgroundConsumer(Arguments it) {
         task = new FutureTask<>(() -> consume(it));
@@ -24,6 +25,10 @@ final class BackgroundConsumer {
     List<List<Object>> finish(int count) throws InterruptedException, ExecutionException {
         wanted = count;
         return task.get();
+    }
+
+    int consumed() {
+        return consumed;
     }
 
     private List<List<Object>> consume(Arguments it) {
@@ -40,6 +45,7 @@ final class BackgroundConsumer {
                             .toList();
                     rows.add(List.of(record.partition(), record.offset(), record.key(), record.value(), headers));
                     places.add(List.of(record.partition(), record.offset()));
+                    consumed = places.size();
                 }
             }
             consumer.commitSync();

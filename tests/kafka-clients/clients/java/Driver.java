@@ -54,6 +54,9 @@ final class Driver {
             case "closeProducer" -> producer.close();
             case "startTransactions" -> OpenProducer.startTransactions(it);
             case "startConsuming" -> consumer = new BackgroundConsumer(it);
+            case "consumed" -> {
+                return consumer.consumed();
+            }
             case "finishConsuming" -> {
                 return consumer.finish(it.count());
             }

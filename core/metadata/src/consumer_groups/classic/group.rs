@@ -12,8 +12,8 @@ use corelog_protocol::messages::{
 use corelog_protocol::{ConsumerGroupId, ErrorCode, QualifiedName, Reply, ServerError, UserId};
 
 use super::members::{LiveMember, MemberTable, OVERHEAD};
-use super::{Effect, StepContext};
-use crate::consumer_groups::ConsumerGroup;
+use super::{Effect, StepContext, withholding};
+use crate::View;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Phase {
@@ -60,7 +60,8 @@ pub(super) struct ClassicGroup<W> {
 
 impl<W> ClassicGroup<W> {
     /// The group as the log has it, with every session timeout restarted.
-    pub fn new(name: QualifiedName, group: Option<&ConsumerGroup>, now: Duration) -> Self {
+    pub fn new(name: QualifiedName, view: &View, now: Duration) -> Self {
+        let group = view.consumer_groups.named(&name);
         let (kind, assignor, leader, members, pending_ids, waiting, leaving) = Default::default();
         let mut this = Self {
             name,
@@ -90,7 +91,8 @@ impl<W> ClassicGroup<W> {
             (this.assignor, this.leader) = (record.assignor.clone(), record.leader.clone());
             this.charged_to = record.members.first().map_or(UserId::NODE, |member| member.user);
             for (place, member) in record.members.iter().enumerate() {
-                let restored = LiveMember::restored(member, logged.host(place), &record.assignor, now);
+                let mut restored = LiveMember::restored(member, logged.host(place), &record.assignor, now);
+                restored.withheld = withholding::withheld(&restored, view);
                 this.members.insert(member.id.clone(), restored);
                 this.renew(&member.id, now);
             }

@@ -49,6 +49,7 @@ impl<W> ClassicGroup<W> {
                     before.assignors == member.assignors
                 };
                 (member.assignment, member.partitions) = (before.assignment, before.partitions);
+                member.withheld = before.withheld;
                 unchanged && same_kind
             });
         self.members.insert(id.clone(), member);

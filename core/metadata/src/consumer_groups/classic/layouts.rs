@@ -8,18 +8,31 @@ pub(crate) const CONSUMER: &str = "consumer";
 /// The topics that a member's metadata subscribes to: a version, then an array of names.
 pub(crate) fn subscription(mut bytes: &[u8]) -> Option<BTreeSet<&str>> {
     take::<2>(&mut bytes)?;
-    (0..number(&mut bytes)?).map(|_| text(&mut bytes)).collect()
+    names(&mut bytes)
+}
+
+/// The partitions that a member's metadata says it holds. From version 1 they follow the topics and the user data.
+pub(super) fn owned(mut bytes: &[u8]) -> Option<Vec<(&str, Vec<u32>)>> {
+    take::<2>(&mut bytes)?;
+    names(&mut bytes)?;
+    user_data(&mut bytes)?;
+    partitions(&mut bytes)
 }
 
 /// The partitions that an assignment names: a version, then an array of topics, each with an array of numbers.
 pub(super) fn assignment(mut bytes: &[u8]) -> Option<Vec<(&str, Vec<u32>)>> {
     take::<2>(&mut bytes)?;
-    let mut topics = Vec::new();
-    for _ in 0..number(&mut bytes)? {
-        let name = text(&mut bytes)?;
-        topics.push((name, (0..number(&mut bytes)?).map(|_| number(&mut bytes)).collect::<Option<_>>()?));
-    }
-    Some(topics)
+    partitions(&mut bytes)
+}
+
+/// An assignment less some partitions. `None` if it has user data, which may have to agree with them, as Streams' does.
+pub(super) fn assignment_without(mut bytes: &[u8], removed: &BTreeSet<(&str, u32)>) -> Option<Vec<u8>> {
+    take::<2>(&mut bytes)?;
+    let rest = partitions(&mut bytes)?.into_iter().map(|(name, mut numbers)| {
+        numbers.retain(|number| !removed.contains(&(name, *number)));
+        (name, Some(numbers))
+    });
+    user_data(&mut bytes)?.is_empty().then(|| version_0(rest.collect()))
 }
 
 /// A member's metadata with only the topics that are `shown`. All that follows them goes, since it may name others.
@@ -44,6 +57,20 @@ fn version_0(topics: Vec<(&str, Option<Vec<u32>>)>) -> Vec<u8> {
     }
     bytes.extend(NO_USER_DATA.to_be_bytes());
     bytes
+}
+
+fn names<'a>(bytes: &mut &'a [u8]) -> Option<BTreeSet<&'a str>> {
+    (0..number(bytes)?).map(|_| text(bytes)).collect()
+}
+
+fn partitions<'a>(bytes: &mut &'a [u8]) -> Option<Vec<(&'a str, Vec<u32>)>> {
+    let numbers = |bytes: &mut &[u8]| (0..number(bytes)?).map(|_| number(bytes)).collect::<Option<_>>();
+    (0..number(bytes)?).map(|_| Some((text(bytes)?, numbers(bytes)?))).collect()
+}
+
+fn user_data<'a>(bytes: &mut &'a [u8]) -> Option<&'a [u8]> {
+    let length = i32::from_be_bytes(take(bytes)?).max(0);
+    bytes.split_off(..length as usize)
 }
 
 fn take<const N: usize>(bytes: &mut &[u8]) -> Option<[u8; N]> {

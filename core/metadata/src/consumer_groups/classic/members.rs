@@ -21,6 +21,8 @@ pub(super) struct LiveMember {
     pub assignors: Vec<Assignor>,
     pub assignment: Vec<u8>,
     pub partitions: Vec<(TopicId, Vec<u32>)>,
+    /// Those of them that were offline, and so were taken out of the assignment.
+    pub withheld: BTreeSet<(TopicId, u32)>,
     /// When its session was last renewed.
     pub heard: Duration,
 }
@@ -29,16 +31,40 @@ impl LiveMember {
     pub fn new(user: UserId, join: JoinClassicGroup, heard: Duration) -> Self {
         let (session_ms, rebalance_ms) = (join.session_timeout_ms, join.rebalance_timeout_ms);
         let JoinClassicGroup { instance, client, host, mut assignors, .. } = join;
-        let (mut names, assignment, partitions): (BTreeSet<_>, _, _) = Default::default();
+        let (mut names, assignment, partitions, withheld): (BTreeSet<_>, _, _, _) = Default::default();
         assignors.retain(|assignor| names.insert(assignor.name.clone()));
-        Self { user, instance, client, host, session_ms, rebalance_ms, assignors, assignment, partitions, heard }
+        Self {
+            user,
+            instance,
+            client,
+            host,
+            session_ms,
+            rebalance_ms,
+            assignors,
+            assignment,
+            partitions,
+            withheld,
+            heard,
+        }
     }
 
     pub fn restored(member: &ClassicMember, host: String, assignor: &str, heard: Duration) -> Self {
         let (session_ms, rebalance_ms) = (member.session_timeout_ms, member.rebalance_timeout_ms);
         let ClassicMember { user, instance, client, metadata, assignment, partitions, .. } = member.clone();
-        let assignors = vec![Assignor { name: assignor.to_owned(), metadata }];
-        Self { user, instance, client, host, session_ms, rebalance_ms, assignors, assignment, partitions, heard }
+        let (assignors, withheld) = (vec![Assignor { name: assignor.to_owned(), metadata }], BTreeSet::new());
+        Self {
+            user,
+            instance,
+            client,
+            host,
+            session_ms,
+            rebalance_ms,
+            assignors,
+            assignment,
+            partitions,
+            withheld,
+            heard,
+        }
     }
 
     pub fn record(&self, id: &str, assignor: &str) -> ClassicMember {
@@ -104,6 +130,11 @@ impl MemberTable {
 
     pub fn get(&self, id: &str) -> Option<&LiveMember> {
         self.members.get(id)
+    }
+
+    /// Only for changing its assignment.
+    pub fn get_mut(&mut self, id: &str) -> Option<&mut LiveMember> {
+        self.members.get_mut(id)
     }
 
     pub fn holder(&self, instance: Option<&str>) -> Option<&String> {

@@ -9,6 +9,7 @@ mod joining;
 pub(crate) mod layouts;
 mod members;
 mod sessions;
+mod withholding;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -22,9 +23,10 @@ use corelog_protocol::{DeadlineQueue, QualifiedName, Reply, Revision, UserId};
 pub(crate) use self::generation::{FormerGeneration, Generation, record_generation, void_shared_epochs};
 use self::group::ClassicGroup;
 use self::members::LiveMember;
+use self::withholding::IsOffline;
 use super::offsets::is_from_outside;
 use crate::limits::CLASSIC_BYTES;
-use crate::{Result, View};
+use crate::{Partition, Result, View};
 
 /// The classic groups, as the metadata leader holds them for one term. `W` is whoever waits for an answer.
 ///
@@ -38,6 +40,7 @@ pub struct ClassicGroups<W> {
     term_start: Revision,
     ids_given: u64,
     first_delay: Duration,
+    is_offline: Box<dyn Fn(&Partition) -> bool>,
     effects: Vec<Effect<W>>,
 }
 
@@ -62,6 +65,7 @@ struct StepContext<'a, W> {
     term_start: Revision,
     ids_given: &'a mut u64,
     first_delay: Duration,
+    is_offline: IsOffline<'a>,
     effects: &'a mut Vec<Effect<W>>,
 }
 
@@ -84,13 +88,20 @@ enum Disposition {
 impl<W> ClassicGroups<W> {
     /// The logged groups, with every timeout restarted. The view must hold an entry of the leader's own term.
     ///
-    /// The first rebalance of an empty group waits until no new member has come for `first_delay`.
-    pub fn new(view: &View, first_delay: Duration, now: Duration) -> Self {
+    /// The first rebalance of an empty group waits until no new member has come for `first_delay`. A partition that
+    /// `is_offline` is withheld from a member that would have to read its offset first.
+    pub fn new(
+        view: &View,
+        first_delay: Duration,
+        is_offline: impl Fn(&Partition) -> bool + 'static,
+        now: Duration,
+    ) -> Self {
+        let (term_start, is_offline) = (view.revision, Box::new(is_offline));
         let (groups, timers, shares, effects) = Default::default();
         let mut all =
-            Self { groups, timers, weight: 0, shares, term_start: view.revision, ids_given: 0, first_delay, effects };
+            Self { groups, timers, weight: 0, shares, term_start, ids_given: 0, first_delay, is_offline, effects };
         for group in view.consumer_groups.iter().filter(|group| group.classic.is_some()) {
-            all.put(ClassicGroup::new(group.name.clone(), Some(group), now));
+            all.put(ClassicGroup::new(group.name.clone(), view, now));
         }
         all
     }
@@ -239,10 +250,10 @@ impl<W> ClassicGroups<W> {
         work: impl FnOnce(&mut ClassicGroup<W>, &mut StepContext<W>) -> T,
     ) -> T {
         let room = CLASSIC_BYTES.saturating_sub(self.weight);
-        let mut group =
-            self.take(name).unwrap_or_else(|| ClassicGroup::new(name.clone(), view.consumer_groups.named(name), now));
-        let Self { ref shares, term_start, ref mut ids_given, first_delay, ref mut effects, .. } = *self;
-        let mut ctx = StepContext { view, now, room, shares, term_start, ids_given, first_delay, effects };
+        let mut group = self.take(name).unwrap_or_else(|| ClassicGroup::new(name.clone(), view, now));
+        let Self { ref shares, term_start, ref mut ids_given, first_delay, ref is_offline, ref mut effects, .. } =
+            *self;
+        let mut ctx = StepContext { view, now, room, shares, term_start, ids_given, first_delay, is_offline, effects };
         if group.id.is_some_and(|id| view.consumer_groups.is_deleted(id)) {
             let error = group.not_a_member();
             group.dissolve(&error, &mut ctx);

@@ -7,7 +7,7 @@ use corelog_protocol::{ErrorCode, QualifiedName, Reply, Right, ServerError, Topi
 
 use super::group::{ClassicGroup, Phase};
 use super::members::LiveMember;
-use super::{Disposition, StepContext, layouts};
+use super::{Disposition, StepContext, layouts, withholding};
 use crate::consumer_groups::queries::replaced;
 use crate::{Need, Resource, Result, View};
 
@@ -27,14 +27,24 @@ impl<W> ClassicGroup<W> {
                 let named = layouts::assignment(&member.assignment).filter(|_| self.kind == layouts::CONSUMER);
                 let resolve = |(topic, numbers)| resolve(&self.name.stream, topic, numbers, member.user, ctx.view);
                 member.partitions = named.into_iter().flatten().filter_map(resolve).collect();
+                member.withheld.clear();
+                withholding::withhold(member, &self.assignor, ctx.view, ctx.is_offline);
             }
             (self.phase, self.unrecorded) = (Phase::Stable, true);
+        } else if let (Phase::Stable, Some(member)) = (self.phase, self.members.get_mut(&sync.session.member)) {
+            // A restarted static member takes over an assignment that was made before the outage.
+            self.unrecorded |= withholding::withhold(member, &self.assignor, ctx.view, ctx.is_offline);
         }
         Ok(Disposition::Wait(sync.session.member))
     }
 
     pub fn heartbeat(&mut self, user: UserId, session: &KafkaSession, ctx: &mut StepContext<W>) -> Result<Disposition> {
         self.check_not_joining(user, session, ctx)?;
+        let member = self.members.get(&session.member).filter(|_| self.phase == Phase::Stable);
+        if member.is_some_and(|member| withholding::has_returned(member, ctx.view, ctx.is_offline)) {
+            self.rebalance(ctx);
+            return Err(self.rebalancing());
+        }
         Ok(Disposition::Answer(Reply::ClassicHeartbeat(Done {})))
     }
 

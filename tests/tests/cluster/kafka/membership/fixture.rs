@@ -7,7 +7,7 @@ use corelog_tests::{KafkaWire, World, millis, password_of};
 use kafka_protocol::messages::join_group_request::JoinGroupRequestProtocol;
 use kafka_protocol::messages::sync_group_request::SyncGroupRequestAssignment;
 use kafka_protocol::messages::*;
-use kafka_protocol::protocol::{Encodable, Request, StrBytes};
+use kafka_protocol::protocol::{Decodable, Encodable, Request, StrBytes};
 
 pub use crate::kafka::cluster;
 
@@ -93,11 +93,13 @@ pub struct Classic<'a> {
     pub instance: Option<StrBytes>,
     pub id: StrBytes,
     pub generation: i32,
+    /// How many partitions it was last given.
+    pub assigned: usize,
 }
 
 impl<'a> Classic<'a> {
     pub fn new(connection: Connection<'a>) -> Self {
-        Self { connection, instance: None, id: StrBytes::default(), generation: -1 }
+        Self { connection, instance: None, id: StrBytes::default(), generation: -1, assigned: 0 }
     }
 
     pub fn begin_join(&mut self) {
@@ -131,7 +133,11 @@ impl<'a> Classic<'a> {
             .with_generation_id(self.generation)
             .with_member_id(self.id.clone())
             .with_assignments(vec![own.with_assignment(assignment(topics))]);
-        unless(self.connection.call(request, 3).error_code, ())
+        let synced = self.connection.call(request, 3);
+        unless(synced.error_code, ())?;
+        let given = ConsumerProtocolAssignment::decode(&mut synced.assignment.slice(2..), 0).unwrap();
+        self.assigned = given.assigned_partitions.iter().map(|topic| topic.partitions.len()).sum();
+        Ok(())
     }
 
     pub fn heartbeat(&mut self) -> i16 {
@@ -211,15 +217,21 @@ impl<'a> Consumer<'a> {
             .with_member_id(self.next.member_id.clone())
             .with_instance_id(self.next.instance_id.take())
             .with_member_epoch(answer.member_epoch);
-        if let Some(assignment) = answer.assignment {
-            self.told = assignment.topic_partitions;
-            let held = self.told.iter().map(|it| {
-                let topic = consumer_group_heartbeat_request::TopicPartitions::default().with_topic_id(it.topic_id);
-                topic.with_partitions(it.partitions.clone())
-            });
-            self.next.topic_partitions = self.obeys.then(|| held.collect());
+        if let Some(assignment) = answer.assignment
+            && std::mem::replace(&mut self.told, assignment.topic_partitions) != self.told
+        {
+            self.report();
         }
         Ok(())
+    }
+
+    /// Has its next heartbeat say what it holds.
+    pub fn report(&mut self) {
+        let held = self.told.iter().map(|it| {
+            let topic = consumer_group_heartbeat_request::TopicPartitions::default().with_topic_id(it.topic_id);
+            topic.with_partitions(it.partitions.clone())
+        });
+        self.next.topic_partitions = self.obeys.then(|| held.collect());
     }
 
     pub fn leave(&mut self, epoch: i32) -> Result<(), i16> {

@@ -6,3 +6,4 @@ mod coordinators;
 mod fixture;
 mod names;
 mod patterns;
+mod withholding;
