@@ -8,6 +8,7 @@ mod doorbell;
 mod io;
 mod machine;
 mod native;
+mod ordered_map;
 mod reply;
 #[cfg(feature = "sim")]
 pub mod sim;
@@ -21,3 +22,4 @@ pub use machine::{Allowance, NumaNode, Prefault, allowed_cpus, fit_allocator, gi
 #[cfg(feature = "glommio")]
 pub use native::Glommio;
 pub use native::{BackEnd, DirectoryLock, Driver, Monoio, Native, Options, check_io_uring};
+pub use ordered_map::OrderedMap;

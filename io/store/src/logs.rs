@@ -1,9 +1,10 @@
 //! Every log in memory: its metadata, its cached entries, and its copy-on-write image for a checkpoint.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeSet, VecDeque};
 use std::ops::Bound;
 
 use bytes::Bytes;
+use corelog_runtime::OrderedMap;
 
 use crate::damage::{DamagedRanges, LogRange};
 use crate::entry_cache::EntryCache;
@@ -39,7 +40,7 @@ pub(crate) struct Logs {
     pub dropped: Option<u64>,
     /// Whether a start has moved, or a log has been removed, since the last capture began.
     pub unsaved: bool,
-    logs: BTreeMap<LogId, Box<Log>>,
+    logs: OrderedMap<LogId, Box<Log>>,
     epochs: u64,
     /// The eviction queue: which block added to which log's cache, oldest first.
     eviction_queue: VecDeque<(LogId, u64)>,
@@ -80,7 +81,7 @@ impl Logs {
     }
 
     pub fn set_state(&mut self, id: LogId, state: Bytes) {
-        if self.logs.contains_key(&id) {
+        if self.get(id).is_some() {
             self.change(id).meta.state = state;
         } else {
             self.insert(id, LogMeta { state, ..LogMeta::default() });
@@ -177,7 +178,7 @@ impl Logs {
 
     /// Returns whether there was such a log.
     pub fn remove(&mut self, id: LogId) -> bool {
-        if self.logs.contains_key(&id) {
+        if self.get(id).is_some() {
             self.discard_from(id, 0);
             // Even a log without entries has a state and a snapshot in the checkpoint.
             self.count_dropped(0);
@@ -265,9 +266,9 @@ impl Logs {
     /// The images of up to `count` logs after `cursor` and of those that have changed. `None` once all are taken.
     pub fn capture(&mut self, cursor: &mut Option<LogId>, count: usize) -> Option<Vec<(LogId, LogMeta)>> {
         let start = *cursor;
-        for (id, log) in self.logs.range_mut(beyond(start)).take(count) {
-            log.capture(*id, self.captures, &mut self.images);
-            *cursor = Some(*id);
+        for id in Vec::from_iter(self.after(start).take(count).map(|(id, _)| id)) {
+            self.change(id);
+            *cursor = Some(id);
         }
         (*cursor != start || !self.images.is_empty()).then(|| std::mem::take(&mut self.images))
     }

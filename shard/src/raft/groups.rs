@@ -1,12 +1,12 @@
 //! The table of replicas: giving a replica an input, and executing its effects.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::mem;
 use std::time::Duration;
 
 use corelog_consensus::{Context, Effect, Member, Message, Replica, Snapshot, Ticket, Timing};
 use corelog_protocol::{ConsensusGroupId, DeadlineQueue, Index, Offset};
-use corelog_runtime::Io;
+use corelog_runtime::{Io, OrderedMap};
 use corelog_store::{Base, LogId, ReadError, Round};
 
 use super::reads::{LogReads, ReadPurpose};
@@ -31,7 +31,7 @@ pub(crate) enum LeadershipPolicy {
 /// The replicas of one kind on this shard, with their timers and their writes in flight.
 pub(crate) struct RaftGroups<M> {
     pub policy: LeadershipPolicy,
-    pub(super) hosted: BTreeMap<ConsensusGroupId, Box<HostedReplica<M>>>,
+    pub(super) hosted: OrderedMap<ConsensusGroupId, Box<HostedReplica<M>>>,
     pub(super) reads: LogReads,
     timing: Timing,
     effects: Vec<Effect>,
@@ -69,7 +69,7 @@ impl<M> RaftGroups<M> {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &HostedReplica<M>> {
-        self.hosted.values().map(Box::as_ref)
+        self.iter_from(ConsensusGroupId(0))
     }
 
     /// Queues the group to be processed at the end of the round.
@@ -220,7 +220,7 @@ impl<M: StateMachine> RaftGroups<M> {
 
     /// Whether this shard still leads a group that another replica can take over.
     pub fn is_handing_over(&self) -> bool {
-        let mut leaders = self.hosted.values().filter(|hosted| hosted.raft.is_leader());
+        let mut leaders = self.iter().filter(|hosted| hosted.raft.is_leader());
         leaders.any(|hosted| !hosted.raft.is_serving() || hosted.raft.successors().next().is_some())
     }
 

@@ -76,7 +76,7 @@ impl Sweeper {
             return;
         }
         let after = self.swept.map_or(Bound::Unbounded, Bound::Excluded);
-        let wrapped = groups.hosted.range((after, Bound::Unbounded)).chain(&groups.hosted);
+        let wrapped = groups.hosted.range((after, Bound::Unbounded)).chain(groups.hosted.range(..));
         let slice: Vec<_> = wrapped.take(count.min(SLICE).min(groups.hosted.len())).map(|(group, _)| *group).collect();
         (self.sweep_credit, self.beats_since_batch) = (self.sweep_credit - count as f64, 0);
         self.swept = slice.last().copied();
