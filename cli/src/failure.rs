@@ -22,6 +22,9 @@ pub enum Failure {
     /// A node has stopped, and would do so again if it were restarted as it is.
     #[error("{0}")]
     Permanent(String),
+    /// What was looked for is not there. As with `grep`, only the exit code says so.
+    #[error("nothing was found")]
+    NoMatch,
     /// The reader of standard output has seen enough, as `head` does. That is no error.
     #[error("standard output was closed")]
     ClosedPipe,
@@ -40,6 +43,7 @@ impl Failure {
     pub fn report(self) -> ExitCode {
         let code = match self {
             Self::ClosedPipe => return ExitCode::SUCCESS,
+            Self::NoMatch => return ExitCode::FAILURE,
             Self::Failed(_) => 1,
             Self::Usage(_) => 2,
             Self::Permanent(_) => 3,

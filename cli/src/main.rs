@@ -56,6 +56,8 @@ enum Command {
     Produce(records::Produce),
     /// Print the records of a topic
     Consume(records::Consume),
+    /// Print the latest value of a key
+    Get(records::Get),
     /// Manage consumer groups
     Group(WithConnection<admin::group::Command>),
     /// Inspect the cluster
@@ -111,6 +113,7 @@ fn run(command: Command) -> Result {
         Command::Topic(it) => block_on(1, it.command.run(&it.connection)),
         Command::Produce(produce) => block_on(1, produce.run()),
         Command::Consume(consume) => block_on(1, consume.run()),
+        Command::Get(get) => block_on(1, get.run()),
         Command::Group(it) => block_on(1, it.command.run(&it.connection)),
         Command::Cluster(it) => block_on(1, it.command.run(&it.connection)),
         Command::Node(it) => block_on(1, it.command.run(&it.connection)),

@@ -2,6 +2,7 @@
 //!
 //! A [`Client`] finds leaders and shards by itself and rides out failovers. It administers the cluster, and it makes a
 //! [`Producer`], a [`Consumer`] that shares partitions with the rest of its group, or a [`Reader`] that has no group.
+//! It also looks up the latest record of a key, and keeps a topic in memory as a [`Table`].
 //!
 //! ```no_run
 //! use corelog_client::{Client, ConsumerOptions, ProducerOptions, Record, TopicOptions};
@@ -37,14 +38,17 @@ mod producer;
 mod tls;
 
 pub use admin::{
-    ClusterStatus, GroupInfo, GroupOffset, GroupPartition, GroupProtocol, GroupStatus, LostRecords, MemberStatus,
-    NodeProgress, NodeState, NodeStatus, Ownership, PartitionStatus, ReplicaMove, StreamInfo, TokenInfo, TopicInfo,
-    TopicOptions, TopicSetting, TopicStatus, UserChanges, UserInfo,
+    ClusterStatus, CompactionProgress, GroupInfo, GroupOffset, GroupPartition, GroupProtocol, GroupStatus, LostRecords,
+    MemberStatus, NodeProgress, NodeState, NodeStatus, Ownership, PartitionStatus, ReplicaMove, StreamInfo, TokenInfo,
+    TopicInfo, TopicOptions, TopicSetting, TopicStatus, UserChanges, UserInfo,
 };
 pub use admin::{DiskStatus, PartitionPlacement, QuorumReplicaStatus, QuorumStatus};
 pub use bytes::Bytes;
 pub use client::{Client, ClientOptions};
-pub use consumer::{Consumer, ConsumerOptions, Event, Message, PartitionHold, Reader, ReaderOptions, ResetPolicy};
+pub use consumer::{
+    Consumer, ConsumerOptions, Event, KeyReader, Message, PartitionHold, Reader, ReaderOptions, ResetPolicy, Table,
+    TableOptions,
+};
 pub use corelog_protocol::batch::{Compression, RecordHeader};
 pub use corelog_protocol::{Acl, ErrorCode, Pattern, Privilege, Right, Scope, Secret};
 pub use credentials::Credentials;

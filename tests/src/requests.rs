@@ -26,7 +26,15 @@ pub fn produce(group: ConsensusGroupId, batch: Payload) -> Produce {
 /// Reads one partition outside any consumer group, and does not wait.
 pub fn fetch(group: ConsensusGroupId, offset: u64, max_bytes: u32) -> Fetch {
     let partitions = one(group, FetchFrom { offset: Offset(offset), epoch: Epoch(0), ..FetchFrom::default() });
-    Fetch { consumer_group: None, max_wait_ms: 0, max_bytes, max_partition_bytes: max_bytes, partitions, rack: None }
+    Fetch {
+        consumer_group: None,
+        max_wait_ms: 0,
+        max_bytes,
+        max_partition_bytes: max_bytes,
+        partitions,
+        rack: None,
+        takes_sparse: true,
+    }
 }
 
 /// Creates a topic with the default replicas and retention.

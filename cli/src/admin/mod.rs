@@ -2,6 +2,7 @@
 
 pub mod acl;
 pub mod cluster;
+mod compaction;
 pub mod group;
 mod loss;
 pub mod node;

@@ -4,6 +4,7 @@ use clap::{ArgGroup, value_parser};
 use corelog_client::{Client, PartitionStatus, Position, TopicInfo, TopicOptions, TopicStatus};
 use serde_json::{Value, json};
 
+use super::compaction::{self, Compaction};
 use super::loss;
 use super::placement::{self, Reassignment};
 use super::retention::{self, Limits};
@@ -28,6 +29,8 @@ pub enum Command {
         replicas: Option<u32>,
         #[command(flatten)]
         limits: Limits,
+        #[command(flatten)]
+        compaction: Compaction,
         /// The nodes of each partition, the preferred leader first, such as 1:2,2:3
         #[arg(long, value_name = "NODES", value_parser = settings::assignment, conflicts_with_all = ["partitions", "replicas"])]
         assignment: Option<Assignment>,
@@ -36,7 +39,7 @@ pub enum Command {
         set: Vec<(String, String)>,
     },
     /// Change a topic's settings or replicas, add partitions, or remove the last ones with their records
-    #[command(group = ArgGroup::new("change").required(true).multiple(true).args(["partitions", "replicas", "retention", "retention_size", "set", "unset"]))]
+    #[command(group = ArgGroup::new("change").required(true).multiple(true).args(["partitions", "replicas", "retention", "retention_size", "compact", "tombstone_retention", "compaction_lag", "set", "unset"]))]
     Alter {
         #[command(flatten)]
         topic: Topic,
@@ -50,6 +53,8 @@ pub enum Command {
         waiting: Waiting,
         #[command(flatten)]
         limits: Limits,
+        #[command(flatten)]
+        compaction: Compaction,
         /// The nodes of each added partition, the preferred leader first, such as 1:2,2:3
         #[arg(long, value_name = "NODES", value_parser = settings::assignment, requires = "partitions")]
         assignment: Option<Assignment>,
@@ -79,6 +84,8 @@ pub enum Command {
     },
     /// Have each partition's preferred leader take over now
     Elect(Topic),
+    /// Compact all that is old enough now, and wait until that is done
+    Compact(Topic),
     /// Delete a topic and its records
     Delete {
         #[command(flatten)]
@@ -122,27 +129,41 @@ impl Command {
     pub async fn run(self, connection: &Connection) -> Result {
         let client = connection.open().await?;
         match self {
-            Self::Create { topic, partitions, replicas, limits, assignment, set } => {
+            Self::Create { topic, partitions, replicas, limits, compaction, assignment, set } => {
                 let options = replicas.into_iter().fold(TopicOptions::default(), TopicOptions::replicas);
                 let options =
                     set.into_iter().fold(options.partitions(partitions), |it, (name, value)| it.setting(name, value));
                 let options = assignment.iter().fold(options, |it, nodes| it.assignment(&nodes.0));
-                let info = client.create_topic(&topic.name, limits.of_new(options)).await?;
-                connection.show(info_json(&info), format!("created topic {}", summary(&info)))
+                let info = client.create_topic(&topic.name, compaction.of_new(limits.of_new(options))).await?;
+                let text = format!("created topic {}", summary(&info, client.is_compacted(&topic.name).await?));
+                connection.show(info_json(&info), text)
             }
-            Self::Alter { topic, partitions, replicas, waiting, limits, assignment, set, unset, confirmation } => {
+            Self::Alter {
+                topic,
+                partitions,
+                replicas,
+                waiting,
+                limits,
+                compaction,
+                assignment,
+                set,
+                unset,
+                confirmation,
+            } => {
                 settings::alter(&client, &topic.name, &set, &unset).await?;
                 match (partitions, assignment) {
                     (Some(total), Some(nodes)) => client.add_partitions_on(&topic.name, total, &nodes.0).await?,
                     (Some(total), None) => resize(&client, &topic.name, total, &confirmation).await?,
                     (None, _) => {}
                 }
+                compaction.set(&client, &topic.name).await?;
                 limits.set(&client, &topic.name).await?;
                 if let Some(replicas) = replicas {
                     replicate(&client, &topic.name, replicas, &waiting).await?;
                 }
                 let info = client.topic(&topic.name).await?;
-                connection.show(info_json(&info), format!("topic {}", summary(&info)))
+                let text = format!("topic {}", summary(&info, client.is_compacted(&topic.name).await?));
+                connection.show(info_json(&info), text)
             }
             Self::List => {
                 let topics = client.list_topics().await?;
@@ -154,12 +175,15 @@ impl Command {
             }
             Self::Describe(topic) => {
                 let status = client.describe_topic(&topic.name).await?;
-                connection.show(status_json(&status), status_text(&status))
+                let (mut json, is_compacted) = (status_json(&status), client.is_compacted(&topic.name).await?);
+                json["compacted"] = is_compacted.into();
+                connection.show(json, status_text(&status, is_compacted))
             }
             Self::Settings(topic) => settings::show(&client, &topic.name, connection).await,
             Self::Placement(topic) => placement::show(&client, &topic.name, connection).await,
             Self::Reassign { topic, reassignment } => reassignment.run(&client, &topic.name, connection).await,
             Self::Elect(topic) => placement::elect(&client, &topic.name, connection).await,
+            Self::Compact(topic) => compaction::compact(&client, &topic.name, connection).await,
             Self::Delete { topic: Topic { name }, confirmation } => {
                 client.topic(&name).await?;
                 confirmation.require(&format!("delete topic {name} and all its records"))?;
@@ -202,11 +226,11 @@ async fn replicate(client: &Client, name: &str, replicas: u32, waiting: &Waiting
     waiting.until_done(look).await
 }
 
-fn summary(info: &TopicInfo) -> String {
+fn summary(info: &TopicInfo, is_compacted: bool) -> String {
     let (partitions, replicas) = (counted(info.partitions, "partition"), counted(info.replicas, "replica"));
     let limited = info.retention.is_some() || info.retention_size.is_some();
     let kept = if limited { format!(", retention {}", retention::text(info)) } else { String::new() };
-    format!("{}: {partitions}, {replicas}{kept}", info.name)
+    format!("{}: {partitions}, {replicas}{}{kept}", info.name, if is_compacted { ", compacted" } else { "" })
 }
 
 /// The id is text, because most readers of JSON would round 128 bits.
@@ -245,7 +269,7 @@ fn status_json(TopicStatus { info, partitions, .. }: &TopicStatus) -> Value {
     json
 }
 
-pub fn status_text(status: &TopicStatus) -> String {
+pub fn status_text(status: &TopicStatus, is_compacted: bool) -> String {
     let row = |it: &PartitionStatus| {
         [
             it.partition.to_string(),
@@ -259,7 +283,11 @@ pub fn status_text(status: &TopicStatus) -> String {
         ]
     };
     let header = ["PARTITION", "CONSENSUS GROUP", "LEADER", "SHARD", "REPLICAS", "IN SYNC", "START", "END"];
-    let text = format!("topic {}\n\n{}", summary(&status.info), table(header, status.partitions.iter().map(row)));
+    let text = format!(
+        "topic {}\n\n{}",
+        summary(&status.info, is_compacted),
+        table(header, status.partitions.iter().map(row))
+    );
     let moves: Vec<_> = status.partitions.iter().filter_map(move_row).collect();
     if moves.is_empty() { text } else { format!("{text}\n\n{}", table(["MOVING", "FROM", "TO", "COPIED"], moves)) }
 }

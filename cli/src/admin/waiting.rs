@@ -21,18 +21,28 @@ pub struct Waiting {
 impl Waiting {
     /// Asks until `look` has nothing left to tell, and shows what it tells.
     pub async fn until_done(&self, mut look: impl AsyncFnMut() -> Result<Option<String>>) -> Result {
-        let mut shown: Option<(String, Instant)> = None;
+        let mut lines = ProgressLines::default();
         while let Some(line) = look().await? {
             if self.no_wait {
                 break;
             }
-            if shown.as_ref().is_none_or(|(last, at)| *last != line && at.elapsed() >= LINE_INTERVAL) {
-                note(&line);
-                shown = Some((line, Instant::now()));
-            }
+            lines.show(line);
             tokio::time::sleep(POLL_INTERVAL).await;
         }
         Ok(())
+    }
+}
+
+/// Shows progress when it has changed, and not too often.
+#[derive(Default)]
+pub struct ProgressLines(Option<(String, Instant)>);
+
+impl ProgressLines {
+    pub fn show(&mut self, line: String) {
+        if self.0.as_ref().is_none_or(|(last, at)| *last != line && at.elapsed() >= LINE_INTERVAL) {
+            note(&line);
+            self.0 = Some((line, Instant::now()));
+        }
     }
 }
 

@@ -57,7 +57,7 @@ impl Demo {
 
         step(2, "Create a topic")?;
         client.create_topic(TOPIC, TopicOptions::default().partitions(PARTITIONS)).await?;
-        detail(admin::topic::status_text(&client.describe_topic(TOPIC).await?))?;
+        detail(admin::topic::status_text(&client.describe_topic(TOPIC).await?, false))?;
 
         let (total, half) = (self.records as usize, self.records as usize / 2);
         step(3, format_args!("Produce {half} records"))?;
@@ -97,7 +97,7 @@ async fn produce_through_a_crash(
     deliveries.extend(send(producer, middle..numbers.end).await?);
     acks.extend(answers(deliveries).await?);
     detail(format_args!("killed node {victim}; every record was acknowledged {:.0?} later\n", killed.elapsed()))?;
-    detail(admin::topic::status_text(&client.describe_topic(TOPIC).await?))?;
+    detail(admin::topic::status_text(&client.describe_topic(TOPIC).await?, false))?;
     Ok(victim)
 }
 
@@ -147,7 +147,7 @@ async fn catch_up(client: &Client) -> Result {
     loop {
         let status = client.describe_topic(TOPIC).await?;
         if status.partitions.iter().all(|partition| partition.in_sync.len() == partition.replicas.len()) {
-            return detail(admin::topic::status_text(&status));
+            return detail(admin::topic::status_text(&status, false));
         }
         sleep(Duration::from_millis(50)).await;
     }

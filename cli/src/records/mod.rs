@@ -1,6 +1,7 @@
-//! The commands that move records: `corelog produce` and `corelog consume`.
+//! The commands that move records: `corelog produce`, `corelog consume` and `corelog get`.
 
 mod consume;
+mod get;
 mod input;
 mod json;
 mod lines;
@@ -9,4 +10,5 @@ mod output;
 mod produce;
 
 pub use consume::Consume;
+pub use get::Get;
 pub use produce::Produce;

@@ -41,6 +41,9 @@ pub struct Produce {
     /// Ignore the `partition` field of JSON input
     #[arg(long, conflicts_with = "partition")]
     repartition: bool,
+    /// Store the whole input as one batch, and only if its first record gets this offset
+    #[arg(long, value_name = "N", requires = "partition")]
+    if_offset: Option<u64>,
     /// Print `LINE PARTITION OFFSET` as each record is acknowledged
     #[arg(long)]
     print_acks: bool,
@@ -64,6 +67,9 @@ impl Produce {
     pub async fn run(self) -> Result {
         let format = self.format()?;
         let producer = self.producer().await?;
+        if let Some(at) = self.partition.zip(self.if_offset) {
+            return self.send_at(at, &producer, format).await;
+        }
         let (interrupt, failed) = (Interrupt::catch()?, Notify::new());
         let (sent, unanswered) = mpsc::channel(UNANSWERED_RUNS);
         let sending = async {
@@ -81,7 +87,39 @@ impl Produce {
         };
         let mut answers = Answers::new(&self, &failed);
         let (ended, ()) = tokio::join!(sending, answers.collect(unanswered));
+        self.report(answers, ended)
+    }
 
+    /// Sends the input as one conditional batch.
+    async fn send_at(&self, (partition, offset): (u32, u64), producer: &Producer, format: Format) -> Result {
+        let (mut batch, mut lines, headers) = (producer.batch(0), Vec::new(), self.headers());
+        let mut input = input::read_stdin(format, !matches!(self.input, Input::Bytes));
+        let unsent = |bad: BadLine| Failure::Failed(format!("{bad}\n  no line is stored"));
+        while let Some(records) = input.recv().await {
+            for (line, mut record) in records.map_err(unsent)? {
+                record.headers.extend_from_slice(&headers);
+                batch
+                    .push_record(&record.into_record())
+                    .map_err(|it| unsent(BadLine { line, cause: it.to_string() }))?;
+                lines.push(line);
+            }
+        }
+        let ack = batch.send_at(partition, offset).await?;
+        let failed = Notify::new();
+        let mut answers = Answers::new(self, &failed);
+        for (line, offset) in lines.into_iter().zip(ack.offset..) {
+            answers.note_stored(line, partition, offset);
+        }
+        answers.print(Write::flush);
+        self.report(answers, None)
+    }
+
+    fn headers(&self) -> Vec<RecordHeader> {
+        let header = |(key, value): (String, String)| RecordHeader { key, value: Some(Bytes::from(value)) };
+        self.headers.iter().cloned().map(header).collect()
+    }
+
+    fn report(&self, answers: Answers, ended: Option<String>) -> Result {
         match answers.failure.or(ended) {
             Some(cause) => Err(Failure::Failed(format!("{cause}\n{}", answers.outcomes))),
             None if self.connection.json && !self.print_acks => {
@@ -125,11 +163,7 @@ impl Produce {
         run: &mut Sent,
         sent: &mpsc::Sender<Sent>,
     ) -> Result<(), BadLine> {
-        let header = |(key, value): &(String, String)| RecordHeader {
-            key: key.clone(),
-            value: Some(Bytes::from(value.clone())),
-        };
-        let headers: Vec<_> = self.headers.iter().map(header).collect();
+        let headers = self.headers();
         let mut input = input::read_stdin(format, !matches!(self.input, Input::Bytes));
         while let Some(records) = input.recv().await {
             for (line, mut record) in records? {
@@ -188,19 +222,21 @@ impl<'a> Answers<'a> {
 
     fn note(&mut self, line: u64, answer: Result<Ack, corelog_client::Error>) {
         match answer {
-            Ok(Ack { partition, offset, .. }) => {
-                self.outcomes.push(line, Outcome::Stored);
-                let json = self.json;
-                self.print(|out| match json {
-                    true => writeln!(out, r#"{{"line":{line},"partition":{partition},"offset":{offset}}}"#),
-                    false => writeln!(out, "{line} {partition} {offset}"),
-                });
-            }
+            Ok(Ack { partition, offset, .. }) => self.note_stored(line, partition, offset),
             Err(error) => {
                 self.outcomes.push(line, if error.outcome_unknown() { Outcome::Unknown } else { Outcome::NotStored });
                 self.fail(format_args!("line {line}: {error}"));
             }
         }
+    }
+
+    fn note_stored(&mut self, line: u64, partition: u32, offset: u64) {
+        self.outcomes.push(line, Outcome::Stored);
+        let json = self.json;
+        self.print(|out| match json {
+            true => writeln!(out, r#"{{"line":{line},"partition":{partition},"offset":{offset}}}"#),
+            false => writeln!(out, "{line} {partition} {offset}"),
+        });
     }
 
     fn print(&mut self, write: impl FnOnce(&mut BufWriter<Stdout>) -> io::Result<()>) {

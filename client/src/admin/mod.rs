@@ -2,6 +2,7 @@
 
 mod acls;
 mod cluster;
+mod compaction;
 mod groups;
 mod losses;
 mod measures;
@@ -17,6 +18,7 @@ mod topics;
 mod users;
 
 pub use cluster::{ClusterStatus, NodeStatus};
+pub use compaction::CompactionProgress;
 pub use groups::{GroupInfo, GroupPartition, GroupProtocol, GroupStatus, MemberStatus, Ownership};
 pub use losses::LostRecords;
 pub use nodes::{NodeProgress, NodeState};

@@ -8,6 +8,7 @@ use corelog_protocol::messages::{
 };
 use corelog_protocol::{ErrorCode, NodeId};
 
+use super::compaction::{CLEANUP_POLICY, COMPACTION_LAG, TOMBSTONE_RETENTION, setting_of};
 use super::retention::milliseconds;
 use crate::{Client, Error, Position, Result};
 
@@ -21,13 +22,21 @@ pub struct TopicOptions {
     partitions: u32,
     replicas: Option<u32>,
     retention: Retention,
+    compact: bool,
     settings: Vec<(String, String)>,
     nodes: Vec<Vec<NodeId>>,
 }
 
 impl Default for TopicOptions {
     fn default() -> Self {
-        Self { partitions: 1, replicas: None, retention: Retention::default(), settings: Vec::new(), nodes: Vec::new() }
+        Self {
+            partitions: 1,
+            replicas: None,
+            retention: Retention::default(),
+            compact: false,
+            settings: Vec::new(),
+            nodes: Vec::new(),
+        }
     }
 }
 
@@ -53,6 +62,21 @@ impl TopicOptions {
     pub fn retention_size(mut self, bytes: u64) -> Self {
         self.retention.bytes = Some(bytes);
         self
+    }
+
+    /// Whether it keeps only the latest record of each key. Any retention applies as well. The default is no.
+    pub fn compact(self, compact: bool) -> Self {
+        Self { compact, ..self }
+    }
+
+    /// How long a tombstone stays after the compaction pass that first kept it. The default is 24 h.
+    pub fn tombstone_retention(self, time: Duration) -> Self {
+        self.setting(TOMBSTONE_RETENTION, setting_of(time))
+    }
+
+    /// How long compaction leaves a record alone. The default is not at all.
+    pub fn compaction_lag(self, time: Duration) -> Self {
+        self.setting(COMPACTION_LAG, setting_of(time))
     }
 
     /// Gives it a setting by its name in Kafka, such as `max.message.bytes`.
@@ -135,7 +159,14 @@ impl Client {
     /// Creates a topic, and returns when every partition has a leader that serves.
     pub async fn create_topic(&self, name: &str, options: TopicOptions) -> Result<TopicInfo> {
         let replicas = options.replicas.map(replica_count).transpose()?;
-        let (topic, TopicOptions { partitions, retention, settings, nodes, .. }) = (name.parse()?, options);
+        let (topic, TopicOptions { partitions, retention, compact, mut settings, nodes, .. }) =
+            (name.parse()?, options);
+        if compact {
+            let is_limited =
+                retention != Retention::default() || settings.iter().any(|it| it.0.starts_with("retention."));
+            settings
+                .push((CLEANUP_POLICY.to_owned(), if is_limited { "compact,delete" } else { "compact" }.to_owned()));
+        }
         let create = |write| CreateTopic { write, name: topic, partitions, replicas, retention };
         // A cluster that is being upgraded takes only the first.
         if settings.is_empty() && nodes.is_empty() {

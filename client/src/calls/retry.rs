@@ -62,6 +62,8 @@ impl Retry {
                 | DescribeConsumerGroup
                 | SyncConsumerGroup
                 | Fetch
+                | Get
+                | Compact
                 | DescribePartitions
                 | FindOffsets
                 | Claim

@@ -97,7 +97,8 @@ impl<C: PartitionCall<Ask: Clone>, T> Scatter<C, T> {
                 call.parts_mut()
                     .extend(jobs.iter().map(|job| Part { group: job.placement.group, ask: job.ask.clone() }));
                 let deadline = jobs.iter().map(|job| job.retry.deadline).fold(now + TRY_TIMEOUT, Duration::min);
-                let attempt = engine.send_to_shard(route, TrafficClass::Control, call, deadline);
+                let class = if C::OPERATION.writes_records() { TrafficClass::Produce } else { TrafficClass::Control };
+                let attempt = engine.send_to_shard(route, class, call, deadline);
                 self.flights.push(InFlight { route, attempt, jobs });
             }
         }

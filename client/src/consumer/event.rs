@@ -4,8 +4,10 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use bytes::Bytes;
+use corelog_protocol::batch::Record;
 
 use super::holds::Hold;
+use crate::position::from_timestamp;
 use crate::{RecordHeader, TopicPartition};
 
 /// A record that has been read. Its bytes are shared with its fetch, so copy what is to be kept for long.
@@ -34,6 +36,11 @@ pub struct Message {
 }
 
 impl Message {
+    pub(super) fn new(from: &TopicPartition, Record { offset, timestamp, key, value, headers }: Record) -> Self {
+        let (topic, partition, timestamp) = (from.topic.clone(), from.partition, from_timestamp(timestamp));
+        Self { topic, partition, offset: offset.0, timestamp, key, value, headers, hold: Hold::default() }
+    }
+
     /// Says that the application has finished with this message although it keeps it, so commits may pass it.
     pub fn finish(&mut self) {
         self.hold.release();

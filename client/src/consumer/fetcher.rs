@@ -182,6 +182,7 @@ impl Fetcher {
                 max_partition_bytes: partition_bytes(states, bytes) as u32,
                 partitions: states.iter().map(part).collect(),
                 rack: self.client.engine.rack.clone(),
+                takes_sparse: true,
             };
             let attempt = self.client.engine.send_to_shard(route, self.class, fetch, now + MAX_WAIT + TRY_TIMEOUT);
             let tokens = states.iter().map(|state| state.token()).collect();
@@ -205,9 +206,11 @@ impl Fetcher {
                 let Some(state) = inbox.current(token) else { continue };
                 state.fetching.flight = None;
                 let lost_until = outcome.as_ref().ok().and_then(|fetched| fetched.lost_until);
+                let start = state.gaps.start;
                 let accepted = outcome.and_then(|fetched| accept(state, fetched, flight.id));
                 state.fetching.answered_by = accepted.is_ok().then_some(flight.route);
                 state.fetching.quiet_until = quiet_until;
+                let has_moved = state.gaps.start != start;
                 if let Err(error) = accepted {
                     if !self.change_replica(state, flight.route, &error, now) {
                         self.handle_error(inbox, token, error.with_unknown(false), now);
@@ -216,6 +219,9 @@ impl Fetcher {
                 } else if let Some(until) = lost_until {
                     self.handle_gap(inbox, token, until.0, now);
                     inbox.task.wake();
+                }
+                if has_moved {
+                    inbox.application.wake();
                 }
                 inbox.line_up(token.group);
             }
@@ -324,6 +330,7 @@ fn partition_bytes(states: &[&mut PartitionState], bytes: usize) -> usize {
 fn accept(state: &mut PartitionState, fetched: Fetched, flight: u64) -> Result<()> {
     state.fetching.failing_since = None;
     state.fetching.backoff = Default::default();
+    state.gaps.note(&fetched, state.fetched);
     if let Some(largest) = fetched.batches.iter().map(|batch| batch.len()).max() {
         (state.fetching.served, state.fetching.batch_bytes) = (flight, largest);
     }

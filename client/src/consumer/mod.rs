@@ -9,6 +9,7 @@ mod finish;
 mod handoff;
 mod holds;
 mod inbox;
+mod lookup;
 mod member;
 mod offsets;
 mod options;
@@ -18,6 +19,7 @@ mod prefixes;
 mod reader;
 mod receiver;
 mod session;
+mod table;
 #[cfg(test)]
 mod tests;
 
@@ -34,12 +36,14 @@ use tokio::sync::oneshot;
 pub use event::{Event, Message};
 use holds::Holds;
 use inbox::{Closing, Inbox, TaskGuard};
+pub use lookup::KeyReader;
 use member::Member;
 pub use options::{ConsumerOptions, ReaderOptions, ResetPolicy};
 pub use partition_hold::PartitionHold;
 use partition_state::PartitionState;
 pub use reader::Reader;
 use receiver::Receiver;
+pub use table::{Table, TableOptions};
 
 use crate::{Client, Error, Position, Result, TopicPartition};
 

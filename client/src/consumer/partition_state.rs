@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use corelog_protocol::batch::BatchHeader;
-use corelog_protocol::messages::{OffsetSpec, Placement};
+use corelog_protocol::messages::{Fetched, OffsetSpec, Placement};
 use corelog_protocol::{ConsensusGroupId, Epoch, ErrorCode, ServerError, TopicId};
 use tokio::sync::oneshot;
 
@@ -123,6 +123,34 @@ impl Fetching {
     }
 }
 
+/// What fetches have shown of the records that a partition no longer has.
+#[derive(Default)]
+pub(super) struct Gaps {
+    /// The partition's first offset.
+    pub start: u64,
+    /// The records that compaction had taken out of the batches so far are superseded by ones before this offset.
+    pub superseded_before: u64,
+    /// Whether compaction has dropped tombstones that lay ahead, whose keys may have been read already.
+    pub may_hide_tombstones: bool,
+    tombstone_horizon: Option<u64>,
+}
+
+impl Gaps {
+    /// Takes the answer to a fetch from the offset `from`.
+    pub fn note(&mut self, fetched: &Fetched, from: u64) {
+        self.start = self.start.max(fetched.start.0);
+        if fetched.batches.is_empty() {
+            return;
+        }
+        if fetched.batches.iter().any(|batch| BatchHeader::parse(batch).is_ok_and(|it| it.records < it.offsets)) {
+            self.superseded_before = self.superseded_before.max(fetched.end.0);
+        }
+        let horizon = fetched.tombstone_horizon.0;
+        self.may_hide_tombstones |= self.tombstone_horizon.is_some_and(|known| known.max(from) < horizon);
+        self.tombstone_horizon = self.tombstone_horizon.max(Some(horizon));
+    }
+}
+
 pub(super) struct PartitionState {
     pub name: TopicPartition,
     pub topic: TopicId,
@@ -168,6 +196,7 @@ pub(super) struct PartitionState {
     /// Whether the partition is in the inbox's queue of those with batches.
     pub lined_up: bool,
     pub fetching: Fetching,
+    pub gaps: Gaps,
     pub commits: Commits,
     generation: u64,
 }
@@ -201,6 +230,7 @@ impl PartitionState {
             bytes: 0,
             lined_up: false,
             fetching: Fetching::default(),
+            gaps: Gaps::default(),
             commits: Commits::default(),
             generation: 0,
         }

@@ -23,7 +23,7 @@ use crate::{Client, Error, Position, Result, TopicPartition};
 ///
 /// All receiving calls are cancel-safe. An error leaves the reader usable, unless its topic has been deleted.
 pub struct Reader {
-    receiver: Receiver,
+    pub(super) receiver: Receiver,
 }
 
 impl Client {

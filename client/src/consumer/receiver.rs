@@ -8,13 +8,11 @@ use corelog_protocol::ServerError;
 use corelog_protocol::batch::{BatchError, Records};
 use corelog_protocol::messages::Placement;
 
-use super::holds::Hold;
 use super::inbox::{Closing, Inbox, REST, SharedInbox, not_assigned};
 use super::partition_state::FencingToken;
 use super::{Event, Message};
 use crate::calls::beyond_the_end;
 use crate::engine::lock;
-use crate::position::from_timestamp;
 use crate::{Client, Error, Position, Result, Skipped, TopicPartition};
 
 /// A batch that is partly handed out.
@@ -28,21 +26,15 @@ struct Cursor {
 
 impl Cursor {
     fn decode(&mut self, max: usize, out: &mut Vec<Message>) -> Result<(), BatchError> {
-        out.reserve((max - out.len()).min(self.end.saturating_sub(self.next).min(1 << 16) as usize));
+        out.reserve((max - out.len()).min(self.records.len().min(1 << 16)));
         while out.len() < max && self.next < self.end {
-            let record = self.records.next().unwrap_or(Err(BatchError::Malformed("records are missing")))?;
-            if record.offset.0 >= self.next {
-                self.next = record.offset.0.saturating_add(1);
-                out.push(Message {
-                    topic: self.name.topic.clone(),
-                    partition: self.name.partition,
-                    offset: record.offset.0,
-                    timestamp: from_timestamp(record.timestamp),
-                    key: record.key,
-                    value: record.value,
-                    headers: record.headers,
-                    hold: Hold::default(),
-                });
+            if let Some(record) = self.records.next().transpose()?.filter(|record| record.offset.0 >= self.next) {
+                self.next = record.offset.0.saturating_add(1).min(self.end);
+                out.extend((record.offset.0 < self.end).then(|| Message::new(&self.name, record)));
+            }
+            // Compaction may have taken the last records of the batch.
+            if self.records.is_empty() {
+                self.next = self.end;
             }
         }
         Ok(())
@@ -54,7 +46,7 @@ pub(super) struct Receiver {
     pub inbox: SharedInbox,
     cursor: Option<Cursor>,
     /// Empty between calls. It is kept so that taking one record at a time allocates nothing.
-    messages: Vec<Message>,
+    pub messages: Vec<Message>,
     /// Whether the stream has yielded the error that ends it.
     failed: bool,
 }
@@ -158,7 +150,7 @@ impl Receiver {
     }
 
     /// `None` stands for the records in `messages`.
-    fn poll_event(&mut self, cx: &mut Context<'_>, max: usize) -> Poll<Result<Option<Event>>> {
+    pub fn poll_event(&mut self, cx: &mut Context<'_>, max: usize) -> Poll<Result<Option<Event>>> {
         // An application that always finds records must still let the task send its heartbeats.
         let budget = ready!(tokio::task::coop::poll_proceed(cx));
         loop {

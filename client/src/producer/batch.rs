@@ -2,11 +2,13 @@
 
 use std::fmt;
 
+use bytes::BytesMut;
 use corelog_protocol::batch::BatchBuilder;
 use corelog_protocol::{ErrorCode, Timestamp, limits};
 
 use super::buffer::Buffer;
-use super::{Delivery, Producer, Record, too_large};
+use super::{Ack, Delivery, Producer, Record, too_large};
+use crate::engine::lock;
 use crate::{Error, Result};
 
 const REMEDY: &str = "send fewer records at once";
@@ -49,11 +51,27 @@ impl Batch<'_> {
 
     /// Sends it to `partition`, or else to the next partition in turn, waiting only for room in the buffer.
     ///
-    /// The records are stored together or not at all, and the [`Ack`](crate::Ack) has the first one's offset.
+    /// The records are stored together or not at all, and the [`Ack`] has the first one's offset.
     pub async fn send(self, partition: Option<u32>) -> Result<Delivery> {
-        let Self { producer, builder, .. } = self;
-        let (shared, records) = (&producer.owner.0, builder.records());
-        if records == 0 {
+        let (producer, records) = (self.producer, self.builder.records());
+        let (shared, batch) = (&producer.owner.0, self.finish()?);
+        let push = |buffer: &mut Buffer| buffer.push_batch(partition, batch, records, &shared.client.engine);
+        producer.when(Buffer::has_room, push).await
+    }
+
+    /// Stores it only if `partition` ends at `offset`, so that its first record gets that offset, and waits for the
+    /// outcome. Otherwise the error has [`ErrorCode::OffsetMismatch`]. A retry after a failover is recognised.
+    ///
+    /// It does not queue behind what the producer has accepted before, so [`flush`](Producer::flush) that first.
+    pub async fn send_at(self, partition: u32, offset: u64) -> Result<Ack> {
+        let shared = &self.producer.owner.0;
+        let layout = lock(&shared.buffer).layout.clone();
+        shared.conditional.append(&shared.client, &layout, Ack { partition, offset }, self.finish()?).await
+    }
+
+    fn finish(self) -> Result<BytesMut> {
+        let (shared, builder) = (&self.producer.owner.0, self.builder);
+        if builder.records() == 0 {
             return Err(Error::coded(ErrorCode::InvalidArgument, "the batch has no records; send at least one"));
         }
         check_size(builder.size())?;
@@ -61,8 +79,7 @@ impl Batch<'_> {
         if batch.len() > limits::BATCH_BYTES {
             return Err(too_large("batch", batch.len(), "8 MiB", REMEDY));
         }
-        let push = |buffer: &mut Buffer| buffer.push_batch(partition, batch, records, &shared.client.engine);
-        producer.when(Buffer::has_room, push).await
+        Ok(batch)
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod batch;
 mod buffer;
+mod conditional;
 mod delivery;
 mod encoder;
 mod options;
@@ -22,6 +23,7 @@ use tokio::sync::Notify;
 
 pub use batch::Batch;
 use buffer::Buffer;
+use conditional::ConditionalAppends;
 pub use delivery::{Ack, Delivery};
 use encoder::Compressors;
 pub use options::ProducerOptions;
@@ -40,6 +42,7 @@ struct Shared {
     buffer: Mutex<Buffer>,
     /// Told when batches get their outcome, which also makes room.
     answered: Notify,
+    conditional: ConditionalAppends,
 }
 
 /// Lets the task end, once it has sent what it holds.
@@ -73,7 +76,8 @@ impl Client {
         let watch = TopicWatch::new(self, layout.clone());
         let buffer = Mutex::new(Buffer::new(layout, options.clone(), &self.engine));
         let compressors = Arc::new(Compressors::new(options.compression, self.engine.buffers.clone()));
-        let shared = Arc::new(Shared { client: self.clone(), options, compressors, buffer, answered: Notify::new() });
+        let (answered, conditional) = Default::default();
+        let shared = Arc::new(Shared { client: self.clone(), options, compressors, buffer, answered, conditional });
         self.engine.spawn(Sender::new(shared.clone(), id, watch).run());
         Ok(Producer { owner: Arc::new(CloseOnDrop(shared)) })
     }

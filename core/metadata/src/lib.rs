@@ -40,7 +40,7 @@ pub use consumer_groups::{
 };
 pub use machine::{Change, Metadata, Plan};
 pub use nodes::{BootstrapConfig, Condition, Health, MetadataReplicas, Node, Nodes};
-pub use topics::{Partition, Pin, PlacementPlanner, Replica, Settings, Topic, Topics};
+pub use topics::{Compaction, Partition, Pin, PlacementPlanner, Replica, Settings, Topic, Topics};
 pub use view::View;
 
 /// An ordered map whose clones share all that has not changed.

@@ -5,12 +5,14 @@ use corelog_protocol::messages::{CommitAt, StoreAt};
 use corelog_protocol::{ConsumerGroupId, Epoch, Index, Offset};
 use serde::{Deserialize, Serialize};
 
-use crate::Unusable;
+use crate::{Switch, Unusable};
 
 /// The kind of an entry whose payload is one record batch.
 pub const KIND_RECORDS: u8 = 16;
 /// The kind of an entry whose payload is a [`Command`].
 pub const KIND_COMMAND: u8 = 17;
+/// The kind of an entry whose payload is a [`Chunk`](crate::Chunk). It needs format 2.
+pub const KIND_CHUNK: u8 = 18;
 
 /// A change to a partition other than new records. Stored, so variants are only ever added at the end.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -59,6 +61,8 @@ pub enum Command {
         /// The write.
         at: StoreAt,
     },
+    /// Ends a compaction pass. It needs format 2.
+    Switch(Box<Switch>),
 }
 
 impl Command {

@@ -10,12 +10,12 @@ use serde::{Deserialize, Serialize};
 pub(crate) struct Gaps(Vec<Range<Offset>>);
 
 impl Gaps {
-    /// Adds a gap that follows all others.
-    pub fn push(&mut self, gap: Range<Offset>) {
-        match self.0.last_mut() {
-            Some(last) if last.end == gap.start => last.end = gap.end,
-            _ => self.0.push(gap),
-        }
+    /// Adds a gap, and joins it with those that it touches.
+    pub fn insert(&mut self, gap: Range<Offset>) {
+        let touched = self.0.partition_point(|it| it.end < gap.start)..self.0.partition_point(|it| it.start <= gap.end);
+        let join = |all: Range<Offset>, it: &Range<Offset>| all.start.min(it.start)..all.end.max(it.end);
+        let joined = self.0[touched.clone()].iter().fold(gap, join);
+        self.0.splice(touched, [joined]);
     }
 
     /// The gap that holds `offset`, or else the first after it.

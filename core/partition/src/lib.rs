@@ -1,11 +1,16 @@
 //! The state machine of one Corelog partition: offsets, producer sequences, consumer offsets and their fences.
 //!
 //! Every replica applies committed entries to a [`Partition`]. The leader also keeps [`UncommittedBatches`] for the
-//! batches that it has logged but not yet committed, and [`UncommittedOffsets`] for claims and commits.
+//! batches that it has logged but not yet committed, and [`UncommittedOffsets`] for claims and commits. Its
+//! [`Cleaner`] compacts old records into a [`History`].
 
+mod chunk;
 mod command;
+mod compaction;
 mod cursors;
 mod gaps;
+mod history;
+pub mod keys;
 mod producers;
 mod state;
 mod uncommitted_batches;
@@ -13,7 +18,10 @@ mod uncommitted_offsets;
 
 use corelog_protocol::tagged::{SectionError, Sections};
 
-pub use command::{Command, KIND_COMMAND, KIND_RECORDS};
+pub use chunk::{Chunk, ChunkBatch};
+pub use command::{Command, KIND_CHUNK, KIND_COMMAND, KIND_RECORDS};
+pub use compaction::{Cleaner, PassOptions, Source};
+pub use history::{History, KeptTombstones, Switch};
 pub use state::Partition;
 pub use uncommitted_batches::{Admission, UncommittedBatches};
 pub use uncommitted_offsets::UncommittedOffsets;

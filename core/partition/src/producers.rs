@@ -107,7 +107,7 @@ impl Producer {
         let mut expected = 0;
         if stamp.epoch == self.epoch {
             let same = |stored: &&Stored| stored.sequence == stamp.sequence && stored.records == records;
-            if let Some(stored) = self.recent.iter().find(same) {
+            if let Some(stored) = self.recent.iter().rfind(same) {
                 return Ok(Some(stored.offset));
             }
             expected = sequence_after(self.last().sequence, self.last().records);

@@ -11,8 +11,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::cursors::Cursors;
 use crate::gaps::Gaps;
+use crate::history::Compacted;
 use crate::producers::Producers;
-use crate::{Command, Unusable};
+use crate::{Command, History, Switch, Unusable};
 
 /// The tags of a snapshot's sections.
 const GAPS: u16 = 1;
@@ -21,6 +22,7 @@ const LOG_CHECKSUM: u16 = 3;
 const END_IS_ESTIMATE: u16 = 4;
 const COMMIT_DETAILS: u16 = 10;
 const APPEND_TIMES: u16 = 18;
+const COMPACTED: u16 = 19;
 
 /// A partition's committed state. It holds no records: those stay in the log.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -41,6 +43,8 @@ pub struct Partition {
     /// Whether entries were lost since the last batch. They may have set the end higher or lower than they claim.
     #[serde(skip)]
     end_is_estimate: bool,
+    #[serde(skip)]
+    compacted: Option<Box<Compacted>>,
 }
 
 impl Partition {
@@ -84,10 +88,40 @@ impl Partition {
         self.gaps.at_or_after(offset).filter(|gap| gap.start <= offset).cloned()
     }
 
-    /// How many records there are from `from` on. Gaps do not count.
+    /// How many records there are from `from` on. Lost and compacted offsets do not count. Within a chunk of the history,
+    /// that is an estimate.
     pub fn records_from(&self, from: Offset) -> u64 {
         let from = from.clamp(self.start, self.end);
-        self.end.0 - from.0 - self.gaps.count_from(from)
+        let (in_history, from) = match &self.compacted {
+            Some(it) => (it.size_from(from).0, it.history.end.clamp(from, self.end)),
+            None => (0, from),
+        };
+        in_history + self.end.0 - from.0 - self.gaps.count_from(from)
+    }
+
+    /// The history, which may be empty, if the log holds any chunk.
+    pub fn history(&self) -> Option<&History> {
+        self.compacted.as_ref().map(|it| &it.history)
+    }
+
+    /// The bytes of the history's batches from an offset on, estimated likewise.
+    pub fn history_bytes_from(&self, from: Offset) -> u64 {
+        self.compacted.as_ref().map_or(0, |it| it.size_from(from.max(self.start)).1)
+    }
+
+    /// The first offset that no compaction pass has cleaned.
+    pub fn clean_end(&self) -> Offset {
+        self.history().map_or(self.start, |history| history.clean_end.clamp(self.start, self.end))
+    }
+
+    /// Whether chunks in the log hold records that are deleted, or are left from a pass that did not end.
+    pub fn has_waste(&self) -> bool {
+        self.compacted.as_ref().is_some_and(|it| it.has_waste)
+    }
+
+    /// The last chunk in the log, and the partition's end at that entry.
+    pub fn last_chunk(&self) -> (Index, Offset) {
+        self.compacted.as_ref().map_or_else(Default::default, |it| it.last_chunk)
     }
 
     /// The time that its leader gave the batch at `offset`, while a retry of that batch would be recognised.
@@ -111,6 +145,11 @@ impl Partition {
         !self.accepted_losses.is_empty()
     }
 
+    /// Whether any entry from this one on has been given up.
+    pub fn has_given_up_from(&self, first: Index) -> bool {
+        self.accepted_losses.iter().any(|(_, last)| *last >= first)
+    }
+
     /// Whether these entries have been given up.
     pub fn is_given_up(&self, entries: RangeInclusive<Index>) -> bool {
         self.accepted_losses.iter().any(|(first, last)| first <= entries.start() && entries.end() <= last)
@@ -128,7 +167,8 @@ impl Partition {
 
     /// Applies a committed batch. The leader has checked its sequence, so it is never refused.
     pub fn apply_records(&mut self, batch: &[u8], logged_at: Timestamp) -> Result<(), Unusable> {
-        let header = BatchHeader::parse(batch).map_err(|error| Unusable(error.to_string()))?;
+        let header =
+            BatchHeader::parse(batch).and_then(BatchHeader::dense).map_err(|error| Unusable(error.to_string()))?;
         if std::mem::take(&mut self.end_is_estimate) && header.base_offset >= self.start {
             self.end = header.base_offset;
             self.gaps.clip(self.start..self.end);
@@ -143,6 +183,52 @@ impl Partition {
         Ok(())
     }
 
+    /// Applies a committed chunk. Nobody reads it before a [`Switch`].
+    pub fn apply_chunk(&mut self, index: Index) {
+        let compacted = self.compacted.get_or_insert_default();
+        if compacted.last_chunk.0 == Index(0) {
+            compacted.clip(self.start);
+        }
+        (compacted.last_chunk, compacted.has_waste) = ((index, self.end), true);
+    }
+
+    fn apply_switch(&mut self, Switch { start, history, lost }: Switch) -> Result<(), ServerError> {
+        let first = history.chunks_from(self.start).first();
+        if !history.is_sound(self.end) || first.is_some_and(|chunk| chunk.index <= self.droppable) {
+            return Err(ServerError::new(ErrorCode::Conflict, "the history does not fit the partition; compact again"));
+        }
+        lost.into_iter().filter(|gap| !gap.is_empty()).for_each(|gap| self.gaps.insert(gap));
+        self.gaps.clip(self.start..self.end);
+        self.release_through(history.through);
+        let compacted = self.compacted.get_or_insert_default();
+        // A replica that has passed over lost entries has not seen every chunk.
+        if let Some(last) = history.chunks.last().filter(|last| last.index > compacted.last_chunk.0) {
+            compacted.last_chunk = (last.index, self.end);
+        }
+        (compacted.history, compacted.has_waste) = (history, start < self.start);
+        self.clip_history();
+        Ok(())
+    }
+
+    fn apply_trim(&mut self, start: Offset, mut through: Index) {
+        if let Some(compacted) = &mut self.compacted {
+            compacted.has_waste |= self.start < compacted.history.end;
+            // The leader may have found that entry before a switch.
+            if !compacted.history.chunks_from(start).is_empty() {
+                through = through.min(compacted.history.through);
+            }
+        }
+        self.start = start;
+        self.release_through(through);
+        self.gaps.clip(start..self.end);
+        self.clip_history();
+    }
+
+    fn clip_history(&mut self) {
+        self.compacted.iter_mut().for_each(|it| it.clip(self.start));
+        self.compacted.take_if(|it| it.last_chunk.0 <= self.droppable && it.history.end <= self.start);
+    }
+
     /// Raises the end to `floor`, since the offsets below it may have been given out. Returns the gap that this leaves.
     pub fn apply_floor(&mut self, floor: Offset) -> Result<Option<Range<Offset>>, Unusable> {
         if floor.0 > i64::MAX as u64 {
@@ -154,7 +240,7 @@ impl Partition {
     fn raise_end(&mut self, floor: Offset) -> Option<Range<Offset>> {
         let gap = (self.end < floor).then_some(self.end..floor)?;
         self.end = floor;
-        self.gaps.push(gap.clone());
+        self.gaps.insert(gap.clone());
         Some(gap)
     }
 
@@ -175,10 +261,9 @@ impl Partition {
             Command::Forget { consumer_group } => self.cursors.forget(consumer_group),
             Command::Trim { start, through } if start > self.start => {
                 self.readable(start)?;
-                self.start = start;
-                self.release_through(through);
-                self.gaps.clip(start..self.end);
+                self.apply_trim(start, through);
             }
+            Command::Switch(switch) => self.apply_switch(*switch)?,
             Command::AcceptLoss { first, last, end } => {
                 self.raise_end(end.min(Offset(i64::MAX as u64)));
                 if !self.is_given_up(first..=last) {
@@ -204,6 +289,7 @@ impl Partition {
         }
         write_unless_default(&mut bytes, COMMIT_DETAILS, &self.cursors.details());
         write_unless_default(&mut bytes, APPEND_TIMES, &self.producers.append_times);
+        write_unless_default(&mut bytes, COMPACTED, &self.compacted);
         bytes.into()
     }
 
@@ -217,6 +303,8 @@ impl Partition {
             let details = sections.take(COMMIT_DETAILS)?.unwrap_or_default();
             state.cursors.restore_details(details).ok_or(SectionError::BadSection(COMMIT_DETAILS))?;
             state.producers.append_times = sections.take(APPEND_TIMES)?.unwrap_or_default();
+            state.compacted = sections.take(COMPACTED)?.flatten();
+            state.compacted.iter_mut().for_each(|it| it.clip(state.start));
             Ok(())
         })?;
         if state.start > state.end || state.end.0 > i64::MAX as u64 {
@@ -224,6 +312,9 @@ impl Partition {
         }
         if !state.gaps.is_sound(state.start..state.end) {
             return Err(Unusable("a partition snapshot has gaps that overlap or lie outside its offsets".into()));
+        }
+        if state.history().is_some_and(|history| !history.is_sound(Offset(i64::MAX as u64))) {
+            return Err(Unusable("a partition snapshot has a history whose chunks are out of order".into()));
         }
         Ok(state)
     }

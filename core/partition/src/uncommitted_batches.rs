@@ -40,6 +40,27 @@ impl UncommittedBatches {
         Ok(first.map_or(Admission::Next(self.end.max(committed.end())), Admission::Duplicate))
     }
 
+    /// Checks a batch that is to be stored only at `offset`. That keeps it in order, so its sequence need only tell it
+    /// from the producer's other batches.
+    pub fn check_at(
+        &self,
+        committed: &Partition,
+        batch: &BatchHeader,
+        offset: Offset,
+    ) -> Result<Admission, ServerError> {
+        let stored =
+            batch.producer.and_then(|stamp| self.producer(committed, stamp.id).check(stamp, batch.records).ok()?);
+        match self.end.max(committed.end()) {
+            _ if stored == Some(offset) => Ok(Admission::Duplicate(offset)),
+            end if end == offset => Ok(Admission::Next(offset)),
+            end => {
+                let text =
+                    format!("the partition ends at offset {end}, not {offset}; read what is new, and decide again");
+                Err(ServerError::new(ErrorCode::OffsetMismatch, text))
+            }
+        }
+    }
+
     /// Counts a batch as logged, at the offset that [`UncommittedBatches::check`] has just given it.
     pub fn record(&mut self, committed: &Partition, batch: &BatchHeader) {
         let offset = self.end.max(committed.end());

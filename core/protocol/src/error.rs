@@ -122,6 +122,8 @@ error_codes! {
     OffsetAhead = 64, Final;
     /// The partition has forgotten the producer, or never had its first batch, and the sequence is not 0.
     UnknownProducer = 65, Final;
+    /// The partition does not end where a conditional append expects it to.
+    OffsetMismatch = 66, Final;
 
     /// The member has left or expired, or never joined.
     NotAMember = 80, Final;

@@ -14,6 +14,8 @@ pub const REQUEST_CONTROL_BYTES: usize = 1 << 20;
 pub const PARTITIONS_PER_REQUEST: usize = 10_000;
 /// The same for a request that stores or reads offsets with their metadata, so that those fit 1 MiB.
 pub const OFFSETS_PER_REQUEST: usize = 240;
+/// The keys that one request may look up.
+pub const KEYS_PER_REQUEST: usize = 1_000;
 /// The bytes of a committed offset's metadata.
 pub const OFFSET_METADATA_BYTES: usize = 4 << 10;
 /// The bytes of batches in one fetch reply. A larger `max_bytes` is lowered to this.

@@ -308,6 +308,9 @@ operations! {
     ReadLag                      = 59,  Partition, Describe => Outcomes<PartitionLag>;
     StoreOffsets                 = 70,  Partition, Consume  => Outcomes<Done>, since FORMAT_2;
     ReadOffsets                  = 71,  Partition, Describe => Outcomes<Option<CommittedOffset>>, since FORMAT_2;
+    ProduceAt                    = 76,  Partition, Produce  => Outcomes<Produced>, since FORMAT_2;
+    Get                          = 77,  Partition, Consume  => Outcomes<Latest>, since FORMAT_2;
+    Compact                      = 78,  Partition, Manage   => Outcomes<PassProgress>, since FORMAT_2;
 
     JoinClassicGroup             = 60,  Metadata,  Consume  => ClassicJoined;
     SyncClassicGroup             = 61,  Metadata,  Consume  => ClassicSynced;
@@ -350,8 +353,19 @@ impl Operation {
     pub fn partition_limit(self) -> usize {
         match self {
             Self::StoreOffsets | Self::ReadOffsets => limits::OFFSETS_PER_REQUEST,
+            Self::Get => limits::KEYS_PER_REQUEST,
             _ => limits::PARTITIONS_PER_REQUEST,
         }
+    }
+
+    /// Whether it brings records, and so counts against the budget and the quota for producing.
+    pub fn writes_records(self) -> bool {
+        matches!(self, Self::Produce | Self::ProduceAt)
+    }
+
+    /// Whether its reply holds records, and so counts against the quota for consuming.
+    pub fn reads_records(self) -> bool {
+        matches!(self, Self::Fetch | Self::Get)
     }
 }
 

@@ -36,6 +36,8 @@ pub(crate) struct Logs {
     pub damage: DamagedRanges,
     /// The logs whose record bytes may count entries that are gone.
     pub unmeasured: BTreeSet<LogId>,
+    /// The one of those that is being measured.
+    pub measuring: Option<LogId>,
     /// About how many bytes of extents have been deleted since the store last took this count. `None` if nothing was.
     pub dropped: Option<u64>,
     /// Whether a start has moved, or a log has been removed, since the last capture began.
@@ -207,11 +209,13 @@ impl Logs {
     /// Takes the first unmeasured log from `cursor` on, or else the first of all.
     pub fn next_unmeasured(&mut self, cursor: LogId) -> Option<LogId> {
         let id = *self.unmeasured.range(cursor..).next().or(self.unmeasured.first())?;
+        self.measuring = Some(id);
         self.unmeasured.take(&id)
     }
 
     /// Records that a log had `bytes` of records at this `epoch`, when its `appended_bytes` was `appended`.
     pub fn measured(&mut self, id: LogId, epoch: u64, appended: u64, bytes: u64) {
+        self.measuring = None;
         if let Some(log) = self.logs.get_mut(&id).filter(|log| log.epoch == epoch) {
             log.gone_bytes = appended.saturating_sub(bytes);
         }

@@ -281,6 +281,23 @@ impl<I: Io> Store<I> {
         self.parts.ctx.logs.borrow().get(log).map_or(0, Log::record_bytes)
     }
 
+    /// The same, unless it has yet to be corrected.
+    pub fn exact_record_bytes(&self, log: LogId) -> Option<u64> {
+        let logs = self.parts.ctx.logs.borrow();
+        (!logs.unmeasured.contains(&log) && logs.measuring != Some(log)).then(|| self.record_bytes(log))
+    }
+
+    /// Has [`Store::has_room`] turn false while this much more is free, up to a third of the space for all stores on the
+    /// disk. The host can then still write that much in order to delete more.
+    pub fn keep_free(&mut self, bytes: u64) {
+        self.parts.space.kept_free.set(bytes);
+    }
+
+    /// About how much can be written without the reserve.
+    pub fn writable_bytes(&self) -> u64 {
+        self.parts.ctx.disk.last_free.get().saturating_add(self.parts.log_files.open.borrow().allocated_ahead())
+    }
+
     /// The entries of a log that are known to be damaged, in order, until their repair is durable.
     pub fn damage(&self, log: LogId) -> Vec<Damage> {
         let logs = self.parts.ctx.logs.borrow();

@@ -148,6 +148,7 @@ impl<'a> Collector<'a> {
             max_partition_bytes: 0,
             partitions: Vec::new(),
             rack: self.rack.clone(),
+            takes_sparse: true,
         };
         let outcomes = positions.into_iter().zip(self.cx.call_in_shares(&fetch, parts).await);
         let take = |(position, outcome)| {
@@ -176,7 +177,7 @@ impl<'a> Collector<'a> {
         match fetched.lost_until {
             // No record follows that would take the consumer to the end.
             Some(end) if end == fetched.end && end > from.offset => {
-                let empty = batch::empty_through(Offset(end.0 - 1));
+                let empty = batch::empty_batch(Offset(end.0 - 1)..end);
                 (from.offset, self.bytes) = (end, self.bytes + empty.len());
                 reply.batches.push(empty.into());
             }

@@ -40,10 +40,15 @@ pub(super) fn report(outcome: Result<Produced, ServerError>, response: &mut Part
         }
         (None, _) => errors::code(&error),
     };
-    if let Some(BatchError::Untimely { positions, .. }) = fault {
+    let listed = match fault {
+        Some(BatchError::Untimely { positions, .. }) => Some((positions, "the record's timestamp is out of range")),
+        Some(BatchError::Keyless(positions)) => Some((positions, "a compacted topic takes no record without a key")),
+        _ => None,
+    };
+    if let Some((positions, cause)) = listed {
         let record = |position| {
             let record = BatchIndexAndErrorMessage::default().with_batch_index(position as i32);
-            record.with_batch_index_error_message(Some("the record's timestamp is out of range".into()))
+            record.with_batch_index_error_message(Some(cause.into()))
         };
         response.record_errors = positions.into_iter().map(record).collect();
     }

@@ -45,7 +45,7 @@ impl Scrape<'_> {
 
 pub(super) fn fill(scrape: &Scrape) -> Page {
     let mut page = Page::default();
-    for section in [node, process, requests, users, expiry, traffic, partitions, load, disk, repairs] {
+    for section in [node, process, requests, users, expiry, traffic, partitions, compaction, load, disk, repairs] {
         section(&mut page, scrape);
     }
     page
@@ -190,6 +190,21 @@ fn partitions(page: &mut Page, all: &Scrape) {
         .set(all.view.map(|view| view.topics.move_count() as u64));
     page.counter("corelog_elections_total", "Elections and handovers that replicas on this node have won.")
         .set(all.sum(|it| it.counters.elections));
+}
+
+fn compaction(page: &mut Page, all: &Scrape) {
+    page.gauge("corelog_compaction_backlog_bytes", "What no pass has cleaned, in the compacted partitions led here.")
+        .by("shard", all.shards(|it| it.stats.dirty_bytes));
+    page.counter("corelog_compaction_passes_total", "Compaction passes that have ended.")
+        .by("shard", all.shards(|it| it.counters.compaction.passes));
+    page.counter("corelog_compaction_failures_total", "Passes that damage or a full disk has stopped.")
+        .set(all.sum(|it| it.counters.compaction.failures));
+    page.counter("corelog_compaction_read_bytes_total", "The bytes that passes have read.")
+        .by("shard", all.shards(|it| it.counters.compaction.read_bytes));
+    page.counter("corelog_compaction_written_bytes_total", "The bytes of history that they have written.")
+        .by("shard", all.shards(|it| it.counters.compaction.written_bytes));
+    page.gauge("corelog_key_index_bytes", "The memory of the indexes for lookups by key.")
+        .by("shard", all.shards(|it| it.counters.key_index_bytes));
 }
 
 fn load(page: &mut Page, all: &Scrape) {

@@ -29,6 +29,10 @@ pub struct Budgets {
     pub(crate) cold_fetches: usize,
     /// What Kafka's connections remember from one fetch to the next.
     pub(crate) fetch_sessions: usize,
+    /// The keys and the marks of a compaction pass.
+    pub(crate) compaction: usize,
+    /// The indexes for lookups by key.
+    pub(crate) key_indexes: usize,
     /// Entries sent over one link that the other side has not yet made durable.
     pub link: usize,
     /// How many clients may be connected, if there are descriptors for them.
@@ -72,6 +76,8 @@ impl Config {
             replies: parts(2, 256 << 20),
             cold_fetches: parts(2, 128 << 20),
             fetch_sessions: parts(1, 256 << 20),
+            compaction: parts(4, 1 << 30),
+            key_indexes: parts(2, 4 << 30),
             link,
             connections: (parts(4, usize::MAX) / connection).max(FEWEST_CONNECTIONS).min(tuning.connections),
             handshakes: (parts(1, usize::MAX) / connection).max(FEWEST_CONNECTIONS).min(tuning.connections),

@@ -144,6 +144,10 @@ pub struct Tuning {
     pub stall_timeout: Duration,
     /// How fast the node sends records to replicas that are moving.
     pub move_bytes_per_second: u64,
+    /// The size of the chunks that compaction writes, and of the spans of an index of keys.
+    pub chunk_bytes: usize,
+    /// How long a compaction pass over a few dirty bytes waits for more.
+    pub compaction_backoff: Duration,
     /// Whether leaders and replicas even out by themselves.
     pub balance: bool,
     /// What a topic gets that a Kafka client creates without saying.
@@ -175,6 +179,8 @@ impl Default for Tuning {
             kafka_session_lifetime: None,
             stall_timeout: Duration::from_secs(60),
             move_bytes_per_second: 64 << 20,
+            chunk_bytes: 256 << 10,
+            compaction_backoff: Duration::from_secs(15),
             balance: true,
             topic_defaults: TopicDefaults::default(),
             kafka_rebalance_delay: Duration::from_secs(3),

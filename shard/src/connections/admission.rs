@@ -203,7 +203,7 @@ impl<I: Io> Connections<I> {
             result = Err(ServerError::new(ErrorCode::Overloaded, text));
         }
         let now = self.io.now();
-        if let (Ok(reply @ Reply::Fetch(_)), Some(limiter)) = (&result, tenant.limiter(operation)) {
+        if let (Ok(reply @ (Reply::Fetch(_) | Reply::Get(_))), Some(limiter)) = (&result, tenant.limiter(operation)) {
             limiter.charge(fetched_bytes(reply), now);
         }
         self.requests.count(operation, result.as_ref(), now.saturating_sub(at));
@@ -225,7 +225,7 @@ impl<I: Io> Connections<I> {
 }
 
 fn is_produce(operation: u16) -> bool {
-    operation == Operation::Produce as u16
+    Operation::from_code(operation).is_ok_and(Operation::writes_records)
 }
 
 fn ends_logins(operation: u16) -> bool {
@@ -256,9 +256,9 @@ fn check(
         // Commits still pass: refusing them would let many readers hold up a handoff.
         Congestion::Congested => is_read(operation),
         // Produces are held back by their own budget.
-        Congestion::Full => !operation.has(Flag::Heartbeat) && operation != Operation::Produce,
+        Congestion::Full => !operation.has(Flag::Heartbeat) && !operation.writes_records(),
     };
-    if sheds && (refused || operation == Operation::Produce) {
+    if sheds && (refused || operation.writes_records()) {
         return Err(ServerError::new(ErrorCode::Unavailable, "this node's disk does not keep up; ask another replica"));
     }
     if refused {

@@ -315,6 +315,9 @@ fn measure(request: &Request) -> (usize, usize) {
 
 /// The bytes of the batches in a reply.
 pub(super) fn fetched_bytes(reply: &Reply) -> usize {
-    let Reply::Fetch(outcomes) = reply else { return 0 };
-    outcomes.partitions.iter().flatten().flat_map(|fetched| &fetched.batches).map(|batch| batch.len()).sum()
+    match reply {
+        Reply::Fetch(all) => all.partitions.iter().flatten().flat_map(|it| &it.batches).map(|batch| batch.len()).sum(),
+        Reply::Get(all) => all.partitions.iter().flatten().map(|latest| latest.size()).sum(),
+        _ => 0,
+    }
 }

@@ -84,9 +84,9 @@ impl Tenant {
     /// The rate limit that the operation counts against, if the user has one.
     pub fn limiter(&self, operation: u16) -> Option<&RateLimiter> {
         let quota = self.quota.as_ref()?;
-        let limiter = match operation {
-            _ if operation == Operation::Produce as u16 => &quota.produce,
-            _ if operation == Operation::Fetch as u16 => &quota.consume,
+        let limiter = match Operation::from_code(operation).ok()? {
+            operation if operation.writes_records() => &quota.produce,
+            operation if operation.reads_records() => &quota.consume,
             _ => return None,
         };
         limiter.rate().map(|_| limiter)

@@ -77,7 +77,7 @@ impl Answers {
 
 /// Whether an operation changes nothing and may have a large reply.
 pub(crate) fn is_read(operation: Operation) -> bool {
-    operation == Operation::Fetch || operation.permission() == Permission::Describe
+    operation.reads_records() || operation.permission() == Permission::Describe
 }
 
 /// A request that has been admitted, and what was charged for it.

@@ -4,6 +4,7 @@ mod call;
 mod channels;
 mod clock;
 mod cluster;
+mod job;
 mod lease;
 
 use std::collections::BTreeMap;
@@ -11,7 +12,7 @@ use std::time::Duration;
 
 use corelog_protocol::messages::FORMAT_2;
 use corelog_protocol::{NodeId, Timestamp};
-use corelog_runtime::Io;
+use corelog_runtime::{Doorbell, Io};
 use corelog_store::{Entry, LogId, Read, ReadError, ReadFrom, ReadId, Store};
 
 pub(crate) use self::call::{Admitted, Answer, Answers, Call, CallResult, Origin, ShareId, is_read, login_revision};
@@ -19,6 +20,7 @@ pub use self::channels::{ConnectionKind, Mailbox, ShardChannels};
 pub(crate) use self::channels::{ShardMessage, WatcherId};
 use self::clock::TrustedClock;
 pub use self::cluster::{ClusterWatch, PublishedView, ViewStatus};
+pub(crate) use self::job::Job;
 pub(crate) use self::lease::{AuthLease, LeaseGrant};
 use crate::NodeError;
 use crate::metrics::ShardCounters;
@@ -31,6 +33,8 @@ pub(crate) type ReadResult = Result<Vec<Entry>, ReadError>;
 /// The disk, the peers and the way back to callers, with the time of the current round.
 pub(crate) struct ShardContext<I: Io> {
     pub io: I,
+    /// Wakes the loop.
+    bell: Doorbell,
     pub store: Store<I>,
     pub links: Links<I>,
     pub answers: Answers,
@@ -48,10 +52,11 @@ pub(crate) struct ShardContext<I: Io> {
 }
 
 impl<I: Io> ShardContext<I> {
-    pub fn new(io: I, store: Store<I>, links: Links<I>) -> Self {
+    pub fn new(io: I, bell: Doorbell, store: Store<I>, links: Links<I>) -> Self {
         let (now, answers, random) = (io.now(), Answers::default(), io.random());
         let mut ctx = Self {
             io,
+            bell,
             store,
             links,
             answers,
@@ -127,4 +132,6 @@ pub(crate) enum ReadOwner {
     Fetch,
     Lookup,
     Retention,
+    /// Whoever holds its slot.
+    Slot,
 }

@@ -31,8 +31,8 @@ pub use self::replica::skip_entry;
 use self::replica::{KIND_COMMAND, MetadataReplica};
 use self::settlement::Settlement;
 use self::snapshot_transfer::{Downloads, Uploads, is_reference};
-use self::snapshots::{Job, POLL};
-use crate::context::{Call, ShardContext, ViewStatus};
+use self::snapshots::POLL;
+use crate::context::{Call, Job, ShardContext, ViewStatus};
 use crate::peer::{Endpoint, Envelope, Transfer};
 use crate::raft::{HostedReplica, LeadershipPolicy, MultiRaft, NewReplica, StartMode, WriteKind, log_id};
 use crate::shared::{ClusterMembership, NodeShared};
@@ -208,7 +208,7 @@ impl Controller {
             self.saving = None;
             self.groups.begin_saving();
         } else if self.hosted().applied != self.saved {
-            self.saving = Some(snapshots::encode(self.hosted(), &ctx.io));
+            self.saving = Some(snapshots::encode(self.hosted(), ctx));
         }
     }
 

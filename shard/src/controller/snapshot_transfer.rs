@@ -12,9 +12,9 @@ use corelog_consensus::{Member, Snapshot, Want};
 use corelog_protocol::{Index, NodeId, Slot};
 use corelog_runtime::Io;
 
-use super::snapshots::{Job, POLL, Restored};
+use super::snapshots::{POLL, Restored};
 use super::{GROUP, Group, Hosted, snapshots};
-use crate::context::ShardContext;
+use crate::context::{Job, ShardContext};
 use crate::peer::{Envelope, Transfer};
 
 const PIECE_BYTES: usize = 128 << 10;
@@ -77,7 +77,7 @@ impl Uploads {
             self.encoded = None;
             return None;
         }
-        let (_, job) = self.encoded.get_or_insert_with(|| (hosted.applied, snapshots::encode(hosted, &ctx.io)));
+        let (_, job) = self.encoded.get_or_insert_with(|| (hosted.applied, snapshots::encode(hosted, ctx)));
         let Some(snapshot) = job.outcome() else { return Some(ctx.now + POLL) };
 
         // Format 1 has no pieces.
@@ -143,7 +143,7 @@ impl Downloads {
         download.pieces.push(data);
         (download.received, download.answered_at) = (end, None);
         if end == total {
-            download.restoring = Some(snapshots::restore(std::mem::take(&mut download.pieces), &ctx.io));
+            download.restoring = Some(snapshots::restore(std::mem::take(&mut download.pieces), ctx));
         }
     }
 

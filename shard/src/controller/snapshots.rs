@@ -1,8 +1,5 @@
 //! Encoding and restoring the metadata on a helper thread, since a large one would hold the loop up for seconds.
 
-use std::cell::OnceCell;
-use std::rc::Rc;
-use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -11,41 +8,22 @@ use corelog_metadata::Metadata;
 use corelog_runtime::Io;
 
 use super::Hosted;
+use crate::context::{Job, ShardContext};
 
 /// How often the loop checks whether a job is done.
 pub(super) const POLL: Duration = Duration::from_millis(2);
 
-/// Work on a helper thread.
-pub(super) struct Job<T>(Rc<OnceCell<T>>);
-
-impl<T: Send + 'static> Job<T> {
-    fn start<I: Io>(io: &I, work: impl Fn() -> T + Send + Sync + 'static) -> Self {
-        let (outcome, work, helper) = (Rc::new(OnceCell::new()), Arc::new(work), io.clone());
-        let (slot, copy) = (outcome.clone(), work.clone());
-        io.spawn(async move {
-            // Without a thread, a stall is better than no snapshot.
-            let done = helper.compute(move || copy()).await.unwrap_or_else(|_| work());
-            slot.get_or_init(|| done);
-        });
-        Self(outcome)
-    }
-
-    pub fn outcome(&self) -> Option<&T> {
-        self.0.get()
-    }
-}
-
 /// Encodes the applied state. Its clone shares all but the remembered answers.
-pub(super) fn encode<I: Io>(hosted: &Hosted, io: &I) -> Job<Snapshot> {
+pub(super) fn encode<I: Io>(hosted: &Hosted, ctx: &ShardContext<I>) -> Job<Snapshot> {
     let (index, metadata) = (hosted.applied, hosted.machine.metadata.clone());
-    Job::start(io, move || Snapshot { index, data: metadata.snapshot() })
+    Job::start(ctx, move || Snapshot { index, data: metadata.snapshot() })
 }
 
 /// A snapshot's bytes, and what they hold.
 pub(super) type Restored = (Bytes, Result<Metadata, String>);
 
-pub(super) fn restore<I: Io>(pieces: Vec<Bytes>, io: &I) -> Job<Restored> {
-    Job::start(io, move || {
+pub(super) fn restore<I: Io>(pieces: Vec<Bytes>, ctx: &ShardContext<I>) -> Job<Restored> {
+    Job::start(ctx, move || {
         let data = Bytes::from(pieces.concat());
         let metadata = Metadata::restore(&data).map_err(|error| error.message);
         (data, metadata)

@@ -92,7 +92,7 @@ impl<I: Io> Shard<I> {
         let dialer = Dialer { endpoint: me, directory: shared.directory, shards, boot: shared.boot };
         let mut links = Links::new(io.clone(), bell.clone(), &shared, view.cluster(), dialer, budgets.link);
         links.follow(&view);
-        let mut ctx = ShardContext::new(io.clone(), store, links);
+        let mut ctx = ShardContext::new(io.clone(), bell.clone(), store, links);
         let controller = registration.map(|me| Controller::start(me, &shared, &mut logs, &mut ctx));
         if let Some(failure) = ctx.failure.take() {
             return Err(failure);
@@ -109,7 +109,7 @@ impl<I: Io> Shard<I> {
             ),
             router: Router::new(channels.clone(), me.node, tuning.revision_wait),
             authorizer,
-            partitions: Partitions::new(me.node, tuning, budgets.cold_fetches),
+            partitions: Partitions::new(me.node, tuning, &budgets),
             connections: Connections::new(io, registry, budgets, tuning.stall_timeout),
             reconciler: Reconciler::new(me, shards, logs),
             collector: MetricsCollector::default(),
@@ -168,6 +168,7 @@ impl<I: Io> Shard<I> {
         let view_due = self.expire_calls_awaiting_view();
         if !self.cluster.status().has_leader {
             self.partitions.retention.hold(self.ctx.now);
+            self.partitions.compactor.hold(self.ctx.now);
         }
         let partitions_due = self.partitions.end_round(&self.cluster.view(), &mut self.ctx);
         if let Some(failure) = self.ctx.failure.take() {

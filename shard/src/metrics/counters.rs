@@ -20,6 +20,23 @@ pub struct ShardCounters {
     pub skipped_records: u64,
     /// The time spent in rounds.
     pub busy: Duration,
+    /// What leaders have compacted.
+    pub compaction: CompactionCounters,
+    /// The memory that the indexes for lookups by key take now.
+    pub key_index_bytes: u64,
+}
+
+/// The work of compaction passes.
+#[derive(Clone, Copy, Default)]
+pub struct CompactionCounters {
+    /// Those that have ended with a switch.
+    pub passes: u64,
+    /// Those that have met what no retry will cure by itself.
+    pub failures: u64,
+    /// The batches that they have read.
+    pub read_bytes: u64,
+    /// The chunks that they have written.
+    pub written_bytes: u64,
 }
 
 /// What the logins and quotas of users have cost their requests.

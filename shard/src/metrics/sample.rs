@@ -76,6 +76,8 @@ pub struct PartitionStats {
     pub learners: u64,
     /// Replicas with entries that wait for a repair.
     pub damaged: u64,
+    /// The bytes that no pass has cleaned, in the compacted partitions that are led here.
+    pub dirty_bytes: u64,
     /// The counts of each topic.
     pub topics: BTreeMap<TopicId, TopicCount>,
     /// The lag of each consumer group in the partitions that are led here.

@@ -10,8 +10,9 @@ use corelog_partition::{Command, KIND_COMMAND};
 use corelog_protocol::messages::FoundOffset;
 use corelog_protocol::{ConsensusGroupId, Index, Offset, Term, Timestamp};
 use corelog_runtime::Io;
-use corelog_store::{Entry, Read, ReadError, ReadFrom, ReadId};
+use corelog_store::{Entry, Read, ReadError, ReadId};
 
+use super::reader::{self, Query, Seek};
 use super::replicas::Scope;
 use super::replies::{ReplyPart, Waiter};
 use super::time_search::TimeSearch;
@@ -82,14 +83,12 @@ impl Lookups {
             };
             let lookup = Lookup { group, part, target, end: (hosted.machine.state.end(), hosted.applied) };
             let applied = hosted.applied;
-            let (from, through) = match target {
-                LookupTarget::Age(offset) | LookupTarget::Trim(offset) => (ReadFrom::Offset(offset.0), applied),
+            let (seek, through) = match target {
+                LookupTarget::Age(offset) | LookupTarget::Trim(offset) => (Seek::Offset(offset), applied),
                 LookupTarget::Time(search) => search.next_read(),
-                LookupTarget::AfterTerm(term) => {
-                    (ReadFrom::RecordsAt(first_index_after(&hosted.raft, term).0), applied)
-                }
+                LookupTarget::AfterTerm(term) => (Seek::Entry(first_index_after(&hosted.raft, term)), applied),
             };
-            match scope.ctx.read(ReadOwner::Lookup, hosted.log(), from, through.0, 0) {
+            match reader::read(ReadOwner::Lookup, Query { group, seek, through, max_bytes: Some(0) }, scope) {
                 Read::Ready(result) => self.finish(lookup, result, scope),
                 Read::Pending(read) => drop(self.reading.insert(read, lookup)),
             }

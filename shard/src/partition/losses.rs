@@ -6,7 +6,7 @@
 
 use std::collections::BTreeMap;
 
-use corelog_partition::{Command, KIND_COMMAND};
+use corelog_partition::{Chunk, Command, KIND_COMMAND};
 use corelog_protocol::messages::{AcceptLoss, Losses, Part};
 use corelog_protocol::{ConsensusGroupId, ErrorCode, Index, Offset, ServerError, Term};
 use corelog_runtime::Io;
@@ -37,9 +37,9 @@ impl LossAcceptor {
         for (&Part { group, .. }, part) in call.partitions.iter().zip(scope.replicas.replies.loss.open(origin, &call)) {
             let lost = scope.replicas.groups.lost(group, scope.ctx);
             let outcome = if !may_give_up(scope.replicas, group) {
-                scope.served(group).map(|_| losses(&[]))
+                scope.served(group).map(|_| Losses { ranges: Vec::new() })
             } else if call.dry_run || (lost.is_empty() && !self.acceptances.contains_key(&group)) {
-                Ok(losses(&lost))
+                Ok(losses(&lost, group, scope.replicas))
             } else if !scope.ctx.has_format_2() {
                 let text = "a loss is accepted through the log, which needs format 2; finish the upgrade of all nodes";
                 Err(ServerError::new(ErrorCode::UnsupportedVersion, text))
@@ -101,7 +101,7 @@ impl LossAcceptor {
         let leading = scope.replicas.groups.get(group).filter(|it| it.raft.is_leader() && it.raft.term() == *term);
         let outcome = match leading {
             Some(hosted) if logged.0 < ranges.len() || hosted.applied < logged.1 => return,
-            Some(_) => Ok(losses(ranges)),
+            Some(_) => Ok(losses(ranges, group, scope.replicas)),
             None => {
                 let text = "the partition lost its leader while the loss was being accepted; accept it again";
                 Err(ServerError::new(ErrorCode::OutcomeUnknown, text))
@@ -133,6 +133,17 @@ fn may_give_up(replicas: &Replicas, group: ConsensusGroupId) -> bool {
     leading.is_some_and(|hosted| hosted.serves() || hosted.machine.leader.is_none())
 }
 
-fn losses(ranges: &[Damage]) -> Losses {
-    Losses { ranges: ranges.iter().map(|range| (Offset(range.offsets.start), Offset(range.offsets.end))).collect() }
+/// The store knows no offsets of chunks, so the history tells those.
+fn losses(damage: &[Damage], group: ConsensusGroupId, replicas: &Replicas) -> Losses {
+    let history = replicas.groups.get(group).and_then(|hosted| hosted.machine.state.history());
+    let mut ranges = Vec::new();
+    for range in damage {
+        let is_hit = |chunk: &&Chunk| (range.first_index..=range.last_index).contains(&chunk.index.0);
+        let before = ranges.len();
+        ranges.extend(history.iter().flat_map(|it| &it.chunks).filter(is_hit).map(|chunk| (chunk.start, chunk.end)));
+        if !range.offsets.is_empty() || ranges.len() == before {
+            ranges.push((Offset(range.offsets.start), Offset(range.offsets.end)));
+        }
+    }
+    Losses { ranges }
 }

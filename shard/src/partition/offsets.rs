@@ -76,14 +76,18 @@ pub(super) fn find_in_state(hosted: &HostedPartition, spec: OffsetSpec) -> Resul
     let found = |offset| FoundOffset { offset, ..FoundOffset::default() };
     match spec {
         OffsetSpec::Start => {
-            let term = raft.term_at(raft.base().index.next()).unwrap_or(raft.term());
+            let in_history = state.history().filter(|it| state.start() < it.end).map(|it| it.term_at(state.start()));
+            let term = in_history.or(raft.term_at(raft.base().index.next())).unwrap_or(raft.term());
             Ok(FoundOffset { term: Some(term), ..found(state.start()) })
         }
         OffsetSpec::End => Ok(found(state.end())),
         OffsetSpec::Offset(offset) => Err(LookupTarget::Age(offset.clamp(state.start(), state.end()))),
         OffsetSpec::Time(time) => Err(LookupTarget::Time(TimeSearch::first_from(time, hosted))),
         OffsetSpec::MaxTime => Err(LookupTarget::Time(TimeSearch::largest(hosted))),
-        OffsetSpec::AfterTerm(term) => Err(LookupTarget::AfterTerm(term)),
+        OffsetSpec::AfterTerm(term) => {
+            let in_history = state.history().and_then(|history| history.end_of_term(term));
+            in_history.map(|offset| found(offset.max(state.start()))).ok_or(LookupTarget::AfterTerm(term))
+        }
     }
 }
 

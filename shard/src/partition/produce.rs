@@ -9,12 +9,12 @@ use bytes::BytesMut;
 use corelog_partition::{Admission, KIND_RECORDS};
 use corelog_protocol::batch::{BatchHeader, Compression};
 use corelog_protocol::frame::Payload;
-use corelog_protocol::messages::{Part, Produce, Produced, Traffic};
-use corelog_protocol::{ConsensusGroupId, ErrorCode, RefusedBatch, ServerError, batch};
+use corelog_protocol::messages::{Produce, ProduceAt, Traffic};
+use corelog_protocol::{ConsensusGroupId, ErrorCode, Offset, RefusedBatch, ServerError, batch};
 use corelog_runtime::Io;
 
 use super::replicas::{LedPartition, Scope};
-use super::replies::{ReplyPart, Waiter};
+use super::replies::{PendingRead, ProducePart, Waiter};
 use crate::context::Origin;
 use crate::raft::{Space, WriteKind};
 
@@ -25,8 +25,22 @@ const DECOMPRESSION_TIME: Duration = Duration::from_millis(100);
 
 pub(super) fn produce<I: Io>(origin: Origin, produce: Produce, scope: &mut Scope<I>) {
     let parts = scope.replicas.replies.produce.open(origin, &produce);
+    let batches = produce.partitions.into_iter().zip(parts);
+    append_all(batches.map(|(it, part)| (it.group, it.ask, ProducePart::Plain(part))), scope);
+}
+
+pub(super) fn produce_at<I: Io>(origin: Origin, produce: ProduceAt, scope: &mut Scope<I>) {
+    let parts = scope.replicas.replies.produce_at.open(origin, &produce);
+    let batches = produce.partitions.into_iter().zip(parts);
+    append_all(
+        batches.map(|(it, part)| (it.group, it.ask.batch, ProducePart::Conditional(part, it.ask.offset))),
+        scope,
+    );
+}
+
+fn append_all<I: Io>(batches: impl Iterator<Item = (ConsensusGroupId, Payload, ProducePart)>, scope: &mut Scope<I>) {
     let mut spent = Duration::ZERO;
-    for (Part { group, ask: batch }, part) in produce.partitions.into_iter().zip(parts) {
+    for (group, batch, part) in batches {
         let plain = BatchHeader::parse(&batch).is_ok_and(|header| header.compression == Compression::None);
         let began = (!plain).then(|| scope.ctx.io.now());
         let appended = if spent < DECOMPRESSION_TIME {
@@ -36,8 +50,14 @@ pub(super) fn produce<I: Io>(origin: Origin, produce: Produce, scope: &mut Scope
             Err(ServerError::new(ErrorCode::Overloaded, text))
         };
         spent += began.map_or(Duration::ZERO, |began| scope.ctx.io.now() - began);
-        if let Err(error) = appended {
-            scope.replicas.replies.produce.put(part, Err(error), &mut scope.ctx.answers);
+        let waiter = Waiter::Produce(part, Offset(0), None);
+        match appended {
+            Ok(()) => {}
+            // A deposed leader knows neither the partition's end, nor whether an earlier try has been stored.
+            Err(error) if error.code == ErrorCode::OffsetMismatch => {
+                scope.confirm(group, PendingRead::Outcome(waiter, Err(error)));
+            }
+            Err(error) => scope.refuse(waiter, error),
         }
     }
 }
@@ -46,7 +66,7 @@ pub(super) fn produce<I: Io>(origin: Origin, produce: Produce, scope: &mut Scope
 fn append<I: Io>(
     group: ConsensusGroupId,
     batch: Payload,
-    part: ReplyPart,
+    part: ProducePart,
     scope: &mut Scope<I>,
 ) -> Result<(), ServerError> {
     let memory = scope.replicas.decompression;
@@ -60,8 +80,16 @@ fn append<I: Io>(
     let (header, batch) = admitted.map_err(|fault| explain(fault.clone().into(), Some(fault)))?;
     let space = hosted.space(WriteKind::Records, scope.ctx);
     let (state, leader) = (&hosted.machine.state, hosted.machine.leader.as_mut().expect("it serves"));
-    match leader.batches.check(state, &header).map_err(|error| explain(error, None))? {
+    let admission = match part {
+        ProducePart::Plain(_) => leader.batches.check(state, &header),
+        ProducePart::Conditional(_, offset) => leader.batches.check_at(state, &header, offset),
+    };
+    match admission.map_err(|error| explain(error, None))? {
         Admission::Next(_) if space != Space::Enough => {
+            // A pass may make room.
+            if rules.needs_keys {
+                scope.replicas.groups.touch(group);
+            }
             return Err(scope.refuse_for_space(group, WriteKind::Records, space));
         }
         Admission::Next(offset) => {
@@ -77,8 +105,8 @@ fn append<I: Io>(
         }
         Admission::Duplicate(offset) if offset < state.end() => {
             tracing::debug!(target: "branch", "duplicate of a committed batch");
-            let produced = Produced { offset, start, append_time: state.append_time(offset) };
-            scope.replicas.replies.produce.put(part, Ok(produced), &mut scope.ctx.answers);
+            let state = &scope.replicas.groups.get(group).expect("it serves").machine.state;
+            scope.replicas.replies.resolve(Waiter::Produce(part, offset, None), Ok(state), &mut scope.ctx.answers);
         }
         Admission::Duplicate(offset) => {
             tracing::debug!(target: "branch", "duplicate of an uncommitted batch");

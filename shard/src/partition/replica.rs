@@ -6,13 +6,16 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use corelog_consensus::{Entry, ReadIndex};
-use corelog_partition::{Command, KIND_COMMAND, KIND_RECORDS, Partition, UncommittedBatches, UncommittedOffsets};
+use corelog_partition::{
+    Chunk, Command, KIND_CHUNK, KIND_COMMAND, KIND_RECORDS, Partition, UncommittedBatches, UncommittedOffsets,
+};
 use corelog_protocol::batch::BatchHeader;
 use corelog_protocol::messages::Traffic;
 use corelog_protocol::{Index, LogChecksum, Offset, Term, Timestamp};
 use corelog_store::{Damage, KIND_LOST, Records};
 
 use super::announcer::Announcer;
+use super::compaction::PassSchedule;
 use super::damage::lost_until;
 use super::fetch::FollowerState;
 use super::replies::{PendingRead, Replies, Waiter};
@@ -54,12 +57,24 @@ pub(super) struct LeaderState {
     /// How many consumer groups had been deleted when the leader last looked for their offsets.
     pub deletions_seen: u64,
     pub expiry: RetentionState,
+    pub compaction: PassSchedule,
 }
 
 impl LeaderState {
     pub fn new(term: Term) -> Self {
-        let (batches, waiters, commits, reads, announcer, expiry) = Default::default();
-        Self { term, batches, waiters, commits, reads, placement_due: true, announcer, deletions_seen: 0, expiry }
+        let (batches, waiters, commits, reads, announcer, expiry, compaction) = Default::default();
+        Self {
+            term,
+            batches,
+            waiters,
+            commits,
+            reads,
+            placement_due: true,
+            announcer,
+            deletions_seen: 0,
+            expiry,
+            compaction,
+        }
     }
 }
 
@@ -75,7 +90,9 @@ impl PartitionReplica {
     /// nothing in the log files.
     pub(super) fn needs_no_entries(&self, applied: Index) -> bool {
         let start = self.state.start();
-        self.state.records_from(start) == 0 && (start > Offset(0) || applied.0 >= FEW_ENTRIES)
+        self.state.history().is_none()
+            && self.state.records_from(start) == 0
+            && (start > Offset(0) || applied.0 >= FEW_ENTRIES)
     }
 
     /// Whether this replica leads, and a consumer group has claimed the partition or may be doing so.
@@ -101,6 +118,10 @@ impl PartitionReplica {
         let outcome = match entry.kind {
             KIND_RECORDS => self.state.apply_records(&entry.payload, Timestamp(entry.logged_at)).map(Ok),
             KIND_COMMAND => Command::decode(&entry.payload).map(|command| self.state.apply_command(command)),
+            KIND_CHUNK => {
+                self.state.apply_chunk(Index(entry.index));
+                Ok(Ok(()))
+            }
             KIND_LOST => {
                 self.state.apply_loss(lost_until(entry).unwrap_or_default());
                 Ok(Ok(()))
@@ -135,7 +156,11 @@ impl StateMachine for PartitionReplica {
 
     /// The leader has checked the records, but TCP's own checksum is too weak to rule out damage in transit.
     fn is_sound(entry: &Entry) -> bool {
-        entry.kind != KIND_RECORDS || BatchHeader::verify(&entry.payload).is_ok()
+        match entry.kind {
+            KIND_RECORDS => BatchHeader::verify(&entry.payload).and_then(BatchHeader::dense).is_ok(),
+            KIND_CHUNK => Chunk::is_intact(&entry.payload),
+            _ => true,
+        }
     }
 
     fn records(entry: &Entry) -> Option<Records> {

@@ -6,10 +6,11 @@ use corelog_consensus::Timing;
 use corelog_metadata::{Partition, View};
 use corelog_protocol::batch::{BatchHeader, Rules};
 use corelog_protocol::messages::{Fetched, Registration, ShardReport, Traffic};
-use corelog_protocol::{ConsensusGroupId, ErrorCode, LeaderHint, NodeId, ServerError, TopicId};
+use corelog_protocol::{ConsensusGroupId, ErrorCode, Index, LeaderHint, NodeId, ServerError, TopicId};
 use corelog_runtime::Io;
 use corelog_store::ReadError;
 
+use super::reader::RecordReads;
 use super::replica::{LeaderState, PartitionReplica};
 use super::replies::{PendingRead, Replies, Waiter};
 use crate::context::ShardContext;
@@ -18,6 +19,7 @@ use crate::raft::{HostedReplica, MultiRaft, Space, WriteKind};
 pub(crate) struct Replicas {
     pub groups: MultiRaft<PartitionReplica>,
     pub(super) replies: Replies,
+    pub(super) reads: RecordReads,
     pub(super) me: NodeId,
     /// The memory that a codec may keep while it decompresses one batch.
     pub(super) decompression: usize,
@@ -40,6 +42,7 @@ impl Replicas {
         Self {
             groups: MultiRaft::new(timing),
             replies: Replies::default(),
+            reads: RecordReads::default(),
             me,
             decompression,
             is_cut_off: false,
@@ -123,6 +126,11 @@ impl Replicas {
     }
 }
 
+/// The refusal of a read whose leader has been deposed.
+pub(super) fn deposed() -> ServerError {
+    ServerError::new(ErrorCode::Unavailable, "the partition is changing its leader; retry shortly")
+}
+
 /// Where a client reaches a node's replica of the partition.
 pub(super) fn hint(node: &Registration, partition: &Partition) -> Box<LeaderHint> {
     Box::new(LeaderHint { node: node.id, shard: partition.slot.shard(node.shards), address: node.address.clone() })
@@ -144,10 +152,15 @@ impl<I: Io> Scope<'_, I> {
         self.replicas.replies.resolve(waiter, Err(error), &mut self.ctx.answers);
     }
 
-    /// Appends an entry to a partition that [`Self::served`] has just returned. `waiter` is answered when it is applied.
-    pub(super) fn propose(&mut self, group: ConsensusGroupId, kind: u8, payload: Bytes, waiter: Waiter) {
+    /// Appends an entry to a partition that has just been found to be served here.
+    pub(super) fn append(&mut self, group: ConsensusGroupId, kind: u8, payload: Bytes) -> Index {
         let proposed = self.replicas.groups.step(group, self.ctx, |raft, cx| raft.propose(kind, payload, cx));
-        let index = proposed.and_then(Result::ok).expect("a serving leader takes proposals");
+        proposed.and_then(Result::ok).expect("a serving leader takes proposals")
+    }
+
+    /// The same, and `waiter` is answered when it is applied.
+    pub(super) fn propose(&mut self, group: ConsensusGroupId, kind: u8, payload: Bytes, waiter: Waiter) {
+        let index = self.append(group, kind, payload);
         self.replicas.leader_mut(group).expect("a serving leader has its state").waiters.push_back((index, waiter));
     }
 

@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 
 use corelog_partition::Partition;
 use corelog_protocol::messages::{
-    AcceptLoss, Claim, Commit, Done, FetchOffsets, FindOffsets, OffsetSpec, Outcomes, PartitionCall, Produce, Produced,
-    ReadOffsets, StoreOffsets, Trim, Trimmed,
+    AcceptLoss, Claim, Commit, Done, FetchOffsets, FindOffsets, Get, OffsetSpec, Outcomes, PartitionCall, Produce,
+    ProduceAt, Produced, ReadOffsets, StoreOffsets, Trim, Trimmed,
 };
 use corelog_protocol::{ConsumerGroupId, Offset, ServerError, Timestamp};
 
+use super::keys::Question;
 use crate::context::{Answers, Origin};
 
 /// Names one partition's outcome in a pending reply.
@@ -63,7 +64,7 @@ impl<C: PartitionCall> PendingReplies<C> {
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Waiter {
     /// With the batch's offset, and the time that the leader has just given its records.
-    Produce(ReplyPart, Offset, Option<Timestamp>),
+    Produce(ProducePart, Offset, Option<Timestamp>),
     Claim(ReplyPart, ConsumerGroupId),
     Read(ReplyPart, ConsumerGroupId),
     Commit(ReplyPart),
@@ -72,8 +73,18 @@ pub(super) enum Waiter {
     Trim(ReplyPart),
 }
 
+/// A part of the reply to either request that brings a batch.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum ProducePart {
+    Plain(ReplyPart),
+    /// With the offset that the batch must get.
+    Conditional(ReplyPart, Offset),
+}
+
 #[derive(Default)]
 pub(super) struct Replies {
+    pub produce_at: PendingReplies<ProduceAt>,
+    pub get: PendingReplies<Get>,
     pub produce: PendingReplies<Produce>,
     pub claim: PendingReplies<Claim>,
     pub read: PendingReplies<FetchOffsets>,
@@ -95,7 +106,10 @@ impl Replies {
                     start: it.start(),
                     append_time: append_time.or_else(|| it.append_time(offset)),
                 };
-                self.produce.put(part, state.map(produced), answers);
+                match part {
+                    ProducePart::Plain(part) => self.produce.put(part, state.map(produced), answers),
+                    ProducePart::Conditional(part, _) => self.produce_at.put(part, state.map(produced), answers),
+                }
             }
             Waiter::Claim(part, id) => self.claim.put(part, state.map(|state| state.progress(id)), answers),
             Waiter::Read(part, id) => self.read.put(part, state.map(|state| state.progress(id)), answers),
@@ -112,6 +126,7 @@ pub(super) enum PendingRead {
     /// An outcome that was found without an entry.
     Outcome(Waiter, Result<(), ServerError>),
     Find(ReplyPart, OffsetSpec),
+    Get(Question),
     /// A trim that may change nothing.
     Trim(ReplyPart, Offset),
     /// A fetch, the position in it of a partition, and its offset, which seems to lie beyond the end.

@@ -5,6 +5,7 @@ use corelog_protocol::{ConsensusGroupId, ConsumerGroupId};
 use corelog_runtime::Io;
 use corelog_store::Store;
 
+use super::compaction::dirty_bytes;
 use super::replica::HostedPartition;
 use super::replicas::Replicas;
 use crate::metrics::{Lag, PartitionStats, TopicCount};
@@ -42,7 +43,7 @@ impl StatsScan {
             let resumed = stopped.1.filter(|_| group == stopped.0);
             if resumed.is_none() {
                 self.stats.damaged += u64::from(!store.damage(hosted.log()).is_empty());
-                self.count_replica(hosted, view, before);
+                self.count_replica(hosted, view, before, store);
             }
             let Some((topic, _)) = hosted.serves().then(|| view.locate(group)).flatten() else { continue };
             for (reader, reads) in view.consumer_groups.offset_holders(topic.id, resumed.unwrap_or_default()) {
@@ -64,7 +65,13 @@ impl StatsScan {
         self.stats
     }
 
-    fn count_replica(&mut self, hosted: &HostedPartition, view: &View, before: Option<&PartitionStats>) {
+    fn count_replica<I: Io>(
+        &mut self,
+        hosted: &HostedPartition,
+        view: &View,
+        before: Option<&PartitionStats>,
+        store: &Store<I>,
+    ) {
         let (stats, HostedReplica { raft, machine, .. }) = (&mut self.stats, hosted);
         stats.replicas += 1;
         let Some((topic, number)) = view.locate(hosted.group) else { return };
@@ -80,6 +87,9 @@ impl StatsScan {
             count.leaders += 1;
             count.records = count.records.saturating_add(machine.state.records_from(machine.state.start()));
             stats.leaders += 1;
+            if topic.settings.rules().needs_keys && machine.state.clean_end() < machine.state.end() {
+                stats.dirty_bytes += dirty_bytes(hosted, store);
+            }
             let wanted = topic.replicas_of(&topic.partitions[number as usize]);
             stats.under_replicated += u64::from(raft.in_sync().count() < wanted);
             stats.learners += raft.membership().learners.len() as u64;

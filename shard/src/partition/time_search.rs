@@ -9,9 +9,10 @@ use std::ops::ControlFlow::{self, Break, Continue};
 use corelog_protocol::batch::{self, BatchError};
 use corelog_protocol::messages::FoundOffset;
 use corelog_protocol::{ErrorCode, Index, Offset, ServerError, Term, Timestamp};
-use corelog_store::{Entry, ReadFrom};
+use corelog_store::Entry;
 
 use super::damage::lost_until;
+use super::reader::Seek;
 use super::replica::HostedPartition;
 
 const EARLIEST: Timestamp = Timestamp(i64::MIN);
@@ -20,8 +21,8 @@ const EARLIEST: Timestamp = Timestamp(i64::MIN);
 pub(super) struct TimeSearch {
     /// The time that is probed, or `None` to look at the last batch.
     time: Option<Timestamp>,
-    /// No earlier entry has a record of that time.
-    from: Index,
+    /// No earlier offset and no earlier entry has a record of that time.
+    from: (Offset, Index),
     /// Set while the largest timestamp is being narrowed down.
     bounds: Option<Bounds>,
     /// The partition's end and last applied entry when the search began. Later records do not count.
@@ -41,7 +42,12 @@ struct Bounds {
 impl TimeSearch {
     /// For the first record of this time or later.
     pub fn first_from(time: Timestamp, hosted: &HostedPartition) -> Self {
-        Self { time: Some(time), from: Index(0), bounds: None, end: (hosted.machine.state.end(), hosted.applied) }
+        Self {
+            time: Some(time),
+            from: Default::default(),
+            bounds: None,
+            end: (hosted.machine.state.end(), hosted.applied),
+        }
     }
 
     /// For the first record that has the largest timestamp.
@@ -51,9 +57,9 @@ impl TimeSearch {
     }
 
     /// Where to read one entry, and the last index that counts.
-    pub fn next_read(&self) -> (ReadFrom, Index) {
-        let last = ReadFrom::Offset(self.end.0.0.saturating_sub(1));
-        (self.time.map_or(last, |time| ReadFrom::RecordTimeAt(self.from.0, time.0)), self.end.1)
+    pub fn next_read(&self) -> (Seek, Index) {
+        let last = Seek::Offset(Offset(self.end.0.0.saturating_sub(1)));
+        (self.time.map_or(last, |time| Seek::Time(time, self.from.0, self.from.1)), self.end.1)
     }
 
     /// Takes what that read has found. `start` is the partition's, and `memory` what a codec may keep.
@@ -68,7 +74,8 @@ impl TimeSearch {
         let end = FoundOffset { offset: self.end.0.max(start), ..FoundOffset::default() };
         let bounds = match (entry, found, self.bounds) {
             (Some(entry), None, _) if self.time.is_some() => {
-                return Ok(Continue(Self { from: Index(entry.index).next(), ..self }));
+                let end = entry.records.map_or(self.from.0, |it| Offset(it.first_offset + u64::from(it.count)));
+                return Ok(Continue(Self { from: (end, Index(entry.index).next()), ..self }));
             }
             (_, found, None) => return Ok(Break(found.unwrap_or(end))),
             (Some(entry), Some(found), Some(bounds)) => {
@@ -87,7 +94,7 @@ impl TimeSearch {
                 (probe, Some(Bounds { bisects: !bounds.bisects, ..bounds }))
             }
         };
-        Ok(Continue(Self { time: Some(Timestamp(time)), from: Index(0), bounds, ..self }))
+        Ok(Continue(Self { time: Some(Timestamp(time)), from: Default::default(), bounds, ..self }))
     }
 }
 

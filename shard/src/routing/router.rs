@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use corelog_metadata::{Refusals, View};
 use corelog_protocol::frame::{Frame, Kind};
+use corelog_protocol::messages::Latest;
 use corelog_protocol::{
     DeadlineQueue, ErrorCode, NodeId, Operation, Principal, Reply, Request, Revision, ServerError, ShardId, Slot,
     limits,
@@ -294,7 +295,7 @@ impl<I: Io> Router<I> {
                     let Gather { origin, operation, owners, answers, revision, limit, .. } =
                         self.gathers.remove(&gather)?;
                     let mut reply = Reply::gather(operation, &owners, answers).expect("it is of the partition plane");
-                    fit_fetch(&mut reply, limit);
+                    fit_records(&mut reply, limit);
                     return self.send_back(Answer { origin, result: Ok(reply), revision }, ctx);
                 }
             }
@@ -328,10 +329,13 @@ impl<I: Io> Router<I> {
     }
 }
 
-/// The shares together may pass the fetch's limit, so it is given out once more in the order of the partitions.
-fn fit_fetch(reply: &mut Reply, limit: usize) {
-    let Reply::Fetch(outcomes) = reply else { return };
+/// The shares together may pass the reply's limit, so it is given out once more in the order of the partitions.
+fn fit_records(reply: &mut Reply, limit: usize) {
     let mut bytes = 0;
+    if let Reply::Get(outcomes) = reply {
+        outcomes.partitions.iter_mut().for_each(|outcome| Latest::fit(outcome, &mut bytes, limit));
+    }
+    let Reply::Fetch(outcomes) = reply else { return };
     for fetched in outcomes.partitions.iter_mut().flatten() {
         let mut fits = true;
         fetched.batches.retain(|batch| {

@@ -95,7 +95,7 @@ fn batch(offsets: Range<u64>) -> Payload {
 }
 
 fn fetched(batches: Vec<Payload>) -> Fetched {
-    Fetched { start: Offset(0), end: Offset(END), batches, lost_until: None }
+    Fetched { batches, ..Fetched::empty(Offset(0), Offset(END)) }
 }
 
 /// Answers the oldest fetch with these records for each of its partitions.

@@ -125,6 +125,9 @@ impl Authorization<'_> {
             ListTokens(it) => self.on_own(it.user.as_deref())?,
 
             Produce(it) => return Ok(self.on_partitions(it, |_, _, batch| self.on_producer(batch))),
+            ProduceAt(it) => return Ok(self.on_partitions(it, |_, _, at| self.on_producer(&at.batch))),
+            Get(it) => return Ok(self.on_topics(it)),
+            Compact(it) => return Ok(self.on_topics(it)),
             Fetch(it) => {
                 let Some(group) = it.consumer_group else { return Ok(self.on_topics(it)) };
                 return self.on_grants(group, it, |from| from.epoch);

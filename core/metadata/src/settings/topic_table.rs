@@ -15,6 +15,8 @@ pub(crate) const RECORD_BYTES: &str = "max.decompressed.message.bytes";
 pub(crate) const TIMESTAMP_TYPE: &str = "message.timestamp.type";
 pub(crate) const TIMESTAMP_BEFORE: &str = "message.timestamp.before.max.ms";
 pub(crate) const TIMESTAMP_AFTER: &str = "message.timestamp.after.max.ms";
+pub(crate) const TOMBSTONE_RETENTION: &str = "delete.retention.ms";
+pub(crate) const DIRTY_RATIO: &str = "min.cleanable.dirty.ratio";
 pub(crate) const MIN_COMPACTION_LAG: &str = "min.compaction.lag.ms";
 pub(crate) const MAX_COMPACTION_LAG: &str = "max.compaction.lag.ms";
 pub(crate) const GZIP_LEVEL: &str = "compression.gzip.level";
@@ -24,7 +26,6 @@ const NEVER: &str = "9223372036854775807";
 const CODECS: Values = OneOf(&["uncompressed", "zstd", "lz4", "snappy", "gzip", "producer"]);
 
 const AS_SENT: &str = "a hint: a batch is stored as its producer sent it";
-const COMPACTION: &str = "it applies only to compacted topics";
 const FILES: &str = "a hint: the partitions of a shard share its files";
 const FLUSHED: &str = "every batch is on disk before it is acknowledged, whatever this is";
 const REMOTE: &str = "it applies only to tiered storage";
@@ -40,12 +41,17 @@ const fn int(least: i32) -> Values {
 
 /// In the order of their names. The metadata log holds them by name, so a row is never removed or narrowed.
 pub const TOPIC_SETTINGS: &[Definition] = &[
-    row(CLEANUP_POLICY, ListOf(&["compact", "delete"]), "delete", "without `delete`, no retention applies"),
+    row(
+        CLEANUP_POLICY,
+        ListOf(&["compact", "delete"]),
+        "delete",
+        "`compact` keeps each key's latest record; `delete` lets retention apply",
+    ),
     row(GZIP_LEVEL, Int(-1, 9), "-1", AS_SENT),
     row("compression.lz4.level", Int(1, 17), "9", AS_SENT),
     row("compression.type", CODECS, "producer", AS_SENT),
     row("compression.zstd.level", Int(-131_072, 22), "3", AS_SENT),
-    row("delete.retention.ms", Long(0), "86400000", COMPACTION),
+    row(TOMBSTONE_RETENTION, Long(0), "86400000", "how long a tombstone stays after the pass that first kept it"),
     row("errors.deadletterqueue.group.enable", Boolean, "false", "it applies only to share groups"),
     row("file.delete.delay.ms", Long(0), "60000", FILES),
     row("flush.messages", Long(1), "1", FLUSHED),
@@ -56,14 +62,14 @@ pub const TOPIC_SETTINGS: &[Definition] = &[
     row("leader.replication.throttled.replicas", Replicas, "", THROTTLED),
     row("local.retention.bytes", Long(-2), "-2", REMOTE),
     row("local.retention.ms", Long(-2), "-2", REMOTE),
-    row(MAX_COMPACTION_LAG, Long(1), NEVER, COMPACTION),
+    row(MAX_COMPACTION_LAG, Long(1), NEVER, "how long a record may wait for a compaction pass"),
     row(RECORD_BYTES, Int(1, 2_147_483_639), "2147483639", "the most bytes of one record of a compressed batch"),
     row(BATCH_BYTES, int(0), "8388608", "the most bytes of a batch, as it is sent"),
     row(TIMESTAMP_AFTER, Long(0), NEVER, "how far a record's timestamp may lie after the leader's time"),
     row(TIMESTAMP_BEFORE, Long(0), NEVER, "how far a record's timestamp may lie before the leader's time"),
     row(TIMESTAMP_TYPE, OneOf(&["CreateTime", "LogAppendTime"]), "CreateTime", "whose timestamp a record has"),
-    row("min.cleanable.dirty.ratio", Ratio, "0.5", COMPACTION),
-    row(MIN_COMPACTION_LAG, Long(0), "0", COMPACTION),
+    row(DIRTY_RATIO, Ratio, "0.5", "the share of a partition's bytes that must be new for a pass to start"),
+    row(MIN_COMPACTION_LAG, Long(0), "0", "how long a record is left alone by compaction"),
     row(MIN_IN_SYNC, int(1), "1", "every write needs a majority of the replicas, also if this is lower"),
     row("preallocate", Boolean, "false", FILES),
     row("remote.copy.lag.bytes", Long(-1), "-1", REMOTE),

@@ -19,7 +19,7 @@ pub use index::Topics;
 pub use pins::Pin;
 pub use planner::PlacementPlanner;
 pub(crate) use replication::DEFAULT_REPLICAS;
-pub use settings::Settings;
+pub use settings::{Compaction, Settings};
 
 use crate::streams::Streams;
 use crate::{ConsumerGroups, Nodes, footprint};

@@ -1,5 +1,7 @@
 //! A topic's settings, and what they mean for its records.
 
+use std::time::Duration;
+
 use corelog_protocol::batch::Rules;
 use corelog_protocol::limits;
 use corelog_protocol::messages::{Retention, SettingChange};
@@ -16,6 +18,19 @@ pub struct Settings {
     pub(crate) others: Declared,
     /// Follows from `others`.
     rules: Rules,
+}
+
+/// When and how a topic is compacted. Ages count from when a record was logged.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Compaction {
+    /// How long a tombstone stays after the pass that first kept it.
+    pub tombstone_retention: Duration,
+    /// A younger record is left alone, and supersedes nothing.
+    pub min_lag: Duration,
+    /// A record of this age makes a pass due.
+    pub max_lag: Option<Duration>,
+    /// So does this share of bytes that no pass has cleaned.
+    pub dirty_ratio: f64,
 }
 
 impl Settings {
@@ -45,13 +60,21 @@ impl Settings {
             append_time: others.get(TIMESTAMP_TYPE) == Some("LogAppendTime"),
             before_ms: limit(TIMESTAMP_BEFORE),
             after_ms: limit(TIMESTAMP_AFTER),
+            needs_keys: has_policy(&others, "compact"),
         };
         Ok(Self { limits, others, rules })
     }
 
     /// The settings with another age, another size or both.
     pub(super) fn with_retention(&self, age: Option<Option<u64>>, bytes: Option<Option<u64>>) -> Result<Self> {
+        let sets_limit = age.flatten().or(bytes.flatten()).is_some();
         let mut settings = self.clone();
+        if sets_limit && self.others.get(CLEANUP_POLICY) == Some("compact") {
+            // A limit that was declared to no effect must not begin to delete records now.
+            let [age, bytes] = [RETENTION_MS, RETENTION_BYTES].map(|name| (name.to_owned(), SettingChange::Delete));
+            settings =
+                self.changed(false, &[age, bytes, (CLEANUP_POLICY.into(), SettingChange::Append("delete".into()))])?;
+        }
         let Self { limits, others, .. } = &mut settings;
         for (name, limit, change) in [(RETENTION_MS, &mut limits.age, age), (RETENTION_BYTES, &mut limits.bytes, bytes)]
         {
@@ -60,7 +83,7 @@ impl Settings {
                 others.remove(name);
             }
         }
-        if others.get(CLEANUP_POLICY) == Some("") && age.flatten().or(bytes.flatten()).is_some() {
+        if others.get(CLEANUP_POLICY) == Some("") && sets_limit {
             refuse!(InvalidSetting, "no retention applies while {CLEANUP_POLICY} is empty; set that to `delete` first");
         }
         check_limits(settings.limits).map(|()| settings)
@@ -68,11 +91,26 @@ impl Settings {
 
     /// Which records the topic keeps. A limit of 0 is the smallest that there is.
     pub fn retention(&self) -> Retention {
-        if self.others.get(CLEANUP_POLICY) == Some("") {
+        if !has_policy(&self.others, "delete") {
             return Retention::default();
         }
         let least = |name| (self.others.number(name) == Some(0)).then_some(1);
         Retention { age: self.limits.age.or(least(RETENTION_MS)), bytes: self.limits.bytes.or(least(RETENTION_BYTES)) }
+    }
+
+    /// `None` unless the topic is compacted.
+    pub fn compaction(&self) -> Option<Compaction> {
+        let value = |name| {
+            let default = || TOPIC_SETTINGS.iter().find(|it| it.name == name)?.default;
+            self.others.get(name).or_else(default).expect("the setting has a default")
+        };
+        let time = |name| Duration::from_millis(value(name).parse().expect("the value was checked"));
+        self.rules.needs_keys.then(|| Compaction {
+            tombstone_retention: time(TOMBSTONE_RETENTION),
+            min_lag: time(MIN_COMPACTION_LAG),
+            max_lag: Some(time(MAX_COMPACTION_LAG)).filter(|lag| lag.as_millis() < i64::MAX as u128),
+            dirty_ratio: value(DIRTY_RATIO).parse().expect("the value was checked"),
+        })
     }
 
     /// What the topic asks of its batches.
@@ -129,6 +167,10 @@ impl From<Retention> for Settings {
     }
 }
 
+fn has_policy(declared: &Declared, policy: &str) -> bool {
+    declared.get(CLEANUP_POLICY).unwrap_or("delete").contains(policy)
+}
+
 fn majority(replicas: u8) -> u8 {
     replicas / 2 + 1
 }
@@ -142,9 +184,6 @@ fn check_limits(limits: Retention) -> Result<()> {
 
 /// Refuses what each setting's own row allows, but Kafka does not, or what would promise more than is kept.
 fn check_together(declared: &Declared) -> Result<()> {
-    if declared.get(CLEANUP_POLICY).is_some_and(|policy| policy.contains("compact")) {
-        refuse!(InvalidSetting, "compacted topics are not offered; leave `compact` out of {CLEANUP_POLICY}");
-    }
     if declared.get(REMOTE_STORAGE) == Some("true") {
         refuse!(InvalidSetting, "tiered storage is not offered; leave {REMOTE_STORAGE} out");
     }

@@ -22,6 +22,9 @@ const LENGTH_FROM: usize = offset_of!(Layout, leader_epoch);
 /// The offset and the leader's epoch lie before this, so the leader stamps them without a new checksum.
 const CHECKSUM_FROM: usize = offset_of!(Layout, attributes);
 
+const MISCOUNTED: BatchError =
+    BatchError::Malformed("it has no records, or its last offset does not match their count");
+
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
 #[repr(C)]
 struct Layout {
@@ -62,8 +65,10 @@ pub fn sequence_after(sequence: u32, records: u32) -> u32 {
 pub struct BatchHeader {
     /// The offset of its first record, once the leader has stamped it.
     pub base_offset: Offset,
-    /// How many records it holds: 1 or more.
+    /// How many records it holds.
     pub records: u32,
+    /// How many offsets it spans: 1 or more. Only compaction makes that more than its records.
+    pub offsets: u32,
     /// How they are compressed.
     pub compression: Compression,
     /// What the records' timestamps are relative to.
@@ -92,13 +97,14 @@ impl BatchHeader {
         if layout.attributes.get() & !(CODEC_BITS | APPEND_TIME_BIT) != 0 {
             return Err(BatchError::Unsupported("transactions or control records"));
         }
-        let records = layout.records.get();
-        if records < 1 || layout.last_offset_delta.get() != records - 1 {
-            return Err(BatchError::Malformed("it has no records, or its last offset does not match their count"));
+        let (records, last) = (layout.records.get(), layout.last_offset_delta.get());
+        if records < 0 || last < 0 || last < records - 1 {
+            return Err(MISCOUNTED);
         }
         Ok(Self {
             base_offset: Offset(layout.base_offset.get()),
             records: records as u32,
+            offsets: last as u32 + 1,
             compression: Compression::from_code(layout.attributes.get() & CODEC_BITS)?,
             base_timestamp: Timestamp(layout.base_timestamp.get()),
             max_timestamp: Timestamp(layout.max_timestamp.get()),
@@ -114,9 +120,14 @@ impl BatchHeader {
         if stated == actual { Ok(header) } else { Err(BatchError::Checksum { stated, actual }) }
     }
 
-    /// The offset after the batch's last record.
+    /// The offset after the last that the batch spans.
     pub fn end_offset(&self) -> Offset {
-        Offset(self.base_offset.0.saturating_add(self.records.into()))
+        Offset(self.base_offset.0.saturating_add(self.offsets.into()))
+    }
+
+    /// Refuses a sparse batch, which no producer may send.
+    pub fn dense(self) -> Result<Self, BatchError> {
+        if self.records == self.offsets { Ok(self) } else { Err(MISCOUNTED) }
     }
 
     /// Whether its producer has called [`mark_oldest`] on it.
@@ -189,16 +200,9 @@ pub fn stamp(batch: &mut [u8], base_offset: Offset, term: Term) {
     layout.leader_epoch = term.0.into();
 }
 
-/// A batch of no records that ends with `last`, as compaction leaves them in Kafka. It takes Kafka's consumers past a
-/// gap.
-pub fn empty_through(last: Offset) -> Vec<u8> {
-    let mut batch = vec![0; BATCH_HEADER_BYTES];
-    write_header(&mut batch, 1, Compression::None, [Timestamp(-1); 2]);
-    layout_mut(&mut batch).records = 0.into();
-    seal(&mut batch, None);
-    // Kafka reads this as "no leader epoch".
-    stamp(&mut batch, last, Term(u32::MAX));
-    batch
+/// Has a batch span more offsets than it has records. Call it before [`seal`].
+pub(super) fn set_offsets(batch: &mut [u8], offsets: u32) {
+    layout_mut(batch).last_offset_delta = (offsets as i32 - 1).into();
 }
 
 fn write_checksum(batch: &mut [u8]) {

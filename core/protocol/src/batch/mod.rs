@@ -8,18 +8,19 @@ mod records;
 mod rules;
 mod scan;
 mod snappy;
+mod sparse;
 mod varint;
 
 pub use builder::BatchBuilder;
 pub use compression::Compression;
 pub use compressor::Compressor;
 pub use header::{
-    BATCH_HEADER_BYTES, BatchHeader, ProducerStamp, empty_through, mark_oldest, restate_latest, seal, sequence_after,
-    stamp,
+    BATCH_HEADER_BYTES, BatchHeader, ProducerStamp, mark_oldest, restate_latest, seal, sequence_after, stamp,
 };
 pub use records::{Record, RecordHeader, Records};
 pub use rules::Rules;
 pub use scan::{find_time, validate, validate_within};
+pub use sparse::{BatchOrigin, MAX_SPAN, SparseBuilder, StoredRecord, empty_batch, for_each_record};
 
 use crate::{ErrorCode, ServerError, Timestamp};
 
@@ -60,6 +61,9 @@ pub enum BatchError {
         /// Where the first such records are in the batch.
         positions: Vec<u32>,
     },
+    /// Some of its records have no key, and its topic is compacted. These are the first of them in the batch.
+    #[error("a record has no key, but its topic is compacted and keeps the latest record of each key; give it one")]
+    Keyless(Vec<u32>),
     /// Its producer has marked its timestamps as the leader's.
     #[error("the batch claims a log append time, which only its leader may give it; send it with create times")]
     ClaimsAppendTime,
@@ -104,6 +108,7 @@ impl From<BatchError> for ServerError {
             | BatchError::RecordTooLarge(_)
             | BatchError::ExpandsTooFar
             | BatchError::NeedsMemory(_) => ErrorCode::LimitExceeded,
+            BatchError::Keyless(_) => ErrorCode::InvalidArgument,
             _ => ErrorCode::InvalidBatch,
         };
         Self::new(code, error)

@@ -26,6 +26,8 @@ pub struct Rules {
     pub before_ms: Option<u64>,
     /// The most milliseconds that it may lie after it.
     pub after_ms: Option<u64>,
+    /// Whether every record must have a key.
+    pub needs_keys: bool,
 }
 
 impl Rules {
@@ -35,7 +37,8 @@ impl Rules {
         if let Some(limit) = self.batch_bytes.filter(|limit| batch.len() > *limit as usize) {
             return Err(BatchError::TooLargeForTopic { size: batch.len(), limit });
         }
-        let checks_records = self.record_bytes.is_some() || self.before_ms.is_some() || self.after_ms.is_some();
+        let checks_records =
+            self.needs_keys || self.record_bytes.is_some() || self.before_ms.is_some() || self.after_ms.is_some();
         let verdict =
             if checks_records { self.check_records(&batch, memory, now) } else { validate_within(&batch, memory) };
         let misstated = match verdict {
@@ -57,11 +60,14 @@ impl Rules {
         let earliest = Timestamp(self.before_ms.map_or(i64::MIN, |ms| now.0.saturating_sub_unsigned(ms)));
         let latest = Timestamp(self.after_ms.map_or(i64::MAX, |ms| now.0.saturating_add_unsigned(ms)));
         let (mut largest, mut positions, most) = (0, Vec::new(), LISTED + batch.len() / BYTES_PER_LISTED);
-        let verdict = validate_each(batch, memory, |Scanned { position, time, bytes }| {
+        let mut keyless = Vec::new();
+        let verdict = validate_each(batch, memory, |Scanned { position, time, bytes, has_key }| {
             largest = largest.max(bytes);
             let is_timely = self.append_time || time == NO_TIMESTAMP || (earliest..=latest).contains(&time);
-            if !is_timely && positions.len() < most && positions.last() < Some(&position) {
-                positions.push(position);
+            for (is_wrong, list) in [(!is_timely, &mut positions), (self.needs_keys && !has_key, &mut keyless)] {
+                if is_wrong && list.len() < most && list.last() < Some(&position) {
+                    list.push(position);
+                }
             }
         });
         if !matches!(verdict, Ok(_) | Err(BatchError::Misstated(_))) {
@@ -73,6 +79,9 @@ impl Rules {
         {
             return Err(BatchError::RecordTooLarge(limit));
         }
-        if positions.is_empty() { verdict } else { Err(BatchError::Untimely { earliest, latest, positions }) }
+        if !positions.is_empty() {
+            return Err(BatchError::Untimely { earliest, latest, positions });
+        }
+        if keyless.is_empty() { verdict } else { Err(BatchError::Keyless(keyless)) }
     }
 }

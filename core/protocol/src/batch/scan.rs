@@ -2,7 +2,7 @@
 
 use std::io::{self, BufRead, BufReader};
 
-use super::records::{RawRecord, UNPARSED};
+use super::records::{RawRecord, UNPARSED, position_from};
 use super::{BATCH_HEADER_BYTES, BatchError, BatchHeader, Compression, varint};
 use crate::{Offset, Timestamp, limits};
 
@@ -26,6 +26,7 @@ pub(super) struct Scanned {
     pub time: Timestamp,
     /// With the varint of its length.
     pub bytes: u64,
+    pub has_key: bool,
 }
 
 /// Like [`validate_within`], and shows `visit` the records as [`scan`] does.
@@ -34,7 +35,7 @@ pub(super) fn validate_each(
     memory: usize,
     mut visit: impl FnMut(Scanned),
 ) -> Result<BatchHeader, BatchError> {
-    let (header, mut latest) = (BatchHeader::verify(batch)?, Timestamp(i64::MIN));
+    let (header, mut latest) = (BatchHeader::verify(batch)?.dense()?, Timestamp(i64::MIN));
     scan(batch, &header, memory, |record| {
         latest = latest.max(record.time);
         visit(record);
@@ -83,21 +84,23 @@ fn walk(
     header: &BatchHeader,
     visit: &mut impl FnMut(Scanned),
 ) -> io::Result<Result<(), BatchError>> {
-    for position in 0..header.records {
+    let mut least = 0;
+    for _ in 0..header.records {
         let mut rest = input.fill_buf()?;
         let buffered = rest.len();
-        let whole = RawRecord::take(&mut rest, header, position, |_, _| ()).map(|it| (it.timestamp, rest.len()));
-        let record = match whole {
-            Some((time, left)) => {
-                input.consume(buffered - left);
-                Scanned { position, time, bytes: (buffered - left) as u64 }
+        let record = match RawRecord::take(&mut rest, header, least, |_, _| ()) {
+            Some(RawRecord { position, timestamp: time, key, .. }) => {
+                let (bytes, has_key) = (buffered - rest.len(), key.is_some());
+                input.consume(bytes);
+                Scanned { position, time, bytes: bytes as u64, has_key }
             }
-            None => match (StreamedRecord { input: &mut input, left: u64::MAX }).record(header, position) {
+            None => match (StreamedRecord { input: &mut input, left: u64::MAX }).record(header, least) {
                 Ok(record) => record,
                 Err(Fault::Unparsed) => return Ok(Err(UNPARSED)),
                 Err(Fault::Codec(error)) => return Err(error),
             },
         };
+        least = record.position + 1;
         visit(record);
     }
     Ok(if input.fill_buf()?.is_empty() { Ok(()) } else { Err(BatchError::Malformed("bytes follow its last record")) })
@@ -116,27 +119,26 @@ struct StreamedRecord<R> {
 }
 
 impl<R: BufRead> StreamedRecord<R> {
-    fn record(mut self, header: &BatchHeader, position: u32) -> Result<Scanned, Fault> {
+    fn record(mut self, header: &BatchHeader, least: u32) -> Result<Scanned, Fault> {
         self.left = self.length()?;
         let bytes = self.left + varint::size(self.left as i64) as u64;
         let _attributes = self.byte()?;
         let time = Timestamp(header.base_timestamp.0.wrapping_add(self.varint()?));
-        if self.varint()? != i64::from(position) {
-            return Err(Fault::Unparsed);
-        }
-        self.skip_field()?;
+        let position = position_from(self.varint()?, least, header).ok_or(Fault::Unparsed)?;
+        let has_key = self.skip_field()?;
         self.skip_field()?;
         for _ in 0..u32::try_from(self.varint()?).map_err(|_| Fault::Unparsed)? {
             self.skip_text()?;
             self.skip_field()?;
         }
-        if self.left == 0 { Ok(Scanned { position, time, bytes }) } else { Err(Fault::Unparsed) }
+        if self.left == 0 { Ok(Scanned { position, time, bytes, has_key }) } else { Err(Fault::Unparsed) }
     }
 
-    fn skip_field(&mut self) -> Result<(), Fault> {
+    /// False for a null one.
+    fn skip_field(&mut self) -> Result<bool, Fault> {
         match self.varint()? {
-            -1 => Ok(()),
-            length => self.take(length.try_into().map_err(|_| Fault::Unparsed)?, |_| true),
+            -1 => Ok(false),
+            length => self.take(length.try_into().map_err(|_| Fault::Unparsed)?, |_| true).map(|()| true),
         }
     }
 
@@ -219,7 +221,8 @@ mod tests {
             let mut body = sound.to_vec();
             body[at] = byte;
             let mut rest = &body[..];
-            let parses = (0..2).all(|position| RawRecord::take(&mut rest, &header, position, |_, _| ()).is_some());
+            let mut take = |position| RawRecord::take(&mut rest, &header, position, |_, _| ()).map(|it| it.position);
+            let parses = (0..2).all(|position| take(position) == Some(position));
             let whole = verdict(&body, body.len());
             assert_eq!(whole.0.is_ok(), parses && rest.is_empty(), "byte {at} is {byte}");
             (1..5).for_each(|piece| assert_eq!(verdict(&body, piece), whole, "byte {at} is {byte}"));

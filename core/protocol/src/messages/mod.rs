@@ -80,6 +80,7 @@ mod offsets;
 mod partitions;
 mod placement;
 mod settings;
+mod tables;
 mod topics;
 
 pub use access::*;
@@ -96,6 +97,7 @@ pub use offsets::*;
 pub use partitions::*;
 pub use placement::*;
 pub use settings::*;
+pub use tables::*;
 pub use topics::*;
 
 messages! {

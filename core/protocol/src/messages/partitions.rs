@@ -1,12 +1,14 @@
 //! Messages of the partition plane. Each request names many partitions, and each partition has its own outcome.
 
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    CommittedOffset, DescribeReplicas, Done, ElectPreferred, ReadOffsets, ReplicaReport, StoreAt, StoreOffsets,
+    BatchAt, CommittedOffset, Compact, DescribeReplicas, Done, ElectPreferred, Get, Latest, PassProgress, PassTicket,
+    ProduceAt, ReadOffsets, ReplicaReport, StoreAt, StoreOffsets,
 };
 use crate::frame::{Body, Payload};
-use crate::tagged::{SectionError, Sections, write_items};
+use crate::tagged::{SectionError, Sections, write_items, write_unless_default};
 use crate::{Call, ConsensusGroupId, ConsumerGroupId, Epoch, MemberId, NodeId, Offset, ServerError, Term, Timestamp};
 
 /// What a request asks of one partition.
@@ -84,6 +86,9 @@ partition_calls! {
     ReadLag: () => PartitionLag;
     StoreOffsets: StoreAt => Done;
     ReadOffsets: () => Option<CommittedOffset>;
+    ProduceAt: BatchAt => Produced;
+    Get: Bytes => Latest;
+    Compact: Option<PassTicket> => PassProgress;
 }
 
 /// Appends batches. A partition may be named more than once, and takes its batches in order.
@@ -110,11 +115,29 @@ pub struct Fetched {
     pub batches: Vec<Payload>,
     /// Set in place of batches if the records from the offset asked for up to this one are lost.
     pub lost_until: Option<Offset>,
+    /// Compaction may have dropped the tombstones below this offset. It is a tagged field.
+    #[serde(skip)]
+    pub tombstone_horizon: Offset,
+}
+
+impl Fetched {
+    /// No batches of a partition that has these offsets.
+    pub fn empty(start: Offset, end: Offset) -> Self {
+        Self { start, end, batches: Vec::new(), lost_until: None, tombstone_horizon: Offset(0) }
+    }
 }
 
 impl Body for Fetched {
     fn payloads(&mut self, visit: &mut dyn FnMut(&mut Payload)) {
         self.batches.iter_mut().for_each(visit);
+    }
+
+    fn write_tagged(&self, out: &mut Vec<u8>) {
+        write_unless_default(out, 1, &self.tombstone_horizon);
+    }
+
+    fn read_tagged(&mut self, sections: &mut Sections<'_>) -> Result<(), SectionError> {
+        sections.take(1).map(|horizon| self.tombstone_horizon = horizon.unwrap_or_default())
     }
 }
 
@@ -162,7 +185,9 @@ messages! {
     } tagged {
         /// The reader's rack. A follower in it may serve the fetch, and a leader outside it refers to such a follower.
         1 => pub rack: Option<String>,
-    } parts 2
+        /// Whether the reader knows sparse batches. Any other is refused the offsets that compaction has rewritten.
+        2 => pub takes_sparse: bool,
+    } parts 3
 
     /// Where to read one partition.
     #[derive(Copy, Default)]

@@ -44,7 +44,7 @@ fn payloads_of_any_size_keep_their_order_and_large_ones_are_not_copied() {
 fn fetched_batches_reach_their_partitions_past_a_failed_one() {
     let fetched = |batches: &[&'static str]| {
         let batches = batches.iter().map(|batch| Bytes::from(*batch).into()).collect();
-        Ok(Fetched { start: Offset(0), end: Offset(9), batches, lost_until: None })
+        Ok(Fetched { batches, ..Fetched::empty(Offset(0), Offset(9)) })
     };
     let failed = Err(ServerError::new(ErrorCode::Fenced, "no"));
     let reply =

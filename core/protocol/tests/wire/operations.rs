@@ -102,10 +102,18 @@ fn the_tagged_fields_of_partitions_have_their_golden_bytes() {
     let set = FetchFrom { at_leader: true, term: Some(Term(7)), max_bytes: Some(9), ..FetchFrom::default() };
     let partitions = [FetchFrom::default(), set].map(|ask| Part { group: ConsensusGroupId(5), ask }).into();
     let rack = Some("a".into());
-    let fetch = Fetch { consumer_group: None, max_wait_ms: 0, max_bytes: 0, max_partition_bytes: 0, partitions, rack };
+    let fetch = Fetch {
+        consumer_group: None,
+        max_wait_ms: 0,
+        max_bytes: 0,
+        max_partition_bytes: 0,
+        partitions,
+        rack,
+        takes_sparse: false,
+    };
     let (request, mut control) = (Request::from(fetch), Vec::new());
     request.encode_control(&mut control);
-    assert_eq!(control, unhex("00000000 02 050000 050000 0103 010161 020e 0d 01 0b 010101 02020107 03020109"));
+    assert_eq!(control, unhex("00000000 02 050000 050000 0103 010161 030e 0d 01 0b 010101 02020107 03020109"));
     assert_eq!(Request::decode_control(Operation::Fetch, &control), Ok(request));
     // The fields now belong to a partition that the request does not have.
     control[19] = 2;

@@ -54,13 +54,15 @@ pub(crate) struct Space<I: Io> {
     pub starved: Doorbell,
     /// The bytes of the blocks since the disk monitor last looked.
     pub unseen: Cell<u64>,
+    /// What the host wants free beyond the backlog.
+    pub kept_free: Cell<u64>,
 }
 
 impl<I: Io> Space<I> {
     pub fn new(ctx: Rc<Context<I>>, open: Rc<RefCell<OpenFiles<I>>>) -> Self {
         let (reserve, unmet) = (Mutex::new(Reserve::new(&ctx.disk)), Cell::new(Purpose::Checkpoint(0)));
-        let (full, refused, starved, unseen) = Default::default();
-        Self { ctx, open, reserve, full, refused, unmet, starved, unseen }
+        let (full, refused, starved, unseen, kept_free) = Default::default();
+        Self { ctx, open, reserve, full, refused, unmet, starved, unseen, kept_free }
     }
 
     pub fn count_written(&self, len: u64) {
@@ -161,7 +163,9 @@ impl<I: Io> Space<I> {
 
     /// Whether the largest backlog fits without the reserve, if so much of the disk is free.
     pub fn holds_backlog(&self, free: u64) -> bool {
-        let backlog = self.ctx.config.backlog_bytes;
+        let (backlog, stores) = (self.ctx.config.backlog_bytes, u64::from(self.ctx.config.stores_on_disk));
+        let kept = self.kept_free.get().saturating_mul(stores).min(self.space(free) / 3);
+        let Some(free) = free.checked_sub(kept) else { return false };
         let own = u128::from(free) * u128::from(backlog) / u128::from(self.all_backlogs(free).max(1));
         (own as u64).saturating_add(self.open.borrow().allocated_ahead()) >= backlog
     }
@@ -170,8 +174,12 @@ impl<I: Io> Space<I> {
     /// lets a small disk still take records.
     fn all_backlogs(&self, free: u64) -> u64 {
         let (backlog, stores) = (self.ctx.config.backlog_bytes, u64::from(self.ctx.config.stores_on_disk));
-        let space = free.saturating_add(self.ctx.disk.live_len().saturating_mul(stores));
-        backlog.saturating_mul(stores).min(space / 4).max(backlog)
+        backlog.saturating_mul(stores).min(self.space(free) / 4).max(backlog)
+    }
+
+    /// What all stores on the disk use or could use, if the others are like this one.
+    fn space(&self, free: u64) -> u64 {
+        free.saturating_add(self.ctx.disk.live_len().saturating_mul(self.ctx.config.stores_on_disk.into()))
     }
 
     pub fn note_full(self: &Rc<Self>) {

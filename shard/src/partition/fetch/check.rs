@@ -56,6 +56,10 @@ pub(super) fn check<'a, I: Io>(
     if !at_follower {
         hosted.machine.state.readable(from.offset)?;
     }
+    if !fetch.takes_sparse && hosted.machine.state.history().is_some_and(|history| from.offset < history.end) {
+        let text = "the partition is compacted, which this client's release cannot read; upgrade the client";
+        return Err(ServerError::new(ErrorCode::UnsupportedVersion, text));
+    }
     if let Locality::OtherRack(rack) = locality
         && hosted.machine.state.gap_at(from.offset).is_none()
         && let Some(referral) = followers::referral(hosted, rack, scope)

@@ -15,12 +15,13 @@ use corelog_protocol::{
     ConsensusGroupId, DeadlineQueue, ErrorCode, Offset, Principal, Request, Revision, ServerError, limits,
 };
 use corelog_runtime::Io;
-use corelog_store::{Entry, Read, ReadFrom, ReadId};
+use corelog_store::{Entry, Read, ReadId};
 
 use self::check::{Locality, check};
 pub(super) use self::followers::FollowerState;
 use self::reply::PartialReply;
 use self::watchers::Watchers;
+use super::reader::{self, Query, Seek};
 use super::replicas::Scope;
 use super::replies::PendingRead;
 use crate::context::{Answers, Call, Origin, ReadOwner, ReadResult, ShareId, WatcherId};
@@ -106,9 +107,9 @@ impl Fetcher {
                     continue;
                 }
             };
-            let (state, log, applied) = (&hosted.machine.state, hosted.log(), hosted.applied);
+            let (state, through) = (&hosted.machine.state, hosted.applied);
             let lost_until = state.gap_at(part.ask.offset).map(|gap| gap.end);
-            let fetched = Fetched { start: state.start(), end: state.end(), batches: Vec::new(), lost_until };
+            let fetched = Fetched { lost_until, ..Fetched::empty(state.start(), state.end()) };
             reply.partitions.push(Ok(fetched));
             if lost_until.is_some() {
                 has_news = true;
@@ -124,7 +125,9 @@ impl Fetcher {
                 Some(most) => room.min(most as usize) + HEADER_SLACK,
                 None => room.min(fetch.max_partition_bytes as usize),
             };
-            match scope.ctx.read(ReadOwner::Fetch, log, ReadFrom::Offset(part.ask.offset.0), applied.0, wanted) {
+            let query =
+                Query { group: part.group, seek: Seek::Offset(part.ask.offset), through, max_bytes: Some(wanted) };
+            match reader::read(ReadOwner::Fetch, query, scope) {
                 Read::Ready(result) => {
                     let result = result.map_err(|error| scope.unreadable(part.group, error));
                     take(&mut reply, position, part, result, scope);
@@ -181,7 +184,7 @@ impl Fetcher {
     /// The leader is confirmed, and has applied all that was committed when the fetch came. The reader may have had the
     /// offset from a follower that applied it sooner.
     pub fn confirm_part(&mut self, id: u64, position: usize, offset: Offset, state: &Partition, answers: &mut Answers) {
-        let fetched = Fetched { start: state.start(), end: state.end(), batches: Vec::new(), lost_until: None };
+        let fetched = Fetched::empty(state.start(), state.end());
         let reading = self.reading.get_mut(&id).expect("a fetch stays until its last part");
         reading.reply.partitions[position] = state.readable(offset).map(|_| fetched);
         self.finish_part(id, answers);
@@ -325,6 +328,9 @@ fn take<I: Io>(
         && let Err(refusal) = scope.served(part.group)
     {
         *outcome = Err(refusal);
+    }
+    if let (Ok(fetched), Some(hosted)) = (&mut *outcome, scope.replicas.groups.get(part.group)) {
+        fetched.tombstone_horizon = hosted.machine.state.history().map_or(Offset(0), |it| it.tombstone_horizon);
     }
     scope.count_fetched(part.group, outcome);
 }

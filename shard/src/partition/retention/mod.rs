@@ -13,11 +13,12 @@ use corelog_partition::{Command, KIND_COMMAND};
 use corelog_protocol::messages::Retention;
 use corelog_protocol::{ConsensusGroupId, DeadlineQueue, Index, Offset, Term, Timestamp};
 use corelog_runtime::Io;
-use corelog_store::{Read, ReadFrom, ReadId};
+use corelog_store::{Read, ReadId};
 
 use self::control_entries::ControlEntries;
 pub(super) use self::state::RetentionState;
 use self::state::{Cut, PAUSE, next_step};
+use super::reader::{self, Query, Seek};
 use super::replica::PartitionReplica;
 use super::replicas::Scope;
 use crate::context::{ReadOwner, ReadResult};
@@ -96,7 +97,8 @@ impl RetentionEnforcer {
         if expiry.searching || applied < expiry.logged || state.start() == state.end() {
             return;
         }
-        let by_size = expiry.due_by_size(state.end(), || scope.ctx.store.record_bytes(log), scope.ctx.now);
+        let bytes = || scope.ctx.store.record_bytes(log) + state.history_bytes_from(state.start());
+        let by_size = expiry.due_by_size(state.end(), bytes, scope.ctx.now);
         if let Some(due) = [expiry.due_by_age(), by_size, self.due.get(&group)].into_iter().flatten().min() {
             self.due.set(group, due.max(expiry.not_before));
         }
@@ -141,17 +143,21 @@ impl RetentionEnforcer {
     fn search<I: Io>(&mut self, search: Search, scope: &mut Scope<I>) {
         let Some(hosted) = scope.replicas.groups.get(search.group) else { return };
         let (end, applied) = search.end;
-        let from = match search.target {
-            SearchTarget::Young(cutoff) => ReadFrom::LoggedTime(cutoff.0 + 1),
+        let seek = match search.target {
+            SearchTarget::Young(cutoff) => Seek::Logged(Timestamp(cutoff.0 + 1)),
             SearchTarget::Fitting { control, .. } => {
-                ReadFrom::Newest(search.retention.bytes.unwrap_or(u64::MAX).saturating_sub(control))
+                Seek::Newest(search.retention.bytes.unwrap_or(u64::MAX).saturating_sub(control))
             }
             SearchTarget::Newest => {
                 let gap = hosted.machine.state.gap_at(Offset(end.0.saturating_sub(1)));
-                ReadFrom::Offset(gap.map_or(end, |gap| gap.start).0.saturating_sub(1))
+                Seek::Offset(Offset(gap.map_or(end, |gap| gap.start).0.saturating_sub(1)))
             }
         };
-        match scope.ctx.locate(ReadOwner::Retention, hosted.log(), from, applied.0) {
+        match reader::read(
+            ReadOwner::Retention,
+            Query { group: search.group, seek, through: applied, max_bytes: None },
+            scope,
+        ) {
             Read::Ready(found) => self.finish_search(search, found, scope),
             Read::Pending(read) => drop(self.reading.insert(read, search)),
         }
@@ -212,10 +218,7 @@ impl RetentionEnforcer {
         if cut.0 > start {
             tracing::debug!(target: "branch", "retention trims a partition");
             expiry.logged = hosted.raft.last().next();
-            let command = Command::Trim { start: cut.0, through: cut.1 }.encode();
-            let proposed =
-                scope.replicas.groups.step(group, scope.ctx, |raft, cx| raft.propose(KIND_COMMAND, command, cx));
-            assert!(proposed.is_some_and(|index| index.is_ok()), "a serving leader takes proposals");
+            scope.append(group, KIND_COMMAND, Command::Trim { start: cut.0, through: cut.1 }.encode());
         }
     }
 }

@@ -210,6 +210,18 @@ pub fn case(operation: Operation, cluster: &mut AccessCluster) -> Case {
         O::ListTokens => cluster.needs(MANAGER).whole(|it| ListTokens { user: Some(it.user()) }),
 
         O::Produce => cluster.needs(WRITER).parts(|_| produce(partition, batch(&["paid"], None))),
+        O::ProduceAt => cluster.needs(WRITER).parts(|it| {
+            let offset =
+                it.by_root(|_| FindOffsets { partitions: one(partition, OffsetSpec::End) }).partitions[0].clone();
+            let batch = produce(partition, batch(&["paid"], None)).partitions.remove(0).ask;
+            ProduceAt { partitions: one(partition, BatchAt { offset: offset.unwrap().offset, batch }) }
+        }),
+        O::Get => cluster.needs(&["consume topic:orders"]).parts(|_| Get { partitions: one(partition, "key".into()) }),
+        O::Compact => cluster.needs(TOPIC_OWNER).parts(|it| {
+            let changes = vec![("cleanup.policy".to_owned(), SettingChange::Set("compact".to_owned()))];
+            it.by_root(|write| AlterTopic { write, name: orders, replace: false, changes });
+            Compact { partitions: one(partition, None) }
+        }),
         O::Fetch => cluster.needs(MEMBER).parts(|it| {
             let (session, epoch) = it.claimant();
             let partitions = one(partition, FetchFrom { epoch, ..FetchFrom::default() });
