@@ -17,6 +17,7 @@ use std::rc::Rc;
 use fastrand::Rng;
 
 use self::faults::Nemesis;
+use self::model::Model;
 use self::plan::RunPlan;
 pub use self::report::{Failure, Run, Summary, run_seeds};
 use self::run_state::RunState;
@@ -86,6 +87,7 @@ fn play(world: &World, run_state: &Rc<RunState>, mut rng: Rng) {
         checks::check_placement_settles(&mut nemesis);
         checks::check_records_expire(&mut nemesis);
         checks::check_nothing_is_lost(&mut nemesis);
+        checks::check_table_is_compacted(&mut nemesis);
         checks::check_group_finishes(&mut nemesis);
         checks::check_kafka_groups_finish(&mut nemesis);
         nemesis.await_scrub();
@@ -94,7 +96,10 @@ fn play(world: &World, run_state: &Rc<RunState>, mut rng: Rng) {
         checks::check_replicas_agree(&nemesis);
         applied::check_one_entry_at_each_index();
     }
-    let records = &run_state.model.borrow().records;
+    let Model { records, table, .. } = &*run_state.model.borrow();
+    if let Some(plan) = plan.table.filter(|_| !records.has_lost_writes()) {
+        table.check(&plan, records.skew());
+    }
     records.check_order();
     records.check_deletions(run_state.disturbed.get());
     assert!(records.acknowledged() > 0, "the run has committed nothing");

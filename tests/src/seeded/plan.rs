@@ -47,6 +47,31 @@ pub(super) struct RunPlan {
     pub kafka_producer: bool,
     /// One group of Kafka clients runs for each.
     pub kafka_groups: Vec<GroupProtocol>,
+    pub table: Option<TablePlan>,
+}
+
+/// The compacted topic of a run.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct TablePlan {
+    pub partitions: u32,
+    pub keys: u8,
+    pub tombstone_retention: Duration,
+    pub lag: Duration,
+    pub retention_size: Option<u64>,
+    pub is_purged: bool,
+}
+
+impl TablePlan {
+    fn new(rng: &mut Rng) -> Self {
+        Self {
+            partitions: rng.u32(1..=2),
+            keys: pick(rng, &[3, 12, 60]),
+            tombstone_retention: millis(pick(rng, &[0, 200, 800, 100_000_000])),
+            lag: millis(pick(rng, &[0, 0, 0, 300])),
+            retention_size: pick(rng, &[None, None, None, None, Some(2 << 10), Some(8 << 10)]),
+            is_purged: rng.u8(..4) == 0,
+        }
+    }
 }
 
 impl RunPlan {
@@ -95,6 +120,7 @@ impl RunPlan {
                 .into_iter()
                 .filter(|_| rng.u8(..5) == 0)
                 .collect(),
+            table: (rng.u8(..3) > 0).then(|| TablePlan::new(rng)),
         }
     }
 
@@ -137,6 +163,8 @@ fn tuning(rng: &mut Rng, most_shards: u16) -> Tuning {
         move_bytes_per_second: pick(rng, &[64 << 10, 64 << 20]),
         balance: true,
         kafka_rebalance_delay: millis(pick(rng, &[0, 100])),
+        chunk_bytes: pick(rng, &[200, 2 << 10, 256 << 10]),
+        compaction_backoff: millis(pick(rng, &[20, 300])),
         ..Tuning::default()
     };
     let store = &mut tuning.store;

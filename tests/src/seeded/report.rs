@@ -13,13 +13,15 @@ use super::faults::Fault;
 use super::run_seed;
 
 /// What a hundred seeds must reach beside the faults.
-const REQUIRED: [&str; 24] = [
+const REQUIRED: [&str; 32] = [
     "admin: deleting some records",
     "admin: setting a size",
     "admin: setting an age",
     "branch: a follower awaits a commit",
     "branch: a follower serves a fetch",
     "branch: a node is found slow",
+    "branch: a pass drops tombstones",
+    "branch: a pass switches the history",
     "branch: erasure",
     "branch: file recycled",
     "branch: file removed",
@@ -29,6 +31,7 @@ const REQUIRED: [&str; 24] = [
     "check: a topic has expired",
     "check: deleted records have left a disk",
     "check: leaders are even to within one",
+    "check: the table is compacted",
     "client: a member is told of deleted records",
     "client: a reader is told of deleted records",
     "operation: DrainAndResume",
@@ -38,6 +41,11 @@ const REQUIRED: [&str; 24] = [
     "operation: SetReplicas",
     "operation: growing from 1 to 3",
     "operation: growing from 3 to 5",
+    "table: a client's table has caught up",
+    "table: a conditional append is refused",
+    "table: a conditional append is stored",
+    "table: a key is found",
+    "table: a key is not found",
 ];
 
 /// A seed that has passed.

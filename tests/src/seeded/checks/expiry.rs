@@ -14,7 +14,7 @@ use crate::seeded::workload::PATIENT;
 use crate::{World, millis, sleep};
 
 /// Ages and store times above this are not waited for.
-const BRIEF: Duration = Duration::from_secs(2);
+pub(super) const BRIEF: Duration = Duration::from_secs(2);
 /// How long a partition may be a little over its size.
 const FITTING: Duration = millis(1200);
 /// How many disk operations an erasure of a run's few files may take.

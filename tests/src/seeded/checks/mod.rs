@@ -5,6 +5,7 @@ mod expiry;
 mod idle;
 mod progress;
 mod stores;
+mod table;
 
 pub(super) use balance::check_placement_settles;
 pub(super) use expiry::{await_erasure, check_records_expire};
@@ -14,3 +15,4 @@ pub(super) use progress::{
     check_nothing_is_lost, check_nothing_wrong_is_served, end_workload, is_blocked_by_doubts,
 };
 pub(super) use stores::check_replicas_agree;
+pub(super) use table::check_table_is_compacted;

@@ -132,7 +132,8 @@ pub(crate) fn check_nothing_is_lost(nemesis: &mut Nemesis) {
         actor.await_in_sync(&client).await;
         let topics = run_state.model.borrow().records.live_topics();
         let listed = client.list_topics().await.expect("a healed cluster answers");
-        assert_eq!(listed.len(), topics.len(), "the cluster has {listed:?}, not {topics:?}");
+        let count = topics.len() + usize::from(run_state.plan.table.is_some());
+        assert_eq!(listed.len(), count, "the cluster has {listed:?}, not {topics:?}");
         for (topic, name) in topics {
             let read = workload::read_to_end(&actor, &client, topic, name).await;
             read.unwrap_or_else(|error| panic!("a healed cluster does not serve {name}: {error}"));

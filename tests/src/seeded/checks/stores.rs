@@ -5,14 +5,16 @@ use std::path::Path;
 
 use corelog_consensus::HardState;
 use corelog_metadata::{Metadata, View};
-use corelog_partition::{Command, KIND_COMMAND, KIND_RECORDS, Partition};
-use corelog_protocol::{ConsensusGroupId, Offset, Revision, Timestamp};
+use corelog_partition::{Command, KIND_CHUNK, KIND_COMMAND, KIND_RECORDS, Partition};
+use corelog_protocol::{ConsensusGroupId, Index, Offset, Revision, Timestamp};
 use corelog_runtime::Doorbell;
 use corelog_runtime::sim::SimIo;
 use corelog_store::{Config, Entry, RecoveredLog, Store};
 
 use super::expiry::{check_erased, records_on_disk};
+use super::table::{chunks_in, rows_in};
 use crate::seeded::faults::Nemesis;
+use crate::seeded::workload::TABLE;
 use crate::{DATA_DIR, World, read_entries};
 
 /// One replica, as its stopped node has left it.
@@ -23,13 +25,27 @@ struct Copy {
 }
 
 impl Copy {
-    /// The batches of a partition that are not deleted.
-    fn batches(&self) -> Vec<&Entry> {
+    /// The state of a partition. For the metadata it is empty.
+    fn partition(&self) -> Partition {
         let snapshot = self.log.snapshot.as_ref().filter(|_| self.log.id.group != ConsensusGroupId::METADATA.0);
-        let start = snapshot.map_or(0, |it| Partition::restore(&it.data).expect("the snapshot parses").start().0);
+        snapshot.map(|it| Partition::restore(&it.data).expect("the snapshot parses")).unwrap_or_default()
+    }
+
+    /// The batches and the chunks of a partition that are not deleted.
+    fn live_entries(&self) -> Vec<&Entry> {
+        [self.batches(), chunks_in(&self.partition(), &self.entries)].concat()
+    }
+
+    /// The batches of a partition that are neither deleted nor replaced by its history.
+    fn batches(&self) -> Vec<&Entry> {
+        let start = first_in_log(&self.partition()).0;
         let is_live = |entry: &&Entry| entry.records.is_some_and(|it| it.first_offset + u64::from(it.count) > start);
         self.entries.iter().filter(is_live).collect()
     }
+}
+
+fn first_in_log(state: &Partition) -> Offset {
+    state.history().map_or(state.start(), |history| history.end.max(state.start()))
 }
 
 pub(crate) fn check_replicas_agree(nemesis: &Nemesis) {
@@ -42,7 +58,7 @@ pub(crate) fn check_replicas_agree(nemesis: &Nemesis) {
         assert!(errors.is_empty(), "node {node} does not stop cleanly: {errors:?}");
         let (files, copies) = (records_on_disk(world, plan, node), read_node(world, node));
         if !files.is_empty() && !nemesis.is_damaged(node) {
-            check_erased(node, &files, copies.iter().flat_map(Copy::batches));
+            check_erased(node, &files, copies.iter().flat_map(Copy::live_entries));
             nemesis.run_state.count("check: deleted records have left a disk");
         }
         copies.into_iter().for_each(|copy| groups.entry(copy.log.id.group).or_default().push(copy));
@@ -50,6 +66,7 @@ pub(crate) fn check_replicas_agree(nemesis: &Nemesis) {
     let snapshot = groups[&ConsensusGroupId::METADATA.0][0].log.snapshot.as_ref().expect("a clean stop saves state");
     let metadata = Metadata::restore(&snapshot.data).expect("the snapshot parses");
     check_placement(metadata.view(), &groups);
+    check_table(nemesis, metadata.view(), &groups);
     for (&group, copies) in &groups {
         copies.windows(2).for_each(|pair| check_equal(group, &pair[0], &pair[1]));
         let has_its_founders = match metadata.view().locate(ConsensusGroupId(group)) {
@@ -106,6 +123,20 @@ fn check_placement(view: &View, groups: &BTreeMap<u64, Vec<Copy>>) {
     }
 }
 
+/// Each replica of the compacted topic gives the table that was last read, less what retention has taken since.
+fn check_table(nemesis: &Nemesis, view: &View, groups: &BTreeMap<u64, Vec<Copy>>) {
+    let Some(plan) = nemesis.run_state.plan.table else { return };
+    let (topic, mut rows) = (view.topics().find(|it| it.name.to_string().ends_with(TABLE)), BTreeMap::new());
+    for partition in &topic.expect("the table exists").partitions {
+        let tables = Vec::from_iter(groups[&partition.group.0].iter().map(|it| rows_in(&it.partition(), &it.entries)));
+        assert!(tables.windows(2).all(|pair| pair[0] == pair[1]), "replicas of the table differ");
+        rows.extend(tables[0].clone());
+    }
+    let mut served = nemesis.run_state.model.borrow().table.last_rows.clone().expect("the table was read");
+    served.retain(|key, _| plan.retention_size.is_none() || rows.contains_key(key));
+    assert!(rows == served, "the disks hold {:?}, but a reader got {:?}", rows.keys(), served.keys());
+}
+
 fn check_equal(group: u64, a: &Copy, b: &Copy) {
     let who = format!("in group {group}, nodes {} and {}", a.node, b.node);
     assert_eq!(a.log.last_index, b.log.last_index, "{who} end at different entries");
@@ -120,7 +151,7 @@ fn check_replay(group: u64, Copy { node, log, entries }: &Copy) {
     assert_eq!(snapshot.index, log.last_index, "node {node} has not applied all of group {group}");
     let stored = Partition::restore(&snapshot.data).expect("the snapshot parses");
     let first = entries.iter().find_map(|entry| entry.records).map_or(stored.end(), |it| Offset(it.first_offset));
-    let lacks_none = stored.records_from(first) >= stored.records_from(stored.start());
+    let lacks_none = stored.records_from(first) >= stored.records_from(first_in_log(&stored));
     assert!(lacks_none, "node {node} lacks the records of group {group} before offset {first}");
     if log.base.index > 0 {
         return;
@@ -131,6 +162,7 @@ fn check_replay(group: u64, Copy { node, log, entries }: &Copy) {
             KIND_RECORDS => {
                 replayed.apply_records(&entry.payload, Timestamp(entry.logged_at)).expect("offsets are dense")
             }
+            KIND_CHUNK => replayed.apply_chunk(Index(entry.index)),
             KIND_COMMAND => drop(replayed.apply_command(Command::decode(&entry.payload).expect("a command parses"))),
             kind => {
                 let floor = corelog_consensus::Entry::offset_floor(kind, &entry.payload);

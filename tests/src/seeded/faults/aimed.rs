@@ -160,6 +160,18 @@ impl Nemesis<'_> {
         Some(())
     }
 
+    /// A node is away for longer than tombstones stay, and returns once a pass has dropped some.
+    pub(super) fn outlast_tombstones(&mut self) -> Option<()> {
+        self.run_state.plan.table.filter(|plan| plan.tombstone_retention < AMBUSH)?;
+        let node = self.any_node();
+        self.crash(node, 3 * AMBUSH)?;
+        self.wait(AMBUSH);
+        self.await_branch(Some("a pass drops tombstones"))?;
+        self.wait_a_moment();
+        self.mend(Remedy::Start(node));
+        Some(())
+    }
+
     /// A partition passes to a node that has not heard the latest metadata.
     pub(super) fn stale_successor(&mut self) -> Option<()> {
         let (metadata, leader) = (self.metadata_leader()?, self.partition_leader()?);

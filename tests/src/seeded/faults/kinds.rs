@@ -61,6 +61,7 @@ faults! {
     RivalTails,           3 => rival_tails;
     RestartVoter,         3 => restart_voter;
     StaleSuccessor,       3 => stale_successor;
+    OutlastTombstones,    3 => outlast_tombstones;
     Wipe,                 3 => wipe;
     Rot,                  1 => rot;
     DamageLastHolder,     3 => damage_last_holder;

@@ -129,8 +129,13 @@ impl Records {
         self.deletions.has_lost_writes
     }
 
+    /// The most that any two readings of the nodes' clocks have been off from each other.
+    pub fn skew(&self) -> Duration {
+        self.deletions.leads.map_or(Duration::ZERO, |(least, most)| most - least)
+    }
+
     fn gone(&self, topic: TopicKey, partition: u32, before: u64, at: Duration) -> Gone {
-        let skew = self.deletions.leads.map_or(Duration::ZERO, |(least, most)| most - least);
+        let skew = self.skew();
         let group = self.deletions.consensus_groups.get(&(topic, partition));
         Gone { topic, partition, before, at, skew, entries: group.and_then(|it| applied::highest(*it)).unwrap_or(0) }
     }

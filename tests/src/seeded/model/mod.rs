@@ -4,6 +4,7 @@ mod deletions;
 mod groups;
 mod kafka_groups;
 mod records;
+mod table;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,10 +12,12 @@ pub(super) use deletions::{Limit, Purge};
 pub(super) use groups::{Groups, Ownership};
 pub(super) use kafka_groups::{KafkaGroups, Tenure};
 pub(super) use records::{Records, TopicKey, records_in};
+use table::TableModel;
 
 #[derive(Default)]
 pub(super) struct Model {
     pub records: Records,
+    pub table: TableModel,
     pub groups: Groups,
     pub kafka_groups: KafkaGroups,
     /// The topic and the partition of each consensus group.

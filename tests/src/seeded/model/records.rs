@@ -20,7 +20,12 @@ pub(crate) fn records_in(bytes: &[u8]) -> impl Iterator<Item = usize> {
     bytes.chunks_exact(STRETCH).filter(repeats).filter_map(|stretch| stretch.windows(WORD).find_map(number_in))
 }
 
-fn number_in(word: &[u8]) -> Option<usize> {
+/// A value of a little over `size` bytes that tells its number.
+pub(super) fn value_of(number: usize, size: usize) -> Bytes {
+    [(number as u32).to_le_bytes(), MARK].concat().repeat(1 + size / WORD).into()
+}
+
+pub(super) fn number_in(word: &[u8]) -> Option<usize> {
     let (number, rest) = word.split_first_chunk()?;
     rest.starts_with(&MARK).then_some(u32::from_le_bytes(*number) as usize)
 }
@@ -115,7 +120,7 @@ impl Records {
         at: Duration,
     ) -> (usize, Bytes) {
         let record = self.sent.len();
-        let value = Bytes::from([(record as u32).to_le_bytes(), MARK].concat().repeat(1 + size / WORD));
+        let value = value_of(record, size);
         let (answered_before, refused, place) = Default::default();
         self.sent.push(Sent { topic, producer, at, key, value: value.clone(), answered_before, refused, place });
         (record, value)

@@ -8,6 +8,7 @@ mod member;
 mod operator;
 mod producer;
 mod reader;
+mod table;
 
 use std::rc::Rc;
 use std::time::Duration;
@@ -21,6 +22,8 @@ pub(super) use self::kafka::{GroupProtocol, drain_kafka_group};
 pub(super) use self::member::drain_group;
 pub(super) use self::producer::produce_one;
 pub(super) use self::reader::read_to_end;
+use self::table::TableRole;
+pub(super) use self::table::{TABLE, keys, read_table};
 use super::faults::Fault;
 use super::plan::{pick, span};
 use super::run_state::RunState;
@@ -49,6 +52,7 @@ pub(super) enum Role {
     Operator,
     KafkaProducer,
     KafkaMember(GroupProtocol),
+    Table(TableRole),
 }
 
 /// An application, and what it does.
@@ -75,6 +79,9 @@ pub(super) fn start(world: &World, run_state: &Rc<RunState>, rng: &mut Rng) -> V
         for topic in [LASTING, QUIET] {
             admin::create(&mut actor, &client, topic).await;
         }
+        if let Some(plan) = &run_state.plan.table {
+            table::create(&mut actor, &client, plan).await;
+        }
         // So that a run whose faults leave no quiet moment has something to lose, too.
         for topic in [LASTING, QUIET] {
             produce_one(&actor, &client, topic, 0).await.expect("a healthy cluster stores a record");
@@ -95,6 +102,11 @@ pub(super) fn start(world: &World, run_state: &Rc<RunState>, rng: &mut Rng) -> V
         if *role != Role::Admin || !roles.contains(role) {
             roles.push(*role);
         }
+    }
+    if run_state.plan.table.is_some() {
+        use TableRole::*;
+        let optional = [Writer, Reader, Looker, Follower, Admin].into_iter().filter(|_| rng.bool());
+        roles.extend(optional.chain([Writer]).map(Role::Table));
     }
     if run_state.plan.kafka_producer {
         roles.push(Role::KafkaProducer);
@@ -126,6 +138,7 @@ fn play(role: Role, actor: Actor) -> Job<()> {
             Role::Operator => operator::run(actor).await,
             Role::KafkaProducer => kafka::produce(actor).await,
             Role::KafkaMember(protocol) => kafka::consume(actor, protocol).await,
+            Role::Table(role) => table::run(actor, role).await,
         }
     })
 }
@@ -135,7 +148,12 @@ impl ActorHandle {
     pub fn may_crash(&self) -> bool {
         matches!(
             self.role,
-            Role::Producer(_) | Role::Reader(_) | Role::Member | Role::KafkaProducer | Role::KafkaMember(_)
+            Role::Producer(_)
+                | Role::Reader(_)
+                | Role::Member
+                | Role::KafkaProducer
+                | Role::KafkaMember(_)
+                | Role::Table(_)
         )
     }
 
