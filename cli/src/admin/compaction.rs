@@ -61,3 +61,11 @@ pub async fn compact(client: &Client, name: &str, connection: &Connection) -> Re
     })?;
     connection.show(json!({"name": name, "compacted": true}), format!("compacted topic {name}"))
 }
+
+/// Whether a topic is compacted. `None` if the user may see the topic, but not its settings.
+pub async fn is_on(client: &Client, topic: &str) -> corelog_client::Result<Option<bool>> {
+    match client.is_compacted(topic).await {
+        Err(error) if error.code() == Some(corelog_client::ErrorCode::Denied) => Ok(None),
+        is_on => is_on.map(Some),
+    }
+}

@@ -135,7 +135,10 @@ impl Command {
                     set.into_iter().fold(options.partitions(partitions), |it, (name, value)| it.setting(name, value));
                 let options = assignment.iter().fold(options, |it, nodes| it.assignment(&nodes.0));
                 let info = client.create_topic(&topic.name, compaction.of_new(limits.of_new(options))).await?;
-                let text = format!("created topic {}", summary(&info, client.is_compacted(&topic.name).await?));
+                let text = format!(
+                    "created topic {}",
+                    summary(&info, compaction::is_on(&client, &topic.name).await? == Some(true))
+                );
                 connection.show(info_json(&info), text)
             }
             Self::Alter {
@@ -162,7 +165,8 @@ impl Command {
                     replicate(&client, &topic.name, replicas, &waiting).await?;
                 }
                 let info = client.topic(&topic.name).await?;
-                let text = format!("topic {}", summary(&info, client.is_compacted(&topic.name).await?));
+                let text =
+                    format!("topic {}", summary(&info, compaction::is_on(&client, &topic.name).await? == Some(true)));
                 connection.show(info_json(&info), text)
             }
             Self::List => {
@@ -175,9 +179,9 @@ impl Command {
             }
             Self::Describe(topic) => {
                 let status = client.describe_topic(&topic.name).await?;
-                let (mut json, is_compacted) = (status_json(&status), client.is_compacted(&topic.name).await?);
+                let (mut json, is_compacted) = (status_json(&status), compaction::is_on(&client, &topic.name).await?);
                 json["compacted"] = is_compacted.into();
-                connection.show(json, status_text(&status, is_compacted))
+                connection.show(json, status_text(&status, is_compacted == Some(true)))
             }
             Self::Settings(topic) => settings::show(&client, &topic.name, connection).await,
             Self::Placement(topic) => placement::show(&client, &topic.name, connection).await,

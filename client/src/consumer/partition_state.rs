@@ -147,7 +147,8 @@ impl Gaps {
         }
         let horizon = fetched.tombstone_horizon.0;
         self.may_hide_tombstones |= self.tombstone_horizon.is_some_and(|known| known.max(from) < horizon);
-        self.tombstone_horizon = self.tombstone_horizon.max(Some(horizon));
+        // A follower that lags may tell a lower one, and serve values whose tombstones its leader has dropped.
+        self.tombstone_horizon = Some(horizon);
     }
 }
 

@@ -44,6 +44,8 @@ pub struct Switch {
     pub history: History,
     /// The lost offsets that the pass has met. Their placeholders go with the entries.
     pub lost: Vec<Range<Offset>>,
+    /// Whether chunks from before the pass may stay in the log, behind records that it has yet to rewrite.
+    pub leaves_waste: bool,
 }
 
 /// What a partition knows once its log has had a chunk.

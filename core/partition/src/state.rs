@@ -192,7 +192,7 @@ impl Partition {
         (compacted.last_chunk, compacted.has_waste) = ((index, self.end), true);
     }
 
-    fn apply_switch(&mut self, Switch { start, history, lost }: Switch) -> Result<(), ServerError> {
+    fn apply_switch(&mut self, Switch { start, history, lost, leaves_waste }: Switch) -> Result<(), ServerError> {
         let first = history.chunks_from(self.start).first();
         if !history.is_sound(self.end) || first.is_some_and(|chunk| chunk.index <= self.droppable) {
             return Err(ServerError::new(ErrorCode::Conflict, "the history does not fit the partition; compact again"));
@@ -205,7 +205,7 @@ impl Partition {
         if let Some(last) = history.chunks.last().filter(|last| last.index > compacted.last_chunk.0) {
             compacted.last_chunk = (last.index, self.end);
         }
-        (compacted.history, compacted.has_waste) = (history, start < self.start);
+        (compacted.history, compacted.has_waste) = (history, leaves_waste || start < self.start);
         self.clip_history();
         Ok(())
     }

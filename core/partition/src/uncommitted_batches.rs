@@ -48,8 +48,10 @@ impl UncommittedBatches {
         batch: &BatchHeader,
         offset: Offset,
     ) -> Result<Admission, ServerError> {
-        let stored =
-            batch.producer.and_then(|stamp| self.producer(committed, stamp.id).check(stamp, batch.records).ok()?);
+        let stored = match batch.producer.map(|stamp| self.producer(committed, stamp.id).check(stamp, batch.records)) {
+            Some(Err(error)) if error.code == ErrorCode::ProducerFenced => return Err(error),
+            checked => checked.and_then(|checked| checked.ok()?),
+        };
         match self.end.max(committed.end()) {
             _ if stored == Some(offset) => Ok(Admission::Duplicate(offset)),
             end if end == offset => Ok(Admission::Next(offset)),

@@ -97,7 +97,7 @@ impl Partitions {
         match request {
             Request::Produce(call) => produce::produce(origin, call, scope),
             Request::ProduceAt(call) => produce::produce_at(origin, call, scope),
-            Request::Get(call) => keys::get(origin, call, scope),
+            Request::Get(call) => self.keys.get(origin, call, scope),
             Request::Compact(call) => self.compactor.compact(origin, call, scope),
             Request::Fetch(call) => self.fetcher.fetch(origin, principal, call, scope),
             Request::DescribePartitions(call) => offsets::describe(origin, call, scope),
@@ -232,6 +232,7 @@ impl Partitions {
         if has_leapt || (state.start(), state.end()) != before {
             self.fetcher.wake(group);
         }
+        hosted.last_chunk = state.last_chunk().0;
         if has_deleted {
             hosted.last_deletion = hosted.applied;
         }

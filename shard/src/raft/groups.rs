@@ -118,6 +118,7 @@ impl<M: StateMachine> RaftGroups<M> {
             applied,
             last_records,
             last_deletion: last_records,
+            last_chunk: Index(0),
             appended_end: Offset(0),
             leader_commit: Index(0),
 

@@ -69,6 +69,8 @@ pub(crate) struct HostedReplica<M> {
     pub(super) last_records: Index,
     /// No later applied entry deletes records.
     pub last_deletion: Index,
+    /// No later applied entry is a chunk of a history.
+    pub last_chunk: Index,
     /// The offset after the records that were last appended, committed or not.
     pub appended_end: Offset,
     /// The highest commit index that a leader has announced to it.

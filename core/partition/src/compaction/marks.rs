@@ -17,9 +17,9 @@ pub(super) struct Marks {
 }
 
 impl Marks {
-    /// The most memory that so many records in so many batches take. Vectors double.
+    /// The most memory that so many records in so many batches take. The bits grow by an eighth, and the runs double.
     pub fn cost(records: u32, batches: u32) -> usize {
-        2 * (records as usize / 8 + batches as usize * size_of::<(Offset, u32)>())
+        records as usize / 7 + 2 * batches as usize * size_of::<(Offset, u32)>()
     }
 
     pub fn is_full(&self, memory: usize) -> bool {
@@ -34,7 +34,11 @@ impl Marks {
                 self.runs.push((batch.base_offset, first));
             }
             (self.records, self.end) = (first + batch.records, batch.end_offset());
-            self.bits.resize(self.records.div_ceil(64) as usize, 0);
+            let words = self.records.div_ceil(64) as usize;
+            if words > self.bits.capacity() {
+                self.bits.reserve_exact(words + words / 8 - self.bits.len());
+            }
+            self.bits.resize(words, 0);
             first
         })
     }

@@ -19,8 +19,10 @@ use self::marks::Marks;
 use self::writer::HistoryWriter;
 use crate::{Chunk, History, KeptTombstones, Partition, Switch};
 
-/// The marks of the clean records, and those of the dirty ones, may each take this fraction of the memory.
-const MARKS_DIVISOR: usize = 8;
+/// The marks of the clean records, and those of the dirty ones, may each take so many eighths of the memory.
+const MARKS_EIGHTHS: usize = 3;
+/// Records may grow as they are rewritten, so one feed ends once it has filled so many chunks.
+const FED_CHUNKS: usize = 8;
 /// A history has at most about this many chunks until they reach [`LARGEST_CHUNK`], so its directory stays small.
 const CHUNKS: u64 = 16_384;
 const LARGEST_CHUNK: u64 = 4 << 20;
@@ -90,6 +92,7 @@ pub struct Cleaner {
     keys: KeyMap,
     clean_marks: Marks,
     dirty_marks: Marks,
+    dirty_marks_memory: usize,
     /// Whether there is room to mark the clean records, which a second round needs.
     may_repeat: bool,
     /// What is rewritten so far, without its chunks.
@@ -106,8 +109,12 @@ impl Cleaner {
         let (start, old) = (partition.start(), partition.history().cloned().unwrap_or_default());
         let dirty_start = partition.clean_end();
         let (index, end) = partition.last_chunk();
-        let marks = options.memory / MARKS_DIVISOR;
         let clean_marks: usize = old.chunks.iter().map(|it| Marks::cost(it.records, it.batches)).sum();
+        let (eighth, dirty_records) = (options.memory / 8, partition.records_from(dirty_start));
+        let may_repeat = clean_marks <= MARKS_EIGHTHS * eighth;
+        let dirty_marks_memory =
+            Marks::cost(dirty_records.try_into().unwrap_or(u32::MAX), 1).clamp(eighth, MARKS_EIGHTHS * eighth);
+        let keys_memory = options.memory - dirty_marks_memory - if may_repeat { clean_marks } else { 0 };
         let chunk_bytes = (options.bytes / CHUNKS).min(LARGEST_CHUNK).max(options.chunk_bytes as u64) as usize;
 
         let mut history = History { chunks: Vec::new(), ..old };
@@ -122,10 +129,11 @@ impl Cleaner {
             dirty: dirty_start..options.clean_end.max(dirty_start),
             options,
             must_reach: (index, end.max(history.end).clamp(start, partition.end())),
-            keys: KeyMap::new(options.memory - 2 * marks, options.seed),
+            keys: KeyMap::new(keys_memory, options.seed),
             clean_marks: Marks::default(),
             dirty_marks: Marks::default(),
-            may_repeat: clean_marks <= marks,
+            dirty_marks_memory,
+            may_repeat,
             history,
             lost: Vec::new(),
             new_tombstones: None,
@@ -169,7 +177,7 @@ impl Cleaner {
             if source.offsets.start >= self.phase_end() {
                 self.pass_over(self.phase_end())?;
             }
-            if self.cursor >= self.phase_end() {
+            if self.cursor >= self.phase_end() || self.writer.full_chunks() >= FED_CHUNKS {
                 break;
             }
             self.pass_over(source.offsets.start)?;
@@ -191,7 +199,7 @@ impl Cleaner {
 
     /// Ends the open chunk, if a [`Cleaner::switch`] to what is rewritten so far would let the log drop entries.
     pub fn pause(&mut self) -> Result<Option<Vec<(Chunk, Bytes)>>, BatchError> {
-        if !self.is_writing() || self.cursor < self.must_reach.1 || self.cursor <= self.history.end.max(self.start) {
+        if !self.is_writing() || self.cursor <= self.history.end.max(self.start) {
             return Ok(None);
         }
         self.writer.flush(self.cursor)?;
@@ -202,7 +210,10 @@ impl Cleaner {
     pub fn switch(&mut self, chunks: Vec<Chunk>, now: Timestamp) -> Switch {
         let history = &mut self.history;
         (history.end, history.clean_end) = (self.cursor, self.cursor.min(self.dirty.end));
-        history.through = history.through.max(self.must_reach.0);
+        let leaves_waste = self.cursor < self.must_reach.1;
+        if !leaves_waste {
+            history.through = history.through.max(self.must_reach.0);
+        }
         if self.cursor >= self.options.clean_end {
             history.through = history.through.max(self.options.through);
         }
@@ -217,7 +228,12 @@ impl Cleaner {
             history.tombstones.remove((0..TOMBSTONE_TIMES).min_by_key(delay).expect("there are many"));
         }
         history.terms.drain(..history.terms.len().saturating_sub(TERMS));
-        Switch { start: self.start, history: History { chunks, ..history.clone() }, lost: self.lost.clone() }
+        Switch {
+            start: self.start,
+            history: History { chunks, ..history.clone() },
+            lost: self.lost.clone(),
+            leaves_waste,
+        }
     }
 
     fn end(&self) -> Offset {
@@ -289,7 +305,7 @@ impl Cleaner {
             next += 1;
         })?;
         // What a later round marks must not lie beyond an end that an earlier one has set, so only the first sets one.
-        if keys.is_first_round() && (keys.is_full() || marks.is_full(self.options.memory / MARKS_DIVISOR)) {
+        if keys.is_first_round() && (keys.is_full() || marks.is_full(self.dirty_marks_memory)) {
             self.dirty.end = header.end_offset();
         }
         Ok(())
@@ -313,7 +329,7 @@ impl Cleaner {
         }
 
         let may_copy = header.compression != Compression::None && batch.len() >= COPIED_BATCH;
-        let mut copies = may_copy && self.writer.continues_at(header.base_offset);
+        let mut copies = may_copy && header.base_offset >= from;
         let mut note_tombstone = |record: &StoredRecord| {
             if record.is_tombstone && record.key.is_some() && !is_clean && !is_young {
                 self.new_tombstones = Some(Offset(record.offset.0 + 1));
@@ -328,11 +344,11 @@ impl Cleaner {
                 }
             })?;
         }
+        self.writer.begin_source(source, header);
         if copies {
             self.writer.copy(source, batch)?;
         } else {
             let (mut positions, mut written) = (0.., Ok(()));
-            self.writer.begin_source(source, header);
             batch::for_each_record(batch, |record| {
                 if positions.next().is_some_and(|position| stays(position, &record)) && written.is_ok() {
                     note_tombstone(&record);

@@ -49,14 +49,9 @@ impl HistoryWriter {
         Self { batch, open, source, next: start, compressors, chunk, chunk_bytes, full, now }
     }
 
-    /// Whether a batch with this first offset would leave no offsets out.
-    pub fn continues_at(&self, offset: Offset) -> bool {
-        self.next == offset
-    }
-
-    /// Keeps such a batch as it is, which spares compressing it again.
+    /// Keeps a batch as it is, which spares compressing it again.
     pub fn copy(&mut self, source: &Source, batch: &[u8]) -> Result<(), BatchError> {
-        self.end_batch(self.next)?;
+        self.end_batch(source.offsets.start)?;
         let pushed = self.chunk.push(source.logged_at, self.capacity(), |out| out.extend_from_slice(batch));
         (self.batch, self.next) = (SparseBuilder::new(source.offsets.end), source.offsets.end);
         self.after_batch(pushed)
@@ -77,7 +72,8 @@ impl HistoryWriter {
         if self.batch.size() > 0 && !(fits && self.may_join()) {
             self.end_batch(self.next)?;
         }
-        if record.offset.0 - self.batch.base_offset().0 >= MAX_SPAN {
+        // The largest record has no room for a longer offset delta.
+        if record.offset.0 - self.batch.base_offset().0 >= MAX_SPAN || record.size() > BATCH_BYTES {
             self.end_batch(record.offset)?;
         }
         let (open, mut joined) = (self.open, self.source);
@@ -121,6 +117,10 @@ impl HistoryWriter {
         self.flush(lost.start)?;
         (self.batch, self.next) = (SparseBuilder::new(lost.end), lost.end);
         Ok(())
+    }
+
+    pub fn full_chunks(&self) -> usize {
+        self.full.len()
     }
 
     pub fn take_chunks(&mut self) -> Vec<(Chunk, Bytes)> {

@@ -29,6 +29,8 @@ const PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_BLOCK: Duration = Duration::from_secs(60);
 /// A smaller history is rewritten in the space that the store keeps free anyway.
 const NOTABLE_HISTORY: u64 = 1 << 20;
+/// The pause after a failed pass doubles with each that leaves waste, this many times at most.
+const DOUBLINGS: u32 = 10;
 
 /// The sizes and times of a shard's passes.
 #[derive(Clone, Copy)]
@@ -104,7 +106,8 @@ impl Compactor {
         self.job.take_if(|job| job.group == group);
     }
 
-    /// Has the store keep room for rewriting the largest history. Call it when a replica's has changed.
+    /// Has the store keep room for rewriting the largest history twice, since a pass may be cut short. Call it when a
+    /// replica's has changed.
     pub(super) fn note_history<I: Io>(&mut self, group: ConsensusGroupId, scope: &mut Scope<I>) {
         let state = scope.replicas.groups.get(group).map(|hosted| &hosted.machine.state);
         let former = match state.map_or(0, |state| state.history_bytes_from(state.start())) {
@@ -112,7 +115,7 @@ impl Compactor {
             _ => self.histories.remove(&group),
         };
         if former.is_some() {
-            scope.ctx.store.keep_free(self.histories.values().copied().max().unwrap_or(0));
+            scope.ctx.store.keep_free(2 * self.histories.values().copied().max().unwrap_or(0));
         }
     }
 
@@ -153,6 +156,9 @@ impl Compactor {
             return Err(ServerError::new(ErrorCode::InvalidArgument, text));
         }
         let leader = hosted.machine.leader.as_mut().expect("it serves");
+        if ticket.is_none() {
+            leader.compaction.not_before = Duration::ZERO;
+        }
         let (term, requests) = (leader.term, &mut leader.compaction.requests);
         let number = ticket
             .filter(|it| it.term == term && requests.knows(it.number))
@@ -220,6 +226,10 @@ impl Compactor {
         let (now, counters) = (scope.ctx.now, &mut scope.ctx.counters.compaction);
         let Some(leader) = scope.replicas.leader_mut(group).filter(|leader| leader.term == term) else { return };
         let schedule = &mut leader.compaction;
+        let patience = 1 << schedule.wasted_passes.min(DOUBLINGS);
+        if let (Ending::Failed(_), Stage::Pass(pass)) = (&ending, &stage) {
+            schedule.wasted_passes += u32::from(pass.has_written());
+        }
         match ending {
             Ending::Complete => {
                 schedule.requests.finish(serves, Ok(()));
@@ -228,11 +238,11 @@ impl Compactor {
                 }
             }
             Ending::Partial => schedule.not_before = now + PAUSE,
-            Ending::Failed(error) if error.code.is_retriable() => schedule.not_before = now + 4 * PAUSE,
+            Ending::Failed(error) if error.code.is_retriable() => schedule.not_before = now + 4 * PAUSE * patience,
             Ending::Failed(error) => {
                 tracing::warn!("consensus group {group} cannot be compacted: {error}");
                 counters.failures += 1;
-                schedule.not_before = now + self.limits.backoff;
+                schedule.not_before = now + self.limits.backoff * patience;
                 schedule.requests.finish(serves, Err(error));
             }
         }

@@ -200,8 +200,12 @@ impl Pass {
             && let Some((chunk, payload)) = self.unsent.pop_front()
         {
             scope.ctx.counters.compaction.written_bytes += payload.len() as u64;
-            self.chunks.push(Chunk { index: scope.append(self.group, KIND_CHUNK, payload), ..chunk });
+            self.chunks.push(Chunk { index: propose(self.group, KIND_CHUNK, payload, scope), ..chunk });
         }
+    }
+
+    pub fn has_written(&self) -> bool {
+        !self.chunks.is_empty()
     }
 
     /// The originals go with the switch, so it waits until every chunk is committed, and whole as far as is known.
@@ -217,8 +221,18 @@ impl Pass {
             return Err(ServerError::new(ErrorCode::Unavailable, "new entries of the log are damaged; retry"));
         }
         tracing::debug!(target: "branch", "a pass switches the history");
-        let switch = Command::Switch(Box::new(cleaner.switch(self.chunks.clone(), scope.ctx.clock.time())));
-        self.switching = Switching::Proposed(scope.append(self.group, KIND_COMMAND, switch.encode()));
+        let switch = cleaner.switch(self.chunks.clone(), scope.ctx.clock.time());
+        if hosted.machine.state.history().is_some_and(|old| old.tombstone_horizon < switch.history.tombstone_horizon) {
+            tracing::debug!(target: "branch", "a pass drops tombstones");
+        }
+        let command = Command::Switch(Box::new(switch));
+        self.switching = Switching::Proposed(propose(self.group, KIND_COMMAND, command.encode(), scope));
         Ok(())
     }
+}
+
+fn propose<I: Io>(group: ConsensusGroupId, kind: u8, payload: Bytes, scope: &mut Scope<I>) -> Index {
+    let index = scope.append(group, kind, payload);
+    scope.replicas.leader_mut(group).into_iter().for_each(|leader| leader.compaction.last_proposed = index);
+    index
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use corelog_partition::PassOptions;
-use corelog_protocol::{ConsensusGroupId, Index, Offset, Timestamp};
+use corelog_protocol::{ConsensusGroupId, ErrorCode, Index, Offset, ServerError, Timestamp};
 use corelog_runtime::Io;
 use corelog_store::ReadError;
 
@@ -71,7 +71,13 @@ impl Review {
         let hosted = scope.replicas.groups.get(group).expect("it leads");
         let (clean_end, end) = (hosted.machine.state.clean_end(), (hosted.machine.state.end(), hosted.applied));
         let end = *self.end.get_or_insert(end);
-        if !hosted.serves() || scope.ctx.store.exact_record_bytes(hosted.log()).is_none() || !scope.ctx.has_format_2() {
+        // An abandoned pass may still switch the history, under the marks of a new one.
+        let is_settled = hosted.machine.leader.as_ref().is_some_and(|it| it.compaction.last_proposed <= end.1);
+        if !hosted.serves()
+            || !is_settled
+            || scope.ctx.store.exact_record_bytes(hosted.log()).is_none()
+            || !scope.ctx.has_format_2()
+        {
             return Some(Verdict::End(Ending::Partial));
         }
         // While the clock cannot tell ages, every record counts as young.
@@ -110,6 +116,14 @@ impl Review {
         }
         if !is_due {
             return Some(Verdict::End(Ending::Complete));
+        }
+        // A pass would fail there, and all that it had written by then would be waste.
+        if !ctx.store.damage(hosted.log()).is_empty() {
+            let (code, text) = match scope.replicas.groups.lost(group, ctx).is_empty() {
+                true => (ErrorCode::Unavailable, "the log is damaged here, and waits for another replica's copy"),
+                false => (ErrorCode::Damaged, "the log is damaged on every replica; see `corelog topic accept-loss`"),
+            };
+            return Some(Verdict::End(Ending::Failed(ServerError::new(code, text))));
         }
         Some(Verdict::Run(PassOptions {
             clean_end: cut.0,

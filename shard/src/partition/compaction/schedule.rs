@@ -5,7 +5,7 @@ use std::time::Duration;
 use corelog_metadata::{Compaction, View};
 use corelog_partition::Partition;
 use corelog_protocol::messages::Retention;
-use corelog_protocol::{ConsensusGroupId, Revision, ServerError, Timestamp};
+use corelog_protocol::{ConsensusGroupId, Index, Revision, ServerError, Timestamp};
 use corelog_runtime::Io;
 use corelog_store::Store;
 
@@ -124,6 +124,10 @@ pub(in crate::partition) struct PassSchedule {
     /// A review has found that no dirty record reaches the longest lag before this.
     pub(super) within_lag_until: Duration,
     pub(super) not_before: Duration,
+    /// The passes in a row that have failed after writing chunks.
+    pub(super) wasted_passes: u32,
+    /// The last chunk or switch that this leader has logged.
+    pub(super) last_proposed: Index,
 }
 
 impl PassSchedule {
@@ -143,6 +147,7 @@ impl PassSchedule {
         *self = Self {
             policy: self.policy,
             placement: self.placement,
+            last_proposed: self.last_proposed,
             requests: std::mem::take(&mut self.requests),
             ..Self::default()
         };

@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::rc::Rc;
+use std::time::Duration;
 
 use corelog_partition::keys::{Indexer, KeyHasher, KeyIndex, Span};
 use corelog_protocol::batch::BatchError;
@@ -34,9 +35,11 @@ pub(super) struct PartitionIndex {
     refresh: Option<Walk>,
     /// The history that the spans were made of, or are being made of.
     version: Index,
-    /// Each with the partition's end when it came.
+    /// Each with the partition's end when it came, or when the history last changed to `awaited_version`.
     waiting: VecDeque<(Offset, Question)>,
+    awaited_version: Index,
     pub last_use: u64,
+    pub used_at: Duration,
     /// Its part of the shard's count of memory.
     pub charged: usize,
 }
@@ -103,8 +106,21 @@ impl PartitionIndex {
     pub fn new(hosted: &HostedPartition, hasher: KeyHasher, span_bytes: usize) -> Self {
         let (group, version) = (hosted.group, history_version(hosted));
         let tail = Walk::new(Indexer::new(hasher, hosted.machine.state.start(), span_bytes));
-        let (spans, refresh, waiting, last_use, charged) = Default::default();
-        Self { group, hasher, span_bytes, spans, tail, refresh, version, waiting, last_use, charged }
+        let (spans, refresh, waiting, last_use, used_at, charged) = Default::default();
+        Self {
+            group,
+            hasher,
+            span_bytes,
+            spans,
+            tail,
+            refresh,
+            version,
+            waiting,
+            awaited_version: version,
+            last_use,
+            used_at,
+            charged,
+        }
     }
 
     pub fn is_awaited(&self) -> bool {
@@ -154,11 +170,13 @@ impl PartitionIndex {
     fn release(&mut self, hosted: &HostedPartition, lookups: &mut VecDeque<Lookup>) {
         let Some(tail) = self.tail.indexer.as_ref() else { return };
         // A pass may have dropped an indexed record for one that is not indexed yet.
-        let clean_end = hosted.machine.state.history().map_or(Offset(0), |history| history.clean_end);
-        let is_covered = |(end, _): &mut (Offset, Question)| clean_end.max(*end) <= tail.offsets().end;
+        if std::mem::replace(&mut self.awaited_version, history_version(hosted)) != self.awaited_version {
+            self.waiting.iter_mut().for_each(|(end, _)| *end = hosted.machine.state.end());
+        }
+        let is_covered = |(end, _): &mut (Offset, Question)| *end <= tail.offsets().end;
         while let Some((_, question)) = self.waiting.pop_front_if(is_covered) {
             let hash = self.hasher.hash(&question.key);
-            lookups.push_back(Lookup::new(question, hash, tail, self.spans.clone(), history_version(hosted)));
+            lookups.push_back(Lookup::new(question, hash, tail, self.spans.clone(), hosted));
         }
     }
 

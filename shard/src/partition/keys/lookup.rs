@@ -8,12 +8,13 @@ use bytes::Bytes;
 use corelog_partition::keys::{self, Indexer, KeyIndex, Match};
 use corelog_protocol::batch::BatchError;
 use corelog_protocol::messages::Latest;
-use corelog_protocol::{ConsensusGroupId, Index, Offset, ServerError, limits};
+use corelog_protocol::{ConsensusGroupId, ErrorCode, Index, Offset, ServerError, Term, limits};
 use corelog_runtime::Io;
 
 use super::process;
 use crate::context::Job;
 use crate::partition::reader::{self, ReadSlot, history_version};
+use crate::partition::replica::HostedPartition;
 use crate::partition::replicas::{Scope, deposed};
 use crate::partition::replies::ReplyPart;
 
@@ -25,17 +26,45 @@ pub(in crate::partition) struct Question {
     pub group: ConsensusGroupId,
     pub part: ReplyPart,
     pub key: Bytes,
-    /// What the request's reply holds so far.
-    pub reply_bytes: Rc<Cell<usize>>,
+    pub reply: Rc<OpenReply>,
+    /// Whether it has been asked again because a trim came between.
+    pub has_met_trim: bool,
+}
+
+/// The records that a request's reply holds until its last key is answered.
+pub(in crate::partition) struct OpenReply {
+    bytes: Cell<usize>,
+    /// Those of all such replies on the shard, and from how many on it takes no more.
+    total: Rc<Cell<usize>>,
+    limit: usize,
+}
+
+impl OpenReply {
+    pub fn new(total: Rc<Cell<usize>>, limit: usize) -> Self {
+        Self { bytes: Cell::new(0), total, limit }
+    }
+
+    fn admit(&self, outcome: &mut Result<Latest, ServerError>) {
+        if self.total.get() >= self.limit && outcome.as_ref().is_ok_and(|latest| latest.record.is_some()) {
+            *outcome = Err(ServerError::new(ErrorCode::Overloaded, "too many lookups hold their results; retry"));
+        }
+        let mut bytes = self.bytes.get();
+        Latest::fit(outcome, &mut bytes, limits::FETCH_BYTES);
+        self.total.set(self.total.get() + bytes - self.bytes.replace(bytes));
+    }
+}
+
+impl Drop for OpenReply {
+    fn drop(&mut self) {
+        self.total.set(self.total.get() - self.bytes.get());
+    }
 }
 
 impl Question {
     pub fn answer<I: Io>(self, found: Result<Option<Match>, ServerError>, scope: &mut Scope<I>) {
         let mut outcome =
             found.map(|found| Latest { record: found.and_then(|it| Some((it.offset, it.batch?.into()))) });
-        let mut bytes = self.reply_bytes.get();
-        Latest::fit(&mut outcome, &mut bytes, limits::FETCH_BYTES);
-        self.reply_bytes.set(bytes);
+        self.reply.admit(&mut outcome);
         scope.replicas.replies.get.put(self.part, outcome, &mut scope.ctx.answers);
     }
 }
@@ -43,14 +72,17 @@ impl Question {
 pub(super) enum Outcome {
     Stepped,
     Found(Result<Option<Match>, ServerError>),
-    /// A pass may have dropped the record for a later one, so the lookup has to start again.
+    /// A pass or a trim may have dropped the record after a later one came, so the lookup has to start again.
     Outdated,
 }
 
 pub(super) struct Lookup {
     pub question: Question,
     hash: u64,
+    /// The leader's term, its history and the partition's start when the lookup began.
+    term: Term,
     version: Index,
+    start: Offset,
     /// What to search before the complete spans, the first last.
     recent: Vec<Range<Offset>>,
     spans: Rc<RefCell<KeyIndex>>,
@@ -64,18 +96,27 @@ pub(super) struct Lookup {
 }
 
 impl Lookup {
-    pub fn new(question: Question, hash: u64, tail: &Indexer, spans: Rc<RefCell<KeyIndex>>, version: Index) -> Self {
+    pub fn new(
+        question: Question,
+        hash: u64,
+        tail: &Indexer,
+        spans: Rc<RefCell<KeyIndex>>,
+        hosted: &HostedPartition,
+    ) -> Self {
+        let (term, version, start) = (hosted.raft.term(), history_version(hosted), hosted.machine.state.start());
         // The latest record of that hash is the key's, unless two hashes collide.
         let around = |latest: Offset| vec![tail.offsets().start..latest, latest..Offset(latest.0 + 1)];
         let (recent, searched_from) = (tail.latest(hash).map(around).unwrap_or_default(), tail.offsets().start);
         let (left, found, read, job) = Default::default();
-        Self { question, hash, version, recent, spans, searched_from, left, found, read, job }
+        Self { question, hash, term, version, start, recent, spans, searched_from, left, found, read, job }
     }
 
     /// `None` while it waits.
     pub fn advance<I: Io>(&mut self, span_bytes: usize, scope: &mut Scope<I>) -> Option<Outcome> {
         let group = self.question.group;
-        let Some(hosted) = scope.replicas.groups.get(group) else { return Some(Outcome::Found(Err(deposed()))) };
+        let Some(hosted) = scope.replicas.groups.get(group).filter(|hosted| hosted.raft.term() == self.term) else {
+            return Some(Outcome::Found(Err(deposed())));
+        };
         if history_version(hosted) != self.version {
             return Some(Outcome::Outdated);
         }
@@ -83,7 +124,14 @@ impl Lookup {
         if self.read.is_none() && self.job.is_none() {
             if self.left.is_empty() {
                 let Some(next) = self.found.is_none().then(|| self.next_offsets()).flatten() else {
-                    return Some(Outcome::Found(Ok(self.found.take().filter(|found| found.offset >= start))));
+                    let found = self.found.take().filter(|found| found.offset >= start);
+                    if found.is_none()
+                        && start != self.start
+                        && !std::mem::replace(&mut self.question.has_met_trim, true)
+                    {
+                        return Some(Outcome::Outdated);
+                    }
+                    return Some(Outcome::Found(Ok(found)));
                 };
                 self.left = next.start.max(start)..next.end;
                 return Some(Outcome::Stepped);

@@ -13,14 +13,14 @@ use std::time::Duration;
 
 use corelog_partition::Source;
 use corelog_partition::keys::KeyHasher;
-use corelog_protocol::ConsensusGroupId;
 use corelog_protocol::batch::{BatchHeader, Compression};
 use corelog_protocol::messages::{Get, Part};
+use corelog_protocol::{ConsensusGroupId, limits};
 use corelog_runtime::Io;
 
 use self::indexing::PartitionIndex;
 pub(super) use self::lookup::Question;
-use self::lookup::{Lookup, Outcome};
+use self::lookup::{Lookup, OpenReply, Outcome};
 use super::replicas::{Scope, deposed};
 use super::replies::PendingRead;
 use crate::context::{Job, Origin, ShardContext};
@@ -30,6 +30,10 @@ const INDEXING: usize = 4;
 const LOOKING: usize = 16;
 /// How long a round goes on with them.
 const ROUND_TIME: Duration = Duration::from_millis(1);
+/// An index that was asked within this time gives up filters before it gives way, unless it has less than this fraction
+/// of the memory.
+const IN_USE: Duration = Duration::from_secs(60);
+const SMALL_DIVISOR: usize = 64;
 
 /// The indexes and the lookups of one shard.
 pub(crate) struct KeyLookups {
@@ -41,6 +45,8 @@ pub(crate) struct KeyLookups {
     uses: u64,
     memory: usize,
     memory_limit: usize,
+    /// What the replies that are not complete hold.
+    reply_bytes: Rc<Cell<usize>>,
     /// The indexes that have something to read. The first ones do, and go to the back after each step.
     behind: VecDeque<ConsensusGroupId>,
     /// The first ones read.
@@ -48,22 +54,23 @@ pub(crate) struct KeyLookups {
     is_busy: bool,
 }
 
-/// Serves `Get`.
-pub(super) fn get<I: Io>(origin: Origin, call: Get, scope: &mut Scope<I>) {
-    let (parts, reply_bytes) = (scope.replicas.replies.get.open(origin, &call), Rc::new(Cell::new(0)));
-    for (Part { group, ask: key }, part) in call.partitions.into_iter().zip(parts) {
-        let question = Question { group, part, key, reply_bytes: reply_bytes.clone() };
-        match scope.served(group) {
-            Ok(_) => scope.confirm(group, PendingRead::Get(question)),
-            Err(error) => question.answer(Err(error), scope),
-        }
-    }
-}
-
 impl KeyLookups {
     pub(super) fn new(memory_limit: usize, span_bytes: usize) -> Self {
-        let (hasher, indexes, by_use, uses, memory, behind, lookups, is_busy) = Default::default();
-        Self { hasher, span_bytes, indexes, by_use, uses, memory, memory_limit, behind, lookups, is_busy }
+        let (hasher, indexes, by_use, uses, memory, reply_bytes, behind, lookups, is_busy) = Default::default();
+        Self { hasher, span_bytes, indexes, by_use, uses, memory, memory_limit, reply_bytes, behind, lookups, is_busy }
+    }
+
+    /// Serves `Get`.
+    pub(super) fn get<I: Io>(&self, origin: Origin, call: Get, scope: &mut Scope<I>) {
+        let parts = scope.replicas.replies.get.open(origin, &call);
+        let reply = Rc::new(OpenReply::new(self.reply_bytes.clone(), self.memory_limit.max(2 * limits::FETCH_BYTES)));
+        for (Part { group, ask: key }, part) in call.partitions.into_iter().zip(parts) {
+            let question = Question { group, part, key, reply: reply.clone(), has_met_trim: false };
+            match scope.served(group) {
+                Ok(_) => scope.confirm(group, PendingRead::Get(question)),
+                Err(error) => question.answer(Err(error), scope),
+            }
+        }
     }
 
     /// Whether the next round has work that no event will announce.
@@ -82,10 +89,13 @@ impl KeyLookups {
         self.uses += 1;
         self.by_use.remove(&std::mem::replace(&mut index.last_use, self.uses));
         self.by_use.insert(self.uses, group);
+        index.used_at = scope.ctx.now;
         let was_behind = index.is_behind();
         index.push(question, hosted, &mut self.lookups);
-        if index.is_behind() && !was_behind {
-            self.behind.push_back(group);
+        match (was_behind, index.is_behind()) {
+            (false, true) => self.behind.push_back(group),
+            (true, false) => self.behind.retain(|other| *other != group),
+            _ => {}
         }
         self.account(group, scope);
     }
@@ -122,7 +132,7 @@ impl KeyLookups {
         for place in (0..self.behind.len().min(INDEXING)).rev() {
             let Some(&group) = self.behind.get(place) else { continue };
             let index = self.indexes.get_mut(&group).expect("an index that is dropped leaves the queue");
-            if index.advance(&mut self.lookups, scope) {
+            if index.advance(&mut self.lookups, scope) || !index.is_behind() {
                 has_moved = true;
                 self.behind.remove(place);
                 self.behind.extend(index.is_behind().then_some(group));
@@ -142,7 +152,7 @@ impl KeyLookups {
                 Outcome::Stepped => {}
                 Outcome::Found(found) => question().answer(found, scope),
                 Outcome::Outdated => {
-                    tracing::debug!(target: "branch", "a lookup meets a switch of the history");
+                    tracing::debug!(target: "branch", "a lookup starts again");
                     let question = question();
                     self.push(question, scope);
                 }
@@ -151,19 +161,22 @@ impl KeyLookups {
         has_moved
     }
 
-    /// Keeps the indexes within their memory. Those that nobody waits for go first, the longest unused before the others.
+    /// Keeps the indexes within their memory. Those that nobody waits for may go, the longest unused first.
     fn account<I: Io>(&mut self, group: ConsensusGroupId, scope: &mut Scope<I>) {
         self.indexes.get_mut(&group).into_iter().for_each(|index| index.charge(&mut self.memory));
-        while self.memory > self.memory_limit
-            && let Some(&unused) = self.by_use.values().find(|it| **it != group && !self.indexes[it].is_awaited())
-        {
-            self.cancel(unused, scope);
-        }
-        if let Some(excess @ 1..) = self.memory.checked_sub(self.memory_limit)
-            && let Some(index) = self.indexes.get_mut(&group)
-        {
-            index.shrink_by(excess);
-            index.charge(&mut self.memory);
+        while let Some(excess @ 1..) = self.memory.checked_sub(self.memory_limit) {
+            let unused = self.by_use.values().copied().find(|it| *it != group && !self.indexes[it].is_awaited());
+            let is_in_use = unused.is_none_or(|it| scope.ctx.now < self.indexes[&it].used_at + IN_USE);
+            let (before, least) = (self.memory, unused.map_or(0, |_| self.memory_limit / SMALL_DIVISOR));
+            let largest = is_in_use.then(|| self.indexes.values_mut().max_by_key(|index| index.charged)).flatten();
+            if let Some(index) = largest.filter(|index| index.charged >= least) {
+                index.shrink_by(excess);
+                index.charge(&mut self.memory);
+            }
+            if self.memory >= before {
+                let Some(unused) = unused else { break };
+                self.cancel(unused, scope);
+            }
         }
         scope.ctx.counters.key_index_bytes = self.memory as u64;
     }
