@@ -94,11 +94,11 @@ def admin(setup: Setup[FullClient]) -> None:
 
 def refusals(setup: Setup[FullClient]) -> None:
     """What is not offered fails at once."""
-    client, compacted = setup.client(), {"cleanup.policy": "compact"}
+    client, tiered = setup.client(), {"remote.storage.enable": "true"}
     expect_refusal(
-        "a compacted topic",
-        lambda: client.create_topic(setup.name, 1, compacted),
-        r"cleanup\.policy|configuration is invalid",
+        "a topic in tiered storage",
+        lambda: client.create_topic(setup.name, 1, tiered),
+        r"remote\.storage\.enable|configuration is invalid",
     )
     expect("whether the topic exists", setup.name in client.topics(), False)
     expect_refusal("a transaction", client.start_transactions, r"transactional[ _]?id[ _]?authorization")
