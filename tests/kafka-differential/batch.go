@@ -24,14 +24,35 @@ func records(values ...string) batch { return timed(make([]int64, len(values)), 
 // A batch with one record at each of these times after t0.
 func recordsAt(times ...int64) batch { return timed(times, make([]string, len(times))) }
 
+// A batch with one record for each KEY=VALUE, a millisecond apart from this time after t0 on. KEY alone is a
+// tombstone, and =VALUE has no key.
+func keyed(time int64, pairs ...string) batch {
+	times, contents := make([]int64, len(pairs)), make([]kmsg.Record, len(pairs))
+	for i, pair := range pairs {
+		times[i] = time + int64(i)
+		key, value, hasValue := strings.Cut(pair, "=")
+		if key != "" {
+			contents[i].Key = []byte(key)
+		}
+		if hasValue {
+			contents[i].Value = []byte(value)
+		}
+	}
+	return batchOf(times, contents)
+}
+
 func timed(times []int64, values []string) batch {
+	return batchOf(times, each(values, func(value string) kmsg.Record { return kmsg.Record{Value: []byte(value)} }))
+}
+
+func batchOf(times []int64, contents []kmsg.Record) batch {
 	b := batch{kmsg.RecordBatch{
 		Magic: 2, PartitionLeaderEpoch: -1, ProducerID: -1, ProducerEpoch: -1, FirstSequence: -1,
-		NumRecords: int32(len(values)), LastOffsetDelta: int32(len(values) - 1),
+		NumRecords: int32(len(contents)), LastOffsetDelta: int32(len(contents) - 1),
 	}}
-	for i, value := range values {
+	for i, record := range contents {
 		b.FirstTimestamp, b.MaxTimestamp = t0+times[0], max(b.MaxTimestamp, t0+times[i])
-		record := kmsg.Record{OffsetDelta: int32(i), TimestampDelta64: times[i] - times[0], Value: []byte(value)}
+		record.OffsetDelta, record.TimestampDelta64 = int32(i), times[i]-times[0]
 		record.Length = int32(len(record.AppendTo(nil)) - 1)
 		b.Records = record.AppendTo(b.Records)
 	}

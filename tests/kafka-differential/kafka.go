@@ -20,6 +20,7 @@ var kafkaSettings = []string{
 	"transaction.state.log.replication.factor=1",
 	"transaction.state.log.min.isr=1",
 	"log.cleaner.dedupe.buffer.size=2097152",
+	"log.cleaner.backoff.ms=200",
 	"broker.session.timeout.ms=30000",
 	"metadata.max.idle.interval.ms=200",
 	"group.initial.rebalance.delay.ms=1000",

@@ -24,7 +24,8 @@ type scenario struct {
 func scenarios() []scenario {
 	return slices.Concat(
 		clientScenarios, classicScenarios, consumerScenarios, offsetScenarios, clusterScenarios, topicScenarios,
-		configScenarios, produceScenarios, fetchScenarios, loginScenarios, aclScenarios, quotaScenarios, replicaScenarios,
+		configScenarios, produceScenarios, fetchScenarios, compactionScenarios, loginScenarios, aclScenarios, quotaScenarios,
+		replicaScenarios,
 	)
 }
 
