@@ -16,11 +16,14 @@ from clients.kafka_java import Java, JavaKip848
 from clients.kafka_python import KafkaPython
 from clients.kafkajs import KafkaJs
 from clients.kcat import Kcat
+from compacted import compacted
+from connect import connect
 from damage import damage
 from expectations import Setup
 from outage import outage
 from restarts import restarts
 from streams import streams
+from word_count import word_count
 
 Kinds = Sequence[type[Client]]
 
@@ -41,6 +44,8 @@ class Check(NamedTuple):
 # The slowest come first, so that the others run beside them.
 CHECKS = {
     "restarts": Check(restarts, [Java, JavaKip848, FranzGo], [JavaKip848, FranzGo]),
+    "connect": Check(connect, [Java], [Java]),
+    "word-count": Check(word_count, [Java], [Java]),
     "outage": Check(outage, [Java, JavaKip848], [Java, JavaKip848]),
     "streams": Check(streams, [Java], [Java]),
     "topic-tools": Check(tools.topics.check, [Java], [Java]),
@@ -48,6 +53,7 @@ CHECKS = {
     "access-tools": Check(tools.access.check, [Java], [Java]),
     "codecs": Check(checks.codecs, PROGRAMS, [FranzGo]),
     "resume": Check(checks.resume, CLIENTS, [Java, Kcat, ConfluentKip848]),
+    "compacted": Check(compacted, PROGRAMS, [Confluent]),
     "admin": Check(checks.admin, [*LIBRARIES, *KIP_848], [Java, FranzGo, KafkaPython]),
     "expired-offset": Check(checks.expired_offset, CLIENTS, [KafkaJs]),
     "expired-offset-latest": Check(checks.expired_offset_latest, [KafkaJs], []),

@@ -62,6 +62,15 @@ class Cluster:
     def create_topic(self, name: str, partitions: int) -> None:
         self.run("topic", "create", self.prefix + name, f"--partitions={partitions}")
 
+    def compact(self, topic: str) -> None:
+        """Runs a pass, and waits for its end."""
+        self.run("topic", "compact", self.prefix + topic)
+
+    def keys(self, topic: str) -> list[str]:
+        """The key of each record, which must be text, though the values need not."""
+        lines = self.run("consume", self.prefix + topic, "--until-end", "--json").splitlines()
+        return [json.loads(line)["key"] for line in lines]
+
     def read(self, topic: str) -> list[Stored]:
         lines = self.run("consume", self.prefix + topic, "--until-end", "--json").splitlines()
         return [
@@ -102,7 +111,7 @@ def environment(**settings: str) -> dict[str, str]:
 
 @dataclass
 class Server:
-    """A process of `corelog dev` or `corelog serve`, which can be started again."""
+    """A process of `corelog dev`, `corelog serve` or a Connect worker, which can be started again."""
 
     command: list[str | Path]
     variables: dict[str, str] = field(repr=False)
@@ -117,7 +126,7 @@ class Server:
 
     def check_alive(self) -> None:
         if self.process.poll() is not None:
-            raise RuntimeError(f"corelog {self.command[1]} has ended: {self.log.read_text()[-4000:]}")
+            raise RuntimeError(f"the process of {self.log.name} has ended: {self.log.read_text()[-4000:]}")
 
     def kill(self) -> None:
         self.process.kill()

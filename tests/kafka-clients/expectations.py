@@ -63,6 +63,15 @@ def ends(log: list[Stored]) -> list[Place]:
     return sorted(Place(*end) for end in {it.place.partition: it.place.offset + 1 for it in sorted(log)}.items())
 
 
+def compact_and_expect_gaps(cluster: Cluster, topic: str) -> None:
+    """Runs a pass over a topic that nobody writes to, and in which some key has been written twice."""
+    before = set(cluster.keys(topic))
+    cluster.compact(topic)
+    expect(f"the keys of {topic} after a pass", sorted(cluster.keys(topic)), sorted(before))
+    written = sum(it["end_offset"] for it in cluster.describe("topic", topic)["partitions"])
+    expect(f"whether {topic} has gaps", len(before) < written, True)
+
+
 def expect_committed(cluster: Cluster, group: str, log: list[Stored]) -> None:
     committed = [(it["partition"], it["committed"]) for it in cluster.describe("group", group)["partitions"]]
     expect("the committed offsets", sorted(it for it in committed if it[1]), ends(log))

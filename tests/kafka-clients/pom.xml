@@ -31,6 +31,17 @@
       <artifactId>kafka-streams</artifactId>
       <version>${kafka.version}</version>
     </dependency>
+    <dependency>
+      <groupId>org.apache.kafka</groupId>
+      <artifactId>connect-runtime</artifactId>
+      <version>${kafka.version}</version>
+    </dependency>
+    <dependency>
+      <groupId>org.apache.kafka</groupId>
+      <artifactId>connect-file</artifactId>
+      <!-- The newest that could be fetched. It needs clients/java/AppInfoParser.java to run beside 4.4. -->
+      <version>4.3.1</version>
+    </dependency>
     <!-- Sends Kafka's logs to standard error. -->
     <dependency>
       <groupId>org.slf4j</groupId>

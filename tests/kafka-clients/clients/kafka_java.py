@@ -1,4 +1,4 @@
-"""Kafka's Java client, driven by the classes in java/, which also run Kafka's tools and a Streams application."""
+"""Kafka's Java client, driven by the classes in java/, which also run Kafka's tools and Streams applications."""
 
 import os
 import tempfile
@@ -11,6 +11,11 @@ class Java(ConcurrentClient):
     name = "java"
 
     def command(self) -> tuple[str, ...]:
+        return (*self.jvm(), "Driver")
+
+    @staticmethod
+    def jvm() -> tuple[str, ...]:
+        """The words before a main class."""
         return (
             "java",
             # These two make a short run cheaper.
@@ -28,7 +33,6 @@ class Java(ConcurrentClient):
             "-Dorg.slf4j.simpleLogger.cacheOutputStream=true",
             "-cp",
             f"{os.environ['JAVA_DRIVER']}:{os.environ['KAFKA_JARS']}/*",
-            "Driver",
         )
 
     def settings(self) -> dict[str, str]:

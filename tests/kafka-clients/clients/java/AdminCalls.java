@@ -54,6 +54,8 @@ record AdminCalls(Admin admin, Arguments it) {
             case "groups" -> admin.listGroups().all().get().stream().map(GroupListing::groupId).toList();
             case "groupState" ->
                 admin.describeConsumerGroups(List.of(it.group())).all().get().get(it.group()).groupState().toString();
+            case "coordinator" ->
+                admin.describeClassicGroups(List.of(it.group())).all().get().get(it.group()).coordinator().id();
             case "commit" -> {
                 var offset = new OffsetAndMetadata(it.offset(), it.metadata());
                 yield admin.alterConsumerGroupOffsets(it.group(), Map.of(partition(), offset)).all().get();

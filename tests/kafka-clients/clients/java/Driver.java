@@ -16,7 +16,7 @@ final class Driver {
 
     private OpenProducer producer;
     private BackgroundConsumer consumer;
-    private WordStream stream;
+    private RunningStream stream;
 
     public static void main(String[] words) throws IOException {
         var json = new ObjectMapper();
@@ -60,7 +60,11 @@ final class Driver {
             case "finishConsuming" -> {
                 return consumer.finish(it.count());
             }
-            case "startStream" -> stream = new WordStream(it);
+            case "startStream" -> stream = new RunningStream(WordStream.topology(it), it);
+            case "startWordCount" -> stream = new RunningStream(WordCount.topology(it), it);
+            case "wordCounts" -> {
+                return stream.contents(WordCount.STORE);
+            }
             case "checkStream" -> stream.check();
             case "stopStream" -> stream.stop();
             case "tool" -> {
