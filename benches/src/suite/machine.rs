@@ -81,6 +81,13 @@ pub(super) async fn probe<T: Send + 'static>(
     task.await.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
 }
 
+/// The reads that the block device under `dir` has completed, for all processes. `None` if there is no such device.
+pub(super) fn device_reads(dir: &Path) -> Option<u64> {
+    let device = rustix::fs::stat(dir).ok()?.st_dev;
+    let path = format!("/sys/dev/block/{}:{}/stat", rustix::fs::major(device), rustix::fs::minor(device));
+    fs::read_to_string(path).ok()?.split_whitespace().next()?.parse().ok()
+}
+
 pub(super) fn free_space(dir: &Path) -> Result<u64> {
     let space =
         rustix::fs::statvfs(dir).map_err(Error::doing(format_args!("find the free space of {}", dir.display())))?;

@@ -66,6 +66,7 @@ fn names() -> PossibleValuesParser {
         ("speed", "Throughput, latency and failover"),
         ("scale", "Many partitions, much data, retention"),
         ("interfaces", "The client's calls, the codecs and the commands"),
+        ("compaction", "Compacted topics and lookup by key"),
         ("security", "TLS and failed logins"),
         (KAFKA, "The Kafka port, in a build with the feature kafka-bench"),
     ];

@@ -30,7 +30,7 @@ const RANDOM_DEPTH: usize = 64;
 const SINGLE_PARTITIONS: u32 = 20;
 
 /// Kills the only node and starts it again. Returns the time until it tells the ends of `topic`, which must be as before.
-async fn restart(cluster: &mut Cluster, topic: &Topic) -> Result<Duration> {
+pub(super) async fn restart(cluster: &mut Cluster, topic: &Topic) -> Result<Duration> {
     let ends = async |cluster: &Cluster| {
         Ok::<_, Error>(cluster.client().await?.find_offsets(&topic.name, Position::Latest).await?)
     };

@@ -1,5 +1,6 @@
 //! The table of the suite's workloads.
 
+mod compaction;
 mod faults;
 mod history;
 mod interfaces;
@@ -17,7 +18,7 @@ use crate::Result;
 
 pub(super) struct Workload {
     pub name: &'static str,
-    /// `speed`, `scale`, `interfaces`, `security` or `kafka`.
+    /// `speed`, `scale`, `interfaces`, `compaction`, `security` or `kafka`.
     pub family: &'static str,
     pub about: &'static str,
     pub nodes: &'static [u32],
@@ -71,6 +72,11 @@ workloads! {
     interfaces "large-records" [1], 1 GB + 0 runs, interfaces::large_records, "send and a group's recv of 30 kB and of 3 MB";
     interfaces "codecs" [1], 1 GB + 0 runs, interfaces::codecs, "send and a group's recv of JSON, with each codec";
     interfaces "commands" [1], 1 GB + 0 runs, interfaces::commands, "corelog produce and consume, with lines, JSON and each codec";
+    compaction "pass" [1], 4 GB + 0 runs, compaction::pass_rate, "the rate of a compaction pass over records of 200 B";
+    compaction "overwrites" [1], 3 GB + 0 runs, compaction::overwrites, "disk used and bytes written while a compacted topic is overwritten";
+    compaction "beside-pass" [1], 4 GB + 0 runs, compaction::beside_pass, "a producer's p99 during a compaction pass";
+    compaction "many-keys" [1], 2 GB + 0 runs, compaction::many_keys, "a compaction pass over 2 and 20 million keys, with 256 MiB of memory";
+    compaction "get" [1], 2 GB + 0 runs, compaction::lookups, "get of a recent key and of a cold one, among 2 and 20 million";
     security "tls" [1, 3], 2 GB + 1 runs, security::tls, "throughput, CPU and latency with TLS and without";
     security "login-flood" [1], 1 GB + 0 runs, security::login_flood, "a producer's p99 beside 200 connections that fail to log in";
     kafka "kafka-batches" [1], 1 GB + 1 runs, kafka::large_batches, "as kafka-port, but through librdkafka";

@@ -29,8 +29,8 @@ const FILE_BYTES: u64 = 64 << 20;
 const DEFAULT_FILE_BYTES: u64 = 256 << 20;
 const TRICKLE_RECORD: u64 = 100;
 /// What a shard holds beside its data: two spare files, the one being written, which is allocated ahead, and a reserve.
-const SPARE_FILES: u64 = 3;
-const RESERVE_BYTES: u64 = 32 << 20;
+pub(super) const SPARE_FILES: u64 = 3;
+pub(super) const RESERVE_BYTES: u64 = 32 << 20;
 const SAMPLE_INTERVAL: Duration = Duration::from_millis(250);
 const REWRITE_DEADLINE: Duration = Duration::from_secs(60);
 /// Rewriting that has made no progress for this long has ended.
