@@ -43,8 +43,8 @@ fn topics_are_validated_created_grown_and_deleted() {
     let admin = fixture.admin();
     let cases = [
         (topic("orders", 4, 2), Code::NoError),
-        (topic("plain", -1, -1).set("cleanup.policy", "delete"), Code::NoError),
-        (topic("table", 1, 1).set("cleanup.policy", "compact"), Code::InvalidConfig),
+        (topic("plain", -1, -1).set("cleanup.policy", "compact,delete"), Code::NoError),
+        (topic("table", 1, 1).set("cleanup.policy", "shred"), Code::InvalidConfig),
         (topic("tuned", 1, 1).set("segment.ms", "0"), Code::InvalidConfig),
         (topic("wide", 1, 4), Code::InvalidReplicationFactor),
         (topic("none", 0, 1), Code::InvalidPartitions),
@@ -74,7 +74,7 @@ fn topics_are_validated_created_grown_and_deleted() {
 }
 
 #[test]
-fn retention_is_altered_and_compaction_is_refused() {
+fn retention_and_compaction_are_altered() {
     let fixture = KafkaFixture::start(1);
     let (admin, orders) = (fixture.admin(), ResourceSpecifier::Topic("orders"));
     let retention = || settings(&fixture, orders, ["retention.ms", "retention.bytes"]);
@@ -100,9 +100,11 @@ fn retention_is_altered_and_compaction_is_refused() {
     assert_eq!(alter(&[("retention.ms", set, "60000")]).0, 0);
     assert_eq!(retention(), ["60000", "1048576"]);
     assert_eq!(alter(&[("retention.bytes", delete, "")]).0, 0);
-    for how in [set, append] {
-        let (code, message, ..) = alter(&[("retention.ms", set, "5"), ("cleanup.policy", how, "compact")]);
-        assert!(code == invalid_config && message.contains("compacted topics are not offered"), "{code}: {message}");
+    for (how, policy) in [(append, "delete,compact"), (set, "compact")] {
+        let (code, message, ..) = alter(&[("retention.ms", set, "5"), ("cleanup.policy", how, "shred")]);
+        assert!(code == invalid_config && message.contains("cleanup.policy"), "{code}: {message}");
+        assert_eq!(alter(&[("cleanup.policy", how, "compact")]).0, 0);
+        assert_eq!(settings(&fixture, orders, ["cleanup.policy"]), [policy]);
     }
     assert_eq!(retention(), ["60000", "-1"]);
 }

@@ -4,6 +4,7 @@ mod admin;
 mod bench;
 mod churn;
 mod cluster;
+mod compaction;
 mod consume;
 mod crashes;
 mod damage;

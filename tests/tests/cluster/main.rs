@@ -1,6 +1,7 @@
 //! Scripted and seeded runs of whole clusters.
 
 mod access;
+mod compaction;
 mod crashes;
 mod found;
 mod kafka;

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use std::task::Poll;
 use std::time::Duration;
 
-use corelog_client::Position;
+use corelog_client::{Position, Record, TopicOptions};
 use corelog_node::Node;
 use corelog_protocol::messages::{DescribeTopic, MeasureShard};
 use corelog_protocol::{ErrorCode, Reply};
@@ -274,4 +274,24 @@ fn other_requests_get_their_status() {
     assert!(ask("GET /metric HTTP/1.1\r\n\r\n").starts_with("HTTP/1.1 404"));
     assert!(ask("POST /metrics HTTP/1.1\r\n\r\n").starts_with("HTTP/1.1 405"));
     assert!(ask("\0\0\r\n\r\n").starts_with("HTTP/1.1 400"));
+}
+
+#[test]
+fn the_backlog_of_compaction_its_passes_and_the_index_of_keys_are_told() {
+    let world = World::three_nodes(20);
+    let client = world.client();
+    world.ok(client.create_topic("orders", TopicOptions::default().compact(true)));
+    let (producer, records) = (world.producer("orders"), (0..100).map(|_| Record::new(vec![7; 100]).key("a")));
+    world.ok(async { producer.send_batch(Some(0), records).await?.await });
+    let told = || {
+        let (names, sum) = (["backlog_bytes", "passes_total", "read_bytes_total", "written_bytes_total"], sums(&world));
+        (names.map(|name| sum(&format!("corelog_compaction_{name}"))), sum("corelog_key_index_bytes"))
+    };
+    assert!(matches!(told(), ([10_000..12_000, 0, 0, 0], 0)), "{:?}", told());
+    world.ok(client.compact_topic("orders", drop));
+    assert!(matches!(told(), ([0, 1, 20_000..24_000, 100..300], 0)), "{:?}", told());
+    world.ok(client.get("orders", "a"));
+    assert!(told().1 > 0);
+    world.ok(client.delete_topic("orders"));
+    world.eventually(|| told().1 == 0);
 }

@@ -1,5 +1,8 @@
 //! The settings of topics and nodes.
 
+use std::time::Duration;
+
+use corelog_metadata::Compaction;
 use corelog_protocol::ErrorCode::*;
 use corelog_protocol::NodeId;
 use corelog_protocol::messages::*;
@@ -38,6 +41,50 @@ fn a_retention_has_one_value_by_either_name() {
 
     alter(&mut world, &[("retention.bytes", "-1")]).unwrap();
     assert_eq!(world.topic("orders").settings.retention(), Retention::default());
+}
+
+#[test]
+fn the_cleanup_policy_decides_whether_compaction_and_retention_apply() {
+    let mut world = World::with_orders(1);
+    for (policy, compacts, age) in
+        [("compact", true, None), ("compact,delete", true, Some(5)), ("delete", false, Some(5)), ("", false, None)]
+    {
+        alter(&mut world, &[("cleanup.policy", policy), ("retention.ms", "5")]).unwrap();
+        let settings = world.topic("orders").settings;
+        let applied = (settings.compaction().is_some(), settings.rules().needs_keys, settings.retention().age);
+        assert_eq!(applied, (compacts, compacts, age), "{policy}");
+    }
+}
+
+#[test]
+fn compaction_has_the_defaults_of_kafka_and_takes_each_of_its_settings() {
+    let (mut world, millis) = (World::with_orders(1), Duration::from_millis);
+    alter(&mut world, &[("cleanup.policy", "compact")]).unwrap();
+    let defaults =
+        Compaction { tombstone_retention: millis(86_400_000), min_lag: millis(0), max_lag: None, dirty_ratio: 0.5 };
+    assert_eq!(world.topic("orders").settings.compaction(), Some(defaults));
+
+    let lags = [("min.compaction.lag.ms", "2"), ("max.compaction.lag.ms", "3")];
+    alter(&mut world, &[("delete.retention.ms", "1"), ("min.cleanable.dirty.ratio", "0.0001"), lags[0], lags[1]])
+        .unwrap();
+    assert_refused(alter(&mut world, &[("min.compaction.lag.ms", "4")]), InvalidSetting, "max.compaction.lag.ms");
+    let set = Compaction {
+        tombstone_retention: millis(1),
+        min_lag: millis(2),
+        max_lag: Some(millis(3)),
+        dirty_ratio: 0.0001,
+    };
+    assert_eq!(world.topic("orders").settings.compaction(), Some(set));
+}
+
+#[test]
+fn a_limit_on_a_compacted_topic_applies_and_wakes_no_other() {
+    let mut world = World::with_orders(1);
+    alter(&mut world, &[("cleanup.policy", "compact"), ("retention.ms", "5")]).unwrap();
+    world.submit(|write| SetRetention { write, name: name("orders"), age: None, bytes: Some(Some(8)) }).unwrap();
+    let settings = world.topic("orders").settings;
+    assert_eq!(settings.retention(), Retention { age: None, bytes: Some(8) });
+    assert_eq!(settings.declared("cleanup.policy").unwrap(), "compact,delete");
 }
 
 #[test]

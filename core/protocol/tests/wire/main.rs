@@ -7,3 +7,4 @@ mod operations;
 mod raw;
 mod reader;
 mod scatter;
+mod sparse;

@@ -128,6 +128,21 @@ fn the_tagged_fields_of_partitions_have_their_golden_bytes() {
 }
 
 #[test]
+fn the_tagged_fields_of_compaction_have_their_golden_bytes() {
+    use corelog_protocol::messages::{Fetched, Outcomes};
+
+    let bytes = unhex("00000000 00 020101");
+    let Ok(Request::Fetch(fetch)) = Request::decode_control(Operation::Fetch, &bytes) else { panic!("it is a fetch") };
+    assert!(fetch.takes_sparse);
+
+    let fetched = Fetched { tombstone_horizon: Offset(7), ..Fetched::empty(Offset(2), Offset(9)) };
+    let (reply, mut control) = (Reply::Fetch(Outcomes { partitions: vec![Ok(fetched)] }), Vec::new());
+    reply.encode_control(&mut control);
+    assert_eq!(control, unhex("01 0002090000 0106 05 00 03 010107"));
+    assert_eq!(Reply::decode_control(Operation::Fetch, &control), Ok(reply));
+}
+
+#[test]
 fn every_node_state_and_step_has_its_golden_bytes() {
     assert_golden([NodeState::Active, NodeState::Draining, NodeState::Removing], "00 01 02");
     let start = Step::Start(Move { from: None, to: Some(NodeId(4)) });

@@ -149,3 +149,11 @@ fn a_request_of_twenty_mebibytes_is_answered_batch_by_batch_and_its_connection_g
     let responses = send_all(&world, &mut admin, &vec![of_size(6 << 20); 3], 12);
     assert_eq!(Vec::from_iter(responses.iter().map(offset)), [Ok(6), Ok(7), Err(NotLeaderOrFollower)]);
 }
+
+#[test]
+fn records_without_a_key_are_named_and_a_compacted_topic_refuses_their_batch() {
+    let world = with_settings(86, &[1], &[("cleanup.policy", "compact")]);
+    let refused = send(&world, dated(&[1, 2], &"a".repeat(99), Compression::Lz4));
+    assert_eq!(offset(&refused), Err(InvalidRecord));
+    assert!(refused.record_errors.iter().map(|it| it.batch_index).eq([0, 1]));
+}

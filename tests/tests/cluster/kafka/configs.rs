@@ -62,7 +62,7 @@ fn a_value_that_kafka_refuses_or_that_promises_more_than_is_kept_changes_nothing
         ("compression.type", "LZ4"),
         ("min.cleanable.dirty.ratio", "1.5"),
         ("leader.replication.throttled.replicas", "0"),
-        ("cleanup.policy", "delete,compact"),
+        ("cleanup.policy", "delete,shred"),
         ("min.insync.replicas", "3"),
         ("max.message.bytes", "8388609"),
         ("remote.storage.enable", "true"),

@@ -3,6 +3,7 @@
 mod admin;
 mod batch_rules;
 mod client;
+mod compaction;
 mod configs;
 mod fetch_limits;
 mod fetch_sessions;
