@@ -211,12 +211,11 @@ pub fn case(operation: Operation, cluster: &mut AccessCluster) -> Case {
 
         O::Produce => cluster.needs(WRITER).parts(|_| produce(partition, batch(&["paid"], None))),
         O::ProduceAt => cluster.needs(WRITER).parts(|it| {
-            let offset =
-                it.by_root(|_| FindOffsets { partitions: one(partition, OffsetSpec::End) }).partitions[0].clone();
-            let batch = produce(partition, batch(&["paid"], None)).partitions.remove(0).ask;
-            ProduceAt { partitions: one(partition, BatchAt { offset: offset.unwrap().offset, batch }) }
+            let end = it.world.ok(it.world.caller().ask(FindOffsets { partitions: one(partition, OffsetSpec::End) }));
+            ProduceAt { partitions: one(partition, BatchAt { offset: end.offset, batch: batch(&["paid"], None) }) }
         }),
         O::Get => cluster.needs(&["consume topic:orders"]).parts(|_| Get { partitions: one(partition, "key".into()) }),
+        // No later case produces, so the topic can stay compacted.
         O::Compact => cluster.needs(TOPIC_OWNER).parts(|it| {
             let changes = vec![("cleanup.policy".to_owned(), SettingChange::Set("compact".to_owned()))];
             it.by_root(|write| AlterTopic { write, name: orders, replace: false, changes });
