@@ -2,6 +2,7 @@
 
 use corelog_protocol::messages::{FetchOffsets, Part, Trim};
 use corelog_protocol::{ConsensusGroupId, ConsumerGroupId, ErrorCode, Offset, Operation, ServerError};
+use kafka_protocol::ResponseError;
 use kafka_protocol::messages::delete_records_request::DeleteRecordsTopic;
 use kafka_protocol::messages::delete_records_response::{DeleteRecordsPartitionResult, DeleteRecordsTopicResult};
 use kafka_protocol::messages::{DeleteRecordsRequest, DeleteRecordsResponse};
@@ -57,5 +58,7 @@ fn read_trim_points(cx: &Context, asked: &DeleteRecordsTopic) -> Vec<TrimPoint> 
         }
     };
     let points = asked.partitions.iter().map(|partition| read(partition.partition_index, partition.offset));
-    points.map(|point| point.map_err(|error| errors::use_code(&error, false))).collect()
+    let is_table = topic.as_ref().is_ok_and(|it| it.settings.declared("cleanup.policy").as_deref() == Some("compact"));
+    let allow = |point| if is_table { Err(ResponseError::PolicyViolation.code()) } else { Ok(point) };
+    points.map(|point| point.map_err(|error| errors::use_code(&error, false)).and_then(allow)).collect()
 }

@@ -6,9 +6,12 @@ use std::time::UNIX_EPOCH;
 use bytes::Bytes;
 use corelog_client::Record;
 use corelog_tests::{World, millis, secs};
+use kafka_protocol::ResponseError::PolicyViolation;
+use kafka_protocol::messages::delete_records_request::{DeleteRecordsPartition, DeleteRecordsTopic};
+use kafka_protocol::messages::{DeleteRecordsRequest, TopicName};
 use kafka_protocol::records::RecordBatchDecoder;
 
-use super::admin::{Admin, topic};
+use super::admin::{APPEND, Admin, ORDERS, outcome, topic};
 use super::client::Client;
 use super::fetcher::Fetcher;
 use super::messages::*;
@@ -85,4 +88,20 @@ fn a_leader_epoch_ends_where_it_did_before_its_records_were_compacted() {
     assert!(before.iter().map(|it| it.unwrap().1).eq([3, 5, 7]), "{before:?}");
     compact(&world);
     assert_eq!(ends(), before);
+}
+
+#[test]
+fn records_are_deleted_only_if_the_policy_has_delete_too() {
+    let world = with_compaction(3);
+    write(&world, "ab", 100);
+    let delete = |admin: &mut Admin| {
+        let partitions = vec![DeleteRecordsPartition::default().with_offset(1)];
+        let topic = DeleteRecordsTopic::default().with_name(TopicName(TOPIC.into())).with_partitions(partitions);
+        let reply = admin.call(DeleteRecordsRequest::default().with_topics(vec![topic]), 2);
+        (outcome(reply.topics[0].partitions[0].error_code), world.read_all(TOPIC).len())
+    };
+    let mut admin = Admin::connect(&world, 1);
+    assert_eq!(delete(&mut admin), (Err(PolicyViolation), 2));
+    admin.alter(ORDERS, &[("cleanup.policy", APPEND, "delete")]).unwrap();
+    assert_eq!(delete(&mut admin), (Ok(()), 1));
 }
