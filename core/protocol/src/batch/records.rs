@@ -80,7 +80,8 @@ impl Iterator for Records {
         let mut headers = Vec::new();
         let mut rest = &self.body[self.read..];
         let keep = |key: &str, value| headers.push(RecordHeader { key: key.to_owned(), value: share(value) });
-        let Some(raw) = RawRecord::take(&mut rest, &self.header, self.position, keep) else {
+        let leaves_room = |raw: &RawRecord| self.left < self.header.offsets - raw.position;
+        let Some(raw) = RawRecord::take(&mut rest, &self.header, self.position, keep).filter(leaves_room) else {
             self.left = 0;
             return Some(Err(UNPARSED));
         };
