@@ -222,10 +222,11 @@ impl Cleaner {
             history.tombstones.push(KeptTombstones { end, since });
         }
         if history.tombstones.len() > TOMBSTONE_TIMES {
-            // Those of the earlier time then stay longer, which is least where the next time is nearest.
-            let delay =
-                |place: &usize| history.tombstones[place + 1].since.0.abs_diff(history.tombstones[*place].since.0);
-            history.tombstones.remove((0..TOMBSTONE_TIMES).min_by_key(delay).expect("there are many"));
+            // Its tombstones take the next time. All were kept after the time before it, which bounds their delay even if
+            // they have moved before. The first has no such bound, and would never expire if it kept moving.
+            let since = |place: usize| history.tombstones[place].since.0;
+            let nearest = (1..TOMBSTONE_TIMES).min_by_key(|place| since(place + 1).abs_diff(since(place - 1)));
+            history.tombstones.remove(nearest.expect("there are many"));
         }
         history.terms.drain(..history.terms.len().saturating_sub(TERMS));
         Switch {
