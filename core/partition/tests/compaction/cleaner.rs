@@ -61,16 +61,17 @@ fn any_passes_keep_what_a_map_keeps() {
         };
         for _ in 0..8 {
             for _ in 0..log.rng.u8(..8) {
-                (log.now, log.term.0) = (log.now + log.rng.i64(..700), log.term.0 + log.rng.u32(..9) / 8);
+                (log.now, log.term.0) = (log.now + log.rng.i64(0..700), log.term.0 + log.rng.u32(..9) / 8);
                 log.append_any(40, keys);
             }
-            log.now += log.rng.i64(..2_000);
-            let is_done = |_| {
+            log.now += log.rng.i64(0..2_000);
+            let is_done = |attempt| {
+                let meddle = |log: &mut Log| if attempt < 3 { meddle(log) } else { Next::Step };
                 let (is_complete, start) = (log.pass(memory, lag, meddle), log.state.start());
                 assert_eq!(table(&log.held(), start), table(log.written.iter().map(|it| &it.0), start), "seed {seed}");
                 is_complete
             };
-            assert!((0..500).any(is_done), "seed {seed}: the passes get nowhere");
+            assert!((0..50).any(is_done), "seed {seed}: the passes get nowhere");
             kept_since.resize(log.state.clean_end().0 as usize, log.now);
             assert_right(&log, lag, &kept_since, seed);
         }
@@ -190,7 +191,8 @@ fn a_switch_that_does_not_fit_its_partition_changes_nothing() {
     let (before, present) = (log.state.clone(), log.state.history().unwrap().clone());
     let twice = History { chunks: present.chunks.repeat(2), ..present.clone() };
     for history in [stale, twice, History { end: Offset(4), ..present }] {
-        let switch = Command::Switch(Box::new(Switch { start: Offset(0), history, lost: Vec::new() }));
+        let switch =
+            Command::Switch(Box::new(Switch { start: Offset(0), history, lost: Vec::new(), leaves_waste: false }));
         assert_eq!(log.state.apply_command(switch).unwrap_err().code, ErrorCode::Conflict);
         assert_eq!(log.state, before);
     }

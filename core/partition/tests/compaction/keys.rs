@@ -103,10 +103,8 @@ fn one_batch_of_very_many_keys_makes_several_spans() {
     let (mut log, mut index) = (Log::new(2), Index::new(2));
     log.append((0..70_000).map(|it| (Some(key(it)), Some("v".into()))), Compression::None);
     index.catch_up(&log);
-    for (number, span) in [(65_535, 0..65_536), (65_536, 65_536..70_000)] {
-        let found = index.spans.candidate(index.hasher.hash(&key(number)), log.state.end()).unwrap();
-        assert_eq!(found.start.0..found.end.0, span);
-    }
+    assert_eq!(index.tail.offsets(), Offset(65_536)..Offset(70_000));
+    assert_eq!([65_535, 65_536].map(|it| index.get(&log, &key(it)).0.unwrap().offset.0), [65_535, 65_536]);
 }
 
 #[test]

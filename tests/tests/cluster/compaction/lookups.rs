@@ -95,7 +95,7 @@ fn lookups_beside_passes_find_every_key() {
         }
         cluster.join(pass).unwrap();
     }
-    assert!(branch_count("a lookup meets a switch of the history") > 0);
+    assert!(branch_count("a lookup starts again") > 0);
 }
 
 #[test]

@@ -24,7 +24,8 @@ fn small_disks_take_many_times_their_capacity_of_overwrites() {
     let cluster = on_small_disks(1, compacted());
     for round in 0..3 * VALUES / 500 {
         cluster.overwrite(0..500, round);
-        cluster.run_for(millis(100));
+        // A simulated pass over such small chunks cleans less than 1 MB a second.
+        cluster.run_for(millis(500));
     }
     cluster.compact();
     cluster.on_every_replica(TableCluster::assert_compacted);

@@ -115,6 +115,6 @@ fn a_table_of_a_deleted_topic_fails_those_who_wait() {
     cluster.ok(table.caught_up());
     cluster.ok(cluster.admin.delete_topic(TOPIC));
     cluster.run_for(secs(10));
-    assert_fails(cluster.run(table.changed()), ErrorCode::TopicNotFound, TOPIC);
+    assert_fails(cluster.run(table.changed()), ErrorCode::PartitionNotFound, "it was deleted");
     assert_fails(cluster.run(table.caught_up()), ErrorCode::TopicNotFound, TOPIC);
 }
