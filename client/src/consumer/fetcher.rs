@@ -109,7 +109,12 @@ impl Fetcher {
         for (token, found) in self.lookups.poll(cx) {
             let Some(state) = inbox.current(token) else { continue };
             match found.map(|found| found.offset.0) {
-                Ok(to) if state.placed => inbox.reset(token, to),
+                Ok(to) if state.placed => {
+                    if matches!(state.phase, Phase::Locating(OffsetSpec::Start)) {
+                        (state.gaps.start, state.gaps.has_skipped) = (state.gaps.start.max(to), true);
+                    }
+                    inbox.reset(token, to);
+                }
                 Ok(start) => state.start_at(start, self.consumer_group.is_some()),
                 Err(error) => {
                     state.rewind();

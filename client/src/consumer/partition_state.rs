@@ -132,6 +132,8 @@ pub(super) struct Gaps {
     pub superseded_before: u64,
     /// Whether compaction has dropped tombstones that lay ahead, whose keys may have been read already.
     pub may_hide_tombstones: bool,
+    /// Whether records were deleted before they were read. They may have superseded some that were.
+    pub has_skipped: bool,
     tombstone_horizon: Option<u64>,
 }
 

@@ -257,7 +257,8 @@ impl Follower {
             let is_whole = partition.handed >= partition.gaps.superseded_before;
             loads.until.take_if(|until| is_whole && partition.handed >= *until);
             let good_from = (if loads.until.is_none() { loads.count } else { loads.good_from.0 }, partition.gaps.start);
-            if good_from.0 > loads.good_from.0 || (good_from != loads.good_from && now >= self.next_sweep) {
+            let is_urgent = std::mem::take(&mut partition.gaps.has_skipped) || good_from.0 > loads.good_from.0;
+            if good_from != loads.good_from && (is_urgent || now >= self.next_sweep) {
                 (loads.good_from, must_sweep) = (good_from, true);
             }
             sweeps_later |= good_from != loads.good_from;
