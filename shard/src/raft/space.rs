@@ -44,7 +44,7 @@ impl<M> HostedReplica<M> {
 
     /// Whether the entries from `from` on may go to a follower. A follower whose disk is full gets only the records
     /// that were accepted before it filled and cannot be committed without it. Once it has no room for commits either,
-    /// it gets only what leads up to a deletion, unless chunks lie on the way, or cannot be committed without it.
+    /// it gets only what leads up to a deletion or cannot be committed without it, and no committed chunks.
     pub(super) fn may_send<I: Io>(&self, to: Member, from: Index, ctx: &ShardContext<I>) -> bool {
         let lacks_room = |kind| self.has_room_for(kind, to, ctx) == Some(false);
         let is_needed = |kind| self.space(kind, ctx) == Space::Lacking;
@@ -52,8 +52,7 @@ impl<M> HostedReplica<M> {
             !lacks_room(WriteKind::Records) || (from > self.raft.commit() && is_needed(WriteKind::Records))
         } else {
             !lacks_room(WriteKind::Commits)
-                || (self.last_chunk < from && from <= self.last_deletion)
-                || is_needed(WriteKind::Commits)
+                || (self.last_chunk < from && (from <= self.last_deletion || is_needed(WriteKind::Commits)))
         }
     }
 

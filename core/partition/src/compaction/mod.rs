@@ -97,6 +97,8 @@ pub struct Cleaner {
     may_repeat: bool,
     /// What is rewritten so far, without its chunks.
     history: History,
+    /// Its `through` when readers were last switched.
+    switched: Index,
     lost: Vec<Range<Offset>>,
     /// The offset after the last dirty tombstone that is kept.
     new_tombstones: Option<Offset>,
@@ -118,6 +120,8 @@ impl Cleaner {
         let chunk_bytes = (options.bytes / CHUNKS).min(LARGEST_CHUNK).max(options.chunk_bytes as u64) as usize;
 
         let mut history = History { chunks: Vec::new(), ..old };
+        // A clock that was ahead must not keep tombstones until its time has come.
+        history.tombstones.iter_mut().for_each(|kept| kept.since = kept.since.min(options.now));
         while let Some(kept) = history.tombstones.first().filter(|kept| Some(kept.since) <= options.tombstone_cutoff) {
             history.tombstone_horizon = kept.end;
             history.tombstones.remove(0);
@@ -134,6 +138,7 @@ impl Cleaner {
             dirty_marks: Marks::default(),
             dirty_marks_memory,
             may_repeat,
+            switched: history.through,
             history,
             lost: Vec::new(),
             new_tombstones: None,
@@ -199,7 +204,7 @@ impl Cleaner {
 
     /// Ends the open chunk, if a [`Cleaner::switch`] to what is rewritten so far would let the log drop entries.
     pub fn pause(&mut self) -> Result<Option<Vec<(Chunk, Bytes)>>, BatchError> {
-        if !self.is_writing() || self.cursor <= self.history.end.max(self.start) {
+        if !self.is_writing() || self.history.through <= self.switched {
             return Ok(None);
         }
         self.writer.flush(self.cursor)?;
@@ -228,6 +233,7 @@ impl Cleaner {
             let nearest = (1..TOMBSTONE_TIMES).min_by_key(|place| since(place + 1).abs_diff(since(place - 1)));
             history.tombstones.remove(nearest.expect("there are many"));
         }
+        self.switched = history.through;
         history.terms.drain(..history.terms.len().saturating_sub(TERMS));
         Switch {
             start: self.start,

@@ -58,7 +58,7 @@ impl KeyIndex {
     /// Gives up the oldest filters until it takes at most `memory`. Lookups then have to read those offsets.
     pub fn shrink_to(&mut self, memory: usize) {
         let mut offsets: Option<Range<Offset>> = None;
-        while let Some(gone) = self.spans.pop_front_if(|_| self.memory > memory) {
+        while let Some(gone) = self.spans.pop_front_if(|_| self.memory + size_of::<Span>() > memory) {
             self.memory -= gone.memory();
             offsets.get_or_insert(gone.offsets.clone()).end = gone.offsets.end;
         }

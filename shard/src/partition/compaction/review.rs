@@ -89,10 +89,6 @@ impl Review {
         let (Ok(first_young), Ok(first_dirty)) = (first_young, first_dirty) else {
             return Some(Verdict::End(Ending::Partial));
         };
-        let cut = match compaction {
-            Some(_) => first_young.map_or(end, |(offset, before, _)| (offset, before)),
-            None => (Offset(0), Index(0)),
-        };
 
         let (hosted, ctx) = (scope.replicas.groups.get_mut(group).expect("it leads"), &*scope.ctx);
         let backlog = Backlog::of(hosted, ctx);
@@ -100,7 +96,10 @@ impl Review {
             (&hosted.machine.state, &mut hosted.machine.leader.as_mut().expect("it leads").compaction);
         let dues = [schedule.waste_due(state, limits), schedule.tombstones_due(state, ctx)];
         let mut is_due = dues.into_iter().flatten().any(|due| due <= ctx.now);
+        let mut cut = (Offset(0), Index(0));
         if let Some(compaction) = compaction {
+            let (ripe, ripens_at) = schedule.ripening.advance(end, compaction.min_lag, ctx.now);
+            cut = first_young.map_or(end, |(offset, before, _)| (offset, before)).max(ripe);
             let old_records = backlog.dirty_records.saturating_sub(state.records_from(cut.0));
             let old = backlog.dirty_bytes as f64 * old_records as f64 / backlog.dirty_records.max(1) as f64;
             let copied = if cut.0 < state.last_chunk().1 { backlog.dirty_bytes as f64 - old } else { 0.0 };
@@ -110,7 +109,7 @@ impl Review {
                 old_records > 0 && (is_worth || schedule.requests.is_open() || overdue.is_some_and(|at| at <= ctx.now));
 
             let soonest = ctx.now + (compaction.min_lag / 10).clamp(PAUSE, LONGEST_STEP);
-            let ripe = first_young.map(|(.., time)| time_of_age(time, compaction.min_lag, ctx));
+            let ripe = first_young.map(|(.., time)| time_of_age(time, compaction.min_lag, ctx).min(ripens_at));
             schedule.young_until = ripe.map_or(ctx.now + PAUSE, |ripe| ripe.max(soonest));
             schedule.within_lag_until = overdue.unwrap_or_default().max(ctx.now + PAUSE);
         }
@@ -129,7 +128,7 @@ impl Review {
             clean_end: cut.0,
             through: cut.1,
             tombstone_cutoff: compaction.and_then(|it| cutoff(it.tombstone_retention, ctx)),
-            now: ctx.wall,
+            now: ctx.clock.time(),
             bytes: backlog.clean_bytes + backlog.dirty_bytes,
             chunk_bytes: limits.chunk_bytes,
             memory: limits.memory,
