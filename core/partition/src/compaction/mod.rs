@@ -56,6 +56,8 @@ pub struct PassOptions {
     pub through: Index,
     /// Tombstones that were first kept at this time or earlier are dropped.
     pub tombstone_cutoff: Option<Timestamp>,
+    /// So are those that a pass has kept below this offset, whatever its clock showed.
+    pub expired_before: Offset,
     /// The leader's time.
     pub now: Timestamp,
     /// The bytes of all the partition's records.
@@ -120,9 +122,9 @@ impl Cleaner {
         let chunk_bytes = (options.bytes / CHUNKS).min(LARGEST_CHUNK).max(options.chunk_bytes as u64) as usize;
 
         let mut history = History { chunks: Vec::new(), ..old };
-        // A clock that was ahead must not keep tombstones until its time has come.
-        history.tombstones.iter_mut().for_each(|kept| kept.since = kept.since.min(options.now));
-        while let Some(kept) = history.tombstones.first().filter(|kept| Some(kept.since) <= options.tombstone_cutoff) {
+        let has_expired =
+            |kept: &&KeptTombstones| Some(kept.since) <= options.tombstone_cutoff || kept.end <= options.expired_before;
+        while let Some(kept) = history.tombstones.first().filter(has_expired) {
             history.tombstone_horizon = kept.end;
             history.tombstones.remove(0);
         }
@@ -311,6 +313,8 @@ impl Cleaner {
             while may_repeat && keys.is_full() && keys.narrow() {}
             next += 1;
         })?;
+        // A later pass takes a whole batch as clean or as dirty.
+        self.dirty.end = self.dirty.end.max(header.end_offset());
         // What a later round marks must not lie beyond an end that an earlier one has set, so only the first sets one.
         if keys.is_first_round() && (keys.is_full() || marks.is_full(self.dirty_marks_memory)) {
             self.dirty.end = header.end_offset();

@@ -126,7 +126,17 @@ impl Log {
             young.map_or((self.state.end(), self.last), |it| (it.offsets.start, it.index.previous()));
         let (now, tombstone_cutoff) = (Timestamp(self.now), Some(Timestamp(self.now - TOMBSTONE_RETENTION)));
         let (chunk_bytes, seed) = (self.chunk_bytes, self.rng.u64(..));
-        let options = PassOptions { clean_end, through, tombstone_cutoff, now, bytes: 0, chunk_bytes, memory, seed };
+        let options = PassOptions {
+            clean_end,
+            through,
+            tombstone_cutoff,
+            expired_before: Offset(0),
+            now,
+            bytes: 0,
+            chunk_bytes,
+            memory,
+            seed,
+        };
         let (mut cleaner, mut chunks) = (Cleaner::new(&self.state, options), Vec::new());
         self.rewinds = 0;
         while let Some(from) = cleaner.wanted() {

@@ -98,7 +98,10 @@ impl Review {
         let mut is_due = dues.into_iter().flatten().any(|due| due <= ctx.now);
         let mut cut = (Offset(0), Index(0));
         if let Some(compaction) = compaction {
-            let (ripe, ripens_at) = schedule.ripening.advance(end, compaction.min_lag, ctx.now);
+            let ripens_at = schedule.records.advance(end, compaction.min_lag, ctx.now);
+            // Within the history, a former end may lie inside a batch.
+            let is_in_log = |(offset, _): &(Offset, Index)| state.history().is_none_or(|it| it.end <= *offset);
+            let ripe = Some(schedule.records.ripe).filter(is_in_log).unwrap_or_default();
             cut = first_young.map_or(end, |(offset, before, _)| (offset, before)).max(ripe);
             let old_records = backlog.dirty_records.saturating_sub(state.records_from(cut.0));
             let old = backlog.dirty_bytes as f64 * old_records as f64 / backlog.dirty_records.max(1) as f64;
@@ -113,6 +116,7 @@ impl Review {
             schedule.young_until = ripe.map_or(ctx.now + PAUSE, |ripe| ripe.max(soonest));
             schedule.within_lag_until = overdue.unwrap_or_default().max(ctx.now + PAUSE);
         }
+        let expired_before = schedule.tombstones.ripe;
         if !is_due {
             return Some(Verdict::End(Ending::Complete));
         }
@@ -128,6 +132,7 @@ impl Review {
             clean_end: cut.0,
             through: cut.1,
             tombstone_cutoff: compaction.and_then(|it| cutoff(it.tombstone_retention, ctx)),
+            expired_before,
             now: ctx.clock.time(),
             bytes: backlog.clean_bytes + backlog.dirty_bytes,
             chunk_bytes: limits.chunk_bytes,

@@ -23,8 +23,6 @@ const RATIO_WHEN_FULL: f64 = 1.0 / 16.0;
 const ERASED_BYTES: f64 = (256 << 20) as f64;
 /// The clock tells no shorter age.
 const SHORTEST_AGE: Duration = Duration::from_millis(100);
-/// A time that lies further ahead was taken from a wrong clock.
-const AHEAD_MS: i64 = 5000;
 
 /// What a topic's settings say about passes.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -126,26 +124,28 @@ pub(in crate::partition) struct PassSchedule {
     /// A review has found that no dirty record reaches the longest lag before this.
     pub(super) within_lag_until: Duration,
     pub(super) not_before: Duration,
-    pub(super) ripening: Ripening,
+    /// The partition's end with its last entry, and the end of the tombstones that passes have kept.
+    pub(super) records: Ripening<(Offset, Index)>,
+    pub(super) tombstones: Ripening<Offset>,
     /// The passes in a row that have failed after writing chunks.
     pub(super) wasted_passes: u32,
     /// The last chunk or switch that this leader has logged.
     pub(super) last_proposed: Index,
 }
 
-/// Tells the age of records by the steady clock, in case a wall clock that was ahead has stamped them.
-#[derive(Default)]
-pub(super) struct Ripening {
-    /// A partition's end and last entry that are old enough, and those that will be at some time.
-    ripe: (Offset, Index),
-    next: Option<(Duration, (Offset, Index))>,
+/// Tells by the steady clock how far a partition is old enough, in case a wall clock that was ahead has stamped it.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Ripening<T> {
+    pub ripe: T,
+    /// A later place, and when it will be old enough.
+    next: Option<(Duration, T)>,
 }
 
-impl Ripening {
-    /// Takes the partition's present end. Returns the latest that is `lag` old, and when another will be.
-    pub fn advance(&mut self, end: (Offset, Index), lag: Duration, now: Duration) -> ((Offset, Index), Duration) {
-        self.ripe = self.next.take_if(|(at, _)| *at <= now).map_or(self.ripe, |(_, end)| end);
-        (self.ripe, self.next.get_or_insert((now.saturating_add(lag), end)).0)
+impl<T: Copy> Ripening<T> {
+    /// Takes the latest place. Returns when another will have the age.
+    pub fn advance(&mut self, latest: T, age: Duration, now: Duration) -> Duration {
+        self.ripe = self.next.take_if(|(at, _)| *at <= now).map_or(self.ripe, |(_, place)| place);
+        self.next.get_or_insert((now.saturating_add(age), latest)).0
     }
 }
 
@@ -158,6 +158,7 @@ impl PassSchedule {
         let has_changed = std::mem::replace(&mut self.policy, Policy::of(group, view)) != self.policy;
         if has_changed {
             self.start_over();
+            self.tombstones = Ripening::default();
         }
         has_changed
     }
@@ -167,6 +168,7 @@ impl PassSchedule {
             policy: self.policy,
             placement: self.placement,
             last_proposed: self.last_proposed,
+            tombstones: self.tombstones,
             requests: std::mem::take(&mut self.requests),
             ..Self::default()
         };
@@ -204,14 +206,15 @@ impl PassSchedule {
     }
 
     /// When a pass has to drop tombstones. It waits for those that expire soon after, so that one pass takes many.
-    pub(super) fn tombstones_due<I: Io>(&self, state: &Partition, ctx: &ShardContext<I>) -> Option<Duration> {
+    pub(super) fn tombstones_due<I: Io>(&mut self, state: &Partition, ctx: &ShardContext<I>) -> Option<Duration> {
         let (retention, kept) = (self.policy.compaction?.tombstone_retention, &state.history()?.tombstones);
-        if kept.last()?.since.0 > ctx.clock.time().0.saturating_add(AHEAD_MS) {
+        let latest = self.tombstones.advance(kept.last()?.end, retention.saturating_mul(2).max(4 * PAUSE), ctx.now);
+        if kept.first()?.end <= self.tombstones.ripe {
             return Some(ctx.now);
         }
         let patience = i64::try_from(retention.as_millis() / 2).unwrap_or(i64::MAX);
         let since = kept.last()?.since.0.min(kept.first()?.since.0.saturating_add(patience));
-        Some(time_of_age(Timestamp(since), retention, ctx))
+        Some(time_of_age(Timestamp(since), retention, ctx).min(latest))
     }
 }
 
