@@ -5,7 +5,7 @@ use std::time::Instant;
 use corelog_client::{Client, KeyReader};
 
 use super::table::Table;
-use super::{AMPLE_MEMORY, MANY_KEYS, SMALL_VALUE_BYTES, sizes};
+use super::{MANY_KEYS, SMALL_VALUE_BYTES, sizes};
 use crate::Result;
 use crate::figure::Figure;
 use crate::report::MIB;
@@ -16,6 +16,8 @@ use crate::suite::machine::device_reads;
 use crate::suite::workloads::history::restart;
 use crate::suite::workloads::partitions::settle;
 
+/// For each size: room for the index, but not for the records.
+const MEMORY: [&str; 2] = ["128MiB", "2GiB"];
 const COLD_LOOKUPS: u32 = 1000;
 /// A recent key is that of one of this many last records.
 const RECENT_RECORDS: u64 = 1000;
@@ -25,9 +27,9 @@ const BATCH_RECORDS: u64 = 100;
 const LOOKUPS_PER_BATCH: usize = 20;
 
 pub(in crate::suite::workloads) async fn lookups(harness: &Harness) -> Result {
-    for (keys, label) in sizes(harness, MANY_KEYS) {
+    for ((keys, label), memory) in sizes(harness, MANY_KEYS).into_iter().zip(MEMORY) {
         // The scrub's reads would count as those of lookups.
-        let mut cluster = harness.cluster(&format!("{AMPLE_MEMORY} --scrub-rate 0")).await?;
+        let mut cluster = harness.cluster(&format!("--memory {memory} --scrub-rate 0")).await?;
         let mut table = Table::fill(&cluster, keys, keys / 10, SMALL_VALUE_BYTES).await?;
         table.compact().await?;
         restart(&mut cluster, &table.topic).await?;
@@ -50,7 +52,8 @@ async fn cold(harness: &Harness, label: &str, cluster: &Cluster, (table, reader)
     let (count, mut times) = (harness.options.count(COLD_LOOKUPS), Vec::new());
     let before = (device_reads(&harness.root), read_bytes().await?);
     for _ in 0..count {
-        times.push(table.time_get(reader, fastrand::u64(..table.keys)).await?);
+        // The newer records may be in the cache.
+        times.push(table.time_get(reader, fastrand::u64(..table.keys / 2)).await?);
     }
     let reads = device_reads(&harness.root).zip(before.0).map_or(f64::NAN, |(after, before)| (after - before) as f64);
     let [reads, kib] = [reads, (read_bytes().await? - before.1) / 1024.0].map(|total| total / f64::from(count));

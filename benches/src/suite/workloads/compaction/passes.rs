@@ -17,11 +17,15 @@ const READ: &str = "corelog_compaction_read_bytes_total";
 /// Few, since each may read most of the partition.
 const LOOKUPS: u64 = 5;
 
+fn rounds(harness: &Harness) -> usize {
+    if harness.options.quick { 1 } else { ROUNDS }
+}
+
 pub(in crate::suite::workloads) async fn pass_rate(harness: &Harness) -> Result {
     let mut medians = Vec::new();
     for (keys, label) in sizes(harness, KEYS) {
         let (mut rates, mut costs) = (Vec::new(), Vec::new());
-        for _ in 0..ROUNDS {
+        for _ in 0..rounds(harness) {
             let cluster = harness.cluster(AMPLE_MEMORY).await?;
             let table = Table::fill(&cluster, keys, keys, VALUE_BYTES).await?;
             let (bytes, before) = (table.bytes(table.records), cluster.total(|usage| usage.cpu_seconds)?);
@@ -40,9 +44,10 @@ pub(in crate::suite::workloads) async fn pass_rate(harness: &Harness) -> Result 
 
 pub(in crate::suite::workloads) async fn beside_pass(harness: &Harness) -> Result {
     let (probe, duration) = (harness.load(PROBE), harness.options.duration());
-    for (keys, label) in sizes(harness, KEYS) {
+    // One pass over the larger table gives more samples than all those over the smaller.
+    for ((keys, label), count) in sizes(harness, KEYS).into_iter().zip([rounds(harness), 1]) {
         let mut rounds = Vec::new();
-        for _ in 0..ROUNDS {
+        for _ in 0..count {
             let cluster = harness.cluster(AMPLE_MEMORY).await?;
             let table = Table::fill(&cluster, keys, keys, VALUE_BYTES).await?;
             settle(&cluster, duration / 10).await?;

@@ -19,6 +19,8 @@ const RECORD_FRAMING: usize = 16;
 const BACKLOG: &str = "corelog_compaction_backlog_bytes";
 /// The resolution of the time that a pass takes.
 const PASS_POLL: Duration = Duration::from_millis(5);
+/// A node starts no pass for a second after it had no metadata leader, which must not count as the pass's time.
+const START_HOLD: Duration = Duration::from_millis(1100);
 const PASS_DEADLINE: Duration = Duration::from_secs(600);
 
 /// The first records have each key once, in order. Those after them overwrite keys at random.
@@ -37,6 +39,7 @@ pub(super) struct Table {
 impl Table {
     /// A new topic with each key and then `overwrites` more records. It is not compacted yet, so no pass has begun.
     pub async fn fill(cluster: &Cluster, keys: u64, overwrites: u64, value_bytes: usize) -> Result<Self> {
+        let rested = sleep(START_HOLD);
         let (topic, client) = (cluster.topic(1).await?, cluster.client().await?);
         let producer = client.producer(&topic.name, ProducerOptions::default()).await?;
         let mut table = Self { topic, keys, records: 0, value_bytes, latest: vec![0; keys as usize], client, producer };
@@ -44,6 +47,7 @@ impl Table {
             table.send(left.min(BATCH_RECORDS)).await?;
         }
         table.flush().await?;
+        rested.await;
         Ok(table)
     }
 
