@@ -179,7 +179,14 @@ impl Cleaner {
 
     /// Takes what a read from [`Cleaner::wanted`] has found, and returns the chunks that are full. Nothing at all stands
     /// for no more records. After an error the pass is void.
-    pub fn feed(&mut self, sources: &[Source]) -> Result<Vec<(Chunk, Bytes)>, BatchError> {
+    pub fn feed<'a>(
+        &mut self,
+        sources: impl IntoIterator<Item = &'a Source>,
+    ) -> Result<Vec<(Chunk, Bytes)>, BatchError> {
+        let mut sources = sources.into_iter().peekable();
+        if sources.peek().is_none() {
+            self.pass_over(self.phase_end())?;
+        }
         for source in sources {
             if source.offsets.start >= self.phase_end() {
                 self.pass_over(self.phase_end())?;
@@ -193,9 +200,6 @@ impl Cleaner {
                 Some(batch) => self.take(source, batch)?,
                 None => self.pass_over(source.offsets.end.min(self.phase_end()))?,
             }
-        }
-        if sources.is_empty() {
-            self.pass_over(self.phase_end())?;
         }
         if self.is_writing() && self.cursor >= self.end() {
             self.writer.flush(self.cursor)?;
@@ -306,13 +310,17 @@ impl Cleaner {
     fn mark_dirty(&mut self, header: &BatchHeader, batch: &[u8]) -> Result<(), BatchError> {
         let (keys, marks, from, may_repeat) = (&mut self.keys, &mut self.dirty_marks, self.cursor, self.may_repeat);
         let mut next = marks.enter(header);
-        batch::for_each_record(batch, |record| {
-            if let Some(earlier) = record.key.filter(|_| record.offset >= from).and_then(|key| keys.put(key, next)) {
-                marks.set(earlier);
-            }
+        let mut enter = |keys: &mut KeyMap| {
+            keys.enter(|earlier| marks.set(earlier));
             while may_repeat && keys.is_full() && keys.narrow() {}
+        };
+        batch::for_each_record(batch, |record| {
+            if record.offset >= from && record.key.is_some_and(|key| keys.push(key, next)) {
+                enter(keys);
+            }
             next += 1;
         })?;
+        enter(keys);
         // A later pass takes a whole batch as clean or as dirty.
         self.dirty.end = self.dirty.end.max(header.end_offset());
         // What a later round marks must not lie beyond an end that an earlier one has set, so only the first sets one.

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use corelog_partition::{Chunk, Cleaner, Command, KIND_CHUNK, KIND_COMMAND, PassOptions};
 use corelog_protocol::batch::BatchError;
 use corelog_protocol::{ConsensusGroupId, ErrorCode, Index, Offset, ServerError};
-use corelog_runtime::Io;
+use corelog_runtime::{Io, give_way};
 
 use super::{Ending, PAUSE};
 use crate::context::Job;
@@ -21,6 +21,8 @@ use crate::raft::{Space, WriteKind};
 const STEP_CHUNKS: usize = 4;
 /// The chunks that may be uncommitted while the pass does not give way to live writes. Otherwise it is one.
 const WINDOW: usize = 8;
+/// While it does, its thread lets others run after each so many bytes.
+const BURST_BYTES: usize = 64 << 10;
 /// The pass stops giving way once its partition has grown by this fraction of what it had.
 const LAGGING_DIVISOR: u64 = 8;
 
@@ -115,8 +117,15 @@ impl Pass {
             sources.iter().flat_map(|it| &it.batch).map(|it| it.len() as u64).sum::<u64>();
         // The disk reads on while the helper works.
         self.read = sources.last().map(|last| self.start_read(last.offsets.end, scope));
+        let (gives_way, mut bytes) = (self.gives_way, 0);
         let job = Job::start(scope.ctx, move || {
-            let chunks = cleaner.feed(&sources);
+            let chunks = cleaner.feed(sources.iter().inspect(|source| {
+                if gives_way && bytes >= BURST_BYTES {
+                    bytes = 0;
+                    give_way();
+                }
+                bytes += source.batch.as_ref().map_or(0, Bytes::len);
+            }));
             (cleaner, chunks)
         });
         self.work = Some(Work::Cleaning(job, scope.ctx.now));
