@@ -18,7 +18,12 @@ fn dense<'a>(rows: impl IntoIterator<Item = (i64, Option<&'a [u8]>, &'a [u8])>, 
 /// What is left of a batch that starts at offset 0, in one that ends at `end`.
 fn thinned(batch: &[u8], stays: impl Fn(u64) -> bool, end: u64, codec: Compression) -> Vec<u8> {
     let (mut builder, mut out) = (SparseBuilder::new(Offset(0)), BytesMut::new());
-    for_each_record(batch, |record| stays(record.offset.0).then(|| builder.push(&record)).unwrap_or_default()).unwrap();
+    let keep = |record: StoredRecord| {
+        if stays(record.offset.0) {
+            builder.push(&record);
+        }
+    };
+    for_each_record(batch, keep).unwrap();
     let origin = BatchOrigin { term: Term(7), has_append_time: false };
     builder.finish(Offset(end), origin, &mut Compressor::new(codec), &mut out);
     out.to_vec()
