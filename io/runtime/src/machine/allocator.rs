@@ -24,7 +24,17 @@ const BLOCK_SIZES: [usize; 4] = [4 << 10, 32 << 10, 256 << 10, 2 << 20];
 #[derive(Clone, Default)]
 pub struct Prefault {
     bytes: usize,
-    touched: Arc<Mutex<Vec<Vec<u8>>>>,
+    touched: Arc<Touched>,
+}
+
+#[derive(Default)]
+struct Touched(Mutex<Vec<Vec<u8>>>);
+
+/// What is touched keeps its huge pages. A later one would stall its thread and that core for milliseconds.
+impl Drop for Touched {
+    fn drop(&mut self) {
+        turn_huge_pages_off();
+    }
 }
 
 impl Prefault {
@@ -39,7 +49,7 @@ impl Prefault {
         let sizes = BLOCK_SIZES.iter().flat_map(|size| repeat_n(*size, self.bytes / BLOCK_SIZES.len() / size));
         // Zeros would be left to the kernel's zero page.
         let blocks: Vec<_> = sizes.map(|size| black_box(vec![1; size])).collect();
-        self.touched.lock().expect("nothing panics under this lock").extend(blocks);
+        self.touched.0.lock().expect("nothing panics under this lock").extend(blocks);
     }
 }
 
@@ -50,11 +60,15 @@ pub fn fit_allocator(share: u64, hot_bytes: usize) -> Prefault {
         return Prefault::new(hot_bytes);
     }
     // One buffer of each size keeps a whole huge page resident.
+    turn_huge_pages_off();
+    set_purge_delay(SHORT_DELAY);
+    Prefault::default()
+}
+
+fn turn_huge_pages_off() {
     if let Err(error) = rustix::thread::disable_transparent_huge_pages(true) {
         tracing::warn!("cannot turn huge pages off: {error}; allow 30 MiB a shard beyond --memory");
     }
-    set_purge_delay(SHORT_DELAY);
-    Prefault::default()
 }
 
 fn set_purge_delay(millis: c_long) {

@@ -23,7 +23,8 @@ const STEP_CHUNKS: usize = 4;
 const WINDOW: usize = 8;
 /// While it does, its thread lets others run after each so many bytes.
 const BURST_BYTES: usize = 64 << 10;
-/// The pass stops giving way once its partition has grown by this fraction of what it had.
+/// The pass stops resting, and then giving way, once its partition has grown by these fractions of what it had.
+const RESTING_DIVISOR: u64 = 256;
 const LAGGING_DIVISOR: u64 = 8;
 
 type Cleaned = (Box<Cleaner>, Result<Vec<(Chunk, Bytes)>, BatchError>);
@@ -184,14 +185,15 @@ impl Pass {
         (from, reader::scan(self.group, from, STEP_CHUNKS * self.options.chunk_bytes, scope))
     }
 
-    /// Beside live writes a pass works for half of the time, unless it is falling behind.
+    /// Beside live writes a pass works for half of the time, unless its own partition grows meanwhile.
     fn pace<I: Io>(&mut self, began: Duration, is_urgent: bool, scope: &Scope<I>) {
         let (now, produced) = (scope.ctx.now, scope.ctx.counters.traffic.bytes_in);
         let log = scope.replicas.groups.get(self.group).expect("it leads").log();
         let grown = scope.ctx.store.record_bytes(log).saturating_sub(self.record_bytes);
         let is_live = std::mem::replace(&mut self.produced, produced) != produced;
         self.gives_way = is_live && !is_urgent && grown < self.options.bytes / LAGGING_DIVISOR;
-        self.rest_until = if self.gives_way { now + (now - began) } else { now };
+        let rests = self.gives_way && grown < self.options.bytes / RESTING_DIVISOR;
+        self.rest_until = if rests { now + (now - began) } else { now };
     }
 
     /// A pass may use the space that is kept free for it once records have stopped, but not the store's reserve.
