@@ -34,9 +34,9 @@ fn status_once_ready(flags: &[&str], name: &str) -> u64 {
 }
 
 #[test]
-fn only_a_node_with_little_memory_goes_without_huge_pages() {
+fn a_node_that_serves_takes_no_new_huge_page() {
     assert_eq!(status_once_ready(&["--memory", "256MiB"], "THP_enabled:"), 0);
-    assert_eq!(status_once_ready(&["--memory", "1GiB"], "THP_enabled:"), status(process::id(), "THP_enabled:"));
+    assert_eq!(status_once_ready(&["--memory", "1GiB"], "THP_enabled:"), 0);
 }
 
 #[test]

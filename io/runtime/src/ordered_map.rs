@@ -49,6 +49,9 @@ impl<K: Copy + Ord + Hash, V> OrderedMap<K, V> {
     /// Returns the key's value.
     pub fn remove(&mut self, key: &K) -> Option<V> {
         self.keys.remove(key);
+        if self.values.len() < self.values.capacity() / 4 {
+            self.values.shrink_to(2 * self.values.len());
+        }
         self.values.remove(key)
     }
 

@@ -8,13 +8,13 @@ pub(crate) struct Interval<T> {
     pub value: T,
 }
 
-/// Intervals in order, which do not overlap.
+/// Intervals in order, which do not overlap. Each log has such a map, which is nearly always empty.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct RangeMap<T>(Vec<Interval<T>>);
+pub(crate) struct RangeMap<T>(Box<[Interval<T>]>);
 
 impl<T> Default for RangeMap<T> {
     fn default() -> Self {
-        Self(Vec::new())
+        Self(Box::default())
     }
 }
 
@@ -23,7 +23,7 @@ impl<T: Copy> RangeMap<T> {
     pub fn sorted(runs: Vec<Interval<T>>) -> Option<Self> {
         let sound =
             runs.iter().all(|run| run.first <= run.last) && runs.is_sorted_by(|one, next| one.last < next.first);
-        sound.then_some(Self(runs))
+        sound.then_some(Self(runs.into()))
     }
 
     pub fn all(&self) -> &[Interval<T>] {
@@ -81,7 +81,9 @@ impl<T: Copy> RangeMap<T> {
         let hit = &self.0[places.clone()];
         let before = hit.first().filter(|run| run.first < first).map(|run| Interval { last: first - 1, ..*run });
         let after = hit.last().filter(|run| run.last > last).map(|run| Interval { first: last + 1, ..*run });
-        self.0.splice(places, [before, new, after].into_iter().flatten());
+        let mut runs = std::mem::take(&mut self.0).into_vec();
+        runs.splice(places, [before, new, after].into_iter().flatten());
+        self.0 = runs.into();
     }
 
     fn places(&self, first: u64, last: u64) -> std::ops::Range<usize> {
