@@ -19,9 +19,10 @@ fn a_move_that_fills_its_target_is_abandoned_and_its_partial_copy_deleted() {
     let world = with_ballast(1, 4, 3);
     let capacity = world.host(4).disk_usage();
     (0..capacity >> 16).for_each(|_| _ = world.produce(TOPIC, 0, &[&"x".repeat(64 << 10)]));
-    world.host(4).set_disk_capacity(capacity);
     world.ok(world.client().drain_node(2));
     wait(&world, |it| it.moving.is_some());
+    // No earlier, since a node that is known to be full is no target.
+    world.host(4).set_disk_capacity(capacity);
 
     assert_eq!(wait(&world, |it| it.moving.is_none()).replicas, [1, 2, 3]);
 
