@@ -88,6 +88,11 @@ impl RunPlan {
         if reckless {
             faults.extend([Fault::Rot, Fault::Rot, Fault::Rot, Fault::RotLastWrite]);
         }
+        let table = (rng.u8(..3) > 0).then(|| TablePlan::new(rng));
+        faults.retain(|fault| *fault != Fault::OutlastTombstones);
+        if share > 0 && table.is_some_and(|table| table.tombstone_retention <= millis(200)) {
+            faults.extend([Fault::OutlastTombstones; 2]);
+        }
         faults.retain(|fault| nodes >= fault.fewest_nodes() && !fault.needs_moves());
         faults.retain(|fault| founders > 1 || reckless || !fault.damages());
         if operated && share > 0 {
@@ -120,7 +125,7 @@ impl RunPlan {
                 .into_iter()
                 .filter(|_| rng.u8(..5) == 0)
                 .collect(),
-            table: (rng.u8(..3) > 0).then(|| TablePlan::new(rng)),
+            table,
         }
     }
 

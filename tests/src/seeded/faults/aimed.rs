@@ -162,7 +162,6 @@ impl Nemesis<'_> {
 
     /// A node is away for longer than tombstones stay, and returns once a pass has dropped some.
     pub(super) fn outlast_tombstones(&mut self) -> Option<()> {
-        self.run_state.plan.table.filter(|plan| plan.tombstone_retention < AMBUSH)?;
         let node = self.any_node();
         self.crash(node, 3 * AMBUSH)?;
         self.wait(AMBUSH);
